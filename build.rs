@@ -1,0 +1,25 @@
+//! Compiles `proto/` with protox, so that a build needs no protoc.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use prost::Message;
+
+/// These hold tokens or values, so they get no derived `Debug`.
+const SECRET_MESSAGES: [&str; 6] =
+    ["EnrolRequest", "AssignedRelease", "AssignmentPart", "ManifestFile", "Profile", "CreateTokenResponse"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    println!("cargo::rerun-if-changed=src/store/migrations");
+    let files = ["enrolment", "agent", "admin"].map(|name| format!("towline/v1/{name}.proto"));
+    let descriptors = protox::compile(files, ["proto"])?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .bytes(".")
+        .skip_debug(SECRET_MESSAGES.map(|name| format!(".towline.v1.{name}")))
+        .compile_fds(descriptors)?;
+    Ok(())
+}

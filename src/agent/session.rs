@@ -1,0 +1,180 @@
+//! One connection to the hub: the full state when it opens, and changes after that.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::charts::Connection;
+use super::identity::{self, Identity};
+use super::link::Failure;
+use super::{Agent, persist};
+use crate::model::text::age;
+use crate::model::{CAPABILITIES, MAX_ASSIGNMENT_BYTES, Report};
+use crate::net::{self, HubUrl, Proxies};
+use crate::wire;
+use crate::wire::v1::agent_service_client::AgentServiceClient;
+use crate::wire::v1::sync_request::Message as Outbound;
+use crate::wire::v1::sync_response::Message as Inbound;
+use crate::wire::v1::{AssignmentPart, Heartbeat, Hello, Probe, SyncRequest, SyncResponse, Welcome};
+
+/// Leaves the hub time to probe an earlier connection.
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(30);
+/// Changes that come together go in one report.
+const REPORT_DELAY: Duration = Duration::from_millis(100);
+
+type Ended = Result<Infallible, Failure>;
+
+fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
+async fn receive(inbound: &mut Streaming<SyncResponse>) -> Result<Option<Inbound>, Failure> {
+    Ok(inbound.message().await?.ok_or_else(|| Status::unavailable("the hub closed the stream"))?.message)
+}
+
+async fn within<T>(limit: Duration, waiting: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    tokio::time::timeout(limit, waiting)
+        .await
+        .map_err(|_| Status::deadline_exceeded(format!("nothing was heard for {limit:?}")))?
+}
+
+pub async fn run(agent: &Agent, url: &HubUrl, identity: &mut Identity, was_welcomed: &mut bool) -> Ended {
+    // The link is how the hub learns that the API server is down, so it does not wait for it.
+    let kubernetes_version = tokio::time::timeout(Duration::from_secs(3), agent.api.version())
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .unwrap_or_default();
+    let mut client = AgentServiceClient::new(net::dial(url, &identity.credentials()?, Proxies::Always).await?);
+    let (outbox, outbound) = mpsc::channel(2);
+    let (changes, report) = (agent.board.subscribe(), agent.board.report());
+    let hello = Hello {
+        version: wire::VERSION.to_owned(),
+        capabilities: CAPABILITIES.iter().map(ToString::to_string).collect(),
+        instance: agent.settings.instance.clone(),
+        kubernetes_version,
+        time: now(),
+        report: Some((&report).into()),
+    };
+    let session = Session { agent, outbox, probed: Notify::new(), renewed: watch::Sender::new(String::new()) };
+    session.send(Outbound::Hello(hello)).await;
+    let greeting = async {
+        let mut inbound = client.sync(ReceiverStream::new(outbound)).await?.into_inner();
+        match receive(&mut inbound).await? {
+            Some(Inbound::Welcome(welcome)) => Ok((inbound, welcome)),
+            _ => Err(Status::internal("the hub did not begin with a welcome").into()),
+        }
+    };
+    let (inbound, Welcome { session: id, heartbeat_millis, time, version, .. }) =
+        within(WELCOME_TIMEOUT, greeting).await?;
+    *was_welcomed = true;
+    tracing::info!(hub_version = version, "connected to the hub at {url}");
+    if now().abs_diff(time) >= wire::SKEW_WORTH_A_WARNING {
+        tracing::warn!("clock skew: this machine's clock and the hub's differ by {}", age(now().abs_diff(time)));
+    }
+
+    let heartbeat = Duration::from_millis(heartbeat_millis.max(100).into());
+    agent.charts.connection.send_replace(Some(Connection { client, session: id }));
+    let ended = tokio::select! {
+        ended = session.listen(inbound, heartbeat) => ended,
+        ended = session.beat(heartbeat) => ended,
+        ended = session.report(changes, report) => ended,
+        ended = session.keep_certificate(identity) => ended,
+    };
+    agent.charts.connection.send_replace(None);
+    ended
+}
+
+struct Session<'a> {
+    agent: &'a Agent,
+    outbox: mpsc::Sender<SyncRequest>,
+    probed: Notify,
+    /// A new certificate. Storing it must not hold up the stream.
+    renewed: watch::Sender<String>,
+}
+
+impl Session<'_> {
+    async fn send(&self, message: Outbound) {
+        if self.outbox.send(SyncRequest { message: Some(message) }).await.is_err() {
+            // The stream has ended, and its other direction is about to say why.
+            std::future::pending::<()>().await;
+        }
+    }
+
+    async fn listen(&self, mut inbound: Streaming<SyncResponse>, heartbeat: Duration) -> Ended {
+        let mut assembled = BytesMut::new();
+        loop {
+            match within(wire::silence_limit(heartbeat), receive(&mut inbound)).await? {
+                Some(Inbound::AssignmentPart(part)) => {
+                    if add_part(&mut assembled, &part)? {
+                        self.agent.received.send_replace(std::mem::take(&mut assembled).freeze());
+                    }
+                }
+                Some(Inbound::Probe(_)) => self.probed.notify_one(),
+                Some(Inbound::CertificatePem(certificate)) => _ = self.renewed.send_replace(certificate),
+                Some(Inbound::Heartbeat(_) | Inbound::Welcome(_)) | None => {}
+            }
+        }
+    }
+
+    async fn beat(&self, heartbeat: Duration) -> Ended {
+        let mut ticks = tokio::time::interval(heartbeat);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => self.send(Outbound::Heartbeat(Heartbeat { time: now() })).await,
+                () = self.probed.notified() => self.send(Outbound::Probe(Probe {})).await,
+            }
+        }
+    }
+
+    async fn report(&self, mut changes: super::board::Changes, mut sent: Report) -> Ended {
+        loop {
+            _ = changes.changed().await;
+            tokio::time::sleep(REPORT_DELAY).await;
+            changes.mark_unchanged();
+            let current = self.agent.board.report();
+            if let Some(news) = current.since(&sent) {
+                self.send(Outbound::Report((&news).into())).await;
+                sent = current;
+            }
+        }
+    }
+
+    async fn keep_certificate(&self, identity: &mut Identity) -> Ended {
+        let mut renewed = self.renewed.subscribe();
+        loop {
+            let certificate = renewed.borrow_and_update().clone();
+            if !certificate.is_empty() {
+                let next = Identity { certificate, ..identity.clone() };
+                next.credentials()?;
+                persist(|| identity::save(self.agent, &next)).await;
+                *identity = next;
+                tracing::debug!("renewed the certificate");
+            }
+            _ = renewed.changed().await;
+        }
+    }
+}
+
+/// Whether the assignment is now whole.
+fn add_part(assembled: &mut BytesMut, part: &AssignmentPart) -> Result<bool, Status> {
+    if part.offset == 0 {
+        assembled.clear();
+    }
+    if part.size > MAX_ASSIGNMENT_BYTES as u64 {
+        return Err(Status::out_of_range(format!(
+            "the assignment is larger than the limit of {} MiB",
+            MAX_ASSIGNMENT_BYTES >> 20
+        )));
+    }
+    if part.offset != assembled.len() as u64 || part.offset + part.data.len() as u64 > part.size {
+        return Err(Status::data_loss("the parts of the assignment do not fit together"));
+    }
+    assembled.extend_from_slice(&part.data);
+    Ok(assembled.len() as u64 == part.size)
+}

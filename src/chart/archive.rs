@@ -1,0 +1,79 @@
+//! Reads a chart archive into memory, within Helm's limits.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use flate2::read::MultiGzDecoder;
+
+use super::Error;
+use crate::model::MAX_CHART_BYTES;
+use crate::model::text::one_line;
+
+pub const MAX_FILE_BYTES: u64 = 5 << 20;
+pub const MAX_EXPANDED_BYTES: u64 = 100 << 20;
+
+/// What a chart may still expand to. Nested archives share it, which Helm's do not.
+pub struct Budget(u64);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(MAX_EXPANDED_BYTES)
+    }
+}
+
+pub fn too_large_file(path: &str) -> Error {
+    Error(format!(
+        "{} is larger than the limit of {} MiB for one file of a chart",
+        one_line(path, 200),
+        MAX_FILE_BYTES >> 20
+    ))
+}
+
+pub fn too_large_chart() -> Error {
+    Error(format!("it expands past the limit of {} MiB", MAX_EXPANDED_BYTES >> 20))
+}
+
+pub fn unpack(archive: &[u8], budget: &mut Budget) -> Result<BTreeMap<String, Vec<u8>>, Error> {
+    if archive.len() > MAX_CHART_BYTES {
+        return Err(Error(format!("the archive is larger than the limit of {} MiB", MAX_CHART_BYTES >> 20)));
+    }
+    if !archive.starts_with(&[0x1f, 0x8b]) {
+        return Err(Error("it is not a gzip archive".to_owned()));
+    }
+    // The limit is on the stream, so that headers and skipped entries count too.
+    let mut tar = tar::Archive::new(MultiGzDecoder::new(archive).take(budget.0));
+    let files = read_entries(&mut tar);
+    budget.0 = tar.into_inner().limit();
+    if budget.0 == 0 { Err(too_large_chart()) } else { files }
+}
+
+fn read_entries(tar: &mut tar::Archive<impl Read>) -> Result<BTreeMap<String, Vec<u8>>, Error> {
+    let damaged =
+        |error: std::io::Error| Error(format!("the archive is damaged: {}", one_line(&error.to_string(), 200)));
+    let mut files = BTreeMap::new();
+    for entry in tar.entries().map_err(damaged)? {
+        let mut entry = entry.map_err(damaged)?;
+        let kind = entry.header().entry_type();
+        if kind.is_dir() || kind.is_pax_global_extensions() {
+            continue;
+        }
+        let name = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
+        let parts: Vec<_> = name.split('/').skip(1).filter(|part| !matches!(*part, "" | ".")).collect();
+        if !kind.is_file() || name.starts_with('/') || parts.is_empty() || parts.contains(&"..") {
+            return Err(Error(format!("{} is not a plain file inside the chart's folder", one_line(&name, 200))));
+        }
+        if entry.size() > MAX_FILE_BYTES {
+            return Err(too_large_file(&name));
+        }
+        let mut bytes = Vec::new();
+        entry.read_to_end(&mut bytes).map_err(damaged)?;
+        if bytes.starts_with("\u{FEFF}".as_bytes()) {
+            bytes.drain(..3);
+        }
+        // Helm could pick the other of the two, and so render something that was never checked.
+        if files.insert(parts.join("/"), bytes).is_some() {
+            return Err(Error(format!("{} is in the archive twice", one_line(&name, 200))));
+        }
+    }
+    Ok(files)
+}

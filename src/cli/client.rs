@@ -1,0 +1,125 @@
+//! An operator's connection to the hub.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use futures::TryStreamExt;
+use tonic::transport::Channel;
+use tonic::{Code, Response, Status, Streaming};
+
+use crate::hub::OperatorConfig;
+use crate::model::text::root_cause;
+use crate::net::{self, Credentials, HubUrl, Proxies};
+use crate::trust::{self, Fingerprint};
+use crate::wire::v1::admin_service_client::AdminServiceClient;
+use crate::wire::v1::{self, ListClustersRequest, ListProfilesRequest, ListReleasesRequest};
+use crate::yaml;
+
+/// Long enough to push the largest chart over a slow line.
+const CALL_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The hub could not be asked. Asking again may work.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreachable(String);
+
+pub struct Hub {
+    config: Option<PathBuf>,
+}
+
+impl Hub {
+    pub fn new(config: Option<PathBuf>) -> Self {
+        Self { config }
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        let default = || std::env::home_dir().unwrap_or_default().join(".config/towline/config.yaml");
+        let path = self.config.clone().unwrap_or_else(default);
+        let (urls, credentials) = load(&path).map_err(|error| {
+            anyhow!("cannot use the operator config {}: {error:#}; point --config or TOWLINE_CONFIG at the hub's admin.yaml", path.display())
+        })?;
+        let mut failures = Vec::new();
+        for url in &urls {
+            match net::dial(url, &credentials, Proxies::ExceptLoopback).await {
+                Ok(channel) => {
+                    return Ok(Client(AdminServiceClient::new(channel).max_decoding_message_size(128 << 20)));
+                }
+                Err(error) => failures.push(error.to_string()),
+            }
+        }
+        Err(Unreachable(format!("{}; check that the hub runs, and `hubs` in {}", failures.join("; "), path.display()))
+            .into())
+    }
+}
+
+fn load(path: &Path) -> anyhow::Result<(Vec<HubUrl>, Credentials)> {
+    let fields =
+        yaml::parse_mapping(&yaml::decode(&super::files::read_limited(path, 1 << 20)?)?, yaml::Limits::default())?;
+    // The parser's message could quote the key.
+    let config = serde_json::from_value::<OperatorConfig>(fields.into())
+        .ok()
+        .filter(|config| config.kind == OperatorConfig::KIND);
+    let config = config
+        .filter(|config| !config.hubs.is_empty())
+        .context("it is not an operator config, with hubs, ca, certificate and key")?;
+    if config.api_version != OperatorConfig::API_VERSION {
+        bail!("its apiVersion is not {}", OperatorConfig::API_VERSION);
+    }
+    let urls = config.hubs.iter().map(|url| url.parse().map_err(anyhow::Error::msg)).collect::<Result<_, _>>()?;
+    let authority = Fingerprint::of(&trust::certificate_from_pem(&config.ca)?);
+    Ok((urls, Credentials::new(authority, Some((&config.certificate, &config.key)))?))
+}
+
+fn explain(status: Status) -> anyhow::Error {
+    match (status.code(), std::error::Error::source(&status)) {
+        (_, Some(cause)) => Unreachable(format!("the connection to the hub broke: {}", root_cause(cause))).into(),
+        (Code::Unavailable, _) => Unreachable(status.message().to_owned()).into(),
+        (Code::Unimplemented, _) => anyhow!("the hub is too old for this command; upgrade it"),
+        _ => anyhow!("{}", status.message()),
+    }
+}
+
+async fn in_time<T>(call: impl Future<Output = Result<T, Status>>) -> anyhow::Result<T> {
+    let late = |_| Unreachable(format!("the hub did not answer within {} s", CALL_TIMEOUT.as_secs()));
+    tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(late)?.map_err(explain)
+}
+
+pub async fn answer<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> anyhow::Result<T> {
+    Ok(in_time(call).await?.into_inner())
+}
+
+/// The whole list or an error, never a part of it.
+pub async fn items<M, T>(
+    call: impl Future<Output = Result<Response<Streaming<M>>, Status>>,
+    item: fn(M) -> Option<T>,
+) -> anyhow::Result<Vec<T>> {
+    let messages: Vec<M> = in_time(async { call.await?.into_inner().try_collect().await }).await?;
+    Ok(messages.into_iter().filter_map(item).collect())
+}
+
+pub struct Client(pub AdminServiceClient<Channel>);
+
+impl Client {
+    pub async fn clusters(&mut self, name: &str, selector: &str) -> anyhow::Result<Vec<v1::Cluster>> {
+        items(self.0.list_clusters(ListClustersRequest { name: name.into(), selector: selector.into() }), |item| {
+            item.cluster
+        })
+        .await
+    }
+
+    pub async fn profiles(&mut self, name: &str, selector: &str) -> anyhow::Result<Vec<v1::Profile>> {
+        items(self.0.list_profiles(ListProfilesRequest { name: name.into(), selector: selector.into() }), |item| {
+            item.profile
+        })
+        .await
+    }
+
+    pub async fn releases(&mut self, request: ListReleasesRequest) -> anyhow::Result<Vec<v1::Release>> {
+        items(self.0.list_releases(request), |item| item.release).await
+    }
+
+    pub async fn releases_of_profile(&mut self, profile: &str) -> anyhow::Result<Vec<v1::Release>> {
+        self.releases(ListReleasesRequest { profile: profile.into(), ..ListReleasesRequest::default() }).await
+    }
+}

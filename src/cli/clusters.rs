@@ -1,0 +1,81 @@
+//! `label` and `resume`.
+
+use super::client::{Hub, answer};
+use super::kinds::{self, Kind};
+use super::output::{print, say};
+use super::{Usage, usage};
+use crate::model::{check_label_key, parse_label};
+use crate::wire::v1::{self, LabelClusterRequest, ResumeClustersRequest};
+
+#[derive(clap::Args)]
+pub struct LabelArgs {
+    /// cluster NAME, then KEY=VALUE to set and KEY- to remove
+    #[arg(value_name = "cluster NAME CHANGE", required = true)]
+    words: Vec<String>,
+    /// Labels are always overwritten; this is accepted for kubectl's sake
+    #[arg(long, hide = true)]
+    overwrite: bool,
+}
+
+pub async fn label(hub: &Hub, args: LabelArgs) -> anyhow::Result<()> {
+    let (_, words) = kinds::split(&args.words, &[Kind::Cluster])?;
+    let Some((name, changes @ [_, ..])) = words.split_first() else {
+        return usage("name a cluster and at least one change, as in `towline label cluster shop-17 env=fv ring-`");
+    };
+    let mut request = LabelClusterRequest { name: name.clone(), ..LabelClusterRequest::default() };
+    for change in changes {
+        match change.strip_suffix('-').filter(|key| !key.contains('=')) {
+            Some(key) => check_label_key(key).map(|()| request.remove.push(key.to_owned())),
+            None => parse_label(change).map(|label| request.set.extend([label])),
+        }
+        .map_err(|error| Usage(error.0))?;
+    }
+    answer(hub.connect().await?.0.label_cluster(request)).await?;
+    print(format!("cluster/{name} labelled"))
+}
+
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    /// cluster, then one or more names
+    #[arg(value_name = "cluster NAME", required_unless_present = "all")]
+    words: Vec<String>,
+    /// Every held cluster
+    #[arg(long)]
+    all: bool,
+    /// Compare each site's releases with this hub's, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn resume(hub: &Hub, ResumeArgs { words, all, dry_run }: ResumeArgs) -> anyhow::Result<()> {
+    let names = if words.is_empty() { Vec::new() } else { kinds::split(&words, &[Kind::Cluster])?.1 };
+    if names.is_empty() != all {
+        return usage("name the clusters to resume, or pass --all");
+    }
+    let response =
+        answer(hub.connect().await?.0.resume_clusters(ResumeClustersRequest { names, all, dry_run })).await?;
+    if response.clusters.is_empty() {
+        say("nothing to resume: none of these clusters is held");
+    }
+    for cluster in response.clusters {
+        print(format!("cluster/{} resumed{}", cluster.name, if dry_run { " (dry run)" } else { "" }))?;
+        cluster
+            .releases
+            .iter()
+            .try_for_each(|release| print(format!("  {}: {}", super::rows::key(release), consequence(release))))?;
+    }
+    Ok(())
+}
+
+fn consequence(release: &v1::Release) -> String {
+    let wanted = format!("{} {}", release.chart, release.version);
+    match (release.state(), &release.installed) {
+        (v1::State::Orphaned, _) => "is left running".to_owned(),
+        _ if release.generation == 0 => format!("is not assigned yet: {}", release.message),
+        _ if release.digest.is_empty() => "is uninstalled".to_owned(),
+        (_, None) => format!("is installed as {wanted}"),
+        (_, Some(running)) => {
+            format!("goes from {} {} to {wanted}, with this hub's values", running.chart, running.version)
+        }
+    }
+}

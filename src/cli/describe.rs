@@ -1,0 +1,149 @@
+//! `describe`: one cluster or profile, then a tree of its releases and their unhealthy objects.
+
+use serde_json::Value;
+
+use super::client::{Client, Hub, items};
+use super::kinds::{self, Kind};
+use super::output::{labels, or_none, print, since, table};
+use super::rows::{self, Row};
+use crate::model::{Operator, Selector};
+use crate::wire::v1::{self, ListEventsRequest, ListReleasesRequest};
+
+const EVENTS_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// cluster NAME, or profile NAME
+    #[arg(value_name = "KIND NAME", required = true)]
+    words: Vec<String>,
+}
+
+pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
+    let (kind, name) = kinds::one(&args.words, &[Kind::Cluster, Kind::Profile])?;
+    let mut client = hub.connect().await?;
+    let sections =
+        if kind == Kind::Cluster { cluster(&mut client, &name).await? } else { profile(&mut client, &name).await? };
+    print(sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n"))
+}
+
+fn facts(pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    table(pairs.into_iter().map(|(name, value)| vec![format!("{name}:"), value]))
+}
+
+async fn cluster(client: &mut Client, name: &str) -> anyhow::Result<Vec<String>> {
+    let cluster = client.clusters(name, "").await?.pop().ok_or_else(|| Kind::Cluster.not_found(name))?;
+    let releases =
+        client.releases(ListReleasesRequest { cluster: name.to_owned(), ..ListReleasesRequest::default() }).await?;
+    let mut events =
+        items(client.0.list_events(ListEventsRequest { cluster: name.to_owned() }), |item| item.event).await?;
+    let events: Vec<Row> = events.drain(events.len().saturating_sub(EVENTS_SHOWN)..).map(Into::into).collect();
+    let counter = |stamp: &Option<v1::Stamp>| stamp.as_ref().map_or(0, |stamp| stamp.counter);
+    let connected = match (cluster.connected, cluster.last_seen) {
+        (true, _) => "yes".to_owned(),
+        (false, 0) => "not yet".to_owned(),
+        (false, time) => format!("no, last seen {} ago", since(time)),
+    };
+    let agent =
+        (!cluster.agent_version.is_empty()).then(|| format!("{} on {}", cluster.agent_version, cluster.agent_instance));
+    let summary = [
+        ("Name", name.to_owned()),
+        ("Labels", labels(&cluster.labels)),
+        ("Connected", connected),
+        ("Health", rows::health(cluster.health()).to_string()),
+        ("Agent", or_none(agent.unwrap_or_default())),
+        ("Kubernetes", or_none(cluster.kubernetes_version.clone())),
+        ("Key", cluster.key_fingerprint.clone()),
+        (
+            "Assignment",
+            format!("{} at the hub, {} at the site", counter(&cluster.assigned), counter(&cluster.reported)),
+        ),
+    ];
+    let warnings = cluster.warnings.into_iter().map(|warning| ("Warning", warning));
+    let events = if events.is_empty() { String::new() } else { super::get::tabulate(&events, None) };
+    Ok(vec![
+        facts(summary.into_iter().chain(warnings)),
+        tree(&releases, |release| format!("profile/{}", release.profile)),
+        events,
+    ])
+}
+
+async fn profile(client: &mut Client, name: &str) -> anyhow::Result<Vec<String>> {
+    let (profile, releases) = (client.profiles(name, "").await?.pop(), client.releases_of_profile(name).await?);
+    let summary = match profile {
+        Some(profile) => profile_facts(profile),
+        None if releases.is_empty() => return Err(Kind::Profile.not_found(name)),
+        None => format!("The hub has no profile {name}, and these of its releases remain."),
+    };
+    Ok(vec![summary, tree(&releases, |release| format!("cluster/{}", release.cluster))])
+}
+
+/// Values are left out.
+fn profile_facts(profile: v1::Profile) -> String {
+    let spec: Value = serde_json::from_str(&profile.spec_json).unwrap_or_default();
+    let selector = serde_json::from_value(spec["clusterSelector"].clone()).unwrap_or_default();
+    let v1::Profile { matched, applied, healthy, failed, unreachable, .. } = profile;
+    let summary = [
+        ("Name", profile.name),
+        ("Labels", labels(&profile.labels)),
+        ("Selector", or_none(selector_text(&selector))),
+        (
+            "Clusters",
+            format!(
+                "{matched} matched, {applied} applied, {healthy} healthy, {failed} failed, {unreachable} unreachable"
+            ),
+        ),
+    ];
+    let charts = spec["helmCharts"].as_array().into_iter().flatten().map(|chart| {
+        let [name, version, url, namespace, release] =
+            ["chartName", "chartVersion", "repositoryURL", "releaseNamespace", "releaseName"]
+                .map(|key| chart[key].as_str().unwrap_or_default());
+        ("Chart", format!("{name} {version} from {url}, as {namespace}/{release}"))
+    });
+    let problem = Some(("Problem", profile.message)).filter(|(_, message)| !message.is_empty());
+    facts(summary.into_iter().chain(charts).chain(problem))
+}
+
+fn selector_text(selector: &Selector) -> String {
+    let labels = selector.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
+    let expressions = selector.match_expressions.iter().map(|requirement| {
+        let (key, values) = (&requirement.key, requirement.values.join(","));
+        match requirement.operator {
+            Operator::In => format!("{key} in ({values})"),
+            Operator::NotIn => format!("{key} notin ({values})"),
+            Operator::Exists => key.clone(),
+            Operator::DoesNotExist => format!("!{key}"),
+        }
+    });
+    labels.chain(expressions).collect::<Vec<_>>().join(",")
+}
+
+/// `releases` arrive sorted, so those of one branch stand together.
+fn tree(releases: &[v1::Release], branch_of: fn(&v1::Release) -> String) -> String {
+    if releases.is_empty() {
+        return "No releases.".to_owned();
+    }
+    let twig = |index: usize, count: usize| if index + 1 == count { ("└─", "  ") } else { ("├─", "│ ") };
+    let mut lines = vec![["NAME", "VERSION", "STATE", "HEALTH", "MESSAGE"].map(str::to_owned).to_vec()];
+    for branch in releases.chunk_by(|left, right| branch_of(left) == branch_of(right)) {
+        lines.push(vec![branch_of(&branch[0])]);
+        for (index, release) in branch.iter().enumerate() {
+            let (mark, indent) = twig(index, branch.len());
+            let repeats_findings =
+                release.findings.first().is_some_and(|finding| release.message.starts_with(&finding.object));
+            let message = if repeats_findings { String::new() } else { release.message.clone() };
+            let (state, health) = (rows::state(release).to_string(), rows::health(release.health()).to_string());
+            lines.push(vec![format!("{mark}{}", rows::key(release)), release.version.clone(), state, health, message]);
+            for (index, finding) in release.findings.iter().enumerate() {
+                let name = format!("{indent}{}{}", twig(index, release.findings.len()).0, finding.object);
+                lines.push(vec![
+                    name,
+                    String::new(),
+                    String::new(),
+                    rows::health(finding.health()).to_string(),
+                    finding.message.clone(),
+                ]);
+            }
+        }
+    }
+    table(lines)
+}

@@ -1,0 +1,169 @@
+//! `get`.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::client::{Client, Hub, items};
+use super::kinds::{self, Kind};
+use super::output::{print, say, table};
+use super::rows::{Cell, Row};
+use super::{Usage, usage};
+use crate::model::Selector;
+use crate::wire::v1::{
+    ListChartsRequest, ListEventsRequest, ListReleasesRequest, ListSecretsRequest, ListTokensRequest,
+};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Wide,
+    Json,
+    Yaml,
+}
+
+#[derive(Default, clap::Args)]
+pub struct Args {
+    /// clusters, profiles, releases, charts, secrets, tokens or events, and perhaps a name
+    #[arg(value_name = "KIND [NAME]", required = true)]
+    words: Vec<String>,
+    /// A label selector, as in kubectl; releases go by their cluster's labels
+    #[arg(short = 'l', long)]
+    selector: Option<String>,
+    /// Only this cluster's releases or events
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// Only this profile's releases
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    #[arg(short, long)]
+    output: Option<Format>,
+    /// Go on printing whatever changes
+    #[arg(short, long)]
+    watch: bool,
+}
+
+impl Args {
+    pub fn all(kind: Kind, output: Option<Format>) -> Self {
+        Self { words: vec![kind.name()], output, ..Self::default() }
+    }
+}
+
+struct Query {
+    kind: Kind,
+    name: String,
+    selector: String,
+    cluster: String,
+    profile: String,
+}
+
+impl Query {
+    fn new(args: &Args) -> anyhow::Result<Self> {
+        let (kind, mut names) = kinds::split(&args.words, &Kind::ALL)?;
+        if names.len() > 1 {
+            return usage("give at most one name");
+        }
+        let filter = |flag: &str, value: &Option<String>, kinds: &[Kind]| match value {
+            Some(_) if !kinds.contains(&kind) => usage(format!("{flag} does not apply to {}s", kind.name())),
+            _ => Ok(value.clone().unwrap_or_default()),
+        };
+        let selector = filter("--selector", &args.selector, &[Kind::Cluster, Kind::Profile, Kind::Release])?;
+        selector.parse::<Selector>().map_err(|error| Usage(format!("--selector: {error}")))?;
+        let (cluster, profile) = (
+            filter("--cluster", &args.cluster, &[Kind::Release, Kind::Event])?,
+            filter("--profile", &args.profile, &[Kind::Release])?,
+        );
+        let name = names.pop().unwrap_or_default();
+        // Events have no names of their own, so a name there is a cluster's.
+        let (name, cluster) =
+            if kind == Kind::Event && cluster.is_empty() { (String::new(), name) } else { (name, cluster) };
+        Ok(Self { kind, name, selector, cluster, profile })
+    }
+
+    async fn rows(&self, client: &mut Client) -> anyhow::Result<Vec<Row>> {
+        fn rows(items: Vec<impl Into<Row>>) -> Vec<Row> {
+            items.into_iter().map(Into::into).collect()
+        }
+        let (name, selector, cluster, profile) =
+            (self.name.clone(), self.selector.clone(), self.cluster.clone(), self.profile.clone());
+        Ok(match self.kind {
+            Kind::Cluster => rows(client.clusters(&name, &selector).await?),
+            Kind::Profile => rows(client.profiles(&name, &selector).await?),
+            Kind::Release => rows(client.releases(ListReleasesRequest { name, selector, cluster, profile }).await?),
+            Kind::Chart => rows(items(client.0.list_charts(ListChartsRequest { name }), |item| item.chart).await?),
+            Kind::Secret => rows(items(client.0.list_secrets(ListSecretsRequest { name }), Some).await?),
+            Kind::Event => rows(items(client.0.list_events(ListEventsRequest { cluster }), |item| item.event).await?),
+            Kind::Token => {
+                let tokens = items(client.0.list_tokens(ListTokensRequest {}), |item| item.token).await?;
+                rows(tokens.into_iter().filter(|token| name.is_empty() || token.id == name).collect())
+            }
+        })
+    }
+}
+
+pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
+    let query = Query::new(&args)?;
+    let mut client = hub.connect().await?;
+    if args.watch {
+        return watch(&mut client, &query, args.output).await;
+    }
+    let rows = query.rows(&mut client).await?;
+    match (args.output, &rows[..]) {
+        (_, []) if !query.name.is_empty() => Err(query.kind.not_found(&query.name)),
+        (Some(format @ (Format::Json | Format::Yaml)), [row]) if !query.name.is_empty() => {
+            print_document(&row.json, format)
+        }
+        (Some(format @ (Format::Json | Format::Yaml)), _) => print_document(
+            &json!({"apiVersion": "v1", "kind": "List", "items": rows.iter().map(|row| &row.json).collect::<Vec<_>>()}),
+            format,
+        ),
+        (_, []) => {
+            say(format!("no {}s found", query.kind.name()));
+            Ok(())
+        }
+        (format, _) => print(tabulate(&rows, format)),
+    }
+}
+
+fn print_document(document: &Value, format: Format) -> anyhow::Result<()> {
+    match format {
+        Format::Yaml => print(serde_saphyr::to_string(document)?.strip_suffix('\n').unwrap_or_default()),
+        _ => print(format_args!("{document:#}")),
+    }
+}
+
+pub fn tabulate(rows: &[Row], format: Option<Format>) -> String {
+    let columns = |row: &Row, text: fn(&Cell) -> String| {
+        row.cells.iter().filter(|cell| !cell.wide || format == Some(Format::Wide)).map(text).collect()
+    };
+    let heading = rows.first().map(|row| columns(row, |cell| cell.heading.to_owned()));
+    table(heading.into_iter().chain(rows.iter().map(|row| columns(row, |cell| cell.text.clone()))))
+}
+
+/// Prints each row that is new or has changed; as JSON or YAML, one document for each.
+async fn watch(client: &mut Client, query: &Query, format: Option<Format>) -> anyhow::Result<()> {
+    let content = |row: &Row| {
+        let cells: Vec<_> = row.cells.iter().filter(|cell| !cell.ticks).map(|cell| cell.text.clone()).collect();
+        (cells, row.json["metadata"].to_string(), row.json["spec"].to_string())
+    };
+    let (mut shown, mut heading_is_due) = (HashSet::new(), true);
+    loop {
+        let rows = query.rows(client).await?;
+        // The whole table is laid out each time, so that columns keep their places.
+        let laid_out = tabulate(&rows, format);
+        let mut lines = laid_out.lines();
+        let heading = lines.next().unwrap_or_default();
+        for (row, line) in rows.iter().zip(lines).filter(|(row, _)| !shown.contains(&content(row))) {
+            match format {
+                Some(Format::Json) => print(&row.json)?,
+                Some(Format::Yaml) => print("---").and_then(|()| print_document(&row.json, Format::Yaml))?,
+                _ if std::mem::take(&mut heading_is_due) => print(format!("{heading}\n{line}"))?,
+                _ => print(line)?,
+            }
+        }
+        shown = rows.iter().map(content).collect();
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}

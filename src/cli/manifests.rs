@@ -1,0 +1,94 @@
+//! `apply`, `validate` and `delete`.
+
+use std::path::PathBuf;
+
+use super::client::{Hub, answer};
+use super::files::{self, FileArgs};
+use super::kinds::{self, Kind};
+use super::output::{print, say};
+use super::usage;
+use crate::manifest::{self, ObjectId};
+use crate::model::Namespace;
+use crate::model::text::counted;
+use crate::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, SecretName};
+
+#[derive(clap::Args)]
+pub struct ApplyArgs {
+    #[command(flatten)]
+    files: FileArgs,
+    /// Check and plan at the hub, and store nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Go ahead even if this uninstalls from more than 10 clusters
+    #[arg(short, long)]
+    yes: bool,
+}
+
+/// The files go as they are, so that it is the hub's version that decides which fields exist.
+pub async fn apply(hub: &Hub, ApplyArgs { files, dry_run, yes }: ApplyArgs) -> anyhow::Result<()> {
+    let files = files::read(&files.files, files.recursive)?;
+    let files = files.into_iter().map(|file| ManifestFile { name: file.name, content: file.bytes.into() }).collect();
+    let response = answer(hub.connect().await?.0.apply(ApplyRequest { files, dry_run, confirmed: yes })).await?;
+    response.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+    if response.clusters_with_removals > 0 {
+        let verb = if dry_run { "would uninstall" } else { "uninstalls" };
+        say(format!("this {verb} releases from {}", counted(response.clusters_with_removals as usize, "cluster")));
+    }
+    let suffix = if dry_run { " (dry run)" } else { "" };
+    response.objects.iter().try_for_each(|applied| print(format!("{} {}{suffix}", applied.object, applied.outcome)))
+}
+
+pub fn validate(args: &FileArgs) -> anyhow::Result<()> {
+    let manifests = manifest::decode(&files::read(&args.files, args.recursive)?)?;
+    manifests.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+    manifests.objects.iter().try_for_each(|object| print(format!("{} valid", object.id())))
+}
+
+#[derive(clap::Args)]
+pub struct DeleteArgs {
+    /// profile, cluster or secret, then one or more names
+    #[arg(value_name = "KIND NAME", required_unless_present = "files", conflicts_with = "files")]
+    words: Vec<String>,
+    /// Delete what these manifests define; repeatable
+    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-")]
+    files: Vec<PathBuf>,
+    /// Read folders within folders too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    /// A Secret's namespace
+    #[arg(short, long, default_value = "default")]
+    namespace: Namespace,
+    /// Succeed if an object does not exist
+    #[arg(long)]
+    ignore_not_found: bool,
+    /// Go ahead even if this uninstalls from more than 10 clusters
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub async fn delete(hub: &Hub, args: DeleteArgs) -> anyhow::Result<()> {
+    let mut request =
+        DeleteRequest { confirmed: args.yes, ignore_not_found: args.ignore_not_found, ..DeleteRequest::default() };
+    if args.files.is_empty() {
+        match kinds::split(&args.words, &[Kind::Profile, Kind::Cluster, Kind::Secret])? {
+            (kind, names) if names.is_empty() => return usage(format!("name the {} to delete", kind.name())),
+            (Kind::Profile, names) => request.profiles = names,
+            (Kind::Cluster, names) => request.clusters = names,
+            (_, names) => {
+                request.secrets =
+                    names.into_iter().map(|name| SecretName { namespace: args.namespace.to_string(), name }).collect()
+            }
+        }
+    } else {
+        for id in manifest::identify(&files::read(&args.files, args.recursive)?)? {
+            match id {
+                ObjectId::Profile(name) => request.profiles.push(name.to_string()),
+                ObjectId::Secret(id) => {
+                    request.secrets.push(SecretName { namespace: id.namespace.to_string(), name: id.name.to_string() })
+                }
+            }
+        }
+    }
+    let response = answer(hub.connect().await?.0.delete(request)).await?;
+    response.objects.iter().try_for_each(|object| print(format!("{object} deleted")))
+}

@@ -1,0 +1,56 @@
+//! Writing to the terminal.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use jiff::Timestamp;
+
+use crate::model::Labels;
+use crate::model::text::age;
+
+/// Standard output was closed, as `| head` does. That is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub struct ReaderLeft;
+
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    match writeln!(io::stdout().lock(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
+        other => Ok(other?),
+    }
+}
+
+/// To standard error, where a failure has nowhere to be reported.
+pub fn say(text: impl Display) {
+    _ = writeln!(io::stderr().lock(), "{text}");
+}
+
+/// Aligned columns, as kubectl prints them.
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    for row in rows {
+        table.add_row(row.iter().map(|cell| cell.replace(char::is_control, " ")));
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub fn or_none(text: String) -> String {
+    if text.is_empty() { "<none>".to_owned() } else { text }
+}
+
+pub fn labels(labels: &Labels) -> String {
+    or_none(labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","))
+}
+
+/// The protocol's 0 is "never".
+pub fn timestamp(seconds: i64) -> Option<Timestamp> {
+    Timestamp::from_second(seconds).ok().filter(|_| seconds > 0)
+}
+
+pub fn since(seconds: i64) -> String {
+    timestamp(seconds)
+        .map_or_else(|| "never".to_owned(), |_| age((Timestamp::now().as_second() - seconds).max(0) as u64))
+}

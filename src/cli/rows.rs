@@ -1,0 +1,252 @@
+//! Each kind of object as `get` shows it: a row of a table, and a JSON document that scripts rely on.
+
+use serde_json::{Value, json};
+
+use super::output::{labels, or_none, since, timestamp};
+use crate::model::{Health, PROFILE_API_VERSION, State};
+use crate::wire::v1;
+
+const API_VERSION: &str = "towline.dev/v1";
+
+pub struct Row {
+    pub cells: Vec<Cell>,
+    pub json: Value,
+}
+
+pub struct Cell {
+    pub heading: &'static str,
+    pub text: String,
+    /// Shown only with `-o wide`.
+    pub wide: bool,
+    /// An age, whose passing is no change to watch.
+    pub ticks: bool,
+}
+
+fn cell(heading: &'static str, text: impl ToString) -> Cell {
+    Cell { heading, text: text.to_string(), wide: false, ticks: false }
+}
+
+fn wide(heading: &'static str, text: impl ToString) -> Cell {
+    Cell { wide: true, ..cell(heading, or_none(text.to_string())) }
+}
+
+fn age(heading: &'static str, time: i64) -> Cell {
+    Cell { ticks: true, ..cell(heading, since(time)) }
+}
+
+pub fn health(health: v1::Health) -> Health {
+    health.into()
+}
+
+pub fn state(release: &v1::Release) -> State {
+    release.state().into()
+}
+
+pub fn key(release: &v1::Release) -> String {
+    release.key.as_ref().map(|key| format!("{}/{}", key.namespace, key.name)).unwrap_or_default()
+}
+
+fn stamp(stamp: Option<&v1::Stamp>) -> Value {
+    stamp.filter(|stamp| stamp.counter > 0).map(|stamp| json!({"counter": stamp.counter, "id": stamp.id})).into()
+}
+
+impl From<v1::Cluster> for Row {
+    fn from(cluster: v1::Cluster) -> Self {
+        let cells = vec![
+            cell("NAME", &cluster.name),
+            cell("CONNECTED", cluster.connected),
+            cell("HEALTH", health(cluster.health())),
+            cell("RELEASES", format!("{}/{}", cluster.healthy_releases, cluster.releases)),
+            age("SEEN", cluster.last_seen),
+            wide("AGENT", &cluster.agent_version),
+            wide("KUBERNETES", &cluster.kubernetes_version),
+            cell("LABELS", labels(&cluster.labels)),
+            cell("WARNINGS", cluster.warnings.join("; ")),
+        ];
+        let json = json!({
+            "apiVersion": API_VERSION,
+            "kind": "Cluster",
+            "metadata": {"name": cluster.name, "labels": cluster.labels, "creationTimestamp": timestamp(cluster.created)},
+            "spec": {},
+            "status": {
+                "connected": cluster.connected,
+                "lastSeen": timestamp(cluster.last_seen),
+                "health": health(cluster.health()),
+                "releases": cluster.releases,
+                "healthyReleases": cluster.healthy_releases,
+                "assignment": stamp(cluster.assigned.as_ref()),
+                "reportedAssignment": stamp(cluster.reported.as_ref()),
+                "held": cluster.held,
+                "warnings": cluster.warnings,
+                "agent": {"version": cluster.agent_version, "instance": cluster.agent_instance, "capabilities": cluster.agent_capabilities},
+                "kubernetesVersion": cluster.kubernetes_version,
+                "keyFingerprint": cluster.key_fingerprint,
+            },
+        });
+        Self { cells, json }
+    }
+}
+
+impl From<v1::Profile> for Row {
+    fn from(profile: v1::Profile) -> Self {
+        let spec: Value = serde_json::from_str(&profile.spec_json).unwrap_or_default();
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let charts = spec["helmCharts"].as_array().into_iter().flatten();
+        let charts: Vec<_> =
+            charts.map(|chart| format!("{}@{}", text(&chart["chartName"]), text(&chart["chartVersion"]))).collect();
+        let cells = vec![
+            cell("NAME", &profile.name),
+            cell("MATCHED", profile.matched),
+            cell("APPLIED", profile.applied),
+            cell("HEALTHY", profile.healthy),
+            cell("FAILED", profile.failed),
+            cell("UNREACHABLE", profile.unreachable),
+            age("AGE", profile.created),
+            wide("CHARTS", charts.join(",")),
+            cell("MESSAGE", &profile.message),
+        ];
+        let json = json!({
+            "apiVersion": PROFILE_API_VERSION,
+            "kind": "ClusterProfile",
+            "metadata": {
+                "name": profile.name,
+                "labels": profile.labels,
+                "annotations": profile.annotations,
+                "creationTimestamp": timestamp(profile.created),
+            },
+            "spec": spec,
+            "status": {
+                "matched": profile.matched,
+                "applied": profile.applied,
+                "healthy": profile.healthy,
+                "failed": profile.failed,
+                "unreachable": profile.unreachable,
+                "message": profile.message,
+            },
+        });
+        Self { cells, json }
+    }
+}
+
+impl From<v1::Release> for Row {
+    fn from(release: v1::Release) -> Self {
+        let v1::ReleaseKey { namespace, name } = release.key.clone().unwrap_or_default();
+        let cells = vec![
+            cell("CLUSTER", &release.cluster),
+            cell("NAMESPACE", &namespace),
+            cell("NAME", &name),
+            cell("PROFILE", &release.profile),
+            wide("CHART", &release.chart),
+            cell("VERSION", or_none(release.version.clone())),
+            wide("REVISION", release.installed.as_ref().map_or(0, |installed| installed.revision)),
+            cell("STATE", state(&release)),
+            cell("HEALTH", health(release.health())),
+            cell("MESSAGE", &release.message),
+        ];
+        let finding = |finding: &v1::Finding| json!({"object": finding.object, "health": health(finding.health()), "message": finding.message});
+        let installed = |installed: &v1::Installed| json!({"chart": installed.chart, "version": installed.version, "revision": installed.revision});
+        let last_report = |time| json!({"time": time, "health": health(release.reported_health()), "generation": release.reported_generation});
+        let json = json!({
+            "apiVersion": API_VERSION,
+            "kind": "Release",
+            "metadata": {"name": name, "namespace": namespace, "generation": release.generation},
+            "spec": {"cluster": release.cluster, "profile": release.profile, "chart": release.chart, "version": release.version, "digest": release.digest},
+            "status": {
+                "state": state(&release),
+                "health": health(release.health()),
+                "message": release.message,
+                "objects": release.findings.iter().map(finding).collect::<Vec<_>>(),
+                "installed": release.installed.as_ref().map(installed),
+                "lastReport": timestamp(release.reported).map(last_report),
+            },
+        });
+        Self { cells, json }
+    }
+}
+
+impl From<v1::Chart> for Row {
+    fn from(chart: v1::Chart) -> Self {
+        let cells = vec![
+            cell("NAME", &chart.name),
+            cell("VERSION", &chart.version),
+            cell("SOURCE", &chart.source),
+            cell("DIGEST", or_none(chart.digest.clone())),
+            wide("SIZE", chart.size),
+            wide("PUSHED", chart.pushed),
+            cell("VALID", chart.valid),
+            cell("MESSAGE", &chart.message),
+        ];
+        let json = json!({
+            "apiVersion": API_VERSION,
+            "kind": "Chart",
+            "metadata": {"name": chart.name},
+            "spec": {"version": chart.version, "source": chart.source},
+            "status": {"digest": chart.digest, "size": chart.size, "pushed": chart.pushed, "valid": chart.valid, "message": chart.message},
+        });
+        Self { cells, json }
+    }
+}
+
+impl From<v1::ListSecretsResponse> for Row {
+    fn from(listed: v1::ListSecretsResponse) -> Self {
+        let v1::SecretName { namespace, name } = listed.secret.unwrap_or_default();
+        let cells = vec![
+            cell("NAMESPACE", &namespace),
+            cell("NAME", &name),
+            cell("TYPE", &listed.r#type),
+            cell("KEYS", or_none(listed.keys.join(","))),
+        ];
+        // Not `v1` `Secret`, which `apply` would take for one with no data.
+        let json = json!({
+            "apiVersion": API_VERSION,
+            "kind": "SecretSummary",
+            "metadata": {"name": name, "namespace": namespace},
+            "spec": {"type": listed.r#type},
+            "status": {"keys": listed.keys},
+        });
+        Self { cells, json }
+    }
+}
+
+impl From<v1::Token> for Row {
+    fn from(token: v1::Token) -> Self {
+        let cells = vec![
+            cell("ID", &token.id),
+            cell("STATE", &token.state),
+            cell("USED", format!("{}/{}", token.used, token.uses)),
+            cell("EXPIRES", timestamp(token.expires).unwrap_or_default()),
+            cell("CLUSTER", if token.cluster.is_empty() { "<any>" } else { &token.cluster }),
+            cell("LABELS", labels(&token.labels)),
+        ];
+        let json = json!({
+            "apiVersion": API_VERSION,
+            "kind": "JoinToken",
+            "metadata": {"name": token.id},
+            "spec": {"labels": token.labels, "cluster": token.cluster, "uses": token.uses, "expires": timestamp(token.expires)},
+            "status": {"state": token.state, "used": token.used},
+        });
+        Self { cells, json }
+    }
+}
+
+impl From<v1::Event> for Row {
+    fn from(event: v1::Event) -> Self {
+        let type_ = if event.warning { "Warning" } else { "Normal" };
+        let cells = vec![
+            age("AGE", event.time),
+            cell("TYPE", type_),
+            cell("CLUSTER", or_none(event.cluster.clone())),
+            cell("REASON", &event.reason),
+            cell("COUNT", event.count),
+            cell("MESSAGE", &event.message),
+        ];
+        let json = json!({
+            "apiVersion": API_VERSION,
+            "kind": "Event",
+            "metadata": {},
+            "spec": {"cluster": event.cluster, "type": type_, "reason": event.reason, "message": event.message},
+            "status": {"time": timestamp(event.time), "count": event.count},
+        });
+        Self { cells, json }
+    }
+}

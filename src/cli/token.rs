@@ -1,0 +1,65 @@
+//! `token`.
+
+use std::time::Duration;
+
+use super::client::{Hub, answer};
+use super::get::{self, Format};
+use super::kinds::Kind;
+use super::output::{print, say, timestamp};
+use crate::model::text::counted;
+use crate::model::{ClusterName, parse_label};
+use crate::trust::JoinToken;
+use crate::wire::v1::{CreateTokenRequest, RevokeTokenRequest};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print a join token, alone, on standard output
+    Create {
+        /// A label for each cluster that joins with it; repeatable
+        #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label, value_delimiter = ',')]
+        labels: Vec<(String, String)>,
+        /// How long it can be used
+        #[arg(long, default_value = "1h", value_parser = super::at_least_a_second)]
+        ttl: Duration,
+        /// How many clusters it enrols
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+        uses: u32,
+        /// The only name that it enrols; it also replaces a site that has this name
+        #[arg(long, value_name = "NAME")]
+        cluster: Option<ClusterName>,
+    },
+    /// List tokens, without their secrets
+    List {
+        #[arg(short, long)]
+        output: Option<Format>,
+    },
+    /// End a token; clusters that have used it are not affected
+    Revoke {
+        /// Its id, or the token itself
+        id: String,
+    },
+}
+
+pub async fn run(hub: &Hub, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Create { labels, ttl, uses, cluster } => {
+            let cluster = cluster.map(|name| name.to_string()).unwrap_or_default();
+            let request =
+                CreateTokenRequest { labels: labels.into_iter().collect(), ttl_seconds: ttl.as_secs(), uses, cluster };
+            let created = answer(hub.connect().await?.0.create_token(request)).await?;
+            let details = created.details.unwrap_or_default();
+            let hubs: String = created.hub_urls.iter().map(|url| format!(" --hub {url}")).collect();
+            let name = if details.cluster.is_empty() { "NAME" } else { &details.cluster };
+            let expires = timestamp(details.expires).unwrap_or_default();
+            say(format!("token {} enrols {} until {expires}:", details.id, counted(uses as usize, "cluster")));
+            say(format!("  towline agent{hubs} --cluster-name {name} --token TOKEN"));
+            print(created.token)
+        }
+        Command::List { output } => get::run(hub, get::Args::all(Kind::Token, output)).await,
+        Command::Revoke { id } => {
+            let id = id.parse::<JoinToken>().map_or(id, |token| token.id);
+            answer(hub.connect().await?.0.revoke_token(RevokeTokenRequest { id: id.clone() })).await?;
+            print(format!("token/{id} revoked"))
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The rules for kinds that run pods.
+
+use serde_json::Value;
+
+use super::{Condition, Verdict, unobserved};
+use crate::model::Health;
+use crate::model::text::counted;
+
+fn count(object: &Value, field: &str) -> u64 {
+    object["status"][field].as_u64().unwrap_or(0)
+}
+
+fn desired(object: &Value) -> u64 {
+    object["spec"]["replicas"].as_u64().unwrap_or(1)
+}
+
+fn short_of(have: u64, want: u64, what: &str) -> Option<Verdict> {
+    (have < want).then(|| Verdict::new(Health::Progressing, format!("{have} of {want} {what}")))
+}
+
+fn never_observed(object: &Value) -> Option<Verdict> {
+    (count(object, "observedGeneration") == 0).then(unobserved)
+}
+
+fn updates_on_delete(object: &Value) -> bool {
+    object["spec"]["updateStrategy"]["type"] == "OnDelete"
+}
+
+pub fn deployment(object: &Value) -> Verdict {
+    if object["spec"]["paused"] == true {
+        return Verdict::new(Health::Suspended, "it is paused");
+    }
+    let progress = Condition::of(object, "Progressing");
+    let progress_is = |reason| progress.as_ref().filter(|condition| condition.reason() == reason);
+    if let Some(failure) =
+        progress_is("ProgressDeadlineExceeded").or(Condition::holding(object, "ReplicaFailure").as_ref())
+    {
+        return Verdict::new(Health::Degraded, failure.explanation());
+    }
+    let updated = count(object, "updatedReplicas");
+    let old = count(object, "replicas").saturating_sub(updated);
+    let rolling =
+        never_observed(object).or_else(|| short_of(updated, desired(object), "replicas are updated")).or_else(|| {
+            (old > 0).then(|| {
+                Verdict::new(Health::Progressing, format!("{} still to stop", counted(old as usize, "old replica")))
+            })
+        });
+    let unready = || {
+        let verdict = short_of(count(object, "availableReplicas"), desired(object), "replicas are ready")?;
+        // It had rolled out, and has since dropped below its minimum: that is an outage, not progress.
+        let outage =
+            progress_is("NewReplicaSetAvailable").is_some() && Condition::holding(object, "Available").is_none();
+        Some(if outage { Verdict { health: Health::Degraded, ..verdict } } else { verdict })
+    };
+    rolling.or_else(unready).unwrap_or(Verdict::HEALTHY)
+}
+
+pub fn stateful_set(object: &Value) -> Verdict {
+    let partition = object["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
+    let to_update = if updates_on_delete(object) { 0 } else { desired(object).saturating_sub(partition) };
+    never_observed(object)
+        .or_else(|| short_of(count(object, "readyReplicas"), desired(object), "replicas are ready"))
+        .or_else(|| short_of(count(object, "updatedReplicas"), to_update, "replicas are updated"))
+        .unwrap_or(Verdict::HEALTHY)
+}
+
+pub fn daemon_set(object: &Value) -> Verdict {
+    let nodes = count(object, "desiredNumberScheduled");
+    let to_update = if updates_on_delete(object) { 0 } else { nodes };
+    never_observed(object)
+        .or_else(|| short_of(count(object, "updatedNumberScheduled"), to_update, "pods are updated"))
+        .or_else(|| short_of(count(object, "numberAvailable"), nodes, "pods are ready"))
+        .unwrap_or(Verdict::HEALTHY)
+}
+
+pub fn replica_set(object: &Value) -> Verdict {
+    match Condition::holding(object, "ReplicaFailure") {
+        Some(failure) => Verdict::new(Health::Degraded, failure.explanation()),
+        None => short_of(count(object, "availableReplicas"), desired(object), "replicas are ready")
+            .unwrap_or(Verdict::HEALTHY),
+    }
+}
+
+pub fn job(object: &Value) -> Verdict {
+    if let Some(failure) = Condition::holding(object, "Failed") {
+        Verdict::new(Health::Degraded, failure.explanation())
+    } else if Condition::holding(object, "Complete").is_some() {
+        Verdict::HEALTHY
+    } else if object["spec"]["suspend"] == true {
+        Verdict::new(Health::Suspended, "it is suspended")
+    } else {
+        Verdict::new(Health::Progressing, "it has not finished")
+    }
+}
+
+pub fn pod(object: &Value) -> Verdict {
+    let containers =
+        ["initContainerStatuses", "containerStatuses"].into_iter().filter_map(|list| object["status"][list].as_array());
+    let stuck = containers.flatten().find_map(|container| {
+        let reason = container["state"]["waiting"]["reason"].as_str()?;
+        let is_fault = reason.ends_with("BackOff") || reason.contains("Err") || reason.starts_with("Invalid");
+        is_fault.then(|| format!("container {}: {reason}", container["name"].as_str().unwrap_or_default()))
+    });
+    match (object["status"]["phase"].as_str(), stuck) {
+        (Some("Succeeded"), _) => Verdict::HEALTHY,
+        (Some("Failed"), _) => Verdict::new(Health::Degraded, "it has failed"),
+        (_, Some(cause)) => Verdict::new(Health::Degraded, cause),
+        _ if Condition::holding(object, "Ready").is_some() => Verdict::HEALTHY,
+        _ => Verdict::new(Health::Progressing, "it is not ready"),
+    }
+}

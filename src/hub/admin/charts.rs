@@ -1,0 +1,85 @@
+//! The catalog: `chart push` and `get charts`.
+
+use std::sync::Arc;
+
+use tonic::{Status, Streaming};
+
+use crate::hub::change::Change;
+use crate::hub::{Hub, fetcher};
+use crate::model::{CatalogEntry, Digest, Lookup, MAX_CHART_BYTES, Repository};
+use crate::plan::Catalog;
+use crate::wire::v1::{Chart, PushChartRequest, PushChartResponse};
+use crate::{source, version};
+
+pub async fn push(hub: &Arc<Hub>, mut parts: Streaming<PushChartRequest>) -> Result<PushChartResponse, Status> {
+    let first = parts.message().await?.unwrap_or_default();
+    let (repository, digest): (Repository, Digest) = (first.repository.parse()?, first.digest.parse()?);
+    let mut archive = first.data.to_vec();
+    while let Some(part) = parts.message().await? {
+        if archive.len() + part.data.len() > MAX_CHART_BYTES {
+            return Err(Status::invalid_argument(format!(
+                "the archive is larger than the limit of {} MiB",
+                MAX_CHART_BYTES >> 20
+            )));
+        }
+        archive.extend_from_slice(&part.data);
+    }
+    let download = source::check(archive).await.map_err(|error| Status::invalid_argument(error.to_string()))?;
+    if download.chart.digest != digest {
+        return Err(Status::data_loss("the archive did not arrive whole; push it again"));
+    }
+    let entry = CatalogEntry { repository, chart: download.chart, pushed: true };
+
+    let mut change = Change::begin(hub).await?;
+    let same_place = |old: &CatalogEntry| {
+        (&old.repository, &old.chart.name, &old.chart.version)
+            == (&entry.repository, &entry.chart.name, &entry.chart.version)
+    };
+    let replaced =
+        change.tx.charts().await?.into_iter().find(same_place).map(|old| old.chart.digest).filter(|old| *old != digest);
+    change.tx.save_chart(&entry, &download.archive).await?;
+    change.replan_all().await?;
+    change.refetch();
+    change.commit().await?;
+    Ok(PushChartResponse { chart: Some(held(entry)), replaced_digest: replaced.map(String::from).unwrap_or_default() })
+}
+
+pub async fn list(hub: &Hub, name: &str) -> Result<Vec<Chart>, Status> {
+    let mut tx = hub.store.read().await?;
+    let (entries, lookups) = (tx.charts().await?, tx.lookups().await?);
+    let catalog = Catalog::new(entries.clone(), lookups.clone());
+    let lacking = fetcher::open_requests(&mut tx, &catalog).await?.into_iter().filter_map(|request| {
+        let message = match lookups.iter().find(|lookup| lookup.request == request) {
+            Some(Lookup { error, .. }) => error.clone()?,
+            None => "the hub is fetching it".to_owned(),
+        };
+        Some(Chart {
+            name: request.name,
+            version: request.version,
+            source: request.repository.to_string(),
+            message,
+            ..Chart::default()
+        })
+    });
+    let mut charts: Vec<_> =
+        entries.into_iter().map(held).chain(lacking).filter(|chart| name.is_empty() || chart.name == name).collect();
+    charts.sort_by(|left, right| {
+        (&left.name, &left.source)
+            .cmp(&(&right.name, &right.source))
+            .then(version::compare(&left.version, &right.version))
+    });
+    Ok(charts)
+}
+
+fn held(CatalogEntry { repository, chart, pushed }: CatalogEntry) -> Chart {
+    Chart {
+        name: chart.name,
+        version: chart.version,
+        source: repository.to_string(),
+        digest: chart.digest.to_string(),
+        size: chart.size,
+        pushed,
+        valid: true,
+        message: String::new(),
+    }
+}

@@ -1,0 +1,104 @@
+//! `apply` and `delete`.
+
+use std::sync::Arc;
+
+use tonic::Status;
+
+use super::not_found;
+use crate::hub::change::Change;
+use crate::hub::{Hub, now};
+use crate::manifest::{self, File, Object};
+use crate::model::SecretRef;
+use crate::store;
+use crate::wire::v1::{AppliedObject, ApplyRequest, ApplyResponse, DeleteRequest, DeleteResponse};
+
+/// An error's text travels in an HTTP/2 header, where it may take three times its length.
+const MAX_ERROR_BYTES: usize = 4_000;
+const MAX_WARNINGS: usize = 100;
+
+pub async fn apply(hub: &Arc<Hub>, request: ApplyRequest) -> Result<ApplyResponse, Status> {
+    let files: Vec<_> =
+        request.files.into_iter().map(|file| File { name: file.name, bytes: file.content.into() }).collect();
+    let decoded = tokio::task::spawn_blocking(move || manifest::decode(&files)).await;
+    let manifests = decoded.map_err(|error| Status::internal(error.to_string()))?.map_err(refusal)?;
+
+    let mut change = Change::begin(hub).await?;
+    let mut objects = Vec::new();
+    for object in &manifests.objects {
+        objects.push(AppliedObject {
+            object: object.id().to_string(),
+            outcome: save(&mut change, object).await?.to_owned(),
+        });
+    }
+    change.replan_all().await?;
+    let clusters_with_removals = change.clusters_with_removals as u32;
+    if !request.dry_run {
+        change.check_removals(request.confirmed)?;
+        change.refetch();
+        change.commit().await?;
+    }
+    let warnings = manifests.warnings.iter().take(MAX_WARNINGS).map(ToString::to_string).collect();
+    Ok(ApplyResponse { objects, warnings, clusters_with_removals })
+}
+
+fn refusal(error: manifest::Error) -> Status {
+    let mut text = error.to_string();
+    if text.len() > MAX_ERROR_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES));
+        text.push_str("\n... `towline validate` shows more");
+    }
+    Status::invalid_argument(text)
+}
+
+async fn save(change: &mut Change, object: &Object) -> store::Result<&'static str> {
+    let before = match object {
+        Object::Profile(profile) => change.tx.profile(&profile.name).await?.map(Object::Profile),
+        Object::Secret(secret) => change.tx.secret(Some(&secret.id)).await?.map(Object::Secret),
+    };
+    match object {
+        _ if before.as_ref() == Some(object) => return Ok("unchanged"),
+        Object::Profile(profile) => change.tx.save_profile(profile, now()).await?,
+        Object::Secret(secret) => change.tx.save_secret(secret).await?,
+    }
+    Ok(if before.is_some() { "configured" } else { "created" })
+}
+
+pub async fn delete(hub: &Arc<Hub>, request: DeleteRequest) -> Result<DeleteResponse, Status> {
+    let mut change = Change::begin(hub).await?;
+    let mut objects = Vec::new();
+    let mut record = |found: bool, kind: &str, name: &str| {
+        let object = format!("{kind}/{name}");
+        match found {
+            true => objects.push(object),
+            false if request.ignore_not_found || objects.contains(&object) => {}
+            false => return Err(not_found(kind, name)),
+        }
+        Ok(())
+    };
+    for name in &request.clusters {
+        record(delete_cluster(&mut change, name).await?, "cluster", name)?;
+    }
+    for name in &request.profiles {
+        record(change.tx.delete_profile(&name.parse()?).await?, "profile", name)?;
+    }
+    for secret in &request.secrets {
+        let id = SecretRef { namespace: secret.namespace.parse()?, name: secret.name.parse()? };
+        record(change.tx.delete_secret(&id).await?, "secret", &id.to_string())?;
+    }
+    if !request.profiles.is_empty() {
+        change.replan_all().await?;
+        change.check_removals(request.confirmed)?;
+        change.refetch();
+    }
+    change.commit().await?;
+    Ok(DeleteResponse { objects })
+}
+
+async fn delete_cluster(change: &mut Change, name: &str) -> store::Result<bool> {
+    let Some(cluster) = change.tx.cluster(name).await? else { return Ok(false) };
+    change.tx.revoke_key(cluster.key).await?;
+    change.tx.delete_cluster(&cluster.name).await?;
+    change.touch(&cluster.name);
+    change.note(name, "Deleted", "its agent is revoked, and its releases are left running").await?;
+    Ok(true)
+}

@@ -1,0 +1,105 @@
+//! The operators' service. This file only routes; the guard has already checked the caller.
+
+mod charts;
+mod clusters;
+mod lists;
+mod manifests;
+mod tokens;
+
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Hub;
+use crate::model::text::one_line;
+use crate::wire::v1::admin_service_server::AdminService;
+use crate::wire::v1::*;
+
+pub struct Service(pub Arc<Hub>);
+
+type Reply<T> = Result<Response<T>, Status>;
+type List<T> = BoxStream<'static, Result<T, Status>>;
+
+fn listed<T, R: Send + 'static>(items: Vec<T>, wrap: impl FnMut(T) -> R) -> Reply<List<R>> {
+    Ok(Response::new(stream::iter(items.into_iter().map(wrap).map(Ok).collect::<Vec<_>>()).boxed()))
+}
+
+fn not_found(kind: &str, name: &str) -> Status {
+    Status::not_found(format!("{kind} {:?} not found; `towline get {kind}s` lists them", one_line(name, 320)))
+}
+
+#[tonic::async_trait]
+impl AdminService for Service {
+    type ListClustersStream = List<ListClustersResponse>;
+    type ListProfilesStream = List<ListProfilesResponse>;
+    type ListReleasesStream = List<ListReleasesResponse>;
+    type ListChartsStream = List<ListChartsResponse>;
+    type ListSecretsStream = List<ListSecretsResponse>;
+    type ListEventsStream = List<ListEventsResponse>;
+    type ListTokensStream = List<ListTokensResponse>;
+
+    async fn apply(&self, request: Request<ApplyRequest>) -> Reply<ApplyResponse> {
+        manifests::apply(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn delete(&self, request: Request<DeleteRequest>) -> Reply<DeleteResponse> {
+        manifests::delete(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn label_cluster(&self, request: Request<LabelClusterRequest>) -> Reply<LabelClusterResponse> {
+        clusters::label(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn resume_clusters(&self, request: Request<ResumeClustersRequest>) -> Reply<ResumeClustersResponse> {
+        clusters::resume(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_clusters(&self, request: Request<ListClustersRequest>) -> Reply<Self::ListClustersStream> {
+        listed(lists::clusters(&self.0, request.into_inner()).await?, |item| ListClustersResponse {
+            cluster: Some(item),
+        })
+    }
+
+    async fn list_profiles(&self, request: Request<ListProfilesRequest>) -> Reply<Self::ListProfilesStream> {
+        listed(lists::profiles(&self.0, request.into_inner()).await?, |item| ListProfilesResponse {
+            profile: Some(item),
+        })
+    }
+
+    async fn list_releases(&self, request: Request<ListReleasesRequest>) -> Reply<Self::ListReleasesStream> {
+        listed(lists::releases(&self.0, request.into_inner()).await?, |item| ListReleasesResponse {
+            release: Some(item),
+        })
+    }
+
+    async fn list_charts(&self, request: Request<ListChartsRequest>) -> Reply<Self::ListChartsStream> {
+        listed(charts::list(&self.0, &request.get_ref().name).await?, |item| ListChartsResponse { chart: Some(item) })
+    }
+
+    async fn list_secrets(&self, request: Request<ListSecretsRequest>) -> Reply<Self::ListSecretsStream> {
+        listed(lists::secrets(&self.0, &request.get_ref().name).await?, |item| item)
+    }
+
+    async fn list_events(&self, request: Request<ListEventsRequest>) -> Reply<Self::ListEventsStream> {
+        listed(lists::events(&self.0, &request.get_ref().cluster).await?, |item| ListEventsResponse {
+            event: Some(item),
+        })
+    }
+
+    async fn create_token(&self, request: Request<CreateTokenRequest>) -> Reply<CreateTokenResponse> {
+        tokens::create(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_tokens(&self, _: Request<ListTokensRequest>) -> Reply<Self::ListTokensStream> {
+        listed(tokens::list(&self.0).await?, |item| ListTokensResponse { token: Some(item) })
+    }
+
+    async fn revoke_token(&self, request: Request<RevokeTokenRequest>) -> Reply<RevokeTokenResponse> {
+        tokens::revoke(&self.0, &request.get_ref().id).await.map(|()| Response::new(RevokeTokenResponse {}))
+    }
+
+    async fn push_chart(&self, request: Request<Streaming<PushChartRequest>>) -> Reply<PushChartResponse> {
+        charts::push(&self.0, request.into_inner()).await.map(Response::new)
+    }
+}

@@ -1,0 +1,71 @@
+//! `token create`, `list` and `revoke`.
+
+use tonic::Status;
+
+use super::not_found;
+use crate::hub::{Hub, now};
+use crate::model::check_labels;
+use crate::store::{Token, TokenState};
+use crate::trust::JoinToken;
+use crate::wire::v1::{self, CreateTokenRequest, CreateTokenResponse};
+
+const MAX_TTL_SECONDS: u64 = 10 * 366 * 86_400;
+
+pub async fn create(hub: &Hub, request: CreateTokenRequest) -> Result<CreateTokenResponse, Status> {
+    check_labels(&request.labels)?;
+    if request.uses == 0 || !(1..=MAX_TTL_SECONDS).contains(&request.ttl_seconds) {
+        return Err(Status::invalid_argument(
+            "a token needs at least one use, and a lifetime between 1s and ten years",
+        ));
+    }
+    let secret = JoinToken::generate(hub.authority.fingerprint());
+    let token = Token {
+        id: secret.id.clone(),
+        hash: secret.hash(),
+        labels: request.labels,
+        cluster: Some(request.cluster).filter(|name| !name.is_empty()).map(TryInto::try_into).transpose()?,
+        created: now(),
+        expires: now() + request.ttl_seconds as i64,
+        uses: request.uses,
+        used: 0,
+        revoked: false,
+    };
+    let mut tx = hub.store.write().await?;
+    tx.save_token(&token).await?;
+    tx.commit().await?;
+    Ok(CreateTokenResponse {
+        token: secret.expose(),
+        details: Some(details(token)),
+        hub_urls: hub.urls.iter().map(ToString::to_string).collect(),
+    })
+}
+
+pub async fn list(hub: &Hub) -> Result<Vec<v1::Token>, Status> {
+    Ok(hub.store.read().await?.tokens().await?.into_iter().map(details).collect())
+}
+
+pub async fn revoke(hub: &Hub, id: &str) -> Result<(), Status> {
+    let mut tx = hub.store.write().await?;
+    let token = tx.token(id).await?.ok_or_else(|| not_found("token", id))?;
+    tx.save_token(&Token { revoked: true, ..token }).await?;
+    Ok(tx.commit().await?)
+}
+
+fn details(token: Token) -> v1::Token {
+    let state = match token.state(now()) {
+        TokenState::Active => "active",
+        TokenState::Spent => "spent",
+        TokenState::Expired => "expired",
+        TokenState::Revoked => "revoked",
+    };
+    let Token { id, labels, cluster, expires, uses, used, .. } = token;
+    v1::Token {
+        id,
+        labels,
+        cluster: cluster.map(|name| name.to_string()).unwrap_or_default(),
+        expires,
+        uses,
+        used,
+        state: state.to_owned(),
+    }
+}

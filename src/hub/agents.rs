@@ -1,0 +1,62 @@
+//! The agents' service.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Hub, guard, session};
+use crate::model::{ClusterName, Digest};
+use crate::trust::Role;
+use crate::wire::PART_BYTES;
+use crate::wire::v1::agent_service_server::AgentService;
+use crate::wire::v1::{FetchChartRequest, FetchChartResponse, SyncRequest, SyncResponse};
+
+pub struct Service(pub Arc<Hub>);
+
+#[tonic::async_trait]
+impl AgentService for Service {
+    type SyncStream = BoxStream<'static, Result<SyncResponse, Status>>;
+    type FetchChartStream = BoxStream<'static, Result<FetchChartResponse, Status>>;
+
+    async fn sync(&self, request: Request<Streaming<SyncRequest>>) -> Result<Response<Self::SyncStream>, Status> {
+        let peer = guard::presented(request.extensions(), Role::Agent)?;
+        Ok(Response::new(session::start(self.0.clone(), peer, request.into_inner())))
+    }
+
+    async fn fetch_chart(
+        &self,
+        request: Request<FetchChartRequest>,
+    ) -> Result<Response<Self::FetchChartStream>, Status> {
+        let cluster: ClusterName = guard::presented(request.extensions(), Role::Agent)?.name.parse()?;
+        let request = request.into_inner();
+        let digest: Digest = request.digest.parse()?;
+        if self.0.links.get(&cluster).is_none_or(|link| link.session != request.session) {
+            return Err(Status::permission_denied("charts go only to the agent that holds the cluster's link"));
+        }
+        let plan = self.0.store.read().await?.plan(&cluster).await?;
+        let assigned = plan.assignment.releases.iter().find(|release| release.chart.digest == digest);
+        let size = assigned
+            .ok_or_else(|| Status::permission_denied(format!("the chart {digest} is not assigned to {cluster}")))?
+            .chart
+            .size;
+
+        let blocks = stream::try_unfold((self.0.clone(), request.offset), move |(hub, offset)| async move {
+            if offset >= size {
+                return Ok(None);
+            }
+            let block = Bytes::from(hub.store.read().await?.chart_bytes(digest, offset).await?);
+            if block.is_empty() {
+                return Err(Status::data_loss(format!(
+                    "the hub's copy of the chart {digest} is incomplete; push it again"
+                )));
+            }
+            let next = offset + block.len() as u64;
+            let parts: Vec<_> =
+                block.chunks(PART_BYTES).map(|part| Ok(FetchChartResponse { data: block.slice_ref(part) })).collect();
+            Ok(Some((stream::iter(parts), (hub, next))))
+        });
+        Ok(Response::new(blocks.try_flatten().boxed()))
+    }
+}

@@ -1,0 +1,148 @@
+//! Trades tokens for certificates, and renews certificates.
+
+use std::sync::Arc;
+
+use tonic::{Request, Response, Status};
+
+use super::change::Change;
+use super::{Hub, guard, now};
+use crate::model::{ClusterName, Digest, Labels, Stamp};
+use crate::store::{AgentFacts, Cluster, Token, TokenState};
+use crate::trust::{JoinToken, PublicKey, Role};
+use crate::wire::v1::enrolment_service_server::EnrolmentService;
+use crate::wire::v1::{EnrolRequest, EnrolResponse, RenewRequest, RenewResponse};
+
+pub struct Service(pub Arc<Hub>);
+
+#[derive(Debug, PartialEq, Eq)]
+enum Admission {
+    /// The same site asks again, because it never saw the answer.
+    Repeat,
+    Enrol,
+}
+
+struct Attempt<'a> {
+    token: &'a Token,
+    name: &'a ClusterName,
+    key: Digest,
+    key_revoked: bool,
+    known: Option<&'a Cluster>,
+    now: i64,
+}
+
+fn admit(attempt: &Attempt) -> Result<Admission, Status> {
+    let Attempt { token, name, key, known, .. } = *attempt;
+    let deny = |why: &str| {
+        Err(Status::permission_denied(format!(
+            "the join token {} {why}; make another with `towline token create`",
+            token.id
+        )))
+    };
+    if known.is_some_and(|cluster| cluster.key == key && cluster.token_id == token.id) {
+        return Ok(Admission::Repeat);
+    }
+    match (token.state(attempt.now), &token.cluster) {
+        (TokenState::Revoked, _) => deny("was revoked"),
+        (TokenState::Spent, _) => deny("is spent: it was already used as often as it allows"),
+        (TokenState::Expired, _) => {
+            deny(&format!("expired at {}", jiff::Timestamp::from_second(token.expires).unwrap_or_default()))
+        }
+        (_, Some(only)) if only != name => deny(&format!("is for the cluster {only}, not {name}")),
+        _ if attempt.key_revoked => deny("was used with a key that has been revoked"),
+        (_, None) if known.is_some_and(|cluster| cluster.key != key) => Err(Status::already_exists(format!(
+            "the cluster name {name} is already in use by another site; choose another --cluster-name, \
+             or replace that site with a token from `towline token create --cluster {name}`"
+        ))),
+        _ => Ok(Admission::Enrol),
+    }
+}
+
+impl Hub {
+    pub(super) fn certify_agent(&self, name: &str, key: &PublicKey) -> Result<String, Status> {
+        let certificate = self.authority.certify(Role::Agent, name, key, self.settings.certificate_lifetime);
+        certificate.map_err(|error| Status::invalid_argument(error.to_string()))
+    }
+}
+
+/// Tells the operator as well as the caller.
+async fn refuse(mut change: Change, cluster: &str, refusal: Status) -> Result<Response<EnrolResponse>, Status> {
+    change.warn(cluster, "EnrolmentRefused", refusal.message()).await?;
+    change.commit().await?;
+    Err(refusal)
+}
+
+#[tonic::async_trait]
+impl EnrolmentService for Service {
+    async fn enrol(&self, request: Request<EnrolRequest>) -> Result<Response<EnrolResponse>, Status> {
+        let request = request.into_inner();
+        let (presented, name): (JoinToken, ClusterName) = (request.token.parse()?, request.cluster_name.parse()?);
+        let public = PublicKey::from_signing_request(&request.signing_request)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let key = public.fingerprint();
+
+        let mut change = Change::begin(&self.0).await?;
+        let Some(mut token) = change.tx.token(&presented.id).await?.filter(|token| token.hash == presented.hash())
+        else {
+            // Nothing that a stranger sent goes into the event, so strangers can fill only this one.
+            let unknown =
+                "the join token is not one that this hub made; check it, or make another with `towline token create`";
+            return refuse(change, "", Status::permission_denied(unknown)).await;
+        };
+        let (known, key_revoked) = (change.tx.cluster(name.as_str()).await?, change.tx.is_revoked(key).await?);
+        let admission =
+            match admit(&Attempt { token: &token, name: &name, key, key_revoked, known: known.as_ref(), now: now() }) {
+                Ok(admission) => admission,
+                Err(refusal) => {
+                    // A dead token is no more trusted than none, and must not be able to invent events either.
+                    let trusted = known.is_some() || token.state(now()) == TokenState::Active;
+                    return refuse(change, if trusted { name.as_str() } else { "" }, refusal).await;
+                }
+            };
+        let certificate_pem = self.0.certify_agent(name.as_str(), &public)?;
+        if admission == Admission::Enrol {
+            token.used += 1;
+            change.tx.save_token(&token).await?;
+            register(&mut change, name, key, token, known).await?;
+            change.commit().await?;
+        }
+        Ok(Response::new(EnrolResponse { certificate_pem }))
+    }
+
+    async fn renew(&self, request: Request<RenewRequest>) -> Result<Response<RenewResponse>, Status> {
+        let peer = guard::presented(request.extensions(), Role::Agent)?;
+        guard::cluster_of(&mut self.0.store.read().await?, &peer).await?;
+        Ok(Response::new(RenewResponse { certificate_pem: self.0.certify_agent(&peer.name, &peer.key)? }))
+    }
+}
+
+async fn register(
+    change: &mut Change,
+    name: ClusterName,
+    key: Digest,
+    token: Token,
+    known: Option<Cluster>,
+) -> Result<(), Status> {
+    let mut message = format!("joined with the token {}", token.id);
+    if let Some(replaced) = known.as_ref().filter(|cluster| cluster.key != key) {
+        change.tx.revoke_key(replaced.key).await?;
+        message.push_str("; the identity that had this name is revoked");
+    }
+    let (mut labels, created) = known.map_or((Labels::new(), now()), |cluster| (cluster.labels, cluster.created));
+    labels.extend(token.labels);
+    let cluster = Cluster {
+        name,
+        labels,
+        key,
+        token_id: token.id,
+        created,
+        last_seen: None,
+        reported: Stamp::default(),
+        held: false,
+        agent: AgentFacts::default(),
+        clone: None,
+    };
+    change.tx.save_cluster(&cluster).await?;
+    change.replan_one(&cluster).await?;
+    change.touch(&cluster.name);
+    Ok(change.note(cluster.name.as_str(), "Enrolled", &message).await?)
+}

@@ -1,0 +1,165 @@
+//! Keeps the catalog stocked. Each wanted chart has a task of its own, so a slow repository delays no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Semaphore, watch};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
+
+use super::Hub;
+use super::change::{Change, catalog};
+use crate::model::text::one_line;
+use crate::model::{CatalogEntry, ChartRequest, HelmChart, Lookup, MAX_MESSAGE_BYTES, Repository};
+use crate::net::Retry;
+use crate::plan::Catalog;
+use crate::source::{Fetch, Secrets, Sources};
+use crate::store::{self, Tx};
+
+const FETCHES_PER_REPOSITORY: usize = 4;
+
+/// The requests that only a repository can answer: ranges, and versions that the catalog lacks.
+pub async fn open_requests(tx: &mut Tx, catalog: &Catalog) -> store::Result<BTreeSet<ChartRequest>> {
+    let profiles = tx.profiles().await?;
+    let requests = profiles.iter().flat_map(|profile| &profile.spec.helm_charts).map(HelmChart::request);
+    Ok(requests.filter(|request| catalog.pinned(request).is_none()).collect())
+}
+
+pub async fn run(hub: Arc<Hub>, sources: Sources) {
+    let mut inputs = hub.inputs_changed.subscribe();
+    let fetcher = Arc::new(Fetcher {
+        hub,
+        sources,
+        round: watch::Sender::new(Round { asked: Instant::now(), requests: BTreeSet::new() }),
+    });
+    let mut tasks: BTreeMap<ChartRequest, AbortOnDropHandle<()>> = BTreeMap::new();
+    let mut slots: BTreeMap<Repository, Arc<Semaphore>> = BTreeMap::new();
+    loop {
+        let asked = *inputs.borrow_and_update();
+        let requests = match fetcher.survey().await {
+            Ok(requests) => requests,
+            Err(error) => {
+                tracing::error!("{error}");
+                tokio::time::sleep(Duration::from_secs(5)).await;
+                continue;
+            }
+        };
+        tasks.retain(|request, task| requests.contains(request) && !task.is_finished());
+        slots.retain(|_, slots| Arc::strong_count(slots) > 1);
+        fetcher.round.send_replace(Round { asked, requests: requests.clone() });
+        for request in requests {
+            let slots = slots
+                .entry(request.repository.clone())
+                .or_insert_with(|| Arc::new(Semaphore::new(FETCHES_PER_REPOSITORY)));
+            let task = fetcher.clone().follow(request.clone(), slots.clone());
+            tasks.entry(request).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(task)));
+        }
+        _ = inputs.changed().await;
+    }
+}
+
+/// What was wanted after the last change that an operator made.
+struct Round {
+    asked: Instant,
+    requests: BTreeSet<ChartRequest>,
+}
+
+struct Fetcher {
+    hub: Arc<Hub>,
+    sources: Sources,
+    round: watch::Sender<Round>,
+}
+
+enum Outcome {
+    /// The catalog now has the very version that was asked for.
+    Pinned,
+    Current,
+    Failed,
+}
+
+impl Fetcher {
+    async fn survey(&self) -> store::Result<BTreeSet<ChartRequest>> {
+        let mut tx = self.hub.store.write().await?;
+        let catalog = catalog(&mut tx).await?;
+        let requests = open_requests(&mut tx, &catalog).await?;
+        for lookup in tx.lookups().await?.iter().filter(|lookup| !requests.contains(&lookup.request)) {
+            tx.delete_lookup(&lookup.request).await?;
+        }
+        tx.commit().await?;
+        Ok(requests)
+    }
+
+    async fn follow(self: Arc<Self>, request: ChartRequest, slots: Arc<Semaphore>) {
+        let refresh = self.hub.settings.chart_refresh;
+        let mut retry = Retry::new(Duration::from_secs(1), refresh.min(Duration::from_secs(60)));
+        let mut rounds = self.round.subscribe();
+        let mut asked = rounds.borrow_and_update().asked;
+        loop {
+            let delay = match self.attempt(&request, asked, &slots).await {
+                Ok(Outcome::Pinned) => return,
+                Ok(Outcome::Current) => {
+                    retry.reset();
+                    refresh
+                }
+                Ok(Outcome::Failed) | Err(_) => retry.next_delay(),
+            };
+            // An index that a sibling reads while we wait will do for us too.
+            asked = Instant::now();
+            if tokio::time::timeout(delay, rounds.changed()).await.is_ok() {
+                asked = rounds.borrow_and_update().asked;
+            }
+        }
+    }
+
+    async fn attempt(&self, request: &ChartRequest, asked: Instant, slots: &Semaphore) -> Result<Outcome, Status> {
+        let _slot = slots.acquire().await;
+        let fetch = {
+            let mut tx = self.hub.store.read().await?;
+            let catalog = catalog(&mut tx).await?;
+            if catalog.pinned(request).is_some() {
+                return Ok(Outcome::Pinned);
+            }
+            let secrets = Secrets {
+                credentials: tx.secret(request.access.credentials.as_ref()).await?,
+                ca: tx.secret(request.access.ca.as_ref()).await?,
+            };
+            let held = catalog.versions(request).iter().map(|chart| chart.version.clone()).collect();
+            let round = self.round.borrow();
+            let siblings = round.requests.iter().filter(|other| other.repository == request.repository);
+            Fetch { request, secrets, held, siblings: siblings.map(|other| other.name.clone()).collect(), asked }
+        };
+        let fetched = self.sources.fetch(fetch).await;
+
+        let error = fetched.as_ref().err().map(|error| one_line(&error.to_string(), MAX_MESSAGE_BYTES));
+        let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Current };
+        let mut change = Change::begin(&self.hub).await?;
+        let mut is_news = change.tx.save_lookup(&Lookup { request: request.clone(), error: error.clone() }).await?;
+        if let Some(error) = error.filter(|_| is_news) {
+            change.warn("", "ChartUnavailable", &error).await?;
+        }
+        // A chart that was pushed in the meantime stands.
+        let catalog = catalog(&mut change.tx).await?;
+        if let Some(download) = fetched
+            .ok()
+            .flatten()
+            .filter(|new| catalog.versions(request).iter().all(|old| old.version != new.chart.version))
+        {
+            let entry = CatalogEntry { repository: request.repository.clone(), chart: download.chart, pushed: false };
+            change.tx.save_chart(&entry, &download.archive).await?;
+            change
+                .note(
+                    "",
+                    "ChartFetched",
+                    &format!("{} {} from {}", entry.chart.name, entry.chart.version, entry.repository),
+                )
+                .await?;
+            is_news = true;
+        }
+        if is_news {
+            change.replan_all().await?;
+        }
+        change.commit().await?;
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,181 @@
+//! Stores what agents say, and draws the conclusions: holds, finished removals, wrong clocks and clones.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::Status;
+
+use super::change::Change;
+use super::{Hub, guard, now};
+use crate::model::text::{age, one_line};
+use crate::model::{ClusterName, MAX_RELEASES_PER_CLUSTER, Report, State};
+use crate::store::{self, AgentFacts, CloneSighting, Cluster};
+use crate::trust::Peer;
+use crate::wire::SKEW_WORTH_A_WARNING;
+use crate::wire::v1::Hello;
+
+/// Of one message from an agent.
+pub const MAX_BYTES: usize = 16 << 20;
+/// A full cluster, with room for removals and orphans.
+const MAX_STATUSES: usize = 4 * MAX_RELEASES_PER_CLUSTER;
+const CLONE_WARNING_SECONDS: i64 = 600;
+
+/// All that one agent has said, as it stands now.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Account {
+    pub facts: AgentFacts,
+    pub report: Report,
+}
+
+impl Account {
+    pub fn from_hello(hello: Hello) -> Result<Self, Status> {
+        let facts = AgentFacts {
+            version: one_line(&hello.version, 64),
+            capabilities: hello.capabilities.iter().take(64).map(|name| one_line(name, 64)).collect(),
+            instance: one_line(&hello.instance, 253),
+            kubernetes_version: one_line(&hello.kubernetes_version, 64),
+            skew_seconds: 0,
+        };
+        let mut account = Self { facts, report: Report { complete: true, ..Report::default() } };
+        account.observe_clock(hello.time);
+        account.merge(hello.report.unwrap_or_default().try_into()?)?;
+        Ok(account)
+    }
+
+    pub fn merge(&mut self, report: Report) -> Result<(), Status> {
+        if report.complete {
+            self.report.releases.clear();
+        }
+        report.gone.iter().for_each(|key| _ = self.report.releases.remove(key));
+        self.report.releases.extend(report.releases);
+        self.report.stamp = report.stamp;
+        if self.report.releases.len() > MAX_STATUSES {
+            return Err(Status::resource_exhausted(format!(
+                "the agent reports more releases than the limit of {MAX_STATUSES}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Whether that changed the skew. Delays on the way must not make it flutter.
+    pub fn observe_clock(&mut self, site_time: i64) -> bool {
+        let measured = site_time.saturating_sub(now());
+        let skew = if measured.unsigned_abs() < SKEW_WORTH_A_WARNING { 0 } else { measured };
+        let changed = skew.abs_diff(self.facts.skew_seconds) >= SKEW_WORTH_A_WARNING;
+        if changed {
+            self.facts.skew_seconds = skew;
+        }
+        changed
+    }
+}
+
+/// `stored` is what this connection stored last; `None` as it begins.
+pub async fn store(hub: &Arc<Hub>, peer: &Peer, account: &Account, stored: Option<&Account>) -> Result<(), Status> {
+    let mut change = Change::begin(hub).await?;
+    let before = guard::cluster_of(&mut change.tx, peer).await?;
+    let (name, stamp) = (before.name.as_str(), &account.report.stamp);
+    let foreign = stamp.counter > 0 && !change.tx.was_issued(&before.name, stamp).await?;
+    let cluster = Cluster {
+        reported: stamp.clone(),
+        held: before.held || foreign,
+        agent: account.facts.clone(),
+        ..before.clone()
+    };
+    change.tx.save_cluster(&cluster).await?;
+    change.tx.mark_seen(&cluster.name, now()).await?;
+    if stored.is_none() {
+        change.note(name, "Connected", &format!("agent {} has connected", account.facts.version)).await?;
+    }
+    if cluster.held && !before.held {
+        change.warn(name, "Held", &hold_warning(&cluster.name)).await?;
+    }
+    if let Some(warning) = skew_warning(&cluster.agent).filter(|_| skew_warning(&before.agent).is_none()) {
+        change.warn(name, "ClockSkew", &warning).await?;
+    }
+    let news = stored.map_or_else(|| Some(account.report.clone()), |stored| account.report.since(&stored.report));
+    if let Some(news) = news {
+        change.tx.save_statuses(&cluster.name, &news).await?;
+        if !cluster.held && news.releases.values().any(|status| status.state == State::Removed) {
+            finish_removals(&mut change, &cluster, &news).await?;
+        }
+    }
+    change.commit().await
+}
+
+async fn finish_removals(change: &mut Change, cluster: &Cluster, news: &Report) -> store::Result<()> {
+    for removal in change.tx.plan(&cluster.name).await?.assignment.removals {
+        if let Some(status) = news.releases.get(&removal.key).filter(|status| status.acknowledges(&removal)) {
+            let message = format!("release {} of profile {}: {}", removal.key, removal.profile, status.message);
+            change.note(cluster.name.as_str(), "Uninstalled", &message).await?;
+        }
+    }
+    change.replan_one(cluster).await
+}
+
+pub async fn disconnected(hub: &Arc<Hub>, cluster: &ClusterName, last_heard: i64, cause: &str) -> Result<(), Status> {
+    let mut change = Change::begin(hub).await?;
+    change.tx.mark_seen(cluster, last_heard).await?;
+    change.note(cluster.as_str(), "Disconnected", &one_line(cause, 200)).await?;
+    change.commit().await
+}
+
+/// Tells the operator, and returns what to tell the clone.
+pub async fn refuse_clone(hub: &Arc<Hub>, peer: &Peer, account: &Account) -> Result<Status, Status> {
+    let mut change = Change::begin(hub).await?;
+    let mut cluster = guard::cluster_of(&mut change.tx, peer).await?;
+    let warning =
+        clone_warning(cluster.clone.insert(CloneSighting { time: now(), instance: account.facts.instance.clone() }));
+    change.tx.save_cluster(&cluster).await?;
+    change.warn(&peer.name, "CloneRefused", &warning).await?;
+    change.commit().await?;
+    Ok(Status::already_exists(format!(
+        "another agent is connected as cluster {}, so this one is taken for a clone; give it a --cluster-name and a --token of its own",
+        peer.name
+    )))
+}
+
+/// Bounds how old `lastSeen` can be after the hub is killed.
+pub async fn keep_last_seen(hub: &Hub) {
+    let flush = async || -> store::Result<()> {
+        let mut tx = hub.store.write().await?;
+        for (cluster, time) in hub.links.all_heard() {
+            tx.mark_seen(&cluster, time).await?;
+        }
+        tx.commit().await
+    };
+    loop {
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        if let Err(error) = flush().await {
+            tracing::error!("{error}");
+        }
+    }
+}
+
+pub fn warnings(cluster: &Cluster) -> Vec<String> {
+    let clone = cluster.clone.as_ref().filter(|sighting| now() - sighting.time < CLONE_WARNING_SECONDS);
+    [cluster.held.then(|| hold_warning(&cluster.name)), clone.map(clone_warning), skew_warning(&cluster.agent)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn hold_warning(cluster: &ClusterName) -> String {
+    format!(
+        "held: it runs an assignment that this hub never issued, so the hub may have lost history; \
+         check `towline resume cluster {cluster} --dry-run`, then resume it"
+    )
+}
+
+fn clone_warning(sighting: &CloneSighting) -> String {
+    format!(
+        "a clone (instance {}) connected with this cluster's identity and was refused; enrol it under a name of its own",
+        sighting.instance
+    )
+}
+
+fn skew_warning(facts: &AgentFacts) -> Option<String> {
+    let direction = if facts.skew_seconds > 0 { "ahead of" } else { "behind" };
+    (facts.skew_seconds != 0).then(|| {
+        format!("clock skew: the site's clock is {} {direction} the hub's", age(facts.skew_seconds.unsigned_abs()))
+    })
+}

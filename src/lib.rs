@@ -1,0 +1,20 @@
+//! The inside of the `towline` binary. Nothing here is a public API: build on the command line,
+//! the manifests and the protocol instead.
+#![doc(hidden)]
+
+pub mod agent;
+pub mod chart;
+pub mod cli;
+pub mod health;
+pub mod hub;
+pub mod manifest;
+pub mod model;
+pub mod net;
+pub mod plan;
+pub mod release;
+pub mod source;
+pub mod store;
+pub mod trust;
+pub mod version;
+pub mod wire;
+pub mod yaml;

@@ -1,0 +1,49 @@
+//! A Secret, which holds a repository's credentials or CA.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::SERVER_METADATA;
+use super::fields::{Field, Fields};
+use crate::model::{Namespace, Secret, SecretRef, Sensitive};
+
+/// Kubernetes' own limit.
+const MAX_DATA_BYTES: usize = 1 << 20;
+
+/// Reads `name` and `namespace`, from metadata or from a reference.
+pub fn id(fields: &mut Fields) -> Option<SecretRef> {
+    let name = fields.require("name").and_then(|field| field.parse());
+    let namespace = fields.take("namespace").map_or(Some(Namespace::default()), |field| field.parse());
+    Some(SecretRef { name: name?, namespace: namespace? })
+}
+
+pub fn decode(document: &mut Fields) -> Option<Secret> {
+    let type_ = document.take("type").and_then(|field| field.parse()).unwrap_or_else(|| "Opaque".to_owned());
+    let mut data = BTreeMap::new();
+    for (key, field) in document.take("data").and_then(|field| field.entries()).unwrap_or_default() {
+        data.extend(base64(&field).map(|bytes| (key.to_owned(), bytes)));
+    }
+    for (key, field) in document.take("stringData").and_then(|field| field.entries()).unwrap_or_default() {
+        data.extend(field.text().map(|text| (key.to_owned(), text.into())));
+    }
+    document.unsupported(&["immutable"]);
+    let field = document.require("metadata")?;
+    let mut metadata = field.map()?;
+    let id = id(&mut metadata);
+    metadata.ignore(&["labels", "annotations"]);
+    metadata.ignore(SERVER_METADATA);
+    metadata.finish();
+    if data.values().map(Vec::len).sum::<usize>() > MAX_DATA_BYTES {
+        return field.refuse(format!("this Secret's data is larger than the limit of {} MiB", MAX_DATA_BYTES >> 20));
+    }
+    Some(Secret { id: id?, type_, data: Sensitive::new(data) })
+}
+
+fn base64(field: &Field) -> Option<Vec<u8>> {
+    let unwrapped: String = field.text()?.split_whitespace().collect();
+    BASE64_STANDARD
+        .decode(unwrapped)
+        .ok()
+        .or_else(|| field.refuse("this is not base64; plain text belongs under stringData"))
+}

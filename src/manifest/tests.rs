@@ -1,0 +1,170 @@
+use super::*;
+
+const PROFILE: &str = "\
+apiVersion: config.projectsveltos.io/v1beta1
+kind: ClusterProfile
+metadata:
+  name: web
+spec:
+  clusterSelector:
+    matchLabels:
+      env: fv
+  helmCharts:
+    - repositoryURL: https://Charts.example.com:443/stable/
+      repositoryName: stable
+      chartName: stable/web
+      chartVersion: 1.10
+      releaseName: web
+      releaseNamespace: shop
+      values: |
+        replicas: 2
+        zip: \"01234\"
+";
+
+fn read(bytes: impl Into<Vec<u8>>) -> Result<Vec<Object>, String> {
+    let manifests = decode(&[File { name: "p.yaml".to_owned(), bytes: bytes.into() }]);
+    manifests.map(|manifests| manifests.objects).map_err(|error| error.to_string())
+}
+
+fn profile(text: &str) -> Profile {
+    match &read(text).unwrap()[..] {
+        [Object::Profile(profile)] => profile.clone(),
+        other => panic!("{other:?}"),
+    }
+}
+
+fn as_json() -> serde_json::Value {
+    serde_json::json!({
+        "apiVersion": PROFILE_API_VERSION, "kind": "ClusterProfile", "metadata": {"name": "web"}, "spec": profile(PROFILE).spec,
+    })
+}
+
+#[test]
+fn a_profile_means_what_it_says() {
+    let chart = &profile(PROFILE).spec.helm_charts[0];
+    let request = chart.request();
+    assert_eq!(request.repository.as_str(), "https://charts.example.com/stable");
+    assert_eq!((request.name.as_str(), request.version.as_str()), ("web", "1.10"));
+    assert_eq!(chart.values.expose(), "replicas: 2\nzip: \"01234\"\n");
+}
+
+#[test]
+fn every_way_of_saving_it_gives_the_same_profile() {
+    let json = as_json();
+    let crlf = PROFILE.replace('\n', "\r\n");
+    let export = PROFILE
+        .replace("  name: web\nspec:\n", "  name: web\n  uid: 0c1d\n  resourceVersion: '7'\n  creationTimestamp: null\nspec:\n  tier: 100\n  reloader: false\n  syncMode: Continuous\n")
+        + "status:\n  matchingClusters: [{name: a}]\n";
+    let forms: [(&str, Vec<u8>); 11] = [
+        ("CRLF", crlf.clone().into()),
+        ("byte-order mark", format!("\u{FEFF}{PROFILE}").into()),
+        ("PowerShell", format!("\u{FEFF}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("no final line break", format!("{PROFILE}      helmChartAction: Install").into()),
+        ("empty documents", format!("---\n# note\n---\n{PROFILE}---\n---\n").into()),
+        ("JSON", json.to_string().into()),
+        ("JSON with tabs", format!("{json:#}").replace("  ", "\t").into()),
+        ("JSON array", format!("[{json}]").into()),
+        ("List", format!("apiVersion: v1\nkind: List\nitems: [{json}]").into()),
+        ("bare items", format!("{{\"items\": [{json}]}}").into()),
+        ("export", export.into()),
+    ];
+    for (form, bytes) in forms {
+        assert_eq!(read(bytes), Ok(vec![Object::Profile(profile(PROFILE))]), "{form}");
+    }
+}
+
+#[test]
+fn what_is_printed_is_read_back_whole() {
+    let full = format!(
+        "{PROFILE}      options: {{timeout: 90s, skipCRDs: true, skipSchemaValidation: true, disableHooks: true,
+        installOptions: {{createNamespace: false}}, upgradeOptions: {{maxHistory: 5}}}}
+      registryCredentialsConfig: {{credentials: {{name: c}}, key: k, ca: {{name: a, namespace: b}}, plainHTTP: true, insecureSkipTLSVerify: true}}
+  continueOnError: true
+  continueOnConflict: true\n"
+    )
+    .replace("      env: fv\n", "      env: fv\n    matchExpressions: [{key: ring, operator: NotIn, values: [1, no]}]\n");
+    let mut printed = as_json();
+    printed["spec"] = serde_json::to_value(profile(&full).spec).unwrap();
+    assert_eq!(printed["spec"]["clusterSelector"]["matchExpressions"][0]["values"], serde_json::json!(["1", "no"]));
+    assert_eq!(profile(&printed.to_string()), profile(&full));
+}
+
+#[test]
+fn each_mistake_is_named_with_its_file_line_and_field() {
+    for (from, to, expected) in [
+        (
+            "chartVersion",
+            "chartVerison",
+            "p.yaml:13: spec.helmCharts[0].chartVerison: unknown field; did you mean `chartVersion`?",
+        ),
+        (
+            "matchLabels",
+            "matchlabels",
+            "p.yaml:7: spec.clusterSelector.matchlabels: unknown field; did you mean `matchLabels`?",
+        ),
+        ("  name: web", "  name: Web_1", "p.yaml:4: metadata.name: \"Web_1\" is not a valid profile name"),
+        (
+            "releaseNamespace: shop",
+            "releaseNamespace: a.b",
+            "p.yaml:15: spec.helmCharts[0].releaseNamespace: \"a.b\" is not a valid namespace",
+        ),
+        ("spec:", "spec:\n  dependsOn: [db]", "p.yaml:6: spec.dependsOn: this field is not supported yet"),
+        (
+            "spec:",
+            "spec:\n  syncMode: DryRun",
+            "p.yaml:6: spec.syncMode: only the default, Continuous, is supported yet",
+        ),
+        ("spec:", "spec:\n  continueOnError: maybe", "p.yaml:6: spec.continueOnError: expected true or false"),
+        ("replicas: 2", "replicas: {{ .n }}", "p.yaml:17: spec.helmCharts[0].values: templates"),
+        ("zip: ", "zip: a: ", "p.yaml:18: spec.helmCharts[0].values: mapping values are not allowed"),
+        ("values: |", "values:", "p.yaml:16: spec.helmCharts[0].values: expected YAML in a string"),
+        ("1.10", "latest", "p.yaml:13: spec.helmCharts[0].chartVersion: \"latest\" is not a version"),
+        ("stable/web", "other/web", "p.yaml:12: spec.helmCharts[0].chartName: \"other/web\" is not a chart name"),
+        ("env: fv", "env:", "p.yaml:8: spec.clusterSelector.matchLabels.env: expected text, found nothing"),
+        (
+            "env: fv",
+            "env: fv\n      env: prod",
+            "p.yaml:9: spec.clusterSelector.matchLabels.env: this key is given twice",
+        ),
+        ("      env", "\tenv", "p.yaml:8: found character that cannot start any token; indent with spaces"),
+        ("kind: ClusterProfile", "kind: Rollout", "p.yaml:2: kind: \"Rollout\" is not supported yet"),
+        ("v1beta1", "v1alpha1", "p.yaml:1: apiVersion: this version is not supported"),
+        ("      releaseName: web\n", "", "p.yaml:10: spec.helmCharts[0]: the field `releaseName` is missing"),
+    ] {
+        let error = read(PROFILE.replacen(from, to, 1)).unwrap_err();
+        assert!(error.contains(expected), "{to}: {error}");
+    }
+}
+
+#[test]
+fn a_file_that_was_cut_short_is_refused() {
+    for end in ["metadata:", "spec:", "helmCharts:", "chartName: sta"] {
+        let cut = &PROFILE[..PROFILE.find(end).unwrap() + end.len()];
+        assert!(read(cut).is_err(), "{end}");
+    }
+    assert_eq!(read("# nothing\n").unwrap_err(), "no manifests found in p.yaml");
+}
+
+#[test]
+fn an_object_is_defined_once() {
+    let error = read(format!("{PROFILE}---\n{PROFILE}")).unwrap_err();
+    assert!(error.starts_with("p.yaml:20: profile/web is also defined at p.yaml:1"), "{error}");
+}
+
+#[test]
+fn errors_never_quote_secrets() {
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\ndata: {password: hunter2!}";
+    for text in
+        [PROFILE.replace("https://", "https://me:hunter2@"), PROFILE.replace("2\n", "*hunter2\n"), secret.to_owned()]
+    {
+        let error = read(text).unwrap_err();
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn deleting_needs_only_names() {
+    let bytes = PROFILE.replace("spec:", "spec:\n  reloader: true").into();
+    let ids = identify(&[File { name: "p.yaml".to_owned(), bytes }]).unwrap();
+    assert_eq!(ids, [ObjectId::Profile("web".parse().unwrap())]);
+}

@@ -1,0 +1,111 @@
+//! Names, each with the rule that Kubernetes or Helm has for it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Invalid, text::one_line};
+
+fn is_dns_label(text: &str) -> bool {
+    !text.is_empty()
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+        && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+}
+
+pub(super) fn is_dns_subdomain(text: &str) -> bool {
+    text.split('.').all(is_dns_label)
+}
+
+macro_rules! name {
+    ($type:ident, $what:literal, $limit:literal, $fits:expr, $alphabet:literal) => {
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $type(String);
+
+        impl $type {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $type {
+            type Error = Invalid;
+
+            fn try_from(text: String) -> Result<Self, Invalid> {
+                if text.len() <= $limit && $fits(&text) {
+                    return Ok(Self(text));
+                }
+                Err(Invalid(format!(
+                    "{:?} is not a valid {}: use at most {} {}, starting and ending with a letter or digit",
+                    one_line(&text, 80),
+                    $what,
+                    $limit,
+                    $alphabet
+                )))
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                text.to_owned().try_into()
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+    };
+}
+
+name!(ClusterName, "cluster name", 253, is_dns_subdomain, "lower-case letters, digits, '-' and '.'");
+name!(ProfileName, "profile name", 253, is_dns_subdomain, "lower-case letters, digits, '-' and '.'");
+name!(SecretName, "Secret name", 253, is_dns_subdomain, "lower-case letters, digits, '-' and '.'");
+name!(ReleaseName, "release name", 53, is_dns_subdomain, "lower-case letters, digits, '-' and '.'");
+name!(Namespace, "namespace", 63, is_dns_label, "lower-case letters, digits and '-'");
+
+impl Default for Namespace {
+    fn default() -> Self {
+        Self("default".to_owned())
+    }
+}
+
+/// What identifies a Helm release within one cluster.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ReleaseKey {
+    pub namespace: Namespace,
+    pub name: ReleaseName,
+}
+
+impl ReleaseKey {
+    pub fn parse(namespace: &str, name: &str) -> Result<Self, Invalid> {
+        Ok(Self { namespace: namespace.parse()?, name: name.parse()? })
+    }
+}
+
+impl fmt::Display for ReleaseKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_keep_to_their_rules() {
+        assert!("shop-17.eu".parse::<ClusterName>().is_ok());
+        for bad in ["", "Shop", "a_b", "-a", "a-", "a..b", "a/b", "é"] {
+            assert!(bad.parse::<ClusterName>().is_err(), "{bad}");
+        }
+        assert!("a.b".parse::<Namespace>().is_err());
+        assert!("a".repeat(53).parse::<ReleaseName>().is_ok());
+        assert!("a".repeat(54).parse::<ReleaseName>().is_err());
+    }
+}

@@ -1,0 +1,109 @@
+//! What an agent says about its releases.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ProfileName, ReleaseKey, Removal, Stamp};
+
+pub const MAX_MESSAGE_BYTES: usize = 2_000;
+/// How many unhealthy objects a status lists, and how long the text about each may be.
+pub const MAX_FINDINGS: usize = 10;
+pub const MAX_FINDING_BYTES: usize = 300;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    Pending,
+    Applying,
+    Applied,
+    Failed,
+    Blocked,
+    Removing,
+    /// Acknowledges a removal. The hub then forgets the release, so operators never see this state.
+    Removed,
+    Orphaned,
+}
+
+/// Ordered from best to worst, as in Argo CD.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Health {
+    Healthy,
+    Suspended,
+    Progressing,
+    Missing,
+    Degraded,
+    Unknown,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// One object that is not healthy, and why.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    /// Such as `Deployment shop/till`.
+    pub object: String,
+    pub health: Health,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReleaseStatus {
+    pub profile: ProfileName,
+    /// The generation of the assignment entry that this is about; 0 for an orphan.
+    pub generation: u64,
+    pub state: State,
+    pub health: Health,
+    pub message: String,
+    pub findings: Vec<Finding>,
+    pub installed: Option<Installed>,
+}
+
+impl ReleaseStatus {
+    pub fn acknowledges(&self, removal: &Removal) -> bool {
+        self.state == State::Removed && self.generation == removal.generation
+    }
+}
+
+/// The revision that last succeeded at the site.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Installed {
+    pub chart: String,
+    pub version: String,
+    pub revision: u32,
+}
+
+pub type Statuses = BTreeMap<ReleaseKey, ReleaseStatus>;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Report {
+    /// The assignment that the agent has stored; the default if it has none.
+    pub stamp: Stamp,
+    /// Whether `releases` replaces all that was reported before, or only changes it.
+    pub complete: bool,
+    pub releases: Statuses,
+    pub gone: Vec<ReleaseKey>,
+}
+
+impl Report {
+    /// What turns the complete report `earlier` into this complete one, if anything.
+    pub fn since(&self, earlier: &Report) -> Option<Report> {
+        let changed = self.releases.iter().filter(|(key, status)| earlier.releases.get(key) != Some(status));
+        (self != earlier).then(|| Report {
+            stamp: self.stamp.clone(),
+            complete: false,
+            releases: changed.map(|(key, status)| (key.clone(), status.clone())).collect(),
+            gone: earlier.releases.keys().filter(|key| !self.releases.contains_key(key)).cloned().collect(),
+        })
+    }
+}

@@ -1,0 +1,96 @@
+//! Text from charts, clusters and repositories, made safe to store and to print.
+
+use std::error::Error;
+
+/// One line of at most `limit` bytes, with no control characters.
+pub fn one_line(text: &str, limit: usize) -> String {
+    const ELLIPSIS: &str = "...";
+    let mut line = String::new();
+    for word in text.split(|c: char| c.is_control() || c.is_whitespace()).filter(|word| !word.is_empty()) {
+        if !line.is_empty() {
+            line.push(' ');
+        }
+        line.push_str(word);
+        if line.len() > limit {
+            line.truncate(line.floor_char_boundary(limit.saturating_sub(ELLIPSIS.len())));
+            line.push_str(ELLIPSIS);
+            break;
+        }
+    }
+    line
+}
+
+/// The innermost cause, which is the one that says what happened ("connection refused").
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let mut cause = error;
+    while let Some(inner) = cause.source() {
+        cause = inner;
+    }
+    cause.to_string()
+}
+
+/// "1 cluster", "2 clusters".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A length of time in its largest fitting unit, as kubectl shows ages: "45s", "12m", "3d".
+pub fn age(seconds: u64) -> String {
+    match seconds {
+        0..120 => format!("{seconds}s"),
+        120..7_200 => format!("{}m", (seconds + 30) / 60),
+        7_200..172_800 => format!("{}h", (seconds + 1_800) / 3_600),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// Parses a Go duration such as `1h30m`; `d` stands for 24 hours.
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, super::Invalid> {
+    const TEN_YEARS: f64 = 10.0 * 366.0 * 86_400.0;
+    let invalid = || super::Invalid(format!("{:?} is not a duration such as 90s, 5m or 1h30m", one_line(text, 64)));
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let (mut rest, mut seconds) = (if text == "0" { "0s" } else { text }, 0.0);
+    loop {
+        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(invalid)?);
+        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
+        let scale = match unit {
+            "ns" => 1e-9,
+            "us" | "µs" => 1e-6,
+            "ms" => 1e-3,
+            "s" => 1.0,
+            "m" => 60.0,
+            "h" => 3_600.0,
+            "d" => 86_400.0,
+            _ => return Err(invalid()),
+        };
+        seconds += number.parse::<f64>().map_err(|_| invalid())? * scale;
+        if seconds > TEN_YEARS {
+            return Err(super::Invalid(format!("{:?} is over the limit of ten years", one_line(text, 64))));
+        }
+        if tail.is_empty() {
+            return Ok(std::time::Duration::from_secs_f64(seconds));
+        }
+        rest = tail;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn foreign_text_becomes_one_bounded_line() {
+        assert_eq!(one_line("a\n\tb \x1b[31mc", 100), "a b [31mc");
+        assert_eq!(one_line("ééééé", 8), "éé...");
+    }
+
+    #[test]
+    fn durations_follow_go() {
+        for (text, millis) in [("0", 0), ("90s", 90_000), ("1h30m", 5_400_000), ("1.5s", 1_500), ("2d", 172_800_000)] {
+            assert_eq!(parse_duration(text).unwrap().as_millis(), millis, "{text}");
+        }
+        for text in ["", "5", "m", "-1s", "1h 30m", "1..2s", "5 minutes", "99999999999999999999h"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}

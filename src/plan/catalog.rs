@@ -1,0 +1,69 @@
+//! Which of the hub's charts answers a profile's request.
+//!
+//! The catalog only grows, so a repository that fails or loses a version never moves a range backwards.
+
+use std::collections::BTreeMap;
+
+use crate::model::{CatalogEntry, ChartRef, ChartRequest, Lookup, Repository};
+use crate::version;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Resolution {
+    Ready(ChartRef),
+    Fetching,
+    Failed(String),
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    charts: BTreeMap<(Repository, String), Vec<ChartRef>>,
+    lookups: BTreeMap<ChartRequest, Option<String>>,
+}
+
+/// Whether a later publication could change the answer. In a registry even `1.2` is a literal tag.
+fn is_range(request: &ChartRequest) -> bool {
+    let exact = if request.repository.is_oci() {
+        version::parse(&request.version).is_ok()
+    } else {
+        version::same(&request.version, &request.version)
+    };
+    !exact
+}
+
+impl Catalog {
+    pub fn new(entries: Vec<CatalogEntry>, lookups: Vec<Lookup>) -> Self {
+        let mut charts = BTreeMap::<_, Vec<_>>::new();
+        for entry in entries {
+            charts.entry((entry.repository, entry.chart.name.clone())).or_default().push(entry.chart);
+        }
+        Self { charts, lookups: lookups.into_iter().map(|lookup| (lookup.request, lookup.error)).collect() }
+    }
+
+    pub fn versions(&self, request: &ChartRequest) -> &[ChartRef] {
+        self.charts.get(&(request.repository.clone(), request.name.clone())).map_or(&[], Vec::as_slice)
+    }
+
+    /// The chart that `request` names outright, for which its repository need not be asked.
+    pub fn pinned(&self, request: &ChartRequest) -> Option<&ChartRef> {
+        self.best(request)
+            .filter(|chart| chart.version == request.version || version::same(&chart.version, &request.version))
+    }
+
+    fn best(&self, request: &ChartRequest) -> Option<&ChartRef> {
+        version::choose(&request.version, self.versions(request), |chart| &chart.version)
+    }
+
+    pub fn resolve(&self, request: &ChartRequest) -> Resolution {
+        if let Some(chart) = self.pinned(request) {
+            return Resolution::Ready(chart.clone());
+        }
+        // Answering a range before its repository was asked would install one version and then another.
+        let Some(error) = self.lookups.get(request) else { return Resolution::Fetching };
+        match (self.best(request), error) {
+            (Some(chart), None) => Resolution::Ready(chart.clone()),
+            (Some(chart), Some(_)) if is_range(request) => Resolution::Ready(chart.clone()),
+            (_, Some(error)) => Resolution::Failed(error.clone()),
+            (None, None) => Resolution::Fetching,
+        }
+    }
+}

@@ -1,0 +1,178 @@
+use serde_json::json;
+
+use super::*;
+use crate::model::*;
+
+const REPOSITORY: &str = "https://charts.example.com";
+
+/// A profile for `env=fv`, with a release of the chart `web` for each name and version.
+fn profile(name: &str, releases: &[(&str, &str)]) -> Profile {
+    let chart = |(release, version): &(&str, &str)| json!({"repositoryURL": REPOSITORY, "chartName": "web", "chartVersion": version, "releaseName": release, "releaseNamespace": "ns"});
+    let spec = json!({"clusterSelector": {"matchLabels": {"env": "fv"}}, "helmCharts": releases.iter().map(chart).collect::<Vec<_>>()});
+    serde_json::from_value(json!({"name": name, "labels": {}, "annotations": {}, "spec": spec})).unwrap()
+}
+
+fn request(version: &str) -> ChartRequest {
+    profile("p", &[("r", version)]).spec.helm_charts[0].request()
+}
+
+/// Holds 1.0.0 and 2.0.0. Looking for 9.0.0 or ^1 has failed.
+fn catalog() -> Catalog {
+    let entry = |version: &str| CatalogEntry {
+        repository: REPOSITORY.parse().unwrap(),
+        chart: ChartRef {
+            name: "web".into(),
+            version: version.into(),
+            digest: Digest::of(version.as_bytes()),
+            size: 1,
+        },
+        pushed: false,
+    };
+    let failed = |version| Lookup { request: request(version), error: Some("unreachable".into()) };
+    Catalog::new(vec![entry("1.0.0"), entry("2.0.0")], vec![failed("9.0.0"), failed("^1")])
+}
+
+fn plan_with(previous: &Plan, profiles: &[Profile], reported: &Statuses) -> Plan {
+    let counter = previous.assignment.stamp.counter + 1;
+    let labels = Labels::from([("env".into(), "fv".into())]);
+    Planner::new(profiles.to_vec(), &catalog()).plan(
+        &labels,
+        previous,
+        reported,
+        Stamp { counter, id: format!("id{counter}") },
+    )
+}
+
+fn plan(previous: &Plan, profiles: &[Profile]) -> Plan {
+    plan_with(previous, profiles, &Statuses::new())
+}
+
+fn first(profiles: &[Profile]) -> Plan {
+    plan(&Plan::default(), profiles)
+}
+
+fn summary(plan: &Plan) -> Vec<String> {
+    let releases = plan
+        .assignment
+        .releases
+        .iter()
+        .map(|r| format!("{} {} {} g{}", r.profile, r.key.name, r.chart.version, r.generation));
+    let removals = plan.assignment.removals.iter().map(|r| format!("remove {} g{}", r.key.name, r.generation));
+    let waiting = plan.waiting.iter().map(|w| format!("{} {} {}", w.profile, w.key.name, w.state));
+    releases.chain(removals).chain(waiting).collect()
+}
+
+fn reported(name: &str, generation: u64, state: State) -> Statuses {
+    let installed =
+        (state != State::Removed).then(|| Installed { chart: "web".into(), version: "1.0.0".into(), revision: 1 });
+    let (profile, health) = ("p".parse().unwrap(), Health::Healthy);
+    let status =
+        ReleaseStatus { profile, generation, state, health, message: String::new(), findings: vec![], installed };
+    Statuses::from([(ReleaseKey::parse("ns", name).unwrap(), status)])
+}
+
+#[test]
+fn only_what_changes_gets_a_new_generation() {
+    let before = first(&[profile("p", &[("a", "1.0.0"), ("b", "1.0.0")])]);
+    assert_eq!(plan(&before, &[profile("p", &[("a", "v1.0.0"), ("b", "1.0.0")])]), before);
+    let after = plan(&before, &[profile("p", &[("a", "1.0.0"), ("b", "2.0.0")])]);
+    assert_eq!(summary(&after), ["p a 1.0.0 g1", "p b 2.0.0 g2"]);
+}
+
+#[test]
+fn an_empty_selector_selects_nothing() {
+    let mut everything = profile("p", &[("a", "1.0.0")]);
+    everything.spec.cluster_selector = Selector::default();
+    assert!(summary(&first(&[everything])).is_empty());
+}
+
+#[test]
+fn a_chart_that_cannot_be_had_changes_nothing_at_the_site() {
+    let before = first(&[profile("p", &[("a", "1.0.0")])]);
+    for (version, state) in [("9.0.0", State::Failed), ("3.0.0", State::Pending)] {
+        let after = plan(&before, &[profile("p", &[("a", version)])]);
+        assert_eq!(after.assignment, before.assignment);
+        assert_eq!(after.waiting[0].state, state);
+    }
+}
+
+#[test]
+fn a_range_waits_for_its_repository_once_and_then_does_without() {
+    assert_eq!(catalog().resolve(&request("^2")), Resolution::Fetching);
+    assert!(matches!(catalog().resolve(&request("^1")), Resolution::Ready(chart) if chart.version == "1.0.0"));
+}
+
+#[test]
+fn a_stuck_chart_holds_back_only_later_charts_of_its_profile() {
+    let mut stuck = profile("p", &[("a", "1.0.0"), ("b", "9.0.0"), ("c", "1.0.0")]);
+    let other = profile("q", &[("d", "1.0.0")]);
+    assert_eq!(summary(&first(&[stuck.clone(), other])), ["p a 1.0.0 g1", "q d 1.0.0 g1", "p b Failed", "p c Pending"]);
+    stuck.spec.continue_on_error = true;
+    assert_eq!(summary(&first(&[stuck])), ["p a 1.0.0 g1", "p c 1.0.0 g1", "p b Failed"]);
+}
+
+#[test]
+fn removals_go_in_reverse_and_stay_until_acknowledged() {
+    let withdrawn = plan(&first(&[profile("p", &[("a", "1.0.0"), ("b", "1.0.0")])]), &[]);
+    assert_eq!(summary(&withdrawn), ["remove b g2", "remove a g2"]);
+    assert_eq!(plan_with(&withdrawn, &[], &reported("b", 1, State::Removed)), withdrawn);
+    assert_eq!(summary(&plan_with(&withdrawn, &[], &reported("b", 2, State::Removed))), ["remove a g2"]);
+    assert_eq!(summary(&plan(&withdrawn, &[profile("p", &[("a", "1.0.0")])])), ["p a 1.0.0 g3", "remove b g2"]);
+}
+
+#[test]
+fn the_holder_keeps_a_release_and_a_rival_takes_over_without_a_removal() {
+    let (holder, mut rival) = (profile("z", &[("a", "1.0.0")]), profile("p", &[("a", "2.0.0"), ("b", "1.0.0")]));
+    let before = first(std::slice::from_ref(&holder));
+    let contested = plan(&before, &[holder.clone(), rival.clone()]);
+    assert_eq!(summary(&contested), ["z a 1.0.0 g1", "p a Blocked", "p b Pending"]);
+    assert_eq!(summary(&plan(&contested, &[rival.clone()])), ["p a 2.0.0 g2", "p b 1.0.0 g2"]);
+    assert_eq!(summary(&plan(&contested, &[profile("p", &[("a", "9.0.0")])])), ["p a 1.0.0 g2", "p a Failed"]);
+    rival.spec.continue_on_conflict = true;
+    assert_eq!(summary(&plan(&before, &[holder, rival])), ["p b 1.0.0 g2", "z a 1.0.0 g1", "p a Blocked"]);
+}
+
+#[test]
+fn a_release_over_a_limit_fails_alone() {
+    let heavy = |name: &str, bytes: usize| {
+        let mut profile = profile(name, &[(name, "1.0.0")]);
+        profile.spec.helm_charts[0].values = Values::new("#".repeat(bytes));
+        profile
+    };
+    let before = first(&[heavy("z", MAX_VALUES_PER_CLUSTER - 1)]);
+    let after = plan(&before, &[heavy("a", 2), heavy("b", 1), heavy("z", MAX_VALUES_PER_CLUSTER - 1)]);
+    assert_eq!(summary(&after), ["b b 1.0.0 g2", "z z 1.0.0 g1", "a a Failed"]);
+}
+
+#[test]
+fn status_is_honest() {
+    let old = first(&[profile("p", &[("a", "1.0.0")])]);
+    let current = plan(&old, &[profile("p", &[("a", "2.0.0")])]);
+    for (case, generation, connected, held, state, health, healthy) in [
+        ("current report", 2, true, false, State::Applied, Health::Healthy, 1),
+        ("report on the version before", 1, true, false, State::Pending, Health::Progressing, 0),
+        ("silent cluster", 2, false, false, State::Applied, Health::Unknown, 0),
+        ("report from another history", 2, true, true, State::Blocked, Health::Healthy, 0),
+    ] {
+        let reported = reported("a", generation, State::Applied);
+        let view = Site { plan: &current, reported: &reported, connected, seconds_since_seen: Some(300), held }.view();
+        let mut counts = ProfileCounts::default();
+        counts.add(&"p".parse().unwrap(), &view);
+        assert_eq!(
+            (view.releases[0].state, view.releases[0].health, counts.healthy),
+            (state, health, healthy),
+            "{case}"
+        );
+        assert_eq!(view.releases[0].message.contains("last reported Healthy 5m ago"), !connected, "{case}");
+    }
+}
+
+#[test]
+fn a_release_that_the_hub_never_assigned_is_an_orphan_and_is_not_removed() {
+    let reported = reported("a", 7, State::Applied);
+    let plan = plan_with(&Plan::default(), &[], &reported);
+    assert!(summary(&plan).is_empty());
+    let view =
+        Site { plan: &plan, reported: &reported, connected: true, seconds_since_seen: Some(0), held: false }.view();
+    assert_eq!(view.releases[0].state, State::Orphaned);
+}

@@ -1,0 +1,172 @@
+//! Joins a cluster's plan with its reports. A report counts only for the generation that it names,
+//! and a silent cluster's health is unknown.
+
+use std::collections::BTreeSet;
+
+use crate::model::text::age;
+use crate::model::{Digest, Finding, Health, Installed, Plan, ProfileName, ReleaseKey, ReleaseStatus, State, Statuses};
+
+/// What the hub knows of one cluster.
+pub struct Site<'a> {
+    pub plan: &'a Plan,
+    pub reported: &'a Statuses,
+    pub connected: bool,
+    /// By the hub's clock; `None` if it never connected.
+    pub seconds_since_seen: Option<u64>,
+    /// It runs an assignment that this hub never issued, so its generations mean nothing here.
+    pub held: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ReleaseView {
+    pub key: ReleaseKey,
+    pub profile: ProfileName,
+    pub chart: String,
+    pub version: String,
+    pub digest: Option<Digest>,
+    pub generation: u64,
+    pub state: State,
+    pub health: Health,
+    pub message: String,
+    pub findings: Vec<Finding>,
+    pub installed: Option<Installed>,
+    pub reported_health: Option<Health>,
+    pub reported_generation: u64,
+}
+
+pub struct ClusterView {
+    pub connected: bool,
+    pub health: Health,
+    pub releases: Vec<ReleaseView>,
+}
+
+impl ReleaseView {
+    fn new(
+        key: &ReleaseKey,
+        profile: &ProfileName,
+        status: Option<&ReleaseStatus>,
+        state: State,
+        message: &str,
+    ) -> Self {
+        let installed = status.and_then(|status| status.installed.clone());
+        Self {
+            key: key.clone(),
+            profile: profile.clone(),
+            chart: installed.as_ref().map(|installed| installed.chart.clone()).unwrap_or_default(),
+            version: installed.as_ref().map(|installed| installed.version.clone()).unwrap_or_default(),
+            digest: None,
+            generation: 0,
+            state,
+            health: status.map_or(Health::Missing, |status| status.health),
+            message: message.to_owned(),
+            findings: status.map(|status| status.findings.clone()).unwrap_or_default(),
+            installed,
+            reported_health: status.map(|status| status.health),
+            reported_generation: status.map_or(0, |status| status.generation),
+        }
+    }
+}
+
+impl Site<'_> {
+    pub fn view(&self) -> ClusterView {
+        let Plan { assignment, waiting } = self.plan;
+        let mut releases = Vec::new();
+        for waiting in waiting {
+            let status = self.reported.get(&waiting.key).filter(|_| waiting.owner);
+            let view = ReleaseView::new(&waiting.key, &waiting.profile, status, waiting.state, &waiting.reason);
+            releases.push(ReleaseView { chart: waiting.chart.clone(), version: waiting.version.clone(), ..view });
+        }
+        let mut shown: BTreeSet<_> =
+            waiting.iter().filter(|waiting| waiting.owner).map(|waiting| &waiting.key).collect();
+        for release in assignment.releases.iter().filter(|release| shown.insert(&release.key)) {
+            let view = self.ordered(&release.key, &release.profile, release.generation, State::Pending);
+            let (chart, version) = (release.chart.name.clone(), release.chart.version.clone());
+            releases.push(ReleaseView { chart, version, digest: Some(release.chart.digest), ..view });
+        }
+        for removal in assignment.removals.iter().filter(|removal| shown.insert(&removal.key)) {
+            releases.push(self.ordered(&removal.key, &removal.profile, removal.generation, State::Removing));
+        }
+        let has_objects = |status: &ReleaseStatus| status.installed.is_some() || status.state == State::Orphaned;
+        for (key, status) in self.reported.iter().filter(|(key, status)| !shown.contains(key) && has_objects(status)) {
+            let message = "the hub has no record of this release, so it is left running";
+            releases.push(ReleaseView::new(key, &status.profile, Some(status), State::Orphaned, message));
+        }
+        if !self.connected {
+            releases.iter_mut().for_each(|release| self.mark_silent(release));
+        }
+        releases.sort_by(|left, right| (&left.profile, &left.key).cmp(&(&right.profile, &right.key)));
+        let worst = releases.iter().map(rolled_up).max().unwrap_or(Health::Healthy);
+        ClusterView {
+            connected: self.connected,
+            health: if self.connected { worst } else { Health::Unknown },
+            releases,
+        }
+    }
+
+    /// A release or removal that is in the assignment. `unanswered` is its state until the agent reports on it.
+    fn ordered(&self, key: &ReleaseKey, profile: &ProfileName, generation: u64, unanswered: State) -> ReleaseView {
+        let status = self.reported.get(key);
+        let (state, message) = match status {
+            _ if self.held => (
+                State::Blocked,
+                "the cluster is held, because it runs an assignment that this hub never issued; see `towline resume cluster NAME --dry-run`",
+            ),
+            Some(status) if status.generation == generation && status.state != State::Removed => {
+                (status.state, status.message.as_str())
+            }
+            _ => (unanswered, "waiting for the agent to receive this change"),
+        };
+        let mut view = ReleaseView { generation, ..ReleaseView::new(key, profile, status, state, message) };
+        if state == State::Pending && view.health == Health::Healthy {
+            view.health = Health::Progressing;
+        }
+        view
+    }
+
+    fn mark_silent(&self, release: &mut ReleaseView) {
+        let silence = match (self.seconds_since_seen, release.reported_health) {
+            (Some(seconds), Some(health)) => {
+                format!("the cluster is disconnected, and last reported {health} {} ago", age(seconds))
+            }
+            (Some(seconds), None) => format!("the cluster is disconnected, and was last seen {} ago", age(seconds)),
+            (None, _) => "the cluster has not connected yet".to_owned(),
+        };
+        release.message = if release.message.is_empty() { silence } else { format!("{silence}; {}", release.message) };
+        release.health = Health::Unknown;
+    }
+}
+
+/// A cluster whose old revision runs well while the new one fails is not healthy.
+fn rolled_up(release: &ReleaseView) -> Health {
+    release.health.max(match release.state {
+        State::Applied | State::Orphaned => Health::Healthy,
+        State::Failed | State::Blocked => Health::Degraded,
+        State::Pending | State::Applying | State::Removing | State::Removed => Health::Progressing,
+    })
+}
+
+/// Numbers of clusters.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ProfileCounts {
+    pub matched: u32,
+    pub applied: u32,
+    pub healthy: u32,
+    pub failed: u32,
+    pub unreachable: u32,
+}
+
+impl ProfileCounts {
+    /// Counts one cluster that `profile` selects.
+    pub fn add(&mut self, profile: &ProfileName, cluster: &ClusterView) {
+        let releases = || {
+            cluster.releases.iter().filter(|release| release.profile == *profile && release.state != State::Orphaned)
+        };
+        let applied = releases().all(|release| release.state == State::Applied);
+        self.matched += 1;
+        self.applied += u32::from(applied);
+        self.healthy +=
+            u32::from(applied && cluster.connected && releases().all(|release| release.health == Health::Healthy));
+        self.failed += u32::from(releases().any(|release| matches!(release.state, State::Failed | State::Blocked)));
+        self.unreachable += u32::from(!cluster.connected);
+    }
+}

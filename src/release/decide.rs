@@ -1,0 +1,135 @@
+//! From a release's history to the next step. No I/O.
+
+/// How long a person's `helm` may stay silent before its operation counts as abandoned. Three of Helm's default timeouts.
+const ABANDONED_AFTER_SECONDS: i64 = 900;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Deployed,
+    Superseded,
+    Failed,
+    PendingInstall,
+    PendingUpgrade,
+    PendingRollback,
+    Uninstalling,
+    Uninstalled,
+    Unknown,
+}
+
+const NAMES: [(Status, &str); 8] = [
+    (Status::Deployed, "deployed"),
+    (Status::Superseded, "superseded"),
+    (Status::Failed, "failed"),
+    (Status::PendingInstall, "pending-install"),
+    (Status::PendingUpgrade, "pending-upgrade"),
+    (Status::PendingRollback, "pending-rollback"),
+    (Status::Uninstalling, "uninstalling"),
+    (Status::Uninstalled, "uninstalled"),
+];
+
+impl Status {
+    pub fn parse(text: &str) -> Self {
+        NAMES.iter().find(|(_, name)| *name == text).map_or(Self::Unknown, |(status, _)| *status)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        NAMES.iter().find(|(status, _)| *status == self).map_or("unknown", |(_, name)| name)
+    }
+
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback | Self::Uninstalling)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Revision {
+    pub number: u32,
+    pub status: Status,
+    /// towline began it, not a person's `helm`.
+    pub ours: bool,
+    pub idle_seconds: i64,
+}
+
+impl Revision {
+    pub fn is_someone_elses_operation(&self) -> bool {
+        self.status.is_under_way() && !self.ours && self.idle_seconds < ABANDONED_AFTER_SECONDS
+    }
+}
+
+/// Positions are in the history that was passed in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// The latest revision is what is wanted.
+    Settle,
+    Wait,
+    Deploy {
+        revision: u32,
+        /// What is being upgraded; `None` for an install.
+        base: Option<usize>,
+        /// The latest record is our own unfinished attempt. Overwriting it keeps retries from piling up revisions.
+        overwrite: bool,
+    },
+}
+
+/// `history` is oldest first. `latest_is_wanted` says that the latest record has the wanted chart and values.
+pub fn next_step(history: &[Revision], latest_is_wanted: bool) -> Step {
+    let Some(latest) = history.last() else { return Step::Deploy { revision: 1, base: None, overwrite: false } };
+    if latest.is_someone_elses_operation() {
+        return Step::Wait;
+    }
+    if latest.status == Status::Deployed && latest_is_wanted {
+        return Step::Settle;
+    }
+    let overwrite = latest.ours && (latest.status.is_under_way() || latest.status == Status::Failed);
+    let removed = matches!(latest.status, Status::Uninstalling | Status::Uninstalled);
+    let base = base(history).filter(|_| !removed);
+    Step::Deploy { revision: latest.number.saturating_add(u32::from(!overwrite)), base, overwrite }
+}
+
+/// The revision that is running, as far as the records tell.
+pub fn base(history: &[Revision]) -> Option<usize> {
+    let newest = |status| history.iter().rposition(|revision| revision.status == status);
+    newest(Status::Deployed).or_else(|| newest(Status::Superseded))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Status::*;
+    use super::*;
+
+    #[test]
+    fn each_history_has_one_next_step() {
+        let ours = |number, status| Revision { number, status, ours: true, idle_seconds: 0 };
+        let theirs = |number, status, idle_seconds| Revision { number, status, ours: false, idle_seconds };
+        let deploy = |revision, base, overwrite| Step::Deploy { revision, base, overwrite };
+        for (case, history, wanted, step) in [
+            ("first install", vec![], false, deploy(1, None, false)),
+            ("up to date", vec![ours(1, Deployed)], true, Step::Settle),
+            ("inputs changed", vec![ours(1, Superseded), ours(2, Deployed)], false, deploy(3, Some(1), false)),
+            ("killed while installing", vec![ours(1, PendingInstall)], true, deploy(1, None, true)),
+            ("upgrade failed", vec![ours(1, Deployed), ours(2, Failed)], true, deploy(2, Some(0), true)),
+            (
+                "wanted again while uninstalling",
+                vec![ours(1, Superseded), ours(2, Uninstalling)],
+                true,
+                deploy(2, None, true),
+            ),
+            ("a person is upgrading", vec![ours(1, Deployed), theirs(2, PendingUpgrade, 60)], false, Step::Wait),
+            (
+                "a person gave up",
+                vec![ours(1, Deployed), theirs(2, PendingUpgrade, 3_600)],
+                false,
+                deploy(3, Some(0), false),
+            ),
+            (
+                "a person's upgrade failed",
+                vec![ours(1, Deployed), theirs(2, Failed, 0)],
+                false,
+                deploy(3, Some(0), false),
+            ),
+            ("uninstalled with history", vec![theirs(4, Uninstalled, 0)], true, deploy(5, None, false)),
+        ] {
+            assert_eq!(next_step(&history, wanted), step, "{case}");
+        }
+    }
+}

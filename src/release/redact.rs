@@ -1,0 +1,118 @@
+//! Takes values and Secret data out of text that charts, controllers and the API server wrote.
+
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use crate::model::text::one_line;
+use crate::model::{MAX_MESSAGE_BYTES, Release};
+use crate::yaml;
+
+const MASK: &str = "[redacted]";
+/// A shorter value is masked only where it is a whole word, or it would shred every message.
+const MASKED_ANYWHERE: usize = 8;
+/// A shorter one is masked only in quotes.
+const MASKED_AS_WORD: usize = 4;
+
+#[derive(Default, Clone)]
+pub struct Redactor {
+    secrets: BTreeSet<String>,
+    /// Names that every status shows anyway.
+    public: Vec<String>,
+}
+
+impl Redactor {
+    pub fn for_release(release: &Release) -> Self {
+        let public = vec![release.key.name.to_string(), release.key.namespace.to_string(), release.chart.name.clone()];
+        let mut redactor = Self { secrets: BTreeSet::new(), public };
+        let values = yaml::parse_mapping(release.values.expose(), yaml::Limits::default());
+        redactor.add_values(&values.unwrap_or_default().into());
+        redactor
+    }
+
+    pub(super) fn add_values(&mut self, value: &Value) {
+        match value {
+            Value::String(text) => self.add(text),
+            Value::Number(number) => self.add(&number.to_string()),
+            Value::Array(items) => items.iter().for_each(|item| self.add_values(item)),
+            Value::Object(entries) => entries.values().for_each(|entry| self.add_values(entry)),
+            Value::Null | Value::Bool(_) => {}
+        }
+    }
+
+    /// A chart can make secrets of its own.
+    pub(super) fn add_secret(&mut self, object: &Value) {
+        if object["kind"] != "Secret" {
+            return;
+        }
+        self.add_values(&object["stringData"]);
+        self.add_values(&object["data"]);
+        for encoded in object["data"].as_object().into_iter().flat_map(|data| data.values()).filter_map(Value::as_str) {
+            self.add(&String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()));
+        }
+    }
+
+    fn add(&mut self, text: &str) {
+        for line in
+            text.lines().map(str::trim).filter(|line| !line.is_empty() && !self.public.iter().any(|name| name == line))
+        {
+            // As it is, as an error quotes it, and as `b64enc` leaves it.
+            let quoted = Value::from(line).to_string();
+            self.secrets.extend([line.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);
+            self.secrets.extend((line.len() >= MASKED_AS_WORD).then(|| BASE64_STANDARD.encode(line)));
+        }
+    }
+
+    /// Also makes it one line of bounded length.
+    pub fn clean(&self, text: &str) -> String {
+        // Far more is searched than is kept, so that the cut cannot leave the start of a secret behind.
+        let text = &text[..text.floor_char_boundary(64 * MAX_MESSAGE_BYTES)];
+        let mut hidden = vec![false; text.len()];
+        for (start, found) in self.secrets.iter().flat_map(|secret| text.match_indices(secret.as_str())) {
+            let sides = [text[..start].chars().next_back(), text[start + found.len()..].chars().next()];
+            let is_word = !sides.iter().flatten().any(|side| side.is_alphanumeric());
+            let is_quoted = sides.iter().all(|side| side.is_some_and(|side| "\"'".contains(side)));
+            if found.len() >= MASKED_ANYWHERE || (is_word && found.len() >= MASKED_AS_WORD) || is_quoted {
+                hidden[start..start + found.len()].fill(true);
+            }
+        }
+        let mut cleaned = String::new();
+        for (offset, character) in text.char_indices() {
+            match hidden[offset] {
+                false => cleaned.push(character),
+                true if offset == 0 || !hidden[offset - 1] => cleaned.push_str(MASK),
+                true => {}
+            }
+        }
+        one_line(&cleaned, MAX_MESSAGE_BYTES)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn values_and_secret_data_are_masked_and_the_rest_stays_readable() {
+        let mut redactor = Redactor { public: vec!["shop".to_owned()], ..Redactor::default() };
+        redactor.add_values(
+            &json!({"db": {"password": "hunter\"22", "pin": 4711, "tier": "a"}, "list": ["read"], "name": "shop"}),
+        );
+        redactor.add_secret(&json!({"kind": "Secret", "data": {"key": BASE64_STANDARD.encode("generated")}}));
+        for (text, cleaned) in [
+            ("url=db:hunter\"22x", "url=db:[redacted]x"),
+            ("Invalid value: \"hunter\\\"22\"", "Invalid value: \"[redacted]\""),
+            ("got aHVudGVyIjIy and 4711", "got [redacted] and [redacted]"),
+            ("key generated\n is bad", "key [redacted] is bad"),
+            (
+                "shop/templates/a.yaml:3: \"a\" is not a ready tier",
+                "shop/templates/a.yaml:3: \"[redacted]\" is not a ready tier",
+            ),
+        ] {
+            assert_eq!(redactor.clean(text), cleaned);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The hub's certificate authority, the keys that it certifies, and join tokens.
+
+mod authority;
+mod peer;
+mod token;
+
+pub use authority::{Authority, HUB_NAME, ServerIdentity};
+pub use peer::{Peer, Role, issuer_of, validity_of};
+use rcgen::{CertificateParams, CertificateSigningRequestParams, KeyPair, PublicKeyData};
+use ring::rand::{SecureRandom, SystemRandom};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+pub use token::JoinToken;
+
+use crate::model::Sensitive;
+
+/// The SHA-256 of a certificate, or of a public key's SubjectPublicKeyInfo.
+pub type Fingerprint = crate::model::Digest;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("unusable key or certificate: {0}")]
+    Certificate(#[from] rcgen::Error),
+    #[error("unusable PEM text: {0}")]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    #[error("the certificate is not one that a towline hub issues")]
+    Foreign,
+}
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("the operating system gives random bytes");
+    bytes
+}
+
+pub fn random_id() -> String {
+    hex::encode(random::<16>())
+}
+
+pub fn certificate_from_pem(pem: &str) -> Result<CertificateDer<'static>, Error> {
+    Ok(CertificateDer::from_pem_slice(pem.as_bytes())?)
+}
+
+/// An ECDSA P-256 key, in PEM.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(transparent)]
+pub struct PrivateKey(Sensitive<String>);
+
+impl PrivateKey {
+    pub fn generate() -> Result<Self, Error> {
+        Ok(Self(Sensitive::new(KeyPair::generate()?.serialize_pem())))
+    }
+
+    pub fn der(&self) -> Result<PrivateKeyDer<'static>, Error> {
+        Ok(PrivateKeyDer::from_pem_slice(self.0.expose().as_bytes())?)
+    }
+
+    pub fn public(&self) -> Result<PublicKey, Error> {
+        Ok(PublicKey(KeyPair::from_pem(self.0.expose())?.subject_public_key_info()))
+    }
+
+    pub fn signing_request(&self) -> Result<Vec<u8>, Error> {
+        Ok(CertificateParams::default().serialize_request(&KeyPair::from_pem(self.0.expose())?)?.der().to_vec())
+    }
+}
+
+/// A SubjectPublicKeyInfo, in DER.
+#[derive(Debug, Clone)]
+pub struct PublicKey(Vec<u8>);
+
+impl PublicKey {
+    /// Checks the request's signature, and drops the names and rights that it asks for.
+    pub fn from_signing_request(der: &[u8]) -> Result<Self, Error> {
+        Ok(Self(CertificateSigningRequestParams::from_der(&der.into())?.public_key.subject_public_key_info()))
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_certificate_says_what_the_hub_chose_and_not_what_was_asked_for() {
+        let authority = Authority::from_pem(&Authority::generate_pem().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let mut greedy = CertificateParams::new([HUB_NAME.to_owned()]).unwrap();
+        greedy.distinguished_name.push(rcgen::DnType::OrganizationalUnitName, "operator");
+        let public = PublicKey::from_signing_request(greedy.serialize_request(&key).unwrap().der()).unwrap();
+
+        let pem = authority.certify(Role::Agent, "shop-17", &public, Duration::from_secs(100)).unwrap();
+        let peer = Peer::from_certificate(&certificate_from_pem(&pem).unwrap()).unwrap();
+        assert_eq!((peer.role, peer.name.as_str()), (Role::Agent, "shop-17"));
+        assert_eq!(peer.key.fingerprint(), Fingerprint::of(&key.subject_public_key_info()));
+        assert_eq!((peer.is_half_spent(peer.expires - 51), peer.is_half_spent(peer.expires - 50)), (false, true));
+    }
+
+    #[test]
+    fn a_request_must_be_signed_by_its_key() {
+        let mut request = PrivateKey::generate().unwrap().signing_request().unwrap();
+        *request.last_mut().unwrap() ^= 1;
+        assert!(PublicKey::from_signing_request(&request).is_err());
+    }
+}

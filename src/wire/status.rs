@@ -1,0 +1,105 @@
+//! Reports. A value that only a later version knows reads as the most cautious one that we do.
+
+use super::{release_key, stamp, v1};
+use crate::model::text::one_line;
+use crate::model::{
+    Finding, Health, Installed, Invalid, MAX_FINDING_BYTES, MAX_FINDINGS, MAX_MESSAGE_BYTES, ReleaseKey, ReleaseStatus,
+    Report, State,
+};
+
+macro_rules! mirror_enum {
+    ($type:ident { $($variant:ident),* }, unspecified => $fallback:ident) => {
+        impl From<$type> for v1::$type {
+            fn from(value: $type) -> Self {
+                match value {
+                    $($type::$variant => Self::$variant,)*
+                }
+            }
+        }
+
+        impl From<v1::$type> for $type {
+            fn from(value: v1::$type) -> Self {
+                match value {
+                    $(v1::$type::$variant => Self::$variant,)*
+                    v1::$type::Unspecified => Self::$fallback,
+                }
+            }
+        }
+    };
+}
+
+mirror_enum!(State { Pending, Applying, Applied, Failed, Blocked, Removing, Removed, Orphaned }, unspecified => Pending);
+mirror_enum!(Health { Healthy, Suspended, Progressing, Missing, Degraded, Unknown }, unspecified => Unknown);
+
+impl From<&Finding> for v1::Finding {
+    fn from(finding: &Finding) -> Self {
+        Self {
+            object: finding.object.clone(),
+            health: v1::Health::from(finding.health).into(),
+            message: finding.message.clone(),
+        }
+    }
+}
+
+impl From<&Installed> for v1::Installed {
+    fn from(installed: &Installed) -> Self {
+        Self { chart: installed.chart.clone(), version: installed.version.clone(), revision: installed.revision }
+    }
+}
+
+impl From<&Report> for v1::Report {
+    fn from(report: &Report) -> Self {
+        let status = |(key, status): (&ReleaseKey, &ReleaseStatus)| v1::ReleaseStatus {
+            key: Some(key.into()),
+            profile: status.profile.to_string(),
+            generation: status.generation,
+            state: v1::State::from(status.state).into(),
+            health: v1::Health::from(status.health).into(),
+            message: status.message.clone(),
+            findings: status.findings.iter().map(Into::into).collect(),
+            installed: status.installed.as_ref().map(Into::into),
+        };
+        Self {
+            stamp: Some((&report.stamp).into()),
+            complete: report.complete,
+            releases: report.releases.iter().map(status).collect(),
+            gone: report.gone.iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl TryFrom<v1::Report> for Report {
+    type Error = Invalid;
+
+    fn try_from(report: v1::Report) -> Result<Self, Invalid> {
+        Ok(Self {
+            stamp: stamp(report.stamp)?,
+            complete: report.complete,
+            releases: report.releases.into_iter().map(status).collect::<Result<_, _>>()?,
+            gone: report.gone.into_iter().map(Some).map(release_key).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+fn status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus), Invalid> {
+    let finding = |finding: &v1::Finding| Finding {
+        object: one_line(&finding.object, MAX_FINDING_BYTES),
+        health: finding.health().into(),
+        message: one_line(&finding.message, MAX_FINDING_BYTES),
+    };
+    let installed = |installed: &v1::Installed| Installed {
+        chart: one_line(&installed.chart, 256),
+        version: one_line(&installed.version, 256),
+        revision: installed.revision,
+    };
+    let checked = ReleaseStatus {
+        profile: status.profile.parse()?,
+        generation: status.generation,
+        state: status.state().into(),
+        health: status.health().into(),
+        message: one_line(&status.message, MAX_MESSAGE_BYTES),
+        findings: status.findings.iter().take(MAX_FINDINGS).map(finding).collect(),
+        installed: status.installed.as_ref().map(installed),
+    };
+    Ok((release_key(status.key)?, checked))
+}

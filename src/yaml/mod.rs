@@ -1,0 +1,40 @@
+//! Reads YAML as Go's libraries do (YAML 1.1), keeping line numbers, within stated limits.
+
+mod encoding;
+mod events;
+mod scalar;
+mod tree;
+
+pub use encoding::decode;
+pub use events::{Event, Events};
+pub use tree::{Builder, Content, Limits, Node, parse};
+
+/// An error never quotes the input, which may be secret.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {problem}")]
+pub struct Error {
+    pub line: usize,
+    pub problem: String,
+}
+
+impl Error {
+    fn new(line: usize, problem: impl Into<String>) -> Self {
+        Self { line, problem: problem.into() }
+    }
+}
+
+/// Parses text that holds one mapping, as a values file or `Chart.yaml` does. No content is an empty mapping.
+pub fn parse_mapping(text: &str, limits: Limits) -> Result<serde_json::Map<String, serde_json::Value>, Error> {
+    let mut documents = parse(text, limits)?.into_iter().filter(|document| !document.is_null());
+    let Some(document) = documents.next() else { return Ok(serde_json::Map::new()) };
+    if let Some(second) = documents.next() {
+        return Err(Error::new(second.line, "expected one document, and this is a second"));
+    }
+    match document.to_json()? {
+        serde_json::Value::Object(map) => Ok(map),
+        _ => Err(Error::new(document.line, format!("expected `key: value` pairs, found {}", document.description()))),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,165 @@
+//! etcd, kube-apiserver and kube-controller-manager, from PATH.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use serde_json::json;
+use towline::trust::{random, random_id};
+
+const START_TIMEOUT: Duration = Duration::from_secs(180);
+const POLL: Duration = Duration::from_millis(200);
+
+pub struct ControlPlane {
+    folder: PathBuf,
+    processes: Vec<(&'static str, Child)>,
+}
+
+/// Below the range that the kernel hands out, so that nothing takes one between this check and its use.
+fn free_ports() -> [u16; 3] {
+    loop {
+        let first = 20_000 + u16::from_le_bytes(random()) % 12_000;
+        let ports = [first, first + 1, first + 2];
+        if ports.iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()) {
+            return ports;
+        }
+    }
+}
+
+impl ControlPlane {
+    pub async fn start(folder: &Path) -> anyhow::Result<(Self, kube::Client)> {
+        let mut plane = Self { folder: folder.to_owned(), processes: Vec::new() };
+        let [etcd, peer, api] = free_ports();
+        plane.write_credentials(api)?;
+        plane.spawn(
+            "etcd",
+            &format!(
+                "--data-dir=etcd --listen-client-urls=http://127.0.0.1:{etcd} --advertise-client-urls=http://127.0.0.1:{etcd}
+                 --listen-peer-urls=http://127.0.0.1:{peer} --initial-advertise-peer-urls=http://127.0.0.1:{peer}
+                 --initial-cluster=default=http://127.0.0.1:{peer} --unsafe-no-fsync"
+            ),
+        )?;
+        // With aggregator routing, a webhook is reached through its endpoints. Pods here have no address,
+        // so there are none, and the API server never dials a Service.
+        plane.spawn(
+            "kube-apiserver",
+            &format!(
+                "--etcd-servers=http://127.0.0.1:{etcd} --secure-port={api} --bind-address=127.0.0.1
+                 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --enable-aggregator-routing
+                 --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv
+                 --service-account-key-file=sa.pub --service-account-signing-key-file=sa.key
+                 --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=10.96.0.0/16
+                 --authorization-mode=RBAC --allow-privileged"
+            ),
+        )?;
+        let kubeconfig = Kubeconfig::read_from(folder.join("admin.conf"))?;
+        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        config.proxy_url = None;
+        let client = kube::Client::try_from(config)?;
+        plane.await_path(&client, "/readyz").await?;
+        plane.spawn(
+            "kube-controller-manager",
+            "--kubeconfig=admin.conf --leader-elect=false --secure-port=0 --service-account-private-key-file=sa.key
+             --root-ca-file=ca.crt --kube-api-qps=200 --kube-api-burst=400",
+        )?;
+        // The controllers make this, so it shows that they run.
+        plane.await_path(&client, "/api/v1/namespaces/default/serviceaccounts/default").await?;
+        fs::hard_link(folder.join("admin.conf"), folder.join("kubeconfig"))?;
+        Ok((plane, client))
+    }
+
+    /// The certificates never expire, so that a test may give an agent any clock.
+    fn write_credentials(&self, port: u16) -> anyhow::Result<()> {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "local-cluster");
+        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+        let (server_key, account_key, token) = (KeyPair::generate()?, KeyPair::generate()?, random_id());
+        let server = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&server_key, &authority)?;
+        let kubeconfig = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "local",
+            "clusters": [{"name": "local", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": self.folder.join("ca.crt")}}],
+            "users": [{"name": "admin", "user": {"token": token}}],
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "admin"}}],
+        });
+        for (name, content) in [
+            ("ca.crt", authority.pem()),
+            ("server.crt", server.pem()),
+            ("server.key", server_key.serialize_pem()),
+            ("sa.key", account_key.serialize_pem()),
+            ("sa.pub", account_key.public_key_pem()),
+            ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
+            ("admin.conf", kubeconfig.to_string()),
+        ] {
+            fs::write(self.folder.join(name), content)?;
+            fs::set_permissions(self.folder.join(name), fs::Permissions::from_mode(0o600))?;
+        }
+        Ok(())
+    }
+
+    fn spawn(&mut self, program: &'static str, arguments: &str) -> anyhow::Result<()> {
+        let log = File::create(self.folder.join(format!("{program}.log")))?;
+        let mut command = Command::new(program);
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(&self.folder)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        // SAFETY: it makes one system call, and touches no memory.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        let child = command
+            .process_group(0)
+            .spawn()
+            .with_context(|| format!("cannot run {program}; scripts/test installs it"))?;
+        self.processes.push((program, child));
+        Ok(())
+    }
+
+    async fn await_path(&mut self, client: &kube::Client, path: &str) -> anyhow::Result<()> {
+        let started = Instant::now();
+        while client.request_text(http::Request::get(path).body(Vec::new())?).await.is_err() {
+            self.check_processes()?;
+            ensure!(started.elapsed() < START_TIMEOUT, "the API server did not serve {path} within {START_TIMEOUT:?}");
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    fn check_processes(&mut self) -> anyhow::Result<()> {
+        for (program, child) in &mut self.processes {
+            if let Some(status) = child.try_wait()? {
+                let log = fs::read_to_string(self.folder.join(format!("{program}.log")))?;
+                bail!(
+                    "{program} ended with {status}:\n{}",
+                    &log[log.floor_char_boundary(log.len().saturating_sub(2_000))..]
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn watch_processes(&mut self) -> anyhow::Result<()> {
+        loop {
+            self.check_processes()?;
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        for (_, child) in self.processes.iter_mut().rev() {
+            _ = child.kill();
+            _ = child.wait();
+        }
+    }
+}

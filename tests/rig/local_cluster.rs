@@ -1,0 +1,42 @@
+//! A real Kubernetes control plane on loopback, with a simulated kubelet. It needs no root.
+//!
+//! `local-cluster DIR` writes `DIR/kubeconfig` once it is ready. It runs until it gets SIGTERM or SIGINT, or with
+//! `--until-stdin-closes` until that happens, and then removes DIR.
+
+mod control_plane;
+mod kubelet;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use control_plane::ControlPlane;
+use tokio::signal::unix::{SignalKind, signal};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    towline::net::install_crypto();
+    let folder = PathBuf::from(std::env::args_os().nth(1).context("usage: local-cluster DIR [--until-stdin-closes]")?);
+    // It is removed afterwards, so it must be our own.
+    std::fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (closed, stdin_closed) = tokio::sync::oneshot::channel();
+    if std::env::args().any(|argument| argument == "--until-stdin-closes") {
+        std::thread::spawn(|| closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
+    }
+    let result = tokio::select! {
+        failed = serve(&folder) => failed,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        Ok(_) = stdin_closed => Ok(()),
+    };
+    std::fs::remove_dir_all(&folder)?;
+    result
+}
+
+async fn serve(folder: &Path) -> anyhow::Result<()> {
+    let (mut plane, client) = ControlPlane::start(&folder.canonicalize()?).await?;
+    tokio::select! {
+        failed = plane.watch_processes() => failed,
+        () = kubelet::run(client) => Ok(()),
+    }
+}
