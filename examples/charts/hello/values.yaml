@@ -1,0 +1,3 @@
+replicas: 1
+greeting: Hello
+image: busybox:1.37

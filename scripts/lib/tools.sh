@@ -1,0 +1,162 @@
+# shellcheck shell=bash
+# Finds or installs the programs that the scripts need, without root. Source it, then call `need PROGRAM...`.
+#
+# Each program comes from the first of: PATH or the cache, if its version fits; conda-forge; Debian's archive;
+# its makers' release, checked against the checksum that they publish.
+
+KUBERNETES_VERSION=1.34.3
+HELM_VERSION=4.2.0
+ETCD_CONDA_VERSION=3.4.16
+ETCD_RELEASE_VERSION=3.5.21 # 3.4 has no supported arm64 release
+GRPCURL_VERSION=1.9.3
+REGISTRY_VERSION=2.8.3
+
+TOOLS="${TOWLINE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/towline}"
+
+say() { printf '%s\n' "$*" >&2; }
+die() {
+  say "error: $*"
+  exit 1
+}
+
+# Whether FILE is PROGRAM in a version that the tests are written for.
+fits() {
+  local program=$1 file=$2
+  [[ -x $file ]] || return 1
+  case $program in
+    helm) [[ $("$file" version --short) =~ ^v$HELM_VERSION($|\+) ]] ;;
+    kubectl) [[ $("$file" version --client) == *" v${KUBERNETES_VERSION%.*}."* ]] ;;
+    kube-*) [[ $("$file" --version) == *" v${KUBERNETES_VERSION%.*}."* ]] ;;
+    etcd) [[ $("$file" --version) =~ Version:\ 3\.(4\.(1[6-9]|[2-9][0-9])|[56]\.) ]] ;;
+  esac 2>/dev/null
+}
+
+conda_package() {
+  case $1 in
+    helm) echo "kubernetes-helm=$HELM_VERSION" ;;
+    kubectl) echo "kubernetes-client=$KUBERNETES_VERSION" ;;
+    kube-*) echo "kubernetes-server=$KUBERNETES_VERSION" ;;
+    etcd) echo "etcd=$ETCD_CONDA_VERSION" ;;
+    grpcurl) echo "grpcurl=$GRPCURL_VERSION" ;;
+    buf) echo buf=1.66.0 ;;
+    cargo-deny) echo cargo-deny=0.19.0 ;;
+    shellcheck) echo shellcheck=0.11.0 ;;
+    *) return 1 ;;
+  esac
+}
+
+# The from_* functions print the path of what they installed.
+from_conda() {
+  local program=$1 package manager prefix
+  package=$(conda_package "$program") || return 1
+  manager=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+  prefix="$TOOLS/conda/${package/=/-}"
+  if ! fits "$program" "$prefix/bin/$program"; then
+    say "installing $package from conda-forge"
+    rm -rf "$prefix"
+    "$manager" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2 || return 1
+  fi
+  echo "$prefix/bin/$program"
+}
+
+# Unpacks the package into the cache, with package lists of its own, so the system is left alone.
+from_debian() {
+  local program=$1 prefix="$TOOLS/debian/$1"
+  [[ $program == docker-registry ]] && command -v apt-get >/dev/null || return 1
+  say "unpacking $program from the distribution's archive"
+  rm -rf "$prefix"
+  mkdir -p "$prefix/lists/partial" "$prefix/cache/archives/partial"
+  local options=(-qq -o "Dir::State::Lists=$prefix/lists" -o "Dir::Cache=$prefix/cache" -o "APT::Sandbox::User=$(id -un)")
+  apt-get "${options[@]}" update >&2 || true
+  (cd "$prefix" && apt-get "${options[@]}" download "$program" && dpkg-deb --extract ./*.deb root) >&2 || return 1
+  rm -rf "$prefix/lists" "$prefix/cache"
+  echo "$prefix/root/usr/bin/$program"
+}
+
+from_release() {
+  local program=$1 arch url sums member="" prefix="$TOOLS/release/$1"
+  case $(uname -m) in
+    x86_64) arch=amd64 ;;
+    aarch64) arch=arm64 ;;
+    *) return 1 ;;
+  esac
+  case $program in
+    kube*)
+      url="https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$arch/$program"
+      sums="$url.sha256"
+      ;;
+    helm)
+      url="https://get.helm.sh/helm-v$HELM_VERSION-linux-$arch.tar.gz"
+      sums="$url.sha256sum" member="linux-$arch/helm"
+      ;;
+    etcd)
+      url="https://github.com/etcd-io/etcd/releases/download/v$ETCD_RELEASE_VERSION/etcd-v$ETCD_RELEASE_VERSION-linux-$arch.tar.gz"
+      sums="${url%/*}/SHA256SUMS" member="etcd-v$ETCD_RELEASE_VERSION-linux-$arch/etcd"
+      ;;
+    grpcurl)
+      url="https://github.com/fullstorydev/grpcurl/releases/download/v$GRPCURL_VERSION/grpcurl_${GRPCURL_VERSION}_linux_${arch/amd64/x86_64}.tar.gz"
+      sums="${url%/*}/grpcurl_${GRPCURL_VERSION}_checksums.txt" member=grpcurl
+      ;;
+    docker-registry)
+      url="https://github.com/distribution/distribution/releases/download/v$REGISTRY_VERSION/registry_${REGISTRY_VERSION}_linux_$arch.tar.gz"
+      sums="$url.sha256" member=registry
+      ;;
+    *) return 1 ;;
+  esac
+  say "downloading $url"
+  rm -rf "$prefix"
+  mkdir -p "$prefix"
+  download "$url" "$prefix/download" && download "$sums" "$prefix/sums" || return 1
+  local actual
+  actual=$(sha256sum <"$prefix/download")
+  grep -qi "^${actual%% *}" "$prefix/sums" || {
+    say "$url does not have the checksum in $sums"
+    return 1
+  }
+  if [[ -n $member ]]; then
+    tar -xzOf "$prefix/download" "$member" >"$prefix/$program" && rm "$prefix/download" || return 1
+  else
+    mv "$prefix/download" "$prefix/$program"
+  fi
+  chmod +x "$prefix/$program"
+  echo "$prefix/$program"
+}
+
+download() {
+  if command -v curl >/dev/null; then
+    curl --fail --silent --show-error --location --retry 2 --output "$2" "$1"
+  else
+    wget --quiet --output-document "$2" "$1"
+  fi
+}
+
+# Puts each PROGRAM on PATH.
+need() {
+  local program source file
+  mkdir -p "$TOOLS/bin"
+  [[ $PATH == "$TOOLS/bin:"* ]] || export PATH="$TOOLS/bin:$PATH"
+  for program in "$@"; do
+    fits "$program" "$TOOLS/bin/$program" && continue
+    rm -f "$TOOLS/bin/$program"
+    hash -r
+    fits "$program" "$(command -v "$program")" && continue
+    for source in from_conda from_debian from_release; do
+      if file=$("$source" "$program") && fits "$program" "$file"; then
+        ln -sf "$file" "$TOOLS/bin/$program"
+        continue 2
+      fi
+    done
+    die "cannot get $program; put it on PATH, or install micromamba and try again"
+  done
+}
+
+# Cargo's build folder, wherever it is configured to be.
+target_dir() {
+  cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/'
+}
+
+# Everything here talks to loopback, which a machine's proxy could not reach.
+bypass_proxies() {
+  export NO_PROXY="127.0.0.0/8,127.0.0.1,localhost${NO_PROXY:+,$NO_PROXY}"
+  export no_proxy=$NO_PROXY
+}
