@@ -1,1 +1,13 @@
-fn main() {}
+//! Drives the real `towline` binary against real API servers, the real `helm` and a real registry.
+//! `scripts/test` installs those and runs this.
+
+mod access;
+mod corpus;
+mod history;
+mod layout;
+mod link;
+mod main_job;
+mod manifests;
+mod releases;
+mod sources;
+mod support;

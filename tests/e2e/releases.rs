@@ -1,0 +1,352 @@
+//! What the agent does to a cluster: hooks, pruning, failures, and taking turns with Helm.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn fleet() -> (Hub, Site, Daemon) {
+    let hub = Hub::start(&[]);
+    let site = Site::of(&hub);
+    let agent = site.start(&hub.url());
+    (hub, site, agent)
+}
+
+fn config_map(name: &str, annotations: &Value) -> String {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "annotations": annotations}}).to_string()
+}
+
+fn await_hook(hub: &Hub, release: &str, hook: &str) {
+    hub.await_release(release, |status| status["message"].as_str().unwrap().ends_with(&format!("hook Job {hook}")));
+}
+
+fn finish_hook(site: &Site, hook: &str) {
+    site.cluster.simulate(&site.namespace, &format!("job-name={hook}"), "success");
+}
+
+#[test]
+fn hooks_run_in_order_are_awaited_and_follow_their_delete_policies() {
+    let (hub, site, _agent) = fleet();
+    let hook = |name, event, weight, policy| json!({"name": name, "event": event, "weight": weight, "policy": policy, "simulate": "unready"});
+    let hooks = [
+        hook("a-second", "pre-install", 10, "hook-succeeded"),
+        hook("b-first", "pre-install", -1, ""),
+        hook("after", "post-install", 0, ""),
+        hook("upgrading", "pre-upgrade", 0, ""),
+        hook("farewell", "pre-delete", 0, "hook-succeeded"),
+        hook("gone", "post-delete", 0, ""),
+    ];
+    let jobs = || site.cluster.names(&site.path("jobs"));
+    let is_deployed = || site.get("deployments/web").is_object();
+    hub.apply(&site.app("web", "1.0.0", &json!({"hooks": hooks})));
+    for (hook, existing, deployed) in [
+        ("b-first", vec!["b-first"], false),
+        ("a-second", vec!["a-second", "b-first"], false),
+        ("after", vec!["after", "b-first"], true),
+    ] {
+        await_hook(&hub, "web", hook);
+        eventually(jobs, |jobs| *jobs == existing);
+        assert_eq!((is_deployed(), site.history("web")), (deployed, vec!["1 pending-install".to_owned()]), "{hook}");
+        finish_hook(&site, hook);
+    }
+    hub.wait("profile/web", "healthy");
+
+    hub.apply(&site.app("web", "1.0.0", &json!({"hooks": hooks, "replicas": 2})));
+    await_hook(&hub, "web", "upgrading");
+    assert_eq!(site.get("deployments/web")["spec"]["replicas"], 1);
+    finish_hook(&site, "upgrading");
+    hub.wait("profile/web", "healthy");
+
+    hub.run("delete profile web").ok();
+    for (hook, deployed) in [("farewell", true), ("gone", false)] {
+        await_hook(&hub, "web", hook);
+        assert_eq!(is_deployed(), deployed, "{hook}");
+        hub.run("wait profile/web --for=deleted --timeout 0").fails(1, "Removing");
+        finish_hook(&site, hook);
+    }
+    hub.wait("profile/web", "deleted");
+    assert_eq!(jobs(), ["after", "b-first", "gone", "upgrading"]);
+}
+
+#[test]
+fn a_failing_hook_is_named_and_retried_in_one_revision_until_it_is_corrected() {
+    let (hub, site, _agent) = fleet();
+    let with_hook = |simulate| {
+        site.app("web", "1.0.0", &json!({"hooks": [{"name": "migrate", "event": "pre-install", "simulate": simulate}]}))
+    };
+    hub.apply(&with_hook("fail"));
+    assert_contains(
+        hub.await_state("web", "Failed"),
+        &format!("pre-install hook: Job {}/migrate failed: BackoffLimitExceeded", site.namespace),
+    );
+    let job = || site.get("jobs/migrate")["metadata"]["uid"].clone();
+    let first = job();
+    eventually(job, |uid| uid.is_string() && *uid != first);
+    assert_eq!(hub.get("profile web")["status"]["failed"], 1);
+
+    hub.apply(&with_hook("success"));
+    hub.wait("profile/web", "healthy");
+    assert_eq!(site.history("web"), ["1 deployed"]);
+}
+
+#[test]
+fn one_stuck_release_delays_only_what_comes_after_it_in_its_profile() {
+    let (hub, site, _agent) = fleet();
+    let stuck = |name: &str| {
+        site.entry(
+            "app",
+            "1.0.0",
+            name,
+            &json!({"hooks": [{"name": name, "event": "pre-install", "simulate": "unready"}]}),
+        )
+    };
+    let plain = |name| site.entry("app", "1.0.0", name, &json!({}));
+    let mut parallel = profile("parallel", &[stuck("slow-too"), plain("beside")]);
+    parallel["spec"]["continueOnError"] = true.into();
+    hub.apply(&json!([
+        profile("ordered", &[stuck("slow"), plain("behind")]),
+        parallel,
+        profile("other", &[plain("other")])
+    ]));
+
+    hub.wait("profile/other", "healthy");
+    hub.await_state("beside", "Applied");
+    await_hook(&hub, "slow", "slow");
+    assert_contains(hub.await_state("behind", "Pending"), &format!("waiting for {}/slow", site.namespace));
+    assert!(site.get("configmaps/behind").is_null());
+    finish_hook(&site, "slow");
+    hub.wait("profile/ordered", "healthy");
+}
+
+#[test]
+fn a_killed_agent_finishes_its_operation() {
+    let (hub, site, agent) = fleet();
+    hub.apply(&site.app("web", "1.0.0", &json!({})));
+    hub.wait("profile/web", "healthy");
+    let hook = |simulate| json!([{"name": "wait", "event": "post-upgrade", "simulate": simulate}]);
+    hub.apply(&site.app(
+        "web",
+        "1.0.0",
+        &json!({"hooks": hook("unready"), "extra": [config_map("brief", &json!({}))]}),
+    ));
+    await_hook(&hub, "web", "wait");
+    drop(agent);
+    assert_eq!(site.history("web"), ["1 deployed", "2 pending-upgrade"]);
+
+    // Only the unfinished revision ever had this object.
+    hub.apply(&site.app("web", "1.0.0", &json!({"hooks": hook("success")})));
+    let _agent = site.start(&hub.url());
+    hub.wait("profile/web", "healthy");
+    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert!(site.get("configmaps/brief").is_null());
+}
+
+#[test]
+fn pruning_and_uninstalling_keep_data() {
+    let (hub, site, _agent) = fleet();
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": site.namespace}});
+    let role = |namespace| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": site.namespace, "namespace": namespace}});
+    let role_path = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}", site.namespace);
+    let kept = config_map("kept", &json!({"helm.sh/resource-policy": "keep"}));
+    let extra =
+        [claim.to_string(), namespace.to_string(), role("a").to_string(), kept, config_map("dropped", &json!({}))];
+    hub.apply(&site.app("web", "1.0.0", &json!({"extra": extra})));
+    hub.wait("profile/web", "applied");
+    let (password, role_uid) =
+        (site.get("secrets/web")["data"].clone(), site.cluster.get(&role_path)["metadata"]["uid"].clone());
+
+    hub.apply(&site.app("web", "1.0.0", &json!({"extra": [namespace.to_string(), role("b").to_string()]})));
+    hub.wait("profile/web", "healthy");
+    assert_contains(hub.await_state("web", "Applied"), "kept 2 objects: PersistentVolumeClaim");
+    assert!(site.get("configmaps/dropped").is_null());
+    assert_eq!(
+        site.cluster.get(&role_path)["metadata"]["uid"],
+        role_uid,
+        "a new spelling of one object is no reason to prune it"
+    );
+    assert_eq!(site.get("secrets/web")["data"], password, "`lookup` finds the generated password");
+
+    hub.run("delete profile web").ok();
+    hub.wait("profile/web", "deleted");
+    assert!(site.cluster.get(&role_path).is_null() && site.cluster.names(&site.path("secrets")).is_empty());
+    for path in [
+        site.path("configmaps/kept"),
+        site.path("persistentvolumeclaims/data"),
+        format!("/api/v1/namespaces/{}", site.namespace),
+    ] {
+        let object = site.cluster.get(&path);
+        assert!(object.is_object() && object["metadata"]["deletionTimestamp"].is_null(), "{path}");
+    }
+}
+
+#[test]
+fn a_crd_and_its_resource_install_together() {
+    let (hub, site, agent) = fleet();
+    let group = format!("{}.example.com", site.namespace);
+    let crd = |kind: &str| {
+        let plural = format!("{}s", kind.to_lowercase());
+        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [{"name": "v1", "served": true, "storage": true,
+                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]}})
+        .to_string()
+    };
+    let resource = |kind| json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"name": "one"}});
+    let template = format!(
+        "{}\n---\n{}\n{{{{ if .Capabilities.APIVersions.Has \"{group}/v1/Gadget\" }}}}\n---\n{}\n{{{{ end }}}}",
+        resource("Widget"),
+        crd("Widget"),
+        resource("Gadget")
+    );
+    hub.push(&chart(
+        "operator",
+        "1.0.0",
+        &[("crds/gadget.yaml", crd("Gadget").as_bytes()), ("templates/all.yaml", template.as_bytes())],
+    ));
+    hub.apply(&profile("op", &[site.entry("operator", "1.0.0", "op", &json!({}))]));
+    hub.wait("profile/op", "healthy");
+    assert!(!agent.log().contains("WARN"), "it took more than one try");
+
+    let path = |plural| format!("/apis/{group}/v1/namespaces/{}/{plural}/one", site.namespace);
+    let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False", "reason": "NoQuorum"}]}});
+    site.cluster.request("PATCH", &path("gadgets"), &unready);
+    assert_contains(&hub.await_release("op", |status| status["health"] == "Progressing")["message"], "/one: NoQuorum");
+
+    // The CRD that uninstalling keeps is no obstacle to a release of another name.
+    hub.apply(&profile("op", &[site.entry("operator", "1.0.0", "renamed", &json!({}))]));
+    hub.wait("profile/op", "healthy");
+    assert_eq!(site.cluster.get(&path("widgets"))["metadata"]["annotations"]["meta.helm.sh/release-name"], "renamed");
+}
+
+#[test]
+fn values_reach_templates_as_from_helm_and_only_a_real_change_upgrades() {
+    let (hub, site, _agent) = fleet();
+    let with_values = |text: &str| {
+        let mut profile = site.app("web", "1.0.0", &json!({}));
+        profile["spec"]["helmCharts"][0]["values"] = text.into();
+        hub.apply(&profile);
+        hub.wait("profile/web", "applied");
+    };
+    let values = "settings: {quoted: \"no\", bare: no, mode: \"0755\", octal: 0755, digits: \"9007199254740993\", big: 1000000}\n";
+    with_values(values);
+    let expected = json!({"version": "1.0.0", "quoted": "string no", "bare": "bool false", "mode": "string 0755",
+        "octal": "float64 493", "digits": "string 9007199254740993", "big": "float64 1e+06"});
+    assert_eq!(site.get("configmaps/web")["data"], expected);
+
+    with_values(&format!("# only a comment\n{values}"));
+    assert_eq!(site.history("web"), ["1 deployed"]);
+    with_values("");
+    assert_eq!((site.history("web").len(), &site.get("configmaps/web")["data"]), (2, &json!({"version": "1.0.0"})));
+}
+
+#[test]
+fn a_failed_upgrade_leaves_the_release_running_and_shows_no_values() {
+    const PASSWORD: &str = "c0rrect-Horse_staple";
+    let (hub, site, agent) = fleet();
+    let good = json!({"settings": {"password": PASSWORD}});
+    hub.apply(&site.app("web", "1.0.0", &good));
+    hub.wait("profile/web", "healthy");
+
+    hub.apply(&site.app("web", "1.0.0", &json!({"fail": PASSWORD})));
+    let status = hub.await_release("web", |status| status["state"] == "Failed");
+    assert_contains(&status["message"], "app/templates/app.yaml:");
+    assert_contains(&status["message"], "cannot use [redacted]");
+    assert_eq!((&status["health"], site.history("web")), (&json!("Healthy"), vec!["1 deployed".to_owned()]));
+
+    hub.apply(&site.app("web", "1.0.0", &json!({"replicas": PASSWORD})));
+    let message = hub.await_state("web", "Failed");
+    assert_contains(&message, &format!("cannot apply Deployment {}/web", site.namespace));
+    let shown = ["get releases -o json", "get events", "describe cluster edge", "describe profile web"]
+        .map(|line| hub.run(line).ok());
+    for text in
+        shown.into_iter().chain([hub.log(), agent.log(), site.cluster.helm(&site.namespace, &["history", "web"]).ok()])
+    {
+        assert!(!text.contains(PASSWORD), "{text}");
+    }
+    for file in
+        std::fs::read_dir(hub.folder.path()).unwrap().filter_map(|entry| std::fs::read(entry.unwrap().path()).ok())
+    {
+        assert!(!String::from_utf8_lossy(&file).contains(PASSWORD), "the hub stores values in the clear");
+    }
+
+    hub.apply(&site.app("web", "1.0.0", &good));
+    hub.wait("profile/web", "healthy");
+    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+}
+
+#[test]
+fn objects_of_others_are_neither_taken_nor_deleted() {
+    let (hub, site, _agent) = fleet();
+    site.cluster.request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": site.namespace}}));
+    site.cluster.request(
+        "POST",
+        &site.path("configmaps"),
+        &json!({"metadata": {"name": "web"}, "data": {"mine": "yes"}}),
+    );
+    hub.apply(&site.app("web", "1.0.0", &json!({})));
+    assert_contains(hub.await_state("web", "Failed"), "since it exists and no Helm release owns it");
+    assert!(site.get("deployments/web").is_null());
+    hub.run("delete profile web").ok();
+    hub.wait("profile/web", "deleted");
+    assert_eq!(site.get("configmaps/web")["data"], json!({"mine": "yes"}));
+}
+
+#[test]
+fn helm_and_towline_take_turns() {
+    let (hub, site, _agent) = fleet();
+    let helm = |line: &str| site.cluster.helm(&site.namespace, &line.split(' ').collect::<Vec<_>>()).ok();
+    helm("install web tests/charts/app --create-namespace --set replicas=2");
+    hub.apply(&site.app("web", "1.0.0", &json!({"replicas": 2})));
+    hub.wait("profile/web", "healthy");
+    assert_eq!(site.history("web"), ["1 deployed"]);
+
+    hub.apply(&site.app(
+        "web",
+        "1.0.0",
+        &json!({"replicas": 3, "hooks": [{"name": "check", "event": "post-upgrade"}]}),
+    ));
+    hub.wait("profile/web", "healthy");
+    assert_contains(helm("get values web --all"), "replicas: 3");
+    assert_contains(helm("get manifest web"), "# Source: app/templates/app.yaml");
+    assert_contains(helm("get hooks web"), "name: check");
+    helm("rollback web 1");
+    helm("rollback web 2");
+    assert_eq!(site.get("deployments/web")["spec"]["replicas"], 3);
+    helm("upgrade web tests/charts/app --set replicas=4");
+    helm("uninstall web");
+    hub.await_release("web", |status| status["health"] == "Missing");
+}
+
+#[test]
+fn a_chart_past_a_limit_fails_alone() {
+    let (hub, site, _agent) = fleet();
+    let greedy = b"{{ $all := list }}{{ range until 200 }}{{ $all = append $all (repeat 100000000 \"x\") }}{{ end }}";
+    let bulky = format!(
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: bulky}}\ndata: {{noise: '{}'}}",
+        hex::encode(noise(900 << 10))
+    );
+    hub.push(&chart("greedy", "1.0.0", &[("templates/a.yaml", greedy)]));
+    hub.push(&chart("bulky", "1.0.0", &[("templates/a.yaml", bulky.as_bytes())]));
+    hub.push(&chart("nosy", "1.0.0", &[("values.schema.json", br#"{"$ref": "file:///nonexistent.json"}"#)]));
+    for (name, reason) in
+        [("greedy", "limit of 1024 MiB"), ("bulky", "a Secret has room for"), ("nosy", "which a chart may not read")]
+    {
+        hub.apply(&profile("bad", &[site.entry(name, "1.0.0", name, &json!({}))]));
+        assert_contains(hub.await_state(name, "Failed"), reason);
+    }
+    assert!(
+        site.cluster.get(&format!("/api/v1/namespaces/{}", site.namespace)).is_null(),
+        "a refusal came after a change"
+    );
+    hub.apply(&site.app("web", "1.0.0", &json!({})));
+    hub.wait("profile/web", "healthy");
+}
+
+#[test]
+fn an_agent_without_helm_says_so() {
+    let hub = Hub::start(&[]);
+    let site = Site::of(&hub);
+    let _agent = Daemon::start(site.command(&hub.url()).env("TOWLINE_HELM_BINARY", "no-such-helm"));
+    hub.apply(&site.app("web", "1.0.0", &json!({})));
+    assert_contains(hub.await_state("web", "Failed"), "cannot run no-such-helm");
+}

@@ -1,0 +1,103 @@
+//! Two real control planes, which all tests share. Each test works in namespaces of its own.
+
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+
+use super::{Outcome, block_on, eventually, rig, run, unique};
+
+pub struct Cluster {
+    pub kubeconfig: PathBuf,
+    client: kube::Client,
+    /// It cleans up when its standard input closes, which the end of this process does.
+    _rig: Child,
+}
+
+impl Cluster {
+    pub fn first() -> &'static Self {
+        static CLUSTER: OnceLock<Cluster> = OnceLock::new();
+        CLUSTER.get_or_init(Self::start)
+    }
+
+    pub fn second() -> &'static Self {
+        static CLUSTER: OnceLock<Cluster> = OnceLock::new();
+        CLUSTER.get_or_init(Self::start)
+    }
+
+    fn start() -> Self {
+        let folder = std::env::temp_dir().join(unique("towline-cluster"));
+        let kubeconfig = folder.join("kubeconfig");
+        let mut rig = Command::new(rig("local-cluster"))
+            .arg(folder)
+            .arg("--until-stdin-closes")
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (ended, _) =
+            eventually(|| (rig.try_wait().unwrap(), kubeconfig.exists()), |(ended, ready)| ended.is_some() || *ready);
+        assert_eq!(ended, None, "the control plane did not start");
+        let client = block_on(async {
+            let file = Kubeconfig::read_from(&kubeconfig).unwrap();
+            let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+            config.proxy_url = None;
+            config.try_into().unwrap()
+        });
+        Self { kubeconfig, client, _rig: rig }
+    }
+
+    /// Null if there is no such object.
+    #[track_caller]
+    pub fn request(&self, method: &str, path: &str, body: &Value) -> Value {
+        let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
+        let request = request.body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }).unwrap();
+        match block_on(self.client.request(request)) {
+            Err(kube::Error::Api(status)) if status.is_not_found() && method == "GET" => Value::Null,
+            other => other.unwrap(),
+        }
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        self.request("GET", path, &Value::Null)
+    }
+
+    #[track_caller]
+    pub fn items(&self, path: &str) -> Vec<Value> {
+        self.get(path)["items"].as_array().cloned().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn names(&self, path: &str) -> Vec<String> {
+        self.items(path).iter().map(|item| item["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// Tells the simulated kubelet what to make of the pods that `selector` finds.
+    pub fn simulate(&self, namespace: &str, selector: &str, behaviour: &str) {
+        let pods = format!("/api/v1/namespaces/{namespace}/pods");
+        for pod in eventually(|| self.names(&format!("{pods}?labelSelector={selector}")), |pods| !pods.is_empty()) {
+            self.request(
+                "PATCH",
+                &format!("{pods}/{pod}"),
+                &serde_json::json!({"metadata": {"annotations": {"simulate": behaviour}}}),
+            );
+        }
+    }
+
+    pub fn helm(&self, namespace: &str, arguments: &[&str]) -> Outcome {
+        run(
+            Command::new("helm").args(arguments).args(["--namespace", namespace]).env("KUBECONFIG", &self.kubeconfig),
+            b"",
+        )
+    }
+
+    /// Such as `["1 superseded", "2 deployed"]`, as the real Helm reads the records.
+    pub fn helm_history(&self, namespace: &str, release: &str) -> Vec<String> {
+        let history: Vec<Value> =
+            serde_json::from_str(&self.helm(namespace, &["history", release, "-o", "json"]).ok()).unwrap();
+        history.iter().map(|entry| format!("{} {}", entry["revision"], entry["status"].as_str().unwrap())).collect()
+    }
+}
