@@ -67,7 +67,7 @@ pub async fn run(agent: &Agent) -> anyhow::Result<()> {
         bail!("this cluster has not enrolled yet; pass --token with what `towline token create` prints");
     }
     loop {
-        let mut hopeless = Vec::new();
+        let mut refusals = 0;
         for url in &agent.settings.hubs {
             let started = Instant::now();
             let (failure, was_welcomed) = attempt(agent, url, &mut identity).await;
@@ -75,19 +75,17 @@ pub async fn run(agent: &Agent) -> anyhow::Result<()> {
                 retry.reset();
                 complaints = Complaints::default();
             }
-            match failure {
-                Failure::Refused(_) if identity.is_none() => hopeless.push(anyhow!(failure)),
-                _ if identity.is_none() && failure.is_foreign_hub() => {
-                    hopeless.push(anyhow!("the join token was not made by this hub: {failure}"))
-                }
-                _ => complaints.add(failure),
+            let wrong_hub = identity.is_none() && failure.is_foreign_hub();
+            refusals += usize::from(wrong_hub || (identity.is_none() && matches!(failure, Failure::Refused(_))));
+            let trouble = if wrong_hub {
+                format!("the join token was not made by this hub: {failure}")
+            } else {
+                failure.to_string()
+            };
+            if refusals == agent.settings.hubs.len() && agent.board.is_empty() {
+                bail!(trouble);
             }
-        }
-        let everywhere = hopeless.len() == agent.settings.hubs.len();
-        match hopeless.pop() {
-            Some(error) if everywhere && agent.board.is_empty() => return Err(error),
-            Some(error) => complaints.add(error),
-            None => {}
+            complaints.add(trouble);
         }
         retry.wait().await;
     }

@@ -80,6 +80,8 @@ impl Helm {
         command.args(["template", release.key.name.as_str()]).arg(scratch.join("chart.tgz"));
         // Values go through a pipe, and so never reach a disk.
         command.args(["--namespace", release.key.namespace.as_str(), "--include-crds", "--values=-"]).args(mode);
+        // Helm 3 would render for a made-up cluster. It does not know this flag, and so stops.
+        command.arg("--color=never");
         command.args(upgrade.then_some("--is-upgrade"));
         command.args(release.options.skip_schema_validation.then_some("--skip-schema-validation"));
         command.env_clear().envs(self.environment(scratch));
@@ -109,14 +111,22 @@ impl Helm {
 
     /// The agent's own, which a kubeconfig's credential plugin may need, less all that configures us or Helm.
     fn environment(&self, scratch: &Path) -> Vec<(OsString, OsString)> {
-        let is_ours =
-            |name: &OsString| ["TOWLINE_", "HELM_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
+        // With the pod's own credentials the agent reaches the API server directly, and so must Helm.
+        let is_withheld = |name: &OsString| {
+            let name = name.to_string_lossy().to_uppercase();
+            name.starts_with("TOWLINE_")
+                || name.starts_with("HELM_")
+                || (self.kubeconfig.is_none() && name.ends_with("_PROXY"))
+        };
         let homes = ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"]
             .map(|name| (name.into(), scratch.into()));
-        let kubeconfig = self.kubeconfig.iter().map(|path| ("KUBECONFIG".into(), path.into()));
-        // Each thread's stack counts against the memory limit, and Go would start one for each core.
-        let threads = [("GOMAXPROCS".into(), "2".into())];
-        std::env::vars_os().filter(|(name, _)| !is_ours(name)).chain(homes).chain(kubeconfig).chain(threads).collect()
+        let settings = [
+            // Given a file that does not exist, Helm uses the pod's credentials.
+            ("KUBECONFIG".into(), self.kubeconfig.clone().unwrap_or_else(|| scratch.join("none")).into()),
+            // Each thread's stack counts against the memory limit, and Go would start one for each core.
+            ("GOMAXPROCS".into(), "2".into()),
+        ];
+        std::env::vars_os().filter(|(name, _)| !is_withheld(name)).chain(homes).chain(settings).collect()
     }
 }
 
@@ -154,6 +164,9 @@ fn explain(errors: &str, status: std::process::ExitStatus) -> Error {
         |line: &str| line.starts_with("fatal error:") && (line.contains("memory") || line.contains("stack overflow"));
     if errors.lines().any(out_of_memory) {
         return Error(format!("rendering needs more memory than the limit of {} MiB", MEMORY_LIMIT >> 20));
+    }
+    if errors.contains("unknown flag: --") {
+        return Error("the agent's helm is too old; put Helm 4 on its PATH, or set --helm-binary".to_owned());
     }
     // What comes before the error is warnings, and these quote values.
     match errors.strip_prefix("Error: ").or_else(|| errors.split_once("\nError: ").map(|(_, error)| error)) {

@@ -24,6 +24,13 @@ pub struct Error(pub String);
 
 const MAX_SUBCHART_DEPTH: usize = 16;
 
+/// A chart and all its subcharts share one.
+#[derive(Default)]
+struct Budget {
+    archive: archive::Budget,
+    yaml: yaml::Budget,
+}
+
 #[derive(Debug)]
 pub struct Chart {
     pub name: String,
@@ -39,8 +46,8 @@ pub struct Chart {
 impl Chart {
     /// Loads an archive, and checks what Helm would check before rendering it.
     pub fn load(archive: &[u8]) -> Result<Self, Error> {
-        let mut budget = archive::Budget::default();
-        let chart = Self::from_files(archive::unpack(archive, &mut budget)?, &mut budget, 0)?;
+        let mut budget = Budget::default();
+        let chart = Self::from_files(archive::unpack(archive, &mut budget.archive)?, &mut budget, 0)?;
         if chart.metadata.get("type").is_some_and(|type_| type_ == "library") {
             return Err(Error("it is a library chart, which cannot be installed".to_owned()));
         }
@@ -55,7 +62,7 @@ impl Chart {
         Ok(chart)
     }
 
-    fn from_files(all: BTreeMap<String, Vec<u8>>, budget: &mut archive::Budget, depth: usize) -> Result<Self, Error> {
+    fn from_files(all: BTreeMap<String, Vec<u8>>, budget: &mut Budget, depth: usize) -> Result<Self, Error> {
         if depth > MAX_SUBCHART_DEPTH {
             return Err(Error(format!("subcharts nest deeper than the limit of {MAX_SUBCHART_DEPTH} levels")));
         }
@@ -68,7 +75,7 @@ impl Chart {
                     _ = nested.entry(folder.to_owned()).or_default().insert(inner.to_owned(), bytes)
                 }
                 Some((inner, None)) if inner.ends_with(".tgz") => {
-                    _ = nested.insert(inner.to_owned(), archive::unpack(&bytes, budget)?)
+                    _ = nested.insert(inner.to_owned(), archive::unpack(&bytes, &mut budget.archive)?)
                 }
                 Some(_) => {}
             }
@@ -78,7 +85,7 @@ impl Chart {
                 .map_err(|error| Error(format!("charts/{}: {error}", one_line(&name, 80))))
         };
         let subcharts = nested.into_iter().map(load).collect::<Result<_, _>>()?;
-        let metadata = metadata(&files)?;
+        let metadata = metadata(&files, &mut budget.yaml)?;
         let text = |key: &str| metadata.get(key).and_then(Value::as_str).unwrap_or_default().to_owned();
         let (name, version) = (text("name"), text("version"));
         if name.is_empty()
@@ -92,7 +99,7 @@ impl Chart {
         }
         // Helm merges the documents of a values file. These values only fill the release record, so the top level will do.
         let mut values = Map::new();
-        for document in documents(&files, "values.yaml")? {
+        for document in documents(&files, "values.yaml", &mut budget.yaml)? {
             match document {
                 Value::Object(entries) => values.extend(entries),
                 _ => return Err(Error("values.yaml: expected `key: value` pairs".to_owned())),
@@ -108,18 +115,19 @@ impl Chart {
     }
 }
 
-fn documents(files: &BTreeMap<String, Vec<u8>>, path: &str) -> Result<Vec<Value>, Error> {
+fn documents(files: &BTreeMap<String, Vec<u8>>, path: &str, budget: &mut yaml::Budget) -> Result<Vec<Value>, Error> {
     let Some(bytes) = files.get(path) else { return Ok(Vec::new()) };
-    let nodes = yaml::decode(bytes).and_then(|text| yaml::parse(&text, yaml::Limits::default()));
+    let nodes = yaml::decode(bytes).and_then(|text| yaml::parse(&text, budget));
     let values = nodes.and_then(|nodes| nodes.iter().filter(|node| !node.is_null()).map(yaml::Node::to_json).collect());
     values.map_err(|error| Error(format!("{path}: {error}")))
 }
 
-fn metadata(files: &BTreeMap<String, Vec<u8>>) -> Result<Map<String, Value>, Error> {
-    let Some(Value::Object(mut metadata)) = documents(files, "Chart.yaml")?.into_iter().next() else {
+fn metadata(files: &BTreeMap<String, Vec<u8>>, budget: &mut yaml::Budget) -> Result<Map<String, Value>, Error> {
+    let Some(Value::Object(mut metadata)) = documents(files, "Chart.yaml", budget)?.into_iter().next() else {
         return Err(Error("Chart.yaml is missing or empty".to_owned()));
     };
-    if let Some(dependencies) = documents(files, "requirements.yaml")?.first().and_then(|file| file.get("dependencies"))
+    if let Some(dependencies) =
+        documents(files, "requirements.yaml", budget)?.first().and_then(|file| file.get("dependencies"))
     {
         metadata.insert("dependencies".to_owned(), dependencies.clone());
     }

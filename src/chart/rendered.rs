@@ -38,9 +38,10 @@ pub struct Hook {
 impl Rendered {
     /// Reads what `helm template --include-crds` prints.
     pub fn parse(output: &str, chart: &Chart) -> Result<Self, Error> {
-        let mut rendered = Self::default();
-        for document in split(output.trim_start(), chart) {
-            let objects = objects_in(&document.text).map_err(|error| Error(format!("{}: {error}", document.path)))?;
+        let (mut rendered, mut budget) = (Self::default(), yaml::Budget::default());
+        for document in split(output.trim_start(), chart)? {
+            let objects = objects_within(&document.text, &mut budget)
+                .map_err(|error| Error(format!("{}: {error}", document.path)))?;
             match objects.first() {
                 _ if is_crd_file(&document.path) => rendered.crds.extend(objects),
                 Some(object) if object["metadata"]["annotations"]["helm.sh/hook"].is_string() => {
@@ -74,7 +75,7 @@ impl Hook {
     }
 }
 
-fn split<'a>(mut output: &'a str, chart: &Chart) -> Vec<Document> {
+fn split<'a>(mut output: &'a str, chart: &Chart) -> Result<Vec<Document>, Error> {
     let files = chart.all_files();
     let frame = |text: &'a str| text.strip_prefix("---\n")?.strip_prefix(SOURCE)?.split_once('\n');
     let mut documents = Vec::new();
@@ -89,7 +90,11 @@ fn split<'a>(mut output: &'a str, chart: &Chart) -> Vec<Document> {
         documents.push(Document { path: path.to_owned(), text: rest[..end].to_owned() });
         output = &rest[end..];
     }
-    documents
+    // Taking this for a chart with no objects would prune them all.
+    if !output.is_empty() {
+        return Err(Error("Helm printed something other than a rendered chart".to_owned()));
+    }
+    Ok(documents)
 }
 
 fn is_crd_file(path: &str) -> bool {
@@ -99,9 +104,13 @@ fn is_crd_file(path: &str) -> bool {
 
 /// The objects in a manifest, with lists flattened.
 pub fn objects_in(manifest: &str) -> Result<Vec<Value>, Error> {
+    objects_within(manifest, &mut yaml::Budget::default())
+}
+
+fn objects_within(manifest: &str, budget: &mut yaml::Budget) -> Result<Vec<Value>, Error> {
     let syntax = |error| Error(format!("the rendered text is not valid YAML: {error}"));
     let mut objects = Vec::new();
-    for node in yaml::parse(manifest, yaml::Limits::default()).map_err(syntax)? {
+    for node in yaml::parse(manifest, budget).map_err(syntax)? {
         flatten(node.to_json().map_err(syntax)?, &mut objects)?;
     }
     Ok(objects)

@@ -84,6 +84,7 @@ fn output_is_sorted_into_crds_manifest_and_hooks() {
     assert_eq!(names(&rendered.crds), ["crd1", "crd2"]);
     assert_eq!(names(&rendered.objects), ["a", "b"]);
     assert_eq!(rendered.manifest, manifest);
+    assert!(Rendered::parse(&format!("Pulled: web\n{output}"), &chart).is_err());
     assert_eq!(
         (&rendered.hooks[0].events, rendered.hooks[0].weight),
         (&vec!["pre-install".to_owned(), "test".to_owned()], -5)

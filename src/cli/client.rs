@@ -55,7 +55,7 @@ impl Hub {
 
 fn load(path: &Path) -> anyhow::Result<(Vec<HubUrl>, Credentials)> {
     let fields =
-        yaml::parse_mapping(&yaml::decode(&super::files::read_limited(path, 1 << 20)?)?, yaml::Limits::default())?;
+        yaml::parse_mapping(&yaml::decode(&super::files::read_limited(path, 1 << 20)?)?, &mut yaml::Budget::default())?;
     // The parser's message could quote the key.
     let config = serde_json::from_value::<OperatorConfig>(fields.into())
         .ok()

@@ -11,8 +11,8 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::at_least_a_second;
 use super::output::print;
-use super::{Usage, at_least_a_second};
 use crate::model::{ClusterName, Namespace};
 use crate::net::HubUrl;
 use crate::source::Mirror;
@@ -156,11 +156,7 @@ pub async fn hub(command: HubCommand) -> anyhow::Result<()> {
 pub async fn agent(args: AgentArgs) -> anyhow::Result<()> {
     let AgentArgs { hubs, token, cluster_name, kubeconfig, namespace, instance, helm_binary, logs } = args;
     // Parsed here, because the argument parser would echo a token that is nearly right.
-    let token = token
-        .filter(|token| !token.is_empty())
-        .map(|token| token.parse())
-        .transpose()
-        .map_err(|error| Usage(format!("--token: {error}")))?;
+    let token = token.filter(|token| !token.is_empty()).map(|token| token.parse()).transpose()?;
     let instance = instance.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
     agent::run(
         agent::Settings { hubs, token, cluster_name, kubeconfig, namespace, instance, helm_binary },

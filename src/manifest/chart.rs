@@ -7,7 +7,7 @@ use super::fields::{Field, Fields};
 use super::secret;
 use crate::model::text::{one_line, parse_duration};
 use crate::model::{ChartOptions, HelmChart, InstallOptions, RepositoryAccess, UpgradeOptions, Values};
-use crate::{version, yaml};
+use crate::version;
 
 const MAX_VALUES_BYTES: usize = 1 << 20;
 const TEMPLATES_REFUSED: &str = "templates ({{ ... }}) in a profile are not supported yet";
@@ -73,7 +73,7 @@ fn values(field: &Field) -> Option<Values> {
     if let Some(index) = text.lines().position(|line| line.contains("{{")) {
         return field.refuse_within(index + 1, TEMPLATES_REFUSED);
     }
-    match yaml::parse_mapping(text, yaml::Limits::default()) {
+    match field.parse_yaml(text) {
         Ok(_) => Some(Values::new(text.to_owned())),
         Err(error) => field.refuse_within(error.line, error.problem),
     }

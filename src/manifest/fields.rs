@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::Problem;
 use crate::model::text::one_line;
-use crate::yaml::{Content, Node};
+use crate::yaml::{self, Content, Node};
 
 /// Past this, a file is simply the wrong file, and further findings only cost memory.
 const MAX_FINDINGS: usize = 1_000;
@@ -21,11 +21,18 @@ pub struct Findings {
     file: String,
     problems: RefCell<Vec<Problem>>,
     warnings: RefCell<Vec<Problem>>,
+    /// For the file, and for all the values in it.
+    pub budget: RefCell<yaml::Budget>,
 }
 
 impl Findings {
     pub fn new(file: &str) -> Self {
-        Self { file: one_line(file, 300), problems: RefCell::default(), warnings: RefCell::default() }
+        Self {
+            file: one_line(file, 300),
+            problems: RefCell::default(),
+            warnings: RefCell::default(),
+            budget: RefCell::default(),
+        }
     }
 
     pub fn refuse(&self, line: usize, field: &str, message: impl Display) {
@@ -121,6 +128,11 @@ impl<'a> Field<'a> {
         self.check(self.text()?.parse())
     }
 
+    /// Parses YAML that this field holds as text.
+    pub fn parse_yaml(&self, text: &str) -> Result<serde_json::Map<String, Value>, yaml::Error> {
+        yaml::parse_mapping(text, &mut self.findings.budget.borrow_mut())
+    }
+
     pub fn boolean(&self) -> Option<bool> {
         self.node
             .to_json()
@@ -196,7 +208,12 @@ impl<'a> Fields<'a> {
     }
 
     pub fn require(&mut self, name: &'static str) -> Option<Field<'a>> {
-        self.take(name).or_else(|| self.parent.refuse(format!("the field `{name}` is missing")))
+        self.take(name).or_else(|| self.refuse(format!("the field `{name}` is missing")))
+    }
+
+    /// Refuses the map as a whole.
+    pub fn refuse<T>(&self, message: impl Display) -> Option<T> {
+        self.parent.refuse(message)
     }
 
     pub fn flag(&mut self, name: &'static str) -> bool {

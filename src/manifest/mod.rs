@@ -2,6 +2,7 @@
 
 mod chart;
 mod fields;
+mod metadata;
 mod profile;
 mod secret;
 
@@ -149,7 +150,7 @@ fn each_object<T>(
     let (mut objects, mut problems, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for file in files {
         let findings = Findings::new(&file.name);
-        match yaml::decode(&file.bytes).and_then(|text| yaml::parse(&text, yaml::Limits::default())) {
+        match yaml::decode(&file.bytes).and_then(|text| yaml::parse(&text, &mut findings.budget.borrow_mut())) {
             Ok(documents) => {
                 for document in documents.iter().filter(|document| !document.is_null()) {
                     visit(&Field::root(document, &findings), &mut |kind, field, fields| {
@@ -203,19 +204,6 @@ fn visit(document: &Field, found: &mut dyn FnMut(Kind, &Field, Fields)) -> Optio
     found(kind, document, fields);
     Some(())
 }
-
-/// What an API server adds to an object, and an export therefore carries.
-const SERVER_METADATA: &[&str] = &[
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "managedFields",
-    "selfLink",
-    "finalizers",
-    "ownerReferences",
-    "generateName",
-];
 
 #[cfg(test)]
 mod tests;

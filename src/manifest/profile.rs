@@ -2,47 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use super::chart;
 use super::fields::{Field, Fields};
-use super::{SERVER_METADATA, chart};
-use crate::model::{
-    HelmChart, Invalid, Labels, MAX_RELEASES_PER_CLUSTER, Profile, ProfileSpec, Requirement, Selector, check_label_key,
-    check_label_value,
-};
-
-/// kubectl's copy of the whole object, values included.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-/// Kubernetes' own limit.
-const MAX_METADATA_BYTES: usize = 256 << 10;
+use super::metadata::{self, Metadata, labels};
+use crate::model::{HelmChart, MAX_RELEASES_PER_CLUSTER, Profile, ProfileSpec, Requirement, Selector};
 
 pub fn decode(document: &mut Fields) -> Option<Profile> {
     let spec = document.require("spec").and_then(|field| spec(&field));
-    let field = document.require("metadata")?;
-    let mut metadata = field.map()?;
-    let name = metadata.require("name").and_then(|field| field.parse());
-    let labels = metadata.take("labels").map(|field| labels(&field)).unwrap_or_default();
-    let mut annotations =
-        metadata.take("annotations").map(|field| field.string_map(check_annotation)).unwrap_or_default();
-    annotations.remove(LAST_APPLIED);
-    // The kind is cluster-scoped, and an API server drops a namespace from such objects too.
-    metadata.ignore(&["namespace"]);
-    metadata.ignore(SERVER_METADATA);
-    metadata.finish();
-    if labels.iter().chain(&annotations).map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_METADATA_BYTES
-    {
-        return field.refuse(format!("labels and annotations are over the limit of {} KiB", MAX_METADATA_BYTES >> 10));
-    }
-    Some(Profile { name: name?, labels, annotations, spec: spec? })
-}
-
-fn labels(field: &Field) -> Labels {
-    field.string_map(|key, value| check_label_key(key).and(check_label_value(value)))
-}
-
-fn check_annotation(key: &str, _value: &str) -> Result<(), Invalid> {
-    if key.starts_with("towline.dev/") || key == "profile.projectsveltos.io/paused" {
-        return Err(Invalid("this annotation is not supported yet; remove it".to_owned()));
-    }
-    check_label_key(&key.to_lowercase())
+    let Metadata { id: name, labels, annotations } = metadata::decode(document, |fields| {
+        // The kind is cluster-scoped, and an API server drops a namespace from such objects too.
+        fields.ignore(&["namespace"]);
+        fields.require("name")?.parse()
+    })?;
+    Some(Profile { name, labels, annotations, spec: spec? })
 }
 
 fn spec(field: &Field) -> Option<ProfileSpec> {

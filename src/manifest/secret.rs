@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::SERVER_METADATA;
 use super::fields::{Field, Fields};
+use super::metadata::{self, Metadata};
 use crate::model::{Namespace, Secret, SecretRef, Sensitive};
 
 /// Kubernetes' own limit.
@@ -28,16 +28,11 @@ pub fn decode(document: &mut Fields) -> Option<Secret> {
         data.extend(field.text().map(|text| (key.to_owned(), text.into())));
     }
     document.unsupported(&["immutable"]);
-    let field = document.require("metadata")?;
-    let mut metadata = field.map()?;
-    let id = id(&mut metadata);
-    metadata.ignore(&["labels", "annotations"]);
-    metadata.ignore(SERVER_METADATA);
-    metadata.finish();
+    let Metadata { id, labels, annotations } = metadata::decode(document, id)?;
     if data.values().map(Vec::len).sum::<usize>() > MAX_DATA_BYTES {
-        return field.refuse(format!("this Secret's data is larger than the limit of {} MiB", MAX_DATA_BYTES >> 20));
+        return document.refuse(format!("this Secret's data is larger than the limit of {} MiB", MAX_DATA_BYTES >> 20));
     }
-    Some(Secret { id: id?, type_, data: Sensitive::new(data) })
+    Some(Secret { id, labels, annotations, type_, data: Sensitive::new(data) })
 }
 
 fn base64(field: &Field) -> Option<Vec<u8>> {

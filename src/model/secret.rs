@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Namespace, SecretName};
+use super::{Labels, Namespace, SecretName};
 
 /// Hides its content from `Debug`. Unlike `secrecy`'s types it can be compared and stored.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +48,8 @@ impl fmt::Display for SecretRef {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret {
     pub id: SecretRef,
+    pub labels: Labels,
+    pub annotations: BTreeMap<String, String>,
     #[serde(rename = "type")]
     pub type_: String,
     pub data: Sensitive<BTreeMap<String, Vec<u8>>>,

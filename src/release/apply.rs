@@ -5,16 +5,19 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::ledger::Entry;
 use super::record::Records;
 use super::session::{PARALLEL_CALLS, RELEASE_NAME, RELEASE_NAMESPACE, Session, owner};
 use super::{Error, ObjectRef, Result, Sighting, Target, Tracked};
+use crate::chart;
 use crate::health::Condition;
 
 const CRD_PATIENCE: Duration = Duration::from_secs(60);
 /// Discovery trails a CRD's `Established` by a moment.
-const DISCOVERY_PATIENCE: Duration = Duration::from_secs(3);
+const DISCOVERY_PATIENCE: Duration = Duration::from_secs(10);
+const DISCOVERY_INTERVAL: Duration = Duration::from_millis(200);
 
 impl Session<'_> {
     /// Refuses to take an object that is not this release's. `own` are known to be, whatever their marks say.
@@ -44,15 +47,27 @@ impl Session<'_> {
         }
     }
 
-    /// Whether any of them was new to the cluster.
-    pub async fn apply_crd_files(&self, objects: &[Value]) -> Result<bool> {
-        let mut any_new = false;
+    /// Whether they brought the cluster any new API. If so, it is in discovery by the time this returns.
+    pub async fn apply_crd_files(&self, objects: &[Value], before: &chart::Cluster) -> Result<bool> {
         for object in objects {
-            let reference = ObjectRef::of(object, &self.key.namespace)?;
-            any_new |= self.find_live(&reference).await?.is_none();
-            self.put(&reference, object.clone()).await?;
+            self.put(&ObjectRef::of(object, &self.key.namespace)?, object.clone()).await?;
         }
-        Ok(any_new)
+        let awaited: Vec<_> = objects.iter().flat_map(apis_defined).collect();
+        // An API server too old for aggregated discovery lists nothing at all.
+        let lacking = |cluster: &chart::Cluster| {
+            awaited.iter().find(|api| !cluster.api_versions.is_empty() && !cluster.api_versions.contains(api))
+        };
+        if lacking(before).is_none() {
+            return Ok(false);
+        }
+        let deadline = Instant::now() + CRD_PATIENCE;
+        while let Some(api) = lacking(&self.api.capabilities().await?) {
+            if Instant::now() > deadline {
+                return Err(Error::new(format!("the cluster does not list {api}"), "its CRD was applied"));
+            }
+            tokio::time::sleep(DISCOVERY_INTERVAL).await;
+        }
+        Ok(true)
     }
 
     /// Kind by kind, in the order given, and in parallel within a kind.
@@ -95,21 +110,31 @@ impl Session<'_> {
     }
 
     pub async fn require_served(&self, object: &ObjectRef) -> Result<Target> {
-        let deadline = tokio::time::Instant::now() + DISCOVERY_PATIENCE;
+        let deadline = Instant::now() + DISCOVERY_PATIENCE;
         loop {
             if let Some(target) = self.discovery.find(object).await? {
                 return Ok(target);
             }
-            if tokio::time::Instant::now() > deadline {
+            if Instant::now() > deadline {
                 let action = format!(
                     "cannot apply {object}, since the cluster does not serve {} in {}",
                     object.kind, object.api_version
                 );
                 return Err(Error::new(action, "install its CRD"));
             }
-            tokio::time::sleep(DISCOVERY_PATIENCE / 20).await;
+            tokio::time::sleep(DISCOVERY_INTERVAL).await;
         }
     }
+}
+
+/// What a CRD adds to `.Capabilities.APIVersions`, as `group/version/Kind`.
+fn apis_defined(crd: &Value) -> Vec<String> {
+    let spec = &crd["spec"];
+    let served = spec["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true);
+    let api = |version: &Value| {
+        Some([spec["group"].as_str()?, version["name"].as_str()?, spec["names"]["kind"].as_str()?].join("/"))
+    };
+    served.filter_map(api).collect()
 }
 
 fn set_metadata(object: &mut Value, map: &str, key: &str, value: &str) {

@@ -8,7 +8,7 @@ use super::record::{Draft, Record, revision};
 use super::remove::busy;
 use super::session::Session;
 use super::{ApiServer, Error, Ledger, Redactor, Result, StateStore, Stored, Tracked};
-use crate::chart::{Chart, Helm, RenderRequest, Rendered};
+use crate::chart::{Chart, Cluster, Helm, RenderRequest, Rendered};
 use crate::model::Release;
 use crate::{version, yaml};
 
@@ -33,7 +33,7 @@ pub struct Deployed {
 }
 
 fn values(release: &Release) -> Result<Map<String, Value>> {
-    yaml::parse_mapping(release.values.expose(), yaml::Limits::default())
+    yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default())
         .map_err(|error| Error::new("cannot read the values", error))
 }
 
@@ -148,6 +148,8 @@ struct Place {
 
 /// A revision that has passed every check that can be made without changing anything.
 struct Prepared {
+    /// What it was rendered for.
+    cluster: Cluster,
     rendered: Rendered,
     entries: Vec<Entry>,
     record: Record,
@@ -166,7 +168,7 @@ impl Deployment<'_> {
         // Templates may ask whether the chart's own CRDs are served, so new ones call for a second render.
         if installing
             && !self.release.options.skip_crds
-            && self.session.apply_crd_files(&prepared.rendered.crds).await?
+            && self.session.apply_crd_files(&prepared.rendered.crds, &prepared.cluster).await?
         {
             prepared = self.prepare(&chart, &place).await?;
         }
@@ -242,7 +244,7 @@ impl Deployment<'_> {
         let record =
             Record::draft(Draft { key, revision: place.revision, chart, values, rendered: &rendered, base, replaces })?;
         self.session.check_ownership(&entries, &place.running).await?;
-        Ok(Prepared { rendered, entries, record })
+        Ok(Prepared { cluster, rendered, entries, record })
     }
 
     /// If the chart has the namespace among its objects, it is made with the release's marks, or a retry would find it unowned.

@@ -26,7 +26,7 @@ impl Redactor {
     pub fn for_release(release: &Release) -> Self {
         let public = vec![release.key.name.to_string(), release.key.namespace.to_string(), release.chart.name.clone()];
         let mut redactor = Self { secrets: BTreeSet::new(), public };
-        let values = yaml::parse_mapping(release.values.expose(), yaml::Limits::default());
+        let values = yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default());
         redactor.add_values(&values.unwrap_or_default().into());
         redactor
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 
-use crate::yaml::{Builder, Error, Event, Events, Limits};
+use crate::yaml::{Budget, Builder, Error, Event, Events};
 
 const MAX_VERSIONS: usize = 100_000;
 
@@ -72,7 +72,7 @@ fn read_versions<R: BufRead>(events: &mut Events<R>, entries: &mut Vec<Entry>) -
                 "digest" => &mut digest,
                 _ => return events.skip(&value),
             };
-            let node = Builder::new(Limits::default()).build(events, value)?;
+            let node = Builder::new(&mut Budget::default()).build(events, value)?;
             *slot = node
                 .items()
                 .first()

@@ -9,7 +9,8 @@ async fn open(folder: &tempfile::TempDir, key: u8) -> Result<Store> {
 async fn a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list() {
     let folder = tempfile::tempdir().unwrap();
     let id = SecretRef { namespace: "a".parse().unwrap(), name: "b".parse().unwrap() };
-    let secret = Secret { id, type_: "Opaque".into(), data: Sensitive::default() };
+    let secret =
+        Secret { id, labels: [].into(), annotations: [].into(), type_: "Opaque".into(), data: Sensitive::default() };
     let mut tx = open(&folder, 1).await.unwrap().write().await.unwrap();
     tx.save_secret(&secret).await.unwrap();
     tx.commit().await.unwrap();

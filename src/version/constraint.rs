@@ -67,7 +67,14 @@ impl Term {
             return Err(Error);
         }
         let given = parts.iter().position(is_wildcard).unwrap_or(parts.len());
-        Ok(Self { comparison, version: assemble(&parts[..given], suffix)?, given })
+        let version = assemble(&parts[..given], suffix)?;
+        // After these signs Masterminds reads a lone `*` as zeros, not as any version.
+        let given = match (comparison, given) {
+            (Comparison::Above | Comparison::IsNot | Comparison::Caret, 0) => 3,
+            (Comparison::AtMost, 0) => 2,
+            _ => given,
+        };
+        Ok(Self { comparison, version, given })
     }
 
     fn allows(&self, version: &Version) -> bool {
@@ -80,7 +87,7 @@ impl Term {
             Comparison::Is if self.given == 3 => exactly == Equal,
             Comparison::Is => within(self.given),
             Comparison::IsNot => roughly != Equal,
-            Comparison::Above if self.given == 0 => exactly == Greater,
+
             Comparison::Above => roughly == Greater,
             Comparison::AtLeast => exactly != Less,
             Comparison::Below => exactly == Less,

@@ -7,7 +7,7 @@ mod tree;
 
 pub use encoding::decode;
 pub use events::{Event, Events};
-pub use tree::{Builder, Content, Limits, Node, parse};
+pub use tree::{Budget, Builder, Content, Node, parse};
 
 /// An error never quotes the input, which may be secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -24,8 +24,8 @@ impl Error {
 }
 
 /// Parses text that holds one mapping, as a values file or `Chart.yaml` does. No content is an empty mapping.
-pub fn parse_mapping(text: &str, limits: Limits) -> Result<serde_json::Map<String, serde_json::Value>, Error> {
-    let mut documents = parse(text, limits)?.into_iter().filter(|document| !document.is_null());
+pub fn parse_mapping(text: &str, budget: &mut Budget) -> Result<serde_json::Map<String, serde_json::Value>, Error> {
+    let mut documents = parse(text, budget)?.into_iter().filter(|document| !document.is_null());
     let Some(document) = documents.next() else { return Ok(serde_json::Map::new()) };
     if let Some(second) = documents.next() {
         return Err(Error::new(second.line, "expected one document, and this is a second"));

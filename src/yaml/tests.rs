@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use super::*;
 
 fn read(text: &str) -> Result<Value, Error> {
-    parse_mapping(text, Limits::default()).map(Value::Object)
+    parse_mapping(text, &mut Budget::default()).map(Value::Object)
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn json_is_read_whatever_wrote_it() {
         read("\t{\n\t\"a\": \"\\ud83d\\ude00 \\\\ud83d \\u00e9\\u00e9\\/\"\n}\t"),
         Ok(json!({"a": "😀 \\ud83d éé/"}))
     );
-    let documents = parse("{\"a\":\n1}\n{\"a\": 2}{\"a\": 3}", Limits::default()).unwrap();
+    let documents = parse("{\"a\":\n1}\n{\"a\": 2}{\"a\": 3}", &mut Budget::default()).unwrap();
     assert_eq!(documents.len(), 3);
     assert_eq!(documents[1].line, 3);
 }

@@ -9,19 +9,16 @@ use super::encoding::line_at_end;
 use super::events::{Event, Events, check_depth};
 use super::{Error, scalar::Scalar};
 
-/// What one input may grow to in memory.
-#[derive(Debug, Clone, Copy)]
-pub struct Limits {
-    pub nodes: usize,
-    /// Nodes and text that anchors and aliases may copy, over the whole input.
-    pub copied_nodes: usize,
-    pub copied_bytes: usize,
-}
+const MAX_NODES: usize = 2_000_000;
+/// What anchors and aliases may copy.
+const MAX_COPIED_NODES: usize = 500_000;
+const MAX_COPIED_BYTES: usize = 16 << 20;
 
-impl Default for Limits {
-    fn default() -> Self {
-        Self { nodes: 1_000_000, copied_nodes: 100_000, copied_bytes: 16 << 20 }
-    }
+/// What one input has grown to so far. Texts that arrive together share one, so that many small bombs count as a large one.
+#[derive(Default)]
+pub struct Budget {
+    nodes: usize,
+    copied: Size,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -113,7 +110,7 @@ struct Size {
 }
 
 /// Parses every document of `text`. JSON is YAML too.
-pub fn parse(text: &str, limits: Limits) -> Result<Vec<Node>, Error> {
+pub fn parse(text: &str, budget: &mut Budget) -> Result<Vec<Node>, Error> {
     if let Some(offset) =
         text.find(|c: char| (c.is_control() && !"\t\r\n\u{85}".contains(c)) || c == '\u{FFFE}' || c == '\u{FFFF}')
     {
@@ -122,7 +119,7 @@ pub fn parse(text: &str, limits: Limits) -> Result<Vec<Node>, Error> {
     let rewritten = json_as_yaml(text);
     let text = rewritten.as_deref().unwrap_or(text);
     let mut events = Events::ending_with(text.as_bytes(), if text.ends_with('\n') { b"" } else { b"\n" });
-    let mut builder = Builder::new(limits);
+    let mut builder = Builder::new(budget);
     let mut documents = Vec::new();
     while let Some(first) = events.read()? {
         documents.push(builder.build(&mut events, first)?);
@@ -162,16 +159,14 @@ fn json_as_yaml(text: &str) -> Option<String> {
 }
 
 /// Builds nodes from events, counting them against the limits.
-pub struct Builder {
-    limits: Limits,
+pub struct Builder<'a> {
+    budget: &'a mut Budget,
     anchors: HashMap<String, (Node, Size)>,
-    nodes: usize,
-    copied: Size,
 }
 
-impl Builder {
-    pub fn new(limits: Limits) -> Self {
-        Self { limits, anchors: HashMap::new(), nodes: 0, copied: Size::default() }
+impl<'a> Builder<'a> {
+    pub fn new(budget: &'a mut Budget) -> Self {
+        Self { budget, anchors: HashMap::new() }
     }
 
     /// Reads the rest of the value that `first` began.
@@ -181,12 +176,9 @@ impl Builder {
 
     fn node<R: BufRead>(&mut self, events: &mut Events<R>, first: Event, depth: usize) -> Result<Node, Error> {
         let line = events.line();
-        self.nodes += 1;
-        if self.nodes > self.limits.nodes {
-            return Err(Error::new(
-                line,
-                format!("there are more keys and values than the limit of {}", self.limits.nodes),
-            ));
+        self.budget.nodes += 1;
+        if self.budget.nodes > MAX_NODES {
+            return Err(Error::new(line, format!("there are more keys and values than the limit of {MAX_NODES}")));
         }
         let (content, anchor) = match first {
             Event::Scalar { scalar, anchor } => (Content::Scalar(scalar), anchor),
@@ -222,11 +214,11 @@ impl Builder {
     }
 
     fn count_copy(&mut self, size: Size, line: usize) -> Result<(), Error> {
-        self.copied.nodes += size.nodes;
-        self.copied.bytes += size.bytes;
-        let Limits { copied_nodes, copied_bytes, .. } = self.limits;
-        if self.copied.nodes > copied_nodes || self.copied.bytes > copied_bytes {
-            let limit = format!("{copied_nodes} values or {} MiB", copied_bytes >> 20);
+        let copied = &mut self.budget.copied;
+        copied.nodes += size.nodes;
+        copied.bytes += size.bytes;
+        if copied.nodes > MAX_COPIED_NODES || copied.bytes > MAX_COPIED_BYTES {
+            let limit = format!("{MAX_COPIED_NODES} values or {} MiB", MAX_COPIED_BYTES >> 20);
             return Err(Error::new(line, format!("anchors and aliases expand past the limit of {limit}")));
         }
         Ok(())

@@ -42,7 +42,7 @@ fn each_bad_token_gives_one_clear_message_at_the_site_and_at_the_hub() {
         ("tl1.cut-short".to_owned(), "edge", "the join token is not valid", false),
     ] {
         let mut agent = Site::new(Cluster::first(), name, token.clone()).start(&hub.url());
-        assert_ne!(agent.await_exit(), Some(0), "{message}");
+        assert_eq!(agent.await_exit(), Some(1), "{message}");
         assert_eq!(agent.log().matches(message).count(), 1, "{message}: {}", agent.log());
         assert!(!agent.log().contains(&token) && !hub.log().contains(&token));
         assert_eq!(hub.run("get events").ok().contains(message), at_hub, "{message}");

@@ -70,7 +70,7 @@ fn kyverno_is_installed_watched_spread_upgraded_and_removed() {
     }
     assert_contains(
         hub.run("get events fv").ok(),
-        "kept 15 objects: CustomResourceDefinition admissionreports.kyverno.io",
+        "kept 16 objects: CustomResourceDefinition admissionreports.kyverno.io",
     );
 }
 

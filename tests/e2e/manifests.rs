@@ -83,6 +83,10 @@ fn input_past_a_limit_is_refused_with_that_limit() {
         ("[".repeat(200_000), "limit of 128 levels"),
         ("{\"a\":".repeat(200_000), "limit of 128 levels"),
         (in_values(&bomb), "aliases expand past the limit"),
+        (
+            format!("[{}]", vec![in_values(&bomb.lines().take(15).collect::<Vec<_>>().join("\n")); 5_000].join(",")),
+            "aliases expand past the limit",
+        ),
         (bomb, "aliases expand past the limit"),
         (in_values(&"#".repeat(2 << 20)), "limit of 1 MiB"),
         ("---\né: é\n".repeat(5_000), "the field `kind` is missing"),

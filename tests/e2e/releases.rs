@@ -232,6 +232,8 @@ fn values_reach_templates_as_from_helm_and_only_a_real_change_upgrades() {
     let expected = json!({"version": "1.0.0", "quoted": "string no", "bare": "bool false", "mode": "string 0755",
         "octal": "float64 493", "digits": "string 9007199254740993", "big": "float64 1e+06"});
     assert_eq!(site.get("configmaps/web")["data"], expected);
+    let version = hub.get("cluster edge")["status"]["kubernetesVersion"].as_str().unwrap().to_owned();
+    assert_eq!(site.get("configmaps/web")["metadata"]["annotations"]["capabilities"], format!("{version} false"));
 
     with_values(&format!("# only a comment\n{values}"));
     assert_eq!(site.history("web"), ["1 deployed"]);

@@ -2,6 +2,8 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ .Release.Name }}
+  annotations:
+    capabilities: {{ .Capabilities.KubeVersion }} {{ .Capabilities.APIVersions.Has "batch/v1beta1" }}
 data:
   version: {{ .Chart.Version | quote }}
   {{- range $key, $value := .Values.settings }}
