@@ -128,6 +128,11 @@ impl<'a> Field<'a> {
         self.check(self.text()?.parse())
     }
 
+    /// Whether nothing is written at this path below it.
+    pub fn lacks(&self, path: &[&str]) -> bool {
+        path.iter().try_fold(self.node, |node, key| node.get(key)).is_none()
+    }
+
     /// Parses YAML that this field holds as text.
     pub fn parse_yaml(&self, text: &str) -> Result<serde_json::Map<String, Value>, yaml::Error> {
         yaml::parse_mapping(text, &mut self.findings.budget.borrow_mut())

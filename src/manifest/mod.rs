@@ -97,11 +97,13 @@ impl Object {
 pub struct Manifests {
     pub objects: Vec<Object>,
     pub warnings: Vec<Problem>,
+    /// The profiles that do not mention `helmCharts`, as one does whose file was cut short.
+    pub chartless: Vec<ProfileName>,
 }
 
 /// Decodes all of `files`, or says all that is wrong with them.
 pub fn decode(files: &[File]) -> Result<Manifests, Error> {
-    let mut places = BTreeMap::new();
+    let (mut places, mut chartless) = (BTreeMap::new(), Vec::new());
     let (objects, warnings) = each_object(files, |kind, document, mut fields| {
         let object = match kind {
             Kind::Profile => profile::decode(&mut fields).map(Object::Profile),
@@ -111,12 +113,17 @@ pub fn decode(files: &[File]) -> Result<Manifests, Error> {
         fields.take("status");
         fields.finish();
         let object = object?;
+        if let Object::Profile(profile) = &object
+            && document.lacks(&["spec", "helmCharts"])
+        {
+            chartless.push(profile.name.clone());
+        }
         if let Some(place) = places.insert(object.id(), document.place()) {
             document.refuse::<()>(format!("{} is also defined at {place}; keep one of the two", object.id()));
         }
         Some(object)
     })?;
-    Ok(Manifests { objects, warnings })
+    Ok(Manifests { objects, warnings, chartless })
 }
 
 /// Reads only what the objects are called, which is all that deleting them needs.

@@ -23,6 +23,14 @@ pub async fn apply(hub: &Arc<Hub>, request: ApplyRequest) -> Result<ApplyRespons
     let manifests = decoded.map_err(|error| Status::internal(error.to_string()))?.map_err(refusal)?;
 
     let mut change = Change::begin(hub).await?;
+    for name in manifests.chartless.iter().filter(|_| !request.confirmed) {
+        if change.tx.profile(name).await?.is_some_and(|stored| !stored.spec.helm_charts.is_empty()) {
+            return Err(Status::failed_precondition(format!(
+                "profile/{name} has charts, and this manifest has no helmCharts; was the file cut short? \
+                 To uninstall them all, write `helmCharts: []` or repeat with --yes"
+            )));
+        }
+    }
     let mut objects = Vec::new();
     for object in &manifests.objects {
         objects.push(AppliedObject {
