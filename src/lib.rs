@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod chart;
 pub mod cli;
+pub mod golang;
 pub mod health;
 pub mod hub;
 pub mod manifest;
@@ -14,6 +15,7 @@ pub mod plan;
 pub mod release;
 pub mod source;
 pub mod store;
+pub mod template;
 pub mod trust;
 pub mod version;
 pub mod wire;

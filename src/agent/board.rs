@@ -149,8 +149,12 @@ impl Standing {
             _ if row.installed.is_none() && worst == Health::Healthy => Health::Missing,
             _ => worst,
         };
-        let mut parts: Vec<_> =
-            findings.iter().map(|finding| format!("{}: {}", finding.object, finding.message)).collect();
+        // A cause that several objects share is said once.
+        let summarise = |alike: &[Finding]| {
+            let objects: Vec<_> = alike.iter().map(|finding| finding.object.as_str()).collect();
+            format!("{}: {}", objects.join(", "), alike[0].message)
+        };
+        let mut parts: Vec<_> = findings.chunk_by(|left, right| left.message == right.message).map(summarise).collect();
         parts.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
         let is_settled = matches!(state, State::Applied | State::Orphaned);
         let message = one_line(

@@ -21,6 +21,10 @@ struct Head {
     size: usize,
 }
 
+pub async fn read_head(agent: &Agent) -> Result<()> {
+    agent.store.read::<Head>(HEAD).await.map(drop)
+}
+
 pub async fn restore(agent: &Agent) -> Result<()> {
     let (_, Some(head)) = agent.store.read::<Head>(HEAD).await? else { return Ok(()) };
     let bytes = agent.blobs.read(head.digest, head.size).await?;

@@ -8,6 +8,7 @@ mod identity;
 mod keeper;
 mod link;
 mod orders;
+mod pulse;
 mod session;
 mod watches;
 mod worker;
@@ -23,7 +24,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::chart::Helm;
+use crate::chart::Renderer;
 use crate::model::{Assignment, ClusterName, Namespace};
 use crate::net::{self, HubUrl, Retry};
 use crate::release::{ApiServer, Ledger, StateStore};
@@ -39,7 +40,7 @@ pub struct Settings {
     pub kubeconfig: Option<PathBuf>,
     pub namespace: Namespace,
     pub instance: String,
-    pub helm_binary: PathBuf,
+    pub helm_binary: Option<PathBuf>,
 }
 
 struct Agent {
@@ -48,7 +49,9 @@ struct Agent {
     store: StateStore,
     blobs: Blobs,
     charts: Charts,
-    helm: Helm,
+    renderer: Renderer,
+    /// Why the API server cannot be used; empty if it can.
+    outage: watch::Sender<String>,
     board: Board,
     /// The newest assignment from the hub, encoded, until the keeper has stored it.
     received: watch::Sender<Bytes>,
@@ -64,14 +67,19 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
 }
 
 async fn serve(settings: Settings) -> anyhow::Result<()> {
+    if let Some(helm) = &settings.helm_binary {
+        let version = tokio::process::Command::new(helm).arg("version").output().await;
+        version.with_context(|| format!("cannot run --helm-binary {}", helm.display()))?;
+    }
     let api = ApiServer { client: connect(settings.kubeconfig.as_deref()).await? };
     let store = StateStore::new(&api, &settings.namespace);
     persist(|| api.ensure_namespace(settings.namespace.as_str())).await;
     let agent = Arc::new(Agent {
-        helm: Helm::new(settings.helm_binary.clone(), settings.kubeconfig.clone()),
+        renderer: Renderer::new(settings.helm_binary.clone(), settings.kubeconfig.clone()),
         blobs: Blobs::new(store.clone()),
         charts: Charts::default(),
         board: Board::new(api.clone()),
+        outage: watch::Sender::default(),
         received: watch::Sender::default(),
         assignment: watch::Sender::default(),
         settings,
@@ -87,6 +95,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     tokio::select! {
         failed = link::run(&agent) => failed,
         () = keeper::run(&agent) => Ok(()),
+        () = pulse::run(&agent) => Ok(()),
         () = workers.run() => Ok(()),
     }
 }
@@ -112,8 +121,9 @@ async fn connect(kubeconfig: Option<&std::path::Path>) -> anyhow::Result<kube::C
             }
             config
         }
-        None => kube::Config::incluster()
-            .context("this is not a pod, so there are no in-cluster credentials; pass --kubeconfig")?,
+        None => kube::Config::incluster().map_err(|error| {
+            anyhow::anyhow!("no in-cluster credentials ({error}); outside a pod, pass --kubeconfig")
+        })?,
     };
     config.try_into().context("cannot set up the Kubernetes client")
 }

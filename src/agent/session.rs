@@ -124,11 +124,15 @@ impl Session<'_> {
     async fn beat(&self, heartbeat: Duration) -> Ended {
         let mut ticks = tokio::time::interval(heartbeat);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut outage = self.agent.outage.subscribe();
         loop {
-            tokio::select! {
-                _ = ticks.tick() => self.send(Outbound::Heartbeat(Heartbeat { time: now() })).await,
-                () = self.probed.notified() => self.send(Outbound::Probe(Probe {})).await,
-            }
+            let beat = || Outbound::Heartbeat(Heartbeat { time: now(), outage: self.agent.outage.borrow().clone() });
+            let message = tokio::select! {
+                _ = ticks.tick() => beat(),
+                _ = outage.changed() => beat(),
+                () = self.probed.notified() => Outbound::Probe(Probe {}),
+            };
+            self.send(message).await;
         }
     }
 

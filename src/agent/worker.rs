@@ -70,7 +70,7 @@ impl Worker<'_> {
     }
 
     async fn deploy(&self, release: &Release) -> Result<()> {
-        let Agent { api, store, charts, blobs, helm, .. } = self.agent;
+        let Agent { api, store, charts, blobs, renderer, .. } = self.agent;
         let mut ledger = loop {
             let mut ledger = Ledger::load(store, self.key, &release.profile).await?;
             let survey = release::survey(api, store, &mut ledger, release).await?;
@@ -91,7 +91,8 @@ impl Worker<'_> {
         self.line.advance(State::Pending, "getting the chart");
         let archive = charts.get(blobs, &release.chart).await?;
         let progress = |note| self.line.advance(State::Applying, note);
-        match release::deploy(api, store, &mut ledger, release, Source { archive: &archive, helm }, &progress).await {
+        match release::deploy(api, store, &mut ledger, release, Source { archive: &archive, renderer }, &progress).await
+        {
             Ok(deployed) => {
                 tracing::info!("applied {} {}", release.chart.name, release.chart.version);
                 self.line.track(&release.profile, ledger.installed(), deployed.tracked);

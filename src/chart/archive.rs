@@ -1,13 +1,13 @@
 //! Reads a chart archive into memory, within Helm's limits.
 
-use std::collections::BTreeMap;
-use std::io::Read;
+use std::io::{BufReader, Read};
 
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::MultiGzDecoder;
 
-use super::Error;
+use super::{Error, Files};
 use crate::model::MAX_CHART_BYTES;
 use crate::model::text::one_line;
+use crate::template::Text;
 
 pub const MAX_FILE_BYTES: u64 = 5 << 20;
 pub const MAX_EXPANDED_BYTES: u64 = 100 << 20;
@@ -33,7 +33,7 @@ pub fn too_large_chart() -> Error {
     Error(format!("it expands past the limit of {} MiB", MAX_EXPANDED_BYTES >> 20))
 }
 
-pub fn unpack(archive: &[u8], budget: &mut Budget) -> Result<BTreeMap<String, Vec<u8>>, Error> {
+pub fn unpack(archive: &[u8], budget: &mut Budget) -> Result<Files, Error> {
     if archive.len() > MAX_CHART_BYTES {
         return Err(Error(format!("the archive is larger than the limit of {} MiB", MAX_CHART_BYTES >> 20)));
     }
@@ -41,18 +41,18 @@ pub fn unpack(archive: &[u8], budget: &mut Budget) -> Result<BTreeMap<String, Ve
         return Err(Error("it is not a gzip archive".to_owned()));
     }
     // The limit is on the stream, so that headers and skipped entries count too.
-    let mut tar = tar::Archive::new(MultiGzDecoder::new(archive).take(budget.0));
+    let mut tar = tar::Archive::new(BufReader::with_capacity(64 << 10, MultiGzDecoder::new(archive)).take(budget.0));
     let files = read_entries(&mut tar);
     budget.0 = tar.into_inner().limit();
     if budget.0 == 0 { Err(too_large_chart()) } else { files }
 }
 
-fn read_entries(tar: &mut tar::Archive<impl Read>) -> Result<BTreeMap<String, Vec<u8>>, Error> {
+fn read_entries(tar: &mut tar::Archive<impl Read>) -> Result<Files, Error> {
     let damaged =
         |error: std::io::Error| Error(format!("the archive is damaged: {}", one_line(&error.to_string(), 200)));
-    let mut files = BTreeMap::new();
+    let mut files = Files::new();
     for entry in tar.entries().map_err(damaged)? {
-        let mut entry = entry.map_err(damaged)?;
+        let entry = entry.map_err(damaged)?;
         let kind = entry.header().entry_type();
         if kind.is_dir() || kind.is_pax_global_extensions() {
             continue;
@@ -65,15 +65,12 @@ fn read_entries(tar: &mut tar::Archive<impl Read>) -> Result<BTreeMap<String, Ve
         if entry.size() > MAX_FILE_BYTES {
             return Err(too_large_file(&name));
         }
-        let mut bytes = Vec::new();
-        entry.read_to_end(&mut bytes).map_err(damaged)?;
-        if bytes.starts_with("\u{FEFF}".as_bytes()) {
-            bytes.drain(..3);
-        }
-        // Helm could pick the other of the two, and so render something that was never checked.
-        if files.insert(parts.join("/"), bytes).is_some() {
-            return Err(Error(format!("{} is in the archive twice", one_line(&name, 200))));
-        }
+        let size = entry.size() as usize;
+        files.push((parts.join("/"), without_byte_order_mark(Text::read(entry, size).map_err(damaged)?)));
     }
     Ok(files)
+}
+
+pub fn without_byte_order_mark(bytes: Text) -> Text {
+    bytes.strip_prefix("\u{FEFF}".as_bytes()).map_or_else(|| bytes.clone(), Text::from)
 }

@@ -1,6 +1,5 @@
-//! Packs a chart's folder. The same files always give the same bytes, so pushing twice changes nothing.
+//! Reads and packs a chart's folder. The same files always give the same bytes, so pushing twice changes nothing.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
@@ -8,30 +7,34 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use glob::{MatchOptions, Pattern};
 
-use super::Error;
-use super::archive::{MAX_EXPANDED_BYTES, MAX_FILE_BYTES, too_large_chart, too_large_file};
+use super::archive::{MAX_EXPANDED_BYTES, MAX_FILE_BYTES, too_large_chart, too_large_file, without_byte_order_mark};
+use super::{Error, Files};
 
 /// Also ends a loop of symbolic links.
 const MAX_FOLDER_DEPTH: usize = 32;
 
 pub fn pack(folder: &Path) -> Result<Vec<u8>, Error> {
+    archive(&read(folder)?).map_err(|error| Error(error.to_string()))
+}
+
+pub(super) fn read(folder: &Path) -> Result<Files, Error> {
     if !folder.join("Chart.yaml").is_file() {
         return Err(Error("it has no Chart.yaml".to_owned()));
     }
     let ignore = folder.join(".helmignore");
     let rules = if ignore.exists() { fs::read_to_string(&ignore).map_err(unreadable(&ignore))? } else { String::new() };
-    let mut walk = Walk { rules: parse_rules(&rules)?, files: BTreeMap::new(), bytes: 0 };
+    let mut walk = Walk { rules: parse_rules(&rules)?, files: Files::new(), bytes: 0 };
     walk.visit(folder, "")?;
-    archive(&walk.files).map_err(|error| Error(error.to_string()))
+    Ok(walk.files)
 }
 
-pub(super) fn archive(files: &BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
+pub(super) fn archive(files: &Files) -> io::Result<Vec<u8>> {
     let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
     for (path, bytes) in files {
         let mut header = tar::Header::new_gnu();
         header.set_size(bytes.len() as u64);
         header.set_mode(0o644);
-        tar.append_data(&mut header, format!("chart/{path}"), bytes.as_slice())?;
+        tar.append_data(&mut header, format!("chart/{path}"), &**bytes)?;
     }
     tar.into_inner()?.finish()
 }
@@ -42,7 +45,7 @@ fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
 
 struct Walk {
     rules: Vec<Rule>,
-    files: BTreeMap<String, Vec<u8>>,
+    files: Files,
     bytes: u64,
 }
 
@@ -51,8 +54,10 @@ impl Walk {
         if prefix.matches('/').count() > MAX_FOLDER_DEPTH {
             return Err(Error(format!("{prefix} is deeper than the limit of {MAX_FOLDER_DEPTH} folders")));
         }
-        for entry in fs::read_dir(folder).map_err(unreadable(folder))? {
-            let entry = entry.map_err(unreadable(folder))?;
+        let mut entries =
+            fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(unreadable(folder))?;
+        entries.sort_by_cached_key(fs::DirEntry::file_name);
+        for entry in entries {
             let (path, name) = (entry.path(), format!("{prefix}{}", entry.file_name().to_string_lossy()));
             if self.rules.iter().any(|rule| rule.ignores(&name, path.is_dir())) {
                 continue;
@@ -64,7 +69,9 @@ impl Walk {
                 _ if metadata.is_dir() => self.visit(&path, &format!("{name}/"))?,
                 _ if !metadata.is_file() => return Err(Error(format!("{name} is not a plain file"))),
                 _ if metadata.len() > MAX_FILE_BYTES => return Err(too_large_file(&name)),
-                _ => _ = self.files.insert(name, fs::read(&path).map_err(unreadable(&path))?),
+                _ => {
+                    self.files.push((name, without_byte_order_mark(fs::read(&path).map_err(unreadable(&path))?.into())))
+                }
             }
         }
         Ok(())

@@ -1,4 +1,11 @@
-//! The order in which kinds are removed. Rendered output is already in the order of installation.
+//! The orders in which kinds are installed and removed.
+
+const INSTALL: &str = "PriorityClass Namespace NetworkPolicy ResourceQuota LimitRange PodSecurityPolicy PodDisruptionBudget \
+    ServiceAccount Secret SecretList ConfigMap StorageClass PersistentVolume PersistentVolumeClaim \
+    CustomResourceDefinition ClusterRole ClusterRoleList ClusterRoleBinding ClusterRoleBindingList Role RoleList \
+    RoleBinding RoleBindingList Service DaemonSet Pod ReplicationController ReplicaSet Deployment \
+    HorizontalPodAutoscaler StatefulSet Job CronJob IngressClass Ingress APIService MutatingWebhookConfiguration \
+    ValidatingWebhookConfiguration";
 
 /// Stands for every kind that Helm does not list. Helm removes these last; here they go while
 /// the controllers that must clear their finalizers still run.
@@ -39,6 +46,11 @@ const UNINSTALL: &[&str] = &[
     "Namespace",
     "PriorityClass",
 ];
+
+/// Kinds that Helm does not list come last.
+pub fn install_rank(kind: &str) -> usize {
+    INSTALL.split(' ').take_while(|listed| *listed != kind).count()
+}
 
 pub fn is_custom_kind(kind: &str) -> bool {
     !UNINSTALL.contains(&kind)

@@ -86,9 +86,9 @@ pub struct AgentArgs {
     /// Tells this process from others in what the hub shows [default: the host name]
     #[arg(long, env = "TOWLINE_INSTANCE", value_name = "NAME")]
     instance: Option<String>,
-    /// The Helm 4 that renders charts
-    #[arg(long, env = "TOWLINE_HELM_BINARY", value_name = "PATH", default_value = "helm")]
-    helm_binary: PathBuf,
+    /// Render charts with this Helm 4 instead of the built-in renderer
+    #[arg(long, env = "TOWLINE_HELM_BINARY", value_name = "PATH")]
+    helm_binary: Option<PathBuf>,
     #[command(flatten)]
     logs: LogArgs,
 }

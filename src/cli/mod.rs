@@ -11,6 +11,7 @@ mod kinds;
 mod manifests;
 mod output;
 mod rows;
+mod template;
 mod token;
 mod wait;
 
@@ -35,6 +36,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Networked(Networked),
+    /// Print what a chart renders to, as `helm template` does; needs no hub and no cluster
+    Template(template::Args),
+    /// Print the version
+    Version,
+    /// The agent's child process, and no part of the command line
+    #[command(hide = true)]
+    RenderForAgent,
+}
+
+#[derive(Subcommand)]
+enum Networked {
     /// Run the hub
     Hub(daemons::HubCommand),
     /// Run the agent of one cluster
@@ -82,18 +96,14 @@ fn at_least_a_second(text: &str) -> Result<Duration, String> {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    crate::net::install_crypto();
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    if !matches!(cli.command, Command::Hub(_)) {
-        builder.worker_threads(2);
-    }
-    let result = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(run(cli));
-        // Lets tasks drop what they hold, such as a child process, but does not wait out a blocked thread.
-        runtime.shutdown_timeout(Duration::from_secs(1));
-        result
-    });
+    let Cli { config, command } = parse();
+    let result = match command {
+        // These start no runtime: a small chart renders in less time than that takes.
+        Command::Template(args) => template::run(args),
+        Command::RenderForAgent => crate::chart::serve_parent().map_err(Into::into),
+        Command::Version => output::print(concat!("towline ", env!("CARGO_PKG_VERSION"))),
+        Command::Networked(command) => run_networked(config, command),
+    };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
@@ -104,21 +114,44 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn run(Cli { config, command }: Cli) -> anyhow::Result<()> {
-    let hub = Hub::new(config);
+/// Pod specs and compose files leave variables empty, and mean by that that they are not set.
+fn parse() -> Cli {
+    for (name, _) in
+        std::env::vars_os().filter(|(name, value)| value.is_empty() && name.to_string_lossy().starts_with("TOWLINE_"))
+    {
+        // SAFETY: no other thread has started yet.
+        unsafe { std::env::remove_var(name) };
+    }
+    Cli::parse()
+}
+
+fn run_networked(config: Option<PathBuf>, command: Networked) -> anyhow::Result<()> {
+    crate::net::install_crypto();
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if !matches!(command, Networked::Hub(_)) {
+        builder.worker_threads(2);
+    }
+    let runtime = builder.enable_all().build()?;
+    let result = runtime.block_on(run(Hub::new(config), command));
+    // Lets tasks drop what they hold, such as a child process, but does not wait out a blocked thread.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    result
+}
+
+async fn run(hub: Hub, command: Networked) -> anyhow::Result<()> {
     match command {
-        Command::Hub(command) => daemons::hub(command).await,
-        Command::Agent(args) => daemons::agent(args).await,
-        Command::Token(command) => token::run(&hub, command).await,
-        Command::Apply(args) => manifests::apply(&hub, args).await,
-        Command::Validate(args) => manifests::validate(&args),
-        Command::Delete(args) => manifests::delete(&hub, args).await,
-        Command::Label(args) => clusters::label(&hub, args).await,
-        Command::Get(args) => get::run(&hub, args).await,
-        Command::Describe(args) => describe::run(&hub, args).await,
-        Command::Wait(args) => wait::run(&hub, args).await,
-        Command::Chart(command) => chart::run(&hub, command).await,
-        Command::Resume(args) => clusters::resume(&hub, args).await,
+        Networked::Hub(command) => daemons::hub(command).await,
+        Networked::Agent(args) => daemons::agent(args).await,
+        Networked::Token(command) => token::run(&hub, command).await,
+        Networked::Apply(args) => manifests::apply(&hub, args).await,
+        Networked::Validate(args) => manifests::validate(&args),
+        Networked::Delete(args) => manifests::delete(&hub, args).await,
+        Networked::Label(args) => clusters::label(&hub, args).await,
+        Networked::Get(args) => get::run(&hub, args).await,
+        Networked::Describe(args) => describe::run(&hub, args).await,
+        Networked::Wait(args) => wait::run(&hub, args).await,
+        Networked::Chart(command) => chart::run(&hub, command).await,
+        Networked::Resume(args) => clusters::resume(&hub, args).await,
     }
 }
 

@@ -15,7 +15,12 @@ use crate::model::text::age;
 pub struct ReaderLeft;
 
 pub fn print(text: impl Display) -> anyhow::Result<()> {
-    match writeln!(io::stdout().lock(), "{text}") {
+    print_parts(&[&text.to_string(), "\n"])
+}
+
+pub fn print_parts(parts: &[impl AsRef<str>]) -> anyhow::Result<()> {
+    let mut out = io::BufWriter::with_capacity(32 << 10, io::stdout().lock());
+    match parts.iter().try_for_each(|part| out.write_all(part.as_ref().as_bytes())).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
         other => Ok(other?),
     }

@@ -12,7 +12,7 @@ use crate::model::{ClusterName, MAX_RELEASES_PER_CLUSTER, Report, State};
 use crate::store::{self, AgentFacts, CloneSighting, Cluster};
 use crate::trust::Peer;
 use crate::wire::SKEW_WORTH_A_WARNING;
-use crate::wire::v1::Hello;
+use crate::wire::v1::{Heartbeat, Hello};
 
 /// Of one message from an agent.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -34,7 +34,7 @@ impl Account {
             capabilities: hello.capabilities.iter().take(64).map(|name| one_line(name, 64)).collect(),
             instance: one_line(&hello.instance, 253),
             kubernetes_version: one_line(&hello.kubernetes_version, 64),
-            skew_seconds: 0,
+            ..AgentFacts::default()
         };
         let mut account = Self { facts, report: Report { complete: true, ..Report::default() } };
         account.observe_clock(hello.time);
@@ -57,8 +57,14 @@ impl Account {
         Ok(())
     }
 
+    /// Whether that changed anything.
+    pub fn observe(&mut self, heartbeat: &Heartbeat) -> bool {
+        let before = std::mem::replace(&mut self.facts.outage, one_line(&heartbeat.outage, 300));
+        self.observe_clock(heartbeat.time) || before != self.facts.outage
+    }
+
     /// Whether that changed the skew. Delays on the way must not make it flutter.
-    pub fn observe_clock(&mut self, site_time: i64) -> bool {
+    fn observe_clock(&mut self, site_time: i64) -> bool {
         let measured = site_time.saturating_sub(now());
         let skew = if measured.unsigned_abs() < SKEW_WORTH_A_WARNING { 0 } else { measured };
         let changed = skew.abs_diff(self.facts.skew_seconds) >= SKEW_WORTH_A_WARNING;
@@ -153,7 +159,8 @@ pub async fn keep_last_seen(hub: &Hub) {
 
 pub fn warnings(cluster: &Cluster) -> Vec<String> {
     let clone = cluster.clone.as_ref().filter(|sighting| now() - sighting.time < CLONE_WARNING_SECONDS);
-    [cluster.held.then(|| hold_warning(&cluster.name)), clone.map(clone_warning), skew_warning(&cluster.agent)]
+    let outage = Some(cluster.agent.outage.clone()).filter(|outage| !outage.is_empty());
+    [outage, cluster.held.then(|| hold_warning(&cluster.name)), clone.map(clone_warning), skew_warning(&cluster.agent)]
         .into_iter()
         .flatten()
         .collect()

@@ -141,7 +141,7 @@ impl Session<'_> {
                     merged?;
                 }
                 Some(Inbound::Heartbeat(heartbeat)) => {
-                    self.account.send_if_modified(|account| account.observe_clock(heartbeat.time));
+                    self.account.send_if_modified(|account| account.observe(&heartbeat));
                     self.beat.notify_one();
                 }
                 Some(Inbound::Probe(_)) => self.link.answered.notify_waiters(),
@@ -174,7 +174,7 @@ impl Session<'_> {
             }
             tokio::select! {
                 () = self.link.probe.notified() => self.send(Outbound::Probe(Probe {})).await?,
-                () = self.beat.notified() => self.send(Outbound::Heartbeat(Heartbeat { time: now() })).await?,
+                () = self.beat.notified() => self.send(Outbound::Heartbeat(Heartbeat { time: now(), outage: String::new() })).await?,
             }
         }
     }

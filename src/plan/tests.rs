@@ -155,7 +155,9 @@ fn status_is_honest() {
         ("report from another history", 2, true, true, State::Blocked, Health::Healthy, 0),
     ] {
         let reported = reported("a", generation, State::Applied);
-        let view = Site { plan: &current, reported: &reported, connected, seconds_since_seen: Some(300), held }.view();
+        let view =
+            Site { plan: &current, reported: &reported, connected, seconds_since_seen: Some(300), held, outage: "" }
+                .view();
         let mut counts = ProfileCounts::default();
         counts.add(&"p".parse().unwrap(), &view);
         assert_eq!(
@@ -172,7 +174,14 @@ fn a_release_that_the_hub_never_assigned_is_an_orphan_and_is_not_removed() {
     let reported = reported("a", 7, State::Applied);
     let plan = plan_with(&Plan::default(), &[], &reported);
     assert!(summary(&plan).is_empty());
-    let view =
-        Site { plan: &plan, reported: &reported, connected: true, seconds_since_seen: Some(0), held: false }.view();
+    let view = Site {
+        plan: &plan,
+        reported: &reported,
+        connected: true,
+        seconds_since_seen: Some(0),
+        held: false,
+        outage: "",
+    }
+    .view();
     assert_eq!(view.releases[0].state, State::Orphaned);
 }

@@ -15,6 +15,8 @@ pub struct Site<'a> {
     pub seconds_since_seen: Option<u64>,
     /// It runs an assignment that this hub never issued, so its generations mean nothing here.
     pub held: bool,
+    /// Why the agent cannot use its API server; empty if it can.
+    pub outage: &'a str,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,6 +43,10 @@ pub struct ClusterView {
 }
 
 impl ReleaseView {
+    pub fn has_failed(&self) -> bool {
+        matches!(self.state, State::Failed | State::Blocked)
+    }
+
     fn new(
         key: &ReleaseKey,
         profile: &ProfileName,
@@ -93,12 +99,16 @@ impl Site<'_> {
         }
         if !self.connected {
             releases.iter_mut().for_each(|release| self.mark_silent(release));
+        } else if !self.outage.is_empty() {
+            releases
+                .iter_mut()
+                .for_each(|release| (release.health, release.message) = (Health::Unknown, self.outage.to_owned()));
         }
         releases.sort_by(|left, right| (&left.profile, &left.key).cmp(&(&right.profile, &right.key)));
         let worst = releases.iter().map(rolled_up).max().unwrap_or(Health::Healthy);
         ClusterView {
             connected: self.connected,
-            health: if self.connected { worst } else { Health::Unknown },
+            health: if self.connected && self.outage.is_empty() { worst } else { Health::Unknown },
             releases,
         }
     }
@@ -166,7 +176,7 @@ impl ProfileCounts {
         self.applied += u32::from(applied);
         self.healthy +=
             u32::from(applied && cluster.connected && releases().all(|release| release.health == Health::Healthy));
-        self.failed += u32::from(releases().any(|release| matches!(release.state, State::Failed | State::Blocked)));
+        self.failed += u32::from(releases().any(ReleaseView::has_failed));
         self.unreachable += u32::from(!cluster.connected);
     }
 }

@@ -1,9 +1,11 @@
 //! Calls to the API server for objects of any kind. Each has a deadline.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
 use futures::StreamExt;
+use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GetParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::{PartialObjectMeta, Request};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -36,7 +38,7 @@ pub struct Target {
 }
 
 impl Target {
-    fn request(&self) -> Request {
+    pub(super) fn request(&self) -> Request {
         Request::new(DynamicObject::url_path(&self.resource, self.namespace.as_deref()))
     }
 
@@ -61,7 +63,11 @@ pub struct ApiServer {
 
 impl ApiServer {
     pub async fn version(&self) -> Result<String> {
-        Ok(call(|| "cannot read the Kubernetes version".to_owned(), self.client.apiserver_version()).await?.git_version)
+        Ok(self.version_info().await?.git_version)
+    }
+
+    async fn version_info(&self) -> Result<Info> {
+        call(|| "cannot read the Kubernetes version".to_owned(), self.client.apiserver_version()).await
     }
 
     pub(super) async fn capabilities(&self) -> Result<chart::Cluster> {
@@ -69,7 +75,7 @@ impl ApiServer {
         let (core, groups, version) = tokio::try_join!(
             call(action, self.client.list_core_api_versions_aggregated()),
             call(action, self.client.list_api_groups_aggregated()),
-            self.version()
+            self.version_info()
         )?;
         let mut api_versions = Vec::new();
         for group in core.items.into_iter().chain(groups.items) {
@@ -77,12 +83,20 @@ impl ApiServer {
             for served in group.versions {
                 let api_version =
                     format!("{name}/{}", served.version.unwrap_or_default()).trim_start_matches('/').to_owned();
-                let kinds = served.resources.into_iter().filter_map(|resource| resource.response_kind?.kind);
-                api_versions.extend(kinds.map(|kind| format!("{api_version}/{kind}")));
+                let kinds = served.resources.into_iter().flat_map(|resource| {
+                    resource
+                        .subresources
+                        .into_iter()
+                        .map(|subresource| subresource.response_kind)
+                        .chain([resource.response_kind])
+                });
+                let kinds: BTreeSet<_> = kinds.filter_map(|kind| kind?.kind).collect();
+                api_versions.extend(kinds.iter().map(|kind| format!("{api_version}/{kind}")));
                 api_versions.push(api_version);
             }
         }
-        Ok(chart::Cluster { version, api_versions })
+        let Info { git_version: version, major, minor, .. } = version;
+        Ok(chart::Cluster { version, major, minor, plain_version: String::new(), api_versions })
     }
 
     pub async fn ensure_namespace(&self, name: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use super::record::{Draft, Record, revision};
 use super::remove::busy;
 use super::session::Session;
 use super::{ApiServer, Error, Ledger, Redactor, Result, StateStore, Stored, Tracked};
-use crate::chart::{Chart, Cluster, Helm, RenderRequest, Rendered};
+use crate::chart::{self, Chart, Cluster, RenderRequest, Rendered, Renderer};
 use crate::model::Release;
 use crate::{version, yaml};
 
@@ -23,7 +23,7 @@ pub enum Survey {
 /// The chart, and what renders it.
 pub struct Source<'a> {
     pub archive: &'a [u8],
-    pub helm: &'a Helm,
+    pub renderer: &'a Renderer,
 }
 
 pub struct Deployed {
@@ -157,11 +157,9 @@ struct Prepared {
 
 impl Deployment<'_> {
     async fn run(&mut self) -> Result<Deployed> {
-        let chart = tokio::task::block_in_place(|| Chart::load(self.source.archive))
-            .map_err(|error| Error::new("cannot load the chart", error))?;
         let place = self.place().await?;
         let installing = place.base.is_none();
-        let mut prepared = self.prepare(&chart, &place).await?;
+        let mut prepared = self.prepare(&place).await?;
 
         self.ledger.profile = self.release.profile.clone();
         self.ledger.intent = Some(Intent::Deploy { revision: place.revision, chart: self.release.chart.digest });
@@ -170,7 +168,7 @@ impl Deployment<'_> {
             && !self.release.options.skip_crds
             && self.session.apply_crd_files(&prepared.rendered.crds, &prepared.cluster).await?
         {
-            prepared = self.prepare(&chart, &place).await?;
+            prepared = self.prepare(&place).await?;
         }
         self.ledger.extend(&place.running);
         self.ledger.extend(&prepared.entries);
@@ -219,32 +217,48 @@ impl Deployment<'_> {
         Ok(Place { revision, base, running, replaces: older.pop_if(|_| overwrite), older })
     }
 
-    async fn prepare(&mut self, chart: &Chart, place: &Place) -> Result<Prepared> {
+    async fn prepare(&mut self, place: &Place) -> Result<Prepared> {
         let (release, key) = (self.release, &self.release.key);
         (self.session.progress)("rendering the chart".to_owned());
-        let cluster = self.session.api.capabilities().await?;
-        let request = RenderRequest {
-            release,
-            archive: self.source.archive,
-            chart,
-            upgrade: place.base.is_some(),
-            cluster: &cluster,
+        let inputs = chart::Inputs {
+            name: key.name.to_string(),
+            namespace: key.namespace.to_string(),
+            revision: place.revision,
+            is_upgrade: place.base.is_some(),
+            checks_schema: !release.options.skip_schema_validation,
+            cluster: self.session.api.capabilities().await?,
         };
-        let rendered =
-            self.source.helm.render(request).await.map_err(|error| Error::new("cannot render the chart", error))?;
-        let hook_objects: Vec<_> = rendered
-            .hooks
-            .iter()
-            .flat_map(|hook| crate::chart::objects_in(&hook.document.text).unwrap_or_default())
-            .collect();
+        let rendered = self.render(&inputs).await?;
+        let hook_objects: Vec<_> = rendered.hooks.iter().flat_map(|hook| hook.objects().unwrap_or_default()).collect();
         rendered.objects.iter().chain(&hook_objects).for_each(|object| self.redactor.add_secret(object));
 
         let entries = Entry::all(&rendered.objects, &key.namespace)?;
         let (base, replaces, values) = (place.base.as_ref(), place.replaces.clone(), &values(release)?);
-        let record =
-            Record::draft(Draft { key, revision: place.revision, chart, values, rendered: &rendered, base, replaces })?;
+        let record = tokio::task::block_in_place(|| {
+            let chart =
+                &Chart::load(self.source.archive).map_err(|error| Error::new("cannot load the chart", error))?;
+            Record::draft(Draft { key, revision: place.revision, chart, values, rendered: &rendered, base, replaces })
+        })?;
         self.session.check_ownership(&entries, &place.running).await?;
-        Ok(Prepared { cluster, rendered, entries, record })
+        Ok(Prepared { cluster: inputs.cluster, rendered, entries, record })
+    }
+
+    async fn render(&mut self, inputs: &chart::Inputs) -> Result<Rendered> {
+        let (session, redactor) = (&self.session, &tokio::sync::Mutex::new(&mut self.redactor));
+        let lookup = |query| async move {
+            let found = session.lookup(query).await.map_err(|error| error.to_string())?;
+            // The chart may quote what it found, in a `fail` or in an object that is refused.
+            let mut redactor = redactor.lock().await;
+            found["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain([&found])
+                .for_each(|object| redactor.add_secret(object));
+            Ok(found)
+        };
+        let request = RenderRequest { inputs, archive: self.source.archive, values: self.release.values.expose() };
+        self.source.renderer.render(request, lookup).await.map_err(|error| Error::new("cannot render the chart", error))
     }
 
     /// If the chart has the namespace among its objects, it is made with the release's marks, or a retry would find it unowned.

@@ -38,6 +38,11 @@ impl Discovery {
         Ok(target)
     }
 
+    /// As the last [`Discovery::find`] in that version saw it.
+    pub async fn serves(&self, api_version: &str) -> bool {
+        self.served.lock().await.get(api_version).is_some_and(|resources| !resources.is_empty())
+    }
+
     /// For an object that was made earlier, and whose version may have been retired since. `None` if it cannot exist.
     pub async fn find_in_any_version(&self, object: &ObjectRef) -> Result<Option<Target>> {
         if let Some(target) = self.find(object).await? {

@@ -7,7 +7,7 @@ use super::object::expires;
 use super::record::Record;
 use super::session::Session;
 use super::{Error, ObjectRef, Result, Target};
-use crate::chart::{self, Hook};
+use crate::chart::Hook;
 use crate::health::Condition;
 
 const BEFORE_CREATION: &str = "before-hook-creation";
@@ -72,8 +72,8 @@ impl Session<'_> {
     }
 
     async fn run_hook<'a>(&self, hook: &'a Hook, made: &mut Vec<Made<'a>>) -> Result<()> {
-        let objects = chart::objects_in(&hook.document.text)
-            .map_err(|error| Error::new(format!("cannot read {}", hook.document.path), error))?;
+        let objects =
+            hook.objects().map_err(|error| Error::new(format!("cannot read {}", hook.document.path), error))?;
         for object in objects {
             let self_deleting = expires(&object);
             let started = self.start(hook, object).await?;

@@ -10,6 +10,7 @@ mod deploy;
 mod discovery;
 mod hooks;
 mod ledger;
+mod lookup;
 mod object;
 mod record;
 mod redact;

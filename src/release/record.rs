@@ -41,20 +41,13 @@ impl Record {
     pub fn draft(draft: Draft) -> Result<Self> {
         let Draft { key, revision, chart, values, rendered, base, replaces } = draft;
         let now = json!(Timestamp::now());
-        let files = |wanted: &dyn Fn(&str) -> bool| -> Vec<_> {
-            let files = chart.files.iter().filter(|(path, _)| wanted(path));
-            files.map(|(path, bytes)| json!({"name": path, "data": BASE64_STANDARD.encode(bytes)})).collect()
-        };
-        let is_template = |path: &str| path.starts_with("templates/");
-        let is_other = |path: &str| {
-            !is_template(path) && !["Chart.yaml", "Chart.lock", "values.yaml", "values.schema.json"].contains(&path)
-        };
+        let file = |(path, bytes): &(String, _)| json!({"name": path, "data": BASE64_STANDARD.encode(bytes)});
         let json = json!({
             "name": key.name,
             "namespace": key.namespace,
             "version": revision,
-            "info": {"first_deployed": base.map_or(&now, |base| &base.json["info"]["first_deployed"]), "last_deployed": now},
-            "chart": {"metadata": chart.metadata, "values": chart.values},
+            "info": {"first_deployed": base.map_or(&now, |base| &base.json["info"]["first_deployed"]), "last_deployed": now, "notes": rendered.notes},
+            "chart": {"metadata": chart.metadata, "values": rendered.defaults},
             "config": values,
             "manifest": rendered.manifest,
             "hooks": rendered.hooks.iter().map(hook_json).collect::<Vec<_>>(),
@@ -78,10 +71,10 @@ impl Record {
         }
         // Helm works without the files, so they go in only if they fit.
         let without_files = record.json["chart"].clone();
-        record.json["chart"]["templates"] = files(&is_template).into();
-        record.json["chart"]["files"] = files(&is_other).into();
+        record.json["chart"]["templates"] = chart.templates().map(file).collect();
+        record.json["chart"]["files"] = chart.other_files().map(file).collect();
         record.json["chart"]["schema"] =
-            chart.files.get("values.schema.json").map(|bytes| BASE64_STANDARD.encode(bytes)).into();
+            chart.file("values.schema.json").map(|bytes| BASE64_STANDARD.encode(bytes)).into();
         if record.encode()?.len() > MAX_ENCODED_BYTES {
             record.json["chart"] = without_files;
         }

@@ -84,10 +84,10 @@ fn read_versions<R: BufRead>(events: &mut Events<R>, entries: &mut Vec<Entry>) -
         })?;
         if let (Some(version), Some(url)) = (version, url) {
             if entries.len() == MAX_VERSIONS {
-                return Err(Error {
-                    line: events.line(),
-                    problem: format!("a chart has more versions than the limit of {MAX_VERSIONS}"),
-                });
+                return Err(Error::new(
+                    events.line(),
+                    format!("a chart has more versions than the limit of {MAX_VERSIONS}"),
+                ));
             }
             entries.push(Entry { version, url, digest });
         }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 pub use access::Secrets;
 pub use mirror::Mirror;
 
-use crate::chart::Chart;
+use crate::chart::{Chart, Metadata};
 use crate::model::{ChartRef, ChartRequest, Digest, MAX_CHART_BYTES};
 use crate::version;
 
@@ -96,8 +96,8 @@ impl Sources {
 /// Checks that `archive` is a chart that can be installed.
 pub async fn check(archive: Vec<u8>) -> Result<Download, Error> {
     let checking = tokio::task::spawn_blocking(|| {
-        let Chart { name, version, .. } =
-            Chart::load(&archive).map_err(|error| Error(format!("not a valid chart: {error}")))?;
+        let Metadata { name, version, .. } =
+            Chart::load(&archive).map_err(|error| Error(format!("not a valid chart: {error}")))?.metadata;
         Ok(Download {
             chart: ChartRef { name, version, digest: Digest::of(&archive), size: archive.len() as u64 },
             archive,
@@ -136,6 +136,8 @@ fn unreachable(error: &reqwest::Error) -> Error {
     let cause = crate::model::text::root_cause(error);
     let remedy = if cause.contains("certificate") {
         "name its CA in registryCredentialsConfig.ca"
+    } else if cause.contains("InvalidContentType") {
+        "it does not speak TLS, so use http://, or plainHTTP for a registry"
     } else {
         "the hub keeps trying"
     };

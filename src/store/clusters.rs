@@ -32,6 +32,9 @@ pub struct AgentFacts {
     pub kubernetes_version: String,
     /// How far its clock is ahead of the hub's; 0 if that is too little to matter.
     pub skew_seconds: i64,
+    /// Why it cannot use its API server; empty if it can.
+    #[serde(default)]
+    pub outage: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -86,8 +86,9 @@ impl Term {
         match self.comparison {
             Comparison::Is if self.given == 3 => exactly == Equal,
             Comparison::Is => within(self.given),
+            // With a wildcard for the patch, the pre-release still counts.
+            Comparison::IsNot if self.given == 2 && roughly == Equal => version.pre != self.version.pre,
             Comparison::IsNot => roughly != Equal,
-
             Comparison::Above => roughly == Greater,
             Comparison::AtLeast => exactly != Less,
             Comparison::Below => exactly == Less,

@@ -9,7 +9,7 @@ use libyaml_safer::{Encoding, ErrorKind, EventData, Parser, ScalarStyle};
 
 use super::{Error, scalar::Scalar};
 
-const MAX_DEPTH: usize = 128;
+pub(super) const MAX_DEPTH: usize = 128;
 
 #[derive(Debug)]
 pub enum Event {
@@ -32,6 +32,7 @@ pub struct Events<R> {
     parser: Parser<Chain<R, &'static [u8]>>,
     depth: usize,
     line: usize,
+    last_block_end: usize,
 }
 
 impl<R: BufRead> Events<R> {
@@ -44,7 +45,7 @@ impl<R: BufRead> Events<R> {
         let mut parser = Parser::new();
         parser.set_input(Read::chain(input, ending));
         parser.set_encoding(Encoding::Utf8);
-        Self { parser, depth: 0, line: 1 }
+        Self { parser, depth: 0, line: 1, last_block_end: 0 }
     }
 
     /// The line of the event last returned.
@@ -55,9 +56,7 @@ impl<R: BufRead> Events<R> {
     /// The next event, or `None` at the end of the input. Documents simply follow one another.
     pub fn read(&mut self) -> Result<Option<Event>, Error> {
         loop {
-            let parsed = without_panics(|| self.parser.parse())
-                .ok_or_else(|| Error::new(self.line, "malformed YAML on or after this line"))?;
-            let event = parsed.map_err(|error| self.explain(&error))?;
+            let event = self.parse()?;
             self.line = event.start_mark.line as usize + 1;
             let event = match event.data {
                 EventData::StreamEnd => return Ok(None),
@@ -67,6 +66,9 @@ impl<R: BufRead> Events<R> {
                 EventData::Alias { anchor } => Event::Alias(anchor),
                 EventData::Scalar { anchor, tag, value, style, .. } => {
                     let block = matches!(style, ScalarStyle::Literal | ScalarStyle::Folded);
+                    if block {
+                        self.last_block_end = event.end_mark.line as usize + 1;
+                    }
                     Event::Scalar {
                         scalar: Scalar::new(value, tag.as_deref(), style == ScalarStyle::Plain, block),
                         anchor,
@@ -84,6 +86,22 @@ impl<R: BufRead> Events<R> {
             check_depth(self.depth, self.line)?;
             return Ok(Some(event));
         }
+    }
+
+    fn parse(&mut self) -> Result<libyaml_safer::Event, Error> {
+        let parsed = without_panics(|| self.parser.parse())
+            .ok_or_else(|| Error::new(self.line, "malformed YAML on or after this line"))?;
+        parsed.map_err(|error| self.explain(&error))
+    }
+
+    /// After a document's value. To find the end, the parser reads one token further.
+    pub(super) fn end_document(&mut self) -> Result<(), Error> {
+        self.parse().map(drop)
+    }
+
+    /// The line on which the last `|` or `>` block ended.
+    pub(super) fn last_block_end(&self) -> usize {
+        self.last_block_end
     }
 
     /// The next event of a value that has begun.
@@ -117,13 +135,17 @@ impl<R: BufRead> Events<R> {
             }
             _ => error.problem().to_owned(),
         };
-        Error::new(line, problem)
+        // go-yaml counts from 0, except in its scanner, and names no line for the first.
+        let mark = [error.problem_mark(), error.context_mark()].into_iter().flatten().find(|mark| mark.line > 0);
+        let place = mark.map(|mark| format!("line {}: ", mark.line + u64::from(error.kind() == ErrorKind::Scanner)));
+        let kind = super::ErrorKind::Syntax(format!("{}{}", place.unwrap_or_default(), error.problem()));
+        Error { line, problem, kind }
     }
 }
 
 pub(super) fn check_depth(depth: usize, line: usize) -> Result<(), Error> {
     if depth > MAX_DEPTH {
-        return Err(Error::new(line, format!("nesting is deeper than the limit of {MAX_DEPTH} levels")));
+        return Err(Error::limit(line, format!("nesting is deeper than the limit of {MAX_DEPTH} levels")));
     }
     Ok(())
 }

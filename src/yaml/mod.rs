@@ -1,13 +1,23 @@
-//! Reads YAML as Go's libraries do (YAML 1.1), keeping line numbers, within stated limits.
+//! Reads and writes YAML as Go's libraries do (YAML 1.1), keeping line numbers, within stated limits.
 
+mod documents;
 mod encoding;
 mod events;
+mod key_order;
+mod node;
+mod quick;
 mod scalar;
 mod tree;
+mod writer;
 
+pub use documents::{parse, parse_first};
 pub use encoding::decode;
 pub use events::{Event, Events};
-pub use tree::{Budget, Builder, Content, Node, parse};
+pub use key_order::sort_by_key;
+pub use node::{Content, Node};
+pub use scalar::Typed;
+pub use tree::{Budget, Builder};
+pub use writer::{Dialect, Place, Writer};
 
 /// An error never quotes the input, which may be secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -15,11 +25,24 @@ pub use tree::{Budget, Builder, Content, Node, parse};
 pub struct Error {
     pub line: usize,
     pub problem: String,
+    pub kind: ErrorKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// With go-yaml's words for it, which a template can see.
+    Syntax(String),
+    Meaning,
+    Limit,
 }
 
 impl Error {
-    fn new(line: usize, problem: impl Into<String>) -> Self {
-        Self { line, problem: problem.into() }
+    pub fn new(line: usize, problem: impl Into<String>) -> Self {
+        Self { line, problem: problem.into(), kind: ErrorKind::Meaning }
+    }
+
+    fn limit(line: usize, problem: String) -> Self {
+        Self { line, problem, kind: ErrorKind::Limit }
     }
 }
 

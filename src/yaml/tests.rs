@@ -30,7 +30,7 @@ fn scalars_take_the_types_that_helm_gives_them() {
         ("9007199254740993", json!(9_007_199_254_740_993_u64)),
         ("|\n  text", json!("text\n")),
     ] {
-        assert_eq!(read(&format!("key: {text}")), Ok(json!({"key": expected})), "{text}");
+        assert_eq!(read(&format!("key: {text}\n")), Ok(json!({"key": expected})), "{text}");
     }
 }
 
@@ -39,7 +39,7 @@ fn keys_aliases_and_merges_resolve() {
     let text = "base: &base {a: 1, b: 2}\non: x\nrepeated: 1\nrepeated: 2\nderived: {b: 3, <<: *base}";
     assert_eq!(
         read(text),
-        Ok(json!({"base": {"a": 1, "b": 2}, "true": "x", "repeated": 2, "derived": {"a": 1, "b": 3}}))
+        Ok(json!({"base": {"a": 1, "b": 2}, "true": "x", "repeated": 2, "derived": {"a": 1, "b": 2}}))
     );
 }
 
@@ -96,6 +96,24 @@ proptest! {
     fn no_input_panics(text in r#"([\[\]{}:,&*!|>'"%@#\\?<\n\t -]|a|1|é|---|\\u[d0][8c0]00){0,40}"#) {
         if let Err(error) = read(&text) {
             prop_assert!(error.line >= 1);
+        }
+    }
+}
+
+/// Near misses of sound YAML reach further into a parser than random text does.
+fn yaml_like() -> impl Strategy<Value = String> {
+    let line = r#"( {0,4})(- ){0,2}((a|b c|"d"|'e'|1) ?: ?){0,2}(x|x y|é|\|[-+2]{0,2}|>[-+1]?|"|'|"q\\?|\\"|''|\[|\]|\{|\}|, ?|[a-c]: |:|-|---| #c|#|\t| |\?){0,3}"#;
+    (proptest::collection::vec(line, 1..7), any::<bool>())
+        .prop_map(|(lines, ends)| lines.join("\n") + if ends { "\n" } else { "" })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 40 * ProptestConfig::default().cases, ..ProptestConfig::default() })]
+
+    #[test]
+    fn what_the_quick_reader_accepts_it_reads_as_libyaml_does(text in yaml_like()) {
+        if let Ok(Some(quick)) = documents::parse_quickly(&text, &mut Budget::default()) {
+            prop_assert_eq!(Ok(quick), documents::parse_fully(&text, &mut Budget::default(), usize::MAX));
         }
     }
 }

@@ -1,13 +1,10 @@
-//! Documents as trees, with aliases and merge keys resolved.
+//! Builds trees from the parser's events, with aliases and merge keys resolved.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io::BufRead;
 
-use serde_json::Value;
-
-use super::encoding::line_at_end;
 use super::events::{Event, Events, check_depth};
-use super::{Error, scalar::Scalar};
+use super::{Content, Error, Node};
 
 const MAX_NODES: usize = 2_000_000;
 /// What anchors and aliases may copy.
@@ -21,68 +18,17 @@ pub struct Budget {
     copied: Size,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Node {
-    pub line: usize,
-    pub content: Content,
-}
+impl Budget {
+    pub(super) fn nodes_left(&self) -> usize {
+        MAX_NODES.saturating_sub(self.nodes)
+    }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Content {
-    Scalar(Scalar),
-    List(Vec<Node>),
-    /// In written order, repeated keys included. Keys are scalars.
-    Map(Vec<(Node, Node)>),
+    pub(super) fn spend(&mut self, nodes: usize) {
+        self.nodes += nodes;
+    }
 }
 
 impl Node {
-    pub fn is_null(&self) -> bool {
-        matches!(&self.content, Content::Scalar(scalar) if scalar.is_null())
-    }
-
-    /// A scalar as it was written, whatever its type: `1.10` stays `1.10`.
-    pub fn text(&self) -> Option<&str> {
-        match &self.content {
-            Content::Scalar(scalar) if !scalar.is_null() => Some(&scalar.text),
-            _ => None,
-        }
-    }
-
-    pub fn get(&self, key: &str) -> Option<&Node> {
-        let Content::Map(entries) = &self.content else { return None };
-        entries.iter().rev().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
-    }
-
-    pub fn items(&self) -> &[Node] {
-        if let Content::List(items) = &self.content { items } else { &[] }
-    }
-
-    pub fn description(&self) -> &'static str {
-        match &self.content {
-            Content::Scalar(scalar) if scalar.is_null() => "nothing",
-            Content::Scalar(_) => "a single value",
-            Content::List(_) => "a list",
-            Content::Map(_) => "a map",
-        }
-    }
-
-    /// As `sigs.k8s.io/yaml` converts: keys become strings, and of two equal keys the last wins.
-    pub fn to_json(&self) -> Result<Value, Error> {
-        match &self.content {
-            Content::Scalar(scalar) => scalar
-                .to_json()
-                .ok_or_else(|| Error::new(self.line, "JSON cannot hold infinity or NaN; quote the value")),
-            Content::List(items) => items.iter().map(Node::to_json).collect(),
-            Content::Map(entries) => entries
-                .iter()
-                .map(|(key, value)| match key.to_json()? {
-                    Value::String(key) => Ok((key, value.to_json()?)),
-                    other => Ok((other.to_string(), value.to_json()?)),
-                })
-                .collect(),
-        }
-    }
-
     fn size(&self) -> Size {
         let mut size = Size { nodes: 1, bytes: 0, depth: 0 };
         let mut add = |child: &Node| {
@@ -109,55 +55,6 @@ struct Size {
     depth: usize,
 }
 
-/// Parses every document of `text`. JSON is YAML too.
-pub fn parse(text: &str, budget: &mut Budget) -> Result<Vec<Node>, Error> {
-    if let Some(offset) =
-        text.find(|c: char| (c.is_control() && !"\t\r\n\u{85}".contains(c)) || c == '\u{FFFE}' || c == '\u{FFFF}')
-    {
-        return Err(Error::new(line_at_end(&text.as_bytes()[..offset]), "control characters are not allowed"));
-    }
-    let rewritten = json_as_yaml(text);
-    let text = rewritten.as_deref().unwrap_or(text);
-    let mut events = Events::ending_with(text.as_bytes(), if text.ends_with('\n') { b"" } else { b"\n" });
-    let mut builder = Builder::new(budget);
-    let mut documents = Vec::new();
-    while let Some(first) = events.read()? {
-        documents.push(builder.build(&mut events, first)?);
-    }
-    Ok(documents)
-}
-
-/// Mends where YAML 1.1 is no superset of JSON: surrogate pairs, tabs around a value, and several
-/// values in a row, as `jq` prints them. Lines keep their numbers. `None` if `text` is not JSON.
-fn json_as_yaml(text: &str) -> Option<String> {
-    if !text.trim_start().starts_with('{') {
-        return None;
-    }
-    let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
-    let (mut yaml, mut start) = (String::with_capacity(text.len()), 0);
-    while let Some(value) = values.next() {
-        value.ok()?;
-        let mut rest = &text[start..values.byte_offset()];
-        let (gap, value) = rest.split_at(rest.len() - rest.trim_start().len());
-        yaml.extend(gap.matches('\n'));
-        yaml.push_str(if yaml.is_empty() || yaml.ends_with('\n') { "--- " } else { "\n--- " });
-        rest = value;
-        while let Some((before, escape)) = rest.split_once('\\') {
-            yaml.push_str(before);
-            let pair = escape.get(..11).filter(|pair| pair.starts_with('u') && pair.get(5..7) == Some("\\u"));
-            let decoded = pair.and_then(|pair| serde_json::from_str::<char>(&format!("\"\\{pair}\"")).ok());
-            match decoded {
-                Some(character) => yaml.push(character),
-                None => yaml.extend(["\\", escape.get(..1)?]),
-            }
-            rest = &escape[if decoded.is_some() { 11 } else { 1 }..];
-        }
-        yaml.push_str(rest);
-        start = values.byte_offset();
-    }
-    Some(yaml)
-}
-
 /// Builds nodes from events, counting them against the limits.
 pub struct Builder<'a> {
     budget: &'a mut Budget,
@@ -178,7 +75,7 @@ impl<'a> Builder<'a> {
         let line = events.line();
         self.budget.nodes += 1;
         if self.budget.nodes > MAX_NODES {
-            return Err(Error::new(line, format!("there are more keys and values than the limit of {MAX_NODES}")));
+            return Err(Error::limit(line, format!("there are more keys and values than the limit of {MAX_NODES}")));
         }
         let (content, anchor) = match first {
             Event::Scalar { scalar, anchor } => (Content::Scalar(scalar), anchor),
@@ -219,35 +116,41 @@ impl<'a> Builder<'a> {
         copied.bytes += size.bytes;
         if copied.nodes > MAX_COPIED_NODES || copied.bytes > MAX_COPIED_BYTES {
             let limit = format!("{MAX_COPIED_NODES} values or {} MiB", MAX_COPIED_BYTES >> 20);
-            return Err(Error::new(line, format!("anchors and aliases expand past the limit of {limit}")));
+            return Err(Error::limit(line, format!("anchors and aliases expand past the limit of {limit}")));
         }
         Ok(())
     }
 }
 
-/// Pairs up a map's children. `<<` adds the keys that the map lacks; of several sources the first wins.
+/// Pairs up a map's children. In go-yaml `<<` overrides the keys before it; of several sources the first wins.
 fn entries(children: Vec<Node>) -> Result<Vec<(Node, Node)>, Error> {
     let (mut entries, mut merged) = (Vec::with_capacity(children.len() / 2), Vec::new());
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
         match &key.content {
-            Content::Scalar(scalar) if scalar.is_merge_key() => match value.content {
-                Content::List(sources) => merged.extend(sources),
-                _ => merged.push(value),
-            },
+            Content::Scalar(scalar) if scalar.is_merge_key() => {
+                let sources = if let Content::List(sources) = value.content { sources } else { vec![value] };
+                for source in sources.into_iter().rev() {
+                    let Content::Map(additions) = source.content else {
+                        return Err(Error::new(source.line, "`<<` takes a map or a list of maps"));
+                    };
+                    merged.extend(entries.len()..entries.len() + additions.len());
+                    entries.extend(additions);
+                }
+            }
             Content::Scalar(_) => entries.push((key, value)),
             _ => return Err(Error::new(key.line, "a key must be a single value; quote text that starts with { or [")),
         }
     }
-    if !merged.is_empty() {
-        let name = |key: &Node| key.text().map(str::to_owned);
-        let mut present: HashSet<_> = entries.iter().map(|(key, _)| name(key)).collect();
-        for source in merged {
-            let Content::Map(additions) = source.content else {
-                return Err(Error::new(source.line, "`<<` takes a map or a list of maps"));
-            };
-            entries.extend(additions.into_iter().filter(|(key, _)| present.insert(name(key))));
-        }
+    if merged.is_empty() {
+        return Ok(entries);
     }
-    Ok(entries)
+    // An override is not a repeated key, so only the winner stays.
+    let last: HashMap<_, _> =
+        entries.iter().enumerate().map(|(at, (key, _))| (key.text().map(str::to_owned), at)).collect();
+    let stays = |at: usize, key: &Node| {
+        let winner = last[&key.text().map(str::to_owned)];
+        winner == at || merged.binary_search(&at).is_err() && merged.binary_search(&winner).is_err()
+    };
+    Ok(entries.into_iter().enumerate().filter(|(at, (key, _))| stays(*at, key)).map(|(_, entry)| entry).collect())
 }

@@ -1,10 +1,7 @@
-//! Other people's charts and profiles.
+//! Other people's profiles.
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
-
-use towline::chart::{Chart, Rendered};
 
 use crate::support::*;
 
@@ -13,33 +10,6 @@ fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
     let found: Vec<_> = paths.filter(|path| path.extension().is_some_and(|end| end == extension)).collect();
     assert!(!found.is_empty());
     found
-}
-
-#[test]
-#[ignore = "needs TOWLINE_CORPUS"]
-fn every_public_chart_loads_and_what_helm_renders_from_it_splits_into_objects() {
-    let mut rendered_charts = 0;
-    for path in files("charts", "tgz") {
-        let chart =
-            Chart::load(&fs::read(&path).unwrap()).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-        let helm = run(
-            Command::new("helm").args(["template", "rel", "--kube-version=1.34.3", "--include-crds"]).arg(&path),
-            b"",
-        );
-        // A few refuse their default values.
-        if helm.code == Some(0) {
-            let rendered =
-                Rendered::parse(&helm.stdout, &chart).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-            let kinds = helm.stdout.lines().filter(|line| line.starts_with("kind:") && !line.ends_with("List")).count();
-            assert!(
-                rendered.crds.len() + rendered.objects.len() + rendered.hooks.len() >= kinds,
-                "{} lost objects",
-                path.display()
-            );
-            rendered_charts += 1;
-        }
-    }
-    assert!(rendered_charts > 0);
 }
 
 #[test]

@@ -224,3 +224,20 @@ fn a_clone_gets_nothing_until_the_original_is_gone() {
     assert!(snapshot.get("deployments/web").is_object());
     assert_eq!(hub.get("cluster edge")["status"]["held"], false);
 }
+
+#[test]
+fn an_api_server_that_hangs_makes_health_unknown_and_the_hub_says_why() {
+    let hub = Hub::start(&[]);
+    let site = Site::of(&hub);
+    let (proxy, kubeconfig) = site.cluster.behind_proxy();
+    let _agent = Daemon::start(&mut site.command_with(&hub.url(), kubeconfig.path()));
+    hub.apply(&site.app("web", "1.0.0", &json!({})));
+    hub.wait("profile/web", "healthy");
+
+    proxy.swallow();
+    let status = hub.await_release("web", |status| status["health"] == "Unknown");
+    assert_contains(&status["message"], "the agent cannot use its API server");
+    assert_contains(hub.run("describe cluster edge").ok(), "cannot use its API server");
+    proxy.reset();
+    hub.wait("profile/web", "healthy");
+}

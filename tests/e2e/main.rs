@@ -9,5 +9,6 @@ mod link;
 mod main_job;
 mod manifests;
 mod releases;
+mod render;
 mod sources;
 mod support;

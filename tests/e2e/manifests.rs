@@ -138,3 +138,22 @@ fn wait_outlasts_a_restart_of_the_hub() {
     hub.run("delete profile/web").ok();
     assert_eq!(waiter.await_exit(), Some(0));
 }
+
+#[test]
+fn a_file_that_ends_before_its_charts_removes_none() {
+    let hub = Hub::start(&[]);
+    let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
+    hub.apply(&profile);
+    profile["spec"].as_object_mut().unwrap().remove("helmCharts");
+    hub.run_with("apply -f -", profile.to_string().as_bytes()).fails(1, "was the file cut short?");
+    assert!(hub.get("profile web")["spec"]["helmCharts"][0].is_object());
+    profile["spec"]["helmCharts"] = json!([]);
+    assert_contains(hub.apply(&profile), "configured");
+}
+
+#[test]
+fn an_empty_variable_counts_as_unset() {
+    let home = tempfile::tempdir().unwrap();
+    run(towline(["get", "clusters"]).env("TOWLINE_CONFIG", "").env("HOME", home.path()), b"")
+        .fails(1, ".config/towline");
+}

@@ -331,7 +331,7 @@ fn a_chart_past_a_limit_fails_alone() {
     hub.push(&chart("bulky", "1.0.0", &[("templates/a.yaml", bulky.as_bytes())]));
     hub.push(&chart("nosy", "1.0.0", &[("values.schema.json", br#"{"$ref": "file:///nonexistent.json"}"#)]));
     for (name, reason) in
-        [("greedy", "limit of 1024 MiB"), ("bulky", "a Secret has room for"), ("nosy", "which a chart may not read")]
+        [("greedy", "the limit of 64 MiB"), ("bulky", "a Secret has room for"), ("nosy", "which a chart may not read")]
     {
         hub.apply(&profile("bad", &[site.entry(name, "1.0.0", name, &json!({}))]));
         assert_contains(hub.await_state(name, "Failed"), reason);
@@ -342,13 +342,4 @@ fn a_chart_past_a_limit_fails_alone() {
     );
     hub.apply(&site.app("web", "1.0.0", &json!({})));
     hub.wait("profile/web", "healthy");
-}
-
-#[test]
-fn an_agent_without_helm_says_so() {
-    let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let _agent = Daemon::start(site.command(&hub.url()).env("TOWLINE_HELM_BINARY", "no-such-helm"));
-    hub.apply(&site.app("web", "1.0.0", &json!({})));
-    assert_contains(hub.await_state("web", "Failed"), "cannot run no-such-helm");
 }

@@ -36,6 +36,7 @@ impl Observed {
             connected: heard.is_some(),
             seconds_since_seen,
             held: cluster.held,
+            outage: &cluster.agent.outage,
         }
         .view();
         Ok(Self { cluster, assigned: plan.assignment.stamp, view })
@@ -115,6 +116,7 @@ pub async fn profiles(hub: &Hub, request: ListProfilesRequest) -> Result<Vec<v1:
     let mut tx = hub.store.read().await?;
     let mut profiles = tx.dated_profiles().await?;
     profiles.retain(|(profile, _)| admits(&request.name, profile.name.as_str()) && selector.matches(&profile.labels));
+    let mut first_failures = std::collections::BTreeMap::new();
     let mut counts = vec![ProfileCounts::default(); profiles.len()];
     for cluster in tx
         .clusters()
@@ -124,7 +126,16 @@ pub async fn profiles(hub: &Hub, request: ListProfilesRequest) -> Result<Vec<v1:
     {
         let Observed { cluster, view, .. } = Observed::load(hub, &mut tx, cluster).await?;
         let selecting = profiles.iter().zip(&mut counts).filter(|((profile, _), _)| profile.selects(&cluster.labels));
-        selecting.for_each(|((profile, _), counts)| counts.add(&profile.name, &view));
+        for ((profile, _), counts) in selecting {
+            counts.add(&profile.name, &view);
+            if let Some(failed) =
+                view.releases.iter().find(|release| release.profile == profile.name && release.has_failed())
+            {
+                first_failures
+                    .entry(profile.name.clone())
+                    .or_insert_with(|| format!("{}: {}", cluster.name, failed.message));
+            }
+        }
     }
     let catalog = catalog(&mut tx).await?;
     let mut listed = Vec::new();
@@ -135,6 +146,7 @@ pub async fn profiles(hub: &Hub, request: ListProfilesRequest) -> Result<Vec<v1:
             Resolution::Failed(error) => Some(error),
             _ => None,
         });
+        let failure = failure.or_else(|| first_failures.remove(&profile.name));
         listed.push(v1::Profile {
             name: profile.name.to_string(),
             spec_json: serde_json::to_string(&profile.spec).map_err(store::Error::from)?,

@@ -6,8 +6,9 @@ use std::sync::OnceLock;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
-use super::{Outcome, block_on, eventually, rig, run, unique};
+use super::{Outcome, Proxy, block_on, eventually, rig, run, unique};
 
 pub struct Cluster {
     pub kubeconfig: PathBuf,
@@ -46,6 +47,19 @@ impl Cluster {
             config.try_into().unwrap()
         });
         Self { kubeconfig, client, _rig: rig }
+    }
+
+    /// A proxy in front of the API server, and a kubeconfig that goes through it.
+    pub fn behind_proxy(&self) -> (Proxy, NamedTempFile) {
+        let mut config = Kubeconfig::read_from(&self.kubeconfig).unwrap();
+        let cluster = config.clusters[0].cluster.as_mut().unwrap();
+        cluster.tls_server_name = Some("127.0.0.1".to_owned());
+        let server = cluster.server.as_mut().unwrap();
+        let proxy = Proxy::to(server.trim_start_matches("https://").parse().unwrap());
+        *server = proxy.url();
+        let file = NamedTempFile::new().unwrap();
+        serde_json::to_writer(&file, &config).unwrap();
+        (proxy, file)
     }
 
     /// Null if there is no such object.

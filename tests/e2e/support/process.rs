@@ -34,8 +34,9 @@ pub fn run(command: &mut Command, input: &[u8]) -> Outcome {
         spawned.unwrap_or_else(|error| panic!("cannot run {:?}: {error}; use scripts/test", command.get_program()));
     _ = child.stdin.take().unwrap().write_all(input);
     let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Outcome { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    let (stdout, stderr) =
+        (String::from_utf8(output.stdout).unwrap(), String::from_utf8_lossy(&output.stderr).into_owned());
+    Outcome { code: output.status.code(), stdout, stderr }
 }
 
 impl Outcome {

@@ -112,7 +112,7 @@ impl Proxy {
 
     /// Open connections stay open, and nothing more gets through them.
     pub fn swallow(&self) {
-        std::mem::take(&mut *self.shared.fate.lock().unwrap()).swallowed.cancel();
+        std::mem::take(&mut self.shared.fate.lock().unwrap().swallowed).cancel();
     }
 
     pub fn reset(&self) {
@@ -171,10 +171,13 @@ async fn relay(client: impl AsyncRead + AsyncWrite, target: SocketAddr, shared: 
         Ok(())
     };
     tokio::select! {
-        biased;
-        () = fate.reset.cancelled() => Ok(()),
-        () = fate.swallowed.cancelled() => std::future::pending().await,
-        ended = tokio::io::copy(&mut from_client, &mut to_server) => ended.map(drop),
-        ended = down => ended,
+           biased;
+           () = fate.reset.cancelled() => Ok(()),
+           () = fate.swallowed.cancelled() => {
+    fate.reset.cancelled().await;
+    Ok(())
     }
+           ended = tokio::io::copy(&mut from_client, &mut to_server) => ended.map(drop),
+           ended = down => ended,
+       }
 }

@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
-use towline::chart::Chart;
+use towline::chart::{Chart, Metadata};
 use towline::model::Digest;
 
 use super::{RUNTIME, block_on, own_address};
@@ -73,7 +73,7 @@ impl Repository {
 
     /// The index points to `base` and the file's name.
     pub fn publish_under(&self, base: &str, archive: &[u8]) {
-        let Chart { name, version, .. } = Chart::load(archive).unwrap();
+        let Metadata { name, version, .. } = Chart::load(archive).unwrap().metadata;
         let (file, digest) = (format!("{name}-{version}.tgz"), Digest::of(archive).hex());
         let mut content = self.content();
         content.files.insert(format!("/{file}"), archive.to_vec().into());

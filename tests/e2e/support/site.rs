@@ -1,5 +1,6 @@
 //! One agent's place in a shared cluster: a namespace for its state, and one for its releases.
 
+use std::path::Path;
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -27,6 +28,11 @@ impl Site {
     }
 
     pub fn command(&self, hub_url: &str) -> Command {
+        self.command_with(hub_url, &self.cluster.kubeconfig)
+    }
+
+    /// With nothing on its PATH, and so no Helm.
+    pub fn command_with(&self, hub_url: &str, kubeconfig: &Path) -> Command {
         let mut command = towline([
             "agent",
             "--log-level=debug",
@@ -37,7 +43,7 @@ impl Site {
             "--token",
             &self.token,
         ]);
-        command.args(["--namespace", &self.state_namespace, "--kubeconfig"]).arg(&self.cluster.kubeconfig);
+        command.args(["--namespace", &self.state_namespace, "--kubeconfig"]).arg(kubeconfig).env("PATH", "");
         command
     }
 

@@ -1,111 +1,82 @@
-//! Renders by running `helm template` in a child process, with limits on time, memory and output.
-//! Helm only reads from the cluster here; every write is the agent's.
+//! The way out for a chart that towline renders wrongly: `helm template`, which only reads from the cluster.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::Duration;
 
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
-use tokio::sync::Semaphore;
+use tokio::task::block_in_place;
 
-use super::{Chart, Error, Rendered};
-use crate::model::Release;
+use super::{Product, RenderRequest, failed, spawn};
+use crate::chart::{Chart, Document, Error, Output};
+use crate::template::limits::MAX_TEXT_BYTES;
+use crate::yaml;
 
-const TIME_LIMIT: Duration = Duration::from_secs(60);
 const MEMORY_LIMIT: u64 = 1 << 30;
-const OUTPUT_LIMIT: u64 = 64 << 20;
-const PARALLEL_RENDERS: usize = 4;
+const SOURCE: &str = "# Source: ";
 
 pub struct Helm {
-    binary: PathBuf,
-    kubeconfig: Option<PathBuf>,
-    slots: Semaphore,
-}
-
-pub struct RenderRequest<'a> {
-    pub release: &'a Release,
-    pub archive: &'a [u8],
-    pub chart: &'a Chart,
-    pub upgrade: bool,
-    pub cluster: &'a Cluster,
-}
-
-/// What `.Capabilities` holds.
-pub struct Cluster {
-    pub version: String,
-    /// `group/version` and `group/version/Kind`.
-    pub api_versions: Vec<String>,
+    pub binary: PathBuf,
+    pub kubeconfig: Option<PathBuf>,
 }
 
 impl Helm {
-    pub fn new(binary: PathBuf, kubeconfig: Option<PathBuf>) -> Self {
-        Self { binary, kubeconfig, slots: Semaphore::new(PARALLEL_RENDERS) }
-    }
-
-    pub async fn render(&self, request: RenderRequest<'_>) -> Result<Rendered, Error> {
-        if !request.release.options.skip_schema_validation && schema_reaches_out(request.chart) {
+    pub async fn render(&self, request: &RenderRequest<'_>) -> Result<Product, Error> {
+        let RenderRequest { inputs, archive, .. } = request;
+        let (reaches_out, uses_lookup) =
+            block_in_place(|| Chart::load(archive).map(|chart| (schema_reaches_out(&chart), uses_lookup(&chart))))?;
+        if inputs.checks_schema && reaches_out {
             return Err(Error(
                 "values.schema.json is not JSON, or refers to a URL or a file, which a chart may not read; \
                  options.skipSchemaValidation installs without it"
                     .to_owned(),
             ));
         }
-        let _slot = self.slots.acquire().await;
         let scratch = tempfile::tempdir().map_err(failed("make a temporary folder"))?;
         tokio::fs::write(scratch.path().join("chart.tgz"), request.archive).await.map_err(failed("write the chart"))?;
 
         // Against the cluster, `lookup` works and `.Capabilities` is exact, but Helm insists that every kind is served.
         let live = ["--dry-run=server", "--take-ownership", "--disable-openapi-validation"].map(str::to_owned);
-        let output = match self.run(&request, scratch.path(), &live).await {
+        let printed = match self.run(request, scratch.path(), &live).await {
             // Without `lookup`, an upgrade would replace the passwords that the chart generated.
-            Err(error)
-                if error.0.contains("no matches for kind") && !(request.upgrade && uses_lookup(request.chart)) =>
-            {
-                let Cluster { version, api_versions } = request.cluster;
-                let versions = api_versions.chunks(200).map(|names| format!("--api-versions={}", names.join(",")));
-                let offline: Vec<_> = versions.chain([format!("--kube-version={version}")]).collect();
-                self.run(&request, scratch.path(), &offline).await
+            Err(error) if error.0.contains("no matches for kind") && !(inputs.is_upgrade && uses_lookup) => {
+                let versions =
+                    inputs.cluster.api_versions.chunks(200).map(|names| format!("--api-versions={}", names.join(",")));
+                let offline: Vec<_> = versions.chain([format!("--kube-version={}", inputs.cluster.version)]).collect();
+                self.run(request, scratch.path(), &offline).await
             }
             result => result,
         };
-        tokio::task::block_in_place(|| Rendered::parse(&output?, request.chart))
+        block_in_place(|| {
+            let chart = Chart::load(archive)?;
+            Ok((parse(&printed?, &chart)?, crate::template::Value::from(chart.defaults).to_json()))
+        })
     }
 
     async fn run(&self, request: &RenderRequest<'_>, scratch: &Path, mode: &[String]) -> Result<String, Error> {
-        let RenderRequest { release, upgrade, .. } = request;
+        let RenderRequest { inputs, values, .. } = request;
         let mut command = Command::new(&self.binary);
-        command.args(["template", release.key.name.as_str()]).arg(scratch.join("chart.tgz"));
+        command.args(["template", &inputs.name]).arg(scratch.join("chart.tgz"));
         // Values go through a pipe, and so never reach a disk.
-        command.args(["--namespace", release.key.namespace.as_str(), "--include-crds", "--values=-"]).args(mode);
+        command.args(["--namespace", &inputs.namespace, "--include-crds", "--values=-"]).args(mode);
         // Helm 3 would render for a made-up cluster. It does not know this flag, and so stops.
         command.arg("--color=never");
-        command.args(upgrade.then_some("--is-upgrade"));
-        command.args(release.options.skip_schema_validation.then_some("--skip-schema-validation"));
-        command.env_clear().envs(self.environment(scratch));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn().map_err(|error| {
-            Error(format!(
-                "cannot run {}: {error}; put Helm 4 on the agent's PATH, or set --helm-binary",
-                self.binary.display()
-            ))
-        })?;
+        command.args(inputs.is_upgrade.then_some("--is-upgrade"));
+        command.args((!inputs.checks_schema).then_some("--skip-schema-validation"));
+        let started = spawn(command.env_clear().envs(self.environment(scratch)).stderr(std::process::Stdio::piped()));
+        let (mut child, mut stdin, stdout) =
+            started.map_err(failed(&format!("run --helm-binary {}", self.binary.display())))?;
         // Helm does nothing with the chart until it has read the values, so the limit is in time.
         limit_memory(child.id()).map_err(failed("limit Helm's memory"))?;
-        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let stderr = child.stderr.take();
         let feed = async move {
-            if let Some(mut stdin) = stdin {
-                // If Helm has stopped reading, its own error says why.
-                _ = stdin.write_all(release.values.expose().as_bytes()).await;
-            }
+            // If Helm has stopped reading, its own error says why.
+            _ = stdin.write_all(values.as_bytes()).await;
             Ok(())
         };
         let finish = async { child.wait().await.map_err(failed("wait for Helm")) };
-        let running = async { tokio::try_join!(feed, collect(stdout), collect(stderr), finish) };
-        let late = |_| Error(format!("rendering took longer than the limit of {} s", TIME_LIMIT.as_secs()));
-        let ((), output, errors, status) = tokio::time::timeout(TIME_LIMIT, running).await.map_err(late)??;
+        let ((), output, errors, status) = tokio::try_join!(feed, collect(Some(stdout)), collect(stderr), finish)?;
         if status.success() { Ok(output) } else { Err(explain(&errors, status)) }
     }
 
@@ -130,8 +101,39 @@ impl Helm {
     }
 }
 
-fn failed(action: &str) -> impl Fn(std::io::Error) -> Error {
-    move |error| Error(format!("cannot {action}: {error}"))
+/// Reads what `helm template --include-crds` prints.
+pub(in crate::chart) fn parse(printed: &str, chart: &Chart) -> Result<Output, Error> {
+    fn frame(text: &str) -> Option<(&str, &str)> {
+        text.strip_prefix("---\n")?.strip_prefix(SOURCE)?.split_once('\n')
+    }
+    let (mut output, mut budget) = (Output::default(), yaml::Budget::default());
+    let (mut printed, files) = (printed.trim_start(), chart.all_files());
+    while let Some((path, rest)) = frame(printed) {
+        // A file of `crds/` is printed whole, and one that `helm template` once made has source lines of its own.
+        let is_printed = |(name, bytes): &&(&str, &[u8])| {
+            is_crd_file(path) && path.ends_with(name) && rest.as_bytes().starts_with(bytes)
+        };
+        let whole =
+            rest.floor_char_boundary(files.iter().filter(is_printed).map(|(_, bytes)| bytes.len()).max().unwrap_or(0));
+        let end = rest[whole..].find(&format!("\n---\n{SOURCE}")).map_or(rest.len(), |offset| whole + offset + 1);
+        let text = rest[..end].strip_suffix('\n').unwrap_or(&rest[..end]);
+        if is_crd_file(path) {
+            output.crd_files.push(Document { path: path.to_owned(), text: text.to_owned() });
+        } else {
+            output.add_document(path, text, &mut budget)?;
+        }
+        printed = &rest[end..];
+    }
+    // Taking this for a chart with no objects would prune them all.
+    if !printed.is_empty() {
+        return Err(Error("Helm printed something other than a rendered chart".to_owned()));
+    }
+    Ok(output)
+}
+
+fn is_crd_file(path: &str) -> bool {
+    let parts: Vec<_> = path.split('/').skip(1).collect();
+    parts.chunks(2).find(|pair| pair[0] != "charts").is_some_and(|pair| pair[0] == "crds")
 }
 
 #[cfg(target_os = "linux")]
@@ -151,10 +153,10 @@ fn limit_memory(_child: Option<u32>) -> std::io::Result<()> {
 async fn collect(pipe: Option<impl AsyncRead + Unpin>) -> Result<String, Error> {
     let mut bytes = Vec::new();
     if let Some(pipe) = pipe {
-        pipe.take(OUTPUT_LIMIT + 1).read_to_end(&mut bytes).await.map_err(failed("read Helm's output"))?;
+        pipe.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(failed("read Helm's output"))?;
     }
-    if bytes.len() as u64 > OUTPUT_LIMIT {
-        return Err(Error(format!("the chart renders to more than the limit of {} MiB", OUTPUT_LIMIT >> 20)));
+    if bytes.len() > MAX_TEXT_BYTES {
+        return Err(Error(format!("the chart renders to more than the limit of {} MiB", MAX_TEXT_BYTES >> 20)));
     }
     Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
@@ -166,7 +168,7 @@ fn explain(errors: &str, status: std::process::ExitStatus) -> Error {
         return Error(format!("rendering needs more memory than the limit of {} MiB", MEMORY_LIMIT >> 20));
     }
     if errors.contains("unknown flag: --") {
-        return Error("the agent's helm is too old; put Helm 4 on its PATH, or set --helm-binary".to_owned());
+        return Error("--helm-binary is too old; it must be Helm 4".to_owned());
     }
     // What comes before the error is warnings, and these quote values.
     match errors.strip_prefix("Error: ").or_else(|| errors.split_once("\nError: ").map(|(_, error)| error)) {
@@ -183,7 +185,7 @@ fn uses_lookup(chart: &Chart) -> bool {
 }
 
 /// Helm would follow such a reference, to the network or to the agent's files.
-pub(super) fn schema_reaches_out(chart: &Chart) -> bool {
+pub(in crate::chart) fn schema_reaches_out(chart: &Chart) -> bool {
     fn is_outside(key: &str, target: &str) -> bool {
         match key {
             "$ref" | "$dynamicRef" | "$recursiveRef" => !target.starts_with('#') && !target.starts_with("urn:"),

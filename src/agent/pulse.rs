@@ -1,0 +1,22 @@
+//! Notices an API server that has stopped answering. Watches do not: a hung server leaves them open and silent.
+
+use std::time::Duration;
+
+use super::Agent;
+
+const INTERVAL: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub async fn run(agent: &Agent) {
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        // A read of its own state, which needs the server's storage and the agent's rights too.
+        let problem = match tokio::time::timeout(PATIENCE, super::keeper::read_head(agent)).await {
+            Ok(result) => result.err().map(|error| error.to_string()),
+            Err(_) => Some(format!("no answer within {} s", PATIENCE.as_secs())),
+        };
+        let outage =
+            problem.map(|problem| format!("the agent cannot use its API server: {problem}")).unwrap_or_default();
+        agent.outage.send_if_modified(|known| std::mem::replace(known, outage) != *known);
+    }
+}

@@ -1,0 +1,55 @@
+//! Answers a template's `lookup`. It reads objects and lists of them, and can be steered to nothing else.
+
+use kube::api::ListParams;
+use serde_json::{Value, json};
+
+use super::api::call;
+use super::session::Session;
+use super::{Error, ObjectRef, Result};
+use crate::chart::Query;
+
+/// These become parts of a URL, where `pod/proxy` would reach into a workload.
+fn is_one_segment(text: &str) -> bool {
+    !matches!(text, "." | "..") && !text.contains(['/', '%'])
+}
+
+fn encoded(segment: &str) -> String {
+    url::form_urlencoded::byte_serialize(segment.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+impl Session<'_> {
+    /// Gives an empty object if there is none, as Helm does.
+    pub async fn lookup(&self, Query { api_version, kind, namespace, name }: Query) -> Result<Value> {
+        let action = || format!("cannot look up {kind} in {api_version}");
+        let is_word = |part: &str| !part.is_empty() && is_one_segment(part) && encoded(part) == part;
+        if !api_version.splitn(2, '/').all(is_word) || !is_one_segment(&namespace) || !is_one_segment(&name) {
+            return Err(Error::new(action(), "the API version, namespace or name is malformed"));
+        }
+        let object = ObjectRef {
+            api_version: api_version.clone(),
+            kind: kind.clone(),
+            namespace: encoded(&namespace),
+            name: encoded(&name),
+        };
+        let Some(mut target) = self.discovery.find(&object).await? else {
+            return match self.discovery.serves(&api_version).await {
+                true => Ok(json!({})),
+                false => Err(Error::new(action(), "the cluster does not serve that API version")),
+            };
+        };
+        target.namespace.take_if(|namespace| namespace.is_empty());
+        if !name.is_empty() {
+            return Ok(self.api.get(&target).await?.unwrap_or_else(|| json!({})));
+        }
+        let request = target.request().list(&ListParams::default()).map_err(|error| Error::new(action(), error))?;
+        let mut list: Value =
+            super::optional(call(action, self.api.client.request(request)).await)?.unwrap_or_else(|| json!({}));
+        // The API server leaves these out of the items of built-in kinds.
+        for item in
+            list.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
+        {
+            item.extend([("apiVersion".to_owned(), json!(api_version)), ("kind".to_owned(), json!(kind))]);
+        }
+        Ok(list)
+    }
+}

@@ -1,0 +1,115 @@
+//! Text to documents: by the quick reader where it can, and by libyaml where it cannot.
+
+use super::encoding::line_at_end;
+use super::events::Events;
+use super::{Budget, Builder, Content, Error, ErrorKind, Node, quick};
+
+/// Parses every document of `text`. JSON is YAML too.
+pub fn parse(text: &str, budget: &mut Budget) -> Result<Vec<Node>, Error> {
+    let rewritten = json_as_yaml(text);
+    let text = rewritten.as_deref().unwrap_or(text);
+    parse_quickly(text, budget)?.map_or_else(|| parse_fully(text, budget, usize::MAX), Ok)
+}
+
+/// Parses as `sigs.k8s.io/yaml` does: up to the end of the first document, whatever follows.
+pub fn parse_first(text: &[u8], budget: &mut Budget) -> Result<Option<Node>, Error> {
+    let text =
+        str::from_utf8(text).map_err(|error| refuse(text, error.valid_up_to(), "invalid leading UTF-8 octet"))?;
+    let text = text.strip_prefix('\u{FEFF}').unwrap_or(text);
+    let documents = parse_quickly(text, budget)?.map_or_else(|| parse_fully(text, budget, 1), Ok)?;
+    Ok(documents.into_iter().next())
+}
+
+fn refuse(text: &[u8], offset: usize, problem: &str) -> Error {
+    Error { kind: ErrorKind::Syntax(problem.to_owned()), ..Error::new(line_at_end(&text[..offset]), problem) }
+}
+
+pub(super) fn parse_quickly(text: &str, budget: &mut Budget) -> Result<Option<Vec<Node>>, Error> {
+    let is_usual = |byte: &u8| matches!(byte, b' '..=b'~' | b'\n' | b'\t');
+    let mut is_simple = true;
+    // In chunks and without an early exit, so that the test runs on many bytes at once.
+    for (chunk, start) in text.as_bytes().chunks(64).zip((0..).step_by(64)) {
+        if chunk.iter().fold(true, |all, byte| all & is_usual(byte)) {
+            continue;
+        }
+        let (start, end) = (text.floor_char_boundary(start), text.floor_char_boundary(start + chunk.len()));
+        for (offset, rune) in text[start..end].char_indices() {
+            match rune {
+                '\r' | '\u{85}' | '\u{2028}' | '\u{2029}' | '\u{FEFF}' => is_simple = false,
+                '\n' | '\t' | ' '..='~' | '\u{A0}'..='\u{FFFD}' | '\u{10000}'.. => {}
+                _ => return Err(refuse(text.as_bytes(), start + offset, "control characters are not allowed")),
+            }
+        }
+    }
+    let parsed = is_simple.then(|| quick::parse(text, budget.nodes_left())).flatten();
+    Ok(parsed.map(|(documents, nodes)| {
+        budget.spend(nodes);
+        documents
+    }))
+}
+
+pub(super) fn parse_fully(text: &str, budget: &mut Budget, wanted: usize) -> Result<Vec<Node>, Error> {
+    let unended_line = Some(text.rsplit('\n').next().unwrap_or_default()).filter(|line| !line.is_empty());
+    let mut events = Events::ending_with(text.as_bytes(), if unended_line.is_some() { b"\n" } else { b"" });
+    let mut builder = Builder::new(budget);
+    let mut documents = Vec::new();
+    while documents.len() < wanted
+        && let Some(first) = events.read()?
+    {
+        let mut document = builder.build(&mut events, first)?;
+        events.end_document()?;
+        if let Some(line) = unended_line
+            && events.last_block_end() > line_at_end(text.as_bytes())
+        {
+            take_back_line_break(&mut document, line);
+        }
+        documents.push(document);
+    }
+    Ok(documents)
+}
+
+/// The parser needs a final line break, which is no part of a block that ends the text.
+fn take_back_line_break(node: &mut Node, last_line: &str) {
+    match &mut node.content {
+        Content::List(items) => items.last_mut().map_or((), |last| take_back_line_break(last, last_line)),
+        Content::Map(entries) => entries.last_mut().map_or((), |(_, last)| take_back_line_break(last, last_line)),
+        Content::Scalar(scalar) => {
+            let is_blank = last_line.bytes().all(|byte| byte == b' ');
+            let was_kept = scalar.text.ends_with("\n\n") || scalar.text.ends_with(" \n") || scalar.text == "\n";
+            if scalar.block && scalar.text.ends_with('\n') && (was_kept || !is_blank) {
+                scalar.text.pop();
+            }
+        }
+    }
+}
+
+/// Mends where YAML 1.1 is no superset of JSON: surrogate pairs, tabs around a value, and several
+/// values in a row, as `jq` prints them. Lines keep their numbers. `None` if `text` is not JSON.
+fn json_as_yaml(text: &str) -> Option<String> {
+    if !text.trim_start().starts_with('{') {
+        return None;
+    }
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
+    let (mut yaml, mut start) = (String::with_capacity(text.len()), 0);
+    while let Some(value) = values.next() {
+        value.ok()?;
+        let mut rest = &text[start..values.byte_offset()];
+        let (gap, value) = rest.split_at(rest.len() - rest.trim_start().len());
+        yaml.extend(gap.matches('\n'));
+        yaml.push_str(if yaml.is_empty() || yaml.ends_with('\n') { "--- " } else { "\n--- " });
+        rest = value;
+        while let Some((before, escape)) = rest.split_once('\\') {
+            yaml.push_str(before);
+            let pair = escape.get(..11).filter(|pair| pair.starts_with('u') && pair.get(5..7) == Some("\\u"));
+            let decoded = pair.and_then(|pair| serde_json::from_str::<char>(&format!("\"\\{pair}\"")).ok());
+            match decoded {
+                Some(character) => yaml.push(character),
+                None => yaml.extend(["\\", escape.get(..1)?]),
+            }
+            rest = &escape[if decoded.is_some() { 11 } else { 1 }..];
+        }
+        yaml.push_str(rest);
+        start = values.byte_offset();
+    }
+    Some(yaml)
+}

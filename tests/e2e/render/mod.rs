@@ -1,0 +1,76 @@
+//! The renderer, against the real Helm.
+
+mod agent;
+mod certificates;
+mod charts;
+mod corpus;
+mod functions;
+mod generated;
+mod limits;
+mod merging;
+mod oracle;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::process::Command;
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use tempfile::TempDir;
+
+use crate::support::{Outcome, run, towline};
+
+const CHART_YAML: &str = "apiVersion: v2\nname: web\nversion: 1.0.0\n";
+
+/// A chart's folder. It gets a `Chart.yaml` if `files` has none.
+fn folder<P: AsRef<str>, C: AsRef<[u8]>>(files: impl IntoIterator<Item = (P, C)>) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("Chart.yaml"), CHART_YAML).unwrap();
+    for (path, content) in files {
+        let path = folder.path().join(path.as_ref());
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+    folder
+}
+
+fn template(mut program: Command, chart: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
+    run(program.env("TZ", "UTC").args(["template", "rel"]).arg(chart).args(arguments), b"")
+}
+
+fn ours(chart: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
+    template(towline([""; 0]), chart, arguments)
+}
+
+fn helms(chart: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
+    let mut helm = Command::new("helm");
+    helm.env("KUBECONFIG", "/nonexistent").env_remove("HELM_NAMESPACE");
+    template(helm, chart, arguments)
+}
+
+/// Both print the same, or both refuse. Gives what towline did.
+#[track_caller]
+fn agree(chart: impl AsRef<OsStr>, arguments: &[&str], case: &str) -> Outcome {
+    let (ours, helms) = (ours(&chart, arguments), helms(&chart, arguments));
+    assert_eq!(ours.code, helms.code, "{case} {arguments:?}\ntowline: {}\nhelm: {}", ours.stderr, helms.stderr);
+    assert_same(&ours.stdout, &helms.stdout, &format!("{case} {arguments:?}"));
+    ours
+}
+
+#[track_caller]
+fn assert_same(ours: &str, helms: &str, case: &str) {
+    let first = ours.split('\n').zip(helms.split('\n')).zip(1..).find(|((ours, helms), _)| ours != helms);
+    assert!(ours == helms, "{case}: towline, helm and the line where they first differ: {first:#?}");
+}
+
+/// `scripts/test` fixes the seed, and `--full` does not.
+fn generator() -> StdRng {
+    let seed = std::env::var("PROPTEST_RNG_SEED").map_or_else(|_| rand::random(), |seed| seed.parse().unwrap());
+    println!("PROPTEST_RNG_SEED={seed}");
+    StdRng::seed_from_u64(seed)
+}
+
+/// How many cases to make: ten times as many with `--full`.
+fn cases(usually: usize) -> usize {
+    if std::env::var_os("PROPTEST_CASES").is_some() { 10 * usually } else { usually }
+}
