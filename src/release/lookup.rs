@@ -13,24 +13,18 @@ fn is_one_segment(text: &str) -> bool {
     !matches!(text, "." | "..") && !text.contains(['/', '%'])
 }
 
-fn encoded(segment: &str) -> String {
-    url::form_urlencoded::byte_serialize(segment.as_bytes()).collect::<String>().replace('+', "%20")
-}
-
 impl Session<'_> {
     /// Gives an empty object if there is none, as Helm does.
     pub async fn lookup(&self, Query { api_version, kind, namespace, name }: Query) -> Result<Value> {
         let action = || format!("cannot look up {kind} in {api_version}");
-        let is_word = |part: &str| !part.is_empty() && is_one_segment(part) && encoded(part) == part;
+        let is_word = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && part.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
+        };
         if !api_version.splitn(2, '/').all(is_word) || !is_one_segment(&namespace) || !is_one_segment(&name) {
             return Err(Error::new(action(), "the API version, namespace or name is malformed"));
         }
-        let object = ObjectRef {
-            api_version: api_version.clone(),
-            kind: kind.clone(),
-            namespace: encoded(&namespace),
-            name: encoded(&name),
-        };
+        let object = ObjectRef { api_version: api_version.clone(), kind: kind.clone(), namespace, name: name.clone() };
         let Some(mut target) = self.discovery.find(&object).await? else {
             return match self.discovery.serves(&api_version).await {
                 true => Ok(json!({})),

@@ -234,7 +234,7 @@ fn an_api_server_that_hangs_makes_health_unknown_and_the_hub_says_why() {
     hub.apply(&site.app("web", "1.0.0", &json!({})));
     hub.wait("profile/web", "healthy");
 
-    proxy.swallow();
+    proxy.hang();
     let status = hub.await_release("web", |status| status["health"] == "Unknown");
     assert_contains(&status["message"], "the agent cannot use its API server");
     assert_contains(hub.run("describe cluster edge").ok(), "cannot use its API server");

@@ -331,7 +331,7 @@ fn a_chart_past_a_limit_fails_alone() {
     hub.push(&chart("bulky", "1.0.0", &[("templates/a.yaml", bulky.as_bytes())]));
     hub.push(&chart("nosy", "1.0.0", &[("values.schema.json", br#"{"$ref": "file:///nonexistent.json"}"#)]));
     for (name, reason) in
-        [("greedy", "the limit of 64 MiB"), ("bulky", "a Secret has room for"), ("nosy", "which a chart may not read")]
+        [("greedy", "the limit of 64 MiB"), ("bulky", "a Secret has room for"), ("nosy", "a chart may not read files")]
     {
         hub.apply(&profile("bad", &[site.entry(name, "1.0.0", name, &json!({}))]));
         assert_contains(hub.await_state(name, "Failed"), reason);

@@ -115,6 +115,11 @@ impl Proxy {
         std::mem::take(&mut self.shared.fate.lock().unwrap().swallowed).cancel();
     }
 
+    /// The same for later connections too, until `reset`.
+    pub fn hang(&self) {
+        self.shared.fate.lock().unwrap().swallowed.cancel();
+    }
+
     pub fn reset(&self) {
         std::mem::take(&mut *self.shared.fate.lock().unwrap()).reset.cancel();
     }

@@ -34,7 +34,8 @@ pub fn random_prime<const LIMBS: usize>(exponent: u32) -> Result<BoxedUint> {
             limits::spend(LIMBS * LIMBS)?;
             let mut candidate = start;
             candidate[0] += 2 * offset as u64;
-            if remainder(&candidate, exponent.into()) != 1 && passes_fermat(&candidate) {
+            // Unoptimised, the filter costs far more than it saves.
+            if remainder(&candidate, exponent.into()) != 1 && (cfg!(debug_assertions) || passes_fermat(&candidate)) {
                 let bytes: Vec<_> = candidate.iter().rev().flat_map(|limb| limb.to_be_bytes()).collect();
                 let number = BoxedUint::from_be_slice_vartime(&bytes);
                 if is_prime(Flavor::Any, &number) {
@@ -202,4 +203,10 @@ fn the_filters_let_primes_through_and_stop_composites() {
     let survivors = sieve(&start).map(|offset| [start[0] + 2 * offset as u64, start[1]]).filter(passes_fermat);
     let survivors: Vec<_> = survivors.collect();
     assert_eq!(survivors[survivors.len() - 2..], [near_top(173), near_top(159)]);
+
+    // The same for the sizes that keys use: the largest primes below 2^1024 and 2^2048, and their neighbours.
+    fn passes<const LIMBS: usize>(below: u64) -> bool {
+        passes_fermat::<LIMBS>(&std::array::from_fn(|at| if at == 0 { below.wrapping_neg() } else { u64::MAX }))
+    }
+    assert!(passes::<16>(105) && !passes::<16>(103) && passes::<32>(1557) && !passes::<32>(1555));
 }
