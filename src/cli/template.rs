@@ -14,14 +14,14 @@ use crate::template::{Map, limits, tune_for_one_render};
 const MAX_VALUES_BYTES: usize = 32 << 20;
 
 #[derive(clap::Args)]
-#[command(allow_missing_positional = true)]
+#[command(override_usage = "towline template [OPTIONS] [RELEASE] CHART")]
 pub struct Args {
-    /// The name of the release
-    #[arg(value_name = "RELEASE", default_value = "release-name")]
-    name: String,
+    /// The name of the release [default: release-name]
+    #[arg(value_name = "RELEASE")]
+    first: PathBuf,
     /// A chart archive, or a chart's folder
     #[arg(value_name = "CHART")]
-    chart: PathBuf,
+    second: Option<PathBuf>,
     /// The namespace of the release
     #[arg(short, long, default_value = "default")]
     namespace: String,
@@ -118,15 +118,20 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn render(args: Args) -> anyhow::Result<Output> {
+    // Flags may stand between the two, so the parser cannot tell which one is missing.
+    let (name, path) = args
+        .second
+        .as_ref()
+        .map_or(("release-name".into(), &args.first), |chart| (args.first.to_string_lossy(), chart));
     let inputs = Inputs {
-        name: args.name.parse::<ReleaseName>().context("the release's name")?.to_string(),
+        name: name.parse::<ReleaseName>().context("the release's name")?.to_string(),
         namespace: args.namespace,
         revision: 1,
         is_upgrade: args.is_upgrade,
         checks_schema: !args.skip_schema_validation,
         cluster: Cluster::offline(args.kube_version.as_deref(), args.api_versions).context("--kube-version")?,
     };
-    let (values, path) = (args.values.merge()?, args.chart.as_path());
+    let values = args.values.merge()?;
     limits::working_on(&path.to_string_lossy());
     let load = || {
         anyhow::Ok(if path.is_dir() {

@@ -24,7 +24,7 @@ data:
   list: "{{ range (lookup "v1" "Service" "" "").items }}{{ if eq .metadata.name "kubernetes" }}{{ .apiVersion }} {{ .kind }}{{ end }}{{ end }}"
   absent: "{{ lookup "v1" "Pod" $namespace "no such?" }} {{ lookup "v1" "Nothing" "" "a" }} {{ (lookup "v1" "Namespace" "ignored" "default").metadata.name }}"
   release: "{{ .Release.IsUpgrade }} {{ .Values.round }}"
-{{ tpl (.Values.extra | default "") . }}"#;
+{{ with .Values.extra }}{{ tpl (printf "{{ %s }}" .) $ }}{{ end }}"#;
 
 fn deploy(hub: &Hub, site: &Site, values: &Value) {
     hub.apply(&profile("seer", &[site.entry("seer", "1.0.0", "seer", values)]));
@@ -75,11 +75,11 @@ fn a_hostile_chart_fails_alone_and_shows_no_secret() {
     deploy(&hub, &site, &json!({}));
     hub.wait("profile/seer", "healthy");
     for (extra, words) in [
-        (r#"{{ repeat 20000000000 "x" }}"#, "the limit of 64 MiB"),
-        (r#"{{ lookup "v1" "Namespace" "" "default/status" }}"#, "malformed"),
-        (r#"{{ lookup "absent.invalid/v1" "Thing" "" "" }}"#, "does not serve"),
+        (r#"repeat 20000000000 "x""#, "the limit of 64 MiB"),
+        (r#"lookup "v1" "Namespace" "" "default/status""#, "malformed"),
+        (r#"lookup "absent.invalid/v1" "Thing" "" """#, "does not serve"),
         (
-            r#"{{ (lookup "v1" "Secret" .Release.Namespace "login").data.password | b64dec | print "is " | fail }}"#,
+            r#"(lookup "v1" "Secret" .Release.Namespace "login").data.password | b64dec | print "is " | fail"#,
             "is [redacted]",
         ),
     ] {

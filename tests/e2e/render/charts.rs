@@ -141,3 +141,14 @@ fn a_schema_checks_each_chart_and_reads_nothing_outside_itself() {
     let stderr = ours(folder([("values.schema.json", reaching)]).path(), &[]).fails(1, "web/values.schema.json").stderr;
     assert_contains(stderr, "may not read files or the network");
 }
+
+#[test]
+fn flags_may_stand_anywhere_and_the_release_needs_no_name() {
+    let chart = folder([("templates/a.yaml", "name: {{ .Release.Name }}.{{ .Release.Namespace }}")]);
+    let chart = chart.path().to_str().unwrap();
+    for (arguments, expected) in
+        [(&["web", "-n", "shop", chart][..], "web.shop"), (&["-n", "shop", chart], "release-name.shop")]
+    {
+        assert_contains(crate::support::run(crate::support::towline(["template"]).args(arguments), b"").ok(), expected);
+    }
+}
