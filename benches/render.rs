@@ -1,42 +1,23 @@
 //! Runs `towline template` and `helm template` in turn on the corpus, and prints what Helm costs for each unit of ours.
 //! `scripts/bench render` runs it.
 
+mod common;
+
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, fs};
+
+use common::{Cost, measure, median};
 
 const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");
 const RUNS: usize = 5;
 
-#[derive(Clone, Copy)]
-struct Cost {
-    /// User and system.
-    milliseconds: f64,
-    mebibytes: f64,
-}
-
-#[expect(clippy::zombie_processes, reason = "wait4 reaps it, and also says what it used")]
-fn measure(program: &str, arguments: &[String]) -> Cost {
-    let child =
-        Command::new(program).args(arguments).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect(program);
-    // SAFETY: `rusage` is plain numbers, and both pointers outlive the call.
-    let (status, usage) = unsafe {
-        let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
-        libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
-        (status, usage)
-    };
-    assert_eq!(status, 0, "{program} {arguments:?} failed");
-    let milliseconds =
-        [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 * 1e3 + time.tv_usec as f64 / 1e3).sum();
-    Cost { milliseconds, mebibytes: usage.ru_maxrss as f64 / 1024.0 }
-}
-
 /// The median of each, with the runs interleaved so that both meet the same machine.
 fn compare<const N: usize>(commands: [(&str, &[String]); N]) -> [Cost; N] {
-    let runs: [_; RUNS] = std::array::from_fn(|_| commands.map(|(program, arguments)| measure(program, arguments)));
-    let median = |mut figures: [f64; RUNS]| *figures.select_nth_unstable_by(RUNS / 2, f64::total_cmp).1;
+    let runs: [_; RUNS] =
+        std::array::from_fn(|_| commands.map(|(program, arguments)| measure(Command::new(program).args(arguments))));
     std::array::from_fn(|at| Cost {
         milliseconds: median(runs.map(|run| run[at].milliseconds)),
         mebibytes: median(runs.map(|run| run[at].mebibytes)),

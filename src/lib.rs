@@ -12,6 +12,7 @@ pub mod manifest;
 pub mod model;
 pub mod net;
 pub mod plan;
+pub mod process;
 pub mod release;
 pub mod source;
 pub mod store;

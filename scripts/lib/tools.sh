@@ -6,6 +6,7 @@
 
 KUBERNETES_VERSION=1.34.3
 HELM_VERSION=4.2.0
+HELM3_VERSION=3.19.0
 ETCD_CONDA_VERSION=3.4.16
 ETCD_RELEASE_VERSION=3.5.21 # 3.4 has no supported arm64 release
 GRPCURL_VERSION=1.9.3
@@ -25,6 +26,7 @@ fits() {
   [[ -x $file ]] || return 1
   case $program in
     helm) [[ $("$file" version --short) =~ ^v$HELM_VERSION($|\+) ]] ;;
+    helm3) [[ $("$file" version --short) == "v${HELM3_VERSION%.*}."* ]] ;;
     kubectl) [[ $("$file" version --client) == *" v${KUBERNETES_VERSION%.*}."* ]] ;;
     kube-*) [[ $("$file" --version) == *" v${KUBERNETES_VERSION%.*}."* ]] ;;
     etcd) [[ $("$file" --version) =~ Version:\ 3\.(4\.(1[6-9]|[2-9][0-9])|[56]\.) ]] ;;
@@ -34,6 +36,7 @@ fits() {
 conda_package() {
   case $1 in
     helm) echo "kubernetes-helm=$HELM_VERSION" ;;
+    helm3) echo "kubernetes-helm=$HELM3_VERSION" ;;
     kubectl) echo "kubernetes-client=$KUBERNETES_VERSION" ;;
     kube-*) echo "kubernetes-server=$KUBERNETES_VERSION" ;;
     etcd) echo "etcd=$ETCD_CONDA_VERSION" ;;
@@ -47,16 +50,16 @@ conda_package() {
 
 # The from_* functions print the path of what they installed.
 from_conda() {
-  local program=$1 package manager prefix
+  local program=$1 name=${1/helm3/helm} package manager prefix
   package=$(conda_package "$program") || return 1
   manager=$(command -v micromamba || command -v mamba || command -v conda) || return 1
   prefix="$TOOLS/conda/${package/=/-}"
-  if ! fits "$program" "$prefix/bin/$program"; then
+  if ! fits "$program" "$prefix/bin/$name"; then
     say "installing $package from conda-forge"
     rm -rf "$prefix"
     "$manager" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2 || return 1
   fi
-  echo "$prefix/bin/$program"
+  echo "$prefix/bin/$name"
 }
 
 # Unpacks the package into the cache, with package lists of its own, so the system is left alone.
@@ -85,8 +88,9 @@ from_release() {
       url="https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$arch/$program"
       sums="$url.sha256"
       ;;
-    helm)
+    helm*)
       url="https://get.helm.sh/helm-v$HELM_VERSION-linux-$arch.tar.gz"
+      [[ $program == helm ]] || url=${url/$HELM_VERSION/$HELM3_VERSION}
       sums="$url.sha256sum" member="linux-$arch/helm"
       ;;
     etcd)

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::{Semaphore, watch};
 use tonic::transport::Channel;
 
@@ -25,10 +26,12 @@ pub struct Connection {
     pub session: String,
 }
 
+type Reading = tokio::sync::Mutex<Option<Bytes>>;
+
 pub struct Charts {
     pub connection: watch::Sender<Option<Connection>>,
-    /// One for each chart that is being read, so that it is fetched only once.
-    locks: Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>,
+    /// One for each chart that is being read, so that all who want it at one time share one reading.
+    locks: Mutex<HashMap<Digest, Weak<Reading>>>,
     transfers: Semaphore,
 }
 
@@ -49,9 +52,12 @@ enum Interruption {
 
 impl Charts {
     /// Waits for the hub for as long as it takes, if the chart is not stored.
-    pub async fn get(&self, blobs: &Blobs, chart: &ChartRef) -> Result<Vec<u8>> {
+    pub async fn get(&self, blobs: &Blobs, chart: &ChartRef) -> Result<Bytes> {
         let lock = self.lock_for(chart.digest);
-        let _alone = lock.lock().await;
+        let mut shared = lock.lock().await;
+        if let Some(archive) = &*shared {
+            return Ok(archive.clone());
+        }
         let mut archive = blobs.read(chart.digest, chart.size as usize).await?;
         let mut connections = self.connection.subscribe();
         let (mut retry, mut complaints) =
@@ -83,10 +89,10 @@ impl Charts {
                 "it will be fetched again",
             ));
         }
-        Ok(archive)
+        Ok(shared.insert(archive.into()).clone())
     }
 
-    fn lock_for(&self, digest: Digest) -> Arc<tokio::sync::Mutex<()>> {
+    fn lock_for(&self, digest: Digest) -> Arc<Reading> {
         let mut locks = self.locks.lock().unwrap_or_else(PoisonError::into_inner);
         locks.retain(|_, lock| lock.strong_count() > 0);
         let lock = locks.get(&digest).and_then(Weak::upgrade).unwrap_or_default();

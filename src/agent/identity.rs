@@ -43,12 +43,12 @@ impl Identity {
 }
 
 pub async fn load(agent: &Agent) -> Result<Option<Identity>> {
-    Ok(agent.store.read::<Keyring>(SECRET).await?.1.unwrap_or_default().identity)
+    Ok(agent.site.store.read::<Keyring>(SECRET).await?.1.unwrap_or_default().identity)
 }
 
 /// The same key at each try with one token, so that a lost answer does not cost a second use.
 pub async fn enrolment_key(agent: &Agent, token: &JoinToken) -> Result<PrivateKey> {
-    let (mut stored, keyring) = agent.store.read::<Keyring>(SECRET).await?;
+    let (mut stored, keyring) = agent.site.store.read::<Keyring>(SECRET).await?;
     let (mut keyring, cluster) = (keyring.unwrap_or_default(), &agent.settings.cluster_name);
     if let Some(pending) =
         keyring.pending.as_ref().filter(|pending| pending.cluster == *cluster && pending.token == token.hash())
@@ -57,12 +57,16 @@ pub async fn enrolment_key(agent: &Agent, token: &JoinToken) -> Result<PrivateKe
     }
     let key = PrivateKey::generate().map_err(|error| Error::new("cannot make a key", error))?;
     keyring.pending = Some(PendingKey { cluster: cluster.clone(), token: token.hash(), key: key.clone() });
-    agent.store.write(StateKind::Identity, &mut stored, &keyring).await?;
+    agent.site.store.write(StateKind::Identity, &mut stored, &keyring).await?;
     Ok(key)
 }
 
 pub async fn save(agent: &Agent, identity: &Identity) -> Result<()> {
-    let (mut stored, keyring) = agent.store.read::<Keyring>(SECRET).await?;
+    let (mut stored, keyring) = agent.site.store.read::<Keyring>(SECRET).await?;
     let pending = keyring.and_then(|keyring| keyring.pending).filter(|pending| pending.key != identity.key);
-    agent.store.write(StateKind::Identity, &mut stored, &Keyring { identity: Some(identity.clone()), pending }).await
+    agent
+        .site
+        .store
+        .write(StateKind::Identity, &mut stored, &Keyring { identity: Some(identity.clone()), pending })
+        .await
 }

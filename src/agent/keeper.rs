@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Agent, persist};
 use crate::model::{ChartRef, Digest, Stamp};
-use crate::release::{Result, StateKind};
+use crate::release::{Error, Ledger, Result, StateKind};
 use crate::wire;
 
 const HEAD: &str = "towline.assignment";
@@ -22,11 +22,11 @@ struct Head {
 }
 
 pub async fn read_head(agent: &Agent) -> Result<()> {
-    agent.store.read::<Head>(HEAD).await.map(drop)
+    agent.site.store.read::<Head>(HEAD).await.map(drop)
 }
 
 pub async fn restore(agent: &Agent) -> Result<()> {
-    let (_, Some(head)) = agent.store.read::<Head>(HEAD).await? else { return Ok(()) };
+    let (_, Some(head)) = agent.site.store.read::<Head>(HEAD).await? else { return Ok(()) };
     let bytes = agent.blobs.read(head.digest, head.size).await?;
     match Some(bytes)
         .filter(|bytes| Digest::of(bytes) == head.digest)
@@ -50,22 +50,52 @@ pub async fn run(agent: &Agent) {
             () = stock_and_rest(agent) => {}
         }
         // If the API server is away, each retry takes whatever is newest by then.
-        persist(|| accept(agent, agent.received.borrow().clone())).await;
+        let failures = AtomicU32::new(0);
+        persist(|| async {
+            let bytes = agent.received.borrow().clone();
+            let Err(error) = accept(agent, &bytes).await else { return Ok(()) };
+            Err(get_past(agent, error, &bytes, failures.fetch_add(1, Relaxed)).await)
+        })
+        .await;
+        agent.backlog.send_if_modified(|backlog| !std::mem::take(backlog).is_empty());
     }
 }
 
-async fn accept(agent: &Agent, bytes: Bytes) -> Result<()> {
+/// Tells the hub of a failure that lasts. A release's dead webhook may block even the order that would mend or remove
+/// that release, and is then taken away.
+async fn get_past(agent: &Agent, error: Error, offered: &[u8], earlier_failures: u32) -> Error {
+    const TOLERATED: u32 = 3;
+    if earlier_failures < TOLERATED {
+        return error;
+    }
+    let (site, blocker) = (&agent.site, agent.site.find_blocker(&error).await);
+    if let Some(blocker) = &blocker
+        && let (Some(owner), Ok(offered)) = (blocker.owner(), wire::decode_assignment(offered))
+        && let Ok(Some(ledger)) = Ledger::find(&site.store, &owner).await
+        && blocker.is_of(&owner, &ledger)
+        && (offered.removals.iter().any(|removal| removal.key == owner)
+            || offered.release(&owner).is_some_and(|release| !ledger.has_applied(release)))
+    {
+        site.clear_blocker(&owner, blocker).await;
+    }
+    let error = blocker.iter().fold(error, |error, blocker| blocker.explain(error));
+    let problem = format!("the agent cannot store its new assignment: {error}");
+    agent.backlog.send_if_modified(|backlog| std::mem::replace(backlog, problem) != *backlog);
+    error
+}
+
+async fn accept(agent: &Agent, bytes: &[u8]) -> Result<()> {
     if bytes.is_empty() {
         return Ok(());
     }
-    let assignment = match wire::decode_assignment(&bytes) {
+    let assignment = match wire::decode_assignment(bytes) {
         Ok(assignment) => assignment,
         Err(error) => {
             tracing::error!("the hub sent an assignment that cannot be read, so the stored one stands: {error}");
             return Ok(());
         }
     };
-    let (mut stored, head) = agent.store.read::<Head>(HEAD).await?;
+    let (mut stored, head) = agent.site.store.read::<Head>(HEAD).await?;
     if let Some(head) = head.filter(|head| !supersedes(&assignment.stamp, &head.stamp)) {
         tracing::warn!(
             "refused assignment {}, which is not newer than the stored {}",
@@ -74,8 +104,8 @@ async fn accept(agent: &Agent, bytes: Bytes) -> Result<()> {
         );
         return Ok(());
     }
-    let head = Head { stamp: assignment.stamp.clone(), digest: agent.blobs.write(&bytes).await?, size: bytes.len() };
-    agent.store.write(StateKind::Assignment, &mut stored, &head).await?;
+    let head = Head { stamp: assignment.stamp.clone(), digest: agent.blobs.write(bytes).await?, size: bytes.len() };
+    agent.site.store.write(StateKind::Assignment, &mut stored, &head).await?;
     tracing::info!(
         releases = assignment.releases.len(),
         removals = assignment.removals.len(),
@@ -97,7 +127,7 @@ async fn stock_and_rest(agent: &Agent) {
     let charts: BTreeMap<_, _> =
         assignment.releases.iter().map(|release| (release.chart.digest, &release.chart)).collect();
     let collect = || async {
-        match agent.store.read::<Head>(HEAD).await? {
+        match agent.site.store.read::<Head>(HEAD).await? {
             (_, Some(head)) if head.stamp == assignment.stamp => {
                 agent.blobs.keep_only(charts.keys().copied().chain([head.digest])).await
             }

@@ -10,7 +10,7 @@ mod link;
 mod orders;
 mod pulse;
 mod session;
-mod watches;
+
 mod worker;
 
 use std::fmt::Display;
@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use crate::chart::Renderer;
 use crate::model::{Assignment, ClusterName, Namespace};
 use crate::net::{self, HubUrl, Retry};
-use crate::release::{ApiServer, Ledger, StateStore};
+use crate::release::{ApiServer, Ledger, Site};
 use crate::trust::JoinToken;
 use blobs::Blobs;
 use board::Board;
@@ -45,13 +45,14 @@ pub struct Settings {
 
 struct Agent {
     settings: Settings,
-    api: ApiServer,
-    store: StateStore,
+    site: Site,
     blobs: Blobs,
     charts: Charts,
     renderer: Renderer,
     /// Why the API server cannot be used; empty if it can.
     outage: watch::Sender<String>,
+    /// Why the newest assignment cannot be stored; empty if it can.
+    backlog: watch::Sender<String>,
     board: Board,
     /// The newest assignment from the hub, encoded, until the keeper has stored it.
     received: watch::Sender<Bytes>,
@@ -72,22 +73,23 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
         version.with_context(|| format!("cannot run --helm-binary {}", helm.display()))?;
     }
     let api = ApiServer { client: connect(settings.kubeconfig.as_deref()).await? };
-    let store = StateStore::new(&api, &settings.namespace);
+
     persist(|| api.ensure_namespace(settings.namespace.as_str())).await;
+    let site = Site::new(api, &settings.namespace, &settings.instance);
     let agent = Arc::new(Agent {
         renderer: Renderer::new(settings.helm_binary.clone(), settings.kubeconfig.clone()),
-        blobs: Blobs::new(store.clone()),
+        blobs: Blobs::new(site.store.clone()),
         charts: Charts::default(),
-        board: Board::new(api.clone()),
+        board: Board::default(),
         outage: watch::Sender::default(),
+        backlog: watch::Sender::default(),
         received: watch::Sender::default(),
         assignment: watch::Sender::default(),
         settings,
-        api,
-        store,
+        site,
     });
     persist(|| keeper::restore(&agent)).await;
-    let known = persist(|| Ledger::keys(&agent.store)).await;
+    let known = persist(|| Ledger::keys(&agent.site.store)).await;
     // Before the first report, so that it covers every release.
     let mut workers = orders::Workers::new(agent.clone(), known);
     workers.follow_assignment();

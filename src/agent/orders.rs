@@ -105,6 +105,7 @@ impl Workers {
             let redactor = if let Order::Deploy(release) = order { Some(Redactor::for_release(release)) } else { None };
             Opening { key: key.clone(), profile: order.profile().cloned(), generation: order.generation(), redactor }
         };
+        self.agent.site.monitor.set_rules(&assignment.rules);
         self.agent.board.open(&assignment.stamp, orders.iter().map(opening).collect());
         for (key, order) in orders {
             let previous = self.workers.remove(&key).map(|worker| worker.task);

@@ -44,7 +44,7 @@ async fn within<T>(limit: Duration, waiting: impl Future<Output = Result<T, Fail
 
 pub async fn run(agent: &Agent, url: &HubUrl, identity: &mut Identity, was_welcomed: &mut bool) -> Ended {
     // The link is how the hub learns that the API server is down, so it does not wait for it.
-    let kubernetes_version = tokio::time::timeout(Duration::from_secs(3), agent.api.version())
+    let kubernetes_version = tokio::time::timeout(Duration::from_secs(3), agent.site.api.version())
         .await
         .ok()
         .and_then(Result::ok)
@@ -124,12 +124,17 @@ impl Session<'_> {
     async fn beat(&self, heartbeat: Duration) -> Ended {
         let mut ticks = tokio::time::interval(heartbeat);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut outage = self.agent.outage.subscribe();
+        let (mut outage, mut backlog) = (self.agent.outage.subscribe(), self.agent.backlog.subscribe());
         loop {
-            let beat = || Outbound::Heartbeat(Heartbeat { time: now(), outage: self.agent.outage.borrow().clone() });
+            let beat = || {
+                let [outage, backlog] =
+                    [&self.agent.outage, &self.agent.backlog].map(|problem| problem.borrow().clone());
+                Outbound::Heartbeat(Heartbeat { time: now(), outage: if outage.is_empty() { backlog } else { outage } })
+            };
             let message = tokio::select! {
                 _ = ticks.tick() => beat(),
                 _ = outage.changed() => beat(),
+                _ = backlog.changed() => beat(),
                 () = self.probed.notified() => Outbound::Probe(Probe {}),
             };
             self.send(message).await;
@@ -137,10 +142,16 @@ impl Session<'_> {
     }
 
     async fn report(&self, mut changes: super::board::Changes, mut sent: Report) -> Ended {
+        let mut objects = self.agent.site.monitor.subscribe();
+        objects.mark_changed();
         loop {
-            _ = changes.changed().await;
+            tokio::select! {
+            _ = changes.changed() => {}
+            _ = objects.changed() => {}
+            }
             tokio::time::sleep(REPORT_DELAY).await;
             changes.mark_unchanged();
+            objects.mark_unchanged();
             let current = self.agent.board.report();
             if let Some(news) = current.since(&sent) {
                 self.send(Outbound::Report((&news).into())).await;

@@ -1,8 +1,9 @@
-//! Carries out one order for one release, trying again for as long as it takes.
+//! Carries out one order for one release, trying again for as long as it takes, and then guards the result.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::board::Line;
@@ -11,113 +12,199 @@ use super::{Agent, Complaints};
 use crate::model::text::counted;
 use crate::model::{Assignment, Release, ReleaseKey, Removal, State};
 use crate::net::Retry;
-use crate::release::{self, Ledger, Result, Source, Survey};
+use crate::release::{Error, Guard, Ledger, Note, Redactor, Result, Session, Source, Survey, Tracked};
 use crate::wire;
 
 /// How often to look whether a person's `helm` has finished.
-const BUSY_INTERVAL: Duration = Duration::from_secs(3);
+const BUSY_INTERVAL: Duration = Duration::from_secs(1);
+/// A running release's own webhook may be down only for a moment, and it may enforce a policy.
+const FAILURES_BEFORE_CLEARING_A_WEBHOOK: u32 = 5;
 
 pub async fn run(agent: Arc<Agent>, key: ReleaseKey, order: Order) {
-    let worker = Worker { agent: &agent, key: &key, line: agent.board.line(&key, order.generation()) };
-    let (mut retry, mut complaints) =
-        (Retry::new(Duration::from_secs(1), Duration::from_secs(30)), Complaints::default());
-    let attempts = async {
-        while let Err(error) = worker.attempt(&order).await {
-            complaints.add(&error);
-            worker.line.set(State::Failed, error.to_string());
-            retry.wait().await;
-        }
-    };
-    attempts.instrument(tracing::error_span!("release", name = %key)).await;
+    let line = agent.board.line(&key, order.generation());
+    let mut worker = Worker { agent: &agent, key: &key, line, failures: 0 };
+    worker.persevere(&order).instrument(tracing::error_span!("release", name = %key)).await;
+}
+
+fn quick_retries() -> Retry {
+    Retry::new(Duration::from_secs(1), Duration::from_secs(30))
 }
 
 struct Worker<'a> {
     agent: &'a Agent,
     key: &'a ReleaseKey,
     line: Line<'a>,
+    /// In a row.
+    failures: u32,
+}
+
+/// An order that has been carried out.
+enum Done<'a> {
+    ForGood,
+    Applied(&'a Release, Box<Ledger>, Vec<Tracked>),
 }
 
 impl Worker<'_> {
-    async fn attempt(&self, order: &Order) -> Result<()> {
+    async fn persevere(&mut self, order: &Order) {
+        // An attempt that is undone disturbs the workload twice, so those come further and further apart.
+        let fresh =
+            || (quick_retries(), Retry::new(Duration::from_secs(5), Duration::from_secs(300)), Complaints::default());
+        let (mut retry, mut slow_retry, mut complaints) = fresh();
+        loop {
+            match Box::pin(self.attempt(order)).await {
+                Ok(Done::ForGood) => return,
+                Ok(Done::Applied(release, ledger, tracked)) => {
+                    ((retry, slow_retry, complaints), self.failures) = (fresh(), 0);
+                    self.guard(release, &ledger, tracked).await;
+                }
+                Err(error) => {
+                    self.failures = self.failures.saturating_add(1);
+                    let error = Box::pin(self.diagnose(error, matches!(order, Order::Remove(_)))).await;
+                    complaints.add(&error);
+                    self.agent.site.warn(self.key, "Failed", error.to_string());
+                    self.line.set(State::Failed, error.to_string());
+                    if error.undone { &mut slow_retry } else { &mut retry }.wait().await;
+                }
+            }
+        }
+    }
+
+    /// Names a webhook that is in the way, and removes it if it is the release's own and would block every retry.
+    async fn diagnose(&self, error: Error, is_removal: bool) -> Error {
+        let site = &self.agent.site;
+        let Some(blocker) = site.find_blocker(&error).await else { return error };
+        if let Ok(Some(ledger)) = Ledger::find(&site.store, self.key).await
+            && blocker.is_of(self.key, &ledger)
+            && error.came_before_webhooks()
+            && (is_removal || ledger.is_untried() || self.failures >= FAILURES_BEFORE_CLEARING_A_WEBHOOK)
+        {
+            site.clear_blocker(self.key, &blocker).await;
+        }
+        blocker.explain(error)
+    }
+
+    async fn attempt<'a>(&self, order: &'a Order) -> Result<Done<'a>> {
+        let store = &self.agent.site.store;
         match order {
             Order::Deploy(release) => return self.deploy(release).await,
-            Order::Remove(removal) => return self.remove(removal).await,
+            Order::Remove(removal) => self.remove(removal).await?,
             Order::Refuse { profile, lacking, .. } => {
-                self.track(&Ledger::load(&self.agent.store, self.key, profile).await?).await?;
+                self.track(&Ledger::load(store, self.key, profile).await?, Instant::now()).await?;
                 self.line.set(
                     State::Blocked,
                     format!("agent {} does not support {}; upgrade the agent", wire::VERSION, lacking.join(", ")),
                 );
             }
-            Order::Leave => match Ledger::find(&self.agent.store, self.key).await? {
+            Order::Leave => match Ledger::find(store, self.key).await? {
                 Some(ledger) => {
-                    self.track(&ledger).await?;
+                    self.track(&ledger, Instant::now()).await?;
                     self.line.set(State::Orphaned, "");
                 }
                 None => self.line.erase(),
             },
         }
-        Ok(())
+        Ok(Done::ForGood)
     }
 
-    async fn track(&self, ledger: &Ledger) -> Result<()> {
-        self.line.track(
-            &ledger.profile,
-            ledger.installed(),
-            release::locate(&self.agent.api, &ledger.inventory).await?,
-        );
-        Ok(())
+    async fn track(&self, ledger: &Ledger, since: Instant) -> Result<Vec<Tracked>> {
+        let tracked = self.agent.site.locate(&ledger.inventory, since).await?;
+        self.line.track(&ledger.profile, ledger.installed(), tracked.clone());
+        Ok(tracked)
     }
 
-    async fn deploy(&self, release: &Release) -> Result<()> {
-        let Agent { api, store, charts, blobs, renderer, .. } = self.agent;
-        let mut ledger = loop {
-            let mut ledger = Ledger::load(store, self.key, &release.profile).await?;
-            let survey = release::survey(api, store, &mut ledger, release).await?;
-            self.track(&ledger).await?;
+    fn tell(&self, state: State) -> impl Fn(Note) + Sync {
+        move |note| match note {
+            Note::Step(note) => self.line.advance(state, note),
+            Note::Stalled(note) => self.line.set(state, note),
+        }
+    }
+
+    async fn deploy<'a>(&self, release: &'a Release) -> Result<Done<'a>> {
+        let Agent { site, charts, blobs, renderer, .. } = self.agent;
+        let progress = self.tell(State::Applying);
+        let mut session = Session::new(site, self.key, &release.options, Redactor::for_release(release), &progress);
+        session.failures = self.failures;
+        let (mut ledger, history) = loop {
+            let mut ledger = Ledger::load(&site.store, self.key, &release.profile).await?;
+            let survey = session.survey(&mut ledger, release).await?;
+            let tracked = self.track(&ledger, session.since).await?;
             match survey {
                 Survey::Current => {
                     self.line.set(State::Applied, "");
-                    return Ok(());
+                    return Ok(Done::Applied(release, Box::new(ledger), tracked));
                 }
                 Survey::Busy(reason) => self.line.set(State::Blocked, reason),
-                Survey::Outdated => break ledger,
+                Survey::Outdated(history) => break (ledger, history),
             }
             tokio::time::sleep(BUSY_INTERVAL).await;
         };
         if !release.independent {
             self.await_turn(State::Pending, State::Applied, earlier_releases).await;
+            // Those before it may have brought new APIs.
+            session.since = Instant::now();
         }
         self.line.advance(State::Pending, "getting the chart");
         let archive = charts.get(blobs, &release.chart).await?;
-        let progress = |note| self.line.advance(State::Applying, note);
-        match release::deploy(api, store, &mut ledger, release, Source { archive: &archive, renderer }, &progress).await
-        {
+        match session.deploy(&mut ledger, release, history, Source { archive: &archive, renderer }).await {
             Ok(deployed) => {
                 tracing::info!("applied {} {}", release.chart.name, release.chart.version);
-                self.line.track(&release.profile, ledger.installed(), deployed.tracked);
+                self.line.track(&release.profile, ledger.installed(), deployed.tracked.clone());
                 self.line.set(State::Applied, kept_note(&deployed.kept).unwrap_or_default());
-                Ok(())
+                Ok(Done::Applied(release, Box::new(ledger), deployed.tracked))
             }
             Err(error) => {
                 // What the attempt did make counts towards health too.
-                _ = self.track(&ledger).await;
+                _ = self.track(&ledger, session.since).await;
                 Err(error)
             }
         }
     }
 
+    /// Returns if the whole release has to be put back.
+    async fn guard(&self, release: &Release, ledger: &Ledger, tracked: Vec<Tracked>) {
+        let session = Session::new(&self.agent.site, self.key, &release.options, Redactor::for_release(release), &drop);
+        let (mut guard, mut retry, mut complaints) =
+            (Guard::new(session, ledger, tracked), quick_retries(), Complaints::default());
+        loop {
+            guard.await_change().await;
+            let result = guard.check().await;
+            let mut drift = guard.drift();
+            if guard.is_replaced() && release.options.repair_drift {
+                self.line.set(State::Applying, format!("restoring the release: {}", drift.concat()));
+                return;
+            }
+            self.line.track(&ledger.profile, ledger.installed(), guard.tracked().to_vec());
+            let Err(mut error) = result else {
+                self.line.set_drift(drift);
+                retry.reset();
+                continue;
+            };
+            if let Some(blocker) = Box::pin(self.agent.site.find_blocker(&error)).await {
+                error = blocker.explain(error);
+            }
+            complaints.add(&error);
+            if !drift.is_empty() {
+                drift.insert(1, error.to_string());
+            }
+            self.line.set_drift(drift);
+            retry.wait().await;
+        }
+    }
+
     async fn remove(&self, removal: &Removal) -> Result<()> {
-        let Agent { api, store, .. } = self.agent;
+        let site = &self.agent.site;
         self.line.advance(State::Removing, "");
         // Without a ledger this agent never touched it, and a release of that name is someone else's.
         let mut kept = Vec::new();
-        if let Some(ledger) = Ledger::find(store, self.key).await? {
-            self.track(&ledger).await?;
+        if let Some(ledger) = Ledger::find(&site.store, self.key).await? {
+            // Health is no reason to hold up a removal.
+            _ = self.track(&ledger, Instant::now()).await;
             if !removal.independent {
                 self.await_turn(State::Removing, State::Removed, earlier_removals).await;
             }
-            kept = release::uninstall(api, store, ledger, removal, &|note| self.line.advance(State::Removing, note))
+            let progress = self.tell(State::Removing);
+            kept = Session::new(site, self.key, &removal.options, Redactor::default(), &progress)
+                .uninstall(ledger)
                 .await?;
         }
         let note = kept_note(&kept).map_or_else(|| "uninstalled".to_owned(), |kept| format!("uninstalled; {kept}"));

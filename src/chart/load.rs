@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::metadata::Dependency;
 use super::{Chart, Error, Files, Metadata, archive, directory, file, values};
 use crate::model::text::one_line;
 use crate::yaml;
@@ -16,10 +17,32 @@ struct Budget {
     yaml: yaml::Budget,
 }
 
+/// Those that its `charts/` lacks.
+pub fn missing_dependencies(archive: &[u8]) -> Result<Vec<Dependency>, Error> {
+    Ok(Chart::from_archive(archive)?.missing())
+}
+
+/// The same chart with these archives in its `charts/`, each under the name of its file.
+pub fn with_subcharts(archive: &[u8], subcharts: BTreeMap<String, Vec<u8>>) -> Result<Vec<u8>, Error> {
+    let mut files = archive::unpack(archive, &mut archive::Budget::default())?;
+    files.extend(subcharts.into_iter().map(|(name, bytes)| (format!("charts/{name}"), bytes.into())));
+    directory::archive(&files).map_err(|error| Error(error.to_string()))
+}
+
 impl Chart {
     pub fn load(archive: &[u8]) -> Result<Self, Error> {
+        Self::from_archive(archive)?.installable()
+    }
+
+    fn from_archive(archive: &[u8]) -> Result<Self, Error> {
         let mut budget = Budget::default();
-        Self::from_files(archive::unpack(archive, &mut budget.archive)?, &mut budget, 0)?.installable()
+        Self::from_files(archive::unpack(archive, &mut budget.archive)?, &mut budget, 0)
+    }
+
+    fn missing(&self) -> Vec<Dependency> {
+        let is_missing =
+            |wanted: &&Dependency| !self.subcharts.iter().any(|subchart| subchart.metadata.name == wanted.name);
+        self.metadata.dependencies.iter().flatten().filter(is_missing).cloned().collect()
     }
 
     pub fn load_folder(folder: &Path) -> Result<Self, Error> {
@@ -30,11 +53,11 @@ impl Chart {
         if self.metadata.is_library() {
             return Err(Error("it is a library chart, which cannot be installed".to_owned()));
         }
-        let mut names = self.metadata.dependencies.iter().flatten().map(|dependency| &dependency.name);
-        match names.find(|name| !self.subcharts.iter().any(|subchart| subchart.metadata.name == **name)) {
+        match self.missing().first() {
             Some(missing) => Err(Error(format!(
-                "its dependency {} is not in charts/; run `helm dependency build` first",
-                one_line(missing, 80)
+                "its dependency {} is not in charts/; run `helm dependency build` first, or for a chart in a repository \
+                 set options.dependencyUpdate",
+                one_line(&missing.name, 80)
             ))),
             None => Ok(self),
         }

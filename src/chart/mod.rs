@@ -11,11 +11,12 @@ mod rendered;
 pub mod values;
 
 pub use directory::pack;
-pub use metadata::Metadata;
-pub use order::{is_custom_kind, uninstall_rank};
+pub use load::{missing_dependencies, with_subcharts};
+pub use metadata::{Dependency, Metadata};
+pub use order::uninstall_rank;
 pub use output::{Document, Hook, Output};
 pub use render::{Cluster, Inputs, Query, RenderRequest, Renderer, render, serve_parent};
-pub use rendered::{Rendered, objects_in};
+pub use rendered::{Rendered, each_object};
 
 use crate::template::{self, Map, Text};
 

@@ -52,11 +52,7 @@ pub fn install_rank(kind: &str) -> usize {
     INSTALL.split(' ').take_while(|listed| *listed != kind).count()
 }
 
-pub fn is_custom_kind(kind: &str) -> bool {
-    !UNINSTALL.contains(&kind)
-}
-
 pub fn uninstall_rank(kind: &str) -> usize {
-    let kind = if is_custom_kind(kind) { CUSTOM } else { kind };
+    let kind = if UNINSTALL.contains(&kind) { kind } else { CUSTOM };
     UNINSTALL.iter().take_while(|listed| **listed != kind).count()
 }

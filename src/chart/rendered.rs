@@ -1,4 +1,4 @@
-//! A rendered chart as objects.
+//! A rendered chart, and the objects in it.
 
 use serde_json::Value;
 
@@ -7,11 +7,9 @@ use crate::yaml;
 
 #[derive(Debug, Default)]
 pub struct Rendered {
-    /// From `crds/` folders.
-    pub crds: Vec<Value>,
-    /// In the order of installation.
-    pub objects: Vec<Value>,
-    /// The text of `objects`, as Helm's release record holds it.
+    /// The files of `crds/` folders, framed like a manifest.
+    pub crds: String,
+    /// In the order of installation, as Helm's release record holds it.
     pub manifest: String,
     pub hooks: Vec<Hook>,
     pub notes: String,
@@ -20,41 +18,35 @@ pub struct Rendered {
 }
 
 impl Rendered {
-    pub(super) fn new(Output { crd_files, manifests, hooks, notes }: Output, defaults: Value) -> Result<Self, Error> {
-        let (mut rendered, mut budget) = (Self { hooks, notes, defaults, ..Self::default() }, yaml::Budget::default());
-        // With its final line break, which a block of text at the end keeps.
-        let mut objects = |Document { path, text }: &Document| {
-            objects_within(&format!("{text}\n"), &mut budget).map_err(|error| Error(format!("{path}: {error}")))
-        };
-        for file in crd_files {
-            rendered.crds.extend(objects(&file)?);
+    pub(super) fn new(Output { crd_files, manifests, hooks, notes }: Output, defaults: Value) -> Self {
+        let crds = crd_files.iter().flat_map(Document::framed).collect();
+        let manifest = manifests.iter().flat_map(|(_, document)| document.framed()).collect();
+        Self { crds, manifest, hooks, notes, defaults }
+    }
+}
+
+/// Visits the objects in those documents of a manifest whose text is `wanted`, with lists flattened. Only one document
+/// is a tree at any time, since a tree is many times the size of its text.
+pub fn each_object<E: From<Error>>(
+    manifest: &str,
+    wanted: impl Fn(&str) -> bool,
+    mut visit: impl FnMut(Value) -> Result<(), E>,
+) -> Result<(), E> {
+    let (mut budget, mut source, mut start) = (yaml::Budget::default(), "the manifest", 0);
+    // A document keeps its last line break, which a block of text at its end keeps too.
+    let ends = memchr::memmem::find_iter(manifest.as_bytes(), "\n---\n").map(|at| at + 1);
+    for end in ends.chain([manifest.len()]) {
+        let text = &manifest[std::mem::replace(&mut start, end)..end];
+        source = text.strip_prefix("---\n# Source: ").and_then(|rest| rest.lines().next()).unwrap_or(source);
+        let syntax = |error| Error(format!("{source}: the rendered text is not valid YAML: {error}"));
+        let mut objects = Vec::new();
+        for node in if wanted(text) { yaml::parse(text, &mut budget).map_err(syntax)? } else { Vec::new() } {
+            flatten(node.to_json().map_err(syntax)?, &mut objects)
+                .map_err(|error| Error(format!("{source}: {error}")))?;
         }
-        for (_, document) in manifests {
-            rendered.objects.extend(objects(&document)?);
-            rendered.manifest.extend(document.framed());
-        }
-        Ok(rendered)
+        objects.into_iter().try_for_each(&mut visit)?;
     }
-}
-
-impl Hook {
-    pub fn objects(&self) -> Result<Vec<Value>, Error> {
-        objects_in(&format!("{}\n", self.document.text))
-    }
-}
-
-/// The objects in a manifest, with lists flattened.
-pub fn objects_in(manifest: &str) -> Result<Vec<Value>, Error> {
-    objects_within(manifest, &mut yaml::Budget::default())
-}
-
-fn objects_within(manifest: &str, budget: &mut yaml::Budget) -> Result<Vec<Value>, Error> {
-    let syntax = |error| Error(format!("the rendered text is not valid YAML: {error}"));
-    let mut objects = Vec::new();
-    for node in yaml::parse(manifest, budget).map_err(syntax)? {
-        flatten(node.to_json().map_err(syntax)?, &mut objects)?;
-    }
-    Ok(objects)
+    Ok(())
 }
 
 fn flatten(mut value: Value, objects: &mut Vec<Value>) -> Result<(), Error> {

@@ -83,10 +83,18 @@ fn helms_output_is_sorted_into_crds_manifest_and_hooks() {
     let hook = "apiVersion: batch/v1\nkind: Job\nmetadata:\n  name: h\n  annotations: {helm.sh/hook: 'Pre-Install, test-success', helm.sh/hook-weight: '-5'}\n";
     let output =
         format!("---\n# Source: web/crds/all.yaml\n{crds}\n{manifest}---\n# Source: web/templates/h.yaml\n{hook}");
-    let rendered = Rendered::new(helm::parse(&output, &chart).unwrap(), Value::Null).unwrap();
-    let names = |objects: &[Value]| objects.iter().map(|object| object["metadata"]["name"].clone()).collect::<Vec<_>>();
+    let rendered = Rendered::new(helm::parse(&output, &chart).unwrap(), Value::Null);
+    let names = |manifest: &str| {
+        let mut names = Vec::new();
+        let visit = |object: Value| {
+            names.push(object["metadata"]["name"].clone());
+            Ok::<_, Error>(())
+        };
+        each_object(manifest, |_| true, visit).unwrap();
+        names
+    };
     assert_eq!(names(&rendered.crds), ["crd1", "crd2"]);
-    assert_eq!(names(&rendered.objects), ["a", "b"]);
+    assert_eq!(names(&rendered.manifest), ["a", "b"]);
     assert_eq!(rendered.manifest, manifest);
     assert!(helm::parse(&format!("Pulled: web\n{output}"), &chart).is_err());
     assert_eq!(

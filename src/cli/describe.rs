@@ -6,7 +6,7 @@ use super::client::{Client, Hub, items};
 use super::kinds::{self, Kind};
 use super::output::{labels, or_none, print, since, table};
 use super::rows::{self, Row};
-use crate::model::{Operator, Selector};
+use crate::model::Selector;
 use crate::wire::v1::{self, ListEventsRequest, ListReleasesRequest};
 
 const EVENTS_SHOWN: usize = 10;
@@ -80,12 +80,12 @@ async fn profile(client: &mut Client, name: &str) -> anyhow::Result<Vec<String>>
 /// Values are left out.
 fn profile_facts(profile: v1::Profile) -> String {
     let spec: Value = serde_json::from_str(&profile.spec_json).unwrap_or_default();
-    let selector = serde_json::from_value(spec["clusterSelector"].clone()).unwrap_or_default();
+    let selector: Selector = serde_json::from_value(spec["clusterSelector"].clone()).unwrap_or_default();
     let v1::Profile { matched, applied, healthy, failed, unreachable, .. } = profile;
     let summary = [
         ("Name", profile.name),
         ("Labels", labels(&profile.labels)),
-        ("Selector", or_none(selector_text(&selector))),
+        ("Selector", or_none(selector.to_string())),
         (
             "Clusters",
             format!(
@@ -101,20 +101,6 @@ fn profile_facts(profile: v1::Profile) -> String {
     });
     let problem = Some(("Problem", profile.message)).filter(|(_, message)| !message.is_empty());
     facts(summary.into_iter().chain(charts).chain(problem))
-}
-
-fn selector_text(selector: &Selector) -> String {
-    let labels = selector.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
-    let expressions = selector.match_expressions.iter().map(|requirement| {
-        let (key, values) = (&requirement.key, requirement.values.join(","));
-        match requirement.operator {
-            Operator::In => format!("{key} in ({values})"),
-            Operator::NotIn => format!("{key} notin ({values})"),
-            Operator::Exists => key.clone(),
-            Operator::DoesNotExist => format!("!{key}"),
-        }
-    });
-    labels.chain(expressions).collect::<Vec<_>>().join(",")
 }
 
 /// `releases` arrive sorted, so those of one branch stand together.

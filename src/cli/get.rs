@@ -12,7 +12,8 @@ use super::rows::{Cell, Row};
 use super::{Usage, usage};
 use crate::model::Selector;
 use crate::wire::v1::{
-    ListChartsRequest, ListEventsRequest, ListReleasesRequest, ListSecretsRequest, ListTokensRequest,
+    ListChartsRequest, ListEventsRequest, ListHealthRulesRequest, ListReleasesRequest, ListSecretsRequest,
+    ListTokensRequest,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,7 +27,7 @@ pub enum Format {
 
 #[derive(Default, clap::Args)]
 pub struct Args {
-    /// clusters, profiles, releases, charts, secrets, tokens or events, and perhaps a name
+    /// clusters, profiles, releases, charts, secrets, healthrules, tokens or events, and perhaps a name
     #[arg(value_name = "KIND [NAME]", required = true)]
     words: Vec<String>,
     /// A label selector, as in kubectl; releases go by their cluster's labels
@@ -94,6 +95,7 @@ impl Query {
             Kind::Release => rows(client.releases(ListReleasesRequest { name, selector, cluster, profile }).await?),
             Kind::Chart => rows(items(client.0.list_charts(ListChartsRequest { name }), |item| item.chart).await?),
             Kind::Secret => rows(items(client.0.list_secrets(ListSecretsRequest { name }), Some).await?),
+            Kind::HealthRule => rows(items(client.0.list_health_rules(ListHealthRulesRequest { name }), Some).await?),
             Kind::Event => rows(items(client.0.list_events(ListEventsRequest { cluster }), |item| item.event).await?),
             Kind::Token => {
                 let tokens = items(client.0.list_tokens(ListTokensRequest {}), |item| item.token).await?;

@@ -9,13 +9,22 @@ pub enum Kind {
     Release,
     Chart,
     Secret,
+    HealthRule,
     Token,
     Event,
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] =
-        [Self::Cluster, Self::Profile, Self::Release, Self::Chart, Self::Secret, Self::Token, Self::Event];
+    pub const ALL: [Self; 8] = [
+        Self::Cluster,
+        Self::Profile,
+        Self::Release,
+        Self::Chart,
+        Self::Secret,
+        Self::HealthRule,
+        Self::Token,
+        Self::Event,
+    ];
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()

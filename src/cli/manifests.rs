@@ -46,7 +46,7 @@ pub fn validate(args: &FileArgs) -> anyhow::Result<()> {
 
 #[derive(clap::Args)]
 pub struct DeleteArgs {
-    /// profile, cluster or secret, then one or more names
+    /// profile, cluster, secret or healthrule, then one or more names
     #[arg(value_name = "KIND NAME", required_unless_present = "files", conflicts_with = "files")]
     words: Vec<String>,
     /// Delete what these manifests define; repeatable
@@ -70,10 +70,11 @@ pub async fn delete(hub: &Hub, args: DeleteArgs) -> anyhow::Result<()> {
     let mut request =
         DeleteRequest { confirmed: args.yes, ignore_not_found: args.ignore_not_found, ..DeleteRequest::default() };
     if args.files.is_empty() {
-        match kinds::split(&args.words, &[Kind::Profile, Kind::Cluster, Kind::Secret])? {
+        match kinds::split(&args.words, &[Kind::Profile, Kind::Cluster, Kind::Secret, Kind::HealthRule])? {
             (kind, names) if names.is_empty() => return usage(format!("name the {} to delete", kind.name())),
             (Kind::Profile, names) => request.profiles = names,
             (Kind::Cluster, names) => request.clusters = names,
+            (Kind::HealthRule, names) => request.health_rules = names,
             (_, names) => {
                 request.secrets =
                     names.into_iter().map(|name| SecretName { namespace: args.namespace.to_string(), name }).collect()
@@ -83,6 +84,7 @@ pub async fn delete(hub: &Hub, args: DeleteArgs) -> anyhow::Result<()> {
         for id in manifest::identify(&files::read(&args.files, args.recursive)?)? {
             match id {
                 ObjectId::Profile(name) => request.profiles.push(name.to_string()),
+                ObjectId::Rule(name) => request.health_rules.push(name.to_string()),
                 ObjectId::Secret(id) => {
                     request.secrets.push(SecretName { namespace: id.namespace.to_string(), name: id.name.to_string() })
                 }

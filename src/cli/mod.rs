@@ -7,6 +7,7 @@ mod daemons;
 mod describe;
 mod files;
 mod get;
+mod health;
 mod kinds;
 mod manifests;
 mod output;
@@ -40,11 +41,16 @@ enum Command {
     Networked(Networked),
     /// Print what a chart renders to, as `helm template` does; needs no hub and no cluster
     Template(template::Args),
+    /// Judge the health of one object, as an agent would; needs no hub and no cluster
+    Health(health::Args),
     /// Print the version
     Version,
     /// The agent's child process, and no part of the command line
     #[command(hide = true)]
     RenderForAgent,
+    /// The process that runs a health script, and no part of the command line
+    #[command(hide = true)]
+    RunHealthScript,
 }
 
 #[derive(Subcommand)]
@@ -60,11 +66,11 @@ enum Networked {
     Apply(manifests::ApplyArgs),
     /// Check manifests, with no hub
     Validate(files::FileArgs),
-    /// Withdraw a profile, revoke a cluster or forget a Secret
+    /// Withdraw a profile, revoke a cluster or forget a Secret or a HealthRule
     Delete(manifests::DeleteArgs),
     /// Set and remove a cluster's labels
     Label(clusters::LabelArgs),
-    /// List clusters, profiles, releases, charts, secrets, tokens or events
+    /// List clusters, profiles, releases, charts, secrets, healthrules, tokens or events
     Get(get::Args),
     /// Show a cluster or a profile, with its releases and what is wrong with them
     Describe(describe::Args),
@@ -101,6 +107,8 @@ pub fn main() -> ExitCode {
         // These start no runtime: a small chart renders in less time than that takes.
         Command::Template(args) => template::run(args),
         Command::RenderForAgent => crate::chart::serve_parent().map_err(Into::into),
+        Command::RunHealthScript => crate::health::serve_parent().map_err(Into::into),
+        Command::Health(args) => health::run(&args),
         Command::Version => output::print(concat!("towline ", env!("CARGO_PKG_VERSION"))),
         Command::Networked(command) => run_networked(config, command),
     };

@@ -3,10 +3,8 @@
 use serde_json::{Value, json};
 
 use super::output::{labels, or_none, since, timestamp};
-use crate::model::{Health, PROFILE_API_VERSION, State};
+use crate::model::{Health, PROFILE_API_VERSION, State, TOWLINE_API_VERSION as API_VERSION};
 use crate::wire::v1;
-
-const API_VERSION: &str = "towline.dev/v1";
 
 pub struct Row {
     pub cells: Vec<Cell>,
@@ -155,6 +153,7 @@ impl From<v1::Release> for Row {
                 "state": state(&release),
                 "health": health(release.health()),
                 "message": release.message,
+                "drifted": release.drifted,
                 "objects": release.findings.iter().map(finding).collect::<Vec<_>>(),
                 "installed": release.installed.as_ref().map(installed),
                 "lastReport": timestamp(release.reported).map(last_report),
@@ -203,6 +202,31 @@ impl From<v1::ListSecretsResponse> for Row {
             "metadata": {"name": name, "namespace": namespace},
             "spec": {"type": listed.r#type},
             "status": {"keys": listed.keys},
+        });
+        Self { cells, json }
+    }
+}
+
+impl From<v1::ListHealthRulesResponse> for Row {
+    fn from(listed: v1::ListHealthRulesResponse) -> Self {
+        let v1::Rule { name, group, kind, script } = listed.rule.unwrap_or_default();
+        let (language, text) = match script {
+            Some(v1::rule::Script::Lua(text)) => ("lua", text),
+            Some(v1::rule::Script::Cel(text)) => ("cel", text),
+            None => ("unknown", String::new()),
+        };
+        let cells = vec![
+            cell("NAME", &name),
+            cell("GROUP", or_none(group.clone())),
+            cell("KIND", &kind),
+            cell("LANGUAGE", language),
+        ];
+        let json = json!({
+            "apiVersion": API_VERSION,
+            "kind": "HealthRule",
+            "metadata": {"name": name, "labels": listed.labels, "annotations": listed.annotations},
+            "spec": {"group": group, "kind": kind, language: text},
+            "status": {},
         });
         Self { cells, json }
     }

@@ -128,8 +128,9 @@ fn render(args: Args) -> anyhow::Result<Output> {
         namespace: args.namespace,
         revision: 1,
         is_upgrade: args.is_upgrade,
+        sub_notes: false,
         checks_schema: !args.skip_schema_validation,
-        cluster: Cluster::offline(args.kube_version.as_deref(), args.api_versions).context("--kube-version")?,
+        cluster: Cluster::offline(args.kube_version.as_deref(), args.api_versions).context("--kube-version")?.into(),
     };
     let values = args.values.merge()?;
     limits::working_on(&path.to_string_lossy());
@@ -143,7 +144,9 @@ fn render(args: Args) -> anyhow::Result<Output> {
     let chart = load().with_context(|| format!("cannot load {}", path.display()))?;
     let (mut output, defaults) = chart::render(&chart, &values, &inputs, |_| Ok(serde_json::json!({})))?;
     output.crd_files.retain(|_| args.include_crds);
-    output.hooks.retain(|hook| !args.no_hooks && !(args.skip_tests && hook.events.iter().any(|event| event == "test")));
+    output
+        .hooks
+        .retain(|hook| !(args.no_hooks || (args.skip_tests && hook.events.iter().any(|event| event == "test"))));
     // The process is about to end, and freeing a large chart takes a while.
     std::mem::forget((chart, defaults));
     Ok(output)

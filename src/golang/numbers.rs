@@ -154,7 +154,7 @@ fn hexadecimal(magnitude: f64, precision: Option<usize>) -> String {
     if let Some(places @ ..13) = precision {
         let unit = 1u64 << (52 - 4 * places);
         // Halves go to the even digit.
-        mantissa = (mantissa + unit / 2 - 1 + (mantissa / unit & 1)) / unit * unit;
+        mantissa = (mantissa + unit / 2 - 1 + ((mantissa / unit) & 1)) / unit * unit;
         if mantissa >> 53 == 1 {
             (mantissa, exponent) = (mantissa >> 1, exponent + 1);
         }

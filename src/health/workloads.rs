@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Condition, Verdict, unobserved};
+use super::built_in::unobserved;
+use super::{Condition, Verdict};
 use crate::model::Health;
 use crate::model::text::counted;
 
@@ -90,22 +91,5 @@ pub fn job(object: &Value) -> Verdict {
         Verdict::new(Health::Suspended, "it is suspended")
     } else {
         Verdict::new(Health::Progressing, "it has not finished")
-    }
-}
-
-pub fn pod(object: &Value) -> Verdict {
-    let containers =
-        ["initContainerStatuses", "containerStatuses"].into_iter().filter_map(|list| object["status"][list].as_array());
-    let stuck = containers.flatten().find_map(|container| {
-        let reason = container["state"]["waiting"]["reason"].as_str()?;
-        let is_fault = reason.ends_with("BackOff") || reason.contains("Err") || reason.starts_with("Invalid");
-        is_fault.then(|| format!("container {}: {reason}", container["name"].as_str().unwrap_or_default()))
-    });
-    match (object["status"]["phase"].as_str(), stuck) {
-        (Some("Succeeded"), _) => Verdict::HEALTHY,
-        (Some("Failed"), _) => Verdict::new(Health::Degraded, "it has failed"),
-        (_, Some(cause)) => Verdict::new(Health::Degraded, cause),
-        _ if Condition::holding(object, "Ready").is_some() => Verdict::HEALTHY,
-        _ => Verdict::new(Health::Progressing, "it is not ready"),
     }
 }

@@ -52,7 +52,8 @@ impl Change {
     }
 
     async fn replan(&mut self, clusters: &[Cluster]) -> Result<()> {
-        let planner = Planner::new(self.tx.profiles().await?, &catalog(&mut self.tx).await?);
+        let rules = self.tx.rules().await?.into_iter().map(|manifest| manifest.rule).collect();
+        let planner = Planner::new(self.tx.profiles().await?, rules, &catalog(&mut self.tx).await?);
         for cluster in clusters {
             let previous = self.tx.plan(&cluster.name).await?;
             let acknowledges = !cluster.held && !previous.assignment.removals.is_empty();

@@ -8,7 +8,7 @@ use tonic::Status;
 use super::change::Change;
 use super::{Hub, guard, now};
 use crate::model::text::{age, one_line};
-use crate::model::{ClusterName, MAX_RELEASES_PER_CLUSTER, Report, State};
+use crate::model::{ClusterName, MAX_MESSAGE_BYTES, MAX_RELEASES_PER_CLUSTER, Report, State};
 use crate::store::{self, AgentFacts, CloneSighting, Cluster};
 use crate::trust::Peer;
 use crate::wire::SKEW_WORTH_A_WARNING;
@@ -59,7 +59,7 @@ impl Account {
 
     /// Whether that changed anything.
     pub fn observe(&mut self, heartbeat: &Heartbeat) -> bool {
-        let before = std::mem::replace(&mut self.facts.outage, one_line(&heartbeat.outage, 300));
+        let before = std::mem::replace(&mut self.facts.outage, one_line(&heartbeat.outage, MAX_MESSAGE_BYTES));
         self.observe_clock(heartbeat.time) || before != self.facts.outage
     }
 

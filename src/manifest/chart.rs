@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use super::fields::{Field, Fields};
-use super::secret;
-use crate::model::text::{one_line, parse_duration};
-use crate::model::{ChartOptions, HelmChart, InstallOptions, RepositoryAccess, UpgradeOptions, Values};
+use super::{options, secret, surprises};
+use crate::model::text::one_line;
+use crate::model::{HelmChart, RepositoryAccess, Values};
 use crate::version;
 
 const MAX_VALUES_BYTES: usize = 1 << 20;
@@ -22,7 +22,7 @@ pub fn decode(field: &Field) -> Option<HelmChart> {
     let release_name = fields.require("releaseName").and_then(|field| literal(&field));
     let release_namespace = fields.require("releaseNamespace").and_then(|field| literal(&field));
     let values = fields.take("values").and_then(|field| values(&field));
-    let options = fields.nested("options", options);
+    let options = fields.nested("options", options::decode);
     let access = fields.nested("registryCredentialsConfig", access);
     fields.only_default("helmChartAction", "Install");
     fields.unsupported(&["valuesFrom", "signatureVerification", "provenanceVerification"]);
@@ -74,79 +74,12 @@ fn values(field: &Field) -> Option<Values> {
         return field.refuse_within(index + 1, TEMPLATES_REFUSED);
     }
     match field.parse_yaml(text) {
-        Ok(_) => Some(Values::new(text.to_owned())),
+        Ok(_) => {
+            surprises::find(text).into_iter().for_each(|(line, warning)| field.warn_within(line, warning));
+            Some(Values::new(text.to_owned()))
+        }
         Err(error) => field.refuse_within(error.line, error.problem),
     }
-}
-
-fn options(fields: &mut Fields) -> Option<ChartOptions> {
-    let options = ChartOptions {
-        timeout: fields.take("timeout").and_then(|field| timeout(&field)),
-        skip_crds: fields.flag("skipCRDs"),
-        skip_schema_validation: fields.flag("skipSchemaValidation"),
-        disable_hooks: fields.flag("disableHooks"),
-        install_options: fields.nested("installOptions", install_options).unwrap_or_default(),
-        upgrade_options: fields.nested("upgradeOptions", upgrade_options).unwrap_or_default(),
-    };
-    fields.nested("uninstallOptions", |fields| {
-        fields.only_default("deletionPropagation", "background");
-        fields.unsupported(&["keepHistory", "disableHooks"]);
-        Some(())
-    });
-    fields.only_default("postRenderStrategy", "combined");
-    fields.unsupported(&[
-        "wait",
-        "waitForJobs",
-        "atomic",
-        "disableOpenAPIValidation",
-        "dependencyUpdate",
-        "labels",
-        "description",
-        "enableClientCache",
-        "passCredentialsAll",
-        "runTests",
-    ]);
-    Some(options)
-}
-
-fn timeout(field: &Field) -> Option<String> {
-    let text = field.text()?;
-    if field.check(parse_duration(text))?.as_secs() == 0 {
-        return field.refuse("a timeout must be at least 1s");
-    }
-    Some(text.to_owned())
-}
-
-fn install_options(fields: &mut Fields) -> Option<InstallOptions> {
-    let create_namespace = fields.take("createNamespace").and_then(|field| field.boolean());
-    fields.only_default("replace", "true");
-    fields.only_default("recoverAfterConsecutiveFailures", "5");
-    fields.unsupported(&["disableHooks", "takeOwnership"]);
-    Some(InstallOptions { create_namespace })
-}
-
-fn upgrade_options(fields: &mut Fields) -> Option<UpgradeOptions> {
-    let max_history = fields.take("maxHistory").and_then(|field| {
-        field
-            .text()?
-            .parse()
-            .ok()
-            .filter(|count| *count > 0)
-            .or_else(|| field.refuse("expected a whole number, 1 or more"))
-    });
-    fields.unsupported(&[
-        "force",
-        "resetValues",
-        "reuseValues",
-        "resetThenReuseValues",
-        "cleanupOnFail",
-        "subNotes",
-        "upgradeCRDs",
-        "recreate",
-        "disableHooks",
-        "takeOwnership",
-    ]);
-    Some(UpgradeOptions { max_history })
 }
 
 fn access(fields: &mut Fields) -> Option<RepositoryAccess> {
@@ -156,5 +89,6 @@ fn access(fields: &mut Fields) -> Option<RepositoryAccess> {
         ca: fields.nested("ca", secret::id),
         insecure_skip_tls_verify: fields.flag("insecureSkipTLSVerify"),
         plain_http: fields.flag("plainHTTP"),
+        to_any_host: false,
     })
 }

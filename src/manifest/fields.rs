@@ -85,11 +85,21 @@ impl<'a> Field<'a> {
 
     /// Refuses a line of the text that this field holds.
     pub fn refuse_within<T>(&self, line: usize, message: impl Display) -> Option<T> {
-        match &self.node.content {
-            Content::Scalar(scalar) if scalar.block => self.findings.refuse(self.node.line + line, &self.path, message),
-            _ => self.findings.refuse(self.line, &self.path, format!("in its line {line}: {message}")),
-        }
+        self.record_within(&self.findings.problems, line, message);
         None
+    }
+
+    pub fn warn_within(&self, line: usize, message: impl Display) {
+        self.record_within(&self.findings.warnings, line, message);
+    }
+
+    fn record_within(&self, list: &RefCell<Vec<Problem>>, line: usize, message: impl Display) {
+        match &self.node.content {
+            Content::Scalar(scalar) if scalar.block => {
+                self.findings.record(list, self.node.line + line, &self.path, message)
+            }
+            _ => self.findings.record(list, self.line, &self.path, format!("in its line {line}: {message}")),
+        }
     }
 
     pub fn warn(&self, message: impl Display) {
@@ -110,6 +120,11 @@ impl<'a> Field<'a> {
 
     pub fn is_text(&self) -> bool {
         self.node.text().is_some()
+    }
+
+    /// In bytes, as JSON.
+    pub fn size(&self) -> usize {
+        self.node.to_json().map_or(0, |json| json.to_string().len())
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -136,6 +151,13 @@ impl<'a> Field<'a> {
     /// Parses YAML that this field holds as text.
     pub fn parse_yaml(&self, text: &str) -> Result<serde_json::Map<String, Value>, yaml::Error> {
         yaml::parse_mapping(text, &mut self.findings.budget.borrow_mut())
+    }
+
+    pub fn one_of<T: Clone>(&self, choices: &[(&str, T)]) -> Option<T> {
+        let text = self.text()?;
+        let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" or ");
+        let chosen = choices.iter().find(|(name, _)| *name == text).map(|(_, choice)| choice.clone());
+        chosen.or_else(|| self.refuse(format!("{:?} is not supported; use {}", one_line(text, 80), names())))
     }
 
     pub fn boolean(&self) -> Option<bool> {

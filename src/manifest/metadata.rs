@@ -1,6 +1,7 @@
 //! The `metadata` of any kind.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use super::fields::{Field, Fields};
 use crate::model::{Invalid, Labels, check_label_key, check_label_value};
@@ -29,13 +30,26 @@ pub struct Metadata<Id> {
     pub annotations: BTreeMap<String, String>,
 }
 
-pub fn decode<Id>(document: &mut Fields, read_id: impl FnOnce(&mut Fields) -> Option<Id>) -> Option<Metadata<Id>> {
+/// For a cluster-scoped kind. An API server drops a namespace from such objects too.
+pub fn plain_name<T: FromStr<Err = Invalid>>(fields: &mut Fields) -> Option<T> {
+    fields.ignore(&["namespace"]);
+    fields.require("name")?.parse()
+}
+
+/// `switches` are the annotations of ours that this kind has.
+pub fn decode<Id>(
+    document: &mut Fields,
+    read_id: impl FnOnce(&mut Fields) -> Option<Id>,
+    switches: &[&str],
+) -> Option<Metadata<Id>> {
     let field = document.require("metadata")?;
     let mut fields = field.map()?;
     let id = read_id(&mut fields);
     let labels = fields.take("labels").map(|field| labels(&field)).unwrap_or_default();
-    let mut annotations =
-        fields.take("annotations").map(|field| field.string_map(check_annotation)).unwrap_or_default();
+    let mut annotations = fields
+        .take("annotations")
+        .map(|field| field.string_map(|key, value| check_annotation(key, value, switches)))
+        .unwrap_or_default();
     annotations.remove(LAST_APPLIED);
     fields.ignore(SERVER_METADATA);
     fields.finish();
@@ -49,7 +63,10 @@ pub fn labels(field: &Field) -> Labels {
     field.string_map(|key, value| check_label_key(key).and(check_label_value(value)))
 }
 
-fn check_annotation(key: &str, _value: &str) -> Result<(), Invalid> {
+fn check_annotation(key: &str, value: &str, switches: &[&str]) -> Result<(), Invalid> {
+    if switches.contains(&key) {
+        return value.parse::<bool>().map(drop).map_err(|_| Invalid("expected \"true\" or \"false\"".to_owned()));
+    }
     if key.starts_with("towline.dev/")
         || ["profile.projectsveltos.io/paused", "projectsveltos.io/template"].contains(&key)
     {

@@ -3,14 +3,19 @@
 mod chart;
 mod fields;
 mod metadata;
+mod options;
 mod profile;
+mod rule;
 mod secret;
+mod surprises;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::model::text::{counted, one_line};
-use crate::model::{PROFILE_API_VERSION, Profile, ProfileName, Secret, SecretRef};
+use crate::model::{
+    HealthRule, PROFILE_API_VERSION, Profile, ProfileName, RuleName, Secret, SecretRef, TOWLINE_API_VERSION,
+};
 use crate::yaml;
 use fields::{Field, Fields, Findings};
 
@@ -67,6 +72,7 @@ fn list(problems: &[Problem]) -> String {
 pub enum ObjectId {
     Profile(ProfileName),
     Secret(SecretRef),
+    Rule(RuleName),
 }
 
 impl fmt::Display for ObjectId {
@@ -74,6 +80,7 @@ impl fmt::Display for ObjectId {
         match self {
             Self::Profile(name) => write!(f, "profile/{name}"),
             Self::Secret(id) => write!(f, "secret/{id}"),
+            Self::Rule(name) => write!(f, "healthrule/{name}"),
         }
     }
 }
@@ -82,6 +89,7 @@ impl fmt::Display for ObjectId {
 pub enum Object {
     Profile(Profile),
     Secret(Secret),
+    Rule(HealthRule),
 }
 
 impl Object {
@@ -89,6 +97,7 @@ impl Object {
         match self {
             Self::Profile(profile) => ObjectId::Profile(profile.name.clone()),
             Self::Secret(secret) => ObjectId::Secret(secret.id.clone()),
+            Self::Rule(manifest) => ObjectId::Rule(manifest.rule.name.clone()),
         }
     }
 }
@@ -108,6 +117,7 @@ pub fn decode(files: &[File]) -> Result<Manifests, Error> {
         let object = match kind {
             Kind::Profile => profile::decode(&mut fields).map(Object::Profile),
             Kind::Secret => secret::decode(&mut fields).map(Object::Secret),
+            Kind::Rule => rule::decode(&mut fields).map(Object::Rule),
         };
         // Exports carry it, and it is the hub's to compute.
         fields.take("status");
@@ -131,8 +141,9 @@ pub fn identify(files: &[File]) -> Result<Vec<ObjectId>, Error> {
     let found = each_object(files, |kind, _, mut fields| {
         let mut metadata = fields.require("metadata")?.map()?;
         match kind {
-            Kind::Profile => Some(ObjectId::Profile(metadata.require("name")?.parse()?)),
+            Kind::Profile => metadata::plain_name(&mut metadata).map(ObjectId::Profile),
             Kind::Secret => secret::id(&mut metadata).map(ObjectId::Secret),
+            Kind::Rule => metadata::plain_name(&mut metadata).map(ObjectId::Rule),
         }
     });
     Ok(found?.0)
@@ -142,6 +153,7 @@ pub fn identify(files: &[File]) -> Result<Vec<ObjectId>, Error> {
 enum Kind {
     Profile,
     Secret,
+    Rule,
 }
 
 fn each_object<T>(
@@ -185,7 +197,7 @@ fn visit(document: &Field, found: &mut dyn FnMut(Kind, &Field, Fields)) -> Optio
     let mut fields = document.map()?;
     // `get -o json` may print a list with no kind at all.
     let is_list = match document.peek("kind") {
-        Some(kind) => matches!(kind, "List" | "ClusterProfileList" | "SecretList"),
+        Some(kind) => matches!(kind, "List" | "ClusterProfileList" | "SecretList" | "HealthRuleList"),
         None => document.has("items"),
     };
     if is_list {
@@ -198,10 +210,12 @@ fn visit(document: &Field, found: &mut dyn FnMut(Kind, &Field, Fields)) -> Optio
     let (kind, api_version) = match kind_field.text()? {
         "ClusterProfile" => (Kind::Profile, PROFILE_API_VERSION),
         "Secret" => (Kind::Secret, "v1"),
+        "HealthRule" => (Kind::Rule, TOWLINE_API_VERSION),
         other => {
-            let later = ["Profile", "ConfigMap", "Cluster", "Classifier", "HealthRule", "Rollout"].contains(&other);
+            let later = ["Profile", "ConfigMap", "Cluster", "Classifier", "Rollout"].contains(&other);
             let verdict = if later { "is not supported yet" } else { "is not a kind that the hub stores" };
-            return kind_field.refuse(format!("{:?} {verdict}; use ClusterProfile or Secret", one_line(other, 80)));
+            return kind_field
+                .refuse(format!("{:?} {verdict}; use ClusterProfile, HealthRule or Secret", one_line(other, 80)));
         }
     };
     let version_field = fields.require("apiVersion")?;

@@ -28,7 +28,7 @@ pub fn decode(document: &mut Fields) -> Option<Secret> {
         data.extend(field.text().map(|text| (key.to_owned(), text.into())));
     }
     document.unsupported(&["immutable"]);
-    let Metadata { id, labels, annotations } = metadata::decode(document, id)?;
+    let Metadata { id, labels, annotations } = metadata::decode(document, id, &[])?;
     if data.values().map(Vec::len).sum::<usize>() > MAX_DATA_BYTES {
         return document.refuse(format!("this Secret's data is larger than the limit of {} MiB", MAX_DATA_BYTES >> 20));
     }

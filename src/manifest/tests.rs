@@ -77,9 +77,16 @@ fn every_way_of_saving_it_gives_the_same_profile() {
 fn what_is_printed_is_read_back_whole() {
     let full = format!(
         "{PROFILE}      options: {{timeout: 90s, skipCRDs: true, skipSchemaValidation: true, disableHooks: true,
-        installOptions: {{createNamespace: false}}, upgradeOptions: {{maxHistory: 5}}}}
+        wait: true, waitForJobs: true, atomic: true, disableOpenAPIValidation: true, runTests: true, labels: {{a: b}},
+        description: d, dependencyUpdate: true, enableClientCache: true, passCredentialsAll: true, postRenderStrategy: nohooks,
+        installOptions: {{createNamespace: false, replace: false, takeOwnership: true, disableHooks: true, recoverAfterConsecutiveFailures: 2}},
+        upgradeOptions: {{maxHistory: 5, force: true, resetValues: true, reuseValues: true, resetThenReuseValues: true, cleanupOnFail: true,
+          subNotes: true, upgradeCRDs: true, recreate: true, takeOwnership: true, disableHooks: true}},
+        uninstallOptions: {{keepHistory: true, deletionPropagation: orphan, disableHooks: true}}}}
       registryCredentialsConfig: {{credentials: {{name: c}}, key: k, ca: {{name: a, namespace: b}}, plainHTTP: true, insecureSkipTLSVerify: true}}
   continueOnError: true
+  syncMode: ContinuousWithDriftDetection
+  driftExclusions: [{{paths: [/a]}}, {{paths: [/b], target: {{kind: Job, labelSelector: a=b}}}}]
   continueOnConflict: true\n"
     )
     .replace("      env: fv\n", "      env: fv\n    matchExpressions: [{key: ring, operator: NotIn, values: [1, no]}]\n");
@@ -112,9 +119,29 @@ fn each_mistake_is_named_with_its_file_line_and_field() {
         (
             "spec:",
             "spec:\n  syncMode: DryRun",
-            "p.yaml:6: spec.syncMode: only the default, Continuous, is supported yet",
+            "p.yaml:6: spec.syncMode: \"DryRun\" is not supported; use Continuous or",
         ),
         ("spec:", "spec:\n  continueOnError: maybe", "p.yaml:6: spec.continueOnError: expected true or false"),
+        (
+            "spec:",
+            "spec:\n  driftExclusions: [{paths: [spec.replicas]}]",
+            "p.yaml:6: spec.driftExclusions[0].paths[0]: expected a JSON pointer",
+        ),
+        (
+            "spec:",
+            "spec:\n  driftExclusions: [{paths: [/a], target: {name: '('}}]",
+            "target.name: \"(\" is not a regular expression",
+        ),
+        (
+            "  name: web",
+            "  name: web\n  annotations: {towline.dev/recreate: yes}",
+            "towline.dev/recreate: expected \"true\" or",
+        ),
+        (
+            "      values:",
+            "      options: {labels: {owner: me}}\n      values:",
+            "options.labels: the label `owner` is reserved",
+        ),
         ("replicas: 2", "replicas: {{ .n }}", "p.yaml:17: spec.helmCharts[0].values: templates"),
         ("zip: ", "zip: a: ", "p.yaml:18: spec.helmCharts[0].values: mapping values are not allowed"),
         ("values: |", "values:", "p.yaml:16: spec.helmCharts[0].values: expected YAML in a string"),
@@ -167,4 +194,23 @@ fn deleting_needs_only_names() {
     let bytes = PROFILE.replace("spec:", "spec:\n  reloader: true").into();
     let ids = identify(&[File { name: "p.yaml".to_owned(), bytes }]).unwrap();
     assert_eq!(ids, [ObjectId::Profile("web".parse().unwrap())]);
+}
+
+#[test]
+fn a_health_rule_is_checked_down_to_the_line_of_its_script() {
+    let rule = |spec: &str| {
+        read(format!("apiVersion: towline.dev/v1\nkind: HealthRule\nmetadata: {{name: r}}\nspec:\n  {spec}"))
+    };
+    assert!(rule("group: '*.example.com'\n  kind: '*'\n  cel: obj.ready").is_ok());
+    for (spec, expected) in [
+        ("kind: A\n  lua: |\n    a = 1\n    return }\n", "p.yaml:8: spec.lua: unexpected symbol"),
+        ("kind: A\n  cel: |\n    obj.a &&\n    )\n", "p.yaml:8: spec.cel: "),
+        (&format!("kind: A\n  cel: '{}'", "(".repeat(60_000)), "spec.cel: "),
+        (&format!("kind: A\n  lua: '{}'", " ".repeat(70_000)), "the limit of 64 KiB"),
+        ("kind: A", "give either `lua` or `cel`"),
+        ("group: apps/v1\n  kind: A\n  cel: 'true'", "spec.group: \"apps/v1\" is not an API group"),
+    ] {
+        let error = rule(spec).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
 }

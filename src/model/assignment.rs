@@ -1,11 +1,9 @@
 //! The one document that tells a cluster what to run and what to remove.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
-use super::{Digest, ProfileName, ReleaseKey, Values};
+use super::{Digest, ProfileName, ReleaseKey, ReleaseOptions, Rule, Values};
 
 pub const MAX_RELEASES_PER_CLUSTER: usize = 1_000;
 /// All the values that one cluster is assigned, taken together.
@@ -33,6 +31,11 @@ pub struct Assignment {
     pub releases: Vec<Release>,
     /// In the order in which they should go.
     pub removals: Vec<Removal>,
+    #[serde(default)]
+    pub rules: Vec<Rule>,
+    /// The counter of the assignment in which `rules` last changed. Health that was judged before it is out of date.
+    #[serde(default)]
+    pub rules_generation: u64,
 }
 
 impl Assignment {
@@ -72,35 +75,4 @@ pub struct ChartRef {
     pub version: String,
     pub digest: Digest,
     pub size: u64,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ReleaseOptions {
-    pub timeout_seconds: u64,
-    pub skip_crds: bool,
-    pub skip_schema_validation: bool,
-    pub disable_hooks: bool,
-    pub create_namespace: bool,
-    pub max_history: u32,
-}
-
-impl ReleaseOptions {
-    pub fn timeout(&self) -> Duration {
-        Duration::from_secs(self.timeout_seconds)
-    }
-}
-
-impl Default for ReleaseOptions {
-    /// Sveltos's defaults.
-    fn default() -> Self {
-        Self {
-            timeout_seconds: 300,
-            skip_crds: false,
-            skip_schema_validation: false,
-            disable_hooks: false,
-            create_namespace: true,
-            max_history: 2,
-        }
-    }
 }

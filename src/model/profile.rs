@@ -7,16 +7,17 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::text::{one_line, parse_duration};
+use super::text::one_line;
 use super::{
-    Invalid, Labels, Namespace, ProfileName, ReleaseKey, ReleaseName, ReleaseOptions, SecretRef, Selector, Values,
+    ChartOptions, DriftExclusion, Invalid, Labels, Namespace, ProfileName, ReleaseKey, ReleaseName, ReleaseOptions,
+    SecretRef, Selector, Values, is_default,
 };
 
 pub const PROFILE_API_VERSION: &str = "config.projectsveltos.io/v1beta1";
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+/// Annotations of a profile that lift a safeguard when they are `true`.
+pub const DELETE_DATA: &str = "towline.dev/delete-data";
+pub const RECREATE: &str = "towline.dev/recreate";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
@@ -31,6 +32,24 @@ impl Profile {
     pub fn selects(&self, labels: &Labels) -> bool {
         !self.spec.cluster_selector.is_empty() && self.spec.cluster_selector.matches(labels)
     }
+
+    pub fn options_of(&self, chart: &HelmChart) -> ReleaseOptions {
+        let allows = |key| self.annotations.get(key).is_some_and(|value| value == "true");
+        ReleaseOptions {
+            delete_data: allows(DELETE_DATA),
+            recreate: allows(RECREATE),
+            repair_drift: self.spec.sync_mode == SyncMode::ContinuousWithDriftDetection,
+            drift_exclusions: self.spec.drift_exclusions.clone(),
+            ..chart.options.with_defaults()
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SyncMode {
+    #[default]
+    Continuous,
+    ContinuousWithDriftDetection,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +60,10 @@ pub struct ProfileSpec {
     pub continue_on_conflict: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub continue_on_error: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sync_mode: SyncMode,
+    #[serde(skip_serializing_if = "is_default")]
+    pub drift_exclusions: Vec<DriftExclusion>,
     pub helm_charts: Vec<HelmChart>,
 }
 
@@ -83,53 +106,11 @@ impl HelmChart {
             repository,
             name: name.to_owned(),
             version: self.chart_version.clone(),
-            access: self.registry_credentials_config.clone(),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct ChartOptions {
-    #[serde(skip_serializing_if = "is_default")]
-    pub timeout: Option<String>,
-    #[serde(rename = "skipCRDs", skip_serializing_if = "is_default")]
-    pub skip_crds: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub skip_schema_validation: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub disable_hooks: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub install_options: InstallOptions,
-    #[serde(skip_serializing_if = "is_default")]
-    pub upgrade_options: UpgradeOptions,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct InstallOptions {
-    #[serde(skip_serializing_if = "is_default")]
-    pub create_namespace: Option<bool>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct UpgradeOptions {
-    #[serde(skip_serializing_if = "is_default")]
-    pub max_history: Option<u32>,
-}
-
-impl ChartOptions {
-    pub fn with_defaults(&self) -> ReleaseOptions {
-        let defaults = ReleaseOptions::default();
-        let timeout = self.timeout.as_deref().and_then(|text| parse_duration(text).ok());
-        ReleaseOptions {
-            timeout_seconds: timeout.map_or(defaults.timeout_seconds, |timeout| timeout.as_secs()),
-            skip_crds: self.skip_crds,
-            skip_schema_validation: self.skip_schema_validation,
-            disable_hooks: self.disable_hooks,
-            create_namespace: self.install_options.create_namespace.unwrap_or(defaults.create_namespace),
-            max_history: self.upgrade_options.max_history.unwrap_or(defaults.max_history),
+            fetches_dependencies: self.options.dependency_update,
+            access: RepositoryAccess {
+                to_any_host: self.options.pass_credentials_all,
+                ..self.registry_credentials_config.clone()
+            },
         }
     }
 }
@@ -149,6 +130,9 @@ pub struct RepositoryAccess {
     pub insecure_skip_tls_verify: bool,
     #[serde(rename = "plainHTTP", skip_serializing_if = "is_default")]
     pub plain_http: bool,
+    /// Only in a request: a profile says this in `options.passCredentialsAll`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub to_any_host: bool,
 }
 
 /// A chart as a profile asks for it, before its version is resolved.
@@ -158,6 +142,8 @@ pub struct ChartRequest {
     pub name: String,
     pub version: String,
     pub access: RepositoryAccess,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fetches_dependencies: bool,
 }
 
 /// The URL of a chart repository or registry, in one spelling. It holds no credentials, so it can be shown.

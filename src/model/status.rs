@@ -67,6 +67,8 @@ pub struct ReleaseStatus {
     pub message: String,
     pub findings: Vec<Finding>,
     pub installed: Option<Installed>,
+    #[serde(default)]
+    pub drifted: bool,
 }
 
 impl ReleaseStatus {

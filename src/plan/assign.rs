@@ -8,22 +8,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Catalog, Resolution};
 use crate::model::{
     Assignment, HELM_RELEASE, HelmChart, Labels, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_PER_CLUSTER, Plan, Profile,
-    ProfileName, Release, ReleaseKey, Removal, Stamp, State, Statuses, Waiting,
+    ProfileName, Release, ReleaseKey, Removal, Rule, Stamp, State, Statuses, Waiting,
 };
 
 /// The fleet-wide inputs, with each chart resolved once for all clusters.
 pub struct Planner {
     profiles: Vec<(Profile, Vec<Resolution>)>,
+    rules: Vec<Rule>,
 }
 
 impl Planner {
-    pub fn new(mut profiles: Vec<Profile>, catalog: &Catalog) -> Self {
+    pub fn new(mut profiles: Vec<Profile>, rules: Vec<Rule>, catalog: &Catalog) -> Self {
         profiles.sort_by(|left, right| left.name.cmp(&right.name));
         let resolve = |profile: Profile| {
             let resolutions = profile.spec.helm_charts.iter().map(|chart| catalog.resolve(&chart.request())).collect();
             (profile, resolutions)
         };
-        Self { profiles: profiles.into_iter().map(resolve).collect() }
+        Self { profiles: profiles.into_iter().map(resolve).collect(), rules }
     }
 
     /// `next` is used only if the assignment changes. `reported` acknowledges removals.
@@ -35,11 +36,16 @@ impl Planner {
             draft.add_profile(profile, resolutions);
         }
         let removals = removals(&previous.assignment, &owners, reported, next.counter);
-        let unchanged = draft.releases == previous.assignment.releases && removals == previous.assignment.removals;
+        let same_rules = self.rules == previous.assignment.rules;
+        let rules_generation = if same_rules { previous.assignment.rules_generation } else { next.counter };
+        let unchanged =
+            same_rules && draft.releases == previous.assignment.releases && removals == previous.assignment.removals;
         // Even a cluster with nothing to run gets a first assignment, so that every site has a stamp.
         let stamp =
             if unchanged && previous.assignment.stamp.counter > 0 { previous.assignment.stamp.clone() } else { next };
-        Plan { assignment: Assignment { stamp, releases: draft.releases, removals }, waiting: draft.waiting }
+        let assignment =
+            Assignment { stamp, releases: draft.releases, removals, rules: self.rules.clone(), rules_generation };
+        Plan { assignment, waiting: draft.waiting }
     }
 }
 
@@ -172,7 +178,7 @@ impl<'a> Draft<'a> {
             generation: previous.map_or(0, |release| release.generation),
             chart,
             values: entry.values.clone(),
-            options: entry.options.with_defaults(),
+            options: profile.options_of(entry),
             independent: profile.spec.continue_on_error,
             requires: BTreeSet::from([HELM_RELEASE.to_owned()]),
         };

@@ -35,7 +35,7 @@ fn catalog() -> Catalog {
 fn plan_with(previous: &Plan, profiles: &[Profile], reported: &Statuses) -> Plan {
     let counter = previous.assignment.stamp.counter + 1;
     let labels = Labels::from([("env".into(), "fv".into())]);
-    Planner::new(profiles.to_vec(), &catalog()).plan(
+    Planner::new(profiles.to_vec(), Vec::new(), &catalog()).plan(
         &labels,
         previous,
         reported,
@@ -66,8 +66,16 @@ fn reported(name: &str, generation: u64, state: State) -> Statuses {
     let installed =
         (state != State::Removed).then(|| Installed { chart: "web".into(), version: "1.0.0".into(), revision: 1 });
     let (profile, health) = ("p".parse().unwrap(), Health::Healthy);
-    let status =
-        ReleaseStatus { profile, generation, state, health, message: String::new(), findings: vec![], installed };
+    let status = ReleaseStatus {
+        drifted: false,
+        profile,
+        generation,
+        state,
+        health,
+        message: String::new(),
+        findings: vec![],
+        installed,
+    };
     Statuses::from([(ReleaseKey::parse("ns", name).unwrap(), status)])
 }
 
@@ -155,9 +163,16 @@ fn status_is_honest() {
         ("report from another history", 2, true, true, State::Blocked, Health::Healthy, 0),
     ] {
         let reported = reported("a", generation, State::Applied);
-        let view =
-            Site { plan: &current, reported: &reported, connected, seconds_since_seen: Some(300), held, outage: "" }
-                .view();
+        let view = Site {
+            reported_counter: 1,
+            plan: &current,
+            reported: &reported,
+            connected,
+            seconds_since_seen: Some(300),
+            held,
+            outage: "",
+        }
+        .view();
         let mut counts = ProfileCounts::default();
         counts.add(&"p".parse().unwrap(), &view);
         assert_eq!(
@@ -175,6 +190,7 @@ fn a_release_that_the_hub_never_assigned_is_an_orphan_and_is_not_removed() {
     let plan = plan_with(&Plan::default(), &[], &reported);
     assert!(summary(&plan).is_empty());
     let view = Site {
+        reported_counter: 1,
         plan: &plan,
         reported: &reported,
         connected: true,

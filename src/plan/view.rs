@@ -10,6 +10,8 @@ use crate::model::{Digest, Finding, Health, Installed, Plan, ProfileName, Releas
 pub struct Site<'a> {
     pub plan: &'a Plan,
     pub reported: &'a Statuses,
+    /// The counter of the assignment that the site has.
+    pub reported_counter: u64,
     pub connected: bool,
     /// By the hub's clock; `None` if it never connected.
     pub seconds_since_seen: Option<u64>,
@@ -32,6 +34,7 @@ pub struct ReleaseView {
     pub message: String,
     pub findings: Vec<Finding>,
     pub installed: Option<Installed>,
+    pub drifted: bool,
     pub reported_health: Option<Health>,
     pub reported_generation: u64,
 }
@@ -67,6 +70,7 @@ impl ReleaseView {
             message: message.to_owned(),
             findings: status.map(|status| status.findings.clone()).unwrap_or_default(),
             installed,
+            drifted: status.is_some_and(|status| status.drifted),
             reported_health: status.map(|status| status.health),
             reported_generation: status.map_or(0, |status| status.generation),
         }
@@ -127,6 +131,10 @@ impl Site<'_> {
             _ => (unanswered, "waiting for the agent to receive this change"),
         };
         let mut view = ReleaseView { generation, ..ReleaseView::new(key, profile, status, state, message) };
+        if state == State::Applied && self.reported_counter < self.plan.assignment.rules_generation {
+            (view.health, view.message) =
+                (Health::Progressing, "waiting for the agent to receive the changed HealthRules".to_owned());
+        }
         if state == State::Pending && view.health == Health::Healthy {
             view.health = Health::Progressing;
         }

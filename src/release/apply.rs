@@ -1,140 +1,168 @@
-//! Puts a chart's objects into the cluster.
+//! Puts one object into the cluster.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::Value;
-use tokio::time::Instant;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
 
-use super::ledger::Entry;
-use super::record::Records;
-use super::session::{PARALLEL_CALLS, RELEASE_NAME, RELEASE_NAMESPACE, Session, owner};
-use super::{Error, ObjectRef, Result, Sighting, Target, Tracked};
-use crate::chart;
+use super::api::Write;
+use super::monitor::Written;
+use super::object::{Object, RELEASE_NAME, RELEASE_NAMESPACE, annotation, is_being_deleted, is_marked_keep};
+use super::waves::Ground;
+use super::{Error, Result, Session, Target, fields};
 use crate::health::Condition;
+use crate::model::{Propagation, RECREATE};
 
-const CRD_PATIENCE: Duration = Duration::from_secs(60);
-/// Discovery trails a CRD's `Established` by a moment.
-const DISCOVERY_PATIENCE: Duration = Duration::from_secs(10);
-const DISCOVERY_INTERVAL: Duration = Duration::from_millis(200);
+/// The API server names only some of the unknown fields at a time.
+const MAX_ROUNDS: usize = 20;
 
 impl Session<'_> {
-    /// Refuses to take an object that is not this release's. `own` are known to be, whatever their marks say.
-    pub async fn check_ownership(&self, entries: &[Entry], own: &[Entry]) -> Result<()> {
-        let own: BTreeSet<_> = own.iter().map(|entry| &entry.object).collect();
-        let checks: Vec<_> = entries
+    pub(super) async fn apply(&self, object: &Object, target: &Target, ground: &Ground<'_>) -> Result<Written> {
+        let mut live = None;
+        if ground.existing.is_none_or(|existing| existing.contains(object.name())) {
+            live = Box::pin(self.clear_way(object, target, ground)).await?;
+        }
+        let (mut wanted, mut how) = (self.as_given(object, target), Write::Apply);
+        match &live {
+            Some(live) if ground.replaces && !object.name().holds_data() => {
+                (wanted["metadata"]["resourceVersion"], how) =
+                    (live["metadata"]["resourceVersion"].clone(), Write::Replace);
+            }
+            Some(live) => {
+                let previous = ground.previous.iter().find(|previous| previous.name() == object.name());
+                self.leave_alone(&mut wanted, live, previous, self.options.repair_drift);
+            }
+            None => {}
+        }
+        let answer = match self.write(object, target, wanted, how).await {
+            Err(error) if !error.immutable.is_empty() => {
+                Box::pin(self.recreate(object, target, error, ground.may_recreate)).await?
+            }
+            other => other?,
+        };
+        if object.name().is_crd() {
+            self.definitions().retain(|definition| definition.name() != object.name());
+        }
+        self.applied_webhooks.fetch_or(object.name().is_webhook(), Relaxed);
+        Ok(Written::of(&answer))
+    }
+
+    /// Deals with whatever in the live object would defeat an apply, and gives what is left of it.
+    async fn clear_way(&self, object: &Object, target: &Target, ground: &Ground<'_>) -> Result<Option<Value>> {
+        let api = &self.site.api;
+        let needs_all =
+            object.name().is_job() || (self.options.repair_drift && !self.options.drift_exclusions.is_empty());
+        let Some(live) = (if needs_all { api.get(target).await? } else { api.get_metadata(target).await? }) else {
+            return Ok(None);
+        };
+        // A Job runs once, so one that failed would fail every retry.
+        let has_failed = ground.is_retry && object.name().is_job() && Condition::holding(&live, "Failed").is_some();
+        if has_failed || is_being_deleted(&live) {
+            return self.delete_and_wait(target, &live, Propagation::Background).await.map(|()| None);
+        }
+        if let Some(managers) = fields::migrated(&live).filter(|_| !ground.replaces) {
+            let metadata = json!({"managedFields": managers, "resourceVersion": live["metadata"]["resourceVersion"]});
+            api.merge(target, &json!({"metadata": metadata})).await?;
+        }
+        Ok(Some(live))
+    }
+
+    /// As it stands in the chart, in the form that is sent.
+    pub(super) fn as_given(&self, object: &Object, target: &Target) -> Value {
+        let mut value = object.value();
+        value["metadata"]["namespace"] = target.namespace.clone().into();
+        if object.name().is("", "Secret") {
+            fold_string_data(&mut value);
+        }
+        if object.is_owned {
+            set_metadata(&mut value, "labels", "app.kubernetes.io/managed-by", "Helm");
+            set_metadata(&mut value, "annotations", RELEASE_NAME, self.key.name.as_str());
+            set_metadata(&mut value, "annotations", RELEASE_NAMESPACE, self.key.namespace.as_str());
+        }
+        value
+    }
+
+    /// Keeps an apply from undoing what others may change: controllers, an autoscaler, and if `excludes`, the profile's
+    /// `driftExclusions`. A new number of replicas in the chart does overrule an autoscaler.
+    pub(super) fn leave_alone(&self, wanted: &mut Value, live: &Value, previous: Option<&Object>, excludes: bool) {
+        let namespace = live["metadata"]["namespace"].as_str().unwrap_or_default();
+        let exclusions = self
+            .options
+            .drift_exclusions
             .iter()
-            .filter(|entry| !own.contains(&entry.object))
-            .map(|entry| self.check_owner(&entry.object))
-            .collect();
-        stream::iter(checks).buffered(PARALLEL_CALLS).try_collect().await
+            .filter(|exclusion| excludes && exclusion.target.matches(wanted, namespace));
+        // With the live value, since an apply deletes a field that only we own and no longer name.
+        for pointer in Vec::from_iter(exclusions.flat_map(|exclusion| &exclusion.paths)) {
+            fields::overwrite(wanted, pointer, live.pointer(pointer).cloned());
+        }
+        for pointer in fields::scaled(live) {
+            if previous.is_some_and(|previous| previous.value().pointer(&pointer) == wanted.pointer(&pointer)) {
+                fields::overwrite(wanted, &pointer, None);
+            }
+        }
+        fields::remove_placeholders(wanted);
     }
 
-    async fn check_owner(&self, object: &ObjectRef) -> Result<()> {
-        let Some((target, live)) = self.find_live(object).await? else { return Ok(()) };
-        let refuse = |why: String| {
-            Err(Error::new(format!("cannot take over {target}, since {why}"), "rename it in the chart, or delete it"))
+    /// Where validation is off, it drops the fields that the cluster does not know, as a client-side apply does.
+    pub(super) async fn write(&self, object: &Object, target: &Target, mut wanted: Value, how: Write) -> Result<Value> {
+        let options = annotation(&wanted, "argocd.argoproj.io/sync-options").unwrap_or_default();
+        let is_lenient = self.options.skip_field_validation
+            || object.is_lenient
+            || options.split(',').any(|option| option.trim() == "Validate=false");
+        for _ in 0..if is_lenient { MAX_ROUNDS } else { 0 } {
+            match self.site.api.write(target, wanted.clone(), how).await {
+                Err(error) if fields::remove_undeclared(&mut wanted, &error.cause) => {}
+                other => return other,
+            }
+        }
+        self.site.api.write(target, wanted, how).await
+    }
+
+    async fn recreate(&self, object: &Object, target: &Target, error: Error, is_allowed: bool) -> Result<Value> {
+        let (name, wanted) = (object.name(), self.as_given(object, target));
+        let refuse = |remedy: &str| {
+            let action = format!("cannot change {} of {target}, which is immutable", error.immutable.join(" and "));
+            Err(Error { action, cause: remedy.to_owned(), ..error.clone() })
         };
-        match owner(&live) {
-            Some(owner) if owner == *self.key => Ok(()),
-            // Uninstalling kept it, where Helm would have deleted it.
-            Some(owner) if object.holds_data() && Records::new(self.api, &owner).history(&owner).await?.is_empty() => {
-                Ok(())
-            }
-            Some(owner) => refuse(format!("the release {owner} owns it")),
-            None => refuse("it exists and no Helm release owns it".to_owned()),
-        }
-    }
-
-    /// Whether they brought the cluster any new API. If so, it is in discovery by the time this returns.
-    pub async fn apply_crd_files(&self, objects: &[Value], before: &chart::Cluster) -> Result<bool> {
-        for object in objects {
-            self.put(&ObjectRef::of(object, &self.key.namespace)?, object.clone()).await?;
-        }
-        let awaited: Vec<_> = objects.iter().flat_map(apis_defined).collect();
-        // An API server too old for aggregated discovery lists nothing at all.
-        let lacking = |cluster: &chart::Cluster| {
-            awaited.iter().find(|api| !cluster.api_versions.is_empty() && !cluster.api_versions.contains(api))
+        let Some(live) = self.site.api.get(target).await? else { return Err(error) };
+        let Some(propagation) = keeping_volumes(&live, &wanted)
+            .filter(|_| !name.holds_data() && !object.entry.keep && !is_marked_keep(&live))
+        else {
+            return refuse(
+                "towline will not delete what holds data or is marked to be kept; undo the change, or rename the object",
+            );
         };
-        if lacking(before).is_none() {
-            return Ok(false);
+        if !is_allowed {
+            return refuse(&format!(
+                "undo the change, or let towline recreate the object by annotating the profile with {RECREATE}: \"true\""
+            ));
         }
-        let deadline = Instant::now() + CRD_PATIENCE;
-        while let Some(api) = lacking(&self.api.capabilities().await?) {
-            if Instant::now() > deadline {
-                return Err(Error::new(format!("the cluster does not list {api}"), "its CRD was applied"));
-            }
-            tokio::time::sleep(DISCOVERY_INTERVAL).await;
-        }
-        Ok(true)
-    }
-
-    /// Kind by kind, in the order given, and in parallel within a kind.
-    pub async fn apply_all(&self, objects: &[Value], entries: &[Entry]) -> Result<Vec<Tracked>> {
-        let pairs: Vec<_> = objects.iter().zip(entries).collect();
-        let mut tracked = Vec::new();
-        for run in pairs.chunk_by(|left, right| left.1.object.kind == right.1.object.kind) {
-            let applies: Vec<_> = run.iter().map(|(object, entry)| self.apply_owned(object, entry)).collect();
-            tracked.extend(stream::iter(applies).buffered(PARALLEL_CALLS).try_collect::<Vec<_>>().await?);
-        }
-        Ok(tracked)
-    }
-
-    pub async fn apply_owned(&self, object: &Value, entry: &Entry) -> Result<Tracked> {
-        let mut object = object.clone();
-        set_metadata(&mut object, "labels", "app.kubernetes.io/managed-by", "Helm");
-        set_metadata(&mut object, "annotations", RELEASE_NAME, self.key.name.as_str());
-        set_metadata(&mut object, "annotations", RELEASE_NAMESPACE, self.key.namespace.as_str());
-        let (target, live) = self.put(&entry.object, object).await?;
-        let sighting = Sighting::of(entry.object.group(), &entry.object.kind, &live);
-        Ok(Tracked {
-            object: entry.object.clone(),
-            target: Some(target),
-            expires: entry.expires,
-            sighting: Some(sighting),
-        })
-    }
-
-    /// Applies one object as it is. A CRD is awaited, so that what follows can use it.
-    pub async fn put(&self, reference: &ObjectRef, mut object: Value) -> Result<(Target, Value)> {
-        let target = self.require_served(reference).await?;
-        object["metadata"]["namespace"] = target.namespace.clone().into();
-        let live = self.api.apply(&target, &object).await?;
-        if reference.is_crd() {
-            let established = |live: Option<&Value>| Condition::holding(live?, "Established").map(drop);
-            let late = || Error::new(format!("{target} is not established"), "its names may clash with another CRD's");
-            self.api.wait(&target, CRD_PATIENCE, established).await.ok_or_else(late)?;
-        }
-        Ok((target, live))
-    }
-
-    pub async fn require_served(&self, object: &ObjectRef) -> Result<Target> {
-        let deadline = Instant::now() + DISCOVERY_PATIENCE;
-        loop {
-            if let Some(target) = self.discovery.find(object).await? {
-                return Ok(target);
-            }
-            if Instant::now() > deadline {
-                let action = format!(
-                    "cannot apply {object}, since the cluster does not serve {} in {}",
-                    object.kind, object.api_version
-                );
-                return Err(Error::new(action, "install its CRD"));
-            }
-            tokio::time::sleep(DISCOVERY_INTERVAL).await;
-        }
+        self.delete_and_wait(target, &live, propagation).await?;
+        self.event("Recreated", format!("deleted {target}, to change {}", error.immutable.join(" and ")));
+        self.write(object, target, wanted, Write::Apply).await
     }
 }
 
-/// What a CRD adds to `.Capabilities.APIVersions`, as `group/version/Kind`.
-fn apis_defined(crd: &Value) -> Vec<String> {
-    let spec = &crd["spec"];
-    let served = spec["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true);
-    let api = |version: &Value| {
-        Some([spec["group"].as_str()?, version["name"].as_str()?, spec["names"]["kind"].as_str()?].join("/"))
-    };
-    served.filter_map(api).collect()
+/// How to delete `live` so that no volume goes with it, if there is a way.
+fn keeping_volumes(live: &Value, wanted: &Value) -> Option<Propagation> {
+    match live["kind"].as_str() {
+        Some("PersistentVolume") => None,
+        // Its successor adopts the pods, which go on running.
+        Some("StatefulSet") if live["spec"]["selector"] == wanted["spec"]["selector"] => Some(Propagation::Orphan),
+        _ if live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" => None,
+        _ => Some(Propagation::Background),
+    }
+}
+
+/// The API server does not store `stringData`, so it could neither prune a key that came that way nor show an edit to it.
+fn fold_string_data(secret: &mut Value) {
+    let Some(entries) = secret["stringData"].as_object() else { return };
+    let encoded = entries.iter().map(|(key, text)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?))));
+    // Anything but text in a map is left for the API server to refuse.
+    if let (Some(encoded), Value::Null | Value::Object(_)) = (encoded.collect::<Option<Vec<_>>>(), &secret["data"]) {
+        encoded.into_iter().for_each(|(key, text)| secret["data"][key] = text.into());
+        fields::overwrite(secret, "/stringData", None);
+    }
 }
 
 fn set_metadata(object: &mut Value, map: &str, key: &str, value: &str) {

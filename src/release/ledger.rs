@@ -1,11 +1,12 @@
 //! towline's own note on a release: what it applied, what it has begun, and every object that it may have made.
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use std::collections::BTreeSet;
 
-use super::object::{expires, is_marked_keep};
+use super::decide::{Revision, Status};
+use super::object::Object;
 use super::{ObjectRef, Result, StateKind, StateStore, Stored};
-use crate::model::{Digest, Installed, Namespace, ProfileName, Release, ReleaseKey};
+use crate::model::{Digest, Installed, ProfileName, Release, ReleaseKey};
+use serde::{Deserialize, Serialize};
 
 const PREFIX: &str = "towline.release.";
 
@@ -19,6 +20,14 @@ pub struct Ledger {
     pub intent: Option<Intent>,
     /// Grows before objects are applied, and shrinks only after they are pruned.
     pub inventory: Vec<Entry>,
+    /// What the hooks of unfinished attempts may have left that should not stay.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) hook_objects: Vec<HookObject>,
+    /// Some of its objects existed before the agent first applied them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) inherited: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) undone: Option<Undone>,
     #[serde(skip)]
     stored: Stored,
 }
@@ -27,6 +36,37 @@ pub struct Ledger {
 pub struct Applied {
     pub inputs: Inputs,
     pub installed: Installed,
+    /// A person's `helm` made the revision.
+    #[serde(default)]
+    pub adopted: bool,
+    /// The agent has a copy of the record, which `helm uninstall` does not reach.
+    #[serde(default)]
+    pub copied: bool,
+}
+
+impl Applied {
+    pub(super) fn is(&self, latest: Option<Revision>) -> bool {
+        latest.is_some_and(|latest| {
+            latest.number == self.installed.revision && latest.status == Status::Deployed && latest.ours != self.adopted
+        })
+    }
+}
+
+/// A failed upgrade that is being rolled back, or has been.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Undone {
+    pub inputs: Inputs,
+    /// The revision that ran before it, and the rollback's own.
+    pub target: u32,
+    pub rollback: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct HookObject {
+    #[serde(flatten)]
+    pub object: ObjectRef,
+    /// Its policy deletes it once it has succeeded. If not, it goes only with a release that never did.
+    pub transient: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,19 +107,9 @@ pub struct Entry {
     /// The cluster deletes it by itself, so its absence is no fault.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expires: bool,
-}
-
-impl Entry {
-    pub fn all(objects: &[Value], namespace: &Namespace) -> Result<Vec<Self>> {
-        let entry = |object| {
-            Ok(Self {
-                object: ObjectRef::of(object, namespace)?,
-                keep: is_marked_keep(object),
-                expires: expires(object),
-            })
-        };
-        objects.iter().map(entry).collect()
-    }
+    /// Argo CD's sync wave.
+    #[serde(default)]
+    pub wave: i64,
 }
 
 impl Ledger {
@@ -90,6 +120,9 @@ impl Ledger {
             applied: None,
             intent: None,
             inventory: Vec::new(),
+            hook_objects: Vec::new(),
+            inherited: false,
+            undone: None,
             stored: Stored::named(name(key)),
         };
         Ok(Self::find(store, key).await?.unwrap_or_else(blank))
@@ -113,11 +146,26 @@ impl Ledger {
         self.applied.as_ref().map(|applied| applied.installed.clone())
     }
 
+    pub fn has_applied(&self, release: &Release) -> bool {
+        self.intent.is_none() && self.applied.as_ref().is_some_and(|applied| applied.inputs == Inputs::of(release))
+    }
+
+    /// Whether it has never run, and all that it has is of its own making.
+    pub fn is_untried(&self) -> bool {
+        self.applied.is_none() && !self.inherited
+    }
+
     /// A later entry for an object replaces an earlier one.
-    pub(super) fn extend(&mut self, entries: &[Entry]) {
-        let added: std::collections::BTreeSet<_> = entries.iter().map(|entry| &entry.object).collect();
+    pub(super) fn extend(&mut self, objects: &[Object]) {
+        let added: BTreeSet<_> = objects.iter().map(Object::name).collect();
         self.inventory.retain(|entry| !added.contains(&entry.object));
-        self.inventory.extend_from_slice(entries);
+        self.inventory.extend(objects.iter().map(|object| object.entry.clone()));
+    }
+
+    /// After an operation that left exactly these.
+    pub(super) fn finish(&mut self, objects: &[Object]) {
+        (self.intent, self.inventory) = (None, Vec::new());
+        self.extend(objects);
     }
 
     pub(super) async fn save(&mut self, store: &StateStore) -> Result<()> {

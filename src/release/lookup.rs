@@ -3,7 +3,6 @@
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::api::call;
 use super::session::Session;
 use super::{Error, ObjectRef, Result};
 use crate::chart::Query;
@@ -15,7 +14,7 @@ fn is_one_segment(text: &str) -> bool {
 
 impl Session<'_> {
     /// Gives an empty object if there is none, as Helm does.
-    pub async fn lookup(&self, Query { api_version, kind, namespace, name }: Query) -> Result<Value> {
+    pub(super) async fn lookup(&self, Query { api_version, kind, namespace, name }: Query) -> Result<Value> {
         let action = || format!("cannot look up {kind} in {api_version}");
         let is_word = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -25,19 +24,18 @@ impl Session<'_> {
             return Err(Error::new(action(), "the API version, namespace or name is malformed"));
         }
         let object = ObjectRef { api_version: api_version.clone(), kind: kind.clone(), namespace, name: name.clone() };
-        let Some(mut target) = self.discovery.find(&object).await? else {
-            return match self.discovery.serves(&api_version).await {
-                true => Ok(json!({})),
-                false => Err(Error::new(action(), "the cluster does not serve that API version")),
+        let Some(mut target) = self.find(&object).await? else {
+            return match self.site.discovery.resources(&api_version, self.since).await?.is_empty() {
+                false => Ok(json!({})),
+                true => Err(Error::new(action(), "the cluster does not serve that API version")),
             };
         };
         target.namespace.take_if(|namespace| namespace.is_empty());
         if !name.is_empty() {
-            return Ok(self.api.get(&target).await?.unwrap_or_else(|| json!({})));
+            return Ok(self.site.api.get(&target).await?.unwrap_or_else(|| json!({})));
         }
-        let request = target.request().list(&ListParams::default()).map_err(|error| Error::new(action(), error))?;
-        let mut list: Value =
-            super::optional(call(action, self.api.client.request(request)).await)?.unwrap_or_else(|| json!({}));
+        let mut list =
+            super::optional(self.site.api.list(&target, &ListParams::default()).await)?.unwrap_or_else(|| json!({}));
         // The API server leaves these out of the items of built-in kinds.
         for item in
             list.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)

@@ -1,13 +1,88 @@
-//! Names for the objects of a chart.
+//! The objects of a chart, and their names.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::ledger::Entry;
 use super::{Error, Result};
-use crate::model::Namespace;
+use crate::chart;
 use crate::model::text::one_line;
+use crate::model::{Namespace, ReleaseKey};
+
+pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+
+/// One object as the chart has it. It is kept as text, which is a small part of the size of its tree.
+#[derive(Clone)]
+pub struct Object {
+    pub entry: Entry,
+    /// It gets the release's marks, which hooks and the files of `crds/` do not.
+    pub is_owned: bool,
+    /// It was accepted once, perhaps by Helm 3, which drops unknown fields.
+    pub is_lenient: bool,
+    /// What a CRD adds to `.Capabilities.APIVersions`, as `group/version/Kind`.
+    pub defines: Vec<String>,
+    pub(super) json: Arc<str>,
+}
+
+impl Object {
+    pub fn new(value: &Value, default_namespace: &Namespace) -> Result<Self> {
+        let object = ObjectRef::of(value, default_namespace)?;
+        let number = |key| annotation(value, key)?.trim().parse().ok();
+        Ok(Self {
+            is_owned: true,
+            is_lenient: false,
+            defines: if object.is_crd() { apis_defined(value) } else { Vec::new() },
+            entry: Entry {
+                keep: is_marked_keep(value),
+                expires: object.is_job() && !value["spec"]["ttlSecondsAfterFinished"].is_null(),
+                wave: number("argocd.argoproj.io/sync-wave").or_else(|| number("helm.sh/hook-weight")).unwrap_or(0),
+                object,
+            },
+            json: value.to_string().into(),
+        })
+    }
+
+    /// Those in the documents of a manifest whose text is `wanted`. Of two with one name, the last.
+    pub fn all(manifest: &str, namespace: &Namespace, wanted: impl Fn(&str) -> bool) -> Result<Vec<Self>> {
+        let mut objects = Vec::new();
+        let visit = |value| Self::new(&value, namespace).map(|object| objects.push(object));
+        super::record::compute(manifest.len(), || chart::each_object(manifest, wanted, visit))?;
+        let mut seen = BTreeSet::new();
+        objects.reverse();
+        objects.retain(|object| seen.insert(object.name().clone()));
+        objects.reverse();
+        Ok(objects)
+    }
+
+    pub fn unowned(self) -> Self {
+        Self { is_owned: false, ..self }
+    }
+
+    pub fn name(&self) -> &ObjectRef {
+        &self.entry.object
+    }
+
+    pub fn value(&self) -> Value {
+        // What was read from YAML is within the depth that this reads.
+        let mut reader = serde_json::Deserializer::from_str(&self.json);
+        reader.disable_recursion_limit();
+        Value::deserialize(&mut reader).unwrap_or_default()
+    }
+}
+
+fn apis_defined(crd: &Value) -> Vec<String> {
+    let spec = &crd["spec"];
+    let served = spec["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true);
+    let api = |version: &Value| {
+        Some([spec["group"].as_str()?, version["name"].as_str()?, spec["names"]["kind"].as_str()?].join("/"))
+    };
+    served.filter_map(api).collect()
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,14 +106,15 @@ impl ObjectRef {
         };
         // These become parts of a URL.
         let is_segment = |text: &str| {
-            !matches!(text, "" | "." | "..") && text.bytes().all(|b| b.is_ascii_graphic() && !b"/%?#\\".contains(&b))
+            !matches!(text, "" | "." | "..") && !text.contains(['/', '%']) && !text.contains(char::is_control)
         };
+        let is_word = |text: &str| text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-./".contains(&b));
         let parts = found.api_version.splitn(2, '/').chain([found.kind.as_str(), &found.namespace, &found.name]);
-        if !parts.into_iter().all(is_segment) {
+        if !parts.into_iter().all(is_segment) || !is_word(&found.api_version) {
             let action = format!("cannot use {} {:?}", one_line(&found.kind, 80), one_line(&found.name, 300));
             return Err(Error::new(
                 action,
-                "its apiVersion, kind, namespace and name must be text, without spaces or any of / % ? #",
+                "its apiVersion, kind, namespace and name must be text, and a name cannot hold / or %",
             ));
         }
         Ok(found)
@@ -56,9 +132,21 @@ impl ObjectRef {
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
     }
 
+    pub fn is_job(&self) -> bool {
+        self.is("batch", "Job")
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.is("", "Namespace")
+    }
+
+    pub fn is_webhook(&self) -> bool {
+        self.group() == "admissionregistration.k8s.io" && self.kind.ends_with("WebhookConfiguration")
+    }
+
     /// Deleting one of these deletes data that no chart can bring back.
     pub fn holds_data(&self) -> bool {
-        self.is_crd() || self.is("", "Namespace") || self.is("", "PersistentVolumeClaim")
+        self.is_crd() || self.is_namespace() || self.is("", "PersistentVolumeClaim")
     }
 }
 
@@ -76,7 +164,15 @@ pub fn is_marked_keep(object: &Value) -> bool {
     annotation(object, "helm.sh/resource-policy").is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
 }
 
-/// Whether the cluster deletes it by itself once it has run.
-pub fn expires(object: &Value) -> bool {
-    object["kind"] == "Job" && !object["spec"]["ttlSecondsAfterFinished"].is_null()
+pub fn is_hook(object: &Value) -> bool {
+    annotation(object, "helm.sh/hook").is_some()
+}
+
+pub fn is_being_deleted(live: &Value) -> bool {
+    !live["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// The release that an object's annotations name.
+pub fn owner(live: &Value) -> Option<ReleaseKey> {
+    ReleaseKey::parse(annotation(live, RELEASE_NAMESPACE)?, annotation(live, RELEASE_NAME)?).ok()
 }

@@ -1,6 +1,6 @@
 //! Helm's release records, which Helm 3 and 4 both read: one Secret for each revision.
 
-use std::io::{Read, Write};
+use std::io::{BufWriter, IntoInnerError, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::decide::{Revision, Status};
-use super::ledger::Entry;
+use super::object::Object;
 use super::secrets::Secrets;
 use super::{ApiServer, Error, Result, Stored};
-use crate::chart::{self, Chart, Document, Hook, Rendered};
-use crate::model::{Installed, ReleaseKey};
+use crate::chart::{Chart, Document, Hook, Rendered};
+use crate::model::{Installed, Labels, Namespace, ReleaseKey};
 
 /// A Secret holds 1 MiB. The rest is room for the statuses and times that later writes add.
 const MAX_ENCODED_BYTES: usize = (1 << 20) - (8 << 10);
@@ -25,83 +25,106 @@ pub struct Record {
     json: Value,
 }
 
-pub struct Draft<'a> {
+/// Where a new record stands in its history.
+pub struct Slot<'a> {
     pub key: &'a ReleaseKey,
     pub revision: u32,
-    pub chart: &'a Chart,
-    pub values: &'a Map<String, Value>,
-    pub rendered: &'a Rendered,
     pub base: Option<&'a Record>,
     /// Our own unfinished attempt at this revision, which the new record overwrites.
     pub replaces: Option<Stored>,
+    pub labels: &'a Labels,
+}
+
+/// Runs `work` where it holds up no other task, unless its input is too small to matter.
+pub fn compute<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if bytes < 64 << 10 { work() } else { tokio::task::block_in_place(work) }
 }
 
 impl Record {
-    /// Fails if it cannot fit a Secret, even without the chart's files.
-    pub fn draft(draft: Draft) -> Result<Self> {
-        let Draft { key, revision, chart, values, rendered, base, replaces } = draft;
+    fn in_slot(mut json: Value, Slot { key, revision, base, replaces, labels }: Slot) -> Self {
         let now = json!(Timestamp::now());
-        let file = |(path, bytes): &(String, _)| json!({"name": path, "data": BASE64_STANDARD.encode(bytes)});
-        let json = json!({
-            "name": key.name,
-            "namespace": key.namespace,
-            "version": revision,
-            "info": {"first_deployed": base.map_or(&now, |base| &base.json["info"]["first_deployed"]), "last_deployed": now, "notes": rendered.notes},
-            "chart": {"metadata": chart.metadata, "values": rendered.defaults},
-            "config": values,
-            "manifest": rendered.manifest,
-            "hooks": rendered.hooks.iter().map(hook_json).collect::<Vec<_>>(),
-            "apply_method": "ssa",
-        });
-        let mut stored =
-            replaces.unwrap_or_else(|| Stored::named(format!("sh.helm.release.v1.{}.v{revision}", key.name)));
+        let first_deployed = base.map_or(&now, |base| &base.json["info"]["first_deployed"]);
+        json["info"] = json!({"first_deployed": first_deployed, "last_deployed": now, "notes": json["info"]["notes"].as_str().unwrap_or_default()});
+        (json["version"], json["apply_method"]) = (revision.into(), "ssa".into());
+        let mut stored = replaces.unwrap_or_else(|| Stored::named(format!("{}{revision}", name_prefix(key))));
         stored.labels = base.map(|base| base.stored.labels.clone()).unwrap_or_default();
+        stored.labels.extend(labels.clone());
         stored.set_label("name", &key.name);
         stored.set_label("owner", "helm");
         stored.set_label("version", revision);
         stored.set_label("createdAt", Timestamp::now().as_second());
-        let mut record = Self { stored, json };
-
-        let bare = record.encode()?.len();
-        if bare > MAX_ENCODED_BYTES {
-            let cause = format!(
-                "its Helm record needs {bare} bytes even without the chart's files, and a Secret has room for {MAX_ENCODED_BYTES}"
-            );
-            return Err(Error::new("the release is too large", cause));
-        }
-        // Helm works without the files, so they go in only if they fit.
-        let without_files = record.json["chart"].clone();
-        record.json["chart"]["templates"] = chart.templates().map(file).collect();
-        record.json["chart"]["files"] = chart.other_files().map(file).collect();
-        record.json["chart"]["schema"] =
-            chart.file("values.schema.json").map(|bytes| BASE64_STANDARD.encode(bytes)).into();
-        if record.encode()?.len() > MAX_ENCODED_BYTES {
-            record.json["chart"] = without_files;
-        }
-        Ok(record)
+        Self { stored, json }
     }
 
-    fn encode(&self) -> Result<Vec<u8>> {
+    /// Fails if it cannot fit a Secret, even without the chart's files.
+    pub fn draft(chart: &Chart, values: Map<String, Value>, rendered: Rendered, slot: Slot) -> Result<Self> {
+        let file = |(path, bytes): &(String, _)| json!({"name": path, "data": BASE64_STANDARD.encode(bytes)});
+        let mut json = json!({
+            "name": slot.key.name,
+            "namespace": slot.key.namespace,
+            "info": {"notes": rendered.notes},
+            "chart": {"metadata": chart.metadata, "schema": chart.file("values.schema.json").map(|bytes| BASE64_STANDARD.encode(bytes))},
+        });
+        // Moved in, where `json!` would copy them.
+        (json["config"], json["manifest"]) = (values.into(), rendered.manifest.into());
+        json["hooks"] = rendered.hooks.iter().map(hook_json).collect();
+        json["chart"]["values"] = rendered.defaults;
+        json["chart"]["templates"] = chart.templates().map(file).collect();
+        json["chart"]["files"] = chart.other_files().map(file).collect();
+        let mut record = Self::in_slot(json, slot);
+        if record.encode()?.len() <= MAX_ENCODED_BYTES {
+            return Ok(record);
+        }
+        // Helm works without the files.
+        ["templates", "files", "schema"].into_iter().for_each(|key| record.json["chart"][key] = Value::Null);
+        match record.encode()?.len() {
+            ..=MAX_ENCODED_BYTES => Ok(record),
+            bare => Err(Error::new(
+                "the release is too large",
+                format!(
+                    "its Helm record needs {bare} bytes even without the chart's files, and a Secret has room for {MAX_ENCODED_BYTES}"
+                ),
+            )),
+        }
+    }
+
+    /// The same chart, values and objects as a new revision.
+    pub fn reissue(&self, slot: Slot) -> Self {
+        Self::in_slot(self.json.clone(), slot)
+    }
+
+    pub fn encode(&self) -> Result<String> {
         let compress = || {
-            let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-            gzip.write_all(self.json.to_string().as_bytes())?;
-            gzip.finish()
+            let mut gzip = BufWriter::with_capacity(32 << 10, GzEncoder::new(Vec::new(), Compression::default()));
+            serde_json::to_writer(&mut gzip, &self.json)?;
+            gzip.into_inner().map_err(IntoInnerError::into_error)?.finish()
         };
-        let bytes = tokio::task::block_in_place(compress)
+        let bytes = compute(self.manifest().len(), compress)
             .map_err(|error| Error::new("cannot encode the release record", error))?;
-        Ok(BASE64_STANDARD.encode(bytes).into_bytes())
+        Ok(BASE64_STANDARD.encode(bytes))
     }
 
-    fn decode(stored: Stored, data: &[u8]) -> Option<Self> {
+    pub fn decode(stored: Stored, data: &[u8]) -> Option<Self> {
         let mut bytes = BASE64_STANDARD.decode(data).ok()?;
-        if bytes.starts_with(&[0x1f, 0x8b]) {
-            GzDecoder::new(std::mem::take(&mut bytes).as_slice())
-                .take(MAX_DECODED_BYTES)
-                .read_to_end(&mut bytes)
-                .ok()?;
-        }
-        let json = serde_json::from_slice::<Value>(&bytes).ok().filter(|json| json["info"].is_object())?;
-        Some(Self { stored, json })
+        let json = compute(8 * bytes.len(), || {
+            if bytes.starts_with(&[0x1f, 0x8b]) {
+                GzDecoder::new(std::mem::take(&mut bytes).as_slice())
+                    .take(MAX_DECODED_BYTES)
+                    .read_to_end(&mut bytes)
+                    .ok()?;
+            }
+            serde_json::from_slice::<Value>(&bytes).ok()
+        });
+        Some(Self { stored, json: json.filter(|json| json["info"].is_object())? })
+    }
+
+    pub fn stored(&self) -> &Stored {
+        &self.stored
+    }
+
+    /// As it was when it was first written, which a copy keeps.
+    pub fn number(&self) -> u64 {
+        self.json["version"].as_u64().unwrap_or(0)
     }
 
     pub fn installed(&self) -> Installed {
@@ -109,17 +132,20 @@ impl Record {
         Installed { chart: metadata("name"), version: metadata("version"), revision: revision(&self.stored).number }
     }
 
-    pub fn values(&self) -> Map<String, Value> {
-        self.json["config"].as_object().cloned().unwrap_or_default()
+    pub fn values(&self) -> &Value {
+        &self.json["config"]
     }
 
-    pub fn inventory(&self, key: &ReleaseKey) -> Result<Vec<Entry>> {
-        let objects =
-            tokio::task::block_in_place(|| chart::objects_in(self.json["manifest"].as_str().unwrap_or_default()));
-        Entry::all(
-            &objects.map_err(|error| Error::new(format!("cannot read the manifest in {}", self.stored.name), error))?,
-            &key.namespace,
-        )
+    pub fn defaults(&self) -> &Value {
+        &self.json["chart"]["values"]
+    }
+
+    pub fn manifest(&self) -> &str {
+        self.json["manifest"].as_str().unwrap_or_default()
+    }
+
+    pub fn objects(&self, key: &ReleaseKey) -> Result<Vec<Object>> {
+        Object::all(self.manifest(), &key.namespace, |_| true)
     }
 
     pub fn hooks(&self) -> Vec<Hook> {
@@ -155,6 +181,11 @@ fn hook_json(hook: &Hook) -> Value {
     })
 }
 
+/// What comes before the number in the name of each of its records.
+pub fn name_prefix(key: &ReleaseKey) -> String {
+    format!("sh.helm.release.v1.{}.v", key.name)
+}
+
 pub fn revision(stored: &Stored) -> Revision {
     let modified = stored.label("modifiedAt").parse().ok().or(stored.created.map(|time| time.as_second()));
     Revision {
@@ -169,8 +200,13 @@ pub fn revision(stored: &Stored) -> Revision {
 pub struct Records(Secrets);
 
 impl Records {
-    pub fn new(server: &ApiServer, key: &ReleaseKey) -> Self {
-        Self(Secrets::new(server, &key.namespace, "helm.sh/release.v1", "release"))
+    pub fn new(server: &ApiServer, namespace: &Namespace) -> Self {
+        Self(Secrets::new(server, namespace, "helm.sh/release.v1", "release"))
+    }
+
+    /// Whether any release has its records here.
+    pub async fn has_any(&self) -> Result<bool> {
+        Ok(!self.0.list("owner=helm").await?.is_empty())
     }
 
     /// Oldest first.
@@ -184,8 +220,7 @@ impl Records {
         let action = || self.0.action("use", &stored.name);
         let (stored, data) =
             self.0.read(&stored.name).await?.ok_or_else(|| Error::new(action(), "it was deleted meanwhile"))?;
-        tokio::task::block_in_place(|| Record::decode(stored, &data))
-            .ok_or_else(|| Error::new(action(), "it is not a Helm release record"))
+        Record::decode(stored, &data).ok_or_else(|| Error::new(action(), "it is not a Helm release record"))
     }
 
     /// Helm selects by label and then trusts the JSON, so both get the status.
@@ -199,7 +234,10 @@ impl Records {
         if status.is_under_way() {
             record.stored.set_label(AUTHOR_LABEL, record.installed().revision);
         }
-        let data = record.encode()?;
+        if status == Status::Uninstalled {
+            record.json["info"]["deleted"] = json!(Timestamp::now());
+        }
+        let data = record.encode()?.into_bytes();
         self.0.write(&mut record.stored, data).await
     }
 

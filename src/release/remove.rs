@@ -1,25 +1,28 @@
-//! Prunes and uninstalls. Data outlives releases: Namespaces, CRDs, volume claims and whatever is marked `keep` stay.
+//! Deletes a release's objects. Data outlives releases: Namespaces, CRDs, volume claims and whatever is marked `keep` stay.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::decide::{self, Revision, Status};
-use super::ledger::{Entry, Intent};
-use super::object::is_marked_keep;
-use super::record::{Record, revision};
-use super::session::{PARALLEL_CALLS, Session, owner};
-use super::{ApiServer, Error, Ledger, Redactor, Result, StateStore, Target, Tracked};
-use crate::chart::{is_custom_kind, uninstall_rank};
-use crate::model::Removal;
+use super::ledger::Entry;
+use super::object::{is_being_deleted, is_marked_keep, owner};
+use super::record::Records;
+use super::session::in_parallel;
+use super::{Error, Result, Session, Target, Tracked};
+use crate::chart::uninstall_rank;
+use crate::health;
+use crate::model::Propagation;
+use crate::model::text::counted;
 
-pub(super) fn busy(latest: &Revision) -> String {
-    format!(
-        "a Helm command is at work on revision {} ({}); waiting for it to end",
-        latest.number,
-        latest.status.as_str()
-    )
+#[derive(Default, Clone, Copy)]
+pub(super) struct Removing<'a> {
+    /// Also for the last objects to go.
+    pub waits: bool,
+    pub deletes_data: bool,
+    pub propagation: Propagation,
+    /// Objects that stay, though one of their names is to go.
+    pub staying: &'a [Tracked],
 }
 
 enum Fate {
@@ -29,125 +32,124 @@ enum Fate {
     Untouched,
 }
 
+/// Each stage is gone before the next starts to go: webhooks before their backends, and custom resources while the
+/// operators that clear their finalizers still run.
+fn stage(entry: &Entry) -> (u8, Reverse<i64>) {
+    let rank = match &entry.object {
+        object if object.is_webhook() => 0,
+        object if !health::is_built_in(object.group()) => 1,
+        object if !object.holds_data() => 2,
+        _ => 3,
+    };
+    (rank, Reverse(entry.wave))
+}
+
 impl Session<'_> {
     /// Deletes what the inventory has and `current` lacks. Returns what was kept instead.
-    pub async fn prune(&self, inventory: &[Entry], current: &[Tracked]) -> Result<Vec<String>> {
-        let listed: BTreeSet<_> = current.iter().map(|tracked| &tracked.object).collect();
-        // One object can go by two names, such as an old and a new apiVersion.
-        let in_use: BTreeSet<_> =
-            current.iter().filter_map(|tracked| Some(tracked.sighting.as_ref()?.uid.as_str())).collect();
+    pub(super) async fn prune(
+        &self,
+        inventory: &[Entry],
+        current: &[Tracked],
+        how: Removing<'_>,
+    ) -> Result<Vec<String>> {
+        let listed: BTreeSet<_> = current.iter().map(|tracked| &tracked.entry.object).collect();
         let dropped = inventory.iter().filter(|entry| !listed.contains(&entry.object)).collect();
-        Ok(kept(self.delete_all(dropped, &in_use).await?))
+        Box::pin(self.remove(dropped, Removing { staying: current, ..how })).await
     }
 
-    async fn delete_all(&self, mut entries: Vec<&Entry>, in_use: &BTreeSet<&str>) -> Result<Vec<Fate>> {
-        entries.sort_by_key(|entry| uninstall_rank(&entry.object.kind));
-        let mut fates = Vec::new();
-        for run in entries.chunk_by(|left, right| left.object.kind == right.object.kind) {
-            let deletes: Vec<_> = run.iter().map(|entry| self.delete_one(entry, in_use)).collect();
-            fates.extend(stream::iter(deletes).buffered(PARALLEL_CALLS).try_collect::<Vec<_>>().await?);
+    /// Returns what was kept instead.
+    pub(super) async fn remove(&self, mut entries: Vec<&Entry>, how: Removing<'_>) -> Result<Vec<String>> {
+        entries.sort_by_key(|entry| (stage(entry), uninstall_rank(&entry.object.kind)));
+        let last = entries.last().map(|entry| stage(entry));
+        let (mut kept, mut deleted) = (Vec::new(), Vec::new());
+        for group in entries.chunk_by(|left, right| stage(left) == stage(right)) {
+            let (mut going, mut staying) = (Vec::new(), Vec::new());
+            for run in group.chunk_by(|left, right| left.object.kind == right.object.kind) {
+                for fate in in_parallel(run.iter().map(|entry| self.delete_one(entry, &how)).collect()).await? {
+                    match fate {
+                        Fate::Deleted(target, live) => going.push((target, live)),
+                        Fate::Kept(object) => staying.push(object),
+                        Fate::Untouched => {}
+                    }
+                }
+            }
+            // Data comes first in a message that may be cut short.
+            kept.splice(..0, staying);
+            for (target, live) in going {
+                if how.waits || Some(stage(group[0])) != last {
+                    self.await_gone(&target, &live).await?;
+                }
+                deleted.push(target.to_string());
+            }
         }
-        Ok(fates)
+        for (reason, objects) in
+            [("Deleted", &deleted), ("Kept", &kept)].into_iter().filter(|(_, objects)| !objects.is_empty())
+        {
+            self.event(
+                reason,
+                format!("{} {}: {}", reason.to_lowercase(), counted(objects.len(), "object"), objects.join(", ")),
+            );
+        }
+        Ok(kept)
     }
 
-    async fn delete_one(&self, entry: &Entry, in_use: &BTreeSet<&str>) -> Result<Fate> {
+    async fn delete_one(&self, entry: &Entry, how: &Removing<'_>) -> Result<Fate> {
         let Some((target, live)) = self.find_live(&entry.object).await? else { return Ok(Fate::Untouched) };
-        if owner(&live).as_ref() != Some(self.key)
-            || live["metadata"]["uid"].as_str().is_some_and(|uid| in_use.contains(uid))
-        {
+        // One object can go by two names, such as an old and a new apiVersion.
+        if owner(&live).as_ref() != Some(self.key) || how.staying.iter().any(|tracked| tracked.is(&target, &live)) {
             return Ok(Fate::Untouched);
         }
-        if entry.keep || entry.object.holds_data() || is_marked_keep(&live) {
+        let is_data = entry.object.holds_data() && (!how.deletes_data || self.is_shared(entry, how).await?);
+        if entry.keep || is_marked_keep(&live) || is_data {
             return Ok(Fate::Kept(target.to_string()));
         }
-        self.api.delete(&target, &live).await?;
+        if !is_being_deleted(&live) {
+            self.site.api.delete(&target, &live, how.propagation).await?;
+        }
         Ok(Fate::Deleted(Box::new(target), live))
     }
 
-    /// Webhooks and custom resources are gone before the workloads that serve them start to go.
-    async fn delete_inventory(&self, inventory: &[Entry]) -> Result<Vec<String>> {
-        let goes_first =
-            |entry: &&Entry| is_custom_kind(&entry.object.kind) || entry.object.kind.ends_with("WebhookConfiguration");
-        let (first, rest) = inventory.iter().partition(goes_first);
-        let mut all = Vec::new();
-        for stage in [first, rest] {
-            let fates = self.delete_all(stage, &BTreeSet::new()).await?;
-            for fate in &fates {
-                if let Fate::Deleted(target, live) = fate {
-                    (self.progress)(format!("waiting for {target} to go"));
-                    self.api.wait_until_gone(target, live, self.options.timeout()).await?;
-                }
-            }
-            all.extend(fates);
+    /// Whether it is a Namespace that would take the agent, or any release, with it.
+    async fn is_shared(&self, entry: &Entry, how: &Removing<'_>) -> Result<bool> {
+        let (true, Ok(namespace)) = (entry.object.is_namespace(), entry.object.name.parse()) else { return Ok(false) };
+        let is_in_use = how.staying.iter().any(|tracked| tracked.entry.object.namespace == entry.object.name);
+        Ok(is_in_use || namespace == self.site.home || Records::new(&self.site.api, &namespace).has_any().await?)
+    }
+
+    pub(super) async fn delete_and_wait(&self, target: &Target, live: &Value, propagation: Propagation) -> Result<()> {
+        if !is_being_deleted(live) {
+            self.site.api.delete(target, live, propagation).await?;
         }
-        Ok(kept(all))
+        self.await_gone(target, live).await
     }
-}
 
-fn kept(fates: Vec<Fate>) -> Vec<String> {
-    fates.into_iter().filter_map(|fate| if let Fate::Kept(object) = fate { Some(object) } else { None }).collect()
-}
-
-/// One attempt. Returns what was kept. The ledger goes last, so a release that has one is not yet removed.
-pub async fn uninstall(
-    api: &ApiServer,
-    store: &StateStore,
-    mut ledger: Ledger,
-    removal: &Removal,
-    progress: &(dyn Fn(String) + Sync),
-) -> Result<Vec<String>> {
-    let session = Session::new(api, &removal.key, &removal.options, progress);
-    let history = session.records.history(&removal.key).await?;
-    let revisions: Vec<_> = history.iter().map(revision).collect();
-    if let Some(latest) = revisions.last().filter(|latest| latest.is_someone_elses_operation()) {
-        return Err(Error::new("cannot uninstall yet", busy(latest)));
-    }
-    let mut record = match history.last() {
-        Some(latest) => Some(session.records.read(latest).await?),
-        None => None,
-    };
-    let mut redactor = Redactor::default();
-    redactor.add_values(&record.as_ref().map(Record::values).into());
-
-    if !matches!(ledger.intent, Some(Intent::Uninstall { .. })) {
-        // A release that never ran has nothing for its delete hooks to clean up, and may lack what they need.
-        let hooks_apply = decide::base(&revisions).is_some();
-        ledger.intent = Some(Intent::Uninstall { pre_delete_done: false, hooks_apply });
-        if let Some(record) = &record {
-            ledger.extend(&record.inventory(&removal.key)?);
+    async fn await_gone(&self, target: &Target, deleted: &Value) -> Result<()> {
+        let mut holders = String::new();
+        let mut look = |live: Option<&Value>| {
+            let Some(live) = live.filter(|live| live["metadata"]["uid"] == deleted["metadata"]["uid"]) else {
+                return Some(());
+            };
+            let finalizers = Vec::from_iter(
+                live["metadata"]["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str),
+            );
+            holders = if finalizers.is_empty() {
+                String::new()
+            } else {
+                format!(", held by the finalizer {}", finalizers.join(" and "))
+            };
+            self.step(format!("waiting for {target} to go{holders}"));
+            None
+        };
+        // Most objects go at once, and a read is cheaper than a watch.
+        let api = &self.site.api;
+        if look(api.get_metadata(target).await?.as_ref()).is_some()
+            || api.wait(target, self.deadline(), &mut look).await.is_some()
+        {
+            return Ok(());
         }
-        ledger.save(store).await?;
+        Err(Error::new(
+            format!("{target} is deleted and still there{holders}"),
+            format!("it did not go {}", self.timed_out()),
+        ))
     }
-    let kept = remove_objects(&session, store, &mut ledger, record.as_mut())
-        .await
-        .map_err(|error| error.redacted(&redactor))?;
-    for stored in &history {
-        session.records.delete(stored).await?;
-    }
-    ledger.delete(store).await?;
-    Ok(kept)
-}
-
-async fn remove_objects(
-    session: &Session<'_>,
-    store: &StateStore,
-    ledger: &mut Ledger,
-    mut record: Option<&mut Record>,
-) -> Result<Vec<String>> {
-    if let Some(record) = &mut record {
-        session.records.write(record, Status::Uninstalling, "Deletion in progress").await?;
-    }
-    let mut hooked = record.filter(|_| matches!(ledger.intent, Some(Intent::Uninstall { hooks_apply: true, .. })));
-    if let (Some(record), Some(Intent::Uninstall { pre_delete_done: done @ false, .. })) =
-        (&mut hooked, &mut ledger.intent)
-    {
-        session.run_hooks(record, "pre-delete").await?;
-        *done = true;
-        ledger.save(store).await?;
-    }
-    let kept = session.delete_inventory(&ledger.inventory).await?;
-    if let Some(record) = hooked {
-        session.run_hooks(record, "post-delete").await?;
-    }
-    Ok(kept)
 }

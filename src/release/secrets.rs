@@ -121,6 +121,7 @@ pub enum StateKind {
     Assignment,
     Chunk,
     Ledger,
+    Record,
 }
 
 impl StateKind {
@@ -130,6 +131,7 @@ impl StateKind {
             Self::Assignment => "assignment",
             Self::Chunk => "chunk",
             Self::Ledger => "ledger",
+            Self::Record => "record",
         }
     }
 }

@@ -1,87 +1,176 @@
-//! What the steps of one operation on one release share.
+//! What all releases of a cluster share, and what the steps of one attempt on one release share.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::discovery::Discovery;
+use super::events::Events;
 use super::ledger::Entry;
-use super::object::annotation;
+use super::object::Object;
 use super::record::Records;
-use super::{ApiServer, ObjectRef, Result, Target};
-use crate::health::{self, Verdict};
-use crate::model::{ReleaseKey, ReleaseOptions};
+use super::{ApiServer, Error, Monitor, ObjectRef, Redactor, Result, StateStore, Target, Tracked};
+use crate::model::{Namespace, ReleaseKey, ReleaseOptions};
 
-pub(super) const RELEASE_NAME: &str = "meta.helm.sh/release-name";
-pub(super) const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 /// How many calls one operation has in flight.
 pub(super) const PARALLEL_CALLS: usize = 8;
 
-pub(super) struct Session<'a> {
-    pub api: &'a ApiServer,
-    pub key: &'a ReleaseKey,
-    pub options: &'a ReleaseOptions,
-    pub discovery: Discovery,
-    pub records: Records,
-    /// Tells the operator what is being waited for.
-    pub progress: &'a (dyn Fn(String) + Sync),
+pub struct Site {
+    pub api: ApiServer,
+    pub store: StateStore,
+    pub monitor: Monitor,
+    /// Where the agent keeps its state.
+    pub(super) home: Namespace,
+    pub(super) discovery: Discovery,
+    pub(super) events: Events,
+}
+
+impl Site {
+    pub fn new(api: ApiServer, home: &Namespace, instance: &str) -> Self {
+        Self {
+            store: StateStore::new(&api, home),
+            monitor: Monitor::new(&api),
+            home: home.clone(),
+            discovery: Discovery::new(&api),
+            events: Events::start(&api, home, instance),
+            api,
+        }
+    }
+
+    /// Leaves a warning Event on the release.
+    pub fn warn(&self, key: &ReleaseKey, reason: &'static str, message: String) {
+        self.events.send(key, true, reason, message);
+    }
+
+    /// Finds where the objects of an inventory are, and watches them.
+    pub async fn locate(&self, inventory: &[Entry], since: Instant) -> Result<Vec<Tracked>> {
+        let mut tracked = Vec::new();
+        for entry in inventory {
+            tracked.push(self.monitor.track(
+                entry,
+                self.discovery.find_in_any_version(&entry.object, since).await?,
+                None,
+            ));
+        }
+        Ok(tracked)
+    }
+}
+
+/// What to tell the operator.
+pub enum Note {
+    Step(String),
+    /// For something that may never come. It matters more than why the last attempt failed.
+    Stalled(String),
+}
+
+pub struct Session<'a> {
+    pub(super) site: &'a Site,
+    pub(super) key: &'a ReleaseKey,
+    pub(super) options: &'a ReleaseOptions,
+    pub(super) records: Records,
+    /// What is known of the cluster's APIs must be no older than this.
+    pub since: Instant,
+    /// How many attempts in a row have failed before this one.
+    pub failures: u32,
+    progress: &'a (dyn Fn(Note) + Sync),
+    deadline: Mutex<Instant>,
+    redactor: Mutex<Redactor>,
+    /// The chart's CRDs that are not applied yet, in case something needs one before its turn.
+    definitions: Mutex<Vec<Object>>,
+    pub(super) applied_webhooks: AtomicBool,
+}
+
+/// Nothing that these locks guard can be left half changed.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a> Session<'a> {
     pub fn new(
-        api: &'a ApiServer,
+        site: &'a Site,
         key: &'a ReleaseKey,
         options: &'a ReleaseOptions,
-        progress: &'a (dyn Fn(String) + Sync),
+        redactor: Redactor,
+        progress: &'a (dyn Fn(Note) + Sync),
     ) -> Self {
-        Self { api, key, options, discovery: Discovery::new(api), records: Records::new(api, key), progress }
+        Self {
+            site,
+            key,
+            options,
+            records: Records::new(&site.api, &key.namespace),
+            since: Instant::now(),
+            failures: 0,
+            progress,
+            deadline: Mutex::new(Instant::now() + options.timeout()),
+            redactor: Mutex::new(redactor),
+            definitions: Mutex::default(),
+            applied_webhooks: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn step(&self, note: impl Into<String>) {
+        (self.progress)(Note::Step(note.into()));
+    }
+
+    /// `cause` may quote values.
+    pub(super) fn waiting(&self, subject: &str, cause: &str) {
+        self.step(format!("{subject}: {}", self.redactor().clean(cause)));
+    }
+
+    pub(super) fn stalled(&self, note: String) {
+        (self.progress)(Note::Stalled(note));
+    }
+
+    pub(super) fn event(&self, reason: &'static str, message: impl Into<String>) {
+        self.site.events.send(self.key, false, reason, message.into());
+    }
+
+    pub(super) fn redactor(&self) -> MutexGuard<'_, Redactor> {
+        lock(&self.redactor)
+    }
+
+    pub(super) fn definitions(&self) -> MutexGuard<'_, Vec<Object>> {
+        lock(&self.definitions)
+    }
+
+    /// Makes an error fit to be shown.
+    pub(super) fn conclude(&self, error: Error) -> Error {
+        Error { past_webhooks: self.applied_webhooks.load(Relaxed), ..error.redacted(&self.redactor()) }
+    }
+
+    pub(super) fn restart_clock(&self) {
+        *lock(&self.deadline) = Instant::now() + self.options.timeout();
+    }
+
+    pub(super) fn excuse(&self, time: Duration) {
+        *lock(&self.deadline) += time;
+    }
+
+    /// For a wait that begins now. Even past the operation's deadline, there is time to look once.
+    pub(super) fn deadline(&self) -> Instant {
+        (*lock(&self.deadline)).max(Instant::now() + Duration::from_secs(2))
+    }
+
+    pub(super) fn timed_out(&self) -> String {
+        format!("within the timeout of {} s", self.options.timeout_seconds)
+    }
+
+    pub(super) async fn find(&self, object: &ObjectRef) -> Result<Option<Target>> {
+        self.site.discovery.find(object, self.since).await
     }
 
     /// The object's metadata, if it exists.
-    pub async fn find_live(&self, object: &ObjectRef) -> Result<Option<(Target, Value)>> {
-        let Some(target) = self.discovery.find_in_any_version(object).await? else { return Ok(None) };
-        Ok(self.api.get_metadata(&target).await?.map(|live| (target, live)))
+    pub(super) async fn find_live(&self, object: &ObjectRef) -> Result<Option<(Target, Value)>> {
+        let Some(target) = self.site.discovery.find_in_any_version(object, self.since).await? else { return Ok(None) };
+        Ok(self.site.api.get_metadata(&target).await?.map(|live| (target, live)))
     }
 }
 
-/// The release that an object's annotations name.
-pub(super) fn owner(live: &Value) -> Option<ReleaseKey> {
-    ReleaseKey::parse(annotation(live, RELEASE_NAMESPACE)?, annotation(live, RELEASE_NAME)?).ok()
-}
-
-/// One object whose health counts towards its release's.
-#[derive(Debug, Clone)]
-pub struct Tracked {
-    pub object: ObjectRef,
-    /// `None` if the cluster does not serve its kind.
-    pub target: Option<Target>,
-    pub expires: bool,
-    /// As the apply returned it. A watch may still show the state before.
-    pub sighting: Option<Sighting>,
-}
-
-/// All that is remembered of a live object.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Sighting {
-    pub uid: String,
-    pub generation: i64,
-    pub verdict: Verdict,
-}
-
-impl Sighting {
-    pub fn of(group: &str, kind: &str, live: &Value) -> Self {
-        Self {
-            uid: live["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
-            generation: live["metadata"]["generation"].as_i64().unwrap_or(0),
-            verdict: health::judge(group, kind, live),
-        }
-    }
-}
-
-/// Finds where to watch the objects of an inventory.
-pub async fn locate(api: &ApiServer, inventory: &[Entry]) -> Result<Vec<Tracked>> {
-    let (discovery, mut tracked) = (Discovery::new(api), Vec::new());
-    for Entry { object, expires, .. } in inventory {
-        let target = discovery.find_in_any_version(object).await?;
-        tracked.push(Tracked { object: object.clone(), target, expires: *expires, sighting: None });
-    }
-    Ok(tracked)
+/// Runs them a few at a time, and gives their results in order.
+pub(super) async fn in_parallel<T, F: Future<Output = Result<T>>>(work: Vec<F>) -> Result<Vec<T>> {
+    use futures::{StreamExt, TryStreamExt};
+    futures::stream::iter(work).buffered(PARALLEL_CALLS).try_collect().await
 }

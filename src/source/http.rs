@@ -89,7 +89,7 @@ async fn download(client: &Client, mirrors: &[Mirror], entry: &Entry, fetch: &Fe
     let url = client.resolve(&mirror::apply(mirrors, &entry.url))?;
     if url.scheme() == "oci" {
         // There the index's digest is the manifest's, and the registry's own digests are checked instead.
-        let anonymous = host_of(url.as_str()) != host_of(client.base.as_str());
+        let anonymous = !client.to_any_host && host_of(url.as_str()) != host_of(client.base.as_str());
         return oci::pull_reference(url.as_str().trim_start_matches("oci://"), &entry.version, anonymous, fetch).await;
     }
     let (mut response, mut archive) = (client.get(url).await?, Vec::new());
@@ -104,6 +104,7 @@ struct Client {
     http: reqwest::Client,
     base: Url,
     login: Option<Login>,
+    to_any_host: bool,
 }
 
 impl Client {
@@ -125,17 +126,17 @@ impl Client {
         let http =
             builder().tls_certs_merge(roots.clone()).build().or_else(|_| builder().tls_certs_only(roots).build());
         let login = fetch.secrets.login(access, [location, fetch.request.repository.as_str()].map(host_of))?;
-        Ok(Self { http: http.map_err(failed)?, base, login })
+        Ok(Self { http: http.map_err(failed)?, base, login, to_any_host: access.to_any_host })
     }
 
     fn resolve(&self, reference: &str) -> Result<Url, Error> {
         self.base.join(reference).map_err(|error| Error(format!("the index has an unusable URL: {error}")))
     }
 
-    /// Credentials go only to the repository's own origin. reqwest drops them on a redirect to another.
+    /// Unless a profile says otherwise, credentials go only to the repository's origin. reqwest drops them on a redirect to another.
     async fn get(&self, url: Url) -> Result<Response, Error> {
         let file = one_line(url.path(), 200);
-        let login = self.login.as_ref().filter(|_| url.origin() == self.base.origin());
+        let login = self.login.as_ref().filter(|_| self.to_any_host || url.origin() == self.base.origin());
         let mut request = self.http.get(url);
         if let Some(login) = login {
             request = request.basic_auth(&login.username, Some(&login.password));

@@ -1,6 +1,7 @@
 //! Fetches charts from HTTP repositories and OCI registries, and checks them.
 
 mod access;
+mod dependencies;
 mod http;
 mod index;
 mod mirror;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use access::Secrets;
 pub use mirror::Mirror;
 
-use crate::chart::{Chart, Metadata};
+use crate::chart::{self, Chart, Metadata};
 use crate::model::{ChartRef, ChartRequest, Digest, MAX_CHART_BYTES};
 use crate::version;
 
@@ -52,21 +53,30 @@ impl Sources {
         Self { mirrors, indexes: http::Indexes::default() }
     }
 
+    /// The version as the repository spells it, and the archive, which may not be a chart at all.
+    async fn download(&self, fetch: &Fetch<'_>) -> Result<Option<(String, Vec<u8>)>, Error> {
+        let request = fetch.request;
+        let location = mirror::apply(&self.mirrors, request.repository.as_str());
+        match location.strip_prefix("oci://") {
+            Some(path) => oci::fetch(&format!("{path}/{}", request.name), None, fetch).await,
+            None if request.repository.is_oci() => {
+                // A registry's mirror may be given as http://, which says how to reach it.
+                let (scheme, path) = location.split_once("://").unwrap_or_default();
+                oci::fetch(&format!("{path}/{}", request.name), Some(scheme == "http"), fetch).await
+            }
+            None => http::fetch(&location, &self.mirrors, &self.indexes, fetch).await,
+        }
+    }
+
     /// `None` if the version that the request resolves to is held already.
     pub async fn fetch(&self, fetch: Fetch<'_>) -> Result<Option<Download>, Error> {
         let request = fetch.request;
         let location = mirror::apply(&self.mirrors, request.repository.as_str());
         let fetching = async {
-            let found = match location.strip_prefix("oci://") {
-                Some(path) => oci::fetch(&format!("{path}/{}", request.name), None, &fetch).await?,
-                None if request.repository.is_oci() => {
-                    // A registry's mirror may be given as http://, which says how to reach it.
-                    let (scheme, path) = location.split_once("://").unwrap_or_default();
-                    oci::fetch(&format!("{path}/{}", request.name), Some(scheme == "http"), &fetch).await?
-                }
-                None => http::fetch(&location, &self.mirrors, &self.indexes, &fetch).await?,
-            };
-            let Some((version, archive)) = found else { return Ok(None) };
+            let Some((version, mut archive)) = self.download(&fetch).await? else { return Ok(None) };
+            if request.fetches_dependencies {
+                archive = self.complete(archive, &fetch).await?;
+            }
             let mut download = check(archive).await?;
             // A registry's paths and tags are free to differ from what the chart calls itself.
             let differs =
@@ -95,15 +105,21 @@ impl Sources {
 
 /// Checks that `archive` is a chart that can be installed.
 pub async fn check(archive: Vec<u8>) -> Result<Download, Error> {
-    let checking = tokio::task::spawn_blocking(|| {
-        let Metadata { name, version, .. } =
-            Chart::load(&archive).map_err(|error| Error(format!("not a valid chart: {error}")))?.metadata;
+    on_chart(|| {
+        let Metadata { name, version, .. } = Chart::load(&archive)?.metadata;
         Ok(Download {
             chart: ChartRef { name, version, digest: Digest::of(&archive), size: archive.len() as u64 },
             archive,
         })
-    });
-    checking.await.map_err(|error| Error(error.to_string()))?
+    })
+    .await
+}
+
+async fn on_chart<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, chart::Error> + Send + 'static,
+) -> Result<T, Error> {
+    let result = tokio::task::spawn_blocking(work).await.map_err(|error| Error(error.to_string()))?;
+    result.map_err(|error| Error(format!("not a valid chart: {error}")))
 }
 
 fn verify(archive: &[u8], published: &str) -> Result<(), Error> {

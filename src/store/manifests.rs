@@ -1,7 +1,7 @@
 //! What operators have applied.
 
 use super::{Result, Tx};
-use crate::model::{Profile, ProfileName, Secret, SecretRef};
+use crate::model::{HealthRule, Profile, ProfileName, RuleName, Secret, SecretRef};
 
 impl Tx {
     /// By name, each with the time at which it was first applied.
@@ -75,5 +75,27 @@ impl Tx {
             .await?
             .rows_affected()
             > 0)
+    }
+
+    /// By name.
+    pub async fn rules(&mut self) -> Result<Vec<HealthRule>> {
+        let rows: Vec<(String, Vec<u8>)> =
+            sqlx::query_as("SELECT name, sealed FROM health_rules ORDER BY name").fetch_all(&mut *self.db).await?;
+        rows.into_iter().map(|(name, sealed)| self.key.open(&format!("healthrule/{name}"), sealed)).collect()
+    }
+
+    pub async fn save_rule(&mut self, manifest: &HealthRule) -> Result<()> {
+        let name = manifest.rule.name.as_str();
+        let sealed = self.key.seal(&format!("healthrule/{name}"), manifest)?;
+        let upsert =
+            sqlx::query("INSERT INTO health_rules VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET sealed = $2");
+        upsert.bind(name).bind(sealed).execute(&mut *self.db).await?;
+        Ok(())
+    }
+
+    /// Whether there was one.
+    pub async fn delete_rule(&mut self, name: &RuleName) -> Result<bool> {
+        let delete = sqlx::query("DELETE FROM health_rules WHERE name = $1").bind(name.as_str());
+        Ok(delete.execute(&mut *self.db).await?.rows_affected() > 0)
     }
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::{release_key, stamp, v1};
-use crate::model::{Assignment, ChartRef, Invalid, MAX_CHART_BYTES, Release, ReleaseOptions, Removal, Values};
+use crate::model::{Assignment, ChartRef, Invalid, MAX_CHART_BYTES, Release, Removal, Rule, Script, Values};
 
 pub fn encode_assignment(assignment: &Assignment) -> Bytes {
     let release = |release: &Release| v1::AssignedRelease {
@@ -34,6 +34,8 @@ pub fn encode_assignment(assignment: &Assignment) -> Bytes {
         stamp: Some((&assignment.stamp).into()),
         releases: assignment.releases.iter().map(release).collect(),
         removals: assignment.removals.iter().map(removal).collect(),
+        rules: assignment.rules.iter().map(Into::into).collect(),
+        rules_generation: assignment.rules_generation,
     };
     message.encode_to_vec().into()
 }
@@ -75,33 +77,31 @@ pub fn decode_assignment(bytes: &[u8]) -> Result<Assignment, Invalid> {
         stamp: stamp(message.stamp)?,
         releases: message.releases.into_iter().map(release).collect::<Result<_, Invalid>>()?,
         removals: message.removals.into_iter().map(removal).collect::<Result<_, Invalid>>()?,
+        rules: message.rules.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+        rules_generation: message.rules_generation,
     })
 }
 
-impl From<&ReleaseOptions> for v1::ReleaseOptions {
-    fn from(options: &ReleaseOptions) -> Self {
-        let ReleaseOptions {
-            timeout_seconds,
-            skip_crds,
-            skip_schema_validation,
-            disable_hooks,
-            create_namespace,
-            max_history,
-        } = *options;
-        Self { timeout_seconds, skip_crds, skip_schema_validation, disable_hooks, create_namespace, max_history }
+impl From<&Rule> for v1::Rule {
+    fn from(rule: &Rule) -> Self {
+        let script = match rule.script.clone() {
+            Script::Lua(text) => v1::rule::Script::Lua(text),
+            Script::Cel(text) => v1::rule::Script::Cel(text),
+        };
+        Self { name: rule.name.to_string(), group: rule.group.clone(), kind: rule.kind.clone(), script: Some(script) }
     }
 }
 
-impl From<v1::ReleaseOptions> for ReleaseOptions {
-    fn from(options: v1::ReleaseOptions) -> Self {
-        let v1::ReleaseOptions {
-            timeout_seconds,
-            skip_crds,
-            skip_schema_validation,
-            disable_hooks,
-            create_namespace,
-            max_history,
-        } = options;
-        Self { timeout_seconds, skip_crds, skip_schema_validation, disable_hooks, create_namespace, max_history }
+impl TryFrom<v1::Rule> for Rule {
+    type Error = Invalid;
+
+    fn try_from(rule: v1::Rule) -> Result<Self, Invalid> {
+        let script = match rule.script {
+            Some(v1::rule::Script::Lua(text)) => Script::Lua(text),
+            Some(v1::rule::Script::Cel(text)) => Script::Cel(text),
+            // A language that only a later version knows must not make the whole assignment unreadable.
+            None => Script::Lua("error('its language is not supported; upgrade the agent', 0)".to_owned()),
+        };
+        Ok(Self { name: rule.name.try_into()?, group: rule.group, kind: rule.kind, script })
     }
 }

@@ -1,7 +1,29 @@
 //! The generated protocol types, and their conversion to and from `model`.
 //! Whatever arrives is checked and bounded here, so nothing further in has to.
 
+macro_rules! mirror_enum {
+    ($type:ident { $($variant:ident),* }, unspecified => $fallback:ident) => {
+        impl From<$type> for v1::$type {
+            fn from(value: $type) -> Self {
+                match value {
+                    $($type::$variant => Self::$variant,)*
+                }
+            }
+        }
+
+        impl From<v1::$type> for $type {
+            fn from(value: v1::$type) -> Self {
+                match value {
+                    $(v1::$type::$variant => Self::$variant,)*
+                    v1::$type::Unspecified => Self::$fallback,
+                }
+            }
+        }
+    };
+}
+
 mod assignment;
+mod options;
 mod status;
 
 pub use assignment::{decode_assignment, encode_assignment};

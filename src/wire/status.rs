@@ -7,27 +7,6 @@ use crate::model::{
     Report, State,
 };
 
-macro_rules! mirror_enum {
-    ($type:ident { $($variant:ident),* }, unspecified => $fallback:ident) => {
-        impl From<$type> for v1::$type {
-            fn from(value: $type) -> Self {
-                match value {
-                    $($type::$variant => Self::$variant,)*
-                }
-            }
-        }
-
-        impl From<v1::$type> for $type {
-            fn from(value: v1::$type) -> Self {
-                match value {
-                    $(v1::$type::$variant => Self::$variant,)*
-                    v1::$type::Unspecified => Self::$fallback,
-                }
-            }
-        }
-    };
-}
-
 mirror_enum!(State { Pending, Applying, Applied, Failed, Blocked, Removing, Removed, Orphaned }, unspecified => Pending);
 mirror_enum!(Health { Healthy, Suspended, Progressing, Missing, Degraded, Unknown }, unspecified => Unknown);
 
@@ -58,6 +37,7 @@ impl From<&Report> for v1::Report {
             message: status.message.clone(),
             findings: status.findings.iter().map(Into::into).collect(),
             installed: status.installed.as_ref().map(Into::into),
+            drifted: status.drifted,
         };
         Self {
             stamp: Some((&report.stamp).into()),
@@ -100,6 +80,7 @@ fn status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus), Inva
         message: one_line(&status.message, MAX_MESSAGE_BYTES),
         findings: status.findings.iter().take(MAX_FINDINGS).map(finding).collect(),
         installed: status.installed.as_ref().map(installed),
+        drifted: status.drifted,
     };
     Ok((release_key(status.key)?, checked))
 }

@@ -18,7 +18,7 @@ fn example() -> String {
 fn the_examples_are_valid() {
     assert_eq!(
         offline("validate -f examples -R", b"").ok(),
-        "profile/hello valid\nsecret/default/registry-login valid\nprofile/till valid\n"
+        "healthrule/database valid\nprofile/hello valid\nsecret/default/registry-login valid\nprofile/till valid\n"
     );
 }
 

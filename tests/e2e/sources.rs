@@ -158,6 +158,48 @@ fn a_private_repository_needs_its_ca_and_its_credentials_go_nowhere_else() {
     await_assigned(&hub, "web", &app("1.0.0"));
     assert_eq!(mirror.content().requests, [("/app-1.0.0.tgz".to_owned(), false)]);
     assert!(!hub.run("get secrets -o yaml").ok().contains("hunter2"));
+
+    repository.publish_under(&format!("{}/", mirror.url()), &app("2.0.0"));
+    mirror.publish(&app("2.0.0"));
+    let mut trusting = with_access(
+        wanting("web", &front.url(), "app", "2.0.0"),
+        &json!({"ca": {"name": "ca"}, "credentials": {"name": "login"}}),
+    );
+    trusting["spec"]["helmCharts"][0]["options"] = json!({"passCredentialsAll": true});
+    hub.apply(&trusting);
+    await_assigned(&hub, "web", &app("2.0.0"));
+    assert_eq!(mirror.content().requests[1..], [("/app-2.0.0.tgz".to_owned(), true)]);
+}
+
+#[test]
+fn missing_subcharts_are_fetched_when_asked_for_and_get_no_credentials() {
+    let (hub, repository, elsewhere) = (Hub::start(&[]), Repository::start(), Repository::start());
+    let site = Site::of(&hub);
+    let _agent = site.start(&hub.url());
+    ["1.0.0", "1.1.0", "2.0.0"].iter().for_each(|version| elsewhere.publish(&app(version)));
+    let requirements = format!("dependencies: [{{name: app, version: ^1, repository: '{}'}}]", elsewhere.url());
+    repository.content().files.insert(
+        "/umbrella.tgz".to_owned(),
+        chart("umbrella", "1.0.0", &[("requirements.yaml", requirements.as_bytes())]).into(),
+    );
+    repository
+        .content()
+        .entries
+        .insert("umbrella".to_owned(), "  - {version: 1.0.0, urls: [umbrella.tgz]}\n".to_owned());
+    let mut entry = site.entry("umbrella", "1.0.0", "web", &json!({}));
+    (entry["repositoryURL"], entry["registryCredentialsConfig"]) =
+        (repository.url().into(), json!({"credentials": {"name": "login"}}));
+    hub.apply(&json!([
+        profile("web", &[entry.clone()]),
+        secret("login", &json!({"username": "robot", "password": "hunter2"}))
+    ]));
+    await_failure(&hub, "web", "options.dependencyUpdate");
+
+    entry["options"] = json!({"dependencyUpdate": true});
+    hub.apply(&profile("web", &[entry]));
+    hub.wait("profile/web", "healthy");
+    assert_eq!(site.get("configmaps/web")["data"]["version"], "1.1.0");
+    assert_eq!(elsewhere.content().requests, ["/index.yaml", "/app-1.1.0.tgz"].map(|path| (path.to_owned(), false)));
 }
 
 #[test]

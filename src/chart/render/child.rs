@@ -2,15 +2,14 @@
 //! for each `lookup`. Messages are lines of JSON, and the archive follows the first.
 
 use std::io::{self, BufRead, Read, Write};
-use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::Command;
 
-use super::{Answer, Inputs, Product, Query, RenderRequest, failed, spawn};
+use super::{Answer, Inputs, Product, Query, RenderRequest, failed};
 use crate::chart::{Chart, Error, values};
+use crate::process;
 use crate::template::{Map, Value, limits, tune_for_one_render};
 
 /// JSON can make a text twice as long.
@@ -35,16 +34,11 @@ fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
-/// Even if its file has been replaced since it started.
-fn own_binary() -> io::Result<PathBuf> {
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
-}
-
 pub async fn render<F: Future<Output = Answer>>(
     request: &RenderRequest<'_>,
     lookup: impl Fn(Query) -> F,
 ) -> Result<Product, Error> {
-    let started = own_binary().and_then(|binary| spawn(Command::new(binary).arg("render-for-agent").env_clear()));
+    let started = process::own("render-for-agent").and_then(|mut command| process::spawn(&mut command));
     let (mut child, mut stdin, stdout) = started.map_err(failed("start the renderer"))?;
     let order = Order {
         inputs: request.inputs.clone(),

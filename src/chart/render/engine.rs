@@ -53,8 +53,8 @@ pub fn render(
         let text = templates.render(path, scope.viewed_as(&VALUES).into())?;
         total += text.len();
         limits::check_text(total).map_err(|error| error.at(path))?;
-        if *path == format!("{}/templates/NOTES.txt", top.name) {
-            output.notes = String::from_utf8_lossy(&text).into_owned();
+        if *path == format!("{}/templates/NOTES.txt", top.name) || (inputs.sub_notes && path.ends_with("NOTES.txt")) {
+            output.notes.extend([if output.notes.is_empty() { "" } else { "\n" }, &String::from_utf8_lossy(&text)]);
         } else if !path.ends_with("NOTES.txt") {
             // As in Helm, a chart's own `fail` is worth more than bad YAML, wherever each is.
             unsound = output.add_file(path, &text, &mut budget).err().or(unsound);

@@ -8,8 +8,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::task::block_in_place;
 
-use super::{Product, RenderRequest, failed, spawn};
+use super::{Product, RenderRequest, failed};
 use crate::chart::{Chart, Document, Error, Output};
+use crate::process::spawn;
 use crate::template::limits::MAX_TEXT_BYTES;
 use crate::yaml;
 

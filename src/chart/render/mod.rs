@@ -8,14 +8,15 @@ pub(super) mod helm;
 mod scope;
 
 use std::path::PathBuf;
-use std::process::Stdio;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use capabilities::Cluster;
 pub use child::serve_parent;
 pub use engine::render;
 use serde::{Deserialize, Serialize};
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+
 use tokio::sync::Semaphore;
 
 use super::{Error, Output, Rendered};
@@ -32,7 +33,9 @@ pub struct Inputs {
     pub revision: u32,
     pub is_upgrade: bool,
     pub checks_schema: bool,
-    pub cluster: Cluster,
+    /// Whether the notes include those of subcharts.
+    pub sub_notes: bool,
+    pub cluster: Arc<Cluster>,
 }
 
 /// The arguments of `lookup`. With no name it asks for a list.
@@ -85,15 +88,8 @@ impl Renderer {
         };
         let late = |_| Error(format!("rendering took longer than the limit of {} s", TIME_LIMIT.as_secs()));
         let (output, defaults) = tokio::time::timeout(TIME_LIMIT, rendering).await.map_err(late)??;
-        tokio::task::block_in_place(|| Rendered::new(output, defaults))
+        Ok(Rendered::new(output, defaults))
     }
-}
-
-/// The process ends when the `Child` is dropped.
-fn spawn(command: &mut Command) -> std::io::Result<(Child, ChildStdin, ChildStdout)> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
-    Ok((child, stdin, stdout))
 }
 
 fn failed(action: &str) -> impl Fn(std::io::Error) -> Error {

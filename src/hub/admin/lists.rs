@@ -4,10 +4,12 @@ use tonic::Status;
 
 use crate::hub::change::catalog;
 use crate::hub::{Hub, now, reports};
-use crate::model::{Health, Selector, Stamp, State};
+use crate::model::{Health, HealthRule, Selector, Stamp, State};
 use crate::plan::{ClusterView, ProfileCounts, Resolution, Site};
 use crate::store::{self, Cluster, Tx};
-use crate::wire::v1::{self, ListClustersRequest, ListProfilesRequest, ListReleasesRequest, ListSecretsResponse};
+use crate::wire::v1::{
+    self, ListClustersRequest, ListHealthRulesResponse, ListProfilesRequest, ListReleasesRequest, ListSecretsResponse,
+};
 
 fn admits(filter: &str, name: &str) -> bool {
     filter.is_empty() || filter == name
@@ -33,6 +35,7 @@ impl Observed {
         let view = Site {
             plan: &plan,
             reported: &reported,
+            reported_counter: cluster.reported.counter,
             connected: heard.is_some(),
             seconds_since_seen,
             held: cluster.held,
@@ -57,6 +60,7 @@ impl Observed {
             message: release.message,
             findings: release.findings.iter().map(Into::into).collect(),
             installed: release.installed.as_ref().map(Into::into),
+            drifted: release.drifted,
             reported_health: release.reported_health.map_or(0, health),
             reported_generation: release.reported_generation,
             reported: release.reported_health.and(cluster.last_seen).unwrap_or(0),
@@ -189,4 +193,15 @@ pub async fn events(hub: &Hub, cluster: &str) -> Result<Vec<v1::Event>, Status> 
         count: count as u64,
     };
     Ok(hub.store.read().await?.events(cluster).await?.into_iter().map(event).collect())
+}
+
+pub async fn rules(hub: &Hub, name: &str) -> Result<Vec<ListHealthRulesResponse>, Status> {
+    let rules =
+        hub.store.read().await?.rules().await?.into_iter().filter(|manifest| admits(name, manifest.rule.name.as_str()));
+    let item = |HealthRule { labels, annotations, rule }| ListHealthRulesResponse {
+        rule: Some((&rule).into()),
+        labels,
+        annotations,
+    };
+    Ok(rules.map(item).collect())
 }

@@ -1,5 +1,6 @@
 //! `apply` and `delete`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tonic::Status;
@@ -8,7 +9,7 @@ use super::not_found;
 use crate::hub::change::Change;
 use crate::hub::{Hub, now};
 use crate::manifest::{self, File, Object};
-use crate::model::SecretRef;
+use crate::model::{HealthRule, MAX_RULES_BYTES, SecretRef};
 use crate::store;
 use crate::wire::v1::{AppliedObject, ApplyRequest, ApplyResponse, DeleteRequest, DeleteResponse};
 
@@ -31,13 +32,14 @@ pub async fn apply(hub: &Arc<Hub>, request: ApplyRequest) -> Result<ApplyRespons
             )));
         }
     }
-    let mut objects = Vec::new();
+    let (mut objects, rules) = (Vec::new(), change.tx.rules().await?);
     for object in &manifests.objects {
         objects.push(AppliedObject {
             object: object.id().to_string(),
-            outcome: save(&mut change, object).await?.to_owned(),
+            outcome: save(&mut change, object, &rules).await?.to_owned(),
         });
     }
+    check_rules(&change.tx.rules().await?)?;
     change.replan_all().await?;
     let clusters_with_removals = change.clusters_with_removals as u32;
     if !request.dry_run {
@@ -58,15 +60,39 @@ fn refusal(error: manifest::Error) -> Status {
     Status::invalid_argument(text)
 }
 
-async fn save(change: &mut Change, object: &Object) -> store::Result<&'static str> {
+fn check_rules(all: &[HealthRule]) -> Result<(), Status> {
+    let (mut names, mut bytes) = (BTreeMap::new(), 0);
+    for HealthRule { rule, .. } in all {
+        bytes += rule.name.as_str().len() + rule.group.len() + rule.kind.len() + rule.script.text().len();
+        if let Some(other) = names.insert((&rule.group, &rule.kind), &rule.name) {
+            let problem = format!(
+                "healthrule/{other} and healthrule/{} are for the same group and kind; keep one of the two",
+                rule.name
+            );
+            return Err(Status::failed_precondition(problem));
+        }
+    }
+    if bytes > MAX_RULES_BYTES {
+        return Err(Status::failed_precondition(format!(
+            "all HealthRules together would pass the limit of {} MiB",
+            MAX_RULES_BYTES >> 20
+        )));
+    }
+    Ok(())
+}
+
+/// `rules` are those that were stored before.
+async fn save(change: &mut Change, object: &Object, rules: &[HealthRule]) -> store::Result<&'static str> {
     let before = match object {
         Object::Profile(profile) => change.tx.profile(&profile.name).await?.map(Object::Profile),
         Object::Secret(secret) => change.tx.secret(Some(&secret.id)).await?.map(Object::Secret),
+        Object::Rule(new) => rules.iter().find(|old| old.rule.name == new.rule.name).cloned().map(Object::Rule),
     };
     match object {
         _ if before.as_ref() == Some(object) => return Ok("unchanged"),
         Object::Profile(profile) => change.tx.save_profile(profile, now()).await?,
         Object::Secret(secret) => change.tx.save_secret(secret).await?,
+        Object::Rule(rule) => change.tx.save_rule(rule).await?,
     }
     Ok(if before.is_some() { "configured" } else { "created" })
 }
@@ -93,7 +119,10 @@ pub async fn delete(hub: &Arc<Hub>, request: DeleteRequest) -> Result<DeleteResp
         let id = SecretRef { namespace: secret.namespace.parse()?, name: secret.name.parse()? };
         record(change.tx.delete_secret(&id).await?, "secret", &id.to_string())?;
     }
-    if !request.profiles.is_empty() {
+    for name in &request.health_rules {
+        record(change.tx.delete_rule(&name.parse()?).await?, "healthrule", name)?;
+    }
+    if !request.profiles.is_empty() || !request.health_rules.is_empty() {
         change.replan_all().await?;
         change.check_removals(request.confirmed)?;
         change.refetch();

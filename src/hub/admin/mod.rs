@@ -36,6 +36,7 @@ impl AdminService for Service {
     type ListReleasesStream = List<ListReleasesResponse>;
     type ListChartsStream = List<ListChartsResponse>;
     type ListSecretsStream = List<ListSecretsResponse>;
+    type ListHealthRulesStream = List<ListHealthRulesResponse>;
     type ListEventsStream = List<ListEventsResponse>;
     type ListTokensStream = List<ListTokensResponse>;
 
@@ -79,6 +80,10 @@ impl AdminService for Service {
 
     async fn list_secrets(&self, request: Request<ListSecretsRequest>) -> Reply<Self::ListSecretsStream> {
         listed(lists::secrets(&self.0, &request.get_ref().name).await?, |item| item)
+    }
+
+    async fn list_health_rules(&self, request: Request<ListHealthRulesRequest>) -> Reply<Self::ListHealthRulesStream> {
+        listed(lists::rules(&self.0, &request.get_ref().name).await?, |item| item)
     }
 
     async fn list_events(&self, request: Request<ListEventsRequest>) -> Reply<Self::ListEventsStream> {

@@ -14,11 +14,9 @@ use std::ffi::OsStr;
 use std::fs;
 use std::process::Command;
 
-use rand::SeedableRng;
-use rand::rngs::StdRng;
 use tempfile::TempDir;
 
-use crate::support::{Outcome, run, towline};
+use crate::support::{Outcome, generator, is_full_run, run, towline};
 
 const CHART_YAML: &str = "apiVersion: v2\nname: web\nversion: 1.0.0\n";
 
@@ -63,14 +61,7 @@ fn assert_same(ours: &str, helms: &str, case: &str) {
     assert!(ours == helms, "{case}: towline, helm and the line where they first differ: {first:#?}");
 }
 
-/// `scripts/test` fixes the seed, and `--full` does not.
-fn generator() -> StdRng {
-    let seed = std::env::var("PROPTEST_RNG_SEED").map_or_else(|_| rand::random(), |seed| seed.parse().unwrap());
-    println!("PROPTEST_RNG_SEED={seed}");
-    StdRng::seed_from_u64(seed)
-}
-
 /// How many cases to make: ten times as many with `--full`.
 fn cases(usually: usize) -> usize {
-    if std::env::var_os("PROPTEST_CASES").is_some() { 10 * usually } else { usually }
+    if is_full_run() { 10 * usually } else { usually }
 }

@@ -12,7 +12,7 @@ use super::{Outcome, Proxy, block_on, eventually, rig, run, unique};
 
 pub struct Cluster {
     pub kubeconfig: PathBuf,
-    client: kube::Client,
+    pub(super) client: kube::Client,
     /// It cleans up when its standard input closes, which the end of this process does.
     _rig: Child,
 }
@@ -62,13 +62,20 @@ impl Cluster {
         (proxy, file)
     }
 
+    pub fn try_request(&self, method: &str, path: &str, body: &Value) -> kube::Result<Value> {
+        let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
+        block_on(
+            self.client.request(
+                request.body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }).unwrap(),
+            ),
+        )
+    }
+
     /// Null if there is no such object.
     #[track_caller]
     pub fn request(&self, method: &str, path: &str, body: &Value) -> Value {
-        let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
-        let request = request.body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }).unwrap();
-        match block_on(self.client.request(request)) {
+        match self.try_request(method, path, body) {
             Err(kube::Error::Api(status)) if status.is_not_found() && method == "GET" => Value::Null,
             other => other.unwrap(),
         }
@@ -101,11 +108,14 @@ impl Cluster {
         }
     }
 
+    pub fn command(&self, program: &str, namespace: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(["--namespace", namespace]).env("KUBECONFIG", &self.kubeconfig);
+        command
+    }
+
     pub fn helm(&self, namespace: &str, arguments: &[&str]) -> Outcome {
-        run(
-            Command::new("helm").args(arguments).args(["--namespace", namespace]).env("KUBECONFIG", &self.kubeconfig),
-            b"",
-        )
+        run(self.command("helm", namespace).args(arguments), b"")
     }
 
     /// Such as `["1 superseded", "2 deployed"]`, as the real Helm reads the records.

@@ -2,6 +2,7 @@
 
 mod charts;
 mod cluster;
+mod gate;
 mod hub;
 mod process;
 mod proxy;
@@ -17,9 +18,12 @@ use std::time::{Duration, Instant};
 
 pub use charts::*;
 pub use cluster::Cluster;
+pub use gate::{Fault, Gate};
 pub use hub::Hub;
 pub use process::{Daemon, Outcome, run, towline};
 pub use proxy::{Certificates, Proxy};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
 pub use registry::Registry;
 pub use repository::Repository;
 pub use site::Site;
@@ -76,4 +80,15 @@ pub fn rig(name: &str) -> PathBuf {
 
 pub fn corpus(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("TOWLINE_CORPUS").expect("TOWLINE_CORPUS is set")).join(path)
+}
+
+/// `scripts/test` fixes the seed, and `--full` does not.
+pub fn generator() -> StdRng {
+    let seed = std::env::var("PROPTEST_RNG_SEED").map_or_else(|_| rand::random(), |seed| seed.parse().unwrap());
+    println!("PROPTEST_RNG_SEED={seed}");
+    StdRng::seed_from_u64(seed)
+}
+
+pub fn is_full_run() -> bool {
+    std::env::var_os("PROPTEST_CASES").is_some()
 }

@@ -78,6 +78,10 @@ impl Daemon {
         eventually(|| self.log(), |log| log.contains(text));
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
@@ -99,7 +103,7 @@ impl Drop for Daemon {
         _ = self.child.kill();
         _ = self.child.wait();
         if std::thread::panicking() {
-            println!("--- log of process {}\n{}", self.child.id(), self.log());
+            println!("--- log of process {}\n{}", self.id(), self.log());
         }
     }
 }

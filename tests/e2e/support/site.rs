@@ -6,7 +6,7 @@ use std::process::Command;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{Cluster, Daemon, Hub, REPOSITORY, app, profile, towline, unique};
+use super::{Cluster, Daemon, Hub, REPOSITORY, app, profile, run, towline, unique};
 
 pub struct Site {
     pub cluster: &'static Cluster,
@@ -65,7 +65,7 @@ impl Site {
     }
 
     pub fn path(&self, resource: &str) -> String {
-        let group = match resource.split('/').next() {
+        let group = match resource.split(['/', '?']).next() {
             Some("deployments") => "apis/apps",
             Some("jobs") => "apis/batch",
             _ => "api",
@@ -76,6 +76,12 @@ impl Site {
     /// Such as `configmaps/web`. Null if there is none.
     pub fn get(&self, resource: &str) -> Value {
         self.cluster.get(&self.path(resource))
+    }
+
+    /// `program` is `helm` or `helm3`, and `line` is split at spaces.
+    #[track_caller]
+    pub fn helm(&self, program: &str, line: &str) -> String {
+        run(self.cluster.command(program, &self.namespace).args(line.split(' ')), b"").ok()
     }
 
     pub fn history(&self, release: &str) -> Vec<String> {

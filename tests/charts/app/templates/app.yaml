@@ -29,6 +29,9 @@ spec:
   template:
     metadata:
       labels: {app: {{ .Release.Name }}}
+      {{- with .Values.simulate }}
+      annotations: {simulate: {{ . }}}
+      {{- end }}
     spec:
       containers:
         - {name: app, image: "app:{{ .Chart.Version }}"}

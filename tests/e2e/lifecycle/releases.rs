@@ -1,92 +1,6 @@
-//! What the agent does to a cluster: hooks, pruning, failures, and taking turns with Helm.
+//! Profiles side by side, pruning, values and failures.
 
-use serde_json::{Value, json};
-
-use crate::support::*;
-
-fn fleet() -> (Hub, Site, Daemon) {
-    let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let agent = site.start(&hub.url());
-    (hub, site, agent)
-}
-
-fn config_map(name: &str, annotations: &Value) -> String {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "annotations": annotations}}).to_string()
-}
-
-fn await_hook(hub: &Hub, release: &str, hook: &str) {
-    hub.await_release(release, |status| status["message"].as_str().unwrap().ends_with(&format!("hook Job {hook}")));
-}
-
-fn finish_hook(site: &Site, hook: &str) {
-    site.cluster.simulate(&site.namespace, &format!("job-name={hook}"), "success");
-}
-
-#[test]
-fn hooks_run_in_order_are_awaited_and_follow_their_delete_policies() {
-    let (hub, site, _agent) = fleet();
-    let hook = |name, event, weight, policy| json!({"name": name, "event": event, "weight": weight, "policy": policy, "simulate": "unready"});
-    let hooks = [
-        hook("a-second", "pre-install", 10, "hook-succeeded"),
-        hook("b-first", "pre-install", -1, ""),
-        hook("after", "post-install", 0, ""),
-        hook("upgrading", "pre-upgrade", 0, ""),
-        hook("farewell", "pre-delete", 0, "hook-succeeded"),
-        hook("gone", "post-delete", 0, ""),
-    ];
-    let jobs = || site.cluster.names(&site.path("jobs"));
-    let is_deployed = || site.get("deployments/web").is_object();
-    hub.apply(&site.app("web", "1.0.0", &json!({"hooks": hooks})));
-    for (hook, existing, deployed) in [
-        ("b-first", vec!["b-first"], false),
-        ("a-second", vec!["a-second", "b-first"], false),
-        ("after", vec!["after", "b-first"], true),
-    ] {
-        await_hook(&hub, "web", hook);
-        eventually(jobs, |jobs| *jobs == existing);
-        assert_eq!((is_deployed(), site.history("web")), (deployed, vec!["1 pending-install".to_owned()]), "{hook}");
-        finish_hook(&site, hook);
-    }
-    hub.wait("profile/web", "healthy");
-
-    hub.apply(&site.app("web", "1.0.0", &json!({"hooks": hooks, "replicas": 2})));
-    await_hook(&hub, "web", "upgrading");
-    assert_eq!(site.get("deployments/web")["spec"]["replicas"], 1);
-    finish_hook(&site, "upgrading");
-    hub.wait("profile/web", "healthy");
-
-    hub.run("delete profile web").ok();
-    for (hook, deployed) in [("farewell", true), ("gone", false)] {
-        await_hook(&hub, "web", hook);
-        assert_eq!(is_deployed(), deployed, "{hook}");
-        hub.run("wait profile/web --for=deleted --timeout 0").fails(1, "Removing");
-        finish_hook(&site, hook);
-    }
-    hub.wait("profile/web", "deleted");
-    assert_eq!(jobs(), ["after", "b-first", "gone", "upgrading"]);
-}
-
-#[test]
-fn a_failing_hook_is_named_and_retried_in_one_revision_until_it_is_corrected() {
-    let (hub, site, _agent) = fleet();
-    let with_hook = |simulate| {
-        site.app("web", "1.0.0", &json!({"hooks": [{"name": "migrate", "event": "pre-install", "simulate": simulate}]}))
-    };
-    hub.apply(&with_hook("fail"));
-    assert_contains(
-        hub.await_state("web", "Failed"),
-        &format!("pre-install hook: Job {}/migrate failed: BackoffLimitExceeded", site.namespace),
-    );
-    let job = || site.get("jobs/migrate")["metadata"]["uid"].clone();
-    let first = job();
-    eventually(job, |uid| uid.is_string() && *uid != first);
-    assert_eq!(hub.get("profile web")["status"]["failed"], 1);
-
-    hub.apply(&with_hook("success"));
-    hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 deployed"]);
-}
+use super::*;
 
 #[test]
 fn one_stuck_release_delays_only_what_comes_after_it_in_its_profile() {
@@ -143,14 +57,11 @@ fn a_killed_agent_finishes_its_operation() {
 #[test]
 fn pruning_and_uninstalling_keep_data() {
     let (hub, site, _agent) = fleet();
-    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"},
-        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": site.namespace}});
     let role = |namespace| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": site.namespace, "namespace": namespace}});
     let role_path = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}", site.namespace);
     let kept = config_map("kept", &json!({"helm.sh/resource-policy": "keep"}));
-    let extra =
-        [claim.to_string(), namespace.to_string(), role("a").to_string(), kept, config_map("dropped", &json!({}))];
+    let extra = [claim("data"), namespace.to_string(), role("a").to_string(), kept, config_map("dropped", &json!({}))];
     hub.apply(&site.app("web", "1.0.0", &json!({"extra": extra})));
     hub.wait("profile/web", "applied");
     let (password, role_uid) =
@@ -183,14 +94,8 @@ fn pruning_and_uninstalling_keep_data() {
 #[test]
 fn a_crd_and_its_resource_install_together() {
     let (hub, site, agent) = fleet();
-    let group = format!("{}.example.com", site.namespace);
-    let crd = |kind: &str| {
-        let plural = format!("{}s", kind.to_lowercase());
-        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
-            "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [{"name": "v1", "served": true, "storage": true,
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]}})
-        .to_string()
-    };
+    let group = group(&site);
+    let crd = |kind| crd(&group, "v1", kind).to_string();
     let resource = |kind| json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"name": "one"}});
     let template = format!(
         "{}\n---\n{}\n{{{{ if .Capabilities.APIVersions.Has \"{group}/v1/Gadget\" }}}}\n---\n{}\n{{{{ end }}}}",
@@ -239,6 +144,36 @@ fn values_reach_templates_as_from_helm_and_only_a_real_change_upgrades() {
     assert_eq!(site.history("web"), ["1 deployed"]);
     with_values("");
     assert_eq!((site.history("web").len(), &site.get("configmaps/web")["data"]), (2, &json!({"version": "1.0.0"})));
+}
+
+#[test]
+fn what_would_surprise_in_values_is_warned_about_without_showing_them() {
+    let hub = Hub::start(&[]);
+    let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
+    profile["spec"]["helmCharts"][0]["values"] = "pin: 7654321\non: 1".into();
+    for command in ["validate -f -", "apply -f -"] {
+        let warnings =
+            hub.run_with(command, profile.to_string().as_bytes()).fails(0, "the key `on` is read as `true`").stderr;
+        assert!(warnings.contains("`pin` is a million or more") && !warnings.contains("7654321"), "{warnings}");
+    }
+}
+
+#[test]
+fn another_chart_upgrades_once_and_a_record_drops_files_that_do_not_fit() {
+    let (hub, site, _agent) = fleet();
+    converge(&hub, &site.app("web", "1.0.0", &json!({})));
+    hub.push(&chart(
+        "heavy",
+        "1.0.0",
+        &[("files/noise", &noise(1 << 20)), ("templates/a.yaml", config_map("web", &json!({})).as_bytes())],
+    ));
+    converge(&hub, &profile("web", &[site.entry("heavy", "1.0.0", "web", &json!({}))]));
+    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert!(site.get("deployments/web").is_null());
+    withdraw(&hub, "web");
+    let steps =
+        ["Installing", "Installed", "Upgrading", "Deleted", "Upgraded", "Uninstalling", "Deleted", "Uninstalled"];
+    eventually(|| events(&site), |events| *events == steps);
 }
 
 #[test]
@@ -291,32 +226,6 @@ fn objects_of_others_are_neither_taken_nor_deleted() {
     hub.run("delete profile web").ok();
     hub.wait("profile/web", "deleted");
     assert_eq!(site.get("configmaps/web")["data"], json!({"mine": "yes"}));
-}
-
-#[test]
-fn helm_and_towline_take_turns() {
-    let (hub, site, _agent) = fleet();
-    let helm = |line: &str| site.cluster.helm(&site.namespace, &line.split(' ').collect::<Vec<_>>()).ok();
-    helm("install web tests/charts/app --create-namespace --set replicas=2");
-    hub.apply(&site.app("web", "1.0.0", &json!({"replicas": 2})));
-    hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 deployed"]);
-
-    hub.apply(&site.app(
-        "web",
-        "1.0.0",
-        &json!({"replicas": 3, "hooks": [{"name": "check", "event": "post-upgrade"}]}),
-    ));
-    hub.wait("profile/web", "healthy");
-    assert_contains(helm("get values web --all"), "replicas: 3");
-    assert_contains(helm("get manifest web"), "# Source: app/templates/app.yaml");
-    assert_contains(helm("get hooks web"), "name: check");
-    helm("rollback web 1");
-    helm("rollback web 2");
-    assert_eq!(site.get("deployments/web")["spec"]["replicas"], 3);
-    helm("upgrade web tests/charts/app --set replicas=4");
-    helm("uninstall web");
-    hub.await_release("web", |status| status["health"] == "Missing");
 }
 
 #[test]

@@ -1,0 +1,143 @@
+//! Installs with the agent on one control plane and with Helm on its twin, in turn, and prints what Helm costs for each
+//! unit of ours. `scripts/bench release` runs it.
+
+mod common;
+#[path = "../tests/e2e/support/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+mod support;
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use common::{measure, median};
+use serde_json::{Value, json};
+use support::*;
+
+const RUNS: usize = 3;
+const RELEASES: usize = 100;
+const HELM_LOOPS: usize = 4;
+const SMALL_CHART: &str = "examples/charts/hello";
+
+struct Round {
+    ours: f64,
+    helms: f64,
+    /// The agent's own peak, and the highest that was seen of it and its renderers together.
+    mebibytes: [f64; 2],
+}
+
+fn status(process: &str, field: &str) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok()).unwrap_or(0.0)
+        / 1024.0
+}
+
+/// In milliseconds, with its children.
+fn processor_time(agent: &Daemon) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{}/stat", agent.id())).unwrap();
+    10.0 * text.split(' ').skip(13).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
+}
+
+/// The children share the agent's binary, so only their own memory is added.
+fn with_children(agent: &Daemon) -> f64 {
+    let lists = glob::glob(&format!("/proc/{}/task/*/children", agent.id())).unwrap().flatten();
+    let children = lists.filter_map(|list| fs::read_to_string(list).ok()).collect::<String>();
+    // Until it has started its own program, a child has its parent's memory.
+    let has_started = |child: &&str| {
+        fs::read_to_string(format!("/proc/{child}/cmdline")).is_ok_and(|line| line.contains("render-for-agent"))
+    };
+    status(&agent.id().to_string(), "VmRSS:")
+        + children.split_whitespace().filter(has_started).map(|child| status(child, "RssAnon:")).sum::<f64>()
+}
+
+/// With a new hub and agent. Gives the seconds until all is applied, the agent's processor time until all is healthy,
+/// and its memory.
+fn by_towline(archive: &[u8], profile_for: impl Fn(&Site) -> Value) -> (f64, f64, [f64; 2]) {
+    let hub = Hub::start(&[]);
+    let site = Site::of(&hub);
+    hub.push(archive);
+    let agent = site.start(&hub.url());
+    hub.wait("cluster/edge", "connected");
+    let (profile, is_over) = (profile_for(&site), AtomicBool::new(false));
+    let (started, used) = (Instant::now(), processor_time(&agent));
+    let figures = std::thread::scope(|scope| {
+        let sampler = scope.spawn(|| {
+            let samples =
+                std::iter::repeat_with(|| (std::thread::sleep(Duration::from_millis(10)), with_children(&agent)).1);
+            samples.take_while(|_| !is_over.load(Relaxed)).fold(0.0, f64::max)
+        });
+        hub.apply(&profile);
+        hub.wait("profile/bench", "applied");
+        let seconds = started.elapsed().as_secs_f64();
+        hub.wait("profile/bench", "healthy");
+        is_over.store(true, Relaxed);
+        (seconds, processor_time(&agent) - used, [status(&agent.id().to_string(), "VmHWM:"), sampler.join().unwrap()])
+    });
+    hub.run("delete profile bench").ok();
+    hub.wait("profile/bench", "deleted");
+    clear(site.cluster, &site.namespace);
+    figures
+}
+
+/// So that no run pays for the one before.
+fn clear(cluster: &Cluster, namespace: &str) {
+    for path in [
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions".to_owned(),
+        format!("/apis/apps/v1/namespaces/{namespace}/deployments"),
+    ] {
+        cluster.request("DELETE", &path, &Value::Null);
+        eventually(|| cluster.names(&path), Vec::is_empty);
+    }
+    cluster.request("DELETE", &format!("/api/v1/namespaces/{namespace}"), &Value::Null);
+    eventually(|| cluster.get(&format!("/api/v1/namespaces/{namespace}")), Value::is_null);
+}
+
+fn kyverno() -> Round {
+    let (path, twin, namespace) = (corpus("charts/kyverno-3.2.5.tgz"), Cluster::second(), unique("apps"));
+    let helms = measure(twin.command("helm", &namespace).args(["install", "--create-namespace", "kyverno"]).arg(&path));
+    println!("  (Helm's peak: {:.0} MiB)", helms.mebibytes);
+    twin.helm(&namespace, &["uninstall", "kyverno", "--no-hooks"]).ok();
+    clear(twin, &namespace);
+    let (_, ours, mebibytes) = by_towline(&fs::read(path).unwrap(), |site| {
+        profile("bench", &[site.entry("kyverno", "3.2.5", "kyverno", &json!({}))])
+    });
+    Round { ours, helms: helms.milliseconds, mebibytes }
+}
+
+fn small_releases() -> Round {
+    let (twin, namespace) = (Cluster::second(), unique("apps"));
+    twin.request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": namespace}}));
+    let names = Vec::from_iter((0..RELEASES).map(|number| format!("small-{number}")));
+    let install = |names: &[String]| {
+        names.iter().for_each(|name| _ = twin.helm(&namespace, &["install", name, SMALL_CHART]).ok())
+    };
+    let started = Instant::now();
+    std::thread::scope(|scope| {
+        names.chunks(RELEASES / HELM_LOOPS).for_each(|names| _ = scope.spawn(|| install(names)))
+    });
+    let helms = started.elapsed().as_secs_f64();
+    clear(twin, &namespace);
+    let (ours, _, mebibytes) = by_towline(&towline::chart::pack(SMALL_CHART.as_ref()).unwrap(), |site| {
+        let mut profile =
+            profile("bench", &Vec::from_iter(names.iter().map(|name| site.entry("hello", "0.1.0", name, &json!({})))));
+        profile["spec"]["continueOnError"] = true.into();
+        profile
+    });
+    Round { ours, helms, mebibytes }
+}
+
+fn main() {
+    Cluster::first();
+    for (subject, unit, round) in
+        [("installing kyverno", "ms of CPU", kyverno as fn() -> Round), ("100 small releases", "s", small_releases)]
+    {
+        let rounds: [Round; RUNS] = std::array::from_fn(|_| round());
+        let [ours, helms] = [|round: &Round| round.ours, |round: &Round| round.helms]
+            .map(|figure| median(rounds.each_ref().map(figure)));
+        let [alone, together] = [0, 1].map(|at| rounds.iter().map(|round| round.mebibytes[at]).fold(0.0, f64::max));
+        println!(
+            "{subject}: Helm {helms:.1} and towline {ours:.1} {unit}, {:.1}x; the agent's peak is {alone:.0} MiB, and {together:.0} MiB with its renderers",
+            helms / ours
+        );
+    }
+}

@@ -1,0 +1,117 @@
+//! How the agent is to treat one release: all that its profile says, with the defaults filled in.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{DriftExclusion, Labels};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReleaseOptions {
+    /// The deadline of a whole install, upgrade, rollback or uninstall.
+    pub timeout_seconds: u64,
+    pub skip_crds: bool,
+    pub skip_schema_validation: bool,
+    pub skip_install_hooks: bool,
+    pub create_namespace: bool,
+    pub max_history: u32,
+    /// Covers rollbacks too.
+    pub skip_upgrade_hooks: bool,
+    pub skip_uninstall_hooks: bool,
+    pub wait: bool,
+    pub wait_for_jobs: bool,
+    pub atomic: bool,
+    /// Drops the fields that the cluster does not know, instead of failing.
+    pub skip_field_validation: bool,
+    pub run_tests: bool,
+    /// For Helm's record, as is the description.
+    pub labels: Labels,
+    pub description: String,
+    /// Refuses to install over an uninstalled release's history.
+    pub refuse_used_name: bool,
+    /// Takes over objects that exist and belong to another release or none.
+    pub take_on_install: bool,
+    pub take_on_upgrade: bool,
+    /// After this many failures of a first install, its own objects may be recreated. 0 is never.
+    pub recover_after: u32,
+    /// An upgrade replaces objects whole.
+    pub force: bool,
+    pub reuse: Reuse,
+    pub cleanup_on_fail: bool,
+    pub sub_notes: bool,
+    pub upgrade_crds: bool,
+    pub restart_pods: bool,
+    pub keep_history: bool,
+    pub propagation: Propagation,
+    /// Pruning and uninstalling delete Namespaces, CRDs and volume claims too.
+    pub delete_data: bool,
+    /// An object is deleted and made anew if an immutable field changes.
+    pub recreate: bool,
+    pub repair_drift: bool,
+    pub drift_exclusions: Vec<DriftExclusion>,
+}
+
+/// What an upgrade keeps of the previous revision, beneath the profile's values.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reuse {
+    #[default]
+    Nothing,
+    Values,
+    ValuesAndDefaults,
+}
+
+/// What becomes of a deleted object's dependents.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Propagation {
+    #[default]
+    Background,
+    Foreground,
+    Orphan,
+}
+
+impl ReleaseOptions {
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout_seconds)
+    }
+}
+
+impl Default for ReleaseOptions {
+    /// Sveltos's defaults.
+    fn default() -> Self {
+        Self {
+            timeout_seconds: 300,
+            skip_crds: false,
+            skip_schema_validation: false,
+            skip_install_hooks: false,
+            create_namespace: true,
+            max_history: 2,
+            skip_upgrade_hooks: false,
+            skip_uninstall_hooks: false,
+            wait: false,
+            wait_for_jobs: false,
+            atomic: false,
+            skip_field_validation: false,
+            run_tests: false,
+            labels: Labels::default(),
+            description: String::default(),
+            refuse_used_name: false,
+            take_on_install: false,
+            take_on_upgrade: false,
+            recover_after: 5,
+            force: false,
+            reuse: Reuse::default(),
+            cleanup_on_fail: false,
+            sub_notes: false,
+            upgrade_crds: false,
+            restart_pods: false,
+            keep_history: false,
+            propagation: Propagation::default(),
+            delete_data: false,
+            recreate: false,
+            repair_drift: false,
+            drift_exclusions: Vec::default(),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! What is known of live objects: one watch for each kind in use, which lasts while anything is tracked by it.
+
+mod pods;
+mod stream;
+mod table;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, Weak};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ApiResource;
+pub(super) use pods::Pods;
+use serde_json::Value;
+pub(super) use table::Written;
+use table::{Look, Table};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::decide::Revision;
+use super::ledger::Entry;
+use super::session::lock;
+use super::{ApiServer, Target};
+use crate::health::{Judge, Verdict};
+use crate::model::{Health, ReleaseKey, Rule};
+
+const MANAGED: &str = "app.kubernetes.io/managed-by=Helm";
+const RECORDS: &str = "owner=helm";
+
+#[derive(Clone)]
+pub struct Monitor(Arc<Shared>);
+
+struct Shared {
+    api: ApiServer,
+    rules: Mutex<Vec<Rule>>,
+    /// By kind and label selector.
+    kinds: Registry<(ApiResource, &'static str), Kind>,
+    /// By namespace.
+    pods: Registry<String, Pods>,
+    changes: watch::Sender<()>,
+}
+
+/// Values that are shared while anyone holds them.
+struct Registry<K, T>(Mutex<HashMap<K, Weak<T>>>);
+
+impl<K: Eq + Hash, T> Registry<K, T> {
+    fn get(&self, key: K, start: impl FnOnce() -> T) -> Arc<T> {
+        let mut all = lock(&self.0);
+        if let Some(known) = all.get(&key).and_then(Weak::upgrade) {
+            return known;
+        }
+        all.retain(|_, value| value.strong_count() > 0);
+        let value = Arc::new(start());
+        all.insert(key, Arc::downgrade(&value));
+        value
+    }
+}
+
+pub(super) struct Kind(Mutex<Watch>);
+
+struct Watch {
+    rule: Option<Rule>,
+    table: Arc<Mutex<Table>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Kind {
+    fn read<T>(&self, look: impl FnOnce(&Table) -> T) -> T {
+        look(&lock(&lock(&self.0).table))
+    }
+
+    /// For the watch on Helm's records. The outer `None` is for not knowing.
+    pub fn latest_revision(&self, key: &ReleaseKey) -> Option<Option<Revision>> {
+        self.read(|table| table.latest_revision(key))
+    }
+}
+
+impl Monitor {
+    pub(super) fn new(api: &ApiServer) -> Self {
+        let (kinds, pods) = (Registry(Mutex::default()), Registry(Mutex::default()));
+        Self(Arc::new(Shared {
+            api: api.clone(),
+            rules: Mutex::default(),
+            kinds,
+            pods,
+            changes: watch::Sender::default(),
+        }))
+    }
+
+    /// Changes whenever anything that is tracked may have.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.0.changes.subscribe()
+    }
+
+    /// No verdict by an earlier rule is given after this returns.
+    pub fn set_rules(&self, rules: &[Rule]) {
+        let mut known = lock(&self.0.rules);
+        rules.clone_into(&mut known);
+        for ((resource, selector), kind) in
+            lock(&self.0.kinds.0).iter().filter(|((_, selector), _)| *selector == MANAGED)
+        {
+            let (Some(kind), rule) = (kind.upgrade(), Rule::choose(rules, &resource.group, &resource.kind)) else {
+                continue;
+            };
+            let mut watch = lock(&kind.0);
+            if watch.rule.as_ref() != rule {
+                *watch = self.watch(resource, selector, rule);
+                self.0.changes.send_replace(());
+            }
+        }
+    }
+
+    fn watch(&self, resource: &ApiResource, selector: &'static str, rule: Option<&Rule>) -> Watch {
+        let (table, judge) = (Arc::default(), Judge::of_kind(&resource.group, &resource.kind, rule));
+        let filling = table::fill(self.clone(), resource.clone(), selector, judge, Arc::clone(&table));
+        Watch { rule: rule.cloned(), table, _task: AbortOnDropHandle::new(tokio::spawn(filling)) }
+    }
+
+    fn kind(&self, resource: &ApiResource, selector: &'static str) -> Arc<Kind> {
+        let rules = lock(&self.0.rules);
+        self.0.kinds.get((resource.clone(), selector), || {
+            let rule = Rule::choose(&rules, &resource.group, &resource.kind).filter(|_| selector == MANAGED);
+            Kind(Mutex::new(self.watch(resource, selector, rule)))
+        })
+    }
+
+    pub(super) fn records(&self) -> Arc<Kind> {
+        self.kind(&ApiResource::erase::<Secret>(&()), RECORDS)
+    }
+
+    pub(super) fn pods(&self, namespace: &str) -> Arc<Pods> {
+        self.0.pods.get(namespace.to_owned(), || Pods::watch(self.clone(), namespace.to_owned()))
+    }
+
+    /// `target` is `None` if the cluster does not serve its kind.
+    pub(super) fn track(&self, entry: &Entry, target: Option<Target>, written: Option<Written>) -> Tracked {
+        let kind = target.as_ref().filter(|target| target.watchable).map(|target| self.kind(&target.resource, MANAGED));
+        Tracked { entry: entry.clone(), target, kind, written }
+    }
+}
+
+/// One object whose health counts towards its release's.
+#[derive(Clone)]
+pub struct Tracked {
+    pub(super) entry: Entry,
+    pub(super) target: Option<Target>,
+    kind: Option<Arc<Kind>>,
+    /// Our own last write, which the watch may not have reached yet.
+    pub(super) written: Option<Written>,
+}
+
+impl Tracked {
+    fn look<T>(&self, then: impl FnOnce(Look) -> T) -> T {
+        match (&self.target, &self.kind) {
+            (Some(target), Some(kind)) => kind.read(|table| then(table.look(target, self.written.as_ref()))),
+            (Some(_), None) => then(Look::Unsure(Verdict::HEALTHY)),
+            (None, _) => then(Look::Absent),
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.look(|look| match look {
+            Look::Unsure(verdict) => verdict,
+            Look::Absent if self.entry.expires => Verdict::HEALTHY,
+            Look::Absent => Verdict::new(Health::Missing, "it does not exist"),
+            Look::Present(sighting) => sighting.explained(),
+        })
+    }
+
+    /// Whether only another attempt could make it healthy.
+    pub(super) fn is_lost(&self) -> bool {
+        self.look(|look| match look {
+            Look::Unsure(_) => false,
+            Look::Absent => !self.entry.expires,
+            Look::Present(sighting) => self.entry.object.is_job() && sighting.verdict.health == Health::Degraded,
+        })
+    }
+
+    /// Changes with anything but its status. 0 while it does not exist, and `None` while that is not known.
+    pub(super) fn fingerprint(&self) -> Option<u64> {
+        self.look(|look| match look {
+            Look::Unsure(_) => None,
+            Look::Absent => Some(0),
+            Look::Present(sighting) => Some(sighting.fingerprint),
+        })
+    }
+
+    /// Whether that is this object, under whatever name.
+    pub(super) fn is(&self, other: &Target, live: &Value) -> bool {
+        fn place(target: &Target) -> (&str, &str, &Option<String>, &str) {
+            (&target.resource.group, &target.resource.kind, &target.namespace, &target.name)
+        }
+        self.target.as_ref().is_some_and(|target| place(target) == place(other))
+            || self.written.as_ref().is_some_and(|written| live["metadata"]["uid"] == written.uid)
+    }
+}
+
+impl fmt::Display for Tracked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.target {
+            Some(target) => target.fmt(f),
+            None => self.entry.object.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Makes the next revision, with every check that can be made before anything changes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::decide::{self, Status, Step, next_step};
+use super::ledger::Inputs;
+use super::object::{Object, owner};
+use super::operation::{Candidate, Operation};
+use super::record::{Record, Records, Slot, compute, revision};
+use super::session::in_parallel;
+use super::survey::History;
+use super::{Error, Ledger, ObjectRef, Result, Session, Stored, values};
+use crate::chart::{self, Chart, RenderRequest, Rendered, Renderer};
+use crate::model::Release;
+
+/// A history that is older is listed again.
+const HISTORY_LIFETIME: Duration = Duration::from_secs(5);
+
+/// The chart, and what renders it.
+pub struct Source<'a> {
+    pub archive: &'a [u8],
+    pub renderer: &'a Renderer,
+}
+
+/// Where the new revision stands in the history.
+pub(super) struct Place {
+    pub revision: u32,
+    pub base: Option<Record>,
+    /// The objects of `base`.
+    pub running: Vec<Object>,
+    /// Those of a later revision that a person's `helm` did not finish.
+    pub strays: Vec<Object>,
+    /// `base` is marked superseded, by a rollback to itself that is among the abandoned.
+    pub is_rewound: bool,
+    /// Our own unfinished attempts.
+    pub abandoned: Vec<Stored>,
+    pub older: Vec<Stored>,
+}
+
+/// What a render gives besides the revision.
+pub(super) struct Definitions {
+    /// From `crds/`.
+    pub objects: Vec<Object>,
+    /// What the cluster served at the time.
+    pub cluster: Arc<chart::Cluster>,
+}
+
+impl Session<'_> {
+    pub(super) async fn place(&self, ledger: &Ledger, release: &Release, history: History) -> Result<Place> {
+        let mut older =
+            if history.listed.elapsed() < HISTORY_LIFETIME { history } else { self.history().await? }.records;
+        let mut revisions: Vec<_> = older.iter().map(revision).collect();
+        let undone = ledger.undone.filter(|undone| undone.inputs == Inputs::of(release));
+        let is_rewound = undone.is_some_and(|undone| decide::rewind(&mut revisions, undone.target, undone.rollback));
+        let Step::Deploy { revision, base, abandoned } = next_step(&revisions, false) else {
+            return Err(Error::new("cannot start", "a Helm command has just begun to work on this release"));
+        };
+        let abandoned = older.split_off(older.len() - abandoned);
+        let last = revisions[..older.len()].last();
+        if self.options.refuse_used_name
+            && ledger.applied.is_none()
+            && last.is_some_and(|last| last.status == Status::Uninstalled)
+        {
+            let remedy = "set installOptions.replace, or remove the history with `helm uninstall`";
+            return Err(Error::new(
+                "cannot install, since an uninstalled release of this name has kept its history",
+                remedy,
+            ));
+        }
+        let unfinished =
+            last.is_some_and(|last| !last.ours && (last.status == Status::Failed || last.status.is_under_way()));
+        let strays = match older.last().filter(|_| unfinished) {
+            Some(stored) => self.records.read(stored).await?.objects(self.key).unwrap_or_default(),
+            None => Vec::new(),
+        };
+        let base = match base {
+            Some(index) => Some(self.records.read(&older[index]).await?),
+            None => None,
+        };
+        let running = base.as_ref().map_or(Ok(Vec::new()), |base| base.objects(self.key))?;
+        if let Some(base) = &base {
+            self.learn_secrets(base, &running);
+        }
+        Ok(Place { revision, base, running, strays, is_rewound, abandoned, older })
+    }
+
+    /// Errors quote old values as well as new ones, and what the chart made up.
+    pub(super) fn learn_secrets(&self, record: &Record, objects: &[Object]) {
+        let mut redactor = self.redactor();
+        redactor.add_values(record.values());
+        objects
+            .iter()
+            .filter(|object| object.name().is("", "Secret"))
+            .for_each(|object| redactor.add_secret(&object.value()));
+    }
+
+    pub(super) fn slot<'a>(&'a self, place: &'a Place) -> Slot<'a> {
+        let replaces = place.abandoned.first().cloned();
+        Slot {
+            key: self.key,
+            revision: place.revision,
+            base: place.base.as_ref(),
+            replaces,
+            labels: &self.options.labels,
+        }
+    }
+
+    /// `since` is how recent its view of the cluster's APIs must be.
+    pub(super) async fn render(
+        &self,
+        release: &Release,
+        source: &Source<'_>,
+        place: &Place,
+        since: Instant,
+    ) -> Result<(Candidate, Definitions)> {
+        self.step("rendering the chart");
+        let (base, wanted) = (place.base.as_ref(), values::of(release)?);
+        let cluster = self.site.discovery.capabilities(since).await?;
+        let inputs = chart::Inputs {
+            name: self.key.name.to_string(),
+            namespace: self.key.namespace.to_string(),
+            revision: place.revision,
+            is_upgrade: base.is_some(),
+            checks_schema: !self.options.skip_schema_validation,
+            sub_notes: self.options.sub_notes,
+            cluster: cluster.clone(),
+        };
+        let reused = values::to_render(&wanted, base, self.options.reuse);
+        let request = RenderRequest {
+            inputs: &inputs,
+            archive: source.archive,
+            values: reused.as_ref().unwrap_or(release.values.expose()),
+        };
+        let rendered = self.run_renderer(source.renderer, request).await?;
+
+        let operation = if base.is_some() { Operation::Upgrade } else { Operation::Install };
+        let wants_crds = !self.options.skip_crds && (base.is_none() || self.options.upgrade_crds);
+        let objects = Object::all(&rendered.crds, &self.key.namespace, |_| wants_crds)?
+            .into_iter()
+            .map(Object::unowned)
+            .collect();
+        let record = compute(8 * source.archive.len(), || {
+            let chart = Chart::load(source.archive).map_err(|error| Error::new("cannot load the chart", error))?;
+            Record::draft(&chart, values::to_record(&wanted, base, self.options.reuse), rendered, self.slot(place))
+        })?;
+        Ok((self.candidate(record, operation)?, Definitions { objects, cluster }))
+    }
+
+    async fn run_renderer(&self, renderer: &Renderer, request: RenderRequest<'_>) -> Result<Rendered> {
+        let lookup = |query| async move {
+            let found = self.lookup(query).await.map_err(|error| error.to_string())?;
+            // The chart may quote what it found, in a `fail` or in an object that is refused.
+            found["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain([&found])
+                .for_each(|object| self.redactor().add_secret(object));
+            Ok(found)
+        };
+        Box::pin(renderer.render(request, lookup)).await.map_err(|error| Error::new("cannot render the chart", error))
+    }
+
+    /// Refuses what the cluster will never serve, and objects that are not this release's. Gives those that may exist.
+    pub(super) async fn check(&self, candidate: &Candidate, place: &Place) -> Result<BTreeSet<ObjectRef>> {
+        let running: BTreeSet<_> = place.running.iter().map(Object::name).collect();
+        let takes = if place.base.is_some() { self.options.take_on_upgrade } else { self.options.take_on_install };
+        let exists = async |object: &ObjectRef| {
+            self.check_served(object).await?;
+            Ok((running.contains(object) || self.check_owner(object, takes).await?).then(|| object.clone()))
+        };
+        let checks = candidate.objects.iter().map(|object| exists(object.name())).collect();
+        Ok(in_parallel(checks).await?.into_iter().flatten().collect())
+    }
+
+    /// Whether it exists.
+    async fn check_owner(&self, object: &ObjectRef, takes: bool) -> Result<bool> {
+        let Some((target, live)) = self.find_live(object).await? else { return Ok(false) };
+        let why = match owner(&live) {
+            _ if takes => return Ok(true),
+            Some(owner) if owner == *self.key => return Ok(true),
+            Some(owner) => {
+                let history = Records::new(&self.site.api, &owner.namespace).history(&owner).await?;
+                // Uninstalling kept it, where Helm would have deleted it.
+                if object.holds_data() && history.last().is_none_or(|last| revision(last).status == Status::Uninstalled)
+                {
+                    return Ok(true);
+                }
+                format!("the release {owner} owns it")
+            }
+            None => "it exists and no Helm release owns it".to_owned(),
+        };
+        Err(Error::new(
+            format!("cannot take over {target}, since {why}"),
+            "rename it in the chart, delete it, or set takeOwnership",
+        ))
+    }
+}

@@ -1,0 +1,157 @@
+//! Finds out whether a release needs work, and notes when it needs no more.
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::decide::{Revision, Step, next_step};
+use super::ledger::{Applied, Inputs, Intent};
+use super::object::Object;
+use super::record::{Record, revision};
+use super::{Ledger, Result, Session, StateKind, Stored, values};
+use crate::model::Release;
+use crate::version;
+
+pub enum Survey {
+    /// The cluster has what is wanted, and the ledger says so.
+    Current,
+    /// A person's `helm` is at work.
+    Busy(String),
+    Outdated(History),
+}
+
+/// Oldest first.
+pub struct History {
+    pub(super) records: Vec<Stored>,
+    pub(super) listed: Instant,
+}
+
+/// The agent's own copy of a record, from which it restores a release with the passwords that it had.
+#[derive(Serialize, Deserialize)]
+struct Copy {
+    inputs: Inputs,
+    record: String,
+}
+
+pub(super) fn busy(latest: &Revision) -> String {
+    format!(
+        "a Helm command is at work on revision {} ({}); waiting for it to end",
+        latest.number,
+        latest.status.as_str()
+    )
+}
+
+/// A record holds no digest, so the ledger vouches for it. Without a ledger, name and version must do.
+fn has_chart(ledger: &Ledger, record: &Record, release: &Release) -> bool {
+    let (installed, latest) = (record.installed(), revision(record.stored()));
+    match (ledger.intent, &ledger.applied) {
+        (Some(Intent::Deploy { revision, chart }), _) if revision == latest.number && latest.ours => {
+            chart == release.chart.digest
+        }
+        // An attempt that failed may have changed objects, whatever became of its record.
+        (Some(_), _) => false,
+        (None, Some(applied)) => applied.is(Some(latest)) && applied.inputs.chart == release.chart.digest,
+        (None, None) => {
+            installed.chart == release.chart.name && version::same(&installed.version, &release.chart.version)
+        }
+    }
+}
+
+impl Session<'_> {
+    pub(super) async fn history(&self) -> Result<History> {
+        Ok(History { listed: Instant::now(), records: self.records.history(self.key).await? })
+    }
+
+    /// Where only the ledger is behind, it brings that up to date.
+    pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<Survey> {
+        self.look(ledger, release).await.map_err(|error| self.conclude(error))
+    }
+
+    async fn look(&self, ledger: &mut Ledger, release: &Release) -> Result<Survey> {
+        let applied = ledger.applied.clone().filter(|_| ledger.has_applied(release));
+        if applied.is_some() && ledger.profile != release.profile {
+            ledger.profile = release.profile.clone();
+            ledger.save(&self.site.store).await?;
+        }
+        if applied.is_some() && !self.options.repair_drift {
+            return Ok(Survey::Current);
+        }
+        let history = self.history().await?;
+        let revisions: Vec<_> = history.records.iter().map(revision).collect();
+        let (Some((stored, older)), Some(latest)) = (history.records.split_last(), revisions.last()) else {
+            return Ok(Survey::Outdated(history));
+        };
+        if applied.is_some_and(|applied| applied.copied && applied.is(Some(*latest))) {
+            return Ok(Survey::Current);
+        }
+        match next_step(&revisions, true) {
+            Step::Wait => return Ok(Survey::Busy(busy(latest))),
+            Step::Deploy { .. } => return Ok(Survey::Outdated(history)),
+            Step::Settle => {}
+        }
+        let record = self.records.read(stored).await?;
+        if !has_chart(ledger, &record, release)
+            || !values::are_in(&record, latest.ours, &values::of(release)?, self.options.reuse)
+        {
+            return Ok(Survey::Outdated(history));
+        }
+        // Only an operation of ours that was cut short leaves records to tidy.
+        if ledger.intent.is_some() {
+            self.records.tidy(older, self.options.max_history).await?;
+        }
+        let is_adoption = ledger.applied.is_none() && !latest.ours;
+        self.settle(ledger, release, &record, &record.objects(self.key)?).await?;
+        if is_adoption {
+            self.event("Adopted", format!("adopted revision {} as it is", latest.number));
+        }
+        Ok(Survey::Current)
+    }
+
+    /// `record` is deployed, and is what `release` asks for.
+    pub(super) async fn settle(
+        &self,
+        ledger: &mut Ledger,
+        release: &Release,
+        record: &Record,
+        objects: &[Object],
+    ) -> Result<()> {
+        self.sweep_hook_objects(ledger, |leftover| leftover.transient).await?;
+        let (inputs, copied) = (Inputs::of(release), self.options.repair_drift);
+        if copied {
+            let mut stored = self
+                .site
+                .store
+                .read_bytes(&self.copy_name())
+                .await?
+                .map_or_else(|| Stored::named(self.copy_name()), |(stored, _)| stored);
+            self.site.store.write(StateKind::Record, &mut stored, &Copy { inputs, record: record.encode()? }).await?;
+        }
+        ledger.profile = release.profile.clone();
+        ledger.applied =
+            Some(Applied { inputs, installed: record.installed(), adopted: !revision(record.stored()).ours, copied });
+        (ledger.undone, ledger.hook_objects) = (None, Vec::new());
+        ledger.finish(objects);
+        ledger.save(&self.site.store).await
+    }
+
+    fn copy_name(&self) -> String {
+        format!("towline.record.{}.{}", self.key.namespace, self.key.name)
+    }
+
+    /// The record of when `release` last succeeded, if the agent has a copy.
+    pub(super) async fn copy_of(&self, ledger: &Ledger, release: &Release) -> Result<Option<Record>> {
+        let inputs = Inputs::of(release);
+        if !ledger.applied.as_ref().is_some_and(|applied| applied.copied && applied.inputs == inputs) {
+            return Ok(None);
+        }
+        let bytes = self.site.store.read_bytes(&self.copy_name()).await?.map(|(_, bytes)| bytes).unwrap_or_default();
+        let copy = serde_json::from_slice::<Copy>(&bytes).ok().filter(|copy| copy.inputs == inputs);
+        Ok(copy.and_then(|copy| Record::decode(Stored::default(), copy.record.as_bytes())))
+    }
+
+    pub(super) async fn delete_copy(&self) -> Result<()> {
+        match self.site.store.read_bytes(&self.copy_name()).await? {
+            Some((stored, _)) => self.site.store.delete(&stored).await,
+            None => Ok(()),
+        }
+    }
+}

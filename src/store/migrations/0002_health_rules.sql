@@ -1,0 +1,4 @@
+CREATE TABLE health_rules (
+    name TEXT PRIMARY KEY,
+    sealed BLOB NOT NULL
+);

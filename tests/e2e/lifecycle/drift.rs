@@ -1,0 +1,164 @@
+//! Changes in the cluster that no profile asked for.
+
+use super::*;
+
+fn detecting(mut profile: Value) -> Value {
+    profile["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
+    profile
+}
+
+fn edit_image(site: &Site, image: &str) {
+    let containers = json!([{"name": "app", "image": image, "resources": {"requests": {"cpu": "1"}}}]);
+    site.cluster.request(
+        "PATCH",
+        &site.path("deployments/web"),
+        &json!({"spec": {"template": {"spec": {"containers": containers}}}}),
+    );
+}
+
+fn image(site: &Site) -> Value {
+    site.get("deployments/web")["spec"]["template"]["spec"]["containers"][0]["image"].clone()
+}
+
+fn scale(site: &Site, replicas: u32) {
+    site.cluster.request("PATCH", &site.path("deployments/web/scale"), &json!({"spec": {"replicas": replicas}}));
+}
+
+/// Deletes an object and waits until it is back. The agent has by then judged whatever changed before.
+fn await_round(site: &Site) {
+    site.cluster.request("DELETE", &site.path("configmaps/web"), &Value::Null);
+    eventually(|| site.get("configmaps/web"), Value::is_object);
+}
+
+#[test]
+fn edits_and_deletions_are_repaired_with_no_new_revision() {
+    let (hub, site, _agent) = fleet();
+    let login =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"user": "admin"}});
+    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]}});
+    converge(&hub, &detecting(site.app("web", "1.0.0", &json!({"extra": [login.to_string(), service.to_string()]}))));
+    for (resource, field, change) in [
+        ("secrets/web", "/data", json!({"data": {"password": "eA=="}})),
+        ("secrets/login", "/data", json!({"data": {"user": "eA=="}})),
+        ("configmaps/web", "/data", json!({"data": {"version": null}})),
+        ("configmaps/web", "/metadata/labels", json!({"metadata": {"labels": null}})),
+        ("services/web", "/spec/selector", json!({"spec": {"selector": {"narrower": "yes"}}})),
+        ("secrets/web", "/data", Value::Null),
+    ] {
+        let field = || site.get(resource).pointer(field).cloned();
+        let before = field();
+        site.cluster.request(if change.is_null() { "DELETE" } else { "PATCH" }, &site.path(resource), &change);
+        eventually(field, |now| *now == before);
+    }
+    scale(&site, 3);
+    edit_image(&site, "other");
+    eventually(|| image(&site), |image| image == "app:1.0.0");
+    assert_eq!(site.get("deployments/web")["spec"]["replicas"], 3);
+    hub.wait("profile/web", "healthy");
+    assert_eq!(site.history("web"), ["1 deployed"]);
+    eventually(|| events(&site), |events| events.contains(&"DriftRepaired".to_owned()));
+
+    // An upgrade leaves the autoscaler's number too, until the chart has another of its own.
+    for (values, replicas) in [(json!({"settings": {"a": 1}}), 3), (json!({"replicas": 2}), 2)] {
+        converge(&hub, &detecting(site.app("web", "1.0.0", &values)));
+        assert_eq!(site.get("deployments/web")["spec"]["replicas"], replicas);
+    }
+}
+
+#[test]
+fn a_release_that_helm_changes_or_removes_comes_back_with_its_password() {
+    let (hub, site, _agent) = fleet();
+    let hooks = json!([{"name": "setup", "event": "pre-install"}, {"name": "back", "event": "post-rollback"}]);
+    converge(&hub, &detecting(site.app("web", "1.0.0", &json!({"hooks": hooks}))));
+    let (password, setup) = (site.get("secrets/web")["data"].clone(), uid(&site, "jobs/setup"));
+
+    site.helm("helm", "upgrade web tests/charts/app --set settings.a=b --set-json extra=[\"{apiVersion:\\u0020v1,kind:\\u0020ConfigMap,metadata:\\u0020{name:\\u0020added}}\"]");
+    eventually(|| site.history("web"), |history| *history == ["2 superseded", "3 deployed"]);
+    assert_eq!(site.get("configmaps/web")["data"], json!({"version": "1.0.0"}));
+    assert!(site.get("configmaps/added").is_null() && site.get("jobs/back").is_object());
+
+    site.helm("helm", "uninstall web");
+    hub.await_release("web", |status| status["installed"]["revision"] == 1 && status["health"] == "Healthy");
+    assert_eq!(
+        (site.get("secrets/web")["data"].clone(), site.history("web")),
+        (password, vec!["1 deployed".to_owned()])
+    );
+    assert_ne!(uid(&site, "jobs/setup"), setup);
+}
+
+#[test]
+fn in_continuous_mode_drift_is_reported_and_left() {
+    let (hub, site, agent) = fleet();
+    converge(&hub, &site.app("web", "1.0.0", &json!({})));
+    scale(&site, 2);
+    agent.stop();
+    edit_image(&site, "other");
+    let _agent = site.start(&hub.url());
+    let expected =
+        format!("drifted: Deployment {}/web differs in spec.template.spec.containers[0].image", site.namespace);
+    hub.await_release("web", |status| {
+        status["message"] == expected && status["drifted"] == true && status["health"] == "Healthy"
+    });
+    assert_eq!(image(&site), "other");
+    edit_image(&site, "app:1.0.0");
+    hub.await_release("web", |status| status["message"] == "" && status["drifted"] == false);
+
+    site.cluster.request("DELETE", &site.path("configmaps/web"), &Value::Null);
+    assert_eq!(await_message(&hub, "web", "/web was deleted")["health"], "Missing");
+    site.helm("helm", "upgrade web tests/charts/app --force-conflicts --set settings.a=b");
+    await_message(&hub, "web", "drifted: Helm was used on it, and revision 2 is deployed");
+    assert_eq!(site.get("configmaps/web")["data"]["a"], "string b");
+
+    converge(&hub, &detecting(site.app("web", "1.0.0", &json!({}))));
+    assert!(site.get("configmaps/web")["data"]["a"].is_null());
+}
+
+#[test]
+fn excluded_fields_and_objects_are_left_alone() {
+    let (hub, site, _agent) = fleet();
+    let profile = |round: u32| {
+        let ignored = config_map("ignored", &json!({"projectsveltos.io/driftDetectionIgnore": "ok"}));
+        let mut profile =
+            detecting(site.app("web", "1.0.0", &json!({"extra": [ignored], "settings": {"round": round}})));
+        profile["spec"]["driftExclusions"] = json!([
+            {"paths": ["/spec/replicas"], "target": {"kind": "Deployment", "name": "w.b"}},
+            {"paths": ["/spec/template/spec/containers/0/image"], "target": {"name": "another"}},
+        ]);
+        profile
+    };
+    converge(&hub, &profile(1));
+    site.cluster.request("PATCH", &site.path("deployments/web"), &json!({"spec": {"replicas": 2}}));
+    site.cluster.request("DELETE", &site.path("configmaps/ignored"), &Value::Null);
+    edit_image(&site, "other");
+    eventually(|| image(&site), |image| image == "app:1.0.0");
+    await_round(&site);
+    assert!(site.get("configmaps/ignored").is_null());
+    converge(&hub, &profile(2));
+    assert_eq!(site.get("deployments/web")["spec"]["replicas"], 2);
+}
+
+#[test]
+fn at_rest_and_across_a_restart_the_agent_writes_nothing() {
+    let hub = Hub::start(&[]);
+    let (site, gate) = (Site::of(&hub), Gate::before(Cluster::first()));
+    let start = || Daemon::start(&mut site.command_with(&hub.url(), gate.kubeconfig.path()));
+    let agent = start();
+    converge(&hub, &detecting(site.app("web", "1.0.0", &json!({}))));
+    eventually(
+        || (events(&site), site.chunks().len()),
+        |(events, chunks)| *events == ["Installing", "Installed"] && *chunks == 2,
+    );
+    gate.take_writes();
+    scale(&site, 2);
+    site.cluster.simulate(&site.namespace, "app=web", "unready");
+    hub.await_release("web", |status| status["health"] != "Healthy");
+    agent.stop();
+    let _agent = start();
+    await_round(&site);
+    eventually(|| events(&site), |events| events.len() == 3);
+    let writes = gate.take_writes();
+    assert!(
+        writes.len() == 2 && writes[0].contains("/configmaps/web?") && writes[1].contains("/events"),
+        "{writes:#?}"
+    );
+}
