@@ -7,7 +7,7 @@ mod common;
 mod support;
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use common::{measure, median};
@@ -58,20 +58,21 @@ fn by_towline(archive: &[u8], profile_for: impl Fn(&Site) -> Value) -> (f64, f64
     hub.push(archive);
     let agent = site.start(&hub.url());
     hub.wait("cluster/edge", "connected");
-    let (profile, is_over) = (profile_for(&site), AtomicBool::new(false));
+    let profile = profile_for(&site);
     let (started, used) = (Instant::now(), processor_time(&agent));
     let figures = std::thread::scope(|scope| {
-        let sampler = scope.spawn(|| {
-            let samples =
-                std::iter::repeat_with(|| (std::thread::sleep(Duration::from_millis(10)), with_children(&agent)).1);
-            samples.take_while(|_| !is_over.load(Relaxed)).fold(0.0, f64::max)
+        let (sampling, stopped) = mpsc::channel::<()>();
+        let agent = &agent;
+        let sampler = scope.spawn(move || {
+            let goes_on = || stopped.recv_timeout(Duration::from_millis(10)) == Err(mpsc::RecvTimeoutError::Timeout);
+            std::iter::from_fn(|| goes_on().then(|| with_children(agent))).fold(0.0, f64::max)
         });
         hub.apply(&profile);
         hub.wait("profile/bench", "applied");
         let seconds = started.elapsed().as_secs_f64();
         hub.wait("profile/bench", "healthy");
-        is_over.store(true, Relaxed);
-        (seconds, processor_time(&agent) - used, [status(&agent.id().to_string(), "VmHWM:"), sampler.join().unwrap()])
+        drop(sampling);
+        (seconds, processor_time(agent) - used, [status(&agent.id().to_string(), "VmHWM:"), sampler.join().unwrap()])
     });
     hub.run("delete profile bench").ok();
     hub.wait("profile/bench", "deleted");
@@ -95,9 +96,15 @@ fn clear(cluster: &Cluster, namespace: &str) {
 fn kyverno() -> Round {
     let (path, twin, namespace) = (corpus("charts/kyverno-3.2.5.tgz"), Cluster::second(), unique("apps"));
     let helms = measure(twin.command("helm", &namespace).args(["install", "--create-namespace", "kyverno"]).arg(&path));
-    println!("  (Helm's peak: {:.0} MiB)", helms.mebibytes);
+    println!("  (Helm's peak is {:.0} MiB)", helms.mebibytes);
     twin.helm(&namespace, &["uninstall", "kyverno", "--no-hooks"]).ok();
     clear(twin, &namespace);
+    // Kubernetes may write an aggregated role back as Helm deletes it.
+    let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+    twin.names(roles)
+        .iter()
+        .filter(|name| name.starts_with("kyverno"))
+        .for_each(|name| _ = twin.request("DELETE", &format!("{roles}/{name}"), &Value::Null));
     let (_, ours, mebibytes) = by_towline(&fs::read(path).unwrap(), |site| {
         profile("bench", &[site.entry("kyverno", "3.2.5", "kyverno", &json!({}))])
     });

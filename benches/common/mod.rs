@@ -11,14 +11,15 @@ pub struct Cost {
 
 #[expect(clippy::zombie_processes, reason = "wait4 reaps it, and also says what it used")]
 pub fn measure(command: &mut Command) -> Cost {
-    let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let errors = tempfile::NamedTempFile::new().unwrap();
+    let child = command.stdout(Stdio::null()).stderr(errors.reopen().unwrap()).spawn().unwrap();
     // SAFETY: `rusage` is plain numbers, and both pointers outlive the call.
     let (status, usage) = unsafe {
         let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
         libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
         (status, usage)
     };
-    assert_eq!(status, 0, "{command:?} failed");
+    assert_eq!(status, 0, "{command:?} failed: {}", std::fs::read_to_string(&errors).unwrap());
     let milliseconds =
         [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 * 1e3 + time.tv_usec as f64 / 1e3).sum();
     Cost { milliseconds, mebibytes: usage.ru_maxrss as f64 / 1024.0 }

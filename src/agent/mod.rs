@@ -4,6 +4,7 @@
 mod blobs;
 mod board;
 mod charts;
+mod heap;
 mod identity;
 mod keeper;
 mod link;
@@ -32,6 +33,7 @@ use crate::trust::JoinToken;
 use blobs::Blobs;
 use board::Board;
 use charts::Charts;
+pub use heap::keep_small as keep_heap_small;
 
 pub struct Settings {
     pub hubs: Vec<HubUrl>,

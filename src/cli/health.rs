@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::files::{self, read_limited};
-use super::output::print;
+use super::output::{print, say};
 use crate::health::{Judge, Verdict};
 use crate::manifest::{self, MAX_FILE_BYTES, Object};
 use crate::model::{Rule, Script};
@@ -59,7 +59,12 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         (.., Some(_), Some("List")) => bail!("{} is a list; give one object", args.object.display()),
         (.., Some(api_version), Some(kind)) => {
             let group = api_version.split_once('/').map_or("", |(group, _)| group);
-            Judge::of_kind(group, kind, Rule::choose(&read_rules(&args.rules)?, group, kind))
+            let rules = read_rules(&args.rules)?;
+            let rule = Rule::choose(&rules, group, kind);
+            if rule.is_none() && !args.rules.is_empty() {
+                say("warning: no HealthRule is for this group and kind, so the built-in rules decide");
+            }
+            Judge::of_kind(group, kind, rule)
         }
         _ => bail!("{} is not a Kubernetes object: it lacks apiVersion or kind", args.object.display()),
     };

@@ -135,6 +135,10 @@ fn parse() -> Cli {
 
 fn run_networked(config: Option<PathBuf>, command: Networked) -> anyhow::Result<()> {
     crate::net::install_crypto();
+    if matches!(command, Networked::Agent(_)) {
+        // Before any thread starts.
+        crate::agent::keep_heap_small();
+    }
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if !matches!(command, Networked::Hub(_)) {
         builder.worker_threads(2);

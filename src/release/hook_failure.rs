@@ -19,18 +19,32 @@ fn selector(target: &Target, live: &Value) -> Option<crate::model::Selector> {
 }
 
 impl Session<'_> {
-    /// Says, for as long as it is polled, if the pod of the hook in `seen` is stuck.
-    pub(super) async fn tell_of_trouble<T>(&self, target: &Target, mut seen: watch::Receiver<Value>, title: &str) -> T {
-        let mut changes = self.site.monitor.subscribe();
+    /// Says, for as long as it is polled, if the pod of the hook in `seen` is stuck. It notes what a crashing pod logs,
+    /// because a Job that gives up on restarts deletes that pod.
+    pub(super) async fn tell_of_trouble<T>(
+        &self,
+        target: &Target,
+        mut seen: watch::Receiver<Value>,
+        title: &str,
+        noted: &mut Option<String>,
+    ) -> T {
+        let (mut changes, mut known) = (self.site.monitor.subscribe(), None);
         let pods = self.site.monitor.pods(target.namespace.as_deref().unwrap_or_default());
         loop {
             let trouble = {
                 let live = seen.borrow_and_update();
                 selector(target, &live).map_or_else(|| health::pod_trouble(&live), |selector| pods.trouble(&selector))
             };
-            match trouble {
-                Some(trouble) => self.waiting(&format!("running {title}"), &trouble.message),
-                None => self.step(format!("running {title}")),
+            if trouble != known {
+                match &trouble {
+                    Some(trouble) => {
+                        let live = seen.borrow().clone();
+                        *noted = self.last_words(target, &live).await.or(noted.take());
+                        self.waiting(&format!("running {title}"), &trouble.message);
+                    }
+                    None => self.step(format!("running {title}")),
+                }
+                known = trouble;
             }
             tokio::select! {
                 _ = changes.changed() => {}
@@ -81,6 +95,6 @@ impl Session<'_> {
         let end = (!log.is_empty()).then(|| {
             format!("its log ends: {}", &log[log.ceil_char_boundary(log.len().saturating_sub(LOG_BYTES_SHOWN))..])
         });
-        Some([how, end].into_iter().flatten().map(|part| format!("; {part}")).collect())
+        [how, end].into_iter().flatten().map(|part| format!("; {part}")).reduce(|how, end| how + &end)
     }
 }

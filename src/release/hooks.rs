@@ -139,7 +139,7 @@ impl Session<'_> {
     }
 
     async fn await_hook(&self, object: &Object, target: &Target, title: &str) -> Result<()> {
-        let seen = tokio::sync::watch::Sender::new(Value::Null);
+        let (seen, mut noted) = (tokio::sync::watch::Sender::new(Value::Null), None);
         let decide = |live: Option<&Value>| match live {
             Some(live) => {
                 seen.send_replace(live.clone());
@@ -150,13 +150,16 @@ impl Session<'_> {
         };
         let ended = tokio::select! {
             ended = self.site.api.wait(target, self.deadline(), decide) => ended,
-            never = self.tell_of_trouble(target, seen.subscribe(), title) => never,
+            never = self.tell_of_trouble(target, seen.subscribe(), title, &mut noted) => never,
         };
         let Err(reason) = ended.unwrap_or_else(|| Err(format!("it did not finish {}", self.timed_out()))) else {
             return Ok(());
         };
         let live = seen.borrow().clone();
-        Err(Error::new(format!("{target} failed"), reason + &self.last_words(target, &live).await.unwrap_or_default()))
+        Err(Error::new(
+            format!("{target} failed"),
+            reason + &self.last_words(target, &live).await.or(noted).unwrap_or_default(),
+        ))
     }
 
     /// Gives the new object's metadata.

@@ -107,6 +107,9 @@ pub struct Entry {
     /// The cluster deletes it by itself, so its absence is no fault.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expires: bool,
+    /// It is a ClusterRole whose rules a controller gathers from others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub aggregates: bool,
     /// Argo CD's sync wave.
     #[serde(default)]
     pub wave: i64,

@@ -40,6 +40,7 @@ impl Object {
             entry: Entry {
                 keep: is_marked_keep(value),
                 expires: object.is_job() && !value["spec"]["ttlSecondsAfterFinished"].is_null(),
+                aggregates: object.kind == "ClusterRole" && !value["aggregationRule"].is_null(),
                 wave: number("argocd.argoproj.io/sync-wave").or_else(|| number("helm.sh/hook-weight")).unwrap_or(0),
                 object,
             },

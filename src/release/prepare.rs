@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::decide::{self, Status, Step, next_step};
-use super::ledger::Inputs;
+use super::ledger::{Entry, Inputs};
 use super::object::{Object, owner};
 use super::operation::{Candidate, Operation};
 use super::record::{Record, Records, Slot, compute, revision};
 use super::session::in_parallel;
 use super::survey::History;
-use super::{Error, Ledger, ObjectRef, Result, Session, Stored, values};
+use super::{Error, Ledger, ObjectRef, Result, Session, Stored, fields, values};
 use crate::chart::{self, Chart, RenderRequest, Rendered, Renderer};
 use crate::model::Release;
 
@@ -169,16 +170,18 @@ impl Session<'_> {
     pub(super) async fn check(&self, candidate: &Candidate, place: &Place) -> Result<BTreeSet<ObjectRef>> {
         let running: BTreeSet<_> = place.running.iter().map(Object::name).collect();
         let takes = if place.base.is_some() { self.options.take_on_upgrade } else { self.options.take_on_install };
-        let exists = async |object: &ObjectRef| {
+        let exists = async |entry: &Entry| {
+            let object = &entry.object;
             self.check_served(object).await?;
-            Ok((running.contains(object) || self.check_owner(object, takes).await?).then(|| object.clone()))
+            Ok((running.contains(object) || self.check_owner(entry, takes).await?).then(|| object.clone()))
         };
-        let checks = candidate.objects.iter().map(|object| exists(object.name())).collect();
+        let checks = candidate.objects.iter().map(|object| exists(&object.entry)).collect();
         Ok(in_parallel(checks).await?.into_iter().flatten().collect())
     }
 
     /// Whether it exists.
-    async fn check_owner(&self, object: &ObjectRef, takes: bool) -> Result<bool> {
+    async fn check_owner(&self, entry: &Entry, takes: bool) -> Result<bool> {
+        let object = &entry.object;
         let Some((target, live)) = self.find_live(object).await? else { return Ok(false) };
         let why = match owner(&live) {
             _ if takes => return Ok(true),
@@ -192,6 +195,7 @@ impl Session<'_> {
                 }
                 format!("the release {owner} owns it")
             }
+            None if entry.aggregates && is_written_back(&live) => return Ok(true),
             None => "it exists and no Helm release owns it".to_owned(),
         };
         Err(Error::new(
@@ -199,4 +203,10 @@ impl Session<'_> {
             "rename it in the chart, delete it, or set takeOwnership",
         ))
     }
+}
+
+/// Kubernetes' controller can write to an aggregated ClusterRole just after it was deleted, and so leave a bare one.
+fn is_written_back(live: &Value) -> bool {
+    ["labels", "annotations"].iter().all(|map| live["metadata"][map].is_null())
+        && fields::managers(live).all(|entry| entry["manager"] == "clusterrole-aggregation-controller")
 }

@@ -54,9 +54,9 @@ impl Redactor {
     }
 
     fn add(&mut self, text: &str) {
-        for line in
-            text.lines().map(str::trim).filter(|line| !line.is_empty() && !self.public.iter().any(|name| name == line))
-        {
+        let is_plain =
+            |line: &str| ["", "true", "false"].contains(&line) || self.public.iter().any(|name| name == line);
+        for line in text.lines().map(str::trim).filter(|line| !is_plain(line)) {
             // As it is, as an error quotes it, and as `b64enc` leaves it.
             let quoted = Value::from(line).to_string();
             self.secrets.extend([line.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);

@@ -59,12 +59,14 @@ impl Session<'_> {
 
     /// Returns what was kept instead.
     pub(super) async fn remove(&self, mut entries: Vec<&Entry>, how: Removing<'_>) -> Result<Vec<String>> {
-        entries.sort_by_key(|entry| (stage(entry), uninstall_rank(&entry.object.kind)));
+        // If a role that it gathers from went first, Kubernetes' controller could write the aggregate back.
+        let rank = |entry: &Entry| (uninstall_rank(&entry.object.kind), !entry.aggregates);
+        entries.sort_by_key(|entry| (stage(entry), rank(entry)));
         let last = entries.last().map(|entry| stage(entry));
         let (mut kept, mut deleted) = (Vec::new(), Vec::new());
         for group in entries.chunk_by(|left, right| stage(left) == stage(right)) {
             let (mut going, mut staying) = (Vec::new(), Vec::new());
-            for run in group.chunk_by(|left, right| left.object.kind == right.object.kind) {
+            for run in group.chunk_by(|left, right| rank(left) == rank(right)) {
                 for fate in in_parallel(run.iter().map(|entry| self.delete_one(entry, &how)).collect()).await? {
                     match fate {
                         Fate::Deleted(target, live) => going.push((target, live)),

@@ -76,7 +76,7 @@ fn a_failed_hook_shows_the_end_of_its_log_without_values() {
     let address = json!({"addresses": [{"type": "InternalIP", "address": kubelet.address.ip()}], "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet.address.port()}}});
     site.cluster.request("POST", "/api/v1/nodes", &json!({"metadata": {"name": site.namespace}, "status": address}));
     let pod = json!({"metadata": {"annotations": {"simulate": "unready"}},
-        "spec": {"nodeName": site.namespace, "restartPolicy": "Never", "containers": [{"name": "hook", "image": "hook"}]}});
+        "spec": {"nodeName": site.namespace, "restartPolicy": "OnFailure", "containers": [{"name": "hook", "image": "hook"}]}});
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate", "annotations": {"helm.sh/hook": "pre-install"}},
         "spec": {"backoffLimit": 0, "template": pod}});
     hub.apply(&site.app("web", "1.0.0", &json!({"password": "s3cret-value", "extra": [job.to_string()]})));
@@ -84,7 +84,21 @@ fn a_failed_hook_shows_the_end_of_its_log_without_values() {
     let log =
         format!("{}connecting with s3cret-value\nno such table: orders\n", "an earlier line of the log\n".repeat(100));
     files.content().files.insert(format!("/containerLogs/{}/{pod}/hook", site.namespace), log.into());
-    site.cluster.simulate(&site.namespace, "job-name=migrate", "fail");
+    // The Job gives up at the first restart, and deletes the pod with its log.
+    let pod_status = |restarts: u32| {
+        let container = json!({"name": "hook", "image": "hook", "imageID": "", "ready": false, "restartCount": restarts,
+            "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": {"exitCode": 3}}});
+        site.cluster.request(
+            "PATCH",
+            &site.path(&format!("pods/{pod}/status")),
+            &json!({"status": {"containerStatuses": [container]}}),
+        )
+    };
+    pod_status(0);
+    await_message(&hub, "web", "hook Job migrate: container hook: CrashLoopBackOff after exit code 3");
+    pod_status(1);
+    eventually(|| site.get(&format!("pods/{pod}")), |pod| pod["metadata"]["deletionTimestamp"].is_string());
+    site.cluster.request("DELETE", &site.path(&format!("pods/{pod}?gracePeriodSeconds=0")), &Value::Null);
     let message = hub.await_state("web", "Failed");
     assert_contains(
         &message,

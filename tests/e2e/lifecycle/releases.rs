@@ -229,6 +229,30 @@ fn objects_of_others_are_neither_taken_nor_deleted() {
 }
 
 #[test]
+fn an_aggregated_role_is_left_to_its_controller_and_taken_back_from_it() {
+    let (hub, site, _agent) = fleet();
+    let path = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}", site.namespace);
+    let role = |name: &str| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": []});
+    // What the controller leaves when it writes to one that has just been deleted.
+    let (mut aggregate, mut part) = (role(&site.namespace), role(&unique("part")));
+    site.cluster.request("POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", &aggregate);
+    aggregate["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {"part-of": site.namespace}}]});
+    (part["metadata"]["labels"], part["rules"]) =
+        (json!({"part-of": site.namespace}), json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]));
+    converge(&hub, &site.app("web", "1.0.0", &json!({"extra": [aggregate.to_string(), part.to_string()]})));
+    eventually(|| site.cluster.get(&path)["rules"].clone(), |rules| *rules == part["rules"]);
+    site.cluster.request("DELETE", &site.path("configmaps/web"), &Value::Null);
+    assert!(
+        await_message(&hub, "web", "drifted: ")["message"]
+            .as_str()
+            .unwrap()
+            .ends_with(&format!("drifted: ConfigMap {}/web was deleted", site.namespace))
+    );
+    withdraw(&hub, "web");
+    assert!(site.cluster.get(&path).is_null());
+}
+
+#[test]
 fn a_chart_past_a_limit_fails_alone() {
     let (hub, site, _agent) = fleet();
     let greedy = b"{{ $all := list }}{{ range until 200 }}{{ $all = append $all (repeat 100000000 \"x\") }}{{ end }}";
