@@ -96,7 +96,7 @@ fn clear(cluster: &Cluster, namespace: &str) {
 fn kyverno() -> Round {
     let (path, twin, namespace) = (corpus("charts/kyverno-3.2.5.tgz"), Cluster::second(), unique("apps"));
     let helms = measure(twin.command("helm", &namespace).args(["install", "--create-namespace", "kyverno"]).arg(&path));
-    println!("  (Helm's peak is {:.0} MiB)", helms.mebibytes);
+    eprintln!("  Helm's peak is {:.0} MiB", helms.mebibytes);
     twin.helm(&namespace, &["uninstall", "kyverno", "--no-hooks"]).ok();
     clear(twin, &namespace);
     // Kubernetes may write an aggregated role back as Helm deletes it.
@@ -138,7 +138,11 @@ fn main() {
     for (subject, unit, round) in
         [("installing kyverno", "ms of CPU", kyverno as fn() -> Round), ("100 small releases", "s", small_releases)]
     {
-        let rounds: [Round; RUNS] = std::array::from_fn(|_| round());
+        let rounds: [Round; RUNS] = std::array::from_fn(|run| {
+            let round = round();
+            eprintln!("  run {}: Helm {:.1} and towline {:.1} {unit}", run + 1, round.helms, round.ours);
+            round
+        });
         let [ours, helms] = [|round: &Round| round.ours, |round: &Round| round.helms]
             .map(|figure| median(rounds.each_ref().map(figure)));
         let [alone, together] = [0, 1].map(|at| rounds.iter().map(|round| round.mebibytes[at]).fold(0.0, f64::max));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Agent, persist};
 use crate::model::{ChartRef, Digest, Stamp};
-use crate::release::{Error, Ledger, Result, StateKind};
+use crate::release::{Error, Ledger, Result, StateKind, calls_for_upgrade};
 use crate::wire;
 
 const HEAD: &str = "towline.assignment";
@@ -69,12 +69,16 @@ async fn get_past(agent: &Agent, error: Error, offered: &[u8], earlier_failures:
         return error;
     }
     let (site, blocker) = (&agent.site, agent.site.find_blocker(&error).await);
+    let stored = agent.assignment.borrow().clone();
     if let Some(blocker) = &blocker
         && let (Some(owner), Ok(offered)) = (blocker.owner(), wire::decode_assignment(offered))
         && let Ok(Some(ledger)) = Ledger::find(&site.store, &owner).await
         && blocker.is_of(&owner, &ledger)
         && (offered.removals.iter().any(|removal| removal.key == owner)
-            || offered.release(&owner).is_some_and(|release| !ledger.has_applied(release)))
+            || stored
+                .release(&owner)
+                .zip(offered.release(&owner))
+                .is_some_and(|(from, to)| calls_for_upgrade(from, to)))
     {
         site.clear_blocker(&owner, blocker).await;
     }

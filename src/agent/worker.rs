@@ -10,7 +10,7 @@ use super::board::Line;
 use super::orders::Order;
 use super::{Agent, Complaints};
 use crate::model::text::counted;
-use crate::model::{Assignment, Release, ReleaseKey, Removal, State};
+use crate::model::{Assignment, Release, ReleaseKey, ReleaseOptions, Removal, State};
 use crate::net::Retry;
 use crate::release::{Error, Guard, Ledger, Note, Redactor, Result, Session, Source, Survey, Tracked};
 use crate::wire;
@@ -89,7 +89,7 @@ impl Worker<'_> {
             Order::Deploy(release) => return self.deploy(release).await,
             Order::Remove(removal) => self.remove(removal).await?,
             Order::Refuse { profile, lacking, .. } => {
-                self.track(&Ledger::load(store, self.key, profile).await?, Instant::now()).await?;
+                self.let_be(&Ledger::load(store, self.key, profile).await?).await?;
                 self.line.set(
                     State::Blocked,
                     format!("agent {} does not support {}; upgrade the agent", wire::VERSION, lacking.join(", ")),
@@ -97,7 +97,7 @@ impl Worker<'_> {
             }
             Order::Leave => match Ledger::find(store, self.key).await? {
                 Some(ledger) => {
-                    self.track(&ledger, Instant::now()).await?;
+                    self.let_be(&ledger).await?;
                     self.line.set(State::Orphaned, "");
                 }
                 None => self.line.erase(),
@@ -110,6 +110,13 @@ impl Worker<'_> {
         let tracked = self.agent.site.locate(&ledger.inventory, since).await?;
         self.line.track(&ledger.profile, ledger.installed(), tracked.clone());
         Ok(tracked)
+    }
+
+    async fn let_be(&self, ledger: &Ledger) -> Result<()> {
+        self.track(ledger, Instant::now()).await?;
+        Session::new(&self.agent.site, self.key, &ReleaseOptions::default(), Redactor::default(), &drop)
+            .abandon(ledger)
+            .await
     }
 
     fn tell(&self, state: State) -> impl Fn(Note) + Sync {

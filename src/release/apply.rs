@@ -146,7 +146,6 @@ impl Session<'_> {
 /// How to delete `live` so that no volume goes with it, if there is a way.
 fn keeping_volumes(live: &Value, wanted: &Value) -> Option<Propagation> {
     match live["kind"].as_str() {
-        Some("PersistentVolume") => None,
         // Its successor adopts the pods, which go on running.
         Some("StatefulSet") if live["spec"]["selector"] == wanted["spec"]["selector"] => Some(Propagation::Orphan),
         _ if live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" => None,

@@ -85,7 +85,7 @@ pub fn next_step(history: &[Revision], latest_is_wanted: bool) -> Step {
         |revision: &&Revision| revision.ours && (revision.status.is_under_way() || revision.status == Status::Failed);
     let abandoned = history.iter().rev().take_while(is_abandoned).count();
     let revision = history.get(history.len() - abandoned).map_or(latest.number.saturating_add(1), |first| first.number);
-    Step::Deploy { revision, base: base(history).filter(|_| latest.status != Status::Uninstalling), abandoned }
+    Step::Deploy { revision, base: base(history), abandoned }
 }
 
 /// The revision that is running, as far as the records tell.
@@ -128,12 +128,6 @@ mod tests {
             ("inputs changed", vec![ours(1, Superseded), ours(2, Deployed)], false, deploy(3, Some(1), 0)),
             ("killed while installing", vec![ours(1, PendingInstall)], true, deploy(1, None, 1)),
             ("upgrade failed", vec![ours(1, Deployed), ours(2, Failed)], true, deploy(2, Some(0), 1)),
-            (
-                "wanted again while uninstalling",
-                vec![ours(1, Superseded), ours(2, Uninstalling)],
-                true,
-                deploy(2, None, 1),
-            ),
             ("a person is upgrading", vec![ours(1, Deployed), theirs(2, PendingUpgrade, 60)], false, Step::Wait),
             (
                 "a person gave up",

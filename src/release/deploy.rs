@@ -9,11 +9,11 @@ use super::ledger::{Inputs, Intent, Undone};
 use super::object::Object;
 use super::operation::{Candidate, Deployed, Operation};
 use super::prepare::Place;
-use super::record::{Record, Slot};
+use super::record::{Record, Slot, revision};
 use super::remove::Removing;
 use super::survey::History;
 use super::waves::Ground;
-use super::{Error, Ledger, ObjectRef, Result, Session, Source};
+use super::{Error, Ledger, ObjectRef, Result, Session, Source, Tracked};
 use crate::model::Release;
 
 impl Session<'_> {
@@ -71,13 +71,13 @@ impl Session<'_> {
             let operation =
                 if place.base.is_some() { Operation::Rollback { to: copy.number() } } else { Operation::Install };
             let candidate = self.candidate(copy.reissue(self.slot(place)), operation)?;
-            return self.check(&candidate, place).await.map(|existing| (candidate, existing));
+            return self.check(ledger, &candidate, place).await.map(|existing| (candidate, existing));
         }
         let (mut candidate, definitions) = self.render(release, source, place, self.since).await?;
-        let mut existing = self.check(&candidate, place).await?;
+        let mut existing = self.check(ledger, &candidate, place).await?;
         if self.apply_definitions(definitions).await? {
             candidate = self.render(release, source, place, Instant::now()).await?.0;
-            existing = self.check(&candidate, place).await?;
+            existing = self.check(ledger, &candidate, place).await?;
         }
         Ok((candidate, existing))
     }
@@ -91,6 +91,7 @@ impl Session<'_> {
         candidate: &Candidate,
         existing: &BTreeSet<ObjectRef>,
     ) -> Result<()> {
+        Box::pin(self.bound_leftovers(ledger, place, candidate)).await?;
         let known: BTreeSet<_> = ledger.inventory.iter().map(|entry| &entry.object).collect();
         ledger.inherited |=
             !place.strays.is_empty() || existing.iter().any(|object| !known.contains(object) && !object.holds_data());
@@ -114,6 +115,46 @@ impl Session<'_> {
             self.create_namespace(&candidate.objects).await?;
         }
         Ok(())
+    }
+
+    /// A chart that makes up names leaves more objects at each retry, and they must not outgrow the ledger.
+    async fn bound_leftovers(&self, ledger: &mut Ledger, place: &Place, candidate: &Candidate) -> Result<()> {
+        const MAX_LEFTOVERS: usize = 100;
+        if place.abandoned.is_empty() {
+            return Ok(());
+        }
+        if ledger.hook_objects.len() > candidate.hooks.len() + MAX_LEFTOVERS {
+            self.sweep_hook_objects(ledger, |leftover| leftover.transient).await?;
+            ledger.hook_objects.retain(|leftover| !leftover.transient);
+        }
+        let wanted: BTreeSet<_> = place.running.iter().chain(&candidate.objects).map(Object::name).collect();
+        let leftovers = ledger.inventory.iter().filter(|entry| !wanted.contains(&entry.object));
+        if leftovers.count() > MAX_LEFTOVERS {
+            self.prune(
+                &ledger.inventory,
+                &self.track(place.running.iter().chain(&candidate.objects)).await?,
+                Removing::default(),
+            )
+            .await?;
+            ledger.inventory.retain(|entry| wanted.contains(&entry.object));
+        }
+        Ok(())
+    }
+
+    async fn track(&self, objects: impl Iterator<Item = &Object>) -> Result<Vec<Tracked>> {
+        self.site.locate(&Vec::from_iter(objects.map(|object| object.entry.clone())), self.since).await
+    }
+
+    /// For a release that no order covers any more. Helm refuses to work on one that is left pending.
+    pub async fn abandon(&self, ledger: &Ledger) -> Result<()> {
+        let Some(Intent::Deploy { .. }) = ledger.intent else { return Ok(()) };
+        let history = self.records.history(self.key).await?;
+        match history.last().map(|stored| (stored, revision(stored))) {
+            Some((stored, latest)) if latest.ours && latest.status.is_under_way() => {
+                self.records.write(&mut self.records.read(stored).await?, Status::Failed, "Interrupted").await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// If the chart has the namespace among its objects, it is made with the release's marks, or a retry would find it unowned.
@@ -151,11 +192,9 @@ impl Session<'_> {
                 (self.take_back_install(ledger, failed).await, "uninstalled".to_owned())
             }
             Some(_) if self.options.cleanup_on_fail => {
-                let running = self
-                    .site
-                    .locate(&Vec::from_iter(place.running.iter().map(|object| object.entry.clone())), self.since)
-                    .await;
-                let cleaned = async { self.prune(&ledger.inventory, &running?, Removing::default()).await };
+                let cleaned = async {
+                    self.prune(&ledger.inventory, &self.track(place.running.iter()).await?, Removing::default()).await
+                };
                 (cleaned.await.map(drop), "cleaned up".to_owned())
             }
             _ => return error,

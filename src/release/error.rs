@@ -18,7 +18,7 @@ pub struct Error {
     pub(super) immutable: Vec<String>,
     /// The one that the API server could not call, if that was the fault.
     pub(super) webhook: Option<Box<Webhook>>,
-    /// The attempt had applied the release's own webhook configurations by then.
+    /// The attempt had applied the release's own webhook configurations by then, or never would have.
     pub(super) past_webhooks: bool,
     /// The attempt changed the cluster, and was taken back.
     pub undone: bool,

@@ -181,7 +181,7 @@ impl Session<'_> {
     }
 
     async fn clean_up(&self, made: &[Made<'_>], policy: &str) -> Result<()> {
-        for made in made.iter().rev().filter(|made| made.due.has_policy(policy) && !made.object.name().is_crd()) {
+        for made in made.iter().rev().filter(|made| made.due.has_policy(policy) && !made.object.name().holds_data()) {
             self.delete_and_wait(&made.target, &made.live, Propagation::Background).await?;
         }
         Ok(())

@@ -149,7 +149,7 @@ impl Ledger {
         self.applied.as_ref().map(|applied| applied.installed.clone())
     }
 
-    pub fn has_applied(&self, release: &Release) -> bool {
+    pub(super) fn has_applied(&self, release: &Release) -> bool {
         self.intent.is_none() && self.applied.as_ref().is_some_and(|applied| applied.inputs == Inputs::of(release))
     }
 

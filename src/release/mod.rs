@@ -45,3 +45,4 @@ pub use redact::Redactor;
 pub use secrets::{StateKind, StateStore, Stored};
 pub use session::{Note, Session, Site};
 pub use survey::Survey;
+pub use values::calls_for_upgrade;

@@ -147,7 +147,7 @@ impl ObjectRef {
 
     /// Deleting one of these deletes data that no chart can bring back.
     pub fn holds_data(&self) -> bool {
-        self.is_crd() || self.is_namespace() || self.is("", "PersistentVolumeClaim")
+        self.is_crd() || self.is_namespace() || self.is("", "PersistentVolumeClaim") || self.is("", "PersistentVolume")
     }
 }
 

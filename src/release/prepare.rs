@@ -8,8 +8,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::decide::{self, Status, Step, next_step};
-use super::ledger::{Entry, Inputs};
-use super::object::{Object, owner};
+use super::ledger::{Entry, Inputs, Intent};
+use super::object::{Object, is_hook, owner};
 use super::operation::{Candidate, Operation};
 use super::record::{Record, Records, Slot, compute, revision};
 use super::session::in_parallel;
@@ -54,6 +54,9 @@ impl Session<'_> {
     pub(super) async fn place(&self, ledger: &Ledger, release: &Release, history: History) -> Result<Place> {
         let mut older =
             if history.listed.elapsed() < HISTORY_LIFETIME { history } else { self.history().await? }.records;
+        if let Some(latest) = older.last_mut() {
+            self.call_off_uninstall(ledger, latest).await?;
+        }
         let mut revisions: Vec<_> = older.iter().map(revision).collect();
         let undone = ledger.undone.filter(|undone| undone.inputs == Inputs::of(release));
         let is_rewound = undone.is_some_and(|undone| decide::rewind(&mut revisions, undone.target, undone.rollback));
@@ -64,6 +67,7 @@ impl Session<'_> {
         let last = revisions[..older.len()].last();
         if self.options.refuse_used_name
             && ledger.applied.is_none()
+            && ledger.intent.is_none()
             && last.is_some_and(|last| last.status == Status::Uninstalled)
         {
             let remedy = "set installOptions.replace, or remove the history with `helm uninstall`";
@@ -87,6 +91,23 @@ impl Session<'_> {
             self.learn_secrets(base, &running);
         }
         Ok(Place { revision, base, running, strays, is_rewound, abandoned, older })
+    }
+
+    /// If its delete hooks have not cleaned up yet, the release is upgraded, and otherwise installed anew.
+    async fn call_off_uninstall(&self, ledger: &Ledger, stored: &mut Stored) -> Result<()> {
+        let latest = revision(stored);
+        if latest.status != Status::Uninstalling || latest.is_someone_elses_operation() {
+            return Ok(());
+        }
+        let ran = ledger.installed().is_some_and(|installed| installed.revision == latest.number);
+        let status = match ledger.intent {
+            Some(Intent::Uninstall { pre_delete_done: false, .. }) if ran => Status::Deployed,
+            _ => Status::Uninstalled,
+        };
+        let mut record = self.records.read(stored).await?;
+        self.records.write(&mut record, status, "Deletion was called off").await?;
+        *stored = record.stored().clone();
+        Ok(())
     }
 
     /// Errors quote old values as well as new ones, and what the chart made up.
@@ -167,20 +188,28 @@ impl Session<'_> {
     }
 
     /// Refuses what the cluster will never serve, and objects that are not this release's. Gives those that may exist.
-    pub(super) async fn check(&self, candidate: &Candidate, place: &Place) -> Result<BTreeSet<ObjectRef>> {
+    pub(super) async fn check(
+        &self,
+        ledger: &Ledger,
+        candidate: &Candidate,
+        place: &Place,
+    ) -> Result<BTreeSet<ObjectRef>> {
         let running: BTreeSet<_> = place.running.iter().map(Object::name).collect();
         let takes = if place.base.is_some() { self.options.take_on_upgrade } else { self.options.take_on_install };
+        let hooks = candidate.hooks.iter().flat_map(|hook| &hook.objects).map(Object::name);
+        let hooks: BTreeSet<_> = hooks.chain(ledger.hook_objects.iter().map(|hook| &hook.object)).collect();
         let exists = async |entry: &Entry| {
             let object = &entry.object;
             self.check_served(object).await?;
-            Ok((running.contains(object) || self.check_owner(entry, takes).await?).then(|| object.clone()))
+            Ok((running.contains(object) || self.check_owner(entry, takes, hooks.contains(object)).await?)
+                .then(|| object.clone()))
         };
         let checks = candidate.objects.iter().map(|object| exists(&object.entry)).collect();
         Ok(in_parallel(checks).await?.into_iter().flatten().collect())
     }
 
     /// Whether it exists.
-    async fn check_owner(&self, entry: &Entry, takes: bool) -> Result<bool> {
+    async fn check_owner(&self, entry: &Entry, takes: bool, is_also_hook: bool) -> Result<bool> {
         let object = &entry.object;
         let Some((target, live)) = self.find_live(object).await? else { return Ok(false) };
         let why = match owner(&live) {
@@ -195,6 +224,7 @@ impl Session<'_> {
                 }
                 format!("the release {owner} owns it")
             }
+            None if is_also_hook && is_hook(&live) => return Ok(true),
             None if entry.aggregates && is_written_back(&live) => return Ok(true),
             None => "it exists and no Helm release owns it".to_owned(),
         };

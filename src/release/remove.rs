@@ -1,4 +1,4 @@
-//! Deletes a release's objects. Data outlives releases: Namespaces, CRDs, volume claims and whatever is marked `keep` stay.
+//! Deletes a release's objects. Data outlives releases: Namespaces, CRDs, volumes and whatever is marked `keep` stay.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::ledger::Entry;
 use super::object::{is_being_deleted, is_marked_keep, owner};
 use super::record::Records;
-use super::session::in_parallel;
+use super::session::{in_parallel, lock};
 use super::{Error, Result, Session, Target, Tracked};
 use crate::chart::uninstall_rank;
 use crate::health;
@@ -35,13 +35,13 @@ enum Fate {
 /// Each stage is gone before the next starts to go: webhooks before their backends, and custom resources while the
 /// operators that clear their finalizers still run.
 fn stage(entry: &Entry) -> (u8, Reverse<i64>) {
-    let rank = match &entry.object {
-        object if object.is_webhook() => 0,
-        object if !health::is_built_in(object.group()) => 1,
-        object if !object.holds_data() => 2,
-        _ => 3,
-    };
-    (rank, Reverse(entry.wave))
+    match &entry.object {
+        object if object.is_webhook() => (0, Reverse(entry.wave)),
+        object if !health::is_built_in(object.group()) => (1, Reverse(entry.wave)),
+        object if !object.holds_data() => (2, Reverse(entry.wave)),
+        // Whatever their waves, a claim goes before its volume, and a Namespace last.
+        _ => (3, Reverse(0)),
+    }
 }
 
 impl Session<'_> {
@@ -103,6 +103,7 @@ impl Session<'_> {
         }
         let is_data = entry.object.holds_data() && (!how.deletes_data || self.is_shared(entry, how).await?);
         if entry.keep || is_marked_keep(&live) || is_data {
+            lock(&self.kept).push(target.clone());
             return Ok(Fate::Kept(target.to_string()));
         }
         if !is_being_deleted(&live) {
@@ -111,11 +112,18 @@ impl Session<'_> {
         Ok(Fate::Deleted(Box::new(target), live))
     }
 
-    /// Whether it is a Namespace that would take the agent, or any release, with it.
+    /// Whether it is a Namespace or CRD that would take with it the agent, any release, or an object that stays.
     async fn is_shared(&self, entry: &Entry, how: &Removing<'_>) -> Result<bool> {
-        let (true, Ok(namespace)) = (entry.object.is_namespace(), entry.object.name.parse()) else { return Ok(false) };
-        let is_in_use = how.staying.iter().any(|tracked| tracked.entry.object.namespace == entry.object.name);
-        Ok(is_in_use || namespace == self.site.home || Records::new(&self.site.api, &namespace).has_any().await?)
+        let Entry { object, .. } = entry;
+        let is_within = |Target { resource, namespace, .. }: &Target| match object.is_crd() {
+            true => object.name == format!("{}.{}", resource.plural, resource.group),
+            false => object.is_namespace() && namespace.as_ref() == Some(&object.name),
+        };
+        if how.staying.iter().flat_map(|tracked| &tracked.target).chain(&*lock(&self.kept)).any(is_within) {
+            return Ok(true);
+        }
+        let (true, Ok(namespace)) = (object.is_namespace(), object.name.parse()) else { return Ok(false) };
+        Ok(namespace == self.site.home || Records::new(&self.site.api, &namespace).has_any().await?)
     }
 
     pub(super) async fn delete_and_wait(&self, target: &Target, live: &Value, propagation: Propagation) -> Result<()> {

@@ -81,6 +81,8 @@ pub struct Session<'a> {
     /// The chart's CRDs that are not applied yet, in case something needs one before its turn.
     definitions: Mutex<Vec<Object>>,
     pub(super) applied_webhooks: AtomicBool,
+    /// What was left in place instead of being deleted.
+    pub(super) kept: Mutex<Vec<Target>>,
 }
 
 /// Nothing that these locks guard can be left half changed.
@@ -108,6 +110,7 @@ impl<'a> Session<'a> {
             redactor: Mutex::new(redactor),
             definitions: Mutex::default(),
             applied_webhooks: AtomicBool::new(false),
+            kept: Mutex::default(),
         }
     }
 

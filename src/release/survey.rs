@@ -7,7 +7,7 @@ use super::decide::{Revision, Step, next_step};
 use super::ledger::{Applied, Inputs, Intent};
 use super::object::Object;
 use super::record::{Record, revision};
-use super::{Ledger, Result, Session, StateKind, Stored, values};
+use super::{Error, Ledger, Result, Session, StateKind, Stored, values};
 use crate::model::Release;
 use crate::version;
 
@@ -63,7 +63,8 @@ impl Session<'_> {
 
     /// Where only the ledger is behind, it brings that up to date.
     pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<Survey> {
-        self.look(ledger, release).await.map_err(|error| self.conclude(error))
+        // It applies nothing, so a webhook that was removed for its sake would not come back.
+        self.look(ledger, release).await.map_err(|error| Error { past_webhooks: true, ..self.conclude(error) })
     }
 
     async fn look(&self, ledger: &mut Ledger, release: &Release) -> Result<Survey> {

@@ -12,6 +12,11 @@ pub fn of(release: &Release) -> Result<Value> {
     Ok(parsed.map_err(|error| Error::new("cannot read the values", error))?.into())
 }
 
+/// Whether going from one to the other changes more than comments and options.
+pub fn calls_for_upgrade(from: &Release, to: &Release) -> bool {
+    from.chart.digest != to.chart.digest || !matches!((of(from), of(to)), (Ok(from), Ok(to)) if same(&from, &to))
+}
+
 /// Each layer over those before it. A layer that is null has no values.
 fn layered(layers: &[&Value]) -> Map<String, Value> {
     fn lay(under: &mut Map<String, Value>, over: &Map<String, Value>) {

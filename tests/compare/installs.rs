@@ -88,6 +88,10 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
     let hub = Hub::start(&[]);
     let (mut site, twin) = (Site::of(&hub), Cluster::second());
     let _agent = site.start(&hub.url());
+    // Istio's charts expect it.
+    [site.cluster, twin]
+        .iter()
+        .for_each(|cluster| _ = kubectl(cluster, "default", "create namespace istio-system", "").ok());
     // Its defaults where they are a case, and else its first case.
     let mut charts = BTreeMap::new();
     for row in ["CASES.tsv", "CASES-random.tsv"]
@@ -156,6 +160,14 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
             )
             .ok();
             cluster.helm(namespace, &["uninstall", "rel", "--no-hooks", "--ignore-not-found"]);
+            // Kubernetes may write an aggregated role back as Helm deletes it.
+            for role in kubectl(cluster, namespace, "get clusterroles -o name", "")
+                .ok()
+                .lines()
+                .filter(|role| role.contains("/rel-"))
+            {
+                kubectl(cluster, namespace, &format!("delete {role}"), "");
+            }
             kubectl(cluster, namespace, "delete crds --all --wait=false", "").ok();
             eventually(|| kubectl(cluster, namespace, "get crds -o name", "").ok(), String::is_empty);
         }

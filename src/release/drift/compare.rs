@@ -16,6 +16,14 @@ pub fn is_untouched(wanted: &Value, live: &Value) -> bool {
     writers.peek().is_some() && writers.all(fields::is_helms) && parts.all(|(key, part)| is_within(part, &live[key]))
 }
 
+/// The API server leaves these out when they are false. For other fields, absence may mean true.
+fn is_omitted(key: &str, value: &Value) -> bool {
+    *value == false
+        && "hostNetwork hostPID hostIPC readOnly paused publishNotReadyAddresses preserveUnknownFields"
+            .split(' ')
+            .any(|known| known == key)
+}
+
 fn is_within(wanted: &Value, live: &Value) -> bool {
     let is_quantity = |value: &Value| {
         value.is_number()
@@ -23,15 +31,14 @@ fn is_within(wanted: &Value, live: &Value) -> bool {
     };
     match (wanted, live) {
         (Value::Null, _) => true,
-        (Value::Object(entries), Value::Object(_) | Value::Null) => {
-            entries.iter().all(|(key, value)| is_within(value, &live[key]))
-        }
+        (Value::Object(entries), Value::Object(_) | Value::Null) => entries
+            .iter()
+            .all(|(key, value)| is_within(value, &live[key]) || (is_omitted(key, value) && live[key].is_null())),
         (Value::Array(items), Value::Array(live)) => {
             items.len() == live.len() && items.iter().zip(live).all(|(item, live)| is_within(item, live))
         }
         (Value::Array(items), Value::Null) => items.is_empty(),
-        // The API server leaves out most fields that are false, and stores `1000m` as `1`.
-        (Value::Bool(false), Value::Null) => true,
+        // The API server stores `1000m` as `1`.
         _ => wanted == live || (is_quantity(wanted) && is_quantity(live)),
     }
 }
@@ -84,6 +91,7 @@ mod tests {
                 "{case}"
             );
         }
+        assert!(!is_within(&json!({"allowPrivilegeEscalation": false}), &json!({})));
     }
 
     #[test]

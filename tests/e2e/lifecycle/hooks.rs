@@ -141,3 +141,39 @@ fn rancher_turtles_runs_its_clean_up_hooks_in_order() {
     assert_eq!(eventually(steps, |steps| steps.len() >= expected.len()), expected);
     eventually(|| site.cluster.names(&site.path("deployments")), |names| !names.is_empty());
 }
+
+#[test]
+fn what_an_interrupted_hook_leaves_is_no_obstacle_and_data_outlives_its_policy() {
+    let (hub, site, _agent) = fleet();
+    let transient = json!({"helm.sh/hook": "pre-install", "helm.sh/hook-weight": "-1", "helm.sh/hook-delete-policy": "hook-succeeded"});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": site.namespace, "annotations": transient}});
+    // The chart has a ConfigMap of this name among its objects too.
+    let extra = [config_map("web", &transient), namespace.to_string()];
+    let order = |simulate| {
+        site.app(
+            "web",
+            "1.0.0",
+            &json!({"extra": extra, "hooks": [{"name": "setup", "event": "pre-install", "simulate": simulate}]}),
+        )
+    };
+    hub.apply(&order("unready"));
+    await_hook(&hub, "web", "setup");
+    converge(&hub, &order("success"));
+    assert_eq!(site.cluster.get(&format!("/api/v1/namespaces/{}", site.namespace))["status"]["phase"], "Active");
+}
+
+#[test]
+fn a_release_that_is_wanted_again_during_its_delete_hook_is_upgraded() {
+    let (hub, site, _agent) = fleet();
+    let hooks = json!([{"name": "setup", "event": "pre-install"}, {"name": "farewell", "event": "pre-delete", "simulate": "unready"}]);
+    let profile = site.app("web", "1.0.0", &json!({"hooks": hooks}));
+    converge(&hub, &profile);
+    let setup = uid(&site, "jobs/setup");
+    hub.run("delete profile web").ok();
+    await_hook(&hub, "web", "farewell");
+    converge(&hub, &profile);
+    assert_eq!(
+        (uid(&site, "jobs/setup"), site.history("web")),
+        (setup, ["1 superseded", "2 deployed"].map(str::to_owned).into())
+    );
+}

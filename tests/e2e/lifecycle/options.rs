@@ -215,14 +215,17 @@ fn the_crds_folder_is_applied_on_install_and_on_upgrade_only_when_asked() {
 }
 
 #[test]
-fn delete_data_lets_data_go_but_not_another_releases_namespace() {
+fn delete_data_lets_data_go_but_not_a_namespace_that_is_in_use() {
     let (hub, site, _agent) = fleet();
     let namespace =
         |name: &str| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}).to_string();
-    let spare = unique("spare");
+    let (spare, vault) = (unique("spare"), unique("vault"));
+    let treasure = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kept", "namespace": vault, "annotations": {"helm.sh/resource-policy": "keep"}}});
     let extra = [
         namespace(&site.namespace),
         namespace(&spare),
+        namespace(&vault),
+        treasure.to_string(),
         claim("data"),
         crd(&group(&site), "v1", "Widget").to_string(),
         config_map("kept", &json!({"helm.sh/resource-policy": "keep"})),
@@ -241,5 +244,7 @@ fn delete_data_lets_data_go_but_not_another_releases_namespace() {
         assert!(site.cluster.get(&path).is_null(), "{path}");
     }
     assert!(site.get("configmaps/kept").is_object());
-    assert_eq!(site.cluster.get(&format!("/api/v1/namespaces/{}", site.namespace))["status"]["phase"], "Active");
+    for name in [&site.namespace, &vault] {
+        assert_eq!(site.cluster.get(&format!("/api/v1/namespaces/{name}"))["status"]["phase"], "Active");
+    }
 }

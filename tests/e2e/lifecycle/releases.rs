@@ -253,6 +253,17 @@ fn an_aggregated_role_is_left_to_its_controller_and_taken_back_from_it() {
 }
 
 #[test]
+fn a_volume_that_a_kept_claim_holds_does_not_block_an_uninstall() {
+    let (hub, site, _agent) = fleet();
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}, "claimRef": {"namespace": site.namespace, "name": "data"}});
+    let volume =
+        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": site.namespace}, "spec": spec});
+    converge(&hub, &site.app("web", "1.0.0", &json!({"extra": [volume.to_string(), claim("data")]})));
+    withdraw(&hub, "web");
+    assert_eq!(site.get("persistentvolumeclaims/data")["status"]["phase"], "Bound");
+}
+
+#[test]
 fn a_chart_past_a_limit_fails_alone() {
     let (hub, site, _agent) = fleet();
     let greedy = b"{{ $all := list }}{{ range until 200 }}{{ $all = append $all (repeat 100000000 \"x\") }}{{ end }}";
