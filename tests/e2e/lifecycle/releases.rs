@@ -235,7 +235,11 @@ fn an_aggregated_role_is_left_to_its_controller_and_taken_back_from_it() {
     let role = |name: &str| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": []});
     // What the controller leaves when it writes to one that has just been deleted.
     let (mut aggregate, mut part) = (role(&site.namespace), role(&unique("part")));
-    site.cluster.request("POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", &aggregate);
+    site.cluster.request(
+        "POST",
+        "/apis/rbac.authorization.k8s.io/v1/clusterroles?fieldManager=clusterrole-aggregation-controller",
+        &aggregate,
+    );
     aggregate["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {"part-of": site.namespace}}]});
     (part["metadata"]["labels"], part["rules"]) =
         (json!({"part-of": site.namespace}), json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]));
