@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::fields::{Field, Fields};
 use super::{options, secret, surprises};
 use crate::model::text::one_line;
-use crate::model::{HelmChart, RepositoryAccess, Values};
+use crate::model::{HelmChart, RepositoryAccess, Values, is_chart_word};
 use crate::version;
 
 const MAX_VALUES_BYTES: usize = 1 << 20;
@@ -38,11 +38,10 @@ pub fn decode(field: &Field) -> Option<HelmChart> {
         options: options.unwrap_or_default(),
         registry_credentials_config: access.unwrap_or_default(),
     };
-    let is_word = |part: &str| {
-        part.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && part.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
-    };
-    if chart.chart_name.len() > 250 || !chart.chart_name.split('/').all(is_word) || chart.request().name.contains('/') {
+    if chart.chart_name.len() > 250
+        || !chart.chart_name.split('/').all(is_chart_word)
+        || chart.request().name.contains('/')
+    {
         let name = one_line(&chart.chart_name, 80);
         return name_field?
             .refuse(format!("{name:?} is not a chart name; write NAME, or the repositoryName, a slash and NAME"));

@@ -18,6 +18,12 @@ pub(super) fn is_dns_subdomain(text: &str) -> bool {
     text.split('.').all(is_dns_label)
 }
 
+/// A chart's name, or one folder of its path in a registry.
+pub fn is_chart_word(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+}
+
 macro_rules! name {
     ($type:ident, $what:literal, $limit:literal, $fits:expr, $alphabet:literal) => {
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

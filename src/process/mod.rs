@@ -19,3 +19,10 @@ pub fn spawn(command: &mut Command) -> io::Result<(Child, ChildStdin, ChildStdou
     let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     Ok((child, stdin, stdout))
 }
+
+/// A message to or from a child: one line of JSON.
+pub fn line(message: &impl serde::Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
+}

@@ -1,7 +1,7 @@
 //! What the API server serves. Callers say how recent an answer must be, so that releases which start together share one.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource};
@@ -11,6 +11,7 @@ use kube::api::{ApiResource, GroupVersionKind};
 use tokio::time::Instant;
 
 use super::api::call;
+use super::session::lock;
 use super::{ApiServer, ObjectRef, Result, Target, optional};
 use crate::chart;
 
@@ -64,7 +65,7 @@ impl Discovery {
     pub async fn resources(&self, api_version: &str, since: Instant) -> Result<Arc<Vec<APIResource>>> {
         const MAX_REMEMBERED: usize = 512;
         let recent = {
-            let mut all = self.resources.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut all = lock(&self.resources);
             if all.len() > MAX_REMEMBERED {
                 all.clear();
             }

@@ -8,7 +8,7 @@ use super::access::host_of;
 use super::{Error, Fetch, Secrets, Sources, on_chart};
 use crate::chart::{self, Dependency};
 use crate::model::text::one_line;
-use crate::model::{ChartRequest, MAX_CHART_BYTES, Repository, RepositoryAccess};
+use crate::model::{ChartRequest, MAX_CHART_BYTES, Repository, RepositoryAccess, is_chart_word};
 
 const MAX_DEPENDENCIES: usize = 64;
 
@@ -52,9 +52,7 @@ impl Sources {
         let repository: Repository =
             dependency.repository.parse().map_err(|error| Error(format!("its repository: {error}")))?;
         let name = &dependency.name;
-        if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
-        {
+        if !is_chart_word(name) {
             return Err(Error("that is not a chart name".to_owned()));
         }
         // The chart says where its dependencies are, and must not be able to send the credentials there.

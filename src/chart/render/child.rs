@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::{Answer, Inputs, Product, Query, RenderRequest, failed};
 use crate::chart::{Chart, Error, values};
-use crate::process;
+use crate::process::{self, line};
 use crate::template::{Map, Value, limits, tune_for_one_render};
 
 /// JSON can make a text twice as long.
@@ -26,12 +26,6 @@ struct Order {
 enum FromChild {
     Lookup(Query),
     Done(Result<Product, String>),
-}
-
-fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    Ok(line)
 }
 
 pub async fn render<F: Future<Output = Answer>>(

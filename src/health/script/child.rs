@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use super::{Mistake, Verdict, cel, lua, on_deep_stack};
 use crate::model::text::one_line;
 use crate::model::{Health, MAX_MESSAGE_BYTES, Script};
-use crate::process;
+use crate::process::{self, line};
 
 /// Of the processor's time, so that a busy machine does not change a verdict.
 const MAX_SECONDS: libc::time_t = 1;
@@ -29,10 +29,6 @@ static TURNS: Semaphore = Semaphore::const_new(2);
 pub struct Runner {
     script: Script,
     process: Option<(Child, ChildStdin, BufReader<ChildStdout>)>,
-}
-
-fn line(message: &impl serde::Serialize) -> io::Result<Vec<u8>> {
-    Ok([serde_json::to_vec(message)?, vec![b'\n']].concat())
 }
 
 fn failure(cause: &str) -> Verdict {
