@@ -22,6 +22,8 @@ pub const TUNNEL: &str = "tunnel";
 pub const HELM_RELEASE: &str = "helm-release";
 /// It answers for `towline diff`.
 pub const PREVIEW: &str = "preview";
+/// It deploys a release with the rights of a service account.
+pub const SERVICE_ACCOUNT: &str = "service-account";
 
 /// Names one assignment. The counter orders assignments; the random id shows which hub history made it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,12 @@
 //! How the agent is to treat one release: all that its profile says, with the defaults filled in.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, DriftExclusion, Labels, is_default};
+use super::{Check, DriftExclusion, HELM_RELEASE, Labels, SERVICE_ACCOUNT, is_default};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -100,6 +101,9 @@ pub struct ReleaseOptions {
     /// Goes ahead although Fleet, Flux or k3s manages the release.
     #[serde(skip_serializing_if = "is_default")]
     pub take_over: bool,
+    /// The user name of the service account with whose rights it is deployed. Empty for the agent's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service_account: String,
 }
 
 /// What an upgrade keeps of the previous revision, beneath the profile's values.
@@ -124,6 +128,15 @@ pub enum Propagation {
 impl ReleaseOptions {
     pub fn timeout(&self) -> Duration {
         Duration::from_secs(self.timeout_seconds)
+    }
+
+    /// The capabilities that an agent needs in order to honour these options.
+    pub fn required_capabilities(&self) -> BTreeSet<String> {
+        let mut required = BTreeSet::from([HELM_RELEASE.to_owned()]);
+        if !self.service_account.is_empty() {
+            required.insert(SERVICE_ACCOUNT.to_owned());
+        }
+        required
     }
 }
 
@@ -170,6 +183,7 @@ impl Default for ReleaseOptions {
             checks_after: Vec::default(),
             checked_state: String::default(),
             take_over: false,
+            service_account: String::default(),
         }
     }
 }

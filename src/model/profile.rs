@@ -25,6 +25,9 @@ pub const IMAGES: &str = "towline.dev/images";
 pub const FORCE_RECREATE: &str = "projectsveltos.io/forceRecreate";
 /// With any value.
 pub const PAUSED: &str = "profile.projectsveltos.io/paused";
+/// Labels of a profile. Together they name the service account with whose rights its releases are deployed.
+pub const SERVICE_ACCOUNT_NAME: &str = "projectsveltos.io/serviceaccount-name";
+pub const SERVICE_ACCOUNT_NAMESPACE: &str = "projectsveltos.io/serviceaccount-namespace";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
@@ -37,6 +40,15 @@ pub struct Profile {
 impl Profile {
     pub fn is_paused(&self) -> bool {
         self.annotations.contains_key(PAUSED)
+    }
+
+    /// The Kubernetes user that its labels name, or an empty text. The namespace defaults to the profile's own.
+    pub fn service_account(&self) -> String {
+        let label = |key| self.labels.get(key).filter(|value| !value.is_empty());
+        let Some(name) = label(SERVICE_ACCOUNT_NAME) else { return String::new() };
+        let own_namespace = self.name.namespace().unwrap_or_default().to_string();
+        let namespace = label(SERVICE_ACCOUNT_NAMESPACE).unwrap_or(&own_namespace);
+        format!("system:serviceaccount:{namespace}:{name}")
     }
 
     pub fn prerequisites(&self) -> impl Iterator<Item = ProfileName> {

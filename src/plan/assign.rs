@@ -163,6 +163,7 @@ impl Planner {
         Some(Claim {
             name: name.clone(),
             tier: spec.tier.unwrap_or(DEFAULT_TIER),
+            service_account: profile.service_account(),
             mode,
             content: Some(content),
             is_target: shown == history.target,

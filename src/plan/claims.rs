@@ -24,6 +24,8 @@ pub enum Mode {
 pub struct Claim<'a> {
     pub name: ProfileName,
     pub tier: u32,
+    /// From the profile as it stands and not from a revision, so that no undo gives a tenant the agent's rights back.
+    pub service_account: String,
     pub mode: Mode,
     pub content: Option<&'a Content>,
     /// Whether `content` is the profile's newest.
@@ -40,6 +42,7 @@ impl Claim<'_> {
         Self {
             name: name.clone(),
             tier: DEFAULT_TIER,
+            service_account: String::new(),
             mode: Mode::Kept(reason.to_owned()),
             content: None,
             is_target: false,

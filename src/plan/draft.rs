@@ -213,13 +213,18 @@ impl<'a> Draft<'a> {
             Resolution::Failed(error) => return Err((State::Failed, error)),
         };
         let values = if is_resources { self.own_objects(claim, draft.objects.clone()) } else { draft.values.clone() };
-        let after = self.all_prerequisites(claim);
+        let options = ReleaseOptions {
+            after: self.all_prerequisites(claim),
+            service_account: claim.service_account.clone(),
+            ..draft.options.clone()
+        };
         Ok(Release {
             generation: self.previous.get(&entry.key).map_or(0, |release| release.generation),
             site_values: draft.site_values.clone(),
             patches: draft.patches.clone(),
             secrets: draft.secrets.clone(),
-            options: ReleaseOptions { after, ..draft.options.clone() },
+            requires: options.required_capabilities(),
+            options,
             independent: content.profile.spec.continue_on_error || is_resources,
             ..Release::new(entry.key.clone(), claim.name.clone(), chart, values)
         })

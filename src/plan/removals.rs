@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Subject;
 use super::claims::{Claim, Mode, Owners};
-use crate::model::{
-    Feature, HELM_RELEASE, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, Standing, checks_of,
-};
+use crate::model::{Feature, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, Standing, checks_of};
 
 /// Adds a standing for each withdrawn profile that still has some.
 pub fn removals(
@@ -27,12 +25,14 @@ pub fn removals(
             ..options.clone()
         },
         independent,
-        requires: [HELM_RELEASE.to_owned()].into(),
+        requires: options.required_capabilities(),
     };
-    let uninstalls = claims
-        .iter()
-        .filter(|claim| claim.mode == Mode::Follows)
-        .flat_map(|claim| claim.expansion.uninstalls.iter().map(|(key, options)| (key, (&claim.name, options))));
+    let uninstalls = claims.iter().filter(|claim| claim.mode == Mode::Follows).flat_map(|claim| {
+        claim.expansion.uninstalls.iter().map(|(key, options)| {
+            let options = ReleaseOptions { service_account: claim.service_account.clone(), ..options.clone() };
+            (key, (&claim.name, options))
+        })
+    });
     let uninstalls = BTreeMap::from_iter(uninstalls);
     let is_withdrawn = |profile: &ProfileName| !standings.contains_key(profile);
     let is_left = |release: &Release| {
@@ -47,10 +47,7 @@ pub fn removals(
         .filter(|release| !is_left(release) || uninstalls.contains_key(&release.key));
     let mut new = Vec::from_iter(dropped.map(|release| {
         let options = uninstalls.get(&release.key).map_or(&release.options, |(_, options)| options);
-        Removal {
-            requires: release.requires.clone(),
-            ..order(&release.key, &release.profile, options, release.independent)
-        }
+        order(&release.key, &release.profile, options, release.independent)
     }));
     let is_listed = |key| {
         previous.assignment.release(key).is_some()

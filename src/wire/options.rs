@@ -43,7 +43,7 @@ convert_options! {
     skip_upgrade_hooks skip_uninstall_hooks wait wait_for_jobs atomic skip_field_validation run_tests labels
     description refuse_used_name take_on_install take_on_upgrade recover_after force cleanup_on_fail sub_notes
     upgrade_crds restart_pods keep_history delete_data recreate repair_drift skip_hook_patches max_failures
-    namespaces after checked_state take_over
+    namespaces after checked_state take_over service_account
 }
 
 macro_rules! mirror_struct {
