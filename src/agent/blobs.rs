@@ -22,6 +22,12 @@ impl From<&ChartRef> for Blob {
     }
 }
 
+impl Blob {
+    pub fn chunk_names(self) -> impl Iterator<Item = String> {
+        (0..self.size.div_ceil(CHUNK_BYTES)).map(move |index| chunk_name(self.digest, index))
+    }
+}
+
 pub struct Blobs(StateStore);
 
 fn chunk_name(digest: Digest, index: usize) -> String {

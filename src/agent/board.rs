@@ -11,7 +11,7 @@ use crate::model::{
     Facts, Finding, Health, Installed, MAX_FINDING_BYTES, MAX_FINDINGS, MAX_MESSAGE_BYTES, ProfileName, Release,
     ReleaseKey, ReleaseStatus, Report, Stamp, State,
 };
-use crate::release::{Redactor, Tracked};
+use crate::release::{Masks, Redactor, Tracked};
 
 pub type Changes = watch::Receiver<Standing>;
 
@@ -37,6 +37,8 @@ struct Row {
     drift: Vec<String>,
     /// `None` if this run of the agent has not seen the release's values.
     redactor: Option<Redactor>,
+    /// What its objects hold that came from Secrets. `None` while that is still to be worked out.
+    masks: Option<Masks>,
 }
 
 impl Row {
@@ -129,9 +131,15 @@ impl Row {
         let unlisted = findings.len().saturating_sub(MAX_FINDINGS);
         findings.truncate(MAX_FINDINGS);
         for finding in &mut findings {
-            let cleaned =
-                self.redactor.as_ref().map(|redactor| one_line(&redactor.clean(&finding.message), MAX_FINDING_BYTES));
-            finding.message = cleaned.unwrap_or_else(|| finding.health.to_string());
+            finding.message = match (&self.redactor, &self.masks) {
+                (Some(redactor), Some(masks)) => {
+                    one_line(&redactor.clean_with(&finding.message, masks), MAX_FINDING_BYTES)
+                }
+                _ => finding.health.to_string(),
+            };
+            if let Some(masks) = &self.masks {
+                finding.object = masks.apply(&finding.object);
+            }
         }
         let worst = findings.first().map_or(Health::Healthy, |finding| finding.health);
         let (state, note) = (self.state(), self.progress.as_ref().map_or("", |(_, note)| note));
@@ -201,6 +209,10 @@ impl Line<'_> {
     /// For values that the site adds.
     pub fn redact_with(&self, redactor: Redactor) {
         self.edit(|row| row.redactor.replace(redactor).is_none());
+    }
+
+    pub fn mask_with(&self, masks: Option<Masks>) {
+        self.edit(|row| std::mem::replace(&mut row.masks, masks) != row.masks);
     }
 
     pub fn set_drift(&self, drift: Vec<String>) {

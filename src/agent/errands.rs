@@ -10,7 +10,7 @@ use super::mailbox::{Answer, Offer, Request};
 use super::stock::{self, Delivery, Hold};
 use super::{Agent, identity, keeper, notice};
 use crate::bundle::{Receipt, Signed};
-use crate::model::{CAPABILITIES, Holdings, MAX_ASSIGNMENT_BYTES, ReleaseKey};
+use crate::model::{CAPABILITIES, Digest, Holdings, MAX_ASSIGNMENT_BYTES, ReleaseKey};
 use crate::wire;
 
 pub async fn run(agent: &Agent, request: Request) -> anyhow::Result<Answer> {
@@ -59,7 +59,7 @@ async fn hold(agent: &Agent, key: ReleaseKey, rolled_back: bool) -> anyhow::Resu
 
 async fn import(agent: &Agent, offer: Offer) -> anyhow::Result<Answer> {
     let lacking = |what: String| Ok(Answer::Lacking(what));
-    let keys = identity::read(&agent.site.store).await?;
+    let keys = agent.keys.borrow().clone();
     let trusted = keys
         .bundle_key
         .context("the agent has no bundle key: give it --bundle-key, or let it connect to its hub once")?;
@@ -98,10 +98,11 @@ async fn import(agent: &Agent, offer: Offer) -> anyhow::Result<Answer> {
 }
 
 async fn receipt(agent: &Agent) -> anyhow::Result<String> {
-    let (keys, cluster) = (identity::read(&agent.site.store).await?, agent.site.capabilities().await?);
+    let keys = agent.keys.borrow().clone();
+    let cluster = agent.site.capabilities().await?;
     let (stock, mut charts) = (agent.stock.borrow().clone(), BTreeSet::new());
     for chart in stock.releases().map(|release| &release.chart) {
-        if !charts.contains(&chart.digest) && agent.blobs.is_complete(chart.into()).await? {
+        if !charts.contains(&chart.digest) && Digest::of(&agent.blobs.read(chart.into()).await?) == chart.digest {
             charts.insert(chart.digest);
         }
     }

@@ -8,7 +8,7 @@ use crate::net::Credentials;
 use crate::release::{Error, Result, StateKind, StateStore};
 use crate::trust::{BundleKey, DecryptionKey, Fingerprint, JoinToken, PrivateKey};
 
-const SECRET: &str = "towline.identity";
+pub const SECRET: &str = "towline.identity";
 
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -80,17 +80,42 @@ pub async fn read(store: &StateStore) -> Result<Keyring> {
     Ok(store.read(SECRET).await?.1.unwrap_or_default())
 }
 
-/// Writes only if `change` changes something.
+/// Writes only if the Secret then differs. Once the keys have been read, those in memory are the true ones.
 pub async fn edit<T>(agent: &Agent, change: impl FnOnce(&mut Keyring) -> T) -> Result<T> {
     let _turn = agent.key_changes.lock().await;
-    let (mut stored, before) = agent.site.store.read::<Keyring>(SECRET).await?;
-    let mut keyring = before.clone().unwrap_or_default();
+    let store = &agent.site.store;
+    let known = Some(agent.keys.borrow().clone()).filter(|known| *known != Keyring::default());
+    // Damaged keys are not replaced by new ones, which would lock the site out for good.
+    let (mut stored, before) =
+        if known.is_some() { store.read_undamaged(SECRET).await? } else { store.read::<Keyring>(SECRET).await? };
+    let mut keyring = known.or(before.clone()).unwrap_or_default();
     let result = change(&mut keyring);
-    if before.as_ref() != Some(&keyring) {
+    if before.as_ref() != Some(&keyring) || !stored.is_labelled() {
         agent.site.store.write(StateKind::Identity, &mut stored, &keyring).await?;
     }
     agent.keys.send_if_modified(|known| std::mem::replace(known, keyring) != *known);
     Ok(result)
+}
+
+/// Writes the keys again from memory. Deleting them is how a site that the hub refuses gets new ones, so a Secret that
+/// is gone comes back only while the hub accepts them.
+pub async fn mend(agent: &Agent) -> Result<()> {
+    let (stored, found) = agent.site.store.read_undamaged::<Keyring>(SECRET).await?;
+    if stored.is_labelled() && found.as_ref() == Some(&*agent.keys.borrow()) {
+        return Ok(());
+    }
+    if !stored.exists() && !agent.link.borrow().connected {
+        tracing::warn!(
+            "the Secret {}/{SECRET} is gone, so a restart would lose this site's keys",
+            agent.site.seat.home
+        );
+        return Ok(());
+    }
+    let before = agent.keys.borrow().clone();
+    if edit(agent, |keys| *keys == before).await? {
+        agent.site.report_rebuilt(SECRET);
+    }
+    Ok(())
 }
 
 fn generate() -> Result<PrivateKey> {

@@ -5,26 +5,101 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::blobs::Blob;
-use super::stock::{Delivery, Head, Hold, Stock};
-use super::{Agent, persist};
-use crate::model::{Assignment, ReleaseKey, Stamp};
+use super::stock::{Delivery, HEAD, Head, Hold, Stock};
+use super::{Agent, notice, persist};
+use crate::model::{Assignment, ChartRef, ReleaseKey, Stamp};
 use crate::release::{Error, Ledger, Result, calls_for_upgrade};
 use crate::wire;
 
-async fn load(agent: &Agent, blob: Option<Blob>) -> Result<Arc<Assignment>> {
-    let Some(blob) = blob else { return Ok(Arc::default()) };
-    let assignment = agent.blobs.read_whole(blob).await?.and_then(|bytes| wire::decode_assignment(&bytes).ok());
-    if assignment.is_none() {
-        tracing::warn!("the stored assignment is damaged; releases stay as they are until the hub sends it again");
-    }
-    Ok(Arc::new(assignment.unwrap_or_default()))
+/// What the keeper knows to be stored, whatever has become of the Secrets since.
+#[derive(Default)]
+pub struct Kept {
+    /// `None` if no assignment is stored whole.
+    head: Option<Head>,
+    /// The counter of the newest assignment that this site is known to have had.
+    highest_counter: u64,
 }
 
+async fn load(agent: &Agent, blob: Blob) -> Result<Option<Assignment>> {
+    Ok(agent.blobs.read_whole(blob).await?.and_then(|bytes| wire::decode_assignment(&bytes).ok()))
+}
+
+/// An assignment that is older than what the ledgers and the last status speak of is not acted on.
 pub async fn restore(agent: &Agent) -> Result<()> {
-    let (_, Some(head)) = Head::read(&agent.site.store).await? else { return Ok(()) };
-    let (assignment, previous) = (load(agent, Some(head.assignment)).await?, load(agent, head.previous).await?);
-    agent.stock.send_replace(Arc::new(Stock { assignment, previous, holds: head.holds }));
+    let store = &agent.site.store;
+    let head = Head::read(store).await?.1;
+    let last_status =
+        notice::read_last(store).await.or_else(|error| if error.is_unusable() { Ok(None) } else { Err(error) })?;
+    let reported_counter = last_status.as_ref().map_or(0, |status| status.assignment.counter);
+    let stored_counter = head.as_ref().map_or(0, |head| head.stamp.counter);
+    let highest_counter = Ledger::highest_generation(store).await?.max(reported_counter).max(stored_counter);
+
+    let mut stock = Stock::default();
+    let mut kept = Kept { head: None, highest_counter };
+    match head.filter(|head| head.stamp.counter == highest_counter) {
+        Some(head) => {
+            stock.holds = head.holds.clone();
+            if let Some(previous) = head.previous {
+                stock.previous = load(agent, previous).await?.unwrap_or_default().into();
+            }
+            if let Some(assignment) = load(agent, head.assignment).await? {
+                stock.assignment = assignment.into();
+                kept.head = Some(head);
+            }
+        }
+        None => {
+            let held = last_status.into_iter().flat_map(|status| status.releases).filter(|(_, status)| status.held);
+            stock.holds = held.map(|(key, _)| Hold { key, rolled_back: false }).collect();
+        }
+    }
+    if kept.head.is_none() && highest_counter > 0 {
+        let message = format!(
+            "the assignment in the Secret {}/{HEAD} is lost, damaged or out of date; \
+             releases stay as they are until the hub or a bundle brings it again",
+            agent.site.seat.home
+        );
+        agent.site.note_trouble("AssignmentLost", &message);
+    }
+    *agent.kept.lock().await = kept;
+    agent.stock.send_replace(Arc::new(stock));
     Ok(())
+}
+
+/// Writes the assignment again from memory if its Secrets are no longer what was stored. Whether the head had changed.
+pub async fn mend(agent: &Agent) -> Result<bool> {
+    let mut kept = agent.kept.lock().await;
+    let Some(known) = kept.head.clone() else { return Ok(false) };
+    let (stored, found) = Head::read(&agent.site.store).await?;
+    // A write of a newer one has landed without an answer, and is being repeated.
+    if found.as_ref().is_some_and(|found| found.stamp.counter > known.stamp.counter) {
+        return Ok(false);
+    }
+    let stock = agent.stock.borrow().clone();
+    let mut head = known.clone();
+    let mut is_intact = found.as_ref() == Some(&known) && stored.is_labelled();
+    for (blob, assignment) in
+        [(Some(&mut head.assignment), &stock.assignment), (head.previous.as_mut(), &stock.previous)]
+    {
+        if let Some(blob) = blob
+            && agent.blobs.read_whole(*blob).await?.is_none()
+        {
+            *blob = agent.blobs.write(&wire::encode_assignment(assignment)).await?;
+            is_intact = false;
+        }
+    }
+    if !is_intact {
+        head.write(&agent.site.store, stored).await?;
+        kept.head = Some(head);
+        agent.site.report_rebuilt(HEAD);
+    }
+    Ok(found.is_none_or(|found| found.stamp != known.stamp))
+}
+
+/// The Secrets that hold the assignment.
+pub async fn secret_names(agent: &Agent) -> Vec<String> {
+    let head = agent.kept.lock().await.head.clone();
+    let blobs = head.into_iter().flat_map(|head| [Some(head.assignment), head.previous]).flatten();
+    blobs.flat_map(Blob::chunk_names).chain([HEAD.to_owned()]).collect()
 }
 
 pub async fn run(agent: &Agent) {
@@ -86,14 +161,28 @@ async fn receive(agent: &Agent, bytes: &[u8]) -> Result<()> {
 
 /// The one way in, for the link and for bundles. Whether it is now the stored one.
 pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, delivery: Option<Delivery>) -> Result<bool> {
-    let (_turn, site) = (agent.stock_changes.lock().await, &agent.site);
-    let ((stored, old), stock) = (Head::read(&site.store).await?, agent.stock.borrow().clone());
-    if let Some(old) = old.as_ref().filter(|old| !supersedes(&assignment.stamp, &old.stamp)) {
+    let site = &agent.site;
+    let mut kept = agent.kept.lock().await;
+    let (stored, found) = Head::read(&site.store).await?;
+    let stock = agent.stock.borrow().clone();
+    let old = [found, kept.head.clone()].into_iter().flatten().max_by_key(|head| head.stamp.counter);
+    let newest = match old.as_ref().filter(|old| old.stamp.counter >= kept.highest_counter) {
+        Some(old) => old.stamp.clone(),
+        // Its id was lost with the head.
+        None if assignment.stamp.counter == kept.highest_counter => assignment.stamp.clone(),
+        None => Stamp { counter: kept.highest_counter, id: String::new() },
+    };
+    if !supersedes(&assignment.stamp, &newest) {
         tracing::warn!(
             "refused assignment {}, which is not newer than the stored {}",
             assignment.stamp.counter,
-            old.stamp.counter
+            newest.counter
         );
+        if kept.head.is_none() {
+            // The hub was told of no assignment. It has to learn that it is behind, and hold the cluster.
+            let assignment = Arc::new(Assignment { stamp: newest, ..Assignment::default() });
+            agent.stock.send_replace(Arc::new(Stock { assignment, ..Stock::clone(&stock) }));
+        }
         return Ok(false);
     }
     let mut running = Vec::new();
@@ -131,6 +220,7 @@ pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, deliver
         "stored assignment {}",
         head.stamp.counter
     );
+    *kept = Kept { head: Some(head.clone()), highest_counter: head.stamp.counter };
     agent.stock.send_replace(Arc::new(Stock {
         assignment: assignment.into(),
         previous: previous.into(),
@@ -141,12 +231,16 @@ pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, deliver
 
 /// `None` ends it.
 pub async fn set_hold(agent: &Agent, key: &ReleaseKey, hold: Option<Hold>) -> Result<()> {
-    let _turn = agent.stock_changes.lock().await;
-    let (stored, head) = Head::read(&agent.site.store).await?;
-    let mut head = head.ok_or_else(|| Error::new(format!("cannot hold {key}"), "the site has no assignment"))?;
+    let mut kept = agent.kept.lock().await;
+    let (stored, found) = Head::read(&agent.site.store).await?;
+    let newest = [found, kept.head.clone()].into_iter().flatten().max_by_key(|head| head.stamp.counter);
+    let mut head = newest.ok_or_else(|| Error::new(format!("cannot hold {key}"), "the site has no assignment"))?;
     head.holds.retain(|hold| hold.key != *key);
     head.holds.extend(hold);
     head.write(&agent.site.store, stored).await?;
+    if let Some(known) = &mut kept.head {
+        known.holds = head.holds.clone();
+    }
     agent.stock.send_modify(|stock| *stock = Arc::new(Stock { holds: head.holds, ..Stock::clone(stock) }));
     Ok(())
 }
@@ -159,15 +253,14 @@ fn supersedes(offered: &Stamp, stored: &Stamp) -> bool {
 /// Drops what nothing refers to, and stores every assigned chart, also those whose turn has not come.
 async fn stock_and_rest(agent: &Agent) {
     let collect = || async {
-        let _turn = agent.stock_changes.lock().await;
+        let kept = agent.kept.lock().await;
         let stock = agent.stock.borrow().clone();
         let charts = stock.releases().map(|release| release.chart.digest);
         match Head::read(&agent.site.store).await?.1 {
-            Some(head) if head.stamp == stock.assignment.stamp => {
-                agent.blobs.keep_only(charts.chain(head.blobs())).await
-            }
-            Some(_) => Ok(()),
-            None => agent.blobs.keep_only(charts).await,
+            Some(head) if kept.head.as_ref() == Some(&head) => agent.blobs.keep_only(charts.chain(head.blobs())).await,
+            None if kept.highest_counter == 0 => agent.blobs.keep_only(charts).await,
+            // While the assignment is lost, its charts are kept for when it comes again.
+            _ => Ok(()),
         }
     };
     persist(collect).await;
@@ -177,7 +270,17 @@ async fn stock_and_rest(agent: &Agent) {
     for chart in charts.values() {
         persist(|| agent.charts.store(&agent.blobs, chart)).await;
     }
-    std::future::pending().await
+    let chunks_of = |chart: &ChartRef| Blob::from(chart).chunk_names();
+    let mut chunks =
+        agent.site.monitor.watch_state(&agent.site.seat.home, charts.values().flat_map(|chart| chunks_of(chart)));
+    chunks.changed().await;
+    loop {
+        let changed = chunks.changed().await;
+        for chart in charts.values().filter(|chart| chunks_of(chart).any(|name| changed.contains(&name))) {
+            // Reading checks the digest, and fetches whatever is lost or damaged.
+            persist(|| agent.charts.get(&agent.blobs, chart)).await;
+        }
+    }
 }
 
 #[cfg(test)]

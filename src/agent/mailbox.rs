@@ -122,7 +122,9 @@ async fn answer_all(agent: &Agent, answered: &std::sync::Mutex<HashMap<String, I
     let known = || answered.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
     known().retain(|name, _| letters.iter().any(|letter| letter.name == *name));
     for listed in letters {
-        match Letter::read(store, &listed.name).await? {
+        // One that cannot be used must not keep the others waiting.
+        let letter = Letter::read(store, &listed.name).await;
+        match letter.or_else(|error| if error.is_unusable() { Ok(None) } else { Err(error) })? {
             Some((mut stored, Letter { request, answer: None })) => {
                 let answer = match serde_json::from_value(request) {
                     Ok(request) => Box::pin(errands::run(agent, request))

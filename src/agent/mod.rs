@@ -15,6 +15,7 @@ mod keeper;
 mod lease;
 pub mod link;
 pub mod mailbox;
+mod mending;
 pub mod notice;
 mod orders;
 mod preview;
@@ -25,7 +26,6 @@ mod tunnel;
 mod vitals;
 mod worker;
 
-use std::convert::Infallible;
 use std::fmt::Display;
 use std::future::pending;
 use std::path::PathBuf;
@@ -101,8 +101,11 @@ struct Agent {
     /// There may be blobs to drop.
     restock: Notify,
     keys: watch::Sender<identity::Keyring>,
-    /// Held while the stock, or the keyring, is read and written back.
-    stock_changes: Mutex<()>,
+    /// The stored assignment may not be the one in memory.
+    head_differs: Notify,
+    /// Held while the stock is read and written back.
+    kept: Mutex<keeper::Kept>,
+    /// Held while the keyring is.
     key_changes: Mutex<()>,
     /// The last one that was written.
     notice: Mutex<Option<notice::Notice>>,
@@ -154,9 +157,21 @@ async fn take_turns(
     while let Some(mut term) = shutdown.run_until_cancelled(election.campaign(vitals)).await {
         let fence = term.fence.clone();
         let api = ApiServer { client: fence.client(config.clone()).context("cannot set up the Kubernetes client")? };
-        let tunnel_client = settings.allow_tunnel.then(|| tunnel::client(config.clone())).transpose()?;
+        let tunnel_client = settings.allow_tunnel.then(|| tunnel::client(config)).transpose()?;
+        let impersonator = match config.auth_info.impersonate {
+            Some(_) => ApiServer { client: fence.client(without_impersonation(config))? },
+            None => api.clone(),
+        };
+        let clients = Clients { api, impersonator, tunnel: tunnel_client };
+        let began = term.began();
+        vitals.terms.inc();
         // On the heap, so that a standby does not carry its state.
-        let leading = Box::pin(lead(Agent::new(settings, vitals, api, tunnel_client, &term)));
+        let leading = Box::pin(async {
+            loop {
+                lead(Agent::new(settings, vitals, clients.clone(), &fence, began)).await?;
+                tracing::warn!("the agent's state was put back or lost, so it reads the cluster afresh");
+            }
+        });
         let ended = tokio::select! {
             biased;
             () = shutdown.cancelled() => Some(Ok(())),
@@ -164,7 +179,7 @@ async fn take_turns(
                 tracing::warn!("no longer the leader, since {rival} has the Lease");
                 None
             }
-            failed = leading => Some(failed.map(drop)),
+            failed = leading => Some(failed),
         };
         fence.close();
 
@@ -178,6 +193,21 @@ async fn take_turns(
     Ok(())
 }
 
+/// The ways to the API server that last for one term.
+#[derive(Clone)]
+struct Clients {
+    api: ApiServer,
+    impersonator: ApiServer,
+    tunnel: Option<kube::Client>,
+}
+
+fn without_impersonation(config: &kube::Config) -> kube::Config {
+    let mut config = config.clone();
+    config.auth_info.impersonate = None;
+    config.auth_info.impersonate_groups = None;
+    config
+}
+
 impl Agent {
     fn name(&self) -> &ClusterName {
         self.kept_name.get().unwrap_or(&self.settings.cluster_name)
@@ -186,17 +216,18 @@ impl Agent {
     fn new(
         settings: &Arc<Settings>,
         vitals: &Arc<Vitals>,
-        api: ApiServer,
-        tunnel_client: Option<kube::Client>,
-        term: &lease::Term,
+        clients: Clients,
+        fence: &Fence,
+        term: Option<jiff::Timestamp>,
     ) -> Arc<Self> {
-        let site = Site::new(api, settings.seat.clone());
+        let mut site = Site::new(clients.api, settings.seat.clone());
+        site.impersonator = clients.impersonator;
         site.lacks_link.send_replace(!settings.hubs.is_empty());
         let agent = Arc::new(Self {
             settings: settings.clone(),
             vitals: vitals.clone(),
-            fence: term.fence.clone(),
-            term: term.began(),
+            fence: fence.clone(),
+            term,
             renderer: Renderer::new(settings.helm_binary.clone(), settings.kubeconfig.clone()),
             blobs: Blobs::new(site.store.clone()),
             charts: Charts::default(),
@@ -211,22 +242,23 @@ impl Agent {
             followed: watch::Sender::default(),
             restock: Notify::new(),
             keys: watch::Sender::default(),
-            stock_changes: Mutex::default(),
+            head_differs: Notify::new(),
+            kept: Mutex::default(),
             key_changes: Mutex::default(),
             notice: Mutex::default(),
-            tunnel_client,
+            tunnel_client: clients.tunnel,
             site,
         });
         vitals.leader.send_replace(Arc::downgrade(&agent));
-        vitals.terms.inc();
         agent
     }
 }
 
-async fn lead(agent: Arc<Agent>) -> anyhow::Result<Infallible> {
+/// Returns without an error when the agent has to start over from what the cluster holds.
+async fn lead(agent: Arc<Agent>) -> anyhow::Result<()> {
     persist(|| identity::prepare(&agent)).await;
-    persist(|| keeper::restore(&agent)).await;
     persist(|| notice::restore(&agent)).await;
+    persist(|| keeper::restore(&agent)).await;
     let known =
         persist(|| Ledger::keys(&agent.site.store)).await.into_iter().map(|key| agent.site.seat.at_hub(key)).collect();
     // Before the first report, so that it covers every release.
@@ -251,7 +283,8 @@ async fn lead(agent: Arc<Agent>) -> anyhow::Result<Infallible> {
         pending().await
     };
     tokio::select! {
-        failed = link::run(&*agent, &agent.settings.hubs) => failed,
+        failed = link::run(&*agent, &agent.settings.hubs) => failed.map(drop),
+        () = mending::run(&agent) => Ok(()),
         never = work => never,
     }
 }

@@ -16,7 +16,7 @@ use crate::release::{ApiServer, Result, StateKind, StateStore, call};
 use crate::trust::{BundleKey, Fingerprint};
 use crate::wire;
 
-const SECRET: &str = "towline.status";
+pub(super) const SECRET: &str = "towline.status";
 /// Changes that come together go in one write.
 const DELAY: Duration = Duration::from_secs(1);
 /// For all messages together, so that the most releases that a site can have fit a Secret.
@@ -104,6 +104,17 @@ pub(super) async fn write(agent: &Agent) -> Result<()> {
         *published = Some(notice);
     }
     Ok(())
+}
+
+/// Writes it again if the Secret is no longer what was published.
+pub(super) async fn mend(agent: &Agent) -> Result<()> {
+    let mut published = agent.notice.lock().await;
+    let (stored, found) = agent.site.store.read_undamaged::<Notice>(SECRET).await?;
+    if found != *published || !stored.is_labelled() {
+        *published = None;
+    }
+    drop(published);
+    write(agent).await
 }
 
 pub(super) async fn publish(agent: &Agent) {

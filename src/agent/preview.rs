@@ -1,13 +1,15 @@
 //! Answers the hub's questions for `towline diff`.
 
+use std::borrow::Cow;
+
 use futures::TryStreamExt;
 use prost::Message;
 use tonic::transport::Channel;
 
 use super::Agent;
 use super::worker::{effective, spared_by};
-use crate::model::{Assignment, MAX_ASSIGNMENT_BYTES, MAX_CHART_BYTES};
-use crate::release::{Redactor, Session, Source};
+use crate::model::{Assignment, Digest, MAX_ASSIGNMENT_BYTES, MAX_CHART_BYTES};
+use crate::release::{Earlier, Redactor, Session, Source};
 use crate::wire::v1::agent_service_client::AgentServiceClient;
 use crate::wire::v1::{AnswerPreviewRequest, FetchPreviewRequest, Preview};
 use crate::wire::{self, MAX_DIFF_BYTES};
@@ -51,12 +53,21 @@ async fn compare(agent: &Agent, order: &Assignment, mut archive: bytes::Bytes) -
     let (mut redactor, stock) =
         (coming.as_deref().map(Redactor::for_release).unwrap_or_default(), agent.stock.borrow().clone());
     // What runs now is one of these.
-    for earlier in stock.releases().filter(|release| release.key == *key) {
-        redactor.add_secrets_of(earlier);
-        if !earlier.site_values.is_empty() {
-            redactor.add_secrets_of(&agent.site.with_site_secrets(earlier).await?);
-        }
+    let mut stored = Vec::new();
+    for release in stock.releases().filter(|release| release.key == *key) {
+        let completed = effective(&agent.site, release).await.ok();
+        let archive = agent.blobs.read((&release.chart).into()).await?;
+        let archive =
+            Some(archive).filter(|archive| completed.is_some() && Digest::of(archive) == release.chart.digest);
+        let release = completed.unwrap_or(Cow::Borrowed(release));
+        redactor.add_secrets_of(&release);
+        stored.push((release, archive));
     }
+    let renderer = &agent.renderer;
+    let earlier = Vec::from_iter(stored.iter().map(|(release, archive)| Earlier {
+        release,
+        source: archive.as_deref().map(|archive| Source { archive, renderer }),
+    }));
     if let Some(release) = coming.as_ref().filter(|_| archive.is_empty()) {
         archive = agent.charts.get(&agent.blobs, &release.chart).await?;
     }
@@ -64,6 +75,6 @@ async fn compare(agent: &Agent, order: &Assignment, mut archive: bytes::Bytes) -
     let mut session = Session::new(&agent.site, &local, options, redactor, &drop);
     session.spared = spared_by(&stock.assignment, key);
     Ok(session
-        .preview(coming.as_deref().map(|release| (release, Source { archive: &archive, renderer: &agent.renderer })))
+        .preview(coming.as_deref().map(|release| (release, Source { archive: &archive, renderer })), &earlier)
         .await?)
 }

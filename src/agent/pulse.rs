@@ -13,7 +13,14 @@ pub async fn run(agent: &Agent) {
         crate::heap::trim();
         // A read of its own state, which needs the server's storage and the agent's rights too.
         let problem = match tokio::time::timeout(PATIENCE, super::stock::Head::read(&agent.site.store)).await {
-            Ok(result) => result.err().map(|error| error.to_string()),
+            Ok(Ok((_, head))) => {
+                // After a restore of etcd, a watch can wait for ever for a version that is now in the future.
+                if head.map(|head| head.stamp).unwrap_or_default() != agent.stock.borrow().assignment.stamp {
+                    agent.head_differs.notify_one();
+                }
+                None
+            }
+            Ok(Err(error)) => Some(error.to_string()),
             Err(_) => Some(format!("no answer within {} s", PATIENCE.as_secs())),
         };
         let problem = problem.or_else(|| (!agent.fence.is_open()).then(|| "it cannot renew its Lease".to_owned()));

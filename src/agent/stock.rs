@@ -9,7 +9,7 @@ use super::blobs::{Blob, Blobs};
 use crate::model::{Assignment, Digest, Image, Release, ReleaseKey, Stamp};
 use crate::release::{Result, StateKind, StateStore, Stored, calls_for_upgrade};
 
-const HEAD: &str = "towline.assignment";
+pub const HEAD: &str = "towline.assignment";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,7 +28,7 @@ pub struct Delivery {
     pub in_registry: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub stamp: Stamp,
     #[serde(flatten)]
@@ -43,8 +43,9 @@ pub struct Head {
 }
 
 impl Head {
+    /// A damaged one counts as none.
     pub async fn read(store: &StateStore) -> Result<(Stored, Option<Self>)> {
-        store.read(HEAD).await
+        store.read_undamaged(HEAD).await
     }
 
     pub async fn write(&self, store: &StateStore, mut stored: Stored) -> Result<()> {

@@ -45,8 +45,8 @@ const PASSED: [&str; 13] = [
 const BEARER_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
 /// With its own connections, and without the pace that the agent's own calls keep.
-pub fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
-    (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (None, None);
+pub fn client(config: &kube::Config) -> kube::Result<kube::Client> {
+    let mut config = super::without_impersonation(config);
     (config.default_retry, config.disable_compression, config.read_timeout) = (false, true, None);
     config.try_into()
 }

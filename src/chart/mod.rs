@@ -63,7 +63,7 @@ impl Chart {
     }
 
     /// This chart's files, and those of every chart within it.
-    fn all_files(&self) -> Vec<(&str, &[u8])> {
+    pub fn all_files(&self) -> Vec<(&str, &[u8])> {
         let own = self.files.iter().map(|(path, bytes)| (path.as_str(), &**bytes));
         own.chain(self.subcharts.iter().flat_map(Self::all_files)).collect()
     }

@@ -1,5 +1,7 @@
 //! A rendered chart, and the objects in it.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use super::{Document, Error, Hook, Output};
@@ -24,6 +26,12 @@ impl Rendered {
         let crds = crd_files.iter().flat_map(Document::framed).collect();
         let manifest = manifests.iter().flat_map(|(_, document)| document.framed()).collect();
         Self { crds, manifest, hooks, notes, defaults }
+    }
+
+    /// The manifest, then each hook, each framed as a manifest.
+    pub fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let hooks = self.hooks.iter().map(|hook| Cow::Owned(hook.document.framed().concat()));
+        [Cow::Borrowed(self.manifest.as_str())].into_iter().chain(hooks)
     }
 
     /// As a post-renderer does, which never sees `crds/`. A document that no patch is for keeps its text.

@@ -16,7 +16,7 @@ pub const MAX_CHART_BYTES: usize = 64 << 20;
 
 /// What a release may require of an agent. A name is added here with each new field that
 /// an older agent would otherwise ignore, and the hub lists it in `Release::requires`.
-pub const CAPABILITIES: &[&str] = &[HELM_RELEASE, PREVIEW];
+pub const CAPABILITIES: &[&str] = &[HELM_RELEASE, PREVIEW, SERVICE_ACCOUNT];
 /// Stated only by an agent whose site allows it.
 pub const TUNNEL: &str = "tunnel";
 pub const HELM_RELEASE: &str = "helm-release";
@@ -105,6 +105,11 @@ impl Release {
             independent: false,
             requires: BTreeSet::from([HELM_RELEASE.to_owned()]),
         }
+    }
+
+    /// Whether a Secret, at the hub or at the site, goes into it.
+    pub fn has_secrets(&self) -> bool {
+        self.secrets.as_ref().is_some_and(|secrets| !secrets.expose().is_empty()) || !self.site_values.is_empty()
     }
 
     /// For a version that is only kept running: it waits for nothing, and has nothing to prove.

@@ -25,6 +25,8 @@ pub const IMAGES: &str = "towline.dev/images";
 pub const FORCE_RECREATE: &str = "projectsveltos.io/forceRecreate";
 /// With any value.
 pub const PAUSED: &str = "profile.projectsveltos.io/paused";
+/// Sveltos copies a profile's annotations to objects that this one pauses.
+const CLUSTER_API_PAUSED: &str = "cluster.x-k8s.io/paused";
 /// Labels of a profile. Together they name the service account with whose rights its releases are deployed.
 pub const SERVICE_ACCOUNT_NAME: &str = "projectsveltos.io/serviceaccount-name";
 pub const SERVICE_ACCOUNT_NAMESPACE: &str = "projectsveltos.io/serviceaccount-namespace";
@@ -39,7 +41,7 @@ pub struct Profile {
 
 impl Profile {
     pub fn is_paused(&self) -> bool {
-        self.annotations.contains_key(PAUSED)
+        self.annotations.contains_key(PAUSED) || self.annotations.contains_key(CLUSTER_API_PAUSED)
     }
 
     /// The Kubernetes user that its labels name, or an empty text. The namespace defaults to the profile's own.

@@ -93,17 +93,37 @@ pub struct ApiServer {
 type Built = std::result::Result<http::Request<Vec<u8>>, request::Error>;
 
 impl ApiServer {
+    /// The same server and connections, with the rights of `user` alone.
+    pub(super) fn impersonating(&self, user: &str) -> Self {
+        let client = self.client.clone();
+        let user = user.to_owned();
+        let service = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
+            let client = client.clone();
+            let header = http::HeaderValue::from_str(&user);
+            async move {
+                request.headers_mut().insert("impersonate-user", header?);
+                Ok::<_, tower::BoxError>(client.send(request).await?)
+            }
+        });
+        Self { client: Client::new(service, self.client.default_namespace()) }
+    }
+
     pub async fn version(&self) -> Result<String> {
         Ok(call(|| "cannot read the Kubernetes version".to_owned(), self.client.apiserver_version()).await?.git_version)
     }
 
     pub async fn ensure_namespace(&self, name: &str) -> Result<()> {
+        self.ensure_namespace_through(self, name).await
+    }
+
+    /// Looks with these rights and creates with those of `creator`, who may not be allowed to see namespaces.
+    pub(super) async fn ensure_namespace_through(&self, creator: &Self, name: &str) -> Result<()> {
         let target = Target::of::<Namespace>(None, name);
         if self.get_metadata(&target).await?.is_some() {
             return Ok(());
         }
         let namespace = serde_json::json!({"metadata": {"name": name, "labels": {"name": name}}});
-        match self.create(&target, &namespace).await {
+        match creator.create(&target, &namespace).await {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),
         }
@@ -127,6 +147,11 @@ impl ApiServer {
         self.send("list", target, target.request().list(params)).await
     }
 
+    /// Only the `metadata` of each item is filled in.
+    pub(super) async fn list_metadata(&self, target: &Target) -> Result<Value> {
+        self.send("list", target, target.request().list_metadata(&ListParams::default())).await
+    }
+
     /// Takes the object, so that its tree is freed before the wait for the answer.
     pub(super) async fn write(&self, target: &Target, object: Value, how: Write) -> Result<Value> {
         let (request, name) = (target.request(), &target.name);
@@ -144,7 +169,16 @@ impl ApiServer {
     }
 
     pub(super) async fn merge(&self, target: &Target, patch: &Value) -> Result<Value> {
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        self.merge_as(FIELD_MANAGER, target, patch).await
+    }
+
+    /// Changes metadata under towline's own name, so that no later apply of the chart takes the change back.
+    pub(super) async fn mark(&self, target: &Target, metadata: Value) -> Result<()> {
+        self.merge_as("towline", target, &serde_json::json!({"metadata": metadata})).await.map(drop)
+    }
+
+    async fn merge_as(&self, manager: &str, target: &Target, patch: &Value) -> Result<Value> {
+        let params = PatchParams { field_manager: Some(manager.to_owned()), ..PatchParams::default() };
         self.send("update", target, target.request().patch_metadata(&target.name, &params, &Patch::Merge(patch))).await
     }
 

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::lookup::is_well_formed;
-use super::{Error, ObjectRef, Result, Site};
+use super::{ApiServer, Error, ObjectRef, Result, Site};
 use crate::health::{Program, Runner};
-use crate::model::{Check, Classification, Health};
+use crate::model::{Check, Classification, Health, ReleaseOptions};
 
 const PAGE: u32 = 100;
 /// Of the objects that one `aggregatedClassification` is given.
@@ -58,7 +58,7 @@ fn title(object: &Value) -> String {
 
 /// Reads the objects of one check.
 struct Pages<'a> {
-    site: &'a Site,
+    api: &'a ApiServer,
     check: &'a Check,
     target: super::Target,
     items: std::vec::IntoIter<Value>,
@@ -67,7 +67,7 @@ struct Pages<'a> {
 
 impl<'a> Pages<'a> {
     /// `None` if the cluster does not know the kind.
-    async fn open(site: &'a Site, check: &'a Check) -> Result<Option<Self>> {
+    async fn open(site: &Site, api: &'a ApiServer, check: &'a Check) -> Result<Option<Self>> {
         let Check { api_version, kind, namespace, name, .. } = check.clone();
         if !is_well_formed(&api_version, &namespace, &name) {
             return Err(Error::new(
@@ -81,7 +81,7 @@ impl<'a> Pages<'a> {
             .await?;
         Ok(found.map(|mut target| {
             target.namespace.take_if(|namespace| namespace.is_empty());
-            Self { site, check, target, items: Vec::new().into_iter(), next: ControlFlow::Continue(None) }
+            Self { api, check, target, items: Vec::new().into_iter(), next: ControlFlow::Continue(None) }
         }))
     }
 
@@ -101,7 +101,7 @@ impl<'a> Pages<'a> {
                 continue_token,
                 ..ListParams::default()
             };
-            let mut page = self.site.api.list(&self.target, &params).await?;
+            let mut page = self.api.list(&self.target, &params).await?;
             let token = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty());
             self.next = token.map_or(ControlFlow::Break(()), |token| ControlFlow::Continue(Some(token.to_owned())));
             self.items =
@@ -112,9 +112,10 @@ impl<'a> Pages<'a> {
 
 impl Site {
     /// Why the first that fails does. The text may quote an object.
-    pub async fn first_failure(&self, checks: &[Check], absence: Absence) -> Option<String> {
+    pub async fn first_failure(&self, checks: &[Check], absence: Absence, options: &ReleaseOptions) -> Option<String> {
+        let api = self.api_for(options);
         for check in checks {
-            let failure = self.failure(check, absence).await.unwrap_or_else(|error| Some(error.to_string()));
+            let failure = self.failure(&api, check, absence).await.unwrap_or_else(|error| Some(error.to_string()));
             if let Some(failure) = failure {
                 return Some(format!("the check {} does not pass: {failure}", check.title));
             }
@@ -122,8 +123,11 @@ impl Site {
         None
     }
 
-    async fn failure(&self, check: &Check, absence: Absence) -> Result<Option<String>> {
-        let Some(mut pages) = Pages::open(self, check).await? else { return Ok(None) };
+    async fn failure(&self, api: &ApiServer, check: &Check, absence: Absence) -> Result<Option<String>> {
+        let Some(mut pages) = Pages::open(self, api, check).await? else {
+            let unserved = format!("the cluster does not serve {} in {}", check.kind, check.api_version);
+            return Ok((absence == Absence::Fails).then_some(unserved));
+        };
         let (mut judges, mut has_any) = (Judges::new(&check.lua, &check.cel, "healthy"), false);
         while let Some(object) = pages.next().await? {
             has_any = true;
@@ -140,7 +144,7 @@ impl Site {
         let (mut selected, mut bytes) = (Vec::new(), 0);
         for check in selectors {
             let (mut judges, before) = (Judges::new(&check.lua, &check.cel, "matching"), selected.len());
-            let mut pages = Pages::open(self, check).await?;
+            let mut pages = Pages::open(self, &self.api, check).await?;
             while let Some(object) = if let Some(pages) = &mut pages { pages.next().await? } else { None } {
                 if judges.objection(&object).await?.is_some() {
                     continue;

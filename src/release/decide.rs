@@ -45,8 +45,10 @@ impl Status {
 pub struct Revision {
     pub number: u32,
     pub status: Status,
-    /// towline began it, not a person's `helm`.
+    /// towline began it, not a person's `helm`. While it is being uninstalled, this is about the uninstall.
     pub ours: bool,
+    /// The generation of the order for which towline wrote it; 0 if its record does not say.
+    pub generation: u64,
     pub idle_seconds: i64,
 }
 
@@ -119,8 +121,9 @@ mod tests {
 
     #[test]
     fn each_history_has_one_next_step() {
-        let ours = |number, status| Revision { number, status, ours: true, idle_seconds: 0 };
-        let theirs = |number, status, idle_seconds| Revision { number, status, ours: false, idle_seconds };
+        let ours = |number, status| Revision { number, status, ours: true, generation: 0, idle_seconds: 0 };
+        let theirs =
+            |number, status, idle_seconds| Revision { number, status, ours: false, generation: 0, idle_seconds };
         let deploy = |revision, base, abandoned| Step::Deploy { revision, base, abandoned };
         for (case, history, wanted, step) in [
             ("first install", vec![], false, deploy(1, None, 0)),
@@ -148,6 +151,7 @@ mod tests {
                 false,
                 deploy(3, None, 1),
             ),
+            ("a person is uninstalling", vec![ours(2, Superseded), theirs(3, Uninstalling, 0)], true, Step::Wait),
             ("uninstalled with history", vec![theirs(4, Uninstalled, 0)], true, deploy(5, None, 0)),
         ] {
             assert_eq!(next_step(&history, wanted), step, "{case}");

@@ -11,6 +11,7 @@ use super::operation::{Candidate, Deployed, Operation};
 use super::prepare::Place;
 use super::record::{Record, Slot, revision};
 use super::remove::Removing;
+use super::session::lock;
 use super::survey::History;
 use super::waves::Ground;
 use super::{Error, Ledger, ObjectRef, Result, Session, Source, Tracked};
@@ -35,10 +36,13 @@ impl Session<'_> {
         history: History,
         source: Source<'_>,
     ) -> Result<Deployed> {
+        self.recall_masks(ledger);
         let mut place = self.place(ledger, release, history).await?;
         let (mut candidate, existing) = self.prepare(ledger, release, &mut place, &source).await?;
         self.begin(ledger, release, &mut place, &candidate, &existing).await?;
 
+        candidate.record.set_generation(ledger.generation);
+        candidate.record.set_chart_digest(Inputs::of(release).chart);
         let is_untried = ledger.is_untried() && place.base.is_none();
         let recovers = is_untried && (1..=self.failures).contains(&self.options.recover_after);
         let ground = Ground {
@@ -110,6 +114,11 @@ impl Session<'_> {
             applied.installed = base.installed();
         }
         [&place.strays, &place.running, &candidate.objects].into_iter().for_each(|objects| ledger.extend(objects));
+        ledger.expect_jobs(&candidate.objects);
+        ledger.generation = ledger.generation.max(release.generation);
+        if ledger.masks.is_some() || candidate.is_rendered {
+            ledger.masks = Some(self.redactor().masks().bounded());
+        }
         ledger.expect_hooks(&candidate.hooks);
         ledger.save(&self.site.store).await?;
 
@@ -124,7 +133,7 @@ impl Session<'_> {
             self.create_namespace(&candidate.objects).await?;
         }
         for name in self.options.namespaces.iter().filter(|_| !self.site.seat.is_confined()) {
-            self.site.api.ensure_namespace(name).await?;
+            self.site.api.ensure_namespace_through(&self.api, name).await?;
         }
         Ok(())
     }
@@ -159,6 +168,7 @@ impl Session<'_> {
 
     /// For a release that no order covers any more. Helm refuses to work on one that is left pending.
     pub async fn abandon(&self, ledger: &Ledger) -> Result<()> {
+        self.recall_masks(ledger);
         match ledger.intent {
             Some(Intent::Deploy { .. }) if self.site.seat.is_own(self.key) => {
                 Box::pin(self.end_trial(ledger)).await.map_err(|error| self.conclude(error))
@@ -187,7 +197,7 @@ impl Session<'_> {
             }
             // The site has made its namespaces itself.
             None if self.site.seat.is_confined() => Ok(()),
-            None => self.site.api.ensure_namespace(name).await,
+            None => self.site.api.ensure_namespace_through(&self.api, name).await,
         }
     }
 
@@ -243,6 +253,7 @@ impl Session<'_> {
         let (target, rollback) = (base.installed().revision, place.revision.saturating_add(1));
         let record = base.reissue(Slot { revision: rollback, replaces: None, ..self.slot(place) });
         let mut candidate = self.candidate(record, Operation::Rollback { to: target.into() })?;
+        candidate.record.set_generation(ledger.generation);
         ledger.undone = Some(Undone { inputs: Inputs::of(release), target, rollback });
         ledger.expect_hooks(&candidate.hooks);
         ledger.save(&self.site.store).await?;
@@ -263,10 +274,17 @@ impl Session<'_> {
     async fn take_back_install(&self, ledger: &mut Ledger, failed: &Candidate) -> Result<()> {
         self.restart_clock();
         self.sweep_hook_objects(ledger, |_| true).await?;
-        self.remove(ledger.inventory.iter().collect(), Removing { waits: true, ..Removing::default() }).await?;
+        self.remove(
+            ledger.inventory.iter().collect(),
+            Removing { waits: true, record: Some(&failed.record), ..Removing::default() },
+        )
+        .await?;
         self.records.delete(failed.record.stored()).await?;
         // What was kept stays in the inventory, for the next try to prune or a removal to report.
-        ledger.inventory.retain(|entry| entry.keep || entry.object.holds_data());
+        let kept = lock(&self.kept).clone();
+        let is_kept_secret =
+            |object: &ObjectRef| object.is_secret() && kept.iter().any(|kept| kept.name == object.name);
+        ledger.inventory.retain(|entry| entry.keep || entry.object.holds_data() || is_kept_secret(&entry.object));
         ledger.save(&self.site.store).await
     }
 }

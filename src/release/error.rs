@@ -1,6 +1,7 @@
 //! Why a step failed.
 
 use kube::core::Status;
+use kube::core::response::StatusCause;
 
 use super::Redactor;
 use crate::chart;
@@ -16,6 +17,10 @@ pub struct Error {
     pub(super) code: Option<u16>,
     /// The fields, if the only fault was that they cannot change.
     pub(super) immutable: Vec<String>,
+    /// The fields that the API server found invalid, such as `spec.ports[1].name`.
+    pub(super) invalid_fields: Box<[String]>,
+    /// The end of a failed pod's log. It can hold anything, so it is no part of the error's text.
+    pub log: Option<Box<str>>,
     /// The one that the API server could not call, if that was the fault.
     pub(super) webhook: Option<Box<Webhook>>,
     /// The attempt had applied the release's own webhook configurations by then, or never would have.
@@ -40,6 +45,8 @@ impl Error {
             cause: cause.to_string(),
             code: None,
             immutable: Vec::new(),
+            invalid_fields: Box::default(),
+            log: None,
             webhook: None,
             past_webhooks: false,
             undone: false,
@@ -52,6 +59,7 @@ impl Error {
             kube::Error::Api(status) => Self {
                 code: Some(status.code),
                 immutable: immutable_fields(status),
+                invalid_fields: validation_causes(status).iter().map(|cause| cause.field.clone()).collect(),
                 webhook: unreachable_webhook(&status.message),
                 ..Self::new(action, &status.message)
             },
@@ -64,7 +72,7 @@ impl Error {
     }
 
     pub(super) fn redacted(self, redactor: &Redactor) -> Self {
-        Self { cause: redactor.clean(&self.cause), ..self }
+        Self { action: redactor.masks().apply(&self.action), cause: redactor.clean(&self.cause), ..self }
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -80,6 +88,10 @@ impl Error {
         Self { is_unusable: true, ..Self::new(action, cause) }
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        self.code == Some(403)
+    }
+
     pub fn is_conflict(&self) -> bool {
         self.code == Some(409)
     }
@@ -89,6 +101,10 @@ impl From<chart::Error> for Error {
     fn from(error: chart::Error) -> Self {
         Self::new("cannot read the chart's objects", error)
     }
+}
+
+fn validation_causes(status: &Status) -> &[StatusCause] {
+    status.details.as_ref().filter(|_| status.code == 422).map_or(&[], |details| &details.causes)
 }
 
 /// The API server has no code for this, so it goes by the phrases that its validation uses.
@@ -102,10 +118,9 @@ fn immutable_fields(status: &Status) -> Vec<String> {
         "are forbidden",
         "can not be less than",
     ];
-    let causes = status.details.as_ref().filter(|_| status.code == 422).map_or(&[][..], |details| &details.causes);
-    let field = |cause: &kube::core::response::StatusCause| {
-        PHRASES.iter().any(|phrase| cause.message.contains(phrase)).then(|| cause.field.clone())
-    };
+    let causes = validation_causes(status);
+    let field =
+        |cause: &StatusCause| PHRASES.iter().any(|phrase| cause.message.contains(phrase)).then(|| cause.field.clone());
     let mut fields = causes.iter().map(field).collect::<Option<Vec<_>>>().unwrap_or_default();
     fields.dedup();
     fields

@@ -17,6 +17,11 @@ pub fn is_helms(entry: &Value) -> bool {
     entry["manager"] == FIELD_MANAGER && subresource(entry).is_empty()
 }
 
+/// The entries of those who have written to the object itself, and not as Helm or for it.
+pub fn other_managers(live: &Value) -> impl Iterator<Item = &Value> {
+    managers(live).filter(|entry| subresource(entry).is_empty() && !is_helms(entry) && !is_former(entry))
+}
+
 /// What Helm is called within Flux and Fleet.
 const FORMER_MANAGERS: [&str; 2] = ["helm-controller", "fleetagent"];
 

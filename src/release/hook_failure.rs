@@ -18,6 +18,14 @@ fn selector(target: &Target, live: &Value) -> Option<crate::model::Selector> {
     health::pod_selector(&target.resource.group, &target.resource.kind, live)
 }
 
+/// What is known of a pod that has failed or is stuck.
+#[derive(Default)]
+pub(super) struct LastWords {
+    /// How it ended or why it is stuck. Each part starts with a semicolon.
+    pub summary: String,
+    pub log: Option<Box<str>>,
+}
+
 impl Session<'_> {
     /// Says, for as long as it is polled, if the pod of the hook in `seen` is stuck. It notes what a crashing pod logs,
     /// because a Job that gives up on restarts deletes that pod.
@@ -26,7 +34,7 @@ impl Session<'_> {
         target: &Target,
         mut seen: watch::Receiver<Value>,
         title: &str,
-        noted: &mut Option<String>,
+        noted: &mut Option<LastWords>,
     ) -> T {
         let (mut changes, mut known) = (self.site.monitor.subscribe(), None);
         let pods = self.site.monitor.pods(target.namespace.as_deref().unwrap_or_default());
@@ -53,13 +61,12 @@ impl Session<'_> {
         }
     }
 
-    /// How its newest pod ended or why it is stuck, and the end of its log. Each part starts with a semicolon.
-    pub(super) async fn last_words(&self, target: &Target, live: &Value) -> Option<String> {
+    /// Of its newest pod.
+    pub(super) async fn last_words(&self, target: &Target, live: &Value) -> Option<LastWords> {
         let pods = Target::of::<Pod>(target.namespace.as_deref(), "");
         let pod = match selector(target, live) {
             Some(selector) => {
-                let mut list =
-                    self.site.api.list(&pods, &ListParams::default().labels(&selector.to_string())).await.ok()?;
+                let mut list = self.api.list(&pods, &ListParams::default().labels(&selector.to_string())).await.ok()?;
                 let created = |pod: &&mut Value| pod["metadata"]["creationTimestamp"].as_str().map(str::to_owned);
                 list.get_mut("items")?.as_array_mut()?.iter_mut().max_by_key(created)?.take()
             }
@@ -68,6 +75,12 @@ impl Session<'_> {
         let failed = health::failed_container(&pod);
         let trouble = health::pod_trouble(&pod).map(|trouble| trouble.message);
         let how = trouble.or_else(|| failed.as_ref().map(|(name, end)| format!("container {name}: {end}")));
+        let summary = how.map(|how| format!("; {how}")).unwrap_or_default();
+        // A program can print its secrets in any form, so no masking is sure to find them.
+        if self.redactor().masks().has_site_data {
+            let summary = format!("{summary}; its log stays at the site, since the release uses a SiteSecret");
+            return Some(LastWords { summary, log: None });
+        }
         let container = failed.map(|(name, _)| name).or(pod["spec"]["containers"][0]["name"].as_str());
         let params = LogParams {
             container: container.map(str::to_owned),
@@ -76,7 +89,7 @@ impl Session<'_> {
             ..LogParams::default()
         };
         let request = pods.request().logs(pod["metadata"]["name"].as_str()?, &params).ok()?;
-        let log = call(String::new, self.site.api.client.send(request.map(Into::into)))
+        let log = call(String::new, self.api.client.send(request.map(Into::into)))
             .await
             .ok()
             .filter(|response| response.status().is_success());
@@ -92,9 +105,8 @@ impl Session<'_> {
                 .filter(|line| !line.is_empty()),
         );
         let log = lines.join(" | ");
-        let end = (!log.is_empty()).then(|| {
-            format!("its log ends: {}", &log[log.ceil_char_boundary(log.len().saturating_sub(LOG_BYTES_SHOWN))..])
-        });
-        [how, end].into_iter().flatten().map(|part| format!("; {part}")).reduce(|how, end| how + &end)
+        let end = &log[log.ceil_char_boundary(log.len().saturating_sub(LOG_BYTES_SHOWN))..];
+        let log = Some(Box::<str>::from(end)).filter(|end| !end.is_empty());
+        (log.is_some() || !summary.is_empty()).then_some(LastWords { summary, log })
     }
 }

@@ -145,27 +145,25 @@ impl Session<'_> {
                 seen.send_replace(live.clone());
                 outcome(object.name(), live)
             }
-            None if object.entry.expires => Some(Ok(())),
+            None if object.entry.expires => Some(Err("it was deleted before its end was seen".to_owned())),
             None => Some(Err("it was deleted before it finished".to_owned())),
         };
         let ended = tokio::select! {
-            ended = self.site.api.wait(target, self.deadline(), decide) => ended,
+            ended = self.api.wait(target, self.deadline(), decide) => ended,
             never = self.tell_of_trouble(target, seen.subscribe(), title, &mut noted) => never,
         };
         let Err(reason) = ended.unwrap_or_else(|| Err(format!("it did not finish {}", self.timed_out()))) else {
             return Ok(());
         };
         let live = seen.borrow().clone();
-        Err(Error::new(
-            format!("{target} failed"),
-            reason + &self.last_words(target, &live).await.or(noted).unwrap_or_default(),
-        ))
+        let words = self.last_words(target, &live).await.or(noted).unwrap_or_default();
+        Err(Error { log: words.log, ..Error::new(format!("{target} failed"), reason + &words.summary) })
     }
 
     /// Gives the new object's metadata.
     async fn start(&self, due: &Due, object: &Object, target: &Target) -> Result<Value> {
         let apply = || self.write(object, target, self.as_given(object, target), Write::Apply);
-        let leftover = if object.name().holds_data() { None } else { self.site.api.get(target).await? };
+        let leftover = if object.name().holds_data() { None } else { self.api.get(target).await? };
         if let Some(leftover) = leftover {
             // Whatever the policy says, a Job that has ended or that differs must not answer for this run.
             let has_ended = runs(object.name()) && outcome(object.name(), &leftover).is_some();
@@ -194,7 +192,7 @@ impl Session<'_> {
                 && let Some((target, live)) = self.find_live(&leftover.object).await?
                 && is_hook(&live)
             {
-                self.site.api.delete(&target, &live, Propagation::Background).await?;
+                self.api.delete(&target, &live, Propagation::Background).await?;
             }
         }
         Ok(())

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::object::Object;
+use super::api::Write;
+use super::object::{Object, apis_defined, is_being_deleted};
 use super::prepare::Definitions;
 use super::session::in_parallel;
 use super::waves::Ground;
@@ -24,19 +25,16 @@ async fn pause(started: Instant) {
 impl Session<'_> {
     /// Whether they brought the cluster any new API. If so, it is in discovery by the time this returns.
     pub(super) async fn apply_definitions(&self, Definitions { objects, cluster }: Definitions) -> Result<bool> {
-        let apply = async |object: &Object| {
-            let target = self.require_served(object.name()).await?;
-            self.write(object, &target, self.as_given(object, &target), super::api::Write::Apply).await
-        };
         // Whatever else the folder holds may be of a kind that it defines.
         let (definitions, others): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object.name().is_crd());
+        let mut awaited = Vec::new();
         for stage in [definitions, others] {
-            in_parallel(stage.into_iter().map(&apply).collect()).await?;
+            let installs = stage.into_iter().map(|object| self.install_definition(object, &cluster)).collect();
+            awaited.extend(in_parallel(installs).await?.into_iter().flatten());
         }
         // An API server too old for aggregated discovery lists nothing at all.
         let lacking = |cluster: &chart::Cluster| {
-            let mut awaited = objects.iter().flat_map(|object| &object.defines);
-            awaited.find(|api| !cluster.api_versions.is_empty() && !cluster.api_versions.contains(api)).cloned()
+            awaited.iter().find(|api| !cluster.api_versions.is_empty() && !cluster.api_versions.contains(api)).cloned()
         };
         if lacking(&cluster).is_none() {
             return Ok(false);
@@ -52,6 +50,32 @@ impl Session<'_> {
             pause(started).await;
         }
         Ok(true)
+    }
+
+    /// Gives the APIs that the cluster is then to serve. An object that exists stays as it is unless `upgradeCRDs` is
+    /// set, since an older schema would drop fields from every stored resource.
+    async fn install_definition(&self, object: &Object, cluster: &chart::Cluster) -> Result<Vec<String>> {
+        let target = self.require_served(object.name()).await?;
+        if self.options.upgrade_crds {
+            self.write(object, &target, self.as_given(object, &target), Write::Apply).await?;
+            return Ok(object.defines.clone());
+        }
+        let mut live = self.site.api.get_metadata(&target).await?;
+        if let Some(going) = live.take_if(|live| is_being_deleted(live)) {
+            self.await_gone(&target, &going).await?;
+        }
+        if live.is_none() {
+            // Unlike an apply, this cannot overwrite what another release has made meanwhile.
+            match self.api.create(&target, &self.as_given(object, &target)).await {
+                Ok(_) => return Ok(object.defines.clone()),
+                Err(error) if error.is_conflict() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if object.defines.iter().all(|api| cluster.api_versions.contains(api)) {
+            return Ok(Vec::new());
+        }
+        Ok(apis_defined(&self.site.api.get(&target).await?.unwrap_or_default()))
     }
 
     /// Refuses a kind of Kubernetes' own that this version lacks, since no wait would bring it.

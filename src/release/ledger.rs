@@ -1,14 +1,17 @@
 //! towline's own note on a release: what it applied, what it has begun, and every object that it may have made.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::decide::{Revision, Status};
 use super::object::Object;
-use super::{ObjectRef, Result, StateKind, StateStore, Stored};
-use crate::model::{Digest, Installed, ProfileName, Release, ReleaseKey};
+use super::{Masks, ObjectRef, Result, StateKind, StateStore, Stored};
+use crate::health::Verdict;
+use crate::model::{Digest, Health, Installed, ProfileName, Release, ReleaseKey};
 use serde::{Deserialize, Serialize};
 
 const PREFIX: &str = "towline.release.";
+/// Repeats [`Ledger::generation`], so that a list of metadata shows it.
+const GENERATION_LABEL: &str = "towline.dev/generation";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,6 +37,15 @@ pub struct Ledger {
     /// The generation whose checks have passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     checked: Option<u64>,
+    /// The generation of the newest order that was acted on.
+    #[serde(default)]
+    pub(super) generation: u64,
+    /// The highest generation that has been seen on a Helm record. It can be one of another hub's.
+    #[serde(default)]
+    pub(super) record_generation: u64,
+    /// What its objects hold that came from Secrets. `None` until that has been worked out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub masks: Option<Masks>,
     #[serde(skip)]
     stored: Stored,
 }
@@ -117,9 +129,12 @@ pub struct Entry {
     /// The chart marks it `helm.sh/resource-policy: keep`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep: bool,
-    /// The cluster deletes it by itself, so its absence is no fault.
+    /// It is a Job that the cluster deletes by itself once it has ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expires: bool,
+    /// How a Job that expires has ended, or that it has not been seen to. `None` if the agent did not start it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_verdict: Option<Verdict>,
     /// It is a ClusterRole whose rules a controller gathers from others.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub aggregates: bool,
@@ -129,21 +144,30 @@ pub struct Entry {
 }
 
 impl Ledger {
-    /// An empty one if the release has none yet.
+    /// An empty one if the release has none, or a damaged one. Helm's records then say what the release has.
     pub async fn load(store: &StateStore, key: &ReleaseKey, profile: &ProfileName) -> Result<Self> {
-        let blank = || Self {
+        let (stored, ledger) = store.read_undamaged::<Self>(&name(key)).await?;
+        if let Some(ledger) = ledger {
+            return Ok(Self { stored, ..ledger });
+        }
+        if stored.exists() {
+            tracing::warn!("the Secret {} is damaged, and is being rebuilt", stored.name);
+        }
+        Ok(Self {
             profile: profile.clone(),
             applied: None,
             intent: None,
             inventory: Vec::new(),
             hook_objects: Vec::new(),
-            inherited: false,
+            inherited: stored.exists(),
             was_running: false,
             undone: None,
             checked: None,
-            stored: Stored::named(name(key)),
-        };
-        Ok(Self::find(store, key).await?.unwrap_or_else(blank))
+            generation: 0,
+            record_generation: 0,
+            masks: None,
+            stored,
+        })
     }
 
     pub async fn find(store: &StateStore, key: &ReleaseKey) -> Result<Option<Self>> {
@@ -158,6 +182,37 @@ impl Ledger {
             ReleaseKey::parse(namespace, name).ok()
         };
         Ok(store.list(StateKind::Ledger).await?.iter().filter_map(key).collect())
+    }
+
+    /// No assignment with a lower counter can be the newest that this site has had.
+    pub async fn highest_generation(store: &StateStore) -> Result<u64> {
+        let all = store.list(StateKind::Ledger).await?;
+        Ok(all.iter().filter_map(|stored| stored.label(GENERATION_LABEL).parse().ok()).max().unwrap_or(0))
+    }
+
+    pub(super) fn stored(&self) -> &Stored {
+        &self.stored
+    }
+
+    /// Whether towline wrote `latest` after it wrote this ledger, which is then an older copy that was put back.
+    pub(super) fn is_older_than(&self, latest: &Revision) -> bool {
+        self.stored.exists() && latest.ours && latest.generation > self.generation.max(self.record_generation)
+    }
+
+    /// Whether `latest` is a revision that towline deployed, and not the one that this ledger vouches for.
+    pub(super) fn is_contradicted_by(&self, latest: &Revision, release: &Release) -> bool {
+        let is_being_retried = self.undone.is_some_and(|undone| undone.inputs == Inputs::of(release));
+        let names_another = self.applied.as_ref().is_some_and(|applied| !applied.is(Some(*latest)));
+        let is_settled = self.intent.is_none() && latest.ours && latest.status == Status::Deployed;
+        self.is_older_than(latest) || (is_settled && names_another && !is_being_retried)
+    }
+
+    /// Leaves it to Helm's records to say what runs. The inventory stays, so that nothing escapes pruning.
+    pub(super) fn forget_operations(&mut self) {
+        self.applied = None;
+        self.intent = None;
+        self.undone = None;
+        self.inherited = true;
     }
 
     pub fn installed(&self) -> Option<Installed> {
@@ -177,9 +232,9 @@ impl Ledger {
         !release.options.checks_after.is_empty() && self.checked != Some(release.generation)
     }
 
-    pub async fn note_checked(store: &StateStore, key: &ReleaseKey, release: &Release) -> Result<()> {
-        let ledger = Self::load(store, key, &release.profile).await?;
-        Self { checked: Some(release.generation), ..ledger }.save(store).await
+    pub async fn note_checked(&mut self, store: &StateStore, release: &Release) -> Result<()> {
+        self.checked = Some(release.generation);
+        self.save_latest(store).await
     }
 
     pub fn is_uninstalling(&self) -> bool {
@@ -191,24 +246,59 @@ impl Ledger {
         self.applied.is_none() && !self.inherited
     }
 
-    /// A later entry for an object replaces an earlier one.
+    /// A later entry for an object replaces an earlier one, except for what is known of how a Job ended.
     pub(super) fn extend(&mut self, objects: &[Object]) {
         let added: BTreeSet<_> = objects.iter().map(Object::name).collect();
-        self.inventory.retain(|entry| !added.contains(&entry.object));
-        self.inventory.extend(objects.iter().map(|object| object.entry.clone()));
+        let replaced = self.inventory.extract_if(.., |entry| added.contains(&entry.object));
+        let mut verdicts: BTreeMap<_, _> =
+            replaced.filter_map(|entry| Some((entry.object, entry.last_verdict?))).collect();
+        for object in objects {
+            self.inventory.push(Entry { last_verdict: verdicts.remove(object.name()), ..object.entry.clone() });
+        }
+    }
+
+    /// Notes that the expiring Jobs among `objects` are about to run, so that their absence proves nothing.
+    pub(super) fn expect_jobs(&mut self, objects: &[Object]) {
+        for object in objects.iter().filter(|object| object.entry.expires) {
+            if let Some(entry) = self.inventory.iter_mut().find(|entry| entry.object == *object.name()) {
+                entry.last_verdict = Some(Verdict::new(Health::Progressing, ""));
+            }
+        }
     }
 
     /// After an operation that left exactly these.
     pub(super) fn finish(&mut self, objects: &[Object]) {
-        (self.intent, self.inventory) = (None, Vec::new());
+        let left: BTreeSet<_> = objects.iter().map(Object::name).collect();
+        self.intent = None;
+        self.inventory.retain(|entry| left.contains(&entry.object));
         self.extend(objects);
     }
 
     pub(super) async fn save(&mut self, store: &StateStore) -> Result<()> {
         let mut stored = self.stored.clone();
+        stored.set_label(GENERATION_LABEL, self.generation);
         store.write(StateKind::Ledger, &mut stored, self).await?;
         self.stored = stored;
         Ok(())
+    }
+
+    /// For the ledger of a release at rest, whose copy in memory is right whatever has become of the Secret.
+    pub(super) async fn save_latest(&mut self, store: &StateStore) -> Result<()> {
+        self.stored = store.locate(&self.stored.name).await?;
+        self.save(store).await
+    }
+
+    /// Whether the Secret holds what this copy in memory does.
+    pub(super) async fn is_stored(&self, store: &StateStore) -> Result<bool> {
+        let (stored, found) = store.read_undamaged::<Self>(&self.stored.name).await?;
+        // A survey fills these two in, which alone is not worth a write.
+        let masks = self.masks.clone().filter(Masks::is_empty);
+        let found = found.map(|found| Self {
+            record_generation: self.record_generation,
+            masks: found.masks.or(masks),
+            ..found
+        });
+        Ok(stored.is_labelled() && serde_json::json!(found) == serde_json::json!(self))
     }
 
     pub(super) async fn delete(self, store: &StateStore) -> Result<()> {

@@ -33,10 +33,10 @@ impl Session<'_> {
         };
         target.namespace.take_if(|namespace| namespace.is_empty());
         if !name.is_empty() {
-            return Ok(self.site.api.get(&target).await?.unwrap_or_else(|| json!({})));
+            return Ok(self.api.get(&target).await?.unwrap_or_else(|| json!({})));
         }
         let mut list =
-            super::optional(self.site.api.list(&target, &ListParams::default()).await)?.unwrap_or_else(|| json!({}));
+            super::optional(self.api.list(&target, &ListParams::default()).await)?.unwrap_or_else(|| json!({}));
         // The API server leaves these out of the items of built-in kinds.
         for item in
             list.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)

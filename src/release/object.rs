@@ -15,6 +15,7 @@ use crate::model::{Namespace, ReleaseKey};
 
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+pub const KEPT_WITH_DATA: &str = "towline.dev/kept-with-data";
 
 /// One object as the chart has it. It is kept as text, which is a small part of the size of its tree.
 #[derive(Clone)]
@@ -40,6 +41,7 @@ impl Object {
             entry: Entry {
                 keep: is_marked_keep(value),
                 expires: object.is_job() && !value["spec"]["ttlSecondsAfterFinished"].is_null(),
+                last_verdict: None,
                 aggregates: object.kind == "ClusterRole" && !value["aggregationRule"].is_null(),
                 wave: number("argocd.argoproj.io/sync-wave").or_else(|| number("helm.sh/hook-weight")).unwrap_or(0),
                 object,
@@ -76,7 +78,7 @@ impl Object {
     }
 }
 
-fn apis_defined(crd: &Value) -> Vec<String> {
+pub fn apis_defined(crd: &Value) -> Vec<String> {
     let spec = &crd["spec"];
     let served = spec["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true);
     let api = |version: &Value| {
@@ -137,6 +139,10 @@ impl ObjectRef {
         self.is("batch", "Job")
     }
 
+    pub fn is_secret(&self) -> bool {
+        self.is("", "Secret")
+    }
+
     pub fn is_daemon_set(&self) -> bool {
         self.is("apps", "DaemonSet")
     }
@@ -161,12 +167,23 @@ impl fmt::Display for ObjectRef {
     }
 }
 
+/// Whether a document of a manifest may be a Secret. It spares parsing the others, which can be large.
+pub fn is_secret_document(text: &str) -> bool {
+    let mut values = text.split("kind").skip(1).map(|rest| rest.trim_start_matches(['"', '\'', ':', ' ']));
+    values.any(|value| value.strip_prefix("Secret").is_some_and(|rest| !rest.starts_with(char::is_alphanumeric)))
+}
+
 pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][key].as_str()
 }
 
 pub fn is_marked_keep(object: &Value) -> bool {
     annotation(object, "helm.sh/resource-policy").is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
+}
+
+/// Whether it is a Secret that was left in place together with the claims that it may open.
+pub fn is_kept_with_data(live: &Value) -> bool {
+    !live["metadata"]["labels"][KEPT_WITH_DATA].is_null()
 }
 
 pub fn is_hook(object: &Value) -> bool {

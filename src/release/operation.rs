@@ -53,6 +53,8 @@ pub(super) struct Candidate {
     pub objects: Vec<Object>,
     /// Those that this operation runs.
     pub hooks: Vec<Due>,
+    /// It is a fresh render, and not an earlier record again, so what came from Secrets in it is known.
+    pub is_rendered: bool,
     is_recorded_as_failed: bool,
 }
 
@@ -92,6 +94,7 @@ impl Session<'_> {
             hooks: self.hooks_due(&record, &events)?,
             record,
             objects,
+            is_rendered: false,
             is_recorded_as_failed: false,
         })
     }
@@ -174,10 +177,9 @@ impl Session<'_> {
             let name = object.name();
             let Some(selector) = health::pod_selector("apps", &name.kind, &object.value()) else { continue };
             let pod = |pod: &str| Target::of::<Pod>(Some(&name.namespace), pod);
-            let pods = self.site.api.list(&pod(""), &ListParams::default().labels(&selector.to_string())).await?;
+            let pods = self.api.list(&pod(""), &ListParams::default().labels(&selector.to_string())).await?;
             for live in pods["items"].as_array().map_or(&[][..], Vec::as_slice) {
-                self.site
-                    .api
+                self.api
                     .delete(&pod(live["metadata"]["name"].as_str().unwrap_or_default()), live, Propagation::Background)
                     .await?;
                 count += 1;

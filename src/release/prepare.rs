@@ -1,7 +1,9 @@
 //! Makes the next revision, with every check that can be made before anything changes.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -9,14 +11,14 @@ use tokio::time::Instant;
 
 use super::decide::{self, Status, Step, next_step};
 use super::ledger::{Entry, Inputs, Intent};
-use super::object::{Object, is_being_deleted, is_hook, is_marked_keep, owner};
+use super::object::{Object, is_being_deleted, is_hook, is_kept_with_data, is_marked_keep, owner};
 use super::operation::{Candidate, Operation};
 use super::record::{Record, Records, Slot, compute, revision};
 use super::session::in_parallel;
 use super::survey::History;
 use super::{Error, Ledger, ObjectRef, Result, Session, Stored, fields, values};
 use crate::chart::{self, Chart, RenderRequest, Rendered, Renderer};
-use crate::model::Release;
+use crate::model::{Release, Reuse};
 
 /// A history that is older is listed again.
 const HISTORY_LIFETIME: Duration = Duration::from_secs(5);
@@ -42,6 +44,22 @@ pub(super) struct Place {
     pub older: Vec<Stored>,
     /// There is no `base`, and yet it runs: something has deleted its records.
     pub lost_records: bool,
+}
+
+impl Place {
+    /// For a render that is only looked at.
+    pub fn after(last_revision: u32, base: Option<Record>, running: Vec<Object>) -> Self {
+        Self {
+            revision: last_revision.saturating_add(1),
+            base,
+            running,
+            strays: Vec::new(),
+            is_rewound: false,
+            abandoned: Vec::new(),
+            older: Vec::new(),
+            lost_records: false,
+        }
+    }
 }
 
 /// What a render gives besides the revision.
@@ -119,7 +137,7 @@ impl Session<'_> {
         redactor.add_values(record.values());
         objects
             .iter()
-            .filter(|object| object.name().is("", "Secret"))
+            .filter(|object| object.name().is_secret())
             .for_each(|object| redactor.add_secret(&object.value()));
     }
 
@@ -143,24 +161,19 @@ impl Session<'_> {
         since: Instant,
     ) -> Result<(Candidate, Definitions)> {
         self.step("rendering the chart");
-        let (base, wanted) = (place.base.as_ref(), values::of(release)?);
-        let cluster = self.site.discovery.capabilities(since).await?;
-        let inputs = chart::Inputs {
-            name: self.key.name.to_string(),
-            namespace: self.key.namespace.to_string(),
-            revision: place.revision,
-            is_upgrade: base.is_some() || place.lost_records,
-            checks_schema: !self.options.skip_schema_validation,
-            sub_notes: self.options.sub_notes,
-            cluster: cluster.clone(),
-        };
-        let reused = values::to_render(&wanted, base, self.options.reuse);
-        let request = RenderRequest {
-            inputs: &inputs,
-            archive: source.archive,
-            values: reused.as_ref().unwrap_or(release.values.expose()),
-        };
-        let mut rendered = self.run_renderer(source.renderer, request).await?;
+        let base = place.base.as_ref();
+        let wanted = values::of(release)?;
+        let inputs = self.render_inputs(place, since).await?;
+        let values = self.values_to_render(release, place)?;
+        let request = RenderRequest { inputs: &inputs, archive: source.archive, values: &values };
+        let mut outcome = self.run_renderer(source.renderer, request).await;
+        if let Ok(rendered) = &mut outcome {
+            Box::pin(self.reuse_generated_secrets(rendered, place, source.renderer, request)).await?;
+        }
+        if self.has_read_secrets(release) {
+            Box::pin(self.learn_derived_secrets(release, source, place, outcome.as_ref())).await?;
+        }
+        let mut rendered = outcome?;
         let patch =
             || rendered.patch(release.patches.expose(), self.key.namespace.as_str(), self.options.skip_hook_patches);
         compute(8 * source.archive.len(), patch).map_err(|error| Error::new("cannot apply the patches", error))?;
@@ -179,22 +192,45 @@ impl Session<'_> {
             let chart = Chart::load(source.archive).map_err(|error| Error::new("cannot load the chart", error))?;
             Record::draft(&chart, values::to_record(&wanted, base, self.options.reuse), rendered, self.slot(place))
         })?;
-        Ok((self.candidate(record, operation)?, Definitions { objects, cluster }))
+        let mut candidate = self.candidate(record, operation)?;
+        candidate.is_rendered = true;
+        Ok((candidate, Definitions { objects, cluster: inputs.cluster }))
     }
 
-    async fn run_renderer(&self, renderer: &Renderer, request: RenderRequest<'_>) -> Result<Rendered> {
+    pub(super) async fn render_inputs(&self, place: &Place, since: Instant) -> Result<chart::Inputs> {
+        Ok(chart::Inputs {
+            name: self.key.name.to_string(),
+            namespace: self.key.namespace.to_string(),
+            revision: place.revision,
+            is_upgrade: place.base.is_some() || place.lost_records,
+            checks_schema: !self.options.skip_schema_validation,
+            sub_notes: self.options.sub_notes,
+            cluster: self.site.discovery.capabilities(since).await?,
+        })
+    }
+
+    pub(super) fn values_to_render<'r>(&self, release: &'r Release, place: &Place) -> Result<Cow<'r, str>> {
+        if self.options.reuse == Reuse::Nothing {
+            return Ok(release.values.expose().into());
+        }
+        let reused = values::to_render(&values::of(release)?, place.base.as_ref(), self.options.reuse);
+        Ok(reused.map_or(release.values.expose().into(), Cow::Owned))
+    }
+
+    pub(super) async fn run_renderer(&self, renderer: &Renderer, request: RenderRequest<'_>) -> Result<Rendered> {
         let lookup = |query| async move {
             let found = self.lookup(query).await.map_err(|error| error.to_string())?;
             // The chart may quote what it found, in a `fail` or in an object that is refused.
-            found["items"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .chain([&found])
-                .for_each(|object| self.redactor().add_secret(object));
+            let objects = found["items"].as_array().into_iter().flatten().chain([&found]);
+            for secret in objects.filter(|object| object["kind"] == "Secret") {
+                self.redactor().add_secret(secret);
+                self.has_looked_up_secret.store(true, Relaxed);
+            }
             Ok(found)
         };
-        Box::pin(renderer.render(request, lookup)).await.map_err(|error| Error::new("cannot render the chart", error))
+        Box::pin(renderer.render_as(&self.options.service_account, request, lookup))
+            .await
+            .map_err(|error| Error::new("cannot render the chart", error))
     }
 
     /// Refuses what the cluster will never serve, and objects that are not this release's. Gives those that may exist.
@@ -229,7 +265,7 @@ impl Session<'_> {
             let live = self
                 .find_live(object.name())
                 .await?
-                .filter(|(_, live)| !is_being_deleted(live) && !is_marked_keep(live));
+                .filter(|(_, live)| !is_being_deleted(live) && !is_marked_keep(live) && !is_kept_with_data(live));
             if live.and_then(|(_, live)| owner(&live)).as_ref() == Some(self.key) {
                 return Ok(true);
             }
@@ -253,7 +289,8 @@ impl Session<'_> {
             Some(owner) => {
                 let history = Records::new(&self.site.api, &owner.namespace).history(&owner).await?;
                 // Uninstalling kept it, where Helm would have deleted it.
-                if object.holds_data() && history.last().is_none_or(|last| revision(last).status == Status::Uninstalled)
+                if (object.holds_data() || is_kept_with_data(&live))
+                    && history.last().is_none_or(|last| revision(last).status == Status::Uninstalled)
                 {
                     return Ok(true);
                 }

@@ -2,145 +2,127 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
+use super::diff::{Masking, PublicLines};
 use super::object::Object;
 use super::prepare::Place;
-use super::record::revision;
-use super::redact::MASK;
-use super::{Ledger, Redactor, Result, Session, Source, decide};
-use crate::model::Release;
+use super::record::{compute, revision};
+use super::{Ledger, Result, Session, Source, decide};
+use crate::model::{DocumentId, Release};
+
+/// An entry of the stored assignment from which the deployed revision may be.
+pub struct Earlier<'a> {
+    pub release: &'a Release,
+    /// `None` if its chart or its SiteSecrets are not to be had.
+    pub source: Option<Source<'a>>,
+}
 
 impl Session<'_> {
     /// Without a release to come, it is uninstalled.
-    pub async fn preview(&self, coming: Option<(&Release, Source<'_>)>) -> Result<String> {
-        Box::pin(self.compare(coming)).await.map_err(|error| self.conclude(error))
+    pub async fn preview(&self, coming: Option<(&Release, Source<'_>)>, earlier: &[Earlier<'_>]) -> Result<String> {
+        Box::pin(self.compare(coming, earlier)).await.map_err(|error| self.conclude(error))
     }
 
-    async fn compare(&self, coming: Option<(&Release, Source<'_>)>) -> Result<String> {
-        let (history, mut diff) = (self.history().await?, String::new());
-        if let Some((release, _)) = &coming
-            && let ledger = Ledger::load(&self.site.store, self.key, &release.profile).await?
-            && let Some(manager) = Box::pin(self.other_manager(&ledger, &history)).await?
-        {
-            diff += &format!("# {manager} manages this release, so it would be Blocked\n");
+    async fn compare(&self, coming: Option<(&Release, Source<'_>)>, earlier: &[Earlier<'_>]) -> Result<String> {
+        let history = self.history().await?;
+        let mut diff = String::new();
+        if let Some(release) = coming.as_ref().map(|(release, _)| *release).or(earlier.first().map(|one| one.release)) {
+            let ledger = Ledger::load(&self.site.store, self.key, &release.profile).await?;
+            self.recall_masks(&ledger);
+            if coming.is_some()
+                && let Some(manager) = Box::pin(self.other_manager(&ledger, &history)).await?
+            {
+                diff += &format!("# {manager} manages this release, so it would be Blocked\n");
+            }
         }
-        let older = history.records;
-        let revisions = Vec::from_iter(older.iter().map(revision));
-        let base =
-            if let Some(at) = decide::base(&revisions) { Some(self.records.read(&older[at]).await?) } else { None };
-        let running = base.as_ref().map_or(Ok(Vec::new()), |base| base.objects(self.key))?;
-        base.iter().for_each(|base| self.learn_secrets(base, &running));
-        let revision = revisions.last().map_or(1, |last| last.number.saturating_add(1));
-        let place = Place {
-            revision,
-            base,
-            running,
-            strays: Vec::new(),
-            is_rewound: false,
-            lost_records: false,
-            abandoned: Vec::new(),
-            older,
+        let revisions = Vec::from_iter(history.records.iter().map(revision));
+        let base = match decide::base(&revisions) {
+            Some(at) => Some(self.records.read(&history.records[at]).await?),
+            None => None,
         };
+        let running = base.as_ref().map_or(Ok(Vec::new()), |base| base.objects(self.key))?;
+        if let Some(base) = &base {
+            self.learn_secrets(base, &running);
+        }
+        let place = Place::after(revisions.last().map_or(0, |last| last.number), base, running);
+
         let mut wanted = Vec::new();
         if let Some((release, source)) = &coming {
             let (candidate, definitions) = self.render(release, source, &place, self.since).await?;
-            wanted.extend(definitions.objects.into_iter().filter(|_| place.base.is_none()).chain(candidate.objects));
+            for definition in definitions.objects.into_iter().filter(|_| place.base.is_none()) {
+                if self.options.upgrade_crds || self.find_live(definition.name()).await?.is_none() {
+                    wanted.push(definition);
+                }
+            }
+            wanted.extend(candidate.objects);
         }
+        let public = self.public_lines(coming.as_ref(), earlier, &place, &wanted).await?;
+        let redactor = self.redactor();
+        let masking = Masking { redactor: &redactor, public: public.as_ref() };
         let [old, new] = [&place.running, &wanted]
             .map(|objects| BTreeMap::from_iter(objects.iter().map(|object| (title(object), object))));
-        let redactor = self.redactor();
         for title in BTreeSet::from_iter(old.keys().chain(new.keys())) {
-            let (old, new) = (old.get(title), new.get(title));
+            let sides = [old.get(title), new.get(title)];
+            let name = sides.iter().flatten().next().map_or("", |object| object.name().name.as_str());
+            let shown_title = masking.title(title, name);
             let stays = |object: &&Object| {
                 object.entry.keep || (object.name().holds_data() && !(coming.is_none() && self.options.delete_data))
             };
-            if new.is_none() && (old.is_some_and(stays) || self.spared.contains(title)) {
-                diff += &format!("# {title} leaves the release, and is kept\n");
+            if sides[1].is_none() && (sides[0].is_some_and(stays) || self.spared.contains(title)) {
+                diff += &format!("# {shown_title} leaves the release, and is kept\n");
             } else {
-                diff += &object_diff(
-                    title,
-                    [old, new].map(|object| object.map(|object| object.value()).unwrap_or_default()),
-                    &redactor,
-                );
+                diff += &masking
+                    .diff(&shown_title, sides.map(|side| side.map(|object| object.value()).unwrap_or_default()));
             }
         }
         Ok(diff)
+    }
+
+    /// What may be shown of both sides. `None` if no Secret went into either.
+    async fn public_lines(
+        &self,
+        coming: Option<&(&Release, Source<'_>)>,
+        earlier: &[Earlier<'_>],
+        place: &Place,
+        wanted: &[Object],
+    ) -> Result<Option<PublicLines>> {
+        let coming = coming.map(|(release, source)| (*release, Some(source)));
+        let entries =
+            Vec::from_iter(coming.into_iter().chain(earlier.iter().map(|one| (one.release, one.source.as_ref()))));
+        let had_secrets = !self.redactor().masks().is_empty();
+        if !had_secrets && !entries.iter().any(|(release, _)| self.has_read_secrets(release)) {
+            return Ok(None);
+        }
+        let mut public = PublicLines::default();
+        for (release, source) in entries {
+            public.add_names(release);
+            let Some(source) = source else { continue };
+            let mut decoy = Box::pin(self.render_decoy(release, source, place)).await?;
+            let mut redactor = self.redactor().clone();
+            decoy.decoys.iter().for_each(|text| redactor.add(text, true));
+            compute(8 * source.archive.len(), || {
+                let objects = decoy.outcome.as_mut().ok().and_then(|rendered| {
+                    let namespace = &self.key.namespace;
+                    rendered.patch(release.patches.expose(), namespace.as_str(), true).ok()?;
+                    Object::all(&rendered.manifest, namespace, |_| true).ok()
+                });
+                match objects {
+                    Some(objects) => public.add_objects(&objects, redactor),
+                    None => public.words.add_inputs(source.archive, &decoy),
+                }
+            });
+        }
+        // The files of `crds/` are no templates.
+        let definitions = Vec::from_iter(wanted.iter().filter(|object| !object.is_owned).cloned());
+        public.add_objects(&definitions, self.redactor().clone());
+        // Nobody knows where the values of a person's revision came from, but its chart's own text is no secret.
+        if let Some(base) = place.base.as_ref().filter(|base| !revision(base.stored()).ours) {
+            public.words.add(&base.chart_text());
+        }
+        Ok(Some(public))
     }
 }
 
 fn title(object: &Object) -> String {
     let name = object.name();
-    crate::model::DocumentId::new(name.group(), &name.kind, &name.namespace, &name.name).to_string()
-}
-
-/// An object that is absent is null.
-fn object_diff(title: &str, [old, new]: [Value; 2], redactor: &Redactor) -> String {
-    if old == new {
-        return String::new();
-    }
-    let text = |object: &Value, other: &Value, side| {
-        let hide = |(field, value): (&String, &Value)| {
-            let is_data = object["kind"] == "Secret" && ["data", "stringData"].contains(&field.as_str());
-            let is_type = ["apiVersion", "kind"].contains(&field.as_str());
-            (
-                field.clone(),
-                if is_type {
-                    value.clone()
-                } else {
-                    Masking { redactor, hides_all: is_data, side }.apply(value, &other[field])
-                },
-            )
-        };
-        let shown = object.as_object().map(|fields| Value::from_iter(fields.iter().map(hide)));
-        shown.and_then(|shown| serde_saphyr::to_string(&shown).ok()).unwrap_or_default()
-    };
-    let name = |object: &Value| if object.is_null() { "/dev/null" } else { title };
-    let (before, after) = (text(&old, &new, "before"), text(&new, &old, "after"));
-    let lines = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&before, &after);
-    lines.unified_diff().header(name(&old), name(&new)).to_string()
-}
-
-struct Masking<'a> {
-    redactor: &'a Redactor,
-    hides_all: bool,
-    side: &'static str,
-}
-
-impl Masking<'_> {
-    /// `other` is the same place on the other side. A secret that changes must still show as a change.
-    fn apply(&self, value: &Value, other: &Value) -> Value {
-        let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let mask =
-            |value: &Value| if self.hides_all { MASK.to_owned() } else { self.redactor.mask_secrets(&plain(value)) };
-        match value {
-            Value::Object(fields) => {
-                fields.iter().map(|(key, field)| (key.clone(), self.apply(field, &other[key]))).collect()
-            }
-            Value::Array(items) => {
-                items.iter().enumerate().map(|(index, item)| self.apply(item, &other[index])).collect()
-            }
-            Value::Null => Value::Null,
-            _ if mask(value) == plain(value) => value.clone(),
-            _ if value != other && !other.is_null() && mask(value) == mask(other) => {
-                format!("{} ({})", mask(value), self.side).into()
-            }
-            _ => mask(value).into(),
-        }
-    }
-}
-
-#[test]
-fn a_diff_shows_that_a_secret_changes_and_never_what_it_is() {
-    use serde_json::json;
-    let secret = |password| json!({"kind": "Secret", "stringData": {"password": password, "user": "x"}});
-    let pod = |password, replicas| json!({"kind": "Pod", "url": format!("db://{password}@db"), "replicas": replicas});
-    let mut redactor = Redactor::default();
-    ["old-password", "new-password"].into_iter().for_each(|password| redactor.add_secret(&secret(password)));
-    redactor.add_values(&json!({"replicas": 12345}));
-    let diff = object_diff("a", [secret("old-password"), secret("new-password")], &redactor)
-        + &object_diff("b", [pod("old-password", 1), pod("new-password", 12345)], &redactor);
-    assert!(!diff.contains("-password"), "{diff}");
-    assert_eq!((diff.matches("(before)").count(), diff.matches("(after)").count()), (2, 2), "{diff}");
-    assert!(diff.contains("+replicas: 12345"), "{diff}");
+    DocumentId::new(name.group(), &name.kind, &name.namespace, &name.name).to_string()
 }

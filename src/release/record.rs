@@ -13,13 +13,18 @@ use super::object::Object;
 use super::secrets::Secrets;
 use super::{ApiServer, Error, Result, Stored};
 use crate::chart::{Chart, Document, Hook, Rendered};
-use crate::model::{Installed, Labels, Namespace, ReleaseKey};
+use crate::model::{Digest, Installed, Labels, Namespace, ReleaseKey};
 
 /// A Secret holds 1 MiB. The rest is room for the statuses and times that later writes add.
 const MAX_ENCODED_BYTES: usize = (1 << 20) - (8 << 10);
 const MAX_DECODED_BYTES: u64 = 256 << 20;
 /// Holds the revision's number, because a person's `helm upgrade` copies labels to the next revision.
 const AUTHOR_LABEL: &str = "towline.dev/revision";
+/// `helm uninstall` writes no new revision, so only this label tells our uninstall from a person's.
+const UNINSTALL_LABEL: &str = "towline.dev/uninstalling";
+/// These two say which order and which chart archive a revision is from, for when the ledger is lost or out of date.
+const GENERATION_LABEL: &str = "towline.dev/generation";
+const CHART_LABEL: &str = "towline.dev/chart";
 
 pub struct Record {
     stored: Stored,
@@ -134,9 +139,40 @@ impl Record {
         if status.is_under_way() {
             self.stored.set_label(AUTHOR_LABEL, self.installed().revision);
         }
+        if status == Status::Uninstalling {
+            self.stored.set_label(UNINSTALL_LABEL, true);
+        } else {
+            self.stored.labels.remove(UNINSTALL_LABEL);
+        }
         if status == Status::Uninstalled {
             self.json["info"]["deleted"] = json!(Timestamp::now());
         }
+    }
+
+    pub fn set_generation(&mut self, generation: u64) {
+        self.stored.set_label(GENERATION_LABEL, generation);
+    }
+
+    pub fn set_chart_digest(&mut self, digest: Digest) {
+        self.stored.set_label(CHART_LABEL, digest.short());
+    }
+
+    /// `None` if the record cannot say. A person's upgrade copies the label to a revision that it is not true of.
+    pub fn has_chart_digest(&self, digest: Digest) -> Option<bool> {
+        let label = self.stored.label(CHART_LABEL);
+        (revision(&self.stored).ours && !label.is_empty()).then(|| label == digest.short())
+    }
+
+    /// The text that the chart itself brought, without any values that it was given. Subcharts' templates are not in it.
+    pub fn chart_text(&self) -> String {
+        let chart = &self.json["chart"];
+        let mut text = format!("{}\n{}", chart["metadata"], chart["values"]);
+        for template in chart["templates"].as_array().into_iter().flatten() {
+            let bytes = BASE64_STANDARD.decode(template["data"].as_str().unwrap_or_default()).unwrap_or_default();
+            text.push('\n');
+            text.push_str(&String::from_utf8_lossy(&bytes));
+        }
+        text
     }
 
     pub fn stored(&self) -> &Stored {
@@ -213,12 +249,20 @@ pub fn name_prefix(key: &ReleaseKey) -> String {
 
 pub fn revision(stored: &Stored) -> Revision {
     let modified = stored.label("modifiedAt").parse().ok().or(stored.created.map(|time| time.as_second()));
+    let status = Status::parse(stored.label("status"));
+    let is_persons_uninstall = status == Status::Uninstalling && stored.label(UNINSTALL_LABEL).is_empty();
     Revision {
         number: stored.label("version").parse().unwrap_or(0),
-        status: Status::parse(stored.label("status")),
-        ours: stored.label(AUTHOR_LABEL) == stored.label("version"),
+        status,
+        ours: stored.label(AUTHOR_LABEL) == stored.label("version") && !is_persons_uninstall,
+        generation: stored.label(GENERATION_LABEL).parse().unwrap_or(0),
         idle_seconds: Timestamp::now().as_second().saturating_sub(modified.unwrap_or(0)),
     }
+}
+
+/// Whether towline wrote or adopted this revision, or one from which Helm has copied its labels.
+pub fn is_marked(stored: &Stored) -> bool {
+    !stored.label(AUTHOR_LABEL).is_empty()
 }
 
 /// The records in one namespace.
@@ -252,6 +296,14 @@ impl Records {
         record.set_status(status, description);
         let data = record.encode()?.into_bytes();
         self.0.write(&mut record.stored, data).await
+    }
+
+    /// Says that towline has a person's revision in its care. No revision has the number 0, so it stays the person's.
+    pub async fn mark_as_adopted(&self, stored: &Stored) -> Result<()> {
+        if is_marked(stored) {
+            return Ok(());
+        }
+        self.0.add_label(&stored.name, AUTHOR_LABEL, "0").await
     }
 
     pub async fn delete(&self, stored: &Stored) -> Result<()> {

@@ -1,25 +1,29 @@
 //! Takes values and Secret data out of text that charts, controllers and the API server wrote.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::Masks;
 use crate::model::text::one_line;
 use crate::model::{MAX_MESSAGE_BYTES, Release, Sensitive};
 use crate::yaml;
 
 pub(super) const MASK: &str = "[redacted]";
 /// A shorter value is masked only where it is a whole word, or it would shred every message.
-const MASKED_ANYWHERE: usize = 8;
+pub(super) const MASKED_ANYWHERE: usize = 8;
 /// A shorter one is masked only in quotes.
-const MASKED_AS_WORD: usize = 4;
+pub(super) const MASKED_AS_WORD: usize = 4;
 
 #[derive(Default, Clone)]
 pub struct Redactor {
     /// From Secrets. Not even a diff shows these.
     secrets: BTreeSet<String>,
     values: BTreeSet<String>,
+    /// What the chart has made of Secrets.
+    masks: Masks,
     /// Names that every status shows anyway.
     public: Vec<String>,
 }
@@ -36,6 +40,15 @@ impl Redactor {
 
     pub fn add_secrets_of(&mut self, release: &Release) {
         release.secrets.iter().flat_map(Sensitive::expose).for_each(|text| self.add(text, true));
+        self.masks.has_site_data |= !release.site_values.is_empty();
+    }
+
+    pub fn masks(&self) -> &Masks {
+        &self.masks
+    }
+
+    pub fn masks_mut(&mut self) -> &mut Masks {
+        &mut self.masks
     }
 
     pub(super) fn add_values(&mut self, value: &Value) {
@@ -53,7 +66,7 @@ impl Redactor {
         }
     }
 
-    fn add(&mut self, text: &str, is_secret: bool) {
+    pub(super) fn add(&mut self, text: &str, is_secret: bool) {
         let known = if is_secret { &mut self.secrets } else { &mut self.values };
         let is_plain =
             |line: &str| ["", "true", "false"].contains(&line) || self.public.iter().any(|name| name == line);
@@ -67,14 +80,27 @@ impl Redactor {
 
     /// Also makes it one line of bounded length.
     pub fn clean(&self, text: &str) -> String {
+        self.clean_with(text, &self.masks)
+    }
+
+    /// With the masks from a ledger in place of its own.
+    pub fn clean_with(&self, text: &str, masks: &Masks) -> String {
         // Far more is searched than is kept, so that the cut cannot leave the start of a secret behind.
         let text = &text[..text.floor_char_boundary(64 * MAX_MESSAGE_BYTES)];
-        one_line(&masked(text, self.secrets.iter().chain(&self.values)), MAX_MESSAGE_BYTES)
+        let mut hidden = hidden_bytes(text, self.secrets.iter());
+        masks.hide(text, &mut hidden);
+        for found in self.values.iter().flat_map(|value| occurrences(text, value)) {
+            hidden[found].fill(true);
+        }
+        one_line(&replace_hidden(text, &hidden), MAX_MESSAGE_BYTES)
     }
 
     /// For one value of an object, which a short secret may be the whole of.
     pub(super) fn mask_secrets(&self, text: &str) -> String {
-        if self.secrets.contains(text) { MASK.to_owned() } else { masked(text, self.secrets.iter()) }
+        if self.secrets.contains(text) {
+            return MASK.to_owned();
+        }
+        replace_hidden(text, &hidden_bytes(text, self.secrets.iter()))
     }
 }
 
@@ -88,16 +114,26 @@ pub(super) fn leaves(value: &Value) -> Vec<String> {
     }
 }
 
-fn masked<'a>(text: &str, secrets: impl Iterator<Item = &'a String>) -> String {
-    let mut hidden = vec![false; text.len()];
-    for (start, found) in secrets.flat_map(|secret| text.match_indices(secret.as_str())) {
-        let sides = [text[..start].chars().next_back(), text[start + found.len()..].chars().next()];
+/// Where `secret` stands in `text`, by the rules for its length.
+pub(super) fn occurrences<'a>(text: &'a str, secret: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
+    text.match_indices(secret).map(|(start, found)| start..start + found.len()).filter(|found| {
+        let sides = [text[..found.start].chars().next_back(), text[found.end..].chars().next()];
         let is_word = !sides.iter().flatten().any(|side| side.is_alphanumeric());
         let is_quoted = sides.iter().all(|side| side.is_some_and(|side| "\"'".contains(side)));
-        if found.len() >= MASKED_ANYWHERE || (is_word && found.len() >= MASKED_AS_WORD) || is_quoted {
-            hidden[start..start + found.len()].fill(true);
-        }
+        found.len() >= MASKED_ANYWHERE || (is_word && found.len() >= MASKED_AS_WORD) || is_quoted
+    })
+}
+
+fn hidden_bytes<'a>(text: &str, secrets: impl Iterator<Item = &'a String>) -> Vec<bool> {
+    let mut hidden = vec![false; text.len()];
+    for secret in secrets {
+        occurrences(text, secret).for_each(|found| hidden[found].fill(true));
     }
+    hidden
+}
+
+/// Puts one mask in the place of each run of hidden bytes.
+pub(super) fn replace_hidden(text: &str, hidden: &[bool]) -> String {
     let mut cleaned = String::new();
     for (offset, character) in text.char_indices() {
         match hidden[offset] {

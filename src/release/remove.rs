@@ -1,4 +1,5 @@
-//! Deletes a release's objects. Data outlives releases: Namespaces, CRDs, volumes and whatever is marked `keep` stay.
+//! Deletes a release's objects. Data outlives releases: Namespaces, CRDs, volumes the Secrets that open them and
+//! whatever is marked `keep` stay.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -6,8 +7,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::ledger::Entry;
-use super::object::{is_being_deleted, is_marked_keep, owner};
-use super::record::Records;
+use super::object::{is_being_deleted, is_kept_with_data, is_marked_keep, owner};
+use super::record::{Record, Records};
 use super::session::{in_parallel, lock};
 use super::{Error, ObjectRef, Result, Session, Target, Tracked};
 use crate::chart::uninstall_rank;
@@ -23,6 +24,8 @@ pub(super) struct Removing<'a> {
     pub propagation: Propagation,
     /// Objects that stay, though one of their names is to go.
     pub staying: &'a [Tracked],
+    /// The revision that the objects are from. Without it, any Secret may be one that the chart made up.
+    pub record: Option<&'a Record>,
 }
 
 enum Fate {
@@ -59,6 +62,8 @@ impl Session<'_> {
 
     /// Returns what was kept instead.
     pub(super) async fn remove(&self, mut entries: Vec<&Entry>, how: Removing<'_>) -> Result<Vec<String>> {
+        let data = Box::pin(self.secure_data(&entries, &how)).await?;
+        let keeps_secrets = !how.deletes_data || data.has_data_left;
         // If a role that it gathers from went first, Kubernetes' controller could write the aggregate back.
         let rank = |entry: &Entry| (uninstall_rank(&entry.object.kind), !entry.aggregates);
         entries.sort_by_key(|entry| (stage(entry), rank(entry)));
@@ -67,7 +72,9 @@ impl Session<'_> {
         for group in entries.chunk_by(|left, right| stage(left) == stage(right)) {
             let (mut going, mut staying) = (Vec::new(), Vec::new());
             for run in group.chunk_by(|left, right| rank(left) == rank(right)) {
-                for fate in in_parallel(run.iter().map(|entry| self.delete_one(entry, &how)).collect()).await? {
+                for fate in
+                    in_parallel(run.iter().map(|entry| self.delete_one(entry, &how, keeps_secrets)).collect()).await?
+                {
                     match fate {
                         Fate::Deleted(target, live) => going.push((target, live)),
                         Fate::Kept(object) => staying.push(object),
@@ -84,6 +91,8 @@ impl Session<'_> {
                 deleted.push(target.to_string());
             }
         }
+        kept.splice(..0, data.kept);
+        let kept = Vec::from_iter(kept.iter().map(|object| self.mask_names(object)));
         for (reason, objects) in
             [("Deleted", &deleted), ("Kept", &kept)].into_iter().filter(|(_, objects)| !objects.is_empty())
         {
@@ -95,23 +104,28 @@ impl Session<'_> {
         Ok(kept)
     }
 
-    async fn delete_one(&self, entry: &Entry, how: &Removing<'_>) -> Result<Fate> {
+    /// The object's metadata, if it exists and is this release's to delete.
+    pub(super) async fn find_own(&self, entry: &Entry, how: &Removing<'_>) -> Result<Option<(Target, Value)>> {
         let ObjectRef { kind, namespace, name, .. } = &entry.object;
         if self.spared.contains(&DocumentId::new(entry.object.group(), kind, namespace, name).to_string()) {
-            return Ok(Fate::Untouched);
+            return Ok(None);
         }
-        let Some((target, live)) = self.find_live(&entry.object).await? else { return Ok(Fate::Untouched) };
         // One object can go by two names, such as an old and a new apiVersion.
-        if owner(&live).as_ref() != Some(self.key) || how.staying.iter().any(|tracked| tracked.is(&target, &live)) {
-            return Ok(Fate::Untouched);
-        }
+        let is_own = |(target, live): &(Target, Value)| {
+            owner(live).as_ref() == Some(self.key) && !how.staying.iter().any(|tracked| tracked.is(target, live))
+        };
+        Ok(self.find_live(&entry.object).await?.filter(is_own))
+    }
+
+    async fn delete_one(&self, entry: &Entry, how: &Removing<'_>, keeps_secrets: bool) -> Result<Fate> {
+        let Some((target, live)) = self.find_own(entry, how).await? else { return Ok(Fate::Untouched) };
         let is_data = entry.object.holds_data() && (!how.deletes_data || self.is_shared(entry, how).await?);
-        if entry.keep || is_marked_keep(&live) || is_data {
+        if entry.keep || is_marked_keep(&live) || is_data || (keeps_secrets && is_kept_with_data(&live)) {
             lock(&self.kept).push(target.clone());
             return Ok(Fate::Kept(target.to_string()));
         }
         if !is_being_deleted(&live) {
-            self.site.api.delete(&target, &live, how.propagation).await?;
+            self.api.delete(&target, &live, how.propagation).await?;
         }
         Ok(Fate::Deleted(Box::new(target), live))
     }
@@ -132,12 +146,13 @@ impl Session<'_> {
 
     pub(super) async fn delete_and_wait(&self, target: &Target, live: &Value, propagation: Propagation) -> Result<()> {
         if !is_being_deleted(live) {
-            self.site.api.delete(target, live, propagation).await?;
+            Box::pin(self.secure_data_of(target, live)).await?;
+            self.api.delete(target, live, propagation).await?;
         }
         self.await_gone(target, live).await
     }
 
-    async fn await_gone(&self, target: &Target, deleted: &Value) -> Result<()> {
+    pub(super) async fn await_gone(&self, target: &Target, deleted: &Value) -> Result<()> {
         let mut holders = String::new();
         let mut look = |live: Option<&Value>| {
             let Some(live) = live.filter(|live| live["metadata"]["uid"] == deleted["metadata"]["uid"]) else {
@@ -155,7 +170,7 @@ impl Session<'_> {
             None
         };
         // Most objects go at once, and a read is cheaper than a watch.
-        let api = &self.site.api;
+        let api = &self.api;
         if look(api.get_metadata(target).await?.as_ref()).is_some()
             || api.wait(target, self.deadline(), &mut look).await.is_some()
         {

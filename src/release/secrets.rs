@@ -6,7 +6,7 @@ use futures::stream::{BoxStream, StreamExt};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
-use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::PartialObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
 use serde::{Serialize, de::DeserializeOwned};
@@ -28,6 +28,15 @@ pub struct Stored {
 impl Stored {
     pub fn named(name: impl Into<String>) -> Self {
         Self { name: name.into(), ..Self::default() }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.version.is_some()
+    }
+
+    /// Whether a Secret of towline's own state still has the labels by which lists and watches find it.
+    pub fn is_labelled(&self) -> bool {
+        self.label(FORMAT_LABEL) == FORMAT.to_string() && !self.label(KIND_LABEL).is_empty()
     }
 
     pub fn label(&self, key: &str) -> &str {
@@ -111,6 +120,14 @@ impl Secrets {
         Ok(())
     }
 
+    /// Leaves its data and its other labels as they are.
+    pub async fn add_label(&self, name: &str, key: &str, value: &str) -> Result<()> {
+        let patch = Patch::Merge(serde_json::json!({"metadata": {"labels": {key: value}}}));
+        call(|| self.action("label", name), self.api.patch_metadata(name, &PatchParams::default(), &patch))
+            .await
+            .map(drop)
+    }
+
     pub async fn delete(&self, stored: &Stored) -> Result<()> {
         let params =
             DeleteParams::default().preconditions(Preconditions { uid: stored.uid.clone(), resource_version: None });
@@ -118,9 +135,9 @@ impl Secrets {
     }
 }
 
-const FORMAT: &str = "1";
+const FORMAT: u64 = 1;
 const FORMAT_LABEL: &str = "towline.dev/format";
-const KIND_LABEL: &str = "towline.dev/state";
+pub(super) const KIND_LABEL: &str = "towline.dev/state";
 
 #[derive(Debug, Clone, Copy)]
 pub enum StateKind {
@@ -182,7 +199,7 @@ impl StateStore {
 
     pub async fn read_bytes(&self, name: &str) -> Result<Option<(Stored, Vec<u8>)>> {
         match self.0.read(name).await? {
-            Some((stored, _)) if stored.label(FORMAT_LABEL) != FORMAT => {
+            Some((stored, _)) if stored.label(FORMAT_LABEL).parse().is_ok_and(|format: u64| format > FORMAT) => {
                 let cause = format!(
                     "it has format {:?}, and this agent reads format {FORMAT}; run the newer agent that wrote it",
                     stored.label(FORMAT_LABEL)
@@ -202,9 +219,19 @@ impl StateStore {
     pub async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<(Stored, Option<T>)> {
         let Some((stored, bytes)) = self.read_bytes(name).await? else { return Ok((Stored::named(name), None)) };
         // The parser's message could quote a key.
-        let value = serde_json::from_slice(&bytes)
-            .map_err(|_| Error::unusable(self.0.action("use", name), "its content is damaged"))?;
+        let value = serde_json::from_slice(&bytes).map_err(|_| {
+            Error::unusable(
+                self.0.action("use", name),
+                "its content is damaged; restore it from a backup, or delete it",
+            )
+        })?;
         Ok((stored, Some(value)))
+    }
+
+    /// Like `read`, for state that can be rebuilt. Damaged content counts as none, and the next write replaces it.
+    pub async fn read_undamaged<T: DeserializeOwned>(&self, name: &str) -> Result<(Stored, Option<T>)> {
+        let Some((stored, bytes)) = self.read_bytes(name).await? else { return Ok((Stored::named(name), None)) };
+        Ok((stored, serde_json::from_slice(&bytes).ok()))
     }
 
     pub async fn write_bytes(&self, kind: StateKind, stored: &mut Stored, bytes: Vec<u8>) -> Result<()> {

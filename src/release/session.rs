@@ -62,6 +62,8 @@ impl Seat {
 
 pub struct Site {
     pub api: ApiServer,
+    /// The agent's client with no identity from its kubeconfig's `as`, which would mix with a service account's.
+    pub impersonator: ApiServer,
     pub store: StateStore,
     pub monitor: Monitor,
     pub seat: Seat,
@@ -83,7 +85,17 @@ impl Site {
             events: Events::start(&api, &seat.home, &seat.instance, journal.clone()),
             journal,
             seat,
+            impersonator: api.clone(),
             api,
+        }
+    }
+
+    /// The client for all that a profile asks to read or write. It has the rights of the profile's service account.
+    pub fn api_for(&self, options: &ReleaseOptions) -> ApiServer {
+        if options.service_account.is_empty() {
+            self.api.clone()
+        } else {
+            self.impersonator.impersonating(&options.service_account)
         }
     }
 
@@ -91,6 +103,19 @@ impl Site {
     pub fn note(&self, reason: &str, message: &str) {
         tracing::info!("{message}");
         self.journal.send_modify(|journal| journal.add(jiff::Timestamp::now().as_second(), false, reason, message));
+    }
+
+    /// Like `note`, as a warning.
+    pub fn note_trouble(&self, reason: &str, message: &str) {
+        tracing::warn!("{message}");
+        self.journal.send_modify(|journal| journal.add(jiff::Timestamp::now().as_second(), true, reason, message));
+    }
+
+    /// For one of the agent's own Secrets.
+    pub fn report_rebuilt(&self, name: &str) {
+        let message =
+            format!("the Secret {}/{name} was lost, damaged or put back, and has been rebuilt", self.seat.home);
+        self.note_trouble("StateRebuilt", &message);
     }
 
     pub fn next_sequence(&self) -> u64 {
@@ -135,6 +160,8 @@ pub enum Note {
 
 pub struct Session<'a> {
     pub(super) site: &'a Site,
+    /// See [`Site::api_for`].
+    pub(super) api: ApiServer,
     pub(super) key: &'a ReleaseKey,
     pub(super) options: &'a ReleaseOptions,
     pub(super) records: Records,
@@ -150,6 +177,8 @@ pub struct Session<'a> {
     /// The chart's CRDs that are not applied yet, in case something needs one before its turn.
     definitions: Mutex<Vec<Object>>,
     pub(super) applied_webhooks: AtomicBool,
+    /// Whether a template's `lookup` has found a Secret.
+    pub(super) has_looked_up_secret: AtomicBool,
     /// What was left in place instead of being deleted.
     pub(super) kept: Mutex<Vec<Target>>,
 }
@@ -167,11 +196,16 @@ impl<'a> Session<'a> {
         redactor: Redactor,
         progress: &'a (dyn Fn(Note) + Sync),
     ) -> Self {
+        let api = site.api_for(options);
+        // The records of plain manifests are in the agent's own namespace, where a tenant has no rights.
+        let record_keeper = if site.seat.holds_resources(key) { &site.api } else { &api };
         Self {
             site,
             key,
             options,
-            records: Records::new(&site.api, &key.namespace),
+            records: Records::new(record_keeper, &key.namespace),
+            api,
+            has_looked_up_secret: AtomicBool::new(false),
             since: Instant::now(),
             failures: 0,
             spared: BTreeSet::new(),
@@ -185,20 +219,26 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn step(&self, note: impl Into<String>) {
-        (self.progress)(Note::Step(note.into()));
+        (self.progress)(Note::Step(self.mask_names(&note.into())));
+    }
+
+    /// For towline's own sentences, in which only the name of an object can have come from a Secret.
+    pub(super) fn mask_names(&self, text: &str) -> String {
+        self.redactor().masks().apply(text)
     }
 
     /// `cause` may quote values.
     pub(super) fn waiting(&self, subject: &str, cause: &str) {
-        self.step(format!("{subject}: {}", self.redactor().clean(cause)));
+        let cause = self.redactor().clean(cause);
+        self.step(format!("{subject}: {cause}"));
     }
 
     pub(super) fn stalled(&self, note: String) {
-        (self.progress)(Note::Stalled(note));
+        (self.progress)(Note::Stalled(self.mask_names(&note)));
     }
 
     pub(super) fn event(&self, reason: &'static str, message: impl Into<String>) {
-        self.site.events.send(self.key, false, reason, message.into());
+        self.site.events.send(self.key, false, reason, self.mask_names(&message.into()));
     }
 
     pub(super) fn redactor(&self) -> MutexGuard<'_, Redactor> {
@@ -238,7 +278,7 @@ impl<'a> Session<'a> {
     /// The object's metadata, if it exists.
     pub(super) async fn find_live(&self, object: &ObjectRef) -> Result<Option<(Target, Value)>> {
         let Some(target) = self.site.discovery.find_in_any_version(object, self.since).await? else { return Ok(None) };
-        Ok(self.site.api.get_metadata(&target).await?.map(|live| (target, live)))
+        Ok(self.api.get_metadata(&target).await?.map(|live| (target, live)))
     }
 }
 

@@ -19,10 +19,11 @@ fn target(reference: &Reference) -> Target {
 impl Site {
     /// `release`, with the values of its site Secrets over the others.
     pub async fn with_site_secrets(&self, release: &Release) -> Result<Release> {
+        let api = self.api_for(&release.options);
         let mut layers = vec![values::of(release)?];
         for reference in &release.site_values {
             let target = target(reference);
-            let secret = match self.api.get(&target).await? {
+            let secret = match api.get(&target).await? {
                 None if !reference.optional => {
                     return Err(Error::new(
                         format!("the {target} is not in the cluster"),

@@ -17,7 +17,7 @@ pub enum Survey {
     Current,
     /// A person's `helm` is at work.
     Busy(String),
-    /// Another controller has it.
+    /// Another controller has it, or a later order than this one has been carried out.
     Foreign(String),
     Outdated(History),
 }
@@ -43,7 +43,16 @@ pub(super) fn busy(latest: &Revision) -> String {
     )
 }
 
-/// A record holds no digest, so the ledger vouches for it. Without a ledger, name and version must do.
+/// Why an order is not carried out that is older than the release's last revision.
+pub(super) fn superseded(ledger: &Ledger) -> String {
+    format!(
+        "an older copy of the agent's state was put back, so the release stays as it is until the hub or a bundle brings \
+         the current assignment; to follow this one instead, delete the Secret {}",
+        ledger.stored().name
+    )
+}
+
+/// The ledger vouches for a record. Without one, the label on our own records does, or name and version must do.
 fn has_chart(ledger: &Ledger, record: &Record, release: &Release) -> bool {
     let (installed, latest) = (record.installed(), revision(record.stored()));
     match (ledger.intent, &ledger.applied) {
@@ -54,7 +63,7 @@ fn has_chart(ledger: &Ledger, record: &Record, release: &Release) -> bool {
         (Some(_), _) => false,
         (None, Some(applied)) => applied.is(Some(latest)) && applied.inputs.chart == Inputs::of(release).chart,
         (None, None) => {
-            release.patches.expose().is_empty()
+            record.has_chart_digest(Inputs::of(release).chart).unwrap_or(release.patches.expose().is_empty())
                 && installed.chart == release.chart.name
                 && version::same(&installed.version, &release.chart.version)
         }
@@ -89,7 +98,27 @@ impl Session<'_> {
     }
 
     async fn look(&self, ledger: &mut Ledger, release: &Release) -> Result<Survey> {
+        let history = self.history().await?;
+        let revisions: Vec<_> = history.records.iter().map(revision).collect();
+        if let Some(latest) = revisions.last() {
+            if ledger.is_older_than(latest) && release.generation < latest.generation {
+                return Ok(Survey::Foreign(superseded(ledger)));
+            }
+            if ledger.is_contradicted_by(latest, release) {
+                tracing::warn!(
+                    "the Secret {} does not match Helm's records, and is being rebuilt",
+                    ledger.stored().name
+                );
+                ledger.forget_operations();
+            }
+            ledger.record_generation = ledger.record_generation.max(latest.generation);
+        }
         let applied = ledger.applied.clone().filter(|_| ledger.has_applied(release));
+        if let Some(stored) = history.records.last()
+            && applied.as_ref().is_some_and(|applied| applied.is(revisions.last().copied()))
+        {
+            self.records.mark_as_adopted(stored).await?;
+        }
         if applied.is_some() && ledger.profile != release.profile {
             ledger.profile = release.profile.clone();
             ledger.save(&self.site.store).await?;
@@ -97,13 +126,11 @@ impl Session<'_> {
         if applied.is_some() && !self.options.repair_drift {
             return Ok(Survey::Current);
         }
-        let history = self.history().await?;
         if let Some(manager) = Box::pin(self.other_manager(ledger, &history)).await? {
             return Ok(Survey::Foreign(format!(
                 "{manager} manages this release; stop that, then annotate the profile with {TAKE_OVER}: \"true\""
             )));
         }
-        let revisions: Vec<_> = history.records.iter().map(revision).collect();
         let (Some((stored, older)), Some(latest)) = (history.records.split_last(), revisions.last()) else {
             return Ok(Survey::Outdated(history));
         };
@@ -126,6 +153,7 @@ impl Session<'_> {
             self.records.tidy(older, self.options.max_history).await?;
         }
         let is_adoption = ledger.applied.is_none() && !latest.ours;
+        self.records.mark_as_adopted(stored).await?;
         self.settle(ledger, release, &record, &record.objects(self.key)?).await?;
         if is_adoption {
             self.event("Adopted", format!("adopted revision {} as it is", latest.number));
@@ -144,8 +172,11 @@ impl Session<'_> {
         self.sweep_hook_objects(ledger, |leftover| leftover.transient).await?;
         let (inputs, copied) = (Inputs::of(release), self.options.repair_drift);
         if copied {
-            let mut stored = self.site.store.locate(&self.copy_name()).await?;
-            self.site.store.write(StateKind::Record, &mut stored, &Copy { inputs, record: record.encode()? }).await?;
+            self.save_copy(inputs, record).await?;
+        }
+        ledger.generation = ledger.generation.max(release.generation);
+        if let Some(masks) = &mut ledger.masks {
+            masks.has_site_data = !release.site_values.is_empty();
         }
         ledger.profile = release.profile.clone();
         ledger.applied =
@@ -155,7 +186,12 @@ impl Session<'_> {
         ledger.save(&self.site.store).await
     }
 
-    fn copy_name(&self) -> String {
+    pub(super) async fn save_copy(&self, inputs: Inputs, record: &Record) -> Result<()> {
+        let mut stored = self.site.store.locate(&self.copy_name()).await?;
+        self.site.store.write(StateKind::Record, &mut stored, &Copy { inputs, record: record.encode()? }).await
+    }
+
+    pub(super) fn copy_name(&self) -> String {
         format!("towline.record.{}.{}", self.key.namespace, self.key.name)
     }
 

@@ -1,24 +1,65 @@
 //! One attempt to uninstall a release. The ledger goes last, so a release that has one is not yet removed.
 
-use super::decide::{self, Status};
+use tokio::time::Instant;
+
+use super::decide::{self, Revision, Status};
 use super::ledger::Intent;
-use super::record::{Record, revision};
+use super::record::{Record, Records, is_marked, revision};
 use super::remove::Removing;
-use super::survey::busy;
+use super::survey::{History, busy, superseded};
 use super::{Error, Ledger, Result, Session, Stored};
+use crate::model::Removal;
+
+pub enum Removable {
+    Release(Box<Ledger>),
+    /// A release of that name runs, and this agent has never had it.
+    SomeoneElses,
+    Nothing,
+}
 
 impl Session<'_> {
+    /// What `removal` has to uninstall. A lost ledger is rebuilt, if Helm's records show that the release is towline's.
+    pub async fn find_removable(&self, removal: &Removal) -> Result<Removable> {
+        let ledger = Ledger::load(&self.site.store, self.key, &removal.profile).await?;
+        // With the agent's own rights, since a tenant that had none has installed nothing and must still get away.
+        let records = Records::new(&self.site.api, &self.key.namespace).history(self.key).await?;
+        let latest = records.last().map(revision);
+        let is_overtaken = latest.is_some_and(|latest| latest.ours && latest.generation > removal.generation);
+        if is_overtaken && latest.is_some_and(|latest| ledger.is_older_than(&latest)) {
+            return Err(Error::new("will not uninstall", superseded(&ledger)));
+        }
+        if ledger.stored().exists() {
+            return Ok(Removable::Release(Box::new(ledger)));
+        }
+        let uninstalled_at = records.iter().rposition(|stored| revision(stored).status == Status::Uninstalled);
+        let running = &records[uninstalled_at.map_or(0, |at| at + 1)..];
+        if running.is_empty() {
+            return Ok(Removable::Nothing);
+        }
+        if is_overtaken || !running.iter().any(is_marked) {
+            return Ok(Removable::SomeoneElses);
+        }
+        let history = History { records, listed: Instant::now() };
+        if Box::pin(self.other_manager(&ledger, &history)).await?.is_some() {
+            return Ok(Removable::SomeoneElses);
+        }
+        tracing::warn!("the Secret {} is gone, so Helm's records say what to uninstall", ledger.stored().name);
+        Ok(Removable::Release(Box::new(ledger)))
+    }
+
     /// Returns what was kept.
     pub async fn uninstall(&self, ledger: Ledger) -> Result<Vec<String>> {
         Box::pin(self.take_down(ledger)).await.map_err(|error| self.conclude(error))
     }
 
     async fn take_down(&self, mut ledger: Ledger) -> Result<Vec<String>> {
+        self.recall_masks(&ledger);
         self.restart_clock();
         let history = self.records.history(self.key).await?;
         let revisions: Vec<_> = history.iter().map(revision).collect();
+        let is_resumed = |latest: &Revision| latest.status == Status::Uninstalling && ledger.is_uninstalling();
         let mut record = match history.last().zip(revisions.last()) {
-            Some((_, latest)) if latest.is_someone_elses_operation() => {
+            Some((_, latest)) if latest.is_someone_elses_operation() && !is_resumed(latest) => {
                 return Err(Error::new("cannot uninstall yet", busy(latest)));
             }
             Some((stored, latest)) if latest.status != Status::Uninstalled => Some(self.records.read(stored).await?),
@@ -39,6 +80,12 @@ impl Session<'_> {
             let objects = record.objects(self.key).unwrap_or_default();
             self.learn_secrets(record, &objects);
             hooks = self.hooks_due(record, &events)?;
+            if let Some(base) =
+                decide::base(&revisions).filter(|base| base + 1 < history.len() && ledger.applied.is_none())
+            {
+                // A rebuilt ledger does not know what runs beside a failed upgrade.
+                ledger.extend(&self.records.read(&history[base]).await?.objects(self.key).unwrap_or_default());
+            }
             ledger.extend(&objects);
             ledger.expect_hooks(&hooks);
         }
@@ -59,11 +106,11 @@ impl Session<'_> {
             waits: true,
             deletes_data: self.options.delete_data,
             propagation: self.options.propagation,
-            staying: &[],
+            ..Removing::default()
         };
         // Hooks and records need their namespace.
         let (namespaces, objects) = ledger.inventory.iter().partition(|entry| entry.object.is_namespace());
-        let mut kept = self.remove(objects, how).await?;
+        let mut kept = self.remove(objects, Removing { record: record.as_ref(), ..how }).await?;
         if let Some(record) = &mut record {
             self.run_hooks(record, &hooks, "post-delete").await?;
         }

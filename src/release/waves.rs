@@ -60,7 +60,12 @@ impl Session<'_> {
     /// An object of a kind that is not served waits until the others are applied, since one of them may bring it.
     async fn apply_wave(&self, mut left: Vec<&Object>, ground: &Ground<'_>) -> Result<Vec<Tracked>> {
         let apply = async |object: &Object| match self.find(object.name()).await? {
-            Some(target) => Ok(Some((self.apply(object, &target, ground).await?, target))),
+            Some(target) => {
+                let monitor = &self.site.monitor;
+                let expected =
+                    if object.entry.expires { Some(monitor.expect_job(&object.entry, &target).await) } else { None };
+                Ok(Some((self.apply(object, &target, ground).await?, target, expected)))
+            }
             None => Ok(None),
         };
         let mut applied = Vec::new();
@@ -69,7 +74,7 @@ impl Session<'_> {
                 let outcomes = in_parallel(run.iter().map(|object| apply(object)).collect()).await?;
                 for (object, outcome) in run.iter().zip(outcomes) {
                     match outcome {
-                        Some((written, target)) => applied.push((&object.entry, target, written)),
+                        Some((written, target, expected)) => applied.push((&object.entry, target, written, expected)),
                         None => left.push(object),
                     }
                 }
@@ -78,7 +83,7 @@ impl Session<'_> {
         }
         Ok(applied
             .into_iter()
-            .map(|(entry, target, written)| self.site.monitor.track(entry, Some(target), Some(written)))
+            .map(|(entry, target, written, _expected)| self.site.monitor.track(entry, Some(target), Some(written)))
             .collect())
     }
 

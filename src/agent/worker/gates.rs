@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::future::select_all;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::{Order, Worker, effective};
@@ -88,7 +89,7 @@ impl Worker<'_> {
     ) {
         let (deadline, mut retry) =
             (Instant::now() + options.timeout(), Retry::new(Duration::from_millis(500), Duration::from_secs(10)));
-        while let Some(failure) = self.agent.site.first_failure(checks, absence).await {
+        while let Some(failure) = self.agent.site.first_failure(checks, absence, options).await {
             self.line.set(if Instant::now() < deadline { waiting } else { State::Failed }, redactor.clean(&failure));
             retry.wait().await;
         }
@@ -119,8 +120,8 @@ impl Worker<'_> {
     }
 
     /// A gate, and no watch: once they have passed for a generation, they are not run again.
-    pub(super) async fn validate(&self, release @ Release { key, options, .. }: &Release, ledger: &Ledger) {
-        if ledger.has_checks_due(release) {
+    pub(super) async fn validate(&self, release @ Release { key, options, .. }: &Release, ledger: &Mutex<Ledger>) {
+        if ledger.lock().await.has_checks_due(release) {
             self.await_turn(Queue {
                 list: releases,
                 key,
@@ -137,7 +138,7 @@ impl Worker<'_> {
                 &Redactor::for_release(release),
             )
             .await;
-            persist(|| Ledger::note_checked(&self.agent.site.store, self.key, release)).await;
+            persist(|| async { ledger.lock().await.note_checked(&self.agent.site.store, release).await }).await;
             self.line.set(State::Applied, "");
         }
     }

@@ -1,6 +1,7 @@
 //! Carries out one order for one release, trying again for as long as it takes, and then guards the result.
 
 mod gates;
+mod resting;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +20,7 @@ use crate::model::text::counted;
 use crate::model::{Assignment, Release, ReleaseKey, ReleaseOptions, Removal, State};
 use crate::net::Retry;
 use crate::release::{
-    Error, Guard, Ledger, Note, Redactor, Result, Session, Site, Source, Survey, Tracked, is_on_trial,
+    Error, Ledger, Masks, Note, Redactor, Removable, Result, Session, Site, Source, Survey, Tracked, is_on_trial,
 };
 use crate::wire;
 
@@ -97,15 +98,7 @@ impl Worker<'_> {
                 Ok(Done::ForGood) => return,
                 Ok(Done::Applied(release, ledger, tracked)) => {
                     ((retry, slow_retry, complaints), self.failures) = (fresh(), 0);
-                    let validating = async {
-                        Box::pin(self.validate(&release, &ledger)).await;
-                        std::future::pending().await
-                    };
-                    tokio::select! {
-                        () = self.guard(order, &release, &ledger, tracked) => {}
-                        () = validating => {}
-                        () = Box::pin(self.await_site_values(order, Some(&release))) => {}
-                    }
+                    Box::pin(self.rest(order, &release, *ledger, tracked)).await;
                 }
                 Err(error) => {
                     self.failures = self.failures.saturating_add(1);
@@ -124,7 +117,10 @@ impl Worker<'_> {
                         self.failures = 0;
                         continue;
                     }
-                    self.line.set(State::Failed, error.to_string());
+                    self.line.set(
+                        State::Failed,
+                        error.log.as_ref().map_or(error.to_string(), |log| format!("{error}; its log ends: {log}")),
+                    );
                     tokio::select! {
                         () = if error.undone { &mut slow_retry } else { &mut retry }.wait() => {}
                         () = Box::pin(self.await_site_values(order, None)) => {}
@@ -197,6 +193,7 @@ impl Worker<'_> {
 
     async fn track(&self, ledger: &Ledger, since: Instant) -> Result<Vec<Tracked>> {
         let tracked = self.agent.site.locate(&ledger.inventory, since).await?;
+        self.line.mask_with(ledger.masks.clone());
         self.line.track(&ledger.profile, ledger.installed(), tracked.clone());
         Ok(tracked)
     }
@@ -276,6 +273,9 @@ impl Worker<'_> {
         let mut session = Session::new(site, self.key, &release.options, Redactor::for_release(release), &progress);
         session.failures = self.failures;
         let mut ledger = Ledger::load(&site.store, self.key, &release.profile).await?;
+        if !release.has_secrets() && ledger.masks.is_none() {
+            ledger.masks = Some(Masks::default());
+        }
         let survey = session.survey(&mut ledger, release).await?;
         let tracked = self.track(&ledger, session.since).await?;
         let history = match survey {
@@ -313,6 +313,7 @@ impl Worker<'_> {
         match session.deploy(&mut ledger, release, history, Source { archive: &archive, renderer }).await {
             Ok(deployed) => {
                 tracing::info!("applied {} {}", release.chart.name, release.chart.version);
+                self.line.mask_with(ledger.masks.clone());
                 self.line.track(&release.profile, ledger.installed(), deployed.tracked.clone());
                 self.show_applied(release, &ledger, kept_note(&deployed.kept).unwrap_or_default());
                 self.agent.vitals.deployments.inc();
@@ -326,59 +327,28 @@ impl Worker<'_> {
         }
     }
 
-    /// Returns if the whole release has to be put back.
-    async fn guard(&self, order: &Order, release: &Release, ledger: &Ledger, tracked: Vec<Tracked>) {
-        let session = Session::new(&self.agent.site, self.key, &release.options, Redactor::for_release(release), &drop);
-        let (mut guard, mut retry, mut complaints) =
-            (Guard::new(session, ledger, tracked), quick_retries(), Complaints::default());
-        loop {
-            guard.await_change().await;
-            let result = guard.check().await;
-            let mut drift = guard.drift();
-            if guard.is_replaced() && release.options.repair_drift {
-                self.line.set(State::Applying, format!("restoring the release: {}", drift.concat()));
-                return;
-            }
-            // The site has given the agent's own release new values.
-            if let (true, Order::Deploy(ordered)) = (guard.is_replaced(), order)
-                && effective(&self.agent.site, ordered).await.is_ok_and(|now| *now != *release)
-            {
-                return;
-            }
-            self.line.track(&ledger.profile, ledger.installed(), guard.tracked().to_vec());
-            let Err(mut error) = result else {
-                self.line.set_drift(drift);
-                retry.reset();
-                continue;
-            };
-            if let Some(blocker) = Box::pin(self.agent.site.find_blocker(&error)).await {
-                error = blocker.explain(error);
-            }
-            complaints.add(&error);
-            if !drift.is_empty() {
-                drift.insert(1, error.to_string());
-            }
-            self.line.set_drift(drift);
-            retry.wait().await;
-        }
-    }
-
     async fn remove(&self, removal: &Removal) -> Result<()> {
         let site = &self.agent.site;
         self.line.advance(State::Removing, "");
-        // Without a ledger this agent never touched it, and a release of that name is someone else's.
+        let progress = self.tell(State::Removing);
+        let stock = self.agent.stock.borrow().clone();
+        let redactor = stock.previous.release(&removal.key).map(Redactor::for_release).unwrap_or_default();
+        let mut session = Session::new(site, self.key, &removal.options, redactor, &progress);
         let mut note = "uninstalled".to_owned();
-        if let Some(ledger) = Ledger::find(&site.store, self.key).await? {
-            // Health is no reason to hold up a removal.
-            _ = self.track(&ledger, Instant::now()).await;
-            Box::pin(self.await_removal(removal, &ledger)).await;
-            let progress = self.tell(State::Removing);
-            let mut session = Session::new(site, self.key, &removal.options, Redactor::default(), &progress);
-            session.spared = spared_by(&self.agent.stock.borrow().assignment, &removal.key);
-            if site.seat.is_own(self.key) {
-                session.disown(ledger).await?;
-            } else if let Some(kept) = kept_note(&session.uninstall(ledger).await?) {
-                note = format!("{note}; {kept}");
+        match session.find_removable(removal).await? {
+            Removable::Nothing => {}
+            Removable::SomeoneElses => note = "left running, since this agent did not install it".to_owned(),
+            Removable::Release(ledger) => {
+                // Health is no reason to hold up a removal.
+                _ = self.track(&ledger, Instant::now()).await;
+                Box::pin(self.await_removal(removal, &ledger)).await;
+                session.since = Instant::now();
+                session.spared = spared_by(&self.agent.stock.borrow().assignment, &removal.key);
+                if site.seat.is_own(self.key) {
+                    session.disown(*ledger).await?;
+                } else if let Some(kept) = kept_note(&session.uninstall(*ledger).await?) {
+                    note = format!("{note}; {kept}");
+                }
             }
         }
         if site.seat.is_own(self.key) {

@@ -23,7 +23,7 @@ pub struct Helm {
 }
 
 impl Helm {
-    pub async fn render(&self, request: &RenderRequest<'_>) -> Result<Product, Error> {
+    pub async fn render(&self, request: &RenderRequest<'_>, user: &str) -> Result<Product, Error> {
         let RenderRequest { inputs, archive, .. } = request;
         let (reaches_out, uses_lookup) =
             block_in_place(|| Chart::load(archive).map(|chart| (schema_reaches_out(&chart), uses_lookup(&chart))))?;
@@ -38,7 +38,11 @@ impl Helm {
         tokio::fs::write(scratch.path().join("chart.tgz"), request.archive).await.map_err(failed("write the chart"))?;
 
         // Against the cluster, `lookup` works and `.Capabilities` is exact, but Helm insists that every kind is served.
-        let live = ["--dry-run=server", "--take-ownership", "--disable-openapi-validation"].map(str::to_owned);
+        let mut live =
+            ["--dry-run=server", "--take-ownership", "--disable-openapi-validation"].map(str::to_owned).to_vec();
+        if !user.is_empty() {
+            live.push(format!("--kube-as-user={user}"));
+        }
         let printed = match self.run(request, scratch.path(), &live).await {
             // Without `lookup`, an upgrade would replace the passwords that the chart generated.
             Err(error) if error.0.contains("no matches for kind") && !(inputs.is_upgrade && uses_lookup) => {

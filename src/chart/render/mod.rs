@@ -53,6 +53,7 @@ type Answer = Result<serde_json::Value, String>;
 /// The output, and the chart's default values.
 type Product = (Output, serde_json::Value);
 
+#[derive(Clone, Copy)]
 pub struct RenderRequest<'a> {
     pub inputs: &'a Inputs,
     pub archive: &'a [u8],
@@ -79,10 +80,20 @@ impl Renderer {
         request: RenderRequest<'_>,
         lookup: impl Fn(Query) -> F,
     ) -> Result<Rendered, Error> {
+        self.render_as("", request, lookup).await
+    }
+
+    /// Helm does its own lookups, and does them as `user` unless that is empty.
+    pub async fn render_as<F: Future<Output = Answer>>(
+        &self,
+        user: &str,
+        request: RenderRequest<'_>,
+        lookup: impl Fn(Query) -> F,
+    ) -> Result<Rendered, Error> {
         let _slot = self.slots.acquire().await;
         let rendering = async {
             match &self.helm {
-                Some(helm) => helm.render(&request).await,
+                Some(helm) => helm.render(&request, user).await,
                 None => child::render(&request, lookup).await,
             }
         };

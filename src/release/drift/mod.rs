@@ -11,13 +11,15 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
-use super::decide::Revision;
+use self::check::Drift;
+use super::decide::{Revision, Status};
 use super::ledger::Applied;
 use super::monitor::Kind;
 use super::object::Object;
 use super::record::{Record, revision};
 use super::waves::Ground;
 use super::{Error, Ledger, Result, Session, Tracked};
+use crate::model::Installed;
 
 /// Changes that come together are checked together.
 const GATHERING_TIME: Duration = Duration::from_millis(200);
@@ -28,7 +30,7 @@ const FIGHT_PAUSE: Duration = Duration::from_secs(6);
 const KIND_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Bounds how many records are decoded at once, as they all are after a start.
-static READERS: Semaphore = Semaphore::const_new(2);
+pub(super) static READERS: Semaphore = Semaphore::const_new(2);
 
 pub struct Guard<'a> {
     session: Session<'a>,
@@ -42,12 +44,15 @@ pub struct Guard<'a> {
     /// The latest revision as the watch last showed it, and if that is not ours, what to say.
     latest: Option<Option<Revision>>,
     replaced: Option<String>,
+    /// The revision that is deployed in the place of ours, with whether towline wrote it.
+    replacement: Option<(Installed, bool)>,
     repairs: VecDeque<Instant>,
     changes: watch::Receiver<()>,
 }
 
 impl<'a> Guard<'a> {
     pub fn new(session: Session<'a>, ledger: &Ledger, tracked: Vec<Tracked>) -> Self {
+        session.recall_masks(ledger);
         Self {
             applied: ledger.applied.clone(),
             compared: tracked
@@ -59,6 +64,7 @@ impl<'a> Guard<'a> {
             records: session.site.monitor.records(session.key),
             latest: None,
             replaced: None,
+            replacement: None,
             repairs: VecDeque::new(),
             changes: session.site.monitor.subscribe(),
             session,
@@ -77,6 +83,17 @@ impl<'a> Guard<'a> {
     /// Whether a person's `helm` has changed or removed the release, so that no repair of objects will do.
     pub fn is_replaced(&self) -> bool {
         self.replaced.is_some()
+    }
+
+    /// Whether Helm's records were put back to another revision of ours, as by a restore. Nobody at the site chose that.
+    pub fn is_rewound(&self) -> bool {
+        self.replacement.as_ref().is_some_and(|(_, is_ours)| *is_ours)
+    }
+
+    /// The revision that runs, whoever deployed it.
+    pub fn installed(&self) -> Option<Installed> {
+        let replacement = self.replacement.as_ref().map(|(installed, _)| installed);
+        replacement.or(self.applied.as_ref().map(|applied| &applied.installed)).cloned()
     }
 
     fn is_applied(&self, latest: Option<Revision>) -> bool {
@@ -142,7 +159,15 @@ impl<'a> Guard<'a> {
             }
             None => "its Helm records are gone, as after `helm uninstall`".to_owned(),
         });
-        if let Some(news) = replaced.as_ref().filter(|_| replaced != self.replaced) {
+        if replaced != self.replaced {
+            self.replacement = match history.last().zip(latest) {
+                Some((stored, latest)) if replaced.is_some() && latest.status == Status::Deployed => {
+                    Some((self.session.records.read(stored).await?.installed(), latest.ours))
+                }
+                _ => None,
+            };
+        }
+        if let Some(news) = replaced.as_ref().filter(|_| replaced != self.replaced && !self.is_rewound()) {
             site.warn(key, "Drifted", news.clone());
         }
         (self.latest, self.replaced) = (seen, replaced);
@@ -187,18 +212,27 @@ impl<'a> Guard<'a> {
         let target = session.find(object.name()).await?;
         // The manifest's version has been retired, and the object lives on in another.
         let is_retired = target.is_none() && fingerprint != 0;
-        let drift = if is_retired { None } else { session.find_drift(object, target.as_ref()).await? };
+        let drift = if is_retired {
+            let description =
+                format!("could not be checked, since the cluster no longer serves {}", object.name().api_version);
+            Some(Drift { description, is_repairable: false, failure: None })
+        } else {
+            session.find_drift(object, target.as_ref()).await?
+        };
         let Some(drift) = drift else {
             self.drifted.remove(&at);
             self.compared[at] = Some(fingerprint);
             return Ok(());
         };
-        let note = format!("{} {}", self.tracked[at], drift.description);
+        let note = session.mask_names(&format!("{} {}", self.tracked[at], drift.description));
         let repairs = session.options.repair_drift && drift.is_repairable;
         if self.drifted.insert(at, note.clone()).as_ref() != Some(&note) && !repairs {
             session.site.warn(session.key, "Drifted", note.clone());
         }
         if !repairs {
+            if let Some(error) = drift.failure {
+                return Err(error);
+            }
             self.compared[at] = Some(fingerprint);
             return Ok(());
         }
@@ -210,8 +244,10 @@ impl<'a> Guard<'a> {
             ..Ground::default()
         };
         let written = session.apply(object, &target, &ground).await?;
-        tracing::info!("repaired drift: {note}");
-        session.event("DriftRepaired", note);
+        if drift.failure.is_none() || written.fingerprint != fingerprint {
+            tracing::info!("repaired drift: {note}");
+            session.event("DriftRepaired", note);
+        }
         self.drifted.remove(&at);
         self.compared[at] = Some(written.fingerprint);
         self.tracked[at] = session.site.monitor.track(&object.entry, Some(target), Some(written));

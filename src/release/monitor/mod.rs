@@ -1,6 +1,8 @@
 //! What is known of live objects: one watch for each kind in use, which lasts while anything is tracked by it.
 
+mod jobs;
 mod pods;
+mod state;
 pub(super) mod stream;
 mod table;
 
@@ -8,11 +10,14 @@ use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
+use jobs::LastSeen;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ApiResource;
 pub(super) use pods::Pods;
 use serde_json::Value;
+pub use state::StateWatch;
 pub(super) use table::Written;
 use table::{Look, Sighting, Table};
 use tokio::sync::watch;
@@ -20,11 +25,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::decide::Revision;
 use super::ledger::Entry;
+use super::secrets::KIND_LABEL;
 use super::session::lock;
 use super::{ApiServer, Target};
 use crate::health::{Judge, Verdict};
 use crate::model::{Health, ReleaseKey, Rule};
 
+const WATCH_PATIENCE: Duration = Duration::from_secs(10);
 const MANAGED: &str = "app.kubernetes.io/managed-by=Helm";
 pub(super) const RECORDS: &str = "owner=helm";
 
@@ -39,6 +46,8 @@ struct Shared {
     kinds: Registry<Scope, Kind>,
     /// By namespace.
     pods: Registry<String, Pods>,
+    /// Those that expire, by namespace and name.
+    jobs: Registry<(String, String), LastSeen>,
     changes: watch::Sender<()>,
 }
 
@@ -54,6 +63,10 @@ struct Scope {
 struct Registry<K, T>(Mutex<HashMap<K, Weak<T>>>);
 
 impl<K: Eq + Hash, T> Registry<K, T> {
+    fn find(&self, key: &K) -> Option<Arc<T>> {
+        lock(&self.0).get(key).and_then(Weak::upgrade)
+    }
+
     fn get(&self, key: K, start: impl FnOnce() -> T) -> Arc<T> {
         let mut all = lock(&self.0);
         if let Some(known) = all.get(&key).and_then(Weak::upgrade) {
@@ -94,6 +107,7 @@ impl Monitor {
             rules: Mutex::default(),
             kinds,
             pods,
+            jobs: Registry(Mutex::default()),
             changes: watch::Sender::default(),
         }))
     }
@@ -124,7 +138,7 @@ impl Monitor {
     }
 
     fn kind(&self, resource: &ApiResource, namespace: Option<&str>, selector: &'static str) -> Arc<Kind> {
-        let namespace = namespace.filter(|_| self.0.is_confined).map(str::to_owned);
+        let namespace = namespace.filter(|_| self.0.is_confined || selector == KIND_LABEL).map(str::to_owned);
         let (scope, rules) = (Scope { resource: resource.clone(), namespace, selector }, lock(&self.0.rules));
         self.0.kinds.get(scope.clone(), || {
             let rule = Rule::choose(&rules, &resource.group, &resource.kind).filter(|_| selector == MANAGED);
@@ -146,7 +160,23 @@ impl Monitor {
             .as_ref()
             .filter(|target| target.watchable)
             .map(|target| self.kind(&target.resource, target.namespace.as_deref(), MANAGED));
-        Tracked { entry: entry.clone(), target, kind, written }
+        let place = (entry.object.namespace.clone(), entry.object.name.clone());
+        let last_seen = entry.expires.then(|| self.0.jobs.get(place, LastSeen::default));
+        Tracked { entry: entry.clone(), target, kind, written, last_seen }
+    }
+
+    /// For a Job that expires, and is about to be applied. While the result lives, the Job's end is not missed.
+    pub(super) async fn expect_job(&self, entry: &Entry, target: &Target) -> Tracked {
+        let tracked = self.track(entry, Some(target.clone()), None);
+        let mut changes = self.subscribe();
+        let listed = async {
+            while tracked.fingerprint().is_none() {
+                _ = changes.changed().await;
+            }
+        };
+        // A watch that does not begin is reported with the Job's health.
+        _ = tokio::time::timeout(WATCH_PATIENCE, listed).await;
+        tracked
     }
 }
 
@@ -158,6 +188,7 @@ pub struct Tracked {
     kind: Option<Arc<Kind>>,
     /// Our own last write, which the watch may not have reached yet.
     pub(super) written: Option<Written>,
+    last_seen: Option<Arc<LastSeen>>,
 }
 
 impl Tracked {
@@ -172,17 +203,40 @@ impl Tracked {
     pub fn verdict(&self) -> Verdict {
         self.look(|look| match look {
             Look::Unsure(verdict) => verdict,
-            Look::Absent if self.entry.expires => Verdict::HEALTHY,
+            Look::Absent if self.entry.expires => self.verdict_when_expired(),
             Look::Absent => Verdict::new(Health::Missing, "it does not exist"),
             Look::Present(_, sighting) => sighting.map_or(Verdict::HEALTHY, Sighting::explained),
         })
+    }
+
+    /// Whether it is a Job that the cluster deletes once it has ended.
+    pub fn expires(&self) -> bool {
+        self.entry.expires
+    }
+
+    fn verdict_when_expired(&self) -> Verdict {
+        let uid = self.written.as_ref().map(|written| written.uid.as_str());
+        let seen = self.last_seen.as_ref().and_then(|last_seen| last_seen.verdict(uid));
+        let started = uid.map(|_| Verdict::new(Health::Progressing, ""));
+        jobs::verdict_when_gone(seen.or(started).or_else(|| self.entry.last_verdict.clone()))
+    }
+
+    /// How a Job that expires has ended, if it has.
+    pub(super) fn job_ending(&self) -> Option<Verdict> {
+        self.last_seen.as_ref()?;
+        let verdict = self.look(|look| match look {
+            Look::Unsure(_) => None,
+            Look::Absent => Some(self.verdict_when_expired()),
+            Look::Present(_, sighting) => Some(sighting.map_or(Verdict::HEALTHY, |sighting| sighting.verdict.clone())),
+        });
+        verdict.filter(jobs::has_ended)
     }
 
     /// Whether only another attempt could make it healthy.
     pub(super) fn is_lost(&self) -> bool {
         self.look(|look| match look {
             Look::Unsure(_) => false,
-            Look::Absent => !self.entry.expires,
+            Look::Absent => !self.entry.expires || self.verdict_when_expired().health != Health::Healthy,
             Look::Present(_, sighting) => {
                 self.entry.object.is_job()
                     && sighting.is_some_and(|sighting| sighting.verdict.health == Health::Degraded)

@@ -163,6 +163,15 @@ pub async fn fill(
                 stream.next().await
             }
         };
+        if let Some(News::Listed(live) | News::Changed(live) | News::Deleted(live)) = &news
+            && (resource.group.as_str(), resource.kind.as_str()) == ("batch", "Job")
+            && let Some(last_seen) = monitor.0.jobs.find(&place(live))
+        {
+            // That it is being deleted says nothing of how it ended.
+            let mut job = live.clone();
+            job["metadata"]["deletionTimestamp"] = Value::Null;
+            last_seen.note(live["metadata"]["uid"].as_str().unwrap_or_default(), judge.judge(&job).await);
+        }
         match news {
             None => return,
             Some(News::Listing) => {

@@ -75,12 +75,17 @@ impl Session<'_> {
                 self.waiting("waiting for the new agent", &cause);
                 if Instant::now() > deadline {
                     let mut cause = cause;
+                    let mut log = None;
                     if let Some(pod) = &straggler
                         && let Some(words) = self.last_words(&pod_target(pod), pod).await
                     {
-                        cause = format!("{} is not ready{words}", pod_target(pod));
+                        cause = format!("{} is not ready{}", pod_target(pod), words.summary);
+                        log = words.log;
                     }
-                    return Err(Error::new(format!("the new agent did not take over {}", self.timed_out()), cause));
+                    return Err(Error {
+                        log,
+                        ..Error::new(format!("the new agent did not take over {}", self.timed_out()), cause)
+                    });
                 }
                 tokio::time::sleep(INTERVAL).await;
             }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::model::{Release, ReleaseOptions, Reuse, Values};
+use crate::release::decide::Status;
 use crate::release::record::{Records, revision};
 use crate::release::{Error, Result, Site, StateKind, StateStore, Stored, decide, values};
 
@@ -38,33 +39,42 @@ fn revised(given: &Map<String, Value>, running: &Value, before: &Value) -> Map<S
     given.iter().filter_map(own).collect()
 }
 
+fn has_run(stored: &Stored) -> bool {
+    matches!(revision(stored).status, Status::Deployed | Status::Superseded)
+}
+
 impl Site {
     /// What to deploy when a profile asks for `release`, and that is the agent's own.
     pub async fn as_own(&self, release: &Release) -> Result<Release> {
         let (records, wanted) = (Records::new(&self.api, &release.key.namespace), values::of(release)?);
         let history = records.history(&release.key).await?;
-        let Some(running) = decide::base(&Vec::from_iter(history.iter().map(revision))).map(|at| &history[at]) else {
+        let Some(running) = decide::base(&Vec::from_iter(history.iter().map(revision))) else {
             return Err(Error::new(
                 "cannot upgrade the agent, since its release has no Helm record",
                 "install it with `helm install` or `towline site install`",
             ));
         };
-        let (mut stored, kept) = self.store.read::<SiteValues>(SECRET).await?;
+        let (mut stored, kept) = self.store.read_undamaged::<SiteValues>(SECRET).await?;
+        let uninstalled_at = history.iter().rposition(|stored| revision(stored).status == Status::Uninstalled);
+        let is_persons = |stored: &Stored| !revision(stored).ours && has_run(stored);
+        let given_at = history[..=running].iter().rposition(is_persons).filter(|at| Some(*at) > uninstalled_at);
+        let read_at = kept.as_ref().and_then(|kept| history.iter().position(|stored| stored.uid == kept.record));
         let site = match kept {
-            Some(kept) if revision(running).ours || kept.record == running.uid => kept,
+            // Otherwise a person has given values since, or an older copy of the Secret was put back.
+            Some(kept) if read_at >= given_at => kept,
             kept => {
-                let record = records.read(running).await?;
-                let mut values = record.values().clone();
+                let source = given_at.unwrap_or(running);
+                let mut values = records.read(&history[source]).await?.values().clone();
                 let is_known = |earlier: &&Stored| {
-                    let has_run = revision(earlier).ours && revision(earlier).status == decide::Status::Superseded;
-                    has_run || kept.as_ref().is_some_and(|kept| kept.record == earlier.uid)
+                    (revision(earlier).ours && has_run(earlier))
+                        || kept.as_ref().is_some_and(|kept| kept.record == earlier.uid)
                 };
                 if let (Some(kept), Some(given), Some(earlier)) =
-                    (&kept, values.as_object(), history.iter().rfind(is_known))
+                    (&kept, values.as_object(), history[..source].iter().rfind(is_known))
                 {
                     values = revised(given, records.read(earlier).await?.values(), &kept.values).into();
                 }
-                let site = SiteValues { record: running.uid.clone(), values };
+                let site = SiteValues { record: history[source].uid.clone(), values };
                 self.store.write(StateKind::SiteValues, &mut stored, &site).await?;
                 site
             }

@@ -2,11 +2,6 @@
 
 use super::*;
 
-fn detecting(mut profile: Value) -> Value {
-    profile["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
-    profile
-}
-
 fn edit_image(site: &Site, image: &str) {
     let containers = json!([{"name": "app", "image": image, "resources": {"requests": {"cpu": "1"}}}]);
     site.cluster.request(
@@ -161,4 +156,107 @@ fn at_rest_and_across_a_restart_the_agent_writes_nothing() {
         writes.len() == 2 && writes[0].contains("/configmaps/web?") && writes[1].contains("/events"),
         "{writes:#?}"
     );
+}
+
+#[test]
+fn a_release_comes_back_only_once_helm_has_finished_uninstalling_it() {
+    for program in ["helm", "helm3"] {
+        let (hub, site, _agent) = fleet();
+        let hooks = json!([{"name": "slow", "event": "post-delete", "simulate": "unready"}]);
+        converge(&hub, &detecting(site.app("web", "1.0.0", &json!({"hooks": hooks}))));
+        let password = site.get("secrets/web")["data"].clone();
+        std::thread::scope(|scope| {
+            scope.spawn(|| site.helm(program, "uninstall web"));
+            // The hook holds Helm after it has deleted the objects, and before it deletes its records.
+            eventually(|| site.get("jobs/slow"), Value::is_object);
+            assert_contains(
+                hub.await_state("web", "Blocked"),
+                "a Helm command is at work on revision 1 (uninstalling)",
+            );
+            assert!(site.get("secrets/web").is_null());
+            finish_hook(&site, "slow");
+        });
+        hub.await_release("web", |status| status["state"] == "Applied" && status["health"] == "Healthy");
+        assert_eq!(site.history("web"), ["1 deployed"]);
+        assert_eq!(site.get("secrets/web")["data"], password);
+        assert!(!events(&site).contains(&"Failed".to_owned()));
+    }
+}
+
+const CONFLICTING: &str = r#"
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec: {ports: [{name: http, port: 80}]}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  strategy: {type: Recreate}
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      volumes: [{name: settings, configMap: {name: settings}}]
+      containers:
+        - name: app
+          image: app:1
+          env: [{name: MODE, valueFrom: {secretKeyRef: {name: settings, key: mode}}}]
+          livenessProbe: {httpGet: {port: 80}}
+"#;
+
+#[test]
+fn edits_that_no_apply_can_merge_are_reported_and_then_repaired() {
+    let (hub, site, _agent) = fleet();
+    let profile = single(&hub, &site, "web", "1.0.0", CONFLICTING);
+    converge(&hub, &profile);
+    let specs = || [site.get("services/web")["spec"].take(), site.get("deployments/web")["spec"].take()];
+    scale(&site, 2);
+    let before = specs();
+    let container = json!({"name": "app", "image": "other:2", "env": [{"name": "MODE", "value": "manual"}], "livenessProbe": {"tcpSocket": {"port": 80}}});
+    let pod = json!({"volumes": [{"name": "settings", "emptyDir": {}}], "containers": [container]});
+    let edit = json!({"spec": {"strategy": {"type": "RollingUpdate"}, "template": {"spec": pod}}});
+    site.cluster.request("PATCH", &site.path("deployments/web"), &edit);
+    site.cluster.request(
+        "PATCH",
+        &site.path("services/web"),
+        &json!({"spec": {"ports": [{"name": "http", "port": 81}]}}),
+    );
+    hub.await_words("web", "/web differs in spec.ports[0].port");
+    assert_eq!(hub.await_words("web", "/web differs in spec.strategy")["drifted"], true);
+
+    hub.apply(&detecting(profile));
+    eventually(specs, |now| *now == before);
+    hub.await_release("web", |status| status["drifted"] == false && status["health"] == "Healthy");
+    assert_eq!(site.history("web"), ["1 deployed"]);
+}
+
+#[test]
+fn an_object_whose_dry_run_is_refused_is_not_shown_as_fine() {
+    let (hub, site, _agent) = fleet();
+    let profile = site.app("web", "1.0.0", &json!({}));
+    converge(&hub, &profile);
+    let policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic";
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["configmaps"]});
+    let matching = json!({"resourceRules": [rule], "namespaceSelector": {"matchLabels": {"name": site.namespace}}});
+    let validation = json!({"expression": "!request.dryRun", "message": "no rehearsals", "reason": "Forbidden"});
+    let metadata = json!({"name": site.namespace});
+    let policy = json!({"metadata": metadata, "spec": {"matchConstraints": matching, "validations": [validation]}});
+    site.cluster.request("POST", &format!("{policies}ies"), &policy);
+    let binding = json!({"metadata": metadata, "spec": {"policyName": site.namespace, "validationActions": ["Deny"]}});
+    site.cluster.request("POST", &format!("{policies}ybindings"), &binding);
+    let edit = json!({"data": {"version": "edited"}});
+    eventually(
+        || site.cluster.try_request("PATCH", &site.path("configmaps/web?dryRun=All"), &edit).is_err(),
+        |refused| *refused,
+    );
+
+    site.cluster.request("PATCH", &site.path("configmaps/web"), &edit);
+    let status = hub.await_words("web", "could not be checked, and seems to differ in data.version");
+    assert_contains(&status["message"], "no rehearsals");
+    assert_eq!(status["drifted"], true);
+    hub.apply(&detecting(profile));
+    eventually(|| site.setting("web", "version"), |version| version == "1.0.0");
+    hub.await_release("web", |status| status["drifted"] == false && status["state"] == "Applied");
 }

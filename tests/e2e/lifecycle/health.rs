@@ -137,3 +137,38 @@ fn scripts_run_offline_with_lua_5_1_habits_and_within_limits() {
     assert_eq!(judge(&json!({"apiVersion": "example.com/v1", "kind": "Widget"}), "rules", rules).0, "Missing");
     run(&mut towline(["health", "-"]), b"a: 1").fails(1, "it lacks apiVersion or kind");
 }
+
+fn expiring_job(name: &str, simulate: &str) -> String {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "job"}]});
+    let template = json!({"metadata": {"annotations": {"simulate": simulate}}, "spec": pod});
+    let spec = json!({"backoffLimit": 0, "ttlSecondsAfterFinished": 0, "template": template});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}).to_string()
+}
+
+#[test]
+fn a_job_that_expires_keeps_its_verdict_across_a_restart() {
+    let (hub, site, agent) = fleet();
+    let cases = [("passes", "success", "Healthy"), ("fails", "fail", "Degraded"), ("unseen", "unready", "Unknown")];
+    for (name, simulate, _) in cases {
+        hub.apply(&site.app(name, "1.0.0", &json!({"extra": [expiring_job(name, simulate)]})));
+        hub.await_state(name, "Applied");
+    }
+    for (name, _, health) in &cases[..2] {
+        eventually(|| site.get(&format!("jobs/{name}")), Value::is_null);
+        let ledger =
+            || String::from_utf8(site.read_state(&format!("towline.release.{}.{name}", site.namespace))).unwrap();
+        eventually(ledger, |ledger| ledger.contains(health));
+        hub.await_release(name, |status| status["health"] == *health);
+    }
+    agent.stop();
+    hub.await_cluster("edge", |status| status["connected"] == false);
+    site.cluster.simulate(&site.namespace, "job-name=unseen", "fail");
+    eventually(|| site.get("jobs/unseen"), Value::is_null);
+
+    let _agent = site.start(&hub.url());
+    hub.await_words("unseen", "it was deleted before its end was seen");
+    hub.await_words("fails", "BackoffLimitExceeded");
+    for (name, _, health) in cases {
+        hub.await_release(name, |status| status["health"] == health);
+    }
+}

@@ -1,13 +1,17 @@
 //! What the agent does to a cluster, from the first hook to the last deletion.
 
 mod crashes;
+mod data;
 mod drift;
 mod health;
 mod hooks;
 mod immutable;
+mod masking;
 mod options;
 mod ordering;
 mod releases;
+mod state;
+mod tenants;
 mod turns;
 mod webhooks;
 
@@ -66,6 +70,17 @@ fn web(site: &Site, values: &Value, options: &Value) -> Value {
     let mut profile = site.app("web", "1.0.0", values);
     profile["spec"]["helmCharts"][0]["options"] = options.clone();
     profile
+}
+
+fn detecting(mut profile: Value) -> Value {
+    profile["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
+    profile
+}
+
+/// The release `name` of a chart of that name, which has one template.
+fn single(hub: &Hub, site: &Site, name: &str, version: &str, template: &str) -> Value {
+    hub.push(&chart(name, version, &[("templates/all.yaml", template.as_bytes())]));
+    profile(name, &[site.entry(name, version, name, &json!({}))])
 }
 
 #[track_caller]
