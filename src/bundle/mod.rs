@@ -1,10 +1,12 @@
 //! The files that carry an assignment to a site, and its status back. `docs/bundle-format.md` describes them.
 
 mod archive;
+mod gaps;
 mod manifest;
 mod receipt;
 
 pub use archive::{Bundle, Writer, read_part};
+pub use gaps::{GAPS_PATH, Gaps};
 pub use manifest::*;
 pub use receipt::{MAX_RECEIPT_BYTES, Receipt};
 
@@ -41,6 +43,7 @@ fn check_format(json: &[u8], what: &'static str) -> Result<(), Error> {
     }
     match serde_json::from_slice::<Versioned>(json).map_err(|_| Error::Foreign(what))?.format {
         FORMAT => Ok(()),
+        0 => Err(Error::Damaged("it has format 0, which no towline writes".to_owned())),
         other => Err(Error::TooNew(other)),
     }
 }

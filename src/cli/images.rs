@@ -10,6 +10,7 @@ use bytes::Bytes;
 use super::client::{Client, Hub, items};
 use super::output::{print, say};
 use crate::chart::Cluster;
+use crate::images::{Certainty, Findings};
 use crate::model::{ChartRef, Digest};
 use crate::wire::v1::{ListWorkloadsRequest, PullChartRequest, Workload};
 use crate::{images, wire};
@@ -97,16 +98,13 @@ fn cluster_of(workload: &Workload, args: &RenderingArgs) -> anyhow::Result<Clust
     Ok(cluster)
 }
 
-pub async fn needed(
-    client: &mut Client,
-    workload: &Workload,
-    args: &RenderingArgs,
-) -> anyhow::Result<BTreeSet<String>> {
+pub async fn needed(client: &mut Client, workload: &Workload, args: &RenderingArgs) -> anyhow::Result<Findings> {
     let (cluster, mut releases) =
         (Arc::new(cluster_of(workload, args)?), wire::decode_assignment(&workload.assignment)?.releases);
-    let listed =
-        workload.images.iter().map(|name| images::normalised(name).context("in the annotation towline.dev/images"));
-    let mut found = listed.collect::<anyhow::Result<BTreeSet<_>>>()?;
+    let mut found = Findings::default();
+    for name in &workload.images {
+        found.declare(images::normalised(name).context("in the annotation towline.dev/images")?);
+    }
     releases.sort_by_key(|release| release.chart.digest);
     for releases in releases.chunk_by(|left, right| left.chart == right.chart) {
         let archive = pull_chart(client, &releases[0].chart).await?;
@@ -115,18 +113,27 @@ pub async fn needed(
                 let cause = crate::release::Redactor::for_release(release).clean(&format!("{error:#}"));
                 anyhow::anyhow!("cannot find the images of {} in profile {}: {cause}", release.key, release.profile)
             };
-            found.extend(images::needed_by(release, &archive, &cluster).await.map_err(explain)?);
+            found.merge(images::needed_by(release, &archive, &cluster).await.map_err(explain)?);
         }
     }
     Ok(found)
 }
 
 pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
-    let (mut client, mut found) = (hub.connect().await?, BTreeSet::new());
+    let mut client = hub.connect().await?;
+    let mut found = Findings::default();
     let request =
         ListWorkloadsRequest { cluster: args.cluster.unwrap_or_default(), profile: args.profile.unwrap_or_default() };
     for workload in workloads(&mut client, request, &args.rendering).await? {
-        found.extend(needed(&mut client, &workload, &args.rendering).await?);
+        found.merge(needed(&mut client, &workload, &args.rendering).await?);
     }
-    found.into_iter().try_for_each(print)
+    for (name, image) in &found.images {
+        if image.certainty == Certainty::Possible {
+            say(format!("note: {name} is a guess; it is in {}", image.place));
+        }
+    }
+    for doubt in found.doubts() {
+        say(format!("warning: {doubt}"));
+    }
+    found.images.keys().try_for_each(print)
 }

@@ -7,7 +7,7 @@ use anyhow::Context;
 use oci_client::manifest::OCI_IMAGE_INDEX_MEDIA_TYPE;
 use serde_json::json;
 
-use super::find::parse;
+use super::name::parse;
 use crate::bundle::{Bundle, Writer, blob_path};
 use crate::model::{Digest, Image};
 

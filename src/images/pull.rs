@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use bytes::Bytes;
 use futures::StreamExt;
 use oci_client::client::BlobResponse;
 use oci_client::manifest::{
-    IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
+    IMAGE_CONFIG_MEDIA_TYPE, IMAGE_DOCKER_CONFIG_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE,
+    OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
 };
 use oci_client::{Reference, RegistryOperation};
 use serde::Deserialize;
 
-use super::find::parse;
-use super::registry::{Registries, Registry, STALL_TIMEOUT};
+use super::name::parse;
+use super::registry::{Error, Failure, Registries, Registry, STALL_TIMEOUT};
 use crate::bundle::{Part, Writer, blob_path};
 use crate::model::text::root_cause;
 use crate::model::{Digest, Holdings, Image, ImageManifest};
@@ -23,6 +24,7 @@ use crate::net::Retry;
 
 const MEDIA_TYPES: [&str; 4] =
     [OCI_IMAGE_INDEX_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE];
+const CONFIG_TYPES: [&str; 3] = [IMAGE_CONFIG_MEDIA_TYPE, IMAGE_DOCKER_CONFIG_MEDIA_TYPE, "application/octet-stream"];
 /// Of one image.
 const MAX_MANIFESTS: usize = 500;
 const MAX_MANIFEST_BYTES: usize = 4 << 20;
@@ -33,6 +35,7 @@ const MAX_FAILURES: u32 = 4;
 #[serde(rename_all = "camelCase")]
 struct Document {
     media_type: Option<String>,
+    schema_version: Option<u64>,
     manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
     layers: Option<Vec<Descriptor>>,
@@ -45,6 +48,15 @@ struct Descriptor {
     size: u64,
     #[serde(default)]
     media_type: String,
+}
+
+impl Document {
+    /// Registries also hold charts, signatures and policies, which no runtime can unpack.
+    fn is_other_artifact(&self) -> bool {
+        let is_for_image =
+            |config: &Descriptor| config.media_type.is_empty() || CONFIG_TYPES.contains(&config.media_type.as_str());
+        self.config.as_ref().is_some_and(|config| !is_for_image(config))
+    }
 }
 
 impl Descriptor {
@@ -79,36 +91,48 @@ impl Pulls {
     }
 
     /// The longest FROM wins.
-    fn source_of(&self, name: &str) -> anyhow::Result<Reference> {
+    pub(super) fn source_of(&self, name: &str) -> anyhow::Result<Reference> {
         let fits = self.mirrors.iter().filter_map(|(from, to)| Some((to, name.strip_prefix(from)?)));
         let best = fits.filter(|(_, rest)| rest.starts_with('/')).min_by_key(|(_, rest)| rest.len());
         parse(&best.map_or_else(|| name.to_owned(), |(to, rest)| format!("{to}{rest}")))
     }
 
-    pub async fn add(&mut self, name: &str) -> anyhow::Result<()> {
-        let source = self.source_of(name)?;
+    pub(super) fn has_admitted(&self, source: &Reference) -> bool {
+        self.registries.has_admitted(source)
+    }
+
+    /// If it fails, nothing of that image is kept.
+    pub(super) async fn add(&mut self, name: &str, is_guess: bool) -> Result<(), Error> {
+        let broken = |message: String| Error::new(Failure::Broken, message);
+        let source = self.source_of(name).map_err(|error| broken(error.to_string()))?;
         let registry = self.registries.open(&source, RegistryOperation::Pull, false).await?;
-        let (mut due, mut manifests, mut blobs) = (VecDeque::from([source.clone()]), Vec::new(), BTreeSet::new());
+        let mut due = VecDeque::from([source.clone()]);
+        let mut manifests = Vec::new();
+        let mut blobs = BTreeSet::new();
+        let mut origins = Vec::new();
         while let Some(reference) = due.pop_front() {
-            ensure!(manifests.len() + due.len() < MAX_MANIFESTS, "it has more than {MAX_MANIFESTS} manifests");
-            let (bytes, _) =
-                registry.call(registry.client.pull_manifest_raw(&reference, &registry.auth, &MEDIA_TYPES)).await?;
+            if manifests.len() + due.len() >= MAX_MANIFESTS {
+                return Err(broken(format!("it has more than {MAX_MANIFESTS} manifests")));
+            }
+            let is_top = manifests.is_empty();
+            let (bytes, document) = match read_manifest(&registry, &reference).await {
+                // Its index shows that it is an image, whatever is said of the rest.
+                Err(error) if !is_top => return Err(broken(format!("cannot get one of its manifests: {error}"))),
+                other => other?,
+            };
+            self.registries.note_admitted(&source);
+            if is_top && is_guess && document.is_other_artifact() {
+                return Err(Error::new(Failure::Absent, "it is another kind of artifact"));
+            }
             let digest = Digest::of(&bytes);
-            ensure!(
-                bytes.len() <= MAX_MANIFEST_BYTES,
-                "a manifest is over the limit of {} MiB",
-                MAX_MANIFEST_BYTES >> 20
-            );
-            ensure!(
-                reference.digest().is_none_or(|pinned| pinned == digest.to_string()),
-                "the registry sent another manifest than the one asked for"
-            );
-            let document: Document = serde_json::from_slice(&bytes)
-                .context("a manifest cannot be read, or has digests other than SHA-256")?;
             let usual_type = match (&document.manifests, &document.config) {
                 (Some(_), _) => OCI_IMAGE_INDEX_MEDIA_TYPE,
                 (_, Some(_)) => OCI_IMAGE_MEDIA_TYPE,
-                _ => bail!("its manifest has Docker's first schema, which no runtime supports any more"),
+                _ if document.schema_version.is_none() => return Err(no_manifest()),
+                _ => {
+                    let message = "its manifest has Docker's first schema, which no runtime supports any more";
+                    return Err(broken(message.to_owned()));
+                }
             };
             due.extend(
                 document.manifests.iter().flatten().map(|child| source.clone_with_digest(child.digest.to_string())),
@@ -120,11 +144,7 @@ impl Pulls {
                 .filter(|blob| !blob.is_foreign())
             {
                 blobs.insert(digest);
-                self.resolved.origins.entry(digest).or_insert_with(|| Origin::Blob {
-                    size,
-                    registry: registry.clone(),
-                    repository: source.clone(),
-                });
+                origins.push((digest, Origin::Blob { size, registry: registry.clone(), repository: source.clone() }));
             }
             // One that two indexes share has to come after both.
             manifests.push(ImageManifest {
@@ -132,14 +152,41 @@ impl Pulls {
                 digest,
                 size: bytes.len() as u64,
             });
-            self.resolved.origins.insert(digest, Origin::Manifest(bytes));
+            origins.push((digest, Origin::Manifest(bytes)));
+        }
+        for (digest, origin) in origins {
+            self.resolved.origins.entry(digest).or_insert(origin);
         }
         self.resolved.images.push(Image { name: name.to_owned(), manifests, blobs: blobs.into_iter().collect() });
         Ok(())
     }
 
-    pub fn finish(self) -> Resolved {
+    pub(super) fn finish(mut self) -> Resolved {
+        self.resolved.images.sort_by(|left, right| left.name.cmp(&right.name));
         self.resolved
+    }
+}
+
+/// A web server or a proxy may answer any path with a page.
+fn no_manifest() -> Error {
+    Error::new(Failure::Unreachable, "what came from the registry is no manifest")
+}
+
+async fn read_manifest(registry: &Registry, reference: &Reference) -> Result<(Bytes, Document), Error> {
+    let (bytes, _) = registry.call(registry.client.pull_manifest_raw(reference, &registry.auth, &MEDIA_TYPES)).await?;
+    if bytes.len() > MAX_MANIFEST_BYTES {
+        let message = format!("a manifest is over the limit of {} MiB", MAX_MANIFEST_BYTES >> 20);
+        return Err(Error::new(Failure::Broken, message));
+    }
+    if reference.digest().is_some_and(|pinned| pinned != Digest::of(&bytes).to_string()) {
+        return Err(Error::new(Failure::Broken, "the registry sent another manifest than the one asked for"));
+    }
+    match serde_json::from_slice(&bytes) {
+        Ok(document) => Ok((bytes, document)),
+        Err(error) if error.is_data() => {
+            Err(Error::new(Failure::Broken, "a manifest cannot be read, or has digests other than SHA-256"))
+        }
+        Err(_) => Err(no_manifest()),
     }
 }
 

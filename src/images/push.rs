@@ -11,8 +11,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use oci_client::{Reference, RegistryOperation};
 use tokio::time::Instant;
 
-use super::find::parse;
 use super::layout::tags;
+use super::name::parse;
 use super::registry::{Registries, Registry, STALL_TIMEOUT};
 use crate::bundle::{Bundle, blob_path, read_part};
 use crate::model::{Digest, Image};
@@ -110,9 +110,9 @@ impl<'a> Push<'a> {
                     continue;
                 }
                 let mut supply = bundle.place(&blob_path(blob)).map(|(offset, size)| Supply::Bundle(offset, size));
-                for neighbour in
-                    delivered.iter().filter(|old| old.blobs.contains(&blob)).map(|old| to.repository_of(old))
-                {
+                // Without a cluster, only the bundle's own list shows where an earlier one may have left a layer.
+                let known = delivered.iter().chain(&bundle.signed.manifest.cargo.images);
+                for neighbour in known.filter(|old| old.blobs.contains(&blob)).map(|old| to.repository_of(old)) {
                     let neighbour = neighbour?;
                     if supply.is_none() && has(&neighbour, blob).await? {
                         supply = Some(Supply::Neighbour(neighbour));
@@ -210,7 +210,7 @@ impl<'a> Push<'a> {
             let news = sent.swap(0, Relaxed);
             progress(news);
             match outcome {
-                Ok(pushed) => return pushed.map(drop).map_err(|error| self.registry.explain(error)),
+                Ok(pushed) => return pushed.map(drop).map_err(|error| self.registry.explain(error).into()),
                 Err(_) if news > 0 => moved = Instant::now(),
                 // At the end the registry may have to move all of it.
                 Err(_) => ensure!(moved.elapsed() < 5 * STALL_TIMEOUT, "the registry stopped answering"),

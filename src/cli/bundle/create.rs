@@ -7,11 +7,11 @@ use anyhow::{Context, ensure};
 use indicatif::DecimalBytes;
 
 use super::{Output, PassphraseArgs, RegistryArgs, progress_bar};
-use crate::bundle::{self, ASSIGNMENT_PATH, AgentKit, Cargo, LOCKED_KEY_PATH, Part, Signed, Writer};
+use crate::bundle::{self, ASSIGNMENT_PATH, AgentKit, Cargo, GAPS_PATH, Gaps, LOCKED_KEY_PATH, Part, Signed, Writer};
 use crate::cli::client::{Client, Hub, answer};
 use crate::cli::images::{RenderingArgs, needed, pull_chart, workloads};
 use crate::cli::output::say;
-use crate::images::{self, Pulls, Registries, Resolved};
+use crate::images::{self, Findings, Pulls, Registries, Resolved};
 use crate::model::text::counted;
 use crate::model::{ClusterName, Digest, Holdings};
 use crate::trust::DecryptionKey;
@@ -24,7 +24,7 @@ pub struct Args {
     cluster: ClusterName,
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Add every image that its charts name
+    /// Add every image that its charts name, also in arguments, variables and configuration
     #[arg(long)]
     images: bool,
     /// Leave nothing out, whatever the site's last receipt shows it to have
@@ -58,17 +58,24 @@ fn mirror(text: &str) -> Result<(String, String), &'static str> {
     Ok([from, to].map(|start| start.trim_end_matches('/').to_owned()).into())
 }
 
-async fn resolve_images(client: &mut Client, workload: &Workload, args: &Args) -> anyhow::Result<Resolved> {
-    let mut names = if args.images { needed(client, workload, &args.rendering).await? } else { BTreeSet::new() };
-    names.extend(args.image.iter().chain(&args.agent_image).cloned());
-    let mut pulls = Pulls::new(Registries::new(args.registries.insecure_registry.clone()), args.image_mirror.clone());
-    for name in names.iter().filter(|name| !args.exclude_image.contains(name)) {
-        pulls
-            .add(name)
-            .await
-            .with_context(|| format!("cannot get the image {name}, which --exclude-image would leave out"))?;
+async fn resolve_images(client: &mut Client, workload: &Workload, args: &Args) -> anyhow::Result<(Resolved, Gaps)> {
+    let mut findings = if args.images { needed(client, workload, &args.rendering).await? } else { Findings::default() };
+    for name in args.image.iter().chain(&args.agent_image) {
+        findings.declare(name.clone());
     }
-    Ok(pulls.finish())
+    let mut excluded = Vec::new();
+    for name in &args.exclude_image {
+        // An operator may have left a guess out because it is a secret, and no image.
+        if findings.images.remove(name).is_some_and(|found| found.is_plain) {
+            excluded.push(name.clone());
+        }
+    }
+    let pulls = Pulls::new(Registries::new(args.registries.insecure_registry.clone()), args.image_mirror.clone());
+    let gathered = images::gather(pulls, &findings).await?;
+    for sentence in gathered.dismissed.iter().chain(&gathered.doubts) {
+        say(format!("warning: {sentence}"));
+    }
+    Ok((gathered.resolved, Gaps { excluded, doubts: gathered.doubts }))
 }
 
 pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
@@ -92,7 +99,10 @@ pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
         workloads(&mut client, request, &args.rendering).await?.pop().context("the hub sent no assignment")?;
     let assignment = wire::decode_assignment(&workload.assignment)?;
     let holdings = if args.full { Holdings::default() } else { serde_json::from_str(&workload.holdings_json)? };
-    let resolved = resolve_images(&mut client, &workload, &args).await?;
+    let (resolved, gaps) = resolve_images(&mut client, &workload, &args).await?;
+    if gaps != Gaps::default() {
+        at_hand.insert(GAPS_PATH.to_owned(), serde_json::to_vec(&gaps)?);
+    }
     let blobs = resolved.parts(&holdings);
     if !resolved.images.is_empty() {
         let paths = BTreeSet::from_iter(blobs.iter().map(|part| part.path.as_str()));
@@ -151,5 +161,8 @@ pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
         counted(cargo.images.len(), "image"),
         DecimalBytes(bar.length().unwrap_or(0))
     ));
+    if !gaps.doubts.is_empty() {
+        say("warning: it may be incomplete, as said above; --image or the annotation towline.dev/images adds an image");
+    }
     Ok(())
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, bail};
 use indicatif::DecimalBytes;
 use serde_json::json;
 
+use super::delivery::{DeliveryNote, require_delivered};
 use super::{Output, PassphraseArgs, RegistryArgs, progress_bar};
 use crate::agent::blobs::Blobs;
 use crate::agent::delivered_images;
@@ -36,6 +37,9 @@ pub struct Args {
     /// Write its images to this archive, for `ctr images import` or k3s's images folder
     #[arg(long, value_name = "FILE")]
     image_archive: Option<PathBuf>,
+    /// Go on without delivering its images, since the nodes get them another way
+    #[arg(long, conflicts_with_all = ["registry", "image_archive", "images_only"])]
+    images_delivered: bool,
     /// Verify it and say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -151,8 +155,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let key = args.check(&bundle, &ground, given).await.with_context(failed)?;
     let (whole, partial): (Vec<_>, Vec<_>) =
         manifest.cargo.images.iter().partition(|image| images::is_whole(image, |path| bundle.place(path).is_some()));
+    let delivers = destination.is_some() || args.image_archive.is_some();
+    let note = DeliveryNote::read(&args.file, &bundle).filter(|_| !delivers);
+    let was_pushed = note.as_ref().is_some_and(|note| note.in_registry);
     // Without a cluster there is no list to go by, and a registry answers for itself.
-    let goes_by_list = ground.agent.is_some() && (destination.is_none() || args.image_archive.is_some());
+    let is_vouched_for = args.images_delivered || was_pushed || (destination.is_some() && args.image_archive.is_none());
+    let goes_by_list = ground.agent.is_some() && !is_vouched_for;
     if let Some(image) = partial.iter().find(|image| goes_by_list && !ground.images.contains(image)) {
         return Err(Error::Lacking(format!("all or part of the image {}", image.name))).with_context(failed);
     }
@@ -164,11 +172,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None => None,
     };
     super::verify(&bundle).with_context(failed)?;
+    for doubt in bundle.gaps().with_context(failed)?.doubts {
+        say(format!("warning: the bundle may be incomplete: {doubt}"));
+    }
     if args.dry_run {
-        return preview(&bundle, ground.notice.as_ref(), push.as_ref(), &ground.images);
+        preview(&bundle, ground.notice.as_ref(), push.as_ref(), &ground.images)?;
+    }
+    if !delivers && !args.images_delivered && note.is_none() {
+        require_delivered(&manifest.cargo.images, &ground.images).with_context(failed)?;
+    }
+    if args.dry_run {
+        return Ok(());
     }
 
-    let is_delivered = !manifest.cargo.images.is_empty() && (push.is_some() || args.image_archive.is_some());
     if let Some(path) = &args.image_archive {
         write_archive(&bundle, &whole, path)?;
     }
@@ -178,10 +194,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         bar.finish_and_clear();
         say(format!("the registry has the bundle's {}", counted(manifest.cargo.images.len(), "image")));
     }
-    if !is_delivered && !args.install_agent && whole.iter().any(|image| !ground.images.contains(image)) {
-        say("warning: its images were not delivered; for that, pass --registry or --image-archive");
-    }
-    let Some(agent) = &ground.agent else { return Ok(()) };
+    let Some(agent) = &ground.agent else {
+        if let Err(error) = DeliveryNote::write(&args.file, &bundle, destination.is_some()) {
+            let path = DeliveryNote::path(&args.file);
+            say(format!("cannot write {}: {error}; pass --images-delivered to the next import", path.display()));
+        }
+        return Ok(());
+    };
     if let (true, Some(kit), Some(key)) = (args.install_agent, &manifest.cargo.agent, given) {
         let chart = bundle.read(&chart_path(kit.chart))?.context("the bundle lacks the agent's chart")?;
         let image = images::as_chart_values(&kit.image, &Chart::load(&chart)?.metadata.app_version)?;
@@ -190,9 +209,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             .await?;
         args.place.await_agent(args.long_timeout()).await?;
     }
-    hand_over(agent, &bundle, key, is_delivered.then_some(destination.is_some()), args.long_timeout())
-        .await
-        .with_context(failed)?;
+    // An archive from `--images-only` is not recorded: the site may change to a registry, which then needs it all.
+    let has_news = manifest.cargo.images.iter().any(|image| !ground.images.contains(image));
+    let is_recorded =
+        (delivers && !manifest.cargo.images.is_empty()) || (has_news && (was_pushed || args.images_delivered));
+    let images_in_registry = is_recorded.then_some(destination.is_some() || was_pushed);
+    hand_over(agent, &bundle, key, images_in_registry, args.long_timeout()).await.with_context(failed)?;
     print(format!("cluster/{} accepted assignment {}", manifest.cluster, manifest.stamp.counter))?;
     if args.wait {
         let held = agent.await_releases(None, args.long_timeout()).await?.join(", ");

@@ -6,7 +6,7 @@ use anyhow::Context;
 use indicatif::DecimalBytes;
 use serde_json::json;
 
-use crate::bundle::{Bundle, LOCKED_KEY_PATH, Listing, blob_path, chart_path};
+use crate::bundle::{Bundle, Gaps, LOCKED_KEY_PATH, Listing, blob_path, chart_path};
 use crate::cli::output::{facts, print, print_object, say, table};
 use crate::model::{Image, TOWLINE_API_VERSION};
 
@@ -42,7 +42,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         say("warning: it is whole, but without --key nothing shows which hub signed it");
     }
     let manifest = &bundle.signed.manifest;
-    let Some(format) = &args.output else { return print(describe(&bundle)) };
+    let gaps = bundle.gaps().with_context(|| format!("cannot use {}", args.file.display()))?;
+    let Some(format) = &args.output else { return print(describe(&bundle, &gaps)) };
     let release = |listing: &Listing| {
         json!({
             "namespace": listing.key.namespace, "name": listing.key.name, "profile": listing.profile,
@@ -60,13 +61,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             "format": manifest.format, "assignment": manifest.stamp, "encrypted": manifest.encrypted, "agent": manifest.cargo.agent,
             "releases": Vec::from_iter(manifest.releases.iter().map(release)),
             "images": Vec::from_iter(manifest.cargo.images.iter().map(image)),
+            "excludedImages": gaps.excluded, "doubts": gaps.doubts,
         },
         "status": {"signer": bundle.signed.signer, "trusted": trusted.is_some()},
     });
     print_object(&object, format)
 }
 
-fn describe(bundle: &Bundle) -> String {
+fn describe(bundle: &Bundle, gaps: &Gaps) -> String {
     let manifest = &bundle.signed.manifest;
     let values = match (&manifest.recipient, bundle.place(LOCKED_KEY_PATH)) {
         (Some(_), Some(_)) => "encrypted for the site, and under a passphrase",
@@ -105,10 +107,12 @@ fn describe(bundle: &Bundle) -> String {
     let section = |headings: &[&str], rows: Vec<Vec<String>>| {
         (!rows.is_empty()).then(|| table([headings.iter().map(ToString::to_string).collect()].into_iter().chain(rows)))
     };
+    let excluded = gaps.excluded.iter().map(|name| vec![name.clone(), "left out on request".to_owned()]);
     let sections = [
         Some(facts(summary.into_iter().chain(agent))),
         section(&["RELEASE", "PROFILE", "CHART", "CONTENT"], manifest.releases.iter().map(release).collect()),
-        section(&["IMAGE", "CONTENT"], manifest.cargo.images.iter().map(image).collect()),
+        section(&["IMAGE", "CONTENT"], manifest.cargo.images.iter().map(image).chain(excluded).collect()),
+        section(&["MAY BE INCOMPLETE"], gaps.doubts.iter().map(|doubt| vec![doubt.clone()]).collect()),
     ];
     Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
 }

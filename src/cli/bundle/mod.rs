@@ -1,6 +1,7 @@
 //! `bundle`: the files that go to a site that never connects, and come back from it.
 
 mod create;
+mod delivery;
 mod import;
 mod inspect;
 mod receipt;

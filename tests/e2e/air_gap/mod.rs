@@ -2,6 +2,9 @@
 
 mod autonomy;
 mod bundles;
+mod corpus;
+mod delivery;
+mod guesses;
 mod holds;
 mod images;
 mod refusals;
