@@ -120,6 +120,10 @@ fn check_frame(file: &File, path: &str, offset: u64, size: u64) -> Result<(), Er
     Err(Error::Damaged(format!("the bytes around {path} are wrong")))
 }
 
+fn missing(path: &str) -> Error {
+    Error::Damaged(format!("{path} is missing, or the bytes around it are wrong"))
+}
+
 impl Bundle {
     pub fn open(file: File) -> Result<Self, Error> {
         let metadata = file.metadata()?;
@@ -137,7 +141,7 @@ impl Bundle {
             let size = size.filter(|size| {
                 *size <= MAX_MANIFEST_BYTES as u64 && tar_header(path, *size).is_ok_and(|right| right[..] == header)
             });
-            let size = size.ok_or_else(|| Error::Damaged(format!("the bytes around {path} are wrong")))?;
+            let size = size.ok_or_else(|| missing(path))?;
             let offset = end + BLOCK;
             end = offset + size.next_multiple_of(BLOCK);
             if end > length {
@@ -149,6 +153,11 @@ impl Bundle {
         let (manifest_bytes, signature_bytes) = (take(MANIFEST_PATH)?, take(SIGNATURE_PATH)?);
         let (signed, mut places) = (Signed::open(&manifest_bytes, &signature_bytes)?, HashMap::new());
         for Part { path, size, .. } in signed.manifest.parts() {
+            if let Ok(header) = read_part(&file, end, BLOCK)
+                && !tar_header(path, *size).is_ok_and(|right| right[..] == header)
+            {
+                return Err(missing(path));
+            }
             if *size > length || end > length {
                 return Err(Error::Truncated(length));
             }

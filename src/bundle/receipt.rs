@@ -9,6 +9,11 @@ use crate::model::{Census, ClusterName, Facts, Holdings, JournalEntry, ReleaseKe
 use crate::trust::{BundleKey, PrivateKey, PublicKey};
 
 pub const MAX_RECEIPT_BYTES: usize = 16 << 20;
+const START: &[u8] = br#"{"format":"#;
+/// The DER that stands before the point in every P-256 public key.
+const KEY_START: &[u8] =
+    b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00";
+const KEY_BYTES: usize = 91;
 const CONTEXT: &[u8] = b"towline receipt\0";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,12 +70,17 @@ impl Receipt {
         let envelope = check_format(bytes, "receipt")
             .and_then(|()| serde_json::from_slice(bytes).map_err(|_| Error::Foreign("receipt")));
         let Envelope { receipt, key, signature, .. } = envelope.map_err(|error| match error {
-            Error::Foreign(_) if bytes.starts_with(br#"{"format":"#) => {
+            Error::Foreign(_) if START.starts_with(bytes) => Error::Truncated(bytes.len() as u64),
+            Error::Foreign(_) if bytes.starts_with(START) => {
                 Error::Damaged("it is cut short, or not valid JSON".to_owned())
             }
             other => other,
         })?;
         let [key, signature] = [key, signature].map(|text| BASE64_STANDARD.decode(text).unwrap_or_default());
+        // The signature holds whatever these bytes are, and a first receipt would pin the damaged key's fingerprint.
+        if key.len() != KEY_BYTES || !key.starts_with(KEY_START) {
+            return Err(Error::Damaged("its key is not a P-256 key".to_owned()));
+        }
         let key = PublicKey::from_der(key);
         if !key.has_signed(&[CONTEXT, receipt.get().as_bytes()].concat(), &signature) {
             return Err(Error::Damaged("its signature does not match".to_owned()));

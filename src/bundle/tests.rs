@@ -56,6 +56,38 @@ fn no_byte_can_change_go_or_be_added() {
 }
 
 #[test]
+fn a_part_that_was_taken_out_is_named() {
+    let whole = bundle(&Signer::generate(), FORMAT);
+    let mut archive = tar::Archive::new(&whole[..]);
+    // Without its first part, it is not known to be a bundle.
+    for entry in archive.entries().unwrap().skip(1).map(Result::unwrap) {
+        let start = entry.raw_header_position() as usize;
+        let end = (entry.raw_file_position() + entry.size().next_multiple_of(512)) as usize;
+        // GNU tar fills up what it writes with zeros.
+        for filling in [0, end - start, 10_240] {
+            let error = open(&[&whole[..start], &whole[end..], &vec![0; filling]].concat()).err().unwrap().to_string();
+            assert!(error.contains(&format!("{} is missing", entry.path().unwrap().display())), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_receipt_that_is_cut_short_or_changed_is_refused() {
+    let whole = include_str!("../../tests/fixtures/format-1/receipt.json").trim_end().as_bytes();
+    Receipt::open(whole).unwrap();
+    for at in 0..whole.len() {
+        let error = Receipt::open(&whole[..at]).err().unwrap();
+        assert!(error.to_string().contains("cut short"), "cut at {at}: {error}");
+    }
+    // Each of these costs a check of the signature, so the middle is only sampled.
+    for at in (0..whole.len()).filter(|at| *at < 40 || at + 300 > whole.len() || at % 50 == 0) {
+        let mut changed = whole.to_vec();
+        changed[at] ^= 1;
+        assert!(matches!(Receipt::open(&changed), Err(Error::Damaged(_) | Error::Foreign(_))), "changed at {at}");
+    }
+}
+
+#[test]
 fn a_site_takes_only_its_own_hubs_newer_bundles() {
     let signer = Signer::generate();
     let signed = open(&bundle(&signer, FORMAT)).unwrap().signed;

@@ -25,6 +25,8 @@ fn a_bad_bundle_is_refused_with_its_reason_and_changes_nothing() {
     let good = std::fs::read(gap.path("good")).unwrap();
     let chart = memchr::memmem::rfind(&good, b"towline/charts/").unwrap() + 600;
     let flipped = |at: usize| [&good[..at], &[good[at] ^ 1], &good[at + 1..]].concat();
+    let chart_header = chart - 600;
+    let without_chart = [&good[..chart_header], &[0; 1024]].concat();
     let before = gap.state();
     for (name, content, reason) in [
         ("older", None, "older than what the site has"),
@@ -35,6 +37,8 @@ fn a_bad_bundle_is_refused_with_its_reason_and_changes_nothing() {
         ("empty", Some(Vec::new()), "cut short"),
         ("short", Some(good[..good.len() - 1].to_vec()), "cut short"),
         ("long", Some([&good[..], b"x"].concat()), "follow its end"),
+        ("half", Some(good[..good.len() / 2].to_vec()), "cut short"),
+        ("lighter", Some(without_chart), ".tgz is missing"),
         ("list", Some(flipped(530)), "signature does not match"),
         ("chart", Some(flipped(chart)), "does not have the digest that was signed"),
     ] {
@@ -53,6 +57,53 @@ fn a_bad_bundle_is_refused_with_its_reason_and_changes_nothing() {
     gap.at_site("bundle import ./delta").fails(1, "leaves out the chart app 1.0.0, which the site lacks");
     gap.create("full", "--full");
     gap.at_site("bundle import ./full --wait").ok();
+}
+
+#[test]
+fn an_older_bundle_or_receipt_undoes_nothing() {
+    let gap = Gap::open();
+    let Gap { hub, site, .. } = &gap;
+    let keep = |from: &str, to: &str| std::fs::copy(gap.path(from), gap.path(to)).unwrap();
+    gap.deliver(&site.app("web", "1.0.0", &json!({})));
+    keep("bundle", "first");
+    gap.report_back();
+    keep("receipt", "installed");
+    hub.run("delete profile web").ok();
+    gap.create("removal", "");
+    gap.at_site("bundle import ./removal --wait").ok();
+    gap.at_site("bundle receipt -o ./removed").ok();
+    hub.push(&app("2.0.0"));
+    gap.deliver(&site.app("web", "2.0.0", &json!({})));
+
+    for name in ["first", "removal"] {
+        gap.at_site(&format!("bundle import ./{name}")).fails(1, "older than what the site has");
+    }
+    assert_eq!(gap.version(), "2.0.0");
+
+    // A receipt that comes late is true of its time, and says nothing of what was assigned since.
+    gap.at_hub("bundle acknowledge ./removed").ok();
+    assert_eq!(hub.get("cluster edge")["status"]["behind"], true);
+    hub.run("wait profile/web --for=healthy --timeout=1s").fails(1, "web");
+    gap.report_back();
+    let status = || hub.get("releases web --cluster edge")["status"]["installed"].take();
+    let before = status();
+    assert_eq!(before["version"], "2.0.0");
+
+    let mut without_releases: Value = serde_json::from_slice(&std::fs::read(gap.path("receipt")).unwrap()).unwrap();
+    without_releases["receipt"]["releases"] = json!([]);
+    std::fs::write(gap.path("lighter"), without_releases.to_string()).unwrap();
+    std::fs::write(gap.path("empty"), "").unwrap();
+    for (name, reason) in [
+        ("installed", "older than what the hub has heard"),
+        ("removed", "older than what the hub has heard"),
+        ("lighter", "signature does not match"),
+        ("empty", "cut short"),
+        ("key", "not a towline receipt"),
+    ] {
+        gap.at_hub(&format!("bundle acknowledge ./{name}")).fails(1, reason);
+        assert_eq!(status(), before, "{name}");
+    }
+    assert_eq!(hub.get("cluster edge")["status"]["behind"], false);
 }
 
 #[test]
