@@ -13,7 +13,7 @@ use super::manifests::{self, CONFIRM_REMOVAL, texts};
 use super::sources::{self, Sources};
 use super::status::Verdict;
 use super::{Settings, capi};
-use crate::client::{Client, Fleet, Unreachable, answer};
+use crate::client::{Client, Fleet, Unconfirmed, Unreachable, answer};
 use crate::manifest::{self, File, Object};
 use crate::model::Digest;
 use crate::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, SetChoice};
@@ -28,7 +28,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(15);
 struct Sent {
     digest: Digest,
     time: Instant,
-    refusal: Option<String>,
+    refusal: Option<Refusal>,
 }
 
 /// Only spares calls. By the UID of an object.
@@ -75,12 +75,36 @@ fn set_name(kind: Kind, object: &Value) -> String {
     format!("bridge:{}/{}", kind.name().to_lowercase(), place(object).join("/").trim_start_matches('/'))
 }
 
-fn refusal(message: &str) -> Verdict {
-    match message.split_once("; repeat it with --yes").or(message.split_once(" or repeat with --yes")) {
-        Some((what, _)) => {
-            Verdict::fault("ConfirmRemoval", &format!("{what}; to go ahead, annotate this with {CONFIRM_REMOVAL}=true"))
+fn refusal(error: &anyhow::Error) -> Verdict {
+    match error.downcast_ref::<Unconfirmed>() {
+        Some(Unconfirmed { effect, .. }) => {
+            // The remedy comes first, since a long list is cut short.
+            Verdict::fault(
+                "ConfirmRemoval",
+                &format!("to go ahead, annotate this with {CONFIRM_REMOVAL}=true: {effect}"),
+            )
         }
-        None => Verdict::fault("Refused", &message.replace(":1: ", ": ")),
+        None => Verdict::fault("Refused", &format!("{error:#}").replace(":1: ", ": ")),
+    }
+}
+
+/// An error that is remembered, so that the call need not be made again.
+#[derive(Clone)]
+enum Refusal {
+    Unconfirmed(Unconfirmed),
+    Other(String),
+}
+
+impl Refusal {
+    fn of(error: &anyhow::Error) -> Self {
+        error.downcast_ref().cloned().map_or_else(|| Self::Other(error.to_string()), Self::Unconfirmed)
+    }
+
+    fn into_error(self) -> anyhow::Error {
+        match self {
+            Self::Unconfirmed(unconfirmed) => unconfirmed.into(),
+            Self::Other(message) => anyhow::Error::msg(message),
+        }
     }
 }
 
@@ -159,7 +183,7 @@ impl Pass<'_> {
             Err(error) if error.is::<Unreachable>() && kind.is_cluster() => return Err(error),
             Err(error) if error.is::<Unreachable>() => Verdict::hub_unreachable(&error.to_string()),
             Err(error) if error.downcast_ref().is_some_and(release::Error::is_conflict) => return Err(error),
-            Err(error) => refusal(&format!("{error:#}")),
+            Err(error) => refusal(&error),
         };
         verdict.write(self.api, served, object, kind != Kind::CapiCluster).await
     }
@@ -175,12 +199,12 @@ impl Pass<'_> {
         let is_recent =
             |sent: &&Sent| sent.time.elapsed() < if sent.refusal.is_some() { RETRY_AFTER } else { RESEND_AFTER };
         if let Some(sent) = self.memory.sent.get(&uid(object)).filter(|sent| sent.digest == digest).filter(is_recent) {
-            return sent.refusal.clone().map_or(Ok(()), |refusal| Err(anyhow::Error::msg(refusal)));
+            return sent.refusal.clone().map_or(Ok(()), |refusal| Err(refusal.into_error()));
         }
         self.memory.sent.remove(&uid(object));
         let result = call.await;
         if !result.as_ref().is_err_and(anyhow::Error::is::<Unreachable>) {
-            let refusal = result.as_ref().err().map(ToString::to_string);
+            let refusal = result.as_ref().err().map(Refusal::of);
             self.memory.sent.insert(uid(object), Sent { digest, time: Instant::now(), refusal });
         }
         result
@@ -203,6 +227,7 @@ impl Pass<'_> {
                 files,
                 set,
                 confirmed: is_confirmed(object),
+                labels_confirmed: true,
                 ..Default::default()
             }))
             .await?;
@@ -211,6 +236,7 @@ impl Pass<'_> {
                 applied.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             }
             changed.for_each(|changed| tracing::info!("{} {}", changed.object, changed.outcome));
+            applied.removals.iter().for_each(|line| tracing::info!("{line}"));
             Ok(())
         };
         self.once(object, &json!([manifests, context]), applying).await
@@ -280,16 +306,15 @@ impl Pass<'_> {
             clusters: Vec::from_iter(is_site.then(|| hub_name(kind, object))),
             sets: vec![set_name(kind, object)],
             confirmed: is_confirmed(object),
+            labels_confirmed: true,
             ignore_not_found: true,
             ..Default::default()
         };
         let mut client = self.client()?;
         let deleting = async {
-            answer(client.0.delete(request))
-                .await?
-                .objects
-                .iter()
-                .for_each(|object| tracing::info!("{object} deleted"));
+            let deleted = answer(client.0.delete(request)).await?;
+            deleted.objects.iter().for_each(|object| tracing::info!("{object} deleted"));
+            deleted.removals.iter().for_each(|line| tracing::info!("{line}"));
             Ok(())
         };
         self.once(object, &Value::Null, deleting).await?;

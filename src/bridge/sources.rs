@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use super::management::{Served, place};
 use crate::client::Fleet;
-use crate::expand::{Place, template_data};
+use crate::expand::{Naming, Place, template_data};
 use crate::model::{ChartEntry, DocumentId, PolicyRef, Profile, SecretName, SourceKind, is_template};
 use crate::template::{ProfileTemplates, limits};
 
@@ -95,7 +95,9 @@ pub async fn resolve(named: BTreeSet<Source>, fleet: &Fleet) -> anyhow::Result<B
             for cluster in batch {
                 let (Ok(name), Ok(namespace)) = (cluster.name.parse(), cluster.namespace.parse()) else { continue };
                 let entry = serde_json::from_str(&cluster.manifest_json).unwrap_or_default();
-                let data = template_data(&Place { name, namespace, labels: cluster.labels.clone() }, entry);
+                // It is the hub that decides whether a name may select the Secret.
+                let place = Place { name, namespace, labels: cluster.labels.clone(), naming: Naming::Approved };
+                let data = template_data(&place, entry);
                 found.extend(templated.iter().filter_map(|source| {
                     limits::start_afresh(100_000);
                     let [namespace, name] =

@@ -44,6 +44,7 @@ pub async fn run(hub: &Hub, Command::Push { chart, repository }: Command) -> any
         .map(|part| PushChartRequest { data: archive.slice_ref(part), ..PushChartRequest::default() });
     let messages: Vec<_> = [header].into_iter().chain(parts).collect();
     let pushed = answer(hub.connect().await?.0.push_chart(futures::stream::iter(messages))).await?;
+    pushed.removals.iter().for_each(say);
     let chart = pushed.chart.unwrap_or_default();
     if !pushed.replaced_digest.is_empty() {
         say(format!(

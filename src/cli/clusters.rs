@@ -6,16 +6,18 @@ use super::output::{print, say};
 use super::{Usage, usage};
 use crate::model::{ClusterName, check_label_key, parse_label};
 use crate::wire::v1::{
-    self, CreateClusterRequest, CreateTokenRequest, JudgeApplicantsRequest, LabelClusterRequest, PauseClustersRequest,
-    ResetClusterRequest, ResumeClustersRequest,
+    self, ConfirmRemovalsRequest, CreateClusterRequest, CreateTokenRequest, JudgeApplicantsRequest,
+    LabelClusterRequest, PauseClustersRequest, PreviewLabelsRequest, ResetClusterRequest, ResumeClustersRequest,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Admit sites that wait for approval; compare their keys first, which `towline get clusters` shows
+    /// Admit sites that wait for approval, or let names that sites chose select Secrets; compare their keys first, which `towline get clusters` shows
     Approve(Applicants),
     /// Turn away sites that wait for approval, and revoke their keys
     Reject(Applicants),
+    /// Carry out the removals that the hub has withheld, which `towline get clusters` shows
+    ConfirmRemovals(Withheld),
     /// Register a site that never connects; one that does needs only a token
     Create {
         name: ClusterName,
@@ -43,6 +45,34 @@ pub struct Applicants {
     key: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub struct Withheld {
+    #[arg(value_name = "NAME", required_unless_present = "all", conflicts_with = "all")]
+    names: Vec<ClusterName>,
+    /// Every cluster
+    #[arg(long)]
+    all: bool,
+    /// Only the removals of this profile, which is NAMESPACE/NAME for a Profile
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    profile: Option<String>,
+    /// Say what would be removed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+async fn confirm_removals(client: &mut Client, withheld: Withheld) -> anyhow::Result<()> {
+    let Withheld { names, all, profile, dry_run } = withheld;
+    let names = names.iter().map(ToString::to_string).collect();
+    let request = ConfirmRemovalsRequest { names, all, profile: profile.unwrap_or_default(), dry_run };
+    let response = answer(client.0.confirm_removals(request)).await?;
+    if response.names.is_empty() {
+        say("nothing to confirm: no such removal is withheld");
+    }
+    response.removals.iter().for_each(say);
+    let suffix = if dry_run { " (dry run)" } else { "" };
+    response.names.iter().try_for_each(|name| print(format!("cluster/{name} confirmed{suffix}")))
+}
+
 async fn judge(client: &mut Client, Applicants { names, key }: Applicants, reject: bool) -> anyhow::Result<()> {
     let request = JudgeApplicantsRequest {
         names: names.iter().map(ToString::to_string).collect(),
@@ -51,6 +81,7 @@ async fn judge(client: &mut Client, Applicants { names, key }: Applicants, rejec
     };
     let (judged, done) =
         (answer(client.0.judge_applicants(request)).await?, if reject { "rejected" } else { "approved" });
+    judged.removals.iter().for_each(say);
     judged
         .applicants
         .iter()
@@ -62,6 +93,7 @@ pub async fn run(hub: &Hub, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Approve(applicants) => judge(&mut client, applicants, false).await,
         Command::Reject(applicants) => judge(&mut client, applicants, true).await,
+        Command::ConfirmRemovals(withheld) => confirm_removals(&mut client, withheld).await,
         Command::Create { name, labels, .. } => {
             answer(
                 client.0.create_cluster(CreateClusterRequest {
@@ -97,6 +129,12 @@ pub struct LabelArgs {
     /// Labels are always overwritten; this is accepted for kubectl's sake
     #[arg(long, hide = true)]
     overwrite: bool,
+    /// Say which releases the cluster would gain, change or lose, and store nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Go ahead even if this uninstalls something
+    #[arg(short, long)]
+    yes: bool,
 }
 
 pub async fn label(hub: &Hub, args: LabelArgs) -> anyhow::Result<()> {
@@ -104,7 +142,7 @@ pub async fn label(hub: &Hub, args: LabelArgs) -> anyhow::Result<()> {
     let Some((name, changes @ [_, ..])) = words.split_first() else {
         return usage("name a cluster and at least one change, as in `towline label cluster shop-17 env=fv ring-`");
     };
-    let mut request = LabelClusterRequest { name: name.clone(), ..LabelClusterRequest::default() };
+    let mut request = LabelClusterRequest { name: name.clone(), confirmed: args.yes, ..LabelClusterRequest::default() };
     for change in changes {
         match change.strip_suffix('-').filter(|key| !key.contains('=')) {
             Some(key) => check_label_key(key).map(|()| request.remove.push(key.to_owned())),
@@ -112,7 +150,14 @@ pub async fn label(hub: &Hub, args: LabelArgs) -> anyhow::Result<()> {
         }
         .map_err(|error| Usage(error.0))?;
     }
-    answer(hub.connect().await?.0.label_cluster(request)).await?;
+    let mut client = hub.connect().await?;
+    if args.dry_run {
+        let preview = answer(client.0.preview_labels(PreviewLabelsRequest { change: Some(request) })).await?;
+        preview.removals.iter().for_each(say);
+        print(format!("cluster/{name} labelled (dry run)"))?;
+        return preview.changes.iter().try_for_each(super::diff::print_dry_run);
+    }
+    answer(client.0.label_cluster(request)).await?.removals.iter().for_each(say);
     print(format!("cluster/{name} labelled"))
 }
 
@@ -127,6 +172,9 @@ pub struct Choice {
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// For resume: go ahead even if this uninstalls more than 10 releases that no earlier command has confirmed
+    #[arg(short, long)]
+    yes: bool,
 }
 
 impl Choice {
@@ -147,10 +195,10 @@ pub async fn pause(hub: &Hub, choice @ Choice { all, dry_run, .. }: Choice) -> a
         .try_for_each(|name| print(format!("cluster/{name} paused{}", if dry_run { " (dry run)" } else { "" })))
 }
 
-pub async fn resume(hub: &Hub, choice @ Choice { all, dry_run, .. }: Choice) -> anyhow::Result<()> {
-    let names = choice.names()?;
-    let response =
-        answer(hub.connect().await?.0.resume_clusters(ResumeClustersRequest { names, all, dry_run })).await?;
+pub async fn resume(hub: &Hub, choice @ Choice { all, dry_run, yes, .. }: Choice) -> anyhow::Result<()> {
+    let request = ResumeClustersRequest { names: choice.names()?, all, dry_run, confirmed: yes };
+    let response = answer(hub.connect().await?.0.resume_clusters(request)).await?;
+    response.removals.iter().for_each(say);
     if response.clusters.is_empty() {
         say("nothing to resume: none of these clusters is paused or held");
     }
@@ -160,7 +208,12 @@ pub async fn resume(hub: &Hub, choice @ Choice { all, dry_run, .. }: Choice) -> 
             .releases
             .iter()
             .try_for_each(|release| print(format!("  {}: {}", super::rows::key(release), consequence(release))))?;
-        cluster.changes.iter().try_for_each(|change| print(format!("  {}", super::diff::headline(change))))?;
+        for change in &cluster.changes {
+            print(format!("  {}", super::diff::headline(change)))?;
+            if dry_run {
+                super::diff::print_removed_objects(change, "    ")?;
+            }
+        }
     }
     Ok(())
 }

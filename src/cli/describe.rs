@@ -68,8 +68,10 @@ pub fn cluster_facts(cluster: &v1::Cluster) -> Facts {
     };
     let agent =
         (!cluster.agent_version.is_empty()).then(|| format!("{} on {}", cluster.agent_version, cluster.agent_instance));
+    let chosen =
+        if cluster.name_unapproved { " (chosen by the site; it selects no Secret until approved)" } else { "" };
     let summary = [
-        ("Name", cluster.name.clone()),
+        ("Name", format!("{}{chosen}", cluster.name)),
         ("Namespace", cluster.namespace.clone()),
         ("Labels", labels(&cluster.labels)),
         ("Connected", connected),

@@ -43,6 +43,16 @@ pub fn summary(change: &ReleaseChange) -> String {
     format!("{} ({}{others}) would {}", counted(change.clusters.len(), "cluster"), named.join(", "), headline(change))
 }
 
+/// Its summary, and below that each object that would be deleted.
+pub fn print_dry_run(change: &ReleaseChange) -> anyhow::Result<()> {
+    print(summary(change))?;
+    print_removed_objects(change, "  ")
+}
+
+pub fn print_removed_objects(change: &ReleaseChange, indent: &str) -> anyhow::Result<()> {
+    change.removed_objects.iter().try_for_each(|object| print(format!("{indent}{object} would be deleted")))
+}
+
 fn coloured(line: &str) -> String {
     let colour = match line.as_bytes() {
         [b'+', b'+', b'+', ..] | [b'-', b'-', b'-', ..] => 1,
@@ -64,6 +74,9 @@ async fn show(hub: &Hub, Args { files, set, max_clusters }: Args) -> anyhow::Res
     let has_colour = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     for change in &response.changes {
         print(format!("\n{}", summary(change)))?;
+        if change.diff.is_empty() {
+            print_removed_objects(change, "  ")?;
+        }
         change.diff.lines().try_for_each(|line| {
             if has_colour { print_parts(&[&coloured(&harmless(line)), "\n"]) } else { print(line) }
         })?;

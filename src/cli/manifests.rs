@@ -8,7 +8,6 @@ use super::kinds::{self, Kind};
 use super::output::{print, say};
 use super::usage;
 use crate::manifest;
-use crate::model::text::counted;
 use crate::model::{DocumentId, Namespace, ObjectId};
 use crate::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, ObjectName, SecretName, SetChoice};
 
@@ -40,7 +39,7 @@ pub struct ApplyArgs {
     /// Say which clusters would gain, change or lose which releases, and store nothing
     #[arg(long)]
     dry_run: bool,
-    /// Go ahead even if this uninstalls from more than 10 clusters
+    /// Go ahead even if this uninstalls more than 10 releases, removes anything by a label, or empties a source of manifests
     #[arg(short, long)]
     yes: bool,
 }
@@ -54,16 +53,20 @@ pub fn for_hub(args: &FileArgs) -> anyhow::Result<Vec<ManifestFile>> {
 }
 
 pub async fn apply(hub: &Hub, ApplyArgs { files, set, max_removals, dry_run, yes }: ApplyArgs) -> anyhow::Result<()> {
-    let request = ApplyRequest { files: for_hub(&files)?, dry_run, confirmed: yes, set: set.choice(), max_removals };
+    let request = ApplyRequest {
+        files: for_hub(&files)?,
+        dry_run,
+        confirmed: yes,
+        set: set.choice(),
+        max_removals,
+        labels_confirmed: false,
+    };
     let response = answer(hub.connect().await?.0.apply(request)).await?;
     response.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
-    if response.clusters_with_removals > 0 {
-        let verb = if dry_run { "would uninstall" } else { "uninstalls" };
-        say(format!("this {verb} releases from {}", counted(response.clusters_with_removals as usize, "cluster")));
-    }
+    response.removals.iter().for_each(say);
     let suffix = if dry_run { " (dry run)" } else { "" };
     response.objects.iter().try_for_each(|applied| print(format!("{} {}{suffix}", applied.object, applied.outcome)))?;
-    response.changes.iter().try_for_each(|change| print(super::diff::summary(change)))
+    response.changes.iter().try_for_each(super::diff::print_dry_run)
 }
 
 pub fn validate(args: &FileArgs) -> anyhow::Result<()> {
@@ -89,7 +92,7 @@ pub struct DeleteArgs {
     /// Succeed if an object does not exist
     #[arg(long)]
     ignore_not_found: bool,
-    /// Go ahead even if this uninstalls from more than 10 clusters
+    /// Go ahead even if this uninstalls more than 10 releases, removes anything by a label, or empties a source of manifests
     #[arg(short, long)]
     yes: bool,
 }
@@ -145,5 +148,6 @@ pub async fn delete(hub: &Hub, args: DeleteArgs) -> anyhow::Result<()> {
         }
     }
     let response = answer(hub.connect().await?.0.delete(request)).await?;
+    response.removals.iter().for_each(say);
     response.objects.iter().try_for_each(|object| print(format!("{object} deleted")))
 }

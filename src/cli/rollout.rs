@@ -45,21 +45,15 @@ pub enum Command {
     /// Give no further cluster a new revision
     Pause(Subject),
     /// End an operator's pause
-    Resume(Subject),
+    Resume(Step),
     /// Let the next stage that needs approval start, once those before it are through
-    Approve(Subject),
+    Approve(Step),
     /// Skip the remaining stages, soaks and approvals, and give the revision to every cluster
-    Promote(Subject),
-    /// Make the previous revision current on every cluster, at once
-    Undo {
-        #[command(flatten)]
-        subject: Subject,
-        /// Go ahead even if this uninstalls from more than 10 clusters
-        #[arg(short, long)]
-        yes: bool,
-    },
+    Promote(Step),
+    /// Make the previous revision current on every cluster, at once; what ran before the undone one keeps running
+    Undo(Step),
     /// Try a failed or undone revision again
-    Retry(Subject),
+    Retry(Step),
 }
 
 #[derive(clap::Args)]
@@ -71,6 +65,15 @@ pub struct Subject {
     namespace: Option<Namespace>,
 }
 
+#[derive(clap::Args)]
+pub struct Step {
+    #[command(flatten)]
+    subject: Subject,
+    /// Go ahead even if this uninstalls more than 10 releases that no earlier command has confirmed
+    #[arg(short, long)]
+    yes: bool,
+}
+
 impl Subject {
     fn name(&self) -> String {
         let name = ["profile/", "clusterprofile/"].iter().find_map(|kind| self.profile.strip_prefix(kind));
@@ -80,7 +83,7 @@ impl Subject {
 
 pub async fn run(hub: &Hub, command: Command) -> anyhow::Result<()> {
     let mut client = hub.connect().await?;
-    let (subject, action, confirmed) = match command {
+    let (Step { subject, yes }, action) = match command {
         Command::Status { subject, output: None, watch: true, timeout } => {
             return follow(hub, client, &subject.name(), timeout).await;
         }
@@ -92,15 +95,17 @@ pub async fn run(hub: &Hub, command: Command) -> anyhow::Result<()> {
             );
         }
         Command::History { subject, output } => return history(&get(&mut client, &subject.name()).await?, output),
-        Command::Pause(subject) => (subject, RolloutAction::Pause, false),
-        Command::Resume(subject) => (subject, RolloutAction::Resume, false),
-        Command::Approve(subject) => (subject, RolloutAction::Approve, false),
-        Command::Promote(subject) => (subject, RolloutAction::Promote, false),
-        Command::Undo { subject, yes } => (subject, RolloutAction::Undo, yes),
-        Command::Retry(subject) => (subject, RolloutAction::Retry, false),
+        Command::Pause(subject) => (Step { subject, yes: false }, RolloutAction::Pause),
+        Command::Resume(step) => (step, RolloutAction::Resume),
+        Command::Approve(step) => (step, RolloutAction::Approve),
+        Command::Promote(step) => (step, RolloutAction::Promote),
+        Command::Undo(step) => (step, RolloutAction::Undo),
+        Command::Retry(step) => (step, RolloutAction::Retry),
     };
-    let request = SteerRolloutRequest { profile: subject.name(), action: action.into(), confirmed };
-    print(format!("profile/{} {}", subject.name(), answer(client.0.steer_rollout(request)).await?.message))
+    let request = SteerRolloutRequest { profile: subject.name(), action: action.into(), confirmed: yes };
+    let response = answer(client.0.steer_rollout(request)).await?;
+    response.removals.iter().for_each(say);
+    print(format!("profile/{} {}", subject.name(), response.message))
 }
 
 async fn get(client: &mut Client, name: &str) -> anyhow::Result<GetRolloutResponse> {

@@ -108,6 +108,7 @@ impl From<Site> for Row {
                 "held": cluster.held,
                 "awaitingApproval": applicants.iter().map(applicant).collect::<Vec<_>>(),
                 "paused": cluster.paused,
+                "nameApproved": !cluster.name_unapproved,
                 "derivedLabels": cluster.derived_labels,
                 "warnings": cluster.warnings,
                 "agent": {"version": cluster.agent_version, "instance": cluster.agent_instance, "capabilities": cluster.agent_capabilities},

@@ -15,7 +15,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::model::text::root_cause;
-use crate::model::{Namespace, Selector};
+use crate::model::{Namespace, Selector, UNCONFIRMED_METADATA};
 use crate::net::{self, Credentials, HubUrl, Proxies, WebCa};
 use crate::trust::{self, Fingerprint, OperatorConfig};
 use crate::wire::v1::admin_service_client::AdminServiceClient;
@@ -29,6 +29,15 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unreachable(pub String);
+
+/// The hub has refused a change that it would take with a confirmation.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Unconfirmed {
+    message: String,
+    /// What the change would do, without the advice to pass `--yes`.
+    pub effect: String,
+}
 
 pub struct Hub {
     pub config: Option<PathBuf>,
@@ -99,6 +108,10 @@ fn load(path: &Path) -> anyhow::Result<(Vec<HubUrl>, Credentials)> {
 }
 
 pub fn explain(status: Status) -> anyhow::Error {
+    if let Some(effect) = status.metadata().get_bin(UNCONFIRMED_METADATA).and_then(|value| value.to_bytes().ok()) {
+        let effect = String::from_utf8_lossy(&effect).into_owned();
+        return Unconfirmed { message: status.message().to_owned(), effect }.into();
+    }
     match (status.code(), std::error::Error::source(&status)) {
         (_, Some(cause)) => Unreachable(format!("the connection to the hub broke: {}", root_cause(cause))).into(),
         (Code::Unavailable, _) => Unreachable(status.message().to_owned()).into(),
@@ -165,6 +178,7 @@ impl Client {
                     namespace: Namespace::default().to_string(),
                     labels: applicant.labels.clone(),
                     created: applicant.created,
+                    name_unapproved: true,
                     key_fingerprint: applicant.key_fingerprint.clone(),
                     ..Default::default()
                 };

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::scope::{Outcome, Patching, Scope, Text};
+use super::scope::{Outcome, Patching, Rendered, Scope, Text, fault, unless_secret};
 use super::{Draft, Entry, Expansion};
 use crate::model::{
     ChartAction, ChartEntry, ChartRequest, DocumentId, Feature, HelmChart, Namespace, Reference, ReleaseKey,
@@ -60,12 +60,22 @@ impl Scope<'_> {
         };
         let [values, values_from] = ChartEntry::VALUES_FIELDS.map(|name| fields.as_object_mut()?.remove(name));
         let what = format!("helmCharts[{index}]");
-        self.fill_in(&what, &mut fields)?;
+        let has_login = !fields["registryCredentialsConfig"]["credentials"].is_null();
+        let mut holds_secret = false;
+        for (name, field) in fields.as_object_mut().into_iter().flatten() {
+            // The repository's URL decides where its login is sent.
+            let selects_secret = ["registryCredentialsConfig", "signatureVerification"].contains(&name.as_str())
+                || (has_login && name == "repositoryURL");
+            holds_secret |= self.fill_in(&format!("{what}.{name}"), field, selects_secret)?;
+        }
+        let chart = manifest::decode_chart(&fields).map_err(|error| {
+            let cause = unless_secret(holds_secret, error, "a field is not valid");
+            fault(&format!("cannot use {what} as it renders"), cause)
+        })?;
         Ok(HelmChart {
             values: values.and_then(|values| Values::deserialize(values).ok()).unwrap_or_default(),
             values_from: values_from.and_then(|sources| Vec::deserialize(sources).ok()).unwrap_or_default(),
-            ..manifest::decode_chart(&fields)
-                .map_err(|error| self.fault(&format!("cannot use {what} as it renders"), error))?
+            ..chart
         })
     }
 
@@ -74,25 +84,39 @@ impl Scope<'_> {
         let ChartEntry::Templated(fields) = entry else { return None };
         let [namespace, name] =
             ["releaseNamespace", "releaseName"].map(|field| self.render(field, fields.expose()[field].as_str()?).ok());
-        ReleaseKey::parse(namespace?.trim(), name?.trim()).ok().filter(|key| !key.is_resources())
+        ReleaseKey::parse(namespace?.text.trim(), name?.text.trim()).ok().filter(|key| !key.is_resources())
     }
 
-    fn fill_in(&mut self, path: &str, value: &mut Value) -> Outcome<()> {
+    /// Whether a Secret went into `value`.
+    fn fill_in(&mut self, path: &str, value: &mut Value, selects_secret: bool) -> Outcome<bool> {
         match value {
-            // A block scalar leaves a line break that no name can hold.
-            Value::String(text) if is_template(text) => *text = self.render(path, text)?.trim().to_owned(),
-            Value::Object(fields) => {
-                fields.iter_mut().try_for_each(|(name, field)| self.fill_in(&format!("{path}.{name}"), field))?
+            Value::String(template) if is_template(template) => {
+                let Rendered { text, holds_secret } = self.render(path, template)?;
+                if selects_secret && self.depends_on_chosen_name(template, &text) {
+                    return Err(self.unapproved_name(&format!("the use of a Secret in {path}")));
+                }
+                // A block scalar leaves a line break that no name can hold.
+                text.trim().clone_into(template);
+                Ok(holds_secret)
             }
-            _ => {}
+            Value::Object(fields) => {
+                let mut holds_secret = false;
+                for (name, field) in fields {
+                    holds_secret |= self.fill_in(&format!("{path}.{name}"), field, selects_secret)?;
+                }
+                Ok(holds_secret)
+            }
+            _ => Ok(false),
         }
-        Ok(())
     }
 
     fn draft(&mut self, chart: &HelmChart, is_plain: bool, patching: &Patching) -> Outcome<Draft> {
         let (profile, (patches, _)) = (self.profile(), patching.clone()?);
         let (at_site, at_hub): (Vec<_>, Vec<_>) =
             chart.values_from.iter().partition(|source| source.kind == SourceKind::SiteSecret);
+        if chart.registry_credentials_config.credentials.is_some() {
+            self.check_secrets_allowed()?;
+        }
         let values = self.values(chart, &at_hub)?;
         let site_values = at_site.into_iter().map(|source| self.site_secret(source, chart)).collect::<Outcome<_>>()?;
         Ok(Draft {
@@ -101,6 +125,7 @@ impl Scope<'_> {
             values: Values::new(values),
             is_plain: is_plain && chart.signature_verification.is_none(),
             objects: Default::default(),
+            empty_sources: Default::default(),
             site_values,
             patches: Sensitive::new(patches),
             options: ReleaseOptions {
@@ -114,16 +139,21 @@ impl Scope<'_> {
     fn values(&mut self, chart: &HelmChart, sources: &[&Reference]) -> Outcome<String> {
         let (origin, written) = (format!("the values of {}", chart.key()), chart.values.expose());
         let (inline, others) = (self.render(&origin, written), self.all_texts(sources, false));
-        let (inline, others) = (inline?, others?);
+        let Rendered { text: inline, holds_secret } = inline?;
+        let others = others?;
         if others.is_empty() && !is_template(written) {
             return Ok(inline);
         }
         let mut layers = Vec::new();
-        for Text { origin, text, is_secret } in
-            [&Text { origin, text: inline.clone(), is_secret: false }].into_iter().chain(&others)
+        for Text { origin, text, is_secret, holds_secret } in
+            [&Text { origin, text: inline.clone(), is_secret: false, holds_secret }].into_iter().chain(&others)
         {
             let parsed = yaml::parse_mapping(text, &mut yaml::Budget::default());
-            let layer = parsed.map_err(|error| self.fault(&format!("cannot read {origin}"), error))?.into();
+            let unreadable = |error: yaml::Error| {
+                let general = format!("line {}: it is not one YAML map", error.line);
+                fault(&format!("cannot read {origin}"), unless_secret(*holds_secret, error, &general))
+            };
+            let layer = parsed.map_err(unreadable)?.into();
             if *is_secret {
                 self.learn(&layer);
             }
@@ -134,21 +164,24 @@ impl Scope<'_> {
 
     fn site_secret(&mut self, source: &Reference, chart: &HelmChart) -> Outcome<Reference> {
         const WHAT: &str = "the name of a SiteSecret";
-        let name = self.render(WHAT, &source.name)?.trim().parse::<SecretName>();
-        let namespace = match self.render(WHAT, &source.namespace)?.trim() {
+        let name = self.render(WHAT, &source.name)?;
+        let namespace = self.render(WHAT, &source.namespace)?;
+        let holds_secret = name.holds_secret || namespace.holds_secret;
+        let name = name.text.trim().parse::<SecretName>();
+        let namespace = match namespace.text.trim() {
             "" => Ok(chart.release_namespace.clone()),
             text => text.parse::<Namespace>(),
         };
-        let (name, namespace) = name
-            .and_then(|name| Ok((name, namespace?)))
-            .map_err(|error| self.fault(&format!("cannot use {WHAT}"), error))?;
+        let (name, namespace) = name.and_then(|name| Ok((name, namespace?))).map_err(|error| {
+            fault(&format!("cannot use {WHAT}"), unless_secret(holds_secret, error, "it is not valid"))
+        })?;
         Ok(Reference { name: name.to_string(), namespace: namespace.to_string(), ..source.clone() })
     }
 
     fn signer(&mut self, chart: &HelmChart) -> Outcome<Option<String>> {
         let Some(Verification::PublicKey { secret_ref }) = &chart.signature_verification else { return Ok(None) };
-        let secret = self
-            .require(DocumentId::new("", "Secret", secret_ref.namespace.as_str(), secret_ref.name.as_str()), false)?;
+        let id = DocumentId::new("", "Secret", secret_ref.namespace.as_str(), secret_ref.name.as_str());
+        let secret = self.require(&id, false)?.document;
         let key = secret.and_then(|secret| String::from_utf8(secret.data().remove("cosign.pub")?).ok());
         let key = key.filter(|key| {
             key.trim_start().starts_with("-----BEGIN PUBLIC KEY-----") && !key.contains("PRIVATE") && key.len() < 4_096

@@ -4,6 +4,7 @@
 //! and never holds a Secret's data.
 
 mod charts;
+mod provenance;
 mod resources;
 mod scope;
 
@@ -29,6 +30,17 @@ pub struct Place {
     pub name: ClusterName,
     pub namespace: Namespace,
     pub labels: Labels,
+    pub naming: Naming,
+}
+
+/// Where a cluster's name came from. A name that a site chose for itself selects no Secret.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Naming {
+    /// An operator gave or approved it.
+    Approved,
+    Chosen,
+    /// The site chose it, and it is the only reason why this profile is for the cluster.
+    ChosenAndSelects,
 }
 
 /// The hub's objects, as far as they have been read.
@@ -66,6 +78,8 @@ pub struct Draft {
     pub values: Values,
     /// In place of values, for `policyRefs`. Another profile may win some of them.
     pub objects: BTreeMap<String, String>,
+    /// The sources of `policyRefs`, or keys of one, that gave no object.
+    pub empty_sources: BTreeSet<String>,
     pub site_values: Vec<Reference>,
     pub patches: Sensitive<Vec<Patch>>,
     pub secrets: Option<Sensitive<Vec<String>>>,
@@ -79,7 +93,7 @@ pub struct Expander {
     pub was_personal: bool,
     templates: ProfileTemplates,
     /// Those that used no template, and so serve a whole namespace of clusters.
-    common: BTreeMap<(ProfileName, u64, Namespace), Rc<Expansion>>,
+    common: BTreeMap<(ProfileName, u64, Namespace, Naming), Rc<Expansion>>,
 }
 
 impl Expander {
@@ -88,7 +102,7 @@ impl Expander {
     }
 
     pub fn expand(&mut self, revision: u64, content: &Content, place: &Place) -> Rc<Expansion> {
-        let key = (content.profile.name.clone(), revision, place.namespace.clone());
+        let key = (content.profile.name.clone(), revision, place.namespace.clone(), place.naming);
         if let Some(common) = self.common.get(&key) {
             return common.clone();
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::scope::{Outcome, Patching, Scope, Text};
+use super::scope::{Outcome, Patching, Rendered, Scope, Text, fault, unless_secret};
 use super::{Draft, Entry};
 use crate::model::{
     ChartRequest, DEFAULT_TIER, DocumentId, FORCE_RECREATE, Feature, PolicyRef, ReleaseKey, ReleaseOptions, Sensitive,
@@ -31,19 +31,26 @@ impl Scope<'_> {
         policies.sort_by_key(|policy| policy.tier.unwrap_or(DEFAULT_TIER));
         let sources = Vec::from_iter(policies.iter().map(|policy| self.policy_texts(policy)));
         let (mut objects, mut namespaces) = (BTreeMap::new(), BTreeSet::new());
+        let mut empty_sources = BTreeSet::new();
         for (policy, texts) in policies.into_iter().zip(sources) {
-            for Text { origin, text, is_secret } in texts? {
-                let found =
-                    chart::objects_in(&text).map_err(|error| self.fault(&format!("cannot read {origin}"), error))?;
+            for Text { origin, text, is_secret, holds_secret } in texts? {
+                let found = chart::objects_in(&text).map_err(|error| {
+                    let general = "it is not YAML documents that each have apiVersion, kind and metadata";
+                    fault(&format!("cannot read {origin}"), unless_secret(holds_secret, error, general))
+                })?;
+                if found.is_empty() {
+                    empty_sources.insert(origin.clone());
+                }
                 for mut object in found {
                     if is_secret {
                         self.learn_object(&object);
                     }
                     let id = DocumentId::of(&object);
                     if id.name.is_empty() {
-                        return Err(self.fault(
+                        let which = if holds_secret { "an object".to_owned() } else { format!("a {}", id.kind) };
+                        return Err(fault(
                             &format!("cannot use {origin}"),
-                            format!("a {} in it has no metadata.name", id.kind),
+                            format!("{which} in it has no metadata.name"),
                         ));
                     }
                     namespaces.extend(
@@ -71,6 +78,7 @@ impl Scope<'_> {
             values: Values::default(),
             secrets: self.secrets_in(objects.values().chain(patches.iter().map(|patch| &patch.patch))),
             objects,
+            empty_sources,
             site_values: Vec::new(),
             patches: Sensitive::new(patches),
             options: profile.complete(ReleaseOptions {
@@ -82,18 +90,26 @@ impl Scope<'_> {
         })
     }
 
+    /// A source with no keys, or an optional one that is missing, gives one empty text.
     fn policy_texts(&mut self, policy: &PolicyRef) -> Outcome<Vec<Text>> {
-        let Some(remote) = &policy.remote_url else { return Ok(self.texts(&policy.reference())?.0) };
+        let Some(remote) = &policy.remote_url else {
+            let source = self.source(&policy.reference())?;
+            let empty = Text { origin: source.title, text: String::new(), is_secret: false, holds_secret: false };
+            return Ok(if source.texts.is_empty() { vec![empty] } else { source.texts });
+        };
+        if remote.secret_ref.is_some() {
+            self.check_secrets_allowed()?;
+        }
         let fetched = self.document(&remote.confined_to(self.profile().name.namespace().as_ref()).id());
         let (fetched, origin) =
             (fetched.map(|document| document.object.expose().clone()).unwrap_or_default(), remote.url.clone());
-        let text = match (fetched["data"]["text"].as_str(), fetched["error"].as_str()) {
+        let Rendered { text, holds_secret } = match (fetched["data"]["text"].as_str(), fetched["error"].as_str()) {
             (Some(text), _) if remote.template => self.render(&origin, text)?,
-            (Some(text), _) => text.to_owned(),
-            (None, Some(_)) if policy.optional => String::new(),
+            (Some(text), _) => Rendered { text: text.to_owned(), holds_secret: false },
+            (None, Some(_)) if policy.optional => Rendered { text: String::new(), holds_secret: false },
             (None, Some(error)) => return Err(error.to_owned()),
             (None, None) => return Err(format!("the hub is fetching {origin}")),
         };
-        Ok(vec![Text { origin, text, is_secret: false }])
+        Ok(vec![Text { origin, text, is_secret: false, holds_secret }])
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
-use super::{Documents, Place};
+use super::provenance::{self, OtherNames};
+use super::{Documents, Naming, Place};
 use crate::model::text::one_line;
 use crate::model::{
     Content, Document, DocumentId, MAX_MESSAGE_BYTES, ObjectFilter, PROFILE_SECRET_TYPE, Patch, Profile, Reference,
@@ -16,6 +17,7 @@ use crate::template::ProfileTemplates;
 use crate::{manifest, yaml};
 
 const MAX_RENDERED_BYTES: usize = 4 << 20;
+const MAX_TITLE_BYTES: usize = 400;
 
 pub type Outcome<T> = Result<T, String>;
 
@@ -23,7 +25,43 @@ pub type Outcome<T> = Result<T, String>;
 pub struct Text {
     pub origin: String,
     pub text: String,
+    /// It is a Secret's own text.
     pub is_secret: bool,
+    /// It is a Secret's own text, or a template has put something of a Secret into it.
+    pub holds_secret: bool,
+}
+
+/// What a template gave.
+pub struct Rendered {
+    pub text: String,
+    pub holds_secret: bool,
+}
+
+/// The object that a reference leads to on this cluster.
+pub struct Found {
+    /// `None` for an optional one that is not at the hub.
+    pub document: Option<Document>,
+    /// What messages call it. That is the reference as it is written, if a Secret went into its name.
+    pub title: String,
+    /// A name that the site chose has selected it.
+    is_selected_by_name: bool,
+}
+
+/// The texts of one ConfigMap or Secret, by key.
+pub struct Source {
+    pub title: String,
+    pub texts: Vec<Text>,
+    is_templated: bool,
+}
+
+/// Where a template's own text is from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TemplateOrigin {
+    /// The profile, or a source that any name would have found.
+    Common,
+    /// A source that the site has selected by choosing its name.
+    SelectedByName,
+    Secret,
 }
 
 /// The profile's patches, and whether a Secret went into them.
@@ -40,6 +78,10 @@ pub struct Scope<'a> {
     /// Every text of every Secret that has been read.
     secrets: BTreeSet<String>,
     templates_see_secrets: bool,
+    /// The identifiers of the `templateResourceRefs` that a name which the site chose has selected.
+    selected_by_name: BTreeSet<String>,
+    /// Made from `data` when it is first needed.
+    other_names: Option<OtherNames>,
     /// A Secret may have gone into what is being made.
     pub is_tainted: bool,
     pub is_personal: bool,
@@ -61,6 +103,8 @@ impl<'a> Scope<'a> {
             data: Value::Null,
             secrets: BTreeSet::new(),
             templates_see_secrets: false,
+            selected_by_name: BTreeSet::new(),
+            other_names: None,
             is_tainted: false,
             is_personal: false,
         }
@@ -90,35 +134,91 @@ impl<'a> Scope<'a> {
         &mut self.data
     }
 
-    pub fn render(&mut self, what: &str, text: &str) -> Outcome<String> {
-        if !is_template(text) {
-            return Ok(text.to_owned());
+    /// For a text that goes to the cluster.
+    pub fn render(&mut self, what: &str, template: &str) -> Outcome<Rendered> {
+        self.render_from(TemplateOrigin::Common, what, template)
+    }
+
+    fn render_from(&mut self, origin: TemplateOrigin, what: &str, template: &str) -> Outcome<Rendered> {
+        let is_secret = origin == TemplateOrigin::Secret;
+        if !is_template(template) {
+            return Ok(Rendered { text: template.to_owned(), holds_secret: is_secret });
         }
         self.data();
         self.is_tainted |= self.templates_see_secrets;
-        match self.templates.render(text, &self.data) {
-            Ok(rendered) if rendered.len() <= MAX_RENDERED_BYTES => {
-                if self.templates_see_secrets {
-                    self.learn_derived(text, &rendered);
-                }
-                Ok(rendered)
-            }
-            Ok(_) => Err(format!("{what} renders to more than the limit of {} MiB", MAX_RENDERED_BYTES >> 20)),
-            Err(error) => Err(self.fault(&format!("cannot render {what}"), error)),
+        let result = self.templates.render(template, &self.data);
+        let mut with_decoys = None;
+        if self.templates_see_secrets {
+            with_decoys = Some(self.templates.render(template, &provenance::with_decoy_secrets(&self.data)));
         }
+        let text = result.map_err(|error| {
+            let cause = match &with_decoys {
+                _ if is_secret => provenance::mask_error(&error, None),
+                Some(decoy) => provenance::mask_error(&error, decoy.as_ref().err()),
+                None => error.to_string(),
+            };
+            fault(&format!("cannot render {what}"), cause)
+        })?;
+        if text.len() > MAX_RENDERED_BYTES {
+            return Err(format!("{what} renders to more than the limit of {} MiB", MAX_RENDERED_BYTES >> 20));
+        }
+
+        let public = with_decoys.map(Result::unwrap_or_default);
+        if let Some(public) = &public {
+            self.learn_derived(&text, &format!("{public}{template}"));
+        }
+        // All of a Secret's own text is secret, whatever the decoys give.
+        let public = if is_secret { "" } else { public.as_deref().unwrap_or(&text) };
+        let holds_secret = is_secret || public != text;
+        if holds_secret && self.place.naming != Naming::Approved {
+            let secret_words = provenance::secret_words(&text, public);
+            let is_selected = !secret_words.is_empty()
+                && (origin == TemplateOrigin::SelectedByName || self.other_names_miss_any(template, &secret_words));
+            if is_selected {
+                return Err(self.unapproved_name(&format!("what {what} takes from a Secret")));
+            }
+        }
+        Ok(Rendered { text, holds_secret })
     }
 
-    /// A template can turn a Secret into anything. What it does not also give for other Secrets is secret too.
-    fn learn_derived(&mut self, template: &str, rendered: &str) {
-        let mut decoy = self.data.clone();
-        let resources = decoy["MgmtResources"].as_object_mut().into_iter().flat_map(Map::values_mut);
-        for data in resources
-            .filter(|resource| resource["kind"] == "Secret")
-            .filter_map(|secret| secret.get_mut("data")?.as_object_mut())
-        {
-            data.values_mut().for_each(|value| *value = BASE64_STANDARD.encode("decoy").into());
+    fn other_names(&mut self) -> (&OtherNames, &mut ProfileTemplates) {
+        let make = || OtherNames::new(self.place.name.as_str(), &self.data, &self.selected_by_name);
+        (self.other_names.get_or_insert_with(make), self.templates)
+    }
+
+    fn other_names_miss_any(&mut self, template: &str, secret_words: &BTreeSet<String>) -> bool {
+        let (other_names, templates) = self.other_names();
+        other_names.miss_any(templates, template, secret_words)
+    }
+
+    /// Whether `template`, which gave `output`, would give something else had the site chosen another name.
+    pub fn depends_on_chosen_name(&mut self, template: &str, output: &str) -> bool {
+        if self.place.naming == Naming::Approved || !is_template(template) {
+            return false;
         }
-        let public = self.templates.render(template, &decoy).unwrap_or_default() + template;
+        let (other_names, templates) = self.other_names();
+        other_names.change_output(templates, template, output)
+    }
+
+    /// Refuses any Secret to a profile that is for the cluster only by a name that the site chose.
+    pub fn check_secrets_allowed(&self) -> Outcome<()> {
+        if self.place.naming == Naming::ChosenAndSelects {
+            return Err(self.unapproved_name("this profile, through clusterRefs, and with it a Secret"));
+        }
+        Ok(())
+    }
+
+    /// It is the same whether or not the Secret exists.
+    pub fn unapproved_name(&self, selected: &str) -> String {
+        let name = &self.place.name;
+        format!(
+            "the site chose the name {name} itself, and that name selects {selected}; \
+             check that it is the right site, and run `towline cluster approve {name}`"
+        )
+    }
+
+    /// A template can turn a Secret into anything. What is not in `public`, which decoys gave, is secret too.
+    fn learn_derived(&mut self, rendered: &str, public: &str) {
         let known = std::mem::take(&mut self.secrets);
         for document in yaml::parse(rendered, &mut yaml::Budget::default()).unwrap_or_default() {
             self.learn(&document.to_json().unwrap_or_default());
@@ -127,101 +227,115 @@ impl<'a> Scope<'a> {
         self.secrets.extend(lines.filter(|text| !text.lines().all(|line| public.contains(line.trim()))));
     }
 
-    /// `cause` may quote what a template has read.
-    pub fn fault(&self, action: &str, cause: impl ToString) -> String {
-        let mut lines = Vec::from_iter(
-            self.secrets.iter().flat_map(|secret| secret.lines()).map(str::trim).filter(|line| line.len() >= 4),
-        );
-        lines.sort_by_key(|line| std::cmp::Reverse(line.len()));
-        let cause = lines.into_iter().fold(cause.to_string(), |cause, line| cause.replace(line, "[redacted]"));
-        one_line(&format!("{action}: {cause}"), MAX_MESSAGE_BYTES)
-    }
-
     /// A Profile reaches only its own namespace.
-    pub fn locate(&mut self, mut id: DocumentId) -> Outcome<DocumentId> {
-        let what = format!("the name of a {}", id.kind);
-        id.name = self.render(&what, &id.name)?.trim().to_owned();
-        id.namespace = match self.profile().name.namespace() {
-            Some(own) => own.to_string(),
-            None => self.render(&what, &id.namespace)?.trim().to_owned(),
-        };
+    pub fn require(&mut self, written: &DocumentId, is_optional: bool) -> Outcome<Found> {
+        if written.is_secret() {
+            self.check_secrets_allowed()?;
+        }
+        let what = format!("the name of a {}", written.kind);
+        let own_namespace = self.profile().name.namespace().map(|own| own.to_string());
+        let namespace_template = own_namespace.as_ref().unwrap_or(&written.namespace);
+        let name = self.render(&what, &written.name)?;
+        let namespace = self.render(&what, namespace_template)?;
+        let is_selected_by_name = self.depends_on_chosen_name(&written.name, &name.text)
+            || self.depends_on_chosen_name(namespace_template, &namespace.text);
+        if is_selected_by_name && written.is_secret() {
+            return Err(self.unapproved_name("a Secret"));
+        }
+
+        let mut id = DocumentId::new("", &written.kind, namespace.text.trim(), name.text.trim());
         if id.namespace.is_empty() {
             id.namespace = self.place.namespace.to_string();
         }
-        Ok(id)
-    }
-
-    pub fn require(&mut self, id: DocumentId, is_optional: bool) -> Outcome<Option<Document>> {
-        let id = self.locate(id)?;
-        match self.document(&id) {
-            None if !is_optional => {
-                Err(self.fault("a reference is missing", format!("the {id} is not at the hub; apply it")))
-            }
-            found => Ok(found),
+        let shown = if name.holds_secret || namespace.holds_secret { written } else { &id };
+        let title = one_line(&format!("the {shown}"), MAX_TITLE_BYTES);
+        let document = self.document(&id);
+        if document.is_none() && !is_optional {
+            return Err(fault("a reference is missing", format!("{title} is not at the hub; apply it")));
         }
+        Ok(Found { document, title, is_selected_by_name })
     }
 
     pub fn read_resources(&mut self) -> Outcome<()> {
         // All are asked for before any is missed, so that the hub reads them in one round.
         let references = &self.profile().spec.template_resource_refs;
-        let found = Vec::from_iter(references.iter().map(|reference| self.require(reference.id(), reference.optional)));
-        for (reference, document) in references.iter().zip(found) {
-            let Some(document) = document? else { continue };
+        let found =
+            Vec::from_iter(references.iter().map(|reference| self.require(&reference.id(), reference.optional)));
+        self.other_names = None;
+        for (reference, found) in references.iter().zip(found) {
+            let found = found?;
+            let Some(document) = found.document else { continue };
             for bytes in document.data().values().filter(|_| document.id.is_secret()) {
                 let text = String::from_utf8_lossy(bytes).into_owned();
                 self.learn(&yaml::parse_mapping(&text, &mut yaml::Budget::default()).unwrap_or_default().into());
                 self.secrets.extend([BASE64_STANDARD.encode(bytes), text.trim().to_owned()]);
                 self.templates_see_secrets = true;
             }
+            if found.is_selected_by_name {
+                self.selected_by_name.insert(reference.identifier.clone());
+            }
             self.data()["MgmtResources"][&reference.identifier] = narrowed(document.object.expose(), reference);
         }
         Ok(())
     }
 
-    /// The texts of one ConfigMap or Secret, by key, and whether they are templates.
-    pub fn texts(&mut self, reference: &Reference) -> Outcome<(Vec<Text>, bool)> {
-        let Some(document) = self.require(reference.id(), reference.optional)? else { return Ok(Default::default()) };
-        let (id, is_templated) = (&document.id, document.annotation(TEMPLATE).is_some());
-        if id.is_secret() && document.object.expose()["type"] != PROFILE_SECRET_TYPE {
-            return Err(format!("the {id} needs the type {PROFILE_SECRET_TYPE}, which lets its data go to clusters"));
+    pub fn source(&mut self, reference: &Reference) -> Outcome<Source> {
+        let Found { document, title, is_selected_by_name } = self.require(&reference.id(), reference.optional)?;
+        let Some(document) = document else { return Ok(Source { title, texts: Vec::new(), is_templated: false }) };
+        let is_secret = document.id.is_secret();
+        let is_templated = document.annotation(TEMPLATE).is_some();
+        if is_secret && document.object.expose()["type"] != PROFILE_SECRET_TYPE {
+            return Err(format!("{title} needs the type {PROFILE_SECRET_TYPE}, which lets its data go to clusters"));
         }
-        self.is_tainted |= id.is_secret();
+        self.is_tainted |= is_secret;
+        let template_origin = match (is_secret, is_selected_by_name) {
+            (true, _) => TemplateOrigin::Secret,
+            (false, true) => TemplateOrigin::SelectedByName,
+            (false, false) => TemplateOrigin::Common,
+        };
         let mut texts = Vec::new();
         for (key, bytes) in document.data() {
-            let origin = format!("{} in the {id}", one_line(key, 253));
-            let mut text = String::from_utf8(bytes).map_err(|_| format!("{origin} is not UTF-8 text"))?;
-            if is_templated {
+            let origin = format!("{} in {title}", one_line(key, 253));
+            let text = String::from_utf8(bytes).map_err(|_| format!("{origin} is not UTF-8 text"))?;
+            let Rendered { text, holds_secret } = if !is_templated {
+                Rendered { text, holds_secret: is_secret }
+            } else if is_secret && self.templates.parse(&text).is_err() {
                 // A parser quotes what it cannot read.
-                if id.is_secret() && self.templates.parse(&text).is_err() {
-                    return Err(format!("cannot render {origin}: it is not a valid template"));
-                }
-                text = self.render(&origin, &text)?;
-            }
-            texts.push(Text { origin, text, is_secret: id.is_secret() });
+                return Err(format!("cannot render {origin}: it is not a valid template"));
+            } else {
+                self.render_from(template_origin, &origin, &text)?
+            };
+            texts.push(Text { origin, text, is_secret, holds_secret });
         }
-        Ok((texts, is_templated))
+        Ok(Source { title, texts, is_templated })
     }
 
     /// Sveltos takes all sources of one sort before any of the other.
     pub fn all_texts(&mut self, references: &[&Reference], templated_first: bool) -> Outcome<Vec<Text>> {
-        let read = Vec::from_iter(references.iter().map(|reference| self.texts(reference)));
+        let read = Vec::from_iter(references.iter().map(|reference| self.source(reference)));
         let mut sources = read.into_iter().collect::<Outcome<Vec<_>>>()?;
-        sources.sort_by_key(|(_, is_templated)| *is_templated != templated_first);
-        Ok(sources.into_iter().flat_map(|(texts, _)| texts).collect())
+        sources.sort_by_key(|source| source.is_templated != templated_first);
+        Ok(sources.into_iter().flat_map(|source| source.texts).collect())
     }
 
     pub fn patches(&mut self) -> Patching {
         let spec = &self.profile().spec;
         self.is_tainted = false;
         let mut patches = Vec::new();
+        let mut any_holds_secret = false;
         for Patch { patch, target } in spec.patches.expose() {
-            patches.push(Patch { patch: self.render("a patch", patch)?, target: target.clone() });
+            let rendered = self.render("a patch", patch)?;
+            any_holds_secret |= rendered.holds_secret;
+            patches.push(Patch { patch: rendered.text, target: target.clone() });
         }
-        for Text { origin, text, is_secret } in self.all_texts(&Vec::from_iter(&spec.patches_from), true)? {
-            let hide =
-                |error| if is_secret { "it is not a `patch` with its `target`".to_owned() } else { format!("{error}") };
-            let patch = manifest::decode_patch(&text)
-                .map_err(|error| self.fault(&format!("cannot use {origin}"), hide(error)))?;
+        for Text { origin, text, is_secret, holds_secret } in
+            self.all_texts(&Vec::from_iter(&spec.patches_from), true)?
+        {
+            any_holds_secret |= holds_secret;
+            let patch = manifest::decode_patch(&text).map_err(|error| {
+                let cause = unless_secret(holds_secret, error, "it is not a `patch` with its `target`");
+                fault(&format!("cannot use {origin}"), cause)
+            })?;
             for document in
                 yaml::parse(&patch.patch, &mut yaml::Budget::default()).into_iter().flatten().filter(|_| is_secret)
             {
@@ -233,7 +347,10 @@ impl<'a> Scope<'a> {
             let patch = yaml::to_flow(&json!({"metadata": {field: extra}}));
             patches.extend((!extra.is_empty()).then(|| Patch { patch, target: Some(ObjectFilter::default()) }));
         }
-        Patches::parse(&patches).map_err(|error| self.fault("cannot use a patch", error))?;
+        Patches::parse(&patches).map_err(|error| {
+            let general = "it is neither an object to merge nor a list of operations, or it has no target";
+            fault("cannot use a patch", unless_secret(any_holds_secret, error, general))
+        })?;
         Ok((patches, self.is_tainted))
     }
 
@@ -267,8 +384,22 @@ impl<'a> Scope<'a> {
     }
 }
 
+/// `cause` must hold nothing of a Secret.
+pub fn fault(action: &str, cause: impl ToString) -> String {
+    one_line(&format!("{action}: {}", cause.to_string()), MAX_MESSAGE_BYTES)
+}
+
+/// An error may quote the text that it is about. If a Secret went into that text, only `general` is said of it.
+pub fn unless_secret(holds_secret: bool, error: impl ToString, general: &str) -> String {
+    if holds_secret {
+        format!("{general}; the details are [redacted], since it holds a Secret's data")
+    } else {
+        error.to_string()
+    }
+}
+
 /// What templates know of a cluster. `entry` is the annotations and `spec` of its manifest, if it has one.
-pub fn template_data(Place { name, namespace, labels }: &Place, mut entry: Value) -> Value {
+pub fn template_data(Place { name, namespace, labels, .. }: &Place, mut entry: Value) -> Value {
     let given = entry.get_mut("spec").and_then(|spec| spec.as_object_mut()?.remove(TEMPLATE_DATA)).unwrap_or_default();
     let blank = json!({
         "apiVersion": TOWLINE_API_VERSION,

@@ -17,7 +17,7 @@ fn source(kind: &str, name: &str, text: &str, is_template: bool) -> String {
 }
 
 /// For the cluster `shop`, from manifests as an operator writes them.
-fn first_draft(head: &str, spec: &str, others: &[String]) -> Result<Draft, String> {
+fn first_draft(naming: Naming, head: &str, spec: &str, others: &[String]) -> Result<Draft, String> {
     let text = format!("apiVersion: config.projectsveltos.io/v1beta1\n{head}\nspec: {{{spec}}}\n{}", others.concat());
     let (mut profile, mut all) = (None, Vec::new());
     for object in manifest::decode(&[File { name: "test".into(), bytes: text.into() }]).unwrap().objects {
@@ -36,13 +36,14 @@ fn first_draft(head: &str, spec: &str, others: &[String]) -> Result<Draft, Strin
         name: "shop".parse().unwrap(),
         namespace: Namespace::default(),
         labels: [("env".into(), "fv".into())].into(),
+        naming,
     };
     let expansion = Expander::new(Documents { known, ..Documents::default() }).expand(1, &content, &place);
     expansion.unnamed.clone().map_or_else(|| expansion.entries[0].draft.clone(), Err)
 }
 
 fn draft(spec: &str, others: &[String]) -> Result<Draft, String> {
-    first_draft("kind: ClusterProfile\nmetadata: {name: p}", spec, others)
+    first_draft(Naming::Approved, "kind: ClusterProfile\nmetadata: {name: p}", spec, others)
 }
 
 fn values(draft: &Draft) -> Value {
@@ -97,6 +98,7 @@ fn a_fault_names_its_cause_and_no_secret() {
 fn a_namespaced_profile_reads_only_its_own_namespace() {
     let spec = format!("helmCharts: [{{{CHART}, valuesFrom: [{{kind: ConfigMap, name: a, namespace: default}}]}}]");
     let fault = first_draft(
+        Naming::Approved,
         "kind: Profile\nmetadata: {name: p, namespace: team}",
         &spec,
         &[source("ConfigMap", "a", "a: 1", false)],
@@ -129,4 +131,101 @@ fn what_a_template_makes_of_a_secret_is_secret_and_variables_stay_as_written() {
     let found = draft(&spec, &[source("Secret", "s", "p@ss/word", false), cluster.to_owned()]).unwrap();
     assert_eq!(values(&found)["open"], json!({"a": ["1.10", "01234", "no", 7, true]}));
     assert_eq!(found.secrets.unwrap().expose(), &["db://p%40ss%2Fword"]);
+}
+
+/// One chart with these fields. Its templates can read the Secret `shared` as `s`, and the ConfigMap of its name as `c`.
+fn with_resources(naming: Naming, fields: &Value, others: &[String]) -> Result<Draft, String> {
+    let chart = crate::yaml::parse_mapping(&format!("{{{CHART}}}"), &mut crate::yaml::Budget::default()).unwrap();
+    let chart = Value::from(crate::yaml::layered(&[&chart.into(), fields]));
+    let resources = json!([
+        {"identifier": "s", "resource": {"kind": "Secret", "name": "shared"}},
+        {"identifier": "c", "resource": {"kind": "ConfigMap", "name": "{{ .ClusterName }}"}, "optional": true},
+    ]);
+    let spec = format!("templateResourceRefs: {resources}, helmCharts: [{chart}]");
+    first_draft(naming, "kind: ClusterProfile\nmetadata: {name: p}", &spec, others)
+}
+
+#[test]
+fn a_name_that_a_site_chose_selects_no_secret() {
+    let data = json!({"shop": "for-the-shop", "all": "for-everyone", "map": "{shop: in-a-map, other: fallback}"});
+    let others = [
+        format!(
+            "---\n{}\n",
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "shared"}, "stringData": data})
+        ),
+        source("Secret", "shop-login", "a: b", false),
+        source("Secret", "fv", "a: b", false),
+        source("Secret", "switch", "{{ if eq .ClusterName `shop` }}a: hidden{{ end }}", true),
+        source("Secret", "greeting", "a: '{{ .ClusterName }}'", true),
+        source("ConfigMap", "shop", "fv", false),
+        source("ConfigMap", "shop-plain", "a: b", false),
+        source("ConfigMap", "shop-template", "a: {{ (getResource `s`).data.all }}", true),
+    ];
+    let from = |kind: &str, name: &str| json!({"valuesFrom": [{"kind": kind, "name": name, "optional": true}]});
+    let inline = |template: &str| json!({"values": template});
+    let login = |name: &str| json!({"registryCredentialsConfig": {"credentials": {"name": name}}});
+    for (fields, is_blocked) in [
+        (from("Secret", "{{ .ClusterName }}-login"), true),
+        (from("Secret", "{{ .Cluster.metadata.name }}-absent"), true),
+        (from("Secret", "{{ .ClusterName | sha256sum | trunc 8 }}"), true),
+        (from("Secret", "{{ if hasPrefix `sh` .ClusterName }}fv{{ else }}none{{ end }}"), true),
+        (from("Secret", "{{ (getResource `c`).data.key }}"), true),
+        (
+            json!({"valuesFrom": [{"kind": "Secret", "name": "fv", "namespace": "{{ .ClusterName }}", "optional": true}]}),
+            true,
+        ),
+        (from("Secret", "switch"), true),
+        (from("ConfigMap", "{{ .ClusterName }}-template"), true),
+        (inline("a: {{ index (getResource `s`).data .ClusterName | b64dec }}"), true),
+        (inline("a: {{ dig .ClusterName `none` ((getResource `s`).data.map | b64dec | fromYaml) }}"), true),
+        (inline("a: {{ print .ClusterName (getResource `s`).data.all | sha256sum }}"), true),
+        (login("{{ .ClusterName }}"), true),
+        (
+            json!({"repositoryURL": "https://{{ .ClusterName }}", "registryCredentialsConfig": {"credentials": {"name": "fv"}}}),
+            true,
+        ),
+        (from("Secret", "fv"), false),
+        (from("Secret", "{{ .Cluster.metadata.labels.env }}"), false),
+        (from("Secret", "{{ if .ClusterName }}fv{{ end }}"), false),
+        (from("Secret", "greeting"), false),
+        (from("ConfigMap", "{{ .ClusterName }}-plain"), false),
+        (from("SiteSecret", "{{ .ClusterName }}"), false),
+        (inline("{a: {{ .ClusterName | b64enc }}, b: {{ (getResource `s`).data.all }} }"), false),
+        (inline("a: db://{{ .ClusterName }}:{{ (getResource `s`).data.all | b64dec }}@shop.example.com"), false),
+        (inline("{a: {{ (getResource `c`).data.key }}, b: {{ (getResource `s`).data.all }} }"), false),
+        (login("{{ .Cluster.metadata.labels.env }}"), false),
+    ] {
+        let fault = with_resources(Naming::Chosen, &fields, &others).err();
+        let has_remedy = fault.as_ref().map(|fault| fault.contains("towline cluster approve shop"));
+        assert_eq!(has_remedy, is_blocked.then_some(true), "{fields}: {fault:?}");
+        assert_eq!(with_resources(Naming::Approved, &fields, &others).err(), None, "{fields}");
+    }
+    let [present, absent] = ["{{ .ClusterName }}-login", "{{ .ClusterName }}-absent"]
+        .map(|name| with_resources(Naming::Chosen, &from("Secret", name), &others).err());
+    assert_eq!(present, absent);
+}
+
+#[test]
+fn a_fault_holds_no_secret_however_a_template_has_spelt_it() {
+    const READ: &str = "((getResource `s`).data.key | b64dec)";
+    let others = [
+        source("Secret", "shared", "hunter22", false),
+        source("Secret", "failing", "{{ fail (upper `hunter22`) }}", true),
+    ];
+    for (fields, words) in [
+        (json!({"values": format!("{{{{ fail (upper {READ}) }}}}")}), "template:1:"),
+        (json!({"values": format!("{{{{ fail ({READ} | b32enc) }}}}")}), "`fail`"),
+        (json!({"values": format!("{{{{ semver (upper {READ}) }}}}")}), "cannot render"),
+        (json!({"values": format!("a: *{{{{ upper {READ} }}}}")}), "line 1"),
+        (json!({"releaseName": format!("{{{{ upper {READ} }}}}")}), "cannot use helmCharts[0]"),
+        (json!({"valuesFrom": [{"kind": "ConfigMap", "name": format!("{{{{ upper {READ} }}}}")}]}), "not at the hub"),
+        (json!({"valuesFrom": [{"kind": "SiteSecret", "name": format!("{{{{ upper {READ} }}}}")}]}), "SiteSecret"),
+        (json!({"valuesFrom": [{"kind": "Secret", "name": "failing"}]}), "key in the Secret default/failing"),
+        // What decoys give too is no secret, and is shown.
+        (json!({"values": format!("{{{{ {READ} }}}}{{{{ fail `set the ring` }}}}")}), "set the ring"),
+    ] {
+        let fault = with_resources(Naming::Approved, &fields, &others).err().unwrap();
+        let leaks = ["hunter22", "HUNTER22", "NB2W45DFOIZDE"].iter().any(|spelling| fault.contains(spelling));
+        assert!(fault.contains(words) && !leaks, "{fields}: {fault}");
+    }
 }

@@ -1,4 +1,6 @@
 //! Sites whose token needs approval. Until they have it they are no clusters, and get no certificate.
+//!
+//! The same command approves the name that a site with an ordinary token has chosen.
 
 use std::sync::Arc;
 
@@ -8,8 +10,8 @@ use super::change::Change;
 use super::{Hub, enrolment, now};
 use crate::model::text::not_found;
 use crate::model::{ClusterName, Digest, Operator};
-use crate::store::{Applicant, Token, Tx};
-use crate::wire::v1::{self, JudgeApplicantsRequest};
+use crate::store::{Applicant, Cluster, Token, Tx};
+use crate::wire::v1::{self, JudgeApplicantsRequest, JudgeApplicantsResponse};
 
 /// A waiting site asks every few seconds, and that is written down only this often.
 pub const SEEN_INTERVAL_SECONDS: i64 = 300;
@@ -77,18 +79,55 @@ async fn approve(change: &mut Change, applicant: &Applicant, is_named_by_key: bo
     enrolment::register(change, name.clone(), (*key, hub.keys.get().issuer()), token, known).await
 }
 
+/// The enrolled site that has chosen `name`, if its key starts with `key_start`.
+fn with_unapproved_name(tx: &Tx, name: &str, key_start: &str) -> Option<Cluster> {
+    let has_key =
+        |cluster: &Cluster| key_start.is_empty() || cluster.key.is_some_and(|key| key.hex().starts_with(key_start));
+    tx.cluster(name).filter(|cluster| cluster.entry.is_name_unapproved && has_key(cluster))
+}
+
+async fn approve_name(change: &mut Change, by: &Operator, mut cluster: Cluster) -> Result<v1::Applicant, Status> {
+    let approved = v1::Applicant {
+        name: cluster.name.to_string(),
+        key_fingerprint: cluster.key.map(String::from).unwrap_or_default(),
+        token_id: cluster.token_id.clone(),
+        labels: cluster.labels.clone(),
+        created: cluster.created,
+    };
+    cluster.entry.is_name_unapproved = false;
+    change.tx.save_cluster(cluster);
+    change.note(&approved.name, "NameApproved", "an operator approved the name that the site chose");
+    let subject = format!("cluster/{} with the key {}", approved.name, approved.key_fingerprint);
+    change.tx.audit(now(), by.name.as_str(), "cluster approve", &subject).await?;
+    Ok(approved)
+}
+
 pub async fn judge(
     hub: &Arc<Hub>,
     by: &Operator,
     request: JudgeApplicantsRequest,
-) -> Result<Vec<v1::Applicant>, Status> {
+) -> Result<JudgeApplicantsResponse, Status> {
+    let mut approved_names = Vec::new();
     let (mut change, mut judged) = (Change::begin(hub).await?, Vec::new());
     let (all, start) = (change.tx.applicants().await?, request.key.trim_start_matches("sha256:").to_lowercase());
     for name in std::collections::BTreeSet::from_iter(&request.names) {
         let named = Vec::from_iter(all.iter().filter(|one| one.name.as_str() == name));
         let chosen = Vec::from_iter(named.iter().filter(|one| one.key.hex().starts_with(&start)));
+        if !request.reject
+            && chosen.is_empty()
+            && let Some(cluster) = with_unapproved_name(&change.tx, name, &start)
+        {
+            approved_names.push(cluster.name.clone());
+            judged.push(approve_name(&mut change, by, cluster).await?);
+            continue;
+        }
         let keys = Vec::from_iter(named.iter().map(|one| one.key.to_string())).join(" and ");
         match chosen[..] {
+            _ if named.is_empty() && !request.reject && with_unapproved_name(&change.tx, name, "").is_some() => {
+                return Err(Status::not_found(format!(
+                    "the site that is enrolled as {name} has another key; `towline describe cluster {name}` shows it"
+                )));
+            }
             _ if named.is_empty() => {
                 let hint = not_found("cluster", name, all.iter().map(|one| one.name.as_str()));
                 return Err(Status::not_found(format!("among the sites that wait for approval, {hint}")));
@@ -112,5 +151,7 @@ pub async fn judge(
             judged.push(describe(&mut change.tx, Applicant::clone(applicant)).await?);
         }
     }
-    change.commit().await.map(|()| judged)
+    change.replan(&approved_names).await?;
+    let removals = change.guard.report();
+    change.commit().await.map(|()| JudgeApplicantsResponse { applicants: judged, removals })
 }

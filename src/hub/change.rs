@@ -1,37 +1,57 @@
 //! One change to the hub's state. It is planned in the transaction that stores it, so every later command
 //! sees its effect, and its removals can be counted before anything is committed.
 
+mod guard;
+mod report;
+mod upgrade;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use guard::{Confirmation, Guard, unconfirmed};
 use tonic::Status;
 
+use super::fleet::Fleet;
 use super::planning::{BATCH, Outcome, Planning};
 use super::{Hub, fleet, now};
-use crate::model::text::counted;
-use crate::model::{CatalogEntry, ChartRequest, ClusterName, Operator, ProfileName, ReleaseKey, Stamp};
-use crate::plan::{self, Catalog, Horizon};
+use crate::model::{CatalogEntry, ChartRequest, ClusterName, KeepReason, Operator, Stamp};
+use crate::plan::{self, Catalog, Horizon, Terms, Verdict};
 use crate::source;
 use crate::store::{self, Cluster, Event, Placement, Row, Tx};
 use crate::trust::random_id;
-
-const MAX_UNCONFIRMED_REMOVALS: usize = 10;
 
 pub struct Change {
     pub hub: Arc<Hub>,
     pub tx: Tx,
     began: Instant,
-    /// The profiles that it gives a revision which is still to spread.
-    staged: BTreeSet<ProfileName>,
     /// Written once it is committed: whether each line is a warning, its cluster and its text.
     log: Vec<(bool, String, String)>,
-    /// What it uninstalls, at once or when each cluster's turn comes.
-    pub removals: BTreeMap<ClusterName, BTreeSet<ReleaseKey>>,
+    /// It sees every plan that is stored, and has the last word at the commit.
+    pub guard: Guard,
 }
 
-/// The one that carries `policyRefs`.
+/// The clusters that would lose something by a change that has nobody to ask.
+#[derive(Default)]
+struct Undecided {
+    /// With no objection, it is the number of uninstalls that decides.
+    by_objection: BTreeMap<Option<KeepReason>, Vec<Arc<Row>>>,
+    /// Of the clusters with no objection.
+    uninstalls: usize,
+}
+
+impl Undecided {
+    fn add(&mut self, row: Arc<Row>, objection: Option<KeepReason>, uninstalls: usize) {
+        self.by_objection.entry(objection).or_default().push(row);
+        if objection.is_none() {
+            self.uninstalls += uninstalls;
+        }
+    }
+}
+
+/// Stores the chart that carries `policyRefs`, and completes what an earlier version of the hub has stored.
 pub async fn add_own_chart(hub: &Arc<Hub>) -> Result<(), Status> {
+    upgrade::run(hub).await?;
     let (mut change, request) = (Change::begin(hub).await?, ChartRequest::for_resources());
     if catalog(&mut change.tx).await?.pinned(&request).is_some() {
         return Ok(());
@@ -52,16 +72,17 @@ pub async fn catalog(tx: &mut Tx) -> store::Result<Catalog> {
 }
 
 impl Change {
+    /// With nobody to ask, the guard withholds the removals that need a confirmation, and lets the rest of it through.
     pub async fn begin(hub: &Arc<Hub>) -> store::Result<Self> {
         let tx = hub.store.write().await?;
-        Ok(Self {
-            hub: hub.clone(),
-            tx,
-            began: Instant::now(),
-            staged: BTreeSet::new(),
-            log: Vec::new(),
-            removals: BTreeMap::new(),
-        })
+        Ok(Self { hub: hub.clone(), tx, began: Instant::now(), log: Vec::new(), guard: Guard::default() })
+    }
+
+    /// For a command that can be repeated with `--yes`. The guard refuses all of it if it lacks a confirmation.
+    pub async fn begin_with(hub: &Arc<Hub>, confirmation: Confirmation) -> store::Result<Self> {
+        let mut change = Self::begin(hub).await?;
+        change.guard.confirmation = Some(confirmation);
+        Ok(change)
     }
 
     /// Makes a revision of each profile whose sources or charts have moved.
@@ -72,9 +93,6 @@ impl Change {
             let own = requests.iter().filter(|(profile, _)| *profile == name).map(|(_, request)| request.clone());
             let live = fleet::live(&mut self.tx, &course).await?;
             course.revise(live, &own.collect(), &catalog, now());
-            if course.history.target != before.target && course.history.progress.is_some() {
-                self.staged.insert(name);
-            }
             if course.history != before {
                 self.tx.put(&course.history).await?;
             }
@@ -96,9 +114,10 @@ impl Change {
         if rows.is_empty() {
             return Ok(());
         }
-        let (fleet, mut has_new_requests) = (self.hub.fleet(&mut self.tx).await?, false);
-        let [mut planning, mut foresight] =
-            [Horizon::Now, Horizon::Eventually].map(|horizon| Planning::new(&fleet, horizon));
+        let fleet = self.hub.fleet(&mut self.tx).await?;
+        let mut planning = Planning::on_terms(&fleet, Horizon::Now, self.guard.terms.clone());
+        let mut undecided = Undecided::default();
+        let mut has_new_requests = false;
         for batch in rows.chunks_mut(BATCH) {
             for row in batch.iter_mut() {
                 let derived = plan::derived_labels(&fleet.classifiers, &row.cluster.entry.facts);
@@ -107,18 +126,24 @@ impl Change {
                     self.tx.save_cluster(Cluster::clone(&row.cluster));
                 }
             }
-            if !self.staged.is_empty() {
-                for (row, outcome) in batch.iter().zip(foresight.plan(&mut self.tx, batch).await?) {
-                    for (_, key) in outcome.withdrawn.iter().filter(|(profile, _)| self.staged.contains(profile)) {
-                        self.removals.entry(row.cluster.name.clone()).or_default().insert(key.clone());
-                    }
+            let outcomes = planning.plan_to_store(&mut self.tx, batch).await?;
+            let mut decided = Vec::new();
+            for (row, outcome) in batch.iter().zip(outcomes) {
+                let is_by_labels = self.is_caused_by_labels(&mut planning, row, &outcome).await?;
+                let objection = self.guard.objection(&outcome.losses, is_by_labels);
+                let uninstalls = guard::new_uninstalls(&outcome.losses).count();
+                if self.guard.confirmation.is_some() || (objection.is_none() && uninstalls == 0) {
+                    self.guard.note_objection(objection);
+                    decided.push((row.clone(), outcome));
+                } else {
+                    undecided.add(row.clone(), objection, uninstalls);
                 }
             }
-            let outcomes = planning.plan(&mut self.tx, batch).await?;
-            has_new_requests |= self.save(batch, &outcomes).await?;
+            has_new_requests |= self.save(&decided).await?;
             // A large fleet must not keep a thread from the links for long.
             tokio::task::yield_now().await;
         }
+        has_new_requests |= self.decide(&fleet, undecided).await?;
         self.hub.metrics.plans.inc_by(rows.len() as u64);
         if has_new_requests {
             // Pins those that the catalog can answer already.
@@ -128,9 +153,55 @@ impl Change {
         Ok(())
     }
 
+    /// Whether the cluster loses something that it would keep with the labels and the namespace that it had.
+    async fn is_caused_by_labels(
+        &mut self,
+        planning: &mut Planning,
+        row: &Row,
+        outcome: &Outcome,
+    ) -> Result<bool, Status> {
+        let new_losses = Vec::from_iter(outcome.losses.iter().filter(|loss| loss.verdict == Verdict::New));
+        if new_losses.is_empty() {
+            return Ok(false);
+        }
+        // The mirror moves only at the commit, so it has the cluster as it was before this change.
+        let Some(before) = self.hub.store.mirror.row(&row.cluster.name) else { return Ok(false) };
+        let mut cluster = Cluster::clone(&row.cluster);
+        cluster.labels.clone_from(&before.cluster.labels);
+        cluster.entry.namespace.clone_from(&before.cluster.entry.namespace);
+        if cluster == *row.cluster {
+            return Ok(false);
+        }
+        let unlabelled = Arc::new(Row { cluster: Arc::new(cluster), ..row.clone() });
+        let outcomes = planning.plan(&mut self.tx, &[unlabelled]).await?;
+        let lost_anyway = Vec::from_iter(outcomes.iter().flat_map(|outcome| &outcome.losses));
+        Ok(new_losses.iter().any(|loss| !lost_anyway.iter().any(|other| other.covers(loss))))
+    }
+
+    /// Plans and stores the clusters whose losses nobody can confirm. Whether any needs other charts than before.
+    async fn decide(&mut self, fleet: &Arc<Fleet>, undecided: Undecided) -> Result<bool, Status> {
+        let Undecided { by_objection, uninstalls } = undecided;
+        let mut has_new_requests = false;
+        for (mut withhold, rows) in by_objection {
+            if withhold.is_none() && !self.guard.allows_unattended(&mut self.tx, uninstalls, now()).await? {
+                withhold = Some(KeepReason::Count);
+            }
+            let mut planning = Planning::on_terms(fleet, Horizon::Now, Terms { withhold, ..self.guard.terms.clone() });
+            for batch in rows.chunks(BATCH) {
+                let outcomes = planning.plan_to_store(&mut self.tx, batch).await?;
+                has_new_requests |= self.save(&Vec::from_iter(batch.iter().cloned().zip(outcomes))).await?;
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(has_new_requests)
+    }
+
     /// Whether any needs other charts than before.
-    async fn save(&mut self, rows: &[Arc<Row>], outcomes: &[Arc<Outcome>]) -> store::Result<bool> {
-        let changed = Vec::from_iter(rows.iter().zip(outcomes).filter(|(_, outcome)| !outcome.is_as_before));
+    async fn save(&mut self, planned: &[(Arc<Row>, Arc<Outcome>)]) -> store::Result<bool> {
+        for (row, outcome) in planned {
+            self.guard.record(&row.cluster.name, &outcome.losses);
+        }
+        let changed = Vec::from_iter(planned.iter().filter(|(_, outcome)| !outcome.is_as_before));
         let mut seen = BTreeSet::new();
         let unstored = Vec::from_iter(
             changed
@@ -145,9 +216,6 @@ impl Change {
         for (row, outcome) in changed {
             let Some(shape) = outcome.shape.get().cloned() else { continue };
             has_new_requests |= shape.outline.requests != row.placement.shape.outline.requests;
-            for (_, key) in &outcome.withdrawn {
-                self.removals.entry(row.cluster.name.clone()).or_default().insert(key.clone());
-            }
             let last = match row.placement.stamp.counter {
                 0 => self.tx.highest_counter(&row.cluster.name).await?,
                 counter => counter,
@@ -167,26 +235,6 @@ impl Change {
         self.tx.save_placement(row, Placement { stamp, generations, ..Placement::clone(before) });
         self.tx.save_cluster(Cluster { held: false, ..Cluster::clone(cluster) });
         self.note(cluster.name.as_str(), "Resumed", "an operator ended the hold");
-    }
-
-    pub fn check_removals(&self, confirmed: bool) -> Result<(), Status> {
-        if confirmed || self.removals.len() <= MAX_UNCONFIRMED_REMOVALS {
-            return Ok(());
-        }
-        Err(Status::failed_precondition(format!(
-            "this would uninstall releases from {} clusters, so nothing was changed; repeat it with --yes to go ahead",
-            self.removals.len()
-        )))
-    }
-
-    pub fn limit_removals(&self, limit: Option<u32>) -> Result<(), Status> {
-        let count = self.removals.values().map(BTreeSet::len).sum();
-        let Some(limit) = limit.filter(|limit| count > *limit as usize) else { return Ok(()) };
-        Err(Status::failed_precondition(format!(
-            "this would uninstall {} from {}, and --max-removals is {limit}, so nothing was changed; `towline diff` lists them",
-            counted(count, "release"),
-            counted(self.removals.len(), "cluster")
-        )))
     }
 
     /// A change in a site's health or connection. It is the site's trouble, and so no warning in the hub's own log.
@@ -215,7 +263,12 @@ impl Change {
         self.commit().await
     }
 
-    pub async fn commit(self) -> Result<(), Status> {
+    pub async fn commit(mut self) -> Result<(), Status> {
+        self.guard.check()?;
+        for event in self.guard.events() {
+            self.log.push((event.warning, event.cluster.clone(), format!("{}: {}", event.reason, event.message)));
+            self.tx.add_event(event);
+        }
         let Self { hub, tx, began, log, .. } = self;
         tx.commit().await.inspect_err(|_| _ = hub.metrics.failed_writes.inc())?;
         hub.metrics.write_seconds.observe(began.elapsed().as_secs_f64());

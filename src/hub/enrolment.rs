@@ -168,8 +168,14 @@ pub async fn register(
         change.tx.forget_site(&name).await?;
         message.push_str("; the identity that had this name is revoked");
     }
-    let Cluster { mut labels, created, entry, token_id, .. } =
+    let is_new = known.is_none();
+    let Cluster { mut labels, created, mut entry, token_id, .. } =
         known.unwrap_or_else(|| Cluster::new(name.clone(), Labels::new(), now()));
+    if token.cluster.is_some() || token.needs_approval {
+        entry.is_name_unapproved = false;
+    } else if is_new {
+        entry.is_name_unapproved = true;
+    }
     // The labels of a shared image are for a new site. They must not undo what an operator has decided for this one.
     match (token.needs_approval && token.cluster.is_none(), token_id.is_empty()) {
         (false, _) => labels.extend(token.labels),

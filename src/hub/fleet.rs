@@ -5,13 +5,19 @@ use std::sync::{Arc, PoisonError};
 
 use super::Hub;
 use super::change::catalog;
-use crate::expand::Place;
+use crate::expand::{Naming, Place};
 use crate::model::{ChartRequest, Classifier, Content, HealthRule, History, Profile, ProfileName, Rollout};
 use crate::plan::{Course, Planner, Policy};
 use crate::store::{self, Cluster, Tx};
 
 pub fn place(cluster: &Cluster) -> Place {
-    Place { name: cluster.name.clone(), namespace: cluster.entry.namespace.clone(), labels: cluster.all_labels() }
+    let naming = if cluster.entry.is_name_unapproved { Naming::Chosen } else { Naming::Approved };
+    Place {
+        name: cluster.name.clone(),
+        namespace: cluster.entry.namespace.clone(),
+        labels: cluster.all_labels(),
+        naming,
+    }
 }
 
 pub async fn courses(tx: &mut Tx) -> store::Result<Vec<Course>> {

@@ -74,6 +74,7 @@ fn register_fleet(hub: &Hub, registry: &mut Registry) {
         let flags = [
             (row.cluster.held, "held"),
             (row.cluster.entry.paused, "paused"),
+            (row.placement.shape.outline.standings.values().any(|standing| !standing.withheld.is_empty()), "withheld"),
             (true, link),
             (true, &view.health.to_string()),
         ]
@@ -114,6 +115,11 @@ fn register_fleet(hub: &Hub, registry: &mut Registry) {
     );
     registry.register("cluster_health", "The same, by their health", family("health", HEALTHS, count));
     registry.register("clusters_stopped", "Those that get no changes", family("reason", ["held", "paused"], count));
+    registry.register(
+        "clusters_with_withheld_removals",
+        "Those with removals that wait for an operator's confirmation",
+        ConstGauge::new(count("withheld") as i64),
+    );
     registry.register("releases", "Releases of the whole fleet, by their state", family("state", STATES, count));
     registry.register(
         "rollouts",

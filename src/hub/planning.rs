@@ -10,8 +10,8 @@ use tonic::Status;
 
 use super::fleet::{self, Fleet};
 use crate::expand::{Documents, Expander};
-use crate::model::{Digest, Namespace, Plan, ProfileName, ReleaseKey, Stamp, State};
-use crate::plan::{Horizon, Subject};
+use crate::model::{Digest, MAX_UNMANAGED_LISTED, Namespace, Plan, ReleaseKey, ReleaseStatus, Stamp, State};
+use crate::plan::{Horizon, Loss, Planned, Subject, Terms};
 use crate::store::{Placement, Row, Shape, Tx};
 use crate::template::limits;
 use crate::trust::random_id;
@@ -24,8 +24,9 @@ const NEW: u64 = 2;
 pub struct Outcome {
     pub plan: Arc<Plan>,
     pub is_as_before: bool,
-    /// What it newly uninstalls.
-    pub withdrawn: Vec<(ProfileName, ReleaseKey)>,
+    /// These two are as in [`Planned`].
+    pub losses: Vec<Loss>,
+    introduces: BTreeSet<ReleaseKey>,
     /// Once it is stored.
     pub shape: OnceLock<Arc<Shape>>,
     has_new_orders: bool,
@@ -35,14 +36,8 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn new(previous: &Plan, mut plan: Plan) -> Self {
+    fn new(previous: &Plan, Planned { mut plan, losses, introduces }: Planned) -> Self {
         let assignment = &mut plan.assignment;
-        let withdrawn = assignment
-            .removals
-            .iter()
-            .filter(|removal| removal.generation == NEW)
-            .map(|removal| (removal.profile.clone(), removal.key.clone()))
-            .collect();
         let were_new =
             Vec::from_iter(assignment.generations_mut().map(|generation| std::mem::replace(generation, OLD) == NEW));
         let places: HashMap<_, _> = previous.assignment.keys().zip(0..).collect();
@@ -53,7 +48,8 @@ impl Outcome {
         Self {
             is_as_before: plan == *previous,
             plan: Arc::new(plan),
-            withdrawn,
+            losses,
+            introduces,
             shape: OnceLock::new(),
             has_new_orders,
             has_new_rules,
@@ -76,12 +72,44 @@ impl Outcome {
     }
 }
 
+/// Those of `releases` that the site has reported as orphans, or as installed by other means.
+async fn running_already(
+    tx: &mut Tx,
+    row: &Row,
+    releases: &BTreeSet<ReleaseKey>,
+) -> crate::store::Result<BTreeSet<ReleaseKey>> {
+    if releases.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let is_running = |status: &ReleaseStatus| status.state == State::Orphaned || status.installed.is_some();
+    let assignment = &row.placement.shape.outline.assignment;
+    let mut running = BTreeSet::new();
+    for (key, status) in row.statuses.iter() {
+        if status.state != State::Removed && is_running(status) && assignment.release(key).is_none() {
+            running.insert(key.clone());
+        }
+    }
+    let mut is_census_cut = false;
+    if row.cluster.census_digest.is_some()
+        && let Some(census) = tx.census(&row.cluster.name).await?
+    {
+        is_census_cut = census.unmanaged.len() >= MAX_UNMANAGED_LISTED;
+        running.extend(census.unmanaged.into_iter().map(|release| release.key));
+    }
+    // The hub does not know which objects an orphaned release of plain manifests has.
+    let has_loose_objects = running.iter().any(ReleaseKey::is_resources);
+    let may_run =
+        |key: &&ReleaseKey| if key.is_resources() { has_loose_objects } else { is_census_cut || running.contains(key) };
+    Ok(releases.iter().filter(may_run).cloned().collect())
+}
+
 /// All that a cluster's plan depends on, unless a template looks at it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Likeness {
     previous: Digest,
     namespace: Namespace,
     is_paused: bool,
+    is_name_unapproved: bool,
     marks: Vec<usize>,
     removed: BTreeSet<ReleaseKey>,
     orphans: BTreeSet<ReleaseKey>,
@@ -90,13 +118,36 @@ struct Likeness {
 pub struct Planning {
     fleet: Arc<Fleet>,
     horizon: Horizon,
+    terms: Terms,
     minds_orphans: bool,
     shared: HashMap<Likeness, Arc<Outcome>>,
 }
 
 impl Planning {
     pub fn new(fleet: &Arc<Fleet>, horizon: Horizon) -> Self {
-        Self { fleet: fleet.clone(), horizon, minds_orphans: fleet.planner.has_uninstalls(), shared: HashMap::new() }
+        Self::on_terms(fleet, horizon, Terms::default())
+    }
+
+    pub fn on_terms(fleet: &Arc<Fleet>, horizon: Horizon, terms: Terms) -> Self {
+        let minds_orphans = fleet.planner.has_uninstalls();
+        Self { fleet: fleet.clone(), horizon, terms, minds_orphans, shared: HashMap::new() }
+    }
+
+    /// As [`Self::plan`], for plans that are to be stored. A revision that adopts a release which the site ran already
+    /// must not count as having introduced it, or an undo would uninstall it.
+    pub async fn plan_to_store(&mut self, tx: &mut Tx, rows: &[Arc<Row>]) -> Result<Vec<Arc<Outcome>>, Status> {
+        let mut outcomes = self.plan(tx, rows).await?;
+        for (row, outcome) in rows.iter().zip(&mut outcomes) {
+            let preexisting = running_already(tx, row, &outcome.introduces).await?;
+            if !preexisting.is_empty() {
+                let terms = Terms { preexisting, ..self.terms.clone() };
+                let mut alone = Self::on_terms(&self.fleet, self.horizon.clone(), terms);
+                if let Some(corrected) = alone.plan(tx, std::slice::from_ref(row)).await?.pop() {
+                    *outcome = corrected;
+                }
+            }
+        }
+        Ok(outcomes)
     }
 
     fn likeness(&self, Row { cluster, placement, statuses }: &Row) -> Likeness {
@@ -110,6 +161,7 @@ impl Planning {
             previous: placement.shape.digest,
             namespace: cluster.entry.namespace.clone(),
             is_paused: cluster.entry.paused,
+            is_name_unapproved: cluster.entry.is_name_unapproved,
             marks: self.fleet.planner.likeness(&fleet::place(cluster)),
             removed: removed.map(|(removal, _)| removal.key.clone()).collect(),
             orphans: reported
@@ -141,6 +193,7 @@ impl Planning {
                         removed,
                         orphans,
                         next: Stamp { counter: NEW, id: String::new() },
+                        terms: self.terms.clone(),
                     });
                     places.push(at);
                 }

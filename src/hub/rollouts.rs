@@ -10,7 +10,7 @@ use super::change::Change;
 use super::observed::Observed;
 use super::{Hub, fleet, now};
 use crate::model::SyncMode;
-use crate::plan::{Clock, Condition, Course, Member};
+use crate::plan::{Clock, Condition, Course, Member, Terms};
 use crate::store::{self, Tx};
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -60,6 +60,7 @@ impl Change {
     /// Takes every rollout as far as it can go now.
     pub async fn steer(&mut self) -> Result<(), Status> {
         let (mut started, mut moves_all) = (Vec::new(), false);
+        let mut is_undo = false;
         for (mut course, members) in under_way(&self.hub, &mut self.tx).await? {
             let before = course.history.clone();
             let steps = course.advance(&members, self.hub.clock());
@@ -69,6 +70,7 @@ impl Change {
             }
             if steps.must_undo {
                 course.undo()?;
+                is_undo = true;
                 self.note(
                     "",
                     "RolloutUndone",
@@ -85,7 +87,13 @@ impl Change {
         }
         started.sort();
         started.dedup();
-        if moves_all { self.replan_rows(self.tx.rows()).await } else { self.replan(&started).await }
+        // These steps are the hub's own, even if they come up in an operator's command.
+        let confirmation = self.guard.confirmation.take();
+        let terms = std::mem::replace(&mut self.guard.terms, Terms { is_undo, ..Terms::default() });
+        let result = if moves_all { self.replan_rows(self.tx.rows()).await } else { self.replan(&started).await };
+        self.guard.confirmation = confirmation;
+        self.guard.terms = terms;
+        result
     }
 
     /// Stores a profile that an undo or a retry has taken to another revision.

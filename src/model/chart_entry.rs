@@ -26,11 +26,18 @@ impl ChartEntry {
         if let Self::Plain(chart) = self { Some(chart) } else { None }
     }
 
+    pub fn values_from(&self) -> Vec<Reference> {
+        match self {
+            Self::Plain(chart) => chart.values_from.clone(),
+            Self::Templated(entry) => Vec::deserialize(&entry.expose()["valuesFrom"]).unwrap_or_default(),
+        }
+    }
+
     /// The ConfigMaps and Secrets at the hub that it names, other than a repository's login.
     pub fn references(&self) -> Vec<Reference> {
         let entry = serde_json::to_value(self).unwrap_or_default();
         let key = Reference::deserialize(&entry["signatureVerification"]["secretRef"]).ok();
-        let mut all = Vec::<Reference>::deserialize(&entry["valuesFrom"]).unwrap_or_default();
+        let mut all = self.values_from();
         all.extend(key.map(|key| Reference { kind: super::SourceKind::Secret, ..key }));
         all
     }

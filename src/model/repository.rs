@@ -10,6 +10,7 @@ use super::text::one_line;
 use super::{Digest, Invalid, SecretRef, is_default};
 
 const SIGNED_BY: &str = "#signed-by=";
+const FETCHED_BY: &str = "#fetched-by=";
 
 /// How the hub authenticates to a repository, and how it trusts it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -64,8 +65,22 @@ impl ChartRequest {
         }
     }
 
-    /// Charts that were checked against a key are kept apart from all others, so that no other can stand in for one.
+    /// Where the catalog keeps a chart that was fetched for this request. One that a login fetched is kept apart for
+    /// that login's namespace, since the repository might refuse it to any other.
     pub fn shelf(&self) -> Repository {
+        match &self.access.credentials {
+            Some(login) => Repository(format!("{}{FETCHED_BY}namespace/{}", self.source(), login.namespace)),
+            None => self.public_shelf(),
+        }
+    }
+
+    /// Where the catalog keeps the charts that the repository gave out with no login.
+    pub fn public_shelf(&self) -> Repository {
+        Repository(format!("{}{FETCHED_BY}anyone", self.source()))
+    }
+
+    /// Charts that were checked against a key are kept apart from all others, so that no other can stand in for one.
+    pub fn source(&self) -> Repository {
         let suffix = self.signer.as_ref().map(|key| format!("{SIGNED_BY}{}", Digest::of(key.as_bytes()).hex()));
         Repository(format!("{}{}", self.repository, suffix.unwrap_or_default()))
     }
@@ -83,6 +98,11 @@ impl Repository {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// For a shelf of fetched charts, the source that they are from.
+    pub fn fetched_from(&self) -> Option<Self> {
+        self.0.rsplit_once(FETCHED_BY).map(|(source, _)| Self(source.to_owned()))
     }
 
     pub fn is_oci(&self) -> bool {

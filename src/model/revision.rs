@@ -87,6 +87,11 @@ impl History {
         self.revision(number)?.content.as_ref()
     }
 
+    /// The furthest that undos can go back.
+    pub fn oldest_restorable(&self) -> Option<u64> {
+        self.revisions.iter().find(|old| old.fate == Fate::Completed && old.content.is_some()).map(|old| old.number)
+    }
+
     /// The last one before the target that reached every cluster.
     pub fn baseline(&self) -> Option<u64> {
         let fits = |old: &&Revision| old.number < self.target && old.fate == Fate::Completed && old.content.is_some();

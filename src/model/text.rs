@@ -44,6 +44,13 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// At most `limit` of `names`, and how many are left out: "a, b and 7 more".
+pub fn some_of(names: impl ExactSizeIterator<Item: ToString>, limit: usize) -> String {
+    let left_out = names.len().saturating_sub(limit);
+    let named = Vec::from_iter(names.take(limit).map(|name| name.to_string())).join(", ");
+    if left_out == 0 { named } else { format!("{named} and {left_out} more") }
+}
+
 /// A length of time in its largest fitting unit, as kubectl shows ages: "45s", "12m", "3d".
 pub fn age(seconds: u64) -> String {
     match seconds {

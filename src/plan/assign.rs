@@ -1,18 +1,20 @@
 //! Profiles and one cluster to that cluster's next assignment.
 //!
 //! A release leaves an assignment in one way only: no profile that is for the cluster lists it any more.
-//! Whatever else goes wrong, its last assigned version stays.
+//! Whatever else goes wrong, its last assigned version stays. It also stays if its loss is withheld.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::claims::{Claim, Mode, Owners};
+use super::claims::{Claim, Mode, Owners, withdrawn_standing};
 use super::draft::Draft;
+use super::keep::{explain_handovers, keep_assigned, objects_on_their_way};
+use super::losses::{self, Judgement, Loss, Terms};
 use super::removals::removals;
-use super::targets::{Target, is_for};
+use super::targets::{Target, is_for, is_for_by_chosen_name};
 use super::{Catalog, Policy};
-use crate::expand::{Expander, Expansion, Place};
+use crate::expand::{Expander, Expansion, Naming, Place};
 use crate::model::{
     Assignment, Classification, Classifier, DEFAULT_TIER, History, Plan, Profile, ProfileName, Release, ReleaseKey,
     Rule, Stamp, Standing, StopMatching, SyncMode,
@@ -44,6 +46,15 @@ pub struct Subject {
     pub orphans: BTreeSet<ReleaseKey>,
     /// Used only if the assignment changes.
     pub next: Stamp,
+    pub terms: Terms,
+}
+
+pub struct Planned {
+    pub plan: Plan,
+    /// What the plan takes away, now or when every rollout and pause has ended, and what it was not allowed to.
+    pub losses: Vec<Loss>,
+    /// The releases that it takes for new at the site, or that have such objects. An undo would take those away again.
+    pub introduces: BTreeSet<ReleaseKey>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,18 +76,74 @@ impl Planner {
         }
     }
 
-    pub fn plan(&self, subject: &Subject, horizon: &Horizon, expander: &mut Expander) -> Plan {
-        let Subject { previous, next, .. } = subject;
+    pub fn plan(&self, subject: &Subject, horizon: &Horizon, expander: &mut Expander) -> Planned {
         let is_paused = subject.is_paused && *horizon == Horizon::Now;
         let claims = self.claims(subject, horizon, is_paused, expander);
-        let owners = Owners::settle(&claims, previous);
+        let mut plan = self.assemble(subject, &claims, is_paused, &BTreeSet::new(), expander);
+        let mut losses = losses::between(&subject.previous, &plan, false);
+
+        let is_behind = |claim: &Claim| claim.mode == Mode::Awaits || (claim.mode == Mode::Follows && !claim.is_target);
+        let mut final_claims = None;
+        if is_paused || claims.iter().any(is_behind) {
+            let later = Subject {
+                place: subject.place.clone(),
+                is_paused: false,
+                previous: Arc::new(plan.clone()),
+                removed: BTreeSet::new(),
+                orphans: subject.orphans.clone(),
+                next: subject.next.clone(),
+                terms: Terms::default(),
+            };
+            let claims = final_claims.insert(self.claims(&later, &Horizon::Eventually, false, expander));
+            let final_plan = self.assemble(&later, claims, false, &BTreeSet::new(), expander);
+            losses.extend(losses::between(&plan, &final_plan, true));
+        }
+        let final_claims = final_claims.as_ref().unwrap_or(&claims);
+        let judgement = Judgement::new(subject, &losses, final_claims, &self.courses);
+
+        let mut kept = judgement.withheld_items();
+        kept.extend(objects_on_their_way(&subject.previous, &plan, final_claims));
+        if !kept.is_empty() {
+            plan = self.assemble(subject, &claims, is_paused, &kept, expander);
+        }
+        judgement.record(&mut plan);
+        if !kept.is_empty() {
+            explain_handovers(&claims, &mut plan);
+        }
+        let introduces = losses::record_introductions(subject, &self.courses, &mut plan);
+        Planned { plan, losses: judgement.losses, introduces }
+    }
+
+    /// The plan that follows from `claims`. The releases and objects in `kept` stay even if no claim has them.
+    fn assemble(
+        &self,
+        subject: &Subject,
+        claims: &[Claim],
+        is_paused: bool,
+        kept: &BTreeSet<String>,
+        expander: &mut Expander,
+    ) -> Plan {
+        let Subject { previous, next, .. } = subject;
+        let owners = Owners::settle(claims, previous);
         let mut draft = Draft::new(previous, &owners, &self.catalog, next.counter);
         claims.iter().for_each(|claim| draft.add(claim));
-        let Draft { releases, waiting, mut standings, requests, .. } = draft;
-        let removals = removals(subject, &claims, &owners, &mut standings);
+        let Draft { mut releases, waiting, mut standings, requests, .. } = draft;
+        keep_assigned(subject, kept, &mut releases);
+        let unclaimed = Vec::from_iter(releases.iter().filter(|release| !owners.releases.contains_key(&release.key)));
+        let withdrawn = Vec::from_iter(unclaimed.iter().filter(|release| !standings.contains_key(&release.profile)));
+        let stays = |key: &ReleaseKey| {
+            owners.releases.contains_key(key)
+                || kept.contains(&key.to_string())
+                || unclaimed.iter().any(|release| release.key == *key)
+        };
+        let removals = removals(subject, claims, stays, &mut standings);
+        for release in withdrawn {
+            // Its standing has the checks that its removal will need.
+            standings.insert(release.profile.clone(), withdrawn_standing(&release.profile, previous));
+        }
 
         let old = &previous.assignment;
-        let reserved_objects = self.reserved_objects(&claims, subject, &releases, expander);
+        let reserved_objects = self.reserved_objects(claims, subject, &releases, expander);
         let (rules, classifications) =
             if is_paused { (&old.rules, &old.classifications) } else { (&self.rules, &self.classifications) };
         let mut assignment = Assignment {
@@ -103,9 +170,16 @@ impl Planner {
             Horizon::Only(name) => vec![Target { name: name.clone(), reason: String::new() }],
             _ => self.targets(place, previous),
         };
-        let mut claims = Vec::from_iter(
-            targets.iter().filter_map(|target| self.claim(target, subject, horizon, is_paused, expander)),
-        );
+        let reached_by_name = self.reached_by_chosen_name(place, previous);
+        let mut claims = Vec::new();
+        for target in &targets {
+            let place = if reached_by_name.contains(&target.name) {
+                &Place { naming: Naming::ChosenAndSelects, ..place.clone() }
+            } else {
+                place
+            };
+            claims.extend(self.claim(target, subject, place, horizon, is_paused, expander));
+        }
         for name in previous.standings.keys().filter(|name| is_paused && has(name)) {
             if targets.iter().all(|target| target.name != *name) {
                 claims.push(Claim::kept(name, previous, "the cluster is paused"));
@@ -119,6 +193,7 @@ impl Planner {
         &self,
         target: &Target,
         subject: &Subject,
+        place: &Place,
         horizon: &Horizon,
         is_paused: bool,
         expander: &mut Expander,
@@ -157,9 +232,10 @@ impl Planner {
             prerequisites: if is_alone { Vec::new() } else { self.prerequisites(name, &subject.previous) },
             pre_delete_checks: content.profile.spec.pre_delete_checks.clone(),
             post_delete_checks: content.profile.spec.post_delete_checks.clone(),
+            empty_sources: before.map(|before| before.empty_sources.clone()).unwrap_or_default(),
+            ..Standing::default()
         };
-        let expansion =
-            if mode == Mode::Once { Rc::default() } else { expander.expand(shown, content, &subject.place) };
+        let expansion = if mode == Mode::Once { Rc::default() } else { expander.expand(shown, content, place) };
         Some(Claim {
             name: name.clone(),
             tier: spec.tier.unwrap_or(DEFAULT_TIER),
@@ -200,7 +276,7 @@ impl Planner {
         }
     }
 
-    /// The same for objects, which stay without an owner until then.
+    /// The objects that have left their release, and that a profile's newest revision lists.
     fn reserved_objects(
         &self,
         claims: &[Claim],
@@ -241,6 +317,7 @@ impl Planner {
         let mut marks = Vec::with_capacity(self.courses.len());
         for Course { profile, history, policy } in self.courses.values() {
             marks.push(usize::from(is_for(profile, place)));
+            marks.push(usize::from(is_for_by_chosen_name(profile, place)));
             if let Some(progress) = &history.progress {
                 marks.extend([policy.stage_of(&place.labels), usize::from(progress.turns.contains_key(&place.name))]);
             }

@@ -2,7 +2,7 @@
 //!
 //! The catalog only grows, so a repository that fails or loses a version never moves a range backwards.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{CatalogEntry, ChartRef, ChartRequest, Lookup, Repository};
 use crate::version;
@@ -33,14 +33,22 @@ fn is_range(request: &ChartRequest) -> bool {
 impl Catalog {
     pub fn new(entries: Vec<CatalogEntry>, lookups: Vec<Lookup>) -> Self {
         let mut charts = BTreeMap::<_, Vec<_>>::new();
-        for entry in entries {
+        for entry in entries.into_iter().filter(CatalogEntry::has_known_audience) {
             charts.entry((entry.repository, entry.chart.name.clone())).or_default().push(entry.chart);
         }
         Self { charts, lookups: lookups.into_iter().map(|lookup| (lookup.request, lookup.error)).collect() }
     }
 
-    pub fn versions(&self, request: &ChartRequest) -> &[ChartRef] {
-        self.charts.get(&(request.shelf(), request.name.clone())).map_or(&[], Vec::as_slice)
+    /// The charts that may answer `request`: those that were pushed, then those that a login of its namespace fetched,
+    /// then those that needed no login. Of two with one version, the first counts.
+    pub fn versions(&self, request: &ChartRequest) -> Vec<&ChartRef> {
+        let mut seen = BTreeSet::new();
+        let mut versions = Vec::new();
+        for shelf in [request.source(), request.shelf(), request.public_shelf()] {
+            let charts = self.charts.get(&(shelf, request.name.clone())).into_iter().flatten();
+            versions.extend(charts.filter(|chart| seen.insert(&chart.version)));
+        }
+        versions
     }
 
     /// The chart that `request` names outright, for which its repository need not be asked.
@@ -50,7 +58,7 @@ impl Catalog {
     }
 
     fn best(&self, request: &ChartRequest) -> Option<&ChartRef> {
-        version::choose(&request.version, self.versions(request), |chart| &chart.version)
+        version::choose(&request.version, &self.versions(request), |chart| &chart.version).copied()
     }
 
     pub fn resolve(&self, request: &ChartRequest) -> Resolution {

@@ -1,6 +1,6 @@
 //! What one plan of a cluster does that another does not, for a dry run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Digest, Plan, ProfileName, Release, ReleaseKey};
 
@@ -23,6 +23,8 @@ pub struct Difference {
     pub to: String,
     /// Why it cannot be assigned; empty if it can.
     pub obstacle: String,
+    /// The objects of plain manifests that would be deleted.
+    pub removed_objects: Vec<String>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -30,6 +32,7 @@ struct Line {
     chart: String,
     content: Option<Digest>,
     obstacle: String,
+    objects: Vec<String>,
 }
 
 /// Enough of a plan to compare it, so that a whole fleet's fit in memory.
@@ -42,16 +45,18 @@ impl Outline {
             let content =
                 Digest::of(serde_json::json!(Release { generation: 0, ..release.clone() }).to_string().as_bytes());
             let chart = format!("{} {}", release.chart.name, release.chart.version);
+            let objects = release.resources().into_keys().collect();
             lines.insert(
                 (release.key.clone(), release.profile.clone()),
-                Line { chart, content: Some(content), obstacle: String::new() },
+                Line { chart, content: Some(content), obstacle: String::new(), objects },
             );
         }
         for waiting in &plan.waiting {
             let id = (waiting.key.clone(), waiting.profile.clone());
             let (chart, content) =
                 (format!("{} {}", waiting.chart, waiting.version), lines.get(&id).and_then(|line: &Line| line.content));
-            lines.insert(id, Line { chart, content, obstacle: waiting.reason.clone() });
+            let objects = lines.remove(&id).map(|line| line.objects).unwrap_or_default();
+            lines.insert(id, Line { chart, content, obstacle: waiting.reason.clone(), objects });
         }
         Self(lines)
     }
@@ -62,6 +67,10 @@ impl Outline {
         let running = BTreeMap::from_iter(
             old.iter().filter(|(_, line)| line.content.is_some()).map(|((key, _), line)| (key, line)),
         );
+        let assigned = new.values().flat_map(|line| &line.objects);
+        let remaining = BTreeSet::from_iter(assigned.chain(&after.assignment.reserved_objects));
+        let removed_from =
+            |line: &Line| Vec::from_iter(line.objects.iter().filter(|id| !remaining.contains(id)).cloned());
         let mut differences = Vec::new();
         for (id @ (key, profile), line) in new.iter().filter(|(id, line)| old.get(*id) != Some(line)) {
             let before = old.get(id).or(running.get(key).copied().filter(|_| line.content.is_some()));
@@ -79,6 +88,7 @@ impl Outline {
                     .unwrap_or_default(),
                 to: line.chart.clone(),
                 obstacle: line.obstacle.clone(),
+                removed_objects: before.map(removed_from).unwrap_or_default(),
             });
         }
         for ((key, profile), line) in
@@ -94,6 +104,7 @@ impl Outline {
                 from: line.chart.clone(),
                 to: String::new(),
                 obstacle: String::new(),
+                removed_objects: if is_left { Vec::new() } else { removed_from(line) },
             });
         }
         differences

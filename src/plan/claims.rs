@@ -36,9 +36,14 @@ pub struct Claim<'a> {
     pub standing: Standing,
 }
 
+/// Of a profile that is no longer for the cluster, and still has releases assigned there.
+pub fn withdrawn_standing(name: &ProfileName, previous: &Plan) -> Standing {
+    let before = previous.standings.get(name).cloned().unwrap_or_default();
+    Standing { matched: false, revision: None, behind: String::new(), ..before }
+}
+
 impl Claim<'_> {
     pub fn kept(name: &ProfileName, previous: &Plan, reason: &str) -> Self {
-        let before = previous.standings.get(name).cloned().unwrap_or_default();
         Self {
             name: name.clone(),
             tier: DEFAULT_TIER,
@@ -48,12 +53,18 @@ impl Claim<'_> {
             is_target: false,
             expansion: Rc::default(),
             reserved: Vec::new(),
-            standing: Standing { matched: false, revision: None, behind: String::new(), ..before },
+            standing: withdrawn_standing(name, previous),
         }
     }
 
     pub fn is_active(&self) -> bool {
         matches!(self.mode, Mode::Follows | Mode::Awaits)
+    }
+
+    /// Whether it asks for this object of `policyRefs`, and is free to take it.
+    pub fn lists_object(&self, id: &str) -> bool {
+        let mut drafts = self.expansion.entries.iter().flat_map(|entry| &entry.draft);
+        self.mode == Mode::Follows && drafts.any(|draft| draft.objects.contains_key(id))
     }
 
     pub fn running<'p>(&self, previous: &'p Plan) -> impl Iterator<Item = &'p Release> {

@@ -55,7 +55,7 @@ impl<'a> Draft<'a> {
         let (mut standing, waiting) = (claim.standing.clone(), self.waiting.len());
         match (&claim.mode, claim.content) {
             (Mode::Follows | Mode::Awaits, Some(content)) => {
-                self.follow(claim, content);
+                self.follow(claim, content, &mut standing);
                 let is_lost = |entry: &Entry| {
                     !self.owners.has(&claim.name, &entry.key) || self.lost_object(claim, entry).is_some()
                 };
@@ -94,7 +94,7 @@ impl<'a> Draft<'a> {
         })
     }
 
-    fn follow(&mut self, claim: &Claim, content: &Content) {
+    fn follow(&mut self, claim: &Claim, content: &Content, standing: &mut Standing) {
         let (spec, prerequisite) = (&content.profile.spec, self.prerequisite(claim));
         // The first chart that cannot go holds back those after it.
         let mut earlier: Option<String> = None;
@@ -114,6 +114,9 @@ impl<'a> Draft<'a> {
             };
             match outcome {
                 Ok(release) => {
+                    if let (true, Ok(draft)) = (key.is_resources(), &entry.draft) {
+                        standing.empty_sources.clone_from(&draft.empty_sources);
+                    }
                     self.assign(release);
                     conflict.into_iter().for_each(|conflict| self.wait(claim, entry, conflict));
                 }
@@ -164,7 +167,12 @@ impl<'a> Draft<'a> {
             };
             self.wait(claim, entry, outlook);
         }
-        for dropped in claim.running(self.plan).filter(|release| entries.iter().all(|entry| entry.key != release.key)) {
+        let standing = self.plan.standings.get(&claim.name);
+        let is_dropped = |release: &&Release| {
+            let is_withheld = standing.is_some_and(|standing| standing.withheld_note(&release.key).is_some());
+            !is_withheld && entries.iter().all(|entry| entry.key != release.key)
+        };
+        for dropped in claim.running(self.plan).filter(is_dropped) {
             self.wait(claim, &named(dropped), (State::Pending, format!("{reason}; the release would be uninstalled")));
         }
         self.waiting.len() > before

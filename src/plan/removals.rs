@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::Subject;
-use super::claims::{Claim, Mode, Owners};
+use super::claims::{Claim, Mode};
 use crate::model::{Feature, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, Standing, checks_of};
 
 /// Adds a standing for each withdrawn profile that still has some.
 pub fn removals(
     subject: &Subject,
     claims: &[Claim],
-    owners: &Owners,
+    stays: impl Fn(&ReleaseKey) -> bool,
     standings: &mut BTreeMap<ProfileName, Standing>,
 ) -> Vec<Removal> {
     let Subject { previous, removed, orphans, next, .. } = subject;
@@ -60,17 +60,13 @@ pub fn removals(
             .filter(|(key, _)| is_orphan(**key))
             .map(|(key, (profile, options))| order(key, profile, options, true)),
     );
-    new.retain(|removal| !owners.releases.contains_key(&removal.key));
+    new.retain(|removal| !stays(&removal.key));
     for (name, standing) in previous.standings.iter().filter(|(name, _)| is_withdrawn(name)) {
         add_checks(&mut new, name, standing);
     }
 
     let is_done = |removal: &Removal| removed.contains(&removal.key);
-    let outstanding = previous
-        .assignment
-        .removals
-        .iter()
-        .filter(|removal| !is_done(removal) && !owners.releases.contains_key(&removal.key));
+    let outstanding = previous.assignment.removals.iter().filter(|removal| !is_done(removal) && !stays(&removal.key));
     let mut all = Vec::from_iter(outstanding.cloned().chain(new));
     let going = BTreeMap::from_iter(
         previous

@@ -1,9 +1,9 @@
 //! Which profiles are for a cluster, and why.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Planner;
-use crate::expand::Place;
+use crate::expand::{Naming, Place};
 use crate::model::{ClusterRef, Plan, Profile, ProfileName};
 
 fn is_named(profile: &Profile, place: &Place) -> bool {
@@ -17,9 +17,21 @@ fn is_named(profile: &Profile, place: &Place) -> bool {
 
 /// Whether the profile itself asks for the cluster.
 pub(super) fn is_for(profile: &Profile, place: &Place) -> bool {
-    let selector = &profile.spec.cluster_selector;
     profile.name.namespace().is_none_or(|own| own == place.namespace)
-        && (is_named(profile, place) || (!selector.is_empty() && selector.matches(&place.labels)))
+        && (is_named(profile, place) || is_selected(profile, place))
+}
+
+fn is_selected(profile: &Profile, place: &Place) -> bool {
+    let selector = &profile.spec.cluster_selector;
+    !selector.is_empty() && selector.matches(&place.labels)
+}
+
+/// Whether the profile asks for the cluster only by a name that the site chose itself.
+pub(super) fn is_for_by_chosen_name(profile: &Profile, place: &Place) -> bool {
+    place.naming != Naming::Approved
+        && is_named(profile, place)
+        && !is_selected(profile, place)
+        && is_for(profile, place)
 }
 
 /// The same, with the reason.
@@ -70,7 +82,7 @@ impl Planner {
             reasons.extend((is_for(profile, place) || stays(profile)).then(|| (profile.name.clone(), String::new())));
         }
         let mut due = Vec::from_iter(reasons.keys().rev().map(|name| (name.clone(), false)));
-        let (mut targets, mut seen) = (Vec::new(), std::collections::BTreeSet::new());
+        let (mut targets, mut seen) = (Vec::new(), BTreeSet::new());
         while let Some((name, is_ready)) = due.pop() {
             if is_ready {
                 targets.push(Target { reason: reasons[&name].clone(), name });
@@ -83,6 +95,28 @@ impl Planner {
             }
         }
         targets
+    }
+
+    /// The profiles that a cluster would not get, directly or as prerequisites, had its site chosen another name.
+    pub(super) fn reached_by_chosen_name(&self, place: &Place, previous: &Plan) -> BTreeSet<ProfileName> {
+        let profiles = || self.courses.values().map(|course| &course.profile);
+        let by_name = Vec::from_iter(profiles().filter(|profile| is_for_by_chosen_name(profile, place)));
+        if by_name.is_empty() {
+            return BTreeSet::new();
+        }
+        let by_labels = profiles().filter(|profile| is_for(profile, place) && is_selected(profile, place));
+        &self.with_prerequisites(by_name, previous) - &self.with_prerequisites(by_labels.collect(), previous)
+    }
+
+    fn with_prerequisites(&self, profiles: Vec<&Profile>, previous: &Plan) -> BTreeSet<ProfileName> {
+        let mut due = Vec::from_iter(profiles.into_iter().map(|profile| profile.name.clone()));
+        let mut found = BTreeSet::new();
+        while let Some(name) = due.pop() {
+            if found.insert(name.clone()) {
+                due.extend(self.prerequisites(&name, previous));
+            }
+        }
+        found
     }
 
     /// One that may change nothing, or is deleted, has those that it had.

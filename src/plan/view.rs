@@ -147,6 +147,13 @@ impl Site<'_> {
             };
             releases.push(ReleaseView::new(key, &status.profile, Some(status), State::Orphaned, message));
         }
+        for release in &mut releases {
+            let standing = self.plan.standings.get(&release.profile);
+            if let Some(note) = standing.and_then(|standing| standing.withheld_note(&release.key)) {
+                release.message =
+                    if release.message.is_empty() { note } else { format!("{}; {note}", release.message) };
+            }
+        }
         if !self.connected {
             releases.iter_mut().for_each(|release| self.mark_silent(release));
         } else if !self.outage.is_empty() {

@@ -53,6 +53,8 @@ pub struct Entry {
     pub facts: Facts,
     /// From Classifiers and `facts`. An operator's labels go over these.
     pub derived: Labels,
+    /// The site chose this name itself, and no operator has approved it. Such a name selects no Secret.
+    pub is_name_unapproved: bool,
 }
 
 impl Cluster {

@@ -142,10 +142,16 @@ fn passes_labels_both_ways(management: &Cluster, hub: &Hub) {
     management.kubectl("label -n shops cluster edge ring=canary", "").ok();
     await_label("modern", "yes".into());
     await_label("ring", "canary".into());
+    // The bridge has nobody to ask, so the label takes this release along when it goes.
+    let for_canaries = json!({"spec": {"clusterSelector": {"matchLabels": {"ring": "canary"}}}});
+    hub.apply(&with(&wanting("ringed", REPOSITORY, "app", "1.0.0"), &for_canaries));
+    assert_eq!(hub.get("profile ringed")["status"]["matched"], 1);
     management.kubectl("delete classifier modern", "").ok();
     management.kubectl("label -n shops cluster edge ring-", "").ok();
     await_label("modern", Value::Null);
     await_label("ring", Value::Null);
+    eventually(|| hub.items("releases --profile ringed"), Vec::is_empty);
+    hub.run("delete profile ringed").ok();
 
     let twin = with(
         &capi_cluster("v1beta2", "others", "edge"),

@@ -115,7 +115,7 @@ fn a_release_follows_labels_and_its_health_is_shown_everywhere() {
     site.cluster.request("DELETE", &site.path("configmaps/web"), &Value::Null);
     assert_contains(&hub.await_release("web", |status| status["health"] == "Missing")["message"], "ConfigMap");
 
-    hub.run("label cluster edge ring-").ok();
+    hub.run("label cluster edge ring- --yes").ok();
     eventually(|| hub.items("releases"), Vec::is_empty);
     assert!(site.get("deployments/web").is_null());
     // The identity, the status, and the assignment with its one chunk: no chart and no ledger is left.

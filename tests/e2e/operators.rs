@@ -62,7 +62,7 @@ fn every_call_is_open_to_exactly_its_callers() {
         ),
         (
             "operator admin",
-            "Apply Diff Delete LabelCluster CreateCluster ResetCluster PauseClusters ResumeClusters JudgeApplicants SteerRollout",
+            "Apply Diff Delete LabelCluster PreviewLabels ConfirmRemovals CreateCluster ResetCluster PauseClusters ResumeClusters JudgeApplicants SteerRollout",
         ),
         (
             "operator admin",

@@ -24,6 +24,7 @@ impl Fleet {
         let fleet =
             Self { agents: vec![first.start(&hub.url()), second.start(&hub.url())], hub, sites: [first, second] };
         ["cluster/canary", "cluster/other"].iter().for_each(|cluster| fleet.hub.wait(cluster, "connected"));
+        fleet.hub.run("cluster approve canary other").ok();
         fleet
             .hub
             .apply(&json!([source("ConfigMap", "shared", "settings: {colour: red}"), fleet.web("1.0.0", "ready")]));

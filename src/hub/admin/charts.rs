@@ -1,5 +1,6 @@
 //! The catalog: `chart push` and `get charts`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tonic::{Status, Streaming};
@@ -35,15 +36,18 @@ pub async fn push(
     let entry = CatalogEntry { repository, chart: download.chart, pushed: true };
 
     let mut change = Change::begin(hub).await?;
-    let same_place = |old: &CatalogEntry| {
-        (&old.repository, &old.chart.name, &old.chart.version)
-            == (&entry.repository, &entry.chart.name, &entry.chart.version)
-    };
-    let replaced =
-        change.tx.charts().await?.into_iter().find(same_place).map(|old| old.chart.digest).filter(|old| *old != digest);
+    let differs = |old: &CatalogEntry| old.chart.digest != digest;
+    let mut same_place = change.tx.charts().await?;
+    same_place.retain(|old| place(old) == place(&entry));
+    // Once a chart is pushed, it is the only one in its place that is used.
+    if same_place.iter().any(|old| old.pushed) {
+        same_place.retain(|old| old.pushed);
+    }
+    let replaced = same_place.into_iter().find(differs).map(|old| old.chart.digest);
     change.tx.save_chart(&entry, &download.archive).await?;
     change.replan_all().await?;
     change.tx.refetch();
+    let removals = change.guard.report();
     change
         .commit_as(
             by,
@@ -51,7 +55,11 @@ pub async fn push(
             &format!("{} {} in {}, {digest}", entry.chart.name, entry.chart.version, entry.repository),
         )
         .await?;
-    Ok(PushChartResponse { chart: Some(held(entry)), replaced_digest: replaced.map(String::from).unwrap_or_default() })
+    Ok(PushChartResponse {
+        chart: Some(held(entry)),
+        replaced_digest: replaced.map(String::from).unwrap_or_default(),
+        removals,
+    })
 }
 
 pub async fn list(hub: &Hub, name: &str) -> Result<Vec<Chart>, Status> {
@@ -71,8 +79,7 @@ pub async fn list(hub: &Hub, name: &str) -> Result<Vec<Chart>, Status> {
             ..Chart::default()
         })
     });
-    let mut charts: Vec<_> = entries
-        .into_iter()
+    let mut charts: Vec<_> = in_use(entries)
         .filter(|entry| entry.repository != ChartRequest::for_resources().repository)
         .map(held)
         .chain(lacking)
@@ -86,11 +93,26 @@ pub async fn list(hub: &Hub, name: &str) -> Result<Vec<Chart>, Status> {
     Ok(charts)
 }
 
+/// Its source, name and version, whoever fetched it.
+fn place(entry: &CatalogEntry) -> (Repository, String, String) {
+    let source = entry.repository.fetched_from().unwrap_or_else(|| entry.repository.clone());
+    (source, entry.chart.name.clone(), entry.chart.version.clone())
+}
+
+/// Each archive once, however many logins have fetched it, and without those that a pushed chart stands in for.
+fn in_use(entries: Vec<CatalogEntry>) -> impl Iterator<Item = CatalogEntry> {
+    let pushed = BTreeSet::from_iter(entries.iter().filter(|entry| entry.pushed).map(place));
+    let mut seen = BTreeSet::new();
+    entries.into_iter().filter(CatalogEntry::has_known_audience).filter(move |entry| {
+        entry.pushed || (!pushed.contains(&place(entry)) && seen.insert((place(entry), entry.chart.digest)))
+    })
+}
+
 fn held(CatalogEntry { repository, chart, pushed }: CatalogEntry) -> Chart {
     Chart {
         name: chart.name,
         version: chart.version,
-        source: repository.to_string(),
+        source: repository.fetched_from().unwrap_or(repository).to_string(),
         digest: chart.digest.to_string(),
         size: chart.size,
         pushed,

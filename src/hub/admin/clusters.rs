@@ -6,16 +6,17 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::{diff, find_cluster, spelt};
-use crate::hub::change::Change;
+use crate::hub::change::{Change, Confirmation};
 use crate::hub::observed::Observed;
 use crate::hub::planning::Planning;
 use crate::hub::{Hub, now};
-use crate::model::{Operator, Plan, check_label_key, check_labels};
+use crate::model::{Labels, Operator, Plan, ProfileName, Standing, check_label_key, check_labels};
 use crate::plan::{Horizon, Outline};
 use crate::store::{Cluster, Row};
 use crate::wire::v1::{
-    CreateClusterRequest, LabelClusterRequest, LabelClusterResponse, PauseClustersRequest, PauseClustersResponse,
-    ResumeClustersRequest, ResumeClustersResponse, ResumedCluster,
+    ConfirmRemovalsRequest, ConfirmRemovalsResponse, CreateClusterRequest, LabelClusterRequest, LabelClusterResponse,
+    PauseClustersRequest, PauseClustersResponse, PreviewLabelsResponse, ResumeClustersRequest, ResumeClustersResponse,
+    ResumedCluster,
 };
 
 pub async fn create(
@@ -57,14 +58,31 @@ pub async fn label(
     by: &Operator,
     request: LabelClusterRequest,
 ) -> Result<LabelClusterResponse, Status> {
+    let removed = String::from_iter(request.remove.iter().map(|key| format!(" {key}-")));
+    let subject = format!("cluster/{} {}{removed}", request.name, spelt(&request.set));
+    let mut change = Change::begin_with(hub, Confirmation::with_yes(request.confirmed)).await?;
+    let labels = relabel(&mut change, request).await?;
+    let removals = change.guard.report();
+    change.commit_as(by, "label", &subject).await?;
+    Ok(LabelClusterResponse { labels, removals })
+}
+
+pub async fn preview_labels(hub: &Arc<Hub>, request: LabelClusterRequest) -> Result<PreviewLabelsResponse, Status> {
+    let mut change = Change::begin_with(hub, Confirmation::with_yes(true)).await?;
+    let name = find_cluster(&change.tx, &request.name)?.cluster.name.clone();
+    let before = diff::Before::load(&mut change, Some(name)).await?;
+    relabel(&mut change, request).await?;
+    let changes = before.changes(&mut change).await?;
+    Ok(PreviewLabelsResponse { changes, removals: change.guard.dry_run_report() })
+}
+
+/// Gives the cluster's own labels after the change.
+async fn relabel(change: &mut Change, request: LabelClusterRequest) -> Result<Labels, Status> {
     check_labels(&request.set)?;
     request.remove.iter().try_for_each(|key| check_label_key(key))?;
     if let Some(key) = request.remove.iter().find(|key| request.set.contains_key(*key)) {
         return Err(Status::invalid_argument(format!("the label {key} cannot be both set and removed")));
     }
-    let removed = String::from_iter(request.remove.iter().map(|key| format!(" {key}-")));
-    let subject = format!("cluster/{} {}{removed}", request.name, spelt(&request.set));
-    let mut change = Change::begin(hub).await?;
     let mut cluster = Cluster::clone(&find_cluster(&change.tx, &request.name)?.cluster);
     if let Some(key) =
         request.remove.iter().find(|key| cluster.entry.derived.contains_key(*key) && !cluster.labels.contains_key(*key))
@@ -77,8 +95,33 @@ pub async fn label(
     cluster.labels.extend(request.set);
     change.tx.save_cluster(cluster.clone());
     change.replan(std::slice::from_ref(&cluster.name)).await?;
-    change.commit_as(by, "label", &subject).await?;
-    Ok(LabelClusterResponse { labels: cluster.labels })
+    Ok(cluster.labels)
+}
+
+pub async fn confirm_removals(
+    hub: &Arc<Hub>,
+    by: &Operator,
+    request: ConfirmRemovalsRequest,
+) -> Result<ConfirmRemovalsResponse, Status> {
+    let only: Option<ProfileName> = if request.profile.is_empty() { None } else { Some(request.profile.parse()?) };
+    let is_meant = |(name, standing): (&ProfileName, &Standing)| {
+        !standing.withheld.is_empty() && only.as_ref().is_none_or(|only| only == name)
+    };
+    let mut change = Change::begin_with(hub, Confirmation::with_yes(true)).await?;
+    let mut rows = chosen(&change, &request.names, request.all)?;
+    rows.retain(|row| row.placement.shape.outline.standings.iter().any(is_meant));
+    let names = Vec::from_iter(rows.iter().map(|row| row.cluster.name.to_string()));
+    change.guard.terms.reopened.all = only.is_none();
+    change.guard.terms.reopened.profiles.extend(only.clone());
+    change.replan_rows(rows).await?;
+    if request.dry_run || names.is_empty() {
+        return Ok(ConfirmRemovalsResponse { names, removals: change.guard.dry_run_report() });
+    }
+    let removals = change.guard.report();
+    let of_profile = only.map(|name| format!(", profile/{name}")).unwrap_or_default();
+    let subject = format!("{}{of_profile}", subject(&request.names, request.all));
+    change.commit_as(by, "cluster confirm-removals", &subject).await?;
+    Ok(ConfirmRemovalsResponse { names, removals })
 }
 
 fn subject(names: &[String], all: bool) -> String {
@@ -119,7 +162,8 @@ pub async fn resume(
     by: &Operator,
     request: ResumeClustersRequest,
 ) -> Result<ResumeClustersResponse, Status> {
-    let (mut change, mut clusters) = (Change::begin(hub).await?, Vec::new());
+    let mut change = Change::begin_with(hub, Confirmation::with_yes(request.confirmed)).await?;
+    let mut clusters = Vec::new();
     let mut planning = Planning::new(&hub.fleet(&mut change.tx).await?, Horizon::Now);
     let mut rows = chosen(&change, &request.names, request.all)?;
     rows.retain(|row| row.cluster.held || row.cluster.entry.paused);
@@ -148,9 +192,11 @@ pub async fn resume(
         }
         clusters.push(resumed);
     }
-    if !request.dry_run {
-        change.replan(&Vec::from_iter(rows.iter().map(|row| row.cluster.name.clone()))).await?;
-        change.commit_as(by, "resume", &subject(&request.names, request.all)).await?;
+    change.replan(&Vec::from_iter(rows.iter().map(|row| row.cluster.name.clone()))).await?;
+    if request.dry_run {
+        return Ok(ResumeClustersResponse { clusters, removals: change.guard.dry_run_report() });
     }
-    Ok(ResumeClustersResponse { clusters })
+    let removals = change.guard.report();
+    change.commit_as(by, "resume", &subject(&request.names, request.all)).await?;
+    Ok(ResumeClustersResponse { clusters, removals })
 }

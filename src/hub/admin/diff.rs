@@ -11,7 +11,7 @@ use prost::Message;
 use tonic::Status;
 
 use super::manifests;
-use crate::hub::change::{Change, catalog};
+use crate::hub::change::{Change, Confirmation, catalog};
 use crate::hub::planning::{BATCH, Planning};
 use crate::hub::{Hub, fetcher, remote};
 use crate::manifest::Manifests;
@@ -25,7 +25,7 @@ use crate::wire::v1::{AppliedObject, DiffRequest, DiffResponse, Preview, Release
 const PARALLEL_CLUSTERS: usize = 8;
 const FETCH_PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn describe(Difference { key, profile, effect, from, to, obstacle }: Difference) -> ReleaseChange {
+pub fn describe(Difference { key, profile, effect, from, to, obstacle, removed_objects }: Difference) -> ReleaseChange {
     let effect = format!("{effect:?}").to_lowercase();
     ReleaseChange {
         key: Some((&key).into()),
@@ -34,6 +34,7 @@ pub fn describe(Difference { key, profile, effect, from, to, obstacle }: Differe
         from,
         to,
         note: obstacle,
+        removed_objects,
         ..ReleaseChange::default()
     }
 }
@@ -56,10 +57,15 @@ impl Groups {
     }
 }
 
-/// Visits each cluster with its plan as it will be.
-async fn each_outlook(change: &mut Change, mut visit: impl FnMut(&Cluster, &Arc<Plan>)) -> Result<(), Status> {
+/// Visits each cluster, or `only` that one, with its plan as it will be.
+async fn each_outlook(
+    change: &mut Change,
+    only: Option<&ClusterName>,
+    mut visit: impl FnMut(&Cluster, &Arc<Plan>),
+) -> Result<(), Status> {
     let mut planning = Planning::new(&change.hub.fleet(&mut change.tx).await?, Horizon::Eventually);
-    for batch in change.tx.rows().chunks(BATCH) {
+    let rows = only.map_or_else(|| change.tx.rows(), |name| Vec::from_iter(change.tx.row(name)));
+    for batch in rows.chunks(BATCH) {
         batch
             .iter()
             .zip(planning.plan(&mut change.tx, batch).await?)
@@ -83,18 +89,20 @@ impl<T> Recent<T> {
 }
 
 pub struct Before {
+    /// The one cluster that the change concerns, or `None` for all.
+    only: Option<ClusterName>,
     outlines: BTreeMap<ClusterName, Arc<Outline>>,
     after: Recent<Outline>,
 }
 
 impl Before {
-    pub async fn load(change: &mut Change) -> Result<Self, Status> {
+    pub async fn load(change: &mut Change, only: Option<ClusterName>) -> Result<Self, Status> {
         let (mut outlines, mut recent) = (BTreeMap::new(), Recent(VecDeque::new()));
-        each_outlook(change, |cluster, plan| {
+        each_outlook(change, only.as_ref(), |cluster, plan| {
             _ = outlines.insert(cluster.name.clone(), recent.get(plan, || Outline::of(plan)))
         })
         .await?;
-        Ok(Self { outlines, after: Recent(VecDeque::new()) })
+        Ok(Self { only, outlines, after: Recent(VecDeque::new()) })
     }
 
     fn differences(&mut self, cluster: &Cluster, plan: &Arc<Plan>) -> Vec<Difference> {
@@ -104,7 +112,8 @@ impl Before {
 
     pub async fn changes(mut self, change: &mut Change) -> Result<Vec<ReleaseChange>, Status> {
         let mut groups = Groups::default();
-        each_outlook(change, |cluster, plan| {
+        let only = self.only.take();
+        each_outlook(change, only.as_ref(), |cluster, plan| {
             self.differences(cluster, plan).into_iter().for_each(|one| groups.add(&cluster.name, describe(one)))
         })
         .await?;
@@ -121,12 +130,14 @@ struct Fetched {
 
 impl Fetched {
     async fn gather(hub: &Arc<Hub>, manifests: &Manifests, set: Option<&SetChoice>) -> Result<Self, Status> {
-        let mut change = Change::begin(hub).await?;
+        let mut change = Change::begin_with(hub, Confirmation::with_yes(true)).await?;
         manifests::save_all(&mut change, manifests, set, &mut Vec::new()).await?;
         change.replan_all().await?;
         let mut requests = BTreeSet::new();
-        each_outlook(&mut change, |_, plan| requests.extend(plan.requests.iter().map(|(_, request)| request.clone())))
-            .await?;
+        each_outlook(&mut change, None, |_, plan| {
+            requests.extend(plan.requests.iter().map(|(_, request)| request.clone()))
+        })
+        .await?;
         let (tx, mut fetches, mut urls) = (&mut change.tx, Vec::new(), Vec::new());
         let catalog = catalog(tx).await?;
         requests.extend(fetcher::open_requests(tx, &catalog).await?);
@@ -196,8 +207,8 @@ async fn rehearse(
     max_clusters: usize,
     warnings: &mut Vec<String>,
 ) -> Result<(Vec<AppliedObject>, Groups, Vec<Questions>), Status> {
-    let mut change = Change::begin(hub).await?;
-    let mut before = Before::load(&mut change).await?;
+    let mut change = Change::begin_with(hub, Confirmation::with_yes(true)).await?;
+    let mut before = Before::load(&mut change, None).await?;
     let objects = manifests::save_all(&mut change, manifests, set, warnings).await?;
     fetched.add_to(&mut change.tx).await?;
     change.replan_all().await?;
@@ -234,7 +245,7 @@ async fn rehearse(
         }
         questions.extend((!changes.is_empty()).then(|| Questions { cluster: cluster.name.clone(), changes }));
     };
-    each_outlook(&mut change, sort).await?;
+    each_outlook(&mut change, None, sort).await?;
     Ok((objects, groups, questions))
 }
 

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::{diff, not_found, objects, sets};
-use crate::hub::change::Change;
+use crate::hub::change::{Change, Confirmation, unconfirmed};
 use crate::hub::{Hub, fleet, now};
 use crate::manifest::{self, File, Manifests, Object};
+use crate::model::text::{one_line, some_of};
 use crate::model::{
-    Classifier, Document, HealthRule, MAX_CLASSIFIERS, MAX_RULES_BYTES, ObjectId, Operator, Rollout, SecretRef,
+    Classifier, ClusterName, Document, HealthRule, MAX_CLASSIFIERS, MAX_RULES_BYTES, ObjectId, Operator, Rollout,
+    SecretRef,
 };
+use crate::plan::{self, Exposure};
 use crate::store::Set;
 use crate::wire::v1::{
     AppliedObject, ApplyRequest, ApplyResponse, DeleteRequest, DeleteResponse, ManifestFile, SecretName, SetChoice,
@@ -32,7 +35,12 @@ pub async fn decode(files: Vec<ManifestFile>) -> Result<(Manifests, Vec<String>)
 
 pub async fn apply(hub: &Arc<Hub>, by: &Operator, request: ApplyRequest) -> Result<ApplyResponse, Status> {
     let (manifests, mut warnings) = decode(request.files).await?;
-    let mut change = Change::begin(hub).await?;
+    let confirmation = Confirmation {
+        is_given: request.confirmed || request.dry_run,
+        covers_labels: request.labels_confirmed,
+        max_uninstalls: request.max_removals,
+    };
+    let mut change = Change::begin_with(hub, confirmation).await?;
     for (name, list) in manifests.lacking.iter().filter(|_| !request.confirmed) {
         let Some(stored) = change.tx.profile(name).await? else { continue };
         let (count, what) = if *list == "helmCharts" {
@@ -41,13 +49,14 @@ pub async fn apply(hub: &Arc<Hub>, by: &Operator, request: ApplyRequest) -> Resu
             (stored.spec.policy_refs.len(), "resources")
         };
         if count > 0 {
-            return Err(Status::failed_precondition(format!(
+            let problem = format!(
                 "profile/{name} has {what}, and this manifest has no {list}; was the file cut short? \
-                 To uninstall them all, write `{list}: []` or repeat with --yes"
-            )));
+                 To uninstall them all, write `{list}: []`"
+            );
+            return Err(unconfirmed(format!("{problem} or repeat with --yes"), &problem));
         }
     }
-    let before = if request.dry_run { Some(diff::Before::load(&mut change).await?) } else { None };
+    let before = if request.dry_run { Some(diff::Before::load(&mut change, None).await?) } else { None };
     let objects = save_all(&mut change, &manifests, request.set.as_ref(), &mut warnings).await?;
     // An inventory entry concerns its own cluster alone.
     let entry = |object: &Object| if let Object::Cluster(entry) = object { Some(entry.name.clone()) } else { None };
@@ -55,12 +64,13 @@ pub async fn apply(hub: &Arc<Hub>, by: &Operator, request: ApplyRequest) -> Resu
         Some(clusters) if objects.iter().all(|object| object.outcome != PRUNED) => change.replan(&clusters).await?,
         _ => change.replan_all().await?,
     }
-    change.limit_removals(request.max_removals)?;
-    let (clusters_with_removals, mut changes) = (change.removals.len() as u32, Vec::new());
+    let clusters_with_removals = change.guard.clusters_with_uninstalls() as u32;
+    let removals = if request.dry_run { change.guard.dry_run_report() } else { change.guard.report() };
+    let mut changes = Vec::new();
     if let Some(before) = before {
+        change.guard.check()?;
         changes = before.changes(&mut change).await?;
     } else {
-        change.check_removals(request.confirmed)?;
         change.tx.refetch();
         let changed = objects
             .iter()
@@ -68,7 +78,7 @@ pub async fn apply(hub: &Arc<Hub>, by: &Operator, request: ApplyRequest) -> Resu
             .map(|applied| format!("{} {}", applied.object, applied.outcome));
         commit(change, by, "apply", changed.collect()).await?;
     }
-    Ok(ApplyResponse { objects, warnings, clusters_with_removals, changes })
+    Ok(ApplyResponse { objects, warnings, clusters_with_removals, changes, removals })
 }
 
 /// Each object has an entry in the audit log, and a call that changes none has none.
@@ -87,6 +97,17 @@ pub async fn save_all(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<AppliedObject>, Status> {
     let mut objects = Vec::new();
+    let is_chosen = |name: &&ClusterName| change.tx.row(name).is_some_and(|row| row.cluster.entry.is_name_unapproved);
+    let declared = manifests.objects.iter().filter_map(|object| match object {
+        Object::Cluster(entry) => Some(&entry.name),
+        _ => None,
+    });
+    let approved = Vec::from_iter(declared.filter(is_chosen));
+    if !approved.is_empty() {
+        let names = some_of(approved.iter(), 10);
+        warnings
+            .push(format!("this approves names that sites chose themselves, which can now select Secrets: {names}"));
+    }
     for object in &manifests.objects {
         let outcome = objects::save(change, object).await?.to_owned();
         objects.push(AppliedObject { object: object.id().to_string(), outcome });
@@ -97,7 +118,8 @@ pub async fn save_all(
     }
     check_rules(&change.tx.all::<HealthRule>().await?)?;
     check_rollouts(&change.tx.all().await?)?;
-    if change.tx.all::<Classifier>().await?.len() > MAX_CLASSIFIERS {
+    let classifiers = change.tx.all::<Classifier>().await?;
+    if classifiers.len() > MAX_CLASSIFIERS {
         return Err(Status::failed_precondition(format!(
             "there would be more Classifiers than the limit of {MAX_CLASSIFIERS}"
         )));
@@ -129,7 +151,35 @@ pub async fn save_all(
             )));
         }
     }
+    let profiles = Vec::from_iter(courses.iter().map(|course| &course.profile));
+    let exposures = plan::exposures(&profiles, &classifiers);
+    let news = exposures.iter().filter(|exposure| manifests.objects.iter().any(|object| bears_on(object, exposure)));
+    warnings.extend(news.take(MAX_WARNINGS).map(exposure_warning));
     Ok(objects)
+}
+
+fn bears_on(object: &Object, exposure: &Exposure) -> bool {
+    match object {
+        Object::Profile(profile) => profile.name == exposure.profile || profile.name == exposure.holder,
+        Object::Classifier(classifier) => {
+            classifier.spec.classifier_labels.iter().any(|label| exposure.labels.contains(&label.key))
+        }
+        _ => false,
+    }
+}
+
+fn exposure_warning(Exposure { profile, holder, secret, labels, is_by_name }: &Exposure) -> String {
+    let labels = some_of(labels.iter(), 5);
+    let secret = one_line(secret, 200);
+    let through = if holder == profile { String::new() } else { format!(" of its prerequisite {holder}") };
+    let (decision, remedy) = if *is_by_name {
+        (format!("decide which Secret {secret} stands for"), "name it by a label that an operator gives")
+    } else {
+        (format!("alone decide who gets the Secret {secret}{through}"), "also select by a label that an operator gives")
+    };
+    format!(
+        "profile/{profile}: Classifier labels ({labels}) {decision}, and those follow what a site says of itself; {remedy}"
+    )
 }
 
 fn check_rollouts(all: &[Rollout]) -> Result<(), Status> {
@@ -186,7 +236,10 @@ fn named(request: &DeleteRequest) -> Result<BTreeSet<ObjectId>, Status> {
 }
 
 pub async fn delete(hub: &Arc<Hub>, by: &Operator, request: DeleteRequest) -> Result<DeleteResponse, Status> {
-    let (mut change, mut deleted) = (Change::begin(hub).await?, BTreeSet::new());
+    let confirmation =
+        Confirmation { covers_labels: request.labels_confirmed, ..Confirmation::with_yes(request.confirmed) };
+    let mut change = Change::begin_with(hub, confirmation).await?;
+    let mut deleted = BTreeSet::new();
     for id in named(&request)? {
         if objects::delete(&mut change, &id).await? {
             deleted.insert(id);
@@ -210,10 +263,10 @@ pub async fn delete(hub: &Arc<Hub>, by: &Operator, request: DeleteRequest) -> Re
     sets::forget(&mut change.tx, &deleted).await?;
     if needs_plans {
         change.replan_all().await?;
-        change.check_removals(request.confirmed)?;
         change.tx.refetch();
     }
     objects.extend(deleted.iter().map(ToString::to_string));
+    let removals = change.guard.report();
     commit(change, by, "delete", objects.clone()).await?;
-    Ok(DeleteResponse { objects })
+    Ok(DeleteResponse { objects, removals })
 }

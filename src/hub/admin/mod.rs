@@ -112,6 +112,14 @@ impl AdminService for Service {
         clusters::label(&self.0, &caller(&request)?, request.into_inner()).await.map(Response::new)
     }
 
+    async fn preview_labels(&self, request: Request<PreviewLabelsRequest>) -> Reply<PreviewLabelsResponse> {
+        clusters::preview_labels(&self.0, request.into_inner().change.unwrap_or_default()).await.map(Response::new)
+    }
+
+    async fn confirm_removals(&self, request: Request<ConfirmRemovalsRequest>) -> Reply<ConfirmRemovalsResponse> {
+        clusters::confirm_removals(&self.0, &caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
     async fn create_cluster(&self, request: Request<CreateClusterRequest>) -> Reply<CreateClusterResponse> {
         clusters::create(&self.0, &caller(&request)?, request.into_inner())
             .await
@@ -131,8 +139,7 @@ impl AdminService for Service {
     }
 
     async fn judge_applicants(&self, request: Request<JudgeApplicantsRequest>) -> Reply<JudgeApplicantsResponse> {
-        let applicants = applicants::judge(&self.0, &caller(&request)?, request.into_inner()).await?;
-        Ok(Response::new(JudgeApplicantsResponse { applicants }))
+        applicants::judge(&self.0, &caller(&request)?, request.into_inner()).await.map(Response::new)
     }
 
     async fn list_censuses(&self, request: Request<ListCensusesRequest>) -> Reply<Self::ListCensusesStream> {

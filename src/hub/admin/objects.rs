@@ -61,6 +61,7 @@ async fn declare(
     own.retain(|key, _| !entry.declared.contains(key));
     (entry.declared, entry.namespace) = (labels.keys().cloned().collect(), namespace.clone());
     entry.is_declared = true;
+    entry.is_name_unapproved = false;
     own.extend(labels);
     tx.save_cluster(cluster.clone());
     // What `get` prints for a cluster with no manifest declares nothing new.
@@ -99,7 +100,11 @@ pub fn id(ObjectName { kind, namespace, name }: &ObjectName) -> Result<ObjectId,
 pub async fn delete(change: &mut Change, id: &ObjectId) -> Result<bool, Status> {
     let tx = &mut change.tx;
     Ok(match id {
-        ObjectId::Profile(name) => tx.remove::<History>(name.as_str()).await.and(tx.delete_profile(name).await)?,
+        ObjectId::Profile(name) => {
+            // What was withheld of it goes too, if the guard lets this change through.
+            change.guard.terms.reopened.profiles.insert(name.clone());
+            tx.remove::<History>(name.as_str()).await.and(tx.delete_profile(name).await)?
+        }
         ObjectId::Secret(id) => tx.remove::<Secret>(&id.to_string()).await?,
         ObjectId::Rule(name) => tx.remove::<HealthRule>(name.as_str()).await?,
         ObjectId::Document(id) => tx.remove::<Document>(&id.to_string()).await?,

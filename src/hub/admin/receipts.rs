@@ -73,13 +73,14 @@ pub async fn acknowledge(
     let row = find_cluster(&change.tx, name)?;
     let mut cluster = Cluster::clone(&row.cluster);
     check_origin(&mut change, &receipt, &cluster, key).await?;
-    let response = v1::AcknowledgeReceiptResponse {
+    let mut response = v1::AcknowledgeReceiptResponse {
         cluster: name.to_owned(),
         key_fingerprint: key.to_string(),
         pinned: cluster.key.replace(key).is_none(),
         repeated: cluster
             .receipt
             .is_some_and(|last| (last.sequence, last.made) == (receipt.sequence, receipt.made.as_second())),
+        removals: Vec::new(),
     };
     if response.repeated {
         return Ok(response);
@@ -112,6 +113,7 @@ pub async fn acknowledge(
         }
         false => {}
     }
+    response.removals = change.guard.report();
     change.commit_as(by, "bundle acknowledge", &format!("cluster/{name} with the key {key}")).await?;
     Ok(response)
 }

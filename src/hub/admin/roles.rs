@@ -12,9 +12,10 @@ fn least_rank(method: &str) -> Rank {
         "ListClusters" | "ListProfiles" | "ListReleases" | "ListCharts" | "ListSecrets" | "ListHealthRules"
         | "ListObjects" | "ListEvents" | "ListAudit" | "ListApplicants" | "ListCensuses" | "GetRollout"
         | "GetBundleKey" | "Tunnel" => Rank::Viewer,
-        "Apply" | "Diff" | "Delete" | "LabelCluster" | "CreateCluster" | "ResetCluster" | "JudgeApplicants"
-        | "PauseClusters" | "ResumeClusters" | "SteerRollout" | "CreateToken" | "ListTokens" | "RevokeToken"
-        | "PushChart" | "PullChart" | "ListWorkloads" | "SignBundle" | "AcknowledgeReceipt" => Rank::Operator,
+        "Apply" | "Diff" | "Delete" | "LabelCluster" | "PreviewLabels" | "ConfirmRemovals" | "CreateCluster"
+        | "ResetCluster" | "JudgeApplicants" | "PauseClusters" | "ResumeClusters" | "SteerRollout" | "CreateToken"
+        | "ListTokens" | "RevokeToken" | "PushChart" | "PullChart" | "ListWorkloads" | "SignBundle"
+        | "AcknowledgeReceipt" => Rank::Operator,
         _ => Rank::Admin,
     }
 }

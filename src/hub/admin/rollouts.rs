@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tonic::Status;
 
-use crate::hub::change::Change;
+use crate::hub::change::{Change, Confirmation};
 use crate::hub::{Hub, fleet, now, rollouts};
 use crate::model::text::{counted, not_found};
 use crate::model::{Fate, Invalid, Operator, Turn};
@@ -144,7 +144,8 @@ pub async fn steer(
     by: &Operator,
     request: SteerRolloutRequest,
 ) -> Result<SteerRolloutResponse, Status> {
-    let mut change = Change::begin(hub).await?;
+    let mut change = Change::begin_with(hub, Confirmation::with_yes(request.confirmed)).await?;
+    change.guard.terms.is_undo = request.action() == RolloutAction::Undo;
     let mut course = course(&mut change.tx, &request.profile).await?;
     let target = course.history.target;
     let message = act(&mut course, request.action()).map_err(|error| Status::failed_precondition(error.0))?;
@@ -154,8 +155,7 @@ pub async fn steer(
     change.tx.put(&course.history).await?;
     change.note("", "RolloutSteered", &format!("profile {}: {message}", request.profile));
     change.replan_all().await?;
-    // The others only let through what its `apply` has confirmed.
-    change.check_removals(request.confirmed || request.action() != RolloutAction::Undo)?;
+    let removals = change.guard.report();
     change
         .commit_as(
             by,
@@ -163,5 +163,5 @@ pub async fn steer(
             &format!("profile/{} {message}", request.profile),
         )
         .await?;
-    Ok(SteerRolloutResponse { message })
+    Ok(SteerRolloutResponse { message, removals })
 }

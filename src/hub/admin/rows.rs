@@ -11,6 +11,7 @@ use super::watch::{Items, Pass};
 use crate::hub::fleet::{self, Fleet};
 use crate::hub::observed::Observed;
 use crate::hub::{Hub, reports};
+use crate::model::text::some_of;
 use crate::model::{ClusterName, DocumentId, Health, ProfileName, Selector, Standing, State};
 use crate::store::{Row, Tx};
 use crate::wire::v1::{self, ListClustersRequest, ListClustersResponse, ListReleasesRequest, ListReleasesResponse};
@@ -59,9 +60,18 @@ impl Observed {
             .iter()
             .filter(|release| release.held)
             .map(|release| format!("the release {} is held at the site", release.key));
+        let standings = row.placement.shape.outline.standings.values();
+        let withheld = Vec::from_iter(standings.flat_map(|standing| standing.withheld.keys()));
+        let mut warnings = Vec::from_iter(reports::warnings(cluster).into_iter().chain(holds));
+        if !withheld.is_empty() {
+            let items = some_of(withheld.iter(), 3);
+            warnings
+                .push(format!("the removal of {items} waits for `towline cluster confirm-removals {}`", cluster.name));
+        }
         let worst = view.worst().filter(|_| view.connected);
         v1::Cluster {
-            warnings: reports::warnings(cluster).into_iter().chain(holds).collect(),
+            warnings,
+            name_unapproved: cluster.entry.is_name_unapproved,
             problem: worst.map(|release| format!("{}: {}", release.key, release.message)).unwrap_or_default(),
             offline: cluster.offline,
             receipt_acknowledged: cluster.receipt.map_or(0, |receipt| receipt.acknowledged),

@@ -1,8 +1,11 @@
 mod assignments;
+mod losses;
 mod profiles;
 mod rollouts;
 mod simulation;
 mod world;
+
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use world::*;
@@ -38,6 +41,13 @@ fn config_map(name: &str, text: &str) -> Document {
 
 fn rollout(spec: &Value) -> Rollout {
     serde_json::from_value(json!({"name": "all", "labels": {}, "annotations": {}, "spec": spec})).unwrap()
+}
+
+/// The keys of its charts' releases, and the ids of its plain objects.
+fn items(plan: &Plan) -> BTreeSet<String> {
+    let releases = &plan.assignment.releases;
+    let charts = releases.iter().filter(|release| !release.key.is_resources()).map(|release| release.key.to_string());
+    charts.chain(releases.iter().flat_map(|release| release.resources().into_keys())).collect()
 }
 
 fn summary(plan: &Plan) -> Vec<String> {

@@ -162,3 +162,52 @@ fn a_release_that_moves_to_an_entry_with_a_fault_stays() {
     world.only(&[at("z", "1.0.0", json!({}))]);
     assert_eq!(summary(&world.only(&[at("p", "{{ .absent }}", json!({}))])), ["p a 1.0.0 g2", "p a Blocked"]);
 }
+
+#[test]
+fn cluster_refs_give_no_secret_to_a_site_that_chose_the_name() {
+    let object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "data": {}});
+    let secret =
+        json!({"templateResourceRefs": [{"identifier": "s", "resource": {"kind": "Secret", "name": "login"}}]});
+    let named = json!({"clusterSelector": {}, "clusterRefs": [{"name": "c0"}], "dependsOn": ["base"]});
+    let base = with(profile("base", &[("b", "1.0.0")]), &json!({"clusterSelector": {}}));
+    let top = at("p", "1.0.0", named);
+    let also_selected = with(top.clone(), &json!({"clusterSelector": {"matchLabels": {"env": "fv"}}}));
+    for (case, profiles, blocked) in [
+        ("no Secret", [top.clone(), base.clone()], None),
+        ("its own Secret", [with(top.clone(), &secret), base.clone()], Some("p")),
+        ("a prerequisite's Secret", [top, with(base.clone(), &secret)], Some("base")),
+        ("labels select it too", [with(also_selected, &secret), with(base, &secret)], None),
+    ] {
+        let mut world = World::new(&["a"]);
+        world.documents = vec![Document { id: DocumentId::of(&object), object: Sensitive::new(object.clone()) }];
+        world.edges[0].place.naming = crate::expand::Naming::Chosen;
+        let plan = world.only(&profiles);
+        let waiting = plan.waiting.iter().find(|waiting| waiting.reason.contains("towline cluster approve c0"));
+        assert_eq!(waiting.map(|waiting| waiting.profile.as_str()), blocked, "{case}");
+        world.edges[0].place.naming = crate::expand::Naming::Approved;
+        assert_eq!(world.only(&profiles).assignment.releases.len(), 2, "{case}");
+    }
+}
+
+#[test]
+fn classifier_labels_that_decide_who_gets_a_secret_are_found() {
+    let spec = json!({"classifierLabels": [{"key": "gpu", "value": "yes"}]});
+    let classifier: Classifier =
+        serde_json::from_value(json!({"name": "gpu", "labels": {}, "annotations": {}, "spec": spec})).unwrap();
+    let not_lab = json!([{"key": "env", "operator": "NotIn", "values": ["lab"]}]);
+    let operators = json!({"matchLabels": {"env": "fv"}});
+    for (selector, kind, name, expected) in [
+        (json!({"matchLabels": {"gpu": "yes"}}), "Secret", "login", Some("gpu")),
+        (json!({"matchLabels": {"sveltos-agent": "present"}}), "Secret", "login", Some("sveltos-agent")),
+        (json!({"matchLabels": {"gpu": "yes"}, "matchExpressions": not_lab}), "Secret", "login", Some("gpu")),
+        (json!({"matchLabels": {"gpu": "yes", "env": "fv"}}), "Secret", "login", None),
+        (json!({"matchLabels": {"gpu": "yes"}}), "ConfigMap", "login", None),
+        (operators.clone(), "Secret", "{{ .Cluster.metadata.labels.gpu }}", Some("gpu")),
+        (operators.clone(), "Secret", "{{ index .Cluster.metadata.labels `gpu` }}", Some("gpu")),
+        (operators, "Secret", "{{ .Cluster.metadata.labels.gpus }}", None),
+    ] {
+        let spec = json!({"clusterSelector": selector, "policyRefs": [{"kind": kind, "name": name}]});
+        let found = exposures(&[&with(profile("p", &[]), &spec)], std::slice::from_ref(&classifier));
+        assert_eq!(found.first().and_then(|found| found.labels.first()).map(String::as_str), expected, "{spec}");
+    }
+}

@@ -155,11 +155,19 @@ fn with_max_update_alone_no_slot_goes_to_a_cluster_that_cannot_take_the_revision
 }
 
 #[test]
-fn an_object_that_moves_to_a_profile_in_mid_rollout_is_reserved() {
+fn an_object_that_moves_to_a_profile_in_mid_rollout_stays_with_the_first_until_its_turn() {
     let mut world = fleet(&json!({}));
     world.documents = vec![config_map("objects", "{apiVersion: v1, kind: Pod, metadata: {name: x}}")];
     let listing = |profile| with(profile, &json!({"policyRefs": [{"kind": "ConfigMap", "name": "objects"}]}));
     world.only(&[profile("p", &[("a", "1.0.0")]), listing(profile("q", &[]))]);
     world.only(&[listing(profile("p", &[("a", "1.0.0")]))]);
-    assert_eq!(Vec::from_iter(world.edges[..2].iter().map(|edge| edge.plan.assignment.reserved_objects.len())), [0, 1]);
+    let holder = |edge: &Edge| {
+        let mut releases = edge.plan.assignment.releases.iter();
+        releases.find(|release| !release.resources().is_empty()).unwrap().profile.to_string()
+    };
+    assert_eq!(Vec::from_iter(world.edges[..2].iter().map(holder)), ["p", "q"]);
+    assert!(summary(&world.edges[1].plan).contains(&"q q.resources Removing".to_owned()));
+    world.course("p").promote().unwrap();
+    world.replan();
+    assert_eq!((holder(&world.edges[1]), world.edges[1].losses.len()), ("p".to_owned(), 0));
 }

@@ -54,8 +54,17 @@ struct Record {
 #[derive(Default)]
 struct Referee {
     records: BTreeMap<(ProfileName, u64), Record>,
-    turns_checked: usize,
-    removals_checked: usize,
+    /// For each revision and each cluster, the items that have been assigned without a break since before it was made.
+    predating: BTreeMap<(ProfileName, u64), Vec<BTreeSet<String>>>,
+    checked: Checked,
+}
+
+#[derive(Default)]
+struct Checked {
+    turns: usize,
+    removals: usize,
+    /// Items that no profile listed after an undo, and that stayed.
+    survivors: usize,
 }
 
 /// The profiles that are for a cluster, worked out apart from the planner. Only the plan knows what a deleted one needed.
@@ -103,8 +112,40 @@ impl Referee {
                     "{} went without cause",
                     gone.key
                 );
-                self.removals_checked += 1;
+                self.checked.removals += 1;
             }
+        }
+    }
+
+    /// `targets` are the profiles' current revisions before the event, and `before` the plans.
+    fn check_undos(&mut self, world: &mut World, targets: &BTreeMap<ProfileName, u64>, before: &[Plan]) {
+        let has_marked =
+            |plan: &Plan, item: &str| plan.standings.values().any(|standing| standing.accepted.contains(item));
+        let mut undone = Vec::new();
+        for (name, Course { history, .. }) in &world.courses {
+            self.predating.entry((name.clone(), history.target)).or_insert_with(|| before.iter().map(items).collect());
+            if targets.get(name).is_some_and(|target| *target > history.target) {
+                undone.extend(self.predating.get(&(name.clone(), history.target + 1)).cloned());
+            }
+        }
+        for plans in std::mem::take(&mut world.undos).iter().filter(|_| !undone.is_empty()) {
+            for (index, (before, after)) in plans.iter().enumerate() {
+                let ran_before = |item: &&String| {
+                    undone.iter().all(|clusters| clusters.get(index).is_some_and(|items| items.contains(*item)))
+                };
+                let remaining = items(after);
+                // An earlier change may have ordered a removal that only waited for its turn.
+                for item in items(before).iter().filter(ran_before).filter(|item| !has_marked(before, item)) {
+                    assert!(remaining.contains(item) && !has_marked(after, item), "an undo takes away {item}");
+                    let is_unlisted = after.standings.values().any(|standing| standing.withheld.contains_key(item));
+                    self.checked.survivors += usize::from(is_unlisted);
+                }
+            }
+        }
+        let assigned = Vec::from_iter(world.edges.iter().map(|edge| items(&edge.plan)));
+        for (predating, assigned) in self.predating.values_mut().flat_map(|clusters| clusters.iter_mut().zip(&assigned))
+        {
+            predating.retain(|item| assigned.contains(item));
         }
     }
 
@@ -166,7 +207,7 @@ impl Referee {
                         .map(|since| since + policy.stages[stage_of(other)].soak_seconds);
                     assert!(soaked.is_some_and(|time| time <= world.clock.now), "a stage started early");
                 }
-                self.turns_checked += 1;
+                self.checked.turns += 1;
             }
         }
     }
@@ -182,6 +223,7 @@ fn happen(world: &mut World, referee: &mut Referee, random: &mut StdRng) -> Opti
         (12..14, _) => {
             world.delete(&name);
             referee.records.retain(|(profile, _), _| *profile != name);
+            referee.predating.retain(|(profile, _), _| *profile != name);
         }
         (14..19, _) => {
             let (key, value) = *[("env", "fv"), ("env", "other"), ("ring", "one"), ("ring", "two"), ("ring", "rest")]
@@ -203,8 +245,9 @@ fn happen(world: &mut World, referee: &mut Referee, random: &mut StdRng) -> Opti
             let approved = usize::from(course.approve().is_ok());
             referee.records.entry((name, course.history.target)).and_modify(|record| record.approvals += approved);
         }
-        (30..32, Some(course)) => {
-            if if choice == 30 { course.undo().is_ok() } else { course.retry(now).is_ok() } {
+        (30 | 97..100, Some(_)) => world.undo(NAMES[index]),
+        (31, Some(course)) => {
+            if course.retry(now).is_ok() {
                 course.accept(&course.live(&world.documents));
             }
         }
@@ -224,7 +267,7 @@ fn happen(world: &mut World, referee: &mut Referee, random: &mut StdRng) -> Opti
     moved
 }
 
-/// With nothing in the way any more, every cluster has exactly what its profiles list.
+/// With nothing in the way any more, and every removal confirmed, every cluster has exactly what its profiles list.
 fn converge(world: &mut World) {
     for course in world.courses.values_mut() {
         course.history.paused = false;
@@ -232,7 +275,7 @@ fn converge(world: &mut World) {
     }
     world.edges.iter_mut().for_each(|edge| (edge.connected, edge.is_paused) = (true, false));
     for _ in 0..2 {
-        world.replan();
+        world.replan_on(&Terms { reopened: Reopened { all: true, ..Reopened::default() }, ..Terms::default() });
         world.work();
     }
     for edge in &world.edges {
@@ -246,16 +289,18 @@ fn converge(world: &mut World) {
             .map(|release| release.key.clone());
         let waiting =
             edge.plan.waiting.iter().filter(|waiting| !kept(&waiting.profile)).map(|waiting| waiting.key.clone());
-        assert_eq!(
-            BTreeSet::from_iter(assigned.chain(waiting)),
-            wanted(world, edge).into_iter().flat_map(keys).collect()
-        );
+        let mut present = BTreeSet::from_iter(assigned.chain(waiting));
+        let listed = BTreeSet::from_iter(wanted(world, edge).into_iter().flat_map(keys));
+        // Objects stay in their old release while the profile that now lists them is held up.
+        if edge.plan.waiting.iter().any(|waiting| waiting.key.is_resources() && listed.contains(&waiting.key)) {
+            present.retain(|key| !key.is_resources() || listed.contains(key));
+        }
+        assert_eq!(present, listed);
         assert!(edge.plan.assignment.removals.is_empty());
     }
 }
 
-/// Gives how many turns and removals it checked.
-fn simulate(seed: u64) -> (usize, usize) {
+fn simulate(seed: u64) -> Checked {
     let (mut random, mut referee) = (StdRng::seed_from_u64(seed), Referee::default());
     let mut world = World::new(&["one", "two", "two", "rest", "rest"]);
     world.only(&[profile("p", &[("a", "1.0.0")])]);
@@ -263,15 +308,17 @@ fn simulate(seed: u64) -> (usize, usize) {
     world.put(profile("p", &[("a", "2.0.0")]));
     for event in 0..EVENTS {
         let before = Vec::from_iter(world.edges.iter().map(|edge| edge.plan.clone()));
+        let targets = world.courses.iter().map(|(name, course)| (name.clone(), course.history.target)).collect();
         if event == 0 {
             world.replan_all();
         }
         let moved = if event > 0 { happen(&mut world, &mut referee, &mut random) } else { None };
         referee.check_owners_and_removals(&world, &before);
+        referee.check_undos(&mut world, &targets, &before);
         referee.check_turns(&world, &before, moved);
     }
     converge(&mut world);
-    (referee.turns_checked, referee.removals_checked)
+    referee.checked
 }
 
 /// Every second seed, so that two tests share the work.
@@ -280,7 +327,12 @@ fn simulate_from(first: u64) {
     let seeds = std::env::var("PROPTEST_CASES").map_or(0, |cases| cases.parse::<u64>().unwrap() / 5).max(2_000);
     // Only a failure shows what was printed, and then the last line is its seed.
     let checked = (first..seeds).step_by(2).inspect(|seed| println!("seed {seed}")).map(simulate);
-    let (turns, removals) = checked.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+    let Checked { turns, removals, survivors } = checked.fold(Checked::default(), |sum, one| Checked {
+        turns: sum.turns + one.turns,
+        removals: sum.removals + one.removals,
+        survivors: sum.survivors + one.survivors,
+    });
+    assert!(survivors as u64 > seeds / 500, "only {survivors} items were seen to outlast an undo");
     assert!(
         turns as u64 > seeds && 2 * removals as u64 > seeds,
         "only {turns} turns and {removals} removals were checked"

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
-use crate::expand::{Documents, Expander, Place};
+use crate::expand::{Documents, Expander, Naming, Place};
 
 pub struct Edge {
     pub place: Place,
     pub plan: Plan,
+    /// Of the last time that it was planned.
+    pub losses: Vec<Loss>,
     pub reported: Statuses,
     pub connected: bool,
     pub last_heard: i64,
@@ -23,6 +25,8 @@ pub struct World {
     pub versions: Vec<&'static str>,
     pub edges: Vec<Edge>,
     pub clock: Clock,
+    /// For each undo, every cluster's plan before and after it.
+    pub undos: Vec<Vec<(Plan, Plan)>>,
     expander: Expander,
 }
 
@@ -102,6 +106,7 @@ impl World {
             versions: vec!["1.0.0", "2.0.0", BROKEN],
             edges: Vec::new(),
             clock: Clock { now: 1_000, hub_started: 0 },
+            undos: Vec::new(),
             expander: Expander::default(),
         };
         rings.iter().for_each(|ring| world.add(ring));
@@ -110,11 +115,16 @@ impl World {
 
     pub fn add(&mut self, ring: &str) {
         let labels = Labels::from([("env".into(), "fv".into()), ("ring".into(), ring.into())]);
-        let place =
-            Place { name: format!("c{}", self.edges.len()).parse().unwrap(), namespace: Namespace::default(), labels };
+        let place = Place {
+            name: format!("c{}", self.edges.len()).parse().unwrap(),
+            namespace: Namespace::default(),
+            labels,
+            naming: Naming::Approved,
+        };
         self.edges.push(Edge {
             place,
             plan: Plan::default(),
+            losses: Vec::new(),
             reported: Statuses::new(),
             connected: true,
             last_heard: self.clock.now,
@@ -126,13 +136,13 @@ impl World {
     /// Looking for 9.0.0 or ^1 has failed.
     pub fn catalog(&self) -> Catalog {
         let entry = |request: ChartRequest| CatalogEntry {
+            repository: request.shelf(),
             chart: ChartRef {
                 name: request.name,
                 digest: Digest::of(request.version.as_bytes()),
                 version: request.version,
                 size: 1,
             },
-            repository: request.repository,
             pushed: false,
         };
         let failed = |version| Lookup { request: request(version), error: Some("unreachable".into()) };
@@ -171,16 +181,41 @@ impl World {
         self.expander = Expander::default();
     }
 
-    pub fn replan_all(&mut self) {
+    pub fn revise(&mut self) {
         let catalog = self.catalog();
         for course in self.courses.values_mut() {
             course.revise(course.live(&self.documents), &BTreeSet::new(), &catalog, self.clock.now);
         }
+    }
+
+    pub fn replan_all(&mut self) {
+        self.revise();
         self.replan();
         self.steer();
     }
 
+    /// It does nothing if the profile has no earlier revision.
+    pub fn undo(&mut self, name: &str) {
+        let course = self.courses.get_mut(&name.parse().unwrap()).unwrap();
+        if course.undo().is_ok() {
+            course.accept(&course.live(&self.documents));
+            self.revise();
+            self.replan_after_undo();
+            self.steer();
+        }
+    }
+
+    fn replan_after_undo(&mut self) {
+        let before = Vec::from_iter(self.edges.iter().map(|edge| edge.plan.clone()));
+        self.replan_on(&Terms { is_undo: true, ..Terms::default() });
+        self.undos.push(before.into_iter().zip(self.edges.iter().map(|edge| edge.plan.clone())).collect());
+    }
+
     pub fn replan(&mut self) {
+        self.replan_on(&Terms::default());
+    }
+
+    pub fn replan_on(&mut self, terms: &Terms) {
         let planner = Planner::new(self.courses.values().cloned().collect(), Vec::new(), &[], self.catalog());
         self.expander.documents = Documents::default();
         for edge in &mut self.edges {
@@ -198,8 +233,11 @@ impl World {
                 removed,
                 orphans: BTreeSet::new(),
                 next,
+                terms: terms.clone(),
             };
-            edge.plan = planner.plan(&subject, &Horizon::Now, &mut self.expander);
+            let planned = planner.plan(&subject, &Horizon::Now, &mut self.expander);
+            edge.plan = planned.plan;
+            edge.losses = planned.losses;
         }
     }
 
@@ -213,6 +251,7 @@ impl World {
 
     pub fn steer(&mut self) {
         let mut is_due = false;
+        let mut is_undo = false;
         for (name, course) in self.courses.iter_mut().filter(|(_, course)| course.can_move()) {
             let member = |edge: &Edge| {
                 Some(Member {
@@ -228,11 +267,14 @@ impl World {
             let steps = course.advance(&Vec::from_iter(self.edges.iter().filter_map(member)), self.clock);
             if steps.must_undo {
                 course.undo().unwrap();
+                is_undo = true;
                 course.accept(&course.live(&self.documents));
             }
             is_due |= steps.is_complete || steps.has_halted || !steps.started.is_empty();
         }
-        if is_due {
+        if is_undo {
+            self.replan_after_undo();
+        } else if is_due {
             self.replan();
         }
     }

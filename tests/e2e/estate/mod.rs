@@ -3,6 +3,8 @@
 mod approval;
 mod git;
 mod moving_in;
+mod removals;
+mod secrets;
 mod web_sockets;
 
 use serde_json::{Value, json};

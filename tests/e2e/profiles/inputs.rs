@@ -5,6 +5,8 @@ use super::*;
 #[test]
 fn values_follow_their_sources_and_a_missing_one_removes_nothing() {
     let (hub, site, agent) = fleet();
+    hub.wait("cluster/edge", "connected");
+    hub.run("cluster approve edge").ok();
     let sources = json!([{"kind": "ConfigMap", "name": "shared"}, {"kind": "Secret", "name": "{{ .Cluster.metadata.name }}-login"}]);
     hub.apply(&web(&site, &json!({"valuesFrom": sources}), &json!({})));
     assert_contains(hub.await_state("web", "Blocked"), "the ConfigMap default/shared is not at the hub; apply it");
