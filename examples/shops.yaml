@@ -32,6 +32,7 @@ spec:
         greeting: "{{ .ClusterName }}, till {{ .Cluster.spec.variables.till }}"
       valuesFrom:
         - {kind: ConfigMap, name: shop-settings}
+        # This needs a name that an operator has given, as with the Cluster above, or approved with `towline cluster approve`.
         - {kind: Secret, name: "{{ .ClusterName }}-login", optional: true}
         - {kind: SiteSecret, name: shop-local, optional: true}
 ---
