@@ -30,6 +30,8 @@ struct Row {
     /// What to say of a hold at the site.
     hold: Option<String>,
     progress: Option<(State, String)>,
+    /// Of the hook whose failure `progress` tells of.
+    log: String,
     installed: Option<Installed>,
     /// `None` until the ledger is read.
     tracked: Option<Vec<Tracked>>,
@@ -49,6 +51,7 @@ impl Row {
     /// Whether that is news.
     fn show(&mut self, state: State, note: String) -> bool {
         self.drift.clear();
+        self.log.clear();
         self.progress.replace((state, note)) != self.progress
     }
 }
@@ -87,6 +90,7 @@ impl Board {
                 row.profile = profile.or(row.profile.take().filter(|_| !was_removed));
                 (row.generation, row.progress, row.drift) = (generation, None, Vec::new());
                 row.hold = hold;
+                row.log.clear();
                 row.redactor = redactor.or(row.redactor.take());
             }
         });
@@ -170,6 +174,7 @@ impl Row {
             held: self.hold.is_some(),
             health,
             message,
+            log: self.log.clone(),
             findings,
             installed: self.installed.clone(),
             drifted,
@@ -199,6 +204,14 @@ impl Line<'_> {
 
     pub fn set(&self, state: State, note: impl Into<String>) {
         self.edit(|row| row.show(state, note.into()));
+    }
+
+    pub fn fail(&self, note: String, log: Option<&str>) {
+        self.edit(|row| {
+            row.show(State::Failed, note);
+            row.log = log.unwrap_or_default().to_owned();
+            true
+        });
     }
 
     /// Like `set`, but a failure stays on show until an attempt succeeds.

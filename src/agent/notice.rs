@@ -75,7 +75,10 @@ pub(super) fn compose(agent: &Agent) -> Notice {
     let report = agent.board.report();
     let room = (MESSAGE_BUDGET / report.releases.len().max(1)).min(MAX_MESSAGE_BYTES);
     let shorten = |(key, status): (_, ReleaseStatus)| {
-        (key, ReleaseStatus { message: one_line(&status.message, room), findings: Vec::new(), ..status })
+        let message = one_line(&status.message, room);
+        let log_room = room.saturating_sub(message.len());
+        let log = status.log[status.log.ceil_char_boundary(status.log.len().saturating_sub(log_room))..].to_owned();
+        (key, ReleaseStatus { message, log, findings: Vec::new(), ..status })
     };
     Notice {
         cluster: agent.name().clone(),

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::output::{facts, or_none, print, print_object, since, table, timestamp};
 use super::place::AgentPlace;
 use crate::agent::notice;
-use crate::model::{Health, ReleaseKey, ReleaseStatus, State, TOWLINE_API_VERSION};
+use crate::model::{Health, ReleaseKey, ReleaseStatus, State, TOWLINE_API_VERSION, with_log};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +20,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (mut notice, is_running) = notice::read(&agent.api, &agent.home).await?.ok_or_else(|| agent.missing())?;
     let key = notice.key.map(String::from);
     notice.releases.retain(|(_, status)| status.state != State::Removed);
+    for (_, status) in &mut notice.releases {
+        status.message = with_log(&status.message, &status.log);
+    }
     if !is_running {
         notice.link = notice::LinkState {
             hub: notice.link.hub,

@@ -75,6 +75,9 @@ pub struct ReleaseStatus {
     /// Someone at the site has taken it out of the hub's hands.
     #[serde(default)]
     pub held: bool,
+    /// The end of a failed hook's log. It can hold anything, so only roles that may see values are shown it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub log: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub past: Past,
 }
@@ -95,6 +98,19 @@ pub enum Trouble {
     Blocked,
     Degraded,
     Missing,
+}
+
+/// Stands between a message and the log that belongs to it.
+const LOG_FOLLOWS: &str = "; its log ends: ";
+
+/// A message as someone sees it who may see values.
+pub fn with_log(message: &str, log: &str) -> String {
+    if log.is_empty() { message.to_owned() } else { format!("{message}{LOG_FOLLOWS}{log}") }
+}
+
+/// The reverse, for an agent that sends the two as one text.
+pub fn split_log(text: &str) -> (&str, &str) {
+    text.split_once(LOG_FOLLOWS).unwrap_or((text, ""))
 }
 
 impl ReleaseStatus {

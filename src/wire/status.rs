@@ -4,7 +4,7 @@ use super::{release_key, stamp, v1};
 use crate::model::text::one_line;
 use crate::model::{
     Digest, Facts, Finding, Health, Installed, Invalid, JournalEntry, MAX_CLASSIFIERS, MAX_FINDING_BYTES, MAX_FINDINGS,
-    MAX_JOURNAL_MESSAGE_BYTES, MAX_MESSAGE_BYTES, ReleaseKey, ReleaseStatus, Report, State,
+    MAX_JOURNAL_MESSAGE_BYTES, MAX_MESSAGE_BYTES, ReleaseKey, ReleaseStatus, Report, State, split_log,
 };
 
 mirror_enum!(State { Pending, Applying, Applied, Failed, Blocked, Removing, Removed, Orphaned }, unspecified => Pending);
@@ -40,6 +40,7 @@ impl From<&Report> for v1::Report {
             installed: status.installed.as_ref().map(Into::into),
             drifted: status.drifted,
             held: status.held,
+            log: status.log.clone(),
         };
         let Facts { kubernetes_version, matches, problems } = report.facts.clone();
         Self {
@@ -91,12 +92,14 @@ fn status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus), Inva
         version: one_line(&installed.version, 256),
         revision: installed.revision,
     };
+    let (message, log_in_message) = split_log(&status.message);
     let checked = ReleaseStatus {
         profile: status.profile.parse()?,
         generation: status.generation,
         state: status.state().into(),
         health: status.health().into(),
-        message: one_line(&status.message, MAX_MESSAGE_BYTES),
+        message: one_line(message, MAX_MESSAGE_BYTES),
+        log: one_line(if status.log.is_empty() { log_in_message } else { &status.log }, MAX_MESSAGE_BYTES),
         findings: status.findings.iter().take(MAX_FINDINGS).map(finding).collect(),
         installed: status.installed.as_ref().map(installed),
         drifted: status.drifted,
@@ -116,7 +119,8 @@ impl From<&JournalEntry> for v1::JournalEntry {
 impl From<&v1::JournalEntry> for JournalEntry {
     fn from(entry: &v1::JournalEntry) -> Self {
         let v1::JournalEntry { sequence, time, warning, count, .. } = *entry;
-        let (reason, message) = (one_line(&entry.reason, 32), one_line(&entry.message, MAX_JOURNAL_MESSAGE_BYTES));
+        let reason = one_line(&entry.reason, 32);
+        let message = one_line(split_log(&entry.message).0, MAX_JOURNAL_MESSAGE_BYTES);
         Self { sequence, time, warning, reason, message, count }
     }
 }
@@ -129,4 +133,13 @@ pub fn digest_of_apis(api_versions: &[String]) -> String {
     let mut sorted = api_versions.to_vec();
     sorted.sort();
     Digest::of(sorted.join(" ").as_bytes()).to_string()
+}
+
+#[test]
+fn a_log_within_a_message_is_kept_apart_from_it() {
+    let key = Some(v1::ReleaseKey { namespace: "shop".to_owned(), name: "web".to_owned() });
+    let message = "the hook failed; its log ends: a password".to_owned();
+    let (_, read) =
+        status(v1::ReleaseStatus { key, profile: "web".to_owned(), message, ..Default::default() }).unwrap();
+    assert_eq!((read.message.as_str(), read.log.as_str()), ("the hook failed", "a password"));
 }

@@ -112,15 +112,12 @@ impl Worker<'_> {
                             "gave up after {}, until the release changes: {error}",
                             counted(self.failures as usize, "failure")
                         );
-                        self.line.set(State::Failed, note);
+                        self.line.fail(note, error.log.as_deref());
                         Box::pin(self.await_site_values(order, None)).await;
                         self.failures = 0;
                         continue;
                     }
-                    self.line.set(
-                        State::Failed,
-                        error.log.as_ref().map_or(error.to_string(), |log| format!("{error}; its log ends: {log}")),
-                    );
+                    self.line.fail(error.to_string(), error.log.as_deref());
                     tokio::select! {
                         () = if error.undone { &mut slow_retry } else { &mut retry }.wait() => {}
                         () = Box::pin(self.await_site_values(order, None)) => {}

@@ -59,6 +59,7 @@ pub async fn acknowledge(hub: &Hub, AcknowledgeArgs { file, force }: Acknowledge
             .await
     };
     let done = send.await.with_context(|| format!("cannot acknowledge {}", file.display()))?;
+    done.removals.iter().for_each(say);
     if done.pinned {
         print(format!(
             "cluster/{} now has the key {}; `towline status` at the site shows the same",

@@ -184,11 +184,12 @@ impl AdminService for Service {
     }
 
     async fn list_releases(&self, request: Request<ListReleasesRequest>) -> Reply<Self::ListReleasesStream> {
+        let rank = caller(&request)?.rank;
         watch::list(
             &self.0,
             watch::peer(&request)?,
             request.get_ref().watch,
-            rows::Releases::new(request.into_inner())?,
+            rows::Releases::new(request.into_inner(), rank)?,
         )
         .await
     }

@@ -86,7 +86,9 @@ pub async fn acknowledge(
         return Ok(response);
     }
     let is_connected = hub.contact(&cluster).connected;
-    if !request.force && (receipt.assignment.counter, receipt.sequence) < (cluster.reported.counter, cluster.sequence) {
+    // A receipt that came while the site was connected has left the cluster's own sequence as it was.
+    let newest_sequence = cluster.sequence.max(cluster.receipt.map_or(0, |last| last.sequence));
+    if !request.force && (receipt.assignment.counter, receipt.sequence) < (cluster.reported.counter, newest_sequence) {
         return Err(Status::failed_precondition(format!(
             "the receipt is older than what the hub has heard from {name}; if the site was restored from a snapshot, pass --force"
         )));

@@ -12,7 +12,7 @@ use crate::hub::fleet::{self, Fleet};
 use crate::hub::observed::Observed;
 use crate::hub::{Hub, reports};
 use crate::model::text::some_of;
-use crate::model::{ClusterName, DocumentId, Health, ProfileName, Selector, Standing, State};
+use crate::model::{ClusterName, DocumentId, Health, ProfileName, Rank, Selector, Standing, State, with_log};
 use crate::store::{Row, Tx};
 use crate::wire::v1::{self, ListClustersRequest, ListClustersResponse, ListReleasesRequest, ListReleasesResponse};
 
@@ -25,6 +25,17 @@ fn health(health: Health) -> i32 {
 }
 
 impl Observed {
+    /// For a caller who may see values.
+    fn add_hook_logs(&mut self) {
+        for release in self.view.releases.iter_mut().filter(|release| release.state == State::Failed) {
+            if let Some(status) =
+                self.row.statuses.get(&release.key).filter(|status| status.generation == release.generation)
+            {
+                release.message = with_log(&release.message, &status.log);
+            }
+        }
+    }
+
     pub fn releases(self) -> impl Iterator<Item = v1::Release> {
         let Self { row, contact, view } = self;
         view.releases.into_iter().map(move |release| v1::Release {
@@ -202,11 +213,11 @@ impl Pass for Clusters {
     }
 }
 
-pub struct Releases(Choice, ListReleasesRequest);
+pub struct Releases(Choice, ListReleasesRequest, Rank);
 
 impl Releases {
-    pub fn new(request: ListReleasesRequest) -> Result<Self, Status> {
-        Ok(Self(Choice::new(&request.cluster, &request.after, &request.selector, request.watch)?, request))
+    pub fn new(request: ListReleasesRequest, caller: Rank) -> Result<Self, Status> {
+        Ok(Self(Choice::new(&request.cluster, &request.after, &request.selector, request.watch)?, request, caller))
     }
 }
 
@@ -217,6 +228,7 @@ impl Pass for Releases {
         let (mut rows, hub) = (self.0.pick(hub, &hub.store.read().await?, usize::MAX), hub.clone());
         rows.retain(|row| !self.1.connected_only || hub.contact(&row.cluster).connected);
         let ListReleasesRequest { name, profile, limit, unsettled, .. } = self.1.clone();
+        let shows_logs = self.2 > Rank::Viewer;
         let of_cluster = move |count: &mut usize, row| {
             let mut observed = (*count < at_most(limit))
                 .then(|| Observed::narrowed(&hub, row, |own| admits(&profile, own.as_str())))?;
@@ -226,6 +238,9 @@ impl Pass for Releases {
                 admits(&name, release.key.name.as_str()) && !(unsettled && is_settled(release.state, release.health))
             });
             *count += observed.view.releases.len();
+            if shows_logs {
+                observed.add_hook_logs();
+            }
             Some(observed.releases())
         };
         Ok(Box::new(

@@ -27,6 +27,7 @@ fn reported(name: &str, generation: u64, state: State) -> Statuses {
     let status = ReleaseStatus {
         drifted: false,
         held: false,
+        log: String::new(),
         past: Default::default(),
         profile,
         generation,

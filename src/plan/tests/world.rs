@@ -78,6 +78,7 @@ impl Edge {
             installed: None,
             drifted: false,
             held: false,
+            log: String::new(),
             past: Default::default(),
         };
         let health = |release: &Release| {

@@ -108,6 +108,15 @@ fn a_failed_hook_shows_the_end_of_its_log_without_values() {
         message.ends_with("an earlier line of the log | connecting with [redacted] | no such table: orders"),
         "{message}"
     );
+    let viewer = hub.folder.path().join("viewer.yaml");
+    std::fs::write(&viewer, hub.run("operator create vera --role viewer").ok()).unwrap();
+    let as_viewer = |line: &str| hub.run(&format!("{line} --config {}", viewer.display())).ok();
+    assert_contains(as_viewer("get releases -o json"), "BackoffLimitExceeded");
+    let elsewhere =
+        ["get releases -o json", "get events", "get profiles -o json", "describe cluster edge"].map(as_viewer);
+    for text in elsewhere.into_iter().chain([hub.log(), site.get("events").to_string()]) {
+        assert!(!text.contains("no such table"), "{text}");
+    }
     site.cluster.request("DELETE", &format!("/api/v1/nodes/{}", site.namespace), &Value::Null);
 }
 

@@ -122,3 +122,15 @@ fn errors_hold_no_form_of_a_secret_wherever_they_go() {
         assert_hidden(&text);
     }
 }
+
+#[test]
+fn a_hooks_log_stays_at_the_site_when_a_site_secret_is_in_the_release() {
+    let (hub, site, _agent) = fleet();
+    site.cluster.request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": site.namespace}}));
+    site.cluster.request("POST", &site.path("secrets"), &login(OLD));
+    let mut profile =
+        site.app("web", "1.0.0", &json!({"hooks": [{"name": "migrate", "event": "pre-install", "simulate": "fail"}]}));
+    profile["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "SiteSecret", "name": "login"}]);
+    hub.apply(&profile);
+    hub.await_words("web", "its log stays at the site, since the release uses a SiteSecret");
+}

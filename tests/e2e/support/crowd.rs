@@ -122,6 +122,7 @@ impl Host for Simulated {
             installed,
             drifted: false,
             held: false,
+            log: String::new(),
             past: Default::default(),
         };
         let applied = releases.into_iter().map(|release| {
