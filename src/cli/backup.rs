@@ -108,9 +108,14 @@ pub async fn restore(RestoreArgs { file, data_dir, database, passphrase }: Resto
     let reading = tokio::task::spawn_blocking(move || read(&path, passphrase, &sender));
     let restored = hub::restore(&data_dir, database.as_ref(), lines).await;
     let (created, held) = reading.await?.and(restored).with_context(|| format!("cannot restore {}", file.display()))?;
-    say(
-        "warning: sites, tokens and operator configs that were revoked since then work again, and sites that enrolled since need new tokens",
-    );
+    let database_flag = if database.is_some() { " --database-url URL" } else { "" };
+    say(format!(
+        "no site, operator config or token of the backup works until you confirm it, since any may have been revoked since:\n  \
+         towline hub confirm --data-dir {}{database_flag} --all\n\
+         add --dry-run to list them, and --except KIND/NAME for each that was revoked; the hub writes a new admin.yaml, \
+         and sites that enrolled since the backup need new tokens",
+        data_dir.display()
+    ));
     if held > 0 {
         say(format!(
             "{} will get no bundle until `towline resume cluster`; acknowledge a receipt first",

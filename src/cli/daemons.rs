@@ -77,6 +77,15 @@ enum HubSubcommand {
         #[command(flatten)]
         database: DatabaseArgs,
     },
+    /// After a restore, trust sites, operator configs and tokens again; works beside a running hub
+    Confirm(super::confirm::Args),
+    /// Go on with what is left of a damaged or empty database, when there is no backup
+    AcceptLoss {
+        #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
+        data_dir: PathBuf,
+        #[command(flatten)]
+        database: DatabaseArgs,
+    },
     /// Make DIR/keys without starting a hub, for replicas to share
     InitKeys {
         #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
@@ -167,6 +176,10 @@ pub async fn hub(command: HubCommand) -> anyhow::Result<()> {
             return print(
                 hub::new_admin_config(&data_dir, database.location()?.as_ref(), revoke_others).await?.trim_end(),
             );
+        }
+        Some(HubSubcommand::Confirm(args)) => return super::confirm::confirm(args).await,
+        Some(HubSubcommand::AcceptLoss { data_dir, database }) => {
+            return super::confirm::accept_loss(&data_dir, &database).await;
         }
         Some(HubSubcommand::InitKeys { data_dir }) => {
             return hub::make_keys(&data_dir).and_then(|()| print(data_dir.join("keys").display()));

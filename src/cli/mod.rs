@@ -6,6 +6,7 @@ mod bridge;
 mod bundle;
 mod chart;
 mod clusters;
+mod confirm;
 mod connect;
 mod daemons;
 mod describe;

@@ -93,7 +93,11 @@ impl Hub {
         digest: Digest,
         offset: u64,
     ) -> impl Stream<Item = Result<Bytes, Status>> {
+        let first_offset = offset;
         let blocks = stream::try_unfold((self, offset), move |(hub, offset)| async move {
+            if offset == first_offset {
+                hub.require_sound_archive(digest).await?;
+            }
             let block = Bytes::from(hub.store.chart_bytes(digest, offset).await?);
             hub.metrics.chart_bytes.inc_by(block.len() as u64);
             let parts = Vec::from_iter(block.chunks(PART_BYTES).map(|part| Ok(block.slice_ref(part))));

@@ -14,7 +14,7 @@ use tower::{Service, ServiceExt};
 
 use super::{Hub, admin, now};
 use crate::model::{Digest, Operator};
-use crate::store::Row;
+use crate::store::{self, CredentialKind, Row};
 use crate::trust::{Peer, Role};
 
 #[derive(Clone)]
@@ -94,13 +94,45 @@ pub async fn check_standing(hub: &Hub, peer: &Peer) -> Result<Option<Operator>, 
     }
     let key = peer.key.fingerprint();
     match peer.role {
-        // It may have enrolled at another hub a moment ago.
-        Role::Agent if speaks_for(hub.store.mirror.row(&peer.name.parse()?), &peer.name, key).is_ok() => Ok(None),
-        Role::Agent => speaks_for(hub.store.read().await?.find(&peer.name), &peer.name, key).map(|_| None),
-        Role::Operator => hub.store.read().await?.operator(key).await?.map(Some).ok_or_else(|| Status::permission_denied(
-            "this operator config was revoked; get a new one with `towline operator create` or `towline hub admin-config`",
-        )),
+        Role::Agent => check_site(hub, &peer.name, key).await.map(|()| None),
+        Role::Operator => check_operator(hub, key).await.map(Some),
     }
+}
+
+async fn check_site(hub: &Hub, name: &str, key: Digest) -> Result<(), Status> {
+    let mirror = &hub.store.mirror;
+    let is_known = speaks_for(mirror.row(&name.parse()?), name, key).is_ok();
+    if is_known && !mirror.is_unconfirmed(key) && !mirror.is_stale() {
+        return Ok(());
+    }
+    // It may have enrolled or been confirmed elsewhere a moment ago.
+    speaks_for(hub.store.read().await?.find(name), name, key)?;
+    require_confirmed(hub, name, key)
+}
+
+/// The code is that of a revocation, at which an agent keeps its releases, goes on trying, and uses a new token if it has one.
+fn require_confirmed(hub: &Hub, cluster: &str, key: Digest) -> Result<(), Status> {
+    if hub.store.mirror.is_unconfirmed(key) {
+        return Err(unconfirmed(CredentialKind::Cluster, cluster));
+    }
+    Ok(())
+}
+
+async fn check_operator(hub: &Hub, key: Digest) -> Result<Operator, Status> {
+    let mut tx = hub.store.read().await?;
+    let Some(operator) = tx.operator(key).await? else {
+        return Err(Status::permission_denied(
+            "this operator config was revoked; get a new one with `towline operator create` or `towline hub admin-config`",
+        ));
+    };
+    if !tx.is_operator_confirmed(key).await? {
+        return Err(unconfirmed(CredentialKind::Operator, operator.name.as_str()));
+    }
+    Ok(operator)
+}
+
+fn unconfirmed(kind: CredentialKind, name: &str) -> Status {
+    Status::permission_denied(store::Error::Unconfirmed(kind, name.to_owned()).to_string())
 }
 
 /// The cluster's row, unless it was deleted or has another key now.

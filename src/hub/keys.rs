@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::Hub;
 use crate::net;
-use crate::store::Tx;
+use crate::store::{self, CredentialKind, Tx};
 use crate::trust::{Authorities, Authority, PublicKey, Role};
 
 pub struct Keys {
@@ -70,6 +70,9 @@ impl Hub {
 
     /// In PEM, followed by its CA's.
     pub(super) fn certify_agent(&self, keys: &Keys, name: &str, key: &PublicKey) -> Result<String, Status> {
+        if self.store.mirror.is_unconfirmed(key.fingerprint()) {
+            return Err(store::Error::Unconfirmed(CredentialKind::Cluster, name.to_owned()).into());
+        }
         let authority = &keys.authorities.current;
         let certificate = authority.certify(Role::Agent, name, key, self.settings.certificate_lifetime);
         Ok(certificate.map_err(|error| Status::invalid_argument(error.to_string()))? + authority.certificate_pem())

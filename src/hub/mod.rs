@@ -4,13 +4,17 @@ mod admin;
 mod agents;
 mod alerts;
 mod applicants;
+mod archives;
 mod change;
 mod collector;
+mod confirm;
 mod data_dir;
 mod enrolment;
 mod fetcher;
 mod fleet;
 mod guard;
+mod integrity;
+mod key_files;
 mod keys;
 mod links;
 mod metrics;
@@ -34,9 +38,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Context;
-pub use data_dir::{make_keys, new_admin_config, write_private};
+pub use confirm::{Choice, Confirmation, confirm};
+pub use data_dir::{accept_loss, new_admin_config, write_private};
 use futures::StreamExt;
-
+pub use key_files::make_keys;
 pub use restore::restore;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -88,7 +93,11 @@ struct Hub {
     peer_url: String,
     /// What to tell agents to dial.
     urls: Vec<HubUrl>,
+    /// Those that `admin.yaml` names.
+    announced_urls: Vec<HubUrl>,
+    data_dir: DataDir,
     keys: keys::Keeper,
+    archives: archives::Archives,
     store: Store,
     links: Arc<Links>,
     scribe: scribe::Scribe,
@@ -116,6 +125,10 @@ fn now() -> i64 {
 
 impl From<store::Error> for Status {
     fn from(error: store::Error) -> Self {
+        if matches!(error, store::Error::Unconfirmed(..)) {
+            // An agent that is told this goes on trying.
+            return Self::failed_precondition(error.to_string());
+        }
         tracing::error!("{error}");
         // What `wait` can outlast.
         if matches!(error, store::Error::Database(_)) {
@@ -136,9 +149,8 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
     let _lock = data_dir::lock(&settings.data_dir)?;
     // A limit on the size of files is then an error like a full disk, and not the end of the process.
     let _file_limit = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(libc::SIGXFSZ))?;
-    let data_dir = DataDir::open_or_create(&settings.data_dir, settings.database.as_ref()).await?;
     // Before listening, or a large fleet would fill the port's queue meanwhile, and keep operators out.
-    data_dir.store.load().await?;
+    let data_dir = DataDir::open_or_create(&settings.data_dir, settings.database.as_ref()).await?;
     let listener =
         net::listen(&settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
     let (address, mut sockets) = (listener.local_addr()?, net::sockets(listener));
@@ -149,8 +161,9 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
         sockets = futures::stream::select(sockets, net::web_sockets(listener, settings.heartbeat * 5 / 4)).boxed();
     }
     let local = local_url(address)?;
-    let admin_config = data_dir.announce(&[std::slice::from_ref(&local), &settings.advertise].concat()).await?;
-    let (store, links) = (data_dir.store, Arc::<Links>::default());
+    let announced_urls = [std::slice::from_ref(&local), &settings.advertise].concat();
+    let admin_config = data_dir.announce(&announced_urls).await?;
+    let (store, links) = (data_dir.store.clone(), Arc::<Links>::default());
     let waker = links.clone();
     store.mirror.listen(move |cluster| waker.get(cluster).into_iter().for_each(|link| link.changed.notify_one()));
 
@@ -171,6 +184,9 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
         metrics: metrics::Counters::default(),
         started: AtomicI64::new(now()),
         outage: watch::Sender::default(),
+        archives: archives::Archives::default(),
+        announced_urls,
+        data_dir,
         settings,
         store,
         links,
@@ -190,6 +206,12 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
     chores.spawn(keys::follow(hub.clone()));
     chores.spawn(replicas::beat(hub.clone()));
     chores.spawn(replicas::follow(hub.clone()));
+    chores.spawn(integrity::inspect_regularly(hub.clone()));
+    chores.spawn(integrity::keep_files(hub.clone()));
+    chores.spawn(archives::check_regularly(hub.clone()));
+    if hub.store.mirror.awaits_confirmation() {
+        tracing::warn!("the hub was restored, and refuses its sites until `towline hub confirm`");
+    }
     let observe = async {
         let Some(address) = &hub.settings.metrics_listen else { return std::future::pending().await };
         net::endpoints::serve_port(address, &*hub).await
@@ -203,6 +225,7 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
         served = serve(&hub, sockets) => served?,
         Err(error) = observe => return Err(error),
         error = replicas::await_hang(&hub) => return Err(error),
+        error = integrity::await_lost_file(&hub) => return Err(error),
         () = grace_over => {}
         _ = chores.join_next() => anyhow::bail!("a part of the hub has crashed; please report this"),
     }

@@ -22,6 +22,7 @@ const BEAT: Duration = Duration::from_secs(2);
 const LONE_BEAT: Duration = Duration::from_secs(30);
 const HANG: Duration = Duration::from_secs(180);
 const DEAD_AFTER_SECONDS: i64 = 15;
+const MAX_LEAD_SECONDS: i64 = 600;
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +37,10 @@ type Answer = Result<String, String>;
 impl Hub {
     pub(super) fn is_running(&self, replica: &str) -> bool {
         self.settings.database.is_some()
-            && self.store.mirror.replicas().get(replica).is_some_and(|seen| now() - seen <= DEAD_AFTER_SECONDS)
+            && self.store.mirror.replicas().get(replica).is_some_and(|seen| {
+                // A time far ahead is a damaged row, which must not keep a dead hub's clusters connected for good.
+                (-MAX_LEAD_SECONDS..=DEAD_AFTER_SECONDS).contains(&now().saturating_sub(*seen))
+            })
     }
 
     /// If another hub that runs has the cluster's link.

@@ -117,6 +117,13 @@ pub async fn absorb(
     account: &Account,
 ) -> store::Result<Result<bool, Status>> {
     let (before, report) = (&row.cluster, &account.report);
+    // A hello and a receipt are complete, and all other reports follow a hello.
+    if report.complete {
+        match change.tx.require_confirmed_site(before).await {
+            Err(refusal @ store::Error::Unconfirmed(..)) => return Ok(Err(refusal.into())),
+            checked => checked?,
+        }
+    }
     let is_added = |key: &&_| !report.complete && !row.statuses.contains_key(key);
     let added = report.releases.keys().filter(is_added).count();
     let goes = |key: &&_| row.statuses.contains_key(*key) && !report.releases.contains_key(*key);

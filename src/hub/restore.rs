@@ -7,7 +7,8 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::data_dir::{self, CA_FILE, DATA_KEY_FILE, DATABASE, write_private};
+use super::data_dir::{self, DATABASE, MARK_FILE, write_private};
+use super::key_files::{self, KeyFiles};
 use super::now;
 use crate::store::{self, Location, Store};
 
@@ -25,15 +26,10 @@ struct Heading {
     files: BTreeMap<String, String>,
 }
 
-pub fn heading(data_dir: &Path) -> anyhow::Result<String> {
-    let read = |name: &str| {
-        anyhow::Ok((
-            name.to_owned(),
-            std::fs::read_to_string(data_dir.join(name)).with_context(|| format!("cannot read {name}"))?,
-        ))
-    };
-    let files = [CA_FILE, DATA_KEY_FILE].into_iter().map(read).collect::<Result<_, _>>()?;
-    Ok(serde_json::to_string(&Heading { backup: FORMAT, database: store::FORMAT, created: now(), files })?)
+/// With the keys that the hub runs on, whatever has become of their files.
+pub fn heading(key_files: &KeyFiles) -> anyhow::Result<String> {
+    let files = key_files.texts().into_iter().map(|(name, text)| (name.to_owned(), text.to_owned())).collect();
+    Ok(serde_json::to_string(&Heading { backup: FORMAT, database: store::BACKUP_FORMAT, created: now(), files })?)
 }
 
 /// Gives when the backup was made, and how many offline sites it holds. A failure leaves `path` empty.
@@ -56,7 +52,7 @@ pub async fn restore(
     let restored = fill(path, database, &heading, &mut lines).await;
     if restored.is_err() {
         _ = std::fs::remove_dir_all(path.join("keys"));
-        for name in [DATABASE, "hub.db-wal", "hub.db-shm", "hub.lock"] {
+        for name in [DATABASE, "hub.db-wal", "hub.db-shm", "hub.lock", MARK_FILE] {
             _ = std::fs::remove_file(path.join(name));
         }
     }
@@ -70,19 +66,17 @@ async fn fill(
     heading: &Heading,
     lines: &mut mpsc::Receiver<String>,
 ) -> anyhow::Result<usize> {
-    let file = |name: &str| heading.files.get(name).with_context(|| format!("it lacks {name}"));
-    let (key, location) = (
-        data_dir::data_key(file(DATA_KEY_FILE)?).context("its data key is damaged")?,
-        data_dir::locate(path, database)?,
-    );
-    let store = Store::open(&location, key).await.with_context(|| format!("cannot open {location}"))?;
+    let text = |name: &str| heading.files.get(name).cloned().context("it is missing");
+    let key_files = KeyFiles::parse(text, |name| format!("its {name} is damaged"))?;
+    let location = data_dir::locate(path, database)?;
+    let store = Store::open(&location, key_files.data_key()?, Some(&path.join(MARK_FILE))).await;
+    let store = store.with_context(|| format!("cannot open {location}"))?;
     let filling = async {
-        let mut tx = store.write().await?;
-        ensure!(
-            tx.setting(CA_FILE).await?.is_none(),
-            "{location} has a hub already; a backup is restored into an empty one"
-        );
+        let mut tx = store.write_unverified().await?;
+        ensure!(tx.has_no_rows().await?, "{location} has a hub already; a backup is restored into an empty one");
         let held = tx.restore(lines).await?;
+        let verified = key_files.verify(&mut tx, Path::new(""), &location).await;
+        verified.context("it holds no whole hub")?;
         tx.skip_event_sequences(now()).await?;
         tx.commit().await?;
         Ok(held)
@@ -93,6 +87,9 @@ async fn fill(
     if database.is_some() {
         data_dir::mark_shared(path)?;
     }
-    [DATA_KEY_FILE, CA_FILE].into_iter().try_for_each(|name| write_private(&path.join(name), file(name)?))?;
+    key_files::mark_in_use(path);
+    for (name, text) in key_files.texts() {
+        write_private(&path.join(name), text)?;
+    }
     Ok(held)
 }

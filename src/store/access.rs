@@ -1,9 +1,12 @@
 //! Who may connect: operators, join tokens, revoked keys and the CAs.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::db::args;
-use super::{Result, Tx};
+use super::db::{Record, args};
+use super::tables::{KEYS, OPERATORS, REVOKED_KEYS, TOKENS};
+use super::{CredentialKind, Result, Store, Tx};
 use crate::model::{ClusterName, Digest, Labels, Operator, OperatorName, Sensitive};
 
 const AUTHORITIES: &str = "key/authorities";
@@ -44,79 +47,116 @@ impl Token {
     }
 }
 
-fn operator(name: String, role: String) -> Result<Operator> {
-    Ok(Operator { name: name.try_into()?, rank: role.parse()? })
+fn operator(row: &Record) -> Result<Operator> {
+    Ok(Operator { name: row.text(1)?.parse()?, rank: row.text(2)?.parse()? })
+}
+
+fn token(row: &Record) -> Result<Token> {
+    Ok(serde_json::from_str(row.text(2)?)?)
+}
+
+impl Store {
+    /// Whether the database holds neither a hub nor what is left of one. It fails if a table is missing.
+    pub async fn is_blank(&self) -> Result<bool> {
+        let mut tx = self.transaction(self.pools.read().await?);
+        tx.check_schema().await?;
+        tx.is_blank().await
+    }
+
+    /// Whether the data key opens none of the hub's own keys, and the setting `name` is not its `fingerprint`. One of
+    /// the two alone is damage, and both are another hub's key.
+    pub async fn has_foreign_key(&self, name: &str, fingerprint: &str) -> Result<bool> {
+        let mut db = self.pools.read().await?;
+        let noted = super::history::unchecked_setting(&mut db, name).await?;
+        if noted.is_none_or(|noted| noted == fingerprint) {
+            return Ok(false);
+        }
+        let keys: Vec<(String, Vec<u8>)> = db.all("SELECT name, sealed FROM keys", args![]).await?;
+        Ok(keys.into_iter().all(|(name, sealed)| self.key.open::<serde::de::IgnoredAny>(&name, sealed).is_err()))
+    }
 }
 
 impl Tx {
     pub async fn add_operator(&mut self, key: Digest, Operator { name, rank }: &Operator, now: i64) -> Result<()> {
-        let insert = "INSERT INTO operators (key_fingerprint, name, role, created) VALUES ($1, $2, $3, $4)";
-        self.db.run(insert, args![key, name.as_str(), rank.to_string(), now]).await.map(drop)
+        self.put_row(&OPERATORS, args![key, name.as_str(), rank.to_string(), now]).await
     }
 
     /// Whether there were any.
     pub async fn revoke_operators_named(&mut self, name: &OperatorName) -> Result<bool> {
-        Ok(self.db.run("DELETE FROM operators WHERE name = $1", args![name.as_str()]).await? > 0)
+        let mut has_any = false;
+        for row in self.checked_rows(&OPERATORS, None).await? {
+            if row.text(1)? == name.as_str() {
+                self.revoke_operator(row.text(0)?).await?;
+                has_any = true;
+            }
+        }
+        Ok(has_any)
+    }
+
+    async fn revoke_operator(&mut self, key: &str) -> Result<()> {
+        self.revoke_key(key.parse()?).await?;
+        self.forget_unconfirmed(CredentialKind::Operator, key).await?;
+        self.delete_keys(&OPERATORS, args![key]).await
     }
 
     pub async fn operator(&mut self, key: Digest) -> Result<Option<Operator>> {
-        let sql = "SELECT name, role FROM operators WHERE key_fingerprint = $1";
-        self.db.all(sql, args![key]).await?.pop().map(|(name, role)| operator(name, role)).transpose()
+        self.checked_row(&OPERATORS, args![key]).await?.as_ref().map(operator).transpose()
     }
 
     /// By name, each with when its newest config was made.
     pub async fn operators(&mut self) -> Result<Vec<(Operator, i64)>> {
-        let sql = "SELECT name, role, MAX(created) FROM operators GROUP BY name, role ORDER BY name";
-        self.db
-            .all(sql, args![])
-            .await?
-            .into_iter()
-            .map(|(name, role, created)| Ok((operator(name, role)?, created)))
-            .collect()
+        let mut newest = BTreeMap::new();
+        for row in self.checked_rows(&OPERATORS, None).await? {
+            let Operator { name, rank } = operator(&row)?;
+            let created = newest.entry((name, rank)).or_insert(i64::MIN);
+            *created = row.int(3)?.max(*created);
+        }
+        Ok(newest.into_iter().map(|((name, rank), created)| (Operator { name, rank }, created)).collect())
     }
 
     pub async fn revoke_key(&mut self, key: Digest) -> Result<()> {
-        self.db
-            .run("INSERT INTO revoked_keys (key_fingerprint) VALUES ($1) ON CONFLICT DO NOTHING", args![key])
-            .await
-            .map(drop)
+        self.note_revocation().await?;
+        self.put_row(&REVOKED_KEYS, args![key]).await
     }
 
     pub async fn is_revoked(&mut self, key: Digest) -> Result<bool> {
-        Ok(self
-            .db
-            .value::<String>("SELECT key_fingerprint FROM revoked_keys WHERE key_fingerprint = $1", args![key])
-            .await?
-            .is_some())
+        Ok(self.checked_row(&REVOKED_KEYS, args![key]).await?.is_some())
     }
 
+    /// Every enrolment and approval spends a use through this, so it is where an unconfirmed token is refused.
     pub async fn save_token(&mut self, token: &Token) -> Result<()> {
-        let upsert =
-            "INSERT INTO tokens (id, created, body) VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET body = $3";
-        self.db.run(upsert, args![&token.id, token.created, serde_json::to_string(token)?]).await.map(drop)
+        self.require_confirmed_token(&token.id).await?;
+        self.put_row(&TOKENS, args![&token.id, token.created, serde_json::to_string(token)?]).await
     }
 
     /// The sites that wait with it are dropped.
     pub async fn revoke_token(&mut self, token: Token) -> Result<()> {
+        self.note_revocation().await?;
+        self.forget_unconfirmed(CredentialKind::Token, &token.id).await?;
         self.drop_applicants_of(&token.id).await?;
         self.save_token(&Token { revoked: true, ..token }).await
     }
 
     pub async fn token(&mut self, id: &str) -> Result<Option<Token>> {
-        let body = self.db.value::<String>("SELECT body FROM tokens WHERE id = $1", args![id]).await?;
-        Ok(body.as_deref().map(serde_json::from_str).transpose()?)
+        self.checked_row(&TOKENS, args![id]).await?.as_ref().map(token).transpose()
     }
 
+    /// Oldest first.
     pub async fn tokens(&mut self) -> Result<Vec<Token>> {
-        let bodies: Vec<(String,)> = self.db.all("SELECT body FROM tokens ORDER BY created, id", args![]).await?;
-        bodies.iter().map(|(body,)| Ok(serde_json::from_str(body)?)).collect()
+        let mut tokens = self.checked_rows(&TOKENS, None).await?.iter().map(token).collect::<Result<Vec<_>>>()?;
+        tokens.sort_by_key(|token| token.created);
+        Ok(tokens)
     }
 
     /// For when a new CA is made.
     pub async fn mark_credentials_as_earlier(&mut self) -> Result<()> {
-        let sql = "SELECT id FROM tokens UNION SELECT key_fingerprint FROM operators";
-        let all: Vec<(String,)> = self.db.all(sql, args![]).await?;
-        self.set_setting(EARLIER_CREDENTIALS, &Vec::from_iter(all.into_iter().map(|(id,)| id)).join(" ")).await
+        let mut ids = Vec::new();
+        for table in [&TOKENS, &OPERATORS] {
+            for row in self.checked_rows(table, None).await? {
+                ids.push(row.text(0)?.to_owned());
+            }
+        }
+        self.set_setting(EARLIER_CREDENTIALS, &ids.join(" ")).await
     }
 
     /// For when the earlier CAs are retired, and these no longer work.
@@ -124,9 +164,12 @@ impl Tx {
         for id in self.setting(EARLIER_CREDENTIALS).await?.unwrap_or_default().split_whitespace() {
             match self.token(id).await? {
                 Some(token) => self.revoke_token(token).await?,
-                None => _ = self.db.run("DELETE FROM operators WHERE key_fingerprint = $1", args![id]).await?,
+                None if id.parse::<Digest>().is_ok() => self.revoke_operator(id).await?,
+                // A token that has expired and was collected.
+                None => {}
             }
         }
+        self.note_revocation().await?;
         self.set_setting(EARLIER_CREDENTIALS, "").await
     }
 
@@ -140,13 +183,12 @@ impl Tx {
     }
 
     pub(super) async fn own_key<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
-        let sealed = self.db.value("SELECT sealed FROM keys WHERE name = $1", args![name]).await?;
-        sealed.map(|sealed| self.key.open(name, sealed)).transpose()
+        let row = self.checked_row(&KEYS, args![name]).await?;
+        row.map(|row| self.key.open(name, row.into_sealed()?)).transpose()
     }
 
     pub(super) async fn save_own_key(&mut self, name: &str, key: &(impl Serialize + Sync)) -> Result<()> {
         self.change_inputs();
-        let upsert = "INSERT INTO keys (name, sealed) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET sealed = $2";
-        self.db.run(upsert, args![name, self.key.seal(name, key)?]).await.map(drop)
+        self.put_row(&KEYS, args![name, self.key.seal(name, key)?]).await
     }
 }

@@ -1,6 +1,7 @@
 //! Sites that wait for an operator's approval.
 
-use super::db::args;
+use super::db::{Record, args};
+use super::tables::APPLICANTS;
 use super::{Result, Tx};
 use crate::model::{ClusterName, Digest};
 
@@ -14,20 +15,27 @@ pub struct Applicant {
     pub seen: i64,
 }
 
-fn applicant((key, name, token_id, created, seen): (String, String, String, i64, i64)) -> Result<Applicant> {
-    Ok(Applicant { key: key.parse()?, name: name.try_into()?, token_id, created, seen })
+fn applicant(row: &Record) -> Result<Applicant> {
+    Ok(Applicant {
+        key: row.text(0)?.parse()?,
+        name: row.text(1)?.parse()?,
+        token_id: row.text(2)?.to_owned(),
+        created: row.int(3)?,
+        seen: row.int(4)?,
+    })
 }
 
 impl Tx {
-    /// By name.
+    /// By name. Approvals are made from this, so an older row cannot bring back a site that was rejected.
     pub async fn applicants(&mut self) -> Result<Vec<Applicant>> {
-        let sql = "SELECT key_fingerprint, name, token, created, seen FROM applicants ORDER BY name, created";
-        self.db.all(sql, args![]).await?.into_iter().map(applicant).collect()
+        let rows = self.checked_rows(&APPLICANTS, None).await?;
+        let mut applicants = rows.iter().map(applicant).collect::<Result<Vec<_>>>()?;
+        applicants.sort_by(|left, right| (&left.name, left.created).cmp(&(&right.name, right.created)));
+        Ok(applicants)
     }
 
     pub async fn applicant(&mut self, key: Digest) -> Result<Option<Applicant>> {
-        let sql = "SELECT key_fingerprint, name, token, created, seen FROM applicants WHERE key_fingerprint = $1";
-        self.db.all(sql, args![key]).await?.pop().map(applicant).transpose()
+        self.stored_rows(&APPLICANTS, vec![args![key]]).await?.first().map(applicant).transpose()
     }
 
     pub async fn count_applicants(&mut self) -> Result<u64> {
@@ -35,21 +43,20 @@ impl Tx {
     }
 
     pub async fn save_applicant(&mut self, Applicant { key, name, token_id, created, seen }: &Applicant) -> Result<()> {
-        let upsert = "INSERT INTO applicants (key_fingerprint, name, token, created, seen) VALUES ($1, $2, $3, $4, $5)
-            ON CONFLICT (key_fingerprint) DO UPDATE SET name = $2, token = $3, created = $4, seen = $5";
-        self.db.run(upsert, args![*key, name.as_str(), token_id, *created, *seen]).await.map(drop)
+        self.require_confirmed_token(token_id).await?;
+        self.put_row(&APPLICANTS, args![*key, name.as_str(), token_id, *created, *seen]).await
     }
 
     pub async fn drop_applicant(&mut self, key: Digest) -> Result<()> {
-        self.db.run("DELETE FROM applicants WHERE key_fingerprint = $1", args![key]).await.map(drop)
+        self.delete_keys(&APPLICANTS, args![key]).await
     }
 
     pub async fn drop_applicants_of(&mut self, token_id: &str) -> Result<()> {
-        self.db.run("DELETE FROM applicants WHERE token = $1", args![token_id]).await.map(drop)
+        self.delete_where(&APPLICANTS, "token = $1", args![token_id]).await.map(drop)
     }
 
     /// One that was only switched off applies again when it is back.
     pub async fn drop_applicants_silent_since(&mut self, time: i64) -> Result<()> {
-        self.db.run("DELETE FROM applicants WHERE seen < $1", args![time]).await.map(drop)
+        self.delete_where(&APPLICANTS, "seen < $1", args![time]).await.map(drop)
     }
 }

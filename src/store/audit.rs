@@ -1,7 +1,8 @@
 //! Who changed what. An entry is written in the transaction of its change, so neither exists without the other.
 
 use super::db::args;
-use super::{Result, Tx};
+use super::tables::AUDIT;
+use super::{Result, Tx, mirror};
 use crate::model::text::one_line;
 
 const MAX_SUBJECT_BYTES: usize = 16 << 10;
@@ -19,11 +20,8 @@ impl Tx {
     pub async fn audit(&mut self, now: i64, operator: &str, action: &str, subject: &str) -> Result<()> {
         let sequence =
             self.db.value::<i64>("SELECT COALESCE(MAX(sequence), 0) FROM audit", args![]).await?.unwrap_or(0) + 1;
-        let insert = "INSERT INTO audit (sequence, time, operator, action, subject) VALUES ($1, $2, $3, $4, $5)";
-        self.db
-            .run(insert, args![sequence, now, operator, action, one_line(subject, MAX_SUBJECT_BYTES)])
-            .await
-            .map(drop)
+        self.subjects |= mirror::AUDITED;
+        self.put_row(&AUDIT, args![sequence, now, operator, action, one_line(subject, MAX_SUBJECT_BYTES)]).await
     }
 
     /// The first `limit` after `after`, oldest first; of everyone if `operator` is empty.

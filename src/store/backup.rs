@@ -9,32 +9,12 @@ use sqlx::AssertSqlSafe;
 use tokio::sync::mpsc;
 
 use super::db::{Record, Value, args};
-use super::{Cluster, Error, Result, Tx};
+use super::tables::{self, Table};
+use super::{Error, Result, Tx};
 
-/// Each with its columns. What is left out is about running hubs, or is the database's own.
-pub const TABLES: [(&str, &str); 21] = [
-    ("settings", "name, value"),
-    ("operators", "key_fingerprint, name, role, created"),
-    ("audit", "sequence, time, operator, action, subject"),
-    ("tokens", "id, created, body"),
-    ("applicants", "key_fingerprint, name, token, created, seen"),
-    ("revoked_keys", "key_fingerprint"),
-    ("keys", "name, sealed"),
-    ("clusters", "name, version, body"),
-    ("shapes", "digest, sealed"),
-    ("placements", "cluster, version, shape, body"),
-    ("issued_assignments", "cluster, counter, id"),
-    ("statuses", "namespace, name, cluster, version, body"),
-    ("inventories", "cluster, body"),
-    ("censuses", "cluster, body"),
-    ("profiles", "name, created, sealed"),
-    ("objects", "kind, id, sealed"),
-    ("charts", "repository, name, version, digest, size, pushed"),
-    ("archives", "digest, used"),
-    ("chart_parts", "digest, start, data"),
-    ("lookups", "id, request, error"),
-    ("events", "id, sequence, time, cluster, warning, reason, message, count, release_key"),
-];
+/// The format of the database whose tables and columns a backup has. Later formats have added nothing to it, so the
+/// releases of all these can restore it.
+pub const BACKUP_FORMAT: usize = 1;
 const BATCH_BYTES: usize = 4 << 20;
 /// With a reader that has stalled. Its snapshot holds a connection, and makes SQLite's log grow.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -60,11 +40,32 @@ fn damaged() -> Error {
 }
 
 impl Tx {
+    /// A restore takes a backup's rows for the right ones, so damage must not get into one.
+    pub async fn verify_for_backup(&mut self) -> Result<()> {
+        for table in tables::BACKED_UP {
+            if table.is_vital() {
+                self.verify_table(table).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether no table that a backup fills has a row.
+    pub async fn has_no_rows(&mut self) -> Result<bool> {
+        for table in tables::BACKED_UP {
+            let select = format!("SELECT CAST(1 AS BIGINT) FROM {} LIMIT 1", table.name);
+            if !self.db.all::<(i64,)>(AssertSqlSafe(select), args![]).await?.is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Each table is a heading and then its rows, and the last line counts all before it.
     pub async fn dump(&mut self, lines: &mpsc::Sender<String>) -> Result<()> {
         let send = |line: Json| lines.send_timeout(line.to_string(), PATIENCE).map_err(|_| Error::UnreadBackup);
         let mut count = 0;
-        for (table, columns) in TABLES {
+        for Table { name: table, columns, .. } in tables::BACKED_UP {
             let mut rows = self.db.rows::<Record>(AssertSqlSafe(format!("SELECT {columns} FROM {table}")), args![]);
             let mut next = Some(json!({"table": table, "columns": columns}));
             while let Some(line) = next {
@@ -77,7 +78,7 @@ impl Tx {
     }
 
     /// Into an empty store. An earlier format has fewer tables or columns, and the rest get their defaults.
-    /// Gives how many offline sites it has held: they may have had bundles since, and cannot say so by themselves.
+    /// Every site, operator config and token is then unconfirmed. Gives how many offline sites it has held.
     pub async fn restore(&mut self, lines: &mut mpsc::Receiver<String>) -> Result<usize> {
         let (mut insert, mut rows, mut bytes, mut count) = (String::new(), Vec::new(), 0, 0);
         loop {
@@ -95,14 +96,12 @@ impl Tx {
                 end if end["lines"] == count => break,
                 heading => {
                     let columns = heading["columns"].as_str().unwrap_or_default();
-                    let fits = |(table, known): &&(&str, &str)| {
-                        heading["table"] == *table
-                            && columns.split(", ").all(|column| known.split(", ").any(|one| one == column))
+                    let fits = |table: &&Table| {
+                        heading["table"] == table.name
+                            && columns.split(", ").all(|column| table.column_names().any(|one| one == column))
                     };
-                    insert = format!(
-                        "INSERT INTO {} ({columns}) VALUES ..",
-                        TABLES.iter().find(fits).ok_or_else(damaged)?.0
-                    );
+                    let table = tables::BACKED_UP.into_iter().find(fits).ok_or_else(damaged)?;
+                    insert = format!("INSERT INTO {} ({columns}) VALUES ..", table.name);
                 }
             }
             count += 1;
@@ -116,17 +115,8 @@ impl Tx {
             .await?;
         // A hub that has seen this database empty must read it all again.
         self.db.run("UPDATE commits SET nonce = $1", args![crate::trust::random_id()]).await?;
-        let mut held = Vec::new();
-        for (body,) in self.db.all::<(String,)>("SELECT body FROM clusters", args![]).await? {
-            let cluster = Cluster { held: true, ..serde_json::from_str(&body)? };
-            held.extend(cluster.offline.then_some(args![
-                cluster.name.as_str(),
-                0_i64,
-                serde_json::to_string(&cluster)?
-            ]));
-        }
-        let count = held.len();
-        self.db.run_many("INSERT INTO clusters (name, version, body) VALUES .. ON CONFLICT (name) DO UPDATE SET body = excluded.body", held).await?;
-        Ok(count)
+        self.compute_checksums().await?;
+        self.reset_trust().await?;
+        self.hold_offline_sites().await
     }
 }

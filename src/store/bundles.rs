@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::db::args;
-use super::{Error, Result, Tx};
+use super::tables::{INVENTORIES, KEYS};
+use super::{Damage, Result, Tx};
 use crate::model::{ClusterName, Holdings};
 use crate::trust::Signer;
 
@@ -28,7 +29,7 @@ impl Tx {
     }
 
     pub async fn signer(&mut self) -> Result<Signer> {
-        self.own_key(SIGNER).await?.ok_or_else(|| Error::Unreadable(SIGNER.to_owned()))
+        Ok(self.own_key(SIGNER).await?.ok_or_else(|| Damage::table(&KEYS, "lacks the bundle key"))?)
     }
 
     pub async fn save_signer(&mut self, signer: &Signer) -> Result<()> {
@@ -36,14 +37,13 @@ impl Tx {
     }
 
     pub async fn inventory(&mut self, cluster: &ClusterName) -> Result<Inventory> {
-        let body =
-            self.db.value::<String>("SELECT body FROM inventories WHERE cluster = $1", args![cluster.as_str()]).await?;
-        Ok(body.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default())
+        match self.checked_row(&INVENTORIES, args![cluster.as_str()]).await? {
+            Some(row) => Ok(serde_json::from_str(row.text(1)?)?),
+            None => Ok(Inventory::default()),
+        }
     }
 
     pub async fn save_inventory(&mut self, cluster: &ClusterName, inventory: &Inventory) -> Result<()> {
-        let upsert =
-            "INSERT INTO inventories (cluster, body) VALUES ($1, $2) ON CONFLICT (cluster) DO UPDATE SET body = $2";
-        self.db.run(upsert, args![cluster.as_str(), serde_json::to_string(inventory)?]).await.map(drop)
+        self.put_row(&INVENTORIES, args![cluster.as_str(), serde_json::to_string(inventory)?]).await
     }
 }

@@ -1,6 +1,7 @@
 //! What each site last said that it has besides its releases. None of it is kept in memory.
 
 use super::db::args;
+use super::tables::CENSUSES;
 use super::{Result, Tx};
 use crate::model::{Census, ClusterName};
 
@@ -12,8 +13,6 @@ impl Tx {
     }
 
     pub async fn save_census(&mut self, cluster: &ClusterName, census: &Census) -> Result<()> {
-        let upsert =
-            "INSERT INTO censuses (cluster, body) VALUES ($1, $2) ON CONFLICT (cluster) DO UPDATE SET body = $2";
-        self.db.run(upsert, args![cluster.as_str(), serde_json::to_string(census)?]).await.map(drop)
+        self.put_row(&CENSUSES, args![cluster.as_str(), serde_json::to_string(census)?]).await
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::db::args;
 use super::mirror::COMMITS_KEPT;
-use super::{Cluster, Event, Result, Tx};
+use super::tables::{AUDIT, CHARTS, PLACEMENTS, SHAPES, STATUSES, TOKENS};
+use super::{Cluster, CredentialKind, Event, Result, Tx};
 use crate::model::Digest;
 
 /// Of those before the one that a cluster last reported. A site that is put back further is held.
@@ -31,30 +32,28 @@ impl Tx {
                 )
                 .await?;
         }
-        let ended = self.tokens().await?.into_iter().filter(|token| token.expires < now - retention);
-        self.db
-            .run_many("DELETE FROM tokens WHERE id IN (VALUES ..)", ended.map(|token| args![token.id]).collect())
-            .await?;
+        let mut ended = Vec::new();
+        for token in self.tokens().await? {
+            if token.expires < now - retention {
+                self.forget_unconfirmed(CredentialKind::Token, &token.id).await?;
+                ended.push(token.id.into());
+            }
+        }
+        self.delete_keys(&TOKENS, ended).await?;
         // A hub that has not seen the oldest commit that is left reads everything again, and so needs no word of what went.
         let oldest = self.db.value::<i64>("SELECT MAX(version) FROM commits", args![]).await?.unwrap_or(0)
             - if self.db.is_shared() { COMMITS_KEPT } else { 0 };
-        for (sql, args) in [
-            ("DELETE FROM commits WHERE version < $1", args![oldest]),
-            ("DELETE FROM statuses WHERE body = '' AND version <= $1", args![oldest]),
-            (
-                "DELETE FROM shapes WHERE digest IN (SELECT digest FROM shapes EXCEPT SELECT shape FROM placements)",
-                args![],
-            ),
-            // The last stays, so that no number is used twice.
-            (
-                "DELETE FROM audit WHERE time < $1 AND sequence < (SELECT MAX(sequence) FROM audit)",
-                args![now - retention.max(AUDIT_KEPT_SECONDS)],
-            ),
-            ("DELETE FROM errands WHERE created < $1", args![now - GONE_AFTER_SECONDS]),
-        ] {
-            self.db.run(sql, args).await?;
-        }
-        self.drop_events("DELETE FROM events WHERE time < $1 RETURNING sequence", args![now - retention]).await?;
+        self.db.run("DELETE FROM commits WHERE version < $1", args![oldest]).await?;
+        self.delete_where(&STATUSES, "body = '' AND version <= $1", args![oldest]).await?;
+        // A placement that is lost must not take its plan with it, or putting it back would not mend the database.
+        self.verify_table(&PLACEMENTS).await?;
+        let is_unused = "digest IN (SELECT digest FROM shapes EXCEPT SELECT shape FROM placements)";
+        self.delete_where(&SHAPES, is_unused, args![]).await?;
+        // The last stays, so that no number is used twice.
+        let is_old = "time < $1 AND sequence < (SELECT MAX(sequence) FROM audit)";
+        self.delete_where(&AUDIT, is_old, args![now - retention.max(AUDIT_KEPT_SECONDS)]).await?;
+        self.db.run("DELETE FROM errands WHERE created < $1", args![now - GONE_AFTER_SECONDS]).await?;
+        self.drop_events("time < $1", args![now - retention]).await?;
         self.drop_applicants_silent_since(now - retention).await?;
         self.collect_archives(needed, now, retention).await
     }
@@ -73,7 +72,7 @@ impl Tx {
         let dropped = self.db.run("DELETE FROM archives WHERE used < $1", args![now - retention]).await?;
         if dropped > 0 {
             self.change_inputs();
-            self.db.run("DELETE FROM charts WHERE digest NOT IN (SELECT digest FROM archives)", args![]).await?;
+            self.delete_where(&CHARTS, "digest NOT IN (SELECT digest FROM archives)", args![]).await?;
             self.db.run("DELETE FROM chart_parts WHERE digest NOT IN (SELECT digest FROM archives)", args![]).await?;
         }
         Ok(dropped)

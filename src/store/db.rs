@@ -3,9 +3,9 @@
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, FromRow, Postgres, Row, SqlSafeStr, Sqlite, Transaction};
+use sqlx::{AssertSqlSafe, FromRow, Postgres, Row, SqlSafeStr, Sqlite, Transaction, Type, ValueRef};
 
-use super::Result;
+use super::{Error, Result};
 
 /// A few sizes of statement serve any number of rows, so that all stay prepared.
 const BATCHES: [usize; 4] = [256, 32, 4, 1];
@@ -38,13 +38,48 @@ pub(super) use args;
 /// A row of any table.
 pub struct Record(pub Vec<Value>);
 
+impl Record {
+    pub fn int(&self, column: usize) -> Result<i64> {
+        match self.0.get(column) {
+            Some(Value::Int(number)) => Ok(*number),
+            _ => Err(wrong_type(column)),
+        }
+    }
+
+    pub fn text(&self, column: usize) -> Result<&str> {
+        match self.0.get(column) {
+            Some(Value::Text(text)) => Ok(text),
+            _ => Err(wrong_type(column)),
+        }
+    }
+
+    /// The last column, which is where every table has its sealed content.
+    pub fn into_sealed(mut self) -> Result<Vec<u8>> {
+        match self.0.pop() {
+            Some(Value::Bytes(bytes)) => Ok(bytes),
+            _ => Err(wrong_type(self.0.len())),
+        }
+    }
+}
+
+fn wrong_type(column: usize) -> Error {
+    Error::Unreadable(format!("the type of column {}", column + 1))
+}
+
 macro_rules! read_record {
-    ($($row:ty),*) => {$(
+    ($($row:ty => $database:ty),*) => {$(
         impl FromRow<'_, $row> for Record {
             fn from_row(row: &$row) -> sqlx::Result<Self> {
                 let value = |at: usize| {
-                    let text_or_bytes = |_| row.try_get(at).map(Value::Text).or_else(|_| row.try_get(at).map(Value::Bytes));
-                    row.try_get(at).map(Value::Int).or_else(text_or_bytes)
+                    let raw = row.try_get_raw(at)?;
+                    let kind = raw.type_info();
+                    if <i64 as Type<$database>>::compatible(&kind) {
+                        row.try_get(at).map(Value::Int)
+                    } else if <String as Type<$database>>::compatible(&kind) {
+                        row.try_get(at).map(Value::Text)
+                    } else {
+                        row.try_get(at).map(Value::Bytes)
+                    }
                 };
                 (0..row.len()).map(value).collect::<sqlx::Result<_>>().map(Self)
             }
@@ -52,7 +87,7 @@ macro_rules! read_record {
     )*};
 }
 
-read_record!(SqliteRow, PgRow);
+read_record!(SqliteRow => Sqlite, PgRow => Postgres);
 
 pub trait Columns: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static {}
 impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static> Columns for T {}
@@ -114,7 +149,13 @@ impl Db {
 
     /// `sql` has `VALUES ..` where the rows go. No two of them may have the same key.
     pub async fn run_many(&mut self, sql: &str, rows: Vec<Vec<Value>>) -> Result<()> {
+        self.all_many(sql, rows).await.map(drop)
+    }
+
+    /// As `run_many`, for a statement that gives rows.
+    pub async fn all_many(&mut self, sql: &str, rows: Vec<Vec<Value>>) -> Result<Vec<Record>> {
         let (width, mut rows) = (rows.first().map_or(0, Vec::len), rows.into_iter());
+        let mut found = Vec::new();
         while let Some(count) = BATCHES.into_iter().find(|count| *count <= rows.len()) {
             // SQLite finds a numbered parameter by searching all of them.
             let mark = |at: usize| if self.is_shared() { format!("${}", at + 1) } else { "?".to_owned() };
@@ -126,9 +167,14 @@ impl Db {
                 sql.replace("VALUES ..", &format!("VALUES {}", tuples.join(","))),
                 rows.by_ref().take(count).flatten().collect(),
             );
-            self.run(AssertSqlSafe(statement), args).await?;
+            found.extend(self.all::<Record>(AssertSqlSafe(statement), args).await?);
         }
-        Ok(())
+        Ok(found)
+    }
+
+    /// For SQLite: makes this connection read the file again, and not the pages that it remembers.
+    pub async fn forget_pages(&mut self) -> Result<()> {
+        self.run("PRAGMA shrink_memory", args![]).await.map(drop)
     }
 
     pub async fn commit(self) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::db::{Db, args};
 use super::pools::{Location, Pools};
-use super::{Error, Result};
+use super::{Damage, Error, Result, inspection, tables};
 
 pub struct Migration {
     pub sql: &'static str,
@@ -11,7 +11,12 @@ pub struct Migration {
 }
 
 /// A format's number is its place here, from 1.
-pub const MIGRATIONS: &[Migration] = &[Migration { sql: include_str!("migrations/0001.sql"), usable_from: 1 }];
+pub const MIGRATIONS: &[Migration] = &[
+    Migration { sql: include_str!("migrations/0001.sql"), usable_from: 1 },
+    Migration { sql: include_str!("migrations/0002.sql"), usable_from: 1 },
+];
+
+pub const NO_FORMAT: Damage = Damage::Schema { table: tables::FORMATS.name, finding: "is missing or empty" };
 
 /// Text sorts by its bytes in both, and `/*NAME ...*/` is for one alone.
 fn dialect(sql: &str, db: &Db) -> String {
@@ -34,7 +39,14 @@ async fn begin(pools: &Pools, ours: usize) -> Result<(Db, usize)> {
     let mut db = pools.write().await?;
     db.run("CREATE TABLE IF NOT EXISTS formats (format BIGINT PRIMARY KEY, usable_from BIGINT NOT NULL)", args![])
         .await?;
-    check(&mut db, ours).await.map(|format| (db, format))
+    let format = check(&mut db, ours).await?;
+    if format == 0 {
+        let present = inspection::table_names(&mut db).await?;
+        if [tables::COMMITS.name, tables::PLACEMENTS.name].iter().any(|name| present.contains(*name)) {
+            return Err(NO_FORMAT.into());
+        }
+    }
+    Ok((db, format))
 }
 
 pub async fn migrate(pools: &Pools, location: &Location, migrations: &[Migration]) -> Result<()> {

@@ -7,10 +7,12 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 use futures::TryStreamExt;
 use tokio::sync::{Mutex, watch};
 
+use super::confirmation::UnconfirmedSites;
 use super::db::{Db, args};
+use super::mark::MarkFile;
 use super::shapes::Shapes;
-use super::{Cluster, DataKey, Error, FORMAT, Result, Row, migrate, pools};
-use crate::model::{ClusterName, ReleaseKey};
+use super::{Cluster, Damage, DataKey, Result, Row, history, pools, tables};
+use crate::model::{ClusterName, Digest, ReleaseKey};
 use crate::trust::random_id;
 
 /// What a commit is about.
@@ -18,6 +20,16 @@ pub const INPUTS: i64 = 1;
 pub const REFETCH: i64 = 2;
 pub const ROWS: i64 = 4;
 pub const DELETIONS: i64 = 8;
+/// It has kept the checksums. A commit without this is from a release that knows none, and is no damage.
+pub const CHECKSUMMED: i64 = 16;
+/// Every hub must read everything again.
+pub const RELOAD: i64 = 32;
+pub const CONFIRMATIONS: i64 = 64;
+pub const REVOCATION: i64 = 128;
+/// An operator has done something.
+pub const AUDITED: i64 = 256;
+/// These move the mark.
+pub const MARKED: i64 = REVOCATION | AUDITED;
 /// A hub that falls further behind reads everything again.
 pub const COMMITS_KEPT: i64 = 100_000;
 
@@ -28,7 +40,7 @@ type Listener = Box<dyn Fn(&ClusterName) + Send + Sync>;
 pub struct Commit {
     pub version: i64,
     nonce: String,
-    subjects: i64,
+    pub subjects: i64,
 }
 
 /// Each counts up.
@@ -51,6 +63,11 @@ struct State {
 pub struct Mirror {
     state: RwLock<State>,
     is_loaded: AtomicBool,
+    /// No transaction may use it until it is loaded again.
+    is_stale: AtomicBool,
+    /// This hub has written an event since it was last loaded.
+    has_written_events: AtomicBool,
+    unconfirmed: RwLock<UnconfirmedSites>,
     /// When each hub last wrote that it runs.
     replicas: RwLock<BTreeMap<String, i64>>,
     pub(super) updating: Mutex<()>,
@@ -60,8 +77,7 @@ pub struct Mirror {
 }
 
 /// Under the write lock.
-pub async fn record(db: &mut Db, subjects: i64) -> Result<Commit> {
-    let version = db.value::<i64>("SELECT MAX(version) FROM commits", args![]).await?.unwrap_or(0) + 1;
+pub async fn record(db: &mut Db, version: i64, subjects: i64) -> Result<Commit> {
     let commit = Commit { version, nonce: random_id(), subjects };
     db.run(
         "INSERT INTO commits (version, nonce, subjects) VALUES ($1, $2, $3)",
@@ -82,6 +98,10 @@ async fn commits(db: &mut Db, sql: &'static str, from: i64) -> Result<Vec<Commit
         .into_iter()
         .map(|(version, nonce, subjects)| Commit { version, nonce, subjects })
         .collect())
+}
+
+pub async fn last_commit(db: &mut Db) -> Result<Option<Commit>> {
+    Ok(commits(db, "SELECT version, nonce, subjects FROM commits ORDER BY version DESC LIMIT $1", 1).await?.pop())
 }
 
 impl Mirror {
@@ -119,22 +139,50 @@ impl Mirror {
         _ = self.listener.set(Box::new(listener));
     }
 
-    pub(super) async fn load(&self, db: &mut Db, key: &DataKey) -> Result<()> {
-        let _alone = self.updating.lock().await;
-        self.read_all(db, key).await?;
-        self.is_loaded.store(true, Relaxed);
-        Ok(())
+    /// Whether the site with this key was unconfirmed when the last transaction began.
+    pub fn is_unconfirmed(&self, key: Digest) -> bool {
+        self.unconfirmed.read().unwrap_or_else(PoisonError::into_inner).keys.contains(&key)
     }
 
-    async fn read_all(&self, db: &mut Db, key: &DataKey) -> Result<()> {
-        migrate::check(db, FORMAT).await?;
-        let last =
-            commits(db, "SELECT version, nonce, subjects FROM commits ORDER BY version DESC LIMIT $1", 1).await?.pop();
-        let last = last.ok_or_else(|| Error::Unreadable("commits is empty".to_owned()))?;
+    /// Whether the hub was restored, and no site has been confirmed since.
+    pub fn awaits_confirmation(&self) -> bool {
+        self.unconfirmed.read().unwrap_or_else(PoisonError::into_inner).are_all
+    }
+
+    pub(super) fn set_unconfirmed(&self, sites: UnconfirmedSites) {
+        *self.unconfirmed.write().unwrap_or_else(PoisonError::into_inner) = sites;
+    }
+
+    pub(super) fn has_written_events(&self) -> bool {
+        self.has_written_events.load(Relaxed)
+    }
+
+    pub(super) fn note_events_written(&self) {
+        self.has_written_events.store(true, Relaxed);
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.is_stale.load(Relaxed)
+    }
+
+    pub(super) fn invalidate(&self) {
+        if self.is_loaded.load(Relaxed) {
+            self.is_stale.store(true, Relaxed);
+        }
+        self.has_written_events.store(false, Relaxed);
+    }
+
+    /// The caller has checked the database.
+    pub(super) async fn load(&self, db: &mut Db, key: &DataKey) -> Result<()> {
+        let _alone = self.updating.lock().await;
+        let last = last_commit(db).await?.ok_or_else(|| Damage::table(&tables::COMMITS, "is empty"))?;
         let mut edits: Edits = self.state().rows.keys().map(|name| (name.clone(), None)).collect();
         edits.extend(self.read_rows(db, key, None).await?);
         self.read_replicas(db).await?;
+        self.set_unconfirmed(UnconfirmedSites::read(db).await?);
         self.apply(edits, &[Commit { subjects: INPUTS | REFETCH, ..last }], true);
+        self.is_loaded.store(true, Relaxed);
+        self.is_stale.store(false, Relaxed);
         Ok(())
     }
 
@@ -145,11 +193,15 @@ impl Mirror {
     }
 
     /// The transaction takes its snapshot here, and so never one that is older than the mirror.
-    pub(super) async fn catch_up(&self, db: &mut Db, key: &DataKey) -> Result<News> {
-        if !db.is_shared() || !self.is_loaded.load(Relaxed) {
-            return Ok(self.news());
+    /// `None` if the mirror is stale. With SQLite, the other writer is a command that works on the data directory.
+    pub(super) async fn catch_up(&self, db: &mut Db, key: &DataKey, mark: &MarkFile) -> Result<Option<News>> {
+        if !self.is_loaded.load(Relaxed) {
+            return Ok(Some(self.news()));
         }
         let _alone = self.updating.lock().await;
+        if self.is_stale() {
+            return Ok(None);
+        }
         let last = self.state().last.clone();
         let found = commits(
             db,
@@ -157,9 +209,9 @@ impl Mirror {
             last.version,
         )
         .await?;
+        let subjects = found.iter().skip(1).fold(0, |all, commit| all | commit.subjects);
         match found.split_first() {
-            Some((first, newer)) if first.nonce == last.nonce => {
-                let subjects = newer.iter().fold(0, |all, commit| all | commit.subjects);
+            Some((first, newer)) if first.nonce == last.nonce && subjects & RELOAD == 0 => {
                 let mut edits = if subjects & ROWS == 0 {
                     Edits::new()
                 } else {
@@ -172,15 +224,24 @@ impl Mirror {
                     };
                     edits.extend(self.state().rows.keys().filter(is_gone).map(|name| (name.clone(), None)));
                 }
-                self.read_replicas(db).await?;
+                if subjects & CONFIRMATIONS != 0 {
+                    self.set_unconfirmed(UnconfirmedSites::read(db).await?);
+                }
+                if let Some(newest) = newer.last().filter(|_| subjects & MARKED != 0) {
+                    mark.advance(history::present_mark(db, newest.version).await?);
+                }
+                if db.is_shared() {
+                    self.read_replicas(db).await?;
+                }
                 self.apply(edits, newer, false);
+                Ok(Some(self.news()))
             }
             _ => {
                 tracing::warn!("the database is not where this hub left it, so all of it is read again");
-                self.read_all(db, key).await?;
+                self.invalidate();
+                Ok(None)
             }
         }
-        Ok(self.news())
     }
 
     /// The rows that have changed `since` a version; without one, all.

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::db::args;
+use super::db::{Record, args};
+use super::tables::OBJECTS;
 use super::{Result, Tx};
 use crate::model::{Classifier, Document, DocumentId, HealthRule, History, ObjectId, Rollout, Secret, SecretRef};
 
@@ -38,29 +39,27 @@ kept!(Document by id, Classifier by name, Rollout by name, History by profile, S
 impl Tx {
     /// By name.
     pub async fn all<T: Kept>(&mut self) -> Result<Vec<T>> {
-        let rows: Vec<(String, Vec<u8>)> =
-            self.db.all("SELECT id, sealed FROM objects WHERE kind = $1 ORDER BY id", args![T::KIND]).await?;
-        rows.into_iter().map(|(id, sealed)| self.key.open(&format!("{}/{id}", T::KIND), sealed)).collect()
+        let rows = self.checked_rows(&OBJECTS, Some(T::KIND)).await?;
+        let open = |row: Record| self.key.open(&format!("{}/{}", T::KIND, row.text(1)?), row.into_sealed()?);
+        rows.into_iter().map(open).collect()
     }
 
     pub async fn get<T: Kept>(&mut self, id: &str) -> Result<Option<T>> {
         // A template can ask for any name, and PostgreSQL refuses this one character.
-        let sql = "SELECT sealed FROM objects WHERE kind = $1 AND id = $2";
-        let sealed = if id.contains('\0') { None } else { self.db.value(sql, args![T::KIND, id]).await? };
-        sealed.map(|sealed| self.key.open(&format!("{}/{id}", T::KIND), sealed)).transpose()
+        let row = if id.contains('\0') { None } else { self.checked_row(&OBJECTS, args![T::KIND, id]).await? };
+        row.map(|row| self.key.open(&format!("{}/{id}", T::KIND), row.into_sealed()?)).transpose()
     }
 
     pub async fn put<T: Kept>(&mut self, object: &T) -> Result<()> {
         self.change_inputs();
         let sealed = self.key.seal(&format!("{}/{}", T::KIND, object.id()), object)?;
-        let upsert = "INSERT INTO objects (kind, id, sealed) VALUES ($1, $2, $3) ON CONFLICT (kind, id) DO UPDATE SET sealed = $3";
-        self.db.run(upsert, args![T::KIND, object.id(), sealed]).await.map(drop)
+        self.put_row(&OBJECTS, args![T::KIND, object.id(), sealed]).await
     }
 
     /// Whether there was one.
     pub async fn remove<T: Kept>(&mut self, id: &str) -> Result<bool> {
         self.change_inputs();
-        Ok(self.db.run("DELETE FROM objects WHERE kind = $1 AND id = $2", args![T::KIND, id]).await? > 0)
+        Ok(self.delete_where(&OBJECTS, "kind = $1 AND id = $2", args![T::KIND, id]).await? > 0)
     }
 
     pub async fn secret(&mut self, id: Option<&SecretRef>) -> Result<Option<Secret>> {

@@ -21,13 +21,15 @@ impl Store {
 
     pub async fn mark_alive(&self, replica: &str, url: &str, now: i64) -> Result<()> {
         let _turn = if self.signals().is_none() { Some(self.queue.lock().await) } else { None };
+        self.check_file_in_turn().await?;
+        self.integrity.check()?;
         let mut db = self.pools.write_aside().await?;
         db.run(
-            "INSERT INTO replicas (id, seen, url) VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET seen = $2",
+            "INSERT INTO replicas (id, seen, url) VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET seen = $2, url = $3",
             args![replica, now, url],
         )
         .await?;
-        db.commit().await
+        self.integrity.commit(db).await
     }
 
     /// Where other hubs can dial it.

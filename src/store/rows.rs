@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use super::db::args;
-use super::{Cluster, Placement, Result, Tx, mirror};
+use super::tables::{CENSUSES, CLUSTERS, INVENTORIES, PLACEMENTS, STATUSES};
+use super::{Cluster, CredentialKind, Placement, Result, Tx, mirror};
 use crate::model::{Assignment, ClusterName, Report, Stamp, Statuses};
 
 /// All that the hub holds about one cluster. It is never changed in place, so one that is the same `Arc` is unchanged.
@@ -70,15 +71,16 @@ impl Tx {
     /// Forgets all that a site has said, since another is to take its name.
     pub async fn forget_site(&mut self, name: &ClusterName) -> Result<()> {
         self.edit(name, |row| row.statuses = Arc::default());
-        self.db.run("DELETE FROM censuses WHERE cluster = $1", args![name.as_str()]).await?;
-        self.db.run("DELETE FROM inventories WHERE cluster = $1", args![name.as_str()]).await.map(drop)
+        self.forget_unconfirmed(CredentialKind::Cluster, name.as_str()).await?;
+        self.delete_keys(&CENSUSES, args![name.as_str()]).await?;
+        self.delete_keys(&INVENTORIES, args![name.as_str()]).await
     }
 
     /// Its plan and statuses go with it.
     pub async fn delete_cluster(&mut self, name: &ClusterName) -> Result<()> {
         self.forget_site(name).await?;
         self.edits.insert(name.clone(), None);
-        Ok(())
+        self.note_revocation().await
     }
 
     pub async fn assignment(&mut self, row: &Row) -> Result<Assignment> {
@@ -102,15 +104,23 @@ impl Tx {
     }
 
     /// The ids of a cluster's latest assignments, and of the one that it last reported if this hub issued that.
+    /// Every bundle carries them, so this is where a bundle for an unconfirmed site is refused.
     pub async fn lineage(&mut self, cluster: &Cluster, limit: i64) -> Result<Vec<String>> {
+        self.require_confirmed_site(cluster).await?;
         let sql = "SELECT id FROM issued_assignments WHERE cluster = $1 ORDER BY id = $2 DESC, counter DESC LIMIT $3";
-        Ok(self
-            .db
-            .all(sql, args![cluster.name.as_str(), &cluster.reported.id, limit])
-            .await?
-            .into_iter()
-            .map(|(id,)| id)
-            .collect())
+        let issued: Vec<(String,)> =
+            self.db.all(sql, args![cluster.name.as_str(), &cluster.reported.id, limit]).await?;
+        let mut ids = Vec::from_iter(issued.into_iter().map(|(id,)| id));
+        // The table may have lost rows, but a site that is not held has reported an assignment of this hub's.
+        let assigned = self.row(&cluster.name).map(|row| row.placement.stamp.clone());
+        let reported = Some(cluster.reported.clone()).filter(|_| !cluster.held);
+        for stamp in assigned.into_iter().chain(reported) {
+            if stamp.counter > 0 && !ids.contains(&stamp.id) {
+                ids.insert(0, stamp.id);
+            }
+        }
+        ids.truncate(limit as usize);
+        Ok(ids)
     }
 
     /// Of all that were ever issued under its name.
@@ -138,7 +148,8 @@ impl Tx {
     }
 
     pub(super) async fn write_rows(&mut self, version: i64) -> Result<()> {
-        let [mut clusters, mut placements, mut statuses, mut deleted] = [(); 4].map(|()| Vec::new());
+        let [mut clusters, mut placements, mut statuses] = [(); 3].map(|()| Vec::new());
+        let mut deleted = Vec::new();
         let none = Arc::<Statuses>::default();
         for (name, new) in &self.edits {
             let (old, name) = (self.mirror.row(name), name.as_str());
@@ -157,7 +168,7 @@ impl Tx {
                 statuses.extend(gone.map(|key| args![key.namespace.as_str(), key.name.as_str(), name, version, ""]));
             }
             let Some(Row { cluster, placement, .. }) = new.as_deref() else {
-                deleted.push(args![name]);
+                deleted.push(name.into());
                 continue;
             };
             if old.as_ref().is_none_or(|old| !Arc::ptr_eq(&old.cluster, cluster)) {
@@ -167,24 +178,12 @@ impl Tx {
                 placements.push(args![name, version, placement.shape.digest, serde_json::to_string(placement)?]);
             }
         }
-        for (sql, rows) in [
-            ("INSERT INTO clusters (name, version, body) VALUES .. ON CONFLICT (name) DO UPDATE SET version = excluded.version, body = excluded.body", clusters),
-            (
-                "INSERT INTO placements (cluster, version, shape, body) VALUES ..
-                 ON CONFLICT (cluster) DO UPDATE SET version = excluded.version, shape = excluded.shape, body = excluded.body",
-                placements,
-            ),
-            (
-                "INSERT INTO statuses (namespace, name, cluster, version, body) VALUES ..
-                 ON CONFLICT (namespace, name, cluster) DO UPDATE SET version = excluded.version, body = excluded.body",
-                statuses,
-            ),
-            ("INSERT INTO issued_assignments (cluster, counter, id) VALUES .. ON CONFLICT DO NOTHING", std::mem::take(&mut self.issued)),
-            ("DELETE FROM clusters WHERE name IN (VALUES ..)", deleted.clone()),
-            ("DELETE FROM placements WHERE cluster IN (VALUES ..)", deleted),
-        ] {
-            self.db.run_many(sql, rows).await?;
-        }
-        Ok(())
+        self.put_rows(&CLUSTERS, clusters).await?;
+        self.put_rows(&PLACEMENTS, placements).await?;
+        self.put_rows(&STATUSES, statuses).await?;
+        self.delete_keys(&CLUSTERS, deleted.clone()).await?;
+        self.delete_keys(&PLACEMENTS, deleted).await?;
+        let insert = "INSERT INTO issued_assignments (cluster, counter, id) VALUES .. ON CONFLICT DO NOTHING";
+        self.db.run_many(insert, std::mem::take(&mut self.issued)).await
     }
 }

@@ -7,7 +7,8 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 use serde::{Deserialize, Serialize};
 
 use super::db::{Db, args};
-use super::{DataKey, Error, Result, Store, Tx};
+use super::tables::SHAPES;
+use super::{Damage, DataKey, Result, Store, Tx};
 use crate::model::{Assignment, Digest, Plan, Release, ReleaseOptions, Removal, Stamp, Standing, Values};
 
 /// Of the plans that are kept whole in memory, as JSON.
@@ -138,8 +139,10 @@ impl Shapes {
             return Ok(plan);
         }
         let sealed = db.value::<Vec<u8>>("SELECT sealed FROM shapes WHERE digest = $1", args![digest]).await?;
-        let sealed = sealed.ok_or_else(|| Error::Unreadable(row(digest)))?;
-        let (size, plan) = (sealed.len(), key.open(&row(digest), sealed)?);
+        let sealed = sealed.ok_or_else(|| Damage::table(&SHAPES, "lacks a cluster's plan"))?;
+        let size = sealed.len();
+        let plan =
+            key.open(&row(digest), sealed).map_err(|_| Damage::table(&SHAPES, "has a plan that cannot be read"))?;
         self.remember(digest, &plan, size);
         Ok(plan)
     }
@@ -179,9 +182,10 @@ impl Tx {
                 rows.push(args![digest, self.key.seal_bytes(&row(digest), json)?]);
             }
         }
-        self.db
-            .run_many("INSERT INTO shapes (digest, sealed) VALUES .. ON CONFLICT DO NOTHING", rows)
-            .await
-            .map(|()| shapes)
+        let digests = Vec::from_iter(rows.iter().map(|row| row[..1].to_vec()));
+        let stored = self.db.all_many("SELECT digest FROM shapes WHERE digest IN (VALUES ..)", digests).await?;
+        rows.retain(|row| stored.iter().all(|other| other.0[0] != row[0]));
+        self.put_rows(&SHAPES, rows).await?;
+        Ok(shapes)
     }
 }

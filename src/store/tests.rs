@@ -11,7 +11,7 @@ use super::*;
 use crate::model::*;
 
 async fn open(location: &Location) -> Store {
-    let store = Store::open(location, DataKey::new(&[1; 32]).unwrap()).await.unwrap();
+    let store = Store::open(location, DataKey::new(&[1; 32]).unwrap(), None).await.unwrap();
     store.load().await.map(|()| store).unwrap()
 }
 
@@ -42,7 +42,9 @@ on_both! {
     events_are_bounded_and_repeats_are_counted
     clusters_come_back_as_they_were_committed
     collecting_keeps_what_is_in_use
-    a_backup_has_every_column
+    every_table_and_column_is_listed
+    writes_keep_every_checksum
+    commits_of_the_previous_release_are_no_damage
 }
 
 async fn a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list(location: &Location) {
@@ -56,8 +58,8 @@ async fn a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list(location: &
     }
     tx.commit().await.unwrap();
     assert_eq!(open(location).await.read().await.unwrap().all::<Secret>().await.unwrap(), ["a-c", "ab"].map(secret));
-    let stranger = Store::open(location, DataKey::new(&[2; 32]).unwrap()).await.unwrap();
-    assert!(matches!(stranger.read().await.unwrap().all::<Secret>().await, Err(Error::WrongKey(_))));
+    let stranger = Store::open(location, DataKey::new(&[2; 32]).unwrap(), None).await.unwrap();
+    assert!(matches!(stranger.read().await.unwrap().all::<Secret>().await, Err(Error::Damaged(_))));
 }
 
 async fn a_later_format_is_used_until_it_says_that_it_cannot_be(location: &Location) {
@@ -79,7 +81,7 @@ async fn a_later_format_is_used_until_it_says_that_it_cannot_be(location: &Locat
     migrations.push(later("CREATE TABLE later (a TEXT)", format + 1));
     migrate(&running.pools, location, &migrations).await.unwrap();
     assert!(
-        matches!(Store::open(location, DataKey::new(&[1; 32]).unwrap()).await, Err(Error::TooNew(found)) if found == format + 2)
+        matches!(Store::open(location, DataKey::new(&[1; 32]).unwrap(), None).await, Err(Error::TooNew(found)) if found == format + 2)
     );
 }
 
@@ -169,7 +171,7 @@ async fn contents(store: &Store) -> Vec<(Cluster, Assignment, Statuses)> {
 async fn clusters_come_back_as_they_were_committed(location: &Location) {
     let (store, replica) = (open(location).await, open(location).await);
     fill(&store, 0..300, "first", &["a", "b"]).await;
-    assert_eq!(contents(&replica).await.len(), if store.signals().is_some() { 300 } else { 0 });
+    assert_eq!(contents(&replica).await.len(), 300);
     fill(&store, 100..200, "second", &["b", "c"]).await;
     for (name, is_committed) in [("c1", true), ("c2", false)] {
         let mut tx = store.write().await.unwrap();
@@ -185,7 +187,7 @@ async fn clusters_come_back_as_they_were_committed(location: &Location) {
         (300, 0, "second")
     );
     assert_eq!(contents(&open(location).await).await, expected);
-    assert!(store.signals().is_none() || contents(&replica).await == expected);
+    assert_eq!(contents(&replica).await, expected);
 }
 
 async fn collecting_keeps_what_is_in_use(location: &Location) {
@@ -212,7 +214,7 @@ async fn collecting_keeps_what_is_in_use(location: &Location) {
     assert_eq!(contents(&open(location).await).await, expected);
 }
 
-async fn a_backup_has_every_column(location: &Location) {
+async fn every_table_and_column_is_listed(location: &Location) {
     let mut tx = open(location).await.read().await.unwrap();
     let sql = match tx.db.is_shared() {
         true => {
@@ -222,10 +224,64 @@ async fn a_backup_has_every_column(location: &Location) {
             "SELECT tables.name, columns.name FROM sqlite_master tables, pragma_table_info(tables.name) columns WHERE tables.type = 'table'"
         }
     };
-    let mut found = BTreeSet::<(String, String)>::from_iter(tx.db.all(sql, args![]).await.unwrap());
-    found.retain(|(table, _)| !["commits", "errands", "formats", "replicas"].contains(&table.as_str()));
-    let listed = backup::TABLES
-        .iter()
-        .flat_map(|(table, columns)| columns.split(", ").map(|column| ((*table).to_owned(), column.to_owned())));
+    let found = BTreeSet::<(String, String)>::from_iter(tx.db.all(sql, args![]).await.unwrap());
+    let listed =
+        tables::all().flat_map(|table| table.column_names().map(|column| (table.name.to_owned(), column.to_owned())));
     assert_eq!(found, listed.collect());
+}
+
+async fn writes_keep_every_checksum(location: &Location) {
+    let store = open(location).await;
+    fill(&store, 0..300, "first", &["a", "b"]).await;
+    fill(&store, 100..200, "second", &["b", "c"]).await;
+    let later = jiff::Timestamp::now().as_second() + 500 * 86_400;
+    for round in 0..3 {
+        let mut tx = store.write().await.unwrap();
+        tx.put(&Set { name: "git".to_owned(), members: [].into() }).await.unwrap();
+        tx.save_chart(&chart(b"old", false), b"old").await.unwrap();
+        tx.save_census(&"c1".parse().unwrap(), &Census::default()).await.unwrap();
+        tx.audit(round, "ada", "apply", "").await.unwrap();
+        tx.add_event(Event::new(round, "c1", false, "Test", "the same"));
+        if round == 2 {
+            assert!(tx.remove::<Set>("git").await.unwrap());
+            tx.delete_cluster(&"c1".parse().unwrap()).await.unwrap();
+            assert_eq!(tx.collect(&[].into(), later, 10).await.unwrap(), 1);
+        }
+        tx.commit().await.unwrap();
+        let mut tx = store.read().await.unwrap();
+        assert!(tx.checksums().await.unwrap().sums.is_some());
+        for table in tables::all().filter(|table| table.has_checksum()) {
+            tx.verify_table(table).await.unwrap();
+        }
+    }
+}
+
+async fn commits_of_the_previous_release_are_no_damage(location: &Location) {
+    let store = open(location).await;
+    let run = async |sql: &str| {
+        let mut db = store.pools.write().await.unwrap();
+        db.run_script(sql.to_owned()).await.unwrap();
+        db.commit().await.unwrap();
+    };
+    let mut tx = store.write().await.unwrap();
+    tx.set_setting("urls", "new").await.unwrap();
+    tx.commit().await.unwrap();
+    // That release numbers its commits, and knows no checksums.
+    run("UPDATE settings SET value = 'old'; INSERT INTO commits SELECT MAX(version) + 1, 'old', 0 FROM commits").await;
+    for _ in 0..2 {
+        let mut tx = store.write().await.unwrap();
+        assert_eq!(tx.setting("urls").await.unwrap().unwrap(), "old");
+        tx.commit().await.unwrap();
+        store.inspect().await.unwrap();
+    }
+
+    run("UPDATE settings SET value = 'damaged'").await;
+    let names_it =
+        |error: Option<Error>| matches!(error, Some(Error::Damaged(Damage::Table { table: "settings", .. })));
+    assert!(names_it(store.read().await.unwrap().setting("urls").await.err()));
+    assert!(names_it(store.inspect().await.err()));
+    assert!(names_it(store.write().await.err()));
+    run("UPDATE settings SET value = 'old'").await;
+    store.inspect().await.unwrap();
+    store.write().await.unwrap().commit().await.unwrap();
 }

@@ -9,13 +9,15 @@ use rcgen::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use time::OffsetDateTime;
 
-use super::{Error, Fingerprint, PublicKey, Role, certificate_from_pem, issuer_of, random};
+use super::{Error, Fingerprint, PublicKey, Role, certificate_from_pem, issuer_of, random, validity_of};
 use crate::model::Sensitive;
 
 /// Only the hub gets a certificate with this name, so checking for it makes every address of the hub work.
 pub const HUB_NAME: &str = "hub.towline.invalid";
 
 const DAY: Duration = Duration::from_secs(86_400);
+/// A site whose clock is this far behind still accepts a new CA.
+const AUTHORITY_BACKDATING: Duration = Duration::from_secs(30 * 86_400);
 const CERTIFICATE_END: &str = "-----END CERTIFICATE-----";
 
 pub struct Authority {
@@ -42,7 +44,7 @@ fn params(common_name: &str, backdated: Duration, lifetime: Duration) -> Certifi
 
 /// It may vouch for one CA, which succeeds it.
 fn authority_params(name: &str) -> CertificateParams {
-    let mut params = params(name, 30 * DAY, 30 * 365 * DAY);
+    let mut params = params(name, AUTHORITY_BACKDATING, 30 * 365 * DAY);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
     params
@@ -78,6 +80,11 @@ impl Authority {
     /// As the certificates that it issues name it.
     pub fn name(&self) -> String {
         issuer_of(&self.certificate)
+    }
+
+    /// In Unix seconds.
+    pub fn created(&self) -> Option<i64> {
+        Some(validity_of(&self.certificate)?.start() + AUTHORITY_BACKDATING.as_secs() as i64)
     }
 
     pub fn fingerprint(&self) -> Fingerprint {

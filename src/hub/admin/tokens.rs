@@ -50,7 +50,17 @@ pub async fn create(hub: &Arc<Hub>, by: &Operator, request: CreateTokenRequest) 
 }
 
 pub async fn list(hub: &Hub) -> Result<Vec<v1::Token>, Status> {
-    Ok(hub.store.read().await?.tokens().await?.into_iter().map(details).collect())
+    let mut tx = hub.store.read().await?;
+    let mut listed = Vec::new();
+    for token in tx.tokens().await? {
+        let is_unconfirmed = token.state(now()) == TokenState::Active && !tx.is_token_confirmed(&token.id).await?;
+        let mut shown = details(token);
+        if is_unconfirmed {
+            shown.state = "unconfirmed".to_owned();
+        }
+        listed.push(shown);
+    }
+    Ok(listed)
 }
 
 pub async fn revoke(hub: &Arc<Hub>, by: &Operator, id: &str) -> Result<(), Status> {

@@ -26,9 +26,16 @@ pub async fn backup(hub: &Arc<Hub>, by: &Operator) -> Result<List<BackupResponse
     if let Err(status) = async { Change::begin(hub).await?.commit_as(by, "backup", "").await }.await {
         tracing::warn!("{} takes a backup, which cannot be put in the audit log: {}", by.name, status.message());
     }
-    let heading = restore::heading(&hub.settings.data_dir).map_err(|error| Status::internal(format!("{error:#}")))?;
-    let (mut tx, (lines, receiver)) = (hub.store.read().await?, mpsc::channel(64));
-    let dumping = tokio::spawn(async move { tx.dump(&lines).await });
+    let heading = restore::heading(&hub.data_dir.key_files).map_err(|error| Status::internal(format!("{error:#}")))?;
+    let (lines, receiver) = mpsc::channel(64);
+    let store = hub.store.clone();
+    let dumping = tokio::spawn(async move {
+        // What can be rebuilt is rebuilt first. If that fails, the rest of the database is still worth saving.
+        _ = store.inspect().await;
+        let mut tx = store.read().await?;
+        tx.verify_for_backup().await?;
+        tx.dump(&lines).await
+    });
     let messages = |lines: Vec<String>| {
         let text = Bytes::from(lines.join("\n") + "\n");
         stream::iter(Vec::from_iter(

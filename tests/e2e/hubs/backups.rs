@@ -38,6 +38,7 @@ fn a_fleet_moves_from_sqlite_to_postgresql_and_back_without_a_change() {
         restore(&backup, folder.path(), flags, "another passphrase").fails(1, "the passphrase is wrong");
         restore(&backup, folder.path(), flags, PASSPHRASE).ok();
         restore(&backup, folder.path(), flags, PASSPHRASE).fails(1, "is not empty");
+        storage::at_hub(folder.path(), &format!("confirm --all {}", flags.join(" "))).ok();
         hub = Hub::start_in(folder, address, flags);
         hub.wait("profile/web", "healthy");
     }
@@ -113,6 +114,10 @@ fn an_offline_site_takes_no_bundle_from_a_hub_that_has_lost_history() {
     hub = Hub::start_in(folder, own_address(), &[]);
     hub.run(&format!("bundle create --cluster far -o {}", file("bundle"))).fails(1, "is held");
     hub.run("resume cluster far").ok();
+    hub.run(&format!("bundle create --cluster far -o {}", file("bundle"))).fails(1, "is not confirmed");
+    site.run(&format!("bundle receipt -o {}", file("receipt"))).ok();
+    hub.run(&format!("bundle acknowledge {}", file("receipt"))).fails(1, "is not confirmed");
+    storage::at_hub(hub.folder.path(), "confirm cluster/far").ok();
     (3..6).for_each(|replicas| _ = hub.apply(&site.app("web", "1.0.0", &json!({"replicas": replicas}))));
     carry(&hub, 1).fails(1, "it has lost history; take it a receipt");
 

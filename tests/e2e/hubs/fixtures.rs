@@ -65,6 +65,7 @@ fn open(folder: &Path) {
         );
         assert_eq!(hub.get("release web")["status"]["installed"]["revision"], 1);
     }
+    storage::at_hub(restored.folder.path(), "confirm --all").ok();
     restored.run(&format!("bundle acknowledge {}", file("receipt.json"))).ok();
 
     let site = site(name, Cluster::first(), String::new());

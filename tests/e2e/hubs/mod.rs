@@ -2,9 +2,13 @@
 
 mod authority;
 mod backups;
+mod confirmation;
+mod files;
 mod fixtures;
 mod fleet;
 mod replicas;
+mod storage;
+mod tables;
 
 use std::sync::atomic::Ordering::Relaxed;
 

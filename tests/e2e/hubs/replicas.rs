@@ -140,8 +140,9 @@ fn running_hubs_take_up_a_restore_into_their_emptied_database() {
     let whole = std::fs::read(&backup).unwrap();
     std::fs::write(format!("{backup}.cut"), &whole[..whole.len() - 20]).unwrap();
     restore(&format!("{backup}.cut")).fails(1, "cut short");
-    [&first, &second].iter().for_each(|hub| hub.process.as_ref().unwrap().await_log("all of it is read again"));
+    [&first, &second].iter().for_each(|hub| hub.process.as_ref().unwrap().await_log("the hub's database is empty"));
     restore(&backup).ok();
+    storage::at_hub(keys.as_ref(), &format!("confirm --all --database-url {}", postgres.url())).ok();
     for hub in [&first, &second] {
         eventually(|| hub.run("get clusters").stdout.matches("site-").count(), |count| *count == 2);
     }
