@@ -54,6 +54,7 @@ database:
   existingSecret: ""
 keys:
   # With a database: a Secret with `ca.pem` and `data.key`, from `towline hub init-keys` or `towline restore`.
+  # An empty database is taken for a lost one if these are over a week old; see "A lost database" in docs/hub.md.
   existingSecret: ""
 
 # Without a database, the volume holds the keys and SQLite, and `helm uninstall` keeps it.
