@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::daemons::DatabaseArgs;
 use super::output::{print, say, table};
-use crate::hub::{self, Choice, Confirmation};
+use crate::hub::{self, Choice, Confirmed};
 use crate::model::text::counted;
 use crate::store::{CredentialKind, Unconfirmed};
 
@@ -42,8 +42,7 @@ fn counts(credentials: &[Unconfirmed]) -> String {
 pub async fn confirm(args: Args) -> anyhow::Result<()> {
     let choice = if args.all { Choice::AllExcept(args.except) } else { Choice::Only(args.names) };
     let database = args.database.location()?;
-    let Confirmation { confirmed, left } =
-        hub::confirm(&args.data_dir, database.as_ref(), &choice, args.dry_run).await?;
+    let Confirmed { confirmed, left } = hub::confirm(&args.data_dir, database.as_ref(), &choice, args.dry_run).await?;
     if confirmed.is_empty() && left.is_empty() {
         return print("nothing waits to be confirmed");
     }

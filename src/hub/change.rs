@@ -3,7 +3,7 @@
 
 mod guard;
 mod report;
-mod upgrade;
+pub mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -49,9 +49,8 @@ impl Undecided {
     }
 }
 
-/// Stores the chart that carries `policyRefs`, and completes what an earlier version of the hub has stored.
+/// Stores the chart that carries `policyRefs`.
 pub async fn add_own_chart(hub: &Arc<Hub>) -> Result<(), Status> {
-    upgrade::run(hub).await?;
     let (mut change, request) = (Change::begin(hub).await?, ChartRequest::for_resources());
     if catalog(&mut change.tx).await?.pinned(&request).is_some() {
         return Ok(());

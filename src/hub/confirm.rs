@@ -17,7 +17,7 @@ pub enum Choice {
     Only(Vec<String>),
 }
 
-pub struct Confirmation {
+pub struct Confirmed {
     pub confirmed: Vec<Unconfirmed>,
     pub left: Vec<Unconfirmed>,
 }
@@ -53,7 +53,7 @@ pub async fn confirm(
     database: Option<&Location>,
     choice: &Choice,
     is_dry_run: bool,
-) -> anyhow::Result<Confirmation> {
+) -> anyhow::Result<Confirmed> {
     let data_dir = DataDir::open_beside_hub(path, database).await?;
     let confirming = async {
         let mut tx = data_dir.store.write().await?;
@@ -65,7 +65,7 @@ pub async fn confirm(
             tx.add_event(Event::new(now(), "", false, "Confirmed", &message));
             tx.commit().await?;
         }
-        Ok(Confirmation { confirmed, left })
+        Ok(Confirmed { confirmed, left })
     };
     let confirmation = confirming.await;
     data_dir.store.close().await;

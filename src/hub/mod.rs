@@ -38,7 +38,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Context;
-pub use confirm::{Choice, Confirmation, confirm};
+pub use confirm::{Choice, Confirmed, confirm};
 pub use data_dir::{accept_loss, new_admin_config, write_private};
 use futures::StreamExt;
 pub use key_files::make_keys;
@@ -194,7 +194,9 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
         shutdown,
     });
     hub.store.mark_alive(&hub.replica, &hub.peer_url, now()).await?;
-    change::add_own_chart(&hub).await.map_err(|status| anyhow::anyhow!("{}", status.message()))?;
+    let failed = |status: Status| anyhow::anyhow!("{}", status.message());
+    change::upgrade::run(&hub).await.map_err(failed)?;
+    change::add_own_chart(&hub).await.map_err(failed)?;
 
     let mut chores = JoinSet::new();
     chores.spawn(scribe::run(hub.clone(), jobs));

@@ -238,7 +238,7 @@ fn removing_from_more_than_ten_clusters_needs_yes() {
     hub.run("delete profile web --yes").ok();
     assert_eq!(removing(), 11);
     hub.apply(&web);
-    hub.run("label cluster shop-0 env-").ok();
+    hub.run("label cluster shop-0 env- --yes").ok();
     hub.run_with("delete -f -", web.to_string().as_bytes()).ok();
     assert_eq!(removing(), 11);
 }

@@ -144,7 +144,10 @@ fn an_agent_refuses_by_name_what_only_a_later_version_can_do() {
     let _agent = site.start(&hub.url());
     assert_contains(hub.await_state("web", "Blocked"), "does not support time-travel");
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 1);
-    assert_eq!(hub.get("cluster edge")["status"]["agent"]["capabilities"], json!(["helm-release", "preview"]));
+    assert_eq!(
+        hub.get("cluster edge")["status"]["agent"]["capabilities"],
+        json!(["helm-release", "preview", "service-account"])
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn a_relabel_plans_one_cluster_and_a_restart_sends_nothing_again() {
     let series = hub.scrape("/metrics").lines().count();
     converge(&hub, &site.app("web", "1.0.0", &json!({})));
     let (plans, sent) = (hub.metric("plans_total"), hub.metric("assignments_sent_total"));
-    hub.run("label cluster site-7 env=other").ok();
+    hub.run("label cluster site-7 env=other --yes").ok();
     eventually(|| hub.items("releases --cluster site-7"), Vec::is_empty);
     // Once for the label, and once for the removal that it has reported.
     assert_eq!((hub.metric("plans_total") - plans, hub.metric("releases{state=\"Applied\"}")), (2, 30));
