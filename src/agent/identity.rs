@@ -100,10 +100,13 @@ pub async fn edit<T>(agent: &Agent, change: impl FnOnce(&mut Keyring) -> T) -> R
 /// Writes the keys again from memory. Deleting them is how a site that the hub refuses gets new ones, so a Secret that
 /// is gone comes back only while the hub accepts them.
 pub async fn mend(agent: &Agent) -> Result<()> {
+    // In the middle of an edit, the Secret and the memory differ for a good reason.
+    let turn = agent.key_changes.lock().await;
     let (stored, found) = agent.site.store.read_undamaged::<Keyring>(SECRET).await?;
     if stored.is_labelled() && found.as_ref() == Some(&*agent.keys.borrow()) {
         return Ok(());
     }
+    drop(turn);
     if !stored.exists() && !agent.link.borrow().connected {
         tracing::warn!(
             "the Secret {}/{SECRET} is gone, so a restart would lose this site's keys",

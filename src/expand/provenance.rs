@@ -11,6 +11,7 @@ use crate::yaml;
 
 /// It has nothing in common with the names that people give.
 const UNRELATED_NAME: &str = "q7zx.v0k-w9j.x3y-z5q-u8v-j2k-y4w";
+const BRANCHING_WORDS: [&str; 9] = ["if", "with", "range", "ternary", "and", "or", "default", "coalesce", "dig"];
 
 /// `data` with every value of every Secret replaced.
 pub fn with_decoy_secrets(data: &Value) -> Value {
@@ -46,6 +47,8 @@ pub struct OtherNames {
     name: String,
     /// Each other name, with its data.
     others: [(String, Value); 2],
+    /// Here the name is not text. A template can still print it, and fails if it tests it or takes it apart.
+    opaque: Value,
 }
 
 impl OtherNames {
@@ -54,7 +57,7 @@ impl OtherNames {
     pub fn new(name: &str, data: &Value, selected: &BTreeSet<String>) -> Self {
         // This one has the shape of the real name, so that a template which takes names apart still works.
         let similar_name = shifted(name);
-        let mut similar = renamed(data, &similar_name);
+        let mut similar = renamed(data, similar_name.as_str());
         let mut unrelated = renamed(data, UNRELATED_NAME);
         for identifier in selected {
             if let Some(resource) = similar["MgmtResources"].get_mut(identifier) {
@@ -64,7 +67,17 @@ impl OtherNames {
                 resources.remove(identifier);
             }
         }
-        Self { name: name.to_owned(), others: [(similar_name, similar), (UNRELATED_NAME.to_owned(), unrelated)] }
+        Self {
+            name: name.to_owned(),
+            others: [(similar_name, similar), (UNRELATED_NAME.to_owned(), unrelated)],
+            opaque: renamed(data, [name]),
+        }
+    }
+
+    /// Whether the template does more with the name than print it. Other names alone cannot show that, since all of them
+    /// may take the same `else` as the real one.
+    pub fn is_examined_by(&self, templates: &mut ProfileTemplates, template: &str) -> bool {
+        templates.render(template, &self.opaque).is_err()
     }
 
     /// Each other name for which the template renders, with the output.
@@ -103,10 +116,18 @@ fn words(text: &str) -> BTreeSet<String> {
     text.split(separates).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
 }
 
-fn renamed(data: &Value, name: &str) -> Value {
+/// Whether one of the template's actions chooses between alternatives.
+pub fn has_branches(template: &str) -> bool {
+    let actions = template.split("{{").skip(1).filter_map(|rest| rest.split("}}").next());
+    let mut words = actions.flat_map(|action| action.split(|c: char| c.is_whitespace() || "(|)".contains(c)));
+    words.any(|word| BRANCHING_WORDS.contains(&word.trim_start_matches('-')))
+}
+
+fn renamed(data: &Value, name: impl Into<Value>) -> Value {
+    let name = name.into();
     let mut data = data.clone();
-    data["ClusterName"] = name.into();
-    data["Cluster"]["metadata"]["name"] = name.into();
+    data["ClusterName"] = name.clone();
+    data["Cluster"]["metadata"]["name"] = name;
     data
 }
 

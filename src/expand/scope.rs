@@ -173,7 +173,7 @@ impl<'a> Scope<'a> {
         if holds_secret && self.place.naming != Naming::Approved {
             let secret_words = provenance::secret_words(&text, public);
             let is_selected = !secret_words.is_empty()
-                && (origin == TemplateOrigin::SelectedByName || self.other_names_miss_any(template, &secret_words));
+                && (origin == TemplateOrigin::SelectedByName || self.name_may_select(template, &secret_words));
             if is_selected {
                 return Err(self.unapproved_name(&format!("what {what} takes from a Secret")));
             }
@@ -186,18 +186,19 @@ impl<'a> Scope<'a> {
         (self.other_names.get_or_insert_with(make), self.templates)
     }
 
-    fn other_names_miss_any(&mut self, template: &str, secret_words: &BTreeSet<String>) -> bool {
+    fn name_may_select(&mut self, template: &str, secret_words: &BTreeSet<String>) -> bool {
         let (other_names, templates) = self.other_names();
         other_names.miss_any(templates, template, secret_words)
+            || (provenance::has_branches(template) && other_names.is_examined_by(templates, template))
     }
 
-    /// Whether `template`, which gave `output`, would give something else had the site chosen another name.
+    /// Whether `template`, which gave `output`, might give something else had the site chosen another name.
     pub fn depends_on_chosen_name(&mut self, template: &str, output: &str) -> bool {
         if self.place.naming == Naming::Approved || !is_template(template) {
             return false;
         }
         let (other_names, templates) = self.other_names();
-        other_names.change_output(templates, template, output)
+        other_names.change_output(templates, template, output) || other_names.is_examined_by(templates, template)
     }
 
     /// Refuses any Secret to a profile that is for the cluster only by a name that the site chose.

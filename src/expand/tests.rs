@@ -169,6 +169,9 @@ fn a_name_that_a_site_chose_selects_no_secret() {
         (from("Secret", "{{ .Cluster.metadata.name }}-absent"), true),
         (from("Secret", "{{ .ClusterName | sha256sum | trunc 8 }}"), true),
         (from("Secret", "{{ if hasPrefix `sh` .ClusterName }}fv{{ else }}none{{ end }}"), true),
+        (from("Secret", "{{ if hasPrefix `hq-` .ClusterName }}none{{ else }}fv{{ end }}"), true),
+        (inline("a: {{ index (getResource `s`).data (ternary `shop` `all` (eq .ClusterName `hq`)) }}"), true),
+        (inline("{a: {{ .ClusterName | default `x` | quote }}, b: {{ (getResource `s`).data.all }} }"), false),
         (from("Secret", "{{ (getResource `c`).data.key }}"), true),
         (
             json!({"valuesFrom": [{"kind": "Secret", "name": "fv", "namespace": "{{ .ClusterName }}", "optional": true}]}),

@@ -10,7 +10,7 @@ use tonic::Status;
 use super::change::{Change, catalog};
 use super::integrity::REST_FACTOR;
 use super::{Hub, fetcher, fleet};
-use crate::model::{ChartRef, ChartRequest, Digest, Profile};
+use crate::model::{CatalogEntry, ChartRef, ChartRequest, Digest, Profile};
 use crate::source::{self, Download};
 use crate::store::Tx;
 
@@ -82,10 +82,13 @@ async fn fetch_again(hub: &Hub, chart: &ChartRef) -> Result<Option<Download>, St
     Ok(None)
 }
 
-/// Those in the catalog, and those that were replaced there and are still assigned.
-async fn stored_charts(tx: &mut Tx) -> Result<BTreeMap<Digest, ChartRef>, Status> {
+/// Those in the catalog that are wanted, and all that are assigned, which the catalog may have replaced.
+async fn stored_charts(
+    tx: &mut Tx,
+    is_wanted: fn(&CatalogEntry) -> bool,
+) -> Result<BTreeMap<Digest, ChartRef>, Status> {
     let mut charts = BTreeMap::new();
-    for entry in tx.charts().await? {
+    for entry in tx.charts().await?.into_iter().filter(is_wanted) {
         charts.insert(entry.chart.digest, entry.chart);
     }
     for row in tx.rows() {
@@ -96,12 +99,22 @@ async fn stored_charts(tx: &mut Tx) -> Result<BTreeMap<Digest, ChartRef>, Status
     Ok(charts)
 }
 
+/// For a backup. A chart that was fetched and that no cluster has is no loss, since it would be fetched again.
+pub async fn require_sound_charts(tx: &mut Tx) -> Result<(), Status> {
+    for chart in stored_charts(tx, |entry| entry.pushed).await?.into_values() {
+        if !tx.has_sound_archive(chart.digest).await? {
+            return Err(Status::data_loss(damaged(&format!("{} {}", chart.name, chart.version))));
+        }
+    }
+    Ok(())
+}
+
 async fn repair(hub: &Arc<Hub>, chart: &ChartRef) -> Result<(), Status> {
     let name = format!("{} {}", chart.name, chart.version);
     let mut change = Change::begin(hub).await?;
     // It may have been pushed again or collected meanwhile.
     if change.tx.has_sound_archive(chart.digest).await?
-        || !stored_charts(&mut change.tx).await?.contains_key(&chart.digest)
+        || !stored_charts(&mut change.tx, |_| true).await?.contains_key(&chart.digest)
     {
         return Ok(());
     }
@@ -118,7 +131,7 @@ async fn repair(hub: &Arc<Hub>, chart: &ChartRef) -> Result<(), Status> {
 async fn check_all(hub: &Arc<Hub>) -> Result<Duration, Status> {
     let began = Instant::now();
     let mut unsound = Vec::new();
-    let charts = stored_charts(&mut hub.store.read().await?).await?;
+    let charts = stored_charts(&mut hub.store.read().await?, |_| true).await?;
     for chart in charts.into_values() {
         if !hub.store.read().await?.has_sound_archive(chart.digest).await? {
             unsound.push(chart);

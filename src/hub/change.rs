@@ -119,8 +119,9 @@ impl Change {
         let mut has_new_requests = false;
         for batch in rows.chunks_mut(BATCH) {
             for row in batch.iter_mut() {
-                let derived = plan::derived_labels(&fleet.classifiers, &row.cluster.entry.facts);
-                if derived != row.cluster.entry.derived {
+                let entry = &row.cluster.entry;
+                let derived = plan::derived_labels(&fleet.classifiers, &entry.facts, &entry.derived);
+                if derived != entry.derived {
                     Arc::make_mut(&mut Arc::make_mut(row).cluster).entry.derived = derived;
                     self.tx.save_cluster(Cluster::clone(&row.cluster));
                 }
@@ -128,6 +129,7 @@ impl Change {
             let outcomes = planning.plan_to_store(&mut self.tx, batch).await?;
             let mut decided = Vec::new();
             for (row, outcome) in batch.iter().zip(outcomes) {
+                self.judge_losses_behind_pauses(&fleet, row, &outcome);
                 let is_by_labels = self.is_caused_by_labels(&mut planning, row, &outcome).await?;
                 let objection = self.guard.objection(&outcome.losses, is_by_labels);
                 let uninstalls = guard::new_uninstalls(&outcome.losses).count();
@@ -150,6 +152,23 @@ impl Change {
             self.tx.refetch();
         }
         Ok(())
+    }
+
+    /// A paused or `DryRun` profile stays whatever the labels say, and would hide a wrong label until it goes on.
+    fn judge_losses_behind_pauses(&mut self, fleet: &Fleet, row: &Row, outcome: &Outcome) {
+        if self.guard.confirmation.is_none() {
+            return;
+        }
+        let Some(before) = self.hub.store.mirror.row(&row.cluster.name) else { return };
+        let (old, new) = (&before.cluster, &row.cluster);
+        if old.labels == new.labels && old.entry.namespace == new.entry.namespace {
+            return;
+        }
+        let losses = fleet.planner.losses_behind_pauses(&fleet::place(old), &fleet::place(new), &outcome.plan);
+        if !losses.is_empty() {
+            self.guard.note_objection(self.guard.objection(&losses, true));
+            self.guard.record(&new.name, &losses);
+        }
     }
 
     /// Whether the cluster loses something that it would keep with the labels and the namespace that it had.

@@ -49,6 +49,9 @@ pub struct Assignment {
     /// Objects that have left one profile's `policyRefs`, and that another is about to list.
     #[serde(default)]
     pub reserved_objects: Vec<String>,
+    /// The releases and plain objects that an undo has taken away. Only the site knows for sure which it had before.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub undone_items: BTreeSet<String>,
 }
 
 impl Assignment {

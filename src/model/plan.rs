@@ -81,6 +81,7 @@ pub enum KeepReason {
     Labels,
     EmptySource,
     Count,
+    LostProfile,
 }
 
 impl std::fmt::Display for KeepReason {
@@ -89,6 +90,7 @@ impl std::fmt::Display for KeepReason {
             Self::Undo => f.write_str("an undo removes nothing that ran before the change"),
             Self::Labels => f.write_str("nobody has confirmed the change of labels"),
             Self::EmptySource => f.write_str("a source of plain manifests came out empty"),
+            Self::LostProfile => f.write_str("the hub's database has lost the profile"),
             Self::Count => write!(f, "more than {MAX_UNCONFIRMED_UNINSTALLS} uninstalls need a confirmation"),
         }
     }

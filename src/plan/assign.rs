@@ -154,6 +154,7 @@ impl Planner {
             rules: rules.clone(),
             classifications: classifications.clone(),
             reserved_objects,
+            undone_items: old.undone_items.clone(),
         };
         // Even a cluster with nothing to run gets a first assignment, so that every site has a stamp.
         if assignment != *old || old.stamp.counter == 0 {

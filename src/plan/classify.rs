@@ -8,7 +8,19 @@ fn kubernetes_version(facts: &Facts) -> Option<Version> {
 }
 
 /// What is not known yet does not match.
-pub fn classifies(Classifier { name, spec, .. }: &Classifier, facts: &Facts) -> bool {
+pub fn classifies(classifier: &Classifier, facts: &Facts) -> bool {
+    allows_version(classifier, facts) && has_resources(classifier, facts) == Some(true)
+}
+
+/// `None` until the site has answered.
+fn has_resources(classifier: &Classifier, facts: &Facts) -> Option<bool> {
+    if classifier.spec.deployed_resource_constraint.resource_selectors.is_empty() {
+        return Some(true);
+    }
+    facts.matches.get(classifier.name.as_str()).copied()
+}
+
+fn allows_version(classifier: &Classifier, facts: &Facts) -> bool {
     let allows = |range: String| {
         range
             .parse::<Constraint>()
@@ -16,19 +28,24 @@ pub fn classifies(Classifier { name, spec, .. }: &Classifier, facts: &Facts) -> 
             .zip(kubernetes_version(facts))
             .is_some_and(|(range, version)| range.allows(&version))
     };
-    let has_resources = spec.deployed_resource_constraint.resource_selectors.is_empty()
-        || facts.matches.get(name.as_str()) == Some(&true);
-    has_resources && spec.kubernetes_version_constraints.iter().all(|constraint| allows(constraint.range()))
+    classifier.spec.kubernetes_version_constraints.iter().all(|constraint| allows(constraint.range()))
 }
 
 /// Of the Classifiers that match and set one key, the first by name has it.
-pub fn derived_labels(classifiers: &[Classifier], facts: &Facts) -> Labels {
+///
+/// One that the site has not answered yet keeps those of its labels that the cluster had `before`. Otherwise renaming a
+/// Classifier would uninstall what its labels select.
+pub fn derived_labels(classifiers: &[Classifier], facts: &Facts, before: &Labels) -> Labels {
     let [agent_key, version_key] = DEFAULT_LABELS.map(str::to_owned);
     let mut labels = Labels::from([(agent_key, "present".to_owned())]);
     labels.extend(kubernetes_version(facts).map(|version| (version_key, format!("v{version}"))));
-    let matching = classifiers.iter().filter(|classifier| classifies(classifier, facts));
-    for label in matching.flat_map(|classifier| &classifier.spec.classifier_labels) {
-        labels.entry(label.key.clone()).or_insert_with(|| label.value.clone());
+    for classifier in classifiers.iter().filter(|classifier| allows_version(classifier, facts)) {
+        let answer = has_resources(classifier, facts);
+        for label in &classifier.spec.classifier_labels {
+            if answer.unwrap_or_else(|| before.get(&label.key) == Some(&label.value)) {
+                labels.entry(label.key.clone()).or_insert_with(|| label.value.clone());
+            }
+        }
     }
     labels
 }

@@ -153,6 +153,8 @@ pub(super) struct Judgement {
     /// These two are by item.
     withheld: BTreeMap<String, (ProfileName, KeepReason)>,
     accepted: BTreeMap<String, ProfileName>,
+    /// Those that go now, because the revision that brought them is undone.
+    undone_items: BTreeSet<String>,
 }
 
 impl Judgement {
@@ -195,6 +197,8 @@ impl Judgement {
                 self.withheld.insert(item.clone(), (loss.profile.clone(), reason));
             } else if loss.is_deferred {
                 self.accepted.insert(item.clone(), loss.profile.clone());
+            } else if is_undone {
+                self.undone_items.insert(item.clone());
             }
             if verdict != Verdict::AcceptedEarlier || !loss.is_deferred {
                 parts.entry(verdict).or_default().push(item);
@@ -215,6 +219,25 @@ impl Judgement {
             let withheld = self.withheld.iter().filter(|(_, (profile, _))| profile == name);
             standing.withheld = withheld.map(|(item, (_, reason))| (item.clone(), *reason)).collect();
         }
+        self.record_undone_items(plan);
+    }
+
+    /// A release stays on the list as long as its removal. An object stays until it is assigned again, since its site may be
+    /// away for many assignments.
+    /// The list changes only together with the releases or removals, so the assignment has a new stamp already.
+    fn record_undone_items(&self, plan: &mut Plan) {
+        plan.assignment.undone_items.extend(self.undone_items.iter().cloned());
+        if plan.assignment.undone_items.is_empty() {
+            return;
+        }
+        let assigned = assigned_items(plan);
+        let assignment = &mut plan.assignment;
+        let has_plain_objects = assignment.releases.iter().any(|release| release.key.is_resources())
+            || assignment.removals.iter().any(|removal| removal.key.is_resources());
+        let removals = BTreeSet::from_iter(assignment.removals.iter().map(|removal| removal.key.to_string()));
+        // An object's id has a space after its kind, and a release's key has none.
+        let is_loose_object = |item: &String| item.contains(' ') && has_plain_objects && !assigned.contains(item);
+        assignment.undone_items.retain(|item| removals.contains(item) || is_loose_object(item));
     }
 }
 

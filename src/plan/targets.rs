@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Planner;
+use super::{Extent, Loss, Planner, Verdict};
 use crate::expand::{Naming, Place};
-use crate::model::{ClusterRef, Plan, Profile, ProfileName};
+use crate::model::{ClusterRef, Plan, Profile, ProfileName, StopMatching};
 
 fn is_named(profile: &Profile, place: &Place) -> bool {
     let is_confined = profile.name.as_str().contains('/');
@@ -95,6 +95,30 @@ impl Planner {
             }
         }
         targets
+    }
+
+    /// What a cluster that moves from `before` to `after` will lose once its paused and `DryRun` profiles go on.
+    pub fn losses_behind_pauses(&self, before: &Place, after: &Place, plan: &Plan) -> Vec<Loss> {
+        let is_left = |profile: &Profile| {
+            profile.stands_still()
+                && profile.spec.stop_matching_behavior != StopMatching::LeavePolicies
+                && is_for(profile, before)
+                && !is_for(profile, after)
+        };
+        let mut losses = Vec::new();
+        for release in &plan.assignment.releases {
+            if self.courses.get(&release.profile).is_some_and(|course| is_left(&course.profile)) {
+                losses.push(Loss {
+                    profile: release.profile.clone(),
+                    key: release.key.clone(),
+                    extent: Extent::Release,
+                    objects: release.resources().into_keys().collect(),
+                    is_deferred: true,
+                    verdict: Verdict::New,
+                });
+            }
+        }
+        losses
     }
 
     /// The profiles that a cluster would not get, directly or as prerequisites, had its site chosen another name.

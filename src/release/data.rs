@@ -51,6 +51,11 @@ fn is_custom(target: &Target) -> bool {
     !health::is_built_in(&target.resource.group)
 }
 
+/// Whether its `spec` can name a claim or a Secret.
+fn may_use_data(target: &Target) -> bool {
+    is_custom(target) || ["apps", "batch"].contains(&target.resource.group.as_str()) || target.resource.kind == "Pod"
+}
+
 fn is_kind(found: &Found, kind: &str) -> bool {
     found.target.resource.kind == kind && !is_custom(&found.target)
 }
@@ -130,7 +135,7 @@ impl Session<'_> {
 
     async fn find_removed(&self, entry: &Entry, how: &Removing<'_>) -> Result<Option<Found>> {
         let Some((target, mut live)) = self.find_own(entry, how).await? else { return Ok(None) };
-        if is_custom(&target) || ["apps", "batch"].contains(&entry.object.group()) || entry.object.is("", "Pod") {
+        if may_use_data(&target) {
             live = self.api.get(&target).await?.unwrap_or(live);
         }
         Ok(Some(Found { target, live }))
@@ -225,8 +230,36 @@ impl Session<'_> {
         for found in &rescued {
             self.cut_loose(found, &mut owners).await?;
         }
+        let is_still_needed = self.keep_secrets_in_use(parting, &dependents, how).await?;
         let kept = BTreeSet::from_iter(others.iter().map(|found| found.target.to_string()));
-        Ok(DataOutcome { kept: kept.into_iter().collect(), has_data_left: !data.is_empty() })
+        Ok(DataOutcome { kept: kept.into_iter().collect(), has_data_left: !data.is_empty() || is_still_needed })
+    }
+
+    /// Keeps each Secret that an upgrade drops while a user of a claim still names it, as after a switch to a chart's
+    /// `existingSecret`. Gives whether there was one.
+    async fn keep_secrets_in_use(&self, parting: &Parting, claims: &[Found], how: &Removing<'_>) -> Result<bool> {
+        let secrets = Vec::from_iter(parting.going.iter().filter(|found| is_kind(found, "Secret")));
+        if secrets.is_empty() {
+            return Ok(false);
+        }
+        let mut has_kept = false;
+        for target in how.staying.iter().flat_map(|tracked| &tracked.target).filter(|target| may_use_data(target)) {
+            let Some(live) = self.api.get(target).await? else { continue };
+            let user = Found { target: target.clone(), live };
+            let uses = |claim: &Found| {
+                is_claim_of(&user, &claim.target)
+                    || mentions(&user, &claim.target)
+                    || is_named_after(&user, &claim.target)
+            };
+            if !claims.iter().any(uses) {
+                continue;
+            }
+            for secret in secrets.iter().filter(|secret| mentions(&user, &secret.target)) {
+                self.site.api.mark(&secret.target, json!({"labels": {KEPT_WITH_DATA: "true"}})).await?;
+                has_kept = true;
+            }
+        }
+        Ok(has_kept)
     }
 
     /// Those of the chart that a user of the data names, and those that the chart made up.
@@ -237,9 +270,9 @@ impl Session<'_> {
         record: Option<&Record>,
     ) -> Result<()> {
         let given = record.map(|record| record.chart_text() + &leaves(record.values()).join("\n")).unwrap_or_default();
-        let mut secrets = Vec::from_iter(
-            parting.going.iter().filter(|found| is_kind(found, "Secret")).map(|found| found.target.clone()),
-        );
+        // One that is marked `keep` stays anyway, and needs the label for a later install to take up its data.
+        let own = parting.going.iter().chain(&parting.staying).filter(|found| is_kind(found, "Secret"));
+        let mut secrets = Vec::from_iter(own.map(|found| found.target.clone()));
         // A hook's Secret is not deleted now, but the next install would replace it.
         let hooks = record
             .iter()

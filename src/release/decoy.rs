@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::Masks;
-use super::redact::occurrences;
+use super::redact::{leaves, occurrences};
 
 /// A shorter text is too often base64 by chance.
 const MIN_BASE64_BYTES: usize = 8;
@@ -54,6 +54,22 @@ pub fn replace_secrets(values: &mut Value, secrets: &[&str], masks: &Masks) {
             }
         }
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
+/// A key can be a secret too, as in `users: {TOKEN: admin}`. Replaces each that the chart does not know, and under which
+/// there are only secrets.
+pub fn replace_secret_keys(values: &mut Value, secrets: &[&str], is_known: &dyn Fn(&str) -> bool) {
+    match values {
+        Value::Array(items) => items.iter_mut().for_each(|item| replace_secret_keys(item, secrets, is_known)),
+        Value::Object(entries) => {
+            for (key, mut entry) in std::mem::take(entries) {
+                let is_secret = !is_known(&key) && leaves(&entry).iter().all(|leaf| secrets.contains(&leaf.as_str()));
+                replace_secret_keys(&mut entry, secrets, is_known);
+                entries.insert(if is_secret { stand_in(&key) } else { key }, entry);
+            }
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => {}
     }
 }
 

@@ -108,6 +108,9 @@ impl Session<'_> {
         let known: BTreeSet<_> = ledger.inventory.iter().map(|entry| &entry.object).collect();
         ledger.inherited |=
             !place.strays.is_empty() || existing.iter().any(|object| !known.contains(object) && !object.holds_data());
+        if release.key.is_resources() || place.base.is_none() {
+            ledger.taken_over.extend(existing.iter().filter(|object| !known.contains(object)).map(ObjectRef::id));
+        }
         (ledger.profile, ledger.was_running) = (release.profile.clone(), place.lost_records);
         ledger.intent = Some(Intent::Deploy { revision: place.revision, chart: Inputs::of(release).chart });
         if let (Some(applied), Some(base), true) = (&mut ledger.applied, &place.base, place.is_rewound) {

@@ -26,6 +26,7 @@ fn plain(value: &Value) -> String {
 
 impl PublicLines {
     pub fn add_names(&mut self, release: &Release) {
+        self.words.add(&format!("{} {} {}", release.key, release.chart.name, release.chart.version));
         let names = release.resources().into_keys().chain([release.key.to_string()]);
         for id in names {
             self.lines.extend(id.split([' ', '/']).map(str::to_owned));

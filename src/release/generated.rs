@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::apply::fold_string_data;
+use super::made_up::{self, Data, Replacement, Versions};
 use super::object::{Object, is_hook, is_kept_with_data, is_secret_document, owner};
 use super::prepare::Place;
 use super::session::in_parallel;
@@ -16,13 +17,6 @@ use super::{Error, ObjectRef, Result, Session};
 use crate::chart::{RenderRequest, Rendered, Renderer};
 use crate::model::{Namespace, ObjectFilter, Patch};
 use crate::yaml;
-
-/// Two random texts do not share this many bytes at an end, so the template wrote those.
-const MIN_FIXED_BYTES: usize = 6;
-/// A made-up text of this length is nowhere else in a manifest by chance.
-const MIN_UNIQUE_BYTES: usize = 8;
-
-type Data = BTreeMap<String, Vec<u8>>;
 
 fn data_of(secret: &Value) -> Data {
     let mut secret = secret.clone();
@@ -41,21 +35,6 @@ fn secrets_in(rendered: &Rendered, namespace: &Namespace) -> BTreeMap<ObjectRef,
         .collect()
 }
 
-/// Whether `live` is what the template that made both `first` and `second` made at an earlier time.
-fn is_earlier_result(first: &[u8], second: &[u8], live: &[u8]) -> bool {
-    let start = first.iter().zip(second).take_while(|(one, other)| one == other).count();
-    let end = first.iter().rev().zip(second.iter().rev()).take_while(|(one, other)| one == other).count();
-    // The last few bytes of each may agree by chance.
-    let fixed_start = &first[..start.saturating_sub(MIN_FIXED_BYTES)];
-    let fixed_end = &first[first.len() - end.saturating_sub(MIN_FIXED_BYTES)..];
-    first != second && !live.is_empty() && live.starts_with(fixed_start) && live.ends_with(fixed_end)
-}
-
-/// The CA that signed a new certificate is also in objects that cannot keep theirs, such as a webhook's configuration.
-fn has_certificate(data: &Data) -> bool {
-    data.values().any(|bytes| bytes.trim_ascii_start().starts_with(b"-----BEGIN CERTIFICATE"))
-}
-
 fn patch_setting(secret: &ObjectRef, key: &str, bytes: &[u8]) -> Patch {
     let target = ObjectFilter {
         kind: secret.kind.clone(),
@@ -68,14 +47,14 @@ fn patch_setting(secret: &ObjectRef, key: &str, bytes: &[u8]) -> Patch {
 }
 
 /// The chart may have put the same password in other objects, which must go on agreeing with the Secret.
-fn replace_everywhere(rendered: &mut Rendered, new: &[u8], old: &[u8]) {
-    let is_plain = |bytes: &[u8]| bytes.len() >= MIN_UNIQUE_BYTES && bytes.iter().all(u8::is_ascii_alphanumeric);
+fn replace_everywhere(rendered: &mut Rendered, Replacement { new, old }: &Replacement) {
+    // Any other text may be quoted in the manifest, or need to be.
+    let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric());
     if !is_plain(new) || !is_plain(old) {
         return;
     }
-    let [new, old] = [new, old].map(String::from_utf8_lossy);
     for text in rendered.hooks.iter_mut().map(|hook| &mut hook.document.text).chain([&mut rendered.manifest]) {
-        *text = text.replace(&*new, &old);
+        *text = text.replace(new, old);
     }
 }
 
@@ -95,16 +74,19 @@ impl Session<'_> {
             return Ok(());
         }
         let second = secrets_in(&self.run_renderer(renderer, request).await?, &self.key.namespace);
-        let mut patches = Vec::new();
-        for ((secret, data), kept) in first.iter().zip(&kept) {
-            let Some((kept, again)) = kept.as_ref().zip(second.get(secret)) else { continue };
-            for (key, new) in data {
-                let Some((old, again)) = kept.get(key).zip(again.get(key)) else { continue };
-                if is_earlier_result(new, again, old) {
-                    replace_everywhere(rendered, new, old);
-                    patches.push(patch_setting(secret, key, old));
-                }
+        let mut names = Vec::new();
+        let mut versions = Vec::new();
+        for ((secret, first), live) in first.iter().zip(&kept) {
+            if let Some((live, second)) = live.as_ref().zip(second.get(secret)) {
+                names.push(secret);
+                versions.push(Versions { first, second, live });
             }
+        }
+        let (results, replacements) = made_up::take_up(&versions);
+        replacements.iter().for_each(|replacement| replace_everywhere(rendered, replacement));
+        let mut patches = Vec::new();
+        for (secret, data) in names.into_iter().zip(results) {
+            patches.extend(data.iter().map(|(key, bytes)| patch_setting(secret, key, bytes)));
         }
         let patched = rendered.patch(&patches, self.key.namespace.as_str(), false);
         patched.map_err(|error| Error::new("cannot take up the Secrets that were kept", error))
@@ -112,7 +94,7 @@ impl Session<'_> {
 
     /// What the Secret holds in the cluster, if that may open data and is not what the chart has just made.
     async fn data_to_keep(&self, secret: &ObjectRef, made: &Data, is_retried_install: bool) -> Result<Option<Data>> {
-        let Some(target) = self.find(secret).await?.filter(|_| !has_certificate(made)) else { return Ok(None) };
+        let Some(target) = self.find(secret).await? else { return Ok(None) };
         let Some(live) = self.api.get(&target).await? else { return Ok(None) };
         let is_from_earlier_try = is_retried_install && (owner(&live).as_ref() == Some(self.key) || is_hook(&live));
         if !is_kept_with_data(&live) && !is_from_earlier_try {
@@ -121,24 +103,5 @@ impl Session<'_> {
         self.redactor().add_secret(&live);
         Ok(Some(data_of(&live))
             .filter(|data| made.iter().any(|(key, new)| data.get(key).is_some_and(|old| old != new))))
-    }
-}
-
-#[test]
-fn only_a_made_up_value_from_the_same_template_is_taken_up() {
-    for (case, first, second, live, expected) in [
-        ("a password", "Xk29aa", "Xq81za", "Pn44rt", true),
-        ("set in the values", "chosen", "chosen", "Pn44rt", false),
-        ("left empty", "Xk29aa", "Xq81za", "", false),
-        ("in a URL", "db://Xk29@orders.example/db", "db://Lq81@orders.example/db", "db://Pn44@orders.example/db", true),
-        (
-            "the URL has changed",
-            "db://Xk29@orders.example/db",
-            "db://Lq81@orders.example/db",
-            "db://Pn44@old/db",
-            false,
-        ),
-    ] {
-        assert_eq!(is_earlier_result(first.as_bytes(), second.as_bytes(), live.as_bytes()), expected, "{case}");
     }
 }

@@ -29,6 +29,9 @@ pub struct Ledger {
     /// Some of its objects existed before the agent first applied them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) inherited: bool,
+    /// The ids of those, for a first install or for plain manifests.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) taken_over: BTreeSet<String>,
     /// It ran with no record when the operation that is under way began.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) was_running: bool,
@@ -160,6 +163,7 @@ impl Ledger {
             inventory: Vec::new(),
             hook_objects: Vec::new(),
             inherited: stored.exists(),
+            taken_over: BTreeSet::new(),
             was_running: false,
             undone: None,
             checked: None,
@@ -237,6 +241,11 @@ impl Ledger {
         self.save_latest(store).await
     }
 
+    /// The ids of the objects that were there before the agent first applied them.
+    pub fn taken_over(&self) -> &BTreeSet<String> {
+        &self.taken_over
+    }
+
     pub fn is_uninstalling(&self) -> bool {
         matches!(self.intent, Some(Intent::Uninstall { .. }))
     }
@@ -271,6 +280,9 @@ impl Ledger {
         let left: BTreeSet<_> = objects.iter().map(Object::name).collect();
         self.intent = None;
         self.inventory.retain(|entry| left.contains(&entry.object));
+        if !self.taken_over.is_empty() {
+            self.taken_over = &self.taken_over & &left.iter().map(|object| object.id()).collect();
+        }
         self.extend(objects);
     }
 

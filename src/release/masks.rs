@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 
-use super::redact::{self, MASKED_ANYWHERE};
+use super::redact::{self, MASKED_ANYWHERE, MASKED_AS_WORD};
 
 /// A match hides all the text up to the next space, so the start of a long word is enough to find it.
 const MAX_WORD_BYTES: usize = 40;
@@ -94,12 +95,33 @@ impl Masks {
                 }
             }
         }
+        spans.extend(self.runs_of_short_words(&searched));
         for span in spans {
             let start = text[..span.start].trim_end_matches(|c| !is_boundary(c)).len();
             let rest = text[span.end..].split(is_boundary).next().unwrap_or_default();
             let end = span.end + rest.trim_end_matches(':').len();
             hidden[start..end].fill(true);
         }
+    }
+
+    /// A word that is too short to be masked by itself counts where several stand with no space between them, as in a
+    /// password with much punctuation or in percent-encoding.
+    fn runs_of_short_words(&self, text: &str) -> Vec<Range<usize>> {
+        let is_short = |word: &&String| word.len() < MASKED_AS_WORD;
+        let short_words = BTreeSet::from_iter(self.all_words().filter(is_short).map(String::as_str));
+        if short_words.is_empty() {
+            return Vec::new();
+        }
+        let mut spans = Vec::new();
+        for run in text.split_whitespace() {
+            let words = run.split(|c: char| !c.is_alphanumeric());
+            let found = Vec::from_iter(words.filter(|word| short_words.contains(word)));
+            if found.iter().map(|word| word.len()).sum::<usize>() >= MASKED_AS_WORD {
+                let start = |word: &str| word.as_ptr().addr() - text.as_ptr().addr();
+                spans.extend(found.into_iter().map(|word| start(word)..start(word) + word.len()));
+            }
+        }
+        spans
     }
 }
 
@@ -111,13 +133,14 @@ mod tests {
     fn a_word_is_hidden_with_all_that_is_joined_to_it() {
         let long = "QUJD".repeat(30);
         let mut masks = Masks::default();
-        for word in ["Tr0ub4dor", "7731", &long] {
+        for word in ["Tr0ub4dor", "7731", &long, "Zq7", "k2P", "x9", "D0", "BF"] {
             masks.add_word(word, false);
         }
         for (text, masked) in [
             (r#"got "Tr0ub4dor\u00263x" here"#, r#"got "[redacted]" here"#),
             (r#"line\n7731 and 177319"#, "[redacted] and 177319"),
             (&format!("label {long}+a/b=: too long"), "label [redacted]: too long"),
+            (r#"got "Zq7\u0026k2P\u003cx9" and %D0%BF, not x9 D0"#, r#"got "[redacted]" and [redacted], not x9 D0"#),
             ("nothing é of it", "nothing é of it"),
         ] {
             assert_eq!(masks.apply(text), masked);

@@ -24,6 +24,7 @@ mod hooks;
 mod kinds;
 mod ledger;
 mod lookup;
+mod made_up;
 mod managers;
 mod masks;
 mod monitor;

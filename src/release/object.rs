@@ -11,7 +11,7 @@ use super::ledger::Entry;
 use super::{Error, Result};
 use crate::chart;
 use crate::model::text::one_line;
-use crate::model::{Namespace, ReleaseKey};
+use crate::model::{DocumentId, Namespace, ReleaseKey};
 
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
@@ -98,6 +98,11 @@ pub struct ObjectRef {
 }
 
 impl ObjectRef {
+    /// The name by which an assignment knows an object of plain manifests.
+    pub(super) fn id(&self) -> String {
+        DocumentId::new(self.group(), &self.kind, &self.namespace, &self.name).to_string()
+    }
+
     pub fn of(object: &Value, default_namespace: &Namespace) -> Result<Self> {
         let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
         let metadata = &object["metadata"];

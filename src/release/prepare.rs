@@ -289,7 +289,7 @@ impl Session<'_> {
             Some(owner) => {
                 let history = Records::new(&self.site.api, &owner.namespace).history(&owner).await?;
                 // Uninstalling kept it, where Helm would have deleted it.
-                if (object.holds_data() || is_kept_with_data(&live))
+                if (object.holds_data() || is_kept_with_data(&live) || seat.holds_resources(self.key))
                     && history.last().is_none_or(|last| revision(last).status == Status::Uninstalled)
                 {
                     return Ok(true);

@@ -48,7 +48,9 @@ impl Session<'_> {
         let mut wanted = Vec::new();
         if let Some((release, source)) = &coming {
             let (candidate, definitions) = self.render(release, source, &place, self.since).await?;
-            for definition in definitions.objects.into_iter().filter(|_| place.base.is_none()) {
+            for definition in
+                definitions.objects.into_iter().filter(|_| place.base.is_none() || self.options.upgrade_crds)
+            {
                 if self.options.upgrade_crds || self.find_live(definition.name()).await?.is_none() {
                     wanted.push(definition);
                 }

@@ -43,6 +43,10 @@ impl PublicWords {
     /// All that the chart was given, apart from the secrets.
     pub fn add_inputs(&mut self, archive: &[u8], decoy: &DecoyRender) {
         self.add(&decoy.values);
+        self.add_chart(archive);
+    }
+
+    fn add_chart(&mut self, archive: &[u8]) {
         let Ok(chart) = Chart::load(archive) else { return };
         for (path, bytes) in chart.all_files() {
             self.add(path);
@@ -87,6 +91,11 @@ impl Session<'_> {
         let real = self.values_to_render(release, place)?;
         let parsed = yaml::parse_mapping(&real, &mut yaml::Budget::default());
         let mut values = Value::from(parsed.map_err(|error| Error::new("cannot read the values", error))?);
+        if !release.site_values.is_empty() {
+            let mut known = PublicWords::default();
+            compute(8 * source.archive.len(), || known.add_chart(source.archive));
+            decoy::replace_secret_keys(&mut values, &secrets, &|key| known.covers(key));
+        }
         decoy::replace_secrets(&mut values, &secrets, &self.masks_of_reused_values());
         let values = yaml::to_flow(&values);
 
@@ -125,8 +134,9 @@ impl Session<'_> {
             match real {
                 Ok(rendered) => rendered.texts().for_each(|text| add_secret_words(masks, &text, &public)),
                 Err(error) => each_word(&error.cause, |word| {
-                    // The renderer's own short words and line numbers are in no chart.
-                    if word.len() >= MASKED_AS_WORD && !public.0.contains(word) {
+                    // The renderer's own line numbers are in no chart.
+                    let is_position = word.len() < MASKED_AS_WORD && word.bytes().all(|byte| byte.is_ascii_digit());
+                    if !is_position && !public.0.contains(word) {
                         masks.add_word(word, false);
                     }
                 }),

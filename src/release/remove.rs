@@ -10,11 +10,11 @@ use super::ledger::Entry;
 use super::object::{is_being_deleted, is_kept_with_data, is_marked_keep, owner};
 use super::record::{Record, Records};
 use super::session::{in_parallel, lock};
-use super::{Error, ObjectRef, Result, Session, Target, Tracked};
+use super::{Error, Result, Session, Target, Tracked};
 use crate::chart::uninstall_rank;
 use crate::health;
+use crate::model::Propagation;
 use crate::model::text::counted;
-use crate::model::{DocumentId, Propagation};
 
 #[derive(Default, Clone, Copy)]
 pub(super) struct Removing<'a> {
@@ -106,8 +106,7 @@ impl Session<'_> {
 
     /// The object's metadata, if it exists and is this release's to delete.
     pub(super) async fn find_own(&self, entry: &Entry, how: &Removing<'_>) -> Result<Option<(Target, Value)>> {
-        let ObjectRef { kind, namespace, name, .. } = &entry.object;
-        if self.spared.contains(&DocumentId::new(entry.object.group(), kind, namespace, name).to_string()) {
+        if self.spared.contains(&entry.object.id()) {
             return Ok(None);
         }
         // One object can go by two names, such as an old and a new apiVersion.

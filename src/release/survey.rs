@@ -154,7 +154,13 @@ impl Session<'_> {
         }
         let is_adoption = ledger.applied.is_none() && !latest.ours;
         self.records.mark_as_adopted(stored).await?;
-        self.settle(ledger, release, &record, &record.objects(self.key)?).await?;
+        let objects = record.objects(self.key)?;
+        if latest.ours && ledger.inventory.is_empty() {
+            // The lost ledger alone knew how the Jobs ended that have expired since.
+            ledger.extend(&objects);
+            ledger.expect_jobs(&objects);
+        }
+        self.settle(ledger, release, &record, &objects).await?;
         if is_adoption {
             self.event("Adopted", format!("adopted revision {} as it is", latest.number));
         }

@@ -29,6 +29,11 @@ impl Session<'_> {
             return Err(Error::new("will not uninstall", superseded(&ledger)));
         }
         if ledger.stored().exists() {
+            if records.is_empty() && self.is_gone_with_its_tenant(&ledger).await? {
+                self.delete_copy().await?;
+                ledger.delete(&self.site.store).await?;
+                return Ok(Removable::Nothing);
+            }
             return Ok(Removable::Release(Box::new(ledger)));
         }
         let uninstalled_at = records.iter().rposition(|stored| revision(stored).status == Status::Uninstalled);
@@ -45,6 +50,34 @@ impl Session<'_> {
         }
         tracing::warn!("the Secret {} is gone, so Helm's records say what to uninstall", ledger.stored().name);
         Ok(Removable::Release(Box::new(ledger)))
+    }
+
+    /// A namespace that is deleted takes the tenant's rights along with its release, so only the agent can see that
+    /// nothing is left.
+    async fn is_gone_with_its_tenant(&self, ledger: &Ledger) -> Result<bool> {
+        if self.options.service_account.is_empty() {
+            return Ok(false);
+        }
+        for entry in &ledger.inventory {
+            let Some(target) = self.site.discovery.find_in_any_version(&entry.object, self.since).await? else {
+                continue;
+            };
+            if self.site.api.get_metadata(&target).await?.is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether someone else installed the release, and the agent took it over.
+    pub async fn was_adopted(&self, ledger: &Ledger) -> Result<bool> {
+        let records = Records::new(&self.site.api, &self.key.namespace).history(self.key).await?;
+        let revisions = Vec::from_iter(records.iter().map(revision));
+        let uninstalled_at = revisions.iter().rposition(|revision| revision.status == Status::Uninstalled);
+        let Some(oldest) = revisions.get(uninstalled_at.map_or(0, |at| at + 1)) else { return Ok(false) };
+        // The history may have been trimmed past the first revision.
+        let is_beginning_unknown = uninstalled_at.is_none() && oldest.number > 1;
+        Ok(!ledger.is_uninstalling() && (!oldest.ours || (is_beginning_unknown && ledger.inherited)))
     }
 
     /// Returns what was kept.

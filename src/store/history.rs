@@ -130,11 +130,13 @@ pub(super) fn stored_cluster(row: &Record) -> Result<Cluster> {
 
 impl Store {
     /// A transaction that takes the rows that it finds for the right ones, whatever the checksums and the mark say.
+    /// A table that is missing counts as empty.
     pub async fn write_unverified(&self) -> Result<Tx> {
         let turn = self.queue.clone().lock_owned().await;
         let mut tx = self.transaction(self.pools.write().await?);
         tx.turn = Some(turn);
         tx.bypasses_mirror = true;
+        super::migrate::create_missing_tables(&mut tx.db).await?;
         let committed = mirror::last_commit(&mut tx.db).await?.map_or(0, |commit| commit.version);
         let summed = match Checksums::read(&mut tx.db, &self.key).await {
             Ok(checksums) => checksums.version,

@@ -98,7 +98,7 @@ impl Tx {
             }
         }
         match tables::all().find(|table| !present.contains(table.name)) {
-            Some(table) => Err(Damage::Schema { table: table.name, finding: "is missing" }.into()),
+            Some(table) => Err(Damage::table(table, "is missing").into()),
             None => Ok(()),
         }
     }

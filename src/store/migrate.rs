@@ -1,5 +1,7 @@
 //! Brings a database to this version's format. Migrations only add, so an earlier hub goes on working beside a later one.
 
+use regex::Regex;
+
 use super::db::{Db, args};
 use super::pools::{Location, Pools};
 use super::{Damage, Error, Result, inspection, tables};
@@ -71,4 +73,19 @@ pub async fn migrate(pools: &Pools, location: &Location, migrations: &[Migration
             .await?;
     }
     db.commit().await
+}
+
+/// Makes each table that is missing anew, empty and with its indexes.
+pub async fn create_missing_tables(db: &mut Db) -> Result<()> {
+    let present = inspection::table_names(db).await?;
+    let scripts = Vec::from_iter(MIGRATIONS.iter().map(|migration| dialect(migration.sql, db))).concat();
+    for table in tables::all().filter(|table| !present.contains(table.name)) {
+        let name = table.name;
+        let start = format!(r"CREATE TABLE (IF NOT EXISTS )?{name}|CREATE INDEX \w+ ON {name}|INSERT INTO {name}");
+        let Ok(statement) = Regex::new(&format!("(?m)^({start}) [^;]*;")) else { continue };
+        for found in statement.find_iter(&scripts) {
+            db.run_script(found.as_str().to_owned()).await?;
+        }
+    }
+    Ok(())
 }

@@ -56,6 +56,7 @@ pub fn encode_assignment(assignment: &Assignment) -> Bytes {
         rules: assignment.rules.iter().map(Into::into).collect(),
         rules_generation: assignment.rules_generation,
         reserved_objects: assignment.reserved_objects.clone(),
+        undone_items: assignment.undone_items.iter().cloned().collect(),
         classifications: assignment
             .classifications
             .iter()
@@ -119,6 +120,7 @@ pub fn decode_assignment(bytes: &[u8]) -> Result<Assignment, Invalid> {
         rules: message.rules.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
         rules_generation: message.rules_generation,
         reserved_objects: message.reserved_objects,
+        undone_items: message.undone_items.into_iter().collect(),
         classifications: message
             .classifications
             .into_iter()

@@ -298,7 +298,7 @@ impl Worker<'_> {
             // Those before it may have brought new APIs.
             session.since = Instant::now();
         }
-        session.spared = spared_by(&self.agent.stock.borrow().assignment, &release.key);
+        session.spared = self.spared(&release.key, &ledger);
         self.line.advance(State::Pending, "getting the chart");
         let archive = charts.get(blobs, &release.chart).await?;
         if site.seat.is_own(self.key) {
@@ -324,6 +324,17 @@ impl Worker<'_> {
         }
     }
 
+    /// The objects that must not be deleted: other profiles', and those that were there before an undone revision.
+    /// `key` is the assignment's, which for plain manifests may have another namespace than the worker's.
+    fn spared(&self, key: &ReleaseKey, ledger: &Ledger) -> BTreeSet<String> {
+        let assignment = &self.agent.stock.borrow().assignment;
+        let mut spared = spared_by(assignment, key);
+        let undone = &assignment.undone_items;
+        let is_all_undone = undone.contains(&key.to_string());
+        spared.extend(ledger.taken_over().iter().filter(|id| is_all_undone || undone.contains(*id)).cloned());
+        spared
+    }
+
     async fn remove(&self, removal: &Removal) -> Result<()> {
         let site = &self.agent.site;
         self.line.advance(State::Removing, "");
@@ -332,15 +343,20 @@ impl Worker<'_> {
         let redactor = stock.previous.release(&removal.key).map(Redactor::for_release).unwrap_or_default();
         let mut session = Session::new(site, self.key, &removal.options, redactor, &progress);
         let mut note = "uninstalled".to_owned();
+        let is_undone = stock.assignment.undone_items.contains(&removal.key.to_string());
         match session.find_removable(removal).await? {
             Removable::Nothing => {}
             Removable::SomeoneElses => note = "left running, since this agent did not install it".to_owned(),
+            Removable::Release(ledger) if is_undone && session.was_adopted(&ledger).await? => {
+                session.disown(*ledger).await?;
+                note = "left running, since it ran before the revision that was undone".to_owned();
+            }
             Removable::Release(ledger) => {
                 // Health is no reason to hold up a removal.
                 _ = self.track(&ledger, Instant::now()).await;
                 Box::pin(self.await_removal(removal, &ledger)).await;
                 session.since = Instant::now();
-                session.spared = spared_by(&self.agent.stock.borrow().assignment, &removal.key);
+                session.spared = self.spared(&removal.key, &ledger);
                 if site.seat.is_own(self.key) {
                     session.disown(*ledger).await?;
                 } else if let Some(kept) = kept_note(&session.uninstall(*ledger).await?) {

@@ -34,7 +34,8 @@ pub async fn backup(hub: &Arc<Hub>, by: &Operator) -> Result<List<BackupResponse
         _ = store.inspect().await;
         let mut tx = store.read().await?;
         tx.verify_for_backup().await?;
-        tx.dump(&lines).await
+        crate::hub::archives::require_sound_charts(&mut tx).await?;
+        Ok::<_, Status>(tx.dump(&lines).await?)
     });
     let messages = |lines: Vec<String>| {
         let text = Bytes::from(lines.join("\n") + "\n");
@@ -43,8 +44,8 @@ pub async fn backup(hub: &Arc<Hub>, by: &Operator) -> Result<List<BackupResponse
         ))
         .map(Ok)
     };
-    let failure = stream::once(async { dumping.await.unwrap_or(Ok(())).err() })
-        .filter_map(|error| async { Some(Err(error?.into())) });
+    let failure =
+        stream::once(async { dumping.await.unwrap_or(Ok(())).err() }).filter_map(|error| async { Some(Err(error?)) });
     Ok(stream::iter([heading])
         .chain(ReceiverStream::new(receiver))
         .ready_chunks(64)

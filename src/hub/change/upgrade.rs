@@ -8,7 +8,7 @@ use tonic::Status;
 
 use super::{Change, Confirmation};
 use crate::hub::{Hub, fleet};
-use crate::model::{CatalogEntry, ChartRef, ChartRequest};
+use crate::model::{CatalogEntry, ChartRef, ChartRequest, KeepReason};
 use crate::store::{self, Tx};
 
 /// The setting that says that this has been done.
@@ -20,6 +20,7 @@ pub async fn run(hub: &Arc<Hub>) -> Result<(), Status> {
         return Ok(());
     }
     record_audiences(&mut change.tx).await?;
+    keep_releases_of_lost_profiles(&mut change).await?;
     change.tx.set_setting(DONE, "done").await?;
     change.commit().await?;
     // Without this the guard only asks once more, so it is no reason not to start.
@@ -27,6 +28,19 @@ pub async fn run(hub: &Arc<Hub>) -> Result<(), Status> {
         tracing::warn!("cannot look at the removals that rollouts and pauses have put off: {}", status.message());
     }
     Ok(())
+}
+
+/// The earlier format has no checksums. A profile that is gone, though a plan still follows it, was not deleted by a
+/// command, since that would have planned again.
+async fn keep_releases_of_lost_profiles(change: &mut Change) -> Result<(), Status> {
+    let stored = BTreeSet::from_iter(change.tx.profiles().await?.into_iter().map(|profile| profile.name));
+    let mut rows = change.tx.rows();
+    rows.retain(|row| {
+        let standings = &row.placement.shape.outline.standings;
+        standings.iter().any(|(name, standing)| standing.matched && !stored.contains(name))
+    });
+    change.guard.terms.withhold = Some(KeepReason::LostProfile);
+    change.replan_rows(rows).await
 }
 
 /// Puts each fetched chart that a revision uses on the shelf where it would be had it been fetched now.

@@ -140,7 +140,25 @@ fn classifiers_go_by_the_version_without_its_suffix() {
         [("v1.32.4+k3s1", "new v1.32.4 present"), ("v1.31.9-eks-1", "old v1.31.9 present"), ("", "present")]
     {
         let facts = Facts { kubernetes_version: version.to_owned(), ..Facts::default() };
-        assert_eq!(Vec::from_iter(derived_labels(&classifiers, &facts).into_values()).join(" "), expected);
+        assert_eq!(Vec::from_iter(derived_labels(&classifiers, &facts, &[].into()).into_values()).join(" "), expected);
+    }
+}
+
+#[test]
+fn a_renamed_classifier_keeps_its_label_until_the_site_answers() {
+    let spec = json!({
+        "classifierLabels": [{"key": "gpu", "value": "yes"}],
+        "deployedResourceConstraint": {"resourceSelectors": [{"group": "", "version": "v1", "kind": "Node"}]},
+    });
+    let renamed: Classifier =
+        serde_json::from_value(json!({"name": "new", "labels": {}, "annotations": {}, "spec": spec})).unwrap();
+    for (had_label, answer, has_label) in
+        [(true, None, true), (false, None, false), (true, Some(false), false), (false, Some(true), true)]
+    {
+        let before = had_label.then(|| ("gpu".to_owned(), "yes".to_owned())).into_iter().collect();
+        let matches = answer.map(|answer| ("new".to_owned(), answer)).into_iter().collect();
+        let labels = derived_labels(std::slice::from_ref(&renamed), &Facts { matches, ..Facts::default() }, &before);
+        assert_eq!(labels.contains_key("gpu"), has_label, "{had_label} and {answer:?}");
     }
 }
 

@@ -76,6 +76,18 @@ fn a_label_uninstalls_nothing_until_it_is_confirmed() {
 }
 
 #[test]
+fn a_profile_that_stands_still_hides_no_wrong_label() {
+    let hub = hub_with(1);
+    let paused = json!({"metadata": {"annotations": {"profile.projectsveltos.io/paused": "true"}}});
+    for standstill in [paused, json!({"spec": {"syncMode": "DryRun"}})] {
+        hub.apply(&listing("web", &["web"]));
+        hub.apply(&with(&listing("web", &["web"]), &standstill));
+        hub.run("label cluster shop-0 env=vf").fails(1, "ns/web of profile/web, on shop-0");
+        hub.run("label cluster shop-0 ring=canary").ok();
+    }
+}
+
+#[test]
 fn a_cluster_manifest_is_judged_like_a_label_and_only_for_what_it_causes() {
     let hub = hub_with(1);
     let selector = json!({"spec": {"clusterSelector": {"matchLabels": {"ring": "a"}}}});
@@ -194,6 +206,72 @@ fn an_undo_at_a_real_site_spares_a_moved_object_and_an_adopted_release() {
 
     hub.run("cluster confirm-removals edge").ok();
     eventually(|| [site.get("configmaps/moved"), site.get("deployments/web")], |left| left.iter().all(Value::is_null));
+}
+
+#[test]
+fn an_undo_leaves_the_plain_objects_that_the_site_had_before() {
+    let hub = Hub::start(&[]);
+    let site = Site::of(&hub);
+    let _agent = site.start(&hub.url());
+    let objects = |names: &[&str]| {
+        let object = |name| {
+            format!(
+                "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, namespace: {}}}}}\n",
+                site.namespace
+            )
+        };
+        source("ConfigMap", "objects", names.iter().map(object).collect::<String>())
+    };
+    let exists = |name: &str| !site.get(&format!("configmaps/{name}")).is_null();
+    let profile = plain("apps", &json!({"kind": "ConfigMap", "name": "objects"}));
+    hub.apply(&listing("apps", &[]));
+    site.cluster.kubectl(&format!("create namespace {}", site.namespace), "").ok();
+    for name in ["first-by-hand", "second-by-hand"] {
+        site.cluster.kubectl(&format!("create configmap {name} -n {}", site.namespace), "").ok();
+    }
+
+    // This undo takes the whole release away.
+    hub.apply(&json!([profile, objects(&["first-by-hand", "new"])]));
+    hub.wait("profile/apps", "healthy");
+    hub.run("rollout undo apps").ok();
+    eventually(|| hub.items("releases"), Vec::is_empty);
+    assert!(exists("first-by-hand") && !exists("new"));
+
+    hub.apply(&json!([profile, objects(&["stays"])]));
+    hub.wait("profile/apps", "healthy");
+    hub.apply(&objects(&["stays", "second-by-hand", "new"]));
+    hub.wait("profile/apps", "healthy");
+    hub.run("rollout undo apps").ok();
+    hub.wait("profile/apps", "healthy");
+    assert!(exists("second-by-hand") && !exists("new"));
+
+    // An edit is an order, and deletes what was taken over too.
+    for names in [&["stays", "second-by-hand"][..], &["stays", "last"]] {
+        hub.apply(&objects(names));
+        hub.wait("profile/apps", "healthy");
+    }
+    assert!(!exists("second-by-hand"));
+}
+
+#[test]
+fn an_undo_leaves_a_release_that_was_adopted_before_the_hub_had_heard_of_it() {
+    let hub = Hub::start(&[]);
+    let site = Site::of(&hub);
+    let agent = site.start(&hub.url());
+    hub.apply(&site.app("apps", "1.0.0", &json!({})));
+    hub.wait("profile/apps", "healthy");
+    agent.stop();
+    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/charts/app");
+    site.cluster.helm(&site.namespace, &["install", "old", chart]).ok();
+    let entries = ["apps", "old", "new"].map(|name| site.entry("app", "1.0.0", name, &json!({})));
+    hub.apply(&profile("apps", &entries));
+    let _agent = site.start(&hub.url());
+    hub.wait("profile/apps", "healthy");
+
+    hub.run("rollout undo apps").ok();
+    eventually(|| hub.items("releases").len(), |count| *count == 1);
+    assert!(site.get("deployments/new").is_null() && !site.get("deployments/old").is_null());
+    assert_contains(hub.run("get events").ok(), "it ran before the revision that was undone");
 }
 
 #[test]

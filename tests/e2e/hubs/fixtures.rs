@@ -100,3 +100,14 @@ fn every_stored_format_still_opens() {
     );
     fs::read_dir(root).unwrap().for_each(|entry| open(&entry.unwrap().path()));
 }
+
+#[test]
+fn a_profile_that_was_lost_before_there_were_checksums_is_not_uninstalled() {
+    let folder = TempDir::new().unwrap();
+    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/data-dir.tgz");
+    run(Command::new("tar").args(["-xzf", archive]).current_dir(&folder), b"").ok();
+    storage::sqlite(&folder.path().join("hub.db"), "DELETE FROM profiles");
+    let hub = Hub::start_in(folder, own_address(), &[]);
+    hub.apply(&profile("unrelated", &[]));
+    assert_contains(&hub.get("release web")["status"]["message"], "the hub's database has lost the profile");
+}

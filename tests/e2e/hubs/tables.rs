@@ -178,11 +178,16 @@ fn check(table: &str, expected: Expected, harm: Harm, is_running: bool, history:
             eventually(back_up, |outcome| outcome.code == Some(1) && outcome.stderr.contains(&named));
             return;
         }
-        eventually(back_up, |outcome| outcome.code == Some(0));
+        if expected != ChartRefused {
+            eventually(back_up, |outcome| outcome.code == Some(0));
+        }
     }
     match expected {
         Rebuilt => assert_contains(hub.log(), &format!("TableRebuilt: the {named} ")),
-        ChartRefused => _ = hub.run("images --cluster site-0").fails(1, &named),
+        ChartRefused => {
+            hub.run("images --cluster site-0").fails(1, &named);
+            back_up().fails(1, &named);
+        }
         _ => assert!(!hub.log().contains("TableRebuilt")),
     }
     assert_as_before(&hub, history);
@@ -276,7 +281,10 @@ fn a_damaged_chart_is_mended_by_a_push_or_from_its_repository() {
 
     converge(&hub, &web_at("1.0.0"));
     hub.run("images --cluster site-0").fails(1, "push it again");
+    let back_up = format!("backup -o {}", hub.folder.path().join("backup").display());
+    hub.run(&back_up).fails(1, "push it again");
     hub.push(&app("1.0.0"));
+    hub.run(&back_up).ok();
     hub.run("images --cluster site-0").ok();
 }
 
@@ -287,7 +295,7 @@ fn a_loss_that_is_accepted_removes_nothing() {
     converge(&hub, &web(1));
     hub.process.take().unwrap().stop();
     at_hub(hub.folder.path(), "accept-loss").fails(1, "is sound");
-    sqlite(&hub.folder.path().join("hub.db"), "DELETE FROM profiles");
+    sqlite(&hub.folder.path().join("hub.db"), "DROP TABLE profiles; DROP TABLE events; DROP TABLE commits");
     assert_contains(refusal(hub.folder.path(), &[]), "towline hub accept-loss");
 
     at_hub(hub.folder.path(), "accept-loss").ok();

@@ -73,6 +73,24 @@ fn a_kept_volume_keeps_its_password_for_any_later_release_until_data_is_deleted(
 }
 
 #[test]
+fn a_password_outlasts_a_keep_mark_and_an_upgrade_that_only_refers_to_it() {
+    let (hub, site, _agent) = fleet();
+    let marked = DATABASE.replace("{name: login}", "{name: login, annotations: {helm.sh/resource-policy: keep}}");
+    converge(&hub, &single(&hub, &site, "db", "1.0.0", &marked));
+    eventually(|| site.get(CLAIM), Value::is_object);
+    let data = site.get("secrets/login")["data"].take();
+    withdraw(&hub, "db");
+    converge(&hub, &single(&hub, &site, "db", "1.0.0", &marked));
+    assert_eq!(site.get("secrets/login")["data"], data);
+
+    let using = DATABASE.replace("image: db}", "image: db, envFrom: [{secretRef: {name: unrelated}}]}");
+    converge(&hub, &single(&hub, &site, "db", "2.0.0", &using));
+    let documents = using.split("---\n").filter(|document| !document.contains("written-in-the-chart"));
+    converge(&hub, &single(&hub, &site, "db", "3.0.0", &Vec::from_iter(documents).join("---\n")));
+    assert!(is_alive(&site.get("secrets/unrelated")));
+}
+
+#[test]
 fn a_retried_first_install_keeps_the_password_that_it_began_with() {
     let (hub, site, _agent) = fleet();
     let hook = "apiVersion: v1\nkind: Pod\nmetadata: {name: check, annotations: {helm.sh/hook: post-install, simulate: fail}}\n\

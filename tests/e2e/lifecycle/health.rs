@@ -165,10 +165,16 @@ fn a_job_that_expires_keeps_its_verdict_across_a_restart() {
     site.cluster.simulate(&site.namespace, "job-name=unseen", "fail");
     eventually(|| site.get("jobs/unseen"), Value::is_null);
 
-    let _agent = site.start(&hub.url());
+    let agent = site.start(&hub.url());
     hub.await_words("unseen", "it was deleted before its end was seen");
     hub.await_words("fails", "BackoffLimitExceeded");
     for (name, _, health) in cases {
         hub.await_release(name, |status| status["health"] == health);
     }
+
+    agent.stop();
+    let ledger = format!("delete secret towline.release.{}.fails -n {}", site.namespace, site.state_namespace);
+    site.cluster.kubectl(&ledger, "").ok();
+    let _agent = site.start(&hub.url());
+    hub.await_words("fails", "it was deleted before its end was seen");
 }

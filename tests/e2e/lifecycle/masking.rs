@@ -106,6 +106,19 @@ fn a_site_secret_that_has_changed_since_is_in_no_diff() {
 }
 
 #[test]
+fn a_key_of_a_site_secret_stays_at_the_site() {
+    let (hub, site, _agent) = fleet();
+    let template =
+        "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: web\n  labels: {k: {{ toJson .Values.users | quote }}}";
+    single(&hub, &site, "web", "1.0.0", template);
+    site.cluster.request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": site.namespace}}));
+    site.cluster.request("POST", &site.path("secrets"), &source("Secret", "login", "users: {Tr0ub4dorToken: admin}"));
+    hub.apply(&with_values(&site, "SiteSecret", &json!({})));
+    hub.await_words("web", "Invalid value");
+    assert_hidden(&hub.get("release web").to_string());
+}
+
+#[test]
 fn errors_hold_no_form_of_a_secret_wherever_they_go() {
     let (hub, site, agent) = fleet();
     single(&hub, &site, "web", "1.0.0", ENCODINGS);

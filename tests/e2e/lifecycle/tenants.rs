@@ -55,4 +55,9 @@ fn a_tenant_installs_reads_and_deletes_only_what_its_account_may() {
 
     withdraw(&hub, "web");
     assert!(site.get("deployments/web").is_null());
+
+    // The account's rights go with the namespace, and so does all that it had.
+    converge(&hub, &web(&json!({})));
+    site.cluster.kubectl(&format!("delete namespace {namespace}"), "").ok();
+    withdraw(&hub, "web");
 }
