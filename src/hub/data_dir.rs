@@ -74,7 +74,10 @@ pub async fn accept_loss(path: &Path, database: Option<&Location>) -> anyhow::Re
     let _lock = if database.is_none() { Some(lock(path)?) } else { None };
     check_kind(path, database)?;
     let data_dir = DataDir::connect(path, database).await?;
-    let was_blank = data_dir.store.is_blank().await?;
+    let was_blank = match data_dir.store.is_blank().await {
+        Err(store::Error::Damaged(store::Damage::Table { .. })) => false,
+        other => other?,
+    };
     if !was_blank {
         match data_dir.verify(false).await {
             Ok(()) => bail!("{} is sound, so there is no loss to accept", data_dir.location),
