@@ -24,8 +24,18 @@ async fn load(agent: &Agent, blob: Blob) -> Result<Option<Assignment>> {
     Ok(agent.blobs.read_whole(blob).await?.and_then(|bytes| wire::decode_assignment(&bytes).ok()))
 }
 
+/// Takes over the assignment from the agent that this one replaces within a term. Its Secrets have just been harmed and
+/// may be so again, and only memory then has the holds and the versions to roll back to.
+pub async fn inherit(agent: &Agent, predecessor: &Agent) {
+    *agent.kept.lock().await = std::mem::take(&mut *predecessor.kept.lock().await);
+    agent.stock.send_replace(predecessor.stock.borrow().clone());
+}
+
 /// An assignment that is older than what the ledgers and the last status speak of is not acted on.
 pub async fn restore(agent: &Agent) -> Result<()> {
+    if agent.kept.lock().await.head.is_some() {
+        return Ok(());
+    }
     let store = &agent.site.store;
     let head = Head::read(store).await?.1;
     let last_status =
@@ -267,13 +277,14 @@ async fn stock_and_rest(agent: &Agent) {
     let assignment = agent.stock.borrow().assignment.clone();
     let charts: BTreeMap<_, _> =
         assignment.releases.iter().map(|release| (release.chart.digest, &release.chart)).collect();
-    for chart in charts.values() {
-        persist(|| agent.charts.store(&agent.blobs, chart)).await;
-    }
     let chunks_of = |chart: &ChartRef| Blob::from(chart).chunk_names();
     let mut chunks =
         agent.site.monitor.watch_state(&agent.site.seat.home, charts.values().flat_map(|chart| chunks_of(chart)));
+    // The watch starts first, so that it also sees what happens to one chart while the next is being stored.
     chunks.changed().await;
+    for chart in charts.values() {
+        persist(|| agent.charts.store(&agent.blobs, chart)).await;
+    }
     loop {
         let changed = chunks.changed().await;
         for chart in charts.values().filter(|chart| chunks_of(chart).any(|name| changed.contains(&name))) {

@@ -167,9 +167,14 @@ async fn take_turns(
         vitals.terms.inc();
         // On the heap, so that a standby does not carry its state.
         let leading = Box::pin(async {
+            let mut agent = Agent::new(settings, vitals, clients.clone(), &fence, began);
             loop {
-                lead(Agent::new(settings, vitals, clients.clone(), &fence, began)).await?;
+                lead(agent.clone()).await?;
                 tracing::warn!("the agent's state was put back or lost, so it reads the cluster afresh");
+                let successor = Agent::new(settings, vitals, clients.clone(), &fence, began);
+                successor.keys.send_replace(agent.keys.borrow().clone());
+                keeper::inherit(&successor, &agent).await;
+                agent = successor;
             }
         });
         let ended = tokio::select! {

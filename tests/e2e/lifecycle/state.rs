@@ -104,6 +104,24 @@ fn a_running_agent_rebuilds_each_of_its_secrets() {
 }
 
 #[test]
+fn an_assignment_that_is_harmed_again_while_the_agent_starts_over_keeps_its_rollback_target() {
+    let (hub, site, _agent) = fleet();
+    let earlier = upgraded(&hub, &site);
+    let head = earlier.iter().find(|secret| is_kind(secret, &["assignment"])).unwrap();
+    let stored = || site.cluster.get(&path_of(head))["data"].take();
+    let whole = stored();
+    // Each harm makes the agent start over, and the next one comes before it has read the cluster again.
+    for harm in [delete, damage, put_back].repeat(4) {
+        harm(&site, head);
+        // Many reads in each try, since a pause between them would let the agent finish starting.
+        eventually(|| (0..200).any(|_| stored() == whole), |is_rebuilt| *is_rebuilt);
+    }
+    hub.wait("profile/web", "healthy");
+    assert_eq!(stored(), whole);
+    assert_runs_as_before(&site);
+}
+
+#[test]
 fn an_agent_that_starts_on_harmed_state_downgrades_nothing_and_catches_up() {
     let (hub, site, mut agent) = fleet();
     let earlier = upgraded(&hub, &site);
