@@ -24,8 +24,10 @@ async fn load(agent: &Agent, blob: Blob) -> Result<Option<Assignment>> {
     Ok(agent.blobs.read_whole(blob).await?.and_then(|bytes| wire::decode_assignment(&bytes).ok()))
 }
 
-/// Takes over the assignment from the agent that this one replaces within a term. Its Secrets have just been harmed and
-/// may be so again, and only memory then has the holds and the versions to roll back to.
+/// Copies the assignment from the memory of the agent that this one replaces, when the leader starts over.
+///
+/// The leader starts over because the assignment's Secret was deleted, damaged or replaced by an older copy. That can
+/// happen again before the Secret is read back, and the holds and the versions to roll back to would then be lost.
 pub async fn inherit(agent: &Agent, predecessor: &Agent) {
     *agent.kept.lock().await = std::mem::take(&mut *predecessor.kept.lock().await);
     agent.stock.send_replace(predecessor.stock.borrow().clone());
@@ -33,6 +35,7 @@ pub async fn inherit(agent: &Agent, predecessor: &Agent) {
 
 /// An assignment that is older than what the ledgers and the last status speak of is not acted on.
 pub async fn restore(agent: &Agent) -> Result<()> {
+    // An assignment that came from `inherit` is more reliable than the Secret.
     if agent.kept.lock().await.head.is_some() {
         return Ok(());
     }

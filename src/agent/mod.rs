@@ -172,6 +172,7 @@ async fn take_turns(
                 lead(agent.clone()).await?;
                 tracing::warn!("the agent's state was put back or lost, so it reads the cluster afresh");
                 let successor = Agent::new(settings, vitals, clients.clone(), &fence, began);
+                // The keys and the assignment come from memory, since their Secrets may be lost again at any moment.
                 successor.keys.send_replace(agent.keys.borrow().clone());
                 keeper::inherit(&successor, &agent).await;
                 agent = successor;

@@ -110,10 +110,11 @@ fn an_assignment_that_is_harmed_again_while_the_agent_starts_over_keeps_its_roll
     let head = earlier.iter().find(|secret| is_kind(secret, &["assignment"])).unwrap();
     let stored = || site.cluster.get(&path_of(head))["data"].take();
     let whole = stored();
-    // Each harm makes the agent start over, and the next one comes before it has read the cluster again.
+    // Each loss of the Secret makes the agent start over. The next loss has to come before the agent reads the Secret
+    // back. That moment is short, so the test aims at it twelve times.
     for harm in [delete, damage, put_back].repeat(4) {
         harm(&site, head);
-        // Many reads in each try, since a pause between them would let the agent finish starting.
+        // `eventually` pauses between tries, which would let the agent finish starting, so each try reads many times.
         eventually(|| (0..200).any(|_| stored() == whole), |is_rebuilt| *is_rebuilt);
     }
     hub.wait("profile/web", "healthy");
