@@ -15,8 +15,10 @@ fn the_hub_keeps_its_fleet_on_a_volume() {
             json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": volume}});
         cluster.request("POST", "/api/v1/persistentvolumes", &json!({"metadata": {"name": "hub"}, "spec": spec}));
         let values = format!("{IMAGE},service.type=NodePort,service.nodePort=30443,advertise={{10.99.0.11:30443}}");
+        // Helm 4's `--wait` races with the objects that it watches, so the test does its own waiting.
         let install = || {
-            cluster.helm(HOME, &["install", "hub", "hub-chart", "--create-namespace", "--wait", "--set", &values]).ok()
+            cluster.helm(HOME, &["install", "hub", "hub-chart", "--create-namespace", "--set", &values]).ok();
+            nodes.kubectl(HOME, "wait deployment/hub --for=jsonpath={.status.readyReplicas}=1 --timeout=150s");
         };
         install();
         let config = nodes.folder.join("admin.yaml");
@@ -43,8 +45,8 @@ fn the_hub_keeps_its_fleet_on_a_volume() {
         cluster.helm(HOME, &["install", "towline", "agent-chart", "--set", &values]).ok();
         converge(&busy(&json!({})));
 
-        cluster.helm(HOME, &["uninstall", "hub", "--wait", "--cascade=foreground"]).ok();
-        // Helm can return while they are still being deleted, and would then adopt them.
+        cluster.helm(HOME, &["uninstall", "hub"]).ok();
+        // A new install would adopt objects that are still being deleted, and share the volume with the old pod.
         eventually(
             || nodes.kubectl(HOME, "get deployments,services,serviceaccounts,pods -o name"),
             |names| !names.contains("/hub"),
