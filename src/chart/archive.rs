@@ -4,10 +4,10 @@ use std::io::{BufReader, Read};
 
 use flate2::bufread::MultiGzDecoder;
 
+use super::MAX_CHART_BYTES;
 use super::{Error, Files};
-use crate::model::MAX_CHART_BYTES;
-use crate::model::text::one_line;
 use crate::template::Text;
+use crate::text::one_line;
 
 pub const MAX_FILE_BYTES: u64 = 5 << 20;
 pub const MAX_EXPANDED_BYTES: u64 = 100 << 20;

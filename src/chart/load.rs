@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::metadata::Dependency;
 use super::{Chart, Error, Files, Metadata, archive, directory, file, values};
-use crate::model::text::one_line;
+use crate::text::one_line;
 use crate::yaml;
 
 const MAX_SUBCHART_DEPTH: usize = 16;

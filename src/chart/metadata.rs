@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Error, Files, file};
 use crate::golang::letters::is_print;
-use crate::model::text::one_line;
+use crate::text::one_line;
 use crate::version;
 use crate::yaml::{self, Node};
 

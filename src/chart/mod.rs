@@ -20,6 +20,9 @@ pub use rendered::{Rendered, each_object, objects_in};
 
 use crate::template::{self, Map, Text};
 
+/// The largest chart archive that towline accepts.
+pub const MAX_CHART_BYTES: usize = 64 << 20;
+
 /// Why a chart cannot be loaded or rendered. It may quote values, so redact it before showing it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -5,8 +5,6 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::{Document, Error, Hook, Output};
-use crate::model::Patch;
-use crate::patch::Patches;
 use crate::yaml;
 
 #[derive(Debug, Default)]
@@ -34,36 +32,54 @@ impl Rendered {
         [Cow::Borrowed(self.manifest.as_str())].into_iter().chain(hooks)
     }
 
-    /// As a post-renderer does, which never sees `crds/`. A document that no patch is for keeps its text.
-    pub fn patch(&mut self, patches: &[Patch], namespace: &str, skips_hooks: bool) -> Result<(), Error> {
-        if patches.is_empty() {
-            return Ok(());
-        }
-        let patches = Patches::parse(patches).map_err(|error| Error(error.0))?;
-        let patched = |text: &str| {
-            let (mut objects, mut is_patched) = (Vec::new(), false);
-            let visit = |mut object| {
-                is_patched |= patches.apply(&mut object, namespace).map_err(|error| Error(error.0))?;
-                objects.extend((!object.is_null()).then(|| yaml::to_flow(&object)));
-                Ok::<_, Error>(())
-            };
-            each_object(text, |_| true, visit)?;
-            Ok::<_, Error>(is_patched.then(|| objects.join("\n---\n")))
-        };
+    /// Passes each object to `edit`, as Helm passes them to a post-renderer, so `crds/` is left out.
+    ///
+    /// `edit` returns whether it changed the object, and deletes one by making it null. A document whose objects are
+    /// all unchanged keeps its text.
+    pub fn edit_objects(
+        &mut self,
+        skips_hooks: bool,
+        mut edit: impl FnMut(&mut Value) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
         let mut manifest = String::new();
-        for text in documents(&self.manifest) {
-            let path = source_of(text).unwrap_or_default().to_owned();
-            manifest +=
-                &patched(text)?.map_or_else(|| text.to_owned(), |text| Document { path, text }.framed().concat());
+        for original in documents(&self.manifest) {
+            match edit_document(original, &mut edit)? {
+                Some(text) => {
+                    let path = source_of(original).unwrap_or_default().to_owned();
+                    manifest += &Document { path, text }.framed().concat();
+                }
+                None => manifest += original,
+            }
         }
         self.manifest = manifest;
-        for hook in self.hooks.iter_mut().filter(|_| !skips_hooks) {
-            if let Some(text) = patched(&hook.document.framed().concat())? {
+        if skips_hooks {
+            return Ok(());
+        }
+        for hook in &mut self.hooks {
+            if let Some(text) = edit_document(&hook.document.framed().concat(), &mut edit)? {
                 hook.document.text = text;
             }
         }
         Ok(())
     }
+}
+
+/// Returns the document's new text, or `None` if `edit` changed none of its objects.
+fn edit_document(
+    text: &str,
+    edit: &mut impl FnMut(&mut Value) -> Result<bool, Error>,
+) -> Result<Option<String>, Error> {
+    let mut objects = Vec::new();
+    let mut is_changed = false;
+    let visit = |mut object| {
+        is_changed |= edit(&mut object)?;
+        if !object.is_null() {
+            objects.push(yaml::to_flow(&object));
+        }
+        Ok::<_, Error>(())
+    };
+    each_object(text, |_| true, visit)?;
+    Ok(is_changed.then(|| objects.join("\n---\n")))
 }
 
 /// A document keeps its last line break, which a block of text at its end keeps too.

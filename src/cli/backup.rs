@@ -12,8 +12,9 @@ use tokio::sync::mpsc;
 
 use super::client::{Client, Hub, answer, explain};
 use super::daemons::DatabaseArgs;
-use super::output::{print, say, timestamp};
+use super::output::{print, say};
 use super::passphrase::PassphraseArgs;
+use crate::console::display::timestamp;
 use crate::model::text::counted;
 use crate::wire::v1::BackupRequest;
 use crate::{hub, trust};

@@ -204,10 +204,9 @@ pub async fn resume(hub: &Hub, choice @ Choice { all, dry_run, yes, .. }: Choice
     }
     for cluster in response.clusters {
         print(format!("cluster/{} resumed{}", cluster.name, if dry_run { " (dry run)" } else { "" }))?;
-        cluster
-            .releases
-            .iter()
-            .try_for_each(|release| print(format!("  {}: {}", super::rows::key(release), consequence(release))))?;
+        cluster.releases.iter().try_for_each(|release| {
+            print(format!("  {}: {}", crate::console::display::key(release), consequence(release)))
+        })?;
         for change in &cluster.changes {
             print(format!("  {}", super::diff::headline(change)))?;
             if dry_run {

@@ -1,19 +1,16 @@
 //! `describe`: the facts about a cluster or a profile, and its tree.
 
-use serde_json::Value;
-
 use super::client::{Client, Hub};
 use super::get::not_found;
 use super::kinds::{self, Kind};
-use super::output::{facts, labels, or_none, print, since, table};
-use super::rows::{self, Row};
-use super::tree::{self, Branch};
-use crate::model::Selector;
+use super::output::{facts, print, table};
+use super::rows::Row;
+use crate::console::display::since;
+use crate::console::facts::{cluster_facts, cluster_tree, profile_facts};
+use crate::console::tree::{self, Branch};
 use crate::wire::v1::{self, ListReleasesRequest};
 
 const EVENTS_SHOWN: u32 = 10;
-
-pub type Facts = Vec<(&'static str, String)>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,44 +46,6 @@ async fn cluster(client: &mut Client, name: &str, is_expanded: bool) -> anyhow::
     Ok(vec![facts(cluster_facts(&site.cluster)), tree, verdicts(&site.cluster.profiles), events])
 }
 
-pub async fn cluster_tree(client: &mut Client, cluster: &v1::Cluster) -> anyhow::Result<Branch> {
-    let releases = client.releases(ListReleasesRequest { cluster: cluster.name.clone(), ..Default::default() }).await?;
-    let census = client.censuses(&cluster.name, "").await?.pop().map(|(_, census)| census);
-    Ok(tree::of_cluster(cluster, census.as_ref(), &releases))
-}
-
-pub fn cluster_facts(cluster: &v1::Cluster) -> Facts {
-    let counter = |stamp: &Option<v1::Stamp>| stamp.as_ref().map_or(0, |stamp| stamp.counter);
-    let connected = match (cluster.connected, cluster.last_seen) {
-        (true, _) => "yes".to_owned(),
-        _ if let Some(state) = rows::offline_state(cluster) => match cluster.receipt_acknowledged {
-            0 => format!("{state}; no receipt yet"),
-            time => format!("{state}; its last receipt came {} ago", since(time)),
-        },
-        (false, 0) => "not yet".to_owned(),
-        (false, time) => format!("no, last seen {} ago", since(time)),
-    };
-    let agent =
-        (!cluster.agent_version.is_empty()).then(|| format!("{} on {}", cluster.agent_version, cluster.agent_instance));
-    let chosen =
-        if cluster.name_unapproved { " (chosen by the site; it selects no Secret until approved)" } else { "" };
-    let summary = [
-        ("Name", format!("{}{chosen}", cluster.name)),
-        ("Namespace", cluster.namespace.clone()),
-        ("Labels", labels(&cluster.labels)),
-        ("Connected", connected),
-        ("Health", rows::health(cluster.health()).to_string()),
-        ("Agent", or_none(agent.unwrap_or_default())),
-        ("Kubernetes", or_none(cluster.kubernetes_version.clone())),
-        ("Key", or_none(cluster.key_fingerprint.clone())),
-        (
-            "Assignment",
-            format!("{} at the hub, {} at the site", counter(&cluster.assigned), counter(&cluster.reported)),
-        ),
-    ];
-    summary.into_iter().chain(cluster.warnings.iter().map(|warning| ("Warning", warning.clone()))).collect()
-}
-
 fn verdicts(profiles: &[v1::ProfileVerdict]) -> String {
     let line = |v1::ProfileVerdict { profile, applies, reason, revision, behind }: &v1::ProfileVerdict| {
         let reason = if behind.is_empty() { reason.clone() } else { format!("{reason}; {behind}") };
@@ -115,33 +74,6 @@ async fn profile(client: &mut Client, name: &str, is_expanded: bool) -> anyhow::
             draw(tree::of_profile(name, &releases), is_expanded)
         },
     ])
-}
-
-/// Values are left out.
-pub fn profile_facts(profile: v1::Profile) -> Facts {
-    let spec: Value = serde_json::from_str(&profile.spec_json).unwrap_or_default();
-    let selector: Selector = serde_json::from_value(spec["clusterSelector"].clone()).unwrap_or_default();
-    let v1::Profile { matched, applied, healthy, failed, unreachable, .. } = profile;
-    let summary = [
-        ("Name", profile.name),
-        ("Labels", labels(&profile.labels)),
-        ("Revision", format!("{}{}", profile.revision, if profile.rolling { ", still spreading" } else { "" })),
-        ("Selector", or_none(selector.to_string())),
-        (
-            "Clusters",
-            format!(
-                "{matched} matched, {applied} applied, {healthy} healthy, {failed} failed, {unreachable} unreachable"
-            ),
-        ),
-    ];
-    let charts = spec["helmCharts"].as_array().into_iter().flatten().map(|chart| {
-        let [name, version, url, namespace, release] =
-            ["chartName", "chartVersion", "repositoryURL", "releaseNamespace", "releaseName"]
-                .map(|key| chart[key].as_str().unwrap_or_default());
-        ("Chart", format!("{name} {version} from {url}, as {namespace}/{release}"))
-    });
-    let problem = Some(("Problem", profile.message)).filter(|(_, message)| !message.is_empty());
-    summary.into_iter().chain(charts).chain(problem).collect()
 }
 
 fn draw(mut root: Branch, is_expanded: bool) -> String {

@@ -4,8 +4,9 @@ use std::io::IsTerminal;
 
 use super::client::{Hub, answer};
 use super::files::FileArgs;
-use super::output::{ReaderLeft, harmless, print, print_parts, say};
+use super::output::{ReaderLeft, print, print_parts, say};
 use super::{AlreadySaid, Usage, manifests};
+use crate::console::display::harmless;
 use crate::model::text::counted;
 use crate::wire::v1::{DiffRequest, ReleaseChange};
 

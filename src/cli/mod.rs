@@ -30,7 +30,6 @@ mod site;
 mod status;
 mod template;
 mod token;
-mod tree;
 mod ui;
 mod values;
 mod wait;

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 use super::client::{Client, Hub, Unreachable, answer};
 use super::kinds;
-use super::output::{print, print_object, say, since, table, timestamp};
+use super::output::{print, print_object, say, table};
+use crate::console::display::{since, timestamp};
 use crate::model::Namespace;
 use crate::wire::v1::{
     GetRolloutRequest, GetRolloutResponse, Revision, RolloutAction, StageProgress, SteerRolloutRequest,

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::output::{labels, or_none, since, timestamp};
 use crate::client::Site;
-use crate::model::{DEFAULT_LABELS, Health, PROFILE_API_VERSION, State, TOWLINE_API_VERSION as API_VERSION};
+use crate::console::display::{health, is_behind, key, offline_state, state};
+use crate::console::display::{labels, or_none, since, timestamp};
+use crate::model::{DEFAULT_LABELS, PROFILE_API_VERSION, TOWLINE_API_VERSION as API_VERSION};
 use crate::wire::v1;
 
 pub struct Row {
@@ -33,29 +34,8 @@ fn age(heading: &'static str, time: i64) -> Cell {
     Cell { ticks: true, ..cell(heading, since(time)) }
 }
 
-pub fn health(health: v1::Health) -> Health {
-    health.into()
-}
-
-pub fn state(release: &v1::Release) -> State {
-    release.state().into()
-}
-
-pub fn key(release: &v1::Release) -> String {
-    release.key.as_ref().map(|key| format!("{}/{}", key.namespace, key.name)).unwrap_or_default()
-}
-
 fn stamp(stamp: Option<&v1::Stamp>) -> Value {
     stamp.filter(|stamp| stamp.counter > 0).map(|stamp| json!({"counter": stamp.counter, "id": stamp.id})).into()
-}
-
-fn is_behind(cluster: &v1::Cluster) -> bool {
-    cluster.assigned != cluster.reported
-}
-
-pub fn offline_state(cluster: &v1::Cluster) -> Option<String> {
-    (cluster.offline && !cluster.connected)
-        .then(|| if is_behind(cluster) { "offline, behind" } else { "offline" }.to_owned())
 }
 
 impl From<v1::Cluster> for Row {

@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
-use super::output::{facts, or_none, print, print_object, since, table, timestamp};
+use super::output::{facts, print, print_object, table};
 use super::place::AgentPlace;
 use crate::agent::notice;
+use crate::console::display::{or_none, since, timestamp};
 use crate::model::{Health, ReleaseKey, ReleaseStatus, State, TOWLINE_API_VERSION, with_log};
 
 #[derive(clap::Args)]

@@ -226,9 +226,9 @@ async fn look(client: &mut Client, name: &str, condition: Condition, scope: &Sco
         format!(
             "{} {}: {}, {}: {}",
             release.cluster,
-            rows::key(release),
-            rows::state(release),
-            rows::health(release.health()),
+            crate::console::display::key(release),
+            crate::console::display::state(release),
+            crate::console::display::health(release.health()),
             release.message
         )
     };

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::find::{Certainty, Finder, Findings};
 use crate::chart::{self, Cluster, Inputs, Query, RenderRequest, Rendered, Renderer};
 use crate::model::{Release, Sensitive, Values};
+use crate::patch::apply_patches;
 use crate::yaml;
 
 const AGENT_CHART: &str = "towline-agent";
@@ -54,8 +55,7 @@ async fn search(release: &Release, archive: &[u8], cluster: &Arc<Cluster>) -> an
         };
         let request = RenderRequest { inputs: &inputs, archive, values: &values };
         let mut rendered = renderer.render(request, lookup).await.context("cannot render the chart")?;
-        rendered
-            .patch(release.patches.expose(), &inputs.namespace, release.options.skip_hook_patches)
+        apply_patches(&mut rendered, release.patches.expose(), &inputs.namespace, release.options.skip_hook_patches)
             .context("cannot apply the patches")?;
         anyhow::Ok(rendered)
     };

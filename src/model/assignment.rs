@@ -12,7 +12,6 @@ pub const MAX_RELEASES_PER_CLUSTER: usize = 1_000;
 pub const MAX_VALUES_PER_CLUSTER: usize = 48 << 20;
 /// An encoded assignment: the values, with room for everything else.
 pub const MAX_ASSIGNMENT_BYTES: usize = 64 << 20;
-pub const MAX_CHART_BYTES: usize = 64 << 20;
 
 /// What a release may require of an agent. A name is added here with each new field that
 /// an older agent would otherwise ignore, and the hub lists it in `Release::requires`.

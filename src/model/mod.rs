@@ -65,6 +65,8 @@ pub use rule::*;
 pub use secret::*;
 pub use status::*;
 
+pub use crate::chart::MAX_CHART_BYTES;
+
 /// A value that breaks a rule. The text names the value and the rule.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

@@ -2,23 +2,7 @@
 
 use std::error::Error;
 
-/// One line of at most `limit` bytes, with no control characters.
-pub fn one_line(text: &str, limit: usize) -> String {
-    const ELLIPSIS: &str = "...";
-    let mut line = String::new();
-    for word in text.split(|c: char| c.is_control() || c.is_whitespace()).filter(|word| !word.is_empty()) {
-        if !line.is_empty() {
-            line.push(' ');
-        }
-        line.push_str(word);
-        if line.len() > limit {
-            line.truncate(line.floor_char_boundary(limit.saturating_sub(ELLIPSIS.len())));
-            line.push_str(ELLIPSIS);
-            break;
-        }
-    }
-    line
-}
+pub use crate::text::one_line;
 
 /// The innermost cause, which is the one that says what happened ("connection refused").
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
@@ -94,12 +78,6 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, super::Invalid>
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn foreign_text_becomes_one_bounded_line() {
-        assert_eq!(one_line("a\n\tb \x1b[31mc", 100), "a b [31mc");
-        assert_eq!(one_line("ééééé", 8), "éé...");
-    }
 
     #[test]
     fn durations_follow_go() {

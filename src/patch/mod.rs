@@ -5,6 +5,7 @@ mod merge;
 use json_patch::{AddOperation, PatchOperation};
 use serde_json::Value;
 
+use crate::chart::{self, Rendered};
 use crate::model::{Invalid, ObjectFilter, Patch, group_of};
 use crate::yaml;
 
@@ -15,6 +16,21 @@ enum Body {
 
 /// The documents of a list of patches, each with its target.
 pub struct Patches(Vec<(ObjectFilter, Body)>);
+
+/// Patches what a chart rendered to. `namespace` is where an object goes if it names none.
+pub fn apply_patches(
+    rendered: &mut Rendered,
+    patches: &[Patch],
+    namespace: &str,
+    skips_hooks: bool,
+) -> Result<(), chart::Error> {
+    if patches.is_empty() {
+        return Ok(());
+    }
+    let to_chart_error = |error: Invalid| chart::Error(error.0);
+    let patches = Patches::parse(patches).map_err(to_chart_error)?;
+    rendered.edit_objects(skips_hooks, |object| patches.apply(object, namespace).map_err(to_chart_error))
+}
 
 fn own_target(merge: &Value) -> Option<ObjectFilter> {
     let exactly = |text: &str| regex::escape(text);

@@ -16,6 +16,7 @@ use super::session::in_parallel;
 use super::{Error, ObjectRef, Result, Session};
 use crate::chart::{RenderRequest, Rendered, Renderer};
 use crate::model::{Namespace, ObjectFilter, Patch};
+use crate::patch::apply_patches;
 use crate::yaml;
 
 fn data_of(secret: &Value) -> Data {
@@ -88,7 +89,7 @@ impl Session<'_> {
         for (secret, data) in names.into_iter().zip(results) {
             patches.extend(data.iter().map(|(key, bytes)| patch_setting(secret, key, bytes)));
         }
-        let patched = rendered.patch(&patches, self.key.namespace.as_str(), false);
+        let patched = apply_patches(rendered, &patches, self.key.namespace.as_str(), false);
         patched.map_err(|error| Error::new("cannot take up the Secrets that were kept", error))
     }
 

@@ -19,6 +19,7 @@ use super::survey::History;
 use super::{Error, Ledger, ObjectRef, Result, Session, Stored, fields, values};
 use crate::chart::{self, Chart, RenderRequest, Rendered, Renderer};
 use crate::model::{Release, Reuse};
+use crate::patch::apply_patches;
 
 /// A history that is older is listed again.
 const HISTORY_LIFETIME: Duration = Duration::from_secs(5);
@@ -174,8 +175,14 @@ impl Session<'_> {
             Box::pin(self.learn_derived_secrets(release, source, place, outcome.as_ref())).await?;
         }
         let mut rendered = outcome?;
-        let patch =
-            || rendered.patch(release.patches.expose(), self.key.namespace.as_str(), self.options.skip_hook_patches);
+        let patch = || {
+            apply_patches(
+                &mut rendered,
+                release.patches.expose(),
+                self.key.namespace.as_str(),
+                self.options.skip_hook_patches,
+            )
+        };
         compute(8 * source.archive.len(), patch).map_err(|error| Error::new("cannot apply the patches", error))?;
 
         let operation = match base {

@@ -8,6 +8,7 @@ use super::prepare::Place;
 use super::record::{compute, revision};
 use super::{Ledger, Result, Session, Source, decide};
 use crate::model::{DocumentId, Release};
+use crate::patch::apply_patches;
 
 /// An entry of the stored assignment from which the deployed revision may be.
 pub struct Earlier<'a> {
@@ -104,7 +105,7 @@ impl Session<'_> {
             compute(8 * source.archive.len(), || {
                 let objects = decoy.outcome.as_mut().ok().and_then(|rendered| {
                     let namespace = &self.key.namespace;
-                    rendered.patch(release.patches.expose(), namespace.as_str(), true).ok()?;
+                    apply_patches(rendered, release.patches.expose(), namespace.as_str(), true).ok()?;
                     Object::all(&rendered.manifest, namespace, |_| true).ok()
                 });
                 match objects {

@@ -9,7 +9,6 @@ mod daemon_set;
 mod estate;
 mod history;
 mod hubs;
-mod layout;
 mod lifecycle;
 mod link;
 mod main_job;

@@ -5,8 +5,8 @@ use serde_json::Value as Json;
 
 use super::Instance;
 use crate::chart::Error;
-use crate::model::text::one_line;
 use crate::template::{Map, Value, limits};
+use crate::text::one_line;
 
 const FILE: &str = "values.schema.json";
 const MAX_PROBLEMS: usize = 20;

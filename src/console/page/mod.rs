@@ -1,4 +1,4 @@
-//! `ui`: a read-only web page on loopback. Only a caller that has the secret in its URL, and names this host, is answered.
+//! A read-only web page on loopback. Only a caller that has the secret in its URL, and names this host, is answered.
 
 mod clusters;
 mod details;
@@ -16,11 +16,9 @@ use axum::response::{IntoResponse, Response};
 use http::header::{self, HeaderValue};
 use http::{Method, StatusCode};
 use maud::Markup;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use super::client::{self, Client, Fleet, Hub};
-use super::output::{print, say};
+use crate::client::{self, Client, Fleet, Hub};
 use crate::model::Digest;
 use crate::trust::random_id;
 use clusters::Filter;
@@ -33,22 +31,6 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("page.js", "text/javascript; charset=utf-8", include_str!("page.js")),
     ("icon.svg", "image/svg+xml", include_str!("icon.svg")),
 ];
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// A loopback address; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = loopback)]
-    listen: SocketAddr,
-}
-
-fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
-    let (host, port) = text.rsplit_once(':').ok_or("expected an address such as 127.0.0.1:8080")?;
-    let host = if matches!(host, "" | "localhost") { "127.0.0.1" } else { host };
-    let address = format!("{host}:{port}").parse().ok().filter(|address: &SocketAddr| address.ip().is_loopback());
-    address.ok_or(
-        "the page is served on loopback only, such as 127.0.0.1:8080; from elsewhere, forward that port with ssh",
-    )
-}
 
 struct Server {
     secret: String,
@@ -128,21 +110,24 @@ async fn answer(State(server): State<Arc<Server>>, request: Request) -> Response
     response
 }
 
-pub async fn run(hub: &Hub, Args { listen }: Args) -> anyhow::Result<()> {
+/// Serves the page until the future is dropped. `announce` gets the page's URL once the hub has answered.
+pub async fn serve(
+    hub: &Hub,
+    listen: SocketAddr,
+    announce: impl FnOnce(String) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let listener = tokio::net::TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-    let (fleet, mut terminations) = (watch::Sender::<Fleet>::default(), signal(SignalKind::terminate())?);
+    let fleet = watch::Sender::<Fleet>::default();
     let serve = async {
         let mut server = Server { secret: random_id(), fleet: fleet.subscribe() };
         let problem =
             server.fleet.wait_for(|fleet| fleet.client.is_some() || !fleet.problem.is_empty()).await?.problem.clone();
         anyhow::ensure!(problem.is_empty(), problem);
-        print(format!("http://{}/{}/", listener.local_addr()?, server.secret))?;
-        say("whoever has this URL on this machine sees the fleet, until you press Ctrl-C");
+        announce(format!("http://{}/{}/", listener.local_addr()?, server.secret))?;
         Ok(axum::serve(listener, axum::Router::new().fallback(answer).with_state(Arc::new(server))).await?)
     };
     tokio::select! {
         ended = serve => ended,
         never = client::follow(hub, &fleet) => match never {},
-        _ = terminations.recv() => Ok(()),
     }
 }

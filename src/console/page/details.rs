@@ -4,9 +4,9 @@ use maud::{Markup, html};
 
 use super::View;
 use super::parts::{self, Condition};
-use crate::cli::client::answer;
-use crate::cli::describe::{Facts, cluster_facts, cluster_tree, profile_facts};
-use crate::cli::tree::{self, Branch, Subject};
+use crate::client::answer;
+use crate::console::facts::{Facts, cluster_facts, cluster_tree, profile_facts};
+use crate::console::tree::{self, Branch, Subject};
 use crate::wire::v1::{self, GetRolloutRequest, GetRolloutResponse, ListReleasesRequest, StageProgress};
 
 const EVENTS_SHOWN: u32 = 20;

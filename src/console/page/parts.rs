@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, html};
 
 use super::View;
-use crate::cli::output::{harmless, since, timestamp};
+use crate::console::display::{harmless, since, timestamp};
 use crate::model::{Health, Labels};
 use crate::wire::v1;
 

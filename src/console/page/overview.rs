@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use super::clusters::{chosen, trouble, trouble_id};
 use super::parts::{self, Condition};
 use super::{Filter, View, map};
-use crate::cli::tree::reason_in;
+use crate::console::tree::reason_in;
 use crate::wire::v1;
 
 const TROUBLES_SHOWN: usize = 8;

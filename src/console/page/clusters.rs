@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::View;
 use super::parts::{self, Condition};
-use crate::cli::tree::gist;
+use crate::console::tree::gist;
 use crate::model::{DEFAULT_LABELS, Digest, Invalid, Selector};
 use crate::wire::v1;
 

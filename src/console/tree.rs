@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::rows;
+use super::display;
 use crate::model::text::counted;
 use crate::model::{Health, State};
 use crate::wire::v1;
@@ -129,11 +129,11 @@ impl Branch {
 }
 
 fn release(release: &v1::Release) -> Branch {
-    let (state, health) = (rows::state(release), rows::health(release.health()));
+    let (state, health) = (display::state(release), display::health(release.health()));
     let finding = |finding: &v1::Finding| {
-        Branch::leaf(finding.object.clone(), rows::health(finding.health()), finding.since, finding.message.clone())
+        Branch::leaf(finding.object.clone(), display::health(finding.health()), finding.since, finding.message.clone())
     };
-    let name = format!("release/{} {}", rows::key(release), release.version).trim_end().to_owned();
+    let name = format!("release/{} {}", display::key(release), release.version).trim_end().to_owned();
     let mut branch = Branch::leaf(name, health, release.since, release.message.clone());
     branch.children = release.findings.iter().map(finding).collect();
     (branch.health, branch.reason) = match state {
@@ -195,7 +195,7 @@ pub fn of_profile(name: &str, releases: &[v1::Release]) -> Branch {
     let mut by_key = BTreeMap::<String, BTreeMap<_, Vec<&v1::Release>>>::new();
     for release in releases {
         let fate = (&release.version, release.state, release.health, gist(&release.message, &release.cluster));
-        by_key.entry(rows::key(release)).or_default().entry(fate).or_default().push(release);
+        by_key.entry(display::key(release)).or_default().entry(fate).or_default().push(release);
     }
     let group = |members: Vec<&v1::Release>| {
         let (first, clusters) = (release(members[0]), Vec::from_iter(members.iter().map(|one| one.cluster.clone())));
