@@ -1,46 +1,13 @@
-//! Compiles `proto/` with protox, so that a build needs no protoc, and lists `agent-chart` for the bridge to carry.
+//! Embeds `agent-chart`, which the bridge installs on new clusters.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use prost::Message;
-
-/// These hold tokens or values, so they get no derived `Debug`.
-const SECRET_MESSAGES: [&str; 18] = [
-    "Ticket",
-    "TunnelRequest",
-    "TunnelResponse",
-    "CarryTunnelRequest",
-    "CarryTunnelResponse",
-    "RelayRequest",
-    "RelayResponse",
-    "EnrolRequest",
-    "AssignedRelease",
-    "AssignmentPart",
-    "ManifestFile",
-    "Profile",
-    "CreateTokenResponse",
-    "Workload",
-    "SignBundleResponse",
-    "BackupResponse",
-    "Preview",
-    "FetchPreviewResponse",
-];
-
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=proto");
-    let files = ["enrolment", "agent", "admin"].map(|name| format!("towline/v1/{name}.proto"));
-    let descriptors = protox::compile(files, ["proto"])?;
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
     println!("cargo::rerun-if-changed=agent-chart");
     let chart = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("agent-chart");
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("agent_chart.rs"), format!("{:?}", read_all(&chart, &chart)?))?;
-    tonic_prost_build::configure()
-        .btree_map(".")
-        .bytes(".")
-        .skip_debug(SECRET_MESSAGES.map(|name| format!(".towline.v1.{name}")))
-        .compile_fds(descriptors)?;
     Ok(())
 }
 

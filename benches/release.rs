@@ -118,7 +118,7 @@ fn small_releases() -> Round {
     });
     let helms = started.elapsed().as_secs_f64();
     clear(twin, &namespace);
-    let (ours, _, mebibytes) = by_towline(&towline::chart::pack(SMALL_CHART.as_ref()).unwrap(), |site| {
+    let (ours, _, mebibytes) = by_towline(&towline_render::chart::pack(SMALL_CHART.as_ref()).unwrap(), |site| {
         let mut profile =
             profile("bench", &Vec::from_iter(names.iter().map(|name| site.entry("hello", "0.1.0", name, &json!({})))));
         profile["spec"]["continueOnError"] = true.into();

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::net;
+use towline_link::net;
 
 /// Without a file, the pod's own credentials.
 pub async fn for_agent(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ChartRef, Digest};
 use crate::release::{Result, StateKind, StateStore, Stored};
+use towline_model::{ChartRef, Digest};
 
 pub const CHUNK_BYTES: usize = 512 << 10;
 const DIGEST_LABEL: &str = "towline.dev/digest";

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use tokio::sync::watch;
 
-use crate::health::Verdict;
-use crate::model::text::one_line;
-use crate::model::{
+use crate::release::{Masks, Redactor, Tracked};
+use towline_model::health::Verdict;
+use towline_model::text::one_line;
+use towline_model::{
     Facts, Finding, Health, Installed, MAX_FINDING_BYTES, MAX_FINDINGS, MAX_MESSAGE_BYTES, ProfileName, Release,
     ReleaseKey, ReleaseStatus, Report, Stamp, State,
 };
-use crate::release::{Masks, Redactor, Tracked};
 
 pub type Changes = watch::Receiver<Standing>;
 

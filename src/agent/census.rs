@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::Agent;
-use crate::model::{ReleaseKey, State};
 use crate::release::{Readings, Sightings};
-use crate::wire;
+use towline_link::wire;
+use towline_model::{ReleaseKey, State};
 
 /// Changes that come together are counted once.
 const DELAY: Duration = Duration::from_secs(2);

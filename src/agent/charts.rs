@@ -11,11 +11,11 @@ use tonic::transport::Channel;
 
 use super::Complaints;
 use super::blobs::{Blobs, CHUNK_BYTES};
-use crate::model::{ChartRef, Digest};
-use crate::net::Retry;
 use crate::release::{Error, Result};
-use crate::wire::v1::FetchChartRequest;
-use crate::wire::v1::agent_service_client::AgentServiceClient;
+use towline_link::net::Retry;
+use towline_link::wire::v1::FetchChartRequest;
+use towline_link::wire::v1::agent_service_client::AgentServiceClient;
+use towline_model::{ChartRef, Digest};
 
 /// Few enough to leave a slow link room for heartbeats.
 const PARALLEL_TRANSFERS: usize = 4;

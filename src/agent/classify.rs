@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Agent;
-use crate::model::text::one_line;
-use crate::model::{Facts, MAX_FINDING_BYTES};
+use towline_model::text::one_line;
+use towline_model::{Facts, MAX_FINDING_BYTES};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 /// With no Classifier to answer, only the version of Kubernetes can change.

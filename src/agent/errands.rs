@@ -9,9 +9,9 @@ use super::blobs::Blob;
 use super::mailbox::{Answer, Offer, Request};
 use super::stock::{self, Delivery, Hold};
 use super::{Agent, identity, keeper, notice};
-use crate::bundle::{Receipt, Signed};
-use crate::model::{CAPABILITIES, Digest, Holdings, MAX_ASSIGNMENT_BYTES, ReleaseKey};
-use crate::wire;
+use towline_link::bundle::{Receipt, Signed};
+use towline_link::wire;
+use towline_model::{CAPABILITIES, Digest, Holdings, MAX_ASSIGNMENT_BYTES, ReleaseKey};
 
 pub async fn run(agent: &Agent, request: Request) -> anyhow::Result<Answer> {
     let answer = match request {

@@ -12,13 +12,13 @@ use super::charts::Connection;
 use super::link::{Ended, Failure, Host, Identity, Welcomed};
 use super::notice::LinkState;
 use super::{Agent, identity, persist, preview, tunnel};
-use crate::heap;
-use crate::model::{ClusterName, Report, TUNNEL};
-use crate::net::HubUrl;
-use crate::trust::{JoinToken, PrivateKey};
-use crate::wire;
-use crate::wire::v1::sync_request::Message as Outbound;
-use crate::wire::v1::{ApiList, Hello};
+use towline_link::net::HubUrl;
+use towline_link::trust::{JoinToken, PrivateKey};
+use towline_link::wire;
+use towline_link::wire::v1::sync_request::Message as Outbound;
+use towline_link::wire::v1::{ApiList, Hello};
+use towline_model::{ClusterName, Report, TUNNEL};
+use towline_render::heap;
 
 /// Once at the start, and then at each change.
 fn changes_of<T: Send + Sync>(mut receiver: watch::Receiver<T>) -> impl Stream<Item = ()> + Send {

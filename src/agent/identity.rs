@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::Agent;
-use crate::model::{ClusterName, Digest};
-use crate::net::Credentials;
 use crate::release::{Error, Result, StateKind, StateStore};
-use crate::trust::{BundleKey, DecryptionKey, Fingerprint, JoinToken, PrivateKey};
+use towline_link::net::Credentials;
+use towline_link::trust::{BundleKey, DecryptionKey, Fingerprint, JoinToken, PrivateKey};
+use towline_model::{ClusterName, Digest};
 
 pub const SECRET: &str = "towline.identity";
 
@@ -48,7 +48,11 @@ struct PendingKey {
 impl Identity {
     /// With a certificate from the hub, and the CA that it names.
     pub fn certified(self, certificate: String) -> Self {
-        Self { authority: crate::trust::authority_after(&certificate).unwrap_or(self.authority), certificate, ..self }
+        Self {
+            authority: towline_link::trust::authority_after(&certificate).unwrap_or(self.authority),
+            certificate,
+            ..self
+        }
     }
 
     pub fn credentials(&self) -> anyhow::Result<Credentials> {

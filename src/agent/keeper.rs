@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::blobs::Blob;
 use super::stock::{Delivery, HEAD, Head, Hold, Stock};
 use super::{Agent, notice, persist};
-use crate::model::{Assignment, ChartRef, ReleaseKey, Stamp};
 use crate::release::{Error, Ledger, Result, calls_for_upgrade};
-use crate::wire;
+use towline_link::wire;
+use towline_model::{Assignment, ChartRef, ReleaseKey, Stamp};
 
 /// What the keeper knows to be stored, whatever has become of the Secrets since.
 #[derive(Default)]

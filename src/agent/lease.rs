@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::Complaints;
 use super::fence::{Fence, uptime};
 use super::vitals::Vitals;
-use crate::model::Namespace;
 use crate::release::{Error, Result};
+use towline_model::Namespace;
 
 pub const NAME: &str = "towline";
 const RETRY_PAUSE: Duration = Duration::from_millis(500);

@@ -20,6 +20,7 @@ pub mod notice;
 mod orders;
 mod preview;
 mod pulse;
+pub mod release;
 mod stock;
 mod trial;
 mod tunnel;
@@ -37,12 +38,7 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::chart::Renderer;
-use crate::heap;
-use crate::model::{Census, ClusterName};
-use crate::net::{HubUrl, Retry, endpoints};
 use crate::release::{ApiServer, Ledger, Seat, Site};
-use crate::trust::{BundleKey, JoinToken};
 use blobs::Blobs;
 use board::Board;
 use charts::Charts;
@@ -51,6 +47,11 @@ use lease::Election;
 use notice::LinkState;
 use stock::Stock;
 pub use stock::delivered_images;
+use towline_link::net::{HubUrl, Retry, endpoints};
+use towline_link::trust::{BundleKey, JoinToken};
+use towline_model::{Census, ClusterName};
+use towline_render::chart::Renderer;
+use towline_render::heap;
 use vitals::Vitals;
 
 pub struct Settings {

@@ -15,9 +15,9 @@ use tokio::time::Instant;
 
 use super::blobs::Blob;
 use super::{Agent, errands, persist};
-use crate::model::ReleaseKey;
 use crate::release::{Error, Result, StateKind, StateStore, Stored};
-use crate::trust::{DecryptionKey, random};
+use towline_link::trust::{DecryptionKey, random};
+use towline_model::ReleaseKey;
 
 const POLL: Duration = Duration::from_millis(200);
 /// In case the watch has gone silent.

@@ -8,13 +8,13 @@ use kube::Api;
 use serde::{Deserialize, Serialize};
 
 use super::{Agent, lease, persist};
-use crate::model::text::one_line;
-use crate::model::{
+use crate::release::{ApiServer, Result, StateKind, StateStore, call};
+use towline_link::trust::{BundleKey, Fingerprint};
+use towline_link::wire;
+use towline_model::text::one_line;
+use towline_model::{
     ClusterName, Journal, JournalEntry, MAX_MESSAGE_BYTES, Namespace, ReleaseKey, ReleaseStatus, Stamp,
 };
-use crate::release::{ApiServer, Result, StateKind, StateStore, call};
-use crate::trust::{BundleKey, Fingerprint};
-use crate::wire;
 
 pub(super) const SECRET: &str = "towline.status";
 /// Changes that come together go in one write.

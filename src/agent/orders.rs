@@ -9,8 +9,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::board::Opening;
 use super::stock::Stock;
 use super::{Agent, worker};
-use crate::model::{CAPABILITIES, ProfileName, Release, ReleaseKey, Removal};
 use crate::release::Redactor;
+use towline_model::{CAPABILITIES, ProfileName, Release, ReleaseKey, Removal};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Order {
@@ -157,8 +157,8 @@ impl Workers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::agent::stock::Hold;
-    use crate::model::{Assignment, HELM_RELEASE, ReleaseOptions};
+    use crate::stock::Hold;
+    use towline_model::{Assignment, HELM_RELEASE, ReleaseOptions};
 
     #[test]
     fn only_an_explicit_removal_that_is_understood_removes() {

@@ -8,11 +8,11 @@ use tonic::transport::Channel;
 
 use super::Agent;
 use super::worker::{effective, spared_by};
-use crate::model::{Assignment, Digest, MAX_ASSIGNMENT_BYTES, MAX_CHART_BYTES};
 use crate::release::{Earlier, Redactor, Session, Source};
-use crate::wire::v1::agent_service_client::AgentServiceClient;
-use crate::wire::v1::{AnswerPreviewRequest, FetchPreviewRequest, Preview};
-use crate::wire::{self, MAX_DIFF_BYTES};
+use towline_link::wire::v1::agent_service_client::AgentServiceClient;
+use towline_link::wire::v1::{AnswerPreviewRequest, FetchPreviewRequest, Preview};
+use towline_link::wire::{self, MAX_DIFF_BYTES};
+use towline_model::{Assignment, Digest, MAX_ASSIGNMENT_BYTES, MAX_CHART_BYTES};
 
 pub async fn answer(agent: &Agent, mut client: AgentServiceClient<Channel>, id: String) {
     let (diff, error) = match fetch_and_compare(agent, &mut client, &id).await {

@@ -10,7 +10,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub async fn run(agent: &Agent) {
     loop {
         tokio::time::sleep(INTERVAL).await;
-        crate::heap::trim();
+        towline_render::heap::trim();
         // A read of its own state, which needs the server's storage and the agent's rights too.
         let problem = match tokio::time::timeout(PATIENCE, super::stock::Head::read(&agent.site.store)).await {
             Ok(Ok((_, head))) => {

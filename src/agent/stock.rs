@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::blobs::{Blob, Blobs};
-use crate::model::{Assignment, Digest, Image, Release, ReleaseKey, Stamp};
 use crate::release::{Result, StateKind, StateStore, Stored, calls_for_upgrade};
+use towline_model::{Assignment, Digest, Image, Release, ReleaseKey, Stamp};
 
 pub const HEAD: &str = "towline.assignment";
 
@@ -66,7 +66,7 @@ pub async fn delivered_images(store: &StateStore) -> Result<(Vec<Image>, bool)> 
         return Ok(Default::default());
     };
     let bytes = Blobs::new(store.clone()).read_whole(delivery.manifest).await?.unwrap_or_default();
-    let cargo = serde_json::from_slice::<crate::bundle::Cargo>(&bytes).unwrap_or_default();
+    let cargo = serde_json::from_slice::<towline_link::bundle::Cargo>(&bytes).unwrap_or_default();
     Ok((cargo.images, delivery.in_registry))
 }
 
@@ -110,7 +110,7 @@ impl Stock {
 
 #[test]
 fn the_previous_version_is_the_last_one_that_ran() {
-    use crate::model::{ChartRef, Values};
+    use towline_model::{ChartRef, Values};
     let key = ReleaseKey::parse("ns", "web").unwrap();
     let at = |version: &str| {
         let chart =

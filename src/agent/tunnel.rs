@@ -16,11 +16,11 @@ use tokio::io::DuplexStream;
 use tokio::sync::watch;
 
 use super::Agent;
-use crate::model::text::root_cause;
-use crate::model::{OperatorName, Rank};
-use crate::net::{self, HubUrl, Proxies, pipe};
-use crate::wire::v1::agent_service_client::AgentServiceClient;
-use crate::wire::v1::{CarryTunnelRequest, TunnelCall};
+use towline_link::net::{self, HubUrl, Proxies, pipe};
+use towline_link::wire::v1::agent_service_client::AgentServiceClient;
+use towline_link::wire::v1::{CarryTunnelRequest, TunnelCall};
+use towline_model::text::root_cause;
+use towline_model::{OperatorName, Rank};
 
 pub const MAX_TUNNELS: usize = 32;
 /// The API server takes 3 MiB.

@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 use super::Settings;
 use super::management::{Served, place};
 use super::manifests::{ID_LABEL, cluster_id};
-use crate::client::{Client, answer, items};
-use crate::model::ReleaseKey;
-use crate::wire::v1::{CreateTokenRequest, ListTokensRequest, RevokeTokenRequest};
-use crate::{chart, release, yaml};
+use towline_agent::release;
+use towline_link::client::{Client, answer, items};
+use towline_link::wire::v1::{CreateTokenRequest, ListTokensRequest, RevokeTokenRequest};
+use towline_model::ReleaseKey;
+use towline_render::chart;
+use towline_render::yaml;
 
 /// On a Cluster, with the value `install`.
 pub const AGENT_LABEL: &str = "towline.dev/agent";

@@ -12,9 +12,9 @@ use super::manifests::{self, ID_LABEL, texts};
 use super::pass::{Pass, uid};
 use super::sources::Source;
 use super::status::Verdict;
-use crate::client::{Fleet, answer};
-use crate::model::{Labels, TEMPLATE_DATA};
-use crate::wire::v1::{self, DeleteRequest};
+use towline_link::client::{Fleet, answer};
+use towline_link::wire::v1::{self, DeleteRequest};
+use towline_model::{Labels, TEMPLATE_DATA};
 
 /// By what templates call them, the fields of a Cluster that point at other objects.
 const POINTERS: [(&str, &str); 2] =
@@ -26,9 +26,9 @@ const RETRY_SECONDS: i64 = 60;
 pub fn mentions(manifests: &[Value]) -> impl Iterator<Item = &'static str> + use<> {
     let text = String::from_iter(manifests.iter().map(|manifest| match manifest["kind"].as_str() {
         Some("Secret") => {
-            let secret = crate::model::Document {
-                id: crate::model::DocumentId::of(manifest),
-                object: crate::model::Sensitive::new(manifest.clone()),
+            let secret = towline_model::Document {
+                id: towline_model::DocumentId::of(manifest),
+                object: towline_model::Sensitive::new(manifest.clone()),
             };
             String::from_utf8_lossy(&secret.data().into_values().flatten().collect::<Vec<_>>()).into_owned()
         }
@@ -68,7 +68,7 @@ impl<'a> Rivals<'a> {
             ));
         };
         let (namespace, group) =
-            (place(other)[0], crate::model::group_of(other["apiVersion"].as_str().unwrap_or_default()));
+            (place(other)[0], towline_model::group_of(other["apiVersion"].as_str().unwrap_or_default()));
         fleet.clusters.get(name).is_none_or(|cluster| !is_from(cluster, kind, object)).then(|| {
             format!("the Cluster {namespace}/{name} of {group} has the same name, and names are unique at a hub; this one is not copied")
         })

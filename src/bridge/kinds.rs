@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use crate::model::{
+use towline_model::{
     CLASSIFIER_API_VERSION, ClassifierSpec, PROFILE_API_VERSION, ProfileSpec, RolloutSpec, TOWLINE_API_VERSION,
     group_of,
 };

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::kinds::Kind;
-use crate::release::{self, call};
+use towline_agent::release::{self, call};
 
 pub const FIELD_MANAGER: &str = "towline-bridge";
 /// Between looks for a CRD that is not there, and after a watch has failed.

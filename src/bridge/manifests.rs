@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::management::{FIELD_MANAGER, place};
-use crate::model::{Digest, Labels, TEMPLATE_DATA, TEMPLATE_RESOURCE, TOWLINE_API_VERSION};
+use towline_model::{Digest, Labels, TEMPLATE_DATA, TEMPLATE_RESOURCE, TOWLINE_API_VERSION};
 
 pub const CONFIRM_REMOVAL: &str = "towline.dev/confirm-removal";
 /// Holds the status where a CRD has no place for it.
@@ -28,7 +28,7 @@ pub fn cluster_id(cluster: &Value) -> String {
 fn metadata(object: &Value) -> Value {
     let ([namespace, name], mut annotations) = (place(object), texts(object, "annotations"));
     annotations.retain(|key, _| ![CONFIRM_REMOVAL, STATUS, WRITTEN_LABELS, LAST_APPLIED].contains(&key.as_str()));
-    crate::model::metadata_json(name, namespace, &texts(object, "labels"), &annotations)
+    towline_model::metadata_json(name, namespace, &texts(object, "labels"), &annotations)
 }
 
 /// Of a kind that the hub has too.

@@ -17,11 +17,11 @@ pub use kinds::crds;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::client::{self, Fleet, Hub};
 use kinds::Kind;
 use management::Lists;
 use pass::{Memory, Pass};
 use sources::Sources;
+use towline_link::client::{self, Fleet, Hub};
 
 /// Changes that come together are seen by one pass.
 const PAUSES: std::ops::Range<Duration> = Duration::from_millis(200)..Duration::from_secs(5);

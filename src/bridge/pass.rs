@@ -13,11 +13,12 @@ use super::manifests::{self, CONFIRM_REMOVAL, texts};
 use super::sources::{self, Sources};
 use super::status::Verdict;
 use super::{Settings, capi};
-use crate::client::{Client, Fleet, Unconfirmed, Unreachable, answer};
-use crate::manifest::{self, File, Object};
-use crate::model::Digest;
-use crate::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, SetChoice};
-use crate::{release, yaml};
+use towline_agent::release;
+use towline_link::client::{Client, Fleet, Unconfirmed, Unreachable, answer};
+use towline_link::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, SetChoice};
+use towline_model::Digest;
+use towline_model::manifest::{self, File, Object};
+use towline_render::yaml;
 
 const FINALIZER: &str = "towline.dev/withdraw";
 /// Undoes what was changed at the hub by other means.
@@ -285,7 +286,7 @@ impl Pass<'_> {
         &self,
         object: &Value,
         name: &str,
-    ) -> anyhow::Result<std::sync::Arc<crate::wire::v1::Profile>> {
+    ) -> anyhow::Result<std::sync::Arc<towline_link::wire::v1::Profile>> {
         const LAG: Duration = Duration::from_secs(60);
         let is_settled = self.memory.sent.get(&uid(object)).is_some_and(|sent| sent.time.elapsed() > LAG);
         match self.fleet.profiles.get(name).filter(|_| is_settled) {

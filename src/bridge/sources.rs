@@ -15,10 +15,10 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::management::{Served, place};
-use crate::client::Fleet;
-use crate::expand::{Naming, Place, template_data};
-use crate::model::{ChartEntry, DocumentId, PolicyRef, Profile, SecretName, SourceKind, is_template};
-use crate::template::{ProfileTemplates, limits};
+use towline_link::client::Fleet;
+use towline_model::{ChartEntry, DocumentId, PolicyRef, Profile, SecretName, SourceKind, is_template};
+use towline_plan::expand::{Naming, Place, template_data};
+use towline_render::template::{ProfileTemplates, limits};
 
 /// Other kinds are not watched, and are read again after this.
 const LIFETIME: Duration = Duration::from_secs(60);

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::management::{FIELD_MANAGER, Served, place};
 use super::manifests::STATUS;
-use crate::model::text::one_line;
-use crate::model::{Digest, Health, MAX_MESSAGE_BYTES};
-use crate::wire::v1;
+use towline_link::wire::v1;
+use towline_model::text::one_line;
+use towline_model::{Digest, Health, MAX_MESSAGE_BYTES};
 
 const FIGURES: [&str; 8] =
     ["matched", "applied", "healthy", "failed", "unreachable", "revision", "connected", "health"];

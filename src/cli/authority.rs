@@ -2,7 +2,7 @@
 
 use super::client::{Hub, answer};
 use super::output::{print, say, table};
-use crate::wire::v1::ManageAuthoritiesRequest;
+use towline_link::wire::v1::ManageAuthoritiesRequest;
 
 const CLUSTERS_NAMED: usize = 10;
 

@@ -14,10 +14,10 @@ use super::client::{Client, Hub, answer, explain};
 use super::daemons::DatabaseArgs;
 use super::output::{print, say};
 use super::passphrase::PassphraseArgs;
-use crate::console::display::timestamp;
-use crate::model::text::counted;
-use crate::wire::v1::BackupRequest;
-use crate::{hub, trust};
+use towline_console::display::timestamp;
+use towline_link::trust;
+use towline_link::wire::v1::BackupRequest;
+use towline_model::text::counted;
 
 /// The largest row is one cluster's plan.
 const MAX_LINE_BYTES: u64 = 512 << 20;
@@ -107,7 +107,7 @@ pub async fn restore(RestoreArgs { file, data_dir, database, passphrase }: Resto
     let (database, passphrase, (sender, lines), path) =
         (database.location()?, passphrase.read()?, mpsc::channel(64), file.clone());
     let reading = tokio::task::spawn_blocking(move || read(&path, passphrase, &sender));
-    let restored = hub::restore(&data_dir, database.as_ref(), lines).await;
+    let restored = towline_hub::restore(&data_dir, database.as_ref(), lines).await;
     let (created, held) = reading.await?.and(restored).with_context(|| format!("cannot restore {}", file.display()))?;
     let database_flag = if database.is_some() { " --database-url URL" } else { "" };
     say(format!(

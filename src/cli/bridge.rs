@@ -8,9 +8,10 @@ use anyhow::Context;
 use super::client::Hub;
 use super::logs::{LogArgs, conclude, start};
 use super::output::print;
-use crate::agent::access;
-use crate::net::HubUrl;
-use crate::{bridge, yaml};
+use crate::bridge;
+use towline_agent::access;
+use towline_link::net::HubUrl;
+use towline_render::yaml;
 
 #[derive(clap::Args)]
 pub struct Args {

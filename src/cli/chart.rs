@@ -8,9 +8,9 @@ use bytes::Bytes;
 use super::client::{Hub, answer};
 use super::files::read_limited;
 use super::output::{print, say};
-use crate::chart::{self, Chart};
-use crate::model::{Digest, MAX_CHART_BYTES, Repository};
-use crate::wire::v1::PushChartRequest;
+use towline_link::wire::v1::PushChartRequest;
+use towline_model::{Digest, MAX_CHART_BYTES, Repository};
+use towline_render::chart::{self, Chart};
 
 const PART_BYTES: usize = 256 << 10;
 

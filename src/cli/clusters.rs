@@ -4,11 +4,11 @@ use super::client::{Client, Hub, answer};
 use super::kinds::{self, Kind};
 use super::output::{print, say};
 use super::{Usage, usage};
-use crate::model::{ClusterName, check_label_key, parse_label};
-use crate::wire::v1::{
+use towline_link::wire::v1::{
     self, ConfirmRemovalsRequest, CreateClusterRequest, CreateTokenRequest, JudgeApplicantsRequest,
     LabelClusterRequest, PauseClustersRequest, PreviewLabelsRequest, ResetClusterRequest, ResumeClustersRequest,
 };
+use towline_model::{ClusterName, check_label_key, parse_label};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -205,7 +205,7 @@ pub async fn resume(hub: &Hub, choice @ Choice { all, dry_run, yes, .. }: Choice
     for cluster in response.clusters {
         print(format!("cluster/{} resumed{}", cluster.name, if dry_run { " (dry run)" } else { "" }))?;
         cluster.releases.iter().try_for_each(|release| {
-            print(format!("  {}: {}", crate::console::display::key(release), consequence(release)))
+            print(format!("  {}: {}", towline_console::display::key(release), consequence(release)))
         })?;
         for change in &cluster.changes {
             print(format!("  {}", super::diff::headline(change)))?;

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::daemons::DatabaseArgs;
 use super::output::{print, say, table};
-use crate::hub::{self, Choice, Confirmed};
-use crate::model::text::counted;
-use crate::store::{CredentialKind, Unconfirmed};
+use towline_hub::store::{CredentialKind, Unconfirmed};
+use towline_hub::{Choice, Confirmed};
+use towline_model::text::counted;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("choice").required(true)))]
@@ -42,7 +42,8 @@ fn counts(credentials: &[Unconfirmed]) -> String {
 pub async fn confirm(args: Args) -> anyhow::Result<()> {
     let choice = if args.all { Choice::AllExcept(args.except) } else { Choice::Only(args.names) };
     let database = args.database.location()?;
-    let Confirmed { confirmed, left } = hub::confirm(&args.data_dir, database.as_ref(), &choice, args.dry_run).await?;
+    let Confirmed { confirmed, left } =
+        towline_hub::confirm(&args.data_dir, database.as_ref(), &choice, args.dry_run).await?;
     if confirmed.is_empty() && left.is_empty() {
         return print("nothing waits to be confirmed");
     }
@@ -65,7 +66,7 @@ pub async fn confirm(args: Args) -> anyhow::Result<()> {
 }
 
 pub async fn accept_loss(data_dir: &Path, database: &DatabaseArgs) -> anyhow::Result<()> {
-    if hub::accept_loss(data_dir, database.location()?.as_ref()).await? {
+    if towline_hub::accept_loss(data_dir, database.location()?.as_ref()).await? {
         say("sites keep their releases, and need new tokens");
         return print("made an empty hub with the same keys");
     }

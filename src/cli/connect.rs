@@ -18,10 +18,10 @@ use tokio::sync::watch;
 
 use super::client::{Hub, answer};
 use super::output::say;
-use crate::model::ClusterName;
-use crate::net::{self, pipe};
-use crate::trust::{Authorities, Authority, PrivateKey, Role};
-use crate::wire::v1::TunnelRequest;
+use towline_link::net::{self, pipe};
+use towline_link::trust::{Authorities, Authority, PrivateKey, Role};
+use towline_link::wire::v1::TunnelRequest;
+use towline_model::ClusterName;
 
 const LIFETIME: Duration = Duration::from_secs(365 * 86_400);
 
@@ -69,7 +69,7 @@ pub async fn run(hub: &Hub, Args { cluster, command }: Args) -> anyhow::Result<(
         tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()?,
     );
     let path = folder.path().join("kubeconfig");
-    crate::hub::write_private(&path, &kubeconfig(&cluster, listener.local_addr()?.port(), &authorities.current)?)?;
+    towline_hub::write_private(&path, &kubeconfig(&cluster, listener.local_addr()?.port(), &authorities.current)?)?;
     let mut tls = net::server_config(authorities, Vec::new())?;
     // Without ALPN, clients speak HTTP/1.1.
     tls.alpn_protocols.clear();

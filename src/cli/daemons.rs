@@ -8,12 +8,11 @@ use anyhow::Context;
 use super::at_least_a_second;
 use super::logs::{LogArgs, conclude, start};
 use super::output::print;
-use crate::model::{ClusterName, Namespace, ReleaseKey, ReleaseName};
-use crate::net::{HubUrl, WebCa};
-use crate::release::Seat;
-use crate::source::Mirror;
-use crate::store::Location;
-use crate::{agent, hub};
+use towline_agent::release::Seat;
+use towline_artifacts::source::Mirror;
+use towline_hub::store::Location;
+use towline_link::net::{HubUrl, WebCa};
+use towline_model::{ClusterName, Namespace, ReleaseKey, ReleaseName};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -174,7 +173,9 @@ pub async fn hub(command: HubCommand) -> anyhow::Result<()> {
     match command.subcommand {
         Some(HubSubcommand::AdminConfig { data_dir, revoke_others, database }) => {
             return print(
-                hub::new_admin_config(&data_dir, database.location()?.as_ref(), revoke_others).await?.trim_end(),
+                towline_hub::new_admin_config(&data_dir, database.location()?.as_ref(), revoke_others)
+                    .await?
+                    .trim_end(),
             );
         }
         Some(HubSubcommand::Confirm(args)) => return super::confirm::confirm(args).await,
@@ -182,7 +183,7 @@ pub async fn hub(command: HubCommand) -> anyhow::Result<()> {
             return super::confirm::accept_loss(&data_dir, &database).await;
         }
         Some(HubSubcommand::InitKeys { data_dir }) => {
-            return hub::make_keys(&data_dir).and_then(|()| print(data_dir.join("keys").display()));
+            return towline_hub::make_keys(&data_dir).and_then(|()| print(data_dir.join("keys").display()));
         }
         None => {}
     }
@@ -206,7 +207,7 @@ pub async fn hub(command: HubCommand) -> anyhow::Result<()> {
     } = command;
     let data_dir = data_dir.context("--data-dir is required")?;
     let listen = every_address_by_default(listen);
-    let settings = hub::Settings {
+    let settings = towline_hub::Settings {
         data_dir,
         listen,
         advertise,
@@ -222,7 +223,7 @@ pub async fn hub(command: HubCommand) -> anyhow::Result<()> {
         heartbeat,
         certificate_lifetime,
     };
-    conclude(hub::run(settings, start(&logs)?).await, &logs)
+    conclude(towline_hub::run(settings, start(&logs)?).await, &logs)
 }
 
 /// Go programs take `:8443` for every address.
@@ -242,7 +243,7 @@ pub async fn agent(args: AgentArgs, web_ca: &WebCa) -> anyhow::Result<()> {
             namespaces: args.namespaces,
         };
         anyhow::ensure!(!seat.instance.is_empty(), "--instance is empty");
-        let settings = agent::Settings {
+        let settings = towline_agent::Settings {
             hubs: args.hubs.into_iter().map(|url| url.trusting(web_ca)).collect(),
             keeps_name: args.keep_cluster_name,
             bundle_key: args.bundle_key.as_deref().map(super::bundle::read_key).transpose()?,
@@ -257,7 +258,7 @@ pub async fn agent(args: AgentArgs, web_ca: &WebCa) -> anyhow::Result<()> {
             helm_binary: args.helm_binary,
             allow_tunnel: args.allow_tunnel,
         };
-        agent::run(settings, shutdown).await
+        towline_agent::run(settings, shutdown).await
     };
     conclude(serve.await, &args.logs)
 }

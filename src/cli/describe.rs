@@ -5,10 +5,10 @@ use super::get::not_found;
 use super::kinds::{self, Kind};
 use super::output::{facts, print, table};
 use super::rows::Row;
-use crate::console::display::since;
-use crate::console::facts::{cluster_facts, cluster_tree, profile_facts};
-use crate::console::tree::{self, Branch};
-use crate::wire::v1::{self, ListReleasesRequest};
+use towline_console::display::since;
+use towline_console::facts::{cluster_facts, cluster_tree, profile_facts};
+use towline_console::tree::{self, Branch};
+use towline_link::wire::v1::{self, ListReleasesRequest};
 
 const EVENTS_SHOWN: u32 = 10;
 
@@ -19,7 +19,7 @@ pub struct Args {
     words: Vec<String>,
     /// A Profile's namespace
     #[arg(short, long)]
-    namespace: Option<crate::model::Namespace>,
+    namespace: Option<towline_model::Namespace>,
     /// Unfold the healthy branches too
     #[arg(long)]
     expand: bool,

@@ -6,9 +6,9 @@ use super::client::{Hub, answer};
 use super::files::FileArgs;
 use super::output::{ReaderLeft, print, print_parts, say};
 use super::{AlreadySaid, Usage, manifests};
-use crate::console::display::harmless;
-use crate::model::text::counted;
-use crate::wire::v1::{DiffRequest, ReleaseChange};
+use towline_console::display::harmless;
+use towline_link::wire::v1::{DiffRequest, ReleaseChange};
+use towline_model::text::counted;
 
 const CLUSTERS_NAMED: usize = 20;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use crate::manifest::{self, File, MAX_FILE_BYTES, MAX_TOTAL_BYTES};
+use towline_model::manifest::{self, File, MAX_FILE_BYTES, MAX_TOTAL_BYTES};
 
 #[derive(clap::Args)]
 pub struct FileArgs {
@@ -32,7 +32,7 @@ pub fn read_limited(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
 pub fn read_text(path: &Path, limit: usize) -> anyhow::Result<String> {
     let bytes = read_limited(path, limit).with_context(|| format!("cannot read {}", path.display()))?;
     anyhow::ensure!(bytes.len() <= limit, "{} is larger than the limit of {} KiB", path.display(), limit >> 10);
-    crate::yaml::decode(&bytes).with_context(|| path.display().to_string())
+    towline_render::yaml::decode(&bytes).with_context(|| path.display().to_string())
 }
 
 pub fn read(paths: &[PathBuf], recursive: bool) -> anyhow::Result<Vec<File>> {

@@ -7,11 +7,11 @@ use super::kinds::{self, Kind};
 use super::output::{print, say, table};
 use super::rows::{Cell, Row};
 use super::{Usage, usage};
-use crate::model::{Namespace, Selector, text};
-use crate::wire::v1::{
+use towline_link::wire::v1::{
     ListChartsRequest, ListHealthRulesRequest, ListObjectsRequest, ListOperatorsRequest, ListReleasesRequest,
     ListSecretsRequest, ListTokensRequest,
 };
+use towline_model::{Namespace, Selector, text};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::files::{self, read_limited};
 use super::output::{print, say};
-use crate::health::{Judge, Verdict};
-use crate::manifest::{self, MAX_FILE_BYTES, Object};
-use crate::model::{Rule, Script};
-use crate::yaml;
+use towline_model::health::{Judge, Verdict};
+use towline_model::manifest::{self, MAX_FILE_BYTES, Object};
+use towline_model::{Rule, Script};
+use towline_render::yaml;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,11 +9,12 @@ use bytes::Bytes;
 
 use super::client::{Client, Hub, items};
 use super::output::{print, say};
-use crate::chart::Cluster;
-use crate::images::{Certainty, Findings};
-use crate::model::{ChartRef, Digest};
-use crate::wire::v1::{ListWorkloadsRequest, PullChartRequest, Workload};
-use crate::{images, wire};
+use towline_artifacts::images;
+use towline_artifacts::images::{Certainty, Findings};
+use towline_link::wire;
+use towline_link::wire::v1::{ListWorkloadsRequest, PullChartRequest, Workload};
+use towline_model::{ChartRef, Digest};
+use towline_render::chart::Cluster;
 
 const FETCH_PATIENCE: Duration = Duration::from_secs(300);
 
@@ -110,7 +111,7 @@ pub async fn needed(client: &mut Client, workload: &Workload, args: &RenderingAr
         let archive = pull_chart(client, &releases[0].chart).await?;
         for release in releases {
             let explain = |error: anyhow::Error| {
-                let cause = crate::release::Redactor::for_release(release).clean(&format!("{error:#}"));
+                let cause = towline_agent::release::Redactor::for_release(release).clean(&format!("{error:#}"));
                 anyhow::anyhow!("cannot find the images of {} in profile {}: {cause}", release.key, release.profile)
             };
             found.merge(images::needed_by(release, &archive, &cluster).await.map_err(explain)?);

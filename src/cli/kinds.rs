@@ -1,7 +1,7 @@
 //! How commands name things: `profile NAME` or `profile/NAME`, singular or plural.
 
 use super::usage;
-use crate::model::Namespace;
+use towline_model::Namespace;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

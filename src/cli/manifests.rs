@@ -7,9 +7,9 @@ use super::files::{self, FileArgs};
 use super::kinds::{self, Kind};
 use super::output::{print, say};
 use super::usage;
-use crate::manifest;
-use crate::model::{DocumentId, Namespace, ObjectId};
-use crate::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, ObjectName, SecretName, SetChoice};
+use towline_link::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, ObjectName, SecretName, SetChoice};
+use towline_model::manifest;
+use towline_model::{DocumentId, Namespace, ObjectId};
 
 #[derive(clap::Args)]
 pub struct SetArgs {

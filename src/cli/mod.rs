@@ -41,8 +41,8 @@ use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::client::{self, Hub};
-use crate::net::WebCa;
+use towline_link::client::{self, Hub};
+use towline_link::net::WebCa;
 
 /// Keeps Helm charts installed and healthy on fleets of Kubernetes clusters that nobody can dial into
 #[derive(Parser)]
@@ -166,8 +166,8 @@ fn usage<T>(message: impl Into<String>) -> anyhow::Result<T> {
     Err(Usage(message.into()).into())
 }
 
-fn duration(text: &str) -> Result<Duration, crate::model::Invalid> {
-    crate::model::text::parse_duration(text)
+fn duration(text: &str) -> Result<Duration, towline_model::Invalid> {
+    towline_model::text::parse_duration(text)
 }
 
 fn at_least_a_second(text: &str) -> Result<Duration, String> {
@@ -180,8 +180,8 @@ pub fn main() -> ExitCode {
     let result = match command {
         // These start no runtime: a small chart renders in less time than that takes.
         Command::Template(args) => template::run(args),
-        Command::RenderForAgent => crate::chart::serve_parent().map_err(Into::into),
-        Command::RunHealthScript => crate::health::serve_parent().map_err(Into::into),
+        Command::RenderForAgent => towline_render::chart::serve_parent().map_err(Into::into),
+        Command::RunHealthScript => towline_model::health::serve_parent().map_err(Into::into),
         Command::Health(args) => health::run(&args),
         Command::Probe(args) => probe::run(&args),
         Command::Completion { shell } => print_completion(shell),
@@ -218,10 +218,10 @@ fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
 }
 
 fn run_networked(config: Option<PathBuf>, web_ca: Option<PathBuf>, command: Networked) -> anyhow::Result<()> {
-    crate::net::install_crypto();
+    towline_link::net::install_crypto();
     if matches!(command, Networked::Agent(_)) {
         // Before any thread starts.
-        crate::heap::keep_small();
+        towline_render::heap::keep_small();
     }
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if !matches!(command, Networked::Hub(_)) {

@@ -5,9 +5,9 @@ use super::get::{self, Format};
 use super::kinds::Kind;
 use super::output::{print, say};
 
-use crate::model::{OperatorName, Rank};
-use crate::trust::{OperatorConfig, PrivateKey};
-use crate::wire::v1::{CreateOperatorRequest, RevokeOperatorRequest};
+use towline_link::trust::{OperatorConfig, PrivateKey};
+use towline_link::wire::v1::{CreateOperatorRequest, RevokeOperatorRequest};
+use towline_model::{OperatorName, Rank};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

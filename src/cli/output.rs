@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
 
-use crate::console::display::harmless;
+use towline_console::display::harmless;
 
 /// Standard output was closed, as `| head` does. That is no failure.
 #[derive(Debug, thiserror::Error)]

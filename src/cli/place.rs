@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{bail, ensure};
 
 use super::output::say;
-use crate::agent::access;
-use crate::agent::mailbox::{self, Answer, Request};
-use crate::agent::notice::{self, Notice};
-use crate::model::{Health, Namespace, ReleaseKey, ReleaseStatus, State};
-use crate::release::{ApiServer, StateKind, StateStore};
+use towline_agent::access;
+use towline_agent::mailbox::{self, Answer, Request};
+use towline_agent::notice::{self, Notice};
+use towline_agent::release::{ApiServer, StateKind, StateStore};
+use towline_model::{Health, Namespace, ReleaseKey, ReleaseStatus, State};
 
 /// For an agent that is starting, or a leader that is being replaced.
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -11,11 +11,11 @@ use tokio::time::Instant;
 use super::client::{Client, Hub, Unreachable, answer};
 use super::kinds;
 use super::output::{print, print_object, say, table};
-use crate::console::display::{since, timestamp};
-use crate::model::Namespace;
-use crate::wire::v1::{
+use towline_console::display::{since, timestamp};
+use towline_link::wire::v1::{
     GetRolloutRequest, GetRolloutResponse, Revision, RolloutAction, StageProgress, SteerRolloutRequest,
 };
+use towline_model::Namespace;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const BAR_WIDTH: u32 = 20;

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::client::Site;
-use crate::console::display::{health, is_behind, key, offline_state, state};
-use crate::console::display::{labels, or_none, since, timestamp};
-use crate::model::{DEFAULT_LABELS, PROFILE_API_VERSION, TOWLINE_API_VERSION as API_VERSION};
-use crate::wire::v1;
+use towline_console::display::{health, is_behind, key, offline_state, state};
+use towline_console::display::{labels, or_none, since, timestamp};
+use towline_link::client::Site;
+use towline_link::wire::v1;
+use towline_model::{DEFAULT_LABELS, PROFILE_API_VERSION, TOWLINE_API_VERSION as API_VERSION};
 
 pub struct Row {
     pub cells: Vec<Cell>,

@@ -8,10 +8,10 @@ use anyhow::{Context, bail};
 use super::output::{print, say};
 use super::place::{AgentPlace, LocalAgent, PATIENCE};
 use super::values::ValueArgs;
-use crate::agent::mailbox::Request;
-use crate::chart::{Chart, Renderer};
-use crate::model::{ChartRef, Digest, Namespace, Release, ReleaseKey, ReleaseName, Values};
-use crate::release::{Note, Redactor, Seat, Session, Site, Source};
+use towline_agent::mailbox::Request;
+use towline_agent::release::{Note, Redactor, Seat, Session, Site, Source};
+use towline_model::{ChartRef, Digest, Namespace, Release, ReleaseKey, ReleaseName, Values};
+use towline_render::chart::{Chart, Renderer};
 
 pub const DEFAULT_RELEASE: &str = "towline";
 /// Stands in a ledger for as long as an install takes.

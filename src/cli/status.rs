@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::output::{facts, print, print_object, table};
 use super::place::AgentPlace;
-use crate::agent::notice;
-use crate::console::display::{or_none, since, timestamp};
-use crate::model::{Health, ReleaseKey, ReleaseStatus, State, TOWLINE_API_VERSION, with_log};
+use towline_agent::notice;
+use towline_console::display::{or_none, since, timestamp};
+use towline_model::{Health, ReleaseKey, ReleaseStatus, State, TOWLINE_API_VERSION, with_log};
 
 #[derive(clap::Args)]
 pub struct Args {

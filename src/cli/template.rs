@@ -7,9 +7,9 @@ use anyhow::Context;
 use super::files::read_limited;
 use super::output::print_parts;
 use super::values::ValueArgs;
-use crate::chart::{self, Chart, Cluster, Inputs, Output};
-use crate::model::{MAX_CHART_BYTES, ReleaseName};
-use crate::template::{limits, tune_for_one_render};
+use towline_model::{MAX_CHART_BYTES, ReleaseName};
+use towline_render::chart::{self, Chart, Cluster, Inputs, Output};
+use towline_render::template::{limits, tune_for_one_render};
 
 #[derive(clap::Args)]
 #[command(override_usage = "towline template [OPTIONS] [RELEASE] CHART")]

@@ -6,11 +6,11 @@ use super::client::{Client, Hub, answer};
 use super::get::{self, Format};
 use super::kinds::Kind;
 use super::output::{print, say};
-use crate::console::display::timestamp;
-use crate::model::text::counted;
-use crate::model::{ClusterName, parse_label};
-use crate::trust::JoinToken;
-use crate::wire::v1::{CreateTokenRequest, RevokeTokenRequest};
+use towline_console::display::timestamp;
+use towline_link::trust::JoinToken;
+use towline_link::wire::v1::{CreateTokenRequest, RevokeTokenRequest};
+use towline_model::text::counted;
+use towline_model::{ClusterName, parse_label};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

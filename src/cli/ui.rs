@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::{print, say};
-use crate::client::Hub;
-use crate::console::page;
+use towline_console::page;
+use towline_link::client::Hub;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 use super::files::read_limited;
-use crate::chart;
-use crate::chart::values::{self, Assignment};
-use crate::template::{Map, Value, limits};
+use towline_render::chart;
+use towline_render::chart::values::{self, Assignment};
+use towline_render::template::{Map, Value, limits};
 
 const MAX_VALUES_BYTES: usize = 32 << 20;
 

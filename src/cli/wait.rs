@@ -10,9 +10,9 @@ use super::client::{Client, Hub, Unreachable, items};
 use super::kinds::{self, Kind};
 use super::output::{print, say};
 use super::{rows, usage};
-use crate::model::text::counted;
-use crate::model::{ClusterName, ProfileName, Selector};
-use crate::wire::v1::{self, ListProfilesRequest, ListReleasesRequest};
+use towline_link::wire::v1::{self, ListProfilesRequest, ListReleasesRequest};
+use towline_model::text::counted;
+use towline_model::{ClusterName, ProfileName, Selector};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 /// Even `--timeout 0` looks once.
@@ -42,7 +42,7 @@ pub struct Args {
     timeout: Duration,
     /// A Profile's namespace
     #[arg(short, long)]
-    namespace: Option<crate::model::Namespace>,
+    namespace: Option<towline_model::Namespace>,
     #[command(flatten)]
     scope: Scope,
 }
@@ -226,9 +226,9 @@ async fn look(client: &mut Client, name: &str, condition: Condition, scope: &Sco
         format!(
             "{} {}: {}, {}: {}",
             release.cluster,
-            crate::console::display::key(release),
-            crate::console::display::state(release),
-            crate::console::display::health(release.health()),
+            towline_console::display::key(release),
+            towline_console::display::state(release),
+            towline_console::display::health(release.health()),
             release.message
         )
     };

@@ -11,10 +11,10 @@ use super::get::{Format, Query, print_document};
 use super::kinds::Kind;
 use super::output::{print, say};
 use super::rows::Row;
-use crate::model::Digest;
-use crate::wire::v1::{
+use towline_link::wire::v1::{
     ListAuditRequest, ListClustersRequest, ListEventsRequest, ListProfilesRequest, ListReleasesRequest,
 };
+use towline_model::Digest;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use crate::model::text::age;
-use crate::model::{Health, Labels, State};
-use crate::wire::v1;
+use towline_link::wire::v1;
+use towline_model::text::age;
+use towline_model::{Health, Labels, State};
 
 /// Spells out, as JSON does, whatever would steer a terminal or turn text around.
 pub fn harmless(text: &str) -> String {

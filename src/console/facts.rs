@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::display::{self, labels, or_none, since};
 use super::tree::{self, Branch};
-use crate::client::Client;
-use crate::model::Selector;
-use crate::wire::v1::{self, ListReleasesRequest};
+use towline_link::client::Client;
+use towline_link::wire::v1::{self, ListReleasesRequest};
+use towline_model::Selector;
 
 pub type Facts = Vec<(&'static str, String)>;
 

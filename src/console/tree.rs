@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::display;
-use crate::model::text::counted;
-use crate::model::{Health, State};
-use crate::wire::v1;
+use towline_link::wire::v1;
+use towline_model::text::counted;
+use towline_model::{Health, State};
 
 /// More healthy siblings than this become one line, which names as many.
 const FEW: usize = 5;

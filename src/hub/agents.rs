@@ -7,14 +7,14 @@ use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Hub, guard, session, tunnels};
-use crate::model::{ClusterName, Digest};
-use crate::trust::Role;
-use crate::wire::PART_BYTES;
-use crate::wire::v1::agent_service_server::AgentService;
-use crate::wire::v1::{
+use towline_link::trust::Role;
+use towline_link::wire::PART_BYTES;
+use towline_link::wire::v1::agent_service_server::AgentService;
+use towline_link::wire::v1::{
     AnswerPreviewRequest, AnswerPreviewResponse, CarryTunnelRequest, CarryTunnelResponse, FetchChartRequest,
     FetchChartResponse, FetchPreviewRequest, FetchPreviewResponse, SyncRequest, SyncResponse,
 };
+use towline_model::{ClusterName, Digest};
 
 pub struct Service(pub Arc<Hub>);
 

@@ -1,9 +1,9 @@
 //! Turns changes in a site's health into events. The ups and downs of an ordinary upgrade are none.
 
 use super::change::event;
-use crate::model::text::one_line;
-use crate::model::{MAX_JOURNAL_MESSAGE_BYTES, ReleaseKey, ReleaseStatus, State};
 use crate::store::{Event, Row};
+use towline_model::text::one_line;
+use towline_model::{MAX_JOURNAL_MESSAGE_BYTES, ReleaseKey, ReleaseStatus, State};
 
 /// Of one report, so that one site cannot flush the log.
 const MAX_EVENTS: usize = 50;

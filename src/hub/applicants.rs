@@ -8,10 +8,10 @@ use tonic::Status;
 
 use super::change::Change;
 use super::{Hub, enrolment, now};
-use crate::model::text::not_found;
-use crate::model::{ClusterName, Digest, Operator};
 use crate::store::{Applicant, Cluster, Token, Tx};
-use crate::wire::v1::{self, JudgeApplicantsRequest, JudgeApplicantsResponse};
+use towline_link::wire::v1::{self, JudgeApplicantsRequest, JudgeApplicantsResponse};
+use towline_model::text::not_found;
+use towline_model::{ClusterName, Digest, Operator};
 
 /// A waiting site asks every few seconds, and that is written down only this often.
 pub const SEEN_INTERVAL_SECONDS: i64 = 300;
@@ -136,7 +136,7 @@ pub async fn judge(
             [_, _, ..] if !request.reject => {
                 return Err(Status::failed_precondition(format!(
                     "several sites ask for the name {name}, with the keys {}; choose one with --key",
-                    crate::model::text::one_line(&keys, 1_000)
+                    towline_model::text::one_line(&keys, 1_000)
                 )));
             }
             _ => {}

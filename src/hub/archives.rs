@@ -10,9 +10,9 @@ use tonic::Status;
 use super::change::{Change, catalog};
 use super::integrity::REST_FACTOR;
 use super::{Hub, fetcher, fleet};
-use crate::model::{CatalogEntry, ChartRef, ChartRequest, Digest, Profile};
-use crate::source::{self, Download};
 use crate::store::Tx;
+use towline_artifacts::source::{self, Download};
+use towline_model::{CatalogEntry, ChartRef, ChartRequest, Digest, Profile};
 
 /// A fleet that fetches one chart costs one check in this time.
 const CHECK_LIFETIME: Duration = Duration::from_secs(10);

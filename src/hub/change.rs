@@ -15,11 +15,11 @@ use tonic::Status;
 use super::fleet::Fleet;
 use super::planning::{BATCH, Outcome, Planning};
 use super::{Hub, fleet, now};
-use crate::model::{CatalogEntry, ChartRequest, ClusterName, KeepReason, Operator, Stamp};
-use crate::plan::{self, Catalog, Horizon, Terms, Verdict};
-use crate::source;
 use crate::store::{self, Cluster, Event, Placement, Row, Tx};
-use crate::trust::random_id;
+use towline_artifacts::source;
+use towline_link::trust::random_id;
+use towline_model::{CatalogEntry, ChartRequest, ClusterName, KeepReason, Operator, Stamp};
+use towline_plan::{Catalog, Horizon, Terms, Verdict};
 
 pub struct Change {
     pub hub: Arc<Hub>,
@@ -120,7 +120,7 @@ impl Change {
         for batch in rows.chunks_mut(BATCH) {
             for row in batch.iter_mut() {
                 let entry = &row.cluster.entry;
-                let derived = plan::derived_labels(&fleet.classifiers, &entry.facts, &entry.derived);
+                let derived = towline_plan::derived_labels(&fleet.classifiers, &entry.facts, &entry.derived);
                 if derived != entry.derived {
                     Arc::make_mut(&mut Arc::make_mut(row).cluster).entry.derived = derived;
                     self.tx.save_cluster(Cluster::clone(&row.cluster));

@@ -8,7 +8,7 @@ use tonic::Status;
 
 use super::change::Change;
 use super::{Hub, now};
-use crate::model::text::counted;
+use towline_model::text::counted;
 
 const INTERVAL: Duration = Duration::from_secs(600);
 const TRIM_DELAY: Duration = Duration::from_secs(30);
@@ -49,6 +49,6 @@ pub async fn trim_heap(hub: Arc<Hub>) {
     loop {
         _ = news.changed().await;
         tokio::time::sleep(TRIM_DELAY).await;
-        _ = tokio::task::spawn_blocking(crate::heap::trim).await;
+        _ = tokio::task::spawn_blocking(towline_render::heap::trim).await;
     }
 }

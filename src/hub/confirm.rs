@@ -8,8 +8,8 @@ use anyhow::bail;
 
 use super::data_dir::{self, DataDir};
 use super::now;
-use crate::model::text::one_line;
 use crate::store::{Event, Location, Unconfirmed};
+use towline_model::text::one_line;
 
 /// Names are `KIND/NAME`.
 pub enum Choice {

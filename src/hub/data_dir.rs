@@ -11,11 +11,11 @@ use anyhow::{Context, anyhow, bail, ensure};
 
 use super::key_files::{self, IN_USE_FILE, KeyFiles, make_keys};
 use super::now;
-use crate::model::text::age;
-use crate::model::{Operator, Rank};
-use crate::net::HubUrl;
 use crate::store::{self, DataKey, Event, Location, Store};
-use crate::trust::{Authorities, OperatorConfig, PrivateKey, Role};
+use towline_link::net::HubUrl;
+use towline_link::trust::{Authorities, OperatorConfig, PrivateKey, Role};
+use towline_model::text::age;
+use towline_model::{Operator, Rank};
 
 pub const DATABASE: &str = "hub.db";
 /// Tells an older copy of the database from the present one.

@@ -7,11 +7,11 @@ use tonic::{Request, Response, Status};
 
 use super::change::Change;
 use super::{Hub, applicants, guard, now};
-use crate::model::{ClusterName, Digest, Labels};
 use crate::store::{Cluster, Token, TokenState};
-use crate::trust::{JoinToken, PublicKey, Role};
-use crate::wire::v1::enrolment_service_server::EnrolmentService;
-use crate::wire::v1::{EnrolRequest, EnrolResponse, RenewRequest, RenewResponse};
+use towline_link::trust::{JoinToken, PublicKey, Role};
+use towline_link::wire::v1::enrolment_service_server::EnrolmentService;
+use towline_link::wire::v1::{EnrolRequest, EnrolResponse, RenewRequest, RenewResponse};
+use towline_model::{ClusterName, Digest, Labels};
 
 pub struct Service(pub Arc<Hub>);
 

@@ -10,12 +10,12 @@ use tonic::Status;
 
 use super::Hub;
 use super::change::{Change, catalog};
-use crate::model::text::one_line;
-use crate::model::{CatalogEntry, ChartRequest, Lookup, MAX_MESSAGE_BYTES, Profile, Repository};
-use crate::net::Retry;
-use crate::plan::Catalog;
-use crate::source::{Fetch, Secrets};
 use crate::store::{self, Tx};
+use towline_artifacts::source::{Fetch, Secrets};
+use towline_link::net::Retry;
+use towline_model::text::one_line;
+use towline_model::{CatalogEntry, ChartRequest, Lookup, MAX_MESSAGE_BYTES, Profile, Repository};
+use towline_plan::Catalog;
 
 const FETCHES_PER_REPOSITORY: usize = 4;
 

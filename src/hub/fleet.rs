@@ -5,10 +5,10 @@ use std::sync::{Arc, PoisonError};
 
 use super::Hub;
 use super::change::catalog;
-use crate::expand::{Naming, Place};
-use crate::model::{ChartRequest, Classifier, Content, HealthRule, History, Profile, ProfileName, Rollout};
-use crate::plan::{Course, Planner, Policy};
 use crate::store::{self, Cluster, Tx};
+use towline_model::{ChartRequest, Classifier, Content, HealthRule, History, Profile, ProfileName, Rollout};
+use towline_plan::expand::{Naming, Place};
+use towline_plan::{Course, Planner, Policy};
 
 pub fn place(cluster: &Cluster) -> Place {
     let naming = if cluster.entry.is_name_unapproved { Naming::Chosen } else { Naming::Approved };

@@ -13,9 +13,9 @@ use tonic::transport::server::TlsConnectInfo;
 use tower::{Service, ServiceExt};
 
 use super::{Hub, admin, now};
-use crate::model::{Digest, Operator};
 use crate::store::{self, CredentialKind, Row};
-use crate::trust::{Peer, Role};
+use towline_link::trust::{Peer, Role};
+use towline_model::{Digest, Operator};
 
 #[derive(Clone)]
 pub struct Guard<S> {

@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 
 use super::data_dir::write_private;
-use crate::model::{Digest, Sensitive};
 use crate::store::{Damage, DataKey, Location, Store, Tx};
-use crate::trust::{self, Authority};
+use towline_link::trust::{self, Authority};
+use towline_model::{Digest, Sensitive};
 
 pub const CA_FILE: &str = "keys/ca.pem";
 pub const DATA_KEY_FILE: &str = "keys/data.key";

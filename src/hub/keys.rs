@@ -8,9 +8,9 @@ use tokio::sync::{Mutex, watch};
 use tonic::Status;
 
 use super::Hub;
-use crate::net;
 use crate::store::{self, CredentialKind, Tx};
-use crate::trust::{Authorities, Authority, PublicKey, Role};
+use towline_link::net;
+use towline_link::trust::{Authorities, Authority, PublicKey, Role};
 
 pub struct Keys {
     pub authorities: Arc<Authorities>,

@@ -29,6 +29,7 @@ mod restore;
 mod rollouts;
 mod scribe;
 mod session;
+pub mod store;
 mod tunnels;
 
 use std::net::SocketAddr;
@@ -49,20 +50,21 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::transport::Server;
 
-use crate::model::Invalid;
-use crate::net::{self, HubUrl};
-use crate::source::{Mirror, Sources};
 use crate::store::{self, Location, Store};
-use crate::trust::{Role, random_id};
-use crate::wire::v1::admin_service_server::AdminServiceServer;
-use crate::wire::v1::agent_service_server::AgentServiceServer;
-use crate::wire::v1::enrolment_service_server::EnrolmentServiceServer;
-use crate::wire::v1::relay_service_server::RelayServiceServer;
-use crate::{manifest, wire};
 use data_dir::DataDir;
 use guard::Guard;
 use keys::Keys;
 use links::Links;
+use towline_artifacts::source::{Mirror, Sources};
+use towline_link::net::{self, HubUrl};
+use towline_link::trust::{Role, random_id};
+use towline_link::wire;
+use towline_link::wire::v1::admin_service_server::AdminServiceServer;
+use towline_link::wire::v1::agent_service_server::AgentServiceServer;
+use towline_link::wire::v1::enrolment_service_server::EnrolmentServiceServer;
+use towline_link::wire::v1::relay_service_server::RelayServiceServer;
+use towline_model::Invalid;
+use towline_model::manifest;
 
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 

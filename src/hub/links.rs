@@ -9,9 +9,9 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::now;
-use crate::model::{ClusterName, Digest};
-use crate::trust::random_id;
-use crate::wire::v1::TunnelCall;
+use towline_link::trust::random_id;
+use towline_link::wire::v1::TunnelCall;
+use towline_model::{ClusterName, Digest};
 
 pub const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_TUNNEL_CALLS: usize = 64;

@@ -13,10 +13,10 @@ use prometheus_client::registry::Registry;
 
 use super::Hub;
 use super::observed::Observed;
-use crate::model::{Health, State};
-use crate::net::endpoints::Observable;
-use crate::plan::Resolution;
-use crate::wire;
+use towline_link::net::endpoints::Observable;
+use towline_link::wire;
+use towline_model::{Health, State};
+use towline_plan::Resolution;
 
 const HEALTHS: [Health; 6] =
     [Health::Healthy, Health::Suspended, Health::Progressing, Health::Missing, Health::Degraded, Health::Unknown];

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Hub, now};
-use crate::model::ProfileName;
-use crate::plan::{ClusterView, Site};
 use crate::store::{Cluster, Row};
+use towline_model::ProfileName;
+use towline_plan::{ClusterView, Site};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Contact {

@@ -9,12 +9,12 @@ use std::sync::{Arc, OnceLock};
 use tonic::Status;
 
 use super::fleet::{self, Fleet};
-use crate::expand::{Documents, Expander};
-use crate::model::{Digest, MAX_UNMANAGED_LISTED, Namespace, Plan, ReleaseKey, ReleaseStatus, Stamp, State};
-use crate::plan::{Horizon, Loss, Planned, Subject, Terms};
 use crate::store::{Placement, Row, Shape, Tx};
-use crate::template::limits;
-use crate::trust::random_id;
+use towline_link::trust::random_id;
+use towline_model::{Digest, MAX_UNMANAGED_LISTED, Namespace, Plan, ReleaseKey, ReleaseStatus, Stamp, State};
+use towline_plan::expand::{Documents, Expander};
+use towline_plan::{Horizon, Loss, Planned, Subject, Terms};
+use towline_render::template::limits;
 
 /// How many clusters' plans are in memory at once, and how many are kept for others that are alike.
 pub const BATCH: usize = 100;

@@ -9,11 +9,11 @@ use tokio::sync::oneshot;
 use tonic::Status;
 
 use super::links::Link;
-use crate::model::text::one_line;
-use crate::model::{ClusterName, MAX_MESSAGE_BYTES};
-use crate::trust::random_id;
-use crate::wire::MAX_DIFF_BYTES;
-use crate::wire::v1::AnswerPreviewRequest;
+use towline_link::trust::random_id;
+use towline_link::wire::MAX_DIFF_BYTES;
+use towline_link::wire::v1::AnswerPreviewRequest;
+use towline_model::text::one_line;
+use towline_model::{ClusterName, MAX_MESSAGE_BYTES};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 

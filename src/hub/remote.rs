@@ -9,13 +9,13 @@ use tonic::Status;
 
 use super::Hub;
 use super::change::Change;
-use crate::model::text::{one_line, parse_duration};
-use crate::model::{Document, DocumentId, MAX_MESSAGE_BYTES, Profile, RemoteUrl};
-use crate::net::Retry;
+use towline_link::net::Retry;
+use towline_model::text::{one_line, parse_duration};
+use towline_model::{Document, DocumentId, MAX_MESSAGE_BYTES, Profile, RemoteUrl};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(300);
 
-pub async fn fetch(hub: &Hub, url: &RemoteUrl, secret: Option<crate::model::Secret>) -> Result<String, String> {
+pub async fn fetch(hub: &Hub, url: &RemoteUrl, secret: Option<towline_model::Secret>) -> Result<String, String> {
     hub.sources
         .fetch_text(url, secret)
         .await

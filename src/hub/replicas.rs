@@ -13,9 +13,9 @@ use tokio::time::Instant;
 use super::links::PROBE_PATIENCE;
 use super::scribe::Word;
 use super::{Hub, now, previews};
-use crate::model::ClusterName;
 use crate::store::{self, Presence, Row};
-use crate::wire::v1::TunnelCall;
+use towline_link::wire::v1::TunnelCall;
+use towline_model::ClusterName;
 
 const BEAT: Duration = Duration::from_secs(2);
 /// With SQLite it only bounds how old `lastSeen` can be after a kill.

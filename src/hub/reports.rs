@@ -6,15 +6,15 @@ use tonic::Status;
 
 use super::change::{Change, event};
 use super::{Hub, alerts, guard, now};
-use crate::model::text::{age, one_line};
-use crate::model::{
+use crate::store::{self, AgentFacts, CloneSighting, Cluster, Row};
+use towline_link::trust::{Peer, Recipient};
+use towline_link::wire::v1::{Heartbeat, Hello};
+use towline_link::wire::{self, SKEW_WORTH_A_WARNING};
+use towline_model::text::{age, one_line};
+use towline_model::{
     Census, ClusterName, Digest, Facts, JournalEntry, MAX_JOURNAL_ENTRIES, MAX_MESSAGE_BYTES, MAX_RELEASES_PER_CLUSTER,
     Report, State,
 };
-use crate::store::{self, AgentFacts, CloneSighting, Cluster, Row};
-use crate::trust::{Peer, Recipient};
-use crate::wire::v1::{Heartbeat, Hello};
-use crate::wire::{self, SKEW_WORTH_A_WARNING};
 
 /// Of one message from an agent.
 pub const MAX_BYTES: usize = 16 << 20;

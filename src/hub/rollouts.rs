@@ -9,9 +9,9 @@ use tonic::Status;
 use super::change::Change;
 use super::observed::Observed;
 use super::{Hub, fleet, now};
-use crate::model::SyncMode;
-use crate::plan::{Clock, Condition, Course, Member, Terms};
 use crate::store::{self, Tx};
+use towline_model::SyncMode;
+use towline_plan::{Clock, Condition, Course, Member, Terms};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 

@@ -10,9 +10,9 @@ use tonic::{Code, Status};
 use super::change::{Change, event};
 use super::reports::{self, Account};
 use super::{Hub, guard};
-use crate::model::text::one_line;
-use crate::model::{ClusterName, Digest};
 use crate::store::{Cluster, Presence};
+use towline_model::text::one_line;
+use towline_model::{ClusterName, Digest};
 
 /// So that an operator's command never waits long for the write lock.
 const MAX_BATCH: usize = 2_000;

@@ -17,13 +17,13 @@ use super::links::Link;
 use super::reports::{self, Account};
 use super::scribe::{Word, replaced};
 use super::{Hub, guard, now};
-use crate::model::{CAPABILITIES, ClusterName, Digest, Stamp};
 use crate::store::Row;
-use crate::trust::Peer;
-use crate::wire::v1::sync_request::Message as Inbound;
-use crate::wire::v1::sync_response::Message as Outbound;
-use crate::wire::v1::{AssignmentPart, Heartbeat, PartialAssignment, Probe, SyncRequest, SyncResponse, Welcome};
-use crate::wire::{self, PART_BYTES};
+use towline_link::trust::Peer;
+use towline_link::wire::v1::sync_request::Message as Inbound;
+use towline_link::wire::v1::sync_response::Message as Outbound;
+use towline_link::wire::v1::{AssignmentPart, Heartbeat, PartialAssignment, Probe, SyncRequest, SyncResponse, Welcome};
+use towline_link::wire::{self, PART_BYTES};
+use towline_model::{CAPABILITIES, ClusterName, Digest, Stamp};
 
 /// The least time between two writes for one agent.
 const STORE_INTERVAL: Duration = Duration::from_millis(100);

@@ -11,12 +11,12 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::change::Change;
 use super::{Hub, admin, guard};
-use crate::model::{ClusterName, Operator, TUNNEL};
-use crate::net::{self, Credentials, Proxies, pipe};
-use crate::trust::{Peer, random_id};
-use crate::wire::v1::relay_service_client::RelayServiceClient;
-use crate::wire::v1::relay_service_server::RelayService;
-use crate::wire::v1::{RelayRequest, RelayResponse, Ticket, TunnelCall};
+use towline_link::net::{self, Credentials, Proxies, pipe};
+use towline_link::trust::{Peer, random_id};
+use towline_link::wire::v1::relay_service_client::RelayServiceClient;
+use towline_link::wire::v1::relay_service_server::RelayService;
+use towline_link::wire::v1::{RelayRequest, RelayResponse, Ticket, TunnelCall};
+use towline_model::{ClusterName, Operator, TUNNEL};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How often the operator of an open tunnel is checked again.

@@ -21,13 +21,16 @@ mod classifier;
 mod digest;
 mod document;
 mod exclusion;
+pub mod health;
 mod image;
 mod journal;
 mod labels;
+pub mod manifest;
 mod names;
 mod object_id;
 mod operator;
 mod options;
+pub mod patch;
 mod plan;
 mod profile;
 mod references;
@@ -65,7 +68,7 @@ pub use rule::*;
 pub use secret::*;
 pub use status::*;
 
-pub use crate::chart::MAX_CHART_BYTES;
+pub use towline_render::chart::MAX_CHART_BYTES;
 
 /// A value that breaks a rule. The text names the value and the rule.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

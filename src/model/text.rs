@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-pub use crate::text::one_line;
+pub use towline_render::text::one_line;
 
 /// The innermost cause, which is the one that says what happened ("connection refused").
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {

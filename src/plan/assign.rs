@@ -15,7 +15,7 @@ use super::removals::removals;
 use super::targets::{Target, is_for, is_for_by_chosen_name};
 use super::{Catalog, Policy};
 use crate::expand::{Expander, Expansion, Naming, Place};
-use crate::model::{
+use towline_model::{
     Assignment, Classification, Classifier, DEFAULT_TIER, History, Plan, Profile, ProfileName, Release, ReleaseKey,
     Rule, Stamp, Standing, StopMatching, SyncMode,
 };
@@ -309,7 +309,7 @@ impl Planner {
     pub fn has_uninstalls(&self) -> bool {
         let entries = self.courses.values().flat_map(|course| &course.profile.spec.helm_charts);
         entries.into_iter().any(|entry| {
-            entry.plain().is_none_or(|chart| chart.helm_chart_action == crate::model::ChartAction::Uninstall)
+            entry.plain().is_none_or(|chart| chart.helm_chart_action == towline_model::ChartAction::Uninstall)
         })
     }
 

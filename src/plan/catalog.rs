@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{CatalogEntry, ChartRef, ChartRequest, Lookup, Repository};
-use crate::version;
+use towline_model::{CatalogEntry, ChartRef, ChartRequest, Lookup, Repository};
+use towline_render::version;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Resolution {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Digest, Plan, ProfileName, Release, ReleaseKey};
+use towline_model::{Digest, Plan, ProfileName, Release, ReleaseKey};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effect {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::expand::Expansion;
-use crate::model::{Content, DEFAULT_TIER, Plan, ProfileName, Release, ReleaseKey, Standing};
+use towline_model::{Content, DEFAULT_TIER, Plan, ProfileName, Release, ReleaseKey, Standing};
 
 pub const DRY_RUN: &str = "syncMode is DryRun";
 

@@ -1,7 +1,7 @@
 //! The labels that follow from what a cluster is and runs.
 
-use crate::model::{Classifier, DEFAULT_LABELS, Facts, Labels};
-use crate::version::{self, Constraint, Version};
+use towline_model::{Classifier, DEFAULT_LABELS, Facts, Labels};
+use towline_render::version::{self, Constraint, Version};
 
 fn kubernetes_version(facts: &Facts) -> Option<Version> {
     version::parse(facts.kubernetes_version.split(['-', '+']).next()?).ok()

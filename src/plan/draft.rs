@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::claims::{Claim, Mode, Owners};
 use super::{Catalog, Resolution};
 use crate::expand::Entry;
-use crate::model::{
+use towline_model::{
     ChartRequest, Content, Digest, Feature, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_PER_CLUSTER, Plan, ProfileName,
     Release, ReleaseKey, ReleaseOptions, ResourceValues, Standing, State, Values, Waiting, checks_of,
 };

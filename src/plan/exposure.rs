@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{
+use towline_model::{
     ChartEntry, Classifier, DEFAULT_LABELS, DocumentId, PolicyRef, Profile, ProfileName, Relation, Selector,
     is_template,
 };

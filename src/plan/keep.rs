@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Subject;
 use super::claims::Claim;
-use crate::model::{Plan, Release, ResourceValues, Sensitive, State, Values, Waiting};
+use towline_model::{Plan, Release, ResourceValues, Sensitive, State, Values, Waiting};
 
 /// The objects that `plan` takes from one profile before another has its turn to take them. They stay with the first
 /// meanwhile, so that they are still assigned if the second one's revision is undone.

@@ -6,6 +6,7 @@ mod changes;
 mod claims;
 mod classify;
 mod draft;
+pub mod expand;
 mod exposure;
 mod keep;
 mod losses;

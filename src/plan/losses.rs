@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::claims::{Claim, Mode};
 use super::{Course, Subject};
-use crate::model::{KeepReason, Plan, ProfileName, Release, ReleaseKey, Standing};
+use towline_model::{KeepReason, Plan, ProfileName, Release, ReleaseKey, Standing};
 
 /// What the change that is being planned may take away. By default it may take anything that was not withheld before.
 #[derive(Debug, Clone, Default)]

@@ -1,7 +1,7 @@
 //! The stages through which a profile's revisions spread, with the defaults filled in.
 
-use crate::model::text::parse_duration;
-use crate::model::{Approval, Labels, OnFailure, Profile, Rollout, RuleName, Selector, Share, Stage};
+use towline_model::text::parse_duration;
+use towline_model::{Approval, Labels, OnFailure, Profile, Rollout, RuleName, Selector, Share, Stage};
 
 const DEFAULT_TIMEOUT_SECONDS: i64 = 600;
 

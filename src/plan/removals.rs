@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Subject;
 use super::claims::{Claim, Mode};
-use crate::model::{Feature, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, Standing, checks_of};
+use towline_model::{Feature, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, Standing, checks_of};
 
 /// Adds a standing for each withdrawn profile that still has some.
 pub fn removals(

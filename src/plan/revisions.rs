@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Catalog, Course, Resolution};
-use crate::model::{
+use towline_model::{
     ChartRef, ChartRequest, Content, Digest, Document, DocumentId, Fate, Gate, History, Invalid, Progress, Revision,
     Turn,
 };

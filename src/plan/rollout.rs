@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::policy::Step;
 use super::{ClusterView, Course};
 use crate::expand::Place;
-use crate::model::text::{age, counted, one_line};
-use crate::model::{ClusterName, Gate, Health, Labels, OnFailure, ProfileName, Progress, Standing, State, Turn};
+use towline_model::text::{age, counted, one_line};
+use towline_model::{ClusterName, Gate, Health, Labels, OnFailure, ProfileName, Progress, Standing, State, Turn};
 
 /// How long a cluster that has just gone, or a fleet whose hub has just started, is waited for.
 const GRACE_SECONDS: i64 = 30;
@@ -219,7 +219,7 @@ impl Course {
     /// Whether every stage is through.
     fn open_stages(&self, progress: &mut Progress, stages: &[Vec<&Member>], clock: Clock, steps: &mut Steps) -> bool {
         let is_moving = |turn: &&Turn| matches!(turn, Turn::Moving { .. });
-        let room = |share: Option<crate::model::Share>, total, moving| {
+        let room = |share: Option<towline_model::Share>, total, moving| {
             share.and_then(|share| share.limit(total)).map_or(usize::MAX, |limit| limit.saturating_sub(moving))
         };
         let is_expected = |member: &Member| {

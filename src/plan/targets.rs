@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Extent, Loss, Planner, Verdict};
 use crate::expand::{Naming, Place};
-use crate::model::{ClusterRef, Plan, Profile, ProfileName, StopMatching};
+use towline_model::{ClusterRef, Plan, Profile, ProfileName, StopMatching};
 
 fn is_named(profile: &Profile, place: &Place) -> bool {
     let is_confined = profile.name.as_str().contains('/');

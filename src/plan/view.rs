@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use super::claims::DRY_RUN;
-use crate::model::text::age;
-use crate::model::{
+use towline_model::text::age;
+use towline_model::{
     Digest, Finding, Health, Installed, Plan, ProfileName, ReleaseKey, ReleaseStatus, Standing, State, Statuses,
 };
 

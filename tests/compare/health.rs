@@ -9,7 +9,7 @@ fn argo_cds_scripts_give_the_expected_status() {
     let (mut cases, mut statuses, mut messages) = (0, 0, 0);
     for script in glob::glob(corpus("**/health.lua").to_str().unwrap()).unwrap().map(Result::unwrap) {
         let tests = std::fs::read_to_string(script.with_file_name("health_test.yaml")).unwrap();
-        let tests = towline::yaml::parse_mapping(&tests, &mut Default::default()).unwrap();
+        let tests = towline_render::yaml::parse_mapping(&tests, &mut Default::default()).unwrap();
         for test in tests["tests"].as_array().unwrap() {
             // As Go reads a key, in any case.
             let path = test

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use serde_json::{Value, json};
-use towline::chart::Chart;
+use towline_render::chart::Chart;
 
 use crate::support::*;
 
@@ -74,9 +74,9 @@ fn random_fields(namespace: &str, arguments: &[&str]) -> BTreeSet<String> {
             (Cluster::second().helm(namespace, &[&["template"], arguments].concat()).ok(), Vec::new());
         let visit = |object| {
             objects.push(object);
-            Ok::<_, towline::chart::Error>(())
+            Ok::<_, towline_render::chart::Error>(())
         };
-        towline::chart::each_object(&printed, |_| true, visit).unwrap();
+        towline_render::chart::each_object(&printed, |_| true, visit).unwrap();
         fields_of(&objects)
     });
     let varying = first.into_iter().filter(|(path, value)| second.get(path) != Some(value));
@@ -119,7 +119,7 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
             let mut entry = site.entry(&metadata.name, &metadata.version, "rel", &json!({}));
             // JSON's escape for a brace, so that a template in a chart's values is not taken for one of the profile's.
             let text = values.as_ref().map(|file| fs::read_to_string(file).unwrap()).unwrap_or_default();
-            let parsed = Value::from(towline::yaml::parse_mapping(&text, &mut Default::default()).unwrap());
+            let parsed = Value::from(towline_render::yaml::parse_mapping(&text, &mut Default::default()).unwrap());
             entry["values"] = format!("{parsed:#}").replace("{{", "{\\u007b").into();
             entry["options"] = json!({"uninstallOptions": {"disableHooks": true}});
             hub.apply(&profile("rel", &[entry]));
@@ -148,7 +148,7 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
             hub.run("delete profile rel").ok();
             hub.wait("profile/rel", "deleted");
         } else {
-            println!("{name}: Helm cannot install it: {}", towline::model::text::one_line(&outcome.stderr, 200));
+            println!("{name}: Helm cannot install it: {}", towline_model::text::one_line(&outcome.stderr, 200));
             refused += 1;
         }
         for cluster in [site.cluster, twin] {

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status, Streaming};
-use towline::model::Digest;
-use towline::net::Credentials;
-use towline::trust::{Authority, JoinToken, PrivateKey, Role};
-use towline::wire::v1::agent_service_client::AgentServiceClient;
-use towline::wire::v1::enrolment_service_client::EnrolmentServiceClient;
-use towline::wire::v1::{self, sync_request, sync_response};
+use towline_link::net::Credentials;
+use towline_link::trust::{Authority, JoinToken, PrivateKey, Role};
+use towline_link::wire::v1::agent_service_client::AgentServiceClient;
+use towline_link::wire::v1::enrolment_service_client::EnrolmentServiceClient;
+use towline_link::wire::v1::{self, sync_request, sync_response};
+use towline_model::Digest;
 
 use crate::support::*;
 

@@ -206,7 +206,7 @@ fn tells_clusters_apart_and_revokes_them(management: &Cluster, hub: &Hub) {
     assert_contains(await_reason(management, name, "NameConflict"), "others/till");
     hub.run("delete cluster till").ok();
     await_reason(management, name, "NotEnrolled");
-    hub.enrol(&hub.token("--cluster till"), "till", &towline::trust::PrivateKey::generate().unwrap()).unwrap();
+    hub.enrol(&hub.token("--cluster till"), "till", &towline_link::trust::PrivateKey::generate().unwrap()).unwrap();
     management.kubectl(&format!("delete {name}"), "").ok();
     hub.run("get cluster till").fails(1, "not found");
 

@@ -4,8 +4,8 @@ use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use towline::model::Digest;
-use towline::wire::{decode_assignment, encode_assignment};
+use towline_link::wire::{decode_assignment, encode_assignment};
+use towline_model::Digest;
 
 use crate::support::*;
 
@@ -132,7 +132,7 @@ fn an_agent_refuses_by_name_what_only_a_later_version_can_do() {
         let mut assignment =
             decode_assignment(&site.read_state(&chunk(&head["digest"].as_str().unwrap().parse().unwrap()))).unwrap();
         assignment.releases[0].requires.insert("time-travel".to_owned());
-        assignment.releases[0].values = towline::model::Values::new("replicas: 9".to_owned());
+        assignment.releases[0].values = towline_model::Values::new("replicas: 9".to_owned());
         let unknown_field = [0xF8, 0x07, 0x01];
         let bytes = [&encode_assignment(&assignment)[..], &unknown_field].concat();
         let digest = Digest::of(&bytes);

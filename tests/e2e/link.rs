@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
-use towline::model::Digest;
+use towline_model::Digest;
 
 use crate::support::*;
 
@@ -208,10 +208,10 @@ fn a_certificate_renews_itself_even_after_it_has_expired() {
     eventually(|| identity()["certificate"] != first["certificate"], |renewed| *renewed);
     agent.stop();
 
-    let certificate = towline::trust::certificate_from_pem(identity()["certificate"].as_str().unwrap()).unwrap();
+    let certificate = towline_link::trust::certificate_from_pem(identity()["certificate"].as_str().unwrap()).unwrap();
     eventually(
         || jiff::Timestamp::now().as_second(),
-        |now| now > towline::trust::validity_of(&certificate).unwrap().end(),
+        |now| now > towline_link::trust::validity_of(&certificate).unwrap().end(),
     );
     let agent = site.start(&hub.url());
     agent.await_log("renewed a certificate that had expired");

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tonic::Code;
 use tonic::transport::Channel;
 
-use towline::net::Credentials;
-use towline::trust::{Fingerprint, OperatorConfig, certificate_from_pem};
+use towline_link::net::Credentials;
+use towline_link::trust::{Fingerprint, OperatorConfig, certificate_from_pem};
 
 use crate::support::*;
 
@@ -71,7 +71,7 @@ fn every_call_is_open_to_exactly_its_callers() {
         ("admin", "CreateOperator ListOperators RevokeOperator Backup ManageAuthorities"),
     ];
     let mut left = BTreeSet::from_iter(expected.iter().flat_map(|(_, methods)| methods.split(' ')));
-    let files = prost_types::FileDescriptorSet::decode(towline::wire::DESCRIPTORS).unwrap().file;
+    let files = prost_types::FileDescriptorSet::decode(towline_link::wire::DESCRIPTORS).unwrap().file;
     for service in files.iter().flat_map(|file| &file.service) {
         for method in service.method.iter().map(|method| method.name()) {
             let path = format!("/towline.v1.{}/{method}", service.name());

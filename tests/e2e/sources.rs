@@ -4,7 +4,7 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use towline::model::Digest;
+use towline_model::Digest;
 
 use crate::support::*;
 
@@ -232,7 +232,7 @@ fn a_pushed_chart_stands_in_for_its_repository() {
     hub.run(&format!("chart push tests/charts/app --repository {REPOSITORY}")).ok();
     assert_eq!(
         hub.get("release web")["spec"]["digest"],
-        Digest::of(&towline::chart::pack("tests/charts/app".as_ref()).unwrap()).to_string()
+        Digest::of(&towline_render::chart::pack("tests/charts/app".as_ref()).unwrap()).to_string()
     );
     assert_eq!(hub.get("chart app")["status"]["pushed"], true);
 
@@ -267,7 +267,10 @@ fn version_ranges_mean_what_they_mean_to_helm() {
     let cases: Vec<Vec<_>> =
         output.lines().filter(|line| line.contains(';')).map(|line| line.trim().split(';').collect()).collect();
     let ours = |case: &[&str]| {
-        case[0].parse::<towline::version::Constraint>().unwrap().allows(&towline::version::parse(case[1]).unwrap())
+        case[0]
+            .parse::<towline_render::version::Constraint>()
+            .unwrap()
+            .allows(&towline_render::version::parse(case[1]).unwrap())
     };
     let differing: Vec<_> =
         cases.iter().filter(|case| ours(case).to_string() != case[2]).map(|case| case.join(" ")).collect();

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    towline::net::install_crypto();
+    towline_link::net::install_crypto();
     let folder = PathBuf::from(std::env::args_os().nth(1).context("usage: local-cluster DIR [--until-stdin-closes]")?);
     // It is removed afterwards, so it must be our own.
     std::fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;

@@ -3,8 +3,8 @@
 use bytes::{Bytes, BytesMut};
 use tonic::Status;
 
-use crate::model::MAX_ASSIGNMENT_BYTES;
-use crate::wire::v1::{AssignmentPart, PartialAssignment};
+use towline_link::wire::v1::{AssignmentPart, PartialAssignment};
+use towline_model::MAX_ASSIGNMENT_BYTES;
 
 #[derive(Default)]
 pub struct Arrival {

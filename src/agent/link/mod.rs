@@ -15,13 +15,13 @@ use tonic::{Code, Status};
 
 use super::Complaints;
 pub use super::identity::Identity;
-use crate::model::text::{one_line, root_cause};
-use crate::model::{ClusterName, Report};
-use crate::net::{self, Credentials, DialError, HubUrl, Proxies, Retry};
 use crate::release;
-use crate::trust::{JoinToken, PrivateKey};
-use crate::wire::v1::enrolment_service_client::EnrolmentServiceClient;
-use crate::wire::v1::{EnrolRequest, Hello, RenewRequest};
+use towline_link::net::{self, Credentials, DialError, HubUrl, Proxies, Retry};
+use towline_link::trust::{JoinToken, PrivateKey};
+use towline_link::wire::v1::enrolment_service_client::EnrolmentServiceClient;
+use towline_link::wire::v1::{EnrolRequest, Hello, RenewRequest};
+use towline_model::text::{one_line, root_cause};
+use towline_model::{ClusterName, Report};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// A connection that lasted this long was a good one, and its end is not held against the hub.

@@ -12,15 +12,15 @@ use tonic::{Status, Streaming};
 
 use super::arrival::Arrival;
 use super::{Carried, Failure, Host, Identity};
-use crate::agent::persist;
-use crate::model::text::age;
-use crate::model::{CAPABILITIES, Report};
-use crate::net::{self, HubUrl, Proxies};
-use crate::wire;
-use crate::wire::v1::agent_service_client::AgentServiceClient;
-use crate::wire::v1::sync_request::Message as Outbound;
-use crate::wire::v1::sync_response::Message as Inbound;
-use crate::wire::v1::{Heartbeat, Hello, Probe, SyncRequest, SyncResponse, TunnelCall, Welcome};
+use crate::persist;
+use towline_link::net::{self, HubUrl, Proxies};
+use towline_link::wire;
+use towline_link::wire::v1::agent_service_client::AgentServiceClient;
+use towline_link::wire::v1::sync_request::Message as Outbound;
+use towline_link::wire::v1::sync_response::Message as Inbound;
+use towline_link::wire::v1::{Heartbeat, Hello, Probe, SyncRequest, SyncResponse, TunnelCall, Welcome};
+use towline_model::text::age;
+use towline_model::{CAPABILITIES, Report};
 
 /// Leaves the hub time to probe an earlier connection.
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(30);

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 use super::{Error, Result, optional};
-use crate::model::Propagation;
+use towline_model::Propagation;
 
 /// Helm's, so that the Helm CLI and towline can take turns.
 pub(super) const FIELD_MANAGER: &str = "helm";

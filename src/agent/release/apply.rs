@@ -12,8 +12,8 @@ use super::object::{Object, RELEASE_NAME, RELEASE_NAMESPACE, annotation, is_bein
 use super::overlay::overlay;
 use super::waves::Ground;
 use super::{Error, Result, Session, Target, fields};
-use crate::health::Condition;
-use crate::model::{FORCE_RECREATE, Propagation, RECREATE, ReleaseKey};
+use towline_model::health::Condition;
+use towline_model::{FORCE_RECREATE, Propagation, RECREATE, ReleaseKey};
 
 /// The API server names only some of the unknown fields at a time.
 const MAX_ROUNDS: usize = 20;

@@ -16,8 +16,8 @@ use super::monitor::RECORDS;
 use super::monitor::stream::{News, Subject, follow};
 use super::record::{Records, revision};
 use super::{Site, Stored, decide::Status};
-use crate::health::Detail;
-use crate::model::{Census, Installed, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, Node, ReleaseKey, UnmanagedRelease};
+use towline_model::health::Detail;
+use towline_model::{Census, Installed, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, Node, ReleaseKey, UnmanagedRelease};
 
 /// What one watch has shown, by namespace and name.
 struct Seen<T> {

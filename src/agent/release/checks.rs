@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use super::lookup::is_well_formed;
 use super::{ApiServer, Error, ObjectRef, Result, Site};
-use crate::health::{Program, Runner};
-use crate::model::{Check, Classification, Health, ReleaseOptions};
+use towline_model::health::{Program, Runner};
+use towline_model::{Check, Classification, Health, ReleaseOptions};
 
 const PAGE: u32 = 100;
 /// Of the objects that one `aggregatedClassification` is given.

@@ -22,8 +22,8 @@ use super::redact::leaves;
 use super::remove::Removing;
 use super::session::in_parallel;
 use super::{Result, Session, Target};
-use crate::health;
-use crate::model::Propagation;
+use towline_model::Propagation;
+use towline_model::health;
 
 /// Kubernetes makes these itself, or they open a registry.
 const NOT_KEYS_TO_DATA: [&str; 3] =

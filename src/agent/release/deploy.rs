@@ -15,7 +15,7 @@ use super::session::lock;
 use super::survey::History;
 use super::waves::Ground;
 use super::{Error, Ledger, ObjectRef, Result, Session, Source, Tracked};
-use crate::model::Release;
+use towline_model::Release;
 
 impl Session<'_> {
     /// A failure leaves what ran before running, and its message holds no values.

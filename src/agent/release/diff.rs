@@ -10,7 +10,7 @@ use super::masks::each_word;
 use super::object::Object;
 use super::provenance::PublicWords;
 use super::redact::MASK;
-use crate::model::Release;
+use towline_model::Release;
 
 /// The lines of keys and values that are known not to have come from a Secret.
 #[derive(Default)]

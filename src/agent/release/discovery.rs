@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::api::call;
 use super::session::lock;
 use super::{ApiServer, ObjectRef, Result, Target, optional};
-use crate::chart;
+use towline_render::chart;
 
 const MAX_AGE: Duration = Duration::from_secs(10);
 

@@ -4,8 +4,8 @@ use kube::core::Status;
 use kube::core::response::StatusCause;
 
 use super::Redactor;
-use crate::chart;
-use crate::model::text::root_cause;
+use towline_model::text::root_cause;
+use towline_render::chart;
 
 /// What was being done, in our words, and why it failed, in words that may quote values.
 #[derive(Debug, Clone, thiserror::Error)]

@@ -9,8 +9,8 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{ApiServer, Result, Target, optional};
-use crate::model::text::one_line;
-use crate::model::{Journal, Namespace, ReleaseKey, TOWLINE_API_VERSION};
+use towline_model::text::one_line;
+use towline_model::{Journal, Namespace, ReleaseKey, TOWLINE_API_VERSION};
 
 /// Past this, new events are dropped.
 const MAX_QUEUED: usize = 2_048;

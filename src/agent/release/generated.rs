@@ -14,10 +14,10 @@ use super::object::{Object, is_hook, is_kept_with_data, is_secret_document, owne
 use super::prepare::Place;
 use super::session::in_parallel;
 use super::{Error, ObjectRef, Result, Session};
-use crate::chart::{RenderRequest, Rendered, Renderer};
-use crate::model::{Namespace, ObjectFilter, Patch};
-use crate::patch::apply_patches;
-use crate::yaml;
+use towline_model::patch::apply_patches;
+use towline_model::{Namespace, ObjectFilter, Patch};
+use towline_render::chart::{RenderRequest, Rendered, Renderer};
+use towline_render::yaml;
 
 fn data_of(secret: &Value) -> Data {
     let mut secret = secret.clone();

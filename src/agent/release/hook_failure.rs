@@ -7,14 +7,14 @@ use tokio::sync::watch;
 
 use super::api::call;
 use super::{Session, Target};
-use crate::health;
+use towline_model::health;
 
 const LOG_LINES: i64 = 20;
 /// Leaves room in a status for the rest of the message.
 const LOG_BYTES_SHOWN: usize = 1_200;
 const LOG_BYTES_READ: i64 = 256 << 10;
 
-fn selector(target: &Target, live: &Value) -> Option<crate::model::Selector> {
+fn selector(target: &Target, live: &Value) -> Option<towline_model::Selector> {
     health::pod_selector(&target.resource.group, &target.resource.kind, live)
 }
 

@@ -8,9 +8,9 @@ use super::ledger::HookObject;
 use super::object::{Object, is_being_deleted, is_hook};
 use super::record::Record;
 use super::{Error, Ledger, ObjectRef, Result, Session, Target};
-use crate::chart::{self, Hook};
-use crate::health::Condition;
-use crate::model::{Digest, Propagation};
+use towline_model::health::Condition;
+use towline_model::{Digest, Propagation};
+use towline_render::chart::{self, Hook};
 
 const BEFORE_CREATION: &str = "before-hook-creation";
 const SUCCEEDED: &str = "hook-succeeded";

@@ -10,7 +10,8 @@ use super::prepare::Definitions;
 use super::session::in_parallel;
 use super::waves::Ground;
 use super::{Error, ObjectRef, Result, Session, Target};
-use crate::{chart, health};
+use towline_model::health;
+use towline_render::chart;
 
 /// For the CRDs of `crds/`.
 const DEFINITION_PATIENCE: Duration = Duration::from_secs(60);

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::decide::{Revision, Status};
 use super::object::Object;
 use super::{Masks, ObjectRef, Result, StateKind, StateStore, Stored};
-use crate::health::Verdict;
-use crate::model::{Digest, Health, Installed, ProfileName, Release, ReleaseKey};
 use serde::{Deserialize, Serialize};
+use towline_model::health::Verdict;
+use towline_model::{Digest, Health, Installed, ProfileName, Release, ReleaseKey};
 
 const PREFIX: &str = "towline.release.";
 /// Repeats [`Ledger::generation`], so that a list of metadata shows it.

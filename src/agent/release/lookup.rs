@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::session::Session;
 use super::{Error, ObjectRef, Result};
-use crate::chart::Query;
+use towline_render::chart::Query;
 
 /// These become parts of a URL, where `pod/proxy` would reach into a workload.
 pub(super) fn is_well_formed(api_version: &str, namespace: &str, name: &str) -> bool {

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use super::object::{Object, annotation};
 use super::record::Record;
 use super::{ObjectRef, Result, Site};
-use crate::model::text::one_line;
-use crate::model::{Digest, ReleaseKey};
+use towline_model::text::one_line;
+use towline_model::{Digest, ReleaseKey};
 
 /// Fleet adds it to the chart's metadata. All else of a bundle is in another cluster.
 pub(super) const FLEET_BUNDLE: &str = "fleet.cattle.io/bundle-id";

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::ledger::Entry;
 use super::{Error, Result};
-use crate::chart;
-use crate::model::text::one_line;
-use crate::model::{DocumentId, Namespace, ReleaseKey};
+use towline_model::text::one_line;
+use towline_model::{DocumentId, Namespace, ReleaseKey};
+use towline_render::chart;
 
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";

@@ -10,9 +10,9 @@ use super::record::{Record, revision};
 use super::remove::Removing;
 use super::waves::Ground;
 use super::{Ledger, Result, Session, Target, Tracked};
-use crate::health;
-use crate::model::Propagation;
-use crate::model::text::counted;
+use towline_model::Propagation;
+use towline_model::health;
+use towline_model::text::counted;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {

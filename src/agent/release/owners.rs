@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{ObjectRef, Result, Session, Site, Target};
-use crate::model::ReleaseKey;
+use towline_model::ReleaseKey;
 
 /// An object in the cluster. `live` has at least its metadata.
 #[derive(Clone)]

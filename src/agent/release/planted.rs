@@ -7,8 +7,8 @@ use super::apply::mark;
 use super::decide::Status;
 use super::record::{Record, Slot};
 use super::{Error, Result};
-use crate::chart::{Chart, Cluster, Inputs, RenderRequest, Renderer};
-use crate::model::{Labels, ReleaseKey};
+use towline_model::{Labels, ReleaseKey};
+use towline_render::chart::{Chart, Cluster, Inputs, RenderRequest, Renderer};
 
 /// Its namespace, its objects and its record. The chart must have no hooks, and each object must name its namespace.
 pub async fn as_installed(archive: &[u8], key: &ReleaseKey, values: Map<String, Value>) -> Result<Vec<Value>> {
@@ -21,7 +21,8 @@ pub async fn as_installed(archive: &[u8], key: &ReleaseKey, values: Map<String, 
         sub_notes: false,
         cluster: Cluster::offline(None, Vec::new())?.into(),
     };
-    let request = RenderRequest { inputs: &inputs, archive, values: &crate::yaml::to_flow(&values.clone().into()) };
+    let request =
+        RenderRequest { inputs: &inputs, archive, values: &towline_render::yaml::to_flow(&values.clone().into()) };
     let rendered = Renderer::new(None, None).render(request, async |_| Ok(json!({}))).await;
     let rendered = rendered.map_err(|error| Error::new("cannot render the chart", error))?;
     let slot = Slot { key, revision: 1, base: None, replaces: None, labels: &Labels::new() };

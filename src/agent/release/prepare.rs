@@ -17,9 +17,9 @@ use super::record::{Record, Records, Slot, compute, revision};
 use super::session::in_parallel;
 use super::survey::History;
 use super::{Error, Ledger, ObjectRef, Result, Session, Stored, fields, values};
-use crate::chart::{self, Chart, RenderRequest, Rendered, Renderer};
-use crate::model::{Release, Reuse};
-use crate::patch::apply_patches;
+use towline_model::patch::apply_patches;
+use towline_model::{Release, Reuse};
+use towline_render::chart::{self, Chart, RenderRequest, Rendered, Renderer};
 
 /// A history that is older is listed again.
 const HISTORY_LIFETIME: Duration = Duration::from_secs(5);

@@ -7,8 +7,8 @@ use super::object::Object;
 use super::prepare::Place;
 use super::record::{compute, revision};
 use super::{Ledger, Result, Session, Source, decide};
-use crate::model::{DocumentId, Release};
-use crate::patch::apply_patches;
+use towline_model::patch::apply_patches;
+use towline_model::{DocumentId, Release};
 
 /// An entry of the stored assignment from which the deployed revision may be.
 pub struct Earlier<'a> {

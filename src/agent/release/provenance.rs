@@ -14,9 +14,9 @@ use super::prepare::Place;
 use super::record::compute;
 use super::redact::MASKED_AS_WORD;
 use super::{Error, Ledger, Masks, Result, Session, Source, decide, decoy, record};
-use crate::chart::{Chart, RenderRequest, Rendered};
-use crate::model::{Release, Reuse, Sensitive};
-use crate::yaml;
+use towline_model::{Release, Reuse, Sensitive};
+use towline_render::chart::{Chart, RenderRequest, Rendered};
+use towline_render::yaml;
 
 /// What a chart makes of a release without knowing its secrets.
 pub(super) struct DecoyRender {

@@ -12,8 +12,8 @@ use super::managers::FLEET_BUNDLE;
 use super::object::Object;
 use super::secrets::Secrets;
 use super::{ApiServer, Error, Result, Stored};
-use crate::chart::{Chart, Document, Hook, Rendered};
-use crate::model::{Digest, Installed, Labels, Namespace, ReleaseKey};
+use towline_model::{Digest, Installed, Labels, Namespace, ReleaseKey};
+use towline_render::chart::{Chart, Document, Hook, Rendered};
 
 /// A Secret holds 1 MiB. The rest is room for the statuses and times that later writes add.
 const MAX_ENCODED_BYTES: usize = (1 << 20) - (8 << 10);

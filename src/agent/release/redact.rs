@@ -7,9 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::Masks;
-use crate::model::text::one_line;
-use crate::model::{MAX_MESSAGE_BYTES, Release, Sensitive};
-use crate::yaml;
+use towline_model::text::one_line;
+use towline_model::{MAX_MESSAGE_BYTES, Release, Sensitive};
+use towline_render::yaml;
 
 pub(super) const MASK: &str = "[redacted]";
 /// A shorter value is masked only where it is a whole word, or it would shred every message.

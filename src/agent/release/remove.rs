@@ -11,10 +11,10 @@ use super::object::{is_being_deleted, is_kept_with_data, is_marked_keep, owner};
 use super::record::{Record, Records};
 use super::session::{in_parallel, lock};
 use super::{Error, Result, Session, Target, Tracked};
-use crate::chart::uninstall_rank;
-use crate::health;
-use crate::model::Propagation;
-use crate::model::text::counted;
+use towline_model::Propagation;
+use towline_model::health;
+use towline_model::text::counted;
+use towline_render::chart::uninstall_rank;
 
 #[derive(Default, Clone, Copy)]
 pub(super) struct Removing<'a> {

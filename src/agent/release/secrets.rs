@@ -13,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::api::call;
 use super::{ApiServer, Error, Result, optional};
-use crate::model::Namespace;
+use towline_model::Namespace;
 
 /// A Secret's identity and labels. One without a version has not been created yet.
 #[derive(Debug, Clone, Default)]

@@ -15,7 +15,7 @@ use super::ledger::Entry;
 use super::object::Object;
 use super::record::Records;
 use super::{ApiServer, Error, Monitor, ObjectRef, Redactor, Result, StateStore, Target, Tracked};
-use crate::model::{Journal, Namespace, ReleaseKey, ReleaseOptions};
+use towline_model::{Journal, Namespace, ReleaseKey, ReleaseOptions};
 
 /// How many calls one operation has in flight.
 pub(super) const PARALLEL_CALLS: usize = 8;
@@ -128,7 +128,7 @@ impl Site {
     }
 
     /// As a chart would see them now.
-    pub async fn capabilities(&self) -> Result<Arc<crate::chart::Cluster>> {
+    pub async fn capabilities(&self) -> Result<Arc<towline_render::chart::Cluster>> {
         self.discovery.capabilities(Instant::now()).await
     }
 

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::redact::leaves;
 use super::{Error, Result, Site, Target, values};
-use crate::model::{Reference, Release, Sensitive, Values};
-use crate::yaml;
+use towline_model::{Reference, Release, Sensitive, Values};
+use towline_render::yaml;
 
 fn target(reference: &Reference) -> Target {
     Target::of::<Secret>(Some(&reference.namespace), &reference.name)

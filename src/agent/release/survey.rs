@@ -9,8 +9,8 @@ use super::managers::Marks;
 use super::object::Object;
 use super::record::{Record, revision};
 use super::{Error, Ledger, Result, Session, StateKind, Stored, values};
-use crate::model::{Release, TAKE_OVER};
-use crate::version;
+use towline_model::{Release, TAKE_OVER};
+use towline_render::version;
 
 pub enum Survey {
     /// The cluster has what is wanted, and the ledger says so.

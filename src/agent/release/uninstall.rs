@@ -8,7 +8,7 @@ use super::record::{Record, Records, is_marked, revision};
 use super::remove::Removing;
 use super::survey::{History, busy, superseded};
 use super::{Error, Ledger, Result, Session, Stored};
-use crate::model::Removal;
+use towline_model::Removal;
 
 pub enum Removable {
     Release(Box<Ledger>),

@@ -5,7 +5,7 @@ use tokio::sync::Mutex;
 use super::drift::READERS;
 use super::record::revision;
 use super::{Ledger, Masks, Result, Session, Tracked};
-use crate::model::Release;
+use towline_model::Release;
 
 impl Session<'_> {
     /// Returns if the stored ledger has changed together with Helm's records, so that the release needs a new survey.

@@ -4,8 +4,8 @@ use serde_json::{Map, Value};
 
 use super::record::Record;
 use super::{Error, Result};
-use crate::model::{Release, Reuse};
-use crate::yaml::{self, layered};
+use towline_model::{Release, Reuse};
+use towline_render::yaml::{self, layered};
 
 pub fn of(release: &Release) -> Result<Value> {
     let parsed = yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default());

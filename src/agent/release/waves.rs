@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::object::Object;
 use super::session::in_parallel;
 use super::{Error, ObjectRef, Result, Session, Tracked};
-use crate::model::Health;
-use crate::model::text::counted;
+use towline_model::Health;
+use towline_model::text::counted;
 
 /// What the objects are applied onto, and what may be done to it.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::object::{is_hook, is_marked_keep, owner};
 use super::{Error, Ledger, Site, Target};
-use crate::model::{Propagation, ReleaseKey};
+use towline_model::{Propagation, ReleaseKey};
 
 /// A webhook that the API server could not call.
 pub struct Blocker {

@@ -7,10 +7,10 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::{Order, Worker, effective};
-use crate::agent::persist;
-use crate::model::{Assignment, Check, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, State};
-use crate::net::Retry;
+use crate::persist;
 use crate::release::{Absence, Ledger, Redactor};
+use towline_link::net::Retry;
+use towline_model::{Assignment, Check, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, State};
 
 /// An entry of the assignment, as far as order goes.
 struct Item<'a> {

@@ -16,13 +16,13 @@ use tracing::Instrument;
 use super::board::Line;
 use super::orders::Order;
 use super::{Agent, Complaints};
-use crate::model::text::counted;
-use crate::model::{Assignment, Release, ReleaseKey, ReleaseOptions, Removal, State};
-use crate::net::Retry;
 use crate::release::{
     Error, Ledger, Masks, Note, Redactor, Removable, Result, Session, Site, Source, Survey, Tracked, is_on_trial,
 };
-use crate::wire;
+use towline_link::net::Retry;
+use towline_link::wire;
+use towline_model::text::counted;
+use towline_model::{Assignment, Release, ReleaseKey, ReleaseOptions, Removal, State};
 
 /// How often to look whether a person's `helm` has finished.
 const BUSY_INTERVAL: Duration = Duration::from_secs(1);

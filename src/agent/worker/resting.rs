@@ -5,9 +5,9 @@ use std::future::pending;
 use tokio::sync::Mutex;
 
 use super::{Order, Worker, effective, quick_retries};
-use crate::agent::{Complaints, persist};
-use crate::model::{Release, State};
 use crate::release::{Guard, Ledger, Redactor, Session, Source, Tracked};
+use crate::{Complaints, persist};
+use towline_model::{Release, State};
 
 impl Worker<'_> {
     /// Returns when the release has to be surveyed again.

@@ -8,8 +8,8 @@ use oci_client::manifest::OCI_IMAGE_INDEX_MEDIA_TYPE;
 use serde_json::json;
 
 use super::name::parse;
-use crate::bundle::{Bundle, Writer, blob_path};
-use crate::model::{Digest, Image};
+use towline_link::bundle::{Bundle, Writer, blob_path};
+use towline_model::{Digest, Image};
 
 /// The tag that each image is to have. A pinned digest overrules its tag, which only one image can have.
 pub(super) fn tags<'a>(images: &[&'a Image]) -> anyhow::Result<Vec<(&'a Image, Option<String>)>> {

@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use oci_client::Reference;
 use serde_json::{Value, json};
 
-use crate::model::text::one_line;
+use towline_model::text::one_line;
 
 pub(super) fn parse(name: &str) -> anyhow::Result<Reference> {
     name.trim().parse().map_err(|_| anyhow!("{:?} is not the name of an image", one_line(name, 300)))

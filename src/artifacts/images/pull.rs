@@ -17,10 +17,10 @@ use serde::Deserialize;
 
 use super::name::parse;
 use super::registry::{Error, Failure, Registries, Registry, STALL_TIMEOUT};
-use crate::bundle::{Part, Writer, blob_path};
-use crate::model::text::root_cause;
-use crate::model::{Digest, Holdings, Image, ImageManifest};
-use crate::net::Retry;
+use towline_link::bundle::{Part, Writer, blob_path};
+use towline_link::net::Retry;
+use towline_model::text::root_cause;
+use towline_model::{Digest, Holdings, Image, ImageManifest};
 
 const MEDIA_TYPES: [&str; 4] =
     [OCI_IMAGE_INDEX_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE];

@@ -14,8 +14,8 @@ use tokio::time::Instant;
 use super::layout::tags;
 use super::name::parse;
 use super::registry::{Registries, Registry, STALL_TIMEOUT};
-use crate::bundle::{Bundle, blob_path, read_part};
-use crate::model::{Digest, Image};
+use towline_link::bundle::{Bundle, blob_path, read_part};
+use towline_model::{Digest, Image};
 
 const PIECE_BYTES: u64 = 1 << 20;
 /// A registry hashes each upload on one core, and then waits for its disk.
@@ -118,8 +118,9 @@ impl<'a> Push<'a> {
                         supply = Some(Supply::Neighbour(neighbour));
                     }
                 }
-                let supply = supply
-                    .with_context(|| crate::bundle::Error::Lacking(format!("the layer {blob} of {}", image.name)))?;
+                let supply = supply.with_context(|| {
+                    towline_link::bundle::Error::Lacking(format!("the layer {blob} of {}", image.name))
+                })?;
                 blobs.insert(place, (repository.clone(), blob, supply));
             }
         }

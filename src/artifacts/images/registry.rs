@@ -9,9 +9,9 @@ use oci_client::errors::{OciDistributionError, OciErrorCode};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 
-use crate::model::text::root_cause;
-use crate::net::is_loopback;
 use crate::source;
+use towline_link::net::is_loopback;
+use towline_model::text::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// With no byte moving.

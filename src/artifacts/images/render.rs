@@ -8,10 +8,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::find::{Certainty, Finder, Findings};
-use crate::chart::{self, Cluster, Inputs, Query, RenderRequest, Rendered, Renderer};
-use crate::model::{Release, Sensitive, Values};
-use crate::patch::apply_patches;
-use crate::yaml;
+use towline_model::patch::apply_patches;
+use towline_model::{Release, Sensitive, Values};
+use towline_render::chart::{self, Cluster, Inputs, Query, RenderRequest, Rendered, Renderer};
+use towline_render::yaml;
 
 const AGENT_CHART: &str = "towline-agent";
 /// A shorter secret is looked for only as a whole value, or it would be found everywhere.

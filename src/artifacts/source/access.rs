@@ -6,7 +6,7 @@ use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
 use super::Error;
-use crate::model::{RepositoryAccess, Secret, SecretRef};
+use towline_model::{RepositoryAccess, Secret, SecretRef};
 
 /// As they stand at the time of one fetch. `None` if not named, or not applied.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

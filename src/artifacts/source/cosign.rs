@@ -6,7 +6,7 @@ use serde_json::Value;
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
 use super::Error;
-use crate::model::Digest;
+use towline_model::Digest;
 
 const SIMPLE_SIGNING: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";

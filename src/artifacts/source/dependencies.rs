@@ -6,9 +6,9 @@ use bytes::Bytes;
 
 use super::access::host_of;
 use super::{Error, Fetch, Secrets, Sources, on_chart};
-use crate::chart::{self, Dependency};
-use crate::model::text::one_line;
-use crate::model::{ChartRequest, MAX_CHART_BYTES, Repository, RepositoryAccess, is_chart_word};
+use towline_model::text::one_line;
+use towline_model::{ChartRequest, MAX_CHART_BYTES, Repository, RepositoryAccess, is_chart_word};
+use towline_render::chart::{self, Dependency};
 
 const MAX_DEPENDENCIES: usize = 64;
 

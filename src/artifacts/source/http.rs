@@ -16,9 +16,9 @@ use super::{
     CONNECT_TIMEOUT, Error, Fetch, Mirror, READ_TIMEOUT, USER_AGENT, append, mirror, no_such_version, oci, refused,
     unreachable, verify,
 };
-use crate::model::text::{one_line, root_cause};
-use crate::model::{Repository, RepositoryAccess};
-use crate::version;
+use towline_model::text::{one_line, root_cause};
+use towline_model::{Repository, RepositoryAccess};
+use towline_render::version;
 
 const MAX_INDEX_BYTES: usize = 512 << 20;
 /// How long an index may answer for an exact version that it lists.

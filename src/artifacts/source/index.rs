@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 
-use crate::yaml::{Budget, Builder, Error, Event, Events};
+use towline_render::yaml::{Budget, Builder, Error, Event, Events};
 
 const MAX_VERSIONS: usize = 100_000;
 

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::model::Repository;
+use towline_model::Repository;
 
 #[derive(Debug, Clone)]
 pub struct Mirror {

@@ -16,9 +16,9 @@ pub use access::Secrets;
 pub use mirror::Mirror;
 pub use oci::{describe, is_denied, is_not_found};
 
-use crate::chart::{self, Chart, Metadata};
-use crate::model::{ChartRef, ChartRequest, Digest, MAX_CHART_BYTES};
-use crate::version;
+use towline_model::{ChartRef, ChartRequest, Digest, MAX_CHART_BYTES};
+use towline_render::chart::{self, Chart, Metadata};
+use towline_render::version;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -163,7 +163,7 @@ fn no_such_version<'a>(published: impl Iterator<Item = &'a str>) -> Error {
 }
 
 fn unreachable(error: &reqwest::Error) -> Error {
-    let cause = crate::model::text::root_cause(error);
+    let cause = towline_model::text::root_cause(error);
     let remedy = if cause.contains("certificate") {
         "name its CA in registryCredentialsConfig.ca"
     } else if cause.contains("InvalidContentType") {

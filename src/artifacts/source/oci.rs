@@ -15,9 +15,9 @@ use super::{
     CONNECT_TIMEOUT, Error, Fetch, READ_TIMEOUT, USER_AGENT, append, cosign, no_such_version, refused, unreachable,
     verify,
 };
-use crate::model::Digest;
-use crate::model::text::{one_line, root_cause};
-use crate::version;
+use towline_model::Digest;
+use towline_model::text::{one_line, root_cause};
+use towline_render::version;
 
 const CHART_LAYERS: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
 const MAX_SIGNATURES: usize = 50;

@@ -3,8 +3,8 @@
 use reqwest::Certificate;
 
 use super::{Error, Sources, http, mirror};
-use crate::model::text::root_cause;
-use crate::model::{RemoteUrl, Secret};
+use towline_model::text::root_cause;
+use towline_model::{RemoteUrl, Secret};
 
 const MAX_BYTES: usize = 4 << 20;
 
@@ -37,6 +37,6 @@ impl Sources {
                 return Err(Error(format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20)));
             }
         }
-        crate::yaml::decode(&bytes).map(|text| text.to_string()).map_err(|error| Error(error.to_string()))
+        towline_render::yaml::decode(&bytes).map(|text| text.to_string()).map_err(|error| Error(error.to_string()))
     }
 }

@@ -7,16 +7,18 @@ use anyhow::{Context, ensure};
 use indicatif::DecimalBytes;
 
 use super::{Output, PassphraseArgs, RegistryArgs, progress_bar};
-use crate::bundle::{self, ASSIGNMENT_PATH, AgentKit, Cargo, GAPS_PATH, Gaps, LOCKED_KEY_PATH, Part, Signed, Writer};
 use crate::cli::client::{Client, Hub, answer};
 use crate::cli::images::{RenderingArgs, needed, pull_chart, workloads};
 use crate::cli::output::say;
-use crate::images::{self, Findings, Pulls, Registries, Resolved};
-use crate::model::text::counted;
-use crate::model::{ClusterName, Digest, Holdings};
-use crate::trust::DecryptionKey;
-use crate::wire;
-use crate::wire::v1::{ListWorkloadsRequest, SignBundleRequest, Workload};
+use towline_artifacts::images::{self, Findings, Pulls, Registries, Resolved};
+use towline_link::bundle::{
+    self, ASSIGNMENT_PATH, AgentKit, Cargo, GAPS_PATH, Gaps, LOCKED_KEY_PATH, Part, Signed, Writer,
+};
+use towline_link::trust::DecryptionKey;
+use towline_link::wire;
+use towline_link::wire::v1::{ListWorkloadsRequest, SignBundleRequest, Workload};
+use towline_model::text::counted;
+use towline_model::{ClusterName, Digest, Holdings};
 
 #[derive(clap::Args)]
 pub struct Args {

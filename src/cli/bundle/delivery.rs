@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::bundle::Bundle;
 use crate::cli::files::read_limited;
-use crate::model::text::counted;
-use crate::model::{Digest, Image};
+use towline_link::bundle::Bundle;
+use towline_model::text::counted;
+use towline_model::{Digest, Image};
 
 const MAX_NOTE_BYTES: usize = 1 << 10;
 const MAX_NAMES_SHOWN: usize = 5;

@@ -10,20 +10,20 @@ use serde_json::json;
 
 use super::delivery::{DeliveryNote, require_delivered};
 use super::{Output, PassphraseArgs, RegistryArgs, progress_bar};
-use crate::agent::blobs::Blobs;
-use crate::agent::delivered_images;
-use crate::agent::mailbox::{self, Answer, Offer, Request};
-use crate::agent::notice::{self, Notice};
-use crate::bundle::{ASSIGNMENT_PATH, Bundle, Error, LOCKED_KEY_PATH, Listing, chart_path};
-use crate::chart::Chart;
 use crate::cli::output::{print, say, table};
 use crate::cli::place::{AgentPlace, LocalAgent, PATIENCE};
 use crate::cli::site;
 use crate::cli::values::ValueArgs;
-use crate::images::{self, Destination, Push, Registries};
-use crate::model::text::counted;
-use crate::model::{Image, State};
-use crate::trust::{BundleKey, DecryptionKey};
+use towline_agent::blobs::Blobs;
+use towline_agent::delivered_images;
+use towline_agent::mailbox::{self, Answer, Offer, Request};
+use towline_agent::notice::{self, Notice};
+use towline_artifacts::images::{self, Destination, Push, Registries};
+use towline_link::bundle::{ASSIGNMENT_PATH, Bundle, Error, LOCKED_KEY_PATH, Listing, chart_path};
+use towline_link::trust::{BundleKey, DecryptionKey};
+use towline_model::text::counted;
+use towline_model::{Image, State};
+use towline_render::chart::Chart;
 
 /// The agent drops blobs that nothing refers to, and may do so just before it is told of them.
 const TRIES: u32 = 3;
@@ -205,8 +205,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let chart = bundle.read(&chart_path(kit.chart))?.context("the bundle lacks the agent's chart")?;
         let image = images::as_chart_values(&kit.image, &Chart::load(&chart)?.metadata.app_version)?;
         let basics = json!({"clusterName": manifest.cluster, "bundleKey": key, "image": image});
-        site::install(agent, site::DEFAULT_RELEASE.parse()?, &chart, &crate::yaml::layered(&[&basics, &values]).into())
-            .await?;
+        site::install(
+            agent,
+            site::DEFAULT_RELEASE.parse()?,
+            &chart,
+            &towline_render::yaml::layered(&[&basics, &values]).into(),
+        )
+        .await?;
         args.place.await_agent(args.long_timeout()).await?;
     }
     // An archive from `--images-only` is not recorded: the site may change to a registry, which then needs it all.

@@ -6,9 +6,9 @@ use anyhow::Context;
 use indicatif::DecimalBytes;
 use serde_json::json;
 
-use crate::bundle::{Bundle, Gaps, LOCKED_KEY_PATH, Listing, blob_path, chart_path};
 use crate::cli::output::{facts, print, print_object, say, table};
-use crate::model::{Image, TOWLINE_API_VERSION};
+use towline_link::bundle::{Bundle, Gaps, LOCKED_KEY_PATH, Listing, blob_path, chart_path};
+use towline_model::{Image, TOWLINE_API_VERSION};
 
 #[derive(clap::Args)]
 pub struct Args {

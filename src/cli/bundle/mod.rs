@@ -18,9 +18,9 @@ use super::client::{Hub, answer};
 use super::files::read_text;
 use super::output::{print, say};
 use super::passphrase::PassphraseArgs;
-use crate::bundle::Bundle;
-use crate::trust::BundleKey;
-use crate::wire::v1::GetBundleKeyRequest;
+use towline_link::bundle::Bundle;
+use towline_link::trust::BundleKey;
+use towline_link::wire::v1::GetBundleKeyRequest;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -81,11 +81,11 @@ fn progress_bar(doing: &'static str, bytes: u64) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-fn open(path: &Path) -> Result<Bundle, crate::bundle::Error> {
+fn open(path: &Path) -> Result<Bundle, towline_link::bundle::Error> {
     Bundle::open(File::open(path)?)
 }
 
-fn verify(bundle: &Bundle) -> Result<(), crate::bundle::Error> {
+fn verify(bundle: &Bundle) -> Result<(), towline_link::bundle::Error> {
     let bar = progress_bar("verifying", bundle.length);
     bundle.verify(|bytes| bar.inc(bytes))
 }

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 
 use super::Output;
-use crate::agent::mailbox::Request;
-use crate::bundle::{MAX_RECEIPT_BYTES, Receipt};
 use crate::cli::client::{Hub, answer};
 use crate::cli::files::read_limited;
 use crate::cli::output::{print, say};
 use crate::cli::place::{AgentPlace, PATIENCE};
-use crate::wire::v1::AcknowledgeReceiptRequest;
+use towline_agent::mailbox::Request;
+use towline_link::bundle::{MAX_RECEIPT_BYTES, Receipt};
+use towline_link::wire::v1::AcknowledgeReceiptRequest;
 
 #[derive(clap::Args)]
 pub struct WriteArgs {

@@ -4,9 +4,9 @@ use maud::{Markup, html};
 
 use super::View;
 use super::parts::{self, Condition};
-use crate::console::tree::gist;
-use crate::model::{DEFAULT_LABELS, Digest, Invalid, Selector};
-use crate::wire::v1;
+use crate::tree::gist;
+use towline_link::wire::v1;
+use towline_model::{DEFAULT_LABELS, Digest, Invalid, Selector};
 
 const PAGE: usize = 100;
 

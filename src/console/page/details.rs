@@ -4,16 +4,16 @@ use maud::{Markup, html};
 
 use super::View;
 use super::parts::{self, Condition};
-use crate::client::answer;
-use crate::console::facts::{Facts, cluster_facts, cluster_tree, profile_facts};
-use crate::console::tree::{self, Branch, Subject};
-use crate::wire::v1::{self, GetRolloutRequest, GetRolloutResponse, ListReleasesRequest, StageProgress};
+use crate::facts::{Facts, cluster_facts, cluster_tree, profile_facts};
+use crate::tree::{self, Branch, Subject};
+use towline_link::client::answer;
+use towline_link::wire::v1::{self, GetRolloutRequest, GetRolloutResponse, ListReleasesRequest, StageProgress};
 
 const EVENTS_SHOWN: u32 = 20;
 const CLUSTERS_LINKED: usize = 30;
 const GROUPS_SHOWN: usize = 100;
 
-fn facts(view: &View, facts: Facts, labels: &crate::model::Labels) -> Markup {
+fn facts(view: &View, facts: Facts, labels: &towline_model::Labels) -> Markup {
     html! {
         section { dl {
             @for (name, value) in facts.iter().filter(|(name, value)| *name != "Name" && value != "<none>") {

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::parts::{self, Condition};
 use super::{Filter, View};
-use crate::wire::v1;
+use towline_link::wire::v1;
 
 const MAX_SQUARES: usize = 500;
 const MAX_ROWS: usize = 24;

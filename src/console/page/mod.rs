@@ -18,10 +18,10 @@ use http::{Method, StatusCode};
 use maud::Markup;
 use tokio::sync::watch;
 
-use crate::client::{self, Client, Fleet, Hub};
-use crate::model::Digest;
-use crate::trust::random_id;
 use clusters::Filter;
+use towline_link::client::{self, Client, Fleet, Hub};
+use towline_link::trust::random_id;
+use towline_model::Digest;
 
 /// For what a page asks the hub itself.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -69,7 +69,7 @@ impl View {
 fn is_own_host(request: &Request) -> bool {
     let host =
         request.headers().get(header::HOST).and_then(|host| host.to_str().ok()?.parse::<http::uri::Authority>().ok());
-    host.is_some_and(|host| crate::net::is_loopback(host.host()) && !host.as_str().contains('@'))
+    host.is_some_and(|host| towline_link::net::is_loopback(host.host()) && !host.as_str().contains('@'))
 }
 
 async fn route(server: &Server, request: Request) -> Response {

@@ -8,8 +8,8 @@ use maud::{Markup, html};
 use super::clusters::{chosen, trouble, trouble_id};
 use super::parts::{self, Condition};
 use super::{Filter, View, map};
-use crate::console::tree::reason_in;
-use crate::wire::v1;
+use crate::tree::reason_in;
+use towline_link::wire::v1;
 
 const TROUBLES_SHOWN: usize = 8;
 const EVENTS_SHOWN: usize = 5;

@@ -3,9 +3,9 @@
 use maud::{DOCTYPE, Markup, html};
 
 use super::View;
-use crate::console::display::{harmless, since, timestamp};
-use crate::model::{Health, Labels};
-use crate::wire::v1;
+use crate::display::{harmless, since, timestamp};
+use towline_link::wire::v1;
+use towline_model::{Health, Labels};
 
 /// How something fares, worst first. Each has a sign and a word, as well as a colour.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::{find_cluster, not_found};
-use crate::bundle::{self, ASSIGNMENT_PATH, Cargo, MAX_MANIFEST_BYTES, Manifest, Part};
-use crate::hub::change::{Change, catalog};
-use crate::hub::planning::{BATCH, Planning};
-use crate::hub::{Hub, reports};
-use crate::model::{Assignment, Digest, Operator, Plan, Profile, Rank};
-use crate::plan::{Catalog, Horizon, Resolution};
+use crate::change::{Change, catalog};
+use crate::planning::{BATCH, Planning};
 use crate::store::{self, Cluster, Row, Tx};
-use crate::trust::{self, Recipient};
-use crate::wire::{self, v1};
+use crate::{Hub, reports};
+use towline_link::bundle::{self, ASSIGNMENT_PATH, Cargo, MAX_MANIFEST_BYTES, Manifest, Part};
+use towline_link::trust::{self, Recipient};
+use towline_link::wire::{self, v1};
+use towline_model::{Assignment, Digest, Operator, Plan, Profile, Rank};
+use towline_plan::{Catalog, Horizon, Resolution};
 
 const MAX_LINEAGE: i64 = 10_000;
 
@@ -165,7 +165,7 @@ pub async fn sign(
         cluster: cluster.name.clone(),
         stamp: stamp.clone(),
         lineage: change.tx.lineage(cluster, MAX_LINEAGE).await?,
-        created: jiff::Timestamp::from_second(crate::hub::now()).unwrap_or_default(),
+        created: jiff::Timestamp::from_second(crate::now()).unwrap_or_default(),
         releases: bundle::listings(&plan.assignment),
         assignment: Part::of(ASSIGNMENT_PATH, &assignment),
         encrypted,

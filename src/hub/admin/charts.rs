@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use tonic::{Status, Streaming};
 
-use crate::hub::change::Change;
-use crate::hub::{Hub, fetcher};
-use crate::model::{CatalogEntry, ChartRequest, Digest, Lookup, MAX_CHART_BYTES, Operator, Repository};
-use crate::plan::Catalog;
-use crate::wire::v1::{Chart, PushChartRequest, PushChartResponse};
-use crate::{source, version};
+use crate::change::Change;
+use crate::{Hub, fetcher};
+use towline_artifacts::source;
+use towline_link::wire::v1::{Chart, PushChartRequest, PushChartResponse};
+use towline_model::{CatalogEntry, ChartRequest, Digest, Lookup, MAX_CHART_BYTES, Operator, Repository};
+use towline_plan::Catalog;
+use towline_render::version;
 
 pub async fn push(
     hub: &Arc<Hub>,

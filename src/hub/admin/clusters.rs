@@ -6,18 +6,18 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::{diff, find_cluster, spelt};
-use crate::hub::change::{Change, Confirmation};
-use crate::hub::observed::Observed;
-use crate::hub::planning::Planning;
-use crate::hub::{Hub, now};
-use crate::model::{Labels, Operator, Plan, ProfileName, Standing, check_label_key, check_labels};
-use crate::plan::{Horizon, Outline};
+use crate::change::{Change, Confirmation};
+use crate::observed::Observed;
+use crate::planning::Planning;
 use crate::store::{Cluster, Row};
-use crate::wire::v1::{
+use crate::{Hub, now};
+use towline_link::wire::v1::{
     ConfirmRemovalsRequest, ConfirmRemovalsResponse, CreateClusterRequest, LabelClusterRequest, LabelClusterResponse,
     PauseClustersRequest, PauseClustersResponse, PreviewLabelsResponse, ResumeClustersRequest, ResumeClustersResponse,
     ResumedCluster,
 };
+use towline_model::{Labels, Operator, Plan, ProfileName, Standing, check_label_key, check_labels};
+use towline_plan::{Horizon, Outline};
 
 pub async fn create(
     hub: &Arc<Hub>,

@@ -11,16 +11,16 @@ use prost::Message;
 use tonic::Status;
 
 use super::manifests;
-use crate::hub::change::{Change, Confirmation, catalog};
-use crate::hub::planning::{BATCH, Planning};
-use crate::hub::{Hub, fetcher, remote};
-use crate::manifest::Manifests;
-use crate::model::{Assignment, CatalogEntry, ClusterName, Digest, Document, Lookup, PREVIEW, Plan, Profile};
-use crate::plan::{Difference, Effect, Horizon, Outline, Resolution};
-use crate::source::Download;
+use crate::change::{Change, Confirmation, catalog};
+use crate::planning::{BATCH, Planning};
 use crate::store::{Cluster, Tx};
-use crate::wire;
-use crate::wire::v1::{AppliedObject, DiffRequest, DiffResponse, Preview, ReleaseChange, SetChoice};
+use crate::{Hub, fetcher, remote};
+use towline_artifacts::source::Download;
+use towline_link::wire;
+use towline_link::wire::v1::{AppliedObject, DiffRequest, DiffResponse, Preview, ReleaseChange, SetChoice};
+use towline_model::manifest::Manifests;
+use towline_model::{Assignment, CatalogEntry, ClusterName, Digest, Document, Lookup, PREVIEW, Plan, Profile};
+use towline_plan::{Difference, Effect, Horizon, Outline, Resolution};
 
 const PARALLEL_CLUSTERS: usize = 8;
 const FETCH_PATIENCE: Duration = Duration::from_secs(60);

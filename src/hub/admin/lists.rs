@@ -8,16 +8,16 @@ use tonic::Status;
 
 use super::rows::admits;
 use super::watch::{Items, Pass};
-use crate::hub::Hub;
-use crate::hub::change::event;
-use crate::hub::observed::Observed;
-use crate::model::{Digest, HealthRule, Profile, ProfileName, Secret, Selector};
-use crate::plan::{ProfileCounts, Resolution};
+use crate::Hub;
+use crate::change::event;
+use crate::observed::Observed;
 use crate::store::{self, Row};
-use crate::wire::v1::{
+use towline_link::wire::v1::{
     self, ListEventsRequest, ListEventsResponse, ListHealthRulesResponse, ListProfilesRequest, ListProfilesResponse,
     ListSecretsResponse,
 };
+use towline_model::{Digest, HealthRule, Profile, ProfileName, Secret, Selector};
+use towline_plan::{ProfileCounts, Resolution};
 
 /// Each with the first failure that any cluster shows.
 fn tally(

@@ -6,19 +6,19 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::{diff, not_found, objects, sets};
-use crate::hub::change::{Change, Confirmation, unconfirmed};
-use crate::hub::{Hub, fleet, now};
-use crate::manifest::{self, File, Manifests, Object};
-use crate::model::text::{one_line, some_of};
-use crate::model::{
+use crate::change::{Change, Confirmation, unconfirmed};
+use crate::store::Set;
+use crate::{Hub, fleet, now};
+use towline_link::wire::v1::{
+    AppliedObject, ApplyRequest, ApplyResponse, DeleteRequest, DeleteResponse, ManifestFile, SecretName, SetChoice,
+};
+use towline_model::manifest::{self, File, Manifests, Object};
+use towline_model::text::{one_line, some_of};
+use towline_model::{
     Classifier, ClusterName, Document, HealthRule, MAX_CLASSIFIERS, MAX_RULES_BYTES, ObjectId, Operator, Rollout,
     SecretRef,
 };
-use crate::plan::{self, Exposure};
-use crate::store::Set;
-use crate::wire::v1::{
-    AppliedObject, ApplyRequest, ApplyResponse, DeleteRequest, DeleteResponse, ManifestFile, SecretName, SetChoice,
-};
+use towline_plan::Exposure;
 
 const PRUNED: &str = "pruned";
 /// An error's text travels in an HTTP/2 header, where it may take three times its length.
@@ -152,7 +152,7 @@ pub async fn save_all(
         }
     }
     let profiles = Vec::from_iter(courses.iter().map(|course| &course.profile));
-    let exposures = plan::exposures(&profiles, &classifiers);
+    let exposures = towline_plan::exposures(&profiles, &classifiers);
     let news = exposures.iter().filter(|exposure| manifests.objects.iter().any(|object| bears_on(object, exposure)));
     warnings.extend(news.take(MAX_WARNINGS).map(exposure_warning));
     Ok(objects)

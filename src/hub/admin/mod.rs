@@ -25,10 +25,10 @@ use roles::{Redact, caller};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Hub, applicants, tunnels};
-use crate::model::{self, Labels, Rank, text};
 use crate::store::{Row, Tx};
-use crate::wire::v1::admin_service_server::AdminService;
-use crate::wire::v1::*;
+use towline_link::wire::v1::admin_service_server::AdminService;
+use towline_link::wire::v1::*;
+use towline_model::{Labels, Rank, text};
 
 pub struct Service(pub Arc<Hub>);
 
@@ -39,7 +39,7 @@ fn listed<T, R: Send + 'static>(items: Vec<T>, wrap: impl FnMut(T) -> R) -> Repl
     Ok(Response::new(stream::iter(items.into_iter().map(wrap).map(Ok).collect::<Vec<_>>()).boxed()))
 }
 
-fn shown_to<T: Redact + 'static>(caller: model::Operator, list: Response<List<T>>) -> Reply<List<T>> {
+fn shown_to<T: Redact + 'static>(caller: towline_model::Operator, list: Response<List<T>>) -> Reply<List<T>> {
     let redacted = |mut item: T| {
         item.redact();
         item

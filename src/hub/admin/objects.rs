@@ -3,17 +3,17 @@
 use serde_json::{Value, json};
 use tonic::Status;
 
-use crate::hub::change::Change;
-use crate::hub::{Hub, applicants, fleet, now};
-use crate::manifest::Object;
-use crate::model::text::counted;
-use crate::model::{
+use crate::change::Change;
+use crate::store::{self, Cluster, Kept, Set, Tx};
+use crate::{Hub, applicants, fleet, now};
+use towline_link::wire::v1::{ListObjectsRequest, ListObjectsResponse, ObjectName};
+use towline_model::manifest::Object;
+use towline_model::text::counted;
+use towline_model::{
     CLASSIFIER_API_VERSION, Classifier, ClusterEntry, ClusterName, Document, DocumentId, HealthRule, History, Labels,
     ObjectId, Rollout, Secret, TEMPLATE_RESOURCE, TOWLINE_API_VERSION, TOWLINE_GROUP, metadata_json,
 };
-use crate::plan::classifies;
-use crate::store::{self, Cluster, Kept, Set, Tx};
-use crate::wire::v1::{ListObjectsRequest, ListObjectsResponse, ObjectName};
+use towline_plan::classifies;
 
 fn outcome<T: PartialEq>(before: Option<&T>, after: &T) -> &'static str {
     match before {

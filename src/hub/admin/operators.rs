@@ -6,13 +6,15 @@ use tonic::Status;
 
 use super::not_found;
 use super::watch::{Items, Pass};
-use crate::hub::change::Change;
-use crate::hub::data_dir::OPERATOR_LIFETIME;
-use crate::hub::{Hub, now};
-use crate::model::{Operator, OperatorName};
+use crate::change::Change;
+use crate::data_dir::OPERATOR_LIFETIME;
 use crate::store::AuditEntry;
-use crate::trust::{PublicKey, Role};
-use crate::wire::v1::{self, CreateOperatorRequest, CreateOperatorResponse, ListAuditRequest, ListAuditResponse};
+use crate::{Hub, now};
+use towline_link::trust::{PublicKey, Role};
+use towline_link::wire::v1::{
+    self, CreateOperatorRequest, CreateOperatorResponse, ListAuditRequest, ListAuditResponse,
+};
+use towline_model::{Operator, OperatorName};
 
 const MAX_AUDIT_PAGE: u32 = 2_000;
 
@@ -22,7 +24,7 @@ pub async fn create(
     request: CreateOperatorRequest,
 ) -> Result<CreateOperatorResponse, Status> {
     let (new, invalid) =
-        (Operator { name: request.name.parse()?, rank: request.role.parse()? }, |error: crate::trust::Error| {
+        (Operator { name: request.name.parse()?, rank: request.role.parse()? }, |error: towline_link::trust::Error| {
             Status::invalid_argument(error.to_string())
         });
     let (Operator { name, rank }, key) =

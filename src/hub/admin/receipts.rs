@@ -5,13 +5,13 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::find_cluster;
-use crate::bundle::Receipt;
-use crate::hub::change::Change;
-use crate::hub::reports::{self, Account};
-use crate::hub::{Hub, now};
-use crate::model::{Digest, Operator, Report};
+use crate::change::Change;
+use crate::reports::{self, Account};
 use crate::store::{Cluster, Inventory, ReceiptMark};
-use crate::wire::{self, v1};
+use crate::{Hub, now};
+use towline_link::bundle::Receipt;
+use towline_link::wire::{self, v1};
+use towline_model::{Digest, Operator, Report};
 
 /// By way of the protocol, which bounds all that a site says.
 fn account(receipt: &Receipt) -> Result<Account, Status> {

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 use tonic::{Request, Status};
 
-use crate::model::{Operator, Rank};
-use crate::wire::v1;
+use towline_link::wire::v1;
+use towline_model::{Operator, Rank};
 
 /// A call that is not named here is for admins.
 fn least_rank(method: &str) -> Rank {
@@ -81,7 +81,7 @@ impl Redact for v1::ListObjectsResponse {
         edit(&mut self.json, |object| {
             let metadata = only(&object["metadata"], &["name", "namespace", "labels"]);
             // Not the object's own kind, which `apply` would take for one with no data.
-            json!({"apiVersion": crate::model::TOWLINE_API_VERSION, "kind": "ObjectSummary", "metadata": metadata, "spec": only(object, &["kind"]), "status": {}})
+            json!({"apiVersion": towline_model::TOWLINE_API_VERSION, "kind": "ObjectSummary", "metadata": metadata, "spec": only(object, &["kind"]), "status": {}})
         });
     }
 }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use tonic::Status;
 
-use crate::hub::change::{Change, Confirmation};
-use crate::hub::{Hub, fleet, now, rollouts};
-use crate::model::text::{counted, not_found};
-use crate::model::{Fate, Invalid, Operator, Turn};
-use crate::plan::{Condition, Course, Member, Retried};
+use crate::change::{Change, Confirmation};
 use crate::store::Tx;
-use crate::wire::v1::{
+use crate::{Hub, fleet, now, rollouts};
+use towline_link::wire::v1::{
     self, GetRolloutResponse, RolloutAction, StageProgress, SteerRolloutRequest, SteerRolloutResponse,
 };
+use towline_model::text::{counted, not_found};
+use towline_model::{Fate, Invalid, Operator, Turn};
+use towline_plan::{Condition, Course, Member, Retried};
 
 const MAX_TROUBLES: usize = 20;
 
@@ -90,7 +90,7 @@ pub async fn get(hub: &Hub, name: &str) -> Result<GetRolloutResponse, Status> {
     }
     troubles.sort();
     stages.pop_if(|last| last.name == "(others)" && last.total == 0);
-    let revision = |revision: &crate::model::Revision| v1::Revision {
+    let revision = |revision: &towline_model::Revision| v1::Revision {
         number: revision.number,
         created: revision.created,
         cause: revision.cause.clone(),

@@ -8,13 +8,15 @@ use tonic::Status;
 
 use super::List;
 use super::watch::{Items, Pass};
-use crate::hub::fleet::{self, Fleet};
-use crate::hub::observed::Observed;
-use crate::hub::{Hub, reports};
-use crate::model::text::some_of;
-use crate::model::{ClusterName, DocumentId, Health, ProfileName, Rank, Selector, Standing, State, with_log};
+use crate::fleet::{self, Fleet};
+use crate::observed::Observed;
 use crate::store::{Row, Tx};
-use crate::wire::v1::{self, ListClustersRequest, ListClustersResponse, ListReleasesRequest, ListReleasesResponse};
+use crate::{Hub, reports};
+use towline_link::wire::v1::{
+    self, ListClustersRequest, ListClustersResponse, ListReleasesRequest, ListReleasesResponse,
+};
+use towline_model::text::some_of;
+use towline_model::{ClusterName, DocumentId, Health, ProfileName, Rank, Selector, Standing, State, with_log};
 
 pub fn admits(filter: &str, name: &str) -> bool {
     filter.is_empty() || filter == name

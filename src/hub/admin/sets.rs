@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use tonic::Status;
 
 use super::objects;
-use crate::hub::change::Change;
-use crate::model::ObjectId;
+use crate::change::Change;
 use crate::store::{self, Set, Tx};
-use crate::wire::v1::SetChoice;
+use towline_link::wire::v1::SetChoice;
+use towline_model::ObjectId;
 
 const MAX_NAME_BYTES: usize = 400;
 

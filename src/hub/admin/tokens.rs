@@ -5,13 +5,13 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::{not_found, spelt};
-use crate::hub::change::Change;
-use crate::hub::{Hub, now};
-use crate::model::text::counted;
-use crate::model::{Operator, check_labels};
+use crate::change::Change;
 use crate::store::{Token, TokenState};
-use crate::trust::JoinToken;
-use crate::wire::v1::{self, CreateTokenRequest, CreateTokenResponse};
+use crate::{Hub, now};
+use towline_link::trust::JoinToken;
+use towline_link::wire::v1::{self, CreateTokenRequest, CreateTokenResponse};
+use towline_model::text::counted;
+use towline_model::{Operator, check_labels};
 
 const MAX_TTL_SECONDS: u64 = 10 * 366 * 86_400;
 

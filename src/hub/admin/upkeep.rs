@@ -9,12 +9,12 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::List;
-use crate::hub::change::Change;
-use crate::hub::{Hub, restore};
-use crate::model::text::counted;
-use crate::model::{Operator, Sensitive};
-use crate::trust::{Authorities, Authority, Peer};
-use crate::wire::v1::{self, BackupResponse, ManageAuthoritiesRequest, ManageAuthoritiesResponse};
+use crate::change::Change;
+use crate::{Hub, restore};
+use towline_link::trust::{Authorities, Authority, Peer};
+use towline_link::wire::v1::{self, BackupResponse, ManageAuthoritiesRequest, ManageAuthoritiesResponse};
+use towline_model::text::counted;
+use towline_model::{Operator, Sensitive};
 
 /// Each is sent at every handshake.
 const MAX_AUTHORITIES: usize = 4;
@@ -34,7 +34,7 @@ pub async fn backup(hub: &Arc<Hub>, by: &Operator) -> Result<List<BackupResponse
         _ = store.inspect().await;
         let mut tx = store.read().await?;
         tx.verify_for_backup().await?;
-        crate::hub::archives::require_sound_charts(&mut tx).await?;
+        crate::archives::require_sound_charts(&mut tx).await?;
         Ok::<_, Status>(tx.dump(&lines).await?)
     });
     let messages = |lines: Vec<String>| {
@@ -61,7 +61,7 @@ pub async fn authorities(
     request: ManageAuthoritiesRequest,
 ) -> Result<ManageAuthoritiesResponse, Status> {
     let (mut change, unusable) =
-        (Change::begin(hub).await?, |error: crate::trust::Error| Status::internal(error.to_string()));
+        (Change::begin(hub).await?, |error: towline_link::trust::Error| Status::internal(error.to_string()));
     let (mut pems, rows) = (change.tx.authorities().await?, change.tx.rows());
     let before = Authorities::from_pems(&pems).map_err(unusable)?;
     let (current, known) = (before.current.name(), Vec::from_iter(before.all().map(Authority::name)));

@@ -7,8 +7,8 @@ use futures::stream::{self, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
 use super::{List, Reply};
-use crate::hub::{Hub, guard};
-use crate::trust::{Peer, Role};
+use crate::{Hub, guard};
+use towline_link::trust::{Peer, Role};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 /// The silence of another hub is no commit, and is noticed by looking.

@@ -11,10 +11,10 @@ use tonic::metadata::MetadataValue;
 
 use super::event;
 use super::report::Tally;
-use crate::model::text::counted;
-use crate::model::{ClusterName, KeepReason, MAX_UNCONFIRMED_UNINSTALLS, UNCONFIRMED_METADATA};
-use crate::plan::{Extent, Loss, Terms, Verdict};
 use crate::store::{self, Event, Tx};
+use towline_model::text::counted;
+use towline_model::{ClusterName, KeepReason, MAX_UNCONFIRMED_UNINSTALLS, UNCONFIRMED_METADATA};
+use towline_plan::{Extent, Loss, Terms, Verdict};
 
 /// The setting that holds the time of each recent uninstall that nobody was asked about.
 const RECENT_UNINSTALLS: &str = "removals/unattended";

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::ClusterName;
-use crate::model::text::{counted, one_line, some_of};
-use crate::plan::{Extent, Loss, Verdict};
+use towline_model::ClusterName;
+use towline_model::text::{counted, one_line, some_of};
+use towline_plan::{Extent, Loss, Verdict};
 
 /// A refusal's text travels in HTTP/2 headers, twice, and may take three times its length there.
 const MAX_LIST_BYTES: usize = 2_400;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::{Change, Confirmation};
-use crate::hub::{Hub, fleet};
-use crate::model::{CatalogEntry, ChartRef, ChartRequest, KeepReason};
 use crate::store::{self, Tx};
+use crate::{Hub, fleet};
+use towline_model::{CatalogEntry, ChartRef, ChartRequest, KeepReason};
 
 /// The setting that says that this has been done.
 const DONE: &str = "upgrades/audiences-and-removals";
@@ -92,8 +92,8 @@ async fn accept_deferred_removals(hub: &Arc<Hub>) -> Result<(), Status> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Digest, Repository, SecretRef};
-    use crate::plan::{Catalog, Resolution};
+    use towline_model::{Digest, Repository, SecretRef};
+    use towline_plan::{Catalog, Resolution};
 
     fn request(name: &str, login_namespace: Option<&str>) -> ChartRequest {
         let mut request = ChartRequest {

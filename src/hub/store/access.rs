@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::db::{Record, args};
 use super::tables::{KEYS, OPERATORS, REVOKED_KEYS, TOKENS};
 use super::{CredentialKind, Result, Store, Tx};
-use crate::model::{ClusterName, Digest, Labels, Operator, OperatorName, Sensitive};
+use towline_model::{ClusterName, Digest, Labels, Operator, OperatorName, Sensitive};
 
 const AUTHORITIES: &str = "key/authorities";
 /// The ids of the tokens and the keys of the operators that there were when the newest CA was made.

@@ -3,7 +3,7 @@
 use super::db::{Record, args};
 use super::tables::APPLICANTS;
 use super::{Result, Tx};
-use crate::model::{ClusterName, Digest};
+use towline_model::{ClusterName, Digest};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Applicant {

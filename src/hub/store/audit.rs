@@ -3,7 +3,7 @@
 use super::db::args;
 use super::tables::AUDIT;
 use super::{Result, Tx, mirror};
-use crate::model::text::one_line;
+use towline_model::text::one_line;
 
 const MAX_SUBJECT_BYTES: usize = 16 << 10;
 

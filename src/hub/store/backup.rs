@@ -114,7 +114,7 @@ impl Tx {
             )
             .await?;
         // A hub that has seen this database empty must read it all again.
-        self.db.run("UPDATE commits SET nonce = $1", args![crate::trust::random_id()]).await?;
+        self.db.run("UPDATE commits SET nonce = $1", args![towline_link::trust::random_id()]).await?;
         self.compute_checksums().await?;
         self.reset_trust().await?;
         self.hold_offline_sites().await

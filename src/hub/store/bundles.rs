@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::db::args;
 use super::tables::{INVENTORIES, KEYS};
 use super::{Damage, Result, Tx};
-use crate::model::{ClusterName, Holdings};
-use crate::trust::Signer;
+use towline_link::trust::Signer;
+use towline_model::{ClusterName, Holdings};
 
 const SIGNER: &str = "key/bundle";
 

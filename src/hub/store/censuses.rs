@@ -3,7 +3,7 @@
 use super::db::args;
 use super::tables::CENSUSES;
 use super::{Result, Tx};
-use crate::model::{Census, ClusterName};
+use towline_model::{Census, ClusterName};
 
 impl Tx {
     pub async fn census(&mut self, cluster: &ClusterName) -> Result<Option<Census>> {

@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 use super::db::{Record, args};
 use super::tables::{CHARTS, LOOKUPS};
 use super::{Result, Tx};
-use crate::model::{CatalogEntry, ChartRef, ChartRequest, Digest, Hasher, Lookup, Repository};
+use towline_model::{CatalogEntry, ChartRef, ChartRequest, Digest, Hasher, Lookup, Repository};
 
 /// Archives are kept in parts, so that serving one to many agents takes little memory.
 const PART_BYTES: usize = 256 << 10;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ClusterName, Digest, Facts, Labels, Namespace, Stamp};
+use towline_model::{ClusterName, Digest, Facts, Labels, Namespace, Stamp};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {

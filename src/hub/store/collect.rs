@@ -6,7 +6,7 @@ use super::db::args;
 use super::mirror::COMMITS_KEPT;
 use super::tables::{AUDIT, CHARTS, PLACEMENTS, SHAPES, STATUSES, TOKENS};
 use super::{Cluster, CredentialKind, Event, Result, Tx};
-use crate::model::Digest;
+use towline_model::Digest;
 
 /// Of those before the one that a cluster last reported. A site that is put back further is held.
 const ASSIGNMENTS_KEPT: i64 = 100;

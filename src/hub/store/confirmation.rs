@@ -8,7 +8,7 @@ use super::db::{Db, args};
 use super::history::{stored_cluster, unchecked_setting};
 use super::tables::{CLUSTERS, OPERATORS, UNCONFIRMED};
 use super::{Cluster, Error, Result, Tx, mirror};
-use crate::model::Digest;
+use towline_model::Digest;
 
 /// The setting that is not empty from a restore until the first site is confirmed.
 const AWAITS_CONFIRMATION: &str = "history/awaits-confirmation";

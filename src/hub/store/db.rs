@@ -28,7 +28,7 @@ macro_rules! into_value {
     )*};
 }
 
-into_value!(i64 => Int, bool => Int, &str => Text, &String => Text, String => Text, crate::model::Digest => Text, Vec<u8> => Bytes, &[u8] => Bytes);
+into_value!(i64 => Int, bool => Int, &str => Text, &String => Text, String => Text, towline_model::Digest => Text, Vec<u8> => Bytes, &[u8] => Bytes);
 
 macro_rules! args {
     ($($value:expr),* $(,)?) => { vec![$($crate::store::db::Value::from($value)),*] };

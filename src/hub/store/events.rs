@@ -7,7 +7,7 @@ use sqlx::AssertSqlSafe;
 use super::db::{Value, args};
 use super::tables::EVENTS;
 use super::{Result, Tx};
-use crate::model::Digest;
+use towline_model::Digest;
 
 /// Of those about clusters, and again of the others, which a large fleet's comings and goings must not flush.
 const MAX_EVENTS: i64 = 10_000;

@@ -5,7 +5,7 @@ use super::db::{Db, Record, args};
 use super::mark::{Loss, Mark};
 use super::tables::{CLUSTERS, PLACEMENTS};
 use super::{Cluster, Error, Result, Store, Tx, mirror};
-use crate::trust::random_id;
+use towline_link::trust::random_id;
 
 /// The setting that holds the id of the last commit that revoked something.
 const LAST_REVOCATION: &str = "history/last-revocation";

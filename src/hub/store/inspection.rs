@@ -189,7 +189,7 @@ impl Store {
             let verdict =
                 if reads_pages { tx.db.value::<String>("PRAGMA quick_check(1)", args![]).await? } else { None };
             if let Some(verdict) = verdict.filter(|verdict| verdict != "ok") {
-                return Err(Damage::Pages(crate::model::text::one_line(&verdict, 200)).into());
+                return Err(Damage::Pages(towline_model::text::one_line(&verdict, 200)).into());
             }
         }
         tx.check_schema().await?;

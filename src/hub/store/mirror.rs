@@ -12,8 +12,8 @@ use super::db::{Db, args};
 use super::mark::MarkFile;
 use super::shapes::Shapes;
 use super::{Cluster, Damage, DataKey, Result, Row, history, pools, tables};
-use crate::model::{ClusterName, Digest, ReleaseKey};
-use crate::trust::random_id;
+use towline_link::trust::random_id;
+use towline_model::{ClusterName, Digest, ReleaseKey};
 
 /// What a commit is about.
 pub const INPUTS: i64 = 1;

@@ -64,7 +64,7 @@ pub use seal::DataKey;
 pub use shapes::{Placement, Shape};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::model::{ClusterName, Digest};
+use towline_model::{ClusterName, Digest};
 
 pub const FORMAT: usize = migrate::MIGRATIONS.len();
 /// How long a reader waits for this hub's writer, when all must be read again. It may be that writer itself.
@@ -123,8 +123,8 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-impl From<crate::model::Invalid> for Error {
-    fn from(error: crate::model::Invalid) -> Self {
+impl From<towline_model::Invalid> for Error {
+    fn from(error: towline_model::Invalid) -> Self {
         Self::Unreadable(error.0)
     }
 }

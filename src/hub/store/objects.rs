@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::db::{Record, args};
 use super::tables::OBJECTS;
 use super::{Result, Tx};
-use crate::model::{Classifier, Document, DocumentId, HealthRule, History, ObjectId, Rollout, Secret, SecretRef};
+use towline_model::{Classifier, Document, DocumentId, HealthRule, History, ObjectId, Rollout, Secret, SecretRef};
 
 pub trait Kept: Serialize + DeserializeOwned + Send + Sync {
     const KIND: &str;

@@ -3,7 +3,7 @@
 use super::db::{Record, args};
 use super::tables::PROFILES;
 use super::{Result, Tx};
-use crate::model::{Profile, ProfileName};
+use towline_model::{Profile, ProfileName};
 
 impl Tx {
     /// By name, each with the time at which it was first applied.

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::db::args;
 use super::pools::Pools;
 use super::{Result, Signals, Store, mirror};
-use crate::trust::random_id;
+use towline_link::trust::random_id;
 
 fn row(id: &str) -> String {
     format!("errand/{id}")

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::db::args;
 use super::tables::{CENSUSES, CLUSTERS, INVENTORIES, PLACEMENTS, STATUSES};
 use super::{Cluster, CredentialKind, Placement, Result, Tx, mirror};
-use crate::model::{Assignment, ClusterName, Report, Stamp, Statuses};
+use towline_model::{Assignment, ClusterName, Report, Stamp, Statuses};
 
 /// All that the hub holds about one cluster. It is never changed in place, so one that is the same `Arc` is unchanged.
 #[derive(Clone)]

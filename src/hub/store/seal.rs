@@ -6,7 +6,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Error, Result};
-use crate::model::Digest;
+use towline_model::Digest;
 
 const FORMAT: u8 = 1;
 

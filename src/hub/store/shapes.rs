@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::db::{Db, args};
 use super::tables::SHAPES;
 use super::{Damage, DataKey, Result, Store, Tx};
-use crate::model::{Assignment, Digest, Plan, Release, ReleaseOptions, Removal, Stamp, Standing, Values};
+use towline_model::{Assignment, Digest, Plan, Release, ReleaseOptions, Removal, Stamp, Standing, Values};
 
 /// Of the plans that are kept whole in memory, as JSON.
 const CACHE_BYTES: usize = 8 << 20;

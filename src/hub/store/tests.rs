@@ -1,6 +1,6 @@
 //! Each test runs on SQLite and on a real PostgreSQL.
 
-#[path = "../../tests/rig/postgres.rs"]
+#[path = "../../../tests/rig/postgres.rs"]
 mod postgres;
 
 use postgres::Postgres;
@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::migrate::{MIGRATIONS, Migration, migrate};
 use super::*;
-use crate::model::*;
+use towline_model::*;
 
 async fn open(location: &Location) -> Store {
     let store = Store::open(location, DataKey::new(&[1; 32]).unwrap(), None).await.unwrap();

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Error, MAX_MANIFEST_BYTES, Part, Signed};
-use crate::model::{Digest, Hasher};
+use towline_model::{Digest, Hasher};
 
 const BLOCK: u64 = 512;
 const MANIFEST_PATH: &str = "towline/bundle.json";

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Error, check_format};
-use crate::model::{Assignment, ChartRef, ClusterName, Digest, Image, ProfileName, ReleaseKey, Stamp};
 use crate::trust::{BundleKey, Signature, Signer};
+use towline_model::{Assignment, ChartRef, ClusterName, Digest, Image, ProfileName, ReleaseKey, Stamp};
 
 /// Of bundles and of receipts.
 pub const FORMAT: u64 = 1;

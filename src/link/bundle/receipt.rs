@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Error, FORMAT, check_format};
-use crate::model::{Census, ClusterName, Facts, Holdings, JournalEntry, ReleaseKey, ReleaseStatus, Stamp};
 use crate::trust::{BundleKey, PrivateKey, PublicKey};
+use towline_model::{Census, ClusterName, Facts, Holdings, JournalEntry, ReleaseKey, ReleaseStatus, Stamp};
 
 pub const MAX_RECEIPT_BYTES: usize = 16 << 20;
 const START: &[u8] = br#"{"format":"#;

@@ -1,8 +1,8 @@
 use std::io::Write;
 
 use super::*;
-use crate::model::Stamp;
 use crate::trust::Signer;
+use towline_model::Stamp;
 
 fn stamp(counter: u64, id: &str) -> Stamp {
     Stamp { counter, id: id.to_owned() }
@@ -73,7 +73,7 @@ fn a_part_that_was_taken_out_is_named() {
 
 #[test]
 fn a_receipt_that_is_cut_short_or_changed_is_refused() {
-    let whole = include_str!("../../tests/fixtures/format-1/receipt.json").trim_end().as_bytes();
+    let whole = include_str!("../../../tests/fixtures/format-1/receipt.json").trim_end().as_bytes();
     Receipt::open(whole).unwrap();
     for at in 0..whole.len() {
         let error = Receipt::open(&whole[..at]).err().unwrap();

@@ -14,13 +14,13 @@ use futures::TryStreamExt;
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
 
-use crate::model::text::root_cause;
-use crate::model::{Namespace, Selector, UNCONFIRMED_METADATA};
 use crate::net::{self, Credentials, HubUrl, Proxies, WebCa};
 use crate::trust::{self, Fingerprint, OperatorConfig};
 use crate::wire::v1::admin_service_client::AdminServiceClient;
 use crate::wire::v1::{self, ListClustersRequest, ListProfilesRequest, ListReleasesRequest};
-use crate::yaml;
+use towline_model::text::root_cause;
+use towline_model::{Namespace, Selector, UNCONFIRMED_METADATA};
+use towline_render::yaml;
 
 /// Long enough to push the largest chart over a slow line.
 const CALL_TIMEOUT: Duration = Duration::from_secs(600);

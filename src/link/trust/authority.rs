@@ -10,7 +10,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use time::OffsetDateTime;
 
 use super::{Error, Fingerprint, PublicKey, Role, certificate_from_pem, issuer_of, random, validity_of};
-use crate::model::Sensitive;
+use towline_model::Sensitive;
 
 /// Only the hub gets a certificate with this name, so checking for it makes every address of the hub work.
 pub const HUB_NAME: &str = "hub.towline.invalid";

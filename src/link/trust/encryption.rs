@@ -7,7 +7,7 @@ use age::secrecy::ExposeSecret;
 use age::{pq, scrypt};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Invalid, Sensitive};
+use towline_model::{Invalid, Sensitive};
 
 /// scrypt then takes 64 MiB, which leaves a small machine room for the rest.
 const WORK_FACTOR: u8 = 16;

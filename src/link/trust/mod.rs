@@ -19,10 +19,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 pub use signing::{BundleKey, Signature, Signer};
 pub use token::JoinToken;
 
-use crate::model::Sensitive;
+use towline_model::Sensitive;
 
 /// The SHA-256 of a certificate, or of a public key's SubjectPublicKeyInfo.
-pub type Fingerprint = crate::model::Digest;
+pub type Fingerprint = towline_model::Digest;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
 use super::{Error, PublicKey};
-use crate::model::text::one_line;
+use towline_model::text::one_line;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {

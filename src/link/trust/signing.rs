@@ -7,7 +7,7 @@ use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
 use super::random;
-use crate::model::{Digest, Invalid, Sensitive};
+use towline_model::{Digest, Invalid, Sensitive};
 
 const FORMAT: &str = "tlb1";
 const BUNDLE_CONTEXT: &[u8] = b"towline bundle\0";

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::{Fingerprint, random, random_id};
-use crate::model::{Digest, Invalid, Sensitive};
+use towline_model::{Digest, Invalid, Sensitive};
 
 const FORMAT: &str = "tl1";
 

@@ -5,7 +5,7 @@ use prost::Message;
 
 use super::options::convert;
 use super::{release_key, stamp, v1};
-use crate::model::{
+use towline_model::{
     Assignment, ChartRef, Classification, Invalid, MAX_CHART_BYTES, Namespace, Patch, Reference, Release, Removal,
     Rule, Script, SecretName, Sensitive, SourceKind, Values,
 };

@@ -3,8 +3,10 @@
 use prost::Message;
 
 use super::{release_key, v1};
-use crate::model::text::one_line;
-use crate::model::{Census, Digest, MAX_FINDING_BYTES, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, Node, UnmanagedRelease};
+use towline_model::text::one_line;
+use towline_model::{
+    Census, Digest, MAX_FINDING_BYTES, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, Node, UnmanagedRelease,
+};
 
 const MAX_GAPS: usize = 10;
 

@@ -31,7 +31,7 @@ pub use assignment::{decode_assignment, encode_assignment};
 pub use census::{bounded_census, digest_of_census};
 pub use status::{bounded_apis, digest_of_apis};
 
-use crate::model::{Invalid, ReleaseKey, Stamp, text::one_line};
+use towline_model::{Invalid, ReleaseKey, Stamp, text::one_line};
 
 #[allow(clippy::large_enum_variant, reason = "generated code")]
 pub mod v1 {

@@ -1,7 +1,7 @@
 //! A release's options.
 
 use super::v1;
-use crate::model::{Check, DriftExclusion, ObjectFilter, Propagation, ReleaseOptions, Reuse};
+use towline_model::{Check, DriftExclusion, ObjectFilter, Propagation, ReleaseOptions, Reuse};
 
 mirror_enum!(Reuse { Nothing, Values, ValuesAndDefaults }, unspecified => Nothing);
 mirror_enum!(Propagation { Background, Foreground, Orphan }, unspecified => Background);

@@ -1,8 +1,8 @@
 //! Reports. A value that only a later version knows reads as the most cautious one that we do.
 
 use super::{release_key, stamp, v1};
-use crate::model::text::one_line;
-use crate::model::{
+use towline_model::text::one_line;
+use towline_model::{
     Digest, Facts, Finding, Health, Installed, Invalid, JournalEntry, MAX_CLASSIFIERS, MAX_FINDING_BYTES, MAX_FINDINGS,
     MAX_JOURNAL_MESSAGE_BYTES, MAX_MESSAGE_BYTES, ReleaseKey, ReleaseStatus, Report, State, split_log,
 };

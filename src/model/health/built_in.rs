@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Condition, Detail, Verdict, pods, subscription, workloads};
-use crate::model::Health;
+use crate::Health;
 
 type Rule = fn(&Value) -> Verdict;
 

@@ -14,7 +14,7 @@ pub use script::{Mistake, Program, Runner, check, serve_parent};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{Health, Rule, Script};
+use crate::{Health, Rule, Script};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Condition, Verdict};
-use crate::model::Health;
+use crate::Health;
 
 pub fn judge(object: &Value) -> Verdict {
     let (status, state) = (&object["status"], object["status"]["state"].as_str().unwrap_or_default());

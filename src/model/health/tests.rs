@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::Health::*;
+use crate::Health::*;
 
 const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
 const OLM: (&str, &str) = ("operators.coreos.com", "Subscription");

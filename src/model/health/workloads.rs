@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::built_in::unobserved;
 use super::{Condition, Verdict};
-use crate::model::Health;
-use crate::model::text::counted;
+use crate::Health;
+use crate::text::counted;
 
 fn count(object: &Value, field: &str) -> u64 {
     object["status"][field].as_u64().unwrap_or(0)

@@ -2,9 +2,9 @@
 
 use super::fields::{Field, Fields};
 use super::{options, references, secret, surprises};
-use crate::model::text::one_line;
-use crate::model::{ChartAction, ChartEntry, HelmChart, RepositoryAccess, Values, Verification, is_chart_word};
-use crate::version;
+use crate::text::one_line;
+use crate::{ChartAction, ChartEntry, HelmChart, RepositoryAccess, Values, Verification, is_chart_word};
+use towline_render::version;
 
 pub const MAX_VALUES_BYTES: usize = 1 << 20;
 
@@ -45,7 +45,7 @@ pub fn decode(field: &Field) -> Option<HelmChart> {
         registry_credentials_config: access.unwrap_or_default(),
         signature_verification,
     };
-    let alias_is_known = !field.peek("repositoryName").is_some_and(crate::model::is_template);
+    let alias_is_known = !field.peek("repositoryName").is_some_and(crate::is_template);
     if chart.chart_name.len() > 250
         || !chart.chart_name.split('/').all(is_chart_word)
         || (alias_is_known && chart.request(None).name.contains('/'))

@@ -3,12 +3,12 @@
 use super::fields::{Field, Fields};
 use super::metadata::{self, Metadata};
 use super::{profile, rule};
-use crate::model::{
+use crate::{
     CelRule, Classifier, ClassifierLabel, ClassifierSpec, Comparison, Feature, HealthCheck, LabelFilter,
     LabelOperation, Namespace, ObjectQuery, ResourceConstraint, ResourceSelector, Script, VersionConstraint,
     check_label_key, check_label_value,
 };
-use crate::version;
+use towline_render::version;
 
 /// Every cluster is sent its scripts.
 const MAX_CLASSIFIER_BYTES: usize = 64 << 10;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::fields::{Field, Fields};
 use super::metadata::{self, Metadata};
 use super::secret::{self, MAX_DATA_BYTES};
-use crate::model::{
+use crate::{
     ClusterEntry, Document, DocumentId, SecretRef, Sensitive, TEMPLATE, TEMPLATE_DATA, TEMPLATE_RESOURCE, group_of,
     metadata_json,
 };

@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use super::Problem;
 use super::findings::{Findings, MAX_FINDINGS};
-use crate::model::is_template;
-use crate::model::text::{one_line, parse_duration};
-use crate::template::{ProfileTemplates, limits};
-use crate::yaml::{self, Content, Node};
+use crate::is_template;
+use crate::text::{one_line, parse_duration};
+use towline_render::template::{ProfileTemplates, limits};
+use towline_render::yaml::{self, Content, Node};
 
 const MAX_ITEMS: usize = 1_000;
 
@@ -237,10 +237,7 @@ impl<'a> Field<'a> {
         Some(entries.iter().filter_map(entry).collect())
     }
 
-    pub fn string_map(
-        &self,
-        check: impl Fn(&str, &str) -> Result<(), crate::model::Invalid>,
-    ) -> BTreeMap<String, String> {
+    pub fn string_map(&self, check: impl Fn(&str, &str) -> Result<(), crate::Invalid>) -> BTreeMap<String, String> {
         let entry = |(key, field): (&str, Field)| {
             let value = field.text()?;
             field.check(check(key, if field.is_template() { "x" } else { value }))?;

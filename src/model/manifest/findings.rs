@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::fmt::Display;
 
 use super::Problem;
-use crate::model::text::one_line;
-use crate::yaml;
+use crate::text::one_line;
+use towline_render::yaml;
 
 /// Past this, a file is simply the wrong file, and further findings only cost memory.
 pub const MAX_FINDINGS: usize = 1_000;

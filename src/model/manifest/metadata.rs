@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use super::fields::{Field, Fields};
-use crate::model::{IMAGES, Invalid, Labels, Namespace, check_label_key, check_label_value};
+use crate::{IMAGES, Invalid, Labels, Namespace, check_label_key, check_label_value};
 
 /// kubectl's copy of the whole object, values and Secret data included.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

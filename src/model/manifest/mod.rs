@@ -24,12 +24,12 @@ use fields::{Field, Fields};
 use findings::Findings;
 pub use objects::{Object, dependency_cycle};
 
-use crate::model::text::{counted, one_line};
-use crate::model::{
+use crate::text::{counted, one_line};
+use crate::{
     CLASSIFIER_API_VERSION, HelmChart, Invalid, ObjectId, PROFILE_API_VERSION, Patch, ProfileName, TEMPLATE_RESOURCE,
     TOWLINE_API_VERSION,
 };
-use crate::yaml;
+use towline_render::yaml;
 
 pub const MAX_FILE_BYTES: usize = 8 << 20;
 /// All the files of one `apply`.

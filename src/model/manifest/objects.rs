@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Classifier, ClusterEntry, Document, HealthRule, ObjectId, Profile, ProfileName, Rollout, Secret};
+use crate::{Classifier, ClusterEntry, Document, HealthRule, ObjectId, Profile, ProfileName, Rollout, Secret};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Object {
@@ -37,7 +37,7 @@ pub fn dependency_cycle(
     let (mut due, mut seen) = (vec![(start, start.to_string())], BTreeSet::new());
     while let Some((name, path)) = due.pop() {
         for next in prerequisites.get(name).into_iter().flatten().filter(|next| seen.insert(*next)) {
-            let path = crate::model::text::one_line(&format!("{path} -> {next}"), 1_000);
+            let path = crate::text::one_line(&format!("{path} -> {next}"), 1_000);
             if next == start {
                 return Some(format!("dependsOn makes a cycle, {path}; remove one of its steps"));
             }

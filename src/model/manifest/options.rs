@@ -3,7 +3,7 @@
 use super::fields::{Field, Fields};
 use super::metadata::labels;
 
-use crate::model::{ChartOptions, InstallOptions, Labels, Propagation, UninstallOptions, UpgradeOptions};
+use crate::{ChartOptions, InstallOptions, Labels, Propagation, UninstallOptions, UpgradeOptions};
 
 const MAX_DESCRIPTION_BYTES: usize = 512;
 const MAX_LABELS: usize = 20;

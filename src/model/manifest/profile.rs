@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::fields::{Field, Fields};
 use super::metadata::{self, Metadata, labels};
 use super::{chart, checks, references};
-use crate::model::{
+use crate::{
     ChartEntry, DEFAULT_TIER, DELETE_DATA, DriftExclusion, Feature, IMAGES, MAX_RELEASES_PER_CLUSTER, Profile,
     ProfileName, ProfileSpec, RECREATE, Requirement, Selector, Sensitive, StopMatching, SyncMode, TAKE_OVER,
     check_label_key,

@@ -2,11 +2,11 @@
 
 use super::fields::{Field, Fields};
 use super::secret;
-use crate::model::{
+use crate::patch::Patches;
+use crate::{
     ClusterName, ClusterRef, Invalid, Namespace, ObjectFilter, Patch, PolicyRef, Reference, RemoteUrl, Repository,
     ResourceName, SecretName, Selector, SourceKind, TemplateResourceRef,
 };
-use crate::patch::Patches;
 
 const AT_THE_HUB: [SourceKind; 2] = [SourceKind::ConfigMap, SourceKind::Secret];
 /// What an ObjectReference may carry besides the object's name.

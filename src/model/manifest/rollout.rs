@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::fields::Fields;
 use super::metadata::{self, Metadata};
 use super::profile::selector;
-use crate::model::{Approval, OnFailure, Rollout, RolloutSpec, RuleName, Stage};
+use crate::{Approval, OnFailure, Rollout, RolloutSpec, RuleName, Stage};
 
 pub fn decode(document: &mut Fields) -> Option<Rollout> {
     let spec = document.require("spec").and_then(|field| field.decode(spec));

@@ -3,8 +3,8 @@
 use super::fields::{Field, Fields};
 use super::metadata::{self, Metadata};
 use crate::health;
-use crate::model::text::one_line;
-use crate::model::{HealthRule, Rule, Script};
+use crate::text::one_line;
+use crate::{HealthRule, Rule, Script};
 
 pub fn decode(document: &mut Fields) -> Option<HealthRule> {
     let spec = document.require("spec").and_then(|field| spec(&field));

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::fields::{Field, Fields};
 use super::metadata::{self, Metadata};
-use crate::model::{Secret, SecretRef, Sensitive, TEMPLATE_RESOURCE};
+use crate::{Secret, SecretRef, Sensitive, TEMPLATE_RESOURCE};
 
 /// Kubernetes' own limit.
 pub const MAX_DATA_BYTES: usize = 1 << 20;

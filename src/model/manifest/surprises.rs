@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::model::text::one_line;
-use crate::yaml::{self, Content, Node};
+use crate::text::one_line;
+use towline_render::yaml::{self, Content, Node};
 
 const MAX_WARNINGS: usize = 20;
 

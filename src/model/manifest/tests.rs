@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::Profile;
+use crate::Profile;
 
 const PROFILE: &str = "\
 apiVersion: config.projectsveltos.io/v1beta1
@@ -128,10 +128,7 @@ fn what_is_printed_is_read_back_whole() {
         ["1.10", "{{ 4 }}"]
     );
     assert_eq!(profile(&printed.to_string()), profile(&full));
-    assert_eq!(
-        serde_json::from_value::<crate::model::ProfileSpec>(printed["spec"].take()).unwrap(),
-        profile(&full).spec
-    );
+    assert_eq!(serde_json::from_value::<crate::ProfileSpec>(printed["spec"].take()).unwrap(), profile(&full).spec);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::model::group_of;
+use crate::group_of;
 
 const DIRECTIVE: &str = "$patch";
 

@@ -5,9 +5,9 @@ mod merge;
 use json_patch::{AddOperation, PatchOperation};
 use serde_json::Value;
 
-use crate::chart::{self, Rendered};
-use crate::model::{Invalid, ObjectFilter, Patch, group_of};
-use crate::yaml;
+use crate::{Invalid, ObjectFilter, Patch, group_of};
+use towline_render::chart::{self, Rendered};
+use towline_render::yaml;
 
 enum Body {
     Merge(Value),

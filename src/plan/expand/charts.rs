@@ -5,11 +5,12 @@ use serde_json::Value;
 
 use super::scope::{Outcome, Patching, Rendered, Scope, Text, fault, unless_secret};
 use super::{Draft, Entry, Expansion};
-use crate::model::{
+use towline_model::manifest;
+use towline_model::{
     ChartAction, ChartEntry, ChartRequest, DocumentId, Feature, HelmChart, Namespace, Reference, ReleaseKey,
     ReleaseOptions, SecretName, Sensitive, SourceKind, Values, Verification, checks_of, is_template,
 };
-use crate::{manifest, yaml};
+use towline_render::yaml;
 
 impl Scope<'_> {
     pub(super) fn charts(&mut self, patching: &Patching) -> Expansion {

@@ -1,6 +1,6 @@
 //! One revision of a profile to what it asks of one cluster: templates filled in, and references followed. No I/O.
 //!
-//! Templates are untrusted, so this runs inside [`crate::template::limits::confine`]. A fault is a value in the result,
+//! Templates are untrusted, so this runs inside [`towline_render::template::limits::confine`]. A fault is a value in the result,
 //! and never holds a Secret's data.
 
 mod charts;
@@ -15,11 +15,11 @@ use std::rc::Rc;
 
 use scope::Scope;
 
-use crate::model::{
+use towline_model::{
     ChartRequest, ClusterName, Content, Document, DocumentId, Labels, Namespace, Patch, ProfileName, Reference,
     ReleaseKey, ReleaseOptions, Sensitive, Values,
 };
-use crate::template::{ProfileTemplates, limits};
+use towline_render::template::{ProfileTemplates, limits};
 
 /// For one profile on one cluster. The hub plans under its write lock, so this is far below a chart's.
 const MAX_STEPS: u64 = 2_000_000;

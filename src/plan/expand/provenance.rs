@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
-use crate::template::{self, Cause, ProfileTemplates};
-use crate::yaml;
+use towline_render::template::{self, Cause, ProfileTemplates};
+use towline_render::yaml;
 
 /// It has nothing in common with the names that people give.
 const UNRELATED_NAME: &str = "q7zx.v0k-w9j.x3y-z5q-u8v-j2k-y4w";

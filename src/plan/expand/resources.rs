@@ -6,11 +6,12 @@ use serde_json::Value;
 
 use super::scope::{Outcome, Patching, Rendered, Scope, Text, fault, unless_secret};
 use super::{Draft, Entry};
-use crate::model::{
+use towline_model::{
     ChartRequest, DEFAULT_TIER, DocumentId, FORCE_RECREATE, Feature, PolicyRef, ReleaseKey, ReleaseOptions, Sensitive,
     Values, checks_of,
 };
-use crate::{chart, yaml};
+use towline_render::chart;
+use towline_render::yaml;
 
 impl Scope<'_> {
     pub(super) fn resources(&mut self, patching: &Patching) -> Option<Entry> {

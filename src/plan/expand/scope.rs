@@ -7,14 +7,15 @@ use serde_json::{Map, Value, json};
 
 use super::provenance::{self, OtherNames};
 use super::{Documents, Naming, Place};
-use crate::model::text::one_line;
-use crate::model::{
+use towline_model::manifest;
+use towline_model::patch::Patches;
+use towline_model::text::one_line;
+use towline_model::{
     Content, Document, DocumentId, MAX_MESSAGE_BYTES, ObjectFilter, PROFILE_SECRET_TYPE, Patch, Profile, Reference,
     Sensitive, TEMPLATE, TEMPLATE_DATA, TOWLINE_API_VERSION, TemplateResourceRef, is_template,
 };
-use crate::patch::Patches;
-use crate::template::ProfileTemplates;
-use crate::{manifest, yaml};
+use towline_render::template::ProfileTemplates;
+use towline_render::yaml;
 
 const MAX_RENDERED_BYTES: usize = 4 << 20;
 const MAX_TITLE_BYTES: usize = 400;

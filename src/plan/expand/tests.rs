@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::manifest::{self, File, Object};
+use towline_model::manifest::{self, File, Object};
 
 const CHART: &str =
     "repositoryURL: https://c.example.com, chartName: web, chartVersion: 1.0.0, releaseName: web, releaseNamespace: ns";
@@ -11,7 +11,7 @@ fn source(kind: &str, name: &str, text: &str, is_template: bool) -> String {
     let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "annotations": annotations}});
     object[if kind == "Secret" { "stringData" } else { "data" }] = json!({"key": text});
     if kind == "Secret" && name != "untyped" {
-        object["type"] = crate::model::PROFILE_SECRET_TYPE.into();
+        object["type"] = towline_model::PROFILE_SECRET_TYPE.into();
     }
     format!("---\n{object}\n")
 }
@@ -24,7 +24,7 @@ fn first_draft(naming: Naming, head: &str, spec: &str, others: &[String]) -> Res
         match object {
             Object::Profile(found) => profile = Some(*found),
             Object::Secret(secret) => all.push(Document::from(&secret)),
-            Object::Document(document) | Object::Cluster(crate::model::ClusterEntry { document, .. }) => {
+            Object::Document(document) | Object::Cluster(towline_model::ClusterEntry { document, .. }) => {
                 all.push(document)
             }
             _ => unreachable!(),
@@ -47,7 +47,9 @@ fn draft(spec: &str, others: &[String]) -> Result<Draft, String> {
 }
 
 fn values(draft: &Draft) -> Value {
-    crate::yaml::parse_mapping(draft.values.expose(), &mut crate::yaml::Budget::default()).unwrap().into()
+    towline_render::yaml::parse_mapping(draft.values.expose(), &mut towline_render::yaml::Budget::default())
+        .unwrap()
+        .into()
 }
 
 #[test]
@@ -135,8 +137,10 @@ fn what_a_template_makes_of_a_secret_is_secret_and_variables_stay_as_written() {
 
 /// One chart with these fields. Its templates can read the Secret `shared` as `s`, and the ConfigMap of its name as `c`.
 fn with_resources(naming: Naming, fields: &Value, others: &[String]) -> Result<Draft, String> {
-    let chart = crate::yaml::parse_mapping(&format!("{{{CHART}}}"), &mut crate::yaml::Budget::default()).unwrap();
-    let chart = Value::from(crate::yaml::layered(&[&chart.into(), fields]));
+    let chart =
+        towline_render::yaml::parse_mapping(&format!("{{{CHART}}}"), &mut towline_render::yaml::Budget::default())
+            .unwrap();
+    let chart = Value::from(towline_render::yaml::layered(&[&chart.into(), fields]));
     let resources = json!([
         {"identifier": "s", "resource": {"kind": "Secret", "name": "shared"}},
         {"identifier": "c", "resource": {"kind": "ConfigMap", "name": "{{ .ClusterName }}"}, "optional": true},

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use world::*;
 
 use super::*;
-use crate::model::*;
+use towline_model::*;
 
 const REPOSITORY: &str = "https://charts.example.com";
 /// In the catalog, and never healthy.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use regex::Regex;
-use towline::chart;
-use towline::images::{Finder, normalised};
+use towline_artifacts::images::{Finder, normalised};
+use towline_render::chart;
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! Images, from a real registry through a bundle to another.
 
-use towline::model::Digest;
+use towline_model::Digest;
 
 use super::*;
 

@@ -1,9 +1,9 @@
 //! Bad bundles and receipts, and imports that are cut off.
 
-use towline::agent::blobs::Blobs;
-use towline::agent::mailbox::{self, Answer, Offer, Request};
-use towline::bundle::{ASSIGNMENT_PATH, Bundle};
-use towline::release::{ApiServer, StateStore};
+use towline_agent::blobs::Blobs;
+use towline_agent::mailbox::{self, Answer, Offer, Request};
+use towline_agent::release::{ApiServer, StateStore};
+use towline_link::bundle::{ASSIGNMENT_PATH, Bundle};
 
 use super::*;
 

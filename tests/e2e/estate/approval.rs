@@ -1,7 +1,7 @@
 //! One image for every site, and boxes that are replaced.
 
 use tonic::Code;
-use towline::trust::PrivateKey;
+use towline_link::trust::PrivateKey;
 
 use super::*;
 

@@ -72,7 +72,7 @@ fn pruning_withdraws_what_left_its_set_and_nothing_else() {
 
     hub.run("cluster create ship --offline").ok();
     apply("--set git", &[&entry("ship"), &entry("waiting")]).ok();
-    let key = towline::trust::PrivateKey::generate().unwrap();
+    let key = towline_link::trust::PrivateKey::generate().unwrap();
     hub.enrol(&hub.token("--approval manual"), "waiting", &key).map(drop).unwrap_err();
     apply("--prune --set git", &[&dropped]).ok();
     hub.run("get cluster ship").ok();

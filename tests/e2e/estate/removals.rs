@@ -1,6 +1,6 @@
 //! The guard on removals, through every way that a change can reach the hub.
 
-use towline::trust::PrivateKey;
+use towline_link::trust::PrivateKey;
 
 use super::*;
 

@@ -1,7 +1,7 @@
 //! Who gets a Secret, and what a login has fetched.
 
-use towline::model::Digest;
-use towline::trust::PrivateKey;
+use towline_link::trust::PrivateKey;
+use towline_model::Digest;
 
 use super::*;
 

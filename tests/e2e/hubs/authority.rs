@@ -1,8 +1,8 @@
 //! A new CA, with no site enrolling again.
 
-use towline::trust::PrivateKey;
-use towline::wire::v1::EnrolRequest;
-use towline::wire::v1::enrolment_service_client::EnrolmentServiceClient;
+use towline_link::trust::PrivateKey;
+use towline_link::wire::v1::EnrolRequest;
+use towline_link::wire::v1::enrolment_service_client::EnrolmentServiceClient;
 
 use super::*;
 

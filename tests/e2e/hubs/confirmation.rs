@@ -3,9 +3,9 @@
 use std::fs;
 
 use tonic::Code;
-use towline::trust::PrivateKey;
-use towline::wire::v1::RenewRequest;
-use towline::wire::v1::enrolment_service_client::EnrolmentServiceClient;
+use towline_link::trust::PrivateKey;
+use towline_link::wire::v1::RenewRequest;
+use towline_link::wire::v1::enrolment_service_client::EnrolmentServiceClient;
 
 use super::storage::*;
 use super::*;

@@ -95,7 +95,7 @@ fn every_stored_format_still_opens() {
         make(&root.join(&name), &name);
     }
     assert!(
-        root.join(format!("format-{}", towline::store::FORMAT)).exists(),
+        root.join(format!("format-{}", towline_hub::store::FORMAT)).exists(),
         "the database's present format has no fixture"
     );
     fs::read_dir(root).unwrap().for_each(|entry| open(&entry.unwrap().path()));

@@ -120,7 +120,7 @@ fn the_example_alerts_name_only_metrics_that_exist() {
 
 #[test]
 fn releases_that_were_never_there_make_no_room_for_others() {
-    use towline::wire::v1;
+    use towline_link::wire::v1;
     let hub = hub(&[]);
     let (outbox, mut inbound) = bare_link(&hub, "greedy");
     let ended = block_on(async {

@@ -78,7 +78,7 @@ pub fn web_at(version: &str) -> Value {
 }
 
 pub fn token_id(token: &str) -> String {
-    token.parse::<towline::trust::JoinToken>().unwrap().id
+    token.parse::<towline_link::trust::JoinToken>().unwrap().id
 }
 
 /// Moves all of SQLite's log into the file, as tools that replicate it do.

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use tempfile::TempDir;
-use towline::trust::PrivateKey;
-use towline::wire::v1::{ApiList, Census, SyncRequest, sync_request};
+use towline_link::trust::PrivateKey;
+use towline_link::wire::v1::{ApiList, Census, SyncRequest, sync_request};
 
 use super::storage::*;
 use super::*;
@@ -305,7 +305,7 @@ fn a_loss_that_is_accepted_removes_nothing() {
     let before = crowd.tally.assignments.load(Relaxed);
     hub.run("resume cluster --all").ok();
     eventually(|| crowd.tally.assignments.load(Relaxed), |count| *count > before);
-    let assignment = towline::wire::decode_assignment(&crowd.tally.first_assignment.lock().unwrap()).unwrap();
+    let assignment = towline_link::wire::decode_assignment(&crowd.tally.first_assignment.lock().unwrap()).unwrap();
     assert!(assignment.removals.is_empty());
     converge(&hub, &web(1));
 }

@@ -37,7 +37,7 @@ metadata:
 /// Parts of what `ENCODINGS` makes of a password.
 fn forms(password: &str) -> Vec<String> {
     let base32 = data_encoding::BASE32.encode(password.as_bytes());
-    let digest = towline::model::Digest::of(password.as_bytes()).hex();
+    let digest = towline_model::Digest::of(password.as_bytes()).hex();
     vec![
         password[..9].to_owned(),
         password[..9].to_uppercase(),

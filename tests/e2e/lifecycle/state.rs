@@ -83,8 +83,8 @@ fn a_running_agent_rebuilds_each_of_its_secrets() {
     }
     let head: Value = serde_json::from_slice(&site.read_state("towline.assignment")).unwrap();
     let chunks = secrets_in(&site, &site.state_namespace);
-    for digest in [head["digest"].as_str().unwrap().parse().unwrap(), towline::model::Digest::of(&app("2.0.0"))] {
-        let name = format!("towline.chunk.{}.0", towline::model::Digest::short(&digest));
+    for digest in [head["digest"].as_str().unwrap().parse().unwrap(), towline_model::Digest::of(&app("2.0.0"))] {
+        let name = format!("towline.chunk.{}.0", towline_model::Digest::short(&digest));
         let chunk = chunks.iter().find(|chunk| chunk["metadata"]["name"] == name).unwrap();
         for harm in [delete, damage] {
             harm(&site, chunk);

@@ -73,7 +73,7 @@ fn two_nodes_run_a_profile_upgrade_their_agent_and_lose_the_leader() {
         // A node that is off does not hold up an upgrade, and what the profile no longer sets goes back to the site's value.
         hub.apply(&agent_profile(&json!({}), "2m"));
         hub.wait("profile/towline", "applied");
-        let is_ready = |pod: &&Value| towline::health::Condition::holding(pod, "Ready").is_some();
+        let is_ready = |pod: &&Value| towline_model::health::Condition::holding(pod, "Ready").is_some();
         let ready = Vec::from_iter(
             nodes.agents().iter().filter(is_ready).map(|pod| pod["spec"]["containers"][0]["image"].clone()),
         );

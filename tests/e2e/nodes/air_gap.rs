@@ -20,7 +20,7 @@ fn a_bare_offline_node_runs_its_agent_and_a_workload_from_bundles_alone() {
         };
         let (image, version) = (std::env::var("TOWLINE_IMAGE").unwrap(), env!("CARGO_PKG_VERSION"));
         source.push_archive(image.as_ref(), "towline", version, "");
-        hub.push(&towline::chart::pack("tests/charts/busy".as_ref()).unwrap());
+        hub.push(&towline_render::chart::pack("tests/charts/busy".as_ref()).unwrap());
         release("1", "carried");
         operate("cluster create edge --offline --label env=fv");
         std::fs::write(folder.join("key"), operate("bundle key")).unwrap();

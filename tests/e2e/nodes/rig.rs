@@ -75,7 +75,7 @@ impl Nodes {
     pub fn hub(&self, flags: &[&str]) -> Hub {
         let hub = Hub::start_at(format!("{PLANE}:8443").parse().unwrap(), flags);
         for chart in ["agent-chart", "tests/charts/busy", "tests/charts/cni"] {
-            hub.push(&towline::chart::pack(chart.as_ref()).unwrap());
+            hub.push(&towline_render::chart::pack(chart.as_ref()).unwrap());
         }
         hub
     }

@@ -60,7 +60,7 @@ fn templates_see_a_cluster_that_was_declared_before_it_enrolled_and_block_only_t
     let labels = hub.get("cluster edge")["metadata"]["labels"].take();
     assert!(labels["old"].is_null() && labels["byhand"] == "yes", "{labels}");
     assert_eq!(site.history("canary"), ["1 deployed"]);
-    hub.enrol(&hub.token(""), "bare", &towline::trust::PrivateKey::generate().unwrap()).map(drop).unwrap_err();
+    hub.enrol(&hub.token(""), "bare", &towline_link::trust::PrivateKey::generate().unwrap()).map(drop).unwrap_err();
 }
 
 #[test]

@@ -69,10 +69,10 @@ fn a_patch_gives_what_kustomize_gives() {
         }
         let expected = run(Command::new("kubectl").arg("kustomize").arg(folder.path()), b"").ok();
         let mut ours = object.clone();
-        towline::patch::Patches::parse(&serde_json::from_value::<Vec<_>>(patches).unwrap())
+        towline_model::patch::Patches::parse(&serde_json::from_value::<Vec<_>>(patches).unwrap())
             .unwrap()
             .apply(&mut ours, "default")
             .unwrap();
-        assert_eq!(ours, towline::chart::objects_in(&expected).unwrap()[0], "{patch}");
+        assert_eq!(ours, towline_render::chart::objects_in(&expected).unwrap()[0], "{patch}");
     }
 }

@@ -2,7 +2,7 @@
 
 use rand::seq::IndexedRandom;
 use rand::{Rng, RngExt};
-use towline::template::{Param, Templates};
+use towline_render::template::{Param, Templates};
 
 use super::oracle::compare;
 use super::{cases, generator};

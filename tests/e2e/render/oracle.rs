@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bstr::ByteSlice;
 use rand::seq::IteratorRandom;
 use tempfile::TempDir;
-use towline::chart::values::merge_file;
-use towline::template::{Map, Templates, limits};
+use towline_render::chart::values::merge_file;
+use towline_render::template::{Map, Templates, limits};
 
 use super::{assert_same, cases, folder, generator, helms, ours};
 use crate::support::Outcome;

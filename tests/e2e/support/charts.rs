@@ -16,7 +16,7 @@ pub fn chart(name: &str, version: &str, files: &[(&str, &[u8])]) -> Vec<u8> {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
     }
-    towline::chart::pack(folder.path()).unwrap()
+    towline_render::chart::pack(folder.path()).unwrap()
 }
 
 /// `tests/charts/app`, at any version.
@@ -68,5 +68,5 @@ pub fn source(kind: &str, name: &str, text: impl ToString) -> Value {
 
 /// `object`, with `fields` merged in.
 pub fn with(object: &Value, fields: &Value) -> Value {
-    towline::yaml::layered(&[object, fields]).into()
+    towline_render::yaml::layered(&[object, fields]).into()
 }

@@ -9,11 +9,11 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::{AbortOnDropHandle, LocalPoolHandle};
 use tonic::Streaming;
-use towline::agent::link::{self, Ended, Failure, Host, Identity, Welcomed};
-use towline::model::{Assignment, ClusterName, Finding, Health, Installed, ReleaseStatus, Report, State};
-use towline::trust::{JoinToken, PrivateKey};
-use towline::wire::v1::agent_service_client::AgentServiceClient;
-use towline::wire::v1::{Hello, SyncRequest, SyncResponse, sync_request};
+use towline_agent::link::{self, Ended, Failure, Host, Identity, Welcomed};
+use towline_link::trust::{JoinToken, PrivateKey};
+use towline_link::wire::v1::agent_service_client::AgentServiceClient;
+use towline_link::wire::v1::{Hello, SyncRequest, SyncResponse, sync_request};
+use towline_model::{Assignment, ClusterName, Finding, Health, Installed, ReleaseStatus, Report, State};
 
 use super::{Hub, RUNTIME, block_on};
 
@@ -110,7 +110,7 @@ impl Host for Simulated {
     }
 
     fn receive(&self, bytes: Bytes) {
-        let Assignment { stamp, releases, removals, .. } = towline::wire::decode_assignment(&bytes).unwrap();
+        let Assignment { stamp, releases, removals, .. } = towline_link::wire::decode_assignment(&bytes).unwrap();
         let health = if self.tally.is_slow.load(Relaxed) { Health::Progressing } else { Health::Healthy };
         let status = |profile, generation, state, installed| ReleaseStatus {
             profile,
@@ -224,7 +224,7 @@ pub fn bare_link(hub: &Hub, name: &str) -> (mpsc::Sender<SyncRequest>, Streaming
 
 /// Sends reports of 1,000 changing statuses as fast as the hub takes them, and reads nothing. Gives how many it has sent.
 pub fn flood(hub: &Hub, name: &str) -> (Arc<AtomicUsize>, AbortOnDropHandle<()>) {
-    use towline::wire::v1;
+    use towline_link::wire::v1;
     let ((outbox, inbound), sent) = (bare_link(hub, name), Arc::<AtomicUsize>::default());
     let count = sent.clone();
     let flooding = async move {

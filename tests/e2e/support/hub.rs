@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tempfile::TempDir;
 use tonic::transport::Channel;
-use towline::net::{self, Credentials, Proxies};
-use towline::trust::{JoinToken, PrivateKey};
-use towline::wire::v1::EnrolRequest;
-use towline::wire::v1::enrolment_service_client::EnrolmentServiceClient;
+use towline_link::net::{self, Credentials, Proxies};
+use towline_link::trust::{JoinToken, PrivateKey};
+use towline_link::wire::v1::EnrolRequest;
+use towline_link::wire::v1::enrolment_service_client::EnrolmentServiceClient;
 
 use super::{Daemon, Outcome, PATIENCE, REPOSITORY, block_on, eventually, own_address, run, towline};
 

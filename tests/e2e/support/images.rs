@@ -6,7 +6,7 @@ use std::path::Path;
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use towline::model::Digest;
+use towline_model::Digest;
 
 use super::{Registry, block_on};
 

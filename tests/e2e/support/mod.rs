@@ -38,13 +38,13 @@ use rand::rngs::StdRng;
 pub use registry::Registry;
 pub use repository::Repository;
 pub use site::Site;
-use towline::trust::random;
+use towline_link::trust::random;
 
 /// Only reached when a test is about to fail.
 pub const PATIENCE: Duration = Duration::from_secs(150);
 
 static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
-    towline::net::install_crypto();
+    towline_link::net::install_crypto();
     tokio::runtime::Runtime::new().unwrap()
 });
 

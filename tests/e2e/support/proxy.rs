@@ -96,7 +96,7 @@ impl Proxy {
             vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()],
             PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
         );
-        towline::net::install_crypto();
+        towline_link::net::install_crypto();
         let builder =
             rustls::ServerConfig::builder_with_provider(rustls::crypto::CryptoProvider::get_default().unwrap().clone());
         let config = builder

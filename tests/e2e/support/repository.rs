@@ -8,8 +8,8 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
-use towline::chart::{Chart, Metadata};
-use towline::model::Digest;
+use towline_model::Digest;
+use towline_render::chart::{Chart, Metadata};
 
 use super::{RUNTIME, block_on, own_address};
 

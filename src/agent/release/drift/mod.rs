@@ -19,7 +19,7 @@ use super::object::Object;
 use super::record::{Record, revision};
 use super::waves::Ground;
 use super::{Error, Ledger, Result, Session, Tracked};
-use crate::model::Installed;
+use towline_model::Installed;
 
 /// Changes that come together are checked together.
 const GATHERING_TIME: Duration = Duration::from_millis(200);

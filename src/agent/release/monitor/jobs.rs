@@ -2,9 +2,9 @@
 
 use std::sync::Mutex;
 
-use crate::health::Verdict;
-use crate::model::Health;
 use crate::release::session::lock;
+use towline_model::Health;
+use towline_model::health::Verdict;
 
 /// The last that a watch showed of one Job: its UID, and its verdict.
 #[derive(Default)]

@@ -28,8 +28,8 @@ use super::ledger::Entry;
 use super::secrets::KIND_LABEL;
 use super::session::lock;
 use super::{ApiServer, Target};
-use crate::health::{Judge, Verdict};
-use crate::model::{Health, ReleaseKey, Rule};
+use towline_model::health::{Judge, Verdict};
+use towline_model::{Health, ReleaseKey, Rule};
 
 const WATCH_PATIENCE: Duration = Duration::from_secs(10);
 const MANAGED: &str = "app.kubernetes.io/managed-by=Helm";

@@ -13,9 +13,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Monitor;
 use super::stream::{self, News, Subject};
-use crate::health::{self, Detail, Verdict};
-use crate::model::{Labels, Selector};
 use crate::release::session::lock;
+use towline_model::health::{self, Detail, Verdict};
+use towline_model::{Labels, Selector};
 
 /// Most workloads are healthy by then, and no pod needs to be listed.
 const DELAY: Duration = Duration::from_secs(2);

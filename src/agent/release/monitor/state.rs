@@ -8,9 +8,9 @@ use tokio::sync::watch;
 
 use super::table::Look;
 use super::{Kind, Monitor};
-use crate::model::Namespace;
 use crate::release::Target;
 use crate::release::secrets::KIND_LABEL;
+use towline_model::Namespace;
 
 pub struct StateWatch {
     kind: Arc<Kind>,

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::health::Detail;
-use crate::model::text::root_cause;
 use crate::release::{ApiServer, Error};
+use towline_model::health::Detail;
+use towline_model::text::root_cause;
 
 pub enum News {
     /// A list begins, and what it holds will replace all that was known.

@@ -13,11 +13,11 @@ use tokio::time::Instant;
 
 use super::stream::{self, News, Subject};
 use super::{Monitor, Pods, RECORDS, Scope};
-use crate::health::{self, Judge, Verdict};
-use crate::model::{Health, ReleaseKey, Selector};
 use crate::release::decide::Revision;
 use crate::release::session::lock;
 use crate::release::{Target, fields, record};
+use towline_model::health::{self, Judge, Verdict};
+use towline_model::{Health, ReleaseKey, Selector};
 
 /// How long a script's process outlasts its last object.
 const SCRIPT_IDLE_TIME: Duration = Duration::from_secs(5);

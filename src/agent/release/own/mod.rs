@@ -11,7 +11,7 @@ use super::operation::Operation;
 use super::record::{Records, Slot, revision};
 use super::waves::Ground;
 use super::{ApiServer, Ledger, Result, Session, Source, Survey};
-use crate::model::{Release, ReleaseKey};
+use towline_model::{Release, ReleaseKey};
 
 /// Whether the agent has begun an upgrade of `key` that is neither finished nor rolled back.
 pub async fn is_on_trial(api: &ApiServer, key: &ReleaseKey) -> Result<bool> {

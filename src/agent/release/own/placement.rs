@@ -4,10 +4,10 @@ use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement, PodSpec, Taint, 
 use kube::api::{Api, ListParams};
 use serde::Deserialize;
 
-use crate::model::Labels;
 use crate::release::api::call;
 use crate::release::object::Object;
 use crate::release::{Error, Result, Session};
+use towline_model::Labels;
 
 const NODES_PER_PAGE: u32 = 20;
 

@@ -8,10 +8,10 @@ use kube::api::ListParams;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::health::{self, Condition};
-use crate::model::text::counted;
 use crate::release::object::{Object, is_being_deleted};
 use crate::release::{Error, Result, Session, Target};
+use towline_model::health::{self, Condition};
+use towline_model::text::counted;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const TEMPLATE_LABEL: &str = "controller-revision-hash";

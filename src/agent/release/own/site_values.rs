@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::model::{Release, ReleaseOptions, Reuse, Values};
 use crate::release::decide::Status;
 use crate::release::record::{Records, revision};
 use crate::release::{Error, Result, Site, StateKind, StateStore, Stored, decide, values};
+use towline_model::{Release, ReleaseOptions, Reuse, Values};
 
-use crate::yaml;
+use towline_render::yaml;
 
 const SECRET: &str = "towline.site-values";
 

@@ -12,7 +12,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::key::{Hint, Key};
 use super::tree::Tree;
-use crate::yaml;
+use towline_render::yaml;
 
 const MAX_UNPACKED_BYTES: u64 = 16 << 20;
 /// No name of an image is longer.

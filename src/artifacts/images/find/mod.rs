@@ -17,7 +17,7 @@ use std::fmt;
 use serde_json::Value;
 
 use self::shape::Candidate;
-use crate::model::text::one_line;
+use towline_model::text::one_line;
 
 /// How sure it is that a text names an image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

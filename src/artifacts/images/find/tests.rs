@@ -2,7 +2,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::*;
-use crate::yaml;
+use towline_render::yaml;
 
 fn find(objects: &[Value]) -> Findings {
     let mut finder = Finder::default();

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use toml::de::DeValue;
 
-use crate::yaml::{Content, Node};
+use towline_render::yaml::{Content, Node};
 
 #[derive(Debug, Clone)]
 pub enum Tree {

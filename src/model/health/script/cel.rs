@@ -4,8 +4,8 @@ use cel::{Context, Program};
 use serde_json::Value;
 
 use super::{Mistake, Verdict, verdict};
-use crate::model::Health;
-use crate::model::text::one_line;
+use crate::Health;
+use crate::text::one_line;
 
 /// The parser's time grows much faster than its input.
 const MAX_BYTES: usize = 4 << 10;

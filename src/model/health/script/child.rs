@@ -13,9 +13,9 @@ use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
 
 use super::{Mistake, Program, Verdict, cel, lua, on_deep_stack};
-use crate::model::text::one_line;
-use crate::model::{Health, MAX_MESSAGE_BYTES, Script};
-use crate::process::{self, line};
+use crate::text::one_line;
+use crate::{Health, MAX_MESSAGE_BYTES, Script};
+use towline_render::process::{self, line};
 
 /// Of the processor's time, so that a busy machine does not change a verdict.
 const MAX_SECONDS: libc::time_t = 1;

@@ -9,8 +9,8 @@ pub use child::{Runner, serve_parent};
 use serde::{Deserialize, Serialize};
 
 use super::Verdict;
-use crate::model::text::one_line;
-use crate::model::{Health, MAX_SCRIPT_BYTES, Script};
+use crate::text::one_line;
+use crate::{Health, MAX_SCRIPT_BYTES, Script};
 
 /// What a child process runs. The last two say `Healthy` for yes, and `Progressing` for no.
 #[derive(Serialize, Deserialize)]
