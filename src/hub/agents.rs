@@ -29,7 +29,7 @@ impl AgentService for Service {
         &self,
         request: Request<FetchPreviewRequest>,
     ) -> Result<Response<Self::FetchPreviewStream>, Status> {
-        let cluster = guard::presented(request.extensions(), Role::Agent)?.name.parse()?;
+        let cluster = guard::presented(request.extensions(), Role::Agent)?.name.parse().map_err(crate::invalid)?;
         let whole = self.0.previews.fetch(&cluster, &request.get_ref().id)?;
         let parts = Vec::from_iter(
             whole.chunks(PART_BYTES).map(|part| Ok(FetchPreviewResponse { data: whole.slice_ref(part) })),
@@ -41,7 +41,7 @@ impl AgentService for Service {
         &self,
         request: Request<AnswerPreviewRequest>,
     ) -> Result<Response<AnswerPreviewResponse>, Status> {
-        let cluster = guard::presented(request.extensions(), Role::Agent)?.name.parse()?;
+        let cluster = guard::presented(request.extensions(), Role::Agent)?.name.parse().map_err(crate::invalid)?;
         self.0.previews.answer(&cluster, request.into_inner()).map(|()| Response::new(AnswerPreviewResponse {}))
     }
 
@@ -66,9 +66,9 @@ impl AgentService for Service {
         &self,
         request: Request<FetchChartRequest>,
     ) -> Result<Response<Self::FetchChartStream>, Status> {
-        let cluster: ClusterName = guard::presented(request.extensions(), Role::Agent)?.name.parse()?;
+        let cluster: ClusterName = guard::presented(request.extensions(), Role::Agent)?.name.parse().map_err(crate::invalid)?;
         let request = request.into_inner();
-        let digest: Digest = request.digest.parse()?;
+        let digest: Digest = request.digest.parse().map_err(crate::invalid)?;
         if self.0.links.get(&cluster).is_none_or(|link| link.session != request.session) {
             return Err(Status::permission_denied("charts go only to the agent that holds the cluster's link"));
         }

@@ -95,7 +95,7 @@ async fn refuse(mut change: Change, cluster: &str, refusal: Status) -> Result<Re
 impl EnrolmentService for Service {
     async fn enrol(&self, request: Request<EnrolRequest>) -> Result<Response<EnrolResponse>, Status> {
         let request = request.into_inner();
-        let (presented, name): (JoinToken, ClusterName) = (request.token.parse()?, request.cluster_name.parse()?);
+        let (presented, name): (JoinToken, ClusterName) = (request.token.parse().map_err(crate::invalid)?, request.cluster_name.parse().map_err(crate::invalid)?);
         let public = PublicKey::from_signing_request(&request.signing_request)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let key = public.fingerprint();

@@ -101,7 +101,7 @@ pub async fn check_standing(hub: &Hub, peer: &Peer) -> Result<Option<Operator>, 
 
 async fn check_site(hub: &Hub, name: &str, key: Digest) -> Result<(), Status> {
     let mirror = &hub.store.mirror;
-    let is_known = speaks_for(mirror.row(&name.parse()?), name, key).is_ok();
+    let is_known = speaks_for(mirror.row(&name.parse().map_err(crate::invalid)?), name, key).is_ok();
     if is_known && !mirror.is_unconfirmed(key) && !mirror.is_stale() {
         return Ok(());
     }

@@ -50,7 +50,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::transport::Server;
 
-use crate::store::{self, Location, Store};
+use store::{Location, Store};
 use data_dir::DataDir;
 use guard::Guard;
 use keys::Keys;
@@ -141,10 +141,8 @@ impl From<store::Error> for Status {
     }
 }
 
-impl From<Invalid> for Status {
-    fn from(error: Invalid) -> Self {
-        Self::invalid_argument(error.0)
-    }
+fn invalid(error: Invalid) -> Status {
+    Status::invalid_argument(error.0)
 }
 
 pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Result<()> {

@@ -50,7 +50,7 @@ impl Account {
         let mut account =
             Self { facts, report, sequence: hello.sequence, journal, recipient, api_versions: None, census: None };
         account.observe_clock(hello.time);
-        account.merge(hello.report.unwrap_or_default().try_into()?)?;
+        account.merge(hello.report.unwrap_or_default().try_into().map_err(crate::invalid)?)?;
         Ok(account)
     }
 

@@ -69,7 +69,7 @@ impl Change {
                 if is_warning { self.warn("", reason, &message).await? } else { self.note("", reason, &message) }
             }
             if steps.must_undo {
-                course.undo()?;
+                course.undo().map_err(crate::invalid)?;
                 is_undo = true;
                 self.note(
                     "",

@@ -94,7 +94,7 @@ async fn serve(
     mut inbound: Streaming<SyncRequest>,
     outbox: &Outbox,
 ) -> Result<Infallible, Status> {
-    let (cluster, key): (ClusterName, _) = (peer.name.parse()?, peer.key.fingerprint());
+    let (cluster, key): (ClusterName, _) = (peer.name.parse().map_err(crate::invalid)?, peer.key.fingerprint());
     let (link, account, partial) = Box::pin(greet(hub, &peer, &cluster, &mut inbound)).await?;
     let rewinds = hub.store.mirror.news().rewinds;
     let session = Session {
@@ -228,7 +228,7 @@ impl Session<'_> {
 
     fn take_in(&self, request: SyncRequest) -> Result<(), Status> {
         match request.message {
-            Some(Inbound::Report(report)) => self.account().merge(report.try_into()?)?,
+            Some(Inbound::Report(report)) => self.account().merge(report.try_into().map_err(crate::invalid)?)?,
             Some(Inbound::ApiList(list)) => self.account().api_versions = Some(wire::bounded_apis(list.api_versions)),
             Some(Inbound::Census(census)) => self.account().census = Some(census.into()),
             Some(Inbound::Heartbeat(heartbeat)) => {

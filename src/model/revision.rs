@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{ChartRef, ChartRequest, ClusterName, Digest, Document, Profile, ProfileName};
 
+const REVISIONS_LISTED: usize = 20;
+/// Of those that completed, the target included.
+const REVISIONS_KEPT: usize = 4;
+
 /// All that a profile installs and that is the same for every cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Content {
@@ -96,6 +100,55 @@ impl History {
     pub fn baseline(&self) -> Option<u64> {
         let fits = |old: &&Revision| old.number < self.target && old.fate == Fate::Completed && old.content.is_some();
         self.revisions.iter().rfind(fits).map(|old| old.number)
+    }
+
+    pub fn target_mut(&mut self) -> Option<&mut Revision> {
+        self.revisions.iter_mut().find(|revision| revision.number == self.target)
+    }
+
+    /// The undone revision that has these sources.
+    pub fn bars(&self, sources: Digest) -> Option<u64> {
+        let is_target = self.revision(self.target).is_some_and(|target| target.sources == sources);
+        self.revisions.iter().rfind(|old| old.barred && old.sources == sources && !is_target).map(|old| old.number)
+    }
+
+    pub fn begin(&mut self, content: Content, cause: String, now: i64) {
+        if let Some(unfinished) = self.target_mut().filter(|target| target.fate == Fate::Started) {
+            unfinished.fate = Fate::Superseded;
+        }
+        self.target = self.revisions.last().map_or(1, |last| last.number + 1);
+        let (sources, content) = (content.sources(), Some(content));
+        self.revisions.push(Revision {
+            number: self.target,
+            created: now,
+            cause,
+            fate: Fate::Started,
+            sources,
+            barred: false,
+            content,
+        });
+        self.progress = Some(Progress::default());
+    }
+
+    pub fn complete(&mut self) {
+        self.target_mut().into_iter().for_each(|target| target.fate = Fate::Completed);
+        self.progress = None;
+        self.tidy(&BTreeSet::new());
+    }
+
+    /// Drops the content that neither a cluster, `undo` nor `retry` needs.
+    pub fn tidy(&mut self, in_use: &BTreeSet<u64>) {
+        let (mut completed, count) = (0, self.revisions.len());
+        for (index, revision) in self.revisions.iter_mut().enumerate().rev() {
+            completed += usize::from(revision.fate == Fate::Completed);
+            let is_reachable = (revision.fate == Fate::Completed && completed <= REVISIONS_KEPT) || index + 1 == count;
+            if !is_reachable && revision.number != self.target && !in_use.contains(&revision.number) {
+                revision.content = None;
+            }
+        }
+        let oldest =
+            self.revisions[count.saturating_sub(REVISIONS_LISTED)..].first().map_or(0, |revision| revision.number);
+        self.revisions.retain(|revision| revision.number >= oldest || revision.content.is_some());
     }
 }
 

@@ -4,13 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{Catalog, Course, Resolution};
 use towline_model::{
-    ChartRef, ChartRequest, Content, Digest, Document, DocumentId, Fate, Gate, History, Invalid, Progress, Revision,
+    ChartRef, ChartRequest, Content, Document, DocumentId, Fate, Gate, Invalid, Progress, Revision,
     Turn,
 };
-
-const REVISIONS_LISTED: usize = 20;
-/// Of those that completed, the target included.
-const REVISIONS_KEPT: usize = 4;
 
 pub enum Retried {
     /// This many clusters get their time again.
@@ -32,57 +28,6 @@ fn cause(old: Option<&Content>, new: &Content) -> String {
         moved.take(5).map(|(request, chart)| format!("{} {} is now {}", request.name, request.version, chart.version)),
     );
     causes.join("; ")
-}
-
-impl History {
-    fn target_mut(&mut self) -> Option<&mut Revision> {
-        self.revisions.iter_mut().find(|revision| revision.number == self.target)
-    }
-
-    /// The undone revision that has these sources.
-    pub fn bars(&self, sources: Digest) -> Option<u64> {
-        let is_target = self.revision(self.target).is_some_and(|target| target.sources == sources);
-        self.revisions.iter().rfind(|old| old.barred && old.sources == sources && !is_target).map(|old| old.number)
-    }
-
-    fn begin(&mut self, content: Content, cause: String, now: i64) {
-        if let Some(unfinished) = self.target_mut().filter(|target| target.fate == Fate::Started) {
-            unfinished.fate = Fate::Superseded;
-        }
-        self.target = self.revisions.last().map_or(1, |last| last.number + 1);
-        let (sources, content) = (content.sources(), Some(content));
-        self.revisions.push(Revision {
-            number: self.target,
-            created: now,
-            cause,
-            fate: Fate::Started,
-            sources,
-            barred: false,
-            content,
-        });
-        self.progress = Some(Progress::default());
-    }
-
-    pub(super) fn complete(&mut self) {
-        self.target_mut().into_iter().for_each(|target| target.fate = Fate::Completed);
-        self.progress = None;
-        self.tidy(&BTreeSet::new());
-    }
-
-    /// Drops the content that neither a cluster, `undo` nor `retry` needs.
-    pub(super) fn tidy(&mut self, in_use: &BTreeSet<u64>) {
-        let (mut completed, count) = (0, self.revisions.len());
-        for (index, revision) in self.revisions.iter_mut().enumerate().rev() {
-            completed += usize::from(revision.fate == Fate::Completed);
-            let is_reachable = (revision.fate == Fate::Completed && completed <= REVISIONS_KEPT) || index + 1 == count;
-            if !is_reachable && revision.number != self.target && !in_use.contains(&revision.number) {
-                revision.content = None;
-            }
-        }
-        let oldest =
-            self.revisions[count.saturating_sub(REVISIONS_LISTED)..].first().map_or(0, |revision| revision.number);
-        self.revisions.retain(|revision| revision.number >= oldest || revision.content.is_some());
-    }
 }
 
 impl Course {

@@ -81,7 +81,7 @@ pub async fn workloads(hub: &Hub, request: v1::ListWorkloadsRequest) -> Result<V
         Vec::from_iter(tx.rows().into_iter().filter(is_for).map(|row| Arc::new(Row::new(row.cluster.clone()))));
     if rows.is_empty() {
         rows.push(Arc::new(Row::new(Arc::new(Cluster::new(
-            "any-cluster".parse()?,
+            "any-cluster".parse().map_err(crate::invalid)?,
             profile.spec.cluster_selector.match_labels.clone(),
             0,
         )))));
@@ -116,7 +116,7 @@ fn seal(
 ) -> Result<(Option<Vec<u8>>, Option<String>), Status> {
     let site_key = Some(site_key).filter(|key| !key.is_empty());
     let keys = site_key.as_deref().into_iter().chain(Some(one_time_key).filter(|key| !key.is_empty()));
-    let recipients = keys.map(str::parse).collect::<Result<Vec<Recipient>, _>>()?;
+    let recipients = keys.map(str::parse).collect::<Result<Vec<Recipient>, _>>().map_err(crate::invalid)?;
     let secret = plan.assignment.releases.iter().filter(|release| release.secrets.is_some());
     let secret = Vec::from_iter(secret.map(|release| release.key.to_string()));
     if recipients.is_empty() && !secret.is_empty() {

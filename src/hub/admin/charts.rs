@@ -19,7 +19,7 @@ pub async fn push(
     mut parts: Streaming<PushChartRequest>,
 ) -> Result<PushChartResponse, Status> {
     let first = parts.message().await?.unwrap_or_default();
-    let (repository, digest): (Repository, Digest) = (first.repository.parse()?, first.digest.parse()?);
+    let (repository, digest): (Repository, Digest) = (first.repository.parse().map_err(crate::invalid)?, first.digest.parse().map_err(crate::invalid)?);
     let mut archive = first.data.to_vec();
     while let Some(part) = parts.message().await? {
         if archive.len() + part.data.len() > MAX_CHART_BYTES {

@@ -24,8 +24,8 @@ pub async fn create(
     by: &Operator,
     CreateClusterRequest { name, labels }: CreateClusterRequest,
 ) -> Result<(), Status> {
-    check_labels(&labels)?;
-    let cluster = Cluster { offline: true, ..Cluster::new(name.parse()?, labels, now()) };
+    check_labels(&labels).map_err(crate::invalid)?;
+    let cluster = Cluster { offline: true, ..Cluster::new(name.parse().map_err(crate::invalid)?, labels, now()) };
     let mut change = Change::begin(hub).await?;
     if change.tx.cluster(&name).is_some() {
         return Err(Status::already_exists(format!("the cluster {name} exists; it can be sent bundles as it is")));
@@ -78,8 +78,8 @@ pub async fn preview_labels(hub: &Arc<Hub>, request: LabelClusterRequest) -> Res
 
 /// Gives the cluster's own labels after the change.
 async fn relabel(change: &mut Change, request: LabelClusterRequest) -> Result<Labels, Status> {
-    check_labels(&request.set)?;
-    request.remove.iter().try_for_each(|key| check_label_key(key))?;
+    check_labels(&request.set).map_err(crate::invalid)?;
+    request.remove.iter().try_for_each(|key| check_label_key(key)).map_err(crate::invalid)?;
     if let Some(key) = request.remove.iter().find(|key| request.set.contains_key(*key)) {
         return Err(Status::invalid_argument(format!("the label {key} cannot be both set and removed")));
     }
@@ -103,7 +103,7 @@ pub async fn confirm_removals(
     by: &Operator,
     request: ConfirmRemovalsRequest,
 ) -> Result<ConfirmRemovalsResponse, Status> {
-    let only: Option<ProfileName> = if request.profile.is_empty() { None } else { Some(request.profile.parse()?) };
+    let only: Option<ProfileName> = if request.profile.is_empty() { None } else { Some(request.profile.parse().map_err(crate::invalid)?) };
     let is_meant = |(name, standing): (&ProfileName, &Standing)| {
         !standing.withheld.is_empty() && only.as_ref().is_none_or(|only| only == name)
     };

@@ -52,11 +52,11 @@ impl Pass for Profiles {
     type Item = ListProfilesResponse;
 
     async fn next(&mut self, hub: &Arc<Hub>) -> Result<Items<Self::Item>, Status> {
-        let (selector, mut tx): (Selector, _) = (self.0.selector.parse()?, hub.store.read().await?);
+        let (selector, mut tx): (Selector, _) = (self.0.selector.parse().map_err(crate::invalid)?, hub.store.read().await?);
         let (fleet, mut profiles) = (hub.fleet(&mut tx).await?, tx.dated_profiles().await?);
         profiles
             .retain(|(profile, _)| admits(&self.0.name, profile.name.as_str()) && selector.matches(&profile.labels));
-        let (clusters, mut rows) = (self.0.cluster_selector.parse::<Selector>()?, tx.rows());
+        let (clusters, mut rows) = (self.0.cluster_selector.parse::<Selector>().map_err(crate::invalid)?, tx.rows());
         rows.retain(|row| {
             !profiles.is_empty()
                 && (clusters.is_empty() || clusters.matches(&row.cluster.all_labels()))

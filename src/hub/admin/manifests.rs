@@ -232,7 +232,7 @@ fn named(request: &DeleteRequest) -> Result<BTreeSet<ObjectId>, Status> {
         .chain(request.profiles.iter().map(|name| name.parse().map(ObjectId::Profile)))
         .chain(request.health_rules.iter().map(|name| name.parse().map(ObjectId::Rule)))
         .chain(request.secrets.iter().map(|name| secret(name).map(ObjectId::Secret)));
-    plain.map(|id| Ok(id?)).chain(request.objects.iter().map(objects::id)).collect()
+    plain.map(|id| Ok(id.map_err(crate::invalid)?)).chain(request.objects.iter().map(objects::id)).collect()
 }
 
 pub async fn delete(hub: &Arc<Hub>, by: &Operator, request: DeleteRequest) -> Result<DeleteResponse, Status> {

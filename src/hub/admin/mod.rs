@@ -243,7 +243,7 @@ impl AdminService for Service {
     }
 
     async fn revoke_operator(&self, request: Request<RevokeOperatorRequest>) -> Reply<RevokeOperatorResponse> {
-        operators::revoke(&self.0, &caller(&request)?, request.get_ref().name.parse()?).await?;
+        operators::revoke(&self.0, &caller(&request)?, request.get_ref().name.parse().map_err(crate::invalid)?).await?;
         Ok(Response::new(RevokeOperatorResponse {}))
     }
 
@@ -257,7 +257,7 @@ impl AdminService for Service {
     }
 
     async fn pull_chart(&self, request: Request<PullChartRequest>) -> Reply<Self::PullChartStream> {
-        let parts = self.0.clone().chart_parts(request.get_ref().digest.parse()?, 0);
+        let parts = self.0.clone().chart_parts(request.get_ref().digest.parse().map_err(crate::invalid)?, 0);
         Ok(Response::new(parts.map_ok(|data| PullChartResponse { data }).boxed()))
     }
 

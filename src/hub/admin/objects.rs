@@ -90,8 +90,8 @@ pub async fn undeclare(tx: &mut Tx, name: &ClusterName) -> store::Result<()> {
 
 pub fn id(ObjectName { kind, namespace, name }: &ObjectName) -> Result<ObjectId, Status> {
     Ok(match kind.as_str() {
-        Classifier::KIND => ObjectId::Classifier(name.parse()?),
-        Rollout::KIND => ObjectId::Rollout(name.parse()?),
+        Classifier::KIND => ObjectId::Classifier(name.parse().map_err(crate::invalid)?),
+        Rollout::KIND => ObjectId::Rollout(name.parse().map_err(crate::invalid)?),
         _ => ObjectId::Document(DocumentId::new("", kind, namespace, name)),
     })
 }

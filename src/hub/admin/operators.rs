@@ -24,7 +24,7 @@ pub async fn create(
     request: CreateOperatorRequest,
 ) -> Result<CreateOperatorResponse, Status> {
     let (new, invalid) =
-        (Operator { name: request.name.parse()?, rank: request.role.parse()? }, |error: towline_link::trust::Error| {
+        (Operator { name: request.name.parse().map_err(crate::invalid)?, rank: request.role.parse().map_err(crate::invalid)? }, |error: towline_link::trust::Error| {
             Status::invalid_argument(error.to_string())
         });
     let (Operator { name, rank }, key) =

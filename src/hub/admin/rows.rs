@@ -134,7 +134,7 @@ impl Choice {
         Ok(Self {
             name: name.to_owned(),
             after: after.to_owned(),
-            selector: selector.parse()?,
+            selector: selector.parse().map_err(crate::invalid)?,
             seen: is_watch.then(HashMap::new),
         })
     }

@@ -16,7 +16,7 @@ use towline_model::{Operator, check_labels};
 const MAX_TTL_SECONDS: u64 = 10 * 366 * 86_400;
 
 pub async fn create(hub: &Arc<Hub>, by: &Operator, request: CreateTokenRequest) -> Result<CreateTokenResponse, Status> {
-    check_labels(&request.labels)?;
+    check_labels(&request.labels).map_err(crate::invalid)?;
     if request.uses == 0 || !(1..=MAX_TTL_SECONDS).contains(&request.ttl_seconds) {
         return Err(Status::invalid_argument(
             "a token needs at least one use, and a lifetime between 1s and ten years",
@@ -27,7 +27,7 @@ pub async fn create(hub: &Arc<Hub>, by: &Operator, request: CreateTokenRequest) 
         id: secret.id.clone(),
         hash: secret.hash(),
         labels: request.labels,
-        cluster: Some(request.cluster).filter(|name| !name.is_empty()).map(TryInto::try_into).transpose()?,
+        cluster: Some(request.cluster).filter(|name| !name.is_empty()).map(TryInto::try_into).transpose().map_err(crate::invalid)?,
         created: now(),
         expires: now() + request.ttl_seconds as i64,
         uses: request.uses,
