@@ -13,7 +13,7 @@ use tokio::sync::{Notify, watch};
 use tonic::{Request, Response, Status, Streaming};
 use towline_agent::link::Identity;
 use towline_link::net;
-use towline_link::trust::{Authorities, Authority, PrivateKey, Role};
+use towline_link::trust::{Authorities, Authority, PrivateKey, PeerRole};
 use towline_link::wire;
 use towline_link::wire::v1::agent_service_server::{AgentService, AgentServiceServer};
 use towline_link::wire::v1::sync_request::Message as Inbound;
@@ -121,7 +121,7 @@ pub fn measure(clusters: usize, assignment: &[u8]) -> (f64, f64) {
     let (authority, empty) = (Authority::from_pem(&pem).unwrap(), memory(&server.id().to_string(), "RssAnon:"));
     let identity = |name: &ClusterName, key: &PrivateKey| {
         let certificate =
-            authority.certify(Role::Agent, name.as_str(), &key.public().unwrap(), Duration::from_secs(86_400)).unwrap();
+            authority.certify(PeerRole::Agent, name.as_str(), &key.public().unwrap(), Duration::from_secs(86_400)).unwrap();
         Some(Identity {
             cluster: name.clone(),
             authority: authority.fingerprint(),

@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use tokio::sync::watch;
 
 use crate::release::{Masks, Redactor, Tracked};
-use towline_model::health::Verdict;
+use towline_model::health::HealthVerdict;
 use towline_model::text::one_line;
 use towline_model::{
-    Facts, Finding, Health, Installed, MAX_FINDING_BYTES, MAX_FINDINGS, MAX_MESSAGE_BYTES, ProfileName, Release,
-    ReleaseKey, ReleaseStatus, Report, Stamp, State,
+    ClusterFacts, UnhealthyObject, Health, InstalledRevision, MAX_FINDING_BYTES, MAX_FINDINGS, MAX_MESSAGE_BYTES, ProfileName, Release,
+    ReleaseKey, ReleaseStatus, Report, Stamp, ReleaseState,
 };
 
 pub type Changes = watch::Receiver<Standing>;
@@ -18,7 +18,7 @@ pub type Changes = watch::Receiver<Standing>;
 #[derive(Default)]
 pub struct Standing {
     stamp: Stamp,
-    facts: Facts,
+    facts: ClusterFacts,
     rows: BTreeMap<ReleaseKey, Row>,
 }
 
@@ -29,10 +29,10 @@ struct Row {
     generation: u64,
     /// What to say of a hold at the site.
     hold: Option<String>,
-    progress: Option<(State, String)>,
+    progress: Option<(ReleaseState, String)>,
     /// Of the hook whose failure `progress` tells of.
     log: String,
-    installed: Option<Installed>,
+    installed: Option<InstalledRevision>,
     /// `None` until the ledger is read.
     tracked: Option<Vec<Tracked>>,
     /// How the cluster differs from what was applied.
@@ -44,12 +44,12 @@ struct Row {
 }
 
 impl Row {
-    fn state(&self) -> State {
-        self.progress.as_ref().map_or(State::Pending, |(state, _)| *state)
+    fn state(&self) -> ReleaseState {
+        self.progress.as_ref().map_or(ReleaseState::Pending, |(state, _)| *state)
     }
 
     /// Whether that is news.
-    fn show(&mut self, state: State, note: String) -> bool {
+    fn show(&mut self, state: ReleaseState, note: String) -> bool {
         self.drift.clear();
         self.log.clear();
         self.progress.replace((state, note)) != self.progress
@@ -86,7 +86,7 @@ impl Board {
             standing.stamp = stamp.clone();
             for Opening { key, profile, generation, hold, redactor } in openings {
                 let row = standing.rows.entry(key).or_default();
-                let was_removed = row.state() == State::Removed;
+                let was_removed = row.state() == ReleaseState::Removed;
                 row.profile = profile.or(row.profile.take().filter(|_| !was_removed));
                 (row.generation, row.progress, row.drift) = (generation, None, Vec::new());
                 row.hold = hold;
@@ -101,7 +101,7 @@ impl Board {
         Line { board: self, key, generation }
     }
 
-    pub fn set_facts(&self, facts: Facts) {
+    pub fn set_facts(&self, facts: ClusterFacts) {
         self.standing.send_if_modified(|standing| std::mem::replace(&mut standing.facts, facts) != standing.facts);
     }
 
@@ -120,10 +120,10 @@ impl Board {
 
 impl Standing {
     pub fn has_applied(&self, release: &Release) -> bool {
-        self.has_reached(&release.key, release.generation, State::Applied) && self.rows[&release.key].hold.is_none()
+        self.has_reached(&release.key, release.generation, ReleaseState::Applied) && self.rows[&release.key].hold.is_none()
     }
 
-    pub fn has_reached(&self, key: &ReleaseKey, generation: u64, state: State) -> bool {
+    pub fn has_reached(&self, key: &ReleaseKey, generation: u64, state: ReleaseState) -> bool {
         self.rows.get(key).is_some_and(|row| row.generation == generation && row.state() == state)
     }
 }
@@ -148,21 +148,21 @@ impl Row {
         let worst = findings.first().map_or(Health::Healthy, |finding| finding.health);
         let (state, note) = (self.state(), self.progress.as_ref().map_or("", |(_, note)| note));
         let health = match state {
-            State::Pending | State::Applying | State::Removing => Health::Progressing,
+            ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing => Health::Progressing,
             _ if self.tracked.is_none() => Health::Unknown,
             _ if self.installed.is_none() && worst == Health::Healthy => Health::Missing,
             _ => worst,
         };
         // A cause that several objects share is said once.
-        let summarise = |alike: &[Finding]| {
+        let summarise = |alike: &[UnhealthyObject]| {
             let objects: Vec<_> = alike.iter().map(|finding| finding.object.as_str()).collect();
             format!("{}: {}", objects.join(", "), alike[0].message)
         };
         let mut parts: Vec<_> = findings.chunk_by(|left, right| left.message == right.message).map(summarise).collect();
         parts.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
-        let drifted = state == State::Applied && !self.drift.is_empty();
+        let drifted = state == ReleaseState::Applied && !self.drift.is_empty();
         parts.extend(drifted.then(|| format!("drifted: {}", self.drift.join("; "))));
-        let is_settled = matches!(state, State::Applied | State::Orphaned);
+        let is_settled = matches!(state, ReleaseState::Applied | ReleaseState::Orphaned);
         let message = if is_settled && !parts.is_empty() { parts.join("; ") } else { note.to_owned() };
         let sentences = self.hold.iter().chain([&message]).filter(|sentence| !sentence.is_empty()).cloned();
         let message = one_line(&Vec::from_iter(sentences).join("; "), MAX_MESSAGE_BYTES);
@@ -170,7 +170,7 @@ impl Row {
             profile: self.profile.clone()?,
             generation: self.generation,
             // What runs is not what the hub asked for.
-            state: if is_settled && self.hold.is_some() { State::Blocked } else { state },
+            state: if is_settled && self.hold.is_some() { ReleaseState::Blocked } else { state },
             held: self.hold.is_some(),
             health,
             message,
@@ -183,9 +183,9 @@ impl Row {
     }
 }
 
-fn finding(tracked: &Tracked) -> Option<Finding> {
-    let Verdict { health, message } = tracked.verdict();
-    (health != Health::Healthy).then(|| Finding { object: tracked.to_string(), health, message, since: 0 })
+fn finding(tracked: &Tracked) -> Option<UnhealthyObject> {
+    let HealthVerdict { health, message } = tracked.verdict();
+    (health != Health::Healthy).then(|| UnhealthyObject { object: tracked.to_string(), health, message, since: 0 })
 }
 
 pub struct Line<'a> {
@@ -202,21 +202,21 @@ impl Line<'_> {
         });
     }
 
-    pub fn set(&self, state: State, note: impl Into<String>) {
+    pub fn set(&self, state: ReleaseState, note: impl Into<String>) {
         self.edit(|row| row.show(state, note.into()));
     }
 
     pub fn fail(&self, note: String, log: Option<&str>) {
         self.edit(|row| {
-            row.show(State::Failed, note);
+            row.show(ReleaseState::Failed, note);
             row.log = log.unwrap_or_default().to_owned();
             true
         });
     }
 
     /// Like `set`, but a failure stays on show until an attempt succeeds.
-    pub fn advance(&self, state: State, note: impl Into<String>) {
-        self.edit(|row| row.state() != State::Failed && row.show(state, note.into()));
+    pub fn advance(&self, state: ReleaseState, note: impl Into<String>) {
+        self.edit(|row| row.state() != ReleaseState::Failed && row.show(state, note.into()));
     }
 
     /// For values that the site adds.
@@ -232,7 +232,7 @@ impl Line<'_> {
         self.edit(|row| std::mem::replace(&mut row.drift, drift) != row.drift);
     }
 
-    pub fn track(&self, profile: &ProfileName, installed: Option<Installed>, tracked: Vec<Tracked>) {
+    pub fn track(&self, profile: &ProfileName, installed: Option<InstalledRevision>, tracked: Vec<Tracked>) {
         self.edit(|row| {
             row.profile.get_or_insert_with(|| profile.clone());
             (row.installed, row.tracked) = (installed, Some(tracked));

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::Agent;
 use crate::release::{Readings, Sightings};
 use towline_link::wire;
-use towline_model::{ReleaseKey, State};
+use towline_model::{ReleaseKey, ReleaseState};
 
 /// Changes that come together are counted once.
 const DELAY: Duration = Duration::from_secs(2);
@@ -19,7 +19,7 @@ const INTERVAL: Duration = Duration::from_secs(120);
 fn managed(agent: &Agent) -> BTreeSet<ReleaseKey> {
     let releases = agent.board.report().releases.into_iter();
     let own = releases
-        .filter(|(_, status)| status.installed.is_some() || !matches!(status.state, State::Blocked | State::Removed));
+        .filter(|(_, status)| status.installed.is_some() || !matches!(status.state, ReleaseState::Blocked | ReleaseState::Removed));
     own.map(|(key, _)| agent.site.seat.local(&key)).collect()
 }
 

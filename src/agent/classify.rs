@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Agent;
 use towline_model::text::one_line;
-use towline_model::{Facts, MAX_FINDING_BYTES};
+use towline_model::{ClusterFacts, MAX_FINDING_BYTES};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 /// With no Classifier to answer, only the version of Kubernetes can change.
@@ -15,7 +15,7 @@ pub async fn run(agent: &Agent) {
     loop {
         let (assignment, began) = (stocks.borrow_and_update().assignment.clone(), tokio::time::Instant::now());
         let mut facts =
-            Facts { kubernetes_version: agent.site.api.version().await.unwrap_or_default(), ..Facts::default() };
+            ClusterFacts { kubernetes_version: agent.site.api.version().await.unwrap_or_default(), ..ClusterFacts::default() };
         for classification in &assignment.classifications {
             let name = classification.name.clone();
             match Box::pin(agent.site.classify(classification)).await {

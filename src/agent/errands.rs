@@ -9,9 +9,9 @@ use super::blobs::Blob;
 use super::mailbox::{Answer, Offer, Request};
 use super::stock::{self, Delivery, Hold};
 use super::{Agent, identity, keeper, notice};
-use towline_link::bundle::{Receipt, Signed};
+use towline_link::bundle::{Receipt, SignedManifest};
 use towline_link::wire;
-use towline_model::{CAPABILITIES, Digest, Holdings, MAX_ASSIGNMENT_BYTES, ReleaseKey};
+use towline_model::{CAPABILITIES, Digest, SiteArtifacts, MAX_ASSIGNMENT_BYTES, ReleaseKey};
 
 pub async fn run(agent: &Agent, request: Request) -> anyhow::Result<Answer> {
     let answer = match request {
@@ -66,7 +66,7 @@ async fn import(agent: &Agent, offer: Offer) -> anyhow::Result<Answer> {
     let Some(manifest) = agent.blobs.read_whole(offer.manifest).await? else {
         return lacking("its list of contents".to_owned());
     };
-    let signed = Signed::open(&manifest, offer.signature.as_bytes())?;
+    let signed = SignedManifest::open(&manifest, offer.signature.as_bytes())?;
     let stored = agent.stock.borrow().assignment.stamp.clone();
     signed.check_site(trusted, agent.name(), &stored)?;
 
@@ -125,7 +125,7 @@ async fn receipt(agent: &Agent) -> anyhow::Result<String> {
         assignment: notice.assignment,
         releases: notice.releases,
         journal,
-        holdings: Holdings { charts: charts.into_iter().collect(), images, in_registry },
+        holdings: SiteArtifacts { charts: charts.into_iter().collect(), images, in_registry },
     };
     receipt.sign(keys.signing_key().context("the site has no key yet, since its agent has not enrolled")?)
 }

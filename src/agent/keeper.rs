@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::blobs::Blob;
-use super::stock::{Delivery, HEAD, Head, Hold, Stock};
+use super::stock::{Delivery, HEAD, Head, Hold, StoredAssignment};
 use super::{Agent, notice, persist};
 use crate::release::{Error, Ledger, Result, calls_for_upgrade};
 use towline_link::wire;
@@ -47,7 +47,7 @@ pub async fn restore(agent: &Agent) -> Result<()> {
     let stored_counter = head.as_ref().map_or(0, |head| head.stamp.counter);
     let highest_counter = Ledger::highest_generation(store).await?.max(reported_counter).max(stored_counter);
 
-    let mut stock = Stock::default();
+    let mut stock = StoredAssignment::default();
     let mut kept = Kept { head: None, highest_counter };
     match head.filter(|head| head.stamp.counter == highest_counter) {
         Some(head) => {
@@ -194,7 +194,7 @@ pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, deliver
         if kept.head.is_none() {
             // The hub was told of no assignment. It has to learn that it is behind, and hold the cluster.
             let assignment = Arc::new(Assignment { stamp: newest, ..Assignment::default() });
-            agent.stock.send_replace(Arc::new(Stock { assignment, ..Stock::clone(&stock) }));
+            agent.stock.send_replace(Arc::new(StoredAssignment { assignment, ..StoredAssignment::clone(&stock) }));
         }
         return Ok(false);
     }
@@ -234,7 +234,7 @@ pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, deliver
         head.stamp.counter
     );
     *kept = Kept { head: Some(head.clone()), highest_counter: head.stamp.counter };
-    agent.stock.send_replace(Arc::new(Stock {
+    agent.stock.send_replace(Arc::new(StoredAssignment {
         assignment: assignment.into(),
         previous: previous.into(),
         holds: head.holds,
@@ -254,7 +254,7 @@ pub async fn set_hold(agent: &Agent, key: &ReleaseKey, hold: Option<Hold>) -> Re
     if let Some(known) = &mut kept.head {
         known.holds = head.holds.clone();
     }
-    agent.stock.send_modify(|stock| *stock = Arc::new(Stock { holds: head.holds, ..Stock::clone(stock) }));
+    agent.stock.send_modify(|stock| *stock = Arc::new(StoredAssignment { holds: head.holds, ..StoredAssignment::clone(stock) }));
     Ok(())
 }
 

@@ -38,14 +38,14 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::release::{ApiServer, Ledger, Seat, Site};
+use crate::release::{ApiServer, Ledger, AgentScope, Site};
 use blobs::Blobs;
 use board::Board;
 use charts::Charts;
 use fence::Fence;
 use lease::Election;
 use notice::LinkState;
-use stock::Stock;
+use stock::StoredAssignment;
 pub use stock::delivered_images;
 use towline_link::net::{HubUrl, Retry, endpoints};
 use towline_link::trust::{BundleKey, JoinToken};
@@ -62,7 +62,7 @@ pub struct Settings {
     /// `cluster_name` counts only until the site has a name.
     pub keeps_name: bool,
     pub kubeconfig: Option<PathBuf>,
-    pub seat: Seat,
+    pub seat: AgentScope,
     pub lease_interval: Duration,
     pub metrics_listen: Option<String>,
     pub probe_socket: Option<String>,
@@ -96,9 +96,9 @@ struct Agent {
     /// The newest assignment from the hub, encoded, until the keeper has stored it.
     received: watch::Sender<Bytes>,
     /// What is stored: the only thing that is acted on.
-    stock: watch::Sender<Arc<Stock>>,
+    stock: watch::Sender<Arc<StoredAssignment>>,
     /// The last one that the workers have their orders from.
-    followed: watch::Sender<Arc<Stock>>,
+    followed: watch::Sender<Arc<StoredAssignment>>,
     /// There may be blobs to drop.
     restock: Notify,
     keys: watch::Sender<identity::Keyring>,

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::board::Opening;
-use super::stock::Stock;
+use super::stock::StoredAssignment;
 use super::{Agent, worker};
 use crate::release::Redactor;
 use towline_model::{CAPABILITIES, ProfileName, Release, ReleaseKey, Removal};
@@ -81,8 +81,8 @@ impl Order {
 }
 
 /// With what to say of a hold. `known` are the releases that may be in the cluster.
-fn orders(stock: &Stock, known: impl Iterator<Item = ReleaseKey>) -> BTreeMap<ReleaseKey, (Order, Option<String>)> {
-    let Stock { assignment, previous, holds } = stock;
+fn orders(stock: &StoredAssignment, known: impl Iterator<Item = ReleaseKey>) -> BTreeMap<ReleaseKey, (Order, Option<String>)> {
+    let StoredAssignment { assignment, previous, holds } = stock;
     let removals = assignment.removals.iter().map(|removal| (removal.key.clone(), Order::Remove(removal.clone())));
     let releases = assignment.releases.iter().map(|release| (release.key.clone(), Order::Deploy(release.clone())));
     let decide = |(key, order): (ReleaseKey, Order)| {
@@ -101,7 +101,7 @@ struct Worker {
 
 pub struct Workers {
     agent: Arc<Agent>,
-    stocks: watch::Receiver<Arc<Stock>>,
+    stocks: watch::Receiver<Arc<StoredAssignment>>,
     /// Releases that had a ledger at the start.
     found: Vec<ReleaseKey>,
     workers: BTreeMap<ReleaseKey, Worker>,
@@ -172,10 +172,10 @@ mod tests {
             requires: [capability.to_owned()].into(),
         };
         let removals = vec![removal("a", HELM_RELEASE), removal("b", "teleport"), removal("d", HELM_RELEASE)];
-        let stock = Stock {
+        let stock = StoredAssignment {
             assignment: Assignment { removals, ..Assignment::default() }.into(),
             holds: vec![Hold { key: key("d"), rolled_back: false }],
-            ..Stock::default()
+            ..StoredAssignment::default()
         };
         let orders = orders(&stock, ["a", "b", "c"].map(key).into_iter());
         assert!(matches!(orders[&key("a")].0, Order::Remove(_)));

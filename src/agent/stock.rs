@@ -66,19 +66,19 @@ pub async fn delivered_images(store: &StateStore) -> Result<(Vec<Image>, bool)> 
         return Ok(Default::default());
     };
     let bytes = Blobs::new(store.clone()).read_whole(delivery.manifest).await?.unwrap_or_default();
-    let cargo = serde_json::from_slice::<towline_link::bundle::Cargo>(&bytes).unwrap_or_default();
+    let cargo = serde_json::from_slice::<towline_link::bundle::BundleContents>(&bytes).unwrap_or_default();
     Ok((cargo.images, delivery.in_registry))
 }
 
 #[derive(Clone, Default)]
-pub struct Stock {
+pub struct StoredAssignment {
     pub assignment: Arc<Assignment>,
     /// For each release, the last entry that ran and differs from its present one.
     pub previous: Arc<Assignment>,
     pub holds: Vec<Hold>,
 }
 
-impl Stock {
+impl StoredAssignment {
     pub fn hold(&self, key: &ReleaseKey) -> Option<&Hold> {
         self.holds.iter().find(|hold| hold.key == *key)
     }
@@ -126,7 +126,7 @@ fn the_previous_version_is_the_last_one_that_ran() {
         ("it is gone", "", true, false, ""),
         ("it is gone, and held", "", true, true, "1"),
     ] {
-        let stock = Stock {
+        let stock = StoredAssignment {
             assignment: at("2").into(),
             previous: at("1").into(),
             holds: vec![Hold { key: key.clone(), rolled_back }],

@@ -20,7 +20,7 @@ use towline_link::net::{self, HubUrl, Proxies, pipe};
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::{CarryTunnelRequest, TunnelCall};
 use towline_model::text::root_cause;
-use towline_model::{OperatorName, Rank};
+use towline_model::{OperatorName, OperatorRole};
 
 pub const MAX_TUNNELS: usize = 32;
 /// The API server takes 3 MiB.
@@ -51,7 +51,7 @@ pub fn client(config: &kube::Config) -> kube::Result<kube::Client> {
     config.try_into()
 }
 
-fn headers(given: &HeaderMap, name: &OperatorName, rank: Rank) -> anyhow::Result<HeaderMap> {
+fn headers(given: &HeaderMap, name: &OperatorName, rank: OperatorRole) -> anyhow::Result<HeaderMap> {
     let passed = given.iter().filter(|(name, _)| PASSED.contains(&name.as_str()));
     let mut headers = HeaderMap::from_iter(passed.map(|(name, value)| (name.clone(), value.clone())));
     let protocols =
@@ -71,7 +71,7 @@ fn headers(given: &HeaderMap, name: &OperatorName, rank: Rank) -> anyhow::Result
 struct Proxy {
     api: kube::Client,
     name: OperatorName,
-    rank: Rank,
+    rank: OperatorRole,
     /// Both sides of an `exec` or a `port-forward`, once the API server has agreed.
     upgrade: watch::Sender<Option<(OnUpgrade, OnUpgrade)>>,
 }
@@ -159,7 +159,7 @@ fn the_caller_cannot_say_who_it_is() {
         ("sec-websocket-protocol", "v5.channel.k8s.io, base64url.bearer.authorization.k8s.io.c3RvbGVu"),
     ];
     let given = HeaderMap::from_iter(given.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())));
-    let made = headers(&given, &"vera".parse().unwrap(), Rank::Viewer).unwrap();
+    let made = headers(&given, &"vera".parse().unwrap(), OperatorRole::Viewer).unwrap();
     assert_eq!(
         Vec::from_iter(made.iter().map(|(name, value)| format!("{name}: {}", value.to_str().unwrap()))),
         [

@@ -81,7 +81,7 @@ fn register_leader(registry: &mut Registry, agent: &Arc<Agent>) {
     registry.register("api_server_up", "Whether it can use its API server", flag(agent.outage.borrow().is_empty()));
     registry.register("assignment", "The counter of the stored assignment", ConstGauge::new(report.stamp.counter));
     let [releases, drifted] = [(); 2].map(|()| Family::<Vec<(&str, String)>, Gauge>::default());
-    for (key, status) in report.releases.iter().filter(|(_, status)| status.state != towline_model::State::Removed) {
+    for (key, status) in report.releases.iter().filter(|(_, status)| status.state != towline_model::ReleaseState::Removed) {
         // Prometheus gives `namespace` to the pod that it scrapes.
         let mut labels = vec![("release_namespace", key.namespace.to_string()), ("release", key.name.to_string())];
         drifted.get_or_create(&labels).set(status.drifted.into());

@@ -12,7 +12,7 @@ use super::manifests::{self, ID_LABEL, texts};
 use super::pass::{Pass, uid};
 use super::sources::Source;
 use super::status::Verdict;
-use towline_link::client::{Fleet, answer};
+use towline_link::client::{FleetCache, answer};
 use towline_link::wire::v1::{self, DeleteRequest};
 use towline_model::{Labels, TEMPLATE_DATA};
 
@@ -57,7 +57,7 @@ impl<'a> Rivals<'a> {
     }
 
     /// Of several with one name, only the one that the hub has already goes on.
-    pub fn conflict(&self, kind: Kind, object: &Value, fleet: &Fleet) -> Option<String> {
+    pub fn conflict(&self, kind: Kind, object: &Value, fleet: &FleetCache) -> Option<String> {
         let name = place(object)[1];
         let Some(other) = self.0.get(name)?.iter().find(|other| uid(other) != uid(object)) else {
             let is_elsewhere =

@@ -21,7 +21,7 @@ use kinds::Kind;
 use management::Lists;
 use pass::{Memory, Pass};
 use sources::Sources;
-use towline_link::client::{self, Fleet, Hub};
+use towline_link::client::{self, FleetCache, HubAddress};
 
 /// Changes that come together are seen by one pass.
 const PAUSES: std::ops::Range<Duration> = Duration::from_millis(200)..Duration::from_secs(5);
@@ -34,11 +34,11 @@ pub struct Settings {
 }
 
 /// Returns only if the settings are wrong.
-pub async fn run(hub: &Hub, api: kube::Client, settings: Settings) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, api: kube::Client, settings: Settings) -> anyhow::Result<()> {
     let trial = bootstrap::agent_objects(&settings, &["https://hub.invalid".to_owned()], "trial", "trial").await;
     trial.map_err(|error| anyhow::anyhow!("--agent-values: {error:#}"))?;
     let (fleet, lists, sources) =
-        (watch::Sender::<Fleet>::default(), watch::Sender::<Lists>::default(), Sources::new(api.clone()));
+        (watch::Sender::<FleetCache>::default(), watch::Sender::<Lists>::default(), Sources::new(api.clone()));
     let passes = async {
         let (mut fleets, mut lists, mut memory) = (fleet.subscribe(), lists.subscribe(), Memory::default());
         tracing::info!("the bridge has started");

@@ -14,7 +14,7 @@ use super::sources::{self, Sources};
 use super::status::Verdict;
 use super::{Settings, capi};
 use towline_agent::release;
-use towline_link::client::{Client, Fleet, Unconfirmed, Unreachable, answer};
+use towline_link::client::{Client, FleetCache, Unconfirmed, Unreachable, answer};
 use towline_link::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, SetChoice};
 use towline_model::Digest;
 use towline_model::manifest::{self, File, Object};
@@ -50,7 +50,7 @@ pub struct Pass<'a> {
     pub settings: &'a Settings,
     pub sources: &'a Sources,
     pub lists: &'a Lists,
-    pub fleet: Fleet,
+    pub fleet: FleetCache,
     pub memory: &'a mut Memory,
 }
 

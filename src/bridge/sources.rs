@@ -15,9 +15,9 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::management::{Served, place};
-use towline_link::client::Fleet;
+use towline_link::client::FleetCache;
 use towline_model::{ChartEntry, DocumentId, PolicyRef, Profile, SecretName, SourceKind, is_template};
-use towline_plan::expand::{Naming, Place, template_data};
+use towline_plan::expand::{NameOrigin, TargetCluster, template_data};
 use towline_render::template::{ProfileTemplates, limits};
 
 /// Other kinds are not watched, and are read again after this.
@@ -73,7 +73,7 @@ pub fn named_by(profile: &Profile) -> BTreeSet<Source> {
 }
 
 /// What they come to on all of the fleet's clusters. The hub reports a template that fails.
-pub async fn resolve(named: BTreeSet<Source>, fleet: &Fleet) -> anyhow::Result<BTreeSet<Source>> {
+pub async fn resolve(named: BTreeSet<Source>, fleet: &FleetCache) -> anyhow::Result<BTreeSet<Source>> {
     let (templated, plain): (Vec<_>, Vec<_>) =
         named.into_iter().partition(|one| is_template(&one.name) || is_template(&one.namespace));
     let namespaces =
@@ -96,7 +96,7 @@ pub async fn resolve(named: BTreeSet<Source>, fleet: &Fleet) -> anyhow::Result<B
                 let (Ok(name), Ok(namespace)) = (cluster.name.parse(), cluster.namespace.parse()) else { continue };
                 let entry = serde_json::from_str(&cluster.manifest_json).unwrap_or_default();
                 // It is the hub that decides whether a name may select the Secret.
-                let place = Place { name, namespace, labels: cluster.labels.clone(), naming: Naming::Approved };
+                let place = TargetCluster { name, namespace, labels: cluster.labels.clone(), naming: NameOrigin::Approved };
                 let data = template_data(&place, entry);
                 found.extend(templated.iter().filter_map(|source| {
                     limits::start_afresh(100_000);

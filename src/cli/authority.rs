@@ -1,6 +1,6 @@
 //! `ca`.
 
-use super::client::{Hub, answer};
+use super::client::{HubAddress, answer};
 use super::output::{print, say, table};
 use towline_link::wire::v1::ManageAuthoritiesRequest;
 
@@ -20,7 +20,7 @@ pub enum Command {
     },
 }
 
-pub async fn run(hub: &Hub, command: Command) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
     let request = match command {
         Command::Status => ManageAuthoritiesRequest::default(),
         Command::Rotate => ManageAuthoritiesRequest { rotate: true, retire: false, force: false },

@@ -10,7 +10,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use tokio::sync::mpsc;
 
-use super::client::{Client, Hub, answer, explain};
+use super::client::{Client, HubAddress, answer, explain};
 use super::daemons::DatabaseArgs;
 use super::output::{print, say};
 use super::passphrase::PassphraseArgs;
@@ -47,7 +47,7 @@ async fn write<W: Write>(client: &mut Client, output: W, passphrase: Option<&str
     }
 }
 
-pub async fn backup(hub: &Hub, BackupArgs { output, passphrase }: BackupArgs) -> anyhow::Result<()> {
+pub async fn backup(hub: &HubAddress, BackupArgs { output, passphrase }: BackupArgs) -> anyhow::Result<()> {
     let (passphrase, mut client) = (passphrase.read_new()?, hub.connect().await?);
     if passphrase.is_none() {
         say("warning: the backup holds the hub's keys and is not encrypted; see --passphrase-file");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::client::Hub;
+use super::client::HubAddress;
 use super::logs::{LogArgs, conclude, start};
 use super::output::print;
 use crate::bridge;
@@ -34,13 +34,13 @@ pub struct Args {
     logs: LogArgs,
 }
 
-pub async fn run(hub: Hub, args: Args) -> anyhow::Result<()> {
+pub async fn run(hub: HubAddress, args: Args) -> anyhow::Result<()> {
     if args.print_crds {
         return bridge::crds()
             .iter()
             .try_for_each(|crd| print(format!("---\n{}", serde_saphyr::to_string(crd)?.trim_end())));
     }
-    let (shutdown, hub) = (start(&args.logs)?, Hub { urls: args.hubs, ..hub });
+    let (shutdown, hub) = (start(&args.logs)?, HubAddress { urls: args.hubs, ..hub });
     let serve = async {
         let text = args.agent_values.as_deref().map(|path| super::files::read_text(path, 1 << 20)).transpose()?;
         let agent_values =

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use bytes::Bytes;
 
-use super::client::{Hub, answer};
+use super::client::{HubAddress, answer};
 use super::files::read_limited;
 use super::output::{print, say};
 use towline_link::wire::v1::PushChartRequest;
@@ -33,7 +33,7 @@ pub fn load(path: &Path) -> anyhow::Result<Bytes> {
     Ok(archive.into())
 }
 
-pub async fn run(hub: &Hub, Command::Push { chart, repository }: Command) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, Command::Push { chart, repository }: Command) -> anyhow::Result<()> {
     // Parsed here, because the argument parser would echo a URL that holds a password.
     let repository =
         repository.parse::<Repository>().map_err(|error| super::Usage(format!("--repository: {error}")))?.to_string();

@@ -1,6 +1,6 @@
 //! `cluster`, `label`, `pause` and `resume`.
 
-use super::client::{Client, Hub, answer};
+use super::client::{Client, HubAddress, answer};
 use super::kinds::{self, Kind};
 use super::output::{print, say};
 use super::{Usage, usage};
@@ -88,7 +88,7 @@ async fn judge(client: &mut Client, Applicants { names, key }: Applicants, rejec
         .try_for_each(|one| print(format!("cluster/{} {done} with the key {}", one.name, one.key_fingerprint)))
 }
 
-pub async fn run(hub: &Hub, command: Command) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
     let mut client = hub.connect().await?;
     match command {
         Command::Approve(applicants) => judge(&mut client, applicants, false).await,
@@ -137,7 +137,7 @@ pub struct LabelArgs {
     yes: bool,
 }
 
-pub async fn label(hub: &Hub, args: LabelArgs) -> anyhow::Result<()> {
+pub async fn label(hub: &HubAddress, args: LabelArgs) -> anyhow::Result<()> {
     let (_, words) = kinds::split(&args.words, &[Kind::Cluster])?;
     let Some((name, changes @ [_, ..])) = words.split_first() else {
         return usage("name a cluster and at least one change, as in `towline label cluster shop-17 env=fv ring-`");
@@ -184,7 +184,7 @@ impl Choice {
     }
 }
 
-pub async fn pause(hub: &Hub, choice @ Choice { all, dry_run, .. }: Choice) -> anyhow::Result<()> {
+pub async fn pause(hub: &HubAddress, choice @ Choice { all, dry_run, .. }: Choice) -> anyhow::Result<()> {
     let request = PauseClustersRequest { names: choice.names()?, all, dry_run };
     let paused = answer(hub.connect().await?.0.pause_clusters(request)).await?.names;
     if paused.is_empty() {
@@ -195,7 +195,7 @@ pub async fn pause(hub: &Hub, choice @ Choice { all, dry_run, .. }: Choice) -> a
         .try_for_each(|name| print(format!("cluster/{name} paused{}", if dry_run { " (dry run)" } else { "" })))
 }
 
-pub async fn resume(hub: &Hub, choice @ Choice { all, dry_run, yes, .. }: Choice) -> anyhow::Result<()> {
+pub async fn resume(hub: &HubAddress, choice @ Choice { all, dry_run, yes, .. }: Choice) -> anyhow::Result<()> {
     let request = ResumeClustersRequest { names: choice.names()?, all, dry_run, confirmed: yes };
     let response = answer(hub.connect().await?.0.resume_clusters(request)).await?;
     response.removals.iter().for_each(say);

@@ -16,10 +16,10 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use super::client::{Hub, answer};
+use super::client::{HubAddress, answer};
 use super::output::say;
 use towline_link::net::{self, pipe};
-use towline_link::trust::{Authorities, Authority, PrivateKey, Role};
+use towline_link::trust::{Authorities, Authority, PrivateKey, PeerRole};
 use towline_link::wire::v1::TunnelRequest;
 use towline_model::ClusterName;
 
@@ -33,7 +33,7 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-async fn open(hub: &Hub, cluster: &ClusterName) -> anyhow::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
+async fn open(hub: &HubAddress, cluster: &ClusterName) -> anyhow::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
     let (outlet, parts) = pipe::outlet();
     let requests = pipe::Requests::new(
         TunnelRequest { cluster: cluster.to_string(), ..Default::default() },
@@ -45,7 +45,7 @@ async fn open(hub: &Hub, cluster: &ClusterName) -> anyhow::Result<impl AsyncRead
 
 fn kubeconfig(cluster: &ClusterName, port: u16, authority: &Authority) -> anyhow::Result<String> {
     let (key, encoded) = (PrivateKey::generate()?, |pem: &str| BASE64_STANDARD.encode(pem));
-    let certificate = authority.certify(Role::Operator, "connect", &key.public()?, LIFETIME)?;
+    let certificate = authority.certify(PeerRole::Operator, "connect", &key.public()?, LIFETIME)?;
     let server = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": encoded(authority.certificate_pem())});
     let user = json!({"client-certificate-data": encoded(&certificate), "client-key-data": encoded(key.pem())});
     Ok(json!({
@@ -59,7 +59,7 @@ fn kubeconfig(cluster: &ClusterName, port: u16, authority: &Authority) -> anyhow
     .to_string())
 }
 
-pub async fn run(hub: &Hub, Args { cluster, command }: Args) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, Args { cluster, command }: Args) -> anyhow::Result<()> {
     // Opened first, so that a refusal is ours to explain and not the command's.
     let mut spare = Some(open(hub, &cluster).await?);
     let authorities =

@@ -8,7 +8,7 @@ use anyhow::Context;
 use super::at_least_a_second;
 use super::logs::{LogArgs, conclude, start};
 use super::output::print;
-use towline_agent::release::Seat;
+use towline_agent::release::AgentScope;
 use towline_artifacts::source::Mirror;
 use towline_hub::store::Location;
 use towline_link::net::{HubUrl, WebCa};
@@ -234,7 +234,7 @@ fn every_address_by_default(listen: String) -> String {
 pub async fn agent(args: AgentArgs, web_ca: &WebCa) -> anyhow::Result<()> {
     let shutdown = start(&args.logs)?;
     let serve = async {
-        let seat = Seat {
+        let seat = AgentScope {
             own_release: args.own_release.map(|name| ReleaseKey { namespace: args.namespace.clone(), name }),
             home: args.namespace,
             instance: args

@@ -1,6 +1,6 @@
 //! `describe`: the facts about a cluster or a profile, and its tree.
 
-use super::client::{Client, Hub};
+use super::client::{Client, HubAddress};
 use super::get::not_found;
 use super::kinds::{self, Kind};
 use super::output::{facts, print, table};
@@ -25,7 +25,7 @@ pub struct Args {
     expand: bool,
 }
 
-pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     let (kind, name) = kinds::one(&args.words, &[Kind::Cluster, Kind::Profile])?;
     let mut client = hub.connect().await?;
     let sections = if kind == Kind::Cluster {

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use super::client::{Hub, answer};
+use super::client::{HubAddress, answer};
 use super::files::FileArgs;
 use super::output::{ReaderLeft, print, print_parts, say};
 use super::{AlreadySaid, Usage, manifests};
@@ -66,7 +66,7 @@ fn coloured(line: &str) -> String {
 }
 
 /// Whether there are differences.
-async fn show(hub: &Hub, Args { files, set, max_clusters }: Args) -> anyhow::Result<bool> {
+async fn show(hub: &HubAddress, Args { files, set, max_clusters }: Args) -> anyhow::Result<bool> {
     let request = DiffRequest { files: manifests::for_hub(&files)?, max_clusters, set: set.choice() };
     let response = answer(hub.connect().await?.0.diff(request)).await?;
     response.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
@@ -86,7 +86,7 @@ async fn show(hub: &Hub, Args { files, set, max_clusters }: Args) -> anyhow::Res
 }
 
 /// As with `kubectl diff`, 1 means differences, so an error has to be 2.
-pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     match show(hub, args).await {
         Ok(false) => Ok(()),
         Err(error) if !error.is::<ReaderLeft>() => Err(Usage(format!("{error:#}")).into()),

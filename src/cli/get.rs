@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::client::{Client, Hub, items};
+use super::client::{Client, HubAddress, items};
 use super::kinds::{self, Kind};
 use super::output::{print, say, table};
 use super::rows::{Cell, Row};
@@ -178,7 +178,7 @@ async fn unmanaged(client: &mut Client, name: &str, cluster: &str, selector: &st
     Ok(rows)
 }
 
-pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     let query = Query::new(&args)?;
     let mut client = hub.connect().await?;
     if args.watch {

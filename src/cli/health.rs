@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::files::{self, read_limited};
 use super::output::{print, say};
-use towline_model::health::{Judge, Verdict};
+use towline_model::health::{HealthEvaluator, HealthVerdict};
 use towline_model::manifest::{self, MAX_FILE_BYTES, Object};
 use towline_model::{Rule, Script};
 use towline_render::yaml;
@@ -54,8 +54,8 @@ fn read_rules(paths: &[PathBuf]) -> anyhow::Result<Vec<Rule>> {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let object = read_object(&args.object)?;
     let judge = match (&args.lua, &args.cel, object["apiVersion"].as_str(), object["kind"].as_str()) {
-        (Some(path), ..) => Judge::by_script_alone(Script::Lua(read_text(path)?)),
-        (_, Some(path), ..) => Judge::by_script_alone(Script::Cel(read_text(path)?)),
+        (Some(path), ..) => HealthEvaluator::by_script_alone(Script::Lua(read_text(path)?)),
+        (_, Some(path), ..) => HealthEvaluator::by_script_alone(Script::Cel(read_text(path)?)),
         (.., Some(_), Some("List")) => bail!("{} is a list; give one object", args.object.display()),
         (.., Some(api_version), Some(kind)) => {
             let group = api_version.split_once('/').map_or("", |(group, _)| group);
@@ -64,11 +64,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             if rule.is_none() && !args.rules.is_empty() {
                 say("warning: no HealthRule is for this group and kind, so the built-in rules decide");
             }
-            Judge::of_kind(group, kind, rule)
+            HealthEvaluator::of_kind(group, kind, rule)
         }
         _ => bail!("{} is not a Kubernetes object: it lacks apiVersion or kind", args.object.display()),
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let Verdict { health, message } = runtime.block_on(async { { judge }.judge(&object).await });
+    let HealthVerdict { health, message } = runtime.block_on(async { { judge }.judge(&object).await });
     print(json!({"health": health, "message": message}))
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 
-use super::client::{Client, Hub, items};
+use super::client::{Client, HubAddress, items};
 use super::output::{print, say};
 use towline_artifacts::images;
 use towline_artifacts::images::{Certainty, Findings};
@@ -120,7 +120,7 @@ pub async fn needed(client: &mut Client, workload: &Workload, args: &RenderingAr
     Ok(found)
 }
 
-pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     let mut client = hub.connect().await?;
     let mut found = Findings::default();
     let request =

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::client::{Hub, answer};
+use super::client::{HubAddress, answer};
 use super::files::{self, FileArgs};
 use super::kinds::{self, Kind};
 use super::output::{print, say};
@@ -52,7 +52,7 @@ pub fn for_hub(args: &FileArgs) -> anyhow::Result<Vec<ManifestFile>> {
         .collect())
 }
 
-pub async fn apply(hub: &Hub, ApplyArgs { files, set, max_removals, dry_run, yes }: ApplyArgs) -> anyhow::Result<()> {
+pub async fn apply(hub: &HubAddress, ApplyArgs { files, set, max_removals, dry_run, yes }: ApplyArgs) -> anyhow::Result<()> {
     let request = ApplyRequest {
         files: for_hub(&files)?,
         dry_run,
@@ -97,7 +97,7 @@ pub struct DeleteArgs {
     yes: bool,
 }
 
-pub async fn delete(hub: &Hub, args: DeleteArgs) -> anyhow::Result<()> {
+pub async fn delete(hub: &HubAddress, args: DeleteArgs) -> anyhow::Result<()> {
     let mut request =
         DeleteRequest { confirmed: args.yes, ignore_not_found: args.ignore_not_found, ..DeleteRequest::default() };
     let namespace = args.namespace.clone().unwrap_or_default().to_string();

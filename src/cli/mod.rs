@@ -41,7 +41,7 @@ use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use towline_link::client::{self, Hub};
+use towline_link::client::{self, HubAddress};
 use towline_link::net::WebCa;
 
 /// Keeps Helm charts installed and healthy on fleets of Kubernetes clusters that nobody can dial into
@@ -228,14 +228,14 @@ fn run_networked(config: Option<PathBuf>, web_ca: Option<PathBuf>, command: Netw
         builder.worker_threads(2);
     }
     let runtime = builder.enable_all().build()?;
-    let hub = Hub { config, web_ca: WebCa::read(web_ca.as_deref())?, urls: Vec::new() };
+    let hub = HubAddress { config, web_ca: WebCa::read(web_ca.as_deref())?, urls: Vec::new() };
     let result = runtime.block_on(run(hub, command));
     // Lets tasks drop what they hold, such as a child process, but does not wait out a blocked thread.
     runtime.shutdown_timeout(Duration::from_secs(1));
     result
 }
 
-async fn run(hub: Hub, command: Networked) -> anyhow::Result<()> {
+async fn run(hub: HubAddress, command: Networked) -> anyhow::Result<()> {
     match command {
         Networked::Hub(command) => daemons::hub(command).await,
         Networked::Agent(args) => daemons::agent(args, &hub.web_ca).await,

@@ -1,13 +1,13 @@
 //! `operator`.
 
-use super::client::{Hub, answer};
+use super::client::{HubAddress, answer};
 use super::get::{self, Format};
 use super::kinds::Kind;
 use super::output::{print, say};
 
 use towline_link::trust::{OperatorConfig, PrivateKey};
 use towline_link::wire::v1::{CreateOperatorRequest, RevokeOperatorRequest};
-use towline_model::{OperatorName, Rank};
+use towline_model::{OperatorName, OperatorRole};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -16,7 +16,7 @@ pub enum Command {
         name: OperatorName,
         /// viewer reads all but values; operator also changes the fleet; admin also has operators, keys and backups
         #[arg(long, value_name = "admin|operator|viewer")]
-        role: Rank,
+        role: OperatorRole,
     },
     /// List operators and their roles
     List {
@@ -27,7 +27,7 @@ pub enum Command {
     Revoke { name: OperatorName },
 }
 
-pub async fn run(hub: &Hub, command: Command) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Create { name, role } => {
             let key = PrivateKey::generate()?;

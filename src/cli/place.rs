@@ -11,7 +11,7 @@ use towline_agent::access;
 use towline_agent::mailbox::{self, Answer, Request};
 use towline_agent::notice::{self, Notice};
 use towline_agent::release::{ApiServer, StateKind, StateStore};
-use towline_model::{Health, Namespace, ReleaseKey, ReleaseStatus, State};
+use towline_model::{Health, Namespace, ReleaseKey, ReleaseStatus, ReleaseState};
 
 /// For an agent that is starting, or a leader that is being replaced.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -72,9 +72,9 @@ impl AgentPlace {
 fn shortfall(status: &ReleaseStatus) -> Option<String> {
     let is_well = status.health <= Health::Suspended;
     let is_done = match status.state {
-        State::Applied => is_well,
-        State::Blocked => status.held,
-        other => matches!(other, State::Removed | State::Orphaned),
+        ReleaseState::Applied => is_well,
+        ReleaseState::Blocked => status.held,
+        other => matches!(other, ReleaseState::Removed | ReleaseState::Orphaned),
     };
     (!is_done).then(|| {
         format!("{}, {}: {}", status.state, status.health, status.message).trim_end_matches([':', ' ']).to_owned()
@@ -109,7 +109,7 @@ impl LocalAgent {
                 Ok((Notice { mut releases, .. }, _)) => {
                     releases.retain(|(key, _)| only.is_none_or(|only| only == key));
                     held = releases.iter().filter(|(_, status)| status.held).map(|(key, _)| key.to_string()).collect();
-                    let failed = releases.iter().filter(|(_, status)| status.state == State::Failed);
+                    let failed = releases.iter().filter(|(_, status)| status.state == ReleaseState::Failed);
                     failing = failed
                         .map(|(key, _)| (key.clone(), failing.get(key).copied().unwrap_or_else(Instant::now)))
                         .collect();

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::client::{Client, Hub, Unreachable, answer};
+use super::client::{Client, HubAddress, Unreachable, answer};
 use super::kinds;
 use super::output::{print, print_object, say, table};
 use towline_console::display::{since, timestamp};
@@ -82,7 +82,7 @@ impl Subject {
     }
 }
 
-pub async fn run(hub: &Hub, command: Command) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
     let mut client = hub.connect().await?;
     let (Step { subject, yes }, action) = match command {
         Command::Status { subject, output: None, watch: true, timeout } => {
@@ -150,7 +150,7 @@ fn display(name: &str, rollout: &GetRolloutResponse, has_bars: bool) -> String {
 }
 
 /// It outlasts a restart of the hub.
-async fn follow(hub: &Hub, mut client: Client, name: &str, timeout: Option<Duration>) -> anyhow::Result<()> {
+async fn follow(hub: &HubAddress, mut client: Client, name: &str, timeout: Option<Duration>) -> anyhow::Result<()> {
     let (is_live, began, mut said) = (std::io::stderr().is_terminal(), Instant::now(), String::new());
     let screen = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{msg}")?);
     loop {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use towline_console::display::{health, is_behind, key, offline_state, state};
+use towline_console::display::{health, is_behind, offline_state, state};
 use towline_console::display::{labels, or_none, since, timestamp};
 use towline_link::client::Site;
 use towline_link::wire::v1;

@@ -9,7 +9,7 @@ use super::output::{print, say};
 use super::place::{AgentPlace, LocalAgent, PATIENCE};
 use super::values::ValueArgs;
 use towline_agent::mailbox::Request;
-use towline_agent::release::{Note, Redactor, Seat, Session, Site, Source};
+use towline_agent::release::{Note, Redactor, AgentScope, Session, Site, Source};
 use towline_model::{ChartRef, Digest, Namespace, Release, ReleaseKey, ReleaseName, Values};
 use towline_render::chart::{Chart, Renderer};
 
@@ -109,7 +109,7 @@ pub async fn install(
     let api = place.api.clone();
     api.ensure_namespace(place.home.as_str()).await?;
     let seat =
-        Seat { home: place.home.clone(), instance: INSTALLER.to_owned(), own_release: None, namespaces: Vec::new() };
+        AgentScope { home: place.home.clone(), instance: INSTALLER.to_owned(), own_release: None, namespaces: Vec::new() };
     let (site, renderer) = (Site::new(api, seat), Renderer::new(None, None));
     let progress = |(Note::Step(note) | Note::Stalled(note)): Note| say(note);
     let session = Session::new(&site, &release.key, &release.options, Redactor::for_release(&release), &progress);

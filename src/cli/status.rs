@@ -6,7 +6,7 @@ use super::output::{facts, print, print_object, table};
 use super::place::AgentPlace;
 use towline_agent::notice;
 use towline_console::display::{or_none, since, timestamp};
-use towline_model::{Health, ReleaseKey, ReleaseStatus, State, TOWLINE_API_VERSION, with_log};
+use towline_model::{Health, ReleaseKey, ReleaseStatus, ReleaseState, TOWLINE_API_VERSION, with_log};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let agent = args.place.find().await?;
     let (mut notice, is_running) = notice::read(&agent.api, &agent.home).await?.ok_or_else(|| agent.missing())?;
     let key = notice.key.map(String::from);
-    notice.releases.retain(|(_, status)| status.state != State::Removed);
+    notice.releases.retain(|(_, status)| status.state != ReleaseState::Removed);
     for (_, status) in &mut notice.releases {
         status.message = with_log(&status.message, &status.log);
     }

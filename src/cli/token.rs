@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::client::{Client, Hub, answer};
+use super::client::{Client, HubAddress, answer};
 use super::get::{self, Format};
 use super::kinds::Kind;
 use super::output::{print, say};
@@ -44,7 +44,7 @@ pub enum Command {
     },
 }
 
-pub async fn run(hub: &Hub, command: Command) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Create { labels, ttl, uses, cluster, approval } => {
             let cluster = cluster.map(|name| name.to_string()).unwrap_or_default();

@@ -6,7 +6,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::{print, say};
 use towline_console::page;
-use towline_link::client::Hub;
+use towline_link::client::HubAddress;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,7 @@ fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
     )
 }
 
-pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     let mut terminations = signal(SignalKind::terminate())?;
     let announce = |url| {
         print(url)?;

@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::bail;
 use tokio::time::Instant;
 
-use super::client::{Client, Hub, Unreachable, items};
+use super::client::{Client, HubAddress, Unreachable, items};
 use super::kinds::{self, Kind};
 use super::output::{print, say};
-use super::{rows, usage};
+use super::usage;
 use towline_link::wire::v1::{self, ListProfilesRequest, ListReleasesRequest};
 use towline_model::text::counted;
 use towline_model::{ClusterName, ProfileName, Selector};
@@ -112,7 +112,7 @@ impl Unmet {
     }
 }
 
-pub async fn run(hub: &Hub, Args { words, condition, timeout, namespace, scope }: Args) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, Args { words, condition, timeout, namespace, scope }: Args) -> anyhow::Result<()> {
     let (kind, name) = match kinds::split(&words, &[Kind::Cluster, Kind::Profile])? {
         (Kind::Cluster, names) if names.is_empty() => (Kind::Cluster, String::new()),
         _ => kinds::one(&words, &[Kind::Cluster, Kind::Profile])?,

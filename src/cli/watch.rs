@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use tonic::{Response, Status, Streaming};
 
-use super::client::{Client, Hub, Unreachable, answer, explain};
+use super::client::{Client, HubAddress, Unreachable, answer, explain};
 use super::get::{Format, Query, print_document};
 use super::kinds::Kind;
 use super::output::{print, say};
@@ -139,7 +139,7 @@ impl Screen {
     }
 }
 
-pub async fn run(hub: &Hub, mut client: Client, query: &Query, format: Option<Format>) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, mut client: Client, query: &Query, format: Option<Format>) -> anyhow::Result<()> {
     let mut screen = Screen { after: query.after, ..Screen::default() };
     loop {
         match screen.follow(&mut client, query, format).await {
@@ -153,7 +153,7 @@ pub async fn run(hub: &Hub, mut client: Client, query: &Query, format: Option<Fo
     }
 }
 
-async fn reconnect(hub: &Hub) -> anyhow::Result<Client> {
+async fn reconnect(hub: &HubAddress) -> anyhow::Result<Client> {
     loop {
         match hub.connect().await {
             Err(error) if error.is::<Unreachable>() => tokio::time::sleep(INTERVAL).await,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use towline_link::wire::v1;
 use towline_model::text::age;
-use towline_model::{Health, Labels, State};
+use towline_model::{Health, Labels, ReleaseState};
 
 /// Spells out, as JSON does, whatever would steer a terminal or turn text around.
 pub fn harmless(text: &str) -> String {
@@ -40,7 +40,7 @@ pub fn health(health: v1::Health) -> Health {
     health.into()
 }
 
-pub fn state(release: &v1::Release) -> State {
+pub fn state(release: &v1::Release) -> ReleaseState {
     release.state().into()
 }
 

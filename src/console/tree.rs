@@ -9,7 +9,7 @@ use regex::Regex;
 use super::display;
 use towline_link::wire::v1;
 use towline_model::text::counted;
-use towline_model::{Health, State};
+use towline_model::{Health, ReleaseState};
 
 /// More healthy siblings than this become one line, which names as many.
 const FEW: usize = 5;
@@ -138,10 +138,10 @@ fn release(release: &v1::Release) -> Branch {
     branch.children = release.findings.iter().map(finding).collect();
     (branch.health, branch.reason) = match state {
         _ if health == Health::Unknown => (health, "Unknown".to_owned()),
-        State::Applied if release.drifted && health == Health::Healthy => (health, "Drifted".to_owned()),
-        State::Applied => (health, branch.reason),
-        State::Orphaned => (health, state.to_string()),
-        State::Failed | State::Blocked => (Health::Degraded, state.to_string()),
+        ReleaseState::Applied if release.drifted && health == Health::Healthy => (health, "Drifted".to_owned()),
+        ReleaseState::Applied => (health, branch.reason),
+        ReleaseState::Orphaned => (health, state.to_string()),
+        ReleaseState::Failed | ReleaseState::Blocked => (Health::Degraded, state.to_string()),
         _ => (Health::Progressing, state.to_string()),
     };
     branch

@@ -7,7 +7,7 @@ use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Hub, guard, session, tunnels};
-use towline_link::trust::Role;
+use towline_link::trust::PeerRole;
 use towline_link::wire::PART_BYTES;
 use towline_link::wire::v1::agent_service_server::AgentService;
 use towline_link::wire::v1::{
@@ -29,7 +29,7 @@ impl AgentService for Service {
         &self,
         request: Request<FetchPreviewRequest>,
     ) -> Result<Response<Self::FetchPreviewStream>, Status> {
-        let cluster = guard::presented(request.extensions(), Role::Agent)?.name.parse().map_err(crate::invalid)?;
+        let cluster = guard::presented(request.extensions(), PeerRole::Agent)?.name.parse().map_err(crate::invalid)?;
         let whole = self.0.previews.fetch(&cluster, &request.get_ref().id)?;
         let parts = Vec::from_iter(
             whole.chunks(PART_BYTES).map(|part| Ok(FetchPreviewResponse { data: whole.slice_ref(part) })),
@@ -41,7 +41,7 @@ impl AgentService for Service {
         &self,
         request: Request<AnswerPreviewRequest>,
     ) -> Result<Response<AnswerPreviewResponse>, Status> {
-        let cluster = guard::presented(request.extensions(), Role::Agent)?.name.parse().map_err(crate::invalid)?;
+        let cluster = guard::presented(request.extensions(), PeerRole::Agent)?.name.parse().map_err(crate::invalid)?;
         self.0.previews.answer(&cluster, request.into_inner()).map(|()| Response::new(AnswerPreviewResponse {}))
     }
 
@@ -51,14 +51,14 @@ impl AgentService for Service {
         &self,
         request: Request<Streaming<CarryTunnelRequest>>,
     ) -> Result<Response<Self::CarryTunnelStream>, Status> {
-        let (cluster, mut parts) = (guard::presented(request.extensions(), Role::Agent)?.name, request.into_inner());
+        let (cluster, mut parts) = (guard::presented(request.extensions(), PeerRole::Agent)?.name, request.into_inner());
         let ticket = tunnels::first(&mut parts).await?.ticket.unwrap_or_default();
         let from_operator = tunnels::carry(&self.0, cluster, ticket, parts.map_ok(|part| part.data).boxed()).await?;
         Ok(Response::new(from_operator.map_ok(|data| CarryTunnelResponse { data }).boxed()))
     }
 
     async fn sync(&self, request: Request<Streaming<SyncRequest>>) -> Result<Response<Self::SyncStream>, Status> {
-        let peer = guard::presented(request.extensions(), Role::Agent)?;
+        let peer = guard::presented(request.extensions(), PeerRole::Agent)?;
         Ok(Response::new(session::start(self.0.clone(), peer, request.into_inner())))
     }
 
@@ -66,7 +66,7 @@ impl AgentService for Service {
         &self,
         request: Request<FetchChartRequest>,
     ) -> Result<Response<Self::FetchChartStream>, Status> {
-        let cluster: ClusterName = guard::presented(request.extensions(), Role::Agent)?.name.parse().map_err(crate::invalid)?;
+        let cluster: ClusterName = guard::presented(request.extensions(), PeerRole::Agent)?.name.parse().map_err(crate::invalid)?;
         let request = request.into_inner();
         let digest: Digest = request.digest.parse().map_err(crate::invalid)?;
         if self.0.links.get(&cluster).is_none_or(|link| link.session != request.session) {

@@ -3,7 +3,7 @@
 use super::change::event;
 use crate::store::{Event, Row};
 use towline_model::text::one_line;
-use towline_model::{MAX_JOURNAL_MESSAGE_BYTES, ReleaseKey, ReleaseStatus, State};
+use towline_model::{MAX_JOURNAL_MESSAGE_BYTES, ReleaseKey, ReleaseStatus, ReleaseState};
 
 /// Of one report, so that one site cannot flush the log.
 const MAX_EVENTS: usize = 50;
@@ -13,7 +13,7 @@ pub fn between(before: &Row, after: &Row) -> Vec<Event> {
     let of_release = |(key, status): (&ReleaseKey, &ReleaseStatus)| {
         let (earlier, trouble) =
             (before.statuses.get(key).and_then(|earlier| earlier.past.trouble), status.past.trouble);
-        if trouble == earlier || status.state == State::Removed {
+        if trouble == earlier || status.state == ReleaseState::Removed {
             return None;
         }
         let (reason, cause) = match trouble {

@@ -19,7 +19,7 @@ use crate::store::{self, Cluster, Event, Placement, Row, Tx};
 use towline_artifacts::source;
 use towline_link::trust::random_id;
 use towline_model::{CatalogEntry, ChartRequest, ClusterName, KeepReason, Operator, Stamp};
-use towline_plan::{Catalog, Horizon, Terms, Verdict};
+use towline_plan::{Catalog, Horizon, RemovalTerms, LossVerdict};
 
 pub struct Change {
     pub hub: Arc<Hub>,
@@ -178,7 +178,7 @@ impl Change {
         row: &Row,
         outcome: &Outcome,
     ) -> Result<bool, Status> {
-        let new_losses = Vec::from_iter(outcome.losses.iter().filter(|loss| loss.verdict == Verdict::New));
+        let new_losses = Vec::from_iter(outcome.losses.iter().filter(|loss| loss.verdict == LossVerdict::New));
         if new_losses.is_empty() {
             return Ok(false);
         }
@@ -204,7 +204,7 @@ impl Change {
             if withhold.is_none() && !self.guard.allows_unattended(&mut self.tx, uninstalls, now()).await? {
                 withhold = Some(KeepReason::Count);
             }
-            let mut planning = Planning::on_terms(fleet, Horizon::Now, Terms { withhold, ..self.guard.terms.clone() });
+            let mut planning = Planning::on_terms(fleet, Horizon::Now, RemovalTerms { withhold, ..self.guard.terms.clone() });
             for batch in rows.chunks(BATCH) {
                 let outcomes = planning.plan_to_store(&mut self.tx, batch).await?;
                 has_new_requests |= self.save(&Vec::from_iter(batch.iter().cloned().zip(outcomes))).await?;

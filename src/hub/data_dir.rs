@@ -13,9 +13,9 @@ use super::key_files::{self, IN_USE_FILE, KeyFiles, make_keys};
 use super::now;
 use crate::store::{self, DataKey, Event, Location, Store};
 use towline_link::net::HubUrl;
-use towline_link::trust::{Authorities, OperatorConfig, PrivateKey, Role};
+use towline_link::trust::{Authorities, OperatorConfig, PrivateKey, PeerRole};
 use towline_model::text::age;
-use towline_model::{Operator, Rank};
+use towline_model::{Operator, OperatorRole};
 
 pub const DATABASE: &str = "hub.db";
 /// Tells an older copy of the database from the present one.
@@ -290,7 +290,7 @@ impl DataDir {
         let key = PrivateKey::generate()?;
         let public = key.public()?;
         let mut tx = self.store.write().await?;
-        let admin = Operator { name: Operator::BUILT_IN.parse()?, rank: Rank::Admin };
+        let admin = Operator { name: Operator::BUILT_IN.parse()?, rank: OperatorRole::Admin };
         if revoke_others {
             tx.revoke_operators_named(&admin.name).await?;
         }
@@ -299,7 +299,7 @@ impl DataDir {
         tx.audit(now(), CALLER, "hub admin-config", subject).await?;
         let authority = Authorities::from_pems(&tx.authorities().await?)?.current;
         let urls = urls.or(tx.setting("urls").await?).context("this hub has not finished its first start")?;
-        let certificate = authority.certify(Role::Operator, Operator::BUILT_IN, &public, OPERATOR_LIFETIME)?;
+        let certificate = authority.certify(PeerRole::Operator, Operator::BUILT_IN, &public, OPERATOR_LIFETIME)?;
         let hubs = urls.split(' ').map(str::to_owned).collect();
         let config = serde_saphyr::to_string(&OperatorConfig::new(
             hubs,

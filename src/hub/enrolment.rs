@@ -8,7 +8,7 @@ use tonic::{Request, Response, Status};
 use super::change::Change;
 use super::{Hub, applicants, guard, now};
 use crate::store::{Cluster, Token, TokenState};
-use towline_link::trust::{JoinToken, PublicKey, Role};
+use towline_link::trust::{JoinToken, PublicKey, PeerRole};
 use towline_link::wire::v1::enrolment_service_server::EnrolmentService;
 use towline_link::wire::v1::{EnrolRequest, EnrolResponse, RenewRequest, RenewResponse};
 use towline_model::{ClusterName, Digest, Labels};
@@ -143,7 +143,7 @@ impl EnrolmentService for Service {
     }
 
     async fn renew(&self, request: Request<RenewRequest>) -> Result<Response<RenewResponse>, Status> {
-        let peer = guard::presented(request.extensions(), Role::Agent)?;
+        let peer = guard::presented(request.extensions(), PeerRole::Agent)?;
         guard::check_standing(&self.0, &peer).await?;
         Ok(Response::new(RenewResponse {
             certificate_pem: self.0.certify_agent(&self.0.keys.get(), &peer.name, &peer.key)?,

@@ -14,7 +14,7 @@ use crate::store::{self, Tx};
 use towline_artifacts::source::{Fetch, Secrets};
 use towline_link::net::Retry;
 use towline_model::text::one_line;
-use towline_model::{CatalogEntry, ChartRequest, Lookup, MAX_MESSAGE_BYTES, Profile, Repository};
+use towline_model::{CatalogEntry, ChartRequest, ChartLookup, MAX_MESSAGE_BYTES, Profile, Repository};
 use towline_plan::Catalog;
 
 const FETCHES_PER_REPOSITORY: usize = 4;
@@ -152,7 +152,7 @@ impl Fetcher {
         let error = fetched.as_ref().err().map(|error| one_line(&error.to_string(), MAX_MESSAGE_BYTES));
         let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Current };
         let mut change = Change::begin(&self.hub).await?;
-        let mut is_news = change.tx.save_lookup(&Lookup { request: request.clone(), error: error.clone() }).await?;
+        let mut is_news = change.tx.save_lookup(&ChartLookup { request: request.clone(), error: error.clone() }).await?;
         if let Some(error) = error.filter(|_| is_news) {
             change.warn("", "ChartUnavailable", &error).await?;
         }

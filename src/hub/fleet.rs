@@ -6,13 +6,13 @@ use std::sync::{Arc, PoisonError};
 use super::Hub;
 use super::change::catalog;
 use crate::store::{self, Cluster, Tx};
-use towline_model::{ChartRequest, Classifier, Content, HealthRule, History, Profile, ProfileName, Rollout};
-use towline_plan::expand::{Naming, Place};
-use towline_plan::{Course, Planner, Policy};
+use towline_model::{ChartRequest, Classifier, RevisionContent, HealthRule, RevisionHistory, Profile, ProfileName, Rollout};
+use towline_plan::expand::{NameOrigin, TargetCluster};
+use towline_plan::{ProfileState, Planner, RolloutPolicy};
 
-pub fn place(cluster: &Cluster) -> Place {
-    let naming = if cluster.entry.is_name_unapproved { Naming::Chosen } else { Naming::Approved };
-    Place {
+pub fn place(cluster: &Cluster) -> TargetCluster {
+    let naming = if cluster.entry.is_name_unapproved { NameOrigin::Chosen } else { NameOrigin::Approved };
+    TargetCluster {
         name: cluster.name.clone(),
         namespace: cluster.entry.namespace.clone(),
         labels: cluster.all_labels(),
@@ -20,20 +20,20 @@ pub fn place(cluster: &Cluster) -> Place {
     }
 }
 
-pub async fn courses(tx: &mut Tx) -> store::Result<Vec<Course>> {
+pub async fn courses(tx: &mut Tx) -> store::Result<Vec<ProfileState>> {
     let mut histories =
-        BTreeMap::from_iter(tx.all::<History>().await?.into_iter().map(|history| (history.profile.clone(), history)));
+        BTreeMap::from_iter(tx.all::<RevisionHistory>().await?.into_iter().map(|history| (history.profile.clone(), history)));
     let rollouts = tx.all::<Rollout>().await?;
-    let course = |profile: Profile| Course {
-        history: histories.remove(&profile.name).unwrap_or_else(|| History::new(profile.name.clone())),
-        policy: Policy::of(&profile, &rollouts),
+    let course = |profile: Profile| ProfileState {
+        history: histories.remove(&profile.name).unwrap_or_else(|| RevisionHistory::new(profile.name.clone())),
+        policy: RolloutPolicy::of(&profile, &rollouts),
         profile,
     };
     Ok(tx.profiles().await?.into_iter().map(course).collect())
 }
 
 /// The profile and its shared inputs, as they stand.
-pub async fn live(tx: &mut Tx, course: &Course) -> store::Result<Content> {
+pub async fn live(tx: &mut Tx, course: &ProfileState) -> store::Result<RevisionContent> {
     let mut documents = Vec::new();
     for id in course.profile.shared_inputs() {
         documents.extend(tx.document(&id).await?);

@@ -14,18 +14,18 @@ use tower::{Service, ServiceExt};
 
 use super::{Hub, admin, now};
 use crate::store::{self, CredentialKind, Row};
-use towline_link::trust::{Peer, Role};
+use towline_link::trust::{Peer, PeerRole};
 use towline_model::{Digest, Operator};
 
 #[derive(Clone)]
 pub struct Guard<S> {
     hub: Arc<Hub>,
-    role: Role,
+    role: PeerRole,
     inner: S,
 }
 
 impl<S> Guard<S> {
-    pub fn new(hub: Arc<Hub>, role: Role, inner: S) -> Self {
+    pub fn new(hub: Arc<Hub>, role: PeerRole, inner: S) -> Self {
         Self { hub, role, inner }
     }
 }
@@ -77,7 +77,7 @@ pub async fn authorise(hub: &Hub, peer: &Peer) -> Result<Option<Operator>, Statu
 }
 
 /// The caller's certificate, which TLS has verified, if it has the role.
-pub fn presented(extensions: &Extensions, role: Role) -> Result<Peer, Status> {
+pub fn presented(extensions: &Extensions, role: PeerRole) -> Result<Peer, Status> {
     let chain = extensions.get::<TlsConnectInfo<()>>().and_then(TlsConnectInfo::peer_certs);
     let needed = format!("this call needs an {}'s client certificate", role.as_str());
     match chain.and_then(|chain| Peer::from_certificate(chain.first()?).ok()) {
@@ -94,8 +94,8 @@ pub async fn check_standing(hub: &Hub, peer: &Peer) -> Result<Option<Operator>, 
     }
     let key = peer.key.fingerprint();
     match peer.role {
-        Role::Agent => check_site(hub, &peer.name, key).await.map(|()| None),
-        Role::Operator => check_operator(hub, key).await.map(Some),
+        PeerRole::Agent => check_site(hub, &peer.name, key).await.map(|()| None),
+        PeerRole::Operator => check_operator(hub, key).await.map(Some),
     }
 }
 

@@ -10,7 +10,7 @@ use tonic::Status;
 use super::Hub;
 use crate::store::{self, CredentialKind, Tx};
 use towline_link::net;
-use towline_link::trust::{Authorities, Authority, PublicKey, Role};
+use towline_link::trust::{Authorities, Authority, PublicKey, PeerRole};
 
 pub struct Keys {
     pub authorities: Arc<Authorities>,
@@ -74,7 +74,7 @@ impl Hub {
             return Err(store::Error::Unconfirmed(CredentialKind::Cluster, name.to_owned()).into());
         }
         let authority = &keys.authorities.current;
-        let certificate = authority.certify(Role::Agent, name, key, self.settings.certificate_lifetime);
+        let certificate = authority.certify(PeerRole::Agent, name, key, self.settings.certificate_lifetime);
         Ok(certificate.map_err(|error| Status::invalid_argument(error.to_string()))? + authority.certificate_pem())
     }
 }

@@ -57,7 +57,7 @@ use keys::Keys;
 use links::Links;
 use towline_artifacts::source::{Mirror, Sources};
 use towline_link::net::{self, HubUrl};
-use towline_link::trust::{Role, random_id};
+use towline_link::trust::{PeerRole, random_id};
 use towline_link::wire;
 use towline_link::wire::v1::admin_service_server::AdminServiceServer;
 use towline_link::wire::v1::agent_service_server::AgentServiceServer;
@@ -102,7 +102,7 @@ struct Hub {
     archives: archives::Archives,
     store: Store,
     links: Arc<Links>,
-    scribe: scribe::Scribe,
+    scribe: scribe::ReportWriter,
     /// With the state of the inputs that it was read at.
     fleet: Mutex<Option<(u64, Arc<fleet::Fleet>)>>,
     previews: previews::Previews,
@@ -168,7 +168,7 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
     store.mirror.listen(move |cluster| waker.get(cluster).into_iter().for_each(|link| link.changed.notify_one()));
 
     let hosts = settings.advertise.iter().chain([&local]).map(|url| url.host().to_owned()).collect();
-    let (scribe, jobs) = scribe::Scribe::new();
+    let (scribe, jobs) = scribe::ReportWriter::new();
     let hub = Arc::new(Hub {
         replica: random_id(),
         peer_url: peer_url(&settings, address).await?.to_string(),
@@ -262,8 +262,8 @@ async fn serve(hub: &Arc<Hub>, sockets: net::Sockets) -> anyhow::Result<()> {
         .add_service(reflection().build_v1alpha()?)
         .add_service(enrolment)
         .add_service(RelayServiceServer::new(tunnels::Service(hub.clone())).max_decoding_message_size(64 << 10))
-        .add_service(Guard::new(hub.clone(), Role::Agent, agents))
-        .add_service(Guard::new(hub.clone(), Role::Operator, admin))
+        .add_service(Guard::new(hub.clone(), PeerRole::Agent, agents))
+        .add_service(Guard::new(hub.clone(), PeerRole::Operator, admin))
         .serve_with_incoming_shutdown(connections, hub.shutdown.cancelled());
     Ok(serving.await?)
 }

@@ -15,13 +15,13 @@ use super::Hub;
 use super::observed::Observed;
 use towline_link::net::endpoints::Observable;
 use towline_link::wire;
-use towline_model::{Health, State};
-use towline_plan::Resolution;
+use towline_model::{Health, ReleaseState};
+use towline_plan::ChartResolution;
 
 const HEALTHS: [Health; 6] =
     [Health::Healthy, Health::Suspended, Health::Progressing, Health::Missing, Health::Degraded, Health::Unknown];
-const STATES: [State; 7] =
-    [State::Pending, State::Applying, State::Applied, State::Failed, State::Blocked, State::Removing, State::Orphaned];
+const STATES: [ReleaseState; 7] =
+    [ReleaseState::Pending, ReleaseState::Applying, ReleaseState::Applied, ReleaseState::Failed, ReleaseState::Blocked, ReleaseState::Removing, ReleaseState::Orphaned];
 
 pub struct Counters {
     pub connections: Counter,
@@ -93,7 +93,7 @@ fn register_fleet(hub: &Hub, registry: &mut Registry) {
         let failed = course
             .profile
             .plain_requests()
-            .filter(|request| matches!(catalog.resolve(request), Resolution::Failed(_)))
+            .filter(|request| matches!(catalog.resolve(request), ChartResolution::Failed(_)))
             .count();
         *counts.entry("unavailable".to_owned()).or_default() += failed;
         if let Some(progress) = &course.history.progress {

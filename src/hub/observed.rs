@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Hub, now};
 use crate::store::{Cluster, Row};
 use towline_model::ProfileName;
-use towline_plan::{ClusterView, Site};
+use towline_plan::{ClusterView, ClusterSnapshot};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Contact {
@@ -42,7 +42,7 @@ impl Observed {
     /// With the releases of some profiles alone.
     pub fn narrowed(hub: &Hub, row: Arc<Row>, is_wanted: impl Fn(&ProfileName) -> bool) -> Self {
         let (Row { cluster, placement, statuses }, contact) = (&*row, hub.contact(&row.cluster));
-        let site = Site {
+        let site = ClusterSnapshot {
             plan: &placement.shape.outline,
             generations: &placement.generations,
             rules_generation: placement.rules_generation,

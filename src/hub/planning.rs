@@ -11,9 +11,9 @@ use tonic::Status;
 use super::fleet::{self, Fleet};
 use crate::store::{Placement, Row, Shape, Tx};
 use towline_link::trust::random_id;
-use towline_model::{Digest, MAX_UNMANAGED_LISTED, Namespace, Plan, ReleaseKey, ReleaseStatus, Stamp, State};
+use towline_model::{Digest, MAX_UNMANAGED_LISTED, Namespace, Plan, ReleaseKey, ReleaseStatus, Stamp, ReleaseState};
 use towline_plan::expand::{Documents, Expander};
-use towline_plan::{Horizon, Loss, Planned, Subject, Terms};
+use towline_plan::{Horizon, Loss, PlanResult, ClusterToPlan, RemovalTerms};
 use towline_render::template::limits;
 
 /// How many clusters' plans are in memory at once, and how many are kept for others that are alike.
@@ -36,7 +36,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn new(previous: &Plan, Planned { mut plan, losses, introduces }: Planned) -> Self {
+    fn new(previous: &Plan, PlanResult { mut plan, losses, introduces }: PlanResult) -> Self {
         let assignment = &mut plan.assignment;
         let were_new =
             Vec::from_iter(assignment.generations_mut().map(|generation| std::mem::replace(generation, OLD) == NEW));
@@ -81,11 +81,11 @@ async fn running_already(
     if releases.is_empty() {
         return Ok(BTreeSet::new());
     }
-    let is_running = |status: &ReleaseStatus| status.state == State::Orphaned || status.installed.is_some();
+    let is_running = |status: &ReleaseStatus| status.state == ReleaseState::Orphaned || status.installed.is_some();
     let assignment = &row.placement.shape.outline.assignment;
     let mut running = BTreeSet::new();
     for (key, status) in row.statuses.iter() {
-        if status.state != State::Removed && is_running(status) && assignment.release(key).is_none() {
+        if status.state != ReleaseState::Removed && is_running(status) && assignment.release(key).is_none() {
             running.insert(key.clone());
         }
     }
@@ -118,17 +118,17 @@ struct Likeness {
 pub struct Planning {
     fleet: Arc<Fleet>,
     horizon: Horizon,
-    terms: Terms,
+    terms: RemovalTerms,
     minds_orphans: bool,
     shared: HashMap<Likeness, Arc<Outcome>>,
 }
 
 impl Planning {
     pub fn new(fleet: &Arc<Fleet>, horizon: Horizon) -> Self {
-        Self::on_terms(fleet, horizon, Terms::default())
+        Self::on_terms(fleet, horizon, RemovalTerms::default())
     }
 
-    pub fn on_terms(fleet: &Arc<Fleet>, horizon: Horizon, terms: Terms) -> Self {
+    pub fn on_terms(fleet: &Arc<Fleet>, horizon: Horizon, terms: RemovalTerms) -> Self {
         let minds_orphans = fleet.planner.has_uninstalls();
         Self { fleet: fleet.clone(), horizon, terms, minds_orphans, shared: HashMap::new() }
     }
@@ -140,7 +140,7 @@ impl Planning {
         for (row, outcome) in rows.iter().zip(&mut outcomes) {
             let preexisting = running_already(tx, row, &outcome.introduces).await?;
             if !preexisting.is_empty() {
-                let terms = Terms { preexisting, ..self.terms.clone() };
+                let terms = RemovalTerms { preexisting, ..self.terms.clone() };
                 let mut alone = Self::on_terms(&self.fleet, self.horizon.clone(), terms);
                 if let Some(corrected) = alone.plan(tx, std::slice::from_ref(row)).await?.pop() {
                     *outcome = corrected;
@@ -165,7 +165,7 @@ impl Planning {
             marks: self.fleet.planner.likeness(&fleet::place(cluster)),
             removed: removed.map(|(removal, _)| removal.key.clone()).collect(),
             orphans: reported
-                .filter(|(_, status)| status.state == State::Orphaned)
+                .filter(|(_, status)| status.state == ReleaseState::Orphaned)
                 .map(|(key, _)| key.clone())
                 .collect(),
         }
@@ -186,7 +186,7 @@ impl Planning {
                 if outcomes[at].is_none() && (asked.insert(likeness) || !is_first_round) {
                     let (Likeness { is_paused, removed, orphans, .. }, previous) =
                         (likeness.clone(), tx.whole(&row.placement.shape).await?);
-                    subjects.push(Subject {
+                    subjects.push(ClusterToPlan {
                         place: fleet::place(&row.cluster),
                         is_paused,
                         previous,
@@ -207,7 +207,7 @@ impl Planning {
     }
 
     /// Templates decide which objects a cluster reads, so those are read as the planner asks for them.
-    async fn run(&self, tx: &mut Tx, subjects: Vec<Subject>) -> Result<Vec<(Arc<Outcome>, bool)>, Status> {
+    async fn run(&self, tx: &mut Tx, subjects: Vec<ClusterToPlan>) -> Result<Vec<(Arc<Outcome>, bool)>, Status> {
         let (subjects, mut documents) = (Arc::new(subjects), Documents::default());
         if subjects.is_empty() {
             return Ok(Vec::new());
@@ -216,7 +216,7 @@ impl Planning {
             let (fleet, subjects, horizon) = (self.fleet.clone(), subjects.clone(), self.horizon.clone());
             let work = move || {
                 let mut expander = Expander::new(documents);
-                let plan = |subject: &Subject| {
+                let plan = |subject: &ClusterToPlan| {
                     let outcome = Outcome::new(&subject.previous, fleet.planner.plan(subject, &horizon, &mut expander));
                     (Arc::new(outcome), std::mem::take(&mut expander.was_personal))
                 };

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::links::PROBE_PATIENCE;
-use super::scribe::Word;
+use super::scribe::LinkEvent;
 use super::{Hub, now, previews};
 use crate::store::{self, Presence, Row};
 use towline_link::wire::v1::TunnelCall;
@@ -162,7 +162,7 @@ pub async fn beat(hub: Arc<Hub>) {
 async fn end_stale_links(hub: &Hub) -> bool {
     let end = |row: Arc<Row>| {
         let (name, link) = (&row.cluster.name, row.cluster.link.as_ref().filter(|link| link.replica == hub.replica)?);
-        let gone = Word::Gone {
+        let gone = LinkEvent::Gone {
             last_heard: row.cluster.last_seen.unwrap_or(0),
             cause: "the hub's database was put back".to_owned(),
         };

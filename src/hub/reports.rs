@@ -12,8 +12,8 @@ use towline_link::wire::v1::{Heartbeat, Hello};
 use towline_link::wire::{self, SKEW_WORTH_A_WARNING};
 use towline_model::text::{age, one_line};
 use towline_model::{
-    Census, ClusterName, Digest, Facts, JournalEntry, MAX_JOURNAL_ENTRIES, MAX_MESSAGE_BYTES, MAX_RELEASES_PER_CLUSTER,
-    Report, State,
+    Census, ClusterName, Digest, ClusterFacts, JournalEntry, MAX_JOURNAL_ENTRIES, MAX_MESSAGE_BYTES, MAX_RELEASES_PER_CLUSTER,
+    Report, ReleaseState,
 };
 
 /// Of one message from an agent.
@@ -134,7 +134,7 @@ pub async fn absorb(
     let (name, stamp) = (before.name.as_str(), &report.stamp);
     let is_known = stamp.counter == 0 || *stamp == row.placement.stamp || *stamp == before.reported;
     cluster.held |= !is_known && !change.tx.was_issued(&before.name, stamp).await?;
-    let greeted = Facts { kubernetes_version: account.facts.kubernetes_version.clone(), ..Facts::default() };
+    let greeted = ClusterFacts { kubernetes_version: account.facts.kubernetes_version.clone(), ..ClusterFacts::default() };
     cluster.entry.facts = before.entry.facts.updated(&greeted).updated(&report.facts);
     cluster.agent =
         AgentFacts { kubernetes_version: cluster.entry.facts.kubernetes_version.clone(), ..account.facts.clone() };
@@ -158,11 +158,11 @@ pub async fn absorb(
         change.warn(name, "ClockSkew", &warning).await?;
     }
     let has = |state| !cluster.held && report.releases.values().any(|status| status.state == state);
-    if has(State::Removed) {
+    if has(ReleaseState::Removed) {
         note_removals(change, row, report);
     }
     // A profile may ask for an orphan to be uninstalled.
-    let is_due = has(State::Removed) || has(State::Orphaned) || cluster.entry.facts != before.entry.facts;
+    let is_due = has(ReleaseState::Removed) || has(ReleaseState::Orphaned) || cluster.entry.facts != before.entry.facts;
     change.tx.save_statuses(&before.name, report, now());
     change.tx.save_cluster(cluster);
     for event in change.tx.row(&before.name).map(|after| alerts::between(row, &after)).unwrap_or_default() {

@@ -11,12 +11,12 @@ use super::observed::Observed;
 use super::{Hub, fleet, now};
 use crate::store::{self, Tx};
 use towline_model::SyncMode;
-use towline_plan::{Clock, Condition, Course, Member, Terms};
+use towline_plan::{RolloutClock, MemberCondition, ProfileState, RolloutMember, RemovalTerms};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
 /// The clusters that it is for, but for those that `OneTime` has set for good.
-pub fn members(hub: &Hub, tx: &Tx, Course { profile, history, .. }: &Course) -> Vec<Member> {
+pub fn members(hub: &Hub, tx: &Tx, ProfileState { profile, history, .. }: &ProfileState) -> Vec<RolloutMember> {
     let member = |row: Arc<store::Row>| {
         let standing = row.placement.shape.outline.standings.get(&profile.name).filter(|standing| standing.matched)?;
         let is_set = profile.spec.sync_mode == SyncMode::OneTime
@@ -24,7 +24,7 @@ pub fn members(hub: &Hub, tx: &Tx, Course { profile, history, .. }: &Course) -> 
             && standing.revision != Some(history.target);
         let (cluster, Observed { contact, view, .. }) =
             (&row.cluster, Observed::narrowed(hub, row.clone(), |name| *name == profile.name));
-        (!is_set).then(|| Member {
+        (!is_set).then(|| RolloutMember {
             name: cluster.name.clone(),
             labels: cluster.all_labels(),
             revision: standing.revision,
@@ -34,13 +34,13 @@ pub fn members(hub: &Hub, tx: &Tx, Course { profile, history, .. }: &Course) -> 
                 || cluster.held
                 || standing.contested
                 || view.releases.iter().any(|release| release.held),
-            condition: Condition::of(&profile.name, standing, &view),
+            condition: MemberCondition::of(&profile.name, standing, &view),
         })
     };
     tx.rows().into_iter().filter_map(member).collect()
 }
 
-async fn under_way(hub: &Hub, tx: &mut Tx) -> store::Result<Vec<(Course, Vec<Member>)>> {
+async fn under_way(hub: &Hub, tx: &mut Tx) -> store::Result<Vec<(ProfileState, Vec<RolloutMember>)>> {
     let fleet = hub.fleet(tx).await?;
     Ok(fleet
         .planner
@@ -51,8 +51,8 @@ async fn under_way(hub: &Hub, tx: &mut Tx) -> store::Result<Vec<(Course, Vec<Mem
 }
 
 impl Hub {
-    fn clock(&self) -> Clock {
-        Clock { now: now(), hub_started: self.started.load(Relaxed) }
+    fn clock(&self) -> RolloutClock {
+        RolloutClock { now: now(), hub_started: self.started.load(Relaxed) }
     }
 }
 
@@ -89,7 +89,7 @@ impl Change {
         started.dedup();
         // These steps are the hub's own, even if they come up in an operator's command.
         let confirmation = self.guard.confirmation.take();
-        let terms = std::mem::replace(&mut self.guard.terms, Terms { is_undo, ..Terms::default() });
+        let terms = std::mem::replace(&mut self.guard.terms, RemovalTerms { is_undo, ..RemovalTerms::default() });
         let result = if moves_all { self.replan_rows(self.tx.rows()).await } else { self.replan(&started).await };
         self.guard.confirmation = confirmation;
         self.guard.terms = terms;
@@ -97,7 +97,7 @@ impl Change {
     }
 
     /// Stores a profile that an undo or a retry has taken to another revision.
-    pub async fn rewrite(&mut self, course: &mut Course) -> store::Result<()> {
+    pub async fn rewrite(&mut self, course: &mut ProfileState) -> store::Result<()> {
         self.tx.save_profile(&course.profile, now()).await?;
         course.accept(&fleet::live(&mut self.tx, course).await?);
         self.tx.refetch();

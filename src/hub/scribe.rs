@@ -17,7 +17,7 @@ use towline_model::{ClusterName, Digest};
 /// So that an operator's command never waits long for the write lock.
 const MAX_BATCH: usize = 2_000;
 
-pub enum Word {
+pub enum LinkEvent {
     /// With the CA of its certificate.
     Hello(Account, String),
     News(Account),
@@ -31,13 +31,13 @@ pub struct Job {
     cluster: ClusterName,
     key: Digest,
     session: String,
-    word: Word,
+    word: LinkEvent,
     done: oneshot::Sender<Result<(), Status>>,
 }
 
-pub struct Scribe(mpsc::UnboundedSender<Box<Job>>);
+pub struct ReportWriter(mpsc::UnboundedSender<Box<Job>>);
 
-impl Scribe {
+impl ReportWriter {
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Box<Job>>) {
         let (jobs, queue) = mpsc::unbounded_channel();
         (Self(jobs), queue)
@@ -49,7 +49,7 @@ impl Scribe {
         cluster: &ClusterName,
         key: Digest,
         session: &str,
-        word: Word,
+        word: LinkEvent,
     ) -> impl Future<Output = Result<(), Status>> + use<> {
         let (done, answer) = oneshot::channel();
         _ = self.0.send(Box::new(Job { cluster: cluster.clone(), key, session: session.to_owned(), word, done }));
@@ -69,15 +69,15 @@ async fn carry_out(
     let (cluster, has_link) =
         (Cluster::clone(&row.cluster), row.cluster.link.as_ref().is_some_and(|link| link.session == *session));
     Ok(match word {
-        Word::Hello(account, issuer) => {
+        LinkEvent::Hello(account, issuer) => {
             let link = Some(Presence { replica: change.hub.replica.clone(), session: session.clone() });
             change.note(name.as_str(), "Connected", &format!("agent {} has connected", account.facts.version));
             reports::absorb(change, &row, Cluster { offline: false, link, issuer: issuer.clone(), ..cluster }, account)
                 .await?
         }
-        Word::News(account) if has_link => reports::absorb(change, &row, cluster, account).await?,
-        Word::News(_) => Err(replaced()),
-        Word::Gone { last_heard, cause } => {
+        LinkEvent::News(account) if has_link => reports::absorb(change, &row, cluster, account).await?,
+        LinkEvent::News(_) => Err(replaced()),
+        LinkEvent::Gone { last_heard, cause } => {
             if has_link {
                 change.tx.save_cluster(Cluster { link: None, last_seen: Some(*last_heard), ..cluster });
             }

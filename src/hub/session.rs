@@ -15,7 +15,7 @@ use tonic::{Code, Status, Streaming};
 
 use super::links::Link;
 use super::reports::{self, Account};
-use super::scribe::{Word, replaced};
+use super::scribe::{LinkEvent, replaced};
 use super::{Hub, guard, now};
 use crate::store::Row;
 use towline_link::trust::Peer;
@@ -116,7 +116,7 @@ async fn serve(
     };
     hub.links.release(&cluster, &link);
     // Until this is stored, other hubs take the cluster for connected. Its hello may be stored though no answer came.
-    let gone = || Word::Gone { last_heard: link.last_heard().unwrap_or_else(now), cause: status.message().to_owned() };
+    let gone = || LinkEvent::Gone { last_heard: link.last_heard().unwrap_or_else(now), cause: status.message().to_owned() };
     let is_listed = || {
         hub.store
             .mirror
@@ -162,7 +162,7 @@ impl Session<'_> {
             self.cluster,
             self.key,
             &self.link.session,
-            Word::Hello(self.account().take(), self.peer.issuer.clone()),
+            LinkEvent::Hello(self.account().take(), self.peer.issuer.clone()),
         );
         stored.await?;
         self.link.heard();
@@ -251,7 +251,7 @@ impl Session<'_> {
         loop {
             self.news.notified().await;
             let stored =
-                self.hub.scribe.store(self.cluster, self.key, &self.link.session, Word::News(self.account().take()));
+                self.hub.scribe.store(self.cluster, self.key, &self.link.session, LinkEvent::News(self.account().take()));
             let next = Instant::now() + STORE_INTERVAL;
             stored.await?;
             if next > Instant::now() {

@@ -11,7 +11,7 @@ pub const MAX_UNMANAGED_LISTED: usize = 500;
 #[serde(rename_all = "camelCase", default)]
 pub struct Census {
     /// Those that are not ready first.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<NodeSummary>,
     pub node_count: u32,
     pub ready_nodes: u32,
     pub unmanaged: Vec<UnmanagedRelease>,
@@ -20,7 +20,7 @@ pub struct Census {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Node {
+pub struct NodeSummary {
     pub name: String,
     pub ready: bool,
     pub reason: String,

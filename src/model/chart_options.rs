@@ -1,7 +1,7 @@
 //! A chart's `options` as an operator wrote them, under Sveltos's field names.
 
 use super::text::parse_duration;
-use super::{Labels, Propagation, ReleaseOptions, Reuse};
+use super::{Labels, Propagation, ReleaseOptions, ValuesReuse};
 
 sparse! {
     pub struct ChartOptions {
@@ -90,10 +90,10 @@ impl ChartOptions {
             take_on_upgrade: upgrade.take_ownership,
             force: upgrade.force,
             reuse: match upgrade {
-                UpgradeOptions { reset_values: true, .. } => Reuse::Nothing,
-                UpgradeOptions { reuse_values: true, .. } => Reuse::ValuesAndDefaults,
-                UpgradeOptions { reset_then_reuse_values: true, .. } => Reuse::Values,
-                _ => Reuse::Nothing,
+                UpgradeOptions { reset_values: true, .. } => ValuesReuse::Nothing,
+                UpgradeOptions { reuse_values: true, .. } => ValuesReuse::ValuesAndDefaults,
+                UpgradeOptions { reset_then_reuse_values: true, .. } => ValuesReuse::Values,
+                _ => ValuesReuse::Nothing,
             },
             cleanup_on_fail: upgrade.cleanup_on_fail,
             sub_notes: upgrade.sub_notes,

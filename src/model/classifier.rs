@@ -111,14 +111,14 @@ impl Classifier {
 /// What an agent has found out about its cluster. What it leaves out stays as it was.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Facts {
+pub struct ClusterFacts {
     pub kubernetes_version: String,
     /// These two by Classifier.
     pub matches: BTreeMap<String, bool>,
     pub problems: BTreeMap<String, String>,
 }
 
-impl Facts {
+impl ClusterFacts {
     pub fn updated(&self, news: &Self) -> Self {
         let mut facts = news.clone();
         if news.kubernetes_version.is_empty() {

@@ -26,7 +26,7 @@ pub struct ImageManifest {
 /// What a site has, and a bundle may therefore leave out.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Holdings {
+pub struct SiteArtifacts {
     pub charts: Vec<Digest>,
     pub images: Vec<Image>,
     /// The images are in a registry, where a new one can share their layers.

@@ -7,17 +7,17 @@ use super::{Invalid, OperatorName, text::one_line};
 
 /// Each may do all that those before it may.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rank {
+pub enum OperatorRole {
     Viewer,
     Operator,
     Admin,
 }
 
-impl Rank {
+impl OperatorRole {
     pub const ALL: [Self; 3] = [Self::Viewer, Self::Operator, Self::Admin];
 }
 
-impl fmt::Display for Rank {
+impl fmt::Display for OperatorRole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Viewer => "viewer",
@@ -27,7 +27,7 @@ impl fmt::Display for Rank {
     }
 }
 
-impl FromStr for Rank {
+impl FromStr for OperatorRole {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -39,7 +39,7 @@ impl FromStr for Rank {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Operator {
     pub name: OperatorName,
-    pub rank: Rank,
+    pub rank: OperatorRole,
 }
 
 impl Operator {

@@ -56,7 +56,7 @@ pub struct ReleaseOptions {
     #[serde(skip_serializing_if = "is_default")]
     pub force: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub reuse: Reuse,
+    pub reuse: ValuesReuse,
     #[serde(skip_serializing_if = "is_default")]
     pub cleanup_on_fail: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -108,7 +108,7 @@ pub struct ReleaseOptions {
 
 /// What an upgrade keeps of the previous revision, beneath the profile's values.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reuse {
+pub enum ValuesReuse {
     #[default]
     Nothing,
     Values,
@@ -164,7 +164,7 @@ impl Default for ReleaseOptions {
             take_on_upgrade: false,
             recover_after: 5,
             force: false,
-            reuse: Reuse::default(),
+            reuse: ValuesReuse::default(),
             cleanup_on_fail: false,
             sub_notes: false,
             upgrade_crds: false,

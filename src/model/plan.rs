@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::text::some_of;
-use super::{Assignment, ChartRef, ChartRequest, HealthCheck, ProfileName, ReleaseKey, Repository, State};
+use super::{Assignment, ChartRef, ChartRequest, HealthCheck, ProfileName, ReleaseKey, Repository, ReleaseState};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     pub assignment: Assignment,
-    pub waiting: Vec<Waiting>,
+    pub waiting: Vec<WaitingRelease>,
     /// For each profile that applies to the cluster, or still has something there.
     #[serde(default)]
-    pub standings: BTreeMap<ProfileName, Standing>,
+    pub standings: BTreeMap<ProfileName, ProfilePlacement>,
     /// The charts that it needs, and that its profiles do not name outright.
     #[serde(default)]
     pub requests: BTreeSet<(ProfileName, ChartRequest)>,
@@ -21,7 +21,7 @@ pub struct Plan {
 
 sparse! {
     /// Where one profile stands on one cluster. It holds what a removal needs once the profile is gone.
-    pub struct Standing {
+    pub struct ProfilePlacement {
         pub matched: bool,
         /// Another profile has one of its releases or objects.
         pub contested: bool,
@@ -49,7 +49,7 @@ sparse! {
     }
 }
 
-impl Standing {
+impl ProfilePlacement {
     /// What to say of a release that is withheld from removal, or has objects that are.
     pub fn withheld_note(&self, key: &ReleaseKey) -> Option<String> {
         const REMEDY: &str = "`towline cluster confirm-removals NAME`";
@@ -98,12 +98,12 @@ impl std::fmt::Display for KeepReason {
 
 /// A release that a profile asks for and the hub cannot assign yet. An earlier version of it stays assigned.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Waiting {
+pub struct WaitingRelease {
     pub key: ReleaseKey,
     pub profile: ProfileName,
     pub chart: String,
     pub version: String,
-    pub state: State,
+    pub state: ReleaseState,
     pub reason: String,
     /// False if another profile has the release.
     pub owner: bool,
@@ -126,7 +126,7 @@ impl CatalogEntry {
 
 /// How the hub's last attempt to find a chart in its repository ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Lookup {
+pub struct ChartLookup {
     pub request: ChartRequest,
     pub error: Option<String>,
 }

@@ -12,7 +12,7 @@ const REVISIONS_KEPT: usize = 4;
 
 /// All that a profile installs and that is the same for every cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Content {
+pub struct RevisionContent {
     pub profile: Profile,
     /// Its shared inputs, as they were.
     pub documents: Vec<Document>,
@@ -20,7 +20,7 @@ pub struct Content {
     pub pins: Vec<(ChartRequest, ChartRef)>,
 }
 
-impl Content {
+impl RevisionContent {
     pub fn pin(&self, request: &ChartRequest) -> Option<&ChartRef> {
         self.pins.iter().find(|(pinned, _)| pinned == request).map(|(_, chart)| chart)
     }
@@ -32,7 +32,7 @@ impl Content {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fate {
+pub enum RevisionOutcome {
     Started,
     Completed,
     /// A newer one came before it had spread.
@@ -45,16 +45,16 @@ pub struct Revision {
     pub number: u64,
     pub created: i64,
     pub cause: String,
-    pub fate: Fate,
+    pub fate: RevisionOutcome,
     pub sources: Digest,
     /// It was undone, and cannot be applied again.
     pub barred: bool,
     /// `None` once no cluster has it and `undo` cannot reach it.
-    pub content: Option<Content>,
+    pub content: Option<RevisionContent>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct History {
+pub struct RevisionHistory {
     pub profile: ProfileName,
     /// Oldest first.
     pub revisions: Vec<Revision>,
@@ -67,10 +67,10 @@ pub struct History {
     /// By an operator.
     pub paused: bool,
     /// `None` if the target is for every cluster.
-    pub progress: Option<Progress>,
+    pub progress: Option<RolloutProgress>,
 }
 
-impl History {
+impl RevisionHistory {
     pub fn new(profile: ProfileName) -> Self {
         Self {
             profile,
@@ -87,18 +87,18 @@ impl History {
         self.revisions.iter().find(|revision| revision.number == number)
     }
 
-    pub fn content(&self, number: u64) -> Option<&Content> {
+    pub fn content(&self, number: u64) -> Option<&RevisionContent> {
         self.revision(number)?.content.as_ref()
     }
 
     /// The furthest that undos can go back.
     pub fn oldest_restorable(&self) -> Option<u64> {
-        self.revisions.iter().find(|old| old.fate == Fate::Completed && old.content.is_some()).map(|old| old.number)
+        self.revisions.iter().find(|old| old.fate == RevisionOutcome::Completed && old.content.is_some()).map(|old| old.number)
     }
 
     /// The last one before the target that reached every cluster.
     pub fn baseline(&self) -> Option<u64> {
-        let fits = |old: &&Revision| old.number < self.target && old.fate == Fate::Completed && old.content.is_some();
+        let fits = |old: &&Revision| old.number < self.target && old.fate == RevisionOutcome::Completed && old.content.is_some();
         self.revisions.iter().rfind(fits).map(|old| old.number)
     }
 
@@ -112,9 +112,9 @@ impl History {
         self.revisions.iter().rfind(|old| old.barred && old.sources == sources && !is_target).map(|old| old.number)
     }
 
-    pub fn begin(&mut self, content: Content, cause: String, now: i64) {
-        if let Some(unfinished) = self.target_mut().filter(|target| target.fate == Fate::Started) {
-            unfinished.fate = Fate::Superseded;
+    pub fn begin(&mut self, content: RevisionContent, cause: String, now: i64) {
+        if let Some(unfinished) = self.target_mut().filter(|target| target.fate == RevisionOutcome::Started) {
+            unfinished.fate = RevisionOutcome::Superseded;
         }
         self.target = self.revisions.last().map_or(1, |last| last.number + 1);
         let (sources, content) = (content.sources(), Some(content));
@@ -122,16 +122,16 @@ impl History {
             number: self.target,
             created: now,
             cause,
-            fate: Fate::Started,
+            fate: RevisionOutcome::Started,
             sources,
             barred: false,
             content,
         });
-        self.progress = Some(Progress::default());
+        self.progress = Some(RolloutProgress::default());
     }
 
     pub fn complete(&mut self) {
-        self.target_mut().into_iter().for_each(|target| target.fate = Fate::Completed);
+        self.target_mut().into_iter().for_each(|target| target.fate = RevisionOutcome::Completed);
         self.progress = None;
         self.tidy(&BTreeSet::new());
     }
@@ -140,8 +140,8 @@ impl History {
     pub fn tidy(&mut self, in_use: &BTreeSet<u64>) {
         let (mut completed, count) = (0, self.revisions.len());
         for (index, revision) in self.revisions.iter_mut().enumerate().rev() {
-            completed += usize::from(revision.fate == Fate::Completed);
-            let is_reachable = (revision.fate == Fate::Completed && completed <= REVISIONS_KEPT) || index + 1 == count;
+            completed += usize::from(revision.fate == RevisionOutcome::Completed);
+            let is_reachable = (revision.fate == RevisionOutcome::Completed && completed <= REVISIONS_KEPT) || index + 1 == count;
             if !is_reachable && revision.number != self.target && !in_use.contains(&revision.number) {
                 revision.content = None;
             }
@@ -153,20 +153,20 @@ impl History {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
+pub struct RolloutProgress {
     /// These two by the names of stages.
     pub passed: BTreeSet<String>,
     pub approved: BTreeSet<String>,
-    pub gate: Option<Gate>,
+    pub gate: Option<RolloutGate>,
     /// Why it has stopped by itself.
     pub halted: Option<String>,
     /// The clusters that have been given the target.
-    pub turns: BTreeMap<ClusterName, Turn>,
+    pub turns: BTreeMap<ClusterName, ClusterProgress>,
 }
 
 /// A stage at which a rollout waits for a person.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Gate {
+pub enum RolloutGate {
     Approval(String),
     /// None of its clusters can be reached, and no other has tried the revision.
     Unproven(String),
@@ -174,7 +174,7 @@ pub enum Gate {
 
 /// Times are the hub's.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Turn {
+pub enum ClusterProgress {
     /// It holds a slot.
     Moving {
         since: i64,
@@ -188,7 +188,7 @@ pub enum Turn {
     Failed(String),
 }
 
-impl std::fmt::Display for Gate {
+impl std::fmt::Display for RolloutGate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Approval(stage) => write!(f, "the stage {stage} waits for approval"),

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Facts, ProfileName, ReleaseKey, Stamp, is_default};
+use super::{ClusterFacts, ProfileName, ReleaseKey, Stamp, is_default};
 
 pub const MAX_MESSAGE_BYTES: usize = 2_000;
 /// How many unhealthy objects a status lists, and how long the text about each may be.
@@ -13,7 +13,7 @@ pub const MAX_FINDINGS: usize = 10;
 pub const MAX_FINDING_BYTES: usize = 300;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum State {
+pub enum ReleaseState {
     Pending,
     Applying,
     Applied,
@@ -36,7 +36,7 @@ pub enum Health {
     Unknown,
 }
 
-impl fmt::Display for State {
+impl fmt::Display for ReleaseState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
@@ -50,7 +50,7 @@ impl fmt::Display for Health {
 
 /// One object that is not healthy, and why.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
+pub struct UnhealthyObject {
     /// Such as `Deployment shop/till`.
     pub object: String,
     pub health: Health,
@@ -65,11 +65,11 @@ pub struct ReleaseStatus {
     pub profile: ProfileName,
     /// The generation of the assignment entry that this is about; 0 for an orphan.
     pub generation: u64,
-    pub state: State,
+    pub state: ReleaseState,
     pub health: Health,
     pub message: String,
-    pub findings: Vec<Finding>,
-    pub installed: Option<Installed>,
+    pub findings: Vec<UnhealthyObject>,
+    pub installed: Option<InstalledRevision>,
     #[serde(default)]
     pub drifted: bool,
     /// Someone at the site has taken it out of the hub's hands.
@@ -79,21 +79,21 @@ pub struct ReleaseStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     pub log: String,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub past: Past,
+    pub past: StatusHistory,
 }
 
 /// What the hub remembers of a release's earlier statuses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Past {
+pub struct StatusHistory {
     /// When it first heard of this state and health.
     pub since: i64,
     /// It lasts through `Progressing`, so that a recovery is known as one.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<FaultKind>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Trouble {
+pub enum FaultKind {
     Failed,
     Blocked,
     Degraded,
@@ -117,15 +117,15 @@ impl ReleaseStatus {
     /// With what the hub remembers of `earlier`.
     pub fn following(mut self, earlier: Option<&Self>, now: i64) -> Self {
         let trouble = match (self.state, self.health) {
-            (State::Failed, _) => Some(Trouble::Failed),
-            (State::Blocked, _) => Some(Trouble::Blocked),
-            (State::Applied | State::Orphaned, Health::Degraded) => Some(Trouble::Degraded),
-            (State::Applied | State::Orphaned, Health::Missing) => Some(Trouble::Missing),
-            (State::Applied | State::Orphaned, Health::Healthy | Health::Suspended) | (State::Removed, _) => None,
+            (ReleaseState::Failed, _) => Some(FaultKind::Failed),
+            (ReleaseState::Blocked, _) => Some(FaultKind::Blocked),
+            (ReleaseState::Applied | ReleaseState::Orphaned, Health::Degraded) => Some(FaultKind::Degraded),
+            (ReleaseState::Applied | ReleaseState::Orphaned, Health::Missing) => Some(FaultKind::Missing),
+            (ReleaseState::Applied | ReleaseState::Orphaned, Health::Healthy | Health::Suspended) | (ReleaseState::Removed, _) => None,
             _ => earlier.and_then(|earlier| earlier.past.trouble),
         };
         let same = earlier.filter(|earlier| (earlier.state, earlier.health) == (self.state, self.health));
-        self.past = Past { since: same.map_or(now, |same| same.past.since), trouble };
+        self.past = StatusHistory { since: same.map_or(now, |same| same.past.since), trouble };
         for finding in &mut self.findings {
             let mut known = earlier.iter().flat_map(|earlier| &earlier.findings);
             let same = known.find(|known| (&known.object, known.health) == (&finding.object, finding.health));
@@ -135,19 +135,19 @@ impl ReleaseStatus {
     }
 
     pub fn acknowledges_removal(&self, generation: u64) -> bool {
-        self.state == State::Removed && self.generation == generation
+        self.state == ReleaseState::Removed && self.generation == generation
     }
 }
 
 /// The revision that last succeeded at the site.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Installed {
+pub struct InstalledRevision {
     pub chart: String,
     pub version: String,
     pub revision: u32,
 }
 
-pub type Statuses = BTreeMap<ReleaseKey, ReleaseStatus>;
+pub type ReleaseStatuses = BTreeMap<ReleaseKey, ReleaseStatus>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Report {
@@ -155,9 +155,9 @@ pub struct Report {
     pub stamp: Stamp,
     /// Whether `releases` replaces all that was reported before, or only changes it.
     pub complete: bool,
-    pub releases: Statuses,
+    pub releases: ReleaseStatuses,
     pub gone: Vec<ReleaseKey>,
-    pub facts: Facts,
+    pub facts: ClusterFacts,
 }
 
 impl Report {

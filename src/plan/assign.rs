@@ -8,37 +8,37 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::claims::{Claim, Mode, Owners, withdrawn_standing};
-use super::draft::Draft;
+use super::draft::PlanBuilder;
 use super::keep::{explain_handovers, keep_assigned, objects_on_their_way};
-use super::losses::{self, Judgement, Loss, Terms};
+use super::losses::{self, Judgement, Loss, RemovalTerms};
 use super::removals::removals;
 use super::targets::{Target, is_for, is_for_by_chosen_name};
-use super::{Catalog, Policy};
-use crate::expand::{Expander, Expansion, Naming, Place};
+use super::{Catalog, RolloutPolicy};
+use crate::expand::{Expander, Expansion, NameOrigin, TargetCluster};
 use towline_model::{
-    Assignment, Classification, Classifier, DEFAULT_TIER, History, Plan, Profile, ProfileName, Release, ReleaseKey,
-    Rule, Stamp, Standing, StopMatching, SyncMode,
+    Assignment, Classification, Classifier, DEFAULT_TIER, RevisionHistory, Plan, Profile, ProfileName, Release, ReleaseKey,
+    Rule, Stamp, ProfilePlacement, StopMatching, SyncMode,
 };
 
 /// A profile, with its revisions and the way that they spread.
 #[derive(Clone)]
-pub struct Course {
+pub struct ProfileState {
     pub profile: Profile,
-    pub history: History,
-    pub policy: Policy,
+    pub history: RevisionHistory,
+    pub policy: RolloutPolicy,
 }
 
 /// The fleet-wide inputs.
 pub struct Planner {
-    pub(super) courses: BTreeMap<ProfileName, Course>,
+    pub(super) courses: BTreeMap<ProfileName, ProfileState>,
     pub catalog: Catalog,
     rules: Vec<Rule>,
     classifications: Vec<Classification>,
 }
 
 /// The cluster to plan for.
-pub struct Subject {
-    pub place: Place,
+pub struct ClusterToPlan {
+    pub place: TargetCluster,
     pub is_paused: bool,
     pub previous: Arc<Plan>,
     /// The removals that its agent has acknowledged, and the releases that it runs without an order.
@@ -46,10 +46,10 @@ pub struct Subject {
     pub orphans: BTreeSet<ReleaseKey>,
     /// Used only if the assignment changes.
     pub next: Stamp,
-    pub terms: Terms,
+    pub terms: RemovalTerms,
 }
 
-pub struct Planned {
+pub struct PlanResult {
     pub plan: Plan,
     /// What the plan takes away, now or when every rollout and pause has ended, and what it was not allowed to.
     pub losses: Vec<Loss>,
@@ -67,7 +67,7 @@ pub enum Horizon {
 }
 
 impl Planner {
-    pub fn new(courses: Vec<Course>, rules: Vec<Rule>, classifiers: &[Classifier], catalog: Catalog) -> Self {
+    pub fn new(courses: Vec<ProfileState>, rules: Vec<Rule>, classifiers: &[Classifier], catalog: Catalog) -> Self {
         Self {
             courses: courses.into_iter().map(|course| (course.profile.name.clone(), course)).collect(),
             catalog,
@@ -76,7 +76,7 @@ impl Planner {
         }
     }
 
-    pub fn plan(&self, subject: &Subject, horizon: &Horizon, expander: &mut Expander) -> Planned {
+    pub fn plan(&self, subject: &ClusterToPlan, horizon: &Horizon, expander: &mut Expander) -> PlanResult {
         let is_paused = subject.is_paused && *horizon == Horizon::Now;
         let claims = self.claims(subject, horizon, is_paused, expander);
         let mut plan = self.assemble(subject, &claims, is_paused, &BTreeSet::new(), expander);
@@ -85,14 +85,14 @@ impl Planner {
         let is_behind = |claim: &Claim| claim.mode == Mode::Awaits || (claim.mode == Mode::Follows && !claim.is_target);
         let mut final_claims = None;
         if is_paused || claims.iter().any(is_behind) {
-            let later = Subject {
+            let later = ClusterToPlan {
                 place: subject.place.clone(),
                 is_paused: false,
                 previous: Arc::new(plan.clone()),
                 removed: BTreeSet::new(),
                 orphans: subject.orphans.clone(),
                 next: subject.next.clone(),
-                terms: Terms::default(),
+                terms: RemovalTerms::default(),
             };
             let claims = final_claims.insert(self.claims(&later, &Horizon::Eventually, false, expander));
             let final_plan = self.assemble(&later, claims, false, &BTreeSet::new(), expander);
@@ -111,23 +111,23 @@ impl Planner {
             explain_handovers(&claims, &mut plan);
         }
         let introduces = losses::record_introductions(subject, &self.courses, &mut plan);
-        Planned { plan, losses: judgement.losses, introduces }
+        PlanResult { plan, losses: judgement.losses, introduces }
     }
 
     /// The plan that follows from `claims`. The releases and objects in `kept` stay even if no claim has them.
     fn assemble(
         &self,
-        subject: &Subject,
+        subject: &ClusterToPlan,
         claims: &[Claim],
         is_paused: bool,
         kept: &BTreeSet<String>,
         expander: &mut Expander,
     ) -> Plan {
-        let Subject { previous, next, .. } = subject;
+        let ClusterToPlan { previous, next, .. } = subject;
         let owners = Owners::settle(claims, previous);
-        let mut draft = Draft::new(previous, &owners, &self.catalog, next.counter);
+        let mut draft = PlanBuilder::new(previous, &owners, &self.catalog, next.counter);
         claims.iter().for_each(|claim| draft.add(claim));
-        let Draft { mut releases, waiting, mut standings, requests, .. } = draft;
+        let PlanBuilder { mut releases, waiting, mut standings, requests, .. } = draft;
         keep_assigned(subject, kept, &mut releases);
         let unclaimed = Vec::from_iter(releases.iter().filter(|release| !owners.releases.contains_key(&release.key)));
         let withdrawn = Vec::from_iter(unclaimed.iter().filter(|release| !standings.contains_key(&release.profile)));
@@ -164,8 +164,8 @@ impl Planner {
     }
 
     /// Each after its prerequisites.
-    fn claims(&self, subject: &Subject, horizon: &Horizon, is_paused: bool, expander: &mut Expander) -> Vec<Claim<'_>> {
-        let Subject { place, previous, .. } = subject;
+    fn claims(&self, subject: &ClusterToPlan, horizon: &Horizon, is_paused: bool, expander: &mut Expander) -> Vec<Claim<'_>> {
+        let ClusterToPlan { place, previous, .. } = subject;
         let has = |name: &ProfileName| previous.assignment.releases.iter().any(|release| release.profile == *name);
         let targets = match horizon {
             Horizon::Only(name) => vec![Target { name: name.clone(), reason: String::new() }],
@@ -175,7 +175,7 @@ impl Planner {
         let mut claims = Vec::new();
         for target in &targets {
             let place = if reached_by_name.contains(&target.name) {
-                &Place { naming: Naming::ChosenAndSelects, ..place.clone() }
+                &TargetCluster { naming: NameOrigin::ChosenAndSelects, ..place.clone() }
             } else {
                 place
             };
@@ -193,14 +193,14 @@ impl Planner {
     fn claim(
         &self,
         target: &Target,
-        subject: &Subject,
-        place: &Place,
+        subject: &ClusterToPlan,
+        place: &TargetCluster,
         horizon: &Horizon,
         is_paused: bool,
         expander: &mut Expander,
     ) -> Option<Claim<'_>> {
         let (name, before) = (&target.name, subject.previous.standings.get(&target.name));
-        let Some(course @ Course { profile, history, .. }) = self.courses.get(name) else {
+        let Some(course @ ProfileState { profile, history, .. }) = self.courses.get(name) else {
             // A prerequisite goes only after its dependents, and so do its own.
             let has_releases = subject.previous.assignment.releases.iter().any(|release| release.profile == *name);
             let stays = has_releases || !self.prerequisites(name, &subject.previous).is_empty();
@@ -223,7 +223,7 @@ impl Planner {
         let shown = revision.filter(|_| mode == Mode::Follows).unwrap_or(history.target);
         let content = history.content(shown)?;
         let is_alone = matches!(horizon, Horizon::Only(_));
-        let standing = Standing {
+        let standing = ProfilePlacement {
             matched: true,
             contested: false,
             revision: if mode == Mode::Follows { revision } else { had },
@@ -234,7 +234,7 @@ impl Planner {
             pre_delete_checks: content.profile.spec.pre_delete_checks.clone(),
             post_delete_checks: content.profile.spec.post_delete_checks.clone(),
             empty_sources: before.map(|before| before.empty_sources.clone()).unwrap_or_default(),
-            ..Standing::default()
+            ..ProfilePlacement::default()
         };
         let expansion = if mode == Mode::Once { Rc::default() } else { expander.expand(shown, content, place) };
         Some(Claim {
@@ -251,7 +251,7 @@ impl Planner {
     }
 
     /// A release that moves to a profile whose rollout has not come yet must not be uninstalled in between.
-    fn reserve(&self, claims: &mut [Claim], Subject { place, previous, .. }: &Subject, expander: &mut Expander) {
+    fn reserve(&self, claims: &mut [Claim], ClusterToPlan { place, previous, .. }: &ClusterToPlan, expander: &mut Expander) {
         let is_claimed = |key| claims.iter().any(|claim| claim.keys(previous).contains(&key));
         let is_late = |claim: &Claim| claim.mode == Mode::Follows && !claim.is_target;
         if !claims.iter().any(is_late) {
@@ -281,7 +281,7 @@ impl Planner {
     fn reserved_objects(
         &self,
         claims: &[Claim],
-        Subject { place, previous, .. }: &Subject,
+        ClusterToPlan { place, previous, .. }: &ClusterToPlan,
         releases: &[Release],
         expander: &mut Expander,
     ) -> Vec<String> {
@@ -291,7 +291,7 @@ impl Planner {
         let mut loose = objects(&previous.assignment.releases);
         loose.extend(previous.assignment.reserved_objects.iter().cloned());
         let (loose, mut reserved) = (&loose - &objects(releases), BTreeSet::new());
-        for Course { history, .. } in
+        for ProfileState { history, .. } in
             claims.iter().filter(|_| !loose.is_empty()).filter_map(|claim| self.courses.get(&claim.name))
         {
             let Some(coming) =
@@ -314,9 +314,9 @@ impl Planner {
     }
 
     /// Clusters with the same likeness, previous plan and reports get the same plan, unless a template looks at them.
-    pub fn likeness(&self, place: &Place) -> Vec<usize> {
+    pub fn likeness(&self, place: &TargetCluster) -> Vec<usize> {
         let mut marks = Vec::with_capacity(self.courses.len());
-        for Course { profile, history, policy } in self.courses.values() {
+        for ProfileState { profile, history, policy } in self.courses.values() {
             marks.push(usize::from(is_for(profile, place)));
             marks.push(usize::from(is_for_by_chosen_name(profile, place)));
             if let Some(progress) = &history.progress {
@@ -326,7 +326,7 @@ impl Planner {
         marks
     }
 
-    pub fn courses(&self) -> impl Iterator<Item = &Course> {
+    pub fn courses(&self) -> impl Iterator<Item = &ProfileState> {
         self.courses.values()
     }
 }

@@ -4,11 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_model::{CatalogEntry, ChartRef, ChartRequest, Lookup, Repository};
+use towline_model::{CatalogEntry, ChartRef, ChartRequest, ChartLookup, Repository};
 use towline_render::version;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Resolution {
+pub enum ChartResolution {
     Ready(ChartRef),
     Fetching,
     Failed(String),
@@ -31,7 +31,7 @@ fn is_range(request: &ChartRequest) -> bool {
 }
 
 impl Catalog {
-    pub fn new(entries: Vec<CatalogEntry>, lookups: Vec<Lookup>) -> Self {
+    pub fn new(entries: Vec<CatalogEntry>, lookups: Vec<ChartLookup>) -> Self {
         let mut charts = BTreeMap::<_, Vec<_>>::new();
         for entry in entries.into_iter().filter(CatalogEntry::has_known_audience) {
             charts.entry((entry.repository, entry.chart.name.clone())).or_default().push(entry.chart);
@@ -61,17 +61,17 @@ impl Catalog {
         version::choose(&request.version, &self.versions(request), |chart| &chart.version).copied()
     }
 
-    pub fn resolve(&self, request: &ChartRequest) -> Resolution {
+    pub fn resolve(&self, request: &ChartRequest) -> ChartResolution {
         if let Some(chart) = self.pinned(request) {
-            return Resolution::Ready(chart.clone());
+            return ChartResolution::Ready(chart.clone());
         }
         // Answering a range before its repository was asked would install one version and then another.
-        let Some(error) = self.lookups.get(request) else { return Resolution::Fetching };
+        let Some(error) = self.lookups.get(request) else { return ChartResolution::Fetching };
         match (self.best(request), error) {
-            (Some(chart), None) => Resolution::Ready(chart.clone()),
-            (Some(chart), Some(_)) if is_range(request) => Resolution::Ready(chart.clone()),
-            (_, Some(error)) => Resolution::Failed(error.clone()),
-            (None, None) => Resolution::Fetching,
+            (Some(chart), None) => ChartResolution::Ready(chart.clone()),
+            (Some(chart), Some(_)) if is_range(request) => ChartResolution::Ready(chart.clone()),
+            (_, Some(error)) => ChartResolution::Failed(error.clone()),
+            (None, None) => ChartResolution::Fetching,
         }
     }
 }

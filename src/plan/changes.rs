@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use towline_model::{Digest, Plan, ProfileName, Release, ReleaseKey};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
+pub enum ChangeEffect {
     Gain,
     Change,
     Lose,
@@ -14,10 +14,10 @@ pub enum Effect {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Difference {
+pub struct PlanDifference {
     pub key: ReleaseKey,
     pub profile: ProfileName,
-    pub effect: Effect,
+    pub effect: ChangeEffect,
     /// These two are a chart's name and version, or empty.
     pub from: String,
     pub to: String,
@@ -36,9 +36,9 @@ struct Line {
 }
 
 /// Enough of a plan to compare it, so that a whole fleet's fit in memory.
-pub struct Outline(BTreeMap<(ReleaseKey, ProfileName), Line>);
+pub struct PlanOutline(BTreeMap<(ReleaseKey, ProfileName), Line>);
 
-impl Outline {
+impl PlanOutline {
     pub fn of(plan: &Plan) -> Self {
         let mut lines = BTreeMap::new();
         for release in &plan.assignment.releases {
@@ -62,7 +62,7 @@ impl Outline {
     }
 
     /// `new` is the outline of `after`.
-    pub fn differences(&self, Self(new): &Self, after: &Plan) -> Vec<Difference> {
+    pub fn differences(&self, Self(new): &Self, after: &Plan) -> Vec<PlanDifference> {
         let Self(old) = self;
         let running = BTreeMap::from_iter(
             old.iter().filter(|(_, line)| line.content.is_some()).map(|((key, _), line)| (key, line)),
@@ -74,13 +74,13 @@ impl Outline {
         let mut differences = Vec::new();
         for (id @ (key, profile), line) in new.iter().filter(|(id, line)| old.get(*id) != Some(line)) {
             let before = old.get(id).or(running.get(key).copied().filter(|_| line.content.is_some()));
-            differences.push(Difference {
+            differences.push(PlanDifference {
                 key: key.clone(),
                 profile: profile.clone(),
                 effect: if before.is_some_and(|before| before.content.is_some()) {
-                    Effect::Change
+                    ChangeEffect::Change
                 } else {
-                    Effect::Gain
+                    ChangeEffect::Gain
                 },
                 from: before
                     .filter(|before| before.content.is_some())
@@ -96,8 +96,8 @@ impl Outline {
         {
             let is_left = !after.standings.contains_key(profile)
                 && after.assignment.removals.iter().all(|removal| removal.key != *key);
-            let effect = if is_left { Effect::Leave } else { Effect::Lose };
-            differences.push(Difference {
+            let effect = if is_left { ChangeEffect::Leave } else { ChangeEffect::Lose };
+            differences.push(PlanDifference {
                 key: key.clone(),
                 profile: profile.clone(),
                 effect,

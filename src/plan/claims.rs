@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::expand::Expansion;
-use towline_model::{Content, DEFAULT_TIER, Plan, ProfileName, Release, ReleaseKey, Standing};
+use towline_model::{RevisionContent, DEFAULT_TIER, Plan, ProfileName, Release, ReleaseKey, ProfilePlacement};
 
 pub const DRY_RUN: &str = "syncMode is DryRun";
 
@@ -27,19 +27,19 @@ pub struct Claim<'a> {
     /// From the profile as it stands and not from a revision, so that no undo gives a tenant the agent's rights back.
     pub service_account: String,
     pub mode: Mode,
-    pub content: Option<&'a Content>,
+    pub content: Option<&'a RevisionContent>,
     /// Whether `content` is the profile's newest.
     pub is_target: bool,
     pub expansion: Rc<Expansion>,
     /// The entries that are from a revision still to come.
     pub reserved: Vec<ReleaseKey>,
-    pub standing: Standing,
+    pub standing: ProfilePlacement,
 }
 
 /// Of a profile that is no longer for the cluster, and still has releases assigned there.
-pub fn withdrawn_standing(name: &ProfileName, previous: &Plan) -> Standing {
+pub fn withdrawn_standing(name: &ProfileName, previous: &Plan) -> ProfilePlacement {
     let before = previous.standings.get(name).cloned().unwrap_or_default();
-    Standing { matched: false, revision: None, behind: String::new(), ..before }
+    ProfilePlacement { matched: false, revision: None, behind: String::new(), ..before }
 }
 
 impl Claim<'_> {

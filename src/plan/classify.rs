@@ -1,26 +1,26 @@
 //! The labels that follow from what a cluster is and runs.
 
-use towline_model::{Classifier, DEFAULT_LABELS, Facts, Labels};
+use towline_model::{Classifier, DEFAULT_LABELS, ClusterFacts, Labels};
 use towline_render::version::{self, Constraint, Version};
 
-fn kubernetes_version(facts: &Facts) -> Option<Version> {
+fn kubernetes_version(facts: &ClusterFacts) -> Option<Version> {
     version::parse(facts.kubernetes_version.split(['-', '+']).next()?).ok()
 }
 
 /// What is not known yet does not match.
-pub fn classifies(classifier: &Classifier, facts: &Facts) -> bool {
+pub fn classifies(classifier: &Classifier, facts: &ClusterFacts) -> bool {
     allows_version(classifier, facts) && has_resources(classifier, facts) == Some(true)
 }
 
 /// `None` until the site has answered.
-fn has_resources(classifier: &Classifier, facts: &Facts) -> Option<bool> {
+fn has_resources(classifier: &Classifier, facts: &ClusterFacts) -> Option<bool> {
     if classifier.spec.deployed_resource_constraint.resource_selectors.is_empty() {
         return Some(true);
     }
     facts.matches.get(classifier.name.as_str()).copied()
 }
 
-fn allows_version(classifier: &Classifier, facts: &Facts) -> bool {
+fn allows_version(classifier: &Classifier, facts: &ClusterFacts) -> bool {
     let allows = |range: String| {
         range
             .parse::<Constraint>()
@@ -35,7 +35,7 @@ fn allows_version(classifier: &Classifier, facts: &Facts) -> bool {
 ///
 /// One that the site has not answered yet keeps those of its labels that the cluster had `before`. Otherwise renaming a
 /// Classifier would uninstall what its labels select.
-pub fn derived_labels(classifiers: &[Classifier], facts: &Facts, before: &Labels) -> Labels {
+pub fn derived_labels(classifiers: &[Classifier], facts: &ClusterFacts, before: &Labels) -> Labels {
     let [agent_key, version_key] = DEFAULT_LABELS.map(str::to_owned);
     let mut labels = Labels::from([(agent_key, "present".to_owned())]);
     labels.extend(kubernetes_version(facts).map(|version| (version_key, format!("v{version}"))));

@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::claims::{Claim, Mode, Owners};
-use super::{Catalog, Resolution};
+use super::{Catalog, ChartResolution};
 use crate::expand::Entry;
 use towline_model::{
-    ChartRequest, Content, Digest, Feature, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_PER_CLUSTER, Plan, ProfileName,
-    Release, ReleaseKey, ReleaseOptions, ResourceValues, Standing, State, Values, Waiting, checks_of,
+    ChartRequest, RevisionContent, Digest, Feature, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_PER_CLUSTER, Plan, ProfileName,
+    Release, ReleaseKey, ReleaseOptions, ResourceValues, ProfilePlacement, ReleaseState, Values, WaitingRelease, checks_of,
 };
 
-type Obstacle = (State, String);
+type Obstacle = (ReleaseState, String);
 
-pub struct Draft<'a> {
+pub struct PlanBuilder<'a> {
     plan: &'a Plan,
     owners: &'a Owners,
     catalog: &'a Catalog,
@@ -22,17 +22,17 @@ pub struct Draft<'a> {
     count: usize,
     weight: usize,
     pub releases: Vec<Release>,
-    pub waiting: Vec<Waiting>,
-    pub standings: BTreeMap<ProfileName, Standing>,
+    pub waiting: Vec<WaitingRelease>,
+    pub standings: BTreeMap<ProfileName, ProfilePlacement>,
     pub requests: BTreeSet<(ProfileName, ChartRequest)>,
 }
 
 fn rivalry(what: &str, (owner, tier): &(ProfileName, u32)) -> Obstacle {
     let remedy = format!("remove it from one of the two, or give this one a tier below {tier}");
-    (State::Blocked, format!("profile {owner} also lists the {what}, and has it; {remedy}"))
+    (ReleaseState::Blocked, format!("profile {owner} also lists the {what}, and has it; {remedy}"))
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PlanBuilder<'a> {
     pub fn new(plan: &'a Plan, owners: &'a Owners, catalog: &'a Catalog, generation: u64) -> Self {
         let staying = plan.assignment.releases.iter().filter(|release| owners.releases.contains_key(&release.key));
         let previous = BTreeMap::from_iter(staying.map(|release| (&release.key, release)));
@@ -76,7 +76,7 @@ impl<'a> Draft<'a> {
                         self.wait(
                             claim,
                             &named(release),
-                            (State::Removing, format!("it is withdrawn, and stays since {reason}")),
+                            (ReleaseState::Removing, format!("it is withdrawn, and stays since {reason}")),
                         );
                     }
                 }
@@ -94,7 +94,7 @@ impl<'a> Draft<'a> {
         })
     }
 
-    fn follow(&mut self, claim: &Claim, content: &Content, standing: &mut Standing) {
+    fn follow(&mut self, claim: &Claim, content: &RevisionContent, standing: &mut ProfilePlacement) {
         let (spec, prerequisite) = (&content.profile.spec, self.prerequisite(claim));
         // The first chart that cannot go holds back those after it.
         let mut earlier: Option<String> = None;
@@ -105,7 +105,7 @@ impl<'a> Draft<'a> {
             let conflict = self.lost_object(claim, entry);
             let outcome = match wanted {
                 _ if !is_owner => Err(rivalry(&format!("release {key}"), &self.owners.releases[key])),
-                _ if is_early => Err((State::Pending, claim.standing.behind.clone())),
+                _ if is_early => Err((ReleaseState::Pending, claim.standing.behind.clone())),
                 Ok(_) if let Some(conflict) = conflict.clone().filter(|_| !spec.continue_on_conflict) => Err(conflict),
                 Ok(release) => {
                     self.admit(release, prerequisite.as_ref().or(earlier.as_ref().filter(|_| !key.is_resources())))
@@ -148,11 +148,11 @@ impl<'a> Draft<'a> {
         if let (true, Ok(key)) = (rows.is_empty(), ReleaseKey::parse("unknown", "unknown")) {
             rows.push(Entry { key, chart: String::new(), version: String::new(), draft: Err(String::new()) });
         }
-        rows.iter().for_each(|row| self.wait(claim, row, (State::Blocked, reason.clone())));
+        rows.iter().for_each(|row| self.wait(claim, row, (ReleaseState::Blocked, reason.clone())));
     }
 
     /// Shows what would change. Whether anything would.
-    fn rehearse(&mut self, claim: &Claim, content: &Content, reason: &str) -> bool {
+    fn rehearse(&mut self, claim: &Claim, content: &RevisionContent, reason: &str) -> bool {
         let (entries, before) = (&claim.expansion.entries, self.waiting.len());
         for (entry, wanted) in entries.iter().zip(self.wanted(claim, content)) {
             let running = self.plan.assignment.release(&entry.key);
@@ -160,10 +160,10 @@ impl<'a> Draft<'a> {
                 (Err((state, why)), _) => (state, format!("{reason}; {why}")),
                 (Ok(wanted), Some(running)) if wanted == *running => continue,
                 (Ok(_), Some(running)) if running.profile != claim.name => {
-                    (State::Pending, format!("{reason}; profile {} has this release", running.profile))
+                    (ReleaseState::Pending, format!("{reason}; profile {} has this release", running.profile))
                 }
-                (Ok(_), Some(_)) => (State::Pending, format!("{reason}; the release would be changed")),
-                (Ok(_), None) => (State::Pending, format!("{reason}; the release would be installed")),
+                (Ok(_), Some(_)) => (ReleaseState::Pending, format!("{reason}; the release would be changed")),
+                (Ok(_), None) => (ReleaseState::Pending, format!("{reason}; the release would be installed")),
             };
             self.wait(claim, entry, outlook);
         }
@@ -173,13 +173,13 @@ impl<'a> Draft<'a> {
             !is_withheld && entries.iter().all(|entry| entry.key != release.key)
         };
         for dropped in claim.running(self.plan).filter(is_dropped) {
-            self.wait(claim, &named(dropped), (State::Pending, format!("{reason}; the release would be uninstalled")));
+            self.wait(claim, &named(dropped), (ReleaseState::Pending, format!("{reason}; the release would be uninstalled")));
         }
         self.waiting.len() > before
     }
 
     /// Each entry as a release, if nothing of its own is in the way.
-    fn wanted(&mut self, claim: &Claim, content: &Content) -> Vec<Result<Release, Obstacle>> {
+    fn wanted(&mut self, claim: &Claim, content: &RevisionContent) -> Vec<Result<Release, Obstacle>> {
         let mut all = Vec::from_iter(claim.expansion.entries.iter().map(|entry| self.release(claim, content, entry)));
         for feature in [Feature::Helm, Feature::Resources] {
             let checks = checks_of(feature, &content.profile.spec.validate_healths);
@@ -205,20 +205,20 @@ impl<'a> Draft<'a> {
         all
     }
 
-    fn release(&mut self, claim: &Claim, content: &Content, entry: &Entry) -> Result<Release, Obstacle> {
-        let draft = entry.draft.as_ref().map_err(|reason| (State::Blocked, reason.clone()))?;
+    fn release(&mut self, claim: &Claim, content: &RevisionContent, entry: &Entry) -> Result<Release, Obstacle> {
+        let draft = entry.draft.as_ref().map_err(|reason| (ReleaseState::Blocked, reason.clone()))?;
         let (request, is_resources) = (&draft.request, entry.key.is_resources());
         let is_followed = if claim.is_target { !draft.is_plain } else { content.pin(request).is_none() };
         if is_followed && !is_resources {
             self.requests.insert((claim.name.clone(), request.clone()));
         }
-        let chart = match content.pin(request).cloned().map_or_else(|| self.catalog.resolve(request), Resolution::Ready)
+        let chart = match content.pin(request).cloned().map_or_else(|| self.catalog.resolve(request), ChartResolution::Ready)
         {
-            Resolution::Ready(chart) => chart,
-            Resolution::Fetching => {
-                return Err((State::Pending, format!("the hub is fetching the chart from {}", request.repository)));
+            ChartResolution::Ready(chart) => chart,
+            ChartResolution::Fetching => {
+                return Err((ReleaseState::Pending, format!("the hub is fetching the chart from {}", request.repository)));
             }
-            Resolution::Failed(error) => return Err((State::Failed, error)),
+            ChartResolution::Failed(error) => return Err((ReleaseState::Failed, error)),
         };
         let values = if is_resources { self.own_objects(claim, draft.objects.clone()) } else { draft.values.clone() };
         let options = ReleaseOptions {
@@ -264,16 +264,16 @@ impl<'a> Draft<'a> {
     fn admit(&mut self, release: Release, hindrance: Option<&String>) -> Result<Release, Obstacle> {
         let previous = self.previous.get(&release.key).copied();
         if let Some(hindrance) = hindrance.filter(|_| previous != Some(&release)) {
-            return Err((State::Pending, hindrance.clone()));
+            return Err((ReleaseState::Pending, hindrance.clone()));
         }
         let count = self.count + usize::from(previous.is_none());
         let weight = self.weight - previous.map_or(0, Release::weight) + release.weight();
         if count > MAX_RELEASES_PER_CLUSTER {
-            return Err((State::Failed, format!("the cluster is at its limit of {MAX_RELEASES_PER_CLUSTER} releases")));
+            return Err((ReleaseState::Failed, format!("the cluster is at its limit of {MAX_RELEASES_PER_CLUSTER} releases")));
         }
         if weight > MAX_VALUES_PER_CLUSTER {
             return Err((
-                State::Failed,
+                ReleaseState::Failed,
                 format!("the cluster's values would pass their limit of {} MiB in all", MAX_VALUES_PER_CLUSTER >> 20),
             ));
         }
@@ -305,7 +305,7 @@ impl<'a> Draft<'a> {
     fn wait(&mut self, claim: &Claim, entry: &Entry, (state, reason): Obstacle) {
         let Entry { key, chart, version, .. } = entry;
         let (owner, profile) = (self.owners.has(&claim.name, key), claim.name.clone());
-        self.waiting.push(Waiting {
+        self.waiting.push(WaitingRelease {
             key: key.clone(),
             profile,
             chart: chart.clone(),

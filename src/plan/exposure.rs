@@ -9,7 +9,7 @@ use towline_model::{
 
 /// A Secret that a site can get by what it says of itself.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Exposure {
+pub struct SecretExposure {
     pub profile: ProfileName,
     /// The profile that names the Secret: the same one, or one that it depends on.
     pub holder: ProfileName,
@@ -22,7 +22,7 @@ pub struct Exposure {
 }
 
 /// At most one of each sort for a profile.
-pub fn exposures(profiles: &[&Profile], classifiers: &[Classifier]) -> Vec<Exposure> {
+pub fn exposures(profiles: &[&Profile], classifiers: &[Classifier]) -> Vec<SecretExposure> {
     let set_by_classifiers = classifiers.iter().flat_map(|classifier| &classifier.spec.classifier_labels);
     let site_keys = BTreeSet::from_iter(set_by_classifiers.map(|label| label.key.as_str()).chain(DEFAULT_LABELS));
     let by_name = BTreeMap::from_iter(profiles.iter().map(|profile| (&profile.name, *profile)));
@@ -32,7 +32,7 @@ pub fn exposures(profiles: &[&Profile], classifiers: &[Classifier]) -> Vec<Expos
         if !labels.is_empty()
             && let Some((holder, secret)) = first_secret(profile, &by_name)
         {
-            found.push(Exposure {
+            found.push(SecretExposure {
                 profile: profile.name.clone(),
                 holder,
                 secret: secret.name,
@@ -45,7 +45,7 @@ pub fn exposures(profiles: &[&Profile], classifiers: &[Classifier]) -> Vec<Expos
             let labels = BTreeSet::from_iter(site_keys.iter().filter(is_read).map(ToString::to_string));
             if !labels.is_empty() {
                 let name = &profile.name;
-                found.push(Exposure {
+                found.push(SecretExposure {
                     profile: name.clone(),
                     holder: name.clone(),
                     secret: secret.name,

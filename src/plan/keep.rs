@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Subject;
+use super::ClusterToPlan;
 use super::claims::Claim;
-use towline_model::{Plan, Release, ResourceValues, Sensitive, State, Values, Waiting};
+use towline_model::{Plan, Release, ResourceValues, Sensitive, ReleaseState, Values, WaitingRelease};
 
 /// The objects that `plan` takes from one profile before another has its turn to take them. They stay with the first
 /// meanwhile, so that they are still assigned if the second one's revision is undone.
@@ -25,12 +25,12 @@ pub(super) fn explain_handovers(claims: &[Claim], plan: &mut Plan) {
         let is_withdrawn = claims.iter().all(|claim| claim.name != release.profile);
         let standing = plan.standings.get(&release.profile);
         if is_withdrawn && standing.is_none_or(|standing| standing.withheld_note(&release.key).is_none()) {
-            plan.waiting.push(Waiting {
+            plan.waiting.push(WaitingRelease {
                 key: release.key.clone(),
                 profile: release.profile.clone(),
                 chart: release.chart.name.clone(),
                 version: release.chart.version.clone(),
-                state: State::Removing,
+                state: ReleaseState::Removing,
                 reason: "it is withdrawn, and stays until the profile that now lists its objects has taken them"
                     .to_owned(),
                 owner: true,
@@ -40,7 +40,7 @@ pub(super) fn explain_handovers(claims: &[Claim], plan: &mut Plan) {
 }
 
 /// Adds `items` to `releases`. Each goes after the listed releases of its profile, so that it holds none of them up.
-pub(super) fn keep_assigned(subject: &Subject, items: &BTreeSet<String>, releases: &mut Vec<Release>) {
+pub(super) fn keep_assigned(subject: &ClusterToPlan, items: &BTreeSet<String>, releases: &mut Vec<Release>) {
     if items.is_empty() {
         return;
     }

@@ -17,16 +17,16 @@ mod rollout;
 mod targets;
 mod view;
 
-pub use assign::{Course, Horizon, Planned, Planner, Subject};
-pub use catalog::{Catalog, Resolution};
-pub use changes::{Difference, Effect, Outline};
+pub use assign::{ProfileState, Horizon, PlanResult, Planner, ClusterToPlan};
+pub use catalog::{Catalog, ChartResolution};
+pub use changes::{PlanDifference, ChangeEffect, PlanOutline};
 pub use classify::{classifies, derived_labels};
-pub use exposure::{Exposure, exposures};
-pub use losses::{Extent, Loss, Reopened, Terms, Verdict};
-pub use policy::Policy;
+pub use exposure::{SecretExposure, exposures};
+pub use losses::{LossExtent, Loss, Reopened, RemovalTerms, LossVerdict};
+pub use policy::RolloutPolicy;
 pub use revisions::Retried;
-pub use rollout::{Clock, Condition, Member, Steps};
-pub use view::{ClusterView, ProfileCounts, ReleaseView, Site};
+pub use rollout::{RolloutClock, MemberCondition, RolloutMember, RolloutActions};
+pub use view::{ClusterView, ProfileCounts, ReleaseView, ClusterSnapshot};
 
 #[cfg(test)]
 mod tests;

@@ -7,12 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::claims::{Claim, Mode};
-use super::{Course, Subject};
-use towline_model::{KeepReason, Plan, ProfileName, Release, ReleaseKey, Standing};
+use super::{ProfileState, ClusterToPlan};
+use towline_model::{KeepReason, Plan, ProfileName, Release, ReleaseKey, ProfilePlacement};
 
 /// What the change that is being planned may take away. By default it may take anything that was not withheld before.
 #[derive(Debug, Clone, Default)]
-pub struct Terms {
+pub struct RemovalTerms {
     /// The change is an undo, which takes away only what the undone revisions introduced.
     pub is_undo: bool,
     /// With a reason, every new loss is withheld.
@@ -30,7 +30,7 @@ pub struct Reopened {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Extent {
+pub enum LossExtent {
     Release,
     /// The objects of a source of plain manifests, named here, that has come out empty.
     EmptySource(String),
@@ -39,7 +39,7 @@ pub enum Extent {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum LossVerdict {
     /// This change causes it.
     New,
     /// An earlier change caused it, and its time has come.
@@ -52,18 +52,18 @@ pub enum Verdict {
 pub struct Loss {
     pub profile: ProfileName,
     pub key: ReleaseKey,
-    pub extent: Extent,
+    pub extent: LossExtent,
     /// Empty for a chart.
     pub objects: Vec<String>,
     /// It waits for the cluster's turn in a rollout, or for the end of its pause.
     pub is_deferred: bool,
-    pub verdict: Verdict,
+    pub verdict: LossVerdict,
 }
 
 impl Loss {
     /// Whether it counts towards the limits on uninstalls.
     pub fn is_uninstall(&self) -> bool {
-        self.extent != Extent::Objects
+        self.extent != LossExtent::Objects
     }
 
     /// Whether it takes away all that `other` does.
@@ -76,11 +76,11 @@ impl Loss {
     }
 
     /// The part of it that concerns `items`.
-    fn part(&self, items: Vec<String>, verdict: Verdict) -> Self {
+    fn part(&self, items: Vec<String>, verdict: LossVerdict) -> Self {
         let mut part = Self { verdict, ..self.clone() };
         if self.key.is_resources() {
-            if self.extent == Extent::Release && items.len() < self.objects.len() {
-                part.extent = Extent::Objects;
+            if self.extent == LossExtent::Release && items.len() < self.objects.len() {
+                part.extent = LossExtent::Objects;
             }
             part.objects = items;
         }
@@ -106,13 +106,13 @@ pub(super) fn between(before: &Plan, after: &Plan, is_deferred: bool) -> Vec<Los
         extent,
         objects,
         is_deferred,
-        verdict: Verdict::New,
+        verdict: LossVerdict::New,
     };
     let ordered_before = BTreeSet::from_iter(before.assignment.removals.iter().map(|removal| &removal.key));
     let mut losses = Vec::new();
     for removal in &after.assignment.removals {
         if !removal.key.is_resources() && !ordered_before.contains(&removal.key) {
-            losses.push(loss(&removal.profile, &removal.key, Extent::Release, Vec::new()));
+            losses.push(loss(&removal.profile, &removal.key, LossExtent::Release, Vec::new()));
         }
     }
 
@@ -120,8 +120,8 @@ pub(super) fn between(before: &Plan, after: &Plan, is_deferred: bool) -> Vec<Los
     for old in before.assignment.releases.iter().filter(|release| release.key.is_resources()) {
         let extent = match after.assignment.release(&old.key) {
             Some(new) if new.values == old.values => continue,
-            Some(new) => emptied_source(before, after, new).map_or(Extent::Objects, Extent::EmptySource),
-            None if after.assignment.removals.iter().any(|removal| removal.key == old.key) => Extent::Release,
+            Some(new) => emptied_source(before, after, new).map_or(LossExtent::Objects, LossExtent::EmptySource),
+            None if after.assignment.removals.iter().any(|removal| removal.key == old.key) => LossExtent::Release,
             // Its profile has left it running.
             None => continue,
         };
@@ -160,10 +160,10 @@ pub(super) struct Judgement {
 impl Judgement {
     /// `final_claims` are the claims as they will be when every rollout and pause has ended.
     pub fn new(
-        subject: &Subject,
+        subject: &ClusterToPlan,
         losses: &[Loss],
         final_claims: &[Claim],
-        courses: &BTreeMap<ProfileName, Course>,
+        courses: &BTreeMap<ProfileName, ProfileState>,
     ) -> Self {
         let mut judgement = Self { withheld: still_withheld(subject, losses, final_claims), ..Self::default() };
         for loss in losses {
@@ -172,12 +172,12 @@ impl Judgement {
         judgement
     }
 
-    fn judge(&mut self, subject: &Subject, loss: &Loss, course: Option<&Course>) {
+    fn judge(&mut self, subject: &ClusterToPlan, loss: &Loss, course: Option<&ProfileState>) {
         let previous = &subject.previous;
         let standing = previous.standings.get(&loss.profile);
         let was_assigned = previous.assignment.release(&loss.key).map(items_of).unwrap_or_default();
         let was_assigned = BTreeSet::from_iter(was_assigned);
-        let mut parts = BTreeMap::<Verdict, Vec<String>>::new();
+        let mut parts = BTreeMap::<LossVerdict, Vec<String>>::new();
         for item in loss.items() {
             if self.withheld.contains_key(&item) {
                 continue;
@@ -187,20 +187,20 @@ impl Judgement {
             let introduced_by = standing.and_then(|standing| standing.introduced.get(&item));
             let is_undone = introduced_by.zip(course).is_some_and(|(number, course)| *number > course.history.target);
             let verdict = if is_passing || standing.is_some_and(|standing| standing.accepted.contains(&item)) {
-                Verdict::AcceptedEarlier
+                LossVerdict::AcceptedEarlier
             } else if subject.terms.is_undo && !is_undone {
-                Verdict::Withheld(KeepReason::Undo)
+                LossVerdict::Withheld(KeepReason::Undo)
             } else {
-                subject.terms.withhold.map_or(Verdict::New, Verdict::Withheld)
+                subject.terms.withhold.map_or(LossVerdict::New, LossVerdict::Withheld)
             };
-            if let Verdict::Withheld(reason) = verdict {
+            if let LossVerdict::Withheld(reason) = verdict {
                 self.withheld.insert(item.clone(), (loss.profile.clone(), reason));
             } else if loss.is_deferred {
                 self.accepted.insert(item.clone(), loss.profile.clone());
             } else if is_undone {
                 self.undone_items.insert(item.clone());
             }
-            if verdict != Verdict::AcceptedEarlier || !loss.is_deferred {
+            if verdict != LossVerdict::AcceptedEarlier || !loss.is_deferred {
                 parts.entry(verdict).or_default().push(item);
             }
         }
@@ -244,7 +244,7 @@ impl Judgement {
 /// An item stays withheld until a profile lists it again, an operator reopens the question, or its own profile is
 /// withdrawn from the cluster.
 fn still_withheld(
-    subject: &Subject,
+    subject: &ClusterToPlan,
     losses: &[Loss],
     final_claims: &[Claim],
 ) -> BTreeMap<String, (ProfileName, KeepReason)> {
@@ -280,8 +280,8 @@ fn still_withheld(
 /// Nothing is noted when a profile first comes to a cluster, since the hub may not know yet what the site runs. Gives
 /// the releases for which there is a new note.
 pub(super) fn record_introductions(
-    subject: &Subject,
-    courses: &BTreeMap<ProfileName, Course>,
+    subject: &ClusterToPlan,
+    courses: &BTreeMap<ProfileName, ProfileState>,
     plan: &mut Plan,
 ) -> BTreeSet<ReleaseKey> {
     let previous = &subject.previous;
@@ -294,7 +294,7 @@ pub(super) fn record_introductions(
         let Some(oldest) = courses.get(&release.profile).and_then(|course| course.history.oldest_restorable()) else {
             continue;
         };
-        let Some(Standing { revision: had, introduced: noted, .. }) = previous.standings.get(&release.profile) else {
+        let Some(ProfilePlacement { revision: had, introduced: noted, .. }) = previous.standings.get(&release.profile) else {
             continue;
         };
         let Some(standing) = plan.standings.get_mut(&release.profile) else { continue };

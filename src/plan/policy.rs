@@ -6,11 +6,11 @@ use towline_model::{Approval, Labels, OnFailure, Profile, Rollout, RuleName, Sel
 const DEFAULT_TIMEOUT_SECONDS: i64 = 600;
 
 #[derive(Debug, Clone)]
-pub struct Policy {
+pub struct RolloutPolicy {
     /// The Rollout that it is from.
     pub source: Option<RuleName>,
     /// The last takes every cluster that is left.
-    pub stages: Vec<Step>,
+    pub stages: Vec<PolicyStage>,
     /// The profile's own, over all stages.
     pub max_update: Option<Share>,
     pub max_failures: Share,
@@ -18,7 +18,7 @@ pub struct Policy {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Step {
+pub struct PolicyStage {
     pub name: String,
     pub selector: Selector,
     pub soak_seconds: i64,
@@ -28,7 +28,7 @@ pub struct Step {
     pub is_manual: bool,
 }
 
-impl From<&Stage> for Step {
+impl From<&Stage> for PolicyStage {
     fn from(stage: &Stage) -> Self {
         let seconds = |text: &Option<String>| Some(parse_duration(text.as_ref()?).ok()?.as_secs() as i64);
         Self {
@@ -42,7 +42,7 @@ impl From<&Stage> for Step {
     }
 }
 
-impl Policy {
+impl RolloutPolicy {
     /// A Rollout that names the profile beats those that select it, of which the first by name counts.
     pub fn of(profile: &Profile, rollouts: &[Rollout]) -> Self {
         let names = |rollout: &&Rollout| rollout.spec.profile.as_ref() == Some(&profile.name);
@@ -50,12 +50,12 @@ impl Policy {
             rollout.spec.profile_selector.as_ref().is_some_and(|selector| selector.matches(&profile.labels))
         };
         let rollout = rollouts.iter().find(names).or_else(|| rollouts.iter().find(selects));
-        let mut stages = Vec::from_iter(rollout.iter().flat_map(|rollout| &rollout.spec.stages).map(Step::from));
+        let mut stages = Vec::from_iter(rollout.iter().flat_map(|rollout| &rollout.spec.stages).map(PolicyStage::from));
         if stages.last().is_none_or(|last| !last.selector.is_empty()) {
             // No stage of an operator's can have such a name.
             let (name, timeout_seconds) =
                 rollout.map_or(("(all)", None), |_| ("(others)", Some(DEFAULT_TIMEOUT_SECONDS)));
-            stages.push(Step { name: name.to_owned(), timeout_seconds, ..Step::default() });
+            stages.push(PolicyStage { name: name.to_owned(), timeout_seconds, ..PolicyStage::default() });
         }
         Self {
             source: rollout.map(|rollout| rollout.name.clone()),

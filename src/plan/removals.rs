@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::Subject;
+use super::ClusterToPlan;
 use super::claims::{Claim, Mode};
-use towline_model::{Feature, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, Standing, checks_of};
+use towline_model::{Feature, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, ProfilePlacement, checks_of};
 
 /// Adds a standing for each withdrawn profile that still has some.
 pub fn removals(
-    subject: &Subject,
+    subject: &ClusterToPlan,
     claims: &[Claim],
     stays: impl Fn(&ReleaseKey) -> bool,
-    standings: &mut BTreeMap<ProfileName, Standing>,
+    standings: &mut BTreeMap<ProfileName, ProfilePlacement>,
 ) -> Vec<Removal> {
-    let Subject { previous, removed, orphans, next, .. } = subject;
+    let ClusterToPlan { previous, removed, orphans, next, .. } = subject;
     let order = |key: &ReleaseKey, profile: &ProfileName, options: &ReleaseOptions, independent| Removal {
         key: key.clone(),
         profile: profile.clone(),
@@ -80,7 +80,7 @@ pub fn removals(
             .map(ToString::to_string)
             .collect();
     }
-    let gone = |standing: &Standing| Standing { prerequisites: standing.prerequisites.clone(), ..Standing::default() };
+    let gone = |standing: &ProfilePlacement| ProfilePlacement { prerequisites: standing.prerequisites.clone(), ..ProfilePlacement::default() };
     standings.extend(going.into_iter().map(|(name, standing)| (name.clone(), gone(standing))));
     all
 }
@@ -88,7 +88,7 @@ pub fn removals(
 /// Direct or not, since one in between may have nothing to remove.
 fn dependents<'a>(
     profile: &ProfileName,
-    standings: &'a BTreeMap<ProfileName, Standing>,
+    standings: &'a BTreeMap<ProfileName, ProfilePlacement>,
 ) -> impl Iterator<Item = &'a ProfileName> {
     let (mut found, mut due) = (Vec::new(), vec![profile.clone()]);
     while let Some(needed) = due.pop() {
@@ -105,7 +105,7 @@ fn dependents<'a>(
 }
 
 /// They gate the start and the end of a whole profile's removal.
-fn add_checks(removals: &mut [Removal], profile: &ProfileName, standing: &Standing) {
+fn add_checks(removals: &mut [Removal], profile: &ProfileName, standing: &ProfilePlacement) {
     for feature in [Feature::Helm, Feature::Resources] {
         let (before, after) =
             (checks_of(feature, &standing.pre_delete_checks), checks_of(feature, &standing.post_delete_checks));

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Catalog, Course, Resolution};
+use super::{Catalog, ProfileState, ChartResolution};
 use towline_model::{
-    ChartRef, ChartRequest, Content, Document, DocumentId, Fate, Gate, Invalid, Progress, Revision,
-    Turn,
+    ChartRef, ChartRequest, RevisionContent, Document, DocumentId, RevisionOutcome, RolloutGate, Invalid, RolloutProgress, Revision,
+    ClusterProgress,
 };
 
 pub enum Retried {
@@ -16,7 +16,7 @@ pub enum Retried {
     Unbarred,
 }
 
-fn cause(old: Option<&Content>, new: &Content) -> String {
+fn cause(old: Option<&RevisionContent>, new: &RevisionContent) -> String {
     let Some(old) = old else { return "the profile was created".to_owned() };
     let differs = |one: &&Document| !(old.documents.contains(one) && new.documents.contains(one));
     let ids =
@@ -30,17 +30,17 @@ fn cause(old: Option<&Content>, new: &Content) -> String {
     causes.join("; ")
 }
 
-impl Course {
+impl ProfileState {
     /// The profile as it stands, with `documents`, its shared inputs.
-    pub fn live(&self, documents: &[Document]) -> Content {
+    pub fn live(&self, documents: &[Document]) -> RevisionContent {
         let (profile, ids) = (self.profile.aimed_like(None), self.profile.shared_inputs());
         let documents =
             ids.iter().filter_map(|id| documents.iter().find(|document| document.id == *id)).cloned().collect();
-        Content { profile, documents, pins: Vec::new() }
+        RevisionContent { profile, documents, pins: Vec::new() }
     }
 
     /// The undone revision that `live` would bring back, after an `apply` of `applied`.
-    pub fn repeats(&self, live: &Content, applied: &BTreeSet<DocumentId>) -> Option<u64> {
+    pub fn repeats(&self, live: &RevisionContent, applied: &BTreeSet<DocumentId>) -> Option<u64> {
         let (sources, target) = (live.sources(), self.history.content(self.history.target)?);
         let restates = live
             .documents
@@ -50,7 +50,7 @@ impl Course {
     }
 
     /// A shared input that `live` would take from the revision that was just undone, since it is still at the hub.
-    pub fn revives<'a>(&self, live: &'a Content) -> Option<&'a DocumentId> {
+    pub fn revives<'a>(&self, live: &'a RevisionContent) -> Option<&'a DocumentId> {
         let undone = self
             .history
             .revisions
@@ -66,7 +66,7 @@ impl Course {
     }
 
     /// Starts a revision if `live` or a chart has moved. `requests` are those that only clusters' plans name.
-    pub fn revise(&mut self, live: Content, requests: &BTreeSet<ChartRequest>, catalog: &Catalog, now: i64) {
+    pub fn revise(&mut self, live: RevisionContent, requests: &BTreeSet<ChartRequest>, catalog: &Catalog, now: i64) {
         let (history, sources) = (&mut self.history, live.sources());
         let (old, seen) = (history.content(history.target).cloned(), history.seen.replace(sources));
         let is_edit = seen != Some(sources)
@@ -76,7 +76,7 @@ impl Course {
         let resolve = |request: &ChartRequest| -> Option<ChartRef> {
             let pinned = old.as_ref().and_then(|old| old.pin(request)).cloned();
             match catalog.resolve(request) {
-                Resolution::Ready(chart) if pinned.is_none() || !history.barred_charts.contains(&chart.digest) => {
+                ChartResolution::Ready(chart) if pinned.is_none() || !history.barred_charts.contains(&chart.digest) => {
                     Some(chart)
                 }
                 _ => pinned,
@@ -115,14 +115,14 @@ impl Course {
         history
             .target_mut()
             .into_iter()
-            .for_each(|target| (target.fate, target.barred) = (Fate::Undone, target.sources != sources));
+            .for_each(|target| (target.fate, target.barred) = (RevisionOutcome::Undone, target.sources != sources));
         (history.target, history.progress) = (number, None);
         self.profile = restored.profile.aimed_like(Some(&self.profile));
         Ok(())
     }
 
     /// So that what an undo or a retry left at the hub is not taken for an edit.
-    pub fn accept(&mut self, live: &Content) {
+    pub fn accept(&mut self, live: &RevisionContent) {
         self.history.seen = Some(live.sources());
     }
 
@@ -131,7 +131,7 @@ impl Course {
         let was_barred = history.revisions.iter().any(|revision| revision.barred) || !history.barred_charts.is_empty();
         history.revisions.iter_mut().for_each(|revision| revision.barred = false);
         history.barred_charts.clear();
-        if let Some(Revision { number, fate: Fate::Undone, content: Some(content), .. }) =
+        if let Some(Revision { number, fate: RevisionOutcome::Undone, content: Some(content), .. }) =
             history.revisions.last().cloned()
         {
             self.profile = content.profile.aimed_like(Some(&self.profile));
@@ -139,8 +139,8 @@ impl Course {
             return Ok(Retried::Revision(number));
         }
         if let Some(progress) = &mut history.progress {
-            let failed = progress.turns.values_mut().filter(|turn| matches!(turn, Turn::Failed(_)));
-            let count = failed.map(|turn| *turn = Turn::Moving { since: now, relapses: 0 }).count();
+            let failed = progress.turns.values_mut().filter(|turn| matches!(turn, ClusterProgress::Failed(_)));
+            let count = failed.map(|turn| *turn = ClusterProgress::Moving { since: now, relapses: 0 }).count();
             if progress.halted.take().is_some() || count > 0 {
                 return Ok(Retried::Failures(count));
             }
@@ -150,7 +150,7 @@ impl Course {
             .ok_or_else(|| Invalid(format!("profile {} has no failed or undone revision", history.profile)))
     }
 
-    fn under_way(&mut self) -> Result<&mut Progress, Invalid> {
+    fn under_way(&mut self) -> Result<&mut RolloutProgress, Invalid> {
         let name = &self.profile.name;
         self.history.progress.as_mut().ok_or_else(|| Invalid(format!("profile {name} has no rollout under way")))
     }
@@ -160,8 +160,8 @@ impl Course {
         let stages = self.policy.stages.clone();
         let progress = self.under_way()?;
         match progress.gate.take() {
-            Some(Gate::Unproven(stage)) => return Ok(progress.passed.replace(stage.clone()).unwrap_or(stage)),
-            Some(Gate::Approval(stage)) => return Ok(progress.approved.replace(stage.clone()).unwrap_or(stage)),
+            Some(RolloutGate::Unproven(stage)) => return Ok(progress.passed.replace(stage.clone()).unwrap_or(stage)),
+            Some(RolloutGate::Approval(stage)) => return Ok(progress.approved.replace(stage.clone()).unwrap_or(stage)),
             None => {}
         }
         let mut waiting = stages.into_iter().filter(|stage| stage.is_manual && !progress.passed.contains(&stage.name));

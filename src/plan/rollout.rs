@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::policy::Step;
-use super::{ClusterView, Course};
-use crate::expand::Place;
+use super::policy::PolicyStage;
+use super::{ClusterView, ProfileState};
+use crate::expand::TargetCluster;
 use towline_model::text::{age, counted, one_line};
-use towline_model::{ClusterName, Gate, Health, Labels, OnFailure, ProfileName, Progress, Standing, State, Turn};
+use towline_model::{ClusterName, RolloutGate, Health, Labels, OnFailure, ProfileName, RolloutProgress, ProfilePlacement, ReleaseState, ClusterProgress};
 
 /// How long a cluster that has just gone, or a fleet whose hub has just started, is waited for.
 const GRACE_SECONDS: i64 = 30;
@@ -14,13 +14,13 @@ const GRACE_SECONDS: i64 = 30;
 const MAX_RELAPSES: u32 = 3;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Clock {
+pub struct RolloutClock {
     pub now: i64,
     pub hub_started: i64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Condition {
+pub enum MemberCondition {
     Healthy,
     Unsettled(String),
     Broken(String),
@@ -28,18 +28,18 @@ pub enum Condition {
     Unassigned(String),
 }
 
-impl Condition {
-    pub fn of(profile: &ProfileName, standing: &Standing, view: &ClusterView) -> Self {
+impl MemberCondition {
+    pub fn of(profile: &ProfileName, standing: &ProfilePlacement, view: &ClusterView) -> Self {
         let releases =
-            || view.releases.iter().filter(|release| release.profile == *profile && release.state != State::Orphaned);
+            || view.releases.iter().filter(|release| release.profile == *profile && release.state != ReleaseState::Orphaned);
         let say = |release: &super::ReleaseView| {
             format!("{} is {}, {}: {}", release.key, release.state, release.health, release.message)
         };
         let broken = releases().find(|release| release.has_failed() || release.health == Health::Degraded);
-        match (broken, releases().find(|release| (release.state, release.health) != (State::Applied, Health::Healthy)))
+        match (broken, releases().find(|release| (release.state, release.health) != (ReleaseState::Applied, Health::Healthy)))
         {
             _ if !view.connected => Self::Unsettled("it went silent after it was given the change".to_owned()),
-            (Some(release), _) if (release.state, release.generation) == (State::Blocked, 0) => {
+            (Some(release), _) if (release.state, release.generation) == (ReleaseState::Blocked, 0) => {
                 Self::Unassigned(say(release))
             }
             (Some(release), _) => Self::Broken(say(release)),
@@ -52,7 +52,7 @@ impl Condition {
 
 /// A cluster that the profile is for.
 #[derive(Debug, Clone)]
-pub struct Member {
+pub struct RolloutMember {
     pub name: ClusterName,
     pub labels: Labels,
     pub revision: Option<u64>,
@@ -61,12 +61,12 @@ pub struct Member {
     pub last_heard: Option<i64>,
     /// It would take no change now: it is paused or held, or another profile has part of this one.
     pub is_exempt: bool,
-    pub condition: Condition,
+    pub condition: MemberCondition,
 }
 
 /// What the hub has to do about one look at a rollout.
 #[derive(Debug, Default)]
-pub struct Steps {
+pub struct RolloutActions {
     /// Their plans change.
     pub started: Vec<ClusterName>,
     /// Their soak is over as soon as they show that they are still there.
@@ -79,47 +79,47 @@ pub struct Steps {
     pub events: Vec<(bool, &'static str, String)>,
 }
 
-fn next_turn(turn: &Turn, member: &Member, stage: &Step, is_canary: bool, Clock { now, hub_started }: Clock) -> Turn {
-    let fail = |why: String| Turn::Failed(one_line(&why, 500));
+fn next_turn(turn: &ClusterProgress, member: &RolloutMember, stage: &PolicyStage, is_canary: bool, RolloutClock { now, hub_started }: RolloutClock) -> ClusterProgress {
+    let fail = |why: String| ClusterProgress::Failed(one_line(&why, 500));
     match (turn.clone(), &member.condition) {
         // The silence is the hub's own.
         (turn, _) if !member.connected && now < hub_started + GRACE_SECONDS => turn,
-        (Turn::Moving { .. }, Condition::Healthy) if stage.soak_seconds == 0 => Turn::Done,
-        (Turn::Moving { relapses, .. }, Condition::Healthy) => Turn::Soaking { since: now, relapses },
-        (Turn::Moving { .. }, Condition::Unassigned(why)) if stage.timeout_seconds.is_none() => fail(why.clone()),
+        (ClusterProgress::Moving { .. }, MemberCondition::Healthy) if stage.soak_seconds == 0 => ClusterProgress::Done,
+        (ClusterProgress::Moving { relapses, .. }, MemberCondition::Healthy) => ClusterProgress::Soaking { since: now, relapses },
+        (ClusterProgress::Moving { .. }, MemberCondition::Unassigned(why)) if stage.timeout_seconds.is_none() => fail(why.clone()),
         (
-            Turn::Moving { since, .. },
-            Condition::Unsettled(why) | Condition::Broken(why) | Condition::Unassigned(why),
+            ClusterProgress::Moving { since, .. },
+            MemberCondition::Unsettled(why) | MemberCondition::Broken(why) | MemberCondition::Unassigned(why),
         ) if let Some(timeout) = stage.timeout_seconds.filter(|timeout| now - since > *timeout) => {
             fail(format!("not healthy within {}: {why}", age(timeout as u64)))
         }
-        (Turn::Soaking { since, .. }, Condition::Healthy) if member.last_heard > Some(since + stage.soak_seconds) => {
-            Turn::Done
+        (ClusterProgress::Soaking { since, .. }, MemberCondition::Healthy) if member.last_heard > Some(since + stage.soak_seconds) => {
+            ClusterProgress::Done
         }
-        (Turn::Soaking { relapses, .. }, Condition::Unsettled(_)) if relapses < MAX_RELAPSES => {
-            Turn::Moving { since: now, relapses: relapses + 1 }
+        (ClusterProgress::Soaking { relapses, .. }, MemberCondition::Unsettled(_)) if relapses < MAX_RELAPSES => {
+            ClusterProgress::Moving { since: now, relapses: relapses + 1 }
         }
-        (Turn::Soaking { .. }, Condition::Unsettled(why) | Condition::Broken(why) | Condition::Unassigned(why)) => {
+        (ClusterProgress::Soaking { .. }, MemberCondition::Unsettled(why) | MemberCondition::Broken(why) | MemberCondition::Unassigned(why)) => {
             fail(format!("it did not stay healthy: {why}"))
         }
-        (Turn::Done, Condition::Broken(why)) if stage.timeout_seconds.is_some() => {
+        (ClusterProgress::Done, MemberCondition::Broken(why)) if stage.timeout_seconds.is_some() => {
             fail(format!("it did not stay healthy: {why}"))
         }
         // The change may have cut it off.
-        (Turn::Done, _) if is_canary && !member.connected => Turn::Moving { since: now, relapses: 0 },
+        (ClusterProgress::Done, _) if is_canary && !member.connected => ClusterProgress::Moving { since: now, relapses: 0 },
         (turn, _) => turn,
     }
 }
 
 /// The first stage that has clusters, if a later one has any.
-fn canary_stage(stages: &[Vec<&Member>]) -> Option<usize> {
+fn canary_stage(stages: &[Vec<&RolloutMember>]) -> Option<usize> {
     let mut filled = (0..stages.len()).filter(|index| !stages[*index].is_empty());
     filled.next().filter(|_| filled.next().is_some())
 }
 
-impl Course {
+impl ProfileState {
     /// The revision that a cluster has now, and why that is not the target. `had` is its last one.
-    pub(super) fn revision_for(&self, place: &Place, had: Option<u64>) -> (Option<u64>, String) {
+    pub(super) fn revision_for(&self, place: &TargetCluster, had: Option<u64>) -> (Option<u64>, String) {
         let (history, stages) = (&self.history, &self.policy.stages);
         let Some(progress) = history
             .progress
@@ -149,16 +149,16 @@ impl Course {
     pub fn can_move(&self) -> bool {
         self.history.progress.as_ref().is_some_and(|progress| {
             !self.is_stopped(progress)
-                || progress.turns.values().any(|turn| matches!(turn, Turn::Moving { .. } | Turn::Soaking { .. }))
+                || progress.turns.values().any(|turn| matches!(turn, ClusterProgress::Moving { .. } | ClusterProgress::Soaking { .. }))
         })
     }
 
-    fn is_stopped(&self, progress: &Progress) -> bool {
+    fn is_stopped(&self, progress: &RolloutProgress) -> bool {
         progress.halted.is_some() || self.history.paused || self.profile.stands_still()
     }
 
-    pub fn advance(&mut self, members: &[Member], clock: Clock) -> Steps {
-        let mut steps = Steps::default();
+    pub fn advance(&mut self, members: &[RolloutMember], clock: RolloutClock) -> RolloutActions {
+        let mut steps = RolloutActions::default();
         let Some(mut progress) = self.history.progress.clone() else { return steps };
         let mut stages = vec![Vec::new(); self.policy.stages.len()];
         members.iter().for_each(|member| stages[self.policy.stage_of(&member.labels)].push(member));
@@ -180,15 +180,15 @@ impl Course {
         steps
     }
 
-    fn follow_turns(&self, progress: &mut Progress, stages: &[Vec<&Member>], clock: Clock, steps: &mut Steps) {
-        let (mut turns, fresh) = (BTreeMap::new(), Turn::Moving { since: clock.now, relapses: 0 });
+    fn follow_turns(&self, progress: &mut RolloutProgress, stages: &[Vec<&RolloutMember>], clock: RolloutClock, steps: &mut RolloutActions) {
+        let (mut turns, fresh) = (BTreeMap::new(), ClusterProgress::Moving { since: clock.now, relapses: 0 });
         for (index, (stage, members)) in self.policy.stages.iter().zip(stages).enumerate() {
             let is_canary = canary_stage(stages) == Some(index);
             for member in members {
                 let has_joined = member.revision == Some(self.history.target) && member.connected && !member.is_exempt;
                 let Some(turn) = progress.turns.get(&member.name).or(has_joined.then_some(&fresh)) else { continue };
                 let turn = next_turn(turn, member, stage, is_canary, clock);
-                if matches!(turn, Turn::Soaking { since, .. } if clock.now > since + stage.soak_seconds) {
+                if matches!(turn, ClusterProgress::Soaking { since, .. } if clock.now > since + stage.soak_seconds) {
                     steps.to_probe.push(member.name.clone());
                 }
                 turns.insert(member.name.clone(), turn);
@@ -197,12 +197,12 @@ impl Course {
         progress.turns = turns;
     }
 
-    fn count_failures(&self, progress: &mut Progress, total: usize, steps: &mut Steps) {
+    fn count_failures(&self, progress: &mut RolloutProgress, total: usize, steps: &mut RolloutActions) {
         let failures = Vec::from_iter(
             progress
                 .turns
                 .iter()
-                .filter_map(|(name, turn)| if let Turn::Failed(why) = turn { Some((name, why)) } else { None }),
+                .filter_map(|(name, turn)| if let ClusterProgress::Failed(why) = turn { Some((name, why)) } else { None }),
         );
         if progress.halted.is_some() || failures.len() <= self.policy.max_failures.allowance(total) {
             return;
@@ -217,12 +217,12 @@ impl Course {
     }
 
     /// Whether every stage is through.
-    fn open_stages(&self, progress: &mut Progress, stages: &[Vec<&Member>], clock: Clock, steps: &mut Steps) -> bool {
-        let is_moving = |turn: &&Turn| matches!(turn, Turn::Moving { .. });
+    fn open_stages(&self, progress: &mut RolloutProgress, stages: &[Vec<&RolloutMember>], clock: RolloutClock, steps: &mut RolloutActions) -> bool {
+        let is_moving = |turn: &&ClusterProgress| matches!(turn, ClusterProgress::Moving { .. });
         let room = |share: Option<towline_model::Share>, total, moving| {
             share.and_then(|share| share.limit(total)).map_or(usize::MAX, |limit| limit.saturating_sub(moving))
         };
-        let is_expected = |member: &Member| {
+        let is_expected = |member: &RolloutMember| {
             member.last_heard.is_some_and(|heard| clock.now < heard.max(clock.hub_started) + GRACE_SECONDS)
         };
         let total = stages.iter().map(Vec::len).sum();
@@ -232,27 +232,27 @@ impl Course {
             let has_passed = progress.passed.contains(&stage.name);
             if stage.is_manual && !members.is_empty() && !progress.approved.contains(&stage.name) {
                 // Also one that was empty when it was passed.
-                progress.gate = Some(Gate::Approval(stage.name.clone()));
+                progress.gate = Some(RolloutGate::Approval(stage.name.clone()));
                 break;
             }
             let moving = members.iter().filter_map(|member| progress.turns.get(&member.name)).filter(is_moving).count();
             let (mut slots, mut is_through) = (room(stage.max_update, members.len(), moving), true);
             for member in members {
                 match progress.turns.get(&member.name) {
-                    Some(turn) => is_through &= matches!(turn, Turn::Done | Turn::Failed(_)),
+                    Some(turn) => is_through &= matches!(turn, ClusterProgress::Done | ClusterProgress::Failed(_)),
                     None if member.is_exempt => {}
                     None if member.connected && slots.min(overall) > 0 => {
                         (slots, overall, is_through) = (slots - 1, overall - 1, false);
-                        progress.turns.insert(member.name.clone(), Turn::Moving { since: clock.now, relapses: 0 });
+                        progress.turns.insert(member.name.clone(), ClusterProgress::Moving { since: clock.now, relapses: 0 });
                         steps.started.push(member.name.clone());
                     }
                     None => is_through &= !member.connected && !is_expected(member),
                 }
             }
             all_through &= is_through;
-            let is_silent = |member: &&Member| {
+            let is_silent = |member: &&RolloutMember| {
                 !member.connected
-                    && progress.turns.get(&member.name).is_some_and(|turn| !matches!(turn, Turn::Failed(_)))
+                    && progress.turns.get(&member.name).is_some_and(|turn| !matches!(turn, ClusterProgress::Failed(_)))
             };
             if canary_stage(stages) == Some(index) && members.iter().any(is_silent) {
                 all_through = false;
@@ -260,15 +260,15 @@ impl Course {
             } else if has_passed {
                 continue;
             }
-            let may_come = |member: &&Member| {
+            let may_come = |member: &&RolloutMember| {
                 member.last_heard.is_some() && !member.is_exempt && !progress.turns.contains_key(&member.name)
             };
-            let is_proven = members.is_empty() || progress.turns.values().any(|turn| *turn == Turn::Done);
+            let is_proven = members.is_empty() || progress.turns.values().any(|turn| *turn == ClusterProgress::Done);
             if is_through
                 && !is_proven
                 && (members.iter().any(may_come) || stages[index + 1..].iter().any(|later| !later.is_empty()))
             {
-                progress.gate = Some(Gate::Unproven(stage.name.clone()));
+                progress.gate = Some(RolloutGate::Unproven(stage.name.clone()));
             }
             if !is_through || progress.gate.is_some() {
                 all_through = false;

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Extent, Loss, Planner, Verdict};
-use crate::expand::{Naming, Place};
+use super::{LossExtent, Loss, Planner, LossVerdict};
+use crate::expand::{NameOrigin, TargetCluster};
 use towline_model::{ClusterRef, Plan, Profile, ProfileName, StopMatching};
 
-fn is_named(profile: &Profile, place: &Place) -> bool {
+fn is_named(profile: &Profile, place: &TargetCluster) -> bool {
     let is_confined = profile.name.as_str().contains('/');
     let names = |one: &ClusterRef| {
         one.name == place.name.as_str()
@@ -16,26 +16,26 @@ fn is_named(profile: &Profile, place: &Place) -> bool {
 }
 
 /// Whether the profile itself asks for the cluster.
-pub(super) fn is_for(profile: &Profile, place: &Place) -> bool {
+pub(super) fn is_for(profile: &Profile, place: &TargetCluster) -> bool {
     profile.name.namespace().is_none_or(|own| own == place.namespace)
         && (is_named(profile, place) || is_selected(profile, place))
 }
 
-fn is_selected(profile: &Profile, place: &Place) -> bool {
+fn is_selected(profile: &Profile, place: &TargetCluster) -> bool {
     let selector = &profile.spec.cluster_selector;
     !selector.is_empty() && selector.matches(&place.labels)
 }
 
 /// Whether the profile asks for the cluster only by a name that the site chose itself.
-pub(super) fn is_for_by_chosen_name(profile: &Profile, place: &Place) -> bool {
-    place.naming != Naming::Approved
+pub(super) fn is_for_by_chosen_name(profile: &Profile, place: &TargetCluster) -> bool {
+    place.naming != NameOrigin::Approved
         && is_named(profile, place)
         && !is_selected(profile, place)
         && is_for(profile, place)
 }
 
 /// The same, with the reason.
-fn selects(profile: &Profile, place: &Place) -> Result<String, String> {
+fn selects(profile: &Profile, place: &TargetCluster) -> Result<String, String> {
     let (spec, own) = (&profile.spec, profile.name.namespace());
     if let Some(own) = own.as_ref().filter(|own| **own != place.namespace) {
         return Err(format!("it is a Profile of the namespace {own}, and the cluster is in {}", place.namespace));
@@ -72,7 +72,7 @@ pub(super) struct Target {
 
 impl Planner {
     /// Each after its prerequisites. One that may change nothing stays, whatever its selector says.
-    pub(super) fn targets(&self, place: &Place, previous: &Plan) -> Vec<Target> {
+    pub(super) fn targets(&self, place: &TargetCluster, previous: &Plan) -> Vec<Target> {
         let stays = |profile: &Profile| {
             let has_releases = previous.assignment.releases.iter().any(|release| release.profile == profile.name);
             profile.stands_still() && (has_releases || !self.prerequisites(&profile.name, previous).is_empty())
@@ -98,7 +98,7 @@ impl Planner {
     }
 
     /// What a cluster that moves from `before` to `after` will lose once its paused and `DryRun` profiles go on.
-    pub fn losses_behind_pauses(&self, before: &Place, after: &Place, plan: &Plan) -> Vec<Loss> {
+    pub fn losses_behind_pauses(&self, before: &TargetCluster, after: &TargetCluster, plan: &Plan) -> Vec<Loss> {
         let is_left = |profile: &Profile| {
             profile.stands_still()
                 && profile.spec.stop_matching_behavior != StopMatching::LeavePolicies
@@ -111,10 +111,10 @@ impl Planner {
                 losses.push(Loss {
                     profile: release.profile.clone(),
                     key: release.key.clone(),
-                    extent: Extent::Release,
+                    extent: LossExtent::Release,
                     objects: release.resources().into_keys().collect(),
                     is_deferred: true,
-                    verdict: Verdict::New,
+                    verdict: LossVerdict::New,
                 });
             }
         }
@@ -122,7 +122,7 @@ impl Planner {
     }
 
     /// The profiles that a cluster would not get, directly or as prerequisites, had its site chosen another name.
-    pub(super) fn reached_by_chosen_name(&self, place: &Place, previous: &Plan) -> BTreeSet<ProfileName> {
+    pub(super) fn reached_by_chosen_name(&self, place: &TargetCluster, previous: &Plan) -> BTreeSet<ProfileName> {
         let profiles = || self.courses.values().map(|course| &course.profile);
         let by_name = Vec::from_iter(profiles().filter(|profile| is_for_by_chosen_name(profile, place)));
         if by_name.is_empty() {
@@ -158,7 +158,7 @@ impl Planner {
     }
 
     /// For every profile, why it applies to the cluster or why it does not.
-    pub fn explain(&self, place: &Place) -> BTreeMap<ProfileName, Result<String, String>> {
+    pub fn explain(&self, place: &TargetCluster) -> BTreeMap<ProfileName, Result<String, String>> {
         let mut verdicts = BTreeMap::from_iter(
             self.courses.iter().map(|(name, course)| (name.clone(), selects(&course.profile, place))),
         );

@@ -6,16 +6,16 @@ use std::collections::BTreeSet;
 use super::claims::DRY_RUN;
 use towline_model::text::age;
 use towline_model::{
-    Digest, Finding, Health, Installed, Plan, ProfileName, ReleaseKey, ReleaseStatus, Standing, State, Statuses,
+    Digest, UnhealthyObject, Health, InstalledRevision, Plan, ProfileName, ReleaseKey, ReleaseStatus, ProfilePlacement, ReleaseState, ReleaseStatuses,
 };
 
 /// What the hub knows of one cluster.
-pub struct Site<'a> {
+pub struct ClusterSnapshot<'a> {
     pub plan: &'a Plan,
     /// These two count in place of the plan's own: of its releases and then its removals, and of its rules.
     pub generations: &'a [u64],
     pub rules_generation: u64,
-    pub reported: &'a Statuses,
+    pub reported: &'a ReleaseStatuses,
     /// The counter of the assignment that the site has.
     pub reported_counter: u64,
     pub connected: bool,
@@ -37,11 +37,11 @@ pub struct ReleaseView {
     pub version: String,
     pub digest: Option<Digest>,
     pub generation: u64,
-    pub state: State,
+    pub state: ReleaseState,
     pub health: Health,
     pub message: String,
-    pub findings: Vec<Finding>,
-    pub installed: Option<Installed>,
+    pub findings: Vec<UnhealthyObject>,
+    pub installed: Option<InstalledRevision>,
     pub drifted: bool,
     pub held: bool,
     /// Its state is only what a `DryRun` profile would do.
@@ -67,14 +67,14 @@ impl ClusterView {
 
 impl ReleaseView {
     pub fn has_failed(&self) -> bool {
-        matches!(self.state, State::Failed | State::Blocked)
+        matches!(self.state, ReleaseState::Failed | ReleaseState::Blocked)
     }
 
     fn new(
         key: &ReleaseKey,
         profile: &ProfileName,
         status: Option<&ReleaseStatus>,
-        state: State,
+        state: ReleaseState,
         message: &str,
     ) -> Self {
         let installed = status.and_then(|status| status.installed.clone());
@@ -100,7 +100,7 @@ impl ReleaseView {
     }
 }
 
-impl Site<'_> {
+impl ClusterSnapshot<'_> {
     pub fn view(&self) -> ClusterView {
         self.view_of(|_| true)
     }
@@ -124,16 +124,16 @@ impl Site<'_> {
             .zip(&mut generations)
             .filter(|(release, _)| is_shown(&release.key, &release.profile))
         {
-            let view = self.ordered(&release.key, &release.profile, generation, State::Pending);
+            let view = self.ordered(&release.key, &release.profile, generation, ReleaseState::Pending);
             let (chart, version) = (release.chart.name.clone(), release.chart.version.clone());
             releases.push(ReleaseView { chart, version, digest: Some(release.chart.digest), ..view });
         }
         for (removal, generation) in
             assignment.removals.iter().zip(generations).filter(|(removal, _)| is_shown(&removal.key, &removal.profile))
         {
-            releases.push(self.ordered(&removal.key, &removal.profile, generation, State::Removing));
+            releases.push(self.ordered(&removal.key, &removal.profile, generation, ReleaseState::Removing));
         }
-        let has_objects = |status: &ReleaseStatus| status.installed.is_some() || status.state == State::Orphaned;
+        let has_objects = |status: &ReleaseStatus| status.installed.is_some() || status.state == ReleaseState::Orphaned;
         let is_loose = |key| assignment.keys().all(|listed| listed != key);
         for (key, status) in self
             .reported
@@ -145,7 +145,7 @@ impl Site<'_> {
             } else {
                 "the hub has no record of this release, or its profile has left it, so it is left running"
             };
-            releases.push(ReleaseView::new(key, &status.profile, Some(status), State::Orphaned, message));
+            releases.push(ReleaseView::new(key, &status.profile, Some(status), ReleaseState::Orphaned, message));
         }
         for release in &mut releases {
             let standing = self.plan.standings.get(&release.profile);
@@ -171,25 +171,25 @@ impl Site<'_> {
     }
 
     /// A release or removal that is in the assignment. `unanswered` is its state until the agent reports on it.
-    fn ordered(&self, key: &ReleaseKey, profile: &ProfileName, generation: u64, unanswered: State) -> ReleaseView {
+    fn ordered(&self, key: &ReleaseKey, profile: &ProfileName, generation: u64, unanswered: ReleaseState) -> ReleaseView {
         let status = self.reported.get(key);
         let (state, message) = match status {
             _ if self.held => (
-                State::Blocked,
+                ReleaseState::Blocked,
                 "the cluster is held, because it runs an assignment that this hub never issued; see `towline resume cluster NAME --dry-run`",
             ),
-            Some(status) if status.generation == generation && status.state != State::Removed => {
+            Some(status) if status.generation == generation && status.state != ReleaseState::Removed => {
                 (status.state, status.message.as_str())
             }
             _ if self.offline => (unanswered, "no receipt has answered this change yet"),
             _ => (unanswered, "waiting for the agent to receive this change"),
         };
         let mut view = ReleaseView { generation, ..ReleaseView::new(key, profile, status, state, message) };
-        if state == State::Applied && self.reported_counter < self.rules_generation {
+        if state == ReleaseState::Applied && self.reported_counter < self.rules_generation {
             (view.health, view.message) =
                 (Health::Progressing, "waiting for the agent to receive the changed HealthRules".to_owned());
         }
-        if state == State::Pending && view.health == Health::Healthy {
+        if state == ReleaseState::Pending && view.health == Health::Healthy {
             view.health = Health::Progressing;
         }
         view
@@ -217,10 +217,10 @@ fn rolled_up(release: &ReleaseView) -> Health {
     match (release.state, release.health) {
         _ if release.is_preview => release.installed.as_ref().map_or(Health::Healthy, |_| release.health),
         // Nobody asks for an orphan, so the site may remove it.
-        (State::Orphaned, Health::Missing) if !release.held => Health::Healthy,
-        (State::Applied | State::Orphaned, health) => health,
-        (State::Failed | State::Blocked, _) => Health::Degraded,
-        (State::Pending | State::Applying | State::Removing | State::Removed, health) => {
+        (ReleaseState::Orphaned, Health::Missing) if !release.held => Health::Healthy,
+        (ReleaseState::Applied | ReleaseState::Orphaned, health) => health,
+        (ReleaseState::Failed | ReleaseState::Blocked, _) => Health::Degraded,
+        (ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing | ReleaseState::Removed, health) => {
             health.max(Health::Progressing)
         }
     }
@@ -240,11 +240,11 @@ pub struct ProfileCounts {
 
 impl ProfileCounts {
     /// Counts one cluster that `profile` selects.
-    pub fn add(&mut self, profile: &ProfileName, standing: &Standing, cluster: &ClusterView) {
+    pub fn add(&mut self, profile: &ProfileName, standing: &ProfilePlacement, cluster: &ClusterView) {
         let releases = || {
-            cluster.releases.iter().filter(|release| release.profile == *profile && release.state != State::Orphaned)
+            cluster.releases.iter().filter(|release| release.profile == *profile && release.state != ReleaseState::Orphaned)
         };
-        let applied = standing.behind.is_empty() && releases().all(|release| release.state == State::Applied);
+        let applied = standing.behind.is_empty() && releases().all(|release| release.state == ReleaseState::Applied);
         self.matched += 1;
         self.applied += u32::from(applied);
         self.healthy +=
@@ -254,7 +254,7 @@ impl ProfileCounts {
         self.degraded += u32::from(
             !has_failed
                 && releases().any(|release| {
-                    release.state == State::Applied && matches!(release.health, Health::Degraded | Health::Missing)
+                    release.state == ReleaseState::Applied && matches!(release.health, Health::Degraded | Health::Missing)
                 }),
         );
         self.unreachable += u32::from(!cluster.connected);

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status, Streaming};
 use towline_link::net::Credentials;
-use towline_link::trust::{Authority, JoinToken, PrivateKey, Role};
+use towline_link::trust::{Authority, JoinToken, PrivateKey, PeerRole};
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::enrolment_service_client::EnrolmentServiceClient;
 use towline_link::wire::v1::{self, sync_request, sync_response};
@@ -122,7 +122,7 @@ fn every_method_admits_only_its_own_role() {
 
     // Even with a key that the hub knows, a certificate from another CA gets no further than TLS.
     let forger = Authority::from_pem(&Authority::generate_pem().unwrap()).unwrap();
-    let forged = forger.certify(Role::Operator, "admin", &key.public().unwrap(), PATIENCE).unwrap();
+    let forged = forger.certify(PeerRole::Operator, "admin", &key.public().unwrap(), PATIENCE).unwrap();
     let mut forged_config = config.clone();
     forged_config["certificate"] = forged.into();
     fs::write(hub.config(), forged_config.to_string()).unwrap();

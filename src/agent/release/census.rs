@@ -16,8 +16,8 @@ use super::monitor::RECORDS;
 use super::monitor::stream::{News, Subject, follow};
 use super::record::{Records, revision};
 use super::{Site, Stored, decide::Status};
-use towline_model::health::Detail;
-use towline_model::{Census, Installed, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, Node, ReleaseKey, UnmanagedRelease};
+use towline_model::health::ObjectDetail;
+use towline_model::{Census, InstalledRevision, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, NodeSummary, ReleaseKey, UnmanagedRelease};
 
 /// What one watch has shown, by namespace and name.
 struct Seen<T> {
@@ -57,11 +57,11 @@ impl<T: PartialEq> Seen<T> {
     }
 }
 
-fn node(object: &Value) -> Option<Node> {
+fn node(object: &Value) -> Option<NodeSummary> {
     let conditions = object["status"]["conditions"].as_array().map_or(&[][..], Vec::as_slice);
     let ready = conditions.iter().find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null);
     let text = |key: &str| ready[key].as_str().unwrap_or_default().to_owned();
-    Some(Node {
+    Some(NodeSummary {
         name: object["metadata"]["name"].as_str()?.to_owned(),
         ready: ready["status"] == "True",
         reason: text("reason"),
@@ -88,14 +88,14 @@ fn header(object: &Value) -> Option<Header> {
 
 #[derive(Default)]
 pub struct Sightings {
-    nodes: Seen<Node>,
+    nodes: Seen<NodeSummary>,
     /// One for each watch.
     records: BTreeMap<usize, Seen<Header>>,
 }
 
 /// What has been read of each record, by its UID. A record can be a megabyte, and its chart never changes.
 #[derive(Default)]
-pub struct Readings(BTreeMap<Option<String>, (Installed, Marks)>);
+pub struct Readings(BTreeMap<Option<String>, (InstalledRevision, Marks)>);
 
 impl Site {
     /// Never returns.
@@ -108,7 +108,7 @@ impl Site {
             if self.seat.is_confined() { own.iter().map(|name| Some(name.to_string())).collect() } else { vec![None] };
         sightings.send_modify(|all| all.records = (0..namespaces.len()).map(|at| (at, Seen::default())).collect());
         let records = namespaces.into_iter().enumerate().map(|(at, namespace)| {
-            watch(ApiResource::erase::<Secret>(&()), namespace, RECORDS, Detail::Metadata)
+            watch(ApiResource::erase::<Secret>(&()), namespace, RECORDS, ObjectDetail::Metadata)
                 .map(move |news| (Some(at), news))
                 .boxed()
         });
@@ -116,7 +116,7 @@ impl Site {
             true => {
                 stream::iter([News::Failed(super::Error::new("", "the agent is confined to some namespaces"))]).boxed()
             }
-            false => watch(ApiResource::erase::<NodeKind>(&()), None, "", Detail::Status),
+            false => watch(ApiResource::erase::<NodeKind>(&()), None, "", ObjectDetail::Status),
         };
         let mut all = stream::select_all(records.chain([nodes.map(|news| (None, news)).boxed()]));
         while let Some((at, news)) = all.next().await {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::lookup::is_well_formed;
 use super::{ApiServer, Error, ObjectRef, Result, Site};
-use towline_model::health::{Program, Runner};
+use towline_model::health::{ScriptProgram, ScriptRunner};
 use towline_model::{Check, Classification, Health, ReleaseOptions};
 
 const PAGE: u32 = 100;
@@ -23,12 +23,12 @@ pub enum Absence {
 }
 
 /// Its scripts, all of which must say yes. `answer` is the field that Lua says so in.
-struct Judges(Vec<Runner>);
+struct Judges(Vec<ScriptRunner>);
 
 impl Judges {
     fn new(lua: &str, cel: &[String], answer: &str) -> Self {
-        let lua = (!lua.is_empty()).then(|| Program::Evaluate { lua: lua.to_owned(), answer: answer.to_owned() });
-        Self(lua.into_iter().chain((!cel.is_empty()).then(|| Program::AnyOf(cel.to_vec()))).map(Runner::new).collect())
+        let lua = (!lua.is_empty()).then(|| ScriptProgram::Evaluate { lua: lua.to_owned(), answer: answer.to_owned() });
+        Self(lua.into_iter().chain((!cel.is_empty()).then(|| ScriptProgram::AnyOf(cel.to_vec()))).map(ScriptRunner::new).collect())
     }
 
     /// What one that says no gives as its reason.

@@ -6,8 +6,8 @@ use super::decide::{Revision, Status};
 use super::object::Object;
 use super::{Masks, ObjectRef, Result, StateKind, StateStore, Stored};
 use serde::{Deserialize, Serialize};
-use towline_model::health::Verdict;
-use towline_model::{Digest, Health, Installed, ProfileName, Release, ReleaseKey};
+use towline_model::health::HealthVerdict;
+use towline_model::{Digest, Health, InstalledRevision, ProfileName, Release, ReleaseKey};
 
 const PREFIX: &str = "towline.release.";
 /// Repeats [`Ledger::generation`], so that a list of metadata shows it.
@@ -56,7 +56,7 @@ pub struct Ledger {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Applied {
     pub inputs: Inputs,
-    pub installed: Installed,
+    pub installed: InstalledRevision,
     /// A person's `helm` made the revision.
     #[serde(default)]
     pub adopted: bool,
@@ -137,7 +137,7 @@ pub struct Entry {
     pub expires: bool,
     /// How a Job that expires has ended, or that it has not been seen to. `None` if the agent did not start it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_verdict: Option<Verdict>,
+    pub last_verdict: Option<HealthVerdict>,
     /// It is a ClusterRole whose rules a controller gathers from others.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub aggregates: bool,
@@ -219,7 +219,7 @@ impl Ledger {
         self.inherited = true;
     }
 
-    pub fn installed(&self) -> Option<Installed> {
+    pub fn installed(&self) -> Option<InstalledRevision> {
         self.applied.as_ref().map(|applied| applied.installed.clone())
     }
 
@@ -270,7 +270,7 @@ impl Ledger {
     pub(super) fn expect_jobs(&mut self, objects: &[Object]) {
         for object in objects.iter().filter(|object| object.entry.expires) {
             if let Some(entry) = self.inventory.iter_mut().find(|entry| entry.object == *object.name()) {
-                entry.last_verdict = Some(Verdict::new(Health::Progressing, ""));
+                entry.last_verdict = Some(HealthVerdict::new(Health::Progressing, ""));
             }
         }
     }

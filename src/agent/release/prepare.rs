@@ -18,7 +18,7 @@ use super::session::in_parallel;
 use super::survey::History;
 use super::{Error, Ledger, ObjectRef, Result, Session, Stored, fields, values};
 use towline_model::patch::apply_patches;
-use towline_model::{Release, Reuse};
+use towline_model::{Release, ValuesReuse};
 use towline_render::chart::{self, Chart, RenderRequest, Rendered, Renderer};
 
 /// A history that is older is listed again.
@@ -217,7 +217,7 @@ impl Session<'_> {
     }
 
     pub(super) fn values_to_render<'r>(&self, release: &'r Release, place: &Place) -> Result<Cow<'r, str>> {
-        if self.options.reuse == Reuse::Nothing {
+        if self.options.reuse == ValuesReuse::Nothing {
             return Ok(release.values.expose().into());
         }
         let reused = values::to_render(&values::of(release)?, place.base.as_ref(), self.options.reuse);

@@ -14,7 +14,7 @@ use super::prepare::Place;
 use super::record::compute;
 use super::redact::MASKED_AS_WORD;
 use super::{Error, Ledger, Masks, Result, Session, Source, decide, decoy, record};
-use towline_model::{Release, Reuse, Sensitive};
+use towline_model::{Release, ValuesReuse, Sensitive};
 use towline_render::chart::{Chart, RenderRequest, Rendered};
 use towline_render::yaml;
 
@@ -75,7 +75,7 @@ impl Session<'_> {
 
     /// Values that an upgrade takes over from the last revision may be from a Secret that the profile no longer names.
     fn masks_of_reused_values(&self) -> Masks {
-        if self.options.reuse == Reuse::Nothing { Masks::default() } else { self.redactor().masks().bounded() }
+        if self.options.reuse == ValuesReuse::Nothing { Masks::default() } else { self.redactor().masks().bounded() }
     }
 
     pub(super) async fn render_decoy(

@@ -12,7 +12,7 @@ use super::managers::FLEET_BUNDLE;
 use super::object::Object;
 use super::secrets::Secrets;
 use super::{ApiServer, Error, Result, Stored};
-use towline_model::{Digest, Installed, Labels, Namespace, ReleaseKey};
+use towline_model::{Digest, InstalledRevision, Labels, Namespace, ReleaseKey};
 use towline_render::chart::{Chart, Document, Hook, Rendered};
 
 /// A Secret holds 1 MiB. The rest is room for the statuses and times that later writes add.
@@ -184,9 +184,9 @@ impl Record {
         self.json["version"].as_u64().unwrap_or(0)
     }
 
-    pub fn installed(&self) -> Installed {
+    pub fn installed(&self) -> InstalledRevision {
         let metadata = |key: &str| self.json["chart"]["metadata"][key].as_str().unwrap_or_default().to_owned();
-        Installed { chart: metadata("name"), version: metadata("version"), revision: revision(&self.stored).number }
+        InstalledRevision { chart: metadata("name"), version: metadata("version"), revision: revision(&self.stored).number }
     }
 
     pub fn chart_annotation(&self, key: &str) -> Option<&str> {

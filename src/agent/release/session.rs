@@ -22,7 +22,7 @@ pub(super) const PARALLEL_CALLS: usize = 8;
 
 /// Where the agent sits in its cluster.
 #[derive(Clone)]
-pub struct Seat {
+pub struct AgentScope {
     /// Holds its state.
     pub home: Namespace,
     pub instance: String,
@@ -32,7 +32,7 @@ pub struct Seat {
     pub namespaces: Vec<Namespace>,
 }
 
-impl Seat {
+impl AgentScope {
     pub fn is_confined(&self) -> bool {
         !self.namespaces.is_empty()
     }
@@ -66,7 +66,7 @@ pub struct Site {
     pub impersonator: ApiServer,
     pub store: StateStore,
     pub monitor: Monitor,
-    pub seat: Seat,
+    pub seat: AgentScope,
     /// Whether the agent lacks a link that it must have to vouch for a new version of itself.
     pub lacks_link: watch::Sender<bool>,
     pub journal: watch::Sender<Journal>,
@@ -75,7 +75,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(api: ApiServer, seat: Seat) -> Self {
+    pub fn new(api: ApiServer, seat: AgentScope) -> Self {
         let journal = watch::Sender::default();
         Self {
             store: StateStore::new(&api, &seat.home),

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::record::Record;
 use super::{Error, Result};
-use towline_model::{Release, Reuse};
+use towline_model::{Release, ValuesReuse};
 use towline_render::yaml::{self, layered};
 
 pub fn of(release: &Release) -> Result<Value> {
@@ -34,22 +34,22 @@ pub(super) fn same(left: &Value, right: &Value) -> bool {
 }
 
 /// What the record of an upgrade of `base` holds as the user's values.
-pub fn to_record(wanted: &Value, base: Option<&Record>, reuse: Reuse) -> Map<String, Value> {
-    layered(&[base.filter(|_| reuse != Reuse::Nothing).map_or(&Value::Null, Record::values), wanted])
+pub fn to_record(wanted: &Value, base: Option<&Record>, reuse: ValuesReuse) -> Map<String, Value> {
+    layered(&[base.filter(|_| reuse != ValuesReuse::Nothing).map_or(&Value::Null, Record::values), wanted])
 }
 
 /// What that upgrade is rendered with, if it is more than the profile's own text.
-pub fn to_render(wanted: &Value, base: Option<&Record>, reuse: Reuse) -> Option<String> {
+pub fn to_render(wanted: &Value, base: Option<&Record>, reuse: ValuesReuse) -> Option<String> {
     let layers = match (base?, reuse) {
-        (_, Reuse::Nothing) => return None,
-        (base, Reuse::Values) => [&Value::Null, base.values(), wanted],
-        (base, Reuse::ValuesAndDefaults) => [base.defaults(), base.values(), wanted],
+        (_, ValuesReuse::Nothing) => return None,
+        (base, ValuesReuse::Values) => [&Value::Null, base.values(), wanted],
+        (base, ValuesReuse::ValuesAndDefaults) => [base.defaults(), base.values(), wanted],
     };
     Some(yaml::to_flow(&layered(&layers).into()))
 }
 
 /// Whether an upgrade would change none. In a person's record, it makes no difference who spells out a default.
-pub fn are_in(record: &Record, is_ours: bool, wanted: &Value, reuse: Reuse) -> bool {
+pub fn are_in(record: &Record, is_ours: bool, wanted: &Value, reuse: ValuesReuse) -> bool {
     let defaults = if is_ours { &Value::Null } else { record.defaults() };
     let upgraded = to_record(wanted, Some(record), reuse).into();
     same(&layered(&[defaults, record.values()]).into(), &layered(&[defaults, &upgraded]).into())

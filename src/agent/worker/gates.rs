@@ -10,7 +10,7 @@ use super::{Order, Worker, effective};
 use crate::persist;
 use crate::release::{Absence, Ledger, Redactor};
 use towline_link::net::Retry;
-use towline_model::{Assignment, Check, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, State};
+use towline_model::{Assignment, Check, ProfileName, Release, ReleaseKey, ReleaseOptions, Removal, ReleaseState};
 
 /// An entry of the assignment, as far as order goes.
 struct Item<'a> {
@@ -43,7 +43,7 @@ struct Queue<'a> {
     keeps_order: bool,
     after: &'a [String],
     /// What it shows meanwhile, and what the others must reach.
-    states: (State, State),
+    states: (ReleaseState, ReleaseState),
 }
 
 impl Worker<'_> {
@@ -83,27 +83,27 @@ impl Worker<'_> {
         &self,
         checks: &[Check],
         absence: Absence,
-        waiting: State,
+        waiting: ReleaseState,
         options: &ReleaseOptions,
         redactor: &Redactor,
     ) {
         let (deadline, mut retry) =
             (Instant::now() + options.timeout(), Retry::new(Duration::from_millis(500), Duration::from_secs(10)));
         while let Some(failure) = self.agent.site.first_failure(checks, absence, options).await {
-            self.line.set(if Instant::now() < deadline { waiting } else { State::Failed }, redactor.clean(&failure));
+            self.line.set(if Instant::now() < deadline { waiting } else { ReleaseState::Failed }, redactor.clean(&failure));
             retry.wait().await;
         }
     }
 
     /// Whether there was anything that it might have waited for.
     pub(super) async fn await_start(&self, release @ Release { key, options, independent, .. }: &Release) -> bool {
-        let states = (State::Pending, State::Applied);
+        let states = (ReleaseState::Pending, ReleaseState::Applied);
         self.await_turn(Queue { list: releases, key, keeps_order: !independent, after: &options.after, states }).await;
         if !options.checks_before.is_empty() {
             self.await_checks(
                 &options.checks_before,
                 Absence::Fails,
-                State::Pending,
+                ReleaseState::Pending,
                 options,
                 &Redactor::for_release(release),
             )
@@ -114,8 +114,8 @@ impl Worker<'_> {
 
     pub(super) fn show_applied(&self, release: &Release, ledger: &Ledger, note: String) {
         match ledger.has_checks_due(release) {
-            true => self.line.set(State::Applying, "running the profile's checks"),
-            false => self.line.set(State::Applied, note),
+            true => self.line.set(ReleaseState::Applying, "running the profile's checks"),
+            false => self.line.set(ReleaseState::Applied, note),
         }
     }
 
@@ -127,27 +127,27 @@ impl Worker<'_> {
                 key,
                 keeps_order: true,
                 after: &[],
-                states: (State::Applying, State::Applied),
+                states: (ReleaseState::Applying, ReleaseState::Applied),
             })
             .await;
             self.await_checks(
                 &options.checks_after,
                 Absence::Fails,
-                State::Applying,
+                ReleaseState::Applying,
                 options,
                 &Redactor::for_release(release),
             )
             .await;
             persist(|| async { ledger.lock().await.note_checked(&self.agent.site.store, release).await }).await;
-            self.line.set(State::Applied, "");
+            self.line.set(ReleaseState::Applied, "");
         }
     }
 
     pub(super) async fn await_removal(&self, Removal { key, options, independent, .. }: &Removal, ledger: &Ledger) {
-        let states = (State::Removing, State::Removed);
+        let states = (ReleaseState::Removing, ReleaseState::Removed);
         self.await_turn(Queue { list: removals, key, keeps_order: !independent, after: &options.after, states }).await;
         if !ledger.is_uninstalling() {
-            self.await_checks(&options.checks_before, Absence::Passes, State::Removing, options, &Redactor::default())
+            self.await_checks(&options.checks_before, Absence::Passes, ReleaseState::Removing, options, &Redactor::default())
                 .await;
         }
     }
@@ -159,10 +159,10 @@ impl Worker<'_> {
                 key,
                 keeps_order: true,
                 after: &[],
-                states: (State::Removing, State::Removed),
+                states: (ReleaseState::Removing, ReleaseState::Removed),
             })
             .await;
-            self.await_checks(&options.checks_after, Absence::Passes, State::Removing, options, &Redactor::default())
+            self.await_checks(&options.checks_after, Absence::Passes, ReleaseState::Removing, options, &Redactor::default())
                 .await;
         }
     }

@@ -22,7 +22,7 @@ use crate::release::{
 use towline_link::net::Retry;
 use towline_link::wire;
 use towline_model::text::counted;
-use towline_model::{Assignment, Release, ReleaseKey, ReleaseOptions, Removal, State};
+use towline_model::{Assignment, Release, ReleaseKey, ReleaseOptions, Removal, ReleaseState};
 
 /// How often to look whether a person's `helm` has finished.
 const BUSY_INTERVAL: Duration = Duration::from_secs(1);
@@ -150,7 +150,7 @@ impl Worker<'_> {
             Order::Refuse { profile, lacking, .. } => {
                 self.let_be(&Ledger::load(store, self.key, profile).await?).await?;
                 self.line.set(
-                    State::Blocked,
+                    ReleaseState::Blocked,
                     format!("agent {} does not support {}; upgrade the agent", wire::VERSION, lacking.join(", ")),
                 );
             }
@@ -160,12 +160,12 @@ impl Worker<'_> {
                     (None, Some(profile)) => self.line.track(profile, None, Vec::new()),
                     (None, None) => {}
                 }
-                self.line.set(State::Orphaned, "");
+                self.line.set(ReleaseState::Orphaned, "");
             }
             Order::Leave => match Ledger::find(store, self.key).await? {
                 Some(ledger) => {
                     self.let_be(&ledger).await?;
-                    self.line.set(State::Orphaned, "");
+                    self.line.set(ReleaseState::Orphaned, "");
                 }
                 None => self.line.erase(),
             },
@@ -178,11 +178,11 @@ impl Worker<'_> {
         let ledger = Ledger::find(&self.agent.site.store, self.key).await?;
         match (order, ledger) {
             (Order::Leave, None) => self.line.erase(),
-            (Order::Remove(_), None) => self.line.set(State::Removed, "it was never installed"),
+            (Order::Remove(_), None) => self.line.set(ReleaseState::Removed, "it was never installed"),
             (_, ledger) => {
                 ledger.inspect(|ledger| self.line.attribute(&ledger.profile));
                 let namespace = &self.key.namespace;
-                self.line.set(State::Blocked, format!("the site does not let the agent into the namespace {namespace}; add it to rbac.namespaces there"));
+                self.line.set(ReleaseState::Blocked, format!("the site does not let the agent into the namespace {namespace}; add it to rbac.namespaces there"));
             }
         }
         Ok(())
@@ -202,7 +202,7 @@ impl Worker<'_> {
             .await
     }
 
-    fn tell(&self, state: State) -> impl Fn(Note) + Sync {
+    fn tell(&self, state: ReleaseState) -> impl Fn(Note) + Sync {
         move |note| match note {
             Note::Step(note) => self.line.advance(state, note),
             Note::Stalled(note) => self.line.set(state, note),
@@ -214,7 +214,7 @@ impl Worker<'_> {
         let site = &self.agent.site;
         if *site.lacks_link.borrow() && !is_on_trial(&site.api, self.key).await? {
             self.line
-                .advance(State::Pending, "waiting for the hub: the agent upgrades itself only while it is connected");
+                .advance(ReleaseState::Pending, "waiting for the hub: the agent upgrades itself only while it is connected");
             _ = site.lacks_link.subscribe().wait_for(|lacks| !lacks).await;
         }
         Ok(())
@@ -231,7 +231,7 @@ impl Worker<'_> {
             .filter(|other| !release.independent && !other.key.is_resources() && other.profile == release.profile);
         let needed =
             BTreeMap::from_iter(siblings.chain([release]).map(|release| (release.chart.digest, &release.chart)));
-        self.line.advance(State::Pending, "getting the chart");
+        self.line.advance(ReleaseState::Pending, "getting the chart");
         let mut storing = pin!(async {
             for chart in needed.into_values() {
                 charts.store(blobs, chart).await?;
@@ -266,7 +266,7 @@ impl Worker<'_> {
     /// `None` if a person's `helm` or another controller has come between.
     async fn pursue(&self, ordered: &Release, release: &Release) -> Result<Option<(Ledger, Vec<Tracked>)>> {
         let Agent { site, charts, blobs, renderer, .. } = self.agent;
-        let progress = self.tell(State::Applying);
+        let progress = self.tell(ReleaseState::Applying);
         let mut session = Session::new(site, self.key, &release.options, Redactor::for_release(release), &progress);
         session.failures = self.failures;
         let mut ledger = Ledger::load(&site.store, self.key, &release.profile).await?;
@@ -281,11 +281,11 @@ impl Worker<'_> {
                 return Ok(Some((ledger, tracked)));
             }
             Survey::Busy(reason) => {
-                self.line.set(State::Blocked, reason);
+                self.line.set(ReleaseState::Blocked, reason);
                 return Ok(None);
             }
             Survey::Foreign(reason) => {
-                self.line.set(State::Blocked, reason);
+                self.line.set(ReleaseState::Blocked, reason);
                 tokio::time::sleep(FOREIGN_INTERVAL).await;
                 return Ok(None);
             }
@@ -299,7 +299,7 @@ impl Worker<'_> {
             session.since = Instant::now();
         }
         session.spared = self.spared(&release.key, &ledger);
-        self.line.advance(State::Pending, "getting the chart");
+        self.line.advance(ReleaseState::Pending, "getting the chart");
         let archive = charts.get(blobs, &release.chart).await?;
         if site.seat.is_own(self.key) {
             self.await_link().await?;
@@ -337,8 +337,8 @@ impl Worker<'_> {
 
     async fn remove(&self, removal: &Removal) -> Result<()> {
         let site = &self.agent.site;
-        self.line.advance(State::Removing, "");
-        let progress = self.tell(State::Removing);
+        self.line.advance(ReleaseState::Removing, "");
+        let progress = self.tell(ReleaseState::Removing);
         let stock = self.agent.stock.borrow().clone();
         let redactor = stock.previous.release(&removal.key).map(Redactor::for_release).unwrap_or_default();
         let mut session = Session::new(site, self.key, &removal.options, redactor, &progress);
@@ -371,7 +371,7 @@ impl Worker<'_> {
         Box::pin(self.confirm_removal(removal)).await;
         tracing::info!("{note}");
         self.line.track(&removal.profile, None, Vec::new());
-        self.line.set(State::Removed, note);
+        self.line.set(ReleaseState::Removed, note);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 use super::{Order, Worker, effective, quick_retries};
 use crate::release::{Guard, Ledger, Redactor, Session, Source, Tracked};
 use crate::{Complaints, persist};
-use towline_model::{Release, State};
+use towline_model::{Release, ReleaseState};
 
 impl Worker<'_> {
     /// Returns when the release has to be surveyed again.
@@ -67,11 +67,11 @@ impl Worker<'_> {
             let mut drift = guard.drift();
             if guard.is_rewound() {
                 self.line
-                    .set(State::Applying, "restoring the release: its Helm records were put back to another revision");
+                    .set(ReleaseState::Applying, "restoring the release: its Helm records were put back to another revision");
                 return;
             }
             if guard.is_replaced() && release.options.repair_drift {
-                self.line.set(State::Applying, format!("restoring the release: {}", drift.concat()));
+                self.line.set(ReleaseState::Applying, format!("restoring the release: {}", drift.concat()));
                 return;
             }
             // The site has given the agent's own release new values.

@@ -8,7 +8,7 @@ use oci_client::manifest::OCI_IMAGE_INDEX_MEDIA_TYPE;
 use serde_json::json;
 
 use super::name::parse;
-use towline_link::bundle::{Bundle, Writer, blob_path};
+use towline_link::bundle::{Bundle, BundleWriter, blob_path};
 use towline_model::{Digest, Image};
 
 /// The tag that each image is to have. A pinned digest overrules its tag, which only one image can have.
@@ -61,7 +61,7 @@ pub fn write_archive<W: Write>(
     out: W,
     progress: impl Fn(u64),
 ) -> anyhow::Result<W> {
-    let mut writer = Writer::new(out);
+    let mut writer = BundleWriter::new(out);
     layout_files(images)?.iter().try_for_each(|(path, content)| writer.add(path, content))?;
     let wanted = BTreeSet::from_iter(images.iter().flat_map(|image| digests(image)).map(blob_path));
     for part in bundle.signed.manifest.parts().filter(|part| wanted.contains(&part.path)) {

@@ -17,10 +17,10 @@ use serde::Deserialize;
 
 use super::name::parse;
 use super::registry::{Error, Failure, Registries, Registry, STALL_TIMEOUT};
-use towline_link::bundle::{Part, Writer, blob_path};
+use towline_link::bundle::{BundlePart, BundleWriter, blob_path};
 use towline_link::net::Retry;
 use towline_model::text::root_cause;
-use towline_model::{Digest, Holdings, Image, ImageManifest};
+use towline_model::{Digest, SiteArtifacts, Image, ImageManifest};
 
 const MEDIA_TYPES: [&str; 4] =
     [OCI_IMAGE_INDEX_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE];
@@ -193,7 +193,7 @@ async fn read_manifest(registry: &Registry, reference: &Reference) -> Result<(By
 impl Resolved {
     /// Every manifest, and each blob that the site lacks. A node's runtime drops layers as it sees fit, so only a registry
     /// is counted on for the layers that a new image shares with an old one.
-    pub fn parts(&self, holdings: &Holdings) -> Vec<Part> {
+    pub fn parts(&self, holdings: &SiteArtifacts) -> Vec<BundlePart> {
         let shared =
             BTreeSet::from_iter(holdings.images.iter().filter(|_| holdings.in_registry).flat_map(|image| &image.blobs));
         let new = self.images.iter().filter(|image| !holdings.images.contains(image));
@@ -203,13 +203,13 @@ impl Resolved {
                 Origin::Manifest(bytes) => bytes.len() as u64,
                 Origin::Blob { size, .. } => wanted.contains(digest).then_some(*size)?,
             };
-            Some(Part { path: blob_path(*digest), size, digest: *digest })
+            Some(BundlePart { path: blob_path(*digest), size, digest: *digest })
         };
         self.origins.iter().filter_map(part).collect()
     }
 
     /// A download that breaks goes on from there.
-    pub async fn copy(&self, part: &Part, out: &mut Writer<impl Write>, progress: impl Fn(u64)) -> anyhow::Result<()> {
+    pub async fn copy(&self, part: &BundlePart, out: &mut BundleWriter<impl Write>, progress: impl Fn(u64)) -> anyhow::Result<()> {
         out.begin(part)?;
         let (registry, repository) = match self.origins.get(&part.digest).context("it is not part of any image")? {
             Origin::Blob { registry, repository, .. } => (registry, repository),

@@ -7,18 +7,18 @@ use anyhow::{Context, ensure};
 use indicatif::DecimalBytes;
 
 use super::{Output, PassphraseArgs, RegistryArgs, progress_bar};
-use crate::cli::client::{Client, Hub, answer};
+use crate::cli::client::{Client, HubAddress, answer};
 use crate::cli::images::{RenderingArgs, needed, pull_chart, workloads};
 use crate::cli::output::say;
 use towline_artifacts::images::{self, Findings, Pulls, Registries, Resolved};
 use towline_link::bundle::{
-    self, ASSIGNMENT_PATH, AgentKit, Cargo, GAPS_PATH, Gaps, LOCKED_KEY_PATH, Part, Signed, Writer,
+    self, ASSIGNMENT_PATH, AgentInstaller, BundleContents, GAPS_PATH, ImageGaps, LOCKED_KEY_PATH, BundlePart, SignedManifest, BundleWriter,
 };
 use towline_link::trust::DecryptionKey;
 use towline_link::wire;
 use towline_link::wire::v1::{ListWorkloadsRequest, SignBundleRequest, Workload};
 use towline_model::text::counted;
-use towline_model::{ClusterName, Digest, Holdings};
+use towline_model::{ClusterName, Digest, SiteArtifacts};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +60,7 @@ fn mirror(text: &str) -> Result<(String, String), &'static str> {
     Ok([from, to].map(|start| start.trim_end_matches('/').to_owned()).into())
 }
 
-async fn resolve_images(client: &mut Client, workload: &Workload, args: &Args) -> anyhow::Result<(Resolved, Gaps)> {
+async fn resolve_images(client: &mut Client, workload: &Workload, args: &Args) -> anyhow::Result<(Resolved, ImageGaps)> {
     let mut findings = if args.images { needed(client, workload, &args.rendering).await? } else { Findings::default() };
     for name in args.image.iter().chain(&args.agent_image) {
         findings.declare(name.clone());
@@ -77,10 +77,10 @@ async fn resolve_images(client: &mut Client, workload: &Workload, args: &Args) -
     for sentence in gathered.dismissed.iter().chain(&gathered.doubts) {
         say(format!("warning: {sentence}"));
     }
-    Ok((gathered.resolved, Gaps { excluded, doubts: gathered.doubts }))
+    Ok((gathered.resolved, ImageGaps { excluded, doubts: gathered.doubts }))
 }
 
-pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     let (mut client, mut at_hand) = (hub.connect().await?, BTreeMap::new());
     let (output, file) = Output::create(&args.output)?;
     let mut one_time_key = String::new();
@@ -92,7 +92,7 @@ pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
     let mut agent = None;
     if let Some((chart, image)) = args.agent_chart.as_ref().zip(args.agent_image.clone()) {
         let archive = crate::cli::chart::load(chart).with_context(|| format!("cannot load {}", chart.display()))?;
-        let kit = agent.insert(AgentKit { chart: Digest::of(&archive), image });
+        let kit = agent.insert(AgentInstaller { chart: Digest::of(&archive), image });
         at_hand.insert(bundle::chart_path(kit.chart), archive.into());
     }
 
@@ -100,9 +100,9 @@ pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
     let workload =
         workloads(&mut client, request, &args.rendering).await?.pop().context("the hub sent no assignment")?;
     let assignment = wire::decode_assignment(&workload.assignment)?;
-    let holdings = if args.full { Holdings::default() } else { serde_json::from_str(&workload.holdings_json)? };
+    let holdings = if args.full { SiteArtifacts::default() } else { serde_json::from_str(&workload.holdings_json)? };
     let (resolved, gaps) = resolve_images(&mut client, &workload, &args).await?;
-    if gaps != Gaps::default() {
+    if gaps != ImageGaps::default() {
         at_hand.insert(GAPS_PATH.to_owned(), serde_json::to_vec(&gaps)?);
     }
     let blobs = resolved.parts(&holdings);
@@ -117,11 +117,11 @@ pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
     );
     charts.retain(|path, chart| !holdings.charts.contains(&chart.digest) && !at_hand.contains_key(path));
 
-    let small = at_hand.iter().map(|(path, content)| Part::of(path, content));
+    let small = at_hand.iter().map(|(path, content)| BundlePart::of(path, content));
     let parts = small
-        .chain(charts.iter().map(|(path, chart)| Part { path: path.clone(), size: chart.size, digest: chart.digest }))
+        .chain(charts.iter().map(|(path, chart)| BundlePart { path: path.clone(), size: chart.size, digest: chart.digest }))
         .chain(blobs);
-    let cargo = Cargo { parts: parts.collect(), images: resolved.images.clone(), agent };
+    let cargo = BundleContents { parts: parts.collect(), images: resolved.images.clone(), agent };
     let request = SignBundleRequest {
         cluster: args.cluster.to_string(),
         stamp: Some((&assignment.stamp).into()),
@@ -129,12 +129,12 @@ pub async fn run(hub: &Hub, args: Args) -> anyhow::Result<()> {
         one_time_key,
     };
     let signed = answer(client.0.sign_bundle(request)).await?;
-    let manifest = Signed::open(&signed.manifest, &signed.signature)?.manifest;
+    let manifest = SignedManifest::open(&signed.manifest, &signed.signature)?.manifest;
     ensure!(manifest.cargo == cargo, "the hub is too old for what this bundle holds; upgrade it");
 
     let bar = progress_bar("writing", manifest.parts().map(|part| part.size).fold(0, u64::saturating_add));
     let write = async {
-        let mut writer = Writer::start_bundle(file, &signed.manifest, &signed.signature)?;
+        let mut writer = BundleWriter::start_bundle(file, &signed.manifest, &signed.signature)?;
         writer.add(ASSIGNMENT_PATH, &signed.assignment)?;
         for part in &cargo.parts {
             match (at_hand.get(&part.path), charts.get(&part.path)) {

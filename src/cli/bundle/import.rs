@@ -19,10 +19,10 @@ use towline_agent::delivered_images;
 use towline_agent::mailbox::{self, Answer, Offer, Request};
 use towline_agent::notice::{self, Notice};
 use towline_artifacts::images::{self, Destination, Push, Registries};
-use towline_link::bundle::{ASSIGNMENT_PATH, Bundle, Error, LOCKED_KEY_PATH, Listing, chart_path};
+use towline_link::bundle::{ASSIGNMENT_PATH, Bundle, Error, LOCKED_KEY_PATH, ReleaseListing, chart_path};
 use towline_link::trust::{BundleKey, DecryptionKey};
 use towline_model::text::counted;
-use towline_model::{Image, State};
+use towline_model::{Image, ReleaseState};
 use towline_render::chart::Chart;
 
 /// The agent drops blobs that nothing refers to, and may do so just before it is told of them.
@@ -283,14 +283,14 @@ async fn hand_over(
 
 fn preview(bundle: &Bundle, notice: Option<&Notice>, push: Option<&Push>, delivered: &[Image]) -> anyhow::Result<()> {
     let manifest = &bundle.signed.manifest;
-    let row = |listing: &Listing| {
+    let row = |listing: &ReleaseListing| {
         let status = notice
             .and_then(|notice| notice.releases.iter().find(|(key, _)| *key == listing.key))
             .map(|(_, status)| status);
         let installed = status.and_then(|status| status.installed.as_ref());
         let change = match (&listing.chart, installed) {
             _ if status.is_some_and(|status| status.held) => "stays as it is, since it is held at the site".to_owned(),
-            (None, _) if status.is_none_or(|status| status.state == State::Removed) => "is gone already".to_owned(),
+            (None, _) if status.is_none_or(|status| status.state == ReleaseState::Removed) => "is gone already".to_owned(),
             (None, _) => "is uninstalled".to_owned(),
             _ if status.is_some_and(|status| status.generation == listing.generation) => "is unchanged".to_owned(),
             (Some(chart), None) => format!("is installed as {} {}", chart.name, chart.version),

@@ -7,7 +7,7 @@ use indicatif::DecimalBytes;
 use serde_json::json;
 
 use crate::cli::output::{facts, print, print_object, say, table};
-use towline_link::bundle::{Bundle, Gaps, LOCKED_KEY_PATH, Listing, blob_path, chart_path};
+use towline_link::bundle::{Bundle, ImageGaps, LOCKED_KEY_PATH, ReleaseListing, blob_path, chart_path};
 use towline_model::{Image, TOWLINE_API_VERSION};
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
     output: Option<String>,
 }
 
-fn has_chart(bundle: &Bundle, listing: &Listing) -> bool {
+fn has_chart(bundle: &Bundle, listing: &ReleaseListing) -> bool {
     listing.chart.as_ref().is_some_and(|chart| bundle.place(&chart_path(chart.digest)).is_some())
 }
 
@@ -44,7 +44,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let manifest = &bundle.signed.manifest;
     let gaps = bundle.gaps().with_context(|| format!("cannot use {}", args.file.display()))?;
     let Some(format) = &args.output else { return print(describe(&bundle, &gaps)) };
-    let release = |listing: &Listing| {
+    let release = |listing: &ReleaseListing| {
         json!({
             "namespace": listing.key.namespace, "name": listing.key.name, "profile": listing.profile,
             "removed": listing.chart.is_none(), "chart": listing.chart, "chartIncluded": has_chart(&bundle, listing),
@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     print_object(&object, format)
 }
 
-fn describe(bundle: &Bundle, gaps: &Gaps) -> String {
+fn describe(bundle: &Bundle, gaps: &ImageGaps) -> String {
     let manifest = &bundle.signed.manifest;
     let values = match (&manifest.recipient, bundle.place(LOCKED_KEY_PATH)) {
         (Some(_), Some(_)) => "encrypted for the site, and under a passphrase",
@@ -86,7 +86,7 @@ fn describe(bundle: &Bundle, gaps: &Gaps) -> String {
         ("Size", DecimalBytes(bundle.length).to_string()),
     ];
     let agent = manifest.cargo.agent.iter().map(|agent| ("Installs", agent.image.clone()));
-    let release = |listing: &Listing| {
+    let release = |listing: &ReleaseListing| {
         let (chart, content) = match &listing.chart {
             Some(chart) => (
                 format!("{} {}", chart.name, chart.version),

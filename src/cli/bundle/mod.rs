@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::client::{Hub, answer};
+use super::client::{HubAddress, answer};
 use super::files::read_text;
 use super::output::{print, say};
 use super::passphrase::PassphraseArgs;
@@ -42,7 +42,7 @@ pub enum Command {
     Acknowledge(receipt::AcknowledgeArgs),
 }
 
-pub async fn run(hub: &Hub, command: Command) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Key { rotate } => {
             let key = answer(hub.connect().await?.0.get_bundle_key(GetBundleKeyRequest { rotate })).await?.key;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 
 use super::Output;
-use crate::cli::client::{Hub, answer};
+use crate::cli::client::{HubAddress, answer};
 use crate::cli::files::read_limited;
 use crate::cli::output::{print, say};
 use crate::cli::place::{AgentPlace, PATIENCE};
@@ -47,7 +47,7 @@ pub struct AcknowledgeArgs {
     force: bool,
 }
 
-pub async fn acknowledge(hub: &Hub, AcknowledgeArgs { file, force }: AcknowledgeArgs) -> anyhow::Result<()> {
+pub async fn acknowledge(hub: &HubAddress, AcknowledgeArgs { file, force }: AcknowledgeArgs) -> anyhow::Result<()> {
     let send = async {
         let receipt = read_limited(&file, MAX_RECEIPT_BYTES)?;
         ensure!(

@@ -19,7 +19,7 @@ use maud::Markup;
 use tokio::sync::watch;
 
 use clusters::Filter;
-use towline_link::client::{self, Client, Fleet, Hub};
+use towline_link::client::{self, Client, FleetCache, HubAddress};
 use towline_link::trust::random_id;
 use towline_model::Digest;
 
@@ -34,14 +34,14 @@ const ASSETS: [(&str, &str, &str); 3] = [
 
 struct Server {
     secret: String,
-    fleet: watch::Receiver<Fleet>,
+    fleet: watch::Receiver<FleetCache>,
 }
 
 /// What one page is made from.
 struct View {
     /// The path that every link starts with.
     root: String,
-    fleet: Fleet,
+    fleet: FleetCache,
     filter: Filter,
 }
 
@@ -112,12 +112,12 @@ async fn answer(State(server): State<Arc<Server>>, request: Request) -> Response
 
 /// Serves the page until the future is dropped. `announce` gets the page's URL once the hub has answered.
 pub async fn serve(
-    hub: &Hub,
+    hub: &HubAddress,
     listen: SocketAddr,
     announce: impl FnOnce(String) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let listener = tokio::net::TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-    let fleet = watch::Sender::<Fleet>::default();
+    let fleet = watch::Sender::<FleetCache>::default();
     let serve = async {
         let mut server = Server { secret: random_id(), fleet: fleet.subscribe() };
         let problem =

@@ -10,11 +10,11 @@ use crate::change::{Change, catalog};
 use crate::planning::{BATCH, Planning};
 use crate::store::{self, Cluster, Row, Tx};
 use crate::{Hub, reports};
-use towline_link::bundle::{self, ASSIGNMENT_PATH, Cargo, MAX_MANIFEST_BYTES, Manifest, Part};
+use towline_link::bundle::{self, ASSIGNMENT_PATH, BundleContents, MAX_MANIFEST_BYTES, BundleManifest, BundlePart};
 use towline_link::trust::{self, Recipient};
 use towline_link::wire::{self, v1};
-use towline_model::{Assignment, Digest, Operator, Plan, Profile, Rank};
-use towline_plan::{Catalog, Horizon, Resolution};
+use towline_model::{Assignment, Digest, Operator, Plan, Profile, OperatorRole};
+use towline_plan::{Catalog, Horizon, ChartResolution};
 
 const MAX_LINEAGE: i64 = 10_000;
 
@@ -22,7 +22,7 @@ pub async fn key(hub: &Arc<Hub>, by: &Operator, rotate: bool) -> Result<v1::GetB
     if !rotate {
         return Ok(v1::GetBundleKeyResponse { key: hub.store.read().await?.signer().await?.key().to_string() });
     }
-    super::roles::require(by, Rank::Admin)?;
+    super::roles::require(by, OperatorRole::Admin)?;
     let mut change = Change::begin(hub).await?;
     let mut signer = change.tx.signer().await?;
     signer.rotate();
@@ -40,7 +40,7 @@ fn workload(plan: &Plan, profiles: &[&Profile], catalog: &Catalog) -> v1::Worklo
         .chain(plan.requests.iter().map(|(_, request)| request.clone()));
     v1::Workload {
         assignment: wire::encode_assignment(&plan.assignment),
-        fetching: requests.any(|request| catalog.resolve(&request) == Resolution::Fetching),
+        fetching: requests.any(|request| catalog.resolve(&request) == ChartResolution::Fetching),
         unassigned: plan
             .waiting
             .iter()
@@ -137,7 +137,7 @@ pub async fn sign(
     by: &Operator,
     request: v1::SignBundleRequest,
 ) -> Result<v1::SignBundleResponse, Status> {
-    let cargo: Cargo = serde_json::from_str(&request.cargo_json)
+    let cargo: BundleContents = serde_json::from_str(&request.cargo_json)
         .map_err(|error| Status::invalid_argument(format!("cannot read the list of contents: {error}")))?;
     let mut change = Change::begin(hub).await?;
     let row = find_cluster(&change.tx, &request.cluster)?;
@@ -160,14 +160,14 @@ pub async fn sign(
     let (sealed, recipient) = seal(&plan, cluster, site_key, &request.one_time_key)?;
     let (encrypted, assignment) =
         (sealed.is_some(), sealed.map_or_else(|| wire::encode_assignment(&plan.assignment), Into::into));
-    let manifest = Manifest {
+    let manifest = BundleManifest {
         format: bundle::FORMAT,
         cluster: cluster.name.clone(),
         stamp: stamp.clone(),
         lineage: change.tx.lineage(cluster, MAX_LINEAGE).await?,
         created: jiff::Timestamp::from_second(crate::now()).unwrap_or_default(),
         releases: bundle::listings(&plan.assignment),
-        assignment: Part::of(ASSIGNMENT_PATH, &assignment),
+        assignment: BundlePart::of(ASSIGNMENT_PATH, &assignment),
         encrypted,
         recipient,
         cargo,

@@ -9,7 +9,7 @@ use crate::change::Change;
 use crate::{Hub, fetcher};
 use towline_artifacts::source;
 use towline_link::wire::v1::{Chart, PushChartRequest, PushChartResponse};
-use towline_model::{CatalogEntry, ChartRequest, Digest, Lookup, MAX_CHART_BYTES, Operator, Repository};
+use towline_model::{CatalogEntry, ChartRequest, Digest, ChartLookup, MAX_CHART_BYTES, Operator, Repository};
 use towline_plan::Catalog;
 use towline_render::version;
 
@@ -69,7 +69,7 @@ pub async fn list(hub: &Hub, name: &str) -> Result<Vec<Chart>, Status> {
     let catalog = Catalog::new(entries.clone(), lookups.clone());
     let lacking = fetcher::open_requests(&mut tx, &catalog).await?.into_iter().filter_map(|request| {
         let message = match lookups.iter().find(|lookup| lookup.request == request) {
-            Some(Lookup { error, .. }) => error.clone()?,
+            Some(ChartLookup { error, .. }) => error.clone()?,
             None => "the hub is fetching it".to_owned(),
         };
         Some(Chart {

@@ -16,8 +16,8 @@ use towline_link::wire::v1::{
     PauseClustersRequest, PauseClustersResponse, PreviewLabelsResponse, ResumeClustersRequest, ResumeClustersResponse,
     ResumedCluster,
 };
-use towline_model::{Labels, Operator, Plan, ProfileName, Standing, check_label_key, check_labels};
-use towline_plan::{Horizon, Outline};
+use towline_model::{Labels, Operator, Plan, ProfileName, ProfilePlacement, check_label_key, check_labels};
+use towline_plan::{Horizon, PlanOutline};
 
 pub async fn create(
     hub: &Arc<Hub>,
@@ -104,7 +104,7 @@ pub async fn confirm_removals(
     request: ConfirmRemovalsRequest,
 ) -> Result<ConfirmRemovalsResponse, Status> {
     let only: Option<ProfileName> = if request.profile.is_empty() { None } else { Some(request.profile.parse().map_err(crate::invalid)?) };
-    let is_meant = |(name, standing): (&ProfileName, &Standing)| {
+    let is_meant = |(name, standing): (&ProfileName, &ProfilePlacement)| {
         !standing.withheld.is_empty() && only.as_ref().is_none_or(|only| only == name)
     };
     let mut change = Change::begin_with(hub, Confirmation::with_yes(true)).await?;
@@ -173,13 +173,13 @@ pub async fn resume(
             resumed.releases = Observed::new(hub, row.clone()).releases().collect();
         }
         if std::mem::take(&mut Arc::make_mut(&mut Arc::make_mut(row).cluster).entry.paused) {
-            let before = Outline::of(&Plan {
+            let before = PlanOutline::of(&Plan {
                 waiting: Vec::new(),
                 ..Plan::clone(&*change.tx.whole(&row.placement.shape).await?)
             });
             for after in planning.plan(&mut change.tx, std::slice::from_ref(row)).await? {
                 resumed.changes = before
-                    .differences(&Outline::of(&after.plan), &after.plan)
+                    .differences(&PlanOutline::of(&after.plan), &after.plan)
                     .into_iter()
                     .map(diff::describe)
                     .collect();

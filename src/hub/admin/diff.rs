@@ -19,13 +19,13 @@ use towline_artifacts::source::Download;
 use towline_link::wire;
 use towline_link::wire::v1::{AppliedObject, DiffRequest, DiffResponse, Preview, ReleaseChange, SetChoice};
 use towline_model::manifest::Manifests;
-use towline_model::{Assignment, CatalogEntry, ClusterName, Digest, Document, Lookup, PREVIEW, Plan, Profile};
-use towline_plan::{Difference, Effect, Horizon, Outline, Resolution};
+use towline_model::{Assignment, CatalogEntry, ClusterName, Digest, Document, ChartLookup, PREVIEW, Plan, Profile};
+use towline_plan::{PlanDifference, ChangeEffect, Horizon, PlanOutline, ChartResolution};
 
 const PARALLEL_CLUSTERS: usize = 8;
 const FETCH_PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn describe(Difference { key, profile, effect, from, to, obstacle, removed_objects }: Difference) -> ReleaseChange {
+pub fn describe(PlanDifference { key, profile, effect, from, to, obstacle, removed_objects }: PlanDifference) -> ReleaseChange {
     let effect = format!("{effect:?}").to_lowercase();
     ReleaseChange {
         key: Some((&key).into()),
@@ -91,23 +91,23 @@ impl<T> Recent<T> {
 pub struct Before {
     /// The one cluster that the change concerns, or `None` for all.
     only: Option<ClusterName>,
-    outlines: BTreeMap<ClusterName, Arc<Outline>>,
-    after: Recent<Outline>,
+    outlines: BTreeMap<ClusterName, Arc<PlanOutline>>,
+    after: Recent<PlanOutline>,
 }
 
 impl Before {
     pub async fn load(change: &mut Change, only: Option<ClusterName>) -> Result<Self, Status> {
         let (mut outlines, mut recent) = (BTreeMap::new(), Recent(VecDeque::new()));
         each_outlook(change, only.as_ref(), |cluster, plan| {
-            _ = outlines.insert(cluster.name.clone(), recent.get(plan, || Outline::of(plan)))
+            _ = outlines.insert(cluster.name.clone(), recent.get(plan, || PlanOutline::of(plan)))
         })
         .await?;
         Ok(Self { only, outlines, after: Recent(VecDeque::new()) })
     }
 
-    fn differences(&mut self, cluster: &Cluster, plan: &Arc<Plan>) -> Vec<Difference> {
-        let before = self.outlines.remove(&cluster.name).unwrap_or_else(|| Arc::new(Outline::of(&Plan::default())));
-        before.differences(&self.after.get(plan, || Outline::of(plan)), plan)
+    fn differences(&mut self, cluster: &Cluster, plan: &Arc<Plan>) -> Vec<PlanDifference> {
+        let before = self.outlines.remove(&cluster.name).unwrap_or_else(|| Arc::new(PlanOutline::of(&Plan::default())));
+        before.differences(&self.after.get(plan, || PlanOutline::of(plan)), plan)
     }
 
     pub async fn changes(mut self, change: &mut Change) -> Result<Vec<ReleaseChange>, Status> {
@@ -124,7 +124,7 @@ impl Before {
 /// What the change needs and the hub lacks. It is held in memory, so that a diff leaves no trace.
 #[derive(Default)]
 struct Fetched {
-    charts: Vec<(Lookup, Option<Download>)>,
+    charts: Vec<(ChartLookup, Option<Download>)>,
     documents: Vec<Document>,
 }
 
@@ -141,7 +141,7 @@ impl Fetched {
         let (tx, mut fetches, mut urls) = (&mut change.tx, Vec::new(), Vec::new());
         let catalog = catalog(tx).await?;
         requests.extend(fetcher::open_requests(tx, &catalog).await?);
-        for request in requests.iter().filter(|request| catalog.resolve(request) == Resolution::Fetching) {
+        for request in requests.iter().filter(|request| catalog.resolve(request) == ChartResolution::Fetching) {
             let siblings =
                 requests.iter().filter(|other| other.repository == request.repository).map(|other| other.name.clone());
             fetches.push(fetcher::prepare(tx, &catalog, request, siblings.collect(), Instant::now()).await?);
@@ -157,7 +157,7 @@ impl Fetched {
             let request = fetch.request.clone();
             let Ok(result) = tokio::time::timeout(FETCH_PATIENCE, hub.sources.fetch(fetch)).await else { continue };
             fetched.charts.push((
-                Lookup { request, error: result.as_ref().err().map(ToString::to_string) },
+                ChartLookup { request, error: result.as_ref().err().map(ToString::to_string) },
                 result.ok().flatten(),
             ));
         }
@@ -236,7 +236,7 @@ async fn rehearse(
                 ..Assignment::default()
             };
             let is_void =
-                !difference.obstacle.is_empty() || difference.effect == Effect::Leave || order == Assignment::default();
+                !difference.obstacle.is_empty() || difference.effect == ChangeEffect::Leave || order == Assignment::default();
             match (describe(difference), silence) {
                 (change, _) if is_void => groups.add(&cluster.name, change),
                 (change, Some(note)) => groups.add(&cluster.name, ReleaseChange { note: note.to_owned(), ..change }),

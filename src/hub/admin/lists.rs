@@ -17,7 +17,7 @@ use towline_link::wire::v1::{
     ListSecretsResponse,
 };
 use towline_model::{Digest, HealthRule, Profile, ProfileName, Secret, Selector};
-use towline_plan::{ProfileCounts, Resolution};
+use towline_plan::{ProfileCounts, ChartResolution};
 
 /// Each with the first failure that any cluster shows.
 fn tally(
@@ -69,7 +69,7 @@ impl Pass for Profiles {
                 tallies.remove(&profile.name).unwrap_or_default();
             let unavailable =
                 profile.plain_requests().find_map(|request| match fleet.planner.catalog.resolve(&request) {
-                    Resolution::Failed(error) => Some(error),
+                    ChartResolution::Failed(error) => Some(error),
                     _ => None,
                 });
             let history = fleet

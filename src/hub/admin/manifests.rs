@@ -18,7 +18,7 @@ use towline_model::{
     Classifier, ClusterName, Document, HealthRule, MAX_CLASSIFIERS, MAX_RULES_BYTES, ObjectId, Operator, Rollout,
     SecretRef,
 };
-use towline_plan::Exposure;
+use towline_plan::SecretExposure;
 
 const PRUNED: &str = "pruned";
 /// An error's text travels in an HTTP/2 header, where it may take three times its length.
@@ -158,7 +158,7 @@ pub async fn save_all(
     Ok(objects)
 }
 
-fn bears_on(object: &Object, exposure: &Exposure) -> bool {
+fn bears_on(object: &Object, exposure: &SecretExposure) -> bool {
     match object {
         Object::Profile(profile) => profile.name == exposure.profile || profile.name == exposure.holder,
         Object::Classifier(classifier) => {
@@ -168,7 +168,7 @@ fn bears_on(object: &Object, exposure: &Exposure) -> bool {
     }
 }
 
-fn exposure_warning(Exposure { profile, holder, secret, labels, is_by_name }: &Exposure) -> String {
+fn exposure_warning(SecretExposure { profile, holder, secret, labels, is_by_name }: &SecretExposure) -> String {
     let labels = some_of(labels.iter(), 5);
     let secret = one_line(secret, 200);
     let through = if holder == profile { String::new() } else { format!(" of its prerequisite {holder}") };

@@ -28,7 +28,7 @@ use super::{Hub, applicants, tunnels};
 use crate::store::{Row, Tx};
 use towline_link::wire::v1::admin_service_server::AdminService;
 use towline_link::wire::v1::*;
-use towline_model::{Labels, Rank, text};
+use towline_model::{Labels, OperatorRole, text};
 
 pub struct Service(pub Arc<Hub>);
 
@@ -44,7 +44,7 @@ fn shown_to<T: Redact + 'static>(caller: towline_model::Operator, list: Response
         item.redact();
         item
     };
-    Ok(if caller.rank == Rank::Viewer { list.map(|items| items.map_ok(redacted).boxed()) } else { list })
+    Ok(if caller.rank == OperatorRole::Viewer { list.map(|items| items.map_ok(redacted).boxed()) } else { list })
 }
 
 fn spelt(labels: &Labels) -> String {

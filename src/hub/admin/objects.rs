@@ -10,7 +10,7 @@ use towline_link::wire::v1::{ListObjectsRequest, ListObjectsResponse, ObjectName
 use towline_model::manifest::Object;
 use towline_model::text::counted;
 use towline_model::{
-    CLASSIFIER_API_VERSION, Classifier, ClusterEntry, ClusterName, Document, DocumentId, HealthRule, History, Labels,
+    CLASSIFIER_API_VERSION, Classifier, ClusterEntry, ClusterName, Document, DocumentId, HealthRule, RevisionHistory, Labels,
     ObjectId, Rollout, Secret, TEMPLATE_RESOURCE, TOWLINE_API_VERSION, TOWLINE_GROUP, metadata_json,
 };
 use towline_plan::classifies;
@@ -103,7 +103,7 @@ pub async fn delete(change: &mut Change, id: &ObjectId) -> Result<bool, Status> 
         ObjectId::Profile(name) => {
             // What was withheld of it goes too, if the guard lets this change through.
             change.guard.terms.reopened.profiles.insert(name.clone());
-            tx.remove::<History>(name.as_str()).await.and(tx.delete_profile(name).await)?
+            tx.remove::<RevisionHistory>(name.as_str()).await.and(tx.delete_profile(name).await)?
         }
         ObjectId::Secret(id) => tx.remove::<Secret>(&id.to_string()).await?,
         ObjectId::Rule(name) => tx.remove::<HealthRule>(name.as_str()).await?,

@@ -10,7 +10,7 @@ use crate::change::Change;
 use crate::data_dir::OPERATOR_LIFETIME;
 use crate::store::AuditEntry;
 use crate::{Hub, now};
-use towline_link::trust::{PublicKey, Role};
+use towline_link::trust::{PublicKey, PeerRole};
 use towline_link::wire::v1::{
     self, CreateOperatorRequest, CreateOperatorResponse, ListAuditRequest, ListAuditResponse,
 };
@@ -42,7 +42,7 @@ pub async fn create(
         return Err(Status::already_exists("another operator has that key"));
     }
     let authority = &hub.keys.get().authorities.current;
-    let certificate_pem = authority.certify(Role::Operator, name.as_str(), &key, OPERATOR_LIFETIME).map_err(invalid)?;
+    let certificate_pem = authority.certify(PeerRole::Operator, name.as_str(), &key, OPERATOR_LIFETIME).map_err(invalid)?;
     change.tx.add_operator(key.fingerprint(), &new, now()).await?;
     change.commit_as(by, "operator create", &format!("operator/{name} as {rank}")).await?;
     let hub_urls = hub.urls.iter().map(ToString::to_string).collect();

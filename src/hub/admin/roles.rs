@@ -4,19 +4,19 @@ use serde_json::{Map, Value, json};
 use tonic::{Request, Status};
 
 use towline_link::wire::v1;
-use towline_model::{Operator, Rank};
+use towline_model::{Operator, OperatorRole};
 
 /// A call that is not named here is for admins.
-fn least_rank(method: &str) -> Rank {
+fn least_rank(method: &str) -> OperatorRole {
     match method {
         "ListClusters" | "ListProfiles" | "ListReleases" | "ListCharts" | "ListSecrets" | "ListHealthRules"
         | "ListObjects" | "ListEvents" | "ListAudit" | "ListApplicants" | "ListCensuses" | "GetRollout"
-        | "GetBundleKey" | "Tunnel" => Rank::Viewer,
+        | "GetBundleKey" | "Tunnel" => OperatorRole::Viewer,
         "Apply" | "Diff" | "Delete" | "LabelCluster" | "PreviewLabels" | "ConfirmRemovals" | "CreateCluster"
         | "ResetCluster" | "JudgeApplicants" | "PauseClusters" | "ResumeClusters" | "SteerRollout" | "CreateToken"
         | "ListTokens" | "RevokeToken" | "PushChart" | "PullChart" | "ListWorkloads" | "SignBundle"
-        | "AcknowledgeReceipt" => Rank::Operator,
-        _ => Rank::Admin,
+        | "AcknowledgeReceipt" => OperatorRole::Operator,
+        _ => OperatorRole::Admin,
     }
 }
 
@@ -24,7 +24,7 @@ pub fn check_call(operator: &Operator, path: &str) -> Result<(), Status> {
     require(operator, least_rank(path.rsplit('/').next().unwrap_or_default()))
 }
 
-pub fn require(Operator { name, rank }: &Operator, least: Rank) -> Result<(), Status> {
+pub fn require(Operator { name, rank }: &Operator, least: OperatorRole) -> Result<(), Status> {
     if *rank >= least {
         return Ok(());
     }

@@ -11,12 +11,12 @@ use towline_link::wire::v1::{
     self, GetRolloutResponse, RolloutAction, StageProgress, SteerRolloutRequest, SteerRolloutResponse,
 };
 use towline_model::text::{counted, not_found};
-use towline_model::{Fate, Invalid, Operator, Turn};
-use towline_plan::{Condition, Course, Member, Retried};
+use towline_model::{RevisionOutcome, Invalid, Operator, ClusterProgress};
+use towline_plan::{MemberCondition, ProfileState, RolloutMember, Retried};
 
 const MAX_TROUBLES: usize = 20;
 
-async fn course(tx: &mut Tx, name: &str) -> Result<Course, Status> {
+async fn course(tx: &mut Tx, name: &str) -> Result<ProfileState, Status> {
     let courses = fleet::courses(tx).await?;
     let unknown = || not_found("profile", name, courses.iter().map(|course| course.profile.name.as_str()));
     courses
@@ -26,9 +26,9 @@ async fn course(tx: &mut Tx, name: &str) -> Result<Course, Status> {
         .ok_or_else(|| Status::not_found(unknown()))
 }
 
-fn phase(Course { profile, history, .. }: &Course) -> (&'static str, String) {
+fn phase(ProfileState { profile, history, .. }: &ProfileState) -> (&'static str, String) {
     let (name, progress) = (&profile.name, history.progress.as_ref());
-    let undone = history.revisions.last().filter(|last| last.fate == Fate::Undone);
+    let undone = history.revisions.last().filter(|last| last.fate == RevisionOutcome::Undone);
     match progress.and_then(|progress| progress.halted.as_ref()) {
         Some(reason) => (
             "Failed",
@@ -50,13 +50,13 @@ fn phase(Course { profile, history, .. }: &Course) -> (&'static str, String) {
 }
 
 /// Once a rollout has ended, a cluster's turn is how it stands now.
-fn turn_of(course: &Course, member: &Member) -> Option<Turn> {
+fn turn_of(course: &ProfileState, member: &RolloutMember) -> Option<ClusterProgress> {
     match (&course.history.progress, &member.condition) {
         (Some(progress), _) => progress.turns.get(&member.name).cloned(),
         _ if !member.connected || member.is_exempt => None,
-        (_, Condition::Healthy) => Some(Turn::Done),
-        (_, Condition::Unsettled(_)) => Some(Turn::Moving { since: 0, relapses: 0 }),
-        (_, Condition::Broken(why) | Condition::Unassigned(why)) => Some(Turn::Failed(why.clone())),
+        (_, MemberCondition::Healthy) => Some(ClusterProgress::Done),
+        (_, MemberCondition::Unsettled(_)) => Some(ClusterProgress::Moving { since: 0, relapses: 0 }),
+        (_, MemberCondition::Broken(why) | MemberCondition::Unassigned(why)) => Some(ClusterProgress::Failed(why.clone())),
     }
 }
 
@@ -71,19 +71,19 @@ pub async fn get(hub: &Hub, name: &str) -> Result<GetRolloutResponse, Status> {
     for member in &members {
         let (stage, turn) = (&mut stages[course.policy.stage_of(&member.labels)], turn_of(&course, member));
         match (&turn, &member.condition) {
-            (Some(Turn::Failed(why)), _) => troubles.push((false, format!("{}: {why}", member.name))),
+            (Some(ClusterProgress::Failed(why)), _) => troubles.push((false, format!("{}: {why}", member.name))),
             (
-                Some(Turn::Moving { .. }),
-                Condition::Unsettled(why) | Condition::Broken(why) | Condition::Unassigned(why),
+                Some(ClusterProgress::Moving { .. }),
+                MemberCondition::Unsettled(why) | MemberCondition::Broken(why) | MemberCondition::Unassigned(why),
             ) => troubles.push((true, format!("{}: {why}", member.name))),
             _ => {}
         }
         stage.total += 1;
         *match turn {
-            Some(Turn::Done) => &mut stage.done,
-            Some(Turn::Soaking { .. }) => &mut stage.soaking,
-            Some(Turn::Moving { .. }) => &mut stage.updating,
-            Some(Turn::Failed(_)) => &mut stage.failed,
+            Some(ClusterProgress::Done) => &mut stage.done,
+            Some(ClusterProgress::Soaking { .. }) => &mut stage.soaking,
+            Some(ClusterProgress::Moving { .. }) => &mut stage.updating,
+            Some(ClusterProgress::Failed(_)) => &mut stage.failed,
             None if member.connected && !member.is_exempt => &mut stage.waiting,
             None => &mut stage.away,
         } += 1;
@@ -109,7 +109,7 @@ pub async fn get(hub: &Hub, name: &str) -> Result<GetRolloutResponse, Status> {
     })
 }
 
-fn act(course: &mut Course, action: RolloutAction) -> Result<String, Invalid> {
+fn act(course: &mut ProfileState, action: RolloutAction) -> Result<String, Invalid> {
     let target = course.history.target;
     Ok(match action {
         RolloutAction::Pause => {

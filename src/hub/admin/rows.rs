@@ -16,7 +16,7 @@ use towline_link::wire::v1::{
     self, ListClustersRequest, ListClustersResponse, ListReleasesRequest, ListReleasesResponse,
 };
 use towline_model::text::some_of;
-use towline_model::{ClusterName, DocumentId, Health, ProfileName, Rank, Selector, Standing, State, with_log};
+use towline_model::{ClusterName, DocumentId, Health, ProfileName, OperatorRole, Selector, ProfilePlacement, ReleaseState, with_log};
 
 pub fn admits(filter: &str, name: &str) -> bool {
     filter.is_empty() || filter == name
@@ -29,7 +29,7 @@ fn health(health: Health) -> i32 {
 impl Observed {
     /// For a caller who may see values.
     fn add_hook_logs(&mut self) {
-        for release in self.view.releases.iter_mut().filter(|release| release.state == State::Failed) {
+        for release in self.view.releases.iter_mut().filter(|release| release.state == ReleaseState::Failed) {
             if let Some(status) =
                 self.row.statuses.get(&release.key).filter(|status| status.generation == release.generation)
             {
@@ -66,7 +66,7 @@ impl Observed {
         let Self { row, contact, view } = self;
         let (cluster, agent) = (&row.cluster, row.cluster.agent.clone());
         let healthy = view.releases.iter().filter(|release| {
-            matches!(release.state, State::Applied | State::Orphaned) && release.health == Health::Healthy
+            matches!(release.state, ReleaseState::Applied | ReleaseState::Orphaned) && release.health == Health::Healthy
         });
         let holds = view
             .releases
@@ -169,7 +169,7 @@ fn at_most(limit: u32) -> usize {
 
 fn verdicts(fleet: &Fleet, row: &Row) -> Vec<v1::ProfileVerdict> {
     let verdict = |(profile, verdict): (ProfileName, Result<String, String>)| {
-        let Standing { revision, behind, .. } =
+        let ProfilePlacement { revision, behind, .. } =
             row.placement.shape.outline.standings.get(&profile).cloned().unwrap_or_default();
         let (applies, Ok(reason) | Err(reason)) = (verdict.is_ok(), verdict);
         v1::ProfileVerdict { profile: profile.to_string(), applies, reason, revision: revision.unwrap_or(0), behind }
@@ -215,10 +215,10 @@ impl Pass for Clusters {
     }
 }
 
-pub struct Releases(Choice, ListReleasesRequest, Rank);
+pub struct Releases(Choice, ListReleasesRequest, OperatorRole);
 
 impl Releases {
-    pub fn new(request: ListReleasesRequest, caller: Rank) -> Result<Self, Status> {
+    pub fn new(request: ListReleasesRequest, caller: OperatorRole) -> Result<Self, Status> {
         Ok(Self(Choice::new(&request.cluster, &request.after, &request.selector, request.watch)?, request, caller))
     }
 }
@@ -230,12 +230,12 @@ impl Pass for Releases {
         let (mut rows, hub) = (self.0.pick(hub, &hub.store.read().await?, usize::MAX), hub.clone());
         rows.retain(|row| !self.1.connected_only || hub.contact(&row.cluster).connected);
         let ListReleasesRequest { name, profile, limit, unsettled, .. } = self.1.clone();
-        let shows_logs = self.2 > Rank::Viewer;
+        let shows_logs = self.2 > OperatorRole::Viewer;
         let of_cluster = move |count: &mut usize, row| {
             let mut observed = (*count < at_most(limit))
                 .then(|| Observed::narrowed(&hub, row, |own| admits(&profile, own.as_str())))?;
             let is_settled =
-                |state, health| state == State::Orphaned || (state, health) == (State::Applied, Health::Healthy);
+                |state, health| state == ReleaseState::Orphaned || (state, health) == (ReleaseState::Applied, Health::Healthy);
             observed.view.releases.retain(|release| {
                 admits(&name, release.key.name.as_str()) && !(unsettled && is_settled(release.state, release.health))
             });

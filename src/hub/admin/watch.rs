@@ -8,7 +8,7 @@ use tonic::{Request, Response, Status};
 
 use super::{List, Reply};
 use crate::{Hub, guard};
-use towline_link::trust::{Peer, Role};
+use towline_link::trust::{Peer, PeerRole};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 /// The silence of another hub is no commit, and is noticed by looking.
@@ -24,7 +24,7 @@ pub trait Pass: Send + 'static {
 }
 
 pub fn peer<T>(request: &Request<T>) -> Result<Peer, Status> {
-    guard::presented(request.extensions(), Role::Operator)
+    guard::presented(request.extensions(), PeerRole::Operator)
 }
 
 /// A watch ends when the hub stops, or `caller` loses its rights.

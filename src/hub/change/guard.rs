@@ -14,7 +14,7 @@ use super::report::Tally;
 use crate::store::{self, Event, Tx};
 use towline_model::text::counted;
 use towline_model::{ClusterName, KeepReason, MAX_UNCONFIRMED_UNINSTALLS, UNCONFIRMED_METADATA};
-use towline_plan::{Extent, Loss, Terms, Verdict};
+use towline_plan::{LossExtent, Loss, RemovalTerms, LossVerdict};
 
 /// The setting that holds the time of each recent uninstall that nobody was asked about.
 const RECENT_UNINSTALLS: &str = "removals/unattended";
@@ -42,7 +42,7 @@ impl Confirmation {
 pub struct Guard {
     /// `None` if there is nobody to ask.
     pub confirmation: Option<Confirmation>,
-    pub terms: Terms,
+    pub terms: RemovalTerms,
     /// Why the command needs a confirmation, other than by its count.
     objections: BTreeSet<KeepReason>,
     /// What the command itself causes, and is judged by.
@@ -54,7 +54,7 @@ pub struct Guard {
 
 /// The losses that count towards the limits.
 pub fn new_uninstalls(losses: &[Loss]) -> impl Iterator<Item = &Loss> {
-    losses.iter().filter(|loss| loss.verdict == Verdict::New && loss.is_uninstall())
+    losses.iter().filter(|loss| loss.verdict == LossVerdict::New && loss.is_uninstall())
 }
 
 /// A refusal that `--yes` lifts. `effect` is `message` without that advice, for callers that confirm in another way.
@@ -72,7 +72,7 @@ impl Guard {
             return if is_covered { None } else { Some(KeepReason::Labels) };
         }
         // An undo goes back to a source as it was, and takes away only what was added to it since.
-        let is_emptied = |loss: &Loss| matches!(loss.extent, Extent::EmptySource(_));
+        let is_emptied = |loss: &Loss| matches!(loss.extent, LossExtent::EmptySource(_));
         if !self.terms.is_undo && new_uninstalls(losses).any(is_emptied) { Some(KeepReason::EmptySource) } else { None }
     }
 
@@ -95,12 +95,12 @@ impl Guard {
 
     pub(super) fn record(&mut self, cluster: &ClusterName, losses: &[Loss]) {
         for loss in losses {
-            if matches!(loss.verdict, Verdict::Withheld(_)) {
+            if matches!(loss.verdict, LossVerdict::Withheld(_)) {
                 self.withheld.add(cluster, loss);
                 continue;
             }
             self.removed.add(cluster, loss);
-            if loss.verdict == Verdict::New && self.confirmation.is_some() {
+            if loss.verdict == LossVerdict::New && self.confirmation.is_some() {
                 self.caused.add(cluster, loss);
             }
         }

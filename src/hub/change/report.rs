@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::ClusterName;
 use towline_model::text::{counted, one_line, some_of};
-use towline_plan::{Extent, Loss, Verdict};
+use towline_plan::{LossExtent, Loss, LossVerdict};
 
 /// A refusal's text travels in HTTP/2 headers, twice, and may take three times its length there.
 const MAX_LIST_BYTES: usize = 2_400;
@@ -19,9 +19,9 @@ pub struct Tally(BTreeMap<Loss, BTreeSet<ClusterName>>);
 impl Tally {
     pub fn add(&mut self, cluster: &ClusterName, loss: &Loss) {
         let mut loss = loss.clone();
-        if loss.verdict == Verdict::AcceptedEarlier {
+        if loss.verdict == LossVerdict::AcceptedEarlier {
             // A change may defer a loss, and then start the cluster's turn itself. That is still one loss.
-            loss.verdict = Verdict::New;
+            loss.verdict = LossVerdict::New;
             let deferred = Loss { is_deferred: true, ..loss.clone() };
             if self.0.get_mut(&deferred).is_some_and(|clusters| clusters.remove(cluster) && clusters.is_empty()) {
                 self.0.remove(&deferred);
@@ -102,16 +102,16 @@ fn describe(loss: &Loss, clusters: &BTreeSet<ClusterName>) -> String {
     let Loss { profile, key, .. } = loss;
     let objects = some_of(loss.objects.iter(), OBJECTS_NAMED);
     let what = match &loss.extent {
-        Extent::Release if loss.objects.is_empty() => key.to_string(),
-        Extent::Release => format!("{key} ({objects})"),
-        Extent::EmptySource(_) | Extent::Objects => format!("{objects} in {key}"),
+        LossExtent::Release if loss.objects.is_empty() => key.to_string(),
+        LossExtent::Release => format!("{key} ({objects})"),
+        LossExtent::EmptySource(_) | LossExtent::Objects => format!("{objects} in {key}"),
     };
     let mut line = format!("{what} of profile/{profile}, on {}", some_of(clusters.iter(), CLUSTERS_NAMED));
-    if let Extent::EmptySource(source) = &loss.extent {
+    if let LossExtent::EmptySource(source) = &loss.extent {
         line.push_str(&format!(", as {source} gives no object"));
     }
     match loss.verdict {
-        Verdict::Withheld(reason) => line.push_str(&format!(", since {reason}")),
+        LossVerdict::Withheld(reason) => line.push_str(&format!(", since {reason}")),
         _ if loss.is_deferred => line.push_str(", once the rollout or the pause lets it"),
         _ => {}
     }

@@ -93,7 +93,7 @@ async fn accept_deferred_removals(hub: &Arc<Hub>) -> Result<(), Status> {
 mod tests {
     use super::*;
     use towline_model::{Digest, Repository, SecretRef};
-    use towline_plan::{Catalog, Resolution};
+    use towline_plan::{Catalog, ChartResolution};
 
     fn request(name: &str, login_namespace: Option<&str>) -> ChartRequest {
         let mut request = ChartRequest {
@@ -128,7 +128,7 @@ mod tests {
             ("public", Some("b"), true),
             ("unused", None, false),
         ] {
-            let expected = if is_served { Resolution::Ready(chart(name)) } else { Resolution::Fetching };
+            let expected = if is_served { ChartResolution::Ready(chart(name)) } else { ChartResolution::Fetching };
             assert_eq!(catalog.resolve(&request(name, login)), expected, "{name} with {login:?}");
         }
     }

@@ -6,7 +6,7 @@ use super::db::args;
 use super::tables::{INVENTORIES, KEYS};
 use super::{Damage, Result, Tx};
 use towline_link::trust::Signer;
-use towline_model::{ClusterName, Holdings};
+use towline_model::{ClusterName, SiteArtifacts};
 
 const SIGNER: &str = "key/bundle";
 
@@ -14,7 +14,7 @@ const SIGNER: &str = "key/bundle";
 pub struct Inventory {
     pub api_versions: Vec<String>,
     /// By its last receipt.
-    pub holdings: Holdings,
+    pub holdings: SiteArtifacts,
     /// The key for which its bundles are encrypted; empty if it is not known.
     pub recipient: String,
 }

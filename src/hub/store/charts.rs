@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 use super::db::{Record, args};
 use super::tables::{CHARTS, LOOKUPS};
 use super::{Result, Tx};
-use towline_model::{CatalogEntry, ChartRef, ChartRequest, Digest, Hasher, Lookup, Repository};
+use towline_model::{CatalogEntry, ChartRef, ChartRequest, Digest, Hasher, ChartLookup, Repository};
 
 /// Archives are kept in parts, so that serving one to many agents takes little memory.
 const PART_BYTES: usize = 256 << 10;
@@ -68,9 +68,9 @@ impl Tx {
         }
     }
 
-    pub async fn lookups(&mut self) -> Result<Vec<Lookup>> {
+    pub async fn lookups(&mut self) -> Result<Vec<ChartLookup>> {
         let lookup = |(request, error): (String, String)| {
-            Ok(Lookup {
+            Ok(ChartLookup {
                 request: serde_json::from_str(&request)?,
                 error: Some(error).filter(|error| !error.is_empty()),
             })
@@ -79,7 +79,7 @@ impl Tx {
     }
 
     /// Whether this is news.
-    pub async fn save_lookup(&mut self, Lookup { request, error }: &Lookup) -> Result<bool> {
+    pub async fn save_lookup(&mut self, ChartLookup { request, error }: &ChartLookup) -> Result<bool> {
         let row = args![lookup_id(request)?, serde_json::to_string(request)?, error.clone().unwrap_or_default()];
         let stored = self.stored_rows(&LOOKUPS, vec![row[..1].to_vec()]).await?;
         let is_news = stored.iter().all(|stored| stored.0 != row);

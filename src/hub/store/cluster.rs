@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use towline_model::{ClusterName, Digest, Facts, Labels, Namespace, Stamp};
+use towline_model::{ClusterName, Digest, ClusterFacts, Labels, Namespace, Stamp};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {
@@ -50,7 +50,7 @@ pub struct Entry {
     /// It has a Cluster manifest.
     pub is_declared: bool,
     pub paused: bool,
-    pub facts: Facts,
+    pub facts: ClusterFacts,
     /// From Classifiers and `facts`. An operator's labels go over these.
     pub derived: Labels,
     /// The site chose this name itself, and no operator has approved it. Such a name selects no Secret.

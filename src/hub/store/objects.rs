@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::db::{Record, args};
 use super::tables::OBJECTS;
 use super::{Result, Tx};
-use towline_model::{Classifier, Document, DocumentId, HealthRule, History, ObjectId, Rollout, Secret, SecretRef};
+use towline_model::{Classifier, Document, DocumentId, HealthRule, RevisionHistory, ObjectId, Rollout, Secret, SecretRef};
 
 pub trait Kept: Serialize + DeserializeOwned + Send + Sync {
     const KIND: &str;
@@ -34,7 +34,7 @@ macro_rules! kept {
     )*};
 }
 
-kept!(Document by id, Classifier by name, Rollout by name, History by profile, Secret by id, HealthRule by rule.name, Set by name);
+kept!(Document by id, Classifier by name, Rollout by name, RevisionHistory by profile, Secret by id, HealthRule by rule.name, Set by name);
 
 impl Tx {
     /// By name.

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use super::db::args;
 use super::tables::{CENSUSES, CLUSTERS, INVENTORIES, PLACEMENTS, STATUSES};
 use super::{Cluster, CredentialKind, Placement, Result, Tx, mirror};
-use towline_model::{Assignment, ClusterName, Report, Stamp, Statuses};
+use towline_model::{Assignment, ClusterName, Report, Stamp, ReleaseStatuses};
 
 /// All that the hub holds about one cluster. It is never changed in place, so one that is the same `Arc` is unchanged.
 #[derive(Clone)]
 pub struct Row {
     pub cluster: Arc<Cluster>,
     pub placement: Arc<Placement>,
-    pub statuses: Arc<Statuses>,
+    pub statuses: Arc<ReleaseStatuses>,
 }
 
 impl Row {
@@ -132,7 +132,7 @@ impl Tx {
     pub fn save_statuses(&mut self, cluster: &ClusterName, report: &Report, now: i64) {
         if report.complete || !report.releases.is_empty() || !report.gone.is_empty() {
             self.edit(cluster, |row| {
-                let mut statuses = if report.complete { Statuses::new() } else { Statuses::clone(&row.statuses) };
+                let mut statuses = if report.complete { ReleaseStatuses::new() } else { ReleaseStatuses::clone(&row.statuses) };
                 report.gone.iter().for_each(|key| _ = statuses.remove(key));
                 for (key, status) in &report.releases {
                     statuses.insert(key.clone(), status.clone().following(row.statuses.get(key), now));
@@ -150,7 +150,7 @@ impl Tx {
     pub(super) async fn write_rows(&mut self, version: i64) -> Result<()> {
         let [mut clusters, mut placements, mut statuses] = [(); 3].map(|()| Vec::new());
         let mut deleted = Vec::new();
-        let none = Arc::<Statuses>::default();
+        let none = Arc::<ReleaseStatuses>::default();
         for (name, new) in &self.edits {
             let (old, name) = (self.mirror.row(name), name.as_str());
             let [before, after] = [&old, new].map(|row| row.as_ref().map_or(&none, |row| &row.statuses));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::db::{Db, args};
 use super::tables::SHAPES;
 use super::{Damage, DataKey, Result, Store, Tx};
-use towline_model::{Assignment, Digest, Plan, Release, ReleaseOptions, Removal, Stamp, Standing, Values};
+use towline_model::{Assignment, Digest, Plan, Release, ReleaseOptions, Removal, Stamp, ProfilePlacement, Values};
 
 /// Of the plans that are kept whole in memory, as JSON.
 const CACHE_BYTES: usize = 8 << 20;
@@ -63,7 +63,7 @@ fn outline(plan: &Plan) -> Plan {
         ..Release::new(release.key.clone(), release.profile.clone(), release.chart.clone(), Values::default())
     };
     let removal = |removal: &Removal| Removal { options: ReleaseOptions::default(), ..removal.clone() };
-    let standing = |standing: &Standing| Standing {
+    let standing = |standing: &ProfilePlacement| ProfilePlacement {
         pre_delete_checks: Vec::new(),
         post_delete_checks: Vec::new(),
         ..standing.clone()

@@ -160,10 +160,10 @@ async fn fill(store: &Store, clusters: std::ops::Range<usize>, values: &str, rel
     tx.commit().await.unwrap();
 }
 
-async fn contents(store: &Store) -> Vec<(Cluster, Assignment, Statuses)> {
+async fn contents(store: &Store) -> Vec<(Cluster, Assignment, ReleaseStatuses)> {
     let (mut tx, mut all) = (store.read().await.unwrap(), Vec::new());
     for row in tx.rows() {
-        all.push((Cluster::clone(&row.cluster), tx.assignment(&row).await.unwrap(), Statuses::clone(&row.statuses)));
+        all.push((Cluster::clone(&row.cluster), tx.assignment(&row).await.unwrap(), ReleaseStatuses::clone(&row.statuses)));
     }
     all
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{Error, MAX_MANIFEST_BYTES, Part, Signed};
+use super::{Error, MAX_MANIFEST_BYTES, BundlePart, SignedManifest};
 use towline_model::{Digest, Hasher};
 
 const BLOCK: u64 = 512;
@@ -34,13 +34,13 @@ fn tar_padding(size: u64) -> &'static [u8] {
 const END: [u8; 2 * BLOCK as usize] = [0; _];
 
 /// Writes a tar archive whose files are known by their digests.
-pub struct Writer<W> {
+pub struct BundleWriter<W> {
     out: W,
     /// The part that is being written, and how much of it has been.
-    current: Option<(Part, u64, Hasher)>,
+    current: Option<(BundlePart, u64, Hasher)>,
 }
 
-impl<W: Write> Writer<W> {
+impl<W: Write> BundleWriter<W> {
     pub fn new(out: W) -> Self {
         Self { out, current: None }
     }
@@ -64,7 +64,7 @@ impl<W: Write> Writer<W> {
         self.out.write_all(tar_padding(size))
     }
 
-    pub fn begin(&mut self, part: &Part) -> io::Result<()> {
+    pub fn begin(&mut self, part: &BundlePart) -> io::Result<()> {
         self.current = Some((part.clone(), 0, Hasher::default()));
         self.out.write_all(&tar_header(&part.path, part.size)?)
     }
@@ -95,7 +95,7 @@ impl<W: Write> Writer<W> {
 
 /// Its manifest is signed and it has the right length. [`Bundle::verify`] vouches for the rest.
 pub struct Bundle {
-    pub signed: Signed,
+    pub signed: SignedManifest,
     pub manifest_bytes: Vec<u8>,
     pub signature_bytes: Vec<u8>,
     pub file: File,
@@ -151,8 +151,8 @@ impl Bundle {
             Ok(read_part(&file, offset, size)?)
         };
         let (manifest_bytes, signature_bytes) = (take(MANIFEST_PATH)?, take(SIGNATURE_PATH)?);
-        let (signed, mut places) = (Signed::open(&manifest_bytes, &signature_bytes)?, HashMap::new());
-        for Part { path, size, .. } in signed.manifest.parts() {
+        let (signed, mut places) = (SignedManifest::open(&manifest_bytes, &signature_bytes)?, HashMap::new());
+        for BundlePart { path, size, .. } in signed.manifest.parts() {
             if let Ok(header) = read_part(&file, end, BLOCK)
                 && !tar_header(path, *size).is_ok_and(|right| right[..] == header)
             {
@@ -182,7 +182,7 @@ impl Bundle {
     }
 
     /// `progress` is told of each further piece.
-    pub fn reader<P: Fn(u64)>(&self, part: &Part, progress: P) -> impl Read {
+    pub fn reader<P: Fn(u64)>(&self, part: &BundlePart, progress: P) -> impl Read {
         let (offset, left) = self.place(&part.path).unwrap_or_default();
         PartReader { file: &self.file, offset, left, progress }
     }
@@ -204,7 +204,7 @@ impl Bundle {
         })
     }
 
-    fn verify_part(&self, part: &Part, buffer: &mut [u8], progress: impl Fn(u64)) -> Result<(), Error> {
+    fn verify_part(&self, part: &BundlePart, buffer: &mut [u8], progress: impl Fn(u64)) -> Result<(), Error> {
         let ((start, size), mut hasher) = (self.places[&part.path], Hasher::default());
         check_frame(&self.file, &part.path, start, size)?;
         for done in (0..size).step_by(READ_BYTES as usize) {
@@ -245,7 +245,7 @@ impl<P: Fn(u64)> Read for PartReader<'_, P> {
     }
 }
 
-fn check_digest(part: &Part, found: Digest) -> Result<(), Error> {
+fn check_digest(part: &BundlePart, found: Digest) -> Result<(), Error> {
     if found == part.digest {
         Ok(())
     } else {

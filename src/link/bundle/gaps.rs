@@ -8,7 +8,7 @@ pub const GAPS_PATH: &str = "towline/gaps.json";
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Gaps {
+pub struct ImageGaps {
     /// The images that were found, and left out on request.
     pub excluded: Vec<String>,
     /// A sentence for each thing that could not be checked.
@@ -16,8 +16,8 @@ pub struct Gaps {
 }
 
 impl Bundle {
-    pub fn gaps(&self) -> Result<Gaps, Error> {
-        let Some(bytes) = self.read(GAPS_PATH)? else { return Ok(Gaps::default()) };
+    pub fn gaps(&self) -> Result<ImageGaps, Error> {
+        let Some(bytes) = self.read(GAPS_PATH)? else { return Ok(ImageGaps::default()) };
         serde_json::from_slice(&bytes).map_err(|_| Error::Damaged(format!("{GAPS_PATH} cannot be read")))
     }
 }

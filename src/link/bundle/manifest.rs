@@ -22,13 +22,13 @@ pub fn blob_path(digest: Digest) -> String {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
+pub struct BundlePart {
     pub path: String,
     pub size: u64,
     pub digest: Digest,
 }
 
-impl Part {
+impl BundlePart {
     pub fn of(path: impl Into<String>, content: &[u8]) -> Self {
         Self { path: path.into(), size: content.len() as u64, digest: Digest::of(content) }
     }
@@ -36,24 +36,24 @@ impl Part {
 
 /// All that a bundle holds besides the assignment. The command line chooses it, and the hub vouches for it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cargo {
+pub struct BundleContents {
     /// In the order in which they follow the assignment.
-    pub parts: Vec<Part>,
+    pub parts: Vec<BundlePart>,
     /// All that the site needs, also those whose layers are left out.
     pub images: Vec<Image>,
-    pub agent: Option<AgentKit>,
+    pub agent: Option<AgentInstaller>,
 }
 
 /// What installs the agent on a bare cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AgentKit {
+pub struct AgentInstaller {
     pub chart: Digest,
     pub image: String,
 }
 
 /// An entry of the assignment, without its values.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listing {
+pub struct ReleaseListing {
     #[serde(flatten)]
     pub key: ReleaseKey,
     pub profile: ProfileName,
@@ -64,7 +64,7 @@ pub struct Listing {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Manifest {
+pub struct BundleManifest {
     pub format: u64,
     pub cluster: ClusterName,
     pub stamp: Stamp,
@@ -72,19 +72,19 @@ pub struct Manifest {
     pub lineage: Vec<String>,
     /// By the hub's clock, and for people alone.
     pub created: jiff::Timestamp,
-    pub releases: Vec<Listing>,
-    pub assignment: Part,
+    pub releases: Vec<ReleaseListing>,
+    pub assignment: BundlePart,
     pub encrypted: bool,
     /// The site's key, if the assignment is encrypted for it.
     pub recipient: Option<String>,
     #[serde(flatten)]
-    pub cargo: Cargo,
+    pub cargo: BundleContents,
 }
 
-pub fn listings(assignment: &Assignment) -> Vec<Listing> {
+pub fn listings(assignment: &Assignment) -> Vec<ReleaseListing> {
     let releases = assignment.releases.iter().map(|one| (&one.key, &one.profile, one.generation, Some(&one.chart)));
     let removals = assignment.removals.iter().map(|one| (&one.key, &one.profile, one.generation, None));
-    let listing = |(key, profile, generation, chart): (&ReleaseKey, &ProfileName, _, Option<&ChartRef>)| Listing {
+    let listing = |(key, profile, generation, chart): (&ReleaseKey, &ProfileName, _, Option<&ChartRef>)| ReleaseListing {
         key: key.clone(),
         profile: profile.clone(),
         generation,
@@ -93,8 +93,8 @@ pub fn listings(assignment: &Assignment) -> Vec<Listing> {
     releases.chain(removals).map(listing).collect()
 }
 
-impl Manifest {
-    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+impl BundleManifest {
+    pub fn parts(&self) -> impl Iterator<Item = &BundlePart> {
         [&self.assignment].into_iter().chain(&self.cargo.parts)
     }
 
@@ -111,13 +111,13 @@ impl Manifest {
 }
 
 /// A manifest that is as its signer left it, whoever that is.
-pub struct Signed {
-    pub manifest: Manifest,
+pub struct SignedManifest {
+    pub manifest: BundleManifest,
     pub signer: BundleKey,
     signature: Signature,
 }
 
-impl Signed {
+impl SignedManifest {
     pub fn open(manifest: &[u8], signature: &[u8]) -> Result<Self, Error> {
         let is_canonical = |parsed: &Signature| serde_json::to_vec(parsed).is_ok_and(|bytes| bytes == signature);
         let signature = serde_json::from_slice(signature).ok().filter(is_canonical);
@@ -137,7 +137,7 @@ impl Signed {
     /// Whether a site with this key, name and assignment may take it. The one that it has is fine again.
     pub fn check_site(&self, trusted: BundleKey, cluster: &ClusterName, stored: &Stamp) -> Result<(), Error> {
         self.check_signer(trusted)?;
-        let Manifest { cluster: made_for, stamp, .. } = &self.manifest;
+        let BundleManifest { cluster: made_for, stamp, .. } = &self.manifest;
         if made_for != cluster {
             return Err(Error::OtherCluster { made_for: made_for.to_string(), here: cluster.to_string() });
         }

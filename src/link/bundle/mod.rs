@@ -5,8 +5,8 @@ mod gaps;
 mod manifest;
 mod receipt;
 
-pub use archive::{Bundle, Writer, read_part};
-pub use gaps::{GAPS_PATH, Gaps};
+pub use archive::{Bundle, BundleWriter, read_part};
+pub use gaps::{GAPS_PATH, ImageGaps};
 pub use manifest::*;
 pub use receipt::{MAX_RECEIPT_BYTES, Receipt};
 

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::{Error, FORMAT, check_format};
 use crate::trust::{BundleKey, PrivateKey, PublicKey};
-use towline_model::{Census, ClusterName, Facts, Holdings, JournalEntry, ReleaseKey, ReleaseStatus, Stamp};
+use towline_model::{Census, ClusterName, ClusterFacts, SiteArtifacts, JournalEntry, ReleaseKey, ReleaseStatus, Stamp};
 
 pub const MAX_RECEIPT_BYTES: usize = 16 << 20;
 const START: &[u8] = br#"{"format":"#;
@@ -36,9 +36,9 @@ pub struct Receipt {
     pub assignment: Stamp,
     pub releases: Vec<(ReleaseKey, ReleaseStatus)>,
     pub journal: Vec<JournalEntry>,
-    pub holdings: Holdings,
+    pub holdings: SiteArtifacts,
     #[serde(default)]
-    pub facts: Facts,
+    pub facts: ClusterFacts,
     #[serde(default)]
     pub census: Option<Census>,
 }

@@ -10,20 +10,20 @@ fn stamp(counter: u64, id: &str) -> Stamp {
 
 fn bundle(signer: &Signer, format: u64) -> Vec<u8> {
     let (assignment, chart) = (b"orders".as_slice(), [7; 600].as_slice());
-    let manifest = Manifest {
+    let manifest = BundleManifest {
         lineage: Vec::new(),
         format,
         cluster: "ship".parse().unwrap(),
         stamp: stamp(5, "a"),
         created: jiff::Timestamp::UNIX_EPOCH,
         releases: Vec::new(),
-        assignment: Part::of(ASSIGNMENT_PATH, assignment),
+        assignment: BundlePart::of(ASSIGNMENT_PATH, assignment),
         encrypted: false,
         recipient: None,
-        cargo: Cargo { parts: vec![Part::of("chart", chart)], ..Cargo::default() },
+        cargo: BundleContents { parts: vec![BundlePart::of("chart", chart)], ..BundleContents::default() },
     };
     let (bytes, signature) = manifest.sign(signer).unwrap();
-    let mut writer = Writer::start_bundle(Vec::new(), &bytes, &signature).unwrap();
+    let mut writer = BundleWriter::start_bundle(Vec::new(), &bytes, &signature).unwrap();
     writer.add(ASSIGNMENT_PATH, assignment).unwrap();
     writer.add("chart", chart).unwrap();
     writer.finish().unwrap()

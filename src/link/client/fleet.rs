@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use tokio::sync::watch;
 
-use super::{Client, Hub, Unreachable, answer, explain};
+use super::{Client, HubAddress, Unreachable, answer, explain};
 use crate::net::Retry;
 use crate::wire::v1::{self, ListClustersRequest, ListProfilesRequest};
 
@@ -16,7 +16,7 @@ use crate::wire::v1::{self, ListClustersRequest, ListProfilesRequest};
 const SILENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
-pub struct Fleet {
+pub struct FleetCache {
     pub clusters: Arc<BTreeMap<String, Arc<v1::Cluster>>>,
     pub profiles: Arc<BTreeMap<String, Arc<v1::Profile>>>,
     /// `None` while the rest may be out of date.
@@ -56,7 +56,7 @@ enum News {
     Profile(Box<v1::ListProfilesResponse>),
 }
 
-async fn connection(hub: &Hub, fleet: &watch::Sender<Fleet>, retry: &mut Retry) -> anyhow::Result<Infallible> {
+async fn connection(hub: &HubAddress, fleet: &watch::Sender<FleetCache>, retry: &mut Retry) -> anyhow::Result<Infallible> {
     let mut client = hub.connect().await?;
     let clusters = answer(client.0.list_clusters(ListClustersRequest { watch: true, ..Default::default() })).await?;
     let profiles = answer(client.0.list_profiles(ListProfilesRequest { watch: true, ..Default::default() })).await?;
@@ -87,7 +87,7 @@ async fn connection(hub: &Hub, fleet: &watch::Sender<Fleet>, retry: &mut Retry) 
     }
 }
 
-pub async fn follow(hub: &Hub, fleet: &watch::Sender<Fleet>) -> Infallible {
+pub async fn follow(hub: &HubAddress, fleet: &watch::Sender<FleetCache>) -> Infallible {
     let mut retry = Retry::new(Duration::from_millis(500), Duration::from_secs(5));
     loop {
         let Err(error) = connection(hub, fleet, &mut retry).await;

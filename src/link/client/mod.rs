@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-pub use fleet::{Fleet, follow};
+pub use fleet::{FleetCache, follow};
 use futures::TryStreamExt;
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
@@ -39,14 +39,14 @@ pub struct Unconfirmed {
     pub effect: String,
 }
 
-pub struct Hub {
+pub struct HubAddress {
     pub config: Option<PathBuf>,
     pub web_ca: WebCa,
     /// In place of those in the config, if there are any.
     pub urls: Vec<HubUrl>,
 }
 
-impl Hub {
+impl HubAddress {
     fn path(&self) -> PathBuf {
         self.config
             .clone()

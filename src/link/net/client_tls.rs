@@ -46,7 +46,7 @@ pub(super) fn trusting_the_system(also: &WebCa) -> Result<Arc<ClientConfig>, rus
 
 /// Why the other end was not accepted as the hub.
 #[derive(Debug, Clone, thiserror::Error)]
-pub enum Distrust {
+pub enum UntrustedHub {
     #[error(
         "its certificate comes from \"{0}\", not from the CA that we trust: it is another hub, or that CA is retired"
     )]
@@ -60,13 +60,13 @@ pub enum Distrust {
     Clock { from: String, to: String, today: String },
 }
 
-impl From<Distrust> for rustls::Error {
-    fn from(distrust: Distrust) -> Self {
+impl From<UntrustedHub> for rustls::Error {
+    fn from(distrust: UntrustedHub) -> Self {
         Self::InvalidCertificate(rustls::CertificateError::Other(OtherError(Arc::new(distrust))))
     }
 }
 
-impl Distrust {
+impl UntrustedHub {
     pub(super) fn within(error: &std::io::Error) -> Option<Self> {
         match error.get_ref()?.downcast_ref()? {
             rustls::Error::InvalidCertificate(rustls::CertificateError::Other(other)) => {
@@ -99,12 +99,12 @@ impl ServerCertVerifier for PinnedAuthority {
             ServerName::try_from(HUB_NAME).map_err(|error| rustls::Error::General(error.to_string()))?,
         );
         let is_a_hub = parsed.as_ref().is_ok_and(|leaf| verify_server_name(leaf, &name).is_ok());
-        let foreign = || (if is_a_hub { Distrust::AnotherHub } else { Distrust::Intercepted })(trust::issuer_of(leaf));
+        let foreign = || (if is_a_hub { UntrustedHub::AnotherHub } else { UntrustedHub::Intercepted })(trust::issuer_of(leaf));
         roots.add(authority.ok_or_else(foreign)?.clone())?;
         let seconds = now.as_secs() as i64;
         if let Some(validity) = trust::validity_of(leaf).filter(|validity| !validity.contains(&seconds)) {
             let date = |seconds| jiff::Timestamp::from_second(seconds).unwrap_or_default().strftime("%F").to_string();
-            return Err(Distrust::Clock {
+            return Err(UntrustedHub::Clock {
                 from: date(*validity.start()),
                 to: date(*validity.end()),
                 today: date(seconds),

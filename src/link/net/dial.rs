@@ -15,8 +15,8 @@ use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 use tower::ServiceExt;
 
-use super::client_tls::{Credentials, Distrust, trusting_the_system};
-use super::{Carrier, HubUrl, WebCa, is_loopback, web};
+use super::client_tls::{Credentials, UntrustedHub, trusting_the_system};
+use super::{Transport, HubUrl, WebCa, is_loopback, web};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// Bounds what a chart transfer can queue ahead of a heartbeat on a slow link.
@@ -42,14 +42,14 @@ pub struct DialError {
 #[derive(Debug, thiserror::Error)]
 enum Cause {
     #[error("{0}")]
-    Distrust(Distrust),
+    Distrust(UntrustedHub),
     #[error("{0}")]
     Transport(String),
 }
 
 impl DialError {
     pub fn is_another_hub(&self) -> bool {
-        matches!(self.cause, Cause::Distrust(Distrust::AnotherHub(_)))
+        matches!(self.cause, Cause::Distrust(UntrustedHub::AnotherHub(_)))
     }
 }
 
@@ -78,7 +78,7 @@ pub async fn dial(url: &HubUrl, credentials: &Credentials, proxies: Proxies) -> 
         let name = ServerName::try_from(url.host().to_owned()).map_err(transport)?;
         let secured = TlsConnector::from(credentials.0.clone()).connect(name, stream).await;
         let mut stream =
-            Some(secured.map_err(|error| Distrust::within(&error).map_or_else(|| transport(error), Cause::Distrust))?);
+            Some(secured.map_err(|error| UntrustedHub::within(&error).map_or_else(|| transport(error), Cause::Distrust))?);
         let once = tower::service_fn(move |_| {
             std::future::ready(stream.take().map(TokioIo::new).ok_or("the connection has ended"))
         });
@@ -106,7 +106,7 @@ async fn open_tcp(uri: Uri) -> Result<TcpStream, Cause> {
 }
 
 /// TLS with something on the way, which proves nothing about the hub.
-async fn secure(stream: Box<dyn Carrier>, host: &str, web_ca: &WebCa) -> Result<Box<dyn Carrier>, Cause> {
+async fn secure(stream: Box<dyn Transport>, host: &str, web_ca: &WebCa) -> Result<Box<dyn Transport>, Cause> {
     let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(transport)?;
     let secured = TlsConnector::from(trusting_the_system(web_ca).map_err(transport)?).connect(name, stream).await;
     let advise =
@@ -114,7 +114,7 @@ async fn secure(stream: Box<dyn Carrier>, host: &str, web_ca: &WebCa) -> Result<
     Ok(Box::new(secured.map_err(|error| Cause::Transport(advise(error)))?))
 }
 
-async fn open_proxy(uri: &Uri, web_ca: &WebCa) -> Result<Box<dyn Carrier>, Cause> {
+async fn open_proxy(uri: &Uri, web_ca: &WebCa) -> Result<Box<dyn Transport>, Cause> {
     match uri.scheme_str() {
         Some("http") => Ok(Box::new(open_tcp(uri.clone()).await?)),
         Some("https") => secure(Box::new(open_tcp(uri.clone()).await?), uri.host().unwrap_or_default(), web_ca).await,
@@ -122,7 +122,7 @@ async fn open_proxy(uri: &Uri, web_ca: &WebCa) -> Result<Box<dyn Carrier>, Cause
     }
 }
 
-async fn open(url: &HubUrl, proxy: Option<Intercept>) -> Result<Box<dyn Carrier>, Cause> {
+async fn open(url: &HubUrl, proxy: Option<Intercept>) -> Result<Box<dyn Transport>, Cause> {
     let Some(proxy) = proxy else { return Ok(Box::new(open_tcp(url.origin("https")).await?)) };
     let mut stream = Some(TokioIo::new(open_proxy(proxy.uri(), &url.web_ca).await?));
     let opened = tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the connection has ended")));

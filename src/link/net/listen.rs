@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use super::{ALPN_HTTP2, Carrier, provider};
+use super::{ALPN_HTTP2, Transport, provider};
 use crate::trust::{self, Authorities};
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,7 +48,7 @@ pub async fn listen(address: &str) -> std::io::Result<TcpListener> {
     Ok(listener)
 }
 
-pub type Sockets = stream::BoxStream<'static, Box<dyn Carrier>>;
+pub type Sockets = stream::BoxStream<'static, Box<dyn Transport>>;
 
 pub fn sockets(listener: TcpListener) -> Sockets {
     let next = |listener: TcpListener| async {
@@ -56,7 +56,7 @@ pub fn sockets(listener: TcpListener) -> Sockets {
             match listener.accept().await {
                 Ok((socket, _)) => {
                     _ = socket.set_nodelay(true);
-                    return Some((Box::new(socket) as Box<dyn Carrier>, listener));
+                    return Some((Box::new(socket) as Box<dyn Transport>, listener));
                 }
                 Err(error) => {
                     // Mostly a shortage of file descriptors, which passes.
@@ -73,7 +73,7 @@ pub fn sockets(listener: TcpListener) -> Sockets {
 pub fn accept(
     sockets: Sockets,
     config: watch::Receiver<Arc<ServerConfig>>,
-) -> impl Stream<Item = TlsStream<Box<dyn Carrier>>> {
+) -> impl Stream<Item = TlsStream<Box<dyn Transport>>> {
     let handshake = move |socket| {
         tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(config.borrow().clone()).accept(socket))
     };

@@ -18,11 +18,11 @@ pub use url::{HubUrl, WebCa, is_loopback};
 pub use web::web_sockets;
 
 /// Whatever carries the TLS between the hub and a caller.
-pub trait Carrier: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Carrier for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
-impl tonic::transport::server::Connected for Box<dyn Carrier> {
+impl tonic::transport::server::Connected for Box<dyn Transport> {
     type ConnectInfo = ();
 
     fn connect_info(&self) {}

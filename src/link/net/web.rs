@@ -22,7 +22,7 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::listen::{HANDSHAKE_TIMEOUT, MAX_HANDSHAKES};
-use super::{Carrier, HubUrl, Sockets};
+use super::{Transport, HubUrl, Sockets};
 
 const FRAME_BYTES: usize = 32 << 10;
 /// With room for a middle box that joins frames.
@@ -41,7 +41,7 @@ struct Frames<S> {
     pings: Option<Interval>,
 }
 
-impl<S: Carrier> AsyncRead for Frames<S> {
+impl<S: Transport> AsyncRead for Frames<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -67,7 +67,7 @@ impl<S: Carrier> AsyncRead for Frames<S> {
     }
 }
 
-impl<S: Carrier> AsyncWrite for Frames<S> {
+impl<S: Transport> AsyncWrite for Frames<S> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         ready!(self.socket.poll_ready_unpin(context)).map_err(io::Error::other)?;
         let frame = &bytes[..bytes.len().min(FRAME_BYTES)];
@@ -85,7 +85,7 @@ impl<S: Carrier> AsyncWrite for Frames<S> {
     }
 }
 
-pub(super) async fn open(url: &HubUrl, carrier: Box<dyn Carrier>) -> Result<Box<dyn Carrier>, String> {
+pub(super) async fn open(url: &HubUrl, carrier: Box<dyn Transport>) -> Result<Box<dyn Transport>, String> {
     let mut request = (&url.uri).into_client_request().map_err(|error| error.to_string())?;
     // Some front ends find no site for a host with its usual port spelt out.
     if let (Some("wss"), Some(443)) | (Some("ws"), Some(80)) = (url.uri.scheme_str(), url.uri.port_u16()) {
@@ -103,7 +103,7 @@ pub(super) async fn open(url: &HubUrl, carrier: Box<dyn Carrier>) -> Result<Box<
 }
 
 /// Any other request gets a 200, for load balancers' health checks.
-async fn upgrade(socket: Box<dyn Carrier>, idle: Duration) -> Option<Box<dyn Carrier>> {
+async fn upgrade(socket: Box<dyn Transport>, idle: Duration) -> Option<Box<dyn Transport>> {
     let upgrade = OnceLock::new();
     let answer = |mut request: Request<_>| {
         let response = create_response_with_body(&request, String::new)

@@ -9,7 +9,7 @@ use rcgen::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use time::OffsetDateTime;
 
-use super::{Error, Fingerprint, PublicKey, Role, certificate_from_pem, issuer_of, random, validity_of};
+use super::{Error, Fingerprint, PublicKey, PeerRole, certificate_from_pem, issuer_of, random, validity_of};
 use towline_model::Sensitive;
 
 /// Only the hub gets a certificate with this name, so checking for it makes every address of the hub work.
@@ -92,7 +92,7 @@ impl Authority {
     }
 
     /// A client certificate, in PEM. Only the hub's own clock judges it, so it needs no allowance for skew.
-    pub fn certify(&self, role: Role, name: &str, key: &PublicKey, lifetime: Duration) -> Result<String, Error> {
+    pub fn certify(&self, role: PeerRole, name: &str, key: &PublicKey, lifetime: Duration) -> Result<String, Error> {
         let mut params = params(name, Duration::ZERO, lifetime);
         params.distinguished_name.push(DnType::OrganizationalUnitName, role.as_str());
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];

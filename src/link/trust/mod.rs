@@ -10,7 +10,7 @@ mod token;
 pub use authority::{Authorities, Authority, HUB_NAME, ServerIdentity};
 pub use encryption::{AGE_MAGIC, DecryptionKey, Recipient, encrypt, locking, unlocking};
 pub use operator_config::OperatorConfig;
-pub use peer::{Peer, Role, issuer_of, validity_of};
+pub use peer::{Peer, PeerRole, issuer_of, validity_of};
 use rcgen::{CertificateParams, CertificateSigningRequestParams, KeyPair, PublicKeyData, SigningKey};
 use ring::rand::{SecureRandom, SystemRandom};
 use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
@@ -135,9 +135,9 @@ mod tests {
         greedy.distinguished_name.push(rcgen::DnType::OrganizationalUnitName, "operator");
         let public = PublicKey::from_signing_request(greedy.serialize_request(&key).unwrap().der()).unwrap();
 
-        let pem = authority.certify(Role::Agent, "shop-17", &public, Duration::from_secs(100)).unwrap();
+        let pem = authority.certify(PeerRole::Agent, "shop-17", &public, Duration::from_secs(100)).unwrap();
         let peer = Peer::from_certificate(&certificate_from_pem(&pem).unwrap()).unwrap();
-        assert_eq!((peer.role, peer.name.as_str()), (Role::Agent, "shop-17"));
+        assert_eq!((peer.role, peer.name.as_str()), (PeerRole::Agent, "shop-17"));
         assert_eq!(peer.key.fingerprint(), Fingerprint::of(&key.subject_public_key_info()));
         assert_eq!((peer.is_half_spent(peer.expires - 51), peer.is_half_spent(peer.expires - 50)), (false, true));
     }

@@ -8,12 +8,12 @@ use super::{Error, PublicKey};
 use towline_model::text::one_line;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum PeerRole {
     Agent,
     Operator,
 }
 
-impl Role {
+impl PeerRole {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Agent => "agent",
@@ -24,7 +24,7 @@ impl Role {
 
 #[derive(Debug, Clone)]
 pub struct Peer {
-    pub role: Role,
+    pub role: PeerRole,
     pub name: String,
     pub key: PublicKey,
     pub issuer: String,
@@ -42,7 +42,7 @@ impl Peer {
         let text = |attribute: Option<&AttributeTypeAndValue>| Some(attribute?.as_str().ok()?.to_owned());
         let unit = text(certificate.subject().iter_organizational_unit().next());
         Ok(Self {
-            role: [Role::Agent, Role::Operator]
+            role: [PeerRole::Agent, PeerRole::Operator]
                 .into_iter()
                 .find(|role| unit.as_deref() == Some(role.as_str()))
                 .ok_or(Error::Foreign)?,

@@ -5,7 +5,7 @@ use prost::Message;
 use super::{release_key, v1};
 use towline_model::text::one_line;
 use towline_model::{
-    Census, Digest, MAX_FINDING_BYTES, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, Node, UnmanagedRelease,
+    Census, Digest, MAX_FINDING_BYTES, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, NodeSummary, UnmanagedRelease,
 };
 
 const MAX_GAPS: usize = 10;
@@ -16,7 +16,7 @@ pub fn digest_of_census(census: &Census) -> Digest {
 
 impl From<Census> for v1::Census {
     fn from(Census { nodes, node_count, ready_nodes, unmanaged, gaps }: Census) -> Self {
-        let node = |Node { name, ready, reason, message, since }| v1::Node { name, ready, reason, message, since };
+        let node = |NodeSummary { name, ready, reason, message, since }| v1::Node { name, ready, reason, message, since };
         let release = |UnmanagedRelease { key, chart, version, revision, status, manager }| v1::UnmanagedRelease {
             key: Some((&key).into()),
             chart,
@@ -35,7 +35,7 @@ impl From<v1::Census> for Census {
         let short = |text: String| one_line(&text, MAX_FINDING_BYTES);
         let node = |v1::Node { name, ready, reason, message, since }| {
             let [name, reason, message] = [name, reason, message].map(short);
-            Node { name, ready, reason, message, since }
+            NodeSummary { name, ready, reason, message, since }
         };
         let release = |v1::UnmanagedRelease { key, chart, version, revision, status, manager }| {
             let [chart, version, status, manager] = [chart, version, status, manager].map(short);

@@ -1,9 +1,9 @@
 //! A release's options.
 
 use super::v1;
-use towline_model::{Check, DriftExclusion, ObjectFilter, Propagation, ReleaseOptions, Reuse};
+use towline_model::{Check, DriftExclusion, ObjectFilter, Propagation, ReleaseOptions, ValuesReuse};
 
-mirror_enum!(Reuse { Nothing, Values, ValuesAndDefaults }, unspecified => Nothing);
+mirror_enum!(ValuesReuse { Nothing, Values, ValuesAndDefaults }, unspecified => Nothing);
 mirror_enum!(Propagation { Background, Foreground, Orphan }, unspecified => Background);
 
 /// Both ways, given the fields that are the same in both.

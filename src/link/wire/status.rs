@@ -3,15 +3,15 @@
 use super::{release_key, stamp, v1};
 use towline_model::text::one_line;
 use towline_model::{
-    Digest, Facts, Finding, Health, Installed, Invalid, JournalEntry, MAX_CLASSIFIERS, MAX_FINDING_BYTES, MAX_FINDINGS,
-    MAX_JOURNAL_MESSAGE_BYTES, MAX_MESSAGE_BYTES, ReleaseKey, ReleaseStatus, Report, State, split_log,
+    Digest, ClusterFacts, UnhealthyObject, Health, InstalledRevision, Invalid, JournalEntry, MAX_CLASSIFIERS, MAX_FINDING_BYTES, MAX_FINDINGS,
+    MAX_JOURNAL_MESSAGE_BYTES, MAX_MESSAGE_BYTES, ReleaseKey, ReleaseStatus, Report, ReleaseState, split_log,
 };
 
-mirror_enum!(State { Pending, Applying, Applied, Failed, Blocked, Removing, Removed, Orphaned }, unspecified => Pending);
+mirror_enum!(ReleaseState { Pending, Applying, Applied, Failed, Blocked, Removing, Removed, Orphaned }, unspecified => Pending);
 mirror_enum!(Health { Healthy, Suspended, Progressing, Missing, Degraded, Unknown }, unspecified => Unknown);
 
-impl From<&Finding> for v1::Finding {
-    fn from(finding: &Finding) -> Self {
+impl From<&UnhealthyObject> for v1::Finding {
+    fn from(finding: &UnhealthyObject) -> Self {
         Self {
             object: finding.object.clone(),
             health: v1::Health::from(finding.health).into(),
@@ -21,8 +21,8 @@ impl From<&Finding> for v1::Finding {
     }
 }
 
-impl From<&Installed> for v1::Installed {
-    fn from(installed: &Installed) -> Self {
+impl From<&InstalledRevision> for v1::Installed {
+    fn from(installed: &InstalledRevision) -> Self {
         Self { chart: installed.chart.clone(), version: installed.version.clone(), revision: installed.revision }
     }
 }
@@ -42,7 +42,7 @@ impl From<&Report> for v1::Report {
             held: status.held,
             log: status.log.clone(),
         };
-        let Facts { kubernetes_version, matches, problems } = report.facts.clone();
+        let ClusterFacts { kubernetes_version, matches, problems } = report.facts.clone();
         Self {
             stamp: Some((&report.stamp).into()),
             complete: report.complete,
@@ -67,9 +67,9 @@ impl TryFrom<v1::Report> for Report {
     }
 }
 
-fn facts(v1::Facts { kubernetes_version, matches, problems }: v1::Facts) -> Facts {
+fn facts(v1::Facts { kubernetes_version, matches, problems }: v1::Facts) -> ClusterFacts {
     let problem = |(name, problem): (String, String)| (one_line(&name, 253), one_line(&problem, MAX_FINDING_BYTES));
-    Facts {
+    ClusterFacts {
         kubernetes_version: one_line(&kubernetes_version, 64),
         matches: matches
             .into_iter()
@@ -81,13 +81,13 @@ fn facts(v1::Facts { kubernetes_version, matches, problems }: v1::Facts) -> Fact
 }
 
 fn status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus), Invalid> {
-    let finding = |finding: &v1::Finding| Finding {
+    let finding = |finding: &v1::Finding| UnhealthyObject {
         object: one_line(&finding.object, MAX_FINDING_BYTES),
         health: finding.health().into(),
         message: one_line(&finding.message, MAX_FINDING_BYTES),
         since: 0,
     };
-    let installed = |installed: &v1::Installed| Installed {
+    let installed = |installed: &v1::Installed| InstalledRevision {
         chart: one_line(&installed.chart, 256),
         version: one_line(&installed.version, 256),
         revision: installed.revision,

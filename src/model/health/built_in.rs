@@ -2,27 +2,27 @@
 
 use serde_json::Value;
 
-use super::{Condition, Detail, Verdict, pods, subscription, workloads};
+use super::{Condition, ObjectDetail, HealthVerdict, pods, subscription, workloads};
 use crate::Health;
 
-type Rule = fn(&Value) -> Verdict;
+type Rule = fn(&Value) -> HealthVerdict;
 
 /// `None` for a kind that is healthy if it exists.
-fn rule(group: &str, kind: &str) -> Option<(Rule, Detail)> {
+fn rule(group: &str, kind: &str) -> Option<(Rule, ObjectDetail)> {
     Some(match (group, kind) {
-        ("apps", "Deployment") => (workloads::deployment, Detail::Whole),
-        ("apps", "StatefulSet") => (workloads::stateful_set, Detail::Whole),
-        ("apps", "DaemonSet") => (workloads::daemon_set, Detail::Whole),
-        ("apps", "ReplicaSet") | ("", "ReplicationController") => (workloads::replica_set, Detail::Whole),
-        ("batch", "Job") => (workloads::job, Detail::Whole),
-        ("", "Pod") => (pods::pod, Detail::Status),
-        ("", "PersistentVolumeClaim") => (claim, Detail::Status),
-        ("", "Service") => (service, Detail::Whole),
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => (definition, Detail::Status),
-        ("apiregistration.k8s.io", "APIService") => (api_service, Detail::Status),
-        ("operators.coreos.com", "Subscription") => (subscription::judge, Detail::Whole),
+        ("apps", "Deployment") => (workloads::deployment, ObjectDetail::Whole),
+        ("apps", "StatefulSet") => (workloads::stateful_set, ObjectDetail::Whole),
+        ("apps", "DaemonSet") => (workloads::daemon_set, ObjectDetail::Whole),
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => (workloads::replica_set, ObjectDetail::Whole),
+        ("batch", "Job") => (workloads::job, ObjectDetail::Whole),
+        ("", "Pod") => (pods::pod, ObjectDetail::Status),
+        ("", "PersistentVolumeClaim") => (claim, ObjectDetail::Status),
+        ("", "Service") => (service, ObjectDetail::Whole),
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => (definition, ObjectDetail::Status),
+        ("apiregistration.k8s.io", "APIService") => (api_service, ObjectDetail::Status),
+        ("operators.coreos.com", "Subscription") => (subscription::judge, ObjectDetail::Whole),
         _ if is_built_in(group) => return None,
-        _ => (by_conditions, Detail::Status),
+        _ => (by_conditions, ObjectDetail::Status),
     })
 }
 
@@ -34,65 +34,65 @@ pub fn is_built_in(group: &str) -> bool {
         || group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.split(' ').any(|known| known == name))
 }
 
-pub fn detail(group: &str, kind: &str) -> Detail {
-    rule(group, kind).map_or(Detail::Metadata, |(_, detail)| detail)
+pub fn detail(group: &str, kind: &str) -> ObjectDetail {
+    rule(group, kind).map_or(ObjectDetail::Metadata, |(_, detail)| detail)
 }
 
-pub fn judge(group: &str, kind: &str, object: &Value) -> Verdict {
-    let Some((rule, _)) = rule(group, kind) else { return Verdict::HEALTHY };
+pub fn judge(group: &str, kind: &str, object: &Value) -> HealthVerdict {
+    let Some((rule, _)) = rule(group, kind) else { return HealthVerdict::HEALTHY };
     match (object["status"]["observedGeneration"].as_i64(), object["metadata"]["generation"].as_i64()) {
         (Some(observed), Some(generation)) if observed < generation => unobserved(),
         _ => rule(object),
     }
 }
 
-pub fn unobserved() -> Verdict {
-    Verdict::new(Health::Progressing, "its controller has not seen the latest change yet")
+pub fn unobserved() -> HealthVerdict {
+    HealthVerdict::new(Health::Progressing, "its controller has not seen the latest change yet")
 }
 
 /// As in kstatus, a resource that says nothing about itself passes.
-fn by_conditions(object: &Value) -> Verdict {
+fn by_conditions(object: &Value) -> HealthVerdict {
     let readiness = Condition::of(object, "Ready").or_else(|| Condition::of(object, "Available"));
     if readiness.as_ref().is_some_and(|condition| condition.is_stale(object)) {
         return unobserved();
     }
     if let Some(failure) = ["Stalled", "Degraded"].into_iter().find_map(|type_| Condition::holding(object, type_)) {
-        return Verdict::new(Health::Degraded, failure.explanation());
+        return HealthVerdict::new(Health::Degraded, failure.explanation());
     }
     match readiness.filter(|condition| !condition.is_true()).or_else(|| Condition::holding(object, "Reconciling")) {
-        Some(condition) => Verdict::new(Health::Progressing, condition.explanation()),
-        None => Verdict::HEALTHY,
+        Some(condition) => HealthVerdict::new(Health::Progressing, condition.explanation()),
+        None => HealthVerdict::HEALTHY,
     }
 }
 
-fn claim(object: &Value) -> Verdict {
+fn claim(object: &Value) -> HealthVerdict {
     match object["status"]["phase"].as_str() {
-        Some("Bound") => Verdict::HEALTHY,
-        Some("Lost") => Verdict::new(Health::Degraded, "its volume is lost"),
-        _ => Verdict::new(Health::Progressing, "it is not bound to a volume"),
+        Some("Bound") => HealthVerdict::HEALTHY,
+        Some("Lost") => HealthVerdict::new(Health::Degraded, "its volume is lost"),
+        _ => HealthVerdict::new(Health::Progressing, "it is not bound to a volume"),
     }
 }
 
-fn service(object: &Value) -> Verdict {
+fn service(object: &Value) -> HealthVerdict {
     let has_address =
         !object["status"]["loadBalancer"]["ingress"][0].is_null() || !object["spec"]["externalIPs"][0].is_null();
     if object["spec"]["type"] == "LoadBalancer" && !has_address {
-        return Verdict::new(Health::Progressing, "its load balancer has no address yet");
+        return HealthVerdict::new(Health::Progressing, "its load balancer has no address yet");
     }
-    Verdict::HEALTHY
+    HealthVerdict::HEALTHY
 }
 
-fn definition(object: &Value) -> Verdict {
+fn definition(object: &Value) -> HealthVerdict {
     match Condition::of(object, "NamesAccepted").filter(|condition| !condition.is_true()) {
-        Some(refusal) => Verdict::new(Health::Degraded, refusal.explanation()),
-        None if Condition::holding(object, "Established").is_some() => Verdict::HEALTHY,
-        None => Verdict::new(Health::Progressing, "it is not established"),
+        Some(refusal) => HealthVerdict::new(Health::Degraded, refusal.explanation()),
+        None if Condition::holding(object, "Established").is_some() => HealthVerdict::HEALTHY,
+        None => HealthVerdict::new(Health::Progressing, "it is not established"),
     }
 }
 
-fn api_service(object: &Value) -> Verdict {
+fn api_service(object: &Value) -> HealthVerdict {
     match Condition::of(object, "Available") {
         Some(_) => by_conditions(object),
-        None => Verdict::new(Health::Progressing, "it is not available yet"),
+        None => HealthVerdict::new(Health::Progressing, "it is not available yet"),
     }
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Condition, Verdict};
+use super::{Condition, HealthVerdict};
 use crate::{Health, Selector};
 
 fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
@@ -48,15 +48,15 @@ fn stuck(container: &Value) -> Option<String> {
 }
 
 /// `None` if nothing is wrong that time would not mend.
-pub fn pod_trouble(pod: &Value) -> Option<Verdict> {
+pub fn pod_trouble(pod: &Value) -> Option<HealthVerdict> {
     if !pod["metadata"]["deletionTimestamp"].is_null() {
         return None;
     }
     let unschedulable = || {
         let condition = Condition::of(pod, "PodScheduled").filter(|condition| !condition.is_true())?;
-        Some(Verdict::new(Health::Progressing, condition.explanation()))
+        Some(HealthVerdict::new(Health::Progressing, condition.explanation()))
     };
-    containers(pod).find_map(stuck).map(|cause| Verdict::new(Health::Degraded, cause)).or_else(unschedulable)
+    containers(pod).find_map(stuck).map(|cause| HealthVerdict::new(Health::Degraded, cause)).or_else(unschedulable)
 }
 
 /// The container that ended badly, and how.
@@ -66,16 +66,16 @@ pub fn failed_container(pod: &Value) -> Option<(&str, String)> {
     })
 }
 
-pub fn pod(object: &Value) -> Verdict {
+pub fn pod(object: &Value) -> HealthVerdict {
     match (object["status"]["phase"].as_str(), pod_trouble(object)) {
-        (Some("Succeeded"), _) => Verdict::HEALTHY,
+        (Some("Succeeded"), _) => HealthVerdict::HEALTHY,
         (Some("Failed"), _) => {
             let end = failed_container(object).map(|(name, end)| format!("container {name}: {end}"));
-            Verdict::new(Health::Degraded, end.unwrap_or_else(|| "it has failed".to_owned()))
+            HealthVerdict::new(Health::Degraded, end.unwrap_or_else(|| "it has failed".to_owned()))
         }
         (_, Some(trouble)) => trouble,
-        _ if Condition::holding(object, "Ready").is_some() => Verdict::HEALTHY,
-        _ => Verdict::new(Health::Progressing, "it is not ready"),
+        _ if Condition::holding(object, "Ready").is_some() => HealthVerdict::HEALTHY,
+        _ => HealthVerdict::new(Health::Progressing, "it is not ready"),
     }
 }
 

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::{Condition, Verdict};
+use super::{Condition, HealthVerdict};
 use crate::Health;
 
-pub fn judge(object: &Value) -> Verdict {
+pub fn judge(object: &Value) -> HealthVerdict {
     let (status, state) = (&object["status"], object["status"]["state"].as_str().unwrap_or_default());
     if status["conditions"].is_null() {
-        return Verdict::new(Health::Progressing, "OLM has not reported on it yet");
+        return HealthVerdict::new(Health::Progressing, "OLM has not reported on it yet");
     }
     let failure = ["ResolutionFailed", "InstallPlanFailed", "CatalogSourcesUnhealthy"]
         .into_iter()
@@ -17,19 +17,19 @@ pub fn judge(object: &Value) -> Verdict {
     let missing = Condition::of(object, "InstallPlanMissing")
         .filter(|condition| condition.reason() != "ReferencedInstallPlanNotFound");
     if let Some(condition) = failure.or(missing) {
-        return Verdict::new(Health::Degraded, condition.named_explanation());
+        return HealthVerdict::new(Health::Degraded, condition.named_explanation());
     }
     let pending = Condition::holding(object, "InstallPlanPending");
     let runs_until_approved = object["spec"]["installPlanApproval"] == "Manual"
         && pending.as_ref().is_some_and(|condition| condition.reason() == "RequiresApproval")
         && status["installedCSV"].as_str().is_some_and(|name| !name.is_empty());
     match (state, pending) {
-        ("UpgradeFailed", _) => Verdict::new(Health::Degraded, "its state is UpgradeFailed"),
-        ("", _) => Verdict::new(Health::Progressing, "OLM has not resolved it yet"),
-        ("UpgradeAvailable", _) => Verdict::new(Health::Progressing, "its state is UpgradeAvailable"),
-        _ if runs_until_approved => Verdict::HEALTHY,
-        (_, Some(pending)) => Verdict::new(Health::Progressing, pending.named_explanation()),
-        ("UpgradePending", _) => Verdict::new(Health::Progressing, "its state is UpgradePending"),
-        _ => Verdict::HEALTHY,
+        ("UpgradeFailed", _) => HealthVerdict::new(Health::Degraded, "its state is UpgradeFailed"),
+        ("", _) => HealthVerdict::new(Health::Progressing, "OLM has not resolved it yet"),
+        ("UpgradeAvailable", _) => HealthVerdict::new(Health::Progressing, "its state is UpgradeAvailable"),
+        _ if runs_until_approved => HealthVerdict::HEALTHY,
+        (_, Some(pending)) => HealthVerdict::new(Health::Progressing, pending.named_explanation()),
+        ("UpgradePending", _) => HealthVerdict::new(Health::Progressing, "its state is UpgradePending"),
+        _ => HealthVerdict::HEALTHY,
     }
 }

@@ -10,7 +10,7 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use super::Problem;
-use super::findings::{Findings, MAX_FINDINGS};
+use super::findings::{Diagnostics, MAX_FINDINGS};
 use crate::is_template;
 use crate::text::{one_line, parse_duration};
 use towline_render::template::{ProfileTemplates, limits};
@@ -24,13 +24,13 @@ pub struct Field<'a> {
     /// The line of its key, which is where a reader looks.
     line: usize,
     path: String,
-    findings: &'a Findings,
+    findings: &'a Diagnostics,
     /// Whether a template may stand for any text in it.
     takes_templates: bool,
 }
 
 impl<'a> Field<'a> {
-    pub fn root(node: &'a Node, findings: &'a Findings) -> Self {
+    pub fn root(node: &'a Node, findings: &'a Diagnostics) -> Self {
         Self { node, line: node.line, path: String::new(), findings, takes_templates: false }
     }
 

@@ -11,7 +11,7 @@ use towline_render::yaml;
 pub const MAX_FINDINGS: usize = 1_000;
 
 /// The problems and warnings of one file.
-pub struct Findings {
+pub struct Diagnostics {
     pub(super) file: String,
     pub(super) problems: RefCell<Vec<Problem>>,
     pub(super) warnings: RefCell<Vec<Problem>>,
@@ -19,7 +19,7 @@ pub struct Findings {
     pub budget: RefCell<yaml::Budget>,
 }
 
-impl Findings {
+impl Diagnostics {
     pub fn new(file: &str) -> Self {
         Self {
             file: one_line(file, 300),

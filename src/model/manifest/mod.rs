@@ -21,7 +21,7 @@ use std::fmt;
 
 pub use chart::MAX_VALUES_BYTES;
 use fields::{Field, Fields};
-use findings::Findings;
+use findings::Diagnostics;
 pub use objects::{Object, dependency_cycle};
 
 use crate::text::{counted, one_line};
@@ -154,7 +154,7 @@ pub fn decode_patch(text: &str) -> Result<Patch, Invalid> {
 }
 
 fn decode_part<T>(text: &str, read: impl FnOnce(&Field) -> Option<T>) -> Result<T, Invalid> {
-    let (findings, mut problems) = (Findings::new(""), Vec::new());
+    let (findings, mut problems) = (Diagnostics::new(""), Vec::new());
     let documents = yaml::parse(text, &mut yaml::Budget::default()).map_err(|error| Invalid(error.to_string()))?;
     let [document] = &documents[..] else { return Err(Invalid("expected one YAML document".to_owned())) };
     let decoded = read(&Field::root(document, &findings));
@@ -203,7 +203,7 @@ fn each_object<T>(
     }
     let (mut objects, mut problems, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for file in files {
-        let findings = Findings::new(&file.name);
+        let findings = Diagnostics::new(&file.name);
         match yaml::decode(&file.bytes).and_then(|text| yaml::parse(&text, &mut findings.budget.borrow_mut())) {
             Ok(documents) => {
                 for document in documents.iter().filter(|document| !document.is_null()) {

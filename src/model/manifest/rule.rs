@@ -44,6 +44,6 @@ pub fn script(field: &Field, language: fn(String) -> Script) -> Option<Script> {
     let script = language(field.text()?.to_owned());
     match health::check(&script) {
         Ok(()) => Some(script),
-        Err(health::Mistake { line, problem }) => field.refuse_within(line, problem),
+        Err(health::CompileError { line, problem }) => field.refuse_within(line, problem),
     }
 }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::scope::{Outcome, Patching, Rendered, Scope, Text, fault, unless_secret};
-use super::{Draft, Entry, Expansion};
+use super::{ExpandedRelease, Entry, Expansion};
 use towline_model::manifest;
 use towline_model::{
     ChartAction, ChartEntry, ChartRequest, DocumentId, Feature, HelmChart, Namespace, Reference, ReleaseKey,
@@ -111,7 +111,7 @@ impl Scope<'_> {
         }
     }
 
-    fn draft(&mut self, chart: &HelmChart, is_plain: bool, patching: &Patching) -> Outcome<Draft> {
+    fn draft(&mut self, chart: &HelmChart, is_plain: bool, patching: &Patching) -> Outcome<ExpandedRelease> {
         let (profile, (patches, _)) = (self.profile(), patching.clone()?);
         let (at_site, at_hub): (Vec<_>, Vec<_>) =
             chart.values_from.iter().partition(|source| source.kind == SourceKind::SiteSecret);
@@ -120,7 +120,7 @@ impl Scope<'_> {
         }
         let values = self.values(chart, &at_hub)?;
         let site_values = at_site.into_iter().map(|source| self.site_secret(source, chart)).collect::<Outcome<_>>()?;
-        Ok(Draft {
+        Ok(ExpandedRelease {
             request: ChartRequest { signer: self.signer(chart)?, ..chart.request(profile.name.namespace().as_ref()) },
             secrets: self.secrets_in(patches.iter().map(|patch| &patch.patch).chain([&values])),
             values: Values::new(values),

@@ -16,7 +16,7 @@ use std::rc::Rc;
 use scope::Scope;
 
 use towline_model::{
-    ChartRequest, ClusterName, Content, Document, DocumentId, Labels, Namespace, Patch, ProfileName, Reference,
+    ChartRequest, ClusterName, RevisionContent, Document, DocumentId, Labels, Namespace, Patch, ProfileName, Reference,
     ReleaseKey, ReleaseOptions, Sensitive, Values,
 };
 use towline_render::template::{ProfileTemplates, limits};
@@ -26,16 +26,16 @@ const MAX_STEPS: u64 = 2_000_000;
 
 /// A cluster, as a profile sees it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Place {
+pub struct TargetCluster {
     pub name: ClusterName,
     pub namespace: Namespace,
     pub labels: Labels,
-    pub naming: Naming,
+    pub naming: NameOrigin,
 }
 
 /// Where a cluster's name came from. A name that a site chose for itself selects no Secret.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Naming {
+pub enum NameOrigin {
     /// An operator gave or approved it.
     Approved,
     Chosen,
@@ -66,12 +66,12 @@ pub struct Entry {
     pub key: ReleaseKey,
     pub chart: String,
     pub version: String,
-    pub draft: Result<Draft, String>,
+    pub draft: Result<ExpandedRelease, String>,
 }
 
 /// A release, but for its chart.
 #[derive(Clone)]
-pub struct Draft {
+pub struct ExpandedRelease {
     pub request: ChartRequest,
     /// The profile names that outright, and not for this cluster alone.
     pub is_plain: bool,
@@ -93,7 +93,7 @@ pub struct Expander {
     pub was_personal: bool,
     templates: ProfileTemplates,
     /// Those that used no template, and so serve a whole namespace of clusters.
-    common: BTreeMap<(ProfileName, u64, Namespace, Naming), Rc<Expansion>>,
+    common: BTreeMap<(ProfileName, u64, Namespace, NameOrigin), Rc<Expansion>>,
 }
 
 impl Expander {
@@ -101,7 +101,7 @@ impl Expander {
         Self { documents, ..Self::default() }
     }
 
-    pub fn expand(&mut self, revision: u64, content: &Content, place: &Place) -> Rc<Expansion> {
+    pub fn expand(&mut self, revision: u64, content: &RevisionContent, place: &TargetCluster) -> Rc<Expansion> {
         let key = (content.profile.name.clone(), revision, place.namespace.clone(), place.naming);
         if let Some(common) = self.common.get(&key) {
             return common.clone();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::scope::{Outcome, Patching, Rendered, Scope, Text, fault, unless_secret};
-use super::{Draft, Entry};
+use super::{ExpandedRelease, Entry};
 use towline_model::{
     ChartRequest, DEFAULT_TIER, DocumentId, FORCE_RECREATE, Feature, PolicyRef, ReleaseKey, ReleaseOptions, Sensitive,
     Values, checks_of,
@@ -25,7 +25,7 @@ impl Scope<'_> {
         })
     }
 
-    fn gather(&mut self, patching: &Patching) -> Outcome<Draft> {
+    fn gather(&mut self, patching: &Patching) -> Outcome<ExpandedRelease> {
         let (profile, (patches, is_tainted)) = (self.profile(), patching.clone()?);
         self.is_tainted = is_tainted;
         let mut policies = Vec::from_iter(&profile.spec.policy_refs);
@@ -73,7 +73,7 @@ impl Scope<'_> {
             }
         }
         namespaces.retain(|name| !objects.contains_key(&DocumentId::new("", "Namespace", "default", name).to_string()));
-        Ok(Draft {
+        Ok(ExpandedRelease {
             request: ChartRequest::for_resources(),
             is_plain: true,
             values: Values::default(),

@@ -6,12 +6,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::provenance::{self, OtherNames};
-use super::{Documents, Naming, Place};
+use super::{Documents, NameOrigin, TargetCluster};
 use towline_model::manifest;
 use towline_model::patch::Patches;
 use towline_model::text::one_line;
 use towline_model::{
-    Content, Document, DocumentId, MAX_MESSAGE_BYTES, ObjectFilter, PROFILE_SECRET_TYPE, Patch, Profile, Reference,
+    RevisionContent, Document, DocumentId, MAX_MESSAGE_BYTES, ObjectFilter, PROFILE_SECRET_TYPE, Patch, Profile, Reference,
     Sensitive, TEMPLATE, TEMPLATE_DATA, TOWLINE_API_VERSION, TemplateResourceRef, is_template,
 };
 use towline_render::template::ProfileTemplates;
@@ -71,8 +71,8 @@ pub type Patching = Outcome<(Vec<Patch>, bool)>;
 pub struct Scope<'a> {
     templates: &'a mut ProfileTemplates,
     documents: &'a mut Documents,
-    content: &'a Content,
-    place: &'a Place,
+    content: &'a RevisionContent,
+    place: &'a TargetCluster,
     shared: BTreeSet<DocumentId>,
     /// Null until the first template needs it.
     data: Value,
@@ -92,8 +92,8 @@ impl<'a> Scope<'a> {
     pub fn new(
         templates: &'a mut ProfileTemplates,
         documents: &'a mut Documents,
-        content: &'a Content,
-        place: &'a Place,
+        content: &'a RevisionContent,
+        place: &'a TargetCluster,
     ) -> Self {
         Self {
             templates,
@@ -171,7 +171,7 @@ impl<'a> Scope<'a> {
         // All of a Secret's own text is secret, whatever the decoys give.
         let public = if is_secret { "" } else { public.as_deref().unwrap_or(&text) };
         let holds_secret = is_secret || public != text;
-        if holds_secret && self.place.naming != Naming::Approved {
+        if holds_secret && self.place.naming != NameOrigin::Approved {
             let secret_words = provenance::secret_words(&text, public);
             let is_selected = !secret_words.is_empty()
                 && (origin == TemplateOrigin::SelectedByName || self.name_may_select(template, &secret_words));
@@ -195,7 +195,7 @@ impl<'a> Scope<'a> {
 
     /// Whether `template`, which gave `output`, might give something else had the site chosen another name.
     pub fn depends_on_chosen_name(&mut self, template: &str, output: &str) -> bool {
-        if self.place.naming == Naming::Approved || !is_template(template) {
+        if self.place.naming == NameOrigin::Approved || !is_template(template) {
             return false;
         }
         let (other_names, templates) = self.other_names();
@@ -204,7 +204,7 @@ impl<'a> Scope<'a> {
 
     /// Refuses any Secret to a profile that is for the cluster only by a name that the site chose.
     pub fn check_secrets_allowed(&self) -> Outcome<()> {
-        if self.place.naming == Naming::ChosenAndSelects {
+        if self.place.naming == NameOrigin::ChosenAndSelects {
             return Err(self.unapproved_name("this profile, through clusterRefs, and with it a Secret"));
         }
         Ok(())
@@ -401,7 +401,7 @@ pub fn unless_secret(holds_secret: bool, error: impl ToString, general: &str) ->
 }
 
 /// What templates know of a cluster. `entry` is the annotations and `spec` of its manifest, if it has one.
-pub fn template_data(Place { name, namespace, labels, .. }: &Place, mut entry: Value) -> Value {
+pub fn template_data(TargetCluster { name, namespace, labels, .. }: &TargetCluster, mut entry: Value) -> Value {
     let given = entry.get_mut("spec").and_then(|spec| spec.as_object_mut()?.remove(TEMPLATE_DATA)).unwrap_or_default();
     let blank = json!({
         "apiVersion": TOWLINE_API_VERSION,

@@ -17,7 +17,7 @@ fn source(kind: &str, name: &str, text: &str, is_template: bool) -> String {
 }
 
 /// For the cluster `shop`, from manifests as an operator writes them.
-fn first_draft(naming: Naming, head: &str, spec: &str, others: &[String]) -> Result<Draft, String> {
+fn first_draft(naming: NameOrigin, head: &str, spec: &str, others: &[String]) -> Result<ExpandedRelease, String> {
     let text = format!("apiVersion: config.projectsveltos.io/v1beta1\n{head}\nspec: {{{spec}}}\n{}", others.concat());
     let (mut profile, mut all) = (None, Vec::new());
     for object in manifest::decode(&[File { name: "test".into(), bytes: text.into() }]).unwrap().objects {
@@ -31,8 +31,8 @@ fn first_draft(naming: Naming, head: &str, spec: &str, others: &[String]) -> Res
         }
     }
     let known = all.iter().map(|document| (document.id.clone(), Some(document.clone()))).collect();
-    let content = Content { profile: profile.unwrap(), documents: all, pins: Vec::new() };
-    let place = Place {
+    let content = RevisionContent { profile: profile.unwrap(), documents: all, pins: Vec::new() };
+    let place = TargetCluster {
         name: "shop".parse().unwrap(),
         namespace: Namespace::default(),
         labels: [("env".into(), "fv".into())].into(),
@@ -42,11 +42,11 @@ fn first_draft(naming: Naming, head: &str, spec: &str, others: &[String]) -> Res
     expansion.unnamed.clone().map_or_else(|| expansion.entries[0].draft.clone(), Err)
 }
 
-fn draft(spec: &str, others: &[String]) -> Result<Draft, String> {
-    first_draft(Naming::Approved, "kind: ClusterProfile\nmetadata: {name: p}", spec, others)
+fn draft(spec: &str, others: &[String]) -> Result<ExpandedRelease, String> {
+    first_draft(NameOrigin::Approved, "kind: ClusterProfile\nmetadata: {name: p}", spec, others)
 }
 
-fn values(draft: &Draft) -> Value {
+fn values(draft: &ExpandedRelease) -> Value {
     towline_render::yaml::parse_mapping(draft.values.expose(), &mut towline_render::yaml::Budget::default())
         .unwrap()
         .into()
@@ -100,7 +100,7 @@ fn a_fault_names_its_cause_and_no_secret() {
 fn a_namespaced_profile_reads_only_its_own_namespace() {
     let spec = format!("helmCharts: [{{{CHART}, valuesFrom: [{{kind: ConfigMap, name: a, namespace: default}}]}}]");
     let fault = first_draft(
-        Naming::Approved,
+        NameOrigin::Approved,
         "kind: Profile\nmetadata: {name: p, namespace: team}",
         &spec,
         &[source("ConfigMap", "a", "a: 1", false)],
@@ -136,7 +136,7 @@ fn what_a_template_makes_of_a_secret_is_secret_and_variables_stay_as_written() {
 }
 
 /// One chart with these fields. Its templates can read the Secret `shared` as `s`, and the ConfigMap of its name as `c`.
-fn with_resources(naming: Naming, fields: &Value, others: &[String]) -> Result<Draft, String> {
+fn with_resources(naming: NameOrigin, fields: &Value, others: &[String]) -> Result<ExpandedRelease, String> {
     let chart =
         towline_render::yaml::parse_mapping(&format!("{{{CHART}}}"), &mut towline_render::yaml::Budget::default())
             .unwrap();
@@ -202,13 +202,13 @@ fn a_name_that_a_site_chose_selects_no_secret() {
         (inline("{a: {{ (getResource `c`).data.key }}, b: {{ (getResource `s`).data.all }} }"), false),
         (login("{{ .Cluster.metadata.labels.env }}"), false),
     ] {
-        let fault = with_resources(Naming::Chosen, &fields, &others).err();
+        let fault = with_resources(NameOrigin::Chosen, &fields, &others).err();
         let has_remedy = fault.as_ref().map(|fault| fault.contains("towline cluster approve shop"));
         assert_eq!(has_remedy, is_blocked.then_some(true), "{fields}: {fault:?}");
-        assert_eq!(with_resources(Naming::Approved, &fields, &others).err(), None, "{fields}");
+        assert_eq!(with_resources(NameOrigin::Approved, &fields, &others).err(), None, "{fields}");
     }
     let [present, absent] = ["{{ .ClusterName }}-login", "{{ .ClusterName }}-absent"]
-        .map(|name| with_resources(Naming::Chosen, &from("Secret", name), &others).err());
+        .map(|name| with_resources(NameOrigin::Chosen, &from("Secret", name), &others).err());
     assert_eq!(present, absent);
 }
 
@@ -231,7 +231,7 @@ fn a_fault_holds_no_secret_however_a_template_has_spelt_it() {
         // What decoys give too is no secret, and is shown.
         (json!({"values": format!("{{{{ {READ} }}}}{{{{ fail `set the ring` }}}}")}), "set the ring"),
     ] {
-        let fault = with_resources(Naming::Approved, &fields, &others).err().unwrap();
+        let fault = with_resources(NameOrigin::Approved, &fields, &others).err().unwrap();
         let leaks = ["hunter22", "HUNTER22", "NB2W45DFOIZDE"].iter().any(|spelling| fault.contains(spelling));
         assert!(fault.contains(words) && !leaks, "{fields}: {fault}");
     }

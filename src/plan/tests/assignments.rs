@@ -6,23 +6,23 @@ fn catalog() -> Catalog {
     World::new(&[]).catalog()
 }
 
-fn plan_with(previous: &Plan, profiles: &[Profile], reported: &Statuses) -> Plan {
+fn plan_with(previous: &Plan, profiles: &[Profile], reported: &ReleaseStatuses) -> Plan {
     let mut world = World::new(&["a"]);
     (world.edges[0].plan, world.edges[0].reported) = (previous.clone(), reported.clone());
     world.only(profiles)
 }
 
 fn plan(previous: &Plan, profiles: &[Profile]) -> Plan {
-    plan_with(previous, profiles, &Statuses::new())
+    plan_with(previous, profiles, &ReleaseStatuses::new())
 }
 
 fn first(profiles: &[Profile]) -> Plan {
     plan(&Plan::default(), profiles)
 }
 
-fn reported(name: &str, generation: u64, state: State) -> Statuses {
+fn reported(name: &str, generation: u64, state: ReleaseState) -> ReleaseStatuses {
     let installed =
-        (state != State::Removed).then(|| Installed { chart: "web".into(), version: "1.0.0".into(), revision: 1 });
+        (state != ReleaseState::Removed).then(|| InstalledRevision { chart: "web".into(), version: "1.0.0".into(), revision: 1 });
     let (profile, health) = ("p".parse().unwrap(), Health::Healthy);
     let status = ReleaseStatus {
         drifted: false,
@@ -37,7 +37,7 @@ fn reported(name: &str, generation: u64, state: State) -> Statuses {
         findings: vec![],
         installed,
     };
-    Statuses::from([(ReleaseKey::parse("ns", name).unwrap(), status)])
+    ReleaseStatuses::from([(ReleaseKey::parse("ns", name).unwrap(), status)])
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn an_empty_selector_selects_nothing() {
 #[test]
 fn a_chart_that_cannot_be_had_changes_nothing_at_the_site() {
     let before = first(&[profile("p", &[("a", "1.0.0")])]);
-    for (version, state) in [("9.0.0", State::Failed), ("3.0.0", State::Pending)] {
+    for (version, state) in [("9.0.0", ReleaseState::Failed), ("3.0.0", ReleaseState::Pending)] {
         let after = plan(&before, &[profile("p", &[("a", version)])]);
         assert_eq!(after.assignment, before.assignment);
         assert_eq!(after.waiting[0].state, state);
@@ -67,8 +67,8 @@ fn a_chart_that_cannot_be_had_changes_nothing_at_the_site() {
 
 #[test]
 fn a_range_waits_for_its_repository_once_and_then_does_without() {
-    assert_eq!(catalog().resolve(&request("^2")), Resolution::Fetching);
-    assert!(matches!(catalog().resolve(&request("^1")), Resolution::Ready(chart) if chart.version == "1.0.0"));
+    assert_eq!(catalog().resolve(&request("^2")), ChartResolution::Fetching);
+    assert!(matches!(catalog().resolve(&request("^1")), ChartResolution::Ready(chart) if chart.version == "1.0.0"));
 }
 
 #[test]
@@ -84,8 +84,8 @@ fn a_stuck_chart_holds_back_only_later_charts_of_its_profile() {
 fn removals_go_in_reverse_and_stay_until_acknowledged() {
     let withdrawn = plan(&first(&[profile("p", &[("a", "1.0.0"), ("b", "1.0.0")])]), &[]);
     assert_eq!(summary(&withdrawn), ["remove b g2", "remove a g2"]);
-    assert_eq!(plan_with(&withdrawn, &[], &reported("b", 1, State::Removed)), withdrawn);
-    assert_eq!(summary(&plan_with(&withdrawn, &[], &reported("b", 2, State::Removed))), ["remove a g2"]);
+    assert_eq!(plan_with(&withdrawn, &[], &reported("b", 1, ReleaseState::Removed)), withdrawn);
+    assert_eq!(summary(&plan_with(&withdrawn, &[], &reported("b", 2, ReleaseState::Removed))), ["remove a g2"]);
     assert_eq!(summary(&plan(&withdrawn, &[profile("p", &[("a", "1.0.0")])])), ["p a 1.0.0 g3", "remove b g2"]);
 }
 
@@ -119,13 +119,13 @@ fn status_is_honest() {
     let old = first(&[profile("p", &[("a", "1.0.0")])]);
     let current = plan(&old, &[profile("p", &[("a", "2.0.0")])]);
     for (case, generation, connected, held, state, health, healthy) in [
-        ("current report", 2, true, false, State::Applied, Health::Healthy, 1),
-        ("report on the version before", 1, true, false, State::Pending, Health::Progressing, 0),
-        ("silent cluster", 2, false, false, State::Applied, Health::Unknown, 0),
-        ("report from another history", 2, true, true, State::Blocked, Health::Healthy, 0),
+        ("current report", 2, true, false, ReleaseState::Applied, Health::Healthy, 1),
+        ("report on the version before", 1, true, false, ReleaseState::Pending, Health::Progressing, 0),
+        ("silent cluster", 2, false, false, ReleaseState::Applied, Health::Unknown, 0),
+        ("report from another history", 2, true, true, ReleaseState::Blocked, Health::Healthy, 0),
     ] {
-        let reported = reported("a", generation, State::Applied);
-        let view = Site {
+        let reported = reported("a", generation, ReleaseState::Applied);
+        let view = ClusterSnapshot {
             offline: false,
             reported_counter: 1,
             plan: &current,
@@ -139,7 +139,7 @@ fn status_is_honest() {
         }
         .view();
         let mut counts = ProfileCounts::default();
-        counts.add(&"p".parse().unwrap(), &Standing::default(), &view);
+        counts.add(&"p".parse().unwrap(), &ProfilePlacement::default(), &view);
         assert_eq!(
             (view.releases[0].state, view.releases[0].health, counts.healthy),
             (state, health, healthy),
@@ -151,10 +151,10 @@ fn status_is_honest() {
 
 #[test]
 fn a_release_that_the_hub_never_assigned_is_an_orphan_and_is_not_removed() {
-    let reported = reported("a", 7, State::Applied);
+    let reported = reported("a", 7, ReleaseState::Applied);
     let plan = plan_with(&Plan::default(), &[], &reported);
     assert!(summary(&plan).is_empty());
-    let view = Site {
+    let view = ClusterSnapshot {
         offline: false,
         reported_counter: 1,
         plan: &plan,
@@ -167,7 +167,7 @@ fn a_release_that_the_hub_never_assigned_is_an_orphan_and_is_not_removed() {
         outage: "",
     }
     .view();
-    assert_eq!(view.releases[0].state, State::Orphaned);
+    assert_eq!(view.releases[0].state, ReleaseState::Orphaned);
 }
 
 #[test]
@@ -177,9 +177,9 @@ fn a_clusters_health_is_that_of_what_it_should_run() {
     for (profiles, report, expected) in [
         (vec![real()], None, Health::Missing),
         (vec![preview], None, Health::Healthy),
-        (vec![real()], Some((State::Blocked, Health::Unknown)), Health::Degraded),
-        (vec![], Some((State::Orphaned, Health::Missing)), Health::Healthy),
-        (vec![], Some((State::Orphaned, Health::Degraded)), Health::Degraded),
+        (vec![real()], Some((ReleaseState::Blocked, Health::Unknown)), Health::Degraded),
+        (vec![], Some((ReleaseState::Orphaned, Health::Missing)), Health::Healthy),
+        (vec![], Some((ReleaseState::Orphaned, Health::Degraded)), Health::Degraded),
     ] {
         let mut world = World::new(&["a"]);
         world.only(&profiles);

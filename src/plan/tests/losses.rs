@@ -90,11 +90,11 @@ fn a_release_that_a_rollback_kept_is_shown_holds_up_no_later_revision_and_goes_w
     for edge in &world.edges {
         let view = edge.view();
         let moved = view.releases.iter().find(|release| release.key.name.as_str() == "moved").unwrap();
-        assert_eq!((moved.state, view.health), (State::Applied, Health::Healthy));
+        assert_eq!((moved.state, view.health), (ReleaseState::Applied, Health::Healthy));
         assert!(moved.message.contains("cluster confirm-removals"), "{}", moved.message);
         assert!(edge.losses.is_empty());
     }
-    world.replan_on(&Terms { reopened: Reopened { all: true, ..Reopened::default() }, ..Terms::default() });
+    world.replan_on(&RemovalTerms { reopened: Reopened { all: true, ..Reopened::default() }, ..RemovalTerms::default() });
     assert_eq!(losses(&world.edges[1]), ["moved Release New"]);
 }
 
@@ -104,7 +104,7 @@ fn an_undo_keeps_a_release_that_its_revision_adopted() {
     world.only(&[profile("p", &[("a", ONE)])]);
     world.put(profile("p", &[("a", ONE), ("adopted", ONE), ("new", ONE)]));
     world.revise();
-    world.replan_on(&Terms { preexisting: [ReleaseKey::parse("ns", "adopted").unwrap()].into(), ..Terms::default() });
+    world.replan_on(&RemovalTerms { preexisting: [ReleaseKey::parse("ns", "adopted").unwrap()].into(), ..RemovalTerms::default() });
     world.undo("p");
     assert_eq!(running(&world.edges[0]), "a adopted");
 }
@@ -120,7 +120,7 @@ fn a_loss_that_is_put_off_is_judged_once_by_the_change_that_causes_it() {
         assert_eq!(losses(&world.edges[0]), expected);
     }
     world.edges[0].is_paused = false;
-    world.replan_on(&Terms { withhold: Some(KeepReason::Count), ..Terms::default() });
+    world.replan_on(&RemovalTerms { withhold: Some(KeepReason::Count), ..RemovalTerms::default() });
     assert_eq!(losses(&world.edges[0]), ["a Release AcceptedEarlier"]);
 }
 
@@ -129,7 +129,7 @@ fn a_withheld_release_stays_as_it_is_until_its_profile_comes_back() {
     let mut world = World::new(&["a"]);
     let before = world.only(&[profile("p", &[("a", ONE)])]);
     world.edges[0].place.labels.remove("env");
-    world.replan_on(&Terms { withhold: Some(KeepReason::Count), ..Terms::default() });
+    world.replan_on(&RemovalTerms { withhold: Some(KeepReason::Count), ..RemovalTerms::default() });
     for is_paused in [false, true, false] {
         world.edges[0].is_paused = is_paused;
         world.replan();
@@ -151,8 +151,8 @@ fn a_source_that_comes_out_empty_is_told_apart_from_one_that_loses_some_objects(
     };
     let second = pods(&["c"]);
     let with_first = |text: &str| source(json!({"first": text, "second": second, "unused": ""}));
-    let first_is_empty = Some(Extent::EmptySource("first in the ConfigMap default/p".into()));
-    let all_is_empty = Some(Extent::EmptySource("the ConfigMap default/p".into()));
+    let first_is_empty = Some(LossExtent::EmptySource("first in the ConfigMap default/p".into()));
+    let all_is_empty = Some(LossExtent::EmptySource("the ConfigMap default/p".into()));
     for (case, documents, expected) in [
         ("an empty key", with_first(""), first_is_empty.clone()),
         ("only comments", with_first("# none\n---\n"), first_is_empty.clone()),
@@ -160,7 +160,7 @@ fn a_source_that_comes_out_empty_is_told_apart_from_one_that_loses_some_objects(
         ("a template", with_first("{{ if false }}a{{ end }}"), first_is_empty),
         ("no keys", source(json!({})), all_is_empty.clone()),
         ("an optional source that is deleted", Vec::new(), all_is_empty),
-        ("one object less", with_first(&pods(&["a"])), Some(Extent::Objects)),
+        ("one object less", with_first(&pods(&["a"])), Some(LossExtent::Objects)),
         ("objects that move to another key", source(json!({"first": "", "second": pods(&["a", "b", "c"])})), None),
     ] {
         let mut world = World::new(&["a"]);
@@ -168,7 +168,7 @@ fn a_source_that_comes_out_empty_is_told_apart_from_one_that_loses_some_objects(
         world.only(&[listing("p", &[])]);
         world.documents = documents;
         world.revise();
-        world.replan_on(&Terms { withhold: Some(KeepReason::EmptySource), ..Terms::default() });
+        world.replan_on(&RemovalTerms { withhold: Some(KeepReason::EmptySource), ..RemovalTerms::default() });
         assert_eq!(world.edges[0].losses.first().map(|loss| loss.extent.clone()), expected, "{case}");
         assert_eq!(running(&world.edges[0]), "a b c", "{case}");
     }

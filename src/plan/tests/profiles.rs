@@ -139,7 +139,7 @@ fn classifiers_go_by_the_version_without_its_suffix() {
     for (version, expected) in
         [("v1.32.4+k3s1", "new v1.32.4 present"), ("v1.31.9-eks-1", "old v1.31.9 present"), ("", "present")]
     {
-        let facts = Facts { kubernetes_version: version.to_owned(), ..Facts::default() };
+        let facts = ClusterFacts { kubernetes_version: version.to_owned(), ..ClusterFacts::default() };
         assert_eq!(Vec::from_iter(derived_labels(&classifiers, &facts, &[].into()).into_values()).join(" "), expected);
     }
 }
@@ -157,7 +157,7 @@ fn a_renamed_classifier_keeps_its_label_until_the_site_answers() {
     {
         let before = had_label.then(|| ("gpu".to_owned(), "yes".to_owned())).into_iter().collect();
         let matches = answer.map(|answer| ("new".to_owned(), answer)).into_iter().collect();
-        let labels = derived_labels(std::slice::from_ref(&renamed), &Facts { matches, ..Facts::default() }, &before);
+        let labels = derived_labels(std::slice::from_ref(&renamed), &ClusterFacts { matches, ..ClusterFacts::default() }, &before);
         assert_eq!(labels.contains_key("gpu"), has_label, "{had_label} and {answer:?}");
     }
 }
@@ -198,11 +198,11 @@ fn cluster_refs_give_no_secret_to_a_site_that_chose_the_name() {
     ] {
         let mut world = World::new(&["a"]);
         world.documents = vec![Document { id: DocumentId::of(&object), object: Sensitive::new(object.clone()) }];
-        world.edges[0].place.naming = crate::expand::Naming::Chosen;
+        world.edges[0].place.naming = crate::expand::NameOrigin::Chosen;
         let plan = world.only(&profiles);
         let waiting = plan.waiting.iter().find(|waiting| waiting.reason.contains("towline cluster approve c0"));
         assert_eq!(waiting.map(|waiting| waiting.profile.as_str()), blocked, "{case}");
-        world.edges[0].place.naming = crate::expand::Naming::Approved;
+        world.edges[0].place.naming = crate::expand::NameOrigin::Approved;
         assert_eq!(world.only(&profiles).assignment.releases.len(), 2, "{case}");
     }
 }

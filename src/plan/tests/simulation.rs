@@ -122,7 +122,7 @@ impl Referee {
         let has_marked =
             |plan: &Plan, item: &str| plan.standings.values().any(|standing| standing.accepted.contains(item));
         let mut undone = Vec::new();
-        for (name, Course { history, .. }) in &world.courses {
+        for (name, ProfileState { history, .. }) in &world.courses {
             self.predating.entry((name.clone(), history.target)).or_insert_with(|| before.iter().map(items).collect());
             if targets.get(name).is_some_and(|target| *target > history.target) {
                 undone.extend(self.predating.get(&(name.clone(), history.target + 1)).cloned());
@@ -150,7 +150,7 @@ impl Referee {
     }
 
     fn check_turns(&mut self, world: &World, before: &[Plan], moved: Option<usize>) {
-        for (name, Course { history, policy, .. }) in &world.courses {
+        for (name, ProfileState { history, policy, .. }) in &world.courses {
             let Some(progress) = &history.progress else { continue };
             let is_new = !self.records.contains_key(&(name.clone(), history.target));
             let (record, mut started) = (self.records.entry((name.clone(), history.target)).or_default(), Vec::new());
@@ -170,12 +170,12 @@ impl Referee {
                     started.push(index);
                     record.in_flight.insert(index);
                 }
-                if has && condition == Some(Condition::Healthy) {
+                if has && condition == Some(MemberCondition::Healthy) {
                     record.healthy_since.entry(index).or_insert(world.clock.now);
                 }
                 record
                     .failed
-                    .extend(matches!(progress.turns.get(&edge.place.name), Some(Turn::Failed(_))).then_some(index));
+                    .extend(matches!(progress.turns.get(&edge.place.name), Some(ClusterProgress::Failed(_))).then_some(index));
                 record.in_flight.retain(|other| {
                     *other != index
                         || (has && !record.healthy_since.contains_key(other) && !record.failed.contains(other))
@@ -275,7 +275,7 @@ fn converge(world: &mut World) {
     }
     world.edges.iter_mut().for_each(|edge| (edge.connected, edge.is_paused) = (true, false));
     for _ in 0..2 {
-        world.replan_on(&Terms { reopened: Reopened { all: true, ..Reopened::default() }, ..Terms::default() });
+        world.replan_on(&RemovalTerms { reopened: Reopened { all: true, ..Reopened::default() }, ..RemovalTerms::default() });
         world.work();
     }
     for edge in &world.edges {

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
-use crate::expand::{Documents, Expander, Naming, Place};
+use crate::expand::{Documents, Expander, NameOrigin, TargetCluster};
 
 pub struct Edge {
-    pub place: Place,
+    pub place: TargetCluster,
     pub plan: Plan,
     /// Of the last time that it was planned.
     pub losses: Vec<Loss>,
-    pub reported: Statuses,
+    pub reported: ReleaseStatuses,
     pub connected: bool,
     pub last_heard: i64,
     pub is_paused: bool,
@@ -19,12 +19,12 @@ pub struct Edge {
 }
 
 pub struct World {
-    pub courses: BTreeMap<ProfileName, Course>,
+    pub courses: BTreeMap<ProfileName, ProfileState>,
     pub rollouts: Vec<Rollout>,
     pub documents: Vec<Document>,
     pub versions: Vec<&'static str>,
     pub edges: Vec<Edge>,
-    pub clock: Clock,
+    pub clock: RolloutClock,
     /// For each undo, every cluster's plan before and after it.
     pub undos: Vec<Vec<(Plan, Plan)>>,
     expander: Expander,
@@ -47,7 +47,7 @@ pub fn generations(plan: &Plan) -> Vec<u64> {
 impl Edge {
     pub fn view(&self) -> ClusterView {
         let (plan, reported, connected) = (&self.plan, &self.reported, self.connected);
-        Site {
+        ClusterSnapshot {
             plan,
             generations: &generations(plan),
             rules_generation: 0,
@@ -87,10 +87,10 @@ impl Edge {
         let Assignment { releases, removals, .. } = &self.plan.assignment;
         let applied = releases
             .iter()
-            .map(|one| (one.key.clone(), status(&one.profile, one.generation, State::Applied, health(one))));
+            .map(|one| (one.key.clone(), status(&one.profile, one.generation, ReleaseState::Applied, health(one))));
         let removed = removals
             .iter()
-            .map(|one| (one.key.clone(), status(&one.profile, one.generation, State::Removed, Health::Missing)));
+            .map(|one| (one.key.clone(), status(&one.profile, one.generation, ReleaseState::Removed, Health::Missing)));
         if self.connected {
             self.reported = applied.chain(removed).collect();
         }
@@ -106,7 +106,7 @@ impl World {
             documents: Vec::new(),
             versions: vec!["1.0.0", "2.0.0", BROKEN],
             edges: Vec::new(),
-            clock: Clock { now: 1_000, hub_started: 0 },
+            clock: RolloutClock { now: 1_000, hub_started: 0 },
             undos: Vec::new(),
             expander: Expander::default(),
         };
@@ -116,17 +116,17 @@ impl World {
 
     pub fn add(&mut self, ring: &str) {
         let labels = Labels::from([("env".into(), "fv".into()), ("ring".into(), ring.into())]);
-        let place = Place {
+        let place = TargetCluster {
             name: format!("c{}", self.edges.len()).parse().unwrap(),
             namespace: Namespace::default(),
             labels,
-            naming: Naming::Approved,
+            naming: NameOrigin::Approved,
         };
         self.edges.push(Edge {
             place,
             plan: Plan::default(),
             losses: Vec::new(),
-            reported: Statuses::new(),
+            reported: ReleaseStatuses::new(),
             connected: true,
             last_heard: self.clock.now,
             is_paused: false,
@@ -146,12 +146,12 @@ impl World {
             },
             pushed: false,
         };
-        let failed = |version| Lookup { request: request(version), error: Some("unreachable".into()) };
+        let failed = |version| ChartLookup { request: request(version), error: Some("unreachable".into()) };
         let requests = self.versions.iter().map(|version| request(version)).chain([ChartRequest::for_resources()]);
         Catalog::new(requests.map(entry).collect(), vec![failed("9.0.0"), failed("^1")])
     }
 
-    pub fn course(&mut self, name: &str) -> &mut Course {
+    pub fn course(&mut self, name: &str) -> &mut ProfileState {
         self.courses.get_mut(&name.parse().unwrap()).unwrap()
     }
 
@@ -160,8 +160,8 @@ impl World {
         let history = self
             .courses
             .get(&profile.name)
-            .map_or_else(|| History::new(profile.name.clone()), |course| course.history.clone());
-        let course = Course { policy: Policy::of(&profile, &self.rollouts), profile, history };
+            .map_or_else(|| RevisionHistory::new(profile.name.clone()), |course| course.history.clone());
+        let course = ProfileState { policy: RolloutPolicy::of(&profile, &self.rollouts), profile, history };
         if course.repeats(&course.live(&self.documents), &BTreeSet::new()).is_none() {
             self.courses.insert(course.profile.name.clone(), course);
         }
@@ -208,15 +208,15 @@ impl World {
 
     fn replan_after_undo(&mut self) {
         let before = Vec::from_iter(self.edges.iter().map(|edge| edge.plan.clone()));
-        self.replan_on(&Terms { is_undo: true, ..Terms::default() });
+        self.replan_on(&RemovalTerms { is_undo: true, ..RemovalTerms::default() });
         self.undos.push(before.into_iter().zip(self.edges.iter().map(|edge| edge.plan.clone())).collect());
     }
 
     pub fn replan(&mut self) {
-        self.replan_on(&Terms::default());
+        self.replan_on(&RemovalTerms::default());
     }
 
-    pub fn replan_on(&mut self, terms: &Terms) {
+    pub fn replan_on(&mut self, terms: &RemovalTerms) {
         let planner = Planner::new(self.courses.values().cloned().collect(), Vec::new(), &[], self.catalog());
         self.expander.documents = Documents::default();
         for edge in &mut self.edges {
@@ -227,7 +227,7 @@ impl World {
             };
             let removed =
                 previous.assignment.removals.iter().filter(is_done).map(|removal| removal.key.clone()).collect();
-            let subject = Subject {
+            let subject = ClusterToPlan {
                 place: edge.place.clone(),
                 is_paused: edge.is_paused,
                 previous: previous.into(),
@@ -242,8 +242,8 @@ impl World {
         }
     }
 
-    pub fn condition(edge: &Edge, profile: &ProfileName) -> Option<Condition> {
-        Some(Condition::of(
+    pub fn condition(edge: &Edge, profile: &ProfileName) -> Option<MemberCondition> {
+        Some(MemberCondition::of(
             profile,
             edge.plan.standings.get(profile).filter(|standing| standing.matched)?,
             &edge.view(),
@@ -255,7 +255,7 @@ impl World {
         let mut is_undo = false;
         for (name, course) in self.courses.iter_mut().filter(|(_, course)| course.can_move()) {
             let member = |edge: &Edge| {
-                Some(Member {
+                Some(RolloutMember {
                     condition: Self::condition(edge, name)?,
                     name: edge.place.name.clone(),
                     labels: edge.place.labels.clone(),

@@ -13,7 +13,7 @@ use towline_agent::link::{self, Ended, Failure, Host, Identity, Welcomed};
 use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::{Hello, SyncRequest, SyncResponse, sync_request};
-use towline_model::{Assignment, ClusterName, Finding, Health, Installed, ReleaseStatus, Report, State};
+use towline_model::{Assignment, ClusterName, UnhealthyObject, Health, InstalledRevision, ReleaseStatus, Report, ReleaseState};
 
 use super::{Hub, RUNTIME, block_on};
 
@@ -45,7 +45,7 @@ impl Simulated {
     pub fn degrade(&self, release: &str, cause: &str) {
         self.report.send_modify(|report| {
             for (key, status) in report.releases.iter_mut().filter(|(key, _)| key.name.as_str() == release) {
-                let finding = Finding {
+                let finding = UnhealthyObject {
                     object: format!("Deployment {key}"),
                     health: Health::Degraded,
                     message: cause.to_owned(),
@@ -126,16 +126,16 @@ impl Host for Simulated {
             past: Default::default(),
         };
         let applied = releases.into_iter().map(|release| {
-            let installed = Installed {
+            let installed = InstalledRevision {
                 chart: release.chart.name,
                 version: release.chart.version,
                 revision: release.generation as u32,
             };
-            (release.key, status(release.profile, release.generation, State::Applied, Some(installed)))
+            (release.key, status(release.profile, release.generation, ReleaseState::Applied, Some(installed)))
         });
         let removed = removals
             .into_iter()
-            .map(|removal| (removal.key, status(removal.profile, removal.generation, State::Removed, None)));
+            .map(|removal| (removal.key, status(removal.profile, removal.generation, ReleaseState::Removed, None)));
         self.report.send_if_modified(|report| {
             let is_newer = stamp.counter > report.stamp.counter;
             if is_newer {

@@ -19,7 +19,7 @@ use super::object::Object;
 use super::record::{Record, revision};
 use super::waves::Ground;
 use super::{Error, Ledger, Result, Session, Tracked};
-use towline_model::Installed;
+use towline_model::InstalledRevision;
 
 /// Changes that come together are checked together.
 const GATHERING_TIME: Duration = Duration::from_millis(200);
@@ -45,7 +45,7 @@ pub struct Guard<'a> {
     latest: Option<Option<Revision>>,
     replaced: Option<String>,
     /// The revision that is deployed in the place of ours, with whether towline wrote it.
-    replacement: Option<(Installed, bool)>,
+    replacement: Option<(InstalledRevision, bool)>,
     repairs: VecDeque<Instant>,
     changes: watch::Receiver<()>,
 }
@@ -91,7 +91,7 @@ impl<'a> Guard<'a> {
     }
 
     /// The revision that runs, whoever deployed it.
-    pub fn installed(&self) -> Option<Installed> {
+    pub fn installed(&self) -> Option<InstalledRevision> {
         let replacement = self.replacement.as_ref().map(|(installed, _)| installed);
         replacement.or(self.applied.as_ref().map(|applied| &applied.installed)).cloned()
     }

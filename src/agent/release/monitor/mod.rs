@@ -28,7 +28,7 @@ use super::ledger::Entry;
 use super::secrets::KIND_LABEL;
 use super::session::lock;
 use super::{ApiServer, Target};
-use towline_model::health::{Judge, Verdict};
+use towline_model::health::{HealthEvaluator, HealthVerdict};
 use towline_model::{Health, ReleaseKey, Rule};
 
 const WATCH_PATIENCE: Duration = Duration::from_secs(10);
@@ -132,7 +132,7 @@ impl Monitor {
     }
 
     fn watch(&self, scope: &Scope, rule: Option<&Rule>) -> Watch {
-        let (table, judge) = (Arc::default(), Judge::of_kind(&scope.resource.group, &scope.resource.kind, rule));
+        let (table, judge) = (Arc::default(), HealthEvaluator::of_kind(&scope.resource.group, &scope.resource.kind, rule));
         let filling = table::fill(self.clone(), scope.clone(), judge, Arc::clone(&table));
         Watch { rule: rule.cloned(), table, _task: AbortOnDropHandle::new(tokio::spawn(filling)) }
     }
@@ -195,17 +195,17 @@ impl Tracked {
     fn look<T>(&self, then: impl FnOnce(Look) -> T) -> T {
         match (&self.target, &self.kind) {
             (Some(target), Some(kind)) => kind.read(|table| then(table.look(target, self.written.as_ref()))),
-            (Some(_), None) => then(Look::Unsure(Verdict::HEALTHY)),
+            (Some(_), None) => then(Look::Unsure(HealthVerdict::HEALTHY)),
             (None, _) => then(Look::Absent),
         }
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub fn verdict(&self) -> HealthVerdict {
         self.look(|look| match look {
             Look::Unsure(verdict) => verdict,
             Look::Absent if self.entry.expires => self.verdict_when_expired(),
-            Look::Absent => Verdict::new(Health::Missing, "it does not exist"),
-            Look::Present(_, sighting) => sighting.map_or(Verdict::HEALTHY, Sighting::explained),
+            Look::Absent => HealthVerdict::new(Health::Missing, "it does not exist"),
+            Look::Present(_, sighting) => sighting.map_or(HealthVerdict::HEALTHY, Sighting::explained),
         })
     }
 
@@ -214,20 +214,20 @@ impl Tracked {
         self.entry.expires
     }
 
-    fn verdict_when_expired(&self) -> Verdict {
+    fn verdict_when_expired(&self) -> HealthVerdict {
         let uid = self.written.as_ref().map(|written| written.uid.as_str());
         let seen = self.last_seen.as_ref().and_then(|last_seen| last_seen.verdict(uid));
-        let started = uid.map(|_| Verdict::new(Health::Progressing, ""));
+        let started = uid.map(|_| HealthVerdict::new(Health::Progressing, ""));
         jobs::verdict_when_gone(seen.or(started).or_else(|| self.entry.last_verdict.clone()))
     }
 
     /// How a Job that expires has ended, if it has.
-    pub(super) fn job_ending(&self) -> Option<Verdict> {
+    pub(super) fn job_ending(&self) -> Option<HealthVerdict> {
         self.last_seen.as_ref()?;
         let verdict = self.look(|look| match look {
             Look::Unsure(_) => None,
             Look::Absent => Some(self.verdict_when_expired()),
-            Look::Present(_, sighting) => Some(sighting.map_or(Verdict::HEALTHY, |sighting| sighting.verdict.clone())),
+            Look::Present(_, sighting) => Some(sighting.map_or(HealthVerdict::HEALTHY, |sighting| sighting.verdict.clone())),
         });
         verdict.filter(jobs::has_ended)
     }

@@ -14,14 +14,14 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Monitor;
 use super::stream::{self, News, Subject};
 use crate::release::session::lock;
-use towline_model::health::{self, Detail, Verdict};
+use towline_model::health::{self, ObjectDetail, HealthVerdict};
 use towline_model::{Labels, Selector};
 
 /// Most workloads are healthy by then, and no pod needs to be listed.
 const DELAY: Duration = Duration::from_secs(2);
 
 /// By the pod's name.
-type Troubles = BTreeMap<String, (Labels, Verdict)>;
+type Troubles = BTreeMap<String, (Labels, HealthVerdict)>;
 
 pub struct Pods {
     troubles: Arc<Mutex<Troubles>>,
@@ -29,7 +29,7 @@ pub struct Pods {
 }
 
 /// Whether that changed anything.
-fn note(troubles: &mut Troubles, pod: &Value, trouble: Option<Verdict>) -> bool {
+fn note(troubles: &mut Troubles, pod: &Value, trouble: Option<HealthVerdict>) -> bool {
     let name = pod["metadata"]["name"].as_str().unwrap_or_default();
     let Some(trouble) = trouble else { return troubles.remove(name).is_some() };
     troubles.insert(name.to_owned(), (Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default(), trouble));
@@ -46,7 +46,7 @@ impl Pods {
                 resource: ApiResource::erase::<Pod>(&()),
                 namespace: Some(namespace),
                 selector: "",
-                detail: Detail::Status,
+                detail: ObjectDetail::Status,
             };
             let (mut stream, mut listing) = (stream::follow(monitor.0.api.clone(), subject), Troubles::new());
             while let Some(news) = stream.next().await {
@@ -76,7 +76,7 @@ impl Pods {
     }
 
     /// The worst among the pods that `selector` finds.
-    pub fn trouble(&self, selector: &Selector) -> Option<Verdict> {
+    pub fn trouble(&self, selector: &Selector) -> Option<HealthVerdict> {
         let troubles = lock(&self.troubles);
         let selected = troubles.values().filter(|(labels, _)| selector.matches(labels));
         selected.map(|(_, verdict)| verdict).max_by_key(|verdict| verdict.health).cloned()

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::release::{ApiServer, Error};
-use towline_model::health::Detail;
+use towline_model::health::ObjectDetail;
 use towline_model::text::root_cause;
 
 pub enum News {
@@ -69,7 +69,7 @@ pub struct Subject {
     pub resource: ApiResource,
     pub namespace: Option<String>,
     pub selector: &'static str,
-    pub detail: Detail,
+    pub detail: ObjectDetail,
 }
 
 fn once<K>(server: &ApiServer, Subject { resource, namespace, selector, .. }: &Subject) -> BoxStream<'static, News>
@@ -115,9 +115,9 @@ where
 pub fn follow(server: ApiServer, subject: Subject) -> BoxStream<'static, News> {
     const PAUSES: std::ops::Range<Duration> = Duration::from_millis(250)..Duration::from_secs(10);
     let start = move || match subject.detail {
-        Detail::Metadata => once::<PartialObjectMeta<DynamicObject>>(&server, &subject),
-        Detail::Status => once::<Outline>(&server, &subject),
-        Detail::Whole => once::<DynamicObject>(&server, &subject),
+        ObjectDetail::Metadata => once::<PartialObjectMeta<DynamicObject>>(&server, &subject),
+        ObjectDetail::Status => once::<Outline>(&server, &subject),
+        ObjectDetail::Whole => once::<DynamicObject>(&server, &subject),
     };
     let state = (start, None::<BoxStream<News>>, None::<Instant>, Duration::ZERO);
     let next = |(start, mut current, mut listed, mut pause): (

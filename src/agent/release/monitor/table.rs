@@ -16,7 +16,7 @@ use super::{Monitor, Pods, RECORDS, Scope};
 use crate::release::decide::Revision;
 use crate::release::session::lock;
 use crate::release::{Target, fields, record};
-use towline_model::health::{self, Judge, Verdict};
+use towline_model::health::{self, HealthEvaluator, HealthVerdict};
 use towline_model::{Health, ReleaseKey, Selector};
 
 /// How long a script's process outlasts its last object.
@@ -26,7 +26,7 @@ const SCRIPT_IDLE_TIME: Duration = Duration::from_secs(5);
 type Place = (String, String);
 
 pub struct Sighting {
-    pub verdict: Verdict,
+    pub verdict: HealthVerdict,
     /// Of a workload that is not healthy.
     pods: Option<Box<(Selector, Arc<Pods>)>>,
     /// Of one of Helm's records.
@@ -35,9 +35,9 @@ pub struct Sighting {
 
 impl Sighting {
     /// With what its pods say.
-    pub fn explained(&self) -> Verdict {
+    pub fn explained(&self) -> HealthVerdict {
         match self.pods.as_deref().and_then(|(selector, pods)| pods.trouble(selector)) {
-            Some(trouble) => Verdict::new(
+            Some(trouble) => HealthVerdict::new(
                 self.verdict.health.max(trouble.health),
                 format!("{}: {}", self.verdict.message, trouble.message),
             ),
@@ -96,7 +96,7 @@ pub struct Table {
 
 pub enum Look<'a> {
     /// With what to say meanwhile.
-    Unsure(Verdict),
+    Unsure(HealthVerdict),
     Absent,
     /// With its fingerprint. `None` stands for healthy.
     Present(u64, Option<&'a Sighting>),
@@ -106,13 +106,13 @@ impl Table {
     /// A watch may trail a write, and must not answer with what came before it.
     pub fn look(&self, target: &Target, written: Option<&Written>) -> Look<'_> {
         match (&self.failure, self.listed, written) {
-            (Some(cause), ..) => Look::Unsure(Verdict::new(Health::Unknown, cause)),
+            (Some(cause), ..) => Look::Unsure(HealthVerdict::new(Health::Unknown, cause)),
             (_, listed, Some(written))
                 if listed.is_none_or(|listed| listed < written.at && self.reached < written.version) =>
             {
-                Look::Unsure(Verdict::new(Health::Progressing, "it has not been looked at yet"))
+                Look::Unsure(HealthVerdict::new(Health::Progressing, "it has not been looked at yet"))
             }
-            (_, None, _) => Look::Unsure(Verdict::new(Health::Unknown, "it has not been looked at yet")),
+            (_, None, _) => Look::Unsure(HealthVerdict::new(Health::Unknown, "it has not been looked at yet")),
             _ => {
                 let place = (target.namespace.clone().unwrap_or_default(), target.name.clone());
                 let fingerprint = self.fingerprints.get(&self.hasher.hash_one(&place));
@@ -139,12 +139,12 @@ fn place(live: &Value) -> Place {
 pub async fn fill(
     monitor: Monitor,
     Scope { resource, namespace, selector }: Scope,
-    mut judge: Judge,
+    mut judge: HealthEvaluator,
     table: Arc<Mutex<Table>>,
 ) {
     let subject = Subject { resource: resource.clone(), namespace, selector, detail: judge.detail() };
     let mut stream = stream::follow(monitor.0.api.clone(), subject);
-    let sighting = |live: &Value, verdict: Verdict| {
+    let sighting = |live: &Value, verdict: HealthVerdict| {
         let pods =
             health::pod_selector(&resource.group, &resource.kind, live).filter(|_| verdict.health > Health::Suspended);
         let metadata = (selector == RECORDS).then(|| ObjectMeta::deserialize(&live["metadata"]).ok()).flatten();
@@ -206,7 +206,7 @@ impl Table {
             Some(_) => self.fingerprints.insert(self.hasher.hash_one(&place), fingerprint(live)),
             None => self.fingerprints.remove(&self.hasher.hash_one(&place)),
         };
-        match sighting.filter(|sighting| sighting.verdict != Verdict::HEALTHY || sighting.revision.is_some()) {
+        match sighting.filter(|sighting| sighting.verdict != HealthVerdict::HEALTHY || sighting.revision.is_some()) {
             Some(sighting) => self.sightings.insert(place, sighting),
             None => self.sightings.remove(&place),
         };

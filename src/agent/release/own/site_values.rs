@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use crate::release::decide::Status;
 use crate::release::record::{Records, revision};
 use crate::release::{Error, Result, Site, StateKind, StateStore, Stored, decide, values};
-use towline_model::{Release, ReleaseOptions, Reuse, Values};
+use towline_model::{Release, ReleaseOptions, ValuesReuse, Values};
 
 use towline_render::yaml;
 
@@ -83,7 +83,7 @@ impl Site {
             values: Values::new(yaml::to_flow(&yaml::layered(&[&site.values, &wanted]).into())),
             options: ReleaseOptions {
                 atomic: true,
-                reuse: Reuse::Nothing,
+                reuse: ValuesReuse::Nothing,
                 // The trial has a wait of its own, which a node that is off does not fail.
                 wait: false,
                 // These would end the pods that have to roll it back.

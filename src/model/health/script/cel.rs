@@ -3,23 +3,23 @@
 use cel::{Context, Program};
 use serde_json::Value;
 
-use super::{Mistake, Verdict, verdict};
+use super::{CompileError, HealthVerdict, verdict};
 use crate::Health;
 use crate::text::one_line;
 
 /// The parser's time grows much faster than its input.
 const MAX_BYTES: usize = 4 << 10;
 
-pub fn compile(text: &str) -> Result<Program, Mistake> {
+pub fn compile(text: &str) -> Result<Program, CompileError> {
     if text.len() > MAX_BYTES {
-        return Err(Mistake {
+        return Err(CompileError {
             line: 1,
             problem: format!("the expression is larger than the limit of {} KiB", MAX_BYTES >> 10),
         });
     }
     Program::compile(text).map_err(|failure| {
         let (line, problem) = failure.errors.first().map_or((1, ""), |error| (error.pos.0, error.msg.as_str()));
-        Mistake { line: line.max(1).unsigned_abs(), problem: one_line(problem, 200) }
+        CompileError { line: line.max(1).unsigned_abs(), problem: one_line(problem, 200) }
     })
 }
 
@@ -32,15 +32,15 @@ fn execute(program: &Program, object: &Value) -> Result<Value, String> {
 }
 
 /// One that fails, or gives no boolean, counts as false.
-pub fn any_holds(programs: &[Program], object: &Value) -> Verdict {
+pub fn any_holds(programs: &[Program], object: &Value) -> HealthVerdict {
     let holds = programs.iter().any(|program| execute(program, object) == Ok(true.into()));
     super::yes_or_no(holds, if holds { "" } else { "no rule of evaluateCEL holds" }.to_owned())
 }
 
-pub fn run(program: &Program, object: &Value) -> Result<Verdict, String> {
+pub fn run(program: &Program, object: &Value) -> Result<HealthVerdict, String> {
     match execute(program, object)? {
-        Value::Bool(true) => Ok(Verdict::HEALTHY),
-        Value::Bool(false) => Ok(Verdict::new(Health::Progressing, "the expression of its HealthRule is false")),
+        Value::Bool(true) => Ok(HealthVerdict::HEALTHY),
+        Value::Bool(false) => Ok(HealthVerdict::new(Health::Progressing, "the expression of its HealthRule is false")),
         Value::String(status) => verdict(&status, String::new()),
         map @ Value::Object(_) => {
             let text = |key: &str| map[key].as_str().unwrap_or_default();

@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
 
-use super::{Mistake, Program, Verdict, cel, lua, on_deep_stack};
+use super::{CompileError, ScriptProgram, HealthVerdict, cel, lua, on_deep_stack};
 use crate::text::one_line;
 use crate::{Health, MAX_MESSAGE_BYTES, Script};
 use towline_render::process::{self, line};
@@ -26,17 +26,17 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Bounds what all scripts together can take from the agent's machine.
 static TURNS: Semaphore = Semaphore::const_new(2);
 
-pub struct Runner {
-    script: Program,
+pub struct ScriptRunner {
+    script: ScriptProgram,
     process: Option<(Child, ChildStdin, BufReader<ChildStdout>)>,
 }
 
-fn failure(cause: &str) -> Verdict {
-    Verdict::new(Health::Unknown, format!("the health script failed: {}", one_line(cause, 400)))
+fn failure(cause: &str) -> HealthVerdict {
+    HealthVerdict::new(Health::Unknown, format!("the health script failed: {}", one_line(cause, 400)))
 }
 
-impl Runner {
-    pub fn new(script: Program) -> Self {
+impl ScriptRunner {
+    pub fn new(script: ScriptProgram) -> Self {
         Self { script, process: None }
     }
 
@@ -45,14 +45,14 @@ impl Runner {
         self.process = None;
     }
 
-    pub async fn run(&mut self, object: &Value) -> Verdict {
+    pub async fn run(&mut self, object: &Value) -> HealthVerdict {
         let _turn = TURNS.acquire().await;
         let verdict = tokio::time::timeout(PATIENCE, self.ask(object)).await;
         verdict.unwrap_or_else(|late| Err(late.into())).unwrap_or_else(|error| failure(&error.to_string()))
     }
 
     /// Puts the process back only if it has answered.
-    async fn ask(&mut self, object: &Value) -> io::Result<Verdict> {
+    async fn ask(&mut self, object: &Value) -> io::Result<HealthVerdict> {
         let mut request = line(object)?;
         let (mut child, mut stdin, mut stdout) = match self.process.take() {
             Some(process) => process,
@@ -95,10 +95,10 @@ pub fn serve_parent() -> io::Result<()> {
 fn serve() -> io::Result<()> {
     let mut lines = io::stdin().lines();
     let Some(first) = lines.next() else { return Ok(()) };
-    let script: Program = serde_json::from_str(&first?)?;
+    let script: ScriptProgram = serde_json::from_str(&first?)?;
     let expressions = match &script {
-        Program::Rule(Script::Cel(text)) => std::slice::from_ref(text),
-        Program::AnyOf(texts) => texts,
+        ScriptProgram::Rule(Script::Cel(text)) => std::slice::from_ref(text),
+        ScriptProgram::AnyOf(texts) => texts,
         _ => &[],
     };
     let compiled =
@@ -107,11 +107,11 @@ fn serve() -> io::Result<()> {
         let object = serde_json::from_str(&request?)?;
         restart_clock();
         let result = match (&script, &*compiled) {
-            (_, Err(Mistake { line, problem })) => Err(format!("line:{line}: {problem}")),
-            (Program::Rule(Script::Lua(text)), _) => lua::run(text, &object),
-            (Program::Evaluate { lua, answer }, _) => lua::evaluate(lua, answer, &object),
-            (Program::Rule(Script::Cel(_)), Ok(compiled)) => cel::run(&compiled[0], &object),
-            (Program::AnyOf(_), Ok(compiled)) => Ok(cel::any_holds(compiled, &object)),
+            (_, Err(CompileError { line, problem })) => Err(format!("line:{line}: {problem}")),
+            (ScriptProgram::Rule(Script::Lua(text)), _) => lua::run(text, &object),
+            (ScriptProgram::Evaluate { lua, answer }, _) => lua::evaluate(lua, answer, &object),
+            (ScriptProgram::Rule(Script::Cel(_)), Ok(compiled)) => cel::run(&compiled[0], &object),
+            (ScriptProgram::AnyOf(_), Ok(compiled)) => Ok(cel::any_holds(compiled, &object)),
         };
         let mut verdict = result.unwrap_or_else(|cause| failure(&cause));
         // Far more than a status shows, so that masking still finds whole secrets.

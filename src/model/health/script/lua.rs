@@ -5,7 +5,7 @@ use mlua::chunk::ChunkMode;
 use mlua::{Function, Lua, LuaOptions, StdLib, Table, Value as LuaValue};
 use serde_json::Value;
 
-use super::{Mistake, Verdict, verdict};
+use super::{CompileError, HealthVerdict, verdict};
 
 const MAX_HEAP_BYTES: usize = 64 << 20;
 
@@ -35,13 +35,13 @@ fn explain(error: &mlua::Error) -> String {
     }
 }
 
-pub fn check(text: &str) -> Result<(), Mistake> {
+pub fn check(text: &str) -> Result<(), CompileError> {
     let compiled = Lua::new_with(StdLib::NONE, LuaOptions::new()).and_then(|lua| compile(&lua, text).map(drop));
     compiled.map_err(|error| {
         let message = explain(&error);
         let located = message.strip_prefix("line:").and_then(|rest| rest.split_once(": "));
         let (line, problem) = located.unwrap_or(("1", &message));
-        Mistake { line: line.parse().unwrap_or(1), problem: problem.to_owned() }
+        CompileError { line: line.parse().unwrap_or(1), problem: problem.to_owned() }
     })
 }
 
@@ -54,7 +54,7 @@ fn interpreter() -> mlua::Result<Lua> {
 }
 
 /// As Sveltos runs it. A list of objects is the global `resources`, and one object `obj`.
-pub fn evaluate(text: &str, answer: &str, subject: &Value) -> Result<Verdict, String> {
+pub fn evaluate(text: &str, answer: &str, subject: &Value) -> Result<HealthVerdict, String> {
     let call = || {
         let lua = interpreter()?;
         add_helpers(&lua)?;
@@ -92,7 +92,7 @@ fn add_helpers(lua: &Lua) -> mlua::Result<()> {
     lua.load(HELPERS).call(json)
 }
 
-pub fn run(text: &str, object: &Value) -> Result<Verdict, String> {
+pub fn run(text: &str, object: &Value) -> Result<HealthVerdict, String> {
     let evaluate = || {
         let lua = interpreter()?;
         lua.globals().set("obj", convert(&lua, object)?)?;

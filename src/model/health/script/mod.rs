@@ -5,16 +5,16 @@ mod cel;
 mod child;
 mod lua;
 
-pub use child::{Runner, serve_parent};
+pub use child::{ScriptRunner, serve_parent};
 use serde::{Deserialize, Serialize};
 
-use super::Verdict;
+use super::HealthVerdict;
 use crate::text::one_line;
 use crate::{Health, MAX_SCRIPT_BYTES, Script};
 
 /// What a child process runs. The last two say `Healthy` for yes, and `Progressing` for no.
 #[derive(Serialize, Deserialize)]
-pub enum Program {
+pub enum ScriptProgram {
     Rule(Script),
     /// Lua with a function `evaluate`, as in Sveltos. It gives a table, in which the boolean under `answer` decides.
     Evaluate {
@@ -25,19 +25,19 @@ pub enum Program {
     AnyOf(Vec<String>),
 }
 
-fn yes_or_no(is_yes: bool, message: String) -> Verdict {
-    Verdict::new(if is_yes { Health::Healthy } else { Health::Progressing }, message)
+fn yes_or_no(is_yes: bool, message: String) -> HealthVerdict {
+    HealthVerdict::new(if is_yes { Health::Healthy } else { Health::Progressing }, message)
 }
 
 /// Why a script does not compile.
-pub struct Mistake {
+pub struct CompileError {
     pub line: usize,
     pub problem: String,
 }
 
 /// Compiles it, and runs nothing.
-pub fn check(script: &Script) -> Result<(), Mistake> {
-    let refuse = |problem| Mistake { line: 1, problem };
+pub fn check(script: &Script) -> Result<(), CompileError> {
+    let refuse = |problem| CompileError { line: 1, problem };
     if script.text().len() > MAX_SCRIPT_BYTES {
         return Err(refuse(format!("the script is larger than the limit of {} KiB", MAX_SCRIPT_BYTES >> 10)));
     }
@@ -57,12 +57,12 @@ fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
 }
 
 /// What a script returned.
-fn verdict(status: &str, message: String) -> Result<Verdict, String> {
+fn verdict(status: &str, message: String) -> Result<HealthVerdict, String> {
     let health = serde_json::from_value::<Health>(status.into()).map_err(|_| {
         format!(
             "it gave the status {:?}, which is none of Healthy, Suspended, Progressing, Missing, Degraded and Unknown",
             one_line(status, 40)
         )
     })?;
-    Ok(Verdict { health, message })
+    Ok(HealthVerdict { health, message })
 }
