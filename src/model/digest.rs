@@ -12,11 +12,11 @@ use super::{Invalid, text::one_line};
 pub struct Digest([u8; 32]);
 
 /// For what comes in pieces.
-pub struct Hasher(ring::digest::Context);
+pub struct Hasher(aws_lc_rs::digest::Context);
 
 impl Default for Hasher {
     fn default() -> Self {
-        Self(ring::digest::Context::new(&ring::digest::SHA256))
+        Self(aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256))
     }
 }
 

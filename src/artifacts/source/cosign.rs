@@ -1,7 +1,7 @@
 //! cosign's signatures by a key, in both of its formats. The transparency log is not asked.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
+use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use serde_json::Value;
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 

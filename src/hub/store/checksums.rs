@@ -32,7 +32,7 @@ pub struct Checksums {
 
 /// Of a whole row, or of its key.
 pub fn digest(table: &Table, values: &[Value]) -> u128 {
-    let mut context = ring::digest::Context::new(&ring::digest::SHA256);
+    let mut context = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
     context.update(table.name.as_bytes());
     for value in values {
         let (tag, number, bytes) = match value {

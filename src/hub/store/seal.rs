@@ -1,8 +1,8 @@
 //! Encryption at rest: a format byte, a random nonce, then AES-256-GCM over JSON.
 
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use ring::hmac;
-use ring::rand::{SecureRandom, SystemRandom};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::hmac;
+use aws_lc_rs::rand::{SecureRandom, SystemRandom};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Error, Result};

@@ -39,7 +39,7 @@ pub fn install_crypto() {
     reason = "ring lacks post-quantum key exchange, but keeps the binary small and free of a second crypto library"
 )]
 fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    std::sync::Arc::new(rustls::crypto::ring::default_provider())
+    std::sync::Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 const ALPN_HTTP2: &[u8] = b"h2";

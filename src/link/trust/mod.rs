@@ -12,8 +12,8 @@ pub use encryption::{AGE_MAGIC, DecryptionKey, Recipient, encrypt, locking, unlo
 pub use operator_config::OperatorConfig;
 pub use peer::{Peer, PeerRole, issuer_of, validity_of};
 use rcgen::{CertificateParams, CertificateSigningRequestParams, KeyPair, PublicKeyData, SigningKey};
-use ring::rand::{SecureRandom, SystemRandom};
-use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
+use aws_lc_rs::rand::{SecureRandom, SystemRandom};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 pub use signing::{BundleKey, Signature, Signer};

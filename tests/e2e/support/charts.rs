@@ -30,7 +30,7 @@ pub fn app(version: &str) -> Vec<u8> {
 /// Bytes that do not compress.
 pub fn noise(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
-    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes).unwrap();
+    aws_lc_rs::rand::SecureRandom::fill(&aws_lc_rs::rand::SystemRandom::new(), &mut bytes).unwrap();
     bytes
 }
 

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use base64::prelude::BASE64_STANDARD;
-use ring::digest::{self, Algorithm};
+use aws_lc_rs::digest::{self, Algorithm};
 
 use crate::template::{Function, Text, function};
 

@@ -174,7 +174,7 @@ impl Request {
         );
         extension(19, true, sequence(|writer| _ = self.is_authority.then(|| writer.next().write_bool(true))));
         if self.is_authority {
-            let digest = ring::digest::digest(&ring::digest::SHA256, key.public());
+            let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, key.public());
             extension(14, false, yasna::construct_der(|writer| writer.write_bytes(&digest.as_ref()[..20])));
         }
         if let Some(id) = issuer_key_id {

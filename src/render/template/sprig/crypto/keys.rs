@@ -1,7 +1,7 @@
 //! Private keys: made, read and written in the PEM forms that Sprig uses, and used to sign.
 
-use ring::rand::SystemRandom;
-use ring::signature::{self, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair, KeyPair, RsaKeyPair};
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{self, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair, KeyPair, RsaKeyPair};
 use rsa::pkcs1::EncodeRsaPrivateKey;
 use yasna::models::ObjectIdentifier;
 use yasna::{ASN1Result, BERReader, DERWriter, Tag};
@@ -128,7 +128,7 @@ impl Key {
         let curve = curve.or(named).and_then(|id| CURVES.iter().find(|curve| id.components() == curve.id));
         let curve = curve.ok_or_else(|| unusable("unknown curve"))?;
         let pair =
-            EcdsaKeyPair::from_private_key_and_public_key(curve.algorithm, &secret, &public, &SystemRandom::new());
+            EcdsaKeyPair::from_private_key_and_public_key(curve.algorithm, &secret, &public);
         Ok(Self::Elliptic(pair.map_err(unusable)?, secret, curve))
     }
 
@@ -204,7 +204,7 @@ impl Key {
     pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
         let signature = match self {
             Self::Rsa(pair, _) => {
-                let mut signature = vec![0; pair.public().modulus_len()];
+                let mut signature = vec![0; pair.public_modulus_len()];
                 pair.sign(&signature::RSA_PKCS1_SHA256, &SystemRandom::new(), message, &mut signature)
                     .map(|()| signature)
             }

@@ -1,6 +1,6 @@
 //! bcrypt hashes, and passwords by the Master Password algorithm.
 
-use ring::hmac;
+use aws_lc_rs::hmac;
 
 use crate::template::{Error, Result, Text, limits};
 
