@@ -2,7 +2,11 @@
 
 mod common;
 #[path = "../tests/e2e/support/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the end-to-end tests use the rest"
+)]
 mod support;
 
 use std::process::Command;
@@ -25,7 +29,11 @@ fn timed(command: &mut Command) -> (f64, f64) {
 
 fn main() {
     let (hub, folder) = (Hub::start(&[]), tempfile::tempdir().unwrap());
-    let (site, source, mirror) = (Site::of(&hub), Registry::plain(own_address()), Registry::plain(own_address()));
+    let (site, source, mirror) = (
+        Site::of(&hub),
+        Registry::plain(own_address()),
+        Registry::plain(own_address()),
+    );
     let layers = Vec::from_iter((0..LAYERS).map(|_| source.push_layer("big", &noise(LAYER_BYTES))));
     source.push_index("big", "1", &layers, &json!({}));
     let _agent = site.start(&hub.url());
@@ -34,10 +42,19 @@ fn main() {
     std::fs::write("/proc/self/clear_refs", "5").unwrap();
     let ours = |line: &str| {
         let mut command = towline(line.split(' '));
-        command.env("TOWLINE_CONFIG", hub.config()).env("TOWLINE_NAMESPACE", &site.state_namespace);
-        timed(command.env("KUBECONFIG", &site.cluster.kubeconfig).current_dir(&folder))
+        command
+            .env("TOWLINE_CONFIG", hub.config())
+            .env("TOWLINE_NAMESPACE", &site.state_namespace);
+        timed(
+            command
+                .env("KUBECONFIG", &site.cluster.kubeconfig)
+                .current_dir(&folder),
+        )
     };
-    let create = ours(&format!("bundle create --cluster edge -o bundle --images --image {}/big:1", source.address));
+    let create = ours(&format!(
+        "bundle create --cluster edge -o bundle --images --image {}/big:1",
+        source.address
+    ));
     drop(source);
     // OpenSSL uses the processor's SHA instructions, which some builds of sha256sum do not.
     let script = "cp --reflink=never bundle copy && sync copy && openssl sha256 copy";
@@ -45,11 +62,19 @@ fn main() {
     std::fs::remove_file(folder.path().join("copy")).unwrap();
     let archive = ours("bundle import bundle --image-archive images.tar");
     std::fs::remove_file(folder.path().join("images.tar")).unwrap();
-    let registry = ours(&format!("bundle import bundle --registry http://{}", mirror.address));
+    let registry = ours(&format!(
+        "bundle import bundle --registry http://{}",
+        mirror.address
+    ));
     println!("copying and hashing: {peer:.1} s");
-    for (name, (seconds, memory)) in
-        [("create", create), ("import to an archive", archive), ("import to a registry", registry)]
-    {
-        println!("{name}: {seconds:.1} s, {:.2} of that, in {memory:.0} MiB", seconds / peer);
+    for (name, (seconds, memory)) in [
+        ("create", create),
+        ("import to an archive", archive),
+        ("import to a registry", registry),
+    ] {
+        println!(
+            "{name}: {seconds:.1} s, {:.2} of that, in {memory:.0} MiB",
+            seconds / peer
+        );
     }
 }

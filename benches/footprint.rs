@@ -3,7 +3,11 @@
 
 mod common;
 #[path = "../tests/e2e/support/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the end-to-end tests use the rest"
+)]
 mod support;
 
 use std::process::Command;
@@ -26,24 +30,51 @@ const HEADER_BYTES: u64 = 52;
 
 /// Both ways, with the headers of every packet.
 fn link_bytes(hub: &Hub) -> u64 {
-    let sockets =
-        run(Command::new("ss").args(["-tinH", "state", "established", "dst", &hub.address.to_string()]), b"").ok();
-    let count =
-        |name: &str| sockets.split_whitespace().find_map(|word| word.strip_prefix(name)?.parse::<u64>().ok()).unwrap();
-    count("bytes_sent:") + count("bytes_received:") + HEADER_BYTES * (count("segs_out:") + count("segs_in:"))
+    let sockets = run(
+        Command::new("ss").args([
+            "-tinH",
+            "state",
+            "established",
+            "dst",
+            &hub.address.to_string(),
+        ]),
+        b"",
+    )
+    .ok();
+    let count = |name: &str| {
+        sockets
+            .split_whitespace()
+            .find_map(|word| word.strip_prefix(name)?.parse::<u64>().ok())
+            .unwrap()
+    };
+    count("bytes_sent:")
+        + count("bytes_received:")
+        + HEADER_BYTES * (count("segs_out:") + count("segs_in:"))
 }
 
 /// Half of them have Helm's label, as another tool's releases do, and so pass through the agent's watches.
 fn add_unrelated(cluster: &Cluster) {
-    cluster.request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": "unrelated"}}));
+    cluster.request(
+        "POST",
+        "/api/v1/namespaces",
+        &json!({"metadata": {"name": "unrelated"}}),
+    );
     let fill = |resource: &str| {
         for number in 0..UNRELATED {
             let labels = json!({"app.kubernetes.io/managed-by": if number % 2 == 0 { "Helm" } else { "hand" }});
             let object = json!({"metadata": {"name": format!("object-{number}"), "labels": labels}, "data": {"key": "abcd".repeat(256)}});
-            cluster.request("POST", &format!("/api/v1/namespaces/unrelated/{resource}"), &object);
+            cluster.request(
+                "POST",
+                &format!("/api/v1/namespaces/unrelated/{resource}"),
+                &object,
+            );
         }
     };
-    std::thread::scope(|scope| ["configmaps", "secrets"].map(|resource| scope.spawn(move || fill(resource))).map(drop));
+    std::thread::scope(|scope| {
+        ["configmaps", "secrets"]
+            .map(|resource| scope.spawn(move || fill(resource)))
+            .map(drop)
+    });
 }
 
 fn main() {
@@ -59,12 +90,15 @@ fn main() {
     };
     let await_leader = |instance: &str| {
         let started = Instant::now();
-        hub.await_cluster("edge", |status| status["agent"]["instance"] == instance && status["connected"] == true);
+        hub.await_cluster("edge", |status| {
+            status["agent"]["instance"] == instance && status["connected"] == true
+        });
         started.elapsed().as_secs_f64()
     };
     hub.push(&std::fs::read(corpus("charts/kyverno-3.2.5.tgz")).unwrap());
     let mut entries = Vec::from_iter(
-        (0..SMALL_RELEASES).map(|number| site.entry("app", "1.0.0", &format!("small-{number}"), &json!({}))),
+        (0..SMALL_RELEASES)
+            .map(|number| site.entry("app", "1.0.0", &format!("small-{number}"), &json!({}))),
     );
     entries.push(site.entry("kyverno", "3.2.5", "kyverno", &json!({})));
     let mut all = profile("all", &entries);
@@ -93,7 +127,10 @@ fn main() {
     report("with unrelated objects", &first, &second);
 
     first.signal(Signal::TERM);
-    println!("a new leader is connected {:.1} s after SIGTERM", await_leader("second"));
+    println!(
+        "a new leader is connected {:.1} s after SIGTERM",
+        await_leader("second")
+    );
     hub.wait("profile/all", "healthy");
     let third = start("third");
     report("after taking over", &second, &third);
@@ -108,5 +145,8 @@ fn main() {
     let last = lease();
     eventually(lease, |renewed| *renewed != last);
     second.signal(Signal::STOP);
-    println!("a new leader is connected {:.1} s after the old one falls silent", await_leader("third"));
+    println!(
+        "a new leader is connected {:.1} s after the old one falls silent",
+        await_leader("third")
+    );
 }

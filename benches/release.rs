@@ -3,7 +3,11 @@
 
 mod common;
 #[path = "../tests/e2e/support/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the end-to-end tests use the rest"
+)]
 mod support;
 
 use std::fs;
@@ -29,19 +33,33 @@ struct Round {
 /// In milliseconds, with its children.
 fn processor_time(agent: &Daemon) -> f64 {
     let text = fs::read_to_string(format!("/proc/{}/stat", agent.id())).unwrap();
-    10.0 * text.split(' ').skip(13).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
+    10.0 * text
+        .split(' ')
+        .skip(13)
+        .take(4)
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum::<f64>()
 }
 
 /// The children share the agent's binary, so only their own memory is added.
 fn with_children(agent: &Daemon) -> f64 {
-    let lists = glob::glob(&format!("/proc/{}/task/*/children", agent.id())).unwrap().flatten();
-    let children = lists.filter_map(|list| fs::read_to_string(list).ok()).collect::<String>();
+    let lists = glob::glob(&format!("/proc/{}/task/*/children", agent.id()))
+        .unwrap()
+        .flatten();
+    let children = lists
+        .filter_map(|list| fs::read_to_string(list).ok())
+        .collect::<String>();
     // Until it has started its own program, a child has its parent's memory.
     let has_started = |child: &&str| {
-        fs::read_to_string(format!("/proc/{child}/cmdline")).is_ok_and(|line| line.contains("render-for-agent"))
+        fs::read_to_string(format!("/proc/{child}/cmdline"))
+            .is_ok_and(|line| line.contains("render-for-agent"))
     };
     memory(&agent.id().to_string(), "VmRSS:")
-        + children.split_whitespace().filter(has_started).map(|child| memory(child, "RssAnon:")).sum::<f64>()
+        + children
+            .split_whitespace()
+            .filter(has_started)
+            .map(|child| memory(child, "RssAnon:"))
+            .sum::<f64>()
 }
 
 /// With a new hub and agent. Gives the seconds until all is applied, the agent's processor time until all is healthy,
@@ -58,7 +76,10 @@ fn by_towline(archive: &[u8], profile_for: impl Fn(&Site) -> Value) -> (f64, f64
         let (sampling, stopped) = mpsc::channel::<()>();
         let agent = &agent;
         let sampler = scope.spawn(move || {
-            let goes_on = || stopped.recv_timeout(Duration::from_millis(10)) == Err(mpsc::RecvTimeoutError::Timeout);
+            let goes_on = || {
+                stopped.recv_timeout(Duration::from_millis(10))
+                    == Err(mpsc::RecvTimeoutError::Timeout)
+            };
             std::iter::from_fn(|| goes_on().then(|| with_children(agent))).fold(0.0, f64::max)
         });
         hub.apply(&profile);
@@ -66,7 +87,14 @@ fn by_towline(archive: &[u8], profile_for: impl Fn(&Site) -> Value) -> (f64, f64
         let seconds = started.elapsed().as_secs_f64();
         hub.wait("profile/bench", "healthy");
         drop(sampling);
-        (seconds, processor_time(agent) - used, [memory(&agent.id().to_string(), "VmHWM:"), sampler.join().unwrap()])
+        (
+            seconds,
+            processor_time(agent) - used,
+            [
+                memory(&agent.id().to_string(), "VmHWM:"),
+                sampler.join().unwrap(),
+            ],
+        )
     });
     hub.run("delete profile bench").ok();
     hub.wait("profile/bench", "deleted");
@@ -83,15 +111,31 @@ fn clear(cluster: &Cluster, namespace: &str) {
         cluster.request("DELETE", &path, &Value::Null);
         eventually(|| cluster.names(&path), Vec::is_empty);
     }
-    cluster.request("DELETE", &format!("/api/v1/namespaces/{namespace}"), &Value::Null);
-    eventually(|| cluster.get(&format!("/api/v1/namespaces/{namespace}")), Value::is_null);
+    cluster.request(
+        "DELETE",
+        &format!("/api/v1/namespaces/{namespace}"),
+        &Value::Null,
+    );
+    eventually(
+        || cluster.get(&format!("/api/v1/namespaces/{namespace}")),
+        Value::is_null,
+    );
 }
 
 fn kyverno() -> Round {
-    let (path, twin, namespace) = (corpus("charts/kyverno-3.2.5.tgz"), Cluster::second(), unique("apps"));
-    let helms = measure(twin.command("helm", &namespace).args(["install", "--create-namespace", "kyverno"]).arg(&path));
+    let (path, twin, namespace) = (
+        corpus("charts/kyverno-3.2.5.tgz"),
+        Cluster::second(),
+        unique("apps"),
+    );
+    let helms = measure(
+        twin.command("helm", &namespace)
+            .args(["install", "--create-namespace", "kyverno"])
+            .arg(&path),
+    );
     eprintln!("  Helm's peak is {:.0} MiB", helms.mebibytes);
-    twin.helm(&namespace, &["uninstall", "kyverno", "--no-hooks"]).ok();
+    twin.helm(&namespace, &["uninstall", "kyverno", "--no-hooks"])
+        .ok();
     clear(twin, &namespace);
     // Kubernetes may write an aggregated role back as Helm deletes it.
     let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
@@ -100,46 +144,85 @@ fn kyverno() -> Round {
         .filter(|name| name.starts_with("kyverno"))
         .for_each(|name| _ = twin.request("DELETE", &format!("{roles}/{name}"), &Value::Null));
     let (_, ours, mebibytes) = by_towline(&fs::read(path).unwrap(), |site| {
-        profile("bench", &[site.entry("kyverno", "3.2.5", "kyverno", &json!({}))])
+        profile(
+            "bench",
+            &[site.entry("kyverno", "3.2.5", "kyverno", &json!({}))],
+        )
     });
-    Round { ours, helms: helms.milliseconds, mebibytes }
+    Round {
+        ours,
+        helms: helms.milliseconds,
+        mebibytes,
+    }
 }
 
 fn small_releases() -> Round {
     let (twin, namespace) = (Cluster::second(), unique("apps"));
-    twin.request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": namespace}}));
+    twin.request(
+        "POST",
+        "/api/v1/namespaces",
+        &json!({"metadata": {"name": namespace}}),
+    );
     let names = Vec::from_iter((0..RELEASES).map(|number| format!("small-{number}")));
     let install = |names: &[String]| {
-        names.iter().for_each(|name| _ = twin.helm(&namespace, &["install", name, SMALL_CHART]).ok())
+        names
+            .iter()
+            .for_each(|name| _ = twin.helm(&namespace, &["install", name, SMALL_CHART]).ok())
     };
     let started = Instant::now();
     std::thread::scope(|scope| {
-        names.chunks(RELEASES / HELM_LOOPS).for_each(|names| _ = scope.spawn(|| install(names)))
+        names
+            .chunks(RELEASES / HELM_LOOPS)
+            .for_each(|names| _ = scope.spawn(|| install(names)))
     });
     let helms = started.elapsed().as_secs_f64();
     clear(twin, &namespace);
-    let (ours, _, mebibytes) = by_towline(&towline_render::chart::pack(SMALL_CHART.as_ref()).unwrap(), |site| {
-        let mut profile =
-            profile("bench", &Vec::from_iter(names.iter().map(|name| site.entry("hello", "0.1.0", name, &json!({})))));
-        profile["spec"]["continueOnError"] = true.into();
-        profile
-    });
-    Round { ours, helms, mebibytes }
+    let (ours, _, mebibytes) = by_towline(
+        &towline_render::chart::pack(SMALL_CHART.as_ref()).unwrap(),
+        |site| {
+            let mut profile = profile(
+                "bench",
+                &Vec::from_iter(
+                    names
+                        .iter()
+                        .map(|name| site.entry("hello", "0.1.0", name, &json!({}))),
+                ),
+            );
+            profile["spec"]["continueOnError"] = true.into();
+            profile
+        },
+    );
+    Round {
+        ours,
+        helms,
+        mebibytes,
+    }
 }
 
 fn main() {
     Cluster::first();
-    for (subject, unit, round) in
-        [("installing kyverno", "ms of CPU", kyverno as fn() -> Round), ("100 small releases", "s", small_releases)]
-    {
+    for (subject, unit, round) in [
+        ("installing kyverno", "ms of CPU", kyverno as fn() -> Round),
+        ("100 small releases", "s", small_releases),
+    ] {
         let rounds: [Round; RUNS] = std::array::from_fn(|run| {
             let round = round();
-            eprintln!("  run {}: Helm {:.1} and towline {:.1} {unit}", run + 1, round.helms, round.ours);
+            eprintln!(
+                "  run {}: Helm {:.1} and towline {:.1} {unit}",
+                run + 1,
+                round.helms,
+                round.ours
+            );
             round
         });
         let [ours, helms] = [|round: &Round| round.ours, |round: &Round| round.helms]
             .map(|figure| median(rounds.each_ref().map(figure)));
-        let [alone, together] = [0, 1].map(|at| rounds.iter().map(|round| round.mebibytes[at]).fold(0.0, f64::max));
+        let [alone, together] = [0, 1].map(|at| {
+            rounds
+                .iter()
+                .map(|round| round.mebibytes[at])
+                .fold(0.0, f64::max)
+        });
         println!(
             "{subject}: Helm {helms:.1} and towline {ours:.1} {unit}, {:.1}x; the agent's peak is {alone:.0} MiB, and {together:.0} MiB with its renderers",
             helms / ours

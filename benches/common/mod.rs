@@ -11,20 +11,37 @@ pub struct Cost {
     pub mebibytes: f64,
 }
 
-#[expect(clippy::zombie_processes, reason = "wait4 reaps it, and also says what it used")]
+#[expect(
+    clippy::zombie_processes,
+    reason = "wait4 reaps it, and also says what it used"
+)]
 pub fn measure(command: &mut Command) -> Cost {
     let errors = tempfile::NamedTempFile::new().unwrap();
-    let child = command.stdout(Stdio::null()).stderr(errors.reopen().unwrap()).spawn().unwrap();
+    let child = command
+        .stdout(Stdio::null())
+        .stderr(errors.reopen().unwrap())
+        .spawn()
+        .unwrap();
     // SAFETY: `rusage` is plain numbers, and both pointers outlive the call.
     let (status, usage) = unsafe {
         let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
         libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
         (status, usage)
     };
-    assert_eq!(status, 0, "{command:?} failed: {}", std::fs::read_to_string(&errors).unwrap());
-    let milliseconds =
-        [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 * 1e3 + time.tv_usec as f64 / 1e3).sum();
-    Cost { milliseconds, mebibytes: usage.ru_maxrss as f64 / 1024.0 }
+    assert_eq!(
+        status,
+        0,
+        "{command:?} failed: {}",
+        std::fs::read_to_string(&errors).unwrap()
+    );
+    let milliseconds = [usage.ru_utime, usage.ru_stime]
+        .iter()
+        .map(|time| time.tv_sec as f64 * 1e3 + time.tv_usec as f64 / 1e3)
+        .sum();
+    Cost {
+        milliseconds,
+        mebibytes: usage.ru_maxrss as f64 / 1024.0,
+    }
 }
 
 pub fn median<const N: usize>(mut figures: [f64; N]) -> f64 {
@@ -34,6 +51,14 @@ pub fn median<const N: usize>(mut figures: [f64; N]) -> f64 {
 /// A field of a running process's status, such as `RssAnon:`, in MiB.
 pub fn memory(process: &str, field: &str) -> f64 {
     let text = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
-    text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok()).unwrap_or(0.0)
+    text.lines()
+        .find_map(|line| {
+            line.strip_prefix(field)?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        })
+        .unwrap_or(0.0)
         / 1024.0
 }

@@ -70,7 +70,11 @@ fn gather(clusters: usize, mut add: impl FnMut(&mut Crowd)) -> Crowd {
 
 fn manifest(index: usize, round: usize, is_templated: bool) -> Value {
     let mut profile = wanting(&format!("profile-{index}"), REPOSITORY, "app", "1.0.0");
-    let site = if is_templated && index == 1 { "{{ .ClusterName }}" } else { "any" };
+    let site = if is_templated && index == 1 {
+        "{{ .ClusterName }}"
+    } else {
+        "any"
+    };
     let values = json!({"replicas": 2, "settings": {"round": round, "site": site, "endpoint": "https://telemetry.example.com/v1", "limits": {"cpu": "500m", "memory": "256Mi"}}});
     profile["spec"]["helmCharts"][0]["values"] = format!("{values:#}").into();
     profile
@@ -93,11 +97,17 @@ impl Run {
 
     fn cpu_seconds(&self) -> f64 {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process())).unwrap();
-        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+        stat.split(' ')
+            .skip(13)
+            .take(2)
+            .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
+            .sum()
     }
 
     fn healthy(&self, profile: usize) -> u64 {
-        self.hub.get(&format!("profile profile-{profile}"))["status"]["healthy"].as_u64().unwrap()
+        self.hub.get(&format!("profile profile-{profile}"))["status"]["healthy"]
+            .as_u64()
+            .unwrap()
     }
 
     /// From the start of `towline apply` until `towline get` shows every cluster healthy on the change.
@@ -117,7 +127,11 @@ impl Run {
     }
 
     fn rest(&self, empty: f64) {
-        let (_silent, began, before) = (bare_link(&self.hub, "silent"), Instant::now(), self.cpu_seconds());
+        let (_silent, began, before) = (
+            bare_link(&self.hub, "silent"),
+            Instant::now(),
+            self.cpu_seconds(),
+        );
         while self.hub.get("cluster silent")["status"]["connected"] == true {
             std::thread::sleep(Duration::from_secs(1));
         }
@@ -132,10 +146,18 @@ impl Run {
     fn operate(&self) {
         let before = self.hub.metric("plans_total");
         let label = seconds(|| _ = self.hub.run("label cluster site-1 ring=canary").ok());
-        println!("  label: {label:.3} s, and {} planned", self.hub.metric("plans_total") - before);
-        let times = ["clusters", "profiles", "releases --profile profile-3"]
-            .map(|what| format!("{what} {:.2} s", seconds(|| _ = self.hub.run(&format!("get {what}")).ok())));
-        let size = std::fs::metadata(self.hub.folder.path().join("hub.db")).map_or(0, |file| file.len() >> 20);
+        println!(
+            "  label: {label:.3} s, and {} planned",
+            self.hub.metric("plans_total") - before
+        );
+        let times = ["clusters", "profiles", "releases --profile profile-3"].map(|what| {
+            format!(
+                "{what} {:.2} s",
+                seconds(|| _ = self.hub.run(&format!("get {what}")).ok())
+            )
+        });
+        let size = std::fs::metadata(self.hub.folder.path().join("hub.db"))
+            .map_or(0, |file| file.len() >> 20);
         println!("  get: {}; hub.db has {size} MiB", times.join(", "));
     }
 
@@ -151,21 +173,40 @@ impl Run {
     }
 
     fn restart(&mut self) {
-        let (count, tally, began) = (self.crowd.members.len(), self.crowd.tally.clone(), Instant::now());
-        let (connections, assignments) = (tally.connections.load(Relaxed), tally.assignments.load(Relaxed));
+        let (count, tally, began) = (
+            self.crowd.members.len(),
+            self.crowd.tally.clone(),
+            Instant::now(),
+        );
+        let (connections, assignments) = (
+            tally.connections.load(Relaxed),
+            tally.assignments.load(Relaxed),
+        );
         self.hub.restart();
-        let (start, mut slowest, mut arrivals) = (began.elapsed().as_secs_f64(), 0.0_f64, vec![(Instant::now(), 0)]);
+        let (start, mut slowest, mut arrivals) = (
+            began.elapsed().as_secs_f64(),
+            0.0_f64,
+            vec![(Instant::now(), 0)],
+        );
         while tally.connections.load(Relaxed) < connections + count {
             assert!(began.elapsed() < LIMIT, "gave up waiting");
-            slowest = slowest.max(seconds(|| _ = self.hub.run("label cluster site-1 ring=rest").ok()));
+            slowest = slowest.max(seconds(|| {
+                _ = self.hub.run("label cluster site-1 ring=rest").ok()
+            }));
             std::thread::sleep(Duration::from_millis(500));
-            arrivals.push((Instant::now(), tally.connections.load(Relaxed) - connections));
+            arrivals.push((
+                Instant::now(),
+                tally.connections.load(Relaxed) - connections,
+            ));
         }
         let peak = arrivals
             .windows(2)
             .map(|pair| (pair[1].1 - pair[0].1) as f64 / (pair[1].0 - pair[0].0).as_secs_f64())
             .fold(0.0, f64::max);
-        let (time, again) = (began.elapsed().as_secs_f64(), tally.assignments.load(Relaxed) - assignments);
+        let (time, again) = (
+            began.elapsed().as_secs_f64(),
+            tally.assignments.load(Relaxed) - assignments,
+        );
         println!(
             "  after a kill: up in {start:.1} s, all back in {time:.1} s at up to {peak:.0} a second, {again} assignments sent again, slowest command {slowest:.2} s"
         );
@@ -176,22 +217,38 @@ impl Run {
 fn measure(clusters: usize, args: &Args) -> (f64, f64) {
     println!("{clusters} clusters with {PROFILES} profiles each");
     let postgres = args.postgresql.then(Postgres::start);
-    let url = postgres.as_ref().map(|postgres| format!("--database-url={}", postgres.url()));
+    let url = postgres
+        .as_ref()
+        .map(|postgres| format!("--database-url={}", postgres.url()));
     let mut run = Run {
-        hub: Hub::start(&Vec::from_iter(url.as_deref().into_iter().chain(["--enrolment-rate=1000"]))),
+        hub: Hub::start(&Vec::from_iter(
+            url.as_deref().into_iter().chain(["--enrolment-rate=1000"]),
+        )),
         crowd: Crowd::default(),
         round: 0,
     };
     run.hub.push(&app("1.0.0"));
-    run.hub.apply(&(0..PROFILES).map(|index| manifest(index, 0, args.templated)).collect());
-    let (empty, token, urls) =
-        (run.mebibytes(), run.hub.token(&format!("--label env=fv --uses {clusters}")), [run.hub.url()]);
+    run.hub.apply(
+        &(0..PROFILES)
+            .map(|index| manifest(index, 0, args.templated))
+            .collect(),
+    );
+    let (empty, token, urls) = (
+        run.mebibytes(),
+        run.hub.token(&format!("--label env=fv --uses {clusters}")),
+        [run.hub.url()],
+    );
     let enrolling = seconds(|| {
-        run.crowd = gather(clusters, |crowd| crowd.add(&urls, Some(&token), |_, _| None));
+        run.crowd = gather(clusters, |crowd| {
+            crowd.add(&urls, Some(&token), |_, _| None)
+        });
         until(|| run.healthy(PROFILES - 1) == clusters as u64);
     });
     let (cpu, change) = (run.cpu_seconds(), run.changes());
-    let (cpu, grown) = ((run.cpu_seconds() - cpu) / ROUNDS as f64, run.mebibytes() - empty);
+    let (cpu, grown) = (
+        (run.cpu_seconds() - cpu) / ROUNDS as f64,
+        run.mebibytes() - empty,
+    );
     println!(
         "  enrolled and healthy in {enrolling:.1} s; the hub has {:.0} MiB, which is {:.0} KiB more for each cluster",
         empty + grown,
@@ -206,7 +263,10 @@ fn measure(clusters: usize, args: &Args) -> (f64, f64) {
     let assignment = run.crowd.tally.first_assignment.lock().unwrap().clone();
     drop(run);
     let (bare, bare_kibibytes) = baseline::measure(clusters, &assignment);
-    println!("  a change of {} bytes: {change:.2} s, with {cpu:.2} s of the hub's CPU", assignment.len());
+    println!(
+        "  a change of {} bytes: {change:.2} s, with {cpu:.2} s of the hub's CPU",
+        assignment.len()
+    );
     println!(
         "  the bare server: {bare:.2} s, and {bare_kibibytes:.0} KiB for each stream; the hub takes {:.1}x as long",
         change / bare
@@ -219,14 +279,22 @@ fn main() {
     if let Some(address) = &args.serve {
         return block_on(baseline::serve(address));
     }
-    let (clusters, files) = (args.clusters as usize, rustix::process::getrlimit(rustix::process::Resource::Nofile));
+    let (clusters, files) = (
+        args.clusters as usize,
+        rustix::process::getrlimit(rustix::process::Resource::Nofile),
+    );
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: files.maximum, ..files },
+        rustix::process::Rlimit {
+            current: files.maximum,
+            ..files
+        },
     )
     .unwrap();
     assert!(
-        files.maximum.is_none_or(|limit| limit > clusters as u64 + 500),
+        files
+            .maximum
+            .is_none_or(|limit| limit > clusters as u64 + 500),
         "that needs more open files than the limit of {:?}",
         files.maximum
     );

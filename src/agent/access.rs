@@ -5,17 +5,21 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-
 use towline_link::net;
 
 /// Without a file, the pod's own credentials.
 pub async fn for_agent(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     match kubeconfig {
         Some(path) => {
-            from_file(Kubeconfig::read_from(path).with_context(|| format!("cannot read {}", path.display()))?).await
+            from_file(
+                Kubeconfig::read_from(path)
+                    .with_context(|| format!("cannot read {}", path.display()))?,
+            )
+            .await
         }
-        None => Config::incluster()
-            .map_err(|error| anyhow!("no in-cluster credentials ({error}); outside a pod, pass --kubeconfig")),
+        None => Config::incluster().map_err(|error| {
+            anyhow!("no in-cluster credentials ({error}); outside a pod, pass --kubeconfig")
+        }),
     }
 }
 
@@ -24,16 +28,20 @@ pub async fn for_person(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Clien
     let config = match (kubeconfig, Kubeconfig::read()) {
         (Some(_), _) => for_agent(kubeconfig).await?,
         (None, Ok(file)) => from_file(file).await?,
-        (None, Err(error)) => {
-            Config::incluster().map_err(|_| anyhow!("{error}; pass --kubeconfig, or set KUBECONFIG"))?
-        }
+        (None, Err(error)) => Config::incluster()
+            .map_err(|_| anyhow!("{error}; pass --kubeconfig, or set KUBECONFIG"))?,
     };
-    config.try_into().context("cannot set up the Kubernetes client")
+    config
+        .try_into()
+        .context("cannot set up the Kubernetes client")
 }
 
 async fn from_file(file: Kubeconfig) -> anyhow::Result<Config> {
-    let names_a_proxy =
-        file.clusters.iter().filter_map(|named| named.cluster.as_ref()).any(|cluster| cluster.proxy_url.is_some());
+    let names_a_proxy = file
+        .clusters
+        .iter()
+        .filter_map(|named| named.cluster.as_ref())
+        .any(|cluster| cluster.proxy_url.is_some());
     let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
         .await
         .context("cannot use the kubeconfig")?;

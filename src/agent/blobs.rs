@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use towline_model::{ChartRef, Digest};
 
 use crate::release::{Result, StateKind, StateStore, Stored};
-use towline_model::{ChartRef, Digest};
 
 pub const CHUNK_BYTES: usize = 512 << 10;
 const DIGEST_LABEL: &str = "towline.dev/digest";
@@ -18,7 +18,10 @@ pub struct Blob {
 
 impl From<&ChartRef> for Blob {
     fn from(chart: &ChartRef) -> Self {
-        Self { digest: chart.digest, size: chart.size as usize }
+        Self {
+            digest: chart.digest,
+            size: chart.size as usize,
+        }
     }
 }
 
@@ -43,7 +46,9 @@ impl Blobs {
     pub async fn read(&self, Blob { digest, size }: Blob) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         for index in 0..size.div_ceil(CHUNK_BYTES) {
-            let Some((_, chunk)) = self.0.read_bytes(&chunk_name(digest, index)).await? else { break };
+            let Some((_, chunk)) = self.0.read_bytes(&chunk_name(digest, index)).await? else {
+                break;
+            };
             bytes.extend(chunk);
         }
         Ok(bytes)
@@ -52,18 +57,30 @@ impl Blobs {
     /// What there is of one that is damaged or incomplete is dropped, so that it can be written afresh.
     pub async fn read_whole(&self, blob: Blob) -> Result<Option<Vec<u8>>> {
         let bytes = self.read(blob).await?;
-        if Digest::of(&bytes) == blob.digest { Ok(Some(bytes)) } else { self.discard(blob.digest).await.map(|()| None) }
+        if Digest::of(&bytes) == blob.digest {
+            Ok(Some(bytes))
+        } else {
+            self.discard(blob.digest).await.map(|()| None)
+        }
     }
 
     /// Chunks are written in order, so the last one vouches for the rest.
     pub async fn is_complete(&self, Blob { digest, size }: Blob) -> Result<bool> {
-        Ok(self.0.read_bytes(&chunk_name(digest, size.saturating_sub(1) / CHUNK_BYTES)).await?.is_some())
+        Ok(self
+            .0
+            .read_bytes(&chunk_name(digest, size.saturating_sub(1) / CHUNK_BYTES))
+            .await?
+            .is_some())
     }
 
     pub async fn write_chunk(&self, digest: Digest, index: usize, chunk: &[u8]) -> Result<()> {
         let mut stored = Stored::named(chunk_name(digest, index));
         stored.set_label(DIGEST_LABEL, digest.short());
-        match self.0.write_bytes(StateKind::Chunk, &mut stored, chunk.to_vec()).await {
+        match self
+            .0
+            .write_bytes(StateKind::Chunk, &mut stored, chunk.to_vec())
+            .await
+        {
             // The name says what it holds.
             Err(error) if error.is_conflict() => Ok(()),
             other => other,
@@ -75,7 +92,10 @@ impl Blobs {
         for (index, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
             self.write_chunk(digest, index, chunk).await?;
         }
-        Ok(Blob { digest, size: bytes.len() })
+        Ok(Blob {
+            digest,
+            size: bytes.len(),
+        })
     }
 
     pub async fn discard(&self, digest: Digest) -> Result<()> {

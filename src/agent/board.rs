@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tokio::sync::watch;
-
-use crate::release::{Masks, Redactor, Tracked};
 use towline_model::health::HealthVerdict;
 use towline_model::text::one_line;
 use towline_model::{
-    ClusterFacts, UnhealthyObject, Health, InstalledRevision, MAX_FINDING_BYTES, MAX_FINDINGS, MAX_MESSAGE_BYTES, ProfileName, Release,
-    ReleaseKey, ReleaseStatus, Report, Stamp, ReleaseState,
+    ClusterFacts, Health, InstalledRevision, MAX_FINDING_BYTES, MAX_FINDINGS, MAX_MESSAGE_BYTES,
+    ProfileName, Release, ReleaseKey, ReleaseState, ReleaseStatus, Report, Stamp, UnhealthyObject,
 };
+
+use crate::release::{Masks, Redactor, Tracked};
 
 pub type Changes = watch::Receiver<Standing>;
 
@@ -45,7 +45,9 @@ struct Row {
 
 impl Row {
     fn state(&self) -> ReleaseState {
-        self.progress.as_ref().map_or(ReleaseState::Pending, |(state, _)| *state)
+        self.progress
+            .as_ref()
+            .map_or(ReleaseState::Pending, |(state, _)| *state)
     }
 
     /// Whether that is news.
@@ -84,7 +86,14 @@ impl Board {
     pub fn open(&self, stamp: &Stamp, openings: Vec<Opening>) {
         self.standing.send_modify(|standing| {
             standing.stamp = stamp.clone();
-            for Opening { key, profile, generation, hold, redactor } in openings {
+            for Opening {
+                key,
+                profile,
+                generation,
+                hold,
+                redactor,
+            } in openings
+            {
                 let row = standing.rows.entry(key).or_default();
                 let was_removed = row.state() == ReleaseState::Removed;
                 row.profile = profile.or(row.profile.take().filter(|_| !was_removed));
@@ -98,16 +107,26 @@ impl Board {
 
     /// A handle for the worker on one generation of one release. It has no effect once that has passed.
     pub fn line<'a>(&'a self, key: &'a ReleaseKey, generation: u64) -> Line<'a> {
-        Line { board: self, key, generation }
+        Line {
+            board: self,
+            key,
+            generation,
+        }
     }
 
     pub fn set_facts(&self, facts: ClusterFacts) {
-        self.standing.send_if_modified(|standing| std::mem::replace(&mut standing.facts, facts) != standing.facts);
+        self.standing.send_if_modified(|standing| {
+            std::mem::replace(&mut standing.facts, facts) != standing.facts
+        });
     }
 
     pub fn report(&self) -> Report {
         let standing = self.standing.borrow();
-        let releases = standing.rows.iter().filter_map(|(key, row)| Some((key.clone(), row.status()?))).collect();
+        let releases = standing
+            .rows
+            .iter()
+            .filter_map(|(key, row)| Some((key.clone(), row.status()?)))
+            .collect();
         Report {
             stamp: standing.stamp.clone(),
             complete: true,
@@ -120,11 +139,14 @@ impl Board {
 
 impl Standing {
     pub fn has_applied(&self, release: &Release) -> bool {
-        self.has_reached(&release.key, release.generation, ReleaseState::Applied) && self.rows[&release.key].hold.is_none()
+        self.has_reached(&release.key, release.generation, ReleaseState::Applied)
+            && self.rows[&release.key].hold.is_none()
     }
 
     pub fn has_reached(&self, key: &ReleaseKey, generation: u64, state: ReleaseState) -> bool {
-        self.rows.get(key).is_some_and(|row| row.generation == generation && row.state() == state)
+        self.rows
+            .get(key)
+            .is_some_and(|row| row.generation == generation && row.state() == state)
     }
 }
 
@@ -136,41 +158,68 @@ impl Row {
         findings.truncate(MAX_FINDINGS);
         for finding in &mut findings {
             finding.message = match (&self.redactor, &self.masks) {
-                (Some(redactor), Some(masks)) => {
-                    one_line(&redactor.clean_with(&finding.message, masks), MAX_FINDING_BYTES)
-                }
+                (Some(redactor), Some(masks)) => one_line(
+                    &redactor.clean_with(&finding.message, masks),
+                    MAX_FINDING_BYTES,
+                ),
                 _ => finding.health.to_string(),
             };
             if let Some(masks) = &self.masks {
                 finding.object = masks.apply(&finding.object);
             }
         }
-        let worst = findings.first().map_or(Health::Healthy, |finding| finding.health);
-        let (state, note) = (self.state(), self.progress.as_ref().map_or("", |(_, note)| note));
+        let worst = findings
+            .first()
+            .map_or(Health::Healthy, |finding| finding.health);
+        let (state, note) = (
+            self.state(),
+            self.progress.as_ref().map_or("", |(_, note)| note),
+        );
         let health = match state {
-            ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing => Health::Progressing,
+            ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing => {
+                Health::Progressing
+            }
             _ if self.tracked.is_none() => Health::Unknown,
             _ if self.installed.is_none() && worst == Health::Healthy => Health::Missing,
             _ => worst,
         };
         // A cause that several objects share is said once.
         let summarise = |alike: &[UnhealthyObject]| {
-            let objects: Vec<_> = alike.iter().map(|finding| finding.object.as_str()).collect();
+            let objects: Vec<_> = alike
+                .iter()
+                .map(|finding| finding.object.as_str())
+                .collect();
             format!("{}: {}", objects.join(", "), alike[0].message)
         };
-        let mut parts: Vec<_> = findings.chunk_by(|left, right| left.message == right.message).map(summarise).collect();
+        let mut parts: Vec<_> = findings
+            .chunk_by(|left, right| left.message == right.message)
+            .map(summarise)
+            .collect();
         parts.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
         let drifted = state == ReleaseState::Applied && !self.drift.is_empty();
         parts.extend(drifted.then(|| format!("drifted: {}", self.drift.join("; "))));
         let is_settled = matches!(state, ReleaseState::Applied | ReleaseState::Orphaned);
-        let message = if is_settled && !parts.is_empty() { parts.join("; ") } else { note.to_owned() };
-        let sentences = self.hold.iter().chain([&message]).filter(|sentence| !sentence.is_empty()).cloned();
+        let message = if is_settled && !parts.is_empty() {
+            parts.join("; ")
+        } else {
+            note.to_owned()
+        };
+        let sentences = self
+            .hold
+            .iter()
+            .chain([&message])
+            .filter(|sentence| !sentence.is_empty())
+            .cloned();
         let message = one_line(&Vec::from_iter(sentences).join("; "), MAX_MESSAGE_BYTES);
         Some(ReleaseStatus {
             profile: self.profile.clone()?,
             generation: self.generation,
             // What runs is not what the hub asked for.
-            state: if is_settled && self.hold.is_some() { ReleaseState::Blocked } else { state },
+            state: if is_settled && self.hold.is_some() {
+                ReleaseState::Blocked
+            } else {
+                state
+            },
             held: self.hold.is_some(),
             health,
             message,
@@ -185,7 +234,12 @@ impl Row {
 
 fn finding(tracked: &Tracked) -> Option<UnhealthyObject> {
     let HealthVerdict { health, message } = tracked.verdict();
-    (health != Health::Healthy).then(|| UnhealthyObject { object: tracked.to_string(), health, message, since: 0 })
+    (health != Health::Healthy).then(|| UnhealthyObject {
+        object: tracked.to_string(),
+        health,
+        message,
+        since: 0,
+    })
 }
 
 pub struct Line<'a> {
@@ -198,7 +252,11 @@ impl Line<'_> {
     /// `change` says whether it changed anything.
     fn edit(&self, change: impl FnOnce(&mut Row) -> bool) {
         self.board.standing.send_if_modified(|standing| {
-            standing.rows.get_mut(self.key).filter(|row| row.generation == self.generation).is_some_and(change)
+            standing
+                .rows
+                .get_mut(self.key)
+                .filter(|row| row.generation == self.generation)
+                .is_some_and(change)
         });
     }
 
@@ -232,7 +290,12 @@ impl Line<'_> {
         self.edit(|row| std::mem::replace(&mut row.drift, drift) != row.drift);
     }
 
-    pub fn track(&self, profile: &ProfileName, installed: Option<InstalledRevision>, tracked: Vec<Tracked>) {
+    pub fn track(
+        &self,
+        profile: &ProfileName,
+        installed: Option<InstalledRevision>,
+        tracked: Vec<Tracked>,
+    ) {
         self.edit(|row| {
             row.profile.get_or_insert_with(|| profile.clone());
             (row.installed, row.tracked) = (installed, Some(tracked));
@@ -247,7 +310,10 @@ impl Line<'_> {
 
     pub fn erase(&self) {
         self.board.standing.send_if_modified(|standing| {
-            standing.rows.get(self.key).is_some_and(|row| row.generation == self.generation)
+            standing
+                .rows
+                .get(self.key)
+                .is_some_and(|row| row.generation == self.generation)
                 && standing.rows.remove(self.key).is_some()
         });
     }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::sync::watch;
+use towline_link::wire;
+use towline_model::{ReleaseKey, ReleaseState};
 
 use super::Agent;
 use crate::release::{Readings, Sightings};
-use towline_link::wire;
-use towline_model::{ReleaseKey, ReleaseState};
 
 /// Changes that come together are counted once.
 const DELAY: Duration = Duration::from_secs(2);
@@ -18,21 +18,33 @@ const INTERVAL: Duration = Duration::from_secs(120);
 /// One that is blocked before it has run is still someone else's.
 fn managed(agent: &Agent) -> BTreeSet<ReleaseKey> {
     let releases = agent.board.report().releases.into_iter();
-    let own = releases
-        .filter(|(_, status)| status.installed.is_some() || !matches!(status.state, ReleaseState::Blocked | ReleaseState::Removed));
+    let own = releases.filter(|(_, status)| {
+        status.installed.is_some()
+            || !matches!(status.state, ReleaseState::Blocked | ReleaseState::Removed)
+    });
     own.map(|(key, _)| agent.site.seat.local(&key)).collect()
 }
 
 pub async fn run(agent: &Agent) {
     let sightings = watch::Sender::<Sightings>::default();
     let counting = async {
-        let (mut seen, mut board, mut readings) = (sightings.subscribe(), agent.board.subscribe(), Readings::default());
+        let (mut seen, mut board, mut readings) = (
+            sightings.subscribe(),
+            agent.board.subscribe(),
+            Readings::default(),
+        );
         loop {
             seen.mark_unchanged();
             let own = managed(agent);
-            if let Some(census) = agent.site.take_census(&sightings, |key| own.contains(key), &mut readings).await {
+            if let Some(census) = agent
+                .site
+                .take_census(&sightings, |key| own.contains(key), &mut readings)
+                .await
+            {
                 let census = Some(wire::bounded_census(census));
-                agent.census.send_if_modified(|known| std::mem::replace(known, census) != *known);
+                agent
+                    .census
+                    .send_if_modified(|known| std::mem::replace(known, census) != *known);
             }
             let reassigned = async {
                 while board.changed().await.is_ok() && managed(agent) == own {
@@ -48,5 +60,8 @@ pub async fn run(agent: &Agent) {
             tokio::time::sleep(if is_first { DELAY / 20 } else { DELAY }).await;
         }
     };
-    tokio::join!(Box::pin(agent.site.watch_surroundings(&sightings)), Box::pin(counting));
+    tokio::join!(
+        Box::pin(agent.site.watch_surroundings(&sightings)),
+        Box::pin(counting)
+    );
 }

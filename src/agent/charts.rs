@@ -1,21 +1,22 @@
 //! Gets a chart from the cluster's own copy, and fills that from the hub. A transfer resumes where it broke.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{Semaphore, watch};
 use tonic::transport::Channel;
-
-use super::Complaints;
-use super::blobs::{Blobs, CHUNK_BYTES};
-use crate::release::{Error, Result};
 use towline_link::net::Retry;
 use towline_link::wire::v1::FetchChartRequest;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_model::{ChartRef, Digest};
+
+use super::Complaints;
+use super::blobs::{Blobs, CHUNK_BYTES};
+use crate::release::{Error, Result};
 
 /// Few enough to leave a slow link room for heartbeats.
 const PARALLEL_TRANSFERS: usize = 4;
@@ -66,11 +67,19 @@ impl Charts {
         // What has come of the next chunk, which a bad link may need many tries for.
         let mut received = Vec::new();
         let mut connections = self.connection.subscribe();
-        let (mut retry, mut complaints) =
-            (Retry::new(Duration::from_secs(1), Duration::from_secs(30)), Complaints::default());
+        let (mut retry, mut complaints) = (
+            Retry::new(Duration::from_secs(1), Duration::from_secs(30)),
+            Complaints::default(),
+        );
         while archive.len() < chart.size as usize {
-            let connection = connections.wait_for(Option::is_some).await.ok().and_then(|connection| connection.clone());
-            let Some(connection) = connection else { continue };
+            let connection = connections
+                .wait_for(Option::is_some)
+                .await
+                .ok()
+                .and_then(|connection| connection.clone());
+            let Some(connection) = connection else {
+                continue;
+            };
             // A dead connection says nothing by itself; it is the link that notices.
             let interruption = tokio::select! {
                 ended = self.transfer(connection, blobs, chart, &mut archive, &mut received) => ended.err(),
@@ -100,13 +109,20 @@ impl Charts {
 
     /// Like `get`, for one that is not needed yet.
     pub async fn store(&self, blobs: &Blobs, chart: &ChartRef) -> Result<()> {
-        if blobs.is_complete(chart.into()).await? { Ok(()) } else { self.get(blobs, chart).await.map(drop) }
+        if blobs.is_complete(chart.into()).await? {
+            Ok(())
+        } else {
+            self.get(blobs, chart).await.map(drop)
+        }
     }
 
     fn lock_for(&self, digest: Digest) -> Arc<Reading> {
         let mut locks = self.locks.lock().unwrap_or_else(PoisonError::into_inner);
         locks.retain(|_, lock| lock.strong_count() > 0);
-        let lock = locks.get(&digest).and_then(Weak::upgrade).unwrap_or_default();
+        let lock = locks
+            .get(&digest)
+            .and_then(Weak::upgrade)
+            .unwrap_or_default();
         locks.insert(digest, Arc::downgrade(&lock));
         lock
     }
@@ -122,13 +138,20 @@ impl Charts {
     ) -> std::result::Result<(), Interruption> {
         let _slot = self.transfers.acquire().await;
         let broken = |status: tonic::Status| Interruption::Link(status.message().to_owned());
-        let Connection { mut client, session } = connection;
+        let Connection {
+            mut client,
+            session,
+        } = connection;
         let request = FetchChartRequest {
             session,
             digest: chart.digest.to_string(),
             offset: (archive.len() + received.len()) as u64,
         };
-        let mut parts = client.fetch_chart(request).await.map_err(broken)?.into_inner();
+        let mut parts = client
+            .fetch_chart(request)
+            .await
+            .map_err(broken)?
+            .into_inner();
         while archive.len() < chart.size as usize {
             let wanted = CHUNK_BYTES.min(chart.size as usize - archive.len());
             while received.len() < wanted {
@@ -141,7 +164,11 @@ impl Charts {
                 self.has_received.store(true, Relaxed);
             }
             blobs
-                .write_chunk(chart.digest, archive.len() / CHUNK_BYTES, &received[..wanted])
+                .write_chunk(
+                    chart.digest,
+                    archive.len() / CHUNK_BYTES,
+                    &received[..wanted],
+                )
                 .await
                 .map_err(Interruption::Storage)?;
             archive.extend(received.drain(..wanted));

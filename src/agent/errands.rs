@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
+use towline_link::bundle::{Receipt, SignedManifest};
+use towline_link::wire;
+use towline_model::{CAPABILITIES, Digest, MAX_ASSIGNMENT_BYTES, ReleaseKey, SiteArtifacts};
 
 use super::blobs::Blob;
 use super::mailbox::{Answer, Offer, Request};
 use super::stock::{self, Delivery, Hold};
 use super::{Agent, identity, keeper, notice};
-use towline_link::bundle::{Receipt, SignedManifest};
-use towline_link::wire;
-use towline_model::{CAPABILITIES, Digest, SiteArtifacts, MAX_ASSIGNMENT_BYTES, ReleaseKey};
 
 pub async fn run(agent: &Agent, request: Request) -> anyhow::Result<Answer> {
     let answer = match request {
@@ -26,14 +26,23 @@ pub async fn run(agent: &Agent, request: Request) -> anyhow::Result<Answer> {
         Request::Hold(key) => hold(agent, key, false).await?,
         Request::Rollback(key) => hold(agent, key, true).await?,
         Request::Resume(key) => {
-            ensure!(agent.stock.borrow().hold(&key).is_some(), "the release {key} is not held");
+            ensure!(
+                agent.stock.borrow().hold(&key).is_some(),
+                "the release {key} is not held"
+            );
             keeper::set_hold(agent, &key, None).await?;
-            agent.site.note("Resumed", &format!("{key}: handed back at the site"));
+            agent
+                .site
+                .note("Resumed", &format!("{key}: handed back at the site"));
             Answer::Done(String::new())
         }
     };
     // Whoever reads the notice after the answer must not see what came before.
-    _ = agent.followed.subscribe().wait_for(|followed| Arc::ptr_eq(followed, &agent.stock.borrow())).await;
+    _ = agent
+        .followed
+        .subscribe()
+        .wait_for(|followed| Arc::ptr_eq(followed, &agent.stock.borrow()))
+        .await;
     notice::write(agent).await?;
     Ok(answer)
 }
@@ -50,9 +59,20 @@ async fn hold(agent: &Agent, key: ReleaseKey, rolled_back: bool) -> anyhow::Resu
         "the agent has no earlier version of {key}; to be rid of it, use `towline site hold` and then `helm uninstall`"
     );
     let what = previous.map_or("held at the site".to_owned(), |release| {
-        format!("rolled back at the site to {} {}", release.chart.name, release.chart.version)
+        format!(
+            "rolled back at the site to {} {}",
+            release.chart.name, release.chart.version
+        )
     });
-    keeper::set_hold(agent, &key, Some(Hold { key: key.clone(), rolled_back })).await?;
+    keeper::set_hold(
+        agent,
+        &key,
+        Some(Hold {
+            key: key.clone(),
+            rolled_back,
+        }),
+    )
+    .await?;
     agent.site.note("HeldAtSite", &format!("{key}: {what}"));
     Ok(Answer::Done(String::new()))
 }
@@ -60,9 +80,9 @@ async fn hold(agent: &Agent, key: ReleaseKey, rolled_back: bool) -> anyhow::Resu
 async fn import(agent: &Agent, offer: Offer) -> anyhow::Result<Answer> {
     let lacking = |what: String| Ok(Answer::Lacking(what));
     let keys = agent.keys.borrow().clone();
-    let trusted = keys
-        .bundle_key
-        .context("the agent has no bundle key: give it --bundle-key, or let it connect to its hub once")?;
+    let trusted = keys.bundle_key.context(
+        "the agent has no bundle key: give it --bundle-key, or let it connect to its hub once",
+    )?;
     let Some(manifest) = agent.blobs.read_whole(offer.manifest).await? else {
         return lacking("its list of contents".to_owned());
     };
@@ -71,28 +91,56 @@ async fn import(agent: &Agent, offer: Offer) -> anyhow::Result<Answer> {
     signed.check_site(trusted, agent.name(), &stored)?;
 
     let part = &signed.manifest.assignment;
-    ensure!(part.size <= 2 * MAX_ASSIGNMENT_BYTES as u64, "its assignment is too large");
-    let Some(mut bytes) = agent.blobs.read_whole(Blob { digest: part.digest, size: part.size as usize }).await? else {
+    ensure!(
+        part.size <= 2 * MAX_ASSIGNMENT_BYTES as u64,
+        "its assignment is too large"
+    );
+    let Some(mut bytes) = agent
+        .blobs
+        .read_whole(Blob {
+            digest: part.digest,
+            size: part.size as usize,
+        })
+        .await?
+    else {
         return lacking("its assignment".to_owned());
     };
     if signed.manifest.encrypted {
-        let opened = [&keys.decryption, &offer.key].into_iter().flatten().find_map(|key| key.decrypt(&bytes));
-        bytes = opened.context("it is encrypted for another key than this site's; take the hub a receipt")?;
+        let opened = [&keys.decryption, &offer.key]
+            .into_iter()
+            .flatten()
+            .find_map(|key| key.decrypt(&bytes));
+        bytes = opened
+            .context("it is encrypted for another key than this site's; take the hub a receipt")?;
     }
     let assignment = wire::decode_assignment(&bytes)?;
     let mut seen = BTreeSet::new();
-    for chart in assignment.releases.iter().map(|release| &release.chart).filter(|chart| seen.insert(chart.digest)) {
+    for chart in assignment
+        .releases
+        .iter()
+        .map(|release| &release.chart)
+        .filter(|chart| seen.insert(chart.digest))
+    {
         if agent.blobs.read_whole(chart.into()).await?.is_none() {
             return lacking(format!("the chart {} {}", chart.name, chart.version));
         }
     }
-    let delivery = offer.images_in_registry.map(|in_registry| Delivery { manifest: offer.manifest, in_registry });
+    let delivery = offer.images_in_registry.map(|in_registry| Delivery {
+        manifest: offer.manifest,
+        in_registry,
+    });
     if !keeper::accept(agent, &bytes, assignment, delivery).await? {
         bail!("it is older than what the site has");
     }
     identity::edit(agent, |keys| keys.bundle_key = Some(signed.signer)).await?;
     if stored != signed.manifest.stamp {
-        agent.site.note("Imported", &format!("assignment {} came in a bundle", signed.manifest.stamp.counter));
+        agent.site.note(
+            "Imported",
+            &format!(
+                "assignment {} came in a bundle",
+                signed.manifest.stamp.counter
+            ),
+        );
     }
     Ok(Answer::Done(String::new()))
 }
@@ -102,13 +150,18 @@ async fn receipt(agent: &Agent) -> anyhow::Result<String> {
     let cluster = agent.site.capabilities().await?;
     let (stock, mut charts) = (agent.stock.borrow().clone(), BTreeSet::new());
     for chart in stock.releases().map(|release| &release.chart) {
-        if !charts.contains(&chart.digest) && Digest::of(&agent.blobs.read(chart.into()).await?) == chart.digest {
+        if !charts.contains(&chart.digest)
+            && Digest::of(&agent.blobs.read(chart.into()).await?) == chart.digest
+        {
             charts.insert(chart.digest);
         }
     }
     let (images, in_registry) = stock::delivered_images(&agent.site.store).await?;
-    let (notice, sequence, journal) =
-        (notice::compose(agent), agent.site.next_sequence(), agent.site.journal.borrow().entries.clone());
+    let (notice, sequence, journal) = (
+        notice::compose(agent),
+        agent.site.next_sequence(),
+        agent.site.journal.borrow().entries.clone(),
+    );
     let receipt = Receipt {
         cluster: notice.cluster,
         bundle_key: keys.bundle_key,
@@ -125,7 +178,14 @@ async fn receipt(agent: &Agent) -> anyhow::Result<String> {
         assignment: notice.assignment,
         releases: notice.releases,
         journal,
-        holdings: SiteArtifacts { charts: charts.into_iter().collect(), images, in_registry },
+        holdings: SiteArtifacts {
+            charts: charts.into_iter().collect(),
+            images,
+            in_registry,
+        },
     };
-    receipt.sign(keys.signing_key().context("the site has no key yet, since its agent has not enrolled")?)
+    receipt.sign(
+        keys.signing_key()
+            .context("the site has no key yet, since its agent has not enrolled")?,
+    )
 }

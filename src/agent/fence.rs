@@ -54,8 +54,13 @@ impl Fence {
     }
 
     pub fn client(&self, config: kube::Config) -> kube::Result<kube::Client> {
-        let layer = tower::layer::layer_fn(|service| Fenced { service, fence: self.clone() });
-        Ok(kube::client::ClientBuilder::try_from(config)?.with_layer(&layer).build())
+        let layer = tower::layer::layer_fn(|service| Fenced {
+            service,
+            fence: self.clone(),
+        });
+        Ok(kube::client::ClientBuilder::try_from(config)?
+            .with_layer(&layer)
+            .build())
     }
 }
 
@@ -77,8 +82,15 @@ where
     }
 
     fn call(&mut self, request: http::Request<B>) -> Self::Future {
-        let (only_reads, sending) = (request.method() == http::Method::GET, self.service.call(request));
-        if only_reads { sending.boxed() } else { self.fence.clone().hold(sending).boxed() }
+        let (only_reads, sending) = (
+            request.method() == http::Method::GET,
+            self.service.call(request),
+        );
+        if only_reads {
+            sending.boxed()
+        } else {
+            self.fence.clone().hold(sending).boxed()
+        }
     }
 }
 
@@ -89,8 +101,16 @@ fn a_write_that_has_begun_goes_no_further_while_the_fence_is_closed() {
         steps.set(steps.get() + 1);
         Poll::<()>::Pending
     })));
-    for (until, steps_so_far) in [(Duration::ZERO, 0), (Duration::MAX, 1), (uptime(), 1), (Duration::MAX, 2)] {
+    for (until, steps_so_far) in [
+        (Duration::ZERO, 0),
+        (Duration::MAX, 1),
+        (uptime(), 1),
+        (Duration::MAX, 2),
+    ] {
         fence.open_until(until);
-        assert_eq!((write.as_mut().now_or_never(), steps.get()), (None, steps_so_far));
+        assert_eq!(
+            (write.as_mut().now_or_never(), steps.get()),
+            (None, steps_so_far)
+        );
     }
 }

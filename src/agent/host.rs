@@ -7,11 +7,6 @@ use bytes::Bytes;
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, Stream, StreamExt};
 use tokio::sync::watch;
-
-use super::charts::Connection;
-use super::link::{Ended, Failure, Host, Identity, Welcomed};
-use super::notice::LinkState;
-use super::{Agent, identity, persist, preview, tunnel};
 use towline_link::net::HubUrl;
 use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire;
@@ -20,10 +15,17 @@ use towline_link::wire::v1::{ApiList, Hello};
 use towline_model::{ClusterName, Report, TUNNEL};
 use towline_render::heap;
 
+use super::charts::Connection;
+use super::link::{Ended, Failure, Host, Identity, Welcomed};
+use super::notice::LinkState;
+use super::{Agent, identity, persist, preview, tunnel};
+
 /// Once at the start, and then at each change.
 fn changes_of<T: Send + Sync>(mut receiver: watch::Receiver<T>) -> impl Stream<Item = ()> + Send {
     receiver.mark_changed();
-    stream::unfold(receiver, |mut receiver| async move { receiver.changed().await.ok().map(|()| ((), receiver)) })
+    stream::unfold(receiver, |mut receiver| async move {
+        receiver.changed().await.ok().map(|()| ((), receiver))
+    })
 }
 
 /// Tells the rest of the agent of a link, and of its end when it is dropped.
@@ -31,10 +33,16 @@ struct Announcement<'a>(&'a Agent, &'a HubUrl);
 
 impl Announcement<'_> {
     fn set(&self, connection: Option<Connection>) {
-        let (Self(agent, url), connected, since) = (self, connection.is_some(), Some(jiff::Timestamp::now()));
+        let (Self(agent, url), connected, since) =
+            (self, connection.is_some(), Some(jiff::Timestamp::now()));
         agent.charts.connection.send_replace(connection);
         agent.site.lacks_link.send_replace(!connected);
-        agent.link.send_replace(LinkState { connected, hub: url.to_string(), since, ..LinkState::default() });
+        agent.link.send_replace(LinkState {
+            connected,
+            hub: url.to_string(),
+            since,
+            ..LinkState::default()
+        });
     }
 }
 
@@ -73,7 +81,14 @@ impl Host for Agent {
             kubernetes_version: version.ok().and_then(Result::ok).unwrap_or_default(),
             recipient: self.keys.borrow().recipient(),
             sequence: self.site.next_sequence(),
-            journal: self.site.journal.borrow().entries.iter().map(Into::into).collect(),
+            journal: self
+                .site
+                .journal
+                .borrow()
+                .entries
+                .iter()
+                .map(Into::into)
+                .collect(),
             capabilities: Vec::from_iter(self.settings.allow_tunnel.then(|| TUNNEL.to_owned())),
             ..Hello::default()
         }
@@ -84,7 +99,10 @@ impl Host for Agent {
     }
 
     fn changes(&self) -> impl Stream<Item = ()> + Send {
-        stream::select(changes_of(self.board.subscribe()), changes_of(self.site.monitor.subscribe()))
+        stream::select(
+            changes_of(self.board.subscribe()),
+            changes_of(self.site.monitor.subscribe()),
+        )
     }
 
     fn receive(&self, assignment: Bytes) {
@@ -93,7 +111,10 @@ impl Host for Agent {
 
     async fn attend(&self, link: Welcomed<'_>) -> Ended {
         let announcement = Announcement(self, link.url);
-        announcement.set(Some(Connection { client: link.client.clone(), session: link.welcome.session.clone() }));
+        announcement.set(Some(Connection {
+            client: link.client.clone(),
+            session: link.welcome.session.clone(),
+        }));
         self.vitals.connections.inc();
         tokio::select! {
             ended = self.answer_previews(&link) => ended,
@@ -104,7 +125,8 @@ impl Host for Agent {
     }
 
     fn note_problem(&self, problem: String) {
-        self.link.send_if_modified(|link| std::mem::replace(&mut link.problem, problem) != link.problem);
+        self.link
+            .send_if_modified(|link| std::mem::replace(&mut link.problem, problem) != link.problem);
     }
 
     fn has_other_work(&self) -> bool {
@@ -116,8 +138,13 @@ impl Host for Agent {
     }
 
     fn outages(&self) -> impl Stream<Item = String> + Send {
-        stream::select(changes_of(self.outage.subscribe()), changes_of(self.backlog.subscribe())).map(|()| {
-            let [outage, backlog] = [&self.outage, &self.backlog].map(|problem| problem.borrow().clone());
+        stream::select(
+            changes_of(self.outage.subscribe()),
+            changes_of(self.backlog.subscribe()),
+        )
+        .map(|()| {
+            let [outage, backlog] =
+                [&self.outage, &self.backlog].map(|problem| problem.borrow().clone());
             if outage.is_empty() { backlog } else { outage }
         })
     }
@@ -138,7 +165,15 @@ impl Host for Agent {
 
 impl Agent {
     /// The site learns which key signs its hub's bundles, and the hub which APIs their charts will see.
-    async fn prepare_for_bundles(&self, Welcomed { welcome, heartbeat, outbox, .. }: &Welcomed<'_>) -> Ended {
+    async fn prepare_for_bundles(
+        &self,
+        Welcomed {
+            welcome,
+            heartbeat,
+            outbox,
+            ..
+        }: &Welcomed<'_>,
+    ) -> Ended {
         let (mut known_apis, mut looked_after) = (welcome.api_list_digest.clone(), None);
         if let Ok(key) = welcome.bundle_key.parse() {
             persist(|| identity::edit(self, |keys| keys.bundle_key = Some(key))).await;
@@ -152,7 +187,9 @@ impl Agent {
                 let (api_versions, before) = (cluster.api_versions.clone(), known_apis);
                 (known_apis, looked_after) = (wire::digest_of_apis(&api_versions), deployments);
                 if known_apis != before {
-                    outbox.send(Outbound::ApiList(ApiList { api_versions })).await;
+                    outbox
+                        .send(Outbound::ApiList(ApiList { api_versions }))
+                        .await;
                 }
             }
             tokio::time::sleep(*heartbeat).await;
@@ -160,10 +197,15 @@ impl Agent {
     }
 
     async fn send_censuses(&self, link: &Welcomed<'_>) -> Ended {
-        let (mut censuses, mut known) = (self.census.subscribe(), link.welcome.census_digest.parse().ok());
+        let (mut censuses, mut known) = (
+            self.census.subscribe(),
+            link.welcome.census_digest.parse().ok(),
+        );
         loop {
             let census = censuses.borrow_and_update().clone();
-            if let Some(census) = census.filter(|census| known.replace(wire::digest_of_census(census)) != known) {
+            if let Some(census) =
+                census.filter(|census| known.replace(wire::digest_of_census(census)) != known)
+            {
                 link.outbox.send(Outbound::Census(census.into())).await;
             }
             _ = censuses.changed().await;

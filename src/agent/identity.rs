@@ -1,12 +1,12 @@
 //! The site's keys, and whom it trusts. A key is stored before it is used, and never leaves the cluster.
 
 use serde::{Deserialize, Serialize};
-
-use super::Agent;
-use crate::release::{Error, Result, StateKind, StateStore};
 use towline_link::net::Credentials;
 use towline_link::trust::{BundleKey, DecryptionKey, Fingerprint, JoinToken, PrivateKey};
 use towline_model::{ClusterName, Digest};
+
+use super::Agent;
+use crate::release::{Error, Result, StateKind, StateStore};
 
 pub const SECRET: &str = "towline.identity";
 
@@ -62,7 +62,10 @@ impl Identity {
 
 impl Keyring {
     pub fn signing_key(&self) -> Option<&PrivateKey> {
-        self.identity.as_ref().map(|identity| &identity.key).or(self.offline_key.as_ref())
+        self.identity
+            .as_ref()
+            .map(|identity| &identity.key)
+            .or(self.offline_key.as_ref())
     }
 
     /// Of the key that the site has, or is trying to enrol with `token`.
@@ -72,11 +75,16 @@ impl Keyring {
     }
 
     fn pending_for(&self, token: Option<&JoinToken>) -> Option<&PendingKey> {
-        self.pending.as_ref().filter(|pending| Some(pending.token) == token.map(JoinToken::hash))
+        self.pending
+            .as_ref()
+            .filter(|pending| Some(pending.token) == token.map(JoinToken::hash))
     }
 
     pub fn recipient(&self) -> String {
-        self.decryption.as_ref().map(DecryptionKey::recipient).unwrap_or_default()
+        self.decryption
+            .as_ref()
+            .map(DecryptionKey::recipient)
+            .unwrap_or_default()
     }
 }
 
@@ -90,14 +98,23 @@ pub async fn edit<T>(agent: &Agent, change: impl FnOnce(&mut Keyring) -> T) -> R
     let store = &agent.site.store;
     let known = Some(agent.keys.borrow().clone()).filter(|known| *known != Keyring::default());
     // Damaged keys are not replaced by new ones, which would lock the site out for good.
-    let (mut stored, before) =
-        if known.is_some() { store.read_undamaged(SECRET).await? } else { store.read::<Keyring>(SECRET).await? };
+    let (mut stored, before) = if known.is_some() {
+        store.read_undamaged(SECRET).await?
+    } else {
+        store.read::<Keyring>(SECRET).await?
+    };
     let mut keyring = known.or(before.clone()).unwrap_or_default();
     let result = change(&mut keyring);
     if before.as_ref() != Some(&keyring) || !stored.is_labelled() {
-        agent.site.store.write(StateKind::Identity, &mut stored, &keyring).await?;
+        agent
+            .site
+            .store
+            .write(StateKind::Identity, &mut stored, &keyring)
+            .await?;
     }
-    agent.keys.send_if_modified(|known| std::mem::replace(known, keyring) != *known);
+    agent
+        .keys
+        .send_if_modified(|known| std::mem::replace(known, keyring) != *known);
     Ok(result)
 }
 
@@ -141,12 +158,22 @@ pub async fn prepare(agent: &Agent) -> Result<()> {
             keys.offline_key = Some(spare);
         }
         if agent.settings.keeps_name && agent.settings.hubs.is_empty() {
-            keys.offline_name.get_or_insert_with(|| agent.settings.cluster_name.clone());
+            keys.offline_name
+                .get_or_insert_with(|| agent.settings.cluster_name.clone());
         }
-        let asked_for = keys.pending_for(agent.settings.token.as_ref()).map(|pending| pending.cluster.clone());
-        keys.identity.as_ref().map(|identity| identity.cluster.clone()).or(keys.offline_name.clone()).or(asked_for)
+        let asked_for = keys
+            .pending_for(agent.settings.token.as_ref())
+            .map(|pending| pending.cluster.clone());
+        keys.identity
+            .as_ref()
+            .map(|identity| identity.cluster.clone())
+            .or(keys.offline_name.clone())
+            .or(asked_for)
     };
-    if let Some(name) = edit(agent, change).await?.filter(|_| agent.settings.keeps_name) {
+    if let Some(name) = edit(agent, change)
+        .await?
+        .filter(|_| agent.settings.keeps_name)
+    {
         _ = agent.kept_name.set(name);
     }
     Ok(())
@@ -154,9 +181,14 @@ pub async fn prepare(agent: &Agent) -> Result<()> {
 
 /// The same key at each try with one token, so that a lost answer does not cost a second use.
 pub async fn enrolment_key(agent: &Agent, token: &JoinToken) -> Result<PrivateKey> {
-    let fresh = PendingKey { cluster: agent.name().clone(), token: token.hash(), key: generate()? };
+    let fresh = PendingKey {
+        cluster: agent.name().clone(),
+        token: token.hash(),
+        key: generate()?,
+    };
     let change = |keys: &mut Keyring| {
-        keys.pending.take_if(|pending| (&pending.cluster, pending.token) != (&fresh.cluster, fresh.token));
+        keys.pending
+            .take_if(|pending| (&pending.cluster, pending.token) != (&fresh.cluster, fresh.token));
         keys.pending.get_or_insert(fresh).key.clone()
     };
     edit(agent, change).await

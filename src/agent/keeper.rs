@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use towline_link::wire;
+use towline_model::{Assignment, ChartRef, ReleaseKey, Stamp};
 
 use super::blobs::Blob;
 use super::stock::{Delivery, HEAD, Head, Hold, StoredAssignment};
 use super::{Agent, notice, persist};
 use crate::release::{Error, Ledger, Result, calls_for_upgrade};
-use towline_link::wire;
-use towline_model::{Assignment, ChartRef, ReleaseKey, Stamp};
 
 /// What the keeper knows to be stored, whatever has become of the Secrets since.
 #[derive(Default)]
@@ -21,7 +23,11 @@ pub struct Kept {
 }
 
 async fn load(agent: &Agent, blob: Blob) -> Result<Option<Assignment>> {
-    Ok(agent.blobs.read_whole(blob).await?.and_then(|bytes| wire::decode_assignment(&bytes).ok()))
+    Ok(agent
+        .blobs
+        .read_whole(blob)
+        .await?
+        .and_then(|bytes| wire::decode_assignment(&bytes).ok()))
 }
 
 /// Copies the assignment from the memory of the agent that this one replaces, when the leader starts over.
@@ -41,14 +47,27 @@ pub async fn restore(agent: &Agent) -> Result<()> {
     }
     let store = &agent.site.store;
     let head = Head::read(store).await?.1;
-    let last_status =
-        notice::read_last(store).await.or_else(|error| if error.is_unusable() { Ok(None) } else { Err(error) })?;
-    let reported_counter = last_status.as_ref().map_or(0, |status| status.assignment.counter);
+    let last_status = notice::read_last(store).await.or_else(|error| {
+        if error.is_unusable() {
+            Ok(None)
+        } else {
+            Err(error)
+        }
+    })?;
+    let reported_counter = last_status
+        .as_ref()
+        .map_or(0, |status| status.assignment.counter);
     let stored_counter = head.as_ref().map_or(0, |head| head.stamp.counter);
-    let highest_counter = Ledger::highest_generation(store).await?.max(reported_counter).max(stored_counter);
+    let highest_counter = Ledger::highest_generation(store)
+        .await?
+        .max(reported_counter)
+        .max(stored_counter);
 
     let mut stock = StoredAssignment::default();
-    let mut kept = Kept { head: None, highest_counter };
+    let mut kept = Kept {
+        head: None,
+        highest_counter,
+    };
     match head.filter(|head| head.stamp.counter == highest_counter) {
         Some(head) => {
             stock.holds = head.holds.clone();
@@ -61,8 +80,16 @@ pub async fn restore(agent: &Agent) -> Result<()> {
             }
         }
         None => {
-            let held = last_status.into_iter().flat_map(|status| status.releases).filter(|(_, status)| status.held);
-            stock.holds = held.map(|(key, _)| Hold { key, rolled_back: false }).collect();
+            let held = last_status
+                .into_iter()
+                .flat_map(|status| status.releases)
+                .filter(|(_, status)| status.held);
+            stock.holds = held
+                .map(|(key, _)| Hold {
+                    key,
+                    rolled_back: false,
+                })
+                .collect();
         }
     }
     if kept.head.is_none() && highest_counter > 0 {
@@ -81,22 +108,31 @@ pub async fn restore(agent: &Agent) -> Result<()> {
 /// Writes the assignment again from memory if its Secrets are no longer what was stored. Whether the head had changed.
 pub async fn mend(agent: &Agent) -> Result<bool> {
     let mut kept = agent.kept.lock().await;
-    let Some(known) = kept.head.clone() else { return Ok(false) };
+    let Some(known) = kept.head.clone() else {
+        return Ok(false);
+    };
     let (stored, found) = Head::read(&agent.site.store).await?;
     // A write of a newer one has landed without an answer, and is being repeated.
-    if found.as_ref().is_some_and(|found| found.stamp.counter > known.stamp.counter) {
+    if found
+        .as_ref()
+        .is_some_and(|found| found.stamp.counter > known.stamp.counter)
+    {
         return Ok(false);
     }
     let stock = agent.stock.borrow().clone();
     let mut head = known.clone();
     let mut is_intact = found.as_ref() == Some(&known) && stored.is_labelled();
-    for (blob, assignment) in
-        [(Some(&mut head.assignment), &stock.assignment), (head.previous.as_mut(), &stock.previous)]
-    {
+    for (blob, assignment) in [
+        (Some(&mut head.assignment), &stock.assignment),
+        (head.previous.as_mut(), &stock.previous),
+    ] {
         if let Some(blob) = blob
             && agent.blobs.read_whole(*blob).await?.is_none()
         {
-            *blob = agent.blobs.write(&wire::encode_assignment(assignment)).await?;
+            *blob = agent
+                .blobs
+                .write(&wire::encode_assignment(assignment))
+                .await?;
             is_intact = false;
         }
     }
@@ -111,8 +147,14 @@ pub async fn mend(agent: &Agent) -> Result<bool> {
 /// The Secrets that hold the assignment.
 pub async fn secret_names(agent: &Agent) -> Vec<String> {
     let head = agent.kept.lock().await.head.clone();
-    let blobs = head.into_iter().flat_map(|head| [Some(head.assignment), head.previous]).flatten();
-    blobs.flat_map(Blob::chunk_names).chain([HEAD.to_owned()]).collect()
+    let blobs = head
+        .into_iter()
+        .flat_map(|head| [Some(head.assignment), head.previous])
+        .flatten();
+    blobs
+        .flat_map(Blob::chunk_names)
+        .chain([HEAD.to_owned()])
+        .collect()
 }
 
 pub async fn run(agent: &Agent) {
@@ -128,11 +170,15 @@ pub async fn run(agent: &Agent) {
         let failures = AtomicU32::new(0);
         persist(|| async {
             let bytes = agent.received.borrow().clone();
-            let Err(error) = receive(agent, &bytes).await else { return Ok(()) };
+            let Err(error) = receive(agent, &bytes).await else {
+                return Ok(());
+            };
             Err(get_past(agent, error, &bytes, failures.fetch_add(1, Relaxed)).await)
         })
         .await;
-        agent.backlog.send_if_modified(|backlog| !std::mem::take(backlog).is_empty());
+        agent
+            .backlog
+            .send_if_modified(|backlog| !std::mem::take(backlog).is_empty());
     }
 }
 
@@ -151,13 +197,20 @@ async fn get_past(agent: &Agent, error: Error, offered: &[u8], earlier_failures:
         && blocker.is_of(&owner, &ledger)
         && let key = site.seat.at_hub(owner.clone())
         && (offered.removals.iter().any(|removal| removal.key == key)
-            || stored.release(&key).zip(offered.release(&key)).is_some_and(|(from, to)| calls_for_upgrade(from, to)))
+            || stored
+                .release(&key)
+                .zip(offered.release(&key))
+                .is_some_and(|(from, to)| calls_for_upgrade(from, to)))
     {
         site.clear_blocker(&owner, blocker).await;
     }
-    let error = blocker.iter().fold(error, |error, blocker| blocker.explain(error));
+    let error = blocker
+        .iter()
+        .fold(error, |error, blocker| blocker.explain(error));
     let problem = format!("the agent cannot store its new assignment: {error}");
-    agent.backlog.send_if_modified(|backlog| std::mem::replace(backlog, problem) != *backlog);
+    agent
+        .backlog
+        .send_if_modified(|backlog| std::mem::replace(backlog, problem) != *backlog);
     error
 }
 
@@ -166,24 +219,40 @@ async fn receive(agent: &Agent, bytes: &[u8]) -> Result<()> {
         _ if bytes.is_empty() => {}
         Ok(assignment) => _ = accept(agent, bytes, assignment, None).await?,
         Err(error) => {
-            tracing::error!("the hub sent an assignment that cannot be read, so the stored one stands: {error}")
+            tracing::error!(
+                "the hub sent an assignment that cannot be read, so the stored one stands: {error}"
+            )
         }
     }
     Ok(())
 }
 
 /// The one way in, for the link and for bundles. Whether it is now the stored one.
-pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, delivery: Option<Delivery>) -> Result<bool> {
+pub async fn accept(
+    agent: &Agent,
+    bytes: &[u8],
+    assignment: Assignment,
+    delivery: Option<Delivery>,
+) -> Result<bool> {
     let site = &agent.site;
     let mut kept = agent.kept.lock().await;
     let (stored, found) = Head::read(&site.store).await?;
     let stock = agent.stock.borrow().clone();
-    let old = [found, kept.head.clone()].into_iter().flatten().max_by_key(|head| head.stamp.counter);
-    let newest = match old.as_ref().filter(|old| old.stamp.counter >= kept.highest_counter) {
+    let old = [found, kept.head.clone()]
+        .into_iter()
+        .flatten()
+        .max_by_key(|head| head.stamp.counter);
+    let newest = match old
+        .as_ref()
+        .filter(|old| old.stamp.counter >= kept.highest_counter)
+    {
         Some(old) => old.stamp.clone(),
         // Its id was lost with the head.
         None if assignment.stamp.counter == kept.highest_counter => assignment.stamp.clone(),
-        None => Stamp { counter: kept.highest_counter, id: String::new() },
+        None => Stamp {
+            counter: kept.highest_counter,
+            id: String::new(),
+        },
     };
     if !supersedes(&assignment.stamp, &newest) {
         tracing::warn!(
@@ -193,8 +262,14 @@ pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, deliver
         );
         if kept.head.is_none() {
             // The hub was told of no assignment. It has to learn that it is behind, and hold the cluster.
-            let assignment = Arc::new(Assignment { stamp: newest, ..Assignment::default() });
-            agent.stock.send_replace(Arc::new(StoredAssignment { assignment, ..StoredAssignment::clone(&stock) }));
+            let assignment = Arc::new(Assignment {
+                stamp: newest,
+                ..Assignment::default()
+            });
+            agent.stock.send_replace(Arc::new(StoredAssignment {
+                assignment,
+                ..StoredAssignment::clone(&stock)
+            }));
         }
         return Ok(false);
     }
@@ -203,9 +278,17 @@ pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, deliver
         // One that cannot be read must not hold up the others.
         let ledger = Ledger::find(&site.store, &site.seat.local(&release.key))
             .await
-            .or_else(|error| if error.is_unusable() { Ok(None) } else { Err(error) })?;
+            .or_else(|error| {
+                if error.is_unusable() {
+                    Ok(None)
+                } else {
+                    Err(error)
+                }
+            })?;
         // With the site's values in it, the ledger cannot tell.
-        let has_run = |ledger: Ledger| match site.seat.is_own(&release.key) || !release.site_values.is_empty() {
+        let has_run = |ledger: Ledger| match site.seat.is_own(&release.key)
+            || !release.site_values.is_empty()
+        {
             true => {
                 ledger.intent.is_none()
                     && ledger.applied.is_some()
@@ -221,7 +304,12 @@ pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, deliver
         assignment: agent.blobs.write(bytes).await?,
         previous: match previous.releases.is_empty() {
             true => None,
-            false => Some(agent.blobs.write(&wire::encode_assignment(&previous)).await?),
+            false => Some(
+                agent
+                    .blobs
+                    .write(&wire::encode_assignment(&previous))
+                    .await?,
+            ),
         },
         holds: stock.holds.clone(),
         delivery: delivery.or(old.and_then(|old| old.delivery)),
@@ -233,7 +321,10 @@ pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, deliver
         "stored assignment {}",
         head.stamp.counter
     );
-    *kept = Kept { head: Some(head.clone()), highest_counter: head.stamp.counter };
+    *kept = Kept {
+        head: Some(head.clone()),
+        highest_counter: head.stamp.counter,
+    };
     agent.stock.send_replace(Arc::new(StoredAssignment {
         assignment: assignment.into(),
         previous: previous.into(),
@@ -246,15 +337,24 @@ pub async fn accept(agent: &Agent, bytes: &[u8], assignment: Assignment, deliver
 pub async fn set_hold(agent: &Agent, key: &ReleaseKey, hold: Option<Hold>) -> Result<()> {
     let mut kept = agent.kept.lock().await;
     let (stored, found) = Head::read(&agent.site.store).await?;
-    let newest = [found, kept.head.clone()].into_iter().flatten().max_by_key(|head| head.stamp.counter);
-    let mut head = newest.ok_or_else(|| Error::new(format!("cannot hold {key}"), "the site has no assignment"))?;
+    let newest = [found, kept.head.clone()]
+        .into_iter()
+        .flatten()
+        .max_by_key(|head| head.stamp.counter);
+    let mut head = newest
+        .ok_or_else(|| Error::new(format!("cannot hold {key}"), "the site has no assignment"))?;
     head.holds.retain(|hold| hold.key != *key);
     head.holds.extend(hold);
     head.write(&agent.site.store, stored).await?;
     if let Some(known) = &mut kept.head {
         known.holds = head.holds.clone();
     }
-    agent.stock.send_modify(|stock| *stock = Arc::new(StoredAssignment { holds: head.holds, ..StoredAssignment::clone(stock) }));
+    agent.stock.send_modify(|stock| {
+        *stock = Arc::new(StoredAssignment {
+            holds: head.holds,
+            ..StoredAssignment::clone(stock)
+        })
+    });
     Ok(())
 }
 
@@ -270,7 +370,9 @@ async fn stock_and_rest(agent: &Agent) {
         let stock = agent.stock.borrow().clone();
         let charts = stock.releases().map(|release| release.chart.digest);
         match Head::read(&agent.site.store).await?.1 {
-            Some(head) if kept.head.as_ref() == Some(&head) => agent.blobs.keep_only(charts.chain(head.blobs())).await,
+            Some(head) if kept.head.as_ref() == Some(&head) => {
+                agent.blobs.keep_only(charts.chain(head.blobs())).await
+            }
             None if kept.highest_counter == 0 => agent.blobs.keep_only(charts).await,
             // While the assignment is lost, its charts are kept for when it comes again.
             _ => Ok(()),
@@ -278,11 +380,16 @@ async fn stock_and_rest(agent: &Agent) {
     };
     persist(collect).await;
     let assignment = agent.stock.borrow().assignment.clone();
-    let charts: BTreeMap<_, _> =
-        assignment.releases.iter().map(|release| (release.chart.digest, &release.chart)).collect();
+    let charts: BTreeMap<_, _> = assignment
+        .releases
+        .iter()
+        .map(|release| (release.chart.digest, &release.chart))
+        .collect();
     let chunks_of = |chart: &ChartRef| Blob::from(chart).chunk_names();
-    let mut chunks =
-        agent.site.monitor.watch_state(&agent.site.seat.home, charts.values().flat_map(|chart| chunks_of(chart)));
+    let mut chunks = agent.site.monitor.watch_state(
+        &agent.site.seat.home,
+        charts.values().flat_map(|chart| chunks_of(chart)),
+    );
     // The watch starts first, so that it also sees what happens to one chart while the next is being stored.
     chunks.changed().await;
     for chart in charts.values() {
@@ -290,7 +397,10 @@ async fn stock_and_rest(agent: &Agent) {
     }
     loop {
         let changed = chunks.changed().await;
-        for chart in charts.values().filter(|chart| chunks_of(chart).any(|name| changed.contains(&name))) {
+        for chart in charts
+            .values()
+            .filter(|chart| chunks_of(chart).any(|name| changed.contains(&name)))
+        {
             // Reading checks the digest, and fetches whatever is lost or damaged.
             persist(|| agent.charts.get(&agent.blobs, chart)).await;
         }
@@ -303,11 +413,21 @@ mod tests {
 
     #[test]
     fn assignments_only_move_forward() {
-        let stamp = |counter, id: &str| Stamp { counter, id: id.to_owned() };
-        for (offered, accepted) in
-            [(stamp(6, "b"), true), (stamp(5, "a"), true), (stamp(5, "b"), false), (stamp(4, "a"), false)]
-        {
-            assert_eq!(supersedes(&offered, &stamp(5, "a")), accepted, "{offered:?}");
+        let stamp = |counter, id: &str| Stamp {
+            counter,
+            id: id.to_owned(),
+        };
+        for (offered, accepted) in [
+            (stamp(6, "b"), true),
+            (stamp(5, "a"), true),
+            (stamp(5, "b"), false),
+            (stamp(4, "a"), false),
+        ] {
+            assert_eq!(
+                supersedes(&offered, &stamp(5, "a")),
+                accepted,
+                "{offered:?}"
+            );
         }
     }
 }

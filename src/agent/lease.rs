@@ -10,24 +10,32 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, ObjectMeta, PostParams};
 use kube::runtime::watcher;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use towline_model::Namespace;
 
 use super::Complaints;
 use super::fence::{Fence, uptime};
 use super::vitals::Vitals;
 use crate::release::{Error, Result};
-use towline_model::Namespace;
 
 pub const NAME: &str = "towline";
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    lease
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
 }
 
 /// How long its holder may go without renewing it.
 pub fn duration(lease: &Lease) -> Duration {
-    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
+    let seconds = lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.lease_duration_seconds);
     Duration::from_secs(seconds.unwrap_or(0).max(1) as u64)
 }
 
@@ -64,8 +72,16 @@ impl Election {
 
     async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
         let limit = (self.interval * 3 / 2).clamp(Duration::from_secs(3), Duration::from_secs(30));
-        let late = |_| Error::new(&self.action, format!("the API server did not answer within {limit:?}"));
-        timeout(limit, Box::pin(request)).await.map_err(late)?.map_err(|error| Error::kube(&self.action, &error))
+        let late = |_| {
+            Error::new(
+                &self.action,
+                format!("the API server did not answer within {limit:?}"),
+            )
+        };
+        timeout(limit, Box::pin(request))
+            .await
+            .map_err(late)?
+            .map_err(|error| Error::kube(&self.action, &error))
     }
 
     /// A compare-and-swap. The fence counts from before the write, and closes before any rival could take over.
@@ -87,12 +103,30 @@ impl Election {
             lease_duration_seconds: Some((self.interval * 3).as_secs_f64().ceil() as i32),
             acquire_time: Some(MicroTime(jiff::Timestamp::now())),
             lease_transitions: Some(
-                spec.and_then(|spec| spec.lease_transitions).map_or(0, |count| count.saturating_add(1)),
+                spec.and_then(|spec| spec.lease_transitions)
+                    .map_or(0, |count| count.saturating_add(1)),
             ),
             ..LeaseSpec::default()
         };
-        let (metadata, fence) = (ObjectMeta { name: Some(NAME.to_owned()), ..metadata }, Fence::default());
-        Ok(Term { lease: self.write(Lease { metadata, spec: Some(spec) }, &fence).await?, fence })
+        let (metadata, fence) = (
+            ObjectMeta {
+                name: Some(NAME.to_owned()),
+                ..metadata
+            },
+            Fence::default(),
+        );
+        Ok(Term {
+            lease: self
+                .write(
+                    Lease {
+                        metadata,
+                        spec: Some(spec),
+                    },
+                    &fence,
+                )
+                .await?,
+            fence,
+        })
     }
 
     /// Returns when this agent leads.
@@ -112,17 +146,25 @@ impl Election {
     }
 
     /// `seen` is the last Lease that existed, and since when it has been so.
-    async fn await_vacancy(&self, seen: &mut Option<(Lease, Instant)>, vitals: &Vitals) -> Result<Option<Lease>> {
+    async fn await_vacancy(
+        &self,
+        seen: &mut Option<(Lease, Instant)>,
+        vitals: &Vitals,
+    ) -> Result<Option<Lease>> {
         let (mut found, began) = (self.call(self.api.get_opt(NAME)).await?, Instant::now());
         vitals.note_contact();
         let mut changes = pin!(watcher::watch_object(self.api.clone(), NAME));
         loop {
             let version = |lease: &Lease| lease.metadata.resource_version.clone();
-            if let Some(lease) =
-                found.as_ref().filter(|lease| seen.as_ref().is_none_or(|(seen, _)| version(seen) != version(lease)))
-            {
+            if let Some(lease) = found.as_ref().filter(|lease| {
+                seen.as_ref()
+                    .is_none_or(|(seen, _)| version(seen) != version(lease))
+            }) {
                 if let Some(leader) = holder(lease).filter(|name| {
-                    *name != self.instance && seen.as_ref().is_none_or(|(seen, _)| holder(seen) != Some(name))
+                    *name != self.instance
+                        && seen
+                            .as_ref()
+                            .is_none_or(|(seen, _)| holder(seen) != Some(name))
                 }) {
                     tracing::info!("standing by, while {leader} leads");
                 }
@@ -130,7 +172,9 @@ impl Election {
             }
             // Deleting a Lease does not stop its holder.
             let vacant = match seen {
-                Some((lease, since)) if holder(lease).is_some_and(|name| name != self.instance || !self.resumes) => {
+                Some((lease, since))
+                    if holder(lease).is_some_and(|name| name != self.instance || !self.resumes) =>
+                {
                     *since + duration(lease)
                 }
                 Some((_, since)) => *since,
@@ -138,7 +182,11 @@ impl Election {
             };
             let on_trial = vitals.is_on_trial();
             // One that has not proved itself leads only if no other will.
-            let due = if on_trial { vacant + self.interval * 3 } else { vacant };
+            let due = if on_trial {
+                vacant + self.interval * 3
+            } else {
+                vacant
+            };
             if due <= Instant::now() {
                 return Ok(found);
             }
@@ -161,7 +209,9 @@ impl Election {
                 Ok(None) => complaints = Complaints::default(),
                 Ok(Some(rival)) => {
                     if rival == self.instance {
-                        tracing::warn!("another agent runs as {rival}; give each an --instance of its own");
+                        tracing::warn!(
+                            "another agent runs as {rival}; give each an --instance of its own"
+                        );
                         self.resumes = false;
                     }
                     return rival;
@@ -178,17 +228,28 @@ impl Election {
     async fn renew(&self, term: &mut Term) -> Result<Option<String>> {
         term.lease = match self.write(term.lease.clone(), &term.fence).await {
             // Our own last write may have gone unanswered, or someone has edited it.
-            Err(error) if error.is_conflict() || error.is_not_found() => match self.call(self.api.get_opt(NAME)).await?
-            {
-                Some(found) if term.is(&found) => self.write(found, &term.fence).await?,
-                Some(found) => return Ok(Some(holder(&found).unwrap_or("nobody").to_owned())),
-                // Once the fence has closed, a rival may have come and gone.
-                None if !term.fence.is_open() => return Ok(Some("nobody".to_owned())),
-                None => {
-                    let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
-                    self.write(Lease { metadata, spec: term.lease.spec.clone() }, &term.fence).await?
+            Err(error) if error.is_conflict() || error.is_not_found() => {
+                match self.call(self.api.get_opt(NAME)).await? {
+                    Some(found) if term.is(&found) => self.write(found, &term.fence).await?,
+                    Some(found) => return Ok(Some(holder(&found).unwrap_or("nobody").to_owned())),
+                    // Once the fence has closed, a rival may have come and gone.
+                    None if !term.fence.is_open() => return Ok(Some("nobody".to_owned())),
+                    None => {
+                        let metadata = ObjectMeta {
+                            name: Some(NAME.to_owned()),
+                            ..ObjectMeta::default()
+                        };
+                        self.write(
+                            Lease {
+                                metadata,
+                                spec: term.lease.spec.clone(),
+                            },
+                            &term.fence,
+                        )
+                        .await?
+                    }
                 }
-            },
+            }
             other => other?,
         };
         Ok(None)
@@ -198,9 +259,16 @@ impl Election {
     pub async fn resign(&self, term: Term) {
         let vacate = async {
             // A renewal that was cut short may still land.
-            while let Some(mut lease) = self.call(self.api.get_opt(NAME)).await?.filter(|lease| term.is(lease)) {
+            while let Some(mut lease) = self
+                .call(self.api.get_opt(NAME))
+                .await?
+                .filter(|lease| term.is(lease))
+            {
                 lease.spec.get_or_insert_default().holder_identity = None;
-                match self.call(self.api.replace(NAME, &PostParams::default(), &lease)).await {
+                match self
+                    .call(self.api.replace(NAME, &PostParams::default(), &lease))
+                    .await
+                {
                     Err(error) if error.is_conflict() => {}
                     other => return other.map(drop),
                 }

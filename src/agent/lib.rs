@@ -34,25 +34,25 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use anyhow::Context;
-use bytes::Bytes;
-use tokio::sync::{Mutex, Notify, watch};
-use tokio_util::sync::CancellationToken;
-
-use crate::release::{ApiServer, Ledger, AgentScope, Site};
 use blobs::Blobs;
 use board::Board;
+use bytes::Bytes;
 use charts::Charts;
 use fence::Fence;
 use lease::Election;
 use notice::LinkState;
 use stock::StoredAssignment;
 pub use stock::delivered_images;
+use tokio::sync::{Mutex, Notify, watch};
+use tokio_util::sync::CancellationToken;
 use towline_link::net::{HubUrl, Retry, endpoints};
 use towline_link::trust::{BundleKey, JoinToken};
 use towline_model::{Census, ClusterName};
 use towline_render::chart::Renderer;
 use towline_render::heap;
 use vitals::Vitals;
+
+use crate::release::{AgentScope, ApiServer, Ledger, Site};
 
 pub struct Settings {
     pub hubs: Vec<HubUrl>,
@@ -114,19 +114,40 @@ struct Agent {
 
 pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Result<()> {
     if let Some(helm) = &settings.helm_binary {
-        let version = tokio::process::Command::new(helm).arg("version").output().await;
+        let version = tokio::process::Command::new(helm)
+            .arg("version")
+            .output()
+            .await;
         version.with_context(|| format!("cannot run --helm-binary {}", helm.display()))?;
     }
     let config = access::for_agent(settings.kubeconfig.as_deref()).await?;
     // The election has its own pace, and its own connections.
     let mut impatient = config.clone();
     impatient.default_retry = false;
-    let api = ApiServer { client: impatient.try_into().context("cannot set up the Kubernetes client")? };
+    let api = ApiServer {
+        client: impatient
+            .try_into()
+            .context("cannot set up the Kubernetes client")?,
+    };
     let (settings, vitals) = (Arc::new(settings), Arc::<Vitals>::default());
-    vitals.trial.send_replace(settings.seat.own_release.as_ref().map(|_| "it is starting".to_owned()));
+    vitals.trial.send_replace(
+        settings
+            .seat
+            .own_release
+            .as_ref()
+            .map(|_| "it is starting".to_owned()),
+    );
     let observe = async {
-        let port = async { endpoints::serve_port(settings.metrics_listen.as_ref()?, &*vitals).await.err() };
-        let socket = async { endpoints::serve_socket(settings.probe_socket.as_ref()?, &*vitals).await.err() };
+        let port = async {
+            endpoints::serve_port(settings.metrics_listen.as_ref()?, &*vitals)
+                .await
+                .err()
+        };
+        let socket = async {
+            endpoints::serve_socket(settings.probe_socket.as_ref()?, &*vitals)
+                .await
+                .err()
+        };
         let trial = trial::stand(&settings, &api, &vitals);
         tokio::select! {
             Some(error) = port => error,
@@ -152,18 +173,41 @@ async fn take_turns(
 ) -> anyhow::Result<()> {
     let seat = &settings.seat;
     if !seat.is_confined() {
-        shutdown.run_until_cancelled(persist(|| api.ensure_namespace(seat.home.as_str()))).await;
+        shutdown
+            .run_until_cancelled(persist(|| api.ensure_namespace(seat.home.as_str())))
+            .await;
     }
-    let mut election = Election::new(api.client.clone(), &seat.home, &seat.instance, settings.lease_interval);
-    while let Some(mut term) = shutdown.run_until_cancelled(election.campaign(vitals)).await {
+    let mut election = Election::new(
+        api.client.clone(),
+        &seat.home,
+        &seat.instance,
+        settings.lease_interval,
+    );
+    while let Some(mut term) = shutdown
+        .run_until_cancelled(election.campaign(vitals))
+        .await
+    {
         let fence = term.fence.clone();
-        let api = ApiServer { client: fence.client(config.clone()).context("cannot set up the Kubernetes client")? };
-        let tunnel_client = settings.allow_tunnel.then(|| tunnel::client(config)).transpose()?;
+        let api = ApiServer {
+            client: fence
+                .client(config.clone())
+                .context("cannot set up the Kubernetes client")?,
+        };
+        let tunnel_client = settings
+            .allow_tunnel
+            .then(|| tunnel::client(config))
+            .transpose()?;
         let impersonator = match config.auth_info.impersonate {
-            Some(_) => ApiServer { client: fence.client(without_impersonation(config))? },
+            Some(_) => ApiServer {
+                client: fence.client(without_impersonation(config))?,
+            },
             None => api.clone(),
         };
-        let clients = Clients { api, impersonator, tunnel: tunnel_client };
+        let clients = Clients {
+            api,
+            impersonator,
+            tunnel: tunnel_client,
+        };
         let began = term.began();
         vitals.terms.inc();
         // On the heap, so that a standby does not carry its state.
@@ -171,7 +215,9 @@ async fn take_turns(
             let mut agent = Agent::new(settings, vitals, clients.clone(), &fence, began);
             loop {
                 lead(agent.clone()).await?;
-                tracing::warn!("the agent's state was put back or lost, so it reads the cluster afresh");
+                tracing::warn!(
+                    "the agent's state was put back or lost, so it reads the cluster afresh"
+                );
                 let successor = Agent::new(settings, vitals, clients.clone(), &fence, began);
                 // The keys and the assignment come from memory, since their Secrets may be lost again at any moment.
                 successor.keys.send_replace(agent.keys.borrow().clone());
@@ -241,7 +287,10 @@ impl Agent {
             board: Board::default(),
             census: watch::Sender::default(),
             kept_name: OnceLock::new(),
-            link: watch::Sender::new(LinkState { offline: settings.hubs.is_empty(), ..LinkState::default() }),
+            link: watch::Sender::new(LinkState {
+                offline: settings.hubs.is_empty(),
+                ..LinkState::default()
+            }),
             outage: watch::Sender::default(),
             backlog: watch::Sender::default(),
             received: watch::Sender::default(),
@@ -266,8 +315,11 @@ async fn lead(agent: Arc<Agent>) -> anyhow::Result<()> {
     persist(|| identity::prepare(&agent)).await;
     persist(|| notice::restore(&agent)).await;
     persist(|| keeper::restore(&agent)).await;
-    let known =
-        persist(|| Ledger::keys(&agent.site.store)).await.into_iter().map(|key| agent.site.seat.at_hub(key)).collect();
+    let known = persist(|| Ledger::keys(&agent.site.store))
+        .await
+        .into_iter()
+        .map(|key| agent.site.seat.at_hub(key))
+        .collect();
     // Before the first report, so that it covers every release.
     let mut workers = orders::Workers::new(agent.clone(), known);
     workers.follow_assignment();
@@ -313,9 +365,13 @@ impl Complaints {
 }
 
 /// Repeats something that the agent cannot do without, until it succeeds.
-async fn persist<T, E: Display, F: Future<Output = Result<T, E>>>(mut attempt: impl FnMut() -> F) -> T {
-    let (mut retry, mut complaints) =
-        (Retry::new(Duration::from_millis(500), Duration::from_secs(10)), Complaints::default());
+async fn persist<T, E: Display, F: Future<Output = Result<T, E>>>(
+    mut attempt: impl FnMut() -> F,
+) -> T {
+    let (mut retry, mut complaints) = (
+        Retry::new(Duration::from_millis(500), Duration::from_secs(10)),
+        Complaints::default(),
+    );
     loop {
         match attempt().await {
             Ok(value) => return value,

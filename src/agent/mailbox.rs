@@ -12,12 +12,12 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::Instant;
+use towline_link::trust::{DecryptionKey, random};
+use towline_model::ReleaseKey;
 
 use super::blobs::Blob;
 use super::{Agent, errands, persist};
 use crate::release::{Error, Result, StateKind, StateStore, Stored};
-use towline_link::trust::{DecryptionKey, random};
-use towline_model::ReleaseKey;
 
 const POLL: Duration = Duration::from_millis(200);
 /// In case the watch has gone silent.
@@ -75,15 +75,28 @@ impl Letter {
 
     /// `None` if it is gone, or is no letter.
     async fn read(store: &StateStore, name: &str) -> Result<Option<(Stored, Self)>> {
-        let decode = |bytes: &[u8]| serde_json::from_reader(GzDecoder::new(bytes).take(32 << 20)).ok();
-        Ok(store.read_bytes(name).await?.and_then(|(stored, bytes)| Some((stored, decode(&bytes)?))))
+        let decode =
+            |bytes: &[u8]| serde_json::from_reader(GzDecoder::new(bytes).take(32 << 20)).ok();
+        Ok(store
+            .read_bytes(name)
+            .await?
+            .and_then(|(stored, bytes)| Some((stored, decode(&bytes)?))))
     }
 }
 
-pub async fn ask(store: &StateStore, request: &Request, timeout: Duration) -> anyhow::Result<Answer> {
+pub async fn ask(
+    store: &StateStore,
+    request: &Request,
+    timeout: Duration,
+) -> anyhow::Result<Answer> {
     let mut stored = Stored::named(format!("towline.request.{}", hex::encode(random::<8>())));
-    let letter = Letter { request: serde_json::to_value(request)?, answer: None };
-    store.write_bytes(StateKind::Request, &mut stored, letter.encode()).await?;
+    let letter = Letter {
+        request: serde_json::to_value(request)?,
+        answer: None,
+    };
+    store
+        .write_bytes(StateKind::Request, &mut stored, letter.encode())
+        .await?;
     let answered = async {
         loop {
             match Letter::read(store, &stored.name)
@@ -107,7 +120,10 @@ pub async fn ask(store: &StateStore, request: &Request, timeout: Duration) -> an
 }
 
 pub(super) async fn serve(agent: &Agent) {
-    let (mut changes, answered) = (agent.site.store.changes(StateKind::Request), std::sync::Mutex::default());
+    let (mut changes, answered) = (
+        agent.site.store.changes(StateKind::Request),
+        std::sync::Mutex::default(),
+    );
     loop {
         _ = tokio::time::timeout(BACKSTOP, changes.next()).await;
         persist(|| answer_all(agent, &answered)).await;
@@ -115,34 +131,75 @@ pub(super) async fn serve(agent: &Agent) {
 }
 
 /// `answered` is since when each has been seen so.
-async fn answer_all(agent: &Agent, answered: &std::sync::Mutex<HashMap<String, Instant>>) -> Result<()> {
+async fn answer_all(
+    agent: &Agent,
+    answered: &std::sync::Mutex<HashMap<String, Instant>>,
+) -> Result<()> {
     let store = &agent.site.store;
     let mut letters = store.list(StateKind::Request).await?;
     letters.sort_by_key(Stored::created);
-    let known = || answered.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let known = || {
+        answered
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner)
+    };
     known().retain(|name, _| letters.iter().any(|letter| letter.name == *name));
     for listed in letters {
         // One that cannot be used must not keep the others waiting.
         let letter = Letter::read(store, &listed.name).await;
-        match letter.or_else(|error| if error.is_unusable() { Ok(None) } else { Err(error) })? {
-            Some((mut stored, Letter { request, answer: None })) => {
+        match letter.or_else(|error| {
+            if error.is_unusable() {
+                Ok(None)
+            } else {
+                Err(error)
+            }
+        })? {
+            Some((
+                mut stored,
+                Letter {
+                    request,
+                    answer: None,
+                },
+            )) => {
                 let answer = match serde_json::from_value(request) {
                     Ok(request) => Box::pin(errands::run(agent, request))
                         .await
                         .unwrap_or_else(|error| Answer::Refused(format!("{error:#}"))),
-                    Err(_) => Answer::Refused("the agent is too old for this; upgrade it".to_owned()),
+                    Err(_) => {
+                        Answer::Refused("the agent is too old for this; upgrade it".to_owned())
+                    }
                 };
-                let encode = |answer| Letter { request: Value::Null, answer: Some(answer) }.encode();
+                let encode = |answer| {
+                    Letter {
+                        request: Value::Null,
+                        answer: Some(answer),
+                    }
+                    .encode()
+                };
                 let bytes = Some(encode(answer)).filter(|bytes| bytes.len() <= MAX_STORED_BYTES);
-                let bytes =
-                    bytes.unwrap_or_else(|| encode(Answer::Refused("the answer does not fit a Secret".to_owned())));
+                let bytes = bytes.unwrap_or_else(|| {
+                    encode(Answer::Refused(
+                        "the answer does not fit a Secret".to_owned(),
+                    ))
+                });
                 let is_withdrawn = |error: &Error| error.is_not_found() || error.is_conflict();
                 store
                     .write_bytes(StateKind::Request, &mut stored, bytes)
                     .await
-                    .or_else(|error| if is_withdrawn(&error) { Ok(()) } else { Err(error) })?;
+                    .or_else(|error| {
+                        if is_withdrawn(&error) {
+                            Ok(())
+                        } else {
+                            Err(error)
+                        }
+                    })?;
             }
-            _ if known().entry(listed.name.clone()).or_insert_with(Instant::now).elapsed() > ANSWER_LIFETIME => {
+            _ if known()
+                .entry(listed.name.clone())
+                .or_insert_with(Instant::now)
+                .elapsed()
+                > ANSWER_LIFETIME =>
+            {
                 store.delete(&listed).await?
             }
             _ => {}

@@ -7,8 +7,13 @@ use super::{Agent, identity, keeper, notice, persist};
 pub async fn run(agent: &Agent) {
     let site = &agent.site;
     let mut stocks = agent.stock.subscribe();
-    let mut others = site.monitor.watch_state(&site.seat.home, [identity::SECRET, notice::SECRET].map(str::to_owned));
-    let mut assignment = site.monitor.watch_state(&site.seat.home, keeper::secret_names(agent).await);
+    let mut others = site.monitor.watch_state(
+        &site.seat.home,
+        [identity::SECRET, notice::SECRET].map(str::to_owned),
+    );
+    let mut assignment = site
+        .monitor
+        .watch_state(&site.seat.home, keeper::secret_names(agent).await);
     loop {
         tokio::select! {
             changed = others.changed() => {

@@ -6,15 +6,16 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use serde::{Deserialize, Serialize};
-
-use super::{Agent, lease, persist};
-use crate::release::{ApiServer, Result, StateKind, StateStore, call};
 use towline_link::trust::{BundleKey, Fingerprint};
 use towline_link::wire;
 use towline_model::text::one_line;
 use towline_model::{
-    ClusterName, Journal, JournalEntry, MAX_MESSAGE_BYTES, Namespace, ReleaseKey, ReleaseStatus, Stamp,
+    ClusterName, Journal, JournalEntry, MAX_MESSAGE_BYTES, Namespace, ReleaseKey, ReleaseStatus,
+    Stamp,
 };
+
+use super::{Agent, lease, persist};
+use crate::release::{ApiServer, Result, StateKind, StateStore, call};
 
 pub(super) const SECRET: &str = "towline.status";
 /// Changes that come together go in one write.
@@ -64,28 +65,55 @@ pub(super) async fn restore(agent: &Agent) -> Result<()> {
         Err(error) if error.is_unusable() => None,
         other => other?.1,
     };
-    if let Some(Notice { journal: entries, sequence, .. }) = last {
-        agent.site.journal.send_replace(Journal { sequence, entries });
+    if let Some(Notice {
+        journal: entries,
+        sequence,
+        ..
+    }) = last
+    {
+        agent
+            .site
+            .journal
+            .send_replace(Journal { sequence, entries });
     }
     Ok(())
 }
 
 pub(super) fn compose(agent: &Agent) -> Notice {
-    let (keys, link, journal) = (agent.keys.borrow(), agent.link.borrow().clone(), agent.site.journal.borrow().clone());
+    let (keys, link, journal) = (
+        agent.keys.borrow(),
+        agent.link.borrow().clone(),
+        agent.site.journal.borrow().clone(),
+    );
     let report = agent.board.report();
     let room = (MESSAGE_BUDGET / report.releases.len().max(1)).min(MAX_MESSAGE_BYTES);
     let shorten = |(key, status): (_, ReleaseStatus)| {
         let message = one_line(&status.message, room);
         let log_room = room.saturating_sub(message.len());
-        let log = status.log[status.log.ceil_char_boundary(status.log.len().saturating_sub(log_room))..].to_owned();
-        (key, ReleaseStatus { message, log, findings: Vec::new(), ..status })
+        let log = status.log[status
+            .log
+            .ceil_char_boundary(status.log.len().saturating_sub(log_room))..]
+            .to_owned();
+        (
+            key,
+            ReleaseStatus {
+                message,
+                log,
+                findings: Vec::new(),
+                ..status
+            },
+        )
     };
     Notice {
         cluster: agent.name().clone(),
         version: wire::VERSION.to_owned(),
         instance: agent.site.seat.instance.clone(),
         term: agent.term,
-        journal: if link.connected { Vec::new() } else { journal.entries },
+        journal: if link.connected {
+            Vec::new()
+        } else {
+            journal.entries
+        },
         sequence: (journal.sequence / SEQUENCES_PER_TERM + 1).saturating_mul(SEQUENCES_PER_TERM),
         key: keys.fingerprint(agent.settings.token.as_ref().filter(|_| !link.connected)),
         bundle_key: keys.bundle_key,
@@ -103,7 +131,11 @@ pub(super) async fn write(agent: &Agent) -> Result<()> {
     if *published != Some(compose(agent)) {
         let mut stored = agent.site.store.locate(SECRET).await?;
         let notice = compose(agent);
-        agent.site.store.write(StateKind::Status, &mut stored, &notice).await?;
+        agent
+            .site
+            .store
+            .write(StateKind::Status, &mut stored, &notice)
+            .await?;
         *published = Some(notice);
     }
     Ok(())
@@ -146,22 +178,43 @@ pub async fn read_last(store: &StateStore) -> Result<Option<Notice>> {
 /// The last notice, and whether the agent that wrote it still leads.
 pub async fn read(api: &ApiServer, home: &Namespace) -> Result<Option<(Notice, bool)>> {
     const POLL: Duration = Duration::from_millis(250);
-    let (leases, store) = (Api::<Lease>::namespaced(api.client.clone(), home.as_str()), StateStore::new(api, home));
-    let look =
-        async || call(|| format!("cannot read the Lease {home}/{}", lease::NAME), leases.get_opt(lease::NAME)).await;
-    let (first, started) = (look().await?.unwrap_or_default(), tokio::time::Instant::now());
+    let (leases, store) = (
+        Api::<Lease>::namespaced(api.client.clone(), home.as_str()),
+        StateStore::new(api, home),
+    );
+    let look = async || {
+        call(
+            || format!("cannot read the Lease {home}/{}", lease::NAME),
+            leases.get_opt(lease::NAME),
+        )
+        .await
+    };
+    let (first, started) = (
+        look().await?.unwrap_or_default(),
+        tokio::time::Instant::now(),
+    );
     let mut lease = first.clone();
     loop {
-        let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+        let renewed = lease
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.renew_time.as_ref());
         // This machine's clock may be wrong, so a Lease that looks old gets the time to prove otherwise.
         let is_fresh = lease.spec != first.spec
-            || renewed
-                .is_some_and(|time| time.0.duration_until(Timestamp::now()).unsigned_abs() < lease::duration(&lease));
+            || renewed.is_some_and(|time| {
+                time.0.duration_until(Timestamp::now()).unsigned_abs() < lease::duration(&lease)
+            });
         let notice = read_last(&store).await?;
         let is_held = lease::holder(&lease).is_some();
-        let is_current =
-            is_held && is_fresh && notice.as_ref().is_some_and(|notice| notice.term == lease::acquired(&lease));
-        if is_current || !is_held || started.elapsed() > lease::duration(&first).min(Duration::from_secs(30)) {
+        let is_current = is_held
+            && is_fresh
+            && notice
+                .as_ref()
+                .is_some_and(|notice| notice.term == lease::acquired(&lease));
+        if is_current
+            || !is_held
+            || started.elapsed() > lease::duration(&first).min(Duration::from_secs(30))
+        {
             return Ok(notice.map(|notice| (notice, is_current)));
         }
         tokio::time::sleep(POLL).await;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+use towline_model::{CAPABILITIES, ProfileName, Release, ReleaseKey, Removal};
 
 use super::board::Opening;
 use super::stock::StoredAssignment;
 use super::{Agent, worker};
 use crate::release::Redactor;
-use towline_model::{CAPABILITIES, ProfileName, Release, ReleaseKey, Removal};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Order {
@@ -58,39 +58,87 @@ impl Order {
         let (profile, generation) = (self.profile().cloned(), self.generation());
         match previous {
             Some(old) => (
-                Self::Deploy(Release { generation, profile: profile.unwrap_or(old.profile.clone()), ..old.alone() }),
-                format!("rolled back at the site to {} {}, and held; {WAY_BACK}", old.chart.name, old.chart.version),
+                Self::Deploy(Release {
+                    generation,
+                    profile: profile.unwrap_or(old.profile.clone()),
+                    ..old.alone()
+                }),
+                format!(
+                    "rolled back at the site to {} {}, and held; {WAY_BACK}",
+                    old.chart.name, old.chart.version
+                ),
             ),
-            None => (Self::Hold { profile, generation }, format!("held at the site; {WAY_BACK}")),
+            None => (
+                Self::Hold {
+                    profile,
+                    generation,
+                },
+                format!("held at the site; {WAY_BACK}"),
+            ),
         }
     }
 
     fn or_refusal(self) -> Self {
-        let (Self::Deploy(Release { requires, profile, generation, .. })
-        | Self::Remove(Removal { requires, profile, generation, .. })) = &self
+        let (Self::Deploy(Release {
+            requires,
+            profile,
+            generation,
+            ..
+        })
+        | Self::Remove(Removal {
+            requires,
+            profile,
+            generation,
+            ..
+        })) = &self
         else {
             return self;
         };
-        let lacking: Vec<_> = requires.iter().filter(|name| !CAPABILITIES.contains(&name.as_str())).cloned().collect();
+        let lacking: Vec<_> = requires
+            .iter()
+            .filter(|name| !CAPABILITIES.contains(&name.as_str()))
+            .cloned()
+            .collect();
         if lacking.is_empty() {
             self
         } else {
-            Self::Refuse { profile: profile.clone(), generation: *generation, lacking }
+            Self::Refuse {
+                profile: profile.clone(),
+                generation: *generation,
+                lacking,
+            }
         }
     }
 }
 
 /// With what to say of a hold. `known` are the releases that may be in the cluster.
-fn orders(stock: &StoredAssignment, known: impl Iterator<Item = ReleaseKey>) -> BTreeMap<ReleaseKey, (Order, Option<String>)> {
-    let StoredAssignment { assignment, previous, holds } = stock;
-    let removals = assignment.removals.iter().map(|removal| (removal.key.clone(), Order::Remove(removal.clone())));
-    let releases = assignment.releases.iter().map(|release| (release.key.clone(), Order::Deploy(release.clone())));
+fn orders(
+    stock: &StoredAssignment,
+    known: impl Iterator<Item = ReleaseKey>,
+) -> BTreeMap<ReleaseKey, (Order, Option<String>)> {
+    let StoredAssignment {
+        assignment,
+        previous,
+        holds,
+    } = stock;
+    let removals = assignment
+        .removals
+        .iter()
+        .map(|removal| (removal.key.clone(), Order::Remove(removal.clone())));
+    let releases = assignment
+        .releases
+        .iter()
+        .map(|release| (release.key.clone(), Order::Deploy(release.clone())));
     let decide = |(key, order): (ReleaseKey, Order)| {
-        let held = stock.hold(&key).map(|hold| order.held(previous.release(&key).filter(|_| hold.rolled_back)));
+        let held = stock
+            .hold(&key)
+            .map(|hold| order.held(previous.release(&key).filter(|_| hold.rolled_back)));
         let (order, note) = held.map_or((order, None), |(order, note)| (order, Some(note)));
         (key, (order.or_refusal(), note))
     };
-    let others = known.chain(holds.iter().map(|hold| hold.key.clone())).map(|key| (key, Order::Leave));
+    let others = known
+        .chain(holds.iter().map(|hold| hold.key.clone()))
+        .map(|key| (key, Order::Leave));
     others.chain(removals).chain(releases).map(decide).collect()
 }
 
@@ -109,7 +157,12 @@ pub struct Workers {
 
 impl Workers {
     pub fn new(agent: Arc<Agent>, found: Vec<ReleaseKey>) -> Self {
-        Self { stocks: agent.stock.subscribe(), agent, found, workers: BTreeMap::new() }
+        Self {
+            stocks: agent.stock.subscribe(),
+            agent,
+            found,
+            workers: BTreeMap::new(),
+        }
     }
 
     pub async fn run(mut self) {
@@ -122,11 +175,23 @@ impl Workers {
     pub fn follow_assignment(&mut self) {
         let stock = self.stocks.borrow_and_update().clone();
         let assignment = &stock.assignment;
-        self.workers.retain(|_, worker| !(worker.order.0 == Order::Leave && worker.task.is_finished()));
-        let mut orders = orders(&stock, self.found.drain(..).chain(self.workers.keys().cloned()));
-        orders.retain(|key, order| self.workers.get(key).is_none_or(|worker| worker.order != *order));
+        self.workers
+            .retain(|_, worker| !(worker.order.0 == Order::Leave && worker.task.is_finished()));
+        let mut orders = orders(
+            &stock,
+            self.found.drain(..).chain(self.workers.keys().cloned()),
+        );
+        orders.retain(|key, order| {
+            self.workers
+                .get(key)
+                .is_none_or(|worker| worker.order != *order)
+        });
         let opening = |(key, (order, hold)): (&ReleaseKey, &(Order, Option<String>))| {
-            let redactor = if let Order::Deploy(release) = order { Some(Redactor::for_release(release)) } else { None };
+            let redactor = if let Order::Deploy(release) = order {
+                Some(Redactor::for_release(release))
+            } else {
+                None
+            };
             Opening {
                 key: key.clone(),
                 profile: order.profile().cloned(),
@@ -136,7 +201,9 @@ impl Workers {
             }
         };
         self.agent.site.monitor.set_rules(&assignment.rules);
-        self.agent.board.open(&assignment.stamp, orders.iter().map(opening).collect());
+        self.agent
+            .board
+            .open(&assignment.stamp, orders.iter().map(opening).collect());
         for (key, order) in orders {
             let previous = self.workers.remove(&key).map(|worker| worker.task);
             previous.iter().for_each(AbortOnDropHandle::abort);
@@ -148,7 +215,13 @@ impl Workers {
                 }
                 work.await;
             });
-            self.workers.insert(key, Worker { order, task: AbortOnDropHandle::new(task) });
+            self.workers.insert(
+                key,
+                Worker {
+                    order,
+                    task: AbortOnDropHandle::new(task),
+                },
+            );
         }
         self.agent.followed.send_replace(stock);
     }
@@ -156,9 +229,10 @@ impl Workers {
 
 #[cfg(test)]
 mod tests {
+    use towline_model::{Assignment, HELM_RELEASE, ReleaseOptions};
+
     use super::*;
     use crate::stock::Hold;
-    use towline_model::{Assignment, HELM_RELEASE, ReleaseOptions};
 
     #[test]
     fn only_an_explicit_removal_that_is_understood_removes() {
@@ -171,16 +245,32 @@ mod tests {
             independent: false,
             requires: [capability.to_owned()].into(),
         };
-        let removals = vec![removal("a", HELM_RELEASE), removal("b", "teleport"), removal("d", HELM_RELEASE)];
+        let removals = vec![
+            removal("a", HELM_RELEASE),
+            removal("b", "teleport"),
+            removal("d", HELM_RELEASE),
+        ];
         let stock = StoredAssignment {
-            assignment: Assignment { removals, ..Assignment::default() }.into(),
-            holds: vec![Hold { key: key("d"), rolled_back: false }],
+            assignment: Assignment {
+                removals,
+                ..Assignment::default()
+            }
+            .into(),
+            holds: vec![Hold {
+                key: key("d"),
+                rolled_back: false,
+            }],
             ..StoredAssignment::default()
         };
         let orders = orders(&stock, ["a", "b", "c"].map(key).into_iter());
         assert!(matches!(orders[&key("a")].0, Order::Remove(_)));
-        assert!(matches!(&orders[&key("b")].0, Order::Refuse { lacking, .. } if lacking == &["teleport"]));
+        assert!(
+            matches!(&orders[&key("b")].0, Order::Refuse { lacking, .. } if lacking == &["teleport"])
+        );
         assert_eq!(orders[&key("c")].0, Order::Leave);
-        assert!(matches!(orders[&key("d")], (Order::Hold { generation: 1, .. }, Some(_))));
+        assert!(matches!(
+            orders[&key("d")],
+            (Order::Hold { generation: 1, .. }, Some(_))
+        ));
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use towline_model::{Assignment, Digest, Image, Release, ReleaseKey, Stamp};
 
 use super::blobs::{Blob, Blobs};
 use crate::release::{Result, StateKind, StateStore, Stored, calls_for_upgrade};
-use towline_model::{Assignment, Digest, Image, Release, ReleaseKey, Stamp};
 
 pub const HEAD: &str = "towline.assignment";
 
@@ -53,10 +53,14 @@ impl Head {
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = Digest> {
-        [Some(self.assignment), self.previous, self.delivery.map(|delivery| delivery.manifest)]
-            .into_iter()
-            .flatten()
-            .map(|blob| blob.digest)
+        [
+            Some(self.assignment),
+            self.previous,
+            self.delivery.map(|delivery| delivery.manifest),
+        ]
+        .into_iter()
+        .flatten()
+        .map(|blob| blob.digest)
     }
 }
 
@@ -65,8 +69,12 @@ pub async fn delivered_images(store: &StateStore) -> Result<(Vec<Image>, bool)> 
     let Some(delivery) = Head::read(store).await?.1.and_then(|head| head.delivery) else {
         return Ok(Default::default());
     };
-    let bytes = Blobs::new(store.clone()).read_whole(delivery.manifest).await?.unwrap_or_default();
-    let cargo = serde_json::from_slice::<towline_link::bundle::BundleContents>(&bytes).unwrap_or_default();
+    let bytes = Blobs::new(store.clone())
+        .read_whole(delivery.manifest)
+        .await?
+        .unwrap_or_default();
+    let cargo =
+        serde_json::from_slice::<towline_link::bundle::BundleContents>(&bytes).unwrap_or_default();
     Ok((cargo.images, delivery.in_registry))
 }
 
@@ -85,26 +93,45 @@ impl StoredAssignment {
 
     /// Those whose charts are kept.
     pub fn releases(&self) -> impl Iterator<Item = &Release> {
-        self.assignment.releases.iter().chain(&self.previous.releases)
+        self.assignment
+            .releases
+            .iter()
+            .chain(&self.previous.releases)
     }
 
     /// The entries that `next` would upgrade or remove.
     pub fn outgoing<'a>(&'a self, next: &'a Assignment) -> impl Iterator<Item = &'a Release> {
-        self.assignment
-            .releases
-            .iter()
-            .filter(|old| next.release(&old.key).is_none_or(|new| new != *old && calls_for_upgrade(old, new)))
+        self.assignment.releases.iter().filter(|old| {
+            next.release(&old.key)
+                .is_none_or(|new| new != *old && calls_for_upgrade(old, new))
+        })
     }
 
     /// What is previous once `next` is stored. `running` are the outgoing entries that were applied.
     pub fn previous_after(&self, next: &Assignment, running: &[&Release]) -> Assignment {
         let is_pinned = |key| self.hold(key).is_some_and(|hold| hold.rolled_back);
-        let is_listed = |key| next.release(key).is_some() || next.removals.iter().any(|removal| removal.key == *key);
-        let (pinned, free): (Vec<_>, Vec<_>) = self.previous.releases.iter().partition(|old| is_pinned(&old.key));
-        let candidates = running.iter().copied().chain(free).filter(|old| is_listed(&old.key));
+        let is_listed = |key| {
+            next.release(key).is_some() || next.removals.iter().any(|removal| removal.key == *key)
+        };
+        let (pinned, free): (Vec<_>, Vec<_>) = self
+            .previous
+            .releases
+            .iter()
+            .partition(|old| is_pinned(&old.key));
+        let candidates = running
+            .iter()
+            .copied()
+            .chain(free)
+            .filter(|old| is_listed(&old.key));
         let mut seen = BTreeSet::new();
-        let releases = pinned.into_iter().chain(candidates).filter(|old| seen.insert(&old.key));
-        Assignment { releases: releases.cloned().collect(), ..Assignment::default() }
+        let releases = pinned
+            .into_iter()
+            .chain(candidates)
+            .filter(|old| seen.insert(&old.key));
+        Assignment {
+            releases: releases.cloned().collect(),
+            ..Assignment::default()
+        }
     }
 }
 
@@ -113,10 +140,17 @@ fn the_previous_version_is_the_last_one_that_ran() {
     use towline_model::{ChartRef, Values};
     let key = ReleaseKey::parse("ns", "web").unwrap();
     let at = |version: &str| {
-        let chart =
-            ChartRef { name: "web".into(), version: version.into(), digest: Digest::of(version.as_bytes()), size: 1 };
+        let chart = ChartRef {
+            name: "web".into(),
+            version: version.into(),
+            digest: Digest::of(version.as_bytes()),
+            size: 1,
+        };
         let release = Release::new(key.clone(), "p".parse().unwrap(), chart, Values::default());
-        Assignment { releases: Vec::from_iter((!version.is_empty()).then_some(release)), ..Assignment::default() }
+        Assignment {
+            releases: Vec::from_iter((!version.is_empty()).then_some(release)),
+            ..Assignment::default()
+        }
     };
     for (case, next, ran, rolled_back, previous) in [
         ("an upgrade", "3", true, false, "2"),
@@ -129,11 +163,17 @@ fn the_previous_version_is_the_last_one_that_ran() {
         let stock = StoredAssignment {
             assignment: at("2").into(),
             previous: at("1").into(),
-            holds: vec![Hold { key: key.clone(), rolled_back }],
+            holds: vec![Hold {
+                key: key.clone(),
+                rolled_back,
+            }],
         };
         let next = at(next);
         assert_eq!(
-            stock.previous_after(&next, &Vec::from_iter(stock.outgoing(&next).filter(|_| ran))),
+            stock.previous_after(
+                &next,
+                &Vec::from_iter(stock.outgoing(&next).filter(|_| ran))
+            ),
             at(previous),
             "{case}"
         );

@@ -14,12 +14,25 @@ const INTERVAL: Duration = Duration::from_secs(2);
 
 /// Returns when there is no trial, or it is passed.
 pub async fn stand(settings: &Settings, api: &ApiServer, vitals: &Vitals) {
-    let Some(own) = &settings.seat.own_release else { return };
-    let (store, mut complaints) = (StateStore::new(api, &settings.seat.home), Complaints::default());
+    let Some(own) = &settings.seat.own_release else {
+        return;
+    };
+    let (store, mut complaints) = (
+        StateStore::new(api, &settings.seat.home),
+        Complaints::default(),
+    );
     loop {
-        let verdict =
-            async { if release::is_on_trial(api, own).await? { prove(settings, &store).await } else { Ok(()) } };
-        let objection = verdict.await.err().map(|error| format!("this agent cannot take over yet: {error:#}"));
+        let verdict = async {
+            if release::is_on_trial(api, own).await? {
+                prove(settings, &store).await
+            } else {
+                Ok(())
+            }
+        };
+        let objection = verdict
+            .await
+            .err()
+            .map(|error| format!("this agent cannot take over yet: {error:#}"));
         vitals.trial.send_replace(objection.clone());
         let Some(objection) = objection else { return };
         complaints.add(objection);
@@ -29,18 +42,26 @@ pub async fn stand(settings: &Settings, api: &ApiServer, vitals: &Vitals) {
 
 async fn prove(settings: &Settings, store: &StateStore) -> anyhow::Result<()> {
     Head::read(store).await?;
-    let (keys, last) =
-        (identity::read(store).await?, notice::read_last(store).await?.context("the last agent left no status")?);
+    let (keys, last) = (
+        identity::read(store).await?,
+        notice::read_last(store)
+            .await?
+            .context("the last agent left no status")?,
+    );
     ensure!(
         settings.keeps_name || last.cluster == settings.cluster_name,
         "its cluster name is not the site's; leave clusterName out of the profile"
     );
     ensure!(
-        settings.bundle_key.is_none() || [keys.installed_bundle_key, keys.bundle_key].contains(&settings.bundle_key),
+        settings.bundle_key.is_none()
+            || [keys.installed_bundle_key, keys.bundle_key].contains(&settings.bundle_key),
         "its bundle key is not the site's; leave bundleKey out of the profile"
     );
     if settings.hubs.is_empty() {
-        ensure!(last.link.offline, "it has no hub to dial, and the last agent had one");
+        ensure!(
+            last.link.offline,
+            "it has no hub to dial, and the last agent had one"
+        );
         return Ok(());
     }
     let identity = keys.identity.context("the site has not enrolled")?;

@@ -3,10 +3,9 @@
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
-
 use towline_model::{
-    CLASSIFIER_API_VERSION, ClassifierSpec, PROFILE_API_VERSION, ProfileSpec, RolloutSpec, TOWLINE_API_VERSION,
-    group_of,
+    CLASSIFIER_API_VERSION, ClassifierSpec, PROFILE_API_VERSION, ProfileSpec, RolloutSpec,
+    TOWLINE_API_VERSION, group_of,
 };
 
 /// In the order in which they are copied: what governs a profile comes before it.
@@ -72,12 +71,21 @@ impl Kind {
 
     fn crd(self) -> Option<Value> {
         let (spec, columns): (_, &[_]) = match self {
-            Self::HealthRule => (schema::<HealthRuleSpec>(), &[("Kind", "string", ".spec.kind")]),
-            Self::Rollout => (schema::<RolloutSpec>(), &[("Profile", "string", ".spec.profile")]),
+            Self::HealthRule => (
+                schema::<HealthRuleSpec>(),
+                &[("Kind", "string", ".spec.kind")],
+            ),
+            Self::Rollout => (
+                schema::<RolloutSpec>(),
+                &[("Profile", "string", ".spec.profile")],
+            ),
             Self::Classifier => (schema::<ClassifierSpec>(), &[]),
             Self::Cluster => (
                 schema::<ClusterSpec>(),
-                &[("Connected", "boolean", ".status.connected"), ("Health", "string", ".status.health")],
+                &[
+                    ("Connected", "boolean", ".status.connected"),
+                    ("Health", "string", ".status.health"),
+                ],
             ),
             Self::CapiCluster => return None,
             Self::ClusterProfile | Self::Profile => (
@@ -92,8 +100,14 @@ impl Kind {
         };
         let ready = |name: &str| json!({"name": name, "type": "string", "jsonPath": format!(".status.conditions[?(@.type==\"Ready\")].{}", name.to_lowercase().replace("ready", "status"))});
         let mut printed = vec![ready("Ready"), ready("Reason")];
-        printed.extend(columns.iter().map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path})));
-        printed.push(json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}));
+        printed.extend(
+            columns
+                .iter()
+                .map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path})),
+        );
+        printed.push(
+            json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
+        );
         printed.push_mut(ready("Message"))["priority"] = 1.into();
         let (group, singular) = (group_of(self.api_version()), self.name().to_lowercase());
         let status = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
@@ -124,25 +138,40 @@ pub fn crds() -> Vec<Value> {
 
 fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    structural(settings.into_generator().into_root_schema_for::<T>().as_value())
+    structural(
+        settings
+            .into_generator()
+            .into_root_schema_for::<T>()
+            .as_value(),
+    )
 }
 
 /// As much of a schema as Kubernetes takes. Unknown fields are kept, so that the hub can refuse them by name, and any
 /// text passes, since it may be a template.
 fn structural(schema: &Value) -> Value {
-    let mut choices = ["anyOf", "oneOf", "allOf"].iter().flat_map(|key| schema[key].as_array()).flatten();
+    let mut choices = ["anyOf", "oneOf", "allOf"]
+        .iter()
+        .flat_map(|key| schema[key].as_array())
+        .flatten();
     if let Some(first) = choices.find(|choice| choice["type"] != "null") {
         return structural(first);
     }
-    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
-    match types.iter().filter_map(Value::as_str).find(|name| *name != "null") {
+    let types = schema["type"]
+        .as_array()
+        .map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    match types
+        .iter()
+        .filter_map(Value::as_str)
+        .find(|name| *name != "null")
+    {
         Some("array") => json!({"type": "array", "items": structural(&schema["items"])}),
         Some("object") if schema["additionalProperties"].is_object() => {
             json!({"type": "object", "additionalProperties": structural(&schema["additionalProperties"])})
         }
         Some("object") => {
             let fields = schema["properties"].as_object().into_iter().flatten();
-            let fields = Map::from_iter(fields.map(|(name, field)| (name.clone(), structural(field))));
+            let fields =
+                Map::from_iter(fields.map(|(name, field)| (name.clone(), structural(field))));
             json!({"type": "object", "properties": fields, "x-kubernetes-preserve-unknown-fields": true})
         }
         Some(plain) => json!({"type": plain}),

@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use towline_model::{Digest, Labels, TEMPLATE_DATA, TEMPLATE_RESOURCE, TOWLINE_API_VERSION};
 
 use super::management::{FIELD_MANAGER, place};
-use towline_model::{Digest, Labels, TEMPLATE_DATA, TEMPLATE_RESOURCE, TOWLINE_API_VERSION};
 
 pub const CONFIRM_REMOVAL: &str = "towline.dev/confirm-removal";
 /// Holds the status where a CRD has no place for it.
@@ -27,7 +27,9 @@ pub fn cluster_id(cluster: &Value) -> String {
 /// Without what the API server or the bridge has added.
 fn metadata(object: &Value) -> Value {
     let ([namespace, name], mut annotations) = (place(object), texts(object, "annotations"));
-    annotations.retain(|key, _| ![CONFIRM_REMOVAL, STATUS, WRITTEN_LABELS, LAST_APPLIED].contains(&key.as_str()));
+    annotations.retain(|key, _| {
+        ![CONFIRM_REMOVAL, STATUS, WRITTEN_LABELS, LAST_APPLIED].contains(&key.as_str())
+    });
     towline_model::metadata_json(name, namespace, &texts(object, "labels"), &annotations)
 }
 
@@ -44,7 +46,9 @@ pub fn of_source(object: &Value, namespace: &str) -> Value {
     let mut manifest = Value::from(fields);
     manifest["metadata"] = metadata(object);
     manifest["metadata"]["namespace"] = namespace.into();
-    if object["apiVersion"] != "v1" || !matches!(object["kind"].as_str(), Some("ConfigMap" | "Secret")) {
+    if object["apiVersion"] != "v1"
+        || !matches!(object["kind"].as_str(), Some("ConfigMap" | "Secret"))
+    {
         manifest["metadata"]["annotations"][TEMPLATE_RESOURCE] = "true".into();
     }
     manifest
@@ -53,7 +57,9 @@ pub fn of_source(object: &Value, namespace: &str) -> Value {
 /// Without the parts of its status that change all the time.
 pub fn for_templates(object: &Value) -> Value {
     let mut status = object["status"].as_object().cloned().unwrap_or_default();
-    status.retain(|key, _| !["conditions", "deprecated", "observedGeneration", "v1beta2"].contains(&key.as_str()));
+    status.retain(|key, _| {
+        !["conditions", "deprecated", "observedGeneration", "v1beta2"].contains(&key.as_str())
+    });
     let (mut manifest, mut metadata) = (of_own_kind(object), metadata(object));
     metadata["uid"] = object["metadata"]["uid"].clone();
     (manifest["metadata"], manifest["status"]) = (metadata, status.into());
@@ -62,15 +68,24 @@ pub fn for_templates(object: &Value) -> Value {
 
 /// Either record is enough: an annotation outlasts a move to another cluster, and the API server's own outlasts an edit.
 pub fn written_labels(cluster: &Value) -> Labels {
-    let noted =
-        texts(cluster, "annotations").get(WRITTEN_LABELS).and_then(|text| serde_json::from_str::<Labels>(text).ok());
+    let noted = texts(cluster, "annotations")
+        .get(WRITTEN_LABELS)
+        .and_then(|text| serde_json::from_str::<Labels>(text).ok());
     let is_written = |key: &String, value: &mut String| {
-        let managers = cluster["metadata"]["managedFields"].as_array().into_iter().flatten();
-        let owners = Vec::from_iter(
-            managers.filter(|entry| !entry["fieldsV1"]["f:metadata"]["f:labels"][format!("f:{key}")].is_null()),
-        );
-        let is_owned = !owners.is_empty() && owners.iter().all(|entry| entry["manager"] == FIELD_MANAGER);
-        is_owned || key == ID_LABEL || noted.as_ref().is_some_and(|noted| noted.get(key) == Some(value))
+        let managers = cluster["metadata"]["managedFields"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let owners = Vec::from_iter(managers.filter(|entry| {
+            !entry["fieldsV1"]["f:metadata"]["f:labels"][format!("f:{key}")].is_null()
+        }));
+        let is_owned =
+            !owners.is_empty() && owners.iter().all(|entry| entry["manager"] == FIELD_MANAGER);
+        is_owned
+            || key == ID_LABEL
+            || noted
+                .as_ref()
+                .is_some_and(|noted| noted.get(key) == Some(value))
     };
     let mut labels = texts(cluster, "labels");
     labels.retain(is_written);
@@ -85,17 +100,28 @@ pub fn label_patch(cluster: &Value, mut wanted: Labels) -> Option<Value> {
     if wanted == written && texts(cluster, "annotations").get(WRITTEN_LABELS) == note.as_ref() {
         return None;
     }
-    let labels = Map::from_iter(written.keys().chain(wanted.keys()).map(|key| (key.clone(), json!(wanted.get(key)))));
+    let labels = Map::from_iter(
+        written
+            .keys()
+            .chain(wanted.keys())
+            .map(|key| (key.clone(), json!(wanted.get(key)))),
+    );
     Some(json!({"metadata": {"labels": labels, "annotations": {WRITTEN_LABELS: note}}}))
 }
 
 /// `data` has the objects that the cluster points at, under the names by which templates know them.
 pub fn of_capi_cluster(cluster: &Value, mut data: Map<String, Value>) -> Value {
-    let ([namespace, name], mut labels, written) = (place(cluster), texts(cluster, "labels"), written_labels(cluster));
+    let ([namespace, name], mut labels, written) = (
+        place(cluster),
+        texts(cluster, "labels"),
+        written_labels(cluster),
+    );
     labels.retain(|key, _| !written.contains_key(key));
     let mut itself = for_templates(cluster);
     // The hub has more of them.
-    itself["metadata"].as_object_mut().map(|metadata| metadata.remove("labels"));
+    itself["metadata"]
+        .as_object_mut()
+        .map(|metadata| metadata.remove("labels"));
     data.insert("Cluster".to_owned(), itself);
     let metadata = json!({"name": name, "namespace": namespace, "labels": labels});
     json!({"apiVersion": TOWLINE_API_VERSION, "kind": "Cluster", "metadata": metadata, "spec": {TEMPLATE_DATA: data}})

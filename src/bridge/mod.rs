@@ -13,14 +13,13 @@ mod status;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-pub use kinds::crds;
-use serde_json::Value;
-use tokio::sync::watch;
-
 use kinds::Kind;
+pub use kinds::crds;
 use management::Lists;
 use pass::{Memory, Pass};
+use serde_json::Value;
 use sources::Sources;
+use tokio::sync::watch;
 use towline_link::client::{self, FleetCache, HubAddress};
 
 /// Changes that come together are seen by one pass.
@@ -35,20 +34,40 @@ pub struct Settings {
 
 /// Returns only if the settings are wrong.
 pub async fn run(hub: &HubAddress, api: kube::Client, settings: Settings) -> anyhow::Result<()> {
-    let trial = bootstrap::agent_objects(&settings, &["https://hub.invalid".to_owned()], "trial", "trial").await;
+    let trial = bootstrap::agent_objects(
+        &settings,
+        &["https://hub.invalid".to_owned()],
+        "trial",
+        "trial",
+    )
+    .await;
     trial.map_err(|error| anyhow::anyhow!("--agent-values: {error:#}"))?;
-    let (fleet, lists, sources) =
-        (watch::Sender::<FleetCache>::default(), watch::Sender::<Lists>::default(), Sources::new(api.clone()));
+    let (fleet, lists, sources) = (
+        watch::Sender::<FleetCache>::default(),
+        watch::Sender::<Lists>::default(),
+        Sources::new(api.clone()),
+    );
     let passes = async {
-        let (mut fleets, mut lists, mut memory) = (fleet.subscribe(), lists.subscribe(), Memory::default());
+        let (mut fleets, mut lists, mut memory) =
+            (fleet.subscribe(), lists.subscribe(), Memory::default());
         tracing::info!("the bridge has started");
         loop {
-            let (fleet, listed, began) =
-                (fleets.borrow_and_update().clone(), lists.borrow_and_update().clone(), Instant::now());
+            let (fleet, listed, began) = (
+                fleets.borrow_and_update().clone(),
+                lists.borrow_and_update().clone(),
+                Instant::now(),
+            );
             sources.drop_expired();
-            Pass { api: &api, settings: &settings, sources: &sources, lists: &listed, fleet, memory: &mut memory }
-                .run()
-                .await;
+            Pass {
+                api: &api,
+                settings: &settings,
+                sources: &sources,
+                lists: &listed,
+                fleet,
+                memory: &mut memory,
+            }
+            .run()
+            .await;
             let cost = began.elapsed();
             tokio::select! {
                 _ = fleets.changed() => {}
@@ -59,7 +78,8 @@ pub async fn run(hub: &HubAddress, api: kube::Client, settings: Settings) -> any
             tokio::time::sleep(cost.clamp(PAUSES.start, PAUSES.end)).await;
         }
     };
-    let watches = futures::future::join_all(Kind::ALL.map(|kind| management::follow(&api, kind, &lists)));
+    let watches =
+        futures::future::join_all(Kind::ALL.map(|kind| management::follow(&api, kind, &lists)));
     tokio::select! {
         never = client::follow(hub, &fleet) => match never {},
         never = passes => never,

@@ -6,6 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use serde_json::{Value, json};
+use towline_agent::release;
+use towline_link::client::{Client, FleetCache, Unconfirmed, Unreachable, answer};
+use towline_link::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, SetChoice};
+use towline_model::Digest;
+use towline_model::manifest::{self, File, Object};
+use towline_render::yaml;
 
 use super::kinds::Kind;
 use super::management::{Lists, Served, place};
@@ -13,12 +19,6 @@ use super::manifests::{self, CONFIRM_REMOVAL, texts};
 use super::sources::{self, Sources};
 use super::status::Verdict;
 use super::{Settings, capi};
-use towline_agent::release;
-use towline_link::client::{Client, FleetCache, Unconfirmed, Unreachable, answer};
-use towline_link::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, SetChoice};
-use towline_model::Digest;
-use towline_model::manifest::{self, File, Object};
-use towline_render::yaml;
 
 const FINALIZER: &str = "towline.dev/withdraw";
 /// Undoes what was changed at the hub by other means.
@@ -55,7 +55,10 @@ pub struct Pass<'a> {
 }
 
 pub fn uid(object: &Value) -> String {
-    object["metadata"]["uid"].as_str().unwrap_or_default().to_owned()
+    object["metadata"]["uid"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 pub fn is_going(object: &Value) -> bool {
@@ -63,17 +66,27 @@ pub fn is_going(object: &Value) -> bool {
 }
 
 fn is_confirmed(object: &Value) -> bool {
-    texts(object, "annotations").get(CONFIRM_REMOVAL).is_some_and(|value| value != "false")
+    texts(object, "annotations")
+        .get(CONFIRM_REMOVAL)
+        .is_some_and(|value| value != "false")
 }
 
 /// What the hub calls it, among its kind.
 fn hub_name(kind: Kind, object: &Value) -> String {
     let [namespace, name] = place(object);
-    if kind == Kind::Profile { format!("{namespace}/{name}") } else { name.to_owned() }
+    if kind == Kind::Profile {
+        format!("{namespace}/{name}")
+    } else {
+        name.to_owned()
+    }
 }
 
 fn set_name(kind: Kind, object: &Value) -> String {
-    format!("bridge:{}/{}", kind.name().to_lowercase(), place(object).join("/").trim_start_matches('/'))
+    format!(
+        "bridge:{}/{}",
+        kind.name().to_lowercase(),
+        place(object).join("/").trim_start_matches('/')
+    )
 }
 
 fn refusal(error: &anyhow::Error) -> Verdict {
@@ -98,7 +111,10 @@ enum Refusal {
 
 impl Refusal {
     fn of(error: &anyhow::Error) -> Self {
-        error.downcast_ref().cloned().map_or_else(|| Self::Other(error.to_string()), Self::Unconfirmed)
+        error
+            .downcast_ref()
+            .cloned()
+            .map_or_else(|| Self::Other(error.to_string()), Self::Unconfirmed)
     }
 
     fn into_error(self) -> anyhow::Error {
@@ -111,24 +127,39 @@ impl Refusal {
 
 impl Pass<'_> {
     pub fn client(&self) -> anyhow::Result<Client> {
-        self.fleet.client.clone().ok_or_else(|| Unreachable(self.fleet.problem.clone()).into())
+        self.fleet
+            .client
+            .clone()
+            .ok_or_else(|| Unreachable(self.fleet.problem.clone()).into())
     }
 
     pub async fn run(mut self) {
         if self.fleet.client.is_none() && self.fleet.problem.is_empty() {
             return;
-        } else if std::mem::replace(&mut self.memory.connection, self.fleet.connections) != self.fleet.connections {
+        } else if std::mem::replace(&mut self.memory.connection, self.fleet.connections)
+            != self.fleet.connections
+        {
             self.memory.sent.clear();
         }
-        let listed = self.lists.iter().filter_map(|(kind, listed)| Some((*kind, listed.as_ref()?)));
-        let all = Vec::from_iter(
-            listed.flat_map(|(kind, listed)| listed.objects.values().map(move |one| (kind, &listed.served, &**one))),
+        let listed = self
+            .lists
+            .iter()
+            .filter_map(|(kind, listed)| Some((*kind, listed.as_ref()?)));
+        let all = Vec::from_iter(listed.flat_map(|(kind, listed)| {
+            listed
+                .objects
+                .values()
+                .map(move |one| (kind, &listed.served, &**one))
+        }));
+        let (rivals, mut complaints) = (
+            capi::Rivals::among(all.iter().map(|(kind, _, object)| (*kind, *object))),
+            BTreeSet::new(),
         );
-        let (rivals, mut complaints) =
-            (capi::Rivals::among(all.iter().map(|(kind, _, object)| (*kind, *object))), BTreeSet::new());
         let knows = |kinds: [Kind; 2]| kinds.iter().all(|kind| self.lists.contains_key(kind));
-        let (has_clusters, has_profiles) =
-            (knows([Kind::Cluster, Kind::CapiCluster]), knows([Kind::ClusterProfile, Kind::Profile]));
+        let (has_clusters, has_profiles) = (
+            knows([Kind::Cluster, Kind::CapiCluster]),
+            knows([Kind::ClusterProfile, Kind::Profile]),
+        );
         // After a start, a cluster that was sent before the profiles were read would lose what their templates need.
         if !self.memory.has_read_profiles && has_profiles && self.fleet.client.is_some() {
             for (.., profile) in all.iter().filter(|(kind, ..)| kind.is_profile()) {
@@ -139,20 +170,29 @@ impl Pass<'_> {
         }
         // Without both lists, it cannot tell whether a name is taken.
         let knows_clusters = has_clusters && self.memory.has_read_profiles;
-        for (kind, served, object) in all.iter().copied().filter(|(kind, ..)| knows_clusters || !kind.is_cluster()) {
-            let conflict = kind.is_cluster().then(|| rivals.conflict(kind, object, &self.fleet)).flatten();
+        for (kind, served, object) in all
+            .iter()
+            .copied()
+            .filter(|(kind, ..)| knows_clusters || !kind.is_cluster())
+        {
+            let conflict = kind
+                .is_cluster()
+                .then(|| rivals.conflict(kind, object, &self.fleet))
+                .flatten();
             match Box::pin(self.visit(kind, served, object.clone(), conflict)).await {
                 // The watch is about to show the newer object.
                 Err(error)
-                    if error
-                        .downcast_ref()
-                        .is_some_and(|error: &release::Error| error.is_conflict() || error.is_not_found()) => {}
+                    if error.downcast_ref().is_some_and(|error: &release::Error| {
+                        error.is_conflict() || error.is_not_found()
+                    }) => {}
                 Err(error) => _ = complaints.insert(format!("{error:#}")),
                 Ok(()) => {}
             }
         }
         complaints.extend(self.client().err().map(|error| error.to_string()));
-        complaints.difference(&self.memory.complaints).for_each(|complaint| tracing::warn!("{complaint}"));
+        complaints
+            .difference(&self.memory.complaints)
+            .for_each(|complaint| tracing::warn!("{complaint}"));
         let present = BTreeSet::from_iter(all.iter().map(|(.., object)| uid(object)));
         self.memory.sent.retain(|uid, _| present.contains(uid));
         self.memory.prepared.retain(|uid, _| present.contains(uid));
@@ -170,9 +210,10 @@ impl Pass<'_> {
             (Kind::CapiCluster, conflict) if is_going(&object) => {
                 return self.retire(&object, conflict.is_some()).await;
             }
-            (_, conflict) if is_going(&object) => {
-                self.withdraw(kind, served, &object, conflict.is_some()).await.map(|()| None)
-            }
+            (_, conflict) if is_going(&object) => self
+                .withdraw(kind, served, &object, conflict.is_some())
+                .await
+                .map(|()| None),
             (_, Some(conflict)) => Ok(Some(Verdict::fault("NameConflict", &conflict))),
             (Kind::CapiCluster, None) => self.copy_capi_cluster(served, &mut object).await,
             (_, None) => self.copy(kind, served, &mut object).await,
@@ -183,10 +224,18 @@ impl Pass<'_> {
             // A fleet's worth of clusters is not rewritten for a restart of the hub.
             Err(error) if error.is::<Unreachable>() && kind.is_cluster() => return Err(error),
             Err(error) if error.is::<Unreachable>() => Verdict::hub_unreachable(&error.to_string()),
-            Err(error) if error.downcast_ref().is_some_and(release::Error::is_conflict) => return Err(error),
+            Err(error)
+                if error
+                    .downcast_ref()
+                    .is_some_and(release::Error::is_conflict) =>
+            {
+                return Err(error);
+            }
             Err(error) => refusal(&error),
         };
-        verdict.write(self.api, served, object, kind != Kind::CapiCluster).await
+        verdict
+            .write(self.api, served, object, kind != Kind::CapiCluster)
+            .await
     }
 
     /// Makes a call unless it was made lately with the same `content`.
@@ -197,16 +246,38 @@ impl Pass<'_> {
         call: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
         let digest = Digest::of(format!("{} {content}", is_confirmed(object)).as_bytes());
-        let is_recent =
-            |sent: &&Sent| sent.time.elapsed() < if sent.refusal.is_some() { RETRY_AFTER } else { RESEND_AFTER };
-        if let Some(sent) = self.memory.sent.get(&uid(object)).filter(|sent| sent.digest == digest).filter(is_recent) {
-            return sent.refusal.clone().map_or(Ok(()), |refusal| Err(refusal.into_error()));
+        let is_recent = |sent: &&Sent| {
+            sent.time.elapsed()
+                < if sent.refusal.is_some() {
+                    RETRY_AFTER
+                } else {
+                    RESEND_AFTER
+                }
+        };
+        if let Some(sent) = self
+            .memory
+            .sent
+            .get(&uid(object))
+            .filter(|sent| sent.digest == digest)
+            .filter(is_recent)
+        {
+            return sent
+                .refusal
+                .clone()
+                .map_or(Ok(()), |refusal| Err(refusal.into_error()));
         }
         self.memory.sent.remove(&uid(object));
         let result = call.await;
         if !result.as_ref().is_err_and(anyhow::Error::is::<Unreachable>) {
             let refusal = result.as_ref().err().map(Refusal::of);
-            self.memory.sent.insert(uid(object), Sent { digest, time: Instant::now(), refusal });
+            self.memory.sent.insert(
+                uid(object),
+                Sent {
+                    digest,
+                    time: Instant::now(),
+                    refusal,
+                },
+            );
         }
         result
     }
@@ -221,9 +292,14 @@ impl Pass<'_> {
     ) -> anyhow::Result<()> {
         let mut client = self.client()?;
         let applying = async {
-            let file =
-                |manifest: &Value| ManifestFile { name: file_name(manifest), content: yaml::to_flow(manifest).into() };
-            let (files, set) = (manifests.iter().map(file).collect(), set.map(|name| SetChoice { name, prune: true }));
+            let file = |manifest: &Value| ManifestFile {
+                name: file_name(manifest),
+                content: yaml::to_flow(manifest).into(),
+            };
+            let (files, set) = (
+                manifests.iter().map(file).collect(),
+                set.map(|name| SetChoice { name, prune: true }),
+            );
             let applied = answer(client.0.apply(ApplyRequest {
                 files,
                 set,
@@ -232,27 +308,46 @@ impl Pass<'_> {
                 ..Default::default()
             }))
             .await?;
-            let mut changed = applied.objects.iter().filter(|object| object.outcome != "unchanged").peekable();
+            let mut changed = applied
+                .objects
+                .iter()
+                .filter(|object| object.outcome != "unchanged")
+                .peekable();
             if changed.peek().is_some() {
-                applied.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                applied
+                    .warnings
+                    .iter()
+                    .for_each(|warning| tracing::warn!("{warning}"));
             }
             changed.for_each(|changed| tracing::info!("{} {}", changed.object, changed.outcome));
-            applied.removals.iter().for_each(|line| tracing::info!("{line}"));
+            applied
+                .removals
+                .iter()
+                .for_each(|line| tracing::info!("{line}"));
             Ok(())
         };
-        self.once(object, &json!([manifests, context]), applying).await
+        self.once(object, &json!([manifests, context]), applying)
+            .await
     }
 
     /// A profile's manifest, and those of all that it refers to.
     async fn with_sources(&mut self, manifest: Value) -> anyhow::Result<Vec<Value>> {
-        let decoded = manifest::decode(&[File { name: file_name(&manifest), bytes: yaml::to_flow(&manifest).into() }]);
+        let decoded = manifest::decode(&[File {
+            name: file_name(&manifest),
+            bytes: yaml::to_flow(&manifest).into(),
+        }]);
         let mut all = vec![manifest];
         self.memory.mentioned.extend(capi::mentions(&all));
         // If it is wrong, the hub says how. It may also be newer, and know better.
-        if let Some(Object::Profile(profile)) = decoded.ok().and_then(|mut decoded| decoded.objects.pop()) {
+        if let Some(Object::Profile(profile)) =
+            decoded.ok().and_then(|mut decoded| decoded.objects.pop())
+        {
             for source in sources::resolve(sources::named_by(&profile), &self.fleet).await? {
                 all.extend(
-                    self.sources.read(&source).await?.map(|object| manifests::of_source(&object, &source.namespace)),
+                    self.sources
+                        .read(&source)
+                        .await?
+                        .map(|object| manifests::of_source(&object, &source.namespace)),
                 );
             }
         }
@@ -260,23 +355,49 @@ impl Pass<'_> {
         Ok(all)
     }
 
-    async fn copy(&mut self, kind: Kind, served: &Served, object: &mut Value) -> anyhow::Result<Option<Verdict>> {
-        let mut finalizers = object["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
+    async fn copy(
+        &mut self,
+        kind: Kind,
+        served: &Served,
+        object: &mut Value,
+    ) -> anyhow::Result<Option<Verdict>> {
+        let mut finalizers = object["metadata"]["finalizers"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
         if !finalizers.contains(&FINALIZER.into()) {
             finalizers.push(FINALIZER.into());
-            *object = served.patch(object, json!({"metadata": {"finalizers": finalizers}})).await?;
+            *object = served
+                .patch(object, json!({"metadata": {"finalizers": finalizers}}))
+                .await?;
         }
         let (manifest, name) = (manifests::of_own_kind(object), hub_name(kind, object));
-        let manifests = if kind.is_profile() { self.with_sources(manifest).await? } else { vec![manifest] };
+        let manifests = if kind.is_profile() {
+            self.with_sources(manifest).await?
+        } else {
+            vec![manifest]
+        };
         // A new revision may be an operator's undo, after which the hub no longer has this object's.
         let at_hub = match kind.is_profile() {
-            true => json!(self.fleet.profiles.get(&name).map(|profile| profile.revision)),
+            true => json!(
+                self.fleet
+                    .profiles
+                    .get(&name)
+                    .map(|profile| profile.revision)
+            ),
             false => json!(kind.is_cluster() && self.fleet.clusters.contains_key(&name)),
         };
-        self.send(object, &manifests, Some(set_name(kind, object)), at_hub).await?;
+        self.send(object, &manifests, Some(set_name(kind, object)), at_hub)
+            .await?;
         Ok(match kind {
-            Kind::Cluster => self.fleet.clusters.get(&name).map(|cluster| Verdict::of_cluster(cluster)),
-            _ if kind.is_profile() => Some(Verdict::of_profile(&*self.current_profile(object, &name).await?)),
+            Kind::Cluster => self
+                .fleet
+                .clusters
+                .get(&name)
+                .map(|cluster| Verdict::of_cluster(cluster)),
+            _ if kind.is_profile() => Some(Verdict::of_profile(
+                &*self.current_profile(object, &name).await?,
+            )),
             _ => Some(Verdict::stored()),
         })
     }
@@ -288,16 +409,35 @@ impl Pass<'_> {
         name: &str,
     ) -> anyhow::Result<std::sync::Arc<towline_link::wire::v1::Profile>> {
         const LAG: Duration = Duration::from_secs(60);
-        let is_settled = self.memory.sent.get(&uid(object)).is_some_and(|sent| sent.time.elapsed() > LAG);
+        let is_settled = self
+            .memory
+            .sent
+            .get(&uid(object))
+            .is_some_and(|sent| sent.time.elapsed() > LAG);
         match self.fleet.profiles.get(name).filter(|_| is_settled) {
             Some(profile) => Ok(profile.clone()),
-            None => Ok(self.client()?.profiles(name, "").await?.pop().context("it was deleted at the hub")?.into()),
+            None => Ok(self
+                .client()?
+                .profiles(name, "")
+                .await?
+                .pop()
+                .context("it was deleted at the hub")?
+                .into()),
         }
     }
 
     /// The finalizer goes only once the hub has stored the withdrawal.
-    async fn withdraw(&mut self, kind: Kind, served: &Served, object: &Value, has_rival: bool) -> anyhow::Result<()> {
-        let mut finalizers = object["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
+    async fn withdraw(
+        &mut self,
+        kind: Kind,
+        served: &Served,
+        object: &Value,
+        has_rival: bool,
+    ) -> anyhow::Result<()> {
+        let mut finalizers = object["metadata"]["finalizers"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
         if finalizers.extract_if(.., |name| name == FINALIZER).count() == 0 {
             return Ok(());
         }
@@ -314,15 +454,28 @@ impl Pass<'_> {
         let mut client = self.client()?;
         let deleting = async {
             let deleted = answer(client.0.delete(request)).await?;
-            deleted.objects.iter().for_each(|object| tracing::info!("{object} deleted"));
-            deleted.removals.iter().for_each(|line| tracing::info!("{line}"));
+            deleted
+                .objects
+                .iter()
+                .for_each(|object| tracing::info!("{object} deleted"));
+            deleted
+                .removals
+                .iter()
+                .for_each(|line| tracing::info!("{line}"));
             Ok(())
         };
         self.once(object, &Value::Null, deleting).await?;
-        Ok(served.patch(object, json!({"metadata": {"finalizers": finalizers}})).await.map(drop)?)
+        Ok(served
+            .patch(object, json!({"metadata": {"finalizers": finalizers}}))
+            .await
+            .map(drop)?)
     }
 }
 
 fn file_name(manifest: &Value) -> String {
-    format!("{} {}", manifest["kind"].as_str().unwrap_or_default(), place(manifest).join("/").trim_start_matches('/'))
+    format!(
+        "{} {}",
+        manifest["kind"].as_str().unwrap_or_default(),
+        place(manifest).join("/").trim_start_matches('/')
+    )
 }

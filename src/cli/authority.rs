@@ -1,8 +1,9 @@
 //! `ca`.
 
+use towline_link::wire::v1::ManageAuthoritiesRequest;
+
 use super::client::{HubAddress, answer};
 use super::output::{print, say, table};
-use towline_link::wire::v1::ManageAuthoritiesRequest;
 
 const CLUSTERS_NAMED: usize = 10;
 
@@ -23,11 +24,25 @@ pub enum Command {
 pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
     let request = match command {
         Command::Status => ManageAuthoritiesRequest::default(),
-        Command::Rotate => ManageAuthoritiesRequest { rotate: true, retire: false, force: false },
-        Command::Retire { force } => ManageAuthoritiesRequest { rotate: false, retire: true, force },
+        Command::Rotate => ManageAuthoritiesRequest {
+            rotate: true,
+            retire: false,
+            force: false,
+        },
+        Command::Retire { force } => ManageAuthoritiesRequest {
+            rotate: false,
+            retire: true,
+            force,
+        },
     };
-    let authorities = answer(hub.connect().await?.0.manage_authorities(request)).await?.authorities;
-    let mut lines = vec![["FINGERPRINT", "STATE", "SITES", "WAITING FOR"].map(str::to_owned).to_vec()];
+    let authorities = answer(hub.connect().await?.0.manage_authorities(request))
+        .await?
+        .authorities;
+    let mut lines = vec![
+        ["FINGERPRINT", "STATE", "SITES", "WAITING FOR"]
+            .map(str::to_owned)
+            .to_vec(),
+    ];
     for (index, authority) in authorities.iter().enumerate() {
         let (state, named) = if index + 1 == authorities.len() {
             ("current", 0)

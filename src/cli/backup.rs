@@ -9,15 +9,15 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use tokio::sync::mpsc;
+use towline_console::display::timestamp;
+use towline_link::trust;
+use towline_link::wire::v1::BackupRequest;
+use towline_model::text::counted;
 
 use super::client::{Client, HubAddress, answer, explain};
 use super::daemons::DatabaseArgs;
 use super::output::{print, say};
 use super::passphrase::PassphraseArgs;
-use towline_console::display::timestamp;
-use towline_link::trust;
-use towline_link::wire::v1::BackupRequest;
-use towline_model::text::counted;
 
 /// The largest row is one cluster's plan.
 const MAX_LINE_BYTES: u64 = 512 << 20;
@@ -32,40 +32,63 @@ pub struct BackupArgs {
 }
 
 async fn compress<W: Write>(client: &mut Client, output: W) -> anyhow::Result<W> {
-    let (mut parts, mut compressed) =
-        (answer(client.0.backup(BackupRequest {})).await?, GzEncoder::new(output, Compression::fast()));
+    let (mut parts, mut compressed) = (
+        answer(client.0.backup(BackupRequest {})).await?,
+        GzEncoder::new(output, Compression::fast()),
+    );
     while let Some(part) = parts.message().await.map_err(explain)? {
         compressed.write_all(&part.data)?;
     }
     Ok(compressed.finish()?)
 }
 
-async fn write<W: Write>(client: &mut Client, output: W, passphrase: Option<&str>) -> anyhow::Result<W> {
+async fn write<W: Write>(
+    client: &mut Client,
+    output: W,
+    passphrase: Option<&str>,
+) -> anyhow::Result<W> {
     match passphrase {
-        Some(passphrase) => Ok(compress(client, trust::locking(passphrase, output)?).await?.finish()?),
+        Some(passphrase) => Ok(compress(client, trust::locking(passphrase, output)?)
+            .await?
+            .finish()?),
         None => compress(client, output).await,
     }
 }
 
-pub async fn backup(hub: &HubAddress, BackupArgs { output, passphrase }: BackupArgs) -> anyhow::Result<()> {
+pub async fn backup(
+    hub: &HubAddress,
+    BackupArgs { output, passphrase }: BackupArgs,
+) -> anyhow::Result<()> {
     let (passphrase, mut client) = (passphrase.read_new()?, hub.connect().await?);
     if passphrase.is_none() {
         say("warning: the backup holds the hub's keys and is not encrypted; see --passphrase-file");
     }
     if output == Path::new("-") {
-        return Ok(write(&mut client, std::io::stdout(), passphrase.as_deref()).await?.flush()?);
+        return Ok(write(&mut client, std::io::stdout(), passphrase.as_deref())
+            .await?
+            .flush()?);
     }
     let writing = async {
-        let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let file = write(&mut client, tempfile::NamedTempFile::new_in(folder)?, passphrase.as_deref()).await?;
+        let folder = output
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
+        let file = write(
+            &mut client,
+            tempfile::NamedTempFile::new_in(folder)?,
+            passphrase.as_deref(),
+        )
+        .await?;
         file.as_file().sync_all()?;
         file.persist(&output)?;
         anyhow::Ok(File::open(folder)?.sync_all()?)
     };
-    writing.await.map_err(|error| match error.is::<std::io::Error>() {
-        true => error.context(format!("cannot write {}", output.display())),
-        false => error,
-    })?;
+    writing
+        .await
+        .map_err(|error| match error.is::<std::io::Error>() {
+            true => error.context(format!("cannot write {}", output.display())),
+            false => error,
+        })?;
     print(format!("backup written to {}", output.display()))
 }
 
@@ -83,33 +106,71 @@ pub struct RestoreArgs {
 }
 
 /// The last line is held back until the file's checksum has been seen to match.
-fn read(path: &Path, passphrase: Option<String>, lines: &mpsc::Sender<String>) -> anyhow::Result<()> {
-    let input: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
+fn read(
+    path: &Path,
+    passphrase: Option<String>,
+    lines: &mpsc::Sender<String>,
+) -> anyhow::Result<()> {
+    let input: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
     let mut input = BufReader::new(input);
     let mut plain = BufReader::new(match input.fill_buf()?.starts_with(trust::AGE_MAGIC) {
-        true => Box::new(trust::unlocking(&passphrase.context("it is encrypted; pass --passphrase-file")?, input)?)
-            as Box<dyn Read>,
+        true => Box::new(trust::unlocking(
+            &passphrase.context("it is encrypted; pass --passphrase-file")?,
+            input,
+        )?) as Box<dyn Read>,
         false => Box::new(input),
     });
-    ensure!(plain.fill_buf()?.starts_with(&[0x1f, 0x8b]), "it is not a towline backup");
+    ensure!(
+        plain.fill_buf()?.starts_with(&[0x1f, 0x8b]),
+        "it is not a towline backup"
+    );
     let (mut text, mut last) = (BufReader::new(GzDecoder::new(plain)), None);
     loop {
         let mut line = String::new();
-        let is_end = (&mut text).take(MAX_LINE_BYTES).read_line(&mut line).context("it is damaged or cut short")? == 0;
-        if last.replace(line).is_some_and(|line| lines.blocking_send(line).is_err()) || is_end {
+        let is_end = (&mut text)
+            .take(MAX_LINE_BYTES)
+            .read_line(&mut line)
+            .context("it is damaged or cut short")?
+            == 0;
+        if last
+            .replace(line)
+            .is_some_and(|line| lines.blocking_send(line).is_err())
+            || is_end
+        {
             return Ok(());
         }
     }
 }
 
-pub async fn restore(RestoreArgs { file, data_dir, database, passphrase }: RestoreArgs) -> anyhow::Result<()> {
-    let (database, passphrase, (sender, lines), path) =
-        (database.location()?, passphrase.read()?, mpsc::channel(64), file.clone());
+pub async fn restore(
+    RestoreArgs {
+        file,
+        data_dir,
+        database,
+        passphrase,
+    }: RestoreArgs,
+) -> anyhow::Result<()> {
+    let (database, passphrase, (sender, lines), path) = (
+        database.location()?,
+        passphrase.read()?,
+        mpsc::channel(64),
+        file.clone(),
+    );
     let reading = tokio::task::spawn_blocking(move || read(&path, passphrase, &sender));
     let restored = towline_hub::restore(&data_dir, database.as_ref(), lines).await;
-    let (created, held) = reading.await?.and(restored).with_context(|| format!("cannot restore {}", file.display()))?;
-    let database_flag = if database.is_some() { " --database-url URL" } else { "" };
+    let (created, held) = reading
+        .await?
+        .and(restored)
+        .with_context(|| format!("cannot restore {}", file.display()))?;
+    let database_flag = if database.is_some() {
+        " --database-url URL"
+    } else {
+        ""
+    };
     say(format!(
         "no site, operator config or token of the backup works until you confirm it, since any may have been revoked since:\n  \
          towline hub confirm --data-dir {}{database_flag} --all\n\
@@ -123,5 +184,9 @@ pub async fn restore(RestoreArgs { file, data_dir, database, passphrase }: Resto
             counted(held, "offline site")
         ));
     }
-    print(format!("restored the hub of {} into {}", timestamp(created).unwrap_or_default(), data_dir.display()))
+    print(format!(
+        "restored the hub of {} into {}",
+        timestamp(created).unwrap_or_default(),
+        data_dir.display()
+    ))
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use towline_agent::access;
+use towline_link::net::HubUrl;
+use towline_render::yaml;
 
 use super::client::HubAddress;
 use super::logs::{LogArgs, conclude, start};
 use super::output::print;
 use crate::bridge;
-use towline_agent::access;
-use towline_link::net::HubUrl;
-use towline_render::yaml;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,7 +22,12 @@ pub struct Args {
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// Dial this in place of the addresses in the operator config; repeatable
-    #[arg(long = "hub", env = "TOWLINE_HUB", value_name = "https://HOST:PORT", value_delimiter = ',')]
+    #[arg(
+        long = "hub",
+        env = "TOWLINE_HUB",
+        value_name = "https://HOST:PORT",
+        value_delimiter = ','
+    )]
     hubs: Vec<HubUrl>,
     /// Values of agent-chart for the clusters that ask for the agent, such as its image
     #[arg(long, env = "TOWLINE_AGENT_VALUES", value_name = "FILE")]
@@ -36,19 +41,36 @@ pub struct Args {
 
 pub async fn run(hub: HubAddress, args: Args) -> anyhow::Result<()> {
     if args.print_crds {
-        return bridge::crds()
-            .iter()
-            .try_for_each(|crd| print(format!("---\n{}", serde_saphyr::to_string(crd)?.trim_end())));
+        return bridge::crds().iter().try_for_each(|crd| {
+            print(format!("---\n{}", serde_saphyr::to_string(crd)?.trim_end()))
+        });
     }
-    let (shutdown, hub) = (start(&args.logs)?, HubAddress { urls: args.hubs, ..hub });
+    let (shutdown, hub) = (
+        start(&args.logs)?,
+        HubAddress {
+            urls: args.hubs,
+            ..hub
+        },
+    );
     let serve = async {
-        let text = args.agent_values.as_deref().map(|path| super::files::read_text(path, 1 << 20)).transpose()?;
+        let text = args
+            .agent_values
+            .as_deref()
+            .map(|path| super::files::read_text(path, 1 << 20))
+            .transpose()?;
         let agent_values =
-            yaml::parse_mapping(&text.unwrap_or_default(), &mut yaml::Budget::default()).context("--agent-values")?;
-        let settings = bridge::Settings { agent_values: agent_values.into(), token_ttl: args.token_ttl };
+            yaml::parse_mapping(&text.unwrap_or_default(), &mut yaml::Budget::default())
+                .context("--agent-values")?;
+        let settings = bridge::Settings {
+            agent_values: agent_values.into(),
+            token_ttl: args.token_ttl,
+        };
         hub.urls()?;
         let api = access::for_person(args.kubeconfig.as_deref()).await?;
-        shutdown.run_until_cancelled(bridge::run(&hub, api, settings)).await.unwrap_or(Ok(()))
+        shutdown
+            .run_until_cancelled(bridge::run(&hub, api, settings))
+            .await
+            .unwrap_or(Ok(()))
     };
     conclude(serve.await, &args.logs)
 }

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use bytes::Bytes;
+use towline_link::wire::v1::PushChartRequest;
+use towline_model::{Digest, MAX_CHART_BYTES, Repository};
+use towline_render::chart::{self, Chart};
 
 use super::client::{HubAddress, answer};
 use super::files::read_limited;
 use super::output::{print, say};
-use towline_link::wire::v1::PushChartRequest;
-use towline_model::{Digest, MAX_CHART_BYTES, Repository};
-use towline_render::chart::{self, Chart};
 
 const PART_BYTES: usize = 256 << 10;
 
@@ -28,22 +28,42 @@ pub enum Command {
 }
 
 pub fn load(path: &Path) -> anyhow::Result<Bytes> {
-    let archive = if path.is_dir() { chart::pack(path)? } else { read_limited(path, MAX_CHART_BYTES)? };
+    let archive = if path.is_dir() {
+        chart::pack(path)?
+    } else {
+        read_limited(path, MAX_CHART_BYTES)?
+    };
     Chart::load(&archive)?;
     Ok(archive.into())
 }
 
-pub async fn run(hub: &HubAddress, Command::Push { chart, repository }: Command) -> anyhow::Result<()> {
+pub async fn run(
+    hub: &HubAddress,
+    Command::Push { chart, repository }: Command,
+) -> anyhow::Result<()> {
     // Parsed here, because the argument parser would echo a URL that holds a password.
-    let repository =
-        repository.parse::<Repository>().map_err(|error| super::Usage(format!("--repository: {error}")))?.to_string();
+    let repository = repository
+        .parse::<Repository>()
+        .map_err(|error| super::Usage(format!("--repository: {error}")))?
+        .to_string();
     let archive = load(&chart).with_context(|| format!("cannot push {}", chart.display()))?;
-    let header = PushChartRequest { repository, digest: Digest::of(&archive).to_string(), data: Bytes::new() };
-    let parts = archive
-        .chunks(PART_BYTES)
-        .map(|part| PushChartRequest { data: archive.slice_ref(part), ..PushChartRequest::default() });
+    let header = PushChartRequest {
+        repository,
+        digest: Digest::of(&archive).to_string(),
+        data: Bytes::new(),
+    };
+    let parts = archive.chunks(PART_BYTES).map(|part| PushChartRequest {
+        data: archive.slice_ref(part),
+        ..PushChartRequest::default()
+    });
     let messages: Vec<_> = [header].into_iter().chain(parts).collect();
-    let pushed = answer(hub.connect().await?.0.push_chart(futures::stream::iter(messages))).await?;
+    let pushed = answer(
+        hub.connect()
+            .await?
+            .0
+            .push_chart(futures::stream::iter(messages)),
+    )
+    .await?;
     pushed.removals.iter().for_each(say);
     let chart = pushed.chart.unwrap_or_default();
     if !pushed.replaced_digest.is_empty() {
@@ -52,5 +72,8 @@ pub async fn run(hub: &HubAddress, Command::Push { chart, repository }: Command)
             pushed.replaced_digest
         ));
     }
-    print(format!("chart/{} {} pushed to {} ({})", chart.name, chart.version, chart.source, chart.digest))
+    print(format!(
+        "chart/{} {} pushed to {} ({})",
+        chart.name, chart.version, chart.source, chart.digest
+    ))
 }

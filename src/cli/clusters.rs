@@ -1,14 +1,16 @@
 //! `cluster`, `label`, `pause` and `resume`.
 
+use towline_link::wire::v1::{
+    self, ConfirmRemovalsRequest, CreateClusterRequest, CreateTokenRequest, JudgeApplicantsRequest,
+    LabelClusterRequest, PauseClustersRequest, PreviewLabelsRequest, ResetClusterRequest,
+    ResumeClustersRequest,
+};
+use towline_model::{ClusterName, check_label_key, parse_label};
+
 use super::client::{Client, HubAddress, answer};
 use super::kinds::{self, Kind};
 use super::output::{print, say};
 use super::{Usage, usage};
-use towline_link::wire::v1::{
-    self, ConfirmRemovalsRequest, CreateClusterRequest, CreateTokenRequest, JudgeApplicantsRequest,
-    LabelClusterRequest, PauseClustersRequest, PreviewLabelsRequest, ResetClusterRequest, ResumeClustersRequest,
-};
-use towline_model::{ClusterName, check_label_key, parse_label};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -47,7 +49,11 @@ pub struct Applicants {
 
 #[derive(clap::Args)]
 pub struct Withheld {
-    #[arg(value_name = "NAME", required_unless_present = "all", conflicts_with = "all")]
+    #[arg(
+        value_name = "NAME",
+        required_unless_present = "all",
+        conflicts_with = "all"
+    )]
     names: Vec<ClusterName>,
     /// Every cluster
     #[arg(long)]
@@ -61,31 +67,52 @@ pub struct Withheld {
 }
 
 async fn confirm_removals(client: &mut Client, withheld: Withheld) -> anyhow::Result<()> {
-    let Withheld { names, all, profile, dry_run } = withheld;
+    let Withheld {
+        names,
+        all,
+        profile,
+        dry_run,
+    } = withheld;
     let names = names.iter().map(ToString::to_string).collect();
-    let request = ConfirmRemovalsRequest { names, all, profile: profile.unwrap_or_default(), dry_run };
+    let request = ConfirmRemovalsRequest {
+        names,
+        all,
+        profile: profile.unwrap_or_default(),
+        dry_run,
+    };
     let response = answer(client.0.confirm_removals(request)).await?;
     if response.names.is_empty() {
         say("nothing to confirm: no such removal is withheld");
     }
     response.removals.iter().for_each(say);
     let suffix = if dry_run { " (dry run)" } else { "" };
-    response.names.iter().try_for_each(|name| print(format!("cluster/{name} confirmed{suffix}")))
+    response
+        .names
+        .iter()
+        .try_for_each(|name| print(format!("cluster/{name} confirmed{suffix}")))
 }
 
-async fn judge(client: &mut Client, Applicants { names, key }: Applicants, reject: bool) -> anyhow::Result<()> {
+async fn judge(
+    client: &mut Client,
+    Applicants { names, key }: Applicants,
+    reject: bool,
+) -> anyhow::Result<()> {
     let request = JudgeApplicantsRequest {
         names: names.iter().map(ToString::to_string).collect(),
         key: key.unwrap_or_default(),
         reject,
     };
-    let (judged, done) =
-        (answer(client.0.judge_applicants(request)).await?, if reject { "rejected" } else { "approved" });
+    let (judged, done) = (
+        answer(client.0.judge_applicants(request)).await?,
+        if reject { "rejected" } else { "approved" },
+    );
     judged.removals.iter().for_each(say);
-    judged
-        .applicants
-        .iter()
-        .try_for_each(|one| print(format!("cluster/{} {done} with the key {}", one.name, one.key_fingerprint)))
+    judged.applicants.iter().try_for_each(|one| {
+        print(format!(
+            "cluster/{} {done} with the key {}",
+            one.name, one.key_fingerprint
+        ))
+    })
 }
 
 pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
@@ -95,17 +122,18 @@ pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
         Command::Reject(applicants) => judge(&mut client, applicants, true).await,
         Command::ConfirmRemovals(withheld) => confirm_removals(&mut client, withheld).await,
         Command::Create { name, labels, .. } => {
-            answer(
-                client.0.create_cluster(CreateClusterRequest {
-                    name: name.to_string(),
-                    labels: labels.into_iter().collect(),
-                }),
-            )
+            answer(client.0.create_cluster(CreateClusterRequest {
+                name: name.to_string(),
+                labels: labels.into_iter().collect(),
+            }))
             .await?;
             print(format!("cluster/{name} created"))
         }
         Command::Reset { name, ttl } => {
-            answer(client.0.reset_cluster(ResetClusterRequest { name: name.to_string() })).await?;
+            answer(client.0.reset_cluster(ResetClusterRequest {
+                name: name.to_string(),
+            }))
+            .await?;
             say(format!(
                 "cluster/{name} reset; an offline replacement needs no token, and its next bundle is complete"
             ));
@@ -140,9 +168,15 @@ pub struct LabelArgs {
 pub async fn label(hub: &HubAddress, args: LabelArgs) -> anyhow::Result<()> {
     let (_, words) = kinds::split(&args.words, &[Kind::Cluster])?;
     let Some((name, changes @ [_, ..])) = words.split_first() else {
-        return usage("name a cluster and at least one change, as in `towline label cluster shop-17 env=fv ring-`");
+        return usage(
+            "name a cluster and at least one change, as in `towline label cluster shop-17 env=fv ring-`",
+        );
     };
-    let mut request = LabelClusterRequest { name: name.clone(), confirmed: args.yes, ..LabelClusterRequest::default() };
+    let mut request = LabelClusterRequest {
+        name: name.clone(),
+        confirmed: args.yes,
+        ..LabelClusterRequest::default()
+    };
     for change in changes {
         match change.strip_suffix('-').filter(|key| !key.contains('=')) {
             Some(key) => check_label_key(key).map(|()| request.remove.push(key.to_owned())),
@@ -152,12 +186,22 @@ pub async fn label(hub: &HubAddress, args: LabelArgs) -> anyhow::Result<()> {
     }
     let mut client = hub.connect().await?;
     if args.dry_run {
-        let preview = answer(client.0.preview_labels(PreviewLabelsRequest { change: Some(request) })).await?;
+        let preview = answer(client.0.preview_labels(PreviewLabelsRequest {
+            change: Some(request),
+        }))
+        .await?;
         preview.removals.iter().for_each(say);
         print(format!("cluster/{name} labelled (dry run)"))?;
-        return preview.changes.iter().try_for_each(super::diff::print_dry_run);
+        return preview
+            .changes
+            .iter()
+            .try_for_each(super::diff::print_dry_run);
     }
-    answer(client.0.label_cluster(request)).await?.removals.iter().for_each(say);
+    answer(client.0.label_cluster(request))
+        .await?
+        .removals
+        .iter()
+        .for_each(say);
     print(format!("cluster/{name} labelled"))
 }
 
@@ -179,33 +223,71 @@ pub struct Choice {
 
 impl Choice {
     fn names(&self) -> anyhow::Result<Vec<String>> {
-        let names = if self.words.is_empty() { Vec::new() } else { kinds::split(&self.words, &[Kind::Cluster])?.1 };
-        if names.is_empty() == self.all { Ok(names) } else { usage("name the clusters, or pass --all") }
+        let names = if self.words.is_empty() {
+            Vec::new()
+        } else {
+            kinds::split(&self.words, &[Kind::Cluster])?.1
+        };
+        if names.is_empty() == self.all {
+            Ok(names)
+        } else {
+            usage("name the clusters, or pass --all")
+        }
     }
 }
 
-pub async fn pause(hub: &HubAddress, choice @ Choice { all, dry_run, .. }: Choice) -> anyhow::Result<()> {
-    let request = PauseClustersRequest { names: choice.names()?, all, dry_run };
-    let paused = answer(hub.connect().await?.0.pause_clusters(request)).await?.names;
+pub async fn pause(
+    hub: &HubAddress,
+    choice @ Choice { all, dry_run, .. }: Choice,
+) -> anyhow::Result<()> {
+    let request = PauseClustersRequest {
+        names: choice.names()?,
+        all,
+        dry_run,
+    };
+    let paused = answer(hub.connect().await?.0.pause_clusters(request))
+        .await?
+        .names;
     if paused.is_empty() {
         say("nothing to pause: all of these clusters are paused");
     }
-    paused
-        .iter()
-        .try_for_each(|name| print(format!("cluster/{name} paused{}", if dry_run { " (dry run)" } else { "" })))
+    paused.iter().try_for_each(|name| {
+        print(format!(
+            "cluster/{name} paused{}",
+            if dry_run { " (dry run)" } else { "" }
+        ))
+    })
 }
 
-pub async fn resume(hub: &HubAddress, choice @ Choice { all, dry_run, yes, .. }: Choice) -> anyhow::Result<()> {
-    let request = ResumeClustersRequest { names: choice.names()?, all, dry_run, confirmed: yes };
+pub async fn resume(
+    hub: &HubAddress,
+    choice @ Choice {
+        all, dry_run, yes, ..
+    }: Choice,
+) -> anyhow::Result<()> {
+    let request = ResumeClustersRequest {
+        names: choice.names()?,
+        all,
+        dry_run,
+        confirmed: yes,
+    };
     let response = answer(hub.connect().await?.0.resume_clusters(request)).await?;
     response.removals.iter().for_each(say);
     if response.clusters.is_empty() {
         say("nothing to resume: none of these clusters is paused or held");
     }
     for cluster in response.clusters {
-        print(format!("cluster/{} resumed{}", cluster.name, if dry_run { " (dry run)" } else { "" }))?;
+        print(format!(
+            "cluster/{} resumed{}",
+            cluster.name,
+            if dry_run { " (dry run)" } else { "" }
+        ))?;
         cluster.releases.iter().try_for_each(|release| {
-            print(format!("  {}: {}", towline_console::display::key(release), consequence(release)))
+            print(format!(
+                "  {}: {}",
+                towline_console::display::key(release),
+                consequence(release)
+            ))
         })?;
         for change in &cluster.changes {
             print(format!("  {}", super::diff::headline(change)))?;
@@ -224,11 +306,16 @@ fn consequence(release: &v1::Release) -> String {
         _ if release.generation == 0 => format!("is not assigned yet: {}", release.message),
         _ if release.digest.is_empty() => "is uninstalled".to_owned(),
         (_, None) => format!("is installed as {wanted}"),
-        (_, Some(running)) if (&running.chart, &running.version) == (&release.chart, &release.version) => {
+        (_, Some(running))
+            if (&running.chart, &running.version) == (&release.chart, &release.version) =>
+        {
             format!("stays at {wanted}, and is upgraded if this hub's values differ")
         }
         (_, Some(running)) => {
-            format!("goes from {} {} to {wanted}, with this hub's values", running.chart, running.version)
+            format!(
+                "goes from {} {} to {wanted}, with this hub's values",
+                running.chart, running.version
+            )
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::daemons::DatabaseArgs;
-use super::output::{print, say, table};
 use towline_hub::store::{CredentialKind, Unconfirmed};
 use towline_hub::{Choice, Confirmed};
 use towline_model::text::counted;
+
+use super::daemons::DatabaseArgs;
+use super::output::{print, say, table};
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("choice").required(true)))]
@@ -18,7 +19,12 @@ pub struct Args {
     #[arg(long, group = "choice")]
     all: bool,
     /// Leave this unconfirmed, because it was revoked since the backup; repeatable
-    #[arg(long, value_name = "KIND/NAME", value_delimiter = ',', conflicts_with = "names")]
+    #[arg(
+        long,
+        value_name = "KIND/NAME",
+        value_delimiter = ',',
+        conflicts_with = "names"
+    )]
     except: Vec<String>,
     /// List what would be confirmed, and confirm nothing
     #[arg(long)]
@@ -30,7 +36,12 @@ pub struct Args {
 }
 
 fn counts(credentials: &[Unconfirmed]) -> String {
-    let count = |kind, noun| counted(credentials.iter().filter(|one| one.kind == kind).count(), noun);
+    let count = |kind, noun| {
+        counted(
+            credentials.iter().filter(|one| one.kind == kind).count(),
+            noun,
+        )
+    };
     format!(
         "{}, {} and {}",
         count(CredentialKind::Cluster, "cluster"),
@@ -40,7 +51,11 @@ fn counts(credentials: &[Unconfirmed]) -> String {
 }
 
 pub async fn confirm(args: Args) -> anyhow::Result<()> {
-    let choice = if args.all { Choice::AllExcept(args.except) } else { Choice::Only(args.names) };
+    let choice = if args.all {
+        Choice::AllExcept(args.except)
+    } else {
+        Choice::Only(args.names)
+    };
     let database = args.database.location()?;
     let Confirmed { confirmed, left } =
         towline_hub::confirm(&args.data_dir, database.as_ref(), &choice, args.dry_run).await?;
@@ -49,7 +64,9 @@ pub async fn confirm(args: Args) -> anyhow::Result<()> {
     }
     if args.dry_run {
         let heading = vec!["NAME".to_owned(), "DETAILS".to_owned()];
-        let rows = confirmed.iter().map(|one| vec![one.to_string(), one.details.clone()]);
+        let rows = confirmed
+            .iter()
+            .map(|one| vec![one.to_string(), one.details.clone()]);
         print(table([heading].into_iter().chain(rows)))?;
         say(format!("would confirm {}", counts(&confirmed)));
     } else {
@@ -70,7 +87,9 @@ pub async fn accept_loss(data_dir: &Path, database: &DatabaseArgs) -> anyhow::Re
         say("sites keep their releases, and need new tokens");
         return print("made an empty hub with the same keys");
     }
-    say("sites keep their releases and are held; apply your manifests again, check each cluster's labels, \
-         then run `towline hub confirm` and `towline resume cluster`");
+    say(
+        "sites keep their releases and are held; apply your manifests again, check each cluster's labels, \
+         then run `towline hub confirm` and `towline resume cluster`",
+    );
     print("the hub goes on with what is left of its database")
 }

@@ -15,13 +15,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use towline_link::net::{self, pipe};
+use towline_link::trust::{Authorities, Authority, PeerRole, PrivateKey};
+use towline_link::wire::v1::TunnelRequest;
+use towline_model::ClusterName;
 
 use super::client::{HubAddress, answer};
 use super::output::say;
-use towline_link::net::{self, pipe};
-use towline_link::trust::{Authorities, Authority, PrivateKey, PeerRole};
-use towline_link::wire::v1::TunnelRequest;
-use towline_model::ClusterName;
 
 const LIFETIME: Duration = Duration::from_secs(365 * 86_400);
 
@@ -33,18 +33,29 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-async fn open(hub: &HubAddress, cluster: &ClusterName) -> anyhow::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
+async fn open(
+    hub: &HubAddress,
+    cluster: &ClusterName,
+) -> anyhow::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
     let (outlet, parts) = pipe::outlet();
     let requests = pipe::Requests::new(
-        TunnelRequest { cluster: cluster.to_string(), ..Default::default() },
-        parts.map(|data| TunnelRequest { cluster: String::new(), data }),
+        TunnelRequest {
+            cluster: cluster.to_string(),
+            ..Default::default()
+        },
+        parts.map(|data| TunnelRequest {
+            cluster: String::new(),
+            data,
+        }),
     );
     let inbound = answer(hub.connect().await?.0.tunnel(requests)).await?;
     Ok(pipe::join(inbound.map_ok(|part| part.data), outlet))
 }
 
 fn kubeconfig(cluster: &ClusterName, port: u16, authority: &Authority) -> anyhow::Result<String> {
-    let (key, encoded) = (PrivateKey::generate()?, |pem: &str| BASE64_STANDARD.encode(pem));
+    let (key, encoded) = (PrivateKey::generate()?, |pem: &str| {
+        BASE64_STANDARD.encode(pem)
+    });
     let certificate = authority.certify(PeerRole::Operator, "connect", &key.public()?, LIFETIME)?;
     let server = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": encoded(authority.certificate_pem())});
     let user = json!({"client-certificate-data": encoded(&certificate), "client-key-data": encoded(key.pem())});
@@ -62,14 +73,25 @@ fn kubeconfig(cluster: &ClusterName, port: u16, authority: &Authority) -> anyhow
 pub async fn run(hub: &HubAddress, Args { cluster, command }: Args) -> anyhow::Result<()> {
     // Opened first, so that a refusal is ours to explain and not the command's.
     let mut spare = Some(open(hub, &cluster).await?);
-    let authorities =
-        Arc::new(Authorities { earlier: Vec::new(), current: Authority::from_pem(&Authority::generate_pem()?)? });
+    let authorities = Arc::new(Authorities {
+        earlier: Vec::new(),
+        current: Authority::from_pem(&Authority::generate_pem()?)?,
+    });
     let (listener, folder) = (
         TcpListener::bind("127.0.0.1:0").await?,
-        tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()?,
+        tempfile::Builder::new()
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+            .tempdir()?,
     );
     let path = folder.path().join("kubeconfig");
-    towline_hub::write_private(&path, &kubeconfig(&cluster, listener.local_addr()?.port(), &authorities.current)?)?;
+    towline_hub::write_private(
+        &path,
+        &kubeconfig(
+            &cluster,
+            listener.local_addr()?.port(),
+            &authorities.current,
+        )?,
+    )?;
     let mut tls = net::server_config(authorities, Vec::new())?;
     // Without ALPN, clients speak HTTP/1.1.
     tls.alpn_protocols.clear();
@@ -79,7 +101,11 @@ pub async fn run(hub: &HubAddress, Args { cluster, command }: Args) -> anyhow::R
     let serving = callers.for_each_concurrent(None, |local| {
         let spare = spare.take();
         async move {
-            match if let Some(spare) = spare { Ok(spare) } else { open(hub, cluster).await } {
+            match if let Some(spare) = spare {
+                Ok(spare)
+            } else {
+                open(hub, cluster).await
+            } {
                 Ok(tunnel) => pipe::splice(local, tunnel).await,
                 Err(error) => say(format!("towline: {error:#}")),
             }
@@ -87,14 +113,20 @@ pub async fn run(hub: &HubAddress, Args { cluster, command }: Args) -> anyhow::R
     });
 
     // A terminal sends Ctrl-C to the command too, which decides what it means.
-    let (_interrupts, mut terminations) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (_interrupts, mut terminations) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
     let mut child = tokio::process::Command::new(&command[0])
         .args(&command[1..])
         .env("KUBECONFIG", &path)
         .env("KUBECACHEDIR", folder.path().join("cache"))
         .spawn()
         .with_context(|| format!("cannot run {}", command[0].display()))?;
-    let (id, mut serving) = (child.id().and_then(|id| Pid::from_raw(id as i32)), std::pin::pin!(serving));
+    let (id, mut serving) = (
+        child.id().and_then(|id| Pid::from_raw(id as i32)),
+        std::pin::pin!(serving),
+    );
     let status = loop {
         tokio::select! {
             status = child.wait() => break status?,

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
-
-use super::at_least_a_second;
-use super::logs::{LogArgs, conclude, start};
-use super::output::print;
 use towline_agent::release::AgentScope;
 use towline_artifacts::source::Mirror;
 use towline_hub::store::Location;
 use towline_link::net::{HubUrl, WebCa};
 use towline_model::{ClusterName, Namespace, ReleaseKey, ReleaseName};
+
+use super::at_least_a_second;
+use super::logs::{LogArgs, conclude, start};
+use super::output::print;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -31,7 +31,12 @@ pub struct HubCommand {
     #[arg(long, env = "TOWLINE_RETENTION", value_name = "DURATION", default_value = "30d", value_parser = at_least_a_second)]
     retention: Duration,
     /// The one TLS port, for agents and operators
-    #[arg(long, env = "TOWLINE_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8443")]
+    #[arg(
+        long,
+        env = "TOWLINE_LISTEN",
+        value_name = "ADDR",
+        default_value = "0.0.0.0:8443"
+    )]
     listen: String,
     /// Also take connections as WebSockets over plain HTTP here, behind an ingress that ends TLS
     #[arg(long, env = "TOWLINE_WEB_LISTEN", value_name = "ADDR")]
@@ -40,16 +45,31 @@ pub struct HubCommand {
     #[arg(long, env = "TOWLINE_ENROLMENT_RATE", value_name = "N", default_value_t = 25, value_parser = clap::value_parser!(u32).range(1..))]
     enrolment_rate: u32,
     /// How many sites may wait for approval
-    #[arg(long, env = "TOWLINE_MAX_WAITING", value_name = "N", default_value_t = 2_000)]
+    #[arg(
+        long,
+        env = "TOWLINE_MAX_WAITING",
+        value_name = "N",
+        default_value_t = 2_000
+    )]
     max_waiting: u64,
     /// An address that agents and operators dial, or a wss:// URL; repeatable
-    #[arg(long, env = "TOWLINE_ADVERTISE", value_name = "HOST:PORT", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "TOWLINE_ADVERTISE",
+        value_name = "HOST:PORT",
+        value_delimiter = ','
+    )]
     advertise: Vec<HubUrl>,
     /// Where other replicas dial this one, for tunnels [default: the address from which it reaches the database]
     #[arg(long, env = "TOWLINE_PEER_ADDRESS", value_name = "HOST:PORT")]
     peer_address: Option<HubUrl>,
     /// Fetch repository URLs that start with FROM from TO; repeatable
-    #[arg(long, env = "TOWLINE_CHART_MIRROR", value_name = "FROM=TO", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "TOWLINE_CHART_MIRROR",
+        value_name = "FROM=TO",
+        value_delimiter = ','
+    )]
     chart_mirror: Vec<Mirror>,
     /// How often version ranges are resolved again
     #[arg(long, env = "TOWLINE_CHART_REFRESH", value_name = "DURATION", default_value = "5m", value_parser = at_least_a_second)]
@@ -95,14 +115,23 @@ enum HubSubcommand {
 #[derive(clap::Args)]
 pub struct DatabaseArgs {
     /// PostgreSQL instead of SQLite; replicas get the same URL, and a copy of the same keys
-    #[arg(long, env = "TOWLINE_DATABASE_URL", value_name = "postgres://...", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "TOWLINE_DATABASE_URL",
+        value_name = "postgres://...",
+        hide_env_values = true
+    )]
     database_url: Option<String>,
 }
 
 impl DatabaseArgs {
     /// Parsed here, because the argument parser would echo the password.
     pub fn location(&self) -> anyhow::Result<Option<Location>> {
-        self.database_url.as_deref().map(str::parse).transpose().or_else(|error| super::usage(format!("{error}")))
+        self.database_url
+            .as_deref()
+            .map(str::parse)
+            .transpose()
+            .or_else(|error| super::usage(format!("{error}")))
     }
 }
 
@@ -148,7 +177,12 @@ pub struct AgentArgs {
     #[arg(long, env = "TOWLINE_LEASE_INTERVAL", value_name = "DURATION", default_value = "4s", value_parser = interval)]
     lease_interval: Duration,
     /// Work only here and in the agent's own namespace, with no cluster-wide rights; repeatable
-    #[arg(long = "only-namespace", env = "TOWLINE_ONLY_NAMESPACE", value_name = "NAMESPACE", value_delimiter = ',')]
+    #[arg(
+        long = "only-namespace",
+        env = "TOWLINE_ONLY_NAMESPACE",
+        value_name = "NAMESPACE",
+        value_delimiter = ','
+    )]
     namespaces: Vec<Namespace>,
     /// The Helm release in --namespace that runs this agent, which a profile may then upgrade safely
     #[arg(long, env = "TOWLINE_OWN_RELEASE", value_name = "NAME")]
@@ -171,11 +205,19 @@ pub struct AgentArgs {
 
 pub async fn hub(command: HubCommand) -> anyhow::Result<()> {
     match command.subcommand {
-        Some(HubSubcommand::AdminConfig { data_dir, revoke_others, database }) => {
+        Some(HubSubcommand::AdminConfig {
+            data_dir,
+            revoke_others,
+            database,
+        }) => {
             return print(
-                towline_hub::new_admin_config(&data_dir, database.location()?.as_ref(), revoke_others)
-                    .await?
-                    .trim_end(),
+                towline_hub::new_admin_config(
+                    &data_dir,
+                    database.location()?.as_ref(),
+                    revoke_others,
+                )
+                .await?
+                .trim_end(),
             );
         }
         Some(HubSubcommand::Confirm(args)) => return super::confirm::confirm(args).await,
@@ -183,7 +225,8 @@ pub async fn hub(command: HubCommand) -> anyhow::Result<()> {
             return super::confirm::accept_loss(&data_dir, &database).await;
         }
         Some(HubSubcommand::InitKeys { data_dir }) => {
-            return towline_hub::make_keys(&data_dir).and_then(|()| print(data_dir.join("keys").display()));
+            return towline_hub::make_keys(&data_dir)
+                .and_then(|()| print(data_dir.join("keys").display()));
         }
         None => {}
     }
@@ -228,27 +271,49 @@ pub async fn hub(command: HubCommand) -> anyhow::Result<()> {
 
 /// Go programs take `:8443` for every address.
 fn every_address_by_default(listen: String) -> String {
-    if listen.starts_with(':') { format!("0.0.0.0{listen}") } else { listen }
+    if listen.starts_with(':') {
+        format!("0.0.0.0{listen}")
+    } else {
+        listen
+    }
 }
 
 pub async fn agent(args: AgentArgs, web_ca: &WebCa) -> anyhow::Result<()> {
     let shutdown = start(&args.logs)?;
     let serve = async {
         let seat = AgentScope {
-            own_release: args.own_release.map(|name| ReleaseKey { namespace: args.namespace.clone(), name }),
+            own_release: args.own_release.map(|name| ReleaseKey {
+                namespace: args.namespace.clone(),
+                name,
+            }),
             home: args.namespace,
-            instance: args
-                .instance
-                .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
+            instance: args.instance.unwrap_or_else(|| {
+                rustix::system::uname()
+                    .nodename()
+                    .to_string_lossy()
+                    .into_owned()
+            }),
             namespaces: args.namespaces,
         };
         anyhow::ensure!(!seat.instance.is_empty(), "--instance is empty");
         let settings = towline_agent::Settings {
-            hubs: args.hubs.into_iter().map(|url| url.trusting(web_ca)).collect(),
+            hubs: args
+                .hubs
+                .into_iter()
+                .map(|url| url.trusting(web_ca))
+                .collect(),
             keeps_name: args.keep_cluster_name,
-            bundle_key: args.bundle_key.as_deref().map(super::bundle::read_key).transpose()?,
+            bundle_key: args
+                .bundle_key
+                .as_deref()
+                .map(super::bundle::read_key)
+                .transpose()?,
             // Parsed here, because the argument parser would echo a token that is nearly right.
-            token: args.token.filter(|token| !token.is_empty()).map(|token| token.parse()).transpose()?,
+            token: args
+                .token
+                .filter(|token| !token.is_empty())
+                .map(|token| token.parse())
+                .transpose()?,
             cluster_name: args.cluster_name,
             kubeconfig: args.kubeconfig,
             seat,

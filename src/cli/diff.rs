@@ -2,13 +2,14 @@
 
 use std::io::IsTerminal;
 
+use towline_console::display::harmless;
+use towline_link::wire::v1::{DiffRequest, ReleaseChange};
+use towline_model::text::counted;
+
 use super::client::{HubAddress, answer};
 use super::files::FileArgs;
 use super::output::{ReaderLeft, print, print_parts, say};
 use super::{AlreadySaid, Usage, manifests};
-use towline_console::display::harmless;
-use towline_link::wire::v1::{DiffRequest, ReleaseChange};
-use towline_model::text::counted;
 
 const CLUSTERS_NAMED: usize = 20;
 
@@ -24,7 +25,17 @@ pub struct Args {
 }
 
 /// What becomes of the release, without saying where.
-pub fn headline(ReleaseChange { key, profile, effect, from, to, note, .. }: &ReleaseChange) -> String {
+pub fn headline(
+    ReleaseChange {
+        key,
+        profile,
+        effect,
+        from,
+        to,
+        note,
+        ..
+    }: &ReleaseChange,
+) -> String {
     let shortened = to
         .split_once(' ')
         .filter(|(name, _)| from.split(' ').next() == Some(name))
@@ -34,14 +45,31 @@ pub fn headline(ReleaseChange { key, profile, effect, from, to, note, .. }: &Rel
     } else {
         format!("{from} -> {shortened}")
     };
-    let key = key.as_ref().map(|key| format!("{}/{}", key.namespace, key.name)).unwrap_or_default();
-    format!("{effect} {key} ({charts}) of profile/{profile}{}{note}", if note.is_empty() { "" } else { ": " })
+    let key = key
+        .as_ref()
+        .map(|key| format!("{}/{}", key.namespace, key.name))
+        .unwrap_or_default();
+    format!(
+        "{effect} {key} ({charts}) of profile/{profile}{}{note}",
+        if note.is_empty() { "" } else { ": " }
+    )
 }
 
 pub fn summary(change: &ReleaseChange) -> String {
-    let (named, others) = change.clusters.split_at(change.clusters.len().min(CLUSTERS_NAMED));
-    let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
-    format!("{} ({}{others}) would {}", counted(change.clusters.len(), "cluster"), named.join(", "), headline(change))
+    let (named, others) = change
+        .clusters
+        .split_at(change.clusters.len().min(CLUSTERS_NAMED));
+    let others = if others.is_empty() {
+        String::new()
+    } else {
+        format!(" and {} more", others.len())
+    };
+    format!(
+        "{} ({}{others}) would {}",
+        counted(change.clusters.len(), "cluster"),
+        named.join(", "),
+        headline(change)
+    )
 }
 
 /// Its summary, and below that each object that would be deleted.
@@ -51,7 +79,10 @@ pub fn print_dry_run(change: &ReleaseChange) -> anyhow::Result<()> {
 }
 
 pub fn print_removed_objects(change: &ReleaseChange, indent: &str) -> anyhow::Result<()> {
-    change.removed_objects.iter().try_for_each(|object| print(format!("{indent}{object} would be deleted")))
+    change
+        .removed_objects
+        .iter()
+        .try_for_each(|object| print(format!("{indent}{object} would be deleted")))
 }
 
 fn coloured(line: &str) -> String {
@@ -66,12 +97,33 @@ fn coloured(line: &str) -> String {
 }
 
 /// Whether there are differences.
-async fn show(hub: &HubAddress, Args { files, set, max_clusters }: Args) -> anyhow::Result<bool> {
-    let request = DiffRequest { files: manifests::for_hub(&files)?, max_clusters, set: set.choice() };
+async fn show(
+    hub: &HubAddress,
+    Args {
+        files,
+        set,
+        max_clusters,
+    }: Args,
+) -> anyhow::Result<bool> {
+    let request = DiffRequest {
+        files: manifests::for_hub(&files)?,
+        max_clusters,
+        set: set.choice(),
+    };
     let response = answer(hub.connect().await?.0.diff(request)).await?;
-    response.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
-    let changed = Vec::from_iter(response.objects.iter().filter(|object| object.outcome != "unchanged"));
-    changed.iter().try_for_each(|object| print(format!("{} would be {}", object.object, object.outcome)))?;
+    response
+        .warnings
+        .iter()
+        .for_each(|warning| say(format!("warning: {warning}")));
+    let changed = Vec::from_iter(
+        response
+            .objects
+            .iter()
+            .filter(|object| object.outcome != "unchanged"),
+    );
+    changed
+        .iter()
+        .try_for_each(|object| print(format!("{} would be {}", object.object, object.outcome)))?;
     let has_colour = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     for change in &response.changes {
         print(format!("\n{}", summary(change)))?;
@@ -79,7 +131,11 @@ async fn show(hub: &HubAddress, Args { files, set, max_clusters }: Args) -> anyh
             print_removed_objects(change, "  ")?;
         }
         change.diff.lines().try_for_each(|line| {
-            if has_colour { print_parts(&[&coloured(&harmless(line)), "\n"]) } else { print(line) }
+            if has_colour {
+                print_parts(&[&coloured(&harmless(line)), "\n"])
+            } else {
+                print(line)
+            }
         })?;
     }
     Ok(!changed.is_empty() || !response.changes.is_empty())

@@ -47,9 +47,15 @@ completion bash";
 
 pub fn add_to(command: clap::Command) -> clap::Command {
     command.mut_subcommands(|command| {
-        let own = EXAMPLES.lines().filter(|line| line.split(' ').next() == Some(command.get_name()));
+        let own = EXAMPLES
+            .lines()
+            .filter(|line| line.split(' ').next() == Some(command.get_name()));
         let lines = String::from_iter(own.map(|line| format!("\n  towline {line}")));
-        if lines.is_empty() { command } else { command.after_help(format!("Examples:{lines}")) }
+        if lines.is_empty() {
+            command
+        } else {
+            command.after_help(format!("Examples:{lines}"))
+        }
     })
 }
 
@@ -57,9 +63,16 @@ pub fn add_to(command: clap::Command) -> clap::Command {
 fn every_example_parses_and_every_command_has_one() {
     let command = add_to(<super::Cli as clap::CommandFactory>::command());
     for line in EXAMPLES.lines() {
-        command.clone().try_get_matches_from(["towline"].into_iter().chain(line.split(' '))).unwrap();
+        command
+            .clone()
+            .try_get_matches_from(["towline"].into_iter().chain(line.split(' ')))
+            .unwrap();
     }
-    let lacking =
-        command.get_subcommands().filter(|command| !command.is_hide_set() && command.get_after_help().is_none());
-    assert_eq!(Vec::from_iter(lacking.map(clap::Command::get_name)), ["version"]);
+    let lacking = command
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set() && command.get_after_help().is_none());
+    assert_eq!(
+        Vec::from_iter(lacking.map(clap::Command::get_name)),
+        ["version"]
+    );
 }

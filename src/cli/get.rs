@@ -1,17 +1,17 @@
 //! `get`.
 
 use serde_json::{Value, json};
+use towline_link::wire::v1::{
+    ListChartsRequest, ListHealthRulesRequest, ListObjectsRequest, ListOperatorsRequest,
+    ListReleasesRequest, ListSecretsRequest, ListTokensRequest,
+};
+use towline_model::{Namespace, Selector, text};
 
 use super::client::{Client, HubAddress, items};
 use super::kinds::{self, Kind};
 use super::output::{print, say, table};
 use super::rows::{Cell, Row};
 use super::{Usage, usage};
-use towline_link::wire::v1::{
-    ListChartsRequest, ListHealthRulesRequest, ListObjectsRequest, ListOperatorsRequest, ListReleasesRequest,
-    ListSecretsRequest, ListTokensRequest,
-};
-use towline_model::{Namespace, Selector, text};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -56,7 +56,11 @@ pub struct Args {
 
 impl Args {
     pub fn all(kind: Kind, output: Option<Format>) -> Self {
-        Self { words: vec![kind.name()], output, ..Self::default() }
+        Self {
+            words: vec![kind.name()],
+            output,
+            ..Self::default()
+        }
     }
 }
 
@@ -79,11 +83,19 @@ impl Query {
             return usage("give at most one name");
         }
         let filter = |flag: &str, value: &Option<String>, kinds: &[Kind]| match value {
-            Some(_) if !kinds.contains(&kind) => usage(format!("{flag} does not apply to {}s", kind.name())),
+            Some(_) if !kinds.contains(&kind) => {
+                usage(format!("{flag} does not apply to {}s", kind.name()))
+            }
             _ => Ok(value.clone().unwrap_or_default()),
         };
-        let selector = filter("--selector", &args.selector, &[Kind::Cluster, Kind::Profile, Kind::Release])?;
-        selector.parse::<Selector>().map_err(|error| Usage(format!("--selector: {error}")))?;
+        let selector = filter(
+            "--selector",
+            &args.selector,
+            &[Kind::Cluster, Kind::Profile, Kind::Release],
+        )?;
+        selector
+            .parse::<Selector>()
+            .map_err(|error| Usage(format!("--selector: {error}")))?;
         let (cluster, profile) = (
             filter("--cluster", &args.cluster, &[Kind::Release, Kind::Event])?,
             filter("--profile", &args.profile, &[Kind::Release])?,
@@ -93,11 +105,26 @@ impl Query {
             args.namespace.as_ref().filter(|_| kind == Kind::Profile),
         );
         // Events have no names of their own, so a name there is a cluster's.
-        let (name, cluster) =
-            if kind == Kind::Event && cluster.is_empty() { (String::new(), name) } else { (name, cluster) };
-        filter("--problems", &args.problems.then(String::new), &[Kind::Release])?;
-        filter("--unmanaged", &args.unmanaged.then(String::new), &[Kind::Release])?;
-        filter("--after", &args.after.map(|_| String::new()), &[Kind::Event])?;
+        let (name, cluster) = if kind == Kind::Event && cluster.is_empty() {
+            (String::new(), name)
+        } else {
+            (name, cluster)
+        };
+        filter(
+            "--problems",
+            &args.problems.then(String::new),
+            &[Kind::Release],
+        )?;
+        filter(
+            "--unmanaged",
+            &args.unmanaged.then(String::new),
+            &[Kind::Release],
+        )?;
+        filter(
+            "--after",
+            &args.after.map(|_| String::new()),
+            &[Kind::Event],
+        )?;
         Ok(Self {
             kind,
             name,
@@ -112,22 +139,44 @@ impl Query {
     }
 
     pub fn admits(&self, row: &Row) -> bool {
-        self.namespace.as_ref().is_none_or(|namespace| row.json["metadata"]["namespace"] == namespace.as_str())
+        self.namespace
+            .as_ref()
+            .is_none_or(|namespace| row.json["metadata"]["namespace"] == namespace.as_str())
     }
 
     pub async fn rows(&self, client: &mut Client) -> anyhow::Result<Vec<Row>> {
         fn rows(items: Vec<impl Into<Row>>) -> Vec<Row> {
             items.into_iter().map(Into::into).collect()
         }
-        let (name, selector, cluster, profile) =
-            (self.name.clone(), self.selector.clone(), self.cluster.clone(), self.profile.clone());
+        let (name, selector, cluster, profile) = (
+            self.name.clone(),
+            self.selector.clone(),
+            self.cluster.clone(),
+            self.profile.clone(),
+        );
         let mut all = match self.kind {
-            kind @ (Kind::ConfigMap | Kind::Classifier | Kind::Rollout | Kind::Set | Kind::Resource) => {
-                let kind = if kind == Kind::Resource { String::new() } else { format!("{kind:?}") };
-                rows(items(client.0.list_objects(ListObjectsRequest { kind, name }), Some).await?)
+            kind @ (Kind::ConfigMap
+            | Kind::Classifier
+            | Kind::Rollout
+            | Kind::Set
+            | Kind::Resource) => {
+                let kind = if kind == Kind::Resource {
+                    String::new()
+                } else {
+                    format!("{kind:?}")
+                };
+                rows(
+                    items(
+                        client.0.list_objects(ListObjectsRequest { kind, name }),
+                        Some,
+                    )
+                    .await?,
+                )
             }
             Kind::Cluster => rows(client.sites(&name, &selector).await?),
-            Kind::Release if self.unmanaged => unmanaged(client, &name, &cluster, &selector).await?,
+            Kind::Release if self.unmanaged => {
+                unmanaged(client, &name, &cluster, &selector).await?
+            }
             Kind::Profile => rows(client.profiles(&name, &selector).await?),
             Kind::Release => rows(
                 client
@@ -141,18 +190,47 @@ impl Query {
                     })
                     .await?,
             ),
-            Kind::Chart => rows(items(client.0.list_charts(ListChartsRequest { name }), |item| item.chart).await?),
-            Kind::Secret => rows(items(client.0.list_secrets(ListSecretsRequest { name }), Some).await?),
-            Kind::HealthRule => rows(items(client.0.list_health_rules(ListHealthRulesRequest { name }), Some).await?),
+            Kind::Chart => rows(
+                items(client.0.list_charts(ListChartsRequest { name }), |item| {
+                    item.chart
+                })
+                .await?,
+            ),
+            Kind::Secret => {
+                rows(items(client.0.list_secrets(ListSecretsRequest { name }), Some).await?)
+            }
+            Kind::HealthRule => rows(
+                items(
+                    client.0.list_health_rules(ListHealthRulesRequest { name }),
+                    Some,
+                )
+                .await?,
+            ),
             Kind::Event => rows(client.events(&cluster, self.after, 0).await?),
             Kind::Audit => rows(client.audit(&name).await?),
             Kind::Operator => {
-                let operators = items(client.0.list_operators(ListOperatorsRequest {}), |item| item.operator).await?;
-                rows(operators.into_iter().filter(|operator| name.is_empty() || operator.name == name).collect())
+                let operators = items(client.0.list_operators(ListOperatorsRequest {}), |item| {
+                    item.operator
+                })
+                .await?;
+                rows(
+                    operators
+                        .into_iter()
+                        .filter(|operator| name.is_empty() || operator.name == name)
+                        .collect(),
+                )
             }
             Kind::Token => {
-                let tokens = items(client.0.list_tokens(ListTokensRequest {}), |item| item.token).await?;
-                rows(tokens.into_iter().filter(|token| name.is_empty() || token.id == name).collect())
+                let tokens = items(client.0.list_tokens(ListTokensRequest {}), |item| {
+                    item.token
+                })
+                .await?;
+                rows(
+                    tokens
+                        .into_iter()
+                        .filter(|token| name.is_empty() || token.id == name)
+                        .collect(),
+                )
             }
         };
         all.retain(|row| self.admits(row));
@@ -160,11 +238,23 @@ impl Query {
     }
 }
 
-async fn unmanaged(client: &mut Client, name: &str, cluster: &str, selector: &str) -> anyhow::Result<Vec<Row>> {
+async fn unmanaged(
+    client: &mut Client,
+    name: &str,
+    cluster: &str,
+    selector: &str,
+) -> anyhow::Result<Vec<Row>> {
     let (censuses, mut rows) = (client.censuses(cluster, selector).await?, Vec::new());
-    let silent = client.clusters(cluster, selector).await?.len().saturating_sub(censuses.len());
+    let silent = client
+        .clusters(cluster, selector)
+        .await?
+        .len()
+        .saturating_sub(censuses.len());
     if silent > 0 {
-        say(format!("warning: no list of releases has come from {}", text::counted(silent, "cluster")));
+        say(format!(
+            "warning: no list of releases has come from {}",
+            text::counted(silent, "cluster")
+        ));
     }
     for (cluster, mut census) in censuses {
         census
@@ -172,8 +262,15 @@ async fn unmanaged(client: &mut Client, name: &str, cluster: &str, selector: &st
             .iter()
             .filter(|gap| !gap.contains("nodes"))
             .for_each(|gap| say(format!("warning: {cluster}: {gap}")));
-        census.unmanaged.retain(|release| name.is_empty() || release.key.as_ref().is_some_and(|key| key.name == name));
-        rows.extend(census.unmanaged.into_iter().map(|release| Row::from((cluster.as_str(), release))));
+        census.unmanaged.retain(|release| {
+            name.is_empty() || release.key.as_ref().is_some_and(|key| key.name == name)
+        });
+        rows.extend(
+            census
+                .unmanaged
+                .into_iter()
+                .map(|release| Row::from((cluster.as_str(), release))),
+        );
     }
     Ok(rows)
 }
@@ -189,7 +286,9 @@ pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     let is_named = !query.name.is_empty() && query.kind != Kind::Audit && !query.unsettled;
     match (args.output, &rows[..]) {
         (_, []) if is_named => Err(not_found(&mut client, query.kind, &query.name).await),
-        (Some(format @ (Format::Json | Format::Yaml)), [row]) if is_named => print_document(&row.json, format),
+        (Some(format @ (Format::Json | Format::Yaml)), [row]) if is_named => {
+            print_document(&row.json, format)
+        }
         (Some(format @ (Format::Json | Format::Yaml)), _) => print_document(
             &json!({"apiVersion": "v1", "kind": "List", "items": rows.iter().map(|row| &row.json).collect::<Vec<_>>()}),
             format,
@@ -208,26 +307,48 @@ pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
 
 pub async fn not_found(client: &mut Client, kind: Kind, name: &str) -> anyhow::Error {
     // A whole fleet's releases are too many to fetch for a hint.
-    let all = Query::new(&Args::all(kind, None)).ok().filter(|_| kind != Kind::Release);
-    let rows = if let Some(all) = all { all.rows(client).await.unwrap_or_default() } else { Vec::new() };
+    let all = Query::new(&Args::all(kind, None))
+        .ok()
+        .filter(|_| kind != Kind::Release);
+    let rows = if let Some(all) = all {
+        all.rows(client).await.unwrap_or_default()
+    } else {
+        Vec::new()
+    };
     anyhow::Error::msg(text::not_found(
         &kind.name(),
         name,
-        rows.iter().filter_map(|row| row.json["metadata"]["name"].as_str()),
+        rows.iter()
+            .filter_map(|row| row.json["metadata"]["name"].as_str()),
     ))
 }
 
 pub fn print_document(document: &Value, format: Format) -> anyhow::Result<()> {
     match format {
-        Format::Yaml => print(serde_saphyr::to_string(document)?.strip_suffix('\n').unwrap_or_default()),
+        Format::Yaml => print(
+            serde_saphyr::to_string(document)?
+                .strip_suffix('\n')
+                .unwrap_or_default(),
+        ),
         _ => print(format_args!("{document:#}")),
     }
 }
 
 pub fn tabulate(rows: &[Row], format: Option<Format>) -> String {
     let columns = |row: &Row, text: fn(&Cell) -> String| {
-        row.cells.iter().filter(|cell| !cell.wide || format == Some(Format::Wide)).map(text).collect()
+        row.cells
+            .iter()
+            .filter(|cell| !cell.wide || format == Some(Format::Wide))
+            .map(text)
+            .collect()
     };
-    let heading = rows.first().map(|row| columns(row, |cell| cell.heading.to_owned()));
-    table(heading.into_iter().chain(rows.iter().map(|row| columns(row, |cell| cell.text.clone()))))
+    let heading = rows
+        .first()
+        .map(|row| columns(row, |cell| cell.heading.to_owned()));
+    table(
+        heading.into_iter().chain(
+            rows.iter()
+                .map(|row| columns(row, |cell| cell.text.clone())),
+        ),
+    )
 }

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
-
-use super::client::{Client, HubAddress, items};
-use super::output::{print, say};
 use towline_artifacts::images;
 use towline_artifacts::images::{Certainty, Findings};
 use towline_link::wire;
 use towline_link::wire::v1::{ListWorkloadsRequest, PullChartRequest, Workload};
 use towline_model::{ChartRef, Digest};
 use towline_render::chart::Cluster;
+
+use super::client::{Client, HubAddress, items};
+use super::output::{print, say};
 
 const FETCH_PATIENCE: Duration = Duration::from_secs(300);
 
@@ -49,28 +49,44 @@ pub async fn workloads(
 ) -> anyhow::Result<Vec<Workload>> {
     let (started, mut is_told) = (Instant::now(), false);
     loop {
-        let workloads = items(client.0.list_workloads(request.clone()), |item| item.workload).await?;
-        if workloads.iter().any(|workload| workload.fetching) && started.elapsed() < FETCH_PATIENCE {
+        let workloads = items(client.0.list_workloads(request.clone()), |item| {
+            item.workload
+        })
+        .await?;
+        if workloads.iter().any(|workload| workload.fetching) && started.elapsed() < FETCH_PATIENCE
+        {
             if !std::mem::replace(&mut is_told, true) {
                 say("waiting for the hub to fetch charts");
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
             continue;
         }
-        let unassigned = BTreeSet::from_iter(workloads.iter().flat_map(|workload| &workload.unassigned));
+        let unassigned =
+            BTreeSet::from_iter(workloads.iter().flat_map(|workload| &workload.unassigned));
         if !unassigned.is_empty() && !args.partial {
-            let list: String = unassigned.iter().map(|reason| format!("\n  {reason}")).collect();
-            bail!("the hub cannot assign all that the profiles ask for; mend that, or pass --partial:{list}");
+            let list: String = unassigned
+                .iter()
+                .map(|reason| format!("\n  {reason}"))
+                .collect();
+            bail!(
+                "the hub cannot assign all that the profiles ask for; mend that, or pass --partial:{list}"
+            );
         }
-        unassigned.iter().for_each(|reason| say(format!("warning: not as its profile asks: {reason}")));
+        unassigned
+            .iter()
+            .for_each(|reason| say(format!("warning: not as its profile asks: {reason}")));
         return Ok(workloads);
     }
 }
 
 pub async fn pull_chart(client: &mut Client, chart: &ChartRef) -> anyhow::Result<Vec<u8>> {
-    let parts: Vec<Bytes> =
-        items(client.0.pull_chart(PullChartRequest { digest: chart.digest.to_string() }), |part| Some(part.data))
-            .await?;
+    let parts: Vec<Bytes> = items(
+        client.0.pull_chart(PullChartRequest {
+            digest: chart.digest.to_string(),
+        }),
+        |part| Some(part.data),
+    )
+    .await?;
     let archive = parts.concat();
     ensure!(
         Digest::of(&archive) == chart.digest,
@@ -99,9 +115,15 @@ fn cluster_of(workload: &Workload, args: &RenderingArgs) -> anyhow::Result<Clust
     Ok(cluster)
 }
 
-pub async fn needed(client: &mut Client, workload: &Workload, args: &RenderingArgs) -> anyhow::Result<Findings> {
-    let (cluster, mut releases) =
-        (Arc::new(cluster_of(workload, args)?), wire::decode_assignment(&workload.assignment)?.releases);
+pub async fn needed(
+    client: &mut Client,
+    workload: &Workload,
+    args: &RenderingArgs,
+) -> anyhow::Result<Findings> {
+    let (cluster, mut releases) = (
+        Arc::new(cluster_of(workload, args)?),
+        wire::decode_assignment(&workload.assignment)?.releases,
+    );
     let mut found = Findings::default();
     for name in &workload.images {
         found.declare(images::normalised(name).context("in the annotation towline.dev/images")?);
@@ -111,10 +133,19 @@ pub async fn needed(client: &mut Client, workload: &Workload, args: &RenderingAr
         let archive = pull_chart(client, &releases[0].chart).await?;
         for release in releases {
             let explain = |error: anyhow::Error| {
-                let cause = towline_agent::release::Redactor::for_release(release).clean(&format!("{error:#}"));
-                anyhow::anyhow!("cannot find the images of {} in profile {}: {cause}", release.key, release.profile)
+                let cause = towline_agent::release::Redactor::for_release(release)
+                    .clean(&format!("{error:#}"));
+                anyhow::anyhow!(
+                    "cannot find the images of {} in profile {}: {cause}",
+                    release.key,
+                    release.profile
+                )
             };
-            found.merge(images::needed_by(release, &archive, &cluster).await.map_err(explain)?);
+            found.merge(
+                images::needed_by(release, &archive, &cluster)
+                    .await
+                    .map_err(explain)?,
+            );
         }
     }
     Ok(found)
@@ -123,8 +154,10 @@ pub async fn needed(client: &mut Client, workload: &Workload, args: &RenderingAr
 pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     let mut client = hub.connect().await?;
     let mut found = Findings::default();
-    let request =
-        ListWorkloadsRequest { cluster: args.cluster.unwrap_or_default(), profile: args.profile.unwrap_or_default() };
+    let request = ListWorkloadsRequest {
+        cluster: args.cluster.unwrap_or_default(),
+        profile: args.profile.unwrap_or_default(),
+    };
     for workload in workloads(&mut client, request, &args.rendering).await? {
         found.merge(needed(&mut client, &workload, &args.rendering).await?);
     }

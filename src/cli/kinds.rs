@@ -1,7 +1,8 @@
 //! How commands name things: `profile NAME` or `profile/NAME`, singular or plural.
 
-use super::usage;
 use towline_model::Namespace;
+
+use super::usage;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -48,11 +49,18 @@ impl Kind {
 
     fn parse(word: &str, allowed: &[Self]) -> anyhow::Result<Self> {
         let lowered = word.to_lowercase().replace("clusterprofile", "profile");
-        match allowed.iter().find(|kind| kind.name() == lowered.strip_suffix('s').unwrap_or(&lowered)) {
+        match allowed
+            .iter()
+            .find(|kind| kind.name() == lowered.strip_suffix('s').unwrap_or(&lowered))
+        {
             Some(kind) => Ok(*kind),
             None => usage(format!(
                 "{word:?} is not a kind that this command takes; use {}",
-                allowed.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", ")
+                allowed
+                    .iter()
+                    .map(|kind| kind.name())
+                    .collect::<Vec<_>>()
+                    .join(", ")
             )),
         }
     }
@@ -60,9 +68,14 @@ impl Kind {
 
 /// The kind, and the words that follow it.
 pub fn split(words: &[String], allowed: &[Kind]) -> anyhow::Result<(Kind, Vec<String>)> {
-    let Some((first, rest)) = words.split_first() else { return usage("say what kind of object is meant") };
-    let (word, name) =
-        first.split_once('/').map_or((first.as_str(), None), |(word, name)| (word, Some(name.to_owned())));
+    let Some((first, rest)) = words.split_first() else {
+        return usage("say what kind of object is meant");
+    };
+    let (word, name) = first
+        .split_once('/')
+        .map_or((first.as_str(), None), |(word, name)| {
+            (word, Some(name.to_owned()))
+        });
     let words: Vec<_> = name.into_iter().chain(rest.iter().cloned()).collect();
     // The protocol reads an empty name as "all", and an unset shell variable must not mean that.
     if words.iter().any(String::is_empty) {
@@ -75,7 +88,10 @@ pub fn split(words: &[String], allowed: &[Kind]) -> anyhow::Result<(Kind, Vec<St
 pub fn profile_name(name: &str, namespace: Option<&Namespace>) -> String {
     namespace
         .filter(|_| !name.is_empty() && !name.contains('/'))
-        .map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}"))
+        .map_or_else(
+            || name.to_owned(),
+            |namespace| format!("{namespace}/{name}"),
+        )
 }
 
 pub fn one(words: &[String], allowed: &[Kind]) -> anyhow::Result<(Kind, String)> {

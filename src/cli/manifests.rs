@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
+use towline_link::wire::v1::{
+    ApplyRequest, DeleteRequest, ManifestFile, ObjectName, SecretName, SetChoice,
+};
+use towline_model::{DocumentId, Namespace, ObjectId, manifest};
+
 use super::client::{HubAddress, answer};
 use super::files::{self, FileArgs};
 use super::kinds::{self, Kind};
 use super::output::{print, say};
 use super::usage;
-use towline_link::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, ObjectName, SecretName, SetChoice};
-use towline_model::manifest;
-use towline_model::{DocumentId, Namespace, ObjectId};
 
 #[derive(clap::Args)]
 pub struct SetArgs {
@@ -23,7 +25,10 @@ pub struct SetArgs {
 
 impl SetArgs {
     pub fn choice(self) -> Option<SetChoice> {
-        self.set.map(|name| SetChoice { name, prune: self.prune })
+        self.set.map(|name| SetChoice {
+            name,
+            prune: self.prune,
+        })
     }
 }
 
@@ -48,11 +53,23 @@ pub struct ApplyArgs {
 pub fn for_hub(args: &FileArgs) -> anyhow::Result<Vec<ManifestFile>> {
     Ok(files::read(&args.files, args.recursive)?
         .into_iter()
-        .map(|file| ManifestFile { name: file.name, content: file.bytes.into() })
+        .map(|file| ManifestFile {
+            name: file.name,
+            content: file.bytes.into(),
+        })
         .collect())
 }
 
-pub async fn apply(hub: &HubAddress, ApplyArgs { files, set, max_removals, dry_run, yes }: ApplyArgs) -> anyhow::Result<()> {
+pub async fn apply(
+    hub: &HubAddress,
+    ApplyArgs {
+        files,
+        set,
+        max_removals,
+        dry_run,
+        yes,
+    }: ApplyArgs,
+) -> anyhow::Result<()> {
     let request = ApplyRequest {
         files: for_hub(&files)?,
         dry_run,
@@ -62,23 +79,42 @@ pub async fn apply(hub: &HubAddress, ApplyArgs { files, set, max_removals, dry_r
         labels_confirmed: false,
     };
     let response = answer(hub.connect().await?.0.apply(request)).await?;
-    response.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+    response
+        .warnings
+        .iter()
+        .for_each(|warning| say(format!("warning: {warning}")));
     response.removals.iter().for_each(say);
     let suffix = if dry_run { " (dry run)" } else { "" };
-    response.objects.iter().try_for_each(|applied| print(format!("{} {}{suffix}", applied.object, applied.outcome)))?;
-    response.changes.iter().try_for_each(super::diff::print_dry_run)
+    response
+        .objects
+        .iter()
+        .try_for_each(|applied| print(format!("{} {}{suffix}", applied.object, applied.outcome)))?;
+    response
+        .changes
+        .iter()
+        .try_for_each(super::diff::print_dry_run)
 }
 
 pub fn validate(args: &FileArgs) -> anyhow::Result<()> {
     let manifests = manifest::decode(&files::read(&args.files, args.recursive)?)?;
-    manifests.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
-    manifests.objects.iter().try_for_each(|object| print(format!("{} valid", object.id())))
+    manifests
+        .warnings
+        .iter()
+        .for_each(|warning| say(format!("warning: {warning}")));
+    manifests
+        .objects
+        .iter()
+        .try_for_each(|object| print(format!("{} valid", object.id())))
 }
 
 #[derive(clap::Args)]
 pub struct DeleteArgs {
     /// profile, cluster, secret, configmap, healthrule, classifier, rollout or set, then one or more names
-    #[arg(value_name = "KIND NAME", required_unless_present = "files", conflicts_with = "files")]
+    #[arg(
+        value_name = "KIND NAME",
+        required_unless_present = "files",
+        conflicts_with = "files"
+    )]
     words: Vec<String>,
     /// Delete what these manifests define; repeatable
     #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-")]
@@ -98,11 +134,17 @@ pub struct DeleteArgs {
 }
 
 pub async fn delete(hub: &HubAddress, args: DeleteArgs) -> anyhow::Result<()> {
-    let mut request =
-        DeleteRequest { confirmed: args.yes, ignore_not_found: args.ignore_not_found, ..DeleteRequest::default() };
+    let mut request = DeleteRequest {
+        confirmed: args.yes,
+        ignore_not_found: args.ignore_not_found,
+        ..DeleteRequest::default()
+    };
     let namespace = args.namespace.clone().unwrap_or_default().to_string();
-    let object =
-        |kind: Kind, name: String| ObjectName { kind: format!("{kind:?}"), namespace: namespace.clone(), name };
+    let object = |kind: Kind, name: String| ObjectName {
+        kind: format!("{kind:?}"),
+        namespace: namespace.clone(),
+        name,
+    };
     if args.files.is_empty() {
         let allowed = [
             Kind::Profile,
@@ -115,9 +157,14 @@ pub async fn delete(hub: &HubAddress, args: DeleteArgs) -> anyhow::Result<()> {
             Kind::Set,
         ];
         match kinds::split(&args.words, &allowed)? {
-            (kind, names) if names.is_empty() => return usage(format!("name the {} to delete", kind.name())),
+            (kind, names) if names.is_empty() => {
+                return usage(format!("name the {} to delete", kind.name()));
+            }
             (Kind::Profile, names) => {
-                request.profiles = names.iter().map(|name| kinds::profile_name(name, args.namespace.as_ref())).collect()
+                request.profiles = names
+                    .iter()
+                    .map(|name| kinds::profile_name(name, args.namespace.as_ref()))
+                    .collect()
             }
             (Kind::Set, names) => request.sets = names,
             (Kind::Cluster, names) => request.clusters = names,
@@ -126,8 +173,13 @@ pub async fn delete(hub: &HubAddress, args: DeleteArgs) -> anyhow::Result<()> {
                 request.objects = names.into_iter().map(|name| object(kind, name)).collect()
             }
             (_, names) => {
-                request.secrets =
-                    names.into_iter().map(|name| SecretName { namespace: namespace.clone(), name }).collect()
+                request.secrets = names
+                    .into_iter()
+                    .map(|name| SecretName {
+                        namespace: namespace.clone(),
+                        name,
+                    })
+                    .collect()
             }
         }
     } else {
@@ -136,18 +188,32 @@ pub async fn delete(hub: &HubAddress, args: DeleteArgs) -> anyhow::Result<()> {
                 ObjectId::Profile(name) => request.profiles.push(name.to_string()),
                 ObjectId::Rule(name) => request.health_rules.push(name.to_string()),
                 ObjectId::Cluster(name) => request.clusters.push(name.to_string()),
-                ObjectId::Classifier(name) => request.objects.push(object(Kind::Classifier, name.to_string())),
-                ObjectId::Rollout(name) => request.objects.push(object(Kind::Rollout, name.to_string())),
-                ObjectId::Document(DocumentId { kind, namespace, name }) => {
-                    request.objects.push(ObjectName { kind, namespace, name })
-                }
-                ObjectId::Secret(id) => {
-                    request.secrets.push(SecretName { namespace: id.namespace.to_string(), name: id.name.to_string() })
-                }
+                ObjectId::Classifier(name) => request
+                    .objects
+                    .push(object(Kind::Classifier, name.to_string())),
+                ObjectId::Rollout(name) => request
+                    .objects
+                    .push(object(Kind::Rollout, name.to_string())),
+                ObjectId::Document(DocumentId {
+                    kind,
+                    namespace,
+                    name,
+                }) => request.objects.push(ObjectName {
+                    kind,
+                    namespace,
+                    name,
+                }),
+                ObjectId::Secret(id) => request.secrets.push(SecretName {
+                    namespace: id.namespace.to_string(),
+                    name: id.name.to_string(),
+                }),
             }
         }
     }
     let response = answer(hub.connect().await?.0.delete(request)).await?;
     response.removals.iter().for_each(say);
-    response.objects.iter().try_for_each(|object| print(format!("{object} deleted")))
+    response
+        .objects
+        .iter()
+        .try_for_each(|object| print(format!("{object} deleted")))
 }

@@ -40,7 +40,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-
 use towline_link::client::{self, HubAddress};
 use towline_link::net::WebCa;
 
@@ -172,11 +171,19 @@ fn duration(text: &str) -> Result<Duration, towline_model::Invalid> {
 
 fn at_least_a_second(text: &str) -> Result<Duration, String> {
     let parsed = duration(text).map_err(|error| error.0)?;
-    if parsed.as_secs() == 0 { Err("it must be at least 1s".to_owned()) } else { Ok(parsed) }
+    if parsed.as_secs() == 0 {
+        Err("it must be at least 1s".to_owned())
+    } else {
+        Ok(parsed)
+    }
 }
 
 pub fn main() -> ExitCode {
-    let Cli { config, web_ca, command } = parse();
+    let Cli {
+        config,
+        web_ca,
+        command,
+    } = parse();
     let result = match command {
         // These start no runtime: a small chart renders in less time than that takes.
         Command::Template(args) => template::run(args),
@@ -202,13 +209,14 @@ pub fn main() -> ExitCode {
 
 /// Pod specs and compose files leave variables empty, and mean by that that they are not set.
 fn parse() -> Cli {
-    for (name, _) in
-        std::env::vars_os().filter(|(name, value)| value.is_empty() && name.to_string_lossy().starts_with("TOWLINE_"))
+    for (name, _) in std::env::vars_os()
+        .filter(|(name, value)| value.is_empty() && name.to_string_lossy().starts_with("TOWLINE_"))
     {
         // SAFETY: no other thread has started yet.
         unsafe { std::env::remove_var(name) };
     }
-    Cli::from_arg_matches(&examples::add_to(Cli::command()).get_matches()).unwrap_or_else(|error| error.exit())
+    Cli::from_arg_matches(&examples::add_to(Cli::command()).get_matches())
+        .unwrap_or_else(|error| error.exit())
 }
 
 fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
@@ -217,7 +225,11 @@ fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
     output::print_parts(&[String::from_utf8_lossy(&script)])
 }
 
-fn run_networked(config: Option<PathBuf>, web_ca: Option<PathBuf>, command: Networked) -> anyhow::Result<()> {
+fn run_networked(
+    config: Option<PathBuf>,
+    web_ca: Option<PathBuf>,
+    command: Networked,
+) -> anyhow::Result<()> {
     towline_link::net::install_crypto();
     if matches!(command, Networked::Agent(_)) {
         // Before any thread starts.
@@ -228,7 +240,11 @@ fn run_networked(config: Option<PathBuf>, web_ca: Option<PathBuf>, command: Netw
         builder.worker_threads(2);
     }
     let runtime = builder.enable_all().build()?;
-    let hub = HubAddress { config, web_ca: WebCa::read(web_ca.as_deref())?, urls: Vec::new() };
+    let hub = HubAddress {
+        config,
+        web_ca: WebCa::read(web_ca.as_deref())?,
+        urls: Vec::new(),
+    };
     let result = runtime.block_on(run(hub, command));
     // Lets tasks drop what they hold, such as a child process, but does not wait out a blocked thread.
     runtime.shutdown_timeout(Duration::from_secs(1));

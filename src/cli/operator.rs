@@ -1,13 +1,13 @@
 //! `operator`.
 
+use towline_link::trust::{OperatorConfig, PrivateKey};
+use towline_link::wire::v1::{CreateOperatorRequest, RevokeOperatorRequest};
+use towline_model::{OperatorName, OperatorRole};
+
 use super::client::{HubAddress, answer};
 use super::get::{self, Format};
 use super::kinds::Kind;
 use super::output::{print, say};
-
-use towline_link::trust::{OperatorConfig, PrivateKey};
-use towline_link::wire::v1::{CreateOperatorRequest, RevokeOperatorRequest};
-use towline_model::{OperatorName, OperatorRole};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -39,14 +39,29 @@ pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
             let created = answer(hub.connect().await?.0.create_operator(request)).await?;
             // This caller may know a way to the hub that the hub does not.
             let mut hubs = created.hub_urls;
-            hubs.extend(Vec::from_iter(hub.urls()?.iter().map(ToString::to_string).filter(|url| !hubs.contains(url))));
+            hubs.extend(Vec::from_iter(
+                hub.urls()?
+                    .iter()
+                    .map(ToString::to_string)
+                    .filter(|url| !hubs.contains(url)),
+            ));
             let config = OperatorConfig::new(hubs, created.ca_pem, created.certificate_pem, key);
-            say(format!("operator/{name} created with the role {role}; this is the only copy of its config"));
+            say(format!(
+                "operator/{name} created with the role {role}; this is the only copy of its config"
+            ));
             print(serde_saphyr::to_string(&config)?.trim_end())
         }
         Command::List { output } => get::run(hub, get::Args::all(Kind::Operator, output)).await,
         Command::Revoke { name } => {
-            answer(hub.connect().await?.0.revoke_operator(RevokeOperatorRequest { name: name.to_string() })).await?;
+            answer(
+                hub.connect()
+                    .await?
+                    .0
+                    .revoke_operator(RevokeOperatorRequest {
+                        name: name.to_string(),
+                    }),
+            )
+            .await?;
             print(format!("operator/{name} revoked"))
         }
     }

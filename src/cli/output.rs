@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
-
 use towline_console::display::harmless;
 
 /// Standard output was closed, as `| head` does. That is no failure.
@@ -19,7 +18,11 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
 /// Byte for byte.
 pub fn print_parts(parts: &[impl AsRef<str>]) -> anyhow::Result<()> {
     let mut out = io::BufWriter::with_capacity(32 << 10, io::stdout().lock());
-    match parts.iter().try_for_each(|part| out.write_all(part.as_ref().as_bytes())).and_then(|()| out.flush()) {
+    match parts
+        .iter()
+        .try_for_each(|part| out.write_all(part.as_ref().as_bytes()))
+        .and_then(|()| out.flush())
+    {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
         other => Ok(other?),
     }
@@ -27,7 +30,11 @@ pub fn print_parts(parts: &[impl AsRef<str>]) -> anyhow::Result<()> {
 
 /// `format` is `json` or `yaml`.
 pub fn print_object(object: &serde_json::Value, format: &str) -> anyhow::Result<()> {
-    print(if format == "json" { format!("{object:#}") } else { serde_saphyr::to_string(object)?.trim_end().to_owned() })
+    print(if format == "json" {
+        format!("{object:#}")
+    } else {
+        serde_saphyr::to_string(object)?.trim_end().to_owned()
+    })
 }
 
 /// To standard error, where a failure has nowhere to be reported.
@@ -42,10 +49,16 @@ pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     for row in rows {
         table.add_row(row.iter().map(|cell| cell.replace(char::is_control, " ")));
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }
 
 pub fn facts(pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
-    table(pairs.into_iter().map(|(name, value)| vec![format!("{name}:"), value]))
+    table(
+        pairs
+            .into_iter()
+            .map(|(name, value)| vec![format!("{name}:"), value]),
+    )
 }

@@ -17,9 +17,19 @@ pub struct PassphraseArgs {
 
 impl PassphraseArgs {
     pub fn read(&self) -> anyhow::Result<Option<String>> {
-        let Some(path) = &self.passphrase_file else { return Ok(std::env::var("TOWLINE_PASSPHRASE").ok()) };
-        let passphrase = read_text(path, 1 << 10)?.lines().next().unwrap_or_default().to_owned();
-        ensure!(!passphrase.is_empty(), "{} has no passphrase on its first line", path.display());
+        let Some(path) = &self.passphrase_file else {
+            return Ok(std::env::var("TOWLINE_PASSPHRASE").ok());
+        };
+        let passphrase = read_text(path, 1 << 10)?
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned();
+        ensure!(
+            !passphrase.is_empty(),
+            "{} has no passphrase on its first line",
+            path.display()
+        );
         Ok(Some(passphrase))
     }
 
@@ -27,7 +37,9 @@ impl PassphraseArgs {
     pub fn read_new(&self) -> anyhow::Result<Option<String>> {
         let passphrase = self.read()?;
         ensure!(
-            passphrase.iter().all(|text| text.chars().count() >= MIN_CHARACTERS),
+            passphrase
+                .iter()
+                .all(|text| text.chars().count() >= MIN_CHARACTERS),
             "the passphrase needs at least {MIN_CHARACTERS} characters"
         );
         Ok(passphrase)

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
-
-use super::output::say;
 use towline_agent::access;
 use towline_agent::mailbox::{self, Answer, Request};
 use towline_agent::notice::{self, Notice};
 use towline_agent::release::{ApiServer, StateKind, StateStore};
-use towline_model::{Health, Namespace, ReleaseKey, ReleaseStatus, ReleaseState};
+use towline_model::{Health, Namespace, ReleaseKey, ReleaseState, ReleaseStatus};
+
+use super::output::say;
 
 /// For an agent that is starting, or a leader that is being replaced.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -39,18 +39,29 @@ pub struct LocalAgent {
 impl AgentPlace {
     /// Where it is, or would be.
     pub async fn find(&self) -> anyhow::Result<LocalAgent> {
-        let api = ApiServer { client: access::for_person(self.kubeconfig.as_deref()).await? };
+        let api = ApiServer {
+            client: access::for_person(self.kubeconfig.as_deref()).await?,
+        };
         let (mut home, usual) = (self.agent_namespace.clone(), DEFAULT_HOME.parse()?);
         if home.is_none() {
             // Not everyone may look.
-            let mut homes = StateStore::homes(&api, StateKind::Status).await.unwrap_or_default();
+            let mut homes = StateStore::homes(&api, StateKind::Status)
+                .await
+                .unwrap_or_default();
             if !homes.contains(&usual) {
-                ensure!(homes.len() < 2, "several namespaces have an agent; choose one with --agent-namespace");
+                ensure!(
+                    homes.len() < 2,
+                    "several namespaces have an agent; choose one with --agent-namespace"
+                );
                 home = homes.pop();
             }
         }
         let home = home.unwrap_or(usual);
-        Ok(LocalAgent { store: StateStore::new(&api, &home), api, home })
+        Ok(LocalAgent {
+            store: StateStore::new(&api, &home),
+            api,
+            home,
+        })
     }
 
     /// Gives a notice that is current.
@@ -61,7 +72,9 @@ impl AgentPlace {
             match notice::read(&agent.api, &agent.home).await? {
                 Some((notice, true)) => return Ok((agent, notice)),
                 _ if started.elapsed() > timeout => return Err(agent.missing()),
-                _ if !std::mem::replace(&mut is_told, true) => say("waiting for the agent to start"),
+                _ if !std::mem::replace(&mut is_told, true) => {
+                    say("waiting for the agent to start")
+                }
                 _ => tokio::time::sleep(2 * POLL).await,
             }
         }
@@ -77,7 +90,9 @@ fn shortfall(status: &ReleaseStatus) -> Option<String> {
         other => matches!(other, ReleaseState::Removed | ReleaseState::Orphaned),
     };
     (!is_done).then(|| {
-        format!("{}, {}: {}", status.state, status.health, status.message).trim_end_matches([':', ' ']).to_owned()
+        format!("{}, {}: {}", status.state, status.health, status.message)
+            .trim_end_matches([':', ' '])
+            .to_owned()
     })
 }
 
@@ -98,37 +113,67 @@ impl LocalAgent {
 
     /// Waits for one release or all, saying what changes. It outlasts a restart of the agent or the API server.
     /// Gives those that are held, whose health it does not wait for.
-    pub async fn await_releases(&self, only: Option<&ReleaseKey>, timeout: Duration) -> anyhow::Result<Vec<String>> {
+    pub async fn await_releases(
+        &self,
+        only: Option<&ReleaseKey>,
+        timeout: Duration,
+    ) -> anyhow::Result<Vec<String>> {
         let (started, mut told, mut failing) = (Instant::now(), BTreeMap::new(), BTreeMap::new());
         let mut held = Vec::new();
         loop {
-            let notice = notice::read(&self.api, &self.home).await.map_err(anyhow::Error::from);
-            let notice =
-                notice.and_then(|found| found.filter(|(_, is_current)| *is_current).ok_or_else(|| self.missing()));
+            let notice = notice::read(&self.api, &self.home)
+                .await
+                .map_err(anyhow::Error::from);
+            let notice = notice.and_then(|found| {
+                found
+                    .filter(|(_, is_current)| *is_current)
+                    .ok_or_else(|| self.missing())
+            });
             let behind = match notice {
                 Ok((Notice { mut releases, .. }, _)) => {
                     releases.retain(|(key, _)| only.is_none_or(|only| only == key));
-                    held = releases.iter().filter(|(_, status)| status.held).map(|(key, _)| key.to_string()).collect();
-                    let failed = releases.iter().filter(|(_, status)| status.state == ReleaseState::Failed);
-                    failing = failed
-                        .map(|(key, _)| (key.clone(), failing.get(key).copied().unwrap_or_else(Instant::now)))
+                    held = releases
+                        .iter()
+                        .filter(|(_, status)| status.held)
+                        .map(|(key, _)| key.to_string())
                         .collect();
-                    releases.iter().filter_map(|(key, status)| Some((key.to_string(), shortfall(status)?))).collect()
+                    let failed = releases
+                        .iter()
+                        .filter(|(_, status)| status.state == ReleaseState::Failed);
+                    failing = failed
+                        .map(|(key, _)| {
+                            (
+                                key.clone(),
+                                failing.get(key).copied().unwrap_or_else(Instant::now),
+                            )
+                        })
+                        .collect();
+                    releases
+                        .iter()
+                        .filter_map(|(key, status)| Some((key.to_string(), shortfall(status)?)))
+                        .collect()
                 }
                 Err(error) => BTreeMap::from([("the site".to_owned(), error.to_string())]),
             };
             if behind.is_empty() {
                 return Ok(held);
             }
-            let has_failed = failing.values().any(|since: &Instant| since.elapsed() > FAILURE_PATIENCE);
+            let has_failed = failing
+                .values()
+                .any(|since: &Instant| since.elapsed() > FAILURE_PATIENCE);
             if has_failed || started.elapsed() > timeout {
-                let list: String = behind.iter().map(|(key, reason)| format!("\n  {key}: {reason}")).collect();
+                let list: String = behind
+                    .iter()
+                    .map(|(key, reason)| format!("\n  {key}: {reason}"))
+                    .collect();
                 let what = if has_failed {
                     "a release keeps failing".to_owned()
                 } else {
                     format!("timed out after {timeout:?}")
                 };
-                bail!("{what}; the agent goes on trying, and `towline site rollback` backs out:{list}");
+                bail!(
+                    "{what}; the agent goes on trying, and `towline site rollback` backs out:{list}"
+                );
             }
             behind
                 .iter()

@@ -18,12 +18,24 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let ask = async {
-        let (mut socket, mut answer) = (UnixStream::connect(format!("\0{}", args.probe_socket)).await?, String::new());
-        socket.write_all(format!("GET /{} HTTP/1.0\r\n\r\n", args.endpoint).as_bytes()).await?;
-        socket.take(64 << 10).read_to_string(&mut answer).await.map(|_| answer)
+        let (mut socket, mut answer) = (
+            UnixStream::connect(format!("\0{}", args.probe_socket)).await?,
+            String::new(),
+        );
+        socket
+            .write_all(format!("GET /{} HTTP/1.0\r\n\r\n", args.endpoint).as_bytes())
+            .await?;
+        socket
+            .take(64 << 10)
+            .read_to_string(&mut answer)
+            .await
+            .map(|_| answer)
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let answer = runtime.block_on(async { anyhow::Ok(tokio::time::timeout(PATIENCE, ask).await??) });
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let answer =
+        runtime.block_on(async { anyhow::Ok(tokio::time::timeout(PATIENCE, ask).await??) });
     let answer = answer.context("the agent does not answer")?;
     let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
     ensure!(head.split(' ').nth(1) == Some("200"), "{}", body.trim());

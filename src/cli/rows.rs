@@ -1,9 +1,9 @@
 //! Each kind of object as `get` shows it: a row of a table, and a JSON document that scripts rely on.
 
 use serde_json::{Value, json};
-
-use towline_console::display::{health, is_behind, offline_state, state};
-use towline_console::display::{labels, or_none, since, timestamp};
+use towline_console::display::{
+    health, is_behind, labels, offline_state, or_none, since, state, timestamp,
+};
 use towline_link::client::Site;
 use towline_link::wire::v1;
 use towline_model::{DEFAULT_LABELS, PROFILE_API_VERSION, TOWLINE_API_VERSION as API_VERSION};
@@ -23,40 +23,71 @@ pub struct Cell {
 }
 
 fn cell(heading: &'static str, text: impl ToString) -> Cell {
-    Cell { heading, text: text.to_string(), wide: false, ticks: false }
+    Cell {
+        heading,
+        text: text.to_string(),
+        wide: false,
+        ticks: false,
+    }
 }
 
 fn wide(heading: &'static str, text: impl ToString) -> Cell {
-    Cell { wide: true, ..cell(heading, or_none(text.to_string())) }
+    Cell {
+        wide: true,
+        ..cell(heading, or_none(text.to_string()))
+    }
 }
 
 fn age(heading: &'static str, time: i64) -> Cell {
-    Cell { ticks: true, ..cell(heading, since(time)) }
+    Cell {
+        ticks: true,
+        ..cell(heading, since(time))
+    }
 }
 
 fn stamp(stamp: Option<&v1::Stamp>) -> Value {
-    stamp.filter(|stamp| stamp.counter > 0).map(|stamp| json!({"counter": stamp.counter, "id": stamp.id})).into()
+    stamp
+        .filter(|stamp| stamp.counter > 0)
+        .map(|stamp| json!({"counter": stamp.counter, "id": stamp.id}))
+        .into()
 }
 
 impl From<v1::Cluster> for Row {
     fn from(cluster: v1::Cluster) -> Self {
-        Site { cluster, applicants: Vec::new() }.into()
+        Site {
+            cluster,
+            applicants: Vec::new(),
+        }
+        .into()
     }
 }
 
 impl From<Site> for Row {
-    fn from(Site { cluster, applicants }: Site) -> Self {
+    fn from(
+        Site {
+            cluster,
+            applicants,
+        }: Site,
+    ) -> Self {
         let applicant = |one: &v1::Applicant| json!({"keyFingerprint": one.key_fingerprint, "token": one.token_id, "since": timestamp(one.created)});
         let manifest: Value = serde_json::from_str(&cluster.manifest_json)
             .unwrap_or(json!({"metadata": {"annotations": {}}, "spec": {}}));
         // Every cluster has these two.
         let mut telling = cluster.labels.clone();
-        telling.retain(|key, _| !(DEFAULT_LABELS.contains(&key.as_str()) && cluster.derived_labels.contains(key)));
+        telling.retain(|key, _| {
+            !(DEFAULT_LABELS.contains(&key.as_str()) && cluster.derived_labels.contains(key))
+        });
         let cells = vec![
             cell("NAME", &cluster.name),
-            cell("CONNECTED", offline_state(&cluster).unwrap_or(cluster.connected.to_string())),
+            cell(
+                "CONNECTED",
+                offline_state(&cluster).unwrap_or(cluster.connected.to_string()),
+            ),
             cell("HEALTH", health(cluster.health())),
-            cell("RELEASES", format!("{}/{}", cluster.healthy_releases, cluster.releases)),
+            cell(
+                "RELEASES",
+                format!("{}/{}", cluster.healthy_releases, cluster.releases),
+            ),
             age("SEEN", cluster.last_seen),
             wide("AGENT", &cluster.agent_version),
             wide("KUBERNETES", &cluster.kubernetes_version),
@@ -105,8 +136,15 @@ impl From<v1::Profile> for Row {
         let spec: Value = serde_json::from_str(&profile.spec_json).unwrap_or_default();
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let charts = spec["helmCharts"].as_array().into_iter().flatten();
-        let charts: Vec<_> =
-            charts.map(|chart| format!("{}@{}", text(&chart["chartName"]), text(&chart["chartVersion"]))).collect();
+        let charts: Vec<_> = charts
+            .map(|chart| {
+                format!(
+                    "{}@{}",
+                    text(&chart["chartName"]),
+                    text(&chart["chartVersion"])
+                )
+            })
+            .collect();
         let cells = vec![
             cell("NAME", &profile.name),
             cell("MATCHED", profile.matched),
@@ -122,7 +160,9 @@ impl From<v1::Profile> for Row {
         let (namespace, name) = profile
             .name
             .split_once('/')
-            .map_or((None, profile.name.as_str()), |(namespace, name)| (Some(namespace), name));
+            .map_or((None, profile.name.as_str()), |(namespace, name)| {
+                (Some(namespace), name)
+            });
         let mut json = json!({
             "apiVersion": PROFILE_API_VERSION,
             "kind": if namespace.is_some() { "Profile" } else { "ClusterProfile" },
@@ -161,7 +201,13 @@ impl From<v1::Release> for Row {
             cell("PROFILE", &release.profile),
             wide("CHART", &release.chart),
             cell("VERSION", or_none(release.version.clone())),
-            wide("REVISION", release.installed.as_ref().map_or(0, |installed| installed.revision)),
+            wide(
+                "REVISION",
+                release
+                    .installed
+                    .as_ref()
+                    .map_or(0, |installed| installed.revision),
+            ),
             cell("STATE", state(&release)),
             cell("HEALTH", health(release.health())),
             cell("MESSAGE", &release.message),
@@ -192,7 +238,14 @@ impl From<v1::Release> for Row {
 
 impl From<(&str, v1::UnmanagedRelease)> for Row {
     fn from((cluster, release): (&str, v1::UnmanagedRelease)) -> Self {
-        let v1::UnmanagedRelease { key, chart, version, revision, status, manager } = release;
+        let v1::UnmanagedRelease {
+            key,
+            chart,
+            version,
+            revision,
+            status,
+            manager,
+        } = release;
         let v1::ReleaseKey { namespace, name } = key.unwrap_or_default();
         let cells = vec![
             cell("CLUSTER", cluster),
@@ -261,7 +314,12 @@ impl From<v1::ListSecretsResponse> for Row {
 
 impl From<v1::ListHealthRulesResponse> for Row {
     fn from(listed: v1::ListHealthRulesResponse) -> Self {
-        let v1::Rule { name, group, kind, script } = listed.rule.unwrap_or_default();
+        let v1::Rule {
+            name,
+            group,
+            kind,
+            script,
+        } = listed.rule.unwrap_or_default();
         let (language, text) = match script {
             Some(v1::rule::Script::Lua(text)) => ("lua", text),
             Some(v1::rule::Script::Cel(text)) => ("cel", text),
@@ -293,19 +351,33 @@ impl From<v1::ListObjectsResponse> for Row {
             name.map(|text| cell("NAME", text)),
             Some(cell("SUMMARY", listed.summary)),
         ];
-        Self { cells: cells.into_iter().flatten().collect(), json }
+        Self {
+            cells: cells.into_iter().flatten().collect(),
+            json,
+        }
     }
 }
 
 impl From<v1::Token> for Row {
     fn from(token: v1::Token) -> Self {
-        let approval = if token.needs_approval { "manual" } else { "automatic" };
+        let approval = if token.needs_approval {
+            "manual"
+        } else {
+            "automatic"
+        };
         let cells = vec![
             cell("ID", &token.id),
             cell("STATE", &token.state),
             cell("USED", format!("{}/{}", token.used, token.uses)),
             cell("EXPIRES", timestamp(token.expires).unwrap_or_default()),
-            cell("CLUSTER", if token.cluster.is_empty() { "<any>" } else { &token.cluster }),
+            cell(
+                "CLUSTER",
+                if token.cluster.is_empty() {
+                    "<any>"
+                } else {
+                    &token.cluster
+                },
+            ),
             cell("APPROVAL", approval),
             cell("LABELS", labels(&token.labels)),
         ];
@@ -344,8 +416,18 @@ impl From<v1::Event> for Row {
 }
 
 impl From<v1::Operator> for Row {
-    fn from(v1::Operator { name, role, created }: v1::Operator) -> Self {
-        let cells = vec![cell("NAME", &name), cell("ROLE", &role), age("AGE", created)];
+    fn from(
+        v1::Operator {
+            name,
+            role,
+            created,
+        }: v1::Operator,
+    ) -> Self {
+        let cells = vec![
+            cell("NAME", &name),
+            cell("ROLE", &role),
+            age("AGE", created),
+        ];
         let metadata = json!({"name": name, "creationTimestamp": timestamp(created)});
         Self {
             cells,
@@ -355,7 +437,15 @@ impl From<v1::Operator> for Row {
 }
 
 impl From<v1::AuditEntry> for Row {
-    fn from(v1::AuditEntry { sequence, time, operator, action, subject }: v1::AuditEntry) -> Self {
+    fn from(
+        v1::AuditEntry {
+            sequence,
+            time,
+            operator,
+            action,
+            subject,
+        }: v1::AuditEntry,
+    ) -> Self {
         let time = timestamp(time).unwrap_or_default();
         let cells = vec![
             wide("NUMBER", sequence),

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use towline_agent::mailbox::Request;
+use towline_agent::release::{AgentScope, Note, Redactor, Session, Site, Source};
+use towline_model::{ChartRef, Digest, Namespace, Release, ReleaseKey, ReleaseName, Values};
+use towline_render::chart::{Chart, Renderer};
 
 use super::output::{print, say};
 use super::place::{AgentPlace, LocalAgent, PATIENCE};
 use super::values::ValueArgs;
-use towline_agent::mailbox::Request;
-use towline_agent::release::{Note, Redactor, AgentScope, Session, Site, Source};
-use towline_model::{ChartRef, Digest, Namespace, Release, ReleaseKey, ReleaseName, Values};
-use towline_render::chart::{Chart, Renderer};
 
 pub const DEFAULT_RELEASE: &str = "towline";
 /// Stands in a ledger for as long as an install takes.
@@ -60,27 +60,54 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         Command::Hold(args) => steer(args, Request::Hold, "held").await,
         Command::Rollback(args) => steer(args, Request::Rollback, "rolled back, and held").await,
         Command::Resume(args) => steer(args, Request::Resume, "resumed").await,
-        Command::Install(InstallArgs { chart, name, place, values }) => {
-            let archive = super::chart::load(&chart).with_context(|| format!("cannot load {}", chart.display()))?;
+        Command::Install(InstallArgs {
+            chart,
+            name,
+            place,
+            values,
+        }) => {
+            let archive = super::chart::load(&chart)
+                .with_context(|| format!("cannot load {}", chart.display()))?;
             install(&place.find().await?, name, &archive, &values.to_json()?).await
         }
     }
 }
 
-async fn steer(args: ReleaseArgs, request: fn(ReleaseKey) -> Request, done: &str) -> anyhow::Result<()> {
-    args.place.await_agent(PATIENCE).await?.0.ask(&Request::Refresh, PATIENCE).await?;
+async fn steer(
+    args: ReleaseArgs,
+    request: fn(ReleaseKey) -> Request,
+    done: &str,
+) -> anyhow::Result<()> {
+    args.place
+        .await_agent(PATIENCE)
+        .await?
+        .0
+        .ask(&Request::Refresh, PATIENCE)
+        .await?;
     let (agent, notice) = args.place.await_agent(PATIENCE).await?;
     let is_meant = |key: &&ReleaseKey| {
-        key.name == args.release && args.namespace.as_ref().is_none_or(|namespace| key.namespace == *namespace)
+        key.name == args.release
+            && args
+                .namespace
+                .as_ref()
+                .is_none_or(|namespace| key.namespace == *namespace)
     };
-    let key = match Vec::from_iter(notice.releases.iter().map(|(key, _)| key).filter(is_meant))[..] {
+    let key = match Vec::from_iter(notice.releases.iter().map(|(key, _)| key).filter(is_meant))[..]
+    {
         [key] => key,
         [] => bail!(
             "the agent has no release {}{}; `towline status` lists them",
-            args.namespace.map(|name| format!("{name}/")).unwrap_or_default(),
+            args.namespace
+                .map(|name| format!("{name}/"))
+                .unwrap_or_default(),
             args.release
         ),
-        _ => return super::usage(format!("several namespaces have a release {}; choose one with -n", args.release)),
+        _ => {
+            return super::usage(format!(
+                "several namespaces have a release {}; choose one with -n",
+                args.release
+            ));
+        }
     };
     let request = request(key.clone());
     agent.ask(&request, PATIENCE).await?;
@@ -103,20 +130,52 @@ pub async fn install(
         digest: Digest::of(archive),
         size: archive.len() as u64,
     };
-    let key = ReleaseKey { namespace: place.home.clone(), name };
-    let release =
-        Release { independent: true, ..Release::new(key, INSTALLER.parse()?, chart, Values::new(values.to_string())) };
+    let key = ReleaseKey {
+        namespace: place.home.clone(),
+        name,
+    };
+    let release = Release {
+        independent: true,
+        ..Release::new(
+            key,
+            INSTALLER.parse()?,
+            chart,
+            Values::new(values.to_string()),
+        )
+    };
     let api = place.api.clone();
     api.ensure_namespace(place.home.as_str()).await?;
-    let seat =
-        AgentScope { home: place.home.clone(), instance: INSTALLER.to_owned(), own_release: None, namespaces: Vec::new() };
+    let seat = AgentScope {
+        home: place.home.clone(),
+        instance: INSTALLER.to_owned(),
+        own_release: None,
+        namespaces: Vec::new(),
+    };
     let (site, renderer) = (Site::new(api, seat), Renderer::new(None, None));
     let progress = |(Note::Step(note) | Note::Stalled(note)): Note| say(note);
-    let session = Session::new(&site, &release.key, &release.options, Redactor::for_release(&release), &progress);
-    let is_new = session.bootstrap(&release, Source { archive, renderer: &renderer }).await?;
+    let session = Session::new(
+        &site,
+        &release.key,
+        &release.options,
+        Redactor::for_release(&release),
+        &progress,
+    );
+    let is_new = session
+        .bootstrap(
+            &release,
+            Source {
+                archive,
+                renderer: &renderer,
+            },
+        )
+        .await?;
     print(format!(
         "release/{} {}",
         release.key,
-        if is_new { "installed" } else { "is installed already, and was left alone" }
+        if is_new {
+            "installed"
+        } else {
+            "is installed already, and was left alone"
+        }
     ))
 }

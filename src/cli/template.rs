@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use towline_model::{MAX_CHART_BYTES, ReleaseName};
+use towline_render::chart::{self, Chart, Cluster, Inputs, Output};
+use towline_render::template::{limits, tune_for_one_render};
 
 use super::files::read_limited;
 use super::output::print_parts;
 use super::values::ValueArgs;
-use towline_model::{MAX_CHART_BYTES, ReleaseName};
-use towline_render::chart::{self, Chart, Cluster, Inputs, Output};
-use towline_render::template::{limits, tune_for_one_render};
 
 #[derive(clap::Args)]
 #[command(override_usage = "towline template [OPTIONS] [RELEASE] CHART")]
@@ -29,7 +29,12 @@ pub struct Args {
     #[arg(long, value_name = "VERSION")]
     kube_version: Option<String>,
     /// More APIs for the chart to see, such as monitoring.coreos.com/v1; repeatable
-    #[arg(short, long, value_name = "GROUP/VERSION[/KIND]", value_delimiter = ',')]
+    #[arg(
+        short,
+        long,
+        value_name = "GROUP/VERSION[/KIND]",
+        value_delimiter = ','
+    )]
     api_versions: Vec<String>,
     /// Print the files of crds/ first
     #[arg(long)]
@@ -53,12 +58,20 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     tune_for_one_render();
-    let (wanted, output) = (args.show_only.clone(), limits::confine(move || render(args))??);
+    let (wanted, output) = (
+        args.show_only.clone(),
+        limits::confine(move || render(args))??,
+    );
     if wanted.is_empty() {
         return print_parts(&output.printed());
     }
     let text = output.printed().concat();
-    print_parts(&wanted.iter().map(|pattern| only(&text, pattern)).collect::<anyhow::Result<Vec<_>>>()?)
+    print_parts(
+        &wanted
+            .iter()
+            .map(|pattern| only(&text, pattern))
+            .collect::<anyhow::Result<Vec<_>>>()?,
+    )
 }
 
 fn render(args: Args) -> anyhow::Result<Output> {
@@ -66,15 +79,22 @@ fn render(args: Args) -> anyhow::Result<Output> {
     let (name, path) = args
         .second
         .as_ref()
-        .map_or(("release-name".into(), &args.first), |chart| (args.first.to_string_lossy(), chart));
+        .map_or(("release-name".into(), &args.first), |chart| {
+            (args.first.to_string_lossy(), chart)
+        });
     let inputs = Inputs {
-        name: name.parse::<ReleaseName>().context("the release's name")?.to_string(),
+        name: name
+            .parse::<ReleaseName>()
+            .context("the release's name")?
+            .to_string(),
         namespace: args.namespace,
         revision: 1,
         is_upgrade: args.is_upgrade,
         sub_notes: false,
         checks_schema: !args.skip_schema_validation,
-        cluster: Cluster::offline(args.kube_version.as_deref(), args.api_versions).context("--kube-version")?.into(),
+        cluster: Cluster::offline(args.kube_version.as_deref(), args.api_versions)
+            .context("--kube-version")?
+            .into(),
     };
     let values = args.values.merge()?;
     limits::working_on(&path.to_string_lossy());
@@ -86,23 +106,35 @@ fn render(args: Args) -> anyhow::Result<Output> {
         })
     };
     let chart = load().with_context(|| format!("cannot load {}", path.display()))?;
-    let (mut output, defaults) = chart::render(&chart, &values, &inputs, |_| Ok(serde_json::json!({})))?;
+    let (mut output, defaults) =
+        chart::render(&chart, &values, &inputs, |_| Ok(serde_json::json!({})))?;
     output.crd_files.retain(|_| args.include_crds);
-    output
-        .hooks
-        .retain(|hook| !(args.no_hooks || (args.skip_tests && hook.events.iter().any(|event| event == "test"))));
+    output.hooks.retain(|hook| {
+        !(args.no_hooks || (args.skip_tests && hook.events.iter().any(|event| event == "test")))
+    });
     // The process is about to end, and freeing a large chart takes a while.
     std::mem::forget((chart, defaults));
     Ok(output)
 }
 
 fn only(text: &str, pattern: &glob::Pattern) -> anyhow::Result<String> {
-    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let options = glob::MatchOptions {
+        require_literal_separator: true,
+        ..glob::MatchOptions::new()
+    };
     let is_wanted = |piece: &&str| {
-        let source = piece.lines().find_map(|line| line.strip_prefix("# Source: ")?.split_once('/'));
+        let source = piece
+            .lines()
+            .find_map(|line| line.strip_prefix("# Source: ")?.split_once('/'));
         source.is_some_and(|(_, path)| pattern.matches_with(path, options))
     };
-    let shown: String = Output::pieces(text).filter(is_wanted).flat_map(|piece| ["---\n", piece, "\n"]).collect();
-    anyhow::ensure!(!shown.is_empty(), "could not find template {pattern} in chart");
+    let shown: String = Output::pieces(text)
+        .filter(is_wanted)
+        .flat_map(|piece| ["---\n", piece, "\n"])
+        .collect();
+    anyhow::ensure!(
+        !shown.is_empty(),
+        "could not find template {pattern} in chart"
+    );
     Ok(shown)
 }

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use super::client::{Client, HubAddress, answer};
-use super::get::{self, Format};
-use super::kinds::Kind;
-use super::output::{print, say};
 use towline_console::display::timestamp;
 use towline_link::trust::JoinToken;
 use towline_link::wire::v1::{CreateTokenRequest, RevokeTokenRequest};
 use towline_model::text::counted;
 use towline_model::{ClusterName, parse_label};
+
+use super::client::{Client, HubAddress, answer};
+use super::get::{self, Format};
+use super::kinds::Kind;
+use super::output::{print, say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -46,7 +47,13 @@ pub enum Command {
 
 pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Create { labels, ttl, uses, cluster, approval } => {
+        Command::Create {
+            labels,
+            ttl,
+            uses,
+            cluster,
+            approval,
+        } => {
             let cluster = cluster.map(|name| name.to_string()).unwrap_or_default();
             let request = CreateTokenRequest {
                 labels: labels.into_iter().collect(),
@@ -60,7 +67,13 @@ pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
         Command::List { output } => get::run(hub, get::Args::all(Kind::Token, output)).await,
         Command::Revoke { id } => {
             let id = id.parse::<JoinToken>().map_or(id, |token| token.id);
-            answer(hub.connect().await?.0.revoke_token(RevokeTokenRequest { id: id.clone() })).await?;
+            answer(
+                hub.connect()
+                    .await?
+                    .0
+                    .revoke_token(RevokeTokenRequest { id: id.clone() }),
+            )
+            .await?;
             print(format!("token/{id} revoked"))
         }
     }
@@ -69,10 +82,19 @@ pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
 pub async fn create(client: &mut Client, request: CreateTokenRequest) -> anyhow::Result<()> {
     let created = answer(client.0.create_token(request)).await?;
     let details = created.details.unwrap_or_default();
-    let name = if details.cluster.is_empty() { "NAME" } else { &details.cluster };
-    let (clusters, expires) =
-        (counted(details.uses as usize, "cluster"), timestamp(details.expires).unwrap_or_default());
-    say(format!("token {} enrols {clusters} until {expires}. At the site, run:", details.id));
+    let name = if details.cluster.is_empty() {
+        "NAME"
+    } else {
+        &details.cluster
+    };
+    let (clusters, expires) = (
+        counted(details.uses as usize, "cluster"),
+        timestamp(details.expires).unwrap_or_default(),
+    );
+    say(format!(
+        "token {} enrols {clusters} until {expires}. At the site, run:",
+        details.id
+    ));
     say(install_command(&created.hub_urls, name, &created.token));
     print(created.token)
 }
@@ -80,7 +102,11 @@ pub async fn create(client: &mut Client, request: CreateTokenRequest) -> anyhow:
 fn install_command(hubs: &[String], cluster: &str, token: &str) -> String {
     // A shell would take the brackets of an IPv6 address for a pattern, and Helm a comma for the next value.
     let hub = format!("hub.url={}", hubs.join("\\,"));
-    let hub = if hub.contains(['[', ',']) { format!("'{hub}'") } else { hub };
+    let hub = if hub.contains(['[', ',']) {
+        format!("'{hub}'")
+    } else {
+        hub
+    };
     format!(
         "  helm install towline ./agent-chart --namespace towline-system --create-namespace \
          --set {hub} --set clusterName={cluster} --set token={token}"

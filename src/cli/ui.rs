@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 
 use tokio::signal::unix::{SignalKind, signal};
-
-use super::output::{print, say};
 use towline_console::page;
 use towline_link::client::HubAddress;
+
+use super::output::{print, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,9 +16,18 @@ pub struct Args {
 }
 
 fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
-    let (host, port) = text.rsplit_once(':').ok_or("expected an address such as 127.0.0.1:8080")?;
-    let host = if matches!(host, "" | "localhost") { "127.0.0.1" } else { host };
-    let address = format!("{host}:{port}").parse().ok().filter(|address: &SocketAddr| address.ip().is_loopback());
+    let (host, port) = text
+        .rsplit_once(':')
+        .ok_or("expected an address such as 127.0.0.1:8080")?;
+    let host = if matches!(host, "" | "localhost") {
+        "127.0.0.1"
+    } else {
+        host
+    };
+    let address = format!("{host}:{port}")
+        .parse()
+        .ok()
+        .filter(|address: &SocketAddr| address.ip().is_loopback());
     address.ok_or(
         "the page is served on loopback only, such as 127.0.0.1:8080; from elsewhere, forward that port with ssh",
     )

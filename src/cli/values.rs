@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-
-use super::files::read_limited;
 use towline_render::chart;
 use towline_render::chart::values::{self, Assignment};
 use towline_render::template::{Map, Value, limits};
+
+use super::files::read_limited;
 
 const MAX_VALUES_BYTES: usize = 32 << 20;
 
@@ -15,7 +15,12 @@ const MAX_VALUES_BYTES: usize = 32 << 20;
 #[derive(Clone, clap::Args)]
 pub struct ValueArgs {
     /// A values file, or - for standard input; repeatable, and the last wins
-    #[arg(short = 'f', long = "values", value_name = "FILE", value_delimiter = ',')]
+    #[arg(
+        short = 'f',
+        long = "values",
+        value_name = "FILE",
+        value_delimiter = ','
+    )]
     files: Vec<PathBuf>,
     /// Set values from JSON: a.b={"c":1}, or a whole object
     #[arg(long, value_name = "KEY=JSON")]
@@ -38,10 +43,15 @@ fn read_values(path: &Path) -> Result<Vec<u8>, chart::Error> {
     // Standard input may be slow to come, which is not the chart's doing.
     match limits::off_the_clock(|| read_limited(path, MAX_VALUES_BYTES)) {
         Ok(bytes) if bytes.len() <= MAX_VALUES_BYTES => Ok(bytes),
-        Ok(_) => {
-            Err(chart::Error(format!("{} is larger than the limit of {} MiB", path.display(), MAX_VALUES_BYTES >> 20)))
-        }
-        Err(error) => Err(chart::Error(format!("cannot read {}: {error}", path.display()))),
+        Ok(_) => Err(chart::Error(format!(
+            "{} is larger than the limit of {} MiB",
+            path.display(),
+            MAX_VALUES_BYTES >> 20
+        ))),
+        Err(error) => Err(chart::Error(format!(
+            "cannot read {}: {error}",
+            path.display()
+        ))),
     }
 }
 
@@ -54,16 +64,24 @@ impl ValueArgs {
         let merged = Map::default();
         for path in &self.files {
             limits::working_on(&path.to_string_lossy());
-            values::merge_file(&merged, &read_values(path)?).with_context(|| path.display().to_string())?;
+            values::merge_file(&merged, &read_values(path)?)
+                .with_context(|| path.display().to_string())?;
         }
         for (flag, texts, kind) in [
             ("--set-json", &self.set_json, Assignment::Json),
             ("--set", &self.set, Assignment::Typed),
             ("--set-string", &self.set_string, Assignment::Text),
-            ("--set-file", &self.set_file, Assignment::File(&|path| read_values(Path::new(path)))),
+            (
+                "--set-file",
+                &self.set_file,
+                Assignment::File(&|path| read_values(Path::new(path))),
+            ),
             ("--set-literal", &self.set_literal, Assignment::Literal),
         ] {
-            texts.iter().try_for_each(|text| values::set(&merged, text, kind)).context(flag)?;
+            texts
+                .iter()
+                .try_for_each(|text| values::set(&merged, text, kind))
+                .context(flag)?;
         }
         Ok(merged)
     }

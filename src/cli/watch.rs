@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use tonic::{Response, Status, Streaming};
+use towline_link::wire::v1::{
+    ListAuditRequest, ListClustersRequest, ListEventsRequest, ListProfilesRequest,
+    ListReleasesRequest,
+};
+use towline_model::Digest;
 
 use super::client::{Client, HubAddress, Unreachable, answer, explain};
 use super::get::{Format, Query, print_document};
 use super::kinds::Kind;
 use super::output::{print, say};
 use super::rows::Row;
-use towline_link::wire::v1::{
-    ListAuditRequest, ListClustersRequest, ListEventsRequest, ListProfilesRequest, ListReleasesRequest,
-};
-use towline_model::Digest;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -25,7 +26,11 @@ async fn rows<M: Send + 'static, T: Into<Row> + 'static>(
     call: impl Future<Output = Result<Response<Streaming<M>>, Status>>,
     item: fn(M) -> Option<T>,
 ) -> anyhow::Result<Rows> {
-    Ok(answer(call).await?.map_ok(move |message| item(message).map(Into::into)).map_err(explain).boxed())
+    Ok(answer(call)
+        .await?
+        .map_ok(move |message| item(message).map(Into::into))
+        .map_err(explain)
+        .boxed())
 }
 
 /// The lists that grow with the fleet are streams. The others are short, and are asked for again.
@@ -35,15 +40,27 @@ async fn open(client: &mut Client, query: &Query, after: i64) -> anyhow::Result<
     let (admin, watch) = (&mut client.0, true);
     match query.kind {
         Kind::Cluster => {
-            rows(admin.list_clusters(ListClustersRequest { name, selector, watch, ..Default::default() }), |item| {
-                item.cluster
-            })
+            rows(
+                admin.list_clusters(ListClustersRequest {
+                    name,
+                    selector,
+                    watch,
+                    ..Default::default()
+                }),
+                |item| item.cluster,
+            )
             .await
         }
         Kind::Profile => {
-            rows(admin.list_profiles(ListProfilesRequest { name, selector, watch, ..Default::default() }), |item| {
-                item.profile
-            })
+            rows(
+                admin.list_profiles(ListProfilesRequest {
+                    name,
+                    selector,
+                    watch,
+                    ..Default::default()
+                }),
+                |item| item.profile,
+            )
             .await
         }
         Kind::Release if !query.unmanaged => {
@@ -62,12 +79,38 @@ async fn open(client: &mut Client, query: &Query, after: i64) -> anyhow::Result<
             .await
         }
         Kind::Event => {
-            rows(admin.list_events(ListEventsRequest { cluster, watch, after, limit: 0 }), |item| item.event).await
+            rows(
+                admin.list_events(ListEventsRequest {
+                    cluster,
+                    watch,
+                    after,
+                    limit: 0,
+                }),
+                |item| item.event,
+            )
+            .await
         }
         Kind::Audit => {
-            rows(admin.list_audit(ListAuditRequest { operator: name, after: 0, watch }), |item| item.entry).await
+            rows(
+                admin.list_audit(ListAuditRequest {
+                    operator: name,
+                    after: 0,
+                    watch,
+                }),
+                |item| item.entry,
+            )
+            .await
         }
-        _ => Ok(futures::stream::iter(query.rows(client).await?.into_iter().map(Some).chain([None]).map(Ok)).boxed()),
+        _ => Ok(futures::stream::iter(
+            query
+                .rows(client)
+                .await?
+                .into_iter()
+                .map(Some)
+                .chain([None])
+                .map(Ok),
+        )
+        .boxed()),
     }
 }
 
@@ -90,12 +133,23 @@ impl Screen {
             return true;
         }
         let (metadata, spec) = (&json["metadata"], &json["spec"]);
-        let rest = if kind == Kind::Chart { spec } else { &json["kind"] };
-        let subject =
-            format!("{}{}{}{}{rest}", metadata["name"], metadata["namespace"], spec["cluster"], spec["profile"]);
+        let rest = if kind == Kind::Chart {
+            spec
+        } else {
+            &json["kind"]
+        };
+        let subject = format!(
+            "{}{}{}{}{rest}",
+            metadata["name"], metadata["namespace"], spec["cluster"], spec["profile"]
+        );
         let content = format!(
             "{:?}{metadata}{spec}",
-            Vec::from_iter(cells.iter().filter(|cell| !cell.ticks).map(|cell| &cell.text))
+            Vec::from_iter(
+                cells
+                    .iter()
+                    .filter(|cell| !cell.ticks)
+                    .map(|cell| &cell.text)
+            )
         );
         let [subject, content] = [subject, content].map(|text| Digest::of(text.as_bytes()));
         self.shown.insert(subject, content) != Some(content)
@@ -105,24 +159,44 @@ impl Screen {
         let rows = std::mem::take(&mut self.batch);
         let shown = |row: &Row, is_heading| {
             let cells = row.cells.iter().filter(|cell| is_wide || !cell.wide);
-            Vec::from_iter(
-                cells.map(|cell| if is_heading { cell.heading } else { &cell.text }.replace(char::is_control, " ")),
-            )
+            Vec::from_iter(cells.map(|cell| {
+                if is_heading { cell.heading } else { &cell.text }.replace(char::is_control, " ")
+            }))
         };
-        let heading = rows.first().filter(|_| self.widths.is_empty()).map(|row| shown(row, true));
-        let lines = Vec::from_iter(heading.into_iter().chain(rows.iter().map(|row| shown(row, false))));
+        let heading = rows
+            .first()
+            .filter(|_| self.widths.is_empty())
+            .map(|row| shown(row, true));
+        let lines = Vec::from_iter(
+            heading
+                .into_iter()
+                .chain(rows.iter().map(|row| shown(row, false))),
+        );
         for line in &lines {
             self.widths.resize(self.widths.len().max(line.len()), 0);
-            self.widths.iter_mut().zip(line).for_each(|(width, text)| *width = text.chars().count().max(*width));
+            self.widths
+                .iter_mut()
+                .zip(line)
+                .for_each(|(width, text)| *width = text.chars().count().max(*width));
         }
         let padded = |line: &Vec<String>| {
-            line.iter().zip(&self.widths).map(|(text, width)| format!("{text:width$}  ")).collect::<String>()
+            line.iter()
+                .zip(&self.widths)
+                .map(|(text, width)| format!("{text:width$}  "))
+                .collect::<String>()
         };
-        lines.iter().try_for_each(|line| print(padded(line).trim_end()))
+        lines
+            .iter()
+            .try_for_each(|line| print(padded(line).trim_end()))
     }
 
     /// As JSON or YAML, one document for each row.
-    async fn follow(&mut self, client: &mut Client, query: &Query, format: Option<Format>) -> anyhow::Result<()> {
+    async fn follow(
+        &mut self,
+        client: &mut Client,
+        query: &Query,
+        format: Option<Format>,
+    ) -> anyhow::Result<()> {
         let mut rows = open(client, query, self.after).await?;
         while let Some(row) = rows.try_next().await? {
             match (row, format) {
@@ -139,8 +213,16 @@ impl Screen {
     }
 }
 
-pub async fn run(hub: &HubAddress, mut client: Client, query: &Query, format: Option<Format>) -> anyhow::Result<()> {
-    let mut screen = Screen { after: query.after, ..Screen::default() };
+pub async fn run(
+    hub: &HubAddress,
+    mut client: Client,
+    query: &Query,
+    format: Option<Format>,
+) -> anyhow::Result<()> {
+    let mut screen = Screen {
+        after: query.after,
+        ..Screen::default()
+    };
     loop {
         match screen.follow(&mut client, query, format).await {
             Err(error) if error.is::<Unreachable>() => {

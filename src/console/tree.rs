@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
-
-use super::display;
 use towline_link::wire::v1;
 use towline_model::text::counted;
 use towline_model::{Health, ReleaseState};
+
+use super::display;
 
 /// More healthy siblings than this become one line, which names as many.
 const FEW: usize = 5;
@@ -52,7 +52,10 @@ pub fn gist(message: &str, cluster: &str) -> String {
     });
     let is_name = |word: &&str| word.trim_matches(|c: char| !c.is_alphanumeric()) == cluster;
     let message = Vec::from_iter(message.split(' ').filter(|word| !is_name(word))).join(" ");
-    PARTICULARS.as_ref().map_or_else(|| message.clone(), |pattern| pattern.replace_all(&message, "").into_owned())
+    PARTICULARS.as_ref().map_or_else(
+        || message.clone(),
+        |pattern| pattern.replace_all(&message, "").into_owned(),
+    )
 }
 
 fn some_of(names: impl ExactSizeIterator<Item: AsRef<str>>, limit: usize) -> String {
@@ -62,23 +65,55 @@ fn some_of(names: impl ExactSizeIterator<Item: AsRef<str>>, limit: usize) -> Str
 
 impl Branch {
     fn leaf(name: String, health: Health, since: i64, message: String) -> Self {
-        let reason = reason_in(&message).filter(|_| health != Health::Healthy).unwrap_or_else(|| health.to_string());
-        Self { name, health, reason, since, message, children: Vec::new(), subject: Subject::Other }
+        let reason = reason_in(&message)
+            .filter(|_| health != Health::Healthy)
+            .unwrap_or_else(|| health.to_string());
+        Self {
+            name,
+            health,
+            reason,
+            since,
+            message,
+            children: Vec::new(),
+            subject: Subject::Other,
+        }
     }
 
     /// It is as its worst child: since the first that became so, or if all are well, since the last.
     fn over(name: String, mut children: Vec<Self>) -> Self {
         // A failure that is known matters more than a site that is silent.
-        children
-            .sort_by_key(|child| Reverse((matches!(child.health, Health::Degraded | Health::Missing), child.health)));
-        let health = children.first().map_or(Health::Healthy, |worst| worst.health);
-        let times = children.iter().filter(|child| child.health == health && child.since > 0).map(|child| child.since);
-        let since = if health == Health::Healthy { times.max() } else { times.min() }.unwrap_or(0);
+        children.sort_by_key(|child| {
+            Reverse((
+                matches!(child.health, Health::Degraded | Health::Missing),
+                child.health,
+            ))
+        });
+        let health = children
+            .first()
+            .map_or(Health::Healthy, |worst| worst.health);
+        let times = children
+            .iter()
+            .filter(|child| child.health == health && child.since > 0)
+            .map(|child| child.since);
+        let since = if health == Health::Healthy {
+            times.max()
+        } else {
+            times.min()
+        }
+        .unwrap_or(0);
         let reason = children
             .first()
             .filter(|_| health != Health::Healthy)
             .map_or(health.to_string(), |worst| worst.reason.clone());
-        Self { name, health, reason, since, message: String::new(), children, subject: Subject::Other }
+        Self {
+            name,
+            health,
+            reason,
+            since,
+            message: String::new(),
+            children,
+            subject: Subject::Other,
+        }
     }
 
     /// As a Kubernetes condition has it.
@@ -92,11 +127,15 @@ impl Branch {
 
     /// Well, and with nothing to say.
     pub fn is_quiet(&self) -> bool {
-        self.health == Health::Healthy && self.reason == "Healthy" && self.children.iter().all(Self::is_quiet)
+        self.health == Health::Healthy
+            && self.reason == "Healthy"
+            && self.children.iter().all(Self::is_quiet)
     }
 
     fn short_name(&self) -> &str {
-        self.name.split_once('/').map_or(&self.name, |(_, rest)| rest)
+        self.name
+            .split_once('/')
+            .map_or(&self.name, |(_, rest)| rest)
     }
 
     /// What a folded branch says in place of its children.
@@ -118,11 +157,16 @@ impl Branch {
             child.fold();
         }
         for kind in ["node", "profile", "release"] {
-            let is_alike = |child: &Self| child.is_quiet() && child.name.starts_with(&format!("{kind}/"));
+            let is_alike =
+                |child: &Self| child.is_quiet() && child.name.starts_with(&format!("{kind}/"));
             if self.children.iter().filter(|child| is_alike(child)).count() > FEW {
                 let alike = Vec::from_iter(self.children.extract_if(.., |child| is_alike(child)));
                 let group = Self::over(counted(alike.len(), kind), alike);
-                self.children.push(Self { message: group.summary(), children: Vec::new(), ..group });
+                self.children.push(Self {
+                    message: group.summary(),
+                    children: Vec::new(),
+                    ..group
+                });
             }
         }
     }
@@ -131,14 +175,23 @@ impl Branch {
 fn release(release: &v1::Release) -> Branch {
     let (state, health) = (display::state(release), display::health(release.health()));
     let finding = |finding: &v1::Finding| {
-        Branch::leaf(finding.object.clone(), display::health(finding.health()), finding.since, finding.message.clone())
+        Branch::leaf(
+            finding.object.clone(),
+            display::health(finding.health()),
+            finding.since,
+            finding.message.clone(),
+        )
     };
-    let name = format!("release/{} {}", display::key(release), release.version).trim_end().to_owned();
+    let name = format!("release/{} {}", display::key(release), release.version)
+        .trim_end()
+        .to_owned();
     let mut branch = Branch::leaf(name, health, release.since, release.message.clone());
     branch.children = release.findings.iter().map(finding).collect();
     (branch.health, branch.reason) = match state {
         _ if health == Health::Unknown => (health, "Unknown".to_owned()),
-        ReleaseState::Applied if release.drifted && health == Health::Healthy => (health, "Drifted".to_owned()),
+        ReleaseState::Applied if release.drifted && health == Health::Healthy => {
+            (health, "Drifted".to_owned())
+        }
         ReleaseState::Applied => (health, branch.reason),
         ReleaseState::Orphaned => (health, state.to_string()),
         ReleaseState::Failed | ReleaseState::Blocked => (Health::Degraded, state.to_string()),
@@ -149,7 +202,10 @@ fn release(release: &v1::Release) -> Branch {
 
 /// Its objects say the same, one by one.
 fn without_repeats(mut branch: Branch) -> Branch {
-    if branch.children.first().is_some_and(|first| branch.message.starts_with(&first.name))
+    if branch
+        .children
+        .first()
+        .is_some_and(|first| branch.message.starts_with(&first.name))
         && !branch.message.contains("drifted")
     {
         branch.message.clear();
@@ -159,34 +215,73 @@ fn without_repeats(mut branch: Branch) -> Branch {
 
 fn nodes(census: &v1::Census, is_current: bool) -> Branch {
     let node = |node: &v1::Node| {
-        let (health, message) =
-            if node.ready { (Health::Healthy, "") } else { (Health::Degraded, node.message.as_str()) };
-        let branch = Branch::leaf(format!("node/{}", node.name), health, node.since, message.to_owned());
-        let reason = if node.reason.is_empty() { "NotReady" } else { &node.reason };
-        if node.ready { branch } else { Branch { reason: reason.to_owned(), ..branch } }
+        let (health, message) = if node.ready {
+            (Health::Healthy, "")
+        } else {
+            (Health::Degraded, node.message.as_str())
+        };
+        let branch = Branch::leaf(
+            format!("node/{}", node.name),
+            health,
+            node.since,
+            message.to_owned(),
+        );
+        let reason = if node.reason.is_empty() {
+            "NotReady"
+        } else {
+            &node.reason
+        };
+        if node.ready {
+            branch
+        } else {
+            Branch {
+                reason: reason.to_owned(),
+                ..branch
+            }
+        }
     };
     let mut branch = Branch::over("nodes".to_owned(), census.nodes.iter().map(node).collect());
     branch.message = format!("{} of {} ready", census.ready_nodes, census.node_count);
     match census.gaps.iter().find(|gap| gap.contains("nodes")) {
         Some(gap) => Branch::leaf(branch.name, Health::Unknown, 0, gap.clone()),
         None if is_current => branch,
-        None => Branch::leaf(branch.name, Health::Unknown, 0, format!("{} at the last report", branch.message)),
+        None => Branch::leaf(
+            branch.name,
+            Health::Unknown,
+            0,
+            format!("{} at the last report", branch.message),
+        ),
     }
 }
 
 /// `releases` arrive sorted, so those of one profile stand together.
-pub fn of_cluster(cluster: &v1::Cluster, census: Option<&v1::Census>, releases: &[v1::Release]) -> Branch {
+pub fn of_cluster(
+    cluster: &v1::Cluster,
+    census: Option<&v1::Census>,
+    releases: &[v1::Release],
+) -> Branch {
     let profile = |own: &[v1::Release]| Branch {
         subject: Subject::Profile(own[0].profile.clone()),
-        ..Branch::over(format!("profile/{}", own[0].profile), own.iter().map(release).map(without_repeats).collect())
+        ..Branch::over(
+            format!("profile/{}", own[0].profile),
+            own.iter().map(release).map(without_repeats).collect(),
+        )
     };
-    let profiles = releases.chunk_by(|left, right| left.profile == right.profile).map(profile);
+    let profiles = releases
+        .chunk_by(|left, right| left.profile == right.profile)
+        .map(profile);
     let mut root = Branch::over(format!("cluster/{}", cluster.name), profiles.collect());
     if !cluster.connected {
-        let reason = if cluster.offline { "Offline" } else { "Disconnected" };
-        (root.health, root.reason, root.since) = (Health::Unknown, reason.to_owned(), cluster.last_seen);
+        let reason = if cluster.offline {
+            "Offline"
+        } else {
+            "Disconnected"
+        };
+        (root.health, root.reason, root.since) =
+            (Health::Unknown, reason.to_owned(), cluster.last_seen);
     }
-    root.children.splice(..0, census.map(|census| nodes(census, cluster.connected)));
+    root.children
+        .splice(..0, census.map(|census| nodes(census, cluster.connected)));
     root
 }
 
@@ -194,24 +289,64 @@ pub fn of_cluster(cluster: &v1::Cluster, census: Option<&v1::Census>, releases: 
 pub fn of_profile(name: &str, releases: &[v1::Release]) -> Branch {
     let mut by_key = BTreeMap::<String, BTreeMap<_, Vec<&v1::Release>>>::new();
     for release in releases {
-        let fate = (&release.version, release.state, release.health, gist(&release.message, &release.cluster));
-        by_key.entry(display::key(release)).or_default().entry(fate).or_default().push(release);
+        let fate = (
+            &release.version,
+            release.state,
+            release.health,
+            gist(&release.message, &release.cluster),
+        );
+        by_key
+            .entry(display::key(release))
+            .or_default()
+            .entry(fate)
+            .or_default()
+            .push(release);
     }
     let group = |members: Vec<&v1::Release>| {
-        let (first, clusters) = (release(members[0]), Vec::from_iter(members.iter().map(|one| one.cluster.clone())));
-        let name = format!("{}: {}", counted(members.len(), "cluster"), some_of(clusters.iter(), CLUSTERS_NAMED));
-        let times = members.iter().map(|one| one.since).filter(|since| *since > 0);
-        let since = if first.health == Health::Healthy { times.max() } else { times.min() }.unwrap_or(0);
-        let message =
-            if first.message.is_empty() { format!("version {}", members[0].version) } else { first.message.clone() };
-        without_repeats(Branch { name, since, message, subject: Subject::Clusters(clusters), ..first })
+        let (first, clusters) = (
+            release(members[0]),
+            Vec::from_iter(members.iter().map(|one| one.cluster.clone())),
+        );
+        let name = format!(
+            "{}: {}",
+            counted(members.len(), "cluster"),
+            some_of(clusters.iter(), CLUSTERS_NAMED)
+        );
+        let times = members
+            .iter()
+            .map(|one| one.since)
+            .filter(|since| *since > 0);
+        let since = if first.health == Health::Healthy {
+            times.max()
+        } else {
+            times.min()
+        }
+        .unwrap_or(0);
+        let message = if first.message.is_empty() {
+            format!("version {}", members[0].version)
+        } else {
+            first.message.clone()
+        };
+        without_repeats(Branch {
+            name,
+            since,
+            message,
+            subject: Subject::Clusters(clusters),
+            ..first
+        })
     };
     let branch = |(key, groups): (String, BTreeMap<_, Vec<&v1::Release>>)| {
         let mut groups = Vec::from_iter(groups.into_values());
         groups.sort_by_key(|members| Reverse(members.len()));
-        Branch::over(format!("release/{key}"), groups.into_iter().map(group).collect())
+        Branch::over(
+            format!("release/{key}"),
+            groups.into_iter().map(group).collect(),
+        )
     };
-    Branch::over(format!("profile/{name}"), by_key.into_iter().map(branch).collect())
+    Branch::over(
+        format!("profile/{name}"),
+        by_key.into_iter().map(branch).collect(),
+    )
 }
 
 #[cfg(test)]
@@ -220,7 +355,10 @@ mod tests {
 
     fn release((cluster, profile, health, message): (&str, &str, v1::Health, &str)) -> v1::Release {
         v1::Release {
-            key: Some(v1::ReleaseKey { namespace: "apps".to_owned(), name: profile.to_owned() }),
+            key: Some(v1::ReleaseKey {
+                namespace: "apps".to_owned(),
+                name: profile.to_owned(),
+            }),
             cluster: cluster.to_owned(),
             profile: profile.to_owned(),
             version: "1.0.0".to_owned(),
@@ -232,17 +370,42 @@ mod tests {
     }
 
     fn lines(branch: &Branch) -> Vec<String> {
-        Vec::from_iter(branch.children.iter().map(|child| format!("{} {} {}", child.name, child.reason, child.message)))
+        Vec::from_iter(
+            branch
+                .children
+                .iter()
+                .map(|child| format!("{} {} {}", child.name, child.reason, child.message)),
+        )
     }
 
     #[test]
     fn clusters_with_the_same_trouble_share_a_line() {
         let releases = [
             ("a", "web", v1::Health::Healthy, ""),
-            ("b", "web", v1::Health::Degraded, "pod web-7c5ddbdf54-x2v9k: exit code 1"),
-            ("c", "web", v1::Health::Degraded, "pod web-7c5ddbdf54-q8hnm: ImagePullBackOff for 5m"),
-            ("d", "web", v1::Health::Degraded, "pod web-6f8b9d7c4-zzt7p: ImagePullBackOff for 90s"),
-            ("e", "web", v1::Health::Degraded, "pod web-7c5ddbdf54-x2v9k: exit code 2"),
+            (
+                "b",
+                "web",
+                v1::Health::Degraded,
+                "pod web-7c5ddbdf54-x2v9k: exit code 1",
+            ),
+            (
+                "c",
+                "web",
+                v1::Health::Degraded,
+                "pod web-7c5ddbdf54-q8hnm: ImagePullBackOff for 5m",
+            ),
+            (
+                "d",
+                "web",
+                v1::Health::Degraded,
+                "pod web-6f8b9d7c4-zzt7p: ImagePullBackOff for 90s",
+            ),
+            (
+                "e",
+                "web",
+                v1::Health::Degraded,
+                "pod web-7c5ddbdf54-x2v9k: exit code 2",
+            ),
         ];
         assert_eq!(
             lines(&of_profile("web", &releases.map(release)).children[0]),
@@ -257,10 +420,30 @@ mod tests {
 
     #[test]
     fn many_healthy_profiles_fold_into_one_line() {
-        let health = |name| if name == "c" { v1::Health::Missing } else { v1::Health::Healthy };
-        let releases = ["a", "b", "c", "d", "e", "f", "g"].map(|name| release(("shop", name, health(name), "")));
-        let mut tree = of_cluster(&v1::Cluster { connected: true, ..Default::default() }, None, &releases);
+        let health = |name| {
+            if name == "c" {
+                v1::Health::Missing
+            } else {
+                v1::Health::Healthy
+            }
+        };
+        let releases = ["a", "b", "c", "d", "e", "f", "g"]
+            .map(|name| release(("shop", name, health(name), "")));
+        let mut tree = of_cluster(
+            &v1::Cluster {
+                connected: true,
+                ..Default::default()
+            },
+            None,
+            &releases,
+        );
         tree.fold();
-        assert_eq!(lines(&tree), ["profile/c Missing ", "6 profiles Healthy a, b, d, e, f, ..."]);
+        assert_eq!(
+            lines(&tree),
+            [
+                "profile/c Missing ",
+                "6 profiles Healthy a, b, d, e, f, ..."
+            ]
+        );
     }
 }

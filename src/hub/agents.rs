@@ -5,16 +5,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
-
-use super::{Hub, guard, session, tunnels};
 use towline_link::trust::PeerRole;
 use towline_link::wire::PART_BYTES;
 use towline_link::wire::v1::agent_service_server::AgentService;
 use towline_link::wire::v1::{
-    AnswerPreviewRequest, AnswerPreviewResponse, CarryTunnelRequest, CarryTunnelResponse, FetchChartRequest,
-    FetchChartResponse, FetchPreviewRequest, FetchPreviewResponse, SyncRequest, SyncResponse,
+    AnswerPreviewRequest, AnswerPreviewResponse, CarryTunnelRequest, CarryTunnelResponse,
+    FetchChartRequest, FetchChartResponse, FetchPreviewRequest, FetchPreviewResponse, SyncRequest,
+    SyncResponse,
 };
 use towline_model::{ClusterName, Digest};
+
+use super::{Hub, guard, session, tunnels};
 
 pub struct Service(pub Arc<Hub>);
 
@@ -29,11 +30,16 @@ impl AgentService for Service {
         &self,
         request: Request<FetchPreviewRequest>,
     ) -> Result<Response<Self::FetchPreviewStream>, Status> {
-        let cluster = guard::presented(request.extensions(), PeerRole::Agent)?.name.parse().map_err(crate::invalid)?;
+        let cluster = guard::presented(request.extensions(), PeerRole::Agent)?
+            .name
+            .parse()
+            .map_err(crate::invalid)?;
         let whole = self.0.previews.fetch(&cluster, &request.get_ref().id)?;
-        let parts = Vec::from_iter(
-            whole.chunks(PART_BYTES).map(|part| Ok(FetchPreviewResponse { data: whole.slice_ref(part) })),
-        );
+        let parts = Vec::from_iter(whole.chunks(PART_BYTES).map(|part| {
+            Ok(FetchPreviewResponse {
+                data: whole.slice_ref(part),
+            })
+        }));
         Ok(Response::new(stream::iter(parts).boxed()))
     }
 
@@ -41,8 +47,14 @@ impl AgentService for Service {
         &self,
         request: Request<AnswerPreviewRequest>,
     ) -> Result<Response<AnswerPreviewResponse>, Status> {
-        let cluster = guard::presented(request.extensions(), PeerRole::Agent)?.name.parse().map_err(crate::invalid)?;
-        self.0.previews.answer(&cluster, request.into_inner()).map(|()| Response::new(AnswerPreviewResponse {}))
+        let cluster = guard::presented(request.extensions(), PeerRole::Agent)?
+            .name
+            .parse()
+            .map_err(crate::invalid)?;
+        self.0
+            .previews
+            .answer(&cluster, request.into_inner())
+            .map(|()| Response::new(AnswerPreviewResponse {}))
     }
 
     type CarryTunnelStream = BoxStream<'static, Result<CarryTunnelResponse, Status>>;
@@ -51,26 +63,56 @@ impl AgentService for Service {
         &self,
         request: Request<Streaming<CarryTunnelRequest>>,
     ) -> Result<Response<Self::CarryTunnelStream>, Status> {
-        let (cluster, mut parts) = (guard::presented(request.extensions(), PeerRole::Agent)?.name, request.into_inner());
+        let (cluster, mut parts) = (
+            guard::presented(request.extensions(), PeerRole::Agent)?.name,
+            request.into_inner(),
+        );
         let ticket = tunnels::first(&mut parts).await?.ticket.unwrap_or_default();
-        let from_operator = tunnels::carry(&self.0, cluster, ticket, parts.map_ok(|part| part.data).boxed()).await?;
-        Ok(Response::new(from_operator.map_ok(|data| CarryTunnelResponse { data }).boxed()))
+        let from_operator = tunnels::carry(
+            &self.0,
+            cluster,
+            ticket,
+            parts.map_ok(|part| part.data).boxed(),
+        )
+        .await?;
+        Ok(Response::new(
+            from_operator
+                .map_ok(|data| CarryTunnelResponse { data })
+                .boxed(),
+        ))
     }
 
-    async fn sync(&self, request: Request<Streaming<SyncRequest>>) -> Result<Response<Self::SyncStream>, Status> {
+    async fn sync(
+        &self,
+        request: Request<Streaming<SyncRequest>>,
+    ) -> Result<Response<Self::SyncStream>, Status> {
         let peer = guard::presented(request.extensions(), PeerRole::Agent)?;
-        Ok(Response::new(session::start(self.0.clone(), peer, request.into_inner())))
+        Ok(Response::new(session::start(
+            self.0.clone(),
+            peer,
+            request.into_inner(),
+        )))
     }
 
     async fn fetch_chart(
         &self,
         request: Request<FetchChartRequest>,
     ) -> Result<Response<Self::FetchChartStream>, Status> {
-        let cluster: ClusterName = guard::presented(request.extensions(), PeerRole::Agent)?.name.parse().map_err(crate::invalid)?;
+        let cluster: ClusterName = guard::presented(request.extensions(), PeerRole::Agent)?
+            .name
+            .parse()
+            .map_err(crate::invalid)?;
         let request = request.into_inner();
         let digest: Digest = request.digest.parse().map_err(crate::invalid)?;
-        if self.0.links.get(&cluster).is_none_or(|link| link.session != request.session) {
-            return Err(Status::permission_denied("charts go only to the agent that holds the cluster's link"));
+        if self
+            .0
+            .links
+            .get(&cluster)
+            .is_none_or(|link| link.session != request.session)
+        {
+            return Err(Status::permission_denied(
+                "charts go only to the agent that holds the cluster's link",
+            ));
         }
         let row = self.0.store.mirror.row(&cluster);
         if row
@@ -78,10 +120,16 @@ impl AgentService for Service {
             .flat_map(|row| &row.placement.shape.outline.assignment.releases)
             .all(|release| release.chart.digest != digest)
         {
-            return Err(Status::permission_denied(format!("the chart {digest} is not assigned to {cluster}")));
+            return Err(Status::permission_denied(format!(
+                "the chart {digest} is not assigned to {cluster}"
+            )));
         }
         Ok(Response::new(
-            self.0.clone().chart_parts(digest, request.offset).map_ok(|data| FetchChartResponse { data }).boxed(),
+            self.0
+                .clone()
+                .chart_parts(digest, request.offset)
+                .map_ok(|data| FetchChartResponse { data })
+                .boxed(),
         ))
     }
 }
@@ -100,8 +148,15 @@ impl Hub {
             }
             let block = Bytes::from(hub.store.chart_bytes(digest, offset).await?);
             hub.metrics.chart_bytes.inc_by(block.len() as u64);
-            let parts = Vec::from_iter(block.chunks(PART_BYTES).map(|part| Ok(block.slice_ref(part))));
-            Ok::<_, Status>((!block.is_empty()).then(|| (stream::iter(parts), (hub, offset + block.len() as u64))))
+            let parts = Vec::from_iter(
+                block
+                    .chunks(PART_BYTES)
+                    .map(|part| Ok(block.slice_ref(part))),
+            );
+            Ok::<_, Status>(
+                (!block.is_empty())
+                    .then(|| (stream::iter(parts), (hub, offset + block.len() as u64))),
+            )
         });
         blocks.try_flatten()
     }

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, Notify};
 use tonic::Status;
+use towline_artifacts::source::{self, Download};
+use towline_model::{CatalogEntry, ChartRef, ChartRequest, Digest, Profile};
 
 use super::change::{Change, catalog};
 use super::integrity::REST_FACTOR;
 use super::{Hub, fetcher, fleet};
 use crate::store::Tx;
-use towline_artifacts::source::{self, Download};
-use towline_model::{CatalogEntry, ChartRef, ChartRequest, Digest, Profile};
 
 /// A fleet that fetches one chart costs one check in this time.
 const CHECK_LIFETIME: Duration = Duration::from_secs(10);
@@ -57,25 +57,50 @@ async fn fetch_again(hub: &Hub, chart: &ChartRef) -> Result<Option<Download>, St
         return Ok(Some(own));
     }
     let mut tx = hub.store.read().await?;
-    let mut named = Vec::from_iter(tx.profiles().await?.iter().flat_map(Profile::plain_requests));
-    named.extend(fleet::chart_requests(&tx).into_iter().map(|(_, request)| request));
+    let mut named = Vec::from_iter(
+        tx.profiles()
+            .await?
+            .iter()
+            .flat_map(Profile::plain_requests),
+    );
+    named.extend(
+        fleet::chart_requests(&tx)
+            .into_iter()
+            .map(|(_, request)| request),
+    );
     let catalog = catalog(&mut tx).await?;
     let mut requests = BTreeSet::new();
     for request in named {
         if request.name == chart.name {
-            requests.insert(ChartRequest { version: chart.version.clone(), ..request });
+            requests.insert(ChartRequest {
+                version: chart.version.clone(),
+                ..request
+            });
         }
     }
     let mut fetches = Vec::new();
     for request in &requests {
-        let mut fetch =
-            fetcher::prepare(&mut tx, &catalog, request, [chart.name.clone()].into(), Instant::now()).await?;
+        let mut fetch = fetcher::prepare(
+            &mut tx,
+            &catalog,
+            request,
+            [chart.name.clone()].into(),
+            Instant::now(),
+        )
+        .await?;
         fetch.held.clear();
         fetches.push(fetch);
     }
     drop(tx);
     for fetch in fetches {
-        if let Some(download) = hub.sources.fetch(fetch).await.ok().flatten().filter(is_same) {
+        if let Some(download) = hub
+            .sources
+            .fetch(fetch)
+            .await
+            .ok()
+            .flatten()
+            .filter(is_same)
+        {
             return Ok(Some(download));
         }
     }
@@ -93,7 +118,9 @@ async fn stored_charts(
     }
     for row in tx.rows() {
         for release in &row.placement.shape.outline.assignment.releases {
-            charts.entry(release.chart.digest).or_insert_with(|| release.chart.clone());
+            charts
+                .entry(release.chart.digest)
+                .or_insert_with(|| release.chart.clone());
         }
     }
     Ok(charts)
@@ -103,7 +130,10 @@ async fn stored_charts(
 pub async fn require_sound_charts(tx: &mut Tx) -> Result<(), Status> {
     for chart in stored_charts(tx, |entry| entry.pushed).await?.into_values() {
         if !tx.has_sound_archive(chart.digest).await? {
-            return Err(Status::data_loss(damaged(&format!("{} {}", chart.name, chart.version))));
+            return Err(Status::data_loss(damaged(&format!(
+                "{} {}",
+                chart.name, chart.version
+            ))));
         }
     }
     Ok(())
@@ -114,16 +144,27 @@ async fn repair(hub: &Arc<Hub>, chart: &ChartRef) -> Result<(), Status> {
     let mut change = Change::begin(hub).await?;
     // It may have been pushed again or collected meanwhile.
     if change.tx.has_sound_archive(chart.digest).await?
-        || !stored_charts(&mut change.tx, |_| true).await?.contains_key(&chart.digest)
+        || !stored_charts(&mut change.tx, |_| true)
+            .await?
+            .contains_key(&chart.digest)
     {
         return Ok(());
     }
     change.warn("", "ChartDamaged", &damaged(&name)).await?;
     change.commit().await?;
-    let Some(download) = fetch_again(hub, chart).await? else { return Ok(()) };
+    let Some(download) = fetch_again(hub, chart).await? else {
+        return Ok(());
+    };
     let mut change = Change::begin(hub).await?;
-    change.tx.save_archive(chart.digest, &download.archive).await?;
-    change.note("", "ChartRepaired", &format!("the hub has a sound copy of {name} again"));
+    change
+        .tx
+        .save_archive(chart.digest, &download.archive)
+        .await?;
+    change.note(
+        "",
+        "ChartRepaired",
+        &format!("the hub has a sound copy of {name} again"),
+    );
     change.commit().await
 }
 
@@ -133,7 +174,13 @@ async fn check_all(hub: &Arc<Hub>) -> Result<Duration, Status> {
     let mut unsound = Vec::new();
     let charts = stored_charts(&mut hub.store.read().await?, |_| true).await?;
     for chart in charts.into_values() {
-        if !hub.store.read().await?.has_sound_archive(chart.digest).await? {
+        if !hub
+            .store
+            .read()
+            .await?
+            .has_sound_archive(chart.digest)
+            .await?
+        {
             unsound.push(chart);
         }
     }
@@ -149,7 +196,10 @@ pub async fn check_regularly(hub: Arc<Hub>) {
         // A failure is the database's, and has been logged.
         let cost = check_all(&hub).await.unwrap_or_default();
         tokio::time::sleep(LEAST_PAUSE.max(cost * 4)).await;
-        _ = tokio::time::timeout(LEAST_ROUND_INTERVAL.max(cost * REST_FACTOR), hub.archives.has_damage.notified())
-            .await;
+        _ = tokio::time::timeout(
+            LEAST_ROUND_INTERVAL.max(cost * REST_FACTOR),
+            hub.archives.has_damage.notified(),
+        )
+        .await;
     }
 }

@@ -11,15 +11,15 @@ use std::time::Instant;
 
 pub use guard::{Confirmation, Guard, unconfirmed};
 use tonic::Status;
+use towline_artifacts::source;
+use towline_link::trust::random_id;
+use towline_model::{CatalogEntry, ChartRequest, ClusterName, KeepReason, Operator, Stamp};
+use towline_plan::{Catalog, Horizon, LossVerdict, RemovalTerms};
 
 use super::fleet::Fleet;
 use super::planning::{BATCH, Outcome, Planning};
 use super::{Hub, fleet, now};
 use crate::store::{self, Cluster, Event, Placement, Row, Tx};
-use towline_artifacts::source;
-use towline_link::trust::random_id;
-use towline_model::{CatalogEntry, ChartRequest, ClusterName, KeepReason, Operator, Stamp};
-use towline_plan::{Catalog, Horizon, RemovalTerms, LossVerdict};
 
 pub struct Change {
     pub hub: Arc<Hub>,
@@ -55,11 +55,17 @@ pub async fn add_own_chart(hub: &Arc<Hub>) -> Result<(), Status> {
     if catalog(&mut change.tx).await?.pinned(&request).is_some() {
         return Ok(());
     }
-    let download = source::resources_chart().await.map_err(|error| Status::internal(error.to_string()))?;
+    let download = source::resources_chart()
+        .await
+        .map_err(|error| Status::internal(error.to_string()))?;
     change
         .tx
         .save_chart(
-            &CatalogEntry { repository: request.repository, chart: download.chart, pushed: true },
+            &CatalogEntry {
+                repository: request.repository,
+                chart: download.chart,
+                pushed: true,
+            },
             &download.archive,
         )
         .await?;
@@ -74,7 +80,13 @@ impl Change {
     /// With nobody to ask, the guard withholds the removals that need a confirmation, and lets the rest of it through.
     pub async fn begin(hub: &Arc<Hub>) -> store::Result<Self> {
         let tx = hub.store.write().await?;
-        Ok(Self { hub: hub.clone(), tx, began: Instant::now(), log: Vec::new(), guard: Guard::default() })
+        Ok(Self {
+            hub: hub.clone(),
+            tx,
+            began: Instant::now(),
+            log: Vec::new(),
+            guard: Guard::default(),
+        })
     }
 
     /// For a command that can be repeated with `--yes`. The guard refuses all of it if it lacks a confirmation.
@@ -86,10 +98,16 @@ impl Change {
 
     /// Makes a revision of each profile whose sources or charts have moved.
     async fn revise(&mut self) -> store::Result<()> {
-        let (catalog, requests) = (catalog(&mut self.tx).await?, fleet::chart_requests(&self.tx));
+        let (catalog, requests) = (
+            catalog(&mut self.tx).await?,
+            fleet::chart_requests(&self.tx),
+        );
         for mut course in fleet::courses(&mut self.tx).await? {
             let (name, before) = (course.profile.name.clone(), course.history.clone());
-            let own = requests.iter().filter(|(profile, _)| *profile == name).map(|(_, request)| request.clone());
+            let own = requests
+                .iter()
+                .filter(|(profile, _)| *profile == name)
+                .map(|(_, request)| request.clone());
             let live = fleet::live(&mut self.tx, &course).await?;
             course.revise(live, &own.collect(), &catalog, now());
             if course.history != before {
@@ -106,7 +124,13 @@ impl Change {
     }
 
     pub async fn replan(&mut self, clusters: &[ClusterName]) -> Result<(), Status> {
-        self.replan_rows(clusters.iter().filter_map(|name| self.tx.row(name)).collect()).await
+        self.replan_rows(
+            clusters
+                .iter()
+                .filter_map(|name| self.tx.row(name))
+                .collect(),
+        )
+        .await
     }
 
     pub async fn replan_rows(&mut self, mut rows: Vec<Arc<Row>>) -> Result<(), Status> {
@@ -120,7 +144,8 @@ impl Change {
         for batch in rows.chunks_mut(BATCH) {
             for row in batch.iter_mut() {
                 let entry = &row.cluster.entry;
-                let derived = towline_plan::derived_labels(&fleet.classifiers, &entry.facts, &entry.derived);
+                let derived =
+                    towline_plan::derived_labels(&fleet.classifiers, &entry.facts, &entry.derived);
                 if derived != entry.derived {
                     Arc::make_mut(&mut Arc::make_mut(row).cluster).entry.derived = derived;
                     self.tx.save_cluster(Cluster::clone(&row.cluster));
@@ -130,7 +155,9 @@ impl Change {
             let mut decided = Vec::new();
             for (row, outcome) in batch.iter().zip(outcomes) {
                 self.judge_losses_behind_pauses(&fleet, row, &outcome);
-                let is_by_labels = self.is_caused_by_labels(&mut planning, row, &outcome).await?;
+                let is_by_labels = self
+                    .is_caused_by_labels(&mut planning, row, &outcome)
+                    .await?;
                 let objection = self.guard.objection(&outcome.losses, is_by_labels);
                 let uninstalls = guard::new_uninstalls(&outcome.losses).count();
                 if self.guard.confirmation.is_some() || (objection.is_none() && uninstalls == 0) {
@@ -159,14 +186,21 @@ impl Change {
         if self.guard.confirmation.is_none() {
             return;
         }
-        let Some(before) = self.hub.store.mirror.row(&row.cluster.name) else { return };
+        let Some(before) = self.hub.store.mirror.row(&row.cluster.name) else {
+            return;
+        };
         let (old, new) = (&before.cluster, &row.cluster);
         if old.labels == new.labels && old.entry.namespace == new.entry.namespace {
             return;
         }
-        let losses = fleet.planner.losses_behind_pauses(&fleet::place(old), &fleet::place(new), &outcome.plan);
+        let losses = fleet.planner.losses_behind_pauses(
+            &fleet::place(old),
+            &fleet::place(new),
+            &outcome.plan,
+        );
         if !losses.is_empty() {
-            self.guard.note_objection(self.guard.objection(&losses, true));
+            self.guard
+                .note_objection(self.guard.objection(&losses, true));
             self.guard.record(&new.name, &losses);
         }
     }
@@ -178,36 +212,68 @@ impl Change {
         row: &Row,
         outcome: &Outcome,
     ) -> Result<bool, Status> {
-        let new_losses = Vec::from_iter(outcome.losses.iter().filter(|loss| loss.verdict == LossVerdict::New));
+        let new_losses = Vec::from_iter(
+            outcome
+                .losses
+                .iter()
+                .filter(|loss| loss.verdict == LossVerdict::New),
+        );
         if new_losses.is_empty() {
             return Ok(false);
         }
         // The mirror moves only at the commit, so it has the cluster as it was before this change.
-        let Some(before) = self.hub.store.mirror.row(&row.cluster.name) else { return Ok(false) };
+        let Some(before) = self.hub.store.mirror.row(&row.cluster.name) else {
+            return Ok(false);
+        };
         let mut cluster = Cluster::clone(&row.cluster);
         cluster.labels.clone_from(&before.cluster.labels);
-        cluster.entry.namespace.clone_from(&before.cluster.entry.namespace);
+        cluster
+            .entry
+            .namespace
+            .clone_from(&before.cluster.entry.namespace);
         if cluster == *row.cluster {
             return Ok(false);
         }
-        let unlabelled = Arc::new(Row { cluster: Arc::new(cluster), ..row.clone() });
+        let unlabelled = Arc::new(Row {
+            cluster: Arc::new(cluster),
+            ..row.clone()
+        });
         let outcomes = planning.plan(&mut self.tx, &[unlabelled]).await?;
         let lost_anyway = Vec::from_iter(outcomes.iter().flat_map(|outcome| &outcome.losses));
-        Ok(new_losses.iter().any(|loss| !lost_anyway.iter().any(|other| other.covers(loss))))
+        Ok(new_losses
+            .iter()
+            .any(|loss| !lost_anyway.iter().any(|other| other.covers(loss))))
     }
 
     /// Plans and stores the clusters whose losses nobody can confirm. Whether any needs other charts than before.
     async fn decide(&mut self, fleet: &Arc<Fleet>, undecided: Undecided) -> Result<bool, Status> {
-        let Undecided { by_objection, uninstalls } = undecided;
+        let Undecided {
+            by_objection,
+            uninstalls,
+        } = undecided;
         let mut has_new_requests = false;
         for (mut withhold, rows) in by_objection {
-            if withhold.is_none() && !self.guard.allows_unattended(&mut self.tx, uninstalls, now()).await? {
+            if withhold.is_none()
+                && !self
+                    .guard
+                    .allows_unattended(&mut self.tx, uninstalls, now())
+                    .await?
+            {
                 withhold = Some(KeepReason::Count);
             }
-            let mut planning = Planning::on_terms(fleet, Horizon::Now, RemovalTerms { withhold, ..self.guard.terms.clone() });
+            let mut planning = Planning::on_terms(
+                fleet,
+                Horizon::Now,
+                RemovalTerms {
+                    withhold,
+                    ..self.guard.terms.clone()
+                },
+            );
             for batch in rows.chunks(BATCH) {
                 let outcomes = planning.plan_to_store(&mut self.tx, batch).await?;
-                has_new_requests |= self.save(&Vec::from_iter(batch.iter().cloned().zip(outcomes))).await?;
+                has_new_requests |= self
+                    .save(&Vec::from_iter(batch.iter().cloned().zip(outcomes)))
+                    .await?;
                 tokio::task::yield_now().await;
             }
         }
@@ -221,24 +287,29 @@ impl Change {
         }
         let changed = Vec::from_iter(planned.iter().filter(|(_, outcome)| !outcome.is_as_before));
         let mut seen = BTreeSet::new();
-        let unstored = Vec::from_iter(
-            changed
+        let unstored = Vec::from_iter(changed.iter().filter(|(_, outcome)| {
+            outcome.shape.get().is_none() && seen.insert(Arc::as_ptr(outcome).addr())
+        }));
+        let plans = Vec::from_iter(
+            unstored
                 .iter()
-                .filter(|(_, outcome)| outcome.shape.get().is_none() && seen.insert(Arc::as_ptr(outcome).addr())),
+                .map(|(row, outcome)| (&outcome.plan, row.placement.shape.digest)),
         );
-        let plans = Vec::from_iter(unstored.iter().map(|(row, outcome)| (&outcome.plan, row.placement.shape.digest)));
         for ((_, outcome), shape) in unstored.iter().zip(self.tx.save_shapes(&plans).await?) {
             _ = outcome.shape.set(shape);
         }
         let mut has_new_requests = false;
         for (row, outcome) in changed {
-            let Some(shape) = outcome.shape.get().cloned() else { continue };
+            let Some(shape) = outcome.shape.get().cloned() else {
+                continue;
+            };
             has_new_requests |= shape.outline.requests != row.placement.shape.outline.requests;
             let last = match row.placement.stamp.counter {
                 0 => self.tx.highest_counter(&row.cluster.name).await?,
                 counter => counter,
             };
-            self.tx.save_placement(row, outcome.placement(shape, &row.placement, last + 1));
+            self.tx
+                .save_placement(row, outcome.placement(shape, &row.placement, last + 1));
         }
         Ok(has_new_requests)
     }
@@ -248,16 +319,40 @@ impl Change {
     pub fn resume(&mut self, row: &Row) {
         let (cluster, before) = (&row.cluster, &row.placement);
         let counter = before.stamp.counter.max(cluster.reported.counter) + 1;
-        let (stamp, generations) = (Stamp { counter, id: random_id() }, vec![counter; before.generations.len()]);
+        let (stamp, generations) = (
+            Stamp {
+                counter,
+                id: random_id(),
+            },
+            vec![counter; before.generations.len()],
+        );
         self.tx.mark_issued(&cluster.name, &cluster.reported);
-        self.tx.save_placement(row, Placement { stamp, generations, ..Placement::clone(before) });
-        self.tx.save_cluster(Cluster { held: false, ..Cluster::clone(cluster) });
-        self.note(cluster.name.as_str(), "Resumed", "an operator ended the hold");
+        self.tx.save_placement(
+            row,
+            Placement {
+                stamp,
+                generations,
+                ..Placement::clone(before)
+            },
+        );
+        self.tx.save_cluster(Cluster {
+            held: false,
+            ..Cluster::clone(cluster)
+        });
+        self.note(
+            cluster.name.as_str(),
+            "Resumed",
+            "an operator ended the hold",
+        );
     }
 
     /// A change in a site's health or connection. It is the site's trouble, and so no warning in the hub's own log.
     pub fn alert(&mut self, event: Event) {
-        self.log.push((false, event.cluster.clone(), format!("{}: {}", event.reason, event.message)));
+        self.log.push((
+            false,
+            event.cluster.clone(),
+            format!("{}: {}", event.reason, event.message),
+        ));
         self.tx.add_event(event);
     }
 
@@ -269,29 +364,55 @@ impl Change {
     pub async fn warn(&mut self, cluster: &str, reason: &str, message: &str) -> store::Result<()> {
         let event = event(cluster, true, reason, message);
         if !self.tx.has_event(&event).await? {
-            self.log.push((true, cluster.to_owned(), format!("{reason}: {message}")));
+            self.log
+                .push((true, cluster.to_owned(), format!("{reason}: {message}")));
         }
         self.tx.add_event(event);
         Ok(())
     }
 
     /// With its entry in the audit log. `action` is the command, and `subject` must hold no values.
-    pub async fn commit_as(mut self, by: &Operator, action: &str, subject: &str) -> Result<(), Status> {
-        self.tx.audit(now(), by.name.as_str(), action, subject).await?;
+    pub async fn commit_as(
+        mut self,
+        by: &Operator,
+        action: &str,
+        subject: &str,
+    ) -> Result<(), Status> {
+        self.tx
+            .audit(now(), by.name.as_str(), action, subject)
+            .await?;
         self.commit().await
     }
 
     pub async fn commit(mut self) -> Result<(), Status> {
         self.guard.check()?;
         for event in self.guard.events() {
-            self.log.push((event.warning, event.cluster.clone(), format!("{}: {}", event.reason, event.message)));
+            self.log.push((
+                event.warning,
+                event.cluster.clone(),
+                format!("{}: {}", event.reason, event.message),
+            ));
             self.tx.add_event(event);
         }
-        let Self { hub, tx, began, log, .. } = self;
-        tx.commit().await.inspect_err(|_| _ = hub.metrics.failed_writes.inc())?;
-        hub.metrics.write_seconds.observe(began.elapsed().as_secs_f64());
+        let Self {
+            hub,
+            tx,
+            began,
+            log,
+            ..
+        } = self;
+        tx.commit()
+            .await
+            .inspect_err(|_| _ = hub.metrics.failed_writes.inc())?;
+        hub.metrics
+            .write_seconds
+            .observe(began.elapsed().as_secs_f64());
         for (is_warning, cluster, line) in log {
-            if is_warning { tracing::warn!(cluster, "{line}") } else { tracing::info!(cluster, "{line}") }
+            if is_warning {
+                tracing::warn!(cluster, "{line}")
+            } else {
+                tracing::info!(cluster, "{line}")
+            }
         }
         Ok(())
     }

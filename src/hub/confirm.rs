@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::bail;
+use towline_model::text::one_line;
 
 use super::data_dir::{self, DataDir};
 use super::now;
 use crate::store::{Event, Location, Unconfirmed};
-use towline_model::text::one_line;
 
 /// Names are `KIND/NAME`.
 pub enum Choice {
@@ -36,7 +36,9 @@ impl Choice {
         }
         let names = BTreeSet::from_iter(names);
         let takes_the_named = matches!(self, Self::Only(_));
-        Ok(waiting.into_iter().partition(|one| names.contains(&one.to_string()) == takes_the_named))
+        Ok(waiting
+            .into_iter()
+            .partition(|one| names.contains(&one.to_string()) == takes_the_named))
     }
 
     fn subject(&self) -> String {
@@ -60,8 +62,12 @@ pub async fn confirm(
         let (confirmed, left) = choice.divide(tx.unconfirmed().await?)?;
         if !is_dry_run && !confirmed.is_empty() {
             tx.confirm(&confirmed).await?;
-            tx.audit(now(), data_dir::CALLER, "hub confirm", &choice.subject()).await?;
-            let message = format!("an admin at the hub confirmed {}", one_line(&choice.subject(), 300));
+            tx.audit(now(), data_dir::CALLER, "hub confirm", &choice.subject())
+                .await?;
+            let message = format!(
+                "an admin at the hub confirmed {}",
+                one_line(&choice.subject(), 300)
+            );
             tx.add_event(Event::new(now(), "", false, "Confirmed", &message));
             tx.commit().await?;
         }
@@ -78,12 +84,23 @@ fn a_choice_divides_what_waits_and_refuses_a_name_that_fits_nothing() {
     let waiting = "cluster/a operator/a operator/admin operator/admin";
     for (choice, confirmed) in [
         (Choice::AllExcept(names("")), Some(waiting)),
-        (Choice::AllExcept(names("operator/admin cluster/a")), Some("operator/a")),
-        (Choice::Only(names("operator/admin")), Some("operator/admin operator/admin")),
+        (
+            Choice::AllExcept(names("operator/admin cluster/a")),
+            Some("operator/a"),
+        ),
+        (
+            Choice::Only(names("operator/admin")),
+            Some("operator/admin operator/admin"),
+        ),
         (Choice::AllExcept(names("cluster/b")), None),
         (Choice::Only(names("a")), None),
     ] {
         let divided = choice.divide(names(waiting)).ok();
-        assert_eq!(divided.map(|(confirmed, _)| confirmed), confirmed.map(names), "{}", choice.subject());
+        assert_eq!(
+            divided.map(|(confirmed, _)| confirmed),
+            confirmed.map(names),
+            "{}",
+            choice.subject()
+        );
     }
 }

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use towline_link::net::HubUrl;
+use towline_link::trust::{Authorities, OperatorConfig, PeerRole, PrivateKey};
+use towline_model::text::age;
+use towline_model::{Operator, OperatorRole};
 
 use super::key_files::{self, IN_USE_FILE, KeyFiles, make_keys};
 use super::now;
 use crate::store::{self, DataKey, Event, Location, Store};
-use towline_link::net::HubUrl;
-use towline_link::trust::{Authorities, OperatorConfig, PrivateKey, PeerRole};
-use towline_model::text::age;
-use towline_model::{Operator, OperatorRole};
 
 pub const DATABASE: &str = "hub.db";
 /// Tells an older copy of the database from the present one.
@@ -26,7 +26,14 @@ const SHARED_MARK: &str = "postgresql";
 /// It is there until a first start has committed, so that one that was killed half way is not taken for a lost hub.
 const FIRST_START: &str = "first-start";
 /// Each shows that a hub has run here.
-const TRACES_OF_USE: [&str; 6] = [MARK_FILE, ADMIN_CONFIG, IN_USE_FILE, SHARED_MARK, "hub.db-wal", DATABASE];
+const TRACES_OF_USE: [&str; 6] = [
+    MARK_FILE,
+    ADMIN_CONFIG,
+    IN_USE_FILE,
+    SHARED_MARK,
+    "hub.db-wal",
+    DATABASE,
+];
 /// A replica whose keys come from a Secret keeps no trace of its own. Keys this old are taken to have been used.
 const MAX_UNUSED_KEY_AGE_SECONDS: i64 = 7 * 86_400;
 /// In the audit log, for the commands that work on the data directory.
@@ -47,17 +54,27 @@ pub fn lock(path: &Path) -> anyhow::Result<File> {
         .mode(0o700)
         .create(path.join("keys"))
         .and_then(|()| File::create(path.join("hub.lock")));
-    let file = opened.with_context(|| format!("cannot use the data directory {}", path.display()))?;
+    let file =
+        opened.with_context(|| format!("cannot use the data directory {}", path.display()))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => {
-            bail!("another hub is running on {}; stop it, or use another --data-dir", path.display())
+            bail!(
+                "another hub is running on {}; stop it, or use another --data-dir",
+                path.display()
+            )
         }
-        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+        Err(TryLockError::Error(error)) => {
+            Err(error).with_context(|| format!("cannot lock {}", path.display()))
+        }
     }
 }
 
-pub async fn new_admin_config(path: &Path, database: Option<&Location>, revoke_others: bool) -> anyhow::Result<String> {
+pub async fn new_admin_config(
+    path: &Path,
+    database: Option<&Location>,
+    revoke_others: bool,
+) -> anyhow::Result<String> {
     let data_dir = DataDir::open_beside_hub(path, database).await?;
     let config = data_dir.admin_config(None, revoke_others).await?;
     data_dir.store.close().await;
@@ -71,7 +88,11 @@ pub async fn accept_loss(path: &Path, database: Option<&Location>) -> anyhow::Re
         "{} lacks a hub's keys; copy keys/ from a backup or a replica, or start a new hub on an empty directory",
         path.display()
     );
-    let _lock = if database.is_none() { Some(lock(path)?) } else { None };
+    let _lock = if database.is_none() {
+        Some(lock(path)?)
+    } else {
+        None
+    };
     check_kind(path, database)?;
     let data_dir = DataDir::connect(path, database).await?;
     let was_blank = match data_dir.store.is_blank().await {
@@ -80,17 +101,29 @@ pub async fn accept_loss(path: &Path, database: Option<&Location>) -> anyhow::Re
     };
     if !was_blank {
         match data_dir.verify(false).await {
-            Ok(()) => bail!("{} is sound, so there is no loss to accept", data_dir.location),
+            Ok(()) => bail!(
+                "{} is sound, so there is no loss to accept",
+                data_dir.location
+            ),
             Err(error) if is_damage(&error) => {}
             Err(error) => return Err(error),
         }
     }
     let mut tx = data_dir.store.write_unverified().await?;
     data_dir.key_files.install(&mut tx).await?;
-    data_dir.key_files.verify(&mut tx, path, &data_dir.location).await?;
+    data_dir
+        .key_files
+        .verify(&mut tx, path, &data_dir.location)
+        .await?;
     tx.start_over(now()).await?;
     tx.audit(now(), CALLER, "hub accept-loss", "").await?;
-    tx.add_event(Event::new(now(), "", true, "HistoryLost", "an admin at the hub accepted the loss of stored data"));
+    tx.add_event(Event::new(
+        now(),
+        "",
+        true,
+        "HistoryLost",
+        "an admin at the hub accepted the loss of stored data",
+    ));
     tx.commit().await?;
     data_dir.store.close().await;
     Ok(was_blank)
@@ -106,10 +139,14 @@ fn sign_of_use(path: &Path) -> Option<String> {
         return None;
     }
     if let Some(trace) = TRACES_OF_USE.iter().find(|trace| path.join(trace).exists()) {
-        return Some(format!("{} shows that a hub has run here", path.join(trace).display()));
+        return Some(format!(
+            "{} shows that a hub has run here",
+            path.join(trace).display()
+        ));
     }
     let key_age = now() - KeyFiles::read(path).ok()?.created()?;
-    (key_age > MAX_UNUSED_KEY_AGE_SECONDS).then(|| format!("the keys are {} old", age(key_age as u64)))
+    (key_age > MAX_UNUSED_KEY_AGE_SECONDS)
+        .then(|| format!("the keys are {} old", age(key_age as u64)))
 }
 
 fn lost(what: impl Display, state: &str, sign_of_use: &str) -> anyhow::Error {
@@ -138,13 +175,19 @@ fn check_kind(path: &Path, database: Option<&Location>) -> anyhow::Result<()> {
         );
     }
     if database.is_none() && !has_file && path.join(SHARED_MARK).exists() {
-        bail!("{} belongs to a hub on PostgreSQL; pass its --database-url", path.display());
+        bail!(
+            "{} belongs to a hub on PostgreSQL; pass its --database-url",
+            path.display()
+        );
     }
     Ok(())
 }
 
 pub fn mark_shared(path: &Path) -> anyhow::Result<()> {
-    write_private(&path.join(SHARED_MARK), "This hub's database is in PostgreSQL.\n")
+    write_private(
+        &path.join(SHARED_MARK),
+        "This hub's database is in PostgreSQL.\n",
+    )
 }
 
 /// Makes the file if it is SQLite's and missing, since SQLite gives its other files the mode of that one.
@@ -152,7 +195,9 @@ pub fn locate(path: &Path, database: Option<&Location>) -> anyhow::Result<Locati
     if database.is_none() && !path.join(DATABASE).exists() {
         write_private(&path.join(DATABASE), "")?;
     }
-    Ok(database.cloned().unwrap_or_else(|| Location::File(path.join(DATABASE))))
+    Ok(database
+        .cloned()
+        .unwrap_or_else(|| Location::File(path.join(DATABASE))))
 }
 
 impl DataDir {
@@ -166,11 +211,15 @@ impl DataDir {
                 if let Some(sign) = &sign_of_use {
                     return Err(lost(path.join(DATABASE).display(), state, sign));
                 }
-                write_private(&path.join(FIRST_START), "The first start of this hub has not finished.\n")?;
+                write_private(
+                    &path.join(FIRST_START),
+                    "The first start of this hub has not finished.\n",
+                )?;
                 make_keys(path)?;
             }
             (Some(database), _) if !KeyFiles::exist(path) => {
-                let probe = Store::open(database, DataKey::new(&[0; 32]).context("no key")?, None).await;
+                let probe =
+                    Store::open(database, DataKey::new(&[0; 32]).context("no key")?, None).await;
                 let probe = probe.with_context(|| format!("cannot open {database}"))?;
                 ensure!(
                     probe.is_blank().await?,
@@ -192,7 +241,8 @@ impl DataDir {
             opened.initialise().await?;
         }
         if path.join(FIRST_START).exists() {
-            fs::remove_file(path.join(FIRST_START)).with_context(|| format!("cannot use {}", path.display()))?;
+            fs::remove_file(path.join(FIRST_START))
+                .with_context(|| format!("cannot use {}", path.display()))?;
         }
         opened.verify(true).await?;
         key_files::mark_in_use(path);
@@ -204,15 +254,22 @@ impl DataDir {
 
     /// For a command that works whether the hub runs or not.
     pub async fn open_beside_hub(path: &Path, database: Option<&Location>) -> anyhow::Result<Self> {
-        let no_hub =
-            || anyhow!("{} holds no hub; start `towline hub` on it first, or pass its --database-url", path.display());
+        let no_hub = || {
+            anyhow!(
+                "{} holds no hub; start `towline hub` on it first, or pass its --database-url",
+                path.display()
+            )
+        };
         if let (None, Some(state)) = (database, state_of_lost_file(path)) {
             let sign = sign_of_use(path).filter(|_| !path.join(SHARED_MARK).exists());
-            return Err(sign.map_or_else(no_hub, |sign| lost(path.join(DATABASE).display(), state, &sign)));
+            return Err(sign.map_or_else(no_hub, |sign| {
+                lost(path.join(DATABASE).display(), state, &sign)
+            }));
         }
         let opened = Self::connect(path, database).await?;
         if opened.store.is_blank().await? {
-            return Err(sign_of_use(path).map_or_else(no_hub, |sign| lost(&opened.location, "empty", &sign)));
+            return Err(sign_of_use(path)
+                .map_or_else(no_hub, |sign| lost(&opened.location, "empty", &sign)));
         }
         opened.verify(false).await?;
         Ok(opened)
@@ -221,9 +278,19 @@ impl DataDir {
     async fn connect(path: &Path, database: Option<&Location>) -> anyhow::Result<Self> {
         let key_files = KeyFiles::read(path)?;
         let location = locate(path, database)?;
-        let store = Store::open(&location, key_files.data_key()?, Some(&path.join(MARK_FILE))).await;
+        let store = Store::open(
+            &location,
+            key_files.data_key()?,
+            Some(&path.join(MARK_FILE)),
+        )
+        .await;
         let store = store.with_context(|| format!("cannot open {location}"))?;
-        Ok(Self { path: path.to_owned(), location, key_files, store })
+        Ok(Self {
+            path: path.to_owned(),
+            location,
+            key_files,
+            store,
+        })
     }
 
     async fn initialise(&self) -> anyhow::Result<()> {
@@ -238,13 +305,17 @@ impl DataDir {
 
     /// Rebuilds what is damaged and can be rebuilt, and fails for the rest.
     async fn verify(&self, loads_fleet: bool) -> anyhow::Result<()> {
-        self.key_files.refuse_foreign_key(&self.store, &self.path, &self.location).await?;
+        self.key_files
+            .refuse_foreign_key(&self.store, &self.path, &self.location)
+            .await?;
         if loads_fleet {
             self.store.load().await?;
         } else {
             self.store.recover().await?;
         }
-        self.key_files.verify(&mut self.store.read().await?, &self.path, &self.location).await
+        self.key_files
+            .verify(&mut self.store.read().await?, &self.path, &self.location)
+            .await
     }
 
     /// Records where the hub can be reached, and returns the path of `admin.yaml`.
@@ -260,10 +331,11 @@ impl DataDir {
     pub async fn renew_admin_config(&self, urls: &[HubUrl]) -> anyhow::Result<()> {
         let path = self.path.join(ADMIN_CONFIG);
         let text = fs::read_to_string(&path).ok();
-        let is_due = match text.and_then(|text| serde_saphyr::from_str::<OperatorConfig>(&text).ok()) {
-            Some(config) => self.is_outdated(&config).await?,
-            None => !path.exists(),
-        };
+        let is_due =
+            match text.and_then(|text| serde_saphyr::from_str::<OperatorConfig>(&text).ok()) {
+                Some(config) => self.is_outdated(&config).await?,
+                None => !path.exists(),
+            };
         if is_due {
             write_private(&path, &self.admin_config(Some(spelt(urls)), false).await?)?;
         }
@@ -273,10 +345,15 @@ impl DataDir {
     async fn is_outdated(&self, config: &OperatorConfig) -> anyhow::Result<bool> {
         let mut tx = self.store.read().await?;
         let authorities = Authorities::from_pems(&tx.authorities().await?)?;
-        if authorities.all().all(|ca| ca.certificate_pem().trim() != config.ca.trim()) {
+        if authorities
+            .all()
+            .all(|ca| ca.certificate_pem().trim() != config.ca.trim())
+        {
             return Ok(true);
         }
-        let Ok(public) = config.key.public() else { return Ok(false) };
+        let Ok(public) = config.key.public() else {
+            return Ok(false);
+        };
         let key = public.fingerprint();
         if tx.operator(key).await?.is_some() {
             return Ok(!tx.is_operator_confirmed(key).await?);
@@ -286,20 +363,38 @@ impl DataDir {
     }
 
     /// Without `urls`, for those of the hub that started last.
-    async fn admin_config(&self, urls: Option<String>, revoke_others: bool) -> anyhow::Result<String> {
+    async fn admin_config(
+        &self,
+        urls: Option<String>,
+        revoke_others: bool,
+    ) -> anyhow::Result<String> {
         let key = PrivateKey::generate()?;
         let public = key.public()?;
         let mut tx = self.store.write().await?;
-        let admin = Operator { name: Operator::BUILT_IN.parse()?, rank: OperatorRole::Admin };
+        let admin = Operator {
+            name: Operator::BUILT_IN.parse()?,
+            rank: OperatorRole::Admin,
+        };
         if revoke_others {
             tx.revoke_operators_named(&admin.name).await?;
         }
         tx.add_operator(public.fingerprint(), &admin, now()).await?;
-        let subject = if revoke_others { "operator/admin, revoking the others" } else { "operator/admin" };
+        let subject = if revoke_others {
+            "operator/admin, revoking the others"
+        } else {
+            "operator/admin"
+        };
         tx.audit(now(), CALLER, "hub admin-config", subject).await?;
         let authority = Authorities::from_pems(&tx.authorities().await?)?.current;
-        let urls = urls.or(tx.setting("urls").await?).context("this hub has not finished its first start")?;
-        let certificate = authority.certify(PeerRole::Operator, Operator::BUILT_IN, &public, OPERATOR_LIFETIME)?;
+        let urls = urls
+            .or(tx.setting("urls").await?)
+            .context("this hub has not finished its first start")?;
+        let certificate = authority.certify(
+            PeerRole::Operator,
+            Operator::BUILT_IN,
+            &public,
+            OPERATOR_LIFETIME,
+        )?;
         let hubs = urls.split(' ').map(str::to_owned).collect();
         let config = serde_saphyr::to_string(&OperatorConfig::new(
             hubs,

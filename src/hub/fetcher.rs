@@ -7,24 +7,36 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
+use towline_artifacts::source::{Fetch, Secrets};
+use towline_link::net::Retry;
+use towline_model::text::one_line;
+use towline_model::{
+    CatalogEntry, ChartLookup, ChartRequest, MAX_MESSAGE_BYTES, Profile, Repository,
+};
+use towline_plan::Catalog;
 
 use super::Hub;
 use super::change::{Change, catalog};
 use crate::store::{self, Tx};
-use towline_artifacts::source::{Fetch, Secrets};
-use towline_link::net::Retry;
-use towline_model::text::one_line;
-use towline_model::{CatalogEntry, ChartRequest, ChartLookup, MAX_MESSAGE_BYTES, Profile, Repository};
-use towline_plan::Catalog;
 
 const FETCHES_PER_REPOSITORY: usize = 4;
 
 /// The requests that only a repository can answer: ranges, and versions that the catalog lacks.
-pub async fn open_requests(tx: &mut Tx, catalog: &Catalog) -> store::Result<BTreeSet<ChartRequest>> {
+pub async fn open_requests(
+    tx: &mut Tx,
+    catalog: &Catalog,
+) -> store::Result<BTreeSet<ChartRequest>> {
     let profiles = tx.profiles().await?;
-    let of_clusters = super::fleet::chart_requests(tx).into_iter().map(|(_, request)| request);
-    let requests = profiles.iter().flat_map(Profile::plain_requests).chain(of_clusters);
-    Ok(requests.filter(|request| catalog.pinned(request).is_none()).collect())
+    let of_clusters = super::fleet::chart_requests(tx)
+        .into_iter()
+        .map(|(_, request)| request);
+    let requests = profiles
+        .iter()
+        .flat_map(Profile::plain_requests)
+        .chain(of_clusters);
+    Ok(requests
+        .filter(|request| catalog.pinned(request).is_none())
+        .collect())
 }
 
 /// `siblings` are the other charts that are wanted from its repository.
@@ -39,15 +51,28 @@ pub async fn prepare<'a>(
         credentials: tx.secret(request.access.credentials.as_ref()).await?,
         ca: tx.secret(request.access.ca.as_ref()).await?,
     };
-    let held = catalog.versions(request).iter().map(|chart| chart.version.clone()).collect();
-    Ok(Fetch { request, secrets, held, siblings, asked })
+    let held = catalog
+        .versions(request)
+        .iter()
+        .map(|chart| chart.version.clone())
+        .collect();
+    Ok(Fetch {
+        request,
+        secrets,
+        held,
+        siblings,
+        asked,
+    })
 }
 
 pub async fn run(hub: Arc<Hub>) {
     let mut inputs = hub.store.mirror.subscribe();
     let fetcher = Arc::new(Fetcher {
         hub,
-        round: watch::Sender::new(Round { asked: Instant::now(), requests: BTreeSet::new() }),
+        round: watch::Sender::new(Round {
+            asked: Instant::now(),
+            requests: BTreeSet::new(),
+        }),
     });
     let mut tasks: BTreeMap<ChartRequest, AbortOnDropHandle<()>> = BTreeMap::new();
     let mut slots: BTreeMap<Repository, Arc<Semaphore>> = BTreeMap::new();
@@ -63,13 +88,18 @@ pub async fn run(hub: Arc<Hub>) {
         };
         tasks.retain(|request, task| requests.contains(request) && !task.is_finished());
         slots.retain(|_, slots| Arc::strong_count(slots) > 1);
-        fetcher.round.send_replace(Round { asked, requests: requests.clone() });
+        fetcher.round.send_replace(Round {
+            asked,
+            requests: requests.clone(),
+        });
         for request in requests {
             let slots = slots
                 .entry(request.repository.clone())
                 .or_insert_with(|| Arc::new(Semaphore::new(FETCHES_PER_REPOSITORY)));
             let task = fetcher.clone().follow(request.clone(), slots.clone());
-            tasks.entry(request).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(task)));
+            tasks
+                .entry(request)
+                .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(task)));
         }
         _ = inputs.wait_for(|news| news.refetches != seen).await;
     }
@@ -98,7 +128,12 @@ impl Fetcher {
         let mut tx = self.hub.store.write().await?;
         let catalog = catalog(&mut tx).await?;
         let requests = open_requests(&mut tx, &catalog).await?;
-        for lookup in tx.lookups().await?.iter().filter(|lookup| !requests.contains(&lookup.request)) {
+        for lookup in tx
+            .lookups()
+            .await?
+            .iter()
+            .filter(|lookup| !requests.contains(&lookup.request))
+        {
             tx.delete_lookup(&lookup.request).await?;
         }
         if tx.inputs().is_none() {
@@ -129,7 +164,12 @@ impl Fetcher {
         }
     }
 
-    async fn attempt(&self, request: &ChartRequest, asked: Instant, slots: &Semaphore) -> Result<Outcome, Status> {
+    async fn attempt(
+        &self,
+        request: &ChartRequest,
+        asked: Instant,
+        slots: &Semaphore,
+    ) -> Result<Outcome, Status> {
         let _slot = slots.acquire().await;
         let fetch = {
             let mut tx = self.hub.store.read().await?;
@@ -149,26 +189,47 @@ impl Fetcher {
         };
         let fetched = self.hub.sources.fetch(fetch).await;
 
-        let error = fetched.as_ref().err().map(|error| one_line(&error.to_string(), MAX_MESSAGE_BYTES));
-        let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Current };
+        let error = fetched
+            .as_ref()
+            .err()
+            .map(|error| one_line(&error.to_string(), MAX_MESSAGE_BYTES));
+        let outcome = if error.is_some() {
+            Outcome::Failed
+        } else {
+            Outcome::Current
+        };
         let mut change = Change::begin(&self.hub).await?;
-        let mut is_news = change.tx.save_lookup(&ChartLookup { request: request.clone(), error: error.clone() }).await?;
+        let mut is_news = change
+            .tx
+            .save_lookup(&ChartLookup {
+                request: request.clone(),
+                error: error.clone(),
+            })
+            .await?;
         if let Some(error) = error.filter(|_| is_news) {
             change.warn("", "ChartUnavailable", &error).await?;
         }
         // A chart that was pushed in the meantime stands.
         let catalog = catalog(&mut change.tx).await?;
-        if let Some(download) = fetched
-            .ok()
-            .flatten()
-            .filter(|new| catalog.versions(request).iter().all(|old| old.version != new.chart.version))
-        {
-            let entry = CatalogEntry { repository: request.shelf(), chart: download.chart, pushed: false };
+        if let Some(download) = fetched.ok().flatten().filter(|new| {
+            catalog
+                .versions(request)
+                .iter()
+                .all(|old| old.version != new.chart.version)
+        }) {
+            let entry = CatalogEntry {
+                repository: request.shelf(),
+                chart: download.chart,
+                pushed: false,
+            };
             change.tx.save_chart(&entry, &download.archive).await?;
             change.note(
                 "",
                 "ChartFetched",
-                &format!("{} {} from {}", entry.chart.name, entry.chart.version, request.repository),
+                &format!(
+                    "{} {} from {}",
+                    entry.chart.name, entry.chart.version, request.repository
+                ),
             );
             is_news = true;
         }

@@ -3,15 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError};
 
+use towline_model::{
+    ChartRequest, Classifier, HealthRule, Profile, ProfileName, RevisionContent, RevisionHistory,
+    Rollout,
+};
+use towline_plan::expand::{NameOrigin, TargetCluster};
+use towline_plan::{Planner, ProfileState, RolloutPolicy};
+
 use super::Hub;
 use super::change::catalog;
 use crate::store::{self, Cluster, Tx};
-use towline_model::{ChartRequest, Classifier, RevisionContent, HealthRule, RevisionHistory, Profile, ProfileName, Rollout};
-use towline_plan::expand::{NameOrigin, TargetCluster};
-use towline_plan::{ProfileState, Planner, RolloutPolicy};
 
 pub fn place(cluster: &Cluster) -> TargetCluster {
-    let naming = if cluster.entry.is_name_unapproved { NameOrigin::Chosen } else { NameOrigin::Approved };
+    let naming = if cluster.entry.is_name_unapproved {
+        NameOrigin::Chosen
+    } else {
+        NameOrigin::Approved
+    };
     TargetCluster {
         name: cluster.name.clone(),
         namespace: cluster.entry.namespace.clone(),
@@ -21,11 +29,17 @@ pub fn place(cluster: &Cluster) -> TargetCluster {
 }
 
 pub async fn courses(tx: &mut Tx) -> store::Result<Vec<ProfileState>> {
-    let mut histories =
-        BTreeMap::from_iter(tx.all::<RevisionHistory>().await?.into_iter().map(|history| (history.profile.clone(), history)));
+    let mut histories = BTreeMap::from_iter(
+        tx.all::<RevisionHistory>()
+            .await?
+            .into_iter()
+            .map(|history| (history.profile.clone(), history)),
+    );
     let rollouts = tx.all::<Rollout>().await?;
     let course = |profile: Profile| ProfileState {
-        history: histories.remove(&profile.name).unwrap_or_else(|| RevisionHistory::new(profile.name.clone())),
+        history: histories
+            .remove(&profile.name)
+            .unwrap_or_else(|| RevisionHistory::new(profile.name.clone())),
         policy: RolloutPolicy::of(&profile, &rollouts),
         profile,
     };
@@ -44,10 +58,13 @@ pub async fn live(tx: &mut Tx, course: &ProfileState) -> store::Result<RevisionC
 /// The charts that clusters' plans need, and that their profiles do not name outright.
 pub fn chart_requests(tx: &Tx) -> BTreeSet<(ProfileName, ChartRequest)> {
     let rows = tx.rows();
-    BTreeSet::from_iter(rows.iter().flat_map(|row| &row.placement.shape.outline.requests))
-        .into_iter()
-        .cloned()
-        .collect()
+    BTreeSet::from_iter(
+        rows.iter()
+            .flat_map(|row| &row.placement.shape.outline.requests),
+    )
+    .into_iter()
+    .cloned()
+    .collect()
 }
 
 pub struct Fleet {
@@ -58,13 +75,25 @@ pub struct Fleet {
 impl Hub {
     pub(super) async fn fleet(&self, tx: &mut Tx) -> store::Result<Arc<Fleet>> {
         let known = || self.fleet.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, fleet)) = known().clone().filter(|(inputs, _)| Some(*inputs) == tx.inputs()) {
+        if let Some((_, fleet)) = known()
+            .clone()
+            .filter(|(inputs, _)| Some(*inputs) == tx.inputs())
+        {
             return Ok(fleet);
         }
-        let (rules, classifiers) =
-            (tx.all::<HealthRule>().await?.into_iter().map(|manifest| manifest.rule).collect(), tx.all().await?);
+        let (rules, classifiers) = (
+            tx.all::<HealthRule>()
+                .await?
+                .into_iter()
+                .map(|manifest| manifest.rule)
+                .collect(),
+            tx.all().await?,
+        );
         let planner = Planner::new(courses(tx).await?, rules, &classifiers, catalog(tx).await?);
-        let fleet = Arc::new(Fleet { planner, classifiers });
+        let fleet = Arc::new(Fleet {
+            planner,
+            classifiers,
+        });
         if let Some(inputs) = tx.inputs() {
             *known() = Some((inputs, fleet.clone()));
         }

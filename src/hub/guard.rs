@@ -11,11 +11,11 @@ use tonic::body::Body;
 use tonic::server::NamedService;
 use tonic::transport::server::TlsConnectInfo;
 use tower::{Service, ServiceExt};
+use towline_link::trust::{Peer, PeerRole};
+use towline_model::{Digest, Operator};
 
 use super::{Hub, admin, now};
 use crate::store::{self, CredentialKind, Row};
-use towline_link::trust::{Peer, PeerRole};
-use towline_model::{Digest, Operator};
 
 #[derive(Clone)]
 pub struct Guard<S> {
@@ -36,8 +36,12 @@ impl<S: NamedService> NamedService for Guard<S> {
 
 impl<S> Service<http::Request<Body>> for Guard<S>
 where
-    S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future: Send>
-        + Clone
+    S: Service<
+            http::Request<Body>,
+            Response = http::Response<Body>,
+            Error = Infallible,
+            Future: Send,
+        > + Clone
         + Send
         + 'static,
 {
@@ -53,12 +57,16 @@ where
         let Self { hub, role, inner } = self.clone();
         let peer = presented(request.extensions(), role);
         Box::pin(async move {
-            let admitted = async { authorise(&hub, &peer?).await }.await.and_then(|operator| {
-                let Some(operator) = operator else { return Ok(()) };
-                admin::check_call(&operator, request.uri().path())?;
-                request.extensions_mut().insert(operator);
-                Ok(())
-            });
+            let admitted = async { authorise(&hub, &peer?).await }
+                .await
+                .and_then(|operator| {
+                    let Some(operator) = operator else {
+                        return Ok(());
+                    };
+                    admin::check_call(&operator, request.uri().path())?;
+                    request.extensions_mut().insert(operator);
+                    Ok(())
+                });
             match admitted {
                 Ok(()) => inner.oneshot(request).await,
                 Err(status) => Ok(status.into_http()),
@@ -71,14 +79,18 @@ where
 pub async fn authorise(hub: &Hub, peer: &Peer) -> Result<Option<Operator>, Status> {
     let operator = check_standing(hub, peer).await?;
     if now() > peer.expires {
-        return Err(Status::unauthenticated("the client certificate has expired by the hub's clock"));
+        return Err(Status::unauthenticated(
+            "the client certificate has expired by the hub's clock",
+        ));
     }
     Ok(operator)
 }
 
 /// The caller's certificate, which TLS has verified, if it has the role.
 pub fn presented(extensions: &Extensions, role: PeerRole) -> Result<Peer, Status> {
-    let chain = extensions.get::<TlsConnectInfo<()>>().and_then(TlsConnectInfo::peer_certs);
+    let chain = extensions
+        .get::<TlsConnectInfo<()>>()
+        .and_then(TlsConnectInfo::peer_certs);
     let needed = format!("this call needs an {}'s client certificate", role.as_str());
     match chain.and_then(|chain| Peer::from_certificate(chain.first()?).ok()) {
         Some(peer) if peer.role == role => Ok(peer),
@@ -90,7 +102,9 @@ pub fn presented(extensions: &Extensions, role: PeerRole) -> Result<Peer, Status
 /// All but expiry.
 pub async fn check_standing(hub: &Hub, peer: &Peer) -> Result<Option<Operator>, Status> {
     if !hub.keys.get().issuers.contains(&peer.issuer) {
-        return Err(Status::permission_denied("the CA of this certificate has been retired"));
+        return Err(Status::permission_denied(
+            "the CA of this certificate has been retired",
+        ));
     }
     let key = peer.key.fingerprint();
     match peer.role {
@@ -101,7 +115,12 @@ pub async fn check_standing(hub: &Hub, peer: &Peer) -> Result<Option<Operator>, 
 
 async fn check_site(hub: &Hub, name: &str, key: Digest) -> Result<(), Status> {
     let mirror = &hub.store.mirror;
-    let is_known = speaks_for(mirror.row(&name.parse().map_err(crate::invalid)?), name, key).is_ok();
+    let is_known = speaks_for(
+        mirror.row(&name.parse().map_err(crate::invalid)?),
+        name,
+        key,
+    )
+    .is_ok();
     if is_known && !mirror.is_unconfirmed(key) && !mirror.is_stale() {
         return Ok(());
     }
@@ -126,7 +145,10 @@ async fn check_operator(hub: &Hub, key: Digest) -> Result<Operator, Status> {
         ));
     };
     if !tx.is_operator_confirmed(key).await? {
-        return Err(unconfirmed(CredentialKind::Operator, operator.name.as_str()));
+        return Err(unconfirmed(
+            CredentialKind::Operator,
+            operator.name.as_str(),
+        ));
     }
     Ok(operator)
 }
@@ -137,7 +159,8 @@ fn unconfirmed(kind: CredentialKind, name: &str) -> Status {
 
 /// The cluster's row, unless it was deleted or has another key now.
 pub fn speaks_for(row: Option<Arc<Row>>, name: &str, key: Digest) -> Result<Arc<Row>, Status> {
-    row.filter(|row| row.cluster.key == Some(key)).ok_or_else(|| revoked(name))
+    row.filter(|row| row.cluster.key == Some(key))
+        .ok_or_else(|| revoked(name))
 }
 
 fn revoked(cluster: &str) -> Status {

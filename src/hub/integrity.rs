@@ -24,16 +24,22 @@ pub async fn inspect_regularly(hub: Arc<Hub>) {
     let mut cost = Duration::ZERO;
     loop {
         tokio::time::sleep(TICK.max(cost * URGENT_REST_FACTOR)).await;
-        let due = Instant::now() + (cost * REST_FACTOR).clamp(LEAST_INSPECTION_INTERVAL, LONGEST_INSPECTION_INTERVAL);
+        let due = Instant::now()
+            + (cost * REST_FACTOR).clamp(LEAST_INSPECTION_INTERVAL, LONGEST_INSPECTION_INTERVAL);
         while hub.store.damage().is_none() && Instant::now() < due {
-            if tokio::time::timeout(TICK, hub.store.await_suspicion()).await.is_ok() {
+            if tokio::time::timeout(TICK, hub.store.await_suspicion())
+                .await
+                .is_ok()
+            {
                 break;
             }
         }
         let began = Instant::now();
         match hub.store.inspect().await {
             // The time that it waited for a database that is away says nothing of the cost. `beat` reports that.
-            Err(store::Error::Database(error)) => tracing::debug!("cannot inspect the database: {error}"),
+            Err(store::Error::Database(error)) => {
+                tracing::debug!("cannot inspect the database: {error}")
+            }
             Err(error) => {
                 cost = began.elapsed();
                 let outage = error.to_string();
@@ -50,12 +56,18 @@ pub async fn inspect_regularly(hub: Arc<Hub>) {
 pub async fn await_lost_file(hub: &Hub) -> anyhow::Error {
     loop {
         tokio::time::sleep(TICK).await;
-        if let Err(store::Error::Damaged(lost @ Damage::File { .. })) = hub.store.check_file().await {
+        if let Err(store::Error::Damaged(lost @ Damage::File { .. })) = hub.store.check_file().await
+        {
             let remedy = match hub.store.rescue().await {
-                Some(copy) => format!("all that it held is saved in {}, which can take its place", copy.display()),
+                Some(copy) => format!(
+                    "all that it held is saved in {}, which can take its place",
+                    copy.display()
+                ),
                 None => "put a sound copy back, or run `towline restore` with a backup".to_owned(),
             };
-            return anyhow!("{lost}; {remedy}; delete hub.db-wal and hub.db-shm whenever you replace hub.db");
+            return anyhow!(
+                "{lost}; {remedy}; delete hub.db-wal and hub.db-shm whenever you replace hub.db"
+            );
         }
     }
 }
@@ -84,7 +96,13 @@ pub async fn keep_files(hub: Arc<Hub>) {
             reported = warnings;
         }
         let seen = hub.store.mirror.news().rewinds;
-        if seen != rewinds && hub.data_dir.renew_admin_config(&hub.announced_urls).await.is_ok() {
+        if seen != rewinds
+            && hub
+                .data_dir
+                .renew_admin_config(&hub.announced_urls)
+                .await
+                .is_ok()
+        {
             rewinds = seen;
         }
     }

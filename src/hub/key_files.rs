@@ -5,11 +5,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use towline_link::trust::{self, Authority};
+use towline_model::{Digest, Sensitive};
 
 use super::data_dir::write_private;
 use crate::store::{Damage, DataKey, Location, Store, Tx};
-use towline_link::trust::{self, Authority};
-use towline_model::{Digest, Sensitive};
 
 pub const CA_FILE: &str = "keys/ca.pem";
 pub const DATA_KEY_FILE: &str = "keys/data.key";
@@ -24,7 +24,10 @@ pub struct KeyFiles {
 }
 
 fn make_folder(path: &Path) -> anyhow::Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(path.join("keys"));
+    let made = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path.join("keys"));
     made.with_context(|| format!("cannot use {}", path.display()))
 }
 
@@ -35,7 +38,10 @@ pub fn make_keys(path: &Path) -> anyhow::Result<()> {
         write_private(&path.join(CA_FILE), &Authority::generate_pem()?)?;
     }
     if !path.join(DATA_KEY_FILE).exists() {
-        write_private(&path.join(DATA_KEY_FILE), &hex::encode(trust::random::<32>()))?;
+        write_private(
+            &path.join(DATA_KEY_FILE),
+            &hex::encode(trust::random::<32>()),
+        )?;
     }
     Ok(())
 }
@@ -43,7 +49,10 @@ pub fn make_keys(path: &Path) -> anyhow::Result<()> {
 pub fn mark_in_use(path: &Path) {
     if !path.join(IN_USE_FILE).exists() {
         // Keys from a Kubernetes Secret are read-only.
-        _ = write_private(&path.join(IN_USE_FILE), "A hub has used these keys, so an empty database is a lost one.\n");
+        _ = write_private(
+            &path.join(IN_USE_FILE),
+            "A hub has used these keys, so an empty database is a lost one.\n",
+        );
     }
 }
 
@@ -57,8 +66,12 @@ impl KeyFiles {
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let advice =
-            |name: &str| format!("cannot read {}; restore it from a backup of this hub", path.join(name).display());
+        let advice = |name: &str| {
+            format!(
+                "cannot read {}; restore it from a backup of this hub",
+                path.join(name).display()
+            )
+        };
         Self::parse(|name| Ok(fs::read_to_string(path.join(name))?), advice)
     }
 
@@ -71,12 +84,19 @@ impl KeyFiles {
         let authority = Authority::from_pem(&authority_pem).with_context(|| blame(CA_FILE))?;
         let data_key_text = text(DATA_KEY_FILE).with_context(|| blame(DATA_KEY_FILE))?;
         data_key(&data_key_text).with_context(|| blame(DATA_KEY_FILE))?;
-        Ok(Self { authority_pem, data_key_text, authority })
+        Ok(Self {
+            authority_pem,
+            data_key_text,
+            authority,
+        })
     }
 
     /// By their names. The CA comes last, so that no hub starts on half of them.
     pub fn texts(&self) -> [(&'static str, &str); 2] {
-        [(DATA_KEY_FILE, &self.data_key_text), (CA_FILE, &self.authority_pem)]
+        [
+            (DATA_KEY_FILE, &self.data_key_text),
+            (CA_FILE, &self.authority_pem),
+        ]
     }
 
     pub fn data_key(&self) -> anyhow::Result<DataKey> {
@@ -93,25 +113,47 @@ impl KeyFiles {
     }
 
     fn fingerprints(&self) -> [(&'static str, String); 2] {
-        [(CA_FILE, self.authority.fingerprint().to_string()), (DATA_KEY_FILE, self.data_key_fingerprint())]
+        [
+            (CA_FILE, self.authority.fingerprint().to_string()),
+            (DATA_KEY_FILE, self.data_key_fingerprint()),
+        ]
     }
 
     /// This comes before all other checks, to which a wrong data key would look like a damaged database.
-    pub async fn refuse_foreign_key(&self, store: &Store, path: &Path, location: &Location) -> anyhow::Result<()> {
-        let is_foreign = store.has_foreign_key(DATA_KEY_FILE, &self.data_key_fingerprint()).await?;
+    pub async fn refuse_foreign_key(
+        &self,
+        store: &Store,
+        path: &Path,
+        location: &Location,
+    ) -> anyhow::Result<()> {
+        let is_foreign = store
+            .has_foreign_key(DATA_KEY_FILE, &self.data_key_fingerprint())
+            .await?;
         ensure!(!is_foreign, foreign(path, DATA_KEY_FILE, location));
         Ok(())
     }
 
     /// Fails unless the database is a whole hub's, and these are its keys.
-    pub async fn verify(&self, tx: &mut Tx, path: &Path, location: &Location) -> anyhow::Result<()> {
+    pub async fn verify(
+        &self,
+        tx: &mut Tx,
+        path: &Path,
+        location: &Location,
+    ) -> anyhow::Result<()> {
         for (name, fingerprint) in self.fingerprints() {
-            let lost = || Damage::Table { table: "settings", finding: format!("lacks the fingerprint of {name}") };
+            let lost = || Damage::Table {
+                table: "settings",
+                finding: format!("lacks the fingerprint of {name}"),
+            };
             let known = tx.setting(name).await?.ok_or_else(lost)?;
             ensure!(known == fingerprint, foreign(path, name, location));
         }
         if tx.authorities().await?.is_empty() {
-            return Err(Damage::Table { table: "keys", finding: "lacks the CAs".to_owned() }.into());
+            return Err(Damage::Table {
+                table: "keys",
+                finding: "lacks the CAs".to_owned(),
+            }
+            .into());
         }
         tx.signer().await?;
         Ok(())
@@ -120,12 +162,17 @@ impl KeyFiles {
     /// Gives the database whatever it lacks of a hub's identity.
     pub async fn install(&self, tx: &mut Tx) -> anyhow::Result<()> {
         for (name, fingerprint) in self.fingerprints() {
-            if tx.setting(name).await?.is_none_or(|known| known.parse::<Digest>().is_err()) {
+            if tx
+                .setting(name)
+                .await?
+                .is_none_or(|known| known.parse::<Digest>().is_err())
+            {
                 tx.set_setting(name, &fingerprint).await?;
             }
         }
         if tx.authorities().await?.is_empty() {
-            tx.save_authorities(&[Sensitive::new(self.authority_pem.clone())]).await?;
+            tx.save_authorities(&[Sensitive::new(self.authority_pem.clone())])
+                .await?;
         }
         Ok(tx.ensure_signer().await?)
     }
@@ -144,12 +191,22 @@ impl KeyFiles {
                     file.display()
                 )),
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound && path.exists() => {
-                    warnings.push(match make_folder(path).and_then(|()| write_private(&file, text)) {
-                        Ok(()) => format!("{} was gone, and has been written again", file.display()),
-                        Err(error) => format!("{} is gone, so take a backup now: {error:#}", file.display()),
-                    });
+                    warnings.push(
+                        match make_folder(path).and_then(|()| write_private(&file, text)) {
+                            Ok(()) => {
+                                format!("{} was gone, and has been written again", file.display())
+                            }
+                            Err(error) => format!(
+                                "{} is gone, so take a backup now: {error:#}",
+                                file.display()
+                            ),
+                        },
+                    );
                 }
-                Err(error) => warnings.push(format!("cannot read {}, so take a backup now: {error}", file.display())),
+                Err(error) => warnings.push(format!(
+                    "cannot read {}, so take a backup now: {error}",
+                    file.display()
+                )),
             }
         }
         warnings

@@ -6,11 +6,11 @@ use std::time::Duration;
 use rustls::ServerConfig;
 use tokio::sync::{Mutex, watch};
 use tonic::Status;
+use towline_link::net;
+use towline_link::trust::{Authorities, Authority, PeerRole, PublicKey};
 
 use super::Hub;
 use crate::store::{self, CredentialKind, Tx};
-use towline_link::net;
-use towline_link::trust::{Authorities, Authority, PublicKey, PeerRole};
 
 pub struct Keys {
     pub authorities: Arc<Authorities>,
@@ -44,8 +44,16 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn new(keys: Keys, hosts: Vec<String>) -> anyhow::Result<Self> {
-        let tls = watch::Sender::new(Arc::new(net::server_config(keys.authorities.clone(), hosts.clone())?));
-        Ok(Self { current: watch::Sender::new(Arc::new(keys)), tls, hosts, reading: Mutex::default() })
+        let tls = watch::Sender::new(Arc::new(net::server_config(
+            keys.authorities.clone(),
+            hosts.clone(),
+        )?));
+        Ok(Self {
+            current: watch::Sender::new(Arc::new(keys)),
+            tls,
+            hosts,
+            reading: Mutex::default(),
+        })
     }
 
     pub fn get(&self) -> Arc<Keys> {
@@ -55,13 +63,20 @@ impl Keeper {
 
 impl Hub {
     pub(super) async fn refresh_keys(&self) -> Result<(), Status> {
-        let (keeper, failed) =
-            (&self.keys, |error| Status::unavailable(format!("cannot read the hub's keys: {error:#}")));
+        let (keeper, failed) = (&self.keys, |error| {
+            Status::unavailable(format!("cannot read the hub's keys: {error:#}"))
+        });
         let _alone = keeper.reading.lock().await;
-        let (old, new) = (keeper.get(), Keys::read(&mut self.store.read().await?).await.map_err(failed)?);
+        let (old, new) = (
+            keeper.get(),
+            Keys::read(&mut self.store.read().await?)
+                .await
+                .map_err(failed)?,
+        );
         if (&old.issuers, &old.bundle_key) != (&new.issuers, &new.bundle_key) {
             keeper.tls.send_replace(Arc::new(
-                net::server_config(new.authorities.clone(), keeper.hosts.clone()).map_err(failed)?,
+                net::server_config(new.authorities.clone(), keeper.hosts.clone())
+                    .map_err(failed)?,
             ));
             keeper.current.send_replace(Arc::new(new));
         }
@@ -69,13 +84,26 @@ impl Hub {
     }
 
     /// In PEM, followed by its CA's.
-    pub(super) fn certify_agent(&self, keys: &Keys, name: &str, key: &PublicKey) -> Result<String, Status> {
+    pub(super) fn certify_agent(
+        &self,
+        keys: &Keys,
+        name: &str,
+        key: &PublicKey,
+    ) -> Result<String, Status> {
         if self.store.mirror.is_unconfirmed(key.fingerprint()) {
             return Err(store::Error::Unconfirmed(CredentialKind::Cluster, name.to_owned()).into());
         }
         let authority = &keys.authorities.current;
-        let certificate = authority.certify(PeerRole::Agent, name, key, self.settings.certificate_lifetime);
-        Ok(certificate.map_err(|error| Status::invalid_argument(error.to_string()))? + authority.certificate_pem())
+        let certificate = authority.certify(
+            PeerRole::Agent,
+            name,
+            key,
+            self.settings.certificate_lifetime,
+        );
+        Ok(
+            certificate.map_err(|error| Status::invalid_argument(error.to_string()))?
+                + authority.certificate_pem(),
+        )
     }
 }
 

@@ -40,21 +40,20 @@ use std::time::Duration;
 
 use anyhow::Context;
 pub use confirm::{Choice, Confirmed, confirm};
+use data_dir::DataDir;
 pub use data_dir::{accept_loss, new_admin_config, write_private};
 use futures::StreamExt;
+use guard::Guard;
 pub use key_files::make_keys;
+use keys::Keys;
+use links::Links;
 pub use restore::restore;
+use store::{Location, Store};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::transport::Server;
-
-use store::{Location, Store};
-use data_dir::DataDir;
-use guard::Guard;
-use keys::Keys;
-use links::Links;
 use towline_artifacts::source::{Mirror, Sources};
 use towline_link::net::{self, HubUrl};
 use towline_link::trust::{PeerRole, random_id};
@@ -63,8 +62,7 @@ use towline_link::wire::v1::admin_service_server::AdminServiceServer;
 use towline_link::wire::v1::agent_service_server::AgentServiceServer;
 use towline_link::wire::v1::enrolment_service_server::EnrolmentServiceServer;
 use towline_link::wire::v1::relay_service_server::RelayServiceServer;
-use towline_model::Invalid;
-use towline_model::manifest;
+use towline_model::{Invalid, manifest};
 
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 
@@ -148,32 +146,54 @@ fn invalid(error: Invalid) -> Status {
 pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Result<()> {
     let _lock = data_dir::lock(&settings.data_dir)?;
     // A limit on the size of files is then an error like a full disk, and not the end of the process.
-    let _file_limit = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(libc::SIGXFSZ))?;
+    let _file_limit =
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(libc::SIGXFSZ))?;
     // Before listening, or a large fleet would fill the port's queue meanwhile, and keep operators out.
     let data_dir = DataDir::open_or_create(&settings.data_dir, settings.database.as_ref()).await?;
-    let listener =
-        net::listen(&settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
+    let listener = net::listen(&settings.listen)
+        .await
+        .with_context(|| format!("cannot listen on {}", settings.listen))?;
     let (address, mut sockets) = (listener.local_addr()?, net::sockets(listener));
     if let Some(web) = &settings.web_listen {
-        let listener = net::listen(web).await.with_context(|| format!("cannot listen on {web}"))?;
+        let listener = net::listen(web)
+            .await
+            .with_context(|| format!("cannot listen on {web}"))?;
         tracing::info!("taking WebSockets on {}", listener.local_addr()?);
         // A link's own heartbeats come before a ping is due.
-        sockets = futures::stream::select(sockets, net::web_sockets(listener, settings.heartbeat * 5 / 4)).boxed();
+        sockets = futures::stream::select(
+            sockets,
+            net::web_sockets(listener, settings.heartbeat * 5 / 4),
+        )
+        .boxed();
     }
     let local = local_url(address)?;
     let announced_urls = [std::slice::from_ref(&local), &settings.advertise].concat();
     let admin_config = data_dir.announce(&announced_urls).await?;
     let (store, links) = (data_dir.store.clone(), Arc::<Links>::default());
     let waker = links.clone();
-    store.mirror.listen(move |cluster| waker.get(cluster).into_iter().for_each(|link| link.changed.notify_one()));
+    store.mirror.listen(move |cluster| {
+        waker
+            .get(cluster)
+            .into_iter()
+            .for_each(|link| link.changed.notify_one())
+    });
 
-    let hosts = settings.advertise.iter().chain([&local]).map(|url| url.host().to_owned()).collect();
+    let hosts = settings
+        .advertise
+        .iter()
+        .chain([&local])
+        .map(|url| url.host().to_owned())
+        .collect();
     let (scribe, jobs) = scribe::ReportWriter::new();
     let hub = Arc::new(Hub {
         replica: random_id(),
         peer_url: peer_url(&settings, address).await?.to_string(),
         tunnels: tunnels::Tunnels::default(),
-        urls: if settings.advertise.is_empty() { vec![local] } else { settings.advertise.clone() },
+        urls: if settings.advertise.is_empty() {
+            vec![local]
+        } else {
+            settings.advertise.clone()
+        },
         keys: keys::Keeper::new(Keys::read(&mut store.read().await?).await?, hosts)?,
         sources: Sources::new(settings.mirrors.clone()),
         fleet: Mutex::default(),
@@ -193,7 +213,9 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
         scribe,
         shutdown,
     });
-    hub.store.mark_alive(&hub.replica, &hub.peer_url, now()).await?;
+    hub.store
+        .mark_alive(&hub.replica, &hub.peer_url, now())
+        .await?;
     let failed = |status: Status| anyhow::anyhow!("{}", status.message());
     change::upgrade::run(&hub).await.map_err(failed)?;
     change::add_own_chart(&hub).await.map_err(failed)?;
@@ -215,14 +237,19 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
         tracing::warn!("the hub was restored, and refuses its sites until `towline hub confirm`");
     }
     let observe = async {
-        let Some(address) = &hub.settings.metrics_listen else { return std::future::pending().await };
+        let Some(address) = &hub.settings.metrics_listen else {
+            return std::future::pending().await;
+        };
         net::endpoints::serve_port(address, &*hub).await
     };
     let grace_over = async {
         hub.shutdown.cancelled().await;
         tokio::time::sleep(SHUTDOWN_GRACE).await;
     };
-    tracing::info!("the hub listens on {address}; operators use --config {}", admin_config.display());
+    tracing::info!(
+        "the hub listens on {address}; operators use --config {}",
+        admin_config.display()
+    );
     tokio::select! {
         served = serve(&hub, sockets) => served?,
         Err(error) = observe => return Err(error),
@@ -239,16 +266,24 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
 
 async fn serve(hub: &Arc<Hub>, sockets: net::Sockets) -> anyhow::Result<()> {
     let (health, health_service) = tonic_health::server::health_reporter();
-    health.set_serving::<EnrolmentServiceServer<enrolment::Service>>().await;
-    health.set_serving::<AgentServiceServer<agents::Service>>().await;
-    health.set_serving::<AdminServiceServer<admin::Service>>().await;
+    health
+        .set_serving::<EnrolmentServiceServer<enrolment::Service>>()
+        .await;
+    health
+        .set_serving::<AgentServiceServer<agents::Service>>()
+        .await;
+    health
+        .set_serving::<AdminServiceServer<admin::Service>>()
+        .await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(wire::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let enrolment = EnrolmentServiceServer::new(enrolment::Service(hub.clone())).max_decoding_message_size(16 << 10);
-    let agents = AgentServiceServer::new(agents::Service(hub.clone())).max_decoding_message_size(reports::MAX_BYTES);
+    let enrolment = EnrolmentServiceServer::new(enrolment::Service(hub.clone()))
+        .max_decoding_message_size(16 << 10);
+    let agents = AgentServiceServer::new(agents::Service(hub.clone()))
+        .max_decoding_message_size(reports::MAX_BYTES);
     let admin = AdminServiceServer::new(admin::Service(hub.clone()))
         .max_decoding_message_size(manifest::MAX_TOTAL_BYTES + (4 << 20));
     let connections = net::accept(sockets, hub.keys.tls.subscribe()).map(Ok::<_, std::io::Error>);
@@ -261,7 +296,10 @@ async fn serve(hub: &Arc<Hub>, sockets: net::Sockets) -> anyhow::Result<()> {
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(enrolment)
-        .add_service(RelayServiceServer::new(tunnels::Service(hub.clone())).max_decoding_message_size(64 << 10))
+        .add_service(
+            RelayServiceServer::new(tunnels::Service(hub.clone()))
+                .max_decoding_message_size(64 << 10),
+        )
         .add_service(Guard::new(hub.clone(), PeerRole::Agent, agents))
         .add_service(Guard::new(hub.clone(), PeerRole::Operator, admin))
         .serve_with_incoming_shutdown(connections, hub.shutdown.cancelled());
@@ -270,14 +308,23 @@ async fn serve(hub: &Arc<Hub>, sockets: net::Sockets) -> anyhow::Result<()> {
 
 /// By default, at the address from which it reaches the database.
 async fn peer_url(settings: &Settings, mut address: SocketAddr) -> anyhow::Result<HubUrl> {
-    if let (Some(Location::Server(server)), true) = (&settings.database, address.ip().is_unspecified()) {
+    if let (Some(Location::Server(server)), true) =
+        (&settings.database, address.ip().is_unspecified())
+    {
         // Connecting a UDP socket sends nothing, and picks the route.
         let socket = tokio::net::UdpSocket::bind((address.ip(), 0)).await?;
-        if socket.connect((server.get_host(), server.get_port())).await.is_ok() {
+        if socket
+            .connect((server.get_host(), server.get_port()))
+            .await
+            .is_ok()
+        {
             address.set_ip(socket.local_addr()?.ip().to_canonical());
         }
     }
-    settings.peer_address.clone().map_or_else(|| local_url(address), Ok)
+    settings
+        .peer_address
+        .clone()
+        .map_or_else(|| local_url(address), Ok)
 }
 
 fn local_url(mut address: SocketAddr) -> anyhow::Result<HubUrl> {

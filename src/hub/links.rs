@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
-
-use super::now;
 use towline_link::trust::random_id;
 use towline_link::wire::v1::TunnelCall;
 use towline_model::{ClusterName, Digest};
+
+use super::now;
 
 pub const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_TUNNEL_CALLS: usize = 64;
@@ -44,7 +44,10 @@ impl Link {
     }
 
     pub fn call_for_tunnel(&self, call: TunnelCall) -> Result<(), String> {
-        let mut calls = self.tunnel_calls.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut calls = self
+            .tunnel_calls
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if calls.len() >= MAX_TUNNEL_CALLS {
             return Err("the agent does not read what the hub sends".to_owned());
         }
@@ -54,7 +57,12 @@ impl Link {
     }
 
     pub fn take_tunnel_calls(&self) -> Vec<TunnelCall> {
-        std::mem::take(&mut self.tunnel_calls.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(
+            &mut self
+                .tunnel_calls
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
+        )
     }
 
     pub async fn answers(&self) -> bool {
@@ -82,7 +90,9 @@ impl Links {
 
     /// When the holder of `key` was last heard, if it is connected.
     pub fn heard_from(&self, cluster: &ClusterName, key: Digest) -> Option<i64> {
-        self.get(cluster).filter(|link| link.key == key)?.last_heard()
+        self.get(cluster)
+            .filter(|link| link.key == key)?
+            .last_heard()
     }
 
     pub fn count(&self) -> usize {
@@ -105,7 +115,11 @@ impl Links {
             ended: CancellationToken::new(),
         });
         loop {
-            let holder = self.map().entry(cluster.clone()).or_insert_with(|| link.clone()).clone();
+            let holder = self
+                .map()
+                .entry(cluster.clone())
+                .or_insert_with(|| link.clone())
+                .clone();
             if Arc::ptr_eq(&holder, &link) {
                 return Some(link);
             }
@@ -119,7 +133,10 @@ impl Links {
     pub fn release(&self, cluster: &ClusterName, link: &Arc<Link>) {
         link.ended.cancel();
         let mut map = self.map();
-        if map.get(cluster).is_some_and(|holder| Arc::ptr_eq(holder, link)) {
+        if map
+            .get(cluster)
+            .is_some_and(|holder| Arc::ptr_eq(holder, link))
+        {
             map.remove(cluster);
         }
     }

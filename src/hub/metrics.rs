@@ -10,18 +10,31 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
-
-use super::Hub;
-use super::observed::Observed;
 use towline_link::net::endpoints::Observable;
 use towline_link::wire;
 use towline_model::{Health, ReleaseState};
 use towline_plan::ChartResolution;
 
-const HEALTHS: [Health; 6] =
-    [Health::Healthy, Health::Suspended, Health::Progressing, Health::Missing, Health::Degraded, Health::Unknown];
-const STATES: [ReleaseState; 7] =
-    [ReleaseState::Pending, ReleaseState::Applying, ReleaseState::Applied, ReleaseState::Failed, ReleaseState::Blocked, ReleaseState::Removing, ReleaseState::Orphaned];
+use super::Hub;
+use super::observed::Observed;
+
+const HEALTHS: [Health; 6] = [
+    Health::Healthy,
+    Health::Suspended,
+    Health::Progressing,
+    Health::Missing,
+    Health::Degraded,
+    Health::Unknown,
+];
+const STATES: [ReleaseState; 7] = [
+    ReleaseState::Pending,
+    ReleaseState::Applying,
+    ReleaseState::Applied,
+    ReleaseState::Failed,
+    ReleaseState::Blocked,
+    ReleaseState::Removing,
+    ReleaseState::Orphaned,
+];
 
 pub struct Counters {
     pub connections: Counter,
@@ -35,7 +48,14 @@ pub struct Counters {
 
 impl Default for Counters {
     fn default() -> Self {
-        let [connections, assignments, chart_bytes, reports, plans, failed_writes] = Default::default();
+        let [
+            connections,
+            assignments,
+            chart_bytes,
+            reports,
+            plans,
+            failed_writes,
+        ] = Default::default();
         Self {
             connections,
             assignments,
@@ -56,14 +76,22 @@ fn family(
 ) -> Family<[(&'static str, String); 1], Gauge> {
     let family = Family::<_, Gauge>::default();
     for value in values.into_iter().map(|value| value.to_string()) {
-        family.get_or_create(&[(label, value.clone())]).set(count(&value) as i64);
+        family
+            .get_or_create(&[(label, value.clone())])
+            .set(count(&value) as i64);
     }
     family
 }
 
 fn register_fleet(hub: &Hub, registry: &mut Registry) {
     let (mut counts, mut states) = (BTreeMap::<String, usize>::new(), [0; STATES.len()]);
-    for Observed { row, view, .. } in hub.store.mirror.rows().into_iter().map(|row| Observed::new(hub, row)) {
+    for Observed { row, view, .. } in hub
+        .store
+        .mirror
+        .rows()
+        .into_iter()
+        .map(|row| Observed::new(hub, row))
+    {
         let link = if view.connected {
             "connected"
         } else if row.cluster.offline {
@@ -74,22 +102,40 @@ fn register_fleet(hub: &Hub, registry: &mut Registry) {
         let flags = [
             (row.cluster.held, "held"),
             (row.cluster.entry.paused, "paused"),
-            (row.placement.shape.outline.standings.values().any(|standing| !standing.withheld.is_empty()), "withheld"),
+            (
+                row.placement
+                    .shape
+                    .outline
+                    .standings
+                    .values()
+                    .any(|standing| !standing.withheld.is_empty()),
+                "withheld",
+            ),
             (true, link),
             (true, &view.health.to_string()),
         ]
         .map(|(is_so, name)| is_so.then(|| name.to_owned()));
-        flags.into_iter().flatten().for_each(|name| *counts.entry(name).or_default() += 1);
+        flags
+            .into_iter()
+            .flatten()
+            .for_each(|name| *counts.entry(name).or_default() += 1);
         view.releases
             .iter()
             .filter_map(|release| STATES.iter().position(|state| *state == release.state))
             .for_each(|at| states[at] += 1);
     }
     counts.extend(STATES.iter().map(ToString::to_string).zip(states));
-    let fleet = hub.fleet.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    for (course, catalog) in
-        fleet.iter().flat_map(|(_, fleet)| fleet.planner.courses().map(|course| (course, &fleet.planner.catalog)))
-    {
+    let fleet = hub
+        .fleet
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .clone();
+    for (course, catalog) in fleet.iter().flat_map(|(_, fleet)| {
+        fleet
+            .planner
+            .courses()
+            .map(|course| (course, &fleet.planner.catalog))
+    }) {
         let failed = course
             .profile
             .plain_requests()
@@ -113,14 +159,26 @@ fn register_fleet(hub: &Hub, registry: &mut Registry) {
         "Clusters of the whole fleet, by their link",
         family("link", ["connected", "disconnected", "offline"], count),
     );
-    registry.register("cluster_health", "The same, by their health", family("health", HEALTHS, count));
-    registry.register("clusters_stopped", "Those that get no changes", family("reason", ["held", "paused"], count));
+    registry.register(
+        "cluster_health",
+        "The same, by their health",
+        family("health", HEALTHS, count),
+    );
+    registry.register(
+        "clusters_stopped",
+        "Those that get no changes",
+        family("reason", ["held", "paused"], count),
+    );
     registry.register(
         "clusters_with_withheld_removals",
         "Those with removals that wait for an operator's confirmation",
         ConstGauge::new(count("withheld") as i64),
     );
-    registry.register("releases", "Releases of the whole fleet, by their state", family("state", STATES, count));
+    registry.register(
+        "releases",
+        "Releases of the whole fleet, by their state",
+        family("state", STATES, count),
+    );
     registry.register(
         "rollouts",
         "Rollouts that have not ended",
@@ -136,24 +194,48 @@ fn register_fleet(hub: &Hub, registry: &mut Registry) {
 impl Observable for Hub {
     fn metrics(&self) -> String {
         let (mut registry, own) = (Registry::with_prefix("towline_hub"), &self.metrics);
-        registry.register("build", "The hub's version", Info::new([("version", wire::VERSION)]));
+        registry.register(
+            "build",
+            "The hub's version",
+            Info::new([("version", wire::VERSION)]),
+        );
         registry.register(
             "database_up",
             "Whether it can write to its database",
             ConstGauge::new(i64::from(self.readiness().is_ok())),
         );
-        registry.register("links", "Agents that are connected to this hub", ConstGauge::new(self.links.count() as i64));
+        registry.register(
+            "links",
+            "Agents that are connected to this hub",
+            ConstGauge::new(self.links.count() as i64),
+        );
         for (name, help, counter) in [
-            ("connections", "Agents that it has welcomed", &own.connections),
-            ("assignments_sent", "Assignments that it has sent", &own.assignments),
+            (
+                "connections",
+                "Agents that it has welcomed",
+                &own.connections,
+            ),
+            (
+                "assignments_sent",
+                "Assignments that it has sent",
+                &own.assignments,
+            ),
             ("chart_bytes_sent", "Of chart archives", &own.chart_bytes),
             ("reports", "Reports that it has stored", &own.reports),
             ("plans", "Clusters that it has planned", &own.plans),
-            ("failed_writes", "Transactions that it could not commit", &own.failed_writes),
+            (
+                "failed_writes",
+                "Transactions that it could not commit",
+                &own.failed_writes,
+            ),
         ] {
             registry.register(name, help, counter.clone());
         }
-        registry.register("write_seconds", "How long it has held the write lock", own.write_seconds.clone());
+        registry.register(
+            "write_seconds",
+            "How long it has held the write lock",
+            own.write_seconds.clone(),
+        );
         register_fleet(self, &mut registry);
         let mut text = String::new();
         // Writing to a string does not fail.
@@ -162,6 +244,8 @@ impl Observable for Hub {
     }
 
     fn readiness(&self) -> Result<(), String> {
-        Some(self.outage.borrow().clone()).filter(|outage| !outage.is_empty()).map_or(Ok(()), Err)
+        Some(self.outage.borrow().clone())
+            .filter(|outage| !outage.is_empty())
+            .map_or(Ok(()), Err)
     }
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use towline_model::ProfileName;
+use towline_plan::{ClusterSnapshot, ClusterView};
+
 use super::{Hub, now};
 use crate::store::{Cluster, Row};
-use towline_model::ProfileName;
-use towline_plan::{ClusterView, ClusterSnapshot};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Contact {
@@ -17,14 +18,33 @@ pub struct Contact {
 
 impl Hub {
     pub(super) fn contact(&self, cluster: &Cluster) -> Contact {
-        if let heard @ Some(_) = cluster.key.and_then(|key| self.links.heard_from(&cluster.name, key)) {
-            return Contact { connected: true, last_seen: heard, last_heard: heard };
+        if let heard @ Some(_) = cluster
+            .key
+            .and_then(|key| self.links.heard_from(&cluster.name, key))
+        {
+            return Contact {
+                connected: true,
+                last_seen: heard,
+                last_heard: heard,
+            };
         }
-        let other = cluster.link.as_ref().filter(|link| link.replica != self.replica);
-        let last_seen =
-            cluster.last_seen.max(other.and_then(|link| self.store.mirror.replicas().get(&link.replica).copied()));
+        let other = cluster
+            .link
+            .as_ref()
+            .filter(|link| link.replica != self.replica);
+        let last_seen = cluster
+            .last_seen
+            .max(other.and_then(|link| self.store.mirror.replicas().get(&link.replica).copied()));
         let connected = other.is_some_and(|link| self.is_running(&link.replica));
-        Contact { connected, last_seen, last_heard: if connected { cluster.last_seen } else { last_seen } }
+        Contact {
+            connected,
+            last_seen,
+            last_heard: if connected {
+                cluster.last_seen
+            } else {
+                last_seen
+            },
+        }
     }
 }
 
@@ -41,7 +61,14 @@ impl Observed {
 
     /// With the releases of some profiles alone.
     pub fn narrowed(hub: &Hub, row: Arc<Row>, is_wanted: impl Fn(&ProfileName) -> bool) -> Self {
-        let (Row { cluster, placement, statuses }, contact) = (&*row, hub.contact(&row.cluster));
+        let (
+            Row {
+                cluster,
+                placement,
+                statuses,
+            },
+            contact,
+        ) = (&*row, hub.contact(&row.cluster));
         let site = ClusterSnapshot {
             plan: &placement.shape.outline,
             generations: &placement.generations,
@@ -57,6 +84,10 @@ impl Observed {
             held: cluster.held,
             outage: &cluster.agent.outage,
         };
-        Self { view: site.view_of(is_wanted), contact, row }
+        Self {
+            view: site.view_of(is_wanted),
+            contact,
+            row,
+        }
     }
 }

@@ -15,7 +15,10 @@ pub struct Pace {
 
 impl Pace {
     pub fn per_second(rate: u32) -> Self {
-        Self { cost: Duration::from_secs(1) / rate.max(1), paid: Mutex::default() }
+        Self {
+            cost: Duration::from_secs(1) / rate.max(1),
+            paid: Mutex::default(),
+        }
     }
 
     /// Strangers must not be able to choose `key`.
@@ -34,6 +37,18 @@ impl Pace {
 #[test]
 fn each_key_has_a_burst_and_then_its_rate() {
     let (pace, start) = (Pace::per_second(5), Instant::now());
-    let allowed = |key, seconds| (0..100).filter(|_| pace.allows(key, start + Duration::from_secs(seconds))).count();
-    assert_eq!([allowed("a", 0), allowed("b", 0), allowed("a", 1), allowed("a", 60)], [10, 10, 5, 10]);
+    let allowed = |key, seconds| {
+        (0..100)
+            .filter(|_| pace.allows(key, start + Duration::from_secs(seconds)))
+            .count()
+    };
+    assert_eq!(
+        [
+            allowed("a", 0),
+            allowed("b", 0),
+            allowed("a", 1),
+            allowed("a", 60)
+        ],
+        [10, 10, 5, 10]
+    );
 }

@@ -7,14 +7,16 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use tonic::Status;
+use towline_link::trust::random_id;
+use towline_model::{
+    Digest, MAX_UNMANAGED_LISTED, Namespace, Plan, ReleaseKey, ReleaseState, ReleaseStatus, Stamp,
+};
+use towline_plan::expand::{Documents, Expander};
+use towline_plan::{ClusterToPlan, Horizon, Loss, PlanResult, RemovalTerms};
+use towline_render::template::limits;
 
 use super::fleet::{self, Fleet};
 use crate::store::{Placement, Row, Shape, Tx};
-use towline_link::trust::random_id;
-use towline_model::{Digest, MAX_UNMANAGED_LISTED, Namespace, Plan, ReleaseKey, ReleaseStatus, Stamp, ReleaseState};
-use towline_plan::expand::{Documents, Expander};
-use towline_plan::{Horizon, Loss, PlanResult, ClusterToPlan, RemovalTerms};
-use towline_render::template::limits;
 
 /// How many clusters' plans are in memory at once, and how many are kept for others that are alike.
 pub const BATCH: usize = 100;
@@ -36,15 +38,31 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn new(previous: &Plan, PlanResult { mut plan, losses, introduces }: PlanResult) -> Self {
+    fn new(
+        previous: &Plan,
+        PlanResult {
+            mut plan,
+            losses,
+            introduces,
+        }: PlanResult,
+    ) -> Self {
         let assignment = &mut plan.assignment;
-        let were_new =
-            Vec::from_iter(assignment.generations_mut().map(|generation| std::mem::replace(generation, OLD) == NEW));
+        let were_new = Vec::from_iter(
+            assignment
+                .generations_mut()
+                .map(|generation| std::mem::replace(generation, OLD) == NEW),
+        );
         let places: HashMap<_, _> = previous.assignment.keys().zip(0..).collect();
-        let origins =
-            assignment.keys().zip(were_new).map(|(key, is_new)| places.get(key).copied().filter(|_| !is_new)).collect();
-        let [has_new_orders, has_new_rules] = [&mut assignment.stamp.counter, &mut assignment.rules_generation]
-            .map(|number| std::mem::replace(number, OLD) == NEW);
+        let origins = assignment
+            .keys()
+            .zip(were_new)
+            .map(|(key, is_new)| places.get(key).copied().filter(|_| !is_new))
+            .collect();
+        let [has_new_orders, has_new_rules] = [
+            &mut assignment.stamp.counter,
+            &mut assignment.rules_generation,
+        ]
+        .map(|number| std::mem::replace(number, OLD) == NEW);
         Self {
             is_as_before: plan == *previous,
             plan: Arc::new(plan),
@@ -61,13 +79,28 @@ impl Outcome {
     pub fn placement(&self, shape: Arc<Shape>, before: &Placement, counter: u64) -> Placement {
         Placement {
             shape,
-            stamp: if self.has_new_orders { Stamp { counter, id: random_id() } } else { before.stamp.clone() },
+            stamp: if self.has_new_orders {
+                Stamp {
+                    counter,
+                    id: random_id(),
+                }
+            } else {
+                before.stamp.clone()
+            },
             generations: self
                 .origins
                 .iter()
-                .map(|origin| origin.and_then(|at| before.generations.get(at).copied()).unwrap_or(counter))
+                .map(|origin| {
+                    origin
+                        .and_then(|at| before.generations.get(at).copied())
+                        .unwrap_or(counter)
+                })
                 .collect(),
-            rules_generation: if self.has_new_rules { counter } else { before.rules_generation },
+            rules_generation: if self.has_new_rules {
+                counter
+            } else {
+                before.rules_generation
+            },
         }
     }
 }
@@ -81,11 +114,16 @@ async fn running_already(
     if releases.is_empty() {
         return Ok(BTreeSet::new());
     }
-    let is_running = |status: &ReleaseStatus| status.state == ReleaseState::Orphaned || status.installed.is_some();
+    let is_running = |status: &ReleaseStatus| {
+        status.state == ReleaseState::Orphaned || status.installed.is_some()
+    };
     let assignment = &row.placement.shape.outline.assignment;
     let mut running = BTreeSet::new();
     for (key, status) in row.statuses.iter() {
-        if status.state != ReleaseState::Removed && is_running(status) && assignment.release(key).is_none() {
+        if status.state != ReleaseState::Removed
+            && is_running(status)
+            && assignment.release(key).is_none()
+        {
             running.insert(key.clone());
         }
     }
@@ -98,8 +136,13 @@ async fn running_already(
     }
     // The hub does not know which objects an orphaned release of plain manifests has.
     let has_loose_objects = running.iter().any(ReleaseKey::is_resources);
-    let may_run =
-        |key: &&ReleaseKey| if key.is_resources() { has_loose_objects } else { is_census_cut || running.contains(key) };
+    let may_run = |key: &&ReleaseKey| {
+        if key.is_resources() {
+            has_loose_objects
+        } else {
+            is_census_cut || running.contains(key)
+        }
+    };
     Ok(releases.iter().filter(may_run).cloned().collect())
 }
 
@@ -130,17 +173,30 @@ impl Planning {
 
     pub fn on_terms(fleet: &Arc<Fleet>, horizon: Horizon, terms: RemovalTerms) -> Self {
         let minds_orphans = fleet.planner.has_uninstalls();
-        Self { fleet: fleet.clone(), horizon, terms, minds_orphans, shared: HashMap::new() }
+        Self {
+            fleet: fleet.clone(),
+            horizon,
+            terms,
+            minds_orphans,
+            shared: HashMap::new(),
+        }
     }
 
     /// As [`Self::plan`], for plans that are to be stored. A revision that adopts a release which the site ran already
     /// must not count as having introduced it, or an undo would uninstall it.
-    pub async fn plan_to_store(&mut self, tx: &mut Tx, rows: &[Arc<Row>]) -> Result<Vec<Arc<Outcome>>, Status> {
+    pub async fn plan_to_store(
+        &mut self,
+        tx: &mut Tx,
+        rows: &[Arc<Row>],
+    ) -> Result<Vec<Arc<Outcome>>, Status> {
         let mut outcomes = self.plan(tx, rows).await?;
         for (row, outcome) in rows.iter().zip(&mut outcomes) {
             let preexisting = running_already(tx, row, &outcome.introduces).await?;
             if !preexisting.is_empty() {
-                let terms = RemovalTerms { preexisting, ..self.terms.clone() };
+                let terms = RemovalTerms {
+                    preexisting,
+                    ..self.terms.clone()
+                };
                 let mut alone = Self::on_terms(&self.fleet, self.horizon.clone(), terms);
                 if let Some(corrected) = alone.plan(tx, std::slice::from_ref(row)).await?.pop() {
                     *outcome = corrected;
@@ -150,13 +206,28 @@ impl Planning {
         Ok(outcomes)
     }
 
-    fn likeness(&self, Row { cluster, placement, statuses }: &Row) -> Likeness {
+    fn likeness(
+        &self,
+        Row {
+            cluster,
+            placement,
+            statuses,
+        }: &Row,
+    ) -> Likeness {
         let assignment = &placement.shape.outline.assignment;
-        let removals = assignment.removals.iter().zip(placement.generations.iter().skip(assignment.releases.len()));
+        let removals = assignment
+            .removals
+            .iter()
+            .zip(placement.generations.iter().skip(assignment.releases.len()));
         let removed = removals.filter(|(removal, generation)| {
-            !cluster.held && statuses.get(&removal.key).is_some_and(|status| status.acknowledges_removal(**generation))
+            !cluster.held
+                && statuses
+                    .get(&removal.key)
+                    .is_some_and(|status| status.acknowledges_removal(**generation))
         });
-        let reported = statuses.iter().take_while(|_| self.minds_orphans && !cluster.held);
+        let reported = statuses
+            .iter()
+            .take_while(|_| self.minds_orphans && !cluster.held);
         Likeness {
             previous: placement.shape.digest,
             namespace: cluster.entry.namespace.clone(),
@@ -172,7 +243,11 @@ impl Planning {
     }
 
     /// For at most [`BATCH`] clusters.
-    pub async fn plan(&mut self, tx: &mut Tx, rows: &[Arc<Row>]) -> Result<Vec<Arc<Outcome>>, Status> {
+    pub async fn plan(
+        &mut self,
+        tx: &mut Tx,
+        rows: &[Arc<Row>],
+    ) -> Result<Vec<Arc<Outcome>>, Status> {
         if self.shared.len() > BATCH {
             self.shared.clear();
         }
@@ -180,26 +255,42 @@ impl Planning {
         let mut outcomes = vec![None; rows.len()];
         // First one of each likeness, and then those that it could not stand for.
         for is_first_round in [true, false] {
-            let (mut subjects, mut places, mut asked) = (Vec::new(), Vec::new(), std::collections::HashSet::new());
+            let (mut subjects, mut places, mut asked) =
+                (Vec::new(), Vec::new(), std::collections::HashSet::new());
             for (at, (row, likeness)) in rows.iter().zip(&likenesses).enumerate() {
-                outcomes[at] = outcomes[at].take().or_else(|| self.shared.get(likeness).cloned());
+                outcomes[at] = outcomes[at]
+                    .take()
+                    .or_else(|| self.shared.get(likeness).cloned());
                 if outcomes[at].is_none() && (asked.insert(likeness) || !is_first_round) {
-                    let (Likeness { is_paused, removed, orphans, .. }, previous) =
-                        (likeness.clone(), tx.whole(&row.placement.shape).await?);
+                    let (
+                        Likeness {
+                            is_paused,
+                            removed,
+                            orphans,
+                            ..
+                        },
+                        previous,
+                    ) = (likeness.clone(), tx.whole(&row.placement.shape).await?);
                     subjects.push(ClusterToPlan {
                         place: fleet::place(&row.cluster),
                         is_paused,
                         previous,
                         removed,
                         orphans,
-                        next: Stamp { counter: NEW, id: String::new() },
+                        next: Stamp {
+                            counter: NEW,
+                            id: String::new(),
+                        },
                         terms: self.terms.clone(),
                     });
                     places.push(at);
                 }
             }
-            for (at, (outcome, is_personal)) in places.into_iter().zip(self.run(tx, subjects).await?) {
-                self.shared.extend((!is_personal).then(|| (likenesses[at].clone(), outcome.clone())));
+            for (at, (outcome, is_personal)) in
+                places.into_iter().zip(self.run(tx, subjects).await?)
+            {
+                self.shared
+                    .extend((!is_personal).then(|| (likenesses[at].clone(), outcome.clone())));
                 outcomes[at] = Some(outcome);
             }
         }
@@ -207,20 +298,34 @@ impl Planning {
     }
 
     /// Templates decide which objects a cluster reads, so those are read as the planner asks for them.
-    async fn run(&self, tx: &mut Tx, subjects: Vec<ClusterToPlan>) -> Result<Vec<(Arc<Outcome>, bool)>, Status> {
+    async fn run(
+        &self,
+        tx: &mut Tx,
+        subjects: Vec<ClusterToPlan>,
+    ) -> Result<Vec<(Arc<Outcome>, bool)>, Status> {
         let (subjects, mut documents) = (Arc::new(subjects), Documents::default());
         if subjects.is_empty() {
             return Ok(Vec::new());
         }
         loop {
-            let (fleet, subjects, horizon) = (self.fleet.clone(), subjects.clone(), self.horizon.clone());
+            let (fleet, subjects, horizon) =
+                (self.fleet.clone(), subjects.clone(), self.horizon.clone());
             let work = move || {
                 let mut expander = Expander::new(documents);
                 let plan = |subject: &ClusterToPlan| {
-                    let outcome = Outcome::new(&subject.previous, fleet.planner.plan(subject, &horizon, &mut expander));
-                    (Arc::new(outcome), std::mem::take(&mut expander.was_personal))
+                    let outcome = Outcome::new(
+                        &subject.previous,
+                        fleet.planner.plan(subject, &horizon, &mut expander),
+                    );
+                    (
+                        Arc::new(outcome),
+                        std::mem::take(&mut expander.was_personal),
+                    )
                 };
-                (Vec::from_iter(subjects.iter().map(plan)), expander.documents)
+                (
+                    Vec::from_iter(subjects.iter().map(plan)),
+                    expander.documents,
+                )
             };
             let planned = tokio::task::spawn_blocking(|| limits::confine(work))
                 .await

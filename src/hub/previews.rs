@@ -7,13 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::oneshot;
 use tonic::Status;
-
-use super::links::Link;
 use towline_link::trust::random_id;
 use towline_link::wire::MAX_DIFF_BYTES;
 use towline_link::wire::v1::AnswerPreviewRequest;
 use towline_model::text::one_line;
 use towline_model::{ClusterName, MAX_MESSAGE_BYTES};
+
+use super::links::Link;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -45,9 +45,21 @@ impl Previews {
     }
 
     /// The diff, or why there is none.
-    pub async fn ask(&self, cluster: &ClusterName, link: &Link, preview: Bytes) -> Result<String, String> {
+    pub async fn ask(
+        &self,
+        cluster: &ClusterName,
+        link: &Link,
+        preview: Bytes,
+    ) -> Result<String, String> {
         let (open, (answer, answered)) = (Open(self, random_id()), oneshot::channel());
-        self.calls().insert(open.1.clone(), Call { cluster: cluster.clone(), preview, answer });
+        self.calls().insert(
+            open.1.clone(),
+            Call {
+                cluster: cluster.clone(),
+                preview,
+                answer,
+            },
+        );
         let asking = async {
             let _turn = link.preview_turn.lock().await;
             link.preview.send_replace(open.1.clone());
@@ -60,7 +72,10 @@ impl Previews {
             }
             Ok(Some(Some(answer))) => Err(one_line(&answer.error, MAX_MESSAGE_BYTES)),
             Ok(_) => Err("the agent disconnected before it answered".to_owned()),
-            Err(_) => Err(format!("the agent did not answer within {} s", PATIENCE.as_secs())),
+            Err(_) => Err(format!(
+                "the agent did not answer within {} s",
+                PATIENCE.as_secs()
+            )),
         }
     }
 
@@ -72,7 +87,11 @@ impl Previews {
             .ok_or_else(unknown)
     }
 
-    pub fn answer(&self, cluster: &ClusterName, answer: AnswerPreviewRequest) -> Result<(), Status> {
+    pub fn answer(
+        &self,
+        cluster: &ClusterName,
+        answer: AnswerPreviewRequest,
+    ) -> Result<(), Status> {
         self.fetch(cluster, &answer.id)?;
         let call = self.calls().remove(&answer.id).ok_or_else(unknown)?;
         call.answer.send(answer).map_err(|_| unknown())

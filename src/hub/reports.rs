@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use tonic::Status;
-
-use super::change::{Change, event};
-use super::{Hub, alerts, guard, now};
-use crate::store::{self, AgentFacts, CloneSighting, Cluster, Row};
 use towline_link::trust::{Peer, Recipient};
 use towline_link::wire::v1::{Heartbeat, Hello};
 use towline_link::wire::{self, SKEW_WORTH_A_WARNING};
 use towline_model::text::{age, one_line};
 use towline_model::{
-    Census, ClusterName, Digest, ClusterFacts, JournalEntry, MAX_JOURNAL_ENTRIES, MAX_MESSAGE_BYTES, MAX_RELEASES_PER_CLUSTER,
-    Report, ReleaseState,
+    Census, ClusterFacts, ClusterName, Digest, JournalEntry, MAX_JOURNAL_ENTRIES,
+    MAX_MESSAGE_BYTES, MAX_RELEASES_PER_CLUSTER, ReleaseState, Report,
 };
+
+use super::change::{Change, event};
+use super::{Hub, alerts, guard, now};
+use crate::store::{self, AgentFacts, CloneSighting, Cluster, Row};
 
 /// Of one message from an agent.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -38,29 +38,62 @@ impl Account {
     pub fn from_hello(hello: Hello) -> Result<Self, Status> {
         let facts = AgentFacts {
             version: one_line(&hello.version, 64),
-            capabilities: hello.capabilities.iter().take(64).map(|name| one_line(name, 64)).collect(),
+            capabilities: hello
+                .capabilities
+                .iter()
+                .take(64)
+                .map(|name| one_line(name, 64))
+                .collect(),
             instance: one_line(&hello.instance, 253),
             kubernetes_version: one_line(&hello.kubernetes_version, 64),
 
             ..AgentFacts::default()
         };
-        let journal = hello.journal.iter().take(MAX_JOURNAL_ENTRIES).map(Into::into).collect();
-        let report = Report { complete: true, ..Report::default() };
+        let journal = hello
+            .journal
+            .iter()
+            .take(MAX_JOURNAL_ENTRIES)
+            .map(Into::into)
+            .collect();
+        let report = Report {
+            complete: true,
+            ..Report::default()
+        };
         let recipient = Some(hello.recipient).filter(|key| !key.is_empty());
-        let mut account =
-            Self { facts, report, sequence: hello.sequence, journal, recipient, api_versions: None, census: None };
+        let mut account = Self {
+            facts,
+            report,
+            sequence: hello.sequence,
+            journal,
+            recipient,
+            api_versions: None,
+            census: None,
+        };
         account.observe_clock(hello.time);
-        account.merge(hello.report.unwrap_or_default().try_into().map_err(crate::invalid)?)?;
+        account.merge(
+            hello
+                .report
+                .unwrap_or_default()
+                .try_into()
+                .map_err(crate::invalid)?,
+        )?;
         Ok(account)
     }
 
     pub fn merge(&mut self, report: Report) -> Result<(), Status> {
         let own = &mut self.report;
         if report.complete {
-            *own = Report { complete: true, ..Report::default() };
+            *own = Report {
+                complete: true,
+                ..Report::default()
+            };
         }
-        report.gone.iter().for_each(|key| _ = own.releases.remove(key));
-        own.gone.extend(report.gone.into_iter().filter(|_| !own.complete));
+        report
+            .gone
+            .iter()
+            .for_each(|key| _ = own.releases.remove(key));
+        own.gone
+            .extend(report.gone.into_iter().filter(|_| !own.complete));
         own.releases.extend(report.releases);
         (own.stamp, own.facts) = (report.stamp, report.facts);
         check_count(own.releases.len().max(own.gone.len()))
@@ -68,7 +101,11 @@ impl Account {
 
     /// Leaves only what later words add to.
     pub fn take(&mut self) -> Self {
-        let report = Report { stamp: self.report.stamp.clone(), facts: self.report.facts.clone(), ..Report::default() };
+        let report = Report {
+            stamp: self.report.stamp.clone(),
+            facts: self.report.facts.clone(),
+            ..Report::default()
+        };
         let rest = Self {
             facts: self.facts.clone(),
             report,
@@ -83,14 +120,21 @@ impl Account {
 
     /// Whether that changed anything.
     pub fn observe(&mut self, heartbeat: &Heartbeat) -> bool {
-        let before = std::mem::replace(&mut self.facts.outage, one_line(&heartbeat.outage, MAX_MESSAGE_BYTES));
+        let before = std::mem::replace(
+            &mut self.facts.outage,
+            one_line(&heartbeat.outage, MAX_MESSAGE_BYTES),
+        );
         self.observe_clock(heartbeat.time) || before != self.facts.outage
     }
 
     /// Whether that changed the skew. Delays on the way must not make it flutter.
     fn observe_clock(&mut self, site_time: i64) -> bool {
         let measured = site_time.saturating_sub(now());
-        let skew = if measured.unsigned_abs() < SKEW_WORTH_A_WARNING { 0 } else { measured };
+        let skew = if measured.unsigned_abs() < SKEW_WORTH_A_WARNING {
+            0
+        } else {
+            measured
+        };
         let changed = skew.abs_diff(self.facts.skew_seconds) >= SKEW_WORTH_A_WARNING;
         if changed {
             self.facts.skew_seconds = skew;
@@ -128,23 +172,36 @@ pub async fn absorb(
     let added = report.releases.keys().filter(is_added).count();
     let goes = |key: &&_| row.statuses.contains_key(*key) && !report.releases.contains_key(*key);
     let gone = std::collections::BTreeSet::from_iter(report.gone.iter().filter(goes)).len();
-    if let Some(refusal) = check_count(row.statuses.len() + added - gone).err().filter(|_| added > 0) {
+    if let Some(refusal) = check_count(row.statuses.len() + added - gone)
+        .err()
+        .filter(|_| added > 0)
+    {
         return Ok(Err(refusal));
     }
     let (name, stamp) = (before.name.as_str(), &report.stamp);
     let is_known = stamp.counter == 0 || *stamp == row.placement.stamp || *stamp == before.reported;
     cluster.held |= !is_known && !change.tx.was_issued(&before.name, stamp).await?;
-    let greeted = ClusterFacts { kubernetes_version: account.facts.kubernetes_version.clone(), ..ClusterFacts::default() };
+    let greeted = ClusterFacts {
+        kubernetes_version: account.facts.kubernetes_version.clone(),
+        ..ClusterFacts::default()
+    };
     cluster.entry.facts = before.entry.facts.updated(&greeted).updated(&report.facts);
-    cluster.agent =
-        AgentFacts { kubernetes_version: cluster.entry.facts.kubernetes_version.clone(), ..account.facts.clone() };
-    (cluster.reported, cluster.sequence, cluster.last_seen) = (stamp.clone(), account.sequence, Some(now()));
+    cluster.agent = AgentFacts {
+        kubernetes_version: cluster.entry.facts.kubernetes_version.clone(),
+        ..account.facts.clone()
+    };
+    (cluster.reported, cluster.sequence, cluster.last_seen) =
+        (stamp.clone(), account.sequence, Some(now()));
     update_inventory(change, &mut cluster, account).await?;
     if let Some(census) = &account.census {
         cluster.census_digest = Some(wire::digest_of_census(census));
         change.tx.save_census(&cluster.name, census).await?;
     }
-    for entry in account.journal.iter().filter(|entry| entry.sequence > before.sequence) {
+    for entry in account
+        .journal
+        .iter()
+        .filter(|entry| entry.sequence > before.sequence)
+    {
         let retold = event(name, entry.warning, &entry.reason, &retell(entry));
         // A site that has just enrolled may have told it under its last key.
         if before.sequence > 0 || !change.tx.has_event(&retold).await? {
@@ -152,9 +209,13 @@ pub async fn absorb(
         }
     }
     if cluster.held && !before.held {
-        change.warn(name, "Held", &hold_warning(&cluster.name)).await?;
+        change
+            .warn(name, "Held", &hold_warning(&cluster.name))
+            .await?;
     }
-    if let Some(warning) = skew_warning(&cluster.agent).filter(|_| skew_warning(&before.agent).is_none()) {
+    if let Some(warning) =
+        skew_warning(&cluster.agent).filter(|_| skew_warning(&before.agent).is_none())
+    {
         change.warn(name, "ClockSkew", &warning).await?;
     }
     let has = |state| !cluster.held && report.releases.values().any(|status| status.state == state);
@@ -162,19 +223,31 @@ pub async fn absorb(
         note_removals(change, row, report);
     }
     // A profile may ask for an orphan to be uninstalled.
-    let is_due = has(ReleaseState::Removed) || has(ReleaseState::Orphaned) || cluster.entry.facts != before.entry.facts;
+    let is_due = has(ReleaseState::Removed)
+        || has(ReleaseState::Orphaned)
+        || cluster.entry.facts != before.entry.facts;
     change.tx.save_statuses(&before.name, report, now());
     change.tx.save_cluster(cluster);
-    for event in change.tx.row(&before.name).map(|after| alerts::between(row, &after)).unwrap_or_default() {
+    for event in change
+        .tx
+        .row(&before.name)
+        .map(|after| alerts::between(row, &after))
+        .unwrap_or_default()
+    {
         change.alert(event);
     }
     Ok(Ok(is_due))
 }
 
 /// The cluster's digests spare most connections a look at it.
-async fn update_inventory(change: &mut Change, cluster: &mut Cluster, account: &Account) -> store::Result<()> {
+async fn update_inventory(
+    change: &mut Change,
+    cluster: &mut Cluster,
+    account: &Account,
+) -> store::Result<()> {
     let is_new = |key: &&String| {
-        cluster.recipient_digest != Some(Digest::of(key.as_bytes())) && key.parse::<Recipient>().is_ok()
+        cluster.recipient_digest != Some(Digest::of(key.as_bytes()))
+            && key.parse::<Recipient>().is_ok()
     };
     let recipient = account.recipient.as_ref().filter(is_new);
     if recipient.is_none() && account.api_versions.is_none() {
@@ -182,7 +255,8 @@ async fn update_inventory(change: &mut Change, cluster: &mut Cluster, account: &
     }
     let mut inventory = change.tx.inventory(&cluster.name).await?;
     if let Some(key) = recipient {
-        (inventory.recipient, cluster.recipient_digest) = (key.clone(), Some(Digest::of(key.as_bytes())));
+        (inventory.recipient, cluster.recipient_digest) =
+            (key.clone(), Some(Digest::of(key.as_bytes())));
     }
     if let Some(list) = &account.api_versions {
         (inventory.api_versions, cluster.apis_digest) = (list.clone(), wire::digest_of_apis(list));
@@ -192,30 +266,58 @@ async fn update_inventory(change: &mut Change, cluster: &mut Cluster, account: &
 
 fn retell(entry: &JournalEntry) -> String {
     let time = jiff::Timestamp::from_second(entry.time).unwrap_or_default();
-    let repeats = if entry.count > 1 { format!("{} times, last ", entry.count) } else { String::new() };
-    format!("while away: {} ({repeats}at {time} by the site's clock)", entry.message)
+    let repeats = if entry.count > 1 {
+        format!("{} times, last ", entry.count)
+    } else {
+        String::new()
+    };
+    format!(
+        "while away: {} ({repeats}at {time} by the site's clock)",
+        entry.message
+    )
 }
 
 fn note_removals(change: &mut Change, row: &Row, news: &Report) {
     let assignment = &row.placement.shape.outline.assignment;
-    for (removal, generation) in
-        assignment.removals.iter().zip(row.placement.generations.iter().skip(assignment.releases.len()))
-    {
-        if let Some(status) = news.releases.get(&removal.key).filter(|status| status.acknowledges_removal(*generation))
+    for (removal, generation) in assignment.removals.iter().zip(
+        row.placement
+            .generations
+            .iter()
+            .skip(assignment.releases.len()),
+    ) {
+        if let Some(status) = news
+            .releases
+            .get(&removal.key)
+            .filter(|status| status.acknowledges_removal(*generation))
         {
-            let message = format!("release {} of profile {}: {}", removal.key, removal.profile, status.message);
+            let message = format!(
+                "release {} of profile {}: {}",
+                removal.key, removal.profile, status.message
+            );
             change.note(row.cluster.name.as_str(), "Uninstalled", &message);
         }
     }
 }
 
 /// Tells the operator, and returns what to tell the clone.
-pub async fn refuse_clone(hub: &Arc<Hub>, peer: &Peer, account: &Account) -> Result<Status, Status> {
+pub async fn refuse_clone(
+    hub: &Arc<Hub>,
+    peer: &Peer,
+    account: &Account,
+) -> Result<Status, Status> {
     let mut change = Change::begin(hub).await?;
-    let mut cluster =
-        Cluster::clone(&guard::speaks_for(change.tx.find(&peer.name), &peer.name, peer.key.fingerprint())?.cluster);
-    let warning =
-        clone_warning(cluster.clone.insert(CloneSighting { time: now(), instance: account.facts.instance.clone() }));
+    let mut cluster = Cluster::clone(
+        &guard::speaks_for(
+            change.tx.find(&peer.name),
+            &peer.name,
+            peer.key.fingerprint(),
+        )?
+        .cluster,
+    );
+    let warning = clone_warning(cluster.clone.insert(CloneSighting {
+        time: now(),
+        instance: account.facts.instance.clone(),
+    }));
     change.tx.save_cluster(cluster);
     change.warn(&peer.name, "CloneRefused", &warning).await?;
     change.commit().await?;
@@ -226,13 +328,23 @@ pub async fn refuse_clone(hub: &Arc<Hub>, peer: &Peer, account: &Account) -> Res
 }
 
 pub fn warnings(cluster: &Cluster) -> Vec<String> {
-    let clone = cluster.clone.as_ref().filter(|sighting| now() - sighting.time < CLONE_WARNING_SECONDS);
+    let clone = cluster
+        .clone
+        .as_ref()
+        .filter(|sighting| now() - sighting.time < CLONE_WARNING_SECONDS);
     let outage = Some(cluster.agent.outage.clone()).filter(|outage| !outage.is_empty());
-    let paused = cluster
+    let paused = cluster.entry.paused.then(|| {
+        format!(
+            "paused: it keeps its assignment until `towline resume cluster {}`",
+            cluster.name
+        )
+    });
+    let problems = cluster
         .entry
-        .paused
-        .then(|| format!("paused: it keeps its assignment until `towline resume cluster {}`", cluster.name));
-    let problems = cluster.entry.facts.problems.iter().map(|(name, problem)| format!("classifier {name}: {problem}"));
+        .facts
+        .problems
+        .iter()
+        .map(|(name, problem)| format!("classifier {name}: {problem}"));
     [
         outage,
         paused,
@@ -261,8 +373,15 @@ fn clone_warning(sighting: &CloneSighting) -> String {
 }
 
 fn skew_warning(facts: &AgentFacts) -> Option<String> {
-    let direction = if facts.skew_seconds > 0 { "ahead of" } else { "behind" };
+    let direction = if facts.skew_seconds > 0 {
+        "ahead of"
+    } else {
+        "behind"
+    };
     (facts.skew_seconds != 0).then(|| {
-        format!("clock skew: the site's clock is {} {direction} the hub's", age(facts.skew_seconds.unsigned_abs()))
+        format!(
+            "clock skew: the site's clock is {} {direction} the hub's",
+            age(facts.skew_seconds.unsigned_abs())
+        )
     })
 }

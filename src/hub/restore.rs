@@ -28,8 +28,17 @@ struct Heading {
 
 /// With the keys that the hub runs on, whatever has become of their files.
 pub fn heading(key_files: &KeyFiles) -> anyhow::Result<String> {
-    let files = key_files.texts().into_iter().map(|(name, text)| (name.to_owned(), text.to_owned())).collect();
-    Ok(serde_json::to_string(&Heading { backup: FORMAT, database: store::BACKUP_FORMAT, created: now(), files })?)
+    let files = key_files
+        .texts()
+        .into_iter()
+        .map(|(name, text)| (name.to_owned(), text.to_owned()))
+        .collect();
+    Ok(serde_json::to_string(&Heading {
+        backup: FORMAT,
+        database: store::BACKUP_FORMAT,
+        created: now(),
+        files,
+    })?)
 }
 
 /// Gives when the backup was made, and how many offline sites it holds. A failure leaves `path` empty.
@@ -40,10 +49,17 @@ pub async fn restore(
 ) -> anyhow::Result<(i64, usize)> {
     // A new volume has the first of these.
     let is_other = |entry: &std::fs::DirEntry| entry.file_name() != "lost+found";
-    let is_empty = std::fs::read_dir(path).map_or(true, |entries| !entries.flatten().any(|entry| is_other(&entry)));
-    ensure!(is_empty, "{} is not empty; a backup is restored into a new directory", path.display());
-    let heading: Heading =
-        serde_json::from_str(&lines.recv().await.unwrap_or_default()).ok().context("it is not a towline backup")?;
+    let is_empty = std::fs::read_dir(path).map_or(true, |entries| {
+        !entries.flatten().any(|entry| is_other(&entry))
+    });
+    ensure!(
+        is_empty,
+        "{} is not empty; a backup is restored into a new directory",
+        path.display()
+    );
+    let heading: Heading = serde_json::from_str(&lines.recv().await.unwrap_or_default())
+        .ok()
+        .context("it is not a towline backup")?;
     ensure!(
         heading.backup <= FORMAT && heading.database <= store::FORMAT,
         "a newer towline made it; restore it with that version"
@@ -69,11 +85,19 @@ async fn fill(
     let text = |name: &str| heading.files.get(name).cloned().context("it is missing");
     let key_files = KeyFiles::parse(text, |name| format!("its {name} is damaged"))?;
     let location = data_dir::locate(path, database)?;
-    let store = Store::open(&location, key_files.data_key()?, Some(&path.join(MARK_FILE))).await;
+    let store = Store::open(
+        &location,
+        key_files.data_key()?,
+        Some(&path.join(MARK_FILE)),
+    )
+    .await;
     let store = store.with_context(|| format!("cannot open {location}"))?;
     let filling = async {
         let mut tx = store.write_unverified().await?;
-        ensure!(tx.has_no_rows().await?, "{location} has a hub already; a backup is restored into an empty one");
+        ensure!(
+            tx.has_no_rows().await?,
+            "{location} has a hub already; a backup is restored into an empty one"
+        );
         let held = tx.restore(lines).await?;
         let verified = key_files.verify(&mut tx, Path::new(""), &location).await;
         verified.context("it holds no whole hub")?;

@@ -5,25 +5,39 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tonic::Status;
+use towline_model::SyncMode;
+use towline_plan::{MemberCondition, ProfileState, RemovalTerms, RolloutClock, RolloutMember};
 
 use super::change::Change;
 use super::observed::Observed;
 use super::{Hub, fleet, now};
 use crate::store::{self, Tx};
-use towline_model::SyncMode;
-use towline_plan::{RolloutClock, MemberCondition, ProfileState, RolloutMember, RemovalTerms};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
 /// The clusters that it is for, but for those that `OneTime` has set for good.
-pub fn members(hub: &Hub, tx: &Tx, ProfileState { profile, history, .. }: &ProfileState) -> Vec<RolloutMember> {
+pub fn members(
+    hub: &Hub,
+    tx: &Tx,
+    ProfileState {
+        profile, history, ..
+    }: &ProfileState,
+) -> Vec<RolloutMember> {
     let member = |row: Arc<store::Row>| {
-        let standing = row.placement.shape.outline.standings.get(&profile.name).filter(|standing| standing.matched)?;
+        let standing = row
+            .placement
+            .shape
+            .outline
+            .standings
+            .get(&profile.name)
+            .filter(|standing| standing.matched)?;
         let is_set = profile.spec.sync_mode == SyncMode::OneTime
             && standing.complete
             && standing.revision != Some(history.target);
-        let (cluster, Observed { contact, view, .. }) =
-            (&row.cluster, Observed::narrowed(hub, row.clone(), |name| *name == profile.name));
+        let (cluster, Observed { contact, view, .. }) = (
+            &row.cluster,
+            Observed::narrowed(hub, row.clone(), |name| *name == profile.name),
+        );
         (!is_set).then(|| RolloutMember {
             name: cluster.name.clone(),
             labels: cluster.all_labels(),
@@ -40,7 +54,10 @@ pub fn members(hub: &Hub, tx: &Tx, ProfileState { profile, history, .. }: &Profi
     tx.rows().into_iter().filter_map(member).collect()
 }
 
-async fn under_way(hub: &Hub, tx: &mut Tx) -> store::Result<Vec<(ProfileState, Vec<RolloutMember>)>> {
+async fn under_way(
+    hub: &Hub,
+    tx: &mut Tx,
+) -> store::Result<Vec<(ProfileState, Vec<RolloutMember>)>> {
     let fleet = hub.fleet(tx).await?;
     Ok(fleet
         .planner
@@ -52,7 +69,10 @@ async fn under_way(hub: &Hub, tx: &mut Tx) -> store::Result<Vec<(ProfileState, V
 
 impl Hub {
     fn clock(&self) -> RolloutClock {
-        RolloutClock { now: now(), hub_started: self.started.load(Relaxed) }
+        RolloutClock {
+            now: now(),
+            hub_started: self.started.load(Relaxed),
+        }
     }
 }
 
@@ -66,7 +86,11 @@ impl Change {
             let steps = course.advance(&members, self.hub.clock());
             for (is_warning, reason, message) in steps.events {
                 let message = format!("profile {}: {message}", course.profile.name);
-                if is_warning { self.warn("", reason, &message).await? } else { self.note("", reason, &message) }
+                if is_warning {
+                    self.warn("", reason, &message).await?
+                } else {
+                    self.note("", reason, &message)
+                }
             }
             if steps.must_undo {
                 course.undo().map_err(crate::invalid)?;
@@ -74,7 +98,10 @@ impl Change {
                 self.note(
                     "",
                     "RolloutUndone",
-                    &format!("profile {} is back at revision {}", course.profile.name, course.history.target),
+                    &format!(
+                        "profile {} is back at revision {}",
+                        course.profile.name, course.history.target
+                    ),
                 );
                 self.rewrite(&mut course).await?;
             }
@@ -89,8 +116,18 @@ impl Change {
         started.dedup();
         // These steps are the hub's own, even if they come up in an operator's command.
         let confirmation = self.guard.confirmation.take();
-        let terms = std::mem::replace(&mut self.guard.terms, RemovalTerms { is_undo, ..RemovalTerms::default() });
-        let result = if moves_all { self.replan_rows(self.tx.rows()).await } else { self.replan(&started).await };
+        let terms = std::mem::replace(
+            &mut self.guard.terms,
+            RemovalTerms {
+                is_undo,
+                ..RemovalTerms::default()
+            },
+        );
+        let result = if moves_all {
+            self.replan_rows(self.tx.rows()).await
+        } else {
+            self.replan(&started).await
+        };
         self.guard.confirmation = confirmation;
         self.guard.terms = terms;
         result
@@ -112,7 +149,11 @@ async fn look(hub: &Arc<Hub>) -> Result<bool, Status> {
     for (mut course, members) in rolling {
         let before = course.history.clone();
         let steps = course.advance(&members, hub.clock());
-        steps.to_probe.iter().filter_map(|cluster| hub.links.get(cluster)).for_each(|link| link.probe.notify_one());
+        steps
+            .to_probe
+            .iter()
+            .filter_map(|cluster| hub.links.get(cluster))
+            .for_each(|link| link.probe.notify_one());
         has_news |= course.history != before;
     }
     if has_news {

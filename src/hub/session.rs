@@ -12,18 +12,20 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status, Streaming};
+use towline_link::trust::Peer;
+use towline_link::wire::v1::sync_request::Message as Inbound;
+use towline_link::wire::v1::sync_response::Message as Outbound;
+use towline_link::wire::v1::{
+    AssignmentPart, Heartbeat, PartialAssignment, Probe, SyncRequest, SyncResponse, Welcome,
+};
+use towline_link::wire::{self, PART_BYTES};
+use towline_model::{CAPABILITIES, ClusterName, Digest, Stamp};
 
 use super::links::Link;
 use super::reports::{self, Account};
 use super::scribe::{LinkEvent, replaced};
 use super::{Hub, guard, now};
 use crate::store::Row;
-use towline_link::trust::Peer;
-use towline_link::wire::v1::sync_request::Message as Inbound;
-use towline_link::wire::v1::sync_response::Message as Outbound;
-use towline_link::wire::v1::{AssignmentPart, Heartbeat, PartialAssignment, Probe, SyncRequest, SyncResponse, Welcome};
-use towline_link::wire::{self, PART_BYTES};
-use towline_model::{CAPABILITIES, ClusterName, Digest, Stamp};
 
 /// The least time between two writes for one agent.
 const STORE_INTERVAL: Duration = Duration::from_millis(100);
@@ -51,7 +53,9 @@ pub fn start(
         let Err(status) = serve(&hub, peer, inbound, &outbox).await;
         _ = outbox.try_send(Err(Box::new(status)));
     });
-    ReceiverStream::new(outbound).map(|item| item.map(|message| *message).map_err(|status| *status)).boxed()
+    ReceiverStream::new(outbound)
+        .map(|item| item.map(|message| *message).map_err(|status| *status))
+        .boxed()
 }
 
 async fn receive(hub: &Hub, inbound: &mut Streaming<SyncRequest>) -> Result<SyncRequest, Status> {
@@ -60,7 +64,9 @@ async fn receive(hub: &Hub, inbound: &mut Streaming<SyncRequest>) -> Result<Sync
         Ok(Ok(Some(request))) => Ok(request),
         Ok(Err(status)) if status.code() == Code::OutOfRange => Err(status),
         Ok(_) => Err(Status::cancelled("the connection ended")),
-        Err(_) => Err(Status::deadline_exceeded(format!("no heartbeat for {limit:?}"))),
+        Err(_) => Err(Status::deadline_exceeded(format!(
+            "no heartbeat for {limit:?}"
+        ))),
     }
 }
 
@@ -83,7 +89,9 @@ async fn greet(
     };
     match link {
         Some(link) => Ok((link, account, partial)),
-        None if yields => Err(Status::already_exists("another agent of this cluster leads now")),
+        None if yields => Err(Status::already_exists(
+            "another agent of this cluster leads now",
+        )),
         None => Err(reports::refuse_clone(hub, peer, &account).await?),
     }
 }
@@ -94,7 +102,10 @@ async fn serve(
     mut inbound: Streaming<SyncRequest>,
     outbox: &Outbox,
 ) -> Result<Infallible, Status> {
-    let (cluster, key): (ClusterName, _) = (peer.name.parse().map_err(crate::invalid)?, peer.key.fingerprint());
+    let (cluster, key): (ClusterName, _) = (
+        peer.name.parse().map_err(crate::invalid)?,
+        peer.key.fingerprint(),
+    );
     let (link, account, partial) = Box::pin(greet(hub, &peer, &cluster, &mut inbound)).await?;
     let rewinds = hub.store.mirror.news().rewinds;
     let session = Session {
@@ -116,12 +127,17 @@ async fn serve(
     };
     hub.links.release(&cluster, &link);
     // Until this is stored, other hubs take the cluster for connected. Its hello may be stored though no answer came.
-    let gone = || LinkEvent::Gone { last_heard: link.last_heard().unwrap_or_else(now), cause: status.message().to_owned() };
+    let gone = || LinkEvent::Gone {
+        last_heard: link.last_heard().unwrap_or_else(now),
+        cause: status.message().to_owned(),
+    };
     let is_listed = || {
-        hub.store
-            .mirror
-            .row(&cluster)
-            .is_some_and(|row| row.cluster.link.as_ref().is_some_and(|own| own.session == link.session))
+        hub.store.mirror.row(&cluster).is_some_and(|row| {
+            row.cluster
+                .link
+                .as_ref()
+                .is_some_and(|own| own.session == link.session)
+        })
     };
     let mut stored = hub.scribe.store(&cluster, key, &link.session, gone()).await;
     _ = outbox.try_send(Err(Box::new(status.clone())));
@@ -175,9 +191,14 @@ impl Session<'_> {
             time: now(),
             bundle_key: self.hub.keys.get().bundle_key.clone(),
             api_list_digest: self.row()?.cluster.apis_digest.clone(),
-            census_digest: self.row()?.cluster.census_digest.map(String::from).unwrap_or_default(),
-            reconnect_spread_millis: (self.hub.store.mirror.count() * SPREAD_MILLIS_PER_CLUSTER).min(MAX_SPREAD_MILLIS)
-                as u32,
+            census_digest: self
+                .row()?
+                .cluster
+                .census_digest
+                .map(String::from)
+                .unwrap_or_default(),
+            reconnect_spread_millis: (self.hub.store.mirror.count() * SPREAD_MILLIS_PER_CLUSTER)
+                .min(MAX_SPREAD_MILLIS) as u32,
         }))
         .await?;
         tokio::select! {
@@ -195,7 +216,12 @@ impl Session<'_> {
             return Err(Status::aborted("the hub's database was put back"));
         }
         let row = guard::speaks_for(row, self.cluster.as_str(), self.key)?;
-        if row.cluster.link.as_ref().is_some_and(|link| link.session == self.link.session) {
+        if row
+            .cluster
+            .link
+            .as_ref()
+            .is_some_and(|link| link.session == self.link.session)
+        {
             Ok(row)
         } else {
             Err(replaced())
@@ -203,7 +229,9 @@ impl Session<'_> {
     }
 
     fn send(&self, message: Outbound) -> impl Future<Output = Result<(), Status>> {
-        let response = Box::new(SyncResponse { message: Some(message) });
+        let response = Box::new(SyncResponse {
+            message: Some(message),
+        });
         async {
             self.outbox
                 .send_timeout(Ok(response), SEND_PATIENCE)
@@ -217,7 +245,9 @@ impl Session<'_> {
         let mut paid_until = Instant::now();
         loop {
             let request = receive(self.hub, inbound).await?;
-            paid_until = paid_until.max(Instant::now()) + MESSAGE_COST + BYTE_COST * request.encoded_len() as u32;
+            paid_until = paid_until.max(Instant::now())
+                + MESSAGE_COST
+                + BYTE_COST * request.encoded_len() as u32;
             self.link.heard();
             self.take_in(request)?;
             if paid_until > Instant::now() + SAVINGS {
@@ -228,8 +258,12 @@ impl Session<'_> {
 
     fn take_in(&self, request: SyncRequest) -> Result<(), Status> {
         match request.message {
-            Some(Inbound::Report(report)) => self.account().merge(report.try_into().map_err(crate::invalid)?)?,
-            Some(Inbound::ApiList(list)) => self.account().api_versions = Some(wire::bounded_apis(list.api_versions)),
+            Some(Inbound::Report(report)) => self
+                .account()
+                .merge(report.try_into().map_err(crate::invalid)?)?,
+            Some(Inbound::ApiList(list)) => {
+                self.account().api_versions = Some(wire::bounded_apis(list.api_versions))
+            }
             Some(Inbound::Census(census)) => self.account().census = Some(census.into()),
             Some(Inbound::Heartbeat(heartbeat)) => {
                 self.beat.notify_one();
@@ -250,8 +284,12 @@ impl Session<'_> {
     async fn store(&self) -> Result<Infallible, Status> {
         loop {
             self.news.notified().await;
-            let stored =
-                self.hub.scribe.store(self.cluster, self.key, &self.link.session, LinkEvent::News(self.account().take()));
+            let stored = self.hub.scribe.store(
+                self.cluster,
+                self.key,
+                &self.link.session,
+                LinkEvent::News(self.account().take()),
+            );
             let next = Instant::now() + STORE_INTERVAL;
             stored.await?;
             if next > Instant::now() {
@@ -262,15 +300,20 @@ impl Session<'_> {
 
     /// Answers heartbeats, passes on probes, previews and tunnels, and keeps the agent's certificate young and of the newest CA.
     async fn answer(&self) -> Result<Infallible, Status> {
-        let (mut certificate, mut previews, mut keys) =
-            (self.peer.clone(), self.link.preview.subscribe(), self.hub.keys.current.subscribe());
+        let (mut certificate, mut previews, mut keys) = (
+            self.peer.clone(),
+            self.link.preview.subscribe(),
+            self.hub.keys.current.subscribe(),
+        );
         if !previews.borrow().is_empty() {
             previews.mark_changed();
         }
         loop {
             let current = keys.borrow_and_update().clone();
             if !current.issuers.contains(&self.peer.issuer) {
-                return Err(Status::aborted("the CA of its certificate has been retired"));
+                return Err(Status::aborted(
+                    "the CA of its certificate has been retired",
+                ));
             }
             if certificate.is_half_spent(now()) || certificate.issuer != current.issuer() {
                 self.send(Outbound::CertificatePem(self.hub.certify_agent(
@@ -280,7 +323,8 @@ impl Session<'_> {
                 )?))
                 .await?;
                 (certificate.issuer, certificate.issued) = (current.issuer().to_owned(), now());
-                certificate.expires = certificate.issued + self.hub.settings.certificate_lifetime.as_secs() as i64;
+                certificate.expires =
+                    certificate.issued + self.hub.settings.certificate_lifetime.as_secs() as i64;
             }
             let message = tokio::select! {
                 _ = keys.changed() => continue,
@@ -300,7 +344,11 @@ impl Session<'_> {
     }
 
     /// Sends the newest assignment whenever the agent lacks it. Those in between are never sent.
-    async fn deliver(&self, mut sent: Stamp, mut partial: Option<PartialAssignment>) -> Result<Infallible, Status> {
+    async fn deliver(
+        &self,
+        mut sent: Stamp,
+        mut partial: Option<PartialAssignment>,
+    ) -> Result<Infallible, Status> {
         loop {
             let Some((stamp, bytes)) = Box::pin(self.due(&sent)).await? else {
                 self.link.changed.notified().await;
@@ -308,11 +356,16 @@ impl Session<'_> {
             };
             self.hub.metrics.assignments.inc();
             let mut digest = Digest::of(&bytes).to_string();
-            let resumed =
-                partial.take().filter(|partial| partial.digest == digest && partial.length < bytes.len() as u64);
-            for start in (resumed.map_or(0, |partial| partial.length as usize)..bytes.len()).step_by(PART_BYTES) {
-                let (data, digest) =
-                    (bytes.slice(start..bytes.len().min(start + PART_BYTES)), std::mem::take(&mut digest));
+            let resumed = partial
+                .take()
+                .filter(|partial| partial.digest == digest && partial.length < bytes.len() as u64);
+            for start in (resumed.map_or(0, |partial| partial.length as usize)..bytes.len())
+                .step_by(PART_BYTES)
+            {
+                let (data, digest) = (
+                    bytes.slice(start..bytes.len().min(start + PART_BYTES)),
+                    std::mem::take(&mut digest),
+                );
                 self.send(Outbound::AssignmentPart(AssignmentPart {
                     offset: start as u64,
                     size: bytes.len() as u64,
@@ -326,11 +379,16 @@ impl Session<'_> {
     }
 
     async fn due(&self, sent: &Stamp) -> Result<Option<(Stamp, Bytes)>, Status> {
-        let Row { cluster, placement, .. } = &*self.row()?;
+        let Row {
+            cluster, placement, ..
+        } = &*self.row()?;
         if cluster.held || placement.stamp == *sent {
             return Ok(None);
         }
         let whole = self.hub.store.whole(&placement.shape).await?;
-        Ok(Some((placement.stamp.clone(), wire::encode_assignment(&placement.assignment(&whole)))))
+        Ok(Some((
+            placement.stamp.clone(),
+            wire::encode_assignment(&placement.assignment(&whole)),
+        )))
     }
 }

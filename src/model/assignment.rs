@@ -1,10 +1,12 @@
 //! The one document that tells a cluster what to run and what to remove.
 
-use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
-    Classification, Digest, Patch, ProfileName, Reference, ReleaseKey, ReleaseOptions, Rule, Sensitive, Values,
+    Classification, Digest, Patch, ProfileName, Reference, ReleaseKey, ReleaseOptions, Rule,
+    Sensitive, Values,
 };
 
 pub const MAX_RELEASES_PER_CLUSTER: usize = 1_000;
@@ -56,13 +58,22 @@ pub struct Assignment {
 impl Assignment {
     /// Of its releases, then of its removals.
     pub fn generations_mut(&mut self) -> impl Iterator<Item = &mut u64> {
-        let removals = self.removals.iter_mut().map(|removal| &mut removal.generation);
-        self.releases.iter_mut().map(|release| &mut release.generation).chain(removals)
+        let removals = self
+            .removals
+            .iter_mut()
+            .map(|removal| &mut removal.generation);
+        self.releases
+            .iter_mut()
+            .map(|release| &mut release.generation)
+            .chain(removals)
     }
 
     /// In the same order.
     pub fn keys(&self) -> impl Iterator<Item = &ReleaseKey> {
-        self.releases.iter().map(|release| &release.key).chain(self.removals.iter().map(|removal| &removal.key))
+        self.releases
+            .iter()
+            .map(|release| &release.key)
+            .chain(self.removals.iter().map(|removal| &removal.key))
     }
 
     pub fn release(&self, key: &ReleaseKey) -> Option<&Release> {
@@ -111,7 +122,10 @@ impl Release {
 
     /// Whether a Secret, at the hub or at the site, goes into it.
     pub fn has_secrets(&self) -> bool {
-        self.secrets.as_ref().is_some_and(|secrets| !secrets.expose().is_empty()) || !self.site_values.is_empty()
+        self.secrets
+            .as_ref()
+            .is_some_and(|secrets| !secrets.expose().is_empty())
+            || !self.site_values.is_empty()
     }
 
     /// For a version that is only kept running: it waits for nothing, and has nothing to prove.
@@ -122,21 +136,37 @@ impl Release {
             checks_after: Vec::new(),
             ..self.options.clone()
         };
-        Self { independent: true, options, ..self.clone() }
+        Self {
+            independent: true,
+            options,
+            ..self.clone()
+        }
     }
 
     /// In bytes, of all in it that an operator can make large.
     pub fn weight(&self) -> usize {
-        let checks = self.options.checks_before.iter().chain(&self.options.checks_after);
+        let checks = self
+            .options
+            .checks_before
+            .iter()
+            .chain(&self.options.checks_after);
         let scripts = checks.flat_map(|check| check.cel.iter().chain([&check.lua]));
         let patches = self.patches.expose().iter().map(|patch| &patch.patch);
         let secrets = self.secrets.iter().flat_map(Sensitive::expose);
-        scripts.chain(patches).chain(secrets).chain([self.values.expose()]).map(String::len).sum()
+        scripts
+            .chain(patches)
+            .chain(secrets)
+            .chain([self.values.expose()])
+            .map(String::len)
+            .sum()
     }
 
     /// For a profile's `policyRefs`: each object as JSON, under its [`super::DocumentId`].
     pub fn resources(&self) -> BTreeMap<String, String> {
-        let values = self.key.is_resources().then(|| serde_json::from_str::<ResourceValues>(self.values.expose()).ok());
+        let values = self
+            .key
+            .is_resources()
+            .then(|| serde_json::from_str::<ResourceValues>(self.values.expose()).ok());
         values.flatten().unwrap_or_default().objects
     }
 }

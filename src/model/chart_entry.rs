@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ChartOptions, ChartRequest, Namespace, Reference, ReleaseKey, ReleaseName, Repository, RepositoryAccess, SecretRef,
-    Sensitive, Values, is_default, is_template,
+    ChartOptions, ChartRequest, Namespace, Reference, ReleaseKey, ReleaseName, Repository,
+    RepositoryAccess, SecretRef, Sensitive, Values, is_default, is_template,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,13 +23,19 @@ impl ChartEntry {
     pub const VALUES_FIELDS: [&str; 2] = ["values", "valuesFrom"];
 
     pub fn plain(&self) -> Option<&HelmChart> {
-        if let Self::Plain(chart) = self { Some(chart) } else { None }
+        if let Self::Plain(chart) = self {
+            Some(chart)
+        } else {
+            None
+        }
     }
 
     pub fn values_from(&self) -> Vec<Reference> {
         match self {
             Self::Plain(chart) => chart.values_from.clone(),
-            Self::Templated(entry) => Vec::deserialize(&entry.expose()["valuesFrom"]).unwrap_or_default(),
+            Self::Templated(entry) => {
+                Vec::deserialize(&entry.expose()["valuesFrom"]).unwrap_or_default()
+            }
         }
     }
 
@@ -38,7 +44,10 @@ impl ChartEntry {
         let entry = serde_json::to_value(self).unwrap_or_default();
         let key = Reference::deserialize(&entry["signatureVerification"]["secretRef"]).ok();
         let mut all = self.values_from();
-        all.extend(key.map(|key| Reference { kind: super::SourceKind::Secret, ..key }));
+        all.extend(key.map(|key| Reference {
+            kind: super::SourceKind::Secret,
+            ..key
+        }));
         all
     }
 }
@@ -56,7 +65,9 @@ impl TryFrom<Value> for ChartEntry {
 
     fn try_from(entry: Value) -> Result<Self, Self::Error> {
         let mut fields = entry.as_object().into_iter().flatten();
-        if fields.any(|(name, field)| !Self::VALUES_FIELDS.contains(&name.as_str()) && has_template(field)) {
+        if fields.any(|(name, field)| {
+            !Self::VALUES_FIELDS.contains(&name.as_str()) && has_template(field)
+        }) {
             return Ok(Self::Templated(Sensitive::new(entry)));
         }
         serde_json::from_value(entry).map(Self::Plain)
@@ -104,24 +115,35 @@ pub struct HelmChart {
 
 impl HelmChart {
     pub fn key(&self) -> ReleaseKey {
-        ReleaseKey { namespace: self.release_namespace.clone(), name: self.release_name.clone() }
+        ReleaseKey {
+            namespace: self.release_namespace.clone(),
+            name: self.release_name.clone(),
+        }
     }
 
     /// Without its signer, whose key is in a Secret. A Profile can use only the logins in its own `namespace`.
     pub fn request(&self, namespace: Option<&Namespace>) -> ChartRequest {
         let alias = format!("{}/", self.repository_name);
-        let path = self.chart_name.strip_prefix(&alias).unwrap_or(&self.chart_name);
+        let path = self
+            .chart_name
+            .strip_prefix(&alias)
+            .unwrap_or(&self.chart_name);
         // In a registry the folders of a chart's name belong to the repository, so that
         // `chart push --repository` has one spelling for each chart.
         let (repository, name) = match path.rsplit_once('/') {
-            Some((folders, name)) if self.repository_url.is_oci() => (self.repository_url.join(folders), name),
+            Some((folders, name)) if self.repository_url.is_oci() => {
+                (self.repository_url.join(folders), name)
+            }
             _ => (self.repository_url.clone(), path),
         };
         let mut access = RepositoryAccess {
             to_any_host: self.options.pass_credentials_all,
             ..self.registry_credentials_config.clone()
         };
-        for secret in [&mut access.credentials, &mut access.ca].into_iter().flatten() {
+        for secret in [&mut access.credentials, &mut access.ca]
+            .into_iter()
+            .flatten()
+        {
             secret.namespace = namespace.unwrap_or(&secret.namespace).clone();
         }
         ChartRequest {

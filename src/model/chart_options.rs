@@ -66,8 +66,16 @@ sparse! {
 impl ChartOptions {
     pub fn with_defaults(&self) -> ReleaseOptions {
         let defaults = ReleaseOptions::default();
-        let Self { install_options: install, upgrade_options: upgrade, uninstall_options: uninstall, .. } = self;
-        let timeout = self.timeout.as_deref().and_then(|text| parse_duration(text).ok());
+        let Self {
+            install_options: install,
+            upgrade_options: upgrade,
+            uninstall_options: uninstall,
+            ..
+        } = self;
+        let timeout = self
+            .timeout
+            .as_deref()
+            .and_then(|text| parse_duration(text).ok());
         ReleaseOptions {
             timeout_seconds: timeout.map_or(defaults.timeout_seconds, |timeout| timeout.as_secs()),
             wait: self.wait || self.wait_for_jobs || self.atomic,
@@ -82,17 +90,28 @@ impl ChartOptions {
             run_tests: self.run_tests,
             labels: self.labels.clone(),
             description: self.description.clone(),
-            create_namespace: install.create_namespace.unwrap_or(defaults.create_namespace),
+            create_namespace: install
+                .create_namespace
+                .unwrap_or(defaults.create_namespace),
             refuse_used_name: install.replace == Some(false),
             take_on_install: install.take_ownership,
-            recover_after: install.recover_after_consecutive_failures.unwrap_or(defaults.recover_after),
+            recover_after: install
+                .recover_after_consecutive_failures
+                .unwrap_or(defaults.recover_after),
             max_history: upgrade.max_history.unwrap_or(defaults.max_history),
             take_on_upgrade: upgrade.take_ownership,
             force: upgrade.force,
             reuse: match upgrade {
-                UpgradeOptions { reset_values: true, .. } => ValuesReuse::Nothing,
-                UpgradeOptions { reuse_values: true, .. } => ValuesReuse::ValuesAndDefaults,
-                UpgradeOptions { reset_then_reuse_values: true, .. } => ValuesReuse::Values,
+                UpgradeOptions {
+                    reset_values: true, ..
+                } => ValuesReuse::Nothing,
+                UpgradeOptions {
+                    reuse_values: true, ..
+                } => ValuesReuse::ValuesAndDefaults,
+                UpgradeOptions {
+                    reset_then_reuse_values: true,
+                    ..
+                } => ValuesReuse::Values,
                 _ => ValuesReuse::Nothing,
             },
             cleanup_on_fail: upgrade.cleanup_on_fail,

@@ -78,16 +78,26 @@ sparse! {
 
 impl ObjectQuery {
     pub(super) fn check(&self, title: &str, mut selector: Selector, lua: &str) -> Check {
-        selector.match_expressions.extend(self.label_filters.iter().filter_map(|filter| filter.requirement().ok()));
+        selector.match_expressions.extend(
+            self.label_filters
+                .iter()
+                .filter_map(|filter| filter.requirement().ok()),
+        );
         Check {
             title: title.to_owned(),
-            api_version: format!("{}/{}", self.group, self.version).trim_start_matches('/').to_owned(),
+            api_version: format!("{}/{}", self.group, self.version)
+                .trim_start_matches('/')
+                .to_owned(),
             kind: self.kind.clone(),
             namespace: self.namespace.clone(),
             name: String::new(),
             label_selector: selector.to_string(),
             lua: lua.to_owned(),
-            cel: self.evaluate_cel.iter().map(|rule| rule.rule.clone()).collect(),
+            cel: self
+                .evaluate_cel
+                .iter()
+                .map(|rule| rule.rule.clone())
+                .collect(),
         }
     }
 }
@@ -105,5 +115,11 @@ pub struct HealthCheck {
 
 pub fn checks_of(feature: Feature, all: &[HealthCheck]) -> Vec<Check> {
     let fitting = all.iter().filter(|check| check.feature == feature);
-    fitting.map(|check| check.query.check(&check.name, Selector::default(), &check.script)).collect()
+    fitting
+        .map(|check| {
+            check
+                .query
+                .check(&check.name, Selector::default(), &check.script)
+        })
+        .collect()
 }

@@ -61,7 +61,10 @@ impl VersionConstraint {
             Comparison::LessThan => "<",
             Comparison::LessThanOrEqualTo => "<=",
         };
-        format!("{sign}{}", self.version.split(['-', '+']).next().unwrap_or_default())
+        format!(
+            "{sign}{}",
+            self.version.split(['-', '+']).next().unwrap_or_default()
+        )
     }
 }
 
@@ -94,8 +97,10 @@ pub struct Classification {
 
 impl Classifier {
     pub fn classification(&self) -> Option<Classification> {
-        let ResourceConstraint { resource_selectors, aggregated_classification } =
-            &self.spec.deployed_resource_constraint;
+        let ResourceConstraint {
+            resource_selectors,
+            aggregated_classification,
+        } = &self.spec.deployed_resource_constraint;
         let check = |one: &ResourceSelector| Check {
             name: one.name.clone(),
             ..one.query.check("", one.selector.clone(), &one.evaluate)
@@ -122,7 +127,9 @@ impl ClusterFacts {
     pub fn updated(&self, news: &Self) -> Self {
         let mut facts = news.clone();
         if news.kubernetes_version.is_empty() {
-            facts.kubernetes_version.clone_from(&self.kubernetes_version);
+            facts
+                .kubernetes_version
+                .clone_from(&self.kubernetes_version);
         }
         for (name, matches) in self.matches.iter().take(2 * MAX_CLASSIFIERS) {
             facts.matches.entry(name.clone()).or_insert(*matches);

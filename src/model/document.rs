@@ -33,15 +33,42 @@ pub struct DocumentId {
 
 impl DocumentId {
     pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        let kind = if group.is_empty() { kind.to_owned() } else { format!("{kind}.{group}") };
-        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
+        let kind = if group.is_empty() {
+            kind.to_owned()
+        } else {
+            format!("{kind}.{group}")
+        };
+        Self {
+            kind,
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
     }
 
     /// One without a namespace counts as in `default`.
     pub fn of(object: &Value) -> Self {
-        let [api_version, kind, namespace, name] = ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"]
-            .map(|path| object.pointer(path).and_then(Value::as_str).unwrap_or_default());
-        Self::new(group_of(api_version), kind, if namespace.is_empty() { "default" } else { namespace }, name)
+        let [api_version, kind, namespace, name] = [
+            "/apiVersion",
+            "/kind",
+            "/metadata/namespace",
+            "/metadata/name",
+        ]
+        .map(|path| {
+            object
+                .pointer(path)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+        });
+        Self::new(
+            group_of(api_version),
+            kind,
+            if namespace.is_empty() {
+                "default"
+            } else {
+                namespace
+            },
+            name,
+        )
     }
 
     /// Of what templates see of a cluster, besides its name and labels.
@@ -74,31 +101,64 @@ impl Document {
 
     /// Decoded, by key.
     pub fn data(&self) -> BTreeMap<&str, Vec<u8>> {
-        let decode =
-            |text: &str| if self.id.is_secret() { BASE64_STANDARD.decode(text).ok() } else { Some(text.into()) };
-        let entries = self.object.expose()["data"].as_object().into_iter().flatten();
-        entries.filter_map(|(key, text)| Some((key.as_str(), decode(text.as_str()?)?))).collect()
+        let decode = |text: &str| {
+            if self.id.is_secret() {
+                BASE64_STANDARD.decode(text).ok()
+            } else {
+                Some(text.into())
+            }
+        };
+        let entries = self.object.expose()["data"]
+            .as_object()
+            .into_iter()
+            .flatten();
+        entries
+            .filter_map(|(key, text)| Some((key.as_str(), decode(text.as_str()?)?)))
+            .collect()
     }
 }
 
 impl From<&Secret> for Document {
-    fn from(Secret { id, labels, annotations, type_, data }: &Secret) -> Self {
-        let data = BTreeMap::from_iter(data.expose().iter().map(|(key, bytes)| (key, BASE64_STANDARD.encode(bytes))));
+    fn from(
+        Secret {
+            id,
+            labels,
+            annotations,
+            type_,
+            data,
+        }: &Secret,
+    ) -> Self {
+        let data = BTreeMap::from_iter(
+            data.expose()
+                .iter()
+                .map(|(key, bytes)| (key, BASE64_STANDARD.encode(bytes))),
+        );
         let metadata = metadata_json(id.name.as_str(), id.namespace.as_str(), labels, annotations);
         let object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": type_, "data": data});
-        Self { id: DocumentId::of(&object), object: Sensitive::new(object) }
+        Self {
+            id: DocumentId::of(&object),
+            object: Sensitive::new(object),
+        }
     }
 }
 
 /// Without what is empty.
-pub fn metadata_json(name: &str, namespace: &str, labels: &Labels, annotations: &BTreeMap<String, String>) -> Value {
+pub fn metadata_json(
+    name: &str,
+    namespace: &str,
+    labels: &Labels,
+    annotations: &BTreeMap<String, String>,
+) -> Value {
     let fields = [
         ("name", json!(name)),
         ("namespace", json!(namespace)),
         ("labels", json!(labels)),
         ("annotations", json!(annotations)),
     ];
-    fields.into_iter().filter(|(_, value)| *value != "" && *value != json!({})).collect()
+    fields
+        .into_iter()
+        .filter(|(_, value)| *value != "" && *value != json!({}))
+        .collect()
 }
 
 /// A `Cluster` manifest: a site's entry in the inventory.

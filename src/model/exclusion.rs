@@ -38,21 +38,31 @@ pub struct ObjectFilter {
 
 impl ObjectFilter {
     pub fn pattern(text: &str) -> Result<Regex, Invalid> {
-        Regex::new(&format!("^(?:{text})$"))
-            .map_err(|_| Invalid(format!("{:?} is not a regular expression", one_line(text, 80))))
+        Regex::new(&format!("^(?:{text})$")).map_err(|_| {
+            Invalid(format!(
+                "{:?} is not a regular expression",
+                one_line(text, 80)
+            ))
+        })
     }
 
     /// `namespace` is where the object goes, which it need not say itself.
     pub fn matches(&self, object: &Value, namespace: &str) -> bool {
-        let [api_version, kind, name] = [&object["apiVersion"], &object["kind"], &object["metadata"]["name"]]
-            .map(|text| text.as_str().unwrap_or_default());
+        let [api_version, kind, name] = [
+            &object["apiVersion"],
+            &object["kind"],
+            &object["metadata"]["name"],
+        ]
+        .map(|text| text.as_str().unwrap_or_default());
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let fits = |(pattern, text): (&String, &str)| {
             pattern.is_empty() || Self::pattern(pattern).is_ok_and(|pattern| pattern.is_match(text))
         };
         let selects = |selector: &str, map: &str| {
             let pairs = Deserialize::deserialize(&object["metadata"][map]).unwrap_or_default();
-            selector.parse::<Selector>().is_ok_and(|selector| selector.matches(&pairs))
+            selector
+                .parse::<Selector>()
+                .is_ok_and(|selector| selector.matches(&pairs))
         };
         [
             (&self.kind, kind),
@@ -71,15 +81,26 @@ impl ObjectFilter {
 #[test]
 fn a_filter_matches_whole_words() {
     use serde_json::json;
-    let object =
-        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web-1", "labels": {"tier": "a"}}});
+    let object = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web-1", "labels": {"tier": "a"}}});
     for (filter, expected) in [
         (json!({}), true),
-        (json!({"group": "apps", "version": "v1", "kind": "Deployment|Job", "namespace": "shop"}), true),
+        (
+            json!({"group": "apps", "version": "v1", "kind": "Deployment|Job", "namespace": "shop"}),
+            true,
+        ),
         (json!({"name": "web"}), false),
-        (json!({"name": "web-.*", "labelSelector": "tier in (a,b)"}), true),
+        (
+            json!({"name": "web-.*", "labelSelector": "tier in (a,b)"}),
+            true,
+        ),
         (json!({"annotationSelector": "tier"}), false),
     ] {
-        assert_eq!(ObjectFilter::deserialize(&filter).unwrap().matches(&object, "shop"), expected, "{filter}");
+        assert_eq!(
+            ObjectFilter::deserialize(&filter)
+                .unwrap()
+                .matches(&object, "shop"),
+            expected,
+            "{filter}"
+        );
     }
 }

@@ -37,10 +37,24 @@ impl Journal {
     /// A repeat moves its first entry to the end, so that nothing that loops can flush the rest.
     pub fn add(&mut self, time: i64, warning: bool, reason: &str, message: &str) {
         let message = one_line(message, MAX_JOURNAL_MESSAGE_BYTES);
-        let earlier = self.entries.iter().position(|entry| entry.reason == reason && entry.message == message);
-        let (count, sequence) = (earlier.map_or(0, |at| self.entries.remove(at).count) + 1, self.next_sequence());
-        self.entries.push(JournalEntry { sequence, time, warning, reason: reason.to_owned(), message, count });
-        self.entries.drain(..self.entries.len().saturating_sub(MAX_JOURNAL_ENTRIES));
+        let earlier = self
+            .entries
+            .iter()
+            .position(|entry| entry.reason == reason && entry.message == message);
+        let (count, sequence) = (
+            earlier.map_or(0, |at| self.entries.remove(at).count) + 1,
+            self.next_sequence(),
+        );
+        self.entries.push(JournalEntry {
+            sequence,
+            time,
+            warning,
+            reason: reason.to_owned(),
+            message,
+            count,
+        });
+        self.entries
+            .drain(..self.entries.len().saturating_sub(MAX_JOURNAL_ENTRIES));
     }
 
     pub fn forget_through(&mut self, sequence: u64) {
@@ -51,11 +65,17 @@ impl Journal {
 #[test]
 fn it_is_bounded_and_a_repeat_pushes_nothing_out() {
     let mut journal = Journal::default();
-    (0..=MAX_JOURNAL_ENTRIES).for_each(|number| journal.add(0, false, "Installed", &number.to_string()));
+    (0..=MAX_JOURNAL_ENTRIES)
+        .for_each(|number| journal.add(0, false, "Installed", &number.to_string()));
     (0..1_000).for_each(|time| journal.add(time, true, "Failed", "again"));
     let (first, last) = (&journal.entries[0], journal.entries.last().unwrap());
     assert_eq!(
-        (journal.entries.len(), first.message.as_str(), last.count, last.time),
+        (
+            journal.entries.len(),
+            first.message.as_str(),
+            last.count,
+            last.time
+        ),
         (MAX_JOURNAL_ENTRIES, "2", 1_000, 999)
     );
     journal.forget_through(last.sequence - 1);

@@ -7,22 +7,29 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, names::is_dns_subdomain, text::one_line};
+use super::Invalid;
+use super::names::is_dns_subdomain;
+use super::text::one_line;
 
 pub type Labels = BTreeMap<String, String>;
 
-const WORD_RULE: &str = "at most 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit";
+const WORD_RULE: &str =
+    "at most 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit";
 
 fn is_label_word(text: &str) -> bool {
     text.len() <= 63
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.ends_with(|c: char| c.is_ascii_alphanumeric())
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+        && text
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
 }
 
 pub fn check_label_key(key: &str) -> Result<(), Invalid> {
     let fits = match key.split_once('/') {
-        Some((prefix, name)) => prefix.len() <= 253 && is_dns_subdomain(prefix) && is_label_word(name),
+        Some((prefix, name)) => {
+            prefix.len() <= 253 && is_dns_subdomain(prefix) && is_label_word(name)
+        }
         None => is_label_word(key),
     };
     if fits {
@@ -38,17 +45,23 @@ pub fn check_label_value(value: &str) -> Result<(), Invalid> {
     if value.is_empty() || is_label_word(value) {
         return Ok(());
     }
-    Err(Invalid(format!("{:?} is not a valid label value: use {WORD_RULE}", one_line(value, 80))))
+    Err(Invalid(format!(
+        "{:?} is not a valid label value: use {WORD_RULE}",
+        one_line(value, 80)
+    )))
 }
 
 pub fn check_labels(labels: &Labels) -> Result<(), Invalid> {
-    labels.iter().try_for_each(|(key, value)| check_label_key(key).and(check_label_value(value)))
+    labels
+        .iter()
+        .try_for_each(|(key, value)| check_label_key(key).and(check_label_value(value)))
 }
 
 /// Parses `key=value`.
 pub fn parse_label(text: &str) -> Result<(String, String), Invalid> {
-    let (key, value) =
-        text.split_once('=').ok_or_else(|| Invalid(format!("{text:?} is not a label: write key=value")))?;
+    let (key, value) = text
+        .split_once('=')
+        .ok_or_else(|| Invalid(format!("{text:?} is not a label: write key=value")))?;
     check_label_key(key).and(check_label_value(value))?;
     Ok((key.to_owned(), value.to_owned()))
 }
@@ -98,11 +111,21 @@ impl FromStr for Relation {
 impl Requirement {
     pub fn new(key: String, operator: Relation, values: Vec<String>) -> Result<Self, Invalid> {
         check_label_key(&key)?;
-        values.iter().try_for_each(|value| check_label_value(value))?;
+        values
+            .iter()
+            .try_for_each(|value| check_label_value(value))?;
         match (operator, values.is_empty()) {
-            (Relation::In | Relation::NotIn, true) => Err(Invalid(format!("{operator:?} needs at least one value"))),
-            (Relation::Exists | Relation::DoesNotExist, false) => Err(Invalid(format!("{operator:?} takes no values"))),
-            _ => Ok(Self { key, operator, values }),
+            (Relation::In | Relation::NotIn, true) => {
+                Err(Invalid(format!("{operator:?} needs at least one value")))
+            }
+            (Relation::Exists | Relation::DoesNotExist, false) => {
+                Err(Invalid(format!("{operator:?} takes no values")))
+            }
+            _ => Ok(Self {
+                key,
+                operator,
+                values,
+            }),
         }
     }
 
@@ -124,16 +147,26 @@ impl FromStr for Requirement {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
         let new = |key: &str, operator, values: Vec<&str>| {
-            Self::new(key.trim().to_owned(), operator, values.iter().map(|value| value.trim().to_owned()).collect())
+            Self::new(
+                key.trim().to_owned(),
+                operator,
+                values.iter().map(|value| value.trim().to_owned()).collect(),
+            )
         };
         if let Some((head, list)) = text.strip_suffix(')').and_then(|rest| rest.split_once('(')) {
             return match head.split_whitespace().collect::<Vec<_>>()[..] {
                 [key, "in"] => new(key, Relation::In, list.split(',').collect()),
                 [key, "notin"] => new(key, Relation::NotIn, list.split(',').collect()),
-                _ => Err(Invalid(format!("{text:?} is not a requirement: write `key in (a,b)` or `key notin (a,b)`"))),
+                _ => Err(Invalid(format!(
+                    "{text:?} is not a requirement: write `key in (a,b)` or `key notin (a,b)`"
+                ))),
             };
         }
-        for (sign, operator) in [("!=", Relation::NotIn), ("==", Relation::In), ("=", Relation::In)] {
+        for (sign, operator) in [
+            ("!=", Relation::NotIn),
+            ("==", Relation::In),
+            ("=", Relation::In),
+        ] {
             if let Some((key, value)) = text.split_once(sign) {
                 return new(key, operator, vec![value]);
             }
@@ -152,29 +185,58 @@ impl Selector {
 
     /// The first thing that it asks for and `labels` lack, with the key concerned.
     pub fn first_miss(&self, labels: &Labels) -> Option<(String, String)> {
-        let label = self.match_labels.iter().find(|(key, value)| labels.get(*key) != Some(value));
-        label.map(|(key, value)| (format!("{key}={value}"), key.clone())).or_else(|| {
-            let missed = self.match_expressions.iter().find(|requirement| !requirement.matches(labels))?;
-            Some((Self { match_expressions: vec![missed.clone()], ..Self::default() }.to_string(), missed.key.clone()))
-        })
+        let label = self
+            .match_labels
+            .iter()
+            .find(|(key, value)| labels.get(*key) != Some(value));
+        label
+            .map(|(key, value)| (format!("{key}={value}"), key.clone()))
+            .or_else(|| {
+                let missed = self
+                    .match_expressions
+                    .iter()
+                    .find(|requirement| !requirement.matches(labels))?;
+                Some((
+                    Self {
+                        match_expressions: vec![missed.clone()],
+                        ..Self::default()
+                    }
+                    .to_string(),
+                    missed.key.clone(),
+                ))
+            })
     }
 
     /// An empty selector matches everything, as `-l ""` does. In a profile it selects nothing.
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
+        self.match_labels
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value))
+            && self
+                .match_expressions
+                .iter()
+                .all(|requirement| requirement.matches(labels))
     }
 }
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let expressions = self.match_expressions.iter().map(|Requirement { key, operator, values }| match operator {
-            Relation::In => format!("{key} in ({})", values.join(",")),
-            Relation::NotIn => format!("{key} notin ({})", values.join(",")),
-            Relation::Exists => key.clone(),
-            Relation::DoesNotExist => format!("!{key}"),
-        });
+        let labels = self
+            .match_labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        let expressions = self.match_expressions.iter().map(
+            |Requirement {
+                 key,
+                 operator,
+                 values,
+             }| match operator {
+                Relation::In => format!("{key} in ({})", values.join(",")),
+                Relation::NotIn => format!("{key} notin ({})", values.join(",")),
+                Relation::Exists => key.clone(),
+                Relation::DoesNotExist => format!("!{key}"),
+            },
+        );
         f.write_str(&labels.chain(expressions).collect::<Vec<_>>().join(","))
     }
 }
@@ -192,8 +254,14 @@ impl FromStr for Selector {
             in_list = c == '(' || (in_list && c != ')');
             c == ',' && !in_list
         };
-        let match_expressions = text.split(separates).map(str::parse).collect::<Result<_, _>>()?;
-        Ok(Self { match_labels: Labels::new(), match_expressions })
+        let match_expressions = text
+            .split(separates)
+            .map(str::parse)
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            match_labels: Labels::new(),
+            match_expressions,
+        })
     }
 }
 
@@ -203,7 +271,10 @@ mod tests {
 
     #[test]
     fn selectors_match_as_in_kubernetes() {
-        let labels = Labels::from([("env".into(), "fv".into()), ("example.com/ring".into(), "1".into())]);
+        let labels = Labels::from([
+            ("env".into(), "fv".into()),
+            ("example.com/ring".into(), "1".into()),
+        ]);
         for (selector, expected) in [
             ("", true),
             ("env=fv", true),
@@ -215,13 +286,24 @@ mod tests {
             ("zone notin (eu)", true),
             ("zone", false),
         ] {
-            assert_eq!(selector.parse::<Selector>().unwrap().matches(&labels), expected, "{selector}");
+            assert_eq!(
+                selector.parse::<Selector>().unwrap().matches(&labels),
+                expected,
+                "{selector}"
+            );
         }
     }
 
     #[test]
     fn malformed_selectors_are_refused() {
-        for selector in ["=fv", "env=a b", "env within (a)", "env in (a", "a,,b", "a/b/c=d"] {
+        for selector in [
+            "=fv",
+            "env=a b",
+            "env within (a)",
+            "env in (a",
+            "a,,b",
+            "a/b/c=d",
+        ] {
             assert!(selector.parse::<Selector>().is_err(), "{selector}");
         }
     }

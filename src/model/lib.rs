@@ -67,7 +67,6 @@ pub use rollout::*;
 pub use rule::*;
 pub use secret::*;
 pub use status::*;
-
 pub use towline_render::chart::MAX_CHART_BYTES;
 
 /// A value that breaks a rule. The text names the value and the rule.

@@ -6,13 +6,16 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, text::one_line};
+use super::Invalid;
+use super::text::one_line;
 
 fn is_dns_label(text: &str) -> bool {
     !text.is_empty()
         && !text.starts_with('-')
         && !text.ends_with('-')
-        && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        && text
+            .bytes()
+            .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
 }
 
 pub(super) fn is_dns_subdomain(text: &str) -> bool {
@@ -22,13 +25,17 @@ pub(super) fn is_dns_subdomain(text: &str) -> bool {
 /// A Profile's has its namespace and a slash before it.
 fn is_profile_name(text: &str) -> bool {
     text.split_once('/')
-        .map_or(is_dns_subdomain(text), |(namespace, name)| is_dns_label(namespace) && is_dns_subdomain(name))
+        .map_or(is_dns_subdomain(text), |(namespace, name)| {
+            is_dns_label(namespace) && is_dns_subdomain(name)
+        })
 }
 
 /// A chart's name, or one folder of its path in a registry.
 pub fn is_chart_word(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+        && text
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
 }
 
 macro_rules! name {
@@ -76,18 +83,62 @@ macro_rules! name {
     };
 }
 
-name!(OperatorName, "operator name", 63, is_dns_subdomain, "lower-case letters, digits, '-' and '.'");
-name!(ClusterName, "cluster name", 253, is_dns_subdomain, "lower-case letters, digits, '-' and '.'");
-name!(ProfileName, "profile name", 253, is_profile_name, "lower-case letters, digits, '-' and '.'");
-name!(RuleName, "name", 253, is_dns_subdomain, "lower-case letters, digits, '-' and '.'");
-name!(SecretName, "name", 253, is_dns_subdomain, "lower-case letters, digits, '-' and '.'");
-name!(ReleaseName, "release name", 53, is_dns_subdomain, "lower-case letters, digits, '-' and '.'");
-name!(Namespace, "namespace", 63, is_dns_label, "lower-case letters, digits and '-'");
+name!(
+    OperatorName,
+    "operator name",
+    63,
+    is_dns_subdomain,
+    "lower-case letters, digits, '-' and '.'"
+);
+name!(
+    ClusterName,
+    "cluster name",
+    253,
+    is_dns_subdomain,
+    "lower-case letters, digits, '-' and '.'"
+);
+name!(
+    ProfileName,
+    "profile name",
+    253,
+    is_profile_name,
+    "lower-case letters, digits, '-' and '.'"
+);
+name!(
+    RuleName,
+    "name",
+    253,
+    is_dns_subdomain,
+    "lower-case letters, digits, '-' and '.'"
+);
+name!(
+    SecretName,
+    "name",
+    253,
+    is_dns_subdomain,
+    "lower-case letters, digits, '-' and '.'"
+);
+name!(
+    ReleaseName,
+    "release name",
+    53,
+    is_dns_subdomain,
+    "lower-case letters, digits, '-' and '.'"
+);
+name!(
+    Namespace,
+    "namespace",
+    63,
+    is_dns_label,
+    "lower-case letters, digits and '-'"
+);
 
 impl ProfileName {
     /// `None` for a ClusterProfile.
     pub fn namespace(&self) -> Option<Namespace> {
-        self.0.split_once('/').map(|(namespace, _)| Namespace(namespace.to_owned()))
+        self.0
+            .split_once('/')
+            .map(|(namespace, _)| Namespace(namespace.to_owned()))
     }
 
     pub fn short(&self) -> &str {
@@ -95,7 +146,10 @@ impl ProfileName {
     }
 
     pub fn within(&self, namespace: Option<&Namespace>) -> Self {
-        namespace.map_or_else(|| self.clone(), |namespace| Self(format!("{namespace}/{}", self.short())))
+        namespace.map_or_else(
+            || self.clone(),
+            |namespace| Self(format!("{namespace}/{}", self.short())),
+        )
     }
 }
 
@@ -121,15 +175,22 @@ impl ReleaseKey {
         let name = match profile.as_str() {
             name if name.len() <= 43 && !name.contains('/') => name.to_owned(),
             name => {
-                let start = profile.short()[..profile.short().len().min(34)].trim_end_matches(['-', '.']);
+                let start =
+                    profile.short()[..profile.short().len().min(34)].trim_end_matches(['-', '.']);
                 format!("{start}-{}", &super::Digest::of(name.as_bytes()).hex()[..8])
             }
         };
-        Self { namespace: Namespace(RESOURCES_NAMESPACE.to_owned()), name: ReleaseName(name + RESOURCES_SUFFIX) }
+        Self {
+            namespace: Namespace(RESOURCES_NAMESPACE.to_owned()),
+            name: ReleaseName(name + RESOURCES_SUFFIX),
+        }
     }
 
     pub fn among_resources(self) -> Self {
-        Self { namespace: Namespace(RESOURCES_NAMESPACE.to_owned()), ..self }
+        Self {
+            namespace: Namespace(RESOURCES_NAMESPACE.to_owned()),
+            ..self
+        }
     }
 
     pub fn is_resources(&self) -> bool {
@@ -141,7 +202,10 @@ impl ReleaseKey {
     }
 
     pub fn parse(namespace: &str, name: &str) -> Result<Self, Invalid> {
-        Ok(Self { namespace: namespace.parse()?, name: name.parse()? })
+        Ok(Self {
+            namespace: namespace.parse()?,
+            name: name.parse()?,
+        })
     }
 }
 

@@ -23,7 +23,9 @@ impl fmt::Display for ObjectId {
             Self::Profile(name) => write!(f, "profile/{name}"),
             Self::Secret(id) => write!(f, "secret/{id}"),
             Self::Rule(name) => write!(f, "healthrule/{name}"),
-            Self::Document(id) => write!(f, "{}/{}/{}", id.kind.to_lowercase(), id.namespace, id.name),
+            Self::Document(id) => {
+                write!(f, "{}/{}/{}", id.kind.to_lowercase(), id.namespace, id.name)
+            }
             Self::Cluster(name) => write!(f, "cluster/{name}"),
             Self::Classifier(name) => write!(f, "classifier/{name}"),
             Self::Rollout(name) => write!(f, "rollout/{name}"),

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Invalid, OperatorName, text::one_line};
+use super::text::one_line;
+use super::{Invalid, OperatorName};
 
 /// Each may do all that those before it may.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,8 +32,16 @@ impl FromStr for OperatorRole {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let unknown = || Invalid(format!("{:?} is not a role; use admin, operator or viewer", one_line(text, 64)));
-        Self::ALL.into_iter().find(|rank| rank.to_string() == text).ok_or_else(unknown)
+        let unknown = || {
+            Invalid(format!(
+                "{:?} is not a role; use admin, operator or viewer",
+                one_line(text, 64)
+            ))
+        };
+        Self::ALL
+            .into_iter()
+            .find(|rank| rank.to_string() == text)
+            .ok_or_else(unknown)
     }
 }
 

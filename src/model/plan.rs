@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::text::some_of;
-use super::{Assignment, ChartRef, ChartRequest, HealthCheck, ProfileName, ReleaseKey, Repository, ReleaseState};
+use super::{
+    Assignment, ChartRef, ChartRequest, HealthCheck, ProfileName, ReleaseKey, ReleaseState,
+    Repository,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
@@ -58,13 +61,17 @@ impl ProfilePlacement {
         }
         if !key.is_resources() {
             let reason = self.withheld.get(&key.to_string())?;
-            return Some(format!("it is kept, since {reason}; list it in a profile, or uninstall it with {REMEDY}"));
+            return Some(format!(
+                "it is kept, since {reason}; list it in a profile, or uninstall it with {REMEDY}"
+            ));
         }
         // An object's id has a space after its kind, and a release's key has none.
         let objects = Vec::from_iter(self.withheld.iter().filter(|(item, _)| item.contains(' ')));
         let (_, reason) = objects.first()?;
         let names = some_of(objects.iter().map(|(id, _)| id), 3);
-        Some(format!("it keeps {names}, since {reason}; list them in a profile, or delete them with {REMEDY}"))
+        Some(format!(
+            "it keeps {names}, since {reason}; list them in a profile, or delete them with {REMEDY}"
+        ))
     }
 }
 
@@ -75,7 +82,9 @@ pub const MAX_UNCONFIRMED_UNINSTALLS: usize = 10;
 pub const UNCONFIRMED_METADATA: &str = "towline-unconfirmed-bin";
 
 /// Why a removal is not carried out without an operator's confirmation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 pub enum KeepReason {
     Undo,
     Labels,
@@ -91,7 +100,10 @@ impl std::fmt::Display for KeepReason {
             Self::Labels => f.write_str("nobody has confirmed the change of labels"),
             Self::EmptySource => f.write_str("a source of plain manifests came out empty"),
             Self::LostProfile => f.write_str("the hub's database has lost the profile"),
-            Self::Count => write!(f, "more than {MAX_UNCONFIRMED_UNINSTALLS} uninstalls need a confirmation"),
+            Self::Count => write!(
+                f,
+                "more than {MAX_UNCONFIRMED_UNINSTALLS} uninstalls need a confirmation"
+            ),
         }
     }
 }

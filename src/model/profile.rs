@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ChartAction, ChartEntry, ChartRequest, DocumentId, DriftExclusion, HealthCheck, Labels, Namespace, Patch,
-    PolicyRef, ProfileName, Reference, ReleaseOptions, RemoteUrl, Selector, Sensitive, Share, SourceKind,
-    TemplateResourceRef, is_template,
+    ChartAction, ChartEntry, ChartRequest, DocumentId, DriftExclusion, HealthCheck, Labels,
+    Namespace, Patch, PolicyRef, ProfileName, Reference, ReleaseOptions, RemoteUrl, Selector,
+    Sensitive, Share, SourceKind, TemplateResourceRef, is_template,
 };
 
 pub const PROFILE_API_VERSION: &str = "config.projectsveltos.io/v1beta1";
@@ -47,14 +47,19 @@ impl Profile {
     /// The Kubernetes user that its labels name, or an empty text. The namespace defaults to the profile's own.
     pub fn service_account(&self) -> String {
         let label = |key| self.labels.get(key).filter(|value| !value.is_empty());
-        let Some(name) = label(SERVICE_ACCOUNT_NAME) else { return String::new() };
+        let Some(name) = label(SERVICE_ACCOUNT_NAME) else {
+            return String::new();
+        };
         let own_namespace = self.name.namespace().unwrap_or_default().to_string();
         let namespace = label(SERVICE_ACCOUNT_NAMESPACE).unwrap_or(&own_namespace);
         format!("system:serviceaccount:{namespace}:{name}")
     }
 
     pub fn prerequisites(&self) -> impl Iterator<Item = ProfileName> {
-        self.spec.depends_on.iter().map(|name| name.within(self.name.namespace().as_ref()))
+        self.spec
+            .depends_on
+            .iter()
+            .map(|name| name.within(self.name.namespace().as_ref()))
     }
 
     /// Whether it has asked that nothing changes.
@@ -63,16 +68,35 @@ impl Profile {
     }
 
     pub fn remote_urls(&self) -> impl Iterator<Item = RemoteUrl> {
-        let urls = self.spec.policy_refs.iter().filter_map(|policy| policy.remote_url.as_ref());
+        let urls = self
+            .spec
+            .policy_refs
+            .iter()
+            .filter_map(|policy| policy.remote_url.as_ref());
         urls.map(|url| url.confined_to(self.name.namespace().as_ref()))
     }
 
     /// What it names without a template. One without a namespace is shared by the clusters in `default`.
     pub fn shared_inputs(&self) -> BTreeSet<DocumentId> {
-        let ProfileSpec { helm_charts, policy_refs, patches_from, template_resource_refs, .. } = &self.spec;
-        let policies = policy_refs.iter().filter(|policy| policy.remote_url.is_none()).map(PolicyRef::reference);
-        let sources = helm_charts.iter().flat_map(ChartEntry::references).chain(policies).chain(patches_from.clone());
-        let named = sources.filter(|source| source.kind != SourceKind::SiteSecret).map(|source| source.id());
+        let ProfileSpec {
+            helm_charts,
+            policy_refs,
+            patches_from,
+            template_resource_refs,
+            ..
+        } = &self.spec;
+        let policies = policy_refs
+            .iter()
+            .filter(|policy| policy.remote_url.is_none())
+            .map(PolicyRef::reference);
+        let sources = helm_charts
+            .iter()
+            .flat_map(ChartEntry::references)
+            .chain(policies)
+            .chain(patches_from.clone());
+        let named = sources
+            .filter(|source| source.kind != SourceKind::SiteSecret)
+            .map(|source| source.id());
         let place = |mut id: DocumentId| {
             match self.name.namespace() {
                 Some(own) => id.namespace = own.to_string(),
@@ -81,26 +105,38 @@ impl Profile {
             }
             (!is_template(&id.name) && !is_template(&id.namespace)).then_some(id)
         };
-        let fixed = named.chain(template_resource_refs.iter().map(TemplateResourceRef::id)).filter_map(place);
-        fixed.chain(self.remote_urls().map(|url| url.id())).collect()
+        let fixed = named
+            .chain(template_resource_refs.iter().map(TemplateResourceRef::id))
+            .filter_map(place);
+        fixed
+            .chain(self.remote_urls().map(|url| url.id()))
+            .collect()
     }
 
     pub fn extra_images(&self) -> impl Iterator<Item = &str> {
         let list = self.annotations.get(IMAGES).map_or("", String::as_str);
-        list.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty())
+        list.split(|c: char| c == ',' || c.is_whitespace())
+            .filter(|name| !name.is_empty())
     }
 
     /// The charts that are the same for every cluster, and need no key.
     pub fn plain_requests(&self) -> impl Iterator<Item = ChartRequest> {
         let charts = self.spec.helm_charts.iter().filter_map(ChartEntry::plain);
         charts
-            .filter(|chart| chart.helm_chart_action == ChartAction::Install && chart.signature_verification.is_none())
+            .filter(|chart| {
+                chart.helm_chart_action == ChartAction::Install
+                    && chart.signature_verification.is_none()
+            })
             .map(|chart| chart.request(self.name.namespace().as_ref()))
     }
 
     /// With what the profile says for all of its releases.
     pub fn complete(&self, options: ReleaseOptions) -> ReleaseOptions {
-        let allows = |key| self.annotations.get(key).is_some_and(|value| value == "true");
+        let allows = |key| {
+            self.annotations
+                .get(key)
+                .is_some_and(|value| value == "true")
+        };
         ReleaseOptions {
             delete_data: allows(DELETE_DATA),
             recreate: allows(RECREATE),
@@ -117,11 +153,17 @@ impl Profile {
         let aim = other.map(|other| other.spec.clone()).unwrap_or_default();
         let is_content = |key: &str| [DELETE_DATA, RECREATE, TAKE_OVER, IMAGES].contains(&key);
         let content = self.annotations.iter().filter(|(key, _)| is_content(key));
-        let others = other.into_iter().flat_map(|other| &other.annotations).filter(|(key, _)| !is_content(key));
+        let others = other
+            .into_iter()
+            .flat_map(|other| &other.annotations)
+            .filter(|(key, _)| !is_content(key));
         Self {
             name: self.name.clone(),
             labels: other.map(|other| other.labels.clone()).unwrap_or_default(),
-            annotations: content.chain(others).map(|(key, value)| (key.clone(), value.clone())).collect(),
+            annotations: content
+                .chain(others)
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
             spec: ProfileSpec {
                 cluster_selector: aim.cluster_selector,
                 cluster_refs: aim.cluster_refs,

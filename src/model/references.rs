@@ -55,7 +55,12 @@ sparse! {
 impl PolicyRef {
     pub fn reference(&self) -> Reference {
         let (name, namespace) = (self.name.clone(), self.namespace.clone());
-        Reference { kind: self.kind.unwrap_or_default(), name, namespace, optional: self.optional }
+        Reference {
+            kind: self.kind.unwrap_or_default(),
+            name,
+            namespace,
+            optional: self.optional,
+        }
     }
 }
 
@@ -79,7 +84,10 @@ impl RemoteUrl {
             namespace: namespace.cloned().unwrap_or(secret.namespace),
             ..secret
         };
-        Self { secret_ref: self.secret_ref.clone().map(confine), ..self.clone() }
+        Self {
+            secret_ref: self.secret_ref.clone().map(confine),
+            ..self.clone()
+        }
     }
 
     /// What the hub keeps of a fetch: the text, or why there has never been one.
@@ -88,13 +96,22 @@ impl RemoteUrl {
             Ok(text) => serde_json::json!({"data": {"text": text}}),
             Err(error) => serde_json::json!({"error": error}),
         };
-        super::Document { id: self.id(), object: super::Sensitive::new(object) }
+        super::Document {
+            id: self.id(),
+            object: super::Sensitive::new(object),
+        }
     }
 
     /// Under which the hub keeps what it has fetched.
     pub fn id(&self) -> DocumentId {
-        let access = serde_json::json!([self.url, self.secret_ref, self.insecure_skip_tls_verify]).to_string();
-        DocumentId::new(super::TOWLINE_GROUP, Self::KIND, "", &super::Digest::of(access.as_bytes()).short())
+        let access = serde_json::json!([self.url, self.secret_ref, self.insecure_skip_tls_verify])
+            .to_string();
+        DocumentId::new(
+            super::TOWLINE_GROUP,
+            Self::KIND,
+            "",
+            &super::Digest::of(access.as_bytes()).short(),
+        )
     }
 }
 
@@ -120,7 +137,12 @@ sparse! {
 impl TemplateResourceRef {
     /// As it is written.
     pub fn id(&self) -> DocumentId {
-        let ResourceName { api_version, kind, namespace, name } = &self.resource;
+        let ResourceName {
+            api_version,
+            kind,
+            namespace,
+            name,
+        } = &self.resource;
         DocumentId::new(super::group_of(api_version), kind, namespace, name)
     }
 }

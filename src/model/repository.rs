@@ -13,7 +13,9 @@ const SIGNED_BY: &str = "#signed-by=";
 const FETCHED_BY: &str = "#fetched-by=";
 
 /// How the hub authenticates to a repository, and how it trusts it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(default)]
 pub struct RepositoryAccess {
     #[serde(skip_serializing_if = "is_default")]
@@ -69,7 +71,11 @@ impl ChartRequest {
     /// that login's namespace, since the repository might refuse it to any other.
     pub fn shelf(&self) -> Repository {
         match &self.access.credentials {
-            Some(login) => Repository(format!("{}{FETCHED_BY}namespace/{}", self.source(), login.namespace)),
+            Some(login) => Repository(format!(
+                "{}{FETCHED_BY}namespace/{}",
+                self.source(),
+                login.namespace
+            )),
             None => self.public_shelf(),
         }
     }
@@ -81,7 +87,10 @@ impl ChartRequest {
 
     /// Charts that were checked against a key are kept apart from all others, so that no other can stand in for one.
     pub fn source(&self) -> Repository {
-        let suffix = self.signer.as_ref().map(|key| format!("{SIGNED_BY}{}", Digest::of(key.as_bytes()).hex()));
+        let suffix = self
+            .signer
+            .as_ref()
+            .map(|key| format!("{SIGNED_BY}{}", Digest::of(key.as_bytes()).hex()));
         Repository(format!("{}{}", self.repository, suffix.unwrap_or_default()))
     }
 }
@@ -102,7 +111,9 @@ impl Repository {
 
     /// For a shelf of fetched charts, the source that they are from.
     pub fn fetched_from(&self) -> Option<Self> {
-        self.0.rsplit_once(FETCHED_BY).map(|(source, _)| Self(source.to_owned()))
+        self.0
+            .rsplit_once(FETCHED_BY)
+            .map(|(source, _)| Self(source.to_owned()))
     }
 
     pub fn is_oci(&self) -> bool {
@@ -117,9 +128,15 @@ impl FromStr for Repository {
         // The text is never echoed: a URL that fails here may well hold a password.
         let refuse = |why: &str| Err(Invalid(why.to_owned()));
         let Ok(url) = url::Url::parse(text.trim()) else {
-            return refuse("not a URL such as https://charts.example.com or oci://registry.example.com/charts");
+            return refuse(
+                "not a URL such as https://charts.example.com or oci://registry.example.com/charts",
+            );
         };
-        if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
+        if !url.username().is_empty()
+            || url.password().is_some()
+            || url.query().is_some()
+            || url.fragment().is_some()
+        {
             return refuse(
                 "a repository URL cannot hold credentials, a query or a fragment; \
                  put credentials in a Secret and name it in registryCredentialsConfig",
@@ -129,11 +146,16 @@ impl FromStr for Repository {
             "http" | "https" | "oci" if url.has_host() && text.len() <= 2048 => {
                 Ok(Self(url.as_str().trim_end_matches('/').to_owned()))
             }
-            "http" | "https" | "oci" => refuse("a repository URL needs a host, and at most 2048 bytes"),
-            "gitrepository" | "ocirepository" | "bucket" => {
-                refuse("Flux sources are not supported; use an http, https or oci URL, or `towline chart push`")
+            "http" | "https" | "oci" => {
+                refuse("a repository URL needs a host, and at most 2048 bytes")
             }
-            other => refuse(&format!("the scheme {:?} is not supported; use http, https or oci", one_line(other, 32))),
+            "gitrepository" | "ocirepository" | "bucket" => refuse(
+                "Flux sources are not supported; use an http, https or oci URL, or `towline chart push`",
+            ),
+            other => refuse(&format!(
+                "the scheme {:?} is not supported; use http, https or oci",
+                one_line(other, 32)
+            )),
         }
     }
 }

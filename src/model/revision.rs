@@ -22,12 +22,19 @@ pub struct RevisionContent {
 
 impl RevisionContent {
     pub fn pin(&self, request: &ChartRequest) -> Option<&ChartRef> {
-        self.pins.iter().find(|(pinned, _)| pinned == request).map(|(_, chart)| chart)
+        self.pins
+            .iter()
+            .find(|(pinned, _)| pinned == request)
+            .map(|(_, chart)| chart)
     }
 
     /// Of what an operator wrote.
     pub fn sources(&self) -> Digest {
-        Digest::of(serde_json::json!([self.profile, self.documents]).to_string().as_bytes())
+        Digest::of(
+            serde_json::json!([self.profile, self.documents])
+                .to_string()
+                .as_bytes(),
+        )
     }
 }
 
@@ -84,7 +91,9 @@ impl RevisionHistory {
     }
 
     pub fn revision(&self, number: u64) -> Option<&Revision> {
-        self.revisions.iter().find(|revision| revision.number == number)
+        self.revisions
+            .iter()
+            .find(|revision| revision.number == number)
     }
 
     pub fn content(&self, number: u64) -> Option<&RevisionContent> {
@@ -93,27 +102,44 @@ impl RevisionHistory {
 
     /// The furthest that undos can go back.
     pub fn oldest_restorable(&self) -> Option<u64> {
-        self.revisions.iter().find(|old| old.fate == RevisionOutcome::Completed && old.content.is_some()).map(|old| old.number)
+        self.revisions
+            .iter()
+            .find(|old| old.fate == RevisionOutcome::Completed && old.content.is_some())
+            .map(|old| old.number)
     }
 
     /// The last one before the target that reached every cluster.
     pub fn baseline(&self) -> Option<u64> {
-        let fits = |old: &&Revision| old.number < self.target && old.fate == RevisionOutcome::Completed && old.content.is_some();
+        let fits = |old: &&Revision| {
+            old.number < self.target
+                && old.fate == RevisionOutcome::Completed
+                && old.content.is_some()
+        };
         self.revisions.iter().rfind(fits).map(|old| old.number)
     }
 
     pub fn target_mut(&mut self) -> Option<&mut Revision> {
-        self.revisions.iter_mut().find(|revision| revision.number == self.target)
+        self.revisions
+            .iter_mut()
+            .find(|revision| revision.number == self.target)
     }
 
     /// The undone revision that has these sources.
     pub fn bars(&self, sources: Digest) -> Option<u64> {
-        let is_target = self.revision(self.target).is_some_and(|target| target.sources == sources);
-        self.revisions.iter().rfind(|old| old.barred && old.sources == sources && !is_target).map(|old| old.number)
+        let is_target = self
+            .revision(self.target)
+            .is_some_and(|target| target.sources == sources);
+        self.revisions
+            .iter()
+            .rfind(|old| old.barred && old.sources == sources && !is_target)
+            .map(|old| old.number)
     }
 
     pub fn begin(&mut self, content: RevisionContent, cause: String, now: i64) {
-        if let Some(unfinished) = self.target_mut().filter(|target| target.fate == RevisionOutcome::Started) {
+        if let Some(unfinished) = self
+            .target_mut()
+            .filter(|target| target.fate == RevisionOutcome::Started)
+        {
             unfinished.fate = RevisionOutcome::Superseded;
         }
         self.target = self.revisions.last().map_or(1, |last| last.number + 1);
@@ -131,7 +157,9 @@ impl RevisionHistory {
     }
 
     pub fn complete(&mut self) {
-        self.target_mut().into_iter().for_each(|target| target.fate = RevisionOutcome::Completed);
+        self.target_mut()
+            .into_iter()
+            .for_each(|target| target.fate = RevisionOutcome::Completed);
         self.progress = None;
         self.tidy(&BTreeSet::new());
     }
@@ -141,14 +169,19 @@ impl RevisionHistory {
         let (mut completed, count) = (0, self.revisions.len());
         for (index, revision) in self.revisions.iter_mut().enumerate().rev() {
             completed += usize::from(revision.fate == RevisionOutcome::Completed);
-            let is_reachable = (revision.fate == RevisionOutcome::Completed && completed <= REVISIONS_KEPT) || index + 1 == count;
-            if !is_reachable && revision.number != self.target && !in_use.contains(&revision.number) {
+            let is_reachable = (revision.fate == RevisionOutcome::Completed
+                && completed <= REVISIONS_KEPT)
+                || index + 1 == count;
+            if !is_reachable && revision.number != self.target && !in_use.contains(&revision.number)
+            {
                 revision.content = None;
             }
         }
-        let oldest =
-            self.revisions[count.saturating_sub(REVISIONS_LISTED)..].first().map_or(0, |revision| revision.number);
-        self.revisions.retain(|revision| revision.number >= oldest || revision.content.is_some());
+        let oldest = self.revisions[count.saturating_sub(REVISIONS_LISTED)..]
+            .first()
+            .map_or(0, |revision| revision.number);
+        self.revisions
+            .retain(|revision| revision.number >= oldest || revision.content.is_some());
     }
 }
 
@@ -193,7 +226,10 @@ impl std::fmt::Display for RolloutGate {
         match self {
             Self::Approval(stage) => write!(f, "the stage {stage} waits for approval"),
             Self::Unproven(stage) => {
-                write!(f, "no cluster of the stage {stage} has proved it; it waits for one, or for approval")
+                write!(
+                    f,
+                    "no cluster of the stage {stage} has proved it; it waits for one, or for approval"
+                )
             }
         }
     }

@@ -42,11 +42,18 @@ impl FromStr for Share {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let share = match text.strip_suffix('%') {
-            Some(number) => number.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
+            Some(number) => number
+                .parse()
+                .ok()
+                .filter(|percent| *percent <= 100)
+                .map(Self::Percent),
             None => text.parse().ok().map(Self::Count),
         };
         share.ok_or_else(|| {
-            Invalid(format!("{:?} is neither a whole number nor a percentage such as 10%", one_line(text, 40)))
+            Invalid(format!(
+                "{:?} is neither a whole number nor a percentage such as 10%",
+                one_line(text, 40)
+            ))
         })
     }
 }
@@ -55,7 +62,9 @@ impl TryFrom<Value> for Share {
     type Error = Invalid;
 
     fn try_from(value: Value) -> Result<Self, Invalid> {
-        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+        value
+            .as_str()
+            .map_or_else(|| value.to_string().parse(), str::parse)
     }
 }
 

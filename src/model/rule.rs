@@ -45,13 +45,17 @@ impl Rule {
     /// Of the rules that match, the one with the most literal text. An exact one beats any wildcard.
     pub fn choose<'a>(rules: &'a [Self], group: &str, kind: &str) -> Option<&'a Self> {
         let fits = |pattern: &str, text| {
-            pattern == text || glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(text))
+            pattern == text
+                || glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(text))
         };
         let precision = |rule: &&Self| {
             let both = [rule.group.as_str(), &rule.kind].concat();
             (!both.contains('*'), both.replace('*', "").len())
         };
-        rules.iter().filter(|rule| fits(&rule.kind, kind) && fits(&rule.group, group)).max_by_key(precision)
+        rules
+            .iter()
+            .filter(|rule| fits(&rule.kind, kind) && fits(&rule.group, group))
+            .max_by_key(precision)
     }
 }
 
@@ -77,6 +81,10 @@ fn the_most_exact_rule_is_chosen() {
         ("", "Pod", Some("core")),
         ("example.com", "Pod", None),
     ] {
-        assert_eq!(Rule::choose(&rules, group, kind).map(|rule| rule.name.as_str()), expected, "{group} {kind}");
+        assert_eq!(
+            Rule::choose(&rules, group, kind).map(|rule| rule.name.as_str()),
+            expected,
+            "{group} {kind}"
+        );
     }
 }

@@ -105,7 +105,11 @@ const LOG_FOLLOWS: &str = "; its log ends: ";
 
 /// A message as someone sees it who may see values.
 pub fn with_log(message: &str, log: &str) -> String {
-    if log.is_empty() { message.to_owned() } else { format!("{message}{LOG_FOLLOWS}{log}") }
+    if log.is_empty() {
+        message.to_owned()
+    } else {
+        format!("{message}{LOG_FOLLOWS}{log}")
+    }
 }
 
 /// The reverse, for an agent that sends the two as one text.
@@ -119,16 +123,29 @@ impl ReleaseStatus {
         let trouble = match (self.state, self.health) {
             (ReleaseState::Failed, _) => Some(FaultKind::Failed),
             (ReleaseState::Blocked, _) => Some(FaultKind::Blocked),
-            (ReleaseState::Applied | ReleaseState::Orphaned, Health::Degraded) => Some(FaultKind::Degraded),
-            (ReleaseState::Applied | ReleaseState::Orphaned, Health::Missing) => Some(FaultKind::Missing),
-            (ReleaseState::Applied | ReleaseState::Orphaned, Health::Healthy | Health::Suspended) | (ReleaseState::Removed, _) => None,
+            (ReleaseState::Applied | ReleaseState::Orphaned, Health::Degraded) => {
+                Some(FaultKind::Degraded)
+            }
+            (ReleaseState::Applied | ReleaseState::Orphaned, Health::Missing) => {
+                Some(FaultKind::Missing)
+            }
+            (
+                ReleaseState::Applied | ReleaseState::Orphaned,
+                Health::Healthy | Health::Suspended,
+            )
+            | (ReleaseState::Removed, _) => None,
             _ => earlier.and_then(|earlier| earlier.past.trouble),
         };
-        let same = earlier.filter(|earlier| (earlier.state, earlier.health) == (self.state, self.health));
-        self.past = StatusHistory { since: same.map_or(now, |same| same.past.since), trouble };
+        let same =
+            earlier.filter(|earlier| (earlier.state, earlier.health) == (self.state, self.health));
+        self.past = StatusHistory {
+            since: same.map_or(now, |same| same.past.since),
+            trouble,
+        };
         for finding in &mut self.findings {
             let mut known = earlier.iter().flat_map(|earlier| &earlier.findings);
-            let same = known.find(|known| (&known.object, known.health) == (&finding.object, finding.health));
+            let same = known
+                .find(|known| (&known.object, known.health) == (&finding.object, finding.health));
             finding.since = same.map_or(now, |same| same.since);
         }
         self
@@ -163,13 +180,23 @@ pub struct Report {
 impl Report {
     /// What turns the complete report `earlier` into this complete one, if anything.
     pub fn since(&self, earlier: &Report) -> Option<Report> {
-        let changed = self.releases.iter().filter(|(key, status)| earlier.releases.get(key) != Some(status));
+        let changed = self
+            .releases
+            .iter()
+            .filter(|(key, status)| earlier.releases.get(key) != Some(status));
         (self != earlier).then(|| Report {
             stamp: self.stamp.clone(),
             complete: false,
             facts: self.facts.clone(),
-            releases: changed.map(|(key, status)| (key.clone(), status.clone())).collect(),
-            gone: earlier.releases.keys().filter(|key| !self.releases.contains_key(key)).cloned().collect(),
+            releases: changed
+                .map(|(key, status)| (key.clone(), status.clone()))
+                .collect(),
+            gone: earlier
+                .releases
+                .keys()
+                .filter(|key| !self.releases.contains_key(key))
+                .cloned()
+                .collect(),
         })
     }
 }

@@ -16,8 +16,13 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 /// Says that `name` is not among `known`, and what may have been meant.
 pub fn not_found<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let (name, typed) = (one_line(name, 320), one_line(name, 320).to_lowercase());
-    let distances = known.into_iter().map(|other| (strsim::osa_distance(&typed, other), other));
-    match distances.min().filter(|(distance, other)| *distance <= 1 + other.len() / 6) {
+    let distances = known
+        .into_iter()
+        .map(|other| (strsim::osa_distance(&typed, other), other));
+    match distances
+        .min()
+        .filter(|(distance, other)| *distance <= 1 + other.len() / 6)
+    {
         Some((_, other)) => format!("{kind} {name:?} not found; did you mean {other:?}?"),
         None => format!("{kind} {name:?} not found; `towline get {kind}s` lists them"),
     }
@@ -32,7 +37,11 @@ pub fn counted(count: usize, noun: &str) -> String {
 pub fn some_of(names: impl ExactSizeIterator<Item: ToString>, limit: usize) -> String {
     let left_out = names.len().saturating_sub(limit);
     let named = Vec::from_iter(names.take(limit).map(|name| name.to_string())).join(", ");
-    if left_out == 0 { named } else { format!("{named} and {left_out} more") }
+    if left_out == 0 {
+        named
+    } else {
+        format!("{named} and {left_out} more")
+    }
 }
 
 /// A length of time in its largest fitting unit, as kubectl shows ages: "45s", "12m", "3d".
@@ -48,7 +57,12 @@ pub fn age(seconds: u64) -> String {
 /// Parses a Go duration such as `1h30m`; `d` stands for 24 hours.
 pub fn parse_duration(text: &str) -> Result<std::time::Duration, super::Invalid> {
     const TEN_YEARS: f64 = 10.0 * 366.0 * 86_400.0;
-    let invalid = || super::Invalid(format!("{:?} is not a duration such as 90s, 5m or 1h30m", one_line(text, 64)));
+    let invalid = || {
+        super::Invalid(format!(
+            "{:?} is not a duration such as 90s, 5m or 1h30m",
+            one_line(text, 64)
+        ))
+    };
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
     let (mut rest, mut seconds) = (if text == "0" { "0s" } else { text }, 0.0);
     loop {
@@ -66,7 +80,10 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, super::Invalid>
         };
         seconds += number.parse::<f64>().map_err(|_| invalid())? * scale;
         if seconds > TEN_YEARS {
-            return Err(super::Invalid(format!("{:?} is over the limit of ten years", one_line(text, 64))));
+            return Err(super::Invalid(format!(
+                "{:?} is over the limit of ten years",
+                one_line(text, 64)
+            )));
         }
         if tail.is_empty() {
             return Ok(std::time::Duration::from_secs_f64(seconds));
@@ -81,10 +98,25 @@ mod tests {
 
     #[test]
     fn durations_follow_go() {
-        for (text, millis) in [("0", 0), ("90s", 90_000), ("1h30m", 5_400_000), ("1.5s", 1_500), ("2d", 172_800_000)] {
+        for (text, millis) in [
+            ("0", 0),
+            ("90s", 90_000),
+            ("1h30m", 5_400_000),
+            ("1.5s", 1_500),
+            ("2d", 172_800_000),
+        ] {
             assert_eq!(parse_duration(text).unwrap().as_millis(), millis, "{text}");
         }
-        for text in ["", "5", "m", "-1s", "1h 30m", "1..2s", "5 minutes", "99999999999999999999h"] {
+        for text in [
+            "",
+            "5",
+            "m",
+            "-1s",
+            "1h 30m",
+            "1..2s",
+            "5 minutes",
+            "99999999999999999999h",
+        ] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

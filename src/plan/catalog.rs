@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_model::{CatalogEntry, ChartRef, ChartRequest, ChartLookup, Repository};
+use towline_model::{CatalogEntry, ChartLookup, ChartRef, ChartRequest, Repository};
 use towline_render::version;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,9 +34,18 @@ impl Catalog {
     pub fn new(entries: Vec<CatalogEntry>, lookups: Vec<ChartLookup>) -> Self {
         let mut charts = BTreeMap::<_, Vec<_>>::new();
         for entry in entries.into_iter().filter(CatalogEntry::has_known_audience) {
-            charts.entry((entry.repository, entry.chart.name.clone())).or_default().push(entry.chart);
+            charts
+                .entry((entry.repository, entry.chart.name.clone()))
+                .or_default()
+                .push(entry.chart);
         }
-        Self { charts, lookups: lookups.into_iter().map(|lookup| (lookup.request, lookup.error)).collect() }
+        Self {
+            charts,
+            lookups: lookups
+                .into_iter()
+                .map(|lookup| (lookup.request, lookup.error))
+                .collect(),
+        }
     }
 
     /// The charts that may answer `request`: those that were pushed, then those that a login of its namespace fetched,
@@ -45,7 +54,11 @@ impl Catalog {
         let mut seen = BTreeSet::new();
         let mut versions = Vec::new();
         for shelf in [request.source(), request.shelf(), request.public_shelf()] {
-            let charts = self.charts.get(&(shelf, request.name.clone())).into_iter().flatten();
+            let charts = self
+                .charts
+                .get(&(shelf, request.name.clone()))
+                .into_iter()
+                .flatten();
             versions.extend(charts.filter(|chart| seen.insert(&chart.version)));
         }
         versions
@@ -53,12 +66,16 @@ impl Catalog {
 
     /// The chart that `request` names outright, for which its repository need not be asked.
     pub fn pinned(&self, request: &ChartRequest) -> Option<&ChartRef> {
-        self.best(request)
-            .filter(|chart| chart.version == request.version || version::same(&chart.version, &request.version))
+        self.best(request).filter(|chart| {
+            chart.version == request.version || version::same(&chart.version, &request.version)
+        })
     }
 
     fn best(&self, request: &ChartRequest) -> Option<&ChartRef> {
-        version::choose(&request.version, &self.versions(request), |chart| &chart.version).copied()
+        version::choose(&request.version, &self.versions(request), |chart| {
+            &chart.version
+        })
+        .copied()
     }
 
     pub fn resolve(&self, request: &ChartRequest) -> ChartResolution {
@@ -66,7 +83,9 @@ impl Catalog {
             return ChartResolution::Ready(chart.clone());
         }
         // Answering a range before its repository was asked would install one version and then another.
-        let Some(error) = self.lookups.get(request) else { return ChartResolution::Fetching };
+        let Some(error) = self.lookups.get(request) else {
+            return ChartResolution::Fetching;
+        };
         match (self.best(request), error) {
             (Some(chart), None) => ChartResolution::Ready(chart.clone()),
             (Some(chart), Some(_)) if is_range(request) => ChartResolution::Ready(chart.clone()),

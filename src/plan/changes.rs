@@ -42,21 +42,45 @@ impl PlanOutline {
     pub fn of(plan: &Plan) -> Self {
         let mut lines = BTreeMap::new();
         for release in &plan.assignment.releases {
-            let content =
-                Digest::of(serde_json::json!(Release { generation: 0, ..release.clone() }).to_string().as_bytes());
+            let content = Digest::of(
+                serde_json::json!(Release {
+                    generation: 0,
+                    ..release.clone()
+                })
+                .to_string()
+                .as_bytes(),
+            );
             let chart = format!("{} {}", release.chart.name, release.chart.version);
             let objects = release.resources().into_keys().collect();
             lines.insert(
                 (release.key.clone(), release.profile.clone()),
-                Line { chart, content: Some(content), obstacle: String::new(), objects },
+                Line {
+                    chart,
+                    content: Some(content),
+                    obstacle: String::new(),
+                    objects,
+                },
             );
         }
         for waiting in &plan.waiting {
             let id = (waiting.key.clone(), waiting.profile.clone());
-            let (chart, content) =
-                (format!("{} {}", waiting.chart, waiting.version), lines.get(&id).and_then(|line: &Line| line.content));
-            let objects = lines.remove(&id).map(|line| line.objects).unwrap_or_default();
-            lines.insert(id, Line { chart, content, obstacle: waiting.reason.clone(), objects });
+            let (chart, content) = (
+                format!("{} {}", waiting.chart, waiting.version),
+                lines.get(&id).and_then(|line: &Line| line.content),
+            );
+            let objects = lines
+                .remove(&id)
+                .map(|line| line.objects)
+                .unwrap_or_default();
+            lines.insert(
+                id,
+                Line {
+                    chart,
+                    content,
+                    obstacle: waiting.reason.clone(),
+                    objects,
+                },
+            );
         }
         Self(lines)
     }
@@ -65,15 +89,27 @@ impl PlanOutline {
     pub fn differences(&self, Self(new): &Self, after: &Plan) -> Vec<PlanDifference> {
         let Self(old) = self;
         let running = BTreeMap::from_iter(
-            old.iter().filter(|(_, line)| line.content.is_some()).map(|((key, _), line)| (key, line)),
+            old.iter()
+                .filter(|(_, line)| line.content.is_some())
+                .map(|((key, _), line)| (key, line)),
         );
         let assigned = new.values().flat_map(|line| &line.objects);
         let remaining = BTreeSet::from_iter(assigned.chain(&after.assignment.reserved_objects));
-        let removed_from =
-            |line: &Line| Vec::from_iter(line.objects.iter().filter(|id| !remaining.contains(id)).cloned());
+        let removed_from = |line: &Line| {
+            Vec::from_iter(
+                line.objects
+                    .iter()
+                    .filter(|id| !remaining.contains(id))
+                    .cloned(),
+            )
+        };
         let mut differences = Vec::new();
-        for (id @ (key, profile), line) in new.iter().filter(|(id, line)| old.get(*id) != Some(line)) {
-            let before = old.get(id).or(running.get(key).copied().filter(|_| line.content.is_some()));
+        for (id @ (key, profile), line) in
+            new.iter().filter(|(id, line)| old.get(*id) != Some(line))
+        {
+            let before = old
+                .get(id)
+                .or(running.get(key).copied().filter(|_| line.content.is_some()));
             differences.push(PlanDifference {
                 key: key.clone(),
                 profile: profile.clone(),
@@ -91,12 +127,20 @@ impl PlanOutline {
                 removed_objects: before.map(removed_from).unwrap_or_default(),
             });
         }
-        for ((key, profile), line) in
-            old.iter().filter(|((key, _), line)| line.content.is_some() && after.assignment.release(key).is_none())
-        {
+        for ((key, profile), line) in old.iter().filter(|((key, _), line)| {
+            line.content.is_some() && after.assignment.release(key).is_none()
+        }) {
             let is_left = !after.standings.contains_key(profile)
-                && after.assignment.removals.iter().all(|removal| removal.key != *key);
-            let effect = if is_left { ChangeEffect::Leave } else { ChangeEffect::Lose };
+                && after
+                    .assignment
+                    .removals
+                    .iter()
+                    .all(|removal| removal.key != *key);
+            let effect = if is_left {
+                ChangeEffect::Leave
+            } else {
+                ChangeEffect::Lose
+            };
             differences.push(PlanDifference {
                 key: key.clone(),
                 profile: profile.clone(),
@@ -104,7 +148,11 @@ impl PlanOutline {
                 from: line.chart.clone(),
                 to: String::new(),
                 obstacle: String::new(),
-                removed_objects: if is_left { Vec::new() } else { removed_from(line) },
+                removed_objects: if is_left {
+                    Vec::new()
+                } else {
+                    removed_from(line)
+                },
             });
         }
         differences

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use towline_model::{
+    DEFAULT_TIER, Plan, ProfileName, ProfilePlacement, Release, ReleaseKey, RevisionContent,
+};
+
 use crate::expand::Expansion;
-use towline_model::{RevisionContent, DEFAULT_TIER, Plan, ProfileName, Release, ReleaseKey, ProfilePlacement};
 
 pub const DRY_RUN: &str = "syncMode is DryRun";
 
@@ -39,7 +42,12 @@ pub struct Claim<'a> {
 /// Of a profile that is no longer for the cluster, and still has releases assigned there.
 pub fn withdrawn_standing(name: &ProfileName, previous: &Plan) -> ProfilePlacement {
     let before = previous.standings.get(name).cloned().unwrap_or_default();
-    ProfilePlacement { matched: false, revision: None, behind: String::new(), ..before }
+    ProfilePlacement {
+        matched: false,
+        revision: None,
+        behind: String::new(),
+        ..before
+    }
 }
 
 impl Claim<'_> {
@@ -68,17 +76,30 @@ impl Claim<'_> {
     }
 
     pub fn running<'p>(&self, previous: &'p Plan) -> impl Iterator<Item = &'p Release> {
-        previous.assignment.releases.iter().filter(|release| release.profile == self.name)
+        previous
+            .assignment
+            .releases
+            .iter()
+            .filter(|release| release.profile == self.name)
     }
 
     /// Those that it lists, then those that it keeps without listing them.
     pub fn keys<'k>(&'k self, previous: &'k Plan) -> Vec<&'k ReleaseKey> {
-        let listed = self.expansion.entries.iter().filter(|_| self.is_active()).map(|entry| &entry.key);
-        let keeps =
-            |key: &&ReleaseKey| self.mode != Mode::Follows || (self.expansion.unnamed.is_some() && !key.is_resources());
+        let listed = self
+            .expansion
+            .entries
+            .iter()
+            .filter(|_| self.is_active())
+            .map(|entry| &entry.key);
+        let keeps = |key: &&ReleaseKey| {
+            self.mode != Mode::Follows || (self.expansion.unnamed.is_some() && !key.is_resources())
+        };
         let mut keys = Vec::from_iter(listed);
         let kept = Vec::from_iter(
-            self.running(previous).map(|release| &release.key).filter(keeps).filter(|key| !keys.contains(key)),
+            self.running(previous)
+                .map(|release| &release.key)
+                .filter(keeps)
+                .filter(|key| !keys.contains(key)),
         );
         keys.extend(kept);
         keys
@@ -86,11 +107,20 @@ impl Claim<'_> {
 
     /// Of its `policyRefs`.
     fn objects(&self, previous: &Plan) -> Vec<String> {
-        let entry = self.expansion.entries.iter().find(|entry| entry.key.is_resources());
+        let entry = self
+            .expansion
+            .entries
+            .iter()
+            .find(|entry| entry.key.is_resources());
         match entry.map(|entry| &entry.draft) {
-            Some(Ok(draft)) if self.mode == Mode::Follows => draft.objects.keys().cloned().collect(),
+            Some(Ok(draft)) if self.mode == Mode::Follows => {
+                draft.objects.keys().cloned().collect()
+            }
             None if self.mode == Mode::Follows => Vec::new(),
-            _ => self.running(previous).flat_map(|release| release.resources().into_keys()).collect(),
+            _ => self
+                .running(previous)
+                .flat_map(|release| release.resources().into_keys())
+                .collect(),
         }
     }
 }
@@ -108,7 +138,9 @@ fn award<K: Ord>(
 ) -> BTreeMap<K, (ProfileName, u32)> {
     let mut owners = BTreeMap::<K, (ProfileName, u32)>::new();
     for (key, bid) in bids {
-        let rank = |(name, tier): &(ProfileName, u32)| (*tier, holders.get(&key) != Some(&name), name.clone());
+        let rank = |(name, tier): &(ProfileName, u32)| {
+            (*tier, holders.get(&key) != Some(&name), name.clone())
+        };
         if owners.get(&key).is_none_or(|best| rank(&bid) < rank(best)) {
             owners.insert(key, bid);
         }
@@ -118,21 +150,35 @@ fn award<K: Ord>(
 
 impl Owners {
     pub fn settle(claims: &[Claim], previous: &Plan) -> Self {
-        let assigned = previous.assignment.releases.iter().map(|release| (release.key.clone(), &release.profile));
+        let assigned = previous
+            .assignment
+            .releases
+            .iter()
+            .map(|release| (release.key.clone(), &release.profile));
         let promised = previous
             .waiting
             .iter()
             .filter(|waiting| waiting.owner)
             .map(|waiting| (waiting.key.clone(), &waiting.profile));
-        let applied = previous
-            .assignment
-            .releases
-            .iter()
-            .flat_map(|release| release.resources().into_keys().map(|id| (id, &release.profile)));
+        let applied = previous.assignment.releases.iter().flat_map(|release| {
+            release
+                .resources()
+                .into_keys()
+                .map(|id| (id, &release.profile))
+        });
         let bid = |claim: &Claim| (claim.name.clone(), claim.tier);
-        let releases =
-            claims.iter().flat_map(|claim| claim.keys(previous).into_iter().map(|key| (key.clone(), bid(claim))));
-        let objects = claims.iter().flat_map(|claim| claim.objects(previous).into_iter().map(|id| (id, bid(claim))));
+        let releases = claims.iter().flat_map(|claim| {
+            claim
+                .keys(previous)
+                .into_iter()
+                .map(|key| (key.clone(), bid(claim)))
+        });
+        let objects = claims.iter().flat_map(|claim| {
+            claim
+                .objects(previous)
+                .into_iter()
+                .map(|id| (id, bid(claim)))
+        });
         Self {
             releases: award(releases, &assigned.chain(promised).collect()),
             objects: award(objects, &applied.collect()),
@@ -140,6 +186,8 @@ impl Owners {
     }
 
     pub fn has(&self, profile: &ProfileName, key: &ReleaseKey) -> bool {
-        self.releases.get(key).is_some_and(|(owner, _)| owner == profile)
+        self.releases
+            .get(key)
+            .is_some_and(|(owner, _)| owner == profile)
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use towline_model::{
+    ChartRequest, Digest, Feature, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_PER_CLUSTER, Plan,
+    ProfileName, ProfilePlacement, Release, ReleaseKey, ReleaseOptions, ReleaseState,
+    ResourceValues, RevisionContent, Values, WaitingRelease, checks_of,
+};
+
 use super::claims::{Claim, Mode, Owners};
 use super::{Catalog, ChartResolution};
 use crate::expand::Entry;
-use towline_model::{
-    ChartRequest, RevisionContent, Digest, Feature, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_PER_CLUSTER, Plan, ProfileName,
-    Release, ReleaseKey, ReleaseOptions, ResourceValues, ProfilePlacement, ReleaseState, Values, WaitingRelease, checks_of,
-};
 
 type Obstacle = (ReleaseState, String);
 
@@ -29,12 +31,19 @@ pub struct PlanBuilder<'a> {
 
 fn rivalry(what: &str, (owner, tier): &(ProfileName, u32)) -> Obstacle {
     let remedy = format!("remove it from one of the two, or give this one a tier below {tier}");
-    (ReleaseState::Blocked, format!("profile {owner} also lists the {what}, and has it; {remedy}"))
+    (
+        ReleaseState::Blocked,
+        format!("profile {owner} also lists the {what}, and has it; {remedy}"),
+    )
 }
 
 impl<'a> PlanBuilder<'a> {
     pub fn new(plan: &'a Plan, owners: &'a Owners, catalog: &'a Catalog, generation: u64) -> Self {
-        let staying = plan.assignment.releases.iter().filter(|release| owners.releases.contains_key(&release.key));
+        let staying = plan
+            .assignment
+            .releases
+            .iter()
+            .filter(|release| owners.releases.contains_key(&release.key));
         let previous = BTreeMap::from_iter(staying.map(|release| (&release.key, release)));
         Self {
             plan,
@@ -57,26 +66,36 @@ impl<'a> PlanBuilder<'a> {
             (Mode::Follows | Mode::Awaits, Some(content)) => {
                 self.follow(claim, content, &mut standing);
                 let is_lost = |entry: &Entry| {
-                    !self.owners.has(&claim.name, &entry.key) || self.lost_object(claim, entry).is_some()
+                    !self.owners.has(&claim.name, &entry.key)
+                        || self.lost_object(claim, entry).is_some()
                 };
                 standing.contested = claim.expansion.entries.iter().any(is_lost);
-                standing.complete =
-                    self.waiting.len() == waiting && claim.mode == Mode::Follows && self.prerequisite(claim).is_none();
+                standing.complete = self.waiting.len() == waiting
+                    && claim.mode == Mode::Follows
+                    && self.prerequisite(claim).is_none();
             }
             (Mode::Frozen(reason), Some(content)) => {
                 if self.rehearse(claim, content, reason) {
                     standing.behind = (*reason).to_owned();
                 }
-                claim.running(self.plan).for_each(|release| self.keep(claim, &release.key));
+                claim
+                    .running(self.plan)
+                    .for_each(|release| self.keep(claim, &release.key));
             }
             (mode, _) => {
-                for release in claim.running(self.plan).filter(|release| self.owners.has(&claim.name, &release.key)) {
+                for release in claim
+                    .running(self.plan)
+                    .filter(|release| self.owners.has(&claim.name, &release.key))
+                {
                     self.keep(claim, &release.key);
                     if let Mode::Kept(reason) = mode {
                         self.wait(
                             claim,
                             &named(release),
-                            (ReleaseState::Removing, format!("it is withdrawn, and stays since {reason}")),
+                            (
+                                ReleaseState::Removing,
+                                format!("it is withdrawn, and stays since {reason}"),
+                            ),
                         );
                     }
                 }
@@ -94,22 +113,45 @@ impl<'a> PlanBuilder<'a> {
         })
     }
 
-    fn follow(&mut self, claim: &Claim, content: &RevisionContent, standing: &mut ProfilePlacement) {
+    fn follow(
+        &mut self,
+        claim: &Claim,
+        content: &RevisionContent,
+        standing: &mut ProfilePlacement,
+    ) {
         let (spec, prerequisite) = (&content.profile.spec, self.prerequisite(claim));
         // The first chart that cannot go holds back those after it.
         let mut earlier: Option<String> = None;
-        for (entry, wanted) in claim.expansion.entries.iter().zip(self.wanted(claim, content)) {
+        for (entry, wanted) in claim
+            .expansion
+            .entries
+            .iter()
+            .zip(self.wanted(claim, content))
+        {
             let key = &entry.key;
-            let (is_owner, is_early) =
-                (self.owners.has(&claim.name, key), claim.mode == Mode::Awaits || claim.reserved.contains(key));
+            let (is_owner, is_early) = (
+                self.owners.has(&claim.name, key),
+                claim.mode == Mode::Awaits || claim.reserved.contains(key),
+            );
             let conflict = self.lost_object(claim, entry);
             let outcome = match wanted {
-                _ if !is_owner => Err(rivalry(&format!("release {key}"), &self.owners.releases[key])),
+                _ if !is_owner => Err(rivalry(
+                    &format!("release {key}"),
+                    &self.owners.releases[key],
+                )),
                 _ if is_early => Err((ReleaseState::Pending, claim.standing.behind.clone())),
-                Ok(_) if let Some(conflict) = conflict.clone().filter(|_| !spec.continue_on_conflict) => Err(conflict),
-                Ok(release) => {
-                    self.admit(release, prerequisite.as_ref().or(earlier.as_ref().filter(|_| !key.is_resources())))
+                Ok(_)
+                    if let Some(conflict) =
+                        conflict.clone().filter(|_| !spec.continue_on_conflict) =>
+                {
+                    Err(conflict)
                 }
+                Ok(release) => self.admit(
+                    release,
+                    prerequisite
+                        .as_ref()
+                        .or(earlier.as_ref().filter(|_| !key.is_resources())),
+                ),
                 Err(obstacle) => Err(obstacle),
             };
             match outcome {
@@ -118,13 +160,21 @@ impl<'a> PlanBuilder<'a> {
                         standing.empty_sources.clone_from(&draft.empty_sources);
                     }
                     self.assign(release);
-                    conflict.into_iter().for_each(|conflict| self.wait(claim, entry, conflict));
+                    conflict
+                        .into_iter()
+                        .for_each(|conflict| self.wait(claim, entry, conflict));
                 }
                 Err(obstacle) => {
                     self.keep(claim, key);
                     self.wait(claim, entry, obstacle);
-                    if !(if is_owner { spec.continue_on_error } else { spec.continue_on_conflict }) {
-                        earlier.get_or_insert_with(|| format!("waiting for {key}, which comes earlier in the profile"));
+                    if !(if is_owner {
+                        spec.continue_on_error
+                    } else {
+                        spec.continue_on_conflict
+                    }) {
+                        earlier.get_or_insert_with(|| {
+                            format!("waiting for {key}, which comes earlier in the profile")
+                        });
                     }
                 }
             }
@@ -142,13 +192,25 @@ impl<'a> PlanBuilder<'a> {
                 .filter(|key| self.owners.has(&claim.name, key)),
         );
         unlisted.iter().for_each(|key| self.keep(claim, key));
-        let Some(reason) = &claim.expansion.unnamed else { return };
-        let mut rows =
-            Vec::from_iter(unlisted.iter().filter_map(|key| self.previous.get(key)).map(|release| named(release)));
+        let Some(reason) = &claim.expansion.unnamed else {
+            return;
+        };
+        let mut rows = Vec::from_iter(
+            unlisted
+                .iter()
+                .filter_map(|key| self.previous.get(key))
+                .map(|release| named(release)),
+        );
         if let (true, Ok(key)) = (rows.is_empty(), ReleaseKey::parse("unknown", "unknown")) {
-            rows.push(Entry { key, chart: String::new(), version: String::new(), draft: Err(String::new()) });
+            rows.push(Entry {
+                key,
+                chart: String::new(),
+                version: String::new(),
+                draft: Err(String::new()),
+            });
         }
-        rows.iter().for_each(|row| self.wait(claim, row, (ReleaseState::Blocked, reason.clone())));
+        rows.iter()
+            .for_each(|row| self.wait(claim, row, (ReleaseState::Blocked, reason.clone())));
     }
 
     /// Shows what would change. Whether anything would.
@@ -159,32 +221,58 @@ impl<'a> PlanBuilder<'a> {
             let outlook = match (wanted, running) {
                 (Err((state, why)), _) => (state, format!("{reason}; {why}")),
                 (Ok(wanted), Some(running)) if wanted == *running => continue,
-                (Ok(_), Some(running)) if running.profile != claim.name => {
-                    (ReleaseState::Pending, format!("{reason}; profile {} has this release", running.profile))
-                }
-                (Ok(_), Some(_)) => (ReleaseState::Pending, format!("{reason}; the release would be changed")),
-                (Ok(_), None) => (ReleaseState::Pending, format!("{reason}; the release would be installed")),
+                (Ok(_), Some(running)) if running.profile != claim.name => (
+                    ReleaseState::Pending,
+                    format!("{reason}; profile {} has this release", running.profile),
+                ),
+                (Ok(_), Some(_)) => (
+                    ReleaseState::Pending,
+                    format!("{reason}; the release would be changed"),
+                ),
+                (Ok(_), None) => (
+                    ReleaseState::Pending,
+                    format!("{reason}; the release would be installed"),
+                ),
             };
             self.wait(claim, entry, outlook);
         }
         let standing = self.plan.standings.get(&claim.name);
         let is_dropped = |release: &&Release| {
-            let is_withheld = standing.is_some_and(|standing| standing.withheld_note(&release.key).is_some());
+            let is_withheld =
+                standing.is_some_and(|standing| standing.withheld_note(&release.key).is_some());
             !is_withheld && entries.iter().all(|entry| entry.key != release.key)
         };
         for dropped in claim.running(self.plan).filter(is_dropped) {
-            self.wait(claim, &named(dropped), (ReleaseState::Pending, format!("{reason}; the release would be uninstalled")));
+            self.wait(
+                claim,
+                &named(dropped),
+                (
+                    ReleaseState::Pending,
+                    format!("{reason}; the release would be uninstalled"),
+                ),
+            );
         }
         self.waiting.len() > before
     }
 
     /// Each entry as a release, if nothing of its own is in the way.
-    fn wanted(&mut self, claim: &Claim, content: &RevisionContent) -> Vec<Result<Release, Obstacle>> {
-        let mut all = Vec::from_iter(claim.expansion.entries.iter().map(|entry| self.release(claim, content, entry)));
+    fn wanted(
+        &mut self,
+        claim: &Claim,
+        content: &RevisionContent,
+    ) -> Vec<Result<Release, Obstacle>> {
+        let mut all = Vec::from_iter(
+            claim
+                .expansion
+                .entries
+                .iter()
+                .map(|entry| self.release(claim, content, entry)),
+        );
         for feature in [Feature::Helm, Feature::Resources] {
             let checks = checks_of(feature, &content.profile.spec.validate_healths);
             let belongs = |entry: &Entry| {
-                entry.key.is_resources() == (feature == Feature::Resources) && !claim.reserved.contains(&entry.key)
+                entry.key.is_resources() == (feature == Feature::Resources)
+                    && !claim.reserved.contains(&entry.key)
             };
             let mut own = Vec::from_iter(
                 all.iter_mut()
@@ -197,7 +285,12 @@ impl<'a> PlanBuilder<'a> {
                 .iter()
                 .flat_map(|release| release.as_ref().ok())
                 .map(|release| (&release.chart, &release.values, &release.patches));
-            let state = Digest::of(serde_json::json!(Vec::from_iter(inputs)).to_string().as_bytes()).short();
+            let state = Digest::of(
+                serde_json::json!(Vec::from_iter(inputs))
+                    .to_string()
+                    .as_bytes(),
+            )
+            .short();
             if let Some(Ok(last)) = own.last_mut() {
                 (last.options.checks_after, last.options.checked_state) = (checks, state);
             }
@@ -205,29 +298,54 @@ impl<'a> PlanBuilder<'a> {
         all
     }
 
-    fn release(&mut self, claim: &Claim, content: &RevisionContent, entry: &Entry) -> Result<Release, Obstacle> {
-        let draft = entry.draft.as_ref().map_err(|reason| (ReleaseState::Blocked, reason.clone()))?;
+    fn release(
+        &mut self,
+        claim: &Claim,
+        content: &RevisionContent,
+        entry: &Entry,
+    ) -> Result<Release, Obstacle> {
+        let draft = entry
+            .draft
+            .as_ref()
+            .map_err(|reason| (ReleaseState::Blocked, reason.clone()))?;
         let (request, is_resources) = (&draft.request, entry.key.is_resources());
-        let is_followed = if claim.is_target { !draft.is_plain } else { content.pin(request).is_none() };
+        let is_followed = if claim.is_target {
+            !draft.is_plain
+        } else {
+            content.pin(request).is_none()
+        };
         if is_followed && !is_resources {
             self.requests.insert((claim.name.clone(), request.clone()));
         }
-        let chart = match content.pin(request).cloned().map_or_else(|| self.catalog.resolve(request), ChartResolution::Ready)
+        let chart = match content
+            .pin(request)
+            .cloned()
+            .map_or_else(|| self.catalog.resolve(request), ChartResolution::Ready)
         {
             ChartResolution::Ready(chart) => chart,
             ChartResolution::Fetching => {
-                return Err((ReleaseState::Pending, format!("the hub is fetching the chart from {}", request.repository)));
+                return Err((
+                    ReleaseState::Pending,
+                    format!("the hub is fetching the chart from {}", request.repository),
+                ));
             }
             ChartResolution::Failed(error) => return Err((ReleaseState::Failed, error)),
         };
-        let values = if is_resources { self.own_objects(claim, draft.objects.clone()) } else { draft.values.clone() };
+        let values = if is_resources {
+            self.own_objects(claim, draft.objects.clone())
+        } else {
+            draft.values.clone()
+        };
         let options = ReleaseOptions {
             after: self.all_prerequisites(claim),
             service_account: claim.service_account.clone(),
             ..draft.options.clone()
         };
         Ok(Release {
-            generation: self.previous.get(&entry.key).map_or(0, |release| release.generation),
+            generation: self
+                .previous
+                .get(&entry.key)
+                .map_or(0, |release| release.generation),
             site_values: draft.site_values.clone(),
             patches: draft.patches.clone(),
             secrets: draft.secrets.clone(),
@@ -240,24 +358,41 @@ impl<'a> PlanBuilder<'a> {
 
     /// Direct or not, since one in between may have no release to wait for.
     fn all_prerequisites(&self, claim: &Claim) -> Vec<String> {
-        let (mut found, mut due) = (BTreeSet::new(), Vec::from_iter(&claim.standing.prerequisites));
+        let (mut found, mut due) = (
+            BTreeSet::new(),
+            Vec::from_iter(&claim.standing.prerequisites),
+        );
         while let Some(name) = due.pop() {
             if found.insert(name.to_string()) {
-                due.extend(self.standings.get(name).into_iter().flat_map(|standing| &standing.prerequisites));
+                due.extend(
+                    self.standings
+                        .get(name)
+                        .into_iter()
+                        .flat_map(|standing| &standing.prerequisites),
+                );
             }
         }
         found.into_iter().collect()
     }
 
     fn own_objects(&self, claim: &Claim, mut objects: BTreeMap<String, String>) -> Values {
-        objects.retain(|id, _| self.owners.objects.get(id).is_none_or(|(owner, _)| *owner == claim.name));
+        objects.retain(|id, _| {
+            self.owners
+                .objects
+                .get(id)
+                .is_none_or(|(owner, _)| *owner == claim.name)
+        });
         Values::new(serde_json::json!(ResourceValues { objects }).to_string())
     }
 
     fn lost_object(&self, claim: &Claim, entry: &Entry) -> Option<Obstacle> {
         let mut ids = entry.draft.as_ref().ok()?.objects.keys();
         ids.find_map(|id| {
-            self.owners.objects.get(id).filter(|(owner, _)| *owner != claim.name).map(|owner| rivalry(id, owner))
+            self.owners
+                .objects
+                .get(id)
+                .filter(|(owner, _)| *owner != claim.name)
+                .map(|owner| rivalry(id, owner))
         })
     }
 
@@ -269,12 +404,18 @@ impl<'a> PlanBuilder<'a> {
         let count = self.count + usize::from(previous.is_none());
         let weight = self.weight - previous.map_or(0, Release::weight) + release.weight();
         if count > MAX_RELEASES_PER_CLUSTER {
-            return Err((ReleaseState::Failed, format!("the cluster is at its limit of {MAX_RELEASES_PER_CLUSTER} releases")));
+            return Err((
+                ReleaseState::Failed,
+                format!("the cluster is at its limit of {MAX_RELEASES_PER_CLUSTER} releases"),
+            ));
         }
         if weight > MAX_VALUES_PER_CLUSTER {
             return Err((
                 ReleaseState::Failed,
-                format!("the cluster's values would pass their limit of {} MiB in all", MAX_VALUES_PER_CLUSTER >> 20),
+                format!(
+                    "the cluster's values would pass their limit of {} MiB in all",
+                    MAX_VALUES_PER_CLUSTER >> 20
+                ),
             ));
         }
         (self.count, self.weight) = (count, weight);
@@ -283,10 +424,21 @@ impl<'a> PlanBuilder<'a> {
 
     /// The version that is assigned stays, if the release is this profile's, without the objects that another has won.
     fn keep(&mut self, claim: &Claim, key: &ReleaseKey) {
-        if let Some(running) = self.previous.get(key).filter(|_| self.owners.has(&claim.name, key)) {
-            let values =
-                if key.is_resources() { self.own_objects(claim, running.resources()) } else { running.values.clone() };
-            let mut kept = Release { profile: claim.name.clone(), values, ..Release::clone(running) };
+        if let Some(running) = self
+            .previous
+            .get(key)
+            .filter(|_| self.owners.has(&claim.name, key))
+        {
+            let values = if key.is_resources() {
+                self.own_objects(claim, running.resources())
+            } else {
+                running.values.clone()
+            };
+            let mut kept = Release {
+                profile: claim.name.clone(),
+                values,
+                ..Release::clone(running)
+            };
             if running.profile != claim.name {
                 // They were another profile's, and could lead back to this one.
                 kept.options.after.clear();
@@ -303,7 +455,12 @@ impl<'a> PlanBuilder<'a> {
     }
 
     fn wait(&mut self, claim: &Claim, entry: &Entry, (state, reason): Obstacle) {
-        let Entry { key, chart, version, .. } = entry;
+        let Entry {
+            key,
+            chart,
+            version,
+            ..
+        } = entry;
         let (owner, profile) = (self.owners.has(&claim.name, key), claim.name.clone());
         self.waiting.push(WaitingRelease {
             key: key.clone(),

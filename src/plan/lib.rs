@@ -17,16 +17,16 @@ mod rollout;
 mod targets;
 mod view;
 
-pub use assign::{ProfileState, Horizon, PlanResult, Planner, ClusterToPlan};
+pub use assign::{ClusterToPlan, Horizon, PlanResult, Planner, ProfileState};
 pub use catalog::{Catalog, ChartResolution};
-pub use changes::{PlanDifference, ChangeEffect, PlanOutline};
+pub use changes::{ChangeEffect, PlanDifference, PlanOutline};
 pub use classify::{classifies, derived_labels};
 pub use exposure::{SecretExposure, exposures};
-pub use losses::{LossExtent, Loss, Reopened, RemovalTerms, LossVerdict};
+pub use losses::{Loss, LossExtent, LossVerdict, RemovalTerms, Reopened};
 pub use policy::RolloutPolicy;
 pub use revisions::Retried;
-pub use rollout::{RolloutClock, MemberCondition, RolloutMember, RolloutActions};
-pub use view::{ClusterView, ProfileCounts, ReleaseView, ClusterSnapshot};
+pub use rollout::{MemberCondition, RolloutActions, RolloutClock, RolloutMember};
+pub use view::{ClusterSnapshot, ClusterView, ProfileCounts, ReleaseView};
 
 #[cfg(test)]
 mod tests;

@@ -6,9 +6,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use towline_model::{KeepReason, Plan, ProfileName, ProfilePlacement, Release, ReleaseKey};
+
 use super::claims::{Claim, Mode};
-use super::{ProfileState, ClusterToPlan};
-use towline_model::{KeepReason, Plan, ProfileName, Release, ReleaseKey, ProfilePlacement};
+use super::{ClusterToPlan, ProfileState};
 
 /// What the change that is being planned may take away. By default it may take anything that was not withheld before.
 #[derive(Debug, Clone, Default)]
@@ -68,16 +69,27 @@ impl Loss {
 
     /// Whether it takes away all that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
-        self.key == other.key && other.objects.iter().all(|object| self.objects.contains(object))
+        self.key == other.key
+            && other
+                .objects
+                .iter()
+                .all(|object| self.objects.contains(object))
     }
 
     fn items(&self) -> Vec<String> {
-        if self.key.is_resources() { self.objects.clone() } else { vec![self.key.to_string()] }
+        if self.key.is_resources() {
+            self.objects.clone()
+        } else {
+            vec![self.key.to_string()]
+        }
     }
 
     /// The part of it that concerns `items`.
     fn part(&self, items: Vec<String>, verdict: LossVerdict) -> Self {
-        let mut part = Self { verdict, ..self.clone() };
+        let mut part = Self {
+            verdict,
+            ..self.clone()
+        };
         if self.key.is_resources() {
             if self.extent == LossExtent::Release && items.len() < self.objects.len() {
                 part.extent = LossExtent::Objects;
@@ -89,13 +101,22 @@ impl Loss {
 }
 
 fn items_of(release: &Release) -> Vec<String> {
-    if release.key.is_resources() { release.resources().into_keys().collect() } else { vec![release.key.to_string()] }
+    if release.key.is_resources() {
+        release.resources().into_keys().collect()
+    } else {
+        vec![release.key.to_string()]
+    }
 }
 
 /// With the objects that are reserved, since those run too.
 fn assigned_items(plan: &Plan) -> BTreeSet<String> {
     let assignment = &plan.assignment;
-    assignment.releases.iter().flat_map(items_of).chain(assignment.reserved_objects.iter().cloned()).collect()
+    assignment
+        .releases
+        .iter()
+        .flat_map(items_of)
+        .chain(assignment.reserved_objects.iter().cloned())
+        .collect()
 }
 
 /// What `after` takes away that `before` did not. An object that passes to another profile is not lost.
@@ -108,20 +129,44 @@ pub(super) fn between(before: &Plan, after: &Plan, is_deferred: bool) -> Vec<Los
         is_deferred,
         verdict: LossVerdict::New,
     };
-    let ordered_before = BTreeSet::from_iter(before.assignment.removals.iter().map(|removal| &removal.key));
+    let ordered_before = BTreeSet::from_iter(
+        before
+            .assignment
+            .removals
+            .iter()
+            .map(|removal| &removal.key),
+    );
     let mut losses = Vec::new();
     for removal in &after.assignment.removals {
         if !removal.key.is_resources() && !ordered_before.contains(&removal.key) {
-            losses.push(loss(&removal.profile, &removal.key, LossExtent::Release, Vec::new()));
+            losses.push(loss(
+                &removal.profile,
+                &removal.key,
+                LossExtent::Release,
+                Vec::new(),
+            ));
         }
     }
 
     let mut remaining = None;
-    for old in before.assignment.releases.iter().filter(|release| release.key.is_resources()) {
+    for old in before
+        .assignment
+        .releases
+        .iter()
+        .filter(|release| release.key.is_resources())
+    {
         let extent = match after.assignment.release(&old.key) {
             Some(new) if new.values == old.values => continue,
-            Some(new) => emptied_source(before, after, new).map_or(LossExtent::Objects, LossExtent::EmptySource),
-            None if after.assignment.removals.iter().any(|removal| removal.key == old.key) => LossExtent::Release,
+            Some(new) => emptied_source(before, after, new)
+                .map_or(LossExtent::Objects, LossExtent::EmptySource),
+            None if after
+                .assignment
+                .removals
+                .iter()
+                .any(|removal| removal.key == old.key) =>
+            {
+                LossExtent::Release
+            }
             // Its profile has left it running.
             None => continue,
         };
@@ -139,10 +184,15 @@ pub(super) fn between(before: &Plan, after: &Plan, is_deferred: bool) -> Vec<Los
 fn emptied_source(before: &Plan, after: &Plan, release: &Release) -> Option<String> {
     let empty_now = &after.standings.get(&release.profile)?.empty_sources;
     let was_empty = |source: &String| {
-        before.standings.get(&release.profile).is_some_and(|standing| standing.empty_sources.contains(source))
+        before
+            .standings
+            .get(&release.profile)
+            .is_some_and(|standing| standing.empty_sources.contains(source))
     };
     let newly_empty = empty_now.iter().find(|source| !was_empty(source));
-    newly_empty.or_else(|| empty_now.first().filter(|_| release.resources().is_empty())).cloned()
+    newly_empty
+        .or_else(|| empty_now.first().filter(|_| release.resources().is_empty()))
+        .cloned()
 }
 
 /// The verdicts on one cluster's losses.
@@ -165,7 +215,10 @@ impl Judgement {
         final_claims: &[Claim],
         courses: &BTreeMap<ProfileName, ProfileState>,
     ) -> Self {
-        let mut judgement = Self { withheld: still_withheld(subject, losses, final_claims), ..Self::default() };
+        let mut judgement = Self {
+            withheld: still_withheld(subject, losses, final_claims),
+            ..Self::default()
+        };
         for loss in losses {
             judgement.judge(subject, loss, courses.get(&loss.profile));
         }
@@ -175,7 +228,11 @@ impl Judgement {
     fn judge(&mut self, subject: &ClusterToPlan, loss: &Loss, course: Option<&ProfileState>) {
         let previous = &subject.previous;
         let standing = previous.standings.get(&loss.profile);
-        let was_assigned = previous.assignment.release(&loss.key).map(items_of).unwrap_or_default();
+        let was_assigned = previous
+            .assignment
+            .release(&loss.key)
+            .map(items_of)
+            .unwrap_or_default();
         let was_assigned = BTreeSet::from_iter(was_assigned);
         let mut parts = BTreeMap::<LossVerdict, Vec<String>>::new();
         for item in loss.items() {
@@ -183,18 +240,28 @@ impl Judgement {
                 continue;
             }
             // A cluster that joins in the middle of a rollout gets the old revision first, and has nothing to lose by it.
-            let is_passing = loss.is_deferred && !was_assigned.contains(&item) && !subject.orphans.contains(&loss.key);
+            let is_passing = loss.is_deferred
+                && !was_assigned.contains(&item)
+                && !subject.orphans.contains(&loss.key);
             let introduced_by = standing.and_then(|standing| standing.introduced.get(&item));
-            let is_undone = introduced_by.zip(course).is_some_and(|(number, course)| *number > course.history.target);
-            let verdict = if is_passing || standing.is_some_and(|standing| standing.accepted.contains(&item)) {
+            let is_undone = introduced_by
+                .zip(course)
+                .is_some_and(|(number, course)| *number > course.history.target);
+            let verdict = if is_passing
+                || standing.is_some_and(|standing| standing.accepted.contains(&item))
+            {
                 LossVerdict::AcceptedEarlier
             } else if subject.terms.is_undo && !is_undone {
                 LossVerdict::Withheld(KeepReason::Undo)
             } else {
-                subject.terms.withhold.map_or(LossVerdict::New, LossVerdict::Withheld)
+                subject
+                    .terms
+                    .withhold
+                    .map_or(LossVerdict::New, LossVerdict::Withheld)
             };
             if let LossVerdict::Withheld(reason) = verdict {
-                self.withheld.insert(item.clone(), (loss.profile.clone(), reason));
+                self.withheld
+                    .insert(item.clone(), (loss.profile.clone(), reason));
             } else if loss.is_deferred {
                 self.accepted.insert(item.clone(), loss.profile.clone());
             } else if is_undone {
@@ -204,7 +271,11 @@ impl Judgement {
                 parts.entry(verdict).or_default().push(item);
             }
         }
-        self.losses.extend(parts.into_iter().map(|(verdict, items)| loss.part(items, verdict)));
+        self.losses.extend(
+            parts
+                .into_iter()
+                .map(|(verdict, items)| loss.part(items, verdict)),
+        );
     }
 
     pub fn withheld_items(&self) -> BTreeSet<String> {
@@ -216,8 +287,13 @@ impl Judgement {
         for (name, standing) in &mut plan.standings {
             let accepted = self.accepted.iter().filter(|(_, profile)| *profile == name);
             standing.accepted = accepted.map(|(item, _)| item.clone()).collect();
-            let withheld = self.withheld.iter().filter(|(_, (profile, _))| profile == name);
-            standing.withheld = withheld.map(|(item, (_, reason))| (item.clone(), *reason)).collect();
+            let withheld = self
+                .withheld
+                .iter()
+                .filter(|(_, (profile, _))| profile == name);
+            standing.withheld = withheld
+                .map(|(item, (_, reason))| (item.clone(), *reason))
+                .collect();
         }
         self.record_undone_items(plan);
     }
@@ -226,18 +302,34 @@ impl Judgement {
     /// away for many assignments.
     /// The list changes only together with the releases or removals, so the assignment has a new stamp already.
     fn record_undone_items(&self, plan: &mut Plan) {
-        plan.assignment.undone_items.extend(self.undone_items.iter().cloned());
+        plan.assignment
+            .undone_items
+            .extend(self.undone_items.iter().cloned());
         if plan.assignment.undone_items.is_empty() {
             return;
         }
         let assigned = assigned_items(plan);
         let assignment = &mut plan.assignment;
-        let has_plain_objects = assignment.releases.iter().any(|release| release.key.is_resources())
-            || assignment.removals.iter().any(|removal| removal.key.is_resources());
-        let removals = BTreeSet::from_iter(assignment.removals.iter().map(|removal| removal.key.to_string()));
+        let has_plain_objects = assignment
+            .releases
+            .iter()
+            .any(|release| release.key.is_resources())
+            || assignment
+                .removals
+                .iter()
+                .any(|removal| removal.key.is_resources());
+        let removals = BTreeSet::from_iter(
+            assignment
+                .removals
+                .iter()
+                .map(|removal| removal.key.to_string()),
+        );
         // An object's id has a space after its kind, and a release's key has none.
-        let is_loose_object = |item: &String| item.contains(' ') && has_plain_objects && !assigned.contains(item);
-        assignment.undone_items.retain(|item| removals.contains(item) || is_loose_object(item));
+        let is_loose_object =
+            |item: &String| item.contains(' ') && has_plain_objects && !assigned.contains(item);
+        assignment
+            .undone_items
+            .retain(|item| removals.contains(item) || is_loose_object(item));
     }
 }
 
@@ -249,12 +341,20 @@ fn still_withheld(
     final_claims: &[Claim],
 ) -> BTreeMap<String, (ProfileName, KeepReason)> {
     let mut withheld = BTreeMap::new();
-    if subject.previous.standings.values().all(|standing| standing.withheld.is_empty()) {
+    if subject
+        .previous
+        .standings
+        .values()
+        .all(|standing| standing.withheld.is_empty())
+    {
         return withheld;
     }
     let mut candidates = assigned_items(&subject.previous);
     candidates.extend(losses.iter().flat_map(Loss::items));
-    for claim in final_claims.iter().filter(|claim| claim.mode == Mode::Follows) {
+    for claim in final_claims
+        .iter()
+        .filter(|claim| claim.mode == Mode::Follows)
+    {
         for entry in &claim.expansion.entries {
             candidates.remove(&entry.key.to_string());
             for object in entry.draft.iter().flat_map(|draft| draft.objects.keys()) {
@@ -264,11 +364,17 @@ fn still_withheld(
     }
     let reopened = &subject.terms.reopened;
     for (name, standing) in &subject.previous.standings {
-        let will_match = final_claims.iter().any(|claim| claim.name == *name && claim.standing.matched);
+        let will_match = final_claims
+            .iter()
+            .any(|claim| claim.name == *name && claim.standing.matched);
         if reopened.all || reopened.profiles.contains(name) || (standing.matched && !will_match) {
             continue;
         }
-        for (item, reason) in standing.withheld.iter().filter(|(item, _)| candidates.contains(*item)) {
+        for (item, reason) in standing
+            .withheld
+            .iter()
+            .filter(|(item, _)| candidates.contains(*item))
+        {
             withheld.insert(item.clone(), (name.clone(), *reason));
         }
     }
@@ -291,25 +397,49 @@ pub(super) fn record_introductions(
         standing.introduced.clear();
     }
     for release in &plan.assignment.releases {
-        let Some(oldest) = courses.get(&release.profile).and_then(|course| course.history.oldest_restorable()) else {
+        let Some(oldest) = courses
+            .get(&release.profile)
+            .and_then(|course| course.history.oldest_restorable())
+        else {
             continue;
         };
-        let Some(ProfilePlacement { revision: had, introduced: noted, .. }) = previous.standings.get(&release.profile) else {
+        let Some(ProfilePlacement {
+            revision: had,
+            introduced: noted,
+            ..
+        }) = previous.standings.get(&release.profile)
+        else {
             continue;
         };
-        let Some(standing) = plan.standings.get_mut(&release.profile) else { continue };
-        let is_unchanged = previous.assignment.release(&release.key).is_some_and(|old| old.values == release.values);
+        let Some(standing) = plan.standings.get_mut(&release.profile) else {
+            continue;
+        };
+        let is_unchanged = previous
+            .assignment
+            .release(&release.key)
+            .is_some_and(|old| old.values == release.values);
         if is_unchanged && noted.is_empty() {
             continue;
         }
-        let is_still_installed = previous.assignment.removals.iter().any(|removal| removal.key == release.key)
+        let is_still_installed = previous
+            .assignment
+            .removals
+            .iter()
+            .any(|removal| removal.key == release.key)
             && !subject.removed.contains(&release.key);
-        let may_be_new = had.is_some() && !is_still_installed && !subject.terms.preexisting.contains(&release.key);
+        let may_be_new = had.is_some()
+            && !is_still_installed
+            && !subject.terms.preexisting.contains(&release.key);
         for item in items_of(release) {
             let number = match noted.get(&item) {
                 Some(number) => Some(*number),
                 None if is_unchanged || !may_be_new => None,
-                None if ran_before.get_or_insert_with(|| assigned_items(previous)).contains(&item) => None,
+                None if ran_before
+                    .get_or_insert_with(|| assigned_items(previous))
+                    .contains(&item) =>
+                {
+                    None
+                }
                 None => standing.revision,
             };
             if let Some(number) = number.filter(|number| *number > oldest) {

@@ -1,7 +1,9 @@
 //! The stages through which a profile's revisions spread, with the defaults filled in.
 
 use towline_model::text::parse_duration;
-use towline_model::{Approval, Labels, OnFailure, Profile, Rollout, RuleName, Selector, Share, Stage};
+use towline_model::{
+    Approval, Labels, OnFailure, Profile, Rollout, RuleName, Selector, Share, Stage,
+};
 
 const DEFAULT_TIMEOUT_SECONDS: i64 = 600;
 
@@ -30,7 +32,8 @@ pub struct PolicyStage {
 
 impl From<&Stage> for PolicyStage {
     fn from(stage: &Stage) -> Self {
-        let seconds = |text: &Option<String>| Some(parse_duration(text.as_ref()?).ok()?.as_secs() as i64);
+        let seconds =
+            |text: &Option<String>| Some(parse_duration(text.as_ref()?).ok()?.as_secs() as i64);
         Self {
             name: stage.name.clone(),
             selector: stage.cluster_selector.clone(),
@@ -47,23 +50,46 @@ impl RolloutPolicy {
     pub fn of(profile: &Profile, rollouts: &[Rollout]) -> Self {
         let names = |rollout: &&Rollout| rollout.spec.profile.as_ref() == Some(&profile.name);
         let selects = |rollout: &&Rollout| {
-            rollout.spec.profile_selector.as_ref().is_some_and(|selector| selector.matches(&profile.labels))
+            rollout
+                .spec
+                .profile_selector
+                .as_ref()
+                .is_some_and(|selector| selector.matches(&profile.labels))
         };
-        let rollout = rollouts.iter().find(names).or_else(|| rollouts.iter().find(selects));
-        let mut stages = Vec::from_iter(rollout.iter().flat_map(|rollout| &rollout.spec.stages).map(PolicyStage::from));
+        let rollout = rollouts
+            .iter()
+            .find(names)
+            .or_else(|| rollouts.iter().find(selects));
+        let mut stages = Vec::from_iter(
+            rollout
+                .iter()
+                .flat_map(|rollout| &rollout.spec.stages)
+                .map(PolicyStage::from),
+        );
         if stages.last().is_none_or(|last| !last.selector.is_empty()) {
             // No stage of an operator's can have such a name.
-            let (name, timeout_seconds) =
-                rollout.map_or(("(all)", None), |_| ("(others)", Some(DEFAULT_TIMEOUT_SECONDS)));
-            stages.push(PolicyStage { name: name.to_owned(), timeout_seconds, ..PolicyStage::default() });
+            let (name, timeout_seconds) = rollout.map_or(("(all)", None), |_| {
+                ("(others)", Some(DEFAULT_TIMEOUT_SECONDS))
+            });
+            stages.push(PolicyStage {
+                name: name.to_owned(),
+                timeout_seconds,
+                ..PolicyStage::default()
+            });
         }
         Self {
             source: rollout.map(|rollout| rollout.name.clone()),
             stages,
-            max_update: profile.spec.max_update.filter(|share| share.limit(1).is_some()),
-            max_failures: rollout
-                .map_or(Share::Percent(100), |rollout| rollout.spec.max_failures.unwrap_or(Share::Count(0))),
-            on_failure: rollout.map(|rollout| rollout.spec.on_failure).unwrap_or_default(),
+            max_update: profile
+                .spec
+                .max_update
+                .filter(|share| share.limit(1).is_some()),
+            max_failures: rollout.map_or(Share::Percent(100), |rollout| {
+                rollout.spec.max_failures.unwrap_or(Share::Count(0))
+            }),
+            on_failure: rollout
+                .map(|rollout| rollout.spec.on_failure)
+                .unwrap_or_default(),
         }
     }
 
@@ -72,6 +98,9 @@ impl RolloutPolicy {
     }
 
     pub fn stage_of(&self, labels: &Labels) -> usize {
-        self.stages.iter().position(|stage| stage.selector.matches(labels)).unwrap_or(self.stages.len() - 1)
+        self.stages
+            .iter()
+            .position(|stage| stage.selector.matches(labels))
+            .unwrap_or(self.stages.len() - 1)
     }
 }

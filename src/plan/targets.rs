@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{LossExtent, Loss, Planner, LossVerdict};
-use crate::expand::{NameOrigin, TargetCluster};
 use towline_model::{ClusterRef, Plan, Profile, ProfileName, StopMatching};
+
+use super::{Loss, LossExtent, LossVerdict, Planner};
+use crate::expand::{NameOrigin, TargetCluster};
 
 fn is_named(profile: &Profile, place: &TargetCluster) -> bool {
     let is_confined = profile.name.as_str().contains('/');
@@ -17,7 +18,10 @@ fn is_named(profile: &Profile, place: &TargetCluster) -> bool {
 
 /// Whether the profile itself asks for the cluster.
 pub(super) fn is_for(profile: &Profile, place: &TargetCluster) -> bool {
-    profile.name.namespace().is_none_or(|own| own == place.namespace)
+    profile
+        .name
+        .namespace()
+        .is_none_or(|own| own == place.namespace)
         && (is_named(profile, place) || is_selected(profile, place))
 }
 
@@ -38,7 +42,10 @@ pub(super) fn is_for_by_chosen_name(profile: &Profile, place: &TargetCluster) ->
 fn selects(profile: &Profile, place: &TargetCluster) -> Result<String, String> {
     let (spec, own) = (&profile.spec, profile.name.namespace());
     if let Some(own) = own.as_ref().filter(|own| **own != place.namespace) {
-        return Err(format!("it is a Profile of the namespace {own}, and the cluster is in {}", place.namespace));
+        return Err(format!(
+            "it is a Profile of the namespace {own}, and the cluster is in {}",
+            place.namespace
+        ));
     }
     match spec.cluster_selector.first_miss(&place.labels) {
         _ if is_named(profile, place) => Ok("its clusterRefs name the cluster".to_owned()),
@@ -57,7 +64,9 @@ fn selects(profile: &Profile, place: &TargetCluster) -> Result<String, String> {
         }
         None => Ok(format!("its selector {} matches", spec.cluster_selector)),
         Some((wanted, key)) => Err(match place.labels.get(&key) {
-            Some(value) => format!("its selector needs {wanted}, and the cluster has {key}={value}"),
+            Some(value) => {
+                format!("its selector needs {wanted}, and the cluster has {key}={value}")
+            }
             None => format!("its selector needs {wanted}, and the cluster has no label {key}"),
         }),
     }
@@ -74,22 +83,35 @@ impl Planner {
     /// Each after its prerequisites. One that may change nothing stays, whatever its selector says.
     pub(super) fn targets(&self, place: &TargetCluster, previous: &Plan) -> Vec<Target> {
         let stays = |profile: &Profile| {
-            let has_releases = previous.assignment.releases.iter().any(|release| release.profile == profile.name);
-            profile.stands_still() && (has_releases || !self.prerequisites(&profile.name, previous).is_empty())
+            let has_releases = previous
+                .assignment
+                .releases
+                .iter()
+                .any(|release| release.profile == profile.name);
+            profile.stands_still()
+                && (has_releases || !self.prerequisites(&profile.name, previous).is_empty())
         };
         let mut reasons = BTreeMap::new();
         for profile in self.courses.values().map(|course| &course.profile) {
-            reasons.extend((is_for(profile, place) || stays(profile)).then(|| (profile.name.clone(), String::new())));
+            reasons.extend(
+                (is_for(profile, place) || stays(profile))
+                    .then(|| (profile.name.clone(), String::new())),
+            );
         }
         let mut due = Vec::from_iter(reasons.keys().rev().map(|name| (name.clone(), false)));
         let (mut targets, mut seen) = (Vec::new(), BTreeSet::new());
         while let Some((name, is_ready)) = due.pop() {
             if is_ready {
-                targets.push(Target { reason: reasons[&name].clone(), name });
+                targets.push(Target {
+                    reason: reasons[&name].clone(),
+                    name,
+                });
             } else if seen.insert(name.clone()) {
                 due.push((name.clone(), true));
                 for needed in self.prerequisites(&name, previous) {
-                    reasons.entry(needed.clone()).or_insert_with(|| format!("profile {name} depends on it"));
+                    reasons
+                        .entry(needed.clone())
+                        .or_insert_with(|| format!("profile {name} depends on it"));
                     due.push((needed, false));
                 }
             }
@@ -98,7 +120,12 @@ impl Planner {
     }
 
     /// What a cluster that moves from `before` to `after` will lose once its paused and `DryRun` profiles go on.
-    pub fn losses_behind_pauses(&self, before: &TargetCluster, after: &TargetCluster, plan: &Plan) -> Vec<Loss> {
+    pub fn losses_behind_pauses(
+        &self,
+        before: &TargetCluster,
+        after: &TargetCluster,
+        plan: &Plan,
+    ) -> Vec<Loss> {
         let is_left = |profile: &Profile| {
             profile.stands_still()
                 && profile.spec.stop_matching_behavior != StopMatching::LeavePolicies
@@ -107,7 +134,11 @@ impl Planner {
         };
         let mut losses = Vec::new();
         for release in &plan.assignment.releases {
-            if self.courses.get(&release.profile).is_some_and(|course| is_left(&course.profile)) {
+            if self
+                .courses
+                .get(&release.profile)
+                .is_some_and(|course| is_left(&course.profile))
+            {
                 losses.push(Loss {
                     profile: release.profile.clone(),
                     key: release.key.clone(),
@@ -122,17 +153,28 @@ impl Planner {
     }
 
     /// The profiles that a cluster would not get, directly or as prerequisites, had its site chosen another name.
-    pub(super) fn reached_by_chosen_name(&self, place: &TargetCluster, previous: &Plan) -> BTreeSet<ProfileName> {
+    pub(super) fn reached_by_chosen_name(
+        &self,
+        place: &TargetCluster,
+        previous: &Plan,
+    ) -> BTreeSet<ProfileName> {
         let profiles = || self.courses.values().map(|course| &course.profile);
-        let by_name = Vec::from_iter(profiles().filter(|profile| is_for_by_chosen_name(profile, place)));
+        let by_name =
+            Vec::from_iter(profiles().filter(|profile| is_for_by_chosen_name(profile, place)));
         if by_name.is_empty() {
             return BTreeSet::new();
         }
-        let by_labels = profiles().filter(|profile| is_for(profile, place) && is_selected(profile, place));
-        &self.with_prerequisites(by_name, previous) - &self.with_prerequisites(by_labels.collect(), previous)
+        let by_labels =
+            profiles().filter(|profile| is_for(profile, place) && is_selected(profile, place));
+        &self.with_prerequisites(by_name, previous)
+            - &self.with_prerequisites(by_labels.collect(), previous)
     }
 
-    fn with_prerequisites(&self, profiles: Vec<&Profile>, previous: &Plan) -> BTreeSet<ProfileName> {
+    fn with_prerequisites(
+        &self,
+        profiles: Vec<&Profile>,
+        previous: &Plan,
+    ) -> BTreeSet<ProfileName> {
         let mut due = Vec::from_iter(profiles.into_iter().map(|profile| profile.name.clone()));
         let mut found = BTreeSet::new();
         while let Some(name) = due.pop() {
@@ -145,8 +187,18 @@ impl Planner {
 
     /// One that may change nothing, or is deleted, has those that it had.
     pub(super) fn prerequisites(&self, name: &ProfileName, previous: &Plan) -> Vec<ProfileName> {
-        let is_going = || previous.assignment.removals.iter().any(|removal| removal.profile == *name);
-        match self.courses.get(name).filter(|course| !course.profile.stands_still()) {
+        let is_going = || {
+            previous
+                .assignment
+                .removals
+                .iter()
+                .any(|removal| removal.profile == *name)
+        };
+        match self
+            .courses
+            .get(name)
+            .filter(|course| !course.profile.stands_still())
+        {
             Some(course) => course.profile.prerequisites().collect(),
             None => previous
                 .standings
@@ -160,10 +212,14 @@ impl Planner {
     /// For every profile, why it applies to the cluster or why it does not.
     pub fn explain(&self, place: &TargetCluster) -> BTreeMap<ProfileName, Result<String, String>> {
         let mut verdicts = BTreeMap::from_iter(
-            self.courses.iter().map(|(name, course)| (name.clone(), selects(&course.profile, place))),
+            self.courses
+                .iter()
+                .map(|(name, course)| (name.clone(), selects(&course.profile, place))),
         );
-        for Target { name, reason } in
-            self.targets(place, &Plan::default()).into_iter().filter(|target| !target.reason.is_empty())
+        for Target { name, reason } in self
+            .targets(place, &Plan::default())
+            .into_iter()
+            .filter(|target| !target.reason.is_empty())
         {
             let verdict = if self.courses.contains_key(&name) {
                 Ok(reason)

@@ -3,11 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use super::claims::DRY_RUN;
 use towline_model::text::age;
 use towline_model::{
-    Digest, UnhealthyObject, Health, InstalledRevision, Plan, ProfileName, ReleaseKey, ReleaseStatus, ProfilePlacement, ReleaseState, ReleaseStatuses,
+    Digest, Health, InstalledRevision, Plan, ProfileName, ProfilePlacement, ReleaseKey,
+    ReleaseState, ReleaseStatus, ReleaseStatuses, UnhealthyObject,
 };
+
+use super::claims::DRY_RUN;
 
 /// What the hub knows of one cluster.
 pub struct ClusterSnapshot<'a> {
@@ -61,7 +63,9 @@ pub struct ClusterView {
 impl ClusterView {
     /// The release that gives the cluster its health, unless that is good.
     pub fn worst(&self) -> Option<&ReleaseView> {
-        self.releases.iter().find(|release| self.health != Health::Healthy && rolled_up(release) == self.health)
+        self.releases
+            .iter()
+            .find(|release| self.health != Health::Healthy && rolled_up(release) == self.health)
     }
 }
 
@@ -81,14 +85,22 @@ impl ReleaseView {
         Self {
             key: key.clone(),
             profile: profile.clone(),
-            chart: installed.as_ref().map(|installed| installed.chart.clone()).unwrap_or_default(),
-            version: installed.as_ref().map(|installed| installed.version.clone()).unwrap_or_default(),
+            chart: installed
+                .as_ref()
+                .map(|installed| installed.chart.clone())
+                .unwrap_or_default(),
+            version: installed
+                .as_ref()
+                .map(|installed| installed.version.clone())
+                .unwrap_or_default(),
             digest: None,
             generation: 0,
             state,
             health: status.map_or(Health::Missing, |status| status.health),
             message: message.to_owned(),
-            findings: status.map(|status| status.findings.clone()).unwrap_or_default(),
+            findings: status
+                .map(|status| status.findings.clone())
+                .unwrap_or_default(),
             installed,
             drifted: status.is_some_and(|status| status.drifted),
             held: status.is_some_and(|status| status.held),
@@ -107,87 +119,160 @@ impl ClusterSnapshot<'_> {
 
     /// With the releases of some profiles alone, which its health then goes by.
     pub fn view_of(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> ClusterView {
-        let Plan { assignment, waiting, .. } = self.plan;
+        let Plan {
+            assignment,
+            waiting,
+            ..
+        } = self.plan;
         let mut releases = Vec::new();
         for waiting in waiting.iter().filter(|waiting| is_wanted(&waiting.profile)) {
             let status = self.reported.get(&waiting.key).filter(|_| waiting.owner);
-            let view = ReleaseView::new(&waiting.key, &waiting.profile, status, waiting.state, &waiting.reason);
+            let view = ReleaseView::new(
+                &waiting.key,
+                &waiting.profile,
+                status,
+                waiting.state,
+                &waiting.reason,
+            );
             let (chart, version) = (waiting.chart.clone(), waiting.version.clone());
-            releases.push(ReleaseView { chart, version, is_preview: waiting.reason.starts_with(DRY_RUN), ..view });
+            releases.push(ReleaseView {
+                chart,
+                version,
+                is_preview: waiting.reason.starts_with(DRY_RUN),
+                ..view
+            });
         }
-        let awaited = BTreeSet::from_iter(waiting.iter().filter(|waiting| waiting.owner).map(|waiting| &waiting.key));
-        let (is_shown, mut generations) =
-            (|key, profile| is_wanted(profile) && !awaited.contains(key), self.generations.iter().copied());
+        let awaited = BTreeSet::from_iter(
+            waiting
+                .iter()
+                .filter(|waiting| waiting.owner)
+                .map(|waiting| &waiting.key),
+        );
+        let (is_shown, mut generations) = (
+            |key, profile| is_wanted(profile) && !awaited.contains(key),
+            self.generations.iter().copied(),
+        );
         for (release, generation) in assignment
             .releases
             .iter()
             .zip(&mut generations)
             .filter(|(release, _)| is_shown(&release.key, &release.profile))
         {
-            let view = self.ordered(&release.key, &release.profile, generation, ReleaseState::Pending);
+            let view = self.ordered(
+                &release.key,
+                &release.profile,
+                generation,
+                ReleaseState::Pending,
+            );
             let (chart, version) = (release.chart.name.clone(), release.chart.version.clone());
-            releases.push(ReleaseView { chart, version, digest: Some(release.chart.digest), ..view });
+            releases.push(ReleaseView {
+                chart,
+                version,
+                digest: Some(release.chart.digest),
+                ..view
+            });
         }
-        for (removal, generation) in
-            assignment.removals.iter().zip(generations).filter(|(removal, _)| is_shown(&removal.key, &removal.profile))
-        {
-            releases.push(self.ordered(&removal.key, &removal.profile, generation, ReleaseState::Removing));
-        }
-        let has_objects = |status: &ReleaseStatus| status.installed.is_some() || status.state == ReleaseState::Orphaned;
-        let is_loose = |key| assignment.keys().all(|listed| listed != key);
-        for (key, status) in self
-            .reported
+        for (removal, generation) in assignment
+            .removals
             .iter()
-            .filter(|(key, status)| is_shown(key, &status.profile) && has_objects(status) && is_loose(*key))
+            .zip(generations)
+            .filter(|(removal, _)| is_shown(&removal.key, &removal.profile))
         {
+            releases.push(self.ordered(
+                &removal.key,
+                &removal.profile,
+                generation,
+                ReleaseState::Removing,
+            ));
+        }
+        let has_objects = |status: &ReleaseStatus| {
+            status.installed.is_some() || status.state == ReleaseState::Orphaned
+        };
+        let is_loose = |key| assignment.keys().all(|listed| listed != key);
+        for (key, status) in self.reported.iter().filter(|(key, status)| {
+            is_shown(key, &status.profile) && has_objects(status) && is_loose(*key)
+        }) {
             let message = if status.held {
                 &status.message
             } else {
                 "the hub has no record of this release, or its profile has left it, so it is left running"
             };
-            releases.push(ReleaseView::new(key, &status.profile, Some(status), ReleaseState::Orphaned, message));
+            releases.push(ReleaseView::new(
+                key,
+                &status.profile,
+                Some(status),
+                ReleaseState::Orphaned,
+                message,
+            ));
         }
         for release in &mut releases {
             let standing = self.plan.standings.get(&release.profile);
             if let Some(note) = standing.and_then(|standing| standing.withheld_note(&release.key)) {
-                release.message =
-                    if release.message.is_empty() { note } else { format!("{}; {note}", release.message) };
+                release.message = if release.message.is_empty() {
+                    note
+                } else {
+                    format!("{}; {note}", release.message)
+                };
             }
         }
         if !self.connected {
-            releases.iter_mut().for_each(|release| self.mark_silent(release));
-        } else if !self.outage.is_empty() {
             releases
                 .iter_mut()
-                .for_each(|release| (release.health, release.message) = (Health::Unknown, self.outage.to_owned()));
+                .for_each(|release| self.mark_silent(release));
+        } else if !self.outage.is_empty() {
+            releases.iter_mut().for_each(|release| {
+                (release.health, release.message) = (Health::Unknown, self.outage.to_owned())
+            });
         }
-        releases.sort_by(|left, right| (&left.profile, &left.key).cmp(&(&right.profile, &right.key)));
-        let worst = releases.iter().map(rolled_up).max().unwrap_or(Health::Healthy);
+        releases
+            .sort_by(|left, right| (&left.profile, &left.key).cmp(&(&right.profile, &right.key)));
+        let worst = releases
+            .iter()
+            .map(rolled_up)
+            .max()
+            .unwrap_or(Health::Healthy);
         ClusterView {
             connected: self.connected,
-            health: if self.connected && self.outage.is_empty() { worst } else { Health::Unknown },
+            health: if self.connected && self.outage.is_empty() {
+                worst
+            } else {
+                Health::Unknown
+            },
             releases,
         }
     }
 
     /// A release or removal that is in the assignment. `unanswered` is its state until the agent reports on it.
-    fn ordered(&self, key: &ReleaseKey, profile: &ProfileName, generation: u64, unanswered: ReleaseState) -> ReleaseView {
+    fn ordered(
+        &self,
+        key: &ReleaseKey,
+        profile: &ProfileName,
+        generation: u64,
+        unanswered: ReleaseState,
+    ) -> ReleaseView {
         let status = self.reported.get(key);
         let (state, message) = match status {
             _ if self.held => (
                 ReleaseState::Blocked,
                 "the cluster is held, because it runs an assignment that this hub never issued; see `towline resume cluster NAME --dry-run`",
             ),
-            Some(status) if status.generation == generation && status.state != ReleaseState::Removed => {
+            Some(status)
+                if status.generation == generation && status.state != ReleaseState::Removed =>
+            {
                 (status.state, status.message.as_str())
             }
             _ if self.offline => (unanswered, "no receipt has answered this change yet"),
             _ => (unanswered, "waiting for the agent to receive this change"),
         };
-        let mut view = ReleaseView { generation, ..ReleaseView::new(key, profile, status, state, message) };
+        let mut view = ReleaseView {
+            generation,
+            ..ReleaseView::new(key, profile, status, state, message)
+        };
         if state == ReleaseState::Applied && self.reported_counter < self.rules_generation {
-            (view.health, view.message) =
-                (Health::Progressing, "waiting for the agent to receive the changed HealthRules".to_owned());
+            (view.health, view.message) = (
+                Health::Progressing,
+                "waiting for the agent to receive the changed HealthRules".to_owned(),
+            );
         }
         if state == ReleaseState::Pending && view.health == Health::Healthy {
             view.health = Health::Progressing;
@@ -198,16 +283,29 @@ impl ClusterSnapshot<'_> {
     fn mark_silent(&self, release: &mut ReleaseView) {
         let silence = match (self.seconds_since_seen, release.reported_health) {
             (Some(seconds), Some(health)) if self.offline => {
-                format!("the site is offline, and its receipt of {} ago said {health}", age(seconds))
+                format!(
+                    "the site is offline, and its receipt of {} ago said {health}",
+                    age(seconds)
+                )
             }
             _ if self.offline => "the site is offline".to_owned(),
             (Some(seconds), Some(health)) => {
-                format!("the cluster is disconnected, and last reported {health} {} ago", age(seconds))
+                format!(
+                    "the cluster is disconnected, and last reported {health} {} ago",
+                    age(seconds)
+                )
             }
-            (Some(seconds), None) => format!("the cluster is disconnected, and was last seen {} ago", age(seconds)),
+            (Some(seconds), None) => format!(
+                "the cluster is disconnected, and was last seen {} ago",
+                age(seconds)
+            ),
             (None, _) => "the cluster has not connected yet".to_owned(),
         };
-        release.message = if release.message.is_empty() { silence } else { format!("{silence}; {}", release.message) };
+        release.message = if release.message.is_empty() {
+            silence
+        } else {
+            format!("{silence}; {}", release.message)
+        };
         release.health = Health::Unknown;
     }
 }
@@ -215,14 +313,21 @@ impl ClusterSnapshot<'_> {
 /// A cluster whose old revision runs well while the new one fails is not healthy.
 fn rolled_up(release: &ReleaseView) -> Health {
     match (release.state, release.health) {
-        _ if release.is_preview => release.installed.as_ref().map_or(Health::Healthy, |_| release.health),
+        _ if release.is_preview => release
+            .installed
+            .as_ref()
+            .map_or(Health::Healthy, |_| release.health),
         // Nobody asks for an orphan, so the site may remove it.
         (ReleaseState::Orphaned, Health::Missing) if !release.held => Health::Healthy,
         (ReleaseState::Applied | ReleaseState::Orphaned, health) => health,
         (ReleaseState::Failed | ReleaseState::Blocked, _) => Health::Degraded,
-        (ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing | ReleaseState::Removed, health) => {
-            health.max(Health::Progressing)
-        }
+        (
+            ReleaseState::Pending
+            | ReleaseState::Applying
+            | ReleaseState::Removing
+            | ReleaseState::Removed,
+            health,
+        ) => health.max(Health::Progressing),
     }
 }
 
@@ -240,21 +345,33 @@ pub struct ProfileCounts {
 
 impl ProfileCounts {
     /// Counts one cluster that `profile` selects.
-    pub fn add(&mut self, profile: &ProfileName, standing: &ProfilePlacement, cluster: &ClusterView) {
+    pub fn add(
+        &mut self,
+        profile: &ProfileName,
+        standing: &ProfilePlacement,
+        cluster: &ClusterView,
+    ) {
         let releases = || {
-            cluster.releases.iter().filter(|release| release.profile == *profile && release.state != ReleaseState::Orphaned)
+            cluster.releases.iter().filter(|release| {
+                release.profile == *profile && release.state != ReleaseState::Orphaned
+            })
         };
-        let applied = standing.behind.is_empty() && releases().all(|release| release.state == ReleaseState::Applied);
+        let applied = standing.behind.is_empty()
+            && releases().all(|release| release.state == ReleaseState::Applied);
         self.matched += 1;
         self.applied += u32::from(applied);
-        self.healthy +=
-            u32::from(applied && cluster.connected && releases().all(|release| release.health == Health::Healthy));
+        self.healthy += u32::from(
+            applied
+                && cluster.connected
+                && releases().all(|release| release.health == Health::Healthy),
+        );
         let has_failed = releases().any(ReleaseView::has_failed);
         self.failed += u32::from(has_failed);
         self.degraded += u32::from(
             !has_failed
                 && releases().any(|release| {
-                    release.state == ReleaseState::Applied && matches!(release.health, Health::Degraded | Health::Missing)
+                    release.state == ReleaseState::Applied
+                        && matches!(release.health, Health::Degraded | Health::Missing)
                 }),
         );
         self.unreachable += u32::from(!cluster.connected);

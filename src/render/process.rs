@@ -7,7 +7,11 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 /// A hidden command of this same binary, even if its file has been replaced since it started. It has no environment.
 pub fn own(subcommand: &str) -> io::Result<Command> {
-    let binary = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let binary = if cfg!(target_os = "linux") {
+        "/proc/self/exe".into()
+    } else {
+        std::env::current_exe()?
+    };
     let mut command = Command::new(binary);
     command.arg(subcommand).env_clear();
     Ok(command)
@@ -15,8 +19,16 @@ pub fn own(subcommand: &str) -> io::Result<Command> {
 
 /// The process ends when the `Child` is dropped.
 pub fn spawn(command: &mut Command) -> io::Result<(Child, ChildStdin, ChildStdout)> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    let (stdin, stdout) = child
+        .stdin
+        .take()
+        .zip(child.stdout.take())
+        .ok_or(io::ErrorKind::BrokenPipe)?;
     Ok((child, stdin, stdout))
 }
 

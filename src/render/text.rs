@@ -4,7 +4,10 @@
 pub fn one_line(text: &str, limit: usize) -> String {
     const ELLIPSIS: &str = "...";
     let mut line = String::new();
-    for word in text.split(|c: char| c.is_control() || c.is_whitespace()).filter(|word| !word.is_empty()) {
+    for word in text
+        .split(|c: char| c.is_control() || c.is_whitespace())
+        .filter(|word| !word.is_empty())
+    {
         if !line.is_empty() {
             line.push(' ');
         }

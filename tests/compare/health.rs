@@ -7,7 +7,10 @@ use crate::support::*;
 #[test]
 fn argo_cds_scripts_give_the_expected_status() {
     let (mut cases, mut statuses, mut messages) = (0, 0, 0);
-    for script in glob::glob(corpus("**/health.lua").to_str().unwrap()).unwrap().map(Result::unwrap) {
+    for script in glob::glob(corpus("**/health.lua").to_str().unwrap())
+        .unwrap()
+        .map(Result::unwrap)
+    {
         let tests = std::fs::read_to_string(script.with_file_name("health_test.yaml")).unwrap();
         let tests = towline_render::yaml::parse_mapping(&tests, &mut Default::default()).unwrap();
         for test in tests["tests"].as_array().unwrap() {
@@ -22,17 +25,30 @@ fn argo_cds_scripts_give_the_expected_status() {
                 .as_str()
                 .unwrap();
             let (object, expected) = (script.parent().unwrap().join(path), &test["healthStatus"]);
-            let outcome = run(towline(["health", "-o", "json", "--lua"]).args([&script, &object]), b"");
+            let outcome = run(
+                towline(["health", "-o", "json", "--lua"]).args([&script, &object]),
+                b"",
+            );
             let verdict: Value = serde_json::from_str(&outcome.stdout).unwrap_or_default();
             let is_right = verdict["health"] == expected["status"];
-            let says_the_same = is_right && verdict["message"] == expected["message"].as_str().unwrap_or_default();
+            let says_the_same =
+                is_right && verdict["message"] == expected["message"].as_str().unwrap_or_default();
             if !says_the_same {
-                println!("{}: expected {expected}, got {verdict} {}", object.display(), outcome.stderr);
+                println!(
+                    "{}: expected {expected}, got {verdict} {}",
+                    object.display(),
+                    outcome.stderr
+                );
             }
-            (cases, statuses, messages) =
-                (cases + 1, statuses + u32::from(is_right), messages + u32::from(says_the_same));
+            (cases, statuses, messages) = (
+                cases + 1,
+                statuses + u32::from(is_right),
+                messages + u32::from(says_the_same),
+            );
         }
     }
-    println!("of {cases} cases, {statuses} have the expected status and {messages} the message too");
+    println!(
+        "of {cases} cases, {statuses} have the expected status and {messages} the message too"
+    );
     assert!(cases > 0 && statuses * 1000 >= cases * 995);
 }

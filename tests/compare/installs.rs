@@ -27,51 +27,77 @@ const PICKED: [&str; 12] = [
 fn flatten(value: &Value, path: String, fields: &mut BTreeMap<String, Value>) {
     match value {
         Value::Object(entries) if !entries.is_empty() => {
-            for (key, value) in entries.iter().filter(|(key, _)| !PICKED.contains(&key.as_str())) {
+            for (key, value) in entries
+                .iter()
+                .filter(|(key, _)| !PICKED.contains(&key.as_str()))
+            {
                 flatten(value, format!("{path}.{key}"), fields);
             }
         }
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().enumerate().for_each(|(at, item)| flatten(item, format!("{path}[{at}]"), fields))
-        }
+        Value::Array(items) if !items.is_empty() => items
+            .iter()
+            .enumerate()
+            .for_each(|(at, item)| flatten(item, format!("{path}[{at}]"), fields)),
         _ => _ = fields.insert(path, value.clone()),
     }
 }
 
 fn fields_of(objects: &[Value]) -> BTreeMap<String, Value> {
     let mut fields = BTreeMap::new();
-    objects
-        .iter()
-        .for_each(|object| flatten(object, format!("{} {}", object["kind"], object["metadata"]["name"]), &mut fields));
+    objects.iter().for_each(|object| {
+        flatten(
+            object,
+            format!("{} {}", object["kind"], object["metadata"]["name"]),
+            &mut fields,
+        )
+    });
     fields
 }
 
 fn kubectl(cluster: &Cluster, namespace: &str, line: &str, input: &str) -> Outcome {
     // Not by the flag, which refuses objects of other namespaces.
     let config = tempfile::NamedTempFile::new().unwrap();
-    let mut content: Value = serde_json::from_slice(&fs::read(&cluster.kubeconfig).unwrap()).unwrap();
+    let mut content: Value =
+        serde_json::from_slice(&fs::read(&cluster.kubeconfig).unwrap()).unwrap();
     content["contexts"][0]["context"]["namespace"] = namespace.into();
     serde_json::to_writer(&config, &content).unwrap();
-    run(std::process::Command::new("kubectl").env("KUBECONFIG", config.path()).args(line.split(' ')), input.as_bytes())
+    run(
+        std::process::Command::new("kubectl")
+            .env("KUBECONFIG", config.path())
+            .args(line.split(' ')),
+        input.as_bytes(),
+    )
 }
 
 /// The live objects of the release's manifest and hooks, and every CRD.
 fn installed(cluster: &Cluster, namespace: &str) -> BTreeMap<String, Value> {
-    let manifest = ["manifest", "hooks"].map(|part| cluster.helm(namespace, &["get", part, "rel"]).ok()).concat();
-    let objects =
-        [("get --ignore-not-found -o json -f -", manifest.as_str()), ("get crds -o json", "")].map(|(line, input)| {
-            let found: Value =
-                serde_json::from_str(&kubectl(cluster, namespace, line, input).stdout).unwrap_or_default();
-            found["items"].as_array().cloned().unwrap_or_else(|| Vec::from_iter(found.is_object().then_some(found)))
-        });
+    let manifest = ["manifest", "hooks"]
+        .map(|part| cluster.helm(namespace, &["get", part, "rel"]).ok())
+        .concat();
+    let objects = [
+        ("get --ignore-not-found -o json -f -", manifest.as_str()),
+        ("get crds -o json", ""),
+    ]
+    .map(|(line, input)| {
+        let found: Value = serde_json::from_str(&kubectl(cluster, namespace, line, input).stdout)
+            .unwrap_or_default();
+        found["items"]
+            .as_array()
+            .cloned()
+            .unwrap_or_else(|| Vec::from_iter(found.is_object().then_some(found)))
+    });
     fields_of(&objects.concat())
 }
 
 /// The fields that differ between two of Helm's own renders.
 fn random_fields(namespace: &str, arguments: &[&str]) -> BTreeSet<String> {
     let [first, second] = [(); 2].map(|()| {
-        let (printed, mut objects) =
-            (Cluster::second().helm(namespace, &[&["template"], arguments].concat()).ok(), Vec::new());
+        let (printed, mut objects) = (
+            Cluster::second()
+                .helm(namespace, &[&["template"], arguments].concat())
+                .ok(),
+            Vec::new(),
+        );
         let visit = |object| {
             objects.push(object);
             Ok::<_, towline_render::chart::Error>(())
@@ -79,8 +105,12 @@ fn random_fields(namespace: &str, arguments: &[&str]) -> BTreeSet<String> {
         towline_render::chart::each_object(&printed, |_| true, visit).unwrap();
         fields_of(&objects)
     });
-    let varying = first.into_iter().filter(|(path, value)| second.get(path) != Some(value));
-    varying.map(|(path, _)| path.replace(".stringData.", ".data.")).collect()
+    let varying = first
+        .into_iter()
+        .filter(|(path, value)| second.get(path) != Some(value));
+    varying
+        .map(|(path, _)| path.replace(".stringData.", ".data."))
+        .collect()
 }
 
 #[test]
@@ -89,9 +119,9 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
     let (mut site, twin) = (Site::of(&hub), Cluster::second());
     let _agent = site.start(&hub.url());
     // Istio's charts expect it.
-    [site.cluster, twin]
-        .iter()
-        .for_each(|cluster| _ = kubectl(cluster, "default", "create namespace istio-system", "").ok());
+    [site.cluster, twin].iter().for_each(|cluster| {
+        _ = kubectl(cluster, "default", "create namespace istio-system", "").ok()
+    });
     // Its defaults where they are a case, and else its first case.
     let mut charts = BTreeMap::new();
     for row in ["CASES.tsv", "CASES-random.tsv"]
@@ -99,9 +129,14 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
         .iter()
         .flat_map(|rows| rows.lines().skip(1))
     {
-        let [_, archive, values] = Vec::from_iter(row.split('\t'))[..] else { panic!("{row}") };
+        let [_, archive, values] = Vec::from_iter(row.split('\t'))[..] else {
+            panic!("{row}")
+        };
         if values == "-" || !charts.contains_key(archive) {
-            charts.insert(archive.to_owned(), (values != "-").then(|| corpus("charts").join(values)));
+            charts.insert(
+                archive.to_owned(),
+                (values != "-").then(|| corpus("charts").join(values)),
+            );
         }
     }
     let (mut same, mut refused, mut different) = (0, 0, Vec::new());
@@ -109,22 +144,42 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
         site.namespace = unique("apps");
         let (path, namespace) = (corpus("charts").join(&name), &site.namespace);
         let mut arguments = vec!["rel", path.to_str().unwrap()];
-        arguments.extend(values.iter().flat_map(|file| ["--values", file.to_str().unwrap()]));
-        let outcome =
-            twin.helm(namespace, &[&["install", "--create-namespace", "--timeout=60s"], &arguments[..]].concat());
+        arguments.extend(
+            values
+                .iter()
+                .flat_map(|file| ["--values", file.to_str().unwrap()]),
+        );
+        let outcome = twin.helm(
+            namespace,
+            &[
+                &["install", "--create-namespace", "--timeout=60s"],
+                &arguments[..],
+            ]
+            .concat(),
+        );
         if outcome.code == Some(0) {
             let archive = fs::read(&path).unwrap();
             let metadata = Chart::load(&archive).unwrap().metadata;
             hub.push(&archive);
             let mut entry = site.entry(&metadata.name, &metadata.version, "rel", &json!({}));
             // JSON's escape for a brace, so that a template in a chart's values is not taken for one of the profile's.
-            let text = values.as_ref().map(|file| fs::read_to_string(file).unwrap()).unwrap_or_default();
-            let parsed = Value::from(towline_render::yaml::parse_mapping(&text, &mut Default::default()).unwrap());
+            let text = values
+                .as_ref()
+                .map(|file| fs::read_to_string(file).unwrap())
+                .unwrap_or_default();
+            let parsed = Value::from(
+                towline_render::yaml::parse_mapping(&text, &mut Default::default()).unwrap(),
+            );
             entry["values"] = format!("{parsed:#}").replace("{{", "{\\u007b").into();
             entry["options"] = json!({"uninstallOptions": {"disableHooks": true}});
             hub.apply(&profile("rel", &[entry]));
-            let status = hub.await_release("rel", |status| status["state"] == "Applied" || status["state"] == "Failed");
-            let (ours, helms) = (installed(site.cluster, namespace), installed(twin, namespace));
+            let status = hub.await_release("rel", |status| {
+                status["state"] == "Applied" || status["state"] == "Failed"
+            });
+            let (ours, helms) = (
+                installed(site.cluster, namespace),
+                installed(twin, namespace),
+            );
             let random = random_fields(namespace, &arguments);
             let differs = |path: &&String| {
                 if random.contains(*path) {
@@ -141,14 +196,21 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
                 println!(
                     "{name}: DIFFERS: {} {:#?}",
                     status["message"],
-                    Vec::from_iter(paths.iter().take(8).map(|path| (path, ours.get(*path), helms.get(*path))))
+                    Vec::from_iter(paths.iter().take(8).map(|path| (
+                        path,
+                        ours.get(*path),
+                        helms.get(*path)
+                    )))
                 );
                 different.push(name);
             }
             hub.run("delete profile rel").ok();
             hub.wait("profile/rel", "deleted");
         } else {
-            println!("{name}: Helm cannot install it: {}", towline_model::text::one_line(&outcome.stderr, 200));
+            println!(
+                "{name}: Helm cannot install it: {}",
+                towline_model::text::one_line(&outcome.stderr, 200)
+            );
             refused += 1;
         }
         for cluster in [site.cluster, twin] {
@@ -159,7 +221,10 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
                 "",
             )
             .ok();
-            cluster.helm(namespace, &["uninstall", "rel", "--no-hooks", "--ignore-not-found"]);
+            cluster.helm(
+                namespace,
+                &["uninstall", "rel", "--no-hooks", "--ignore-not-found"],
+            );
             // Kubernetes may write an aggregated role back as Helm deletes it.
             for role in kubectl(cluster, namespace, "get clusterroles -o name", "")
                 .ok()
@@ -169,9 +234,15 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
                 kubectl(cluster, namespace, &format!("delete {role}"), "");
             }
             kubectl(cluster, namespace, "delete crds --all --wait=false", "").ok();
-            eventually(|| kubectl(cluster, namespace, "get crds -o name", "").ok(), String::is_empty);
+            eventually(
+                || kubectl(cluster, namespace, "get crds -o name", "").ok(),
+                String::is_empty,
+            );
         }
     }
-    println!("{same} charts are the same, {} differ, and Helm cannot install {refused}", different.len());
+    println!(
+        "{same} charts are the same, {} differ, and Helm cannot install {refused}",
+        different.len()
+    );
     assert!(same > 0 && different.is_empty(), "{different:?}");
 }

@@ -3,5 +3,9 @@
 mod health;
 mod installs;
 #[path = "../e2e/support/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the end-to-end tests use the rest"
+)]
 mod support;

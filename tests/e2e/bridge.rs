@@ -8,13 +8,22 @@ use crate::support::*;
 fn start(hub: &Hub, management: &Cluster) -> Daemon {
     let config = hub.folder.path().join("bridge.yaml");
     if !config.exists() {
-        std::fs::write(&config, hub.run("operator create bridge --role operator").ok()).unwrap();
+        std::fs::write(
+            &config,
+            hub.run("operator create bridge --role operator").ok(),
+        )
+        .unwrap();
     }
-    Daemon::start(towline(["bridge", "--kubeconfig"]).arg(&management.kubeconfig).env("TOWLINE_CONFIG", config))
+    Daemon::start(
+        towline(["bridge", "--kubeconfig"])
+            .arg(&management.kubeconfig)
+            .env("TOWLINE_CONFIG", config),
+    )
 }
 
 fn capi_cluster(version: &str, namespace: &str, name: &str) -> Value {
-    let infrastructure = json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "BoxCluster", "name": name});
+    let infrastructure =
+        json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "BoxCluster", "name": name});
     json!({
         "apiVersion": format!("cluster.x-k8s.io/{version}"),
         "kind": "Cluster",
@@ -24,7 +33,12 @@ fn capi_cluster(version: &str, namespace: &str, name: &str) -> Value {
 }
 
 fn get(management: &Cluster, what: &str) -> Value {
-    serde_json::from_str(&management.kubectl(&format!("get {what} -o json"), "").stdout).unwrap_or_default()
+    serde_json::from_str(
+        &management
+            .kubectl(&format!("get {what} -o json"), "")
+            .stdout,
+    )
+    .unwrap_or_default()
 }
 
 /// Waits until its status, wherever that is written, is about its present spec and has this reason. Gives the message.
@@ -35,7 +49,10 @@ fn await_reason(management: &Cluster, what: &str, reason: &str) -> String {
         let noted = object["metadata"]["annotations"]["towline.dev/status"]
             .as_str()
             .map(|text| serde_json::from_str::<Value>(text).unwrap());
-        (noted.unwrap_or(object["status"].clone())["conditions"][0].clone(), object["metadata"]["generation"].clone())
+        (
+            noted.unwrap_or(object["status"].clone())["conditions"][0].clone(),
+            object["metadata"]["generation"].clone(),
+        )
     };
     let (condition, _) = eventually(look, |(condition, generation)| {
         condition["reason"] == reason && condition["observedGeneration"] == *generation
@@ -50,19 +67,32 @@ fn a_management_cluster_drives_the_fleet() {
     let _agent = site.start(&hub.url());
     // It takes up each kind as that appears.
     let bridge = start(&hub, management);
-    management.kubectl("apply -f -", run(&mut towline(["bridge", "--print-crds"]), b"").ok()).ok();
+    management
+        .kubectl(
+            "apply -f -",
+            run(&mut towline(["bridge", "--print-crds"]), b"").ok(),
+        )
+        .ok();
     management.define("cluster.x-k8s.io/v1beta2", "Cluster");
     management.define("infrastructure.cluster.x-k8s.io/v1beta2", "BoxCluster");
     management.define("addons.cluster.x-k8s.io/v1beta2", "ClusterResourceSet");
-    ["shops", "others"].iter().for_each(|name| _ = management.kubectl(&format!("create namespace {name}"), "").ok());
+    ["shops", "others"].iter().for_each(|name| {
+        _ = management
+            .kubectl(&format!("create namespace {name}"), "")
+            .ok()
+    });
     hub.wait("cluster/edge", "connected");
 
     let profile = copies_profiles_with_what_they_refer_to(management, &hub, &site);
     passes_labels_both_ways(management, &hub);
     has_the_agent_installed(management, &hub);
     drop(bridge);
-    let sent =
-        || hub.items("audit").iter().filter(|entry| entry.to_string().contains("cluster/edge configured")).count();
+    let sent = || {
+        hub.items("audit")
+            .iter()
+            .filter(|entry| entry.to_string().contains("cluster/edge configured"))
+            .count()
+    };
     let (before, _bridge) = (sent(), start(&hub, management));
     tells_clusters_apart_and_revokes_them(management, &hub);
     assert_eq!(sent(), before, "a restart changes no cluster");
@@ -75,7 +105,10 @@ fn copies_profiles_with_what_they_refer_to(management: &Cluster, hub: &Hub, site
     let sources = json!([{"kind": "Secret", "name": "{{ .Cluster.metadata.name }}-login"}, {"kind": "ConfigMap", "name": "shared", "optional": true}]);
     let profile = profile(
         "web",
-        &[with(&site.entry("app", "1.0.0", "web", &json!({})), &json!({"values": values, "valuesFrom": sources}))],
+        &[with(
+            &site.entry("app", "1.0.0", "web", &json!({})),
+            &json!({"values": values, "valuesFrom": sources}),
+        )],
     );
     for object in [
         &capi_cluster("v1beta2", "shops", "edge"),
@@ -83,13 +116,24 @@ fn copies_profiles_with_what_they_refer_to(management: &Cluster, hub: &Hub, site
         &source("Secret", "edge-login", "settings: {password: first}"),
         &source("Secret", "unrelated", "a: b"),
         &source("ConfigMap", "shared", "settings: {colour: red}"),
-        &with(&profile, &json!({"metadata": {"name": "typo"}, "spec": {"helmChart": []}})),
+        &with(
+            &profile,
+            &json!({"metadata": {"name": "typo"}, "spec": {"helmChart": []}}),
+        ),
         &profile,
     ] {
         apply(object);
     }
-    assert_contains(await_reason(management, "clusterprofile typo", "Refused"), "did you mean `helmCharts`?");
-    management.kubectl("wait clusterprofile/web --for=condition=Ready --timeout=150s", "").ok();
+    assert_contains(
+        await_reason(management, "clusterprofile typo", "Refused"),
+        "did you mean `helmCharts`?",
+    );
+    management
+        .kubectl(
+            "wait clusterprofile/web --for=condition=Ready --timeout=150s",
+            "",
+        )
+        .ok();
     assert_eq!(
         ["pods", "rack", "password", "colour"].map(|key| site.setting("web", key)),
         ["10.7.0.0/16", "r7", "first", "red"]
@@ -100,27 +144,52 @@ fn copies_profiles_with_what_they_refer_to(management: &Cluster, hub: &Hub, site
         "READY REASON MATCHED HEALTHY FAILED UNREACHABLE AGE web True Healthy 1 1 0 0",
     );
 
-    apply(&source("Secret", "edge-login", "settings: {password: second}"));
-    management.kubectl("delete -n shops configmap shared", "").ok();
-    eventually(|| ["password", "colour"].map(|key| site.setting("web", key)), |settings| settings == &["second", ""]);
-    assert_eq!((hub.items("secrets").len(), hub.items("configmaps").len()), (1, 0));
+    apply(&source(
+        "Secret",
+        "edge-login",
+        "settings: {password: second}",
+    ));
+    management
+        .kubectl("delete -n shops configmap shared", "")
+        .ok();
+    eventually(
+        || ["password", "colour"].map(|key| site.setting("web", key)),
+        |settings| settings == &["second", ""],
+    );
+    assert_eq!(
+        (hub.items("secrets").len(), hub.items("configmaps").len()),
+        (1, 0)
+    );
 
-    apply(&with(&secret("edge-ca", &json!({"tls.key": "a"})), &json!({"type": "cluster.x-k8s.io/secret"})));
+    apply(&with(
+        &secret("edge-ca", &json!({"tls.key": "a"})),
+        &json!({"type": "cluster.x-k8s.io/secret"}),
+    ));
     apply(&secret("edge-kubeconfig", &json!({"value": "a: b"})));
     for name in ["edge-ca", "edge-kubeconfig"] {
-        let thief =
-            json!({"templateResourceRefs": [{"identifier": "K", "resource": {"kind": "Secret", "name": name}}]});
+        let thief = json!({"templateResourceRefs": [{"identifier": "K", "resource": {"kind": "Secret", "name": name}}]});
         apply(
             &json!({"apiVersion": profile["apiVersion"], "kind": "Profile", "metadata": {"name": "thief"}, "spec": thief}),
         );
-        assert_contains(await_reason(management, "-n shops profile thief", "Refused"), "the hub is never given");
+        assert_contains(
+            await_reason(management, "-n shops profile thief", "Refused"),
+            "the hub is never given",
+        );
     }
 
     for (kind, spec) in [
-        ("HealthRule", json!({"group": "example.com", "kind": "Till", "cel": "true"})),
-        ("Rollout", json!({"profile": "none", "stages": [{"name": "all", "maxUpdate": "10%"}], "maxFailures": 1})),
+        (
+            "HealthRule",
+            json!({"group": "example.com", "kind": "Till", "cel": "true"}),
+        ),
+        (
+            "Rollout",
+            json!({"profile": "none", "stages": [{"name": "all", "maxUpdate": "10%"}], "maxFailures": 1}),
+        ),
     ] {
-        apply(&json!({"apiVersion": "towline.dev/v1", "kind": kind, "metadata": {"name": "own"}, "spec": spec}));
+        apply(
+            &json!({"apiVersion": "towline.dev/v1", "kind": kind, "metadata": {"name": "own"}, "spec": spec}),
+        );
         await_reason(management, &format!("{kind} own"), "Stored");
         assert_eq!(hub.get(&format!("{kind} own"))["spec"], spec);
     }
@@ -133,21 +202,31 @@ fn passes_labels_both_ways(management: &Cluster, hub: &Hub) {
             || get(management, "-n shops cluster edge")["metadata"]["labels"][key].take(),
             |seen| *seen == value,
         );
-        eventually(|| hub.get("cluster edge")["metadata"]["labels"][key].take(), |seen| *seen == value);
+        eventually(
+            || hub.get("cluster edge")["metadata"]["labels"][key].take(),
+            |seen| *seen == value,
+        );
     };
     await_label("sveltos-agent", "present".into());
     let spec = json!({"classifierLabels": [{"key": "modern", "value": "yes"}], "kubernetesVersionConstraints": [{"version": "1.20.0", "comparison": "GreaterThan"}]});
     let classifier = json!({"apiVersion": "lib.projectsveltos.io/v1beta1", "kind": "Classifier", "metadata": {"name": "modern"}, "spec": spec});
     management.kubectl("apply -f -", classifier).ok();
-    management.kubectl("label -n shops cluster edge ring=canary", "").ok();
+    management
+        .kubectl("label -n shops cluster edge ring=canary", "")
+        .ok();
     await_label("modern", "yes".into());
     await_label("ring", "canary".into());
     // The bridge has nobody to ask, so the label takes this release along when it goes.
     let for_canaries = json!({"spec": {"clusterSelector": {"matchLabels": {"ring": "canary"}}}});
-    hub.apply(&with(&wanting("ringed", REPOSITORY, "app", "1.0.0"), &for_canaries));
+    hub.apply(&with(
+        &wanting("ringed", REPOSITORY, "app", "1.0.0"),
+        &for_canaries,
+    ));
     assert_eq!(hub.get("profile ringed")["status"]["matched"], 1);
     management.kubectl("delete classifier modern", "").ok();
-    management.kubectl("label -n shops cluster edge ring-", "").ok();
+    management
+        .kubectl("label -n shops cluster edge ring-", "")
+        .ok();
     await_label("modern", Value::Null);
     await_label("ring", Value::Null);
     eventually(|| hub.items("releases --profile ringed"), Vec::is_empty);
@@ -158,33 +237,83 @@ fn passes_labels_both_ways(management: &Cluster, hub: &Hub) {
         &json!({"metadata": {"labels": {"stolen": "yes", "towline.dev/agent": "install"}}}),
     );
     management.kubectl("apply -f -", twin).ok();
-    assert_contains(await_reason(management, "-n others cluster edge", "NameConflict"), "shops/edge");
-    eventually(|| management.kubectl("get events -n others", "").ok(), |events| events.contains("NameConflict"));
+    assert_contains(
+        await_reason(management, "-n others cluster edge", "NameConflict"),
+        "shops/edge",
+    );
+    eventually(
+        || management.kubectl("get events -n others", "").ok(),
+        |events| events.contains("NameConflict"),
+    );
     let kept = hub.get("cluster edge")["metadata"].take();
-    assert_eq!((&kept["namespace"], &kept["labels"]["stolen"]), (&json!("shops"), &Value::Null));
+    assert_eq!(
+        (&kept["namespace"], &kept["labels"]["stolen"]),
+        (&json!("shops"), &Value::Null)
+    );
 }
 
 fn has_the_agent_installed(management: &'static Cluster, hub: &Hub) {
     let metadata = json!({"labels": {"towline.dev/agent": "install"}, "finalizers": ["cluster.cluster.x-k8s.io"]});
     management
-        .kubectl("apply -f -", with(&capi_cluster("v1beta2", "shops", "new"), &json!({"metadata": metadata})))
+        .kubectl(
+            "apply -f -",
+            with(
+                &capi_cluster("v1beta2", "shops", "new"),
+                &json!({"metadata": metadata}),
+            ),
+        )
         .ok();
-    let set = eventually(|| get(management, "-n shops clusterresourceset new-towline-agent"), Value::is_object);
-    let (key, value) = set["spec"]["clusterSelector"]["matchLabels"].as_object().unwrap().iter().next().unwrap();
-    let selected =
-        management.kubectl(&format!("get -A clusters -o name -l {key}={}", value.as_str().unwrap()), "").ok();
+    let set = eventually(
+        || get(management, "-n shops clusterresourceset new-towline-agent"),
+        Value::is_object,
+    );
+    let (key, value) = set["spec"]["clusterSelector"]["matchLabels"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .next()
+        .unwrap();
+    let selected = management
+        .kubectl(
+            &format!(
+                "get -A clusters -o name -l {key}={}",
+                value.as_str().unwrap()
+            ),
+            "",
+        )
+        .ok();
     assert_eq!(selected, "cluster.cluster.x-k8s.io/new\n");
-    let secret = get(management, &format!("-n shops secret {}", set["spec"]["resources"][0]["name"].as_str().unwrap()));
+    let secret = get(
+        management,
+        &format!(
+            "-n shops secret {}",
+            set["spec"]["resources"][0]["name"].as_str().unwrap()
+        ),
+    );
     assert_eq!(secret["type"], "addons.cluster.x-k8s.io/resource-set");
 
     // As Cluster API would, though here the management cluster stands in for the new one.
-    let decoded = |text: &Value| String::from_utf8(BASE64_STANDARD.decode(text.as_str().unwrap()).unwrap()).unwrap();
-    management.kubectl("create -f -", decoded(&secret["data"]["agent.yaml"])).ok();
-    assert_contains(&get(management, "-n towline-system daemonset towline")["spec"], &hub.url());
+    let decoded = |text: &Value| {
+        String::from_utf8(BASE64_STANDARD.decode(text.as_str().unwrap()).unwrap()).unwrap()
+    };
+    management
+        .kubectl("create -f -", decoded(&secret["data"]["agent.yaml"]))
+        .ok();
+    assert_contains(
+        &get(management, "-n towline-system daemonset towline")["spec"],
+        &hub.url(),
+    );
     management
         .helm(
             "towline-system",
-            &["upgrade", "towline", "agent-chart", "--reuse-values", "--force-conflicts", "--set=log.level=debug"],
+            &[
+                "upgrade",
+                "towline",
+                "agent-chart",
+                "--reuse-values",
+                "--force-conflicts",
+                "--set=log.level=debug",
+            ],
         )
         .ok();
     let token = decoded(&get(management, "-n towline-system secret towline")["data"]["token"]);
@@ -192,9 +321,17 @@ fn has_the_agent_installed(management: &'static Cluster, hub: &Hub) {
     assert_eq!(impostor.await_exit(), Some(1));
     let agent = Site::new(management, "new", token).start(&hub.url());
     await_reason(management, "-n shops cluster new", "Healthy");
-    assert_eq!(hub.items("tokens").iter().filter(|token| token["spec"]["cluster"] != "").count(), 1);
+    assert_eq!(
+        hub.items("tokens")
+            .iter()
+            .filter(|token| token["spec"]["cluster"] != "")
+            .count(),
+        1
+    );
 
-    management.kubectl("delete -n shops cluster new --wait=false", "").ok();
+    management
+        .kubectl("delete -n shops cluster new --wait=false", "")
+        .ok();
     agent.await_log("no longer accepts this identity");
 }
 
@@ -203,20 +340,48 @@ fn tells_clusters_apart_and_revokes_them(management: &Cluster, hub: &Hub) {
     hub.apply(&entry("others"));
     let name = "-n shops cluster.towline.dev till";
     management.kubectl("apply -f -", entry("shops")).ok();
-    assert_contains(await_reason(management, name, "NameConflict"), "others/till");
+    assert_contains(
+        await_reason(management, name, "NameConflict"),
+        "others/till",
+    );
     hub.run("delete cluster till").ok();
     await_reason(management, name, "NotEnrolled");
-    hub.enrol(&hub.token("--cluster till"), "till", &towline_link::trust::PrivateKey::generate().unwrap()).unwrap();
+    hub.enrol(
+        &hub.token("--cluster till"),
+        "till",
+        &towline_link::trust::PrivateKey::generate().unwrap(),
+    )
+    .unwrap();
     management.kubectl(&format!("delete {name}"), "").ok();
     hub.run("get cluster till").fails(1, "not found");
 
     let metadata = json!({"labels": {"towline.dev/agent": "install"}, "finalizers": ["cluster.cluster.x-k8s.io"]});
     management
-        .kubectl("apply -f -", with(&capi_cluster("v1beta2", "shops", "unborn"), &json!({"metadata": metadata})))
+        .kubectl(
+            "apply -f -",
+            with(
+                &capi_cluster("v1beta2", "shops", "unborn"),
+                &json!({"metadata": metadata}),
+            ),
+        )
         .ok();
-    await_reason(management, "-n shops cluster.cluster.x-k8s.io unborn", "NotEnrolled");
-    management.kubectl("delete -n shops cluster.cluster.x-k8s.io unborn --wait=false", "").ok();
-    let token = || hub.items("tokens").into_iter().find(|token| token["spec"]["cluster"] == "unborn").unwrap();
+    await_reason(
+        management,
+        "-n shops cluster.cluster.x-k8s.io unborn",
+        "NotEnrolled",
+    );
+    management
+        .kubectl(
+            "delete -n shops cluster.cluster.x-k8s.io unborn --wait=false",
+            "",
+        )
+        .ok();
+    let token = || {
+        hub.items("tokens")
+            .into_iter()
+            .find(|token| token["spec"]["cluster"] == "unborn")
+            .unwrap()
+    };
     eventually(token, |token| token["status"]["state"] == "revoked");
 }
 
@@ -225,25 +390,50 @@ fn withdraws_through_a_finalizer(management: &Cluster, hub: &mut Hub, web: &Valu
     hub.process = None;
     management.kubectl("delete --wait=false -f -", web).ok();
     await_reason(management, "clusterprofile web", "HubUnreachable");
-    assert_eq!(get(management, "clusterprofile web")["status"]["healthy"], Value::Null);
+    assert_eq!(
+        get(management, "clusterprofile web")["status"]["healthy"],
+        Value::Null
+    );
     hub.restart();
-    management.kubectl("wait clusterprofile/web --for=delete --timeout=150s", "").ok();
+    management
+        .kubectl("wait clusterprofile/web --for=delete --timeout=150s", "")
+        .ok();
     assert!(hub.items("profiles").is_empty() && hub.items("secrets").is_empty());
     hub.wait("profile/web", "deleted");
 
     hub.run("label cluster edge env-").ok();
     let _crowd = Crowd::of(hub, &[hub.url()], 11);
-    management.kubectl("apply -f -", wanting("wide", REPOSITORY, "app", "1.0.0")).ok();
+    management
+        .kubectl("apply -f -", wanting("wide", REPOSITORY, "app", "1.0.0"))
+        .ok();
     await_reason(management, "clusterprofile wide", "Healthy");
     let second = json!({"spec": {"helmCharts": [with(&wanting("wide", REPOSITORY, "app", "1.0.0")["spec"]["helmCharts"][0], &json!({"values": "a: b"}))]}});
-    management.kubectl("apply -f -", with(&wanting("wide", REPOSITORY, "app", "1.0.0"), &second)).ok();
+    management
+        .kubectl(
+            "apply -f -",
+            with(&wanting("wide", REPOSITORY, "app", "1.0.0"), &second),
+        )
+        .ok();
     await_reason(management, "clusterprofile wide", "Healthy");
     hub.run("rollout undo wide").ok();
-    assert_contains(await_reason(management, "clusterprofile wide", "Refused"), "which was undone");
-    management.kubectl("delete clusterprofile wide --wait=false", "").ok();
-    assert_contains(await_reason(management, "clusterprofile wide", "ConfirmRemoval"), "from 11 clusters");
+    assert_contains(
+        await_reason(management, "clusterprofile wide", "Refused"),
+        "which was undone",
+    );
+    management
+        .kubectl("delete clusterprofile wide --wait=false", "")
+        .ok();
+    assert_contains(
+        await_reason(management, "clusterprofile wide", "ConfirmRemoval"),
+        "from 11 clusters",
+    );
     assert_eq!(hub.items("profiles").len(), 1);
-    management.kubectl("annotate clusterprofile wide towline.dev/confirm-removal=true", "").ok();
+    management
+        .kubectl(
+            "annotate clusterprofile wide towline.dev/confirm-removal=true",
+            "",
+        )
+        .ok();
     hub.wait("profile/wide", "deleted");
     eventually(|| get(management, "clusterprofile wide"), Value::is_null);
 }
@@ -256,25 +446,53 @@ fn with_sveltoss_own_crds_a_label_and_a_profile_put_kyverno_in_the_workload_clus
         "https://kyverno.github.io/kyverno/",
         &std::fs::read(corpus("charts/kyverno-3.2.5.tgz")).unwrap(),
     );
-    let hub = Hub::start(&["--chart-mirror", &format!("https://kyverno.github.io/kyverno/={}/", repository.url())]);
+    let hub = Hub::start(&[
+        "--chart-mirror",
+        &format!("https://kyverno.github.io/kyverno/={}/", repository.url()),
+    ]);
     let ((management, _rig), (workload, _other_rig)) = (Cluster::own(), Cluster::own());
     let mut tar = std::process::Command::new("tar");
-    tar.arg("-xzf").arg(corpus("charts/projectsveltos-1.13.0.tgz")).current_dir(hub.folder.path());
+    tar.arg("-xzf")
+        .arg(corpus("charts/projectsveltos-1.13.0.tgz"))
+        .current_dir(hub.folder.path());
     run(&mut tar, b"").ok();
     for kind in ["clusterprofile", "profile", "classifier"] {
         management
-            .kubectl(&format!("create -f {}/projectsveltos/crds/{kind}-crd.yaml", hub.folder.path().display()), "")
+            .kubectl(
+                &format!(
+                    "create -f {}/projectsveltos/crds/{kind}-crd.yaml",
+                    hub.folder.path().display()
+                ),
+                "",
+            )
             .ok();
     }
     management.define("cluster.x-k8s.io/v1beta1", "Cluster");
-    let (_bridge, _agent) =
-        (start(&hub, management), Site::new(workload, "shop", hub.token("--cluster shop")).start(&hub.url()));
+    let (_bridge, _agent) = (
+        start(&hub, management),
+        Site::new(workload, "shop", hub.token("--cluster shop")).start(&hub.url()),
+    );
 
-    management.kubectl("apply -f -", capi_cluster("v1beta1", "default", "shop")).ok();
+    management
+        .kubectl("apply -f -", capi_cluster("v1beta1", "default", "shop"))
+        .ok();
     management.kubectl("label cluster shop env=fv", "").ok();
-    management.kubectl(&format!("apply -f {}", corpus("profiles/first/kyverno.yaml").display()), "").ok();
+    management
+        .kubectl(
+            &format!(
+                "apply -f {}",
+                corpus("profiles/first/kyverno.yaml").display()
+            ),
+            "",
+        )
+        .ok();
     await_reason(management, "clusterprofile kyverno", "Healthy");
-    assert_eq!(workload.names("/apis/apps/v1/namespaces/kyverno/deployments").len(), 4);
+    assert_eq!(
+        workload
+            .names("/apis/apps/v1/namespaces/kyverno/deployments")
+            .len(),
+        4
+    );
     eventually(
         || get(management, "cluster shop")["metadata"]["labels"]["sveltos-agent"].take(),
         |label| label == "present",

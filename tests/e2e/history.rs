@@ -30,10 +30,16 @@ fn an_empty_hub_removes_nothing_and_takes_over_with_no_new_revision() {
     site.token = hub.token("--label env=fv");
     let _agent = site.start(&hub.url());
     hub.wait("cluster/edge", "connected");
-    hub.await_release("web", |status| status["state"] == "Orphaned" && status["health"] == "Healthy");
+    hub.await_release("web", |status| {
+        status["state"] == "Orphaned" && status["health"] == "Healthy"
+    });
     assert_contains(hub.run("resume cluster edge").ok(), "/web: is left running");
-    hub.await_cluster("edge", |status| status["reportedAssignment"] == status["assignment"]);
-    hub.await_release("web", |status| status["state"] == "Orphaned" && status["health"] == "Healthy");
+    hub.await_cluster("edge", |status| {
+        status["reportedAssignment"] == status["assignment"]
+    });
+    hub.await_release("web", |status| {
+        status["state"] == "Orphaned" && status["health"] == "Healthy"
+    });
 
     hub.push(&app("1.0.0"));
     hub.apply(&site.app("web", "1.0.0", &json!({})));
@@ -62,9 +68,15 @@ fn a_hub_put_back_from_an_old_copy_holds_the_cluster_until_it_is_resumed() {
         hub.apply(&site.app("web", "1.0.0", &json!({"replicas": replicas})));
     }
     let agent = site.start(&hub.url());
-    assert_contains(&hub.await_cluster("edge", |status| status["held"] == true)["warnings"], "never issued");
+    assert_contains(
+        &hub.await_cluster("edge", |status| status["held"] == true)["warnings"],
+        "never issued",
+    );
     hub.await_state("web", "Blocked");
-    assert_contains(hub.run("resume cluster --all --dry-run").ok(), "goes from app 2.0.0 to app 1.0.0");
+    assert_contains(
+        hub.run("resume cluster --all --dry-run").ok(),
+        "goes from app 2.0.0 to app 1.0.0",
+    );
     hub.await_release("web", |status| status["health"] == "Healthy");
     assert!(!agent.log().contains("stored assignment"));
 
@@ -96,12 +108,17 @@ fn a_broken_file_or_an_unreachable_repository_changes_nothing_at_the_site() {
     let before = assignment();
     let mut broken = site.app("web", "1.0.0", &json!({}));
     broken["spec"]["clusterSelectr"] = broken["spec"]["clusterSelector"].take();
-    hub.run_with("apply -f -", broken.to_string().as_bytes()).fails(1, "did you mean `clusterSelector`?");
+    hub.run_with("apply -f -", broken.to_string().as_bytes())
+        .fails(1, "did you mean `clusterSelector`?");
     hub.apply(&site.app("web", "2.0.0", &json!({})));
     let status = hub.await_release("web", |status| status["state"] == "Failed");
     assert_contains(&status["message"], "cannot reach the repository");
     assert_eq!(
-        (&status["health"], &status["installed"]["version"], assignment()),
+        (
+            &status["health"],
+            &status["installed"]["version"],
+            assignment()
+        ),
         (&json!("Healthy"), &json!("1.0.0"), before)
     );
 }
@@ -113,7 +130,8 @@ fn digests_computed_differently_cause_no_new_revision() {
     agent.stop();
     let ledger = format!("towline.release.{}.web", site.namespace);
     site.edit_state(&ledger, |ledger| {
-        ledger["applied"]["inputs"]["values"] = Digest::of(b"as another version would").to_string().into()
+        ledger["applied"]["inputs"]["values"] =
+            Digest::of(b"as another version would").to_string().into()
     });
     hub.await_cluster("edge", |status| status["connected"] == false);
     let _agent = site.start(&hub.url());
@@ -142,7 +160,10 @@ fn an_agent_refuses_by_name_what_only_a_later_version_can_do() {
         (head["digest"], head["size"]) = (digest.to_string().into(), bytes.len().into());
     });
     let _agent = site.start(&hub.url());
-    assert_contains(hub.await_state("web", "Blocked"), "does not support time-travel");
+    assert_contains(
+        hub.await_state("web", "Blocked"),
+        "does not support time-travel",
+    );
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 1);
     assert_eq!(
         hub.get("cluster edge")["status"]["agent"]["capabilities"],
@@ -155,10 +176,15 @@ fn damaged_state_is_fetched_again_and_newer_state_is_left_alone() {
     let hub = Hub::start(&[]);
     let (site, agent) = running(&hub);
     agent.stop();
-    let patch =
-        |name: &str, patch: Value| site.cluster.request("PATCH", &format!("{}/{name}", site.state_path()), &patch);
+    let patch = |name: &str, patch: Value| {
+        site.cluster
+            .request("PATCH", &format!("{}/{name}", site.state_path()), &patch)
+    };
     for chunk in site.chunks() {
-        patch(&chunk, json!({"data": {"state": BASE64_STANDARD.encode("rot")}}));
+        patch(
+            &chunk,
+            json!({"data": {"state": BASE64_STANDARD.encode("rot")}}),
+        );
     }
     hub.apply(&site.app("web", "1.0.0", &json!({"replicas": 2})));
     let agent = site.start(&hub.url());
@@ -166,18 +192,32 @@ fn damaged_state_is_fetched_again_and_newer_state_is_left_alone() {
     assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
     agent.stop();
 
-    patch("towline.assignment", json!({"metadata": {"labels": {"towline.dev/format": "2"}}}));
-    site.start(&hub.url()).await_log("it has format \"2\", and this agent reads format 1");
+    patch(
+        "towline.assignment",
+        json!({"metadata": {"labels": {"towline.dev/format": "2"}}}),
+    );
+    site.start(&hub.url())
+        .await_log("it has format \"2\", and this agent reads format 1");
 }
 
 #[test]
 fn a_hub_refuses_a_data_directory_that_is_in_use_or_has_lost_its_keys() {
     let (mut hub, other) = (Hub::start(&[]), Hub::start(&[]));
     let folder = hub.folder.path().to_owned();
-    let start = || run(towline(["hub", "--listen", &own_address().to_string()]).env("TOWLINE_DATA_DIR", &folder), b"");
+    let start = || {
+        run(
+            towline(["hub", "--listen", &own_address().to_string()])
+                .env("TOWLINE_DATA_DIR", &folder),
+            b"",
+        )
+    };
     start().fails(1, "another hub is running");
     hub.process = None;
-    fs::copy(other.folder.path().join("keys/data.key"), folder.join("keys/data.key")).unwrap();
+    fs::copy(
+        other.folder.path().join("keys/data.key"),
+        folder.join("keys/data.key"),
+    )
+    .unwrap();
     start().fails(1, "belongs to another hub");
     fs::remove_file(folder.join("keys/ca.pem")).unwrap();
     start().fails(1, "restore it from a backup");

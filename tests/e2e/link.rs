@@ -17,7 +17,10 @@ fn both_ends_notice_a_proxy_that_swallows_or_resets_and_the_agent_returns() {
     agent.signal(rustix::process::Signal::STOP);
     hub.await_cluster("edge", |status| status["connected"] == false);
     agent.signal(rustix::process::Signal::CONT);
-    eventually(|| hub.run("get events").ok(), |events| events.contains("no heartbeat for 5s"));
+    eventually(
+        || hub.run("get events").ok(),
+        |events| events.contains("no heartbeat for 5s"),
+    );
     hub.wait("cluster/edge", "connected");
 
     proxy.swallow();
@@ -32,7 +35,10 @@ fn both_ends_notice_a_proxy_that_swallows_or_resets_and_the_agent_returns() {
     hub.process.take().unwrap().stop();
     hub.restart();
     hub.wait("profile/web", "healthy");
-    assert_eq!((hub.count_events("CloneRefused"), site.history("web").len()), (0, 2));
+    assert_eq!(
+        (hub.count_events("CloneRefused"), site.history("web").len()),
+        (0, 2)
+    );
 }
 
 #[test]
@@ -61,7 +67,9 @@ fn a_change_made_while_the_agent_is_away_arrives_once() {
 fn a_28_mb_chart_crosses_a_link_that_keeps_breaking() {
     let hub = Hub::start(&[]);
     let (site, proxy) = (Site::of(&hub), Proxy::to(hub.address));
-    let ballast: Vec<_> = (0..7).map(|index| (format!("files/{index}"), noise(4_000_000))).collect();
+    let ballast: Vec<_> = (0..7)
+        .map(|index| (format!("files/{index}"), noise(4_000_000)))
+        .collect();
     let template = b"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: big}\ndata: {sum: {{ .Files.Get \"files/6\" | sha256sum | quote }} }";
     let files: Vec<_> = ballast
         .iter()
@@ -73,11 +81,21 @@ fn a_28_mb_chart_crosses_a_link_that_keeps_breaking() {
     // No one connection could carry it, so it arrives only if transfers resume.
     proxy.cut_after(10_000_000);
     let _agent = site.start(&proxy.url());
-    hub.apply(&profile("big", &[site.entry("big", "1.0.0", "big", &json!({}))]));
+    hub.apply(&profile(
+        "big",
+        &[site.entry("big", "1.0.0", "big", &json!({}))],
+    ));
     hub.wait("profile/big", "healthy");
-    assert_eq!(site.get("configmaps/big")["data"]["sum"], Digest::of(&ballast[6].1).hex());
+    assert_eq!(
+        site.get("configmaps/big")["data"]["sum"],
+        Digest::of(&ballast[6].1).hex()
+    );
     assert_eq!(site.history("big"), ["1 deployed"]);
-    assert!(proxy.bytes_down() < archive.len() * 5 / 4, "{} bytes were sent", proxy.bytes_down());
+    assert!(
+        proxy.bytes_down() < archive.len() * 5 / 4,
+        "{} bytes were sent",
+        proxy.bytes_down()
+    );
 
     hub.run("delete profile big").ok();
     eventually(|| site.chunks(), |chunks| chunks.len() == 1);
@@ -89,7 +107,14 @@ fn an_assignment_larger_than_a_message_or_a_secret_arrives() {
     let site = Site::of(&hub);
     let _agent = site.start(&hub.url());
     let entries: Vec<_> = (0..6)
-        .map(|index| site.entry("app", "1.0.0", &format!("web{index}"), &json!({"unused": "x".repeat(1_000_000)})))
+        .map(|index| {
+            site.entry(
+                "app",
+                "1.0.0",
+                &format!("web{index}"),
+                &json!({"unused": "x".repeat(1_000_000)}),
+            )
+        })
         .collect();
     hub.apply(&profile("web", &entries));
     hub.wait("profile/web", "healthy");
@@ -103,15 +128,22 @@ fn the_agent_works_from_its_own_copy_while_the_hub_is_gone() {
     let agent = site.start(&hub.url());
     hub.push(&app("2.0.0"));
     let first = site.entry("app", "1.0.0", "first", &json!({"hooks": [{"name": "gate", "event": "pre-install", "policy": "hook-succeeded", "simulate": "unready"}]}));
-    hub.apply(&profile("web", &[first, site.entry("app", "2.0.0", "second", &json!({}))]));
-    eventually(|| (site.get("jobs/gate").is_object(), site.chunks().len()), |seen| *seen == (true, 3));
+    hub.apply(&profile(
+        "web",
+        &[first, site.entry("app", "2.0.0", "second", &json!({}))],
+    ));
+    eventually(
+        || (site.get("jobs/gate").is_object(), site.chunks().len()),
+        |seen| *seen == (true, 3),
+    );
     hub.process = None;
     drop(agent);
 
     let _agent = site.start(&hub.url());
     // The Job is resumed if it still runs, and replaced if it has ended.
     let let_through = || {
-        site.cluster.try_simulate(&site.namespace, "job-name=gate", "success");
+        site.cluster
+            .try_simulate(&site.namespace, "job-name=gate", "success");
         site.get("configmaps/second")
     };
     eventually(let_through, |config| config["data"]["version"] == "2.0.0");
@@ -125,7 +157,10 @@ fn https_proxy_is_honoured_with_its_credentials_and_no_proxy_exempts() {
     let (site, proxy) = (Site::of(&hub), Proxy::tunnelling_to(hub.address));
     let proxy_url = format!("http://shop:s3same@{}", proxy.address);
     // Only the proxy can find this name.
-    let agent = Daemon::start(site.command("https://hub.invalid:8443").env("HTTPS_PROXY", &proxy_url));
+    let agent = Daemon::start(
+        site.command("https://hub.invalid:8443")
+            .env("HTTPS_PROXY", &proxy_url),
+    );
     hub.apply(&site.app("web", "1.0.0", &json!({})));
     hub.wait("profile/web", "healthy");
     for head in proxy.heads() {
@@ -136,7 +171,11 @@ fn https_proxy_is_honoured_with_its_credentials_and_no_proxy_exempts() {
     agent.stop();
 
     let seen = proxy.heads().len();
-    let agent = Daemon::start(site.command(&hub.url()).env("HTTPS_PROXY", &proxy_url).env("NO_PROXY", "127.0.0.0/8"));
+    let agent = Daemon::start(
+        site.command(&hub.url())
+            .env("HTTPS_PROXY", &proxy_url)
+            .env("NO_PROXY", "127.0.0.0/8"),
+    );
     agent.await_log("connected to the hub");
     assert_eq!(proxy.heads().len(), seen);
 }
@@ -147,7 +186,9 @@ fn an_https_proxy_is_trusted_through_an_extra_ca() {
     let (site, (proxy, ca)) = (Site::of(&hub), Proxy::securely_tunnelling_to(hub.address));
     let folder = tempfile::tempdir().unwrap();
     let agent = Daemon::start(
-        site.command("https://hub.invalid:8443").env("HTTPS_PROXY", proxy.url()).env("SSL_CERT_DIR", folder.path()),
+        site.command("https://hub.invalid:8443")
+            .env("HTTPS_PROXY", proxy.url())
+            .env("SSL_CERT_DIR", folder.path()),
     );
     agent.await_log("if its CA is private");
     std::fs::write(folder.path().join("ca.crt"), ca).unwrap();
@@ -159,8 +200,12 @@ fn an_https_proxy_is_trusted_through_an_extra_ca() {
 fn the_agent_tries_each_hub_address_and_names_a_foreign_certificate() {
     let hub = Hub::start(&[]);
     let (site, (inspector, _)) = (Site::of(&hub), Proxy::terminating_for(hub.address));
-    let agent =
-        Daemon::start(site.command(&inspector.url()).args(["--hub", &own_address().to_string(), "--hub", &hub.url()]));
+    let agent = Daemon::start(site.command(&inspector.url()).args([
+        "--hub",
+        &own_address().to_string(),
+        "--hub",
+        &hub.url(),
+    ]));
     hub.wait("cluster/edge", "connected");
     assert_contains(agent.log(), "CN=Corporate CA");
     assert_contains(agent.log(), "Connection refused");
@@ -177,10 +222,14 @@ fn a_wrong_clock_is_a_warning_and_nothing_more() {
                 .env("CLOCK_SHIFT_SECONDS", seconds.to_string()),
         )
     };
-    for (replicas, (seconds, warning)) in
-        [(-86_400, "24h behind"), (86_400, "24h ahead"), (-600, "10m behind"), (600, "10m ahead")]
-            .into_iter()
-            .enumerate()
+    for (replicas, (seconds, warning)) in [
+        (-86_400, "24h behind"),
+        (86_400, "24h ahead"),
+        (-600, "10m behind"),
+        (600, "10m ahead"),
+    ]
+    .into_iter()
+    .enumerate()
     {
         let agent = shifted(seconds);
         hub.apply(&site.app("web", "1.0.0", &json!({"replicas": replicas})));
@@ -188,7 +237,10 @@ fn a_wrong_clock_is_a_warning_and_nothing_more() {
         let status = hub.get("cluster edge")["status"].clone();
         assert_contains(&status["warnings"], warning);
         let seen: jiff::Timestamp = status["lastSeen"].as_str().unwrap().parse().unwrap();
-        assert!(seen.duration_until(jiff::Timestamp::now()).as_secs().abs() < 300, "{seen} is by the site's clock");
+        assert!(
+            seen.duration_until(jiff::Timestamp::now()).as_secs().abs() < 300,
+            "{seen} is by the site's clock"
+        );
         agent.stop();
     }
     shifted(-86_400 * 365).await_log("this machine's clock says");
@@ -205,18 +257,30 @@ fn a_certificate_renews_itself_even_after_it_has_expired() {
     hub.apply(&site.app("web", "1.0.0", &json!({})));
     hub.wait("profile/web", "healthy");
     let first = identity();
-    eventually(|| identity()["certificate"] != first["certificate"], |renewed| *renewed);
+    eventually(
+        || identity()["certificate"] != first["certificate"],
+        |renewed| *renewed,
+    );
     agent.stop();
 
-    let certificate = towline_link::trust::certificate_from_pem(identity()["certificate"].as_str().unwrap()).unwrap();
+    let certificate =
+        towline_link::trust::certificate_from_pem(identity()["certificate"].as_str().unwrap())
+            .unwrap();
     eventually(
         || jiff::Timestamp::now().as_second(),
-        |now| now > towline_link::trust::validity_of(&certificate).unwrap().end(),
+        |now| {
+            now > towline_link::trust::validity_of(&certificate)
+                .unwrap()
+                .end()
+        },
     );
     let agent = site.start(&hub.url());
     agent.await_log("renewed a certificate that had expired");
     hub.wait("profile/web", "healthy");
-    assert_eq!((&identity()["key"], site.history("web").len()), (&first["key"], 1));
+    assert_eq!(
+        (&identity()["key"], site.history("web").len()),
+        (&first["key"], 1)
+    );
 }
 
 #[test]
@@ -255,7 +319,10 @@ fn an_api_server_that_hangs_makes_health_unknown_and_the_hub_says_why() {
     proxy.hang();
     let status = hub.await_release("web", |status| status["health"] == "Unknown");
     assert_contains(&status["message"], "the agent cannot use its API server");
-    assert_contains(hub.run("describe cluster edge").ok(), "cannot use its API server");
+    assert_contains(
+        hub.run("describe cluster edge").ok(),
+        "cannot use its API server",
+    );
     proxy.reset();
     hub.wait("profile/web", "healthy");
 }

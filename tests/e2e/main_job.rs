@@ -10,8 +10,8 @@ use crate::support::*;
 #[ignore = "needs TOWLINE_CORPUS"]
 fn kyverno_is_installed_watched_spread_upgraded_and_removed() {
     const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kyverno/deployments";
-    let controllers =
-        ["admission", "background", "cleanup", "reports"].map(|name| format!("kyverno-{name}-controller"));
+    let controllers = ["admission", "background", "cleanup", "reports"]
+        .map(|name| format!("kyverno-{name}-controller"));
     let repository = Repository::start();
     for version in ["3.2.5", "3.2.8"] {
         repository.publish_under(
@@ -19,7 +19,10 @@ fn kyverno_is_installed_watched_spread_upgraded_and_removed() {
             &fs::read(corpus(&format!("charts/kyverno-{version}.tgz"))).unwrap(),
         );
     }
-    let hub = Hub::start(&["--chart-mirror", &format!("https://kyverno.github.io/kyverno/={}/", repository.url())]);
+    let hub = Hub::start(&[
+        "--chart-mirror",
+        &format!("https://kyverno.github.io/kyverno/={}/", repository.url()),
+    ]);
     let fv = Site::new(Cluster::first(), "fv", hub.token("--label env=fv"));
     let prod = Site::new(Cluster::second(), "prod", hub.token("--label env=prod"));
     let _agents = [fv.start(&hub.url()), prod.start(&hub.url())];
@@ -31,17 +34,31 @@ fn kyverno_is_installed_watched_spread_upgraded_and_removed() {
     hub.wait("profile/kyverno", "healthy");
     assert_eq!(fv.cluster.names(DEPLOYMENTS), controllers);
     assert!(prod.cluster.names(DEPLOYMENTS).is_empty());
-    let listed =
-        || serde_json::from_str::<Value>(&fv.cluster.helm("kyverno", &["list", "-o", "json"]).ok()).unwrap()[0].clone();
+    let listed = || {
+        serde_json::from_str::<Value>(&fv.cluster.helm("kyverno", &["list", "-o", "json"]).ok())
+            .unwrap()[0]
+            .clone()
+    };
     assert_eq!(
         ["name", "status", "chart"].map(|key| listed()[key].clone()),
         ["kyverno-latest", "deployed", "kyverno-3.2.5"]
     );
 
-    fv.cluster.simulate("kyverno", "app.kubernetes.io/component=reports-controller", "unready");
+    fv.cluster.simulate(
+        "kyverno",
+        "app.kubernetes.io/component=reports-controller",
+        "unready",
+    );
     let status = hub.await_release("kyverno-latest", |status| status["health"] == "Degraded");
-    assert_eq!(status["message"], "Deployment kyverno/kyverno-reports-controller: 0 of 1 replicas are ready");
-    fv.cluster.simulate("kyverno", "app.kubernetes.io/component=reports-controller", "ready");
+    assert_eq!(
+        status["message"],
+        "Deployment kyverno/kyverno-reports-controller: 0 of 1 replicas are ready"
+    );
+    fv.cluster.simulate(
+        "kyverno",
+        "app.kubernetes.io/component=reports-controller",
+        "ready",
+    );
 
     hub.run("label cluster prod env=fv").ok();
     hub.wait("profile/kyverno", "healthy");
@@ -52,10 +69,20 @@ fn kyverno_is_installed_watched_spread_upgraded_and_removed() {
     apply(&upgraded);
     hub.wait("profile/kyverno", "healthy");
     assert_eq!(listed()["chart"], "kyverno-3.2.8");
-    apply(&format!("{}\n      values: 'admissionController: {{replicas: 3}}'", upgraded.trim_end()));
+    apply(&format!(
+        "{}\n      values: 'admissionController: {{replicas: 3}}'",
+        upgraded.trim_end()
+    ));
     hub.wait("profile/kyverno", "healthy");
-    assert_eq!(prod.cluster.get(&format!("{DEPLOYMENTS}/kyverno-admission-controller"))["status"]["readyReplicas"], 3);
-    assert_eq!(prod.cluster.helm_history("kyverno", "kyverno-latest"), ["2 superseded", "3 deployed"]);
+    assert_eq!(
+        prod.cluster
+            .get(&format!("{DEPLOYMENTS}/kyverno-admission-controller"))["status"]["readyReplicas"],
+        3
+    );
+    assert_eq!(
+        prod.cluster.helm_history("kyverno", "kyverno-latest"),
+        ["2 superseded", "3 deployed"]
+    );
 
     hub.run("delete profile kyverno").ok();
     hub.wait("profile/kyverno", "deleted");
@@ -84,7 +111,8 @@ fn a_release_follows_labels_and_its_health_is_shown_everywhere() {
     profile["spec"]["clusterSelector"]["matchExpressions"] =
         json!([{"key": "ring", "operator": "In", "values": ["a", "b"]}]);
     hub.apply(&profile);
-    hub.run("wait profile/web --for=applied --timeout 0").fails(1, "no cluster matches");
+    hub.run("wait profile/web --for=applied --timeout 0")
+        .fails(1, "no cluster matches");
 
     hub.run("label cluster edge ring=b").ok();
     hub.wait("profile/web", "healthy");
@@ -94,32 +122,48 @@ fn a_release_follows_labels_and_its_health_is_shown_everywhere() {
     );
     let release = hub.get("release web --cluster edge --profile web -l ring=b");
     assert_eq!(
-        [&release["metadata"]["namespace"], &release["spec"]["cluster"], &release["spec"]["profile"]],
+        [
+            &release["metadata"]["namespace"],
+            &release["spec"]["cluster"],
+            &release["spec"]["profile"]
+        ],
         [&site.namespace, "edge", "web"]
     );
     assert!(hub.items("releases -l ring=a").is_empty());
 
-    let watcher = Daemon::start(towline(["get", "releases", "-w"]).env("TOWLINE_CONFIG", hub.config()));
+    let watcher =
+        Daemon::start(towline(["get", "releases", "-w"]).env("TOWLINE_CONFIG", hub.config()));
     watcher.await_log("Healthy");
     site.cluster.simulate(&site.namespace, "app=web", "unready");
     let fault = format!("Deployment {}/web", site.namespace);
     watcher.await_log(&format!("{fault}: 0 of 2 replicas are ready"));
     assert_eq!(hub.get("cluster edge")["status"]["health"], "Degraded");
     for subject in ["cluster edge", "profile/web"] {
-        assert_contains(hub.run(&format!("describe {subject}")).ok(), &format!("└─{fault}"));
+        assert_contains(
+            hub.run(&format!("describe {subject}")).ok(),
+            &format!("└─{fault}"),
+        );
     }
-    hub.run("wait profile/web --for=healthy --timeout 0").fails(1, &fault);
+    hub.run("wait profile/web --for=healthy --timeout 0")
+        .fails(1, &fault);
     site.cluster.simulate(&site.namespace, "app=web", "ready");
     hub.wait("profile/web", "healthy");
 
-    site.cluster.request("DELETE", &site.path("configmaps/web"), &Value::Null);
-    assert_contains(&hub.await_release("web", |status| status["health"] == "Missing")["message"], "ConfigMap");
+    site.cluster
+        .request("DELETE", &site.path("configmaps/web"), &Value::Null);
+    assert_contains(
+        &hub.await_release("web", |status| status["health"] == "Missing")["message"],
+        "ConfigMap",
+    );
 
     hub.run("label cluster edge ring- --yes").ok();
     eventually(|| hub.items("releases"), Vec::is_empty);
     assert!(site.get("deployments/web").is_null());
     // The identity, the status, and the assignment with its one chunk: no chart and no ledger is left.
-    eventually(|| site.cluster.names(&site.state_path()), |names| names.len() == 4);
+    eventually(
+        || site.cluster.names(&site.state_path()),
+        |names| names.len() == 4,
+    );
     agent.stop();
 }
 
@@ -133,14 +177,19 @@ fn health_is_never_that_of_the_version_before() {
 
     agent.signal(rustix::process::Signal::STOP);
     hub.apply(&site.app("web", "1.0.0", &json!({"replicas": 5})));
-    hub.run("wait profile/web --for=applied --timeout 0").fails(1, "waiting for the agent to receive this change");
+    hub.run("wait profile/web --for=applied --timeout 0")
+        .fails(1, "waiting for the agent to receive this change");
     agent.signal(rustix::process::Signal::CONT);
     hub.wait("profile/web", "healthy");
     assert_eq!(site.get("deployments/web")["status"]["readyReplicas"], 5);
 
     agent.stop();
     let status = hub.await_release("web", |status| status["health"] == "Unknown");
-    assert_contains(&status["message"], "disconnected, and last reported Healthy");
+    assert_contains(
+        &status["message"],
+        "disconnected, and last reported Healthy",
+    );
     assert_eq!(hub.get("profile web")["status"]["unreachable"], 1);
-    hub.run("wait profile/web --for=healthy --timeout 0").fails(1, "1 unreachable");
+    hub.run("wait profile/web --for=healthy --timeout 0")
+        .fails(1, "1 unreachable");
 }

@@ -11,7 +11,9 @@ fn offline(line: &str, input: &[u8]) -> Outcome {
 }
 
 fn example() -> String {
-    fs::read_to_string("examples/hello.yaml").unwrap().replace("https://charts.example.com", REPOSITORY)
+    fs::read_to_string("examples/hello.yaml")
+        .unwrap()
+        .replace("https://charts.example.com", REPOSITORY)
 }
 
 #[test]
@@ -26,14 +28,29 @@ fn the_examples_are_valid() {
 #[test]
 fn a_profile_is_the_same_however_it_was_saved_or_exported() {
     let hub = Hub::start(&[]);
-    let text = example()
-        .replace("  name: hello\n", "  name: hello\n  labels: {a: 'no', b: '010', c: '1e3', 'y': '1_0'}\n")
-        + "        text: \"é\\ttab\"  \n\n        # end\n";
-    assert_eq!(hub.run_with("apply -f -", text.as_bytes()).ok(), "profile/hello created\n");
-    let powershell =
-        format!("\u{FEFF}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let exports = ["profile hello -o json", "profile/hello -o yaml", "profiles -o json", "clusterprofiles -o yaml"];
-    for bytes in exports.map(|what| hub.run(&format!("get {what}")).ok().into_bytes()).into_iter().chain([powershell]) {
+    let text = example().replace(
+        "  name: hello\n",
+        "  name: hello\n  labels: {a: 'no', b: '010', c: '1e3', 'y': '1_0'}\n",
+    ) + "        text: \"é\\ttab\"  \n\n        # end\n";
+    assert_eq!(
+        hub.run_with("apply -f -", text.as_bytes()).ok(),
+        "profile/hello created\n"
+    );
+    let powershell = format!("\u{FEFF}{}", text.replace('\n', "\r\n"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    let exports = [
+        "profile hello -o json",
+        "profile/hello -o yaml",
+        "profiles -o json",
+        "clusterprofiles -o yaml",
+    ];
+    for bytes in exports
+        .map(|what| hub.run(&format!("get {what}")).ok().into_bytes())
+        .into_iter()
+        .chain([powershell])
+    {
         assert_eq!(
             hub.run_with("apply -f -", &bytes).ok(),
             "profile/hello unchanged\n",
@@ -54,17 +71,31 @@ fn a_folder_is_applied_whole_or_not_at_all() {
     write("a.yaml", &example());
     write("notes.txt", "not a manifest");
     write("chart/Chart.yaml", "name: skipped");
-    write("more/b.yml", &example().replace("name: hello", "name: second").replace("releaseName", "releasName"));
+    write(
+        "more/b.yml",
+        &example()
+            .replace("name: hello", "name: second")
+            .replace("releaseName", "releasName"),
+    );
     std::os::unix::fs::symlink(folder.path(), folder.path().join("more/loop")).unwrap();
-    let apply = |flags: &str| hub.run(format!("apply -f {} {flags}", folder.path().display()).trim());
+    let apply =
+        |flags: &str| hub.run(format!("apply -f {} {flags}", folder.path().display()).trim());
 
-    apply("-R").fails(1, "more/b.yml:15: spec.helmCharts[0].releasName: unknown field; did you mean `releaseName`?");
+    apply("-R").fails(
+        1,
+        "more/b.yml:15: spec.helmCharts[0].releasName: unknown field; did you mean `releaseName`?",
+    );
     assert_eq!(apply("--dry-run").ok(), "profile/hello created (dry run)\n");
     assert!(hub.items("profiles").is_empty());
     assert_eq!(apply("").ok(), "profile/hello created\n");
-    hub.run("delete profile hello absent").fails(1, "profile \"absent\" not found");
+    hub.run("delete profile hello absent")
+        .fails(1, "profile \"absent\" not found");
     assert_eq!(
-        hub.run(&format!("delete -R --ignore-not-found -f {}", folder.path().display())).ok(),
+        hub.run(&format!(
+            "delete -R --ignore-not-found -f {}",
+            folder.path().display()
+        ))
+        .ok(),
         "profile/hello deleted\n"
     );
 }
@@ -72,8 +103,9 @@ fn a_folder_is_applied_whole_or_not_at_all() {
 #[test]
 fn input_past_a_limit_is_refused_with_that_limit() {
     let hub = Hub::start(&[]);
-    let bomb =
-        (1..40).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| format!("{text}a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
+    let bomb = (1..40).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
+        format!("{text}a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)
+    });
     let in_values = |values: &str| {
         let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
         profile["spec"]["helmCharts"][0]["values"] = values.into();
@@ -85,7 +117,11 @@ fn input_past_a_limit_is_refused_with_that_limit() {
         ("{\"a\":".repeat(200_000), "limit of 128 levels"),
         (in_values(&bomb), "aliases expand past the limit"),
         (
-            format!("[{}]", vec![in_values(&bomb.lines().take(15).collect::<Vec<_>>().join("\n")); 5_000].join(",")),
+            format!(
+                "[{}]",
+                vec![in_values(&bomb.lines().take(15).collect::<Vec<_>>().join("\n")); 5_000]
+                    .join(",")
+            ),
             "aliases expand past the limit",
         ),
         (bomb, "aliases expand past the limit"),
@@ -95,7 +131,10 @@ fn input_past_a_limit_is_refused_with_that_limit() {
         ("\u{7f}ELF\u{2}\u{1}".to_owned(), "control characters"),
         (String::new(), "no manifests found in <stdin>"),
     ] {
-        for outcome in [offline("validate -f -", input.as_bytes()), hub.run_with("apply -f -", input.as_bytes())] {
+        for outcome in [
+            offline("validate -f -", input.as_bytes()),
+            hub.run_with("apply -f -", input.as_bytes()),
+        ] {
             assert!(!outcome.fails(1, message).stderr.contains("panicked"));
         }
     }
@@ -109,29 +148,52 @@ fn a_wrong_call_exits_with_2_and_a_failure_with_1() {
         ("get clusters -l a=b=c", 2, "not a valid label value"),
         ("get charts --profile web", 2, "does not apply to charts"),
         ("describe cluster/", 2, "a name cannot be empty"),
-        ("wait cluster/edge --for=healthy", 2, "a cluster takes --for=connected"),
-        ("wait profile/web --for=healthy --timeout soon", 2, "not a duration"),
+        (
+            "wait cluster/edge --for=healthy",
+            2,
+            "a cluster takes --for=connected",
+        ),
+        (
+            "wait profile/web --for=healthy --timeout soon",
+            2,
+            "not a duration",
+        ),
         ("label cluster edge env", 2, "write key=value"),
         ("token create --uses 0", 2, "--uses"),
         ("hub", 2, "--data-dir"),
         ("get cluster edge", 1, "cluster \"edge\" not found"),
         ("label cluster edge env=fv", 1, "cluster \"edge\" not found"),
-        ("apply -f no-such-file.yaml", 1, "cannot read no-such-file.yaml"),
-        ("wait cluster/edge --for=connected --timeout 0", 1, "it has not enrolled"),
+        (
+            "apply -f no-such-file.yaml",
+            1,
+            "cannot read no-such-file.yaml",
+        ),
+        (
+            "wait cluster/edge --for=connected --timeout 0",
+            1,
+            "it has not enrolled",
+        ),
     ] {
         assert_eq!(hub.run(line).fails(code, message).stdout, "", "{line}");
     }
     assert_eq!(hub.get("clusters")["items"], json!([]));
     hub.process = None;
-    hub.run("get clusters").fails(1, &format!("cannot connect to the hub at {}: Connection refused", hub.url()));
+    hub.run("get clusters").fails(
+        1,
+        &format!(
+            "cannot connect to the hub at {}: Connection refused",
+            hub.url()
+        ),
+    );
 }
 
 #[test]
 fn wait_outlasts_a_restart_of_the_hub() {
     let mut hub = Hub::start(&[]);
     hub.apply(&profile("web", &[]));
-    let mut waiter =
-        Daemon::start(towline(["wait", "profile/web", "--for=deleted"]).env("TOWLINE_CONFIG", hub.config()));
+    let mut waiter = Daemon::start(
+        towline(["wait", "profile/web", "--for=deleted"]).env("TOWLINE_CONFIG", hub.config()),
+    );
     waiter.await_log("the profile still exists");
     hub.process = None;
     waiter.await_log("cannot connect");
@@ -145,8 +207,12 @@ fn a_file_that_ends_before_its_charts_removes_none() {
     let hub = Hub::start(&[]);
     let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
     hub.apply(&profile);
-    profile["spec"].as_object_mut().unwrap().remove("helmCharts");
-    hub.run_with("apply -f -", profile.to_string().as_bytes()).fails(1, "was the file cut short?");
+    profile["spec"]
+        .as_object_mut()
+        .unwrap()
+        .remove("helmCharts");
+    hub.run_with("apply -f -", profile.to_string().as_bytes())
+        .fails(1, "was the file cut short?");
     assert!(hub.get("profile web")["spec"]["helmCharts"][0].is_object());
     profile["spec"]["helmCharts"] = json!([]);
     assert_contains(hub.apply(&profile), "configured");
@@ -155,6 +221,11 @@ fn a_file_that_ends_before_its_charts_removes_none() {
 #[test]
 fn an_empty_variable_counts_as_unset() {
     let home = tempfile::tempdir().unwrap();
-    run(towline(["get", "clusters"]).env("TOWLINE_CONFIG", "").env("HOME", home.path()), b"")
-        .fails(1, ".config/towline");
+    run(
+        towline(["get", "clusters"])
+            .env("TOWLINE_CONFIG", "")
+            .env("HOME", home.path()),
+        b"",
+    )
+    .fails(1, ".config/towline");
 }

@@ -7,7 +7,6 @@ use prost::Message;
 use serde_json::{Value, json};
 use tonic::Code;
 use tonic::transport::Channel;
-
 use towline_link::net::Credentials;
 use towline_link::trust::{Fingerprint, OperatorConfig, certificate_from_pem};
 
@@ -15,13 +14,21 @@ use crate::support::*;
 
 fn admit(hub: &Hub, name: &str, role: &str) -> PathBuf {
     let path = hub.folder.path().join(format!("{name}.yaml"));
-    std::fs::write(&path, hub.run(&format!("operator create {name} --role {role}")).ok()).unwrap();
+    std::fs::write(
+        &path,
+        hub.run(&format!("operator create {name} --role {role}"))
+            .ok(),
+    )
+    .unwrap();
     path
 }
 
 fn run_as(hub: &Hub, name: &str, line: &str, input: &Value) -> Outcome {
     let config = hub.folder.path().join(format!("{name}.yaml"));
-    run(towline(line.split(' ')).env("TOWLINE_CONFIG", config), input.to_string().as_bytes())
+    run(
+        towline(line.split(' ')).env("TOWLINE_CONFIG", config),
+        input.to_string().as_bytes(),
+    )
 }
 
 /// With one empty message. Gives how the call begins.
@@ -30,8 +37,13 @@ fn call(channel: &Channel, path: &str) -> Code {
         let mut client = tonic::client::Grpc::new(channel.clone());
         client.ready().await.unwrap();
         let request = tonic::Request::new(futures::stream::iter([()]));
-        let answer =
-            client.streaming(request, path.parse().unwrap(), tonic_prost::ProstCodec::<(), ()>::default()).await;
+        let answer = client
+            .streaming(
+                request,
+                path.parse().unwrap(),
+                tonic_prost::ProstCodec::<(), ()>::default(),
+            )
+            .await;
         answer.map_or_else(|status| status.code(), |_| Code::Ok)
     })
 }
@@ -39,7 +51,9 @@ fn call(channel: &Channel, path: &str) -> Code {
 #[test]
 fn every_call_is_open_to_exactly_its_callers() {
     let hub = Hub::start(&[]);
-    let read = |path| serde_saphyr::from_str::<OperatorConfig>(&std::fs::read_to_string(path).unwrap()).unwrap();
+    let read = |path| {
+        serde_saphyr::from_str::<OperatorConfig>(&std::fs::read_to_string(path).unwrap()).unwrap()
+    };
     let authority = Fingerprint::of(&certificate_from_pem(&read(hub.config()).ca).unwrap());
     let with_role = |role: &str| {
         let config = read(admit(&hub, &format!("an-{role}"), role));
@@ -55,7 +69,10 @@ fn every_call_is_open_to_exactly_its_callers() {
     .map(|(name, credentials)| (name, hub.dial(&credentials)));
     let expected = [
         ("nobody agent viewer operator admin", "Enrol Relay"),
-        ("agent", "Renew Sync FetchChart FetchPreview AnswerPreview CarryTunnel"),
+        (
+            "agent",
+            "Renew Sync FetchChart FetchPreview AnswerPreview CarryTunnel",
+        ),
         (
             "viewer operator admin",
             "ListClusters ListProfiles ListReleases ListCharts ListSecrets ListHealthRules ListObjects ListEvents ListAudit ListApplicants ListCensuses GetRollout GetBundleKey Tunnel",
@@ -68,19 +85,33 @@ fn every_call_is_open_to_exactly_its_callers() {
             "operator admin",
             "CreateToken ListTokens RevokeToken PushChart PullChart ListWorkloads SignBundle AcknowledgeReceipt",
         ),
-        ("admin", "CreateOperator ListOperators RevokeOperator Backup ManageAuthorities"),
+        (
+            "admin",
+            "CreateOperator ListOperators RevokeOperator Backup ManageAuthorities",
+        ),
     ];
     let mut left = BTreeSet::from_iter(expected.iter().flat_map(|(_, methods)| methods.split(' ')));
-    let files = prost_types::FileDescriptorSet::decode(towline_link::wire::DESCRIPTORS).unwrap().file;
+    let files = prost_types::FileDescriptorSet::decode(towline_link::wire::DESCRIPTORS)
+        .unwrap()
+        .file;
     for service in files.iter().flat_map(|file| &file.service) {
         for method in service.method.iter().map(|method| method.name()) {
             let path = format!("/towline.v1.{}/{method}", service.name());
-            let admitted = callers
+            let admitted = callers.iter().filter(|(_, channel)| {
+                !matches!(
+                    call(channel, &path),
+                    Code::PermissionDenied | Code::Unauthenticated
+                )
+            });
+            let allowed = expected
                 .iter()
-                .filter(|(_, channel)| !matches!(call(channel, &path), Code::PermissionDenied | Code::Unauthenticated));
-            let allowed = expected.iter().find(|(_, methods)| methods.split(' ').any(|one| one == method));
+                .find(|(_, methods)| methods.split(' ').any(|one| one == method));
             assert_eq!(
-                Some(Vec::from_iter(admitted.map(|(name, _)| *name)).join(" ").as_str()),
+                Some(
+                    Vec::from_iter(admitted.map(|(name, _)| *name))
+                        .join(" ")
+                        .as_str()
+                ),
                 allowed.map(|(names, _)| *names),
                 "{path}"
             );
@@ -88,8 +119,10 @@ fn every_call_is_open_to_exactly_its_callers() {
         }
     }
     assert_eq!(left, BTreeSet::new());
-    run_as(&hub, "an-operator", "bundle key --rotate", &json!({}))
-        .fails(1, "this needs the role admin, and an-operator has the role operator");
+    run_as(&hub, "an-operator", "bundle key --rotate", &json!({})).fails(
+        1,
+        "this needs the role admin, and an-operator has the role operator",
+    );
 }
 
 #[test]
@@ -110,7 +143,11 @@ fn a_viewer_sees_no_values_and_what_it_sees_cannot_be_applied() {
         assert_contains(hub.get(what), "s3same");
         let seen = run_as(&hub, "vera", &format!("get {what} -o json"), &none).ok();
         assert!(!seen.contains("s3same"), "{seen}");
-        assert_eq!(hub.run_with("apply -f -", seen.as_bytes()).code, Some(1), "{seen}");
+        assert_eq!(
+            hub.run_with("apply -f -", seen.as_bytes()).code,
+            Some(1),
+            "{seen}"
+        );
     }
     for line in [
         "get secrets -o json",
@@ -120,22 +157,35 @@ fn a_viewer_sees_no_values_and_what_it_sees_cannot_be_applied() {
         "describe cluster shop",
         "rollout history web -o json",
     ] {
-        assert!(!run_as(&hub, "vera", line, &none).ok().contains("s3same"), "{line}");
+        assert!(
+            !run_as(&hub, "vera", line, &none).ok().contains("s3same"),
+            "{line}"
+        );
     }
-    run_as(&hub, "vera", "delete profile web", &none)
-        .fails(1, "this needs the role operator, and vera has the role viewer");
+    run_as(&hub, "vera", "delete profile web", &none).fails(
+        1,
+        "this needs the role operator, and vera has the role viewer",
+    );
 }
 
 #[test]
 fn the_audit_log_says_who_changed_what_and_a_revoked_operator_is_out() {
     let postgres = Postgres::start();
-    for flags in [Vec::new(), vec![format!("--database-url={}", postgres.url())]] {
-        let (hub, profile) =
-            (Hub::start(&Vec::from_iter(flags.iter().map(String::as_str))), wanting("web", REPOSITORY, "app", "1.0.0"));
+    for flags in [
+        Vec::new(),
+        vec![format!("--database-url={}", postgres.url())],
+    ] {
+        let (hub, profile) = (
+            Hub::start(&Vec::from_iter(flags.iter().map(String::as_str))),
+            wanting("web", REPOSITORY, "app", "1.0.0"),
+        );
         admit(&hub, "otto", "operator");
-        hub.run("operator create otto --role admin").fails(1, "the operator otto exists");
-        hub.run("operator create eve --role root").fails(2, "use admin, operator or viewer");
-        hub.run("operator revoke admin").fails(1, "revoke it as another admin");
+        hub.run("operator create otto --role admin")
+            .fails(1, "the operator otto exists");
+        hub.run("operator create eve --role root")
+            .fails(2, "use admin, operator or viewer");
+        hub.run("operator revoke admin")
+            .fails(1, "revoke it as another admin");
         for line in [
             "apply -f - --dry-run",
             "apply -f -",
@@ -149,11 +199,10 @@ fn the_audit_log_says_who_changed_what_and_a_revoked_operator_is_out() {
         }
         run_as(&hub, "otto", "delete profile web", &profile).fails(1, "not found");
         let entries = |what| {
-            Vec::from_iter(
-                hub.items(what)
-                    .iter()
-                    .map(|entry| format!("{}: {}", entry["spec"]["action"], entry["spec"]["subject"]).replace('"', "")),
-            )
+            Vec::from_iter(hub.items(what).iter().map(|entry| {
+                format!("{}: {}", entry["spec"]["action"], entry["spec"]["subject"])
+                    .replace('"', "")
+            }))
         };
         assert_eq!(
             entries("audit otto"),
@@ -170,7 +219,10 @@ fn the_audit_log_says_who_changed_what_and_a_revoked_operator_is_out() {
         run_as(&hub, "otto", "get clusters", &profile).fails(1, "was revoked");
         assert_eq!(
             entries("audit admin"),
-            ["operator create: operator/otto as operator", "operator revoke: operator/otto"]
+            [
+                "operator create: operator/otto as operator",
+                "operator revoke: operator/otto"
+            ]
         );
     }
 }

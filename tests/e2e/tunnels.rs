@@ -26,14 +26,21 @@ fn open_site(hub: &Hub, url: &str) -> (Site, Daemon) {
     });
     site.cluster.request(
         "POST",
-        &format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings", site.namespace),
+        &format!(
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings",
+            site.namespace
+        ),
         &binding,
     );
     (site, agent)
 }
 
 fn whoami(config: &Path, flags: &str) -> Value {
-    let answer = run(&mut connect(config, &format!("kubectl auth whoami -o json{flags}")), b"").ok();
+    let answer = run(
+        &mut connect(config, &format!("kubectl auth whoami -o json{flags}")),
+        b"",
+    )
+    .ok();
     serde_json::from_str::<Value>(&answer).unwrap()["status"]["userInfo"].take()
 }
 
@@ -41,9 +48,15 @@ fn whoami(config: &Path, flags: &str) -> Value {
 fn a_tunnel_needs_the_sites_consent_and_its_rbac_decides() {
     let hub = Hub::start(&[]);
     let (site, agent) = open_site(&hub, &hub.url());
-    let (admin, viewer, namespace) = (hub.config(), hub.folder.path().join("vera.yaml"), &site.namespace);
+    let (admin, viewer, namespace) = (
+        hub.config(),
+        hub.folder.path().join("vera.yaml"),
+        &site.namespace,
+    );
     std::fs::write(&viewer, hub.run("operator create vera --role viewer").ok()).unwrap();
-    let through = |config: &Path, line: &str| run(&mut connect(config, &format!("{line} -n {namespace}")), b"");
+    let through = |config: &Path, line: &str| {
+        run(&mut connect(config, &format!("{line} -n {namespace}")), b"")
+    };
 
     eventually(
         || through(&admin, "kubectl get deployments -o name").stdout,
@@ -51,12 +64,34 @@ fn a_tunnel_needs_the_sites_consent_and_its_rbac_decides() {
     );
     assert_eq!(through(&admin, "helm list --short").ok(), "web\n");
     let large = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "large"}, "data": {"text": "0123456789".repeat(90_000)}});
-    run(&mut connect(&admin, &format!("kubectl create -n {namespace} -f -")), large.to_string().as_bytes()).ok();
-    assert_eq!(through(&admin, "kubectl get configmap large -o jsonpath={.data.text}").ok().len(), 900_000);
+    run(
+        &mut connect(&admin, &format!("kubectl create -n {namespace} -f -")),
+        large.to_string().as_bytes(),
+    )
+    .ok();
+    assert_eq!(
+        through(
+            &admin,
+            "kubectl get configmap large -o jsonpath={.data.text}"
+        )
+        .ok()
+        .len(),
+        900_000
+    );
     through(&viewer, "kubectl get secrets").fails(1, "User \"towline:vera\" cannot list");
-    let expected = json!({"username": "towline:vera", "groups": ["towline:viewers", "system:authenticated"]});
-    assert_eq!(whoami(&viewer, " --as=root --as-group=system:masters --token=stolen"), expected);
-    assert_eq!(run(connect(&admin, "sh -c").arg("exit 7"), b"").code, Some(7));
+    let expected =
+        json!({"username": "towline:vera", "groups": ["towline:viewers", "system:authenticated"]});
+    assert_eq!(
+        whoami(
+            &viewer,
+            " --as=root --as-group=system:masters --token=stolen"
+        ),
+        expected
+    );
+    assert_eq!(
+        run(connect(&admin, "sh -c").arg("exit 7"), b"").code,
+        Some(7)
+    );
     assert_eq!(
         hub.items("audit vera")[0]["spec"],
         json!({"operator": "vera", "action": "connect", "subject": "cluster/edge"})
@@ -64,7 +99,10 @@ fn a_tunnel_needs_the_sites_consent_and_its_rbac_decides() {
 
     // Another user of the machine has the port, and not the key.
     let stranger = "server=$(kubectl config view -o jsonpath={..server}); KUBECONFIG=/dev/null kubectl get --raw /version -s $server --insecure-skip-tls-verify --token=x";
-    assert_eq!(run(connect(&admin, "sh -c").arg(stranger), b"").code, Some(1));
+    assert_eq!(
+        run(connect(&admin, "sh -c").arg(stranger), b"").code,
+        Some(1)
+    );
 
     agent.stop();
     hub.await_cluster("edge", |status| status["connected"] == false);
@@ -89,12 +127,18 @@ fn a_watch_crosses_replicas_outlasts_a_stalled_tunnel_and_ends_with_its_operator
             &json!({"metadata": {"name": name}, "data": {"text": text}}),
         )
     };
-    let may_list = || run(&mut connect(&config, &format!("kubectl get configmaps -n {namespace}")), b"").code;
+    let may_list = || {
+        run(
+            &mut connect(&config, &format!("kubectl get configmaps -n {namespace}")),
+            b"",
+        )
+        .code
+    };
     eventually(may_list, |code| *code == Some(0));
 
-    let mut watch = Daemon::start(
-        connect(&config, "sh -c").arg(format!("exec kubectl get configmaps -n {namespace} -w -o name >&2")),
-    );
+    let mut watch = Daemon::start(connect(&config, "sh -c").arg(format!(
+        "exec kubectl get configmaps -n {namespace} -w -o name >&2"
+    )));
     create("one", String::new());
     watch.await_log("configmap/one");
     // Nothing reads this one's output past the first line.

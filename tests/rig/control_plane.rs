@@ -28,7 +28,10 @@ fn free_ports() -> [u16; 3] {
     loop {
         let first = 20_000 + u16::from_le_bytes(random()) % 12_000;
         let ports = [first, first + 1, first + 2];
-        if ports.iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()) {
+        if ports
+            .iter()
+            .all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        {
             return ports;
         }
     }
@@ -36,7 +39,10 @@ fn free_ports() -> [u16; 3] {
 
 impl ControlPlane {
     pub async fn start(folder: &Path) -> anyhow::Result<(Self, kube::Client)> {
-        let mut plane = Self { folder: folder.to_owned(), processes: Vec::new() };
+        let mut plane = Self {
+            folder: folder.to_owned(),
+            processes: Vec::new(),
+        };
         let [etcd, peer, api] = free_ports();
         plane.write_credentials(api)?;
         plane.spawn(
@@ -61,7 +67,8 @@ impl ControlPlane {
             ),
         )?;
         let kubeconfig = Kubeconfig::read_from(folder.join("admin.conf"))?;
-        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        let mut config =
+            kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
         let client = kube::Client::try_from(config)?;
         plane.await_path(&client, "/readyz").await?;
@@ -71,7 +78,12 @@ impl ControlPlane {
              --root-ca-file=ca.crt --kube-api-qps=200 --kube-api-burst=400",
         )?;
         // The controllers make this, so it shows that they run.
-        plane.await_path(&client, "/api/v1/namespaces/default/serviceaccounts/default").await?;
+        plane
+            .await_path(
+                &client,
+                "/api/v1/namespaces/default/serviceaccounts/default",
+            )
+            .await?;
         fs::hard_link(folder.join("admin.conf"), folder.join("kubeconfig"))?;
         Ok((plane, client))
     }
@@ -80,10 +92,14 @@ impl ControlPlane {
     fn write_credentials(&self, port: u16) -> anyhow::Result<()> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "local-cluster");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "local-cluster");
         let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
-        let (server_key, account_key, token) = (KeyPair::generate()?, KeyPair::generate()?, random_id());
-        let server = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&server_key, &authority)?;
+        let (server_key, account_key, token) =
+            (KeyPair::generate()?, KeyPair::generate()?, random_id());
+        let server =
+            CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&server_key, &authority)?;
         let kubeconfig = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "local",
             "clusters": [{"name": "local", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": self.folder.join("ca.crt")}}],
@@ -96,7 +112,10 @@ impl ControlPlane {
             ("server.key", server_key.serialize_pem()),
             ("sa.key", account_key.serialize_pem()),
             ("sa.pub", account_key.public_key_pem()),
-            ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
+            (
+                "tokens.csv",
+                format!("{token},admin,admin,system:masters\n"),
+            ),
             ("admin.conf", kubeconfig.to_string()),
         ] {
             fs::write(self.folder.join(name), content)?;
@@ -126,9 +145,16 @@ impl ControlPlane {
 
     async fn await_path(&mut self, client: &kube::Client, path: &str) -> anyhow::Result<()> {
         let started = Instant::now();
-        while client.request_text(http::Request::get(path).body(Vec::new())?).await.is_err() {
+        while client
+            .request_text(http::Request::get(path).body(Vec::new())?)
+            .await
+            .is_err()
+        {
             self.check_processes()?;
-            ensure!(started.elapsed() < START_TIMEOUT, "the API server did not serve {path} within {START_TIMEOUT:?}");
+            ensure!(
+                started.elapsed() < START_TIMEOUT,
+                "the API server did not serve {path} within {START_TIMEOUT:?}"
+            );
             tokio::time::sleep(POLL).await;
         }
         Ok(())

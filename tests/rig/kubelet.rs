@@ -26,7 +26,11 @@ pub async fn run(client: Client) {
 }
 
 async fn update(client: &Client, pod: &Pod) -> kube::Result<()> {
-    let finishes = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()) != Some("Always");
+    let finishes = pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.restart_policy.as_deref())
+        != Some("Always");
     let (phase, ready) = match pod.annotations().get("simulate").map(String::as_str) {
         Some("unready") => ("Running", "False"),
         Some("fail") => ("Failed", "False"),
@@ -35,7 +39,11 @@ async fn update(client: &Client, pod: &Pod) -> kube::Result<()> {
     };
     let status = pod.status.clone().unwrap_or_default();
     let is_so = status.phase.as_deref() == Some(phase)
-        && status.conditions.iter().flatten().any(|known| known.type_ == "Ready" && known.status == ready);
+        && status
+            .conditions
+            .iter()
+            .flatten()
+            .any(|known| known.type_ == "Ready" && known.status == ready);
     if is_so || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
         return Ok(());
     }
@@ -43,5 +51,11 @@ async fn update(client: &Client, pod: &Pod) -> kube::Result<()> {
     // No pod IP: see `control_plane`.
     let patch = json!({"status": {"phase": phase, "startTime": now, "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": now}]}});
     let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
-    api.patch_status(&pod.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
+    api.patch_status(
+        &pod.name_any(),
+        &PatchParams::default(),
+        &Patch::Merge(patch),
+    )
+    .await
+    .map(drop)
 }

@@ -15,13 +15,22 @@ use tokio::signal::unix::{SignalKind, signal};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     towline_link::net::install_crypto();
-    let folder = PathBuf::from(std::env::args_os().nth(1).context("usage: local-cluster DIR [--until-stdin-closes]")?);
+    let folder = PathBuf::from(
+        std::env::args_os()
+            .nth(1)
+            .context("usage: local-cluster DIR [--until-stdin-closes]")?,
+    );
     // It is removed afterwards, so it must be our own.
     std::fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let (closed, stdin_closed) = tokio::sync::oneshot::channel();
     if std::env::args().any(|argument| argument == "--until-stdin-closes") {
-        std::thread::spawn(|| closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
+        std::thread::spawn(|| {
+            closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()))
+        });
     }
     let result = tokio::select! {
         failed = serve(&folder) => failed,

@@ -1,5 +1,8 @@
 //! A real PostgreSQL on loopback. It does not run as root, so root starts it as `nobody`.
-#![allow(dead_code, reason = "the unit tests and the end-to-end tests each use some of it")]
+#![allow(
+    dead_code,
+    reason = "the unit tests and the end-to-end tests each use some of it"
+)]
 
 use std::net::SocketAddr;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -23,7 +26,9 @@ pub struct Postgres {
 fn program(name: &str) -> PathBuf {
     let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap())
         .find_map(|folder| folder.join("initdb").canonicalize().ok());
-    on_path.expect("initdb is not on PATH; use scripts/test").with_file_name(name)
+    on_path
+        .expect("initdb is not on PATH; use scripts/test")
+        .with_file_name(name)
 }
 
 impl Postgres {
@@ -33,11 +38,20 @@ impl Postgres {
         if geteuid().is_root() {
             chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        let mut postgres =
-            Self { folder, address: ([127, a.clamp(1, 254), b, c.clamp(1, 254)], 15_432).into(), server: None };
+        let mut postgres = Self {
+            folder,
+            address: ([127, a.clamp(1, 254), b, c.clamp(1, 254)], 15_432).into(),
+            server: None,
+        };
         let made = postgres
             .as_owner("initdb")
-            .args(["--no-sync", "--auth=trust", "--username=towline", "--encoding=UTF8", "--locale=C"])
+            .args([
+                "--no-sync",
+                "--auth=trust",
+                "--username=towline",
+                "--encoding=UTF8",
+                "--locale=C",
+            ])
             .output()
             .unwrap();
         assert!(made.status.success(), "{made:?}");
@@ -48,7 +62,9 @@ impl Postgres {
 
     fn as_owner(&self, name: &str) -> Command {
         let mut command = Command::new(program(name));
-        command.env("PGDATA", self.folder.path().join("data")).current_dir(&self.folder);
+        command
+            .env("PGDATA", self.folder.path().join("data"))
+            .current_dir(&self.folder);
         if geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
@@ -65,9 +81,17 @@ impl Postgres {
 
     pub fn restart(&mut self) {
         self.stop();
-        let (host, port, began) = (self.address.ip().to_string(), self.address.port().to_string(), Instant::now());
+        let (host, port, began) = (
+            self.address.ip().to_string(),
+            self.address.port().to_string(),
+            Instant::now(),
+        );
         self.server = Some(
-            self.as_owner("postgres").args(["-h", &host, "-p", &port, "-k", ""]).stderr(Stdio::null()).spawn().unwrap(),
+            self.as_owner("postgres")
+                .args(["-h", &host, "-p", &port, "-k", ""])
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
         );
         while !Command::new(program("pg_isready"))
             .args(["-q", "-d", &self.url_of("postgres")])
@@ -75,7 +99,10 @@ impl Postgres {
             .unwrap()
             .success()
         {
-            assert!(began.elapsed() < Duration::from_secs(120), "PostgreSQL did not start");
+            assert!(
+                began.elapsed() < Duration::from_secs(120),
+                "PostgreSQL did not start"
+            );
             std::thread::sleep(Duration::from_millis(50));
         }
     }
@@ -89,11 +116,24 @@ impl Postgres {
     }
 
     pub fn sql(&self, database: &str, sql: &str) {
-        self.tool("psql", &["-v", "ON_ERROR_STOP=1", "-c", sql, "-d", &self.url_of(database)]);
+        self.tool(
+            "psql",
+            &[
+                "-v",
+                "ON_ERROR_STOP=1",
+                "-c",
+                sql,
+                "-d",
+                &self.url_of(database),
+            ],
+        );
     }
 
     pub fn tool(&self, name: &str, arguments: &[&str]) {
-        let output = Command::new(program(name)).args(arguments).output().unwrap();
+        let output = Command::new(program(name))
+            .args(arguments)
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{output:?}");
     }
 }

@@ -2,7 +2,6 @@
 
 use bytes::{Bytes, BytesMut};
 use tonic::Status;
-
 use towline_link::wire::v1::{AssignmentPart, PartialAssignment};
 use towline_model::MAX_ASSIGNMENT_BYTES;
 
@@ -14,13 +13,18 @@ pub struct Arrival {
 
 impl Arrival {
     pub fn so_far(&self) -> Option<PartialAssignment> {
-        (!self.bytes.is_empty())
-            .then(|| PartialAssignment { digest: self.digest.clone(), length: self.bytes.len() as u64 })
+        (!self.bytes.is_empty()).then(|| PartialAssignment {
+            digest: self.digest.clone(),
+            length: self.bytes.len() as u64,
+        })
     }
 
     /// Gives the assignment if it is now whole.
     pub fn add(&mut self, part: AssignmentPart) -> Result<Option<Bytes>, Status> {
-        let Self { mut digest, mut bytes } = std::mem::take(self);
+        let Self {
+            mut digest,
+            mut bytes,
+        } = std::mem::take(self);
         if part.offset == 0 {
             (digest, bytes) = (part.digest, BytesMut::new());
         }
@@ -31,7 +35,9 @@ impl Arrival {
             )));
         }
         if part.offset != bytes.len() as u64 || part.offset + part.data.len() as u64 > part.size {
-            return Err(Status::data_loss("the parts of the assignment do not fit together"));
+            return Err(Status::data_loss(
+                "the parts of the assignment do not fit together",
+            ));
         }
         bytes.extend_from_slice(&part.data);
         if bytes.len() as u64 == part.size {

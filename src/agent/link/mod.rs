@@ -12,16 +12,16 @@ use bytes::Bytes;
 use futures::{Stream, stream};
 pub use session::{Ended, Outbox, Welcomed};
 use tonic::{Code, Status};
-
-use super::Complaints;
-pub use super::identity::Identity;
-use crate::release;
 use towline_link::net::{self, Credentials, DialError, HubUrl, Proxies, Retry};
 use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire::v1::enrolment_service_client::EnrolmentServiceClient;
 use towline_link::wire::v1::{EnrolRequest, Hello, RenewRequest};
 use towline_model::text::{one_line, root_cause};
 use towline_model::{ClusterName, Report};
+
+use super::Complaints;
+pub use super::identity::Identity;
+use crate::release;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// A connection that lasted this long was a good one, and its end is not held against the hub.
@@ -33,7 +33,10 @@ pub trait Host: Sync {
     fn token(&self) -> Option<&JoinToken>;
     fn identity(&self) -> Option<Identity>;
     /// The same at each try with one token.
-    fn enrolment_key(&self, token: &JoinToken) -> impl Future<Output = Result<PrivateKey, Failure>> + Send;
+    fn enrolment_key(
+        &self,
+        token: &JoinToken,
+    ) -> impl Future<Output = Result<PrivateKey, Failure>> + Send;
     fn save(&self, identity: &Identity) -> impl Future<Output = Result<(), Failure>> + Send;
     /// The link adds the protocol's own fields, and the report.
     fn hello(&self) -> impl Future<Output = Hello> + Send;
@@ -97,15 +100,19 @@ pub enum Failure {
 }
 
 fn explain(status: &Status) -> String {
-    one_line(&std::error::Error::source(status).map_or_else(|| status.message().to_owned(), root_cause), 1_000)
+    one_line(
+        &std::error::Error::source(status).map_or_else(|| status.message().to_owned(), root_cause),
+        1_000,
+    )
 }
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         match status.code() {
-            Code::PermissionDenied | Code::Unauthenticated | Code::AlreadyExists | Code::InvalidArgument => {
-                Self::Refused(status)
-            }
+            Code::PermissionDenied
+            | Code::Unauthenticated
+            | Code::AlreadyExists
+            | Code::InvalidArgument => Self::Refused(status),
             _ => Self::Broken(status),
         }
     }
@@ -126,11 +133,16 @@ pub async fn run(host: &impl Host, hubs: &[HubUrl]) -> anyhow::Result<Infallible
     if hubs.is_empty() {
         return std::future::pending().await;
     }
-    let (mut identity, mut carried, mut last_spread) = (host.identity(), Carried::default(), Duration::ZERO);
-    let (mut retry, mut complaints) =
-        (Retry::new(Duration::from_millis(500), Duration::from_secs(15)), Complaints::default());
+    let (mut identity, mut carried, mut last_spread) =
+        (host.identity(), Carried::default(), Duration::ZERO);
+    let (mut retry, mut complaints) = (
+        Retry::new(Duration::from_millis(500), Duration::from_secs(15)),
+        Complaints::default(),
+    );
     if identity.is_none() && host.token().is_none() && !host.has_other_work() {
-        bail!("this cluster has not enrolled yet; pass --token with what `towline token create` prints");
+        bail!(
+            "this cluster has not enrolled yet; pass --token with what `towline token create` prints"
+        );
     }
     loop {
         let (mut refusals, mut troubles) = (0, Vec::new());
@@ -142,7 +154,9 @@ pub async fn run(host: &impl Host, hubs: &[HubUrl]) -> anyhow::Result<Infallible
                 complaints = Complaints::default();
             }
             let wrong_hub = identity.is_none() && failure.is_foreign_hub();
-            refusals += usize::from(wrong_hub || (identity.is_none() && matches!(failure, Failure::Refused(_))));
+            refusals += usize::from(
+                wrong_hub || (identity.is_none() && matches!(failure, Failure::Refused(_))),
+            );
             let trouble = if wrong_hub {
                 format!("the join token was not made by this hub: {failure}")
             } else {
@@ -161,35 +175,54 @@ pub async fn run(host: &impl Host, hubs: &[HubUrl]) -> anyhow::Result<Infallible
         }
         host.note_problem(troubles.join("; "));
         // Quick retries would gather the fleet at the moment that its hub comes back.
-        tokio::time::sleep(retry.next_delay().max(last_spread.mul_f64(rand::random_range(0.5..1.0)))).await;
+        tokio::time::sleep(
+            retry
+                .next_delay()
+                .max(last_spread.mul_f64(rand::random_range(0.5..1.0))),
+        )
+        .await;
     }
 }
 
 /// One try at one address, with at most one renewal or enrolment on the way.
-async fn attempt(host: &impl Host, url: &HubUrl, slot: &mut Option<Identity>, carried: &mut Carried) -> Ended {
+async fn attempt(
+    host: &impl Host,
+    url: &HubUrl,
+    slot: &mut Option<Identity>,
+    carried: &mut Carried,
+) -> Ended {
     let (name, token) = (host.cluster(), host.token());
-    let identity = match (slot.as_mut().filter(|identity| identity.cluster == *name), token) {
+    let identity = match (
+        slot.as_mut().filter(|identity| identity.cluster == *name),
+        token,
+    ) {
         (Some(identity), _) => {
             let Err(failure) = session::run(host, url, identity, carried).await;
-            let is_rejected = failure.is_refusal(Code::PermissionDenied) || failure.is_foreign_hub();
+            let is_rejected =
+                failure.is_refusal(Code::PermissionDenied) || failure.is_foreign_hub();
             match token.filter(|token| token.hash() != identity.token) {
-                _ if failure.is_refusal(Code::Unauthenticated) => {
-                    renew(url, identity).await.inspect(|_| tracing::info!("renewed a certificate that had expired"))?
-                }
+                _ if failure.is_refusal(Code::Unauthenticated) => renew(url, identity)
+                    .await
+                    .inspect(|_| tracing::info!("renewed a certificate that had expired"))?,
                 Some(new_token) if is_rejected => enrol(host, url, new_token).await?,
                 _ => return Err(failure),
             }
         }
         (None, Some(token)) => enrol(host, url, token).await?,
         (None, None) => {
-            return Err(anyhow!("this cluster has not enrolled as {name}; for that, pass a new --token").into());
+            return Err(anyhow!(
+                "this cluster has not enrolled as {name}; for that, pass a new --token"
+            )
+            .into());
         }
     };
     host.save(&identity).await?;
     session::run(host, url, slot.insert(identity), carried).await
 }
 
-async fn answered<T>(call: impl Future<Output = Result<tonic::Response<T>, Status>>) -> Result<T, Failure> {
+async fn answered<T>(
+    call: impl Future<Output = Result<tonic::Response<T>, Status>>,
+) -> Result<T, Failure> {
     let answer = tokio::time::timeout(CALL_TIMEOUT, call)
         .await
         .map_err(|_| Status::deadline_exceeded("the hub did not answer"))?;
@@ -199,21 +232,43 @@ async fn answered<T>(call: impl Future<Output = Result<tonic::Response<T>, Statu
 async fn enrol(host: &impl Host, url: &HubUrl, token: &JoinToken) -> Result<Identity, Failure> {
     let (key, cluster) = (host.enrolment_key(token).await?, host.cluster().clone());
     let signing_request = key.signing_request().map_err(anyhow::Error::from)?.into();
-    let channel = net::dial(url, &Credentials::new(token.authority, None)?, Proxies::Always).await?;
-    let request = EnrolRequest { token: token.expose(), cluster_name: cluster.to_string(), signing_request };
+    let channel = net::dial(
+        url,
+        &Credentials::new(token.authority, None)?,
+        Proxies::Always,
+    )
+    .await?;
+    let request = EnrolRequest {
+        token: token.expose(),
+        cluster_name: cluster.to_string(),
+        signing_request,
+    };
     let certificate = match answered(EnrolmentServiceClient::new(channel).enrol(request)).await {
-        Err(Failure::Broken(status)) if matches!(status.code(), Code::FailedPrecondition | Code::ResourceExhausted) => {
+        Err(Failure::Broken(status))
+            if matches!(
+                status.code(),
+                Code::FailedPrecondition | Code::ResourceExhausted
+            ) =>
+        {
             return Err(Failure::Deferred(status));
         }
         other => other?.certificate_pem,
     };
     tracing::info!("enrolled as {cluster}");
-    Ok(Identity { cluster, authority: token.authority, key, certificate: String::new(), token: token.hash() }
-        .certified(certificate))
+    Ok(Identity {
+        cluster,
+        authority: token.authority,
+        key,
+        certificate: String::new(),
+        token: token.hash(),
+    }
+    .certified(certificate))
 }
 
 pub async fn renew(url: &HubUrl, identity: &Identity) -> Result<Identity, Failure> {
     let channel = net::dial(url, &identity.credentials()?, Proxies::Always).await?;
-    let certificate = answered(EnrolmentServiceClient::new(channel).renew(RenewRequest {})).await?.certificate_pem;
+    let certificate = answered(EnrolmentServiceClient::new(channel).renew(RenewRequest {}))
+        .await?
+        .certificate_pem;
     Ok(identity.clone().certified(certificate))
 }

@@ -9,18 +9,20 @@ use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
-
-use super::arrival::Arrival;
-use super::{Carried, Failure, Host, Identity};
-use crate::persist;
 use towline_link::net::{self, HubUrl, Proxies};
 use towline_link::wire;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::sync_request::Message as Outbound;
 use towline_link::wire::v1::sync_response::Message as Inbound;
-use towline_link::wire::v1::{Heartbeat, Hello, Probe, SyncRequest, SyncResponse, TunnelCall, Welcome};
+use towline_link::wire::v1::{
+    Heartbeat, Hello, Probe, SyncRequest, SyncResponse, TunnelCall, Welcome,
+};
 use towline_model::text::age;
 use towline_model::{CAPABILITIES, Report};
+
+use super::arrival::Arrival;
+use super::{Carried, Failure, Host, Identity};
+use crate::persist;
 
 /// Leaves the hub time to probe an earlier connection.
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,7 +37,14 @@ pub struct Outbox(mpsc::Sender<SyncRequest>);
 
 impl Outbox {
     pub async fn send(&self, message: Outbound) {
-        if self.0.send(SyncRequest { message: Some(message) }).await.is_err() {
+        if self
+            .0
+            .send(SyncRequest {
+                message: Some(message),
+            })
+            .await
+            .is_err()
+        {
             // The stream has ended, and its other direction is about to say why.
             std::future::pending::<()>().await;
         }
@@ -59,16 +68,26 @@ fn now() -> i64 {
 }
 
 async fn receive(inbound: &mut Streaming<SyncResponse>) -> Result<Option<Inbound>, Failure> {
-    Ok(inbound.message().await?.ok_or_else(|| Status::unavailable("the hub closed the stream"))?.message)
+    Ok(inbound
+        .message()
+        .await?
+        .ok_or_else(|| Status::unavailable("the hub closed the stream"))?
+        .message)
 }
 
 fn silent_for(limit: Duration) -> Failure {
     Status::deadline_exceeded(format!("nothing was heard for {limit:?}")).into()
 }
 
-pub(super) async fn run(host: &impl Host, url: &HubUrl, identity: &mut Identity, carried: &mut Carried) -> Ended {
+pub(super) async fn run(
+    host: &impl Host,
+    url: &HubUrl,
+    identity: &mut Identity,
+    carried: &mut Carried,
+) -> Ended {
     let hello = host.hello().await;
-    let mut client = AgentServiceClient::new(net::dial(url, &identity.credentials()?, Proxies::Always).await?);
+    let mut client =
+        AgentServiceClient::new(net::dial(url, &identity.credentials()?, Proxies::Always).await?);
     let ((outbox, outbound), sequence) = (mpsc::channel(2), hello.sequence);
     let (changes, report) = (host.changes(), host.report());
     let (tunnel_calls, called) = mpsc::channel(64);
@@ -82,7 +101,11 @@ pub(super) async fn run(host: &impl Host, url: &HubUrl, identity: &mut Identity,
     };
     let hello = Hello {
         version: wire::VERSION.to_owned(),
-        capabilities: CAPABILITIES.iter().map(ToString::to_string).chain(hello.capabilities.clone()).collect(),
+        capabilities: CAPABILITIES
+            .iter()
+            .map(ToString::to_string)
+            .chain(hello.capabilities.clone())
+            .collect(),
         time: now(),
         report: Some((&report).into()),
         yields: !host.may_lead(),
@@ -92,17 +115,27 @@ pub(super) async fn run(host: &impl Host, url: &HubUrl, identity: &mut Identity,
     session.outbox.send(Outbound::Hello(hello)).await;
 
     let greeting = async {
-        let mut inbound = client.sync(ReceiverStream::new(outbound)).await?.into_inner();
+        let mut inbound = client
+            .sync(ReceiverStream::new(outbound))
+            .await?
+            .into_inner();
         match receive(&mut inbound).await? {
             Some(Inbound::Welcome(welcome)) => Ok((inbound, welcome)),
-            _ => Err(Failure::from(Status::internal("the hub did not begin with a welcome"))),
+            _ => Err(Failure::from(Status::internal(
+                "the hub did not begin with a welcome",
+            ))),
         }
     };
-    let (inbound, welcome) =
-        tokio::time::timeout(WELCOME_TIMEOUT, greeting).await.map_err(|_| silent_for(WELCOME_TIMEOUT))??;
-    carried.spread = Some(Duration::from_millis(welcome.reconnect_spread_millis.into()).min(MAX_SPREAD));
+    let (inbound, welcome) = tokio::time::timeout(WELCOME_TIMEOUT, greeting)
+        .await
+        .map_err(|_| silent_for(WELCOME_TIMEOUT))??;
+    carried.spread =
+        Some(Duration::from_millis(welcome.reconnect_spread_millis.into()).min(MAX_SPREAD));
     host.trim_journal(sequence);
-    tracing::info!(hub_version = welcome.version, "connected to the hub at {url}");
+    tracing::info!(
+        hub_version = welcome.version,
+        "connected to the hub at {url}"
+    );
     if now().abs_diff(welcome.time) >= wire::SKEW_WORTH_A_WARNING {
         tracing::warn!(
             "clock skew: this machine's clock and the hub's differ by {}",
@@ -132,26 +165,40 @@ struct Session<'a, H> {
 }
 
 impl<H: Host> Session<'_, H> {
-    async fn listen(&self, mut inbound: Streaming<SyncResponse>, heartbeat: Duration, arrival: &mut Arrival) -> Ended {
+    async fn listen(
+        &self,
+        mut inbound: Streaming<SyncResponse>,
+        heartbeat: Duration,
+        arrival: &mut Arrival,
+    ) -> Ended {
         // What had happened by the last answer but one had reached the hub as reports.
         let mut marks = [0; 2];
         loop {
-            let message = match tokio::time::timeout(wire::silence_limit(heartbeat), receive(&mut inbound)).await {
-                Ok(message) => message?,
-                Err(_) if self.host.was_receiving() => continue,
-                Err(_) => return Err(silent_for(wire::silence_limit(heartbeat))),
-            };
+            let message =
+                match tokio::time::timeout(wire::silence_limit(heartbeat), receive(&mut inbound))
+                    .await
+                {
+                    Ok(message) => message?,
+                    Err(_) if self.host.was_receiving() => continue,
+                    Err(_) => return Err(silent_for(wire::silence_limit(heartbeat))),
+                };
             self.host.was_receiving();
             match message {
-                Some(Inbound::AssignmentPart(part)) => {
-                    arrival.add(part)?.into_iter().for_each(|whole| self.host.receive(whole))
-                }
+                Some(Inbound::AssignmentPart(part)) => arrival
+                    .add(part)?
+                    .into_iter()
+                    .for_each(|whole| self.host.receive(whole)),
                 Some(Inbound::Heartbeat(_)) => marks = [marks[1], self.host.trim_journal(marks[0])],
                 Some(Inbound::Probe(_)) if self.host.may_lead() => self.probed.notify_one(),
                 Some(Inbound::Probe(_)) => {
-                    return Err(Status::aborted("this agent cannot renew its Lease, and makes way for another").into());
+                    return Err(Status::aborted(
+                        "this agent cannot renew its Lease, and makes way for another",
+                    )
+                    .into());
                 }
-                Some(Inbound::CertificatePem(certificate)) => _ = self.renewed.send_replace(certificate),
+                Some(Inbound::CertificatePem(certificate)) => {
+                    _ = self.renewed.send_replace(certificate)
+                }
                 Some(Inbound::PreviewId(id)) => _ = self.preview.send_replace(id),
                 // The hub gives up on one that is dropped.
                 Some(Inbound::Tunnel(call)) => _ = self.tunnel_calls.try_send(call),
@@ -161,8 +208,11 @@ impl<H: Host> Session<'_, H> {
     }
 
     async fn beat(&self, heartbeat: Duration) -> Ended {
-        let (mut ticks, mut outages, mut outage) =
-            (tokio::time::interval(heartbeat), pin!(self.host.outages()), String::new());
+        let (mut ticks, mut outages, mut outage) = (
+            tokio::time::interval(heartbeat),
+            pin!(self.host.outages()),
+            String::new(),
+        );
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
@@ -174,7 +224,12 @@ impl<H: Host> Session<'_, H> {
                     continue;
                 }
             }
-            self.outbox.send(Outbound::Heartbeat(Heartbeat { time: now(), outage: outage.clone() })).await;
+            self.outbox
+                .send(Outbound::Heartbeat(Heartbeat {
+                    time: now(),
+                    outage: outage.clone(),
+                }))
+                .await;
         }
     }
 
@@ -203,7 +258,10 @@ impl<H: Host> Session<'_, H> {
                 tracing::debug!("renewed the certificate");
                 // Only a connection shows the hub that the earlier CA is no longer needed.
                 if std::mem::replace(identity, next).authority != identity.authority {
-                    return Err(Status::aborted("the hub has a new CA, so the agent connects again").into());
+                    return Err(Status::aborted(
+                        "the hub has a new CA, so the agent connects again",
+                    )
+                    .into());
                 }
             }
             _ = renewed.changed().await;

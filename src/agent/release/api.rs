@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+    ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams,
+    PostParams, Preconditions,
 };
 use kube::core::{Request, request};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -15,9 +16,9 @@ use kube::{Api, Client, Resource};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
+use towline_model::Propagation;
 
 use super::{Error, Result, optional};
-use towline_model::Propagation;
 
 /// Helm's, so that the Helm CLI and towline can take turns.
 pub(super) const FIELD_MANAGER: &str = "helm";
@@ -28,7 +29,10 @@ static SLOTS: Semaphore = Semaphore::const_new(16);
 /// A call that hangs on a webhook gives up its slot after this, so that it delays no other release.
 const SLOT_TIME: Duration = Duration::from_secs(1);
 
-pub async fn call<T>(action: impl Fn() -> String, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+pub async fn call<T>(
+    action: impl Fn() -> String,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T> {
     let slot = SLOTS.acquire().await;
     // On the heap, or every caller's future would grow by its size.
     let mut request = Box::pin(request);
@@ -37,8 +41,18 @@ pub async fn call<T>(action: impl Fn() -> String, request: impl Future<Output = 
     if answer.is_err() {
         answer = timeout(CALL_TIMEOUT - SLOT_TIME, request).await;
     }
-    let late = |_| Error::new(action(), format!("the API server did not answer within {} s", CALL_TIMEOUT.as_secs()));
-    answer.map_err(late)?.map_err(|error| Error::kube(action(), &error))
+    let late = |_| {
+        Error::new(
+            action(),
+            format!(
+                "the API server did not answer within {} s",
+                CALL_TIMEOUT.as_secs()
+            ),
+        )
+    };
+    answer
+        .map_err(late)?
+        .map_err(|error| Error::kube(action(), &error))
 }
 
 /// An object whose kind the API server is known to serve.
@@ -62,7 +76,10 @@ impl Target {
     }
 
     pub(super) fn request(&self) -> Request {
-        Request::new(DynamicObject::url_path(&self.resource, self.namespace.as_deref()))
+        Request::new(DynamicObject::url_path(
+            &self.resource,
+            self.namespace.as_deref(),
+        ))
     }
 }
 
@@ -105,11 +122,18 @@ impl ApiServer {
                 Ok::<_, tower::BoxError>(client.send(request).await?)
             }
         });
-        Self { client: Client::new(service, self.client.default_namespace()) }
+        Self {
+            client: Client::new(service, self.client.default_namespace()),
+        }
     }
 
     pub async fn version(&self) -> Result<String> {
-        Ok(call(|| "cannot read the Kubernetes version".to_owned(), self.client.apiserver_version()).await?.git_version)
+        Ok(call(
+            || "cannot read the Kubernetes version".to_owned(),
+            self.client.apiserver_version(),
+        )
+        .await?
+        .git_version)
     }
 
     pub async fn ensure_namespace(&self, name: &str) -> Result<()> {
@@ -131,41 +155,90 @@ impl ApiServer {
 
     async fn send(&self, verb: &str, target: &Target, request: Built) -> Result<Value> {
         let action = || format!("cannot {verb} {target}");
-        call(action, self.client.request(request.map_err(|error| Error::new(action(), error))?)).await
+        call(
+            action,
+            self.client
+                .request(request.map_err(|error| Error::new(action(), error))?),
+        )
+        .await
     }
 
     pub(super) async fn get(&self, target: &Target) -> Result<Option<Value>> {
-        optional(self.send("read", target, target.request().get(&target.name, &GetParams::default())).await)
+        optional(
+            self.send(
+                "read",
+                target,
+                target.request().get(&target.name, &GetParams::default()),
+            )
+            .await,
+        )
     }
 
     /// Only `metadata` is filled in.
     pub(super) async fn get_metadata(&self, target: &Target) -> Result<Option<Value>> {
-        optional(self.send("read", target, target.request().get_metadata(&target.name, &GetParams::default())).await)
+        optional(
+            self.send(
+                "read",
+                target,
+                target
+                    .request()
+                    .get_metadata(&target.name, &GetParams::default()),
+            )
+            .await,
+        )
     }
 
     pub(super) async fn list(&self, target: &Target, params: &ListParams) -> Result<Value> {
-        self.send("list", target, target.request().list(params)).await
+        self.send("list", target, target.request().list(params))
+            .await
     }
 
     /// Only the `metadata` of each item is filled in.
     pub(super) async fn list_metadata(&self, target: &Target) -> Result<Value> {
-        self.send("list", target, target.request().list_metadata(&ListParams::default())).await
+        self.send(
+            "list",
+            target,
+            target.request().list_metadata(&ListParams::default()),
+        )
+        .await
     }
 
     /// Takes the object, so that its tree is freed before the wait for the answer.
     pub(super) async fn write(&self, target: &Target, object: Value, how: Write) -> Result<Value> {
         let (request, name) = (target.request(), &target.name);
-        let params = PatchParams::apply(FIELD_MANAGER).force().validation_strict();
+        let params = PatchParams::apply(FIELD_MANAGER)
+            .force()
+            .validation_strict();
         let request = match (how, object) {
             (Write::Apply, object) => request.patch_metadata(name, &params, &Patch::Apply(object)),
-            (Write::DryRun, object) => request.patch(name, &params.dry_run(), &Patch::Apply(object)),
-            (Write::Replace, object) => request.replace(name, &as_helm(), object.to_string().into_bytes()),
+            (Write::DryRun, object) => {
+                request.patch(name, &params.dry_run(), &Patch::Apply(object))
+            }
+            (Write::Replace, object) => {
+                request.replace(name, &as_helm(), object.to_string().into_bytes())
+            }
         };
-        self.send(if how == Write::DryRun { "compare" } else { "apply" }, target, request).await
+        self.send(
+            if how == Write::DryRun {
+                "compare"
+            } else {
+                "apply"
+            },
+            target,
+            request,
+        )
+        .await
     }
 
     pub(super) async fn create(&self, target: &Target, object: &Value) -> Result<Value> {
-        self.send("create", target, target.request().create(&as_helm(), object.to_string().into_bytes())).await
+        self.send(
+            "create",
+            target,
+            target
+                .request()
+                .create(&as_helm(), object.to_string().into_bytes()),
+        )
+        .await
     }
 
     pub(super) async fn merge(&self, target: &Target, patch: &Value) -> Result<Value> {
@@ -174,24 +247,56 @@ impl ApiServer {
 
     /// Changes metadata under towline's own name, so that no later apply of the chart takes the change back.
     pub(super) async fn mark(&self, target: &Target, metadata: Value) -> Result<()> {
-        self.merge_as("towline", target, &serde_json::json!({"metadata": metadata})).await.map(drop)
+        self.merge_as(
+            "towline",
+            target,
+            &serde_json::json!({"metadata": metadata}),
+        )
+        .await
+        .map(drop)
     }
 
     async fn merge_as(&self, manager: &str, target: &Target, patch: &Value) -> Result<Value> {
-        let params = PatchParams { field_manager: Some(manager.to_owned()), ..PatchParams::default() };
-        self.send("update", target, target.request().patch_metadata(&target.name, &params, &Patch::Merge(patch))).await
+        let params = PatchParams {
+            field_manager: Some(manager.to_owned()),
+            ..PatchParams::default()
+        };
+        self.send(
+            "update",
+            target,
+            target
+                .request()
+                .patch_metadata(&target.name, &params, &Patch::Merge(patch)),
+        )
+        .await
     }
 
     /// Deletes `live`, and never a later object of the same name.
-    pub(super) async fn delete(&self, target: &Target, live: &Value, propagation: Propagation) -> Result<()> {
+    pub(super) async fn delete(
+        &self,
+        target: &Target,
+        live: &Value,
+        propagation: Propagation,
+    ) -> Result<()> {
         let params = match propagation {
             Propagation::Background => DeleteParams::background(),
             Propagation::Foreground => DeleteParams::foreground(),
             Propagation::Orphan => DeleteParams::orphan(),
         };
         let uid = live["metadata"]["uid"].as_str().map(str::to_owned);
-        let params = params.preconditions(Preconditions { uid, resource_version: None });
-        optional(self.send("delete", target, target.request().delete(&target.name, &params)).await).map(drop)
+        let params = params.preconditions(Preconditions {
+            uid,
+            resource_version: None,
+        });
+        optional(
+            self.send(
+                "delete",
+                target,
+                target.request().delete(&target.name, &params),
+            )
+            .await,
+        )
+        .map(drop)
     }
 
     /// Watches one object until `decide` gives an answer. It sees `None` while the object does not exist.
@@ -202,22 +307,36 @@ impl ApiServer {
         mut decide: impl FnMut(Option<&Value>) -> Option<T>,
     ) -> Option<T> {
         let api: Api<DynamicObject> = match &target.namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &target.resource),
+            Some(namespace) => {
+                Api::namespaced_with(self.client.clone(), namespace, &target.resource)
+            }
             None => Api::all_with(self.client.clone(), &target.resource),
         };
         let waiting = Box::pin(async {
             let mut states = pin!(watcher::watch_object(api, &target.name).default_backoff());
             loop {
-                let Ok(state) = states.next().await? else { continue };
-                if let Some(answer) = decide(state.and_then(|object| serde_json::to_value(object).ok()).as_ref()) {
+                let Ok(state) = states.next().await? else {
+                    continue;
+                };
+                if let Some(answer) = decide(
+                    state
+                        .and_then(|object| serde_json::to_value(object).ok())
+                        .as_ref(),
+                ) {
                     return Some(answer);
                 }
             }
         });
-        tokio::time::timeout_at(deadline, waiting).await.ok().flatten()
+        tokio::time::timeout_at(deadline, waiting)
+            .await
+            .ok()
+            .flatten()
     }
 }
 
 fn as_helm() -> PostParams {
-    PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() }
+    PostParams {
+        field_manager: Some(FIELD_MANAGER.to_owned()),
+        ..PostParams::default()
+    }
 }

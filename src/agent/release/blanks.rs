@@ -26,10 +26,18 @@ fn is_blank(value: &Value) -> bool {
 /// Changes `wanted` so that sending it erases nothing that was filled in.
 pub fn keep_filled(wanted: &mut Value, live: &Value, sending: Sending) {
     // A person who gives a value to an empty setting has made it drift. One who supplies a key has not.
-    let holds_keys = wanted["apiVersion"] == "v1" && (wanted["kind"] == "Secret" || wanted["kind"] == "ConfigMap");
-    let is_filler =
-        |entry: &&Value| holds_keys || !entry["manager"].as_str().unwrap_or_default().starts_with("kubectl");
-    let owned = fields::other_managers(live).filter(is_filler).map(|entry| &entry["fieldsV1"]);
+    let holds_keys = wanted["apiVersion"] == "v1"
+        && (wanted["kind"] == "Secret" || wanted["kind"] == "ConfigMap");
+    let is_filler = |entry: &&Value| {
+        holds_keys
+            || !entry["manager"]
+                .as_str()
+                .unwrap_or_default()
+                .starts_with("kubectl")
+    };
+    let owned = fields::other_managers(live)
+        .filter(is_filler)
+        .map(|entry| &entry["fieldsV1"]);
     let owned = Vec::from_iter(owned.filter(|set| !is_blank(set)));
     visit(wanted, live, &owned, sending);
 }
@@ -42,8 +50,13 @@ fn visit(wanted: &mut Value, live: &Value, owned: &[&Value], sending: Sending) {
     match wanted {
         Value::Object(entries) => entries.retain(|key, value| {
             let field = format!("f:{key}");
-            let below =
-                Vec::from_iter(owned.iter().filter_map(|set| if is_blank(set) { Some(*set) } else { set.get(&field) }));
+            let below = Vec::from_iter(owned.iter().filter_map(|set| {
+                if is_blank(set) {
+                    Some(*set)
+                } else {
+                    set.get(&field)
+                }
+            }));
             if !is_blank(value) || is_blank(&live[key]) || below.is_empty() {
                 visit(value, &live[key], &below, sending);
                 return true;
@@ -53,9 +66,22 @@ fn visit(wanted: &mut Value, live: &Value, owned: &[&Value], sending: Sending) {
         }),
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                let namesake = live.as_array().into_iter().flatten().find(|other| other["name"] == item["name"]);
-                let live = if item["name"].is_string() { namesake.unwrap_or(&Value::Null) } else { &live[index] };
-                visit(item, live, &Vec::from_iter(owned.iter().filter_map(|set| set_of_item(set, live))), sending);
+                let namesake = live
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .find(|other| other["name"] == item["name"]);
+                let live = if item["name"].is_string() {
+                    namesake.unwrap_or(&Value::Null)
+                } else {
+                    &live[index]
+                };
+                visit(
+                    item,
+                    live,
+                    &Vec::from_iter(owned.iter().filter_map(|set| set_of_item(set, live))),
+                    sending,
+                );
             }
         }
         _ => {}
@@ -68,10 +94,14 @@ fn set_of_item<'a>(set: &'a Value, item: &Value) -> Option<&'a Value> {
         return Some(set);
     }
     let names_item = |name: &str| {
-        let keys: serde_json::Map<String, Value> = serde_json::from_str(name.strip_prefix("k:")?).ok()?;
+        let keys: serde_json::Map<String, Value> =
+            serde_json::from_str(name.strip_prefix("k:")?).ok()?;
         Some(keys.iter().all(|(key, value)| item[key] == *value))
     };
-    set.as_object()?.iter().find(|(name, _)| names_item(name) == Some(true)).map(|(_, below)| below)
+    set.as_object()?
+        .iter()
+        .find(|(name, _)| names_item(name) == Some(true))
+        .map(|(_, below)| below)
 }
 
 #[cfg(test)]
@@ -80,26 +110,57 @@ mod tests {
 
     use super::*;
 
-    fn sent(kind: &str, manager: &str, wanted: &Value, live: &Value, owned: &Value, sending: Sending) -> Value {
+    fn sent(
+        kind: &str,
+        manager: &str,
+        wanted: &Value,
+        live: &Value,
+        owned: &Value,
+        sending: Sending,
+    ) -> Value {
         let managers = json!([{"manager": manager, "fieldsV1": {"f:data": owned}}]);
         let mut wanted = json!({"apiVersion": "v1", "kind": kind, "data": wanted});
-        keep_filled(&mut wanted, &json!({"metadata": {"managedFields": managers}, "data": live}), sending);
+        keep_filled(
+            &mut wanted,
+            &json!({"metadata": {"managedFields": managers}, "data": live}),
+            sending,
+        );
         wanted["data"].take()
     }
 
     #[test]
     fn a_blank_that_another_has_filled_is_not_sent() {
         let wanted = json!({"key": "", "null": null, "ours": "", "set": "a"});
-        let live = json!({"key": "k", "null": "n", "ours": "dropped by the chart", "set": "edited"});
+        let live =
+            json!({"key": "k", "null": "n", "ours": "dropped by the chart", "set": "edited"});
         let owned = json!({"f:key": {}, "f:null": {}, "f:set": {}});
         for (kind, manager, sending, expected) in [
-            ("Secret", "operator", Sending::Apply, json!({"ours": "", "set": "a"})),
-            ("Secret", "kubectl-patch", Sending::Apply, json!({"ours": "", "set": "a"})),
-            ("Secret", "operator", Sending::Whole, json!({"key": "k", "null": "n", "ours": "", "set": "a"})),
+            (
+                "Secret",
+                "operator",
+                Sending::Apply,
+                json!({"ours": "", "set": "a"}),
+            ),
+            (
+                "Secret",
+                "kubectl-patch",
+                Sending::Apply,
+                json!({"ours": "", "set": "a"}),
+            ),
+            (
+                "Secret",
+                "operator",
+                Sending::Whole,
+                json!({"key": "k", "null": "n", "ours": "", "set": "a"}),
+            ),
             ("Widget", "kubectl-edit", Sending::Apply, wanted.clone()),
             ("Secret", "helm", Sending::Apply, wanted.clone()),
         ] {
-            assert_eq!(sent(kind, manager, &wanted, &live, &owned, sending), expected, "{kind} by {manager}");
+            assert_eq!(
+                sent(kind, manager, &wanted, &live, &owned, sending),
+                expected,
+                "{kind} by {manager}"
+            );
         }
     }
 
@@ -108,7 +169,27 @@ mod tests {
         let wanted = json!([{"name": "a", "ca": ""}]);
         let live = json!([{"name": "z"}, {"name": "a", "ca": "filled"}]);
         let by_key = json!({r#"k:{"name":"a"}"#: {"f:ca": {}}});
-        assert_eq!(sent("Widget", "operator", &wanted, &live, &by_key, Sending::Apply), json!([{"name": "a"}]));
-        assert_eq!(sent("Widget", "operator", &wanted, &live, &json!({}), Sending::Apply), json!([live[1]]));
+        assert_eq!(
+            sent(
+                "Widget",
+                "operator",
+                &wanted,
+                &live,
+                &by_key,
+                Sending::Apply
+            ),
+            json!([{"name": "a"}])
+        );
+        assert_eq!(
+            sent(
+                "Widget",
+                "operator",
+                &wanted,
+                &live,
+                &json!({}),
+                Sending::Apply
+            ),
+            json!([live[1]])
+        );
     }
 }

@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use towline_model::health::{ScriptProgram, ScriptRunner};
+use towline_model::{Check, Classification, Health, ReleaseOptions};
 
 use super::lookup::is_well_formed;
 use super::{ApiServer, Error, ObjectRef, Result, Site};
-use towline_model::health::{ScriptProgram, ScriptRunner};
-use towline_model::{Check, Classification, Health, ReleaseOptions};
 
 const PAGE: u32 = 100;
 /// Of the objects that one `aggregatedClassification` is given.
@@ -27,8 +27,16 @@ struct Judges(Vec<ScriptRunner>);
 
 impl Judges {
     fn new(lua: &str, cel: &[String], answer: &str) -> Self {
-        let lua = (!lua.is_empty()).then(|| ScriptProgram::Evaluate { lua: lua.to_owned(), answer: answer.to_owned() });
-        Self(lua.into_iter().chain((!cel.is_empty()).then(|| ScriptProgram::AnyOf(cel.to_vec()))).map(ScriptRunner::new).collect())
+        let lua = (!lua.is_empty()).then(|| ScriptProgram::Evaluate {
+            lua: lua.to_owned(),
+            answer: answer.to_owned(),
+        });
+        Self(
+            lua.into_iter()
+                .chain((!cel.is_empty()).then(|| ScriptProgram::AnyOf(cel.to_vec())))
+                .map(ScriptRunner::new)
+                .collect(),
+        )
     }
 
     /// What one that says no gives as its reason.
@@ -47,8 +55,8 @@ impl Judges {
 }
 
 fn title(object: &Value) -> String {
-    let [kind, namespace, name] =
-        ["/kind", "/metadata/namespace", "/metadata/name"].map(|path| object.pointer(path).and_then(Value::as_str));
+    let [kind, namespace, name] = ["/kind", "/metadata/namespace", "/metadata/name"]
+        .map(|path| object.pointer(path).and_then(Value::as_str));
     format!(
         "{} {}",
         kind.unwrap_or("all"),
@@ -68,7 +76,13 @@ struct Pages<'a> {
 impl<'a> Pages<'a> {
     /// `None` if the cluster does not know the kind.
     async fn open(site: &Site, api: &'a ApiServer, check: &'a Check) -> Result<Option<Self>> {
-        let Check { api_version, kind, namespace, name, .. } = check.clone();
+        let Check {
+            api_version,
+            kind,
+            namespace,
+            name,
+            ..
+        } = check.clone();
         if !is_well_formed(&api_version, &namespace, &name) {
             return Err(Error::new(
                 format!("cannot list {kind}"),
@@ -77,55 +91,105 @@ impl<'a> Pages<'a> {
         }
         let found = site
             .discovery
-            .find(&ObjectRef { api_version, kind, namespace, name: String::new() }, Instant::now())
+            .find(
+                &ObjectRef {
+                    api_version,
+                    kind,
+                    namespace,
+                    name: String::new(),
+                },
+                Instant::now(),
+            )
             .await?;
         Ok(found.map(|mut target| {
             target.namespace.take_if(|namespace| namespace.is_empty());
-            Self { api, check, target, items: Vec::new().into_iter(), next: ControlFlow::Continue(None) }
+            Self {
+                api,
+                check,
+                target,
+                items: Vec::new().into_iter(),
+                next: ControlFlow::Continue(None),
+            }
         }))
     }
 
     async fn next(&mut self) -> Result<Option<Value>> {
-        let Check { api_version, kind, name, label_selector, .. } = self.check;
+        let Check {
+            api_version,
+            kind,
+            name,
+            label_selector,
+            ..
+        } = self.check;
         loop {
             if let Some(mut item) = self.items.find(Value::is_object) {
                 // The API server leaves these out of the items of built-in kinds.
                 (item["apiVersion"], item["kind"]) = (json!(api_version), json!(kind));
                 return Ok(Some(item));
             }
-            let ControlFlow::Continue(continue_token) = self.next.clone() else { return Ok(None) };
+            let ControlFlow::Continue(continue_token) = self.next.clone() else {
+                return Ok(None);
+            };
             let params = ListParams {
-                label_selector: Some(label_selector.clone()).filter(|selector| !selector.is_empty()),
+                label_selector: Some(label_selector.clone())
+                    .filter(|selector| !selector.is_empty()),
                 field_selector: (!name.is_empty()).then(|| format!("metadata.name={name}")),
                 limit: Some(PAGE),
                 continue_token,
                 ..ListParams::default()
             };
             let mut page = self.api.list(&self.target, &params).await?;
-            let token = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty());
-            self.next = token.map_or(ControlFlow::Break(()), |token| ControlFlow::Continue(Some(token.to_owned())));
-            self.items =
-                page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default().into_iter();
+            let token = page["metadata"]["continue"]
+                .as_str()
+                .filter(|token| !token.is_empty());
+            self.next = token.map_or(ControlFlow::Break(()), |token| {
+                ControlFlow::Continue(Some(token.to_owned()))
+            });
+            self.items = page
+                .get_mut("items")
+                .and_then(Value::as_array_mut)
+                .map(std::mem::take)
+                .unwrap_or_default()
+                .into_iter();
         }
     }
 }
 
 impl Site {
     /// Why the first that fails does. The text may quote an object.
-    pub async fn first_failure(&self, checks: &[Check], absence: Absence, options: &ReleaseOptions) -> Option<String> {
+    pub async fn first_failure(
+        &self,
+        checks: &[Check],
+        absence: Absence,
+        options: &ReleaseOptions,
+    ) -> Option<String> {
         let api = self.api_for(options);
         for check in checks {
-            let failure = self.failure(&api, check, absence).await.unwrap_or_else(|error| Some(error.to_string()));
+            let failure = self
+                .failure(&api, check, absence)
+                .await
+                .unwrap_or_else(|error| Some(error.to_string()));
             if let Some(failure) = failure {
-                return Some(format!("the check {} does not pass: {failure}", check.title));
+                return Some(format!(
+                    "the check {} does not pass: {failure}",
+                    check.title
+                ));
             }
         }
         None
     }
 
-    async fn failure(&self, api: &ApiServer, check: &Check, absence: Absence) -> Result<Option<String>> {
+    async fn failure(
+        &self,
+        api: &ApiServer,
+        check: &Check,
+        absence: Absence,
+    ) -> Result<Option<String>> {
         let Some(mut pages) = Pages::open(self, api, check).await? else {
-            let unserved = format!("the cluster does not serve {} in {}", check.kind, check.api_version);
+            let unserved = format!(
+                "the cluster does not serve {} in {}",
+                check.kind, check.api_version
+            );
             return Ok((absence == Absence::Fails).then_some(unserved));
         };
         let (mut judges, mut has_any) = (Judges::new(&check.lua, &check.cel, "healthy"), false);
@@ -133,19 +197,35 @@ impl Site {
             has_any = true;
             if let Some(reason) = judges.objection(&object).await? {
                 return Ok(Some(
-                    format!("{} is not healthy: {reason}", title(&object)).trim_end_matches([':', ' ']).to_owned(),
+                    format!("{} is not healthy: {reason}", title(&object))
+                        .trim_end_matches([':', ' '])
+                        .to_owned(),
                 ));
             }
         }
         Ok((!has_any && absence == Absence::Fails).then(|| format!("it finds no {}", check.kind)))
     }
 
-    pub async fn classify(&self, Classification { selectors, aggregate, .. }: &Classification) -> Result<bool> {
+    pub async fn classify(
+        &self,
+        Classification {
+            selectors,
+            aggregate,
+            ..
+        }: &Classification,
+    ) -> Result<bool> {
         let (mut selected, mut bytes) = (Vec::new(), 0);
         for check in selectors {
-            let (mut judges, before) = (Judges::new(&check.lua, &check.cel, "matching"), selected.len());
+            let (mut judges, before) = (
+                Judges::new(&check.lua, &check.cel, "matching"),
+                selected.len(),
+            );
             let mut pages = Pages::open(self, &self.api, check).await?;
-            while let Some(object) = if let Some(pages) = &mut pages { pages.next().await? } else { None } {
+            while let Some(object) = if let Some(pages) = &mut pages {
+                pages.next().await?
+            } else {
+                None
+            } {
                 if judges.objection(&object).await?.is_some() {
                     continue;
                 }
@@ -164,6 +244,9 @@ impl Site {
                 return Ok(false);
             }
         }
-        Ok(Judges::new(aggregate, &[], "matching").objection(&selected.into()).await?.is_none())
+        Ok(Judges::new(aggregate, &[], "matching")
+            .objection(&selected.into())
+            .await?
+            .is_none())
     }
 }

@@ -29,15 +29,27 @@ const NAMES: [(Status, &str); 8] = [
 
 impl Status {
     pub fn parse(text: &str) -> Self {
-        NAMES.iter().find(|(_, name)| *name == text).map_or(Self::Unknown, |(status, _)| *status)
+        NAMES
+            .iter()
+            .find(|(_, name)| *name == text)
+            .map_or(Self::Unknown, |(status, _)| *status)
     }
 
     pub fn as_str(self) -> &'static str {
-        NAMES.iter().find(|(status, _)| *status == self).map_or("unknown", |(_, name)| name)
+        NAMES
+            .iter()
+            .find(|(status, _)| *status == self)
+            .map_or("unknown", |(_, name)| name)
     }
 
     pub fn is_under_way(self) -> bool {
-        matches!(self, Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback | Self::Uninstalling)
+        matches!(
+            self,
+            Self::PendingInstall
+                | Self::PendingUpgrade
+                | Self::PendingRollback
+                | Self::Uninstalling
+        )
     }
 }
 
@@ -76,23 +88,40 @@ pub enum Step {
 
 /// `history` is oldest first. `latest_is_wanted` says that the latest record has the wanted chart and values.
 pub fn next_step(history: &[Revision], latest_is_wanted: bool) -> Step {
-    let Some(latest) = history.last() else { return Step::Deploy { revision: 1, base: None, abandoned: 0 } };
+    let Some(latest) = history.last() else {
+        return Step::Deploy {
+            revision: 1,
+            base: None,
+            abandoned: 0,
+        };
+    };
     if latest.is_someone_elses_operation() {
         return Step::Wait;
     }
     if latest.status == Status::Deployed && latest_is_wanted {
         return Step::Settle;
     }
-    let is_abandoned =
-        |revision: &&Revision| revision.ours && (revision.status.is_under_way() || revision.status == Status::Failed);
+    let is_abandoned = |revision: &&Revision| {
+        revision.ours && (revision.status.is_under_way() || revision.status == Status::Failed)
+    };
     let abandoned = history.iter().rev().take_while(is_abandoned).count();
-    let revision = history.get(history.len() - abandoned).map_or(latest.number.saturating_add(1), |first| first.number);
-    Step::Deploy { revision, base: base(history), abandoned }
+    let revision = history
+        .get(history.len() - abandoned)
+        .map_or(latest.number.saturating_add(1), |first| first.number);
+    Step::Deploy {
+        revision,
+        base: base(history),
+        abandoned,
+    }
 }
 
 /// The revision that is running, as far as the records tell.
 pub fn base(history: &[Revision]) -> Option<usize> {
-    let newest = |status| history.iter().rposition(|revision| revision.status == status);
+    let newest = |status| {
+        history
+            .iter()
+            .rposition(|revision| revision.status == status)
+    };
     let running = |status| newest(status).filter(|at| Some(*at) > newest(Status::Uninstalled));
     running(Status::Deployed).or_else(|| running(Status::Superseded))
 }
@@ -121,24 +150,64 @@ mod tests {
 
     #[test]
     fn each_history_has_one_next_step() {
-        let ours = |number, status| Revision { number, status, ours: true, generation: 0, idle_seconds: 0 };
-        let theirs =
-            |number, status, idle_seconds| Revision { number, status, ours: false, generation: 0, idle_seconds };
-        let deploy = |revision, base, abandoned| Step::Deploy { revision, base, abandoned };
+        let ours = |number, status| Revision {
+            number,
+            status,
+            ours: true,
+            generation: 0,
+            idle_seconds: 0,
+        };
+        let theirs = |number, status, idle_seconds| Revision {
+            number,
+            status,
+            ours: false,
+            generation: 0,
+            idle_seconds,
+        };
+        let deploy = |revision, base, abandoned| Step::Deploy {
+            revision,
+            base,
+            abandoned,
+        };
         for (case, history, wanted, step) in [
             ("first install", vec![], false, deploy(1, None, 0)),
             ("up to date", vec![ours(1, Deployed)], true, Step::Settle),
-            ("inputs changed", vec![ours(1, Superseded), ours(2, Deployed)], false, deploy(3, Some(1), 0)),
-            ("killed while installing", vec![ours(1, PendingInstall)], true, deploy(1, None, 1)),
-            ("upgrade failed", vec![ours(1, Deployed), ours(2, Failed)], true, deploy(2, Some(0), 1)),
-            ("a person is upgrading", vec![ours(1, Deployed), theirs(2, PendingUpgrade, 60)], false, Step::Wait),
+            (
+                "inputs changed",
+                vec![ours(1, Superseded), ours(2, Deployed)],
+                false,
+                deploy(3, Some(1), 0),
+            ),
+            (
+                "killed while installing",
+                vec![ours(1, PendingInstall)],
+                true,
+                deploy(1, None, 1),
+            ),
+            (
+                "upgrade failed",
+                vec![ours(1, Deployed), ours(2, Failed)],
+                true,
+                deploy(2, Some(0), 1),
+            ),
+            (
+                "a person is upgrading",
+                vec![ours(1, Deployed), theirs(2, PendingUpgrade, 60)],
+                false,
+                Step::Wait,
+            ),
             (
                 "a person gave up",
                 vec![ours(1, Deployed), theirs(2, PendingUpgrade, 3_600)],
                 false,
                 deploy(3, Some(0), 0),
             ),
-            ("a person's upgrade failed", vec![ours(1, Deployed), theirs(2, Failed, 0)], false, deploy(3, Some(0), 0)),
+            (
+                "a person's upgrade failed",
+                vec![ours(1, Deployed), theirs(2, Failed, 0)],
+                false,
+                deploy(3, Some(0), 0),
+            ),
             (
                 "killed while rolling back",
                 vec![ours(1, Deployed), ours(2, Failed), ours(3, PendingRollback)],
@@ -151,8 +220,18 @@ mod tests {
                 false,
                 deploy(3, None, 1),
             ),
-            ("a person is uninstalling", vec![ours(2, Superseded), theirs(3, Uninstalling, 0)], true, Step::Wait),
-            ("uninstalled with history", vec![theirs(4, Uninstalled, 0)], true, deploy(5, None, 0)),
+            (
+                "a person is uninstalling",
+                vec![ours(2, Superseded), theirs(3, Uninstalling, 0)],
+                true,
+                Step::Wait,
+            ),
+            (
+                "uninstalled with history",
+                vec![theirs(4, Uninstalled, 0)],
+                true,
+                deploy(5, None, 0),
+            ),
         ] {
             assert_eq!(next_step(&history, wanted), step, "{case}");
         }

@@ -29,8 +29,13 @@ fn shift(text: &str) -> String {
 
 /// Text in base64 stays text in base64, since a chart may decode it.
 pub fn stand_in(text: &str) -> String {
-    let decoded = BASE64_STANDARD.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    match decoded.filter(|decoded| text.len() >= MIN_BASE64_BYTES && !decoded.contains(|c: char| c < '\t')) {
+    let decoded = BASE64_STANDARD
+        .decode(text)
+        .ok()
+        .and_then(|bytes| String::from_utf8(bytes).ok());
+    match decoded
+        .filter(|decoded| text.len() >= MIN_BASE64_BYTES && !decoded.contains(|c: char| c < '\t'))
+    {
         Some(decoded) => BASE64_STANDARD.encode(shift(&decoded)),
         None => shift(text),
     }
@@ -39,8 +44,12 @@ pub fn stand_in(text: &str) -> String {
 /// Replaces whatever in `values` is one of `secrets` or holds one, and any text in which `masks` finds a word.
 pub fn replace_secrets(values: &mut Value, secrets: &[&str], masks: &Masks) {
     match values {
-        Value::Array(items) => items.iter_mut().for_each(|item| replace_secrets(item, secrets, masks)),
-        Value::Object(entries) => entries.values_mut().for_each(|entry| replace_secrets(entry, secrets, masks)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| replace_secrets(item, secrets, masks)),
+        Value::Object(entries) => entries
+            .values_mut()
+            .for_each(|entry| replace_secrets(entry, secrets, masks)),
         Value::Number(number) if secrets.contains(&number.to_string().as_str()) => {
             *values = serde_json::from_str(&shift(&number.to_string())).unwrap_or(Value::from(7));
         }
@@ -61,10 +70,15 @@ pub fn replace_secrets(values: &mut Value, secrets: &[&str], masks: &Masks) {
 /// there are only secrets.
 pub fn replace_secret_keys(values: &mut Value, secrets: &[&str], is_known: &dyn Fn(&str) -> bool) {
     match values {
-        Value::Array(items) => items.iter_mut().for_each(|item| replace_secret_keys(item, secrets, is_known)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| replace_secret_keys(item, secrets, is_known)),
         Value::Object(entries) => {
             for (key, mut entry) in std::mem::take(entries) {
-                let is_secret = !is_known(&key) && leaves(&entry).iter().all(|leaf| secrets.contains(&leaf.as_str()));
+                let is_secret = !is_known(&key)
+                    && leaves(&entry)
+                        .iter()
+                        .all(|leaf| secrets.contains(&leaf.as_str()));
                 replace_secret_keys(&mut entry, secrets, is_known);
                 entries.insert(if is_secret { stand_in(&key) } else { key }, entry);
             }
@@ -76,8 +90,16 @@ pub fn replace_secret_keys(values: &mut Value, secrets: &[&str], is_known: &dyn 
 /// A longer text, such as a manifest, may hold a secret's lines as they are or as JSON quotes them.
 fn replace_within(text: &str, secrets: &[&str]) -> String {
     let mut text = text.to_owned();
-    for line in secrets.iter().flat_map(|secret| secret.lines()).map(str::trim).filter(|line| !line.is_empty()) {
-        for (spelling, replacement) in [(line.to_owned(), stand_in(line)), (quoted(line), quoted(&stand_in(line)))] {
+    for line in secrets
+        .iter()
+        .flat_map(|secret| secret.lines())
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+    {
+        for (spelling, replacement) in [
+            (line.to_owned(), stand_in(line)),
+            (quoted(line), quoted(&stand_in(line))),
+        ] {
             let places = Vec::from_iter(occurrences(&text, &spelling));
             for place in places.into_iter().rev() {
                 text.replace_range(place, &replacement);
@@ -100,11 +122,22 @@ pub fn replace_secret_data(found: &mut Value) {
     if found["kind"] != "Secret" {
         return;
     }
-    for encoded in found.get_mut("data").and_then(Value::as_object_mut).into_iter().flat_map(|data| data.values_mut()) {
-        let bytes = BASE64_STANDARD.decode(encoded.as_str().unwrap_or_default()).unwrap_or_default();
-        *encoded = BASE64_STANDARD.encode(stand_in(&String::from_utf8_lossy(&bytes))).into();
+    for encoded in found
+        .get_mut("data")
+        .and_then(Value::as_object_mut)
+        .into_iter()
+        .flat_map(|data| data.values_mut())
+    {
+        let bytes = BASE64_STANDARD
+            .decode(encoded.as_str().unwrap_or_default())
+            .unwrap_or_default();
+        *encoded = BASE64_STANDARD
+            .encode(stand_in(&String::from_utf8_lossy(&bytes)))
+            .into();
     }
-    if let Some(copy) = found.pointer_mut("/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration") {
+    if let Some(copy) =
+        found.pointer_mut("/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration")
+    {
         *copy = "{}".into();
     }
 }
@@ -121,7 +154,10 @@ mod tests {
             ("db://Zed:f09@host", "ec://Gfe:a51@iptu"),
             ("!#%", "xxx"),
             ("pé", "qx"),
-            (&BASE64_STANDARD.encode("hunter22"), &BASE64_STANDARD.encode("ivoufs33")),
+            (
+                &BASE64_STANDARD.encode("hunter22"),
+                &BASE64_STANDARD.encode("ivoufs33"),
+            ),
         ] {
             assert_eq!(stand_in(secret), expected);
         }
@@ -129,8 +165,12 @@ mod tests {
 
     #[test]
     fn only_what_came_from_a_secret_is_replaced() {
-        let mut values = json!({"pin": 4711, "port": 80, "list": ["a", "banana"], "url": "db://hunter@db"});
+        let mut values =
+            json!({"pin": 4711, "port": 80, "list": ["a", "banana"], "url": "db://hunter@db"});
         replace_secrets(&mut values, &["4711", "a", "hunter"], &Masks::default());
-        assert_eq!(values, json!({"pin": 5822, "port": 80, "list": ["b", "banana"], "url": "db://ivoufs@db"}));
+        assert_eq!(
+            values,
+            json!({"pin": 5822, "port": 80, "list": ["b", "banana"], "url": "db://ivoufs@db"})
+        );
     }
 }

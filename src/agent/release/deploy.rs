@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use tokio::time::Instant;
+use towline_model::Release;
 
 use super::decide::Status;
 use super::ledger::{Inputs, Intent, Undone};
@@ -15,7 +16,6 @@ use super::session::lock;
 use super::survey::History;
 use super::waves::Ground;
 use super::{Error, Ledger, ObjectRef, Result, Session, Source, Tracked};
-use towline_model::Release;
 
 impl Session<'_> {
     /// A failure leaves what ran before running, and its message holds no values.
@@ -26,7 +26,9 @@ impl Session<'_> {
         history: History,
         source: Source<'_>,
     ) -> Result<Deployed> {
-        Box::pin(self.attempt(ledger, release, history, source)).await.map_err(|error| self.conclude(error))
+        Box::pin(self.attempt(ledger, release, history, source))
+            .await
+            .map_err(|error| self.conclude(error))
     }
 
     async fn attempt(
@@ -39,7 +41,8 @@ impl Session<'_> {
         self.recall_masks(ledger);
         let mut place = self.place(ledger, release, history).await?;
         let (mut candidate, existing) = self.prepare(ledger, release, &mut place, &source).await?;
-        self.begin(ledger, release, &mut place, &candidate, &existing).await?;
+        self.begin(ledger, release, &mut place, &candidate, &existing)
+            .await?;
 
         candidate.record.set_generation(ledger.generation);
         candidate.record.set_chart_digest(Inputs::of(release).chart);
@@ -55,11 +58,17 @@ impl Session<'_> {
         match self.enact(ledger, &mut candidate, &ground).await {
             Ok(deployed) => {
                 self.finish(&mut candidate).await?;
-                self.records.tidy(&place.older, self.options.max_history).await?;
-                self.settle(ledger, release, &candidate.record, &candidate.objects).await?;
+                self.records
+                    .tidy(&place.older, self.options.max_history)
+                    .await?;
+                self.settle(ledger, release, &candidate.record, &candidate.objects)
+                    .await?;
                 Ok(deployed)
             }
-            Err(error) => Err(Box::pin(self.recover(error, ledger, release, &place, &candidate, is_untried)).await),
+            Err(error) => Err(Box::pin(
+                self.recover(error, ledger, release, &place, &candidate, is_untried),
+            )
+            .await),
         }
     }
 
@@ -71,10 +80,14 @@ impl Session<'_> {
         place: &mut Place,
         source: &Source<'_>,
     ) -> Result<(Candidate, BTreeSet<ObjectRef>)> {
-        let has_no_records = place.older.is_empty() && place.abandoned.is_empty() && ledger.intent.is_none();
+        let has_no_records =
+            place.older.is_empty() && place.abandoned.is_empty() && ledger.intent.is_none();
         if let Some(copy) = self.copy_of(ledger, release).await? {
-            let operation =
-                if place.base.is_some() { Operation::Rollback { to: copy.number() } } else { Operation::Install };
+            let operation = if place.base.is_some() {
+                Operation::Rollback { to: copy.number() }
+            } else {
+                Operation::Install
+            };
             let mut candidate = self.candidate(copy.reissue(self.slot(place)), operation)?;
             let existing = self.check(ledger, &candidate, place).await?;
             place.lost_records |= has_no_records && self.is_running(&candidate, &existing).await?;
@@ -106,17 +119,31 @@ impl Session<'_> {
     ) -> Result<()> {
         Box::pin(self.bound_leftovers(ledger, place, candidate)).await?;
         let known: BTreeSet<_> = ledger.inventory.iter().map(|entry| &entry.object).collect();
-        ledger.inherited |=
-            !place.strays.is_empty() || existing.iter().any(|object| !known.contains(object) && !object.holds_data());
+        ledger.inherited |= !place.strays.is_empty()
+            || existing
+                .iter()
+                .any(|object| !known.contains(object) && !object.holds_data());
         if release.key.is_resources() || place.base.is_none() {
-            ledger.taken_over.extend(existing.iter().filter(|object| !known.contains(object)).map(ObjectRef::id));
+            ledger.taken_over.extend(
+                existing
+                    .iter()
+                    .filter(|object| !known.contains(object))
+                    .map(ObjectRef::id),
+            );
         }
         (ledger.profile, ledger.was_running) = (release.profile.clone(), place.lost_records);
-        ledger.intent = Some(Intent::Deploy { revision: place.revision, chart: Inputs::of(release).chart });
-        if let (Some(applied), Some(base), true) = (&mut ledger.applied, &place.base, place.is_rewound) {
+        ledger.intent = Some(Intent::Deploy {
+            revision: place.revision,
+            chart: Inputs::of(release).chart,
+        });
+        if let (Some(applied), Some(base), true) =
+            (&mut ledger.applied, &place.base, place.is_rewound)
+        {
             applied.installed = base.installed();
         }
-        [&place.strays, &place.running, &candidate.objects].into_iter().for_each(|objects| ledger.extend(objects));
+        [&place.strays, &place.running, &candidate.objects]
+            .into_iter()
+            .for_each(|objects| ledger.extend(objects));
         ledger.expect_jobs(&candidate.objects);
         ledger.generation = ledger.generation.max(release.generation);
         if ledger.masks.is_some() || candidate.is_rendered {
@@ -125,7 +152,9 @@ impl Session<'_> {
         ledger.expect_hooks(&candidate.hooks);
         ledger.save(&self.site.store).await?;
 
-        if let (Some(base), Some(stored), true) = (&mut place.base, place.older.last_mut(), place.is_rewound) {
+        if let (Some(base), Some(stored), true) =
+            (&mut place.base, place.older.last_mut(), place.is_rewound)
+        {
             self.records.write(base, Status::Deployed, "").await?;
             *stored = base.stored().clone();
         }
@@ -135,38 +164,69 @@ impl Session<'_> {
         if place.base.is_none() && self.options.create_namespace {
             self.create_namespace(&candidate.objects).await?;
         }
-        for name in self.options.namespaces.iter().filter(|_| !self.site.seat.is_confined()) {
-            self.site.api.ensure_namespace_through(&self.api, name).await?;
+        for name in self
+            .options
+            .namespaces
+            .iter()
+            .filter(|_| !self.site.seat.is_confined())
+        {
+            self.site
+                .api
+                .ensure_namespace_through(&self.api, name)
+                .await?;
         }
         Ok(())
     }
 
     /// A chart that makes up names leaves more objects at each retry, and they must not outgrow the ledger.
-    async fn bound_leftovers(&self, ledger: &mut Ledger, place: &Place, candidate: &Candidate) -> Result<()> {
+    async fn bound_leftovers(
+        &self,
+        ledger: &mut Ledger,
+        place: &Place,
+        candidate: &Candidate,
+    ) -> Result<()> {
         const MAX_LEFTOVERS: usize = 100;
         if place.abandoned.is_empty() {
             return Ok(());
         }
         if ledger.hook_objects.len() > candidate.hooks.len() + MAX_LEFTOVERS {
-            self.sweep_hook_objects(ledger, |leftover| leftover.transient).await?;
+            self.sweep_hook_objects(ledger, |leftover| leftover.transient)
+                .await?;
             ledger.hook_objects.retain(|leftover| !leftover.transient);
         }
-        let wanted: BTreeSet<_> = place.running.iter().chain(&candidate.objects).map(Object::name).collect();
-        let leftovers = ledger.inventory.iter().filter(|entry| !wanted.contains(&entry.object));
+        let wanted: BTreeSet<_> = place
+            .running
+            .iter()
+            .chain(&candidate.objects)
+            .map(Object::name)
+            .collect();
+        let leftovers = ledger
+            .inventory
+            .iter()
+            .filter(|entry| !wanted.contains(&entry.object));
         if leftovers.count() > MAX_LEFTOVERS {
             self.prune(
                 &ledger.inventory,
-                &self.track(place.running.iter().chain(&candidate.objects)).await?,
+                &self
+                    .track(place.running.iter().chain(&candidate.objects))
+                    .await?,
                 Removing::default(),
             )
             .await?;
-            ledger.inventory.retain(|entry| wanted.contains(&entry.object));
+            ledger
+                .inventory
+                .retain(|entry| wanted.contains(&entry.object));
         }
         Ok(())
     }
 
     async fn track(&self, objects: impl Iterator<Item = &Object>) -> Result<Vec<Tracked>> {
-        self.site.locate(&Vec::from_iter(objects.map(|object| object.entry.clone())), self.since).await
+        self.site
+            .locate(
+                &Vec::from_iter(objects.map(|object| object.entry.clone())),
+                self.since,
+            )
+            .await
     }
 
     /// For a release that no order covers any more. Helm refuses to work on one that is left pending.
@@ -174,7 +234,9 @@ impl Session<'_> {
         self.recall_masks(ledger);
         match ledger.intent {
             Some(Intent::Deploy { .. }) if self.site.seat.is_own(self.key) => {
-                Box::pin(self.end_trial(ledger)).await.map_err(|error| self.conclude(error))
+                Box::pin(self.end_trial(ledger))
+                    .await
+                    .map_err(|error| self.conclude(error))
             }
             Some(Intent::Deploy { .. }) => self.close_pending().await,
             _ => Ok(()),
@@ -185,7 +247,13 @@ impl Session<'_> {
         let history = self.records.history(self.key).await?;
         match history.last().map(|stored| (stored, revision(stored))) {
             Some((stored, latest)) if latest.ours && latest.status.is_under_way() => {
-                self.records.write(&mut self.records.read(stored).await?, Status::Failed, "Interrupted").await
+                self.records
+                    .write(
+                        &mut self.records.read(stored).await?,
+                        Status::Failed,
+                        "Interrupted",
+                    )
+                    .await
             }
             _ => Ok(()),
         }
@@ -194,13 +262,26 @@ impl Session<'_> {
     /// If the chart has the namespace among its objects, it is made with the release's marks, or a retry would find it unowned.
     async fn create_namespace(&self, objects: &[Object]) -> Result<()> {
         let name = self.key.namespace.as_str();
-        match objects.iter().find(|object| object.name().is_namespace() && object.name().name == name) {
-            Some(object) => {
-                self.apply(object, &self.require_served(object.name()).await?, &Ground::default()).await.map(drop)
-            }
+        match objects
+            .iter()
+            .find(|object| object.name().is_namespace() && object.name().name == name)
+        {
+            Some(object) => self
+                .apply(
+                    object,
+                    &self.require_served(object.name()).await?,
+                    &Ground::default(),
+                )
+                .await
+                .map(drop),
             // The site has made its namespaces itself.
             None if self.site.seat.is_confined() => Ok(()),
-            None => self.site.api.ensure_namespace_through(&self.api, name).await,
+            None => {
+                self.site
+                    .api
+                    .ensure_namespace_through(&self.api, name)
+                    .await
+            }
         }
     }
 
@@ -224,22 +305,37 @@ impl Session<'_> {
                 format!("rolled back to revision {}", base.number()),
             ),
             // Only what never ran is uninstalled.
-            None if self.options.atomic && is_untried => {
-                (self.take_back_install(ledger, failed).await, "uninstalled".to_owned())
-            }
+            None if self.options.atomic && is_untried => (
+                self.take_back_install(ledger, failed).await,
+                "uninstalled".to_owned(),
+            ),
             Some(_) if self.options.cleanup_on_fail => {
                 let cleaned = async {
-                    self.prune(&ledger.inventory, &self.track(place.running.iter()).await?, Removing::default()).await
+                    self.prune(
+                        &ledger.inventory,
+                        &self.track(place.running.iter()).await?,
+                        Removing::default(),
+                    )
+                    .await
                 };
                 (cleaned.await.map(drop), "cleaned up".to_owned())
             }
             _ => return error,
         };
-        let error = Error { undone: true, ..error };
+        let error = Error {
+            undone: true,
+            ..error
+        };
         match outcome {
-            Ok(()) => error.within(&format!("the {} failed, and was {what}", failed.operation.noun())),
+            Ok(()) => error.within(&format!(
+                "the {} failed, and was {what}",
+                failed.operation.noun()
+            )),
             Err(second) => Error {
-                cause: format!("{}; it could not be {what}: {second}", self.redactor().clean(&error.cause)),
+                cause: format!(
+                    "{}; it could not be {what}: {second}",
+                    self.redactor().clean(&error.cause)
+                ),
                 ..error
             },
         }
@@ -254,20 +350,38 @@ impl Session<'_> {
         failed: &Candidate,
     ) -> Result<()> {
         let (target, rollback) = (base.installed().revision, place.revision.saturating_add(1));
-        let record = base.reissue(Slot { revision: rollback, replaces: None, ..self.slot(place) });
+        let record = base.reissue(Slot {
+            revision: rollback,
+            replaces: None,
+            ..self.slot(place)
+        });
         let mut candidate = self.candidate(record, Operation::Rollback { to: target.into() })?;
         candidate.record.set_generation(ledger.generation);
-        ledger.undone = Some(Undone { inputs: Inputs::of(release), target, rollback });
+        ledger.undone = Some(Undone {
+            inputs: Inputs::of(release),
+            target,
+            rollback,
+        });
         ledger.expect_hooks(&candidate.hooks);
         ledger.save(&self.site.store).await?;
 
-        let ground = Ground { previous: &place.running, may_recreate: self.options.recreate, ..Ground::default() };
+        let ground = Ground {
+            previous: &place.running,
+            may_recreate: self.options.recreate,
+            ..Ground::default()
+        };
         self.enact(ledger, &mut candidate, &ground).await?;
         self.finish(&mut candidate).await?;
         // The next try starts from the target, so that stays whatever the history's limit is.
         let older = [&place.older[..], &[failed.record.stored().clone()]].concat();
-        self.records.tidy(&older, self.options.max_history.max(3)).await?;
-        if let Some(applied) = ledger.applied.as_mut().filter(|applied| applied.installed.revision == target) {
+        self.records
+            .tidy(&older, self.options.max_history.max(3))
+            .await?;
+        if let Some(applied) = ledger
+            .applied
+            .as_mut()
+            .filter(|applied| applied.installed.revision == target)
+        {
             (applied.installed, applied.adopted) = (candidate.record.installed(), false);
         }
         ledger.finish(&candidate.objects);
@@ -279,15 +393,22 @@ impl Session<'_> {
         self.sweep_hook_objects(ledger, |_| true).await?;
         self.remove(
             ledger.inventory.iter().collect(),
-            Removing { waits: true, record: Some(&failed.record), ..Removing::default() },
+            Removing {
+                waits: true,
+                record: Some(&failed.record),
+                ..Removing::default()
+            },
         )
         .await?;
         self.records.delete(failed.record.stored()).await?;
         // What was kept stays in the inventory, for the next try to prune or a removal to report.
         let kept = lock(&self.kept).clone();
-        let is_kept_secret =
-            |object: &ObjectRef| object.is_secret() && kept.iter().any(|kept| kept.name == object.name);
-        ledger.inventory.retain(|entry| entry.keep || entry.object.holds_data() || is_kept_secret(&entry.object));
+        let is_kept_secret = |object: &ObjectRef| {
+            object.is_secret() && kept.iter().any(|kept| kept.name == object.name)
+        };
+        ledger.inventory.retain(|entry| {
+            entry.keep || entry.object.holds_data() || is_kept_secret(&entry.object)
+        });
         ledger.save(&self.site.store).await
     }
 }

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
+use towline_model::Release;
 
 use super::Redactor;
 use super::masks::each_word;
 use super::object::Object;
 use super::provenance::PublicWords;
 use super::redact::MASK;
-use towline_model::Release;
 
 /// The lines of keys and values that are known not to have come from a Secret.
 #[derive(Default)]
@@ -21,13 +21,21 @@ pub(super) struct PublicLines {
 }
 
 fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 impl PublicLines {
     pub fn add_names(&mut self, release: &Release) {
-        self.words.add(&format!("{} {} {}", release.key, release.chart.name, release.chart.version));
-        let names = release.resources().into_keys().chain([release.key.to_string()]);
+        self.words.add(&format!(
+            "{} {} {}",
+            release.key, release.chart.name, release.chart.version
+        ));
+        let names = release
+            .resources()
+            .into_keys()
+            .chain([release.key.to_string()]);
         for id in names {
             self.lines.extend(id.split([' ', '/']).map(str::to_owned));
         }
@@ -62,7 +70,9 @@ impl PublicLines {
     fn allows(&self, line: &str) -> bool {
         let mut has_words = false;
         each_word(line, |_| has_words = true);
-        line.is_empty() || self.lines.contains(line) || (has_words && self.words.covers(&line.replace(MASK, " ")))
+        line.is_empty()
+            || self.lines.contains(line)
+            || (has_words && self.words.covers(&line.replace(MASK, " ")))
     }
 }
 
@@ -82,7 +92,11 @@ struct Side {
 impl Masking<'_> {
     /// `name` is the object's, with which the title ends.
     pub fn title(&self, title: &str, name: &str) -> String {
-        format!("{}{}", title.strip_suffix(name).unwrap_or(title), self.name(name))
+        format!(
+            "{}{}",
+            title.strip_suffix(name).unwrap_or(title),
+            self.name(name)
+        )
     }
 
     /// An object that is absent is null.
@@ -93,38 +107,68 @@ impl Masking<'_> {
         let heading = |object: &Value| if object.is_null() { "/dev/null" } else { title };
         let before = self.object_text(&old, &new, "before");
         let after = self.object_text(&new, &old, "after");
-        let lines = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
-        lines.unified_diff().header(heading(&old), heading(&new)).to_string()
+        let lines = similar::TextDiff::configure()
+            .timeout(Duration::from_secs(1))
+            .diff_lines(&before, &after);
+        lines
+            .unified_diff()
+            .header(heading(&old), heading(&new))
+            .to_string()
     }
 
     fn object_text(&self, object: &Value, other: &Value, name: &'static str) -> String {
-        let Some(fields) = object.as_object() else { return String::new() };
+        let Some(fields) = object.as_object() else {
+            return String::new();
+        };
         let mut shown = Map::new();
         for (field, value) in fields {
-            let is_secret_data = object["kind"] == "Secret" && ["data", "stringData"].contains(&field.as_str());
+            let is_secret_data =
+                object["kind"] == "Secret" && ["data", "stringData"].contains(&field.as_str());
             let is_type = ["apiVersion", "kind"].contains(&field.as_str());
-            let side = Side { name, is_secret_data };
-            shown.insert(field.clone(), if is_type { value.clone() } else { self.value(value, &other[field], side) });
+            let side = Side {
+                name,
+                is_secret_data,
+            };
+            shown.insert(
+                field.clone(),
+                if is_type {
+                    value.clone()
+                } else {
+                    self.value(value, &other[field], side)
+                },
+            );
         }
         serde_saphyr::to_string(&shown).unwrap_or_default()
     }
 
     /// `other` is the same place on the other side. A secret that changes must still show as a change.
     fn value(&self, value: &Value, other: &Value, side: Side) -> Value {
-        let mask = |value: &Value| if side.is_secret_data { MASK.to_owned() } else { self.text(&plain(value)) };
+        let mask = |value: &Value| {
+            if side.is_secret_data {
+                MASK.to_owned()
+            } else {
+                self.text(&plain(value))
+            }
+        };
         match value {
             Value::Object(fields) => {
                 let mut shown = Map::new();
                 for (index, (key, field)) in fields.iter().enumerate() {
                     let name = self.name(key);
-                    let name = if name == *key { name } else { format!("{name} ({})", index + 1) };
+                    let name = if name == *key {
+                        name
+                    } else {
+                        format!("{name} ({})", index + 1)
+                    };
                     shown.insert(name, self.value(field, &other[key], side));
                 }
                 shown.into()
             }
-            Value::Array(items) => {
-                items.iter().enumerate().map(|(at, item)| self.value(item, &other[at], side)).collect()
-            }
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .map(|(at, item)| self.value(item, &other[at], side))
+                .collect(),
             Value::Null => Value::Null,
             Value::Bool(_) if !side.is_secret_data => value.clone(),
             _ if mask(value) == plain(value) => value.clone(),
@@ -137,14 +181,20 @@ impl Masking<'_> {
 
     /// A key or an object's name stays readable where it merely looks like a secret.
     fn name(&self, name: &str) -> String {
-        if self.public.is_none_or(|public| public.lines.contains(name)) { name.to_owned() } else { self.text(name) }
+        if self.public.is_none_or(|public| public.lines.contains(name)) {
+            name.to_owned()
+        } else {
+            self.text(name)
+        }
     }
 
     fn text(&self, text: &str) -> String {
         let mask_line = |line: &str| {
             let content = line.trim();
             let masked = self.redactor.mask_secrets(content);
-            let is_public = self.public.is_none_or(|public| public.lines.contains(content) || public.allows(&masked));
+            let is_public = self
+                .public
+                .is_none_or(|public| public.lines.contains(content) || public.allows(&masked));
             line.replacen(content, if is_public { &masked } else { MASK }, 1)
         };
         Vec::from_iter(text.split('\n').map(mask_line)).join("\n")
@@ -159,17 +209,29 @@ mod tests {
 
     #[test]
     fn a_diff_shows_that_a_secret_changes_and_never_what_it_is() {
-        let secret = |password| json!({"kind": "Secret", "stringData": {"password": password, "user": "x"}});
-        let pod =
-            |password, replicas| json!({"kind": "Pod", "url": format!("db://{password}@db"), "replicas": replicas});
+        let secret =
+            |password| json!({"kind": "Secret", "stringData": {"password": password, "user": "x"}});
+        let pod = |password, replicas| json!({"kind": "Pod", "url": format!("db://{password}@db"), "replicas": replicas});
         let mut redactor = Redactor::default();
-        ["old-password", "new-password"].into_iter().for_each(|password| redactor.add_secret(&secret(password)));
+        ["old-password", "new-password"]
+            .into_iter()
+            .for_each(|password| redactor.add_secret(&secret(password)));
         redactor.add_values(&json!({"replicas": 12345}));
-        let masking = Masking { redactor: &redactor, public: None };
+        let masking = Masking {
+            redactor: &redactor,
+            public: None,
+        };
         let diff = masking.diff("a", [secret("old-password"), secret("new-password")])
             + &masking.diff("b", [pod("old-password", 1), pod("new-password", 12345)]);
         assert!(!diff.contains("-password"), "{diff}");
-        assert_eq!((diff.matches("(before)").count(), diff.matches("(after)").count()), (2, 2), "{diff}");
+        assert_eq!(
+            (
+                diff.matches("(before)").count(),
+                diff.matches("(after)").count()
+            ),
+            (2, 2),
+            "{diff}"
+        );
         assert!(diff.contains("+replicas: 12345"), "{diff}");
     }
 
@@ -185,10 +247,23 @@ mod tests {
         let mut with_decoy = redactor.clone();
         with_decoy.add("ivoufs", true);
         let mut public = PublicLines::default();
-        public.add_objects(&[Object::new(&config("ivoufs"), &"ns".parse().unwrap()).unwrap()], with_decoy);
-        let masking = Masking { redactor: &redactor, public: Some(&public) };
+        public.add_objects(
+            &[Object::new(&config("ivoufs"), &"ns".parse().unwrap()).unwrap()],
+            with_decoy,
+        );
+        let masking = Masking {
+            redactor: &redactor,
+            public: Some(&public),
+        };
         assert_eq!(
-            masking.value(&config("hunter")["data"], &Value::Null, Side { name: "after", is_secret_data: false }),
+            masking.value(
+                &config("hunter")["data"],
+                &Value::Null,
+                Side {
+                    name: "after",
+                    is_secret_data: false
+                }
+            ),
             json!({"[redacted] (1)": "x", "file": "port: 80\nurl: db://[redacted]@db\n  [redacted]\n"})
         );
     }

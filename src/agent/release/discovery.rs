@@ -9,11 +9,11 @@ use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Client;
 use kube::api::{ApiResource, GroupVersionKind};
 use tokio::time::Instant;
+use towline_render::chart;
 
 use super::api::call;
 use super::session::lock;
 use super::{ApiServer, ObjectRef, Result, Target, optional};
-use towline_render::chart;
 
 const MAX_AGE: Duration = Duration::from_secs(10);
 
@@ -29,7 +29,10 @@ impl<T> Default for Recent<T> {
 impl<T> Recent<T> {
     async fn get(&self, since: Instant, ask: impl Future<Output = Result<T>>) -> Result<Arc<T>> {
         let mut last = self.0.lock().await;
-        if let Some((_, answer)) = last.as_ref().filter(|(asked, _)| *asked >= since && asked.elapsed() < MAX_AGE) {
+        if let Some((_, answer)) = last
+            .as_ref()
+            .filter(|(asked, _)| *asked >= since && asked.elapsed() < MAX_AGE)
+        {
             return Ok(answer.clone());
         }
         let asked = Instant::now();
@@ -62,7 +65,11 @@ impl Discovery {
     }
 
     /// Empty if the cluster does not serve that version.
-    pub async fn resources(&self, api_version: &str, since: Instant) -> Result<Arc<Vec<APIResource>>> {
+    pub async fn resources(
+        &self,
+        api_version: &str,
+        since: Instant,
+    ) -> Result<Arc<Vec<APIResource>>> {
         const MAX_REMEMBERED: usize = 512;
         let recent = {
             let mut all = lock(&self.resources);
@@ -77,26 +84,41 @@ impl Discovery {
                 false => call(action, self.client.list_core_api_resources(api_version)).await,
                 true => call(action, self.client.list_api_group_resources(api_version)).await,
             };
-            Ok(optional(list)?.map(|list| list.resources).unwrap_or_default())
+            Ok(optional(list)?
+                .map(|list| list.resources)
+                .unwrap_or_default())
         };
         recent.get(since, Box::pin(ask)).await
     }
 
     /// `None` if the kind is not served in that version.
     pub async fn find(&self, object: &ObjectRef, since: Instant) -> Result<Option<Target>> {
-        Ok(target_in(&self.resources(&object.api_version, since).await?, object))
+        Ok(target_in(
+            &self.resources(&object.api_version, since).await?,
+            object,
+        ))
     }
 
     /// For an object that was made earlier, and whose version may have been retired since. `None` if it cannot exist.
-    pub async fn find_in_any_version(&self, object: &ObjectRef, since: Instant) -> Result<Option<Target>> {
+    pub async fn find_in_any_version(
+        &self,
+        object: &ObjectRef,
+        since: Instant,
+    ) -> Result<Option<Target>> {
         if let Some(target) = self.find(object, since).await? {
             return Ok(Some(target));
         }
         let ask = async { Ok(call(listing, self.client.list_api_groups()).await?.groups) };
         let groups = self.groups.get(since, Box::pin(ask)).await?;
-        for version in groups.iter().find(|group| group.name == object.group()).map_or(&[][..], |group| &group.versions)
+        for version in groups
+            .iter()
+            .find(|group| group.name == object.group())
+            .map_or(&[][..], |group| &group.versions)
         {
-            let renamed = ObjectRef { api_version: version.group_version.clone(), ..object.clone() };
+            let renamed = ObjectRef {
+                api_version: version.group_version.clone(),
+                ..object.clone()
+            };
             if let Some(target) = self.find(&renamed, since).await? {
                 return Ok(Some(target));
             }
@@ -106,7 +128,9 @@ impl Discovery {
 
     /// What a template sees as `.Capabilities`.
     pub async fn capabilities(&self, since: Instant) -> Result<Arc<chart::Cluster>> {
-        self.capabilities.get(since, Box::pin(self.ask_capabilities())).await
+        self.capabilities
+            .get(since, Box::pin(self.ask_capabilities()))
+            .await
     }
 
     async fn ask_capabilities(&self) -> Result<chart::Cluster> {
@@ -117,10 +141,14 @@ impl Discovery {
         )?;
         let mut api_versions = Vec::new();
         for group in core.items.into_iter().chain(groups.items) {
-            let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+            let name = group
+                .metadata
+                .and_then(|metadata| metadata.name)
+                .unwrap_or_default();
             for served in group.versions {
-                let api_version =
-                    format!("{name}/{}", served.version.unwrap_or_default()).trim_start_matches('/').to_owned();
+                let api_version = format!("{name}/{}", served.version.unwrap_or_default())
+                    .trim_start_matches('/')
+                    .to_owned();
                 let kinds = served.resources.into_iter().flat_map(|resource| {
                     resource
                         .subresources
@@ -133,14 +161,31 @@ impl Discovery {
                 api_versions.push(api_version);
             }
         }
-        let Info { git_version: version, major, minor, .. } = version;
-        Ok(chart::Cluster { version, major, minor, plain_version: String::new(), api_versions })
+        let Info {
+            git_version: version,
+            major,
+            minor,
+            ..
+        } = version;
+        Ok(chart::Cluster {
+            version,
+            major,
+            minor,
+            plain_version: String::new(),
+            api_versions,
+        })
     }
 }
 
 fn target_in(resources: &[APIResource], object: &ObjectRef) -> Option<Target> {
-    let served = resources.iter().find(|resource| resource.kind == object.kind && !resource.name.contains('/'))?;
-    let kind = GroupVersionKind::gvk(object.group(), object.api_version.rsplit('/').next()?, &object.kind);
+    let served = resources
+        .iter()
+        .find(|resource| resource.kind == object.kind && !resource.name.contains('/'))?;
+    let kind = GroupVersionKind::gvk(
+        object.group(),
+        object.api_version.rsplit('/').next()?,
+        &object.kind,
+    );
     Some(Target {
         resource: ApiResource::from_gvk_with_plural(&kind, &served.name),
         namespace: served.namespaced.then(|| object.namespace.clone()),

@@ -2,10 +2,10 @@
 
 use kube::core::Status;
 use kube::core::response::StatusCause;
-
-use super::Redactor;
 use towline_model::text::root_cause;
 use towline_render::chart;
+
+use super::Redactor;
 
 /// What was being done, in our words, and why it failed, in words that may quote values.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -59,20 +59,33 @@ impl Error {
             kube::Error::Api(status) => Self {
                 code: Some(status.code),
                 immutable: immutable_fields(status),
-                invalid_fields: validation_causes(status).iter().map(|cause| cause.field.clone()).collect(),
+                invalid_fields: validation_causes(status)
+                    .iter()
+                    .map(|cause| cause.field.clone())
+                    .collect(),
                 webhook: unreachable_webhook(&status.message),
                 ..Self::new(action, &status.message)
             },
-            other => Self::new(action, format!("cannot reach the API server: {}", root_cause(other))),
+            other => Self::new(
+                action,
+                format!("cannot reach the API server: {}", root_cause(other)),
+            ),
         }
     }
 
     pub(super) fn within(self, context: &str) -> Self {
-        Self { action: format!("{context}: {}", self.action), ..self }
+        Self {
+            action: format!("{context}: {}", self.action),
+            ..self
+        }
     }
 
     pub(super) fn redacted(self, redactor: &Redactor) -> Self {
-        Self { action: redactor.masks().apply(&self.action), cause: redactor.clean(&self.cause), ..self }
+        Self {
+            action: redactor.masks().apply(&self.action),
+            cause: redactor.clean(&self.cause),
+            ..self
+        }
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -85,7 +98,10 @@ impl Error {
     }
 
     pub(super) fn unusable(action: String, cause: impl ToString) -> Self {
-        Self { is_unusable: true, ..Self::new(action, cause) }
+        Self {
+            is_unusable: true,
+            ..Self::new(action, cause)
+        }
     }
 
     pub fn is_forbidden(&self) -> bool {
@@ -104,7 +120,11 @@ impl From<chart::Error> for Error {
 }
 
 fn validation_causes(status: &Status) -> &[StatusCause] {
-    status.details.as_ref().filter(|_| status.code == 422).map_or(&[], |details| &details.causes)
+    status
+        .details
+        .as_ref()
+        .filter(|_| status.code == 422)
+        .map_or(&[], |details| &details.causes)
 }
 
 /// The API server has no code for this, so it goes by the phrases that its validation uses.
@@ -119,17 +139,34 @@ fn immutable_fields(status: &Status) -> Vec<String> {
         "can not be less than",
     ];
     let causes = validation_causes(status);
-    let field =
-        |cause: &StatusCause| PHRASES.iter().any(|phrase| cause.message.contains(phrase)).then(|| cause.field.clone());
-    let mut fields = causes.iter().map(field).collect::<Option<Vec<_>>>().unwrap_or_default();
+    let field = |cause: &StatusCause| {
+        PHRASES
+            .iter()
+            .any(|phrase| cause.message.contains(phrase))
+            .then(|| cause.field.clone())
+    };
+    let mut fields = causes
+        .iter()
+        .map(field)
+        .collect::<Option<Vec<_>>>()
+        .unwrap_or_default();
     fields.dedup();
     fields
 }
 
 fn unreachable_webhook(message: &str) -> Option<Box<Webhook>> {
-    let (name, rest) = message.split_once("failed calling webhook \"")?.1.split_once('"')?;
-    let host = rest.split_once("https://").and_then(|(_, url)| url.split([':', '/']).next()).unwrap_or_default();
-    Some(Box::new(Webhook { name: name.to_owned(), host: host.to_owned() }))
+    let (name, rest) = message
+        .split_once("failed calling webhook \"")?
+        .1
+        .split_once('"')?;
+    let host = rest
+        .split_once("https://")
+        .and_then(|(_, url)| url.split([':', '/']).next())
+        .unwrap_or_default();
+    Some(Box::new(Webhook {
+        name: name.to_owned(),
+        host: host.to_owned(),
+    }))
 }
 
 /// Turns "not found" into `None`.

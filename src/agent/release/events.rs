@@ -7,18 +7,25 @@ use k8s_openapi::api::core::v1::Event;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
-
-use super::{ApiServer, Result, Target, optional};
 use towline_model::text::one_line;
 use towline_model::{Journal, Namespace, ReleaseKey, TOWLINE_API_VERSION};
+
+use super::{ApiServer, Result, Target, optional};
 
 /// Past this, new events are dropped.
 const MAX_QUEUED: usize = 2_048;
 const MAX_REMEMBERED: usize = 512;
 const MAX_MESSAGE_BYTES: usize = 1_024;
 /// With warnings, these go into the journal too.
-const OUTCOMES: [&str; 7] =
-    ["Installed", "Upgraded", "RolledBack", "Uninstalled", "Adopted", "DriftRepaired", "Recreated"];
+const OUTCOMES: [&str; 7] = [
+    "Installed",
+    "Upgraded",
+    "RolledBack",
+    "Uninstalled",
+    "Adopted",
+    "DriftRepaired",
+    "Recreated",
+];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Happening {
@@ -36,10 +43,19 @@ pub(super) struct Events {
 }
 
 impl Events {
-    pub fn start(api: &ApiServer, home: &Namespace, instance: &str, journal: watch::Sender<Journal>) -> Self {
+    pub fn start(
+        api: &ApiServer,
+        home: &Namespace,
+        instance: &str,
+        journal: watch::Sender<Journal>,
+    ) -> Self {
         let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
-        let mut writer =
-            Writer { api: api.clone(), home: home.to_string(), instance: instance.to_owned(), written: HashMap::new() };
+        let mut writer = Writer {
+            api: api.clone(),
+            home: home.to_string(),
+            instance: instance.to_owned(),
+            written: HashMap::new(),
+        };
         let writing = async move {
             while let Some(happening) = queued.recv().await {
                 if let Err(error) = writer.write(happening).await {
@@ -47,18 +63,36 @@ impl Events {
                 }
             }
         };
-        Self { queue, journal, _writer: AbortOnDropHandle::new(tokio::spawn(writing)) }
+        Self {
+            queue,
+            journal,
+            _writer: AbortOnDropHandle::new(tokio::spawn(writing)),
+        }
     }
 
     pub fn send(&self, key: &ReleaseKey, is_warning: bool, reason: &'static str, message: String) {
         if is_warning || OUTCOMES.contains(&reason) {
             self.journal.send_modify(|journal| {
-                journal.add(Timestamp::now().as_second(), is_warning, reason, &format!("{key}: {message}"))
+                journal.add(
+                    Timestamp::now().as_second(),
+                    is_warning,
+                    reason,
+                    &format!("{key}: {message}"),
+                )
             });
         }
-        let (namespace, release, message) =
-            (key.namespace.to_string(), key.name.to_string(), one_line(&message, MAX_MESSAGE_BYTES));
-        _ = self.queue.try_send(Happening { namespace, release, is_warning, reason, message });
+        let (namespace, release, message) = (
+            key.namespace.to_string(),
+            key.name.to_string(),
+            one_line(&message, MAX_MESSAGE_BYTES),
+        );
+        _ = self.queue.try_send(Happening {
+            namespace,
+            release,
+            is_warning,
+            reason,
+            message,
+        });
     }
 }
 
@@ -76,7 +110,13 @@ impl Writer {
         let time = now.strftime("%FT%TZ").to_string();
         if let Some((target, count)) = self.written.get_mut(&happening) {
             *count = count.saturating_add(1);
-            if optional(self.api.merge(target, &json!({"count": count, "lastTimestamp": time})).await)?.is_some() {
+            if optional(
+                self.api
+                    .merge(target, &json!({"count": count, "lastTimestamp": time}))
+                    .await,
+            )?
+            .is_some()
+            {
                 return Ok(());
             }
         }

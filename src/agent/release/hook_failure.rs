@@ -4,10 +4,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, LogParams};
 use serde_json::Value;
 use tokio::sync::watch;
+use towline_model::health;
 
 use super::api::call;
 use super::{Session, Target};
-use towline_model::health;
 
 const LOG_LINES: i64 = 20;
 /// Leaves room in a status for the rest of the message.
@@ -37,11 +37,17 @@ impl Session<'_> {
         noted: &mut Option<LastWords>,
     ) -> T {
         let (mut changes, mut known) = (self.site.monitor.subscribe(), None);
-        let pods = self.site.monitor.pods(target.namespace.as_deref().unwrap_or_default());
+        let pods = self
+            .site
+            .monitor
+            .pods(target.namespace.as_deref().unwrap_or_default());
         loop {
             let trouble = {
                 let live = seen.borrow_and_update();
-                selector(target, &live).map_or_else(|| health::pod_trouble(&live), |selector| pods.trouble(&selector))
+                selector(target, &live).map_or_else(
+                    || health::pod_trouble(&live),
+                    |selector| pods.trouble(&selector),
+                )
             };
             if trouble != known {
                 match &trouble {
@@ -66,35 +72,60 @@ impl Session<'_> {
         let pods = Target::of::<Pod>(target.namespace.as_deref(), "");
         let pod = match selector(target, live) {
             Some(selector) => {
-                let mut list = self.api.list(&pods, &ListParams::default().labels(&selector.to_string())).await.ok()?;
-                let created = |pod: &&mut Value| pod["metadata"]["creationTimestamp"].as_str().map(str::to_owned);
-                list.get_mut("items")?.as_array_mut()?.iter_mut().max_by_key(created)?.take()
+                let mut list = self
+                    .api
+                    .list(&pods, &ListParams::default().labels(&selector.to_string()))
+                    .await
+                    .ok()?;
+                let created = |pod: &&mut Value| {
+                    pod["metadata"]["creationTimestamp"]
+                        .as_str()
+                        .map(str::to_owned)
+                };
+                list.get_mut("items")?
+                    .as_array_mut()?
+                    .iter_mut()
+                    .max_by_key(created)?
+                    .take()
             }
             None => live.clone(),
         };
         let failed = health::failed_container(&pod);
         let trouble = health::pod_trouble(&pod).map(|trouble| trouble.message);
-        let how = trouble.or_else(|| failed.as_ref().map(|(name, end)| format!("container {name}: {end}")));
+        let how = trouble.or_else(|| {
+            failed
+                .as_ref()
+                .map(|(name, end)| format!("container {name}: {end}"))
+        });
         let summary = how.map(|how| format!("; {how}")).unwrap_or_default();
         // A program can print its secrets in any form, so no masking is sure to find them.
         if self.redactor().masks().has_site_data {
-            let summary = format!("{summary}; its log stays at the site, since the release uses a SiteSecret");
+            let summary = format!(
+                "{summary}; its log stays at the site, since the release uses a SiteSecret"
+            );
             return Some(LastWords { summary, log: None });
         }
-        let container = failed.map(|(name, _)| name).or(pod["spec"]["containers"][0]["name"].as_str());
+        let container = failed
+            .map(|(name, _)| name)
+            .or(pod["spec"]["containers"][0]["name"].as_str());
         let params = LogParams {
             container: container.map(str::to_owned),
             tail_lines: Some(LOG_LINES),
             limit_bytes: Some(LOG_BYTES_READ),
             ..LogParams::default()
         };
-        let request = pods.request().logs(pod["metadata"]["name"].as_str()?, &params).ok()?;
+        let request = pods
+            .request()
+            .logs(pod["metadata"]["name"].as_str()?, &params)
+            .ok()?;
         let log = call(String::new, self.api.client.send(request.map(Into::into)))
             .await
             .ok()
             .filter(|response| response.status().is_success());
         let log = match log {
-            Some(response) => call(String::new, response.into_body().collect_bytes()).await.unwrap_or_default(),
+            Some(response) => call(String::new, response.into_body().collect_bytes())
+                .await
+                .unwrap_or_default(),
             None => Default::default(),
         };
         // Masked line by line before it is cut, so that a cut cannot leave part of a secret.

@@ -2,15 +2,15 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
+use towline_model::health::Condition;
+use towline_model::{Digest, Propagation};
+use towline_render::chart::{self, Hook};
 
 use super::api::Write;
 use super::ledger::HookObject;
 use super::object::{Object, is_being_deleted, is_hook};
 use super::record::Record;
 use super::{Error, Ledger, ObjectRef, Result, Session, Target};
-use towline_model::health::Condition;
-use towline_model::{Digest, Propagation};
-use towline_render::chart::{self, Hook};
 
 const BEFORE_CREATION: &str = "before-hook-creation";
 const SUCCEEDED: &str = "hook-succeeded";
@@ -50,7 +50,8 @@ fn runs(object: &ObjectRef) -> bool {
 /// How a Job or Pod ended; `None` while it runs.
 fn outcome(object: &ObjectRef, live: &Value) -> Option<std::result::Result<(), String>> {
     if object.is_job() {
-        let failed = Condition::holding(live, "Failed").map(|condition| Err(condition.explanation()));
+        let failed =
+            Condition::holding(live, "Failed").map(|condition| Err(condition.explanation()));
         return failed.or_else(|| Condition::holding(live, "Complete").map(|_| Ok(())));
     }
     match live["status"]["phase"].as_str() {
@@ -63,11 +64,17 @@ fn outcome(object: &ObjectRef, live: &Value) -> Option<std::result::Result<(), S
 impl Ledger {
     /// Notes what these hooks may leave behind if the attempt goes no further.
     pub(super) fn expect_hooks(&mut self, hooks: &[Due]) {
-        for (due, object) in hooks.iter().flat_map(|due| due.objects.iter().map(move |object| (due, object.name()))) {
+        for (due, object) in hooks
+            .iter()
+            .flat_map(|due| due.objects.iter().map(move |object| (due, object.name())))
+        {
             self.hook_objects.retain(|known| known.object != *object);
             let transient = due.has_policy(SUCCEEDED) && !object.holds_data();
             self.hook_objects
-                .extend((transient || object.is_webhook()).then(|| HookObject { object: object.clone(), transient }));
+                .extend((transient || object.is_webhook()).then(|| HookObject {
+                    object: object.clone(),
+                    transient,
+                }));
         }
     }
 }
@@ -78,13 +85,23 @@ impl Session<'_> {
         let mut all = Vec::new();
         for (index, hook) in record.hooks().into_iter().enumerate() {
             for event in events.iter().filter(|event| hook.events.contains(event)) {
-                let objects = self.hook_objects(&hook, &format!("{} {} {event} {index}", self.key, record.number()))?;
+                let objects = self.hook_objects(
+                    &hook,
+                    &format!("{} {} {event} {index}", self.key, record.number()),
+                )?;
                 self.learn_secrets(record, &objects);
-                all.push(Due { index, event: event.clone(), hook: hook.clone(), objects });
+                all.push(Due {
+                    index,
+                    event: event.clone(),
+                    hook: hook.clone(),
+                    objects,
+                });
             }
         }
         // The sort is stable, so Helm's order of kinds settles ties.
-        all.sort_by(|left, right| (left.hook.weight, &left.hook.name).cmp(&(right.hook.weight, &right.hook.name)));
+        all.sort_by(|left, right| {
+            (left.hook.weight, &left.hook.name).cmp(&(right.hook.weight, &right.hook.name))
+        });
         Ok(all)
     }
 
@@ -92,11 +109,15 @@ impl Session<'_> {
     fn hook_objects(&self, hook: &Hook, occasion: &str) -> Result<Vec<Object>> {
         let mut objects = Vec::new();
         let visit = |mut value: Value| {
-            if let (None, Some(prefix)) =
-                (value["metadata"]["name"].as_str(), value["metadata"]["generateName"].as_str())
-            {
+            if let (None, Some(prefix)) = (
+                value["metadata"]["name"].as_str(),
+                value["metadata"]["generateName"].as_str(),
+            ) {
                 let suffix = Digest::of(format!("{occasion} {}", objects.len()).as_bytes()).hex();
-                value["metadata"]["name"] = [&prefix[..prefix.floor_char_boundary(58)], &suffix[..5]].concat().into();
+                value["metadata"]["name"] =
+                    [&prefix[..prefix.floor_char_boundary(58)], &suffix[..5]]
+                        .concat()
+                        .into();
             }
             Object::new(&value, &self.key.namespace).map(|object| objects.push(object.unowned()))
         };
@@ -104,12 +125,18 @@ impl Session<'_> {
         Ok(objects)
     }
 
-    pub(super) async fn run_hooks(&self, record: &mut Record, hooks: &[Due], event: &str) -> Result<()> {
+    pub(super) async fn run_hooks(
+        &self,
+        record: &mut Record,
+        hooks: &[Due],
+        event: &str,
+    ) -> Result<()> {
         let (mut succeeded, mut result) = (Vec::new(), Ok(()));
         for due in hooks.iter().filter(|due| due.event == event) {
             let (started, mut made) = (Timestamp::now(), Vec::new());
-            result =
-                Box::pin(self.run_hook(due, &mut made)).await.map_err(|error| error.within(&format!("{event} hook")));
+            result = Box::pin(self.run_hook(due, &mut made))
+                .await
+                .map_err(|error| error.within(&format!("{event} hook")));
             record.note_hook_run(due.index, started, result.is_ok());
             if result.is_err() {
                 // The hook's own failure is the one to report.
@@ -124,11 +151,19 @@ impl Session<'_> {
 
     async fn run_hook<'a>(&self, due: &'a Due, made: &mut Vec<Made<'a>>) -> Result<()> {
         for object in &due.objects {
-            let (name, title) = (object.name(), format!("the {} hook {}", due.event, object.name()));
+            let (name, title) = (
+                object.name(),
+                format!("the {} hook {}", due.event, object.name()),
+            );
             self.step(format!("running {title}"));
             let target = self.require_served(name).await?;
             let live = self.start(due, object, &target).await?;
-            made.push(Made { due, object, target: target.clone(), live });
+            made.push(Made {
+                due,
+                object,
+                target: target.clone(),
+                live,
+            });
             if runs(name) {
                 self.event("HookStarted", format!("started {title}"));
                 self.await_hook(object, &target, &title).await?;
@@ -145,25 +180,40 @@ impl Session<'_> {
                 seen.send_replace(live.clone());
                 outcome(object.name(), live)
             }
-            None if object.entry.expires => Some(Err("it was deleted before its end was seen".to_owned())),
+            None if object.entry.expires => {
+                Some(Err("it was deleted before its end was seen".to_owned()))
+            }
             None => Some(Err("it was deleted before it finished".to_owned())),
         };
         let ended = tokio::select! {
             ended = self.api.wait(target, self.deadline(), decide) => ended,
             never = self.tell_of_trouble(target, seen.subscribe(), title, &mut noted) => never,
         };
-        let Err(reason) = ended.unwrap_or_else(|| Err(format!("it did not finish {}", self.timed_out()))) else {
+        let Err(reason) =
+            ended.unwrap_or_else(|| Err(format!("it did not finish {}", self.timed_out())))
+        else {
             return Ok(());
         };
         let live = seen.borrow().clone();
-        let words = self.last_words(target, &live).await.or(noted).unwrap_or_default();
-        Err(Error { log: words.log, ..Error::new(format!("{target} failed"), reason + &words.summary) })
+        let words = self
+            .last_words(target, &live)
+            .await
+            .or(noted)
+            .unwrap_or_default();
+        Err(Error {
+            log: words.log,
+            ..Error::new(format!("{target} failed"), reason + &words.summary)
+        })
     }
 
     /// Gives the new object's metadata.
     async fn start(&self, due: &Due, object: &Object, target: &Target) -> Result<Value> {
         let apply = || self.write(object, target, self.as_given(object, target), Write::Apply);
-        let leftover = if object.name().holds_data() { None } else { self.api.get(target).await? };
+        let leftover = if object.name().holds_data() {
+            None
+        } else {
+            self.api.get(target).await?
+        };
         if let Some(leftover) = leftover {
             // Whatever the policy says, a Job that has ended or that differs must not answer for this run.
             let has_ended = runs(object.name()) && outcome(object.name(), &leftover).is_some();
@@ -173,26 +223,38 @@ impl Session<'_> {
                     other => return other,
                 }
             }
-            self.delete_and_wait(target, &leftover, Propagation::Background).await?;
+            self.delete_and_wait(target, &leftover, Propagation::Background)
+                .await?;
         }
         apply().await
     }
 
     async fn clean_up(&self, made: &[Made<'_>], policy: &str) -> Result<()> {
-        for made in made.iter().rev().filter(|made| made.due.has_policy(policy) && !made.object.name().holds_data()) {
-            self.delete_and_wait(&made.target, &made.live, Propagation::Background).await?;
+        for made in made
+            .iter()
+            .rev()
+            .filter(|made| made.due.has_policy(policy) && !made.object.name().holds_data())
+        {
+            self.delete_and_wait(&made.target, &made.live, Propagation::Background)
+                .await?;
         }
         Ok(())
     }
 
     /// Deletes what the hooks of attempts that were cut short have left.
-    pub(super) async fn sweep_hook_objects(&self, ledger: &Ledger, goes: fn(&HookObject) -> bool) -> Result<()> {
+    pub(super) async fn sweep_hook_objects(
+        &self,
+        ledger: &Ledger,
+        goes: fn(&HookObject) -> bool,
+    ) -> Result<()> {
         for leftover in &ledger.hook_objects {
             if goes(leftover)
                 && let Some((target, live)) = self.find_live(&leftover.object).await?
                 && is_hook(&live)
             {
-                self.api.delete(&target, &live, Propagation::Background).await?;
+                self.api
+                    .delete(&target, &live, Propagation::Background)
+                    .await?;
             }
         }
         Ok(())

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use towline_model::health;
+use towline_render::chart;
 
 use super::api::Write;
 use super::object::{Object, apis_defined, is_being_deleted};
@@ -10,8 +12,6 @@ use super::prepare::Definitions;
 use super::session::in_parallel;
 use super::waves::Ground;
 use super::{Error, ObjectRef, Result, Session, Target};
-use towline_model::health;
-use towline_render::chart;
 
 /// For the CRDs of `crds/`.
 const DEFINITION_PATIENCE: Duration = Duration::from_secs(60);
@@ -20,22 +20,35 @@ const QUIET_TIME: Duration = Duration::from_secs(1);
 
 /// Looks often at first, and then every two seconds.
 async fn pause(started: Instant) {
-    tokio::time::sleep((started.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
+    tokio::time::sleep(
+        (started.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_secs(2)),
+    )
+    .await;
 }
 
 impl Session<'_> {
     /// Whether they brought the cluster any new API. If so, it is in discovery by the time this returns.
-    pub(super) async fn apply_definitions(&self, Definitions { objects, cluster }: Definitions) -> Result<bool> {
+    pub(super) async fn apply_definitions(
+        &self,
+        Definitions { objects, cluster }: Definitions,
+    ) -> Result<bool> {
         // Whatever else the folder holds may be of a kind that it defines.
-        let (definitions, others): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object.name().is_crd());
+        let (definitions, others): (Vec<_>, Vec<_>) =
+            objects.iter().partition(|object| object.name().is_crd());
         let mut awaited = Vec::new();
         for stage in [definitions, others] {
-            let installs = stage.into_iter().map(|object| self.install_definition(object, &cluster)).collect();
+            let installs = stage
+                .into_iter()
+                .map(|object| self.install_definition(object, &cluster))
+                .collect();
             awaited.extend(in_parallel(installs).await?.into_iter().flatten());
         }
         // An API server too old for aggregated discovery lists nothing at all.
         let lacking = |cluster: &chart::Cluster| {
-            awaited.iter().find(|api| !cluster.api_versions.is_empty() && !cluster.api_versions.contains(api)).cloned()
+            awaited
+                .iter()
+                .find(|api| !cluster.api_versions.is_empty() && !cluster.api_versions.contains(api))
+                .cloned()
         };
         if lacking(&cluster).is_none() {
             return Ok(false);
@@ -55,10 +68,20 @@ impl Session<'_> {
 
     /// Gives the APIs that the cluster is then to serve. An object that exists stays as it is unless `upgradeCRDs` is
     /// set, since an older schema would drop fields from every stored resource.
-    async fn install_definition(&self, object: &Object, cluster: &chart::Cluster) -> Result<Vec<String>> {
+    async fn install_definition(
+        &self,
+        object: &Object,
+        cluster: &chart::Cluster,
+    ) -> Result<Vec<String>> {
         let target = self.require_served(object.name()).await?;
         if self.options.upgrade_crds {
-            self.write(object, &target, self.as_given(object, &target), Write::Apply).await?;
+            self.write(
+                object,
+                &target,
+                self.as_given(object, &target),
+                Write::Apply,
+            )
+            .await?;
             return Ok(object.defines.clone());
         }
         let mut live = self.site.api.get_metadata(&target).await?;
@@ -67,16 +90,26 @@ impl Session<'_> {
         }
         if live.is_none() {
             // Unlike an apply, this cannot overwrite what another release has made meanwhile.
-            match self.api.create(&target, &self.as_given(object, &target)).await {
+            match self
+                .api
+                .create(&target, &self.as_given(object, &target))
+                .await
+            {
                 Ok(_) => return Ok(object.defines.clone()),
                 Err(error) if error.is_conflict() => {}
                 Err(error) => return Err(error),
             }
         }
-        if object.defines.iter().all(|api| cluster.api_versions.contains(api)) {
+        if object
+            .defines
+            .iter()
+            .all(|api| cluster.api_versions.contains(api))
+        {
             return Ok(Vec::new());
         }
-        Ok(apis_defined(&self.site.api.get(&target).await?.unwrap_or_default()))
+        Ok(apis_defined(
+            &self.site.api.get(&target).await?.unwrap_or_default(),
+        ))
     }
 
     /// Refuses a kind of Kubernetes' own that this version lacks, since no wait would bring it.
@@ -88,7 +121,10 @@ impl Session<'_> {
             "cannot apply {object}, since the cluster does not serve {} in {}",
             object.kind, object.api_version
         );
-        Err(Error::new(action, "the chart may be for another version of Kubernetes"))
+        Err(Error::new(
+            action,
+            "the chart may be for another version of Kubernetes",
+        ))
     }
 
     pub(super) async fn require_served(&self, object: &ObjectRef) -> Result<Target> {
@@ -102,7 +138,9 @@ impl Session<'_> {
 
     /// An operator may take any time to bring its CRD, so this is off the clock unless the release is atomic.
     pub(super) async fn await_any_kind(&self, objects: &[&ObjectRef]) -> Result<()> {
-        let Some(first) = objects.first() else { return Ok(()) };
+        let Some(first) = objects.first() else {
+            return Ok(());
+        };
         for object in objects {
             self.check_served(object).await?;
             self.apply_own_definition(object).await?;
@@ -124,7 +162,10 @@ impl Session<'_> {
                 }
             }
             if self.options.atomic && now > deadline {
-                return Err(Error::new(reason, format!("its CRD did not appear {}", self.timed_out())));
+                return Err(Error::new(
+                    reason,
+                    format!("its CRD did not appear {}", self.timed_out()),
+                ));
             }
             if !is_told && started.elapsed() > QUIET_TIME {
                 self.stalled(format!("waiting for a CRD: {reason}"));
@@ -138,9 +179,19 @@ impl Session<'_> {
     /// If the chart has the CRD in a later wave or hook, it goes ahead of its turn.
     async fn apply_own_definition(&self, object: &ObjectRef) -> Result<()> {
         let api = format!("{}/{}", object.api_version, object.kind);
-        let definition = self.definitions().iter().find(|definition| definition.defines.contains(&api)).cloned();
-        let Some(definition) = definition else { return Ok(()) };
-        let Some(target) = self.find(definition.name()).await? else { return Ok(()) };
-        Box::pin(self.apply(&definition, &target, &Ground::default())).await.map(drop)
+        let definition = self
+            .definitions()
+            .iter()
+            .find(|definition| definition.defines.contains(&api))
+            .cloned();
+        let Some(definition) = definition else {
+            return Ok(());
+        };
+        let Some(target) = self.find(definition.name()).await? else {
+            return Ok(());
+        };
+        Box::pin(self.apply(&definition, &target, &Ground::default()))
+            .await
+            .map(drop)
     }
 }

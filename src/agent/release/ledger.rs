@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::decide::{Revision, Status};
-use super::object::Object;
-use super::{Masks, ObjectRef, Result, StateKind, StateStore, Stored};
 use serde::{Deserialize, Serialize};
 use towline_model::health::HealthVerdict;
 use towline_model::{Digest, Health, InstalledRevision, ProfileName, Release, ReleaseKey};
+
+use super::decide::{Revision, Status};
+use super::object::Object;
+use super::{Masks, ObjectRef, Result, StateKind, StateStore, Stored};
 
 const PREFIX: &str = "towline.release.";
 /// Repeats [`Ledger::generation`], so that a list of metadata shows it.
@@ -68,7 +69,9 @@ pub struct Applied {
 impl Applied {
     pub(super) fn is(&self, latest: Option<Revision>) -> bool {
         latest.is_some_and(|latest| {
-            latest.number == self.installed.revision && latest.status == Status::Deployed && latest.ours != self.adopted
+            latest.number == self.installed.revision
+                && latest.status == Status::Deployed
+                && latest.ours != self.adopted
         })
     }
 }
@@ -100,13 +103,20 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn of(release: &Release) -> Self {
-        let patching = serde_json::json!([release.chart.digest, release.patches, release.options.skip_hook_patches]);
+        let patching = serde_json::json!([
+            release.chart.digest,
+            release.patches,
+            release.options.skip_hook_patches
+        ]);
         let chart = if release.patches.expose().is_empty() {
             release.chart.digest
         } else {
             Digest::of(patching.to_string().as_bytes())
         };
-        Self { chart, values: Digest::of(release.values.expose().as_bytes()) }
+        Self {
+            chart,
+            values: Digest::of(release.values.expose().as_bytes()),
+        }
     }
 }
 
@@ -154,7 +164,10 @@ impl Ledger {
             return Ok(Self { stored, ..ledger });
         }
         if stored.exists() {
-            tracing::warn!("the Secret {} is damaged, and is being rebuilt", stored.name);
+            tracing::warn!(
+                "the Secret {} is damaged, and is being rebuilt",
+                stored.name
+            );
         }
         Ok(Self {
             profile: profile.clone(),
@@ -185,13 +198,22 @@ impl Ledger {
             let (namespace, name) = stored.name.strip_prefix(PREFIX)?.split_once('.')?;
             ReleaseKey::parse(namespace, name).ok()
         };
-        Ok(store.list(StateKind::Ledger).await?.iter().filter_map(key).collect())
+        Ok(store
+            .list(StateKind::Ledger)
+            .await?
+            .iter()
+            .filter_map(key)
+            .collect())
     }
 
     /// No assignment with a lower counter can be the newest that this site has had.
     pub async fn highest_generation(store: &StateStore) -> Result<u64> {
         let all = store.list(StateKind::Ledger).await?;
-        Ok(all.iter().filter_map(|stored| stored.label(GENERATION_LABEL).parse().ok()).max().unwrap_or(0))
+        Ok(all
+            .iter()
+            .filter_map(|stored| stored.label(GENERATION_LABEL).parse().ok())
+            .max()
+            .unwrap_or(0))
     }
 
     pub(super) fn stored(&self) -> &Stored {
@@ -200,13 +222,20 @@ impl Ledger {
 
     /// Whether towline wrote `latest` after it wrote this ledger, which is then an older copy that was put back.
     pub(super) fn is_older_than(&self, latest: &Revision) -> bool {
-        self.stored.exists() && latest.ours && latest.generation > self.generation.max(self.record_generation)
+        self.stored.exists()
+            && latest.ours
+            && latest.generation > self.generation.max(self.record_generation)
     }
 
     /// Whether `latest` is a revision that towline deployed, and not the one that this ledger vouches for.
     pub(super) fn is_contradicted_by(&self, latest: &Revision, release: &Release) -> bool {
-        let is_being_retried = self.undone.is_some_and(|undone| undone.inputs == Inputs::of(release));
-        let names_another = self.applied.as_ref().is_some_and(|applied| !applied.is(Some(*latest)));
+        let is_being_retried = self
+            .undone
+            .is_some_and(|undone| undone.inputs == Inputs::of(release));
+        let names_another = self
+            .applied
+            .as_ref()
+            .is_some_and(|applied| !applied.is(Some(*latest)));
         let is_settled = self.intent.is_none() && latest.ours && latest.status == Status::Deployed;
         self.is_older_than(latest) || (is_settled && names_another && !is_being_retried)
     }
@@ -220,12 +249,16 @@ impl Ledger {
     }
 
     pub fn installed(&self) -> Option<InstalledRevision> {
-        self.applied.as_ref().map(|applied| applied.installed.clone())
+        self.applied
+            .as_ref()
+            .map(|applied| applied.installed.clone())
     }
 
     /// Whether that is the last one that succeeded, whatever has been tried since.
     pub fn last_applied(&self, release: &Release) -> bool {
-        self.applied.as_ref().is_some_and(|applied| applied.inputs == Inputs::of(release))
+        self.applied
+            .as_ref()
+            .is_some_and(|applied| applied.inputs == Inputs::of(release))
     }
 
     pub(super) fn has_applied(&self, release: &Release) -> bool {
@@ -258,18 +291,28 @@ impl Ledger {
     /// A later entry for an object replaces an earlier one, except for what is known of how a Job ended.
     pub(super) fn extend(&mut self, objects: &[Object]) {
         let added: BTreeSet<_> = objects.iter().map(Object::name).collect();
-        let replaced = self.inventory.extract_if(.., |entry| added.contains(&entry.object));
-        let mut verdicts: BTreeMap<_, _> =
-            replaced.filter_map(|entry| Some((entry.object, entry.last_verdict?))).collect();
+        let replaced = self
+            .inventory
+            .extract_if(.., |entry| added.contains(&entry.object));
+        let mut verdicts: BTreeMap<_, _> = replaced
+            .filter_map(|entry| Some((entry.object, entry.last_verdict?)))
+            .collect();
         for object in objects {
-            self.inventory.push(Entry { last_verdict: verdicts.remove(object.name()), ..object.entry.clone() });
+            self.inventory.push(Entry {
+                last_verdict: verdicts.remove(object.name()),
+                ..object.entry.clone()
+            });
         }
     }
 
     /// Notes that the expiring Jobs among `objects` are about to run, so that their absence proves nothing.
     pub(super) fn expect_jobs(&mut self, objects: &[Object]) {
         for object in objects.iter().filter(|object| object.entry.expires) {
-            if let Some(entry) = self.inventory.iter_mut().find(|entry| entry.object == *object.name()) {
+            if let Some(entry) = self
+                .inventory
+                .iter_mut()
+                .find(|entry| entry.object == *object.name())
+            {
                 entry.last_verdict = Some(HealthVerdict::new(Health::Progressing, ""));
             }
         }

@@ -36,16 +36,29 @@ pub(super) fn take_up(secrets: &[Versions]) -> (Vec<Data>, Vec<Replacement>) {
     let mut results = vec![Data::new(); secrets.len()];
     let mut replacements = Vec::new();
     let mut undecided = Vec::new();
-    for (index, Versions { first, second, live }) in secrets.iter().enumerate() {
+    for (
+        index,
+        Versions {
+            first,
+            second,
+            live,
+        },
+    ) in secrets.iter().enumerate()
+    {
         let differs = |key: &String| second.get(key).is_some_and(|again| *again != first[key]);
         // The CA that signed a new certificate is also in objects that cannot keep theirs, such as a webhook's.
-        let has_new_certificate = first.iter().any(|(key, new)| differs(key) && starts(new, "-----BEGIN CERTIFICATE"));
+        let has_new_certificate = first
+            .iter()
+            .any(|(key, new)| differs(key) && starts(new, "-----BEGIN CERTIFICATE"));
         for (key, new) in first.iter().filter(|(key, _)| differs(key)) {
             if has_new_certificate && starts(new, "-----BEGIN") {
                 continue;
             }
             let old = live.get(key).filter(|old| !old.is_empty());
-            match old.filter(|_| hashes_in(new).is_empty()).and_then(|old| merge(new, &second[key], old)) {
+            match old
+                .filter(|_| hashes_in(new).is_empty())
+                .and_then(|old| merge(new, &second[key], old))
+            {
                 Some((merged, found)) => {
                     results[index].insert(key.clone(), merged);
                     replacements.extend(found);
@@ -60,7 +73,9 @@ pub(super) fn take_up(secrets: &[Versions]) -> (Vec<Data>, Vec<Replacement>) {
         if let Some(old) = old.filter(|old| has_hash_of_any(old, &replacements)) {
             results[index].insert(key.clone(), old.clone());
         } else if let Ok(text) = str::from_utf8(new) {
-            let replaced = replacements.iter().fold(text.to_owned(), |text, one| text.replace(&one.new, &one.old));
+            let replaced = replacements.iter().fold(text.to_owned(), |text, one| {
+                text.replace(&one.new, &one.old)
+            });
             if replaced != text {
                 results[index].insert(key.clone(), replaced.into_bytes());
             }
@@ -77,13 +92,21 @@ fn starts(bytes: &[u8], start: &str) -> bool {
 fn hashes_in(bytes: &[u8]) -> Vec<&str> {
     const HASH_BYTES: usize = 60;
     let text = str::from_utf8(bytes).unwrap_or_default();
-    text.match_indices("$2a$10$").filter_map(|(start, _)| text.get(start..start + HASH_BYTES)).collect()
+    text.match_indices("$2a$10$")
+        .filter_map(|(start, _)| text.get(start..start + HASH_BYTES))
+        .collect()
 }
 
 /// The hash of a password that the values set is made anew, or a new password would have no effect.
 fn has_hash_of_any(bytes: &[u8], replacements: &[Replacement]) -> bool {
-    let passwords = || replacements.iter().take(MAX_PASSWORDS_TRIED).map(|one| &one.old);
-    let is_of_any = |hash: &&str| passwords().any(|password| bcrypt::verify(password, hash).unwrap_or(false));
+    let passwords = || {
+        replacements
+            .iter()
+            .take(MAX_PASSWORDS_TRIED)
+            .map(|one| &one.old)
+    };
+    let is_of_any =
+        |hash: &&str| passwords().any(|password| bcrypt::verify(password, hash).unwrap_or(false));
     hashes_in(bytes).first().is_some_and(is_of_any)
 }
 
@@ -95,7 +118,10 @@ fn merge(first: &[u8], second: &[u8], live: &[u8]) -> Option<(Vec<u8>, Vec<Repla
     {
         return Some((merged.into_bytes(), replacements));
     }
-    let whole = texts[0].zip(texts[2]).map(|(new, old)| Replacement { new: new.to_owned(), old: old.to_owned() });
+    let whole = texts[0].zip(texts[2]).map(|(new, old)| Replacement {
+        new: new.to_owned(),
+        old: old.to_owned(),
+    });
     has_same_ends(first, second, live).then(|| (live.to_vec(), whole.into_iter().collect()))
 }
 
@@ -115,31 +141,61 @@ fn merge_lines(first: &str, second: &str, live: &str) -> Option<(String, Vec<Rep
         let before = fixed_start(line, again)?;
         let rest = &line[before.len()..];
         let after = fixed_end(rest, &again[before.len()..]);
-        let position = unused.iter().position(|old_line| old_line.starts_with(before))?;
+        let position = unused
+            .iter()
+            .position(|old_line| old_line.starts_with(before))?;
         let old_rest = &unused.remove(position)[before.len()..];
-        let old = old_rest.strip_suffix(after).or_else(|| Some(old_rest.split_once(after.chars().next()?)?.0))?;
+        let old = old_rest
+            .strip_suffix(after)
+            .or_else(|| Some(old_rest.split_once(after.chars().next()?)?.0))?;
         lines.push(format!("{before}{old}{after}"));
-        replacements.push(Replacement { new: rest[..rest.len() - after.len()].to_owned(), old: old.to_owned() });
+        replacements.push(Replacement {
+            new: rest[..rest.len() - after.len()].to_owned(),
+            old: old.to_owned(),
+        });
     }
     Some((lines.join("\n"), replacements))
 }
 
 /// Letters and digits beside the made-up text may agree by chance, and so count as part of it.
 fn fixed_start<'a>(one: &'a str, other: &str) -> Option<&'a str> {
-    let shared = one.bytes().zip(other.bytes()).take_while(|(left, right)| left == right).count();
+    let shared = one
+        .bytes()
+        .zip(other.bytes())
+        .take_while(|(left, right)| left == right)
+        .count();
     let start = one[..one.floor_char_boundary(shared)].trim_end_matches(char::is_alphanumeric);
     (start.len() >= MIN_CONTEXT_BYTES).then_some(start)
 }
 
 fn fixed_end<'a>(one: &'a str, other: &str) -> &'a str {
-    let shared = one.bytes().rev().zip(other.bytes().rev()).take_while(|(left, right)| left == right).count();
-    let end = one[one.ceil_char_boundary(one.len() - shared)..].trim_start_matches(char::is_alphanumeric);
-    if end.len() >= MIN_CONTEXT_BYTES { end } else { "" }
+    let shared = one
+        .bytes()
+        .rev()
+        .zip(other.bytes().rev())
+        .take_while(|(left, right)| left == right)
+        .count();
+    let end =
+        one[one.ceil_char_boundary(one.len() - shared)..].trim_start_matches(char::is_alphanumeric);
+    if end.len() >= MIN_CONTEXT_BYTES {
+        end
+    } else {
+        ""
+    }
 }
 
 fn has_same_ends(first: &[u8], second: &[u8], live: &[u8]) -> bool {
-    let start = first.iter().zip(second).take_while(|(one, other)| one == other).count();
-    let end = first.iter().rev().zip(second.iter().rev()).take_while(|(one, other)| one == other).count();
+    let start = first
+        .iter()
+        .zip(second)
+        .take_while(|(one, other)| one == other)
+        .count();
+    let end = first
+        .iter()
+        .rev()
+        .zip(second.iter().rev())
+        .take_while(|(one, other)| one == other)
+        .count();
     // The last few bytes of each may agree by chance.
     live.starts_with(&first[..start.saturating_sub(MIN_FIXED_BYTES)])
         && live.ends_with(&first[first.len() - end.saturating_sub(MIN_FIXED_BYTES)..])
@@ -156,15 +212,35 @@ mod tests {
     /// Each of `keys` has the template as it is now, and as it was. `PW` stands for the made-up password.
     fn result(keys: &[(&str, &str)]) -> Vec<String> {
         let data = |texts: Vec<String>| -> Data {
-            texts.into_iter().enumerate().map(|(at, text)| (at.to_string(), text.into_bytes())).collect()
+            texts
+                .into_iter()
+                .enumerate()
+                .map(|(at, text)| (at.to_string(), text.into_bytes()))
+                .collect()
         };
-        let [first, second] =
-            [FIRST, SECOND].map(|password| data(keys.iter().map(|(now, _)| now.replace("PW", password)).collect()));
-        let live = data(keys.iter().map(|(_, earlier)| earlier.replace("PW", OLD)).collect());
-        let (mut results, _) = take_up(&[Versions { first: &first, second: &second, live: &live }]);
+        let [first, second] = [FIRST, SECOND].map(|password| {
+            data(
+                keys.iter()
+                    .map(|(now, _)| now.replace("PW", password))
+                    .collect(),
+            )
+        });
+        let live = data(
+            keys.iter()
+                .map(|(_, earlier)| earlier.replace("PW", OLD))
+                .collect(),
+        );
+        let (mut results, _) = take_up(&[Versions {
+            first: &first,
+            second: &second,
+            live: &live,
+        }]);
         let mut merged = first;
         merged.append(&mut results[0]);
-        merged.into_values().map(|bytes| String::from_utf8(bytes).unwrap().replace(OLD, "OLD")).collect()
+        merged
+            .into_values()
+            .map(|bytes| String::from_utf8(bytes).unwrap().replace(OLD, "OLD"))
+            .collect()
     }
 
     #[test]
@@ -175,19 +251,35 @@ mod tests {
             (vec![("PW", "PW")], vec!["OLD".to_owned()]),
             (vec![("chosen", "PW")], vec!["chosen".to_owned()]),
             (vec![("PW", "")], vec![FIRST.to_owned()]),
-            (vec![("db://a:PW@new/db?tls=1", "db://a:PW@old/db")], vec!["db://a:OLD@new/db?tls=1".to_owned()]),
             (
-                vec![("PW", "PW"), ("postgres://another-user:PW@db", "mysql://a:PW@db")],
-                vec!["OLD".to_owned(), "postgres://another-user:OLD@db".to_owned()],
+                vec![("db://a:PW@new/db?tls=1", "db://a:PW@old/db")],
+                vec!["db://a:OLD@new/db?tls=1".to_owned()],
             ),
             (
-                vec![("# v2\nkey = PW\nhost = new\njwt = PW\n", "# v1\njwt = PW\nhost = old\nkey = PW\n")],
+                vec![
+                    ("PW", "PW"),
+                    ("postgres://another-user:PW@db", "mysql://a:PW@db"),
+                ],
+                vec![
+                    "OLD".to_owned(),
+                    "postgres://another-user:OLD@db".to_owned(),
+                ],
+            ),
+            (
+                vec![(
+                    "# v2\nkey = PW\nhost = new\njwt = PW\n",
+                    "# v1\njwt = PW\nhost = old\nkey = PW\n",
+                )],
                 vec!["# v2\nkey = OLD\nhost = new\njwt = OLD\n".to_owned()],
             ),
             (vec![(key, key)], vec![key.replace("PW", "OLD")]),
             (
                 vec![("PW", "PW"), (certificate, certificate), (key, key)],
-                vec!["OLD".to_owned(), certificate.replace("PW", FIRST), key.replace("PW", FIRST)],
+                vec![
+                    "OLD".to_owned(),
+                    certificate.replace("PW", FIRST),
+                    key.replace("PW", FIRST),
+                ],
             ),
         ] {
             assert_eq!(result(&keys), expected, "{keys:?}");
@@ -200,12 +292,22 @@ mod tests {
             let parts = bcrypt::hash_with_salt(password, 10, [salt; 16]).unwrap();
             format!("admin:{}", parts.format_for_version(bcrypt::Version::TwoA)).into_bytes()
         };
-        let data = |password: &str, hash| Data::from([("key".into(), password.into()), ("hash".into(), hash)]);
+        let data = |password: &str, hash| {
+            Data::from([("key".into(), password.into()), ("hash".into(), hash)])
+        };
         let [first, second] = [data(FIRST, hash(FIRST, 1)), data(SECOND, hash(SECOND, 2))];
         for (hashed, stays) in [(OLD, true), ("set-in-the-values", false)] {
             let live = data(OLD, hash(hashed, 3));
-            let (results, _) = take_up(&[Versions { first: &first, second: &second, live: &live }]);
-            assert_eq!(results[0].get("hash"), stays.then(|| &live["hash"]), "{hashed}");
+            let (results, _) = take_up(&[Versions {
+                first: &first,
+                second: &second,
+                live: &live,
+            }]);
+            assert_eq!(
+                results[0].get("hash"),
+                stays.then(|| &live["hash"]),
+                "{hashed}"
+            );
         }
     }
 }

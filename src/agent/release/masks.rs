@@ -30,7 +30,8 @@ pub struct Masks {
 
 /// Blanks out escapes such as `\n` and `\u0026`, which would otherwise run into the next word. Offsets stay as they are.
 fn without_escapes(text: &str) -> Cow<'_, str> {
-    static ESCAPE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\\+(u[0-9a-fA-F]{4}|[nrt])").ok());
+    static ESCAPE: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"\\+(u[0-9a-fA-F]{4}|[nrt])").ok());
     match &*ESCAPE {
         Some(escape) => escape.replace_all(text, |found: &Captures| "\\".repeat(found[0].len())),
         None => text.into(),
@@ -39,7 +40,10 @@ fn without_escapes(text: &str) -> Cow<'_, str> {
 
 /// Calls `visit` with each run of letters and digits. Quoting and escaping change none of those.
 pub(super) fn each_word(text: &str, visit: impl FnMut(&str)) {
-    without_escapes(text).split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).for_each(visit);
+    without_escapes(text)
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .for_each(visit);
 }
 
 impl Masks {
@@ -48,11 +52,18 @@ impl Masks {
     }
 
     fn all_words(&self) -> impl Iterator<Item = &String> {
-        self.words.iter().chain(&self.earlier_words).chain(&self.words_of_secret_objects)
+        self.words
+            .iter()
+            .chain(&self.earlier_words)
+            .chain(&self.words_of_secret_objects)
     }
 
     pub(super) fn add_word(&mut self, word: &str, is_in_secret_object: bool) {
-        let words = if is_in_secret_object { &mut self.words_of_secret_objects } else { &mut self.words };
+        let words = if is_in_secret_object {
+            &mut self.words_of_secret_objects
+        } else {
+            &mut self.words
+        };
         words.insert(word[..word.floor_char_boundary(MAX_WORD_BYTES)].to_owned());
     }
 
@@ -65,9 +76,15 @@ impl Masks {
     /// As much as a ledger keeps.
     pub(super) fn bounded(&self) -> Self {
         let words = BTreeSet::from_iter(self.words.iter().take(MAX_STORED_WORDS).cloned());
-        let earlier_words = self.earlier_words.iter().filter(|word| !words.contains(*word));
+        let earlier_words = self
+            .earlier_words
+            .iter()
+            .filter(|word| !words.contains(*word));
         Self {
-            earlier_words: earlier_words.take(MAX_STORED_WORDS - words.len()).cloned().collect(),
+            earlier_words: earlier_words
+                .take(MAX_STORED_WORDS - words.len())
+                .cloned()
+                .collect(),
             words,
             words_of_secret_objects: BTreeSet::new(),
             has_site_data: self.has_site_data,
@@ -88,7 +105,8 @@ impl Masks {
         let mut spans = Vec::new();
         for word in self.all_words() {
             for found in redact::occurrences(&searched, word) {
-                let is_cut_short = word.len() >= MASKED_ANYWHERE && hidden.get(found.end) == Some(&false);
+                let is_cut_short =
+                    word.len() >= MASKED_ANYWHERE && hidden.get(found.end) == Some(&false);
                 let runs_on = is_cut_short && text[found.end..].starts_with(char::is_alphanumeric);
                 if hidden[found.clone()].contains(&false) || runs_on {
                     spans.push(found);
@@ -97,8 +115,13 @@ impl Masks {
         }
         spans.extend(self.runs_of_short_words(&searched));
         for span in spans {
-            let start = text[..span.start].trim_end_matches(|c| !is_boundary(c)).len();
-            let rest = text[span.end..].split(is_boundary).next().unwrap_or_default();
+            let start = text[..span.start]
+                .trim_end_matches(|c| !is_boundary(c))
+                .len();
+            let rest = text[span.end..]
+                .split(is_boundary)
+                .next()
+                .unwrap_or_default();
             let end = span.end + rest.trim_end_matches(':').len();
             hidden[start..end].fill(true);
         }
@@ -108,7 +131,8 @@ impl Masks {
     /// password with much punctuation or in percent-encoding.
     fn runs_of_short_words(&self, text: &str) -> Vec<Range<usize>> {
         let is_short = |word: &&String| word.len() < MASKED_AS_WORD;
-        let short_words = BTreeSet::from_iter(self.all_words().filter(is_short).map(String::as_str));
+        let short_words =
+            BTreeSet::from_iter(self.all_words().filter(is_short).map(String::as_str));
         if short_words.is_empty() {
             return Vec::new();
         }
@@ -118,7 +142,11 @@ impl Masks {
             let found = Vec::from_iter(words.filter(|word| short_words.contains(word)));
             if found.iter().map(|word| word.len()).sum::<usize>() >= MASKED_AS_WORD {
                 let start = |word: &str| word.as_ptr().addr() - text.as_ptr().addr();
-                spans.extend(found.into_iter().map(|word| start(word)..start(word) + word.len()));
+                spans.extend(
+                    found
+                        .into_iter()
+                        .map(|word| start(word)..start(word) + word.len()),
+                );
             }
         }
         spans
@@ -137,10 +165,19 @@ mod tests {
             masks.add_word(word, false);
         }
         for (text, masked) in [
-            (r#"got "Tr0ub4dor\u00263x" here"#, r#"got "[redacted]" here"#),
+            (
+                r#"got "Tr0ub4dor\u00263x" here"#,
+                r#"got "[redacted]" here"#,
+            ),
             (r#"line\n7731 and 177319"#, "[redacted] and 177319"),
-            (&format!("label {long}+a/b=: too long"), "label [redacted]: too long"),
-            (r#"got "Zq7\u0026k2P\u003cx9" and %D0%BF, not x9 D0"#, r#"got "[redacted]" and [redacted], not x9 D0"#),
+            (
+                &format!("label {long}+a/b=: too long"),
+                "label [redacted]: too long",
+            ),
+            (
+                r#"got "Zq7\u0026k2P\u003cx9" and %D0%BF, not x9 D0"#,
+                r#"got "[redacted]" and [redacted], not x9 D0"#,
+            ),
             ("nothing é of it", "nothing é of it"),
         ] {
             assert_eq!(masks.apply(text), masked);

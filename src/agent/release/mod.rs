@@ -67,7 +67,7 @@ pub use prepare::Source;
 pub use preview::Earlier;
 pub use redact::Redactor;
 pub use secrets::{StateKind, StateStore, Stored};
-pub use session::{Note, AgentScope, Session, Site};
+pub use session::{AgentScope, Note, Session, Site};
 pub use survey::Survey;
 pub use uninstall::Removable;
 pub use values::calls_for_upgrade;

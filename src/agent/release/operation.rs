@@ -2,6 +2,8 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
+use towline_model::text::counted;
+use towline_model::{Propagation, health};
 
 use super::decide::Status;
 use super::hooks::Due;
@@ -10,9 +12,6 @@ use super::record::{Record, revision};
 use super::remove::Removing;
 use super::waves::Ground;
 use super::{Ledger, Result, Session, Target, Tracked};
-use towline_model::Propagation;
-use towline_model::health;
-use towline_model::text::counted;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
@@ -40,8 +39,18 @@ impl Operation {
         match self {
             Self::Install => (Status::PendingInstall, "Install", "Installing", "Installed"),
             Self::Upgrade => (Status::PendingUpgrade, "Upgrade", "Upgrading", "Upgraded"),
-            Self::TakeOver => (Status::PendingInstall, "Take-over", "TakingOver", "TookOver"),
-            Self::Rollback { .. } => (Status::PendingRollback, "Rollback", "RollingBack", "RolledBack"),
+            Self::TakeOver => (
+                Status::PendingInstall,
+                "Take-over",
+                "TakingOver",
+                "TookOver",
+            ),
+            Self::Rollback { .. } => (
+                Status::PendingRollback,
+                "Rollback",
+                "RollingBack",
+                "RolledBack",
+            ),
         }
     }
 }
@@ -65,7 +74,12 @@ impl Candidate {
 
     fn summary(&self) -> String {
         let installed = self.record.installed();
-        format!("{} {} as revision {}", installed.chart, installed.version, revision(self.record.stored()).number)
+        format!(
+            "{} {} as revision {}",
+            installed.chart,
+            installed.version,
+            revision(self.record.stored()).number
+        )
     }
 }
 
@@ -82,10 +96,16 @@ impl Session<'_> {
         } else {
             self.options.skip_upgrade_hooks
         };
-        let mut events =
-            if skips { Vec::new() } else { ["pre-", "post-"].map(|when| [when, operation.noun()].concat()).into() };
+        let mut events = if skips {
+            Vec::new()
+        } else {
+            ["pre-", "post-"]
+                .map(|when| [when, operation.noun()].concat())
+                .into()
+        };
         events.extend(
-            (self.options.run_tests && !matches!(operation, Operation::Rollback { .. })).then(|| "test".to_owned()),
+            (self.options.run_tests && !matches!(operation, Operation::Rollback { .. }))
+                .then(|| "test".to_owned()),
         );
         let objects = record.objects(self.key)?;
         self.learn_secrets(&record, &objects);
@@ -108,14 +128,19 @@ impl Session<'_> {
     ) -> Result<Deployed> {
         let (pending, word, begun, _) = candidate.operation.words();
         self.restart_clock();
-        self.records.write(&mut candidate.record, pending, &format!("{word} under way")).await?;
+        self.records
+            .write(&mut candidate.record, pending, &format!("{word} under way"))
+            .await?;
         self.event(begun, candidate.summary());
         let result = Box::pin(self.change_cluster(ledger, candidate, ground)).await;
         if let Err(error) = &result {
             let description = format!("{word} failed: {}", self.conclude(error.clone()));
             // If this write fails too, the next attempt finds the pending record and takes it up.
-            candidate.is_recorded_as_failed =
-                self.records.write(&mut candidate.record, Status::Failed, &description).await.is_ok();
+            candidate.is_recorded_as_failed = self
+                .records
+                .write(&mut candidate.record, Status::Failed, &description)
+                .await
+                .is_ok();
         }
         result
     }
@@ -127,7 +152,9 @@ impl Session<'_> {
             _ if self.options.description.is_empty() => format!("{word} complete"),
             _ => self.options.description.clone(),
         };
-        self.records.write(&mut candidate.record, Status::Deployed, &description).await?;
+        self.records
+            .write(&mut candidate.record, Status::Deployed, &description)
+            .await?;
         self.event(done, candidate.summary());
         Ok(())
     }
@@ -138,11 +165,23 @@ impl Session<'_> {
         candidate: &mut Candidate,
         ground: &Ground<'_>,
     ) -> Result<Deployed> {
-        let Candidate { operation, record, objects, hooks, .. } = candidate;
-        let all = objects.iter().chain(hooks.iter().flat_map(|hook| &hook.objects));
-        *self.definitions() = all.filter(|object| object.name().is_crd()).cloned().collect();
+        let Candidate {
+            operation,
+            record,
+            objects,
+            hooks,
+            ..
+        } = candidate;
+        let all = objects
+            .iter()
+            .chain(hooks.iter().flat_map(|hook| &hook.objects));
+        *self.definitions() = all
+            .filter(|object| object.name().is_crd())
+            .cloned()
+            .collect();
 
-        self.run_hooks(record, hooks, &format!("pre-{}", operation.noun())).await?;
+        self.run_hooks(record, hooks, &format!("pre-{}", operation.noun()))
+            .await?;
         let tracked = self.apply_waves(objects, ground).await?;
         // Before pruning, which could take away what a rollback needs.
         if self.site.seat.is_own(self.key) && *operation == Operation::Upgrade {
@@ -152,7 +191,10 @@ impl Session<'_> {
             .prune(
                 &ledger.inventory,
                 &tracked,
-                Removing { deletes_data: self.options.delete_data, ..Removing::default() },
+                Removing {
+                    deletes_data: self.options.delete_data,
+                    ..Removing::default()
+                },
             )
             .await?;
         if self.options.restart_pods && *operation == Operation::Upgrade {
@@ -164,23 +206,40 @@ impl Session<'_> {
                 // An APIService may need what a post hook makes, and Helm does not wait for one either.
                 other => health::is_built_in(other.group()) && other.kind != "APIService",
             };
-            self.await_health(&Vec::from_iter(tracked.iter().filter(is_awaited)), "").await?;
+            self.await_health(&Vec::from_iter(tracked.iter().filter(is_awaited)), "")
+                .await?;
         }
-        self.run_hooks(record, hooks, &format!("post-{}", operation.noun())).await?;
+        self.run_hooks(record, hooks, &format!("post-{}", operation.noun()))
+            .await?;
         self.run_hooks(record, hooks, "test").await?;
         Ok(Deployed { tracked, kept })
     }
 
     async fn restart_pods(&self, objects: &[Object]) -> Result<()> {
         let mut count = 0;
-        for object in objects.iter().filter(|object| object.name().group() == "apps") {
+        for object in objects
+            .iter()
+            .filter(|object| object.name().group() == "apps")
+        {
             let name = object.name();
-            let Some(selector) = health::pod_selector("apps", &name.kind, &object.value()) else { continue };
+            let Some(selector) = health::pod_selector("apps", &name.kind, &object.value()) else {
+                continue;
+            };
             let pod = |pod: &str| Target::of::<Pod>(Some(&name.namespace), pod);
-            let pods = self.api.list(&pod(""), &ListParams::default().labels(&selector.to_string())).await?;
+            let pods = self
+                .api
+                .list(
+                    &pod(""),
+                    &ListParams::default().labels(&selector.to_string()),
+                )
+                .await?;
             for live in pods["items"].as_array().map_or(&[][..], Vec::as_slice) {
                 self.api
-                    .delete(&pod(live["metadata"]["name"].as_str().unwrap_or_default()), live, Propagation::Background)
+                    .delete(
+                        &pod(live["metadata"]["name"].as_str().unwrap_or_default()),
+                        live,
+                        Propagation::Background,
+                    )
                     .await?;
                 count += 1;
             }

@@ -9,21 +9,37 @@ use serde_json::Value;
 
 /// `invalid_fields` are those that the API server refused. Only around them does anything of the live object go.
 pub fn overlay(live: &Value, wanted: &Value, invalid_fields: &[String]) -> Value {
-    let conflicts =
-        Vec::from_iter(invalid_fields.iter().map(|field| surroundings(field)).filter(|path| !path.is_empty()));
+    let conflicts = Vec::from_iter(
+        invalid_fields
+            .iter()
+            .map(|field| surroundings(field))
+            .filter(|path| !path.is_empty()),
+    );
     merged(live, wanted, "", &conflicts)
 }
 
 /// The path of the map or list item that holds `field`, without indices.
 fn surroundings(field: &str) -> String {
-    let holder = if field.ends_with(']') { field } else { field.rsplit_once('.').map_or("", |(parent, _)| parent) };
-    let steps = holder.split('[').map(|part| part.split_once(']').map_or(part, |(_, rest)| rest));
+    let holder = if field.ends_with(']') {
+        field
+    } else {
+        field.rsplit_once('.').map_or("", |(parent, _)| parent)
+    };
+    let steps = holder
+        .split('[')
+        .map(|part| part.split_once(']').map_or(part, |(_, rest)| rest));
     let path = String::from_iter(steps);
-    if path.is_empty() || path.starts_with("metadata") { String::new() } else { format!(".{path}.") }
+    if path.is_empty() || path.starts_with("metadata") {
+        String::new()
+    } else {
+        format!(".{path}.")
+    }
 }
 
 fn merged(live: &Value, wanted: &Value, path: &str, conflicts: &[String]) -> Value {
-    let is_in_conflict = conflicts.iter().any(|conflict| format!("{path}.").starts_with(conflict));
+    let is_in_conflict = conflicts
+        .iter()
+        .any(|conflict| format!("{path}.").starts_with(conflict));
     match (live, wanted) {
         (_, Value::Null) => live.clone(),
         (Value::Object(theirs), Value::Object(ours)) => {
@@ -37,16 +53,28 @@ fn merged(live: &Value, wanted: &Value, path: &str, conflicts: &[String]) -> Val
                 // An autoscaler's number is left out of what is wanted, and conflicts with nothing.
                 result.retain(|key, _| ours.contains_key(key) || key == "replicas");
             }
-            for (key, value) in
-                ours.iter().filter(|(key, value)| !value.is_null() && (!path.is_empty() || *key != "status"))
+            for (key, value) in ours
+                .iter()
+                .filter(|(key, value)| !value.is_null() && (!path.is_empty() || *key != "status"))
             {
-                result.insert(key.clone(), merged(&live[key], value, &format!("{path}.{key}"), conflicts));
+                result.insert(
+                    key.clone(),
+                    merged(&live[key], value, &format!("{path}.{key}"), conflicts),
+                );
             }
             result.into()
         }
-        (Value::Array(theirs), Value::Array(ours)) if has_unique_names(theirs) && has_unique_names(ours) => {
-            let namesake = |items: &[Value], item: &Value| items.iter().position(|other| other["name"] == item["name"]);
-            let missing = Vec::from_iter(ours.iter().filter(|item| namesake(theirs, item).is_none()).cloned());
+        (Value::Array(theirs), Value::Array(ours))
+            if has_unique_names(theirs) && has_unique_names(ours) =>
+        {
+            let namesake = |items: &[Value], item: &Value| {
+                items.iter().position(|other| other["name"] == item["name"])
+            };
+            let missing = Vec::from_iter(
+                ours.iter()
+                    .filter(|item| namesake(theirs, item).is_none())
+                    .cloned(),
+            );
             let keeps_others = !is_in_conflict || missing.is_empty();
             let present = theirs.iter().filter_map(|item| match namesake(ours, item) {
                 Some(at) => Some(merged(item, &ours[at], path, conflicts)),
@@ -54,9 +82,11 @@ fn merged(live: &Value, wanted: &Value, path: &str, conflicts: &[String]) -> Val
             });
             present.chain(missing).collect()
         }
-        (Value::Array(theirs), Value::Array(ours)) if theirs.len() == ours.len() => {
-            theirs.iter().zip(ours).map(|(live, wanted)| merged(live, wanted, path, conflicts)).collect()
-        }
+        (Value::Array(theirs), Value::Array(ours)) if theirs.len() == ours.len() => theirs
+            .iter()
+            .zip(ours)
+            .map(|(live, wanted)| merged(live, wanted, path, conflicts))
+            .collect(),
         _ => wanted.clone(),
     }
 }
@@ -99,7 +129,11 @@ fn what_an_edit_brought_goes_and_all_else_stays() {
             json!({"replicas": 5, "strategy": {"type": "Recreate"}}),
         ),
     ] {
-        let result = overlay(&json!({"spec": live}), &json!({"spec": wanted}), &[invalid.to_owned()]);
+        let result = overlay(
+            &json!({"spec": live}),
+            &json!({"spec": wanted}),
+            &[invalid.to_owned()],
+        );
         assert_eq!(result["spec"], expected, "{case}");
     }
 }

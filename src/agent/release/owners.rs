@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 use tokio::time::Instant;
+use towline_model::ReleaseKey;
 
 use super::{ObjectRef, Result, Session, Site, Target};
-use towline_model::ReleaseKey;
 
 /// An object in the cluster. `live` has at least its metadata.
 #[derive(Clone)]
@@ -26,7 +26,9 @@ impl Found {
 }
 
 fn references(live: &Value) -> &[Value] {
-    live["metadata"]["ownerReferences"].as_array().map_or(&[], Vec::as_slice)
+    live["metadata"]["ownerReferences"]
+        .as_array()
+        .map_or(&[], Vec::as_slice)
 }
 
 pub(super) struct Owners<'a> {
@@ -65,7 +67,11 @@ impl<'a> Owners<'a> {
     }
 
     /// The same, by way of one of its references.
-    pub async fn root_through(&mut self, reference: &Value, dependent: &Target) -> Result<Option<String>> {
+    pub async fn root_through(
+        &mut self,
+        reference: &Value,
+        dependent: &Target,
+    ) -> Result<Option<String>> {
         let mut pending = vec![reference.clone()];
         let mut seen = BTreeSet::new();
         while let Some(reference) = pending.pop() {
@@ -87,11 +93,18 @@ impl<'a> Owners<'a> {
     }
 
     async fn read_references(&self, reference: &Value, dependent: &Target) -> Result<Vec<Value>> {
-        let metadata = serde_json::json!({"name": reference["name"], "namespace": dependent.namespace});
-        let named =
-            serde_json::json!({"apiVersion": reference["apiVersion"], "kind": reference["kind"], "metadata": metadata});
-        let Ok(owner) = ObjectRef::of(&named, &self.key.namespace) else { return Ok(Vec::new()) };
-        let Some(target) = self.site.discovery.find_in_any_version(&owner, self.since).await? else {
+        let metadata =
+            serde_json::json!({"name": reference["name"], "namespace": dependent.namespace});
+        let named = serde_json::json!({"apiVersion": reference["apiVersion"], "kind": reference["kind"], "metadata": metadata});
+        let Ok(owner) = ObjectRef::of(&named, &self.key.namespace) else {
+            return Ok(Vec::new());
+        };
+        let Some(target) = self
+            .site
+            .discovery
+            .find_in_any_version(&owner, self.since)
+            .await?
+        else {
             return Ok(Vec::new());
         };
         match self.site.api.get_metadata(&target).await {

@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::Instant;
+use towline_model::patch::apply_patches;
+use towline_model::{Release, ValuesReuse};
+use towline_render::chart::{self, Chart, RenderRequest, Rendered, Renderer};
 
 use super::decide::{self, Status, Step, next_step};
 use super::ledger::{Entry, Inputs, Intent};
@@ -17,9 +20,6 @@ use super::record::{Record, Records, Slot, compute, revision};
 use super::session::in_parallel;
 use super::survey::History;
 use super::{Error, Ledger, ObjectRef, Result, Session, Stored, fields, values};
-use towline_model::patch::apply_patches;
-use towline_model::{Release, ValuesReuse};
-use towline_render::chart::{self, Chart, RenderRequest, Rendered, Renderer};
 
 /// A history that is older is listed again.
 const HISTORY_LIFETIME: Duration = Duration::from_secs(5);
@@ -72,17 +72,37 @@ pub(super) struct Definitions {
 }
 
 impl Session<'_> {
-    pub(super) async fn place(&self, ledger: &Ledger, release: &Release, history: History) -> Result<Place> {
-        let mut older =
-            if history.listed.elapsed() < HISTORY_LIFETIME { history } else { self.history().await? }.records;
+    pub(super) async fn place(
+        &self,
+        ledger: &Ledger,
+        release: &Release,
+        history: History,
+    ) -> Result<Place> {
+        let mut older = if history.listed.elapsed() < HISTORY_LIFETIME {
+            history
+        } else {
+            self.history().await?
+        }
+        .records;
         if let Some(latest) = older.last_mut() {
             self.call_off_uninstall(ledger, latest).await?;
         }
         let mut revisions: Vec<_> = older.iter().map(revision).collect();
-        let undone = ledger.undone.filter(|undone| undone.inputs == Inputs::of(release));
-        let is_rewound = undone.is_some_and(|undone| decide::rewind(&mut revisions, undone.target, undone.rollback));
-        let Step::Deploy { revision, base, abandoned } = next_step(&revisions, false) else {
-            return Err(Error::new("cannot start", "a Helm command has just begun to work on this release"));
+        let undone = ledger
+            .undone
+            .filter(|undone| undone.inputs == Inputs::of(release));
+        let is_rewound = undone
+            .is_some_and(|undone| decide::rewind(&mut revisions, undone.target, undone.rollback));
+        let Step::Deploy {
+            revision,
+            base,
+            abandoned,
+        } = next_step(&revisions, false)
+        else {
+            return Err(Error::new(
+                "cannot start",
+                "a Helm command has just begun to work on this release",
+            ));
         };
         let abandoned = older.split_off(older.len() - abandoned);
         let last = revisions[..older.len()].last();
@@ -97,22 +117,39 @@ impl Session<'_> {
                 remedy,
             ));
         }
-        let unfinished =
-            last.is_some_and(|last| !last.ours && (last.status == Status::Failed || last.status.is_under_way()));
+        let unfinished = last.is_some_and(|last| {
+            !last.ours && (last.status == Status::Failed || last.status.is_under_way())
+        });
         let strays = match older.last().filter(|_| unfinished) {
-            Some(stored) => self.records.read(stored).await?.objects(self.key).unwrap_or_default(),
+            Some(stored) => self
+                .records
+                .read(stored)
+                .await?
+                .objects(self.key)
+                .unwrap_or_default(),
             None => Vec::new(),
         };
         let base = match base {
             Some(index) => Some(self.records.read(&older[index]).await?),
             None => None,
         };
-        let running = base.as_ref().map_or(Ok(Vec::new()), |base| base.objects(self.key))?;
+        let running = base
+            .as_ref()
+            .map_or(Ok(Vec::new()), |base| base.objects(self.key))?;
         if let Some(base) = &base {
             self.learn_secrets(base, &running);
         }
         let lost_records = base.is_none() && ledger.was_running && ledger.intent.is_some();
-        Ok(Place { revision, base, running, strays, is_rewound, abandoned, older, lost_records })
+        Ok(Place {
+            revision,
+            base,
+            running,
+            strays,
+            is_rewound,
+            abandoned,
+            older,
+            lost_records,
+        })
     }
 
     /// If its delete hooks have not cleaned up yet, the release is upgraded, and otherwise installed anew.
@@ -121,13 +158,20 @@ impl Session<'_> {
         if latest.status != Status::Uninstalling || latest.is_someone_elses_operation() {
             return Ok(());
         }
-        let ran = ledger.installed().is_some_and(|installed| installed.revision == latest.number);
+        let ran = ledger
+            .installed()
+            .is_some_and(|installed| installed.revision == latest.number);
         let status = match ledger.intent {
-            Some(Intent::Uninstall { pre_delete_done: false, .. }) if ran => Status::Deployed,
+            Some(Intent::Uninstall {
+                pre_delete_done: false,
+                ..
+            }) if ran => Status::Deployed,
             _ => Status::Uninstalled,
         };
         let mut record = self.records.read(stored).await?;
-        self.records.write(&mut record, status, "Deletion was called off").await?;
+        self.records
+            .write(&mut record, status, "Deletion was called off")
+            .await?;
         *stored = record.stored().clone();
         Ok(())
     }
@@ -166,10 +210,15 @@ impl Session<'_> {
         let wanted = values::of(release)?;
         let inputs = self.render_inputs(place, since).await?;
         let values = self.values_to_render(release, place)?;
-        let request = RenderRequest { inputs: &inputs, archive: source.archive, values: &values };
+        let request = RenderRequest {
+            inputs: &inputs,
+            archive: source.archive,
+            values: &values,
+        };
         let mut outcome = self.run_renderer(source.renderer, request).await;
         if let Ok(rendered) = &mut outcome {
-            Box::pin(self.reuse_generated_secrets(rendered, place, source.renderer, request)).await?;
+            Box::pin(self.reuse_generated_secrets(rendered, place, source.renderer, request))
+                .await?;
         }
         if self.has_read_secrets(release) {
             Box::pin(self.learn_derived_secrets(release, source, place, outcome.as_ref())).await?;
@@ -183,7 +232,8 @@ impl Session<'_> {
                 self.options.skip_hook_patches,
             )
         };
-        compute(8 * source.archive.len(), patch).map_err(|error| Error::new("cannot apply the patches", error))?;
+        compute(8 * source.archive.len(), patch)
+            .map_err(|error| Error::new("cannot apply the patches", error))?;
 
         let operation = match base {
             Some(_) => Operation::Upgrade,
@@ -196,15 +246,31 @@ impl Session<'_> {
             .map(Object::unowned)
             .collect();
         let record = compute(8 * source.archive.len(), || {
-            let chart = Chart::load(source.archive).map_err(|error| Error::new("cannot load the chart", error))?;
-            Record::draft(&chart, values::to_record(&wanted, base, self.options.reuse), rendered, self.slot(place))
+            let chart = Chart::load(source.archive)
+                .map_err(|error| Error::new("cannot load the chart", error))?;
+            Record::draft(
+                &chart,
+                values::to_record(&wanted, base, self.options.reuse),
+                rendered,
+                self.slot(place),
+            )
         })?;
         let mut candidate = self.candidate(record, operation)?;
         candidate.is_rendered = true;
-        Ok((candidate, Definitions { objects, cluster: inputs.cluster }))
+        Ok((
+            candidate,
+            Definitions {
+                objects,
+                cluster: inputs.cluster,
+            },
+        ))
     }
 
-    pub(super) async fn render_inputs(&self, place: &Place, since: Instant) -> Result<chart::Inputs> {
+    pub(super) async fn render_inputs(
+        &self,
+        place: &Place,
+        since: Instant,
+    ) -> Result<chart::Inputs> {
         Ok(chart::Inputs {
             name: self.key.name.to_string(),
             namespace: self.key.namespace.to_string(),
@@ -216,19 +282,38 @@ impl Session<'_> {
         })
     }
 
-    pub(super) fn values_to_render<'r>(&self, release: &'r Release, place: &Place) -> Result<Cow<'r, str>> {
+    pub(super) fn values_to_render<'r>(
+        &self,
+        release: &'r Release,
+        place: &Place,
+    ) -> Result<Cow<'r, str>> {
         if self.options.reuse == ValuesReuse::Nothing {
             return Ok(release.values.expose().into());
         }
-        let reused = values::to_render(&values::of(release)?, place.base.as_ref(), self.options.reuse);
+        let reused = values::to_render(
+            &values::of(release)?,
+            place.base.as_ref(),
+            self.options.reuse,
+        );
         Ok(reused.map_or(release.values.expose().into(), Cow::Owned))
     }
 
-    pub(super) async fn run_renderer(&self, renderer: &Renderer, request: RenderRequest<'_>) -> Result<Rendered> {
+    pub(super) async fn run_renderer(
+        &self,
+        renderer: &Renderer,
+        request: RenderRequest<'_>,
+    ) -> Result<Rendered> {
         let lookup = |query| async move {
-            let found = self.lookup(query).await.map_err(|error| error.to_string())?;
+            let found = self
+                .lookup(query)
+                .await
+                .map_err(|error| error.to_string())?;
             // The chart may quote what it found, in a `fail` or in an object that is refused.
-            let objects = found["items"].as_array().into_iter().flatten().chain([&found]);
+            let objects = found["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain([&found]);
             for secret in objects.filter(|object| object["kind"] == "Secret") {
                 self.redactor().add_secret(secret);
                 self.has_looked_up_secret.store(true, Relaxed);
@@ -251,28 +336,49 @@ impl Session<'_> {
             Box::pin(self.check_own(&place.running, &candidate.objects)).await?;
         }
         let running: BTreeSet<_> = place.running.iter().map(Object::name).collect();
-        let takes = if place.base.is_some() { self.options.take_on_upgrade } else { self.options.take_on_install };
-        let hooks = candidate.hooks.iter().flat_map(|hook| &hook.objects).map(Object::name);
-        let hooks: BTreeSet<_> = hooks.chain(ledger.hook_objects.iter().map(|hook| &hook.object)).collect();
+        let takes = if place.base.is_some() {
+            self.options.take_on_upgrade
+        } else {
+            self.options.take_on_install
+        };
+        let hooks = candidate
+            .hooks
+            .iter()
+            .flat_map(|hook| &hook.objects)
+            .map(Object::name);
+        let hooks: BTreeSet<_> = hooks
+            .chain(ledger.hook_objects.iter().map(|hook| &hook.object))
+            .collect();
         let exists = async |entry: &Entry| {
             let object = &entry.object;
             self.check_served(object).await?;
-            Ok((running.contains(object) || self.check_owner(entry, takes, hooks.contains(object)).await?)
+            Ok((running.contains(object)
+                || self
+                    .check_owner(entry, takes, hooks.contains(object))
+                    .await?)
                 .then(|| object.clone()))
         };
-        let checks = candidate.objects.iter().map(|object| exists(&object.entry)).collect();
+        let checks = candidate
+            .objects
+            .iter()
+            .map(|object| exists(&object.entry))
+            .collect();
         Ok(in_parallel(checks).await?.into_iter().flatten().collect())
     }
 
     /// Whether one of the objects that exist is this release's, and would have gone with an uninstall.
-    pub(super) async fn is_running(&self, candidate: &Candidate, existing: &BTreeSet<ObjectRef>) -> Result<bool> {
-        let telling =
-            |object: &&Object| existing.contains(object.name()) && !object.entry.keep && !object.name().holds_data();
+    pub(super) async fn is_running(
+        &self,
+        candidate: &Candidate,
+        existing: &BTreeSet<ObjectRef>,
+    ) -> Result<bool> {
+        let telling = |object: &&Object| {
+            existing.contains(object.name()) && !object.entry.keep && !object.name().holds_data()
+        };
         for object in candidate.objects.iter().filter(telling) {
-            let live = self
-                .find_live(object.name())
-                .await?
-                .filter(|(_, live)| !is_being_deleted(live) && !is_marked_keep(live) && !is_kept_with_data(live));
+            let live = self.find_live(object.name()).await?.filter(|(_, live)| {
+                !is_being_deleted(live) && !is_marked_keep(live) && !is_kept_with_data(live)
+            });
             if live.and_then(|(_, live)| owner(&live)).as_ref() == Some(self.key) {
                 return Ok(true);
             }
@@ -283,21 +389,32 @@ impl Session<'_> {
     /// Whether it exists.
     async fn check_owner(&self, entry: &Entry, takes: bool, is_also_hook: bool) -> Result<bool> {
         let (object, seat) = (&entry.object, &self.site.seat);
-        let Some((target, live)) = self.find_live(object).await? else { return Ok(false) };
+        let Some((target, live)) = self.find_live(object).await? else {
+            return Ok(false);
+        };
         let why = match owner(&live) {
             _ if takes => return Ok(true),
             // Between profiles, the hub has decided.
             owner
-                if seat.holds_resources(self.key) && owner.as_ref().is_none_or(|owner| seat.holds_resources(owner)) =>
+                if seat.holds_resources(self.key)
+                    && owner
+                        .as_ref()
+                        .is_none_or(|owner| seat.holds_resources(owner)) =>
             {
                 return Ok(true);
             }
             Some(owner) if owner == *self.key => return Ok(true),
             Some(owner) => {
-                let history = Records::new(&self.site.api, &owner.namespace).history(&owner).await?;
+                let history = Records::new(&self.site.api, &owner.namespace)
+                    .history(&owner)
+                    .await?;
                 // Uninstalling kept it, where Helm would have deleted it.
-                if (object.holds_data() || is_kept_with_data(&live) || seat.holds_resources(self.key))
-                    && history.last().is_none_or(|last| revision(last).status == Status::Uninstalled)
+                if (object.holds_data()
+                    || is_kept_with_data(&live)
+                    || seat.holds_resources(self.key))
+                    && history
+                        .last()
+                        .is_none_or(|last| revision(last).status == Status::Uninstalled)
                 {
                     return Ok(true);
                 }
@@ -320,6 +437,9 @@ impl Session<'_> {
 
 /// Kubernetes' controller can write to an aggregated ClusterRole just after it was deleted, and so leave a bare one.
 fn is_written_back(live: &Value) -> bool {
-    ["labels", "annotations"].iter().all(|map| live["metadata"][map].is_null())
-        && fields::managers(live).all(|entry| entry["manager"] == "clusterrole-aggregation-controller")
+    ["labels", "annotations"]
+        .iter()
+        .all(|map| live["metadata"][map].is_null())
+        && fields::managers(live)
+            .all(|entry| entry["manager"] == "clusterrole-aggregation-controller")
 }

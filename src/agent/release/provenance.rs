@@ -8,15 +8,15 @@ use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::Value;
+use towline_model::{Release, Sensitive, ValuesReuse};
+use towline_render::chart::{Chart, RenderRequest, Rendered};
+use towline_render::yaml;
 
 use super::masks::each_word;
 use super::prepare::Place;
 use super::record::compute;
 use super::redact::MASKED_AS_WORD;
 use super::{Error, Ledger, Masks, Result, Session, Source, decide, decoy, record};
-use towline_model::{Release, ValuesReuse, Sensitive};
-use towline_render::chart::{Chart, RenderRequest, Rendered};
-use towline_render::yaml;
 
 /// What a chart makes of a release without knowing its secrets.
 pub(super) struct DecoyRender {
@@ -47,7 +47,9 @@ impl PublicWords {
     }
 
     fn add_chart(&mut self, archive: &[u8]) {
-        let Ok(chart) = Chart::load(archive) else { return };
+        let Ok(chart) = Chart::load(archive) else {
+            return;
+        };
         for (path, bytes) in chart.all_files() {
             self.add(path);
             self.add(&String::from_utf8_lossy(bytes));
@@ -70,12 +72,18 @@ impl Session<'_> {
 
     /// Whether a Secret may have gone into a render of `release` that has been made.
     pub(super) fn has_read_secrets(&self, release: &Release) -> bool {
-        release.has_secrets() || self.has_looked_up_secret.load(Relaxed) || !self.masks_of_reused_values().is_empty()
+        release.has_secrets()
+            || self.has_looked_up_secret.load(Relaxed)
+            || !self.masks_of_reused_values().is_empty()
     }
 
     /// Values that an upgrade takes over from the last revision may be from a Secret that the profile no longer names.
     fn masks_of_reused_values(&self) -> Masks {
-        if self.options.reuse == ValuesReuse::Nothing { Masks::default() } else { self.redactor().masks().bounded() }
+        if self.options.reuse == ValuesReuse::Nothing {
+            Masks::default()
+        } else {
+            self.redactor().masks().bounded()
+        }
     }
 
     pub(super) async fn render_decoy(
@@ -84,13 +92,25 @@ impl Session<'_> {
         source: &Source<'_>,
         place: &Place,
     ) -> Result<DecoyRender> {
-        let is_public =
-            |text: &&str| ["true", "false", self.key.name.as_str(), self.key.namespace.as_str()].contains(text);
-        let secrets = release.secrets.iter().flat_map(Sensitive::expose).map(String::as_str);
+        let is_public = |text: &&str| {
+            [
+                "true",
+                "false",
+                self.key.name.as_str(),
+                self.key.namespace.as_str(),
+            ]
+            .contains(text)
+        };
+        let secrets = release
+            .secrets
+            .iter()
+            .flat_map(Sensitive::expose)
+            .map(String::as_str);
         let secrets = Vec::from_iter(secrets.filter(|text| !is_public(text)));
         let real = self.values_to_render(release, place)?;
         let parsed = yaml::parse_mapping(&real, &mut yaml::Budget::default());
-        let mut values = Value::from(parsed.map_err(|error| Error::new("cannot read the values", error))?);
+        let mut values =
+            Value::from(parsed.map_err(|error| Error::new("cannot read the values", error))?);
         if !release.site_values.is_empty() {
             let mut known = PublicWords::default();
             compute(8 * source.archive.len(), || known.add_chart(source.archive));
@@ -100,15 +120,31 @@ impl Session<'_> {
         let values = yaml::to_flow(&values);
 
         let lookup = |query| async move {
-            let mut found = self.lookup(query).await.map_err(|error| error.to_string())?;
+            let mut found = self
+                .lookup(query)
+                .await
+                .map_err(|error| error.to_string())?;
             decoy::replace_secret_data(&mut found);
             Ok(found)
         };
         let inputs = self.render_inputs(place, self.since).await?;
-        let request = RenderRequest { inputs: &inputs, archive: source.archive, values: &values };
-        let outcome = Box::pin(source.renderer.render_as(&self.options.service_account, request, lookup)).await;
+        let request = RenderRequest {
+            inputs: &inputs,
+            archive: source.archive,
+            values: &values,
+        };
+        let outcome = Box::pin(source.renderer.render_as(
+            &self.options.service_account,
+            request,
+            lookup,
+        ))
+        .await;
         let decoys = secrets.into_iter().map(decoy::stand_in).collect();
-        Ok(DecoyRender { outcome: outcome.map_err(|error| error.0), values, decoys })
+        Ok(DecoyRender {
+            outcome: outcome.map_err(|error| error.0),
+            values,
+            decoys,
+        })
     }
 
     /// Teaches the redactor what in `real` is secret.
@@ -132,10 +168,13 @@ impl Session<'_> {
             let mut redactor = self.redactor();
             let masks = redactor.masks_mut();
             match real {
-                Ok(rendered) => rendered.texts().for_each(|text| add_secret_words(masks, &text, &public)),
+                Ok(rendered) => rendered
+                    .texts()
+                    .for_each(|text| add_secret_words(masks, &text, &public)),
                 Err(error) => each_word(&error.cause, |word| {
                     // The renderer's own line numbers are in no chart.
-                    let is_position = word.len() < MASKED_AS_WORD && word.bytes().all(|byte| byte.is_ascii_digit());
+                    let is_position = word.len() < MASKED_AS_WORD
+                        && word.bytes().all(|byte| byte.is_ascii_digit());
                     if !is_position && !public.0.contains(word) {
                         masks.add_word(word, false);
                     }
@@ -148,7 +187,10 @@ impl Session<'_> {
     /// The names that the hub shows anyway.
     pub(super) fn public_names(&self, release: &Release) -> PublicWords {
         let mut public = PublicWords::default();
-        public.add(&format!("{} {} {}", self.key, release.chart.name, release.chart.version));
+        public.add(&format!(
+            "{} {} {}",
+            self.key, release.chart.name, release.chart.version
+        ));
         release.resources().keys().for_each(|id| public.add(id));
         public
     }
@@ -158,21 +200,31 @@ impl Session<'_> {
         let finding = async {
             let history = self.history().await?.records;
             let revisions = Vec::from_iter(history.iter().map(record::revision));
-            let Some(running) = decide::base(&revisions) else { return Ok(()) };
+            let Some(running) = decide::base(&revisions) else {
+                return Ok(());
+            };
             let record = self.records.read(&history[running]).await?;
-            let real =
-                Rendered { manifest: record.manifest().to_owned(), hooks: record.hooks(), ..Rendered::default() };
+            let real = Rendered {
+                manifest: record.manifest().to_owned(),
+                hooks: record.hooks(),
+                ..Rendered::default()
+            };
             let place = Place::after(revisions[running].number, Some(record), Vec::new());
-            self.learn_derived_secrets(release, &source, &place, Ok(&real)).await
+            self.learn_derived_secrets(release, &source, &place, Ok(&real))
+                .await
         };
-        Box::pin(finding).await.map_err(|error| self.conclude(error))?;
+        Box::pin(finding)
+            .await
+            .map_err(|error| self.conclude(error))?;
         Ok(self.redactor().masks().bounded())
     }
 }
 
 fn add_secret_words(masks: &mut Masks, manifest: &str, public: &PublicWords) {
     for document in manifest.split("\n---\n") {
-        let is_secret = document.lines().any(|line| line.trim_end() == "kind: Secret");
+        let is_secret = document
+            .lines()
+            .any(|line| line.trim_end() == "kind: Secret");
         each_word(document, |word| {
             if !public.0.contains(word) {
                 masks.add_word(word, is_secret);

@@ -3,17 +3,19 @@
 use std::io::{BufWriter, IntoInnerError, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
+use towline_model::{Digest, InstalledRevision, Labels, Namespace, ReleaseKey};
+use towline_render::chart::{Chart, Document, Hook, Rendered};
 
 use super::decide::{Revision, Status};
 use super::managers::FLEET_BUNDLE;
 use super::object::Object;
 use super::secrets::Secrets;
 use super::{ApiServer, Error, Result, Stored};
-use towline_model::{Digest, InstalledRevision, Labels, Namespace, ReleaseKey};
-use towline_render::chart::{Chart, Document, Hook, Rendered};
 
 /// A Secret holds 1 MiB. The rest is room for the statuses and times that later writes add.
 const MAX_ENCODED_BYTES: usize = (1 << 20) - (8 << 10);
@@ -43,17 +45,33 @@ pub struct Slot<'a> {
 
 /// Runs `work` where it holds up no other task, unless its input is too small to matter.
 pub fn compute<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-    if bytes < 64 << 10 { work() } else { tokio::task::block_in_place(work) }
+    if bytes < 64 << 10 {
+        work()
+    } else {
+        tokio::task::block_in_place(work)
+    }
 }
 
 impl Record {
-    fn in_slot(mut json: Value, Slot { key, revision, base, replaces, labels }: Slot) -> Self {
+    fn in_slot(
+        mut json: Value,
+        Slot {
+            key,
+            revision,
+            base,
+            replaces,
+            labels,
+        }: Slot,
+    ) -> Self {
         let now = json!(Timestamp::now());
         let first_deployed = base.map_or(&now, |base| &base.json["info"]["first_deployed"]);
         json["info"] = json!({"first_deployed": first_deployed, "last_deployed": now, "notes": json["info"]["notes"].as_str().unwrap_or_default()});
         (json["version"], json["apply_method"]) = (revision.into(), "ssa".into());
-        let mut stored = replaces.unwrap_or_else(|| Stored::named(format!("{}{revision}", name_prefix(key))));
-        stored.labels = base.map(|base| base.stored.labels.clone()).unwrap_or_default();
+        let mut stored =
+            replaces.unwrap_or_else(|| Stored::named(format!("{}{revision}", name_prefix(key))));
+        stored.labels = base
+            .map(|base| base.stored.labels.clone())
+            .unwrap_or_default();
         stored.labels.extend(labels.clone());
         stored.set_label("name", &key.name);
         stored.set_label("owner", "helm");
@@ -63,7 +81,12 @@ impl Record {
     }
 
     /// Fails if it cannot fit a Secret, even without the chart's files.
-    pub fn draft(chart: &Chart, values: Map<String, Value>, rendered: Rendered, slot: Slot) -> Result<Self> {
+    pub fn draft(
+        chart: &Chart,
+        values: Map<String, Value>,
+        rendered: Rendered,
+        slot: Slot,
+    ) -> Result<Self> {
         let file = |(path, bytes): &(String, _)| json!({"name": path, "data": BASE64_STANDARD.encode(bytes)});
         let mut json = json!({
             "name": slot.key.name,
@@ -82,7 +105,9 @@ impl Record {
             return Ok(record);
         }
         // Helm works without the files.
-        ["templates", "files", "schema"].into_iter().for_each(|key| record.json["chart"][key] = Value::Null);
+        ["templates", "files", "schema"]
+            .into_iter()
+            .for_each(|key| record.json["chart"][key] = Value::Null);
         match record.encode()?.len() {
             ..=MAX_ENCODED_BYTES => Ok(record),
             bare => Err(Error::new(
@@ -105,9 +130,14 @@ impl Record {
 
     pub fn encode(&self) -> Result<String> {
         let compress = || {
-            let mut gzip = BufWriter::with_capacity(32 << 10, GzEncoder::new(Vec::new(), Compression::default()));
+            let mut gzip = BufWriter::with_capacity(
+                32 << 10,
+                GzEncoder::new(Vec::new(), Compression::default()),
+            );
             serde_json::to_writer(&mut gzip, &self.json)?;
-            gzip.into_inner().map_err(IntoInnerError::into_error)?.finish()
+            gzip.into_inner()
+                .map_err(IntoInnerError::into_error)?
+                .finish()
         };
         let bytes = compute(self.manifest().len(), compress)
             .map_err(|error| Error::new("cannot encode the release record", error))?;
@@ -125,7 +155,10 @@ impl Record {
             }
             serde_json::from_slice::<Value>(&bytes).ok()
         });
-        Some(Self { stored, json: json.filter(|json| json["info"].is_object())? })
+        Some(Self {
+            stored,
+            json: json.filter(|json| json["info"].is_object())?,
+        })
     }
 
     /// Helm selects by label and then trusts the JSON, so both get the status.
@@ -135,9 +168,11 @@ impl Record {
             self.json["info"]["description"] = description.into();
         }
         self.stored.set_label("status", status.as_str());
-        self.stored.set_label("modifiedAt", Timestamp::now().as_second());
+        self.stored
+            .set_label("modifiedAt", Timestamp::now().as_second());
         if status.is_under_way() {
-            self.stored.set_label(AUTHOR_LABEL, self.installed().revision);
+            self.stored
+                .set_label(AUTHOR_LABEL, self.installed().revision);
         }
         if status == Status::Uninstalling {
             self.stored.set_label(UNINSTALL_LABEL, true);
@@ -168,7 +203,9 @@ impl Record {
         let chart = &self.json["chart"];
         let mut text = format!("{}\n{}", chart["metadata"], chart["values"]);
         for template in chart["templates"].as_array().into_iter().flatten() {
-            let bytes = BASE64_STANDARD.decode(template["data"].as_str().unwrap_or_default()).unwrap_or_default();
+            let bytes = BASE64_STANDARD
+                .decode(template["data"].as_str().unwrap_or_default())
+                .unwrap_or_default();
             text.push('\n');
             text.push_str(&String::from_utf8_lossy(&bytes));
         }
@@ -185,12 +222,23 @@ impl Record {
     }
 
     pub fn installed(&self) -> InstalledRevision {
-        let metadata = |key: &str| self.json["chart"]["metadata"][key].as_str().unwrap_or_default().to_owned();
-        InstalledRevision { chart: metadata("name"), version: metadata("version"), revision: revision(&self.stored).number }
+        let metadata = |key: &str| {
+            self.json["chart"]["metadata"][key]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned()
+        };
+        InstalledRevision {
+            chart: metadata("name"),
+            version: metadata("version"),
+            revision: revision(&self.stored).number,
+        }
     }
 
     pub fn chart_annotation(&self, key: &str) -> Option<&str> {
-        self.json["chart"]["metadata"]["annotations"][key].as_str().filter(|text| !text.is_empty())
+        self.json["chart"]["metadata"]["annotations"][key]
+            .as_str()
+            .filter(|text| !text.is_empty())
     }
 
     pub fn values(&self) -> &Value {
@@ -213,19 +261,30 @@ impl Record {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let texts = |value: &Value| value.as_array().into_iter().flatten().map(text).collect();
         let hook = |hook: &Value| Hook {
-            document: Document { path: text(&hook["path"]), text: text(&hook["manifest"]) },
+            document: Document {
+                path: text(&hook["path"]),
+                text: text(&hook["manifest"]),
+            },
             kind: text(&hook["kind"]),
             name: text(&hook["name"]),
             events: texts(&hook["events"]),
             weight: hook["weight"].as_i64().unwrap_or(0),
             delete_policies: texts(&hook["delete_policies"]),
         };
-        self.json["hooks"].as_array().into_iter().flatten().map(hook).collect()
+        self.json["hooks"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(hook)
+            .collect()
     }
 
     /// `index` is a position in `hooks()`.
     pub fn note_hook_run(&mut self, index: usize, started: Timestamp, succeeded: bool) {
-        if let Some(hook) = self.json["hooks"].get_mut(index).and_then(Value::as_object_mut) {
+        if let Some(hook) = self.json["hooks"]
+            .get_mut(index)
+            .and_then(Value::as_object_mut)
+        {
             let phase = if succeeded { "Succeeded" } else { "Failed" };
             hook.insert(
                 "last_run".to_owned(),
@@ -248,15 +307,22 @@ pub fn name_prefix(key: &ReleaseKey) -> String {
 }
 
 pub fn revision(stored: &Stored) -> Revision {
-    let modified = stored.label("modifiedAt").parse().ok().or(stored.created.map(|time| time.as_second()));
+    let modified = stored
+        .label("modifiedAt")
+        .parse()
+        .ok()
+        .or(stored.created.map(|time| time.as_second()));
     let status = Status::parse(stored.label("status"));
-    let is_persons_uninstall = status == Status::Uninstalling && stored.label(UNINSTALL_LABEL).is_empty();
+    let is_persons_uninstall =
+        status == Status::Uninstalling && stored.label(UNINSTALL_LABEL).is_empty();
     Revision {
         number: stored.label("version").parse().unwrap_or(0),
         status,
         ours: stored.label(AUTHOR_LABEL) == stored.label("version") && !is_persons_uninstall,
         generation: stored.label(GENERATION_LABEL).parse().unwrap_or(0),
-        idle_seconds: Timestamp::now().as_second().saturating_sub(modified.unwrap_or(0)),
+        idle_seconds: Timestamp::now()
+            .as_second()
+            .saturating_sub(modified.unwrap_or(0)),
     }
 }
 
@@ -270,7 +336,12 @@ pub struct Records(Secrets);
 
 impl Records {
     pub fn new(server: &ApiServer, namespace: &Namespace) -> Self {
-        Self(Secrets::new(server, namespace, "helm.sh/release.v1", "release"))
+        Self(Secrets::new(
+            server,
+            namespace,
+            "helm.sh/release.v1",
+            "release",
+        ))
     }
 
     /// Whether any release has its records here.
@@ -280,19 +351,31 @@ impl Records {
 
     /// Oldest first.
     pub async fn history(&self, key: &ReleaseKey) -> Result<Vec<Stored>> {
-        let mut history = self.0.list(&format!("owner=helm,name={}", key.name)).await?;
+        let mut history = self
+            .0
+            .list(&format!("owner=helm,name={}", key.name))
+            .await?;
         history.sort_by_key(|stored| revision(stored).number);
         Ok(history)
     }
 
     pub async fn read(&self, stored: &Stored) -> Result<Record> {
         let action = || self.0.action("use", &stored.name);
-        let (stored, data) =
-            self.0.read(&stored.name).await?.ok_or_else(|| Error::new(action(), "it was deleted meanwhile"))?;
-        Record::decode(stored, &data).ok_or_else(|| Error::new(action(), "it is not a Helm release record"))
+        let (stored, data) = self
+            .0
+            .read(&stored.name)
+            .await?
+            .ok_or_else(|| Error::new(action(), "it was deleted meanwhile"))?;
+        Record::decode(stored, &data)
+            .ok_or_else(|| Error::new(action(), "it is not a Helm release record"))
     }
 
-    pub async fn write(&self, record: &mut Record, status: Status, description: &str) -> Result<()> {
+    pub async fn write(
+        &self,
+        record: &mut Record,
+        status: Status,
+        description: &str,
+    ) -> Result<()> {
         record.set_status(status, description);
         let data = record.encode()?.into_bytes();
         self.0.write(&mut record.stored, data).await
@@ -312,7 +395,11 @@ impl Records {
 
     /// Once `current` is deployed: drops what is past the history limit, and leaves no older record deployed or under way.
     pub async fn tidy(&self, older: &[Stored], max_history: u32) -> Result<()> {
-        let (dropped, kept) = older.split_at(older.len().saturating_sub(max_history.saturating_sub(1) as usize));
+        let (dropped, kept) = older.split_at(
+            older
+                .len()
+                .saturating_sub(max_history.saturating_sub(1) as usize),
+        );
         for stored in dropped {
             self.delete(stored).await?;
         }
@@ -322,7 +409,8 @@ impl Records {
                 status if status.is_under_way() => Status::Failed,
                 _ => continue,
             };
-            self.write(&mut self.read(stored).await?, status, "").await?;
+            self.write(&mut self.read(stored).await?, status, "")
+                .await?;
         }
         Ok(())
     }

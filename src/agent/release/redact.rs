@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-
-use super::Masks;
 use towline_model::text::one_line;
 use towline_model::{MAX_MESSAGE_BYTES, Release, Sensitive};
 use towline_render::yaml;
+
+use super::Masks;
 
 pub(super) const MASK: &str = "[redacted]";
 /// A shorter value is masked only where it is a whole word, or it would shred every message.
@@ -30,8 +30,15 @@ pub struct Redactor {
 
 impl Redactor {
     pub fn for_release(release: &Release) -> Self {
-        let public = vec![release.key.name.to_string(), release.key.namespace.to_string(), release.chart.name.clone()];
-        let mut redactor = Self { public, ..Self::default() };
+        let public = vec![
+            release.key.name.to_string(),
+            release.key.namespace.to_string(),
+            release.chart.name.clone(),
+        ];
+        let mut redactor = Self {
+            public,
+            ..Self::default()
+        };
         redactor.add_secrets_of(release);
         let values = yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default());
         redactor.add_values(&values.unwrap_or_default().into());
@@ -39,7 +46,11 @@ impl Redactor {
     }
 
     pub fn add_secrets_of(&mut self, release: &Release) {
-        release.secrets.iter().flat_map(Sensitive::expose).for_each(|text| self.add(text, true));
+        release
+            .secrets
+            .iter()
+            .flat_map(Sensitive::expose)
+            .for_each(|text| self.add(text, true));
         self.masks.has_site_data |= !release.site_values.is_empty();
     }
 
@@ -60,16 +71,32 @@ impl Redactor {
         if object["kind"] != "Secret" {
             return;
         }
-        [&object["stringData"], &object["data"]].into_iter().flat_map(leaves).for_each(|text| self.add(&text, true));
-        for encoded in object["data"].as_object().into_iter().flat_map(|data| data.values()).filter_map(Value::as_str) {
-            self.add(&String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()), true);
+        [&object["stringData"], &object["data"]]
+            .into_iter()
+            .flat_map(leaves)
+            .for_each(|text| self.add(&text, true));
+        for encoded in object["data"]
+            .as_object()
+            .into_iter()
+            .flat_map(|data| data.values())
+            .filter_map(Value::as_str)
+        {
+            self.add(
+                &String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()),
+                true,
+            );
         }
     }
 
     pub(super) fn add(&mut self, text: &str, is_secret: bool) {
-        let known = if is_secret { &mut self.secrets } else { &mut self.values };
-        let is_plain =
-            |line: &str| ["", "true", "false"].contains(&line) || self.public.iter().any(|name| name == line);
+        let known = if is_secret {
+            &mut self.secrets
+        } else {
+            &mut self.values
+        };
+        let is_plain = |line: &str| {
+            ["", "true", "false"].contains(&line) || self.public.iter().any(|name| name == line)
+        };
         for line in text.lines().map(str::trim).filter(|line| !is_plain(line)) {
             // As it is, as an error quotes it, and as `b64enc` leaves it.
             let quoted = Value::from(line).to_string();
@@ -89,7 +116,11 @@ impl Redactor {
         let text = &text[..text.floor_char_boundary(64 * MAX_MESSAGE_BYTES)];
         let mut hidden = hidden_bytes(text, self.secrets.iter());
         masks.hide(text, &mut hidden);
-        for found in self.values.iter().flat_map(|value| occurrences(text, value)) {
+        for found in self
+            .values
+            .iter()
+            .flat_map(|value| occurrences(text, value))
+        {
             hidden[found].fill(true);
         }
         one_line(&replace_hidden(text, &hidden), MAX_MESSAGE_BYTES)
@@ -115,13 +146,25 @@ pub(super) fn leaves(value: &Value) -> Vec<String> {
 }
 
 /// Where `secret` stands in `text`, by the rules for its length.
-pub(super) fn occurrences<'a>(text: &'a str, secret: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
-    text.match_indices(secret).map(|(start, found)| start..start + found.len()).filter(|found| {
-        let sides = [text[..found.start].chars().next_back(), text[found.end..].chars().next()];
-        let is_word = !sides.iter().flatten().any(|side| side.is_alphanumeric());
-        let is_quoted = sides.iter().all(|side| side.is_some_and(|side| "\"'".contains(side)));
-        found.len() >= MASKED_ANYWHERE || (is_word && found.len() >= MASKED_AS_WORD) || is_quoted
-    })
+pub(super) fn occurrences<'a>(
+    text: &'a str,
+    secret: &'a str,
+) -> impl Iterator<Item = Range<usize>> + 'a {
+    text.match_indices(secret)
+        .map(|(start, found)| start..start + found.len())
+        .filter(|found| {
+            let sides = [
+                text[..found.start].chars().next_back(),
+                text[found.end..].chars().next(),
+            ];
+            let is_word = !sides.iter().flatten().any(|side| side.is_alphanumeric());
+            let is_quoted = sides
+                .iter()
+                .all(|side| side.is_some_and(|side| "\"'".contains(side)));
+            found.len() >= MASKED_ANYWHERE
+                || (is_word && found.len() >= MASKED_AS_WORD)
+                || is_quoted
+        })
 }
 
 fn hidden_bytes<'a>(text: &str, secrets: impl Iterator<Item = &'a String>) -> Vec<bool> {
@@ -153,14 +196,22 @@ mod tests {
 
     #[test]
     fn values_and_secret_data_are_masked_and_the_rest_stays_readable() {
-        let mut redactor = Redactor { public: vec!["shop".to_owned()], ..Redactor::default() };
+        let mut redactor = Redactor {
+            public: vec!["shop".to_owned()],
+            ..Redactor::default()
+        };
         redactor.add_values(
             &json!({"db": {"password": "hunter\"22", "pin": 4711, "tier": "a"}, "list": ["read"], "name": "shop"}),
         );
-        redactor.add_secret(&json!({"kind": "Secret", "data": {"key": BASE64_STANDARD.encode("generated")}}));
+        redactor.add_secret(
+            &json!({"kind": "Secret", "data": {"key": BASE64_STANDARD.encode("generated")}}),
+        );
         for (text, cleaned) in [
             ("url=db:hunter\"22x", "url=db:[redacted]x"),
-            ("Invalid value: \"hunter\\\"22\"", "Invalid value: \"[redacted]\""),
+            (
+                "Invalid value: \"hunter\\\"22\"",
+                "Invalid value: \"[redacted]\"",
+            ),
             ("got aHVudGVyIjIy and 4711", "got [redacted] and [redacted]"),
             ("key generated\n is bad", "key [redacted] is bad"),
             (

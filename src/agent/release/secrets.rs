@@ -6,14 +6,17 @@ use futures::stream::{BoxStream, StreamExt};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
-use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::core::PartialObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use towline_model::Namespace;
 
 use super::api::call;
 use super::{ApiServer, Error, Result, optional};
-use towline_model::Namespace;
 
 /// A Secret's identity and labels. One without a version has not been created yet.
 #[derive(Debug, Clone, Default)]
@@ -27,7 +30,10 @@ pub struct Stored {
 
 impl Stored {
     pub fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
     }
 
     pub fn exists(&self) -> bool {
@@ -74,7 +80,12 @@ pub(super) struct Secrets {
 }
 
 impl Secrets {
-    pub fn new(server: &ApiServer, namespace: &Namespace, type_: &'static str, key: &'static str) -> Self {
+    pub fn new(
+        server: &ApiServer,
+        namespace: &Namespace,
+        type_: &'static str,
+        key: &'static str,
+    ) -> Self {
         Self {
             api: Api::namespaced(server.client.clone(), namespace.as_str()),
             namespace: namespace.clone(),
@@ -89,15 +100,29 @@ impl Secrets {
 
     pub async fn list(&self, selector: &str) -> Result<Vec<Stored>> {
         let params = ListParams::default().labels(selector);
-        let list =
-            call(|| format!("cannot list Secrets in {}", self.namespace), self.api.list_metadata(&params)).await?;
-        Ok(list.items.into_iter().map(|item| item.metadata.into()).collect())
+        let list = call(
+            || format!("cannot list Secrets in {}", self.namespace),
+            self.api.list_metadata(&params),
+        )
+        .await?;
+        Ok(list
+            .items
+            .into_iter()
+            .map(|item| item.metadata.into())
+            .collect())
     }
 
     pub async fn read(&self, name: &str) -> Result<Option<(Stored, Vec<u8>)>> {
         let secret = call(|| self.action("read", name), self.api.get_opt(name)).await?;
         Ok(secret.map(|secret| {
-            (secret.metadata.into(), secret.data.and_then(|mut data| data.remove(self.key)).unwrap_or_default().0)
+            (
+                secret.metadata.into(),
+                secret
+                    .data
+                    .and_then(|mut data| data.remove(self.key))
+                    .unwrap_or_default()
+                    .0,
+            )
         }))
     }
 
@@ -110,7 +135,12 @@ impl Secrets {
             ..ObjectMeta::default()
         };
         let data = Some([(self.key.to_owned(), ByteString(data))].into());
-        let secret = Secret { metadata, type_: Some(self.type_.to_owned()), data, ..Secret::default() };
+        let secret = Secret {
+            metadata,
+            type_: Some(self.type_.to_owned()),
+            data,
+            ..Secret::default()
+        };
         let (params, action) = (PostParams::default(), || self.action("write", &stored.name));
         let written = match stored.version {
             Some(_) => call(action, self.api.replace(&stored.name, &params, &secret)).await?,
@@ -123,15 +153,28 @@ impl Secrets {
     /// Leaves its data and its other labels as they are.
     pub async fn add_label(&self, name: &str, key: &str, value: &str) -> Result<()> {
         let patch = Patch::Merge(serde_json::json!({"metadata": {"labels": {key: value}}}));
-        call(|| self.action("label", name), self.api.patch_metadata(name, &PatchParams::default(), &patch))
-            .await
-            .map(drop)
+        call(
+            || self.action("label", name),
+            self.api
+                .patch_metadata(name, &PatchParams::default(), &patch),
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn delete(&self, stored: &Stored) -> Result<()> {
-        let params =
-            DeleteParams::default().preconditions(Preconditions { uid: stored.uid.clone(), resource_version: None });
-        optional(call(|| self.action("delete", &stored.name), self.api.delete(&stored.name, &params)).await).map(drop)
+        let params = DeleteParams::default().preconditions(Preconditions {
+            uid: stored.uid.clone(),
+            resource_version: None,
+        });
+        optional(
+            call(
+                || self.action("delete", &stored.name),
+                self.api.delete(&stored.name, &params),
+            )
+            .await,
+        )
+        .map(drop)
     }
 }
 
@@ -172,7 +215,12 @@ pub struct StateStore(Secrets);
 
 impl StateStore {
     pub fn new(server: &ApiServer, namespace: &Namespace) -> Self {
-        Self(Secrets::new(server, namespace, "towline.dev/state", "state"))
+        Self(Secrets::new(
+            server,
+            namespace,
+            "towline.dev/state",
+            "state",
+        ))
     }
 
     pub async fn list(&self, kind: StateKind) -> Result<Vec<Stored>> {
@@ -181,10 +229,18 @@ impl StateStore {
 
     /// Gives something at first, and whenever one of that kind may have changed.
     pub fn changes(&self, kind: StateKind) -> BoxStream<'static, ()> {
-        let api =
-            Api::<PartialObjectMeta<Secret>>::namespaced(self.0.api.clone().into_client(), self.0.namespace.as_str());
-        let events = watcher(api, watcher::Config::default().labels(&format!("{KIND_LABEL}={}", kind.label())));
-        events.default_backoff().filter_map(|event| std::future::ready(event.ok().map(drop))).boxed()
+        let api = Api::<PartialObjectMeta<Secret>>::namespaced(
+            self.0.api.clone().into_client(),
+            self.0.namespace.as_str(),
+        );
+        let events = watcher(
+            api,
+            watcher::Config::default().labels(&format!("{KIND_LABEL}={}", kind.label())),
+        );
+        events
+            .default_backoff()
+            .filter_map(|event| std::future::ready(event.ok().map(drop)))
+            .boxed()
     }
 
     /// The namespaces that hold state of that kind.
@@ -193,13 +249,26 @@ impl StateStore {
             Api::<Secret>::all(server.client.clone()),
             ListParams::default().labels(&format!("{KIND_LABEL}={}", kind.label())),
         );
-        let list = call(|| "cannot look for the agent".to_owned(), api.list_metadata(&params)).await?;
-        Ok(list.items.into_iter().filter_map(|item| item.metadata.namespace?.parse().ok()).collect())
+        let list = call(
+            || "cannot look for the agent".to_owned(),
+            api.list_metadata(&params),
+        )
+        .await?;
+        Ok(list
+            .items
+            .into_iter()
+            .filter_map(|item| item.metadata.namespace?.parse().ok())
+            .collect())
     }
 
     pub async fn read_bytes(&self, name: &str) -> Result<Option<(Stored, Vec<u8>)>> {
         match self.0.read(name).await? {
-            Some((stored, _)) if stored.label(FORMAT_LABEL).parse().is_ok_and(|format: u64| format > FORMAT) => {
+            Some((stored, _))
+                if stored
+                    .label(FORMAT_LABEL)
+                    .parse()
+                    .is_ok_and(|format: u64| format > FORMAT) =>
+            {
                 let cause = format!(
                     "it has format {:?}, and this agent reads format {FORMAT}; run the newer agent that wrote it",
                     stored.label(FORMAT_LABEL)
@@ -212,12 +281,17 @@ impl StateStore {
 
     /// What a write needs in order to replace it, whatever it holds.
     pub async fn locate(&self, name: &str) -> Result<Stored> {
-        Ok(self.read_bytes(name).await?.map_or_else(|| Stored::named(name), |(stored, _)| stored))
+        Ok(self
+            .read_bytes(name)
+            .await?
+            .map_or_else(|| Stored::named(name), |(stored, _)| stored))
     }
 
     /// If there is no such Secret, the `Stored` is ready to create it.
     pub async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<(Stored, Option<T>)> {
-        let Some((stored, bytes)) = self.read_bytes(name).await? else { return Ok((Stored::named(name), None)) };
+        let Some((stored, bytes)) = self.read_bytes(name).await? else {
+            return Ok((Stored::named(name), None));
+        };
         // The parser's message could quote a key.
         let value = serde_json::from_slice(&bytes).map_err(|_| {
             Error::unusable(
@@ -229,21 +303,36 @@ impl StateStore {
     }
 
     /// Like `read`, for state that can be rebuilt. Damaged content counts as none, and the next write replaces it.
-    pub async fn read_undamaged<T: DeserializeOwned>(&self, name: &str) -> Result<(Stored, Option<T>)> {
-        let Some((stored, bytes)) = self.read_bytes(name).await? else { return Ok((Stored::named(name), None)) };
+    pub async fn read_undamaged<T: DeserializeOwned>(
+        &self,
+        name: &str,
+    ) -> Result<(Stored, Option<T>)> {
+        let Some((stored, bytes)) = self.read_bytes(name).await? else {
+            return Ok((Stored::named(name), None));
+        };
         Ok((stored, serde_json::from_slice(&bytes).ok()))
     }
 
-    pub async fn write_bytes(&self, kind: StateKind, stored: &mut Stored, bytes: Vec<u8>) -> Result<()> {
+    pub async fn write_bytes(
+        &self,
+        kind: StateKind,
+        stored: &mut Stored,
+        bytes: Vec<u8>,
+    ) -> Result<()> {
         stored.set_label("app.kubernetes.io/managed-by", "towline");
         stored.set_label(KIND_LABEL, kind.label());
         stored.set_label(FORMAT_LABEL, FORMAT);
         self.0.write(stored, bytes).await
     }
 
-    pub async fn write(&self, kind: StateKind, stored: &mut Stored, value: &impl Serialize) -> Result<()> {
-        let bytes =
-            serde_json::to_vec(value).map_err(|error| Error::new(self.0.action("write", &stored.name), error))?;
+    pub async fn write(
+        &self,
+        kind: StateKind,
+        stored: &mut Stored,
+        value: &impl Serialize,
+    ) -> Result<()> {
+        let bytes = serde_json::to_vec(value)
+            .map_err(|error| Error::new(self.0.action("write", &stored.name), error))?;
         self.write_bytes(kind, stored, bytes).await
     }
 

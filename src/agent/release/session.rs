@@ -1,13 +1,15 @@
 //! What all releases of a cluster share, and what the steps of one attempt on one release share.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use towline_model::{Journal, Namespace, ReleaseKey, ReleaseOptions};
 
 use super::discovery::Discovery;
 use super::events::Events;
@@ -15,7 +17,6 @@ use super::ledger::Entry;
 use super::object::Object;
 use super::record::Records;
 use super::{ApiServer, Error, Monitor, ObjectRef, Redactor, Result, StateStore, Target, Tracked};
-use towline_model::{Journal, Namespace, ReleaseKey, ReleaseOptions};
 
 /// How many calls one operation has in flight.
 pub(super) const PARALLEL_CALLS: usize = 8;
@@ -43,12 +44,23 @@ impl AgentScope {
 
     /// The records of `policyRefs` are in the agent's own namespace, which the hub does not know.
     pub fn local(&self, key: &ReleaseKey) -> ReleaseKey {
-        if key.is_resources() { ReleaseKey { namespace: self.home.clone(), ..key.clone() } } else { key.clone() }
+        if key.is_resources() {
+            ReleaseKey {
+                namespace: self.home.clone(),
+                ..key.clone()
+            }
+        } else {
+            key.clone()
+        }
     }
 
     /// The reverse of [`Self::local`].
     pub fn at_hub(&self, key: ReleaseKey) -> ReleaseKey {
-        if self.holds_resources(&key) { key.among_resources() } else { key }
+        if self.holds_resources(&key) {
+            key.among_resources()
+        } else {
+            key
+        }
     }
 
     pub(super) fn holds_resources(&self, key: &ReleaseKey) -> bool {
@@ -102,19 +114,25 @@ impl Site {
     /// For the journal alone.
     pub fn note(&self, reason: &str, message: &str) {
         tracing::info!("{message}");
-        self.journal.send_modify(|journal| journal.add(jiff::Timestamp::now().as_second(), false, reason, message));
+        self.journal.send_modify(|journal| {
+            journal.add(jiff::Timestamp::now().as_second(), false, reason, message)
+        });
     }
 
     /// Like `note`, as a warning.
     pub fn note_trouble(&self, reason: &str, message: &str) {
         tracing::warn!("{message}");
-        self.journal.send_modify(|journal| journal.add(jiff::Timestamp::now().as_second(), true, reason, message));
+        self.journal.send_modify(|journal| {
+            journal.add(jiff::Timestamp::now().as_second(), true, reason, message)
+        });
     }
 
     /// For one of the agent's own Secrets.
     pub fn report_rebuilt(&self, name: &str) {
-        let message =
-            format!("the Secret {}/{name} was lost, damaged or put back, and has been rebuilt", self.seat.home);
+        let message = format!(
+            "the Secret {}/{name} was lost, damaged or put back, and has been rebuilt",
+            self.seat.home
+        );
         self.note_trouble("StateRebuilt", &message);
     }
 
@@ -141,11 +159,15 @@ impl Site {
     pub async fn locate(&self, inventory: &[Entry], since: Instant) -> Result<Vec<Tracked>> {
         let mut tracked = Vec::new();
         for entry in inventory {
-            tracked.push(self.monitor.track(
-                entry,
-                self.discovery.find_in_any_version(&entry.object, since).await?,
-                None,
-            ));
+            tracked.push(
+                self.monitor.track(
+                    entry,
+                    self.discovery
+                        .find_in_any_version(&entry.object, since)
+                        .await?,
+                    None,
+                ),
+            );
         }
         Ok(tracked)
     }
@@ -198,7 +220,11 @@ impl<'a> Session<'a> {
     ) -> Self {
         let api = site.api_for(options);
         // The records of plain manifests are in the agent's own namespace, where a tenant has no rights.
-        let record_keeper = if site.seat.holds_resources(key) { &site.api } else { &api };
+        let record_keeper = if site.seat.holds_resources(key) {
+            &site.api
+        } else {
+            &api
+        };
         Self {
             site,
             key,
@@ -238,7 +264,9 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn event(&self, reason: &'static str, message: impl Into<String>) {
-        self.site.events.send(self.key, false, reason, self.mask_names(&message.into()));
+        self.site
+            .events
+            .send(self.key, false, reason, self.mask_names(&message.into()));
     }
 
     pub(super) fn redactor(&self) -> MutexGuard<'_, Redactor> {
@@ -251,7 +279,10 @@ impl<'a> Session<'a> {
 
     /// Makes an error fit to be shown.
     pub(super) fn conclude(&self, error: Error) -> Error {
-        Error { past_webhooks: self.applied_webhooks.load(Relaxed), ..error.redacted(&self.redactor()) }
+        Error {
+            past_webhooks: self.applied_webhooks.load(Relaxed),
+            ..error.redacted(&self.redactor())
+        }
     }
 
     pub(super) fn restart_clock(&self) {
@@ -277,13 +308,27 @@ impl<'a> Session<'a> {
 
     /// The object's metadata, if it exists.
     pub(super) async fn find_live(&self, object: &ObjectRef) -> Result<Option<(Target, Value)>> {
-        let Some(target) = self.site.discovery.find_in_any_version(object, self.since).await? else { return Ok(None) };
-        Ok(self.api.get_metadata(&target).await?.map(|live| (target, live)))
+        let Some(target) = self
+            .site
+            .discovery
+            .find_in_any_version(object, self.since)
+            .await?
+        else {
+            return Ok(None);
+        };
+        Ok(self
+            .api
+            .get_metadata(&target)
+            .await?
+            .map(|live| (target, live)))
     }
 }
 
 /// Runs them a few at a time, and gives their results in order.
 pub(super) async fn in_parallel<T, F: Future<Output = Result<T>>>(work: Vec<F>) -> Result<Vec<T>> {
     use futures::{StreamExt, TryStreamExt};
-    futures::stream::iter(work).buffered(PARALLEL_CALLS).try_collect().await
+    futures::stream::iter(work)
+        .buffered(PARALLEL_CALLS)
+        .try_collect()
+        .await
 }

@@ -6,11 +6,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 use tokio::time::Instant;
+use towline_model::{Reference, Release, Sensitive, Values};
+use towline_render::yaml;
 
 use super::redact::leaves;
 use super::{Error, Result, Site, Target, values};
-use towline_model::{Reference, Release, Sensitive, Values};
-use towline_render::yaml;
 
 fn target(reference: &Reference) -> Target {
     Target::of::<Secret>(Some(&reference.namespace), &reference.name)
@@ -32,23 +32,36 @@ impl Site {
                 }
                 found => found.unwrap_or_default(),
             };
-            for (key, encoded) in
-                std::collections::BTreeMap::from_iter(secret["data"].as_object().into_iter().flatten())
-            {
-                let bytes = BASE64_STANDARD.decode(encoded.as_str().unwrap_or_default()).unwrap_or_default();
-                let parsed =
-                    yaml::decode(&bytes).and_then(|text| yaml::parse_mapping(&text, &mut yaml::Budget::default()));
+            for (key, encoded) in std::collections::BTreeMap::from_iter(
+                secret["data"].as_object().into_iter().flatten(),
+            ) {
+                let bytes = BASE64_STANDARD
+                    .decode(encoded.as_str().unwrap_or_default())
+                    .unwrap_or_default();
+                let parsed = yaml::decode(&bytes)
+                    .and_then(|text| yaml::parse_mapping(&text, &mut yaml::Budget::default()));
                 layers.push(
                     parsed
-                        .map_err(|error| Error::new(format!("cannot read {key} in the {target} as values"), error))?
+                        .map_err(|error| {
+                            Error::new(
+                                format!("cannot read {key} in the {target} as values"),
+                                error,
+                            )
+                        })?
                         .into(),
                 );
             }
         }
         let from_hub = release.secrets.iter().flat_map(Sensitive::expose).cloned();
         Ok(Release {
-            secrets: Some(Sensitive::new(from_hub.chain(layers[1..].iter().flat_map(leaves)).collect())),
-            values: Values::new(yaml::to_flow(&yaml::layered(&Vec::from_iter(&layers)).into())),
+            secrets: Some(Sensitive::new(
+                from_hub
+                    .chain(layers[1..].iter().flat_map(leaves))
+                    .collect(),
+            )),
+            values: Values::new(yaml::to_flow(
+                &yaml::layered(&Vec::from_iter(&layers)).into(),
+            )),
             ..release.clone()
         })
     }
@@ -57,12 +70,16 @@ impl Site {
     pub async fn await_site_secret(&self, reference: &Reference, seen: &mut Option<Value>) {
         loop {
             let version = |live: Option<&Value>| {
-                Some(live.map_or(Value::Null, |live| live["metadata"]["resourceVersion"].clone()))
+                Some(live.map_or(Value::Null, |live| {
+                    live["metadata"]["resourceVersion"].clone()
+                }))
             };
             let deadline = Instant::now() + Duration::from_secs(3_600);
             if let Some(now) = self
                 .api
-                .wait(&target(reference), deadline, |live| version(live).filter(|now| Some(now) != seen.as_ref()))
+                .wait(&target(reference), deadline, |live| {
+                    version(live).filter(|now| Some(now) != seen.as_ref())
+                })
                 .await
             {
                 *seen = Some(now);

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+use towline_model::{Release, TAKE_OVER};
+use towline_render::version;
 
 use super::decide::{Revision, Status, Step, next_step};
 use super::ledger::{Applied, Inputs, Intent};
@@ -9,8 +11,6 @@ use super::managers::Marks;
 use super::object::Object;
 use super::record::{Record, revision};
 use super::{Error, Ledger, Result, Session, StateKind, Stored, values};
-use towline_model::{Release, TAKE_OVER};
-use towline_render::version;
 
 pub enum Survey {
     /// The cluster has what is wanted, and the ledger says so.
@@ -56,14 +56,20 @@ pub(super) fn superseded(ledger: &Ledger) -> String {
 fn has_chart(ledger: &Ledger, record: &Record, release: &Release) -> bool {
     let (installed, latest) = (record.installed(), revision(record.stored()));
     match (ledger.intent, &ledger.applied) {
-        (Some(Intent::Deploy { revision, chart }), _) if revision == latest.number && latest.ours => {
+        (Some(Intent::Deploy { revision, chart }), _)
+            if revision == latest.number && latest.ours =>
+        {
             chart == Inputs::of(release).chart
         }
         // An attempt that failed may have changed objects, whatever became of its record.
         (Some(_), _) => false,
-        (None, Some(applied)) => applied.is(Some(latest)) && applied.inputs.chart == Inputs::of(release).chart,
+        (None, Some(applied)) => {
+            applied.is(Some(latest)) && applied.inputs.chart == Inputs::of(release).chart
+        }
         (None, None) => {
-            record.has_chart_digest(Inputs::of(release).chart).unwrap_or(release.patches.expose().is_empty())
+            record
+                .has_chart_digest(Inputs::of(release).chart)
+                .unwrap_or(release.patches.expose().is_empty())
                 && installed.chart == release.chart.name
                 && version::same(&installed.version, &release.chart.version)
         }
@@ -72,17 +78,27 @@ fn has_chart(ledger: &Ledger, record: &Record, release: &Release) -> bool {
 
 impl Session<'_> {
     pub(super) async fn history(&self) -> Result<History> {
-        Ok(History { listed: Instant::now(), records: self.records.history(self.key).await? })
+        Ok(History {
+            listed: Instant::now(),
+            records: self.records.history(self.key).await?,
+        })
     }
 
     /// Where only the ledger is behind, it brings that up to date.
     pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<Survey> {
         // It applies nothing, so a webhook that was removed for its sake would not come back.
-        self.look(ledger, release).await.map_err(|error| Error { past_webhooks: true, ..self.conclude(error) })
+        self.look(ledger, release).await.map_err(|error| Error {
+            past_webhooks: true,
+            ..self.conclude(error)
+        })
     }
 
     /// Only until the release is towline's. After that, what others do to it is drift.
-    pub(super) async fn other_manager(&self, ledger: &Ledger, history: &History) -> Result<Option<String>> {
+    pub(super) async fn other_manager(
+        &self,
+        ledger: &Ledger,
+        history: &History,
+    ) -> Result<Option<String>> {
         if self.options.take_over
             || ledger.applied.is_some()
             || ledger.intent.is_some()
@@ -90,11 +106,19 @@ impl Session<'_> {
         {
             return Ok(None);
         }
-        let marks = match history.records.last().filter(|latest| revision(latest).status != Status::Uninstalled) {
+        let marks = match history
+            .records
+            .last()
+            .filter(|latest| revision(latest).status != Status::Uninstalled)
+        {
             Some(latest) => Marks::of(&self.records.read(latest).await?, self.key),
             None => Marks::default(),
         };
-        Ok(self.site.claims(self.since).await?.manager(self.key, &marks))
+        Ok(self
+            .site
+            .claims(self.since)
+            .await?
+            .manager(self.key, &marks))
     }
 
     async fn look(&self, ledger: &mut Ledger, release: &Release) -> Result<Survey> {
@@ -113,9 +137,14 @@ impl Session<'_> {
             }
             ledger.record_generation = ledger.record_generation.max(latest.generation);
         }
-        let applied = ledger.applied.clone().filter(|_| ledger.has_applied(release));
+        let applied = ledger
+            .applied
+            .clone()
+            .filter(|_| ledger.has_applied(release));
         if let Some(stored) = history.records.last()
-            && applied.as_ref().is_some_and(|applied| applied.is(revisions.last().copied()))
+            && applied
+                .as_ref()
+                .is_some_and(|applied| applied.is(revisions.last().copied()))
         {
             self.records.mark_as_adopted(stored).await?;
         }
@@ -131,7 +160,9 @@ impl Session<'_> {
                 "{manager} manages this release; stop that, then annotate the profile with {TAKE_OVER}: \"true\""
             )));
         }
-        let (Some((stored, older)), Some(latest)) = (history.records.split_last(), revisions.last()) else {
+        let (Some((stored, older)), Some(latest)) =
+            (history.records.split_last(), revisions.last())
+        else {
             return Ok(Survey::Outdated(history));
         };
         if applied.is_some_and(|applied| applied.copied && applied.is(Some(*latest))) {
@@ -144,7 +175,12 @@ impl Session<'_> {
         }
         let record = self.records.read(stored).await?;
         if !has_chart(ledger, &record, release)
-            || !values::are_in(&record, latest.ours, &values::of(release)?, self.options.reuse)
+            || !values::are_in(
+                &record,
+                latest.ours,
+                &values::of(release)?,
+                self.options.reuse,
+            )
         {
             return Ok(Survey::Outdated(history));
         }
@@ -162,7 +198,10 @@ impl Session<'_> {
         }
         self.settle(ledger, release, &record, &objects).await?;
         if is_adoption {
-            self.event("Adopted", format!("adopted revision {} as it is", latest.number));
+            self.event(
+                "Adopted",
+                format!("adopted revision {} as it is", latest.number),
+            );
         }
         Ok(Survey::Current)
     }
@@ -175,7 +214,8 @@ impl Session<'_> {
         record: &Record,
         objects: &[Object],
     ) -> Result<()> {
-        self.sweep_hook_objects(ledger, |leftover| leftover.transient).await?;
+        self.sweep_hook_objects(ledger, |leftover| leftover.transient)
+            .await?;
         let (inputs, copied) = (Inputs::of(release), self.options.repair_drift);
         if copied {
             self.save_copy(inputs, record).await?;
@@ -185,8 +225,12 @@ impl Session<'_> {
             masks.has_site_data = !release.site_values.is_empty();
         }
         ledger.profile = release.profile.clone();
-        ledger.applied =
-            Some(Applied { inputs, installed: record.installed(), adopted: !revision(record.stored()).ours, copied });
+        ledger.applied = Some(Applied {
+            inputs,
+            installed: record.installed(),
+            adopted: !revision(record.stored()).ours,
+            copied,
+        });
         (ledger.undone, ledger.hook_objects, ledger.was_running) = (None, Vec::new(), false);
         ledger.finish(objects);
         ledger.save(&self.site.store).await
@@ -194,7 +238,17 @@ impl Session<'_> {
 
     pub(super) async fn save_copy(&self, inputs: Inputs, record: &Record) -> Result<()> {
         let mut stored = self.site.store.locate(&self.copy_name()).await?;
-        self.site.store.write(StateKind::Record, &mut stored, &Copy { inputs, record: record.encode()? }).await
+        self.site
+            .store
+            .write(
+                StateKind::Record,
+                &mut stored,
+                &Copy {
+                    inputs,
+                    record: record.encode()?,
+                },
+            )
+            .await
     }
 
     pub(super) fn copy_name(&self) -> String {
@@ -202,13 +256,29 @@ impl Session<'_> {
     }
 
     /// The record of when `release` last succeeded, if the agent has a copy.
-    pub(super) async fn copy_of(&self, ledger: &Ledger, release: &Release) -> Result<Option<Record>> {
+    pub(super) async fn copy_of(
+        &self,
+        ledger: &Ledger,
+        release: &Release,
+    ) -> Result<Option<Record>> {
         let inputs = Inputs::of(release);
-        if !ledger.applied.as_ref().is_some_and(|applied| applied.copied && applied.inputs == inputs) {
+        if !ledger
+            .applied
+            .as_ref()
+            .is_some_and(|applied| applied.copied && applied.inputs == inputs)
+        {
             return Ok(None);
         }
-        let bytes = self.site.store.read_bytes(&self.copy_name()).await?.map(|(_, bytes)| bytes).unwrap_or_default();
-        let copy = serde_json::from_slice::<Copy>(&bytes).ok().filter(|copy| copy.inputs == inputs);
+        let bytes = self
+            .site
+            .store
+            .read_bytes(&self.copy_name())
+            .await?
+            .map(|(_, bytes)| bytes)
+            .unwrap_or_default();
+        let copy = serde_json::from_slice::<Copy>(&bytes)
+            .ok()
+            .filter(|copy| copy.inputs == inputs);
         Ok(copy.and_then(|copy| Record::decode(Stored::default(), copy.record.as_bytes())))
     }
 

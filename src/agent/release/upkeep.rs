@@ -1,11 +1,11 @@
 //! Keeps the ledger of a release at rest, and the copy of its record, true and in place.
 
 use tokio::sync::Mutex;
+use towline_model::Release;
 
 use super::drift::READERS;
 use super::record::revision;
 use super::{Ledger, Masks, Result, Session, Tracked};
-use towline_model::Release;
 
 impl Session<'_> {
     /// Returns if the stored ledger has changed together with Helm's records, so that the release needs a new survey.
@@ -23,7 +23,9 @@ impl Session<'_> {
     /// Whether the ledger in memory still holds.
     async fn mend_state(&self, ledger: &mut Ledger, release: &Release) -> Result<bool> {
         let store = &self.site.store;
-        let Some(applied) = ledger.applied.clone() else { return Ok(true) };
+        let Some(applied) = ledger.applied.clone() else {
+            return Ok(true);
+        };
         let has_ledger = ledger.is_stored(store).await?;
         let has_copy = !applied.copied || {
             let _turn = READERS.acquire().await;
@@ -33,7 +35,10 @@ impl Session<'_> {
             return Ok(true);
         }
         let history = self.records.history(self.key).await?;
-        let Some(latest) = history.last().filter(|latest| applied.is(Some(revision(latest)))) else {
+        let Some(latest) = history
+            .last()
+            .filter(|latest| applied.is(Some(revision(latest))))
+        else {
             return Ok(has_ledger);
         };
         if !has_ledger {
@@ -41,7 +46,8 @@ impl Session<'_> {
             self.site.report_rebuilt(&ledger.stored().name);
         }
         if !has_copy {
-            self.save_copy(applied.inputs, &self.records.read(latest).await?).await?;
+            self.save_copy(applied.inputs, &self.records.read(latest).await?)
+                .await?;
             self.site.report_rebuilt(&self.copy_name());
         }
         Ok(true)
@@ -56,8 +62,15 @@ impl Session<'_> {
         loop {
             let mut ledger = ledger.lock().await;
             let mut updated = ledger.clone();
-            for (job, verdict) in jobs.iter().filter_map(|job| Some((&job.entry.object, job.job_ending()?))) {
-                if let Some(entry) = updated.inventory.iter_mut().find(|entry| entry.object == *job) {
+            for (job, verdict) in jobs
+                .iter()
+                .filter_map(|job| Some((&job.entry.object, job.job_ending()?)))
+            {
+                if let Some(entry) = updated
+                    .inventory
+                    .iter_mut()
+                    .find(|entry| entry.object == *job)
+                {
                     entry.last_verdict = Some(verdict);
                 }
             }

@@ -1,20 +1,23 @@
 //! A profile's values beside those in a release's record.
 
 use serde_json::{Map, Value};
-
-use super::record::Record;
-use super::{Error, Result};
 use towline_model::{Release, ValuesReuse};
 use towline_render::yaml::{self, layered};
 
+use super::record::Record;
+use super::{Error, Result};
+
 pub fn of(release: &Release) -> Result<Value> {
     let parsed = yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default());
-    Ok(parsed.map_err(|error| Error::new("cannot read the values", error))?.into())
+    Ok(parsed
+        .map_err(|error| Error::new("cannot read the values", error))?
+        .into())
 }
 
 /// Whether going from one to the other changes more than comments and options.
 pub fn calls_for_upgrade(from: &Release, to: &Release) -> bool {
-    (from.chart.digest, &from.patches, &from.site_values) != (to.chart.digest, &to.patches, &to.site_values)
+    (from.chart.digest, &from.patches, &from.site_values)
+        != (to.chart.digest, &to.patches, &to.site_values)
         || !matches!((of(from), of(to)), (Ok(from), Ok(to)) if same(&from, &to))
 }
 
@@ -23,11 +26,17 @@ pub(super) fn same(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => left.as_f64() == right.as_f64(),
         (Value::Array(left), Value::Array(right)) => {
-            left.len() == right.len() && left.iter().zip(right).all(|(left, right)| same(left, right))
+            left.len() == right.len()
+                && left
+                    .iter()
+                    .zip(right)
+                    .all(|(left, right)| same(left, right))
         }
         (Value::Object(left), Value::Object(right)) => {
             left.len() == right.len()
-                && left.iter().all(|(key, left)| right.get(key).is_some_and(|right| same(left, right)))
+                && left
+                    .iter()
+                    .all(|(key, left)| right.get(key).is_some_and(|right| same(left, right)))
         }
         _ => left == right,
     }
@@ -35,7 +44,11 @@ pub(super) fn same(left: &Value, right: &Value) -> bool {
 
 /// What the record of an upgrade of `base` holds as the user's values.
 pub fn to_record(wanted: &Value, base: Option<&Record>, reuse: ValuesReuse) -> Map<String, Value> {
-    layered(&[base.filter(|_| reuse != ValuesReuse::Nothing).map_or(&Value::Null, Record::values), wanted])
+    layered(&[
+        base.filter(|_| reuse != ValuesReuse::Nothing)
+            .map_or(&Value::Null, Record::values),
+        wanted,
+    ])
 }
 
 /// What that upgrade is rendered with, if it is more than the profile's own text.
@@ -50,7 +63,14 @@ pub fn to_render(wanted: &Value, base: Option<&Record>, reuse: ValuesReuse) -> O
 
 /// Whether an upgrade would change none. In a person's record, it makes no difference who spells out a default.
 pub fn are_in(record: &Record, is_ours: bool, wanted: &Value, reuse: ValuesReuse) -> bool {
-    let defaults = if is_ours { &Value::Null } else { record.defaults() };
+    let defaults = if is_ours {
+        &Value::Null
+    } else {
+        record.defaults()
+    };
     let upgraded = to_record(wanted, Some(record), reuse).into();
-    same(&layered(&[defaults, record.values()]).into(), &layered(&[defaults, &upgraded]).into())
+    same(
+        &layered(&[defaults, record.values()]).into(),
+        &layered(&[defaults, &upgraded]).into(),
+    )
 }

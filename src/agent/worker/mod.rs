@@ -11,18 +11,19 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::time::Instant;
+use towline_link::net::Retry;
+use towline_link::wire;
+use towline_model::text::counted;
+use towline_model::{Assignment, Release, ReleaseKey, ReleaseOptions, ReleaseState, Removal};
 use tracing::Instrument;
 
 use super::board::Line;
 use super::orders::Order;
 use super::{Agent, Complaints};
 use crate::release::{
-    Error, Ledger, Masks, Note, Redactor, Removable, Result, Session, Site, Source, Survey, Tracked, is_on_trial,
+    Error, Ledger, Masks, Note, Redactor, Removable, Result, Session, Site, Source, Survey,
+    Tracked, is_on_trial,
 };
-use towline_link::net::Retry;
-use towline_link::wire;
-use towline_model::text::counted;
-use towline_model::{Assignment, Release, ReleaseKey, ReleaseOptions, Removal, ReleaseState};
 
 /// How often to look whether a person's `helm` has finished.
 const BUSY_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,17 +36,30 @@ const FAILURES_BEFORE_CLEARING_A_WEBHOOK: u32 = 5;
 
 pub async fn run(agent: Arc<Agent>, key: ReleaseKey, order: Order) {
     let line = agent.board.line(&key, order.generation());
-    let mut worker = Worker { agent: &agent, key: &agent.site.seat.local(&key), line, failures: 0 };
-    worker.persevere(&order).instrument(tracing::error_span!("work", release = %key)).await;
+    let mut worker = Worker {
+        agent: &agent,
+        key: &agent.site.seat.local(&key),
+        line,
+        failures: 0,
+    };
+    worker
+        .persevere(&order)
+        .instrument(tracing::error_span!("work", release = %key))
+        .await;
 }
 
 /// Keeps a release as it is, and says nothing of it.
 fn look_after(agent: &Agent, release: Release) -> BoxFuture<'_, ()> {
     Box::pin(async move {
         let key = release.key.clone();
-        Worker { agent, key: &agent.site.seat.local(&key), line: agent.board.line(&key, u64::MAX), failures: 0 }
-            .persevere(&Order::Deploy(release))
-            .await;
+        Worker {
+            agent,
+            key: &agent.site.seat.local(&key),
+            line: agent.board.line(&key, u64::MAX),
+            failures: 0,
+        }
+        .persevere(&Order::Deploy(release))
+        .await;
     })
 }
 
@@ -63,9 +77,19 @@ pub async fn effective<'a>(site: &Site, release: &'a Release) -> Result<Cow<'a, 
 
 /// For a profile's `policyRefs`, the objects that those of other profiles have.
 pub fn spared_by(assignment: &Assignment, key: &ReleaseKey) -> BTreeSet<String> {
-    let others = assignment.releases.iter().filter(|other| key.is_resources() && other.key != *key);
-    let reserved = assignment.reserved_objects.iter().filter(|_| key.is_resources()).cloned();
-    others.flat_map(|other| other.resources().into_keys()).chain(reserved).collect()
+    let others = assignment
+        .releases
+        .iter()
+        .filter(|other| key.is_resources() && other.key != *key);
+    let reserved = assignment
+        .reserved_objects
+        .iter()
+        .filter(|_| key.is_resources())
+        .cloned();
+    others
+        .flat_map(|other| other.resources().into_keys())
+        .chain(reserved)
+        .collect()
 }
 
 fn quick_retries() -> Retry {
@@ -90,8 +114,13 @@ enum Done<'a> {
 impl Worker<'_> {
     async fn persevere(&mut self, order: &Order) {
         // An attempt that is undone disturbs the workload twice, so those come further and further apart.
-        let fresh =
-            || (quick_retries(), Retry::new(Duration::from_secs(5), Duration::from_secs(300)), Complaints::default());
+        let fresh = || {
+            (
+                quick_retries(),
+                Retry::new(Duration::from_secs(5), Duration::from_secs(300)),
+                Complaints::default(),
+            )
+        };
         let (mut retry, mut slow_retry, mut complaints) = fresh();
         loop {
             match Box::pin(self.attempt(order)).await {
@@ -103,7 +132,8 @@ impl Worker<'_> {
                 Err(error) => {
                     self.failures = self.failures.saturating_add(1);
                     self.agent.vitals.failures.inc();
-                    let error = Box::pin(self.diagnose(error, matches!(order, Order::Remove(_)))).await;
+                    let error =
+                        Box::pin(self.diagnose(error, matches!(order, Order::Remove(_)))).await;
                     complaints.add(&error);
                     self.agent.site.warn(self.key, "Failed", error.to_string());
                     if matches!(order, Order::Deploy(release) if (1..=self.failures).contains(&release.options.max_failures))
@@ -130,11 +160,15 @@ impl Worker<'_> {
     /// Names a webhook that is in the way, and removes it if it is the release's own and would block every retry.
     async fn diagnose(&self, error: Error, is_removal: bool) -> Error {
         let site = &self.agent.site;
-        let Some(blocker) = site.find_blocker(&error).await else { return error };
+        let Some(blocker) = site.find_blocker(&error).await else {
+            return error;
+        };
         if let Ok(Some(ledger)) = Ledger::find(&site.store, self.key).await
             && blocker.is_of(self.key, &ledger)
             && error.came_before_webhooks()
-            && (is_removal || ledger.is_untried() || self.failures >= FAILURES_BEFORE_CLEARING_A_WEBHOOK)
+            && (is_removal
+                || ledger.is_untried()
+                || self.failures >= FAILURES_BEFORE_CLEARING_A_WEBHOOK)
         {
             site.clear_blocker(self.key, &blocker).await;
         }
@@ -147,11 +181,18 @@ impl Worker<'_> {
             _ if !seat.reaches(&self.key.namespace) => self.keep_out(order).await?,
             Order::Deploy(release) => return self.deploy(release).await,
             Order::Remove(removal) => self.remove(removal).await?,
-            Order::Refuse { profile, lacking, .. } => {
-                self.let_be(&Ledger::load(store, self.key, profile).await?).await?;
+            Order::Refuse {
+                profile, lacking, ..
+            } => {
+                self.let_be(&Ledger::load(store, self.key, profile).await?)
+                    .await?;
                 self.line.set(
                     ReleaseState::Blocked,
-                    format!("agent {} does not support {}; upgrade the agent", wire::VERSION, lacking.join(", ")),
+                    format!(
+                        "agent {} does not support {}; upgrade the agent",
+                        wire::VERSION,
+                        lacking.join(", ")
+                    ),
                 );
             }
             Order::Hold { profile, .. } => {
@@ -178,7 +219,9 @@ impl Worker<'_> {
         let ledger = Ledger::find(&self.agent.site.store, self.key).await?;
         match (order, ledger) {
             (Order::Leave, None) => self.line.erase(),
-            (Order::Remove(_), None) => self.line.set(ReleaseState::Removed, "it was never installed"),
+            (Order::Remove(_), None) => self
+                .line
+                .set(ReleaseState::Removed, "it was never installed"),
             (_, ledger) => {
                 ledger.inspect(|ledger| self.line.attribute(&ledger.profile));
                 let namespace = &self.key.namespace;
@@ -191,15 +234,22 @@ impl Worker<'_> {
     async fn track(&self, ledger: &Ledger, since: Instant) -> Result<Vec<Tracked>> {
         let tracked = self.agent.site.locate(&ledger.inventory, since).await?;
         self.line.mask_with(ledger.masks.clone());
-        self.line.track(&ledger.profile, ledger.installed(), tracked.clone());
+        self.line
+            .track(&ledger.profile, ledger.installed(), tracked.clone());
         Ok(tracked)
     }
 
     async fn let_be(&self, ledger: &Ledger) -> Result<()> {
         self.track(ledger, Instant::now()).await?;
-        Session::new(&self.agent.site, self.key, &ReleaseOptions::default(), Redactor::default(), &drop)
-            .abandon(ledger)
-            .await
+        Session::new(
+            &self.agent.site,
+            self.key,
+            &ReleaseOptions::default(),
+            Redactor::default(),
+            &drop,
+        )
+        .abandon(ledger)
+        .await
     }
 
     fn tell(&self, state: ReleaseState) -> impl Fn(Note) + Sync {
@@ -213,8 +263,10 @@ impl Worker<'_> {
     async fn await_link(&self) -> Result<()> {
         let site = &self.agent.site;
         if *site.lacks_link.borrow() && !is_on_trial(&site.api, self.key).await? {
-            self.line
-                .advance(ReleaseState::Pending, "waiting for the hub: the agent upgrades itself only while it is connected");
+            self.line.advance(
+                ReleaseState::Pending,
+                "waiting for the hub: the agent upgrades itself only while it is connected",
+            );
             _ = site.lacks_link.subscribe().wait_for(|lacks| !lacks).await;
         }
         Ok(())
@@ -224,14 +276,16 @@ impl Worker<'_> {
     /// once: if not, the version that runs has been looked after meanwhile.
     async fn await_charts(&self, release: &Release, ledger: &Ledger) -> Result<bool> {
         let (Agent { charts, blobs, .. }, stock) = (self.agent, self.agent.stock.borrow().clone());
-        let siblings = stock
-            .assignment
-            .releases
-            .iter()
-            .filter(|other| !release.independent && !other.key.is_resources() && other.profile == release.profile);
-        let needed =
-            BTreeMap::from_iter(siblings.chain([release]).map(|release| (release.chart.digest, &release.chart)));
-        self.line.advance(ReleaseState::Pending, "getting the chart");
+        let siblings = stock.assignment.releases.iter().filter(|other| {
+            !release.independent && !other.key.is_resources() && other.profile == release.profile
+        });
+        let needed = BTreeMap::from_iter(
+            siblings
+                .chain([release])
+                .map(|release| (release.chart.digest, &release.chart)),
+        );
+        self.line
+            .advance(ReleaseState::Pending, "getting the chart");
         let mut storing = pin!(async {
             for chart in needed.into_values() {
                 charts.store(blobs, chart).await?;
@@ -241,7 +295,11 @@ impl Worker<'_> {
         if let Ok(stored) = tokio::time::timeout(CHART_PATIENCE, &mut storing).await {
             return stored.map(|()| true);
         }
-        let Some(running) = stock.previous.release(&release.key).filter(|old| ledger.last_applied(old)) else {
+        let Some(running) = stock
+            .previous
+            .release(&release.key)
+            .filter(|old| ledger.last_applied(old))
+        else {
             return storing.await.map(|()| true);
         };
         tokio::select! {
@@ -257,17 +315,35 @@ impl Worker<'_> {
                 self.line.redact_with(Redactor::for_release(&release));
             }
             match self.pursue(ordered, &release).await? {
-                Some((ledger, tracked)) => return Ok(Done::Applied(Box::new(release), Box::new(ledger), tracked)),
+                Some((ledger, tracked)) => {
+                    return Ok(Done::Applied(Box::new(release), Box::new(ledger), tracked));
+                }
                 None => tokio::time::sleep(BUSY_INTERVAL).await,
             }
         }
     }
 
     /// `None` if a person's `helm` or another controller has come between.
-    async fn pursue(&self, ordered: &Release, release: &Release) -> Result<Option<(Ledger, Vec<Tracked>)>> {
-        let Agent { site, charts, blobs, renderer, .. } = self.agent;
+    async fn pursue(
+        &self,
+        ordered: &Release,
+        release: &Release,
+    ) -> Result<Option<(Ledger, Vec<Tracked>)>> {
+        let Agent {
+            site,
+            charts,
+            blobs,
+            renderer,
+            ..
+        } = self.agent;
         let progress = self.tell(ReleaseState::Applying);
-        let mut session = Session::new(site, self.key, &release.options, Redactor::for_release(release), &progress);
+        let mut session = Session::new(
+            site,
+            self.key,
+            &release.options,
+            Redactor::for_release(release),
+            &progress,
+        );
         session.failures = self.failures;
         let mut ledger = Ledger::load(&site.store, self.key, &release.profile).await?;
         if !release.has_secrets() && ledger.masks.is_none() {
@@ -299,7 +375,8 @@ impl Worker<'_> {
             session.since = Instant::now();
         }
         session.spared = self.spared(&release.key, &ledger);
-        self.line.advance(ReleaseState::Pending, "getting the chart");
+        self.line
+            .advance(ReleaseState::Pending, "getting the chart");
         let archive = charts.get(blobs, &release.chart).await?;
         if site.seat.is_own(self.key) {
             self.await_link().await?;
@@ -307,12 +384,31 @@ impl Worker<'_> {
                 return Ok(None);
             }
         }
-        match session.deploy(&mut ledger, release, history, Source { archive: &archive, renderer }).await {
+        match session
+            .deploy(
+                &mut ledger,
+                release,
+                history,
+                Source {
+                    archive: &archive,
+                    renderer,
+                },
+            )
+            .await
+        {
             Ok(deployed) => {
                 tracing::info!("applied {} {}", release.chart.name, release.chart.version);
                 self.line.mask_with(ledger.masks.clone());
-                self.line.track(&release.profile, ledger.installed(), deployed.tracked.clone());
-                self.show_applied(release, &ledger, kept_note(&deployed.kept).unwrap_or_default());
+                self.line.track(
+                    &release.profile,
+                    ledger.installed(),
+                    deployed.tracked.clone(),
+                );
+                self.show_applied(
+                    release,
+                    &ledger,
+                    kept_note(&deployed.kept).unwrap_or_default(),
+                );
                 self.agent.vitals.deployments.inc();
                 Ok(Some((ledger, deployed.tracked)))
             }
@@ -331,7 +427,13 @@ impl Worker<'_> {
         let mut spared = spared_by(assignment, key);
         let undone = &assignment.undone_items;
         let is_all_undone = undone.contains(&key.to_string());
-        spared.extend(ledger.taken_over().iter().filter(|id| is_all_undone || undone.contains(*id)).cloned());
+        spared.extend(
+            ledger
+                .taken_over()
+                .iter()
+                .filter(|id| is_all_undone || undone.contains(*id))
+                .cloned(),
+        );
         spared
     }
 
@@ -340,13 +442,22 @@ impl Worker<'_> {
         self.line.advance(ReleaseState::Removing, "");
         let progress = self.tell(ReleaseState::Removing);
         let stock = self.agent.stock.borrow().clone();
-        let redactor = stock.previous.release(&removal.key).map(Redactor::for_release).unwrap_or_default();
+        let redactor = stock
+            .previous
+            .release(&removal.key)
+            .map(Redactor::for_release)
+            .unwrap_or_default();
         let mut session = Session::new(site, self.key, &removal.options, redactor, &progress);
         let mut note = "uninstalled".to_owned();
-        let is_undone = stock.assignment.undone_items.contains(&removal.key.to_string());
+        let is_undone = stock
+            .assignment
+            .undone_items
+            .contains(&removal.key.to_string());
         match session.find_removable(removal).await? {
             Removable::Nothing => {}
-            Removable::SomeoneElses => note = "left running, since this agent did not install it".to_owned(),
+            Removable::SomeoneElses => {
+                note = "left running, since this agent did not install it".to_owned()
+            }
             Removable::Release(ledger) if is_undone && session.was_adopted(&ledger).await? => {
                 session.disown(*ledger).await?;
                 note = "left running, since it ran before the revision that was undone".to_owned();
@@ -377,5 +488,11 @@ impl Worker<'_> {
 }
 
 fn kept_note(kept: &[String]) -> Option<String> {
-    (!kept.is_empty()).then(|| format!("kept {}: {}", counted(kept.len(), "object"), kept.join(", ")))
+    (!kept.is_empty()).then(|| {
+        format!(
+            "kept {}: {}",
+            counted(kept.len(), "object"),
+            kept.join(", ")
+        )
+    })
 }

@@ -41,7 +41,8 @@ fn judge(certainty: Certainty, failure: Failure, host: Host) -> Verdict {
         (_, Failure::Absent, _) => Verdict::Dismiss,
         (Certainty::Likely, ..) | (_, Failure::Unavailable, _) => Verdict::Stop,
         // Docker Hub answers for a repository that does not exist as it does for a private one.
-        (Certainty::Possible, Failure::Denied, Host::Open) | (Certainty::Possible, _, Host::Unknown) => Verdict::Doubt,
+        (Certainty::Possible, Failure::Denied, Host::Open)
+        | (Certainty::Possible, _, Host::Unknown) => Verdict::Doubt,
         (Certainty::Possible, ..) => Verdict::Stop,
     }
 }
@@ -58,7 +59,12 @@ pub async fn gather(mut pulls: Pulls, findings: &Findings) -> anyhow::Result<Gat
         if found.certainty > Certainty::Possible || source.whole() != *name {
             needed_hosts.insert(source.registry().to_owned());
         }
-        let Err(error) = pulls.add(name, found.certainty != Certainty::Declared).await else { continue };
+        let Err(error) = pulls
+            .add(name, found.certainty != Certainty::Declared)
+            .await
+        else {
+            continue;
+        };
         let host = if pulls.has_admitted(&source) {
             Host::Open
         } else if needed_hosts.contains(source.registry()) {
@@ -67,25 +73,41 @@ pub async fn gather(mut pulls: Pulls, findings: &Findings) -> anyhow::Result<Gat
             Host::Unknown
         };
         // Once it is not known to be an image, a text from a Secret is a secret again.
-        let shown = if found.is_secret { "a secret text" } else { name };
+        let shown = if found.is_secret {
+            "a secret text"
+        } else {
+            name
+        };
         let place = &found.place;
         match judge(found.certainty, error.failure, host) {
             Verdict::Dismiss if found.wording == Wording::Inferred => {
-                doubts.push(format!("{shown}, joined from parts in {place}, was not found"));
+                doubts.push(format!(
+                    "{shown}, joined from parts in {place}, was not found"
+                ));
             }
             Verdict::Dismiss => {
-                dismissed.push(format!("{shown} in {place} looks like an image, but is left out: {error}"));
+                dismissed.push(format!(
+                    "{shown} in {place} looks like an image, but is left out: {error}"
+                ));
             }
-            Verdict::Doubt => doubts.push(format!("{shown} in {place} may be an image, but {error}")),
+            Verdict::Doubt => {
+                doubts.push(format!("{shown} in {place} may be an image, but {error}"))
+            }
             Verdict::Stop if found.certainty == Certainty::Declared => {
-                anyhow::bail!("cannot get the image {name}, which --exclude-image would leave out: {error}");
+                anyhow::bail!(
+                    "cannot get the image {name}, which --exclude-image would leave out: {error}"
+                );
             }
             Verdict::Stop => anyhow::bail!(
                 "cannot get the image {name}, which {place} seems to name and --exclude-image would leave out: {error}"
             ),
         }
     }
-    Ok(Gathered { resolved: pulls.finish(), dismissed, doubts })
+    Ok(Gathered {
+        resolved: pulls.finish(),
+        dismissed,
+        doubts,
+    })
 }
 
 #[test]
@@ -93,18 +115,90 @@ fn only_a_registry_that_says_so_proves_that_a_guess_is_no_image() {
     use Certainty::{Declared, Likely, Possible};
     use Failure::{Absent, Broken, Denied, Unavailable, Unreachable};
     for (case, certainty, failure, host, verdict) in [
-        ("a container's image is missing", Declared, Absent, Host::Open, Verdict::Stop),
-        ("a guess is missing", Likely, Absent, Host::Open, Verdict::Dismiss),
-        ("a weak guess is missing", Possible, Absent, Host::Unknown, Verdict::Dismiss),
-        ("the registry is down", Likely, Unreachable, Host::Needed, Verdict::Stop),
-        ("the repository may be private", Likely, Denied, Host::Open, Verdict::Stop),
-        ("the registry limits the rate", Possible, Unavailable, Host::Unknown, Verdict::Stop),
-        ("an image lacks a platform", Possible, Broken, Host::Unknown, Verdict::Stop),
-        ("the mirror is down", Possible, Unreachable, Host::Needed, Verdict::Stop),
-        ("the registry went down", Possible, Unreachable, Host::Open, Verdict::Stop),
-        ("the mirror refuses the login", Possible, Denied, Host::Needed, Verdict::Stop),
-        ("Docker Hub's way to say no", Possible, Denied, Host::Open, Verdict::Doubt),
-        ("the host may be no registry", Possible, Unreachable, Host::Unknown, Verdict::Doubt),
+        (
+            "a container's image is missing",
+            Declared,
+            Absent,
+            Host::Open,
+            Verdict::Stop,
+        ),
+        (
+            "a guess is missing",
+            Likely,
+            Absent,
+            Host::Open,
+            Verdict::Dismiss,
+        ),
+        (
+            "a weak guess is missing",
+            Possible,
+            Absent,
+            Host::Unknown,
+            Verdict::Dismiss,
+        ),
+        (
+            "the registry is down",
+            Likely,
+            Unreachable,
+            Host::Needed,
+            Verdict::Stop,
+        ),
+        (
+            "the repository may be private",
+            Likely,
+            Denied,
+            Host::Open,
+            Verdict::Stop,
+        ),
+        (
+            "the registry limits the rate",
+            Possible,
+            Unavailable,
+            Host::Unknown,
+            Verdict::Stop,
+        ),
+        (
+            "an image lacks a platform",
+            Possible,
+            Broken,
+            Host::Unknown,
+            Verdict::Stop,
+        ),
+        (
+            "the mirror is down",
+            Possible,
+            Unreachable,
+            Host::Needed,
+            Verdict::Stop,
+        ),
+        (
+            "the registry went down",
+            Possible,
+            Unreachable,
+            Host::Open,
+            Verdict::Stop,
+        ),
+        (
+            "the mirror refuses the login",
+            Possible,
+            Denied,
+            Host::Needed,
+            Verdict::Stop,
+        ),
+        (
+            "Docker Hub's way to say no",
+            Possible,
+            Denied,
+            Host::Open,
+            Verdict::Doubt,
+        ),
+        (
+            "the host may be no registry",
+            Possible,
+            Unreachable,
+            Host::Unknown,
+            Verdict::Doubt,
+        ),
     ] {
         assert_eq!(judge(certainty, failure, host), verdict, "{case}");
     }

@@ -8,10 +8,10 @@ use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::errors::{OciDistributionError, OciErrorCode};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
-
-use crate::source;
 use towline_link::net::is_loopback;
 use towline_model::text::root_cause;
+
+use crate::source;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// With no byte moving.
@@ -40,7 +40,10 @@ pub struct Error {
 
 impl Error {
     pub fn new(failure: Failure, message: impl Into<String>) -> Self {
-        Self { failure, message: message.into() }
+        Self {
+            failure,
+            message: message.into(),
+        }
     }
 }
 
@@ -49,10 +52,13 @@ fn failure_of(error: &OciDistributionError) -> Failure {
         OciDistributionError::RegistryError { envelope, .. } => &envelope.errors[..],
         _ => &[],
     };
-    let is_invalid = |code: &OciErrorCode| matches!(code, OciErrorCode::NameInvalid | OciErrorCode::TagInvalid);
+    let is_invalid =
+        |code: &OciErrorCode| matches!(code, OciErrorCode::NameInvalid | OciErrorCode::TagInvalid);
     match error {
         _ if source::is_denied(error) => Failure::Denied,
-        _ if source::is_not_found(error) || codes.iter().any(|error| is_invalid(&error.code)) => Failure::Absent,
+        _ if source::is_not_found(error) || codes.iter().any(|error| is_invalid(&error.code)) => {
+            Failure::Absent
+        }
         OciDistributionError::RequestError(_) => Failure::Unreachable,
         _ => Failure::Unavailable,
     }
@@ -73,7 +79,8 @@ impl Registry {
                 "the registry wants a login, or does not have it; use `docker login`".to_owned()
             }
             (Failure::Denied, _) => {
-                "the registry refused the login that is stored for it, or does not have it".to_owned()
+                "the registry refused the login that is stored for it, or does not have it"
+                    .to_owned()
             }
             (_, OciDistributionError::RequestError(error)) if error.is_connect() => format!(
                 "cannot reach the registry: {}; if it has no TLS or a private CA, see --insecure-registry",
@@ -85,7 +92,10 @@ impl Registry {
     }
 
     /// No call may wait for ever.
-    pub async fn call<T>(&self, call: impl Future<Output = Result<T, OciDistributionError>>) -> Result<T, Error> {
+    pub async fn call<T>(
+        &self,
+        call: impl Future<Output = Result<T, OciDistributionError>>,
+    ) -> Result<T, Error> {
         tokio::time::timeout(STALL_TIMEOUT, call)
             .await
             .map_err(|_| Error::new(Failure::Unreachable, "the registry does not answer"))?
@@ -94,9 +104,17 @@ impl Registry {
 }
 
 fn stored_login(host: &str) -> RegistryAuth {
-    let host = if host == "index.docker.io" { "https://index.docker.io/v1/" } else { host };
-    match docker_credential::get_credential(host).or_else(|_| docker_credential::get_podman_credential(host)) {
-        Ok(DockerCredential::UsernamePassword(username, password)) => RegistryAuth::Basic(username, password),
+    let host = if host == "index.docker.io" {
+        "https://index.docker.io/v1/"
+    } else {
+        host
+    };
+    match docker_credential::get_credential(host)
+        .or_else(|_| docker_credential::get_podman_credential(host))
+    {
+        Ok(DockerCredential::UsernamePassword(username, password)) => {
+            RegistryAuth::Basic(username, password)
+        }
         Ok(DockerCredential::IdentityToken(_)) | Err(_) => RegistryAuth::Anonymous,
     }
 }
@@ -114,7 +132,10 @@ pub struct Registries {
 
 impl Registries {
     pub fn new(insecure: Vec<String>) -> Self {
-        Self { insecure, ..Self::default() }
+        Self {
+            insecure,
+            ..Self::default()
+        }
     }
 
     pub(super) fn has_admitted(&self, image: &Reference) -> bool {
@@ -151,16 +172,32 @@ impl Registries {
                 ..ClientConfig::default()
             };
             let client = Client::try_from(config).map_err(|error| {
-                Error::new(Failure::Unavailable, format!("cannot set up TLS: {}", root_cause(&error)))
+                Error::new(
+                    Failure::Unavailable,
+                    format!("cannot set up TLS: {}", root_cause(&error)),
+                )
             })?;
-            let registry = Registry { client, auth: stored_login(host) };
+            let registry = Registry {
+                client,
+                auth: stored_login(host),
+            };
             // Left to itself, the client hides a failed login and goes on without one.
-            let token = registry.call(registry.client.auth(image, &registry.auth, operation)).await?;
+            let token = registry
+                .call(registry.client.auth(image, &registry.auth, operation))
+                .await?;
             Ok::<_, Error>((registry, token.is_some()))
         };
-        let mut outcome = connect(if is_plain { ClientProtocol::Http } else { ClientProtocol::Https }).await;
-        let is_unreachable =
-            |outcome: &Result<_, Error>| outcome.as_ref().is_err_and(|error| error.failure == Failure::Unreachable);
+        let mut outcome = connect(if is_plain {
+            ClientProtocol::Http
+        } else {
+            ClientProtocol::Https
+        })
+        .await;
+        let is_unreachable = |outcome: &Result<_, Error>| {
+            outcome
+                .as_ref()
+                .is_err_and(|error| error.failure == Failure::Unreachable)
+        };
         if is_insecure && !is_plain && outcome.is_err() {
             let without_tls = connect(ClientProtocol::Http).await;
             if without_tls.is_ok() || (is_unreachable(&outcome) && !is_unreachable(&without_tls)) {

@@ -1,29 +1,38 @@
 //! Renders a release as its site will, to find the images in it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-
-use super::find::{Certainty, Finder, Findings};
 use towline_model::patch::apply_patches;
 use towline_model::{Release, Sensitive, Values};
 use towline_render::chart::{self, Cluster, Inputs, Query, RenderRequest, Rendered, Renderer};
 use towline_render::yaml;
+
+use super::find::{Certainty, Finder, Findings};
 
 const AGENT_CHART: &str = "towline-agent";
 /// A shorter secret is looked for only as a whole value, or it would be found everywhere.
 const MIN_SECRET_BYTES: usize = 4;
 
 /// Those of an install and of an upgrade, with all hooks and `crds/`.
-pub async fn needed_by(release: &Release, archive: &[u8], cluster: &Arc<Cluster>) -> anyhow::Result<Findings> {
+pub async fn needed_by(
+    release: &Release,
+    archive: &[u8],
+    cluster: &Arc<Cluster>,
+) -> anyhow::Result<Findings> {
     let mut findings = search(release, archive, cluster).await?;
     if let Some(secrets) = &release.secrets {
         // A chart can turn a value into anything. Only what it also gives without the Secrets does not come from them.
         let mut public = Findings::default();
-        if findings.images.values().any(|found| found.certainty != Certainty::Declared) {
+        if findings
+            .images
+            .values()
+            .any(|found| found.certainty != Certainty::Declared)
+        {
             let decoy = without_secrets(release, secrets.expose())?;
             public = search(&decoy, archive, cluster).await.unwrap_or_default();
         }
@@ -34,7 +43,11 @@ pub async fn needed_by(release: &Release, archive: &[u8], cluster: &Arc<Cluster>
     Ok(findings)
 }
 
-async fn search(release: &Release, archive: &[u8], cluster: &Arc<Cluster>) -> anyhow::Result<Findings> {
+async fn search(
+    release: &Release,
+    archive: &[u8],
+    cluster: &Arc<Cluster>,
+) -> anyhow::Result<Findings> {
     let renderer = Renderer::new(None, None);
     let values = values_of(release)?;
     let has_looked = AtomicBool::new(false);
@@ -50,13 +63,26 @@ async fn search(release: &Release, archive: &[u8], cluster: &Arc<Cluster>) -> an
         };
         let lookup = |query: Query| {
             has_looked.store(true, Relaxed);
-            let found = installed.and_then(|installed| look_up(installed, &inputs.namespace, &query));
+            let found =
+                installed.and_then(|installed| look_up(installed, &inputs.namespace, &query));
             std::future::ready(Ok(found.unwrap_or_else(|| json!({}))))
         };
-        let request = RenderRequest { inputs: &inputs, archive, values: &values };
-        let mut rendered = renderer.render(request, lookup).await.context("cannot render the chart")?;
-        apply_patches(&mut rendered, release.patches.expose(), &inputs.namespace, release.options.skip_hook_patches)
-            .context("cannot apply the patches")?;
+        let request = RenderRequest {
+            inputs: &inputs,
+            archive,
+            values: &values,
+        };
+        let mut rendered = renderer
+            .render(request, lookup)
+            .await
+            .context("cannot render the chart")?;
+        apply_patches(
+            &mut rendered,
+            release.patches.expose(),
+            &inputs.namespace,
+            release.options.skip_hook_patches,
+        )
+        .context("cannot apply the patches")?;
         anyhow::Ok(rendered)
     };
 
@@ -95,8 +121,12 @@ fn values_of(release: &Release) -> anyhow::Result<String> {
     }
     let mut values = yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default())?;
     values.extend(
-        [("hub", json!({"url": "hub"})), ("clusterName", json!("site")), ("token", json!("token"))]
-            .map(|(key, value)| (key.to_owned(), value)),
+        [
+            ("hub", json!({"url": "hub"})),
+            ("clusterName", json!("site")),
+            ("token", json!("token")),
+        ]
+        .map(|(key, value)| (key.to_owned(), value)),
     );
     Ok(Value::from(values).to_string())
 }
@@ -105,7 +135,9 @@ fn values_of(release: &Release) -> anyhow::Result<String> {
 fn look_up(installed: &Rendered, release_namespace: &str, query: &Query) -> Option<Value> {
     let mut found = Vec::new();
     let mut visit = |mut object: Value| {
-        let namespace = object["metadata"]["namespace"].as_str().unwrap_or(release_namespace);
+        let namespace = object["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or(release_namespace);
         if object["kind"] == query.kind
             && object["apiVersion"] == query.api_version
             && (query.namespace.is_empty() || query.namespace == namespace)
@@ -116,25 +148,49 @@ fn look_up(installed: &Rendered, release_namespace: &str, query: &Query) -> Opti
         }
         Ok::<_, chart::Error>(())
     };
-    for text in installed.hooks.iter().map(|hook| &hook.document.text).chain([&installed.manifest]) {
-        chart::each_object(text, |text| text.contains(&query.kind) && text.contains(&query.name), &mut visit).ok()?;
+    for text in installed
+        .hooks
+        .iter()
+        .map(|hook| &hook.document.text)
+        .chain([&installed.manifest])
+    {
+        chart::each_object(
+            text,
+            |text| text.contains(&query.kind) && text.contains(&query.name),
+            &mut visit,
+        )
+        .ok()?;
     }
-    if query.name.is_empty() { Some(json!({"items": found})) } else { found.pop() }
+    if query.name.is_empty() {
+        Some(json!({"items": found}))
+    } else {
+        found.pop()
+    }
 }
 
 /// The API server moves a Secret's `stringData` into its `data`.
 fn store_string_data(object: &mut Value) {
-    let Some(Value::Object(texts)) = object.get_mut("stringData").map(Value::take) else { return };
+    let Some(Value::Object(texts)) = object.get_mut("stringData").map(Value::take) else {
+        return;
+    };
     let mut data = object["data"].as_object().cloned().unwrap_or_default();
     for (key, text) in texts {
-        data.insert(key, BASE64_STANDARD.encode(text.as_str().unwrap_or_default()).into());
+        data.insert(
+            key,
+            BASE64_STANDARD
+                .encode(text.as_str().unwrap_or_default())
+                .into(),
+        );
     }
     object["data"] = data.into();
 }
 
 /// The release with a decoy for each value that holds a secret, and without the objects and patches that hold one.
 fn without_secrets(release: &Release, secrets: &[String]) -> anyhow::Result<Release> {
-    let mut values = Value::from(yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default())?);
+    let mut values = Value::from(yaml::parse_mapping(
+        release.values.expose(),
+        &mut yaml::Budget::default(),
+    )?);
     if release.key.is_resources() {
         if let Some(objects) = values.get_mut("objects").and_then(Value::as_object_mut) {
             objects.retain(|_, object| !holds_secret(object.as_str().unwrap_or_default(), secrets));
@@ -142,7 +198,11 @@ fn without_secrets(release: &Release, secrets: &[String]) -> anyhow::Result<Rele
     } else {
         replace_secrets(&mut values, secrets);
     }
-    let patches = release.patches.expose().iter().filter(|patch| !holds_secret(&patch.patch, secrets));
+    let patches = release
+        .patches
+        .expose()
+        .iter()
+        .filter(|patch| !holds_secret(&patch.patch, secrets));
     let mut decoy = release.clone();
     decoy.values = Values::new(values.to_string());
     decoy.patches = Sensitive::new(patches.cloned().collect());
@@ -165,8 +225,12 @@ fn replace_secrets(value: &mut Value, secrets: &[String]) {
     match value {
         Value::String(text) if holds_secret(text, secrets) => *text = "DECOY".to_owned(),
         Value::Number(number) if holds_secret(&number.to_string(), secrets) => *value = 1.into(),
-        Value::Array(items) => items.iter_mut().for_each(|item| replace_secrets(item, secrets)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| replace_secrets(field, secrets)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| replace_secrets(item, secrets)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| replace_secrets(field, secrets)),
         _ => {}
     }
 }

@@ -3,17 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-
-use super::access::host_of;
-use super::{Error, Fetch, Secrets, Sources, on_chart};
 use towline_model::text::one_line;
 use towline_model::{ChartRequest, MAX_CHART_BYTES, Repository, RepositoryAccess, is_chart_word};
 use towline_render::chart::{self, Dependency};
 
+use super::access::host_of;
+use super::{Error, Fetch, Secrets, Sources, on_chart};
+
 const MAX_DEPENDENCIES: usize = 64;
 
 impl Sources {
-    pub(super) async fn complete(&self, archive: Vec<u8>, parent: &Fetch<'_>) -> Result<Vec<u8>, Error> {
+    pub(super) async fn complete(
+        &self,
+        archive: Vec<u8>,
+        parent: &Fetch<'_>,
+    ) -> Result<Vec<u8>, Error> {
         let archive = Bytes::from(archive);
         let shared = archive.clone();
         let missing = on_chart(move || chart::missing_dependencies(&shared)).await?;
@@ -21,7 +25,9 @@ impl Sources {
             return Ok(archive.into());
         }
         if missing.len() > MAX_DEPENDENCIES {
-            return Err(Error(format!("it lacks more dependencies than the limit of {MAX_DEPENDENCIES}")));
+            return Err(Error(format!(
+                "it lacks more dependencies than the limit of {MAX_DEPENDENCIES}"
+            )));
         }
         let mut subcharts = BTreeMap::new();
         for dependency in &missing {
@@ -32,8 +38,14 @@ impl Sources {
                     one_line(&dependency.version, 80)
                 ))
             };
-            let (version, subchart) = self.download_dependency(dependency, parent).await.map_err(named)?;
-            subcharts.insert(format!("{}-{}.tgz", dependency.name, version.replace('/', "")), subchart);
+            let (version, subchart) = self
+                .download_dependency(dependency, parent)
+                .await
+                .map_err(named)?;
+            subcharts.insert(
+                format!("{}-{}.tgz", dependency.name, version.replace('/', "")),
+                subchart,
+            );
             if subcharts.values().map(Vec::len).sum::<usize>() > MAX_CHART_BYTES {
                 return Err(Error(format!(
                     "its dependencies are larger than the limit of {} MiB",
@@ -49,22 +61,32 @@ impl Sources {
         dependency: &Dependency,
         parent: &Fetch<'_>,
     ) -> Result<(String, Vec<u8>), Error> {
-        let repository: Repository =
-            dependency.repository.parse().map_err(|error| Error(format!("its repository: {error}")))?;
+        let repository: Repository = dependency
+            .repository
+            .parse()
+            .map_err(|error| Error(format!("its repository: {error}")))?;
         let name = &dependency.name;
         if !is_chart_word(name) {
             return Err(Error("that is not a chart name".to_owned()));
         }
         // The chart says where its dependencies are, and must not be able to send the credentials there.
         let origin = |repository: &Repository| {
-            (repository.as_str().starts_with("http://"), host_of(repository.as_str()).to_owned())
+            (
+                repository.as_str().starts_with("http://"),
+                host_of(repository.as_str()).to_owned(),
+            )
         };
-        let is_trusted = parent.request.access.to_any_host || origin(&repository) == origin(&parent.request.repository);
+        let is_trusted = parent.request.access.to_any_host
+            || origin(&repository) == origin(&parent.request.repository);
         let (access, secrets) = match is_trusted {
             true => (parent.request.access.clone(), parent.secrets.clone()),
             false => (RepositoryAccess::default(), Secrets::default()),
         };
-        let version = if dependency.version.is_empty() { "*".to_owned() } else { dependency.version.clone() };
+        let version = if dependency.version.is_empty() {
+            "*".to_owned()
+        } else {
+            dependency.version.clone()
+        };
         let request = &ChartRequest {
             repository,
             name: name.clone(),
@@ -73,7 +95,15 @@ impl Sources {
             fetches_dependencies: false,
             signer: None,
         };
-        let fetch = Fetch { request, secrets, held: BTreeSet::new(), siblings: BTreeSet::new(), asked: parent.asked };
-        self.download(&fetch).await?.ok_or_else(|| Error("it was not downloaded".to_owned()))
+        let fetch = Fetch {
+            request,
+            secrets,
+            held: BTreeSet::new(),
+            siblings: BTreeSet::new(),
+            asked: parent.asked,
+        };
+        self.download(&fetch)
+            .await?
+            .ok_or_else(|| Error("it was not downloaded".to_owned()))
     }
 }

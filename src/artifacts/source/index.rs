@@ -20,17 +20,24 @@ pub type Index = BTreeMap<String, Vec<Entry>>;
 /// `None` if the text is YAML but not an index.
 pub fn read(input: impl BufRead, wanted: &BTreeSet<String>) -> Result<Option<Index>, Error> {
     let mut events = Events::new(input);
-    let mut index: Index = wanted.iter().map(|name| (name.clone(), Vec::new())).collect();
+    let mut index: Index = wanted
+        .iter()
+        .map(|name| (name.clone(), Vec::new()))
+        .collect();
     let mut is_index = false;
-    let Some(first) = events.read()? else { return Ok(None) };
+    let Some(first) = events.read()? else {
+        return Ok(None);
+    };
     each_pair(&mut events, first, |events, key, value| {
         is_index |= key == "apiVersion";
         if key != "entries" {
             return events.skip(&value);
         }
-        each_pair(events, value, |events, name, value| match (index.get_mut(name), &value) {
-            (Some(entries), Event::ListStart { .. }) => read_versions(events, entries),
-            _ => events.skip(&value),
+        each_pair(events, value, |events, name, value| {
+            match (index.get_mut(name), &value) {
+                (Some(entries), Event::ListStart { .. }) => read_versions(events, entries),
+                _ => events.skip(&value),
+            }
         })
     })?;
     Ok(is_index.then_some(index))
@@ -57,7 +64,10 @@ fn each_pair<R: BufRead>(
 }
 
 /// As in Helm, an entry that lacks what is needed is passed over.
-fn read_versions<R: BufRead>(events: &mut Events<R>, entries: &mut Vec<Entry>) -> Result<(), Error> {
+fn read_versions<R: BufRead>(
+    events: &mut Events<R>,
+    entries: &mut Vec<Entry>,
+) -> Result<(), Error> {
     loop {
         let first = events.require()?;
         if matches!(first, Event::End) {
@@ -89,7 +99,11 @@ fn read_versions<R: BufRead>(events: &mut Events<R>, entries: &mut Vec<Entry>) -
                     format!("a chart has more versions than the limit of {MAX_VERSIONS}"),
                 ));
             }
-            entries.push(Entry { version, url, digest });
+            entries.push(Entry {
+                version,
+                url,
+                digest,
+            });
         }
     }
 }
@@ -110,10 +124,17 @@ entries:
   - null
 generated: now";
         let wanted = BTreeSet::from(["web".to_owned(), "absent".to_owned()]);
-        let entry = Entry { version: "1.10".into(), url: "a.tgz".into(), digest: Some("abc".into()) };
+        let entry = Entry {
+            version: "1.10".into(),
+            url: "a.tgz".into(),
+            digest: Some("abc".into()),
+        };
         assert_eq!(
             read(text.as_bytes(), &wanted),
-            Ok(Some(Index::from([("web".into(), vec![entry]), ("absent".into(), vec![])])))
+            Ok(Some(Index::from([
+                ("web".into(), vec![entry]),
+                ("absent".into(), vec![])
+            ])))
         );
         assert_eq!(read(&b"<html>Sign in</html>"[..], &wanted), Ok(None));
     }

@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 pub use access::Secrets;
 pub use mirror::Mirror;
 pub use oci::{describe, is_denied, is_not_found};
-
 use towline_model::{ChartRef, ChartRequest, Digest, MAX_CHART_BYTES};
 use towline_render::chart::{self, Chart, Metadata};
 use towline_render::version;
@@ -53,7 +52,10 @@ pub struct Sources {
 
 impl Sources {
     pub fn new(mirrors: Vec<Mirror>) -> Self {
-        Self { mirrors, indexes: http::Indexes::default() }
+        Self {
+            mirrors,
+            indexes: http::Indexes::default(),
+        }
     }
 
     /// The version as the repository spells it, and the archive, which may not be a chart at all.
@@ -65,7 +67,12 @@ impl Sources {
             None if request.repository.is_oci() => {
                 // A registry's mirror may be given as http://, which says how to reach it.
                 let (scheme, path) = location.split_once("://").unwrap_or_default();
-                oci::fetch(&format!("{path}/{}", request.name), Some(scheme == "http"), fetch).await
+                oci::fetch(
+                    &format!("{path}/{}", request.name),
+                    Some(scheme == "http"),
+                    fetch,
+                )
+                .await
             }
             None => http::fetch(&location, &self.mirrors, &self.indexes, fetch).await,
         }
@@ -76,14 +83,16 @@ impl Sources {
         let request = fetch.request;
         let location = mirror::apply(&self.mirrors, request.repository.as_str());
         let fetching = async {
-            let Some((version, mut archive)) = self.download(&fetch).await? else { return Ok(None) };
+            let Some((version, mut archive)) = self.download(&fetch).await? else {
+                return Ok(None);
+            };
             if request.fetches_dependencies {
                 archive = self.complete(archive, &fetch).await?;
             }
             let mut download = check(archive).await?;
             // A registry's paths and tags are free to differ from what the chart calls itself.
-            let differs =
-                download.chart.name != request.name || version::compare(&download.chart.version, &version).is_ne();
+            let differs = download.chart.name != request.name
+                || version::compare(&download.chart.version, &version).is_ne();
             if differs && !request.repository.is_oci() {
                 return Err(Error(format!(
                     "the archive for version {version} holds {} {}",
@@ -94,15 +103,26 @@ impl Sources {
             (download.chart.name, download.chart.version) = (request.name.clone(), version);
             Ok(Some(download))
         };
-        let late = |_| Err(Error(format!("the fetch took longer than the limit of {} s", FETCH_TIMEOUT.as_secs())));
-        tokio::time::timeout(FETCH_TIMEOUT, fetching).await.unwrap_or_else(late).map_err(|error| {
-            let through = if location == request.repository.as_str() {
-                String::new()
-            } else {
-                format!(" (mirrored at {location})")
-            };
-            Error(format!("chart {} {} from {}{through}: {error}", request.name, request.version, request.repository))
-        })
+        let late = |_| {
+            Err(Error(format!(
+                "the fetch took longer than the limit of {} s",
+                FETCH_TIMEOUT.as_secs()
+            )))
+        };
+        tokio::time::timeout(FETCH_TIMEOUT, fetching)
+            .await
+            .unwrap_or_else(late)
+            .map_err(|error| {
+                let through = if location == request.repository.as_str() {
+                    String::new()
+                } else {
+                    format!(" (mirrored at {location})")
+                };
+                Error(format!(
+                    "chart {} {} from {}{through}: {error}",
+                    request.name, request.version, request.repository
+                ))
+            })
     }
 }
 
@@ -112,7 +132,10 @@ pub async fn resources_chart() -> Result<Download, Error> {
     let metadata = format!("apiVersion: v2\nname: {name}\nversion: {version}\n");
     let files = [
         ("Chart.yaml", metadata.as_str()),
-        ("templates/objects.yaml", "{{- range .Values.objects }}\n---\n{{ . }}\n{{- end }}\n"),
+        (
+            "templates/objects.yaml",
+            "{{- range .Values.objects }}\n---\n{{ . }}\n{{- end }}\n",
+        ),
     ];
     check(chart::pack_files(&files).map_err(|error| Error(error.to_string()))?).await
 }
@@ -122,7 +145,12 @@ pub async fn check(archive: Vec<u8>) -> Result<Download, Error> {
     on_chart(|| {
         let Metadata { name, version, .. } = Chart::load(&archive)?.metadata;
         Ok(Download {
-            chart: ChartRef { name, version, digest: Digest::of(&archive), size: archive.len() as u64 },
+            chart: ChartRef {
+                name,
+                version,
+                digest: Digest::of(&archive),
+                size: archive.len() as u64,
+            },
             archive,
         })
     })
@@ -132,34 +160,53 @@ pub async fn check(archive: Vec<u8>) -> Result<Download, Error> {
 async fn on_chart<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, chart::Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let result = tokio::task::spawn_blocking(work).await.map_err(|error| Error(error.to_string()))?;
+    let result = tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Error(error.to_string()))?;
     result.map_err(|error| Error(format!("not a valid chart: {error}")))
 }
 
 fn verify(archive: &[u8], published: &str) -> Result<(), Error> {
-    let (expected, actual) = (published.parse::<Digest>().map_err(|error| Error(error.0))?, Digest::of(archive));
+    let (expected, actual) = (
+        published
+            .parse::<Digest>()
+            .map_err(|error| Error(error.0))?,
+        Digest::of(archive),
+    );
     if expected != actual {
-        return Err(Error(format!("the download has the digest {actual}, and the repository lists {expected}")));
+        return Err(Error(format!(
+            "the download has the digest {actual}, and the repository lists {expected}"
+        )));
     }
     Ok(())
 }
 
 fn append(archive: &mut Vec<u8>, chunk: &[u8]) -> Result<(), Error> {
     if archive.len() + chunk.len() > MAX_CHART_BYTES {
-        return Err(Error(format!("the archive is larger than the limit of {} MiB", MAX_CHART_BYTES >> 20)));
+        return Err(Error(format!(
+            "the archive is larger than the limit of {} MiB",
+            MAX_CHART_BYTES >> 20
+        )));
     }
     archive.extend_from_slice(chunk);
     Ok(())
 }
 
 fn no_such_version<'a>(published: impl Iterator<Item = &'a str>) -> Error {
-    let mut published: Vec<_> = published.filter(|text| version::parse(text).is_ok()).collect();
+    let mut published: Vec<_> = published
+        .filter(|text| version::parse(text).is_ok())
+        .collect();
     published.sort_by(|left, right| version::compare(right, left));
     published.truncate(5);
     if published.is_empty() {
-        return Error("the repository has no such chart; check chartName and repositoryURL".to_owned());
+        return Error(
+            "the repository has no such chart; check chartName and repositoryURL".to_owned(),
+        );
     }
-    Error(format!("the repository has no such version; its newest are {}", published.join(", ")))
+    Error(format!(
+        "the repository has no such version; its newest are {}",
+        published.join(", ")
+    ))
 }
 
 fn unreachable(error: &reqwest::Error) -> Error {
@@ -178,6 +225,7 @@ fn refused(has_credentials: bool) -> Error {
     Error(if has_credentials {
         "the repository refused the credentials; apply a Secret with current ones".to_owned()
     } else {
-        "the repository needs credentials; name a Secret in registryCredentialsConfig.credentials".to_owned()
+        "the repository needs credentials; name a Secret in registryCredentialsConfig.credentials"
+            .to_owned()
     })
 }

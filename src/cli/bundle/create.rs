@@ -5,20 +5,21 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use indicatif::DecimalBytes;
-
-use super::{Output, PassphraseArgs, RegistryArgs, progress_bar};
-use crate::cli::client::{Client, HubAddress, answer};
-use crate::cli::images::{RenderingArgs, needed, pull_chart, workloads};
-use crate::cli::output::say;
 use towline_artifacts::images::{self, Findings, Pulls, Registries, Resolved};
 use towline_link::bundle::{
-    self, ASSIGNMENT_PATH, AgentInstaller, BundleContents, GAPS_PATH, ImageGaps, LOCKED_KEY_PATH, BundlePart, SignedManifest, BundleWriter,
+    self, ASSIGNMENT_PATH, AgentInstaller, BundleContents, BundlePart, BundleWriter, GAPS_PATH,
+    ImageGaps, LOCKED_KEY_PATH, SignedManifest,
 };
 use towline_link::trust::DecryptionKey;
 use towline_link::wire;
 use towline_link::wire::v1::{ListWorkloadsRequest, SignBundleRequest, Workload};
 use towline_model::text::counted;
 use towline_model::{ClusterName, Digest, SiteArtifacts};
+
+use super::{Output, PassphraseArgs, RegistryArgs, progress_bar};
+use crate::cli::client::{Client, HubAddress, answer};
+use crate::cli::images::{RenderingArgs, needed, pull_chart, workloads};
+use crate::cli::output::say;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,28 +57,53 @@ pub struct Args {
 }
 
 fn mirror(text: &str) -> Result<(String, String), &'static str> {
-    let (from, to) = text.split_once('=').ok_or("write FROM=TO, such as docker.io=mirror.example.com/hub")?;
-    Ok([from, to].map(|start| start.trim_end_matches('/').to_owned()).into())
+    let (from, to) = text
+        .split_once('=')
+        .ok_or("write FROM=TO, such as docker.io=mirror.example.com/hub")?;
+    Ok([from, to]
+        .map(|start| start.trim_end_matches('/').to_owned())
+        .into())
 }
 
-async fn resolve_images(client: &mut Client, workload: &Workload, args: &Args) -> anyhow::Result<(Resolved, ImageGaps)> {
-    let mut findings = if args.images { needed(client, workload, &args.rendering).await? } else { Findings::default() };
+async fn resolve_images(
+    client: &mut Client,
+    workload: &Workload,
+    args: &Args,
+) -> anyhow::Result<(Resolved, ImageGaps)> {
+    let mut findings = if args.images {
+        needed(client, workload, &args.rendering).await?
+    } else {
+        Findings::default()
+    };
     for name in args.image.iter().chain(&args.agent_image) {
         findings.declare(name.clone());
     }
     let mut excluded = Vec::new();
     for name in &args.exclude_image {
         // An operator may have left a guess out because it is a secret, and no image.
-        if findings.images.remove(name).is_some_and(|found| found.is_plain) {
+        if findings
+            .images
+            .remove(name)
+            .is_some_and(|found| found.is_plain)
+        {
             excluded.push(name.clone());
         }
     }
-    let pulls = Pulls::new(Registries::new(args.registries.insecure_registry.clone()), args.image_mirror.clone());
+    let pulls = Pulls::new(
+        Registries::new(args.registries.insecure_registry.clone()),
+        args.image_mirror.clone(),
+    );
     let gathered = images::gather(pulls, &findings).await?;
     for sentence in gathered.dismissed.iter().chain(&gathered.doubts) {
         say(format!("warning: {sentence}"));
     }
-    Ok((gathered.resolved, ImageGaps { excluded, doubts: gathered.doubts }))
+    Ok((
+        gathered.resolved,
+        ImageGaps {
+            excluded,
+            doubts: gathered.doubts,
+        },
+    ))
 }
 
 pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
@@ -91,16 +117,29 @@ pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     }
     let mut agent = None;
     if let Some((chart, image)) = args.agent_chart.as_ref().zip(args.agent_image.clone()) {
-        let archive = crate::cli::chart::load(chart).with_context(|| format!("cannot load {}", chart.display()))?;
-        let kit = agent.insert(AgentInstaller { chart: Digest::of(&archive), image });
+        let archive = crate::cli::chart::load(chart)
+            .with_context(|| format!("cannot load {}", chart.display()))?;
+        let kit = agent.insert(AgentInstaller {
+            chart: Digest::of(&archive),
+            image,
+        });
         at_hand.insert(bundle::chart_path(kit.chart), archive.into());
     }
 
-    let request = ListWorkloadsRequest { cluster: args.cluster.to_string(), profile: String::new() };
-    let workload =
-        workloads(&mut client, request, &args.rendering).await?.pop().context("the hub sent no assignment")?;
+    let request = ListWorkloadsRequest {
+        cluster: args.cluster.to_string(),
+        profile: String::new(),
+    };
+    let workload = workloads(&mut client, request, &args.rendering)
+        .await?
+        .pop()
+        .context("the hub sent no assignment")?;
     let assignment = wire::decode_assignment(&workload.assignment)?;
-    let holdings = if args.full { SiteArtifacts::default() } else { serde_json::from_str(&workload.holdings_json)? };
+    let holdings = if args.full {
+        SiteArtifacts::default()
+    } else {
+        serde_json::from_str(&workload.holdings_json)?
+    };
     let (resolved, gaps) = resolve_images(&mut client, &workload, &args).await?;
     if gaps != ImageGaps::default() {
         at_hand.insert(GAPS_PATH.to_owned(), serde_json::to_vec(&gaps)?);
@@ -108,20 +147,41 @@ pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     let blobs = resolved.parts(&holdings);
     if !resolved.images.is_empty() {
         let paths = BTreeSet::from_iter(blobs.iter().map(|part| part.path.as_str()));
-        let whole =
-            Vec::from_iter(resolved.images.iter().filter(|image| images::is_whole(image, |path| paths.contains(path))));
-        at_hand.extend(images::layout_files(&whole)?.map(|(path, content)| (path.to_owned(), content)));
+        let whole = Vec::from_iter(
+            resolved
+                .images
+                .iter()
+                .filter(|image| images::is_whole(image, |path| paths.contains(path))),
+        );
+        at_hand.extend(
+            images::layout_files(&whole)?.map(|(path, content)| (path.to_owned(), content)),
+        );
     }
     let mut charts = BTreeMap::from_iter(
-        assignment.releases.iter().map(|release| (bundle::chart_path(release.chart.digest), &release.chart)),
+        assignment
+            .releases
+            .iter()
+            .map(|release| (bundle::chart_path(release.chart.digest), &release.chart)),
     );
-    charts.retain(|path, chart| !holdings.charts.contains(&chart.digest) && !at_hand.contains_key(path));
+    charts.retain(|path, chart| {
+        !holdings.charts.contains(&chart.digest) && !at_hand.contains_key(path)
+    });
 
-    let small = at_hand.iter().map(|(path, content)| BundlePart::of(path, content));
+    let small = at_hand
+        .iter()
+        .map(|(path, content)| BundlePart::of(path, content));
     let parts = small
-        .chain(charts.iter().map(|(path, chart)| BundlePart { path: path.clone(), size: chart.size, digest: chart.digest }))
+        .chain(charts.iter().map(|(path, chart)| BundlePart {
+            path: path.clone(),
+            size: chart.size,
+            digest: chart.digest,
+        }))
         .chain(blobs);
-    let cargo = BundleContents { parts: parts.collect(), images: resolved.images.clone(), agent };
+    let cargo = BundleContents {
+        parts: parts.collect(),
+        images: resolved.images.clone(),
+        agent,
+    };
     let request = SignBundleRequest {
         cluster: args.cluster.to_string(),
         stamp: Some((&assignment.stamp).into()),
@@ -130,24 +190,43 @@ pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
     };
     let signed = answer(client.0.sign_bundle(request)).await?;
     let manifest = SignedManifest::open(&signed.manifest, &signed.signature)?.manifest;
-    ensure!(manifest.cargo == cargo, "the hub is too old for what this bundle holds; upgrade it");
+    ensure!(
+        manifest.cargo == cargo,
+        "the hub is too old for what this bundle holds; upgrade it"
+    );
 
-    let bar = progress_bar("writing", manifest.parts().map(|part| part.size).fold(0, u64::saturating_add));
+    let bar = progress_bar(
+        "writing",
+        manifest
+            .parts()
+            .map(|part| part.size)
+            .fold(0, u64::saturating_add),
+    );
     let write = async {
         let mut writer = BundleWriter::start_bundle(file, &signed.manifest, &signed.signature)?;
         writer.add(ASSIGNMENT_PATH, &signed.assignment)?;
         for part in &cargo.parts {
             match (at_hand.get(&part.path), charts.get(&part.path)) {
-                (Some(content), _) => writer.add(&part.path, content).map(|()| bar.inc(part.size))?,
-                (_, Some(chart)) => {
-                    writer.add(&part.path, &pull_chart(&mut client, chart).await?).map(|()| bar.inc(part.size))?
+                (Some(content), _) => writer
+                    .add(&part.path, content)
+                    .map(|()| bar.inc(part.size))?,
+                (_, Some(chart)) => writer
+                    .add(&part.path, &pull_chart(&mut client, chart).await?)
+                    .map(|()| bar.inc(part.size))?,
+                _ => {
+                    resolved
+                        .copy(part, &mut writer, |bytes| bar.inc(bytes))
+                        .await?
                 }
-                _ => resolved.copy(part, &mut writer, |bytes| bar.inc(bytes)).await?,
             }
         }
         anyhow::Ok(writer.finish()?)
     };
-    output.finish(write.await.with_context(|| format!("cannot make {}", args.output.display()))?)?;
+    output.finish(
+        write
+            .await
+            .with_context(|| format!("cannot make {}", args.output.display()))?,
+    )?;
     bar.finish_and_clear();
     if !manifest.encrypted {
         say(
@@ -164,7 +243,9 @@ pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
         DecimalBytes(bar.length().unwrap_or(0))
     ));
     if !gaps.doubts.is_empty() {
-        say("warning: it may be incomplete, as said above; --image or the annotation towline.dev/images adds an image");
+        say(
+            "warning: it may be incomplete, as said above; --image or the annotation towline.dev/images adds an image",
+        );
     }
     Ok(())
 }

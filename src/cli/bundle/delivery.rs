@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-
-use crate::cli::files::read_limited;
 use towline_link::bundle::Bundle;
 use towline_model::text::counted;
 use towline_model::{Digest, Image};
+
+use crate::cli::files::read_limited;
 
 const MAX_NOTE_BYTES: usize = 1 << 10;
 const MAX_NAMES_SHOWN: usize = 5;
@@ -34,8 +34,12 @@ impl DeliveryNote {
     }
 
     pub fn write(bundle_path: &Path, bundle: &Bundle, in_registry: bool) -> std::io::Result<()> {
-        let in_registry = in_registry || Self::read(bundle_path, bundle).is_some_and(|note| note.in_registry);
-        let note = Self { bundle: Digest::of(&bundle.manifest_bytes), in_registry };
+        let in_registry =
+            in_registry || Self::read(bundle_path, bundle).is_some_and(|note| note.in_registry);
+        let note = Self {
+            bundle: Digest::of(&bundle.manifest_bytes),
+            in_registry,
+        };
         std::fs::write(Self::path(bundle_path), serde_json::to_vec(&note)?)
     }
 }
@@ -46,7 +50,11 @@ pub fn require_delivered(images: &[Image], delivered: &[Image]) -> anyhow::Resul
     if missing.is_empty() {
         return Ok(());
     }
-    let mut list: String = missing.iter().take(MAX_NAMES_SHOWN).map(|image| format!("\n  {}", image.name)).collect();
+    let mut list: String = missing
+        .iter()
+        .take(MAX_NAMES_SHOWN)
+        .map(|image| format!("\n  {}", image.name))
+        .collect();
     if missing.len() > MAX_NAMES_SHOWN {
         list += &format!("\n  and {} more", missing.len() - MAX_NAMES_SHOWN);
     }

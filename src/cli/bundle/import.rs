@@ -7,6 +7,18 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use indicatif::DecimalBytes;
 use serde_json::json;
+use towline_agent::blobs::Blobs;
+use towline_agent::delivered_images;
+use towline_agent::mailbox::{self, Answer, Offer, Request};
+use towline_agent::notice::{self, Notice};
+use towline_artifacts::images::{self, Destination, Push, Registries};
+use towline_link::bundle::{
+    ASSIGNMENT_PATH, Bundle, Error, LOCKED_KEY_PATH, ReleaseListing, chart_path,
+};
+use towline_link::trust::{BundleKey, DecryptionKey};
+use towline_model::text::counted;
+use towline_model::{Image, ReleaseState};
+use towline_render::chart::Chart;
 
 use super::delivery::{DeliveryNote, require_delivered};
 use super::{Output, PassphraseArgs, RegistryArgs, progress_bar};
@@ -14,16 +26,6 @@ use crate::cli::output::{print, say, table};
 use crate::cli::place::{AgentPlace, LocalAgent, PATIENCE};
 use crate::cli::site;
 use crate::cli::values::ValueArgs;
-use towline_agent::blobs::Blobs;
-use towline_agent::delivered_images;
-use towline_agent::mailbox::{self, Answer, Offer, Request};
-use towline_agent::notice::{self, Notice};
-use towline_artifacts::images::{self, Destination, Push, Registries};
-use towline_link::bundle::{ASSIGNMENT_PATH, Bundle, Error, LOCKED_KEY_PATH, ReleaseListing, chart_path};
-use towline_link::trust::{BundleKey, DecryptionKey};
-use towline_model::text::counted;
-use towline_model::{Image, ReleaseState};
-use towline_render::chart::Chart;
 
 /// The agent drops blobs that nothing refers to, and may do so just before it is told of them.
 const TRIES: u32 = 3;
@@ -84,8 +86,13 @@ impl Args {
 
     async fn survey(&self) -> anyhow::Result<Ground> {
         let (agent, notice) = match self {
-            Self { images_only: true, .. } => return Ok(Ground::default()),
-            Self { install_agent: true, .. } => {
+            Self {
+                images_only: true, ..
+            } => return Ok(Ground::default()),
+            Self {
+                install_agent: true,
+                ..
+            } => {
                 let agent = self.place.find().await?;
                 let notice = notice::read_last(&agent.store).await?;
                 (agent, notice)
@@ -96,7 +103,11 @@ impl Args {
                 .await
                 .map(|(agent, notice)| (agent, Some(notice)))?,
         };
-        Ok(Ground { images: delivered_images(&agent.store).await?.0, agent: Some(agent), notice })
+        Ok(Ground {
+            images: delivered_images(&agent.store).await?.0,
+            agent: Some(agent),
+            notice,
+        })
     }
 
     /// Gives what the passphrase unlocks, if the site's own key will not do.
@@ -108,7 +119,9 @@ impl Args {
     ) -> anyhow::Result<Option<DecryptionKey>> {
         let (signed, manifest) = (&bundle.signed, &bundle.signed.manifest);
         given.map(|key| signed.check_signer(key)).transpose()?;
-        let Some(agent) = &ground.agent else { return Ok(None) };
+        let Some(agent) = &ground.agent else {
+            return Ok(None);
+        };
         if let Some(notice) = &ground.notice {
             let trusted = notice
                 .bundle_key
@@ -120,55 +133,96 @@ impl Args {
             bail!("it holds no agent; make it with --agent-chart and --agent-image");
         }
         let blobs = Blobs::new(agent.store.clone());
-        for chart in manifest.charts().filter(|chart| bundle.place(&chart_path(chart.digest)).is_none()) {
+        for chart in manifest
+            .charts()
+            .filter(|chart| bundle.place(&chart_path(chart.digest)).is_none())
+        {
             if !blobs.is_complete(chart.into()).await? {
-                bail!(Error::Lacking(format!("the chart {} {}", chart.name, chart.version)));
+                bail!(Error::Lacking(format!(
+                    "the chart {} {}",
+                    chart.name, chart.version
+                )));
             }
         }
         if !manifest.encrypted
-            || ground.notice.as_ref().is_some_and(|notice| manifest.recipient.as_ref() == Some(&notice.recipient))
+            || ground
+                .notice
+                .as_ref()
+                .is_some_and(|notice| manifest.recipient.as_ref() == Some(&notice.recipient))
         {
             return Ok(None);
         }
         let locked = bundle.read(LOCKED_KEY_PATH)?;
         let locked = locked.context("it is encrypted for another key than this site's; if the site is new, run `towline cluster reset` at the hub")?;
-        let passphrase = self.passphrase.read()?.context("it needs its passphrase; pass --passphrase-file")?;
-        DecryptionKey::unlock(&locked, &passphrase).context("the passphrase is wrong").map(Some)
+        let passphrase = self
+            .passphrase
+            .read()?
+            .context("it needs its passphrase; pass --passphrase-file")?;
+        DecryptionKey::unlock(&locked, &passphrase)
+            .context("the passphrase is wrong")
+            .map(Some)
     }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     // Parsed here, because the argument parser would echo a URL that holds a password.
-    let destination = args.registry.as_deref().map(str::parse::<Destination>).transpose();
-    let destination = destination.map_err(|error| crate::cli::Usage(format!("--registry: {error}")))?;
+    let destination = args
+        .registry
+        .as_deref()
+        .map(str::parse::<Destination>)
+        .transpose();
+    let destination =
+        destination.map_err(|error| crate::cli::Usage(format!("--registry: {error}")))?;
     if args.images_only && destination.is_none() && args.image_archive.is_none() {
         return crate::cli::usage("--images-only needs --registry or --image-archive");
     }
     let values = args.values.to_json()?;
     if !args.install_agent && values != json!({}) {
-        return crate::cli::usage("-f and --set need --install-agent; the values of releases come from the hub");
+        return crate::cli::usage(
+            "-f and --set need --install-agent; the values of releases come from the hub",
+        );
     }
     let failed = || format!("cannot import {}", args.file.display());
-    let (bundle, given) =
-        (super::open(&args.file).with_context(failed)?, args.key.as_deref().map(super::read_key).transpose()?);
-    let (ground, manifest) = (args.survey().await.with_context(failed)?, &bundle.signed.manifest);
-    let key = args.check(&bundle, &ground, given).await.with_context(failed)?;
-    let (whole, partial): (Vec<_>, Vec<_>) =
-        manifest.cargo.images.iter().partition(|image| images::is_whole(image, |path| bundle.place(path).is_some()));
+    let (bundle, given) = (
+        super::open(&args.file).with_context(failed)?,
+        args.key.as_deref().map(super::read_key).transpose()?,
+    );
+    let (ground, manifest) = (
+        args.survey().await.with_context(failed)?,
+        &bundle.signed.manifest,
+    );
+    let key = args
+        .check(&bundle, &ground, given)
+        .await
+        .with_context(failed)?;
+    let (whole, partial): (Vec<_>, Vec<_>) = manifest
+        .cargo
+        .images
+        .iter()
+        .partition(|image| images::is_whole(image, |path| bundle.place(path).is_some()));
     let delivers = destination.is_some() || args.image_archive.is_some();
     let note = DeliveryNote::read(&args.file, &bundle).filter(|_| !delivers);
     let was_pushed = note.as_ref().is_some_and(|note| note.in_registry);
     // Without a cluster there is no list to go by, and a registry answers for itself.
-    let is_vouched_for = args.images_delivered || was_pushed || (destination.is_some() && args.image_archive.is_none());
+    let is_vouched_for = args.images_delivered
+        || was_pushed
+        || (destination.is_some() && args.image_archive.is_none());
     let goes_by_list = ground.agent.is_some() && !is_vouched_for;
-    if let Some(image) = partial.iter().find(|image| goes_by_list && !ground.images.contains(image)) {
-        return Err(Error::Lacking(format!("all or part of the image {}", image.name))).with_context(failed);
+    if let Some(image) = partial
+        .iter()
+        .find(|image| goes_by_list && !ground.images.contains(image))
+    {
+        return Err(Error::Lacking(format!(
+            "all or part of the image {}",
+            image.name
+        )))
+        .with_context(failed);
     }
     let mut registries = Registries::new(args.registries.insecure_registry.clone());
     let push = match &destination {
-        Some(destination) => {
-            Push::plan(&bundle, &ground.images, destination, &mut registries).await.with_context(failed)?
-        }
+        Some(destination) => Push::plan(&bundle, &ground.images, destination, &mut registries)
+            .await
+            .with_context(failed)?,
         None => None,
     };
     super::verify(&bundle).with_context(failed)?;
@@ -176,7 +230,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         say(format!("warning: the bundle may be incomplete: {doubt}"));
     }
     if args.dry_run {
-        preview(&bundle, ground.notice.as_ref(), push.as_ref(), &ground.images)?;
+        preview(
+            &bundle,
+            ground.notice.as_ref(),
+            push.as_ref(),
+            &ground.images,
+        )?;
     }
     if !delivers && !args.images_delivered && note.is_none() {
         require_delivered(&manifest.cargo.images, &ground.images).with_context(failed)?;
@@ -192,18 +251,27 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let bar = progress_bar("pushing", push.bytes());
         push.run(|bytes| bar.inc(bytes)).await?;
         bar.finish_and_clear();
-        say(format!("the registry has the bundle's {}", counted(manifest.cargo.images.len(), "image")));
+        say(format!(
+            "the registry has the bundle's {}",
+            counted(manifest.cargo.images.len(), "image")
+        ));
     }
     let Some(agent) = &ground.agent else {
         if let Err(error) = DeliveryNote::write(&args.file, &bundle, destination.is_some()) {
             let path = DeliveryNote::path(&args.file);
-            say(format!("cannot write {}: {error}; pass --images-delivered to the next import", path.display()));
+            say(format!(
+                "cannot write {}: {error}; pass --images-delivered to the next import",
+                path.display()
+            ));
         }
         return Ok(());
     };
     if let (true, Some(kit), Some(key)) = (args.install_agent, &manifest.cargo.agent, given) {
-        let chart = bundle.read(&chart_path(kit.chart))?.context("the bundle lacks the agent's chart")?;
-        let image = images::as_chart_values(&kit.image, &Chart::load(&chart)?.metadata.app_version)?;
+        let chart = bundle
+            .read(&chart_path(kit.chart))?
+            .context("the bundle lacks the agent's chart")?;
+        let image =
+            images::as_chart_values(&kit.image, &Chart::load(&chart)?.metadata.app_version)?;
         let basics = json!({"clusterName": manifest.cluster, "bundleKey": key, "image": image});
         site::install(
             agent,
@@ -215,36 +283,71 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         args.place.await_agent(args.long_timeout()).await?;
     }
     // An archive from `--images-only` is not recorded: the site may change to a registry, which then needs it all.
-    let has_news = manifest.cargo.images.iter().any(|image| !ground.images.contains(image));
-    let is_recorded =
-        (delivers && !manifest.cargo.images.is_empty()) || (has_news && (was_pushed || args.images_delivered));
+    let has_news = manifest
+        .cargo
+        .images
+        .iter()
+        .any(|image| !ground.images.contains(image));
+    let is_recorded = (delivers && !manifest.cargo.images.is_empty())
+        || (has_news && (was_pushed || args.images_delivered));
     let images_in_registry = is_recorded.then_some(destination.is_some() || was_pushed);
-    hand_over(agent, &bundle, key, images_in_registry, args.long_timeout()).await.with_context(failed)?;
-    print(format!("cluster/{} accepted assignment {}", manifest.cluster, manifest.stamp.counter))?;
+    hand_over(agent, &bundle, key, images_in_registry, args.long_timeout())
+        .await
+        .with_context(failed)?;
+    print(format!(
+        "cluster/{} accepted assignment {}",
+        manifest.cluster, manifest.stamp.counter
+    ))?;
     if args.wait {
-        let held = agent.await_releases(None, args.long_timeout()).await?.join(", ");
-        let exception = if held.is_empty() { "" } else { ", leaving aside what is held at the site: " };
-        print(format!("cluster/{} is healthy{exception}{held}", manifest.cluster))?;
+        let held = agent
+            .await_releases(None, args.long_timeout())
+            .await?
+            .join(", ");
+        let exception = if held.is_empty() {
+            ""
+        } else {
+            ", leaving aside what is held at the site: "
+        };
+        print(format!(
+            "cluster/{} is healthy{exception}{held}",
+            manifest.cluster
+        ))?;
     }
     Ok(())
 }
 
 fn write_archive(bundle: &Bundle, images: &[&Image], path: &std::path::Path) -> anyhow::Result<()> {
     if images.is_empty() {
-        say(format!("the bundle brings no new image, so {} was not written", path.display()));
+        say(format!(
+            "the bundle brings no new image, so {} was not written",
+            path.display()
+        ));
         return Ok(());
     }
     let same = |found: std::io::Result<std::fs::Metadata>| {
-        found
-            .ok()
-            .map(|found| (std::os::unix::fs::MetadataExt::dev(&found), std::os::unix::fs::MetadataExt::ino(&found)))
+        found.ok().map(|found| {
+            (
+                std::os::unix::fs::MetadataExt::dev(&found),
+                std::os::unix::fs::MetadataExt::ino(&found),
+            )
+        })
     };
-    anyhow::ensure!(same(path.metadata()) != same(bundle.file.metadata()), "--image-archive names the bundle itself");
-    let ((output, file), bar) = (Output::create(path)?, progress_bar("writing", bundle.length));
+    anyhow::ensure!(
+        same(path.metadata()) != same(bundle.file.metadata()),
+        "--image-archive names the bundle itself"
+    );
+    let ((output, file), bar) = (
+        Output::create(path)?,
+        progress_bar("writing", bundle.length),
+    );
     let written = images::write_archive(bundle, images, file, |bytes| bar.inc(bytes));
     output.finish(written.with_context(|| format!("cannot write {}", path.display()))?)?;
     bar.finish_and_clear();
-    say(format!("wrote {} to {}; each node needs it", counted(images.len(), "image"), path.display()));
+    say(format!(
+        "wrote {} to {}; each node needs it",
+        counted(images.len(), "image"),
+        path.display()
+    ));
     Ok(())
 }
 
@@ -255,9 +358,17 @@ async fn hand_over(
     images_in_registry: Option<bool>,
     timeout: Duration,
 ) -> anyhow::Result<()> {
-    let (blobs, signature) = (Blobs::new(agent.store.clone()), String::from_utf8(bundle.signature_bytes.clone())?);
+    let (blobs, signature) = (
+        Blobs::new(agent.store.clone()),
+        String::from_utf8(bundle.signature_bytes.clone())?,
+    );
     let paths = BTreeSet::from_iter(
-        bundle.signed.manifest.charts().map(|chart| chart_path(chart.digest)).chain([ASSIGNMENT_PATH.to_owned()]),
+        bundle
+            .signed
+            .manifest
+            .charts()
+            .map(|chart| chart_path(chart.digest))
+            .chain([ASSIGNMENT_PATH.to_owned()]),
     );
     let mut lacking = String::new();
     for _ in 0..TRIES {
@@ -281,7 +392,12 @@ async fn hand_over(
     bail!(Error::Lacking(lacking))
 }
 
-fn preview(bundle: &Bundle, notice: Option<&Notice>, push: Option<&Push>, delivered: &[Image]) -> anyhow::Result<()> {
+fn preview(
+    bundle: &Bundle,
+    notice: Option<&Notice>,
+    push: Option<&Push>,
+    delivered: &[Image],
+) -> anyhow::Result<()> {
     let manifest = &bundle.signed.manifest;
     let row = |listing: &ReleaseListing| {
         let status = notice
@@ -289,16 +405,30 @@ fn preview(bundle: &Bundle, notice: Option<&Notice>, push: Option<&Push>, delive
             .map(|(_, status)| status);
         let installed = status.and_then(|status| status.installed.as_ref());
         let change = match (&listing.chart, installed) {
-            _ if status.is_some_and(|status| status.held) => "stays as it is, since it is held at the site".to_owned(),
-            (None, _) if status.is_none_or(|status| status.state == ReleaseState::Removed) => "is gone already".to_owned(),
+            _ if status.is_some_and(|status| status.held) => {
+                "stays as it is, since it is held at the site".to_owned()
+            }
+            (None, _) if status.is_none_or(|status| status.state == ReleaseState::Removed) => {
+                "is gone already".to_owned()
+            }
             (None, _) => "is uninstalled".to_owned(),
-            _ if status.is_some_and(|status| status.generation == listing.generation) => "is unchanged".to_owned(),
+            _ if status.is_some_and(|status| status.generation == listing.generation) => {
+                "is unchanged".to_owned()
+            }
             (Some(chart), None) => format!("is installed as {} {}", chart.name, chart.version),
-            (Some(chart), Some(old)) if (&old.chart, &old.version) == (&chart.name, &chart.version) => {
-                format!("stays at {} {}, with changed values or options", chart.name, chart.version)
+            (Some(chart), Some(old))
+                if (&old.chart, &old.version) == (&chart.name, &chart.version) =>
+            {
+                format!(
+                    "stays at {} {}, with changed values or options",
+                    chart.name, chart.version
+                )
             }
             (Some(chart), Some(old)) => {
-                format!("goes from {} {} to {} {}", old.chart, old.version, chart.name, chart.version)
+                format!(
+                    "goes from {} {} to {} {}",
+                    old.chart, old.version, chart.name, chart.version
+                )
             }
         };
         vec![format!("release/{}", listing.key), change]
@@ -306,7 +436,12 @@ fn preview(bundle: &Bundle, notice: Option<&Notice>, push: Option<&Push>, delive
     let image = |image: &Image| {
         vec![
             format!("image/{}", image.name),
-            if delivered.contains(image) { "is at the site" } else { "is new" }.to_owned(),
+            if delivered.contains(image) {
+                "is at the site"
+            } else {
+                "is new"
+            }
+            .to_owned(),
         ]
     };
     let stored = notice.map_or(0, |notice| notice.assignment.counter);
@@ -314,9 +449,20 @@ fn preview(bundle: &Bundle, notice: Option<&Notice>, push: Option<&Push>, delive
         "cluster/{} would go from assignment {stored} to {} (dry run)",
         manifest.cluster, manifest.stamp.counter
     ))?;
-    let rows = Vec::from_iter(manifest.releases.iter().map(row).chain(manifest.cargo.images.iter().map(image)));
+    let rows = Vec::from_iter(
+        manifest
+            .releases
+            .iter()
+            .map(row)
+            .chain(manifest.cargo.images.iter().map(image)),
+    );
     if !rows.is_empty() {
         print(table(rows))?;
     }
-    push.map_or(Ok(()), |push| print(format!("the registry would be sent {}", DecimalBytes(push.bytes()))))
+    push.map_or(Ok(()), |push| {
+        print(format!(
+            "the registry would be sent {}",
+            DecimalBytes(push.bytes())
+        ))
+    })
 }

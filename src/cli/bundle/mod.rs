@@ -13,14 +13,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use towline_link::bundle::Bundle;
+use towline_link::trust::BundleKey;
+use towline_link::wire::v1::GetBundleKeyRequest;
 
 use super::client::{HubAddress, answer};
 use super::files::read_text;
 use super::output::{print, say};
 use super::passphrase::PassphraseArgs;
-use towline_link::bundle::Bundle;
-use towline_link::trust::BundleKey;
-use towline_link::wire::v1::GetBundleKeyRequest;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -45,7 +45,14 @@ pub enum Command {
 pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Key { rotate } => {
-            let key = answer(hub.connect().await?.0.get_bundle_key(GetBundleKeyRequest { rotate })).await?.key;
+            let key = answer(
+                hub.connect()
+                    .await?
+                    .0
+                    .get_bundle_key(GetBundleKeyRequest { rotate }),
+            )
+            .await?
+            .key;
             if rotate {
                 say(
                     "the key is replaced; a site stops trusting the old one when it imports a bundle from the new, or connects",
@@ -62,7 +69,9 @@ pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
 }
 
 pub fn read_key(path: &Path) -> anyhow::Result<BundleKey> {
-    read_text(path, 1 << 10)?.parse().with_context(|| path.display().to_string())
+    read_text(path, 1 << 10)?
+        .parse()
+        .with_context(|| path.display().to_string())
 }
 
 #[derive(clap::Args)]
@@ -74,7 +83,9 @@ struct RegistryArgs {
 
 /// It shows only on a terminal.
 fn progress_bar(doing: &'static str, bytes: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg:9} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left");
+    let style = ProgressStyle::with_template(
+        "{msg:9} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left",
+    );
     ProgressBar::new(bytes)
         .with_style(style.unwrap_or(ProgressStyle::default_bar()))
         .with_message(doing)
@@ -107,7 +118,12 @@ impl Write for EagerFile {
             #[cfg(target_os = "linux")]
             // SAFETY: it takes no pointer, and the file is open. It is a hint, and the sync reports any failure.
             unsafe {
-                libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(&self.file), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+                libc::sync_file_range(
+                    std::os::fd::AsRawFd::as_raw_fd(&self.file),
+                    0,
+                    0,
+                    libc::SYNC_FILE_RANGE_WRITE,
+                );
             }
         }
         Ok(written)
@@ -127,12 +143,18 @@ struct Output {
 
 impl Output {
     fn create(path: &Path) -> anyhow::Result<(Self, BufWriter<EagerFile>)> {
-        let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
+        let path = if path == Path::new("-") {
+            Path::new("/dev/stdout")
+        } else {
+            path
+        };
         let is_special = path.starts_with("/dev") && !path.starts_with("/dev/shm")
             || fs::metadata(path).is_ok_and(|found| !found.is_file());
         // The same name each time, so that a second try replaces what a killed one left.
-        let output =
-            Self { path: path.to_owned(), partial: (!is_special).then(|| path.with_added_extension("partial")) };
+        let output = Self {
+            path: path.to_owned(),
+            partial: (!is_special).then(|| path.with_added_extension("partial")),
+        };
         let file = OpenOptions::new()
             .write(true)
             .create(true)
@@ -140,18 +162,30 @@ impl Output {
             .mode(0o600)
             .open(output.partial.as_deref().unwrap_or(path));
         let file = file.with_context(|| format!("cannot write {}", path.display()))?;
-        Ok((output, BufWriter::with_capacity(256 << 10, EagerFile { file, waiting: 0 })))
+        Ok((
+            output,
+            BufWriter::with_capacity(256 << 10, EagerFile { file, waiting: 0 }),
+        ))
     }
 
     fn finish(self, file: BufWriter<EagerFile>) -> anyhow::Result<()> {
         let complete = || {
-            let file = file.into_inner().map_err(io::IntoInnerError::into_error)?.file;
-            let Some(partial) = &self.partial else { return Ok(()) };
+            let file = file
+                .into_inner()
+                .map_err(io::IntoInnerError::into_error)?
+                .file;
+            let Some(partial) = &self.partial else {
+                return Ok(());
+            };
             // It may be on a stick that is about to be pulled out.
             file.sync_all()?;
             fs::rename(partial, &self.path)?;
             // Not every file system can.
-            _ = self.path.canonicalize()?.parent().map(|folder| File::open(folder)?.sync_all());
+            _ = self
+                .path
+                .canonicalize()?
+                .parent()
+                .map(|folder| File::open(folder)?.sync_all());
             io::Result::Ok(())
         };
         complete().with_context(|| format!("cannot write {}", self.path.display()))

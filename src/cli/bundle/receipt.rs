@@ -4,15 +4,15 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use towline_agent::mailbox::Request;
+use towline_link::bundle::{MAX_RECEIPT_BYTES, Receipt};
+use towline_link::wire::v1::AcknowledgeReceiptRequest;
 
 use super::Output;
 use crate::cli::client::{HubAddress, answer};
 use crate::cli::files::read_limited;
 use crate::cli::output::{print, say};
 use crate::cli::place::{AgentPlace, PATIENCE};
-use towline_agent::mailbox::Request;
-use towline_link::bundle::{MAX_RECEIPT_BYTES, Receipt};
-use towline_link::wire::v1::AcknowledgeReceiptRequest;
 
 #[derive(clap::Args)]
 pub struct WriteArgs {
@@ -47,7 +47,10 @@ pub struct AcknowledgeArgs {
     force: bool,
 }
 
-pub async fn acknowledge(hub: &HubAddress, AcknowledgeArgs { file, force }: AcknowledgeArgs) -> anyhow::Result<()> {
+pub async fn acknowledge(
+    hub: &HubAddress,
+    AcknowledgeArgs { file, force }: AcknowledgeArgs,
+) -> anyhow::Result<()> {
     let send = async {
         let receipt = read_limited(&file, MAX_RECEIPT_BYTES)?;
         ensure!(
@@ -55,10 +58,20 @@ pub async fn acknowledge(hub: &HubAddress, AcknowledgeArgs { file, force }: Ackn
             "it is larger than any receipt, at over {} MiB",
             MAX_RECEIPT_BYTES >> 20
         );
-        answer(hub.connect().await?.0.acknowledge_receipt(AcknowledgeReceiptRequest { receipt: receipt.into(), force }))
-            .await
+        answer(
+            hub.connect()
+                .await?
+                .0
+                .acknowledge_receipt(AcknowledgeReceiptRequest {
+                    receipt: receipt.into(),
+                    force,
+                }),
+        )
+        .await
     };
-    let done = send.await.with_context(|| format!("cannot acknowledge {}", file.display()))?;
+    let done = send
+        .await
+        .with_context(|| format!("cannot acknowledge {}", file.display()))?;
     done.removals.iter().for_each(say);
     if done.pinned {
         print(format!(
@@ -69,6 +82,10 @@ pub async fn acknowledge(hub: &HubAddress, AcknowledgeArgs { file, force }: Ackn
     print(format!(
         "cluster/{} receipt {}",
         done.cluster,
-        if done.repeated { "was acknowledged already" } else { "acknowledged" }
+        if done.repeated {
+            "was acknowledged already"
+        } else {
+            "acknowledged"
+        }
     ))
 }

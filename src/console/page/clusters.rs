@@ -1,12 +1,12 @@
 //! Choosing clusters, and listing them a page at a time.
 
 use maud::{Markup, html};
+use towline_link::wire::v1;
+use towline_model::{DEFAULT_LABELS, Digest, Invalid, Selector};
 
 use super::View;
 use super::parts::{self, Condition};
 use crate::tree::gist;
-use towline_link::wire::v1;
-use towline_model::{DEFAULT_LABELS, Digest, Invalid, Selector};
 
 const PAGE: usize = 100;
 
@@ -28,9 +28,13 @@ pub struct Filter {
 /// Why it needs a look, if it does.
 pub fn trouble(cluster: &v1::Cluster) -> Option<String> {
     match Condition::of(cluster) {
-        Condition::Unknown if cluster.last_seen == 0 => Some("The cluster has not connected yet.".to_owned()),
+        Condition::Unknown if cluster.last_seen == 0 => {
+            Some("The cluster has not connected yet.".to_owned())
+        }
         Condition::Unknown if !cluster.connected => Some("The cluster is disconnected.".to_owned()),
-        Condition::Degraded | Condition::Unknown if !cluster.problem.is_empty() => Some(cluster.problem.clone()),
+        Condition::Degraded | Condition::Unknown if !cluster.problem.is_empty() => {
+            Some(cluster.problem.clone())
+        }
         _ => cluster.warnings.first().cloned(),
     }
 }
@@ -42,8 +46,22 @@ pub fn trouble_id(cluster: &v1::Cluster) -> Option<String> {
 
 impl Filter {
     fn fields(&mut self) -> [(&'static str, &mut String); 6] {
-        let Self { selector, name, group, condition, trouble, from } = self;
-        [("l", selector), ("name", name), ("by", group), ("is", condition), ("trouble", trouble), ("from", from)]
+        let Self {
+            selector,
+            name,
+            group,
+            condition,
+            trouble,
+            from,
+        } = self;
+        [
+            ("l", selector),
+            ("name", name),
+            ("by", group),
+            ("is", condition),
+            ("trouble", trouble),
+            ("from", from),
+        ]
     }
 
     pub fn from_query(query: &str) -> Self {
@@ -59,14 +77,28 @@ impl Filter {
     }
 
     pub(super) fn url(mut self, view: &View, page: &str) -> String {
-        let set = self.fields().into_iter().filter(|(_, value)| !value.is_empty());
-        let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(set).finish();
-        format!("{}{page}{}{query}", view.root, if query.is_empty() { "" } else { "?" })
+        let set = self
+            .fields()
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty());
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(set)
+            .finish();
+        format!(
+            "{}{page}{}{query}",
+            view.root,
+            if query.is_empty() { "" } else { "?" }
+        )
     }
 
     /// Only what goes along from page to page.
     pub fn broad(&self) -> Self {
-        Self { selector: self.selector.clone(), name: self.name.clone(), group: self.group.clone(), ..Self::default() }
+        Self {
+            selector: self.selector.clone(),
+            name: self.name.clone(),
+            group: self.group.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn parsed(&self) -> Result<Selector, Invalid> {
@@ -80,14 +112,21 @@ impl Filter {
 
 /// By name. A selector that is wrong chooses none.
 pub fn chosen(View { fleet, filter, .. }: &View) -> Vec<&v1::Cluster> {
-    let (Ok(selector), name) = (filter.parsed(), filter.name.to_lowercase()) else { return Vec::new() };
+    let (Ok(selector), name) = (filter.parsed(), filter.name.to_lowercase()) else {
+        return Vec::new();
+    };
     let fits = |cluster: &&v1::Cluster| {
         cluster.name.contains(&name)
             && selector.matches(&cluster.labels)
             && (filter.condition.is_empty() || Condition::of(cluster).word() == filter.condition)
             && (filter.trouble.is_empty() || trouble_id(cluster).as_ref() == Some(&filter.trouble))
     };
-    fleet.clusters.values().map(|cluster| &**cluster).filter(fits).collect()
+    fleet
+        .clusters
+        .values()
+        .map(|cluster| &**cluster)
+        .filter(fits)
+        .collect()
 }
 
 fn row(view: &View, cluster: &v1::Cluster) -> Markup {
@@ -109,7 +148,13 @@ pub fn list(view: &View) -> Markup {
     let (all, filter) = (chosen(view), &view.filter);
     let start = all.partition_point(|cluster| cluster.name < filter.from);
     let end = all.len().min(start + PAGE);
-    let turn = |at: usize| Filter { from: all[at].name.clone(), ..filter.clone() }.url(view, "clusters");
+    let turn = |at: usize| {
+        Filter {
+            from: all[at].name.clone(),
+            ..filter.clone()
+        }
+        .url(view, "clusters")
+    };
     let rows = html! { @for cluster in &all[start..end] { (row(view, cluster)) } };
     html! {
         h1 {

@@ -1,13 +1,15 @@
 //! The pages of one cluster and of one profile.
 
 use maud::{Markup, html};
+use towline_link::client::answer;
+use towline_link::wire::v1::{
+    self, GetRolloutRequest, GetRolloutResponse, ListReleasesRequest, StageProgress,
+};
 
 use super::View;
 use super::parts::{self, Condition};
 use crate::facts::{Facts, cluster_facts, cluster_tree, profile_facts};
 use crate::tree::{self, Branch, Subject};
-use towline_link::client::answer;
-use towline_link::wire::v1::{self, GetRolloutRequest, GetRolloutResponse, ListReleasesRequest, StageProgress};
 
 const EVENTS_SHOWN: u32 = 20;
 const CLUSTERS_LINKED: usize = 30;
@@ -67,8 +69,13 @@ fn branches(view: &View, title: &str, root: &Branch) -> Markup {
 
 pub async fn cluster(view: &View, name: &str) -> anyhow::Result<Option<Markup>> {
     let mut client = view.client()?;
-    let Some(cluster) = client.sites(name, "").await?.pop().map(|site| site.cluster) else { return Ok(None) };
-    let (tree, events) = (cluster_tree(&mut client, &cluster).await?, client.events(name, 0, EVENTS_SHOWN).await?);
+    let Some(cluster) = client.sites(name, "").await?.pop().map(|site| site.cluster) else {
+        return Ok(None);
+    };
+    let (tree, events) = (
+        cluster_tree(&mut client, &cluster).await?,
+        client.events(name, 0, EVENTS_SHOWN).await?,
+    );
     let verdicts = html! {
         @for v1::ProfileVerdict { profile, applies, reason, revision, behind } in &cluster.profiles {
             tr {
@@ -90,7 +97,15 @@ pub async fn cluster(view: &View, name: &str) -> anyhow::Result<Option<Markup>> 
 }
 
 fn rollout(
-    GetRolloutResponse { revision, phase, message, stages, troubles, history, .. }: &GetRolloutResponse,
+    GetRolloutResponse {
+        revision,
+        phase,
+        message,
+        stages,
+        troubles,
+        history,
+        ..
+    }: &GetRolloutResponse,
 ) -> Markup {
     let condition = match phase.as_str() {
         "Complete" => Condition::Healthy,
@@ -127,14 +142,26 @@ fn rollout(
 
 pub async fn profile(view: &View, name: &str) -> anyhow::Result<Option<Markup>> {
     let (mut client, profile) = (view.client()?, view.fleet.profiles.get(name));
-    let releases = client.releases(ListReleasesRequest { profile: name.to_owned(), ..Default::default() }).await?;
-    let tree = branches(view, "How its releases fare", &tree::of_profile(name, &releases));
+    let releases = client
+        .releases(ListReleasesRequest {
+            profile: name.to_owned(),
+            ..Default::default()
+        })
+        .await?;
+    let tree = branches(
+        view,
+        "How its releases fare",
+        &tree::of_profile(name, &releases),
+    );
     let Some(profile) = profile else {
         return Ok((!releases.is_empty()).then(
             || html! { h1 { (name) } p { "The hub has no such profile, and these of its releases remain." } (tree) },
         ));
     };
-    let progress = answer(client.0.get_rollout(GetRolloutRequest { profile: name.to_owned() })).await?;
+    let progress = answer(client.0.get_rollout(GetRolloutRequest {
+        profile: name.to_owned(),
+    }))
+    .await?;
     Ok(Some(html! {
         h1 { span.quiet { "Profile " } (name) }
         (facts(view, profile_facts(v1::Profile::clone(profile)), &[].into()))

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
+use towline_link::wire::v1;
 
 use super::parts::{self, Condition};
 use super::{Filter, View};
-use towline_link::wire::v1;
 
 const MAX_SQUARES: usize = 500;
 const MAX_ROWS: usize = 24;
@@ -26,20 +26,42 @@ fn choices<'a>(clusters: &[&'a v1::Cluster]) -> Vec<&'a str> {
     };
     let mut keys = Vec::from_iter(keys.into_iter().filter(|(_, uses)| divides(uses)));
     keys.sort_by_key(|(_, (count, _))| std::cmp::Reverse(*count));
-    keys.into_iter().map(|(key, _)| key).take(MAX_CHOICES).collect()
+    keys.into_iter()
+        .map(|(key, _)| key)
+        .take(MAX_CHOICES)
+        .collect()
 }
 
-fn squares(view: &View, filter: &Filter, mut clusters: Vec<&v1::Cluster>, each: usize, is_first: bool) -> Markup {
+fn squares(
+    view: &View,
+    filter: &Filter,
+    mut clusters: Vec<&v1::Cluster>,
+    each: usize,
+    is_first: bool,
+) -> Markup {
     clusters.sort_by_key(|cluster| Condition::of(cluster));
     let alike = clusters.chunk_by(|left, right| Condition::of(left) == Condition::of(right));
     let square = |(index, members): (usize, &[&v1::Cluster])| {
         let (condition, first) = (Condition::of(members[0]), &members[0].name);
         let (url, title) = match members {
             [.., _, last] => (
-                Filter { condition: condition.word(), from: first.clone(), ..filter.clone() }.url(view, "clusters"),
-                format!("{}: {}, {first} to {}", condition.word(), parts::clusters(members.len()), last.name),
+                Filter {
+                    condition: condition.word(),
+                    from: first.clone(),
+                    ..filter.clone()
+                }
+                .url(view, "clusters"),
+                format!(
+                    "{}: {}, {first} to {}",
+                    condition.word(),
+                    parts::clusters(members.len()),
+                    last.name
+                ),
             ),
-            _ => (format!("{}clusters/{first}", view.root), format!("{}: {first}", condition.word())),
+            _ => (
+                format!("{}clusters/{first}", view.root),
+                format!("{}: {first}", condition.word()),
+            ),
         };
         // The map is one stop for the Tab key, and the arrow keys move within it.
         let stop = if is_first && index == 0 { 0 } else { -1 };
@@ -49,15 +71,31 @@ fn squares(view: &View, filter: &Filter, mut clusters: Vec<&v1::Cluster>, each: 
 }
 
 pub fn draw(view: &View, clusters: &[&v1::Cluster]) -> Markup {
-    let (filter, each) = (view.filter.broad(), clusters.len().div_ceil(MAX_SQUARES).max(1));
+    let (filter, each) = (
+        view.filter.broad(),
+        clusters.len().div_ceil(MAX_SQUARES).max(1),
+    );
     let mut rows = BTreeMap::<Option<&String>, Vec<_>>::new();
-    clusters.iter().for_each(|cluster| rows.entry(cluster.labels.get(&filter.group)).or_default().push(*cluster));
+    clusters.iter().for_each(|cluster| {
+        rows.entry(cluster.labels.get(&filter.group))
+            .or_default()
+            .push(*cluster)
+    });
     let narrowed = |value: Option<&String>| {
-        let own = value.map_or_else(|| format!("!{}", filter.group), |value| format!("{}={value}", filter.group));
-        let selector =
-            Vec::from_iter([filter.selector.as_str(), &own].into_iter().filter(|part| !["", "!"].contains(part)))
-                .join(",");
-        Filter { selector, ..filter.clone() }
+        let own = value.map_or_else(
+            || format!("!{}", filter.group),
+            |value| format!("{}={value}", filter.group),
+        );
+        let selector = Vec::from_iter(
+            [filter.selector.as_str(), &own]
+                .into_iter()
+                .filter(|part| !["", "!"].contains(part)),
+        )
+        .join(",");
+        Filter {
+            selector,
+            ..filter.clone()
+        }
     };
     let hidden = rows.len().saturating_sub(MAX_ROWS + 1);
     html! {

@@ -13,12 +13,11 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
+use clusters::Filter;
 use http::header::{self, HeaderValue};
 use http::{Method, StatusCode};
 use maud::Markup;
 use tokio::sync::watch;
-
-use clusters::Filter;
 use towline_link::client::{self, Client, FleetCache, HubAddress};
 use towline_link::trust::random_id;
 use towline_model::Digest;
@@ -27,8 +26,16 @@ use towline_model::Digest;
 const PATIENCE: Duration = Duration::from_secs(15);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 const ASSETS: [(&str, &str, &str); 3] = [
-    ("page.css", "text/css; charset=utf-8", include_str!("page.css")),
-    ("page.js", "text/javascript; charset=utf-8", include_str!("page.js")),
+    (
+        "page.css",
+        "text/css; charset=utf-8",
+        include_str!("page.css"),
+    ),
+    (
+        "page.js",
+        "text/javascript; charset=utf-8",
+        include_str!("page.js"),
+    ),
     ("icon.svg", "image/svg+xml", include_str!("icon.svg")),
 ];
 
@@ -56,10 +63,12 @@ impl View {
             ("", "") => Some(("Fleet".to_owned(), overview::fleet(self).await)),
             ("clusters", "") => Some(("Clusters".to_owned(), clusters::list(self))),
             ("events", "") => Some(("Events".to_owned(), overview::all_events(self).await?)),
-            ("clusters", name) => details::cluster(self, name).await?.map(|body| (name.to_owned(), body)),
-            ("profiles", name) if !name.is_empty() => {
-                details::profile(self, name).await?.map(|body| (name.to_owned(), body))
-            }
+            ("clusters", name) => details::cluster(self, name)
+                .await?
+                .map(|body| (name.to_owned(), body)),
+            ("profiles", name) if !name.is_empty() => details::profile(self, name)
+                .await?
+                .map(|body| (name.to_owned(), body)),
             _ => None,
         })
     }
@@ -67,19 +76,37 @@ impl View {
 
 /// A name that an attacker's DNS points here is not one of these. The port is left aside, since ssh may forward another.
 fn is_own_host(request: &Request) -> bool {
-    let host =
-        request.headers().get(header::HOST).and_then(|host| host.to_str().ok()?.parse::<http::uri::Authority>().ok());
-    host.is_some_and(|host| towline_link::net::is_loopback(host.host()) && !host.as_str().contains('@'))
+    let host = request
+        .headers()
+        .get(header::HOST)
+        .and_then(|host| host.to_str().ok()?.parse::<http::uri::Authority>().ok());
+    host.is_some_and(|host| {
+        towline_link::net::is_loopback(host.host()) && !host.as_str().contains('@')
+    })
 }
 
 async fn route(server: &Server, request: Request) -> Response {
     let (uri, root) = (request.uri().clone(), format!("/{}/", server.secret));
-    let (secret, path) = uri.path().trim_start_matches('/').split_once('/').unwrap_or_default();
+    let (secret, path) = uri
+        .path()
+        .trim_start_matches('/')
+        .split_once('/')
+        .unwrap_or_default();
     // Digests, so that the time which a comparison takes says nothing.
-    if !is_own_host(&request) || Digest::of(secret.as_bytes()) != Digest::of(server.secret.as_bytes()) {
-        return (StatusCode::FORBIDDEN, "Use the URL that `towline ui` printed.\n").into_response();
+    if !is_own_host(&request)
+        || Digest::of(secret.as_bytes()) != Digest::of(server.secret.as_bytes())
+    {
+        return (
+            StatusCode::FORBIDDEN,
+            "Use the URL that `towline ui` printed.\n",
+        )
+            .into_response();
     } else if ![Method::GET, Method::HEAD].contains(request.method()) {
-        return (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "GET, HEAD")], "This page changes nothing.\n")
+        return (
+            StatusCode::METHOD_NOT_ALLOWED,
+            [(header::ALLOW, "GET, HEAD")],
+            "This page changes nothing.\n",
+        )
             .into_response();
     } else if let Some((_, kind, text)) = ASSETS.iter().find(|(name, ..)| *name == path) {
         return ([(header::CONTENT_TYPE, *kind)], *text).into_response();
@@ -89,13 +116,26 @@ async fn route(server: &Server, request: Request) -> Response {
         fleet: server.fleet.borrow().clone(),
         filter: Filter::from_query(uri.query().unwrap_or_default()),
     };
-    let page = tokio::time::timeout(PATIENCE, view.page(path)).await.context("The hub does not answer.").flatten();
+    let page = tokio::time::timeout(PATIENCE, view.page(path))
+        .await
+        .context("The hub does not answer.")
+        .flatten();
     let (status, (title, body)) = match page {
         Ok(Some(page)) => (StatusCode::OK, page),
-        Ok(None) => (StatusCode::NOT_FOUND, parts::notice("Not found", "The hub has nothing of this name.")),
-        Err(error) => (StatusCode::BAD_GATEWAY, parts::notice("No answer", &error.to_string())),
+        Ok(None) => (
+            StatusCode::NOT_FOUND,
+            parts::notice("Not found", "The hub has nothing of this name."),
+        ),
+        Err(error) => (
+            StatusCode::BAD_GATEWAY,
+            parts::notice("No answer", &error.to_string()),
+        ),
     };
-    (status, axum::response::Html(parts::frame(&view, path, &title, &body).into_string())).into_response()
+    (
+        status,
+        axum::response::Html(parts::frame(&view, path, &title, &body).into_string()),
+    )
+        .into_response()
 }
 
 async fn answer(State(server): State<Arc<Server>>, request: Request) -> Response {
@@ -106,7 +146,9 @@ async fn answer(State(server): State<Arc<Server>>, request: Request) -> Response
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
@@ -116,15 +158,34 @@ pub async fn serve(
     listen: SocketAddr,
     announce: impl FnOnce(String) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let listener = tokio::net::TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    let listener = tokio::net::TcpListener::bind(listen)
+        .await
+        .with_context(|| format!("cannot listen on {listen}"))?;
     let fleet = watch::Sender::<FleetCache>::default();
     let serve = async {
-        let mut server = Server { secret: random_id(), fleet: fleet.subscribe() };
-        let problem =
-            server.fleet.wait_for(|fleet| fleet.client.is_some() || !fleet.problem.is_empty()).await?.problem.clone();
+        let mut server = Server {
+            secret: random_id(),
+            fleet: fleet.subscribe(),
+        };
+        let problem = server
+            .fleet
+            .wait_for(|fleet| fleet.client.is_some() || !fleet.problem.is_empty())
+            .await?
+            .problem
+            .clone();
         anyhow::ensure!(problem.is_empty(), problem);
-        announce(format!("http://{}/{}/", listener.local_addr()?, server.secret))?;
-        Ok(axum::serve(listener, axum::Router::new().fallback(answer).with_state(Arc::new(server))).await?)
+        announce(format!(
+            "http://{}/{}/",
+            listener.local_addr()?,
+            server.secret
+        ))?;
+        Ok(axum::serve(
+            listener,
+            axum::Router::new()
+                .fallback(answer)
+                .with_state(Arc::new(server)),
+        )
+        .await?)
     };
     tokio::select! {
         ended = serve => ended,

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
+use towline_link::wire::v1;
 
 use super::clusters::{chosen, trouble, trouble_id};
 use super::parts::{self, Condition};
 use super::{Filter, View, map};
 use crate::tree::reason_in;
-use towline_link::wire::v1;
 
 const TROUBLES_SHOWN: usize = 8;
 const EVENTS_SHOWN: usize = 5;
@@ -31,13 +31,19 @@ fn totals(view: &View, clusters: &[&v1::Cluster]) -> Markup {
 
 fn troubles(view: &View, clusters: &[&v1::Cluster]) -> Markup {
     let mut alike = BTreeMap::<String, Vec<&v1::Cluster>>::new();
-    for (id, cluster) in clusters.iter().filter_map(|cluster| Some((trouble_id(cluster)?, *cluster))) {
+    for (id, cluster) in clusters
+        .iter()
+        .filter_map(|cluster| Some((trouble_id(cluster)?, *cluster)))
+    {
         alike.entry(id).or_default().push(cluster);
     }
     let mut alike = Vec::from_iter(alike);
     alike.sort_by_key(|(_, members)| (Condition::of(members[0]), Reverse(members.len())));
     let row = |(id, members): &(String, Vec<&v1::Cluster>)| {
-        let (message, condition) = (trouble(members[0]).unwrap_or_default(), Condition::of(members[0]));
+        let (message, condition) = (
+            trouble(members[0]).unwrap_or_default(),
+            Condition::of(members[0]),
+        );
         html! {
             tr {
                 td.name {
@@ -73,10 +79,20 @@ fn profiles(view: &View) -> Markup {
         )
     });
     let row = |profile: &v1::Profile| {
-        let v1::Profile { matched, healthy, failed, degraded, unreachable, .. } = *profile;
+        let v1::Profile {
+            matched,
+            healthy,
+            failed,
+            degraded,
+            unreachable,
+            ..
+        } = *profile;
         let unknown = unreachable.min(matched.saturating_sub(healthy + failed + degraded));
-        let shares =
-            [(Condition::Healthy, healthy), (Condition::Degraded, failed + degraded), (Condition::Unknown, unknown)];
+        let shares = [
+            (Condition::Healthy, healthy),
+            (Condition::Degraded, failed + degraded),
+            (Condition::Unknown, unknown),
+        ];
         html! {
             tr {
                 td.name { (parts::link(view, "profiles", &profile.name)) }
@@ -101,8 +117,15 @@ fn profiles(view: &View) -> Markup {
 }
 
 async fn recent(view: &View, limit: usize) -> anyhow::Result<Markup> {
-    let (mut events, clusters) = (view.client()?.events("", 0, EVENTS_READ).await?, chosen(view));
-    let is_chosen = |name: &String| clusters.binary_search_by(|cluster| cluster.name.cmp(name)).is_ok();
+    let (mut events, clusters) = (
+        view.client()?.events("", 0, EVENTS_READ).await?,
+        chosen(view),
+    );
+    let is_chosen = |name: &String| {
+        clusters
+            .binary_search_by(|cluster| cluster.name.cmp(name))
+            .is_ok()
+    };
     events.retain(|event| !view.filter.narrows() || is_chosen(&event.cluster));
     Ok(parts::events(view, &events, limit))
 }
@@ -113,7 +136,9 @@ pub async fn all_events(view: &View) -> anyhow::Result<Markup> {
 }
 
 pub async fn fleet(view: &View) -> Markup {
-    let events = recent(view, EVENTS_SHOWN).await.unwrap_or_else(|error| html! { p.quiet { (error) } });
+    let events = recent(view, EVENTS_SHOWN)
+        .await
+        .unwrap_or_else(|error| html! { p.quiet { (error) } });
     let (clusters, total) = (chosen(view), view.fleet.clusters.len());
     html! {
         h1 {

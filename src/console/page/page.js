@@ -15,9 +15,17 @@ function morph(shown, fresh) {
   }
   const isTheirs = shown.hasAttribute("data-touched") &&
     shown.getAttribute("data-name") === fresh.getAttribute("data-name");
-  for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
+  for (
+    const name of new Set([
+      ...shown.getAttributeNames(),
+      ...fresh.getAttributeNames(),
+    ])
+  ) {
     const value = fresh.getAttribute(name);
-    if (value === shown.getAttribute(name) || (isTheirs && ["open", "data-touched"].includes(name))) continue;
+    if (
+      value === shown.getAttribute(name) ||
+      (isTheirs && ["open", "data-touched"].includes(name))
+    ) continue;
     if (value === null) shown.removeAttribute(name);
     else shown.setAttribute(name, value);
   }
@@ -33,14 +41,20 @@ function morph(shown, fresh) {
 /** @returns {Promise<boolean>} whether `towline ui` answered */
 async function refresh() {
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(30_000) });
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
+    const response = await fetch(location.href, {
+      signal: AbortSignal.timeout(30_000),
+    });
+    const fresh = new DOMParser().parseFromString(
+      await response.text(),
+      "text/html",
+    ).querySelector("main");
     const shown = document.querySelector("main");
     const target = document.activeElement?.getAttribute("href");
     if (shown && fresh) morph(shown, fresh);
     // The link that a person is on may have moved, and Enter must still lead where they meant.
     if (target && document.activeElement?.getAttribute("href") !== target) {
-      [...document.links].find((link) => link.getAttribute("href") === target)?.focus({ preventScroll: true });
+      [...document.links].find((link) => link.getAttribute("href") === target)
+        ?.focus({ preventScroll: true });
     }
     return fresh !== null;
   } catch {
@@ -50,7 +64,10 @@ async function refresh() {
 
 /** @param {boolean} isLive */
 function showLiveness(isLive) {
-  const [status, text] = [document.querySelector("#live"), isLive ? "Live" : "Stopped: towline ui has ended"];
+  const [status, text] = [
+    document.querySelector("#live"),
+    isLive ? "Live" : "Stopped: towline ui has ended",
+  ];
   if (status && status.textContent !== text) status.textContent = text;
   document.body.classList.toggle("stopped", !isLive);
 }
@@ -59,7 +76,9 @@ function showLiveness(isLive) {
 async function follow() {
   showLiveness(true);
   for (let cost = 0;;) {
-    await new Promise((resolve) => setTimeout(resolve, Math.max(LEAST_PAUSE_MS, 4 * cost)));
+    await new Promise((resolve) =>
+      setTimeout(resolve, Math.max(LEAST_PAUSE_MS, 4 * cost))
+    );
     if (document.hidden) continue;
     const began = performance.now();
     showLiveness(await refresh());
@@ -74,14 +93,19 @@ async function follow() {
  * @returns {HTMLElement | undefined}
  */
 function neighbour(from, key) {
-  const all = [...document.querySelectorAll(".map a")].filter((square) => square instanceof HTMLElement);
+  const all = [...document.querySelectorAll(".map a")].filter((square) =>
+    square instanceof HTMLElement
+  );
   const at = all.indexOf(from);
   /** @param {HTMLElement[]} beyond */
   const nearest = (beyond) => {
-    const line = beyond.find((square) => square.offsetTop !== from.offsetTop)?.offsetTop;
+    const line = beyond.find((square) => square.offsetTop !== from.offsetTop)
+      ?.offsetTop;
     /** @param {HTMLElement} square */
     const distance = (square) => Math.abs(square.offsetLeft - from.offsetLeft);
-    return beyond.filter((square) => square.offsetTop === line).sort((a, b) => distance(a) - distance(b))[0];
+    return beyond.filter((square) => square.offsetTop === line).sort((a, b) =>
+      distance(a) - distance(b)
+    )[0];
   };
   /** @type {Record<string, HTMLElement | undefined>} */
   const targets = {
@@ -97,10 +121,15 @@ function neighbour(from, key) {
 
 document.addEventListener("keydown", (event) => {
   const { target, key } = event;
-  if (!(target instanceof HTMLElement) || target.matches("input") || event.altKey || event.ctrlKey || event.metaKey) {
+  if (
+    !(target instanceof HTMLElement) || target.matches("input") ||
+    event.altKey || event.ctrlKey || event.metaKey
+  ) {
     return;
   }
-  const next = key === "/" ? document.querySelector("#selector") : target.matches(".map a") && neighbour(target, key);
+  const next = key === "/"
+    ? document.querySelector("#selector")
+    : target.matches(".map a") && neighbour(target, key);
   if (next instanceof HTMLElement) {
     event.preventDefault();
     next.focus();
@@ -108,7 +137,9 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("click", ({ target }) => {
-  if (target instanceof Element) target.closest("summary")?.parentElement?.setAttribute("data-touched", "");
+  if (target instanceof Element) {
+    target.closest("summary")?.parentElement?.setAttribute("data-touched", "");
+  }
 });
 
 follow();

@@ -1,11 +1,11 @@
 //! What all pages share. Every text passes through maud, which escapes it.
 
 use maud::{DOCTYPE, Markup, html};
+use towline_link::wire::v1;
+use towline_model::{Health, Labels};
 
 use super::View;
 use crate::display::{harmless, since, timestamp};
-use towline_link::wire::v1;
-use towline_model::{Health, Labels};
 
 /// How something fares, worst first. Each has a sign and a word, as well as a colour.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,10 +29,20 @@ impl From<Health> for Condition {
 }
 
 impl Condition {
-    pub const ALL: [Self; 5] = [Self::Degraded, Self::Unknown, Self::Progressing, Self::Offline, Self::Healthy];
+    pub const ALL: [Self; 5] = [
+        Self::Degraded,
+        Self::Unknown,
+        Self::Progressing,
+        Self::Offline,
+        Self::Healthy,
+    ];
 
     pub fn of(cluster: &v1::Cluster) -> Self {
-        if cluster.offline && !cluster.connected { Self::Offline } else { Health::from(cluster.health()).into() }
+        if cluster.offline && !cluster.connected {
+            Self::Offline
+        } else {
+            Health::from(cluster.health()).into()
+        }
     }
 
     pub fn word(self) -> String {
@@ -56,11 +66,19 @@ impl Condition {
 
 /// With a comma between thousands.
 pub fn number(count: usize) -> String {
-    if count < 1_000 { count.to_string() } else { format!("{},{:03}", number(count / 1_000), count % 1_000) }
+    if count < 1_000 {
+        count.to_string()
+    } else {
+        format!("{},{:03}", number(count / 1_000), count % 1_000)
+    }
 }
 
 pub fn clusters(count: usize) -> String {
-    format!("{} cluster{}", number(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} cluster{}",
+        number(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 /// Text from a site or a chart.
@@ -105,7 +123,8 @@ pub fn bar(total: u32, parts: &[(Condition, u32)]) -> Markup {
 
 /// Newest first. What has happened on several clusters in a row takes one of the `lines`.
 pub fn events(view: &View, events: &[v1::Event], lines: usize) -> Markup {
-    let alike = events.chunk_by(|left, right| (&left.reason, &left.message) == (&right.reason, &right.message));
+    let alike = events
+        .chunk_by(|left, right| (&left.reason, &left.message) == (&right.reason, &right.message));
     let rows = html! {
         @for (event, others) in alike.rev().take(lines).filter_map(<[_]>::split_last) {
             tr {
@@ -127,11 +146,18 @@ pub fn events(view: &View, events: &[v1::Event], lines: usize) -> Markup {
 }
 
 pub fn notice(title: &str, text: &str) -> (String, Markup) {
-    (title.to_owned(), html! { h1 { (title) } p { (foreign(text)) } })
+    (
+        title.to_owned(),
+        html! { h1 { (title) } p { (foreign(text)) } },
+    )
 }
 
 pub fn frame(view: &View, path: &str, title: &str, body: &Markup) -> Markup {
-    let View { root, fleet, filter } = view;
+    let View {
+        root,
+        fleet,
+        filter,
+    } = view;
     html! {
         (DOCTYPE)
         html lang="en" {

@@ -4,33 +4,49 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tonic::Status;
+use towline_link::bundle::{
+    self, ASSIGNMENT_PATH, BundleContents, BundleManifest, BundlePart, MAX_MANIFEST_BYTES,
+};
+use towline_link::trust::{self, Recipient};
+use towline_link::wire::{self, v1};
+use towline_model::{Assignment, Digest, Operator, OperatorRole, Plan, Profile};
+use towline_plan::{Catalog, ChartResolution, Horizon};
 
 use super::{find_cluster, not_found};
 use crate::change::{Change, catalog};
 use crate::planning::{BATCH, Planning};
 use crate::store::{self, Cluster, Row, Tx};
 use crate::{Hub, reports};
-use towline_link::bundle::{self, ASSIGNMENT_PATH, BundleContents, MAX_MANIFEST_BYTES, BundleManifest, BundlePart};
-use towline_link::trust::{self, Recipient};
-use towline_link::wire::{self, v1};
-use towline_model::{Assignment, Digest, Operator, Plan, Profile, OperatorRole};
-use towline_plan::{Catalog, Horizon, ChartResolution};
 
 const MAX_LINEAGE: i64 = 10_000;
 
-pub async fn key(hub: &Arc<Hub>, by: &Operator, rotate: bool) -> Result<v1::GetBundleKeyResponse, Status> {
+pub async fn key(
+    hub: &Arc<Hub>,
+    by: &Operator,
+    rotate: bool,
+) -> Result<v1::GetBundleKeyResponse, Status> {
     if !rotate {
-        return Ok(v1::GetBundleKeyResponse { key: hub.store.read().await?.signer().await?.key().to_string() });
+        return Ok(v1::GetBundleKeyResponse {
+            key: hub.store.read().await?.signer().await?.key().to_string(),
+        });
     }
     super::roles::require(by, OperatorRole::Admin)?;
     let mut change = Change::begin(hub).await?;
     let mut signer = change.tx.signer().await?;
     signer.rotate();
     change.tx.save_signer(&signer).await?;
-    change.note("", "KeyRotated", &format!("bundles are now signed by {}", signer.key()));
-    change.commit_as(by, "bundle key --rotate", &signer.key().to_string()).await?;
+    change.note(
+        "",
+        "KeyRotated",
+        &format!("bundles are now signed by {}", signer.key()),
+    );
+    change
+        .commit_as(by, "bundle key --rotate", &signer.key().to_string())
+        .await?;
     hub.refresh_keys().await?;
-    Ok(v1::GetBundleKeyResponse { key: signer.key().to_string() })
+    Ok(v1::GetBundleKeyResponse {
+        key: signer.key().to_string(),
+    })
 }
 
 fn workload(plan: &Plan, profiles: &[&Profile], catalog: &Catalog) -> v1::Workload {
@@ -44,14 +60,27 @@ fn workload(plan: &Plan, profiles: &[&Profile], catalog: &Catalog) -> v1::Worklo
         unassigned: plan
             .waiting
             .iter()
-            .map(|waiting| format!("{} of profile {}: {}", waiting.key, waiting.profile, waiting.reason))
+            .map(|waiting| {
+                format!(
+                    "{} of profile {}: {}",
+                    waiting.key, waiting.profile, waiting.reason
+                )
+            })
             .collect(),
-        images: profiles.iter().flat_map(|profile| profile.extra_images()).map(str::to_owned).collect(),
+        images: profiles
+            .iter()
+            .flat_map(|profile| profile.extra_images())
+            .map(str::to_owned)
+            .collect(),
         ..v1::Workload::default()
     }
 }
 
-async fn at_site(tx: &mut Tx, cluster: &Cluster, workload: v1::Workload) -> store::Result<v1::Workload> {
+async fn at_site(
+    tx: &mut Tx,
+    cluster: &Cluster,
+    workload: v1::Workload,
+) -> store::Result<v1::Workload> {
     let inventory = tx.inventory(&cluster.name).await?;
     Ok(v1::Workload {
         kubernetes_version: cluster.agent.kubernetes_version.clone(),
@@ -61,24 +90,49 @@ async fn at_site(tx: &mut Tx, cluster: &Cluster, workload: v1::Workload) -> stor
     })
 }
 
-pub async fn workloads(hub: &Hub, request: v1::ListWorkloadsRequest) -> Result<Vec<v1::Workload>, Status> {
+pub async fn workloads(
+    hub: &Hub,
+    request: v1::ListWorkloadsRequest,
+) -> Result<Vec<v1::Workload>, Status> {
     let mut tx = hub.store.read().await?;
     let (profiles, catalog) = (tx.profiles().await?, catalog(&mut tx).await?);
     if request.profile.is_empty() {
         let row = find_cluster(&tx, &request.cluster)?;
-        let (cluster, plan) =
-            (&row.cluster, Plan { assignment: tx.assignment(&row).await?, ..row.placement.shape.outline.clone() });
-        let selecting = Vec::from_iter(profiles.iter().filter(|profile| plan.standings.contains_key(&profile.name)));
-        return Ok(vec![at_site(&mut tx, cluster, workload(&plan, &selecting, &catalog)).await?]);
+        let (cluster, plan) = (
+            &row.cluster,
+            Plan {
+                assignment: tx.assignment(&row).await?,
+                ..row.placement.shape.outline.clone()
+            },
+        );
+        let selecting = Vec::from_iter(
+            profiles
+                .iter()
+                .filter(|profile| plan.standings.contains_key(&profile.name)),
+        );
+        return Ok(vec![
+            at_site(&mut tx, cluster, workload(&plan, &selecting, &catalog)).await?,
+        ]);
     }
-    let profile = profiles.iter().find(|profile| profile.name.as_str() == request.profile);
+    let profile = profiles
+        .iter()
+        .find(|profile| profile.name.as_str() == request.profile);
     let profile = profile.ok_or_else(|| not_found("profile", &request.profile))?;
     let fleet = hub.fleet(&mut tx).await?;
     let is_for = |row: &Arc<Row>| {
-        row.placement.shape.outline.standings.get(&profile.name).is_some_and(|standing| standing.matched)
+        row.placement
+            .shape
+            .outline
+            .standings
+            .get(&profile.name)
+            .is_some_and(|standing| standing.matched)
     };
-    let mut rows =
-        Vec::from_iter(tx.rows().into_iter().filter(is_for).map(|row| Arc::new(Row::new(row.cluster.clone()))));
+    let mut rows = Vec::from_iter(
+        tx.rows()
+            .into_iter()
+            .filter(is_for)
+            .map(|row| Arc::new(Row::new(row.cluster.clone()))),
+    );
     if rows.is_empty() {
         rows.push(Arc::new(Row::new(Arc::new(Cluster::new(
             "any-cluster".parse().map_err(crate::invalid)?,
@@ -86,8 +140,11 @@ pub async fn workloads(hub: &Hub, request: v1::ListWorkloadsRequest) -> Result<V
             0,
         )))));
     }
-    let (mut planning, mut distinct, mut seen) =
-        (Planning::new(&fleet, Horizon::Only(profile.name.clone())), Vec::new(), BTreeSet::new());
+    let (mut planning, mut distinct, mut seen) = (
+        Planning::new(&fleet, Horizon::Only(profile.name.clone())),
+        Vec::new(),
+        BTreeSet::new(),
+    );
     for batch in rows.chunks(BATCH) {
         for (row, outcome) in batch.iter().zip(planning.plan(&mut tx, batch).await?) {
             let (cluster, plan) = (&row.cluster, &outcome.plan);
@@ -115,9 +172,19 @@ fn seal(
     one_time_key: &str,
 ) -> Result<(Option<Vec<u8>>, Option<String>), Status> {
     let site_key = Some(site_key).filter(|key| !key.is_empty());
-    let keys = site_key.as_deref().into_iter().chain(Some(one_time_key).filter(|key| !key.is_empty()));
-    let recipients = keys.map(str::parse).collect::<Result<Vec<Recipient>, _>>().map_err(crate::invalid)?;
-    let secret = plan.assignment.releases.iter().filter(|release| release.secrets.is_some());
+    let keys = site_key
+        .as_deref()
+        .into_iter()
+        .chain(Some(one_time_key).filter(|key| !key.is_empty()));
+    let recipients = keys
+        .map(str::parse)
+        .collect::<Result<Vec<Recipient>, _>>()
+        .map_err(crate::invalid)?;
+    let secret = plan
+        .assignment
+        .releases
+        .iter()
+        .filter(|release| release.secrets.is_some());
     let secret = Vec::from_iter(secret.map(|release| release.key.to_string()));
     if recipients.is_empty() && !secret.is_empty() {
         return Err(Status::failed_precondition(format!(
@@ -127,9 +194,14 @@ fn seal(
             cluster.name
         )));
     }
-    let sealed =
-        (!recipients.is_empty()).then(|| trust::encrypt(&recipients, &wire::encode_assignment(&plan.assignment)));
-    Ok((sealed.transpose().map_err(|error| Status::internal(error.to_string()))?, site_key))
+    let sealed = (!recipients.is_empty())
+        .then(|| trust::encrypt(&recipients, &wire::encode_assignment(&plan.assignment)));
+    Ok((
+        sealed
+            .transpose()
+            .map_err(|error| Status::internal(error.to_string()))?,
+        site_key,
+    ))
 }
 
 pub async fn sign(
@@ -137,8 +209,9 @@ pub async fn sign(
     by: &Operator,
     request: v1::SignBundleRequest,
 ) -> Result<v1::SignBundleResponse, Status> {
-    let cargo: BundleContents = serde_json::from_str(&request.cargo_json)
-        .map_err(|error| Status::invalid_argument(format!("cannot read the list of contents: {error}")))?;
+    let cargo: BundleContents = serde_json::from_str(&request.cargo_json).map_err(|error| {
+        Status::invalid_argument(format!("cannot read the list of contents: {error}"))
+    })?;
     let mut change = Change::begin(hub).await?;
     let row = find_cluster(&change.tx, &request.cluster)?;
     let cluster = &row.cluster;
@@ -149,7 +222,10 @@ pub async fn sign(
             reports::hold_warning(&cluster.name)
         )));
     }
-    let plan = Plan { assignment: change.tx.assignment(&row).await?, ..Plan::default() };
+    let plan = Plan {
+        assignment: change.tx.assignment(&row).await?,
+        ..Plan::default()
+    };
     let Assignment { stamp, .. } = &plan.assignment;
     if request.stamp != Some(stamp.into()) {
         return Err(Status::aborted(
@@ -158,8 +234,10 @@ pub async fn sign(
     }
     let site_key = change.tx.inventory(&cluster.name).await?.recipient;
     let (sealed, recipient) = seal(&plan, cluster, site_key, &request.one_time_key)?;
-    let (encrypted, assignment) =
-        (sealed.is_some(), sealed.map_or_else(|| wire::encode_assignment(&plan.assignment), Into::into));
+    let (encrypted, assignment) = (
+        sealed.is_some(),
+        sealed.map_or_else(|| wire::encode_assignment(&plan.assignment), Into::into),
+    );
     let manifest = BundleManifest {
         format: bundle::FORMAT,
         cluster: cluster.name.clone(),
@@ -172,14 +250,30 @@ pub async fn sign(
         recipient,
         cargo,
     };
-    let (manifest, signature) = manifest.sign(&change.tx.signer().await?).map_err(store::Error::from)?;
+    let (manifest, signature) = manifest
+        .sign(&change.tx.signer().await?)
+        .map_err(store::Error::from)?;
     if manifest.len() > MAX_MANIFEST_BYTES {
         return Err(Status::out_of_range(format!(
             "the list of contents is over the limit of {} MiB",
             MAX_MANIFEST_BYTES >> 20
         )));
     }
-    change.note(cluster.name.as_str(), "Bundled", &format!("assignment {} was signed for a bundle", stamp.counter));
-    change.commit_as(by, "bundle create", &format!("cluster/{} at assignment {}", cluster.name, stamp.counter)).await?;
-    Ok(v1::SignBundleResponse { manifest: manifest.into(), signature: signature.into(), assignment })
+    change.note(
+        cluster.name.as_str(),
+        "Bundled",
+        &format!("assignment {} was signed for a bundle", stamp.counter),
+    );
+    change
+        .commit_as(
+            by,
+            "bundle create",
+            &format!("cluster/{} at assignment {}", cluster.name, stamp.counter),
+        )
+        .await?;
+    Ok(v1::SignBundleResponse {
+        manifest: manifest.into(),
+        signature: signature.into(),
+        assignment,
+    })
 }

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tonic::{Status, Streaming};
+use towline_artifacts::source;
+use towline_link::wire::v1::{Chart, PushChartRequest, PushChartResponse};
+use towline_model::{
+    CatalogEntry, ChartLookup, ChartRequest, Digest, MAX_CHART_BYTES, Operator, Repository,
+};
+use towline_plan::Catalog;
+use towline_render::version;
 
 use crate::change::Change;
 use crate::{Hub, fetcher};
-use towline_artifacts::source;
-use towline_link::wire::v1::{Chart, PushChartRequest, PushChartResponse};
-use towline_model::{CatalogEntry, ChartRequest, Digest, ChartLookup, MAX_CHART_BYTES, Operator, Repository};
-use towline_plan::Catalog;
-use towline_render::version;
 
 pub async fn push(
     hub: &Arc<Hub>,
@@ -19,7 +21,10 @@ pub async fn push(
     mut parts: Streaming<PushChartRequest>,
 ) -> Result<PushChartResponse, Status> {
     let first = parts.message().await?.unwrap_or_default();
-    let (repository, digest): (Repository, Digest) = (first.repository.parse().map_err(crate::invalid)?, first.digest.parse().map_err(crate::invalid)?);
+    let (repository, digest): (Repository, Digest) = (
+        first.repository.parse().map_err(crate::invalid)?,
+        first.digest.parse().map_err(crate::invalid)?,
+    );
     let mut archive = first.data.to_vec();
     while let Some(part) = parts.message().await? {
         if archive.len() + part.data.len() > MAX_CHART_BYTES {
@@ -30,11 +35,19 @@ pub async fn push(
         }
         archive.extend_from_slice(&part.data);
     }
-    let download = source::check(archive).await.map_err(|error| Status::invalid_argument(error.to_string()))?;
+    let download = source::check(archive)
+        .await
+        .map_err(|error| Status::invalid_argument(error.to_string()))?;
     if download.chart.digest != digest {
-        return Err(Status::data_loss("the archive did not arrive whole; push it again"));
+        return Err(Status::data_loss(
+            "the archive did not arrive whole; push it again",
+        ));
     }
-    let entry = CatalogEntry { repository, chart: download.chart, pushed: true };
+    let entry = CatalogEntry {
+        repository,
+        chart: download.chart,
+        pushed: true,
+    };
 
     let mut change = Change::begin(hub).await?;
     let differs = |old: &CatalogEntry| old.chart.digest != digest;
@@ -44,7 +57,10 @@ pub async fn push(
     if same_place.iter().any(|old| old.pushed) {
         same_place.retain(|old| old.pushed);
     }
-    let replaced = same_place.into_iter().find(differs).map(|old| old.chart.digest);
+    let replaced = same_place
+        .into_iter()
+        .find(differs)
+        .map(|old| old.chart.digest);
     change.tx.save_chart(&entry, &download.archive).await?;
     change.replan_all().await?;
     change.tx.refetch();
@@ -53,7 +69,10 @@ pub async fn push(
         .commit_as(
             by,
             "chart push",
-            &format!("{} {} in {}, {digest}", entry.chart.name, entry.chart.version, entry.repository),
+            &format!(
+                "{} {} in {}, {digest}",
+                entry.chart.name, entry.chart.version, entry.repository
+            ),
         )
         .await?;
     Ok(PushChartResponse {
@@ -67,19 +86,22 @@ pub async fn list(hub: &Hub, name: &str) -> Result<Vec<Chart>, Status> {
     let mut tx = hub.store.read().await?;
     let (entries, lookups) = (tx.charts().await?, tx.lookups().await?);
     let catalog = Catalog::new(entries.clone(), lookups.clone());
-    let lacking = fetcher::open_requests(&mut tx, &catalog).await?.into_iter().filter_map(|request| {
-        let message = match lookups.iter().find(|lookup| lookup.request == request) {
-            Some(ChartLookup { error, .. }) => error.clone()?,
-            None => "the hub is fetching it".to_owned(),
-        };
-        Some(Chart {
-            name: request.name,
-            version: request.version,
-            source: request.repository.to_string(),
-            message,
-            ..Chart::default()
-        })
-    });
+    let lacking = fetcher::open_requests(&mut tx, &catalog)
+        .await?
+        .into_iter()
+        .filter_map(|request| {
+            let message = match lookups.iter().find(|lookup| lookup.request == request) {
+                Some(ChartLookup { error, .. }) => error.clone()?,
+                None => "the hub is fetching it".to_owned(),
+            };
+            Some(Chart {
+                name: request.name,
+                version: request.version,
+                source: request.repository.to_string(),
+                message,
+                ..Chart::default()
+            })
+        });
     let mut charts: Vec<_> = in_use(entries)
         .filter(|entry| entry.repository != ChartRequest::for_resources().repository)
         .map(held)
@@ -96,20 +118,38 @@ pub async fn list(hub: &Hub, name: &str) -> Result<Vec<Chart>, Status> {
 
 /// Its source, name and version, whoever fetched it.
 fn place(entry: &CatalogEntry) -> (Repository, String, String) {
-    let source = entry.repository.fetched_from().unwrap_or_else(|| entry.repository.clone());
-    (source, entry.chart.name.clone(), entry.chart.version.clone())
+    let source = entry
+        .repository
+        .fetched_from()
+        .unwrap_or_else(|| entry.repository.clone());
+    (
+        source,
+        entry.chart.name.clone(),
+        entry.chart.version.clone(),
+    )
 }
 
 /// Each archive once, however many logins have fetched it, and without those that a pushed chart stands in for.
 fn in_use(entries: Vec<CatalogEntry>) -> impl Iterator<Item = CatalogEntry> {
     let pushed = BTreeSet::from_iter(entries.iter().filter(|entry| entry.pushed).map(place));
     let mut seen = BTreeSet::new();
-    entries.into_iter().filter(CatalogEntry::has_known_audience).filter(move |entry| {
-        entry.pushed || (!pushed.contains(&place(entry)) && seen.insert((place(entry), entry.chart.digest)))
-    })
+    entries
+        .into_iter()
+        .filter(CatalogEntry::has_known_audience)
+        .filter(move |entry| {
+            entry.pushed
+                || (!pushed.contains(&place(entry))
+                    && seen.insert((place(entry), entry.chart.digest)))
+        })
 }
 
-fn held(CatalogEntry { repository, chart, pushed }: CatalogEntry) -> Chart {
+fn held(
+    CatalogEntry {
+        repository,
+        chart,
+        pushed,
+    }: CatalogEntry,
+) -> Chart {
     Chart {
         name: chart.name,
         version: chart.version,

@@ -5,6 +5,12 @@ use std::sync::Arc;
 
 use prost::Message;
 use tonic::Status;
+use towline_link::wire::v1::{
+    self, ListEventsRequest, ListEventsResponse, ListHealthRulesResponse, ListProfilesRequest,
+    ListProfilesResponse, ListSecretsResponse,
+};
+use towline_model::{Digest, HealthRule, Profile, ProfileName, Secret, Selector};
+use towline_plan::{ChartResolution, ProfileCounts};
 
 use super::rows::admits;
 use super::watch::{Items, Pass};
@@ -12,12 +18,6 @@ use crate::Hub;
 use crate::change::event;
 use crate::observed::Observed;
 use crate::store::{self, Row};
-use towline_link::wire::v1::{
-    self, ListEventsRequest, ListEventsResponse, ListHealthRulesResponse, ListProfilesRequest, ListProfilesResponse,
-    ListSecretsResponse,
-};
-use towline_model::{Digest, HealthRule, Profile, ProfileName, Secret, Selector};
-use towline_plan::{ProfileCounts, ChartResolution};
 
 /// Each with the first failure that any cluster shows.
 fn tally(
@@ -26,18 +26,30 @@ fn tally(
     profiles: &[(Profile, i64)],
 ) -> BTreeMap<ProfileName, (ProfileCounts, Option<String>)> {
     let mut tallies = BTreeMap::from_iter(
-        profiles.iter().map(|(profile, _)| (profile.name.clone(), (ProfileCounts::default(), None))),
+        profiles
+            .iter()
+            .map(|(profile, _)| (profile.name.clone(), (ProfileCounts::default(), None))),
     );
     for row in rows {
-        let Observed { row, view, .. } = Observed::narrowed(hub, row, |name| tallies.contains_key(name));
+        let Observed { row, view, .. } =
+            Observed::narrowed(hub, row, |name| tallies.contains_key(name));
         for (name, (counts, failure)) in &mut tallies {
-            let Some(standing) = row.placement.shape.outline.standings.get(name).filter(|standing| standing.matched)
+            let Some(standing) = row
+                .placement
+                .shape
+                .outline
+                .standings
+                .get(name)
+                .filter(|standing| standing.matched)
             else {
                 continue;
             };
             counts.add(name, standing, &view);
             if counts.failed > 0 && failure.is_none() {
-                let failed = view.releases.iter().find(|release| release.profile == *name && release.has_failed());
+                let failed = view
+                    .releases
+                    .iter()
+                    .find(|release| release.profile == *name && release.has_failed());
                 *failure = failed.map(|failed| format!("{}: {}", row.cluster.name, failed.message));
             }
         }
@@ -52,26 +64,49 @@ impl Pass for Profiles {
     type Item = ListProfilesResponse;
 
     async fn next(&mut self, hub: &Arc<Hub>) -> Result<Items<Self::Item>, Status> {
-        let (selector, mut tx): (Selector, _) = (self.0.selector.parse().map_err(crate::invalid)?, hub.store.read().await?);
+        let (selector, mut tx): (Selector, _) = (
+            self.0.selector.parse().map_err(crate::invalid)?,
+            hub.store.read().await?,
+        );
         let (fleet, mut profiles) = (hub.fleet(&mut tx).await?, tx.dated_profiles().await?);
-        profiles
-            .retain(|(profile, _)| admits(&self.0.name, profile.name.as_str()) && selector.matches(&profile.labels));
-        let (clusters, mut rows) = (self.0.cluster_selector.parse::<Selector>().map_err(crate::invalid)?, tx.rows());
+        profiles.retain(|(profile, _)| {
+            admits(&self.0.name, profile.name.as_str()) && selector.matches(&profile.labels)
+        });
+        let (clusters, mut rows) = (
+            self.0
+                .cluster_selector
+                .parse::<Selector>()
+                .map_err(crate::invalid)?,
+            tx.rows(),
+        );
         rows.retain(|row| {
             !profiles.is_empty()
                 && (clusters.is_empty() || clusters.matches(&row.cluster.all_labels()))
                 && (!self.0.connected_only || hub.contact(&row.cluster).connected)
         });
-        let (mut tallies, mut listed, mut sent) =
-            (tally(hub, rows, &profiles), Vec::new(), std::mem::take(&mut self.1));
+        let (mut tallies, mut listed, mut sent) = (
+            tally(hub, rows, &profiles),
+            Vec::new(),
+            std::mem::take(&mut self.1),
+        );
         for (profile, created) in profiles {
-            let (ProfileCounts { matched, applied, healthy, failed, degraded, unreachable }, failure) =
-                tallies.remove(&profile.name).unwrap_or_default();
-            let unavailable =
-                profile.plain_requests().find_map(|request| match fleet.planner.catalog.resolve(&request) {
+            let (
+                ProfileCounts {
+                    matched,
+                    applied,
+                    healthy,
+                    failed,
+                    degraded,
+                    unreachable,
+                },
+                failure,
+            ) = tallies.remove(&profile.name).unwrap_or_default();
+            let unavailable = profile.plain_requests().find_map(|request| {
+                match fleet.planner.catalog.resolve(&request) {
                     ChartResolution::Failed(error) => Some(error),
                     _ => None,
-                });
+                }
+            });
             let history = fleet
                 .planner
                 .courses()
@@ -79,7 +114,12 @@ impl Pass for Profiles {
                 .map(|course| &course.history);
             let progress = history.and_then(|history| history.progress.as_ref());
             let (halted, gate) = progress
-                .map(|progress| (progress.halted.clone(), progress.gate.as_ref().map(ToString::to_string)))
+                .map(|progress| {
+                    (
+                        progress.halted.clone(),
+                        progress.gate.as_ref().map(ToString::to_string),
+                    )
+                })
                 .unwrap_or_default();
             let item = v1::Profile {
                 name: profile.name.to_string(),
@@ -93,17 +133,27 @@ impl Pass for Profiles {
                 failed,
                 degraded,
                 unreachable,
-                message: unavailable.or(halted).or(failure).or(gate).unwrap_or_default(),
+                message: unavailable
+                    .or(halted)
+                    .or(failure)
+                    .or(gate)
+                    .unwrap_or_default(),
                 revision: history.map_or(0, |history| history.target),
                 rolling: progress.is_some(),
             };
             let digest = Digest::of(&item.encode_to_vec());
             if sent.remove(&profile.name) != Some(digest) {
-                listed.push(ListProfilesResponse { profile: Some(item), deleted: String::new() });
+                listed.push(ListProfilesResponse {
+                    profile: Some(item),
+                    deleted: String::new(),
+                });
             }
             self.1.insert(profile.name, digest);
         }
-        listed.extend(sent.into_keys().map(|name| ListProfilesResponse { profile: None, deleted: name.to_string() }));
+        listed.extend(sent.into_keys().map(|name| ListProfilesResponse {
+            profile: None,
+            deleted: name.to_string(),
+        }));
         Ok(Box::new(listed.into_iter()))
     }
 }
@@ -115,7 +165,15 @@ impl Pass for Events {
     type Item = ListEventsResponse;
 
     async fn next(&mut self, hub: &Arc<Hub>) -> Result<Items<Self::Item>, Status> {
-        let (mut tx, ListEventsRequest { cluster, after, limit, .. }) = (hub.store.read().await?, &mut self.0);
+        let (
+            mut tx,
+            ListEventsRequest {
+                cluster,
+                after,
+                limit,
+                ..
+            },
+        ) = (hub.store.read().await?, &mut self.0);
         let (span, mut events) = (tx.event_span().await?, Vec::new());
         if *after != 0 && !span.contains(after) {
             let cause = if *after > *span.end() {
@@ -123,15 +181,45 @@ impl Pass for Events {
             } else {
                 "the hub has dropped some, or was restored"
             };
-            let lost = event("", true, "EventsLost", &format!("events after {after} may be missing, since {cause}"));
+            let lost = event(
+                "",
+                true,
+                "EventsLost",
+                &format!("events after {after} may be missing, since {cause}"),
+            );
             *after = if *after > *span.end() { 0 } else { *after };
             events.push((*after, lost));
         }
-        let limit = Some(std::mem::take(limit)).filter(|limit| *limit > 0).map_or(i64::MAX, Into::into);
-        events.extend(tx.events(&cluster.replace('\0', " "), *after, limit).await?);
+        let limit = Some(std::mem::take(limit))
+            .filter(|limit| *limit > 0)
+            .map_or(i64::MAX, Into::into);
+        events.extend(
+            tx.events(&cluster.replace('\0', " "), *after, limit)
+                .await?,
+        );
         *after = *span.end();
-        let item = |(sequence, store::Event { time, cluster, warning, reason, message, count, release })| {
-            let event = v1::Event { time, cluster, warning, reason, message, count: count as u64, sequence, release };
+        let item = |(
+            sequence,
+            store::Event {
+                time,
+                cluster,
+                warning,
+                reason,
+                message,
+                count,
+                release,
+            },
+        )| {
+            let event = v1::Event {
+                time,
+                cluster,
+                warning,
+                reason,
+                message,
+                count: count as u64,
+                sequence,
+                release,
+            };
             ListEventsResponse { event: Some(event) }
         };
         Ok(Box::new(events.into_iter().map(item)))
@@ -168,7 +256,11 @@ pub async fn rules(hub: &Hub, name: &str) -> Result<Vec<ListHealthRulesResponse>
         .await?
         .into_iter()
         .filter(|manifest| admits(name, manifest.rule.name.as_str()));
-    let item = |HealthRule { labels, annotations, rule }| ListHealthRulesResponse {
+    let item = |HealthRule {
+                    labels,
+                    annotations,
+                    rule,
+                }| ListHealthRulesResponse {
         rule: Some((&rule).into()),
         labels,
         annotations,

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use tonic::Status;
+use towline_link::bundle::Receipt;
+use towline_link::wire::{self, v1};
+use towline_model::{Digest, Operator, Report};
 
 use super::find_cluster;
 use crate::change::Change;
 use crate::reports::{self, Account};
 use crate::store::{Cluster, Inventory, ReceiptMark};
 use crate::{Hub, now};
-use towline_link::bundle::Receipt;
-use towline_link::wire::{self, v1};
-use towline_model::{Digest, Operator, Report};
 
 /// By way of the protocol, which bounds all that a site says.
 fn account(receipt: &Receipt) -> Result<Account, Status> {
@@ -42,7 +42,12 @@ fn account(receipt: &Receipt) -> Result<Account, Status> {
     Ok(account)
 }
 
-async fn check_origin(change: &mut Change, receipt: &Receipt, cluster: &Cluster, key: Digest) -> Result<(), Status> {
+async fn check_origin(
+    change: &mut Change,
+    receipt: &Receipt,
+    cluster: &Cluster,
+    key: Digest,
+) -> Result<(), Status> {
     let name = &cluster.name;
     let refusal = match cluster.key {
         Some(pinned) if pinned == key => return Ok(()),
@@ -66,9 +71,13 @@ pub async fn acknowledge(
     by: &Operator,
     request: v1::AcknowledgeReceiptRequest,
 ) -> Result<v1::AcknowledgeReceiptResponse, Status> {
-    let (receipt, key) =
-        Receipt::open(&request.receipt).map_err(|error| Status::invalid_argument(error.to_string()))?;
-    let (key, name, account) = (key.fingerprint(), receipt.cluster.as_str(), account(&receipt)?);
+    let (receipt, key) = Receipt::open(&request.receipt)
+        .map_err(|error| Status::invalid_argument(error.to_string()))?;
+    let (key, name, account) = (
+        key.fingerprint(),
+        receipt.cluster.as_str(),
+        account(&receipt)?,
+    );
     let mut change = Change::begin(hub).await?;
     let row = find_cluster(&change.tx, name)?;
     let mut cluster = Cluster::clone(&row.cluster);
@@ -77,9 +86,9 @@ pub async fn acknowledge(
         cluster: name.to_owned(),
         key_fingerprint: key.to_string(),
         pinned: cluster.key.replace(key).is_none(),
-        repeated: cluster
-            .receipt
-            .is_some_and(|last| (last.sequence, last.made) == (receipt.sequence, receipt.made.as_second())),
+        repeated: cluster.receipt.is_some_and(|last| {
+            (last.sequence, last.made) == (receipt.sequence, receipt.made.as_second())
+        }),
         removals: Vec::new(),
     };
     if response.repeated {
@@ -87,16 +96,29 @@ pub async fn acknowledge(
     }
     let is_connected = hub.contact(&cluster).connected;
     // A receipt that came while the site was connected has left the cluster's own sequence as it was.
-    let newest_sequence = cluster.sequence.max(cluster.receipt.map_or(0, |last| last.sequence));
-    if !request.force && (receipt.assignment.counter, receipt.sequence) < (cluster.reported.counter, newest_sequence) {
+    let newest_sequence = cluster
+        .sequence
+        .max(cluster.receipt.map_or(0, |last| last.sequence));
+    if !request.force
+        && (receipt.assignment.counter, receipt.sequence)
+            < (cluster.reported.counter, newest_sequence)
+    {
         return Err(Status::failed_precondition(format!(
             "the receipt is older than what the hub has heard from {name}; if the site was restored from a snapshot, pass --force"
         )));
     }
     if response.pinned {
-        change.note(name, "Pinned", &format!("its first receipt pinned the key {key}"));
+        change.note(
+            name,
+            "Pinned",
+            &format!("its first receipt pinned the key {key}"),
+        );
     }
-    change.note(name, "Receipt", &format!("it has assignment {}", receipt.assignment.counter));
+    change.note(
+        name,
+        "Receipt",
+        &format!("it has assignment {}", receipt.assignment.counter),
+    );
     let inventory = Inventory {
         api_versions: wire::bounded_apis(receipt.api_versions),
         holdings: receipt.holdings,
@@ -104,8 +126,11 @@ pub async fn acknowledge(
     };
     cluster.apis_digest = wire::digest_of_apis(&inventory.api_versions);
     change.tx.save_inventory(&cluster.name, &inventory).await?;
-    cluster.receipt =
-        Some(ReceiptMark { acknowledged: now(), made: receipt.made.as_second(), sequence: receipt.sequence });
+    cluster.receipt = Some(ReceiptMark {
+        acknowledged: now(),
+        made: receipt.made.as_second(),
+        sequence: receipt.sequence,
+    });
     cluster.offline = !is_connected;
     match is_connected {
         // The link knows better.
@@ -116,6 +141,12 @@ pub async fn acknowledge(
         false => {}
     }
     response.removals = change.guard.report();
-    change.commit_as(by, "bundle acknowledge", &format!("cluster/{name} with the key {key}")).await?;
+    change
+        .commit_as(
+            by,
+            "bundle acknowledge",
+            &format!("cluster/{name} with the key {key}"),
+        )
+        .await?;
     Ok(response)
 }

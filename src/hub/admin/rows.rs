@@ -5,6 +5,14 @@ use std::sync::Arc;
 
 use futures::stream::{self, StreamExt, TryStreamExt};
 use tonic::Status;
+use towline_link::wire::v1::{
+    self, ListClustersRequest, ListClustersResponse, ListReleasesRequest, ListReleasesResponse,
+};
+use towline_model::text::some_of;
+use towline_model::{
+    ClusterName, DocumentId, Health, OperatorRole, ProfileName, ProfilePlacement, ReleaseState,
+    Selector, with_log,
+};
 
 use super::List;
 use super::watch::{Items, Pass};
@@ -12,11 +20,6 @@ use crate::fleet::{self, Fleet};
 use crate::observed::Observed;
 use crate::store::{Row, Tx};
 use crate::{Hub, reports};
-use towline_link::wire::v1::{
-    self, ListClustersRequest, ListClustersResponse, ListReleasesRequest, ListReleasesResponse,
-};
-use towline_model::text::some_of;
-use towline_model::{ClusterName, DocumentId, Health, ProfileName, OperatorRole, Selector, ProfilePlacement, ReleaseState, with_log};
 
 pub fn admits(filter: &str, name: &str) -> bool {
     filter.is_empty() || filter == name
@@ -29,9 +32,17 @@ fn health(health: Health) -> i32 {
 impl Observed {
     /// For a caller who may see values.
     fn add_hook_logs(&mut self) {
-        for release in self.view.releases.iter_mut().filter(|release| release.state == ReleaseState::Failed) {
-            if let Some(status) =
-                self.row.statuses.get(&release.key).filter(|status| status.generation == release.generation)
+        for release in self
+            .view
+            .releases
+            .iter_mut()
+            .filter(|release| release.state == ReleaseState::Failed)
+        {
+            if let Some(status) = self
+                .row
+                .statuses
+                .get(&release.key)
+                .filter(|status| status.generation == release.generation)
             {
                 release.message = with_log(&release.message, &status.log);
             }
@@ -57,7 +68,11 @@ impl Observed {
             held: release.held,
             reported_health: release.reported_health.map_or(0, health),
             reported_generation: release.reported_generation,
-            since: if contact.connected { release.since } else { contact.last_seen.unwrap_or(0) },
+            since: if contact.connected {
+                release.since
+            } else {
+                contact.last_seen.unwrap_or(0)
+            },
             reported: release.reported_health.and(contact.last_seen).unwrap_or(0),
         })
     }
@@ -66,7 +81,10 @@ impl Observed {
         let Self { row, contact, view } = self;
         let (cluster, agent) = (&row.cluster, row.cluster.agent.clone());
         let healthy = view.releases.iter().filter(|release| {
-            matches!(release.state, ReleaseState::Applied | ReleaseState::Orphaned) && release.health == Health::Healthy
+            matches!(
+                release.state,
+                ReleaseState::Applied | ReleaseState::Orphaned
+            ) && release.health == Health::Healthy
         });
         let holds = view
             .releases
@@ -78,14 +96,18 @@ impl Observed {
         let mut warnings = Vec::from_iter(reports::warnings(cluster).into_iter().chain(holds));
         if !withheld.is_empty() {
             let items = some_of(withheld.iter(), 3);
-            warnings
-                .push(format!("the removal of {items} waits for `towline cluster confirm-removals {}`", cluster.name));
+            warnings.push(format!(
+                "the removal of {items} waits for `towline cluster confirm-removals {}`",
+                cluster.name
+            ));
         }
         let worst = view.worst().filter(|_| view.connected);
         v1::Cluster {
             warnings,
             name_unapproved: cluster.entry.is_name_unapproved,
-            problem: worst.map(|release| format!("{}: {}", release.key, release.message)).unwrap_or_default(),
+            problem: worst
+                .map(|release| format!("{}: {}", release.key, release.message))
+                .unwrap_or_default(),
             offline: cluster.offline,
             receipt_acknowledged: cluster.receipt.map_or(0, |receipt| receipt.acknowledged),
             receipt_made: cluster.receipt.map_or(0, |receipt| receipt.made),
@@ -149,7 +171,11 @@ impl Choice {
     }
 
     fn pick(&mut self, hub: &Hub, tx: &Tx, limit: usize) -> Vec<Arc<Row>> {
-        let rows = if self.name.is_empty() { tx.rows() } else { Vec::from_iter(tx.find(&self.name)) };
+        let rows = if self.name.is_empty() {
+            tx.rows()
+        } else {
+            Vec::from_iter(tx.find(&self.name))
+        };
         let start = rows.partition_point(|row| row.cluster.name.as_str() <= self.after.as_str());
         let is_news = |row: &&Arc<Row>| {
             self.seen.as_mut().is_none_or(|seen| {
@@ -158,32 +184,72 @@ impl Choice {
                     .is_none_or(|(old, was)| !Arc::ptr_eq(&old, row) || was != connected)
             })
         };
-        let fits = |row: &&Arc<Row>| self.selector.is_empty() || self.selector.matches(&row.cluster.all_labels());
-        rows[start..].iter().filter(is_news).filter(fits).take(limit).cloned().collect()
+        let fits = |row: &&Arc<Row>| {
+            self.selector.is_empty() || self.selector.matches(&row.cluster.all_labels())
+        };
+        rows[start..]
+            .iter()
+            .filter(is_news)
+            .filter(fits)
+            .take(limit)
+            .cloned()
+            .collect()
     }
 }
 
 fn at_most(limit: u32) -> usize {
-    if limit == 0 { usize::MAX } else { limit as usize }
+    if limit == 0 {
+        usize::MAX
+    } else {
+        limit as usize
+    }
 }
 
 fn verdicts(fleet: &Fleet, row: &Row) -> Vec<v1::ProfileVerdict> {
     let verdict = |(profile, verdict): (ProfileName, Result<String, String>)| {
-        let ProfilePlacement { revision, behind, .. } =
-            row.placement.shape.outline.standings.get(&profile).cloned().unwrap_or_default();
+        let ProfilePlacement {
+            revision, behind, ..
+        } = row
+            .placement
+            .shape
+            .outline
+            .standings
+            .get(&profile)
+            .cloned()
+            .unwrap_or_default();
         let (applies, Ok(reason) | Err(reason)) = (verdict.is_ok(), verdict);
-        v1::ProfileVerdict { profile: profile.to_string(), applies, reason, revision: revision.unwrap_or(0), behind }
+        v1::ProfileVerdict {
+            profile: profile.to_string(),
+            applies,
+            reason,
+            revision: revision.unwrap_or(0),
+            behind,
+        }
     };
-    fleet.planner.explain(&fleet::place(&row.cluster)).into_iter().map(verdict).collect()
+    fleet
+        .planner
+        .explain(&fleet::place(&row.cluster))
+        .into_iter()
+        .map(verdict)
+        .collect()
 }
 
 pub struct Clusters(Choice, usize);
 
 impl Clusters {
     pub fn new(
-        ListClustersRequest { name, selector, limit, after, watch }: &ListClustersRequest,
+        ListClustersRequest {
+            name,
+            selector,
+            limit,
+            after,
+            watch,
+        }: &ListClustersRequest,
     ) -> Result<Self, Status> {
-        Ok(Self(Choice::new(name, after, selector, *watch)?, at_most(*limit)))
+        Ok(Self(
+            Choice::new(name, after, selector, *watch)?,
+            at_most(*limit),
+        ))
     }
 }
 
@@ -192,26 +258,48 @@ impl Pass for Clusters {
 
     async fn next(&mut self, hub: &Arc<Hub>) -> Result<Items<Self::Item>, Status> {
         let (mut tx, mut picked) = (hub.store.read().await?, Vec::new());
-        let fleet = if self.0.name.is_empty() { None } else { Some(hub.fleet(&mut tx).await?) };
+        let fleet = if self.0.name.is_empty() {
+            None
+        } else {
+            Some(hub.fleet(&mut tx).await?)
+        };
         // First, or one that goes while the others are read would be sent as deleted, and then as it was.
         let deleted = self.0.take_deleted(&tx);
         for row in self.0.pick(hub, &tx, self.1) {
             let manifest = if row.cluster.entry.is_declared {
-                tx.document(&DocumentId::of_cluster(&row.cluster.name)).await?
+                tx.document(&DocumentId::of_cluster(&row.cluster.name))
+                    .await?
             } else {
                 None
             };
-            picked.push((row, manifest.map(|manifest| manifest.object.expose().to_string()).unwrap_or_default()));
+            picked.push((
+                row,
+                manifest
+                    .map(|manifest| manifest.object.expose().to_string())
+                    .unwrap_or_default(),
+            ));
         }
         let hub = hub.clone();
-        let deleted = deleted.into_iter().map(|name| ListClustersResponse { cluster: None, deleted: name.to_string() });
-        Ok(Box::new(deleted.chain(picked.into_iter().map(move |(row, manifest_json)| {
-            let profiles = fleet.as_ref().map(|fleet| verdicts(fleet, &row)).unwrap_or_default();
-            ListClustersResponse {
-                cluster: Some(v1::Cluster { manifest_json, profiles, ..Observed::new(&hub, row).summary() }),
-                deleted: String::new(),
-            }
-        }))))
+        let deleted = deleted.into_iter().map(|name| ListClustersResponse {
+            cluster: None,
+            deleted: name.to_string(),
+        });
+        Ok(Box::new(deleted.chain(picked.into_iter().map(
+            move |(row, manifest_json)| {
+                let profiles = fleet
+                    .as_ref()
+                    .map(|fleet| verdicts(fleet, &row))
+                    .unwrap_or_default();
+                ListClustersResponse {
+                    cluster: Some(v1::Cluster {
+                        manifest_json,
+                        profiles,
+                        ..Observed::new(&hub, row).summary()
+                    }),
+                    deleted: String::new(),
+                }
+            },
+        ))))
     }
 }
 
@@ -219,7 +307,16 @@ pub struct Releases(Choice, ListReleasesRequest, OperatorRole);
 
 impl Releases {
     pub fn new(request: ListReleasesRequest, caller: OperatorRole) -> Result<Self, Status> {
-        Ok(Self(Choice::new(&request.cluster, &request.after, &request.selector, request.watch)?, request, caller))
+        Ok(Self(
+            Choice::new(
+                &request.cluster,
+                &request.after,
+                &request.selector,
+                request.watch,
+            )?,
+            request,
+            caller,
+        ))
     }
 }
 
@@ -227,17 +324,29 @@ impl Pass for Releases {
     type Item = ListReleasesResponse;
 
     async fn next(&mut self, hub: &Arc<Hub>) -> Result<Items<Self::Item>, Status> {
-        let (mut rows, hub) = (self.0.pick(hub, &hub.store.read().await?, usize::MAX), hub.clone());
+        let (mut rows, hub) = (
+            self.0.pick(hub, &hub.store.read().await?, usize::MAX),
+            hub.clone(),
+        );
         rows.retain(|row| !self.1.connected_only || hub.contact(&row.cluster).connected);
-        let ListReleasesRequest { name, profile, limit, unsettled, .. } = self.1.clone();
+        let ListReleasesRequest {
+            name,
+            profile,
+            limit,
+            unsettled,
+            ..
+        } = self.1.clone();
         let shows_logs = self.2 > OperatorRole::Viewer;
         let of_cluster = move |count: &mut usize, row| {
             let mut observed = (*count < at_most(limit))
                 .then(|| Observed::narrowed(&hub, row, |own| admits(&profile, own.as_str())))?;
-            let is_settled =
-                |state, health| state == ReleaseState::Orphaned || (state, health) == (ReleaseState::Applied, Health::Healthy);
+            let is_settled = |state, health| {
+                state == ReleaseState::Orphaned
+                    || (state, health) == (ReleaseState::Applied, Health::Healthy)
+            };
             observed.view.releases.retain(|release| {
-                admits(&name, release.key.name.as_str()) && !(unsettled && is_settled(release.state, release.health))
+                admits(&name, release.key.name.as_str())
+                    && !(unsettled && is_settled(release.state, release.health))
             });
             *count += observed.view.releases.len();
             if shows_logs {
@@ -249,7 +358,9 @@ impl Pass for Releases {
             rows.into_iter()
                 .scan(0, of_cluster)
                 .flatten()
-                .map(|release| ListReleasesResponse { release: Some(release) }),
+                .map(|release| ListReleasesResponse {
+                    release: Some(release),
+                }),
         ))
     }
 }
@@ -258,8 +369,11 @@ pub async fn censuses(
     hub: &Arc<Hub>,
     request: v1::ListCensusesRequest,
 ) -> Result<List<v1::ListCensusesResponse>, Status> {
-    let rows =
-        Choice::new(&request.cluster, "", &request.selector, false)?.pick(hub, &hub.store.read().await?, usize::MAX);
+    let rows = Choice::new(&request.cluster, "", &request.selector, false)?.pick(
+        hub,
+        &hub.store.read().await?,
+        usize::MAX,
+    );
     let hub = hub.clone();
     let read = move |row: Arc<Row>| {
         let hub = hub.clone();

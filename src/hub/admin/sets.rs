@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 
 use tonic::Status;
+use towline_link::wire::v1::SetChoice;
+use towline_model::ObjectId;
 
 use super::objects;
 use crate::change::Change;
 use crate::store::{self, Set, Tx};
-use towline_link::wire::v1::SetChoice;
-use towline_model::ObjectId;
 
 const MAX_NAME_BYTES: usize = 400;
 
 fn check_name(name: &str) -> Result<(), Status> {
-    let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./:".contains(&b));
+    let is_plain = name
+        .bytes()
+        .all(|b| b.is_ascii_alphanumeric() || b"-_./:".contains(&b));
     if is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) {
         return Ok(());
     }
@@ -23,7 +25,11 @@ fn check_name(name: &str) -> Result<(), Status> {
 }
 
 async fn save(tx: &mut Tx, set: &Set) -> store::Result<()> {
-    if set.members.is_empty() { tx.remove::<Set>(&set.name).await.map(drop) } else { tx.put(set).await }
+    if set.members.is_empty() {
+        tx.remove::<Set>(&set.name).await.map(drop)
+    } else {
+        tx.put(set).await
+    }
 }
 
 /// Makes `applied` members of the set. Gives what that has pruned.
@@ -34,7 +40,12 @@ pub async fn record(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<ObjectId>, Status> {
     check_name(name)?;
-    let before = change.tx.get::<Set>(name).await?.unwrap_or_default().members;
+    let before = change
+        .tx
+        .get::<Set>(name)
+        .await?
+        .unwrap_or_default()
+        .members;
     if !prune {
         applied.extend(before.clone());
     }
@@ -42,19 +53,34 @@ pub async fn record(
         return Ok(Vec::new());
     }
     let (mut left_out, mut pruned) = (&before - &applied, Vec::new());
-    save(&mut change.tx, &Set { name: name.clone(), members: applied }).await?;
-    for other in if left_out.is_empty() { Vec::new() } else { change.tx.all::<Set>().await? } {
+    save(
+        &mut change.tx,
+        &Set {
+            name: name.clone(),
+            members: applied,
+        },
+    )
+    .await?;
+    for other in if left_out.is_empty() {
+        Vec::new()
+    } else {
+        change.tx.all::<Set>().await?
+    } {
         left_out.retain(|id| !other.members.contains(id));
     }
     for id in left_out {
         let was_there = match &id {
             // Revoking a site cannot be undone from afar, and a file that went missing must not do that.
             ObjectId::Cluster(name) => match change.tx.cluster(name.as_str()) {
-                Some(cluster) if cluster.key.is_some() || cluster.offline || !cluster.token_id.is_empty() => {
+                Some(cluster)
+                    if cluster.key.is_some() || cluster.offline || !cluster.token_id.is_empty() =>
+                {
                     warnings.push(format!(
                         "{id} loses its manifest and stays enrolled; `towline delete cluster {name}` revokes it"
                     ));
-                    objects::undeclare(&mut change.tx, name).await.map(|()| true)?
+                    objects::undeclare(&mut change.tx, name)
+                        .await
+                        .map(|()| true)?
                 }
                 _ => objects::delete_keeping_applicants(change, name).await?,
             },
@@ -69,7 +95,14 @@ pub async fn record(
 pub async fn forget(tx: &mut Tx, deleted: &BTreeSet<ObjectId>) -> store::Result<()> {
     for Set { name, members } in tx.all().await? {
         if !members.is_disjoint(deleted) {
-            save(tx, &Set { name, members: &members - deleted }).await?;
+            save(
+                tx,
+                &Set {
+                    name,
+                    members: &members - deleted,
+                },
+            )
+            .await?;
         }
     }
     Ok(())

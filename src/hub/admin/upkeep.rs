@@ -7,14 +7,16 @@ use futures::stream::{self, StreamExt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
+use towline_link::trust::{Authorities, Authority, Peer};
+use towline_link::wire::v1::{
+    self, BackupResponse, ManageAuthoritiesRequest, ManageAuthoritiesResponse,
+};
+use towline_model::text::counted;
+use towline_model::{Operator, Sensitive};
 
 use super::List;
 use crate::change::Change;
 use crate::{Hub, restore};
-use towline_link::trust::{Authorities, Authority, Peer};
-use towline_link::wire::v1::{self, BackupResponse, ManageAuthoritiesRequest, ManageAuthoritiesResponse};
-use towline_model::text::counted;
-use towline_model::{Operator, Sensitive};
 
 /// Each is sent at every handshake.
 const MAX_AUTHORITIES: usize = 4;
@@ -23,10 +25,16 @@ const MESSAGE_BYTES: usize = 1 << 20;
 /// From one snapshot, which holds up no write.
 pub async fn backup(hub: &Arc<Hub>, by: &Operator) -> Result<List<BackupResponse>, Status> {
     // A hub whose disk is full must still give a backup.
-    if let Err(status) = async { Change::begin(hub).await?.commit_as(by, "backup", "").await }.await {
-        tracing::warn!("{} takes a backup, which cannot be put in the audit log: {}", by.name, status.message());
+    if let Err(status) = async { Change::begin(hub).await?.commit_as(by, "backup", "").await }.await
+    {
+        tracing::warn!(
+            "{} takes a backup, which cannot be put in the audit log: {}",
+            by.name,
+            status.message()
+        );
     }
-    let heading = restore::heading(&hub.data_dir.key_files).map_err(|error| Status::internal(format!("{error:#}")))?;
+    let heading = restore::heading(&hub.data_dir.key_files)
+        .map_err(|error| Status::internal(format!("{error:#}")))?;
     let (lines, receiver) = mpsc::channel(64);
     let store = hub.store.clone();
     let dumping = tokio::spawn(async move {
@@ -39,13 +47,15 @@ pub async fn backup(hub: &Arc<Hub>, by: &Operator) -> Result<List<BackupResponse
     });
     let messages = |lines: Vec<String>| {
         let text = Bytes::from(lines.join("\n") + "\n");
-        stream::iter(Vec::from_iter(
-            text.chunks(MESSAGE_BYTES).map(|part| BackupResponse { data: text.slice_ref(part) }),
-        ))
+        stream::iter(Vec::from_iter(text.chunks(MESSAGE_BYTES).map(|part| {
+            BackupResponse {
+                data: text.slice_ref(part),
+            }
+        })))
         .map(Ok)
     };
-    let failure =
-        stream::once(async { dumping.await.unwrap_or(Ok(())).err() }).filter_map(|error| async { Some(Err(error?)) });
+    let failure = stream::once(async { dumping.await.unwrap_or(Ok(())).err() })
+        .filter_map(|error| async { Some(Err(error?)) });
     Ok(stream::iter([heading])
         .chain(ReceiverStream::new(receiver))
         .ready_chunks(64)
@@ -60,11 +70,16 @@ pub async fn authorities(
     caller: &Peer,
     request: ManageAuthoritiesRequest,
 ) -> Result<ManageAuthoritiesResponse, Status> {
-    let (mut change, unusable) =
-        (Change::begin(hub).await?, |error: towline_link::trust::Error| Status::internal(error.to_string()));
+    let (mut change, unusable) = (
+        Change::begin(hub).await?,
+        |error: towline_link::trust::Error| Status::internal(error.to_string()),
+    );
     let (mut pems, rows) = (change.tx.authorities().await?, change.tx.rows());
     let before = Authorities::from_pems(&pems).map_err(unusable)?;
-    let (current, known) = (before.current.name(), Vec::from_iter(before.all().map(Authority::name)));
+    let (current, known) = (
+        before.current.name(),
+        Vec::from_iter(before.all().map(Authority::name)),
+    );
     if request.rotate {
         if pems.len() >= MAX_AUTHORITIES {
             return Err(Status::failed_precondition(format!(
@@ -73,10 +88,16 @@ pub async fn authorities(
         }
         pems.push(Sensitive::new(Authority::generate_pem().map_err(unusable)?));
         change.tx.mark_credentials_as_earlier().await?;
-        change.note("", "AuthorityRotated", "a new CA issues certificates, and the earlier ones are still accepted");
+        change.note(
+            "",
+            "AuthorityRotated",
+            "a new CA issues certificates, and the earlier ones are still accepted",
+        );
     } else if request.retire {
-        let behind =
-            rows.iter().filter(|row| known.contains(&row.cluster.issuer) && row.cluster.issuer != current).count();
+        let behind = rows
+            .iter()
+            .filter(|row| known.contains(&row.cluster.issuer) && row.cluster.issuer != current)
+            .count();
         if caller.issuer != current && !request.force {
             return Err(Status::failed_precondition(
                 "this operator config is from an earlier CA, and would stop working; get a new one with `towline hub admin-config`",
@@ -93,15 +114,35 @@ pub async fn authorities(
     }
     if request.rotate || request.retire {
         change.tx.save_authorities(&pems).await?;
-        change.commit_as(by, if request.rotate { "ca rotate" } else { "ca retire" }, "").await?;
+        change
+            .commit_as(
+                by,
+                if request.rotate {
+                    "ca rotate"
+                } else {
+                    "ca retire"
+                },
+                "",
+            )
+            .await?;
         hub.refresh_keys().await?;
     }
     let listed = |authority: &Authority| {
         let name = authority.name();
-        let users = rows.iter().filter(|row| row.cluster.issuer == name).map(|row| row.cluster.name.to_string());
-        v1::Authority { fingerprint: authority.fingerprint().to_string(), clusters: users.collect() }
+        let users = rows
+            .iter()
+            .filter(|row| row.cluster.issuer == name)
+            .map(|row| row.cluster.name.to_string());
+        v1::Authority {
+            fingerprint: authority.fingerprint().to_string(),
+            clusters: users.collect(),
+        }
     };
     Ok(ManageAuthoritiesResponse {
-        authorities: Authorities::from_pems(&pems).map_err(unusable)?.all().map(listed).collect(),
+        authorities: Authorities::from_pems(&pems)
+            .map_err(unusable)?
+            .all()
+            .map(listed)
+            .collect(),
     })
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use futures::stream::{self, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
+use towline_link::trust::{Peer, PeerRole};
 
 use super::{List, Reply};
 use crate::{Hub, guard};
-use towline_link::trust::{Peer, PeerRole};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 /// The silence of another hub is no commit, and is noticed by looking.
@@ -20,7 +20,10 @@ pub trait Pass: Send + 'static {
     type Item: Default + Send + 'static;
 
     /// At first all items, and then those that may have changed.
-    fn next(&mut self, hub: &Arc<Hub>) -> impl Future<Output = Result<Items<Self::Item>, Status>> + Send;
+    fn next(
+        &mut self,
+        hub: &Arc<Hub>,
+    ) -> impl Future<Output = Result<Items<Self::Item>, Status>> + Send;
 }
 
 pub fn peer<T>(request: &Request<T>) -> Result<Peer, Status> {
@@ -28,7 +31,12 @@ pub fn peer<T>(request: &Request<T>) -> Result<Peer, Status> {
 }
 
 /// A watch ends when the hub stops, or `caller` loses its rights.
-pub async fn list<P: Pass>(hub: &Arc<Hub>, caller: Peer, is_watch: bool, mut pass: P) -> Reply<List<P::Item>> {
+pub async fn list<P: Pass>(
+    hub: &Arc<Hub>,
+    caller: Peer,
+    is_watch: bool,
+    mut pass: P,
+) -> Reply<List<P::Item>> {
     let (news, began) = (hub.store.mirror.subscribe(), Instant::now());
     let first = pass.next(hub).await?;
     if !is_watch {
@@ -41,7 +49,10 @@ pub async fn list<P: Pass>(hub: &Arc<Hub>, caller: Peer, is_watch: bool, mut pas
                 tokio::time::sleep(LEAST_PAUSE.max(4 * cost)).await;
                 _ = tokio::time::timeout(LONGEST_PAUSE, news.changed()).await;
             };
-            hub.shutdown.run_until_cancelled(pause).await.ok_or_else(|| Status::unavailable("the hub is stopping"))?;
+            hub.shutdown
+                .run_until_cancelled(pause)
+                .await
+                .ok_or_else(|| Status::unavailable("the hub is stopping"))?;
             guard::authorise(&hub, &caller).await?;
             let began = Instant::now();
             let items = pass.next(&hub).await?;
@@ -50,6 +61,9 @@ pub async fn list<P: Pass>(hub: &Arc<Hub>, caller: Peer, is_watch: bool, mut pas
     );
     let batches = stream::iter([Ok(first)]).chain(later);
     Ok(Response::new(
-        batches.map_ok(|items| stream::iter(items.chain([P::Item::default()]).map(Ok))).try_flatten().boxed(),
+        batches
+            .map_ok(|items| stream::iter(items.chain([P::Item::default()]).map(Ok)))
+            .try_flatten()
+            .boxed(),
     ))
 }

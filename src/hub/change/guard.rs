@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 
 use tonic::Status;
 use tonic::metadata::MetadataValue;
+use towline_model::text::counted;
+use towline_model::{ClusterName, KeepReason, MAX_UNCONFIRMED_UNINSTALLS, UNCONFIRMED_METADATA};
+use towline_plan::{Loss, LossExtent, LossVerdict, RemovalTerms};
 
 use super::event;
 use super::report::Tally;
 use crate::store::{self, Event, Tx};
-use towline_model::text::counted;
-use towline_model::{ClusterName, KeepReason, MAX_UNCONFIRMED_UNINSTALLS, UNCONFIRMED_METADATA};
-use towline_plan::{LossExtent, Loss, RemovalTerms, LossVerdict};
 
 /// The setting that holds the time of each recent uninstall that nobody was asked about.
 const RECENT_UNINSTALLS: &str = "removals/unattended";
@@ -34,7 +34,11 @@ pub struct Confirmation {
 
 impl Confirmation {
     pub fn with_yes(is_given: bool) -> Self {
-        Self { is_given, covers_labels: false, max_uninstalls: None }
+        Self {
+            is_given,
+            covers_labels: false,
+            max_uninstalls: None,
+        }
     }
 }
 
@@ -54,13 +58,18 @@ pub struct Guard {
 
 /// The losses that count towards the limits.
 pub fn new_uninstalls(losses: &[Loss]) -> impl Iterator<Item = &Loss> {
-    losses.iter().filter(|loss| loss.verdict == LossVerdict::New && loss.is_uninstall())
+    losses
+        .iter()
+        .filter(|loss| loss.verdict == LossVerdict::New && loss.is_uninstall())
 }
 
 /// A refusal that `--yes` lifts. `effect` is `message` without that advice, for callers that confirm in another way.
 pub fn unconfirmed(message: String, effect: &str) -> Status {
     let mut status = Status::failed_precondition(message);
-    status.metadata_mut().insert_bin(UNCONFIRMED_METADATA, MetadataValue::from_bytes(effect.as_bytes()));
+    status.metadata_mut().insert_bin(
+        UNCONFIRMED_METADATA,
+        MetadataValue::from_bytes(effect.as_bytes()),
+    );
     status
 }
 
@@ -68,12 +77,22 @@ impl Guard {
     /// Why one cluster's losses need a confirmation, however few they are.
     pub(super) fn objection(&self, losses: &[Loss], is_by_labels: bool) -> Option<KeepReason> {
         if is_by_labels {
-            let is_covered = self.confirmation.is_some_and(|confirmation| confirmation.covers_labels);
-            return if is_covered { None } else { Some(KeepReason::Labels) };
+            let is_covered = self
+                .confirmation
+                .is_some_and(|confirmation| confirmation.covers_labels);
+            return if is_covered {
+                None
+            } else {
+                Some(KeepReason::Labels)
+            };
         }
         // An undo goes back to a source as it was, and takes away only what was added to it since.
         let is_emptied = |loss: &Loss| matches!(loss.extent, LossExtent::EmptySource(_));
-        if !self.terms.is_undo && new_uninstalls(losses).any(is_emptied) { Some(KeepReason::EmptySource) } else { None }
+        if !self.terms.is_undo && new_uninstalls(losses).any(is_emptied) {
+            Some(KeepReason::EmptySource)
+        } else {
+            None
+        }
     }
 
     pub(super) fn note_objection(&mut self, objection: Option<KeepReason>) {
@@ -81,15 +100,25 @@ impl Guard {
     }
 
     /// Whether this many uninstalls may go ahead with nobody asked. If so, they count against later ones.
-    pub(super) async fn allows_unattended(&self, tx: &mut Tx, uninstalls: usize, now: i64) -> store::Result<bool> {
+    pub(super) async fn allows_unattended(
+        &self,
+        tx: &mut Tx,
+        uninstalls: usize,
+        now: i64,
+    ) -> store::Result<bool> {
         // A rollback is one whole change, and needs no sum over time.
         if self.terms.is_undo {
             return Ok(uninstalls <= MAX_UNCONFIRMED_UNINSTALLS);
         }
         let stored = tx.setting(RECENT_UNINSTALLS).await?;
-        let recent = stored.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-        let Some(recent) = with_uninstalls(recent, uninstalls, now) else { return Ok(false) };
-        tx.set_setting(RECENT_UNINSTALLS, &serde_json::to_string(&recent)?).await?;
+        let recent = stored
+            .and_then(|text| serde_json::from_str(&text).ok())
+            .unwrap_or_default();
+        let Some(recent) = with_uninstalls(recent, uninstalls, now) else {
+            return Ok(false);
+        };
+        tx.set_setting(RECENT_UNINSTALLS, &serde_json::to_string(&recent)?)
+            .await?;
         Ok(true)
     }
 
@@ -108,18 +137,26 @@ impl Guard {
 
     /// Refuses a command that lacks the confirmation which it needs, or that passes its own limit.
     pub fn check(&self) -> Result<(), Status> {
-        let Some(confirmation) = self.confirmation else { return Ok(()) };
+        let Some(confirmation) = self.confirmation else {
+            return Ok(());
+        };
         let uninstalls = self.caused.uninstalls();
         let list = || self.caused.lines().join("\n");
         let effect = || match uninstalls {
-            0 => format!("delete objects from {}", counted(self.caused.clusters(), "cluster")),
+            0 => format!(
+                "delete objects from {}",
+                counted(self.caused.clusters(), "cluster")
+            ),
             _ => format!(
                 "uninstall {} from {}",
                 counted(uninstalls, "release"),
                 counted(self.caused.clusters_with_uninstalls(), "cluster")
             ),
         };
-        if let Some(limit) = confirmation.max_uninstalls.filter(|limit| uninstalls > *limit as usize) {
+        if let Some(limit) = confirmation
+            .max_uninstalls
+            .filter(|limit| uninstalls > *limit as usize)
+        {
             return Err(Status::failed_precondition(format!(
                 "this would {}, and --max-removals is {limit}, so nothing was changed:\n{}",
                 effect(),
@@ -145,11 +182,19 @@ impl Guard {
 
     /// What to tell the caller of a command. It is empty if nothing is taken away or withheld.
     pub fn report(&self) -> Vec<String> {
-        [self.removed.as_removed(false), self.withheld.as_withheld(false)].concat()
+        [
+            self.removed.as_removed(false),
+            self.withheld.as_withheld(false),
+        ]
+        .concat()
     }
 
     pub fn dry_run_report(&self) -> Vec<String> {
-        [self.removed.as_removed(true), self.withheld.as_withheld(true)].concat()
+        [
+            self.removed.as_removed(true),
+            self.withheld.as_withheld(true),
+        ]
+        .concat()
     }
 
     pub(super) fn events(&self) -> Vec<Event> {
@@ -157,11 +202,26 @@ impl Guard {
         let mut add = |tally: &Tally, is_warning, reason, lines: Vec<String>| {
             if let Some((heading, items)) = lines.split_first() {
                 let items = Vec::from_iter(items.iter().map(|line| line.trim())).join("; ");
-                events.push(event(tally.only_cluster(), is_warning, reason, &format!("{heading} {items}")));
+                events.push(event(
+                    tally.only_cluster(),
+                    is_warning,
+                    reason,
+                    &format!("{heading} {items}"),
+                ));
             }
         };
-        add(&self.removed, false, "RemovalOrdered", self.removed.as_removed(false));
-        add(&self.withheld, true, "RemovalWithheld", self.withheld.as_withheld(false));
+        add(
+            &self.removed,
+            false,
+            "RemovalOrdered",
+            self.removed.as_removed(false),
+        );
+        add(
+            &self.withheld,
+            true,
+            "RemovalWithheld",
+            self.withheld.as_withheld(false),
+        );
         events
     }
 }
@@ -189,9 +249,18 @@ mod tests {
             ("the tenth", vec![now - 60; 9], 1, Some(10)),
             ("the eleventh", vec![now - 3_599; 10], 1, None),
             ("an hour later", vec![now - 3_600; 10], 1, Some(1)),
-            ("after the clock was set back", vec![now + 86_400; 10], 1, Some(1)),
+            (
+                "after the clock was set back",
+                vec![now + 86_400; 10],
+                1,
+                Some(1),
+            ),
         ] {
-            assert_eq!(with_uninstalls(recent, count, now).map(|times| times.len()), expected, "{case}");
+            assert_eq!(
+                with_uninstalls(recent, count, now).map(|times| times.len()),
+                expected,
+                "{case}"
+            );
         }
     }
 }

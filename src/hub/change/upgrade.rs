@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tonic::Status;
+use towline_model::{CatalogEntry, ChartRef, ChartRequest, KeepReason};
 
 use super::{Change, Confirmation};
 use crate::store::{self, Tx};
 use crate::{Hub, fleet};
-use towline_model::{CatalogEntry, ChartRef, ChartRequest, KeepReason};
 
 /// The setting that says that this has been done.
 const DONE: &str = "upgrades/audiences-and-removals";
@@ -25,7 +25,10 @@ pub async fn run(hub: &Arc<Hub>) -> Result<(), Status> {
     change.commit().await?;
     // Without this the guard only asks once more, so it is no reason not to start.
     if let Err(status) = accept_deferred_removals(hub).await {
-        tracing::warn!("cannot look at the removals that rollouts and pauses have put off: {}", status.message());
+        tracing::warn!(
+            "cannot look at the removals that rollouts and pauses have put off: {}",
+            status.message()
+        );
     }
     Ok(())
 }
@@ -33,11 +36,20 @@ pub async fn run(hub: &Arc<Hub>) -> Result<(), Status> {
 /// The earlier format has no checksums. A profile that is gone, though a plan still follows it, was not deleted by a
 /// command, since that would have planned again.
 async fn keep_releases_of_lost_profiles(change: &mut Change) -> Result<(), Status> {
-    let stored = BTreeSet::from_iter(change.tx.profiles().await?.into_iter().map(|profile| profile.name));
+    let stored = BTreeSet::from_iter(
+        change
+            .tx
+            .profiles()
+            .await?
+            .into_iter()
+            .map(|profile| profile.name),
+    );
     let mut rows = change.tx.rows();
     rows.retain(|row| {
         let standings = &row.placement.shape.outline.standings;
-        standings.iter().any(|(name, standing)| standing.matched && !stored.contains(name))
+        standings
+            .iter()
+            .any(|(name, standing)| standing.matched && !stored.contains(name))
     });
     change.guard.terms.withhold = Some(KeepReason::LostProfile);
     change.replan_rows(rows).await
@@ -46,7 +58,10 @@ async fn keep_releases_of_lost_profiles(change: &mut Change) -> Result<(), Statu
 /// Puts each fetched chart that a revision uses on the shelf where it would be had it been fetched now.
 async fn record_audiences(tx: &mut Tx) -> store::Result<()> {
     let courses = fleet::courses(tx).await?;
-    let contents = courses.iter().flat_map(|course| &course.history.revisions).flat_map(|revision| &revision.content);
+    let contents = courses
+        .iter()
+        .flat_map(|course| &course.history.revisions)
+        .flat_map(|revision| &revision.content);
     let pins = Vec::from_iter(contents.flat_map(|content| &content.pins));
     for entry in shelved(&tx.charts().await?, &pins) {
         // The archive is stored already, under its digest.
@@ -58,15 +73,26 @@ async fn record_audiences(tx: &mut Tx) -> store::Result<()> {
 /// A chart that any profile asks for with a login may be private. A profile with no login then keeps the version that
 /// its revision has, and gets any other only if the repository gives it out.
 fn shelved(stored: &[CatalogEntry], pins: &[&(ChartRequest, ChartRef)]) -> Vec<CatalogEntry> {
-    let with_login = pins.iter().map(|(request, _)| request).filter(|request| request.access.credentials.is_some());
-    let may_be_private = BTreeSet::from_iter(with_login.map(|request| (&request.repository, &request.name)));
+    let with_login = pins
+        .iter()
+        .map(|(request, _)| request)
+        .filter(|request| request.access.credentials.is_some());
+    let may_be_private =
+        BTreeSet::from_iter(with_login.map(|request| (&request.repository, &request.name)));
     let mut entries = Vec::new();
     for (request, chart) in pins {
-        let is_known = |old: &CatalogEntry| !old.has_known_audience() && old.repository == request.source();
-        let was_fetched = stored.iter().any(|old| is_known(old) && old.chart == *chart);
-        let has_right =
-            request.access.credentials.is_some() || !may_be_private.contains(&(&request.repository, &request.name));
-        let entry = CatalogEntry { repository: request.shelf(), chart: chart.clone(), pushed: false };
+        let is_known =
+            |old: &CatalogEntry| !old.has_known_audience() && old.repository == request.source();
+        let was_fetched = stored
+            .iter()
+            .any(|old| is_known(old) && old.chart == *chart);
+        let has_right = request.access.credentials.is_some()
+            || !may_be_private.contains(&(&request.repository, &request.name));
+        let entry = CatalogEntry {
+            repository: request.shelf(),
+            chart: chart.clone(),
+            pushed: false,
+        };
         if was_fetched && has_right && !entries.contains(&entry) {
             entries.push(entry);
         }
@@ -79,7 +105,12 @@ async fn accept_deferred_removals(hub: &Arc<Hub>) -> Result<(), Status> {
     let mut change = Change::begin_with(hub, Confirmation::with_yes(true)).await?;
     let mut rows = change.tx.rows();
     rows.retain(|row| {
-        row.placement.shape.outline.standings.values().any(|standing| !standing.behind.is_empty())
+        row.placement
+            .shape
+            .outline
+            .standings
+            .values()
+            .any(|standing| !standing.behind.is_empty())
             || row.cluster.entry.paused
     });
     if rows.is_empty() {
@@ -91,9 +122,10 @@ async fn accept_deferred_removals(hub: &Arc<Hub>) -> Result<(), Status> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use towline_model::{Digest, Repository, SecretRef};
     use towline_plan::{Catalog, ChartResolution};
+
+    use super::*;
 
     fn request(name: &str, login_namespace: Option<&str>) -> ChartRequest {
         let mut request = ChartRequest {
@@ -101,20 +133,30 @@ mod tests {
             name: name.to_owned(),
             ..ChartRequest::for_resources()
         };
-        let login =
-            |namespace: &str| SecretRef { namespace: namespace.parse().unwrap(), name: "login".parse().unwrap() };
+        let login = |namespace: &str| SecretRef {
+            namespace: namespace.parse().unwrap(),
+            name: "login".parse().unwrap(),
+        };
         request.access.credentials = login_namespace.map(login);
         request
     }
 
     fn chart(name: &str) -> ChartRef {
-        ChartRef { name: name.to_owned(), version: "1.0.0".to_owned(), digest: Digest::of(name.as_bytes()), size: 1 }
+        ChartRef {
+            name: name.to_owned(),
+            version: "1.0.0".to_owned(),
+            digest: Digest::of(name.as_bytes()),
+            size: 1,
+        }
     }
 
     #[test]
     fn a_chart_of_an_earlier_hub_goes_on_serving_only_those_that_had_a_right_to_it() {
-        let old_entry =
-            |name| CatalogEntry { repository: request(name, None).repository, chart: chart(name), pushed: false };
+        let old_entry = |name| CatalogEntry {
+            repository: request(name, None).repository,
+            chart: chart(name),
+            pushed: false,
+        };
         let mut entries = Vec::from(["private", "public", "unused"].map(old_entry));
         let pins = [("private", Some("a")), ("private", None), ("public", None)]
             .map(|(name, login)| (request(name, login), chart(name)));
@@ -128,8 +170,16 @@ mod tests {
             ("public", Some("b"), true),
             ("unused", None, false),
         ] {
-            let expected = if is_served { ChartResolution::Ready(chart(name)) } else { ChartResolution::Fetching };
-            assert_eq!(catalog.resolve(&request(name, login)), expected, "{name} with {login:?}");
+            let expected = if is_served {
+                ChartResolution::Ready(chart(name))
+            } else {
+                ChartResolution::Fetching
+            };
+            assert_eq!(
+                catalog.resolve(&request(name, login)),
+                expected,
+                "{name} with {login:?}"
+            );
         }
     }
 }

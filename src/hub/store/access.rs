@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use towline_model::{ClusterName, Digest, Labels, Operator, OperatorName, Sensitive};
 
 use super::db::{Record, args};
 use super::tables::{KEYS, OPERATORS, REVOKED_KEYS, TOKENS};
 use super::{CredentialKind, Result, Store, Tx};
-use towline_model::{ClusterName, Digest, Labels, Operator, OperatorName, Sensitive};
 
 const AUTHORITIES: &str = "key/authorities";
 /// The ids of the tokens and the keys of the operators that there were when the newest CA was made.
@@ -48,7 +49,10 @@ impl Token {
 }
 
 fn operator(row: &Record) -> Result<Operator> {
-    Ok(Operator { name: row.text(1)?.parse()?, rank: row.text(2)?.parse()? })
+    Ok(Operator {
+        name: row.text(1)?.parse()?,
+        rank: row.text(2)?.parse()?,
+    })
 }
 
 fn token(row: &Record) -> Result<Token> {
@@ -72,13 +76,23 @@ impl Store {
             return Ok(false);
         }
         let keys: Vec<(String, Vec<u8>)> = db.all("SELECT name, sealed FROM keys", args![]).await?;
-        Ok(keys.into_iter().all(|(name, sealed)| self.key.open::<serde::de::IgnoredAny>(&name, sealed).is_err()))
+        Ok(keys.into_iter().all(|(name, sealed)| {
+            self.key
+                .open::<serde::de::IgnoredAny>(&name, sealed)
+                .is_err()
+        }))
     }
 }
 
 impl Tx {
-    pub async fn add_operator(&mut self, key: Digest, Operator { name, rank }: &Operator, now: i64) -> Result<()> {
-        self.put_row(&OPERATORS, args![key, name.as_str(), rank.to_string(), now]).await
+    pub async fn add_operator(
+        &mut self,
+        key: Digest,
+        Operator { name, rank }: &Operator,
+        now: i64,
+    ) -> Result<()> {
+        self.put_row(&OPERATORS, args![key, name.as_str(), rank.to_string(), now])
+            .await
     }
 
     /// Whether there were any.
@@ -95,12 +109,17 @@ impl Tx {
 
     async fn revoke_operator(&mut self, key: &str) -> Result<()> {
         self.revoke_key(key.parse()?).await?;
-        self.forget_unconfirmed(CredentialKind::Operator, key).await?;
+        self.forget_unconfirmed(CredentialKind::Operator, key)
+            .await?;
         self.delete_keys(&OPERATORS, args![key]).await
     }
 
     pub async fn operator(&mut self, key: Digest) -> Result<Option<Operator>> {
-        self.checked_row(&OPERATORS, args![key]).await?.as_ref().map(operator).transpose()
+        self.checked_row(&OPERATORS, args![key])
+            .await?
+            .as_ref()
+            .map(operator)
+            .transpose()
     }
 
     /// By name, each with when its newest config was made.
@@ -111,7 +130,10 @@ impl Tx {
             let created = newest.entry((name, rank)).or_insert(i64::MIN);
             *created = row.int(3)?.max(*created);
         }
-        Ok(newest.into_iter().map(|((name, rank), created)| (Operator { name, rank }, created)).collect())
+        Ok(newest
+            .into_iter()
+            .map(|((name, rank), created)| (Operator { name, rank }, created))
+            .collect())
     }
 
     pub async fn revoke_key(&mut self, key: Digest) -> Result<()> {
@@ -126,24 +148,42 @@ impl Tx {
     /// Every enrolment and approval spends a use through this, so it is where an unconfirmed token is refused.
     pub async fn save_token(&mut self, token: &Token) -> Result<()> {
         self.require_confirmed_token(&token.id).await?;
-        self.put_row(&TOKENS, args![&token.id, token.created, serde_json::to_string(token)?]).await
+        self.put_row(
+            &TOKENS,
+            args![&token.id, token.created, serde_json::to_string(token)?],
+        )
+        .await
     }
 
     /// The sites that wait with it are dropped.
     pub async fn revoke_token(&mut self, token: Token) -> Result<()> {
         self.note_revocation().await?;
-        self.forget_unconfirmed(CredentialKind::Token, &token.id).await?;
+        self.forget_unconfirmed(CredentialKind::Token, &token.id)
+            .await?;
         self.drop_applicants_of(&token.id).await?;
-        self.save_token(&Token { revoked: true, ..token }).await
+        self.save_token(&Token {
+            revoked: true,
+            ..token
+        })
+        .await
     }
 
     pub async fn token(&mut self, id: &str) -> Result<Option<Token>> {
-        self.checked_row(&TOKENS, args![id]).await?.as_ref().map(token).transpose()
+        self.checked_row(&TOKENS, args![id])
+            .await?
+            .as_ref()
+            .map(token)
+            .transpose()
     }
 
     /// Oldest first.
     pub async fn tokens(&mut self) -> Result<Vec<Token>> {
-        let mut tokens = self.checked_rows(&TOKENS, None).await?.iter().map(token).collect::<Result<Vec<_>>>()?;
+        let mut tokens = self
+            .checked_rows(&TOKENS, None)
+            .await?
+            .iter()
+            .map(token)
+            .collect::<Result<Vec<_>>>()?;
         tokens.sort_by_key(|token| token.created);
         Ok(tokens)
     }
@@ -161,7 +201,12 @@ impl Tx {
 
     /// For when the earlier CAs are retired, and these no longer work.
     pub async fn revoke_earlier_credentials(&mut self) -> Result<()> {
-        for id in self.setting(EARLIER_CREDENTIALS).await?.unwrap_or_default().split_whitespace() {
+        for id in self
+            .setting(EARLIER_CREDENTIALS)
+            .await?
+            .unwrap_or_default()
+            .split_whitespace()
+        {
             match self.token(id).await? {
                 Some(token) => self.revoke_token(token).await?,
                 None if id.parse::<Digest>().is_ok() => self.revoke_operator(id).await?,
@@ -184,11 +229,17 @@ impl Tx {
 
     pub(super) async fn own_key<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
         let row = self.checked_row(&KEYS, args![name]).await?;
-        row.map(|row| self.key.open(name, row.into_sealed()?)).transpose()
+        row.map(|row| self.key.open(name, row.into_sealed()?))
+            .transpose()
     }
 
-    pub(super) async fn save_own_key(&mut self, name: &str, key: &(impl Serialize + Sync)) -> Result<()> {
+    pub(super) async fn save_own_key(
+        &mut self,
+        name: &str,
+        key: &(impl Serialize + Sync),
+    ) -> Result<()> {
         self.change_inputs();
-        self.put_row(&KEYS, args![name, self.key.seal(name, key)?]).await
+        self.put_row(&KEYS, args![name, self.key.seal(name, key)?])
+            .await
     }
 }

@@ -31,7 +31,10 @@ fn from_json(json: Json) -> Option<Value> {
     match json {
         Json::String(text) => Some(Value::Text(text)),
         Json::Number(number) => number.as_i64().map(Value::Int),
-        other => BASE64_STANDARD.decode(other["base64"].as_str()?).ok().map(Value::Bytes),
+        other => BASE64_STANDARD
+            .decode(other["base64"].as_str()?)
+            .ok()
+            .map(Value::Bytes),
     }
 }
 
@@ -54,7 +57,12 @@ impl Tx {
     pub async fn has_no_rows(&mut self) -> Result<bool> {
         for table in tables::BACKED_UP {
             let select = format!("SELECT CAST(1 AS BIGINT) FROM {} LIMIT 1", table.name);
-            if !self.db.all::<(i64,)>(AssertSqlSafe(select), args![]).await?.is_empty() {
+            if !self
+                .db
+                .all::<(i64,)>(AssertSqlSafe(select), args![])
+                .await?
+                .is_empty()
+            {
                 return Ok(false);
             }
         }
@@ -63,15 +71,30 @@ impl Tx {
 
     /// Each table is a heading and then its rows, and the last line counts all before it.
     pub async fn dump(&mut self, lines: &mpsc::Sender<String>) -> Result<()> {
-        let send = |line: Json| lines.send_timeout(line.to_string(), PATIENCE).map_err(|_| Error::UnreadBackup);
+        let send = |line: Json| {
+            lines
+                .send_timeout(line.to_string(), PATIENCE)
+                .map_err(|_| Error::UnreadBackup)
+        };
         let mut count = 0;
-        for Table { name: table, columns, .. } in tables::BACKED_UP {
-            let mut rows = self.db.rows::<Record>(AssertSqlSafe(format!("SELECT {columns} FROM {table}")), args![]);
+        for Table {
+            name: table,
+            columns,
+            ..
+        } in tables::BACKED_UP
+        {
+            let mut rows = self.db.rows::<Record>(
+                AssertSqlSafe(format!("SELECT {columns} FROM {table}")),
+                args![],
+            );
             let mut next = Some(json!({"table": table, "columns": columns}));
             while let Some(line) = next {
                 send(line).await?;
                 count += 1;
-                next = rows.try_next().await?.map(|Record(values)| values.into_iter().map(to_json).collect());
+                next = rows
+                    .try_next()
+                    .await?
+                    .map(|Record(values)| values.into_iter().map(to_json).collect());
             }
         }
         send(json!({"lines": count})).await
@@ -90,17 +113,26 @@ impl Tx {
                 bytes = 0;
             }
             match json {
-                Json::Array(values) if !insert.is_empty() => {
-                    rows.push(values.into_iter().map(from_json).collect::<Option<_>>().ok_or_else(damaged)?)
-                }
+                Json::Array(values) if !insert.is_empty() => rows.push(
+                    values
+                        .into_iter()
+                        .map(from_json)
+                        .collect::<Option<_>>()
+                        .ok_or_else(damaged)?,
+                ),
                 end if end["lines"] == count => break,
                 heading => {
                     let columns = heading["columns"].as_str().unwrap_or_default();
                     let fits = |table: &&Table| {
                         heading["table"] == table.name
-                            && columns.split(", ").all(|column| table.column_names().any(|one| one == column))
+                            && columns
+                                .split(", ")
+                                .all(|column| table.column_names().any(|one| one == column))
                     };
-                    let table = tables::BACKED_UP.into_iter().find(fits).ok_or_else(damaged)?;
+                    let table = tables::BACKED_UP
+                        .into_iter()
+                        .find(fits)
+                        .ok_or_else(damaged)?;
                     insert = format!("INSERT INTO {} ({columns}) VALUES ..", table.name);
                 }
             }
@@ -114,7 +146,12 @@ impl Tx {
             )
             .await?;
         // A hub that has seen this database empty must read it all again.
-        self.db.run("UPDATE commits SET nonce = $1", args![towline_link::trust::random_id()]).await?;
+        self.db
+            .run(
+                "UPDATE commits SET nonce = $1",
+                args![towline_link::trust::random_id()],
+            )
+            .await?;
         self.compute_checksums().await?;
         self.reset_trust().await?;
         self.hold_offline_sites().await

@@ -1,12 +1,12 @@
 //! What bundles need: the key that signs them, and what each site serves and holds.
 
 use serde::{Deserialize, Serialize};
+use towline_link::trust::Signer;
+use towline_model::{ClusterName, SiteArtifacts};
 
 use super::db::args;
 use super::tables::{INVENTORIES, KEYS};
 use super::{Damage, Result, Tx};
-use towline_link::trust::Signer;
-use towline_model::{ClusterName, SiteArtifacts};
 
 const SIGNER: &str = "key/bundle";
 
@@ -29,7 +29,10 @@ impl Tx {
     }
 
     pub async fn signer(&mut self) -> Result<Signer> {
-        Ok(self.own_key(SIGNER).await?.ok_or_else(|| Damage::table(&KEYS, "lacks the bundle key"))?)
+        Ok(self
+            .own_key(SIGNER)
+            .await?
+            .ok_or_else(|| Damage::table(&KEYS, "lacks the bundle key"))?)
     }
 
     pub async fn save_signer(&mut self, signer: &Signer) -> Result<()> {
@@ -37,13 +40,24 @@ impl Tx {
     }
 
     pub async fn inventory(&mut self, cluster: &ClusterName) -> Result<Inventory> {
-        match self.checked_row(&INVENTORIES, args![cluster.as_str()]).await? {
+        match self
+            .checked_row(&INVENTORIES, args![cluster.as_str()])
+            .await?
+        {
             Some(row) => Ok(serde_json::from_str(row.text(1)?)?),
             None => Ok(Inventory::default()),
         }
     }
 
-    pub async fn save_inventory(&mut self, cluster: &ClusterName, inventory: &Inventory) -> Result<()> {
-        self.put_row(&INVENTORIES, args![cluster.as_str(), serde_json::to_string(inventory)?]).await
+    pub async fn save_inventory(
+        &mut self,
+        cluster: &ClusterName,
+        inventory: &Inventory,
+    ) -> Result<()> {
+        self.put_row(
+            &INVENTORIES,
+            args![cluster.as_str(), serde_json::to_string(inventory)?],
+        )
+        .await
     }
 }

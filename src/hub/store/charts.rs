@@ -1,11 +1,13 @@
 //! The catalog: chart archives by digest, where each came from, and how each lookup ended.
 
 use futures::TryStreamExt;
+use towline_model::{
+    CatalogEntry, ChartLookup, ChartRef, ChartRequest, Digest, Hasher, Repository,
+};
 
 use super::db::{Record, args};
 use super::tables::{CHARTS, LOOKUPS};
 use super::{Result, Tx};
-use towline_model::{CatalogEntry, ChartRef, ChartRequest, Digest, Hasher, ChartLookup, Repository};
 
 /// Archives are kept in parts, so that serving one to many agents takes little memory.
 const PART_BYTES: usize = 256 << 10;
@@ -24,29 +26,59 @@ impl Tx {
                 digest: row.text(3)?.parse()?,
                 size: row.int(4)? as u64,
             };
-            Ok(CatalogEntry { repository: Repository::unchecked(row.text(0)?), chart, pushed: row.int(5)? != 0 })
+            Ok(CatalogEntry {
+                repository: Repository::unchecked(row.text(0)?),
+                chart,
+                pushed: row.int(5)? != 0,
+            })
         };
-        self.checked_rows(&CHARTS, None).await?.iter().map(entry).collect()
+        self.checked_rows(&CHARTS, None)
+            .await?
+            .iter()
+            .map(entry)
+            .collect()
     }
 
     /// Replaces what the catalog has under that name and version. The old archive stays, since sites may be assigned it.
     pub async fn save_chart(&mut self, entry: &CatalogEntry, archive: &[u8]) -> Result<()> {
-        let ChartRef { name, version, digest, size } = &entry.chart;
+        let ChartRef {
+            name,
+            version,
+            digest,
+            size,
+        } = &entry.chart;
         self.change_inputs();
         self.save_archive(*digest, archive).await?;
-        self.put_row(&CHARTS, args![entry.repository.as_str(), name, version, *digest, *size as i64, entry.pushed])
-            .await
+        self.put_row(
+            &CHARTS,
+            args![
+                entry.repository.as_str(),
+                name,
+                version,
+                *digest,
+                *size as i64,
+                entry.pushed
+            ],
+        )
+        .await
     }
 
     /// Also replaces a copy that is damaged.
     pub async fn save_archive(&mut self, digest: Digest, archive: &[u8]) -> Result<()> {
-        self.db.run("DELETE FROM chart_parts WHERE digest = $1", args![digest]).await?;
+        self.db
+            .run("DELETE FROM chart_parts WHERE digest = $1", args![digest])
+            .await?;
         for (index, part) in archive.chunks(PART_BYTES).enumerate() {
             let insert = "INSERT INTO chart_parts (digest, start, data) VALUES ($1, $2, $3)";
-            self.db.run(insert, args![digest, (index * PART_BYTES) as i64, part]).await?;
+            self.db
+                .run(insert, args![digest, (index * PART_BYTES) as i64, part])
+                .await?;
         }
         let used = "INSERT INTO archives (digest, used) VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET used = $2";
-        self.db.run(used, args![digest, jiff::Timestamp::now().as_second()]).await.map(drop)
+        self.db
+            .run(used, args![digest, jiff::Timestamp::now().as_second()])
+            .await
+            .map(drop)
     }
 
     /// Whether the stored parts join up to the archive with this digest.
@@ -62,7 +94,9 @@ impl Tx {
                     length += data.len() as i64;
                 }
                 Ok(None) => return Ok(hasher.finish() == digest),
-                Ok(Some(_)) | Err(super::Error::Database(sqlx::Error::ColumnDecode { .. })) => return Ok(false),
+                Ok(Some(_)) | Err(super::Error::Database(sqlx::Error::ColumnDecode { .. })) => {
+                    return Ok(false);
+                }
                 Err(other) => return Err(other),
             }
         }
@@ -75,12 +109,24 @@ impl Tx {
                 error: Some(error).filter(|error| !error.is_empty()),
             })
         };
-        self.db.all("SELECT request, error FROM lookups", args![]).await?.into_iter().map(lookup).collect()
+        self.db
+            .all("SELECT request, error FROM lookups", args![])
+            .await?
+            .into_iter()
+            .map(lookup)
+            .collect()
     }
 
     /// Whether this is news.
-    pub async fn save_lookup(&mut self, ChartLookup { request, error }: &ChartLookup) -> Result<bool> {
-        let row = args![lookup_id(request)?, serde_json::to_string(request)?, error.clone().unwrap_or_default()];
+    pub async fn save_lookup(
+        &mut self,
+        ChartLookup { request, error }: &ChartLookup,
+    ) -> Result<bool> {
+        let row = args![
+            lookup_id(request)?,
+            serde_json::to_string(request)?,
+            error.clone().unwrap_or_default()
+        ];
         let stored = self.stored_rows(&LOOKUPS, vec![row[..1].to_vec()]).await?;
         let is_news = stored.iter().all(|stored| stored.0 != row);
         if is_news {
@@ -100,7 +146,13 @@ impl super::Store {
     /// Some of an archive's bytes from `offset` on; none at its end.
     pub async fn chart_bytes(&self, digest: Digest, offset: u64) -> Result<Vec<u8>> {
         let sql = "SELECT start, data FROM chart_parts WHERE digest = $1 AND start <= $2 ORDER BY start DESC LIMIT 1";
-        let part: Option<(i64, Vec<u8>)> = self.pools.read().await?.all(sql, args![digest, offset as i64]).await?.pop();
+        let part: Option<(i64, Vec<u8>)> = self
+            .pools
+            .read()
+            .await?
+            .all(sql, args![digest, offset as i64])
+            .await?
+            .pop();
         Ok(part
             .and_then(|(start, data)| Some(data.get((offset - start as u64) as usize..)?.to_vec()))
             .unwrap_or_default())

@@ -14,16 +14,29 @@ fn digest_id(table: &Table, row: &[Value]) -> Value {
 }
 
 fn digest_row(table: &Table, row: &[Value]) -> Vec<Value> {
-    args![digest_id(table, row), format!("{:032x}", checksums::digest(table, row))]
+    args![
+        digest_id(table, row),
+        format!("{:032x}", checksums::digest(table, row))
+    ]
 }
 
 fn upsert(table: &Table) -> String {
     let key = Vec::from_iter(table.key_names()).join(", ");
     let updates = Vec::from_iter(
-        table.column_names().skip(table.key_width).map(|column| format!("{column} = excluded.{column}")),
+        table
+            .column_names()
+            .skip(table.key_width)
+            .map(|column| format!("{column} = excluded.{column}")),
     );
-    let action = if updates.is_empty() { "NOTHING".to_owned() } else { format!("UPDATE SET {}", updates.join(", ")) };
-    format!("INSERT INTO {} ({}) VALUES .. ON CONFLICT ({key}) DO {action}", table.name, table.columns)
+    let action = if updates.is_empty() {
+        "NOTHING".to_owned()
+    } else {
+        format!("UPDATE SET {}", updates.join(", "))
+    };
+    format!(
+        "INSERT INTO {} ({}) VALUES .. ON CONFLICT ({key}) DO {action}",
+        table.name, table.columns
+    )
 }
 
 /// Gives the error its table, if it means that the rows cannot be read.
@@ -47,12 +60,21 @@ impl Tx {
     }
 
     /// The rows that have these keys, unchecked.
-    pub(super) async fn stored_rows(&mut self, table: &Table, keys: Vec<Vec<Value>>) -> Result<Vec<Record>> {
-        let matches = table.key_names().zip(1..).map(|(column, place)| format!("{column} = wanted.column{place}"));
+    pub(super) async fn stored_rows(
+        &mut self,
+        table: &Table,
+        keys: Vec<Vec<Value>>,
+    ) -> Result<Vec<Record>> {
+        let matches = table
+            .key_names()
+            .zip(1..)
+            .map(|(column, place)| format!("{column} = wanted.column{place}"));
         let matches = Vec::from_iter(matches).join(" AND ");
         // With a cross join, SQLite looks each key up and does not scan the table.
-        let select =
-            format!("SELECT {} FROM (VALUES ..) AS wanted CROSS JOIN {} WHERE {matches}", table.columns, table.name);
+        let select = format!(
+            "SELECT {} FROM (VALUES ..) AS wanted CROSS JOIN {} WHERE {matches}",
+            table.columns, table.name
+        );
         self.db.all_many(&select, keys).await
     }
 
@@ -87,10 +109,21 @@ impl Tx {
     }
 
     /// Gives how many rows met the condition, which is SQL.
-    pub(super) async fn delete_where(&mut self, table: &Table, condition: &str, args: Vec<Value>) -> Result<u64> {
+    pub(super) async fn delete_where(
+        &mut self,
+        table: &Table,
+        condition: &str,
+        args: Vec<Value>,
+    ) -> Result<u64> {
         self.checksums().await?;
-        let mut sums = self.checksums.as_mut().and_then(|checksums| checksums.sums.as_mut());
-        let delete = format!("DELETE FROM {} WHERE {condition} RETURNING {}", table.name, table.columns);
+        let mut sums = self
+            .checksums
+            .as_mut()
+            .and_then(|checksums| checksums.sums.as_mut());
+        let delete = format!(
+            "DELETE FROM {} WHERE {condition} RETURNING {}",
+            table.name, table.columns
+        );
         let mut deleted = self.db.rows::<Record>(AssertSqlSafe(delete), args);
         let mut count = 0;
         let mut digest_ids = Vec::new();
@@ -111,7 +144,10 @@ impl Tx {
     /// For a table whose key is one column.
     pub(super) async fn delete_keys(&mut self, table: &Table, keys: Vec<Value>) -> Result<()> {
         if table.has_row_digests() {
-            let digest_ids = Vec::from_iter(keys.iter().map(|key| digest_id(table, std::slice::from_ref(key))));
+            let digest_ids = Vec::from_iter(
+                keys.iter()
+                    .map(|key| digest_id(table, std::slice::from_ref(key))),
+            );
             self.delete_and_sum(&ROW_DIGESTS, digest_ids).await?;
         }
         self.delete_and_sum(table, keys).await
@@ -122,7 +158,10 @@ impl Tx {
             return Ok(());
         }
         let key = String::from_iter(table.key_names());
-        let delete = format!("DELETE FROM {} WHERE {key} IN (VALUES ..) RETURNING {}", table.name, table.columns);
+        let delete = format!(
+            "DELETE FROM {} WHERE {key} IN (VALUES ..) RETURNING {}",
+            table.name, table.columns
+        );
         let keys = Vec::from_iter(keys.into_iter().map(|key| vec![key]));
         let deleted = self.db.all_many(&delete, keys).await?;
         if let Some(sums) = &mut self.checksums().await?.sums {
@@ -140,7 +179,11 @@ impl Tx {
     }
 
     /// For a table that has row digests. `None` means that the hub has written no such row, and not that one was lost.
-    pub(super) async fn checked_row(&mut self, table: &Table, key: Vec<Value>) -> Result<Option<Record>> {
+    pub(super) async fn checked_row(
+        &mut self,
+        table: &Table,
+        key: Vec<Value>,
+    ) -> Result<Option<Record>> {
         let id = digest_id(table, &key);
         let row = self.stored_rows(table, vec![key]).await?.pop();
         if self.checksums().await?.sums.is_none() {
@@ -149,7 +192,9 @@ impl Tx {
         let written = self.stored_rows(&ROW_DIGESTS, vec![vec![id]]).await?.pop();
         let finding = match (&row, written) {
             (None, None) => return Ok(None),
-            (Some(Record(found)), Some(Record(written))) if digest_row(table, found) == written => return Ok(row),
+            (Some(Record(found)), Some(Record(written))) if digest_row(table, found) == written => {
+                return Ok(row);
+            }
             (None, Some(_)) => "lacks a row that the table row_digests lists",
             (Some(_), _) => "has a row that the table row_digests does not list",
         };
@@ -157,11 +202,25 @@ impl Tx {
     }
 
     /// The whole table, in the order of its key. With a `kind`, the rows of `objects` that are of that kind.
-    pub(super) async fn checked_rows(&mut self, table: &Table, kind: Option<&str>) -> Result<Vec<Record>> {
-        let condition = if kind.is_some() { "WHERE kind = $1" } else { "" };
+    pub(super) async fn checked_rows(
+        &mut self,
+        table: &Table,
+        kind: Option<&str>,
+    ) -> Result<Vec<Record>> {
+        let condition = if kind.is_some() {
+            "WHERE kind = $1"
+        } else {
+            ""
+        };
         let order = Vec::from_iter(table.key_names()).join(", ");
-        let select = format!("SELECT {} FROM {} {condition} ORDER BY {order}", table.columns, table.name);
-        let rows: Vec<Record> = self.db.all(AssertSqlSafe(select), Vec::from_iter(kind.map(Value::from))).await?;
+        let select = format!(
+            "SELECT {} FROM {} {condition} ORDER BY {order}",
+            table.columns, table.name
+        );
+        let rows: Vec<Record> = self
+            .db
+            .all(AssertSqlSafe(select), Vec::from_iter(kind.map(Value::from)))
+            .await?;
         let written = match (&self.checksums().await?.sums, kind) {
             (None, _) => return Ok(rows),
             (Some(sums), None) => sums.of_table(table),
@@ -172,16 +231,27 @@ impl Tx {
         for Record(row) in &rows {
             found.add(table, row);
         }
-        found.of_table(table).expect(table, written).map_err(|damage| self.suspect(damage))?;
+        found
+            .of_table(table)
+            .expect(table, written)
+            .map_err(|damage| self.suspect(damage))?;
         Ok(rows)
     }
 
     /// Reads the whole table, and gives its sums. `visit` sees each row.
-    async fn scan(&mut self, table: &Table, mut visit: impl FnMut(&[Value]) + Send) -> Result<Sums> {
+    async fn scan(
+        &mut self,
+        table: &Table,
+        mut visit: impl FnMut(&[Value]) + Send,
+    ) -> Result<Sums> {
         let select = format!("SELECT {} FROM {}", table.columns, table.name);
         let mut rows = self.db.rows::<Record>(AssertSqlSafe(select), args![]);
         let mut found = Sums::default();
-        while let Some(Record(row)) = rows.try_next().await.map_err(|error| in_table(table, error))? {
+        while let Some(Record(row)) = rows
+            .try_next()
+            .await
+            .map_err(|error| in_table(table, error))?
+        {
             found.add(table, &row);
             visit(&row);
             tokio::task::coop::consume_budget().await;
@@ -191,10 +261,20 @@ impl Tx {
 
     /// Fails with [`Error::Damaged`] if the table does not match its checksum.
     pub(super) async fn verify_table(&mut self, table: &Table) -> Result<()> {
-        let Some(written) = self.checksums().await?.sums.as_ref().map(|sums| sums.of_table(table)) else {
+        let Some(written) = self
+            .checksums()
+            .await?
+            .sums
+            .as_ref()
+            .map(|sums| sums.of_table(table))
+        else {
             return Ok(());
         };
-        Ok(self.scan(table, |_| {}).await?.of_table(table).expect(table, written)?)
+        Ok(self
+            .scan(table, |_| {})
+            .await?
+            .of_table(table)
+            .expect(table, written)?)
     }
 
     /// Takes the table's present rows for the right ones.
@@ -208,7 +288,12 @@ impl Tx {
 
     /// It reads no row, so it also works on those that cannot be read.
     pub(super) async fn clear_table(&mut self, table: &Table) -> Result<()> {
-        self.db.run(AssertSqlSafe(format!("DELETE FROM {}", table.name)), args![]).await?;
+        self.db
+            .run(
+                AssertSqlSafe(format!("DELETE FROM {}", table.name)),
+                args![],
+            )
+            .await?;
         self.accept_table(table).await
     }
 
@@ -217,7 +302,8 @@ impl Tx {
         for table in tables::all() {
             if table.has_row_digests() {
                 let mut digests = Vec::new();
-                self.scan(table, |row| digests.push(digest_row(table, row))).await?;
+                self.scan(table, |row| digests.push(digest_row(table, row)))
+                    .await?;
                 self.put_and_sum(&ROW_DIGESTS, digests).await?;
             }
         }

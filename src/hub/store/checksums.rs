@@ -56,7 +56,9 @@ fn is_part_of(table: &Table, name: &str) -> bool {
 impl Sums {
     fn entry(&mut self, table: &Table, row: &[Value]) -> &mut Sum {
         let name = match row.first() {
-            Some(Value::Text(kind)) if table.name == OBJECTS.name => format!("{}/{kind}", table.name),
+            Some(Value::Text(kind)) if table.name == OBJECTS.name => {
+                format!("{}/{kind}", table.name)
+            }
             _ => table.name.to_owned(),
         };
         self.0.entry(name).or_default()
@@ -84,7 +86,10 @@ impl Sums {
     }
 
     pub fn of_kind(&self, kind: &str) -> Sum {
-        self.0.get(&format!("{}/{kind}", OBJECTS.name)).copied().unwrap_or_default()
+        self.0
+            .get(&format!("{}/{kind}", OBJECTS.name))
+            .copied()
+            .unwrap_or_default()
     }
 
     /// `found` holds the sums of that table alone.
@@ -100,7 +105,10 @@ impl Sum {
             return Ok(());
         }
         let finding = match self.rows.cmp(&written.rows) {
-            std::cmp::Ordering::Less => format!("lacks {} of the rows that the hub wrote", written.rows - self.rows),
+            std::cmp::Ordering::Less => format!(
+                "lacks {} of the rows that the hub wrote",
+                written.rows - self.rows
+            ),
             std::cmp::Ordering::Equal => "has other rows than the hub wrote".to_owned(),
             std::cmp::Ordering::Greater => "has more rows than the hub wrote".to_owned(),
         };
@@ -111,13 +119,21 @@ impl Sum {
 impl Checksums {
     pub async fn read(db: &mut Db, key: &DataKey) -> Result<Self> {
         let last_commit = mirror::last_commit(db).await?;
-        let sealed = db.value::<Vec<u8>>("SELECT sealed FROM checksums WHERE id = 1", args![]).await?;
+        let sealed = db
+            .value::<Vec<u8>>("SELECT sealed FROM checksums WHERE id = 1", args![])
+            .await?;
         let stored = sealed.map(|sealed| key.open::<Self>(SEALED_AS, sealed));
-        let stored_version = stored.as_ref().and_then(|stored| stored.as_ref().ok()).map(|stored| stored.version);
+        let stored_version = stored
+            .as_ref()
+            .and_then(|stored| stored.as_ref().ok())
+            .map(|stored| stored.version);
         let later_commit = last_commit.filter(|commit| Some(commit.version) > stored_version);
         let finding = match (later_commit, stored) {
             (Some(commit), _) if commit.subjects & mirror::CHECKSUMMED == 0 => {
-                return Ok(Self { version: commit.version, sums: None });
+                return Ok(Self {
+                    version: commit.version,
+                    sums: None,
+                });
             }
             (None, Some(Ok(stored))) => return Ok(stored),
             (Some(_), Some(Ok(_))) => "is older than the table commits says",
@@ -129,6 +145,8 @@ impl Checksums {
 
     pub async fn write(&self, db: &mut Db, key: &DataKey) -> Result<()> {
         let upsert = "INSERT INTO checksums (id, sealed) VALUES (1, $1) ON CONFLICT (id) DO UPDATE SET sealed = $1";
-        db.run(upsert, args![key.seal(SEALED_AS, self)?]).await.map(drop)
+        db.run(upsert, args![key.seal(SEALED_AS, self)?])
+            .await
+            .map(drop)
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-
-use towline_model::{ClusterName, Digest, ClusterFacts, Labels, Namespace, Stamp};
+use towline_model::{ClusterFacts, ClusterName, Digest, Labels, Namespace, Stamp};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {
@@ -60,7 +59,12 @@ pub struct Entry {
 impl Cluster {
     /// What selectors see.
     pub fn all_labels(&self) -> Labels {
-        self.entry.derived.clone().into_iter().chain(self.labels.clone()).collect()
+        self.entry
+            .derived
+            .clone()
+            .into_iter()
+            .chain(self.labels.clone())
+            .collect()
     }
 
     /// Nothing has been heard from it.

@@ -3,7 +3,9 @@
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, FromRow, Postgres, Row, SqlSafeStr, Sqlite, Transaction, Type, ValueRef};
+use sqlx::{
+    AssertSqlSafe, FromRow, Postgres, Row, SqlSafeStr, Sqlite, Transaction, Type, ValueRef,
+};
 
 use super::{Error, Result};
 
@@ -89,8 +91,14 @@ macro_rules! read_record {
 
 read_record!(SqliteRow => Sqlite, PgRow => Postgres);
 
-pub trait Columns: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static {}
-impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static> Columns for T {}
+pub trait Columns:
+    for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static
+{
+}
+impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static>
+    Columns for T
+{
+}
 
 pub enum Db {
     Sqlite(Transaction<'static, Sqlite>),
@@ -124,18 +132,30 @@ impl Db {
 
     /// Gives how many rows it changed.
     pub async fn run(&mut self, sql: impl SqlSafeStr, args: Vec<Value>) -> Result<u64> {
-        Ok(either!(self, tx => bound!(sqlx::query(sql), args).execute(&mut **tx).await?.rows_affected()))
+        Ok(
+            either!(self, tx => bound!(sqlx::query(sql), args).execute(&mut **tx).await?.rows_affected()),
+        )
     }
 
     pub async fn run_script(&mut self, sql: String) -> Result<()> {
-        Ok(either!(self, tx => sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut **tx).await.map(drop))?)
+        Ok(
+            either!(self, tx => sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut **tx).await.map(drop))?,
+        )
     }
 
-    pub fn rows<T: Columns>(&mut self, sql: impl SqlSafeStr, args: Vec<Value>) -> BoxStream<'_, Result<T>> {
+    pub fn rows<T: Columns>(
+        &mut self,
+        sql: impl SqlSafeStr,
+        args: Vec<Value>,
+    ) -> BoxStream<'_, Result<T>> {
         either!(self, tx => bound!(sqlx::query_as(sql), args).fetch(&mut **tx).err_into().boxed())
     }
 
-    pub async fn all<T: Columns>(&mut self, sql: impl SqlSafeStr, args: Vec<Value>) -> Result<Vec<T>> {
+    pub async fn all<T: Columns>(
+        &mut self,
+        sql: impl SqlSafeStr,
+        args: Vec<Value>,
+    ) -> Result<Vec<T>> {
         self.rows(sql, args).try_collect().await
     }
 
@@ -144,7 +164,11 @@ impl Db {
     where
         (T,): Columns,
     {
-        Ok(self.all::<(T,)>(sql, args).await?.pop().map(|(value,)| value))
+        Ok(self
+            .all::<(T,)>(sql, args)
+            .await?
+            .pop()
+            .map(|(value,)| value))
     }
 
     /// `sql` has `VALUES ..` where the rows go. No two of them may have the same key.
@@ -158,11 +182,19 @@ impl Db {
         let mut found = Vec::new();
         while let Some(count) = BATCHES.into_iter().find(|count| *count <= rows.len()) {
             // SQLite finds a numbered parameter by searching all of them.
-            let mark = |at: usize| if self.is_shared() { format!("${}", at + 1) } else { "?".to_owned() };
-            let tuples = Vec::from_iter(
-                (0..count)
-                    .map(|row| format!("({})", Vec::from_iter((row * width..(row + 1) * width).map(mark)).join(","))),
-            );
+            let mark = |at: usize| {
+                if self.is_shared() {
+                    format!("${}", at + 1)
+                } else {
+                    "?".to_owned()
+                }
+            };
+            let tuples = Vec::from_iter((0..count).map(|row| {
+                format!(
+                    "({})",
+                    Vec::from_iter((row * width..(row + 1) * width).map(mark)).join(",")
+                )
+            }));
             let (statement, args) = (
                 sql.replace("VALUES ..", &format!("VALUES {}", tuples.join(","))),
                 rows.by_ref().take(count).flatten().collect(),

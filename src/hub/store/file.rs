@@ -31,16 +31,23 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 }
 
 fn identify(path: PathBuf) -> (PathBuf, Option<FileId>) {
-    let id = std::fs::metadata(&path).ok().map(|file| (file.dev(), file.ino()));
+    let id = std::fs::metadata(&path)
+        .ok()
+        .map(|file| (file.dev(), file.ino()));
     (path, id)
 }
 
 impl DatabaseFile {
     pub async fn watch(path: &Path) -> Result<Self> {
         let mut anchor = SqliteConnectOptions::new().filename(path).connect().await?;
-        sqlx::query("SELECT COUNT(*) FROM formats").execute(&mut anchor).await?;
+        sqlx::query("SELECT COUNT(*) FROM formats")
+            .execute(&mut anchor)
+            .await?;
         // The log lies beside the file that a symbolic link leads to.
-        let log = with_suffix(&path.canonicalize().unwrap_or_else(|_| path.to_owned()), "-wal");
+        let log = with_suffix(
+            &path.canonicalize().unwrap_or_else(|_| path.to_owned()),
+            "-wal",
+        );
         let file = Self {
             path: path.to_owned(),
             files: [path.to_owned(), log].map(identify),
@@ -66,7 +73,10 @@ impl DatabaseFile {
     }
 
     pub fn overwritten(&self) -> Damage {
-        Damage::File { path: self.path.clone(), fate: "overwritten" }
+        Damage::File {
+            path: self.path.clone(),
+            fate: "overwritten",
+        }
     }
 
     /// Fails unless the names still lead to the files that were opened.
@@ -78,7 +88,10 @@ impl DatabaseFile {
                 Ok(file) if file.len() == 0 && *path == self.path => "cut to nothing",
                 _ => continue,
             };
-            return Err(Damage::File { path: path.clone(), fate });
+            return Err(Damage::File {
+                path: path.clone(),
+                fate,
+            });
         }
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! What follows when the database has lost its latest history, by a restore or by an older copy.
 
+use towline_link::trust::random_id;
+
 use super::checksums::Checksums;
 use super::db::{Db, Record, args};
 use super::mark::{Loss, Mark};
 use super::tables::{CLUSTERS, PLACEMENTS};
 use super::{Cluster, Error, Result, Store, Tx, mirror};
-use towline_link::trust::random_id;
 
 /// The setting that holds the id of the last commit that revoked something.
 const LAST_REVOCATION: &str = "history/last-revocation";
@@ -19,13 +20,22 @@ fn revocation_setting(id: &str) -> String {
 
 /// The callers have checked the table, or only note what they read.
 pub(super) async fn unchecked_setting(db: &mut Db, name: &str) -> Result<Option<String>> {
-    db.value("SELECT value FROM settings WHERE name = $1", args![name]).await
+    db.value("SELECT value FROM settings WHERE name = $1", args![name])
+        .await
 }
 
 pub(super) async fn present_mark(db: &mut Db, commit: i64) -> Result<Mark> {
     let revocation = unchecked_setting(db, LAST_REVOCATION).await?;
-    let trust_reset = unchecked_setting(db, TRUST_RESET).await?.and_then(|text| text.parse().ok()).unwrap_or(0);
-    Ok(Mark { commit, revocation, trust_reset, time: jiff::Timestamp::now().as_millisecond() })
+    let trust_reset = unchecked_setting(db, TRUST_RESET)
+        .await?
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(0);
+    Ok(Mark {
+        commit,
+        revocation,
+        trust_reset,
+        time: jiff::Timestamp::now().as_millisecond(),
+    })
 }
 
 impl Tx {
@@ -42,7 +52,11 @@ impl Tx {
 
     /// When everybody was last put in doubt, in Unix milliseconds; 0 if never.
     pub async fn trust_reset(&mut self) -> Result<i64> {
-        Ok(self.setting(TRUST_RESET).await?.and_then(|text| text.parse().ok()).unwrap_or(0))
+        Ok(self
+            .setting(TRUST_RESET)
+            .await?
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0))
     }
 
     pub(super) async fn loss_since(&mut self, mark: Option<&Mark>) -> Result<Option<Loss>> {
@@ -50,7 +64,9 @@ impl Tx {
         let version = self.checksums().await?.version;
         let present = present_mark(&mut self.db, version).await?;
         let has_revocation = match &mark.revocation {
-            Some(id) => unchecked_setting(&mut self.db, &revocation_setting(id)).await?.is_some(),
+            Some(id) => unchecked_setting(&mut self.db, &revocation_setting(id))
+                .await?
+                .is_some(),
             None => true,
         };
         Ok(mark.loss(&present, has_revocation))
@@ -89,7 +105,9 @@ impl Tx {
 
     /// Any site, operator config or token may have been revoked in the history that is lost.
     pub(super) async fn reset_trust(&mut self) -> Result<()> {
-        let time = jiff::Timestamp::now().as_millisecond().max(self.trust_reset().await? + 1);
+        let time = jiff::Timestamp::now()
+            .as_millisecond()
+            .max(self.trust_reset().await? + 1);
         self.set_setting(TRUST_RESET, &time.to_string()).await?;
         self.note_revocation().await?;
         self.subjects |= mirror::RELOAD;
@@ -98,7 +116,10 @@ impl Tx {
 
     /// Works on the stored rows, for a caller whose mirror is not loaded or not to be trusted. The mirror then takes
     /// this commit as it takes another hub's.
-    pub(super) async fn edit_stored_clusters(&mut self, mut edit: impl FnMut(&mut Cluster) + Send) -> Result<()> {
+    pub(super) async fn edit_stored_clusters(
+        &mut self,
+        mut edit: impl FnMut(&mut Cluster) + Send,
+    ) -> Result<()> {
         self.bypasses_mirror = true;
         self.subjects |= mirror::ROWS;
         let version = self.checksums().await?.version + 1;
@@ -108,7 +129,11 @@ impl Tx {
             let mut cluster = before.clone();
             edit(&mut cluster);
             if cluster != before {
-                changed.push(args![cluster.name.as_str(), version, serde_json::to_string(&cluster)?]);
+                changed.push(args![
+                    cluster.name.as_str(),
+                    version,
+                    serde_json::to_string(&cluster)?
+                ]);
             }
         }
         self.put_rows(&CLUSTERS, changed).await
@@ -118,7 +143,10 @@ impl Tx {
     /// assigned, and every site is held and in doubt. In a blank database this only begins the history.
     pub async fn start_over(&mut self, now: i64) -> Result<()> {
         self.clear_table(&PLACEMENTS).await?;
-        self.edit_stored_clusters(|cluster| cluster.held = cluster.offline || cluster.reported.counter > 0).await?;
+        self.edit_stored_clusters(|cluster| {
+            cluster.held = cluster.offline || cluster.reported.counter > 0
+        })
+        .await?;
         self.skip_event_sequences(now).await?;
         self.reset_trust().await
     }
@@ -137,14 +165,19 @@ impl Store {
         tx.turn = Some(turn);
         tx.bypasses_mirror = true;
         super::migrate::create_missing_tables(&mut tx.db).await?;
-        let committed = mirror::last_commit(&mut tx.db).await?.map_or(0, |commit| commit.version);
+        let committed = mirror::last_commit(&mut tx.db)
+            .await?
+            .map_or(0, |commit| commit.version);
         let summed = match Checksums::read(&mut tx.db, &self.key).await {
             Ok(checksums) => checksums.version,
             Err(Error::Damaged(_)) => 0,
             Err(other) => return Err(other),
         };
         let marked = self.integrity.mark.get().map_or(0, |mark| mark.commit);
-        tx.checksums = Some(Checksums { version: committed.max(summed).max(marked), sums: None });
+        tx.checksums = Some(Checksums {
+            version: committed.max(summed).max(marked),
+            sums: None,
+        });
         tx.compute_checksums().await?;
         Ok(tx)
     }

@@ -10,7 +10,9 @@ use tokio::sync::Notify;
 use super::db::{Db, args};
 use super::file::DatabaseFile;
 use super::mark::{Loss, MarkFile};
-use super::tables::{self, APPLICANTS, AUDIT, CENSUSES, EVENTS, INVENTORIES, LOOKUPS, ROW_DIGESTS, STATUSES, Table};
+use super::tables::{
+    self, APPLICANTS, AUDIT, CENSUSES, EVENTS, INVENTORIES, LOOKUPS, ROW_DIGESTS, STATUSES, Table,
+};
 use super::{Damage, Error, Event, FORMAT, Result, Store, Tx, history, migrate, mirror};
 
 /// What a store and its transactions know of the database's soundness.
@@ -41,7 +43,12 @@ impl Findings {
 
 impl Integrity {
     pub fn new(mark: MarkFile, file: Option<DatabaseFile>) -> Self {
-        Self { damage: Mutex::default(), suspicion: Notify::new(), mark, file }
+        Self {
+            damage: Mutex::default(),
+            suspicion: Notify::new(),
+            mark,
+            file,
+        }
     }
 
     fn damage(&self) -> MutexGuard<'_, Option<Damage>> {
@@ -54,7 +61,10 @@ impl Integrity {
         if let Some(lost @ Damage::File { .. }) = &*damage {
             return Err(lost.clone());
         }
-        self.file.as_ref().map_or(Ok(()), DatabaseFile::check).inspect_err(|lost| *damage = Some(lost.clone()))
+        self.file
+            .as_ref()
+            .map_or(Ok(()), DatabaseFile::check)
+            .inspect_err(|lost| *damage = Some(lost.clone()))
     }
 
     pub fn check(&self) -> std::result::Result<(), Damage> {
@@ -79,7 +89,12 @@ pub async fn table_names(db: &mut Db) -> Result<BTreeSet<String>> {
     } else {
         "SELECT name FROM sqlite_master WHERE type = 'table'"
     };
-    Ok(db.all::<(String,)>(select, args![]).await?.into_iter().map(|(name,)| name).collect())
+    Ok(db
+        .all::<(String,)>(select, args![])
+        .await?
+        .into_iter()
+        .map(|(name,)| name)
+        .collect())
 }
 
 impl Tx {
@@ -121,7 +136,8 @@ impl Tx {
         let outcome = match table.name {
             name if name == STATUSES.name => {
                 // The same receipt can then be acknowledged again.
-                self.edit_stored_clusters(|cluster| cluster.receipt = None).await?;
+                self.edit_stored_clusters(|cluster| cluster.receipt = None)
+                    .await?;
                 "agents report again, and offline sites have no status until a receipt is acknowledged"
             }
             name if name == INVENTORIES.name => {
@@ -151,7 +167,10 @@ impl Tx {
             name if name == AUDIT.name => "entries before this time may be missing or wrong",
             _ => "it was computed again",
         };
-        let message = format!("the table {} did not hold what the hub wrote; {outcome}", table.name);
+        let message = format!(
+            "the table {} did not hold what the hub wrote; {outcome}",
+            table.name
+        );
         if *table == ROW_DIGESTS {
             self.rebuild_row_digests().await?;
         } else if *table == AUDIT {
@@ -183,11 +202,18 @@ impl Store {
         let mut tx = self.transaction(self.pools.read().await?);
         if tx.db.is_shared() {
             // It must give way to the loading of a dump, and not deadlock with it.
-            tx.db.run_script("SET LOCAL lock_timeout = '200ms'".to_owned()).await?;
+            tx.db
+                .run_script("SET LOCAL lock_timeout = '200ms'".to_owned())
+                .await?;
         } else {
             tx.db.forget_pages().await?;
-            let verdict =
-                if reads_pages { tx.db.value::<String>("PRAGMA quick_check(1)", args![]).await? } else { None };
+            let verdict = if reads_pages {
+                tx.db
+                    .value::<String>("PRAGMA quick_check(1)", args![])
+                    .await?
+            } else {
+                None
+            };
             if let Some(verdict) = verdict.filter(|verdict| verdict != "ok") {
                 return Err(Damage::Pages(towline_model::text::one_line(&verdict, 200)).into());
             }
@@ -196,8 +222,13 @@ impl Store {
         if mark.is_some() && tx.is_blank().await? {
             return Err(Damage::Empty.into());
         }
-        let mut findings = Findings { lacks_checksums: tx.checksums().await?.sums.is_none(), ..Findings::default() };
-        let last_version = mirror::last_commit(&mut tx.db).await?.map(|commit| commit.version);
+        let mut findings = Findings {
+            lacks_checksums: tx.checksums().await?.sums.is_none(),
+            ..Findings::default()
+        };
+        let last_version = mirror::last_commit(&mut tx.db)
+            .await?
+            .map(|commit| commit.version);
         findings.lacks_last_commit = last_version != Some(tx.checksums().await?.version);
         for table in tables::all() {
             if table.has_checksum() && !tx.is_intact(table).await? {
@@ -248,7 +279,9 @@ impl Store {
             has_changes = true;
         } else if !tx.is_blank().await? {
             let version = tx.checksums().await?.version;
-            self.integrity.mark.set(history::present_mark(&mut tx.db, version).await?);
+            self.integrity
+                .mark
+                .set(history::present_mark(&mut tx.db, version).await?);
         }
         if has_changes {
             tx.commit().await?;
@@ -261,7 +294,9 @@ impl Store {
     pub(super) async fn reload(&self) -> Result<()> {
         self.mirror.invalidate();
         self.mend(self.judge(true).await?).await?;
-        self.mirror.load(&mut self.pools.read().await?, &self.key).await
+        self.mirror
+            .load(&mut self.pools.read().await?, &self.key)
+            .await
     }
 
     /// Checks and mends the database for a command that works beside the hub, and so needs no fleet in memory.
@@ -293,12 +328,21 @@ impl Store {
     /// Fails if SQLite's file was deleted, replaced or overwritten. The caller has this store's turn to write.
     pub(super) async fn check_file_in_turn(&self) -> Result<()> {
         self.integrity.check_file()?;
-        let Some(file) = self.integrity.file.as_ref().filter(|file| file.was_touched()) else { return Ok(()) };
+        let Some(file) = self
+            .integrity
+            .file
+            .as_ref()
+            .filter(|file| file.was_touched())
+        else {
+            return Ok(());
+        };
         let was_sound = self.damage().is_none();
         match self.examine(true).await {
             // Damage that was known before is no sign of another file.
             Err(Error::Damaged(_)) if !was_sound => {}
-            Ok(findings) if !findings.is_damaged() => self.pools.write().await?.forget_pages().await?,
+            Ok(findings) if !findings.is_damaged() => {
+                self.pools.write().await?.forget_pages().await?
+            }
             Ok(_) | Err(Error::Damaged(_)) => *self.integrity.damage() = Some(file.overwritten()),
             Err(other) => return Err(other),
         }

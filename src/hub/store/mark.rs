@@ -4,7 +4,8 @@
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
@@ -32,7 +33,8 @@ pub enum Loss {
 impl Mark {
     /// `present` is the database's own mark, and `has_revocation` says whether it knows this one's revocation.
     pub fn loss(&self, present: &Mark, has_revocation: bool) -> Option<Loss> {
-        let was_reset_since = present.trust_reset > self.trust_reset && present.trust_reset >= self.time;
+        let was_reset_since =
+            present.trust_reset > self.trust_reset && present.trust_reset >= self.time;
         if was_reset_since {
             None
         } else if !has_revocation {
@@ -60,7 +62,10 @@ fn read(path: &Path) -> Option<Mark> {
         Ok(Err(error)) => error.to_string(),
         Err(error) => error.to_string(),
     };
-    tracing::warn!("cannot read {} ({cause}), so an older copy of the database would go unnoticed", path.display());
+    tracing::warn!(
+        "cannot read {} ({cause}), so an older copy of the database would go unnoticed",
+        path.display()
+    );
     None
 }
 
@@ -108,36 +113,86 @@ impl MarkFile {
     /// Brings the file up to date, or back. One that is behind raises no false alarm, so a failure stops nothing.
     pub async fn save(&self) {
         let mut saved = self.saved.lock().await;
-        let (Some(path), Some(mark)) = (self.path.clone(), self.get()) else { return };
+        let (Some(path), Some(mark)) = (self.path.clone(), self.get()) else {
+            return;
+        };
         if saved.as_ref() == Some(&mark) && path.exists() {
             return;
         }
         let written = mark.clone();
-        let outcome =
-            tokio::task::spawn_blocking(move || write(&path, &written)).await.unwrap_or_else(|error| Err(error.into()));
+        let outcome = tokio::task::spawn_blocking(move || write(&path, &written))
+            .await
+            .unwrap_or_else(|error| Err(error.into()));
         let was_failing = self.is_failing.swap(outcome.is_err(), Relaxed);
         match outcome {
             Ok(()) => *saved = Some(mark),
             Err(_) if was_failing => {}
-            Err(error) => tracing::warn!("cannot write hub.mark, which tells an older copy of the database: {error}"),
+            Err(error) => tracing::warn!(
+                "cannot write hub.mark, which tells an older copy of the database: {error}"
+            ),
         }
     }
 }
 
 #[test]
 fn a_database_is_judged_by_what_it_lacks_of_the_mark() {
-    let noted = Mark { commit: 50, revocation: Some("a".to_owned()), trust_reset: 100, time: 900 };
+    let noted = Mark {
+        commit: 50,
+        revocation: Some("a".to_owned()),
+        trust_reset: 100,
+        time: 900,
+    };
     for (case, commit, trust_reset, has_revocation, loss) in [
         ("the same database", 50, 100, true, None),
         ("another hub has gone on", 70, 100, true, None),
-        ("a copy from after the revocation", 40, 100, true, Some(Loss::Commits)),
-        ("a copy from before the revocation", 30, 100, false, Some(Loss::Revocation)),
-        ("such a copy, whose commits have caught up", 70, 100, false, Some(Loss::Revocation)),
-        ("a copy from before the last restore", 70, 0, false, Some(Loss::Revocation)),
-        ("restored since, so everybody was put in doubt", 1, 1_000, false, None),
-        ("restored, and then the old hub revoked something", 1, 800, false, Some(Loss::Revocation)),
+        (
+            "a copy from after the revocation",
+            40,
+            100,
+            true,
+            Some(Loss::Commits),
+        ),
+        (
+            "a copy from before the revocation",
+            30,
+            100,
+            false,
+            Some(Loss::Revocation),
+        ),
+        (
+            "such a copy, whose commits have caught up",
+            70,
+            100,
+            false,
+            Some(Loss::Revocation),
+        ),
+        (
+            "a copy from before the last restore",
+            70,
+            0,
+            false,
+            Some(Loss::Revocation),
+        ),
+        (
+            "restored since, so everybody was put in doubt",
+            1,
+            1_000,
+            false,
+            None,
+        ),
+        (
+            "restored, and then the old hub revoked something",
+            1,
+            800,
+            false,
+            Some(Loss::Revocation),
+        ),
     ] {
-        let present = Mark { commit, trust_reset, ..Mark::default() };
+        let present = Mark {
+            commit,
+            trust_reset,
+            ..Mark::default()
+        };
         assert_eq!(noted.loss(&present, has_revocation), loss, "{case}");
     }
 }

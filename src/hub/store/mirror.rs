@@ -1,19 +1,20 @@
 //! Every cluster's row, in memory. It is only ever a copy: it moves when a commit does, here or at another hub.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 use futures::TryStreamExt;
 use tokio::sync::{Mutex, watch};
+use towline_link::trust::random_id;
+use towline_model::{ClusterName, Digest, ReleaseKey};
 
 use super::confirmation::UnconfirmedSites;
 use super::db::{Db, args};
 use super::mark::MarkFile;
 use super::shapes::Shapes;
 use super::{Cluster, Damage, DataKey, Result, Row, history, pools, tables};
-use towline_link::trust::random_id;
-use towline_model::{ClusterName, Digest, ReleaseKey};
 
 /// What a commit is about.
 pub const INPUTS: i64 = 1;
@@ -78,7 +79,11 @@ pub struct Mirror {
 
 /// Under the write lock.
 pub async fn record(db: &mut Db, version: i64, subjects: i64) -> Result<Commit> {
-    let commit = Commit { version, nonce: random_id(), subjects };
+    let commit = Commit {
+        version,
+        nonce: random_id(),
+        subjects,
+    };
     db.run(
         "INSERT INTO commits (version, nonce, subjects) VALUES ($1, $2, $3)",
         args![version, &commit.nonce, subjects],
@@ -88,7 +93,13 @@ pub async fn record(db: &mut Db, version: i64, subjects: i64) -> Result<Commit> 
 }
 
 pub async fn notify(db: &mut Db) -> Result<()> {
-    if db.is_shared() { db.run("SELECT pg_notify($1, '')", args![pools::CHANNEL]).await.map(drop) } else { Ok(()) }
+    if db.is_shared() {
+        db.run("SELECT pg_notify($1, '')", args![pools::CHANNEL])
+            .await
+            .map(drop)
+    } else {
+        Ok(())
+    }
 }
 
 async fn commits(db: &mut Db, sql: &'static str, from: i64) -> Result<Vec<Commit>> {
@@ -96,12 +107,22 @@ async fn commits(db: &mut Db, sql: &'static str, from: i64) -> Result<Vec<Commit
         .all(sql, args![from])
         .await?
         .into_iter()
-        .map(|(version, nonce, subjects)| Commit { version, nonce, subjects })
+        .map(|(version, nonce, subjects)| Commit {
+            version,
+            nonce,
+            subjects,
+        })
         .collect())
 }
 
 pub async fn last_commit(db: &mut Db) -> Result<Option<Commit>> {
-    Ok(commits(db, "SELECT version, nonce, subjects FROM commits ORDER BY version DESC LIMIT $1", 1).await?.pop())
+    Ok(commits(
+        db,
+        "SELECT version, nonce, subjects FROM commits ORDER BY version DESC LIMIT $1",
+        1,
+    )
+    .await?
+    .pop())
 }
 
 impl Mirror {
@@ -141,16 +162,26 @@ impl Mirror {
 
     /// Whether the site with this key was unconfirmed when the last transaction began.
     pub fn is_unconfirmed(&self, key: Digest) -> bool {
-        self.unconfirmed.read().unwrap_or_else(PoisonError::into_inner).keys.contains(&key)
+        self.unconfirmed
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .keys
+            .contains(&key)
     }
 
     /// Whether the hub was restored, and no site has been confirmed since.
     pub fn awaits_confirmation(&self) -> bool {
-        self.unconfirmed.read().unwrap_or_else(PoisonError::into_inner).are_all
+        self.unconfirmed
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .are_all
     }
 
     pub(super) fn set_unconfirmed(&self, sites: UnconfirmedSites) {
-        *self.unconfirmed.write().unwrap_or_else(PoisonError::into_inner) = sites;
+        *self
+            .unconfirmed
+            .write()
+            .unwrap_or_else(PoisonError::into_inner) = sites;
     }
 
     pub(super) fn has_written_events(&self) -> bool {
@@ -175,26 +206,52 @@ impl Mirror {
     /// The caller has checked the database.
     pub(super) async fn load(&self, db: &mut Db, key: &DataKey) -> Result<()> {
         let _alone = self.updating.lock().await;
-        let last = last_commit(db).await?.ok_or_else(|| Damage::table(&tables::COMMITS, "is empty"))?;
-        let mut edits: Edits = self.state().rows.keys().map(|name| (name.clone(), None)).collect();
+        let last = last_commit(db)
+            .await?
+            .ok_or_else(|| Damage::table(&tables::COMMITS, "is empty"))?;
+        let mut edits: Edits = self
+            .state()
+            .rows
+            .keys()
+            .map(|name| (name.clone(), None))
+            .collect();
         edits.extend(self.read_rows(db, key, None).await?);
         self.read_replicas(db).await?;
         self.set_unconfirmed(UnconfirmedSites::read(db).await?);
-        self.apply(edits, &[Commit { subjects: INPUTS | REFETCH, ..last }], true);
+        self.apply(
+            edits,
+            &[Commit {
+                subjects: INPUTS | REFETCH,
+                ..last
+            }],
+            true,
+        );
         self.is_loaded.store(true, Relaxed);
         self.is_stale.store(false, Relaxed);
         Ok(())
     }
 
     async fn read_replicas(&self, db: &mut Db) -> Result<()> {
-        let replicas = db.all("SELECT id, seen FROM replicas", args![]).await?.into_iter().collect();
-        *self.replicas.write().unwrap_or_else(PoisonError::into_inner) = replicas;
+        let replicas = db
+            .all("SELECT id, seen FROM replicas", args![])
+            .await?
+            .into_iter()
+            .collect();
+        *self
+            .replicas
+            .write()
+            .unwrap_or_else(PoisonError::into_inner) = replicas;
         Ok(())
     }
 
     /// The transaction takes its snapshot here, and so never one that is older than the mirror.
     /// `None` if the mirror is stale. With SQLite, the other writer is a command that works on the data directory.
-    pub(super) async fn catch_up(&self, db: &mut Db, key: &DataKey, mark: &MarkFile) -> Result<Option<News>> {
+    pub(super) async fn catch_up(
+        &self,
+        db: &mut Db,
+        key: &DataKey,
+        mark: &MarkFile,
+    ) -> Result<Option<News>> {
         if !self.is_loaded.load(Relaxed) {
             return Ok(Some(self.news()));
         }
@@ -209,7 +266,10 @@ impl Mirror {
             last.version,
         )
         .await?;
-        let subjects = found.iter().skip(1).fold(0, |all, commit| all | commit.subjects);
+        let subjects = found
+            .iter()
+            .skip(1)
+            .fold(0, |all, commit| all | commit.subjects);
         match found.split_first() {
             Some((first, newer)) if first.nonce == last.nonce && subjects & RELOAD == 0 => {
                 let mut edits = if subjects & ROWS == 0 {
@@ -218,11 +278,21 @@ impl Mirror {
                     self.read_rows(db, key, Some(last.version)).await?
                 };
                 if subjects & DELETIONS != 0 {
-                    let names: Vec<(String,)> = db.all("SELECT name FROM clusters ORDER BY name", args![]).await?;
+                    let names: Vec<(String,)> = db
+                        .all("SELECT name FROM clusters ORDER BY name", args![])
+                        .await?;
                     let is_gone = |name: &&ClusterName| {
-                        names.binary_search_by(|(other,)| other.as_str().cmp(name.as_str())).is_err()
+                        names
+                            .binary_search_by(|(other,)| other.as_str().cmp(name.as_str()))
+                            .is_err()
                     };
-                    edits.extend(self.state().rows.keys().filter(is_gone).map(|name| (name.clone(), None)));
+                    edits.extend(
+                        self.state()
+                            .rows
+                            .keys()
+                            .filter(is_gone)
+                            .map(|name| (name.clone(), None)),
+                    );
                 }
                 if subjects & CONFIRMATIONS != 0 {
                     self.set_unconfirmed(UnconfirmedSites::read(db).await?);
@@ -237,7 +307,9 @@ impl Mirror {
                 Ok(Some(self.news()))
             }
             _ => {
-                tracing::warn!("the database is not where this hub left it, so all of it is read again");
+                tracing::warn!(
+                    "the database is not where this hub left it, so all of it is read again"
+                );
                 self.invalidate();
                 Ok(None)
             }
@@ -247,26 +319,48 @@ impl Mirror {
     /// The rows that have changed `since` a version; without one, all.
     async fn read_rows(&self, db: &mut Db, key: &DataKey, since: Option<i64>) -> Result<Edits> {
         let (mut rows, after) = (BTreeMap::<ClusterName, Row>::new(), since.unwrap_or(-1));
-        let known = |name: &ClusterName| since.and_then(|_| self.row(name)).map(|row| Row::clone(&row));
-        let mut clusters = db.rows::<(String,)>("SELECT body FROM clusters WHERE version > $1", args![after]);
+        let known = |name: &ClusterName| {
+            since
+                .and_then(|_| self.row(name))
+                .map(|row| Row::clone(&row))
+        };
+        let mut clusters =
+            db.rows::<(String,)>("SELECT body FROM clusters WHERE version > $1", args![after]);
         while let Some((body,)) = clusters.try_next().await? {
             let cluster: Arc<Cluster> = serde_json::from_str(&body)?;
-            let row = known(&cluster.name)
-                .map_or_else(|| Row::new(cluster.clone()), |row| Row { cluster: cluster.clone(), ..row });
+            let row = known(&cluster.name).map_or_else(
+                || Row::new(cluster.clone()),
+                |row| Row {
+                    cluster: cluster.clone(),
+                    ..row
+                },
+            );
             rows.insert(cluster.name.clone(), row);
         }
         drop(clusters);
-        let edit = |rows: &mut BTreeMap<ClusterName, Row>, name: ClusterName, change: &mut dyn FnMut(&mut Row)| {
+        let edit = |rows: &mut BTreeMap<ClusterName, Row>,
+                    name: ClusterName,
+                    change: &mut dyn FnMut(&mut Row)| {
             if let Some(mut row) = rows.remove(&name).or_else(|| known(&name)) {
                 change(&mut row);
                 rows.insert(name, row);
             }
         };
-        let placements: Vec<(String, String, String)> =
-            db.all("SELECT cluster, shape, body FROM placements WHERE version > $1", args![after]).await?;
+        let placements: Vec<(String, String, String)> = db
+            .all(
+                "SELECT cluster, shape, body FROM placements WHERE version > $1",
+                args![after],
+            )
+            .await?;
         for (name, shape, body) in placements {
-            let placement = Arc::new(self.shapes.placement(db, key, shape.parse()?, &body).await?);
-            edit(&mut rows, name.parse()?, &mut |row| row.placement = placement.clone());
+            let placement = Arc::new(
+                self.shapes
+                    .placement(db, key, shape.parse()?, &body)
+                    .await?,
+            );
+            edit(&mut rows, name.parse()?, &mut |row| {
+                row.placement = placement.clone()
+            });
         }
         let mut statuses = db.rows::<(String, String, String, String)>(
             "SELECT cluster, namespace, name, body FROM statuses WHERE version > $1",
@@ -275,14 +369,25 @@ impl Mirror {
         while let Some((cluster, namespace, name, body)) = statuses.try_next().await? {
             let (key, mut status) = (
                 ReleaseKey::parse(&namespace, &name)?,
-                (!body.is_empty()).then(|| serde_json::from_str(&body)).transpose()?,
+                (!body.is_empty())
+                    .then(|| serde_json::from_str(&body))
+                    .transpose()?,
             );
-            edit(&mut rows, cluster.parse()?, &mut |row| match status.take() {
-                Some(status) => _ = Arc::make_mut(&mut row.statuses).insert(key.clone(), status),
-                None => _ = Arc::make_mut(&mut row.statuses).remove(&key),
-            });
+            edit(
+                &mut rows,
+                cluster.parse()?,
+                &mut |row| match status.take() {
+                    Some(status) => {
+                        _ = Arc::make_mut(&mut row.statuses).insert(key.clone(), status)
+                    }
+                    None => _ = Arc::make_mut(&mut row.statuses).remove(&key),
+                },
+            );
         }
-        Ok(rows.into_iter().map(|(name, row)| (name, Some(Arc::new(row)))).collect())
+        Ok(rows
+            .into_iter()
+            .map(|(name, row)| (name, Some(Arc::new(row))))
+            .collect())
     }
 
     /// The caller holds `updating`.
@@ -294,14 +399,22 @@ impl Mirror {
             news.rewinds += u64::from(is_rewind);
             is_rewind
         });
-        let (mut state, mut stirred, mut replaced) =
-            (self.state.write().unwrap_or_else(PoisonError::into_inner), Vec::new(), Vec::new());
+        let (mut state, mut stirred, mut replaced) = (
+            self.state.write().unwrap_or_else(PoisonError::into_inner),
+            Vec::new(),
+            Vec::new(),
+        );
         for (name, new) in edits {
             let old = match &new {
                 Some(row) => state.rows.insert(name.clone(), row.clone()),
                 None => state.rows.remove(&name),
             };
-            stirred.extend(old.as_ref().zip(new).is_none_or(|(old, new)| new.concerns_its_agent(old)).then_some(name));
+            stirred.extend(
+                old.as_ref()
+                    .zip(new)
+                    .is_none_or(|(old, new)| new.concerns_its_agent(old))
+                    .then_some(name),
+            );
             replaced.push(old);
         }
         state.last = last.clone();
@@ -314,6 +427,9 @@ impl Mirror {
                 ..*news
             };
         });
-        self.listener.get().into_iter().for_each(|listener| stirred.iter().for_each(listener));
+        self.listener
+            .get()
+            .into_iter()
+            .for_each(|listener| stirred.iter().for_each(listener));
     }
 }

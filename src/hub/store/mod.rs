@@ -63,7 +63,6 @@ pub use rows::Row;
 pub use seal::DataKey;
 pub use shapes::{Placement, Shape};
 use tokio::sync::{Mutex, OwnedMutexGuard};
-
 use towline_model::{ClusterName, Digest};
 
 pub const FORMAT: usize = migrate::MIGRATIONS.len();
@@ -105,9 +104,13 @@ pub enum Error {
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         use sqlx::error::DatabaseError;
-        let sqlite = error.as_database_error().and_then(|cause| cause.try_downcast_ref::<sqlx::sqlite::SqliteError>());
+        let sqlite = error
+            .as_database_error()
+            .and_then(|cause| cause.try_downcast_ref::<sqlx::sqlite::SqliteError>());
         // The low byte of an extended code is its primary code.
-        let code = sqlite.and_then(|cause| cause.code()?.parse::<i32>().ok()).map(|code| code & 0xff);
+        let code = sqlite
+            .and_then(|cause| cause.code()?.parse::<i32>().ok())
+            .map(|code| code & 0xff);
         match (sqlite, code) {
             (Some(cause), Some(code)) if SQLITE_DAMAGE_CODES.contains(&code) => {
                 Damage::Pages(cause.message().to_owned()).into()
@@ -173,7 +176,13 @@ impl Store {
             Location::Server(_) => None,
         };
         let integrity = Arc::new(Integrity::new(MarkFile::open(mark), file));
-        Ok(Self { pools, queue: Arc::default(), key: Arc::new(key), integrity, mirror: Arc::default() })
+        Ok(Self {
+            pools,
+            queue: Arc::default(),
+            key: Arc::new(key),
+            integrity,
+            mirror: Arc::default(),
+        })
     }
 
     /// Checks and mends the database, and reads the fleet into memory. Until then no cluster is seen.
@@ -203,10 +212,16 @@ impl Store {
 
     /// `None` if the database is not where the mirror left it, so that all must be checked and read again.
     async fn begin(&self, mut db: Db) -> Result<Option<Tx>> {
-        let news = self.mirror.catch_up(&mut db, &self.key, &self.integrity.mark).await;
+        let news = self
+            .mirror
+            .catch_up(&mut db, &self.key, &self.integrity.mark)
+            .await;
         // The database may only be away, or its tables may be gone.
         let news = news.inspect_err(|_| self.integrity.suspicion.notify_one())?;
-        Ok(news.map(|news| Tx { news, ..self.transaction(db) }))
+        Ok(news.map(|news| Tx {
+            news,
+            ..self.transaction(db)
+        }))
     }
 
     pub async fn read(&self) -> Result<Tx> {
@@ -231,7 +246,10 @@ impl Store {
         loop {
             self.integrity.check()?;
             if let Some(tx) = self.begin(self.pools.write().await?).await? {
-                return Ok(Tx { turn: Some(turn), ..tx });
+                return Ok(Tx {
+                    turn: Some(turn),
+                    ..tx
+                });
             }
             Box::pin(self.reload()).await?;
         }
@@ -249,7 +267,9 @@ impl Store {
 impl Tx {
     /// It runs to its end even if the caller goes, so that what is stored is also in memory.
     pub async fn commit(self) -> Result<()> {
-        tokio::spawn(self.write_and_commit()).await.unwrap_or(Err(Error::Database(sqlx::Error::PoolClosed)))
+        tokio::spawn(self.write_and_commit())
+            .await
+            .unwrap_or(Err(Error::Database(sqlx::Error::PoolClosed)))
     }
 
     async fn write_and_commit(mut self) -> Result<()> {
@@ -260,7 +280,9 @@ impl Tx {
         let has_events = !self.events.is_empty();
         self.write_events().await?;
         let sums = self.checksums().await?.sums.take();
-        Checksums { version, sums }.write(&mut self.db, &self.key).await?;
+        Checksums { version, sums }
+            .write(&mut self.db, &self.key)
+            .await?;
         let mut mark = None;
         if subjects & mirror::MARKED != 0 {
             mark = Some(history::present_mark(&mut self.db, version).await?);
@@ -287,7 +309,11 @@ impl Tx {
             self.integrity.mark.save().await;
         }
         // A commit to a file that has no name any more is lost with the process, so it must not be acknowledged.
-        Ok(self.integrity.file.as_ref().map_or(Ok(()), DatabaseFile::check)?)
+        Ok(self
+            .integrity
+            .file
+            .as_ref()
+            .map_or(Ok(()), DatabaseFile::check)?)
     }
 
     /// Tells apart the states of all that plans are made from. `None` once this transaction has changed any.

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use towline_model::{
+    Classifier, Document, DocumentId, HealthRule, ObjectId, RevisionHistory, Rollout, Secret,
+    SecretRef,
+};
 
 use super::db::{Record, args};
 use super::tables::OBJECTS;
 use super::{Result, Tx};
-use towline_model::{Classifier, Document, DocumentId, HealthRule, RevisionHistory, ObjectId, Rollout, Secret, SecretRef};
 
 pub trait Kept: Serialize + DeserializeOwned + Send + Sync {
     const KIND: &str;
@@ -40,30 +44,51 @@ impl Tx {
     /// By name.
     pub async fn all<T: Kept>(&mut self) -> Result<Vec<T>> {
         let rows = self.checked_rows(&OBJECTS, Some(T::KIND)).await?;
-        let open = |row: Record| self.key.open(&format!("{}/{}", T::KIND, row.text(1)?), row.into_sealed()?);
+        let open = |row: Record| {
+            self.key
+                .open(&format!("{}/{}", T::KIND, row.text(1)?), row.into_sealed()?)
+        };
         rows.into_iter().map(open).collect()
     }
 
     pub async fn get<T: Kept>(&mut self, id: &str) -> Result<Option<T>> {
         // A template can ask for any name, and PostgreSQL refuses this one character.
-        let row = if id.contains('\0') { None } else { self.checked_row(&OBJECTS, args![T::KIND, id]).await? };
-        row.map(|row| self.key.open(&format!("{}/{id}", T::KIND), row.into_sealed()?)).transpose()
+        let row = if id.contains('\0') {
+            None
+        } else {
+            self.checked_row(&OBJECTS, args![T::KIND, id]).await?
+        };
+        row.map(|row| {
+            self.key
+                .open(&format!("{}/{id}", T::KIND), row.into_sealed()?)
+        })
+        .transpose()
     }
 
     pub async fn put<T: Kept>(&mut self, object: &T) -> Result<()> {
         self.change_inputs();
-        let sealed = self.key.seal(&format!("{}/{}", T::KIND, object.id()), object)?;
-        self.put_row(&OBJECTS, args![T::KIND, object.id(), sealed]).await
+        let sealed = self
+            .key
+            .seal(&format!("{}/{}", T::KIND, object.id()), object)?;
+        self.put_row(&OBJECTS, args![T::KIND, object.id(), sealed])
+            .await
     }
 
     /// Whether there was one.
     pub async fn remove<T: Kept>(&mut self, id: &str) -> Result<bool> {
         self.change_inputs();
-        Ok(self.delete_where(&OBJECTS, "kind = $1 AND id = $2", args![T::KIND, id]).await? > 0)
+        Ok(self
+            .delete_where(&OBJECTS, "kind = $1 AND id = $2", args![T::KIND, id])
+            .await?
+            > 0)
     }
 
     pub async fn secret(&mut self, id: Option<&SecretRef>) -> Result<Option<Secret>> {
-        if let Some(id) = id { self.get(&id.to_string()).await } else { Ok(None) }
+        if let Some(id) = id {
+            self.get(&id.to_string()).await
+        } else {
+            Ok(None)
+        }
     }
 
     /// Also finds Secrets.
@@ -71,6 +96,10 @@ impl Tx {
         if !id.is_secret() {
             return self.get(&id.to_string()).await;
         }
-        Ok(self.get::<Secret>(&format!("{}/{}", id.namespace, id.name)).await?.as_ref().map(Document::from))
+        Ok(self
+            .get::<Secret>(&format!("{}/{}", id.namespace, id.name))
+            .await?
+            .as_ref()
+            .map(Document::from))
     }
 }

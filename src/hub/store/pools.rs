@@ -6,7 +6,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPool, PgPoolOptions};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::sqlite::{
+    SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteSynchronous,
+};
 
 use super::db::Db;
 use super::{Error, Result};
@@ -30,7 +32,9 @@ impl FromStr for Location {
             .parse::<PgConnectOptions>()
             .ok()
             .filter(|_| url.starts_with("postgres://") || url.starts_with("postgresql://"));
-        options.map(|options| Self::Server(Box::new(options.application_name("towline")))).ok_or(Error::BadUrl)
+        options
+            .map(|options| Self::Server(Box::new(options.application_name("towline"))))
+            .ok_or(Error::BadUrl)
     }
 }
 
@@ -51,8 +55,14 @@ impl fmt::Display for Location {
 
 #[derive(Clone)]
 pub enum Pools {
-    Sqlite { readers: SqlitePool, writer: SqlitePool },
-    Postgres { readers: PgPool, writer: PgPool },
+    Sqlite {
+        readers: SqlitePool,
+        writer: SqlitePool,
+    },
+    Postgres {
+        readers: PgPool,
+        writer: PgPool,
+    },
 }
 
 impl Pools {
@@ -66,10 +76,17 @@ impl Pools {
                     .synchronous(SqliteSynchronous::Full)
                     .busy_timeout(Duration::from_secs(30));
                 // A change to a large fleet touches more pages than the default cache holds, and than a checkpoint waits for.
-                let writing = options.clone().pragma("cache_size", "-32000").pragma("wal_autocheckpoint", "10000");
-                let writer = SqlitePoolOptions::new().max_connections(1).connect_with(writing).await?;
-                let readers =
-                    SqlitePoolOptions::new().max_connections(READERS).connect_lazy_with(options.read_only(true));
+                let writing = options
+                    .clone()
+                    .pragma("cache_size", "-32000")
+                    .pragma("wal_autocheckpoint", "10000");
+                let writer = SqlitePoolOptions::new()
+                    .max_connections(1)
+                    .connect_with(writing)
+                    .await?;
+                let readers = SqlitePoolOptions::new()
+                    .max_connections(READERS)
+                    .connect_lazy_with(options.read_only(true));
                 Ok(Self::Sqlite { readers, writer })
             }
             Location::Server(options) => {
@@ -81,7 +98,10 @@ impl Pools {
                         .acquire_timeout(Duration::from_secs(10))
                         .connect_lazy_with(*options.clone())
                 };
-                Ok(Self::Postgres { readers: pool(READERS + 1), writer: pool(1) })
+                Ok(Self::Postgres {
+                    readers: pool(READERS + 1),
+                    writer: pool(1),
+                })
             }
         }
     }
@@ -89,18 +109,26 @@ impl Pools {
     pub async fn read(&self) -> Result<Db> {
         Ok(match self {
             Self::Sqlite { readers, .. } => Db::Sqlite(readers.begin().await?),
-            Self::Postgres { readers, .. } => {
-                Db::Postgres(readers.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?)
-            }
+            Self::Postgres { readers, .. } => Db::Postgres(
+                readers
+                    .begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                    .await?,
+            ),
         })
     }
 
     /// One at a time, among all hubs. One that freezes while it has the turn loses it after a minute.
     pub async fn write(&self) -> Result<Db> {
         match self {
-            Self::Sqlite { writer, .. } => Ok(Db::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?)),
+            Self::Sqlite { writer, .. } => {
+                Ok(Db::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?))
+            }
             Self::Postgres { writer, .. } => {
-                let mut db = Db::Postgres(writer.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?);
+                let mut db = Db::Postgres(
+                    writer
+                        .begin_with("BEGIN ISOLATION LEVEL READ COMMITTED")
+                        .await?,
+                );
                 let turn = "SET LOCAL idle_in_transaction_session_timeout = '60s'; SELECT pg_advisory_xact_lock(8390045840745063)";
                 db.run_script(turn.to_owned()).await.map(|()| db)
             }
@@ -144,13 +172,20 @@ impl Signals {
                 let mut listener = PgListener::connect_with(&self.pool).await.ok()?;
                 listener.listen(CHANNEL).await.ok().map(|()| listener)
             };
-            self.listener = tokio::time::timeout_at(due + POLL_INTERVAL, listening).await.ok().flatten();
+            self.listener = tokio::time::timeout_at(due + POLL_INTERVAL, listening)
+                .await
+                .ok()
+                .flatten();
         }
-        let Some(listener) = &mut self.listener else { return tokio::time::sleep_until(due).await };
+        let Some(listener) = &mut self.listener else {
+            return tokio::time::sleep_until(due).await;
+        };
         match tokio::time::timeout_at(due, listener.try_recv()).await {
             // One look serves all that have come meanwhile.
             Ok(Ok(Some(_))) => {
-                while let Ok(Ok(Some(_))) = tokio::time::timeout(Duration::ZERO, listener.try_recv()).await {
+                while let Ok(Ok(Some(_))) =
+                    tokio::time::timeout(Duration::ZERO, listener.try_recv()).await
+                {
                     if tokio::time::Instant::now() > due {
                         break;
                     }

@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
+use towline_model::{Assignment, ClusterName, ReleaseStatuses, Report, Stamp};
+
 use super::db::args;
 use super::tables::{CENSUSES, CLUSTERS, INVENTORIES, PLACEMENTS, STATUSES};
 use super::{Cluster, CredentialKind, Placement, Result, Tx, mirror};
-use towline_model::{Assignment, ClusterName, Report, Stamp, ReleaseStatuses};
 
 /// All that the hub holds about one cluster. It is never changed in place, so one that is the same `Arc` is unchanged.
 #[derive(Clone)]
@@ -18,7 +19,11 @@ pub struct Row {
 
 impl Row {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, placement: Arc::default(), statuses: Arc::default() }
+        Self {
+            cluster,
+            placement: Arc::default(),
+            statuses: Arc::default(),
+        }
     }
 
     pub(super) fn concerns_its_agent(&self, before: &Self) -> bool {
@@ -30,7 +35,10 @@ impl Row {
 
 impl Tx {
     pub fn row(&self, name: &ClusterName) -> Option<Arc<Row>> {
-        self.edits.get(name).cloned().unwrap_or_else(|| self.mirror.row(name))
+        self.edits
+            .get(name)
+            .cloned()
+            .unwrap_or_else(|| self.mirror.row(name))
     }
 
     /// By name.
@@ -64,14 +72,19 @@ impl Tx {
         match self.row(&name) {
             Some(row) if *row.cluster == cluster => {}
             Some(_) => self.edit(&name, |row| row.cluster = cluster.into()),
-            None => _ = self.edits.insert(name, Some(Arc::new(Row::new(cluster.into())))),
+            None => {
+                _ = self
+                    .edits
+                    .insert(name, Some(Arc::new(Row::new(cluster.into()))))
+            }
         }
     }
 
     /// Forgets all that a site has said, since another is to take its name.
     pub async fn forget_site(&mut self, name: &ClusterName) -> Result<()> {
         self.edit(name, |row| row.statuses = Arc::default());
-        self.forget_unconfirmed(CredentialKind::Cluster, name.as_str()).await?;
+        self.forget_unconfirmed(CredentialKind::Cluster, name.as_str())
+            .await?;
         self.delete_keys(&CENSUSES, args![name.as_str()]).await?;
         self.delete_keys(&INVENTORIES, args![name.as_str()]).await
     }
@@ -84,7 +97,9 @@ impl Tx {
     }
 
     pub async fn assignment(&mut self, row: &Row) -> Result<Assignment> {
-        Ok(row.placement.assignment(&*self.whole(&row.placement.shape).await?))
+        Ok(row
+            .placement
+            .assignment(&*self.whole(&row.placement.shape).await?))
     }
 
     pub fn save_placement(&mut self, row: &Row, placement: Placement) {
@@ -95,12 +110,20 @@ impl Tx {
     }
 
     pub fn mark_issued(&mut self, cluster: &ClusterName, stamp: &Stamp) {
-        self.issued.push(args![cluster.as_str(), stamp.counter as i64, &stamp.id]);
+        self.issued
+            .push(args![cluster.as_str(), stamp.counter as i64, &stamp.id]);
     }
 
     pub async fn was_issued(&mut self, cluster: &ClusterName, stamp: &Stamp) -> Result<bool> {
         let sql = "SELECT counter FROM issued_assignments WHERE cluster = $1 AND counter = $2 AND id = $3";
-        Ok(self.db.value::<i64>(sql, args![cluster.as_str(), stamp.counter as i64, &stamp.id]).await?.is_some())
+        Ok(self
+            .db
+            .value::<i64>(
+                sql,
+                args![cluster.as_str(), stamp.counter as i64, &stamp.id],
+            )
+            .await?
+            .is_some())
     }
 
     /// The ids of a cluster's latest assignments, and of the one that it last reported if this hub issued that.
@@ -108,11 +131,18 @@ impl Tx {
     pub async fn lineage(&mut self, cluster: &Cluster, limit: i64) -> Result<Vec<String>> {
         self.require_confirmed_site(cluster).await?;
         let sql = "SELECT id FROM issued_assignments WHERE cluster = $1 ORDER BY id = $2 DESC, counter DESC LIMIT $3";
-        let issued: Vec<(String,)> =
-            self.db.all(sql, args![cluster.name.as_str(), &cluster.reported.id, limit]).await?;
+        let issued: Vec<(String,)> = self
+            .db
+            .all(
+                sql,
+                args![cluster.name.as_str(), &cluster.reported.id, limit],
+            )
+            .await?;
         let mut ids = Vec::from_iter(issued.into_iter().map(|(id,)| id));
         // The table may have lost rows, but a site that is not held has reported an assignment of this hub's.
-        let assigned = self.row(&cluster.name).map(|row| row.placement.stamp.clone());
+        let assigned = self
+            .row(&cluster.name)
+            .map(|row| row.placement.stamp.clone());
         let reported = Some(cluster.reported.clone()).filter(|_| !cluster.held);
         for stamp in assigned.into_iter().chain(reported) {
             if stamp.counter > 0 && !ids.contains(&stamp.id) {
@@ -126,16 +156,27 @@ impl Tx {
     /// Of all that were ever issued under its name.
     pub async fn highest_counter(&mut self, cluster: &ClusterName) -> Result<u64> {
         let sql = "SELECT COALESCE(MAX(counter), 0) FROM issued_assignments WHERE cluster = $1";
-        Ok(self.db.value::<i64>(sql, args![cluster.as_str()]).await?.unwrap_or(0) as u64)
+        Ok(self
+            .db
+            .value::<i64>(sql, args![cluster.as_str()])
+            .await?
+            .unwrap_or(0) as u64)
     }
 
     pub fn save_statuses(&mut self, cluster: &ClusterName, report: &Report, now: i64) {
         if report.complete || !report.releases.is_empty() || !report.gone.is_empty() {
             self.edit(cluster, |row| {
-                let mut statuses = if report.complete { ReleaseStatuses::new() } else { ReleaseStatuses::clone(&row.statuses) };
+                let mut statuses = if report.complete {
+                    ReleaseStatuses::new()
+                } else {
+                    ReleaseStatuses::clone(&row.statuses)
+                };
                 report.gone.iter().for_each(|key| _ = statuses.remove(key));
                 for (key, status) in &report.releases {
-                    statuses.insert(key.clone(), status.clone().following(row.statuses.get(key), now));
+                    statuses.insert(
+                        key.clone(),
+                        status.clone().following(row.statuses.get(key), now),
+                    );
                 }
                 row.statuses = statuses.into();
             });
@@ -144,7 +185,11 @@ impl Tx {
 
     pub(super) fn row_subjects(&self) -> i64 {
         let has_deletions = self.edits.values().any(Option::is_none);
-        (if self.edits.is_empty() { 0 } else { mirror::ROWS }) | (if has_deletions { mirror::DELETIONS } else { 0 })
+        (if self.edits.is_empty() {
+            0
+        } else {
+            mirror::ROWS
+        }) | (if has_deletions { mirror::DELETIONS } else { 0 })
     }
 
     pub(super) async fn write_rows(&mut self, version: i64) -> Result<()> {
@@ -153,9 +198,13 @@ impl Tx {
         let none = Arc::<ReleaseStatuses>::default();
         for (name, new) in &self.edits {
             let (old, name) = (self.mirror.row(name), name.as_str());
-            let [before, after] = [&old, new].map(|row| row.as_ref().map_or(&none, |row| &row.statuses));
+            let [before, after] =
+                [&old, new].map(|row| row.as_ref().map_or(&none, |row| &row.statuses));
             if !Arc::ptr_eq(before, after) {
-                for (key, status) in after.iter().filter(|(key, status)| before.get(key) != Some(status)) {
+                for (key, status) in after
+                    .iter()
+                    .filter(|(key, status)| before.get(key) != Some(status))
+                {
                     statuses.push(args![
                         key.namespace.as_str(),
                         key.name.as_str(),
@@ -165,17 +214,30 @@ impl Tx {
                     ]);
                 }
                 let gone = before.keys().filter(|key| !after.contains_key(key));
-                statuses.extend(gone.map(|key| args![key.namespace.as_str(), key.name.as_str(), name, version, ""]));
+                statuses.extend(gone.map(|key| {
+                    args![key.namespace.as_str(), key.name.as_str(), name, version, ""]
+                }));
             }
-            let Some(Row { cluster, placement, .. }) = new.as_deref() else {
+            let Some(Row {
+                cluster, placement, ..
+            }) = new.as_deref()
+            else {
                 deleted.push(name.into());
                 continue;
             };
-            if old.as_ref().is_none_or(|old| !Arc::ptr_eq(&old.cluster, cluster)) {
+            if old
+                .as_ref()
+                .is_none_or(|old| !Arc::ptr_eq(&old.cluster, cluster))
+            {
                 clusters.push(args![name, version, serde_json::to_string(cluster)?]);
             }
             if old.is_none_or(|old| !Arc::ptr_eq(&old.placement, placement)) {
-                placements.push(args![name, version, placement.shape.digest, serde_json::to_string(placement)?]);
+                placements.push(args![
+                    name,
+                    version,
+                    placement.shape.digest,
+                    serde_json::to_string(placement)?
+                ]);
             }
         }
         self.put_rows(&CLUSTERS, clusters).await?;
@@ -184,6 +246,8 @@ impl Tx {
         self.delete_keys(&CLUSTERS, deleted.clone()).await?;
         self.delete_keys(&PLACEMENTS, deleted).await?;
         let insert = "INSERT INTO issued_assignments (cluster, counter, id) VALUES .. ON CONFLICT DO NOTHING";
-        self.db.run_many(insert, std::mem::take(&mut self.issued)).await
+        self.db
+            .run_many(insert, std::mem::take(&mut self.issued))
+            .await
     }
 }

@@ -3,10 +3,11 @@
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
 use aws_lc_rs::rand::{SecureRandom, SystemRandom};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use towline_model::Digest;
 
 use super::{Error, Result};
-use towline_model::Digest;
 
 const FORMAT: u8 = 1;
 
@@ -15,7 +16,10 @@ pub struct DataKey(LessSafeKey, hmac::Key);
 impl DataKey {
     /// `None` unless it is 32 bytes long.
     pub fn new(bytes: &[u8]) -> Option<Self> {
-        let naming = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, bytes), b"towline digests");
+        let naming = hmac::sign(
+            &hmac::Key::new(hmac::HMAC_SHA256, bytes),
+            b"towline digests",
+        );
         Some(Self(
             LessSafeKey::new(UnboundKey::new(&AES_256_GCM, bytes).ok()?),
             hmac::Key::new(hmac::HMAC_SHA256, naming.as_ref()),
@@ -37,17 +41,27 @@ impl DataKey {
         SystemRandom::new()
             .fill(&mut nonce)
             .and_then(|()| {
-                self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(row), &mut data)
+                self.0.seal_in_place_append_tag(
+                    Nonce::assume_unique_for_key(nonce),
+                    Aad::from(row),
+                    &mut data,
+                )
             })
             .map_err(|_| Error::Unreadable(format!("{row} cannot be encrypted")))?;
         Ok([&[FORMAT][..], &nonce, &data].concat())
     }
 
     pub(super) fn open<T: DeserializeOwned>(&self, row: &str, mut sealed: Vec<u8>) -> Result<T> {
-        let Some(([FORMAT, nonce @ ..], data)) = sealed.split_first_chunk_mut::<{ 1 + NONCE_LEN }>() else {
+        let Some(([FORMAT, nonce @ ..], data)) =
+            sealed.split_first_chunk_mut::<{ 1 + NONCE_LEN }>()
+        else {
             return Err(Error::Unreadable(row.to_owned()));
         };
-        let json = self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(row), data);
-        Ok(serde_json::from_slice(json.map_err(|_| Error::WrongKey(row.to_owned()))?)?)
+        let json = self
+            .0
+            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(row), data);
+        Ok(serde_json::from_slice(
+            json.map_err(|_| Error::WrongKey(row.to_owned()))?,
+        )?)
     }
 }

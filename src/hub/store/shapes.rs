@@ -5,11 +5,13 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
 use serde::{Deserialize, Serialize};
+use towline_model::{
+    Assignment, Digest, Plan, ProfilePlacement, Release, ReleaseOptions, Removal, Stamp, Values,
+};
 
 use super::db::{Db, args};
 use super::tables::SHAPES;
 use super::{Damage, DataKey, Result, Store, Tx};
-use towline_model::{Assignment, Digest, Plan, Release, ReleaseOptions, Removal, Stamp, ProfilePlacement, Values};
 
 /// Of the plans that are kept whole in memory, as JSON.
 const CACHE_BYTES: usize = 8 << 20;
@@ -20,8 +22,12 @@ pub struct Shape {
     pub outline: Plan,
 }
 
-static UNPLANNED: LazyLock<Arc<Shape>> =
-    LazyLock::new(|| Arc::new(Shape { digest: Digest::of(b""), outline: Plan::default() }));
+static UNPLANNED: LazyLock<Arc<Shape>> = LazyLock::new(|| {
+    Arc::new(Shape {
+        digest: Digest::of(b""),
+        outline: Plan::default(),
+    })
+});
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Placement {
@@ -40,7 +46,12 @@ fn unplanned() -> Arc<Shape> {
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { shape: unplanned(), stamp: Stamp::default(), generations: Vec::new(), rules_generation: 0 }
+        Self {
+            shape: unplanned(),
+            stamp: Stamp::default(),
+            generations: Vec::new(),
+            rules_generation: 0,
+        }
     }
 }
 
@@ -52,7 +63,10 @@ impl Placement {
             rules_generation: self.rules_generation,
             ..whole.assignment.clone()
         };
-        assignment.generations_mut().zip(&self.generations).for_each(|(slot, generation)| *slot = *generation);
+        assignment
+            .generations_mut()
+            .zip(&self.generations)
+            .for_each(|(slot, generation)| *slot = *generation);
         assignment
     }
 }
@@ -60,15 +74,30 @@ impl Placement {
 fn outline(plan: &Plan) -> Plan {
     let release = |release: &Release| Release {
         requires: [].into(),
-        ..Release::new(release.key.clone(), release.profile.clone(), release.chart.clone(), Values::default())
+        ..Release::new(
+            release.key.clone(),
+            release.profile.clone(),
+            release.chart.clone(),
+            Values::default(),
+        )
     };
-    let removal = |removal: &Removal| Removal { options: ReleaseOptions::default(), ..removal.clone() };
+    let removal = |removal: &Removal| Removal {
+        options: ReleaseOptions::default(),
+        ..removal.clone()
+    };
     let standing = |standing: &ProfilePlacement| ProfilePlacement {
         pre_delete_checks: Vec::new(),
         post_delete_checks: Vec::new(),
         ..standing.clone()
     };
-    let Plan { assignment: Assignment { releases, removals, .. }, waiting, standings, requests } = plan;
+    let Plan {
+        assignment: Assignment {
+            releases, removals, ..
+        },
+        waiting,
+        standings,
+        requests,
+    } = plan;
     Plan {
         assignment: Assignment {
             releases: releases.iter().map(release).collect(),
@@ -76,7 +105,10 @@ fn outline(plan: &Plan) -> Plan {
             ..Assignment::default()
         },
         waiting: waiting.clone(),
-        standings: standings.iter().map(|(name, one)| (name.clone(), standing(one))).collect(),
+        standings: standings
+            .iter()
+            .map(|(name, one)| (name.clone(), standing(one)))
+            .collect(),
         requests: requests.clone(),
     }
 }
@@ -110,7 +142,9 @@ impl Shapes {
             known.bytes += size;
         }
         while known.bytes > CACHE_BYTES && known.ages.len() > 1 {
-            let Some((oldest, size)) = known.ages.pop_front() else { break };
+            let Some((oldest, size)) = known.ages.pop_front() else {
+                break;
+            };
             known.wholes.remove(&oldest);
             known.bytes -= size;
         }
@@ -118,40 +152,66 @@ impl Shapes {
 
     fn intern(&self, digest: Digest, plan: &Plan) -> Arc<Shape> {
         let mut known = self.known();
-        known.shapes.get(&digest).and_then(Weak::upgrade).unwrap_or_else(|| {
-            if known.shapes.len() == known.shapes.capacity() {
-                known.shapes.retain(|_, shape| shape.strong_count() > 0);
-                let room = known.shapes.len();
-                known.shapes.reserve(room);
-            }
-            let shape = Arc::new(Shape { digest, outline: outline(plan) });
-            known.shapes.insert(digest, Arc::downgrade(&shape));
-            shape
-        })
+        known
+            .shapes
+            .get(&digest)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                if known.shapes.len() == known.shapes.capacity() {
+                    known.shapes.retain(|_, shape| shape.strong_count() > 0);
+                    let room = known.shapes.len();
+                    known.shapes.reserve(room);
+                }
+                let shape = Arc::new(Shape {
+                    digest,
+                    outline: outline(plan),
+                });
+                known.shapes.insert(digest, Arc::downgrade(&shape));
+                shape
+            })
     }
 
     fn cached(&self, digest: Digest) -> Option<Arc<Plan>> {
-        if digest == UNPLANNED.digest { Some(Arc::default()) } else { self.known().wholes.get(&digest).cloned() }
+        if digest == UNPLANNED.digest {
+            Some(Arc::default())
+        } else {
+            self.known().wholes.get(&digest).cloned()
+        }
     }
 
     async fn whole(&self, db: &mut Db, key: &DataKey, digest: Digest) -> Result<Arc<Plan>> {
         if let Some(plan) = self.cached(digest) {
             return Ok(plan);
         }
-        let sealed = db.value::<Vec<u8>>("SELECT sealed FROM shapes WHERE digest = $1", args![digest]).await?;
+        let sealed = db
+            .value::<Vec<u8>>("SELECT sealed FROM shapes WHERE digest = $1", args![digest])
+            .await?;
         let sealed = sealed.ok_or_else(|| Damage::table(&SHAPES, "lacks a cluster's plan"))?;
         let size = sealed.len();
-        let plan =
-            key.open(&row(digest), sealed).map_err(|_| Damage::table(&SHAPES, "has a plan that cannot be read"))?;
+        let plan = key
+            .open(&row(digest), sealed)
+            .map_err(|_| Damage::table(&SHAPES, "has a plan that cannot be read"))?;
         self.remember(digest, &plan, size);
         Ok(plan)
     }
 
-    pub async fn placement(&self, db: &mut Db, key: &DataKey, digest: Digest, body: &str) -> Result<Placement> {
+    pub async fn placement(
+        &self,
+        db: &mut Db,
+        key: &DataKey,
+        digest: Digest,
+        body: &str,
+    ) -> Result<Placement> {
         let known = self.known().shapes.get(&digest).and_then(Weak::upgrade);
-        let shape =
-            if let Some(shape) = known { shape } else { self.intern(digest, &*self.whole(db, key, digest).await?) };
-        Ok(Placement { shape, ..serde_json::from_str(body)? })
+        let shape = if let Some(shape) = known {
+            shape
+        } else {
+            self.intern(digest, &*self.whole(db, key, digest).await?)
+        };
+        Ok(Placement {
+            shape,
+            ..serde_json::from_str(body)?
+        })
     }
 }
 
@@ -160,14 +220,22 @@ impl Store {
     pub async fn whole(&self, shape: &Shape) -> Result<Arc<Plan>> {
         match self.mirror.shapes.cached(shape.digest) {
             Some(plan) => Ok(plan),
-            None => self.mirror.shapes.whole(&mut self.pools.read().await?, &self.key, shape.digest).await,
+            None => {
+                self.mirror
+                    .shapes
+                    .whole(&mut self.pools.read().await?, &self.key, shape.digest)
+                    .await
+            }
         }
     }
 }
 
 impl Tx {
     pub async fn whole(&mut self, shape: &Shape) -> Result<Arc<Plan>> {
-        self.mirror.shapes.whole(&mut self.db, &self.key, shape.digest).await
+        self.mirror
+            .shapes
+            .whole(&mut self.db, &self.key, shape.digest)
+            .await
     }
 
     /// Each plan with the shape that it follows, which is in the database.
@@ -183,7 +251,13 @@ impl Tx {
             }
         }
         let digests = Vec::from_iter(rows.iter().map(|row| row[..1].to_vec()));
-        let stored = self.db.all_many("SELECT digest FROM shapes WHERE digest IN (VALUES ..)", digests).await?;
+        let stored = self
+            .db
+            .all_many(
+                "SELECT digest FROM shapes WHERE digest IN (VALUES ..)",
+                digests,
+            )
+            .await?;
         rows.retain(|row| stored.iter().all(|other| other.0[0] != row[0]));
         self.put_rows(&SHAPES, rows).await?;
         Ok(shapes)

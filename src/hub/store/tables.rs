@@ -39,7 +39,10 @@ impl Table {
     }
 
     pub fn has_row_digests(&self) -> bool {
-        matches!(self.protection, Protection::VitalByRow | Protection::RebuiltByRow)
+        matches!(
+            self.protection,
+            Protection::VitalByRow | Protection::RebuiltByRow
+        )
     }
 
     pub fn is_vital(&self) -> bool {
@@ -47,13 +50,28 @@ impl Table {
     }
 }
 
-const fn table(name: &'static str, columns: &'static str, key_width: usize, protection: Protection) -> Table {
-    Table { name, columns, key_width, protection }
+const fn table(
+    name: &'static str,
+    columns: &'static str,
+    key_width: usize,
+    protection: Protection,
+) -> Table {
+    Table {
+        name,
+        columns,
+        key_width,
+        protection,
+    }
 }
 
 pub const SETTINGS: Table = table("settings", "name, value", 1, VitalByRow);
 pub const KEYS: Table = table("keys", "name, sealed", 1, VitalByRow);
-pub const OPERATORS: Table = table("operators", "key_fingerprint, name, role, created", 1, VitalByRow);
+pub const OPERATORS: Table = table(
+    "operators",
+    "key_fingerprint, name, role, created",
+    1,
+    VitalByRow,
+);
 pub const TOKENS: Table = table("tokens", "id, created, body", 1, VitalByRow);
 pub const REVOKED_KEYS: Table = table("revoked_keys", "key_fingerprint", 1, VitalByRow);
 pub const UNCONFIRMED: Table = table("unconfirmed", "id, key_fingerprint", 1, VitalByRow);
@@ -64,21 +82,46 @@ pub const CLUSTERS: Table = table("clusters", "name, version, body", 1, Vital);
 pub const PLACEMENTS: Table = table("placements", "cluster, version, shape, body", 1, Vital);
 pub const SHAPES: Table = table("shapes", "digest, sealed", 1, Vital);
 /// Without its newest row, a range of versions would resolve to an older chart.
-pub const CHARTS: Table = table("charts", "repository, name, version, digest, size, pushed", 3, Vital);
+pub const CHARTS: Table = table(
+    "charts",
+    "repository, name, version, digest, size, pushed",
+    3,
+    Vital,
+);
 
-pub const STATUSES: Table = table("statuses", "namespace, name, cluster, version, body", 3, Rebuilt);
+pub const STATUSES: Table = table(
+    "statuses",
+    "namespace, name, cluster, version, body",
+    3,
+    Rebuilt,
+);
 /// An older row could have a bundle encrypted for a site that was replaced.
 pub const INVENTORIES: Table = table("inventories", "cluster, body", 1, RebuiltByRow);
 pub const CENSUSES: Table = table("censuses", "cluster, body", 1, Rebuilt);
-pub const APPLICANTS: Table = table("applicants", "key_fingerprint, name, token, created, seen", 1, Rebuilt);
+pub const APPLICANTS: Table = table(
+    "applicants",
+    "key_fingerprint, name, token, created, seen",
+    1,
+    Rebuilt,
+);
 pub const LOOKUPS: Table = table("lookups", "id, request, error", 1, Rebuilt);
-pub const EVENTS: Table =
-    table("events", "id, sequence, time, cluster, warning, reason, message, count, release_key", 1, Rebuilt);
-pub const AUDIT: Table = table("audit", "sequence, time, operator, action, subject", 1, Rebuilt);
+pub const EVENTS: Table = table(
+    "events",
+    "id, sequence, time, cluster, warning, reason, message, count, release_key",
+    1,
+    Rebuilt,
+);
+pub const AUDIT: Table = table(
+    "audit",
+    "sequence, time, operator, action, subject",
+    1,
+    Rebuilt,
+);
 pub const ROW_DIGESTS: Table = table("row_digests", "id, digest", 1, Rebuilt);
 
 /// A site whose assignment is missing here is held, and that is all that a lost row can do.
-pub const ISSUED_ASSIGNMENTS: Table = table("issued_assignments", "cluster, counter, id", 3, Unchecked);
+pub const ISSUED_ASSIGNMENTS: Table =
+    table("issued_assignments", "cluster, counter, id", 3, Unchecked);
 /// Each collection first writes the rows of all archives that are needed.
 pub const ARCHIVES: Table = table("archives", "digest, used", 1, Unchecked);
 /// An archive is checked against its own digest.
@@ -86,7 +129,12 @@ pub const CHART_PARTS: Table = table("chart_parts", "digest, start, data", 2, Un
 /// Each hub writes its row again at every beat.
 pub const REPLICAS: Table = table("replicas", "id, seen, url", 1, Unchecked);
 /// Whoever asked gives up on an errand that is lost.
-pub const ERRANDS: Table = table("errands", "id, replica, state, created, sealed", 1, Unchecked);
+pub const ERRANDS: Table = table(
+    "errands",
+    "id, replica, state, created, sealed",
+    1,
+    Unchecked,
+);
 /// These two are checked against each other.
 pub const COMMITS: Table = table("commits", "version, nonce, subjects", 1, Unchecked);
 pub const CHECKSUMS: Table = table("checksums", "id, sealed", 1, Unchecked);
@@ -119,5 +167,13 @@ pub const BACKED_UP: [&Table; 21] = [
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Table> {
-    BACKED_UP.into_iter().chain([&UNCONFIRMED, &ROW_DIGESTS, &REPLICAS, &ERRANDS, &COMMITS, &CHECKSUMS, &FORMATS])
+    BACKED_UP.into_iter().chain([
+        &UNCONFIRMED,
+        &ROW_DIGESTS,
+        &REPLICAS,
+        &ERRANDS,
+        &COMMITS,
+        &CHECKSUMS,
+        &FORMATS,
+    ])
 }

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Error, MAX_MANIFEST_BYTES, BundlePart, SignedManifest};
 use towline_model::{Digest, Hasher};
+
+use super::{BundlePart, Error, MAX_MANIFEST_BYTES, SignedManifest};
 
 const BLOCK: u64 = 512;
 const MANIFEST_PATH: &str = "towline/bundle.json";
@@ -73,7 +75,10 @@ impl<W: Write> BundleWriter<W> {
         let (part, written, hasher) = self.current.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
         *written += bytes.len() as u64;
         if *written > part.size {
-            return Err(io::Error::other(format!("{} is longer than its {} bytes", part.path, part.size)));
+            return Err(io::Error::other(format!(
+                "{} is longer than its {} bytes",
+                part.path, part.size
+            )));
         }
         hasher.update(bytes);
         self.out.write_all(bytes)
@@ -82,7 +87,10 @@ impl<W: Write> BundleWriter<W> {
     pub fn end(&mut self) -> io::Result<()> {
         let (part, written, hasher) = self.current.take().ok_or(io::ErrorKind::InvalidInput)?;
         if written != part.size || hasher.finish() != part.digest {
-            return Err(io::Error::other(format!("what came for {} does not have its digest", part.path)));
+            return Err(io::Error::other(format!(
+                "what came for {} does not have its digest",
+                part.path
+            )));
         }
         self.out.write_all(tar_padding(part.size))
     }
@@ -121,14 +129,19 @@ fn check_frame(file: &File, path: &str, offset: u64, size: u64) -> Result<(), Er
 }
 
 fn missing(path: &str) -> Error {
-    Error::Damaged(format!("{path} is missing, or the bytes around it are wrong"))
+    Error::Damaged(format!(
+        "{path} is missing, or the bytes around it are wrong"
+    ))
 }
 
 impl Bundle {
     pub fn open(file: File) -> Result<Self, Error> {
         let metadata = file.metadata()?;
         if !metadata.is_file() {
-            return Err(io::Error::other("it is not a plain file, and a bundle has to be read twice").into());
+            return Err(io::Error::other(
+                "it is not a plain file, and a bundle has to be read twice",
+            )
+            .into());
         }
         let (length, mut end) = (metadata.len(), 0);
         let start = read_part(&file, 0, length.min(MANIFEST_PATH.len() as u64))?;
@@ -139,7 +152,8 @@ impl Bundle {
             let header = read_part(&file, end, BLOCK).map_err(|_| Error::Truncated(length))?;
             let size = tar::Header::from_byte_slice(&header).entry_size().ok();
             let size = size.filter(|size| {
-                *size <= MAX_MANIFEST_BYTES as u64 && tar_header(path, *size).is_ok_and(|right| right[..] == header)
+                *size <= MAX_MANIFEST_BYTES as u64
+                    && tar_header(path, *size).is_ok_and(|right| right[..] == header)
             });
             let size = size.ok_or_else(|| missing(path))?;
             let offset = end + BLOCK;
@@ -151,7 +165,10 @@ impl Bundle {
             Ok(read_part(&file, offset, size)?)
         };
         let (manifest_bytes, signature_bytes) = (take(MANIFEST_PATH)?, take(SIGNATURE_PATH)?);
-        let (signed, mut places) = (SignedManifest::open(&manifest_bytes, &signature_bytes)?, HashMap::new());
+        let (signed, mut places) = (
+            SignedManifest::open(&manifest_bytes, &signature_bytes)?,
+            HashMap::new(),
+        );
         for BundlePart { path, size, .. } in signed.manifest.parts() {
             if let Ok(header) = read_part(&file, end, BLOCK)
                 && !tar_header(path, *size).is_ok_and(|right| right[..] == header)
@@ -168,9 +185,14 @@ impl Bundle {
         }
         match length.checked_sub(end + END.len() as u64) {
             None => Err(Error::Truncated(length)),
-            Some(0) if read_part(&file, end, END.len() as u64)? == END => {
-                Ok(Self { signed, manifest_bytes, signature_bytes, file, length, places })
-            }
+            Some(0) if read_part(&file, end, END.len() as u64)? == END => Ok(Self {
+                signed,
+                manifest_bytes,
+                signature_bytes,
+                file,
+                length,
+                places,
+            }),
             Some(0) => Err(Error::Damaged("its last bytes are wrong".to_owned())),
             Some(more) => Err(Error::Damaged(format!("{more} bytes follow its end"))),
         }
@@ -184,27 +206,45 @@ impl Bundle {
     /// `progress` is told of each further piece.
     pub fn reader<P: Fn(u64)>(&self, part: &BundlePart, progress: P) -> impl Read {
         let (offset, left) = self.place(&part.path).unwrap_or_default();
-        PartReader { file: &self.file, offset, left, progress }
+        PartReader {
+            file: &self.file,
+            offset,
+            left,
+            progress,
+        }
     }
 
     /// Reads all of it. `progress` is told of each further piece.
     pub fn verify(&self, progress: impl Fn(u64) + Sync) -> Result<(), Error> {
-        let (parts, next) = (Vec::from_iter(self.signed.manifest.parts()), AtomicUsize::new(0));
+        let (parts, next) = (
+            Vec::from_iter(self.signed.manifest.parts()),
+            AtomicUsize::new(0),
+        );
         let work = || {
             let mut buffer = vec![0; READ_BYTES as usize];
             while let Some(part) = parts.get(next.fetch_add(1, Relaxed)) {
-                self.verify_part(part, &mut buffer, &progress).inspect_err(|_| next.store(parts.len(), Relaxed))?;
+                self.verify_part(part, &mut buffer, &progress)
+                    .inspect_err(|_| next.store(parts.len(), Relaxed))?;
             }
             Ok(())
         };
         // Hashing is slower than a fast disk. More than two readers would only make a slow one seek.
         std::thread::scope(|scope| {
             let helper = scope.spawn(work);
-            work().and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            work().and(
+                helper
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            )
         })
     }
 
-    fn verify_part(&self, part: &BundlePart, buffer: &mut [u8], progress: impl Fn(u64)) -> Result<(), Error> {
+    fn verify_part(
+        &self,
+        part: &BundlePart,
+        buffer: &mut [u8],
+        progress: impl Fn(u64),
+    ) -> Result<(), Error> {
         let ((start, size), mut hasher) = (self.places[&part.path], Hasher::default());
         check_frame(&self.file, &part.path, start, size)?;
         for done in (0..size).step_by(READ_BYTES as usize) {
@@ -219,9 +259,14 @@ impl Bundle {
     /// A part that fits in memory, checked again. `None` if it is left out.
     pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
         const MAX_BYTES: u64 = 80 << 20;
-        let Some(part) = self.signed.manifest.parts().find(|part| part.path == path) else { return Ok(None) };
+        let Some(part) = self.signed.manifest.parts().find(|part| part.path == path) else {
+            return Ok(None);
+        };
         if part.size > MAX_BYTES {
-            return Err(Error::Damaged(format!("{path} is over the limit of {} MiB", MAX_BYTES >> 20)));
+            return Err(Error::Damaged(format!(
+                "{path} is over the limit of {} MiB",
+                MAX_BYTES >> 20
+            )));
         }
         let bytes = read_part(&self.file, self.places[path].0, part.size)?;
         check_digest(part, Digest::of(&bytes)).map(|()| Some(bytes))
@@ -249,6 +294,9 @@ fn check_digest(part: &BundlePart, found: Digest) -> Result<(), Error> {
     if found == part.digest {
         Ok(())
     } else {
-        Err(Error::Damaged(format!("{} does not have the digest that was signed", part.path)))
+        Err(Error::Damaged(format!(
+            "{} does not have the digest that was signed",
+            part.path
+        )))
     }
 }

@@ -17,7 +17,10 @@ pub struct ImageGaps {
 
 impl Bundle {
     pub fn gaps(&self) -> Result<ImageGaps, Error> {
-        let Some(bytes) = self.read(GAPS_PATH)? else { return Ok(ImageGaps::default()) };
-        serde_json::from_slice(&bytes).map_err(|_| Error::Damaged(format!("{GAPS_PATH} cannot be read")))
+        let Some(bytes) = self.read(GAPS_PATH)? else {
+            return Ok(ImageGaps::default());
+        };
+        serde_json::from_slice(&bytes)
+            .map_err(|_| Error::Damaged(format!("{GAPS_PATH} cannot be read")))
     }
 }

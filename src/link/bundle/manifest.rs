@@ -1,10 +1,12 @@
 //! What the hub signs: whom a bundle is for, and the digest of everything in it.
 
 use serde::{Deserialize, Serialize};
+use towline_model::{
+    Assignment, ChartRef, ClusterName, Digest, Image, ProfileName, ReleaseKey, Stamp,
+};
 
 use super::{Error, check_format};
 use crate::trust::{BundleKey, Signature, Signer};
-use towline_model::{Assignment, ChartRef, ClusterName, Digest, Image, ProfileName, ReleaseKey, Stamp};
 
 /// Of bundles and of receipts.
 pub const FORMAT: u64 = 1;
@@ -30,7 +32,11 @@ pub struct BundlePart {
 
 impl BundlePart {
     pub fn of(path: impl Into<String>, content: &[u8]) -> Self {
-        Self { path: path.into(), size: content.len() as u64, digest: Digest::of(content) }
+        Self {
+            path: path.into(),
+            size: content.len() as u64,
+            digest: Digest::of(content),
+        }
     }
 }
 
@@ -82,14 +88,23 @@ pub struct BundleManifest {
 }
 
 pub fn listings(assignment: &Assignment) -> Vec<ReleaseListing> {
-    let releases = assignment.releases.iter().map(|one| (&one.key, &one.profile, one.generation, Some(&one.chart)));
-    let removals = assignment.removals.iter().map(|one| (&one.key, &one.profile, one.generation, None));
-    let listing = |(key, profile, generation, chart): (&ReleaseKey, &ProfileName, _, Option<&ChartRef>)| ReleaseListing {
-        key: key.clone(),
-        profile: profile.clone(),
-        generation,
-        chart: chart.cloned(),
-    };
+    let releases = assignment
+        .releases
+        .iter()
+        .map(|one| (&one.key, &one.profile, one.generation, Some(&one.chart)));
+    let removals = assignment
+        .removals
+        .iter()
+        .map(|one| (&one.key, &one.profile, one.generation, None));
+    let listing =
+        |(key, profile, generation, chart): (&ReleaseKey, &ProfileName, _, Option<&ChartRef>)| {
+            ReleaseListing {
+                key: key.clone(),
+                profile: profile.clone(),
+                generation,
+                chart: chart.cloned(),
+            }
+        };
     releases.chain(removals).map(listing).collect()
 }
 
@@ -99,7 +114,9 @@ impl BundleManifest {
     }
 
     pub fn charts(&self) -> impl Iterator<Item = &ChartRef> {
-        self.releases.iter().filter_map(|listing| listing.chart.as_ref())
+        self.releases
+            .iter()
+            .filter_map(|listing| listing.chart.as_ref())
     }
 
     /// Gives its bytes, and those of the signature.
@@ -119,32 +136,62 @@ pub struct SignedManifest {
 
 impl SignedManifest {
     pub fn open(manifest: &[u8], signature: &[u8]) -> Result<Self, Error> {
-        let is_canonical = |parsed: &Signature| serde_json::to_vec(parsed).is_ok_and(|bytes| bytes == signature);
+        let is_canonical =
+            |parsed: &Signature| serde_json::to_vec(parsed).is_ok_and(|bytes| bytes == signature);
         let signature = serde_json::from_slice(signature).ok().filter(is_canonical);
-        let Some((signer, signature)) = signature.and_then(|signature| Some((signature.signer(manifest)?, signature)))
+        let Some((signer, signature)) =
+            signature.and_then(|signature| Some((signature.signer(manifest)?, signature)))
         else {
-            return Err(Error::Damaged("its signature does not match its list of contents".to_owned()));
+            return Err(Error::Damaged(
+                "its signature does not match its list of contents".to_owned(),
+            ));
         };
         check_format(manifest, "bundle")?;
         let manifest = serde_json::from_slice(manifest).map_err(|_| Error::Foreign("bundle"))?;
-        Ok(Self { manifest, signer, signature })
+        Ok(Self {
+            manifest,
+            signer,
+            signature,
+        })
     }
 
     pub fn check_signer(&self, trusted: BundleKey) -> Result<(), Error> {
-        if self.signature.descends_from(trusted) { Ok(()) } else { Err(Error::Untrusted) }
+        if self.signature.descends_from(trusted) {
+            Ok(())
+        } else {
+            Err(Error::Untrusted)
+        }
     }
 
     /// Whether a site with this key, name and assignment may take it. The one that it has is fine again.
-    pub fn check_site(&self, trusted: BundleKey, cluster: &ClusterName, stored: &Stamp) -> Result<(), Error> {
+    pub fn check_site(
+        &self,
+        trusted: BundleKey,
+        cluster: &ClusterName,
+        stored: &Stamp,
+    ) -> Result<(), Error> {
         self.check_signer(trusted)?;
-        let BundleManifest { cluster: made_for, stamp, .. } = &self.manifest;
+        let BundleManifest {
+            cluster: made_for,
+            stamp,
+            ..
+        } = &self.manifest;
         if made_for != cluster {
-            return Err(Error::OtherCluster { made_for: made_for.to_string(), here: cluster.to_string() });
+            return Err(Error::OtherCluster {
+                made_for: made_for.to_string(),
+                here: cluster.to_string(),
+            });
         }
         match stamp.counter.cmp(&stored.counter) {
-            std::cmp::Ordering::Less => Err(Error::Older { offered: stamp.counter, stored: stored.counter }),
+            std::cmp::Ordering::Less => Err(Error::Older {
+                offered: stamp.counter,
+                stored: stored.counter,
+            }),
             std::cmp::Ordering::Equal if stamp != stored => Err(Error::Forked(stamp.counter)),
-            _ if stored.counter > 0 && stamp != stored && !self.manifest.lineage.contains(&stored.id) => {
+            _ if stored.counter > 0
+                && stamp != stored
+                && !self.manifest.lineage.contains(&stored.id) =>
+            {
                 Err(Error::Forked(stored.counter))
             }
             _ => Ok(()),

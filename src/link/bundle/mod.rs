@@ -25,9 +25,13 @@ pub enum Error {
     Untrusted,
     #[error("it was made for the cluster {made_for}, and this is {here}")]
     OtherCluster { made_for: String, here: String },
-    #[error("it is older than what the site has: it holds assignment {offered}, and the site has {stored}")]
+    #[error(
+        "it is older than what the site has: it holds assignment {offered}, and the site has {stored}"
+    )]
     Older { offered: u64, stored: u64 },
-    #[error("the hub that made it does not know the site's assignment {0}, so it has lost history; take it a receipt")]
+    #[error(
+        "the hub that made it does not know the site's assignment {0}, so it has lost history; take it a receipt"
+    )]
     Forked(u64),
     #[error("it leaves out {0}, which the site lacks; make it again with --full")]
     Lacking(String),
@@ -41,9 +45,14 @@ fn check_format(json: &[u8], what: &'static str) -> Result<(), Error> {
     struct Versioned {
         format: u64,
     }
-    match serde_json::from_slice::<Versioned>(json).map_err(|_| Error::Foreign(what))?.format {
+    match serde_json::from_slice::<Versioned>(json)
+        .map_err(|_| Error::Foreign(what))?
+        .format
+    {
         FORMAT => Ok(()),
-        0 => Err(Error::Damaged("it has format 0, which no towline writes".to_owned())),
+        0 => Err(Error::Damaged(
+            "it has format 0, which no towline writes".to_owned(),
+        )),
         other => Err(Error::TooNew(other)),
     }
 }

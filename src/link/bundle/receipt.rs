@@ -3,10 +3,13 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use towline_model::{
+    Census, ClusterFacts, ClusterName, JournalEntry, ReleaseKey, ReleaseStatus, SiteArtifacts,
+    Stamp,
+};
 
 use super::{Error, FORMAT, check_format};
 use crate::trust::{BundleKey, PrivateKey, PublicKey};
-use towline_model::{Census, ClusterName, ClusterFacts, SiteArtifacts, JournalEntry, ReleaseKey, ReleaseStatus, Stamp};
 
 pub const MAX_RECEIPT_BYTES: usize = 16 << 20;
 const START: &[u8] = br#"{"format":"#;
@@ -55,7 +58,8 @@ struct Envelope<'a> {
 impl Receipt {
     pub fn sign(&self, key: &PrivateKey) -> anyhow::Result<String> {
         let receipt = &serde_json::value::to_raw_value(self)?;
-        let signature = BASE64_STANDARD.encode(key.sign(&[CONTEXT, receipt.get().as_bytes()].concat())?);
+        let signature =
+            BASE64_STANDARD.encode(key.sign(&[CONTEXT, receipt.get().as_bytes()].concat())?);
         Ok(serde_json::to_string(&Envelope {
             format: FORMAT,
             receipt,
@@ -69,14 +73,20 @@ impl Receipt {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let envelope = check_format(bytes, "receipt")
             .and_then(|()| serde_json::from_slice(bytes).map_err(|_| Error::Foreign("receipt")));
-        let Envelope { receipt, key, signature, .. } = envelope.map_err(|error| match error {
+        let Envelope {
+            receipt,
+            key,
+            signature,
+            ..
+        } = envelope.map_err(|error| match error {
             Error::Foreign(_) if START.starts_with(bytes) => Error::Truncated(bytes.len() as u64),
             Error::Foreign(_) if bytes.starts_with(START) => {
                 Error::Damaged("it is cut short, or not valid JSON".to_owned())
             }
             other => other,
         })?;
-        let [key, signature] = [key, signature].map(|text| BASE64_STANDARD.decode(text).unwrap_or_default());
+        let [key, signature] =
+            [key, signature].map(|text| BASE64_STANDARD.decode(text).unwrap_or_default());
         // The signature holds whatever these bytes are, and a first receipt would pin the damaged key's fingerprint.
         if key.len() != KEY_BYTES || !key.starts_with(KEY_START) {
             return Err(Error::Damaged("its key is not a P-256 key".to_owned()));
@@ -85,6 +95,9 @@ impl Receipt {
         if !key.has_signed(&[CONTEXT, receipt.get().as_bytes()].concat(), &signature) {
             return Err(Error::Damaged("its signature does not match".to_owned()));
         }
-        Ok((serde_json::from_str(receipt.get()).map_err(|_| Error::Foreign("receipt"))?, key))
+        Ok((
+            serde_json::from_str(receipt.get()).map_err(|_| Error::Foreign("receipt"))?,
+            key,
+        ))
     }
 }

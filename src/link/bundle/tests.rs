@@ -1,11 +1,15 @@
 use std::io::Write;
 
-use super::*;
-use crate::trust::Signer;
 use towline_model::Stamp;
 
+use super::*;
+use crate::trust::Signer;
+
 fn stamp(counter: u64, id: &str) -> Stamp {
-    Stamp { counter, id: id.to_owned() }
+    Stamp {
+        counter,
+        id: id.to_owned(),
+    }
 }
 
 fn bundle(signer: &Signer, format: u64) -> Vec<u8> {
@@ -20,7 +24,10 @@ fn bundle(signer: &Signer, format: u64) -> Vec<u8> {
         assignment: BundlePart::of(ASSIGNMENT_PATH, assignment),
         encrypted: false,
         recipient: None,
-        cargo: BundleContents { parts: vec![BundlePart::of("chart", chart)], ..BundleContents::default() },
+        cargo: BundleContents {
+            parts: vec![BundlePart::of("chart", chart)],
+            ..BundleContents::default()
+        },
     };
     let (bytes, signature) = manifest.sign(signer).unwrap();
     let mut writer = BundleWriter::start_bundle(Vec::new(), &bytes, &signature).unwrap();
@@ -40,19 +47,45 @@ fn no_byte_can_change_go_or_be_added() {
     let mut signer = Signer::generate();
     signer.rotate();
     let whole = bundle(&signer, FORMAT);
-    assert_eq!(open(&whole).unwrap().read(ASSIGNMENT_PATH).unwrap().unwrap(), b"orders");
-    assert_eq!(tar::Archive::new(&whole[..]).entries().unwrap().map(Result::unwrap).count(), 4);
+    assert_eq!(
+        open(&whole)
+            .unwrap()
+            .read(ASSIGNMENT_PATH)
+            .unwrap()
+            .unwrap(),
+        b"orders"
+    );
+    assert_eq!(
+        tar::Archive::new(&whole[..])
+            .entries()
+            .unwrap()
+            .map(Result::unwrap)
+            .count(),
+        4
+    );
     for at in 0..whole.len() {
-        assert!(matches!(open(&whole[..at]), Err(Error::Truncated(_))), "cut at {at}");
+        assert!(
+            matches!(open(&whole[..at]), Err(Error::Truncated(_))),
+            "cut at {at}"
+        );
         // The second changes the case of a letter.
         for flip in [0x01, 0x20] {
             let mut changed = whole.clone();
             changed[at] ^= flip;
-            assert!(matches!(open(&changed), Err(Error::Damaged(_) | Error::Foreign(_))), "changed at {at}");
+            assert!(
+                matches!(open(&changed), Err(Error::Damaged(_) | Error::Foreign(_))),
+                "changed at {at}"
+            );
         }
     }
-    assert!(matches!(open(&[&whole[..], &[0]].concat()), Err(Error::Damaged(_))));
-    assert!(matches!(open(&bundle(&signer, FORMAT + 1)), Err(Error::TooNew(2))));
+    assert!(matches!(
+        open(&[&whole[..], &[0]].concat()),
+        Err(Error::Damaged(_))
+    ));
+    assert!(matches!(
+        open(&bundle(&signer, FORMAT + 1)),
+        Err(Error::TooNew(2))
+    ));
 }
 
 #[test]
@@ -65,25 +98,42 @@ fn a_part_that_was_taken_out_is_named() {
         let end = (entry.raw_file_position() + entry.size().next_multiple_of(512)) as usize;
         // GNU tar fills up what it writes with zeros.
         for filling in [0, end - start, 10_240] {
-            let error = open(&[&whole[..start], &whole[end..], &vec![0; filling]].concat()).err().unwrap().to_string();
-            assert!(error.contains(&format!("{} is missing", entry.path().unwrap().display())), "{error}");
+            let error = open(&[&whole[..start], &whole[end..], &vec![0; filling]].concat())
+                .err()
+                .unwrap()
+                .to_string();
+            assert!(
+                error.contains(&format!("{} is missing", entry.path().unwrap().display())),
+                "{error}"
+            );
         }
     }
 }
 
 #[test]
 fn a_receipt_that_is_cut_short_or_changed_is_refused() {
-    let whole = include_str!("../../../tests/fixtures/format-1/receipt.json").trim_end().as_bytes();
+    let whole = include_str!("../../../tests/fixtures/format-1/receipt.json")
+        .trim_end()
+        .as_bytes();
     Receipt::open(whole).unwrap();
     for at in 0..whole.len() {
         let error = Receipt::open(&whole[..at]).err().unwrap();
-        assert!(error.to_string().contains("cut short"), "cut at {at}: {error}");
+        assert!(
+            error.to_string().contains("cut short"),
+            "cut at {at}: {error}"
+        );
     }
     // Each of these costs a check of the signature, so the middle is only sampled.
     for at in (0..whole.len()).filter(|at| *at < 40 || at + 300 > whole.len() || at % 50 == 0) {
         let mut changed = whole.to_vec();
         changed[at] ^= 1;
-        assert!(matches!(Receipt::open(&changed), Err(Error::Damaged(_) | Error::Foreign(_))), "changed at {at}");
+        assert!(
+            matches!(
+                Receipt::open(&changed),
+                Err(Error::Damaged(_) | Error::Foreign(_))
+            ),
+            "changed at {at}"
+        );
     }
 }
 
@@ -94,8 +144,18 @@ fn a_site_takes_only_its_own_hubs_newer_bundles() {
     for (key, cluster, stored, refusal) in [
         (signer.key(), "ship", Stamp::default(), ""),
         (signer.key(), "ship", stamp(5, "a"), ""),
-        (Signer::generate().key(), "ship", stamp(4, "z"), "another hub"),
-        (signer.key(), "shop", stamp(4, "z"), "made for the cluster ship"),
+        (
+            Signer::generate().key(),
+            "ship",
+            stamp(4, "z"),
+            "another hub",
+        ),
+        (
+            signer.key(),
+            "shop",
+            stamp(4, "z"),
+            "made for the cluster ship",
+        ),
         (signer.key(), "ship", stamp(6, "z"), "older"),
         (signer.key(), "ship", stamp(5, "z"), "lost history"),
     ] {
@@ -104,6 +164,9 @@ fn a_site_takes_only_its_own_hubs_newer_bundles() {
             .err()
             .map(|error| error.to_string())
             .unwrap_or_default();
-        assert!(error.contains(refusal) && error.is_empty() == refusal.is_empty(), "{error}");
+        assert!(
+            error.contains(refusal) && error.is_empty() == refusal.is_empty(),
+            "{error}"
+        );
     }
 }

@@ -34,7 +34,10 @@ struct List<T> {
 
 impl<T> List<T> {
     fn new() -> Self {
-        Self { items: Arc::default(), is_whole: false }
+        Self {
+            items: Arc::default(),
+            is_whole: false,
+        }
     }
 
     /// Whether that was the end of a batch.
@@ -56,28 +59,51 @@ enum News {
     Profile(Box<v1::ListProfilesResponse>),
 }
 
-async fn connection(hub: &HubAddress, fleet: &watch::Sender<FleetCache>, retry: &mut Retry) -> anyhow::Result<Infallible> {
+async fn connection(
+    hub: &HubAddress,
+    fleet: &watch::Sender<FleetCache>,
+    retry: &mut Retry,
+) -> anyhow::Result<Infallible> {
     let mut client = hub.connect().await?;
-    let clusters = answer(client.0.list_clusters(ListClustersRequest { watch: true, ..Default::default() })).await?;
-    let profiles = answer(client.0.list_profiles(ListProfilesRequest { watch: true, ..Default::default() })).await?;
+    let clusters = answer(client.0.list_clusters(ListClustersRequest {
+        watch: true,
+        ..Default::default()
+    }))
+    .await?;
+    let profiles = answer(client.0.list_profiles(ListProfilesRequest {
+        watch: true,
+        ..Default::default()
+    }))
+    .await?;
     let mut news = stream::select(
         clusters.map_ok(|item| News::Cluster(item.into())),
         profiles.map_ok(|item| News::Profile(item.into())),
     );
     let (mut clusters, mut profiles) = (List::new(), List::new());
     loop {
-        let next = tokio::time::timeout(SILENCE, news.next()).await.ok().flatten();
-        let ends_batch =
-            match next.ok_or_else(|| Unreachable("the hub has fallen silent".to_owned()))?.map_err(explain)? {
-                News::Cluster(item) => clusters.take_in(item.cluster.map(|one| (one.name.clone(), one)), &item.deleted),
-                News::Profile(item) => profiles.take_in(item.profile.map(|one| (one.name.clone(), one)), &item.deleted),
-            };
+        let next = tokio::time::timeout(SILENCE, news.next())
+            .await
+            .ok()
+            .flatten();
+        let ends_batch = match next
+            .ok_or_else(|| Unreachable("the hub has fallen silent".to_owned()))?
+            .map_err(explain)?
+        {
+            News::Cluster(item) => clusters.take_in(
+                item.cluster.map(|one| (one.name.clone(), one)),
+                &item.deleted,
+            ),
+            News::Profile(item) => profiles.take_in(
+                item.profile.map(|one| (one.name.clone(), one)),
+                &item.deleted,
+            ),
+        };
         if ends_batch && clusters.is_whole && profiles.is_whole {
             retry.reset();
             fleet.send_if_modified(|fleet| {
                 let is_new = fleet.client.replace(client.clone()).is_none();
-                let is_same =
-                    Arc::ptr_eq(&fleet.clusters, &clusters.items) && Arc::ptr_eq(&fleet.profiles, &profiles.items);
+                let is_same = Arc::ptr_eq(&fleet.clusters, &clusters.items)
+                    && Arc::ptr_eq(&fleet.profiles, &profiles.items);
                 (fleet.clusters, fleet.profiles) = (clusters.items.clone(), profiles.items.clone());
                 fleet.connections += u64::from(is_new);
                 fleet.problem.clear();

@@ -17,16 +17,23 @@ pub struct Credentials(pub(super) Arc<ClientConfig>);
 
 impl Credentials {
     /// `identity` is a certificate in PEM, with its key. Only enrolment does without.
-    pub fn new(authority: Fingerprint, identity: Option<(&str, &PrivateKey)>) -> anyhow::Result<Self> {
-        let verifier = PinnedAuthority { authority, algorithms: provider().signature_verification_algorithms };
+    pub fn new(
+        authority: Fingerprint,
+        identity: Option<(&str, &PrivateKey)>,
+    ) -> anyhow::Result<Self> {
+        let verifier = PinnedAuthority {
+            authority,
+            algorithms: provider().signature_verification_algorithms,
+        };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match identity {
-            Some((certificate, key)) => {
-                builder.with_client_auth_cert(vec![trust::certificate_from_pem(certificate)?], key.der()?)?
-            }
+            Some((certificate, key)) => builder.with_client_auth_cert(
+                vec![trust::certificate_from_pem(certificate)?],
+                key.der()?,
+            )?,
             None => builder.with_no_client_auth(),
         };
         // TLS 1.2 and HTTP/1.1 are offered only so that a box which speaks nothing else shows its certificate.
@@ -40,8 +47,11 @@ pub(super) fn trusting_the_system(also: &WebCa) -> Result<Arc<ClientConfig>, rus
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     roots.add_parsable_certificates(also.0.iter().cloned());
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(
+        builder.with_root_certificates(roots).with_no_client_auth(),
+    ))
 }
 
 /// Why the other end was not accepted as the hub.
@@ -56,13 +66,21 @@ pub enum UntrustedHub {
          start the hub with --web-listen behind an ingress, and dial that as wss://HOST"
     )]
     Intercepted(String),
-    #[error("its certificate is valid from {from} to {to}, and this machine's clock says {today}: set the clock")]
-    Clock { from: String, to: String, today: String },
+    #[error(
+        "its certificate is valid from {from} to {to}, and this machine's clock says {today}: set the clock"
+    )]
+    Clock {
+        from: String,
+        to: String,
+        today: String,
+    },
 }
 
 impl From<UntrustedHub> for rustls::Error {
     fn from(distrust: UntrustedHub) -> Self {
-        Self::InvalidCertificate(rustls::CertificateError::Other(OtherError(Arc::new(distrust))))
+        Self::InvalidCertificate(rustls::CertificateError::Other(OtherError(Arc::new(
+            distrust,
+        ))))
     }
 }
 
@@ -92,18 +110,36 @@ impl ServerCertVerifier for PinnedAuthority {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let authority = chain.iter().find(|certificate| Fingerprint::of(certificate) == self.authority);
+        let authority = chain
+            .iter()
+            .find(|certificate| Fingerprint::of(certificate) == self.authority);
         let mut roots = RootCertStore::empty();
         let (parsed, name) = (
             ParsedCertificate::try_from(leaf),
-            ServerName::try_from(HUB_NAME).map_err(|error| rustls::Error::General(error.to_string()))?,
+            ServerName::try_from(HUB_NAME)
+                .map_err(|error| rustls::Error::General(error.to_string()))?,
         );
-        let is_a_hub = parsed.as_ref().is_ok_and(|leaf| verify_server_name(leaf, &name).is_ok());
-        let foreign = || (if is_a_hub { UntrustedHub::AnotherHub } else { UntrustedHub::Intercepted })(trust::issuer_of(leaf));
+        let is_a_hub = parsed
+            .as_ref()
+            .is_ok_and(|leaf| verify_server_name(leaf, &name).is_ok());
+        let foreign = || {
+            (if is_a_hub {
+                UntrustedHub::AnotherHub
+            } else {
+                UntrustedHub::Intercepted
+            })(trust::issuer_of(leaf))
+        };
         roots.add(authority.ok_or_else(foreign)?.clone())?;
         let seconds = now.as_secs() as i64;
-        if let Some(validity) = trust::validity_of(leaf).filter(|validity| !validity.contains(&seconds)) {
-            let date = |seconds| jiff::Timestamp::from_second(seconds).unwrap_or_default().strftime("%F").to_string();
+        if let Some(validity) =
+            trust::validity_of(leaf).filter(|validity| !validity.contains(&seconds))
+        {
+            let date = |seconds| {
+                jiff::Timestamp::from_second(seconds)
+                    .unwrap_or_default()
+                    .strftime("%F")
+                    .to_string()
+            };
             return Err(UntrustedHub::Clock {
                 from: date(*validity.start()),
                 to: date(*validity.end()),
@@ -123,7 +159,9 @@ impl ServerCertVerifier for PinnedAuthority {
         _: &CertificateDer<'_>,
         _: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Err(rustls::Error::General("a hub speaks only TLS 1.3".to_owned()))
+        Err(rustls::Error::General(
+            "a hub speaks only TLS 1.3".to_owned(),
+        ))
     }
 
     fn verify_tls13_signature(

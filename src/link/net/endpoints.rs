@@ -44,8 +44,8 @@ pub async fn serve_port(address: &str, vitals: &dyn Observable) -> anyhow::Resul
 
 /// A socket in Linux's abstract namespace, which needs no port and no file.
 pub async fn serve_socket(name: &str, vitals: &dyn Observable) -> anyhow::Result<Infallible> {
-    let listener =
-        UnixListener::bind(format!("\0{name}")).with_context(|| format!("cannot listen on the socket {name}"))?;
+    let listener = UnixListener::bind(format!("\0{name}"))
+        .with_context(|| format!("cannot listen on the socket {name}"))?;
     Ok(serve(async || Ok(listener.accept().await?.0), vitals).await)
 }
 
@@ -57,29 +57,42 @@ async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), vitals)))
     });
     let converse = async |accepted: io::Result<S>| {
-        let Ok(socket) = accepted else { return tokio::time::sleep(PAUSE).await };
+        let Ok(socket) = accepted else {
+            return tokio::time::sleep(PAUSE).await;
+        };
         let serving = http1::Builder::new()
             .keep_alive(false)
             .max_buf_size(16 << 10)
             .serve_connection(TokioIo::new(socket), service);
         _ = tokio::time::timeout(CONNECTION_TIME, serving).await;
     };
-    stream::repeat(()).then(|()| accept()).for_each_concurrent(MAX_CONNECTIONS, converse).await;
+    stream::repeat(())
+        .then(|()| accept())
+        .for_each_concurrent(MAX_CONNECTIONS, converse)
+        .await;
     std::future::pending().await
 }
 
 fn answer(path: &str, vitals: &dyn Observable) -> Response<String> {
     const TEXT: &str = "text/plain; charset=utf-8";
     let (status, content_type, body) = match (path, vitals.readiness()) {
-        ("/metrics", _) => {
-            (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", vitals.metrics())
-        }
+        ("/metrics", _) => (
+            StatusCode::OK,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            vitals.metrics(),
+        ),
         ("/healthz", _) | ("/readyz", Ok(())) => (StatusCode::OK, TEXT, "ok\n".to_owned()),
         ("/readyz", Err(reason)) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, reason + "\n"),
-        _ => (StatusCode::NOT_FOUND, TEXT, "try /metrics, /healthz or /readyz\n".to_owned()),
+        _ => (
+            StatusCode::NOT_FOUND,
+            TEXT,
+            "try /metrics, /healthz or /readyz\n".to_owned(),
+        ),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

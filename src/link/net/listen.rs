@@ -8,12 +8,17 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::server::{
+    ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
+};
 use rustls::sign::CertifiedKey;
-use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::{
+    DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme,
+};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
 use super::{ALPN_HTTP2, Transport, provider};
 use crate::trust::{self, Authorities};
@@ -23,15 +28,24 @@ pub(super) const MAX_HANDSHAKES: usize = 4_096;
 const REISSUE_AFTER: Duration = Duration::from_secs(86_400);
 
 /// `hosts` go in the certificate for clients, such as grpcurl, that check the name they dialled.
-pub fn server_config(authorities: Arc<Authorities>, hosts: Vec<String>) -> anyhow::Result<ServerConfig> {
+pub fn server_config(
+    authorities: Arc<Authorities>,
+    hosts: Vec<String>,
+) -> anyhow::Result<ServerConfig> {
     let mut roots = RootCertStore::empty();
-    authorities.all().try_for_each(|authority| roots.add(authority.certificate().clone()))?;
+    authorities
+        .all()
+        .try_for_each(|authority| roots.add(authority.certificate().clone()))?;
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?;
     let current = Mutex::new((Instant::now(), certified_key(&authorities, &hosts)?));
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_client_cert_verifier(Arc::new(OptionalAndTimeless(verifier)))
-        .with_cert_resolver(Arc::new(SelfRenewing { authorities, hosts, current }));
+        .with_cert_resolver(Arc::new(SelfRenewing {
+            authorities,
+            hosts,
+            current,
+        }));
     config.alpn_protocols = vec![ALPN_HTTP2.to_vec()];
     // Every connection proves its key afresh.
     config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -42,7 +56,13 @@ pub fn server_config(authorities: Arc<Authorities>, hosts: Vec<String>) -> anyho
 /// With room for a fleet that comes at once, and for as many connections as the system allows this process.
 pub async fn listen(address: &str) -> std::io::Result<TcpListener> {
     let files = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files.maximum,
+            ..files
+        },
+    );
     let listener = TcpListener::bind(address).await?;
     rustix::net::listen(&listener, MAX_HANDSHAKES as i32)?;
     Ok(listener)
@@ -75,16 +95,31 @@ pub fn accept(
     config: watch::Receiver<Arc<ServerConfig>>,
 ) -> impl Stream<Item = TlsStream<Box<dyn Transport>>> {
     let handshake = move |socket| {
-        tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(config.borrow().clone()).accept(socket))
+        tokio::time::timeout(
+            HANDSHAKE_TIMEOUT,
+            TlsAcceptor::from(config.borrow().clone()).accept(socket),
+        )
     };
-    sockets.map(handshake).buffer_unordered(MAX_HANDSHAKES).filter_map(|result| async {
-        result.ok()?.inspect_err(|error| tracing::debug!("a TLS handshake failed: {error}")).ok()
-    })
+    sockets
+        .map(handshake)
+        .buffer_unordered(MAX_HANDSHAKES)
+        .filter_map(|result| async {
+            result
+                .ok()?
+                .inspect_err(|error| tracing::debug!("a TLS handshake failed: {error}"))
+                .ok()
+        })
 }
 
 fn certified_key(authorities: &Authorities, hosts: &[String]) -> anyhow::Result<Arc<CertifiedKey>> {
-    let identity = authorities.current.server_identity(hosts, &authorities.earlier)?;
-    Ok(Arc::new(CertifiedKey::from_der(identity.chain, identity.key, &provider())?))
+    let identity = authorities
+        .current
+        .server_identity(hosts, &authorities.earlier)?;
+    Ok(Arc::new(CertifiedKey::from_der(
+        identity.chain,
+        identity.key,
+        &provider(),
+    )?))
 }
 
 struct SelfRenewing {
@@ -134,8 +169,14 @@ impl ClientCertVerifier for OptionalAndTimeless {
         chain: &[CertificateDer<'_>],
         _now: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
-        let issued = *trust::validity_of(leaf).ok_or(rustls::CertificateError::BadEncoding)?.start();
-        self.0.verify_client_cert(leaf, chain, UnixTime::since_unix_epoch(Duration::from_secs(issued.max(0) as u64)))
+        let issued = *trust::validity_of(leaf)
+            .ok_or(rustls::CertificateError::BadEncoding)?
+            .start();
+        self.0.verify_client_cert(
+            leaf,
+            chain,
+            UnixTime::since_unix_epoch(Duration::from_secs(issued.max(0) as u64)),
+        )
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
@@ -148,7 +189,8 @@ impl ClientCertVerifier for OptionalAndTimeless {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls12_signature(message, certificate, signature)
+        self.0
+            .verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -157,7 +199,8 @@ impl ClientCertVerifier for OptionalAndTimeless {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls13_signature(message, certificate, signature)
+        self.0
+            .verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -169,7 +212,10 @@ impl ClientCertVerifier for OptionalAndTimeless {
 fn the_server_certificate_is_issued_again_each_day() {
     let pem = crate::trust::Authority::generate_pem().unwrap();
     let (authorities, began) = (
-        Arc::new(Authorities { earlier: Vec::new(), current: crate::trust::Authority::from_pem(&pem).unwrap() }),
+        Arc::new(Authorities {
+            earlier: Vec::new(),
+            current: crate::trust::Authority::from_pem(&pem).unwrap(),
+        }),
         Instant::now(),
     );
     let renewing = SelfRenewing {
@@ -177,7 +223,7 @@ fn the_server_certificate_is_issued_again_each_day() {
         authorities,
         hosts: Vec::new(),
     };
-    let [first, same, next] =
-        [0, 23, 25].map(|hours| renewing.at(began + Duration::from_secs(hours * 3_600)).cert[0].clone());
+    let [first, same, next] = [0, 23, 25]
+        .map(|hours| renewing.at(began + Duration::from_secs(hours * 3_600)).cert[0].clone());
     assert!(first == same && same != next);
 }

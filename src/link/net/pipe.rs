@@ -15,18 +15,28 @@ pub const PART_BYTES: usize = 32 << 10;
 /// What is written to the first comes out of the second, which ends when the first is shut down or dropped.
 pub fn outlet() -> (DuplexStream, impl Stream<Item = Bytes> + Send + 'static) {
     let (writer, reader) = tokio::io::duplex(PART_BYTES);
-    (writer, ReaderStream::with_capacity(reader, PART_BYTES).filter_map(|part| std::future::ready(part.ok())))
+    (
+        writer,
+        ReaderStream::with_capacity(reader, PART_BYTES)
+            .filter_map(|part| std::future::ready(part.ok())),
+    )
 }
 
 pub fn join(
     inbound: impl Stream<Item = Result<Bytes, tonic::Status>> + Send + 'static,
     outlet: DuplexStream,
 ) -> impl AsyncRead + AsyncWrite + Unpin + Send + 'static {
-    tokio::io::join(StreamReader::new(inbound.map_err(io::Error::other).boxed()), outlet)
+    tokio::io::join(
+        StreamReader::new(inbound.map_err(io::Error::other).boxed()),
+        outlet,
+    )
 }
 
 /// Until `from` ends. An error is that of `to`.
-async fn pour(from: &mut (impl AsyncRead + Unpin), to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+async fn pour(
+    from: &mut (impl AsyncRead + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<()> {
     let mut buffer = vec![0; PART_BYTES];
     while let Ok(count @ 1..) = from.read(&mut buffer).await {
         to.write_all(&buffer[..count]).await?;

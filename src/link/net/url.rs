@@ -17,10 +17,17 @@ pub struct WebCa(pub(super) Arc<[CertificateDer<'static>]>);
 
 impl WebCa {
     pub fn read(path: Option<&Path>) -> anyhow::Result<Self> {
-        let Some(path) = path else { return Ok(Self::default()) };
-        let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Arc<[_]>, _>>);
+        let Some(path) = path else {
+            return Ok(Self::default());
+        };
+        let all =
+            CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Arc<[_]>, _>>);
         let all = all.with_context(|| format!("cannot read --web-ca {}", path.display()))?;
-        anyhow::ensure!(!all.is_empty(), "--web-ca {} holds no certificate in PEM", path.display());
+        anyhow::ensure!(
+            !all.is_empty(),
+            "--web-ca {} holds no certificate in PEM",
+            path.display()
+        );
         Ok(Self(all))
     }
 }
@@ -39,7 +46,10 @@ impl HubUrl {
     }
 
     pub fn trusting(self, web_ca: &WebCa) -> Self {
-        Self { web_ca: web_ca.clone(), ..self }
+        Self {
+            web_ca: web_ca.clone(),
+            ..self
+        }
     }
 
     pub(super) fn is_web(&self) -> bool {
@@ -48,9 +58,14 @@ impl HubUrl {
 
     /// Its host and port, as proxies and HTTP/2 know them.
     pub(super) fn origin(&self, scheme: &str) -> Uri {
-        format!("{scheme}://{}", self.uri.authority().map_or("", |authority| authority.as_str()))
-            .parse()
-            .unwrap_or_default()
+        format!(
+            "{scheme}://{}",
+            self.uri
+                .authority()
+                .map_or("", |authority| authority.as_str())
+        )
+        .parse()
+        .unwrap_or_default()
     }
 }
 
@@ -59,29 +74,56 @@ impl FromStr for HubUrl {
 
     /// Takes `https://HOST:PORT`, just `HOST:PORT`, or a WebSocket's URL.
     fn from_str(text: &str) -> Result<Self, String> {
-        let (scheme, address) = text.trim().split_once("://").unwrap_or(("https", text.trim()));
-        let invalid =
-            || "write the hub's address as https://HOST:PORT, or wss://HOST[:PORT][/PATH] for a WebSocket".to_owned();
+        let (scheme, address) = text
+            .trim()
+            .split_once("://")
+            .unwrap_or(("https", text.trim()));
+        let invalid = || {
+            "write the hub's address as https://HOST:PORT, or wss://HOST[:PORT][/PATH] for a WebSocket".to_owned()
+        };
         let url = ::url::Url::parse(&format!("{scheme}://{address}")).map_err(|_| invalid())?;
-        let is_known = matches!((url.scheme(), url.path()), ("https", "/") | ("ws" | "wss", _));
-        if !is_known || url.query().is_some() || url.fragment().is_some() || address.contains(['@', ',', ' ']) {
+        let is_known = matches!(
+            (url.scheme(), url.path()),
+            ("https", "/") | ("ws" | "wss", _)
+        );
+        if !is_known
+            || url.query().is_some()
+            || url.fragment().is_some()
+            || address.contains(['@', ',', ' '])
+        {
             return Err(invalid());
         }
-        let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or_else(invalid)?;
-        let uri = format!("{}://{host}:{port}{}", url.scheme(), url.path()).parse().map_err(|_| invalid())?;
-        Ok(Self { uri, web_ca: WebCa::default() })
+        let (host, port) = url
+            .host_str()
+            .zip(url.port_or_known_default())
+            .ok_or_else(invalid)?;
+        let uri = format!("{}://{host}:{port}{}", url.scheme(), url.path())
+            .parse()
+            .map_err(|_| invalid())?;
+        Ok(Self {
+            uri,
+            web_ca: WebCa::default(),
+        })
     }
 }
 
 impl fmt::Display for HubUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = self.uri.to_string();
-        f.write_str(if self.uri.path() == "/" { text.trim_end_matches('/') } else { &text })
+        f.write_str(if self.uri.path() == "/" {
+            text.trim_end_matches('/')
+        } else {
+            &text
+        })
     }
 }
 
 pub fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    host == "localhost"
+        || host
+            .trim_matches(['[', ']'])
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
 }
 
 #[test]
@@ -95,7 +137,14 @@ fn hub_urls_have_one_spelling() {
     ] {
         assert_eq!(text.parse::<HubUrl>().unwrap().to_string(), url);
     }
-    for text in ["", "http://hub:1", "wss://hub?a", "https://hub/path", "https://me@hub", "hub:port"] {
+    for text in [
+        "",
+        "http://hub:1",
+        "wss://hub?a",
+        "https://hub/path",
+        "https://me@hub",
+        "hub:port",
+    ] {
         assert!(text.parse::<HubUrl>().is_err(), "{text}");
     }
 }

@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, SubjectPublicKeyInfo,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, SubjectPublicKeyInfo,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use time::OffsetDateTime;
-
-use super::{Error, Fingerprint, PublicKey, PeerRole, certificate_from_pem, issuer_of, random, validity_of};
 use towline_model::Sensitive;
+
+use super::{
+    Error, Fingerprint, PeerRole, PublicKey, certificate_from_pem, issuer_of, random, validity_of,
+};
 
 /// Only the hub gets a certificate with this name, so checking for it makes every address of the hub work.
 pub const HUB_NAME: &str = "hub.towline.invalid";
@@ -35,7 +37,9 @@ pub struct ServerIdentity {
 fn params(common_name: &str, backdated: Duration, lifetime: Duration) -> CertificateParams {
     let (mut params, now) = (CertificateParams::default(), OffsetDateTime::now_utc());
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, common_name);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     params.serial_number = Some(random::<16>().to_vec().into());
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     (params.not_before, params.not_after) = (now - backdated, now + lifetime);
@@ -92,30 +96,48 @@ impl Authority {
     }
 
     /// A client certificate, in PEM. Only the hub's own clock judges it, so it needs no allowance for skew.
-    pub fn certify(&self, role: PeerRole, name: &str, key: &PublicKey, lifetime: Duration) -> Result<String, Error> {
+    pub fn certify(
+        &self,
+        role: PeerRole,
+        name: &str,
+        key: &PublicKey,
+        lifetime: Duration,
+    ) -> Result<String, Error> {
         let mut params = params(name, Duration::ZERO, lifetime);
-        params.distinguished_name.push(DnType::OrganizationalUnitName, role.as_str());
+        params
+            .distinguished_name
+            .push(DnType::OrganizationalUnitName, role.as_str());
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        Ok(params.signed_by(&SubjectPublicKeyInfo::from_der(&key.0)?, &self.issuer)?.pem())
+        Ok(params
+            .signed_by(&SubjectPublicKeyInfo::from_der(&key.0)?, &self.issuer)?
+            .pem())
     }
 
     /// Valid from a month ago to a year on, so that a site with a wrong clock still connects. Each of `earlier` vouches
     /// for this CA, so that whoever trusts one of them accepts it too.
-    pub fn server_identity(&self, hosts: &[String], earlier: &[Self]) -> Result<ServerIdentity, Error> {
+    pub fn server_identity(
+        &self,
+        hosts: &[String],
+        earlier: &[Self],
+    ) -> Result<ServerIdentity, Error> {
         let key = super::generate_key()?;
         let names = [HUB_NAME, "localhost", "127.0.0.1", "::1"].map(str::to_owned);
         let mut params = params("towline hub", 30 * DAY, 365 * DAY);
-        params.subject_alt_names = CertificateParams::new([&names, hosts].concat())?.subject_alt_names;
+        params.subject_alt_names =
+            CertificateParams::new([&names, hosts].concat())?.subject_alt_names;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let certificate = params.signed_by(&key, &self.issuer)?;
         let mut chain = vec![certificate.der().clone(), self.certificate.clone()];
         for old in earlier {
-            let endorsed =
-                authority_params(self.name().trim_start_matches("CN=")).signed_by(self.issuer.key(), &old.issuer)?;
+            let endorsed = authority_params(self.name().trim_start_matches("CN="))
+                .signed_by(self.issuer.key(), &old.issuer)?;
             chain.extend([endorsed.der().clone(), old.certificate.clone()]);
         }
-        Ok(ServerIdentity { chain, key: key.into() })
+        Ok(ServerIdentity {
+            chain,
+            key: key.into(),
+        })
     }
 }
 
@@ -128,8 +150,14 @@ pub struct Authorities {
 impl Authorities {
     /// Oldest first.
     pub fn from_pems(pems: &[Sensitive<String>]) -> Result<Self, Error> {
-        let mut earlier = pems.iter().map(|pem| Authority::from_pem(pem.expose())).collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { current: earlier.pop().ok_or(Error::Foreign)?, earlier })
+        let mut earlier = pems
+            .iter()
+            .map(|pem| Authority::from_pem(pem.expose()))
+            .collect::<Result<Vec<_>, _>>()?;
+        Ok(Self {
+            current: earlier.pop().ok_or(Error::Foreign)?,
+            earlier,
+        })
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Authority> {

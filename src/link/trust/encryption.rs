@@ -6,7 +6,6 @@ use std::str::FromStr;
 use age::secrecy::ExposeSecret;
 use age::{pq, scrypt};
 use serde::{Deserialize, Serialize};
-
 use towline_model::{Invalid, Sensitive};
 
 /// scrypt then takes 64 MiB, which leaves a small machine room for the rest.
@@ -22,7 +21,9 @@ impl FromStr for Recipient {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        text.parse().map(Self).map_err(|_| Invalid("the encryption key is not an age recipient".to_owned()))
+        text.parse()
+            .map(Self)
+            .map_err(|_| Invalid("the encryption key is not an age recipient".to_owned()))
     }
 }
 
@@ -32,7 +33,12 @@ pub struct DecryptionKey(Sensitive<String>);
 
 impl DecryptionKey {
     pub fn generate() -> Self {
-        Self(Sensitive::new(pq::Identity::generate().to_string().expose_secret().to_owned()))
+        Self(Sensitive::new(
+            pq::Identity::generate()
+                .to_string()
+                .expose_secret()
+                .to_owned(),
+        ))
     }
 
     fn identity(&self) -> Option<pq::Identity> {
@@ -41,7 +47,9 @@ impl DecryptionKey {
 
     /// Empty if the key is damaged.
     pub fn recipient(&self) -> String {
-        self.identity().map(|identity| identity.to_public().to_string()).unwrap_or_default()
+        self.identity()
+            .map(|identity| identity.to_public().to_string())
+            .unwrap_or_default()
     }
 
     /// `None` if it was encrypted for others.
@@ -57,7 +65,9 @@ impl DecryptionKey {
 
     /// `None` if the passphrase is wrong.
     pub fn unlock(locked: &[u8], passphrase: &str) -> Option<Self> {
-        Some(Self(Sensitive::new(std::io::read_to_string(unlocking(passphrase, locked).ok()?).ok()?)))
+        Some(Self(Sensitive::new(
+            std::io::read_to_string(unlocking(passphrase, locked).ok()?).ok()?,
+        )))
     }
 }
 
@@ -65,7 +75,10 @@ impl DecryptionKey {
 pub const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 
 /// Its `finish` must be called.
-pub fn locking<W: Write>(passphrase: &str, output: W) -> anyhow::Result<age::stream::StreamWriter<W>> {
+pub fn locking<W: Write>(
+    passphrase: &str,
+    output: W,
+) -> anyhow::Result<age::stream::StreamWriter<W>> {
     let mut recipient = scrypt::Recipient::new(passphrase.into());
     recipient.set_work_factor(WORK_FACTOR);
     Ok(age::Encryptor::with_recipients([&recipient as _].into_iter())?.wrap_output(output)?)
@@ -80,7 +93,8 @@ pub fn unlocking<R: BufRead>(passphrase: &str, input: R) -> anyhow::Result<impl 
 }
 
 pub fn encrypt(recipients: &[Recipient], plain: &[u8]) -> anyhow::Result<Vec<u8>> {
-    let encryptor = age::Encryptor::with_recipients(recipients.iter().map(|recipient| &recipient.0 as _))?;
+    let encryptor =
+        age::Encryptor::with_recipients(recipients.iter().map(|recipient| &recipient.0 as _))?;
     let mut writer = encryptor.wrap_output(Vec::new())?;
     writer.write_all(plain)?;
     Ok(writer.finish()?)

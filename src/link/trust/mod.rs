@@ -8,17 +8,18 @@ mod signing;
 mod token;
 
 pub use authority::{Authorities, Authority, HUB_NAME, ServerIdentity};
+use aws_lc_rs::rand::{SecureRandom, SystemRandom};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 pub use encryption::{AGE_MAGIC, DecryptionKey, Recipient, encrypt, locking, unlocking};
 pub use operator_config::OperatorConfig;
 pub use peer::{Peer, PeerRole, issuer_of, validity_of};
-use rcgen::{CertificateParams, CertificateSigningRequestParams, KeyPair, PublicKeyData, SigningKey};
-use aws_lc_rs::rand::{SecureRandom, SystemRandom};
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
+use rcgen::{
+    CertificateParams, CertificateSigningRequestParams, KeyPair, PublicKeyData, SigningKey,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 pub use signing::{BundleKey, Signature, Signer};
 pub use token::JoinToken;
-
 use towline_model::Sensitive;
 
 /// The SHA-256 of a certificate, or of a public key's SubjectPublicKeyInfo.
@@ -36,7 +37,9 @@ pub enum Error {
 
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).expect("the operating system gives random bytes");
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .expect("the operating system gives random bytes");
     bytes
 }
 
@@ -50,7 +53,11 @@ pub fn certificate_from_pem(pem: &str) -> Result<CertificateDer<'static>, Error>
 
 /// The hub sends an agent's certificate together with that of the CA which the agent is to trust from then on.
 pub fn authority_after(certificate_pem: &str) -> Option<Fingerprint> {
-    Some(Fingerprint::of(&CertificateDer::pem_slice_iter(certificate_pem.as_bytes()).nth(1)?.ok()?))
+    Some(Fingerprint::of(
+        &CertificateDer::pem_slice_iter(certificate_pem.as_bytes())
+            .nth(1)?
+            .ok()?,
+    ))
 }
 
 /// The curve is named, because rcgen's default is another one.
@@ -77,7 +84,9 @@ impl PrivateKey {
     }
 
     pub fn public(&self) -> Result<PublicKey, Error> {
-        Ok(PublicKey(KeyPair::from_pem(self.0.expose())?.subject_public_key_info()))
+        Ok(PublicKey(
+            KeyPair::from_pem(self.0.expose())?.subject_public_key_info(),
+        ))
     }
 
     pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Error> {
@@ -85,7 +94,10 @@ impl PrivateKey {
     }
 
     pub fn signing_request(&self) -> Result<Vec<u8>, Error> {
-        Ok(CertificateParams::default().serialize_request(&KeyPair::from_pem(self.0.expose())?)?.der().to_vec())
+        Ok(CertificateParams::default()
+            .serialize_request(&KeyPair::from_pem(self.0.expose())?)?
+            .der()
+            .to_vec())
     }
 }
 
@@ -96,7 +108,11 @@ pub struct PublicKey(Vec<u8>);
 impl PublicKey {
     /// Checks the request's signature, and drops the names and rights that it asks for.
     pub fn from_signing_request(der: &[u8]) -> Result<Self, Error> {
-        Ok(Self(CertificateSigningRequestParams::from_der(&der.into())?.public_key.subject_public_key_info()))
+        Ok(Self(
+            CertificateSigningRequestParams::from_der(&der.into())?
+                .public_key
+                .subject_public_key_info(),
+        ))
     }
 
     pub fn from_der(der: Vec<u8>) -> Self {
@@ -132,14 +148,36 @@ mod tests {
         let authority = Authority::from_pem(&Authority::generate_pem().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
         let mut greedy = CertificateParams::new([HUB_NAME.to_owned()]).unwrap();
-        greedy.distinguished_name.push(rcgen::DnType::OrganizationalUnitName, "operator");
-        let public = PublicKey::from_signing_request(greedy.serialize_request(&key).unwrap().der()).unwrap();
+        greedy
+            .distinguished_name
+            .push(rcgen::DnType::OrganizationalUnitName, "operator");
+        let public =
+            PublicKey::from_signing_request(greedy.serialize_request(&key).unwrap().der()).unwrap();
 
-        let pem = authority.certify(PeerRole::Agent, "shop-17", &public, Duration::from_secs(100)).unwrap();
+        let pem = authority
+            .certify(
+                PeerRole::Agent,
+                "shop-17",
+                &public,
+                Duration::from_secs(100),
+            )
+            .unwrap();
         let peer = Peer::from_certificate(&certificate_from_pem(&pem).unwrap()).unwrap();
-        assert_eq!((peer.role, peer.name.as_str()), (PeerRole::Agent, "shop-17"));
-        assert_eq!(peer.key.fingerprint(), Fingerprint::of(&key.subject_public_key_info()));
-        assert_eq!((peer.is_half_spent(peer.expires - 51), peer.is_half_spent(peer.expires - 50)), (false, true));
+        assert_eq!(
+            (peer.role, peer.name.as_str()),
+            (PeerRole::Agent, "shop-17")
+        );
+        assert_eq!(
+            peer.key.fingerprint(),
+            Fingerprint::of(&key.subject_public_key_info())
+        );
+        assert_eq!(
+            (
+                peer.is_half_spent(peer.expires - 51),
+                peer.is_half_spent(peer.expires - 50)
+            ),
+            (false, true)
+        );
     }
 
     #[test]

@@ -22,6 +22,13 @@ impl OperatorConfig {
     pub const KIND: &str = "OperatorConfig";
 
     pub fn new(hubs: Vec<String>, ca: String, certificate: String, key: PrivateKey) -> Self {
-        Self { api_version: Self::API_VERSION.to_owned(), kind: Self::KIND.to_owned(), hubs, ca, certificate, key }
+        Self {
+            api_version: Self::API_VERSION.to_owned(),
+            kind: Self::KIND.to_owned(),
+            hubs,
+            ca,
+            certificate,
+            key,
+        }
     }
 }

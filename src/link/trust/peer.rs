@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use towline_model::text::one_line;
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
 use super::{Error, PublicKey};
-use towline_model::text::one_line;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PeerRole {
@@ -33,13 +33,16 @@ pub struct Peer {
 }
 
 fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
-    X509Certificate::from_der(der).ok().map(|(_, certificate)| certificate)
+    X509Certificate::from_der(der)
+        .ok()
+        .map(|(_, certificate)| certificate)
 }
 
 impl Peer {
     pub fn from_certificate(der: &[u8]) -> Result<Self, Error> {
         let certificate = parse(der).ok_or(Error::Foreign)?;
-        let text = |attribute: Option<&AttributeTypeAndValue>| Some(attribute?.as_str().ok()?.to_owned());
+        let text =
+            |attribute: Option<&AttributeTypeAndValue>| Some(attribute?.as_str().ok()?.to_owned());
         let unit = text(certificate.subject().iter_organizational_unit().next());
         Ok(Self {
             role: [PeerRole::Agent, PeerRole::Operator]
@@ -62,10 +65,15 @@ impl Peer {
 /// In Unix seconds.
 pub fn validity_of(der: &[u8]) -> Option<RangeInclusive<i64>> {
     let certificate = parse(der)?;
-    Some(certificate.validity().not_before.timestamp()..=certificate.validity().not_after.timestamp())
+    Some(
+        certificate.validity().not_before.timestamp()
+            ..=certificate.validity().not_after.timestamp(),
+    )
 }
 
 pub fn issuer_of(der: &[u8]) -> String {
-    parse(der)
-        .map_or_else(|| "an unknown issuer".to_owned(), |certificate| one_line(&certificate.issuer().to_string(), 200))
+    parse(der).map_or_else(
+        || "an unknown issuer".to_owned(),
+        |certificate| one_line(&certificate.issuer().to_string(), 200),
+    )
 }

@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
+use towline_model::{Digest, Invalid, Sensitive};
 
 use super::random;
-use towline_model::{Digest, Invalid, Sensitive};
 
 const FORMAT: &str = "tlb1";
 const BUNDLE_CONTEXT: &[u8] = b"towline bundle\0";
@@ -20,7 +20,9 @@ pub struct BundleKey([u8; 32]);
 
 impl BundleKey {
     fn has_signed(&self, message: &[&[u8]], signature: &[u8]) -> bool {
-        UnparsedPublicKey::new(&ED25519, self.0).verify(&message.concat(), signature).is_ok()
+        UnparsedPublicKey::new(&ED25519, self.0)
+            .verify(&message.concat(), signature)
+            .is_ok()
     }
 }
 
@@ -30,10 +32,13 @@ impl FromStr for BundleKey {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let mut key = [0; 32];
         match text.trim().split_once('.') {
-            Some((FORMAT, digits)) if hex::decode_to_slice(digits, &mut key).is_ok() => Ok(Self(key)),
-            _ => {
-                Err(Invalid("it is not a bundle key; copy the whole line that `towline bundle key` prints".to_owned()))
+            Some((FORMAT, digits)) if hex::decode_to_slice(digits, &mut key).is_ok() => {
+                Ok(Self(key))
             }
+            _ => Err(Invalid(
+                "it is not a bundle key; copy the whole line that `towline bundle key` prints"
+                    .to_owned(),
+            )),
         }
     }
 }
@@ -76,17 +81,20 @@ pub struct Signature {
 
 /// Signed too, so that none can be taken off the list.
 fn digest_of(keys: &[Generation]) -> String {
-    Digest::of(&Vec::from_iter(
-        keys.iter().flat_map(|generation| [&generation.key.0[..], &generation.endorsement].concat()),
-    ))
+    Digest::of(&Vec::from_iter(keys.iter().flat_map(|generation| {
+        [&generation.key.0[..], &generation.endorsement].concat()
+    })))
     .hex()
 }
 
 impl Signature {
     /// The key that signed `message`, if one did. It says nothing of whose key that is.
     pub fn signer(&self, message: &[u8]) -> Option<BundleKey> {
-        let is_endorsed =
-            |pair: &[Generation]| pair[0].key.has_signed(&[SUCCESSOR_CONTEXT, &pair[1].key.0], &pair[1].endorsement);
+        let is_endorsed = |pair: &[Generation]| {
+            pair[0]
+                .key
+                .has_signed(&[SUCCESSOR_CONTEXT, &pair[1].key.0], &pair[1].endorsement)
+        };
         let last = self.keys.last()?.key;
         let keys = digest_of(&self.keys);
         (last.has_signed(&[BUNDLE_CONTEXT, keys.as_bytes(), message], &self.signature)
@@ -112,23 +120,41 @@ fn key_pair(seed: &[u8; 32]) -> Ed25519KeyPair {
 }
 
 fn public(seed: &[u8; 32]) -> BundleKey {
-    BundleKey(key_pair(seed).public_key().as_ref().try_into().expect("an Ed25519 key has 32 bytes"))
+    BundleKey(
+        key_pair(seed)
+            .public_key()
+            .as_ref()
+            .try_into()
+            .expect("an Ed25519 key has 32 bytes"),
+    )
 }
 
 impl Signer {
     pub fn generate() -> Self {
         let seed = random();
-        Self { keys: vec![Generation { key: public(&seed), endorsement: Vec::new() }], seed: Sensitive::new(seed) }
+        Self {
+            keys: vec![Generation {
+                key: public(&seed),
+                endorsement: Vec::new(),
+            }],
+            seed: Sensitive::new(seed),
+        }
     }
 
     fn sign_parts(&self, message: &[&[u8]]) -> Vec<u8> {
-        key_pair(self.seed.expose()).sign(&message.concat()).as_ref().to_vec()
+        key_pair(self.seed.expose())
+            .sign(&message.concat())
+            .as_ref()
+            .to_vec()
     }
 
     pub fn rotate(&mut self) {
         let seed = random();
         let key = public(&seed);
-        self.keys.push(Generation { key, endorsement: self.sign_parts(&[SUCCESSOR_CONTEXT, &key.0]) });
+        self.keys.push(Generation {
+            key,
+            endorsement: self.sign_parts(&[SUCCESSOR_CONTEXT, &key.0]),
+        });
         self.seed = Sensitive::new(seed);
     }
 
@@ -142,7 +168,10 @@ impl Signer {
 
     pub fn sign(&self, message: &[u8]) -> Signature {
         let keys = digest_of(&self.keys);
-        Signature { keys: self.keys.clone(), signature: self.sign_parts(&[BUNDLE_CONTEXT, keys.as_bytes(), message]) }
+        Signature {
+            keys: self.keys.clone(),
+            signature: self.sign_parts(&[BUNDLE_CONTEXT, keys.as_bytes(), message]),
+        }
     }
 }
 
@@ -152,11 +181,24 @@ fn trust_passes_to_a_successor_and_to_nobody_else() {
     let mut new = old.clone();
     new.rotate();
     let signature = new.sign(b"orders");
-    assert_eq!((signature.signer(b"orders"), signature.signer(b"other")), (Some(new.key()), None));
+    assert_eq!(
+        (signature.signer(b"orders"), signature.signer(b"other")),
+        (Some(new.key()), None)
+    );
     assert!(signature.descends_from(old.key()) && !signature.descends_from(stranger.key()));
     assert!(!old.sign(b"orders").descends_from(new.key()));
 
-    let impostor = Signer { keys: [old.keys, stranger.keys.clone()].concat(), ..stranger };
+    let impostor = Signer {
+        keys: [old.keys, stranger.keys.clone()].concat(),
+        ..stranger
+    };
     assert_eq!(impostor.sign(b"orders").signer(b"orders"), None);
-    assert_eq!(Signature { keys: signature.keys[1..].to_vec(), ..signature }.signer(b"orders"), None);
+    assert_eq!(
+        Signature {
+            keys: signature.keys[1..].to_vec(),
+            ..signature
+        }
+        .signer(b"orders"),
+        None
+    );
 }

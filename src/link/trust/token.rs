@@ -2,8 +2,9 @@
 
 use std::str::FromStr;
 
-use super::{Fingerprint, random, random_id};
 use towline_model::{Digest, Invalid, Sensitive};
+
+use super::{Fingerprint, random, random_id};
 
 const FORMAT: &str = "tl1";
 
@@ -17,7 +18,11 @@ pub struct JoinToken {
 
 impl JoinToken {
     pub fn generate(authority: Fingerprint) -> Self {
-        Self { id: hex::encode(random::<6>()), secret: Sensitive::new(random_id()), authority }
+        Self {
+            id: hex::encode(random::<6>()),
+            secret: Sensitive::new(random_id()),
+            authority,
+        }
     }
 
     /// All that is ever stored of a token.
@@ -26,7 +31,12 @@ impl JoinToken {
     }
 
     pub fn expose(&self) -> String {
-        format!("{FORMAT}.{}.{}.{}", self.id, self.secret.expose(), self.authority.hex())
+        format!(
+            "{FORMAT}.{}.{}.{}",
+            self.id,
+            self.secret.expose(),
+            self.authority.hex()
+        )
     }
 }
 
@@ -34,7 +44,9 @@ impl FromStr for JoinToken {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let is_hex = |text: &str, length| text.len() == length && text.bytes().all(|b| b.is_ascii_hexdigit());
+        let is_hex = |text: &str, length| {
+            text.len() == length && text.bytes().all(|b| b.is_ascii_hexdigit())
+        };
         match text.trim().split('.').collect::<Vec<_>>()[..] {
             [FORMAT, id, secret, authority] if is_hex(id, 12) && is_hex(secret, 32) && is_hex(authority, 64) => {
                 Ok(Self { id: id.to_owned(), secret: Sensitive::new(secret.to_owned()), authority: authority.parse()? })

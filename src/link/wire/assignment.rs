@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 use prost::Message;
+use towline_model::{
+    Assignment, ChartRef, Classification, Invalid, MAX_CHART_BYTES, Namespace, Patch, Reference,
+    Release, Removal, Rule, Script, SecretName, Sensitive, SourceKind, Values,
+};
 
 use super::options::convert;
 use super::{release_key, stamp, v1};
-use towline_model::{
-    Assignment, ChartRef, Classification, Invalid, MAX_CHART_BYTES, Namespace, Patch, Reference, Release, Removal,
-    Rule, Script, SecretName, Sensitive, SourceKind, Values,
-};
 
 pub fn encode_assignment(assignment: &Assignment) -> Bytes {
     let release = |release: &Release| v1::AssignedRelease {
@@ -29,17 +29,36 @@ pub fn encode_assignment(assignment: &Assignment) -> Bytes {
             .site_values
             .iter()
             .cloned()
-            .map(|Reference { namespace, name, optional, .. }| v1::SiteSecret { namespace, name, optional })
+            .map(
+                |Reference {
+                     namespace,
+                     name,
+                     optional,
+                     ..
+                 }| v1::SiteSecret {
+                    namespace,
+                    name,
+                    optional,
+                },
+            )
             .collect(),
         patches: release
             .patches
             .expose()
             .iter()
             .cloned()
-            .map(|Patch { patch, target }| v1::Patch { patch, target: target.map(Into::into) })
+            .map(|Patch { patch, target }| v1::Patch {
+                patch,
+                target: target.map(Into::into),
+            })
             .collect(),
         from_secrets: release.secrets.is_some(),
-        secrets: release.secrets.iter().flat_map(Sensitive::expose).cloned().collect(),
+        secrets: release
+            .secrets
+            .iter()
+            .flat_map(Sensitive::expose)
+            .cloned()
+            .collect(),
     };
     let removal = |removal: &Removal| v1::Removal {
         key: Some((&removal.key).into()),
@@ -61,11 +80,17 @@ pub fn encode_assignment(assignment: &Assignment) -> Bytes {
             .classifications
             .iter()
             .cloned()
-            .map(|Classification { name, selectors, aggregate }| v1::Classification {
-                name,
-                selectors: convert(selectors),
-                aggregate,
-            })
+            .map(
+                |Classification {
+                     name,
+                     selectors,
+                     aggregate,
+                 }| v1::Classification {
+                    name,
+                    selectors: convert(selectors),
+                    aggregate,
+                },
+            )
             .collect(),
     };
     message.encode_to_vec().into()
@@ -76,7 +101,10 @@ pub fn decode_assignment(bytes: &[u8]) -> Result<Assignment, Invalid> {
     let release = |release: v1::AssignedRelease| {
         let chart = release.chart.unwrap_or_default();
         if chart.size > MAX_CHART_BYTES as u64 {
-            return Err(Invalid(format!("the chart {} is over the size limit", chart.name)));
+            return Err(Invalid(format!(
+                "the chart {} is over the size limit",
+                chart.name
+            )));
         }
         Ok(Release {
             key: release_key(release.key)?,
@@ -92,15 +120,24 @@ pub fn decode_assignment(bytes: &[u8]) -> Result<Assignment, Invalid> {
             options: release.options.map(Into::into).unwrap_or_default(),
             independent: release.independent,
             requires: release.requires.into_iter().collect(),
-            site_values: release.site_values.into_iter().map(site_secret).collect::<Result<_, _>>()?,
+            site_values: release
+                .site_values
+                .into_iter()
+                .map(site_secret)
+                .collect::<Result<_, _>>()?,
             patches: Sensitive::new(
                 release
                     .patches
                     .into_iter()
-                    .map(|v1::Patch { patch, target }| Patch { patch, target: target.map(Into::into) })
+                    .map(|v1::Patch { patch, target }| Patch {
+                        patch,
+                        target: target.map(Into::into),
+                    })
                     .collect(),
             ),
-            secrets: release.from_secrets.then(|| Sensitive::new(release.secrets)),
+            secrets: release
+                .from_secrets
+                .then(|| Sensitive::new(release.secrets)),
         })
     };
     let removal = |removal: v1::Removal| {
@@ -115,27 +152,58 @@ pub fn decode_assignment(bytes: &[u8]) -> Result<Assignment, Invalid> {
     };
     Ok(Assignment {
         stamp: stamp(message.stamp)?,
-        releases: message.releases.into_iter().map(release).collect::<Result<_, Invalid>>()?,
-        removals: message.removals.into_iter().map(removal).collect::<Result<_, Invalid>>()?,
-        rules: message.rules.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+        releases: message
+            .releases
+            .into_iter()
+            .map(release)
+            .collect::<Result<_, Invalid>>()?,
+        removals: message
+            .removals
+            .into_iter()
+            .map(removal)
+            .collect::<Result<_, Invalid>>()?,
+        rules: message
+            .rules
+            .into_iter()
+            .map(TryInto::try_into)
+            .collect::<Result<_, _>>()?,
         rules_generation: message.rules_generation,
         reserved_objects: message.reserved_objects,
         undone_items: message.undone_items.into_iter().collect(),
         classifications: message
             .classifications
             .into_iter()
-            .map(|v1::Classification { name, selectors, aggregate }| Classification {
-                name,
-                selectors: convert(selectors),
-                aggregate,
-            })
+            .map(
+                |v1::Classification {
+                     name,
+                     selectors,
+                     aggregate,
+                 }| Classification {
+                    name,
+                    selectors: convert(selectors),
+                    aggregate,
+                },
+            )
             .collect(),
     })
 }
 
-fn site_secret(v1::SiteSecret { namespace, name, optional }: v1::SiteSecret) -> Result<Reference, Invalid> {
-    namespace.parse::<Namespace>().and(name.parse::<SecretName>())?;
-    Ok(Reference { kind: SourceKind::SiteSecret, namespace, name, optional })
+fn site_secret(
+    v1::SiteSecret {
+        namespace,
+        name,
+        optional,
+    }: v1::SiteSecret,
+) -> Result<Reference, Invalid> {
+    namespace
+        .parse::<Namespace>()
+        .and(name.parse::<SecretName>())?;
+    Ok(Reference {
+        kind: SourceKind::SiteSecret,
+        namespace,
+        name,
+        optional,
+    })
 }
 
 impl From<&Rule> for v1::Rule {
@@ -144,7 +212,12 @@ impl From<&Rule> for v1::Rule {
             Script::Lua(text) => v1::rule::Script::Lua(text),
             Script::Cel(text) => v1::rule::Script::Cel(text),
         };
-        Self { name: rule.name.to_string(), group: rule.group.clone(), kind: rule.kind.clone(), script: Some(script) }
+        Self {
+            name: rule.name.to_string(),
+            group: rule.group.clone(),
+            kind: rule.kind.clone(),
+            script: Some(script),
+        }
     }
 }
 
@@ -156,8 +229,15 @@ impl TryFrom<v1::Rule> for Rule {
             Some(v1::rule::Script::Lua(text)) => Script::Lua(text),
             Some(v1::rule::Script::Cel(text)) => Script::Cel(text),
             // A language that only a later version knows must not make the whole assignment unreadable.
-            None => Script::Lua("error('its language is not supported; upgrade the agent', 0)".to_owned()),
+            None => Script::Lua(
+                "error('its language is not supported; upgrade the agent', 0)".to_owned(),
+            ),
         };
-        Ok(Self { name: rule.name.try_into()?, group: rule.group, kind: rule.kind, script })
+        Ok(Self {
+            name: rule.name.try_into()?,
+            group: rule.group,
+            kind: rule.kind,
+            script,
+        })
     }
 }

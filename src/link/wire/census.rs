@@ -1,12 +1,13 @@
 //! A site's census.
 
 use prost::Message;
-
-use super::{release_key, v1};
 use towline_model::text::one_line;
 use towline_model::{
-    Census, Digest, MAX_FINDING_BYTES, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, NodeSummary, UnmanagedRelease,
+    Census, Digest, MAX_FINDING_BYTES, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, NodeSummary,
+    UnmanagedRelease,
 };
+
+use super::{release_key, v1};
 
 const MAX_GAPS: usize = 10;
 
@@ -15,9 +16,36 @@ pub fn digest_of_census(census: &Census) -> Digest {
 }
 
 impl From<Census> for v1::Census {
-    fn from(Census { nodes, node_count, ready_nodes, unmanaged, gaps }: Census) -> Self {
-        let node = |NodeSummary { name, ready, reason, message, since }| v1::Node { name, ready, reason, message, since };
-        let release = |UnmanagedRelease { key, chart, version, revision, status, manager }| v1::UnmanagedRelease {
+    fn from(
+        Census {
+            nodes,
+            node_count,
+            ready_nodes,
+            unmanaged,
+            gaps,
+        }: Census,
+    ) -> Self {
+        let node = |NodeSummary {
+                        name,
+                        ready,
+                        reason,
+                        message,
+                        since,
+                    }| v1::Node {
+            name,
+            ready,
+            reason,
+            message,
+            since,
+        };
+        let release = |UnmanagedRelease {
+                           key,
+                           chart,
+                           version,
+                           revision,
+                           status,
+                           manager,
+                       }| v1::UnmanagedRelease {
             key: Some((&key).into()),
             chart,
             version,
@@ -25,27 +53,74 @@ impl From<Census> for v1::Census {
             status,
             manager,
         };
-        let (nodes, unmanaged) = (nodes.into_iter().map(node).collect(), unmanaged.into_iter().map(release).collect());
-        Self { nodes, node_count, ready_nodes, unmanaged, gaps }
+        let (nodes, unmanaged) = (
+            nodes.into_iter().map(node).collect(),
+            unmanaged.into_iter().map(release).collect(),
+        );
+        Self {
+            nodes,
+            node_count,
+            ready_nodes,
+            unmanaged,
+            gaps,
+        }
     }
 }
 
 impl From<v1::Census> for Census {
-    fn from(v1::Census { nodes, node_count, ready_nodes, unmanaged, gaps }: v1::Census) -> Self {
+    fn from(
+        v1::Census {
+            nodes,
+            node_count,
+            ready_nodes,
+            unmanaged,
+            gaps,
+        }: v1::Census,
+    ) -> Self {
         let short = |text: String| one_line(&text, MAX_FINDING_BYTES);
-        let node = |v1::Node { name, ready, reason, message, since }| {
+        let node = |v1::Node {
+                        name,
+                        ready,
+                        reason,
+                        message,
+                        since,
+                    }| {
             let [name, reason, message] = [name, reason, message].map(short);
-            NodeSummary { name, ready, reason, message, since }
+            NodeSummary {
+                name,
+                ready,
+                reason,
+                message,
+                since,
+            }
         };
-        let release = |v1::UnmanagedRelease { key, chart, version, revision, status, manager }| {
+        let release = |v1::UnmanagedRelease {
+                           key,
+                           chart,
+                           version,
+                           revision,
+                           status,
+                           manager,
+                       }| {
             let [chart, version, status, manager] = [chart, version, status, manager].map(short);
-            Some(UnmanagedRelease { key: release_key(key).ok()?, chart, version, revision, status, manager })
+            Some(UnmanagedRelease {
+                key: release_key(key).ok()?,
+                chart,
+                version,
+                revision,
+                status,
+                manager,
+            })
         };
         Self {
             nodes: nodes.into_iter().take(MAX_NODES_LISTED).map(node).collect(),
             node_count,
             ready_nodes: ready_nodes.min(node_count),
-            unmanaged: unmanaged.into_iter().take(MAX_UNMANAGED_LISTED).filter_map(release).collect(),
+            unmanaged: unmanaged
+                .into_iter()
+                .take(MAX_UNMANAGED_LISTED)
+                .filter_map(release)
+                .collect(),
             gaps: gaps.into_iter().take(MAX_GAPS).map(short).collect(),
         }
     }

@@ -30,8 +30,8 @@ mod status;
 pub use assignment::{decode_assignment, encode_assignment};
 pub use census::{bounded_census, digest_of_census};
 pub use status::{bounded_apis, digest_of_apis};
-
-use towline_model::{Invalid, ReleaseKey, Stamp, text::one_line};
+use towline_model::text::one_line;
+use towline_model::{Invalid, ReleaseKey, Stamp};
 
 #[allow(clippy::large_enum_variant, reason = "generated code")]
 pub mod v1 {
@@ -81,7 +81,10 @@ opaque_debug!(
 
 impl From<&ReleaseKey> for v1::ReleaseKey {
     fn from(key: &ReleaseKey) -> Self {
-        Self { namespace: key.namespace.to_string(), name: key.name.to_string() }
+        Self {
+            namespace: key.namespace.to_string(),
+            name: key.name.to_string(),
+        }
     }
 }
 
@@ -92,7 +95,10 @@ fn release_key(key: Option<v1::ReleaseKey>) -> Result<ReleaseKey, Invalid> {
 
 impl From<&Stamp> for v1::Stamp {
     fn from(stamp: &Stamp) -> Self {
-        Self { counter: stamp.counter, id: stamp.id.clone() }
+        Self {
+            counter: stamp.counter,
+            id: stamp.id.clone(),
+        }
     }
 }
 
@@ -100,7 +106,12 @@ fn stamp(stamp: Option<v1::Stamp>) -> Result<Stamp, Invalid> {
     let v1::Stamp { counter, id } = stamp.unwrap_or_default();
     // Leaves room to count on above it, in a database's signed integers.
     if counter > 1 << 53 {
-        return Err(Invalid(format!("the assignment counter {counter} is out of range")));
+        return Err(Invalid(format!(
+            "the assignment counter {counter} is out of range"
+        )));
     }
-    Ok(Stamp { counter, id: one_line(&id, 64) })
+    Ok(Stamp {
+        counter,
+        id: one_line(&id, 64),
+    })
 }

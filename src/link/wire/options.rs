@@ -1,7 +1,10 @@
 //! A release's options.
 
+use towline_model::{
+    Check, DriftExclusion, ObjectFilter, Propagation, ReleaseOptions, ValuesReuse,
+};
+
 use super::v1;
-use towline_model::{Check, DriftExclusion, ObjectFilter, Propagation, ReleaseOptions, ValuesReuse};
 
 mirror_enum!(ValuesReuse { Nothing, Values, ValuesAndDefaults }, unspecified => Nothing);
 mirror_enum!(Propagation { Background, Foreground, Orphan }, unspecified => Background);
@@ -71,12 +74,18 @@ pub(super) fn convert<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
 
 impl From<DriftExclusion> for v1::DriftExclusion {
     fn from(DriftExclusion { paths, target }: DriftExclusion) -> Self {
-        Self { paths, target: Some(target.into()) }
+        Self {
+            paths,
+            target: Some(target.into()),
+        }
     }
 }
 
 impl From<v1::DriftExclusion> for DriftExclusion {
     fn from(v1::DriftExclusion { paths, target }: v1::DriftExclusion) -> Self {
-        Self { paths, target: target.unwrap_or_default().into() }
+        Self {
+            paths,
+            target: target.unwrap_or_default().into(),
+        }
     }
 }

@@ -1,11 +1,13 @@
 //! Reports. A value that only a later version knows reads as the most cautious one that we do.
 
-use super::{release_key, stamp, v1};
 use towline_model::text::one_line;
 use towline_model::{
-    Digest, ClusterFacts, UnhealthyObject, Health, InstalledRevision, Invalid, JournalEntry, MAX_CLASSIFIERS, MAX_FINDING_BYTES, MAX_FINDINGS,
-    MAX_JOURNAL_MESSAGE_BYTES, MAX_MESSAGE_BYTES, ReleaseKey, ReleaseStatus, Report, ReleaseState, split_log,
+    ClusterFacts, Digest, Health, InstalledRevision, Invalid, JournalEntry, MAX_CLASSIFIERS,
+    MAX_FINDING_BYTES, MAX_FINDINGS, MAX_JOURNAL_MESSAGE_BYTES, MAX_MESSAGE_BYTES, ReleaseKey,
+    ReleaseState, ReleaseStatus, Report, UnhealthyObject, split_log,
 };
+
+use super::{release_key, stamp, v1};
 
 mirror_enum!(ReleaseState { Pending, Applying, Applied, Failed, Blocked, Removing, Removed, Orphaned }, unspecified => Pending);
 mirror_enum!(Health { Healthy, Suspended, Progressing, Missing, Degraded, Unknown }, unspecified => Unknown);
@@ -23,7 +25,11 @@ impl From<&UnhealthyObject> for v1::Finding {
 
 impl From<&InstalledRevision> for v1::Installed {
     fn from(installed: &InstalledRevision) -> Self {
-        Self { chart: installed.chart.clone(), version: installed.version.clone(), revision: installed.revision }
+        Self {
+            chart: installed.chart.clone(),
+            version: installed.version.clone(),
+            revision: installed.revision,
+        }
     }
 }
 
@@ -42,13 +48,21 @@ impl From<&Report> for v1::Report {
             held: status.held,
             log: status.log.clone(),
         };
-        let ClusterFacts { kubernetes_version, matches, problems } = report.facts.clone();
+        let ClusterFacts {
+            kubernetes_version,
+            matches,
+            problems,
+        } = report.facts.clone();
         Self {
             stamp: Some((&report.stamp).into()),
             complete: report.complete,
             releases: report.releases.iter().map(status).collect(),
             gone: report.gone.iter().map(Into::into).collect(),
-            facts: Some(v1::Facts { kubernetes_version, matches, problems }),
+            facts: Some(v1::Facts {
+                kubernetes_version,
+                matches,
+                problems,
+            }),
         }
     }
 }
@@ -61,14 +75,31 @@ impl TryFrom<v1::Report> for Report {
             stamp: stamp(report.stamp)?,
             complete: report.complete,
             facts: facts(report.facts.unwrap_or_default()),
-            releases: report.releases.into_iter().map(status).collect::<Result<_, _>>()?,
-            gone: report.gone.into_iter().map(Some).map(release_key).collect::<Result<_, _>>()?,
+            releases: report
+                .releases
+                .into_iter()
+                .map(status)
+                .collect::<Result<_, _>>()?,
+            gone: report
+                .gone
+                .into_iter()
+                .map(Some)
+                .map(release_key)
+                .collect::<Result<_, _>>()?,
         })
     }
 }
 
-fn facts(v1::Facts { kubernetes_version, matches, problems }: v1::Facts) -> ClusterFacts {
-    let problem = |(name, problem): (String, String)| (one_line(&name, 253), one_line(&problem, MAX_FINDING_BYTES));
+fn facts(
+    v1::Facts {
+        kubernetes_version,
+        matches,
+        problems,
+    }: v1::Facts,
+) -> ClusterFacts {
+    let problem = |(name, problem): (String, String)| {
+        (one_line(&name, 253), one_line(&problem, MAX_FINDING_BYTES))
+    };
     ClusterFacts {
         kubernetes_version: one_line(&kubernetes_version, 64),
         matches: matches
@@ -76,7 +107,11 @@ fn facts(v1::Facts { kubernetes_version, matches, problems }: v1::Facts) -> Clus
             .take(MAX_CLASSIFIERS)
             .map(|(name, matches)| (one_line(&name, 253), matches))
             .collect(),
-        problems: problems.into_iter().take(MAX_CLASSIFIERS).map(problem).collect(),
+        problems: problems
+            .into_iter()
+            .take(MAX_CLASSIFIERS)
+            .map(problem)
+            .collect(),
     }
 }
 
@@ -99,8 +134,20 @@ fn status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus), Inva
         state: status.state().into(),
         health: status.health().into(),
         message: one_line(message, MAX_MESSAGE_BYTES),
-        log: one_line(if status.log.is_empty() { log_in_message } else { &status.log }, MAX_MESSAGE_BYTES),
-        findings: status.findings.iter().take(MAX_FINDINGS).map(finding).collect(),
+        log: one_line(
+            if status.log.is_empty() {
+                log_in_message
+            } else {
+                &status.log
+            },
+            MAX_MESSAGE_BYTES,
+        ),
+        findings: status
+            .findings
+            .iter()
+            .take(MAX_FINDINGS)
+            .map(finding)
+            .collect(),
         installed: status.installed.as_ref().map(installed),
         drifted: status.drifted,
         held: status.held,
@@ -111,22 +158,53 @@ fn status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus), Inva
 
 impl From<&JournalEntry> for v1::JournalEntry {
     fn from(entry: &JournalEntry) -> Self {
-        let JournalEntry { sequence, time, warning, reason, message, count } = entry.clone();
-        Self { sequence, time, warning, reason, message, count }
+        let JournalEntry {
+            sequence,
+            time,
+            warning,
+            reason,
+            message,
+            count,
+        } = entry.clone();
+        Self {
+            sequence,
+            time,
+            warning,
+            reason,
+            message,
+            count,
+        }
     }
 }
 
 impl From<&v1::JournalEntry> for JournalEntry {
     fn from(entry: &v1::JournalEntry) -> Self {
-        let v1::JournalEntry { sequence, time, warning, count, .. } = *entry;
+        let v1::JournalEntry {
+            sequence,
+            time,
+            warning,
+            count,
+            ..
+        } = *entry;
         let reason = one_line(&entry.reason, 32);
         let message = one_line(split_log(&entry.message).0, MAX_JOURNAL_MESSAGE_BYTES);
-        Self { sequence, time, warning, reason, message, count }
+        Self {
+            sequence,
+            time,
+            warning,
+            reason,
+            message,
+            count,
+        }
     }
 }
 
 pub fn bounded_apis(api_versions: Vec<String>) -> Vec<String> {
-    api_versions.into_iter().filter(|name| name.len() <= 400).take(20_000).collect()
+    api_versions
+        .into_iter()
+        .filter(|name| name.len() <= 400)
+        .take(20_000)
+        .collect()
 }
 
 pub fn digest_of_apis(api_versions: &[String]) -> String {
@@ -137,9 +215,20 @@ pub fn digest_of_apis(api_versions: &[String]) -> String {
 
 #[test]
 fn a_log_within_a_message_is_kept_apart_from_it() {
-    let key = Some(v1::ReleaseKey { namespace: "shop".to_owned(), name: "web".to_owned() });
+    let key = Some(v1::ReleaseKey {
+        namespace: "shop".to_owned(),
+        name: "web".to_owned(),
+    });
     let message = "the hook failed; its log ends: a password".to_owned();
-    let (_, read) =
-        status(v1::ReleaseStatus { key, profile: "web".to_owned(), message, ..Default::default() }).unwrap();
-    assert_eq!((read.message.as_str(), read.log.as_str()), ("the hook failed", "a password"));
+    let (_, read) = status(v1::ReleaseStatus {
+        key,
+        profile: "web".to_owned(),
+        message,
+        ..Default::default()
+    })
+    .unwrap();
+    assert_eq!(
+        (read.message.as_str(), read.log.as_str()),
+        ("the hook failed", "a password")
+    );
 }

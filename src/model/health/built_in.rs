@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Condition, ObjectDetail, HealthVerdict, pods, subscription, workloads};
+use super::{Condition, HealthVerdict, ObjectDetail, pods, subscription, workloads};
 use crate::Health;
 
 type Rule = fn(&Value) -> HealthVerdict;
@@ -13,7 +13,9 @@ fn rule(group: &str, kind: &str) -> Option<(Rule, ObjectDetail)> {
         ("apps", "Deployment") => (workloads::deployment, ObjectDetail::Whole),
         ("apps", "StatefulSet") => (workloads::stateful_set, ObjectDetail::Whole),
         ("apps", "DaemonSet") => (workloads::daemon_set, ObjectDetail::Whole),
-        ("apps", "ReplicaSet") | ("", "ReplicationController") => (workloads::replica_set, ObjectDetail::Whole),
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => {
+            (workloads::replica_set, ObjectDetail::Whole)
+        }
         ("batch", "Job") => (workloads::job, ObjectDetail::Whole),
         ("", "Pod") => (pods::pod, ObjectDetail::Status),
         ("", "PersistentVolumeClaim") => (claim, ObjectDetail::Status),
@@ -31,7 +33,9 @@ pub fn is_built_in(group: &str) -> bool {
     const GROUPS: &str = "rbac.authorization apiextensions apiregistration admissionregistration networking storage \
         scheduling coordination certificates discovery events flowcontrol.apiserver node resource";
     !group.contains('.')
-        || group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.split(' ').any(|known| known == name))
+        || group
+            .strip_suffix(".k8s.io")
+            .is_some_and(|name| GROUPS.split(' ').any(|known| known == name))
 }
 
 pub fn detail(group: &str, kind: &str) -> ObjectDetail {
@@ -39,27 +43,44 @@ pub fn detail(group: &str, kind: &str) -> ObjectDetail {
 }
 
 pub fn judge(group: &str, kind: &str, object: &Value) -> HealthVerdict {
-    let Some((rule, _)) = rule(group, kind) else { return HealthVerdict::HEALTHY };
-    match (object["status"]["observedGeneration"].as_i64(), object["metadata"]["generation"].as_i64()) {
+    let Some((rule, _)) = rule(group, kind) else {
+        return HealthVerdict::HEALTHY;
+    };
+    match (
+        object["status"]["observedGeneration"].as_i64(),
+        object["metadata"]["generation"].as_i64(),
+    ) {
         (Some(observed), Some(generation)) if observed < generation => unobserved(),
         _ => rule(object),
     }
 }
 
 pub fn unobserved() -> HealthVerdict {
-    HealthVerdict::new(Health::Progressing, "its controller has not seen the latest change yet")
+    HealthVerdict::new(
+        Health::Progressing,
+        "its controller has not seen the latest change yet",
+    )
 }
 
 /// As in kstatus, a resource that says nothing about itself passes.
 fn by_conditions(object: &Value) -> HealthVerdict {
     let readiness = Condition::of(object, "Ready").or_else(|| Condition::of(object, "Available"));
-    if readiness.as_ref().is_some_and(|condition| condition.is_stale(object)) {
+    if readiness
+        .as_ref()
+        .is_some_and(|condition| condition.is_stale(object))
+    {
         return unobserved();
     }
-    if let Some(failure) = ["Stalled", "Degraded"].into_iter().find_map(|type_| Condition::holding(object, type_)) {
+    if let Some(failure) = ["Stalled", "Degraded"]
+        .into_iter()
+        .find_map(|type_| Condition::holding(object, type_))
+    {
         return HealthVerdict::new(Health::Degraded, failure.explanation());
     }
-    match readiness.filter(|condition| !condition.is_true()).or_else(|| Condition::holding(object, "Reconciling")) {
+    match readiness
+        .filter(|condition| !condition.is_true())
+        .or_else(|| Condition::holding(object, "Reconciling"))
+    {
         Some(condition) => HealthVerdict::new(Health::Progressing, condition.explanation()),
         None => HealthVerdict::HEALTHY,
     }
@@ -74,8 +95,8 @@ fn claim(object: &Value) -> HealthVerdict {
 }
 
 fn service(object: &Value) -> HealthVerdict {
-    let has_address =
-        !object["status"]["loadBalancer"]["ingress"][0].is_null() || !object["spec"]["externalIPs"][0].is_null();
+    let has_address = !object["status"]["loadBalancer"]["ingress"][0].is_null()
+        || !object["spec"]["externalIPs"][0].is_null();
     if object["spec"]["type"] == "LoadBalancer" && !has_address {
         return HealthVerdict::new(Health::Progressing, "its load balancer has no address yet");
     }

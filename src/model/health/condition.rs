@@ -6,7 +6,11 @@ pub struct Condition<'a>(&'a Value);
 
 impl<'a> Condition<'a> {
     pub fn of(object: &'a Value, type_: &str) -> Option<Self> {
-        object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == type_).map(Self)
+        object["status"]["conditions"]
+            .as_array()?
+            .iter()
+            .find(|condition| condition["type"] == type_)
+            .map(Self)
     }
 
     pub fn holding(object: &'a Value, type_: &str) -> Option<Self> {
@@ -27,7 +31,9 @@ impl<'a> Condition<'a> {
 
     /// Whether it speaks of an earlier spec than the object has.
     pub(super) fn is_stale(&self, object: &Value) -> bool {
-        let observed = self.0["observedGeneration"].as_i64().filter(|generation| *generation > 0);
+        let observed = self.0["observedGeneration"]
+            .as_i64()
+            .filter(|generation| *generation > 0);
         observed.is_some() && observed < object["metadata"]["generation"].as_i64()
     }
 
@@ -41,6 +47,10 @@ impl<'a> Condition<'a> {
 
     pub(super) fn named_explanation(&self) -> String {
         let parts = [self.text("type"), self.reason(), self.text("message")];
-        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+        parts
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(": ")
     }
 }

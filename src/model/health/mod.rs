@@ -23,10 +23,16 @@ pub struct HealthVerdict {
 }
 
 impl HealthVerdict {
-    pub const HEALTHY: Self = Self { health: Health::Healthy, message: String::new() };
+    pub const HEALTHY: Self = Self {
+        health: Health::Healthy,
+        message: String::new(),
+    };
 
     pub fn new(health: Health, message: impl Into<String>) -> Self {
-        Self { health, message: message.into() }
+        Self {
+            health,
+            message: message.into(),
+        }
     }
 }
 
@@ -55,7 +61,10 @@ impl HealthEvaluator {
     }
 
     pub fn by_script_alone(script: Script) -> Self {
-        Self { kind: None, script: Some(ScriptRunner::new(ScriptProgram::Rule(script))) }
+        Self {
+            kind: None,
+            script: Some(ScriptRunner::new(ScriptProgram::Rule(script))),
+        }
     }
 
     pub fn detail(&self) -> ObjectDetail {

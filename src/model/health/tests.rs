@@ -8,7 +8,8 @@ const OLM: (&str, &str) = ("operators.coreos.com", "Subscription");
 
 #[test]
 fn each_object_gets_its_verdict() {
-    let condition = |type_, status, reason| json!({"type": type_, "status": status, "reason": reason});
+    let condition =
+        |type_, status, reason| json!({"type": type_, "status": status, "reason": reason});
     let rolled_out = condition("Progressing", "True", "NewReplicaSetAvailable");
     let deployment = |observed, total, updated, available, conditions: Value| {
         json!({"observedGeneration": observed, "replicas": total, "updatedReplicas": updated,
@@ -18,22 +19,68 @@ fn each_object_gets_its_verdict() {
     let approval = json!([condition("InstallPlanPending", "True", "RequiresApproval")]);
     for (group, kind, status, health, message) in [
         ("apps", "Deployment", json!({}), Progressing, "has not seen"),
-        ("apps", "Deployment", deployment(1, 2, 2, 2, json!([])), Progressing, "has not seen"),
-        ("apps", "Deployment", deployment(2, 2, 2, 2, json!([])), Healthy, ""),
-        ("apps", "Deployment", deployment(2, 3, 1, 2, json!([])), Progressing, "1 of 2 replicas are updated"),
-        ("apps", "Deployment", deployment(2, 3, 2, 2, json!([])), Progressing, "1 old replica"),
-        ("apps", "Deployment", deployment(2, 2, 2, 1, json!([])), Progressing, "1 of 2 replicas are ready"),
         (
             "apps",
             "Deployment",
-            deployment(2, 2, 2, 0, json!([rolled_out, condition("Available", "False", "")])),
+            deployment(1, 2, 2, 2, json!([])),
+            Progressing,
+            "has not seen",
+        ),
+        (
+            "apps",
+            "Deployment",
+            deployment(2, 2, 2, 2, json!([])),
+            Healthy,
+            "",
+        ),
+        (
+            "apps",
+            "Deployment",
+            deployment(2, 3, 1, 2, json!([])),
+            Progressing,
+            "1 of 2 replicas are updated",
+        ),
+        (
+            "apps",
+            "Deployment",
+            deployment(2, 3, 2, 2, json!([])),
+            Progressing,
+            "1 old replica",
+        ),
+        (
+            "apps",
+            "Deployment",
+            deployment(2, 2, 2, 1, json!([])),
+            Progressing,
+            "1 of 2 replicas are ready",
+        ),
+        (
+            "apps",
+            "Deployment",
+            deployment(
+                2,
+                2,
+                2,
+                0,
+                json!([rolled_out, condition("Available", "False", "")]),
+            ),
             Degraded,
             "0 of 2",
         ),
         (
             "apps",
             "Deployment",
-            deployment(2, 2, 1, 1, json!([condition("Progressing", "False", "ProgressDeadlineExceeded")])),
+            deployment(
+                2,
+                2,
+                1,
+                1,
+                json!([condition(
+                    "Progressing",
+                    "False",
+                    "ProgressDeadlineExceeded"
+                )]),
+            ),
             Degraded,
             "Deadline",
         ),
@@ -65,9 +112,27 @@ fn each_object_gets_its_verdict() {
             Degraded,
             "BackoffLimitExceeded",
         ),
-        ("batch", "Job", json!({"active": 1}), Progressing, "not finished"),
-        ("", "Pod", json!({"phase": "Running", "containerStatuses": waiting}), Degraded, "app: CrashLoopBackOff"),
-        ("", "PersistentVolumeClaim", json!({"phase": "Pending"}), Progressing, "not bound"),
+        (
+            "batch",
+            "Job",
+            json!({"active": 1}),
+            Progressing,
+            "not finished",
+        ),
+        (
+            "",
+            "Pod",
+            json!({"phase": "Running", "containerStatuses": waiting}),
+            Degraded,
+            "app: CrashLoopBackOff",
+        ),
+        (
+            "",
+            "PersistentVolumeClaim",
+            json!({"phase": "Pending"}),
+            Progressing,
+            "not bound",
+        ),
         (
             "",
             "Pod",
@@ -89,8 +154,20 @@ fn each_object_gets_its_verdict() {
             Degraded,
             "exit code 137 (OOMKilled)",
         ),
-        ("", "Service", json!({"loadBalancer": {}}), Progressing, "no address"),
-        ("", "Service", json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}), Healthy, ""),
+        (
+            "",
+            "Service",
+            json!({"loadBalancer": {}}),
+            Progressing,
+            "no address",
+        ),
+        (
+            "",
+            "Service",
+            json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}),
+            Healthy,
+            "",
+        ),
         (CRD.0, CRD.1, json!({}), Progressing, "not established"),
         (
             CRD.0,
@@ -99,8 +176,20 @@ fn each_object_gets_its_verdict() {
             Degraded,
             "KindConflict",
         ),
-        (CRD.0, CRD.1, json!({"conditions": [condition("Established", "True", "")]}), Healthy, ""),
-        ("apiregistration.k8s.io", "APIService", json!({}), Progressing, "not available"),
+        (
+            CRD.0,
+            CRD.1,
+            json!({"conditions": [condition("Established", "True", "")]}),
+            Healthy,
+            "",
+        ),
+        (
+            "apiregistration.k8s.io",
+            "APIService",
+            json!({}),
+            Progressing,
+            "not available",
+        ),
         (
             "apiregistration.k8s.io",
             "APIService",
@@ -116,9 +205,27 @@ fn each_object_gets_its_verdict() {
             Degraded,
             "ResolutionFailed: NoPackage",
         ),
-        (OLM.0, OLM.1, json!({"state": "UpgradePending", "conditions": approval}), Progressing, "RequiresApproval"),
-        (OLM.0, OLM.1, json!({"state": "UpgradePending", "conditions": approval, "installedCSV": "a.v1"}), Healthy, ""),
-        (OLM.0, OLM.1, json!({"state": "AtLatestKnown", "conditions": []}), Healthy, ""),
+        (
+            OLM.0,
+            OLM.1,
+            json!({"state": "UpgradePending", "conditions": approval}),
+            Progressing,
+            "RequiresApproval",
+        ),
+        (
+            OLM.0,
+            OLM.1,
+            json!({"state": "UpgradePending", "conditions": approval, "installedCSV": "a.v1"}),
+            Healthy,
+            "",
+        ),
+        (
+            OLM.0,
+            OLM.1,
+            json!({"state": "AtLatestKnown", "conditions": []}),
+            Healthy,
+            "",
+        ),
         (
             "example.com",
             "Widget",
@@ -152,6 +259,9 @@ fn each_object_gets_its_verdict() {
     ] {
         let object = json!({"metadata": {"generation": 2}, "spec": {"replicas": 2, "type": "LoadBalancer", "installPlanApproval": "Manual"}, "status": status});
         let verdict = built_in::judge(group, kind, &object);
-        assert!(verdict.health == health && verdict.message.contains(message), "{kind} {status}: {verdict:?}");
+        assert!(
+            verdict.health == health && verdict.message.contains(message),
+            "{kind} {status}: {verdict:?}"
+        );
     }
 }

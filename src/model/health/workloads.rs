@@ -16,7 +16,8 @@ fn desired(object: &Value) -> u64 {
 }
 
 fn short_of(have: u64, want: u64, what: &str) -> Option<HealthVerdict> {
-    (have < want).then(|| HealthVerdict::new(Health::Progressing, format!("{have} of {want} {what}")))
+    (have < want)
+        .then(|| HealthVerdict::new(Health::Progressing, format!("{have} of {want} {what}")))
 }
 
 fn never_observed(object: &Value) -> Option<HealthVerdict> {
@@ -32,36 +33,74 @@ pub fn deployment(object: &Value) -> HealthVerdict {
         return HealthVerdict::new(Health::Suspended, "it is paused");
     }
     let progress = Condition::of(object, "Progressing");
-    let progress_is = |reason| progress.as_ref().filter(|condition| condition.reason() == reason);
+    let progress_is = |reason| {
+        progress
+            .as_ref()
+            .filter(|condition| condition.reason() == reason)
+    };
     if let Some(failure) =
-        progress_is("ProgressDeadlineExceeded").or(Condition::holding(object, "ReplicaFailure").as_ref())
+        progress_is("ProgressDeadlineExceeded")
+            .or(Condition::holding(object, "ReplicaFailure").as_ref())
     {
         return HealthVerdict::new(Health::Degraded, failure.explanation());
     }
     let updated = count(object, "updatedReplicas");
     let old = count(object, "replicas").saturating_sub(updated);
-    let rolling =
-        never_observed(object).or_else(|| short_of(updated, desired(object), "replicas are updated")).or_else(|| {
+    let rolling = never_observed(object)
+        .or_else(|| short_of(updated, desired(object), "replicas are updated"))
+        .or_else(|| {
             (old > 0).then(|| {
-                HealthVerdict::new(Health::Progressing, format!("{} still to stop", counted(old as usize, "old replica")))
+                HealthVerdict::new(
+                    Health::Progressing,
+                    format!("{} still to stop", counted(old as usize, "old replica")),
+                )
             })
         });
     let unready = || {
-        let verdict = short_of(count(object, "availableReplicas"), desired(object), "replicas are ready")?;
+        let verdict = short_of(
+            count(object, "availableReplicas"),
+            desired(object),
+            "replicas are ready",
+        )?;
         // It had rolled out, and has since dropped below its minimum: that is an outage, not progress.
-        let outage =
-            progress_is("NewReplicaSetAvailable").is_some() && Condition::holding(object, "Available").is_none();
-        Some(if outage { HealthVerdict { health: Health::Degraded, ..verdict } } else { verdict })
+        let outage = progress_is("NewReplicaSetAvailable").is_some()
+            && Condition::holding(object, "Available").is_none();
+        Some(if outage {
+            HealthVerdict {
+                health: Health::Degraded,
+                ..verdict
+            }
+        } else {
+            verdict
+        })
     };
     rolling.or_else(unready).unwrap_or(HealthVerdict::HEALTHY)
 }
 
 pub fn stateful_set(object: &Value) -> HealthVerdict {
-    let partition = object["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
-    let to_update = if updates_on_delete(object) { 0 } else { desired(object).saturating_sub(partition) };
+    let partition = object["spec"]["updateStrategy"]["rollingUpdate"]["partition"]
+        .as_u64()
+        .unwrap_or(0);
+    let to_update = if updates_on_delete(object) {
+        0
+    } else {
+        desired(object).saturating_sub(partition)
+    };
     never_observed(object)
-        .or_else(|| short_of(count(object, "readyReplicas"), desired(object), "replicas are ready"))
-        .or_else(|| short_of(count(object, "updatedReplicas"), to_update, "replicas are updated"))
+        .or_else(|| {
+            short_of(
+                count(object, "readyReplicas"),
+                desired(object),
+                "replicas are ready",
+            )
+        })
+        .or_else(|| {
+            short_of(
+                count(object, "updatedReplicas"),
+                to_update,
+                "replicas are updated",
+            )
+        })
         .unwrap_or(HealthVerdict::HEALTHY)
 }
 
@@ -69,7 +108,13 @@ pub fn daemon_set(object: &Value) -> HealthVerdict {
     let nodes = count(object, "desiredNumberScheduled");
     let to_update = if updates_on_delete(object) { 0 } else { nodes };
     never_observed(object)
-        .or_else(|| short_of(count(object, "updatedNumberScheduled"), to_update, "pods are updated"))
+        .or_else(|| {
+            short_of(
+                count(object, "updatedNumberScheduled"),
+                to_update,
+                "pods are updated",
+            )
+        })
         .or_else(|| short_of(count(object, "numberAvailable"), nodes, "pods are ready"))
         .unwrap_or(HealthVerdict::HEALTHY)
 }
@@ -77,8 +122,12 @@ pub fn daemon_set(object: &Value) -> HealthVerdict {
 pub fn replica_set(object: &Value) -> HealthVerdict {
     match Condition::holding(object, "ReplicaFailure") {
         Some(failure) => HealthVerdict::new(Health::Degraded, failure.explanation()),
-        None => short_of(count(object, "availableReplicas"), desired(object), "replicas are ready")
-            .unwrap_or(HealthVerdict::HEALTHY),
+        None => short_of(
+            count(object, "availableReplicas"),
+            desired(object),
+            "replicas are ready",
+        )
+        .unwrap_or(HealthVerdict::HEALTHY),
     }
 }
 

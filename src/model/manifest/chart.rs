@@ -1,10 +1,13 @@
 //! One entry of a profile's `helmCharts`.
 
+use towline_render::version;
+
 use super::fields::{Field, Fields};
 use super::{options, references, secret, surprises};
 use crate::text::one_line;
-use crate::{ChartAction, ChartEntry, HelmChart, RepositoryAccess, Values, Verification, is_chart_word};
-use towline_render::version;
+use crate::{
+    ChartAction, ChartEntry, HelmChart, RepositoryAccess, Values, Verification, is_chart_word,
+};
 
 pub const MAX_VALUES_BYTES: usize = 1 << 20;
 
@@ -16,20 +19,35 @@ pub fn entry(field: &Field) -> Option<ChartEntry> {
 
 pub fn decode(field: &Field) -> Option<HelmChart> {
     let mut fields = field.map()?;
-    let repository_url = fields.require("repositoryURL").and_then(|field| field.parse());
-    let repository_name = fields.take("repositoryName").and_then(|field| field.parse());
+    let repository_url = fields
+        .require("repositoryURL")
+        .and_then(|field| field.parse());
+    let repository_name = fields
+        .take("repositoryName")
+        .and_then(|field| field.parse());
     let name_field = fields.require("chartName");
     let chart_name = name_field.as_ref().and_then(Field::parse);
-    let chart_version = fields.require("chartVersion").and_then(|field| chart_version(&field));
-    let release_name = fields.require("releaseName").and_then(|field| field.parse());
-    let release_namespace = fields.require("releaseNamespace").and_then(|field| field.parse());
-    let action = fields.take("helmChartAction").and_then(|field| action(&field));
+    let chart_version = fields
+        .require("chartVersion")
+        .and_then(|field| chart_version(&field));
+    let release_name = fields
+        .require("releaseName")
+        .and_then(|field| field.parse());
+    let release_namespace = fields
+        .require("releaseNamespace")
+        .and_then(|field| field.parse());
+    let action = fields
+        .take("helmChartAction")
+        .and_then(|field| action(&field));
     let values = fields.take("values").and_then(|field| values(&field));
     let values_from = fields.each("valuesFrom", references::values_source);
     let options = fields.nested("options", options::decode);
     let access = fields.nested("registryCredentialsConfig", access);
     let signature_verification = fields.nested("signatureVerification", verification);
-    fields.unsupported("provenanceVerification", "sign the chart with cosign, and use signatureVerification");
+    fields.unsupported(
+        "provenanceVerification",
+        "sign the chart with cosign, and use signatureVerification",
+    );
     fields.finish();
     let chart = HelmChart {
         repository_url: repository_url?,
@@ -51,12 +69,19 @@ pub fn decode(field: &Field) -> Option<HelmChart> {
         || (alias_is_known && chart.request(None).name.contains('/'))
     {
         let name = one_line(&chart.chart_name, 80);
-        return name_field?
-            .refuse(format!("{name:?} is not a chart name; write NAME, or the repositoryName, a slash and NAME"));
+        return name_field?.refuse(format!(
+            "{name:?} is not a chart name; write NAME, or the repositoryName, a slash and NAME"
+        ));
     }
     match chart {
-        _ if chart.key().is_resources() => field.refuse(format!("the release {} is kept for policyRefs", chart.key())),
-        HelmChart { signature_verification: Some(_), .. } if !chart.repository_url.is_oci() => {
+        _ if chart.key().is_resources() => field.refuse(format!(
+            "the release {} is kept for policyRefs",
+            chart.key()
+        )),
+        HelmChart {
+            signature_verification: Some(_),
+            ..
+        } if !chart.repository_url.is_oci() => {
             field.refuse("signatureVerification needs a chart in an oci:// registry")
         }
         _ => Some(chart),
@@ -79,14 +104,17 @@ fn verification(fields: &mut Fields) -> Option<Verification> {
         fields.ignore(&["secretRef"]);
         return provider.refuse(format!("keyless signatures are not supported; {INSTEAD}"));
     }
-    Some(Verification::PublicKey { secret_ref: fields.require("secretRef")?.decode(secret::id)? })
+    Some(Verification::PublicKey {
+        secret_ref: fields.require("secretRef")?.decode(secret::id)?,
+    })
 }
 
 fn chart_version(field: &Field) -> Option<String> {
     let text = field.text()?.trim().to_owned();
     if !field.is_template() {
         field.check(
-            text.parse::<version::Constraint>().map_err(|error| format!("{:?} is {error}", one_line(&text, 80))),
+            text.parse::<version::Constraint>()
+                .map_err(|error| format!("{:?} is {error}", one_line(&text, 80))),
         )?;
     }
     Some(text)
@@ -94,18 +122,24 @@ fn chart_version(field: &Field) -> Option<String> {
 
 fn values(field: &Field) -> Option<Values> {
     if !field.is_text() {
-        return field.refuse("expected YAML in a string; write `values: |` and indent the values under it");
+        return field
+            .refuse("expected YAML in a string; write `values: |` and indent the values under it");
     }
     let text = field.text()?;
     if text.len() > MAX_VALUES_BYTES {
-        return field.refuse(format!("values are larger than the limit of {} MiB", MAX_VALUES_BYTES >> 20));
+        return field.refuse(format!(
+            "values are larger than the limit of {} MiB",
+            MAX_VALUES_BYTES >> 20
+        ));
     }
     if field.is_template() {
         return Some(Values::new(text.to_owned()));
     }
     match field.parse_yaml(text) {
         Ok(_) => {
-            surprises::find(text).into_iter().for_each(|(line, warning)| field.warn_within(line, warning));
+            surprises::find(text)
+                .into_iter()
+                .for_each(|(line, warning)| field.warn_within(line, warning));
             Some(Values::new(text.to_owned()))
         }
         Err(error) => field.refuse_within(error.line, error.problem),

@@ -8,13 +8,13 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use serde_json::Value;
+use towline_render::template::{ProfileTemplates, limits};
+use towline_render::yaml::{self, Content, Node};
 
 use super::Problem;
 use super::findings::{Diagnostics, MAX_FINDINGS};
 use crate::is_template;
 use crate::text::{one_line, parse_duration};
-use towline_render::template::{ProfileTemplates, limits};
-use towline_render::yaml::{self, Content, Node};
 
 const MAX_ITEMS: usize = 1_000;
 
@@ -31,13 +31,28 @@ pub struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub fn root(node: &'a Node, findings: &'a Diagnostics) -> Self {
-        Self { node, line: node.line, path: String::new(), findings, takes_templates: false }
+        Self {
+            node,
+            line: node.line,
+            path: String::new(),
+            findings,
+            takes_templates: false,
+        }
     }
 
     fn child(&self, key: &Node, node: &'a Node) -> Self {
         let name = one_line(key.text().unwrap_or_default(), 80);
-        let path = if self.path.is_empty() { name } else { format!("{}.{name}", self.path) };
-        Self { node, line: key.line, path, ..*self }
+        let path = if self.path.is_empty() {
+            name
+        } else {
+            format!("{}.{name}", self.path)
+        };
+        Self {
+            node,
+            line: key.line,
+            path,
+            ..*self
+        }
     }
 
     pub fn place(&self) -> String {
@@ -62,14 +77,21 @@ impl<'a> Field<'a> {
     fn record_within(&self, list: &RefCell<Vec<Problem>>, line: usize, message: impl Display) {
         match &self.node.content {
             Content::Scalar(scalar) if scalar.block => {
-                self.findings.record(list, self.node.line + line, &self.path, message)
+                self.findings
+                    .record(list, self.node.line + line, &self.path, message)
             }
-            _ => self.findings.record(list, self.line, &self.path, format!("in its line {line}: {message}")),
+            _ => self.findings.record(
+                list,
+                self.line,
+                &self.path,
+                format!("in its line {line}: {message}"),
+            ),
         }
     }
 
     pub fn warn(&self, message: impl Display) {
-        self.findings.record(&self.findings.warnings, self.line, &self.path, message);
+        self.findings
+            .record(&self.findings.warnings, self.line, &self.path, message);
     }
 
     pub fn check<T>(&self, result: Result<T, impl Display>) -> Option<T> {
@@ -77,7 +99,10 @@ impl<'a> Field<'a> {
     }
 
     fn mistyped<T>(&self, expected: &str) -> Option<T> {
-        self.refuse(format!("expected {expected}, found {}", self.node.description()))
+        self.refuse(format!(
+            "expected {expected}, found {}",
+            self.node.description()
+        ))
     }
 
     pub fn is_null(&self) -> bool {
@@ -106,28 +131,44 @@ impl<'a> Field<'a> {
     }
 
     pub fn with_templates(&self) -> Self {
-        Self { takes_templates: true, ..self.clone() }
+        Self {
+            takes_templates: true,
+            ..self.clone()
+        }
     }
 
     /// Whether it is a template where one may stand. It also checks its syntax.
     pub fn is_template(&self) -> bool {
-        let text = self.node.text().filter(|text| self.takes_templates && is_template(text));
+        let text = self
+            .node
+            .text()
+            .filter(|text| self.takes_templates && is_template(text));
         text.inspect(|text| self.check_template(text)).is_some()
     }
 
     pub fn check_template(&self, text: &str) {
         let text = text.to_owned();
-        if let Err(error) = limits::confine(move || ProfileTemplates::default().parse(&text)).flatten() {
-            let line =
-                error.to_string().split("template:").nth(1).and_then(|rest| rest.split(':').next()?.parse().ok());
-            self.refuse_within::<()>(line.unwrap_or(1), format!("in the template: {}", one_line(error.message(), 300)));
+        if let Err(error) =
+            limits::confine(move || ProfileTemplates::default().parse(&text)).flatten()
+        {
+            let line = error
+                .to_string()
+                .split("template:")
+                .nth(1)
+                .and_then(|rest| rest.split(':').next()?.parse().ok());
+            self.refuse_within::<()>(
+                line.unwrap_or(1),
+                format!("in the template: {}", one_line(error.message(), 300)),
+            );
         }
     }
 
     /// For a template it gives a stand-in, which [`Field::restore_templates`] replaces.
     pub fn parse<T: FromStr<Err: Display>>(&self) -> Option<T> {
         if self.is_template() {
-            return ["x", "oci://x.invalid"].iter().find_map(|text| text.parse().ok());
+            return ["x", "oci://x.invalid"]
+                .iter()
+                .find_map(|text| text.parse().ok());
         }
         self.check(self.text()?.parse())
     }
@@ -137,9 +178,9 @@ impl<'a> Field<'a> {
         fn restore(node: &Node, decoded: &mut Value) {
             match (node.text(), decoded) {
                 (Some(text), decoded) if is_template(text) => *decoded = text.into(),
-                (_, Value::Object(fields)) => {
-                    fields.iter_mut().for_each(|(key, field)| _ = node.get(key).map(|node| restore(node, field)))
-                }
+                (_, Value::Object(fields)) => fields
+                    .iter_mut()
+                    .for_each(|(key, field)| _ = node.get(key).map(|node| restore(node, field))),
                 _ => {}
             }
         }
@@ -172,7 +213,12 @@ impl<'a> Field<'a> {
     /// One of `choices`, which are written as they are named.
     pub fn variant<T: Clone + std::fmt::Debug>(&self, choices: &[T]) -> Option<T> {
         let names = Vec::from_iter(choices.iter().map(|choice| format!("{choice:?}")));
-        self.one_of(&Vec::from_iter(names.iter().map(String::as_str).zip(choices.iter().cloned())))
+        self.one_of(&Vec::from_iter(
+            names
+                .iter()
+                .map(String::as_str)
+                .zip(choices.iter().cloned()),
+        ))
     }
 
     /// Decodes it as a map, with `read`.
@@ -194,9 +240,24 @@ impl<'a> Field<'a> {
 
     pub fn one_of<T: Clone>(&self, choices: &[(&str, T)]) -> Option<T> {
         let text = self.text()?;
-        let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" or ");
-        let chosen = choices.iter().find(|(name, _)| *name == text).map(|(_, choice)| choice.clone());
-        chosen.or_else(|| self.refuse(format!("{:?} is not supported; use {}", one_line(text, 80), names())))
+        let names = || {
+            choices
+                .iter()
+                .map(|(name, _)| *name)
+                .collect::<Vec<_>>()
+                .join(" or ")
+        };
+        let chosen = choices
+            .iter()
+            .find(|(name, _)| *name == text)
+            .map(|(_, choice)| choice.clone());
+        chosen.or_else(|| {
+            self.refuse(format!(
+                "{:?} is not supported; use {}",
+                one_line(text, 80),
+                names()
+            ))
+        })
     }
 
     pub fn boolean(&self) -> Option<bool> {
@@ -208,7 +269,9 @@ impl<'a> Field<'a> {
     }
 
     pub fn as_list(&self) -> Option<Vec<Field<'a>>> {
-        let Content::List(items) = &self.node.content else { return None };
+        let Content::List(items) = &self.node.content else {
+            return None;
+        };
         let item = |(index, node): (usize, &'a Node)| Self {
             node,
             line: node.line,
@@ -219,12 +282,16 @@ impl<'a> Field<'a> {
     }
 
     pub fn list(&self) -> Vec<Field<'a>> {
-        self.as_list().or_else(|| self.mistyped("a list")).unwrap_or_default()
+        self.as_list()
+            .or_else(|| self.mistyped("a list"))
+            .unwrap_or_default()
     }
 
     /// A map whose keys are data.
     pub fn entries(&self) -> Option<Vec<(&'a str, Field<'a>)>> {
-        let Content::Map(entries) = &self.node.content else { return self.mistyped("a map") };
+        let Content::Map(entries) = &self.node.content else {
+            return self.mistyped("a map");
+        };
         let mut seen = HashSet::new();
         let entry = |(key, node): &'a (Node, Node)| {
             let (name, field) = (key.text().unwrap_or_default(), self.child(key, node));
@@ -237,18 +304,29 @@ impl<'a> Field<'a> {
         Some(entries.iter().filter_map(entry).collect())
     }
 
-    pub fn string_map(&self, check: impl Fn(&str, &str) -> Result<(), crate::Invalid>) -> BTreeMap<String, String> {
+    pub fn string_map(
+        &self,
+        check: impl Fn(&str, &str) -> Result<(), crate::Invalid>,
+    ) -> BTreeMap<String, String> {
         let entry = |(key, field): (&str, Field)| {
             let value = field.text()?;
             field.check(check(key, if field.is_template() { "x" } else { value }))?;
             Some((key.to_owned(), value.to_owned()))
         };
-        self.entries().into_iter().flatten().filter_map(entry).collect()
+        self.entries()
+            .into_iter()
+            .flatten()
+            .filter_map(entry)
+            .collect()
     }
 
     /// A map whose keys are field names. Call `finish` on it.
     pub fn map(&self) -> Option<Fields<'a>> {
-        Some(Fields { left: self.entries()?, known: Vec::new(), parent: self.clone() })
+        Some(Fields {
+            left: self.entries()?,
+            known: Vec::new(),
+            parent: self.clone(),
+        })
     }
 }
 
@@ -271,7 +349,8 @@ impl<'a> Fields<'a> {
     }
 
     pub fn require(&mut self, name: &'static str) -> Option<Field<'a>> {
-        self.take(name).or_else(|| self.refuse(format!("the field `{name}` is missing")))
+        self.take(name)
+            .or_else(|| self.refuse(format!("the field `{name}` is missing")))
     }
 
     /// Refuses the map as a whole.
@@ -280,28 +359,43 @@ impl<'a> Fields<'a> {
     }
 
     pub fn flag(&mut self, name: &'static str) -> bool {
-        self.take(name).and_then(|field| field.boolean()).unwrap_or(false)
+        self.take(name)
+            .and_then(|field| field.boolean())
+            .unwrap_or(false)
     }
 
     /// Decodes an optional map with `read`.
-    pub fn nested<T>(&mut self, name: &'static str, read: impl FnOnce(&mut Fields<'a>) -> Option<T>) -> Option<T> {
+    pub fn nested<T>(
+        &mut self,
+        name: &'static str,
+        read: impl FnOnce(&mut Fields<'a>) -> Option<T>,
+    ) -> Option<T> {
         self.take(name)?.decode(read)
     }
 
     /// Decodes an optional list of maps with `read`.
-    pub fn each<T>(&mut self, name: &'static str, read: impl Fn(&mut Fields<'a>) -> Option<T>) -> Vec<T> {
-        let Some(field) = self.take(name) else { return Vec::new() };
+    pub fn each<T>(
+        &mut self,
+        name: &'static str,
+        read: impl Fn(&mut Fields<'a>) -> Option<T>,
+    ) -> Vec<T> {
+        let Some(field) = self.take(name) else {
+            return Vec::new();
+        };
         match field.list() {
-            items if items.len() > MAX_ITEMS => {
-                field.refuse(format!("there are more than the limit of {MAX_ITEMS}")).unwrap_or_default()
-            }
+            items if items.len() > MAX_ITEMS => field
+                .refuse(format!("there are more than the limit of {MAX_ITEMS}"))
+                .unwrap_or_default(),
             items => items.iter().filter_map(|item| item.decode(&read)).collect(),
         }
     }
 
     /// Empty if it is absent.
     pub fn text(&mut self, name: &'static str) -> String {
-        self.take(name).and_then(|field| field.text()).unwrap_or_default().to_owned()
+        self.take(name)
+            .and_then(|field| field.text())
+            .unwrap_or_default()
+            .to_owned()
     }
 
     /// The same, for text that `T` must take.
@@ -313,7 +407,10 @@ impl<'a> Fields<'a> {
     }
 
     pub fn with_templates(&mut self, names: &[&str]) {
-        self.left.iter_mut().filter(|(key, _)| names.contains(key)).for_each(|(_, field)| field.takes_templates = true);
+        self.left
+            .iter_mut()
+            .filter(|(key, _)| names.contains(key))
+            .for_each(|(_, field)| field.takes_templates = true);
     }
 
     pub fn warn(&self, message: impl Display) {
@@ -326,9 +423,12 @@ impl<'a> Fields<'a> {
 
     /// Refuses a field that towline does not carry out, unless it is false, zero or empty and so asks for nothing.
     pub fn unsupported(&mut self, name: &'static str, instead: &str) {
-        if let Some(field) =
-            self.take(name).filter(|field| !field.node.to_json().is_ok_and(|value| asks_for_nothing(&value)))
-        {
+        if let Some(field) = self.take(name).filter(|field| {
+            !field
+                .node
+                .to_json()
+                .is_ok_and(|value| asks_for_nothing(&value))
+        }) {
             field.refuse::<()>(format!("this field is not supported; {instead}"));
         }
     }
@@ -336,10 +436,19 @@ impl<'a> Fields<'a> {
     pub fn finish(self) {
         for (key, field) in self.left.iter().take(MAX_FINDINGS) {
             let key = one_line(key, 80).to_lowercase();
-            let distances =
-                self.known.iter().map(|name| (strsim::damerau_levenshtein(&key, &name.to_lowercase()), name));
-            match distances.min().filter(|(distance, name)| *distance <= 1 + name.len() / 6) {
-                Some((_, name)) => field.refuse::<()>(format!("unknown field; did you mean `{name}`?")),
+            let distances = self.known.iter().map(|name| {
+                (
+                    strsim::damerau_levenshtein(&key, &name.to_lowercase()),
+                    name,
+                )
+            });
+            match distances
+                .min()
+                .filter(|(distance, name)| *distance <= 1 + name.len() / 6)
+            {
+                Some((_, name)) => {
+                    field.refuse::<()>(format!("unknown field; did you mean `{name}`?"))
+                }
                 None => field.refuse("unknown field"),
             };
         }

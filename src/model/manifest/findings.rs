@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 
+use towline_render::yaml;
+
 use super::Problem;
 use crate::text::one_line;
-use towline_render::yaml;
 
 /// Past this, a file is simply the wrong file, and further findings only cost memory.
 pub const MAX_FINDINGS: usize = 1_000;
@@ -33,10 +34,21 @@ impl Diagnostics {
         self.record(&self.problems, line, field, message);
     }
 
-    pub(super) fn record(&self, list: &RefCell<Vec<Problem>>, line: usize, field: &str, message: impl Display) {
+    pub(super) fn record(
+        &self,
+        list: &RefCell<Vec<Problem>>,
+        line: usize,
+        field: &str,
+        message: impl Display,
+    ) {
         let mut list = list.borrow_mut();
         if list.len() < MAX_FINDINGS {
-            list.push(Problem { file: self.file.clone(), line, field: field.to_owned(), message: message.to_string() });
+            list.push(Problem {
+                file: self.file.clone(),
+                line,
+                field: field.to_owned(),
+                message: message.to_string(),
+            });
         }
     }
 

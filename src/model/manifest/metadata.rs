@@ -34,12 +34,18 @@ pub struct Metadata<Id> {
 pub fn plain_name<T: FromStr<Err = Invalid>>(fields: &mut Fields) -> Option<T> {
     fields.ignore(&["namespace"]);
     let field = fields.require("name")?;
-    if field.text()?.contains('/') { field.refuse("a name cannot hold a slash") } else { field.parse() }
+    if field.text()?.contains('/') {
+        field.refuse("a name cannot hold a slash")
+    } else {
+        field.parse()
+    }
 }
 
 /// `default` if there is none.
 pub fn namespace(fields: &mut Fields) -> Option<Namespace> {
-    fields.take("namespace").map_or(Some(Namespace::default()), |field| field.parse())
+    fields
+        .take("namespace")
+        .map_or(Some(Namespace::default()), |field| field.parse())
 }
 
 /// `ours` are the annotations of towline that this kind has.
@@ -51,7 +57,10 @@ pub fn decode<Id>(
     let field = document.require("metadata")?;
     let mut fields = field.map()?;
     let id = read_id(&mut fields);
-    let labels = fields.take("labels").map(|field| labels(&field)).unwrap_or_default();
+    let labels = fields
+        .take("labels")
+        .map(|field| labels(&field))
+        .unwrap_or_default();
     let mut annotations = fields
         .take("annotations")
         .map(|field| field.string_map(|key, value| check_annotation(key, value, ours)))
@@ -59,10 +68,23 @@ pub fn decode<Id>(
     annotations.remove(LAST_APPLIED);
     fields.ignore(SERVER_METADATA);
     fields.finish();
-    if labels.iter().chain(&annotations).map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_BYTES {
-        return field.refuse(format!("labels and annotations are over the limit of {} KiB", MAX_BYTES >> 10));
+    if labels
+        .iter()
+        .chain(&annotations)
+        .map(|(key, value)| key.len() + value.len())
+        .sum::<usize>()
+        > MAX_BYTES
+    {
+        return field.refuse(format!(
+            "labels and annotations are over the limit of {} KiB",
+            MAX_BYTES >> 10
+        ));
     }
-    Some(Metadata { id: id?, labels, annotations })
+    Some(Metadata {
+        id: id?,
+        labels,
+        annotations,
+    })
 }
 
 pub fn labels(field: &Field) -> Labels {
@@ -71,18 +93,29 @@ pub fn labels(field: &Field) -> Labels {
 
 fn check_annotation(key: &str, value: &str, ours: &[&str]) -> Result<(), Invalid> {
     if key == IMAGES && ours.contains(&key) {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || c.is_whitespace() || ",./:@_-".contains(c);
-        let expected = || Invalid("expected names of images, separated by commas or spaces".to_owned());
-        return value.chars().all(is_plain).then_some(()).ok_or_else(expected);
+        let is_plain =
+            |c: char| c.is_ascii_alphanumeric() || c.is_whitespace() || ",./:@_-".contains(c);
+        let expected =
+            || Invalid("expected names of images, separated by commas or spaces".to_owned());
+        return value
+            .chars()
+            .all(is_plain)
+            .then_some(())
+            .ok_or_else(expected);
     }
     if ours.contains(&key) {
-        return value.parse::<bool>().map(drop).map_err(|_| Invalid("expected \"true\" or \"false\"".to_owned()));
+        return value
+            .parse::<bool>()
+            .map(drop)
+            .map_err(|_| Invalid("expected \"true\" or \"false\"".to_owned()));
     }
     let refusal = match key {
         "projectsveltos.io/lua" => {
             "Lua policy sources are not supported; write it as a template, with projectsveltos.io/template"
         }
-        "projectsveltos.io/subresources" => "subresources are not applied; leave them to the object's controller",
+        "projectsveltos.io/subresources" => {
+            "subresources are not applied; leave them to the object's controller"
+        }
         _ if key.starts_with("towline.dev/") => "this kind has no such annotation of towline's",
         _ => "",
     };

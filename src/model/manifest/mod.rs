@@ -23,13 +23,13 @@ pub use chart::MAX_VALUES_BYTES;
 use fields::{Field, Fields};
 use findings::Diagnostics;
 pub use objects::{Object, dependency_cycle};
+use towline_render::yaml;
 
 use crate::text::{counted, one_line};
 use crate::{
-    CLASSIFIER_API_VERSION, HelmChart, Invalid, ObjectId, PROFILE_API_VERSION, Patch, ProfileName, TEMPLATE_RESOURCE,
-    TOWLINE_API_VERSION,
+    CLASSIFIER_API_VERSION, HelmChart, Invalid, ObjectId, PROFILE_API_VERSION, Patch, ProfileName,
+    TEMPLATE_RESOURCE, TOWLINE_API_VERSION,
 };
-use towline_render::yaml;
 
 pub const MAX_FILE_BYTES: usize = 8 << 20;
 /// All the files of one `apply`.
@@ -73,7 +73,11 @@ pub enum Error {
 }
 
 fn list(problems: &[Problem]) -> String {
-    let mut lines: Vec<_> = problems.iter().take(MAX_PROBLEMS_SHOWN).map(Problem::to_string).collect();
+    let mut lines: Vec<_> = problems
+        .iter()
+        .take(MAX_PROBLEMS_SHOWN)
+        .map(Problem::to_string)
+        .collect();
     if problems.len() > lines.len() {
         lines.push(format!("and {} more", problems.len() - lines.len()));
     }
@@ -93,9 +97,9 @@ pub fn decode(files: &[File]) -> Result<Manifests, Error> {
     let (mut places, mut lacking, mut profiles) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
     let (objects, warnings) = each_object(files, |kind, document, mut fields| {
         let object = match kind {
-            Kind::Profile { is_namespaced } => {
-                profile::decode(&mut fields, is_namespaced).map(Box::new).map(Object::Profile)
-            }
+            Kind::Profile { is_namespaced } => profile::decode(&mut fields, is_namespaced)
+                .map(Box::new)
+                .map(Object::Profile),
             Kind::Secret => secret::decode(&mut fields).map(Object::Secret),
             Kind::Rule => rule::decode(&mut fields).map(Object::Rule),
             Kind::ConfigMap => documents::config_map(&mut fields).map(Object::Document),
@@ -119,11 +123,18 @@ pub fn decode(files: &[File]) -> Result<Manifests, Error> {
             dependency_cycle(&profiles, &profile.name).map(|cycle| document.refuse::<()>(cycle));
         }
         if let Some(place) = places.insert(object.id(), document.place()) {
-            document.refuse::<()>(format!("{} is also defined at {place}; keep one of the two", object.id()));
+            document.refuse::<()>(format!(
+                "{} is also defined at {place}; keep one of the two",
+                object.id()
+            ));
         }
         Some(object)
     })?;
-    Ok(Manifests { objects, warnings, lacking })
+    Ok(Manifests {
+        objects,
+        warnings,
+        lacking,
+    })
 }
 
 /// Reads only what the objects are called, which is all that deleting them needs.
@@ -131,13 +142,17 @@ pub fn identify(files: &[File]) -> Result<Vec<ObjectId>, Error> {
     let found = each_object(files, |kind, document, mut fields| {
         let mut metadata = fields.require("metadata")?.map()?;
         match kind {
-            Kind::Profile { is_namespaced } => profile::name(&mut metadata, is_namespaced).map(ObjectId::Profile),
+            Kind::Profile { is_namespaced } => {
+                profile::name(&mut metadata, is_namespaced).map(ObjectId::Profile)
+            }
             Kind::Secret => secret::id(&mut metadata).map(ObjectId::Secret),
             Kind::Rule => metadata::plain_name(&mut metadata).map(ObjectId::Rule),
             Kind::Cluster => metadata::plain_name(&mut metadata).map(ObjectId::Cluster),
             Kind::Classifier => metadata::plain_name(&mut metadata).map(ObjectId::Classifier),
             Kind::Rollout => metadata::plain_name(&mut metadata).map(ObjectId::Rollout),
-            Kind::ConfigMap | Kind::Other => documents::id(document, &mut metadata).map(ObjectId::Document),
+            Kind::ConfigMap | Kind::Other => {
+                documents::id(document, &mut metadata).map(ObjectId::Document)
+            }
         }
     });
     Ok(found?.0)
@@ -155,14 +170,24 @@ pub fn decode_patch(text: &str) -> Result<Patch, Invalid> {
 
 fn decode_part<T>(text: &str, read: impl FnOnce(&Field) -> Option<T>) -> Result<T, Invalid> {
     let (findings, mut problems) = (Diagnostics::new(""), Vec::new());
-    let documents = yaml::parse(text, &mut yaml::Budget::default()).map_err(|error| Invalid(error.to_string()))?;
-    let [document] = &documents[..] else { return Err(Invalid("expected one YAML document".to_owned())) };
+    let documents = yaml::parse(text, &mut yaml::Budget::default())
+        .map_err(|error| Invalid(error.to_string()))?;
+    let [document] = &documents[..] else {
+        return Err(Invalid("expected one YAML document".to_owned()));
+    };
     let decoded = read(&Field::root(document, &findings));
     findings.drain_into(&mut problems, &mut Vec::new());
-    let problem = problems.first().map(|Problem { field, message, .. }| format!("{field}: {message}"));
-    decoded
-        .filter(|_| problem.is_none())
-        .ok_or_else(|| Invalid(problem.unwrap_or_default().trim_start_matches(": ").to_owned()))
+    let problem = problems
+        .first()
+        .map(|Problem { field, message, .. }| format!("{field}: {message}"));
+    decoded.filter(|_| problem.is_none()).ok_or_else(|| {
+        Invalid(
+            problem
+                .unwrap_or_default()
+                .trim_start_matches(": ")
+                .to_owned(),
+        )
+    })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -181,8 +206,20 @@ enum Kind {
 }
 
 const KINDS: [(&str, Kind, &str); 8] = [
-    ("ClusterProfile", Kind::Profile { is_namespaced: false }, PROFILE_API_VERSION),
-    ("Profile", Kind::Profile { is_namespaced: true }, PROFILE_API_VERSION),
+    (
+        "ClusterProfile",
+        Kind::Profile {
+            is_namespaced: false,
+        },
+        PROFILE_API_VERSION,
+    ),
+    (
+        "Profile",
+        Kind::Profile {
+            is_namespaced: true,
+        },
+        PROFILE_API_VERSION,
+    ),
     ("Classifier", Kind::Classifier, CLASSIFIER_API_VERSION),
     ("ConfigMap", Kind::ConfigMap, "v1"),
     ("Secret", Kind::Secret, "v1"),
@@ -204,18 +241,23 @@ fn each_object<T>(
     let (mut objects, mut problems, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for file in files {
         let findings = Diagnostics::new(&file.name);
-        match yaml::decode(&file.bytes).and_then(|text| yaml::parse(&text, &mut findings.budget.borrow_mut())) {
+        match yaml::decode(&file.bytes)
+            .and_then(|text| yaml::parse(&text, &mut findings.budget.borrow_mut()))
+        {
             Ok(documents) => {
                 for document in documents.iter().filter(|document| !document.is_null()) {
-                    visit(&Field::root(document, &findings), &mut |kind, field, fields| {
-                        objects.extend(read(kind, field, fields))
-                    });
+                    visit(
+                        &Field::root(document, &findings),
+                        &mut |kind, field, fields| objects.extend(read(kind, field, fields)),
+                    );
                 }
             }
             Err(error) => findings.refuse(error.line, "", error.problem),
         }
         if !findings.problems.borrow().is_empty()
-            && let Some((line, advice)) = yaml::decode(&file.bytes).ok().and_then(|text| pasted::trace(&text))
+            && let Some((line, advice)) = yaml::decode(&file.bytes)
+                .ok()
+                .and_then(|text| pasted::trace(&text))
         {
             problems.push(Problem {
                 file: findings.file.clone(),
@@ -249,19 +291,26 @@ fn visit(document: &Field, found: &mut dyn FnMut(Kind, &Field, Fields)) -> Optio
     };
     if is_list {
         fields.ignore(&["apiVersion", "kind", "metadata"]);
-        fields.take("items").iter().flat_map(Field::list).for_each(|item| _ = visit(&item, found));
+        fields
+            .take("items")
+            .iter()
+            .flat_map(Field::list)
+            .for_each(|item| _ = visit(&item, found));
         fields.finish();
         return Some(());
     }
     let (kind_field, version_field) = (fields.require("kind")?, fields.require("apiVersion")?);
     let (name, version) = (kind_field.text()?, version_field.text()?);
-    let is_for_templates =
-        document.at(&["metadata", "annotations", TEMPLATE_RESOURCE]).and_then(yaml::Node::text) == Some("true");
+    let is_for_templates = document
+        .at(&["metadata", "annotations", TEMPLATE_RESOURCE])
+        .and_then(yaml::Node::text)
+        == Some("true");
     let kind = match KINDS.iter().find(|(known, ..)| *known == name) {
         Some((_, kind, api_version)) if version == *api_version => *kind,
         _ if is_for_templates && !version.starts_with("towline.dev/") => Kind::Other,
         Some((.., api_version)) => {
-            return version_field.refuse(format!("this version is not supported; use {api_version}"));
+            return version_field
+                .refuse(format!("this version is not supported; use {api_version}"));
         }
         None => {
             return kind_field.refuse(format!(

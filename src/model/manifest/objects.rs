@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Classifier, ClusterEntry, Document, HealthRule, ObjectId, Profile, ProfileName, Rollout, Secret};
+use crate::{
+    Classifier, ClusterEntry, Document, HealthRule, ObjectId, Profile, ProfileName, Rollout, Secret,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Object {
@@ -36,10 +38,17 @@ pub fn dependency_cycle(
 ) -> Option<String> {
     let (mut due, mut seen) = (vec![(start, start.to_string())], BTreeSet::new());
     while let Some((name, path)) = due.pop() {
-        for next in prerequisites.get(name).into_iter().flatten().filter(|next| seen.insert(*next)) {
+        for next in prerequisites
+            .get(name)
+            .into_iter()
+            .flatten()
+            .filter(|next| seen.insert(*next))
+        {
             let path = crate::text::one_line(&format!("{path} -> {next}"), 1_000);
             if next == start {
-                return Some(format!("dependsOn makes a cycle, {path}; remove one of its steps"));
+                return Some(format!(
+                    "dependsOn makes a cycle, {path}; remove one of its steps"
+                ));
             }
             due.push((next, path));
         }

@@ -2,12 +2,18 @@
 
 use super::fields::{Field, Fields};
 use super::metadata::labels;
-
 use crate::{ChartOptions, InstallOptions, Labels, Propagation, UninstallOptions, UpgradeOptions};
 
 const MAX_DESCRIPTION_BYTES: usize = 512;
 const MAX_LABELS: usize = 20;
-const HELMS_LABELS: [&str; 6] = ["name", "owner", "status", "version", "createdAt", "modifiedAt"];
+const HELMS_LABELS: [&str; 6] = [
+    "name",
+    "owner",
+    "status",
+    "version",
+    "createdAt",
+    "modifiedAt",
+];
 
 pub fn decode(fields: &mut Fields) -> Option<ChartOptions> {
     let strategies = ["combined", "separate", "nohooks"].map(|name| (name, name.to_owned()));
@@ -22,31 +28,49 @@ pub fn decode(fields: &mut Fields) -> Option<ChartOptions> {
         disable_hooks: fields.flag("disableHooks"),
         dependency_update: fields.flag("dependencyUpdate"),
         run_tests: fields.flag("runTests"),
-        labels: fields.take("labels").and_then(|field| record_labels(&field)).unwrap_or_default(),
-        description: fields.take("description").and_then(|field| description(&field)).unwrap_or_default(),
+        labels: fields
+            .take("labels")
+            .and_then(|field| record_labels(&field))
+            .unwrap_or_default(),
+        description: fields
+            .take("description")
+            .and_then(|field| description(&field))
+            .unwrap_or_default(),
         enable_client_cache: fields.flag("enableClientCache"),
         pass_credentials_all: fields.flag("passCredentialsAll"),
-        post_render_strategy: fields.take("postRenderStrategy").and_then(|field| field.one_of(&strategies)),
+        post_render_strategy: fields
+            .take("postRenderStrategy")
+            .and_then(|field| field.one_of(&strategies)),
         install_options: fields.nested("installOptions", install).unwrap_or_default(),
         upgrade_options: fields.nested("upgradeOptions", upgrade).unwrap_or_default(),
-        uninstall_options: fields.nested("uninstallOptions", uninstall).unwrap_or_default(),
+        uninstall_options: fields
+            .nested("uninstallOptions", uninstall)
+            .unwrap_or_default(),
     })
 }
 
 fn record_labels(field: &Field) -> Option<Labels> {
     let labels = labels(field);
-    match labels.keys().find(|key| HELMS_LABELS.contains(&key.as_str()) || key.starts_with("towline.dev/")) {
+    match labels
+        .keys()
+        .find(|key| HELMS_LABELS.contains(&key.as_str()) || key.starts_with("towline.dev/"))
+    {
         Some(key) => field.refuse(format!("the label `{key}` is reserved; choose another")),
-        None if labels.len() > MAX_LABELS => {
-            field.refuse(format!("there are more labels than the limit of {MAX_LABELS}"))
-        }
+        None if labels.len() > MAX_LABELS => field.refuse(format!(
+            "there are more labels than the limit of {MAX_LABELS}"
+        )),
         None => Some(labels),
     }
 }
 
 fn description(field: &Field) -> Option<String> {
-    let fitting = Some(field.name_of::<String>()?).filter(|text| text.len() <= MAX_DESCRIPTION_BYTES);
-    fitting.or_else(|| field.refuse(format!("it is longer than the limit of {MAX_DESCRIPTION_BYTES} bytes")))
+    let fitting =
+        Some(field.name_of::<String>()?).filter(|text| text.len() <= MAX_DESCRIPTION_BYTES);
+    fitting.or_else(|| {
+        field.refuse(format!(
+            "it is longer than the limit of {MAX_DESCRIPTION_BYTES} bytes"
+        ))
+    })
 }
 
 fn count(fields: &mut Fields, name: &'static str, least: u32) -> Option<u32> {
@@ -55,7 +79,9 @@ fn count(fields: &mut Fields, name: &'static str, least: u32) -> Option<u32> {
 
 fn install(fields: &mut Fields) -> Option<InstallOptions> {
     Some(InstallOptions {
-        create_namespace: fields.take("createNamespace").and_then(|field| field.boolean()),
+        create_namespace: fields
+            .take("createNamespace")
+            .and_then(|field| field.boolean()),
         replace: fields.take("replace").and_then(|field| field.boolean()),
         take_ownership: fields.flag("takeOwnership"),
         disable_hooks: fields.flag("disableHooks"),
@@ -64,7 +90,9 @@ fn install(fields: &mut Fields) -> Option<InstallOptions> {
 }
 
 fn upgrade(fields: &mut Fields) -> Option<UpgradeOptions> {
-    let recreate = fields.take("recreate").filter(|field| field.boolean() == Some(true));
+    let recreate = fields
+        .take("recreate")
+        .filter(|field| field.boolean() == Some(true));
     if let Some(field) = &recreate {
         field.warn("each upgrade will delete the pods of the release's workloads; Sveltos ignores this field");
     }

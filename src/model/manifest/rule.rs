@@ -2,26 +2,50 @@
 
 use super::fields::{Field, Fields};
 use super::metadata::{self, Metadata};
-use crate::health;
 use crate::text::one_line;
-use crate::{HealthRule, Rule, Script};
+use crate::{HealthRule, Rule, Script, health};
 
 pub fn decode(document: &mut Fields) -> Option<HealthRule> {
     let spec = document.require("spec").and_then(|field| spec(&field));
-    let Metadata { id: name, labels, annotations } = metadata::decode(document, metadata::plain_name, &[])?;
+    let Metadata {
+        id: name,
+        labels,
+        annotations,
+    } = metadata::decode(document, metadata::plain_name, &[])?;
     let (group, kind, script) = spec?;
-    Some(HealthRule { labels, annotations, rule: Rule { name, group, kind, script } })
+    Some(HealthRule {
+        labels,
+        annotations,
+        rule: Rule {
+            name,
+            group,
+            kind,
+            script,
+        },
+    })
 }
 
 fn spec(field: &Field) -> Option<(String, String, Script)> {
     let mut fields = field.map()?;
     let is_in_group = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || ".-".contains(c);
     let group = fields.take("group").map_or(Some(String::new()), |field| {
-        pattern(&field, is_in_group, "an API group without its version, such as apps")
+        pattern(
+            &field,
+            is_in_group,
+            "an API group without its version, such as apps",
+        )
     });
     let kind = fields.require("kind").and_then(|field| {
-        let kind = pattern(&field, |c| c.is_ascii_alphanumeric(), "a kind, such as Deployment")?;
-        if kind.is_empty() { field.refuse("a kind cannot be empty; write \"*\" for all") } else { Some(kind) }
+        let kind = pattern(
+            &field,
+            |c| c.is_ascii_alphanumeric(),
+            "a kind, such as Deployment",
+        )?;
+        if kind.is_empty() {
+            field.refuse("a kind cannot be empty; write \"*\" for all")
+        } else {
+            Some(kind)
+        }
     });
     let script = match (fields.take("lua"), fields.take("cel")) {
         (Some(field), None) => script(&field, Script::Lua),

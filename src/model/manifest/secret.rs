@@ -15,24 +15,51 @@ pub const MAX_DATA_BYTES: usize = 1 << 20;
 pub fn id(fields: &mut Fields) -> Option<SecretRef> {
     let name = fields.require("name").and_then(|field| field.parse());
     let namespace = metadata::namespace(fields);
-    Some(SecretRef { name: name?, namespace: namespace? })
+    Some(SecretRef {
+        name: name?,
+        namespace: namespace?,
+    })
 }
 
 pub fn decode(document: &mut Fields) -> Option<Secret> {
-    let type_ = document.take("type").and_then(|field| field.parse()).unwrap_or_else(|| "Opaque".to_owned());
+    let type_ = document
+        .take("type")
+        .and_then(|field| field.parse())
+        .unwrap_or_else(|| "Opaque".to_owned());
     let mut data = BTreeMap::new();
-    for (key, field) in document.take("data").and_then(|field| field.entries()).unwrap_or_default() {
+    for (key, field) in document
+        .take("data")
+        .and_then(|field| field.entries())
+        .unwrap_or_default()
+    {
         data.extend(base64(&field).map(|bytes| (key.to_owned(), bytes)));
     }
-    for (key, field) in document.take("stringData").and_then(|field| field.entries()).unwrap_or_default() {
+    for (key, field) in document
+        .take("stringData")
+        .and_then(|field| field.entries())
+        .unwrap_or_default()
+    {
         data.extend(field.text().map(|text| (key.to_owned(), text.into())));
     }
     document.unsupported("immutable", "remove it");
-    let Metadata { id, labels, annotations } = metadata::decode(document, id, &[TEMPLATE_RESOURCE])?;
+    let Metadata {
+        id,
+        labels,
+        annotations,
+    } = metadata::decode(document, id, &[TEMPLATE_RESOURCE])?;
     if data.values().map(Vec::len).sum::<usize>() > MAX_DATA_BYTES {
-        return document.refuse(format!("this Secret's data is larger than the limit of {} MiB", MAX_DATA_BYTES >> 20));
+        return document.refuse(format!(
+            "this Secret's data is larger than the limit of {} MiB",
+            MAX_DATA_BYTES >> 20
+        ));
     }
-    Some(Secret { id, labels, annotations, type_, data: Sensitive::new(data) })
+    Some(Secret {
+        id,
+        labels,
+        annotations,
+        type_,
+        data: Sensitive::new(data),
+    })
 }
 
 pub fn base64(field: &Field) -> Option<Vec<u8>> {

@@ -37,11 +37,20 @@ fn merge_key(parent: &str, list: &str) -> Option<&'static str> {
 /// A patch cannot change what the object is called.
 pub fn merge_object(object: &mut Value, patch: &Value) {
     let mut patch = patch.clone();
-    for (parent, key) in [("", "apiVersion"), ("", "kind"), ("/metadata", "name"), ("/metadata", "namespace")] {
-        patch.pointer_mut(parent).and_then(Value::as_object_mut).map(|fields| fields.remove(key));
+    for (parent, key) in [
+        ("", "apiVersion"),
+        ("", "kind"),
+        ("/metadata", "name"),
+        ("/metadata", "namespace"),
+    ] {
+        patch
+            .pointer_mut(parent)
+            .and_then(Value::as_object_mut)
+            .map(|fields| fields.remove(key));
     }
     let group = group_of(object["apiVersion"].as_str().unwrap_or_default());
-    let knows_lists = !group.contains('.') || (group.ends_with(".k8s.io") && !group.starts_with("gateway."));
+    let knows_lists =
+        !group.contains('.') || (group.ends_with(".k8s.io") && !group.starts_with("gateway."));
     *object = Merge { knows_lists }.value(object.take(), &patch, ["", ""]);
 }
 
@@ -54,12 +63,20 @@ impl Merge {
     fn value(&self, old: Value, patch: &Value, place @ [parent, name]: [&str; 2]) -> Value {
         match (old, patch) {
             _ if patch[DIRECTIVE] == "delete" => Value::Null,
-            (Value::Object(old), Value::Object(fields)) if patch[DIRECTIVE] != "replace" => self.map(old, fields, name),
+            (Value::Object(old), Value::Object(fields)) if patch[DIRECTIVE] != "replace" => {
+                self.map(old, fields, name)
+            }
             (_, Value::Object(fields)) => self.map(Map::new(), fields, name),
-            (old, Value::Array(items)) => match merge_key(parent, name).filter(|_| self.knows_lists) {
-                Some(key) => self.list(old, items, key, place),
-                None => items.iter().filter(|item| item.get(DIRECTIVE).is_none()).cloned().collect(),
-            },
+            (old, Value::Array(items)) => {
+                match merge_key(parent, name).filter(|_| self.knows_lists) {
+                    Some(key) => self.list(old, items, key, place),
+                    None => items
+                        .iter()
+                        .filter(|item| item.get(DIRECTIVE).is_none())
+                        .cloned()
+                        .collect(),
+                }
+            }
             _ => patch.clone(),
         }
     }
@@ -86,9 +103,18 @@ impl Merge {
             let protocol = |item: &Value| item["protocol"].as_str().map(str::to_owned);
             let is_same = |old: &Value| match key {
                 "" => old == item,
-                _ => old[key] == item[key] && protocol(old).zip(protocol(item)).is_none_or(|(old, new)| old == new),
+                _ => {
+                    old[key] == item[key]
+                        && protocol(old)
+                            .zip(protocol(item))
+                            .is_none_or(|(old, new)| old == new)
+                }
             };
-            let old = rest.iter().position(is_same).map(|at| rest.remove(at)).unwrap_or_default();
+            let old = rest
+                .iter()
+                .position(is_same)
+                .map(|at| rest.remove(at))
+                .unwrap_or_default();
             merged.extend(Some(self.value(old, item, place)).filter(|item| !item.is_null()));
         }
         merged.into_iter().chain(rest).collect()

@@ -4,10 +4,10 @@ mod merge;
 
 use json_patch::{AddOperation, PatchOperation};
 use serde_json::Value;
-
-use crate::{Invalid, ObjectFilter, Patch, group_of};
 use towline_render::chart::{self, Rendered};
 use towline_render::yaml;
+
+use crate::{Invalid, ObjectFilter, Patch, group_of};
 
 enum Body {
     Merge(Value),
@@ -29,7 +29,9 @@ pub fn apply_patches(
     }
     let to_chart_error = |error: Invalid| chart::Error(error.0);
     let patches = Patches::parse(patches).map_err(to_chart_error)?;
-    rendered.edit_objects(skips_hooks, |object| patches.apply(object, namespace).map_err(to_chart_error))
+    rendered.edit_objects(skips_hooks, |object| {
+        patches.apply(object, namespace).map_err(to_chart_error)
+    })
 }
 
 fn own_target(merge: &Value) -> Option<ObjectFilter> {
@@ -47,7 +49,8 @@ impl Patches {
     /// An error never quotes a patch.
     pub fn parse(patches: &[Patch]) -> Result<Self, Invalid> {
         let (mut all, refuse) = (Vec::new(), |why: &str| Invalid(why.to_owned()));
-        let unreadable = |error: yaml::Error| Invalid(format!("the patch is not valid YAML: {error}"));
+        let unreadable =
+            |error: yaml::Error| Invalid(format!("the patch is not valid YAML: {error}"));
         for Patch { patch, target } in patches {
             for document in yaml::parse(patch, &mut yaml::Budget::default()).map_err(unreadable)? {
                 all.push(match document.to_json().map_err(unreadable)? {
@@ -78,10 +81,20 @@ impl Patches {
 
     /// Whether any was for it. One that a patch deletes becomes null. `namespace` is where it goes if it does not say.
     pub fn apply(&self, object: &mut Value, namespace: &str) -> Result<bool, Invalid> {
-        let (namespace, mut is_patched) =
-            (object["metadata"]["namespace"].as_str().unwrap_or(namespace).to_owned(), false);
+        let (namespace, mut is_patched) = (
+            object["metadata"]["namespace"]
+                .as_str()
+                .unwrap_or(namespace)
+                .to_owned(),
+            false,
+        );
         let title = ["/kind", "/metadata/name"]
-            .map(|path| object.pointer(path).and_then(Value::as_str).unwrap_or_default())
+            .map(|path| {
+                object
+                    .pointer(path)
+                    .and_then(Value::as_str)
+                    .unwrap_or_default()
+            })
             .join(" ");
         for (target, body) in &self.0 {
             if object.is_null() || !target.matches(object, &namespace) {
@@ -90,9 +103,9 @@ impl Patches {
             is_patched = true;
             match body {
                 Body::Merge(patch) => merge::merge_object(object, patch),
-                Body::Operations(operations) => {
-                    operations.iter().try_for_each(|operation| operate(object, operation, &title))?
-                }
+                Body::Operations(operations) => operations
+                    .iter()
+                    .try_for_each(|operation| operate(object, operation, &title))?,
             }
         }
         Ok(is_patched)
@@ -102,21 +115,30 @@ impl Patches {
 fn operate(object: &mut Value, operation: &PatchOperation, title: &str) -> Result<(), Invalid> {
     const MAX_BYTES: usize = 8 << 20;
     let path = operation.path();
-    let is_in_map = path.parent().and_then(|parent| object.pointer(parent.as_str())).is_some_and(Value::is_object);
+    let is_in_map = path
+        .parent()
+        .and_then(|parent| object.pointer(parent.as_str()))
+        .is_some_and(Value::is_object);
     let operation = match operation.clone() {
         // Kustomize lets `replace` add a key.
-        PatchOperation::Replace(replace) if is_in_map => {
-            PatchOperation::Add(AddOperation { path: replace.path, value: replace.value })
-        }
+        PatchOperation::Replace(replace) if is_in_map => PatchOperation::Add(AddOperation {
+            path: replace.path,
+            value: replace.value,
+        }),
         other => other,
     };
     let copies = matches!(operation, PatchOperation::Copy(_));
     let refuse = |why: String| Invalid(format!("cannot patch {title} at {path}: {why}"));
-    json_patch::patch_unsafe(object, &[operation]).map_err(|error| refuse(error.kind.to_string()))?;
+    json_patch::patch_unsafe(object, &[operation])
+        .map_err(|error| refuse(error.kind.to_string()))?;
     // Each copy can double its size and its depth. The reader has a limit on the second.
-    let fits = |text: String| text.len() <= MAX_BYTES && serde_json::from_str::<Value>(&text).is_ok();
+    let fits =
+        |text: String| text.len() <= MAX_BYTES && serde_json::from_str::<Value>(&text).is_ok();
     if copies && !fits(object.to_string()) {
-        return Err(refuse(format!("it grows past the limits of {} MiB and 128 levels", MAX_BYTES >> 20)));
+        return Err(refuse(format!(
+            "it grows past the limits of {} MiB and 128 levels",
+            MAX_BYTES >> 20
+        )));
     }
     Ok(())
 }

@@ -8,16 +8,14 @@ mod provenance;
 mod resources;
 mod scope;
 
-pub use scope::template_data;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use scope::Scope;
-
+pub use scope::template_data;
 use towline_model::{
-    ChartRequest, ClusterName, RevisionContent, Document, DocumentId, Labels, Namespace, Patch, ProfileName, Reference,
-    ReleaseKey, ReleaseOptions, Sensitive, Values,
+    ChartRequest, ClusterName, Document, DocumentId, Labels, Namespace, Patch, ProfileName,
+    Reference, ReleaseKey, ReleaseOptions, RevisionContent, Sensitive, Values,
 };
 use towline_render::template::{ProfileTemplates, limits};
 
@@ -98,11 +96,24 @@ pub struct Expander {
 
 impl Expander {
     pub fn new(documents: Documents) -> Self {
-        Self { documents, ..Self::default() }
+        Self {
+            documents,
+            ..Self::default()
+        }
     }
 
-    pub fn expand(&mut self, revision: u64, content: &RevisionContent, place: &TargetCluster) -> Rc<Expansion> {
-        let key = (content.profile.name.clone(), revision, place.namespace.clone(), place.naming);
+    pub fn expand(
+        &mut self,
+        revision: u64,
+        content: &RevisionContent,
+        place: &TargetCluster,
+    ) -> Rc<Expansion> {
+        let key = (
+            content.profile.name.clone(),
+            revision,
+            place.namespace.clone(),
+            place.naming,
+        );
         if let Some(common) = self.common.get(&key) {
             return common.clone();
         }

@@ -5,20 +5,28 @@ use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
-
 use towline_render::template::{self, Cause, ProfileTemplates};
 use towline_render::yaml;
 
 /// It has nothing in common with the names that people give.
 const UNRELATED_NAME: &str = "q7zx.v0k-w9j.x3y-z5q-u8v-j2k-y4w";
-const BRANCHING_WORDS: [&str; 9] = ["if", "with", "range", "ternary", "and", "or", "default", "coalesce", "dig"];
+const BRANCHING_WORDS: [&str; 9] = [
+    "if", "with", "range", "ternary", "and", "or", "default", "coalesce", "dig",
+];
 
 /// `data` with every value of every Secret replaced.
 pub fn with_decoy_secrets(data: &Value) -> Value {
     let mut decoy = data.clone();
-    let resources = decoy["MgmtResources"].as_object_mut().into_iter().flat_map(Map::values_mut);
+    let resources = decoy["MgmtResources"]
+        .as_object_mut()
+        .into_iter()
+        .flat_map(Map::values_mut);
     for secret in resources.filter(|resource| resource["kind"] == "Secret") {
-        let values = secret.get_mut("data").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut);
+        let values = secret
+            .get_mut("data")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flat_map(Map::values_mut);
         for value in values {
             *value = BASE64_STANDARD.encode("decoy").into();
         }
@@ -38,8 +46,14 @@ pub fn mask_error(error: &template::Error, with_decoys: Option<&template::Error>
         Cause::Fault => "it fails",
     };
     let has_position = text != error.message();
-    let position = text.split_once(": ").filter(|_| has_position).map(|(position, _)| format!("{position}: "));
-    format!("{}{kind}, with a message that may quote a Secret: [redacted]", position.unwrap_or_default())
+    let position = text
+        .split_once(": ")
+        .filter(|_| has_position)
+        .map(|(position, _)| format!("{position}: "));
+    format!(
+        "{}{kind}, with a message that may quote a Secret: [redacted]",
+        position.unwrap_or_default()
+    )
 }
 
 /// What templates would see if the site had chosen other names.
@@ -69,7 +83,10 @@ impl OtherNames {
         }
         Self {
             name: name.to_owned(),
-            others: [(similar_name, similar), (UNRELATED_NAME.to_owned(), unrelated)],
+            others: [
+                (similar_name, similar),
+                (UNRELATED_NAME.to_owned(), unrelated),
+            ],
             opaque: renamed(data, [name]),
         }
     }
@@ -82,25 +99,39 @@ impl OtherNames {
 
     /// Each other name for which the template renders, with the output.
     fn render(&self, templates: &mut ProfileTemplates, template: &str) -> Vec<(&str, String)> {
-        let outputs =
-            self.others.iter().map(|(name, data)| Some((name.as_str(), templates.render(template, data).ok()?)));
+        let outputs = self
+            .others
+            .iter()
+            .map(|(name, data)| Some((name.as_str(), templates.render(template, data).ok()?)));
         outputs.flatten().collect()
     }
 
     /// Whether another name would give something other than `output`.
-    pub fn change_output(&self, templates: &mut ProfileTemplates, template: &str, output: &str) -> bool {
+    pub fn change_output(
+        &self,
+        templates: &mut ProfileTemplates,
+        template: &str,
+        output: &str,
+    ) -> bool {
         let outputs = self.render(templates, template);
         outputs.is_empty() || outputs.iter().any(|(_, other)| other != output)
     }
 
     /// Whether another name would miss any of `secret_words`, which are from [`secret_words`]. The name itself may
     /// stand in such a word, as it does in `db://NAME:PASSWORD@host`.
-    pub fn miss_any(&self, templates: &mut ProfileTemplates, template: &str, secret_words: &BTreeSet<String>) -> bool {
+    pub fn miss_any(
+        &self,
+        templates: &mut ProfileTemplates,
+        template: &str,
+        secret_words: &BTreeSet<String>,
+    ) -> bool {
         let outputs = self.render(templates, template);
         outputs.is_empty()
             || outputs.iter().any(|(other_name, output)| {
                 let mut given = words(output);
-                given.extend(words(&output.to_lowercase().replace(other_name, &self.name)));
+                given.extend(words(
+                    &output.to_lowercase().replace(other_name, &self.name),
+                ));
                 !secret_words.is_subset(&given)
             })
     }
@@ -113,13 +144,20 @@ pub fn secret_words(output: &str, public: &str) -> BTreeSet<String> {
 
 fn words(text: &str) -> BTreeSet<String> {
     let separates = |c: char| c.is_whitespace() || ",{}[]\"'".contains(c);
-    text.split(separates).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
+    text.split(separates)
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+        .collect()
 }
 
 /// Whether one of the template's actions chooses between alternatives.
 pub fn has_branches(template: &str) -> bool {
-    let actions = template.split("{{").skip(1).filter_map(|rest| rest.split("}}").next());
-    let mut words = actions.flat_map(|action| action.split(|c: char| c.is_whitespace() || "(|)".contains(c)));
+    let actions = template
+        .split("{{")
+        .skip(1)
+        .filter_map(|rest| rest.split("}}").next());
+    let mut words =
+        actions.flat_map(|action| action.split(|c: char| c.is_whitespace() || "(|)".contains(c)));
     words.any(|word| BRANCHING_WORDS.contains(&word.trim_start_matches('-')))
 }
 

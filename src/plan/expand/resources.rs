@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use towline_model::{
+    ChartRequest, DEFAULT_TIER, DocumentId, FORCE_RECREATE, Feature, PolicyRef, ReleaseKey,
+    ReleaseOptions, Sensitive, Values, checks_of,
+};
+use towline_render::{chart, yaml};
 
 use super::scope::{Outcome, Patching, Rendered, Scope, Text, fault, unless_secret};
-use super::{ExpandedRelease, Entry};
-use towline_model::{
-    ChartRequest, DEFAULT_TIER, DocumentId, FORCE_RECREATE, Feature, PolicyRef, ReleaseKey, ReleaseOptions, Sensitive,
-    Values, checks_of,
-};
-use towline_render::chart;
-use towline_render::yaml;
+use super::{Entry, ExpandedRelease};
 
 impl Scope<'_> {
     pub(super) fn resources(&mut self, patching: &Patching) -> Option<Entry> {
-        let (profile, ChartRequest { name, version, .. }) = (self.profile(), ChartRequest::for_resources());
+        let (profile, ChartRequest { name, version, .. }) =
+            (self.profile(), ChartRequest::for_resources());
         let key = ReleaseKey::of_resources(&profile.name);
         (!profile.spec.policy_refs.is_empty()).then(|| Entry {
             key,
@@ -34,10 +34,20 @@ impl Scope<'_> {
         let (mut objects, mut namespaces) = (BTreeMap::new(), BTreeSet::new());
         let mut empty_sources = BTreeSet::new();
         for (policy, texts) in policies.into_iter().zip(sources) {
-            for Text { origin, text, is_secret, holds_secret } in texts? {
+            for Text {
+                origin,
+                text,
+                is_secret,
+                holds_secret,
+            } in texts?
+            {
                 let found = chart::objects_in(&text).map_err(|error| {
-                    let general = "it is not YAML documents that each have apiVersion, kind and metadata";
-                    fault(&format!("cannot read {origin}"), unless_secret(holds_secret, error, general))
+                    let general =
+                        "it is not YAML documents that each have apiVersion, kind and metadata";
+                    fault(
+                        &format!("cannot read {origin}"),
+                        unless_secret(holds_secret, error, general),
+                    )
                 })?;
                 if found.is_empty() {
                     empty_sources.insert(origin.clone());
@@ -48,14 +58,19 @@ impl Scope<'_> {
                     }
                     let id = DocumentId::of(&object);
                     if id.name.is_empty() {
-                        let which = if holds_secret { "an object".to_owned() } else { format!("a {}", id.kind) };
+                        let which = if holds_secret {
+                            "an object".to_owned()
+                        } else {
+                            format!("a {}", id.kind)
+                        };
                         return Err(fault(
                             &format!("cannot use {origin}"),
                             format!("{which} in it has no metadata.name"),
                         ));
                     }
                     namespaces.extend(
-                        (!policy.skip_namespace_creation && id.namespace != "default").then(|| id.namespace.clone()),
+                        (!policy.skip_namespace_creation && id.namespace != "default")
+                            .then(|| id.namespace.clone()),
                     );
                     object["metadata"]["namespace"] = id.namespace.as_str().into();
                     if let (true, annotations @ (Value::Null | Value::Object(_))) =
@@ -68,16 +83,24 @@ impl Scope<'_> {
                         .as_object_mut()
                         .into_iter()
                         .for_each(|metadata| metadata.retain(|_, value| !value.is_null()));
-                    objects.entry(id.to_string()).or_insert_with(|| yaml::to_flow(&object));
+                    objects
+                        .entry(id.to_string())
+                        .or_insert_with(|| yaml::to_flow(&object));
                 }
             }
         }
-        namespaces.retain(|name| !objects.contains_key(&DocumentId::new("", "Namespace", "default", name).to_string()));
+        namespaces.retain(|name| {
+            !objects.contains_key(&DocumentId::new("", "Namespace", "default", name).to_string())
+        });
         Ok(ExpandedRelease {
             request: ChartRequest::for_resources(),
             is_plain: true,
             values: Values::default(),
-            secrets: self.secrets_in(objects.values().chain(patches.iter().map(|patch| &patch.patch))),
+            secrets: self.secrets_in(
+                objects
+                    .values()
+                    .chain(patches.iter().map(|patch| &patch.patch)),
+            ),
             objects,
             empty_sources,
             site_values: Vec::new(),
@@ -95,22 +118,51 @@ impl Scope<'_> {
     fn policy_texts(&mut self, policy: &PolicyRef) -> Outcome<Vec<Text>> {
         let Some(remote) = &policy.remote_url else {
             let source = self.source(&policy.reference())?;
-            let empty = Text { origin: source.title, text: String::new(), is_secret: false, holds_secret: false };
-            return Ok(if source.texts.is_empty() { vec![empty] } else { source.texts });
+            let empty = Text {
+                origin: source.title,
+                text: String::new(),
+                is_secret: false,
+                holds_secret: false,
+            };
+            return Ok(if source.texts.is_empty() {
+                vec![empty]
+            } else {
+                source.texts
+            });
         };
         if remote.secret_ref.is_some() {
             self.check_secrets_allowed()?;
         }
-        let fetched = self.document(&remote.confined_to(self.profile().name.namespace().as_ref()).id());
-        let (fetched, origin) =
-            (fetched.map(|document| document.object.expose().clone()).unwrap_or_default(), remote.url.clone());
-        let Rendered { text, holds_secret } = match (fetched["data"]["text"].as_str(), fetched["error"].as_str()) {
-            (Some(text), _) if remote.template => self.render(&origin, text)?,
-            (Some(text), _) => Rendered { text: text.to_owned(), holds_secret: false },
-            (None, Some(_)) if policy.optional => Rendered { text: String::new(), holds_secret: false },
-            (None, Some(error)) => return Err(error.to_owned()),
-            (None, None) => return Err(format!("the hub is fetching {origin}")),
-        };
-        Ok(vec![Text { origin, text, is_secret: false, holds_secret }])
+        let fetched = self.document(
+            &remote
+                .confined_to(self.profile().name.namespace().as_ref())
+                .id(),
+        );
+        let (fetched, origin) = (
+            fetched
+                .map(|document| document.object.expose().clone())
+                .unwrap_or_default(),
+            remote.url.clone(),
+        );
+        let Rendered { text, holds_secret } =
+            match (fetched["data"]["text"].as_str(), fetched["error"].as_str()) {
+                (Some(text), _) if remote.template => self.render(&origin, text)?,
+                (Some(text), _) => Rendered {
+                    text: text.to_owned(),
+                    holds_secret: false,
+                },
+                (None, Some(_)) if policy.optional => Rendered {
+                    text: String::new(),
+                    holds_secret: false,
+                },
+                (None, Some(error)) => return Err(error.to_owned()),
+                (None, None) => return Err(format!("the hub is fetching {origin}")),
+            };
+        Ok(vec![Text {
+            origin,
+            text,
+            is_secret: false,
+            holds_secret,
+        }])
     }
 }

@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
-
-use super::provenance::{self, OtherNames};
-use super::{Documents, NameOrigin, TargetCluster};
-use towline_model::manifest;
 use towline_model::patch::Patches;
 use towline_model::text::one_line;
 use towline_model::{
-    RevisionContent, Document, DocumentId, MAX_MESSAGE_BYTES, ObjectFilter, PROFILE_SECRET_TYPE, Patch, Profile, Reference,
-    Sensitive, TEMPLATE, TEMPLATE_DATA, TOWLINE_API_VERSION, TemplateResourceRef, is_template,
+    Document, DocumentId, MAX_MESSAGE_BYTES, ObjectFilter, PROFILE_SECRET_TYPE, Patch, Profile,
+    Reference, RevisionContent, Sensitive, TEMPLATE, TEMPLATE_DATA, TOWLINE_API_VERSION,
+    TemplateResourceRef, is_template, manifest,
 };
 use towline_render::template::ProfileTemplates;
 use towline_render::yaml;
+
+use super::provenance::{self, OtherNames};
+use super::{Documents, NameOrigin, TargetCluster};
 
 const MAX_RENDERED_BYTES: usize = 4 << 20;
 const MAX_TITLE_BYTES: usize = 400;
@@ -118,18 +118,29 @@ impl<'a> Scope<'a> {
     /// A shared input is the revision's, and any other is as it stands now.
     pub fn document(&mut self, id: &DocumentId) -> Option<Document> {
         if self.shared.contains(id) {
-            return self.content.documents.iter().find(|document| document.id == *id).cloned();
+            return self
+                .content
+                .documents
+                .iter()
+                .find(|document| document.id == *id)
+                .cloned();
         }
         let found = self.documents.known.get(id).cloned();
-        self.documents.unread.extend(found.is_none().then(|| id.clone()));
+        self.documents
+            .unread
+            .extend(found.is_none().then(|| id.clone()));
         found.flatten()
     }
 
     fn data(&mut self) -> &mut Value {
         if self.data.is_null() {
             let entry = self.document(&DocumentId::of_cluster(&self.place.name));
-            self.data =
-                template_data(self.place, entry.map(|document| document.object.expose().clone()).unwrap_or_default());
+            self.data = template_data(
+                self.place,
+                entry
+                    .map(|document| document.object.expose().clone())
+                    .unwrap_or_default(),
+            );
             self.is_personal = true;
         }
         &mut self.data
@@ -140,17 +151,28 @@ impl<'a> Scope<'a> {
         self.render_from(TemplateOrigin::Common, what, template)
     }
 
-    fn render_from(&mut self, origin: TemplateOrigin, what: &str, template: &str) -> Outcome<Rendered> {
+    fn render_from(
+        &mut self,
+        origin: TemplateOrigin,
+        what: &str,
+        template: &str,
+    ) -> Outcome<Rendered> {
         let is_secret = origin == TemplateOrigin::Secret;
         if !is_template(template) {
-            return Ok(Rendered { text: template.to_owned(), holds_secret: is_secret });
+            return Ok(Rendered {
+                text: template.to_owned(),
+                holds_secret: is_secret,
+            });
         }
         self.data();
         self.is_tainted |= self.templates_see_secrets;
         let result = self.templates.render(template, &self.data);
         let mut with_decoys = None;
         if self.templates_see_secrets {
-            with_decoys = Some(self.templates.render(template, &provenance::with_decoy_secrets(&self.data)));
+            with_decoys = Some(
+                self.templates
+                    .render(template, &provenance::with_decoy_secrets(&self.data)),
+            );
         }
         let text = result.map_err(|error| {
             let cause = match &with_decoys {
@@ -161,7 +183,10 @@ impl<'a> Scope<'a> {
             fault(&format!("cannot render {what}"), cause)
         })?;
         if text.len() > MAX_RENDERED_BYTES {
-            return Err(format!("{what} renders to more than the limit of {} MiB", MAX_RENDERED_BYTES >> 20));
+            return Err(format!(
+                "{what} renders to more than the limit of {} MiB",
+                MAX_RENDERED_BYTES >> 20
+            ));
         }
 
         let public = with_decoys.map(Result::unwrap_or_default);
@@ -169,12 +194,17 @@ impl<'a> Scope<'a> {
             self.learn_derived(&text, &format!("{public}{template}"));
         }
         // All of a Secret's own text is secret, whatever the decoys give.
-        let public = if is_secret { "" } else { public.as_deref().unwrap_or(&text) };
+        let public = if is_secret {
+            ""
+        } else {
+            public.as_deref().unwrap_or(&text)
+        };
         let holds_secret = is_secret || public != text;
         if holds_secret && self.place.naming != NameOrigin::Approved {
             let secret_words = provenance::secret_words(&text, public);
             let is_selected = !secret_words.is_empty()
-                && (origin == TemplateOrigin::SelectedByName || self.name_may_select(template, &secret_words));
+                && (origin == TemplateOrigin::SelectedByName
+                    || self.name_may_select(template, &secret_words));
             if is_selected {
                 return Err(self.unapproved_name(&format!("what {what} takes from a Secret")));
             }
@@ -190,7 +220,8 @@ impl<'a> Scope<'a> {
     fn name_may_select(&mut self, template: &str, secret_words: &BTreeSet<String>) -> bool {
         let (other_names, templates) = self.other_names();
         other_names.miss_any(templates, template, secret_words)
-            || (provenance::has_branches(template) && other_names.is_examined_by(templates, template))
+            || (provenance::has_branches(template)
+                && other_names.is_examined_by(templates, template))
     }
 
     /// Whether `template`, which gave `output`, might give something else had the site chosen another name.
@@ -199,13 +230,16 @@ impl<'a> Scope<'a> {
             return false;
         }
         let (other_names, templates) = self.other_names();
-        other_names.change_output(templates, template, output) || other_names.is_examined_by(templates, template)
+        other_names.change_output(templates, template, output)
+            || other_names.is_examined_by(templates, template)
     }
 
     /// Refuses any Secret to a profile that is for the cluster only by a name that the site chose.
     pub fn check_secrets_allowed(&self) -> Outcome<()> {
         if self.place.naming == NameOrigin::ChosenAndSelects {
-            return Err(self.unapproved_name("this profile, through clusterRefs, and with it a Secret"));
+            return Err(
+                self.unapproved_name("this profile, through clusterRefs, and with it a Secret")
+            );
         }
         Ok(())
     }
@@ -226,7 +260,8 @@ impl<'a> Scope<'a> {
             self.learn(&document.to_json().unwrap_or_default());
         }
         let lines = std::mem::replace(&mut self.secrets, known).into_iter();
-        self.secrets.extend(lines.filter(|text| !text.lines().all(|line| public.contains(line.trim()))));
+        self.secrets
+            .extend(lines.filter(|text| !text.lines().all(|line| public.contains(line.trim()))));
     }
 
     /// A Profile reaches only its own namespace.
@@ -249,45 +284,79 @@ impl<'a> Scope<'a> {
         if id.namespace.is_empty() {
             id.namespace = self.place.namespace.to_string();
         }
-        let shown = if name.holds_secret || namespace.holds_secret { written } else { &id };
+        let shown = if name.holds_secret || namespace.holds_secret {
+            written
+        } else {
+            &id
+        };
         let title = one_line(&format!("the {shown}"), MAX_TITLE_BYTES);
         let document = self.document(&id);
         if document.is_none() && !is_optional {
-            return Err(fault("a reference is missing", format!("{title} is not at the hub; apply it")));
+            return Err(fault(
+                "a reference is missing",
+                format!("{title} is not at the hub; apply it"),
+            ));
         }
-        Ok(Found { document, title, is_selected_by_name })
+        Ok(Found {
+            document,
+            title,
+            is_selected_by_name,
+        })
     }
 
     pub fn read_resources(&mut self) -> Outcome<()> {
         // All are asked for before any is missed, so that the hub reads them in one round.
         let references = &self.profile().spec.template_resource_refs;
-        let found =
-            Vec::from_iter(references.iter().map(|reference| self.require(&reference.id(), reference.optional)));
+        let found = Vec::from_iter(
+            references
+                .iter()
+                .map(|reference| self.require(&reference.id(), reference.optional)),
+        );
         self.other_names = None;
         for (reference, found) in references.iter().zip(found) {
             let found = found?;
-            let Some(document) = found.document else { continue };
+            let Some(document) = found.document else {
+                continue;
+            };
             for bytes in document.data().values().filter(|_| document.id.is_secret()) {
                 let text = String::from_utf8_lossy(bytes).into_owned();
-                self.learn(&yaml::parse_mapping(&text, &mut yaml::Budget::default()).unwrap_or_default().into());
-                self.secrets.extend([BASE64_STANDARD.encode(bytes), text.trim().to_owned()]);
+                self.learn(
+                    &yaml::parse_mapping(&text, &mut yaml::Budget::default())
+                        .unwrap_or_default()
+                        .into(),
+                );
+                self.secrets
+                    .extend([BASE64_STANDARD.encode(bytes), text.trim().to_owned()]);
                 self.templates_see_secrets = true;
             }
             if found.is_selected_by_name {
                 self.selected_by_name.insert(reference.identifier.clone());
             }
-            self.data()["MgmtResources"][&reference.identifier] = narrowed(document.object.expose(), reference);
+            self.data()["MgmtResources"][&reference.identifier] =
+                narrowed(document.object.expose(), reference);
         }
         Ok(())
     }
 
     pub fn source(&mut self, reference: &Reference) -> Outcome<Source> {
-        let Found { document, title, is_selected_by_name } = self.require(&reference.id(), reference.optional)?;
-        let Some(document) = document else { return Ok(Source { title, texts: Vec::new(), is_templated: false }) };
+        let Found {
+            document,
+            title,
+            is_selected_by_name,
+        } = self.require(&reference.id(), reference.optional)?;
+        let Some(document) = document else {
+            return Ok(Source {
+                title,
+                texts: Vec::new(),
+                is_templated: false,
+            });
+        };
         let is_secret = document.id.is_secret();
         let is_templated = document.annotation(TEMPLATE).is_some();
         if is_secret && document.object.expose()["type"] != PROFILE_SECRET_TYPE {
-            return Err(format!("{title} needs the type {PROFILE_SECRET_TYPE}, which lets its data go to clusters"));
+            return Err(format!(
+                "{title} needs the type {PROFILE_SECRET_TYPE}, which lets its data go to clusters"
+            ));
         }
         self.is_tainted |= is_secret;
         let template_origin = match (is_secret, is_selected_by_name) {
@@ -298,26 +367,48 @@ impl<'a> Scope<'a> {
         let mut texts = Vec::new();
         for (key, bytes) in document.data() {
             let origin = format!("{} in {title}", one_line(key, 253));
-            let text = String::from_utf8(bytes).map_err(|_| format!("{origin} is not UTF-8 text"))?;
+            let text =
+                String::from_utf8(bytes).map_err(|_| format!("{origin} is not UTF-8 text"))?;
             let Rendered { text, holds_secret } = if !is_templated {
-                Rendered { text, holds_secret: is_secret }
+                Rendered {
+                    text,
+                    holds_secret: is_secret,
+                }
             } else if is_secret && self.templates.parse(&text).is_err() {
                 // A parser quotes what it cannot read.
-                return Err(format!("cannot render {origin}: it is not a valid template"));
+                return Err(format!(
+                    "cannot render {origin}: it is not a valid template"
+                ));
             } else {
                 self.render_from(template_origin, &origin, &text)?
             };
-            texts.push(Text { origin, text, is_secret, holds_secret });
+            texts.push(Text {
+                origin,
+                text,
+                is_secret,
+                holds_secret,
+            });
         }
-        Ok(Source { title, texts, is_templated })
+        Ok(Source {
+            title,
+            texts,
+            is_templated,
+        })
     }
 
     /// Sveltos takes all sources of one sort before any of the other.
-    pub fn all_texts(&mut self, references: &[&Reference], templated_first: bool) -> Outcome<Vec<Text>> {
+    pub fn all_texts(
+        &mut self,
+        references: &[&Reference],
+        templated_first: bool,
+    ) -> Outcome<Vec<Text>> {
         let read = Vec::from_iter(references.iter().map(|reference| self.source(reference)));
         let mut sources = read.into_iter().collect::<Outcome<Vec<_>>>()?;
         sources.sort_by_key(|source| source.is_templated != templated_first);
-        Ok(sources.into_iter().flat_map(|source| source.texts).collect())
+        Ok(sources
+            .into_iter()
+            .flat_map(|source| source.texts)
+            .collect())
     }
 
     pub fn patches(&mut self) -> Patching {
@@ -328,30 +419,50 @@ impl<'a> Scope<'a> {
         for Patch { patch, target } in spec.patches.expose() {
             let rendered = self.render("a patch", patch)?;
             any_holds_secret |= rendered.holds_secret;
-            patches.push(Patch { patch: rendered.text, target: target.clone() });
+            patches.push(Patch {
+                patch: rendered.text,
+                target: target.clone(),
+            });
         }
-        for Text { origin, text, is_secret, holds_secret } in
-            self.all_texts(&Vec::from_iter(&spec.patches_from), true)?
+        for Text {
+            origin,
+            text,
+            is_secret,
+            holds_secret,
+        } in self.all_texts(&Vec::from_iter(&spec.patches_from), true)?
         {
             any_holds_secret |= holds_secret;
             let patch = manifest::decode_patch(&text).map_err(|error| {
-                let cause = unless_secret(holds_secret, error, "it is not a `patch` with its `target`");
+                let cause =
+                    unless_secret(holds_secret, error, "it is not a `patch` with its `target`");
                 fault(&format!("cannot use {origin}"), cause)
             })?;
-            for document in
-                yaml::parse(&patch.patch, &mut yaml::Budget::default()).into_iter().flatten().filter(|_| is_secret)
+            for document in yaml::parse(&patch.patch, &mut yaml::Budget::default())
+                .into_iter()
+                .flatten()
+                .filter(|_| is_secret)
             {
                 self.learn_object(&document.to_json().unwrap_or_default());
             }
             patches.push(patch);
         }
-        for (field, extra) in [("labels", &spec.extra_labels), ("annotations", &spec.extra_annotations)] {
+        for (field, extra) in [
+            ("labels", &spec.extra_labels),
+            ("annotations", &spec.extra_annotations),
+        ] {
             let patch = yaml::to_flow(&json!({"metadata": {field: extra}}));
-            patches.extend((!extra.is_empty()).then(|| Patch { patch, target: Some(ObjectFilter::default()) }));
+            patches.extend((!extra.is_empty()).then(|| Patch {
+                patch,
+                target: Some(ObjectFilter::default()),
+            }));
         }
         Patches::parse(&patches).map_err(|error| {
-            let general = "it is neither an object to merge nor a list of operations, or it has no target";
-            fault("cannot use a patch", unless_secret(any_holds_secret, error, general))
+            let general =
+                "it is neither an object to merge nor a list of operations, or it has no target";
+            fault(
+                "cannot use a patch",
+                unless_secret(any_holds_secret, error, general),
+            )
         })?;
         Ok((patches, self.is_tainted))
     }
@@ -368,27 +479,42 @@ impl<'a> Scope<'a> {
 
     /// What it is called is no secret.
     pub fn learn_object(&mut self, object: &Value) {
-        let Some(fields) = object.as_object() else { return self.learn(object) };
+        let Some(fields) = object.as_object() else {
+            return self.learn(object);
+        };
         let is_name = |field: &str| ["apiVersion", "kind", "metadata"].contains(&field);
-        fields.iter().filter(|(field, _)| !is_name(field)).for_each(|(_, value)| self.learn(value));
+        fields
+            .iter()
+            .filter(|(field, _)| !is_name(field))
+            .for_each(|(_, value)| self.learn(value));
         self.learn(&object["metadata"]["annotations"]);
     }
 
     /// Only those that went into `made`: the rest of a Secret is not the cluster's to see.
-    pub fn secrets_in<'t>(&self, made: impl Iterator<Item = &'t String> + Clone) -> Option<Sensitive<Vec<String>>> {
+    pub fn secrets_in<'t>(
+        &self,
+        made: impl Iterator<Item = &'t String> + Clone,
+    ) -> Option<Sensitive<Vec<String>>> {
         let occurs = |secret: &&String| {
             let quoted = yaml::to_flow(&secret.as_str().into());
-            let has_all_lines = |text: &String| secret.lines().all(|line| text.contains(line.trim()));
+            let has_all_lines =
+                |text: &String| secret.lines().all(|line| text.contains(line.trim()));
             !secret.trim().is_empty()
-                && made.clone().any(|text| text.contains(&quoted[1..quoted.len() - 1]) || has_all_lines(text))
+                && made
+                    .clone()
+                    .any(|text| text.contains(&quoted[1..quoted.len() - 1]) || has_all_lines(text))
         };
-        self.is_tainted.then(|| Sensitive::new(self.secrets.iter().filter(occurs).cloned().collect()))
+        self.is_tainted
+            .then(|| Sensitive::new(self.secrets.iter().filter(occurs).cloned().collect()))
     }
 }
 
 /// `cause` must hold nothing of a Secret.
 pub fn fault(action: &str, cause: impl ToString) -> String {
-    one_line(&format!("{action}: {}", cause.to_string()), MAX_MESSAGE_BYTES)
+    one_line(
+        &format!("{action}: {}", cause.to_string()),
+        MAX_MESSAGE_BYTES,
+    )
 }
 
 /// An error may quote the text that it is about. If a Secret went into that text, only `general` is said of it.
@@ -401,8 +527,19 @@ pub fn unless_secret(holds_secret: bool, error: impl ToString, general: &str) ->
 }
 
 /// What templates know of a cluster. `entry` is the annotations and `spec` of its manifest, if it has one.
-pub fn template_data(TargetCluster { name, namespace, labels, .. }: &TargetCluster, mut entry: Value) -> Value {
-    let given = entry.get_mut("spec").and_then(|spec| spec.as_object_mut()?.remove(TEMPLATE_DATA)).unwrap_or_default();
+pub fn template_data(
+    TargetCluster {
+        name,
+        namespace,
+        labels,
+        ..
+    }: &TargetCluster,
+    mut entry: Value,
+) -> Value {
+    let given = entry
+        .get_mut("spec")
+        .and_then(|spec| spec.as_object_mut()?.remove(TEMPLATE_DATA))
+        .unwrap_or_default();
     let blank = json!({
         "apiVersion": TOWLINE_API_VERSION,
         "kind": "Cluster",
@@ -429,11 +566,19 @@ fn narrowed(object: &Value, reference: &TemplateResourceRef) -> Value {
             .collect();
     }
     let only = |path: &str| {
-        let found = path.split('.').try_fold(object, |found, key| found.get(key))?;
-        Some(path.rsplit('.').fold(found.clone(), |inner, key| Map::from_iter([(key.to_owned(), inner)]).into()))
+        let found = path
+            .split('.')
+            .try_fold(object, |found, key| found.get(key))?;
+        Some(path.rsplit('.').fold(found.clone(), |inner, key| {
+            Map::from_iter([(key.to_owned(), inner)]).into()
+        }))
     };
     let identity = ["apiVersion", "kind", "metadata.name", "metadata.namespace"];
-    let parts =
-        Vec::from_iter(identity.into_iter().chain(reference.watch_fields.iter().map(String::as_str)).filter_map(only));
+    let parts = Vec::from_iter(
+        identity
+            .into_iter()
+            .chain(reference.watch_fields.iter().map(String::as_str))
+            .filter_map(only),
+    );
     yaml::layered(&Vec::from_iter(&parts)).into()
 }

@@ -14,8 +14,15 @@ const EVENTS: usize = 40;
 
 fn random_rollout(random: &mut StdRng) -> Rollout {
     let mut stage = |name: &str| {
-        let selector = if name == "rest" { json!({}) } else { json!({"matchLabels": {"ring": name}}) };
-        let (soak, limit) = (["0s", "30s"].choose(random), [json!(0), json!(1), json!("50%")].choose(random).cloned());
+        let selector = if name == "rest" {
+            json!({})
+        } else {
+            json!({"matchLabels": {"ring": name}})
+        };
+        let (soak, limit) = (
+            ["0s", "30s"].choose(random),
+            [json!(0), json!(1), json!("50%")].choose(random).cloned(),
+        );
         json!({"name": name, "clusterSelector": selector, "soak": soak, "timeout": "2m", "maxUpdate": limit, "approval": if random.random_bool(0.2) { "Manual" } else { "Automatic" }})
     };
     let stages = RINGS.map(&mut stage);
@@ -25,9 +32,14 @@ fn random_rollout(random: &mut StdRng) -> Rollout {
 }
 
 fn random_profile(random: &mut StdRng, index: usize) -> Profile {
-    let mut releases = Vec::from_iter(
-        ["a", "b"].map(|name| (name, *["1.0.0", "2.0.0", "2.0.0", BROKEN, "9.0.0"].choose(random).unwrap())),
-    );
+    let mut releases = Vec::from_iter(["a", "b"].map(|name| {
+        (
+            name,
+            *["1.0.0", "2.0.0", "2.0.0", BROKEN, "9.0.0"]
+                .choose(random)
+                .unwrap(),
+        )
+    }));
     releases.retain(|_| random.random_bool(0.6));
     let spec = json!({
         "clusterSelector": {"matchLabels": {"env": if random.random_bool(0.85) { "fv" } else { "other" }}},
@@ -73,42 +85,94 @@ fn wanted<'a>(world: &'a World, edge: &Edge) -> Vec<&'a Profile> {
         world
             .courses
             .values()
-            .filter(|course| course.profile.spec.cluster_selector.matches(&edge.place.labels))
+            .filter(|course| {
+                course
+                    .profile
+                    .spec
+                    .cluster_selector
+                    .matches(&edge.place.labels)
+            })
             .map(|course| course.profile.name.clone()),
     );
-    for name in NAMES.iter().rev().map(|name| name.parse::<ProfileName>().unwrap()) {
+    for name in NAMES
+        .iter()
+        .rev()
+        .map(|name| name.parse::<ProfileName>().unwrap())
+    {
         match (world.courses.get(&name), edge.plan.standings.get(&name)) {
             _ if !names.contains(&name) => {}
             (Some(course), _) => names.extend(course.profile.prerequisites()),
             // Deleted, and kept for a dependent.
-            (None, Some(standing)) if edge.plan.assignment.removals.iter().all(|removal| removal.profile != name) => {
+            (None, Some(standing))
+                if edge
+                    .plan
+                    .assignment
+                    .removals
+                    .iter()
+                    .all(|removal| removal.profile != name) =>
+            {
                 names.extend(standing.prerequisites.clone())
             }
             (None, _) => {}
         }
     }
-    names.iter().filter_map(|name| Some(&world.courses.get(name)?.profile)).collect()
+    names
+        .iter()
+        .filter_map(|name| Some(&world.courses.get(name)?.profile))
+        .collect()
 }
 
 fn keys(profile: &Profile) -> impl Iterator<Item = ReleaseKey> {
-    let resources = (!profile.spec.policy_refs.is_empty()).then(|| ReleaseKey::of_resources(&profile.name));
-    profile.spec.helm_charts.iter().filter_map(ChartEntry::plain).map(HelmChart::key).chain(resources)
+    let resources =
+        (!profile.spec.policy_refs.is_empty()).then(|| ReleaseKey::of_resources(&profile.name));
+    profile
+        .spec
+        .helm_charts
+        .iter()
+        .filter_map(ChartEntry::plain)
+        .map(HelmChart::key)
+        .chain(resources)
 }
 
 impl Referee {
     fn check_owners_and_removals(&mut self, world: &World, before: &[Plan]) {
         for (edge, before) in world.edges.iter().zip(before) {
-            let Assignment { releases, removals, .. } = &edge.plan.assignment;
+            let Assignment {
+                releases, removals, ..
+            } = &edge.plan.assignment;
             let listed = Vec::from_iter(
-                releases.iter().map(|release| &release.key).chain(removals.iter().map(|removal| &removal.key)),
+                releases
+                    .iter()
+                    .map(|release| &release.key)
+                    .chain(removals.iter().map(|removal| &removal.key)),
             );
-            let objects = Vec::from_iter(releases.iter().flat_map(|release| release.resources().into_keys()));
-            assert_eq!(BTreeSet::from_iter(&listed).len(), listed.len(), "a release has two owners");
-            assert_eq!(BTreeSet::from_iter(&objects).len(), objects.len(), "an object has two owners");
-            for gone in before.assignment.releases.iter().filter(|old| edge.plan.assignment.release(&old.key).is_none())
+            let objects = Vec::from_iter(
+                releases
+                    .iter()
+                    .flat_map(|release| release.resources().into_keys()),
+            );
+            assert_eq!(
+                BTreeSet::from_iter(&listed).len(),
+                listed.len(),
+                "a release has two owners"
+            );
+            assert_eq!(
+                BTreeSet::from_iter(&objects).len(),
+                objects.len(),
+                "an object has two owners"
+            );
+            for gone in before
+                .assignment
+                .releases
+                .iter()
+                .filter(|old| edge.plan.assignment.release(&old.key).is_none())
             {
                 assert!(
-                    !edge.is_paused && wanted(world, edge).into_iter().flat_map(keys).all(|key| key != gone.key),
+                    !edge.is_paused
+                        && wanted(world, edge)
+                            .into_iter()
+                            .flat_map(keys)
+                            .all(|key| key != gone.key),
                     "{} went without cause",
                     gone.key
                 );
@@ -118,48 +182,107 @@ impl Referee {
     }
 
     /// `targets` are the profiles' current revisions before the event, and `before` the plans.
-    fn check_undos(&mut self, world: &mut World, targets: &BTreeMap<ProfileName, u64>, before: &[Plan]) {
-        let has_marked =
-            |plan: &Plan, item: &str| plan.standings.values().any(|standing| standing.accepted.contains(item));
+    fn check_undos(
+        &mut self,
+        world: &mut World,
+        targets: &BTreeMap<ProfileName, u64>,
+        before: &[Plan],
+    ) {
+        let has_marked = |plan: &Plan, item: &str| {
+            plan.standings
+                .values()
+                .any(|standing| standing.accepted.contains(item))
+        };
         let mut undone = Vec::new();
         for (name, ProfileState { history, .. }) in &world.courses {
-            self.predating.entry((name.clone(), history.target)).or_insert_with(|| before.iter().map(items).collect());
-            if targets.get(name).is_some_and(|target| *target > history.target) {
-                undone.extend(self.predating.get(&(name.clone(), history.target + 1)).cloned());
+            self.predating
+                .entry((name.clone(), history.target))
+                .or_insert_with(|| before.iter().map(items).collect());
+            if targets
+                .get(name)
+                .is_some_and(|target| *target > history.target)
+            {
+                undone.extend(
+                    self.predating
+                        .get(&(name.clone(), history.target + 1))
+                        .cloned(),
+                );
             }
         }
-        for plans in std::mem::take(&mut world.undos).iter().filter(|_| !undone.is_empty()) {
+        for plans in std::mem::take(&mut world.undos)
+            .iter()
+            .filter(|_| !undone.is_empty())
+        {
             for (index, (before, after)) in plans.iter().enumerate() {
                 let ran_before = |item: &&String| {
-                    undone.iter().all(|clusters| clusters.get(index).is_some_and(|items| items.contains(*item)))
+                    undone.iter().all(|clusters| {
+                        clusters
+                            .get(index)
+                            .is_some_and(|items| items.contains(*item))
+                    })
                 };
                 let remaining = items(after);
                 // An earlier change may have ordered a removal that only waited for its turn.
-                for item in items(before).iter().filter(ran_before).filter(|item| !has_marked(before, item)) {
-                    assert!(remaining.contains(item) && !has_marked(after, item), "an undo takes away {item}");
-                    let is_unlisted = after.standings.values().any(|standing| standing.withheld.contains_key(item));
+                for item in items(before)
+                    .iter()
+                    .filter(ran_before)
+                    .filter(|item| !has_marked(before, item))
+                {
+                    assert!(
+                        remaining.contains(item) && !has_marked(after, item),
+                        "an undo takes away {item}"
+                    );
+                    let is_unlisted = after
+                        .standings
+                        .values()
+                        .any(|standing| standing.withheld.contains_key(item));
                     self.checked.survivors += usize::from(is_unlisted);
                 }
             }
         }
         let assigned = Vec::from_iter(world.edges.iter().map(|edge| items(&edge.plan)));
-        for (predating, assigned) in self.predating.values_mut().flat_map(|clusters| clusters.iter_mut().zip(&assigned))
+        for (predating, assigned) in self
+            .predating
+            .values_mut()
+            .flat_map(|clusters| clusters.iter_mut().zip(&assigned))
         {
             predating.retain(|item| assigned.contains(item));
         }
     }
 
     fn check_turns(&mut self, world: &World, before: &[Plan], moved: Option<usize>) {
-        for (name, ProfileState { history, policy, .. }) in &world.courses {
-            let Some(progress) = &history.progress else { continue };
+        for (
+            name,
+            ProfileState {
+                history, policy, ..
+            },
+        ) in &world.courses
+        {
+            let Some(progress) = &history.progress else {
+                continue;
+            };
             let is_new = !self.records.contains_key(&(name.clone(), history.target));
-            let (record, mut started) = (self.records.entry((name.clone(), history.target)).or_default(), Vec::new());
+            let (record, mut started) = (
+                self.records
+                    .entry((name.clone(), history.target))
+                    .or_default(),
+                Vec::new(),
+            );
             for (index, edge) in world.edges.iter().enumerate() {
-                let had = before.get(index).and_then(|plan| plan.standings.get(name)?.revision);
-                let (condition, has) = (World::condition(edge, name), edge.revision(name) == Some(history.target));
+                let had = before
+                    .get(index)
+                    .and_then(|plan| plan.standings.get(name)?.revision);
+                let (condition, has) = (
+                    World::condition(edge, name),
+                    edge.revision(name) == Some(history.target),
+                );
                 if !edge.connected
                     || edge.is_paused
-                    || edge.plan.standings.get(name).is_some_and(|standing| standing.contested)
+                    || edge
+                        .plan
+                        .standings
+                        .get(name)
+                        .is_some_and(|standing| standing.contested)
                     || condition.is_none()
                     || moved == Some(index)
                     || (had.is_none() && !is_new)
@@ -173,39 +296,58 @@ impl Referee {
                 if has && condition == Some(MemberCondition::Healthy) {
                     record.healthy_since.entry(index).or_insert(world.clock.now);
                 }
-                record
-                    .failed
-                    .extend(matches!(progress.turns.get(&edge.place.name), Some(ClusterProgress::Failed(_))).then_some(index));
+                record.failed.extend(
+                    matches!(
+                        progress.turns.get(&edge.place.name),
+                        Some(ClusterProgress::Failed(_))
+                    )
+                    .then_some(index),
+                );
                 record.in_flight.retain(|other| {
                     *other != index
-                        || (has && !record.healthy_since.contains_key(other) && !record.failed.contains(other))
+                        || (has
+                            && !record.healthy_since.contains_key(other)
+                            && !record.failed.contains(other))
                 });
             }
             let stage_of = |index: usize| policy.stage_of(&world.edges[index].place.labels);
             let members = |stage| {
                 (0..world.edges.len()).filter(move |index| {
-                    stage_of(*index) == stage && World::condition(&world.edges[*index], name).is_some()
+                    stage_of(*index) == stage
+                        && World::condition(&world.edges[*index], name).is_some()
                 })
             };
             for index in started.into_iter().filter(|index| {
-                !world.edges[*index].is_paused && before[*index].standings[name].behind != "the cluster is paused"
+                !world.edges[*index].is_paused
+                    && before[*index].standings[name].behind != "the cluster is paused"
             }) {
                 let (stage, step) = (stage_of(index), &policy.stages[stage_of(index)]);
-                let limit = step.max_update.and_then(|share| share.limit(members(stage).count())).unwrap_or(usize::MAX);
+                let limit = step
+                    .max_update
+                    .and_then(|share| share.limit(members(stage).count()))
+                    .unwrap_or(usize::MAX);
                 assert!(
-                    members(stage).filter(|other| record.in_flight.contains(other)).count() <= limit,
+                    members(stage)
+                        .filter(|other| record.in_flight.contains(other))
+                        .count()
+                        <= limit,
                     "a batch limit was passed"
                 );
-                assert!(!history.paused && (!step.is_manual || record.approvals > 0), "a gate was passed");
-                for other in (0..stage)
-                    .flat_map(members)
-                    .filter(|other| !record.unsteady.contains(other) && !record.failed.contains(other))
-                {
+                assert!(
+                    !history.paused && (!step.is_manual || record.approvals > 0),
+                    "a gate was passed"
+                );
+                for other in (0..stage).flat_map(members).filter(|other| {
+                    !record.unsteady.contains(other) && !record.failed.contains(other)
+                }) {
                     let soaked = record
                         .healthy_since
                         .get(&other)
                         .map(|since| since + policy.stages[stage_of(other)].soak_seconds);
-                    assert!(soaked.is_some_and(|time| time <= world.clock.now), "a stage started early");
+                    assert!(
+                        soaked.is_some_and(|time| time <= world.clock.now),
+                        "a stage started early"
+                    );
                 }
                 self.checked.turns += 1;
             }
@@ -215,7 +357,10 @@ impl Referee {
 
 /// Gives the cluster that it relabelled.
 fn happen(world: &mut World, referee: &mut Referee, random: &mut StdRng) -> Option<usize> {
-    let (edge, index) = (random.random_range(0..world.edges.len()), random.random_range(0..NAMES.len()));
+    let (edge, index) = (
+        random.random_range(0..world.edges.len()),
+        random.random_range(0..NAMES.len()),
+    );
     let (name, now): (ProfileName, _) = (NAMES[index].parse().unwrap(), world.clock.now);
     let (choice, mut moved) = (random.random_range(0..100), None);
     match (choice, world.courses.get_mut(&name)) {
@@ -226,16 +371,28 @@ fn happen(world: &mut World, referee: &mut Referee, random: &mut StdRng) -> Opti
             referee.predating.retain(|(profile, _), _| *profile != name);
         }
         (14..19, _) => {
-            let (key, value) = *[("env", "fv"), ("env", "other"), ("ring", "one"), ("ring", "two"), ("ring", "rest")]
-                .choose(random)
-                .unwrap();
-            world.edges[edge].place.labels.insert(key.into(), value.into());
+            let (key, value) = *[
+                ("env", "fv"),
+                ("env", "other"),
+                ("ring", "one"),
+                ("ring", "two"),
+                ("ring", "rest"),
+            ]
+            .choose(random)
+            .unwrap();
+            world.edges[edge]
+                .place
+                .labels
+                .insert(key.into(), value.into());
             moved = Some(edge);
         }
         (19..21, _) => {
             world.documents = vec![config_map(
                 "objects",
-                &format!("{{apiVersion: v1, kind: Pod, metadata: {{name: p{}}}}}", edge % 2),
+                &format!(
+                    "{{apiVersion: v1, kind: Pod, metadata: {{name: p{}}}}}",
+                    edge % 2
+                ),
             )]
         }
         (21..22, _) => world.add(RINGS[index]),
@@ -243,7 +400,10 @@ fn happen(world: &mut World, referee: &mut Referee, random: &mut StdRng) -> Opti
         (24..25, Some(course)) => course.history.paused ^= true,
         (25..30, Some(course)) => {
             let approved = usize::from(course.approve().is_ok());
-            referee.records.entry((name, course.history.target)).and_modify(|record| record.approvals += approved);
+            referee
+                .records
+                .entry((name, course.history.target))
+                .and_modify(|record| record.approvals += approved);
         }
         (30 | 97..100, Some(_)) => world.undo(NAMES[index]),
         (31, Some(course)) => {
@@ -254,7 +414,10 @@ fn happen(world: &mut World, referee: &mut Referee, random: &mut StdRng) -> Opti
         (32..34, _) => world.restart(),
         (34..36, _) => world.edges[edge].is_sick ^= true,
         (36..40, _) => world.edges[edge].connected = false,
-        (40..50, _) => world.edges.iter_mut().for_each(|edge| edge.connected = true),
+        (40..50, _) => world
+            .edges
+            .iter_mut()
+            .for_each(|edge| edge.connected = true),
         (50..60, _) => world.edges[edge].work(),
         (60..80, _) => world.work(),
         _ => world.wait(*[5, 31, 130].choose(random).unwrap()),
@@ -273,9 +436,18 @@ fn converge(world: &mut World) {
         course.history.paused = false;
         _ = course.promote();
     }
-    world.edges.iter_mut().for_each(|edge| (edge.connected, edge.is_paused) = (true, false));
+    world
+        .edges
+        .iter_mut()
+        .for_each(|edge| (edge.connected, edge.is_paused) = (true, false));
     for _ in 0..2 {
-        world.replan_on(&RemovalTerms { reopened: Reopened { all: true, ..Reopened::default() }, ..RemovalTerms::default() });
+        world.replan_on(&RemovalTerms {
+            reopened: Reopened {
+                all: true,
+                ..Reopened::default()
+            },
+            ..RemovalTerms::default()
+        });
         world.work();
     }
     for edge in &world.edges {
@@ -287,12 +459,21 @@ fn converge(world: &mut World) {
             .iter()
             .filter(|release| !kept(&release.profile))
             .map(|release| release.key.clone());
-        let waiting =
-            edge.plan.waiting.iter().filter(|waiting| !kept(&waiting.profile)).map(|waiting| waiting.key.clone());
+        let waiting = edge
+            .plan
+            .waiting
+            .iter()
+            .filter(|waiting| !kept(&waiting.profile))
+            .map(|waiting| waiting.key.clone());
         let mut present = BTreeSet::from_iter(assigned.chain(waiting));
         let listed = BTreeSet::from_iter(wanted(world, edge).into_iter().flat_map(keys));
         // Objects stay in their old release while the profile that now lists them is held up.
-        if edge.plan.waiting.iter().any(|waiting| waiting.key.is_resources() && listed.contains(&waiting.key)) {
+        if edge
+            .plan
+            .waiting
+            .iter()
+            .any(|waiting| waiting.key.is_resources() && listed.contains(&waiting.key))
+        {
             present.retain(|key| !key.is_resources() || listed.contains(key));
         }
         assert_eq!(present, listed);
@@ -308,11 +489,19 @@ fn simulate(seed: u64) -> Checked {
     world.put(profile("p", &[("a", "2.0.0")]));
     for event in 0..EVENTS {
         let before = Vec::from_iter(world.edges.iter().map(|edge| edge.plan.clone()));
-        let targets = world.courses.iter().map(|(name, course)| (name.clone(), course.history.target)).collect();
+        let targets = world
+            .courses
+            .iter()
+            .map(|(name, course)| (name.clone(), course.history.target))
+            .collect();
         if event == 0 {
             world.replan_all();
         }
-        let moved = if event > 0 { happen(&mut world, &mut referee, &mut random) } else { None };
+        let moved = if event > 0 {
+            happen(&mut world, &mut referee, &mut random)
+        } else {
+            None
+        };
         referee.check_owners_and_removals(&world, &before);
         referee.check_undos(&mut world, &targets, &before);
         referee.check_turns(&world, &before, moved);
@@ -324,15 +513,27 @@ fn simulate(seed: u64) -> Checked {
 /// Every second seed, so that two tests share the work.
 fn simulate_from(first: u64) {
     // A history costs far more than a property's case.
-    let seeds = std::env::var("PROPTEST_CASES").map_or(0, |cases| cases.parse::<u64>().unwrap() / 5).max(2_000);
+    let seeds = std::env::var("PROPTEST_CASES")
+        .map_or(0, |cases| cases.parse::<u64>().unwrap() / 5)
+        .max(2_000);
     // Only a failure shows what was printed, and then the last line is its seed.
-    let checked = (first..seeds).step_by(2).inspect(|seed| println!("seed {seed}")).map(simulate);
-    let Checked { turns, removals, survivors } = checked.fold(Checked::default(), |sum, one| Checked {
+    let checked = (first..seeds)
+        .step_by(2)
+        .inspect(|seed| println!("seed {seed}"))
+        .map(simulate);
+    let Checked {
+        turns,
+        removals,
+        survivors,
+    } = checked.fold(Checked::default(), |sum, one| Checked {
         turns: sum.turns + one.turns,
         removals: sum.removals + one.removals,
         survivors: sum.survivors + one.survivors,
     });
-    assert!(survivors as u64 > seeds / 500, "only {survivors} items were seen to outlast an undo");
+    assert!(
+        survivors as u64 > seeds / 500,
+        "only {survivors} items were seen to outlast an undo"
+    );
     assert!(
         turns as u64 > seeds && 2 * removals as u64 > seeds,
         "only {turns} turns and {removals} removals were checked"

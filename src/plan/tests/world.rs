@@ -40,8 +40,17 @@ pub fn request(version: &str) -> ChartRequest {
 }
 
 pub fn generations(plan: &Plan) -> Vec<u64> {
-    let removals = plan.assignment.removals.iter().map(|removal| removal.generation);
-    plan.assignment.releases.iter().map(|release| release.generation).chain(removals).collect()
+    let removals = plan
+        .assignment
+        .removals
+        .iter()
+        .map(|removal| removal.generation);
+    plan.assignment
+        .releases
+        .iter()
+        .map(|release| release.generation)
+        .chain(removals)
+        .collect()
 }
 
 impl Edge {
@@ -63,7 +72,11 @@ impl Edge {
     }
 
     pub fn revision(&self, profile: &ProfileName) -> Option<u64> {
-        self.plan.standings.get(profile).filter(|standing| standing.matched)?.revision
+        self.plan
+            .standings
+            .get(profile)
+            .filter(|standing| standing.matched)?
+            .revision
     }
 
     /// Its agent carries out the whole assignment, and reports.
@@ -82,15 +95,37 @@ impl Edge {
             past: Default::default(),
         };
         let health = |release: &Release| {
-            if self.is_sick || release.chart.version == BROKEN { Health::Degraded } else { Health::Healthy }
+            if self.is_sick || release.chart.version == BROKEN {
+                Health::Degraded
+            } else {
+                Health::Healthy
+            }
         };
-        let Assignment { releases, removals, .. } = &self.plan.assignment;
-        let applied = releases
-            .iter()
-            .map(|one| (one.key.clone(), status(&one.profile, one.generation, ReleaseState::Applied, health(one))));
-        let removed = removals
-            .iter()
-            .map(|one| (one.key.clone(), status(&one.profile, one.generation, ReleaseState::Removed, Health::Missing)));
+        let Assignment {
+            releases, removals, ..
+        } = &self.plan.assignment;
+        let applied = releases.iter().map(|one| {
+            (
+                one.key.clone(),
+                status(
+                    &one.profile,
+                    one.generation,
+                    ReleaseState::Applied,
+                    health(one),
+                ),
+            )
+        });
+        let removed = removals.iter().map(|one| {
+            (
+                one.key.clone(),
+                status(
+                    &one.profile,
+                    one.generation,
+                    ReleaseState::Removed,
+                    Health::Missing,
+                ),
+            )
+        });
         if self.connected {
             self.reported = applied.chain(removed).collect();
         }
@@ -106,7 +141,10 @@ impl World {
             documents: Vec::new(),
             versions: vec!["1.0.0", "2.0.0", BROKEN],
             edges: Vec::new(),
-            clock: RolloutClock { now: 1_000, hub_started: 0 },
+            clock: RolloutClock {
+                now: 1_000,
+                hub_started: 0,
+            },
             undos: Vec::new(),
             expander: Expander::default(),
         };
@@ -146,9 +184,19 @@ impl World {
             },
             pushed: false,
         };
-        let failed = |version| ChartLookup { request: request(version), error: Some("unreachable".into()) };
-        let requests = self.versions.iter().map(|version| request(version)).chain([ChartRequest::for_resources()]);
-        Catalog::new(requests.map(entry).collect(), vec![failed("9.0.0"), failed("^1")])
+        let failed = |version| ChartLookup {
+            request: request(version),
+            error: Some("unreachable".into()),
+        };
+        let requests = self
+            .versions
+            .iter()
+            .map(|version| request(version))
+            .chain([ChartRequest::for_resources()]);
+        Catalog::new(
+            requests.map(entry).collect(),
+            vec![failed("9.0.0"), failed("^1")],
+        )
     }
 
     pub fn course(&mut self, name: &str) -> &mut ProfileState {
@@ -157,20 +205,30 @@ impl World {
 
     /// One that was undone is refused.
     pub fn put(&mut self, profile: Profile) {
-        let history = self
-            .courses
-            .get(&profile.name)
-            .map_or_else(|| RevisionHistory::new(profile.name.clone()), |course| course.history.clone());
-        let course = ProfileState { policy: RolloutPolicy::of(&profile, &self.rollouts), profile, history };
-        if course.repeats(&course.live(&self.documents), &BTreeSet::new()).is_none() {
+        let history = self.courses.get(&profile.name).map_or_else(
+            || RevisionHistory::new(profile.name.clone()),
+            |course| course.history.clone(),
+        );
+        let course = ProfileState {
+            policy: RolloutPolicy::of(&profile, &self.rollouts),
+            profile,
+            history,
+        };
+        if course
+            .repeats(&course.live(&self.documents), &BTreeSet::new())
+            .is_none()
+        {
             self.courses.insert(course.profile.name.clone(), course);
         }
     }
 
     /// These become the only profiles. Gives the first cluster's plan.
     pub fn only(&mut self, profiles: &[Profile]) -> Plan {
-        self.courses.retain(|name, _| profiles.iter().any(|profile| profile.name == *name));
-        profiles.iter().for_each(|profile| self.put(profile.clone()));
+        self.courses
+            .retain(|name, _| profiles.iter().any(|profile| profile.name == *name));
+        profiles
+            .iter()
+            .for_each(|profile| self.put(profile.clone()));
         // Revisions count from 1 again for a profile that comes back.
         self.expander = Expander::default();
         self.replan_all();
@@ -185,7 +243,12 @@ impl World {
     pub fn revise(&mut self) {
         let catalog = self.catalog();
         for course in self.courses.values_mut() {
-            course.revise(course.live(&self.documents), &BTreeSet::new(), &catalog, self.clock.now);
+            course.revise(
+                course.live(&self.documents),
+                &BTreeSet::new(),
+                &catalog,
+                self.clock.now,
+            );
         }
     }
 
@@ -208,8 +271,16 @@ impl World {
 
     fn replan_after_undo(&mut self) {
         let before = Vec::from_iter(self.edges.iter().map(|edge| edge.plan.clone()));
-        self.replan_on(&RemovalTerms { is_undo: true, ..RemovalTerms::default() });
-        self.undos.push(before.into_iter().zip(self.edges.iter().map(|edge| edge.plan.clone())).collect());
+        self.replan_on(&RemovalTerms {
+            is_undo: true,
+            ..RemovalTerms::default()
+        });
+        self.undos.push(
+            before
+                .into_iter()
+                .zip(self.edges.iter().map(|edge| edge.plan.clone()))
+                .collect(),
+        );
     }
 
     pub fn replan(&mut self) {
@@ -217,16 +288,31 @@ impl World {
     }
 
     pub fn replan_on(&mut self, terms: &RemovalTerms) {
-        let planner = Planner::new(self.courses.values().cloned().collect(), Vec::new(), &[], self.catalog());
+        let planner = Planner::new(
+            self.courses.values().cloned().collect(),
+            Vec::new(),
+            &[],
+            self.catalog(),
+        );
         self.expander.documents = Documents::default();
         for edge in &mut self.edges {
             let (previous, reported) = (std::mem::take(&mut edge.plan), &edge.reported);
-            let next = Stamp { counter: previous.assignment.stamp.counter + 1, id: String::new() };
-            let is_done = |removal: &&Removal| {
-                reported.get(&removal.key).is_some_and(|status| status.acknowledges_removal(removal.generation))
+            let next = Stamp {
+                counter: previous.assignment.stamp.counter + 1,
+                id: String::new(),
             };
-            let removed =
-                previous.assignment.removals.iter().filter(is_done).map(|removal| removal.key.clone()).collect();
+            let is_done = |removal: &&Removal| {
+                reported
+                    .get(&removal.key)
+                    .is_some_and(|status| status.acknowledges_removal(removal.generation))
+            };
+            let removed = previous
+                .assignment
+                .removals
+                .iter()
+                .filter(is_done)
+                .map(|removal| removal.key.clone())
+                .collect();
             let subject = ClusterToPlan {
                 place: edge.place.clone(),
                 is_paused: edge.is_paused,
@@ -245,7 +331,10 @@ impl World {
     pub fn condition(edge: &Edge, profile: &ProfileName) -> Option<MemberCondition> {
         Some(MemberCondition::of(
             profile,
-            edge.plan.standings.get(profile).filter(|standing| standing.matched)?,
+            edge.plan
+                .standings
+                .get(profile)
+                .filter(|standing| standing.matched)?,
             &edge.view(),
         ))
     }
@@ -253,7 +342,11 @@ impl World {
     pub fn steer(&mut self) {
         let mut is_due = false;
         let mut is_undo = false;
-        for (name, course) in self.courses.iter_mut().filter(|(_, course)| course.can_move()) {
+        for (name, course) in self
+            .courses
+            .iter_mut()
+            .filter(|(_, course)| course.can_move())
+        {
             let member = |edge: &Edge| {
                 Some(RolloutMember {
                     condition: Self::condition(edge, name)?,
@@ -265,7 +358,10 @@ impl World {
                     is_exempt: edge.is_paused || edge.plan.standings[name].contested,
                 })
             };
-            let steps = course.advance(&Vec::from_iter(self.edges.iter().filter_map(member)), self.clock);
+            let steps = course.advance(
+                &Vec::from_iter(self.edges.iter().filter_map(member)),
+                self.clock,
+            );
             if steps.must_undo {
                 course.undo().unwrap();
                 is_undo = true;
@@ -283,7 +379,10 @@ impl World {
     /// Time passes, and connected agents are heard.
     pub fn wait(&mut self, seconds: i64) {
         self.clock.now += seconds;
-        self.edges.iter_mut().filter(|edge| edge.connected).for_each(|edge| edge.last_heard = self.clock.now);
+        self.edges
+            .iter_mut()
+            .filter(|edge| edge.connected)
+            .for_each(|edge| edge.last_heard = self.clock.now);
         self.steer();
     }
 
@@ -299,7 +398,8 @@ impl World {
             course.history = serde_json::from_value(json!(course.history)).unwrap();
         }
         for edge in &mut self.edges {
-            (edge.plan, edge.connected) = (serde_json::from_value(json!(edge.plan)).unwrap(), false);
+            (edge.plan, edge.connected) =
+                (serde_json::from_value(json!(edge.plan)).unwrap(), false);
         }
         self.clock.hub_started = self.clock.now;
     }
@@ -311,7 +411,9 @@ impl World {
                 .assignment
                 .releases
                 .first()
-                .map_or("-".to_owned(), |release| release.chart.version[..1].to_owned())
+                .map_or("-".to_owned(), |release| {
+                    release.chart.version[..1].to_owned()
+                })
         };
         Vec::from_iter(self.edges.iter().map(major)).join(" ")
     }

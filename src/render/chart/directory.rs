@@ -7,7 +7,9 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use glob::{MatchOptions, Pattern};
 
-use super::archive::{MAX_EXPANDED_BYTES, MAX_FILE_BYTES, too_large_chart, too_large_file, without_byte_order_mark};
+use super::archive::{
+    MAX_EXPANDED_BYTES, MAX_FILE_BYTES, too_large_chart, too_large_file, without_byte_order_mark,
+};
 use super::{Error, Files};
 
 /// Also ends a loop of symbolic links.
@@ -18,7 +20,12 @@ pub fn pack(folder: &Path) -> Result<Vec<u8>, Error> {
 }
 
 pub fn pack_files(files: &[(&str, &str)]) -> io::Result<Vec<u8>> {
-    archive(&files.iter().map(|(path, text)| ((*path).to_owned(), (*text).into())).collect())
+    archive(
+        &files
+            .iter()
+            .map(|(path, text)| ((*path).to_owned(), (*text).into()))
+            .collect(),
+    )
 }
 
 pub(super) fn read(folder: &Path) -> Result<Files, Error> {
@@ -26,8 +33,16 @@ pub(super) fn read(folder: &Path) -> Result<Files, Error> {
         return Err(Error("it has no Chart.yaml".to_owned()));
     }
     let ignore = folder.join(".helmignore");
-    let rules = if ignore.exists() { fs::read_to_string(&ignore).map_err(unreadable(&ignore))? } else { String::new() };
-    let mut walk = Walk { rules: parse_rules(&rules)?, files: Files::new(), bytes: 0 };
+    let rules = if ignore.exists() {
+        fs::read_to_string(&ignore).map_err(unreadable(&ignore))?
+    } else {
+        String::new()
+    };
+    let mut walk = Walk {
+        rules: parse_rules(&rules)?,
+        files: Files::new(),
+        bytes: 0,
+    };
     walk.visit(folder, "")?;
     Ok(walk.files)
 }
@@ -56,14 +71,24 @@ struct Walk {
 impl Walk {
     fn visit(&mut self, folder: &Path, prefix: &str) -> Result<(), Error> {
         if prefix.matches('/').count() > MAX_FOLDER_DEPTH {
-            return Err(Error(format!("{prefix} is deeper than the limit of {MAX_FOLDER_DEPTH} folders")));
+            return Err(Error(format!(
+                "{prefix} is deeper than the limit of {MAX_FOLDER_DEPTH} folders"
+            )));
         }
-        let mut entries =
-            fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(unreadable(folder))?;
+        let mut entries = fs::read_dir(folder)
+            .and_then(Iterator::collect::<io::Result<Vec<_>>>)
+            .map_err(unreadable(folder))?;
         entries.sort_by_cached_key(fs::DirEntry::file_name);
         for entry in entries {
-            let (path, name) = (entry.path(), format!("{prefix}{}", entry.file_name().to_string_lossy()));
-            if self.rules.iter().any(|rule| rule.ignores(&name, path.is_dir())) {
+            let (path, name) = (
+                entry.path(),
+                format!("{prefix}{}", entry.file_name().to_string_lossy()),
+            );
+            if self
+                .rules
+                .iter()
+                .any(|rule| rule.ignores(&name, path.is_dir()))
+            {
                 continue;
             }
             let metadata = fs::metadata(&path).map_err(unreadable(&path))?;
@@ -71,11 +96,14 @@ impl Walk {
             match metadata {
                 _ if self.bytes > MAX_EXPANDED_BYTES => return Err(too_large_chart()),
                 _ if metadata.is_dir() => self.visit(&path, &format!("{name}/"))?,
-                _ if !metadata.is_file() => return Err(Error(format!("{name} is not a plain file"))),
-                _ if metadata.len() > MAX_FILE_BYTES => return Err(too_large_file(&name)),
-                _ => {
-                    self.files.push((name, without_byte_order_mark(fs::read(&path).map_err(unreadable(&path))?.into())))
+                _ if !metadata.is_file() => {
+                    return Err(Error(format!("{name} is not a plain file")));
                 }
+                _ if metadata.len() > MAX_FILE_BYTES => return Err(too_large_file(&name)),
+                _ => self.files.push((
+                    name,
+                    without_byte_order_mark(fs::read(&path).map_err(unreadable(&path))?.into()),
+                )),
             }
         }
         Ok(())
@@ -91,24 +119,49 @@ struct Rule {
 }
 
 fn parse_rules(text: &str) -> Result<Vec<Rule>, Error> {
-    let lines = text.trim_start_matches('\u{FEFF}').lines().chain(["templates/.?*"]).map(str::trim).zip(1..);
+    let lines = text
+        .trim_start_matches('\u{FEFF}')
+        .lines()
+        .chain(["templates/.?*"])
+        .map(str::trim)
+        .zip(1..);
     let rule = |(line, number): (&str, usize)| {
         let text = line.trim_start_matches('!');
         let path = text.trim_end_matches('/');
-        let pattern =
-            Pattern::new(&path.trim_start_matches('/').replace("[^", "[!")).ok().filter(|_| !line.contains("**"));
-        let pattern =
-            pattern.ok_or_else(|| Error(format!(".helmignore: line {number} is not a pattern that Helm supports")))?;
-        Ok(Rule { pattern, whole_path: path.contains('/'), folders_only: path != text, negated: text != line })
+        let pattern = Pattern::new(&path.trim_start_matches('/').replace("[^", "[!"))
+            .ok()
+            .filter(|_| !line.contains("**"));
+        let pattern = pattern.ok_or_else(|| {
+            Error(format!(
+                ".helmignore: line {number} is not a pattern that Helm supports"
+            ))
+        })?;
+        Ok(Rule {
+            pattern,
+            whole_path: path.contains('/'),
+            folders_only: path != text,
+            negated: text != line,
+        })
     };
-    lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(rule).collect()
+    lines
+        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
+        .map(rule)
+        .collect()
 }
 
 impl Rule {
     /// In Helm, `!pattern` does not bring files back: it ignores all that fail to match.
     fn ignores(&self, path: &str, is_folder: bool) -> bool {
-        let subject = if self.whole_path { path } else { path.rsplit('/').next().unwrap_or(path) };
-        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-        self.negated != ((is_folder || !self.folders_only) && self.pattern.matches_with(subject, options))
+        let subject = if self.whole_path {
+            path
+        } else {
+            path.rsplit('/').next().unwrap_or(path)
+        };
+        let options = MatchOptions {
+            require_literal_separator: true,
+            ..MatchOptions::new()
+        };
+        self.negated
+            != ((is_folder || !self.folders_only) && self.pattern.matches_with(subject, options))
     }
 }

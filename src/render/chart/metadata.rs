@@ -68,15 +68,21 @@ impl Metadata {
         let mut document = |path: &str| {
             let node = yaml::decode(file(files, path).unwrap_or_default())
                 .and_then(|text| yaml::parse_first(text.as_bytes(), budget));
-            node.map(|node| node.filter(|node| !node.is_null())).map_err(|error| Error(format!("{path}: {error}")))
+            node.map(|node| node.filter(|node| !node.is_null()))
+                .map_err(|error| Error(format!("{path}: {error}")))
         };
-        let chart = document("Chart.yaml")?.ok_or_else(|| Error("Chart.yaml is missing or empty".to_owned()))?;
-        let mut metadata = Self::decode(&chart).map_err(|error| Error(format!("Chart.yaml: {error}")))?;
+        let chart = document("Chart.yaml")?
+            .ok_or_else(|| Error("Chart.yaml is missing or empty".to_owned()))?;
+        let mut metadata =
+            Self::decode(&chart).map_err(|error| Error(format!("Chart.yaml: {error}")))?;
         if let Some(requirements) = document("requirements.yaml")? {
-            let listed = dependencies(&requirements).map_err(|error| Error(format!("requirements.yaml: {error}")))?;
+            let listed = dependencies(&requirements)
+                .map_err(|error| Error(format!("requirements.yaml: {error}")))?;
             metadata.dependencies = listed.or(metadata.dependencies);
         }
-        metadata.problem().map_or(Ok(metadata), |problem| Err(Error(format!("Chart.yaml: {problem}"))))
+        metadata.problem().map_or(Ok(metadata), |problem| {
+            Err(Error(format!("Chart.yaml: {problem}")))
+        })
     }
 
     pub fn is_library(&self) -> bool {
@@ -85,7 +91,11 @@ impl Metadata {
 
     fn decode(node: &Node) -> Parsed<Self> {
         let maintainer = |node: &Node| {
-            Ok(Maintainer { name: text(node, "name")?, email: text(node, "email")?, url: text(node, "url")? })
+            Ok(Maintainer {
+                name: text(node, "name")?,
+                email: text(node, "email")?,
+                url: text(node, "url")?,
+            })
         };
         Ok(Self {
             api_version: Some(text(node, "apiVersion")?)
@@ -105,44 +115,80 @@ impl Metadata {
             sources: list(node, "sources", printable)?.unwrap_or_default(),
             keywords: list(node, "keywords", printable)?.unwrap_or_default(),
             maintainers: list(node, "maintainers", maintainer)?.unwrap_or_default(),
-            annotations: node.field("annotations")?.map(Node::as_text_map).transpose()?,
+            annotations: node
+                .field("annotations")?
+                .map(Node::as_text_map)
+                .transpose()?,
             dependencies: dependencies(node)?,
         })
     }
 
     fn problem(&self) -> Option<String> {
         let (Self { name, version, .. }, mut seen) = (self, BTreeSet::new());
-        let is_alias = |alias: &str| alias.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        let is_alias = |alias: &str| {
+            alias
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        };
         let dependencies = || self.dependencies.iter().flatten();
         Some(if !["v1", "v2"].contains(&self.api_version.as_str()) {
             "`apiVersion` must be v1 or v2".to_owned()
-        } else if ["", ".", ".."].contains(&name.as_str()) || name.len() > 250 || name.contains('/') {
+        } else if ["", ".", ".."].contains(&name.as_str()) || name.len() > 250 || name.contains('/')
+        {
             "`name` must be given, and hold no path".to_owned()
         } else if version.len() > 250 || version::parse(version).is_err() {
             format!("{:?} is not a version such as 1.2.3", one_line(version, 80))
         } else if !["", "application", "library"].contains(&self.type_.as_str()) {
             "`type` must be application or library".to_owned()
-        } else if let Some(dependency) = dependencies().find(|dependency| !is_alias(&dependency.alias)) {
-            format!("the alias {:?} may hold only letters, digits, _ and -", one_line(&dependency.alias, 80))
+        } else if let Some(dependency) =
+            dependencies().find(|dependency| !is_alias(&dependency.alias))
+        {
+            format!(
+                "the alias {:?} may hold only letters, digits, _ and -",
+                one_line(&dependency.alias, 80)
+            )
         } else {
-            let repeated = dependencies().map(Dependency::alias_or_name).find(|name| !seen.insert(*name))?;
-            format!("more than one dependency has the name or alias {:?}", one_line(repeated, 80))
+            let repeated = dependencies()
+                .map(Dependency::alias_or_name)
+                .find(|name| !seen.insert(*name))?;
+            format!(
+                "more than one dependency has the name or alias {:?}",
+                one_line(repeated, 80)
+            )
         })
     }
 }
 
 impl Dependency {
     pub fn alias_or_name(&self) -> &str {
-        if self.alias.is_empty() { &self.name } else { &self.alias }
+        if self.alias.is_empty() {
+            &self.name
+        } else {
+            &self.alias
+        }
     }
 }
 
 fn dependencies(node: &Node) -> Parsed<Option<Vec<Dependency>>> {
     let import = |node: &Node| match node.text() {
-        Some(export) => Ok(Import { child: format!("exports.{export}"), parent: ".".to_owned() }),
+        Some(export) => Ok(Import {
+            child: format!("exports.{export}"),
+            parent: ".".to_owned(),
+        }),
         None => {
-            let path = |key| text(node, key).map(|path| if path.is_empty() { "<nil>".to_owned() } else { path });
-            Ok(Import { child: path("child")?, parent: path("parent")? })
+            let path = |key| {
+                text(node, key).map(|path| {
+                    if path.is_empty() {
+                        "<nil>".to_owned()
+                    } else {
+                        path
+                    }
+                })
+            };
+            Ok(Import {
+                child: path("child")?,
+                parent: path("parent")?,
+            })
         }
     };
     list(node, "dependencies", |node| {
@@ -162,7 +208,11 @@ fn dependencies(node: &Node) -> Parsed<Option<Vec<Dependency>>> {
 /// As Helm cleans it: white space becomes a space, and what cannot be printed goes.
 fn printable(node: &Node) -> Parsed<String> {
     let text = node.coerced()?.unwrap_or_default();
-    Ok(text.chars().map(|rune| if rune.is_whitespace() { ' ' } else { rune }).filter(|rune| is_print(*rune)).collect())
+    Ok(text
+        .chars()
+        .map(|rune| if rune.is_whitespace() { ' ' } else { rune })
+        .filter(|rune| is_print(*rune))
+        .collect())
 }
 
 fn text(node: &Node, key: &str) -> Parsed<String> {
@@ -170,8 +220,12 @@ fn text(node: &Node, key: &str) -> Parsed<String> {
 }
 
 fn flag(node: &Node, key: &str) -> Parsed<bool> {
-    node.field(key)?
-        .map_or(Ok(false), |value| value.to_json()?.as_bool().ok_or_else(|| value.expected("true or false")))
+    node.field(key)?.map_or(Ok(false), |value| {
+        value
+            .to_json()?
+            .as_bool()
+            .ok_or_else(|| value.expected("true or false"))
+    })
 }
 
 fn list<T>(node: &Node, key: &str, item: impl Fn(&Node) -> Parsed<T>) -> Parsed<Option<Vec<T>>> {

@@ -53,7 +53,9 @@ impl Chart {
     }
 
     pub fn templates(&self) -> impl Iterator<Item = &(String, Text)> {
-        self.files.iter().filter(|(path, _)| path.starts_with("templates/"))
+        self.files
+            .iter()
+            .filter(|(path, _)| path.starts_with("templates/"))
     }
 
     /// What `.Files` holds.
@@ -67,14 +69,21 @@ impl Chart {
 
     /// This chart's files, and those of every chart within it.
     pub fn all_files(&self) -> Vec<(&str, &[u8])> {
-        let own = self.files.iter().map(|(path, bytes)| (path.as_str(), &**bytes));
-        own.chain(self.subcharts.iter().flat_map(Self::all_files)).collect()
+        let own = self
+            .files
+            .iter()
+            .map(|(path, bytes)| (path.as_str(), &**bytes));
+        own.chain(self.subcharts.iter().flat_map(Self::all_files))
+            .collect()
     }
 }
 
 /// Of two with the same path, the last.
 fn file<'a>(files: &'a Files, path: &str) -> Option<&'a [u8]> {
-    files.iter().rfind(|(name, _)| name == path).map(|(_, bytes)| &**bytes)
+    files
+        .iter()
+        .rfind(|(name, _)| name == path)
+        .map(|(_, bytes)| &**bytes)
 }
 
 #[cfg(test)]

@@ -49,10 +49,20 @@ const UNINSTALL: &[&str] = &[
 
 /// Kinds that Helm does not list come last.
 pub fn install_rank(kind: &str) -> usize {
-    INSTALL.split(' ').take_while(|listed| *listed != kind).count()
+    INSTALL
+        .split(' ')
+        .take_while(|listed| *listed != kind)
+        .count()
 }
 
 pub fn uninstall_rank(kind: &str) -> usize {
-    let kind = if UNINSTALL.contains(&kind) { kind } else { CUSTOM };
-    UNINSTALL.iter().take_while(|listed| **listed != kind).count()
+    let kind = if UNINSTALL.contains(&kind) {
+        kind
+    } else {
+        CUSTOM
+    };
+    UNINSTALL
+        .iter()
+        .take_while(|listed| **listed != kind)
+        .count()
 }

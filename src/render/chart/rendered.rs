@@ -20,16 +20,38 @@ pub struct Rendered {
 }
 
 impl Rendered {
-    pub(super) fn new(Output { crd_files, manifests, hooks, notes }: Output, defaults: Value) -> Self {
+    pub(super) fn new(
+        Output {
+            crd_files,
+            manifests,
+            hooks,
+            notes,
+        }: Output,
+        defaults: Value,
+    ) -> Self {
         let crds = crd_files.iter().flat_map(Document::framed).collect();
-        let manifest = manifests.iter().flat_map(|(_, document)| document.framed()).collect();
-        Self { crds, manifest, hooks, notes, defaults }
+        let manifest = manifests
+            .iter()
+            .flat_map(|(_, document)| document.framed())
+            .collect();
+        Self {
+            crds,
+            manifest,
+            hooks,
+            notes,
+            defaults,
+        }
     }
 
     /// The manifest, then each hook, each framed as a manifest.
     pub fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        let hooks = self.hooks.iter().map(|hook| Cow::Owned(hook.document.framed().concat()));
-        [Cow::Borrowed(self.manifest.as_str())].into_iter().chain(hooks)
+        let hooks = self
+            .hooks
+            .iter()
+            .map(|hook| Cow::Owned(hook.document.framed().concat()));
+        [Cow::Borrowed(self.manifest.as_str())]
+            .into_iter()
+            .chain(hooks)
     }
 
     /// Passes each object to `edit`, as Helm passes them to a post-renderer, so `crds/` is left out.
@@ -84,8 +106,12 @@ fn edit_document(
 
 /// A document keeps its last line break, which a block of text at its end keeps too.
 fn documents(manifest: &str) -> impl Iterator<Item = &str> {
-    let (ends, mut start) = (memchr::memmem::find_iter(manifest.as_bytes(), "\n---\n").map(|at| at + 1), 0);
-    ends.chain([manifest.len()]).map(move |end| &manifest[std::mem::replace(&mut start, end)..end])
+    let (ends, mut start) = (
+        memchr::memmem::find_iter(manifest.as_bytes(), "\n---\n").map(|at| at + 1),
+        0,
+    );
+    ends.chain([manifest.len()])
+        .map(move |end| &manifest[std::mem::replace(&mut start, end)..end])
 }
 
 fn source_of(document: &str) -> Option<&str> {
@@ -102,9 +128,17 @@ pub fn each_object<E: From<Error>>(
     let (mut budget, mut source) = (yaml::Budget::default(), "the manifest");
     for text in documents(manifest) {
         source = source_of(text).unwrap_or(source);
-        let syntax = |error| Error(format!("{source}: the rendered text is not valid YAML: {error}"));
+        let syntax = |error| {
+            Error(format!(
+                "{source}: the rendered text is not valid YAML: {error}"
+            ))
+        };
         let mut objects = Vec::new();
-        for node in if wanted(text) { yaml::parse(text, &mut budget).map_err(syntax)? } else { Vec::new() } {
+        for node in if wanted(text) {
+            yaml::parse(text, &mut budget).map_err(syntax)?
+        } else {
+            Vec::new()
+        } {
             flatten(node.to_json().map_err(syntax)?, &mut objects)
                 .map_err(|error| Error(format!("{source}: {error}")))?;
         }
@@ -117,25 +151,42 @@ pub fn each_object<E: From<Error>>(
 pub fn objects_in(text: &str) -> Result<Vec<Value>, Error> {
     let (mut objects, syntax) = (Vec::new(), |error: yaml::Error| Error(error.to_string()));
     for node in yaml::parse(text, &mut yaml::Budget::default()).map_err(syntax)? {
-        let incomplete = |_| Error(format!("line {}: the object lacks apiVersion, kind or metadata", node.line));
+        let incomplete = |_| {
+            Error(format!(
+                "line {}: the object lacks apiVersion, kind or metadata",
+                node.line
+            ))
+        };
         flatten(node.to_json().map_err(syntax)?, &mut objects).map_err(incomplete)?;
     }
     Ok(objects)
 }
 
 fn flatten(mut value: Value, objects: &mut Vec<Value>) -> Result<(), Error> {
-    let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && value.get("items").is_some();
+    let is_list = value["kind"]
+        .as_str()
+        .is_some_and(|kind| kind.ends_with("List"))
+        && value.get("items").is_some();
     match value {
         Value::Null => {}
         _ if is_list => {
             if let Value::Array(items) = value["items"].take() {
-                items.into_iter().try_for_each(|item| flatten(item, objects))?;
+                items
+                    .into_iter()
+                    .try_for_each(|item| flatten(item, objects))?;
             }
         }
-        _ if value["apiVersion"].is_string() && value["kind"].is_string() && value["metadata"].is_object() => {
+        _ if value["apiVersion"].is_string()
+            && value["kind"].is_string()
+            && value["metadata"].is_object() =>
+        {
             objects.push(value)
         }
-        _ => return Err(Error("a rendered object lacks apiVersion, kind or metadata".to_owned())),
+        _ => {
+            return Err(Error(
+                "a rendered object lacks apiVersion, kind or metadata".to_owned(),
+            ));
+        }
     }
     Ok(())
 }

@@ -27,7 +27,13 @@ pub fn parse(text: &str) -> Option<i64> {
         if whole.len() + fraction.len() == 0 || fraction.contains('.') {
             return None;
         }
-        let digits = |digits: &str| if digits.is_empty() { Some(0) } else { digits.parse::<u64>().ok() };
+        let digits = |digits: &str| {
+            if digits.is_empty() {
+                Some(0)
+            } else {
+                digits.parse::<u64>().ok()
+            }
+        };
         let fraction = &fraction[..fraction.len().min(18)];
         let part = digits(fraction)? as f64 * (unit as f64 / 10f64.powi(fraction.len() as i32));
         total = total.checked_add(i128::from(digits(whole)?) * i128::from(unit) + part as i128)?;
@@ -40,10 +46,18 @@ pub fn parse(text: &str) -> Option<i64> {
 
 pub fn format(nanoseconds: i64) -> String {
     let decimal = |amount: u64, places: u32| {
-        let text = format!("{}.{:02$}", amount / 10u64.pow(places), amount % 10u64.pow(places), places as usize);
+        let text = format!(
+            "{}.{:02$}",
+            amount / 10u64.pow(places),
+            amount % 10u64.pow(places),
+            places as usize
+        );
         text.trim_end_matches('0').trim_end_matches('.').to_owned()
     };
-    let (sign, amount) = (if nanoseconds < 0 { "-" } else { "" }, nanoseconds.unsigned_abs());
+    let (sign, amount) = (
+        if nanoseconds < 0 { "-" } else { "" },
+        nanoseconds.unsigned_abs(),
+    );
     let (minutes, seconds) = (amount / MINUTE as u64, decimal(amount % MINUTE as u64, 9));
     match amount {
         1..1000 => format!("{sign}{amount}ns"),

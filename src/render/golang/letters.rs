@@ -49,7 +49,8 @@ pub fn is_punctuation(rune: char) -> bool {
 }
 
 pub fn is_print(rune: char) -> bool {
-    matches!(rune, ' '..='~') || !rune.is_ascii() && !category(rune).abbreviation().starts_with(['C', 'Z'])
+    matches!(rune, ' '..='~')
+        || !rune.is_ascii() && !category(rune).abbreviation().starts_with(['C', 'Z'])
 }
 
 pub fn to_lower(rune: char) -> char {

@@ -4,17 +4,24 @@
 const EXACT_DIGITS: usize = 1100;
 
 fn split_sign(text: &str) -> (bool, &str) {
-    (text.starts_with('-'), text.strip_prefix(['-', '+']).unwrap_or(text))
+    (
+        text.starts_with('-'),
+        text.strip_prefix(['-', '+']).unwrap_or(text),
+    )
 }
 
 /// `None` if an underscore is anywhere but between digits, or after a base's prefix.
 fn without_underscores(text: &str, radix: u32) -> Option<String> {
     let is_digit = |rune: Option<char>| rune.is_some_and(|rune| rune.is_digit(radix));
     let placed = |(at, _): (usize, &str)| {
-        let after_prefix = at == 2 && text.starts_with('0') && text.as_bytes()[1].is_ascii_alphabetic();
-        (after_prefix || is_digit(text[..at].chars().next_back())) && is_digit(text[at + 1..].chars().next())
+        let after_prefix =
+            at == 2 && text.starts_with('0') && text.as_bytes()[1].is_ascii_alphabetic();
+        (after_prefix || is_digit(text[..at].chars().next_back()))
+            && is_digit(text[at + 1..].chars().next())
     };
-    text.match_indices('_').all(placed).then(|| text.replace('_', ""))
+    text.match_indices('_')
+        .all(placed)
+        .then(|| text.replace('_', ""))
 }
 
 /// An integer in Go's syntax, where `0755` is octal. It fits an `int64` or a `uint64`.
@@ -29,7 +36,9 @@ pub fn parse_int(text: &str) -> Option<i128> {
         _ => return None,
     };
     let plain = without_underscores(unsigned, radix)?;
-    let digits = plain.get(prefix..).filter(|digits| !digits.starts_with('+'))?;
+    let digits = plain
+        .get(prefix..)
+        .filter(|digits| !digits.starts_with('+'))?;
     let magnitude = i128::from(u64::from_str_radix(digits, radix).ok()?);
     let number = if negative { -magnitude } else { magnitude };
     (i64::try_from(number).is_ok() || unsigned == text).then_some(number)
@@ -44,20 +53,32 @@ pub fn parse_float(text: &str) -> Option<f64> {
         [b'i' | b'I', ..] => return text.parse().ok(),
         _ => return text.eq_ignore_ascii_case("nan").then_some(f64::NAN),
     };
-    magnitude.is_finite().then_some(if negative { -magnitude } else { magnitude })
+    magnitude
+        .is_finite()
+        .then_some(if negative { -magnitude } else { magnitude })
 }
 
 fn hexadecimal_float(text: &str) -> Option<f64> {
     let (mantissa, exponent) = text.split_once(['p', 'P'])?;
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = u128::from_str_radix(&format!("{whole}{fraction}"), 16).ok().filter(|_| !mantissa.contains('+'))?;
-    let exponent = exponent.parse::<i32>().ok()?.saturating_sub(4 * fraction.len().min(9999) as i32).clamp(-2000, 2000);
+    let digits = u128::from_str_radix(&format!("{whole}{fraction}"), 16)
+        .ok()
+        .filter(|_| !mantissa.contains('+'))?;
+    let exponent = exponent
+        .parse::<i32>()
+        .ok()?
+        .saturating_sub(4 * fraction.len().min(9999) as i32)
+        .clamp(-2000, 2000);
     Some(digits as f64 * 2f64.powi(exponent / 2) * 2f64.powi(exponent - exponent / 2))
 }
 
 /// A float as an integer. One that does not fit gives what Go gives on amd64.
 pub fn truncate(number: f64) -> i64 {
-    if number.abs() < 2f64.powi(63) { number as i64 } else { i64::MIN }
+    if number.abs() < 2f64.powi(63) {
+        number as i64
+    } else {
+        i64::MIN
+    }
 }
 
 /// The significant digits of a finite number and the power of ten of the first. `None` asks for the fewest that read back.
@@ -70,11 +91,19 @@ pub fn decimal_digits(number: f64, count: Option<usize>) -> (String, i32) {
 }
 
 /// Of two that are equally near, Rust takes the greater and Go the even one. Only more than `sure` digits can tie.
-fn fewest_digits<F: std::fmt::LowerExp + std::str::FromStr + PartialEq>(number: F, sure: usize) -> String {
+fn fewest_digits<F: std::fmt::LowerExp + std::str::FromStr + PartialEq>(
+    number: F,
+    sure: usize,
+) -> String {
     let text = format!("{number:e}");
-    let digits = text.bytes().take_while(|byte| *byte != b'e').filter(u8::is_ascii_digit).count();
+    let digits = text
+        .bytes()
+        .take_while(|byte| *byte != b'e')
+        .filter(u8::is_ascii_digit)
+        .count();
     let even = (digits > sure).then(|| format!("{number:.*e}", digits - 1));
-    even.filter(|even| even.parse::<F>().is_ok_and(|read| read == number)).unwrap_or(text)
+    even.filter(|even| even.parse::<F>().is_ok_and(|read| read == number))
+        .unwrap_or(text)
 }
 
 fn split_scientific(text: &str) -> (String, i32) {
@@ -84,7 +113,10 @@ fn split_scientific(text: &str) -> (String, i32) {
 
 fn scientific(digits: &str, exponent: i32) -> String {
     let (first, rest) = digits.split_at(1);
-    format!("{first}{}{rest}e{exponent:+03}", if rest.is_empty() { "" } else { "." })
+    format!(
+        "{first}{}{rest}e{exponent:+03}",
+        if rest.is_empty() { "" } else { "." }
+    )
 }
 
 fn general((digits, exponent): (String, i32), limit: usize) -> String {
@@ -117,7 +149,10 @@ pub fn shortest_single(number: f64) -> String {
         return shortest(single.into());
     }
     let sign = if single.is_sign_negative() { "-" } else { "" };
-    format!("{sign}{}", general(split_scientific(&fewest_digits(single.abs(), 6)), 6))
+    format!(
+        "{sign}{}",
+        general(split_scientific(&fewest_digits(single.abs(), 6)), 6)
+    )
 }
 
 /// `verb` is one of `b e E f F g G x X`.
@@ -149,16 +184,38 @@ pub fn format_float(number: f64, verb: char, precision: Option<usize>) -> String
             let (digits, exponent) = decimal_digits(number, None);
             positional(&digits, exponent)
         }
-        ('f', Some(places)) => format!("{magnitude:.*}{}", places.min(EXACT_DIGITS), zeros(places, EXACT_DIGITS)),
-        _ => general(decimal_digits(number, precision), precision.map_or(6, |digits| digits.max(1))),
+        ('f', Some(places)) => format!(
+            "{magnitude:.*}{}",
+            places.min(EXACT_DIGITS),
+            zeros(places, EXACT_DIGITS)
+        ),
+        _ => general(
+            decimal_digits(number, precision),
+            precision.map_or(6, |digits| digits.max(1)),
+        ),
     };
-    let text = if verb.is_ascii_uppercase() { text.to_ascii_uppercase() } else { text };
-    if number.is_sign_negative() { format!("-{text}") } else { text }
+    let text = if verb.is_ascii_uppercase() {
+        text.to_ascii_uppercase()
+    } else {
+        text
+    };
+    if number.is_sign_negative() {
+        format!("-{text}")
+    } else {
+        text
+    }
 }
 
 fn binary_parts(magnitude: f64) -> (u64, i32) {
-    let (fraction, biased) = (magnitude.to_bits() & ((1 << 52) - 1), (magnitude.to_bits() >> 52) as i32);
-    if biased == 0 { (fraction, -1074) } else { (fraction | 1 << 52, biased - 1075) }
+    let (fraction, biased) = (
+        magnitude.to_bits() & ((1 << 52) - 1),
+        (magnitude.to_bits() >> 52) as i32,
+    );
+    if biased == 0 {
+        (fraction, -1074)
+    } else {
+        (fraction | 1 << 52, biased - 1075)
+    }
 }
 
 fn hexadecimal(magnitude: f64, precision: Option<usize>) -> String {
@@ -179,8 +236,15 @@ fn hexadecimal(magnitude: f64, precision: Option<usize>) -> String {
     }
     let fraction = format!("{:013x}", mantissa & ((1 << 52) - 1));
     let fraction = fraction.trim_end_matches('0');
-    let fraction = format!("{fraction}{}", "0".repeat(precision.unwrap_or(0).saturating_sub(fraction.len())));
-    format!("0x{}{}{fraction}p{exponent:+03}", mantissa >> 52, if fraction.is_empty() { "" } else { "." })
+    let fraction = format!(
+        "{fraction}{}",
+        "0".repeat(precision.unwrap_or(0).saturating_sub(fraction.len()))
+    );
+    format!(
+        "0x{}{}{fraction}p{exponent:+03}",
+        mantissa >> 52,
+        if fraction.is_empty() { "" } else { "." }
+    )
 }
 
 /// As `encoding/json` writes a finite number.

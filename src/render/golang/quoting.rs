@@ -4,16 +4,31 @@ use std::io::Write;
 
 use super::letters::{is_print, runes};
 
-const NAMED_ESCAPES: [(u8, u8); 8] =
-    [(7, b'a'), (8, b'b'), (12, b'f'), (b'\n', b'n'), (b'\r', b'r'), (b'\t', b't'), (11, b'v'), (b'\\', b'\\')];
+const NAMED_ESCAPES: [(u8, u8); 8] = [
+    (7, b'a'),
+    (8, b'b'),
+    (12, b'f'),
+    (b'\n', b'n'),
+    (b'\r', b'r'),
+    (b'\t', b't'),
+    (11, b'v'),
+    (b'\\', b'\\'),
+];
 
 /// Appends `text` between two `mark`s, as `%q` does.
 pub fn quote(out: &mut Vec<u8>, text: &[u8], mark: u8, ascii_only: bool) {
     out.push(mark);
-    let plain = text.iter().take_while(|byte| matches!(byte, b' '..=b'~') && ![mark, b'\\'].contains(byte)).count();
+    let plain = text
+        .iter()
+        .take_while(|byte| matches!(byte, b' '..=b'~') && ![mark, b'\\'].contains(byte))
+        .count();
     out.extend_from_slice(&text[..plain]);
     for (rune, source) in runes(&text[plain..]) {
-        let named = NAMED_ESCAPES.iter().chain([&(mark, mark)]).find(|(byte, _)| source == [*byte]).map(|pair| pair.1);
+        let named = NAMED_ESCAPES
+            .iter()
+            .chain([&(mark, mark)])
+            .find(|(byte, _)| source == [*byte])
+            .map(|pair| pair.1);
         _ = match (named, source, rune as u32) {
             (Some(name), ..) => out.write_all(&[b'\\', name]),
             (_, [byte @ (..b' ' | 0x7F..)], _) => write!(out, "\\x{byte:02x}"),
@@ -34,7 +49,10 @@ pub enum Escaped {
 /// Reads what follows a backslash in a literal that `mark` encloses.
 pub fn unescape(text: &mut &[u8], mark: u8) -> Option<Escaped> {
     let number = |text: &mut &[u8], count: usize, radix: u32| {
-        let mut digits = text.split_off(..count)?.iter().map(|digit| char::from(*digit).to_digit(radix));
+        let mut digits = text
+            .split_off(..count)?
+            .iter()
+            .map(|digit| char::from(*digit).to_digit(radix));
         digits.try_fold(0, |number, digit| Some(number * radix + digit?))
     };
     if text.first()?.is_ascii_digit() {
@@ -45,7 +63,10 @@ pub fn unescape(text: &mut &[u8], mark: u8) -> Option<Escaped> {
         b'u' => char::from_u32(number(text, 4, 16)?).map(Escaped::Rune),
         b'U' => char::from_u32(number(text, 8, 16)?).map(Escaped::Rune),
         name if name == mark => Some(Escaped::Byte(mark)),
-        name => NAMED_ESCAPES.iter().find(|pair| pair.1 == name).map(|pair| Escaped::Byte(pair.0)),
+        name => NAMED_ESCAPES
+            .iter()
+            .find(|pair| pair.1 == name)
+            .map(|pair| Escaped::Byte(pair.0)),
     }
 }
 

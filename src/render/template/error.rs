@@ -39,7 +39,11 @@ impl Error {
     }
 
     pub fn caused_by(cause: Cause, message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { cause, message: message.to_string(), places: Vec::new() }))
+        Self(Box::new(Details {
+            cause,
+            message: message.to_string(),
+            places: Vec::new(),
+        }))
     }
 
     pub fn cause(&self) -> Cause {
@@ -52,7 +56,11 @@ impl Error {
 
     /// For the functions that report a fault in their result: its message, unless it is a limit.
     pub fn into_message(self) -> Result<String> {
-        if self.cause() == Cause::Limit { Err(self) } else { Ok(self.0.message) }
+        if self.cause() == Cause::Limit {
+            Err(self)
+        } else {
+            Ok(self.0.message)
+        }
     }
 
     /// Adds the next place outwards, such as `web/templates/a.yaml:3:7`.
@@ -73,8 +81,12 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Details { message, places, .. } = &*self.0;
-        let Some((innermost, callers)) = places.split_first() else { return out.write_str(message) };
+        let Details {
+            message, places, ..
+        } = &*self.0;
+        let Some((innermost, callers)) = places.split_first() else {
+            return out.write_str(message);
+        };
         write!(out, "{innermost}: {message}")?;
         let hidden = SHOWN_CALLERS..callers.len().saturating_sub(SHOWN_CALLERS);
         for (index, caller) in callers.iter().enumerate() {

@@ -41,7 +41,8 @@ pub fn tune_for_one_render() {
         libc::mallopt(libc::M_TOP_PAD, RESERVE as i32);
         drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 20)));
         if libc::sbrk(0).addr() >= start.addr() + RESERVE {
-            let huge = start.map_addr(|address| (address + SMALL_PAGES).next_multiple_of(SMALL_PAGES));
+            let huge =
+                start.map_addr(|address| (address + SMALL_PAGES).next_multiple_of(SMALL_PAGES));
             libc::madvise(huge, RESERVE - 2 * SMALL_PAGES, libc::MADV_HUGEPAGE);
         }
     }

@@ -2,7 +2,8 @@
 //! fails to ask.
 
 use std::cell::{Cell, RefCell};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -53,22 +54,36 @@ pub fn confine<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> 
     let confined = move || {
         CONFINEMENT.set(Some(shared));
         STACK_START.set(Some(stack_position()));
-        heap::set_ceiling(MAX_HEAP_BYTES + SPARE_HEAP_BYTES, || with(|state| state.out_of_memory.store(true, Relaxed)));
+        heap::set_ceiling(MAX_HEAP_BYTES + SPARE_HEAP_BYTES, || {
+            with(|state| state.out_of_memory.store(true, Relaxed))
+        });
         _ = sender.send(work());
     };
-    let thread = std::thread::Builder::new().stack_size(MAX_STACK_BYTES + SPARE_STACK_BYTES).spawn(confined);
+    let thread = std::thread::Builder::new()
+        .stack_size(MAX_STACK_BYTES + SPARE_STACK_BYTES)
+        .spawn(confined);
     thread.map_err(|error| Error::new(format!("cannot start a thread: {error}")))?;
     let error = loop {
         match receiver.recv_timeout(Duration::from_millis(50)) {
             Ok(result) => return Ok(result),
-            Err(RecvTimeoutError::Disconnected) => break Error::new("the renderer crashed; please report this"),
+            Err(RecvTimeoutError::Disconnected) => {
+                break Error::new("the renderer crashed; please report this");
+            }
             Err(_) if confinement.out_of_memory.load(Relaxed) => break too_much_memory(),
             Err(_) if confinement.elapsed() > MAX_TIME + SPARE_TIME => break too_slow(),
             Err(_) => {}
         }
     };
-    let file = confinement.file.try_lock().map(|file| file.clone()).unwrap_or_default();
-    Err(if file.is_empty() { error } else { error.at(file) })
+    let file = confinement
+        .file
+        .try_lock()
+        .map(|file| file.clone())
+        .unwrap_or_default();
+    Err(if file.is_empty() {
+        error
+    } else {
+        error.at(file)
+    })
 }
 
 impl Confinement {
@@ -76,7 +91,9 @@ impl Confinement {
         if self.waiting.load(Relaxed) {
             return Duration::ZERO;
         }
-        self.started.elapsed().saturating_sub(Duration::from_millis(self.excused_millis.load(Relaxed)))
+        self.started
+            .elapsed()
+            .saturating_sub(Duration::from_millis(self.excused_millis.load(Relaxed)))
     }
 }
 
@@ -90,12 +107,21 @@ pub fn start_afresh(max_steps: u64) {
     NEXT_CLOCK_READ.set(0);
     STEP_LIMIT.set(max_steps);
     heap::count_from_here();
-    with(|state| state.excused_millis.store(state.started.elapsed().as_millis() as u64, Relaxed));
+    with(|state| {
+        state
+            .excused_millis
+            .store(state.started.elapsed().as_millis() as u64, Relaxed)
+    });
 }
 
 /// Names the file to blame if [`confine`] has to step in.
 pub fn working_on(file: &str) {
-    with(|state| _ = state.file.lock().map(|mut current| file.clone_into(&mut current)));
+    with(|state| {
+        _ = state
+            .file
+            .lock()
+            .map(|mut current| file.clone_into(&mut current))
+    });
 }
 
 /// Stops the clock while `wait` waits for something that has its own deadline.
@@ -104,7 +130,9 @@ pub fn off_the_clock<T>(wait: impl FnOnce() -> T) -> T {
     with(|state| state.waiting.store(true, Relaxed));
     let result = wait();
     with(|state| {
-        state.excused_millis.fetch_add(started.elapsed().as_millis() as u64, Relaxed);
+        state
+            .excused_millis
+            .fetch_add(started.elapsed().as_millis() as u64, Relaxed);
         state.waiting.store(false, Relaxed);
     });
     result
@@ -118,13 +146,20 @@ pub fn spend(steps: usize) -> Result<()> {
     if total >= NEXT_CLOCK_READ.get() {
         check_steps_and_clock(total)?;
     }
-    if heap::in_use() > MAX_HEAP_BYTES { Err(too_much_memory()) } else { Ok(()) }
+    if heap::in_use() > MAX_HEAP_BYTES {
+        Err(too_much_memory())
+    } else {
+        Ok(())
+    }
 }
 
 #[cold]
 fn check_steps_and_clock(steps: u64) -> Result<()> {
     if steps > STEP_LIMIT.get() {
-        return Err(Error::limit(format!("rendering takes more than the limit of {} steps", STEP_LIMIT.get())));
+        return Err(Error::limit(format!(
+            "rendering takes more than the limit of {} steps",
+            STEP_LIMIT.get()
+        )));
     }
     if with(Confinement::elapsed) > MAX_TIME {
         return Err(too_slow());
@@ -137,14 +172,21 @@ fn check_steps_and_clock(steps: u64) -> Result<()> {
 #[inline]
 pub fn check_text(bytes: usize) -> Result<()> {
     if bytes > MAX_TEXT_BYTES {
-        return Err(Error::limit(format!("a text grows past the limit of {} MiB", MAX_TEXT_BYTES >> 20)));
+        return Err(Error::limit(format!(
+            "a text grows past the limit of {} MiB",
+            MAX_TEXT_BYTES >> 20
+        )));
     }
     Ok(())
 }
 
 /// Before making a list or map of this many items.
 pub fn check_items(count: usize) -> Result<()> {
-    if count.saturating_mul(size_of::<super::Value>()).saturating_add(heap::in_use()) > MAX_HEAP_BYTES {
+    if count
+        .saturating_mul(size_of::<super::Value>())
+        .saturating_add(heap::in_use())
+        > MAX_HEAP_BYTES
+    {
         return Err(too_much_memory());
     }
     spend(count)
@@ -154,7 +196,9 @@ pub fn check_items(count: usize) -> Result<()> {
 #[inline]
 pub fn descend(depth: usize) -> Result<usize> {
     if depth >= MAX_VALUE_DEPTH {
-        let problem = format!("a value contains itself, or nests deeper than the limit of {MAX_VALUE_DEPTH} levels");
+        let problem = format!(
+            "a value contains itself, or nests deeper than the limit of {MAX_VALUE_DEPTH} levels"
+        );
         return Err(Error::limit(problem));
     }
     spend(1).map(|()| depth + 1)
@@ -162,8 +206,14 @@ pub fn descend(depth: usize) -> Result<usize> {
 
 #[inline]
 pub(super) fn check_stack() -> Result<()> {
-    if STACK_START.get().is_some_and(|start| start.abs_diff(stack_position()) > MAX_STACK_BYTES) {
-        return Err(Error::limit(format!("templates nest past the limit of {} MiB of stack", MAX_STACK_BYTES >> 20)));
+    if STACK_START
+        .get()
+        .is_some_and(|start| start.abs_diff(stack_position()) > MAX_STACK_BYTES)
+    {
+        return Err(Error::limit(format!(
+            "templates nest past the limit of {} MiB of stack",
+            MAX_STACK_BYTES >> 20
+        )));
     }
     Ok(())
 }
@@ -175,9 +225,15 @@ fn stack_position() -> usize {
 }
 
 fn too_much_memory() -> Error {
-    Error::limit(format!("rendering needs more memory than the limit of {} MiB", MAX_HEAP_BYTES >> 20))
+    Error::limit(format!(
+        "rendering needs more memory than the limit of {} MiB",
+        MAX_HEAP_BYTES >> 20
+    ))
 }
 
 fn too_slow() -> Error {
-    Error::limit(format!("rendering takes longer than the limit of {} s", MAX_TIME.as_secs()))
+    Error::limit(format!(
+        "rendering takes longer than the limit of {} s",
+        MAX_TIME.as_secs()
+    ))
 }

@@ -18,9 +18,8 @@ mod value;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use foldhash::HashMap;
-
 pub use error::{Cause, Error, Result};
+use foldhash::HashMap;
 pub use formats::{json, to_yaml};
 pub(crate) use function::function;
 pub use function::{Arg, Function, Int64, Param};
@@ -53,10 +52,25 @@ pub struct Templates {
 
 impl Templates {
     pub fn new(extras: Vec<Extra>) -> Self {
-        let special = [("and", Callee::And), ("or", Callee::Or), ("include", Callee::Include), ("tpl", Callee::Tpl)];
-        let tables = [builtins::FUNCTIONS, formats::FUNCTIONS].into_iter().chain(sprig::TABLES.iter().copied());
-        let plain = || tables.clone().flatten().map(|function| (function.name, Callee::Plain(function)));
-        let supplied = extras.iter().enumerate().map(|(index, extra)| (extra.name, Callee::Extra(index)));
+        let special = [
+            ("and", Callee::And),
+            ("or", Callee::Or),
+            ("include", Callee::Include),
+            ("tpl", Callee::Tpl),
+        ];
+        let tables = [builtins::FUNCTIONS, formats::FUNCTIONS]
+            .into_iter()
+            .chain(sprig::TABLES.iter().copied());
+        let plain = || {
+            tables
+                .clone()
+                .flatten()
+                .map(|function| (function.name, Callee::Plain(function)))
+        };
+        let supplied = extras
+            .iter()
+            .enumerate()
+            .map(|(index, extra)| (extra.name, Callee::Extra(index)));
         let mut callees: HashMap<_, _> = special
             .into_iter()
             .chain(plain())
@@ -66,22 +80,40 @@ impl Templates {
         for (alias, name) in sprig::ALIASES {
             callees.insert(alias.as_bytes(), callees[name.as_bytes()]);
         }
-        Self { callees, extras, definitions: Definitions::default(), snippets: RefCell::default(), is_strict: false }
+        Self {
+            callees,
+            extras,
+            definitions: Definitions::default(),
+            snippets: RefCell::default(),
+            is_strict: false,
+        }
     }
 
     /// Of Go's, Sprig's and Helm's plain functions, under each of their names.
     pub fn signatures(&self) -> impl Iterator<Item = (&str, &'static [Param])> {
-        self.callees.iter().filter_map(|(name, callee)| match callee {
-            Callee::Plain(function) => Some((str::from_utf8(name).ok()?, function.params)),
-            _ => None,
-        })
+        self.callees
+            .iter()
+            .filter_map(|(name, callee)| match callee {
+                Callee::Plain(function) => Some((str::from_utf8(name).ok()?, function.params)),
+                _ => None,
+            })
     }
 
     /// Adds a file and what it defines. A later definition replaces an earlier one, unless it is blank.
     pub fn add(&mut self, name: &str, text: Text) -> Result<()> {
         limits::working_on(name);
-        let parsed = parse::parse(Source { name: name.to_owned(), text }, &self.callees)?;
-        for (name, template) in parsed.definitions.into_iter().chain([(name.into(), parsed.main)]) {
+        let parsed = parse::parse(
+            Source {
+                name: name.to_owned(),
+                text,
+            },
+            &self.callees,
+        )?;
+        for (name, template) in parsed
+            .definitions
+            .into_iter()
+            .chain([(name.into(), parsed.main)])
+        {
             if !template.is_blank || !self.definitions.contains_key(&name) {
                 self.definitions.insert(name, template);
             }
@@ -92,7 +124,13 @@ impl Templates {
     /// As Helm does, this deletes every `<no value>` from the result.
     pub fn render(&self, name: &str, data: Value) -> Result<Vec<u8>> {
         limits::working_on(name);
-        run::render(self, name.as_bytes(), data).map_err(|error| if error.is_placed() { error } else { error.at(name) })
+        run::render(self, name.as_bytes(), data).map_err(|error| {
+            if error.is_placed() {
+                error
+            } else {
+                error.at(name)
+            }
+        })
     }
 }
 

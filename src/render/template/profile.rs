@@ -47,9 +47,18 @@ pub struct ProfileTemplates {
 impl Default for ProfileTemplates {
     fn default() -> Self {
         let resources = Rc::default();
-        let mut templates = Templates { is_strict: true, ..Templates::new(functions(&resources)) };
-        UNSTEADY.iter().for_each(|name| _ = templates.callees.remove(name.as_bytes()));
-        Self { templates, parsed: HashMap::new(), resources }
+        let mut templates = Templates {
+            is_strict: true,
+            ..Templates::new(functions(&resources))
+        };
+        UNSTEADY
+            .iter()
+            .for_each(|name| _ = templates.callees.remove(name.as_bytes()));
+        Self {
+            templates,
+            parsed: HashMap::new(),
+            resources,
+        }
     }
 }
 
@@ -60,14 +69,20 @@ impl ProfileTemplates {
         }
         self.templates.definitions.clear();
         self.templates.add(NAME, text.into()).map_err(|error| {
-            match UNSTEADY.iter().find(|name| error.message().contains(&format!("function {name:?}"))) {
-                Some(_) => {
-                    error.prefixed("its result would change each time, so use it in a chart and not in a profile")
-                }
+            match UNSTEADY
+                .iter()
+                .find(|name| error.message().contains(&format!("function {name:?}")))
+            {
+                Some(_) => error.prefixed(
+                    "its result would change each time, so use it in a chart and not in a profile",
+                ),
                 None => error,
             }
         })?;
-        self.parsed.insert(text.to_owned(), std::mem::take(&mut self.templates.definitions));
+        self.parsed.insert(
+            text.to_owned(),
+            std::mem::take(&mut self.templates.definitions),
+        );
         Ok(())
     }
 
@@ -76,9 +91,12 @@ impl ProfileTemplates {
         self.parse(text)?;
         self.templates.definitions.clone_from(&self.parsed[text]);
         let data = Value::from_json(data, true);
-        let resources = data.as_map().and_then(|data| data.get("MgmtResources")?.as_map().cloned());
+        let resources = data
+            .as_map()
+            .and_then(|data| data.get("MgmtResources")?.as_map().cloned());
         self.resources.replace(resources.unwrap_or_default());
-        String::from_utf8(self.templates.render(NAME, data)?).map_err(|_| Error::new("it gave text that is not UTF-8"))
+        String::from_utf8(self.templates.render(NAME, data)?)
+            .map_err(|_| Error::new("it gave text that is not UTF-8"))
     }
 }
 
@@ -86,21 +104,34 @@ fn functions(resources: &Rc<RefCell<Map>>) -> Vec<Extra> {
     use Param::{Any, Text};
     let on_resource = |name, params, action: fn(Value, &[Value]) -> Result<Value>| {
         let resources = resources.clone();
-        let call = move |arguments: &[Value]| match arguments[0].as_text().and_then(|id| resources.borrow().get(id)) {
+        let call = move |arguments: &[Value]| match arguments[0]
+            .as_text()
+            .and_then(|id| resources.borrow().get(id))
+        {
             Some(object) => action(object, &arguments[1..]),
             None if name == "getResource" => Ok(Map::nil(&super::ANY_MAP).into()),
             None => Ok("".into()),
         };
-        Extra { name, params, call: Box::new(call) }
+        Extra {
+            name,
+            params,
+            call: Box::new(call),
+        }
     };
-    let chained =
-        |name, params| Extra { name, params, call: Box::new(|arguments| edit(arguments[0].clone(), &arguments[1..])) };
+    let chained = |name, params| Extra {
+        name,
+        params,
+        call: Box::new(|arguments| edit(arguments[0].clone(), &arguments[1..])),
+    };
     let edited = |object, rest: &[Value]| Ok(to_yaml(&edit(object, rest)?)?.into());
     vec![
         on_resource("getResource", &[Text], |object, _| Ok(object)),
         on_resource("copy", &[Text], |object, _| Ok(to_yaml(&object)?.into())),
         on_resource("getField", &[Text, Text], |object, rest| {
-            Ok(path(&rest[0]).split('.').try_fold(object, |found, key| found.as_map()?.get(key)).unwrap_or("".into()))
+            Ok(path(&rest[0])
+                .split('.')
+                .try_fold(object, |found, key| found.as_map()?.get(key))
+                .unwrap_or("".into()))
         }),
         on_resource("setField", &[Text, Text, Any], edited),
         on_resource("removeField", &[Text, Text], edited),
@@ -117,7 +148,10 @@ fn path(value: &Value) -> String {
 fn edit(object: Value, arguments: &[Value]) -> Result<Value> {
     let (path, new) = (path(&arguments[0]), arguments.get(1));
     let mut keys = path.split('.');
-    let (last, mut map) = (keys.next_back().unwrap_or_default(), object.as_map().filter(|map| !map.is_nil()).cloned());
+    let (last, mut map) = (
+        keys.next_back().unwrap_or_default(),
+        object.as_map().filter(|map| !map.is_nil()).cloned(),
+    );
     for key in keys {
         map = map.and_then(|map| {
             if new.is_some() && !map.contains(key) {
@@ -129,7 +163,11 @@ fn edit(object: Value, arguments: &[Value]) -> Result<Value> {
     match (map, new) {
         (Some(map), Some(new)) => map.insert(last, new),
         (Some(map), None) => _ = map.remove(last),
-        (None, Some(_)) => return Err(Error::new(format!("cannot set {path}, since what holds it is not a map"))),
+        (None, Some(_)) => {
+            return Err(Error::new(format!(
+                "cannot set {path}, since what holds it is not a map"
+            )));
+        }
         (None, None) => {}
     }
     Ok(object)
@@ -140,17 +178,37 @@ fn profile_templates_are_strict_steady_and_apart() {
     let data = serde_json::json!({"Cluster": {"labels": {"env": "fv"}}, "MgmtResources": {"App": {"spec": {"replicas": 1, "paused": true}}}});
     let mut templates = ProfileTemplates::default();
     for (text, expected) in [
-        ("{{ .Cluster.labels.env }} {{ index .Cluster.labels `ring` | default 0 }}", Ok("fv 0")),
-        ("{{ .Cluster.labels.ring }}", Err("map has no entry for key \"ring\"")),
-        ("{{ setField `App` `spec.replicas` (int64 5) }}", Ok("spec:\n  paused: true\n  replicas: 5")),
-        ("{{ getField `App` `spec.replicas` }}{{ getField `App` `a.b` }}{{ copy `None` }}", Ok("1")),
-        ("{{ chainRemoveField (chainSetField (getResource `App`) `a.b` 2) `spec` | toJson }}", Ok(r#"{"a":{"b":2}}"#)),
-        ("{{ if getResource `None` }}found{{ end }}{{ define `x` }}y{{ end }}", Ok("")),
+        (
+            "{{ .Cluster.labels.env }} {{ index .Cluster.labels `ring` | default 0 }}",
+            Ok("fv 0"),
+        ),
+        (
+            "{{ .Cluster.labels.ring }}",
+            Err("map has no entry for key \"ring\""),
+        ),
+        (
+            "{{ setField `App` `spec.replicas` (int64 5) }}",
+            Ok("spec:\n  paused: true\n  replicas: 5"),
+        ),
+        (
+            "{{ getField `App` `spec.replicas` }}{{ getField `App` `a.b` }}{{ copy `None` }}",
+            Ok("1"),
+        ),
+        (
+            "{{ chainRemoveField (chainSetField (getResource `App`) `a.b` 2) `spec` | toJson }}",
+            Ok(r#"{"a":{"b":2}}"#),
+        ),
+        (
+            "{{ if getResource `None` }}found{{ end }}{{ define `x` }}y{{ end }}",
+            Ok(""),
+        ),
         ("{{ template `x` }}", Err("not defined")),
         ("{{ randAlpha 8 }}", Err("would change each time")),
     ] {
         match (templates.render(text, &data), expected) {
-            (Err(error), Err(words)) => assert!(error.to_string().contains(words), "{text}: {error}"),
+            (Err(error), Err(words)) => {
+                assert!(error.to_string().contains(words), "{text}: {error}")
+            }
             (result, _) => assert_eq!(result.as_deref().ok(), Some(expected.unwrap()), "{text}"),
         }
     }

@@ -20,7 +20,11 @@ impl Source {
     pub fn place(&self, offset: u32) -> String {
         let before = &self.text[..offset as usize];
         let column = before.len() - before.rfind_byte(b'\n').map_or(0, |end| end + 1);
-        format!("{}:{}:{column}", self.name, memchr::memchr_iter(b'\n', before).count() + 1)
+        format!(
+            "{}:{}:{column}",
+            self.name,
+            memchr::memchr_iter(b'\n', before).count() + 1
+        )
     }
 }
 

@@ -9,7 +9,9 @@ fn render(source: Vec<u8>) -> Result<()> {
     limits::confine(move || {
         let mut templates = Templates::new(Vec::new());
         let data = json::read(br#"{"a": {"b": [1, null]}, "c": "text"}"#).unwrap();
-        _ = templates.add("fuzz", source.into()).and_then(|()| templates.render("fuzz", data));
+        _ = templates
+            .add("fuzz", source.into())
+            .and_then(|()| templates.render("fuzz", data));
     })
 }
 
@@ -24,24 +26,51 @@ fn piece() -> impl Strategy<Value = Vec<u8>> {
 
 fn argument(param: Param) -> BoxedStrategy<String> {
     let text = r#"([%$\\{}\[\]()*+?|^.,:=@/#<>"' \n_-]|[0-9]{1,20}|[adpxsQPZTE]|é|😀|\x00|2006|Jan|MST|Z07|//|: |\[:|\\p|\\x){0,10}"#;
-    let text = text.prop_map(|text| serde_json::json!(text).to_string()).boxed();
-    let int = select(vec![i64::MIN, -70_000_000_000, -1, 0, 1, 2, 7, 70_000_000_000, i64::MAX])
-        .prop_map(|number| number.to_string())
+    let text = text
+        .prop_map(|text| serde_json::json!(text).to_string())
         .boxed();
-    let other =
-        select(vec!["nil", ".a", ".a.b", "1e308", "-1e-320", "(list)", "now", "(float64 `nan`)", "(b64dec `/8M=`)"])
-            .prop_map(str::to_owned);
+    let int = select(vec![
+        i64::MIN,
+        -70_000_000_000,
+        -1,
+        0,
+        1,
+        2,
+        7,
+        70_000_000_000,
+        i64::MAX,
+    ])
+    .prop_map(|number| number.to_string())
+    .boxed();
+    let other = select(vec![
+        "nil",
+        ".a",
+        ".a.b",
+        "1e308",
+        "-1e-320",
+        "(list)",
+        "now",
+        "(float64 `nan`)",
+        "(b64dec `/8M=`)",
+    ])
+    .prop_map(str::to_owned);
     match param {
         Param::Text => text,
         Param::Int | Param::Int64 => int,
-        Param::Rest(each) => proptest::collection::vec(argument(*each), 0..4).prop_map(|all| all.join(" ")).boxed(),
+        Param::Rest(each) => proptest::collection::vec(argument(*each), 0..4)
+            .prop_map(|all| all.join(" "))
+            .boxed(),
         _ => prop_oneof![text, int, other].boxed(),
     }
 }
 
 fn call() -> impl Strategy<Value = String> {
     let templates = Templates::new(Vec::new());
-    let is_slow = |name: &str| ["gen", "bcrypt", "htpasswd", "derive"].iter().any(|prefix| name.starts_with(prefix));
+    let is_slow = |name: &str| {
+        ["gen", "bcrypt", "htpasswd", "derive"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+    };
     let mut signatures = Vec::from_iter(templates.signatures().filter(|(name, _)| !is_slow(name)));
     signatures.sort_by_key(|(name, _)| *name);
     let calls = signatures.into_iter().map(|(name, params)| {

@@ -52,7 +52,8 @@ struct Term {
 impl Constraint {
     pub fn allows(&self, version: &Version) -> bool {
         self.alternatives.iter().any(|terms| {
-            let admitted = version.pre.is_empty() || terms.iter().any(|term| !term.version.pre.is_empty());
+            let admitted =
+                version.pre.is_empty() || terms.iter().any(|term| !term.version.pre.is_empty());
             admitted && terms.iter().all(|term| term.allows(version))
         })
     }
@@ -63,7 +64,11 @@ impl Term {
         let (numbers, suffix) = split_numbers(text);
         let parts: Vec<_> = numbers.split('.').collect();
         let is_wildcard = |part: &&str| matches!(*part, "x" | "X" | "*");
-        if parts.len() > 3 || !parts.iter().all(|part| is_wildcard(part) || part.parse::<u64>().is_ok()) {
+        if parts.len() > 3
+            || !parts
+                .iter()
+                .all(|part| is_wildcard(part) || part.parse::<u64>().is_ok())
+        {
             return Err(Error);
         }
         let given = parts.iter().position(is_wildcard).unwrap_or(parts.len());
@@ -74,20 +79,30 @@ impl Term {
             (Comparison::AtMost, 0) => 2,
             _ => given,
         };
-        Ok(Self { comparison, version, given })
+        Ok(Self {
+            comparison,
+            version,
+            given,
+        })
     }
 
     fn allows(&self, version: &Version) -> bool {
         let numbers = |version: &Version| [version.major, version.minor, version.patch];
         let (have, want) = (numbers(version), numbers(&self.version));
         let exactly = version.cmp_precedence(&self.version);
-        let roughly = if self.given == 3 { exactly } else { have[..self.given].cmp(&want[..self.given]) };
+        let roughly = if self.given == 3 {
+            exactly
+        } else {
+            have[..self.given].cmp(&want[..self.given])
+        };
         let within = |fixed: usize| exactly != Less && have[..fixed] == want[..fixed];
         match self.comparison {
             Comparison::Is if self.given == 3 => exactly == Equal,
             Comparison::Is => within(self.given),
             // With a wildcard for the patch, the pre-release still counts.
-            Comparison::IsNot if self.given == 2 && roughly == Equal => version.pre != self.version.pre,
+            Comparison::IsNot if self.given == 2 && roughly == Equal => {
+                version.pre != self.version.pre
+            }
             Comparison::IsNot => roughly != Equal,
             Comparison::Above => roughly == Greater,
             Comparison::AtLeast => exactly != Less,
@@ -96,9 +111,12 @@ impl Term {
             // Masterminds reads `~0.0.0` as any version.
             Comparison::Tilde if self.given == 3 && want == [0; 3] => exactly != Less,
             Comparison::Tilde => within(self.given.min(2)),
-            Comparison::Caret => {
-                within(want.iter().position(|number| *number > 0).map_or(3, |index| index + 1).min(self.given))
-            }
+            Comparison::Caret => within(
+                want.iter()
+                    .position(|number| *number > 0)
+                    .map_or(3, |index| index + 1)
+                    .min(self.given),
+            ),
         }
     }
 }
@@ -108,14 +126,19 @@ fn terms(text: &str) -> Result<Vec<Term>, Error> {
     let word = |text: &str| text.find(separates).unwrap_or(text.len());
     let (mut rest, mut terms) = (text.trim(), Vec::new());
     loop {
-        let (comparison, tail) =
-            SIGNS.iter().find_map(|(sign, meaning)| Some((*meaning, rest.strip_prefix(sign)?))).ok_or(Error)?;
+        let (comparison, tail) = SIGNS
+            .iter()
+            .find_map(|(sign, meaning)| Some((*meaning, rest.strip_prefix(sign)?)))
+            .ok_or(Error)?;
         let tail = tail.trim_start();
         let (version, tail) = tail.split_at(word(tail));
         rest = match tail.trim_start().strip_prefix("- ").map(str::trim_start) {
             Some(upper) => {
                 let (upper, tail) = upper.split_at(word(upper));
-                terms.extend([Term::new(Comparison::AtLeast, version)?, Term::new(Comparison::AtMost, upper)?]);
+                terms.extend([
+                    Term::new(Comparison::AtLeast, version)?,
+                    Term::new(Comparison::AtMost, upper)?,
+                ]);
                 tail
             }
             None => {
@@ -137,7 +160,9 @@ impl FromStr for Constraint {
         if text.len() > MAX_LENGTH {
             return Err(Error);
         }
-        Ok(Self { alternatives: text.split("||").map(terms).collect::<Result<_, _>>()? })
+        Ok(Self {
+            alternatives: text.split("||").map(terms).collect::<Result<_, _>>()?,
+        })
     }
 }
 
@@ -147,7 +172,16 @@ mod tests {
 
     #[test]
     fn malformed_ranges_are_refused() {
-        for text in ["", "latest", "1.2.3.4", ">=", "1.2 ||", "1 -", "1.2.3,", "99999999999999999999"] {
+        for text in [
+            "",
+            "latest",
+            "1.2.3.4",
+            ">=",
+            "1.2 ||",
+            "1 -",
+            "1.2.3,",
+            "99999999999999999999",
+        ] {
             assert!(text.parse::<Constraint>().is_err(), "{text}");
         }
     }

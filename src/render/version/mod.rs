@@ -18,11 +18,21 @@ fn split_numbers(text: &str) -> (&str, &str) {
 }
 
 fn assemble(numbers: &[&str], suffix: &str) -> Result<Version, Error> {
-    let number = |index: usize| numbers.get(index).map_or(Ok(0), |text| text.parse::<u64>().map_err(|_| Error));
+    let number = |index: usize| {
+        numbers
+            .get(index)
+            .map_or(Ok(0), |text| text.parse::<u64>().map_err(|_| Error))
+    };
     if numbers.len() > 3 {
         return Err(Error);
     }
-    Version::parse(&format!("{}.{}.{}{suffix}", number(0)?, number(1)?, number(2)?)).map_err(|_| Error)
+    Version::parse(&format!(
+        "{}.{}.{}{suffix}",
+        number(0)?,
+        number(1)?,
+        number(2)?
+    ))
+    .map_err(|_| Error)
 }
 
 /// Parses loosely, as Helm does: `v1.2` is `1.2.0`.
@@ -38,14 +48,30 @@ pub fn same(left: &str, right: &str) -> bool {
 }
 
 /// Helm's choice among published versions: the identical text, or else the highest that fits.
-pub fn choose<'a, T>(wanted: &str, candidates: &'a [T], version_of: impl Fn(&T) -> &str) -> Option<&'a T> {
-    let identical = candidates.iter().find(|candidate| version_of(candidate) == wanted);
-    identical.or_else(|| candidates.iter().find(|candidate| same(version_of(candidate), wanted))).or_else(|| {
-        let constraint: Constraint = wanted.parse().ok()?;
-        let parsed = candidates.iter().filter_map(|candidate| Some((parse(version_of(candidate)).ok()?, candidate)));
-        let fitting = parsed.filter(|(version, _)| constraint.allows(version));
-        fitting.max_by(|(left, _), (right, _)| left.cmp(right)).map(|(_, candidate)| candidate)
-    })
+pub fn choose<'a, T>(
+    wanted: &str,
+    candidates: &'a [T],
+    version_of: impl Fn(&T) -> &str,
+) -> Option<&'a T> {
+    let identical = candidates
+        .iter()
+        .find(|candidate| version_of(candidate) == wanted);
+    identical
+        .or_else(|| {
+            candidates
+                .iter()
+                .find(|candidate| same(version_of(candidate), wanted))
+        })
+        .or_else(|| {
+            let constraint: Constraint = wanted.parse().ok()?;
+            let parsed = candidates
+                .iter()
+                .filter_map(|candidate| Some((parse(version_of(candidate)).ok()?, candidate)));
+            let fitting = parsed.filter(|(version, _)| constraint.allows(version));
+            fitting
+                .max_by(|(left, _), (right, _)| left.cmp(right))
+                .map(|(_, candidate)| candidate)
+        })
 }
 
 /// Orders version texts, with those that do not parse first.
@@ -59,7 +85,17 @@ mod tests {
 
     #[test]
     fn the_choice_is_helms() {
-        let published = ["3.2.5", "3.2.8", "v3.3.9", "4.0.0-rc.1", "1.2", "1.2.7", "2.0.0+a", "2.0.0+b", "nightly"];
+        let published = [
+            "3.2.5",
+            "3.2.8",
+            "v3.3.9",
+            "4.0.0-rc.1",
+            "1.2",
+            "1.2.7",
+            "2.0.0+a",
+            "2.0.0+b",
+            "nightly",
+        ];
         for (wanted, chosen) in [
             ("v3.2.5", Some("3.2.5")),
             ("3.2", Some("3.2.8")),
@@ -70,7 +106,11 @@ mod tests {
             ("v2.0.0+a", Some("2.0.0+a")),
             ("3.2.6", None),
         ] {
-            assert_eq!(choose(wanted, &published, |text| text).copied(), chosen, "{wanted}");
+            assert_eq!(
+                choose(wanted, &published, |text| text).copied(),
+                chosen,
+                "{wanted}"
+            );
         }
     }
 }

@@ -19,15 +19,19 @@ pub fn parse(text: &str, budget: &mut Budget) -> Result<Vec<Node>, Error> {
 
 /// Parses as `sigs.k8s.io/yaml` does: up to the end of the first document, whatever follows.
 pub fn parse_first(text: &[u8], budget: &mut Budget) -> Result<Option<Node>, Error> {
-    let text =
-        str::from_utf8(text).map_err(|error| refuse(text, error.valid_up_to(), "invalid leading UTF-8 octet"))?;
+    let text = str::from_utf8(text)
+        .map_err(|error| refuse(text, error.valid_up_to(), "invalid leading UTF-8 octet"))?;
     let text = text.strip_prefix('\u{FEFF}').unwrap_or(text);
-    let documents = parse_quickly(text, budget)?.map_or_else(|| parse_fully(text, budget, 1), Ok)?;
+    let documents =
+        parse_quickly(text, budget)?.map_or_else(|| parse_fully(text, budget, 1), Ok)?;
     Ok(documents.into_iter().next())
 }
 
 fn refuse(text: &[u8], offset: usize, problem: &str) -> Error {
-    Error { kind: ErrorKind::Syntax(problem.to_owned()), ..Error::new(line_at_end(&text[..offset]), problem) }
+    Error {
+        kind: ErrorKind::Syntax(problem.to_owned()),
+        ..Error::new(line_at_end(&text[..offset]), problem)
+    }
 }
 
 pub(super) fn parse_quickly(text: &str, budget: &mut Budget) -> Result<Option<Vec<Node>>, Error> {
@@ -38,34 +42,55 @@ pub(super) fn parse_quickly(text: &str, budget: &mut Budget) -> Result<Option<Ve
         if chunk.iter().fold(true, |all, byte| all & is_usual(byte)) {
             continue;
         }
-        let (start, end) = (text.floor_char_boundary(start), text.floor_char_boundary(start + chunk.len()));
+        let (start, end) = (
+            text.floor_char_boundary(start),
+            text.floor_char_boundary(start + chunk.len()),
+        );
         for (offset, rune) in text[start..end].char_indices() {
             match rune {
                 '\r' | '\u{85}' | '\u{2028}' | '\u{2029}' | '\u{FEFF}' => is_simple = false,
                 '\n' | '\t' | ' '..='~' | '\u{A0}'..='\u{FFFD}' | '\u{10000}'.. => {}
-                _ => return Err(refuse(text.as_bytes(), start + offset, "control characters are not allowed")),
+                _ => {
+                    return Err(refuse(
+                        text.as_bytes(),
+                        start + offset,
+                        "control characters are not allowed",
+                    ));
+                }
             }
         }
     }
-    let parsed = is_simple.then(|| quick::parse(text, budget.nodes_left())).flatten();
+    let parsed = is_simple
+        .then(|| quick::parse(text, budget.nodes_left()))
+        .flatten();
     Ok(parsed.map(|(documents, nodes)| {
         budget.spend(nodes);
         documents
     }))
 }
 
-pub(super) fn parse_fully(text: &str, budget: &mut Budget, wanted: usize) -> Result<Vec<Node>, Error> {
+pub(super) fn parse_fully(
+    text: &str,
+    budget: &mut Budget,
+    wanted: usize,
+) -> Result<Vec<Node>, Error> {
     let (original, mut text, before, mut reread) = (text, Cow::from(text), budget.clone(), 0);
     loop {
-        let unended_line = Some(text.rsplit('\n').next().unwrap_or_default()).filter(|line| !line.is_empty());
-        let mut events = Events::ending_with(text.as_bytes(), if unended_line.is_some() { b"\n" } else { b"" });
+        let unended_line =
+            Some(text.rsplit('\n').next().unwrap_or_default()).filter(|line| !line.is_empty());
+        let mut events = Events::ending_with(
+            text.as_bytes(),
+            if unended_line.is_some() { b"\n" } else { b"" },
+        );
         events.has_stand_ins = reread > 0 && !original.contains(COLON_STAND_IN);
         let documents = read_documents(&text, unended_line, &mut events, budget, wanted);
         let mend = |at| {
             unescape_apostrophes(&text, at)
                 .or_else(|| hide_colon(&text, at).filter(|_| !original.contains(COLON_STAND_IN)))
         };
-        let Some(mended) = events.quarrel().and_then(mend) else { return documents };
+        let Some(mended) = events.quarrel().and_then(mend) else {
+            return documents;
+        };
         reread += text.len();
         if reread > MAX_REREAD_BYTES {
             let advice = "too many strings hold \\', or end in : before a comma or bracket; drop the backslash, or quote the word";
@@ -77,13 +102,17 @@ pub(super) fn parse_fully(text: &str, budget: &mut Budget, wanted: usize) -> Res
 
 fn hide_colon(text: &str, at: usize) -> Option<String> {
     let (before, rest) = text.split_at_checked(at)?;
-    let after = rest.strip_prefix(':').filter(|after| after.starts_with([',', ']', '}']))?;
+    let after = rest
+        .strip_prefix(':')
+        .filter(|after| after.starts_with([',', ']', '}']))?;
     Some([before, COLON_STAND_IN, after].concat())
 }
 
 /// go-yaml reads `\'` between double quotes, and libyaml does not. Mends one string, from the first of them, at `at`.
 fn unescape_apostrophes(text: &str, at: usize) -> Option<String> {
-    let (before, rest) = text.split_at_checked(at).filter(|(_, rest)| rest.starts_with("\\'"))?;
+    let (before, rest) = text
+        .split_at_checked(at)
+        .filter(|(_, rest)| rest.starts_with("\\'"))?;
     let (mut mended, mut runes) = (before.to_owned(), rest.chars());
     while let Some(rune) = runes.next() {
         match rune {
@@ -126,10 +155,16 @@ fn read_documents(
 
 /// The parser needs a final line break, which is no part of a block that ends the text.
 fn take_back_line_break(document: &mut Node, text: &str, last_line: &str) -> Result<(), Error> {
-    let Some(block) = last_block(document).filter(|block| block.ends_with('\n')) else { return Ok(()) };
+    let Some(block) = last_block(document).filter(|block| block.ends_with('\n')) else {
+        return Ok(());
+    };
     // Spaces belong to the block only where they pass its indentation, which the parser does not tell.
     if last_line.bytes().all(|byte| byte == b' ') {
-        let mut shorter = parse_fully(&text[..text.len() - last_line.len()], &mut Budget::default(), usize::MAX)?;
+        let mut shorter = parse_fully(
+            &text[..text.len() - last_line.len()],
+            &mut Budget::default(),
+            usize::MAX,
+        )?;
         if let Some(without) = shorter.last_mut().and_then(last_block)
             && without.trim_end_matches('\n') == block.trim_end_matches('\n')
         {
@@ -162,12 +197,19 @@ fn json_as_yaml(text: &str) -> Option<String> {
         let mut rest = &text[start..values.byte_offset()];
         let (gap, value) = rest.split_at(rest.len() - rest.trim_start().len());
         yaml.extend(gap.matches('\n'));
-        yaml.push_str(if yaml.is_empty() || yaml.ends_with('\n') { "--- " } else { "\n--- " });
+        yaml.push_str(if yaml.is_empty() || yaml.ends_with('\n') {
+            "--- "
+        } else {
+            "\n--- "
+        });
         rest = value;
         while let Some((before, escape)) = rest.split_once('\\') {
             yaml.push_str(before);
-            let pair = escape.get(..11).filter(|pair| pair.starts_with('u') && pair.get(5..7) == Some("\\u"));
-            let decoded = pair.and_then(|pair| serde_json::from_str::<char>(&format!("\"\\{pair}\"")).ok());
+            let pair = escape
+                .get(..11)
+                .filter(|pair| pair.starts_with('u') && pair.get(5..7) == Some("\\u"));
+            let decoded =
+                pair.and_then(|pair| serde_json::from_str::<char>(&format!("\"\\{pair}\"")).ok());
             match decoded {
                 Some(character) => yaml.push(character),
                 None => yaml.extend(["\\", escape.get(..1)?]),

@@ -7,7 +7,8 @@ use std::sync::Once;
 
 use libyaml_safer::{Encoding, ErrorKind, EventData, Parser, ScalarStyle};
 
-use super::{Error, scalar::Scalar};
+use super::Error;
+use super::scalar::Scalar;
 
 pub(super) const MAX_DEPTH: usize = 128;
 /// For a colon that ends a word in `[]` or `{}`, which go-yaml reads and libyaml refuses. Unicode will never assign it.
@@ -49,7 +50,14 @@ impl<R: BufRead> Events<R> {
         let mut parser = Parser::new();
         parser.set_input(Read::chain(input, ending));
         parser.set_encoding(Encoding::Utf8);
-        Self { parser, depth: 0, line: 1, last_block_end: 0, quarrel: None, has_stand_ins: false }
+        Self {
+            parser,
+            depth: 0,
+            line: 1,
+            last_block_end: 0,
+            quarrel: None,
+            has_stand_ins: false,
+        }
     }
 
     /// The line of the event last returned.
@@ -64,11 +72,19 @@ impl<R: BufRead> Events<R> {
             self.line = event.start_mark.line as usize + 1;
             let event = match event.data {
                 EventData::StreamEnd => return Ok(None),
-                EventData::StreamStart { .. } | EventData::DocumentStart { .. } | EventData::DocumentEnd { .. } => {
+                EventData::StreamStart { .. }
+                | EventData::DocumentStart { .. }
+                | EventData::DocumentEnd { .. } => {
                     continue;
                 }
                 EventData::Alias { anchor } => Event::Alias(anchor),
-                EventData::Scalar { anchor, tag, mut value, style, .. } => {
+                EventData::Scalar {
+                    anchor,
+                    tag,
+                    mut value,
+                    style,
+                    ..
+                } => {
                     if self.has_stand_ins && style == ScalarStyle::Plain {
                         value = value.replace(COLON_STAND_IN, ":");
                     }
@@ -77,7 +93,12 @@ impl<R: BufRead> Events<R> {
                         self.last_block_end = event.end_mark.line as usize + 1;
                     }
                     Event::Scalar {
-                        scalar: Scalar::new(value, tag.as_deref(), style == ScalarStyle::Plain, block),
+                        scalar: Scalar::new(
+                            value,
+                            tag.as_deref(),
+                            style == ScalarStyle::Plain,
+                            block,
+                        ),
                         anchor,
                     }
                 }
@@ -99,8 +120,14 @@ impl<R: BufRead> Events<R> {
         let parsed = without_panics(|| self.parser.parse())
             .ok_or_else(|| Error::new(self.line, "malformed YAML on or after this line"))?;
         parsed.map_err(|error| {
-            let may_differ = matches!(error.problem(), "found unknown escape character" | "found unexpected ':'");
-            self.quarrel = error.problem_mark().filter(|_| may_differ).map(|mark| mark.index as usize);
+            let may_differ = matches!(
+                error.problem(),
+                "found unknown escape character" | "found unexpected ':'"
+            );
+            self.quarrel = error
+                .problem_mark()
+                .filter(|_| may_differ)
+                .map(|mark| mark.index as usize);
             self.explain(&error)
         })
     }
@@ -122,7 +149,8 @@ impl<R: BufRead> Events<R> {
 
     /// The next event of a value that has begun.
     pub fn require(&mut self) -> Result<Event, Error> {
-        self.read()?.ok_or_else(|| Error::new(self.line, "the input ends in the middle of a value"))
+        self.read()?
+            .ok_or_else(|| Error::new(self.line, "the input ends in the middle of a value"))
     }
 
     /// Passes over the rest of the value that `first` began.
@@ -137,7 +165,9 @@ impl<R: BufRead> Events<R> {
     }
 
     fn explain(&self, error: &libyaml_safer::Error) -> Error {
-        let line = error.problem_mark().map_or(self.line, |mark| mark.line as usize + 1);
+        let line = error
+            .problem_mark()
+            .map_or(self.line, |mark| mark.line as usize + 1);
         let problem = match (error.kind(), error.context(), error.context_mark()) {
             (ErrorKind::Io, ..) => error.to_string(),
             (_, Some("while scanning for the next token"), _) => {
@@ -147,21 +177,41 @@ impl<R: BufRead> Events<R> {
                 )
             }
             (_, Some(context), Some(start)) if !context.is_empty() => {
-                format!("{} ({context} that starts on line {})", error.problem(), start.line + 1)
+                format!(
+                    "{} ({context} that starts on line {})",
+                    error.problem(),
+                    start.line + 1
+                )
             }
             _ => error.problem().to_owned(),
         };
         // go-yaml counts from 0, except in its scanner, and names no line for the first.
-        let mark = [error.problem_mark(), error.context_mark()].into_iter().flatten().find(|mark| mark.line > 0);
-        let place = mark.map(|mark| format!("line {}: ", mark.line + u64::from(error.kind() == ErrorKind::Scanner)));
-        let kind = super::ErrorKind::Syntax(format!("{}{}", place.unwrap_or_default(), error.problem()));
-        Error { line, problem, kind }
+        let mark = [error.problem_mark(), error.context_mark()]
+            .into_iter()
+            .flatten()
+            .find(|mark| mark.line > 0);
+        let place = mark.map(|mark| {
+            format!(
+                "line {}: ",
+                mark.line + u64::from(error.kind() == ErrorKind::Scanner)
+            )
+        });
+        let kind =
+            super::ErrorKind::Syntax(format!("{}{}", place.unwrap_or_default(), error.problem()));
+        Error {
+            line,
+            problem,
+            kind,
+        }
     }
 }
 
 pub(super) fn check_depth(depth: usize, line: usize) -> Result<(), Error> {
     if depth > MAX_DEPTH {
-        return Err(Error::limit(line, format!("nesting is deeper than the limit of {MAX_DEPTH} levels")));
+        return Err(Error::limit(
+            line,
+            format!("nesting is deeper than the limit of {MAX_DEPTH} levels"),
+        ));
     }
     Ok(())
 }

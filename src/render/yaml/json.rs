@@ -15,7 +15,10 @@ pub fn layered(layers: &[&Value]) -> Map<String, Value> {
         }
     }
     let mut merged = Map::new();
-    layers.iter().filter_map(|layer| layer.as_object()).for_each(|layer| lay(&mut merged, layer));
+    layers
+        .iter()
+        .filter_map(|layer| layer.as_object())
+        .for_each(|layer| lay(&mut merged, layer));
     merged
 }
 
@@ -24,7 +27,13 @@ pub fn to_flow(value: &Value) -> String {
     let mut flow = String::new();
     for character in value.to_string().chars() {
         match character {
-            '<' | '\u{7F}'..='\u{9F}' | '\u{2028}' | '\u{2029}' | '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}' => {
+            '<'
+            | '\u{7F}'..='\u{9F}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{FEFF}'
+            | '\u{FFFE}'
+            | '\u{FFFF}' => {
                 _ = write!(flow, "\\u{:04x}", u32::from(character));
             }
             _ => flow.push(character),
@@ -36,5 +45,8 @@ pub fn to_flow(value: &Value) -> String {
 #[test]
 fn flow_text_reads_back_unchanged() {
     let value = serde_json::json!({"on": ["no", "0755", 1.5, null], "odd": "a\u{85} b\u{2028}\u{7F}\0\t<é😀>: #\n"});
-    assert_eq!(Value::from(super::parse_mapping(&to_flow(&value), &mut super::Budget::default()).unwrap()), value);
+    assert_eq!(
+        Value::from(super::parse_mapping(&to_flow(&value), &mut super::Budget::default()).unwrap()),
+        value
+    );
 }

@@ -14,14 +14,26 @@ pub fn sort_by_key<T: Clone>(entries: &mut [T], key: &impl Fn(&T) -> &[u8], dial
     sort_by_key(right, key, dialect);
     let (mut left, mut right, mut merged) = (&*left, &*right, Vec::new());
     while let (Some(first), Some(second)) = (left.first(), right.first()) {
-        merged.extend(if before(second, first) { &mut right } else { &mut left }.split_off_first().cloned());
+        merged.extend(
+            if before(second, first) {
+                &mut right
+            } else {
+                &mut left
+            }
+            .split_off_first()
+            .cloned(),
+        );
     }
     merged.extend(left.iter().chain(right).cloned());
     entries.clone_from_slice(&merged);
 }
 
 fn is_before(left: &[u8], right: &[u8], dialect: Dialect) -> bool {
-    let mut shared = left.iter().zip(right).take_while(|(left, right)| left == right).count();
+    let mut shared = left
+        .iter()
+        .zip(right)
+        .take_while(|(left, right)| left == right)
+        .count();
     while shared > 0 && left.get(shared).is_some_and(|byte| byte & 0xC0 == 0x80) {
         shared -= 1;
     }
@@ -34,15 +46,21 @@ fn is_before(left: &[u8], right: &[u8], dialect: Dialect) -> bool {
         (true, true) => first < second,
         (false, false) => {
             // A zero that continues a number is not a leading zero.
-            let carried = i64::from((first == '0' || second == '0') && digits_before.any(|digit| *digit != b'0'));
+            let carried = i64::from(
+                (first == '0' || second == '0') && digits_before.any(|digit| *digit != b'0'),
+            );
             let run = |text| {
-                let digits = chars(text).take_while(|rune| is_digit(*rune)).map(|digit| digit as i64 - '0' as i64);
+                let digits = chars(text)
+                    .take_while(|rune| is_digit(*rune))
+                    .map(|digit| digit as i64 - '0' as i64);
                 digits.fold((carried, 0), |(number, length), digit| {
                     (number.wrapping_mul(10).wrapping_add(digit), length + 1)
                 })
             };
             (run(left), first) < (run(right), second)
         }
-        (is_first_letter, _) => is_first_letter == (dialect == Dialect::V3 && digits_before.next().is_some()),
+        (is_first_letter, _) => {
+            is_first_letter == (dialect == Dialect::V3 && digits_before.next().is_some())
+        }
     }
 }

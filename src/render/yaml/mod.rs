@@ -40,24 +40,48 @@ pub enum ErrorKind {
 
 impl Error {
     pub fn new(line: usize, problem: impl Into<String>) -> Self {
-        Self { line, problem: problem.into(), kind: ErrorKind::Meaning }
+        Self {
+            line,
+            problem: problem.into(),
+            kind: ErrorKind::Meaning,
+        }
     }
 
     fn limit(line: usize, problem: String) -> Self {
-        Self { line, problem, kind: ErrorKind::Limit }
+        Self {
+            line,
+            problem,
+            kind: ErrorKind::Limit,
+        }
     }
 }
 
 /// Parses text that holds one mapping, as a values file or `Chart.yaml` does. No content is an empty mapping.
-pub fn parse_mapping(text: &str, budget: &mut Budget) -> Result<serde_json::Map<String, serde_json::Value>, Error> {
-    let mut documents = parse(text, budget)?.into_iter().filter(|document| !document.is_null());
-    let Some(document) = documents.next() else { return Ok(serde_json::Map::new()) };
+pub fn parse_mapping(
+    text: &str,
+    budget: &mut Budget,
+) -> Result<serde_json::Map<String, serde_json::Value>, Error> {
+    let mut documents = parse(text, budget)?
+        .into_iter()
+        .filter(|document| !document.is_null());
+    let Some(document) = documents.next() else {
+        return Ok(serde_json::Map::new());
+    };
     if let Some(second) = documents.next() {
-        return Err(Error::new(second.line, "expected one document, and this is a second"));
+        return Err(Error::new(
+            second.line,
+            "expected one document, and this is a second",
+        ));
     }
     match document.to_json()? {
         serde_json::Value::Object(map) => Ok(map),
-        _ => Err(Error::new(document.line, format!("expected `key: value` pairs, found {}", document.description()))),
+        _ => Err(Error::new(
+            document.line,
+            format!(
+                "expected `key: value` pairs, found {}",
+                document.description()
+            ),
+        )),
     }
 }
 

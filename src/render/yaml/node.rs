@@ -37,12 +37,22 @@ impl Node {
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
-        let Content::Map(entries) = &self.content else { return None };
-        entries.iter().rev().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
+        let Content::Map(entries) = &self.content else {
+            return None;
+        };
+        entries
+            .iter()
+            .rev()
+            .find(|(name, _)| name.text() == Some(key))
+            .map(|(_, value)| value)
     }
 
     pub fn items(&self) -> &[Node] {
-        if let Content::List(items) = &self.content { items } else { &[] }
+        if let Content::List(items) = &self.content {
+            items
+        } else {
+            &[]
+        }
     }
 
     pub fn description(&self) -> &'static str {
@@ -57,36 +67,54 @@ impl Node {
     /// A scalar where only text fits: `1.10` becomes `1.1`. `None` for null.
     pub fn coerced(&self) -> Result<Option<Cow<'_, str>>, Error> {
         match &self.content {
-            Content::Scalar(scalar) => scalar.coerced().map_err(|problem| Error::new(self.line, problem)),
+            Content::Scalar(scalar) => scalar
+                .coerced()
+                .map_err(|problem| Error::new(self.line, problem)),
             _ => Err(self.expected("text")),
         }
     }
 
     pub fn expected(&self, wanted: &str) -> Error {
-        Error::new(self.line, format!("expected {wanted}, found {}", self.description()))
+        Error::new(
+            self.line,
+            format!("expected {wanted}, found {}", self.description()),
+        )
     }
 
     pub fn entries(&self) -> Result<&[(Node, Node)], Error> {
-        if let Content::Map(entries) = &self.content { Ok(entries) } else { Err(self.expected("`key: value` pairs")) }
+        if let Content::Map(entries) = &self.content {
+            Ok(entries)
+        } else {
+            Err(self.expected("`key: value` pairs"))
+        }
     }
 
     /// As Go fills a struct: failing an exact match, in any case. `None` for null too.
     pub fn field(&self, name: &str) -> Result<Option<&Node>, Error> {
-        let similar =
-            self.entries()?.iter().rfind(|(key, _)| key.text().is_some_and(|key| key.eq_ignore_ascii_case(name)));
-        Ok(self.get(name).or(similar.map(|(_, value)| value)).filter(|value| !value.is_null()))
+        let similar = self
+            .entries()?
+            .iter()
+            .rfind(|(key, _)| key.text().is_some_and(|key| key.eq_ignore_ascii_case(name)));
+        Ok(self
+            .get(name)
+            .or(similar.map(|(_, value)| value))
+            .filter(|value| !value.is_null()))
     }
 
     /// As Go fills a `map[string]string`.
     pub fn as_text_map(&self) -> Result<BTreeMap<String, String>, Error> {
         let entry = |(key, value): &(Node, Node)| {
-            Ok((key.as_key()?.into_owned(), value.coerced()?.unwrap_or_default().into_owned()))
+            Ok((
+                key.as_key()?.into_owned(),
+                value.coerced()?.unwrap_or_default().into_owned(),
+            ))
         };
         self.entries()?.iter().map(entry).collect()
     }
 
     pub fn as_key(&self) -> Result<Cow<'_, str>, Error> {
-        self.coerced()?.ok_or_else(|| Error::new(self.line, "a key cannot be empty or null; quote it"))
+        self.coerced()?
+            .ok_or_else(|| Error::new(self.line, "a key cannot be empty or null; quote it"))
     }
 
     /// Builds any tree that is shaped like JSON. Of two equal keys, `map` is given the one that should win last.
@@ -99,8 +127,15 @@ impl Node {
     ) -> Result<T, Error> {
         let convert = |node: &Node| node.convert(scalar, key, list, map);
         match &self.content {
-            Content::Scalar(value) => value.value().map(scalar).map_err(|problem| Error::new(self.line, problem)),
-            Content::List(items) => items.iter().map(convert).collect::<Result<_, _>>().map(list),
+            Content::Scalar(value) => value
+                .value()
+                .map(scalar)
+                .map_err(|problem| Error::new(self.line, problem)),
+            Content::List(items) => items
+                .iter()
+                .map(convert)
+                .collect::<Result<_, _>>()
+                .map(list),
             Content::Map(entries) => {
                 let last_places = LazyCell::new(|| last_places(entries));
                 let entry = |(place, (name, value)): (usize, &(Node, Node))| {
@@ -108,11 +143,19 @@ impl Node {
                     match convert(value) {
                         Ok(value) => Ok(Some((key(name), value))),
                         // A value that a later one replaces never has to become JSON.
-                        Err(_) if last_places.get(&name) != Some(&place) => value.check_tags().map(|()| None),
+                        Err(_) if last_places.get(&name) != Some(&place) => {
+                            value.check_tags().map(|()| None)
+                        }
                         Err(error) => Err(error),
                     }
                 };
-                entries.iter().enumerate().map(entry).filter_map(Result::transpose).collect::<Result<_, _>>().map(map)
+                entries
+                    .iter()
+                    .enumerate()
+                    .map(entry)
+                    .filter_map(Result::transpose)
+                    .collect::<Result<_, _>>()
+                    .map(map)
             }
         }
     }
@@ -121,14 +164,19 @@ impl Node {
         match &self.content {
             Content::Scalar(_) => self.coerced().map(drop),
             Content::List(items) => items.iter().try_for_each(Self::check_tags),
-            Content::Map(entries) => {
-                entries.iter().try_for_each(|(key, value)| key.check_tags().and(value.check_tags()))
-            }
+            Content::Map(entries) => entries
+                .iter()
+                .try_for_each(|(key, value)| key.check_tags().and(value.check_tags())),
         }
     }
 
     pub fn to_json(&self) -> Result<Value, Error> {
-        self.convert(|typed| typed.into(), |key| key.into_owned(), Value::Array, Value::Object)
+        self.convert(
+            |typed| typed.into(),
+            |key| key.into_owned(),
+            Value::Array,
+            Value::Object,
+        )
     }
 
     /// Fails where [`Node::to_json`] would, and builds nothing.
@@ -138,5 +186,9 @@ impl Node {
 }
 
 fn last_places(entries: &[(Node, Node)]) -> BTreeMap<Cow<'_, str>, usize> {
-    entries.iter().enumerate().filter_map(|(place, (name, _))| Some((name.as_key().ok()?, place))).collect()
+    entries
+        .iter()
+        .enumerate()
+        .filter_map(|(place, (name, _))| Some((name.as_key().ok()?, place)))
+        .collect()
 }

@@ -13,7 +13,16 @@ const MAX_KEY_BYTES: usize = 1000;
 /// The documents of `text`, and how many nodes they hold. The caller has ruled out control characters and line breaks
 /// other than `\n`.
 pub fn parse(text: &str, max_nodes: usize) -> Option<(Vec<Node>, usize)> {
-    let mut reader = Reader { text, at: 0, line: 1, line_start: 0, nodes: 0, max_nodes, depth: 0, pending: Vec::new() };
+    let mut reader = Reader {
+        text,
+        at: 0,
+        line: 1,
+        line_start: 0,
+        nodes: 0,
+        max_nodes,
+        depth: 0,
+        pending: Vec::new(),
+    };
     let mut documents = Vec::new();
     reader.skip_blank()?;
     while reader.at < text.len() {
@@ -26,7 +35,11 @@ pub fn parse(text: &str, max_nodes: usize) -> Option<(Vec<Node>, usize)> {
         reader.skip_blank()?;
         // libyaml places an empty document where the next thing begins.
         let empty_line = reader.line + usize::from(reader.at == text.len() && reader.column() > 0);
-        documents.push(if reader.indent() < 0 { reader.null(empty_line)? } else { reader.block(-1, may_nest)? });
+        documents.push(if reader.indent() < 0 {
+            reader.null(empty_line)?
+        } else {
+            reader.block(-1, may_nest)?
+        });
     }
     Some((documents, reader.nodes))
 }
@@ -63,13 +76,20 @@ impl Reader<'_> {
 
     fn is_at_marker(&self) -> bool {
         self.at == self.line_start
-            && matches!(self.text.as_bytes().get(self.at..self.at + 3), Some(b"---" | b"..."))
+            && matches!(
+                self.text.as_bytes().get(self.at..self.at + 3),
+                Some(b"---" | b"...")
+            )
             && self.is_blank(self.at + 3)
     }
 
     /// The column, or -1 where the document ends.
     fn indent(&self) -> isize {
-        if self.at == self.text.len() || self.is_at_marker() { -1 } else { self.column() as isize }
+        if self.at == self.text.len() || self.is_at_marker() {
+            -1
+        } else {
+            self.column() as isize
+        }
     }
 
     fn is_first_on_line(&self) -> bool {
@@ -81,7 +101,8 @@ impl Reader<'_> {
     }
 
     fn line_end(&self) -> usize {
-        memchr::memchr(b'\n', &self.text.as_bytes()[self.at..]).map_or(self.text.len(), |offset| self.at + offset)
+        memchr::memchr(b'\n', &self.text.as_bytes()[self.at..])
+            .map_or(self.text.len(), |offset| self.at + offset)
     }
 
     fn take_line_break(&mut self) {
@@ -118,7 +139,11 @@ impl Reader<'_> {
 
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.depth += 1;
-        let result = if self.depth > MAX_DEPTH { None } else { read(self) };
+        let result = if self.depth > MAX_DEPTH {
+            None
+        } else {
+            read(self)
+        };
         self.depth -= 1;
         result
     }
@@ -129,7 +154,9 @@ impl Reader<'_> {
         let (line, indent, start) = (self.line, self.indent(), self.at);
         let may_nest = may_nest || self.is_first_on_line();
         let node = match self.byte(self.at) {
-            b'-' if self.is_at(b'-') => return may_nest.then(|| self.nested(|reader| reader.list(indent)))?,
+            b'-' if self.is_at(b'-') => {
+                return may_nest.then(|| self.nested(|reader| reader.list(indent)))?;
+            }
             b'|' | b'>' => {
                 let text = self.block_text(parent)?;
                 self.skip_blank()?;
@@ -167,7 +194,11 @@ impl Reader<'_> {
             let line = self.line;
             self.at += 1;
             self.skip_blank()?;
-            items.push(if self.indent() > indent { self.block(indent, true)? } else { self.null(line)? });
+            items.push(if self.indent() > indent {
+                self.block(indent, true)?
+            } else {
+                self.null(line)?
+            });
         }
         (self.indent() <= indent).then(|| self.node(line, Content::List(items)))?
     }
@@ -178,7 +209,11 @@ impl Reader<'_> {
             self.skip_blank()?;
             // A list may stand at the column of its key.
             let is_present = self.indent() > indent || self.indent() == indent && self.is_at(b'-');
-            let value = if is_present { self.block(indent, false)? } else { self.null(key.line)? };
+            let value = if is_present {
+                self.block(indent, false)?
+            } else {
+                self.null(key.line)?
+            };
             self.pending.push((key, value));
             if self.indent() != indent {
                 let entries = self.pending.split_off(first);
@@ -200,7 +235,11 @@ impl Reader<'_> {
         let content = match self.byte(self.at) {
             b'[' => Content::List(self.nested(|reader| reader.flow_items(b']', Self::flow))?),
             b'{' => Content::Map(self.nested(|reader| reader.flow_items(b'}', Self::flow_entry))?),
-            _ => return self.word(true).and_then(|(text, plain)| self.scalar(line, text, plain)),
+            _ => {
+                return self
+                    .word(true)
+                    .and_then(|(text, plain)| self.scalar(line, text, plain));
+            }
         };
         self.node(line, content)
     }
@@ -239,5 +278,9 @@ fn count_spaces(bytes: &[u8]) -> usize {
         }
         count += 8;
     }
-    count + bytes[count..].iter().take_while(|byte| **byte == b' ').count()
+    count
+        + bytes[count..]
+            .iter()
+            .take_while(|byte| **byte == b' ')
+            .count()
 }

@@ -58,7 +58,8 @@ impl Scalar {
     }
 
     pub(super) fn is_null(&self) -> bool {
-        matches!(self.tag, Tag::None | Tag::Null) && matches!(self.text.as_str(), "" | "~" | "null" | "Null" | "NULL")
+        matches!(self.tag, Tag::None | Tag::Null)
+            && matches!(self.text.as_str(), "" | "~" | "null" | "Null" | "NULL")
     }
 
     fn typed(&self) -> Result<Typed<'_>, Problem> {
@@ -83,7 +84,9 @@ impl Scalar {
     /// As a value that JSON can hold.
     pub(super) fn value(&self) -> Result<Typed<'_>, Problem> {
         match self.typed()? {
-            Typed::Float(number) if !number.is_finite() => Err("JSON cannot hold infinity or NaN; quote the value"),
+            Typed::Float(number) if !number.is_finite() => {
+                Err("JSON cannot hold infinity or NaN; quote the value")
+            }
             typed => Ok(typed),
         }
     }
@@ -107,7 +110,9 @@ impl From<Typed<'_>> for Value {
             Typed::Bool(truth) => truth.into(),
             Typed::Int(number) => Number::from_i128(number).into(),
             // Go writes a whole float to JSON as an integer, which is what lets `replicas: 2.0` through.
-            Typed::Float(number) if number.fract() == 0.0 && number.abs() < 2f64.powi(53) => (number as i64).into(),
+            Typed::Float(number) if number.fract() == 0.0 && number.abs() < 2f64.powi(53) => {
+                (number as i64).into()
+            }
             Typed::Float(number) => number.into(),
             Typed::Text(text) => text.into(),
         }
@@ -117,8 +122,12 @@ impl From<Typed<'_>> for Value {
 pub(super) fn by_spelling(text: &str) -> Typed<'_> {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Typed::Null,
-        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => Typed::Bool(true),
-        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => Typed::Bool(false),
+        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => {
+            Typed::Bool(true)
+        }
+        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => {
+            Typed::Bool(false)
+        }
         ".nan" | ".NaN" | ".NAN" => Typed::Float(f64::NAN),
         ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Typed::Float(f64::INFINITY),
         "-.inf" | "-.Inf" | "-.INF" => Typed::Float(f64::NEG_INFINITY),
@@ -132,8 +141,14 @@ fn number(text: &str) -> Option<Typed<'static>> {
         b'0'..=b'9' | b'+' | b'-' => {
             let text = text.replace('_', "");
             // `+inf` and hexadecimal floats are text here.
-            let is_decimal = text.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte));
-            let float = || is_decimal.then(|| numbers::parse_float(&text))?.map(Typed::Float);
+            let is_decimal = text
+                .bytes()
+                .all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte));
+            let float = || {
+                is_decimal
+                    .then(|| numbers::parse_float(&text))?
+                    .map(Typed::Float)
+            };
             numbers::parse_int(&text).map(Typed::Int).or_else(float)
         }
         _ => None,

@@ -30,16 +30,23 @@ fn scalars_take_the_types_that_helm_gives_them() {
         ("9007199254740993", json!(9_007_199_254_740_993_u64)),
         ("|\n  text", json!("text\n")),
     ] {
-        assert_eq!(read(&format!("key: {text}\n")), Ok(json!({"key": expected})), "{text}");
+        assert_eq!(
+            read(&format!("key: {text}\n")),
+            Ok(json!({"key": expected})),
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn keys_aliases_and_merges_resolve() {
-    let text = "base: &base {a: 1, b: 2}\non: x\nrepeated: 1\nrepeated: 2\nderived: {b: 3, <<: *base}";
+    let text =
+        "base: &base {a: 1, b: 2}\non: x\nrepeated: 1\nrepeated: 2\nderived: {b: 3, <<: *base}";
     assert_eq!(
         read(text),
-        Ok(json!({"base": {"a": 1, "b": 2}, "true": "x", "repeated": 2, "derived": {"a": 1, "b": 2}}))
+        Ok(
+            json!({"base": {"a": 1, "b": 2}, "true": "x", "repeated": 2, "derived": {"a": 1, "b": 2}})
+        )
     );
 }
 
@@ -56,9 +63,12 @@ fn json_is_read_whatever_wrote_it() {
 
 #[test]
 fn limits_are_named() {
-    let bomb =
-        (1..30).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| format!("{text}a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
-    let deep_aliases = (1..200).fold("a0: &a0 x\n".to_owned(), |text, n| format!("{text}a{n}: &a{n} [*a{}]\n", n - 1));
+    let bomb = (1..30).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
+        format!("{text}a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)
+    });
+    let deep_aliases = (1..200).fold("a0: &a0 x\n".to_owned(), |text, n| {
+        format!("{text}a{n}: &a{n} [*a{}]\n", n - 1)
+    });
     let long_copies = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(20));
     for (text, limit) in [
         (bomb, "aliases expand past the limit"),
@@ -83,15 +93,31 @@ fn input_that_panics_the_parser_is_a_syntax_error() {
 fn an_escaped_apostrophe_is_read_as_helm_reads_it() {
     // The anchor rules out the quick reader.
     let text = r#"{é: &x "it\'s \\\'\"\'", b: 'c\', d: e\'f, g: "\'"}"#;
-    assert_eq!(read(text), Ok(json!({"é": r#"it's \'"'"#, "b": r"c\", "d": r"e\'f", "g": "'"})));
-    assert!(read(r#"a: "\' \q""#).unwrap_err().problem.contains("unknown escape"));
+    assert_eq!(
+        read(text),
+        Ok(json!({"é": r#"it's \'"'"#, "b": r"c\", "d": r"e\'f", "g": "'"}))
+    );
+    assert!(
+        read(r#"a: "\' \q""#)
+            .unwrap_err()
+            .problem
+            .contains("unknown escape")
+    );
 }
 
 #[test]
 fn a_word_in_brackets_may_end_in_a_colon() {
     let text = "k: &x { two é\nb:, c: [d:], e:}";
-    assert_eq!(read(text), Ok(json!({"k": {"two é b:": null, "c": ["d:"], "e:": null}})));
-    assert!(read("k: [a:[b]]").unwrap_err().problem.contains("unexpected ':'"));
+    assert_eq!(
+        read(text),
+        Ok(json!({"k": {"two é b:": null, "c": ["d:"], "e:": null}}))
+    );
+    assert!(
+        read("k: [a:[b]]")
+            .unwrap_err()
+            .problem
+            .contains("unexpected ':'")
+    );
     assert!(read("k: &x [\u{10FFFF}, a:]").is_err());
 }
 
@@ -99,15 +125,26 @@ fn a_word_in_brackets_may_end_in_a_colon() {
 fn a_replaced_value_need_not_fit_json() {
     assert_eq!(read("k:\n- ~:\nk: .inf\nk: two"), Ok(json!({"k": "two"})));
     assert_eq!(read("k: two\nk:\n- ~:").unwrap_err().line, 3);
-    assert!(read("k: [.inf, !!int x]\nk: two").unwrap_err().problem.contains("tag"));
+    assert!(
+        read("k: [.inf, !!int x]\nk: two")
+            .unwrap_err()
+            .problem
+            .contains("tag")
+    );
 }
 
 #[test]
 fn every_common_encoding_gives_the_same_text() {
     let text = "name: café 😀\r\n";
-    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| {
+        text.encode_utf16().flat_map(unit).collect::<Vec<_>>()
+    };
     for source in [text.to_owned(), format!("\u{FEFF}{text}")] {
-        for bytes in [source.clone().into_bytes(), utf16(&source, u16::to_le_bytes), utf16(&source, u16::to_be_bytes)] {
+        for bytes in [
+            source.clone().into_bytes(),
+            utf16(&source, u16::to_le_bytes),
+            utf16(&source, u16::to_be_bytes),
+        ] {
             assert_eq!(decode(&bytes).as_deref(), Ok(text));
         }
     }

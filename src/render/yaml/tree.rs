@@ -30,7 +30,11 @@ impl Budget {
 
 impl Node {
     fn size(&self) -> Size {
-        let mut size = Size { nodes: 1, bytes: 0, depth: 0 };
+        let mut size = Size {
+            nodes: 1,
+            bytes: 0,
+            depth: 0,
+        };
         let mut add = |child: &Node| {
             let child = child.size();
             size = Size {
@@ -42,7 +46,10 @@ impl Node {
         match &self.content {
             Content::Scalar(scalar) => size.bytes = scalar.text.len(),
             Content::List(items) => items.iter().for_each(add),
-            Content::Map(entries) => entries.iter().flat_map(|(key, value)| [key, value]).for_each(&mut add),
+            Content::Map(entries) => entries
+                .iter()
+                .flat_map(|(key, value)| [key, value])
+                .for_each(&mut add),
         }
         size
     }
@@ -63,27 +70,51 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(budget: &'a mut Budget) -> Self {
-        Self { budget, anchors: HashMap::new() }
+        Self {
+            budget,
+            anchors: HashMap::new(),
+        }
     }
 
     /// Reads the rest of the value that `first` began.
-    pub fn build<R: BufRead>(&mut self, events: &mut Events<R>, first: Event) -> Result<Node, Error> {
+    pub fn build<R: BufRead>(
+        &mut self,
+        events: &mut Events<R>,
+        first: Event,
+    ) -> Result<Node, Error> {
         self.node(events, first, 0)
     }
 
-    fn node<R: BufRead>(&mut self, events: &mut Events<R>, first: Event, depth: usize) -> Result<Node, Error> {
+    fn node<R: BufRead>(
+        &mut self,
+        events: &mut Events<R>,
+        first: Event,
+        depth: usize,
+    ) -> Result<Node, Error> {
         let line = events.line();
         self.budget.nodes += 1;
         if self.budget.nodes > MAX_NODES {
-            return Err(Error::limit(line, format!("there are more keys and values than the limit of {MAX_NODES}")));
+            return Err(Error::limit(
+                line,
+                format!("there are more keys and values than the limit of {MAX_NODES}"),
+            ));
         }
         let (content, anchor) = match first {
             Event::Scalar { scalar, anchor } => (Content::Scalar(scalar), anchor),
-            Event::ListStart { anchor } => (Content::List(self.children(events, depth + 1)?), anchor),
-            Event::MapStart { anchor } => (Content::Map(entries(self.children(events, depth + 1)?)?), anchor),
+            Event::ListStart { anchor } => {
+                (Content::List(self.children(events, depth + 1)?), anchor)
+            }
+            Event::MapStart { anchor } => (
+                Content::Map(entries(self.children(events, depth + 1)?)?),
+                anchor,
+            ),
             Event::Alias(name) => {
-                let unknown =
-                    || Error::new(line, "this alias has no anchor before it; quote a value that starts with *");
+                let unknown = || {
+                    Error::new(
+                        line,
+                        "this alias has no anchor before it; quote a value that starts with *",
+                    )
+                };
                 let size = self.anchors.get(&name).ok_or_else(unknown)?.1;
                 check_depth(depth + size.depth, line)?;
                 self.count_copy(size, line)?;
@@ -100,7 +131,11 @@ impl<'a> Builder<'a> {
         Ok(node)
     }
 
-    fn children<R: BufRead>(&mut self, events: &mut Events<R>, depth: usize) -> Result<Vec<Node>, Error> {
+    fn children<R: BufRead>(
+        &mut self,
+        events: &mut Events<R>,
+        depth: usize,
+    ) -> Result<Vec<Node>, Error> {
         let mut children = Vec::new();
         loop {
             match events.require()? {
@@ -115,8 +150,14 @@ impl<'a> Builder<'a> {
         copied.nodes += size.nodes;
         copied.bytes += size.bytes;
         if copied.nodes > MAX_COPIED_NODES || copied.bytes > MAX_COPIED_BYTES {
-            let limit = format!("{MAX_COPIED_NODES} values or {} MiB", MAX_COPIED_BYTES >> 20);
-            return Err(Error::limit(line, format!("anchors and aliases expand past the limit of {limit}")));
+            let limit = format!(
+                "{MAX_COPIED_NODES} values or {} MiB",
+                MAX_COPIED_BYTES >> 20
+            );
+            return Err(Error::limit(
+                line,
+                format!("anchors and aliases expand past the limit of {limit}"),
+            ));
         }
         Ok(())
     }
@@ -129,28 +170,48 @@ fn entries(children: Vec<Node>) -> Result<Vec<(Node, Node)>, Error> {
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
         match &key.content {
             Content::Scalar(scalar) if scalar.is_merge_key() => {
-                let sources = if let Content::List(sources) = value.content { sources } else { vec![value] };
+                let sources = if let Content::List(sources) = value.content {
+                    sources
+                } else {
+                    vec![value]
+                };
                 for source in sources.into_iter().rev() {
                     let Content::Map(additions) = source.content else {
-                        return Err(Error::new(source.line, "`<<` takes a map or a list of maps"));
+                        return Err(Error::new(
+                            source.line,
+                            "`<<` takes a map or a list of maps",
+                        ));
                     };
                     merged.extend(entries.len()..entries.len() + additions.len());
                     entries.extend(additions);
                 }
             }
             Content::Scalar(_) => entries.push((key, value)),
-            _ => return Err(Error::new(key.line, "a key must be a single value; quote text that starts with { or [")),
+            _ => {
+                return Err(Error::new(
+                    key.line,
+                    "a key must be a single value; quote text that starts with { or [",
+                ));
+            }
         }
     }
     if merged.is_empty() {
         return Ok(entries);
     }
     // An override is not a repeated key, so only the winner stays.
-    let last: HashMap<_, _> =
-        entries.iter().enumerate().map(|(at, (key, _))| (key.text().map(str::to_owned), at)).collect();
+    let last: HashMap<_, _> = entries
+        .iter()
+        .enumerate()
+        .map(|(at, (key, _))| (key.text().map(str::to_owned), at))
+        .collect();
     let stays = |at: usize, key: &Node| {
         let winner = last[&key.text().map(str::to_owned)];
         winner == at || merged.binary_search(&at).is_err() && merged.binary_search(&winner).is_err()
     };
-    Ok(entries.into_iter().enumerate().filter(|(at, (key, _))| stays(*at, key)).map(|(_, entry)| entry).collect())
+    Ok(entries
+        .into_iter()
+        .enumerate()
+        .filter(|(at, (key, _))| stays(*at, key))
+        .map(|(_, entry)| entry)
+        .collect())
 }

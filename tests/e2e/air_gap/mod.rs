@@ -29,15 +29,27 @@ impl Gap {
         let hub = Hub::start(&[]);
         let site = Site::of(&hub);
         hub.run("cluster create edge --offline --label env=fv").ok();
-        let mut gap = Self { hub, site, agent: None, stick: TempDir::new().unwrap() };
+        let mut gap = Self {
+            hub,
+            site,
+            agent: None,
+            stick: TempDir::new().unwrap(),
+        };
         std::fs::write(gap.path("key"), gap.hub.run("bundle key").ok()).unwrap();
         gap.agent = Some(Daemon::start(&mut gap.agent_command()));
         gap
     }
 
     fn agent_command(&self) -> Command {
-        let mut command = towline(["agent", "--cluster-name=edge", "--bundle-key", &self.path("key")]);
-        command.args(["--namespace", &self.site.state_namespace, "--kubeconfig"]).arg(&self.site.cluster.kubeconfig);
+        let mut command = towline([
+            "agent",
+            "--cluster-name=edge",
+            "--bundle-key",
+            &self.path("key"),
+        ]);
+        command
+            .args(["--namespace", &self.site.state_namespace, "--kubeconfig"])
+            .arg(&self.site.cluster.kubeconfig);
         command
     }
 
@@ -56,9 +68,14 @@ impl Gap {
 
     #[track_caller]
     fn create(&self, name: &str, flags: &str) -> Value {
-        self.at_hub(format!("bundle create --cluster edge -o ./{name} {flags}").trim()).ok();
-        serde_json::from_str::<Value>(&self.at_hub(&format!("bundle inspect ./{name} --key ./key -o json")).ok())
-            .unwrap()["spec"]
+        self.at_hub(format!("bundle create --cluster edge -o ./{name} {flags}").trim())
+            .ok();
+        serde_json::from_str::<Value>(
+            &self
+                .at_hub(&format!("bundle inspect ./{name} --key ./key -o json"))
+                .ok(),
+        )
+        .unwrap()["spec"]
             .take()
     }
 
@@ -82,7 +99,10 @@ impl Gap {
 
     /// All that the agent has stored, other than its status.
     fn state(&self) -> Vec<(Value, Value)> {
-        let selected = format!("{}?labelSelector=towline.dev/state!=status", self.site.state_path());
+        let selected = format!(
+            "{}?labelSelector=towline.dev/state!=status",
+            self.site.state_path()
+        );
         self.site
             .cluster
             .items(&selected)

@@ -6,7 +6,8 @@ use towline_model::Digest;
 use super::*;
 
 fn release_of(hub: &Hub, cluster: &str) -> Value {
-    hub.items(&format!("releases --cluster {cluster}")).remove(0)
+    hub.items(&format!("releases --cluster {cluster}"))
+        .remove(0)
 }
 
 fn declared(name: &str, namespace: &str) -> Value {
@@ -31,7 +32,13 @@ fn a_chart_that_a_login_fetched_stays_in_that_logins_namespace() {
             let login = json!({"credentials": {"name": "login", "namespace": "a"}});
             profile["spec"]["helmCharts"][0]["registryCredentialsConfig"] = login;
         }
-        let login = with(&secret("login", &json!({"username": "a", "password": password.unwrap_or("none")})), &place);
+        let login = with(
+            &secret(
+                "login",
+                &json!({"username": "a", "password": password.unwrap_or("none")}),
+            ),
+            &place,
+        );
         json!([declared(namespace, namespace), profile, login])
     };
     let await_chart = |cluster: &str| {
@@ -52,14 +59,27 @@ fn a_chart_that_a_login_fetched_stays_in_that_logins_namespace() {
         let diff = hub.run_with("diff -f -", manifests.to_string().as_bytes());
         assert_contains(diff.stdout, reason);
         hub.apply(&manifests);
-        let release = eventually(|| release_of(&hub, namespace), |release| release["status"]["state"] == "Failed");
+        let release = eventually(
+            || release_of(&hub, namespace),
+            |release| release["status"]["state"] == "Failed",
+        );
         assert_contains(&release["status"]["message"], reason);
     }
     hub.apply(&tenant("d", "1.0.0", Some("right")));
     await_chart("d");
-    assert_eq!(hub.items("charts").iter().filter(|chart| chart["status"]["valid"] == true).count(), 1);
+    assert_eq!(
+        hub.items("charts")
+            .iter()
+            .filter(|chart| chart["status"]["valid"] == true)
+            .count(),
+        1
+    );
 
-    hub.run_with(&format!("chart push - --repository {}", repository.url()), &archive).ok();
+    hub.run_with(
+        &format!("chart push - --repository {}", repository.url()),
+        &archive,
+    )
+    .ok();
     ["b", "c"].into_iter().for_each(await_chart);
 }
 
@@ -70,13 +90,27 @@ fn a_name_selects_a_secret_once_an_operator_has_given_or_approved_it() {
     let mut web = wanting("web", REPOSITORY, "app", "1.0.0");
     web["spec"]["helmCharts"][0]["valuesFrom"] =
         json!([{"kind": "Secret", "name": "{{ .ClusterName }}-login", "optional": true}]);
-    hub.apply(&json!([web, source("Secret", "database-login", "password: head-office")]));
+    hub.apply(&json!([
+        web,
+        source("Secret", "database-login", "password: head-office")
+    ]));
     let key = || PrivateKey::generate().unwrap();
     for name in ["database", "declared", "replaced"] {
         hub.enrol_new(name);
     }
-    hub.enrol(&hub.token("--label env=fv --cluster given"), "given", &key()).unwrap();
-    hub.enrol(&hub.token("--label env=fv --approval manual"), "waited", &key()).map(drop).unwrap_err();
+    hub.enrol(
+        &hub.token("--label env=fv --cluster given"),
+        "given",
+        &key(),
+    )
+    .unwrap();
+    hub.enrol(
+        &hub.token("--label env=fv --approval manual"),
+        "waited",
+        &key(),
+    )
+    .map(drop)
+    .unwrap_err();
     hub.run("cluster approve waited").ok();
     hub.run("cluster create ship --offline --label env=fv").ok();
     hub.run("label cluster database ring=a").ok();
@@ -84,19 +118,38 @@ fn a_name_selects_a_secret_once_an_operator_has_given_or_approved_it() {
     let blocked = || {
         let mut releases = hub.items("releases");
         releases.retain(|release| release["status"]["state"] == "Blocked");
-        Vec::from_iter(releases.iter().map(|release| release["spec"]["cluster"].as_str().unwrap().to_owned()))
+        Vec::from_iter(
+            releases
+                .iter()
+                .map(|release| release["spec"]["cluster"].as_str().unwrap().to_owned()),
+        )
     };
     assert_eq!(blocked(), ["database", "declared", "replaced"]);
-    assert_contains(&release_of(&hub, "database")["status"]["message"], "towline cluster approve database");
+    assert_contains(
+        &release_of(&hub, "database")["status"]["message"],
+        "towline cluster approve database",
+    );
     assert_eq!(hub.get("cluster database")["status"]["nameApproved"], false);
 
-    let applied = hub.run_with("apply -f -", declared("declared", "default").to_string().as_bytes());
+    let applied = hub.run_with(
+        "apply -f -",
+        declared("declared", "default").to_string().as_bytes(),
+    );
     assert_contains(applied.stderr, "approves names that sites chose themselves");
-    hub.enrol(&hub.token("--cluster replaced"), "replaced", &key()).unwrap();
-    let fingerprint = hub.get("cluster database")["status"]["keyFingerprint"].as_str().unwrap().to_owned();
-    hub.run(&format!("cluster approve database --key {}", Digest::of(b"another"))).fails(1, "has another key");
+    hub.enrol(&hub.token("--cluster replaced"), "replaced", &key())
+        .unwrap();
+    let fingerprint = hub.get("cluster database")["status"]["keyFingerprint"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    hub.run(&format!(
+        "cluster approve database --key {}",
+        Digest::of(b"another")
+    ))
+    .fails(1, "has another key");
     assert_eq!(blocked(), ["database"]);
-    hub.run(&format!("cluster approve database --key {fingerprint}")).ok();
+    hub.run(&format!("cluster approve database --key {fingerprint}"))
+        .ok();
     assert!(blocked().is_empty());
 }
 
@@ -114,7 +167,10 @@ fn apply_says_when_a_classifier_alone_decides_who_gets_a_secret() {
     web["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "Secret", "name": "licence"}]);
     for [first, second] in [[&classifier, &web], [&web, &classifier]] {
         let hub = Hub::start(&[]);
-        let warnings = |manifest: &Value| hub.run_with("apply -f -", manifest.to_string().as_bytes()).stderr;
+        let warnings = |manifest: &Value| {
+            hub.run_with("apply -f -", manifest.to_string().as_bytes())
+                .stderr
+        };
         assert_eq!(warnings(first), "");
         assert_contains(
             warnings(second),

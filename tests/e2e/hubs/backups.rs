@@ -25,26 +25,52 @@ fn restore(backup: &Path, folder: &Path, flags: &[&str], passphrase: &str) -> Ou
 #[test]
 fn a_fleet_moves_from_sqlite_to_postgresql_and_back_without_a_change() {
     let (mut hub, postgres, files) = (hub(&[]), Postgres::start(), TempDir::new().unwrap());
-    let (site, backup, old_config) = (Site::of(&hub), files.path().join("backup"), files.path().join("admin.yaml"));
+    let (site, backup, old_config) = (
+        Site::of(&hub),
+        files.path().join("backup"),
+        files.path().join("admin.yaml"),
+    );
     let agent = site.start(&hub.url());
     converge(&hub, &site.app("web", "1.0.0", &json!({})));
     fs::copy(hub.config(), &old_config).unwrap();
     let url = postgres.url();
     for flags in [&["--database-url", &url][..], &[]] {
-        hub.run_with(&format!("backup -o {} --passphrase-file -", backup.display()), PASSPHRASE.as_bytes()).ok();
+        hub.run_with(
+            &format!("backup -o {} --passphrase-file -", backup.display()),
+            PASSPHRASE.as_bytes(),
+        )
+        .ok();
         let (address, folder) = (hub.address, TempDir::new().unwrap());
         drop(hub);
         restore(&backup, folder.path(), flags, "").fails(1, "it is encrypted");
-        restore(&backup, folder.path(), flags, "another passphrase").fails(1, "the passphrase is wrong");
+        restore(&backup, folder.path(), flags, "another passphrase")
+            .fails(1, "the passphrase is wrong");
         restore(&backup, folder.path(), flags, PASSPHRASE).ok();
         restore(&backup, folder.path(), flags, PASSPHRASE).fails(1, "is not empty");
         storage::at_hub(folder.path(), &format!("confirm --all {}", flags.join(" "))).ok();
         hub = Hub::start_in(folder, address, flags);
         hub.wait("profile/web", "healthy");
     }
-    restore(&backup, &files.path().join("again"), &["--database-url", &url], PASSPHRASE).fails(1, "has a hub already");
-    assert_contains(hub.run(&format!("--config {} get clusters", old_config.display())).ok(), "edge");
-    assert_eq!((site.history("web").len(), hub.count_events("Held"), hub.metric("assignments_sent_total")), (1, 0, 0));
+    restore(
+        &backup,
+        &files.path().join("again"),
+        &["--database-url", &url],
+        PASSPHRASE,
+    )
+    .fails(1, "has a hub already");
+    assert_contains(
+        hub.run(&format!("--config {} get clusters", old_config.display()))
+            .ok(),
+        "edge",
+    );
+    assert_eq!(
+        (
+            site.history("web").len(),
+            hub.count_events("Held"),
+            hub.metric("assignments_sent_total")
+        ),
+        (1, 0, 0)
+    );
     converge(&hub, &site.app("web", "1.0.0", &json!({"replicas": 2})));
     agent.stop();
 }
@@ -52,12 +78,18 @@ fn a_fleet_moves_from_sqlite_to_postgresql_and_back_without_a_change() {
 #[test]
 fn a_backup_that_fails_says_whether_the_hub_or_the_disk_refused() {
     let (hub, files) = (hub(&[]), TempDir::new().unwrap());
-    let [viewer, backup] = ["viewer.yaml", "backup"].map(|name| files.path().join(name).display().to_string());
+    let [viewer, backup] =
+        ["viewer.yaml", "backup"].map(|name| files.path().join(name).display().to_string());
     fs::write(&viewer, hub.run("operator create ann --role viewer").ok()).unwrap();
     let refused = hub.run(&format!("--config {viewer} backup -o {backup}"));
-    assert!(!refused.stderr.contains("cannot write"), "{}", refused.stderr);
+    assert!(
+        !refused.stderr.contains("cannot write"),
+        "{}",
+        refused.stderr
+    );
     refused.fails(1, "viewer");
-    hub.run(&format!("backup -o {backup}/missing")).fails(1, "cannot write");
+    hub.run(&format!("backup -o {backup}/missing"))
+        .fails(1, "cannot write");
     assert!(!Path::new(&backup).exists());
 }
 
@@ -65,7 +97,8 @@ fn a_backup_that_fails_says_whether_the_hub_or_the_disk_refused() {
 fn a_backup_that_is_damaged_restores_nothing() {
     let (hub, files) = (hub(&[]), TempDir::new().unwrap());
     let (backup, folder) = (files.path().join("backup"), files.path().join("hub"));
-    hub.run(&format!("backup -o {}", backup.display())).fails(0, "is not encrypted");
+    hub.run(&format!("backup -o {}", backup.display()))
+        .fails(0, "is not encrypted");
     let whole = fs::read(&backup).unwrap();
     let flipped = |at: usize| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat();
     for bytes in [
@@ -85,8 +118,10 @@ fn a_backup_that_is_damaged_restores_nothing() {
 #[test]
 fn an_offline_site_takes_no_bundle_from_a_hub_that_has_lost_history() {
     let (mut hub, files) = (hub(&[]), TempDir::new().unwrap());
-    let (site, file) =
-        (Site::new(Cluster::first(), "far", String::new()), |name: &str| files.path().join(name).display().to_string());
+    let (site, file) = (
+        Site::new(Cluster::first(), "far", String::new()),
+        |name: &str| files.path().join(name).display().to_string(),
+    );
     hub.run("cluster create far --offline --label env=fv").ok();
     fs::write(file("key"), hub.run("bundle key").ok()).unwrap();
     let mut agent = towline([
@@ -102,7 +137,11 @@ fn an_offline_site_takes_no_bundle_from_a_hub_that_has_lost_history() {
     agent.await_log("the agent has started");
     let carry = |hub: &Hub, replicas: u32| {
         hub.apply(&site.app("web", "1.0.0", &json!({"replicas": replicas})));
-        hub.run(&format!("bundle create --cluster far -o {}", file("bundle"))).ok();
+        hub.run(&format!(
+            "bundle create --cluster far -o {}",
+            file("bundle")
+        ))
+        .ok();
         site.run(&format!("bundle import {} --wait", file("bundle")))
     };
     hub.run(&format!("backup -o {}", file("backup"))).ok();
@@ -110,19 +149,34 @@ fn an_offline_site_takes_no_bundle_from_a_hub_that_has_lost_history() {
 
     // One that is restored knows, and one that is copied back does not.
     let folder = TempDir::new().unwrap();
-    restore(file("backup").as_ref(), folder.path(), &[], "").fails(0, "1 offline site will get no bundle");
+    restore(file("backup").as_ref(), folder.path(), &[], "")
+        .fails(0, "1 offline site will get no bundle");
     hub = Hub::start_in(folder, own_address(), &[]);
-    hub.run(&format!("bundle create --cluster far -o {}", file("bundle"))).fails(1, "is held");
+    hub.run(&format!(
+        "bundle create --cluster far -o {}",
+        file("bundle")
+    ))
+    .fails(1, "is held");
     hub.run("resume cluster far").ok();
-    hub.run(&format!("bundle create --cluster far -o {}", file("bundle"))).fails(1, "is not confirmed");
-    site.run(&format!("bundle receipt -o {}", file("receipt"))).ok();
-    hub.run(&format!("bundle acknowledge {}", file("receipt"))).fails(1, "is not confirmed");
+    hub.run(&format!(
+        "bundle create --cluster far -o {}",
+        file("bundle")
+    ))
+    .fails(1, "is not confirmed");
+    site.run(&format!("bundle receipt -o {}", file("receipt")))
+        .ok();
+    hub.run(&format!("bundle acknowledge {}", file("receipt")))
+        .fails(1, "is not confirmed");
     storage::at_hub(hub.folder.path(), "confirm cluster/far").ok();
-    (3..6).for_each(|replicas| _ = hub.apply(&site.app("web", "1.0.0", &json!({"replicas": replicas}))));
+    (3..6).for_each(|replicas| {
+        _ = hub.apply(&site.app("web", "1.0.0", &json!({"replicas": replicas})))
+    });
     carry(&hub, 1).fails(1, "it has lost history; take it a receipt");
 
-    site.run(&format!("bundle receipt -o {}", file("receipt"))).ok();
-    hub.run(&format!("bundle acknowledge {}", file("receipt"))).ok();
+    site.run(&format!("bundle receipt -o {}", file("receipt")))
+        .ok();
+    hub.run(&format!("bundle acknowledge {}", file("receipt")))
+        .ok();
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 2);
     hub.run("resume cluster far").ok();
     carry(&hub, 1).ok();
@@ -133,15 +187,28 @@ fn neither_a_kill_nor_a_full_disk_loses_what_was_acknowledged() {
     let mut hub = hub(&[]);
     let (_crowd, config) = (Crowd::of(&hub, &[hub.url()], 5), hub.config());
     let apply = |index: usize| {
-        let manifests = json!([source("ConfigMap", &format!("c{index:04}"), hex::encode(noise(20_000))), web(index)]);
-        run(towline(["apply", "-f", "-"]).env("TOWLINE_CONFIG", &config), manifests.to_string().as_bytes())
+        let manifests = json!([
+            source(
+                "ConfigMap",
+                &format!("c{index:04}"),
+                hex::encode(noise(20_000))
+            ),
+            web(index)
+        ]);
+        run(
+            towline(["apply", "-f", "-"]).env("TOWLINE_CONFIG", &config),
+            manifests.to_string().as_bytes(),
+        )
     };
     let check = |hub: &Hub, acknowledged: usize| {
-        let (stored, values) =
-            (names(hub, "configmaps").len(), hub.get("profile web")["spec"]["helmCharts"][0]["values"].take());
+        let (stored, values) = (
+            names(hub, "configmaps").len(),
+            hub.get("profile web")["spec"]["helmCharts"][0]["values"].take(),
+        );
         // The one that was under way may have been stored too, but only whole.
         assert!(
-            (acknowledged..=acknowledged + 1).contains(&stored) && values == format!("round: {}", stored - 1),
+            (acknowledged..=acknowledged + 1).contains(&stored)
+                && values == format!("round: {}", stored - 1),
             "{acknowledged} {stored} {values}"
         );
         stored
@@ -163,10 +230,27 @@ fn neither_a_kill_nor_a_full_disk_loses_what_was_acknowledged() {
     }
 
     let process = Pid::from_raw(hub.process.as_ref().unwrap().id() as i32);
-    let limit = |bytes| prlimit(process, Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
-    limit(Some(fs::metadata(hub.folder.path().join("hub.db-wal")).unwrap().len() + 200_000));
-    let (acknowledged, refusal) =
-        (stored..).map(|index| (index, apply(index))).find(|(_, outcome)| outcome.code != Some(0)).unwrap();
+    let limit = |bytes| {
+        prlimit(
+            process,
+            Resource::Fsize,
+            Rlimit {
+                current: bytes,
+                maximum: None,
+            },
+        )
+        .unwrap()
+    };
+    limit(Some(
+        fs::metadata(hub.folder.path().join("hub.db-wal"))
+            .unwrap()
+            .len()
+            + 200_000,
+    ));
+    let (acknowledged, refusal) = (stored..)
+        .map(|index| (index, apply(index)))
+        .find(|(_, outcome)| outcome.code != Some(0))
+        .unwrap();
     refusal.fails(1, "the hub's database failed");
     assert_eq!(check(&hub, acknowledged), acknowledged);
     limit(None);

@@ -31,7 +31,10 @@ fn web(round: usize) -> Value {
 }
 
 fn names(hub: &Hub, what: &str) -> Vec<String> {
-    hub.items(what).iter().map(|item| item["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+    hub.items(what)
+        .iter()
+        .map(|item| item["metadata"]["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[track_caller]

@@ -13,9 +13,14 @@ use super::*;
 /// Runs statements on a SQLite file, as another process would. Gives the first column of the rows, which must be text.
 pub fn sqlite(file: &Path, statements: &str) -> Vec<String> {
     block_on(async {
-        let options = SqliteConnectOptions::new().filename(file).busy_timeout(PATIENCE);
+        let options = SqliteConnectOptions::new()
+            .filename(file)
+            .busy_timeout(PATIENCE);
         let mut connection = options.connect().await.unwrap();
-        let rows = sqlx::raw_sql(AssertSqlSafe(statements)).fetch_all(&mut connection).await.unwrap();
+        let rows = sqlx::raw_sql(AssertSqlSafe(statements))
+            .fetch_all(&mut connection)
+            .await
+            .unwrap();
         connection.close().await.unwrap();
         rows.iter().map(|row| row.get(0)).collect()
     })
@@ -23,7 +28,14 @@ pub fn sqlite(file: &Path, statements: &str) -> Vec<String> {
 
 pub fn copy_of(folder: &Path) -> TempDir {
     let copy = TempDir::new().unwrap();
-    run(Command::new("cp").arg("-a").arg(folder.join(".")).arg(copy.path()), b"").ok();
+    run(
+        Command::new("cp")
+            .arg("-a")
+            .arg(folder.join("."))
+            .arg(copy.path()),
+        b"",
+    )
+    .ok();
     copy
 }
 
@@ -40,7 +52,10 @@ pub fn snapshot(hub: &mut Hub) -> TempDir {
 pub fn refusal(folder: &Path, flags: &[&str]) -> String {
     let mut command = towline(["hub", "--listen", &own_address().to_string(), "--data-dir"]);
     let mut hub = Daemon::start(command.arg(folder).args(flags));
-    let log = eventually(|| hub.log(), |log| log.to_lowercase().contains("error") || log.contains("the hub listens"));
+    let log = eventually(
+        || hub.log(),
+        |log| log.to_lowercase().contains("error") || log.contains("the hub listens"),
+    );
     assert!(!log.contains("the hub listens"), "{log}");
     assert_eq!(hub.await_exit(), Some(1));
     hub.log()
@@ -48,7 +63,13 @@ pub fn refusal(folder: &Path, flags: &[&str]) -> String {
 
 /// Runs `towline hub WORDS` on a data directory.
 pub fn at_hub(folder: &Path, words: &str) -> Outcome {
-    run(towline(["hub"]).args(words.split_whitespace()).arg("--data-dir").arg(folder), b"")
+    run(
+        towline(["hub"])
+            .args(words.split_whitespace())
+            .arg("--data-dir")
+            .arg(folder),
+        b"",
+    )
 }
 
 /// Gives the restored directory.
@@ -58,7 +79,13 @@ pub fn back_up_and_restore(hub: &Hub, meanwhile: impl FnOnce()) -> TempDir {
     hub.run(&format!("backup -o {}", backup.display())).ok();
     meanwhile();
     let restored = TempDir::new().unwrap();
-    let outcome = run(towline(["restore"]).arg(&backup).arg("--data-dir").arg(restored.path()), b"");
+    let outcome = run(
+        towline(["restore"])
+            .arg(&backup)
+            .arg("--data-dir")
+            .arg(restored.path()),
+        b"",
+    );
     outcome.fails(0, "towline hub confirm --data-dir");
     restored
 }
@@ -84,8 +111,16 @@ pub fn token_id(token: &str) -> String {
 /// Moves all of SQLite's log into the file, as tools that replicate it do.
 pub fn sqlite_checkpoint(file: &Path) {
     block_on(async {
-        let mut connection = SqliteConnectOptions::new().filename(file).busy_timeout(PATIENCE).connect().await.unwrap();
-        let row = sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)").fetch_one(&mut connection).await.unwrap();
+        let mut connection = SqliteConnectOptions::new()
+            .filename(file)
+            .busy_timeout(PATIENCE)
+            .connect()
+            .await
+            .unwrap();
+        let row = sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)")
+            .fetch_one(&mut connection)
+            .await
+            .unwrap();
         assert_eq!(row.get::<i64, _>(0), 0, "the checkpoint was blocked");
         connection.close().await.unwrap();
     });

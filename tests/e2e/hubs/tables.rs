@@ -75,13 +75,17 @@ struct History {
 fn work(hub: &Hub, round: &str, version: &str) {
     hub.push(&app(version));
     hub.apply(&web_at(version));
-    let is_installed = |releases: &Vec<Value>| releases[0]["status"]["installed"]["version"] == version;
+    let is_installed =
+        |releases: &Vec<Value>| releases[0]["status"]["installed"]["version"] == version;
     eventually(|| hub.items("releases --cluster site-0"), is_installed);
     hub.enrol_new("replaced");
     hub.run("delete cluster replaced").ok();
     hub.run("bundle key --rotate").ok();
-    let applying =
-        hub.enrol(&hub.token("--approval manual"), &format!("waits-{round}"), &PrivateKey::generate().unwrap());
+    let applying = hub.enrol(
+        &hub.token("--approval manual"),
+        &format!("waits-{round}"),
+        &PrivateKey::generate().unwrap(),
+    );
     assert!(applying.is_err());
     let mut unreachable = wanting(round, REPOSITORY, round, "1.0.0");
     unreachable["spec"]["clusterSelector"]["matchLabels"]["env"] = "none".into();
@@ -89,15 +93,27 @@ fn work(hub: &Hub, round: &str, version: &str) {
 
     let name = format!("bare-{round}");
     let (outbox, _inbound) = bare_link(hub, &name);
-    let apis = ApiList { api_versions: vec!["v1".to_owned()] };
-    for message in [sync_request::Message::ApiList(apis), sync_request::Message::Census(Census::default())] {
-        outbox.blocking_send(SyncRequest { message: Some(message) }).unwrap();
+    let apis = ApiList {
+        api_versions: vec!["v1".to_owned()],
+    };
+    for message in [
+        sync_request::Message::ApiList(apis),
+        sync_request::Message::Census(Census::default()),
+    ] {
+        outbox
+            .blocking_send(SyncRequest {
+                message: Some(message),
+            })
+            .unwrap();
     }
     let stored = format!(
         "SELECT cluster FROM censuses JOIN inventories USING (cluster) WHERE cluster = '{name}'
          AND EXISTS (SELECT 1 FROM lookups WHERE request LIKE '%\"{round}\"%')"
     );
-    eventually(|| sqlite(&hub.folder.path().join("hub.db"), &stored), |rows| !rows.is_empty());
+    eventually(
+        || sqlite(&hub.folder.path().join("hub.db"), &stored),
+        |rows| !rows.is_empty(),
+    );
 }
 
 fn history() -> History {
@@ -115,7 +131,12 @@ fn history() -> History {
     let newer = snapshot(&mut hub);
     // Each hub that starts on a copy writes one for its own address.
     fs::remove_file(newer.path().join("admin.yaml")).unwrap();
-    History { older, newer, revoked_config, address: hub.address.to_string() }
+    History {
+        older,
+        newer,
+        revoked_config,
+        address: hub.address.to_string(),
+    }
 }
 
 fn inflict(harm: Harm, table: &str, folder: &Path, history: &History) {
@@ -123,7 +144,12 @@ fn inflict(harm: Harm, table: &str, folder: &Path, history: &History) {
     let statements = match harm {
         Harm::Emptied => format!("DELETE FROM {table}"),
         Harm::Damaged => {
-            let column = sqlite(&database, &format!("SELECT name FROM pragma_table_info('{table}')")).pop().unwrap();
+            let column = sqlite(
+                &database,
+                &format!("SELECT name FROM pragma_table_info('{table}')"),
+            )
+            .pop()
+            .unwrap();
             format!(
                 "UPDATE {table} SET {column} = CASE typeof({column})
                  WHEN 'integer' THEN {column} + 1000 WHEN 'text' THEN {column} || '0' ELSE X'00' END"
@@ -149,8 +175,13 @@ fn assert_as_before(hub: &Hub, history: &History) {
     let release = hub.items("releases --cluster site-0").remove(0);
     assert_eq!(release["spec"]["version"], "2.0.0", "{release}");
     assert_ne!(release["status"]["state"], "Removing", "{release}");
-    assert_ne!(release["status"]["installed"]["version"], "1.0.0", "{release}");
-    let config = history.revoked_config.replace(&history.address, &hub.address.to_string());
+    assert_ne!(
+        release["status"]["installed"]["version"], "1.0.0",
+        "{release}"
+    );
+    let config = history
+        .revoked_config
+        .replace(&history.address, &hub.address.to_string());
     list_clusters_as(hub, &config).fails(1, "was revoked");
 }
 
@@ -166,7 +197,12 @@ fn check(table: &str, expected: Expected, harm: Harm, is_running: bool, history:
     }
     let hub = Hub::start_in(folder, own_address(), &[]);
     // A backup begins with an inspection, which saves waiting for the next one.
-    let back_up = || hub.run(&format!("backup -o {}", hub.folder.path().join("backup").display()));
+    let back_up = || {
+        hub.run(&format!(
+            "backup -o {}",
+            hub.folder.path().join("backup").display()
+        ))
+    };
     if is_running {
         inflict(harm, table, hub.folder.path(), history);
         if ["profiles", "objects", "charts"].contains(&table) {
@@ -175,7 +211,9 @@ fn check(table: &str, expected: Expected, harm: Harm, is_running: bool, history:
             hub.run_with(&push, &app("0.1.0")).fails(1, &named);
         }
         if expected == Refused {
-            eventually(back_up, |outcome| outcome.code == Some(1) && outcome.stderr.contains(&named));
+            eventually(back_up, |outcome| {
+                outcome.code == Some(1) && outcome.stderr.contains(&named)
+            });
             return;
         }
         if expected != ChartRefused {
@@ -197,14 +235,25 @@ fn check(table: &str, expected: Expected, harm: Harm, is_running: bool, history:
 fn every_table_is_rebuilt_or_refused_by_name() {
     let history = history();
     let database = history.newer.path().join("hub.db");
-    let present = sqlite(&database, "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name");
-    assert_eq!(present, TABLES.map(|(table, _)| table), "each table needs a row in this test");
+    let present = sqlite(
+        &database,
+        "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name",
+    );
+    assert_eq!(
+        present,
+        TABLES.map(|(table, _)| table),
+        "each table needs a row in this test"
+    );
 
     let mut cases = Vec::new();
     for (table, expected) in TABLES {
         for harm in [Harm::Emptied, Harm::Damaged, Harm::Older] {
             // Both copies have the same formats.
-            let expected = if (table, harm) == ("formats", Harm::Older) { Harmless } else { expected };
+            let expected = if (table, harm) == ("formats", Harm::Older) {
+                Harmless
+            } else {
+                expected
+            };
             cases.extend([false, true].map(|is_running| (table, expected, harm, is_running)));
         }
     }
@@ -222,8 +271,14 @@ fn every_table_is_rebuilt_or_refused_by_name() {
     });
     for (table, _) in TABLES {
         let folder = copy_of(history.newer.path());
-        sqlite(&folder.path().join("hub.db"), &format!("DROP TABLE {table}"));
-        assert_contains(refusal(folder.path(), &[]), &format!("the table {table} is missing"));
+        sqlite(
+            &folder.path().join("hub.db"),
+            &format!("DROP TABLE {table}"),
+        );
+        assert_contains(
+            refusal(folder.path(), &[]),
+            &format!("the table {table} is missing"),
+        );
     }
 }
 
@@ -238,28 +293,58 @@ fn replicas_refuse_lost_rows_and_go_on_when_they_are_back() {
     profile["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "Secret", "name": "login"}]);
     first.apply(&source("Secret", "login", "password: old"));
     converge(&first, &profile);
-    postgres.sql("towline", "CREATE TABLE older AS SELECT * FROM objects WHERE kind = 'Secret'");
+    postgres.sql(
+        "towline",
+        "CREATE TABLE older AS SELECT * FROM objects WHERE kind = 'Secret'",
+    );
     first.apply(&source("Secret", "login", "password: new"));
     first.wait("profile/web", "healthy");
     let assignments = crowd.tally.assignments.load(Relaxed);
 
-    let older_secret = "DELETE FROM objects WHERE kind = 'Secret'; INSERT INTO objects SELECT * FROM older";
-    for (table, harm) in [("profiles", "DELETE FROM profiles"), ("objects", older_secret)] {
-        postgres.sql("towline", &format!("CREATE TABLE saved AS SELECT * FROM {table}; {harm}"));
+    let older_secret =
+        "DELETE FROM objects WHERE kind = 'Secret'; INSERT INTO objects SELECT * FROM older";
+    for (table, harm) in [
+        ("profiles", "DELETE FROM profiles"),
+        ("objects", older_secret),
+    ] {
+        postgres.sql(
+            "towline",
+            &format!("CREATE TABLE saved AS SELECT * FROM {table}; {harm}"),
+        );
         let named = format!("the table {table} ");
-        second.run_with(&format!("chart push - --repository {REPOSITORY}"), &app("0.1.0")).fails(1, &named);
-        eventually(|| second.scrape("/readyz"), |answer| answer.contains(&named));
+        second
+            .run_with(
+                &format!("chart push - --repository {REPOSITORY}"),
+                &app("0.1.0"),
+            )
+            .fails(1, &named);
+        eventually(
+            || second.scrape("/readyz"),
+            |answer| answer.contains(&named),
+        );
         assert_contains(refusal(copy_of(first.folder.path()).path(), &flags), &named);
-        postgres
-            .sql("towline", &format!("DELETE FROM {table}; INSERT INTO {table} SELECT * FROM saved; DROP TABLE saved"));
+        postgres.sql(
+            "towline",
+            &format!(
+                "DELETE FROM {table}; INSERT INTO {table} SELECT * FROM saved; DROP TABLE saved"
+            ),
+        );
         for hub in [&first, &second] {
             eventually(|| hub.run("get profiles").code, |code| *code == Some(0));
         }
     }
 
     postgres.sql("towline", "UPDATE statuses SET body = 'rot'");
-    first.run(&format!("backup -o {}", first.folder.path().join("backup").display())).ok();
-    eventually(|| first.log() + &second.log(), |log| log.contains("TableRebuilt: the table statuses"));
+    first
+        .run(&format!(
+            "backup -o {}",
+            first.folder.path().join("backup").display()
+        ))
+        .ok();
+    eventually(
+        || first.log() + &second.log(),
+        |log| log.contains("TableRebuilt: the table statuses"),
+    );
     first.wait("profile/web", "healthy");
     assert_eq!(crowd.tally.assignments.load(Relaxed), assignments);
 }
@@ -273,7 +358,10 @@ fn a_damaged_chart_is_mended_by_a_push_or_from_its_repository() {
     converge(&hub, &web_at(">=1.0.0"));
     hub.await_release("web", |status| status["installed"]["version"] == "2.0.0");
     hub.process = None;
-    sqlite(&hub.folder.path().join("hub.db"), "UPDATE chart_parts SET data = X'00'");
+    sqlite(
+        &hub.folder.path().join("hub.db"),
+        "UPDATE chart_parts SET data = X'00'",
+    );
     hub.restart();
     // The hub's own chart, and the one that the repository has.
     eventually(|| hub.count_events("ChartRepaired"), |count| *count == 2);
@@ -295,17 +383,27 @@ fn a_loss_that_is_accepted_removes_nothing() {
     converge(&hub, &web(1));
     hub.process.take().unwrap().stop();
     at_hub(hub.folder.path(), "accept-loss").fails(1, "is sound");
-    sqlite(&hub.folder.path().join("hub.db"), "DROP TABLE profiles; DROP TABLE events; DROP TABLE commits");
+    sqlite(
+        &hub.folder.path().join("hub.db"),
+        "DROP TABLE profiles; DROP TABLE events; DROP TABLE commits",
+    );
     assert_contains(refusal(hub.folder.path(), &[]), "towline hub accept-loss");
 
     at_hub(hub.folder.path(), "accept-loss").ok();
     at_hub(hub.folder.path(), "confirm --all").ok();
     hub.restart();
-    hub.await_cluster("site-0", |status| status["connected"] == true && status["held"] == true);
+    hub.await_cluster("site-0", |status| {
+        status["connected"] == true && status["held"] == true
+    });
     let before = crowd.tally.assignments.load(Relaxed);
     hub.run("resume cluster --all").ok();
-    eventually(|| crowd.tally.assignments.load(Relaxed), |count| *count > before);
-    let assignment = towline_link::wire::decode_assignment(&crowd.tally.first_assignment.lock().unwrap()).unwrap();
+    eventually(
+        || crowd.tally.assignments.load(Relaxed),
+        |count| *count > before,
+    );
+    let assignment =
+        towline_link::wire::decode_assignment(&crowd.tally.first_assignment.lock().unwrap())
+            .unwrap();
     assert!(assignment.removals.is_empty());
     converge(&hub, &web(1));
 }

@@ -46,26 +46,49 @@ impl Rig {
     fn new() -> Self {
         let hub = Hub::start(&[]);
         let site = Site::of(&hub);
-        hub.push(&chart("steps", "1.0.0", &[("templates/all.yaml", TEMPLATE.as_bytes())]));
-        site.cluster.request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": site.namespace}}));
+        hub.push(&chart(
+            "steps",
+            "1.0.0",
+            &[("templates/all.yaml", TEMPLATE.as_bytes())],
+        ));
+        site.cluster.request(
+            "POST",
+            "/api/v1/namespaces",
+            &json!({"metadata": {"name": site.namespace}}),
+        );
         eventually(|| site.get("serviceaccounts/default"), Value::is_object);
-        let mut rig = Self { gate: Gate::before(site.cluster), hub, site, agent: None };
+        let mut rig = Self {
+            gate: Gate::before(site.cluster),
+            hub,
+            site,
+            agent: None,
+        };
         rig.restart_agent();
         rig.hub.wait("cluster/edge", "connected");
-        rig.hub.await_cluster("edge", |status| status["reportedAssignment"].is_object());
-        rig.site.await_status(|status| status["link"]["connected"] == true);
+        rig.hub
+            .await_cluster("edge", |status| status["reportedAssignment"].is_object());
+        rig.site
+            .await_status(|status| status["link"]["connected"] == true);
         rig
     }
 
     fn restart_agent(&mut self) {
         self.agent = None;
         self.gate.open();
-        self.agent = Some(Daemon::start(&mut self.site.command_with(&self.hub.url(), self.gate.kubeconfig.path())));
+        self.agent = Some(Daemon::start(
+            &mut self
+                .site
+                .command_with(&self.hub.url(), self.gate.kubeconfig.path()),
+        ));
     }
 
     fn order(&self, round: u32, fails: bool) {
-        let values = json!({"maps": ["both", format!("only-{round}")], "round": round, "fails": fails});
-        let mut profile = profile("steps", &[self.site.entry("steps", "1.0.0", "steps", &values)]);
+        let values =
+            json!({"maps": ["both", format!("only-{round}")], "round": round, "fails": fails});
+        let mut profile = profile(
+            "steps",
+            &[self.site.entry("steps", "1.0.0", "steps", &values)],
+        );
         profile["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
         profile["spec"]["helmCharts"][0]["options"] = json!({"atomic": fails});
         self.hub.apply(&profile);
@@ -73,10 +96,17 @@ impl Rig {
 
     /// The hub's word on the release, and all that the cluster has of it.
     fn snapshot(&self) -> Vec<String> {
-        let (site, text) = (&self.site, |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let (site, text) = (&self.site, |value: &Value| {
+            value.as_str().unwrap_or_default().to_owned()
+        });
         let mut seen = Vec::from_iter(self.hub.items("releases").iter().map(|release| {
-            let is_undone = text(&release["status"]["message"]).contains("rolled back to revision 1");
-            format!("{}{}", text(&release["status"]["state"]), if is_undone { ", undone" } else { "" })
+            let is_undone =
+                text(&release["status"]["message"]).contains("rolled back to revision 1");
+            format!(
+                "{}{}",
+                text(&release["status"]["state"]),
+                if is_undone { ", undone" } else { "" }
+            )
         }));
         for object in ["secrets", "configmaps", "pods", "serviceaccounts"]
             .into_iter()
@@ -92,7 +122,10 @@ impl Rig {
         seen.retain(|line| !["default ", "kube-root-ca.crt "].contains(&line.as_str()));
         seen.extend(
             site.cluster
-                .names(&format!("{}?labelSelector=towline.dev/state+in+(ledger,record)", site.state_path()))
+                .names(&format!(
+                    "{}?labelSelector=towline.dev/state+in+(ledger,record)",
+                    site.state_path()
+                ))
                 .iter()
                 .map(|_| "state".to_owned()),
         );
@@ -101,7 +134,14 @@ impl Rig {
 
     /// Returns how many writes the operation took.
     fn run(&mut self, operation: Operation, trap: Option<(usize, Fault)>) -> usize {
-        let installed = ["Applied", "v1 deployed", "both 1", "only-1 1", "state", "state"];
+        let installed = [
+            "Applied",
+            "v1 deployed",
+            "both 1",
+            "only-1 1",
+            "state",
+            "state",
+        ];
         if operation != Operation::Install {
             self.order(1, false);
             eventually(|| self.snapshot(), |seen| *seen == installed);
@@ -110,25 +150,49 @@ impl Rig {
         trap.inspect(|(writes, fault)| self.gate.set_trap(*writes, *fault));
         let expected = match operation {
             Operation::Install => &installed[..],
-            Operation::Upgrade => &["Applied", "v1 superseded", "v2 deployed", "both 2", "only-2 2", "state", "state"],
-            Operation::Rollback => {
-                &["Failed, undone", "v1 superseded", "v2 failed", "v3 deployed", "both 1", "only-1 1", "state", "state"]
-            }
+            Operation::Upgrade => &[
+                "Applied",
+                "v1 superseded",
+                "v2 deployed",
+                "both 2",
+                "only-2 2",
+                "state",
+                "state",
+            ],
+            Operation::Rollback => &[
+                "Failed, undone",
+                "v1 superseded",
+                "v2 failed",
+                "v3 deployed",
+                "both 1",
+                "only-1 1",
+                "state",
+                "state",
+            ],
             Operation::Uninstall => &[],
         };
         match operation {
             Operation::Install => self.order(1, false),
-            Operation::Upgrade | Operation::Rollback => self.order(2, operation == Operation::Rollback),
+            Operation::Upgrade | Operation::Rollback => {
+                self.order(2, operation == Operation::Rollback)
+            }
             Operation::Uninstall => _ = self.hub.run("delete profile steps").ok(),
         }
-        let (write, _) =
-            eventually(|| (self.gate.sprung(), self.snapshot()), |(write, seen)| write.is_some() || *seen == expected);
+        let (write, _) = eventually(
+            || (self.gate.sprung(), self.snapshot()),
+            |(write, seen)| write.is_some() || *seen == expected,
+        );
         println!("{operation:?} {trap:?} at {write:?}");
         if self.gate.open() {
             self.restart_agent();
         }
         eventually(|| self.snapshot(), |seen| *seen == expected);
-        let writes = self.gate.take_writes().iter().filter(|write| !write.contains("/events")).count();
+        let writes = self
+            .gate
+            .take_writes()
+            .iter()
+            .filter(|write| !write.contains("/events"))
+            .count();
         self.hub.run("delete profile steps --ignore-not-found").ok();
         eventually(|| self.snapshot(), Vec::is_empty);
         writes
@@ -139,9 +203,23 @@ fn strike_each_write(operation: Operation) {
     let mut rig = Rig::new();
     let writes = rig.run(operation, None);
     assert!(writes > 10, "{writes}");
-    let kill = |takes_effect| Fault { takes_effect, code: None, closes: true };
-    let answer = |code, takes_effect| Fault { takes_effect, code: Some(code), closes: false };
-    let failures = [answer(409, false), answer(429, false), answer(500, false), answer(500, true), answer(504, true)];
+    let kill = |takes_effect| Fault {
+        takes_effect,
+        code: None,
+        closes: true,
+    };
+    let answer = |code, takes_effect| Fault {
+        takes_effect,
+        code: Some(code),
+        closes: false,
+    };
+    let failures = [
+        answer(409, false),
+        answer(429, false),
+        answer(500, false),
+        answer(500, true),
+        answer(504, true),
+    ];
     let mut generator = generator();
     for write in 0..writes {
         for fault in [kill(false), kill(true), failures[write % failures.len()]] {
@@ -175,6 +253,16 @@ fn an_uninstall_survives_a_kill_or_a_failure_at_any_write() {
 #[test]
 fn a_write_that_is_never_answered_is_given_up_and_repeated() {
     let mut rig = Rig::new();
-    rig.run(Operation::Upgrade, Some((10, Fault { takes_effect: true, code: None, closes: false })));
+    rig.run(
+        Operation::Upgrade,
+        Some((
+            10,
+            Fault {
+                takes_effect: true,
+                code: None,
+                closes: false,
+            },
+        )),
+    );
     assert_contains(rig.agent.unwrap().log(), "did not answer within 60 s");
 }

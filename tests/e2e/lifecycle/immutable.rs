@@ -25,8 +25,12 @@ fn an_immutable_field_is_named_and_recreating_is_opt_in_and_keeps_volumes() {
     order(&[frozen("1"), stateful_set("one"), claim("own")], "false");
     hub.wait("profile/web", "applied");
     let kept = || {
-        ["pods/db-0", "persistentvolumeclaims/data-db-0", "persistentvolumeclaims/own"]
-            .map(|resource| uid(&site, resource))
+        [
+            "pods/db-0",
+            "persistentvolumeclaims/data-db-0",
+            "persistentvolumeclaims/own",
+        ]
+        .map(|resource| uid(&site, resource))
     };
     let before = eventually(kept, |uids| uids.iter().all(Value::is_string));
 
@@ -35,17 +39,33 @@ fn an_immutable_field_is_named_and_recreating_is_opt_in_and_keeps_volumes() {
     let message = hub.await_state("web", "Failed");
     assert_contains(
         &message,
-        &format!("cannot change data of ConfigMap {}/frozen, which is immutable", site.namespace),
+        &format!(
+            "cannot change data of ConfigMap {}/frozen, which is immutable",
+            site.namespace
+        ),
     );
     assert_contains(&message, "towline.dev/recreate");
 
     order(&changed, "true");
     hub.wait("profile/web", "applied");
-    assert_eq!((site.get("configmaps/frozen")["data"]["a"].clone(), kept()), (json!("2"), before.clone()));
+    assert_eq!(
+        (site.get("configmaps/frozen")["data"]["a"].clone(), kept()),
+        (json!("2"), before.clone())
+    );
     assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
 
-    order(&[frozen("2"), stateful_set("two"), claim("own").replace("ReadWriteOnce", "ReadWriteMany")], "true");
-    assert_contains(hub.await_state("web", "Failed"), "will not delete what holds data");
+    order(
+        &[
+            frozen("2"),
+            stateful_set("two"),
+            claim("own").replace("ReadWriteOnce", "ReadWriteMany"),
+        ],
+        "true",
+    );
+    assert_contains(
+        hub.await_state("web", "Failed"),
+        "will not delete what holds data",
+    );
     assert_eq!(kept(), before);
 }
 
@@ -55,9 +75,15 @@ fn an_install_that_never_succeeded_clears_its_own_leftovers() {
     let options = json!({"installOptions": {"recoverAfterConsecutiveFailures": 1}});
     hub.apply(&web(&site, &json!({"extra": [frozen("wrong")], "hooks": [{"name": "check", "event": "post-install", "simulate": "unready"}]}), &options));
     await_hook(&hub, "web", "check");
-    converge(&hub, &web(&site, &json!({"extra": [frozen("right")]}), &options));
+    converge(
+        &hub,
+        &web(&site, &json!({"extra": [frozen("right")]}), &options),
+    );
     assert_eq!(
-        (site.get("configmaps/frozen")["data"]["a"].clone(), site.history("web")),
+        (
+            site.get("configmaps/frozen")["data"]["a"].clone(),
+            site.history("web")
+        ),
         (json!("right"), vec!["1 deployed".to_owned()])
     );
 }

@@ -25,7 +25,10 @@ fn fleet() -> (Hub, Site, Daemon) {
 
 fn fleet_on(cluster: &'static Cluster) -> (Hub, Site, Daemon) {
     let hub = Hub::start(&[]);
-    let site = Site { cluster, ..Site::of(&hub) };
+    let site = Site {
+        cluster,
+        ..Site::of(&hub)
+    };
     let agent = site.start(&hub.url());
     (hub, site, agent)
 }
@@ -35,7 +38,8 @@ fn config_map(name: &str, annotations: &Value) -> String {
 }
 
 fn claim(name: &str) -> String {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}).to_string()
 }
 
@@ -58,11 +62,16 @@ fn group(site: &Site) -> String {
 }
 
 fn widget(site: &Site, metadata: &Value) -> String {
-    json!({"apiVersion": format!("{}/v1", group(site)), "kind": "Widget", "metadata": metadata}).to_string()
+    json!({"apiVersion": format!("{}/v1", group(site)), "kind": "Widget", "metadata": metadata})
+        .to_string()
 }
 
 fn widget_path(site: &Site, name: &str) -> String {
-    format!("/apis/{}/v1/namespaces/{}/widgets/{name}", group(site), site.namespace)
+    format!(
+        "/apis/{}/v1/namespaces/{}/widgets/{name}",
+        group(site),
+        site.namespace
+    )
 }
 
 /// The release `web` of the test chart.
@@ -79,14 +88,21 @@ fn detecting(mut profile: Value) -> Value {
 
 /// The release `name` of a chart of that name, which has one template.
 fn single(hub: &Hub, site: &Site, name: &str, version: &str, template: &str) -> Value {
-    hub.push(&chart(name, version, &[("templates/all.yaml", template.as_bytes())]));
+    hub.push(&chart(
+        name,
+        version,
+        &[("templates/all.yaml", template.as_bytes())],
+    ));
     profile(name, &[site.entry(name, version, name, &json!({}))])
 }
 
 #[track_caller]
 fn converge(hub: &Hub, profile: &Value) {
     hub.apply(profile);
-    hub.wait(&format!("profile/{}", profile["metadata"]["name"].as_str().unwrap()), "healthy");
+    hub.wait(
+        &format!("profile/{}", profile["metadata"]["name"].as_str().unwrap()),
+        "healthy",
+    );
 }
 
 #[track_caller]
@@ -96,11 +112,17 @@ fn withdraw(hub: &Hub, profile: &str) {
 }
 
 fn await_hook(hub: &Hub, release: &str, hook: &str) {
-    hub.await_release(release, |status| status["message"].as_str().unwrap().ends_with(&format!("hook Job {hook}")));
+    hub.await_release(release, |status| {
+        status["message"]
+            .as_str()
+            .unwrap()
+            .ends_with(&format!("hook Job {hook}"))
+    });
 }
 
 fn finish_hook(site: &Site, hook: &str) {
-    site.cluster.simulate(&site.namespace, &format!("job-name={hook}"), "success");
+    site.cluster
+        .simulate(&site.namespace, &format!("job-name={hook}"), "success");
 }
 
 fn uid(site: &Site, resource: &str) -> Value {
@@ -109,6 +131,11 @@ fn uid(site: &Site, resource: &str) -> Value {
 
 /// The reasons of towline's Events in the site's namespace, oldest first.
 fn events(site: &Site) -> Vec<String> {
-    let events = site.cluster.items(&site.path("events?fieldSelector=source=towline"));
-    events.iter().map(|event| event["reason"].as_str().unwrap().to_owned()).collect()
+    let events = site
+        .cluster
+        .items(&site.path("events?fieldSelector=source=towline"));
+    events
+        .iter()
+        .map(|event| event["reason"].as_str().unwrap().to_owned())
+        .collect()
 }

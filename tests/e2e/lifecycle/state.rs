@@ -7,33 +7,52 @@ use super::*;
 type Harm = fn(&Site, &Value);
 
 fn secrets_in(site: &Site, namespace: &str) -> Vec<Value> {
-    site.cluster.items(&format!("/api/v1/namespaces/{namespace}/secrets"))
+    site.cluster
+        .items(&format!("/api/v1/namespaces/{namespace}/secrets"))
 }
 
 fn path_of(secret: &Value) -> String {
-    let [namespace, name] = ["namespace", "name"].map(|key| secret["metadata"][key].as_str().unwrap());
+    let [namespace, name] =
+        ["namespace", "name"].map(|key| secret["metadata"][key].as_str().unwrap());
     format!("/api/v1/namespaces/{namespace}/secrets/{name}")
 }
 
 fn is_kind(secret: &Value, kinds: &[&str]) -> bool {
-    kinds.iter().any(|kind| secret["metadata"]["labels"]["towline.dev/state"] == *kind)
+    kinds
+        .iter()
+        .any(|kind| secret["metadata"]["labels"]["towline.dev/state"] == *kind)
 }
 
 fn delete(site: &Site, secret: &Value) {
-    _ = site.cluster.try_request("DELETE", &path_of(secret), &Value::Null);
+    _ = site
+        .cluster
+        .try_request("DELETE", &path_of(secret), &Value::Null);
 }
 
 fn damage(site: &Site, secret: &Value) {
-    _ = site.cluster.try_request("PATCH", &path_of(secret), &json!({"data": {"state": BASE64_STANDARD.encode("rot")}}));
+    _ = site.cluster.try_request(
+        "PATCH",
+        &path_of(secret),
+        &json!({"data": {"state": BASE64_STANDARD.encode("rot")}}),
+    );
 }
 
 fn put_back(site: &Site, secret: &Value) {
     let path = path_of(secret);
-    let metadata = json!({"name": secret["metadata"]["name"], "labels": secret["metadata"]["labels"]});
-    let copy = with(&json!({"type": secret["type"], "data": secret["data"]}), &json!({"metadata": metadata}));
+    let metadata =
+        json!({"name": secret["metadata"]["name"], "labels": secret["metadata"]["labels"]});
+    let copy = with(
+        &json!({"type": secret["type"], "data": secret["data"]}),
+        &json!({"metadata": metadata}),
+    );
     let write = || {
         let replaced = site.cluster.try_request("PUT", &path, &copy);
-        replaced.or_else(|_| site.cluster.try_request("POST", path.rsplit_once('/').unwrap().0, &copy)).is_ok()
+        replaced
+            .or_else(|_| {
+                site.cluster
+                    .try_request("POST", path.rsplit_once('/').unwrap().0, &copy)
+            })
+            .is_ok()
     };
     eventually(write, |has_worked| *has_worked);
 }
@@ -63,12 +82,17 @@ fn a_running_agent_rebuilds_each_of_its_secrets() {
     let earlier = upgraded(&hub, &site);
     let password = site.get("secrets/web")["data"].clone();
     let contents = |kind: &str| {
-        let secrets = secrets_in(&site, &site.state_namespace).into_iter().filter(|secret| is_kind(secret, &[kind]));
+        let secrets = secrets_in(&site, &site.state_namespace)
+            .into_iter()
+            .filter(|secret| is_kind(secret, &[kind]));
         Vec::from_iter(secrets.map(|secret| secret["data"]["state"].clone()))
     };
     for kind in ["identity", "ledger", "record", "assignment"] {
         let whole = contents(kind);
-        let older = earlier.iter().find(|secret| is_kind(secret, &[kind])).unwrap();
+        let older = earlier
+            .iter()
+            .find(|secret| is_kind(secret, &[kind]))
+            .unwrap();
         for harm in [delete, damage, put_back] {
             hub.wait("profile/web", "healthy");
             site.await_status(|status| status["link"]["connected"] == true);
@@ -76,19 +100,31 @@ fn a_running_agent_rebuilds_each_of_its_secrets() {
             eventually(|| contents(kind), |now| *now == whole);
         }
     }
-    let status = earlier.iter().find(|secret| is_kind(secret, &["status"])).unwrap();
+    let status = earlier
+        .iter()
+        .find(|secret| is_kind(secret, &["status"]))
+        .unwrap();
     for harm in [delete, damage, put_back] {
         harm(&site, status);
         site.await_status(|status| status["releases"][0]["installed"]["version"] == "2.0.0");
     }
     let head: Value = serde_json::from_slice(&site.read_state("towline.assignment")).unwrap();
     let chunks = secrets_in(&site, &site.state_namespace);
-    for digest in [head["digest"].as_str().unwrap().parse().unwrap(), towline_model::Digest::of(&app("2.0.0"))] {
+    for digest in [
+        head["digest"].as_str().unwrap().parse().unwrap(),
+        towline_model::Digest::of(&app("2.0.0")),
+    ] {
         let name = format!("towline.chunk.{}.0", towline_model::Digest::short(&digest));
-        let chunk = chunks.iter().find(|chunk| chunk["metadata"]["name"] == name).unwrap();
+        let chunk = chunks
+            .iter()
+            .find(|chunk| chunk["metadata"]["name"] == name)
+            .unwrap();
         for harm in [delete, damage] {
             harm(&site, chunk);
-            eventually(|| site.cluster.get(&path_of(chunk))["data"].take(), |data| *data == chunk["data"]);
+            eventually(
+                || site.cluster.get(&path_of(chunk))["data"].take(),
+                |data| *data == chunk["data"],
+            );
         }
     }
     assert_runs_as_before(&site);
@@ -99,15 +135,24 @@ fn a_running_agent_rebuilds_each_of_its_secrets() {
     agent.stop();
     let _agent = site.start(&url);
     site.helm("helm", "uninstall web");
-    eventually(|| site.get("secrets/web")["data"].clone(), |data| *data == password);
-    eventually(|| site.setting("web", "version"), |version| version == "2.0.0");
+    eventually(
+        || site.get("secrets/web")["data"].clone(),
+        |data| *data == password,
+    );
+    eventually(
+        || site.setting("web", "version"),
+        |version| version == "2.0.0",
+    );
 }
 
 #[test]
 fn an_assignment_that_is_harmed_again_while_the_agent_starts_over_keeps_its_rollback_target() {
     let (hub, site, _agent) = fleet();
     let earlier = upgraded(&hub, &site);
-    let head = earlier.iter().find(|secret| is_kind(secret, &["assignment"])).unwrap();
+    let head = earlier
+        .iter()
+        .find(|secret| is_kind(secret, &["assignment"]))
+        .unwrap();
     let stored = || site.cluster.get(&path_of(head))["data"].take();
     let whole = stored();
     // Each loss of the Secret makes the agent start over. The next loss has to come before the agent reads the Secret
@@ -115,7 +160,10 @@ fn an_assignment_that_is_harmed_again_while_the_agent_starts_over_keeps_its_roll
     for harm in [delete, damage, put_back].repeat(4) {
         harm(&site, head);
         // `eventually` pauses between tries, which would let the agent finish starting, so each try reads many times.
-        eventually(|| (0..200).any(|_| stored() == whole), |is_rebuilt| *is_rebuilt);
+        eventually(
+            || (0..200).any(|_| stored() == whole),
+            |is_rebuilt| *is_rebuilt,
+        );
     }
     hub.wait("profile/web", "healthy");
     assert_eq!(stored(), whole);
@@ -139,14 +187,21 @@ fn an_agent_that_starts_on_harmed_state_downgrades_nothing_and_catches_up() {
     for (harm, kinds, state) in cases {
         agent.stop();
         hub.await_cluster("edge", |status| status["connected"] == false);
-        earlier.iter().filter(|secret| is_kind(secret, kinds)).for_each(|secret| harm(&site, secret));
+        earlier
+            .iter()
+            .filter(|secret| is_kind(secret, kinds))
+            .for_each(|secret| harm(&site, secret));
         let alone = site.start(&nowhere);
-        site.await_status(|status| status["agent"]["running"] == true && status["releases"][0]["state"] == state);
+        site.await_status(|status| {
+            status["agent"]["running"] == true && status["releases"][0]["state"] == state
+        });
         assert_runs_as_before(&site);
         alone.stop();
 
         agent = site.start(&hub.url());
-        hub.await_release("web", |status| status["health"] == "Healthy" && status["installed"]["version"] == "2.0.0");
+        hub.await_release("web", |status| {
+            status["health"] == "Healthy" && status["installed"]["version"] == "2.0.0"
+        });
         assert_runs_as_before(&site);
     }
 }
@@ -154,26 +209,40 @@ fn an_agent_that_starts_on_harmed_state_downgrades_nothing_and_catches_up() {
 #[test]
 fn a_release_whose_ledger_is_lost_is_still_uninstalled_when_it_is_withdrawn() {
     let (hub, site, agent) = fleet();
-    site.helm("helm", "install adopted tests/charts/app --create-namespace");
+    site.helm(
+        "helm",
+        "install adopted tests/charts/app --create-namespace",
+    );
     for name in ["adopted", "installed", "damaged"] {
         converge(&hub, &site.app(name, "1.0.0", &json!({})));
     }
     assert_eq!(site.history("adopted"), ["1 deployed"]);
     agent.stop();
-    for ledger in secrets_in(&site, &site.state_namespace).iter().filter(|secret| is_kind(secret, &["ledger"])) {
-        let harm = if path_of(ledger).ends_with("damaged") { damage } else { delete };
+    for ledger in secrets_in(&site, &site.state_namespace)
+        .iter()
+        .filter(|secret| is_kind(secret, &["ledger"]))
+    {
+        let harm = if path_of(ledger).ends_with("damaged") {
+            damage
+        } else {
+            delete
+        };
         harm(&site, ledger);
     }
     site.helm("helm", "install theirs tests/charts/app");
     hub.apply(&site.app("theirs", "1.0.0", &json!({})));
-    hub.run("delete profile adopted installed damaged theirs").ok();
+    hub.run("delete profile adopted installed damaged theirs")
+        .ok();
 
     let _agent = site.start(&hub.url());
     for name in ["adopted", "installed", "damaged", "theirs"] {
         hub.wait(&format!("profile/{name}"), "deleted");
     }
     assert_eq!(site.cluster.names(&site.path("deployments")), ["theirs"]);
-    assert_contains(hub.run("get events").ok(), "left running, since this agent did not install it");
+    assert_contains(
+        hub.run("get events").ok(),
+        "left running, since this agent did not install it",
+    );
 }
 
 #[test]
@@ -181,20 +250,36 @@ fn a_cluster_that_is_put_back_under_a_running_agent_is_upgraded_again() {
     let (hub, site, agent) = fleet();
     hub.push(&app("2.0.0"));
     converge(&hub, &site.app("web", "1.0.0", &json!({})));
-    let snapshot = [&site.state_namespace, &site.namespace].map(|namespace| secrets_in(&site, namespace));
+    let snapshot =
+        [&site.state_namespace, &site.namespace].map(|namespace| secrets_in(&site, namespace));
     converge(&hub, &site.app("web", "2.0.0", &json!({})));
 
     // First all of etcd as far as the agent can tell, then the release's namespace alone.
     for restored in [&snapshot[..], &snapshot[1..]] {
         agent.signal(rustix::process::Signal::STOP);
         delete(&site, &site.get("secrets/sh.helm.release.v1.web.v2"));
-        restored.iter().flatten().for_each(|secret| put_back(&site, secret));
-        site.cluster.request("PATCH", &site.path("configmaps/web"), &json!({"data": {"version": "1.0.0"}}));
+        restored
+            .iter()
+            .flatten()
+            .for_each(|secret| put_back(&site, secret));
+        site.cluster.request(
+            "PATCH",
+            &site.path("configmaps/web"),
+            &json!({"data": {"version": "1.0.0"}}),
+        );
         agent.signal(rustix::process::Signal::CONT);
-        eventually(|| site.history("web"), |history| *history == ["1 superseded", "2 deployed"]);
-        hub.await_release("web", |status| status["health"] == "Healthy" && status["drifted"] == false);
+        eventually(
+            || site.history("web"),
+            |history| *history == ["1 superseded", "2 deployed"],
+        );
+        hub.await_release("web", |status| {
+            status["health"] == "Healthy" && status["drifted"] == false
+        });
         assert_runs_as_before(&site);
     }
     let head: Value = serde_json::from_slice(&site.read_state("towline.assignment")).unwrap();
-    assert_eq!(head["stamp"]["counter"], hub.get("cluster edge")["status"]["assignment"]["counter"]);
+    assert_eq!(
+        head["stamp"]["counter"],
+        hub.get("cluster edge")["status"]["assignment"]["counter"]
+    );
 }

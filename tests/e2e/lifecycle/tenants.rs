@@ -13,7 +13,11 @@ fn of_tenant(site: &Site, profile: &Value) -> Value {
 fn a_tenant_installs_reads_and_deletes_only_what_its_account_may() {
     let (hub, site, _agent) = fleet();
     let namespace = &site.namespace;
-    site.cluster.request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": namespace}}));
+    site.cluster.request(
+        "POST",
+        "/api/v1/namespaces",
+        &json!({"metadata": {"name": namespace}}),
+    );
     let web = |values: &Value| of_tenant(&site, &site.app("web", "1.0.0", values));
     let refusal = format!("User \"system:serviceaccount:{namespace}:team\" cannot");
 
@@ -29,18 +33,21 @@ fn a_tenant_installs_reads_and_deletes_only_what_its_account_may() {
         )
         .ok();
     converge(&hub, &web(&json!({})));
-    let role =
-        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": namespace}});
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": namespace}});
     hub.apply(&web(&json!({"extra": [role.to_string()]})));
     hub.await_words("web", &format!("{refusal} get resource \"clusterroles\""));
 
-    let prying =
-        format!("{{{{ lookup \"v1\" \"Secret\" \"{}\" \"towline.identity\" | toJson | fail }}}}", site.state_namespace);
-    hub.apply(&of_tenant(&site, &single(&hub, &site, "prying", "1.0.0", &prying)));
+    let prying = format!(
+        "{{{{ lookup \"v1\" \"Secret\" \"{}\" \"towline.identity\" | toJson | fail }}}}",
+        site.state_namespace
+    );
+    hub.apply(&of_tenant(
+        &site,
+        &single(&hub, &site, "prying", "1.0.0", &prying),
+    ));
     hub.await_words("prying", &format!("{refusal} get resource \"secrets\""));
     let mut borrowing = of_tenant(&site, &site.app("borrowing", "1.0.0", &json!({})));
-    borrowing["spec"]["helmCharts"][0]["valuesFrom"] =
-        json!([{"kind": "SiteSecret", "namespace": site.state_namespace, "name": "towline.identity"}]);
+    borrowing["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "SiteSecret", "namespace": site.state_namespace, "name": "towline.identity"}]);
     hub.apply(&borrowing);
     hub.await_words("borrowing", &format!("{refusal} get resource \"secrets\""));
 
@@ -50,7 +57,10 @@ fn a_tenant_installs_reads_and_deletes_only_what_its_account_may() {
     );
     let references = json!({"spec": {"policyRefs": [{"kind": "ConfigMap", "name": "manifests"}]}});
     hub.apply(&source("ConfigMap", "manifests", plain));
-    converge(&hub, &of_tenant(&site, &with(&profile("plain", &[]), &references)));
+    converge(
+        &hub,
+        &of_tenant(&site, &with(&profile("plain", &[]), &references)),
+    );
     assert!(site.get("configmaps/plain").is_object());
 
     withdraw(&hub, "web");
@@ -58,6 +68,8 @@ fn a_tenant_installs_reads_and_deletes_only_what_its_account_may() {
 
     // The account's rights go with the namespace, and so does all that it had.
     converge(&hub, &web(&json!({})));
-    site.cluster.kubectl(&format!("delete namespace {namespace}"), "").ok();
+    site.cluster
+        .kubectl(&format!("delete namespace {namespace}"), "")
+        .ok();
     withdraw(&hub, "web");
 }

@@ -5,9 +5,14 @@ use super::*;
 fn take_turns(program: &str) {
     let (hub, site, _agent) = fleet();
     let helm = |line: &str| site.helm(program, line);
-    helm("install web tests/charts/app --create-namespace --set replicas=2,settings.dropped=a,simulate=ready");
+    helm(
+        "install web tests/charts/app --create-namespace --set replicas=2,settings.dropped=a,simulate=ready",
+    );
     let (pods, password) = (
-        eventually(|| site.cluster.names(&site.path("pods")), |pods| pods.len() == 2),
+        eventually(
+            || site.cluster.names(&site.path("pods")),
+            |pods| pods.len() == 2,
+        ),
         site.get("secrets/web")["data"].clone(),
     );
     // It also spells out a default, which is no difference.
@@ -18,15 +23,29 @@ fn take_turns(program: &str) {
     );
     profile["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
     converge(&hub, &profile);
-    site.cluster.request("DELETE", &site.path("secrets/web"), &Value::Null);
-    eventually(|| site.get("secrets/web")["data"].clone(), |data| *data == password);
-    assert_eq!((site.history("web"), site.cluster.names(&site.path("pods"))), (vec!["1 deployed".to_owned()], pods));
+    site.cluster
+        .request("DELETE", &site.path("secrets/web"), &Value::Null);
+    eventually(
+        || site.get("secrets/web")["data"].clone(),
+        |data| *data == password,
+    );
+    assert_eq!(
+        (site.history("web"), site.cluster.names(&site.path("pods"))),
+        (vec!["1 deployed".to_owned()], pods)
+    );
 
     converge(
         &hub,
-        &site.app("web", "1.0.0", &json!({"replicas": 3, "hooks": [{"name": "check", "event": "post-upgrade"}]})),
+        &site.app(
+            "web",
+            "1.0.0",
+            &json!({"replicas": 3, "hooks": [{"name": "check", "event": "post-upgrade"}]}),
+        ),
     );
-    assert_eq!(site.get("configmaps/web")["data"], json!({"version": "1.0.0"}));
+    assert_eq!(
+        site.get("configmaps/web")["data"],
+        json!({"version": "1.0.0"})
+    );
     assert!(site.get("deployments/web")["spec"]["template"]["metadata"]["annotations"].is_null());
     assert_contains(helm("list"), "app-1.0.0");
     assert_contains(helm("status web"), "STATUS: deployed");
@@ -37,7 +56,10 @@ fn take_turns(program: &str) {
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 4);
 
     converge(&hub, &site.app("web", "1.0.0", &json!({"replicas": 1})));
-    assert_eq!(site.get("configmaps/web")["data"], json!({"version": "1.0.0"}));
+    assert_eq!(
+        site.get("configmaps/web")["data"],
+        json!({"version": "1.0.0"})
+    );
     converge(&hub, &site.app("web", "1.0.0", &json!({"replicas": 2})));
     helm("rollback web 4");
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 1);
@@ -70,7 +92,10 @@ fn a_persons_pending_revision_is_left_alone_until_it_is_stale() {
     };
     mark(json!({"status": "pending-upgrade"}));
     hub.apply(&site.app("web", "1.0.0", &json!({"replicas": 3})));
-    assert_contains(hub.await_state("web", "Blocked"), "a Helm command is at work on revision 2");
+    assert_contains(
+        hub.await_state("web", "Blocked"),
+        "a Helm command is at work on revision 2",
+    );
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 2);
     mark(json!({"modifiedAt": "1"}));
     hub.wait("profile/web", "healthy");

@@ -18,14 +18,25 @@ fn configuration(site: &Site, resource: &str, operations: &[&str]) -> Value {
 }
 
 fn path(site: &Site) -> String {
-    format!("{ADMISSION}/validatingwebhookconfigurations/{}", site.namespace)
+    format!(
+        "{ADMISSION}/validatingwebhookconfigurations/{}",
+        site.namespace
+    )
 }
 
 /// The API server takes a moment to heed a new rule.
 fn await_refusal(site: &Site, resource: &str) {
     let probe = json!({"metadata": {"name": "probe"}});
     eventually(
-        || site.cluster.try_request("POST", &site.path(&format!("{resource}?dryRun=All")), &probe).is_err(),
+        || {
+            site.cluster
+                .try_request(
+                    "POST",
+                    &site.path(&format!("{resource}?dryRun=All")),
+                    &probe,
+                )
+                .is_err()
+        },
         |refused| *refused,
     );
 }
@@ -49,7 +60,10 @@ fn anothers_dead_webhook_is_named_and_left_and_the_release_recovers_without_it()
                 "ValidatingWebhookConfiguration {namespace} calls Service {namespace}/backend, which does not exist"
             ),
         );
-        assert_contains(&status["message"], &format!("kubectl delete validatingwebhookconfiguration {namespace}"));
+        assert_contains(
+            &status["message"],
+            &format!("kubectl delete validatingwebhookconfiguration {namespace}"),
+        );
         site.cluster.request("DELETE", &path(&site), &Value::Null);
         hub.wait("profile/web", "healthy");
         assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
@@ -77,7 +91,10 @@ fn a_releases_own_dead_webhook_does_not_keep_it_from_being_mended_or_removed() {
     hub.apply(&broken("configmaps"));
     await_hook(&hub, "web", "check");
     await_refusal(&site, "configmaps");
-    converge(&hub, &site.app("web", "1.0.0", &json!({"settings": {"a": 1}})));
+    converge(
+        &hub,
+        &site.app("web", "1.0.0", &json!({"settings": {"a": 1}})),
+    );
     assert!(site.cluster.get(&path(&site)).is_null());
 }
 
@@ -86,11 +103,18 @@ fn an_upgrade_that_a_policy_rejects_is_never_cured_by_uninstalling() {
     let (hub, site, _agent) = fleet();
     let options = json!({"installOptions": {"recoverAfterConsecutiveFailures": 1}});
     converge(&hub, &web(&site, &json!({}), &options));
-    let (name, rules) =
-        (json!({"name": site.namespace}), &configuration(&site, "configmaps", &["CREATE", "UPDATE"])["webhooks"][0]);
-    let constraints = json!({"resourceRules": rules["rules"], "namespaceSelector": rules["namespaceSelector"]});
+    let (name, rules) = (
+        json!({"name": site.namespace}),
+        &configuration(&site, "configmaps", &["CREATE", "UPDATE"])["webhooks"][0],
+    );
+    let constraints =
+        json!({"resourceRules": rules["rules"], "namespaceSelector": rules["namespaceSelector"]});
     let policy = json!({"metadata": name, "spec": {"matchConstraints": constraints, "validations": [{"expression": "false", "message": "frozen"}]}});
-    site.cluster.request("POST", &format!("{ADMISSION}/validatingadmissionpolicies"), &policy);
+    site.cluster.request(
+        "POST",
+        &format!("{ADMISSION}/validatingadmissionpolicies"),
+        &policy,
+    );
     let bindings = format!("{ADMISSION}/validatingadmissionpolicybindings");
     site.cluster.request(
         "POST",
@@ -101,10 +125,26 @@ fn an_upgrade_that_a_policy_rejects_is_never_cured_by_uninstalling() {
 
     let running = uid(&site, "deployments/web");
     hub.apply(&web(&site, &json!({"settings": {"a": 1}}), &options));
-    let failures = || site.cluster.items(&site.path("events?fieldSelector=source=towline,reason=Failed"));
-    assert_eq!(eventually(failures, |events| events.iter().any(|event| event["count"].as_u64() >= Some(3))).len(), 1);
+    let failures = || {
+        site.cluster
+            .items(&site.path("events?fieldSelector=source=towline,reason=Failed"))
+    };
+    assert_eq!(
+        eventually(failures, |events| events
+            .iter()
+            .any(|event| event["count"].as_u64() >= Some(3)))
+        .len(),
+        1
+    );
     assert_eq!(hub.await_words("web", "frozen")["health"], "Healthy");
-    site.cluster.request("DELETE", &format!("{bindings}/{}", site.namespace), &Value::Null);
+    site.cluster.request(
+        "DELETE",
+        &format!("{bindings}/{}", site.namespace),
+        &Value::Null,
+    );
     hub.wait("profile/web", "healthy");
-    assert_eq!((uid(&site, "deployments/web"), site.history("web").len()), (running, 2));
+    assert_eq!(
+        (uid(&site, "deployments/web"), site.history("web").len()),
+        (running, 2)
+    );
 }

@@ -25,7 +25,13 @@ fn busy(values: &Value) -> Value {
 }
 
 fn agent_profile(values: &Value, timeout: &str) -> Value {
-    let mut profile = release("towline-agent", env!("CARGO_PKG_VERSION"), "towline", HOME, values);
+    let mut profile = release(
+        "towline-agent",
+        env!("CARGO_PKG_VERSION"),
+        "towline",
+        HOME,
+        values,
+    );
     profile["spec"]["helmCharts"][0]["options"] = json!({"timeout": timeout});
     profile
 }
@@ -33,10 +39,17 @@ fn agent_profile(values: &Value, timeout: &str) -> Value {
 #[track_caller]
 fn converge(hub: &Hub, profile: &Value) {
     hub.apply(profile);
-    hub.wait(&format!("profile/{}", profile["metadata"]["name"].as_str().unwrap()), "healthy");
+    hub.wait(
+        &format!("profile/{}", profile["metadata"]["name"].as_str().unwrap()),
+        "healthy",
+    );
 }
 
 #[track_caller]
 fn await_message(hub: &Hub, release: &str, words: &[&str]) -> Value {
-    hub.await_release(release, |status| words.iter().all(|word| status["message"].as_str().unwrap().contains(word)))
+    hub.await_release(release, |status| {
+        words
+            .iter()
+            .all(|word| status["message"].as_str().unwrap().contains(word))
+    })
 }

@@ -21,7 +21,13 @@ fn fleet() -> (Hub, Site, Daemon) {
 
 /// The test chart as the release `web`, with more fields in its entry and in the profile's spec.
 fn web(site: &Site, entry: &Value, spec: &Value) -> Value {
-    with(&profile("web", &[with(&site.entry("app", "1.0.0", "web", &json!({})), entry)]), &json!({"spec": spec}))
+    with(
+        &profile(
+            "web",
+            &[with(&site.entry("app", "1.0.0", "web", &json!({})), entry)],
+        ),
+        &json!({"spec": spec}),
+    )
 }
 
 fn config_map(site: &Site, name: &str, value: &str) -> Value {
@@ -37,10 +43,17 @@ fn listing(name: &str, spec: &Value) -> Value {
 }
 
 fn create(site: &Site, resource: &str, object: &Value) {
-    _ = site.cluster.try_request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": site.namespace}}));
+    _ = site.cluster.try_request(
+        "POST",
+        "/api/v1/namespaces",
+        &json!({"metadata": {"name": site.namespace}}),
+    );
     site.cluster.request("POST", &site.path(resource), object);
 }
 
 fn templated(source: &Value) -> Value {
-    with(source, &json!({"metadata": {"annotations": {"projectsveltos.io/template": "ok"}}}))
+    with(
+        source,
+        &json!({"metadata": {"annotations": {"projectsveltos.io/template": "ok"}}}),
+    )
 }

@@ -8,8 +8,7 @@ use super::*;
 fn patches_reach_a_release_and_editing_one_upgrades_it() {
     let (hub, site, _agent) = fleet();
     let merge = |replicas| json!({"patch": format!("{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: web}}, spec: {{replicas: {replicas}}}}}")});
-    let operations =
-        json!({"target": {"kind": "ConfigMap"}, "patch": "[{op: add, path: /data/site, value: '{{ .ClusterName }}'}]"});
+    let operations = json!({"target": {"kind": "ConfigMap"}, "patch": "[{op: add, path: /data/site, value: '{{ .ClusterName }}'}]"});
     let patched = |replicas| {
         web(
             &site,
@@ -22,7 +21,10 @@ fn patches_reach_a_release_and_editing_one_upgrades_it() {
         hub.apply(&patched(replicas));
         hub.wait("profile/web", "healthy");
         assert_eq!(
-            (site.get("deployments/web")["spec"]["replicas"].take(), site.setting("web", "site")),
+            (
+                site.get("deployments/web")["spec"]["replicas"].take(),
+                site.setting("web", "site")
+            ),
             (json!(replicas), "edge".to_owned())
         );
     }
@@ -31,7 +33,10 @@ fn patches_reach_a_release_and_editing_one_upgrades_it() {
         "more",
         json!({"target": {"kind": "ConfigMap"}, "patch": "[{op: remove, path: /data/absent}]"}),
     ));
-    assert_contains(hub.await_state("web", "Failed"), "cannot patch ConfigMap web at /data/absent");
+    assert_contains(
+        hub.await_state("web", "Failed"),
+        "cannot patch ConfigMap web at /data/absent",
+    );
     assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
 }
 
@@ -42,8 +47,7 @@ fn a_patch_gives_what_kustomize_gives() {
         {"name": "b", "image": "b:1"},
     ]);
     let pod = json!({"containers": containers, "tolerations": [{"key": "a"}], "volumes": [{"name": "v", "emptyDir": {}}], "nodeSelector": {"a": "b"}});
-    let head =
-        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web", "labels": {"a": "b"}}});
+    let head = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web", "labels": {"a": "b"}}});
     let in_pod = |spec: Value| with(&head, &json!({"spec": {"template": {"spec": spec}}}));
     let (object, folder) = (in_pod(pod), tempfile::tempdir().unwrap());
     for patch in [
@@ -56,23 +60,37 @@ fn a_patch_gives_what_kustomize_gives() {
         in_pod(
             json!({"tolerations": [{"key": "b"}], "volumes": [{"name": "w", "emptyDir": {}}], "nodeSelector": {"$patch": "replace", "c": "d"}}),
         ),
-        with(&head, &json!({"metadata": {"name": "other", "labels": {"c": "d"}}})),
+        with(
+            &head,
+            &json!({"metadata": {"name": "other", "labels": {"c": "d"}}}),
+        ),
         json!([{"op": "add", "path": "/spec/template/spec/tolerations/-", "value": {"key": "c"}}, {"op": "replace", "path": "/spec/replicas", "value": 2}]),
         json!([{"op": "move", "from": "/metadata/labels/a", "path": "/metadata/labels/x~1y"}, {"op": "remove", "path": "/spec/template/spec/containers/0"}]),
     ] {
         let patches = json!([{"patch": patch.to_string(), "target": {"kind": "Deployment"}}]);
         for (name, content) in [
             ("object.json", &object),
-            ("kustomization.yaml", &json!({"resources": ["object.json"], "patches": patches})),
+            (
+                "kustomization.yaml",
+                &json!({"resources": ["object.json"], "patches": patches}),
+            ),
         ] {
             std::fs::write(folder.path().join(name), content.to_string()).unwrap();
         }
-        let expected = run(Command::new("kubectl").arg("kustomize").arg(folder.path()), b"").ok();
+        let expected = run(
+            Command::new("kubectl").arg("kustomize").arg(folder.path()),
+            b"",
+        )
+        .ok();
         let mut ours = object.clone();
         towline_model::patch::Patches::parse(&serde_json::from_value::<Vec<_>>(patches).unwrap())
             .unwrap()
             .apply(&mut ours, "default")
             .unwrap();
-        assert_eq!(ours, towline_render::chart::objects_in(&expected).unwrap()[0], "{patch}");
+        assert_eq!(
+            ours,
+            towline_render::chart::objects_in(&expected).unwrap()[0],
+            "{patch}"
+        );
     }
 }

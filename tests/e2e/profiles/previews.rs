@@ -5,22 +5,43 @@ use super::*;
 #[test]
 fn a_diff_groups_clusters_masks_secrets_and_changes_nothing() {
     let ((hub, site, _agent), repository) = (fleet(), Repository::start());
-    let twin =
-        Site { namespace: site.namespace.clone(), ..Site::new(Cluster::second(), "twin", hub.token("--label env=fv")) };
+    let twin = Site {
+        namespace: site.namespace.clone(),
+        ..Site::new(Cluster::second(), "twin", hub.token("--label env=fv"))
+    };
     let _twin_agent = twin.start(&hub.url());
-    ["1.0.0", "2.0.0"].iter().for_each(|version| repository.publish(&app(version)));
+    ["1.0.0", "2.0.0"]
+        .iter()
+        .for_each(|version| repository.publish(&app(version)));
     let manifests = |version, password| {
         let entry = json!({"repositoryURL": repository.url(), "chartVersion": version, "valuesFrom": [{"kind": "Secret", "name": "login"}]});
         let extra = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "made"}, "stringData": {"token": format!("token-{version}")}});
-        let entry = with(&entry, &json!({"values": json!({"extra": [extra.to_string()]}).to_string()}));
-        json!([web(&site, &entry, &json!({})), source("Secret", "login", json!({"settings": {"password": password}}))])
+        let entry = with(
+            &entry,
+            &json!({"values": json!({"extra": [extra.to_string()]}).to_string()}),
+        );
+        json!([
+            web(&site, &entry, &json!({})),
+            source(
+                "Secret",
+                "login",
+                json!({"settings": {"password": password}})
+            )
+        ])
     };
-    let ask =
-        |command: &str, manifest: &Value| hub.run_with(&format!("{command} -f -"), manifest.to_string().as_bytes());
+    let ask = |command: &str, manifest: &Value| {
+        hub.run_with(&format!("{command} -f -"), manifest.to_string().as_bytes())
+    };
     hub.wait("cluster/twin", "connected");
     hub.wait("cluster/edge", "connected");
-    let (old, new) = (manifests("1.0.0", "old-password"), manifests("2.0.0", "new-password"));
-    assert_contains(ask("diff", &old).fails(1, "").stdout, &format!("+++ Deployment.apps {}/web", site.namespace));
+    let (old, new) = (
+        manifests("1.0.0", "old-password"),
+        manifests("2.0.0", "new-password"),
+    );
+    assert_contains(
+        ask("diff", &old).fails(1, "").stdout,
+        &format!("+++ Deployment.apps {}/web", site.namespace),
+    );
     hub.apply(&old);
     hub.wait("profile/web", "healthy");
     hub.run("cluster create far --offline --label env=fv").ok();
@@ -28,7 +49,10 @@ fn a_diff_groups_clusters_masks_secrets_and_changes_nothing() {
 
     let (diff, change) = (
         ask("diff", &new).fails(1, "").stdout,
-        format!("would change {}/web (app 1.0.0 -> 2.0.0) of profile/web", site.namespace),
+        format!(
+            "would change {}/web (app 1.0.0 -> 2.0.0) of profile/web",
+            site.namespace
+        ),
     );
     for part in [
         &format!("2 clusters (edge, twin) {change}\n"),
@@ -39,15 +63,26 @@ fn a_diff_groups_clusters_masks_secrets_and_changes_nothing() {
         assert_contains(&diff, part);
     }
     assert!(
-        !diff.contains("-password") && !diff.contains("token-") && diff.matches("+++ Deployment").count() == 1,
+        !diff.contains("-password")
+            && !diff.contains("token-")
+            && diff.matches("+++ Deployment").count() == 1,
         "{diff}"
     );
-    assert_contains(ask("apply --dry-run", &new).ok(), &format!("3 clusters (edge, far, twin) {change}"));
+    assert_contains(
+        ask("apply --dry-run", &new).ok(),
+        &format!("3 clusters (edge, far, twin) {change}"),
+    );
     let emptied = ask("diff", &profile("web", &[])).fails(1, "").stdout;
-    ["2 clusters (edge, twin) would lose", "+++ /dev/null"].iter().for_each(|part| assert_contains(&emptied, part));
+    ["2 clusters (edge, twin) would lose", "+++ /dev/null"]
+        .iter()
+        .for_each(|part| assert_contains(&emptied, part));
     ask("diff", &json!({"kind": "Pod"})).fails(2, "error: ");
     assert_eq!(
-        (hub.items("charts").len(), site.history("web"), hub.get("profile web")["status"]["revision"].take()),
+        (
+            hub.items("charts").len(),
+            site.history("web"),
+            hub.get("profile web")["status"]["revision"].take()
+        ),
         (2, vec!["1 deployed".to_owned()], json!(1))
     );
 }

@@ -27,14 +27,20 @@ data:
 {{ with .Values.extra }}{{ tpl (printf "{{ %s }}" .) $ }}{{ end }}"#;
 
 fn deploy(hub: &Hub, site: &Site, values: &Value) {
-    hub.apply(&profile("seer", &[site.entry("seer", "1.0.0", "seer", values)]));
+    hub.apply(&profile(
+        "seer",
+        &[site.entry("seer", "1.0.0", "seer", values)],
+    ));
 }
 
 fn seer() -> Vec<u8> {
     chart(
         "seer",
         "1.0.0",
-        &[("templates/all.yaml", TEMPLATE.as_bytes()), ("templates/NOTES.txt", b"Revision {{ .Release.Revision }}")],
+        &[
+            ("templates/all.yaml", TEMPLATE.as_bytes()),
+            ("templates/NOTES.txt", b"Revision {{ .Release.Revision }}"),
+        ],
     )
 }
 
@@ -52,13 +58,26 @@ fn a_chart_sees_the_same_cluster_as_with_helm_and_keeps_its_password() {
     let mut seen = site.get("configmaps/seen")["data"].clone();
     assert_eq!(
         (&seen["release"], &seen["object"], &seen["list"]),
-        (&json!("true 2"), &json!("Service int64"), &json!("v1 Service"))
+        (
+            &json!("true 2"),
+            &json!("Service int64"),
+            &json!("v1 Service")
+        )
     );
-    assert_contains(site.cluster.helm(&site.namespace, &["get", "notes", "seer"]).ok(), "Revision 2");
+    assert_contains(
+        site.cluster
+            .helm(&site.namespace, &["get", "notes", "seer"])
+            .ok(),
+        "Revision 2",
+    );
 
     agent.stop();
     let mut command = site.command(&hub.url());
-    let _agent = Daemon::start(command.env("PATH", std::env::var_os("PATH").unwrap()).arg("--helm-binary=helm"));
+    let _agent = Daemon::start(
+        command
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .arg("--helm-binary=helm"),
+    );
     deploy(&hub, &site, &json!({"round": 3}));
     hub.wait("profile/seer", "healthy");
     seen["release"] = json!("true 3");
@@ -76,8 +95,14 @@ fn a_hostile_chart_fails_alone_and_shows_no_secret() {
     hub.wait("profile/seer", "healthy");
     for (extra, words) in [
         (r#"repeat 20000000000 "x""#, "the limit of 64 MiB"),
-        (r#"lookup "v1" "Namespace" "" "default/status""#, "malformed"),
-        (r#"lookup "absent.invalid/v1" "Thing" "" """#, "does not serve"),
+        (
+            r#"lookup "v1" "Namespace" "" "default/status""#,
+            "malformed",
+        ),
+        (
+            r#"lookup "absent.invalid/v1" "Thing" "" """#,
+            "does not serve",
+        ),
         (
             r#"(lookup "v1" "Secret" .Release.Namespace "login").data.password | b64dec | print "is " | fail"#,
             "is [redacted]",
@@ -91,6 +116,9 @@ fn a_hostile_chart_fails_alone_and_shows_no_secret() {
     hub.apply(&site.app("web", "1.0.0", &json!({})));
     hub.wait("profile/web", "healthy");
     assert_eq!(site.history("seer"), ["1 deployed"]);
-    run(site.command(&hub.url()).arg("--helm-binary=/nonexistent"), b"")
-        .fails(1, "cannot run --helm-binary /nonexistent");
+    run(
+        site.command(&hub.url()).arg("--helm-binary=/nonexistent"),
+        b"",
+    )
+    .fails(1, "cannot run --helm-binary /nonexistent");
 }

@@ -15,7 +15,9 @@ const TEMPLATE: &str = r#"
 
 pub fn is_signed_by(certificate: &X509Certificate, issuer: &X509Certificate) -> bool {
     certificate.issuer().as_raw() == issuer.subject().as_raw()
-        && certificate.verify_signature(Some(issuer.public_key())).is_ok()
+        && certificate
+            .verify_signature(Some(issuer.public_key()))
+            .is_ok()
 }
 
 /// All that does not depend on the key or the moment.
@@ -32,7 +34,10 @@ pub fn summary(certificate: &X509Certificate) -> String {
             },
         )
     });
-    let days = (certificate.validity.not_after.timestamp() - certificate.validity.not_before.timestamp() + 60) / 86_400;
+    let days = (certificate.validity.not_after.timestamp()
+        - certificate.validity.not_before.timestamp()
+        + 60)
+        / 86_400;
     let algorithms = (
         &certificate.signature_algorithm.algorithm,
         &certificate.public_key().algorithm.algorithm,
@@ -47,17 +52,31 @@ pub fn summary(certificate: &X509Certificate) -> String {
 }
 
 fn checked(printed: &str) -> (serde_json::Value, Vec<String>) {
-    let made: serde_json::Value = serde_json::from_str(printed.trim().rsplit_once("\n# ").unwrap().1).unwrap();
+    let made: serde_json::Value =
+        serde_json::from_str(printed.trim().rsplit_once("\n# ").unwrap().1).unwrap();
     let blocks = |field: &str| {
         Vec::from_iter(
-            made["all"].as_array().unwrap().iter().map(|each| pem::parse(each[field].as_str().unwrap()).unwrap()),
+            made["all"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|each| pem::parse(each[field].as_str().unwrap()).unwrap()),
         )
     };
     let (encoded, keys) = (blocks("Cert"), blocks("Key"));
-    let certificates =
-        Vec::from_iter(encoded.iter().map(|block| X509Certificate::from_der(block.contents()).unwrap().1));
+    let certificates = Vec::from_iter(
+        encoded
+            .iter()
+            .map(|block| X509Certificate::from_der(block.contents()).unwrap().1),
+    );
     for certificate in &certificates {
-        assert!(certificates.iter().any(|issuer| is_signed_by(certificate, issuer)), "{}", certificate.subject());
+        assert!(
+            certificates
+                .iter()
+                .any(|issuer| is_signed_by(certificate, issuer)),
+            "{}",
+            certificate.subject()
+        );
     }
     let summaries = certificates
         .iter()
@@ -71,13 +90,17 @@ fn checked(printed: &str) -> (serde_json::Value, Vec<String>) {
 fn each_program_signs_with_the_others_keys_and_the_certificates_agree() {
     let chart = folder([("templates/a.yaml", TEMPLATE)]);
     for kind in ["ecdsa", "ed25519"] {
-        let first =
-            [ours, helms].map(|program| checked(&program(chart.path(), &["--set", &format!("kind={kind}")]).ok()).0);
+        let first = [ours, helms].map(|program| {
+            checked(&program(chart.path(), &["--set", &format!("kind={kind}")]).ok()).0
+        });
         let given = |from: usize| {
-            serde_json::json!({"kind": kind, "ca": first[from]["ca"], "key": first[from]["key"]}).to_string()
+            serde_json::json!({"kind": kind, "ca": first[from]["ca"], "key": first[from]["key"]})
+                .to_string()
         };
-        let (ours, helms) =
-            (ours(chart.path(), &["--set-json", &given(1)]).ok(), helms(chart.path(), &["--set-json", &given(0)]).ok());
+        let (ours, helms) = (
+            ours(chart.path(), &["--set-json", &given(1)]).ok(),
+            helms(chart.path(), &["--set-json", &given(0)]).ok(),
+        );
         assert_eq!(checked(&ours).1, checked(&helms).1);
     }
 }
@@ -90,9 +113,11 @@ fn large_and_old_kinds_of_key_are_read_by_go() {
     )]);
     let keys = ours(made.path(), &[]).ok();
     let reading = r#"{{ $ca := genCAWithKey "a" 1 .Values.rsa }}{{ $_ := buildCustomCert (b64enc $ca.Cert) (b64enc .Values.dsa) }}# {{ eq $ca.Key .Values.rsa }} {{ gt (len $ca.Key) 3000 }}"#;
-    let read =
-        helms(folder([("templates/a.yaml", reading)]).path(), &["--set-json", keys.rsplit_once("\n# ").unwrap().1])
-            .ok();
+    let read = helms(
+        folder([("templates/a.yaml", reading)]).path(),
+        &["--set-json", keys.rsplit_once("\n# ").unwrap().1],
+    )
+    .ok();
     assert!(read.ends_with("# true true\n"), "{read}");
 }
 
@@ -101,11 +126,25 @@ fn a_name_that_a_certificate_cannot_hold_is_refused() {
     for (call, cause) in [
         (r#"genCAWithKey "\xff" 1"#, "not UTF-8"),
         (r#"genSelfSignedCertWithKey "a\xc3" nil nil 1"#, "not UTF-8"),
-        (r#"genSelfSignedCertWithKey "a" nil (list "é") 1"#, "not a string of ASCII"),
+        (
+            r#"genSelfSignedCertWithKey "a" nil (list "é") 1"#,
+            "not a string of ASCII",
+        ),
     ] {
-        let chart = folder([("templates/a.yaml", format!(r#"{{{{ $_ := {call} (genPrivateKey "ecdsa") }}}}"#))]);
+        let chart = folder([(
+            "templates/a.yaml",
+            format!(r#"{{{{ $_ := {call} (genPrivateKey "ecdsa") }}}}"#),
+        )]);
         let (ours, helms) = (ours(chart.path(), &[]), helms(chart.path(), &[]));
-        assert!(ours.code == Some(1) && ours.stderr.contains(cause), "{call}: {}", ours.stderr);
-        assert!(helms.stderr.contains("error creating certificate"), "{call}: {}", helms.stderr);
+        assert!(
+            ours.code == Some(1) && ours.stderr.contains(cause),
+            "{call}: {}",
+            ours.stderr
+        );
+        assert!(
+            helms.stderr.contains("error creating certificate"),
+            "{call}: {}",
+            helms.stderr
+        );
     }
 }

@@ -23,7 +23,10 @@ fn the_built_in_objects_are_helms() {
                     maintainers: [{name: Ops}]\ndependencies: [{name: db, version: 1.x, alias: store}, {name: lib, version: '*'}]";
     let chart = folder([
         ("Chart.yaml", format!("{CHART_YAML}{metadata}").as_bytes()),
-        ("values.yaml", b"\xEF\xBB\xBFmap: {a: 1}\r\n---\r\nmap: {b: 2}\r\ntext: |\r\n  x"),
+        (
+            "values.yaml",
+            b"\xEF\xBB\xBFmap: {a: 1}\r\n---\r\nmap: {b: 2}\r\ntext: |\r\n  x",
+        ),
         (".helmignore", b"*.bak\nsecret/\n"),
         ("old.bak", b""),
         ("secret/key", b""),
@@ -35,26 +38,43 @@ fn the_built_in_objects_are_helms() {
         ("charts/db/Chart.yaml", b"name: db\nversion: v1.2"),
         ("charts/db/values.yaml", b"map: {a: 5}"),
         ("charts/db/templates/objects.yaml", OBJECTS.as_bytes()),
-        ("charts/lib/Chart.yaml", b"apiVersion: v2\nname: lib\nversion: 1.0.0\ntype: library"),
+        (
+            "charts/lib/Chart.yaml",
+            b"apiVersion: v2\nname: lib\nversion: 1.0.0\ntype: library",
+        ),
         ("charts/lib/templates/unused.yaml", b"{{ broken"),
     ]);
     agree(chart.path(), &[], "defaults").ok();
     agree(
         chart.path(),
-        &["-n", "shop", "--is-upgrade", "--kube-version", "v1.32.4+k3s1", "-a", "a.io/v1,a.io/v1/B"],
+        &[
+            "-n",
+            "shop",
+            "--is-upgrade",
+            "--kube-version",
+            "v1.32.4+k3s1",
+            "-a",
+            "a.io/v1,a.io/v1/B",
+        ],
         "flags",
     )
     .ok();
     agree(chart.path(), &["--kube-version", "1.31"], "short version").ok();
-    agree(chart.path(), &["--kube-version", "1.29.0"], "old").fails(1, "requires kubeVersion: >=1.30");
+    agree(chart.path(), &["--kube-version", "1.29.0"], "old")
+        .fails(1, "requires kubeVersion: >=1.30");
 }
 
 #[test]
 fn documents_are_split_ordered_and_printed_as_by_helm() {
-    let hook =
-        |kind: &str, events: &str| format!("kind: {kind}\nmetadata:\n  annotations:\n    helm.sh/hook: {events}\n");
-    let hooks =
-        [hook("Job", "Post-Install, test"), hook("Secret", "pre-install"), hook("Pod", "crd-install")].join("---\n");
+    let hook = |kind: &str, events: &str| {
+        format!("kind: {kind}\nmetadata:\n  annotations:\n    helm.sh/hook: {events}\n")
+    };
+    let hooks = [
+        hook("Job", "Post-Install, test"),
+        hook("Secret", "pre-install"),
+        hook("Pod", "crd-install"),
+    ]
+    .join("---\n");
     let chart = folder([
         (
             "templates/a.yaml",
@@ -64,8 +84,14 @@ fn documents_are_split_ordered_and_printed_as_by_helm() {
             "templates/b.yaml",
             "# only a comment\n---\nKind: Namespace\r\n---\r\n  {kind: 5, a: {{ include \"who\" . }}}\nignored\n",
         ),
-        ("templates/deep/c.txt", "kind: Service{{ $_ := set .Values \"seen\" 1 }}{{ define \"who\" }}deep{{ end }}"),
-        ("templates/_a.tpl", "{{ define \"who\" }}a{{ .Values.seen }}{{ end }}not printed"),
+        (
+            "templates/deep/c.txt",
+            "kind: Service{{ $_ := set .Values \"seen\" 1 }}{{ define \"who\" }}deep{{ end }}",
+        ),
+        (
+            "templates/_a.tpl",
+            "{{ define \"who\" }}a{{ .Values.seen }}{{ end }}not printed",
+        ),
         ("templates/_b.tpl", "{{ define \"who\" }}b{{ end }}"),
         ("templates/blank.yaml", " \n{{ .Values.absent }}\n"),
         ("templates/hooks.yaml", &hooks),
@@ -83,41 +109,100 @@ fn documents_are_split_ordered_and_printed_as_by_helm() {
     ] {
         agree(chart.path(), arguments, "flags").ok();
     }
-    agree(chart.path(), &["-s", "templates/none.yaml"], "absent").fails(1, "could not find template");
-    assert_eq!(agree(folder([("values.yaml", "")]).path(), &[], "empty").ok(), "\n");
+    agree(chart.path(), &["-s", "templates/none.yaml"], "absent")
+        .fails(1, "could not find template");
+    assert_eq!(
+        agree(folder([("values.yaml", "")]).path(), &[], "empty").ok(),
+        "\n"
+    );
 }
 
 #[test]
 fn what_helm_refuses_is_refused_with_the_place_and_the_reason() {
-    let helper =
-        ("templates/_helpers.tpl", "{{ define \"name\" }}\n{{ required \"give a name\" .Values.name }}{{ end }}");
+    let helper = (
+        "templates/_helpers.tpl",
+        "{{ define \"name\" }}\n{{ required \"give a name\" .Values.name }}{{ end }}",
+    );
     let schema = r#"{"properties": {"port": {"type": "integer", "maximum": 9}}}"#;
     let metadata = |extra: &str| format!("{CHART_YAML}{extra}");
     for (file, content, words) in [
-        ("templates/a.yaml", "a: 1\nb: {{ fail \"no way\" }}", "web/templates/a.yaml:2:6: no way"),
+        (
+            "templates/a.yaml",
+            "a: 1\nb: {{ fail \"no way\" }}",
+            "web/templates/a.yaml:2:6: no way",
+        ),
         (
             "templates/a.yaml",
             "\n\n{{ include \"name\" . }}",
             "_helpers.tpl:2:3: give a name\n  from web/templates/a.yaml:3:3",
         ),
-        ("templates/a.yaml", "{{ tpl \"{{ fail `inner` }}\" . }}", "inner\n  from web/templates/a.yaml:1:3"),
-        ("templates/NOTES.txt", "{{ fail \"from the notes\" }}", "NOTES.txt:1:3: from the notes"),
-        ("templates/a.yaml", "\n{{ .Values.a.b }}", "a.yaml:2:3: .Values.a.b: nil pointer evaluating interface {}.b"),
-        ("templates/a.yaml", "\n{{ env \"HOME\" }}", "a.yaml:2:6: function \"env\" not defined"),
-        ("templates/a.yaml", "a: 1\n b: 2", "YAML parse error on web/templates/a.yaml: line 2"),
-        ("templates/a.yaml", "just text", "YAML parse error on web/templates/a.yaml"),
-        ("templates/a.yaml", "metadata: {annotations: {a: [b]}}", "expected text, found a list"),
-        ("templates/a.yaml", "spec: {a: {{ \"{{ b }}\" }}}", "a key must be a single value"),
+        (
+            "templates/a.yaml",
+            "{{ tpl \"{{ fail `inner` }}\" . }}",
+            "inner\n  from web/templates/a.yaml:1:3",
+        ),
+        (
+            "templates/NOTES.txt",
+            "{{ fail \"from the notes\" }}",
+            "NOTES.txt:1:3: from the notes",
+        ),
+        (
+            "templates/a.yaml",
+            "\n{{ .Values.a.b }}",
+            "a.yaml:2:3: .Values.a.b: nil pointer evaluating interface {}.b",
+        ),
+        (
+            "templates/a.yaml",
+            "\n{{ env \"HOME\" }}",
+            "a.yaml:2:6: function \"env\" not defined",
+        ),
+        (
+            "templates/a.yaml",
+            "a: 1\n b: 2",
+            "YAML parse error on web/templates/a.yaml: line 2",
+        ),
+        (
+            "templates/a.yaml",
+            "just text",
+            "YAML parse error on web/templates/a.yaml",
+        ),
+        (
+            "templates/a.yaml",
+            "metadata: {annotations: {a: [b]}}",
+            "expected text, found a list",
+        ),
+        (
+            "templates/a.yaml",
+            "spec: {a: {{ \"{{ b }}\" }}}",
+            "a key must be a single value",
+        ),
         ("templates/a.yaml", "# {{ \"\\xff\" }}", "not valid UTF-8"),
         ("values.yaml", "a: 1\n---\n- b", "values.yaml: line 3"),
         ("values.schema.json", schema, "at '/port'"),
-        ("values.schema.json", "{\"type\": 5}", "web/values.schema.json"),
+        (
+            "values.schema.json",
+            "{\"type\": 5}",
+            "web/values.schema.json",
+        ),
         ("charts/README.md", "", "charts/README.md"),
         ("Chart.yaml", &metadata("type: library"), "library chart"),
-        ("Chart.yaml", &metadata("keywords: one"), "Chart.yaml: line 4: expected a list"),
-        ("Chart.yaml", &metadata("dependencies: [{name: db}]"), "db is not in charts/"),
+        (
+            "Chart.yaml",
+            &metadata("keywords: one"),
+            "Chart.yaml: line 4: expected a list",
+        ),
+        (
+            "Chart.yaml",
+            &metadata("dependencies: [{name: db}]"),
+            "db is not in charts/",
+        ),
     ] {
-        agree(folder([helper, (file, content)]).path(), &["--set", "port=10"], content).fails(1, words);
+        agree(
+            folder([helper, (file, content)]).path(),
+            &["--set", "port=10"],
+            content,
+        )
+        .fails(1, words);
     }
 }
 
@@ -131,24 +216,47 @@ fn a_schema_checks_each_chart_and_reads_nothing_outside_itself() {
         ("charts/db/values.yaml", "size: 2.0"),
         ("charts/db/values.schema.json", schema),
     ]);
-    agree(chart.path(), &["--set", "size=0,db.any=x", "--set-string", "db.id=12"], "sound").ok();
-    let refused = agree(chart.path(), &["--set", "db.size=hunter2"], "unsound").fails(1, "db:\n- at '/size'");
+    agree(
+        chart.path(),
+        &["--set", "size=0,db.any=x", "--set-string", "db.id=12"],
+        "sound",
+    )
+    .ok();
+    let refused =
+        agree(chart.path(), &["--set", "db.size=hunter2"], "unsound").fails(1, "db:\n- at '/size'");
     assert!(!refused.stderr.contains("hunter2"), "{refused:?}");
-    agree(chart.path(), &["--set", "db.size=0", "--skip-schema-validation"], "skipped").ok();
+    agree(
+        chart.path(),
+        &["--set", "db.size=0", "--skip-schema-validation"],
+        "skipped",
+    )
+    .ok();
 
     let outside = folder([("true.json", "true")]);
-    let reaching = format!(r#"{{"$ref": "file://{}/true.json"}}"#, outside.path().display());
-    let stderr = ours(folder([("values.schema.json", reaching)]).path(), &[]).fails(1, "web/values.schema.json").stderr;
+    let reaching = format!(
+        r#"{{"$ref": "file://{}/true.json"}}"#,
+        outside.path().display()
+    );
+    let stderr = ours(folder([("values.schema.json", reaching)]).path(), &[])
+        .fails(1, "web/values.schema.json")
+        .stderr;
     assert_contains(stderr, "may not read files or the network");
 }
 
 #[test]
 fn flags_may_stand_anywhere_and_the_release_needs_no_name() {
-    let chart = folder([("templates/a.yaml", "name: {{ .Release.Name }}.{{ .Release.Namespace }}")]);
+    let chart = folder([(
+        "templates/a.yaml",
+        "name: {{ .Release.Name }}.{{ .Release.Namespace }}",
+    )]);
     let chart = chart.path().to_str().unwrap();
-    for (arguments, expected) in
-        [(&["web", "-n", "shop", chart][..], "web.shop"), (&["-n", "shop", chart], "release-name.shop")]
-    {
-        assert_contains(crate::support::run(crate::support::towline(["template"]).args(arguments), b"").ok(), expected);
+    for (arguments, expected) in [
+        (&["web", "-n", "shop", chart][..], "web.shop"),
+        (&["-n", "shop", chart], "release-name.shop"),
+    ] {
+        assert_contains(
+            crate::support::run(crate::support::towline(["template"]).args(arguments), b"").ok(),
+            expected,
+        );
     }
 }

@@ -9,8 +9,16 @@ use super::{cases, generator};
 
 const VALUES: &str = "{million: 1000000, three: 3, none: null, list: [1, null, {a: b}]}";
 
-const WRONG: &[&str] =
-    &["nil", ".Values.absent", "(.Values.absent)", ".Values.three", "1.5", r#""7""#, "(list)", "(int64 2)"];
+const WRONG: &[&str] = &[
+    "nil",
+    ".Values.absent",
+    "(.Values.absent)",
+    ".Values.three",
+    "1.5",
+    r#""7""#,
+    "(list)",
+    "(int64 2)",
+];
 const TEXTS: &[&str] = &[
     r#""""#,
     r#"" ""#,
@@ -89,7 +97,10 @@ const SLOW: &[&str] = &["gen", "bcrypt", "htpasswd", "derivePassword"];
 fn argument(param: Param, generator: &mut impl Rng) -> String {
     let pool = match param {
         Param::Rest(each) => {
-            return Vec::from_iter((0..generator.random_range(0..4)).map(|_| argument(*each, generator))).join(" ");
+            return Vec::from_iter(
+                (0..generator.random_range(0..4)).map(|_| argument(*each, generator)),
+            )
+            .join(" ");
         }
         Param::Any => &[OTHERS, MAPS, WRONG].concat(),
         _ if generator.random_ratio(1, 12) => WRONG,
@@ -106,15 +117,23 @@ fn argument(param: Param, generator: &mut impl Rng) -> String {
 
 #[test]
 fn every_function_does_what_helms_does_with_any_arguments() {
-    let (templates, mut generator, mut snippets) = (Templates::new(Vec::new()), generator(), Vec::new());
+    let (templates, mut generator, mut snippets) =
+        (Templates::new(Vec::new()), generator(), Vec::new());
     let mut signatures = Vec::from_iter(templates.signatures());
     signatures.sort_by_key(|(name, _)| *name);
     for (name, params) in signatures {
         let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         for _ in 0..if is_among(SLOW) { 2 } else { cases(60) } {
-            let call = Vec::from_iter(params.iter().map(|param| argument(*param, &mut generator))).join(" ");
-            let shown = if is_among(VARYING) { "" } else { "{{ $r }} {{ toJson $r }}" };
-            snippets.push(format!("{{{{ $r := {name} {call} }}}}{{{{ typeOf $r }}}} {shown}"));
+            let call = Vec::from_iter(params.iter().map(|param| argument(*param, &mut generator)))
+                .join(" ");
+            let shown = if is_among(VARYING) {
+                ""
+            } else {
+                "{{ $r }} {{ toJson $r }}"
+            };
+            snippets.push(format!(
+                "{{{{ $r := {name} {call} }}}}{{{{ typeOf $r }}}} {shown}"
+            ));
         }
     }
     snippets.sort();
@@ -124,6 +143,12 @@ fn every_function_does_what_helms_does_with_any_arguments() {
 
 #[test]
 fn the_snippets_that_were_written_by_hand_render_as_in_helm() {
-    let lines = include_str!("snippets.txt").lines().filter(|line| !line.is_empty() && !line.starts_with("# "));
-    compare(&Vec::from_iter(lines.map(|line| line.replace('⏎', "\n"))), VALUES, usize::from(u16::MAX));
+    let lines = include_str!("snippets.txt")
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with("# "));
+    compare(
+        &Vec::from_iter(lines.map(|line| line.replace('⏎', "\n"))),
+        VALUES,
+        usize::from(u16::MAX),
+    );
 }

@@ -70,8 +70,8 @@ const WORDS: &[&str] = &[
 ];
 /// Digits next to letters would give go-yaml's order of keys a cycle, and Helm's output no fixed order.
 const KEYS: &[&str] = &[
-    "a", "b", "B", "a1", "a2", "a10", "a01", "a_b", "a-b", "aB", "1", "9", "10", "_x", "é", "y", "on", "", "a b",
-    "a: b", "k.io/n",
+    "a", "b", "B", "a1", "a2", "a10", "a01", "a_b", "a-b", "aB", "1", "9", "10", "_x", "é", "y",
+    "on", "", "a b", "a: b", "k.io/n",
 ];
 
 fn pick<'a>(pool: &[&'a str], generator: &mut impl Rng) -> &'a str {
@@ -79,13 +79,24 @@ fn pick<'a>(pool: &[&'a str], generator: &mut impl Rng) -> &'a str {
 }
 
 fn joined(pool: &[&str], most: usize, generator: &mut impl Rng) -> String {
-    (0..generator.random_range(1..=most)).map(|_| pick(pool, generator)).collect()
+    (0..generator.random_range(1..=most))
+        .map(|_| pick(pool, generator))
+        .collect()
 }
 
 fn number(generator: &mut impl Rng) -> f64 {
     let digits = generator.random_range(1..18);
     let mantissa = generator.random_range(-10i64.pow(digits)..10i64.pow(digits));
-    format!("{mantissa}e{}", if generator.random() { 0 } else { generator.random_range(-20..10) }).parse().unwrap()
+    format!(
+        "{mantissa}e{}",
+        if generator.random() {
+            0
+        } else {
+            generator.random_range(-20..10)
+        }
+    )
+    .parse()
+    .unwrap()
 }
 
 fn data(depth: usize, generator: &mut impl Rng) -> Value {
@@ -95,9 +106,23 @@ fn data(depth: usize, generator: &mut impl Rng) -> Value {
         1 => number(generator).into(),
         2 | 3 => joined(WORDS, 2, generator).into(),
         4 => joined(WORDS, 12, generator).into(),
-        5 => joined(&["lorem ", "ipsum dolor ", "é ", " ", "x", pick(WORDS, generator)], 60, generator).into(),
+        5 => joined(
+            &[
+                "lorem ",
+                "ipsum dolor ",
+                "é ",
+                " ",
+                "x",
+                pick(WORDS, generator),
+            ],
+            60,
+            generator,
+        )
+        .into(),
         6 | 7 => (0..length).map(|_| data(depth - 1, generator)).collect(),
-        _ => (0..2 * length).map(|_| (pick(KEYS, generator), data(depth - 1, generator))).collect(),
+        _ => (0..2 * length)
+            .map(|_| (pick(KEYS, generator), data(depth - 1, generator)))
+            .collect(),
     }
 }
 
@@ -108,8 +133,18 @@ fn quoted(text: &str) -> String {
 
 #[test]
 fn a_float_between_two_shortest_forms_takes_the_even_one() {
-    let numbers = ["124690802636759.625", "124690802636759.875", "1125899906842624.25", "0.1", "5e-324"];
-    compare(&numbers.map(|number| format!("{{{{ {number} }}}} {{{{ toJson {number} }}}}")), "", 1);
+    let numbers = [
+        "124690802636759.625",
+        "124690802636759.875",
+        "1125899906842624.25",
+        "0.1",
+        "5e-324",
+    ];
+    compare(
+        &numbers.map(|number| format!("{{{{ {number} }}}} {{{{ toJson {number} }}}}")),
+        "",
+        1,
+    );
 }
 
 #[test]
@@ -126,9 +161,12 @@ fn data_is_written_as_helm_writes_it() {
         "print",
         "toYaml | fromYaml | toJson",
     ];
-    let snippets = (0..all.len())
-        .flat_map(|at| functions.map(|function| format!("{{{{ index .Values.all {at} | {function} }}}}")));
-    let values = json!({"all": all}).to_string().replace('\u{2028}', "\\u2028");
+    let snippets = (0..all.len()).flat_map(|at| {
+        functions.map(|function| format!("{{{{ index .Values.all {at} | {function} }}}}"))
+    });
+    let values = json!({"all": all})
+        .to_string()
+        .replace('\u{2028}', "\\u2028");
     compare(&Vec::from_iter(snippets), &values, 3);
 }
 
@@ -136,9 +174,14 @@ fn data_is_written_as_helm_writes_it() {
 fn printf_follows_go() {
     let mut generator = generator();
     let modifiers = [
-        "", "", "", "+", "-", "#", " ", "0", "1", "8", "12", ".", ".0", ".2", ".9", "*", ".*", "[1]", "[2]", "[9]", "[",
+        "", "", "", "+", "-", "#", " ", "0", "1", "8", "12", ".", ".0", ".2", ".9", "*", ".*",
+        "[1]", "[2]", "[9]", "[",
     ];
-    let verbs = Vec::from_iter("vvvsdqxXtTbcoOUeEfFgG%!é".split("").filter(|verb| !verb.is_empty()));
+    let verbs = Vec::from_iter(
+        "vvvsdqxXtTbcoOUeEfFgG%!é"
+            .split("")
+            .filter(|verb| !verb.is_empty()),
+    );
     let fixed = [
         "nil",
         "true",
@@ -163,7 +206,13 @@ fn printf_follows_go() {
     ];
     let snippet = |_| {
         let pattern: String = (0..generator.random_range(1..3))
-            .map(|_| format!("%{}{}|", joined(&modifiers, 3, &mut generator), pick(&verbs, &mut generator)))
+            .map(|_| {
+                format!(
+                    "%{}{}|",
+                    joined(&modifiers, 3, &mut generator),
+                    pick(&verbs, &mut generator)
+                )
+            })
             .collect();
         let argument = |_| {
             if generator.random_ratio(1, 4) {
@@ -173,7 +222,11 @@ fn printf_follows_go() {
             }
         };
         let arguments = Vec::from_iter((0..pattern.matches(['|', '*']).count()).map(argument));
-        format!("{{{{ printf {} {} }}}}", quoted(&pattern), arguments.join(" "))
+        format!(
+            "{{{{ printf {} {} }}}}",
+            quoted(&pattern),
+            arguments.join(" ")
+        )
     };
     compare(&Vec::from_iter((0..cases(4000)).map(snippet)), "", 3);
 }
@@ -182,8 +235,9 @@ fn printf_follows_go() {
 fn maps_merge_as_in_sprig() {
     let mut generator = generator();
     let snippet = |_| {
-        let [target, source] =
-            [(); 2].map(|()| quoted(&super::merging::values(3, &["a", "b", "c"], &mut generator).to_string()));
+        let [target, source] = [(); 2].map(|()| {
+            quoted(&super::merging::values(3, &["a", "b", "c"], &mut generator).to_string())
+        });
         let function = pick(&["merge", "mergeOverwrite"], &mut generator);
         format!("{{{{ {function} (fromJson {target}) (fromJson {source}) | toJson }}}}")
     };
@@ -193,10 +247,12 @@ fn maps_merge_as_in_sprig() {
 #[test]
 fn text_is_recased_wrapped_and_matched_as_in_sprig() {
     let mut generator = generator();
-    let pieces = ["a", "bc", "A", "HTTP", "Go", "2", "40", "_", "-", " ", ".", "+", "é", "É", "世", "ǅ"];
+    let pieces = [
+        "a", "bc", "A", "HTTP", "Go", "2", "40", "_", "-", " ", ".", "+", "é", "É", "世", "ǅ",
+    ];
     let syntax = [
-        "a", "b", "é", ".", "*", "+", "?", "|", "(a)", "(?:b|)", "[a-c]", "[^a]", r"\d", r"\W", r"\b", "^", "$", "{2}",
-        "{", "[", "]", "-", "\\",
+        "a", "b", "é", ".", "*", "+", "?", "|", "(a)", "(?:b|)", "[a-c]", "[^a]", r"\d", r"\W",
+        r"\b", "^", "$", "{2}", "{", "[", "]", "-", "\\",
     ];
     let functions = [
         "camelcase",
@@ -212,11 +268,16 @@ fn text_is_recased_wrapped_and_matched_as_in_sprig() {
         "abbrevboth 6 8",
     ];
     let snippets = |_| {
-        let (text, pattern) =
-            (quoted(&joined(&pieces, 7, &mut generator)), quoted(&joined(&syntax, 4, &mut generator)));
+        let (text, pattern) = (
+            quoted(&joined(&pieces, 7, &mut generator)),
+            quoted(&joined(&syntax, 4, &mut generator)),
+        );
         let calls = [
             format!("regexReplaceAll {pattern} {text} `<$1>`"),
-            format!("regexSplit {pattern} {text} {} | toJson", generator.random_range(-1..4)),
+            format!(
+                "regexSplit {pattern} {text} {} | toJson",
+                generator.random_range(-1..4)
+            ),
         ];
         functions
             .map(|function| format!("{function} {text}"))
@@ -224,7 +285,11 @@ fn text_is_recased_wrapped_and_matched_as_in_sprig() {
             .chain(calls)
             .map(|call| format!("{{{{ {call} }}}}"))
     };
-    compare(&Vec::from_iter((0..cases(400)).flat_map(snippets)), "", cases(20));
+    compare(
+        &Vec::from_iter((0..cases(400)).flat_map(snippets)),
+        "",
+        cases(20),
+    );
 }
 
 #[test]
@@ -288,8 +353,10 @@ fn a_block_that_ends_the_text_keeps_what_helm_keeps() {
     for start in ["k: ", "k: &a "] {
         for header in ["|", "|+", "|-", ">", ">+", "|2", "|2+"] {
             for body in ["", "\n", "  a\n", "  a \n", "  a\n\n", "  a\n   \n"] {
-                let texts = ["", " ", "  ", "   ", "  b"].map(|end| quoted(&format!("{start}{header}\n{body}{end}")));
-                snippets.extend(texts.map(|text| format!("{{{{ (fromYaml {text}).k | toJson }}}}")));
+                let texts = ["", " ", "  ", "   ", "  b"]
+                    .map(|end| quoted(&format!("{start}{header}\n{body}{end}")));
+                snippets
+                    .extend(texts.map(|text| format!("{{{{ (fromYaml {text}).k | toJson }}}}")));
             }
         }
     }
@@ -300,13 +367,19 @@ fn a_block_that_ends_the_text_keeps_what_helm_keeps() {
 fn actions_are_parsed_as_go_parses_them() {
     let mut generator = generator();
     let tokens = [
-        " ", " ", " ", "1", "-", ".", ".Values", ".a", "$", "$v", ":=", "=", "|", "(", ")", "print", "list", "and",
-        "`s`", "nil", ",", "\n",
+        " ", " ", " ", "1", "-", ".", ".Values", ".a", "$", "$v", ":=", "=", "|", "(", ")",
+        "print", "list", "and", "`s`", "nil", ",", "\n",
     ];
     let snippet = |_| {
         let action = joined(&tokens, 6, &mut generator);
         // Helm's `.` and `$` hold more than the snippet's, so they are replaced.
-        format!("{{{{ $v := 1 }}}}{{{{ $ = dict `a` 2 }}}}{{{{ with $ }}}}{{{{{action}}}}} {{{{ end }}}}")
+        format!(
+            "{{{{ $v := 1 }}}}{{{{ $ = dict `a` 2 }}}}{{{{ with $ }}}}{{{{{action}}}}} {{{{ end }}}}"
+        )
     };
-    compare(&Vec::from_iter((0..cases(6000)).map(snippet)), "", cases(40));
+    compare(
+        &Vec::from_iter((0..cases(6000)).map(snippet)),
+        "",
+        cases(40),
+    );
 }

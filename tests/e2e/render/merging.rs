@@ -19,7 +19,12 @@ pub fn values(depth: usize, keys: &[&str], generator: &mut impl Rng) -> Value {
             if nests {
                 values(depth - 1, keys, generator)
             } else {
-                leaves.as_array().unwrap().choose(generator).unwrap().clone()
+                leaves
+                    .as_array()
+                    .unwrap()
+                    .choose(generator)
+                    .unwrap()
+                    .clone()
             },
         )
     };
@@ -27,7 +32,14 @@ pub fn values(depth: usize, keys: &[&str], generator: &mut impl Rng) -> Value {
 }
 
 fn dependency(name: &str, alias: &str, generator: &mut impl Rng) -> Value {
-    let mut pick = |choices: Value| choices.as_array().unwrap().choose(generator).unwrap().clone();
+    let mut pick = |choices: Value| {
+        choices
+            .as_array()
+            .unwrap()
+            .choose(generator)
+            .unwrap()
+            .clone()
+    };
     json!({
         "name": name,
         "alias": pick(json!(["", alias])),
@@ -41,7 +53,9 @@ fn dependency(name: &str, alias: &str, generator: &mut impl Rng) -> Value {
 #[test]
 fn values_merge_through_subcharts_as_in_helm() {
     let (mut generator, mut rendered) = (generator(), 0);
-    let keys = ["a", "b", "a", "b", "global", "global", "db", "store", "disk", "tags", "exports"];
+    let keys = [
+        "a", "b", "a", "b", "global", "global", "db", "store", "disk", "tags", "exports",
+    ];
     for _ in 0..cases(120) {
         let mut files = Vec::new();
         for (path, name, needs) in [
@@ -50,18 +64,27 @@ fn values_merge_through_subcharts_as_in_helm() {
             ("charts/db/charts/disk/", "disk", &[]),
         ] {
             let needs = &needs[..generator.random_range(needs.len().min(1)..=needs.len())];
-            let dependencies =
-                Vec::from_iter(needs.iter().map(|(name, alias)| dependency(name, alias, &mut generator)));
+            let dependencies = Vec::from_iter(
+                needs
+                    .iter()
+                    .map(|(name, alias)| dependency(name, alias, &mut generator)),
+            );
             let metadata = json!({"apiVersion": "v2", "name": name, "version": "1.0.0", "dependencies": dependencies});
             files.push((format!("{path}Chart.yaml"), metadata.to_string()));
-            files.push((format!("{path}values.yaml"), values(3, &keys, &mut generator).to_string()));
+            files.push((
+                format!("{path}values.yaml"),
+                values(3, &keys, &mut generator).to_string(),
+            ));
             files.push((format!("{path}templates/dump.yaml"), DUMP.to_owned()));
         }
         let given = [(); 2].map(|()| values(3, &keys, &mut generator).to_string());
         files.push(("given.yaml".to_owned(), given.join("\n---\n")));
         let chart = folder(files.clone());
-        let outcome =
-            agree(chart.path(), &["-f", chart.path().join("given.yaml").to_str().unwrap()], &format!("{files:#?}"));
+        let outcome = agree(
+            chart.path(),
+            &["-f", chart.path().join("given.yaml").to_str().unwrap()],
+            &format!("{files:#?}"),
+        );
         rendered += usize::from(outcome.code == Some(0));
     }
     assert!(rendered > cases(120) / 4, "only {rendered} were sound");
@@ -69,8 +92,7 @@ fn values_merge_through_subcharts_as_in_helm() {
 
 #[test]
 fn a_null_that_one_import_brings_shows_in_what_a_later_one_takes() {
-    let imports =
-        |alias: &str, list: Value| json!({"name": "db", "alias": alias, "version": "1.0.0", "import-values": list});
+    let imports = |alias: &str, list: Value| json!({"name": "db", "alias": alias, "version": "1.0.0", "import-values": list});
     let dependencies = [
         imports("store", json!([{"child": "a", "parent": "b"}])),
         imports("", json!([{"child": "global", "parent": "."}])),
@@ -78,25 +100,59 @@ fn a_null_that_one_import_brings_shows_in_what_a_later_one_takes() {
     let metadata = json!({"apiVersion": "v2", "name": "web", "version": "1.0.0", "dependencies": dependencies});
     let chart = folder([
         ("Chart.yaml", metadata.to_string().as_str()),
-        ("charts/db/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}"),
-        ("charts/db/values.yaml", "{a: {store: {b: null}}, global: {b: {store: {}}}}"),
+        (
+            "charts/db/Chart.yaml",
+            "{apiVersion: v2, name: db, version: 1.0.0}",
+        ),
+        (
+            "charts/db/values.yaml",
+            "{a: {store: {b: null}}, global: {b: {store: {}}}}",
+        ),
         ("charts/db/templates/dump.yaml", DUMP),
     ]);
     let rendered = agree(chart.path(), &["--set-json", "db={}"], "two imports").ok();
-    assert!(rendered.contains(r#""global":{"b":{"store":{"b":null}}}"#), "{rendered}");
+    assert!(
+        rendered.contains(r#""global":{"b":{"store":{"b":null}}}"#),
+        "{rendered}"
+    );
 }
 
 #[test]
 fn the_set_family_is_helms() {
     let dump = "# {{ printf \"%#v\" (.Values.AsMap) }}\n";
-    let chart =
-        folder([("templates/dump.yaml", dump), ("values.yaml", "a: {b: 1, c: [1, 2]}\nz: 1"), ("note", "one,two")]);
+    let chart = folder([
+        ("templates/dump.yaml", dump),
+        ("values.yaml", "a: {b: 1, c: [1, 2]}\nz: 1"),
+        ("note", "one,two"),
+    ]);
     let file = format!("f={0},g={{{0},{0}}}", chart.path().join("note").display());
     for arguments in [
-        &["--set", "a.b=2,a.c[1]=x,n=null,z=null,t=TRUE,i=007,j=-5,k=1.5,l=,m=0,big=99999999999999999999"][..],
-        &["--set", r"a\.b=c\,d,e={1,true,null,},f={},g[1][2].h=i,g[0]=j,url=x=y", "--set", "g[1][0]=k,=l,"],
-        &["--set-string", "a=1,b={2,null}", "--set", "a=2", "--set-json", r#"a=3, c={"d":[1,null]} ,e=,f[1]="g""#],
-        &["--set-json", r#"{"a": {"b": null, "d": 1e6}}"#, "--set-literal", r"x,y.z[0]=a,b\c={d}", "--set-file", &file],
+        &[
+            "--set",
+            "a.b=2,a.c[1]=x,n=null,z=null,t=TRUE,i=007,j=-5,k=1.5,l=,m=0,big=99999999999999999999",
+        ][..],
+        &[
+            "--set",
+            r"a\.b=c\,d,e={1,true,null,},f={},g[1][2].h=i,g[0]=j,url=x=y",
+            "--set",
+            "g[1][0]=k,=l,",
+        ],
+        &[
+            "--set-string",
+            "a=1,b={2,null}",
+            "--set",
+            "a=2",
+            "--set-json",
+            r#"a=3, c={"d":[1,null]} ,e=,f[1]="g""#,
+        ],
+        &[
+            "--set-json",
+            r#"{"a": {"b": null, "d": 1e6}}"#,
+            "--set-literal",
+            r"x,y.z[0]=a,b\c={d}",
+            "--set-file",
+            &file,
+        ],
         &["--set", "a[0]=1", "--set", "a[0].b=2", "--set", "e="],
         &["--set", "a"],
         &["--set", "a,b=1"],

@@ -33,7 +33,14 @@ fn folder<P: AsRef<str>, C: AsRef<[u8]>>(files: impl IntoIterator<Item = (P, C)>
 }
 
 fn template(mut program: Command, chart: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
-    run(program.env("TZ", "UTC").args(["template", "rel"]).arg(chart).args(arguments), b"")
+    run(
+        program
+            .env("TZ", "UTC")
+            .args(["template", "rel"])
+            .arg(chart)
+            .args(arguments),
+        b"",
+    )
 }
 
 fn ours(chart: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
@@ -42,7 +49,8 @@ fn ours(chart: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
 
 fn helms(chart: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
     let mut helm = Command::new("helm");
-    helm.env("KUBECONFIG", "/nonexistent").env_remove("HELM_NAMESPACE");
+    helm.env("KUBECONFIG", "/nonexistent")
+        .env_remove("HELM_NAMESPACE");
     template(helm, chart, arguments)
 }
 
@@ -50,15 +58,30 @@ fn helms(chart: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
 #[track_caller]
 fn agree(chart: impl AsRef<OsStr>, arguments: &[&str], case: &str) -> Outcome {
     let (ours, helms) = (ours(&chart, arguments), helms(&chart, arguments));
-    assert_eq!(ours.code, helms.code, "{case} {arguments:?}\ntowline: {}\nhelm: {}", ours.stderr, helms.stderr);
-    assert_same(&ours.stdout, &helms.stdout, &format!("{case} {arguments:?}"));
+    assert_eq!(
+        ours.code, helms.code,
+        "{case} {arguments:?}\ntowline: {}\nhelm: {}",
+        ours.stderr, helms.stderr
+    );
+    assert_same(
+        &ours.stdout,
+        &helms.stdout,
+        &format!("{case} {arguments:?}"),
+    );
     ours
 }
 
 #[track_caller]
 fn assert_same(ours: &str, helms: &str, case: &str) {
-    let first = ours.split('\n').zip(helms.split('\n')).zip(1..).find(|((ours, helms), _)| ours != helms);
-    assert!(ours == helms, "{case}: towline, helm and the line where they first differ: {first:#?}");
+    let first = ours
+        .split('\n')
+        .zip(helms.split('\n'))
+        .zip(1..)
+        .find(|((ours, helms), _)| ours != helms);
+    assert!(
+        ours == helms,
+        "{case}: towline, helm and the line where they first differ: {first:#?}"
+    );
 }
 
 /// How many cases to make: ten times as many with `--full`.

@@ -28,7 +28,8 @@ pub fn compare(snippets: &[String], values: &str, refusals: usize) {
 
 #[track_caller]
 fn compare_at_once(snippets: &[String], values: &str, refusals: usize) {
-    let (mut rendered, mut refused, mut differences) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    let (mut rendered, mut refused, mut differences) =
+        (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for (index, result) in evaluate(snippets, values).into_iter().enumerate() {
         match result {
             Ok(bytes) => _ = rendered.insert(index, bytes),
@@ -38,14 +39,21 @@ fn compare_at_once(snippets: &[String], values: &str, refusals: usize) {
     assert!(!rendered.is_empty(), "{refused:#?}");
     let chart = |indices: Vec<usize>| {
         let files = indices.into_iter().flat_map(|index| {
-            let wrapper = format!("# {index} {{{{ include \"web/templates/_{index}.tpl\" . | b64enc }}}}.");
-            [(format!("templates/_{index}.tpl"), snippets[index].clone()), (format!("templates/{index}.yaml"), wrapper)]
+            let wrapper =
+                format!("# {index} {{{{ include \"web/templates/_{index}.tpl\" . | b64enc }}}}.");
+            [
+                (format!("templates/_{index}.tpl"), snippets[index].clone()),
+                (format!("templates/{index}.yaml"), wrapper),
+            ]
         });
         folder(files.chain([("given.yaml".to_owned(), values.to_owned())]))
     };
     // Not as the chart's defaults, from which Helm drops nulls.
     let render = |program: fn(&Path, &[&str]) -> Outcome, chart: &TempDir| {
-        program(chart.path(), &["-f", chart.path().join("given.yaml").to_str().unwrap()])
+        program(
+            chart.path(),
+            &["-f", chart.path().join("given.yaml").to_str().unwrap()],
+        )
     };
     let (by_helm, by_towline) = (
         |chart: &_| render(|chart, given| helms(chart, given), chart),
@@ -55,10 +63,18 @@ fn compare_at_once(snippets: &[String], values: &str, refusals: usize) {
         let chart = chart(rendered.keys().copied().collect());
         let helm = by_helm(&chart);
         if helm.code != Some(0) {
-            let named =
-                helm.stderr.split("templates/").nth(1).and_then(|rest| rest.trim_start_matches('_').split('.').next());
-            let index: usize = named.and_then(|index| index.parse().ok()).unwrap_or_else(|| panic!("{}", helm.stderr));
-            let (ours, why) = (rendered.remove(&index).unwrap(), helm.stderr.split("\n\nUse --debug").next().unwrap());
+            let named = helm
+                .stderr
+                .split("templates/")
+                .nth(1)
+                .and_then(|rest| rest.trim_start_matches('_').split('.').next());
+            let index: usize = named
+                .and_then(|index| index.parse().ok())
+                .unwrap_or_else(|| panic!("{}", helm.stderr));
+            let (ours, why) = (
+                rendered.remove(&index).unwrap(),
+                helm.stderr.split("\n\nUse --debug").next().unwrap(),
+            );
             differences.push(format!(
                 "{}\n  towline: {:?}\n  helm refuses: {}",
                 snippets[index],
@@ -67,16 +83,33 @@ fn compare_at_once(snippets: &[String], values: &str, refusals: usize) {
             ));
             continue;
         }
-        let results =
-            helm.stdout.lines().filter_map(|line| line.strip_prefix("# ")?.strip_suffix('.')?.split_once(' '));
-        let results =
-            results.map(|(index, encoded)| (index.parse::<usize>().unwrap(), BASE64_STANDARD.decode(encoded).unwrap()));
+        let results = helm
+            .stdout
+            .lines()
+            .filter_map(|line| line.strip_prefix("# ")?.strip_suffix('.')?.split_once(' '));
+        let results = results.map(|(index, encoded)| {
+            (
+                index.parse::<usize>().unwrap(),
+                BASE64_STANDARD.decode(encoded).unwrap(),
+            )
+        });
         let results: BTreeMap<_, _> = results.collect();
-        for (index, ours) in rendered.iter().filter(|(index, ours)| results[index] != **ours) {
-            let shared =
-                ours.iter().zip(&results[index]).take_while(|(ours, helms)| ours == helms).count().saturating_sub(100);
-            let [ours, helms] = [ours, &results[index]].map(|text| format!("{:?}", text[shared..].as_bstr()));
-            differences.push(format!("{}\n  towline: {ours:.200}\n  helm:    {helms:.200}", snippets[*index]));
+        for (index, ours) in rendered
+            .iter()
+            .filter(|(index, ours)| results[index] != **ours)
+        {
+            let shared = ours
+                .iter()
+                .zip(&results[index])
+                .take_while(|(ours, helms)| ours == helms)
+                .count()
+                .saturating_sub(100);
+            let [ours, helms] =
+                [ours, &results[index]].map(|text| format!("{:?}", text[shared..].as_bstr()));
+            differences.push(format!(
+                "{}\n  towline: {ours:.200}\n  helm:    {helms:.200}",
+                snippets[*index]
+            ));
         }
         if differences.is_empty() {
             assert_same(&by_towline(&chart).ok(), &helm.stdout, "the binary");
@@ -85,11 +118,23 @@ fn compare_at_once(snippets: &[String], values: &str, refusals: usize) {
     }
     for (message, index) in refused.into_iter().sample(&mut generator(), refusals) {
         if by_helm(&chart(vec![index])).code == Some(0) {
-            differences.push(format!("{}\n  towline alone refuses: {message}", snippets[index]));
+            differences.push(format!(
+                "{}\n  towline alone refuses: {message}",
+                snippets[index]
+            ));
         }
     }
-    let shown: Vec<_> = differences.iter().step_by(differences.len().div_ceil(MAX_REPORTED).max(1)).cloned().collect();
-    assert!(differences.is_empty(), "{} differences, such as:\n{}", differences.len(), shown.join("\n"));
+    let shown: Vec<_> = differences
+        .iter()
+        .step_by(differences.len().div_ceil(MAX_REPORTED).max(1))
+        .cloned()
+        .collect();
+    assert!(
+        differences.is_empty(),
+        "{} differences, such as:\n{}",
+        differences.len(),
+        shown.join("\n")
+    );
 }
 
 fn evaluate(snippets: &[String], values: &str) -> Vec<Result<Vec<u8>, String>> {
@@ -101,7 +146,12 @@ fn evaluate(snippets: &[String], values: &str) -> Vec<Result<Vec<u8>, String>> {
             let scope = Map::from_iter([("Values", given)]);
             let render = |(index, snippet): (usize, String)| {
                 // Through `include`, which keeps `<no value>`.
-                templates.add("wrapper", format!("{{{{ include `{index}` . | b64enc }}}}").into()).unwrap();
+                templates
+                    .add(
+                        "wrapper",
+                        format!("{{{{ include `{index}` . | b64enc }}}}").into(),
+                    )
+                    .unwrap();
                 let encoded = templates
                     .add(&index.to_string(), snippet.into())
                     .and_then(|()| templates.render("wrapper", (&scope).into()));
@@ -109,8 +159,15 @@ fn evaluate(snippets: &[String], values: &str) -> Vec<Result<Vec<u8>, String>> {
                     .map(|encoded| BASE64_STANDARD.decode(encoded).unwrap())
                     .map_err(|error| error.message().to_owned())
             };
-            snippets.into_iter().enumerate().map(render).collect::<Vec<_>>()
+            snippets
+                .into_iter()
+                .enumerate()
+                .map(render)
+                .collect::<Vec<_>>()
         })
     };
-    snippets.chunks(500).flat_map(|snippets| chunk(snippets).unwrap()).collect()
+    snippets
+        .chunks(500)
+        .flat_map(|snippets| chunk(snippets).unwrap())
+        .collect()
 }

@@ -22,9 +22,22 @@ pub fn chart(name: &str, version: &str, files: &[(&str, &[u8])]) -> Vec<u8> {
 /// `tests/charts/app`, at any version.
 pub fn app(version: &str) -> Vec<u8> {
     let paths = ["values.yaml", "templates/app.yaml", "templates/hooks.yaml"];
-    let contents =
-        paths.map(|path| fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/charts/app").join(path)).unwrap());
-    chart("app", version, &paths.into_iter().zip(contents.iter().map(Vec::as_slice)).collect::<Vec<_>>())
+    let contents = paths.map(|path| {
+        fs::read(
+            Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("tests/charts/app")
+                .join(path),
+        )
+        .unwrap()
+    });
+    chart(
+        "app",
+        version,
+        &paths
+            .into_iter()
+            .zip(contents.iter().map(Vec::as_slice))
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// Bytes that do not compress.
@@ -59,7 +72,11 @@ pub fn secret(name: &str, data: &Value) -> Value {
 /// A ConfigMap, or a Secret whose data may go to clusters, with one key.
 pub fn source(kind: &str, name: &str, text: impl ToString) -> Value {
     let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}});
-    object[if kind == "Secret" { "stringData" } else { "data" }] = json!({"key": text.to_string()});
+    object[if kind == "Secret" {
+        "stringData"
+    } else {
+        "data"
+    }] = json!({"key": text.to_string()});
     if kind == "Secret" {
         object["type"] = "addons.projectsveltos.io/cluster-profile".into();
     }

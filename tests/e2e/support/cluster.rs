@@ -47,18 +47,28 @@ impl Cluster {
 
     /// A namespaced kind of someone else's, with any content.
     pub fn define(&self, api_version: &str, kind: &str) {
-        let ((group, version), plural) = (api_version.split_once('/').unwrap(), format!("{}s", kind.to_lowercase()));
-        let schema =
-            serde_json::json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let ((group, version), plural) = (
+            api_version.split_once('/').unwrap(),
+            format!("{}s", kind.to_lowercase()),
+        );
+        let schema = serde_json::json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let spec = serde_json::json!({
             "group": group,
             "scope": "Namespaced",
             "names": {"kind": kind, "plural": plural},
             "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
         });
-        let crd = serde_json::json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
-        self.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd);
-        eventually(|| self.kubectl(&format!("get {plural}.{group}"), "").code, |code| *code == Some(0));
+        let crd =
+            serde_json::json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
+        self.request(
+            "POST",
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+            &crd,
+        );
+        eventually(
+            || self.kubectl(&format!("get {plural}.{group}"), "").code,
+            |code| *code == Some(0),
+        );
     }
 
     fn start() -> Self {
@@ -70,21 +80,33 @@ impl Cluster {
             .stdin(Stdio::piped())
             .spawn()
             .unwrap();
-        let (ended, _) =
-            eventually(|| (rig.try_wait().unwrap(), kubeconfig.exists()), |(ended, ready)| ended.is_some() || *ready);
+        let (ended, _) = eventually(
+            || (rig.try_wait().unwrap(), kubeconfig.exists()),
+            |(ended, ready)| ended.is_some() || *ready,
+        );
         assert_eq!(ended, None, "the control plane did not start");
-        Self { _rig: Some(rig), ..Self::at(kubeconfig) }
+        Self {
+            _rig: Some(rig),
+            ..Self::at(kubeconfig)
+        }
     }
 
     /// One that something else runs.
     pub fn at(kubeconfig: PathBuf) -> Self {
         let client = block_on(async {
             let file = Kubeconfig::read_from(&kubeconfig).unwrap();
-            let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+            let mut config =
+                kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                    .await
+                    .unwrap();
             config.proxy_url = None;
             config.try_into().unwrap()
         });
-        Self { kubeconfig, client, _rig: None }
+        Self {
+            kubeconfig,
+            client,
+            _rig: None,
+        }
     }
 
     /// A proxy in front of the API server, and a kubeconfig that goes through it.
@@ -101,11 +123,24 @@ impl Cluster {
     }
 
     pub fn try_request(&self, method: &str, path: &str, body: &Value) -> kube::Result<Value> {
-        let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
+        let content_type = if method == "PATCH" {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type);
         block_on(
             self.client.request(
-                request.body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }).unwrap(),
+                request
+                    .body(if body.is_null() {
+                        Vec::new()
+                    } else {
+                        body.to_string().into_bytes()
+                    })
+                    .unwrap(),
             ),
         )
     }
@@ -114,7 +149,9 @@ impl Cluster {
     #[track_caller]
     pub fn request(&self, method: &str, path: &str, body: &Value) -> Value {
         match self.try_request(method, path, body) {
-            Err(kube::Error::Api(status)) if status.is_not_found() && method == "GET" => Value::Null,
+            Err(kube::Error::Api(status)) if status.is_not_found() && method == "GET" => {
+                Value::Null
+            }
             other => other.unwrap(),
         }
     }
@@ -126,17 +163,26 @@ impl Cluster {
 
     #[track_caller]
     pub fn items(&self, path: &str) -> Vec<Value> {
-        self.get(path)["items"].as_array().cloned().unwrap_or_default()
+        self.get(path)["items"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
     }
 
     #[track_caller]
     pub fn names(&self, path: &str) -> Vec<String> {
-        self.items(path).iter().map(|item| item["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+        self.items(path)
+            .iter()
+            .map(|item| item["metadata"]["name"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// Tells the simulated kubelet what to make of the pods that `selector` finds.
     pub fn simulate(&self, namespace: &str, selector: &str, behaviour: &str) {
-        eventually(|| self.try_simulate(namespace, selector, behaviour), |has_worked| *has_worked);
+        eventually(
+            || self.try_simulate(namespace, selector, behaviour),
+            |has_worked| *has_worked,
+        );
     }
 
     /// False if there is no such pod, or one has just gone.
@@ -146,12 +192,18 @@ impl Cluster {
             serde_json::json!({"metadata": {"annotations": {"simulate": behaviour}}}),
         );
         let pods = self.names(&format!("{path}?labelSelector={selector}"));
-        !pods.is_empty() && pods.iter().all(|pod| self.try_request("PATCH", &format!("{path}/{pod}"), &patch).is_ok())
+        !pods.is_empty()
+            && pods.iter().all(|pod| {
+                self.try_request("PATCH", &format!("{path}/{pod}"), &patch)
+                    .is_ok()
+            })
     }
 
     pub fn command(&self, program: &str, namespace: &str) -> Command {
         let mut command = Command::new(program);
-        command.args(["--namespace", namespace]).env("KUBECONFIG", &self.kubeconfig);
+        command
+            .args(["--namespace", namespace])
+            .env("KUBECONFIG", &self.kubeconfig);
         command
     }
 
@@ -161,8 +213,21 @@ impl Cluster {
 
     /// Such as `["1 superseded", "2 deployed"]`, as the real Helm reads the records.
     pub fn helm_history(&self, namespace: &str, release: &str) -> Vec<String> {
-        let history: Vec<Value> =
-            serde_json::from_str(&self.helm(namespace, &["history", release, "-o", "json"]).ok()).unwrap();
-        history.iter().map(|entry| format!("{} {}", entry["revision"], entry["status"].as_str().unwrap())).collect()
+        let history: Vec<Value> = serde_json::from_str(
+            &self
+                .helm(namespace, &["history", release, "-o", "json"])
+                .ok(),
+        )
+        .unwrap();
+        history
+            .iter()
+            .map(|entry| {
+                format!(
+                    "{} {}",
+                    entry["revision"],
+                    entry["status"].as_str().unwrap()
+                )
+            })
+            .collect()
     }
 }

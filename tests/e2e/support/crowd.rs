@@ -1,6 +1,7 @@
 //! Agents with no cluster. They run the real link, and report whatever they are assigned as applied.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -13,7 +14,10 @@ use towline_agent::link::{self, Ended, Failure, Host, Identity, Welcomed};
 use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::{Hello, SyncRequest, SyncResponse, sync_request};
-use towline_model::{Assignment, ClusterName, UnhealthyObject, Health, InstalledRevision, ReleaseStatus, Report, ReleaseState};
+use towline_model::{
+    Assignment, ClusterName, Health, InstalledRevision, ReleaseState, ReleaseStatus, Report,
+    UnhealthyObject,
+};
 
 use super::{Hub, RUNTIME, block_on};
 
@@ -38,20 +42,29 @@ pub struct Simulated {
 
 impl Simulated {
     pub fn is_progressing(&self) -> bool {
-        self.report.borrow().releases.values().any(|status| status.health == Health::Progressing)
+        self.report
+            .borrow()
+            .releases
+            .values()
+            .any(|status| status.health == Health::Progressing)
     }
 
     /// With one Deployment at fault.
     pub fn degrade(&self, release: &str, cause: &str) {
         self.report.send_modify(|report| {
-            for (key, status) in report.releases.iter_mut().filter(|(key, _)| key.name.as_str() == release) {
+            for (key, status) in report
+                .releases
+                .iter_mut()
+                .filter(|(key, _)| key.name.as_str() == release)
+            {
                 let finding = UnhealthyObject {
                     object: format!("Deployment {key}"),
                     health: Health::Degraded,
                     message: cause.to_owned(),
                     since: 0,
                 };
-                (status.health, status.message) = (Health::Degraded, format!("{}: {cause}", finding.object));
+                (status.health, status.message) =
+                    (Health::Degraded, format!("{}: {cause}", finding.object));
                 status.findings = vec![finding];
             }
         });
@@ -59,9 +72,11 @@ impl Simulated {
 
     pub fn become_healthy(&self) {
         let heal = |status: &mut ReleaseStatus| {
-            (status.health, status.message, status.findings) = (Health::Healthy, String::new(), Vec::new())
+            (status.health, status.message, status.findings) =
+                (Health::Healthy, String::new(), Vec::new())
         };
-        self.report.send_modify(|report| report.releases.values_mut().for_each(heal));
+        self.report
+            .send_modify(|report| report.releases.values_mut().for_each(heal));
     }
 }
 
@@ -96,7 +111,11 @@ impl Host for Simulated {
     }
 
     async fn hello(&self) -> Hello {
-        Hello { instance: self.name.to_string(), kubernetes_version: "v1.34.3".to_owned(), ..Hello::default() }
+        Hello {
+            instance: self.name.to_string(),
+            kubernetes_version: "v1.34.3".to_owned(),
+            ..Hello::default()
+        }
     }
 
     fn report(&self) -> Report {
@@ -110,8 +129,17 @@ impl Host for Simulated {
     }
 
     fn receive(&self, bytes: Bytes) {
-        let Assignment { stamp, releases, removals, .. } = towline_link::wire::decode_assignment(&bytes).unwrap();
-        let health = if self.tally.is_slow.load(Relaxed) { Health::Progressing } else { Health::Healthy };
+        let Assignment {
+            stamp,
+            releases,
+            removals,
+            ..
+        } = towline_link::wire::decode_assignment(&bytes).unwrap();
+        let health = if self.tally.is_slow.load(Relaxed) {
+            Health::Progressing
+        } else {
+            Health::Healthy
+        };
         let status = |profile, generation, state, installed| ReleaseStatus {
             profile,
             generation,
@@ -131,11 +159,27 @@ impl Host for Simulated {
                 version: release.chart.version,
                 revision: release.generation as u32,
             };
-            (release.key, status(release.profile, release.generation, ReleaseState::Applied, Some(installed)))
+            (
+                release.key,
+                status(
+                    release.profile,
+                    release.generation,
+                    ReleaseState::Applied,
+                    Some(installed),
+                ),
+            )
         });
-        let removed = removals
-            .into_iter()
-            .map(|removal| (removal.key, status(removal.profile, removal.generation, ReleaseState::Removed, None)));
+        let removed = removals.into_iter().map(|removal| {
+            (
+                removal.key,
+                status(
+                    removal.profile,
+                    removal.generation,
+                    ReleaseState::Removed,
+                    None,
+                ),
+            )
+        });
         self.report.send_if_modified(|report| {
             let is_newer = stamp.counter > report.stamp.counter;
             if is_newer {
@@ -160,7 +204,8 @@ impl Host for Simulated {
 }
 
 /// The link's future is not `Send`.
-static THREADS: std::sync::LazyLock<LocalPoolHandle> = std::sync::LazyLock::new(|| LocalPoolHandle::new(2));
+static THREADS: std::sync::LazyLock<LocalPoolHandle> =
+    std::sync::LazyLock::new(|| LocalPoolHandle::new(2));
 
 /// Its members are `site-0`, `site-1` and so on. They stop when it is dropped.
 #[derive(Default)]
@@ -173,7 +218,10 @@ pub struct Crowd {
 impl Crowd {
     /// With the label `env=fv`, and connected.
     pub fn of(hub: &Hub, urls: &[String], count: usize) -> Self {
-        let (mut crowd, token) = (Self::default(), hub.token(&format!("--label env=fv --uses {count}")));
+        let (mut crowd, token) = (
+            Self::default(),
+            hub.token(&format!("--label env=fv --uses {count}")),
+        );
         (0..count).for_each(|_| crowd.add(urls, Some(&token), |_, _| None));
         crowd.await_connected();
         crowd
@@ -185,9 +233,17 @@ impl Crowd {
         token: Option<&str>,
         identity: impl Fn(&ClusterName, &PrivateKey) -> Option<Identity>,
     ) {
-        let (name, key) = (format!("site-{}", self.members.len()).parse().unwrap(), PrivateKey::generate().unwrap());
-        let (identity, report) =
-            (Mutex::new(identity(&name, &key)), watch::Sender::new(Report { complete: true, ..Report::default() }));
+        let (name, key) = (
+            format!("site-{}", self.members.len()).parse().unwrap(),
+            PrivateKey::generate().unwrap(),
+        );
+        let (identity, report) = (
+            Mutex::new(identity(&name, &key)),
+            watch::Sender::new(Report {
+                complete: true,
+                ..Report::default()
+            }),
+        );
         let member = Arc::new(Simulated {
             name,
             token: token.map(|token| token.parse().unwrap()),
@@ -196,9 +252,13 @@ impl Crowd {
             report,
             tally: self.tally.clone(),
         });
-        let (host, urls) = (member.clone(), Vec::from_iter(urls.iter().map(|url| url.parse().unwrap())));
-        self.tasks
-            .push(AbortOnDropHandle::new(THREADS.spawn_pinned(|| async move { _ = link::run(&*host, &urls).await })));
+        let (host, urls) = (
+            member.clone(),
+            Vec::from_iter(urls.iter().map(|url| url.parse().unwrap())),
+        );
+        self.tasks.push(AbortOnDropHandle::new(
+            THREADS.spawn_pinned(|| async move { _ = link::run(&*host, &urls).await }),
+        ));
         self.members.push(member);
     }
 
@@ -209,15 +269,27 @@ impl Crowd {
 
     #[track_caller]
     pub fn await_connected(&self) {
-        super::eventually(|| self.tally.connected.load(Relaxed), |connected| *connected == self.members.len());
+        super::eventually(
+            || self.tally.connected.load(Relaxed),
+            |connected| *connected == self.members.len(),
+        );
     }
 }
 
 /// A link that has said hello, and does only what its owner makes it do.
 pub fn bare_link(hub: &Hub, name: &str) -> (mpsc::Sender<SyncRequest>, Streaming<SyncResponse>) {
-    let ((outbox, outbound), mut client) = (mpsc::channel(2), AgentServiceClient::new(hub.dial(&hub.enrol_new(name))));
-    outbox.try_send(SyncRequest { message: Some(sync_request::Message::Hello(Hello::default())) }).unwrap();
-    let mut inbound = block_on(client.sync(ReceiverStream::new(outbound))).unwrap().into_inner();
+    let ((outbox, outbound), mut client) = (
+        mpsc::channel(2),
+        AgentServiceClient::new(hub.dial(&hub.enrol_new(name))),
+    );
+    outbox
+        .try_send(SyncRequest {
+            message: Some(sync_request::Message::Hello(Hello::default())),
+        })
+        .unwrap();
+    let mut inbound = block_on(client.sync(ReceiverStream::new(outbound)))
+        .unwrap()
+        .into_inner();
     block_on(inbound.message()).unwrap();
     (outbox, inbound)
 }
@@ -231,15 +303,29 @@ pub fn flood(hub: &Hub, name: &str) -> (Arc<AtomicUsize>, AbortOnDropHandle<()>)
         let _unread = inbound;
         loop {
             let message = count.fetch_add(1, Relaxed).to_string();
-            let key = |index| Some(v1::ReleaseKey { namespace: "flood".to_owned(), name: format!("r{index}") });
+            let key = |index| {
+                Some(v1::ReleaseKey {
+                    namespace: "flood".to_owned(),
+                    name: format!("r{index}"),
+                })
+            };
             let releases = (0..1_000).map(|index| v1::ReleaseStatus {
                 key: key(index),
                 profile: "p".to_owned(),
                 message: message.clone(),
                 ..Default::default()
             });
-            let report = v1::Report { releases: releases.collect(), ..Default::default() };
-            if outbox.send(SyncRequest { message: Some(sync_request::Message::Report(report)) }).await.is_err() {
+            let report = v1::Report {
+                releases: releases.collect(),
+                ..Default::default()
+            };
+            if outbox
+                .send(SyncRequest {
+                    message: Some(sync_request::Message::Report(report)),
+                })
+                .await
+                .is_err()
+            {
                 return;
             }
         }

@@ -41,10 +41,17 @@ impl Log {
     fn note(&mut self, request: &Request) -> Option<Fault> {
         let is_lease = request.uri().path().contains("/leases");
         if self.is_closed || (is_lease && self.withholds_lease) {
-            return Some(Fault { takes_effect: false, code: None, closes: false });
+            return Some(Fault {
+                takes_effect: false,
+                code: None,
+                closes: false,
+            });
         }
         // These two come at no fixed point, and change no release.
-        if request.method() == "GET" || is_lease || request.uri().path().ends_with("/towline.status") {
+        if request.method() == "GET"
+            || is_lease
+            || request.uri().path().ends_with("/towline.status")
+        {
             return None;
         }
         let line = format!("{} {}", request.method(), request.uri());
@@ -59,17 +66,23 @@ impl Log {
     }
 }
 
-async fn pass(State((client, log)): State<(kube::Client, Arc<Mutex<Log>>)>, request: Request) -> Response {
+async fn pass(
+    State((client, log)): State<(kube::Client, Arc<Mutex<Log>>)>,
+    request: Request,
+) -> Response {
     let line = format!("{} {}", request.method(), request.uri().path());
     let fault = log.lock().unwrap().note(&request);
     let (mut head, body) = request.into_parts();
-    ["host", "accept-encoding"].into_iter().for_each(|name| _ = head.headers.remove(name));
+    ["host", "accept-encoding"]
+        .into_iter()
+        .for_each(|name| _ = head.headers.remove(name));
     let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
     let forward = client.send(http::Request::from_parts(head, body.to_vec().into()));
     let Some(fault) = fault else {
-        return forward
-            .await
-            .map_or_else(|_| http::StatusCode::BAD_GATEWAY.into_response(), |answer| answer.map(Body::new));
+        return forward.await.map_or_else(
+            |_| http::StatusCode::BAD_GATEWAY.into_response(),
+            |answer| answer.map(Body::new),
+        );
     };
     if fault.takes_effect {
         _ = forward.await;
@@ -77,18 +90,29 @@ async fn pass(State((client, log)): State<(kube::Client, Arc<Mutex<Log>>)>, requ
     if fault.closes || fault.code.is_some() || !log.lock().unwrap().is_closed {
         log.lock().unwrap().sprung = Some(line);
     }
-    let Some(code) = fault.code else { return std::future::pending().await };
+    let Some(code) = fault.code else {
+        return std::future::pending().await;
+    };
     let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": "Injected", "message": "injected"});
-    (http::StatusCode::from_u16(code).unwrap(), status.to_string()).into_response()
+    (
+        http::StatusCode::from_u16(code).unwrap(),
+        status.to_string(),
+    )
+        .into_response()
 }
 
 impl Gate {
     pub fn before(cluster: &Cluster) -> Self {
         let (address, log) = (own_address(), Arc::<Mutex<Log>>::default());
         let listener = block_on(tokio::net::TcpListener::bind(address)).unwrap();
-        let listener = axum::serve::ListenerExt::tap_io(listener, |stream| _ = stream.set_nodelay(true));
-        let server =
-            axum::serve(listener, axum::Router::new().fallback(pass).with_state((cluster.client.clone(), log.clone())));
+        let listener =
+            axum::serve::ListenerExt::tap_io(listener, |stream| _ = stream.set_nodelay(true));
+        let server = axum::serve(
+            listener,
+            axum::Router::new()
+                .fallback(pass)
+                .with_state((cluster.client.clone(), log.clone())),
+        );
         let kubeconfig = NamedTempFile::new().unwrap();
         let config = json!({
             "current-context": "gate",
@@ -97,7 +121,11 @@ impl Gate {
             "contexts": [{"name": "gate", "context": {"cluster": "gate", "user": "nobody"}}],
         });
         serde_json::to_writer(&kubeconfig, &config).unwrap();
-        Self { kubeconfig, log, _server: AbortOnDropHandle::new(RUNTIME.spawn(server.into_future())) }
+        Self {
+            kubeconfig,
+            log,
+            _server: AbortOnDropHandle::new(RUNTIME.spawn(server.into_future())),
+        }
     }
 
     /// Those since the last call, as method and URL.

@@ -12,7 +12,9 @@ use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire::v1::EnrolRequest;
 use towline_link::wire::v1::enrolment_service_client::EnrolmentServiceClient;
 
-use super::{Daemon, Outcome, PATIENCE, REPOSITORY, block_on, eventually, own_address, run, towline};
+use super::{
+    Daemon, Outcome, PATIENCE, REPOSITORY, block_on, eventually, own_address, run, towline,
+};
 
 pub struct Hub {
     pub process: Option<Daemon>,
@@ -35,15 +37,34 @@ impl Hub {
     /// On a copy of this one's keys. Its `admin.yaml` is its own.
     pub fn replica(&self) -> Self {
         let folder = TempDir::new().unwrap();
-        run(std::process::Command::new("cp").arg("-a").arg(self.folder.path().join("keys")).arg(folder.path()), b"")
-            .ok();
-        Self::start_in(folder, own_address(), &Vec::from_iter(self.flags.iter().map(String::as_str)))
+        run(
+            std::process::Command::new("cp")
+                .arg("-a")
+                .arg(self.folder.path().join("keys"))
+                .arg(folder.path()),
+            b"",
+        )
+        .ok();
+        Self::start_in(
+            folder,
+            own_address(),
+            &Vec::from_iter(self.flags.iter().map(String::as_str)),
+        )
     }
 
     pub fn start_in(folder: TempDir, address: SocketAddr, flags: &[&str]) -> Self {
         let mut flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
-        flags.push(format!("--chart-mirror={REPOSITORY}=http://{}", own_address()));
-        let mut hub = Self { process: None, folder, address, metrics: own_address(), flags };
+        flags.push(format!(
+            "--chart-mirror={REPOSITORY}=http://{}",
+            own_address()
+        ));
+        let mut hub = Self {
+            process: None,
+            folder,
+            address,
+            metrics: own_address(),
+            flags,
+        };
         hub.restart();
         hub
     }
@@ -51,10 +72,18 @@ impl Hub {
     /// Kills it first, if it runs.
     pub fn restart(&mut self) {
         self.process = None;
-        let mut command = towline(["hub", "--log-level=debug", "--listen", &self.address.to_string(), "--data-dir"]);
+        let mut command = towline([
+            "hub",
+            "--log-level=debug",
+            "--listen",
+            &self.address.to_string(),
+            "--data-dir",
+        ]);
         command.env("TOWLINE_METRICS_LISTEN", self.metrics.to_string());
         self.process
-            .insert(Daemon::start(command.arg(self.folder.path()).args(&self.flags)))
+            .insert(Daemon::start(
+                command.arg(self.folder.path()).args(&self.flags),
+            ))
             .await_log("the hub listens");
         TcpStream::connect(self.address).unwrap();
     }
@@ -78,7 +107,11 @@ impl Hub {
     pub fn metric(&self, series: &str) -> u64 {
         self.scrape("/metrics")
             .lines()
-            .find_map(|line| line.strip_prefix(&format!("towline_hub_{series} "))?.parse().ok())
+            .find_map(|line| {
+                line.strip_prefix(&format!("towline_hub_{series} "))?
+                    .parse()
+                    .ok()
+            })
             .unwrap()
     }
 
@@ -92,22 +125,30 @@ impl Hub {
     }
 
     pub fn run_with(&self, line: &str, input: &[u8]) -> Outcome {
-        run(towline(line.split(' ')).env("TOWLINE_CONFIG", self.config()), input)
+        run(
+            towline(line.split(' ')).env("TOWLINE_CONFIG", self.config()),
+            input,
+        )
     }
 
     #[track_caller]
     pub fn token(&self, flags: &str) -> String {
-        self.run(format!("token create {flags}").trim()).ok().trim().to_owned()
+        self.run(format!("token create {flags}").trim())
+            .ok()
+            .trim()
+            .to_owned()
     }
 
     #[track_caller]
     pub fn apply(&self, manifest: &Value) -> String {
-        self.run_with("apply -f -", manifest.to_string().as_bytes()).ok()
+        self.run_with("apply -f -", manifest.to_string().as_bytes())
+            .ok()
     }
 
     #[track_caller]
     pub fn push(&self, archive: &[u8]) {
-        self.run_with(&format!("chart push - --repository {REPOSITORY}"), archive).ok();
+        self.run_with(&format!("chart push - --repository {REPOSITORY}"), archive)
+            .ok();
     }
 
     #[track_caller]
@@ -122,7 +163,11 @@ impl Hub {
 
     #[track_caller]
     pub fn wait(&self, subject: &str, condition: &str) {
-        self.run(&format!("wait {subject} --for={condition} --timeout {}s", PATIENCE.as_secs())).ok();
+        self.run(&format!(
+            "wait {subject} --for={condition} --timeout {}s",
+            PATIENCE.as_secs()
+        ))
+        .ok();
     }
 
     /// Waits until a release of that name has a status that is right, and returns the status.
@@ -135,24 +180,35 @@ impl Hub {
                 .map(|release| release["status"].clone())
                 .collect()
         };
-        eventually(statuses, |statuses| statuses.iter().any(&is_right)).into_iter().find(is_right).unwrap()
+        eventually(statuses, |statuses| statuses.iter().any(&is_right))
+            .into_iter()
+            .find(is_right)
+            .unwrap()
     }
 
     /// Waits until the release's message holds `words`, and returns its status.
     #[track_caller]
     pub fn await_words(&self, name: &str, words: &str) -> Value {
-        self.await_release(name, |status| status["message"].as_str().unwrap().contains(words))
+        self.await_release(name, |status| {
+            status["message"].as_str().unwrap().contains(words)
+        })
     }
 
     /// Returns the message.
     #[track_caller]
     pub fn await_state(&self, name: &str, state: &str) -> String {
-        self.await_release(name, |status| status["state"] == state)["message"].as_str().unwrap().to_owned()
+        self.await_release(name, |status| status["state"] == state)["message"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     #[track_caller]
     pub fn await_cluster(&self, name: &str, is_right: impl Fn(&Value) -> bool) -> Value {
-        eventually(|| self.get(&format!("cluster {name}"))["status"].clone(), is_right)
+        eventually(
+            || self.get(&format!("cluster {name}"))["status"].clone(),
+            is_right,
+        )
     }
 
     /// How often an event with this reason has happened.
@@ -166,23 +222,41 @@ impl Hub {
     }
 
     pub fn dial(&self, credentials: &Credentials) -> Channel {
-        block_on(net::dial(&self.url().parse().unwrap(), credentials, Proxies::ExceptLoopback)).unwrap()
+        block_on(net::dial(
+            &self.url().parse().unwrap(),
+            credentials,
+            Proxies::ExceptLoopback,
+        ))
+        .unwrap()
     }
 
     /// Enrols through the protocol alone, for tests that need no cluster or that play the agent themselves.
-    pub fn enrol(&self, token: &str, name: &str, key: &PrivateKey) -> Result<Credentials, tonic::Status> {
+    pub fn enrol(
+        &self,
+        token: &str,
+        name: &str,
+        key: &PrivateKey,
+    ) -> Result<Credentials, tonic::Status> {
         let authority = token.parse::<JoinToken>().unwrap().authority;
-        let mut client = EnrolmentServiceClient::new(self.dial(&Credentials::new(authority, None).unwrap()));
+        let mut client =
+            EnrolmentServiceClient::new(self.dial(&Credentials::new(authority, None).unwrap()));
         let request = EnrolRequest {
             token: token.to_owned(),
             cluster_name: name.to_owned(),
             signing_request: key.signing_request().unwrap().into(),
         };
-        let certificate = block_on(client.enrol(request))?.into_inner().certificate_pem;
+        let certificate = block_on(client.enrol(request))?
+            .into_inner()
+            .certificate_pem;
         Ok(Credentials::new(authority, Some((&certificate, key))).unwrap())
     }
 
     pub fn enrol_new(&self, name: &str) -> Credentials {
-        self.enrol(&self.token("--label env=fv"), name, &PrivateKey::generate().unwrap()).unwrap()
+        self.enrol(
+            &self.token("--label env=fv"),
+            name,
+            &PrivateKey::generate().unwrap(),
+        )
+        .unwrap()
     }
 }

@@ -20,7 +20,12 @@ pub fn untar(path: &Path) -> BTreeMap<String, Vec<u8>> {
         entry.read_to_end(&mut bytes).unwrap();
         (entry.path().unwrap().display().to_string(), bytes)
     };
-    archive.entries().unwrap().map(Result::unwrap).map(read).collect()
+    archive
+        .entries()
+        .unwrap()
+        .map(Result::unwrap)
+        .map(read)
+        .collect()
 }
 
 fn descriptor(media_type: &str, bytes: &[u8]) -> Value {
@@ -28,37 +33,72 @@ fn descriptor(media_type: &str, bytes: &[u8]) -> Value {
 }
 
 impl Registry {
-    fn call(&self, method: Method, url: &str, content_type: &str, body: Vec<u8>) -> reqwest::Response {
+    fn call(
+        &self,
+        method: Method,
+        url: &str,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> reqwest::Response {
         let mut client = reqwest::Client::builder().no_proxy();
         let scheme = if self.ca.is_empty() { "http" } else { "https" };
-        client = client.tls_certs_only(reqwest::Certificate::from_pem_bundle(self.ca.as_bytes()).unwrap());
-        let url =
-            if url.starts_with("http") { url.to_owned() } else { format!("{scheme}://{}/v2/{url}", self.address) };
-        let request = client.build().unwrap().request(method, url).basic_auth("robot", Some(&self.password));
-        let request = request.header("content-type", content_type).header("accept", [INDEX, MANIFEST].join(", "));
+        client = client
+            .tls_certs_only(reqwest::Certificate::from_pem_bundle(self.ca.as_bytes()).unwrap());
+        let url = if url.starts_with("http") {
+            url.to_owned()
+        } else {
+            format!("{scheme}://{}/v2/{url}", self.address)
+        };
+        let request = client
+            .build()
+            .unwrap()
+            .request(method, url)
+            .basic_auth("robot", Some(&self.password));
+        let request = request
+            .header("content-type", content_type)
+            .header("accept", [INDEX, MANIFEST].join(", "));
         block_on(async { request.body(body).send().await }).unwrap()
     }
 
     /// Such as `app/manifests/1`.
     pub fn fetch(&self, path: &str) -> Option<Vec<u8>> {
         let response = self.call(Method::GET, path, "text/plain", Vec::new());
-        response.status().is_success().then(|| block_on(response.bytes()).unwrap().to_vec())
+        response
+            .status()
+            .is_success()
+            .then(|| block_on(response.bytes()).unwrap().to_vec())
     }
 
     pub fn push_blob(&self, repository: &str, media_type: &str, bytes: &[u8]) -> Value {
         const RAW: &str = "application/octet-stream";
-        let started = self.call(Method::POST, &format!("{repository}/blobs/uploads/"), RAW, Vec::new());
-        let url = format!("{}&digest={}", started.headers()["location"].to_str().unwrap(), Digest::of(bytes));
-        self.call(Method::PUT, &url, RAW, bytes.to_vec()).error_for_status().unwrap();
+        let started = self.call(
+            Method::POST,
+            &format!("{repository}/blobs/uploads/"),
+            RAW,
+            Vec::new(),
+        );
+        let url = format!(
+            "{}&digest={}",
+            started.headers()["location"].to_str().unwrap(),
+            Digest::of(bytes)
+        );
+        self.call(Method::PUT, &url, RAW, bytes.to_vec())
+            .error_for_status()
+            .unwrap();
         descriptor(media_type, bytes)
     }
 
     /// With white space that no serialiser would write again.
     fn push_manifest(&self, repository: &str, tag: Option<&str>, manifest: &Value) -> Value {
-        let (bytes, media_type) = (format!("{manifest:#} \n\t").into_bytes(), manifest["mediaType"].as_str().unwrap());
+        let (bytes, media_type) = (
+            format!("{manifest:#} \n\t").into_bytes(),
+            manifest["mediaType"].as_str().unwrap(),
+        );
         let reference = tag.map_or_else(|| Digest::of(&bytes).to_string(), str::to_owned);
         let url = format!("{repository}/manifests/{reference}");
-        self.call(Method::PUT, &url, media_type, bytes.clone()).error_for_status().unwrap();
+        self.call(Method::PUT, &url, media_type, bytes.clone())
+            .error_for_status()
+            .unwrap();
         descriptor(media_type, &bytes)
     }
 
@@ -67,7 +107,13 @@ impl Registry {
     }
 
     /// An index of two platforms, which share `layers`. Gives its digest.
-    pub fn push_index(&self, repository: &str, tag: &str, layers: &[Value], config: &Value) -> String {
+    pub fn push_index(
+        &self,
+        repository: &str,
+        tag: &str,
+        layers: &[Value],
+        config: &Value,
+    ) -> String {
         let sums = Vec::from_iter(layers.iter().map(|layer| &layer["digest"]));
         let manifests = ["amd64", "arm64"].map(|architecture| {
             let config = json!({"architecture": architecture, "os": "linux", "config": config, "rootfs": {"type": "layers", "diff_ids": sums}});
@@ -78,26 +124,56 @@ impl Registry {
             entry
         });
         let index = json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests});
-        self.push_manifest(repository, Some(tag), &index)["digest"].as_str().unwrap().to_owned()
+        self.push_manifest(repository, Some(tag), &index)["digest"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     pub fn push_image(&self, repository: &str, tag: &str, layers: &[&[u8]]) -> String {
-        let layers = Vec::from_iter(layers.iter().map(|layer| self.push_layer(repository, layer)));
+        let layers = Vec::from_iter(
+            layers
+                .iter()
+                .map(|layer| self.push_layer(repository, layer)),
+        );
         self.push_index(repository, tag, &layers, &json!({}))
     }
 
     /// The first image of a docker-archive, with one more layer that holds `/greeting`.
-    pub fn push_archive(&self, archive: &Path, repository: &str, tag: &str, greeting: &str) -> String {
+    pub fn push_archive(
+        &self,
+        archive: &Path,
+        repository: &str,
+        tag: &str,
+        greeting: &str,
+    ) -> String {
         let files = untar(archive);
         let json = |name: &str| serde_json::from_slice::<Value>(&files[name]).unwrap();
-        let (image, mut top, mut header) =
-            (json("manifest.json")[0].take(), tar::Builder::new(Vec::new()), tar::Header::new_ustar());
+        let (image, mut top, mut header) = (
+            json("manifest.json")[0].take(),
+            tar::Builder::new(Vec::new()),
+            tar::Header::new_ustar(),
+        );
         header.set_size(greeting.len() as u64);
         header.set_mode(0o644);
-        top.append_data(&mut header, "greeting", greeting.as_bytes()).unwrap();
+        top.append_data(&mut header, "greeting", greeting.as_bytes())
+            .unwrap();
         let top = top.into_inner().unwrap();
-        let layers = image["Layers"].as_array().unwrap().iter().map(|name| &files[name.as_str().unwrap()]);
-        let layers = Vec::from_iter(layers.chain([&top]).map(|layer| self.push_layer(repository, layer)));
-        self.push_index(repository, tag, &layers, &json(image["Config"].as_str().unwrap())["config"])
+        let layers = image["Layers"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|name| &files[name.as_str().unwrap()]);
+        let layers = Vec::from_iter(
+            layers
+                .chain([&top])
+                .map(|layer| self.push_layer(repository, layer)),
+        );
+        self.push_index(
+            repository,
+            tag,
+            &layers,
+            &json(image["Config"].as_str().unwrap())["config"],
+        )
     }
 }

@@ -61,7 +61,10 @@ pub fn eventually<T: Debug>(mut look: impl FnMut() -> T, is_right: impl Fn(&T) -
         if is_right(&seen) {
             return seen;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting; last saw {seen:#?}");
+        assert!(
+            started.elapsed() < PATIENCE,
+            "gave up waiting; last saw {seen:#?}"
+        );
         std::thread::sleep(Duration::from_millis(100));
     }
 }
@@ -75,7 +78,10 @@ pub fn assert_contains(text: impl ToString, part: &str) {
 /// A loopback address of the caller's own, so that a server can stop and start there with no race for its port.
 pub fn own_address() -> SocketAddr {
     let [a, b, c, port] = random();
-    SocketAddr::from((Ipv4Addr::new(127, a.clamp(1, 254), b, c.clamp(1, 254)), 19_000 + u16::from(port)))
+    SocketAddr::from((
+        Ipv4Addr::new(127, a.clamp(1, 254), b, c.clamp(1, 254)),
+        19_000 + u16::from(port),
+    ))
 }
 
 pub fn unique(prefix: &str) -> String {
@@ -84,8 +90,14 @@ pub fn unique(prefix: &str) -> String {
 
 /// A program or library of the test rig.
 pub fn rig(name: &str) -> PathBuf {
-    let path = PathBuf::from(env!("CARGO_BIN_EXE_towline")).with_file_name("examples").join(name);
-    assert!(path.exists(), "{} is not built; use scripts/test", path.display());
+    let path = PathBuf::from(env!("CARGO_BIN_EXE_towline"))
+        .with_file_name("examples")
+        .join(name);
+    assert!(
+        path.exists(),
+        "{} is not built; use scripts/test",
+        path.display()
+    );
     path
 }
 
@@ -95,7 +107,8 @@ pub fn corpus(path: &str) -> PathBuf {
 
 /// `scripts/test` fixes the seed, and `--full` does not.
 pub fn generator() -> StdRng {
-    let seed = std::env::var("PROPTEST_RNG_SEED").map_or_else(|_| rand::random(), |seed| seed.parse().unwrap());
+    let seed = std::env::var("PROPTEST_RNG_SEED")
+        .map_or_else(|_| rand::random(), |seed| seed.parse().unwrap());
     println!("PROPTEST_RNG_SEED={seed}");
     StdRng::seed_from_u64(seed)
 }

@@ -18,7 +18,11 @@ impl Nginx {
     /// Only `/towline` passes WebSockets on.
     pub fn before(upstream: SocketAddr) -> Self {
         let (address, folder) = (own_address(), TempDir::new().unwrap());
-        let Certificates { ca, certificate, key } = Certificates::new(address.ip());
+        let Certificates {
+            ca,
+            certificate,
+            key,
+        } = Certificates::new(address.ip());
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .concat();
@@ -36,10 +40,19 @@ impl Nginx {
                 }}
             }}"#
         );
-        for (name, content) in [("ca.crt", ca), ("tls.crt", certificate), ("tls.key", key), ("nginx.conf", config)] {
+        for (name, content) in [
+            ("ca.crt", ca),
+            ("tls.crt", certificate),
+            ("tls.key", key),
+            ("nginx.conf", config),
+        ] {
             std::fs::write(folder.path().join(name), content).unwrap();
         }
-        let mut nginx = Self { address, process: None, folder };
+        let mut nginx = Self {
+            address,
+            process: None,
+            folder,
+        };
         nginx.restart();
         nginx
     }
@@ -47,7 +60,9 @@ impl Nginx {
     pub fn restart(&mut self) {
         self.process = None;
         self.process = Some(Daemon::start(
-            Command::new("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(self.folder.path()),
+            Command::new("nginx")
+                .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+                .arg(self.folder.path()),
         ));
         eventually(|| TcpStream::connect(self.address), Result::is_ok).unwrap();
     }

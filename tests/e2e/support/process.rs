@@ -12,8 +12,8 @@ use super::{assert_contains, eventually};
 /// The binary, deaf to whatever the developer's shell has set for it.
 pub fn towline(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_towline"));
-    for (name, _) in
-        std::env::vars().filter(|(name, _)| name.starts_with("TOWLINE_") || name.to_uppercase().ends_with("_PROXY"))
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("TOWLINE_") || name.to_uppercase().ends_with("_PROXY"))
     {
         command.env_remove(name);
     }
@@ -29,14 +29,28 @@ pub struct Outcome {
 }
 
 pub fn run(command: &mut Command, input: &[u8]) -> Outcome {
-    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child =
-        spawned.unwrap_or_else(|error| panic!("cannot run {:?}: {error}; use scripts/test", command.get_program()));
+    let spawned = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
+    let mut child = spawned.unwrap_or_else(|error| {
+        panic!(
+            "cannot run {:?}: {error}; use scripts/test",
+            command.get_program()
+        )
+    });
     _ = child.stdin.take().unwrap().write_all(input);
     let output = child.wait_with_output().unwrap();
-    let (stdout, stderr) =
-        (String::from_utf8(output.stdout).unwrap(), String::from_utf8_lossy(&output.stderr).into_owned());
-    Outcome { code: output.status.code(), stdout, stderr }
+    let (stdout, stderr) = (
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8_lossy(&output.stderr).into_owned(),
+    );
+    Outcome {
+        code: output.status.code(),
+        stdout,
+        stderr,
+    }
 }
 
 impl Outcome {
@@ -65,8 +79,16 @@ impl Daemon {
     pub fn start(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let output = || log.as_file().try_clone().unwrap();
-        let spawned = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
-        Self { child: spawned.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program())), log }
+        let spawned = command
+            .stdin(Stdio::null())
+            .stdout(output())
+            .stderr(output())
+            .spawn();
+        Self {
+            child: spawned
+                .unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program())),
+            log,
+        }
     }
 
     pub fn log(&self) -> String {
@@ -88,7 +110,9 @@ impl Daemon {
 
     #[track_caller]
     pub fn await_exit(&mut self) -> Option<i32> {
-        eventually(|| self.child.try_wait().unwrap(), Option::is_some).unwrap().code()
+        eventually(|| self.child.try_wait().unwrap(), Option::is_some)
+            .unwrap()
+            .code()
     }
 
     #[track_caller]

@@ -27,11 +27,22 @@ impl Certificates {
     pub fn new(host: IpAddr) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "Corporate CA");
-        let (authority, key) =
-            (CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(), KeyPair::generate().unwrap());
-        let certificate = CertificateParams::new([host.to_string()]).unwrap().signed_by(&key, &authority).unwrap();
-        Self { ca: authority.pem(), certificate: certificate.pem(), key: key.serialize_pem() }
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "Corporate CA");
+        let (authority, key) = (
+            CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
+            KeyPair::generate().unwrap(),
+        );
+        let certificate = CertificateParams::new([host.to_string()])
+            .unwrap()
+            .signed_by(&key, &authority)
+            .unwrap();
+        Self {
+            ca: authority.pem(),
+            certificate: certificate.pem(),
+            key: key.serialize_pem(),
+        }
     }
 }
 
@@ -91,25 +102,38 @@ impl Proxy {
 
     fn with_tls(target: SocketAddr, front: fn(TlsAcceptor) -> Front) -> (Self, String) {
         let address = own_address();
-        let Certificates { ca, certificate, key } = Certificates::new(address.ip());
+        let Certificates {
+            ca,
+            certificate,
+            key,
+        } = Certificates::new(address.ip());
         let (chain, key) = (
             vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()],
             PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
         );
         towline_link::net::install_crypto();
-        let builder =
-            rustls::ServerConfig::builder_with_provider(rustls::crypto::CryptoProvider::get_default().unwrap().clone());
+        let builder = rustls::ServerConfig::builder_with_provider(
+            rustls::crypto::CryptoProvider::get_default()
+                .unwrap()
+                .clone(),
+        );
         let config = builder
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()
             .with_single_cert(chain, key)
             .unwrap();
-        (Self::start(address, target, front(Arc::new(config).into())), ca)
+        (
+            Self::start(address, target, front(Arc::new(config).into())),
+            ca,
+        )
     }
 
     fn start(address: SocketAddr, target: SocketAddr, front: Front) -> Self {
-        let (listener, shared) = (block_on(TcpListener::bind(address)).unwrap(), Arc::<Shared>::default());
+        let (listener, shared) = (
+            block_on(TcpListener::bind(address)).unwrap(),
+            Arc::<Shared>::default(),
+        );
         let state = shared.clone();
         let server = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
@@ -117,7 +141,11 @@ impl Proxy {
                 connections.spawn(serve(client, target, front.clone(), state.clone()));
             }
         });
-        Self { address, shared, _server: AbortOnDropHandle::new(server) }
+        Self {
+            address,
+            shared,
+            _server: AbortOnDropHandle::new(server),
+        }
     }
 
     pub fn url(&self) -> String {
@@ -135,12 +163,16 @@ impl Proxy {
     }
 
     pub fn reset(&self) {
-        std::mem::take(&mut *self.shared.fate.lock().unwrap()).reset.cancel();
+        std::mem::take(&mut *self.shared.fate.lock().unwrap())
+            .reset
+            .cancel();
     }
 
     /// Ends each connection once it has carried this much towards the client.
     pub fn cut_after(&self, bytes: usize) {
-        self.shared.bytes_per_connection.store(bytes, Ordering::SeqCst);
+        self.shared
+            .bytes_per_connection
+            .store(bytes, Ordering::SeqCst);
     }
 
     /// Carries nothing more towards clients once `bytes_down` has reached this.
@@ -162,13 +194,20 @@ impl Proxy {
     }
 }
 
-async fn serve(client: TcpStream, target: SocketAddr, front: Front, shared: Arc<Shared>) -> std::io::Result<()> {
+async fn serve(
+    client: TcpStream,
+    target: SocketAddr,
+    front: Front,
+    shared: Arc<Shared>,
+) -> std::io::Result<()> {
     client.set_nodelay(true)?;
     match front {
         Front::Plain => relay(client, target, &shared).await,
         Front::Connect => tunnel(client, target, &shared).await,
         Front::Tls(acceptor) => relay(acceptor.accept(client).await?, target, &shared).await,
-        Front::TlsConnect(acceptor) => tunnel(acceptor.accept(client).await?, target, &shared).await,
+        Front::TlsConnect(acceptor) => {
+            tunnel(acceptor.accept(client).await?, target, &shared).await
+        }
     }
 }
 
@@ -187,7 +226,11 @@ async fn tunnel(
     relay(client, target, shared).await
 }
 
-async fn relay(client: impl AsyncRead + AsyncWrite, target: SocketAddr, shared: &Shared) -> std::io::Result<()> {
+async fn relay(
+    client: impl AsyncRead + AsyncWrite,
+    target: SocketAddr,
+    shared: &Shared,
+) -> std::io::Result<()> {
     let fate = shared.fate.lock().unwrap().clone();
     let server = TcpStream::connect(target).await?;
     server.set_nodelay(true)?;

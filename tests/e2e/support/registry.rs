@@ -26,7 +26,13 @@ impl Registry {
             "storage": {"filesystem": {"rootdirectory": folder.path().join("data")}},
         });
         fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
-        let mut registry = Self { address, ca: String::new(), folder, process: None, password: String::new() };
+        let mut registry = Self {
+            address,
+            ca: String::new(),
+            folder,
+            process: None,
+            password: String::new(),
+        };
         registry.serve();
         registry
     }
@@ -34,7 +40,11 @@ impl Registry {
     /// Behind a private CA. Its user is `robot`.
     pub fn start(password: &str) -> Self {
         let (address, folder) = (own_address(), TempDir::new().unwrap());
-        let Certificates { ca, certificate, key } = Certificates::new(address.ip());
+        let Certificates {
+            ca,
+            certificate,
+            key,
+        } = Certificates::new(address.ip());
         let config = json!({
             "version": "0.1",
             "log": {"level": "warn"},
@@ -42,12 +52,21 @@ impl Registry {
             "http": {"addr": address, "tls": {"certificate": "tls.crt", "key": "tls.key"}},
             "auth": {"htpasswd": {"realm": "test", "path": "htpasswd"}},
         });
-        for (name, content) in
-            [("ca.crt", &ca), ("tls.crt", &certificate), ("tls.key", &key), ("config.yml", &config.to_string())]
-        {
+        for (name, content) in [
+            ("ca.crt", &ca),
+            ("tls.crt", &certificate),
+            ("tls.key", &key),
+            ("config.yml", &config.to_string()),
+        ] {
             fs::write(folder.path().join(name), content).unwrap();
         }
-        let mut registry = Self { address, ca, folder, process: None, password: String::new() };
+        let mut registry = Self {
+            address,
+            ca,
+            folder,
+            process: None,
+            password: String::new(),
+        };
         registry.set_password(password);
         registry
     }
@@ -66,16 +85,28 @@ impl Registry {
     pub fn set_password(&mut self, password: &str) {
         // The registry wants bcrypt, which Helm's templates have.
         let template = format!("line: {{{{ htpasswd \"robot\" {password:?} }}}}");
-        let output = self
-            .helm(&chart("hash", "1.0.0", &[("templates/line.yaml", template.as_bytes())]), &["template", "chart.tgz"]);
-        fs::write(self.folder.path().join("htpasswd"), output.split_once("line: ").unwrap().1).unwrap();
+        let output = self.helm(
+            &chart(
+                "hash",
+                "1.0.0",
+                &[("templates/line.yaml", template.as_bytes())],
+            ),
+            &["template", "chart.tgz"],
+        );
+        fs::write(
+            self.folder.path().join("htpasswd"),
+            output.split_once("line: ").unwrap().1,
+        )
+        .unwrap();
         (self.process, self.password) = (None, password.to_owned());
         self.serve();
     }
 
     fn serve(&mut self) {
         self.process = Some(Daemon::start(
-            Command::new("docker-registry").args(["serve", "config.yml"]).current_dir(&self.folder),
+            Command::new("docker-registry")
+                .args(["serve", "config.yml"])
+                .current_dir(&self.folder),
         ));
         eventually(|| TcpStream::connect(self.address), Result::is_ok).unwrap();
     }
@@ -87,7 +118,15 @@ impl Registry {
     pub fn push(&self, archive: &[u8]) {
         self.helm(
             archive,
-            &["push", "chart.tgz", &self.url(), "--ca-file=ca.crt", "--username=robot", "--password", &self.password],
+            &[
+                "push",
+                "chart.tgz",
+                &self.url(),
+                "--ca-file=ca.crt",
+                "--username=robot",
+                "--password",
+                &self.password,
+            ],
         );
     }
 }

@@ -32,19 +32,41 @@ pub struct Repository {
     _server: AbortOnDropHandle<std::io::Result<()>>,
 }
 
-async fn serve(State(content): State<Arc<Mutex<Content>>>, request: Request) -> Result<Bytes, StatusCode> {
+async fn serve(
+    State(content): State<Arc<Mutex<Content>>>,
+    request: Request,
+) -> Result<Bytes, StatusCode> {
     let mut content = content.lock().unwrap();
-    let (path, authorization) =
-        (request.uri().path(), request.headers().get("authorization").map(|value| value.to_str().unwrap()));
-    content.requests.push((path.to_owned(), authorization.is_some()));
-    if content.authorization.as_deref().is_some_and(|needed| Some(needed) != authorization) {
+    let (path, authorization) = (
+        request.uri().path(),
+        request
+            .headers()
+            .get("authorization")
+            .map(|value| value.to_str().unwrap()),
+    );
+    content
+        .requests
+        .push((path.to_owned(), authorization.is_some()));
+    if content
+        .authorization
+        .as_deref()
+        .is_some_and(|needed| Some(needed) != authorization)
+    {
         return Err(StatusCode::UNAUTHORIZED);
     }
     if path == "/index.yaml" {
-        let entries: String = content.entries.iter().map(|(name, lines)| format!("  {name}:\n{lines}")).collect();
+        let entries: String = content
+            .entries
+            .iter()
+            .map(|(name, lines)| format!("  {name}:\n{lines}"))
+            .collect();
         return Ok(format!("apiVersion: v1\nentries:\n{}{entries}", content.padding).into());
     }
-    content.files.get(path).cloned().ok_or(StatusCode::NOT_FOUND)
+    content
+        .files
+        .get(path)
+        .cloned()
+        .ok_or(StatusCode::NOT_FOUND)
 }
 
 impl Repository {
@@ -55,8 +77,17 @@ impl Repository {
     pub fn start_at(address: SocketAddr) -> Self {
         let content = Arc::<Mutex<Content>>::default();
         let listener = block_on(tokio::net::TcpListener::bind(address)).unwrap();
-        let server = axum::serve(listener, axum::Router::new().fallback(serve).with_state(content.clone()));
-        Self { address, content, _server: AbortOnDropHandle::new(RUNTIME.spawn(server.into_future())) }
+        let server = axum::serve(
+            listener,
+            axum::Router::new()
+                .fallback(serve)
+                .with_state(content.clone()),
+        );
+        Self {
+            address,
+            content,
+            _server: AbortOnDropHandle::new(RUNTIME.spawn(server.into_future())),
+        }
     }
 
     pub fn url(&self) -> String {
@@ -76,15 +107,19 @@ impl Repository {
         let Metadata { name, version, .. } = Chart::load(archive).unwrap().metadata;
         let (file, digest) = (format!("{name}-{version}.tgz"), Digest::of(archive).hex());
         let mut content = self.content();
-        content.files.insert(format!("/{file}"), archive.to_vec().into());
         content
-            .entries
-            .entry(name)
-            .or_default()
-            .push_str(&format!("  - {{version: {version}, digest: '{digest}', urls: ['{base}{file}']}}\n"));
+            .files
+            .insert(format!("/{file}"), archive.to_vec().into());
+        content.entries.entry(name).or_default().push_str(&format!(
+            "  - {{version: {version}, digest: '{digest}', urls: ['{base}{file}']}}\n"
+        ));
     }
 
     pub fn hits(&self, path: &str) -> usize {
-        self.content().requests.iter().filter(|(requested, _)| requested == path).count()
+        self.content()
+            .requests
+            .iter()
+            .filter(|(requested, _)| requested == path)
+            .count()
     }
 }

@@ -6,7 +6,9 @@ use std::process::Command;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{Cluster, Daemon, Hub, Outcome, REPOSITORY, app, eventually, profile, run, towline, unique};
+use super::{
+    Cluster, Daemon, Hub, Outcome, REPOSITORY, app, eventually, profile, run, towline, unique,
+};
 
 pub struct Site {
     pub cluster: &'static Cluster,
@@ -18,7 +20,13 @@ pub struct Site {
 
 impl Site {
     pub fn new(cluster: &'static Cluster, name: &'static str, token: String) -> Self {
-        Self { cluster, name, namespace: unique("apps"), state_namespace: unique("towline"), token }
+        Self {
+            cluster,
+            name,
+            namespace: unique("apps"),
+            state_namespace: unique("towline"),
+            token,
+        }
     }
 
     /// The site `edge`, labelled `env=fv`, whose hub has version 1.0.0 of the test chart.
@@ -43,7 +51,10 @@ impl Site {
             "--token",
             &self.token,
         ]);
-        command.args(["--namespace", &self.state_namespace, "--kubeconfig"]).arg(kubeconfig).env("PATH", "");
+        command
+            .args(["--namespace", &self.state_namespace, "--kubeconfig"])
+            .arg(kubeconfig)
+            .env("PATH", "");
         command
     }
 
@@ -54,13 +65,19 @@ impl Site {
     /// A command that is run at the site. `line` is split at spaces.
     pub fn run(&self, line: &str) -> Outcome {
         let mut command = towline(line.split(' '));
-        run(command.env("TOWLINE_NAMESPACE", &self.state_namespace).env("KUBECONFIG", &self.cluster.kubeconfig), b"")
+        run(
+            command
+                .env("TOWLINE_NAMESPACE", &self.state_namespace)
+                .env("KUBECONFIG", &self.cluster.kubeconfig),
+            b"",
+        )
     }
 
     #[track_caller]
     pub fn await_status(&self, is_right: impl Fn(&Value) -> bool) -> Value {
-        let status =
-            || serde_json::from_str::<Value>(&self.run("status -o json").stdout).unwrap_or_default()["status"].take();
+        let status = || {
+            serde_json::from_str::<Value>(&self.run("status -o json").stdout).unwrap_or_default()["status"].take()
+        };
         eventually(status, is_right)
     }
 
@@ -74,7 +91,10 @@ impl Site {
     }
 
     pub fn lease_path(&self) -> String {
-        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/towline", self.state_namespace)
+        format!(
+            "/apis/coordination.k8s.io/v1/namespaces/{}/leases/towline",
+            self.state_namespace
+        )
     }
 
     /// An entry of `helmCharts`.
@@ -107,7 +127,13 @@ impl Site {
     /// `program` is `helm` or `helm3`, and `line` is split at spaces.
     #[track_caller]
     pub fn helm(&self, program: &str, line: &str) -> String {
-        run(self.cluster.command(program, &self.namespace).args(line.split(' ')), b"").ok()
+        run(
+            self.cluster
+                .command(program, &self.namespace)
+                .args(line.split(' ')),
+            b"",
+        )
+        .ok()
     }
 
     pub fn history(&self, release: &str) -> Vec<String> {
@@ -126,7 +152,11 @@ impl Site {
 
     pub fn read_state(&self, name: &str) -> Vec<u8> {
         BASE64_STANDARD
-            .decode(self.cluster.get(&format!("{}/{name}", self.state_path()))["data"]["state"].as_str().unwrap())
+            .decode(
+                self.cluster.get(&format!("{}/{name}", self.state_path()))["data"]["state"]
+                    .as_str()
+                    .unwrap(),
+            )
             .unwrap()
     }
 
@@ -134,7 +164,8 @@ impl Site {
         let mut state = serde_json::from_slice(&self.read_state(name)).unwrap();
         edit(&mut state);
         let patch = json!({"data": {"state": BASE64_STANDARD.encode(state.to_string())}});
-        self.cluster.request("PATCH", &format!("{}/{name}", self.state_path()), &patch);
+        self.cluster
+            .request("PATCH", &format!("{}/{name}", self.state_path()), &patch);
     }
 
     pub fn create_state(&self, name: &str, labels: &Value, data: &Value) {
@@ -151,9 +182,16 @@ impl Site {
             state_namespace: unique("towline"),
             token: self.token.clone(),
         };
-        cluster.request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": copy.state_namespace}}));
+        cluster.request(
+            "POST",
+            "/api/v1/namespaces",
+            &json!({"metadata": {"name": copy.state_namespace}}),
+        );
         // A ledger would speak of objects that the other cluster does not have.
-        for secret in self.cluster.items(&format!("{}?labelSelector=towline.dev/state!=ledger", self.state_path())) {
+        for secret in self.cluster.items(&format!(
+            "{}?labelSelector=towline.dev/state!=ledger",
+            self.state_path()
+        )) {
             copy.create_state(
                 secret["metadata"]["name"].as_str().unwrap(),
                 &secret["metadata"]["labels"],

@@ -21,7 +21,11 @@ pub struct Drift {
 }
 
 fn drift(description: impl Into<String>, is_repairable: bool) -> Result<Option<Drift>> {
-    Ok(Some(Drift { description: description.into(), is_repairable, failure: None }))
+    Ok(Some(Drift {
+        description: description.into(),
+        is_repairable,
+        failure: None,
+    }))
 }
 
 /// What can be said when the API server refuses the dry run. Only it knows which spellings mean the same.
@@ -30,21 +34,34 @@ fn without_dry_run(wanted: &Value, live: &Value, error: Error) -> Drift {
     let (description, failure) = if paths.is_empty() {
         ("could not be checked".to_owned(), Some(error))
     } else if error.invalid_fields.is_empty() {
-        (format!("could not be checked, and seems to differ in {paths}"), Some(error))
+        (
+            format!("could not be checked, and seems to differ in {paths}"),
+            Some(error),
+        )
     } else {
         (format!("differs in {paths}"), None)
     };
-    Drift { description, is_repairable: true, failure }
+    Drift {
+        description,
+        is_repairable: true,
+        failure,
+    }
 }
 
 impl Session<'_> {
     /// `target` is `None` if the cluster does not serve its kind.
-    pub(super) async fn find_drift(&self, object: &Object, target: Option<&Target>) -> Result<Option<Drift>> {
+    pub(super) async fn find_drift(
+        &self,
+        object: &Object,
+        target: Option<&Target>,
+    ) -> Result<Option<Drift>> {
         let is_ignored = |value: &Value| annotation(value, IGNORE).is_some();
         if is_ignored(&object.value()) {
             return Ok(None);
         }
-        let Some(target) = target else { return drift("is gone, with its CRD", true) };
+        let Some(target) = target else {
+            return drift("is gone, with its CRD", true);
+        };
         let mut paths = Vec::new();
         for _ in 0..MAX_LOOKS {
             let live = match self.api.get(target).await? {
@@ -75,10 +92,16 @@ impl Session<'_> {
                 Ok(applied) => applied,
             };
             paths = compare::differences(&applied, &live);
-            if paths.is_empty() || applied["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"] {
+            if paths.is_empty()
+                || applied["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"]
+            {
                 break;
             }
         }
-        if paths.is_empty() { Ok(None) } else { drift(format!("differs in {}", paths.join(", ")), true) }
+        if paths.is_empty() {
+            Ok(None)
+        } else {
+            drift(format!("differs in {}", paths.join(", ")), true)
+        }
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
+use towline_model::InstalledRevision;
 
 use self::check::Drift;
 use super::decide::{Revision, Status};
@@ -19,7 +20,6 @@ use super::object::Object;
 use super::record::{Record, revision};
 use super::waves::Ground;
 use super::{Error, Ledger, Result, Session, Tracked};
-use towline_model::InstalledRevision;
 
 /// Changes that come together are checked together.
 const GATHERING_TIME: Duration = Duration::from_millis(200);
@@ -77,7 +77,10 @@ impl<'a> Guard<'a> {
 
     /// How the cluster differs from what was applied.
     pub fn drift(&self) -> Vec<String> {
-        self.replaced.clone().map_or_else(|| self.drifted.values().cloned().collect(), |replaced| vec![replaced])
+        self.replaced.clone().map_or_else(
+            || self.drifted.values().cloned().collect(),
+            |replaced| vec![replaced],
+        )
     }
 
     /// Whether a person's `helm` has changed or removed the release, so that no repair of objects will do.
@@ -87,24 +90,35 @@ impl<'a> Guard<'a> {
 
     /// Whether Helm's records were put back to another revision of ours, as by a restore. Nobody at the site chose that.
     pub fn is_rewound(&self) -> bool {
-        self.replacement.as_ref().is_some_and(|(_, is_ours)| *is_ours)
+        self.replacement
+            .as_ref()
+            .is_some_and(|(_, is_ours)| *is_ours)
     }
 
     /// The revision that runs, whoever deployed it.
     pub fn installed(&self) -> Option<InstalledRevision> {
         let replacement = self.replacement.as_ref().map(|(installed, _)| installed);
-        replacement.or(self.applied.as_ref().map(|applied| &applied.installed)).cloned()
+        replacement
+            .or(self.applied.as_ref().map(|applied| &applied.installed))
+            .cloned()
     }
 
     fn is_applied(&self, latest: Option<Revision>) -> bool {
-        self.applied.as_ref().is_some_and(|applied| applied.is(latest))
+        self.applied
+            .as_ref()
+            .is_some_and(|applied| applied.is(latest))
     }
 
     /// Each with its fingerprint.
     fn suspects(&self) -> Vec<(usize, u64)> {
-        let fingerprints =
-            self.tracked.iter().enumerate().filter_map(|(at, tracked)| Some((at, tracked.fingerprint()?)));
-        fingerprints.filter(|(at, fingerprint)| self.compared[*at] != Some(*fingerprint)).collect()
+        let fingerprints = self
+            .tracked
+            .iter()
+            .enumerate()
+            .filter_map(|(at, tracked)| Some((at, tracked.fingerprint()?)));
+        fingerprints
+            .filter(|(at, fingerprint)| self.compared[*at] != Some(*fingerprint))
+            .collect()
     }
 
     /// Returns when there is something to check.
@@ -116,24 +130,37 @@ impl<'a> Guard<'a> {
             if latest.is_some_and(|latest| self.is_applied(latest)) && !self.is_replaced() {
                 self.latest = latest;
             }
-            if (latest.is_some() && latest != self.latest) || (!self.is_replaced() && !self.suspects().is_empty()) {
+            if (latest.is_some() && latest != self.latest)
+                || (!self.is_replaced() && !self.suspects().is_empty())
+            {
                 break;
             }
             if self.tracked.iter().all(|tracked| tracked.target.is_some()) {
                 _ = self.changes.changed().await;
-            } else if tokio::time::timeout_at(started + KIND_INTERVAL, self.changes.changed()).await.is_err() {
+            } else if tokio::time::timeout_at(started + KIND_INTERVAL, self.changes.changed())
+                .await
+                .is_err()
+            {
                 break;
             }
         }
-        self.repairs.retain(|time| time.elapsed() < Duration::from_secs(60));
-        tokio::time::sleep(if self.repairs.len() < MAX_QUICK_REPAIRS { GATHERING_TIME } else { FIGHT_PAUSE }).await;
+        self.repairs
+            .retain(|time| time.elapsed() < Duration::from_secs(60));
+        tokio::time::sleep(if self.repairs.len() < MAX_QUICK_REPAIRS {
+            GATHERING_TIME
+        } else {
+            FIGHT_PAUSE
+        })
+        .await;
     }
 
     /// Compares what has changed, and repairs it if the profile says so. What fails stays to be checked again.
     pub async fn check(&mut self) -> Result<()> {
         self.session.since = Instant::now();
         self.session.restart_clock();
-        Box::pin(self.compare()).await.map_err(|error| self.session.conclude(error))
+        Box::pin(self.compare())
+            .await
+            .map_err(|error| self.session.conclude(error))
     }
 
     async fn compare(&mut self) -> Result<()> {
@@ -143,11 +170,15 @@ impl<'a> Guard<'a> {
             if self.tracked[at].target.is_none()
                 && let Some(target) = self.session.find(&entry.object).await?
             {
-                (self.tracked[at], self.compared[at]) = (site.monitor.track(entry, Some(target), None), None);
+                (self.tracked[at], self.compared[at]) =
+                    (site.monitor.track(entry, Some(target), None), None);
             }
         }
         let (seen, suspects) = (self.records.latest_revision(key), self.suspects());
-        if suspects.is_empty() && !self.is_replaced() && seen.is_some_and(|latest| self.is_applied(latest)) {
+        if suspects.is_empty()
+            && !self.is_replaced()
+            && seen.is_some_and(|latest| self.is_applied(latest))
+        {
             return Ok(());
         }
         // The watch may trail, and a repair must never cross a person's `helm`.
@@ -155,23 +186,38 @@ impl<'a> Guard<'a> {
         let latest = history.last().map(revision);
         let replaced = (!self.is_applied(latest)).then(|| match latest {
             Some(latest) => {
-                format!("Helm was used on it, and revision {} is {}", latest.number, latest.status.as_str())
+                format!(
+                    "Helm was used on it, and revision {} is {}",
+                    latest.number,
+                    latest.status.as_str()
+                )
             }
             None => "its Helm records are gone, as after `helm uninstall`".to_owned(),
         });
         if replaced != self.replaced {
             self.replacement = match history.last().zip(latest) {
-                Some((stored, latest)) if replaced.is_some() && latest.status == Status::Deployed => {
-                    Some((self.session.records.read(stored).await?.installed(), latest.ours))
+                Some((stored, latest))
+                    if replaced.is_some() && latest.status == Status::Deployed =>
+                {
+                    Some((
+                        self.session.records.read(stored).await?.installed(),
+                        latest.ours,
+                    ))
                 }
                 _ => None,
             };
         }
-        if let Some(news) = replaced.as_ref().filter(|_| replaced != self.replaced && !self.is_rewound()) {
+        if let Some(news) = replaced
+            .as_ref()
+            .filter(|_| replaced != self.replaced && !self.is_rewound())
+        {
             site.warn(key, "Drifted", news.clone());
         }
         (self.latest, self.replaced) = (seen, replaced);
-        let Some(stored) = history.last().filter(|_| !self.is_replaced() && !suspects.is_empty()) else {
+        let Some(stored) = history
+            .last()
+            .filter(|_| !self.is_replaced() && !suspects.is_empty())
+        else {
             return Ok(());
         };
         let objects = {
@@ -180,7 +226,10 @@ impl<'a> Guard<'a> {
         };
         let mut result = Ok(());
         for (at, fingerprint) in suspects {
-            let outcome = match objects.iter().find(|object| *object.name() == self.tracked[at].entry.object) {
+            let outcome = match objects
+                .iter()
+                .find(|object| *object.name() == self.tracked[at].entry.object)
+            {
                 Some(object) => self.compare_one(at, fingerprint, object).await,
                 None => {
                     self.compared[at] = Some(fingerprint);
@@ -194,15 +243,27 @@ impl<'a> Guard<'a> {
 
     /// Reads only the documents that name them, where it can.
     fn objects_of(&self, record: &Record, suspects: &[(usize, u64)]) -> Result<Vec<Object>> {
-        let names = Vec::from_iter(suspects.iter().map(|(at, _)| &self.tracked[*at].entry.object));
-        let names_one =
-            |text: &str| names.iter().any(|object| text.contains(&object.name) && text.contains(&object.kind));
+        let names = Vec::from_iter(
+            suspects
+                .iter()
+                .map(|(at, _)| &self.tracked[*at].entry.object),
+        );
+        let names_one = |text: &str| {
+            names
+                .iter()
+                .any(|object| text.contains(&object.name) && text.contains(&object.kind))
+        };
         let mut objects = Object::all(record.manifest(), &self.session.key.namespace, names_one)?;
-        if !names.iter().all(|name| objects.iter().any(|object| object.name() == *name)) {
+        if !names
+            .iter()
+            .all(|name| objects.iter().any(|object| object.name() == *name))
+        {
             objects = record.objects(self.session.key)?;
         }
         objects.retain(|object| names.contains(&object.name()));
-        objects.iter_mut().for_each(|object| object.is_lenient = true);
+        objects
+            .iter_mut()
+            .for_each(|object| object.is_lenient = true);
         self.session.learn_secrets(record, &objects);
         Ok(objects)
     }
@@ -213,9 +274,15 @@ impl<'a> Guard<'a> {
         // The manifest's version has been retired, and the object lives on in another.
         let is_retired = target.is_none() && fingerprint != 0;
         let drift = if is_retired {
-            let description =
-                format!("could not be checked, since the cluster no longer serves {}", object.name().api_version);
-            Some(Drift { description, is_repairable: false, failure: None })
+            let description = format!(
+                "could not be checked, since the cluster no longer serves {}",
+                object.name().api_version
+            );
+            Some(Drift {
+                description,
+                is_repairable: false,
+                failure: None,
+            })
         } else {
             session.find_drift(object, target.as_ref()).await?
         };
@@ -236,8 +303,12 @@ impl<'a> Guard<'a> {
             self.compared[at] = Some(fingerprint);
             return Ok(());
         }
-        let target =
-            target.ok_or_else(|| Error::new(format!("cannot restore {}", self.tracked[at]), "install its CRD"))?;
+        let target = target.ok_or_else(|| {
+            Error::new(
+                format!("cannot restore {}", self.tracked[at]),
+                "install its CRD",
+            )
+        })?;
         let ground = Ground {
             previous: std::slice::from_ref(object),
             may_recreate: session.options.recreate,
@@ -250,8 +321,16 @@ impl<'a> Guard<'a> {
         }
         self.drifted.remove(&at);
         self.compared[at] = Some(written.fingerprint);
-        self.tracked[at] = session.site.monitor.track(&object.entry, Some(target), Some(written));
-        self.repairs.extend(self.repairs.back().is_none_or(|last| *last < session.since).then(Instant::now));
+        self.tracked[at] = session
+            .site
+            .monitor
+            .track(&object.entry, Some(target), Some(written));
+        self.repairs.extend(
+            self.repairs
+                .back()
+                .is_none_or(|last| *last < session.since)
+                .then(Instant::now),
+        );
         Ok(())
     }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Mutex;
 
-use crate::release::session::lock;
 use towline_model::Health;
 use towline_model::health::HealthVerdict;
+
+use crate::release::session::lock;
 
 /// The last that a watch showed of one Job: its UID, and its verdict.
 #[derive(Default)]
@@ -17,7 +18,10 @@ impl LastSeen {
 
     /// With a UID, an earlier Job of the same name does not count.
     pub fn verdict(&self, uid: Option<&str>) -> Option<HealthVerdict> {
-        lock(&self.0).clone().filter(|(seen, _)| uid.is_none_or(|uid| uid == seen)).map(|(_, verdict)| verdict)
+        lock(&self.0)
+            .clone()
+            .filter(|(seen, _)| uid.is_none_or(|uid| uid == seen))
+            .map(|(_, verdict)| verdict)
     }
 }
 
@@ -30,6 +34,9 @@ pub fn verdict_when_gone(last: Option<HealthVerdict>) -> HealthVerdict {
     match last {
         None => HealthVerdict::HEALTHY,
         Some(verdict) if has_ended(&verdict) => verdict,
-        Some(_) => HealthVerdict::new(Health::Unknown, "it was deleted before its end was seen; an upgrade runs it again"),
+        Some(_) => HealthVerdict::new(
+            Health::Unknown,
+            "it was deleted before its end was seen; an upgrade runs it again",
+        ),
     }
 }

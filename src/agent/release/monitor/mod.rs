@@ -22,14 +22,14 @@ pub(super) use table::Written;
 use table::{Look, Sighting, Table};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+use towline_model::health::{HealthEvaluator, HealthVerdict};
+use towline_model::{Health, ReleaseKey, Rule};
 
 use super::decide::Revision;
 use super::ledger::Entry;
 use super::secrets::KIND_LABEL;
 use super::session::lock;
 use super::{ApiServer, Target};
-use towline_model::health::{HealthEvaluator, HealthVerdict};
-use towline_model::{Health, ReleaseKey, Rule};
 
 const WATCH_PATIENCE: Duration = Duration::from_secs(10);
 const MANAGED: &str = "app.kubernetes.io/managed-by=Helm";
@@ -121,9 +121,15 @@ impl Monitor {
     pub fn set_rules(&self, rules: &[Rule]) {
         let mut known = lock(&self.0.rules);
         rules.clone_into(&mut known);
-        for (scope, kind) in lock(&self.0.kinds.0).iter().filter(|(scope, _)| scope.selector == MANAGED) {
+        for (scope, kind) in lock(&self.0.kinds.0)
+            .iter()
+            .filter(|(scope, _)| scope.selector == MANAGED)
+        {
             let Some(kind) = kind.upgrade() else { continue };
-            let (mut watch, rule) = (lock(&kind.0), Rule::choose(rules, &scope.resource.group, &scope.resource.kind));
+            let (mut watch, rule) = (
+                lock(&kind.0),
+                Rule::choose(rules, &scope.resource.group, &scope.resource.kind),
+            );
             if watch.rule.as_ref() != rule {
                 *watch = self.watch(scope, rule);
                 self.0.changes.send_replace(());
@@ -132,37 +138,78 @@ impl Monitor {
     }
 
     fn watch(&self, scope: &Scope, rule: Option<&Rule>) -> Watch {
-        let (table, judge) = (Arc::default(), HealthEvaluator::of_kind(&scope.resource.group, &scope.resource.kind, rule));
+        let (table, judge) = (
+            Arc::default(),
+            HealthEvaluator::of_kind(&scope.resource.group, &scope.resource.kind, rule),
+        );
         let filling = table::fill(self.clone(), scope.clone(), judge, Arc::clone(&table));
-        Watch { rule: rule.cloned(), table, _task: AbortOnDropHandle::new(tokio::spawn(filling)) }
+        Watch {
+            rule: rule.cloned(),
+            table,
+            _task: AbortOnDropHandle::new(tokio::spawn(filling)),
+        }
     }
 
-    fn kind(&self, resource: &ApiResource, namespace: Option<&str>, selector: &'static str) -> Arc<Kind> {
-        let namespace = namespace.filter(|_| self.0.is_confined || selector == KIND_LABEL).map(str::to_owned);
-        let (scope, rules) = (Scope { resource: resource.clone(), namespace, selector }, lock(&self.0.rules));
+    fn kind(
+        &self,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+        selector: &'static str,
+    ) -> Arc<Kind> {
+        let namespace = namespace
+            .filter(|_| self.0.is_confined || selector == KIND_LABEL)
+            .map(str::to_owned);
+        let (scope, rules) = (
+            Scope {
+                resource: resource.clone(),
+                namespace,
+                selector,
+            },
+            lock(&self.0.rules),
+        );
         self.0.kinds.get(scope.clone(), || {
-            let rule = Rule::choose(&rules, &resource.group, &resource.kind).filter(|_| selector == MANAGED);
+            let rule = Rule::choose(&rules, &resource.group, &resource.kind)
+                .filter(|_| selector == MANAGED);
             Kind(Mutex::new(self.watch(&scope, rule)))
         })
     }
 
     pub(super) fn records(&self, key: &ReleaseKey) -> Arc<Kind> {
-        self.kind(&ApiResource::erase::<Secret>(&()), Some(key.namespace.as_str()), RECORDS)
+        self.kind(
+            &ApiResource::erase::<Secret>(&()),
+            Some(key.namespace.as_str()),
+            RECORDS,
+        )
     }
 
     pub(super) fn pods(&self, namespace: &str) -> Arc<Pods> {
-        self.0.pods.get(namespace.to_owned(), || Pods::watch(self.clone(), namespace.to_owned()))
+        self.0.pods.get(namespace.to_owned(), || {
+            Pods::watch(self.clone(), namespace.to_owned())
+        })
     }
 
     /// `target` is `None` if the cluster does not serve its kind.
-    pub(super) fn track(&self, entry: &Entry, target: Option<Target>, written: Option<Written>) -> Tracked {
+    pub(super) fn track(
+        &self,
+        entry: &Entry,
+        target: Option<Target>,
+        written: Option<Written>,
+    ) -> Tracked {
         let kind = target
             .as_ref()
             .filter(|target| target.watchable)
             .map(|target| self.kind(&target.resource, target.namespace.as_deref(), MANAGED));
         let place = (entry.object.namespace.clone(), entry.object.name.clone());
-        let last_seen = entry.expires.then(|| self.0.jobs.get(place, LastSeen::default));
-        Tracked { entry: entry.clone(), target, kind, written, last_seen }
+        let last_seen = entry
+            .expires
+            .then(|| self.0.jobs.get(place, LastSeen::default));
+        Tracked {
+            entry: entry.clone(),
+            target,
+            kind,
+            written,
+            last_seen,
+        }
     }
 
     /// For a Job that expires, and is about to be applied. While the result lives, the Job's end is not missed.
@@ -194,7 +241,9 @@ pub struct Tracked {
 impl Tracked {
     fn look<T>(&self, then: impl FnOnce(Look) -> T) -> T {
         match (&self.target, &self.kind) {
-            (Some(target), Some(kind)) => kind.read(|table| then(table.look(target, self.written.as_ref()))),
+            (Some(target), Some(kind)) => {
+                kind.read(|table| then(table.look(target, self.written.as_ref())))
+            }
             (Some(_), None) => then(Look::Unsure(HealthVerdict::HEALTHY)),
             (None, _) => then(Look::Absent),
         }
@@ -205,7 +254,9 @@ impl Tracked {
             Look::Unsure(verdict) => verdict,
             Look::Absent if self.entry.expires => self.verdict_when_expired(),
             Look::Absent => HealthVerdict::new(Health::Missing, "it does not exist"),
-            Look::Present(_, sighting) => sighting.map_or(HealthVerdict::HEALTHY, Sighting::explained),
+            Look::Present(_, sighting) => {
+                sighting.map_or(HealthVerdict::HEALTHY, Sighting::explained)
+            }
         })
     }
 
@@ -216,7 +267,10 @@ impl Tracked {
 
     fn verdict_when_expired(&self) -> HealthVerdict {
         let uid = self.written.as_ref().map(|written| written.uid.as_str());
-        let seen = self.last_seen.as_ref().and_then(|last_seen| last_seen.verdict(uid));
+        let seen = self
+            .last_seen
+            .as_ref()
+            .and_then(|last_seen| last_seen.verdict(uid));
         let started = uid.map(|_| HealthVerdict::new(Health::Progressing, ""));
         jobs::verdict_when_gone(seen.or(started).or_else(|| self.entry.last_verdict.clone()))
     }
@@ -227,7 +281,9 @@ impl Tracked {
         let verdict = self.look(|look| match look {
             Look::Unsure(_) => None,
             Look::Absent => Some(self.verdict_when_expired()),
-            Look::Present(_, sighting) => Some(sighting.map_or(HealthVerdict::HEALTHY, |sighting| sighting.verdict.clone())),
+            Look::Present(_, sighting) => {
+                Some(sighting.map_or(HealthVerdict::HEALTHY, |sighting| sighting.verdict.clone()))
+            }
         });
         verdict.filter(jobs::has_ended)
     }
@@ -236,7 +292,9 @@ impl Tracked {
     pub(super) fn is_lost(&self) -> bool {
         self.look(|look| match look {
             Look::Unsure(_) => false,
-            Look::Absent => !self.entry.expires || self.verdict_when_expired().health != Health::Healthy,
+            Look::Absent => {
+                !self.entry.expires || self.verdict_when_expired().health != Health::Healthy
+            }
             Look::Present(_, sighting) => {
                 self.entry.object.is_job()
                     && sighting.is_some_and(|sighting| sighting.verdict.health == Health::Degraded)
@@ -256,10 +314,20 @@ impl Tracked {
     /// Whether that is this object, under whatever name.
     pub(super) fn is(&self, other: &Target, live: &Value) -> bool {
         fn place(target: &Target) -> (&str, &str, &Option<String>, &str) {
-            (&target.resource.group, &target.resource.kind, &target.namespace, &target.name)
+            (
+                &target.resource.group,
+                &target.resource.kind,
+                &target.namespace,
+                &target.name,
+            )
         }
-        self.target.as_ref().is_some_and(|target| place(target) == place(other))
-            || self.written.as_ref().is_some_and(|written| live["metadata"]["uid"] == written.uid)
+        self.target
+            .as_ref()
+            .is_some_and(|target| place(target) == place(other))
+            || self
+                .written
+                .as_ref()
+                .is_some_and(|written| live["metadata"]["uid"] == written.uid)
     }
 }
 

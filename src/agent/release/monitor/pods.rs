@@ -10,12 +10,12 @@ use kube::api::ApiResource;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
+use towline_model::health::{self, HealthVerdict, ObjectDetail};
+use towline_model::{Labels, Selector};
 
 use super::Monitor;
 use super::stream::{self, News, Subject};
 use crate::release::session::lock;
-use towline_model::health::{self, ObjectDetail, HealthVerdict};
-use towline_model::{Labels, Selector};
 
 /// Most workloads are healthy by then, and no pod needs to be listed.
 const DELAY: Duration = Duration::from_secs(2);
@@ -31,8 +31,16 @@ pub struct Pods {
 /// Whether that changed anything.
 fn note(troubles: &mut Troubles, pod: &Value, trouble: Option<HealthVerdict>) -> bool {
     let name = pod["metadata"]["name"].as_str().unwrap_or_default();
-    let Some(trouble) = trouble else { return troubles.remove(name).is_some() };
-    troubles.insert(name.to_owned(), (Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default(), trouble));
+    let Some(trouble) = trouble else {
+        return troubles.remove(name).is_some();
+    };
+    troubles.insert(
+        name.to_owned(),
+        (
+            Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default(),
+            trouble,
+        ),
+    );
     true
 }
 
@@ -48,7 +56,10 @@ impl Pods {
                 selector: "",
                 detail: ObjectDetail::Status,
             };
-            let (mut stream, mut listing) = (stream::follow(monitor.0.api.clone(), subject), Troubles::new());
+            let (mut stream, mut listing) = (
+                stream::follow(monitor.0.api.clone(), subject),
+                Troubles::new(),
+            );
             while let Some(news) = stream.next().await {
                 let is_news = match news {
                     News::Listing => {
@@ -72,13 +83,21 @@ impl Pods {
                 }
             }
         };
-        Self { troubles, _task: AbortOnDropHandle::new(tokio::spawn(filling)) }
+        Self {
+            troubles,
+            _task: AbortOnDropHandle::new(tokio::spawn(filling)),
+        }
     }
 
     /// The worst among the pods that `selector` finds.
     pub fn trouble(&self, selector: &Selector) -> Option<HealthVerdict> {
         let troubles = lock(&self.troubles);
-        let selected = troubles.values().filter(|(labels, _)| selector.matches(labels));
-        selected.map(|(_, verdict)| verdict).max_by_key(|verdict| verdict.health).cloned()
+        let selected = troubles
+            .values()
+            .filter(|(labels, _)| selector.matches(labels));
+        selected
+            .map(|(_, verdict)| verdict)
+            .max_by_key(|verdict| verdict.health)
+            .cloned()
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ApiResource;
 use tokio::sync::watch;
+use towline_model::Namespace;
 
 use super::table::Look;
 use super::{Kind, Monitor};
 use crate::release::Target;
 use crate::release::secrets::KIND_LABEL;
-use towline_model::Namespace;
 
 pub struct StateWatch {
     kind: Arc<Kind>,
@@ -20,10 +20,21 @@ pub struct StateWatch {
 }
 
 impl Monitor {
-    pub fn watch_state(&self, home: &Namespace, names: impl IntoIterator<Item = String>) -> StateWatch {
+    pub fn watch_state(
+        &self,
+        home: &Namespace,
+        names: impl IntoIterator<Item = String>,
+    ) -> StateWatch {
         StateWatch {
-            kind: self.kind(&ApiResource::erase::<Secret>(&()), Some(home.as_str()), KIND_LABEL),
-            secrets: names.into_iter().map(|name| (Target::of::<Secret>(Some(home.as_str()), &name), None)).collect(),
+            kind: self.kind(
+                &ApiResource::erase::<Secret>(&()),
+                Some(home.as_str()),
+                KIND_LABEL,
+            ),
+            secrets: names
+                .into_iter()
+                .map(|name| (Target::of::<Secret>(Some(home.as_str()), &name), None))
+                .collect(),
             changes: self.subscribe(),
         }
     }

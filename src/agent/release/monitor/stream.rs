@@ -9,13 +9,14 @@ use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use kube::core::{DynamicResourceScope, PartialObjectMeta};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::Instant;
-
-use crate::release::{ApiServer, Error};
 use towline_model::health::ObjectDetail;
 use towline_model::text::root_cause;
+
+use crate::release::{ApiServer, Error};
 
 pub enum News {
     /// A list begins, and what it holds will replace all that was known.
@@ -72,7 +73,15 @@ pub struct Subject {
     pub detail: ObjectDetail,
 }
 
-fn once<K>(server: &ApiServer, Subject { resource, namespace, selector, .. }: &Subject) -> BoxStream<'static, News>
+fn once<K>(
+    server: &ApiServer,
+    Subject {
+        resource,
+        namespace,
+        selector,
+        ..
+    }: &Subject,
+) -> BoxStream<'static, News>
 where
     K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>
         + Clone
@@ -86,14 +95,21 @@ where
         Some(namespace) => Api::<K>::namespaced_with(server.client.clone(), namespace, resource),
         None => Api::all_with(server.client.clone(), resource),
     };
-    let config = watcher::Config::default()
-        .labels(selector)
-        .page_size(if resource.kind == "CustomResourceDefinition" { 5 } else { 50 });
+    let config = watcher::Config::default().labels(selector).page_size(
+        if resource.kind == "CustomResourceDefinition" {
+            5
+        } else {
+            50
+        },
+    );
     let resource = resource.clone();
     let json = move |object: K| {
         let mut json = serde_json::to_value(object).unwrap_or_default();
         // The items of a list may lack these, and a script may read them.
-        (json["apiVersion"], json["kind"]) = (resource.api_version.as_str().into(), resource.kind.as_str().into());
+        (json["apiVersion"], json["kind"]) = (
+            resource.api_version.as_str().into(),
+            resource.kind.as_str().into(),
+        );
         json
     };
     let convert = move |event| match event {
@@ -119,7 +135,12 @@ pub fn follow(server: ApiServer, subject: Subject) -> BoxStream<'static, News> {
         ObjectDetail::Status => once::<Outline>(&server, &subject),
         ObjectDetail::Whole => once::<DynamicObject>(&server, &subject),
     };
-    let state = (start, None::<BoxStream<News>>, None::<Instant>, Duration::ZERO);
+    let state = (
+        start,
+        None::<BoxStream<News>>,
+        None::<Instant>,
+        Duration::ZERO,
+    );
     let next = |(start, mut current, mut listed, mut pause): (
         _,
         Option<BoxStream<'static, News>>,
@@ -135,8 +156,14 @@ pub fn follow(server: ApiServer, subject: Subject) -> BoxStream<'static, News> {
                 News::ListEnded => listed = Some(Instant::now()),
                 News::Failed(_) => {
                     let was_steady = listed.is_some_and(|time| time.elapsed() > PAUSES.end);
-                    (current, pause) =
-                        (None, if was_steady { PAUSES.start } else { (pause * 2).clamp(PAUSES.start, PAUSES.end) });
+                    (current, pause) = (
+                        None,
+                        if was_steady {
+                            PAUSES.start
+                        } else {
+                            (pause * 2).clamp(PAUSES.start, PAUSES.end)
+                        },
+                    );
                     if listed.take().is_some() {
                         continue;
                     }

@@ -5,21 +5,28 @@ mod placement;
 mod rollout;
 mod site_values;
 
-use super::decide::{self, Status};
+use towline_model::{Release, ReleaseKey};
 
+use super::decide::{self, Status};
 use super::operation::Operation;
 use super::record::{Records, Slot, revision};
 use super::waves::Ground;
 use super::{ApiServer, Ledger, Result, Session, Source, Survey};
-use towline_model::{Release, ReleaseKey};
 
 /// Whether the agent has begun an upgrade of `key` that is neither finished nor rolled back.
 pub async fn is_on_trial(api: &ApiServer, key: &ReleaseKey) -> Result<bool> {
     let history = Records::new(api, &key.namespace).history(key).await?;
     let revisions = Vec::from_iter(history.iter().map(revision));
-    let is_unsettled = |status| matches!(status, Status::PendingUpgrade | Status::Failed | Status::PendingRollback);
+    let is_unsettled = |status| {
+        matches!(
+            status,
+            Status::PendingUpgrade | Status::Failed | Status::PendingRollback
+        )
+    };
     Ok(decide::base(&revisions).is_some()
-        && revisions.last().is_some_and(|latest| latest.ours && is_unsettled(latest.status)))
+        && revisions
+            .last()
+            .is_some_and(|latest| latest.ours && is_unsettled(latest.status)))
 }
 
 impl Session<'_> {
@@ -27,7 +34,8 @@ impl Session<'_> {
     pub async fn bootstrap(&self, release: &Release, source: Source<'_>) -> Result<bool> {
         let store = &self.site.store;
         let history = self.history().await?;
-        let is_missing = decide::base(&Vec::from_iter(history.records.iter().map(revision))).is_none();
+        let is_missing =
+            decide::base(&Vec::from_iter(history.records.iter().map(revision))).is_none();
         let mut ledger = Ledger::load(store, self.key, &release.profile).await?;
         if is_missing {
             // What an earlier agent left speaks of a release that is gone.
@@ -59,7 +67,9 @@ impl Session<'_> {
         self.close_pending().await?;
         let older = self.records.history(self.key).await?;
         let revisions = Vec::from_iter(older.iter().map(revision));
-        let Some((base, latest)) = decide::base(&revisions).zip(revisions.last()) else { return Ok(()) };
+        let Some((base, latest)) = decide::base(&revisions).zip(revisions.last()) else {
+            return Ok(());
+        };
         let base = self.records.read(&older[base]).await?;
         let record = base.reissue(Slot {
             key: self.key,
@@ -69,7 +79,8 @@ impl Session<'_> {
             labels: &self.options.labels,
         });
         let mut candidate = self.candidate(record, Operation::Rollback { to: base.number() })?;
-        self.enact(ledger, &mut candidate, &Ground::default()).await?;
+        self.enact(ledger, &mut candidate, &Ground::default())
+            .await?;
         self.finish(&mut candidate).await?;
         self.records.tidy(&older, self.options.max_history).await
     }

@@ -3,18 +3,20 @@
 use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement, PodSpec, Taint, Toleration};
 use kube::api::{Api, ListParams};
 use serde::Deserialize;
+use towline_model::Labels;
 
 use crate::release::api::call;
 use crate::release::object::Object;
 use crate::release::{Error, Result, Session};
-use towline_model::Labels;
 
 const NODES_PER_PAGE: u32 = 20;
 
 fn holds(requirement: &NodeSelectorRequirement, found: Option<&String>) -> bool {
     let values = requirement.values.as_deref().unwrap_or_default();
     let number = |text: Option<&String>| text?.parse::<i64>().ok();
-    let order = number(found).zip(number(values.first())).map(|(found, bound)| found.cmp(&bound));
+    let order = number(found)
+        .zip(number(values.first()))
+        .map(|(found, bound)| found.cmp(&bound));
     match requirement.operator.as_str() {
         "In" => found.is_some_and(|found| values.contains(found)),
         "NotIn" => !found.is_some_and(|found| values.contains(found)),
@@ -38,35 +40,79 @@ fn may_stay(pod: &PodSpec, node: &Node) -> bool {
     let none = Labels::new();
     let labels = node.metadata.labels.as_ref().unwrap_or(&none);
     let affinity = pod.affinity.as_ref().and_then(|affinity| {
-        affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+        affinity
+            .node_affinity
+            .as_ref()?
+            .required_during_scheduling_ignored_during_execution
+            .as_ref()
     });
     let is_attracted = affinity.is_none_or(|affinity| {
         affinity.node_selector_terms.iter().any(|term| {
-            let by_label = term.match_expressions.iter().flatten().map(|one| holds(one, labels.get(&one.key)));
-            let by_name = term.match_fields.iter().flatten().map(|one| holds(one, node.metadata.name.as_ref()));
-            by_label.chain(by_name).reduce(|left, right| left && right).unwrap_or(false)
+            let by_label = term
+                .match_expressions
+                .iter()
+                .flatten()
+                .map(|one| holds(one, labels.get(&one.key)));
+            let by_name = term
+                .match_fields
+                .iter()
+                .flatten()
+                .map(|one| holds(one, node.metadata.name.as_ref()));
+            by_label
+                .chain(by_name)
+                .reduce(|left, right| left && right)
+                .unwrap_or(false)
         })
     });
-    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let taints = node
+        .spec
+        .iter()
+        .flat_map(|spec| spec.taints.iter().flatten());
     // The controller adds tolerations for Kubernetes' own.
-    let mut evicting =
-        taints.filter(|taint| taint.effect == "NoExecute" && !taint.key.starts_with("node.kubernetes.io/"));
-    pod.node_selector.iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
+    let mut evicting = taints.filter(|taint| {
+        taint.effect == "NoExecute" && !taint.key.starts_with("node.kubernetes.io/")
+    });
+    pod.node_selector
+        .iter()
+        .flatten()
+        .all(|(key, value)| labels.get(key) == Some(value))
         && is_attracted
-        && evicting.all(|taint| pod.tolerations.iter().flatten().any(|toleration| tolerates(toleration, taint)))
+        && evicting.all(|taint| {
+            pod.tolerations
+                .iter()
+                .flatten()
+                .any(|toleration| tolerates(toleration, taint))
+        })
 }
 
 impl Session<'_> {
-    pub(in crate::release) async fn check_own(&self, running: &[Object], wanted: &[Object]) -> Result<()> {
-        for old in running.iter().filter(|object| object.name().is_daemon_set()) {
-            let refuse =
-                |cause: &str| Err(Error::new(format!("will not change the agent's own {}", old.name()), cause));
-            let Some(new) = wanted.iter().find(|object| object.name() == old.name()).map(Object::value) else {
+    pub(in crate::release) async fn check_own(
+        &self,
+        running: &[Object],
+        wanted: &[Object],
+    ) -> Result<()> {
+        for old in running
+            .iter()
+            .filter(|object| object.name().is_daemon_set())
+        {
+            let refuse = |cause: &str| {
+                Err(Error::new(
+                    format!("will not change the agent's own {}", old.name()),
+                    cause,
+                ))
+            };
+            let Some(new) = wanted
+                .iter()
+                .find(|object| object.name() == old.name())
+                .map(Object::value)
+            else {
                 return refuse("the new chart does not have it, so it may not be agent-chart");
             };
             let update = &new["spec"]["updateStrategy"]["rollingUpdate"];
             if update["maxUnavailable"] != 0 {
-                return refuse("without maxUnavailable: 0, no old pod would be left to roll it back");
+                return refuse(
+                    "without maxUnavailable: 0, no old pod would be left to roll it back",
+                );
             }
             // What cannot be read is left for the API server to refuse.
             let pod = PodSpec::deserialize(&new["spec"]["template"]["spec"]).unwrap_or_default();
@@ -79,10 +125,13 @@ impl Session<'_> {
 
     /// An agent that may not list nodes can only hope.
     async fn has_node_for(&self, pod: &PodSpec) -> Result<bool> {
-        let (nodes, mut params) =
-            (Api::<Node>::all(self.site.api.client.clone()), ListParams::default().limit(NODES_PER_PAGE));
+        let (nodes, mut params) = (
+            Api::<Node>::all(self.site.api.client.clone()),
+            ListParams::default().limit(NODES_PER_PAGE),
+        );
         loop {
-            let page = match call(|| "cannot list the nodes".to_owned(), nodes.list(&params)).await {
+            let page = match call(|| "cannot list the nodes".to_owned(), nodes.list(&params)).await
+            {
                 Err(error) if error.code == Some(403) => return Ok(true),
                 other => other?,
             };
@@ -112,18 +161,43 @@ fn a_pod_stays_where_its_selectors_match_and_no_taint_evicts_it() {
         (json!({"nodeSelector": {"zone": "a"}}), true),
         (json!({"nodeSelector": {"zone": "b"}}), false),
         (json!({"tolerations": []}), false),
-        (json!({"tolerations": [{"key": "till", "value": "no"}]}), false),
-        (json!({"tolerations": [{"key": "till", "value": "yes", "effect": "NoExecute"}]}), true),
-        (terms(json!([{}])), false),
-        (terms(json!([term("matchExpressions", "zone", "NotIn", "a")])), false),
         (
-            terms(json!([term("matchExpressions", "zone", "In", "b"), term("matchExpressions", "cores", "Gt", "2")])),
+            json!({"tolerations": [{"key": "till", "value": "no"}]}),
+            false,
+        ),
+        (
+            json!({"tolerations": [{"key": "till", "value": "yes", "effect": "NoExecute"}]}),
             true,
         ),
-        (terms(json!([term("matchFields", "metadata.name", "In", "n2")])), false),
+        (terms(json!([{}])), false),
+        (
+            terms(json!([term("matchExpressions", "zone", "NotIn", "a")])),
+            false,
+        ),
+        (
+            terms(json!([
+                term("matchExpressions", "zone", "In", "b"),
+                term("matchExpressions", "cores", "Gt", "2")
+            ])),
+            true,
+        ),
+        (
+            terms(json!([term("matchFields", "metadata.name", "In", "n2")])),
+            false,
+        ),
     ] {
         pod["containers"] = json!([]);
-        pod.as_object_mut().unwrap().entry("tolerations").or_insert(json!([{"operator": "Exists"}]));
-        assert_eq!(may_stay(&PodSpec::deserialize(&pod).unwrap(), &Node::deserialize(&node).unwrap()), stays, "{pod}");
+        pod.as_object_mut()
+            .unwrap()
+            .entry("tolerations")
+            .or_insert(json!([{"operator": "Exists"}]));
+        assert_eq!(
+            may_stay(
+                &PodSpec::deserialize(&pod).unwrap(),
+                &Node::deserialize(&node).unwrap()
+            ),
+            stays,
+            "{pod}"
+        );
     }
 }

@@ -9,10 +9,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
 use regex::{Captures, Regex};
 use toml::de::{DeTable, DeValue};
+use towline_render::yaml;
 
 use super::key::{Hint, Key};
 use super::tree::Tree;
-use towline_render::yaml;
 
 const MAX_UNPACKED_BYTES: u64 = 16 << 20;
 /// No name of an image is longer.
@@ -20,10 +20,14 @@ pub const MAX_WORD_BYTES: usize = 512;
 
 static ACTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?s)\{\{.*?\}\}").unwrap());
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\$(?:\((?<call>\w+)\)|\{(?<braced>\w+)(?::?[-=](?<default>[^{}\n]*))?\}|(?<bare>\w+))").unwrap()
+    Regex::new(
+        r"\$(?:\((?<call>\w+)\)|\{(?<braced>\w+)(?::?[-=](?<default>[^{}\n]*))?\}|(?<bare>\w+))",
+    )
+    .unwrap()
 });
-static ASSIGNMENT: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(?m)^\s*(?:export\s+)?(\w+)=["']?([^\s"']+)["']?;?\s*$"#).unwrap());
+static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?m)^\s*(?:export\s+)?(\w+)=["']?([^\s"']+)["']?;?\s*$"#).unwrap()
+});
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -38,12 +42,17 @@ pub fn is_word(text: &str) -> bool {
 
 /// Gives the text of a Secret's `data` or a ConfigMap's `binaryData`.
 pub fn decode(encoded: &str) -> Option<String> {
-    let bytes = BASE64_STANDARD.decode(encoded.replace(char::is_whitespace, "")).ok()?;
+    let bytes = BASE64_STANDARD
+        .decode(encoded.replace(char::is_whitespace, ""))
+        .ok()?;
     if !bytes.starts_with(&[0x1f, 0x8b]) {
         return String::from_utf8(bytes).ok();
     }
     let mut text = String::new();
-    GzDecoder::new(&bytes[..]).take(MAX_UNPACKED_BYTES).read_to_string(&mut text).ok()?;
+    GzDecoder::new(&bytes[..])
+        .take(MAX_UNPACKED_BYTES)
+        .read_to_string(&mut text)
+        .ok()?;
     Some(text)
 }
 
@@ -76,8 +85,12 @@ pub fn expand<'a>(text: &'a str, variables: &Variables) -> Cow<'a, str> {
 
 fn substitute<'a>(text: &'a str, variables: &Variables) -> Cow<'a, str> {
     VARIABLE.replace_all(text, |found: &Captures| {
-        let name = ["call", "braced", "bare"].iter().find_map(|group| found.name(group));
-        let value = name.and_then(|name| variables.get(name.as_str())).map(String::as_str);
+        let name = ["call", "braced", "bare"]
+            .iter()
+            .find_map(|group| found.name(group));
+        let value = name
+            .and_then(|name| variables.get(name.as_str()))
+            .map(String::as_str);
         let default = found.name("default").map(|default| default.as_str());
         value.or(default).unwrap_or(&found[0]).to_owned()
     })
@@ -91,7 +104,9 @@ pub fn read(text: &str) -> Tree {
         return Tree::from_json(&value);
     }
     let text = without_actions(text);
-    read_toml(&text).or_else(|| read_yaml(&text)).unwrap_or_else(|| read_lines(&text))
+    read_toml(&text)
+        .or_else(|| read_yaml(&text))
+        .unwrap_or_else(|| read_lines(&text))
 }
 
 /// Leaves `$` for each action of a Go template, and drops the lines that hold nothing else.
@@ -100,8 +115,12 @@ fn without_actions(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     let marked = ACTION.replace_all(text, "$$");
-    let has_content = |line: &&str| line.contains(|character: char| character != '$' && !character.is_whitespace());
-    Vec::from_iter(marked.lines().filter(has_content)).join("\n").into()
+    let has_content = |line: &&str| {
+        line.contains(|character: char| character != '$' && !character.is_whitespace())
+    };
+    Vec::from_iter(marked.lines().filter(has_content))
+        .join("\n")
+        .into()
 }
 
 fn read_toml(text: &str) -> Option<Tree> {
@@ -114,22 +133,44 @@ fn read_toml(text: &str) -> Option<Tree> {
 
 fn read_yaml(text: &str) -> Option<Tree> {
     let documents = yaml::parse(text, &mut yaml::Budget::default()).ok()?;
-    let trees = Vec::from_iter(documents.iter().filter(|document| !document.is_null()).map(Tree::from_yaml));
+    let trees = Vec::from_iter(
+        documents
+            .iter()
+            .filter(|document| !document.is_null())
+            .map(Tree::from_yaml),
+    );
     // Almost any text is a valid scalar.
-    trees.iter().all(|tree| tree.text().is_none()).then_some(Tree::List(trees))
+    trees
+        .iter()
+        .all(|tree| tree.text().is_none())
+        .then_some(Tree::List(trees))
 }
 
 /// Reads any text as words, each under the key that stands before it. Every text in the result is a single word.
 pub fn read_lines(text: &str) -> Tree {
-    let text = text.replace("\\\n", " ").replace("\\n", "\n").replace("\\/", "/").replace("\\:", ":");
+    let text = text
+        .replace("\\\n", " ")
+        .replace("\\n", "\n")
+        .replace("\\/", "/")
+        .replace("\\:", ":");
     let mut sections = Vec::new();
     let mut title = String::new();
     let mut entries = Vec::new();
     let mut roles = Vec::new();
-    for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']) && !line.starts_with("//")) {
-        let heading = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).filter(|title| is_word(title));
+    for line in text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.starts_with(['#', ';']) && !line.starts_with("//"))
+    {
+        let heading = line
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .filter(|title| is_word(title));
         if let Some(heading) = heading {
-            sections.push((std::mem::replace(&mut title, heading.to_owned()), Tree::Map(std::mem::take(&mut entries))));
+            sections.push((
+                std::mem::replace(&mut title, heading.to_owned()),
+                Tree::Map(std::mem::take(&mut entries)),
+            ));
             roles.clear();
         }
         for (key, word) in pairs(line) {
@@ -185,9 +226,14 @@ fn pairs(line: &str) -> Vec<(&str, &str)> {
 
 /// Gives each word with its offset, less the punctuation around it.
 fn words(line: &str) -> impl Iterator<Item = (usize, &str)> {
-    line.split(|character| !is_word_character(character)).filter_map(move |word| {
-        let word = if word.contains('$') { word } else { word.trim_matches(['{', '}']) };
-        let word = word.trim_end_matches([':', '.']);
-        is_word(word).then(|| (word.as_ptr().addr() - line.as_ptr().addr(), word))
-    })
+    line.split(|character| !is_word_character(character))
+        .filter_map(move |word| {
+            let word = if word.contains('$') {
+                word
+            } else {
+                word.trim_matches(['{', '}'])
+            };
+            let word = word.trim_end_matches([':', '.']);
+            is_word(word).then(|| (word.as_ptr().addr() - line.as_ptr().addr(), word))
+        })
 }

@@ -36,7 +36,17 @@ pub struct Key {
     pub is_replacement: bool,
 }
 
-const FILLERS: &[&str] = &["image", "images", "img", "container", "docker", "default", "base", "global", "new"];
+const FILLERS: &[&str] = &[
+    "image",
+    "images",
+    "img",
+    "container",
+    "docker",
+    "default",
+    "base",
+    "global",
+    "new",
+];
 const CREDENTIALS: &[&str] = &[
     "password",
     "passwd",
@@ -70,10 +80,20 @@ impl Key {
         } else {
             Hint::None
         };
-        let is_credential =
-            words.last().is_some_and(|last| CREDENTIALS.contains(last)) && !words.starts_with(&["related", "image"]);
-        let stem = stem.iter().filter(|word| !FILLERS.contains(word)).map(ToString::to_string).collect();
-        Self { hint, role, stem, is_credential, is_replacement: words.starts_with(&["new"]) }
+        let is_credential = words.last().is_some_and(|last| CREDENTIALS.contains(last))
+            && !words.starts_with(&["related", "image"]);
+        let stem = stem
+            .iter()
+            .filter(|word| !FILLERS.contains(word))
+            .map(ToString::to_string)
+            .collect();
+        Self {
+            hint,
+            role,
+            stem,
+            is_credential,
+            is_replacement: words.starts_with(&["new"]),
+        }
     }
 }
 
@@ -84,10 +104,18 @@ fn is_image(word: &str) -> bool {
 /// Also gives the words before those that name the role.
 fn role_of<'a>(words: &'a [&'a str]) -> (Option<Role>, &'a [&'a str]) {
     let (role, stem) = match words {
-        [stem @ .., "image", "name" | "ref" | "reference" | "url" | "uri" | "spec" | "override"] => (Role::Image, stem),
+        [
+            stem @ ..,
+            "image",
+            "name" | "ref" | "reference" | "url" | "uri" | "spec" | "override",
+        ] => (Role::Image, stem),
         [stem @ .., last] if is_image(last) => (Role::Image, stem),
         [stem @ .., "registry" | "hub"]
-        | [stem @ .., "registry", "url" | "host" | "name" | "prefix" | "server" | "address"]
+        | [
+            stem @ ..,
+            "registry",
+            "url" | "host" | "name" | "prefix" | "server" | "address",
+        ]
         | [stem @ .., "image", "prefix"] => (Role::Registry, stem),
         [stem @ .., "repository" | "repo"]
         | [stem @ .., "repository" | "repo", "name" | "url"]
@@ -105,12 +133,17 @@ fn role_of<'a>(words: &'a [&'a str]) -> (Option<Role>, &'a [&'a str]) {
 /// Splits at punctuation and before capitals, and gives lower case. `CSIImage` is `csi` and `image`.
 fn words(text: &str) -> Vec<String> {
     let mut words = Vec::new();
-    for part in text.split(|character: char| !character.is_ascii_alphanumeric()).filter(|part| !part.is_empty()) {
+    for part in text
+        .split(|character: char| !character.is_ascii_alphanumeric())
+        .filter(|part| !part.is_empty())
+    {
         let bytes = part.as_bytes();
         let mut start = 0;
         for at in 1..bytes.len() {
             let ends_acronym = bytes.get(at + 1).is_some_and(u8::is_ascii_lowercase);
-            if bytes[at].is_ascii_uppercase() && (bytes[at - 1].is_ascii_lowercase() || ends_acronym) {
+            if bytes[at].is_ascii_uppercase()
+                && (bytes[at - 1].is_ascii_lowercase() || ends_acronym)
+            {
                 words.push(part[start..at].to_ascii_lowercase());
                 start = at;
             }

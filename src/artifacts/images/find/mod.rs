@@ -15,9 +15,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde_json::Value;
+use towline_model::text::one_line;
 
 use self::shape::Candidate;
-use towline_model::text::one_line;
 
 /// How sure it is that a text names an image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,11 +132,16 @@ impl Findings {
         let mut doubts = Vec::new();
         for (name, found) in &self.images {
             if found.wording == Wording::Untagged {
-                doubts.push(format!("{name} has no tag in {}, so the site may ask for another", found.place));
+                doubts.push(format!(
+                    "{name} has no tag in {}, so the site may ask for another",
+                    found.place
+                ));
             }
         }
         for place in &self.withheld {
-            doubts.push(format!("a secret text in {place} may be an image, and was not looked up"));
+            doubts.push(format!(
+                "a secret text in {place} may be an image, and was not looked up"
+            ));
         }
         for release in &self.without_upgrade {
             doubts.push(format!("{release} cannot be rendered as an upgrade here, so its upgrade's hooks are unknown"));
@@ -176,7 +181,9 @@ impl Finder {
             name: one_line(object["metadata"]["name"].as_str().unwrap_or_default(), 253),
         };
         for candidate in walk::candidates(object) {
-            self.candidates.entry(candidate).or_insert_with(|| place.clone());
+            self.candidates
+                .entry(candidate)
+                .or_insert_with(|| place.clone());
         }
     }
 
@@ -184,14 +191,27 @@ impl Finder {
         // A text is more likely an image if it lies where the release's other images do.
         let unknown = BTreeSet::new();
         let is_sure = |candidate: &&Candidate| {
-            candidate.judge(&unknown).is_some_and(|(_, found)| found.certainty >= Certainty::Likely)
+            candidate
+                .judge(&unknown)
+                .is_some_and(|(_, found)| found.certainty >= Certainty::Likely)
         };
-        let origins = self.candidates.keys().filter(is_sure).filter_map(Candidate::origin).collect();
+        let origins = self
+            .candidates
+            .keys()
+            .filter(is_sure)
+            .filter_map(Candidate::origin)
+            .collect();
 
         let mut findings = Findings::default();
         for (candidate, place) in &self.candidates {
             if let Some((name, found)) = candidate.judge(&origins) {
-                findings.insert(name, Found { place: place.clone(), ..found });
+                findings.insert(
+                    name,
+                    Found {
+                        place: place.clone(),
+                        ..found
+                    },
+                );
             }
         }
         findings.mark_secret(|_| false);

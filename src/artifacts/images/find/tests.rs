@@ -1,8 +1,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
+use towline_render::yaml;
 
 use super::*;
-use towline_render::yaml;
 
 fn find(objects: &[Value]) -> Findings {
     let mut finder = Finder::default();
@@ -13,7 +13,10 @@ fn find(objects: &[Value]) -> Findings {
 /// The names without Docker Hub's prefixes, in one line.
 fn names(object: &Value) -> String {
     let findings = find(std::slice::from_ref(object));
-    let short = findings.images.keys().map(|name| name.trim_start_matches("docker.io/").trim_start_matches("library/"));
+    let short = findings.images.keys().map(|name| {
+        name.trim_start_matches("docker.io/")
+            .trim_start_matches("library/")
+    });
     Vec::from_iter(BTreeSet::from_iter(short)).join(" ")
 }
 
@@ -33,7 +36,9 @@ fn secret(key: &str, text: &str) -> Value {
 /// Shows every row that is wrong, and not only the first.
 #[track_caller]
 fn check(make: fn(&str) -> Value, rows: &[(&str, &str)]) {
-    let results = rows.iter().map(|(text, expected)| (text, *expected, names(&make(text))));
+    let results = rows
+        .iter()
+        .map(|(text, expected)| (text, *expected, names(&make(text))));
     let wrong = Vec::from_iter(results.filter(|(_, expected, found)| expected != found));
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
@@ -51,9 +56,19 @@ fn containers_volumes_and_a_resources_own_image_are_no_guesses() {
     ]);
     assert_eq!(
         Vec::from_iter(findings.images.keys()),
-        ["docker.io/library/busybox:latest", &pinned, "x.invalid/data:2", "x.invalid/prometheus:3"]
+        [
+            "docker.io/library/busybox:latest",
+            &pinned,
+            "x.invalid/data:2",
+            "x.invalid/prometheus:3"
+        ]
     );
-    assert!(findings.images.values().all(|found| found.certainty == Certainty::Declared));
+    assert!(
+        findings
+            .images
+            .values()
+            .all(|found| found.certainty == Certainty::Declared)
+    );
     assert!(findings.doubts().is_empty());
 }
 
@@ -62,32 +77,77 @@ fn arguments_commands_and_variables_are_read() {
     check(
         resource,
         &[
-            ("args: [--solver-image=r.invalid/a/solver:v1]", "r.invalid/a/solver:v1"),
-            ("args: [--reloader=quay.invalid/a/reloader:v0.9]", "quay.invalid/a/reloader:v0.9"),
-            ("command: [run, --engine-image, 'org/engine:v1', --debug]", "org/engine:v1"),
-            ("args: [-image, 'postgres:16', --db, 'postgres:5432']", "postgres:16"),
+            (
+                "args: [--solver-image=r.invalid/a/solver:v1]",
+                "r.invalid/a/solver:v1",
+            ),
+            (
+                "args: [--reloader=quay.invalid/a/reloader:v0.9]",
+                "quay.invalid/a/reloader:v0.9",
+            ),
+            (
+                "command: [run, --engine-image, 'org/engine:v1', --debug]",
+                "org/engine:v1",
+            ),
+            (
+                "args: [-image, 'postgres:16', --db, 'postgres:5432']",
+                "postgres:16",
+            ),
             ("args: ['--images=org/a:1,org/b:2']", "org/a:1 org/b:2"),
             ("args: ['--set=proxy.image=org/a:custom']", "org/a:custom"),
-            (r#"args: ['--config={"helper": {"image": "org/a:1"}}']"#, "org/a:1"),
-            ("command: [sh, -c, 'set -e; kubectl run x --image org/a:dev && sleep 1']", "org/a:dev"),
-            ("command: [sh, -c, \"V=1.2\\ncrane pull r.invalid/a:$V out\"]", "r.invalid/a:1.2"),
+            (
+                r#"args: ['--config={"helper": {"image": "org/a:1"}}']"#,
+                "org/a:1",
+            ),
+            (
+                "command: [sh, -c, 'set -e; kubectl run x --image org/a:dev && sleep 1']",
+                "org/a:dev",
+            ),
+            (
+                "command: [sh, -c, \"V=1.2\\ncrane pull r.invalid/a:$V out\"]",
+                "r.invalid/a:1.2",
+            ),
             ("command: [sh, -c, 'run ${IMAGE:-org/a:1.0}']", "org/a:1.0"),
-            ("env: [{name: RELATED_IMAGE_PROXY, value: 'org/proxy:2'}]", "org/proxy:2"),
-            ("env: [{name: HELPER, value: 'busybox:1.36'}]", "busybox:1.36"),
+            (
+                "env: [{name: RELATED_IMAGE_PROXY, value: 'org/proxy:2'}]",
+                "org/proxy:2",
+            ),
+            (
+                "env: [{name: HELPER, value: 'busybox:1.36'}]",
+                "busybox:1.36",
+            ),
             (
                 "env: [{name: KAFKA_IMAGES, value: \"3.7=r.invalid/k:3.7\\n3.8=r.invalid/k:3.8\"}]",
                 "r.invalid/k:3.7 r.invalid/k:3.8",
             ),
-            ("{env: [{name: R, value: r.invalid}], args: ['--image=$(R)/a:1']}", "r.invalid/a:1"),
-            ("source: {url: 'docker://r.invalid/disk:40'}", "r.invalid/disk:40"),
-            ("patch: [{op: replace, path: /spec/containers/0/image, value: 'nginx:mainline'}]", "nginx:mainline"),
-            ("metadata: {annotations: {sidecar.invalid/proxyImage: 'org/proxy:x'}}", "org/proxy:x"),
-            ("replace: {'r.invalid/a:1.0': 'r.invalid/b:1.0'}", "r.invalid/a:1.0 r.invalid/b:1.0"),
+            (
+                "{env: [{name: R, value: r.invalid}], args: ['--image=$(R)/a:1']}",
+                "r.invalid/a:1",
+            ),
+            (
+                "source: {url: 'docker://r.invalid/disk:40'}",
+                "r.invalid/disk:40",
+            ),
+            (
+                "patch: [{op: replace, path: /spec/containers/0/image, value: 'nginx:mainline'}]",
+                "nginx:mainline",
+            ),
+            (
+                "metadata: {annotations: {sidecar.invalid/proxyImage: 'org/proxy:x'}}",
+                "org/proxy:x",
+            ),
+            (
+                "replace: {'r.invalid/a:1.0': 'r.invalid/b:1.0'}",
+                "r.invalid/a:1.0 r.invalid/b:1.0",
+            ),
             (
                 "{images: {auth: 'org/auth:1'}, args: ['--login=registry.invalid/a:1.0']}",
                 "org/auth:1 registry.invalid/a:1.0",
             ),
-            ("imageName: r.invalid/postgresql:16", "r.invalid/postgresql:16"),
+            (
+                "imageName: r.invalid/postgresql:16",
+                "r.invalid/postgresql:16",
+            ),
         ],
     );
 }
@@ -100,34 +160,85 @@ fn names_in_parts_are_joined() {
     check(
         resource,
         &[
-            ("image: {registry: r.invalid, repository: org/a, tag: v1}", "r.invalid/org/a:v1"),
-            ("image: {registry: 'r.invalid:5000', name: a, version: 2}", "r.invalid:5000/a:2"),
-            ("{repository: r.invalid/org, image: driver, version: 550.54.15}", "r.invalid/org/driver:550.54.15"),
-            ("{repository: 'r.invalid:5000/org', image: a, tag: x}", "r.invalid:5000/org/a:x"),
+            (
+                "image: {registry: r.invalid, repository: org/a, tag: v1}",
+                "r.invalid/org/a:v1",
+            ),
+            (
+                "image: {registry: 'r.invalid:5000', name: a, version: 2}",
+                "r.invalid:5000/a:2",
+            ),
+            (
+                "{repository: r.invalid/org, image: driver, version: 550.54.15}",
+                "r.invalid/org/driver:550.54.15",
+            ),
+            (
+                "{repository: 'r.invalid:5000/org', image: a, tag: x}",
+                "r.invalid:5000/org/a:x",
+            ),
             ("{image: org/a, tag: custom}", "org/a:custom"),
             ("{image: r.invalid/a, version: v3}", "r.invalid/a:v3"),
-            ("sidecar: {repository: r.invalid/a, tag: custom}", "r.invalid/a:custom"),
-            ("sidecar: {name: side, repository: r.invalid/org/a, tag: '1.0'}", "r.invalid/org/a:1.0"),
-            ("{version: v8.1.0, pd: {baseImage: org/pd}, kv: {baseImage: org/kv}}", "org/kv:v8.1.0 org/pd:v8.1.0"),
+            (
+                "sidecar: {repository: r.invalid/a, tag: custom}",
+                "r.invalid/a:custom",
+            ),
+            (
+                "sidecar: {name: side, repository: r.invalid/org/a, tag: '1.0'}",
+                "r.invalid/org/a:1.0",
+            ),
+            (
+                "{version: v8.1.0, pd: {baseImage: org/pd}, kv: {baseImage: org/kv}}",
+                "org/kv:v8.1.0 org/pd:v8.1.0",
+            ),
             (
                 "{global: {hub: r.invalid/mesh, tag: '1.2', proxy: {image: proxy}}, pilot: {hub: '', image: pilot}}",
                 "r.invalid/mesh/pilot:1.2 r.invalid/mesh/proxy:1.2",
             ),
-            ("{global: {imageRegistry: r.invalid}, a: {image: {repository: org/a, tag: '1'}}}", "r.invalid/org/a:1"),
-            ("{aImage: org/a, aImageTag: '1', bImageRepository: org/b, bImageTag: '2'}", "org/a:1 org/b:2"),
-            ("images: {a: {repo: org/a, tag: x}, b: 'org/b:2'}", "org/a:x org/b:2"),
-            ("images: [{name: old, newName: r.invalid/new, newTag: '2'}]", "r.invalid/new:2"),
-            ("args: [--agent-image-repository=org/a, --agent-image-tag, v1]", "org/a:v1"),
-            ("env: [{name: AGENT_IMAGE, value: org/a}, {name: AGENT_VERSION, value: v1}]", "org/a:v1"),
+            (
+                "{global: {imageRegistry: r.invalid}, a: {image: {repository: org/a, tag: '1'}}}",
+                "r.invalid/org/a:1",
+            ),
+            (
+                "{aImage: org/a, aImageTag: '1', bImageRepository: org/b, bImageTag: '2'}",
+                "org/a:1 org/b:2",
+            ),
+            (
+                "images: {a: {repo: org/a, tag: x}, b: 'org/b:2'}",
+                "org/a:x org/b:2",
+            ),
+            (
+                "images: [{name: old, newName: r.invalid/new, newTag: '2'}]",
+                "r.invalid/new:2",
+            ),
+            (
+                "args: [--agent-image-repository=org/a, --agent-image-tag, v1]",
+                "org/a:v1",
+            ),
+            (
+                "env: [{name: AGENT_IMAGE, value: org/a}, {name: AGENT_VERSION, value: v1}]",
+                "org/a:v1",
+            ),
             (
                 "env: [{name: REGISTRY, value: r.invalid}, {name: A_IMAGE, value: a}, {name: TAG, value: v1}]",
                 "r.invalid/a:v1",
             ),
-            ("{base: r.invalid/org, parts: {a: {image: a, tag: v1}}}", "r.invalid/org/a:v1"),
-            ("{repository: r.invalid/org, parts: {a: {image: a, tag: v1}}}", "a:v1 r.invalid/org/a:v1"),
-            ("env: [{name: ACME_DB_IMAGE, value: org/a}, {name: DB_VERSION, value: '1.2'}]", "org/a:1.2"),
+            (
+                "{base: r.invalid/org, parts: {a: {image: a, tag: v1}}}",
+                "r.invalid/org/a:v1",
+            ),
+            (
+                "{repository: r.invalid/org, parts: {a: {image: a, tag: v1}}}",
+                "a:v1 r.invalid/org/a:v1",
+            ),
+            (
+                "env: [{name: ACME_DB_IMAGE, value: org/a}, {name: DB_VERSION, value: '1.2'}]",
+                "org/a:1.2",
+            ),
             ("containers: [{name: a, image: org/a, tag: '2'}]", "org/a:2"),
-            ("{prefix: app.metrics, a: {image: org/a, tag: '1'}}", "org/a:1"),
+            (
+                "{prefix: app.metrics, a: {image: org/a, tag: '1'}}",
+                "org/a:1",
+            ),
             ("{version: 2, a: {image: org/a}}", "org/a:latest"),
             ("{image: 'org/a:1', version: '7'}", "org/a:1"),
             (&with_digest, &format!("org/a:1@{digest}")),
@@ -142,18 +253,33 @@ fn documents_inside_texts_are_read() {
         config,
         &[
             ("image:\n  repository: org/a\n  tag: 1.10\n", "org/a:1.10"),
-            (r#"{"helper": {"image": "r.invalid\/a:x"}}"#, "r.invalid/a:x"),
+            (
+                r#"{"helper": {"image": "r.invalid\/a:x"}}"#,
+                "r.invalid/a:x",
+            ),
             (
                 "[runners.kubernetes]\nhelper_image = \"org/a:x\"\n[b.image]\nrepository = \"org/b\"\ntag = \"2\"",
                 "org/a:x org/b:2",
             ),
-            ("# image=org/old:1\nworker.image.repository=org/a\nworker.image.tag=1.0\nport=80", "org/a:1.0"),
-            ("spark.container.image r.invalid/spark:x\nurl=http://a/b:1.0", "r.invalid/spark:x"),
+            (
+                "# image=org/old:1\nworker.image.repository=org/a\nworker.image.tag=1.0\nport=80",
+                "org/a:1.0",
+            ),
+            (
+                "spark.container.image r.invalid/spark:x\nurl=http://a/b:1.0",
+                "r.invalid/spark:x",
+            ),
             ("image=r.invalid\\:5000/a\\:1\nb=c d", "r.invalid:5000/a:1"),
-            ("[a]\nrepository = org/a\ntag = 1.0\n[b]\nrepository = org/b\ntag = 2.0", "org/a:1.0 org/b:2.0"),
+            (
+                "[a]\nrepository = org/a\ntag = 1.0\n[b]\nrepository = org/b\ntag = 2.0",
+                "org/a:1.0 org/b:2.0",
+            ),
             ("<pod><image>org/a:x</image></pod>", "org/a:x"),
             ("task {\n  image = \"org/a:x\"\n}", "org/a:x"),
-            ("kind: Pod\nspec:\n  containers:\n  - image: busybox\n---\nimage: nats:2\n", "busybox:latest nats:2"),
+            (
+                "kind: Pod\nspec:\n  containers:\n  - image: busybox\n---\nimage: nats:2\n",
+                "busybox:latest nats:2",
+            ),
             (
                 "containers:\n{{- if .A }}\n- image: org/a:x\n{{- end }}\n- image: {{ .B }}\n- image: '{{ .Hub }}/c/d:1'",
                 "org/a:x",
@@ -171,7 +297,8 @@ fn a_definitions_defaults_count_and_its_examples_do_not() {
         "helper": {"description": "Such as r.invalid/example:1.0", "default": "r.invalid/helper:1.0"},
         "image": {"properties": {"repository": {"default": "org/a"}, "tag": {"default": "2"}}},
     });
-    let version = json!({"schema": {"openAPIV3Schema": {"properties": {"spec": {"properties": fields}}}}});
+    let version =
+        json!({"schema": {"openAPIV3Schema": {"properties": {"spec": {"properties": fields}}}}});
     let definition = json!({"kind": "CustomResourceDefinition", "spec": {"versions": [version]}});
     assert_eq!(names(&definition), "org/a:2 r.invalid/helper:1.0");
 }
@@ -223,15 +350,26 @@ fn a_guess_is_likely_if_its_key_or_its_registry_says_so() {
         let pod = json!({"kind": "Pod", "spec": {"containers": [{"image": "ours.invalid/z:1", "args": [argument]}]}});
         let mut findings = find(&[pod]);
         findings.images.remove("ours.invalid/z:1");
-        assert_eq!(Vec::from_iter(findings.images.values().map(|found| found.certainty)), [certainty], "{argument}");
+        assert_eq!(
+            Vec::from_iter(findings.images.values().map(|found| found.certainty)),
+            [certainty],
+            "{argument}"
+        );
     }
 }
 
 #[test]
 fn a_name_without_its_tag_is_a_doubt() {
-    for text in ["--image=r.invalid/a", "{image: r.invalid/a, version: 1.0+b}", "image: 'r.invalid/a:{{ .Version }}'"] {
+    for text in [
+        "--image=r.invalid/a",
+        "{image: r.invalid/a, version: 1.0+b}",
+        "image: 'r.invalid/a:{{ .Version }}'",
+    ] {
         let doubts = find(&[config(text)]).doubts();
-        assert_eq!(doubts, ["r.invalid/a:latest has no tag in the ConfigMap a, so the site may ask for another"]);
+        assert_eq!(
+            doubts,
+            ["r.invalid/a:latest has no tag in the ConfigMap a, so the site may ask for another"]
+        );
     }
 }
 
@@ -240,8 +378,18 @@ fn a_text_from_a_secret_is_kept_only_if_it_plainly_is_an_image() {
     for (key, text, expected, is_withheld) in [
         ("config", "image: org/a:1.2", "org/a:1.2", false),
         ("helperImage", "r.invalid/a:x\n", "r.invalid/a:x", false),
-        ("config", "helper = registry.invalid/a:1.2", "registry.invalid/a:1.2", false),
-        ("pod", "containers: [{image: busybox}]", "busybox:latest", false),
+        (
+            "config",
+            "helper = registry.invalid/a:1.2",
+            "registry.invalid/a:1.2",
+            false,
+        ),
+        (
+            "pod",
+            "containers: [{image: busybox}]",
+            "busybox:latest",
+            false,
+        ),
         ("dsn", "team/admin:2024.1", "", true),
         ("image", "admin:hunter2", "", true),
         ("robot", "registry.invalid/robot:hunter2", "", true),
@@ -251,10 +399,17 @@ fn a_text_from_a_secret_is_kept_only_if_it_plainly_is_an_image() {
     ] {
         let object = secret(key, text);
         let findings = find(std::slice::from_ref(&object));
-        assert_eq!((names(&object).as_str(), !findings.withheld.is_empty()), (expected, is_withheld), "{text}");
+        assert_eq!(
+            (names(&object).as_str(), !findings.withheld.is_empty()),
+            (expected, is_withheld),
+            "{text}"
+        );
     }
     let nested = config(&secret("dsn", "team/admin:2024.1").to_string());
-    assert_eq!(find(&[nested]).doubts(), ["a secret text in the ConfigMap a may be an image, and was not looked up"]);
+    assert_eq!(
+        find(&[nested]).doubts(),
+        ["a secret text in the ConfigMap a may be an image, and was not looked up"]
+    );
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 use toml::de::DeValue;
-
 use towline_render::yaml::{Content, Node};
 
 #[derive(Debug, Clone)]
@@ -15,19 +14,34 @@ pub enum Tree {
 
 impl Tree {
     pub fn text(&self) -> Option<&str> {
-        if let Self::Text(text) = self { Some(text) } else { None }
+        if let Self::Text(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn items(&self) -> &[Self] {
-        if let Self::List(items) = self { items } else { &[] }
+        if let Self::List(items) = self {
+            items
+        } else {
+            &[]
+        }
     }
 
     pub fn entries(&self) -> &[(String, Self)] {
-        if let Self::Map(entries) = self { entries } else { &[] }
+        if let Self::Map(entries) = self {
+            entries
+        } else {
+            &[]
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<&Self> {
-        self.entries().iter().find(|(name, _)| name == key).map(|(_, value)| value)
+        self.entries()
+            .iter()
+            .find(|(name, _)| name == key)
+            .map(|(_, value)| value)
     }
 
     pub fn text_at(&self, key: &str) -> Option<&str> {
@@ -40,9 +54,12 @@ impl Tree {
             Value::Number(number) => Self::Text(number.to_string()),
             Value::Null | Value::Bool(_) => Self::Text(String::new()),
             Value::Array(items) => Self::List(items.iter().map(Self::from_json).collect()),
-            Value::Object(fields) => {
-                Self::Map(fields.iter().map(|(key, field)| (key.clone(), Self::from_json(field))).collect())
-            }
+            Value::Object(fields) => Self::Map(
+                fields
+                    .iter()
+                    .map(|(key, field)| (key.clone(), Self::from_json(field)))
+                    .collect(),
+            ),
         }
     }
 
@@ -51,9 +68,12 @@ impl Tree {
         match &node.content {
             Content::Scalar(_) => Self::Text(text(node)),
             Content::List(items) => Self::List(items.iter().map(Self::from_yaml).collect()),
-            Content::Map(entries) => {
-                Self::Map(entries.iter().map(|(key, value)| (text(key), Self::from_yaml(value))).collect())
-            }
+            Content::Map(entries) => Self::Map(
+                entries
+                    .iter()
+                    .map(|(key, value)| (text(key), Self::from_yaml(value)))
+                    .collect(),
+            ),
         }
     }
 
@@ -63,10 +83,21 @@ impl Tree {
             DeValue::Integer(number) => Self::Text(number.as_str().to_owned()),
             DeValue::Float(number) => Self::Text(number.as_str().to_owned()),
             DeValue::Boolean(_) | DeValue::Datetime(_) => Self::Text(String::new()),
-            DeValue::Array(items) => Self::List(items.iter().map(|item| Self::from_toml(item.get_ref())).collect()),
+            DeValue::Array(items) => Self::List(
+                items
+                    .iter()
+                    .map(|item| Self::from_toml(item.get_ref()))
+                    .collect(),
+            ),
             DeValue::Table(table) => {
-                let entries = table.iter().map(|(key, value)| (key.get_ref(), Self::from_toml(value.get_ref())));
-                Self::Map(entries.map(|(key, value)| (key.to_string(), value)).collect())
+                let entries = table
+                    .iter()
+                    .map(|(key, value)| (key.get_ref(), Self::from_toml(value.get_ref())));
+                Self::Map(
+                    entries
+                        .map(|(key, value)| (key.to_string(), value))
+                        .collect(),
+                )
             }
         }
     }
@@ -78,9 +109,16 @@ impl Tree {
             defaults.extend(schema.get(key).map(Self::defaults_of));
         }
         if let Some(properties) = schema.get("properties") {
-            let fields = properties.entries().iter().map(|(key, field)| (key.clone(), Self::defaults_of(field)));
+            let fields = properties
+                .entries()
+                .iter()
+                .map(|(key, field)| (key.clone(), Self::defaults_of(field)));
             defaults.push(Self::Map(fields.collect()));
         }
-        if defaults.len() == 1 { defaults.remove(0) } else { Self::List(defaults) }
+        if defaults.len() == 1 {
+            defaults.remove(0)
+        } else {
+            Self::List(defaults)
+        }
     }
 }

@@ -45,7 +45,10 @@ struct Walk {
 impl Walk {
     fn add(&mut self, candidate: Candidate, context: &Context) {
         if candidate.could_be_image() {
-            self.candidates.push(Candidate { is_secret: context.is_secret, ..candidate });
+            self.candidates.push(Candidate {
+                is_secret: context.is_secret,
+                ..candidate
+            });
         }
     }
 
@@ -54,8 +57,12 @@ impl Walk {
             Tree::Text(text) => self.visit_text(text, context),
             Tree::List(items) => self.visit_list(items, context),
             Tree::Map(entries) => match tree.text_at("kind") {
-                Some("CustomResourceDefinition") if tree.get("spec").is_some() => self.visit_definition(tree, context),
-                Some(kind @ ("Secret" | "ConfigMap")) => self.visit_data(entries, kind == "Secret", context),
+                Some("CustomResourceDefinition") if tree.get("spec").is_some() => {
+                    self.visit_definition(tree, context)
+                }
+                Some(kind @ ("Secret" | "ConfigMap")) => {
+                    self.visit_data(entries, kind == "Secret", context)
+                }
                 _ => self.visit_map(entries, context),
             },
         }
@@ -66,12 +73,28 @@ impl Walk {
         let text = text.trim();
         if is_word(text) {
             let Context { hint, has_key, .. } = *context;
-            self.add(Candidate { text: text.to_owned(), hint, has_key, ..Candidate::default() }, context);
+            self.add(
+                Candidate {
+                    text: text.to_owned(),
+                    hint,
+                    has_key,
+                    ..Candidate::default()
+                },
+                context,
+            );
         } else if text.contains([':', '/', '=', '-', '>']) {
             let is_too_deep = context.nesting >= MAX_NESTING;
-            let document = if is_too_deep { embedded::read_lines(text) } else { embedded::read(text) };
+            let document = if is_too_deep {
+                embedded::read_lines(text)
+            } else {
+                embedded::read(text)
+            };
             // The variables are filled in now. A second round could go on for ever.
-            let inner = Context { nesting: context.nesting + 1, variables: Rc::default(), ..context.clone() };
+            let inner = Context {
+                nesting: context.nesting + 1,
+                variables: Rc::default(),
+                ..context.clone()
+            };
             self.visit(&document, &inner);
         }
     }
@@ -83,15 +106,25 @@ impl Walk {
         while let Some(item) = items.next() {
             if let Some(setting) = named_value(item).or_else(|| assignment(item)) {
                 settings.push(setting);
-            } else if let Some(flag) = item.text().filter(|text| text.starts_with('-') && is_word(text)) {
-                let value = items.next_if(|next| next.text().is_some_and(|text| !text.starts_with('-')));
+            } else if let Some(flag) = item
+                .text()
+                .filter(|text| text.starts_with('-') && is_word(text))
+            {
+                let value =
+                    items.next_if(|next| next.text().is_some_and(|text| !text.starts_with('-')));
                 settings.extend(value.map(|value| (flag.to_owned(), value.clone())));
             } else {
                 self.visit(item, context);
             }
         }
         if !settings.is_empty() {
-            self.visit_map(&settings, &Context { is_container: false, ..context.clone() });
+            self.visit_map(
+                &settings,
+                &Context {
+                    is_container: false,
+                    ..context.clone()
+                },
+            );
         }
     }
 
@@ -100,10 +133,16 @@ impl Walk {
             self.visit(metadata, context);
         }
         // A default is pulled only if some resource leaves the field out, so it is a guess.
-        let inner = Context { nesting: context.nesting + 1, ..context.clone() };
+        let inner = Context {
+            nesting: context.nesting + 1,
+            ..context.clone()
+        };
         let versions = definition.get("spec").and_then(|spec| spec.get("versions"));
         for version in versions.map(Tree::items).unwrap_or_default() {
-            if let Some(schema) = version.get("schema").and_then(|schema| schema.get("openAPIV3Schema")) {
+            if let Some(schema) = version
+                .get("schema")
+                .and_then(|schema| schema.get("openAPIV3Schema"))
+            {
                 self.visit(&Tree::defaults_of(schema), &inner);
             }
         }
@@ -145,14 +184,19 @@ impl Walk {
         let fields = Fields::of(entries, &context.variables);
         let parts = fields.parts();
         for (_, global) in entries.iter().filter(|(key, _)| key == "global") {
-            Rc::make_mut(&mut context.shared).update(&Fields::of(global.entries(), &context.variables).parts());
+            Rc::make_mut(&mut context.shared)
+                .update(&Fields::of(global.entries(), &context.variables).parts());
         }
         if !parts.is_empty() {
             Rc::make_mut(&mut context.shared).update(&parts);
         }
 
         let container_image = container_image(entries, &parts, &context);
-        let parts = Vec::from_iter(parts.into_iter().filter(|part| Some(part.index) != container_image));
+        let parts = Vec::from_iter(
+            parts
+                .into_iter()
+                .filter(|part| Some(part.index) != container_image),
+        );
         let joined = split::join(&parts, &context.shared, context.hint);
         for candidate in joined.candidates {
             self.add(candidate, &context);
@@ -160,7 +204,11 @@ impl Walk {
         for (index, ((name, value), key)) in entries.iter().zip(&fields.keys).enumerate() {
             let is_own_field = context.nesting == 0;
             if Some(index) == container_image {
-                let field = if is_own_field { Field::Container } else { Field::EmbeddedContainer };
+                let field = if is_own_field {
+                    Field::Container
+                } else {
+                    Field::EmbeddedContainer
+                };
                 self.add_image(value, field, &context);
             } else if !joined.used.contains(&index) {
                 if name == "image" && is_own_field {
@@ -181,7 +229,15 @@ impl Walk {
     fn add_image(&mut self, value: &Tree, field: Field, context: &Context) {
         if let Some(text) = value.text() {
             let text = embedded::expand(text, &context.variables).trim().to_owned();
-            self.add(Candidate { text, hint: Hint::Named, field, ..Candidate::default() }, context);
+            self.add(
+                Candidate {
+                    text,
+                    hint: Hint::Named,
+                    field,
+                    ..Candidate::default()
+                },
+                context,
+            );
         }
     }
 
@@ -189,14 +245,20 @@ impl Walk {
         let is_text = value.text().is_some();
         // Under `images`, a key such as `auth` is the name of a component.
         let is_credential = key.is_credential && is_text && context.hint == Hint::None;
-        let is_password = is_credential && context.is_secret && value.text().is_some_and(|text| is_word(text.trim()));
+        let is_password = is_credential
+            && context.is_secret
+            && value.text().is_some_and(|text| is_word(text.trim()));
         let is_labels = LABELS.contains(&name) && matches!(value, Tree::Map(_));
         if is_password || is_labels || (is_text && PROSE.contains(&name)) {
             return;
         }
         // A key can be a name too, as in a map from one image to its replacement.
         if name.contains(':') {
-            let words = Context { hint: context.hint.min(Hint::Mentioned), nesting: MAX_NESTING, ..context.clone() };
+            let words = Context {
+                hint: context.hint.min(Hint::Mentioned),
+                nesting: MAX_NESTING,
+                ..context.clone()
+            };
             self.visit_text(name, &words);
         }
         // A hint weakens with each level, and lasts through the keyless levels that a text is read into.
@@ -229,19 +291,34 @@ impl Fields {
             let text = value.text().filter(|_| key.role.is_some())?;
             Some(embedded::expand(text, variables).trim().to_owned()).filter(|text| is_word(text))
         };
-        Self { words: entries.iter().zip(&keys).map(word).collect(), keys }
+        Self {
+            words: entries.iter().zip(&keys).map(word).collect(),
+            keys,
+        }
     }
 
     fn parts(&self) -> Vec<Part<'_>> {
         let fields = self.keys.iter().zip(&self.words).enumerate();
-        fields.filter_map(|(index, (key, word))| Some(Part { index, key, word: word.as_deref()? })).collect()
+        fields
+            .filter_map(|(index, (key, word))| {
+                Some(Part {
+                    index,
+                    key,
+                    word: word.as_deref()?,
+                })
+            })
+            .collect()
     }
 }
 
 /// The position of a container's `image`, unless a custom resource gives its tag beside it.
 fn container_image(entries: &[(String, Tree)], parts: &[Part], context: &Context) -> Option<usize> {
-    let index = entries.iter().position(|(key, _)| key == "image").filter(|_| context.is_container)?;
-    let is_whole = Spelling::of(entries[index].1.text()?).is_pinned() || !parts.iter().any(Part::is_pin);
+    let index = entries
+        .iter()
+        .position(|(key, _)| key == "image")
+        .filter(|_| context.is_container)?;
+    let is_whole =
+        Spelling::of(entries[index].1.text()?).is_pinned() || !parts.iter().any(Part::is_pin);
     is_whole.then_some(index)
 }
 
@@ -249,17 +326,35 @@ fn define_variables(env: &Tree, context: &mut Context) {
     for (name, value) in env.items().iter().filter_map(named_value) {
         // What a password is part of is not filled in, so that it cannot end up in a name.
         if !Key::of(&name).is_credential {
-            embedded::define(Rc::make_mut(&mut context.variables), &name, value.text().unwrap_or_default());
+            embedded::define(
+                Rc::make_mut(&mut context.variables),
+                &name,
+                value.text().unwrap_or_default(),
+            );
         }
     }
 }
 
 /// A variable, a parameter or an operation of a JSON patch, if it holds nothing else that could be an image.
 fn named_value(item: &Tree) -> Option<(String, Tree)> {
-    let name = ["name", "key", "path"].iter().find_map(|key| item.text_at(key))?;
+    let name = ["name", "key", "path"]
+        .iter()
+        .find_map(|key| item.text_at(key))?;
     let value = item.get("value").or(item.get("default"))?;
-    let known = ["name", "key", "path", "value", "op", "type", "description", "required", "forceString"];
-    let is_other = |(key, field): &(String, Tree)| !known.contains(&key.as_str()) && !std::ptr::eq(field, value);
+    let known = [
+        "name",
+        "key",
+        "path",
+        "value",
+        "op",
+        "type",
+        "description",
+        "required",
+        "forceString",
+    ];
+    let is_other = |(key, field): &(String, Tree)| {
+        !known.contains(&key.as_str()) && !std::ptr::eq(field, value)
+    };
     (!item.entries().iter().any(is_other)).then(|| (name.to_owned(), value.clone()))
 }
 
@@ -267,7 +362,9 @@ fn named_value(item: &Tree) -> Option<(String, Tree)> {
 fn assignment(item: &Tree) -> Option<(String, Tree)> {
     let (name, value) = item.text()?.split_once('=')?;
     // A script may start with an assignment.
-    let is_whole = name.starts_with('-') && value.starts_with(['{', '[']) || !value.contains(char::is_whitespace);
+    let is_whole = name.starts_with('-') && value.starts_with(['{', '['])
+        || !value.contains(char::is_whitespace);
     let value = value.trim_matches(['"', '\'']);
-    (is_word(name) && !name.contains(':') && is_whole).then(|| (name.to_owned(), Tree::Text(value.to_owned())))
+    (is_word(name) && !name.contains(':') && is_whole)
+        .then(|| (name.to_owned(), Tree::Text(value.to_owned())))
 }

@@ -21,33 +21,50 @@ const PRELUDE: &str = r#"
 "#;
 
 fn compile(lua: &Lua, text: &str) -> mlua::Result<Function> {
-    lua.load(text).set_name("=line").set_mode(ChunkMode::Text).into_function()
+    lua.load(text)
+        .set_name("=line")
+        .set_mode(ChunkMode::Text)
+        .into_function()
 }
 
 /// Such as `line:3: attempt to index a nil value`.
 fn explain(error: &mlua::Error) -> String {
     match error {
-        mlua::Error::MemoryError(_) => format!("it needs more memory than the limit of {} MiB", MAX_HEAP_BYTES >> 20),
-        mlua::Error::SyntaxError { message, .. } | mlua::Error::RuntimeError(message) => {
-            message.split("\nstack traceback").next().unwrap_or_default().to_owned()
-        }
+        mlua::Error::MemoryError(_) => format!(
+            "it needs more memory than the limit of {} MiB",
+            MAX_HEAP_BYTES >> 20
+        ),
+        mlua::Error::SyntaxError { message, .. } | mlua::Error::RuntimeError(message) => message
+            .split("\nstack traceback")
+            .next()
+            .unwrap_or_default()
+            .to_owned(),
         other => other.to_string(),
     }
 }
 
 pub fn check(text: &str) -> Result<(), CompileError> {
-    let compiled = Lua::new_with(StdLib::NONE, LuaOptions::new()).and_then(|lua| compile(&lua, text).map(drop));
+    let compiled = Lua::new_with(StdLib::NONE, LuaOptions::new())
+        .and_then(|lua| compile(&lua, text).map(drop));
     compiled.map_err(|error| {
         let message = explain(&error);
-        let located = message.strip_prefix("line:").and_then(|rest| rest.split_once(": "));
+        let located = message
+            .strip_prefix("line:")
+            .and_then(|rest| rest.split_once(": "));
         let (line, problem) = located.unwrap_or(("1", &message));
-        CompileError { line: line.parse().unwrap_or(1), problem: problem.to_owned() }
+        CompileError {
+            line: line.parse().unwrap_or(1),
+            problem: problem.to_owned(),
+        }
     })
 }
 
 /// Each run has an interpreter of its own, so that no object's verdict depends on the one before.
 fn interpreter() -> mlua::Result<Lua> {
-    let lua = Lua::new_with(StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::OS, LuaOptions::new())?;
+    let lua = Lua::new_with(
+        StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::OS,
+        LuaOptions::new(),
+    )?;
     lua.set_memory_limit(MAX_HEAP_BYTES)?;
     lua.load(PRELUDE).exec()?;
     Ok(lua)
@@ -59,10 +76,21 @@ pub fn evaluate(text: &str, answer: &str, subject: &Value) -> Result<HealthVerdi
         let lua = interpreter()?;
         add_helpers(&lua)?;
         let argument = convert(&lua, subject)?;
-        lua.globals().set(if subject.is_array() { "resources" } else { "obj" }, &argument)?;
+        lua.globals().set(
+            if subject.is_array() {
+                "resources"
+            } else {
+                "obj"
+            },
+            &argument,
+        )?;
         compile(&lua, text)?.call::<()>(())?;
-        let Some(function) = lua.globals().get::<Option<Function>>("evaluate")? else { return Ok(None) };
-        let LuaValue::Table(result) = function.call(argument)? else { return Ok(None) };
+        let Some(function) = lua.globals().get::<Option<Function>>("evaluate")? else {
+            return Ok(None);
+        };
+        let LuaValue::Table(result) = function.call(argument)? else {
+            return Ok(None);
+        };
         mlua::Result::Ok(Some(super::yes_or_no(
             result.get::<LuaValue>(answer)? == LuaValue::Boolean(true),
             field(&result, "message")?,
@@ -81,14 +109,25 @@ fn add_helpers(lua: &Lua) -> mlua::Result<()> {
         getLabel, getAnnotation = from("labels"), from("annotations")
     "#;
     let encode = |_: &Lua, text: mlua::BString| Ok(BASE64_STANDARD.encode(text));
-    let decode =
-        |lua: &Lua, text: String| lua.create_string(BASE64_STANDARD.decode(text).map_err(mlua::Error::runtime)?);
-    let read = |lua: &Lua, text: String| convert(lua, &serde_json::from_str(&text).map_err(mlua::Error::runtime)?);
-    let write = |_: &Lua, value: LuaValue| serde_json::to_string(&value).map_err(mlua::Error::runtime);
-    lua.globals().set("base64Encode", lua.create_function(encode)?)?;
-    lua.globals().set("base64Decode", lua.create_function(decode)?)?;
-    let json =
-        lua.create_table_from([("decode", lua.create_function(read)?), ("encode", lua.create_function(write)?)])?;
+    let decode = |lua: &Lua, text: String| {
+        lua.create_string(BASE64_STANDARD.decode(text).map_err(mlua::Error::runtime)?)
+    };
+    let read = |lua: &Lua, text: String| {
+        convert(
+            lua,
+            &serde_json::from_str(&text).map_err(mlua::Error::runtime)?,
+        )
+    };
+    let write =
+        |_: &Lua, value: LuaValue| serde_json::to_string(&value).map_err(mlua::Error::runtime);
+    lua.globals()
+        .set("base64Encode", lua.create_function(encode)?)?;
+    lua.globals()
+        .set("base64Decode", lua.create_function(decode)?)?;
+    let json = lua.create_table_from([
+        ("decode", lua.create_function(read)?),
+        ("encode", lua.create_function(write)?),
+    ])?;
     lua.load(HELPERS).call(json)
 }
 
@@ -96,15 +135,25 @@ pub fn run(text: &str, object: &Value) -> Result<HealthVerdict, String> {
     let evaluate = || {
         let lua = interpreter()?;
         lua.globals().set("obj", convert(&lua, object)?)?;
-        let LuaValue::Table(result) = compile(&lua, text)?.call(())? else { return Ok(None) };
-        mlua::Result::Ok(Some((field(&result, "status")?, field(&result, "message")?)))
+        let LuaValue::Table(result) = compile(&lua, text)?.call(())? else {
+            return Ok(None);
+        };
+        mlua::Result::Ok(Some((
+            field(&result, "status")?,
+            field(&result, "message")?,
+        )))
     };
-    let (status, message) = evaluate().map_err(|error| explain(&error))?.ok_or("it did not return a table")?;
+    let (status, message) = evaluate()
+        .map_err(|error| explain(&error))?
+        .ok_or("it did not return a table")?;
     verdict(&status, message)
 }
 
 fn field(table: &Table, name: &str) -> mlua::Result<String> {
-    Ok(table.get::<Option<mlua::BString>>(name)?.unwrap_or_default().to_string())
+    Ok(table
+        .get::<Option<mlua::BString>>(name)?
+        .unwrap_or_default()
+        .to_string())
 }
 
 fn convert(lua: &Lua, value: &Value) -> mlua::Result<LuaValue> {
@@ -116,12 +165,17 @@ fn convert(lua: &Lua, value: &Value) -> mlua::Result<LuaValue> {
         Value::Array(items) => {
             // With room for all, so that `pairs` meets them in order.
             let list = lua.create_table_with_capacity(items.len(), 0)?;
-            items.iter().filter(|item| !item.is_null()).try_for_each(|item| list.raw_push(convert(lua, item)?))?;
+            items
+                .iter()
+                .filter(|item| !item.is_null())
+                .try_for_each(|item| list.raw_push(convert(lua, item)?))?;
             LuaValue::Table(list)
         }
         Value::Object(entries) => {
             let map = lua.create_table_with_capacity(0, entries.len())?;
-            entries.iter().try_for_each(|(key, value)| map.raw_set(key.as_str(), convert(lua, value)?))?;
+            entries
+                .iter()
+                .try_for_each(|(key, value)| map.raw_set(key.as_str(), convert(lua, value)?))?;
             LuaValue::Table(map)
         }
     })

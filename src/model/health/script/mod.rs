@@ -26,7 +26,14 @@ pub enum ScriptProgram {
 }
 
 fn yes_or_no(is_yes: bool, message: String) -> HealthVerdict {
-    HealthVerdict::new(if is_yes { Health::Healthy } else { Health::Progressing }, message)
+    HealthVerdict::new(
+        if is_yes {
+            Health::Healthy
+        } else {
+            Health::Progressing
+        },
+        message,
+    )
 }
 
 /// Why a script does not compile.
@@ -39,7 +46,10 @@ pub struct CompileError {
 pub fn check(script: &Script) -> Result<(), CompileError> {
     let refuse = |problem| CompileError { line: 1, problem };
     if script.text().len() > MAX_SCRIPT_BYTES {
-        return Err(refuse(format!("the script is larger than the limit of {} KiB", MAX_SCRIPT_BYTES >> 10)));
+        return Err(refuse(format!(
+            "the script is larger than the limit of {} KiB",
+            MAX_SCRIPT_BYTES >> 10
+        )));
     }
     let compile = || match script {
         Script::Lua(text) => lua::check(text),
@@ -52,7 +62,12 @@ pub fn check(script: &Script) -> Result<(), CompileError> {
 fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
     const STACK_BYTES: usize = 64 << 20;
     std::thread::scope(|scope| {
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok()?.join().ok()
+        std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, work)
+            .ok()?
+            .join()
+            .ok()
     })
 }
 

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::chart::Error;
-use crate::template::{Element, Field, Function, List, Object, Struct, Text, Type, Value, function};
+use crate::template::{
+    Element, Field, Function, List, Object, Struct, Text, Type, Value, function,
+};
 use crate::version::{self, Constraint};
 
 /// What Helm 4.2.0 assumes without a cluster: its client's version, and the groups that its client knows.
@@ -37,7 +39,9 @@ const OFFLINE_GROUPS: [(&str, &str); 23] = [
 static VERSION_SET: Type = Type {
     name: "common.VersionSet",
     element: Element::Text,
-    methods: &[function!("Has", |set: &List, name: &Text| set.iter().any(|member| member.as_text() == Some(name)))],
+    methods: &[function!("Has", |set: &List, name: &Text| set
+        .iter()
+        .any(|member| member.as_text() == Some(name)))],
 };
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -56,14 +60,26 @@ impl Cluster {
     pub fn offline(version: Option<&str>, more_api_versions: Vec<String>) -> Result<Self, Error> {
         let version = version.unwrap_or(OFFLINE_VERSION);
         let unprefixed = version.strip_prefix('v').unwrap_or(version);
-        let digits = unprefixed.split(|rune: char| !rune.is_ascii_digit() && rune != '.').next().unwrap_or_default();
-        let numbers: Vec<_> =
-            digits.split('.').map_while(|number| number.parse::<u64>().ok()).map(|number| number.to_string()).collect();
+        let digits = unprefixed
+            .split(|rune: char| !rune.is_ascii_digit() && rune != '.')
+            .next()
+            .unwrap_or_default();
+        let numbers: Vec<_> = digits
+            .split('.')
+            .map_while(|number| number.parse::<u64>().ok())
+            .map(|number| number.to_string())
+            .collect();
         let [major, minor, ..] = &numbers[..] else {
-            return Err(Error(format!("{version:?} is not a Kubernetes version such as 1.34.3")));
+            return Err(Error(format!(
+                "{version:?} is not a Kubernetes version such as 1.34.3"
+            )));
         };
         let known = OFFLINE_GROUPS.iter().flat_map(|(group, versions)| {
-            versions.split(' ').map(move |version| format!("{group}/{version}").trim_start_matches('/').to_owned())
+            versions.split(' ').map(move |version| {
+                format!("{group}/{version}")
+                    .trim_start_matches('/')
+                    .to_owned()
+            })
         });
         Ok(Self {
             version: format!("v{unprefixed}"),
@@ -75,13 +91,18 @@ impl Cluster {
     }
 
     fn shown_version(&self) -> &str {
-        if self.plain_version.is_empty() { &self.version } else { &self.plain_version }
+        if self.plain_version.is_empty() {
+            &self.version
+        } else {
+            &self.plain_version
+        }
     }
 
     /// Against `kubeVersion` in `Chart.yaml`.
     pub(super) fn check_version(&self, range: &str) -> Result<(), Error> {
-        let allows =
-            |range: Constraint| version::parse(self.shown_version()).is_ok_and(|version| range.allows(&version));
+        let allows = |range: Constraint| {
+            version::parse(self.shown_version()).is_ok_and(|version| range.allows(&version))
+        };
         if range.is_empty() || range.parse().is_ok_and(allows) {
             return Ok(());
         }
@@ -110,10 +131,18 @@ impl Cluster {
         Value::object(Capabilities([
             Field::new(
                 "KubeVersion",
-                Value::object(KubeVersion(version.map(|(name, text)| Field::new(name, text.as_str())))),
+                Value::object(KubeVersion(
+                    version.map(|(name, text)| Field::new(name, text.as_str())),
+                )),
             ),
             Field::new("APIVersions", List::new(&VERSION_SET, served.collect())),
-            Field::new("HelmVersion", Value::object(Struct { type_name: "version.BuildInfo", fields: helm.into() })),
+            Field::new(
+                "HelmVersion",
+                Value::object(Struct {
+                    type_name: "version.BuildInfo",
+                    fields: helm.into(),
+                }),
+            ),
         ]))
     }
 }
@@ -163,7 +192,12 @@ impl Object for KubeVersion {
     }
 
     fn printed(&self) -> Option<Text> {
-        self.0[1].value.as_text().filter(|plain| !plain.is_empty()).or(self.0[0].value.as_text()).cloned()
+        self.0[1]
+            .value
+            .as_text()
+            .filter(|plain| !plain.is_empty())
+            .or(self.0[0].value.as_text())
+            .cloned()
     }
 
     fn copied(&self) -> Option<Value> {

@@ -32,7 +32,8 @@ pub async fn render<F: Future<Output = Answer>>(
     request: &RenderRequest<'_>,
     lookup: impl Fn(Query) -> F,
 ) -> Result<Product, Error> {
-    let started = process::own("render-for-agent").and_then(|mut command| process::spawn(&mut command));
+    let started =
+        process::own("render-for-agent").and_then(|mut command| process::spawn(&mut command));
     let (mut child, mut stdin, stdout) = started.map_err(failed("start the renderer"))?;
     let order = Order {
         inputs: request.inputs.clone(),
@@ -45,7 +46,10 @@ pub async fn render<F: Future<Output = Answer>>(
         stdin.write_all(request.archive).await?;
         loop {
             let mut message = Vec::new();
-            (&mut stdout).take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut message).await?;
+            (&mut stdout)
+                .take(MAX_MESSAGE_BYTES)
+                .read_until(b'\n', &mut message)
+                .await?;
             match serde_json::from_slice(&message)? {
                 FromChild::Lookup(query) => stdin.write_all(&line(&lookup(query).await)?).await?,
                 FromChild::Done(result) => return io::Result::Ok(result.map_err(Error)),
@@ -54,7 +58,10 @@ pub async fn render<F: Future<Output = Answer>>(
     };
     let result = conversation.await;
     drop((stdin, stdout));
-    let status = child.wait().await.map_err(failed("wait for the renderer"))?;
+    let status = child
+        .wait()
+        .await
+        .map_err(failed("wait for the renderer"))?;
     result.map_err(|_| {
         Error(format!("the renderer ended early, with {status}; if it was killed, the machine may be short of memory"))
     })?
@@ -76,16 +83,30 @@ fn receive<T: DeserializeOwned>() -> io::Result<T> {
 /// The child's side.
 pub fn serve_parent() -> io::Result<()> {
     tune_for_one_render();
-    let Order { inputs, values: given, archive_bytes } = receive()?;
+    let Order {
+        inputs,
+        values: given,
+        archive_bytes,
+    } = receive()?;
     let mut archive = Vec::new();
-    io::stdin().take(archive_bytes as u64).read_to_end(&mut archive)?;
+    io::stdin()
+        .take(archive_bytes as u64)
+        .read_to_end(&mut archive)?;
     let result = limits::confine(move || {
         let (chart, values) = (Chart::load(&archive)?, Map::default());
-        values::merge_file(&values, given.as_bytes()).map_err(|error| Error(format!("the values: {error}")))?;
+        values::merge_file(&values, given.as_bytes())
+            .map_err(|error| Error(format!("the values: {error}")))?;
         let (output, defaults) = super::render(&chart, &values, &inputs, |query| {
-            send(&FromChild::Lookup(query)).and_then(|()| receive()).map_err(|error| error.to_string())?
+            send(&FromChild::Lookup(query))
+                .and_then(|()| receive())
+                .map_err(|error| error.to_string())?
         })?;
         Ok((output, Value::from(defaults).to_json()))
     });
-    send(&FromChild::Done(result.map_err(Error::from).flatten().map_err(|error| error.0)))
+    send(&FromChild::Done(
+        result
+            .map_err(Error::from)
+            .flatten()
+            .map_err(|error| error.0),
+    ))
 }

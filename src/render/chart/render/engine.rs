@@ -36,25 +36,47 @@ pub fn render(
     }
     inputs.cluster.check_version(&chart.metadata.kube_version)?;
 
-    let mut gathered = Gathered { shared: scope::shared(inputs), files: BTreeMap::new(), output: Output::default() };
+    let mut gathered = Gathered {
+        shared: scope::shared(inputs),
+        files: BTreeMap::new(),
+        output: Output::default(),
+    };
     gathered.add(&top, top.name.clone(), values)?;
-    let Gathered { files, mut output, .. } = gathered;
+    let Gathered {
+        files, mut output, ..
+    } = gathered;
     let mut files = Vec::from_iter(files.into_iter().rev());
     files.sort_by_key(|(path, _)| Reverse(path.matches('/').count()));
 
     let mut templates = Templates::new(vec![lookup_function(lookup)]);
     for (path, file) in &files {
-        templates.add(path, file.text.clone()).map_err(|error| Error(format!("parse error at {error}")))?;
+        templates
+            .add(path, file.text.clone())
+            .map_err(|error| Error(format!("parse error at {error}")))?;
     }
     let (mut total, mut budget, mut unsound) = (0, yaml::Budget::default(), None);
-    for (path, File { scope, chart_path, .. }) in files.iter().filter(|(path, _)| !is_partial(path)) {
-        let place = Map::from_iter([("Name", path.clone()), ("BasePath", format!("{chart_path}/templates"))]);
+    for (
+        path,
+        File {
+            scope, chart_path, ..
+        },
+    ) in files.iter().filter(|(path, _)| !is_partial(path))
+    {
+        let place = Map::from_iter([
+            ("Name", path.clone()),
+            ("BasePath", format!("{chart_path}/templates")),
+        ]);
         scope.insert("Template", place.viewed_as(&VALUES));
         let text = templates.render(path, scope.viewed_as(&VALUES).into())?;
         total += text.len();
         limits::check_text(total).map_err(|error| error.at(path))?;
-        if *path == format!("{}/templates/NOTES.txt", top.name) || (inputs.sub_notes && path.ends_with("NOTES.txt")) {
-            output.notes.extend([if output.notes.is_empty() { "" } else { "\n" }, &String::from_utf8_lossy(&text)]);
+        if *path == format!("{}/templates/NOTES.txt", top.name)
+            || (inputs.sub_notes && path.ends_with("NOTES.txt"))
+        {
+            output.notes.extend([
+                if output.notes.is_empty() { "" } else { "\n" },
+                &String::from_utf8_lossy(&text),
+            ]);
         } else if !path.ends_with("NOTES.txt") {
             // As in Helm, a chart's own `fail` is worth more than bad YAML, wherever each is.
             unsound = output.add_file(path, &text, &mut budget).err().or(unsound);
@@ -67,7 +89,9 @@ pub fn render(
 }
 
 fn is_partial(path: &str) -> bool {
-    path.rsplit('/').next().is_some_and(|name| name.starts_with('_'))
+    path.rsplit('/')
+        .next()
+        .is_some_and(|name| name.starts_with('_'))
 }
 
 struct Gathered<'a> {
@@ -81,22 +105,43 @@ impl<'a> Gathered<'a> {
     /// Gives the chart's scope, which is `.` at the top of its templates.
     fn add(&mut self, instance: &Instance<'a>, path: String, values: Map) -> template::Result<Map> {
         let (chart, subcharts) = (instance.chart, Map::default());
-        let scope = scope::of(instance, !path.contains('/'), &self.shared, &values, &subcharts);
+        let scope = scope::of(
+            instance,
+            !path.contains('/'),
+            &self.shared,
+            &values,
+            &subcharts,
+        );
         for (name, bytes) in chart.other_files().filter(|(name, _)| is_crd_file(name)) {
             limits::spend(bytes.len() / 8).map_err(|error| error.at(name))?;
-            self.output
-                .crd_files
-                .push(Document { path: format!("{path}/{name}"), text: bytes.to_str_lossy().into_owned() });
+            self.output.crd_files.push(Document {
+                path: format!("{path}/{name}"),
+                text: bytes.to_str_lossy().into_owned(),
+            });
         }
         for subchart in &instance.subcharts {
             let section = crate::chart::values::table(&values, &subchart.name).unwrap_or_default();
             subcharts.insert(
                 subchart.name.as_str(),
-                self.add(subchart, format!("{path}/charts/{}", subchart.name), section)?,
+                self.add(
+                    subchart,
+                    format!("{path}/charts/{}", subchart.name),
+                    section,
+                )?,
             );
         }
-        for (name, text) in chart.templates().filter(|(name, _)| is_partial(name) || !chart.metadata.is_library()) {
-            self.files.insert(format!("{path}/{name}"), File { text, scope: scope.clone(), chart_path: path.clone() });
+        for (name, text) in chart
+            .templates()
+            .filter(|(name, _)| is_partial(name) || !chart.metadata.is_library())
+        {
+            self.files.insert(
+                format!("{path}/{name}"),
+                File {
+                    text,
+                    scope: scope.clone(),
+                    chart_path: path.clone(),
+                },
+            );
         }
         Ok(scope)
     }
@@ -104,18 +149,38 @@ impl<'a> Gathered<'a> {
 
 fn is_crd_file(path: &str) -> bool {
     path.starts_with("crds/")
-        && [".yaml", ".yml", ".json"].iter().any(|ending| path.to_ascii_lowercase().ends_with(ending))
+        && [".yaml", ".yml", ".json"]
+            .iter()
+            .any(|ending| path.to_ascii_lowercase().ends_with(ending))
 }
 
 fn lookup_function(lookup: impl Fn(Query) -> Answer + 'static) -> Extra {
     let call = move |arguments: &[Value]| {
         let [api_version, kind, namespace, name] = std::array::from_fn(|index| {
-            arguments.get(index).and_then(Value::as_text).map(ToString::to_string).unwrap_or_default()
+            arguments
+                .get(index)
+                .and_then(Value::as_text)
+                .map(ToString::to_string)
+                .unwrap_or_default()
         });
         // A loop of lookups must end too, though the clock stands still for each.
         limits::spend(10_000)?;
-        let found = limits::off_the_clock(|| lookup(Query { api_version, kind, namespace, name }));
-        Ok(Value::from_json(&found.map_err(template::Error::new)?, true))
+        let found = limits::off_the_clock(|| {
+            lookup(Query {
+                api_version,
+                kind,
+                namespace,
+                name,
+            })
+        });
+        Ok(Value::from_json(
+            &found.map_err(template::Error::new)?,
+            true,
+        ))
     };
-    Extra { name: "lookup", params: &[Param::Text; 4], call: Box::new(call) }
+    Extra {
+        name: "lookup",
+        params: &[Param::Text; 4],
+        call: Box::new(call),
+    }
 }

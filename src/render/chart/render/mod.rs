@@ -8,7 +8,6 @@ pub(super) mod helm;
 mod scope;
 
 use std::path::PathBuf;
-
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +15,6 @@ pub use capabilities::Cluster;
 pub use child::serve_parent;
 pub use engine::render;
 use serde::{Deserialize, Serialize};
-
 use tokio::sync::Semaphore;
 
 use super::{Error, Output, Rendered};
@@ -97,8 +95,15 @@ impl Renderer {
                 None => child::render(&request, lookup).await,
             }
         };
-        let late = |_| Error(format!("rendering took longer than the limit of {} s", TIME_LIMIT.as_secs()));
-        let (output, defaults) = tokio::time::timeout(TIME_LIMIT, rendering).await.map_err(late)??;
+        let late = |_| {
+            Error(format!(
+                "rendering took longer than the limit of {} s",
+                TIME_LIMIT.as_secs()
+            ))
+        };
+        let (output, defaults) = tokio::time::timeout(TIME_LIMIT, rendering)
+            .await
+            .map_err(late)??;
         Ok(Rendered::new(output, defaults))
     }
 }

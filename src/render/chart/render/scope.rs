@@ -10,15 +10,21 @@ pub static VALUES: Type = Type {
     name: "common.Values",
     element: Element::Any,
     methods: &[
-        function!("AsMap", |values: &Map| values.viewed_as(&crate::template::ANY_MAP)),
-        function!("YAML", |values: &Map| [to_yaml(&values.into())?, vec![b'\n']].concat()),
+        function!("AsMap", |values: &Map| values
+            .viewed_as(&crate::template::ANY_MAP)),
+        function!("YAML", |values: &Map| [
+            to_yaml(&values.into())?,
+            vec![b'\n']
+        ]
+        .concat()),
         function!("Table", |values: &Map, path: &Text| {
             table(values, &path.to_string())
                 .ok_or_else(|| Error::new(format!("{path:?} is not a table")))?
                 .viewed_as(&VALUES)
         }),
         function!("PathValue", |values: &Map, path: &Text| {
-            leaf(values, &path.to_string()).ok_or_else(|| Error::new(format!("{path:?} is not a value")))?
+            leaf(values, &path.to_string())
+                .ok_or_else(|| Error::new(format!("{path:?} is not a value")))?
         }),
     ],
 };
@@ -32,7 +38,10 @@ pub fn shared(inputs: &Inputs) -> Map {
         ("IsInstall", (!inputs.is_upgrade).into()),
         ("Service", "Helm".into()),
     ]);
-    Map::from_iter([("Release", release.into()), ("Capabilities", inputs.cluster.capabilities())])
+    Map::from_iter([
+        ("Release", release.into()),
+        ("Capabilities", inputs.cluster.capabilities()),
+    ])
 }
 
 pub fn of(instance: &Instance, is_root: bool, shared: &Map, values: &Map, subcharts: &Map) -> Map {
@@ -45,7 +54,10 @@ pub fn of(instance: &Instance, is_root: bool, shared: &Map, values: &Map, subcha
 }
 
 fn texts<'a>(entries: impl IntoIterator<Item = (&'a str, &'a String)>) -> Map {
-    entries.into_iter().map(|(key, text)| (key, text.as_str())).collect()
+    entries
+        .into_iter()
+        .map(|(key, text)| (key, text.as_str()))
+        .collect()
 }
 
 fn list<T>(items: &[T], convert: impl Fn(&T) -> Value) -> Vec<Value> {
@@ -67,22 +79,49 @@ fn chart(instance: &Instance, is_root: bool) -> Map {
         ("Tags", &metadata.tags),
         ("Type", &metadata.type_),
     ]);
-    let annotations =
-        metadata.annotations.as_ref().map(|all| texts(all.iter().map(|(key, text)| (key.as_str(), text))));
-    let maintainer =
-        |Maintainer { name, email, url }: &_| texts([("Name", name), ("Email", email), ("URL", url)]).into();
-    chart.insert("Annotations", annotations.map_or_else(|| Map::nil(&TEXT_MAP), |map| map.viewed_as(&TEXT_MAP)));
+    let annotations = metadata
+        .annotations
+        .as_ref()
+        .map(|all| texts(all.iter().map(|(key, text)| (key.as_str(), text))));
+    let maintainer = |Maintainer { name, email, url }: &_| {
+        texts([("Name", name), ("Email", email), ("URL", url)]).into()
+    };
+    chart.insert(
+        "Annotations",
+        annotations.map_or_else(|| Map::nil(&TEXT_MAP), |map| map.viewed_as(&TEXT_MAP)),
+    );
     chart.insert("Maintainers", list(&metadata.maintainers, maintainer));
-    chart.insert("Dependencies", list(instance.dependencies.as_deref().unwrap_or_default(), dependency));
-    chart.insert("Sources", list(&metadata.sources, |source| source.as_str().into()));
-    chart.insert("Keywords", list(&metadata.keywords, |keyword| keyword.as_str().into()));
+    chart.insert(
+        "Dependencies",
+        list(
+            instance.dependencies.as_deref().unwrap_or_default(),
+            dependency,
+        ),
+    );
+    chart.insert(
+        "Sources",
+        list(&metadata.sources, |source| source.as_str().into()),
+    );
+    chart.insert(
+        "Keywords",
+        list(&metadata.keywords, |keyword| keyword.as_str().into()),
+    );
     chart.insert("Deprecated", metadata.deprecated);
     chart.insert("IsRoot", is_root);
     chart
 }
 
 fn dependency(dependency: &Dependency) -> Value {
-    let Dependency { name, version, repository, condition, alias, tags, enabled, import_values } = dependency;
+    let Dependency {
+        name,
+        version,
+        repository,
+        condition,
+        alias,
+        tags,
+        enabled,
+        import_values,
+    } = dependency;
     let map = texts([
         ("Name", name),
         ("Version", version),
@@ -90,8 +129,11 @@ fn dependency(dependency: &Dependency) -> Value {
         ("Condition", condition),
         ("Alias", alias),
     ]);
-    let import =
-        |Import { child, parent }: &_| texts([("child", child), ("parent", parent)]).viewed_as(&TEXT_MAP).into();
+    let import = |Import { child, parent }: &_| {
+        texts([("child", child), ("parent", parent)])
+            .viewed_as(&TEXT_MAP)
+            .into()
+    };
     map.insert("Tags", list(tags, |tag| tag.as_str().into()));
     map.insert("Enabled", *enabled);
     map.insert("ImportValues", list(import_values, import));

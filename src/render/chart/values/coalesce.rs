@@ -13,7 +13,11 @@ pub enum Nulls {
 }
 
 pub fn copy(map: &Map) -> Result<Map> {
-    Ok(Value::from(map).deep_copy()?.as_map().cloned().unwrap_or_default())
+    Ok(Value::from(map)
+        .deep_copy()?
+        .as_map()
+        .cloned()
+        .unwrap_or_default())
 }
 
 /// The values that templates see. `given` is not changed.
@@ -28,7 +32,10 @@ pub fn fill(chart: &Instance, values: &Map, nulls: Nulls) -> Result<()> {
             (Some(Value::Nil), _) if nulls == Nulls::Delete => _ = values.remove(&key),
             (Some(Value::Map(given)), Value::Map(defaults)) => {
                 // A null in a subchart's section is meant for that subchart's own defaults.
-                let is_section = chart.subcharts.iter().any(|subchart| subchart.name.as_bytes() == &*key);
+                let is_section = chart
+                    .subcharts
+                    .iter()
+                    .any(|subchart| subchart.name.as_bytes() == &*key);
                 let nulls = if is_section { Nulls::Keep } else { nulls };
                 drop_nulls(&default, nulls);
                 underlay(&given, defaults, nulls, 0)?;
@@ -42,7 +49,10 @@ pub fn fill(chart: &Instance, values: &Map, nulls: Nulls) -> Result<()> {
         }
     }
     for subchart in &chart.subcharts {
-        let Value::Map(section) = values.get(&subchart.name).unwrap_or_else(|| Map::default().into()) else {
+        let Value::Map(section) = values
+            .get(&subchart.name)
+            .unwrap_or_else(|| Map::default().into())
+        else {
             return Err(Error::new(format!(
                 "type mismatch on {}: the values of a subchart must be a map",
                 subchart.name
@@ -56,9 +66,13 @@ pub fn fill(chart: &Instance, values: &Map, nulls: Nulls) -> Result<()> {
 }
 
 fn drop_nulls(value: &Value, nulls: Nulls) {
-    let (Value::Map(map), Nulls::Delete) = (value, nulls) else { return };
+    let (Value::Map(map), Nulls::Delete) = (value, nulls) else {
+        return;
+    };
     map.retain(|value| !value.is_nil());
-    map.entries().values().for_each(|value| drop_nulls(value, nulls));
+    map.entries()
+        .values()
+        .for_each(|value| drop_nulls(value, nulls));
 }
 
 /// Adds what `upper` lacks from `lower`, sharing it. As in Helm, `lower` gets `upper`'s nulls, which shows wherever
@@ -66,13 +80,23 @@ fn drop_nulls(value: &Value, nulls: Nulls) {
 pub fn underlay(upper: &Map, lower: &Map, nulls: Nulls, depth: usize) -> Result<()> {
     let entries = lower.snapshot();
     limits::spend(upper.len())?;
-    let nulled = Vec::from_iter(upper.entries().iter().filter(|(_, value)| value.is_nil()).map(|(key, _)| key.clone()));
-    nulled.into_iter().for_each(|key| lower.insert(key, Value::Nil));
+    let nulled = Vec::from_iter(
+        upper
+            .entries()
+            .iter()
+            .filter(|(_, value)| value.is_nil())
+            .map(|(key, _)| key.clone()),
+    );
+    nulled
+        .into_iter()
+        .for_each(|key| lower.insert(key, Value::Nil));
     for (key, below) in entries {
         let depth = limits::descend(depth)?;
         match (upper.get(&key), below) {
             (None, below) => upper.insert(key, below),
-            (Some(Value::Nil), below) if nulls == Nulls::Delete && !below.is_nil() => _ = upper.remove(&key),
+            (Some(Value::Nil), below) if nulls == Nulls::Delete && !below.is_nil() => {
+                _ = upper.remove(&key)
+            }
             (Some(Value::Map(above)), Value::Map(below)) => underlay(&above, &below, nulls, depth)?,
             _ => {}
         }
@@ -82,9 +106,14 @@ pub fn underlay(upper: &Map, lower: &Map, nulls: Nulls, depth: usize) -> Result<
 
 /// The parent wins, except where one has a map and the other has not.
 fn hand_down_globals(parent: &Map, child: &Map) -> Result<()> {
-    let globals =
-        |values: &Map| values.get("global").map_or_else(|| Some(Map::default()), |value| value.as_map().cloned());
-    let (Some(inherited), Some(own)) = (globals(parent), globals(child)) else { return Ok(()) };
+    let globals = |values: &Map| {
+        values
+            .get("global")
+            .map_or_else(|| Some(Map::default()), |value| value.as_map().cloned())
+    };
+    let (Some(inherited), Some(own)) = (globals(parent), globals(child)) else {
+        return Ok(());
+    };
     for (key, value) in inherited.snapshot() {
         match (value, own.get(&key)) {
             (Value::Map(map), existing @ (None | Some(Value::Map(_)))) => {

@@ -25,15 +25,27 @@ pub(super) fn parse(bytes: &[u8], budget: &mut yaml::Budget) -> Result<Map, yaml
         text = text.replace("\r\n", "\n");
     }
     text.extend((!text.ends_with('\n')).then_some('\n'));
-    let is_separator =
-        |at: &usize| matches!(text[at + 4..].trim_start_matches([' ', '\t']).bytes().next(), Some(b'\n' | b'#'));
-    let separators = memchr::memmem::find_iter(text.as_bytes(), "\n---").filter(is_separator).map(|at| at + 1);
+    let is_separator = |at: &usize| {
+        matches!(
+            text[at + 4..]
+                .trim_start_matches([' ', '\t'])
+                .bytes()
+                .next(),
+            Some(b'\n' | b'#')
+        )
+    };
+    let separators = memchr::memmem::find_iter(text.as_bytes(), "\n---")
+        .filter(is_separator)
+        .map(|at| at + 1);
     let (values, mut start) = (Map::default(), 0);
     for end in separators.chain([text.len()]) {
         let part = parse_part(&text[start..end], budget);
         merge(
             &values,
-            &part.map_err(|error| yaml::Error { line: error.line + text[..start].matches('\n').count(), ..error })?,
+            &part.map_err(|error| yaml::Error {
+                line: error.line + text[..start].matches('\n').count(),
+                ..error
+            })?,
         );
         start = end;
     }
@@ -41,10 +53,14 @@ pub(super) fn parse(bytes: &[u8], budget: &mut yaml::Budget) -> Result<Map, yaml
 }
 
 fn parse_part(text: &str, budget: &mut yaml::Budget) -> Result<Map, yaml::Error> {
-    let Some(node) = yaml::parse_first(text.as_bytes(), budget)?.filter(|node| !node.is_null()) else {
+    let Some(node) = yaml::parse_first(text.as_bytes(), budget)?.filter(|node| !node.is_null())
+    else {
         return Ok(Map::default());
     };
-    Value::from_yaml(&node)?.as_map().cloned().ok_or_else(|| node.expected("`key: value` pairs"))
+    Value::from_yaml(&node)?
+        .as_map()
+        .cloned()
+        .ok_or_else(|| node.expected("`key: value` pairs"))
 }
 
 /// Maps merge deeply, and anything else in `later` replaces.
@@ -59,7 +75,8 @@ fn merge(values: &Map, later: &Map) {
 
 /// The map at a dotted path.
 pub(super) fn table(values: &Map, path: &str) -> Option<Map> {
-    path.split('.').try_fold(values.clone(), |map, key| map.get(key)?.as_map().cloned())
+    path.split('.')
+        .try_fold(values.clone(), |map, key| map.get(key)?.as_map().cloned())
 }
 
 /// What is at a dotted path, unless it is a map.

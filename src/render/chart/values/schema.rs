@@ -23,14 +23,22 @@ pub fn check_schemas(chart: &Instance, values: &Map) -> Result<(), Error> {
     )))
 }
 
-fn collect_problems(chart: &Instance, path: &str, values: &Map, problems: &mut Vec<String>) -> Result<(), Error> {
+fn collect_problems(
+    chart: &Instance,
+    path: &str,
+    values: &Map,
+    problems: &mut Vec<String>,
+) -> Result<(), Error> {
     if let Some(schema) = chart.chart.file(FILE).filter(|schema| !schema.is_empty()) {
         let file = format!("{path}/{FILE}");
         limits::working_on(&file);
         let unusable = |problem: String| Error(format!("{file}: {}", one_line(&problem, 400)));
-        let schema: Json = serde_json::from_slice(schema).map_err(|error| unusable(error.to_string()))?;
+        let schema: Json =
+            serde_json::from_slice(schema).map_err(|error| unusable(error.to_string()))?;
         // Like Go's, these patterns take linear time.
-        let options = jsonschema::options().with_retriever(Nowhere).with_pattern_options(PatternOptions::regex());
+        let options = jsonschema::options()
+            .with_retriever(Nowhere)
+            .with_pattern_options(PatternOptions::regex());
         let validator = options
             .with_base_uri(format!("file:///{FILE}"))
             .build(&schema)
@@ -40,12 +48,19 @@ fn collect_problems(chart: &Instance, path: &str, values: &Map, problems: &mut V
             problems.push(format!("{}:", chart.name));
             // Masked, because a value may be a secret.
             let errors = validator.iter_errors(&instance).take(MAX_PROBLEMS);
-            problems.extend(errors.map(|error| format!("- at '{}': {}", error.instance_path(), error.masked())));
+            problems.extend(
+                errors.map(|error| format!("- at '{}': {}", error.instance_path(), error.masked())),
+            );
         }
     }
     for subchart in &chart.subcharts {
         if let Some(Value::Map(section)) = values.get(&subchart.name) {
-            collect_problems(subchart, &format!("{path}/charts/{}", subchart.name), &section, problems)?;
+            collect_problems(
+                subchart,
+                &format!("{path}/charts/{}", subchart.name),
+                &section,
+                problems,
+            )?;
         }
     }
     Ok(())
@@ -54,7 +69,10 @@ fn collect_problems(chart: &Instance, path: &str, values: &Map, problems: &mut V
 struct Nowhere;
 
 impl Retrieve for Nowhere {
-    fn retrieve(&self, uri: &Uri<String>) -> Result<Json, Box<dyn std::error::Error + Send + Sync>> {
+    fn retrieve(
+        &self,
+        uri: &Uri<String>,
+    ) -> Result<Json, Box<dyn std::error::Error + Send + Sync>> {
         // Helm too lets a URN stand for anything.
         if uri.scheme().as_str() == "urn" {
             return Ok(Json::Bool(true));

@@ -27,7 +27,9 @@ enum Step {
 /// An error names the key, and never the value.
 pub fn set(values: &Map, text: &str, kind: Assignment) -> Result<(), Error> {
     if matches!(kind, Assignment::Json) && text.trim_start().starts_with('{') {
-        json::read(text.as_bytes())?.as_map().inspect(|object| super::merge(values, object));
+        json::read(text.as_bytes())?
+            .as_map()
+            .inspect(|object| super::merge(values, object));
         return Ok(());
     }
     let mut reader = Reader { rest: text, kind };
@@ -47,9 +49,15 @@ fn problem<T>(text: impl Into<String>) -> Result<T, Error> {
 
 /// Gives `holder` with `value` at `path`. A map is changed in place.
 fn assign(holder: Value, path: &[Step], value: Value) -> Result<Value, Error> {
-    let Some((step, rest)) = path.split_first() else { return Ok(value) };
+    let Some((step, rest)) = path.split_first() else {
+        return Ok(value);
+    };
     let empty = || {
-        if matches!(rest.first(), Some(Step::Index(_))) { Vec::<Value>::new().into() } else { Map::default().into() }
+        if matches!(rest.first(), Some(Step::Index(_))) {
+            Vec::<Value>::new().into()
+        } else {
+            Map::default().into()
+        }
     };
     match (step, &holder) {
         (Step::Key(key), Value::Map(map)) => {
@@ -66,16 +74,23 @@ fn assign(holder: Value, path: &[Step], value: Value) -> Result<Value, Error> {
             let mut items = list.to_vec();
             items.resize(items.len().max(index + 1), Value::Nil);
             // In a list, and only there, a map takes the place of whatever else stood there.
-            let is_replaced =
-                |item: &Value| item.is_nil() || matches!(rest.first(), Some(Step::Key(_))) && item.as_map().is_none();
+            let is_replaced = |item: &Value| {
+                item.is_nil()
+                    || matches!(rest.first(), Some(Step::Key(_))) && item.as_map().is_none()
+            };
             items[*index] = assign(
-                Some(items[*index].clone()).filter(|item| !is_replaced(item)).unwrap_or_else(empty),
+                Some(items[*index].clone())
+                    .filter(|item| !is_replaced(item))
+                    .unwrap_or_else(empty),
                 rest,
                 value,
             )?;
             Ok(items.into())
         }
-        _ => problem(format!("goes through a value of type {}", holder.type_name())),
+        _ => problem(format!(
+            "goes through a value of type {}",
+            holder.type_name()
+        )),
     }
 }
 
@@ -87,8 +102,11 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// The text up to one of `stops`, and which it was.
     fn until(&mut self, stops: &str) -> (String, Option<char>) {
-        let (mut runes, mut text, is_literal) =
-            (self.rest.chars(), String::new(), matches!(self.kind, Assignment::Literal));
+        let (mut runes, mut text, is_literal) = (
+            self.rest.chars(),
+            String::new(),
+            matches!(self.kind, Assignment::Literal),
+        );
         let stop = loop {
             match runes.next() {
                 Some('\\') if !is_literal => text.extend(runes.next()),
@@ -101,7 +119,10 @@ impl Reader<'_> {
     }
 
     fn take(&mut self, rune: char) -> bool {
-        self.rest.strip_prefix(rune).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(rune)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     /// Reads through the `=`.
@@ -128,7 +149,9 @@ impl Reader<'_> {
                 _ => return problem("has no value"),
             }
         }
-        problem(format!("nests deeper than the limit of {MAX_DOTS} names or {MAX_STEPS} indices"))
+        problem(format!(
+            "nests deeper than the limit of {MAX_DOTS} names or {MAX_STEPS} indices"
+        ))
     }
 
     fn value(&mut self) -> Result<Value, Error> {

@@ -34,7 +34,11 @@ struct Printer<'a> {
 fn append(out: &mut Vec<u8>, value: &Value) -> Result<()> {
     match value {
         Value::Text(text) => out.extend_from_slice(text),
-        _ => Printer { out, flags: Flags::default() }.value(value, 'v', 0)?,
+        _ => Printer {
+            out,
+            flags: Flags::default(),
+        }
+        .value(value, 'v', 0)?,
     }
     limits::check_text(out.len())
 }
@@ -44,7 +48,11 @@ pub fn append_printed(out: &mut Vec<u8>, value: &Value) -> Result<()> {
     match value {
         Value::Object(object) => match object.printed() {
             Some(text) => append(out, &text.into()),
-            None => Printer { out, flags: Flags::default() }.fields(&**object, 'v', 0),
+            None => Printer {
+                out,
+                flags: Flags::default(),
+            }
+            .fields(&**object, 'v', 0),
         },
         _ => append(out, value),
     }
@@ -52,14 +60,20 @@ pub fn append_printed(out: &mut Vec<u8>, value: &Value) -> Result<()> {
 
 /// `%v`.
 pub fn to_text(value: &Value) -> Result<Text> {
-    value.as_text().map_or_else(|| print(std::slice::from_ref(value)).map(Text::from), |text| Ok(text.clone()))
+    value.as_text().map_or_else(
+        || print(std::slice::from_ref(value)).map(Text::from),
+        |text| Ok(text.clone()),
+    )
 }
 
 /// `Sprint`, which puts a space only between two that are not strings.
 pub fn print(values: &[Value]) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     for (index, value) in values.iter().enumerate() {
-        out.extend((index > 0 && value.as_text().is_none() && values[index - 1].as_text().is_none()).then_some(b' '));
+        out.extend(
+            (index > 0 && value.as_text().is_none() && values[index - 1].as_text().is_none())
+                .then_some(b' '),
+        );
         append(&mut out, value)?;
     }
     Ok(out)
@@ -81,8 +95,15 @@ impl Printer<'_> {
 
     fn pad_with(&mut self, fill: u8, text: impl AsRef<[u8]>) {
         let text = text.as_ref();
-        let missing = self.flags.width.map_or(0, |width| width.saturating_sub(runes(text).count()));
-        let (before, after) = if self.flags.minus { (0, missing) } else { (missing, 0) };
+        let missing = self
+            .flags
+            .width
+            .map_or(0, |width| width.saturating_sub(runes(text).count()));
+        let (before, after) = if self.flags.minus {
+            (0, missing)
+        } else {
+            (missing, 0)
+        };
         self.out.resize(self.out.len() + before, fill);
         self.put(text);
         self.out.resize(self.out.len() + after, b' ');
@@ -96,14 +117,23 @@ impl Printer<'_> {
         limits::check_text(self.out.len())?;
         let fits = match value {
             // Inside a list or map, nil is the same for every verb and width.
-            Value::Nil if depth > 0 => {
-                self.out.write_all(if self.flags.go_syntax { b"interface {}(nil)" } else { b"<nil>" }).is_ok()
-            }
+            Value::Nil if depth > 0 => self
+                .out
+                .write_all(if self.flags.go_syntax {
+                    b"interface {}(nil)"
+                } else {
+                    b"<nil>"
+                })
+                .is_ok(),
             Value::Nil if verb == 'v' || verb == 'T' => self.word("<nil>"),
             _ if verb == 'T' => self.text(value.type_name().as_bytes(), 's'),
-            Value::Bool(truth) if matches!(verb, 't' | 'v') => self.word(if *truth { "true" } else { "false" }),
+            Value::Bool(truth) if matches!(verb, 't' | 'v') => {
+                self.word(if *truth { "true" } else { "false" })
+            }
             Value::Nil | Value::Bool(_) => false,
-            Value::Int(_, type_) => self.integer(value.integer().unwrap_or(0), type_.is_signed(), verb),
+            Value::Int(_, type_) => {
+                self.integer(value.integer().unwrap_or(0), type_.is_signed(), verb)
+            }
             Value::Float(number) => self.float(*number, verb),
             Value::Complex(real, imaginary) => self.complex(*real, *imaginary, verb),
             Value::Text(text) => self.text(text, verb),
@@ -114,7 +144,11 @@ impl Printer<'_> {
             _ if verb == 'w' || verb == 'p' => false,
             _ => return self.composite(value, verb, depth),
         };
-        if fits { Ok(()) } else { self.wrong_verb(value, verb) }
+        if fits {
+            Ok(())
+        } else {
+            self.wrong_verb(value, verb)
+        }
     }
 
     fn word(&mut self, word: &str) -> bool {
@@ -142,7 +176,11 @@ impl Printer<'_> {
             return self.object(&**object, verb, depth);
         }
         if go_syntax {
-            self.put(if matches!(value, Value::Bytes(_)) && depth == 0 { "[]byte" } else { value.type_name() });
+            self.put(if matches!(value, Value::Bytes(_)) && depth == 0 {
+                "[]byte"
+            } else {
+                value.type_name()
+            });
             if value.is_null() {
                 self.put("(nil)");
                 return Ok(());
@@ -153,17 +191,21 @@ impl Printer<'_> {
         let (open, close) = if go_syntax { ("{", "}") } else { ("[", "]") };
         self.put(open);
         match value {
-            Value::List(list) => {
-                self.each(list.iter(), depth, |printer, item, depth| printer.value(item, verb, depth))?
-            }
-            Value::Bytes(bytes) => {
-                self.each(bytes.iter(), depth, |printer, byte, depth| printer.value(&Value::byte(*byte), verb, depth))?
-            }
-            Value::Map(map) => self.each(map.entries().iter(), depth, |printer, (key, item), depth| {
-                printer.value(&key.into(), verb, depth)?;
-                printer.put(":");
+            Value::List(list) => self.each(list.iter(), depth, |printer, item, depth| {
                 printer.value(item, verb, depth)
             })?,
+            Value::Bytes(bytes) => self.each(bytes.iter(), depth, |printer, byte, depth| {
+                printer.value(&Value::byte(*byte), verb, depth)
+            })?,
+            Value::Map(map) => self.each(
+                map.entries().iter(),
+                depth,
+                |printer, (key, item), depth| {
+                    printer.value(&key.into(), verb, depth)?;
+                    printer.put(":");
+                    printer.value(item, verb, depth)
+                },
+            )?,
             _ => {}
         }
         self.put(close);
@@ -187,7 +229,10 @@ impl Printer<'_> {
 
     fn object(&mut self, object: &dyn Object, verb: char, depth: usize) -> Result<()> {
         let string = object.string().filter(|_| !self.flags.go_syntax);
-        if string.as_ref().is_some_and(|string| self.text(string, verb)) {
+        if string
+            .as_ref()
+            .is_some_and(|string| self.text(string, verb))
+        {
             return Ok(());
         }
         if let Some(number) = object.underlying() {
@@ -200,8 +245,16 @@ impl Printer<'_> {
     }
 
     fn fields(&mut self, object: &dyn Object, verb: char, depth: usize) -> Result<()> {
-        let Flags { go_syntax, names_fields, .. } = self.flags;
-        self.put(if go_syntax { object.type_name().trim_start_matches('*') } else { "" });
+        let Flags {
+            go_syntax,
+            names_fields,
+            ..
+        } = self.flags;
+        self.put(if go_syntax {
+            object.type_name().trim_start_matches('*')
+        } else {
+            ""
+        });
         self.put("{");
         self.each(object.fields().iter(), depth, |printer, field, depth| {
             if go_syntax || names_fields {

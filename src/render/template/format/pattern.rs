@@ -11,7 +11,13 @@ const MAX_NUMBER: usize = 1_000_000;
 
 pub fn printf(pattern: &[u8], values: &[Value]) -> Result<Vec<u8>> {
     let mut out = Vec::with_capacity(pattern.len() + 32);
-    let mut reader = Reader { rest: pattern, values, next: 0, is_reordered: false, is_misindexed: false };
+    let mut reader = Reader {
+        rest: pattern,
+        values,
+        next: 0,
+        is_reordered: false,
+        is_misindexed: false,
+    };
     while let Some(at) = memchr::memchr(b'%', reader.rest) {
         out.extend_from_slice(&reader.rest[..at]);
         reader.rest = &reader.rest[at + 1..];
@@ -19,7 +25,10 @@ pub fn printf(pattern: &[u8], values: &[Value]) -> Result<Vec<u8>> {
     }
     out.extend_from_slice(reader.rest);
     if !reader.is_reordered && reader.next < values.len() {
-        let mut printer = Printer { out: &mut out, flags: Flags::default() };
+        let mut printer = Printer {
+            out: &mut out,
+            flags: Flags::default(),
+        };
         for (index, value) in values[reader.next..].iter().enumerate() {
             printer.put(if index == 0 { "%!(EXTRA " } else { ", " });
             if !value.is_nil() {
@@ -42,7 +51,10 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn take(&mut self, byte: u8) -> bool {
-        self.rest.strip_prefix(&[byte]).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(&[byte])
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     /// One that is too long takes the rest of the pattern with it.
@@ -53,7 +65,10 @@ impl Reader<'_> {
                 self.rest = &[];
                 return None;
             }
-            (number, self.rest) = (Some(number.unwrap_or(0) * 10 + usize::from(digit - b'0')), rest);
+            (number, self.rest) = (
+                Some(number.unwrap_or(0) * 10 + usize::from(digit - b'0')),
+                rest,
+            );
         }
         number
     }
@@ -65,8 +80,16 @@ impl Reader<'_> {
         }
         self.is_reordered = true;
         let mut index = None;
-        if let Some(end) = self.rest.iter().position(|byte| *byte == b']').filter(|_| self.rest.len() > 1) {
-            let mut inner = Reader { rest: &self.rest[..end], ..*self };
+        if let Some(end) = self
+            .rest
+            .iter()
+            .position(|byte| *byte == b']')
+            .filter(|_| self.rest.len() > 1)
+        {
+            let mut inner = Reader {
+                rest: &self.rest[..end],
+                ..*self
+            };
             index = inner.number().filter(|_| inner.rest.is_empty());
             self.rest = &self.rest[end + 1..];
         }
@@ -81,7 +104,9 @@ impl Reader<'_> {
     fn starred(&mut self) -> Option<i128> {
         let value = self.values.get(self.next)?;
         self.next += 1;
-        value.integer().filter(|number| number.unsigned_abs() <= MAX_NUMBER as u128)
+        value
+            .integer()
+            .filter(|number| number.unsigned_abs() <= MAX_NUMBER as u128)
     }
 
     fn flags(&mut self, out: &mut Vec<u8>) -> Flags {
@@ -100,7 +125,11 @@ impl Reader<'_> {
         let mut is_indexed = self.index();
         if self.take(b'*') {
             let width = self.starred();
-            out.extend_from_slice(if width.is_none() { b"%!(BADWIDTH)" } else { b"" });
+            out.extend_from_slice(if width.is_none() {
+                b"%!(BADWIDTH)"
+            } else {
+                b""
+            });
             flags.minus |= width.is_some_and(|width| width < 0);
             (flags.width, is_indexed) = (width.map(|width| width.unsigned_abs() as usize), false);
         } else {
@@ -111,8 +140,15 @@ impl Reader<'_> {
             self.is_misindexed |= is_indexed;
             is_indexed = self.index();
             if self.take(b'*') {
-                (flags.precision, is_indexed) = (self.starred().and_then(|places| places.try_into().ok()), false);
-                out.extend_from_slice(if flags.precision.is_none() { b"%!(BADPREC)" } else { b"" });
+                (flags.precision, is_indexed) = (
+                    self.starred().and_then(|places| places.try_into().ok()),
+                    false,
+                );
+                out.extend_from_slice(if flags.precision.is_none() {
+                    b"%!(BADPREC)"
+                } else {
+                    b""
+                });
             } else {
                 flags.precision = Some(self.number().unwrap_or(0));
             }
@@ -138,8 +174,10 @@ impl Reader<'_> {
             None => write!(out, "%!{verb}(MISSING)"),
             Some(value) => {
                 if verb == 'v' || verb == 'w' {
-                    (flags.go_syntax, flags.names_fields) =
-                        (std::mem::take(&mut flags.sharp), std::mem::take(&mut flags.plus));
+                    (flags.go_syntax, flags.names_fields) = (
+                        std::mem::take(&mut flags.sharp),
+                        std::mem::take(&mut flags.plus),
+                    );
                 }
                 self.next += 1;
                 return Printer { out, flags }.value(value, verb, 0);

@@ -17,7 +17,10 @@ pub enum Style {
 }
 
 pub fn write(value: &Value, style: Style) -> Result<Vec<u8>> {
-    let mut writer = Writer { out: Vec::new(), style };
+    let mut writer = Writer {
+        out: Vec::new(),
+        style,
+    };
     writer.value(value, 0).map(|()| writer.out)
 }
 
@@ -28,17 +31,26 @@ pub(super) enum Encoding {
 }
 
 pub(super) fn encoding(object: &dyn Object) -> Encoding {
-    let fields =
-        object.fields().iter().filter(|field| field.is_exported() && (field.value.is_true() || !field.omit_empty));
+    let fields = object
+        .fields()
+        .iter()
+        .filter(|field| field.is_exported() && (field.value.is_true() || !field.omit_empty));
     match object.marshalled().or_else(|| object.underlying()) {
         Some(value) => Encoding::Value(value),
-        None => Encoding::Fields(fields.map(|field| (field.json_name.into(), field.value.clone())).collect()),
+        None => Encoding::Fields(
+            fields
+                .map(|field| (field.json_name.into(), field.value.clone()))
+                .collect(),
+        ),
     }
 }
 
 pub(super) fn float(number: f64) -> Result<String> {
     if !number.is_finite() {
-        return Err(Error::new(format!("json: unsupported value: {}", numbers::shortest(number))));
+        return Err(Error::new(format!(
+            "json: unsupported value: {}",
+            numbers::shortest(number)
+        )));
     }
     Ok(numbers::json_float(number))
 }
@@ -61,15 +73,21 @@ impl Writer {
             Value::Int(..) => _ = write!(self.out, "{}", value.integer().unwrap_or(0)),
             Value::Float(number) => self.out.extend(float(*number)?.bytes()),
             Value::Complex(..) => return Err(unsupported(value)),
-            Value::List(list) if !list.is_nil() => self.members(b"[]", list.iter().map(|item| (None, item)), depth)?,
-            Value::Map(map) if !map.is_nil() => {
-                self.members(b"{}", map.entries().iter().map(|(key, item)| (Some(key), item)), depth)?
+            Value::List(list) if !list.is_nil() => {
+                self.members(b"[]", list.iter().map(|item| (None, item)), depth)?
             }
+            Value::Map(map) if !map.is_nil() => self.members(
+                b"{}",
+                map.entries().iter().map(|(key, item)| (Some(key), item)),
+                depth,
+            )?,
             Value::Object(object) => match encoding(&**object) {
                 Encoding::Value(value) => self.value(&value, depth)?,
-                Encoding::Fields(fields) => {
-                    self.members(b"{}", fields.iter().map(|(key, item)| (Some(key), item)), depth)?
-                }
+                Encoding::Fields(fields) => self.members(
+                    b"{}",
+                    fields.iter().map(|(key, item)| (Some(key), item)),
+                    depth,
+                )?,
             },
             Value::Nil | Value::List(_) | Value::Map(_) => self.out.extend(b"null"),
         }
@@ -89,7 +107,12 @@ impl Writer {
             self.start_line(depth + 1);
             if let Some(key) = key {
                 self.text(key);
-                self.out.extend_from_slice(if self.style == Style::Indented { b": " } else { b":" });
+                self.out
+                    .extend_from_slice(if self.style == Style::Indented {
+                        b": "
+                    } else {
+                        b":"
+                    });
             }
             self.value(item, limits::descend(depth)?)?;
         }
@@ -109,13 +132,17 @@ impl Writer {
 
     fn text(&mut self, mut text: &[u8]) {
         let escapes_html = self.style != Style::Raw;
-        let is_special =
-            |byte: &u8| matches!(byte, ..b' ' | b'"' | b'\\' | 0x80..) || escapes_html && b"<>&".contains(byte);
+        let is_special = |byte: &u8| {
+            matches!(byte, ..b' ' | b'"' | b'\\' | 0x80..) || escapes_html && b"<>&".contains(byte)
+        };
         self.out.push(b'"');
         loop {
-            let (plain, rest) = text.split_at(text.iter().position(is_special).unwrap_or(text.len()));
+            let (plain, rest) =
+                text.split_at(text.iter().position(is_special).unwrap_or(text.len()));
             self.out.extend_from_slice(plain);
-            let Some((rune, source)) = letters::runes(rest).next() else { break };
+            let Some((rune, source)) = letters::runes(rest).next() else {
+                break;
+            };
             _ = match ("\"\\\n\r\t\x08\x0C".find(rune), rune) {
                 (Some(at), _) => self.out.write_all(&[b'\\', b"\"\\nrtbf"[at]]),
                 _ if source.len() == 1 || matches!(rune, '\u{2028}' | '\u{2029}') => {

@@ -6,7 +6,11 @@ use crate::template::{ANY_MAP, Entries, Error, Map, Result, Text, Value, limits}
 pub fn read(text: &[u8]) -> Result<Value> {
     let mut reader = Reader(text);
     let value = reader.value(0)?;
-    if reader.peek().is_some() { Err(reader.unexpected("after top-level value")) } else { Ok(value) }
+    if reader.peek().is_some() {
+        Err(reader.unexpected("after top-level value"))
+    } else {
+        Ok(value)
+    }
 }
 
 /// Reads one value, and leaves `text` at what follows it.
@@ -25,11 +29,15 @@ impl Reader<'_> {
     }
 
     fn take(&mut self, any_of: &[u8]) -> bool {
-        self.0.first().is_some_and(|byte| any_of.contains(byte)) && self.0.split_off_first().is_some()
+        self.0.first().is_some_and(|byte| any_of.contains(byte))
+            && self.0.split_off_first().is_some()
     }
 
     fn unexpected(&self, context: &str) -> Error {
-        self.0.first().map_or_else(|| Error::new("unexpected end of JSON input"), |byte| invalid(*byte, context))
+        self.0.first().map_or_else(
+            || Error::new("unexpected end of JSON input"),
+            |byte| invalid(*byte, context),
+        )
     }
 
     /// In the middle of a token, Go reads the end of the input as a space.
@@ -49,14 +57,18 @@ impl Reader<'_> {
                     if reader.peek().is_none() || !reader.take(b":") {
                         return Err(reader.unexpected("after object key"));
                     }
-                    reader.value(limits::descend(depth)?).map(|value| _ = entries.insert(key, value))
+                    reader
+                        .value(limits::descend(depth)?)
+                        .map(|value| _ = entries.insert(key, value))
                 })?;
                 Ok(Map::new(&ANY_MAP, entries).into())
             }
             Some(b'[') => {
                 let mut items = Vec::new();
                 self.members(b']', "after array element", |reader| {
-                    reader.value(limits::descend(depth)?).map(|item| items.push(item))
+                    reader
+                        .value(limits::descend(depth)?)
+                        .map(|item| items.push(item))
                 })?;
                 Ok(items.into())
             }
@@ -69,27 +81,46 @@ impl Reader<'_> {
         }
     }
 
-    fn members(&mut self, close: u8, context: &str, mut member: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    fn members(
+        &mut self,
+        close: u8,
+        context: &str,
+        mut member: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         self.0 = &self.0[1..];
         let mut has_more = self.peek() != Some(close);
         while has_more {
             member(self)?;
             has_more = self.peek().is_some() && self.take(b",");
         }
-        if self.take(&[close]) { Ok(()) } else { Err(self.unexpected(context)) }
+        if self.take(&[close]) {
+            Ok(())
+        } else {
+            Err(self.unexpected(context))
+        }
     }
 
     fn literal(&mut self, word: &str, value: Value) -> Result<Value> {
         match word.chars().find(|letter| !self.take(&[*letter as u8])) {
-            Some(letter) => Err(self.unfinished(&format!("in literal {word} (expecting '{letter}')"))),
+            Some(letter) => {
+                Err(self.unfinished(&format!("in literal {word} (expecting '{letter}')")))
+            }
             None => Ok(value),
         }
     }
 
     fn digits(&mut self, context: &str) -> Result<()> {
-        let count = self.0.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let count = self
+            .0
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
         self.0 = &self.0[count..];
-        if count == 0 { Err(self.unfinished(context)) } else { Ok(()) }
+        if count == 0 {
+            Err(self.unfinished(context))
+        } else {
+            Ok(())
+        }
     }
 
     fn number(&mut self) -> Result<Value> {
@@ -107,16 +138,22 @@ impl Reader<'_> {
         }
         let text = String::from_utf8_lossy(&start[..start.len() - self.0.len()]);
         let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-        number
-            .map(Value::Float)
-            .ok_or_else(|| Error::new(format!("json: cannot unmarshal number {text} into Go value of type float64")))
+        number.map(Value::Float).ok_or_else(|| {
+            Error::new(format!(
+                "json: cannot unmarshal number {text} into Go value of type float64"
+            ))
+        })
     }
 
     fn string(&mut self) -> Result<Text> {
         self.0 = &self.0[1..];
         let mut text = String::new();
         loop {
-            let length = self.0.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' ')).unwrap_or(self.0.len());
+            let length = self
+                .0
+                .iter()
+                .position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))
+                .unwrap_or(self.0.len());
             let (plain, rest) = self.0.split_at(length);
             self.0 = rest;
             match str::from_utf8(plain) {
@@ -134,7 +171,11 @@ impl Reader<'_> {
     }
 
     fn escape(&mut self) -> Result<char> {
-        if let Some(at) = self.0.first().and_then(|name| b"\"\\/bfnrt".iter().position(|known| known == name)) {
+        if let Some(at) = self
+            .0
+            .first()
+            .and_then(|name| b"\"\\/bfnrt".iter().position(|known| known == name))
+        {
             self.0 = &self.0[1..];
             return Ok(b"\"\\/\x08\x0C\n\r\t"[at].into());
         }
@@ -156,8 +197,12 @@ impl Reader<'_> {
 
     fn code_unit(&mut self) -> Result<u16> {
         (0..4).try_fold(0, |unit, _| {
-            let digit = self.0.first().and_then(|digit| char::from(*digit).to_digit(16));
-            let digit = digit.ok_or_else(|| self.unfinished("in \\u hexadecimal character escape"))?;
+            let digit = self
+                .0
+                .first()
+                .and_then(|digit| char::from(*digit).to_digit(16));
+            let digit =
+                digit.ok_or_else(|| self.unfinished("in \\u hexadecimal character escape"))?;
             self.0 = &self.0[1..];
             Ok(unit << 4 | digit as u16)
         })
@@ -166,6 +211,14 @@ impl Reader<'_> {
 
 fn invalid(byte: u8, context: &str) -> Error {
     let mut quoted = Vec::new();
-    quoting::quote(&mut quoted, char::from(byte).to_string().as_bytes(), b'\'', false);
-    Error::new(format!("invalid character {} {context}", String::from_utf8_lossy(&quoted)))
+    quoting::quote(
+        &mut quoted,
+        char::from(byte).to_string().as_bytes(),
+        b'\'',
+        false,
+    );
+    Error::new(format!(
+        "invalid character {} {context}",
+        String::from_utf8_lossy(&quoted)
+    ))
 }

@@ -32,7 +32,10 @@ pub fn parse(source: Source, callees: &HashMap<&'static [u8], Callee>) -> Result
         definitions: Definitions::default(),
     };
     match parser.body()? {
-        (body, Ending::Text) => Ok(Parsed { main: parser.template(body), definitions: parser.definitions }),
+        (body, Ending::Text) => Ok(Parsed {
+            main: parser.template(body),
+            definitions: parser.definitions,
+        }),
         (_, Ending::Else) => parser.fail("unexpected {{else}}"),
         (_, Ending::End) => parser.fail("unexpected {{end}}"),
     }
@@ -68,7 +71,10 @@ impl<'a> Parser<'a> {
     }
 
     fn span_from(&self, start: usize) -> Span {
-        Span { start: start as u32, end: self.at as u32 }
+        Span {
+            start: start as u32,
+            end: self.at as u32,
+        }
     }
 
     fn fail<T>(&self, problem: impl std::fmt::Display) -> Result<T> {
@@ -82,7 +88,10 @@ impl<'a> Parser<'a> {
     }
 
     fn is_at_close(&self) -> bool {
-        matches!(self.rest(), [b'}', b'}', ..] | [b' ' | b'\t' | b'\r' | b'\n', b'-', b'}', b'}', ..])
+        matches!(
+            self.rest(),
+            [b'}', b'}', ..] | [b' ' | b'\t' | b'\r' | b'\n', b'-', b'}', b'}', ..]
+        )
     }
 
     /// Leaves the space that belongs to ` -}}`.
@@ -114,7 +123,8 @@ impl<'a> Parser<'a> {
 
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_NESTING {
-            let problem = format!("blocks and brackets nest deeper than the limit of {MAX_NESTING} levels");
+            let problem =
+                format!("blocks and brackets nest deeper than the limit of {MAX_NESTING} levels");
             return Err(Error::limit(problem).at(self.source.place(self.at as u32)));
         }
         self.depth += 1;
@@ -124,9 +134,14 @@ impl<'a> Parser<'a> {
     }
 
     fn template(&self, body: Vec<Node>) -> Rc<Template> {
-        let is_blank =
-            body.iter().all(|node| matches!(node, Node::Text(span) if self.source.slice(*span).trim().is_empty()));
-        Rc::new(Template { source: self.source.clone(), body, is_blank })
+        let is_blank = body.iter().all(
+            |node| matches!(node, Node::Text(span) if self.source.slice(*span).trim().is_empty()),
+        );
+        Rc::new(Template {
+            source: self.source.clone(),
+            body,
+            is_blank,
+        })
     }
 
     /// Reads up to and including the next `{{`, and says whether there was one.
@@ -135,9 +150,17 @@ impl<'a> Parser<'a> {
         let open = memchr::memchr_iter(b'{', rest).find(|at| rest.get(at + 1) == Some(&b'{'));
         let (text, action) = rest.split_at(open.unwrap_or(rest.len()));
         let trims = matches!(action, [_, _, b'-', next, ..] if is_space(next));
-        let kept = text.len() - if trims { text.iter().rev().take_while(|byte| is_space(byte)).count() } else { 0 };
+        let kept = text.len()
+            - if trims {
+                text.iter().rev().take_while(|byte| is_space(byte)).count()
+            } else {
+                0
+            };
         if kept > 0 {
-            nodes.push(Node::Text(Span { start: start as u32, end: (start + kept) as u32 }));
+            nodes.push(Node::Text(Span {
+                start: start as u32,
+                end: (start + kept) as u32,
+            }));
         }
         self.at += text.len() + open.map_or(0, |_| if trims { 4 } else { 2 });
         open.is_some()
@@ -180,9 +203,15 @@ impl<'a> Parser<'a> {
     }
 
     fn comment(&mut self) -> Result<()> {
-        let Some(length) = self.rest().find("*/") else { return self.fail("unclosed comment") };
+        let Some(length) = self.rest().find("*/") else {
+            return self.fail("unclosed comment");
+        };
         self.at += length + 2;
-        if self.is_at_close() { self.close("comment") } else { self.fail("comment ends before closing delimiter") }
+        if self.is_at_close() {
+            self.close("comment")
+        } else {
+            self.fail("comment ends before closing delimiter")
+        }
     }
 
     fn action(&mut self, context: &str) -> Result<Pipeline> {
@@ -227,7 +256,11 @@ impl<'a> Parser<'a> {
             }
         };
         self.variables.truncate(scope);
-        Ok(Node::Choice { moves_dot: keyword == "with", branches, otherwise })
+        Ok(Node::Choice {
+            moves_dot: keyword == "with",
+            branches,
+            otherwise,
+        })
     }
 
     fn range(&mut self) -> Result<Node> {
@@ -236,9 +269,17 @@ impl<'a> Parser<'a> {
         self.open_ranges += 1;
         let (body, goes_on) = self.block()?;
         self.open_ranges -= 1;
-        let otherwise = if goes_on { self.otherwise()? } else { Vec::new() };
+        let otherwise = if goes_on {
+            self.otherwise()?
+        } else {
+            Vec::new()
+        };
         self.variables.truncate(scope);
-        Ok(Node::Range { over, body, otherwise })
+        Ok(Node::Range {
+            over,
+            body,
+            otherwise,
+        })
     }
 
     fn jump(&mut self, keyword: &str, node: Node) -> Result<Node> {
@@ -250,14 +291,20 @@ impl<'a> Parser<'a> {
 
     fn name(&mut self) -> Result<Text> {
         self.skip_spaces();
-        self.string()?.map_or_else(|| self.unexpected("the place of a template's quoted name"), Ok)
+        self.string()?.map_or_else(
+            || self.unexpected("the place of a template's quoted name"),
+            Ok,
+        )
     }
 
     fn call(&mut self, defines: bool) -> Result<Node> {
         let (at, name) = (self.at as u32, self.name()?);
         self.skip_spaces();
-        let data =
-            if self.is_at_close() && !defines { None } else { Some(Box::new(self.pipeline("template clause")?)) };
+        let data = if self.is_at_close() && !defines {
+            None
+        } else {
+            Some(Box::new(self.pipeline("template clause")?))
+        };
         self.close("template clause")?;
         if defines {
             self.define(name.clone())?;
@@ -266,7 +313,10 @@ impl<'a> Parser<'a> {
     }
 
     fn define(&mut self, name: Text) -> Result<()> {
-        let outer = (std::mem::take(&mut self.variables), std::mem::take(&mut self.open_ranges));
+        let outer = (
+            std::mem::take(&mut self.variables),
+            std::mem::take(&mut self.open_ranges),
+        );
         let body = self.nested(Self::last_block)?;
         (self.variables, self.open_ranges) = outer;
         let template = self.template(body);

@@ -12,9 +12,22 @@ impl<'a> Parser<'a> {
     pub(super) fn word(&mut self) -> &'a [u8] {
         let start = self.at;
         loop {
-            self.at += self.rest().iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
-            match self.rest().first().filter(|byte| !byte.is_ascii()).map(|_| bstr::decode_utf8(self.rest())) {
-                Some((Some(rune), length)) if letters::is_letter(rune) || letters::is_digit(rune) => self.at += length,
+            self.at += self
+                .rest()
+                .iter()
+                .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_')
+                .count();
+            match self
+                .rest()
+                .first()
+                .filter(|byte| !byte.is_ascii())
+                .map(|_| bstr::decode_utf8(self.rest()))
+            {
+                Some((Some(rune), length))
+                    if letters::is_letter(rune) || letters::is_digit(rune) =>
+                {
+                    self.at += length
+                }
                 _ => return &self.text[start..self.at],
             }
         }
@@ -37,16 +50,27 @@ impl<'a> Parser<'a> {
                 break;
             }
             let command = self.command(context)?;
-            let is_constant = matches!(command.head.term, Term::Nil | Term::Literal(_) | Term::Number(_) | Term::Dot);
+            let is_constant = matches!(
+                command.head.term,
+                Term::Nil | Term::Literal(_) | Term::Number(_) | Term::Dot
+            );
             if is_constant && command.head.fields.is_empty() && !commands.is_empty() {
-                return self.fail(format!("non executable command in pipeline stage {}", commands.len() + 1));
+                return self.fail(format!(
+                    "non executable command in pipeline stage {}",
+                    commands.len() + 1
+                ));
             }
             commands.push(command);
         }
         if commands.is_empty() {
             return self.fail(format!("missing value for {context}"));
         }
-        Ok(Pipeline { at, variables, assigns, commands })
+        Ok(Pipeline {
+            at,
+            variables,
+            assigns,
+            commands,
+        })
     }
 
     fn declarations(&mut self, context: &str) -> Result<(Vec<Span>, bool)> {
@@ -54,7 +78,11 @@ impl<'a> Parser<'a> {
         loop {
             let start = self.at;
             if !self.take("$") {
-                return if variables.is_empty() { Ok((variables, false)) } else { self.unexpected(context) };
+                return if variables.is_empty() {
+                    Ok((variables, false))
+                } else {
+                    self.unexpected(context)
+                };
             }
             self.word();
             let name = self.span_from(start);
@@ -100,7 +128,11 @@ impl<'a> Parser<'a> {
         let term = self.term(context)?;
         let fields_start = self.at;
         if matches!(term, Term::Nil | Term::Literal(_) | Term::Number(_)) {
-            return Ok(Operand { span: self.span_from(start), term, fields: Span::default() });
+            return Ok(Operand {
+                span: self.span_from(start),
+                term,
+                fields: Span::default(),
+            });
         }
         while matches!(self.rest(), [b'.', next, ..] if !next.is_ascii_digit()) {
             self.at += 1;
@@ -113,7 +145,11 @@ impl<'a> Parser<'a> {
         if self.at == start {
             self.take(".");
         }
-        Ok(Operand { span: self.span_from(start), term, fields })
+        Ok(Operand {
+            span: self.span_from(start),
+            term,
+            fields,
+        })
     }
 
     /// For a dot, this reads nothing: it may be the start of a field.
@@ -124,7 +160,9 @@ impl<'a> Parser<'a> {
         }
         match self.rest() {
             [b'0'..=b'9' | b'+' | b'-' | b'\'', ..] | [b'.', b'0'..=b'9', ..] => {
-                let Some((number, length)) = numbers::read(self.rest()) else { return self.fail("bad number syntax") };
+                let Some((number, length)) = numbers::read(self.rest()) else {
+                    return self.fail("bad number syntax");
+                };
                 self.at += length;
                 Ok(Term::Number(Box::new(number)))
             }
@@ -132,7 +170,11 @@ impl<'a> Parser<'a> {
             [b'(', ..] => {
                 self.at += 1;
                 let inner = self.nested(|parser| parser.pipeline("parenthesized pipeline"))?;
-                if self.take(")") { Ok(Term::Pipeline(Box::new(inner))) } else { self.fail("unclosed left paren") }
+                if self.take(")") {
+                    Ok(Term::Pipeline(Box::new(inner)))
+                } else {
+                    self.fail("unclosed left paren")
+                }
             }
             [b'$', ..] => {
                 self.at += 1;
@@ -159,7 +201,9 @@ impl<'a> Parser<'a> {
     pub(super) fn string(&mut self) -> Result<Option<Text>> {
         let (length, text) = match self.rest() {
             [b'`', rest @ ..] => {
-                let Some(length) = rest.find_byte(b'`') else { return self.fail("unterminated raw quoted string") };
+                let Some(length) = rest.find_byte(b'`') else {
+                    return self.fail("unterminated raw quoted string");
+                };
                 (length, rest[..length].replace("\r", "").into())
             }
             [b'"', rest @ ..] => {
@@ -168,7 +212,9 @@ impl<'a> Parser<'a> {
                     length += if rest[length] == b'\\' { 2 } else { 1 };
                 }
                 match rest.get(..=length) {
-                    Some([quoted @ .., b'"']) if !quoted.contains(&b'\\') => (length, quoted.into()),
+                    Some([quoted @ .., b'"']) if !quoted.contains(&b'\\') => {
+                        (length, quoted.into())
+                    }
                     Some([quoted @ .., b'"']) => match quoting::unquote(quoted) {
                         Some(text) => (length, text.into()),
                         None => return self.fail("invalid escape in a quoted string"),

@@ -26,11 +26,24 @@ impl Input<'_> {
 
 impl<'a> Frame<'a, '_> {
     pub(super) fn pipeline(&mut self, pipeline: &'a Pipeline, dot: &Slot) -> Result<Slot> {
-        self.placed(pipeline.at, limits::check_stack().and_then(|()| limits::spend(pipeline.commands.len())))?;
+        self.placed(
+            pipeline.at,
+            limits::check_stack().and_then(|()| limits::spend(pipeline.commands.len())),
+        )?;
         let mut piped = None;
         for command in &pipeline.commands {
-            let result = self.operand(&command.head, dot, Input { written: &command.arguments, piped });
-            piped = Some(self.placed(command.head.span.start, result)?.and_then(present));
+            let result = self.operand(
+                &command.head,
+                dot,
+                Input {
+                    written: &command.arguments,
+                    piped,
+                },
+            );
+            piped = Some(
+                self.placed(command.head.span.start, result)?
+                    .and_then(present),
+            );
         }
         let value = piped.flatten();
         for name in &pipeline.variables {
@@ -38,7 +51,8 @@ impl<'a> Frame<'a, '_> {
                 let assigned = self.variable(*name).map(|slot| slot.clone_from(&value));
                 self.placed(name.start, assigned)?;
             } else {
-                self.variables.push((self.source.slice(*name), value.clone()));
+                self.variables
+                    .push((self.source.slice(*name), value.clone()));
             }
         }
         Ok(value)
@@ -46,9 +60,14 @@ impl<'a> Frame<'a, '_> {
 
     fn operand(&mut self, operand: &'a Operand, dot: &Slot, mut input: Input<'a>) -> Result<Slot> {
         let mut value = match &operand.term {
-            Term::Function(callee) if operand.fields.is_empty() => return self.call(*callee, operand, dot, input),
+            Term::Function(callee) if operand.fields.is_empty() => {
+                return self.call(*callee, operand, dot, input);
+            }
             _ if operand.fields.is_empty() && input.len() > 0 => {
-                return Err(Error::new(format!("can't give argument to non-function {}", self.quote(operand))));
+                return Err(Error::new(format!(
+                    "can't give argument to non-function {}",
+                    self.quote(operand)
+                )));
             }
             Term::Function(callee) => self.call(*callee, operand, dot, Input::default())?,
             Term::Dot => dot.clone(),
@@ -57,7 +76,12 @@ impl<'a> Frame<'a, '_> {
             Term::Variable(name) => self.variable(*name)?.clone(),
             Term::Pipeline(pipeline) => self.pipeline(pipeline, dot)?,
         };
-        let mut names = self.source.slice(operand.fields).split(|byte| *byte == b'.').skip(1).peekable();
+        let mut names = self
+            .source
+            .slice(operand.fields)
+            .split(|byte| *byte == b'.')
+            .skip(1)
+            .peekable();
         while let Some(name) = names.next() {
             if self.machine.templates.is_strict && lacks(value.as_ref(), name) {
                 return Err(Error::new(format!(
@@ -66,12 +90,25 @@ impl<'a> Frame<'a, '_> {
                     name.as_bstr()
                 )));
             }
-            let Some(receiver) = value else { return Ok(None) };
-            let input = if names.peek().is_none() { std::mem::take(&mut input) } else { Input::default() };
-            value = Some(match receiver.methods().iter().find(|method| method.name.as_bytes() == name) {
-                Some(method) => self.call_method(method, receiver, dot, input)?,
-                None => field(&receiver, name, input.len()).map_err(|error| error.prefixed(self.quote(operand)))?,
-            });
+            let Some(receiver) = value else {
+                return Ok(None);
+            };
+            let input = if names.peek().is_none() {
+                std::mem::take(&mut input)
+            } else {
+                Input::default()
+            };
+            value = Some(
+                match receiver
+                    .methods()
+                    .iter()
+                    .find(|method| method.name.as_bytes() == name)
+                {
+                    Some(method) => self.call_method(method, receiver, dot, input)?,
+                    None => field(&receiver, name, input.len())
+                        .map_err(|error| error.prefixed(self.quote(operand)))?,
+                },
+            );
         }
         Ok(value)
     }
@@ -93,8 +130,12 @@ impl<'a> Frame<'a, '_> {
         for (index, operand) in input.written.iter().enumerate() {
             let param = param_at(params, index);
             let value = match operand.term {
-                Term::Nil | Term::Literal(_) | Term::Number(_) => literal(&operand.term, param).map_err(in_call),
-                _ => self.operand(operand, dot, Input::default()).and_then(|slot| fit(slot, param).map_err(in_call)),
+                Term::Nil | Term::Literal(_) | Term::Number(_) => {
+                    literal(&operand.term, param).map_err(in_call)
+                }
+                _ => self
+                    .operand(operand, dot, Input::default())
+                    .and_then(|slot| fit(slot, param).map_err(in_call)),
             };
             values.push(self.placed(operand.span.start, value)?);
         }
@@ -104,13 +145,25 @@ impl<'a> Frame<'a, '_> {
         Ok(())
     }
 
-    fn call_method(&mut self, method: &Function, receiver: Value, dot: &Slot, input: Input<'a>) -> Result<Value> {
+    fn call_method(
+        &mut self,
+        method: &Function,
+        receiver: Value,
+        dot: &Slot,
+        input: Input<'a>,
+    ) -> Result<Value> {
         let mut values = smallvec::smallvec![receiver];
         self.arguments(method.name, &method.params[1..], dot, input, &mut values)?;
         checked(method.name, (method.call)(&values))
     }
 
-    fn call(&mut self, callee: Callee, operand: &Operand, dot: &Slot, input: Input<'a>) -> Result<Slot> {
+    fn call(
+        &mut self,
+        callee: Callee,
+        operand: &Operand,
+        dot: &Slot,
+        input: Input<'a>,
+    ) -> Result<Slot> {
         let (templates, mut values) = (self.machine.templates, Values::new());
         let value = match callee {
             Callee::And => return self.first_with_truth(false, dot, input),
@@ -133,13 +186,17 @@ impl<'a> Frame<'a, '_> {
                     input,
                     &mut values,
                 )?;
-                let [Value::Text(text), data] = &values[..] else { return Err(Error::new("expected text and data")) };
+                let [Value::Text(text), data] = &values[..] else {
+                    return Err(Error::new("expected text and data"));
+                };
                 let result = if includes {
                     self.machine.include(text, data).map(Into::into)
                 } else {
                     self.machine.tpl(text, data)
                 };
-                result.map(Value::Text).map_err(|error| error.at(self.source.place(operand.span.start)))
+                result
+                    .map(Value::Text)
+                    .map_err(|error| error.at(self.source.place(operand.span.start)))
             }
         };
         value.map(Some)
@@ -150,8 +207,11 @@ impl<'a> Frame<'a, '_> {
         check_count(&[Param::Any, Param::Rest(&Param::Any)], input.len())?;
         let mut value = None;
         for operand in input.written {
-            let result =
-                if matches!(operand.term, Term::Nil) { Ok(None) } else { self.operand(operand, dot, Input::default()) };
+            let result = if matches!(operand.term, Term::Nil) {
+                Ok(None)
+            } else {
+                self.operand(operand, dot, Input::default())
+            };
             value = self.placed(operand.span.start, result)?;
             if value.as_ref().is_some_and(Value::is_true) == wanted {
                 return Ok(value);
@@ -165,10 +225,16 @@ fn checked(name: &str, result: Result<Value>) -> Result<Value> {
     let within_limits = result.and_then(|value| {
         // A long text is many steps of work, though one call made it.
         let length = value.as_text().map_or(0, |text| text.len());
-        limits::check_text(length).and_then(|()| limits::spend(length / 64)).map(|()| value)
+        limits::check_text(length)
+            .and_then(|()| limits::spend(length / 64))
+            .map(|()| value)
     });
     within_limits.map_err(|error| {
-        if error.cause() == Cause::Refusal { error } else { error.prefixed(format!("calling {name}")) }
+        if error.cause() == Cause::Refusal {
+            error
+        } else {
+            error.prefixed(format!("calling {name}"))
+        }
     })
 }
 
@@ -178,17 +244,31 @@ fn lacks(receiver: Option<&Value>, name: &[u8]) -> bool {
 
 fn field(receiver: &Value, name: &[u8], arguments: usize) -> Result<Value> {
     let value = match receiver {
-        Value::Nil => return Err(Error::new(format!("nil pointer evaluating interface {{}}.{}", name.as_bstr()))),
+        Value::Nil => {
+            return Err(Error::new(format!(
+                "nil pointer evaluating interface {{}}.{}",
+                name.as_bstr()
+            )));
+        }
         Value::Map(map) => Some(map.get_or_zero(name)),
         Value::Object(object) => {
             let mut fields = object.fields().iter();
-            fields.find(|field| field.name.as_bytes() == name && field.is_exported()).map(|field| field.value.clone())
+            fields
+                .find(|field| field.name.as_bytes() == name && field.is_exported())
+                .map(|field| field.value.clone())
         }
         _ => None,
     };
     match value {
-        None => Err(Error::new(format!("can't evaluate field {} in type {}", name.as_bstr(), receiver.type_name()))),
-        Some(_) if arguments > 0 => Err(Error::new(format!("{} is not a method but has arguments", name.as_bstr()))),
+        None => Err(Error::new(format!(
+            "can't evaluate field {} in type {}",
+            name.as_bstr(),
+            receiver.type_name()
+        ))),
+        Some(_) if arguments > 0 => Err(Error::new(format!(
+            "{} is not a method but has arguments",
+            name.as_bstr()
+        ))),
         Some(value) => Ok(value),
     }
 }

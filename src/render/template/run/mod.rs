@@ -18,12 +18,25 @@ const NO_VALUE: &str = "<no value>";
 type Slot = Option<Value>;
 
 pub fn render(templates: &Templates, name: &[u8], data: Value) -> Result<Vec<u8>> {
-    let text = Machine { templates, snippets: Vec::new(), depth: 0 }.include(name, &data)?;
-    Ok(if templates.is_strict { text } else { without_no_value(text) })
+    let text = Machine {
+        templates,
+        snippets: Vec::new(),
+        depth: 0,
+    }
+    .include(name, &data)?;
+    Ok(if templates.is_strict {
+        text
+    } else {
+        without_no_value(text)
+    })
 }
 
 fn without_no_value(text: Vec<u8>) -> Vec<u8> {
-    if text.contains_str(NO_VALUE) { text.replace(NO_VALUE, "") } else { text }
+    if text.contains_str(NO_VALUE) {
+        text.replace(NO_VALUE, "")
+    } else {
+        text
+    }
 }
 
 fn present(value: Value) -> Slot {
@@ -39,11 +52,20 @@ struct Machine<'a> {
 
 impl Machine<'_> {
     fn find(&self, name: &[u8]) -> Result<Rc<Template>> {
-        let scopes =
-            self.snippets.iter().rev().map(|snippet| &snippet.definitions).chain([&self.templates.definitions]);
+        let scopes = self
+            .snippets
+            .iter()
+            .rev()
+            .map(|snippet| &snippet.definitions)
+            .chain([&self.templates.definitions]);
         let mut found = scopes.filter_map(|definitions| definitions.get(name));
-        let template = found.clone().find(|template| !template.is_blank).or_else(|| found.next_back());
-        template.cloned().ok_or_else(|| Error::new(format!("template {:?} not defined", name.as_bstr())))
+        let template = found
+            .clone()
+            .find(|template| !template.is_blank)
+            .or_else(|| found.next_back());
+        template
+            .cloned()
+            .ok_or_else(|| Error::new(format!("template {:?} not defined", name.as_bstr())))
     }
 
     fn execute(&mut self, template: &Template, data: Slot, out: &mut Vec<u8>) -> Result<()> {
@@ -53,7 +75,12 @@ impl Machine<'_> {
             )));
         }
         self.depth += 1;
-        let mut frame = Frame { machine: self, source: &template.source, root: data.clone(), variables: Vec::new() };
+        let mut frame = Frame {
+            machine: self,
+            source: &template.source,
+            root: data.clone(),
+            variables: Vec::new(),
+        };
         frame.run(&template.body, &data, out)?;
         self.depth -= 1;
         Ok(())
@@ -61,7 +88,8 @@ impl Machine<'_> {
 
     fn include(&mut self, name: &[u8], data: &Value) -> Result<Vec<u8>> {
         let mut out = Vec::with_capacity(128);
-        self.execute(&*self.find(name)?, present(data.clone()), &mut out).map(|()| out)
+        self.execute(&*self.find(name)?, present(data.clone()), &mut out)
+            .map(|()| out)
     }
 
     fn tpl(&mut self, text: &Text, data: &Value) -> Result<Text> {
@@ -72,14 +100,21 @@ impl Machine<'_> {
         let snippet = match known {
             Some(snippet) => snippet,
             None => {
-                let source = Source { name: "the text given to tpl".to_owned(), text: text.clone() };
+                let source = Source {
+                    name: "the text given to tpl".to_owned(),
+                    text: text.clone(),
+                };
                 let snippet = Rc::new(parse::parse(source, &self.templates.callees)?);
-                self.templates.snippets.borrow_mut().insert(text.clone(), snippet.clone());
+                self.templates
+                    .snippets
+                    .borrow_mut()
+                    .insert(text.clone(), snippet.clone());
                 snippet
             }
         };
         let (mut out, scopes) = (Vec::new(), self.snippets.len());
-        self.snippets.extend((!snippet.definitions.is_empty()).then(|| snippet.clone()));
+        self.snippets
+            .extend((!snippet.definitions.is_empty()).then(|| snippet.clone()));
         self.execute(&snippet.main, present(data.clone()), &mut out)?;
         self.snippets.truncate(scopes);
         Ok(without_no_value(out).into())
@@ -105,15 +140,29 @@ enum Flow {
 impl<'a> Frame<'a, '_> {
     /// Says where an error is, unless something further in has.
     fn placed<T>(&self, at: u32, result: Result<T>) -> Result<T> {
-        result.map_err(|error| if error.is_placed() { error } else { error.at(self.source.place(at)) })
+        result.map_err(|error| {
+            if error.is_placed() {
+                error
+            } else {
+                error.at(self.source.place(at))
+            }
+        })
     }
 
     fn variable(&mut self, name: Span) -> Result<&mut Slot> {
         let name = self.source.slice(name);
-        match self.variables.iter_mut().rev().find(|(known, _)| *known == name) {
+        match self
+            .variables
+            .iter_mut()
+            .rev()
+            .find(|(known, _)| *known == name)
+        {
             Some((_, slot)) => Ok(slot),
             None if name == b"$" => Ok(&mut self.root),
-            None => Err(Error::new(format!("undefined variable: {}", name.as_bstr()))),
+            None => Err(Error::new(format!(
+                "undefined variable: {}",
+                name.as_bstr()
+            ))),
         }
     }
 
@@ -134,21 +183,30 @@ impl<'a> Frame<'a, '_> {
                     continue;
                 }
                 Node::Template { at, name, data } => {
-                    let data = data.as_ref().map_or(Ok(None), |data| self.pipeline(data, dot))?;
+                    let data = data
+                        .as_ref()
+                        .map_or(Ok(None), |data| self.pipeline(data, dot))?;
                     let found = limits::spend(1).and_then(|()| self.machine.find(name));
-                    let result = found.and_then(|template| self.machine.execute(&template, data, out));
+                    let result =
+                        found.and_then(|template| self.machine.execute(&template, data, out));
                     result.map_err(|error| error.at(self.source.place(*at)))?;
                     continue;
                 }
-                Node::Choice { moves_dot, branches, otherwise } => {
-                    self.choose(*moves_dot, branches, otherwise, dot, out)?
-                }
-                Node::Range { over, body, otherwise } => match self.range(over, body, dot, out)? {
+                Node::Choice {
+                    moves_dot,
+                    branches,
+                    otherwise,
+                } => self.choose(*moves_dot, branches, otherwise, dot, out)?,
+                Node::Range {
+                    over,
+                    body,
+                    otherwise,
+                } => match self.range(over, body, dot, out)? {
                     true => Flow::Next,
                     // A `break` there ends this range, and not the one around it.
-                    false => {
-                        Some(self.run(otherwise, dot, out)?).filter(|flow| *flow != Flow::Break).unwrap_or(Flow::Next)
-                    }
+                    false => Some(self.run(otherwise, dot, out)?)
+                        .filter(|flow| *flow != Flow::Break)
+                        .unwrap_or(Flow::Next),
                 },
                 Node::Break => Flow::Break,
                 Node::Continue => Flow::Continue,
@@ -179,7 +237,13 @@ impl<'a> Frame<'a, '_> {
     }
 
     /// Says whether there was anything to range over.
-    fn range(&mut self, over: &'a Pipeline, body: &'a [Node], dot: &Slot, out: &mut Vec<u8>) -> Result<bool> {
+    fn range(
+        &mut self,
+        over: &'a Pipeline,
+        body: &'a [Node],
+        dot: &Slot,
+        out: &mut Vec<u8>,
+    ) -> Result<bool> {
         let value = self.pipeline(over, dot)?.unwrap_or_default();
         let items = self.placed(over.at, items_of(&value, over.variables.len()))?;
         let (scope, mut was_entered) = (self.variables.len(), false);
@@ -199,18 +263,34 @@ impl<'a> Frame<'a, '_> {
     }
 }
 
-fn items_of(value: &Value, variables: usize) -> Result<Box<dyn Iterator<Item = (Value, Value)> + '_>> {
+fn items_of(
+    value: &Value,
+    variables: usize,
+) -> Result<Box<dyn Iterator<Item = (Value, Value)> + '_>> {
     let indices = (0..).map(Value::int);
     Ok(match value {
         Value::Nil => Box::new(std::iter::empty()),
         Value::List(list) => Box::new(indices.zip(list.iter().cloned())),
         Value::Bytes(bytes) => Box::new(indices.zip(bytes.iter().copied().map(Value::byte))),
-        Value::Map(map) => Box::new(map.snapshot().into_iter().map(|(key, item)| (key.into(), item))),
+        Value::Map(map) => Box::new(
+            map.snapshot()
+                .into_iter()
+                .map(|(key, item)| (key.into(), item)),
+        ),
         Value::Int(..) if variables > 1 => {
-            return Err(Error::new("can't use a number to iterate over more than one variable"));
+            return Err(Error::new(
+                "can't use a number to iterate over more than one variable",
+            ));
         }
-        Value::Int(count, type_) => Box::new((0..*count).map(|number| (Value::Nil, Value::Int(number, *type_)))),
-        _ => return Err(Error::new(format!("range can't iterate over a value of type {}", value.type_name()))),
+        Value::Int(count, type_) => {
+            Box::new((0..*count).map(|number| (Value::Nil, Value::Int(number, *type_))))
+        }
+        _ => {
+            return Err(Error::new(format!(
+                "range can't iterate over a value of type {}",
+                value.type_name()
+            )));
+        }
     })
 }
 

@@ -6,12 +6,31 @@ use crate::golang::letters::{self, chars, is_upper, to_lower, to_title, to_upper
 use crate::template::{Function, Text, function};
 
 pub static FUNCTIONS: &[Function] = &[
-    function!("upper", |text: &Text| chars(text).map(to_upper).collect::<String>()),
-    function!("lower", |text: &Text| chars(text).map(to_lower).collect::<String>()),
-    function!("title", |text: &Text| by_word(text, separates_words, to_title, |rune| rune)),
-    function!("untitle", |text: &Text| by_word(text, char::is_whitespace, to_lower, |rune| rune)),
+    function!("upper", |text: &Text| chars(text)
+        .map(to_upper)
+        .collect::<String>()),
+    function!("lower", |text: &Text| chars(text)
+        .map(to_lower)
+        .collect::<String>()),
+    function!("title", |text: &Text| by_word(
+        text,
+        separates_words,
+        to_title,
+        |rune| rune
+    )),
+    function!("untitle", |text: &Text| by_word(
+        text,
+        char::is_whitespace,
+        to_lower,
+        |rune| rune
+    )),
     function!("swapcase", |text: &Text| {
-        by_word(text, char::is_whitespace, |first| swap(first, to_title), |other| swap(other, to_upper))
+        by_word(
+            text,
+            char::is_whitespace,
+            |first| swap(first, to_title),
+            |other| swap(other, to_upper),
+        )
     }),
     function!("camelcase", |text: &Text| pascal_case(text)),
     function!("snakecase", |text: &Text| connect_words(text, '_')),
@@ -19,12 +38,30 @@ pub static FUNCTIONS: &[Function] = &[
 ];
 
 fn separates_words(rune: char) -> bool {
-    if rune.is_ascii() { !rune.is_ascii_alphanumeric() && rune != '_' } else { rune.is_whitespace() }
+    if rune.is_ascii() {
+        !rune.is_ascii_alphanumeric() && rune != '_'
+    } else {
+        rune.is_whitespace()
+    }
 }
 
-fn by_word(text: &[u8], separates: fn(char) -> bool, first: fn(char) -> char, other: fn(char) -> char) -> String {
+fn by_word(
+    text: &[u8],
+    separates: fn(char) -> bool,
+    first: fn(char) -> char,
+    other: fn(char) -> char,
+) -> String {
     let before = [' '].into_iter().chain(chars(text));
-    before.zip(chars(text)).map(|(before, rune)| if separates(before) { first(rune) } else { other(rune) }).collect()
+    before
+        .zip(chars(text))
+        .map(|(before, rune)| {
+            if separates(before) {
+                first(rune)
+            } else {
+                other(rune)
+            }
+        })
+        .collect()
 }
 
 fn swap(rune: char, raise: fn(char) -> char) -> char {
@@ -42,7 +79,8 @@ fn is_connector(rune: char) -> bool {
 /// Drops one connector before each word but the first, and lowers a word's leading run of capitals but for one.
 fn pascal_case(text: &[u8]) -> String {
     let runes: Vec<_> = chars(text).collect();
-    let (leading, rest) = runes.split_at(runes.iter().take_while(|rune| is_connector(**rune)).count());
+    let (leading, rest) =
+        runes.split_at(runes.iter().take_while(|rune| is_connector(**rune)).count());
     let mut out = String::from_iter(leading);
     if rest.is_empty() {
         // The original repeats the last of a text that is all connectors.
@@ -53,9 +91,11 @@ fn pascal_case(text: &[u8]) -> String {
         let starts_word = index == 0 || is_connector(rest[index - 1]);
         is_in_capitals = is_upper(rune) && (starts_word || is_in_capitals);
         match rune {
-            _ if is_connector(rune) => {
-                out.extend(rest.get(index + 1).is_none_or(|next| is_connector(*next)).then_some(rune))
-            }
+            _ if is_connector(rune) => out.extend(
+                rest.get(index + 1)
+                    .is_none_or(|next| is_connector(*next))
+                    .then_some(rune),
+            ),
             _ if starts_word => out.push(to_upper(rune)),
             _ if is_in_capitals => out.push(to_lower(rune)),
             _ => out.push(rune),
@@ -94,7 +134,12 @@ fn words(mut runes: &[char]) -> Vec<(Class, &[char])> {
             Class::Punctuation => letters::is_punctuation(rune),
             _ => class(rune) == kind,
         };
-        let run = |kind, from: usize| runes[from..].iter().take_while(|rune| belongs(kind, **rune)).count();
+        let run = |kind, from: usize| {
+            runes[from..]
+                .iter()
+                .take_while(|rune| belongs(kind, **rune))
+                .count()
+        };
         let length = match run(kind, 0) {
             1 if kind == Class::Capital => 1 + run(Class::Small, 1),
             capitals if kind == Class::Capital && run(Class::Small, capitals) > 0 => capitals - 1,

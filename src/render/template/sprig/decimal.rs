@@ -21,9 +21,14 @@ struct Decimal {
     exponent: i64,
 }
 
-pub fn fold(first: f64, mut others: impl Iterator<Item = f64>, operation: Operation) -> Result<f64> {
-    let Decimal { digits, exponent } =
-        others.try_fold(Decimal::new(first)?, |left, right| left.apply(operation, Decimal::new(right)?))?;
+pub fn fold(
+    first: f64,
+    mut others: impl Iterator<Item = f64>,
+    operation: Operation,
+) -> Result<f64> {
+    let Decimal { digits, exponent } = others.try_fold(Decimal::new(first)?, |left, right| {
+        left.apply(operation, Decimal::new(right)?)
+    })?;
     format!("{digits}e{exponent}").parse().map_err(Error::new)
 }
 
@@ -49,18 +54,29 @@ impl Decimal {
         limits::spend((self.digits.bits() + self.exponent.unsigned_abs()) as usize)?;
         let exponent = self.exponent.min(other.exponent);
         Ok(match operation {
-            Operation::Add => Self { digits: self.scaled(exponent) + other.scaled(exponent), exponent },
-            Operation::Subtract => Self { digits: self.scaled(exponent) - other.scaled(exponent), exponent },
-            Operation::Multiply => {
-                Self { digits: self.digits * other.digits, exponent: self.exponent + other.exponent }
-            }
+            Operation::Add => Self {
+                digits: self.scaled(exponent) + other.scaled(exponent),
+                exponent,
+            },
+            Operation::Subtract => Self {
+                digits: self.scaled(exponent) - other.scaled(exponent),
+                exponent,
+            },
+            Operation::Multiply => Self {
+                digits: self.digits * other.digits,
+                exponent: self.exponent + other.exponent,
+            },
             Operation::Divide if other.digits.sign() == Sign::NoSign => {
                 return Err(Error::new("decimal division by 0"));
             }
             Operation::Divide => {
-                let (dividend, divisor) = (self.scaled(exponent - QUOTIENT_PLACES), other.scaled(exponent));
+                let (dividend, divisor) = (
+                    self.scaled(exponent - QUOTIENT_PLACES),
+                    other.scaled(exponent),
+                );
                 // Halves round away from zero.
-                let rounded = (dividend.magnitude() * 2u8 + divisor.magnitude()) / (divisor.magnitude() * 2u8);
+                let rounded = (dividend.magnitude() * 2u8 + divisor.magnitude())
+                    / (divisor.magnitude() * 2u8);
                 Self {
                     digits: BigInt::from_biguint(dividend.sign() * divisor.sign(), rounded),
                     exponent: -QUOTIENT_PLACES,

@@ -7,7 +7,9 @@ use crate::template::{Error, Function, Map, Result, Text, Value, function};
 
 pub static FUNCTIONS: &[Function] = &[
     function!("base", |path: &Text| base_name(path)),
-    function!("dir", |path: &Text| clean(&path[..path.rfind_byte(b'/').map_or(0, |slash| slash + 1)])),
+    function!("dir", |path: &Text| clean(
+        &path[..path.rfind_byte(b'/').map_or(0, |slash| slash + 1)]
+    )),
     function!("clean", |path: &Text| clean(path)),
     function!("ext", |path: &Text| path
         .rfind_byteset("./")
@@ -21,7 +23,9 @@ pub static FUNCTIONS: &[Function] = &[
 ];
 
 pub fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit_str("/").find(|part| !part.is_empty()).unwrap_or(if path.is_empty() { b"." } else { b"/" })
+    path.rsplit_str("/")
+        .find(|part| !part.is_empty())
+        .unwrap_or(if path.is_empty() { b"." } else { b"/" })
 }
 
 fn clean(path: &[u8]) -> Vec<u8> {
@@ -41,7 +45,8 @@ fn clean(path: &[u8]) -> Vec<u8> {
 }
 
 fn parse_url(text: &[u8]) -> Result<Map> {
-    let url = Url::parse(text).map_err(|problem| Error::new(format!("unable to parse url: {problem}")))?;
+    let url = Url::parse(text)
+        .map_err(|problem| Error::new(format!("unable to parse url: {problem}")))?;
     Ok(Map::from_iter([
         ("hostname", url.hostname().to_vec()),
         ("scheme", url.scheme),
@@ -58,9 +63,10 @@ fn join_url(parts: &Map) -> Result<Vec<u8>> {
     let part = |key: &str| match parts.get(key) {
         None => Ok(Vec::new()),
         Some(Value::Text(text)) => Ok(text.to_vec()),
-        Some(other) => {
-            Err(Error::new(format!("unable to parse {key} key, must be of type string, but {} found", other.kind())))
-        }
+        Some(other) => Err(Error::new(format!(
+            "unable to parse {key} key, must be of type string, but {} found",
+            other.kind()
+        ))),
     };
     let url = Url {
         scheme: part("scheme")?,

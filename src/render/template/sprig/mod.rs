@@ -81,5 +81,9 @@ pub static ALIASES: &[(&str, &str)] = &[
 
 /// `toString`: as `%v`, except that bytes are text.
 fn to_string(value: &Value) -> Result<Text> {
-    if let Value::Bytes(bytes) = value { Ok(bytes.clone()) } else { format::to_text(value) }
+    if let Value::Bytes(bytes) = value {
+        Ok(bytes.clone())
+    } else {
+        format::to_text(value)
+    }
 }

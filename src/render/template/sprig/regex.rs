@@ -14,22 +14,47 @@ use crate::template::{Error, Function, List, Result, TEXT_LIST, Text, function, 
 const MAX_REMEMBERED: usize = 256;
 
 pub static FUNCTIONS: &[Function] = &[
-    function!("regexMatch", |pattern: &Text, text: &Text| match compile(pattern) {
-        Ok(regex) => regex.is_match(text),
-        Err(error) => error.into_message().map(|_| false)?,
-    }),
-    function!("mustRegexMatch", |pattern: &Text, text: &Text| compile(pattern)?.is_match(text)),
+    function!(
+        "regexMatch",
+        |pattern: &Text, text: &Text| match compile(pattern) {
+            Ok(regex) => regex.is_match(text),
+            Err(error) => error.into_message().map(|_| false)?,
+        }
+    ),
+    function!("mustRegexMatch", |pattern: &Text, text: &Text| compile(
+        pattern
+    )?
+    .is_match(text)),
     function!("regexFind", |pattern: &Text, text: &Text| compile(pattern)?
         .find(text)
         .map_or(&[][..], |found| found.as_bytes())),
     function!("regexFindAll", |pattern: &Text, text: &Text, most: i64| {
-        texts_or_nil(matches(&*compile(pattern)?, text, most)?.into_iter().map(|range| &text[range]).collect())
+        texts_or_nil(
+            matches(&*compile(pattern)?, text, most)?
+                .into_iter()
+                .map(|range| &text[range])
+                .collect(),
+        )
     }),
-    function!("regexSplit", |pattern: &Text, text: &Text, most: i64| split(pattern, text, most)?),
-    function!("regexReplaceAll", |pattern: &Text, text: &Text, new: &Text| replace(pattern, text, new, true)?),
-    function!("regexReplaceAllLiteral", |pattern: &Text, text: &Text, new: &Text| replace(pattern, text, new, false)?),
+    function!("regexSplit", |pattern: &Text, text: &Text, most: i64| {
+        split(pattern, text, most)?
+    }),
+    function!(
+        "regexReplaceAll",
+        |pattern: &Text, text: &Text, new: &Text| replace(pattern, text, new, true)?
+    ),
+    function!(
+        "regexReplaceAllLiteral",
+        |pattern: &Text, text: &Text, new: &Text| replace(pattern, text, new, false)?
+    ),
     function!("regexQuoteMeta", |text: &Text| {
-        let escaped = |byte: &u8| br"\.+*?()|[]{}^$".contains(byte).then_some(b'\\').into_iter().chain([*byte]);
+        let escaped = |byte: &u8| {
+            br"\.+*?()|[]{}^$"
+                .contains(byte)
+                .then_some(b'\\')
+                .into_iter()
+                .chain([*byte])
+        };
         text.iter().flat_map(escaped).collect::<Vec<_>>()
     }),
 ];
@@ -40,13 +65,24 @@ fn compile(pattern: &Text) -> Result<Rc<Regex>> {
         return Ok(regex);
     }
     limits::spend(1000 + 16 * pattern.len())?;
-    let invalid = |problem: &str| Error::new(format!("error parsing regexp: {problem}: {pattern:?}"));
-    let translated = translate(str::from_utf8(pattern).map_err(|_| invalid("invalid UTF-8"))?).map_err(invalid)?;
-    let regex = Rc::new(RegexBuilder::new(&translated).build().map_err(|error| match error {
-        regex::Error::CompiledTooBig(bytes) => {
-            Error::limit(format!("a pattern is larger than the limit of {} MiB", bytes >> 20))
+    let invalid =
+        |problem: &str| Error::new(format!("error parsing regexp: {problem}: {pattern:?}"));
+    let translated = translate(str::from_utf8(pattern).map_err(|_| invalid("invalid UTF-8"))?)
+        .map_err(invalid)?;
+    let regex = Rc::new(RegexBuilder::new(&translated).build().map_err(|error| {
+        match error {
+            regex::Error::CompiledTooBig(bytes) => Error::limit(format!(
+                "a pattern is larger than the limit of {} MiB",
+                bytes >> 20
+            )),
+            _ => invalid(
+                error
+                    .to_string()
+                    .rsplit("error: ")
+                    .next()
+                    .unwrap_or_default(),
+            ),
         }
-        _ => invalid(error.to_string().rsplit("error: ").next().unwrap_or_default()),
     })?);
     COMPILED.with_borrow_mut(|compiled| {
         if compiled.len() == MAX_REMEMBERED {
@@ -71,14 +107,20 @@ fn matches(regex: &Regex, text: &[u8], most: i64) -> Result<Vec<Range<usize>>> {
         at = if next.end() > at {
             next.end()
         } else {
-            at + runes(&text[at..]).next().map_or(1, |(_, bytes)| bytes.len())
+            at + runes(&text[at..])
+                .next()
+                .map_or(1, |(_, bytes)| bytes.len())
         };
     }
     Ok(found)
 }
 
 fn texts_or_nil(texts: Vec<&[u8]>) -> List {
-    if texts.is_empty() { List::nil(&TEXT_LIST) } else { List::of_texts(texts) }
+    if texts.is_empty() {
+        List::nil(&TEXT_LIST)
+    } else {
+        List::of_texts(texts)
+    }
 }
 
 fn split(pattern: &Text, text: &[u8], most: i64) -> Result<List> {
@@ -93,7 +135,10 @@ fn split(pattern: &Text, text: &[u8], most: i64) -> Result<List> {
         parts.extend((next.end > 0).then(|| &text[last.end..next.start]));
         last = next;
     }
-    parts.extend((last.start < text.len() || text.is_empty() && !pattern.is_empty()).then(|| &text[last.end..]));
+    parts.extend(
+        (last.start < text.len() || text.is_empty() && !pattern.is_empty())
+            .then(|| &text[last.end..]),
+    );
     Ok(List::of_texts(parts))
 }
 
@@ -101,7 +146,10 @@ fn replace(pattern: &Text, text: &[u8], new: &[u8], expands: bool) -> Result<Vec
     let (regex, mut out, mut copied) = (compile(pattern)?, Vec::new(), 0);
     for range in matches(&regex, text, -1)? {
         out.extend_from_slice(&text[copied..range.start]);
-        match (expands && new.contains(&b'$')).then(|| regex.captures_at(text, range.start)).flatten() {
+        match (expands && new.contains(&b'$'))
+            .then(|| regex.captures_at(text, range.start))
+            .flatten()
+        {
             Some(groups) => expand(new, &groups, &mut out)?,
             None => out.extend_from_slice(new),
         }
@@ -118,14 +166,18 @@ fn expand(mut new: &[u8], groups: &Captures, out: &mut Vec<u8>) -> Result<()> {
         out.extend_from_slice(&new[..at]);
         new = &new[at + 1..];
         let braces = usize::from(new.starts_with(b"{"));
-        let in_name = runes(&new[braces..]).take_while(|(rune, _)| is_letter(*rune) || is_digit(*rune) || *rune == '_');
+        let in_name = runes(&new[braces..])
+            .take_while(|(rune, _)| is_letter(*rune) || is_digit(*rune) || *rune == '_');
         let name: String = in_name.map(|(rune, _)| rune).collect();
         if name.is_empty() || braces == 1 && new.get(1 + name.len()) != Some(&b'}') {
             out.push(b'$');
             new = new.strip_prefix(b"$").unwrap_or(new);
             continue;
         }
-        let number = name.parse().ok().filter(|_| name == "0" || !name.starts_with('0'));
+        let number = name
+            .parse()
+            .ok()
+            .filter(|_| name == "0" || !name.starts_with('0'));
         out.extend(
             number
                 .map_or_else(|| groups.name(&name), |number| groups.get(number))

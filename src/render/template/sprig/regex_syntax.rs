@@ -8,7 +8,10 @@ const MAX_REPEAT: u32 = 1000;
 type Result<T> = std::result::Result<T, &'static str>;
 
 pub fn translate(pattern: &str) -> Result<String> {
-    let mut translator = Translator { rest: pattern, out: String::new() };
+    let mut translator = Translator {
+        rest: pattern,
+        out: String::new(),
+    };
     let mut follows_repeat = false;
     while !translator.rest.is_empty() {
         let is_repeat = translator.repeat()?;
@@ -35,7 +38,10 @@ impl<'a> Translator<'a> {
     }
 
     fn take(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(prefix)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn split_off(&mut self, length: usize) -> &'a str {
@@ -58,22 +64,30 @@ impl<'a> Translator<'a> {
     }
 
     fn repeat(&mut self) -> Result<bool> {
-        let is_count =
-            |text: &str| text.bytes().all(|byte| byte.is_ascii_digit()) && (text.len() < 2 || !text.starts_with('0'));
-        let counts = self.rest.strip_prefix('{').and_then(|rest| rest.split_once('}')).map(|(inner, _)| inner);
-        let length = match counts.map(|inner| (inner.len(), inner.split_once(',').unwrap_or((inner, "")))) {
-            _ if self.rest.starts_with(['*', '+', '?']) => 1,
-            Some((length, (least, most))) if !least.is_empty() && is_count(least) && is_count(most) => {
-                if [least, most]
-                    .iter()
-                    .any(|count| count.len() > 4 || count.parse().is_ok_and(|count: u32| count > MAX_REPEAT))
-                {
-                    return Err("invalid repeat count");
-                }
-                length + 2
-            }
-            _ => return Ok(false),
+        let is_count = |text: &str| {
+            text.bytes().all(|byte| byte.is_ascii_digit())
+                && (text.len() < 2 || !text.starts_with('0'))
         };
+        let counts = self
+            .rest
+            .strip_prefix('{')
+            .and_then(|rest| rest.split_once('}'))
+            .map(|(inner, _)| inner);
+        let length =
+            match counts.map(|inner| (inner.len(), inner.split_once(',').unwrap_or((inner, "")))) {
+                _ if self.rest.starts_with(['*', '+', '?']) => 1,
+                Some((length, (least, most)))
+                    if !least.is_empty() && is_count(least) && is_count(most) =>
+                {
+                    if [least, most].iter().any(|count| {
+                        count.len() > 4 || count.parse().is_ok_and(|count: u32| count > MAX_REPEAT)
+                    }) {
+                        return Err("invalid repeat count");
+                    }
+                    length + 2
+                }
+                _ => return Ok(false),
+            };
         self.copy(length + usize::from(self.rest[length..].starts_with('?')));
         Ok(true)
     }
@@ -89,8 +103,19 @@ impl<'a> Translator<'a> {
             self.copy(2);
         } else if self.rest.starts_with("(?") {
             let is_named = self.rest.starts_with("(?P<") || self.rest.starts_with("(?<");
-            let end = self.rest.find(|rune| if is_named { rune == '>' } else { rune == ':' || rune == ')' });
-            let end = end.filter(|end| is_named || self.rest[2..*end].chars().all(|flag| "imsU-".contains(flag)));
+            let end = self.rest.find(|rune| {
+                if is_named {
+                    rune == '>'
+                } else {
+                    rune == ':' || rune == ')'
+                }
+            });
+            let end = end.filter(|end| {
+                is_named
+                    || self.rest[2..*end]
+                        .chars()
+                        .all(|flag| "imsU-".contains(flag))
+            });
             self.copy(end.ok_or("invalid or unsupported Perl syntax")? + 1);
         } else if self.rest.starts_with(['(', ')', '|', '.', '^', '$']) {
             self.copy(1);
@@ -122,15 +147,26 @@ impl<'a> Translator<'a> {
                     self.rest.starts_with(char::is_uppercase).then_some(0)
                 };
                 let name = self
-                    .split_off(self.rest.ceil_char_boundary(length.ok_or("invalid character class range")? + 1))
+                    .split_off(
+                        self.rest
+                            .ceil_char_boundary(length.ok_or("invalid character class range")? + 1),
+                    )
                     .trim_matches(['{', '}']);
-                let letter = if is_negated == name.starts_with('^') { 'p' } else { 'P' };
+                let letter = if is_negated == name.starts_with('^') {
+                    'p'
+                } else {
+                    'P'
+                };
                 _ = write!(self.out, "\\{letter}{{{}}}", name.trim_start_matches('^'));
                 return Ok(true);
             }
             _ => return Ok(false),
         };
-        let negation = if self.split_off(2).ends_with(char::is_uppercase) { "^" } else { "" };
+        let negation = if self.split_off(2).ends_with(char::is_uppercase) {
+            "^"
+        } else {
+            ""
+        };
         _ = write!(self.out, "[{negation}{members}]");
         Ok(true)
     }
@@ -139,7 +175,11 @@ impl<'a> Translator<'a> {
         let open = if self.take("^") { "[^" } else { "[" };
         self.out.push_str(open);
         loop {
-            if let Some(end) = self.rest.strip_prefix("[:").and_then(|rest| rest.find(":]")) {
+            if let Some(end) = self
+                .rest
+                .strip_prefix("[:")
+                .and_then(|rest| rest.find(":]"))
+            {
                 let names = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
                 names
                     .split(' ')
@@ -167,16 +207,28 @@ impl<'a> Translator<'a> {
         if !self.take("\\") {
             return self.next().ok_or("missing closing ]");
         }
-        let octal = self.rest.bytes().take(3).take_while(|digit| matches!(digit, b'0'..=b'7')).count();
+        let octal = self
+            .rest
+            .bytes()
+            .take(3)
+            .take_while(|digit| matches!(digit, b'0'..=b'7'))
+            .count();
         let number = |digits: &str, radix| {
-            u32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+')).and_then(char::from_u32)
+            u32::from_str_radix(digits, radix)
+                .ok()
+                .filter(|_| !digits.starts_with('+'))
+                .and_then(char::from_u32)
         };
         let rune = if octal > 1 || self.rest.starts_with('0') {
             number(self.split_off(octal), 8)
         } else if self.take("x{") {
-            self.rest.find('}').and_then(|end| number(&self.split_off(end + 1)[..end], 16))
+            self.rest
+                .find('}')
+                .and_then(|end| number(&self.split_off(end + 1)[..end], 16))
         } else if self.take("x") {
-            self.rest.get(..2).and_then(|_| number(self.split_off(2), 16))
+            self.rest
+                .get(..2)
+                .and_then(|_| number(self.split_off(2), 16))
         } else {
             self.next().and_then(|name| match "afnrtv".find(name) {
                 Some(at) => Some(b"\x07\x0C\n\r\t\x0B"[at].into()),

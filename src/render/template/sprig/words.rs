@@ -5,15 +5,31 @@ use bstr::ByteSlice;
 use crate::template::{Function, Result, Text, function, limits};
 
 pub static FUNCTIONS: &[Function] = &[
-    function!("wrap", |width: i64, text: &Text| wrap(width, b"", text, false)?),
-    function!("wrapWith", |width: i64, separator: &Text, text: &Text| wrap(width, separator, text, true)?),
-    function!("abbrev", |width: i64, text: &Text| abbreviate(0, width, text)),
-    function!("abbrevboth", |offset: i64, width: i64, text: &Text| abbreviate(offset, width, text)),
+    function!("wrap", |width: i64, text: &Text| wrap(
+        width, b"", text, false
+    )?),
+    function!("wrapWith", |width: i64, separator: &Text, text: &Text| {
+        wrap(width, separator, text, true)?
+    }),
+    function!("abbrev", |width: i64, text: &Text| abbreviate(
+        0, width, text
+    )),
+    function!("abbrevboth", |offset: i64, width: i64, text: &Text| {
+        abbreviate(offset, width, text)
+    }),
     function!("initials", |text: &Text| {
-        text.split(is_space).filter_map(|word| word.first().copied().map(char::from)).collect::<String>()
+        text.split(is_space)
+            .filter_map(|word| word.first().copied().map(char::from))
+            .collect::<String>()
     }),
     function!("nospace", |text: &Text| match text.iter().any(is_space) {
-        true => text.iter().filter(|byte| !is_space(byte)).copied().map(char::from).collect::<String>().into(),
+        true => text
+            .iter()
+            .filter(|byte| !is_space(byte))
+            .copied()
+            .map(char::from)
+            .collect::<String>()
+            .into(),
         false => text.clone(),
     }),
 ];
@@ -23,7 +39,14 @@ fn is_space(byte: &u8) -> bool {
 }
 
 fn wrap(width: i64, separator: &[u8], mut text: &[u8], breaks_words: bool) -> Result<Vec<u8>> {
-    let (width, separator) = (width.max(1) as usize, if separator.is_empty() { b"\n" } else { separator });
+    let (width, separator) = (
+        width.max(1) as usize,
+        if separator.is_empty() {
+            b"\n"
+        } else {
+            separator
+        },
+    );
     let mut out = Vec::new();
     while text.len() > width {
         let (end, next) = match text[..=width].rfind_byte(b' ') {

@@ -27,7 +27,11 @@ pub enum Element {
 
 impl Type {
     pub const fn new(name: &'static str, element: Element) -> Self {
-        Self { name, element, methods: &[] }
+        Self {
+            name,
+            element,
+            methods: &[],
+        }
     }
 }
 
@@ -57,16 +61,34 @@ struct Header {
 
 impl List {
     pub fn new(type_: &'static Type, items: Vec<Value>) -> Self {
-        Self(Rc::new((Header { type_, is_nil: false }, Items(items))))
+        Self(Rc::new((
+            Header {
+                type_,
+                is_nil: false,
+            },
+            Items(items),
+        )))
     }
 
     pub fn nil(type_: &'static Type) -> Self {
-        Self(Rc::new((Header { type_, is_nil: true }, Items(Vec::new()))))
+        Self(Rc::new((
+            Header {
+                type_,
+                is_nil: true,
+            },
+            Items(Vec::new()),
+        )))
     }
 
     /// A `[]string`.
     pub fn of_texts<T: Into<Text>>(texts: impl IntoIterator<Item = T>) -> Self {
-        Self::new(&TEXT_LIST, texts.into_iter().map(|text| Value::Text(text.into())).collect())
+        Self::new(
+            &TEXT_LIST,
+            texts
+                .into_iter()
+                .map(|text| Value::Text(text.into()))
+                .collect(),
+        )
     }
 
     pub fn type_(&self) -> &'static Type {
@@ -104,16 +126,25 @@ pub struct Map {
 
 impl Map {
     pub fn new(type_: &'static Type, entries: Entries) -> Self {
-        Self { type_, shared: Rc::new((false, SharedEntries(entries.into()))) }
+        Self {
+            type_,
+            shared: Rc::new((false, SharedEntries(entries.into()))),
+        }
     }
 
     pub fn nil(type_: &'static Type) -> Self {
-        Self { type_, shared: Rc::new((true, SharedEntries(RefCell::default()))) }
+        Self {
+            type_,
+            shared: Rc::new((true, SharedEntries(RefCell::default()))),
+        }
     }
 
     /// The same map, under another type.
     pub fn viewed_as(&self, type_: &'static Type) -> Self {
-        Self { type_, shared: self.shared.clone() }
+        Self {
+            type_,
+            shared: self.shared.clone(),
+        }
     }
 
     pub fn type_(&self) -> &'static Type {
@@ -138,7 +169,10 @@ impl Map {
     }
 
     pub fn snapshot(&self) -> Vec<(Text, Value)> {
-        self.entries().iter().map(|(key, value)| (key.clone(), value.clone())).collect()
+        self.entries()
+            .iter()
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
     }
 
     pub fn len(&self) -> usize {
@@ -189,7 +223,13 @@ impl Default for Map {
 /// Collects a `map[string]interface {}`.
 impl<K: Into<Text>, V: Into<Value>> FromIterator<(K, V)> for Map {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        Self::new(&ANY_MAP, entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        Self::new(
+            &ANY_MAP,
+            entries
+                .into_iter()
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
     }
 }
 

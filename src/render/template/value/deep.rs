@@ -27,9 +27,11 @@ impl Value {
             },
             Json::String(text) => text.as_str().into(),
             Json::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),
-            Json::Object(entries) => {
-                entries.iter().map(|(key, value)| (key.as_str(), convert(value))).collect::<Map>().into()
-            }
+            Json::Object(entries) => entries
+                .iter()
+                .map(|(key, value)| (key.as_str(), convert(value)))
+                .collect::<Map>()
+                .into(),
         }
     }
 
@@ -41,7 +43,11 @@ impl Value {
             Self::Float(number) => crate::yaml::Typed::Float(*number).into(),
             Self::Text(text) => text.to_string().into(),
             Self::List(list) => list.iter().map(Self::to_json).collect(),
-            Self::Map(map) => map.entries().iter().map(|(key, value)| (key.to_string(), value.to_json())).collect(),
+            Self::Map(map) => map
+                .entries()
+                .iter()
+                .map(|(key, value)| (key.to_string(), value.to_json()))
+                .collect(),
             _ => Json::Null,
         }
     }
@@ -49,7 +55,9 @@ impl Value {
 
 fn equals(left: &Value, right: &Value, depth: usize) -> Result<bool> {
     Ok(match (left, right) {
-        (Value::Text(left), Value::Text(right)) | (Value::Bytes(left), Value::Bytes(right)) => left == right,
+        (Value::Text(left), Value::Text(right)) | (Value::Bytes(left), Value::Bytes(right)) => {
+            left == right
+        }
         _ if left.type_name() != right.type_name() || left.is_null() != right.is_null() => false,
         (Value::Bool(left), Value::Bool(right)) => left == right,
         (Value::Float(left), Value::Float(right)) => left == right,
@@ -64,14 +72,21 @@ fn equals(left: &Value, right: &Value, depth: usize) -> Result<bool> {
             left.keys().eq(right.keys()) && all_equal(left.values().zip(right.values()), depth)?
         }
         (Value::Object(left), Value::Object(right)) => {
-            let fields = left.fields().iter().zip(right.fields()).map(|(left, right)| (&left.value, &right.value));
+            let fields = left
+                .fields()
+                .iter()
+                .zip(right.fields())
+                .map(|(left, right)| (&left.value, &right.value));
             left.string() == right.string() && all_equal(fields, depth)?
         }
         _ => left.integer() == right.integer(),
     })
 }
 
-fn all_equal<'a>(pairs: impl Iterator<Item = (&'a Value, &'a Value)>, depth: usize) -> Result<bool> {
+fn all_equal<'a>(
+    pairs: impl Iterator<Item = (&'a Value, &'a Value)>,
+    depth: usize,
+) -> Result<bool> {
     for (left, right) in pairs {
         if !equals(left, right, limits::descend(depth)?)? {
             return Ok(false);
@@ -89,8 +104,9 @@ fn copy(value: &Value, depth: usize) -> Result<Value> {
         }
         Value::Map(map) => {
             let mut entries = map.entries().clone();
-            for value in
-                entries.values_mut().filter(|value| matches!(value, Value::List(_) | Value::Map(_) | Value::Object(_)))
+            for value in entries
+                .values_mut()
+                .filter(|value| matches!(value, Value::List(_) | Value::Map(_) | Value::Object(_)))
             {
                 *value = copy(value, limits::descend(depth)?)?;
             }

@@ -8,7 +8,9 @@ mod text;
 use std::any::Any;
 use std::rc::Rc;
 
-pub use collections::{ANY_LIST, ANY_MAP, Element, Entries, INT_LIST, List, Map, TEXT_LIST, TEXT_MAP, Type};
+pub use collections::{
+    ANY_LIST, ANY_MAP, Element, Entries, INT_LIST, List, Map, TEXT_LIST, TEXT_MAP, Type,
+};
 pub use object::{Field, Object, Struct};
 pub use text::Text;
 
@@ -108,19 +110,33 @@ impl Value {
     }
 
     pub fn as_text(&self) -> Option<&Text> {
-        if let Self::Text(text) = self { Some(text) } else { None }
+        if let Self::Text(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn as_list(&self) -> Option<&List> {
-        if let Self::List(list) = self { Some(list) } else { None }
+        if let Self::List(list) = self {
+            Some(list)
+        } else {
+            None
+        }
     }
 
     pub fn as_map(&self) -> Option<&Map> {
-        if let Self::Map(map) = self { Some(map) } else { None }
+        if let Self::Map(map) = self {
+            Some(map)
+        } else {
+            None
+        }
     }
 
     pub fn as_object<T: Object>(&self) -> Option<&T> {
-        let Self::Object(object) = self else { return None };
+        let Self::Object(object) = self else {
+            return None;
+        };
         (&**object as &dyn Any).downcast_ref()
     }
 

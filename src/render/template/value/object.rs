@@ -61,12 +61,22 @@ impl Field {
 
     /// A field with no `json` tag.
     pub fn new(name: &'static str, value: impl Into<Value>) -> Self {
-        Self { name, json_name: name, omit_empty: false, value: value.into() }
+        Self {
+            name,
+            json_name: name,
+            omit_empty: false,
+            value: value.into(),
+        }
     }
 
     /// A field tagged `json:"json_name,omitempty"`.
     pub fn optional(name: &'static str, json_name: &'static str, value: impl Into<Value>) -> Self {
-        Self { name, json_name, omit_empty: true, value: value.into() }
+        Self {
+            name,
+            json_name,
+            omit_empty: true,
+            value: value.into(),
+        }
     }
 }
 

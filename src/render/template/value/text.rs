@@ -15,7 +15,9 @@ impl Text {
     /// Reads exactly `length` bytes into their final place.
     pub fn read(mut source: impl Read, length: usize) -> io::Result<Self> {
         let mut bytes: Rc<[u8]> = std::iter::repeat_n(0, length).collect();
-        source.read_exact(Rc::make_mut(&mut bytes)).map(|()| Self(bytes))
+        source
+            .read_exact(Rc::make_mut(&mut bytes))
+            .map(|()| Self(bytes))
     }
 }
 

@@ -6,7 +6,11 @@ use super::{Reader, count_spaces};
 
 /// A single line break between two lines of text reads as a space, and several as one fewer.
 fn fold(text: &mut String, breaks: usize) {
-    if breaks == 1 { text.push(' ') } else { text.extend(repeat_n('\n', breaks.saturating_sub(1))) }
+    if breaks == 1 {
+        text.push(' ')
+    } else {
+        text.extend(repeat_n('\n', breaks.saturating_sub(1)))
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -39,7 +43,9 @@ impl<'a> Reader<'a> {
             }
         }
         let line = self.text[start..self.at].trim_end_matches(' ');
-        memchr::memchr(b'\t', line.as_bytes()).is_none().then_some(line)
+        memchr::memchr(b'\t', line.as_bytes())
+            .is_none()
+            .then_some(line)
     }
 
     /// Adds the lines that are indented past `parent`.
@@ -54,7 +60,10 @@ impl<'a> Reader<'a> {
                 break;
             }
             fold(&mut text, self.line - line);
-            text.push_str(self.plain_line(false).filter(|_| self.byte(self.at) != b':')?);
+            text.push_str(
+                self.plain_line(false)
+                    .filter(|_| self.byte(self.at) != b':')?,
+            );
         }
         Some(text)
     }
@@ -67,7 +76,11 @@ impl<'a> Reader<'a> {
             let run = &self.text[self.at..self.at + length];
             self.at += length;
             let (stop, next) = (self.byte(self.at), self.byte(self.at + 1));
-            text.push_str(if stop == b'\n' { run.trim_end_matches([' ', '\t']) } else { run });
+            text.push_str(if stop == b'\n' {
+                run.trim_end_matches([' ', '\t'])
+            } else {
+                run
+            });
             match (stop, next) {
                 (b'\n', _) => fold(&mut text, self.skip_breaks()?),
                 (b'\\', b'\n') => {
@@ -110,7 +123,10 @@ impl<'a> Reader<'a> {
             b't' => return Some('\t'),
             _ => return None,
         };
-        let digits = self.text.get(self.at..self.at + length).filter(|digits| !digits.starts_with('+'))?;
+        let digits = self
+            .text
+            .get(self.at..self.at + length)
+            .filter(|digits| !digits.starts_with('+'))?;
         self.at += length;
         char::from_u32(u32::from_str_radix(digits, 16).ok()?)
     }
@@ -129,7 +145,8 @@ impl<'a> Reader<'a> {
                 return None;
             }
             if spaces < line.len() || indent.is_some_and(|indent| spaces > indent) {
-                let indent = *indent.get_or_insert(spaces.max(widest_blank).max((parent + 1).max(1) as usize));
+                let indent = *indent
+                    .get_or_insert(spaces.max(widest_blank).max((parent + 1).max(1) as usize));
                 if spaces < indent {
                     break;
                 }

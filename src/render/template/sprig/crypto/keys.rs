@@ -1,7 +1,9 @@
 //! Private keys: made, read and written in the PEM forms that Sprig uses, and used to sign.
 
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{self, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair, KeyPair, RsaKeyPair};
+use aws_lc_rs::signature::{
+    self, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair, KeyPair, RsaKeyPair,
+};
 use rsa::pkcs1::EncodeRsaPrivateKey;
 use yasna::models::ObjectIdentifier;
 use yasna::{ASN1Result, BERReader, DERWriter, Tag};
@@ -47,7 +49,11 @@ pub fn write_id(writer: DERWriter, id: &[u64]) {
 }
 
 pub fn to_pem(label: &str, der: Vec<u8>) -> Text {
-    pem::encode_config(&pem::Pem::new(label, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF)).into()
+    pem::encode_config(
+        &pem::Pem::new(label, der),
+        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+    )
+    .into()
 }
 
 fn unusable(problem: impl std::fmt::Display) -> Error {
@@ -60,7 +66,9 @@ pub fn generate(kind: &Text) -> Result<Text> {
     let key = match &**kind {
         b"" | b"rsa" => Key::rsa(4096)?,
         b"ecdsa" => Key::from_pkcs8(
-            EcdsaKeyPair::generate_pkcs8(CURVES[0].algorithm, &SystemRandom::new()).map_err(unusable)?.as_ref(),
+            EcdsaKeyPair::generate_pkcs8(CURVES[0].algorithm, &SystemRandom::new())
+                .map_err(unusable)?
+                .as_ref(),
         )?,
         b"ed25519" => Key::from_seed(rand::random::<[u8; 32]>().into())?,
         b"dsa" => return dsa(),
@@ -72,33 +80,61 @@ pub fn generate(kind: &Text) -> Result<Text> {
 fn dsa() -> Result<Text> {
     // The search takes ten times as long with bad luck as with good, so it is limited by a count and not by the clock.
     limits::spend(100 * SLOW_STEPS)?;
-    let search = || dsa::Components::try_generate_from_rng_with_key_size(&mut rand::rng(), dsa::KeySize::DSA_2048_256);
+    let search = || {
+        dsa::Components::try_generate_from_rng_with_key_size(
+            &mut rand::rng(),
+            dsa::KeySize::DSA_2048_256,
+        )
+    };
     let Ok(group) = limits::off_the_clock(search);
-    let Ok(key) = dsa::SigningKey::try_generate_from_rng_with_components(&mut rand::rng(), group.clone());
-    let numbers = [&**group.p(), &**group.q(), &**group.g(), &**key.verifying_key().y(), &**key.x()];
+    let Ok(key) =
+        dsa::SigningKey::try_generate_from_rng_with_components(&mut rand::rng(), group.clone());
+    let numbers = [
+        &**group.p(),
+        &**group.q(),
+        &**group.g(),
+        &**key.verifying_key().y(),
+        &**key.x(),
+    ];
     let der = yasna::construct_der(|writer| {
         writer.write_sequence(|writer| {
             writer.next().write_u8(0);
-            numbers.iter().for_each(|number| writer.next().write_bigint_bytes(&number.to_be_bytes(), true));
+            numbers.iter().for_each(|number| {
+                writer
+                    .next()
+                    .write_bigint_bytes(&number.to_be_bytes(), true)
+            });
         })
     });
     Ok(to_pem("DSA PRIVATE KEY", der))
 }
 
-fn tagged<T>(reader: BERReader, tag: u64, read: impl FnOnce(BERReader) -> ASN1Result<T>) -> ASN1Result<T> {
+fn tagged<T>(
+    reader: BERReader,
+    tag: u64,
+    read: impl FnOnce(BERReader) -> ASN1Result<T>,
+) -> ASN1Result<T> {
     reader.read_tagged(Tag::context(tag), read)
 }
 
 impl Key {
     pub fn rsa(bits: usize) -> Result<Self> {
         limits::spend(SLOW_STEPS)?;
-        let prime = || if bits == 2048 { random_prime::<16>(RSA_EXPONENT) } else { random_prime::<32>(RSA_EXPONENT) };
-        let key = rsa::PrivateKey::from_p_q(prime()?, prime()?, RSA_EXPONENT.into()).map_err(Error::new)?;
+        let prime = || {
+            if bits == 2048 {
+                random_prime::<16>(RSA_EXPONENT)
+            } else {
+                random_prime::<32>(RSA_EXPONENT)
+            }
+        };
+        let key = rsa::PrivateKey::from_p_q(prime()?, prime()?, RSA_EXPONENT.into())
+            .map_err(Error::new)?;
         Self::from_pkcs1(key.to_pkcs1_der().map_err(Error::new)?.as_bytes())
     }
 
     pub fn parse(text: &[u8]) -> Result<Self> {
-        let block = pem::parse(text).map_err(|_| Error::new("parsing private key: no PEM data in input"))?;
+        let block = pem::parse(text)
+            .map_err(|_| Error::new("parsing private key: no PEM data in input"))?;
         match block.tag() {
             "PRIVATE KEY" => Self::from_pkcs8(block.contents()),
             "RSA PRIVATE KEY" => Self::from_pkcs1(block.contents()),
@@ -108,11 +144,17 @@ impl Key {
     }
 
     fn from_pkcs1(der: &[u8]) -> Result<Self> {
-        Ok(Self::Rsa(RsaKeyPair::from_der(der).map_err(unusable)?, der.to_vec()))
+        Ok(Self::Rsa(
+            RsaKeyPair::from_der(der).map_err(unusable)?,
+            der.to_vec(),
+        ))
     }
 
     fn from_seed(seed: Vec<u8>) -> Result<Self> {
-        Ok(Self::Edwards(Ed25519KeyPair::from_seed_unchecked(&seed).map_err(unusable)?, seed))
+        Ok(Self::Edwards(
+            Ed25519KeyPair::from_seed_unchecked(&seed).map_err(unusable)?,
+            seed,
+        ))
     }
 
     fn from_sec1(der: &[u8], curve: Option<ObjectIdentifier>) -> Result<Self> {
@@ -120,15 +162,21 @@ impl Key {
             reader.read_sequence(|reader| {
                 reader.next().read_u8()?;
                 let secret = reader.next().read_bytes()?;
-                let named = reader.read_optional(|reader| tagged(reader, 0, |reader| reader.read_oid()))?;
-                Ok((secret, named, tagged(reader.next(), 1, |reader| reader.read_bitvec_bytes())?))
+                let named =
+                    reader.read_optional(|reader| tagged(reader, 0, |reader| reader.read_oid()))?;
+                Ok((
+                    secret,
+                    named,
+                    tagged(reader.next(), 1, |reader| reader.read_bitvec_bytes())?,
+                ))
             })
         })
         .map_err(unusable)?;
-        let curve = curve.or(named).and_then(|id| CURVES.iter().find(|curve| id.components() == curve.id));
+        let curve = curve
+            .or(named)
+            .and_then(|id| CURVES.iter().find(|curve| id.components() == curve.id));
         let curve = curve.ok_or_else(|| unusable("unknown curve"))?;
-        let pair =
-            EcdsaKeyPair::from_private_key_and_public_key(curve.algorithm, &secret, &public);
+        let pair = EcdsaKeyPair::from_private_key_and_public_key(curve.algorithm, &secret, &public);
         Ok(Self::Elliptic(pair.map_err(unusable)?, secret, curve))
     }
 
@@ -137,7 +185,10 @@ impl Key {
             reader.read_sequence(|reader| {
                 reader.next().read_u8()?;
                 let algorithm = reader.next().read_sequence(|reader| {
-                    Ok((reader.next().read_oid()?, reader.read_optional(|reader| reader.read_der())?))
+                    Ok((
+                        reader.next().read_oid()?,
+                        reader.read_optional(|reader| reader.read_der())?,
+                    ))
                 })?;
                 let inner = reader.next().read_bytes()?;
                 while reader.read_optional(|reader| reader.read_der())?.is_some() {}
@@ -147,15 +198,19 @@ impl Key {
         .map_err(unusable)?;
         match &algorithm.components()[..] {
             RSA => Self::from_pkcs1(&inner),
-            ELLIPTIC => Self::from_sec1(&inner, parameter.and_then(|der| yasna::decode_der(&der).ok())),
+            ELLIPTIC => Self::from_sec1(
+                &inner,
+                parameter.and_then(|der| yasna::decode_der(&der).ok()),
+            ),
             ED25519 => Self::from_seed(yasna::decode_der(&inner).map_err(unusable)?),
             _ => Err(unusable("unknown algorithm")),
         }
     }
 
     pub fn to_pem(&self) -> Text {
-        let sequence =
-            |write: &dyn Fn(&mut yasna::DERWriterSeq)| yasna::construct_der(|writer| writer.write_sequence(write));
+        let sequence = |write: &dyn Fn(&mut yasna::DERWriterSeq)| {
+            yasna::construct_der(|writer| writer.write_sequence(write))
+        };
         match self {
             Self::Rsa(_, der) => to_pem("RSA PRIVATE KEY", der.clone()),
             Self::Elliptic(_, secret, curve) => to_pem(
@@ -163,7 +218,9 @@ impl Key {
                 sequence(&|writer| {
                     writer.next().write_u8(1);
                     writer.next().write_bytes(secret);
-                    writer.next().write_tagged(Tag::context(0), |writer| write_id(writer, curve.id));
+                    writer
+                        .next()
+                        .write_tagged(Tag::context(0), |writer| write_id(writer, curve.id));
                     writer.next().write_tagged(Tag::context(1), |writer| {
                         writer.write_bitvec_bytes(self.public(), 8 * self.public().len())
                     });
@@ -192,11 +249,18 @@ impl Key {
     pub fn write_algorithm(&self, writer: DERWriter, of_signatures: bool) {
         writer.write_sequence(|writer| match self {
             Self::Rsa(..) => {
-                write_id(writer.next(), if of_signatures { RSA_WITH_SHA256 } else { RSA });
+                write_id(
+                    writer.next(),
+                    if of_signatures { RSA_WITH_SHA256 } else { RSA },
+                );
                 writer.next().write_null();
             }
-            Self::Elliptic(.., curve) if of_signatures => write_id(writer.next(), curve.signature_id),
-            Self::Elliptic(.., curve) => [ELLIPTIC, curve.id].iter().for_each(|id| write_id(writer.next(), id)),
+            Self::Elliptic(.., curve) if of_signatures => {
+                write_id(writer.next(), curve.signature_id)
+            }
+            Self::Elliptic(.., curve) => [ELLIPTIC, curve.id]
+                .iter()
+                .for_each(|id| write_id(writer.next(), id)),
             Self::Edwards(..) => write_id(writer.next(), ED25519),
         });
     }
@@ -205,12 +269,17 @@ impl Key {
         let signature = match self {
             Self::Rsa(pair, _) => {
                 let mut signature = vec![0; pair.public_modulus_len()];
-                pair.sign(&signature::RSA_PKCS1_SHA256, &SystemRandom::new(), message, &mut signature)
-                    .map(|()| signature)
+                pair.sign(
+                    &signature::RSA_PKCS1_SHA256,
+                    &SystemRandom::new(),
+                    message,
+                    &mut signature,
+                )
+                .map(|()| signature)
             }
-            Self::Elliptic(pair, ..) => {
-                pair.sign(&SystemRandom::new(), message).map(|signature| signature.as_ref().to_vec())
-            }
+            Self::Elliptic(pair, ..) => pair
+                .sign(&SystemRandom::new(), message)
+                .map(|signature| signature.as_ref().to_vec()),
             Self::Edwards(pair, _) => Ok(pair.sign(message).as_ref().to_vec()),
         };
         signature.map_err(|_| Error::new("cannot sign with this key"))

@@ -13,7 +13,10 @@ pub const SLOW_STEPS: usize = 100_000;
 
 pub fn bcrypt(password: &[u8]) -> Result<String> {
     if password.len() > MAX_BCRYPT_BYTES {
-        return Ok("failed to encrypt string with bcrypt: bcrypt: password length exceeds 72 bytes".to_owned());
+        return Ok(
+            "failed to encrypt string with bcrypt: bcrypt: password length exceeds 72 bytes"
+                .to_owned(),
+        );
     }
     limits::spend(SLOW_STEPS)?;
     let hash = bcrypt::hash_with_salt(password, BCRYPT_COST, rand::random()).map_err(Error::new)?;
@@ -50,16 +53,36 @@ fn characters(set: u8) -> &'static [u8] {
     }
 }
 
-pub fn derive(counter: u32, kind: &Text, password: &[u8], user: &[u8], site: &[u8]) -> Result<Vec<u8>> {
-    let Some(patterns) = patterns(kind) else { return Ok([b"cannot find password template ", &**kind].concat()) };
+pub fn derive(
+    counter: u32,
+    kind: &Text,
+    password: &[u8],
+    user: &[u8],
+    site: &[u8],
+) -> Result<Vec<u8>> {
+    let Some(patterns) = patterns(kind) else {
+        return Ok([b"cannot find password template ", &**kind].concat());
+    };
     limits::spend(SLOW_STEPS)?;
     let scoped = |name: &[u8]| [SCOPE, &(name.len() as u32).to_be_bytes(), name].concat();
     let mut key = [0; 64];
-    scrypt::scrypt(password, &scoped(user), &scrypt::Params::new(15, 8, 2).map_err(Error::new)?, &mut key)
-        .map_err(Error::new)?;
-    let seed =
-        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), &[&scoped(site)[..], &counter.to_be_bytes()].concat());
+    scrypt::scrypt(
+        password,
+        &scoped(user),
+        &scrypt::Params::new(15, 8, 2).map_err(Error::new)?,
+        &mut key,
+    )
+    .map_err(Error::new)?;
+    let seed = hmac::sign(
+        &hmac::Key::new(hmac::HMAC_SHA256, &key),
+        &[&scoped(site)[..], &counter.to_be_bytes()].concat(),
+    );
     let (patterns, seed) = (Vec::from_iter(patterns.split(' ')), seed.as_ref());
-    let sets = patterns[usize::from(seed[0]) % patterns.len()].bytes().map(characters);
-    Ok(sets.zip(&seed[1..]).map(|(set, choice)| set[usize::from(*choice) % set.len()]).collect())
+    let sets = patterns[usize::from(seed[0]) % patterns.len()]
+        .bytes()
+        .map(characters);
+    Ok(sets
+        .zip(&seed[1..])
+        .map(|(set, choice)| set[usize::from(*choice) % set.len()])
+        .collect())
 }

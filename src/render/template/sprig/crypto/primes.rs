@@ -17,10 +17,17 @@ static ODD_PRIMES: LazyLock<Vec<u32>> = LazyLock::new(|| {
     let mut is_composite = vec![false; SIEVE_LIMIT / 2];
     for number in (3..=SIEVE_LIMIT.isqrt()).step_by(2) {
         if !is_composite[number / 2] {
-            is_composite.iter_mut().skip(number * number / 2).step_by(number).for_each(|mark| *mark = true);
+            is_composite
+                .iter_mut()
+                .skip(number * number / 2)
+                .step_by(number)
+                .for_each(|mark| *mark = true);
         }
     }
-    (1..SIEVE_LIMIT / 2).filter(|half| !is_composite[*half]).map(|half| 2 * half as u32 + 1).collect()
+    (1..SIEVE_LIMIT / 2)
+        .filter(|half| !is_composite[*half])
+        .map(|half| 2 * half as u32 + 1)
+        .collect()
 });
 
 /// A prime of `64 × LIMBS` bits with its top two set, so that a product of two has twice as many.
@@ -35,8 +42,14 @@ pub fn random_prime<const LIMBS: usize>(exponent: u32) -> Result<BoxedUint> {
             let mut candidate = start;
             candidate[0] += 2 * offset as u64;
             // Unoptimised, the filter costs far more than it saves.
-            if remainder(&candidate, exponent.into()) != 1 && (cfg!(debug_assertions) || passes_fermat(&candidate)) {
-                let bytes: Vec<_> = candidate.iter().rev().flat_map(|limb| limb.to_be_bytes()).collect();
+            if remainder(&candidate, exponent.into()) != 1
+                && (cfg!(debug_assertions) || passes_fermat(&candidate))
+            {
+                let bytes: Vec<_> = candidate
+                    .iter()
+                    .rev()
+                    .flat_map(|limb| limb.to_be_bytes())
+                    .collect();
                 let number = BoxedUint::from_be_slice_vartime(&bytes);
                 if is_prime(Flavor::Any, &number) {
                     return Ok(number);
@@ -47,10 +60,9 @@ pub fn random_prime<const LIMBS: usize>(exponent: u32) -> Result<BoxedUint> {
 }
 
 fn remainder(number: &[u64], divisor: u64) -> u64 {
-    number
-        .iter()
-        .rev()
-        .fold(0, |rest, limb| ((u128::from(rest) << 64 | u128::from(*limb)) % u128::from(divisor)) as u64)
+    number.iter().rev().fold(0, |rest, limb| {
+        ((u128::from(rest) << 64 | u128::from(*limb)) % u128::from(divisor)) as u64
+    })
 }
 
 /// The `n` for which `start + 2n` has no small factor.
@@ -61,8 +73,16 @@ fn sieve(start: &[u64]) -> impl Iterator<Item = usize> + use<> {
         let shared = remainder(start, primes.iter().copied().map(u64::from).product());
         for prime in primes.iter().map(|prime| *prime as usize) {
             let short = (prime - (shared % prime as u64) as usize) % prime;
-            let first = if short.is_multiple_of(2) { short / 2 } else { (short + prime) / 2 };
-            has_factor.iter_mut().skip(first).step_by(prime).for_each(|mark| *mark = true);
+            let first = if short.is_multiple_of(2) {
+                short / 2
+            } else {
+                (short + prime) / 2
+            };
+            has_factor
+                .iter_mut()
+                .skip(first)
+                .step_by(prime)
+                .for_each(|mark| *mark = true);
         }
     }
     (0..RUN).filter(move |offset| !has_factor[*offset])
@@ -71,8 +91,9 @@ fn sieve(start: &[u64]) -> impl Iterator<Item = usize> + use<> {
 /// Whether `2^number` is 2 modulo `number`, as it is for every prime. In Montgomery form, with base 2 so that each
 /// step is a squaring and at most a doubling.
 fn passes_fermat<const LIMBS: usize>(number: &[u64; LIMBS]) -> bool {
-    let inverse =
-        (0..6).fold(1u64, |inverse, _| inverse.wrapping_mul(2u64.wrapping_sub(number[0].wrapping_mul(inverse))));
+    let inverse = (0..6).fold(1u64, |inverse, _| {
+        inverse.wrapping_mul(2u64.wrapping_sub(number[0].wrapping_mul(inverse)))
+    });
     // The top bit of `number` is set, so 1 in Montgomery form is its negation.
     let two = doubled(&reduced([0; LIMBS], true, number), number);
     let mut power = two;
@@ -87,16 +108,25 @@ fn passes_fermat<const LIMBS: usize>(number: &[u64; LIMBS]) -> bool {
 
 /// Of a value below twice the modulus, whose highest bit is `overflow`.
 #[inline(always)]
-fn reduced<const LIMBS: usize>(value: [u64; LIMBS], overflow: bool, modulus: &[u64; LIMBS]) -> [u64; LIMBS] {
+fn reduced<const LIMBS: usize>(
+    value: [u64; LIMBS],
+    overflow: bool,
+    modulus: &[u64; LIMBS],
+) -> [u64; LIMBS] {
     let (mut difference, mut borrow) = (value, false);
     for (limb, subtracted) in difference.iter_mut().zip(modulus) {
         (*limb, borrow) = limb.borrowing_sub(*subtracted, borrow);
     }
-    if borrow && !overflow { value } else { difference }
+    if borrow && !overflow {
+        value
+    } else {
+        difference
+    }
 }
 
 fn doubled<const LIMBS: usize>(value: &[u64; LIMBS], modulus: &[u64; LIMBS]) -> [u64; LIMBS] {
-    let shifted = std::array::from_fn(|at| value[at] << 1 | if at == 0 { 0 } else { value[at - 1] >> 63 });
+    let shifted =
+        std::array::from_fn(|at| value[at] << 1 | if at == 0 { 0 } else { value[at - 1] >> 63 });
     reduced(shifted, value[LIMBS - 1] >> 63 == 1, modulus)
 }
 
@@ -142,8 +172,19 @@ fn add_with_carry(word: &mut u64, added: u64, carry: u8) -> u8 {
 }
 
 /// Squares and reduces column by column, so that the running sum stays in registers.
-fn squared<const LIMBS: usize>(value: &[u64; LIMBS], modulus: &[u64; LIMBS], factor: u64) -> [u64; LIMBS] {
-    let mut square = Square { value, modulus, factor, sum: Sum::default(), multiples: [0; LIMBS], result: [0; LIMBS] };
+fn squared<const LIMBS: usize>(
+    value: &[u64; LIMBS],
+    modulus: &[u64; LIMBS],
+    factor: u64,
+) -> [u64; LIMBS] {
+    let mut square = Square {
+        value,
+        modulus,
+        factor,
+        sum: Sum::default(),
+        multiples: [0; LIMBS],
+        result: [0; LIMBS],
+    };
     // Spelt out, because only then are the bounds of the inner loops known, and those unrolled.
     macro_rules! columns {
         ($($eights:literal)*) => { $(columns!($eights: 0 1 2 3 4 5 6 7);)* };
@@ -168,8 +209,16 @@ struct Square<'a, const LIMBS: usize> {
 impl<const LIMBS: usize> Square<'_, LIMBS> {
     #[inline(always)]
     fn add_column<const COLUMN: usize>(&mut self) {
-        let Self { value, modulus, factor, sum, multiples, result } = self;
-        let (column, first, mut crossed) = (COLUMN, (COLUMN + 1).saturating_sub(LIMBS), Sum::default());
+        let Self {
+            value,
+            modulus,
+            factor,
+            sum,
+            multiples,
+            result,
+        } = self;
+        let (column, first, mut crossed) =
+            (COLUMN, (COLUMN + 1).saturating_sub(LIMBS), Sum::default());
         if column >= 2 * LIMBS {
             return;
         }
@@ -200,13 +249,24 @@ fn the_filters_let_primes_through_and_stop_composites() {
     // The two largest primes below 2^128 end in these.
     let near_top = |below: u64| [below.wrapping_neg(), u64::MAX];
     let start = near_top(2 * RUN as u64 + 1);
-    let survivors = sieve(&start).map(|offset| [start[0] + 2 * offset as u64, start[1]]).filter(passes_fermat);
+    let survivors = sieve(&start)
+        .map(|offset| [start[0] + 2 * offset as u64, start[1]])
+        .filter(passes_fermat);
     let survivors: Vec<_> = survivors.collect();
-    assert_eq!(survivors[survivors.len() - 2..], [near_top(173), near_top(159)]);
+    assert_eq!(
+        survivors[survivors.len() - 2..],
+        [near_top(173), near_top(159)]
+    );
 
     // The same for the sizes that keys use: the largest primes below 2^1024 and 2^2048, and their neighbours.
     fn passes<const LIMBS: usize>(below: u64) -> bool {
-        passes_fermat::<LIMBS>(&std::array::from_fn(|at| if at == 0 { below.wrapping_neg() } else { u64::MAX }))
+        passes_fermat::<LIMBS>(&std::array::from_fn(|at| {
+            if at == 0 {
+                below.wrapping_neg()
+            } else {
+                u64::MAX
+            }
+        }))
     }
     assert!(passes::<16>(105) && !passes::<16>(103) && passes::<32>(1557) && !passes::<32>(1555));
 }
