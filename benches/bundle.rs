@@ -28,12 +28,11 @@ fn timed(command: &mut Command) -> (f64, f64) {
 }
 
 fn main() {
-    let (hub, folder) = (Hub::start(&[]), tempfile::tempdir().unwrap());
-    let (site, source, mirror) = (
-        Site::of(&hub),
-        Registry::plain(own_address()),
-        Registry::plain(own_address()),
-    );
+    let hub = Hub::start(&[]);
+    let folder = tempfile::tempdir().unwrap();
+    let site = Site::of(&hub);
+    let source = Registry::plain(own_address());
+    let mirror = Registry::plain(own_address());
     let layers = Vec::from_iter((0..LAYERS).map(|_| source.push_layer("big", &noise(LAYER_BYTES))));
     source.push_index("big", "1", &layers, &json!({}));
     let _agent = site.start(&hub.url());

@@ -71,7 +71,8 @@ fn by_towline(archive: &[u8], profile_for: impl Fn(&Site) -> Value) -> (f64, f64
     let agent = site.start(&hub.url());
     hub.wait("cluster/edge", "connected");
     let profile = profile_for(&site);
-    let (started, used) = (Instant::now(), processor_time(&agent));
+    let started = Instant::now();
+    let used = processor_time(&agent);
     let figures = std::thread::scope(|scope| {
         let (sampling, stopped) = mpsc::channel::<()>();
         let agent = &agent;
@@ -123,11 +124,9 @@ fn clear(cluster: &Cluster, namespace: &str) {
 }
 
 fn kyverno() -> Round {
-    let (path, twin, namespace) = (
-        corpus("charts/kyverno-3.2.5.tgz"),
-        Cluster::second(),
-        unique("apps"),
-    );
+    let path = corpus("charts/kyverno-3.2.5.tgz");
+    let twin = Cluster::second();
+    let namespace = unique("apps");
     let helms = measure(
         twin.command("helm", &namespace)
             .args(["install", "--create-namespace", "kyverno"])
@@ -157,7 +156,8 @@ fn kyverno() -> Round {
 }
 
 fn small_releases() -> Round {
-    let (twin, namespace) = (Cluster::second(), unique("apps"));
+    let twin = Cluster::second();
+    let namespace = unique("apps");
     twin.request(
         "POST",
         "/api/v1/namespaces",

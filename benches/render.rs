@@ -132,10 +132,8 @@ fn main() {
         let charts = [small, large].map(|(templates, values)| synthetic(templates, values));
         let [small, large] = charts.each_ref().map(|chart| arguments(chart.path(), None));
         let [small, large] = compare([(TOWLINE, &small), (TOWLINE, &large)]);
-        let (cpu, memory) = (
-            large.milliseconds / small.milliseconds,
-            large.mebibytes / small.mebibytes,
-        );
+        let cpu = large.milliseconds / small.milliseconds;
+        let memory = large.mebibytes / small.mebibytes;
         println!(
             "  {what:<10} {cpu:.1}x the CPU ({:.0} to {:.0} ms), {memory:.1}x the memory",
             small.milliseconds, large.milliseconds

@@ -24,7 +24,8 @@ pub fn measure(command: &mut Command) -> Cost {
         .unwrap();
     // SAFETY: `rusage` is plain numbers, and both pointers outlive the call.
     let (status, usage) = unsafe {
-        let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
+        let mut status = 0;
+        let mut usage = std::mem::zeroed::<libc::rusage>();
         libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
         (status, usage)
     };

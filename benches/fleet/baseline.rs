@@ -53,7 +53,8 @@ impl AgentService for Service {
     }
 
     async fn sync(&self, request: Request<Streaming<SyncRequest>>) -> Reply<Self::SyncStream> {
-        let (bare, time) = (self.0.clone(), jiff::Timestamp::now().as_second());
+        let bare = self.0.clone();
+        let time = jiff::Timestamp::now().as_second();
         let answers = request.into_inner().filter_map(move |request| {
             std::future::ready(match request.ok().and_then(|request| request.message) {
                 Some(Inbound::Hello(_)) => Some(Outbound::Welcome(Welcome {
@@ -118,12 +119,10 @@ pub async fn serve(address: &str) {
     let config = watch::Sender::new(Arc::new(
         net::server_config(authorities.into(), Vec::new()).unwrap(),
     ));
-    let (bare, connections) = (
-        Arc::<Bare>::default(),
-        net::accept(
-            net::sockets(net::listen(address).await.unwrap()),
-            config.subscribe(),
-        ),
+    let bare = Arc::<Bare>::default();
+    let connections = net::accept(
+        net::sockets(net::listen(address).await.unwrap()),
+        config.subscribe(),
     );
     let server = tonic::transport::Server::builder()
         .add_service(AgentServiceServer::new(Service(bare.clone())));
@@ -141,7 +140,8 @@ pub async fn serve(address: &str) {
 
 /// Gives the time of a change to one release of `assignment`, and the KiB for each stream.
 pub fn measure(clusters: usize, assignment: &[u8]) -> (f64, f64) {
-    let (pem, address) = (Authority::generate_pem().unwrap(), own_address());
+    let pem = Authority::generate_pem().unwrap();
+    let address = own_address();
     let mut command = Command::new(std::env::current_exe().unwrap());
     let mut server = command
         .arg(format!("--serve={address}"))
@@ -150,15 +150,11 @@ pub fn measure(clusters: usize, assignment: &[u8]) -> (f64, f64) {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    let (mut input, mut output) = (
-        server.stdin.take().unwrap(),
-        BufReader::new(server.stdout.take().unwrap()).lines(),
-    );
+    let mut input = server.stdin.take().unwrap();
+    let mut output = BufReader::new(server.stdout.take().unwrap()).lines();
     output.next().unwrap().unwrap();
-    let (authority, empty) = (
-        Authority::from_pem(&pem).unwrap(),
-        memory(&server.id().to_string(), "RssAnon:"),
-    );
+    let authority = Authority::from_pem(&pem).unwrap();
+    let empty = memory(&server.id().to_string(), "RssAnon:");
     let identity = |name: &ClusterName, key: &PrivateKey| {
         let certificate = authority
             .certify(
@@ -176,12 +172,10 @@ pub fn measure(clusters: usize, assignment: &[u8]) -> (f64, f64) {
             token: Digest::of(b""),
         })
     };
-    let (_crowd, mut assignment) = (
-        gather(clusters, |crowd| {
-            crowd.add(&[format!("https://{address}")], None, identity)
-        }),
-        wire::decode_assignment(assignment).unwrap(),
-    );
+    let _crowd = gather(clusters, |crowd| {
+        crowd.add(&[format!("https://{address}")], None, identity)
+    });
+    let mut assignment = wire::decode_assignment(assignment).unwrap();
     let mut change = |_| {
         assignment.stamp.counter += 1;
         assignment.releases[0].generation = assignment.stamp.counter;
@@ -196,10 +190,8 @@ pub fn measure(clusters: usize, assignment: &[u8]) -> (f64, f64) {
     };
     // The first reports every release, and the others only the one that changes.
     change(0);
-    let (time, grown) = (
-        median::<ROUNDS>(std::array::from_fn(change)),
-        memory(&server.id().to_string(), "RssAnon:") - empty,
-    );
+    let time = median::<ROUNDS>(std::array::from_fn(change));
+    let grown = memory(&server.id().to_string(), "RssAnon:") - empty;
     server.kill().and_then(|()| server.wait()).unwrap();
     (time, 1024.0 * grown / clusters as f64)
 }

@@ -113,7 +113,8 @@ impl Run {
     /// From the start of `towline apply` until `towline get` shows every cluster healthy on the change.
     fn change(&mut self) -> f64 {
         self.round += 1;
-        let (count, tally) = (self.crowd.members.len(), &self.crowd.tally);
+        let count = self.crowd.members.len();
+        let tally = &self.crowd.tally;
         let before = tally.assignments.load(Relaxed);
         seconds(|| {
             self.hub.apply(&manifest(0, self.round, false));
@@ -127,15 +128,14 @@ impl Run {
     }
 
     fn rest(&self, empty: f64) {
-        let (_silent, began, before) = (
-            bare_link(&self.hub, "silent"),
-            Instant::now(),
-            self.cpu_seconds(),
-        );
+        let _silent = bare_link(&self.hub, "silent");
+        let began = Instant::now();
+        let before = self.cpu_seconds();
         while self.hub.get("cluster silent")["status"]["connected"] == true {
             std::thread::sleep(Duration::from_secs(1));
         }
-        let (time, busy) = (began.elapsed().as_secs_f64(), self.cpu_seconds() - before);
+        let time = began.elapsed().as_secs_f64();
+        let busy = self.cpu_seconds() - before;
         println!(
             "  at rest: {:.0} KiB for each cluster, {:.1}% of a core; a silent agent shows as disconnected after {time:.0} s",
             1024.0 * (self.mebibytes() - empty) / self.crowd.members.len() as f64,
@@ -162,7 +162,8 @@ impl Run {
     }
 
     fn abuse(&mut self, usual: f64) {
-        let (before, (sent, _flooding)) = (self.mebibytes(), flood(&self.hub, "flood"));
+        let before = self.mebibytes();
+        let (sent, _flooding) = flood(&self.hub, "flood");
         until(|| sent.load(Relaxed) > 200);
         let time = self.changes();
         println!(
@@ -173,21 +174,15 @@ impl Run {
     }
 
     fn restart(&mut self) {
-        let (count, tally, began) = (
-            self.crowd.members.len(),
-            self.crowd.tally.clone(),
-            Instant::now(),
-        );
-        let (connections, assignments) = (
-            tally.connections.load(Relaxed),
-            tally.assignments.load(Relaxed),
-        );
+        let count = self.crowd.members.len();
+        let tally = self.crowd.tally.clone();
+        let began = Instant::now();
+        let connections = tally.connections.load(Relaxed);
+        let assignments = tally.assignments.load(Relaxed);
         self.hub.restart();
-        let (start, mut slowest, mut arrivals) = (
-            began.elapsed().as_secs_f64(),
-            0.0_f64,
-            vec![(Instant::now(), 0)],
-        );
+        let start = began.elapsed().as_secs_f64();
+        let mut slowest = 0.0_f64;
+        let mut arrivals = vec![(Instant::now(), 0)];
         while tally.connections.load(Relaxed) < connections + count {
             assert!(began.elapsed() < LIMIT, "gave up waiting");
             slowest = slowest.max(seconds(|| {
@@ -203,10 +198,8 @@ impl Run {
             .windows(2)
             .map(|pair| (pair[1].1 - pair[0].1) as f64 / (pair[1].0 - pair[0].0).as_secs_f64())
             .fold(0.0, f64::max);
-        let (time, again) = (
-            began.elapsed().as_secs_f64(),
-            tally.assignments.load(Relaxed) - assignments,
-        );
+        let time = began.elapsed().as_secs_f64();
+        let again = tally.assignments.load(Relaxed) - assignments;
         println!(
             "  after a kill: up in {start:.1} s, all back in {time:.1} s at up to {peak:.0} a second, {again} assignments sent again, slowest command {slowest:.2} s"
         );
@@ -233,22 +226,19 @@ fn measure(clusters: usize, args: &Args) -> (f64, f64) {
             .map(|index| manifest(index, 0, args.templated))
             .collect(),
     );
-    let (empty, token, urls) = (
-        run.mebibytes(),
-        run.hub.token(&format!("--label env=fv --uses {clusters}")),
-        [run.hub.url()],
-    );
+    let empty = run.mebibytes();
+    let token = run.hub.token(&format!("--label env=fv --uses {clusters}"));
+    let urls = [run.hub.url()];
     let enrolling = seconds(|| {
         run.crowd = gather(clusters, |crowd| {
             crowd.add(&urls, Some(&token), |_, _| None)
         });
         until(|| run.healthy(PROFILES - 1) == clusters as u64);
     });
-    let (cpu, change) = (run.cpu_seconds(), run.changes());
-    let (cpu, grown) = (
-        (run.cpu_seconds() - cpu) / ROUNDS as f64,
-        run.mebibytes() - empty,
-    );
+    let cpu = run.cpu_seconds();
+    let change = run.changes();
+    let cpu = (run.cpu_seconds() - cpu) / ROUNDS as f64;
+    let grown = run.mebibytes() - empty;
     println!(
         "  enrolled and healthy in {enrolling:.1} s; the hub has {:.0} MiB, which is {:.0} KiB more for each cluster",
         empty + grown,
@@ -279,10 +269,8 @@ fn main() {
     if let Some(address) = &args.serve {
         return block_on(baseline::serve(address));
     }
-    let (clusters, files) = (
-        args.clusters as usize,
-        rustix::process::getrlimit(rustix::process::Resource::Nofile),
-    );
+    let clusters = args.clusters as usize;
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
         rustix::process::Rlimit {

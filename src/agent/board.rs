@@ -97,7 +97,9 @@ impl Board {
                 let row = standing.rows.entry(key).or_default();
                 let was_removed = row.state() == ReleaseState::Removed;
                 row.profile = profile.or(row.profile.take().filter(|_| !was_removed));
-                (row.generation, row.progress, row.drift) = (generation, None, Vec::new());
+                row.generation = generation;
+                row.progress = None;
+                row.drift = Vec::new();
                 row.hold = hold;
                 row.log.clear();
                 row.redactor = redactor.or(row.redactor.take());
@@ -171,10 +173,8 @@ impl Row {
         let worst = findings
             .first()
             .map_or(Health::Healthy, |finding| finding.health);
-        let (state, note) = (
-            self.state(),
-            self.progress.as_ref().map_or("", |(_, note)| note),
-        );
+        let state = self.state();
+        let note = self.progress.as_ref().map_or("", |(_, note)| note);
         let health = match state {
             ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing => {
                 Health::Progressing
@@ -298,7 +298,8 @@ impl Line<'_> {
     ) {
         self.edit(|row| {
             row.profile.get_or_insert_with(|| profile.clone());
-            (row.installed, row.tracked) = (installed, Some(tracked));
+            row.installed = installed;
+            row.tracked = Some(tracked);
             true
         });
     }

@@ -28,11 +28,9 @@ fn managed(agent: &Agent) -> BTreeSet<ReleaseKey> {
 pub async fn run(agent: &Agent) {
     let sightings = watch::Sender::<Sightings>::default();
     let counting = async {
-        let (mut seen, mut board, mut readings) = (
-            sightings.subscribe(),
-            agent.board.subscribe(),
-            Readings::default(),
-        );
+        let mut seen = sightings.subscribe();
+        let mut board = agent.board.subscribe();
+        let mut readings = Readings::default();
         loop {
             seen.mark_unchanged();
             let own = managed(agent);

@@ -67,10 +67,8 @@ impl Charts {
         // What has come of the next chunk, which a bad link may need many tries for.
         let mut received = Vec::new();
         let mut connections = self.connection.subscribe();
-        let (mut retry, mut complaints) = (
-            Retry::new(Duration::from_secs(1), Duration::from_secs(30)),
-            Complaints::default(),
-        );
+        let mut retry = Retry::new(Duration::from_secs(1), Duration::from_secs(30));
+        let mut complaints = Complaints::default();
         while archive.len() < chart.size as usize {
             let connection = connections
                 .wait_for(Option::is_some)

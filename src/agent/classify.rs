@@ -14,10 +14,8 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(60);
 pub async fn run(agent: &Agent) {
     let mut stocks = agent.stock.subscribe();
     loop {
-        let (assignment, began) = (
-            stocks.borrow_and_update().assignment.clone(),
-            tokio::time::Instant::now(),
-        );
+        let assignment = stocks.borrow_and_update().assignment.clone();
+        let began = tokio::time::Instant::now();
         let mut facts = ClusterFacts {
             kubernetes_version: agent.site.api.version().await.unwrap_or_default(),
             ..ClusterFacts::default()

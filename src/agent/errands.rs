@@ -148,7 +148,8 @@ async fn import(agent: &Agent, offer: Offer) -> anyhow::Result<Answer> {
 async fn receipt(agent: &Agent) -> anyhow::Result<String> {
     let keys = agent.keys.borrow().clone();
     let cluster = agent.site.capabilities().await?;
-    let (stock, mut charts) = (agent.stock.borrow().clone(), BTreeSet::new());
+    let stock = agent.stock.borrow().clone();
+    let mut charts = BTreeSet::new();
     for chart in stock.releases().map(|release| &release.chart) {
         if !charts.contains(&chart.digest)
             && Digest::of(&agent.blobs.read(chart.into()).await?) == chart.digest
@@ -157,11 +158,9 @@ async fn receipt(agent: &Agent) -> anyhow::Result<String> {
         }
     }
     let (images, in_registry) = stock::delivered_images(&agent.site.store).await?;
-    let (notice, sequence, journal) = (
-        notice::compose(agent),
-        agent.site.next_sequence(),
-        agent.site.journal.borrow().entries.clone(),
-    );
+    let notice = notice::compose(agent);
+    let sequence = agent.site.next_sequence();
+    let journal = agent.site.journal.borrow().entries.clone();
     let receipt = Receipt {
         cluster: notice.cluster,
         bundle_key: keys.bundle_key,

@@ -40,7 +40,8 @@ impl Fence {
     /// `write` makes no progress while it is closed. It is asked at every step, since a process can be frozen between
     /// dialling and sending, and the client repeats some requests by itself.
     async fn hold<T>(self, write: impl Future<Output = T>) -> T {
-        let (mut write, mut changes) = (pin!(write), self.0.subscribe());
+        let mut write = pin!(write);
+        let mut changes = self.0.subscribe();
         loop {
             _ = changes.wait_for(|until| uptime() < *until).await;
             let step = |context: &mut Context| match self.is_open() {
@@ -82,10 +83,8 @@ where
     }
 
     fn call(&mut self, request: http::Request<B>) -> Self::Future {
-        let (only_reads, sending) = (
-            request.method() == http::Method::GET,
-            self.service.call(request),
-        );
+        let only_reads = request.method() == http::Method::GET;
+        let sending = self.service.call(request);
         if only_reads {
             sending.boxed()
         } else {
@@ -96,7 +95,8 @@ where
 
 #[test]
 fn a_write_that_has_begun_goes_no_further_while_the_fence_is_closed() {
-    let (fence, steps) = (Fence::default(), std::cell::Cell::new(0));
+    let fence = Fence::default();
+    let steps = std::cell::Cell::new(0);
     let mut write = pin!(fence.clone().hold(poll_fn(|_| {
         steps.set(steps.get() + 1);
         Poll::<()>::Pending

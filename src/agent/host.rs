@@ -33,8 +33,9 @@ struct Announcement<'a>(&'a Agent, &'a HubUrl);
 
 impl Announcement<'_> {
     fn set(&self, connection: Option<Connection>) {
-        let (Self(agent, url), connected, since) =
-            (self, connection.is_some(), Some(jiff::Timestamp::now()));
+        let Self(agent, url) = self;
+        let connected = connection.is_some();
+        let since = Some(jiff::Timestamp::now());
         agent.charts.connection.send_replace(connection);
         agent.site.lacks_link.send_replace(!connected);
         agent.link.send_replace(LinkState {
@@ -174,7 +175,8 @@ impl Agent {
             ..
         }: &Welcomed<'_>,
     ) -> Ended {
-        let (mut known_apis, mut looked_after) = (welcome.api_list_digest.clone(), None);
+        let mut known_apis = welcome.api_list_digest.clone();
+        let mut looked_after = None;
         if let Ok(key) = welcome.bundle_key.parse() {
             persist(|| identity::edit(self, |keys| keys.bundle_key = Some(key))).await;
         }
@@ -184,8 +186,10 @@ impl Agent {
             if looked_after != deployments
                 && let Ok(cluster) = self.site.capabilities().await
             {
-                let (api_versions, before) = (cluster.api_versions.clone(), known_apis);
-                (known_apis, looked_after) = (wire::digest_of_apis(&api_versions), deployments);
+                let api_versions = cluster.api_versions.clone();
+                let before = known_apis;
+                known_apis = wire::digest_of_apis(&api_versions);
+                looked_after = deployments;
                 if known_apis != before {
                     outbox
                         .send(Outbound::ApiList(ApiList { api_versions }))
@@ -197,10 +201,8 @@ impl Agent {
     }
 
     async fn send_censuses(&self, link: &Welcomed<'_>) -> Ended {
-        let (mut censuses, mut known) = (
-            self.census.subscribe(),
-            link.welcome.census_digest.parse().ok(),
-        );
+        let mut censuses = self.census.subscribe();
+        let mut known = link.welcome.census_digest.parse().ok();
         loop {
             let census = censuses.borrow_and_update().clone();
             if let Some(census) =
@@ -214,7 +216,8 @@ impl Agent {
 
     /// They end with the link, and so with the site's standing at the hub.
     async fn carry_tunnels(&self, link: &Welcomed<'_>) -> Ended {
-        let (mut calls, mut open) = (link.tunnel_calls.lock().await, FuturesUnordered::new());
+        let mut calls = link.tunnel_calls.lock().await;
+        let mut open = FuturesUnordered::new();
         loop {
             tokio::select! {
                 Some(call) = calls.recv() => match open.len() {

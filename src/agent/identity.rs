@@ -148,11 +148,13 @@ fn generate() -> Result<PrivateKey> {
 
 /// Makes what the site lacks, and takes up a new `--bundle-key`.
 pub async fn prepare(agent: &Agent) -> Result<()> {
-    let (given, spare) = (agent.settings.bundle_key, generate()?);
+    let given = agent.settings.bundle_key;
+    let spare = generate()?;
     let change = |keys: &mut Keyring| {
         keys.decryption.get_or_insert_with(DecryptionKey::generate);
         if given.is_some() && given != keys.installed_bundle_key {
-            (keys.installed_bundle_key, keys.bundle_key) = (given, given);
+            keys.installed_bundle_key = given;
+            keys.bundle_key = given;
         }
         if given.is_some() && keys.signing_key().is_none() {
             keys.offline_key = Some(spare);
@@ -197,7 +199,8 @@ pub async fn enrolment_key(agent: &Agent, token: &JoinToken) -> Result<PrivateKe
 pub async fn save(agent: &Agent, identity: &Identity) -> Result<()> {
     let change = |keys: &mut Keyring| {
         keys.pending.take_if(|pending| pending.key == identity.key);
-        (keys.identity, keys.offline_key) = (Some(identity.clone()), None);
+        keys.identity = Some(identity.clone());
+        keys.offline_key = None;
     };
     edit(agent, change).await
 }

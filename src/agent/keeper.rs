@@ -189,7 +189,8 @@ async fn get_past(agent: &Agent, error: Error, offered: &[u8], earlier_failures:
     if earlier_failures < TOLERATED {
         return error;
     }
-    let (site, blocker) = (&agent.site, agent.site.find_blocker(&error).await);
+    let site = &agent.site;
+    let blocker = agent.site.find_blocker(&error).await;
     let stored = agent.stock.borrow().assignment.clone();
     if let Some(blocker) = &blocker
         && let (Some(owner), Ok(offered)) = (blocker.owner(), wire::decode_assignment(offered))

@@ -86,7 +86,8 @@ impl Election {
 
     /// A compare-and-swap. The fence counts from before the write, and closes before any rival could take over.
     async fn write(&self, mut lease: Lease, fence: &Fence) -> Result<Lease> {
-        let (sent, params) = (uptime(), PostParams::default());
+        let sent = uptime();
+        let params = PostParams::default();
         lease.spec.get_or_insert_default().renew_time = Some(MicroTime(jiff::Timestamp::now()));
         let written = match lease.metadata.resource_version {
             Some(_) => self.call(self.api.replace(NAME, &params, &lease)).await?,
@@ -108,13 +109,11 @@ impl Election {
             ),
             ..LeaseSpec::default()
         };
-        let (metadata, fence) = (
-            ObjectMeta {
-                name: Some(NAME.to_owned()),
-                ..metadata
-            },
-            Fence::default(),
-        );
+        let metadata = ObjectMeta {
+            name: Some(NAME.to_owned()),
+            ..metadata
+        };
+        let fence = Fence::default();
         Ok(Term {
             lease: self
                 .write(
@@ -131,7 +130,8 @@ impl Election {
 
     /// Returns when this agent leads.
     pub async fn campaign(&self, vitals: &Vitals) -> Term {
-        let (mut complaints, mut seen) = (Complaints::default(), None);
+        let mut complaints = Complaints::default();
+        let mut seen = None;
         loop {
             match self.await_vacancy(&mut seen, vitals).await {
                 Ok(found) => match self.claim(found).await {
@@ -151,7 +151,8 @@ impl Election {
         seen: &mut Option<(Lease, Instant)>,
         vitals: &Vitals,
     ) -> Result<Option<Lease>> {
-        let (mut found, began) = (self.call(self.api.get_opt(NAME)).await?, Instant::now());
+        let mut found = self.call(self.api.get_opt(NAME)).await?;
+        let began = Instant::now();
         vitals.note_contact();
         let mut changes = pin!(watcher::watch_object(self.api.clone(), NAME));
         loop {
@@ -201,7 +202,8 @@ impl Election {
 
     /// Renews the Lease until another agent has it, and gives that one's name.
     pub async fn hold(&mut self, term: &mut Term) -> String {
-        let (mut complaints, mut due) = (Complaints::default(), Instant::now() + self.interval);
+        let mut complaints = Complaints::default();
+        let mut due = Instant::now() + self.interval;
         loop {
             sleep_until(due).await;
             due = Instant::now() + self.interval;

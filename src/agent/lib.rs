@@ -129,7 +129,8 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
             .try_into()
             .context("cannot set up the Kubernetes client")?,
     };
-    let (settings, vitals) = (Arc::new(settings), Arc::<Vitals>::default());
+    let settings = Arc::new(settings);
+    let vitals = Arc::<Vitals>::default();
     vitals.trial.send_replace(
         settings
             .seat
@@ -368,10 +369,8 @@ impl Complaints {
 async fn persist<T, E: Display, F: Future<Output = Result<T, E>>>(
     mut attempt: impl FnMut() -> F,
 ) -> T {
-    let (mut retry, mut complaints) = (
-        Retry::new(Duration::from_millis(500), Duration::from_secs(10)),
-        Complaints::default(),
-    );
+    let mut retry = Retry::new(Duration::from_millis(500), Duration::from_secs(10));
+    let mut complaints = Complaints::default();
     loop {
         match attempt().await {
             Ok(value) => return value,

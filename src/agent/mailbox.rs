@@ -68,7 +68,8 @@ struct Letter {
 
 impl Letter {
     fn encode(&self) -> Vec<u8> {
-        let (json, mut bytes) = (serde_json::to_vec(self).unwrap_or_default(), Vec::new());
+        let json = serde_json::to_vec(self).unwrap_or_default();
+        let mut bytes = Vec::new();
         _ = GzEncoder::new(&json[..], Compression::default()).read_to_end(&mut bytes);
         bytes
     }
@@ -120,10 +121,8 @@ pub async fn ask(
 }
 
 pub(super) async fn serve(agent: &Agent) {
-    let (mut changes, answered) = (
-        agent.site.store.changes(StateKind::Request),
-        std::sync::Mutex::default(),
-    );
+    let mut changes = agent.site.store.changes(StateKind::Request);
+    let answered = std::sync::Mutex::default();
     loop {
         _ = tokio::time::timeout(BACKSTOP, changes.next()).await;
         persist(|| answer_all(agent, &answered)).await;

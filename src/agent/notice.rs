@@ -80,11 +80,9 @@ pub(super) async fn restore(agent: &Agent) -> Result<()> {
 }
 
 pub(super) fn compose(agent: &Agent) -> Notice {
-    let (keys, link, journal) = (
-        agent.keys.borrow(),
-        agent.link.borrow().clone(),
-        agent.site.journal.borrow().clone(),
-    );
+    let keys = agent.keys.borrow();
+    let link = agent.link.borrow().clone();
+    let journal = agent.site.journal.borrow().clone();
     let report = agent.board.report();
     let room = (MESSAGE_BUDGET / report.releases.len().max(1)).min(MAX_MESSAGE_BYTES);
     let shorten = |(key, status): (_, ReleaseStatus)| {
@@ -153,9 +151,12 @@ pub(super) async fn mend(agent: &Agent) -> Result<()> {
 }
 
 pub(super) async fn publish(agent: &Agent) {
-    let (mut board, mut objects) = (agent.board.subscribe(), agent.site.monitor.subscribe());
-    let (mut link, mut backlog) = (agent.link.subscribe(), agent.backlog.subscribe());
-    let (mut keys, mut journal) = (agent.keys.subscribe(), agent.site.journal.subscribe());
+    let mut board = agent.board.subscribe();
+    let mut objects = agent.site.monitor.subscribe();
+    let mut link = agent.link.subscribe();
+    let mut backlog = agent.backlog.subscribe();
+    let mut keys = agent.keys.subscribe();
+    let mut journal = agent.site.journal.subscribe();
     loop {
         persist(|| write(agent)).await;
         tokio::select! {
@@ -178,10 +179,8 @@ pub async fn read_last(store: &StateStore) -> Result<Option<Notice>> {
 /// The last notice, and whether the agent that wrote it still leads.
 pub async fn read(api: &ApiServer, home: &Namespace) -> Result<Option<(Notice, bool)>> {
     const POLL: Duration = Duration::from_millis(250);
-    let (leases, store) = (
-        Api::<Lease>::namespaced(api.client.clone(), home.as_str()),
-        StateStore::new(api, home),
-    );
+    let leases = Api::<Lease>::namespaced(api.client.clone(), home.as_str());
+    let store = StateStore::new(api, home);
     let look = async || {
         call(
             || format!("cannot read the Lease {home}/{}", lease::NAME),
@@ -189,10 +188,8 @@ pub async fn read(api: &ApiServer, home: &Namespace) -> Result<Option<(Notice, b
         )
         .await
     };
-    let (first, started) = (
-        look().await?.unwrap_or_default(),
-        tokio::time::Instant::now(),
-    );
+    let first = look().await?.unwrap_or_default();
+    let started = tokio::time::Instant::now();
     let mut lease = first.clone();
     loop {
         let renewed = lease

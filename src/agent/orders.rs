@@ -55,7 +55,8 @@ impl Order {
     /// What takes its place, still answering for its generation, and what to say of that.
     fn held(&self, previous: Option<&Release>) -> (Self, String) {
         const WAY_BACK: &str = "`towline site resume` there ends that";
-        let (profile, generation) = (self.profile().cloned(), self.generation());
+        let profile = self.profile().cloned();
+        let generation = self.generation();
         match previous {
             Some(old) => (
                 Self::Deploy(Release {

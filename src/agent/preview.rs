@@ -31,13 +31,11 @@ async fn fetch_and_compare(
     id: &str,
 ) -> anyhow::Result<String> {
     const CUT: &str = "\n# the rest is left out, since it is over the limit of 1 MiB\n";
-    let (mut parts, mut bytes) = (
-        client
-            .fetch_preview(FetchPreviewRequest { id: id.to_owned() })
-            .await?
-            .into_inner(),
-        Vec::new(),
-    );
+    let mut parts = client
+        .fetch_preview(FetchPreviewRequest { id: id.to_owned() })
+        .await?
+        .into_inner();
+    let mut bytes = Vec::new();
     while let Some(part) = parts.try_next().await? {
         bytes.extend_from_slice(&part.data);
         anyhow::ensure!(
@@ -77,13 +75,11 @@ async fn compare(
     let Some((key, options)) = subject else {
         return Ok(String::new());
     };
-    let (mut redactor, stock) = (
-        coming
-            .as_deref()
-            .map(Redactor::for_release)
-            .unwrap_or_default(),
-        agent.stock.borrow().clone(),
-    );
+    let mut redactor = coming
+        .as_deref()
+        .map(Redactor::for_release)
+        .unwrap_or_default();
+    let stock = agent.stock.borrow().clone();
     // What runs now is one of these.
     let mut stored = Vec::new();
     for release in stock.releases().filter(|release| release.key == *key) {

@@ -17,10 +17,8 @@ pub async fn stand(settings: &Settings, api: &ApiServer, vitals: &Vitals) {
     let Some(own) = &settings.seat.own_release else {
         return;
     };
-    let (store, mut complaints) = (
-        StateStore::new(api, &settings.seat.home),
-        Complaints::default(),
-    );
+    let store = StateStore::new(api, &settings.seat.home);
+    let mut complaints = Complaints::default();
     loop {
         let verdict = async {
             if release::is_on_trial(api, own).await? {
@@ -42,12 +40,10 @@ pub async fn stand(settings: &Settings, api: &ApiServer, vitals: &Vitals) {
 
 async fn prove(settings: &Settings, store: &StateStore) -> anyhow::Result<()> {
     Head::read(store).await?;
-    let (keys, last) = (
-        identity::read(store).await?,
-        notice::read_last(store)
-            .await?
-            .context("the last agent left no status")?,
-    );
+    let keys = identity::read(store).await?;
+    let last = notice::read_last(store)
+        .await?
+        .context("the last agent left no status")?;
     ensure!(
         settings.keeps_name || last.cluster == settings.cluster_name,
         "its cluster name is not the site's; leave clusterName out of the profile"

@@ -47,11 +47,9 @@ const BEARER_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 /// With its own connections, and without the pace that the agent's own calls keep.
 pub fn client(config: &kube::Config) -> kube::Result<kube::Client> {
     let mut config = super::without_impersonation(config);
-    (
-        config.default_retry,
-        config.disable_compression,
-        config.read_timeout,
-    ) = (false, true, None);
+    config.default_retry = false;
+    config.disable_compression = true;
+    config.read_timeout = None;
     config.try_into()
 }
 
@@ -175,12 +173,10 @@ pub async fn carry(
         .identity
         .clone()
         .context("it has no identity")?;
-    let (mut hub, (outlet, parts)) = (
-        AgentServiceClient::new(
-            net::dial_apart(url.clone(), identity.credentials()?, Proxies::Always).await?,
-        ),
-        pipe::outlet(),
+    let mut hub = AgentServiceClient::new(
+        net::dial_apart(url.clone(), identity.credentials()?, Proxies::Always).await?,
     );
+    let (outlet, parts) = pipe::outlet();
     let requests = pipe::Requests::new(
         CarryTunnelRequest {
             ticket,

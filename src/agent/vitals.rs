@@ -55,10 +55,8 @@ impl Observable for Vitals {
     }
 
     fn metrics(&self) -> String {
-        let (mut registry, agent) = (
-            Registry::with_prefix("towline_agent"),
-            self.leader.borrow().upgrade(),
-        );
+        let mut registry = Registry::with_prefix("towline_agent");
+        let agent = self.leader.borrow().upgrade();
         registry.register(
             "build",
             "The agent's version",

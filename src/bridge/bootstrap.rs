@@ -49,20 +49,18 @@ pub async fn prepare(
     settings: &Settings,
     cluster: &Value,
 ) -> anyhow::Result<i64> {
-    let ([namespace, name], uid) = (place(cluster), &cluster["metadata"]["uid"]);
+    let [namespace, name] = place(cluster);
+    let uid = &cluster["metadata"]["uid"];
     let sets = Served::find(api, "addons.cluster.x-k8s.io/", "ClusterResourceSet").await?;
-    let (sets, secrets) = (
-        sets.context("this cluster has no ClusterResourceSets; enable them in Cluster API")?,
-        Served::built_in::<Secret>(api),
-    );
+    let sets =
+        sets.context("this cluster has no ClusterResourceSets; enable them in Cluster API")?;
+    let secrets = Served::built_in::<Secret>(api);
     let own_name = format!("{name}-towline-agent");
     let owner =
         json!({"apiVersion": cluster["apiVersion"], "kind": "Cluster", "name": name, "uid": uid});
     let metadata = json!({"name": own_name, "namespace": namespace, "ownerReferences": [owner]});
-    let (secret, set) = (
-        secrets.get(namespace, &own_name).await?,
-        sets.get(namespace, &own_name).await?,
-    );
+    let secret = secrets.get(namespace, &own_name).await?;
+    let set = sets.get(namespace, &own_name).await?;
     for found in secret.iter().chain(&set) {
         let is_own = found["metadata"]["ownerReferences"]
             .as_array()

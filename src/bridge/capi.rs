@@ -82,10 +82,8 @@ impl<'a> Rivals<'a> {
                 "the hub has a Cluster {namespace}/{name}, and names are unique there; this one is copied once that is deleted at the hub"
             ));
         };
-        let (namespace, group) = (
-            place(other)[0],
-            towline_model::group_of(other["apiVersion"].as_str().unwrap_or_default()),
-        );
+        let namespace = place(other)[0];
+        let group = towline_model::group_of(other["apiVersion"].as_str().unwrap_or_default());
         fleet.clusters.get(name).is_none_or(|cluster| !is_from(cluster, kind, object)).then(|| {
             format!("the Cluster {namespace}/{name} of {group} has the same name, and names are unique at a hub; this one is not copied")
         })
@@ -159,7 +157,8 @@ impl Pass<'_> {
     }
 
     async fn have_agent_installed(&mut self, object: &Value) -> anyhow::Result<()> {
-        let (mut client, now) = (self.client()?, jiff::Timestamp::now().as_second());
+        let mut client = self.client()?;
+        let now = jiff::Timestamp::now().as_second();
         if let Some((_, failure)) = self
             .memory
             .prepared

@@ -109,7 +109,8 @@ impl Kind {
             json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
         );
         printed.push_mut(ready("Message"))["priority"] = 1.into();
-        let (group, singular) = (group_of(self.api_version()), self.name().to_lowercase());
+        let group = group_of(self.api_version());
+        let singular = self.name().to_lowercase();
         let status = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
         Some(json!({
             "apiVersion": "apiextensions.k8s.io/v1",

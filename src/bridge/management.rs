@@ -88,10 +88,8 @@ impl Served {
     /// The items of a list may lack their kind.
     fn json(&self, object: DynamicObject) -> Value {
         let mut json = serde_json::to_value(object).unwrap_or_default();
-        (json["apiVersion"], json["kind"]) = (
-            self.resource.api_version.as_str().into(),
-            self.resource.kind.as_str().into(),
-        );
+        json["apiVersion"] = self.resource.api_version.as_str().into();
+        json["kind"] = self.resource.kind.as_str().into();
         json
     }
 
@@ -105,18 +103,15 @@ impl Served {
     }
 
     pub async fn create(&self, mut object: Value) -> anyhow::Result<()> {
-        (object["apiVersion"], object["kind"]) = (
-            self.resource.api_version.as_str().into(),
-            self.resource.kind.as_str().into(),
-        );
-        let ([namespace, name], params) = (
-            place(&object),
-            PostParams {
-                field_manager: Some(FIELD_MANAGER.to_owned()),
-                dry_run: false,
-            },
-        );
-        let (api, action) = (self.api(namespace), self.action("create", namespace, name));
+        object["apiVersion"] = self.resource.api_version.as_str().into();
+        object["kind"] = self.resource.kind.as_str().into();
+        let [namespace, name] = place(&object);
+        let params = PostParams {
+            field_manager: Some(FIELD_MANAGER.to_owned()),
+            dry_run: false,
+        };
+        let api = self.api(namespace);
+        let action = self.action("create", namespace, name);
         Ok(call(
             action,
             api.create(&params, &serde_json::from_value(object.clone())?),
@@ -128,18 +123,14 @@ impl Served {
     /// Fails with a conflict if `object` has changed since it was read. Gives it as it is now.
     pub async fn patch(&self, object: &Value, mut patch: Value) -> release::Result<Value> {
         patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
-        let ([namespace, name], params) = (
-            place(object),
-            PatchParams {
-                field_manager: Some(FIELD_MANAGER.to_owned()),
-                ..Default::default()
-            },
-        );
-        let (api, action, is_status) = (
-            self.api(namespace),
-            self.action("update", namespace, name),
-            patch.get("status").is_some(),
-        );
+        let [namespace, name] = place(object);
+        let params = PatchParams {
+            field_manager: Some(FIELD_MANAGER.to_owned()),
+            ..Default::default()
+        };
+        let api = self.api(namespace);
+        let action = self.action("update", namespace, name);
+        let is_status = patch.get("status").is_some();
         let patched = match is_status {
             true => {
                 call(
@@ -178,10 +169,8 @@ async fn watch_once(
         lists.send_if_modified(|lists| !matches!(lists.insert(kind, None), Some(None)));
         return Ok(());
     };
-    let (mut events, mut listing) = (
-        std::pin::pin!(watcher::watcher(served.api(""), watcher::Config::default())),
-        BTreeMap::new(),
-    );
+    let mut events = std::pin::pin!(watcher::watcher(served.api(""), watcher::Config::default()));
+    let mut listing = BTreeMap::new();
     let key = |object: &DynamicObject| (object.namespace().unwrap_or_default(), object.name_any());
     let edit = |key, object: Option<DynamicObject>| {
         lists.send_modify(|lists| match (lists.get_mut(&kind), object) {

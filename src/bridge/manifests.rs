@@ -26,7 +26,8 @@ pub fn cluster_id(cluster: &Value) -> String {
 
 /// Without what the API server or the bridge has added.
 fn metadata(object: &Value) -> Value {
-    let ([namespace, name], mut annotations) = (place(object), texts(object, "annotations"));
+    let [namespace, name] = place(object);
+    let mut annotations = texts(object, "annotations");
     annotations.retain(|key, _| {
         ![CONFIRM_REMOVAL, STATUS, WRITTEN_LABELS, LAST_APPLIED].contains(&key.as_str())
     });
@@ -60,9 +61,11 @@ pub fn for_templates(object: &Value) -> Value {
     status.retain(|key, _| {
         !["conditions", "deprecated", "observedGeneration", "v1beta2"].contains(&key.as_str())
     });
-    let (mut manifest, mut metadata) = (of_own_kind(object), metadata(object));
+    let mut manifest = of_own_kind(object);
+    let mut metadata = metadata(object);
     metadata["uid"] = object["metadata"]["uid"].clone();
-    (manifest["metadata"], manifest["status"]) = (metadata, status.into());
+    manifest["metadata"] = metadata;
+    manifest["status"] = status.into();
     manifest
 }
 
@@ -94,7 +97,8 @@ pub fn written_labels(cluster: &Value) -> Labels {
 
 /// The change that leaves `wanted` as the bridge's labels, and an operator's as they are. `None` if it is so already.
 pub fn label_patch(cluster: &Value, mut wanted: Labels) -> Option<Value> {
-    let (present, written) = (texts(cluster, "labels"), written_labels(cluster));
+    let present = texts(cluster, "labels");
+    let written = written_labels(cluster);
     wanted.retain(|key, _| written.contains_key(key) || !present.contains_key(key));
     let note = (!wanted.is_empty()).then(|| json!(wanted).to_string());
     if wanted == written && texts(cluster, "annotations").get(WRITTEN_LABELS) == note.as_ref() {
@@ -111,11 +115,9 @@ pub fn label_patch(cluster: &Value, mut wanted: Labels) -> Option<Value> {
 
 /// `data` has the objects that the cluster points at, under the names by which templates know them.
 pub fn of_capi_cluster(cluster: &Value, mut data: Map<String, Value>) -> Value {
-    let ([namespace, name], mut labels, written) = (
-        place(cluster),
-        texts(cluster, "labels"),
-        written_labels(cluster),
-    );
+    let [namespace, name] = place(cluster);
+    let mut labels = texts(cluster, "labels");
+    let written = written_labels(cluster);
     labels.retain(|key, _| !written.contains_key(key));
     let mut itself = for_templates(cluster);
     // The hub has more of them.

@@ -42,21 +42,18 @@ pub async fn run(hub: &HubAddress, api: kube::Client, settings: Settings) -> any
     )
     .await;
     trial.map_err(|error| anyhow::anyhow!("--agent-values: {error:#}"))?;
-    let (fleet, lists, sources) = (
-        watch::Sender::<FleetCache>::default(),
-        watch::Sender::<Lists>::default(),
-        Sources::new(api.clone()),
-    );
+    let fleet = watch::Sender::<FleetCache>::default();
+    let lists = watch::Sender::<Lists>::default();
+    let sources = Sources::new(api.clone());
     let passes = async {
-        let (mut fleets, mut lists, mut memory) =
-            (fleet.subscribe(), lists.subscribe(), Memory::default());
+        let mut fleets = fleet.subscribe();
+        let mut lists = lists.subscribe();
+        let mut memory = Memory::default();
         tracing::info!("the bridge has started");
         loop {
-            let (fleet, listed, began) = (
-                fleets.borrow_and_update().clone(),
-                lists.borrow_and_update().clone(),
-                Instant::now(),
-            );
+            let fleet = fleets.borrow_and_update().clone();
+            let listed = lists.borrow_and_update().clone();
+            let began = Instant::now();
             sources.drop_expired();
             Pass {
                 api: &api,

@@ -151,15 +151,11 @@ impl Pass<'_> {
                 .values()
                 .map(move |one| (kind, &listed.served, &**one))
         }));
-        let (rivals, mut complaints) = (
-            capi::Rivals::among(all.iter().map(|(kind, _, object)| (*kind, *object))),
-            BTreeSet::new(),
-        );
+        let rivals = capi::Rivals::among(all.iter().map(|(kind, _, object)| (*kind, *object)));
+        let mut complaints = BTreeSet::new();
         let knows = |kinds: [Kind; 2]| kinds.iter().all(|kind| self.lists.contains_key(kind));
-        let (has_clusters, has_profiles) = (
-            knows([Kind::Cluster, Kind::CapiCluster]),
-            knows([Kind::ClusterProfile, Kind::Profile]),
-        );
+        let has_clusters = knows([Kind::Cluster, Kind::CapiCluster]);
+        let has_profiles = knows([Kind::ClusterProfile, Kind::Profile]);
         // After a start, a cluster that was sent before the profiles were read would lose what their templates need.
         if !self.memory.has_read_profiles && has_profiles && self.fleet.client.is_some() {
             for (.., profile) in all.iter().filter(|(kind, ..)| kind.is_profile()) {
@@ -296,10 +292,8 @@ impl Pass<'_> {
                 name: file_name(manifest),
                 content: yaml::to_flow(manifest).into(),
             };
-            let (files, set) = (
-                manifests.iter().map(file).collect(),
-                set.map(|name| SetChoice { name, prune: true }),
-            );
+            let files = manifests.iter().map(file).collect();
+            let set = set.map(|name| SetChoice { name, prune: true });
             let applied = answer(client.0.apply(ApplyRequest {
                 files,
                 set,
@@ -371,7 +365,8 @@ impl Pass<'_> {
                 .patch(object, json!({"metadata": {"finalizers": finalizers}}))
                 .await?;
         }
-        let (manifest, name) = (manifests::of_own_kind(object), hub_name(kind, object));
+        let manifest = manifests::of_own_kind(object);
+        let name = hub_name(kind, object);
         let manifests = if kind.is_profile() {
             self.with_sources(manifest).await?
         } else {

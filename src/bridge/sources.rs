@@ -57,9 +57,8 @@ impl Source {
 
 /// As they are written: with templates, and with no namespace for the cluster's.
 pub fn named_by(profile: &Profile) -> BTreeSet<Source> {
-    let (spec, secret) = (&profile.spec, |namespace: &str, name: &str| {
-        Source::new("", "Secret", namespace, name)
-    });
+    let spec = &profile.spec;
+    let secret = |namespace: &str, name: &str| Source::new("", "Secret", namespace, name);
     let policies = spec
         .policy_refs
         .iter()
@@ -153,7 +152,8 @@ pub async fn resolve(
     for batch in clusters.chunks(500).map(<[_]>::to_vec) {
         let templated = templated.clone();
         let render = move || {
-            let (mut templates, mut found) = (ProfileTemplates::default(), Vec::new());
+            let mut templates = ProfileTemplates::default();
+            let mut found = Vec::new();
             for cluster in batch {
                 let (Ok(name), Ok(namespace)) = (cluster.name.parse(), cluster.namespace.parse())
                 else {
@@ -272,12 +272,10 @@ impl Sources {
     }
 
     pub async fn read(&self, source: &Source) -> anyhow::Result<Option<Arc<Value>>> {
-        let (
-            object,
-            Source {
-                namespace, name, ..
-            },
-        ) = (self.reading(source).await?, source);
+        let object = self.reading(source).await?;
+        let Source {
+            namespace, name, ..
+        } = source;
         ensure!(
             !object.as_deref().is_some_and(holds_credentials),
             "the Secret {namespace}/{name} holds a cluster's credentials, which the hub is never given"
@@ -291,10 +289,8 @@ impl Sources {
     >(
         &self,
     ) {
-        let (api, kind) = (
-            Api::<PartialObjectMeta<K>>::all(self.client.clone()),
-            K::kind(&()),
-        );
+        let api = Api::<PartialObjectMeta<K>>::all(self.client.clone());
+        let kind = K::kind(&());
         let mut events =
             std::pin::pin!(watcher::watcher(api, watcher::Config::default()).default_backoff());
         while let Some(event) = events.next().await {

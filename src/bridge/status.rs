@@ -104,10 +104,8 @@ impl Verdict {
     }
 
     fn status(&self, object: &Value, before: &Value) -> Value {
-        let (state, generation) = (
-            if self.is_ready { "True" } else { "False" },
-            &object["metadata"]["generation"],
-        );
+        let state = if self.is_ready { "True" } else { "False" };
+        let generation = &object["metadata"]["generation"];
         let earlier = Some(&before["conditions"][0]).filter(|earlier| earlier["status"] == state);
         let time = earlier.map_or_else(now, |earlier| earlier["lastTransitionTime"].clone());
         let mut status = self.figures.clone();
@@ -173,7 +171,8 @@ impl Verdict {
                 .await?;
         }
         if self.is_fault {
-            let ([namespace, name], kind) = (place(&object), &served.resource.kind);
+            let [namespace, name] = place(&object);
+            let kind = &served.resource.kind;
             tracing::warn!(
                 "{kind} {}: {}",
                 format!("{namespace}/{name}").trim_start_matches('/'),
@@ -188,7 +187,8 @@ impl Verdict {
     }
 
     fn event(&self, object: &Value) -> Value {
-        let ([namespace, name], uid) = (place(object), &object["metadata"]["uid"]);
+        let [namespace, name] = place(object);
+        let uid = &object["metadata"]["uid"];
         let id = format!(
             "towline.{}",
             Digest::of(format!("{uid}{}", self.message).as_bytes()).short()

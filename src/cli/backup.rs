@@ -32,10 +32,8 @@ pub struct BackupArgs {
 }
 
 async fn compress<W: Write>(client: &mut Client, output: W) -> anyhow::Result<W> {
-    let (mut parts, mut compressed) = (
-        answer(client.0.backup(BackupRequest {})).await?,
-        GzEncoder::new(output, Compression::fast()),
-    );
+    let mut parts = answer(client.0.backup(BackupRequest {})).await?;
+    let mut compressed = GzEncoder::new(output, Compression::fast());
     while let Some(part) = parts.message().await.map_err(explain)? {
         compressed.write_all(&part.data)?;
     }
@@ -59,7 +57,8 @@ pub async fn backup(
     hub: &HubAddress,
     BackupArgs { output, passphrase }: BackupArgs,
 ) -> anyhow::Result<()> {
-    let (passphrase, mut client) = (passphrase.read_new()?, hub.connect().await?);
+    let passphrase = passphrase.read_new()?;
+    let mut client = hub.connect().await?;
     if passphrase.is_none() {
         say("warning: the backup holds the hub's keys and is not encrypted; see --passphrase-file");
     }
@@ -128,7 +127,8 @@ fn read(
         plain.fill_buf()?.starts_with(&[0x1f, 0x8b]),
         "it is not a towline backup"
     );
-    let (mut text, mut last) = (BufReader::new(GzDecoder::new(plain)), None);
+    let mut text = BufReader::new(GzDecoder::new(plain));
+    let mut last = None;
     loop {
         let mut line = String::new();
         let is_end = (&mut text)
@@ -154,12 +154,10 @@ pub async fn restore(
         passphrase,
     }: RestoreArgs,
 ) -> anyhow::Result<()> {
-    let (database, passphrase, (sender, lines), path) = (
-        database.location()?,
-        passphrase.read()?,
-        mpsc::channel(64),
-        file.clone(),
-    );
+    let database = database.location()?;
+    let passphrase = passphrase.read()?;
+    let (sender, lines) = mpsc::channel(64);
+    let path = file.clone();
     let reading = tokio::task::spawn_blocking(move || read(&path, passphrase, &sender));
     let restored = towline_hub::restore(&data_dir, database.as_ref(), lines).await;
     let (created, held) = reading

@@ -45,13 +45,11 @@ pub async fn run(hub: HubAddress, args: Args) -> anyhow::Result<()> {
             print(format!("---\n{}", serde_saphyr::to_string(crd)?.trim_end()))
         });
     }
-    let (shutdown, hub) = (
-        start(&args.logs)?,
-        HubAddress {
-            urls: args.hubs,
-            ..hub
-        },
-    );
+    let shutdown = start(&args.logs)?;
+    let hub = HubAddress {
+        urls: args.hubs,
+        ..hub
+    };
     let serve = async {
         let text = args
             .agent_values

@@ -102,10 +102,8 @@ async fn judge(
         key: key.unwrap_or_default(),
         reject,
     };
-    let (judged, done) = (
-        answer(client.0.judge_applicants(request)).await?,
-        if reject { "rejected" } else { "approved" },
-    );
+    let judged = answer(client.0.judge_applicants(request)).await?;
+    let done = if reject { "rejected" } else { "approved" };
     judged.removals.iter().for_each(say);
     judged.applicants.iter().try_for_each(|one| {
         print(format!(

@@ -53,9 +53,8 @@ async fn open(
 }
 
 fn kubeconfig(cluster: &ClusterName, port: u16, authority: &Authority) -> anyhow::Result<String> {
-    let (key, encoded) = (PrivateKey::generate()?, |pem: &str| {
-        BASE64_STANDARD.encode(pem)
-    });
+    let key = PrivateKey::generate()?;
+    let encoded = |pem: &str| BASE64_STANDARD.encode(pem);
     let certificate = authority.certify(PeerRole::Operator, "connect", &key.public()?, LIFETIME)?;
     let server = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": encoded(authority.certificate_pem())});
     let user = json!({"client-certificate-data": encoded(&certificate), "client-key-data": encoded(key.pem())});
@@ -77,12 +76,10 @@ pub async fn run(hub: &HubAddress, Args { cluster, command }: Args) -> anyhow::R
         earlier: Vec::new(),
         current: Authority::from_pem(&Authority::generate_pem()?)?,
     });
-    let (listener, folder) = (
-        TcpListener::bind("127.0.0.1:0").await?,
-        tempfile::Builder::new()
-            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-            .tempdir()?,
-    );
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let folder = tempfile::Builder::new()
+        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+        .tempdir()?;
     let path = folder.path().join("kubeconfig");
     towline_hub::write_private(
         &path,
@@ -95,7 +92,8 @@ pub async fn run(hub: &HubAddress, Args { cluster, command }: Args) -> anyhow::R
     let mut tls = net::server_config(authorities, Vec::new())?;
     // Without ALPN, clients speak HTTP/1.1.
     tls.alpn_protocols.clear();
-    let (tls, cluster) = (watch::Sender::new(Arc::new(tls)), &cluster);
+    let tls = watch::Sender::new(Arc::new(tls));
+    let cluster = &cluster;
     let callers = net::accept(net::sockets(listener), tls.subscribe())
         .filter(|local| std::future::ready(local.get_ref().1.peer_certificates().is_some()));
     let serving = callers.for_each_concurrent(None, |local| {
@@ -113,20 +111,16 @@ pub async fn run(hub: &HubAddress, Args { cluster, command }: Args) -> anyhow::R
     });
 
     // A terminal sends Ctrl-C to the command too, which decides what it means.
-    let (_interrupts, mut terminations) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
+    let _interrupts = signal(SignalKind::interrupt())?;
+    let mut terminations = signal(SignalKind::terminate())?;
     let mut child = tokio::process::Command::new(&command[0])
         .args(&command[1..])
         .env("KUBECONFIG", &path)
         .env("KUBECACHEDIR", folder.path().join("cache"))
         .spawn()
         .with_context(|| format!("cannot run {}", command[0].display()))?;
-    let (id, mut serving) = (
-        child.id().and_then(|id| Pid::from_raw(id as i32)),
-        std::pin::pin!(serving),
-    );
+    let id = child.id().and_then(|id| Pid::from_raw(id as i32));
+    let mut serving = std::pin::pin!(serving);
     let status = loop {
         tokio::select! {
             status = child.wait() => break status?,

@@ -96,10 +96,8 @@ impl Query {
         selector
             .parse::<Selector>()
             .map_err(|error| Usage(format!("--selector: {error}")))?;
-        let (cluster, profile) = (
-            filter("--cluster", &args.cluster, &[Kind::Release, Kind::Event])?,
-            filter("--profile", &args.profile, &[Kind::Release])?,
-        );
+        let cluster = filter("--cluster", &args.cluster, &[Kind::Release, Kind::Event])?;
+        let profile = filter("--profile", &args.profile, &[Kind::Release])?;
         let name = kinds::profile_name(
             &names.pop().unwrap_or_default(),
             args.namespace.as_ref().filter(|_| kind == Kind::Profile),
@@ -148,12 +146,10 @@ impl Query {
         fn rows(items: Vec<impl Into<Row>>) -> Vec<Row> {
             items.into_iter().map(Into::into).collect()
         }
-        let (name, selector, cluster, profile) = (
-            self.name.clone(),
-            self.selector.clone(),
-            self.cluster.clone(),
-            self.profile.clone(),
-        );
+        let name = self.name.clone();
+        let selector = self.selector.clone();
+        let cluster = self.cluster.clone();
+        let profile = self.profile.clone();
         let mut all = match self.kind {
             kind @ (Kind::ConfigMap
             | Kind::Classifier
@@ -244,7 +240,8 @@ async fn unmanaged(
     cluster: &str,
     selector: &str,
 ) -> anyhow::Result<Vec<Row>> {
-    let (censuses, mut rows) = (client.censuses(cluster, selector).await?, Vec::new());
+    let censuses = client.censuses(cluster, selector).await?;
+    let mut rows = Vec::new();
     let silent = client
         .clusters(cluster, selector)
         .await?

@@ -47,7 +47,8 @@ pub async fn workloads(
     request: ListWorkloadsRequest,
     args: &RenderingArgs,
 ) -> anyhow::Result<Vec<Workload>> {
-    let (started, mut is_told) = (Instant::now(), false);
+    let started = Instant::now();
+    let mut is_told = false;
     loop {
         let workloads = items(client.0.list_workloads(request.clone()), |item| {
             item.workload
@@ -120,10 +121,8 @@ pub async fn needed(
     workload: &Workload,
     args: &RenderingArgs,
 ) -> anyhow::Result<Findings> {
-    let (cluster, mut releases) = (
-        Arc::new(cluster_of(workload, args)?),
-        wire::decode_assignment(&workload.assignment)?.releases,
-    );
+    let cluster = Arc::new(cluster_of(workload, args)?);
+    let mut releases = wire::decode_assignment(&workload.assignment)?.releases;
     let mut found = Findings::default();
     for name in &workload.images {
         found.declare(images::normalised(name).context("in the annotation towline.dev/images")?);

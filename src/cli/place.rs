@@ -42,7 +42,8 @@ impl AgentPlace {
         let api = ApiServer {
             client: access::for_person(self.kubeconfig.as_deref()).await?,
         };
-        let (mut home, usual) = (self.agent_namespace.clone(), DEFAULT_HOME.parse()?);
+        let mut home = self.agent_namespace.clone();
+        let usual = DEFAULT_HOME.parse()?;
         if home.is_none() {
             // Not everyone may look.
             let mut homes = StateStore::homes(&api, StateKind::Status)
@@ -66,7 +67,8 @@ impl AgentPlace {
 
     /// Gives a notice that is current.
     pub async fn await_agent(&self, timeout: Duration) -> anyhow::Result<(LocalAgent, Notice)> {
-        let (started, mut is_told) = (Instant::now(), false);
+        let started = Instant::now();
+        let mut is_told = false;
         loop {
             let agent = self.find().await?;
             match notice::read(&agent.api, &agent.home).await? {
@@ -118,7 +120,9 @@ impl LocalAgent {
         only: Option<&ReleaseKey>,
         timeout: Duration,
     ) -> anyhow::Result<Vec<String>> {
-        let (started, mut told, mut failing) = (Instant::now(), BTreeMap::new(), BTreeMap::new());
+        let started = Instant::now();
+        let mut told = BTreeMap::new();
+        let mut failing = BTreeMap::new();
         let mut held = Vec::new();
         loop {
             let notice = notice::read(&self.api, &self.home)

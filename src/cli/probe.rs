@@ -18,10 +18,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let ask = async {
-        let (mut socket, mut answer) = (
-            UnixStream::connect(format!("\0{}", args.probe_socket)).await?,
-            String::new(),
-        );
+        let mut socket = UnixStream::connect(format!("\0{}", args.probe_socket)).await?;
+        let mut answer = String::new();
         socket
             .write_all(format!("GET /{} HTTP/1.0\r\n\r\n", args.endpoint).as_bytes())
             .await?;

@@ -99,7 +99,8 @@ pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
         Command::Status {
             subject, output, ..
         } => {
-            let (rollout, name) = (get(&mut client, &subject.name()).await?, subject.name());
+            let rollout = get(&mut client, &subject.name()).await?;
+            let name = subject.name();
             return output.map_or_else(
                 || print(display(&name, &rollout, false)),
                 |format| print_object(&document(&name, &rollout), &format),
@@ -221,11 +222,9 @@ async fn follow(
     name: &str,
     timeout: Option<Duration>,
 ) -> anyhow::Result<()> {
-    let (is_live, began, mut said) = (
-        std::io::stderr().is_terminal(),
-        Instant::now(),
-        String::new(),
-    );
+    let is_live = std::io::stderr().is_terminal();
+    let began = Instant::now();
+    let mut said = String::new();
     let screen = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{msg}")?);
     loop {
         let is_late =

@@ -151,7 +151,8 @@ pub async fn install(
         own_release: None,
         namespaces: Vec::new(),
     };
-    let (site, renderer) = (Site::new(api, seat), Renderer::new(None, None));
+    let site = Site::new(api, seat);
+    let renderer = Renderer::new(None, None);
     let progress = |(Note::Step(note) | Note::Stalled(note)): Note| say(note);
     let session = Session::new(
         &site,

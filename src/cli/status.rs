@@ -38,10 +38,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             ..Default::default()
         };
         for (_, status) in &mut notice.releases {
-            (status.message, status.health) = (
-                format!("no agent is running; it was last {}", status.health),
-                Health::Unknown,
-            );
+            status.message = format!("no agent is running; it was last {}", status.health);
+            status.health = Health::Unknown;
         }
     }
     notice.link.since = notice

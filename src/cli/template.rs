@@ -58,10 +58,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     tune_for_one_render();
-    let (wanted, output) = (
-        args.show_only.clone(),
-        limits::confine(move || render(args))??,
-    );
+    let wanted = args.show_only.clone();
+    let output = limits::confine(move || render(args))??;
     if wanted.is_empty() {
         return print_parts(&output.printed());
     }

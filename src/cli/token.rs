@@ -87,10 +87,8 @@ pub async fn create(client: &mut Client, request: CreateTokenRequest) -> anyhow:
     } else {
         &details.cluster
     };
-    let (clusters, expires) = (
-        counted(details.uses as usize, "cluster"),
-        timestamp(details.expires).unwrap_or_default(),
-    );
+    let clusters = counted(details.uses as usize, "cluster");
+    let expires = timestamp(details.expires).unwrap_or_default();
     say(format!(
         "token {} enrols {clusters} until {expires}. At the site, run:",
         details.id

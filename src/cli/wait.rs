@@ -164,7 +164,9 @@ pub async fn run(
         format!("{}/{name}", kind.name())
     };
     let goal = format!("{condition:?}").to_lowercase();
-    let (deadline, mut client, mut last) = (Instant::now() + timeout, None, Unmet::default());
+    let deadline = Instant::now() + timeout;
+    let mut client = None;
+    let mut last = Unmet::default();
     loop {
         let looking = async {
             let mut connected = match client.take() {
@@ -213,10 +215,8 @@ async fn look_at_clusters(
     scope: &Scope,
 ) -> anyhow::Result<Option<Unmet>> {
     let sites = client.sites(name, &scope.selector()).await?;
-    let (total, absent) = (
-        sites.len() as u32,
-        Vec::from_iter(sites.iter().filter(|site| !site.cluster.connected)),
-    );
+    let total = sites.len() as u32;
+    let absent = Vec::from_iter(sites.iter().filter(|site| !site.cluster.connected));
     Ok(match (name, &absent[..]) {
         _ if total - absent.len() as u32 >= scope.needed(total) => None,
         ("", _) => Some(Unmet {
@@ -248,7 +248,8 @@ async fn look(
     if condition == Condition::Connected {
         return look_at_clusters(client, name, scope).await;
     }
-    let (selector, connected_only) = (scope.selector(), scope.connected_only);
+    let selector = scope.selector();
+    let connected_only = scope.connected_only;
     let request = ListProfilesRequest {
         name: name.to_owned(),
         cluster_selector: selector.clone(),

@@ -37,7 +37,8 @@ async fn rows<M: Send + 'static, T: Into<Row> + 'static>(
 async fn open(client: &mut Client, query: &Query, after: i64) -> anyhow::Result<Rows> {
     let [name, selector, cluster, profile] =
         [&query.name, &query.selector, &query.cluster, &query.profile].map(String::clone);
-    let (admin, watch) = (&mut client.0, true);
+    let admin = &mut client.0;
+    let watch = true;
     match query.kind {
         Kind::Cluster => {
             rows(
@@ -132,7 +133,8 @@ impl Screen {
             self.after = json["status"]["sequence"].as_i64().unwrap_or(self.after);
             return true;
         }
-        let (metadata, spec) = (&json["metadata"], &json["spec"]);
+        let metadata = &json["metadata"];
+        let spec = &json["spec"];
         let rest = if kind == Kind::Chart {
             spec
         } else {

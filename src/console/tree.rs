@@ -173,7 +173,8 @@ impl Branch {
 }
 
 fn release(release: &v1::Release) -> Branch {
-    let (state, health) = (display::state(release), display::health(release.health()));
+    let state = display::state(release);
+    let health = display::health(release.health());
     let finding = |finding: &v1::Finding| {
         Branch::leaf(
             finding.object.clone(),
@@ -277,8 +278,9 @@ pub fn of_cluster(
         } else {
             "Disconnected"
         };
-        (root.health, root.reason, root.since) =
-            (Health::Unknown, reason.to_owned(), cluster.last_seen);
+        root.health = Health::Unknown;
+        root.reason = reason.to_owned();
+        root.since = cluster.last_seen;
     }
     root.children
         .splice(..0, census.map(|census| nodes(census, cluster.connected)));
@@ -303,10 +305,8 @@ pub fn of_profile(name: &str, releases: &[v1::Release]) -> Branch {
             .push(release);
     }
     let group = |members: Vec<&v1::Release>| {
-        let (first, clusters) = (
-            release(members[0]),
-            Vec::from_iter(members.iter().map(|one| one.cluster.clone())),
-        );
+        let first = release(members[0]);
+        let clusters = Vec::from_iter(members.iter().map(|one| one.cluster.clone()));
         let name = format!(
             "{}: {}",
             counted(members.len(), "cluster"),

@@ -63,10 +63,8 @@ impl AgentService for Service {
         &self,
         request: Request<Streaming<CarryTunnelRequest>>,
     ) -> Result<Response<Self::CarryTunnelStream>, Status> {
-        let (cluster, mut parts) = (
-            guard::presented(request.extensions(), PeerRole::Agent)?.name,
-            request.into_inner(),
-        );
+        let cluster = guard::presented(request.extensions(), PeerRole::Agent)?.name;
+        let mut parts = request.into_inner();
         let ticket = tunnels::first(&mut parts).await?.ticket.unwrap_or_default();
         let from_operator = tunnels::carry(
             &self.0,

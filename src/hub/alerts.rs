@@ -10,15 +10,14 @@ use crate::store::{Event, Row};
 const MAX_EVENTS: usize = 50;
 
 pub fn between(before: &Row, after: &Row) -> Vec<Event> {
-    let (name, outage) = (after.cluster.name.as_str(), &after.cluster.agent.outage);
+    let name = after.cluster.name.as_str();
+    let outage = &after.cluster.agent.outage;
     let of_release = |(key, status): (&ReleaseKey, &ReleaseStatus)| {
-        let (earlier, trouble) = (
-            before
-                .statuses
-                .get(key)
-                .and_then(|earlier| earlier.past.trouble),
-            status.past.trouble,
-        );
+        let earlier = before
+            .statuses
+            .get(key)
+            .and_then(|earlier| earlier.past.trouble);
+        let trouble = status.past.trouble;
         if trouble == earlier || status.state == ReleaseState::Removed {
             return None;
         }

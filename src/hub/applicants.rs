@@ -31,10 +31,8 @@ pub async fn enlist(
     key: Digest,
     token: &Token,
 ) -> Result<Status, Status> {
-    let (known, limit) = (
-        change.tx.applicant(key).await?,
-        change.hub.settings.max_applicants,
-    );
+    let known = change.tx.applicant(key).await?;
+    let limit = change.hub.settings.max_applicants;
     if known.is_none() && change.tx.count_applicants().await? >= limit {
         change
             .tx
@@ -58,10 +56,8 @@ pub async fn enlist(
             &format!("a site with the key {key} asks for this name"),
         );
     }
-    let (answer, created) = (
-        waiting(&name, key),
-        known.map_or_else(now, |known| known.created),
-    );
+    let answer = waiting(&name, key);
+    let created = known.map_or_else(now, |known| known.created);
     change
         .tx
         .save_applicant(&Applicant {
@@ -100,7 +96,8 @@ async fn describe(
 }
 
 pub async fn list(hub: &Hub, name: &str) -> Result<Vec<v1::Applicant>, Status> {
-    let (mut tx, mut listed) = (hub.store.read().await?, Vec::new());
+    let mut tx = hub.store.read().await?;
+    let mut listed = Vec::new();
     for applicant in tx
         .applicants()
         .await?
@@ -130,15 +127,13 @@ async fn approve(
     applicant: &Applicant,
     is_named_by_key: bool,
 ) -> Result<(), Status> {
-    let (
-        Applicant {
-            key,
-            name,
-            token_id,
-            ..
-        },
-        hub,
-    ) = (applicant, change.hub.clone());
+    let Applicant {
+        key,
+        name,
+        token_id,
+        ..
+    } = applicant;
+    let hub = change.hub.clone();
     let known = change.tx.cluster(name.as_str());
     if !is_named_by_key
         && known
@@ -217,11 +212,10 @@ pub async fn judge(
     request: JudgeApplicantsRequest,
 ) -> Result<JudgeApplicantsResponse, Status> {
     let mut approved_names = Vec::new();
-    let (mut change, mut judged) = (Change::begin(hub).await?, Vec::new());
-    let (all, start) = (
-        change.tx.applicants().await?,
-        request.key.trim_start_matches("sha256:").to_lowercase(),
-    );
+    let mut change = Change::begin(hub).await?;
+    let mut judged = Vec::new();
+    let all = change.tx.applicants().await?;
+    let start = request.key.trim_start_matches("sha256:").to_lowercase();
     for name in std::collections::BTreeSet::from_iter(&request.names) {
         let named = Vec::from_iter(all.iter().filter(|one| one.name.as_str() == name));
         let chosen = Vec::from_iter(named.iter().filter(|one| one.key.hex().starts_with(&start)));

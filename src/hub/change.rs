@@ -51,7 +51,8 @@ impl Undecided {
 
 /// Stores the chart that carries `policyRefs`.
 pub async fn add_own_chart(hub: &Arc<Hub>) -> Result<(), Status> {
-    let (mut change, request) = (Change::begin(hub).await?, ChartRequest::for_resources());
+    let mut change = Change::begin(hub).await?;
+    let request = ChartRequest::for_resources();
     if catalog(&mut change.tx).await?.pinned(&request).is_some() {
         return Ok(());
     }
@@ -98,12 +99,11 @@ impl Change {
 
     /// Makes a revision of each profile whose sources or charts have moved.
     async fn revise(&mut self) -> store::Result<()> {
-        let (catalog, requests) = (
-            catalog(&mut self.tx).await?,
-            fleet::chart_requests(&self.tx),
-        );
+        let catalog = catalog(&mut self.tx).await?;
+        let requests = fleet::chart_requests(&self.tx);
         for mut course in fleet::courses(&mut self.tx).await? {
-            let (name, before) = (course.profile.name.clone(), course.history.clone());
+            let name = course.profile.name.clone();
+            let before = course.history.clone();
             let own = requests
                 .iter()
                 .filter(|(profile, _)| *profile == name)
@@ -189,7 +189,8 @@ impl Change {
         let Some(before) = self.hub.store.mirror.row(&row.cluster.name) else {
             return;
         };
-        let (old, new) = (&before.cluster, &row.cluster);
+        let old = &before.cluster;
+        let new = &row.cluster;
         if old.labels == new.labels && old.entry.namespace == new.entry.namespace {
             return;
         }
@@ -317,15 +318,14 @@ impl Change {
     /// Ends a hold: the site's assignment becomes part of this hub's history, and the hub counts on above it. The same
     /// orders get a new stamp, so that no report from another history can be taken for an answer to them.
     pub fn resume(&mut self, row: &Row) {
-        let (cluster, before) = (&row.cluster, &row.placement);
+        let cluster = &row.cluster;
+        let before = &row.placement;
         let counter = before.stamp.counter.max(cluster.reported.counter) + 1;
-        let (stamp, generations) = (
-            Stamp {
-                counter,
-                id: random_id(),
-            },
-            vec![counter; before.generations.len()],
-        );
+        let stamp = Stamp {
+            counter,
+            id: random_id(),
+        };
+        let generations = vec![counter; before.generations.len()];
         self.tx.mark_issued(&cluster.name, &cluster.reported);
         self.tx.save_placement(
             row,

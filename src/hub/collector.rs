@@ -15,7 +15,8 @@ const TRIM_DELAY: Duration = Duration::from_secs(30);
 
 async fn collect(hub: &Arc<Hub>) -> Result<(), Status> {
     let mut change = Change::begin(hub).await?;
-    let (fleet, rows) = (hub.fleet(&mut change.tx).await?, change.tx.rows());
+    let fleet = hub.fleet(&mut change.tx).await?;
+    let rows = change.tx.rows();
     let revisions = fleet
         .planner
         .courses()

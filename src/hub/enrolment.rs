@@ -127,10 +127,8 @@ impl EnrolmentService for Service {
         request: Request<EnrolRequest>,
     ) -> Result<Response<EnrolResponse>, Status> {
         let request = request.into_inner();
-        let (presented, name): (JoinToken, ClusterName) = (
-            request.token.parse().map_err(crate::invalid)?,
-            request.cluster_name.parse().map_err(crate::invalid)?,
-        );
+        let presented: JoinToken = request.token.parse().map_err(crate::invalid)?;
+        let name: ClusterName = request.cluster_name.parse().map_err(crate::invalid)?;
         let public = PublicKey::from_signing_request(&request.signing_request)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let key = public.fingerprint();
@@ -161,10 +159,8 @@ impl EnrolmentService for Service {
             )
             .await;
         }
-        let (known, key_revoked) = (
-            change.tx.cluster(name.as_str()),
-            change.tx.is_revoked(key).await?,
-        );
+        let known = change.tx.cluster(name.as_str());
+        let key_revoked = change.tx.is_revoked(key).await?;
         let admission = match admit(&Attempt {
             token: &token,
             name: &name,

@@ -77,7 +77,8 @@ pub async fn run(hub: Arc<Hub>) {
     let mut tasks: BTreeMap<ChartRequest, AbortOnDropHandle<()>> = BTreeMap::new();
     let mut slots: BTreeMap<Repository, Arc<Semaphore>> = BTreeMap::new();
     loop {
-        let (asked, seen) = (Instant::now(), inputs.borrow_and_update().refetches);
+        let asked = Instant::now();
+        let seen = inputs.borrow_and_update().refetches;
         let requests = match fetcher.survey().await {
             Ok(requests) => requests,
             Err(error) => {

@@ -81,14 +81,13 @@ impl Hub {
         {
             return Ok(fleet);
         }
-        let (rules, classifiers) = (
-            tx.all::<HealthRule>()
-                .await?
-                .into_iter()
-                .map(|manifest| manifest.rule)
-                .collect(),
-            tx.all().await?,
-        );
+        let rules = tx
+            .all::<HealthRule>()
+            .await?
+            .into_iter()
+            .map(|manifest| manifest.rule)
+            .collect();
+        let classifiers = tx.all().await?;
         let planner = Planner::new(courses(tx).await?, rules, &classifiers, catalog(tx).await?);
         let fleet = Arc::new(Fleet {
             planner,

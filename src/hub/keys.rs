@@ -63,16 +63,13 @@ impl Keeper {
 
 impl Hub {
     pub(super) async fn refresh_keys(&self) -> Result<(), Status> {
-        let (keeper, failed) = (&self.keys, |error| {
-            Status::unavailable(format!("cannot read the hub's keys: {error:#}"))
-        });
+        let keeper = &self.keys;
+        let failed = |error| Status::unavailable(format!("cannot read the hub's keys: {error:#}"));
         let _alone = keeper.reading.lock().await;
-        let (old, new) = (
-            keeper.get(),
-            Keys::read(&mut self.store.read().await?)
-                .await
-                .map_err(failed)?,
-        );
+        let old = keeper.get();
+        let new = Keys::read(&mut self.store.read().await?)
+            .await
+            .map_err(failed)?;
         if (&old.issuers, &old.bundle_key) != (&new.issuers, &new.bundle_key) {
             keeper.tls.send_replace(Arc::new(
                 net::server_config(new.authorities.clone(), keeper.hosts.clone())

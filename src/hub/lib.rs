@@ -153,7 +153,8 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
     let listener = net::listen(&settings.listen)
         .await
         .with_context(|| format!("cannot listen on {}", settings.listen))?;
-    let (address, mut sockets) = (listener.local_addr()?, net::sockets(listener));
+    let address = listener.local_addr()?;
+    let mut sockets = net::sockets(listener);
     if let Some(web) = &settings.web_listen {
         let listener = net::listen(web)
             .await
@@ -169,7 +170,8 @@ pub async fn run(settings: Settings, shutdown: CancellationToken) -> anyhow::Res
     let local = local_url(address)?;
     let announced_urls = [std::slice::from_ref(&local), &settings.advertise].concat();
     let admin_config = data_dir.announce(&announced_urls).await?;
-    let (store, links) = (data_dir.store.clone(), Arc::<Links>::default());
+    let store = data_dir.store.clone();
+    let links = Arc::<Links>::default();
     let waker = links.clone();
     store.mirror.listen(move |cluster| {
         waker

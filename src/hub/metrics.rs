@@ -84,7 +84,8 @@ fn family(
 }
 
 fn register_fleet(hub: &Hub, registry: &mut Registry) {
-    let (mut counts, mut states) = (BTreeMap::<String, usize>::new(), [0; STATES.len()]);
+    let mut counts = BTreeMap::<String, usize>::new();
+    let mut states = [0; STATES.len()];
     for Observed { row, view, .. } in hub
         .store
         .mirror
@@ -193,7 +194,8 @@ fn register_fleet(hub: &Hub, registry: &mut Registry) {
 
 impl Observable for Hub {
     fn metrics(&self) -> String {
-        let (mut registry, own) = (Registry::with_prefix("towline_hub"), &self.metrics);
+        let mut registry = Registry::with_prefix("towline_hub");
+        let own = &self.metrics;
         registry.register(
             "build",
             "The hub's version",

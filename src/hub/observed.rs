@@ -61,14 +61,12 @@ impl Observed {
 
     /// With the releases of some profiles alone.
     pub fn narrowed(hub: &Hub, row: Arc<Row>, is_wanted: impl Fn(&ProfileName) -> bool) -> Self {
-        let (
-            Row {
-                cluster,
-                placement,
-                statuses,
-            },
-            contact,
-        ) = (&*row, hub.contact(&row.cluster));
+        let Row {
+            cluster,
+            placement,
+            statuses,
+        } = &*row;
+        let contact = hub.contact(&row.cluster);
         let site = ClusterSnapshot {
             plan: &placement.shape.outline,
             generations: &placement.generations,

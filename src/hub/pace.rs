@@ -36,7 +36,8 @@ impl Pace {
 
 #[test]
 fn each_key_has_a_burst_and_then_its_rate() {
-    let (pace, start) = (Pace::per_second(5), Instant::now());
+    let pace = Pace::per_second(5);
+    let start = Instant::now();
     let allowed = |key, seconds| {
         (0..100)
             .filter(|_| pace.allows(key, start + Duration::from_secs(seconds)))

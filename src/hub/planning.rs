@@ -255,22 +255,21 @@ impl Planning {
         let mut outcomes = vec![None; rows.len()];
         // First one of each likeness, and then those that it could not stand for.
         for is_first_round in [true, false] {
-            let (mut subjects, mut places, mut asked) =
-                (Vec::new(), Vec::new(), std::collections::HashSet::new());
+            let mut subjects = Vec::new();
+            let mut places = Vec::new();
+            let mut asked = std::collections::HashSet::new();
             for (at, (row, likeness)) in rows.iter().zip(&likenesses).enumerate() {
                 outcomes[at] = outcomes[at]
                     .take()
                     .or_else(|| self.shared.get(likeness).cloned());
                 if outcomes[at].is_none() && (asked.insert(likeness) || !is_first_round) {
-                    let (
-                        Likeness {
-                            is_paused,
-                            removed,
-                            orphans,
-                            ..
-                        },
-                        previous,
-                    ) = (likeness.clone(), tx.whole(&row.placement.shape).await?);
+                    let Likeness {
+                        is_paused,
+                        removed,
+                        orphans,
+                        ..
+                    } = likeness.clone();
+                    let previous = tx.whole(&row.placement.shape).await?;
                     subjects.push(ClusterToPlan {
                         place: fleet::place(&row.cluster),
                         is_paused,
@@ -303,13 +302,15 @@ impl Planning {
         tx: &mut Tx,
         subjects: Vec<ClusterToPlan>,
     ) -> Result<Vec<(Arc<Outcome>, bool)>, Status> {
-        let (subjects, mut documents) = (Arc::new(subjects), Documents::default());
+        let subjects = Arc::new(subjects);
+        let mut documents = Documents::default();
         if subjects.is_empty() {
             return Ok(Vec::new());
         }
         loop {
-            let (fleet, subjects, horizon) =
-                (self.fleet.clone(), subjects.clone(), self.horizon.clone());
+            let fleet = self.fleet.clone();
+            let subjects = subjects.clone();
+            let horizon = self.horizon.clone();
             let work = move || {
                 let mut expander = Expander::new(documents);
                 let plan = |subject: &ClusterToPlan| {

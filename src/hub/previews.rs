@@ -51,7 +51,8 @@ impl Previews {
         link: &Link,
         preview: Bytes,
     ) -> Result<String, String> {
-        let (open, (answer, answered)) = (Open(self, random_id()), oneshot::channel());
+        let open = Open(self, random_id());
+        let (answer, answered) = oneshot::channel();
         self.calls().insert(
             open.1.clone(),
             Call {

@@ -38,10 +38,8 @@ async fn refresh(hub: &Arc<Hub>, url: &RemoteUrl) -> Result<bool, Status> {
         .await?;
     let fetched = fetch(hub, url, secret).await;
     let mut change = Change::begin(hub).await?;
-    let (old, new) = (
-        change.tx.document(&url.id()).await?,
-        url.document(fetched.clone()),
-    );
+    let old = change.tx.document(&url.id()).await?;
+    let new = url.document(fetched.clone());
     if let Err(error) = &fetched {
         change.warn("", "SourceUnavailable", error).await?;
     }

@@ -75,10 +75,8 @@ impl Hub {
         errand: &Errand,
         patience: Duration,
     ) -> store::Result<Option<Answer>> {
-        let (id, deadline) = (
-            self.store.send_errand(replica, errand, now()).await?,
-            Instant::now() + patience,
-        );
+        let id = self.store.send_errand(replica, errand, now()).await?;
+        let deadline = Instant::now() + patience;
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
             let is_last = Instant::now() > deadline;
@@ -99,7 +97,8 @@ impl Hub {
             return Ok(false);
         };
         // When a hub dies all its agents come at once, and its silence answers for them all.
-        let (before, deadline) = (seen(&link), Instant::now() + PROBE_PATIENCE);
+        let before = seen(&link);
+        let deadline = Instant::now() + PROBE_PATIENCE;
         while seen(&link) == before {
             if Instant::now() > deadline || self.elsewhere(cluster).is_none() {
                 return Ok(false);
@@ -226,13 +225,12 @@ pub async fn beat(hub: Arc<Hub>) {
 /// A database that was put back may name links to this hub that have ended. Gives whether none is left.
 async fn end_stale_links(hub: &Hub) -> bool {
     let end = |row: Arc<Row>| {
-        let (name, link) = (
-            &row.cluster.name,
-            row.cluster
-                .link
-                .as_ref()
-                .filter(|link| link.replica == hub.replica)?,
-        );
+        let name = &row.cluster.name;
+        let link = row
+            .cluster
+            .link
+            .as_ref()
+            .filter(|link| link.replica == hub.replica)?;
         let gone = LinkEvent::Gone {
             last_heard: row.cluster.last_seen.unwrap_or(0),
             cause: "the hub's database was put back".to_owned(),

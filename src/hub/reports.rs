@@ -95,7 +95,8 @@ impl Account {
         own.gone
             .extend(report.gone.into_iter().filter(|_| !own.complete));
         own.releases.extend(report.releases);
-        (own.stamp, own.facts) = (report.stamp, report.facts);
+        own.stamp = report.stamp;
+        own.facts = report.facts;
         check_count(own.releases.len().max(own.gone.len()))
     }
 
@@ -160,7 +161,8 @@ pub async fn absorb(
     mut cluster: Cluster,
     account: &Account,
 ) -> store::Result<Result<bool, Status>> {
-    let (before, report) = (&row.cluster, &account.report);
+    let before = &row.cluster;
+    let report = &account.report;
     // A hello and a receipt are complete, and all other reports follow a hello.
     if report.complete {
         match change.tx.require_confirmed_site(before).await {
@@ -178,7 +180,8 @@ pub async fn absorb(
     {
         return Ok(Err(refusal));
     }
-    let (name, stamp) = (before.name.as_str(), &report.stamp);
+    let name = before.name.as_str();
+    let stamp = &report.stamp;
     let is_known = stamp.counter == 0 || *stamp == row.placement.stamp || *stamp == before.reported;
     cluster.held |= !is_known && !change.tx.was_issued(&before.name, stamp).await?;
     let greeted = ClusterFacts {
@@ -190,8 +193,9 @@ pub async fn absorb(
         kubernetes_version: cluster.entry.facts.kubernetes_version.clone(),
         ..account.facts.clone()
     };
-    (cluster.reported, cluster.sequence, cluster.last_seen) =
-        (stamp.clone(), account.sequence, Some(now()));
+    cluster.reported = stamp.clone();
+    cluster.sequence = account.sequence;
+    cluster.last_seen = Some(now());
     update_inventory(change, &mut cluster, account).await?;
     if let Some(census) = &account.census {
         cluster.census_digest = Some(wire::digest_of_census(census));
@@ -255,11 +259,12 @@ async fn update_inventory(
     }
     let mut inventory = change.tx.inventory(&cluster.name).await?;
     if let Some(key) = recipient {
-        (inventory.recipient, cluster.recipient_digest) =
-            (key.clone(), Some(Digest::of(key.as_bytes())));
+        inventory.recipient = key.clone();
+        cluster.recipient_digest = Some(Digest::of(key.as_bytes()));
     }
     if let Some(list) = &account.api_versions {
-        (inventory.api_versions, cluster.apis_digest) = (list.clone(), wire::digest_of_apis(list));
+        inventory.api_versions = list.clone();
+        cluster.apis_digest = wire::digest_of_apis(list);
     }
     change.tx.save_inventory(&cluster.name, &inventory).await
 }

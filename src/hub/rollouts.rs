@@ -34,10 +34,9 @@ pub fn members(
         let is_set = profile.spec.sync_mode == SyncMode::OneTime
             && standing.complete
             && standing.revision != Some(history.target);
-        let (cluster, Observed { contact, view, .. }) = (
-            &row.cluster,
-            Observed::narrowed(hub, row.clone(), |name| *name == profile.name),
-        );
+        let cluster = &row.cluster;
+        let Observed { contact, view, .. } =
+            Observed::narrowed(hub, row.clone(), |name| *name == profile.name);
         (!is_set).then(|| RolloutMember {
             name: cluster.name.clone(),
             labels: cluster.all_labels(),
@@ -79,7 +78,8 @@ impl Hub {
 impl Change {
     /// Takes every rollout as far as it can go now.
     pub async fn steer(&mut self) -> Result<(), Status> {
-        let (mut started, mut moves_all) = (Vec::new(), false);
+        let mut started = Vec::new();
+        let mut moves_all = false;
         let mut is_undo = false;
         for (mut course, members) in under_way(&self.hub, &mut self.tx).await? {
             let before = course.history.clone();
@@ -145,7 +145,8 @@ impl Change {
 /// Whether any is under way. It looks without the write lock, and takes that only if there is something to store.
 async fn look(hub: &Arc<Hub>) -> Result<bool, Status> {
     let rolling = under_way(hub, &mut hub.store.read().await?).await?;
-    let (is_any, mut has_news) = (!rolling.is_empty(), false);
+    let is_any = !rolling.is_empty();
+    let mut has_news = false;
     for (mut course, members) in rolling {
         let before = course.history.clone();
         let steps = course.advance(&members, hub.clock());
@@ -167,7 +168,8 @@ async fn look(hub: &Arc<Hub>) -> Result<bool, Status> {
 pub async fn run(hub: Arc<Hub>) {
     let mut news = hub.store.mirror.subscribe();
     loop {
-        let (began, seen) = (Instant::now(), news.borrow_and_update().inputs);
+        let began = Instant::now();
+        let seen = news.borrow_and_update().inputs;
         match look(&hub).await {
             // A large fleet is looked at less often, and not with more of the processor.
             Ok(true) => tokio::time::sleep(INTERVAL.max(began.elapsed() * 4)).await,

@@ -82,13 +82,12 @@ async fn carry_out(
         Ok(row) => row,
         Err(refusal) => return Ok(Err(refusal)),
     };
-    let (cluster, has_link) = (
-        Cluster::clone(&row.cluster),
-        row.cluster
-            .link
-            .as_ref()
-            .is_some_and(|link| link.session == *session),
-    );
+    let cluster = Cluster::clone(&row.cluster);
+    let has_link = row
+        .cluster
+        .link
+        .as_ref()
+        .is_some_and(|link| link.session == *session);
     Ok(match word {
         LinkEvent::Hello(account, issuer) => {
             let link = Some(Presence {
@@ -144,7 +143,8 @@ pub fn replaced() -> Status {
 }
 
 async fn store_all(hub: &Arc<Hub>, jobs: &[Box<Job>]) -> Result<Vec<Result<bool, Status>>, Status> {
-    let (mut change, mut results) = (Change::begin(hub).await?, Vec::new());
+    let mut change = Change::begin(hub).await?;
+    let mut results = Vec::new();
     for job in jobs {
         results.push(carry_out(&mut change, job).await?);
     }

@@ -80,7 +80,8 @@ async fn greet(
     let Some(Inbound::Hello(hello)) = receive(hub, inbound).await?.message else {
         return Err(Status::invalid_argument("the first message must be Hello"));
     };
-    let (yields, partial) = (hello.yields, hello.partial.clone());
+    let yields = hello.yields;
+    let partial = hello.partial.clone();
     let account = Account::from_hello(hello)?;
     let link = if hub.answers_elsewhere(cluster).await? {
         None
@@ -102,10 +103,8 @@ async fn serve(
     mut inbound: Streaming<SyncRequest>,
     outbox: &Outbox,
 ) -> Result<Infallible, Status> {
-    let (cluster, key): (ClusterName, _) = (
-        peer.name.parse().map_err(crate::invalid)?,
-        peer.key.fingerprint(),
-    );
+    let cluster: ClusterName = peer.name.parse().map_err(crate::invalid)?;
+    let key = peer.key.fingerprint();
     let (link, account, partial) = Box::pin(greet(hub, &peer, &cluster, &mut inbound)).await?;
     let rewinds = hub.store.mirror.news().rewinds;
     let session = Session {
@@ -300,11 +299,9 @@ impl Session<'_> {
 
     /// Answers heartbeats, passes on probes, previews and tunnels, and keeps the agent's certificate young and of the newest CA.
     async fn answer(&self) -> Result<Infallible, Status> {
-        let (mut certificate, mut previews, mut keys) = (
-            self.peer.clone(),
-            self.link.preview.subscribe(),
-            self.hub.keys.current.subscribe(),
-        );
+        let mut certificate = self.peer.clone();
+        let mut previews = self.link.preview.subscribe();
+        let mut keys = self.hub.keys.current.subscribe();
         if !previews.borrow().is_empty() {
             previews.mark_changed();
         }
@@ -322,7 +319,8 @@ impl Session<'_> {
                     &certificate.key,
                 )?))
                 .await?;
-                (certificate.issuer, certificate.issued) = (current.issuer().to_owned(), now());
+                certificate.issuer = current.issuer().to_owned();
+                certificate.issued = now();
                 certificate.expires =
                     certificate.issued + self.hub.settings.certificate_lifetime.as_secs() as i64;
             }
@@ -362,10 +360,8 @@ impl Session<'_> {
             for start in (resumed.map_or(0, |partial| partial.length as usize)..bytes.len())
                 .step_by(PART_BYTES)
             {
-                let (data, digest) = (
-                    bytes.slice(start..bytes.len().min(start + PART_BYTES)),
-                    std::mem::take(&mut digest),
-                );
+                let data = bytes.slice(start..bytes.len().min(start + PART_BYTES));
+                let digest = std::mem::take(&mut digest);
                 self.send(Outbound::AssignmentPart(AssignmentPart {
                     offset: start as u64,
                     size: bytes.len() as u64,

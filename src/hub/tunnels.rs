@@ -93,7 +93,8 @@ pub async fn open(
         .commit_as(by, "connect", &format!("cluster/{name}"))
         .await?;
 
-    let (wait, (from_agent, arrival)) = (Wait(&hub.tunnels, random_id()), oneshot::channel());
+    let wait = Wait(&hub.tunnels, random_id());
+    let (from_agent, arrival) = oneshot::channel();
     let from_operator = while_authorised(hub.clone(), peer, from_operator);
     hub.tunnels.waiting().insert(
         wait.1.clone(),

@@ -41,10 +41,8 @@ impl Journal {
             .entries
             .iter()
             .position(|entry| entry.reason == reason && entry.message == message);
-        let (count, sequence) = (
-            earlier.map_or(0, |at| self.entries.remove(at).count) + 1,
-            self.next_sequence(),
-        );
+        let count = earlier.map_or(0, |at| self.entries.remove(at).count) + 1;
+        let sequence = self.next_sequence();
         self.entries.push(JournalEntry {
             sequence,
             time,
@@ -68,7 +66,8 @@ fn it_is_bounded_and_a_repeat_pushes_nothing_out() {
     (0..=MAX_JOURNAL_ENTRIES)
         .for_each(|number| journal.add(0, false, "Installed", &number.to_string()));
     (0..1_000).for_each(|time| journal.add(time, true, "Failed", "again"));
-    let (first, last) = (&journal.entries[0], journal.entries.last().unwrap());
+    let first = &journal.entries[0];
+    let last = journal.entries.last().unwrap();
     assert_eq!(
         (
             journal.entries.len(),

@@ -54,7 +54,8 @@ sparse! {
 
 impl PolicyRef {
     pub fn reference(&self) -> Reference {
-        let (name, namespace) = (self.name.clone(), self.namespace.clone());
+        let name = self.name.clone();
+        let namespace = self.namespace.clone();
         Reference {
             kind: self.kind.unwrap_or_default(),
             name,

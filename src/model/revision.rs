@@ -143,7 +143,8 @@ impl RevisionHistory {
             unfinished.fate = RevisionOutcome::Superseded;
         }
         self.target = self.revisions.last().map_or(1, |last| last.number + 1);
-        let (sources, content) = (content.sources(), Some(content));
+        let sources = content.sources();
+        let content = Some(content);
         self.revisions.push(Revision {
             number: self.target,
             created: now,
@@ -166,7 +167,8 @@ impl RevisionHistory {
 
     /// Drops the content that neither a cluster, `undo` nor `retry` needs.
     pub fn tidy(&mut self, in_use: &BTreeSet<u64>) {
-        let (mut completed, count) = (0, self.revisions.len());
+        let mut completed = 0;
+        let count = self.revisions.len();
         for (index, revision) in self.revisions.iter_mut().enumerate().rev() {
             completed += usize::from(revision.fate == RevisionOutcome::Completed);
             let is_reachable = (revision.fate == RevisionOutcome::Completed

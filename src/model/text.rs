@@ -64,7 +64,8 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, super::Invalid>
         ))
     };
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut seconds) = (if text == "0" { "0s" } else { text }, 0.0);
+    let mut rest = if text == "0" { "0s" } else { text };
+    let mut seconds = 0.0;
     loop {
         let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(invalid)?);
         let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));

@@ -276,7 +276,8 @@ impl Planner {
         is_paused: bool,
         expander: &mut Expander,
     ) -> Option<Claim<'_>> {
-        let (name, before) = (&target.name, subject.previous.standings.get(&target.name));
+        let name = &target.name;
+        let before = subject.previous.standings.get(&target.name);
         let Some(
             course @ ProfileState {
                 profile, history, ..
@@ -293,7 +294,8 @@ impl Planner {
             let stays = has_releases || !self.prerequisites(name, &subject.previous).is_empty();
             return stays.then(|| Claim::kept(name, &subject.previous, &target.reason));
         };
-        let (spec, had) = (&profile.spec, before.and_then(|before| before.revision));
+        let spec = &profile.spec;
+        let had = before.and_then(|before| before.revision);
         let (revision, behind) = match horizon {
             Horizon::Now => course.revision_for(&subject.place, had),
             _ => (Some(history.target), String::new()),
@@ -427,7 +429,8 @@ impl Planner {
         };
         let mut loose = objects(&previous.assignment.releases);
         loose.extend(previous.assignment.reserved_objects.iter().cloned());
-        let (loose, mut reserved) = (&loose - &objects(releases), BTreeSet::new());
+        let loose = &loose - &objects(releases);
+        let mut reserved = BTreeSet::new();
         for ProfileState { history, .. } in claims
             .iter()
             .filter(|_| !loose.is_empty())

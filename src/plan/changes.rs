@@ -64,10 +64,8 @@ impl PlanOutline {
         }
         for waiting in &plan.waiting {
             let id = (waiting.key.clone(), waiting.profile.clone());
-            let (chart, content) = (
-                format!("{} {}", waiting.chart, waiting.version),
-                lines.get(&id).and_then(|line: &Line| line.content),
-            );
+            let chart = format!("{} {}", waiting.chart, waiting.version);
+            let content = lines.get(&id).and_then(|line: &Line| line.content);
             let objects = lines
                 .remove(&id)
                 .map(|line| line.objects)

@@ -61,7 +61,8 @@ impl<'a> PlanBuilder<'a> {
     }
 
     pub fn add(&mut self, claim: &Claim) {
-        let (mut standing, waiting) = (claim.standing.clone(), self.waiting.len());
+        let mut standing = claim.standing.clone();
+        let waiting = self.waiting.len();
         match (&claim.mode, claim.content) {
             (Mode::Follows | Mode::Awaits, Some(content)) => {
                 self.follow(claim, content, &mut standing);
@@ -119,7 +120,8 @@ impl<'a> PlanBuilder<'a> {
         content: &RevisionContent,
         standing: &mut ProfilePlacement,
     ) {
-        let (spec, prerequisite) = (&content.profile.spec, self.prerequisite(claim));
+        let spec = &content.profile.spec;
+        let prerequisite = self.prerequisite(claim);
         // The first chart that cannot go holds back those after it.
         let mut earlier: Option<String> = None;
         for (entry, wanted) in claim
@@ -129,10 +131,8 @@ impl<'a> PlanBuilder<'a> {
             .zip(self.wanted(claim, content))
         {
             let key = &entry.key;
-            let (is_owner, is_early) = (
-                self.owners.has(&claim.name, key),
-                claim.mode == Mode::Awaits || claim.reserved.contains(key),
-            );
+            let is_owner = self.owners.has(&claim.name, key);
+            let is_early = claim.mode == Mode::Awaits || claim.reserved.contains(key);
             let conflict = self.lost_object(claim, entry);
             let outcome = match wanted {
                 _ if !is_owner => Err(rivalry(
@@ -215,7 +215,8 @@ impl<'a> PlanBuilder<'a> {
 
     /// Shows what would change. Whether anything would.
     fn rehearse(&mut self, claim: &Claim, content: &RevisionContent, reason: &str) -> bool {
-        let (entries, before) = (&claim.expansion.entries, self.waiting.len());
+        let entries = &claim.expansion.entries;
+        let before = self.waiting.len();
         for (entry, wanted) in entries.iter().zip(self.wanted(claim, content)) {
             let running = self.plan.assignment.release(&entry.key);
             let outlook = match (wanted, running) {
@@ -292,7 +293,8 @@ impl<'a> PlanBuilder<'a> {
             )
             .short();
             if let Some(Ok(last)) = own.last_mut() {
-                (last.options.checks_after, last.options.checked_state) = (checks, state);
+                last.options.checks_after = checks;
+                last.options.checked_state = state;
             }
         }
         all
@@ -308,7 +310,8 @@ impl<'a> PlanBuilder<'a> {
             .draft
             .as_ref()
             .map_err(|reason| (ReleaseState::Blocked, reason.clone()))?;
-        let (request, is_resources) = (&draft.request, entry.key.is_resources());
+        let request = &draft.request;
+        let is_resources = entry.key.is_resources();
         let is_followed = if claim.is_target {
             !draft.is_plain
         } else {
@@ -358,10 +361,8 @@ impl<'a> PlanBuilder<'a> {
 
     /// Direct or not, since one in between may have no release to wait for.
     fn all_prerequisites(&self, claim: &Claim) -> Vec<String> {
-        let (mut found, mut due) = (
-            BTreeSet::new(),
-            Vec::from_iter(&claim.standing.prerequisites),
-        );
+        let mut found = BTreeSet::new();
+        let mut due = Vec::from_iter(&claim.standing.prerequisites);
         while let Some(name) = due.pop() {
             if found.insert(name.to_string()) {
                 due.extend(
@@ -418,7 +419,8 @@ impl<'a> PlanBuilder<'a> {
                 ),
             ));
         }
-        (self.count, self.weight) = (count, weight);
+        self.count = count;
+        self.weight = weight;
         Ok(release)
     }
 
@@ -461,7 +463,8 @@ impl<'a> PlanBuilder<'a> {
             version,
             ..
         } = entry;
-        let (owner, profile) = (self.owners.has(&claim.name, key), claim.name.clone());
+        let owner = self.owners.has(&claim.name, key);
+        let profile = claim.name.clone();
         self.waiting.push(WaitingRelease {
             key: key.clone(),
             profile,

@@ -130,7 +130,8 @@ fn dependents<'a>(
     profile: &ProfileName,
     standings: &'a BTreeMap<ProfileName, ProfilePlacement>,
 ) -> impl Iterator<Item = &'a ProfileName> {
-    let (mut found, mut due) = (Vec::new(), vec![profile.clone()]);
+    let mut found = Vec::new();
+    let mut due = vec![profile.clone()];
     while let Some(needed) = due.pop() {
         for (name, _) in standings
             .iter()
@@ -148,10 +149,8 @@ fn dependents<'a>(
 /// They gate the start and the end of a whole profile's removal.
 fn add_checks(removals: &mut [Removal], profile: &ProfileName, standing: &ProfilePlacement) {
     for feature in [Feature::Helm, Feature::Resources] {
-        let (before, after) = (
-            checks_of(feature, &standing.pre_delete_checks),
-            checks_of(feature, &standing.post_delete_checks),
-        );
+        let before = checks_of(feature, &standing.pre_delete_checks);
+        let after = checks_of(feature, &standing.post_delete_checks);
         let belongs = |removal: &&mut Removal| {
             removal.profile == *profile
                 && removal.key.is_resources() == (feature == Feature::Resources)

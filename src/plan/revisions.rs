@@ -48,7 +48,8 @@ fn cause(old: Option<&RevisionContent>, new: &RevisionContent) -> String {
 impl ProfileState {
     /// The profile as it stands, with `documents`, its shared inputs.
     pub fn live(&self, documents: &[Document]) -> RevisionContent {
-        let (profile, ids) = (self.profile.aimed_like(None), self.profile.shared_inputs());
+        let profile = self.profile.aimed_like(None);
+        let ids = self.profile.shared_inputs();
         let documents = ids
             .iter()
             .filter_map(|id| documents.iter().find(|document| document.id == *id))
@@ -63,7 +64,8 @@ impl ProfileState {
 
     /// The undone revision that `live` would bring back, after an `apply` of `applied`.
     pub fn repeats(&self, live: &RevisionContent, applied: &BTreeSet<DocumentId>) -> Option<u64> {
-        let (sources, target) = (live.sources(), self.history.content(self.history.target)?);
+        let sources = live.sources();
+        let target = self.history.content(self.history.target)?;
         let restates = live
             .documents
             .iter()
@@ -97,11 +99,10 @@ impl ProfileState {
         catalog: &Catalog,
         now: i64,
     ) {
-        let (history, sources) = (&mut self.history, live.sources());
-        let (old, seen) = (
-            history.content(history.target).cloned(),
-            history.seen.replace(sources),
-        );
+        let history = &mut self.history;
+        let sources = live.sources();
+        let old = history.content(history.target).cloned();
+        let seen = history.seen.replace(sources);
         let is_edit = seen != Some(sources)
             && history.bars(sources).is_none()
             && old.as_ref().is_none_or(|old| old.sources() != sources);
@@ -178,7 +179,8 @@ impl ProfileState {
         history.target_mut().into_iter().for_each(|target| {
             (target.fate, target.barred) = (RevisionOutcome::Undone, target.sources != sources)
         });
-        (history.target, history.progress) = (number, None);
+        history.target = number;
+        history.progress = None;
         self.profile = restored.profile.aimed_like(Some(&self.profile));
         Ok(())
     }

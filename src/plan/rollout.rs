@@ -180,14 +180,16 @@ impl ProfileState {
         place: &TargetCluster,
         had: Option<u64>,
     ) -> (Option<u64>, String) {
-        let (history, stages) = (&self.history, &self.policy.stages);
+        let history = &self.history;
+        let stages = &self.policy.stages;
         let Some(progress) = history.progress.as_ref().filter(|progress| {
             !progress.turns.contains_key(&place.name) && had != Some(history.target)
         }) else {
             return (Some(history.target), String::new());
         };
         let index = self.policy.stage_of(&place.labels);
-        let (stage, is_stopped) = (&stages[index], history.paused || progress.halted.is_some());
+        let stage = &stages[index];
+        let is_stopped = history.paused || progress.halted.is_some();
         let is_unlimited = self.policy.max_update.is_none()
             && stage
                 .max_update
@@ -271,13 +273,11 @@ impl ProfileState {
         clock: RolloutClock,
         steps: &mut RolloutActions,
     ) {
-        let (mut turns, fresh) = (
-            BTreeMap::new(),
-            ClusterProgress::Moving {
-                since: clock.now,
-                relapses: 0,
-            },
-        );
+        let mut turns = BTreeMap::new();
+        let fresh = ClusterProgress::Moving {
+            since: clock.now,
+            relapses: 0,
+        };
         for (index, (stage, members)) in self.policy.stages.iter().zip(stages).enumerate() {
             let is_canary = canary_stage(stages) == Some(index);
             for member in members {
@@ -329,7 +329,8 @@ impl ProfileState {
         steps.must_undo =
             self.policy.on_failure == OnFailure::Rollback && self.history.baseline().is_some();
         steps.events.push((true, "RolloutFailed", reason.clone()));
-        (progress.halted, progress.gate) = (Some(reason), None);
+        progress.halted = Some(reason);
+        progress.gate = None;
     }
 
     /// Whether every stage is through.
@@ -352,7 +353,8 @@ impl ProfileState {
                 .is_some_and(|heard| clock.now < heard.max(clock.hub_started) + GRACE_SECONDS)
         };
         let total = stages.iter().map(Vec::len).sum();
-        let (gate, mut all_through) = (progress.gate.take(), true);
+        let gate = progress.gate.take();
+        let mut all_through = true;
         let mut overall = room(
             self.policy.max_update,
             total,
@@ -370,7 +372,8 @@ impl ProfileState {
                 .filter_map(|member| progress.turns.get(&member.name))
                 .filter(is_moving)
                 .count();
-            let (mut slots, mut is_through) = (room(stage.max_update, members.len(), moving), true);
+            let mut slots = room(stage.max_update, members.len(), moving);
+            let mut is_through = true;
             for member in members {
                 match progress.turns.get(&member.name) {
                     Some(turn) => {
@@ -379,7 +382,9 @@ impl ProfileState {
                     }
                     None if member.is_exempt => {}
                     None if member.connected && slots.min(overall) > 0 => {
-                        (slots, overall, is_through) = (slots - 1, overall - 1, false);
+                        slots -= 1;
+                        overall -= 1;
+                        is_through = false;
                         progress.turns.insert(
                             member.name.clone(),
                             ClusterProgress::Moving {

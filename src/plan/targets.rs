@@ -40,7 +40,8 @@ pub(super) fn is_for_by_chosen_name(profile: &Profile, place: &TargetCluster) ->
 
 /// The same, with the reason.
 fn selects(profile: &Profile, place: &TargetCluster) -> Result<String, String> {
-    let (spec, own) = (&profile.spec, profile.name.namespace());
+    let spec = &profile.spec;
+    let own = profile.name.namespace();
     if let Some(own) = own.as_ref().filter(|own| **own != place.namespace) {
         return Err(format!(
             "it is a Profile of the namespace {own}, and the cluster is in {}",
@@ -99,7 +100,8 @@ impl Planner {
             );
         }
         let mut due = Vec::from_iter(reasons.keys().rev().map(|name| (name.clone(), false)));
-        let (mut targets, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut targets = Vec::new();
+        let mut seen = BTreeSet::new();
         while let Some((name, is_ready)) = due.pop() {
             if is_ready {
                 targets.push(Target {

@@ -134,7 +134,8 @@ impl ClusterSnapshot<'_> {
                 waiting.state,
                 &waiting.reason,
             );
-            let (chart, version) = (waiting.chart.clone(), waiting.version.clone());
+            let chart = waiting.chart.clone();
+            let version = waiting.version.clone();
             releases.push(ReleaseView {
                 chart,
                 version,
@@ -148,10 +149,8 @@ impl ClusterSnapshot<'_> {
                 .filter(|waiting| waiting.owner)
                 .map(|waiting| &waiting.key),
         );
-        let (is_shown, mut generations) = (
-            |key, profile| is_wanted(profile) && !awaited.contains(key),
-            self.generations.iter().copied(),
-        );
+        let is_shown = |key, profile| is_wanted(profile) && !awaited.contains(key);
+        let mut generations = self.generations.iter().copied();
         for (release, generation) in assignment
             .releases
             .iter()
@@ -164,7 +163,8 @@ impl ClusterSnapshot<'_> {
                 generation,
                 ReleaseState::Pending,
             );
-            let (chart, version) = (release.chart.name.clone(), release.chart.version.clone());
+            let chart = release.chart.name.clone();
+            let version = release.chart.version.clone();
             releases.push(ReleaseView {
                 chart,
                 version,
@@ -269,10 +269,8 @@ impl ClusterSnapshot<'_> {
             ..ReleaseView::new(key, profile, status, state, message)
         };
         if state == ReleaseState::Applied && self.reported_counter < self.rules_generation {
-            (view.health, view.message) = (
-                Health::Progressing,
-                "waiting for the agent to receive the changed HealthRules".to_owned(),
-            );
+            view.health = Health::Progressing;
+            view.message = "waiting for the agent to receive the changed HealthRules".to_owned();
         }
         if state == ReleaseState::Pending && view.health == Health::Healthy {
             view.health = Health::Progressing;

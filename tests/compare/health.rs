@@ -6,7 +6,9 @@ use crate::support::*;
 
 #[test]
 fn argo_cds_scripts_give_the_expected_status() {
-    let (mut cases, mut statuses, mut messages) = (0, 0, 0);
+    let mut cases = 0;
+    let mut statuses = 0;
+    let mut messages = 0;
     for script in glob::glob(corpus("**/health.lua").to_str().unwrap())
         .unwrap()
         .map(Result::unwrap)
@@ -24,7 +26,8 @@ fn argo_cds_scripts_give_the_expected_status() {
                 .1
                 .as_str()
                 .unwrap();
-            let (object, expected) = (script.parent().unwrap().join(path), &test["healthStatus"]);
+            let object = script.parent().unwrap().join(path);
+            let expected = &test["healthStatus"];
             let outcome = run(
                 towline(["health", "-o", "json", "--lua"]).args([&script, &object]),
                 b"",
@@ -40,11 +43,9 @@ fn argo_cds_scripts_give_the_expected_status() {
                     outcome.stderr
                 );
             }
-            (cases, statuses, messages) = (
-                cases + 1,
-                statuses + u32::from(is_right),
-                messages + u32::from(says_the_same),
-            );
+            cases = cases + 1;
+            statuses = statuses + u32::from(is_right);
+            messages = messages + u32::from(says_the_same);
         }
     }
     println!(

@@ -92,12 +92,10 @@ fn installed(cluster: &Cluster, namespace: &str) -> BTreeMap<String, Value> {
 /// The fields that differ between two of Helm's own renders.
 fn random_fields(namespace: &str, arguments: &[&str]) -> BTreeSet<String> {
     let [first, second] = [(); 2].map(|()| {
-        let (printed, mut objects) = (
-            Cluster::second()
-                .helm(namespace, &[&["template"], arguments].concat())
-                .ok(),
-            Vec::new(),
-        );
+        let printed = Cluster::second()
+            .helm(namespace, &[&["template"], arguments].concat())
+            .ok();
+        let mut objects = Vec::new();
         let visit = |object| {
             objects.push(object);
             Ok::<_, towline_render::chart::Error>(())
@@ -116,7 +114,8 @@ fn random_fields(namespace: &str, arguments: &[&str]) -> BTreeSet<String> {
 #[test]
 fn every_chart_gives_the_same_objects_as_with_helm() {
     let hub = Hub::start(&[]);
-    let (mut site, twin) = (Site::of(&hub), Cluster::second());
+    let mut site = Site::of(&hub);
+    let twin = Cluster::second();
     let _agent = site.start(&hub.url());
     // Istio's charts expect it.
     [site.cluster, twin].iter().for_each(|cluster| {
@@ -139,10 +138,13 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
             );
         }
     }
-    let (mut same, mut refused, mut different) = (0, 0, Vec::new());
+    let mut same = 0;
+    let mut refused = 0;
+    let mut different = Vec::new();
     for (name, values) in charts {
         site.namespace = unique("apps");
-        let (path, namespace) = (corpus("charts").join(&name), &site.namespace);
+        let path = corpus("charts").join(&name);
+        let namespace = &site.namespace;
         let mut arguments = vec!["rel", path.to_str().unwrap()];
         arguments.extend(
             values
@@ -176,10 +178,8 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
             let status = hub.await_release("rel", |status| {
                 status["state"] == "Applied" || status["state"] == "Failed"
             });
-            let (ours, helms) = (
-                installed(site.cluster, namespace),
-                installed(twin, namespace),
-            );
+            let ours = installed(site.cluster, namespace);
+            let helms = installed(twin, namespace);
             let random = random_fields(namespace, &arguments);
             let differs = |path: &&String| {
                 if random.contains(*path) {

@@ -23,8 +23,11 @@ fn new_key() -> PrivateKey {
 
 #[test]
 fn each_bad_token_gives_one_clear_message_at_the_site_and_at_the_hub() {
-    let (hub, other_hub) = (Hub::start(&[]), Hub::start(&[]));
-    let (expired, spent, revoked) = (hub.token("--ttl 1s"), hub.token(""), hub.token(""));
+    let hub = Hub::start(&[]);
+    let other_hub = Hub::start(&[]);
+    let expired = hub.token("--ttl 1s");
+    let spent = hub.token("");
+    let revoked = hub.token("");
     hub.enrol(&spent, "taken", &new_key()).unwrap();
     hub.run(&format!("token revoke {revoked}")).ok();
     eventually(
@@ -90,7 +93,8 @@ fn each_bad_token_gives_one_clear_message_at_the_site_and_at_the_hub() {
 #[test]
 fn a_repeated_enrolment_spends_no_use_and_only_a_token_for_the_name_replaces_a_site() {
     let hub = Hub::start(&[]);
-    let (token, key) = (hub.token("--label env=fv --uses 2"), new_key());
+    let token = hub.token("--label env=fv --uses 2");
+    let key = new_key();
     let renew = |credentials| {
         block_on(EnrolmentServiceClient::new(hub.dial(credentials)).renew(v1::RenewRequest {}))
             .map(drop)
@@ -169,10 +173,8 @@ fn every_method_admits_only_its_own_role() {
         Some((config["certificate"].as_str().unwrap(), &key)),
     )
     .unwrap();
-    let (agent, stranger) = (
-        hub.enrol_new("edge"),
-        Credentials::new(authority, None).unwrap(),
-    );
+    let agent = hub.enrol_new("edge");
+    let stranger = Credentials::new(authority, None).unwrap();
 
     let mut walked = 0;
     for (service, file, insider, outsider) in [
@@ -228,10 +230,8 @@ struct Puppet {
 
 impl Puppet {
     fn connect(hub: &Hub, credentials: &Credentials) -> Self {
-        let (mut client, (outbox, outbound)) = (
-            AgentServiceClient::new(hub.dial(credentials)),
-            mpsc::channel(1),
-        );
+        let mut client = AgentServiceClient::new(hub.dial(credentials));
+        let (outbox, outbound) = mpsc::channel(1);
         outbox
             .try_send(v1::SyncRequest {
                 message: Some(sync_request::Message::Hello(v1::Hello::default())),
@@ -288,7 +288,8 @@ impl Puppet {
 #[test]
 fn an_agent_fetches_only_its_own_charts_and_its_reports_are_bounded() {
     let hub = Hub::start(&[]);
-    let (own, other) = (app("1.0.0"), app("2.0.0"));
+    let own = app("1.0.0");
+    let other = app("2.0.0");
     hub.push(&own);
     hub.push(&other);
     hub.apply(&wanting("web", REPOSITORY, "app", "1.0.0"));
@@ -442,7 +443,8 @@ fn admin_configs_are_private_and_can_be_replaced_beside_a_running_hub() {
 fn grpcurl_finds_and_calls_the_services() {
     let hub = Hub::start(&[]);
     hub.enrol_new("edge");
-    let (config, folder) = (admin_config(&hub), tempfile::tempdir().unwrap());
+    let config = admin_config(&hub);
+    let folder = tempfile::tempdir().unwrap();
     for name in ["ca", "certificate", "key"] {
         fs::write(folder.path().join(name), config[name].as_str().unwrap()).unwrap();
     }

@@ -62,7 +62,8 @@ fn await_reason(management: &Cluster, what: &str, reason: &str) -> String {
 
 #[test]
 fn a_management_cluster_drives_the_fleet() {
-    let ((management, _rig), mut hub) = (Cluster::own(), Hub::start(&[]));
+    let (management, _rig) = Cluster::own();
+    let mut hub = Hub::start(&[]);
     let site = Site::of(&hub);
     let _agent = site.start(&hub.url());
     // It takes up each kind as that appears.
@@ -93,7 +94,8 @@ fn a_management_cluster_drives_the_fleet() {
             .filter(|entry| entry.to_string().contains("cluster/edge configured"))
             .count()
     };
-    let (before, _bridge) = (sent(), start(&hub, management));
+    let before = sent();
+    let _bridge = start(&hub, management);
     tells_clusters_apart_and_revokes_them(management, &hub);
     assert_eq!(sent(), before, "a restart changes no cluster");
     withdraws_through_a_finalizer(management, &mut hub, &profile);
@@ -450,7 +452,8 @@ fn with_sveltoss_own_crds_a_label_and_a_profile_put_kyverno_in_the_workload_clus
         "--chart-mirror",
         &format!("https://kyverno.github.io/kyverno/={}/", repository.url()),
     ]);
-    let ((management, _rig), (workload, _other_rig)) = (Cluster::own(), Cluster::own());
+    let (management, _rig) = Cluster::own();
+    let (workload, _other_rig) = Cluster::own();
     let mut tar = std::process::Command::new("tar");
     tar.arg("-xzf")
         .arg(corpus("charts/projectsveltos-1.13.0.tgz"))
@@ -468,10 +471,8 @@ fn with_sveltoss_own_crds_a_label_and_a_profile_put_kyverno_in_the_workload_clus
             .ok();
     }
     management.define("cluster.x-k8s.io/v1beta1", "Cluster");
-    let (_bridge, _agent) = (
-        start(&hub, management),
-        Site::new(workload, "shop", hub.token("--cluster shop")).start(&hub.url()),
-    );
+    let _bridge = start(&hub, management);
+    let _agent = Site::new(workload, "shop", hub.token("--cluster shop")).start(&hub.url());
 
     management
         .kubectl("apply -f -", capi_cluster("v1beta1", "default", "shop"))

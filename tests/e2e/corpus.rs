@@ -19,7 +19,8 @@ fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
 #[test]
 #[ignore = "needs TOWLINE_CORPUS"]
 fn two_thirds_of_public_profiles_are_accepted_and_the_rest_refused_by_file_line_and_field() {
-    let (paths, mut refused) = (files("profiles", "yaml"), 0);
+    let paths = files("profiles", "yaml");
+    let mut refused = 0;
     for path in &paths {
         let outcome = run(towline(["validate", "-f"]).arg(path), b"");
         if outcome.code != Some(0) {

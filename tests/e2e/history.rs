@@ -157,7 +157,8 @@ fn an_agent_refuses_by_name_what_only_a_later_version_can_do() {
         let labels =
             json!({"towline.dev/format": "1", "towline.dev/state": "chunk", "towline.dev/digest": digest.short()});
         site.create_state(&chunk(&digest), &labels, &json!({"state": BASE64_STANDARD.encode(&bytes)}));
-        (head["digest"], head["size"]) = (digest.to_string().into(), bytes.len().into());
+        head["digest"] = digest.to_string().into();
+head["size"] = bytes.len().into();
     });
     let _agent = site.start(&hub.url());
     assert_contains(
@@ -202,7 +203,8 @@ fn damaged_state_is_fetched_again_and_newer_state_is_left_alone() {
 
 #[test]
 fn a_hub_refuses_a_data_directory_that_is_in_use_or_has_lost_its_keys() {
-    let (mut hub, other) = (Hub::start(&[]), Hub::start(&[]));
+    let mut hub = Hub::start(&[]);
+    let other = Hub::start(&[]);
     let folder = hub.folder.path().to_owned();
     let start = || {
         run(

@@ -9,7 +9,8 @@ use crate::support::*;
 #[test]
 fn both_ends_notice_a_proxy_that_swallows_or_resets_and_the_agent_returns() {
     let mut hub = Hub::start(&["--heartbeat=2s"]);
-    let (site, proxy) = (Site::of(&hub), Proxy::to(hub.address));
+    let site = Site::of(&hub);
+    let proxy = Proxy::to(hub.address);
     let agent = site.start(&proxy.url());
     hub.wait("cluster/edge", "connected");
 
@@ -66,7 +67,8 @@ fn a_change_made_while_the_agent_is_away_arrives_once() {
 #[test]
 fn a_28_mb_chart_crosses_a_link_that_keeps_breaking() {
     let hub = Hub::start(&[]);
-    let (site, proxy) = (Site::of(&hub), Proxy::to(hub.address));
+    let site = Site::of(&hub);
+    let proxy = Proxy::to(hub.address);
     let ballast: Vec<_> = (0..7)
         .map(|index| (format!("files/{index}"), noise(4_000_000)))
         .collect();
@@ -154,7 +156,8 @@ fn the_agent_works_from_its_own_copy_while_the_hub_is_gone() {
 #[test]
 fn https_proxy_is_honoured_with_its_credentials_and_no_proxy_exempts() {
     let hub = Hub::start(&[]);
-    let (site, proxy) = (Site::of(&hub), Proxy::tunnelling_to(hub.address));
+    let site = Site::of(&hub);
+    let proxy = Proxy::tunnelling_to(hub.address);
     let proxy_url = format!("http://shop:s3same@{}", proxy.address);
     // Only the proxy can find this name.
     let agent = Daemon::start(
@@ -183,7 +186,8 @@ fn https_proxy_is_honoured_with_its_credentials_and_no_proxy_exempts() {
 #[test]
 fn an_https_proxy_is_trusted_through_an_extra_ca() {
     let hub = Hub::start(&[]);
-    let (site, (proxy, ca)) = (Site::of(&hub), Proxy::securely_tunnelling_to(hub.address));
+    let site = Site::of(&hub);
+    let (proxy, ca) = Proxy::securely_tunnelling_to(hub.address);
     let folder = tempfile::tempdir().unwrap();
     let agent = Daemon::start(
         site.command("https://hub.invalid:8443")
@@ -199,7 +203,8 @@ fn an_https_proxy_is_trusted_through_an_extra_ca() {
 #[test]
 fn the_agent_tries_each_hub_address_and_names_a_foreign_certificate() {
     let hub = Hub::start(&[]);
-    let (site, (inspector, _)) = (Site::of(&hub), Proxy::terminating_for(hub.address));
+    let site = Site::of(&hub);
+    let (inspector, _) = Proxy::terminating_for(hub.address);
     let agent = Daemon::start(site.command(&inspector.url()).args([
         "--hub",
         &own_address().to_string(),

@@ -62,7 +62,8 @@ fn a_profile_is_the_same_however_it_was_saved_or_exported() {
 
 #[test]
 fn a_folder_is_applied_whole_or_not_at_all() {
-    let (hub, folder) = (Hub::start(&[]), tempfile::tempdir().unwrap());
+    let hub = Hub::start(&[]);
+    let folder = tempfile::tempdir().unwrap();
     let write = |path: &str, text: &str| {
         let path = folder.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();

@@ -127,7 +127,8 @@ fn every_call_is_open_to_exactly_its_callers() {
 
 #[test]
 fn a_viewer_sees_no_values_and_what_it_sees_cannot_be_applied() {
-    let (hub, none) = (Hub::start(&[]), json!({}));
+    let hub = Hub::start(&[]);
+    let none = json!({});
     admit(&hub, "vera", "viewer");
     let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
     profile["spec"]["helmCharts"][0]["values"] = "password: s3same".into();
@@ -175,10 +176,8 @@ fn the_audit_log_says_who_changed_what_and_a_revoked_operator_is_out() {
         Vec::new(),
         vec![format!("--database-url={}", postgres.url())],
     ] {
-        let (hub, profile) = (
-            Hub::start(&Vec::from_iter(flags.iter().map(String::as_str))),
-            wanting("web", REPOSITORY, "app", "1.0.0"),
-        );
+        let hub = Hub::start(&Vec::from_iter(flags.iter().map(String::as_str)));
+        let profile = wanting("web", REPOSITORY, "app", "1.0.0");
         admit(&hub, "otto", "operator");
         hub.run("operator create otto --role admin")
             .fails(1, "the operator otto exists");

@@ -89,7 +89,8 @@ fn a_broken_version_stops_at_the_canary_and_is_undone() {
         &json!({}),
         &json!({"onFailure": "Rollback"}),
     );
-    let (hub, broken) = (&fleet.hub, fleet.web("2.0.0", "unready"));
+    let hub = &fleet.hub;
+    let broken = fleet.web("2.0.0", "unready");
     hub.apply(&broken);
     assert_contains(
         hub.run("rollout status web").fails(1, "").stdout,

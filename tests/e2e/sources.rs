@@ -46,7 +46,8 @@ fn with_access(mut profile: Value, access: &Value) -> Value {
 
 #[test]
 fn a_missing_version_is_reported_and_found_once_it_is_published() {
-    let (hub, repository) = (hub(&[]), Repository::start());
+    let hub = hub(&[]);
+    let repository = Repository::start();
     repository.publish(&app("1.0.0"));
     hub.apply(&wanting("web", &repository.url(), "app", "v1.0.0"));
     await_assigned(&hub, "web", &app("1.0.0"));
@@ -84,7 +85,8 @@ fn a_missing_version_is_reported_and_found_once_it_is_published() {
 
 #[test]
 fn a_range_follows_the_repository_forwards_and_never_back() {
-    let (hub, repository) = (hub(&["--chart-refresh=1s"]), Repository::start());
+    let hub = hub(&["--chart-refresh=1s"]);
+    let repository = Repository::start();
     ["1.0.0", "1.2.0", "1.3.0-rc.1", "2.0.0"]
         .iter()
         .for_each(|version| repository.publish(&app(version)));
@@ -110,7 +112,8 @@ fn a_range_follows_the_repository_forwards_and_never_back() {
 
 #[test]
 fn a_repository_that_is_down_or_hangs_delays_no_other_and_is_tried_again() {
-    let (hub, address) = (hub(&[]), own_address());
+    let hub = hub(&[]);
+    let address = own_address();
     let hanging = std::net::TcpListener::bind(own_address()).unwrap();
     hub.apply(&wanting(
         "stuck",
@@ -139,7 +142,8 @@ fn a_repository_that_is_down_or_hangs_delays_no_other_and_is_tried_again() {
 
 #[test]
 fn a_download_that_is_not_what_the_index_promised_is_refused() {
-    let (hub, repository) = (hub(&[]), Repository::start());
+    let hub = hub(&[]);
+    let repository = Repository::start();
     repository.publish(&app("1.0.0"));
     {
         let mut content = repository.content();
@@ -164,7 +168,8 @@ fn a_download_that_is_not_what_the_index_promised_is_refused() {
 
 #[test]
 fn one_reading_of_a_100_mb_index_serves_every_profile() {
-    let (hub, repository) = (hub(&[]), Repository::start());
+    let hub = hub(&[]);
+    let repository = Repository::start();
     let entry = format!(
         "  - {{version: 1.0.0, urls: [x.tgz], description: {}}}\n",
         "words ".repeat(400)
@@ -191,7 +196,9 @@ fn one_reading_of_a_100_mb_index_serves_every_profile() {
 
 #[test]
 fn a_private_repository_needs_its_ca_and_its_credentials_go_nowhere_else() {
-    let (hub, repository, mirror) = (hub(&[]), Repository::start(), Repository::start());
+    let hub = hub(&[]);
+    let repository = Repository::start();
+    let mirror = Repository::start();
     let (front, ca) = Proxy::terminating_for(repository.address);
     repository.content().authorization =
         Some(format!("Basic {}", BASE64_STANDARD.encode("robot:hunter2")));
@@ -237,7 +244,9 @@ fn a_private_repository_needs_its_ca_and_its_credentials_go_nowhere_else() {
 
 #[test]
 fn missing_subcharts_are_fetched_when_asked_for_and_get_no_credentials() {
-    let (hub, repository, elsewhere) = (Hub::start(&[]), Repository::start(), Repository::start());
+    let hub = Hub::start(&[]);
+    let repository = Repository::start();
+    let elsewhere = Repository::start();
     let site = Site::of(&hub);
     let _agent = site.start(&hub.url());
     ["1.0.0", "1.1.0", "2.0.0"]
@@ -261,10 +270,8 @@ fn missing_subcharts_are_fetched_when_asked_for_and_get_no_credentials() {
         "  - {version: 1.0.0, urls: [umbrella.tgz]}\n".to_owned(),
     );
     let mut entry = site.entry("umbrella", "1.0.0", "web", &json!({}));
-    (entry["repositoryURL"], entry["registryCredentialsConfig"]) = (
-        repository.url().into(),
-        json!({"credentials": {"name": "login"}}),
-    );
+    entry["repositoryURL"] = repository.url().into();
+    entry["registryCredentialsConfig"] = json!({"credentials": {"name": "login"}});
     hub.apply(&json!([
         profile("web", &[entry.clone()]),
         secret(
@@ -286,14 +293,13 @@ fn missing_subcharts_are_fetched_when_asked_for_and_get_no_credentials() {
 
 #[test]
 fn a_registry_is_read_with_whatever_credentials_are_current() {
-    let (hub, mut registry) = (hub(&[]), Registry::start("first-password"));
+    let hub = hub(&[]);
+    let mut registry = Registry::start("first-password");
     ["1.0.0", "1.1.0+build.7", "2.0.0"]
         .iter()
         .for_each(|version| registry.push(&app(version)));
-    let (url, access) = (
-        registry.url(),
-        json!({"ca": {"name": "ca"}, "credentials": {"name": "login"}}),
-    );
+    let url = registry.url();
+    let access = json!({"ca": {"name": "ca"}, "credentials": {"name": "login"}});
     let web = |version| with_access(wanting("web", &url, "app", version), &access);
     let login = secret(
         "login",
@@ -343,10 +349,8 @@ fn a_pushed_chart_stands_in_for_its_repository() {
     );
     assert_eq!(hub.get("chart app")["status"]["pushed"], true);
 
-    let (line, changed) = (
-        format!("chart push - --repository {REPOSITORY}"),
-        chart("app", "1.0.0", &[]),
-    );
+    let line = format!("chart push - --repository {REPOSITORY}");
+    let changed = chart("app", "1.0.0", &[]);
     assert_contains(
         hub.run_with(&line, &changed).stderr,
         "replaces other content",

@@ -62,7 +62,8 @@ fn bash_completes_a_command() {
 
 #[test]
 fn a_cluster_is_a_tree_in_which_what_is_well_is_folded() {
-    let ((cluster, _rig), hub) = (Cluster::own(), Hub::start(&[]));
+    let (cluster, _rig) = Cluster::own();
+    let hub = Hub::start(&[]);
     let site = Site::new(cluster, "edge", hub.token("--label env=fv"));
     hub.push(&app("1.0.0"));
     hub.apply(&json!(["web", "well"].map(|name| site.app(

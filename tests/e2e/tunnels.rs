@@ -48,11 +48,9 @@ fn whoami(config: &Path, flags: &str) -> Value {
 fn a_tunnel_needs_the_sites_consent_and_its_rbac_decides() {
     let hub = Hub::start(&[]);
     let (site, agent) = open_site(&hub, &hub.url());
-    let (admin, viewer, namespace) = (
-        hub.config(),
-        hub.folder.path().join("vera.yaml"),
-        &site.namespace,
-    );
+    let admin = hub.config();
+    let viewer = hub.folder.path().join("vera.yaml");
+    let namespace = &site.namespace;
     std::fs::write(&viewer, hub.run("operator create vera --role viewer").ok()).unwrap();
     let through = |config: &Path, line: &str| {
         run(&mut connect(config, &format!("{line} -n {namespace}")), b"")
@@ -118,7 +116,8 @@ fn a_watch_crosses_replicas_outlasts_a_stalled_tunnel_and_ends_with_its_operator
     let first = Hub::start(&["--database-url", &postgres.url()]);
     let second = first.replica();
     let (site, _agent) = open_site(&first, &second.url());
-    let (config, namespace) = (first.folder.path().join("ada.yaml"), &site.namespace);
+    let config = first.folder.path().join("ada.yaml");
+    let namespace = &site.namespace;
     std::fs::write(&config, first.run("operator create ada --role admin").ok()).unwrap();
     let create = |name: &str, text: String| {
         site.cluster.request(

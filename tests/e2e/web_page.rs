@@ -82,7 +82,8 @@ fn the_page_follows_the_fleet_works_by_keyboard_and_keeps_text_as_text() {
     ["till", "ingress", "metrics"]
         .iter()
         .for_each(|name| hub.wait(&format!("profile/{name}"), "healthy"));
-    let ((ui, url), browser) = (serve(&hub), Browser::start());
+    let (ui, url) = serve(&hub);
+    let browser = Browser::start();
     browser.open(&format!("{url}?by=region"));
     browser.await_text("120 ✓ Healthy");
     browser.evaluate("window.isSamePage = true");
@@ -167,7 +168,8 @@ fn ten_thousand_clusters_make_a_small_page_on_which_one_in_trouble_shows() {
     hub.apply(&wanting("web", REPOSITORY, "app", "1.0.0"));
     hub.wait("profile/web", "healthy");
     crowd.members[0].degrade("web", "it crashes");
-    let ((_ui, url), browser) = (serve(&hub), Browser::start());
+    let (_ui, url) = serve(&hub);
+    let browser = Browser::start();
     browser.open(&format!("{url}?by=region"));
     ["10,000 clusters", "1 × Degraded"]
         .iter()
@@ -195,7 +197,8 @@ fn ten_thousand_clusters_make_a_small_page_on_which_one_in_trouble_shows() {
 
 #[test]
 fn clusters_that_are_deleted_while_the_fleet_is_first_read_leave_the_page() {
-    let (hub, browser) = (Hub::start(&[]), Browser::start());
+    let hub = Hub::start(&[]);
+    let browser = Browser::start();
     hub.apply(&(0..3_020).map(shop).collect::<Value>());
     let (_ui, url) = std::thread::scope(|scope| {
         scope.spawn(|| {

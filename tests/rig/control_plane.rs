@@ -96,8 +96,9 @@ impl ControlPlane {
             .distinguished_name
             .push(DnType::CommonName, "local-cluster");
         let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
-        let (server_key, account_key, token) =
-            (KeyPair::generate()?, KeyPair::generate()?, random_id());
+        let server_key = KeyPair::generate()?;
+        let account_key = KeyPair::generate()?;
+        let token = random_id();
         let server =
             CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&server_key, &authority)?;
         let kubeconfig = json!({

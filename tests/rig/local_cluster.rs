@@ -22,10 +22,8 @@ async fn main() -> anyhow::Result<()> {
     );
     // It is removed afterwards, so it must be our own.
     std::fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let (closed, stdin_closed) = tokio::sync::oneshot::channel();
     if std::env::args().any(|argument| argument == "--until-stdin-closes") {
         std::thread::spawn(|| {

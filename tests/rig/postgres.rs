@@ -33,7 +33,8 @@ fn program(name: &str) -> PathBuf {
 
 impl Postgres {
     pub fn start() -> Self {
-        let ([a, b, c], folder) = (rand::random::<[u8; 3]>(), TempDir::new().unwrap());
+        let [a, b, c] = rand::random::<[u8; 3]>();
+        let folder = TempDir::new().unwrap();
         std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700)).unwrap();
         if geteuid().is_root() {
             chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
@@ -81,11 +82,9 @@ impl Postgres {
 
     pub fn restart(&mut self) {
         self.stop();
-        let (host, port, began) = (
-            self.address.ip().to_string(),
-            self.address.port().to_string(),
-            Instant::now(),
-        );
+        let host = self.address.ip().to_string();
+        let port = self.address.port().to_string();
+        let began = Instant::now();
         self.server = Some(
             self.as_owner("postgres")
                 .args(["-h", &host, "-p", &port, "-k", ""])

@@ -26,7 +26,8 @@ impl Arrival {
             mut bytes,
         } = std::mem::take(self);
         if part.offset == 0 {
-            (digest, bytes) = (part.digest, BytesMut::new());
+            digest = part.digest;
+            bytes = BytesMut::new();
         }
         if part.size > MAX_ASSIGNMENT_BYTES as u64 {
             return Err(Status::out_of_range(format!(

@@ -133,19 +133,19 @@ pub async fn run(host: &impl Host, hubs: &[HubUrl]) -> anyhow::Result<Infallible
     if hubs.is_empty() {
         return std::future::pending().await;
     }
-    let (mut identity, mut carried, mut last_spread) =
-        (host.identity(), Carried::default(), Duration::ZERO);
-    let (mut retry, mut complaints) = (
-        Retry::new(Duration::from_millis(500), Duration::from_secs(15)),
-        Complaints::default(),
-    );
+    let mut identity = host.identity();
+    let mut carried = Carried::default();
+    let mut last_spread = Duration::ZERO;
+    let mut retry = Retry::new(Duration::from_millis(500), Duration::from_secs(15));
+    let mut complaints = Complaints::default();
     if identity.is_none() && host.token().is_none() && !host.has_other_work() {
         bail!(
             "this cluster has not enrolled yet; pass --token with what `towline token create` prints"
         );
     }
     loop {
-        let (mut refusals, mut troubles) = (0, Vec::new());
+        let mut refusals = 0;
+        let mut troubles = Vec::new();
         for url in hubs {
             let started = Instant::now();
             let Err(failure) = Box::pin(attempt(host, url, &mut identity, &mut carried)).await;
@@ -191,7 +191,8 @@ async fn attempt(
     slot: &mut Option<Identity>,
     carried: &mut Carried,
 ) -> Ended {
-    let (name, token) = (host.cluster(), host.token());
+    let name = host.cluster();
+    let token = host.token();
     let identity = match (
         slot.as_mut().filter(|identity| identity.cluster == *name),
         token,
@@ -230,7 +231,8 @@ async fn answered<T>(
 }
 
 async fn enrol(host: &impl Host, url: &HubUrl, token: &JoinToken) -> Result<Identity, Failure> {
-    let (key, cluster) = (host.enrolment_key(token).await?, host.cluster().clone());
+    let key = host.enrolment_key(token).await?;
+    let cluster = host.cluster().clone();
     let signing_request = key.signing_request().map_err(anyhow::Error::from)?.into();
     let channel = net::dial(
         url,

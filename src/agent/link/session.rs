@@ -88,8 +88,10 @@ pub(super) async fn run(
     let hello = host.hello().await;
     let mut client =
         AgentServiceClient::new(net::dial(url, &identity.credentials()?, Proxies::Always).await?);
-    let ((outbox, outbound), sequence) = (mpsc::channel(2), hello.sequence);
-    let (changes, report) = (host.changes(), host.report());
+    let (outbox, outbound) = mpsc::channel(2);
+    let sequence = hello.sequence;
+    let changes = host.changes();
+    let report = host.report();
     let (tunnel_calls, called) = mpsc::channel(64);
     let session = Session {
         tunnel_calls,
@@ -208,11 +210,9 @@ impl<H: Host> Session<'_, H> {
     }
 
     async fn beat(&self, heartbeat: Duration) -> Ended {
-        let (mut ticks, mut outages, mut outage) = (
-            tokio::time::interval(heartbeat),
-            pin!(self.host.outages()),
-            String::new(),
-        );
+        let mut ticks = tokio::time::interval(heartbeat);
+        let mut outages = pin!(self.host.outages());
+        let mut outage = String::new();
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {

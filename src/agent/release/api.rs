@@ -205,7 +205,8 @@ impl ApiServer {
 
     /// Takes the object, so that its tree is freed before the wait for the answer.
     pub(super) async fn write(&self, target: &Target, object: Value, how: Write) -> Result<Value> {
-        let (request, name) = (target.request(), &target.name);
+        let request = target.request();
+        let name = &target.name;
         let params = PatchParams::apply(FIELD_MANAGER)
             .force()
             .validation_strict();

@@ -60,7 +60,8 @@ impl<T: PartialEq> Seen<T> {
                 .listing
                 .extend(read(&object).map(|item| (place(&object), item))),
             News::ListEnded => {
-                (self.items, self.outcome) = (std::mem::take(&mut self.listing), Some(None));
+                self.items = std::mem::take(&mut self.listing);
+                self.outcome = Some(None);
                 return true;
             }
             News::Changed(object) => {
@@ -108,14 +109,12 @@ struct Header {
 
 fn header(object: &Value) -> Option<Header> {
     let stored = Stored::from(ObjectMeta::deserialize(&object["metadata"]).ok()?);
-    let (key, revision) = (
-        ReleaseKey::parse(
-            object["metadata"]["namespace"].as_str()?,
-            stored.label("name"),
-        )
-        .ok()?,
-        revision(&stored),
-    );
+    let key = ReleaseKey::parse(
+        object["metadata"]["namespace"].as_str()?,
+        stored.label("name"),
+    )
+    .ok()?;
+    let revision = revision(&stored);
     Some(Header {
         key,
         number: revision.number,
@@ -203,7 +202,8 @@ impl Site {
         readings: &mut Readings,
     ) -> Option<Census> {
         let (mut census, headers) = count(&sightings.borrow(), is_managed)?;
-        let (mut known, mut claims) = (std::mem::take(&mut readings.0), None);
+        let mut known = std::mem::take(&mut readings.0);
+        let mut claims = None;
         if headers.iter().any(|(_, header)| !header.is_towlines) {
             let failed = |error: &super::Error| {
                 census
@@ -249,7 +249,8 @@ impl Site {
                 .as_ref()
                 .map(|(what, _)| (what.chart.clone(), what.version.clone()))
                 .unwrap_or_default();
-            let (status, manager) = (status.as_str().to_owned(), manager.unwrap_or_default());
+            let status = status.as_str().to_owned();
+            let manager = manager.unwrap_or_default();
             census.unmanaged.push(UnmanagedRelease {
                 key,
                 chart,

@@ -124,7 +124,8 @@ impl<'a> Pages<'a> {
         loop {
             if let Some(mut item) = self.items.find(Value::is_object) {
                 // The API server leaves these out of the items of built-in kinds.
-                (item["apiVersion"], item["kind"]) = (json!(api_version), json!(kind));
+                item["apiVersion"] = json!(api_version);
+                item["kind"] = json!(kind);
                 return Ok(Some(item));
             }
             let ControlFlow::Continue(continue_token) = self.next.clone() else {
@@ -192,7 +193,8 @@ impl Site {
             );
             return Ok((absence == Absence::Fails).then_some(unserved));
         };
-        let (mut judges, mut has_any) = (Judges::new(&check.lua, &check.cel, "healthy"), false);
+        let mut judges = Judges::new(&check.lua, &check.cel, "healthy");
+        let mut has_any = false;
         while let Some(object) = pages.next().await? {
             has_any = true;
             if let Some(reason) = judges.objection(&object).await? {
@@ -214,12 +216,11 @@ impl Site {
             ..
         }: &Classification,
     ) -> Result<bool> {
-        let (mut selected, mut bytes) = (Vec::new(), 0);
+        let mut selected = Vec::new();
+        let mut bytes = 0;
         for check in selectors {
-            let (mut judges, before) = (
-                Judges::new(&check.lua, &check.cel, "matching"),
-                selected.len(),
-            );
+            let mut judges = Judges::new(&check.lua, &check.cel, "matching");
+            let before = selected.len();
             let mut pages = Pages::open(self, &self.api, check).await?;
             while let Some(object) = if let Some(pages) = &mut pages {
                 pages.next().await?

@@ -136,7 +136,8 @@ pub fn rewind(history: &mut [Revision], target: u32, rollback: u32) -> bool {
                 && failed.ours
                 && latest.status == Status::Deployed =>
         {
-            (before.status, latest.status) = (Status::Deployed, Status::Failed);
+            before.status = Status::Deployed;
+            latest.status = Status::Failed;
             true
         }
         _ => false,

@@ -131,7 +131,8 @@ impl Session<'_> {
                     .map(ObjectRef::id),
             );
         }
-        (ledger.profile, ledger.was_running) = (release.profile.clone(), place.lost_records);
+        ledger.profile = release.profile.clone();
+        ledger.was_running = place.lost_records;
         ledger.intent = Some(Intent::Deploy {
             revision: place.revision,
             chart: Inputs::of(release).chart,
@@ -349,7 +350,8 @@ impl Session<'_> {
         base: &Record,
         failed: &Candidate,
     ) -> Result<()> {
-        let (target, rollback) = (base.installed().revision, place.revision.saturating_add(1));
+        let target = base.installed().revision;
+        let rollback = place.revision.saturating_add(1);
         let record = base.reissue(Slot {
             revision: rollback,
             replaces: None,
@@ -382,7 +384,8 @@ impl Session<'_> {
             .as_mut()
             .filter(|applied| applied.installed.revision == target)
         {
-            (applied.installed, applied.adopted) = (candidate.record.installed(), false);
+            applied.installed = candidate.record.installed();
+            applied.adopted = false;
         }
         ledger.finish(&candidate.objects);
         ledger.save(&self.site.store).await

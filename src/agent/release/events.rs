@@ -81,11 +81,9 @@ impl Events {
                 )
             });
         }
-        let (namespace, release, message) = (
-            key.namespace.to_string(),
-            key.name.to_string(),
-            one_line(&message, MAX_MESSAGE_BYTES),
-        );
+        let namespace = key.namespace.to_string();
+        let release = key.name.to_string();
+        let message = one_line(&message, MAX_MESSAGE_BYTES);
         _ = self.queue.try_send(Happening {
             namespace,
             release,

@@ -58,7 +58,8 @@ pub fn migrated(live: &Value) -> Option<Vec<Value>> {
         .iter()
         .filter(|entry| entry["apiVersion"] == version)
         .for_each(|entry| unite(&mut merged["fieldsV1"], &entry["fieldsV1"]));
-    (merged["manager"], merged["operation"]) = (FIELD_MANAGER.into(), "Apply".into());
+    merged["manager"] = FIELD_MANAGER.into();
+    merged["operation"] = "Apply".into();
     others.insert(0, merged);
     Some(others)
 }

@@ -36,7 +36,8 @@ impl Session<'_> {
         title: &str,
         noted: &mut Option<LastWords>,
     ) -> T {
-        let (mut changes, mut known) = (self.site.monitor.subscribe(), None);
+        let mut changes = self.site.monitor.subscribe();
+        let mut known = None;
         let pods = self
             .site
             .monitor

@@ -131,9 +131,11 @@ impl Session<'_> {
         hooks: &[Due],
         event: &str,
     ) -> Result<()> {
-        let (mut succeeded, mut result) = (Vec::new(), Ok(()));
+        let mut succeeded = Vec::new();
+        let mut result = Ok(());
         for due in hooks.iter().filter(|due| due.event == event) {
-            let (started, mut made) = (Timestamp::now(), Vec::new());
+            let started = Timestamp::now();
+            let mut made = Vec::new();
             result = Box::pin(self.run_hook(due, &mut made))
                 .await
                 .map_err(|error| error.within(&format!("{event} hook")));
@@ -151,10 +153,8 @@ impl Session<'_> {
 
     async fn run_hook<'a>(&self, due: &'a Due, made: &mut Vec<Made<'a>>) -> Result<()> {
         for object in &due.objects {
-            let (name, title) = (
-                object.name(),
-                format!("the {} hook {}", due.event, object.name()),
-            );
+            let name = object.name();
+            let title = format!("the {} hook {}", due.event, object.name());
             self.step(format!("running {title}"));
             let target = self.require_served(name).await?;
             let live = self.start(due, object, &target).await?;
@@ -174,7 +174,8 @@ impl Session<'_> {
     }
 
     async fn await_hook(&self, object: &Object, target: &Target, title: &str) -> Result<()> {
-        let (seen, mut noted) = (tokio::sync::watch::Sender::new(Value::Null), None);
+        let seen = tokio::sync::watch::Sender::new(Value::Null);
+        let mut noted = None;
         let decide = |live: Option<&Value>| match live {
             Some(live) => {
                 seen.send_replace(live.clone());

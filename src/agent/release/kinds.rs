@@ -149,7 +149,9 @@ impl Session<'_> {
             "{first} needs the kind {} in {}, which the cluster does not serve yet",
             first.kind, first.api_version
         );
-        let (started, deadline, mut is_told) = (Instant::now(), self.deadline(), false);
+        let started = Instant::now();
+        let deadline = self.deadline();
+        let mut is_told = false;
         loop {
             let now = Instant::now();
             for object in objects {

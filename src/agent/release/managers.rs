@@ -99,7 +99,8 @@ fn flux_claims(object: &Value) -> Option<Vec<(String, String)>> {
             "/spec/releaseName",
         ],
     );
-    let (namespace, name) = (namespace?, name?);
+    let namespace = namespace?;
+    let name = name?;
     let mut release = release.map_or_else(
         || target.map_or(name.to_owned(), |target| format!("{target}-{name}")),
         str::to_owned,
@@ -128,7 +129,8 @@ fn k3s_claims(object: &Value) -> Option<Vec<(String, String)>> {
             "/spec/targetNamespace",
         ],
     );
-    let (namespace, name) = (namespace?, name?);
+    let namespace = namespace?;
+    let name = name?;
     let is_managed = annotation(object, K3S_UNMANAGED).is_none();
     is_managed.then(|| {
         vec![(

@@ -388,7 +388,8 @@ impl Session<'_> {
 
     /// Whether it exists.
     async fn check_owner(&self, entry: &Entry, takes: bool, is_also_hook: bool) -> Result<bool> {
-        let (object, seat) = (&entry.object, &self.site.seat);
+        let object = &entry.object;
+        let seat = &self.site.seat;
         let Some((target, live)) = self.find_live(object).await? else {
             return Ok(false);
         };

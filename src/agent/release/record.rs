@@ -66,7 +66,8 @@ impl Record {
         let now = json!(Timestamp::now());
         let first_deployed = base.map_or(&now, |base| &base.json["info"]["first_deployed"]);
         json["info"] = json!({"first_deployed": first_deployed, "last_deployed": now, "notes": json["info"]["notes"].as_str().unwrap_or_default()});
-        (json["version"], json["apply_method"]) = (revision.into(), "ssa".into());
+        json["version"] = revision.into();
+        json["apply_method"] = "ssa".into();
         let mut stored =
             replaces.unwrap_or_else(|| Stored::named(format!("{}{revision}", name_prefix(key))));
         stored.labels = base
@@ -95,7 +96,8 @@ impl Record {
             "chart": {"metadata": chart.metadata, "schema": chart.file("values.schema.json").map(|bytes| BASE64_STANDARD.encode(bytes))},
         });
         // Moved in, where `json!` would copy them.
-        (json["config"], json["manifest"]) = (values.into(), rendered.manifest.into());
+        json["config"] = values.into();
+        json["manifest"] = rendered.manifest.into();
         json["hooks"] = rendered.hooks.iter().map(hook_json).collect();
         json["chart"]["values"] = rendered.defaults;
         json["chart"]["templates"] = chart.templates().map(file).collect();

@@ -84,9 +84,11 @@ impl Session<'_> {
         let rank = |entry: &Entry| (uninstall_rank(&entry.object.kind), !entry.aggregates);
         entries.sort_by_key(|entry| (stage(entry), rank(entry)));
         let last = entries.last().map(|entry| stage(entry));
-        let (mut kept, mut deleted) = (Vec::new(), Vec::new());
+        let mut kept = Vec::new();
+        let mut deleted = Vec::new();
         for group in entries.chunk_by(|left, right| stage(left) == stage(right)) {
-            let (mut going, mut staying) = (Vec::new(), Vec::new());
+            let mut going = Vec::new();
+            let mut staying = Vec::new();
             for run in group.chunk_by(|left, right| rank(left) == rank(right)) {
                 for fate in in_parallel(
                     run.iter()

@@ -141,7 +141,8 @@ impl Secrets {
             data,
             ..Secret::default()
         };
-        let (params, action) = (PostParams::default(), || self.action("write", &stored.name));
+        let params = PostParams::default();
+        let action = || self.action("write", &stored.name);
         let written = match stored.version {
             Some(_) => call(action, self.api.replace(&stored.name, &params, &secret)).await?,
             None => call(action, self.api.create(&params, &secret)).await?,
@@ -245,10 +246,8 @@ impl StateStore {
 
     /// The namespaces that hold state of that kind.
     pub async fn homes(server: &ApiServer, kind: StateKind) -> Result<Vec<Namespace>> {
-        let (api, params) = (
-            Api::<Secret>::all(server.client.clone()),
-            ListParams::default().labels(&format!("{KIND_LABEL}={}", kind.label())),
-        );
+        let api = Api::<Secret>::all(server.client.clone());
+        let params = ListParams::default().labels(&format!("{KIND_LABEL}={}", kind.label()));
         let list = call(
             || "cannot look for the agent".to_owned(),
             api.list_metadata(&params),

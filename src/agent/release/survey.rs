@@ -54,7 +54,8 @@ pub(super) fn superseded(ledger: &Ledger) -> String {
 
 /// The ledger vouches for a record. Without one, the label on our own records does, or name and version must do.
 fn has_chart(ledger: &Ledger, record: &Record, release: &Release) -> bool {
-    let (installed, latest) = (record.installed(), revision(record.stored()));
+    let installed = record.installed();
+    let latest = revision(record.stored());
     match (ledger.intent, &ledger.applied) {
         (Some(Intent::Deploy { revision, chart }), _)
             if revision == latest.number && latest.ours =>
@@ -216,7 +217,8 @@ impl Session<'_> {
     ) -> Result<()> {
         self.sweep_hook_objects(ledger, |leftover| leftover.transient)
             .await?;
-        let (inputs, copied) = (Inputs::of(release), self.options.repair_drift);
+        let inputs = Inputs::of(release);
+        let copied = self.options.repair_drift;
         if copied {
             self.save_copy(inputs, record).await?;
         }
@@ -231,7 +233,9 @@ impl Session<'_> {
             adopted: !revision(record.stored()).ours,
             copied,
         });
-        (ledger.undone, ledger.hook_objects, ledger.was_running) = (None, Vec::new(), false);
+        ledger.undone = None;
+        ledger.hook_objects = Vec::new();
+        ledger.was_running = false;
         ledger.finish(objects);
         ledger.save(&self.site.store).await
     }

@@ -49,8 +49,10 @@ impl Session<'_> {
         objects: &[Object],
         ground: &Ground<'_>,
     ) -> Result<Vec<Tracked>> {
-        let (waves, mut all) = (waves(objects), Vec::new());
-        let (count, last) = (waves.len(), waves.keys().next_back().copied());
+        let waves = waves(objects);
+        let mut all = Vec::new();
+        let count = waves.len();
+        let last = waves.keys().next_back().copied();
         for (number, wave) in waves {
             self.step(if count > 1 {
                 format!("applying wave {number}")
@@ -127,7 +129,8 @@ impl Session<'_> {
 
     /// What is suspended passes, since only a person would end that. `whose` follows an object's name in messages.
     pub(super) async fn await_health(&self, objects: &[&Tracked], whose: &str) -> Result<()> {
-        let (mut changes, deadline) = (self.site.monitor.subscribe(), self.deadline());
+        let mut changes = self.site.monitor.subscribe();
+        let deadline = self.deadline();
         loop {
             if let Some(lost) = objects.iter().find(|tracked| tracked.is_lost()) {
                 return Err(Error::new(

@@ -81,11 +81,13 @@ impl Worker<'_> {
             states: (waiting, done),
         }: Queue<'_>,
     ) {
-        let (mut changes, mut shown) = (self.agent.board.subscribe(), None);
+        let mut changes = self.agent.board.subscribe();
+        let mut shown = None;
         loop {
             let assignment = self.agent.stock.borrow().assignment.clone();
             let reason = {
-                let (items, standing) = (list(&assignment), changes.borrow_and_update());
+                let items = list(&assignment);
+                let standing = changes.borrow_and_update();
                 let (earlier, rest) =
                     items.split_at(items.iter().position(|item| item.key == key).unwrap_or(0));
                 let is_sibling = |item: &&Item| {
@@ -130,10 +132,8 @@ impl Worker<'_> {
         options: &ReleaseOptions,
         redactor: &Redactor,
     ) {
-        let (deadline, mut retry) = (
-            Instant::now() + options.timeout(),
-            Retry::new(Duration::from_millis(500), Duration::from_secs(10)),
-        );
+        let deadline = Instant::now() + options.timeout();
+        let mut retry = Retry::new(Duration::from_millis(500), Duration::from_secs(10));
         while let Some(failure) = self
             .agent
             .site

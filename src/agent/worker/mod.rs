@@ -126,7 +126,8 @@ impl Worker<'_> {
             match Box::pin(self.attempt(order)).await {
                 Ok(Done::ForGood) => return,
                 Ok(Done::Applied(release, ledger, tracked)) => {
-                    ((retry, slow_retry, complaints), self.failures) = (fresh(), 0);
+                    (retry, slow_retry, complaints) = fresh();
+                    self.failures = 0;
                     Box::pin(self.rest(order, &release, *ledger, tracked)).await;
                 }
                 Err(error) => {
@@ -275,7 +276,8 @@ impl Worker<'_> {
     /// An upgrade starts only when the charts of its whole profile are stored, which can take days. Whether they were at
     /// once: if not, the version that runs has been looked after meanwhile.
     async fn await_charts(&self, release: &Release, ledger: &Ledger) -> Result<bool> {
-        let (Agent { charts, blobs, .. }, stock) = (self.agent, self.agent.stock.borrow().clone());
+        let Agent { charts, blobs, .. } = self.agent;
+        let stock = self.agent.stock.borrow().clone();
         let siblings = stock.assignment.releases.iter().filter(|other| {
             !release.independent && !other.key.is_resources() && other.profile == release.profile
         });

@@ -39,13 +39,11 @@ pub(super) fn tags<'a>(images: &[&'a Image]) -> anyhow::Result<Vec<(&'a Image, O
 pub fn layout_files(images: &[&Image]) -> anyhow::Result<[(&'static str, Vec<u8>); 2]> {
     let mut manifests = Vec::new();
     for (image, tag) in tags(images)? {
-        let (reference, top) = (
-            parse(&image.name)?,
-            image
-                .manifests
-                .first()
-                .context("an image has no manifest")?,
-        );
+        let reference = parse(&image.name)?;
+        let top = image
+            .manifests
+            .first()
+            .context("an image has no manifest")?;
         for end in tag
             .map(|tag| format!(":{tag}"))
             .into_iter()

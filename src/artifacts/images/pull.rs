@@ -323,11 +323,9 @@ impl Resolved {
                     .map(|()| progress(part.size))?);
             }
         };
-        let (mut done, mut failures, mut retry) = (
-            0,
-            0,
-            Retry::new(Duration::from_millis(250), Duration::from_secs(10)),
-        );
+        let mut done = 0;
+        let mut failures = 0;
+        let mut retry = Retry::new(Duration::from_millis(250), Duration::from_secs(10));
         while done < part.size {
             let before = done;
             let cause = match registry
@@ -355,7 +353,8 @@ impl Resolved {
                         let skipped = surplus.min(piece.len() as u64);
                         out.extend(&piece[skipped as usize..])?;
                         progress(piece.len() as u64 - skipped);
-                        (surplus, done) = (surplus - skipped, done + piece.len() as u64 - skipped);
+                        surplus -= skipped;
+                        done = done + piece.len() as u64 - skipped;
                     }
                 }
                 Err(error) => format!("{error:#}"),

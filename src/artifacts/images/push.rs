@@ -97,7 +97,8 @@ impl<'a> Push<'a> {
         to: &Destination,
         registries: &mut Registries,
     ) -> anyhow::Result<Option<Self>> {
-        let (mut images, mut tagged) = (Vec::new(), HashMap::new());
+        let mut images = Vec::new();
+        let mut tagged = HashMap::new();
         for (image, tag) in tags(&Vec::from_iter(&bundle.signed.manifest.cargo.images))? {
             let repository = to.repository_of(image)?;
             let rival = tag.clone().map(|tag| {
@@ -179,7 +180,8 @@ impl<'a> Push<'a> {
 
     /// Tags move last, and only to what is whole.
     pub async fn run(self, progress: impl Fn(u64)) -> anyhow::Result<()> {
-        let (Registry { client, .. }, registry) = (&self.registry, &self.registry);
+        let Registry { client, .. } = &self.registry;
+        let registry = &self.registry;
         let push = async |(repository, blob, supply): &(Reference, Digest, Supply)| {
             let pushed = match supply {
                 Supply::Bundle(offset, size) => {
@@ -232,8 +234,9 @@ impl<'a> Push<'a> {
         blob: Digest,
         neighbour: &Reference,
     ) -> anyhow::Result<()> {
-        let (Registry { client, .. }, registry, digest) =
-            (&self.registry, &self.registry, blob.to_string());
+        let Registry { client, .. } = &self.registry;
+        let registry = &self.registry;
+        let digest = blob.to_string();
         if registry
             .call(client.mount_blob(repository, neighbour, &digest))
             .await
@@ -285,19 +288,18 @@ impl<'a> Push<'a> {
         pieces: impl futures::Stream<Item = std::io::Result<bytes::Bytes>> + Send + 'static,
         progress: &impl Fn(u64),
     ) -> anyhow::Result<()> {
-        let (sent, digest) = (Arc::new(AtomicU64::new(0)), blob.to_string());
+        let sent = Arc::new(AtomicU64::new(0));
+        let digest = blob.to_string();
         let counter = sent.clone();
         let pieces = pieces.map(move |piece| {
             Ok(piece.inspect(|piece| _ = counter.fetch_add(piece.len() as u64, Relaxed))?)
         });
-        let (mut pushing, mut moved) = (
-            Box::pin(
-                self.registry
-                    .client
-                    .push_blob_stream(repository, pieces, &digest, size),
-            ),
-            Instant::now(),
+        let mut pushing = Box::pin(
+            self.registry
+                .client
+                .push_blob_stream(repository, pieces, &digest, size),
         );
+        let mut moved = Instant::now();
         loop {
             let outcome = tokio::time::timeout(Duration::from_millis(200), &mut pushing).await;
             let news = sent.swap(0, Relaxed);

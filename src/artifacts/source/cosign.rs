@@ -67,10 +67,8 @@ impl Key {
                 );
         }
         let envelope = &document["dsseEnvelope"];
-        let (kind, payload) = (
-            envelope["payloadType"].as_str().unwrap_or_default(),
-            decoded(&envelope["payload"]),
-        );
+        let kind = envelope["payloadType"].as_str().unwrap_or_default();
+        let payload = decoded(&envelope["payload"]);
         let message = [
             format!("DSSEv1 {} {kind} {} ", kind.len(), payload.len()).as_bytes(),
             &payload,

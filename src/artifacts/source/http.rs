@@ -128,7 +128,8 @@ async fn download(
         )
         .await;
     }
-    let (mut response, mut archive) = (client.get(url).await?, Vec::new());
+    let mut response = client.get(url).await?;
+    let mut archive = Vec::new();
     while let Some(chunk) = response
         .chunk()
         .await
@@ -243,10 +244,8 @@ impl Client {
             });
         // Ends the blocking reader if this future is dropped.
         let stop = tokio_util::sync::CancellationToken::new();
-        let (body, _stop_on_drop) = (
-            Box::pin(body.take_until(stop.clone().cancelled_owned())),
-            stop.drop_guard(),
-        );
+        let body = Box::pin(body.take_until(stop.clone().cancelled_owned()));
+        let _stop_on_drop = stop.drop_guard();
         let reader = BufReader::with_capacity(64 << 10, SyncIoBridge::new(StreamReader::new(body)));
         let mut wanted = fetch.siblings.clone();
         wanted.insert(fetch.request.name.clone());

@@ -73,7 +73,9 @@ fn read_versions<R: BufRead>(
         if matches!(first, Event::End) {
             return Ok(());
         }
-        let (mut version, mut url, mut digest) = (None, None, None);
+        let mut version = None;
+        let mut url = None;
+        let mut digest = None;
         each_pair(events, first, |events, key, value| {
             let slot = match key {
                 _ if matches!(value, Event::Alias(_)) => return Ok(()),

@@ -100,7 +100,8 @@ impl Sources {
                 )));
             }
             // Later requests are matched against the repository's spelling.
-            (download.chart.name, download.chart.version) = (request.name.clone(), version);
+            download.chart.name = request.name.clone();
+            download.chart.version = version;
             Ok(Some(download))
         };
         let late = |_| {
@@ -167,12 +168,10 @@ async fn on_chart<T: Send + 'static>(
 }
 
 fn verify(archive: &[u8], published: &str) -> Result<(), Error> {
-    let (expected, actual) = (
-        published
-            .parse::<Digest>()
-            .map_err(|error| Error(error.0))?,
-        Digest::of(archive),
-    );
+    let expected = published
+        .parse::<Digest>()
+        .map_err(|error| Error(error.0))?;
+    let actual = Digest::of(archive);
     if expected != actual {
         return Err(Error(format!(
             "the download has the digest {actual}, and the repository lists {expected}"

@@ -308,10 +308,8 @@ impl Registry {
             .client
             .pull_blob_stream(&self.reference("latest"), digest.as_str())
             .await;
-        let (mut stream, mut archive) = (
-            blob.map_err(|error| self.explain(error))?.stream,
-            Vec::new(),
-        );
+        let mut stream = blob.map_err(|error| self.explain(error))?.stream;
+        let mut archive = Vec::new();
         while let Some(chunk) = stream.next().await {
             append(
                 &mut archive,

@@ -38,14 +38,12 @@ impl Sources {
             (None, None) => request,
         };
         let failed = |error: reqwest::Error| Error(root_cause(&error.without_url()));
-        let (mut response, mut bytes) = (
-            request
-                .timeout(super::READ_TIMEOUT * 2)
-                .send()
-                .await
-                .map_err(failed)?,
-            Vec::new(),
-        );
+        let mut response = request
+            .timeout(super::READ_TIMEOUT * 2)
+            .send()
+            .await
+            .map_err(failed)?;
+        let mut bytes = Vec::new();
         if !response.status().is_success() {
             return Err(Error(format!("the server answered {}", response.status())));
         }

@@ -107,7 +107,8 @@ async fn resolve_images(
 }
 
 pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
-    let (mut client, mut at_hand) = (hub.connect().await?, BTreeMap::new());
+    let mut client = hub.connect().await?;
+    let mut at_hand = BTreeMap::new();
     let (output, file) = Output::create(&args.output)?;
     let mut one_time_key = String::new();
     if let Some(passphrase) = args.passphrase.read_new()? {

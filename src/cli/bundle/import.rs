@@ -117,7 +117,8 @@ impl Args {
         ground: &Ground,
         given: Option<BundleKey>,
     ) -> anyhow::Result<Option<DecryptionKey>> {
-        let (signed, manifest) = (&bundle.signed, &bundle.signed.manifest);
+        let signed = &bundle.signed;
+        let manifest = &bundle.signed.manifest;
         given.map(|key| signed.check_signer(key)).transpose()?;
         let Some(agent) = &ground.agent else {
             return Ok(None);
@@ -183,14 +184,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         );
     }
     let failed = || format!("cannot import {}", args.file.display());
-    let (bundle, given) = (
-        super::open(&args.file).with_context(failed)?,
-        args.key.as_deref().map(super::read_key).transpose()?,
-    );
-    let (ground, manifest) = (
-        args.survey().await.with_context(failed)?,
-        &bundle.signed.manifest,
-    );
+    let bundle = super::open(&args.file).with_context(failed)?;
+    let given = args.key.as_deref().map(super::read_key).transpose()?;
+    let ground = args.survey().await.with_context(failed)?;
+    let manifest = &bundle.signed.manifest;
     let key = args
         .check(&bundle, &ground, given)
         .await
@@ -336,10 +333,8 @@ fn write_archive(bundle: &Bundle, images: &[&Image], path: &std::path::Path) -> 
         same(path.metadata()) != same(bundle.file.metadata()),
         "--image-archive names the bundle itself"
     );
-    let ((output, file), bar) = (
-        Output::create(path)?,
-        progress_bar("writing", bundle.length),
-    );
+    let (output, file) = Output::create(path)?;
+    let bar = progress_bar("writing", bundle.length);
     let written = images::write_archive(bundle, images, file, |bytes| bar.inc(bytes));
     output.finish(written.with_context(|| format!("cannot write {}", path.display()))?)?;
     bar.finish_and_clear();
@@ -358,10 +353,8 @@ async fn hand_over(
     images_in_registry: Option<bool>,
     timeout: Duration,
 ) -> anyhow::Result<()> {
-    let (blobs, signature) = (
-        Blobs::new(agent.store.clone()),
-        String::from_utf8(bundle.signature_bytes.clone())?,
-    );
+    let blobs = Blobs::new(agent.store.clone());
+    let signature = String::from_utf8(bundle.signature_bytes.clone())?;
     let paths = BTreeSet::from_iter(
         bundle
             .signed

@@ -130,7 +130,8 @@ pub fn chosen(View { fleet, filter, .. }: &View) -> Vec<&v1::Cluster> {
 }
 
 fn row(view: &View, cluster: &v1::Cluster) -> Markup {
-    let (condition, mut labels) = (Condition::of(cluster), cluster.labels.clone());
+    let condition = Condition::of(cluster);
+    let mut labels = cluster.labels.clone();
     labels.retain(|key, _| !DEFAULT_LABELS.contains(&key.as_str()));
     html! {
         tr {
@@ -145,7 +146,8 @@ fn row(view: &View, cluster: &v1::Cluster) -> Markup {
 }
 
 pub fn list(view: &View) -> Markup {
-    let (all, filter) = (chosen(view), &view.filter);
+    let all = chosen(view);
+    let filter = &view.filter;
     let start = all.partition_point(|cluster| cluster.name < filter.from);
     let end = all.len().min(start + PAGE);
     let turn = |at: usize| {

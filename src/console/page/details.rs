@@ -72,10 +72,8 @@ pub async fn cluster(view: &View, name: &str) -> anyhow::Result<Option<Markup>> 
     let Some(cluster) = client.sites(name, "").await?.pop().map(|site| site.cluster) else {
         return Ok(None);
     };
-    let (tree, events) = (
-        cluster_tree(&mut client, &cluster).await?,
-        client.events(name, 0, EVENTS_SHOWN).await?,
-    );
+    let tree = cluster_tree(&mut client, &cluster).await?;
+    let events = client.events(name, 0, EVENTS_SHOWN).await?;
     let verdicts = html! {
         @for v1::ProfileVerdict { profile, applies, reason, revision, behind } in &cluster.profiles {
             tr {
@@ -141,7 +139,8 @@ fn rollout(
 }
 
 pub async fn profile(view: &View, name: &str) -> anyhow::Result<Option<Markup>> {
-    let (mut client, profile) = (view.client()?, view.fleet.profiles.get(name));
+    let mut client = view.client()?;
+    let profile = view.fleet.profiles.get(name);
     let releases = client
         .releases(ListReleasesRequest {
             profile: name.to_owned(),

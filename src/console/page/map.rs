@@ -42,7 +42,8 @@ fn squares(
     clusters.sort_by_key(|cluster| Condition::of(cluster));
     let alike = clusters.chunk_by(|left, right| Condition::of(left) == Condition::of(right));
     let square = |(index, members): (usize, &[&v1::Cluster])| {
-        let (condition, first) = (Condition::of(members[0]), &members[0].name);
+        let condition = Condition::of(members[0]);
+        let first = &members[0].name;
         let (url, title) = match members {
             [.., _, last] => (
                 Filter {
@@ -71,10 +72,8 @@ fn squares(
 }
 
 pub fn draw(view: &View, clusters: &[&v1::Cluster]) -> Markup {
-    let (filter, each) = (
-        view.filter.broad(),
-        clusters.len().div_ceil(MAX_SQUARES).max(1),
-    );
+    let filter = view.filter.broad();
+    let each = clusters.len().div_ceil(MAX_SQUARES).max(1);
     let mut rows = BTreeMap::<Option<&String>, Vec<_>>::new();
     clusters.iter().for_each(|cluster| {
         rows.entry(cluster.labels.get(&filter.group))

@@ -86,7 +86,8 @@ fn is_own_host(request: &Request) -> bool {
 }
 
 async fn route(server: &Server, request: Request) -> Response {
-    let (uri, root) = (request.uri().clone(), format!("/{}/", server.secret));
+    let uri = request.uri().clone();
+    let root = format!("/{}/", server.secret);
     let (secret, path) = uri
         .path()
         .trim_start_matches('/')

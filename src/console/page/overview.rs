@@ -40,10 +40,8 @@ fn troubles(view: &View, clusters: &[&v1::Cluster]) -> Markup {
     let mut alike = Vec::from_iter(alike);
     alike.sort_by_key(|(_, members)| (Condition::of(members[0]), Reverse(members.len())));
     let row = |(id, members): &(String, Vec<&v1::Cluster>)| {
-        let (message, condition) = (
-            trouble(members[0]).unwrap_or_default(),
-            Condition::of(members[0]),
-        );
+        let message = trouble(members[0]).unwrap_or_default();
+        let condition = Condition::of(members[0]);
         html! {
             tr {
                 td.name {
@@ -117,10 +115,8 @@ fn profiles(view: &View) -> Markup {
 }
 
 async fn recent(view: &View, limit: usize) -> anyhow::Result<Markup> {
-    let (mut events, clusters) = (
-        view.client()?.events("", 0, EVENTS_READ).await?,
-        chosen(view),
-    );
+    let mut events = view.client()?.events("", 0, EVENTS_READ).await?;
+    let clusters = chosen(view);
     let is_chosen = |name: &String| {
         clusters
             .binary_search_by(|cluster| cluster.name.cmp(name))
@@ -139,7 +135,8 @@ pub async fn fleet(view: &View) -> Markup {
     let events = recent(view, EVENTS_SHOWN)
         .await
         .unwrap_or_else(|error| html! { p.quiet { (error) } });
-    let (clusters, total) = (chosen(view), view.fleet.clusters.len());
+    let clusters = chosen(view);
+    let total = view.fleet.clusters.len();
     html! {
         h1 {
             (parts::clusters(clusters.len()))

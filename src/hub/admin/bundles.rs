@@ -95,16 +95,15 @@ pub async fn workloads(
     request: v1::ListWorkloadsRequest,
 ) -> Result<Vec<v1::Workload>, Status> {
     let mut tx = hub.store.read().await?;
-    let (profiles, catalog) = (tx.profiles().await?, catalog(&mut tx).await?);
+    let profiles = tx.profiles().await?;
+    let catalog = catalog(&mut tx).await?;
     if request.profile.is_empty() {
         let row = find_cluster(&tx, &request.cluster)?;
-        let (cluster, plan) = (
-            &row.cluster,
-            Plan {
-                assignment: tx.assignment(&row).await?,
-                ..row.placement.shape.outline.clone()
-            },
-        );
+        let cluster = &row.cluster;
+        let plan = Plan {
+            assignment: tx.assignment(&row).await?,
+            ..row.placement.shape.outline.clone()
+        };
         let selecting = Vec::from_iter(
             profiles
                 .iter()
@@ -140,14 +139,13 @@ pub async fn workloads(
             0,
         )))));
     }
-    let (mut planning, mut distinct, mut seen) = (
-        Planning::new(&fleet, Horizon::Only(profile.name.clone())),
-        Vec::new(),
-        BTreeSet::new(),
-    );
+    let mut planning = Planning::new(&fleet, Horizon::Only(profile.name.clone()));
+    let mut distinct = Vec::new();
+    let mut seen = BTreeSet::new();
     for batch in rows.chunks(BATCH) {
         for (row, outcome) in batch.iter().zip(planning.plan(&mut tx, batch).await?) {
-            let (cluster, plan) = (&row.cluster, &outcome.plan);
+            let cluster = &row.cluster;
+            let plan = &outcome.plan;
             let workload = v1::Workload {
                 holdings_json: String::new(),
                 ..at_site(&mut tx, cluster, workload(plan, &[profile], &catalog)).await?
@@ -234,10 +232,8 @@ pub async fn sign(
     }
     let site_key = change.tx.inventory(&cluster.name).await?.recipient;
     let (sealed, recipient) = seal(&plan, cluster, site_key, &request.one_time_key)?;
-    let (encrypted, assignment) = (
-        sealed.is_some(),
-        sealed.map_or_else(|| wire::encode_assignment(&plan.assignment), Into::into),
-    );
+    let encrypted = sealed.is_some();
+    let assignment = sealed.map_or_else(|| wire::encode_assignment(&plan.assignment), Into::into);
     let manifest = BundleManifest {
         format: bundle::FORMAT,
         cluster: cluster.name.clone(),

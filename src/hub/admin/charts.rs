@@ -21,10 +21,8 @@ pub async fn push(
     mut parts: Streaming<PushChartRequest>,
 ) -> Result<PushChartResponse, Status> {
     let first = parts.message().await?.unwrap_or_default();
-    let (repository, digest): (Repository, Digest) = (
-        first.repository.parse().map_err(crate::invalid)?,
-        first.digest.parse().map_err(crate::invalid)?,
-    );
+    let repository: Repository = first.repository.parse().map_err(crate::invalid)?;
+    let digest: Digest = first.digest.parse().map_err(crate::invalid)?;
     let mut archive = first.data.to_vec();
     while let Some(part) = parts.message().await? {
         if archive.len() + part.data.len() > MAX_CHART_BYTES {
@@ -84,7 +82,8 @@ pub async fn push(
 
 pub async fn list(hub: &Hub, name: &str) -> Result<Vec<Chart>, Status> {
     let mut tx = hub.store.read().await?;
-    let (entries, lookups) = (tx.charts().await?, tx.lookups().await?);
+    let entries = tx.charts().await?;
+    let lookups = tx.lookups().await?;
     let catalog = Catalog::new(entries.clone(), lookups.clone());
     let lacking = fetcher::open_requests(&mut tx, &catalog)
         .await?

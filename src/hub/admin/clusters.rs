@@ -205,7 +205,8 @@ pub async fn pause(
     by: &Operator,
     request: PauseClustersRequest,
 ) -> Result<PauseClustersResponse, Status> {
-    let (mut change, mut names) = (Change::begin(hub).await?, Vec::new());
+    let mut change = Change::begin(hub).await?;
+    let mut names = Vec::new();
     for row in chosen(&change, &request.names, request.all)?
         .iter()
         .filter(|row| !row.cluster.entry.paused)

@@ -127,7 +127,8 @@ pub struct Before {
 
 impl Before {
     pub async fn load(change: &mut Change, only: Option<ClusterName>) -> Result<Self, Status> {
-        let (mut outlines, mut recent) = (BTreeMap::new(), Recent(VecDeque::new()));
+        let mut outlines = BTreeMap::new();
+        let mut recent = Recent(VecDeque::new());
         each_outlook(change, only.as_ref(), |cluster, plan| {
             _ = outlines.insert(
                 cluster.name.clone(),
@@ -184,7 +185,9 @@ impl Fetched {
             requests.extend(plan.requests.iter().map(|(_, request)| request.clone()))
         })
         .await?;
-        let (tx, mut fetches, mut urls) = (&mut change.tx, Vec::new(), Vec::new());
+        let tx = &mut change.tx;
+        let mut fetches = Vec::new();
+        let mut urls = Vec::new();
         let catalog = catalog(tx).await?;
         requests.extend(fetcher::open_requests(tx, &catalog).await?);
         for request in requests
@@ -287,7 +290,8 @@ async fn rehearse(
     let objects = manifests::save_all(&mut change, manifests, set, warnings).await?;
     fetched.add_to(&mut change.tx).await?;
     change.replan_all().await?;
-    let (mut groups, mut questions) = (Groups::default(), Vec::new());
+    let mut groups = Groups::default();
+    let mut questions = Vec::new();
     let sort = |cluster: &Cluster, plan: &Arc<Plan>| {
         let silence = match hub.contact(cluster).connected.then_some(()) {
             None => Some("no objects are shown, since the cluster is not connected"),
@@ -345,14 +349,13 @@ async fn ask(
     fetched: &Fetched,
     Questions { cluster, changes }: Questions,
 ) -> Result<(ClusterName, Vec<ReleaseChange>), Status> {
-    let (placement, mut answered) = (
-        hub.store
-            .mirror
-            .row(&cluster)
-            .map(|row| row.placement.clone())
-            .unwrap_or_default(),
-        Vec::new(),
-    );
+    let placement = hub
+        .store
+        .mirror
+        .row(&cluster)
+        .map(|row| row.placement.clone())
+        .unwrap_or_default();
+    let mut answered = Vec::new();
     let assigned = &placement.shape.outline.assignment;
     for (mut change, order) in changes {
         let lacking = order

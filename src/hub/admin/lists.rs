@@ -64,31 +64,27 @@ impl Pass for Profiles {
     type Item = ListProfilesResponse;
 
     async fn next(&mut self, hub: &Arc<Hub>) -> Result<Items<Self::Item>, Status> {
-        let (selector, mut tx): (Selector, _) = (
-            self.0.selector.parse().map_err(crate::invalid)?,
-            hub.store.read().await?,
-        );
-        let (fleet, mut profiles) = (hub.fleet(&mut tx).await?, tx.dated_profiles().await?);
+        let selector: Selector = self.0.selector.parse().map_err(crate::invalid)?;
+        let mut tx = hub.store.read().await?;
+        let fleet = hub.fleet(&mut tx).await?;
+        let mut profiles = tx.dated_profiles().await?;
         profiles.retain(|(profile, _)| {
             admits(&self.0.name, profile.name.as_str()) && selector.matches(&profile.labels)
         });
-        let (clusters, mut rows) = (
-            self.0
-                .cluster_selector
-                .parse::<Selector>()
-                .map_err(crate::invalid)?,
-            tx.rows(),
-        );
+        let clusters = self
+            .0
+            .cluster_selector
+            .parse::<Selector>()
+            .map_err(crate::invalid)?;
+        let mut rows = tx.rows();
         rows.retain(|row| {
             !profiles.is_empty()
                 && (clusters.is_empty() || clusters.matches(&row.cluster.all_labels()))
                 && (!self.0.connected_only || hub.contact(&row.cluster).connected)
         });
-        let (mut tallies, mut listed, mut sent) = (
-            tally(hub, rows, &profiles),
-            Vec::new(),
-            std::mem::take(&mut self.1),
-        );
+        let mut tallies = tally(hub, rows, &profiles);
+        let mut listed = Vec::new();
+        let mut sent = std::mem::take(&mut self.1);
         for (profile, created) in profiles {
             let (
                 ProfileCounts {
@@ -165,16 +161,15 @@ impl Pass for Events {
     type Item = ListEventsResponse;
 
     async fn next(&mut self, hub: &Arc<Hub>) -> Result<Items<Self::Item>, Status> {
-        let (
-            mut tx,
-            ListEventsRequest {
-                cluster,
-                after,
-                limit,
-                ..
-            },
-        ) = (hub.store.read().await?, &mut self.0);
-        let (span, mut events) = (tx.event_span().await?, Vec::new());
+        let mut tx = hub.store.read().await?;
+        let ListEventsRequest {
+            cluster,
+            after,
+            limit,
+            ..
+        } = &mut self.0;
+        let span = tx.event_span().await?;
+        let mut events = Vec::new();
         if *after != 0 && !span.contains(after) {
             let cause = if *after > *span.end() {
                 "the hub's database was put back"

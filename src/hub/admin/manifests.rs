@@ -202,10 +202,8 @@ pub async fn save_all(
         Object::Secret(secret) => Some(Document::from(secret).id),
         _ => None,
     };
-    let (applied, courses) = (
-        BTreeSet::from_iter(manifests.objects.iter().filter_map(document)),
-        fleet::courses(&mut change.tx).await?,
-    );
+    let applied = BTreeSet::from_iter(manifests.objects.iter().filter_map(document));
+    let courses = fleet::courses(&mut change.tx).await?;
     let prerequisites = BTreeMap::from_iter(courses.iter().map(|course| {
         (
             course.profile.name.clone(),
@@ -312,7 +310,8 @@ fn refusal(error: manifest::Error) -> Status {
 }
 
 fn check_rules(all: &[HealthRule]) -> Result<(), Status> {
-    let (mut names, mut bytes) = (BTreeMap::new(), 0);
+    let mut names = BTreeMap::new();
+    let mut bytes = 0;
     for HealthRule { rule, .. } in all {
         bytes += rule.name.as_str().len()
             + rule.group.len()
@@ -365,7 +364,7 @@ fn named(request: &DeleteRequest) -> Result<BTreeSet<ObjectId>, Status> {
             .map(|name| secret(name).map(ObjectId::Secret)),
     );
     plain
-        .map(|id| Ok(id.map_err(crate::invalid)?))
+        .map(|id| id.map_err(crate::invalid))
         .chain(request.objects.iter().map(objects::id))
         .collect()
 }
@@ -390,10 +389,8 @@ pub async fn delete(
             return Err(not_found(kind, name));
         }
     }
-    let (mut needs_plans, mut objects) = (
-        deleted.iter().any(|id| !matches!(id, ObjectId::Cluster(_))),
-        Vec::new(),
-    );
+    let mut needs_plans = deleted.iter().any(|id| !matches!(id, ObjectId::Cluster(_)));
+    let mut objects = Vec::new();
     for name in BTreeSet::from_iter(request.sets) {
         if change.tx.get::<Set>(&name).await?.is_some() {
             objects.push(format!("set/{name}"));

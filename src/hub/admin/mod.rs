@@ -238,11 +238,9 @@ impl AdminService for Service {
         &self,
         request: Request<Streaming<TunnelRequest>>,
     ) -> Reply<Self::TunnelStream> {
-        let (by, peer, mut parts) = (
-            caller(&request)?,
-            watch::peer(&request)?,
-            request.into_inner(),
-        );
+        let by = caller(&request)?;
+        let peer = watch::peer(&request)?;
+        let mut parts = request.into_inner();
         let cluster = tunnels::first(&mut parts).await?.cluster;
         let from_agent = tunnels::open(
             &self.0,

@@ -64,12 +64,14 @@ async fn declare(
     let mut cluster = before
         .clone()
         .unwrap_or_else(|| Cluster::new(name.clone(), Labels::new(), now()));
-    let (own, entry) = (&mut cluster.labels, &mut cluster.entry);
+    let own = &mut cluster.labels;
+    let entry = &mut cluster.entry;
     // An export has the derived labels too, which must go on following the cluster.
     let mut labels = labels.clone();
     labels.retain(|key, value| own.contains_key(key) || entry.derived.get(key) != Some(value));
     own.retain(|key, _| !entry.declared.contains(key));
-    (entry.declared, entry.namespace) = (labels.keys().cloned().collect(), namespace.clone());
+    entry.declared = labels.keys().cloned().collect();
+    entry.namespace = namespace.clone();
     entry.is_declared = true;
     entry.is_name_unapproved = false;
     own.extend(labels);
@@ -184,7 +186,8 @@ pub async fn list(
     hub: &Hub,
     ListObjectsRequest { kind, name }: ListObjectsRequest,
 ) -> Result<Vec<ListObjectsResponse>, Status> {
-    let (mut tx, mut items) = (hub.store.read().await?, Vec::<(Value, String)>::new());
+    let mut tx = hub.store.read().await?;
+    let mut items = Vec::<(Value, String)>::new();
     match kind.as_str() {
         Classifier::KIND => {
             let clusters = tx.rows();
@@ -241,10 +244,8 @@ pub async fn list(
         }
         Set::KIND => {
             for Set { name, members } in tx.all().await? {
-                let (summary, members) = (
-                    counted(members.len(), "object"),
-                    Vec::from_iter(members.iter().map(ToString::to_string)),
-                );
+                let summary = counted(members.len(), "object");
+                let members = Vec::from_iter(members.iter().map(ToString::to_string));
                 let metadata = json!({"name": name});
                 items.push((json!({"apiVersion": TOWLINE_API_VERSION, "kind": kind, "metadata": metadata, "spec": {"members": members}, "status": {}}), summary));
             }

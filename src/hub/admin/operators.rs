@@ -23,17 +23,13 @@ pub async fn create(
     by: &Operator,
     request: CreateOperatorRequest,
 ) -> Result<CreateOperatorResponse, Status> {
-    let (new, invalid) = (
-        Operator {
-            name: request.name.parse().map_err(crate::invalid)?,
-            rank: request.role.parse().map_err(crate::invalid)?,
-        },
-        |error: towline_link::trust::Error| Status::invalid_argument(error.to_string()),
-    );
-    let (Operator { name, rank }, key) = (
-        &new,
-        PublicKey::from_signing_request(&request.signing_request).map_err(invalid)?,
-    );
+    let new = Operator {
+        name: request.name.parse().map_err(crate::invalid)?,
+        rank: request.role.parse().map_err(crate::invalid)?,
+    };
+    let invalid = |error: towline_link::trust::Error| Status::invalid_argument(error.to_string());
+    let Operator { name, rank } = &new;
+    let key = PublicKey::from_signing_request(&request.signing_request).map_err(invalid)?;
     if name.as_str() == Operator::BUILT_IN {
         return Err(Status::invalid_argument(
             "the name admin is kept for `towline hub admin-config`; choose another",

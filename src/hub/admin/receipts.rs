@@ -73,11 +73,9 @@ pub async fn acknowledge(
 ) -> Result<v1::AcknowledgeReceiptResponse, Status> {
     let (receipt, key) = Receipt::open(&request.receipt)
         .map_err(|error| Status::invalid_argument(error.to_string()))?;
-    let (key, name, account) = (
-        key.fingerprint(),
-        receipt.cluster.as_str(),
-        account(&receipt)?,
-    );
+    let key = key.fingerprint();
+    let name = receipt.cluster.as_str();
+    let account = account(&receipt)?;
     let mut change = Change::begin(hub).await?;
     let row = find_cluster(&change.tx, name)?;
     let mut cluster = Cluster::clone(&row.cluster);

@@ -38,7 +38,8 @@ fn phase(
         profile, history, ..
     }: &ProfileState,
 ) -> (&'static str, String) {
-    let (name, progress) = (&profile.name, history.progress.as_ref());
+    let name = &profile.name;
+    let progress = history.progress.as_ref();
     let undone = history
         .revisions
         .last()
@@ -100,10 +101,8 @@ pub async fn get(hub: &Hub, name: &str) -> Result<GetRolloutResponse, Status> {
     }));
     let mut troubles = Vec::new();
     for member in &members {
-        let (stage, turn) = (
-            &mut stages[course.policy.stage_of(&member.labels)],
-            turn_of(&course, member),
-        );
+        let stage = &mut stages[course.policy.stage_of(&member.labels)];
+        let turn = turn_of(&course, member);
         match (&turn, &member.condition) {
             (Some(ClusterProgress::Failed(why)), _) => {
                 troubles.push((false, format!("{}: {why}", member.name)))

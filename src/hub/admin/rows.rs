@@ -79,7 +79,8 @@ impl Observed {
 
     fn summary(self) -> v1::Cluster {
         let Self { row, contact, view } = self;
-        let (cluster, agent) = (&row.cluster, row.cluster.agent.clone());
+        let cluster = &row.cluster;
+        let agent = row.cluster.agent.clone();
         let healthy = view.releases.iter().filter(|release| {
             matches!(
                 release.state,
@@ -217,7 +218,8 @@ fn verdicts(fleet: &Fleet, row: &Row) -> Vec<v1::ProfileVerdict> {
             .get(&profile)
             .cloned()
             .unwrap_or_default();
-        let (applies, Ok(reason) | Err(reason)) = (verdict.is_ok(), verdict);
+        let applies = verdict.is_ok();
+        let (Ok(reason) | Err(reason)) = verdict;
         v1::ProfileVerdict {
             profile: profile.to_string(),
             applies,
@@ -257,7 +259,8 @@ impl Pass for Clusters {
     type Item = ListClustersResponse;
 
     async fn next(&mut self, hub: &Arc<Hub>) -> Result<Items<Self::Item>, Status> {
-        let (mut tx, mut picked) = (hub.store.read().await?, Vec::new());
+        let mut tx = hub.store.read().await?;
+        let mut picked = Vec::new();
         let fleet = if self.0.name.is_empty() {
             None
         } else {
@@ -324,10 +327,8 @@ impl Pass for Releases {
     type Item = ListReleasesResponse;
 
     async fn next(&mut self, hub: &Arc<Hub>) -> Result<Items<Self::Item>, Status> {
-        let (mut rows, hub) = (
-            self.0.pick(hub, &hub.store.read().await?, usize::MAX),
-            hub.clone(),
-        );
+        let mut rows = self.0.pick(hub, &hub.store.read().await?, usize::MAX);
+        let hub = hub.clone();
         rows.retain(|row| !self.1.connected_only || hub.contact(&row.cluster).connected);
         let ListReleasesRequest {
             name,

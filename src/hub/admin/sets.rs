@@ -52,7 +52,8 @@ pub async fn record(
     if applied == before {
         return Ok(Vec::new());
     }
-    let (mut left_out, mut pruned) = (&before - &applied, Vec::new());
+    let mut left_out = &before - &applied;
+    let mut pruned = Vec::new();
     save(
         &mut change.tx,
         &Set {

@@ -70,16 +70,13 @@ pub async fn authorities(
     caller: &Peer,
     request: ManageAuthoritiesRequest,
 ) -> Result<ManageAuthoritiesResponse, Status> {
-    let (mut change, unusable) = (
-        Change::begin(hub).await?,
-        |error: towline_link::trust::Error| Status::internal(error.to_string()),
-    );
-    let (mut pems, rows) = (change.tx.authorities().await?, change.tx.rows());
+    let mut change = Change::begin(hub).await?;
+    let unusable = |error: towline_link::trust::Error| Status::internal(error.to_string());
+    let mut pems = change.tx.authorities().await?;
+    let rows = change.tx.rows();
     let before = Authorities::from_pems(&pems).map_err(unusable)?;
-    let (current, known) = (
-        before.current.name(),
-        Vec::from_iter(before.all().map(Authority::name)),
-    );
+    let current = before.current.name();
+    let known = Vec::from_iter(before.all().map(Authority::name));
     if request.rotate {
         if pems.len() >= MAX_AUTHORITIES {
             return Err(Status::failed_precondition(format!(

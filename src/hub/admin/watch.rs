@@ -37,7 +37,8 @@ pub async fn list<P: Pass>(
     is_watch: bool,
     mut pass: P,
 ) -> Reply<List<P::Item>> {
-    let (news, began) = (hub.store.mirror.subscribe(), Instant::now());
+    let news = hub.store.mirror.subscribe();
+    let began = Instant::now();
     let first = pass.next(hub).await?;
     if !is_watch {
         return Ok(Response::new(stream::iter(first.map(Ok)).boxed()));

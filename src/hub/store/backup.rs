@@ -103,7 +103,10 @@ impl Tx {
     /// Into an empty store. An earlier format has fewer tables or columns, and the rest get their defaults.
     /// Every site, operator config and token is then unconfirmed. Gives how many offline sites it has held.
     pub async fn restore(&mut self, lines: &mut mpsc::Receiver<String>) -> Result<usize> {
-        let (mut insert, mut rows, mut bytes, mut count) = (String::new(), Vec::new(), 0, 0);
+        let mut insert = String::new();
+        let mut rows = Vec::new();
+        let mut bytes = 0;
+        let mut count = 0;
         loop {
             let line = lines.recv().await.ok_or_else(damaged)?;
             let json: Json = serde_json::from_str(&line).map_err(|_| damaged())?;

@@ -178,7 +178,8 @@ impl Db {
 
     /// As `run_many`, for a statement that gives rows.
     pub async fn all_many(&mut self, sql: &str, rows: Vec<Vec<Value>>) -> Result<Vec<Record>> {
-        let (width, mut rows) = (rows.first().map_or(0, Vec::len), rows.into_iter());
+        let width = rows.first().map_or(0, Vec::len);
+        let mut rows = rows.into_iter();
         let mut found = Vec::new();
         while let Some(count) = BATCHES.into_iter().find(|count| *count <= rows.len()) {
             // SQLite finds a numbered parameter by searching all of them.
@@ -195,10 +196,8 @@ impl Db {
                     Vec::from_iter((row * width..(row + 1) * width).map(mark)).join(",")
                 )
             }));
-            let (statement, args) = (
-                sql.replace("VALUES ..", &format!("VALUES {}", tuples.join(","))),
-                rows.by_ref().take(count).flatten().collect(),
-            );
+            let statement = sql.replace("VALUES ..", &format!("VALUES {}", tuples.join(",")));
+            let args = rows.by_ref().take(count).flatten().collect();
             found.extend(self.all::<Record>(AssertSqlSafe(statement), args).await?);
         }
         Ok(found)

@@ -102,10 +102,8 @@ impl Tx {
         } else {
             self.skip_to_the_clock(span).await?
         };
-        let (after, mut merged) = (
-            before + self.events.len() as i64,
-            BTreeMap::<String, (i64, Event)>::new(),
-        );
+        let after = before + self.events.len() as i64;
+        let mut merged = BTreeMap::<String, (i64, Event)>::new();
         for (sequence, mut event) in (before + 1..).zip(std::mem::take(&mut self.events)) {
             event.count = event.count.saturating_add(
                 merged

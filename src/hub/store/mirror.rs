@@ -318,7 +318,8 @@ impl Mirror {
 
     /// The rows that have changed `since` a version; without one, all.
     async fn read_rows(&self, db: &mut Db, key: &DataKey, since: Option<i64>) -> Result<Edits> {
-        let (mut rows, after) = (BTreeMap::<ClusterName, Row>::new(), since.unwrap_or(-1));
+        let mut rows = BTreeMap::<ClusterName, Row>::new();
+        let after = since.unwrap_or(-1);
         let known = |name: &ClusterName| {
             since
                 .and_then(|_| self.row(name))
@@ -367,12 +368,10 @@ impl Mirror {
             args![after],
         );
         while let Some((cluster, namespace, name, body)) = statuses.try_next().await? {
-            let (key, mut status) = (
-                ReleaseKey::parse(&namespace, &name)?,
-                (!body.is_empty())
-                    .then(|| serde_json::from_str(&body))
-                    .transpose()?,
-            );
+            let key = ReleaseKey::parse(&namespace, &name)?;
+            let mut status = (!body.is_empty())
+                .then(|| serde_json::from_str(&body))
+                .transpose()?;
             edit(
                 &mut rows,
                 cluster.parse()?,
@@ -399,11 +398,9 @@ impl Mirror {
             news.rewinds += u64::from(is_rewind);
             is_rewind
         });
-        let (mut state, mut stirred, mut replaced) = (
-            self.state.write().unwrap_or_else(PoisonError::into_inner),
-            Vec::new(),
-            Vec::new(),
-        );
+        let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
+        let mut stirred = Vec::new();
+        let mut replaced = Vec::new();
         for (name, new) in edits {
             let old = match &new {
                 Some(row) => state.rows.insert(name.clone(), row.clone()),

@@ -60,7 +60,8 @@ impl Store {
         errand: &(impl Serialize + Sync),
         now: i64,
     ) -> Result<String> {
-        let (id, mut db) = (random_id(), self.pools.write_aside().await?);
+        let id = random_id();
+        let mut db = self.pools.write_aside().await?;
         db.run(
             "INSERT INTO errands (id, replica, state, created, sealed) VALUES ($1, $2, 'sent', $3, $4)",
             args![&id, replica, now, self.key.seal(&row(&id), errand)?],

@@ -27,7 +27,8 @@ impl Row {
     }
 
     pub(super) fn concerns_its_agent(&self, before: &Self) -> bool {
-        let (old, new) = (&before.cluster, &self.cluster);
+        let old = &before.cluster;
+        let new = &self.cluster;
         self.placement.stamp != before.placement.stamp
             || (old.key, old.held, &old.link) != (new.key, new.held, &new.link)
     }
@@ -197,7 +198,8 @@ impl Tx {
         let mut deleted = Vec::new();
         let none = Arc::<ReleaseStatuses>::default();
         for (name, new) in &self.edits {
-            let (old, name) = (self.mirror.row(name), name.as_str());
+            let old = self.mirror.row(name);
+            let name = name.as_str();
             let [before, after] =
                 [&old, new].map(|row| row.as_ref().map_or(&none, |row| &row.statuses));
             if !Arc::ptr_eq(before, after) {

@@ -240,7 +240,8 @@ impl Tx {
 
     /// Each plan with the shape that it follows, which is in the database.
     pub async fn save_shapes(&mut self, plans: &[(&Arc<Plan>, Digest)]) -> Result<Vec<Arc<Shape>>> {
-        let (mut shapes, mut rows) = (Vec::new(), Vec::new());
+        let mut shapes = Vec::new();
+        let mut rows = Vec::new();
         for (plan, before) in plans {
             let json = serde_json::to_vec(plan)?;
             let digest = self.key.digest(&json);

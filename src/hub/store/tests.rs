@@ -89,7 +89,8 @@ async fn a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list(location: &
 }
 
 async fn a_later_format_is_used_until_it_says_that_it_cannot_be(location: &Location) {
-    let (running, format) = (open(location).await, FORMAT as i64);
+    let running = open(location).await;
+    let format = FORMAT as i64;
     let later = |sql, usable_from| Migration { sql, usable_from };
     let mut migrations = Vec::from_iter(
         MIGRATIONS
@@ -147,10 +148,8 @@ fn chart(archive: &[u8], pushed: bool) -> CatalogEntry {
 }
 
 async fn an_archive_is_read_from_any_offset(location: &Location) {
-    let (store, archive) = (
-        open(location).await,
-        Vec::from_iter((0..600_000).map(|index| (index % 251) as u8)),
-    );
+    let store = open(location).await;
+    let archive = Vec::from_iter((0..600_000).map(|index| (index % 251) as u8));
     let mut tx = store.write().await.unwrap();
     tx.save_chart(&chart(&archive, true), &archive)
         .await
@@ -197,7 +196,8 @@ async fn events_are_bounded_and_repeats_are_counted(location: &Location) {
         .events("", 0, i64::MAX)
         .await
         .unwrap();
-    let (first, last) = (&events[0].1, &events[events.len() - 1].1);
+    let first = &events[0].1;
+    let last = &events[events.len() - 1].1;
     assert_eq!(
         (
             events.len(),
@@ -211,9 +211,8 @@ async fn events_are_bounded_and_repeats_are_counted(location: &Location) {
 
 /// Each gets a plan with these values, and a status for each of `releases`.
 async fn fill(store: &Store, clusters: std::ops::Range<usize>, values: &str, releases: &[&str]) {
-    let (mut tx, key) = (store.write().await.unwrap(), |name| {
-        ReleaseKey::parse("ns", name).unwrap()
-    });
+    let mut tx = store.write().await.unwrap();
+    let key = |name| ReleaseKey::parse("ns", name).unwrap();
     let release = Release::new(
         key("web"),
         "p".parse().unwrap(),
@@ -260,7 +259,8 @@ async fn fill(store: &Store, clusters: std::ops::Range<usize>, values: &str, rel
 }
 
 async fn contents(store: &Store) -> Vec<(Cluster, Assignment, ReleaseStatuses)> {
-    let (mut tx, mut all) = (store.read().await.unwrap(), Vec::new());
+    let mut tx = store.read().await.unwrap();
+    let mut all = Vec::new();
     for row in tx.rows() {
         all.push((
             Cluster::clone(&row.cluster),
@@ -272,7 +272,8 @@ async fn contents(store: &Store) -> Vec<(Cluster, Assignment, ReleaseStatuses)> 
 }
 
 async fn clusters_come_back_as_they_were_committed(location: &Location) {
-    let (store, replica) = (open(location).await, open(location).await);
+    let store = open(location).await;
+    let replica = open(location).await;
     fill(&store, 0..300, "first", &["a", "b"]).await;
     assert_eq!(contents(&replica).await.len(), 300);
     fill(&store, 100..200, "second", &["b", "c"]).await;
@@ -298,13 +299,12 @@ async fn clusters_come_back_as_they_were_committed(location: &Location) {
 }
 
 async fn collecting_keeps_what_is_in_use(location: &Location) {
-    let (store, later) = (
-        open(location).await,
-        jiff::Timestamp::now().as_second() + 100,
-    );
+    let store = open(location).await;
+    let later = jiff::Timestamp::now().as_second() + 100;
     fill(&store, 0..2, "first", &["a"]).await;
     fill(&store, 0..2, "second", &["b"]).await;
-    let (expected, mut tx) = (contents(&store).await, store.write().await.unwrap());
+    let expected = contents(&store).await;
+    let mut tx = store.write().await.unwrap();
     for (archive, pushed) in [(&b"used"[..], false), (b"pushed", true), (b"old", false)] {
         tx.save_chart(&chart(archive, pushed), archive)
             .await

@@ -143,7 +143,8 @@ impl Bundle {
             )
             .into());
         }
-        let (length, mut end) = (metadata.len(), 0);
+        let length = metadata.len();
+        let mut end = 0;
         let start = read_part(&file, 0, length.min(MANIFEST_PATH.len() as u64))?;
         if !MANIFEST_PATH.as_bytes().starts_with(&start) {
             return Err(Error::Foreign("bundle, or its start is damaged"));
@@ -164,11 +165,10 @@ impl Bundle {
             check_frame(&file, path, offset, size)?;
             Ok(read_part(&file, offset, size)?)
         };
-        let (manifest_bytes, signature_bytes) = (take(MANIFEST_PATH)?, take(SIGNATURE_PATH)?);
-        let (signed, mut places) = (
-            SignedManifest::open(&manifest_bytes, &signature_bytes)?,
-            HashMap::new(),
-        );
+        let manifest_bytes = take(MANIFEST_PATH)?;
+        let signature_bytes = take(SIGNATURE_PATH)?;
+        let signed = SignedManifest::open(&manifest_bytes, &signature_bytes)?;
+        let mut places = HashMap::new();
         for BundlePart { path, size, .. } in signed.manifest.parts() {
             if let Ok(header) = read_part(&file, end, BLOCK)
                 && !tar_header(path, *size).is_ok_and(|right| right[..] == header)
@@ -216,10 +216,8 @@ impl Bundle {
 
     /// Reads all of it. `progress` is told of each further piece.
     pub fn verify(&self, progress: impl Fn(u64) + Sync) -> Result<(), Error> {
-        let (parts, next) = (
-            Vec::from_iter(self.signed.manifest.parts()),
-            AtomicUsize::new(0),
-        );
+        let parts = Vec::from_iter(self.signed.manifest.parts());
+        let next = AtomicUsize::new(0);
         let work = || {
             let mut buffer = vec![0; READ_BYTES as usize];
             while let Some(part) = parts.get(next.fetch_add(1, Relaxed)) {
@@ -245,7 +243,8 @@ impl Bundle {
         buffer: &mut [u8],
         progress: impl Fn(u64),
     ) -> Result<(), Error> {
-        let ((start, size), mut hasher) = (self.places[&part.path], Hasher::default());
+        let (start, size) = self.places[&part.path];
+        let mut hasher = Hasher::default();
         check_frame(&self.file, &part.path, start, size)?;
         for done in (0..size).step_by(READ_BYTES as usize) {
             let piece = &mut buffer[..READ_BYTES.min(size - done) as usize];
@@ -284,7 +283,8 @@ impl<P: Fn(u64)> Read for PartReader<'_, P> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let room = self.left.min(buffer.len() as u64) as usize;
         let length = self.file.read_at(&mut buffer[..room], self.offset)?;
-        (self.offset, self.left) = (self.offset + length as u64, self.left - length as u64);
+        self.offset += length as u64;
+        self.left -= length as u64;
         (self.progress)(length as u64);
         Ok(length)
     }

@@ -13,7 +13,8 @@ fn stamp(counter: u64, id: &str) -> Stamp {
 }
 
 fn bundle(signer: &Signer, format: u64) -> Vec<u8> {
-    let (assignment, chart) = (b"orders".as_slice(), [7; 600].as_slice());
+    let assignment = b"orders".as_slice();
+    let chart = [7; 600].as_slice();
     let manifest = BundleManifest {
         lineage: Vec::new(),
         format,

@@ -79,7 +79,8 @@ async fn connection(
         clusters.map_ok(|item| News::Cluster(item.into())),
         profiles.map_ok(|item| News::Profile(item.into())),
     );
-    let (mut clusters, mut profiles) = (List::new(), List::new());
+    let mut clusters = List::new();
+    let mut profiles = List::new();
     loop {
         let next = tokio::time::timeout(SILENCE, news.next())
             .await
@@ -104,7 +105,8 @@ async fn connection(
                 let is_new = fleet.client.replace(client.clone()).is_none();
                 let is_same = Arc::ptr_eq(&fleet.clusters, &clusters.items)
                     && Arc::ptr_eq(&fleet.profiles, &profiles.items);
-                (fleet.clusters, fleet.profiles) = (clusters.items.clone(), profiles.items.clone());
+                fleet.clusters = clusters.items.clone();
+                fleet.profiles = profiles.items.clone();
                 fleet.connections += u64::from(is_new);
                 fleet.problem.clear();
                 is_new || !is_same

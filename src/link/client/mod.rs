@@ -66,7 +66,8 @@ impl HubAddress {
     }
 
     pub async fn connect(&self) -> anyhow::Result<Client> {
-        let (path, (urls, credentials)) = (self.path(), self.load()?);
+        let path = self.path();
+        let (urls, credentials) = self.load()?;
         let mut failures = Vec::new();
         for url in if self.urls.is_empty() {
             urls
@@ -223,10 +224,8 @@ impl Client {
 
     /// Clusters, and the names that only waiting sites have.
     pub async fn sites(&mut self, name: &str, selector: &str) -> anyhow::Result<Vec<Site>> {
-        let (clusters, selector) = (
-            self.clusters(name, selector).await?,
-            selector.parse::<Selector>()?,
-        );
+        let clusters = self.clusters(name, selector).await?;
+        let selector = selector.parse::<Selector>()?;
         let mut sites = BTreeMap::from_iter(clusters.into_iter().map(|cluster| {
             (
                 cluster.name.clone(),
@@ -343,14 +342,12 @@ impl Client {
         &mut self,
         request: ListReleasesRequest,
     ) -> anyhow::Result<Vec<v1::Release>> {
-        let (mut all, limit) = (
-            Vec::<v1::Release>::new(),
-            if request.limit == 0 {
-                PAGE
-            } else {
-                request.limit
-            },
-        );
+        let mut all = Vec::<v1::Release>::new();
+        let limit = if request.limit == 0 {
+            PAGE
+        } else {
+            request.limit
+        };
         loop {
             let after = all
                 .last()

@@ -114,11 +114,9 @@ impl ServerCertVerifier for PinnedAuthority {
             .iter()
             .find(|certificate| Fingerprint::of(certificate) == self.authority);
         let mut roots = RootCertStore::empty();
-        let (parsed, name) = (
-            ParsedCertificate::try_from(leaf),
-            ServerName::try_from(HUB_NAME)
-                .map_err(|error| rustls::Error::General(error.to_string()))?,
-        );
+        let parsed = ParsedCertificate::try_from(leaf);
+        let name = ServerName::try_from(HUB_NAME)
+            .map_err(|error| rustls::Error::General(error.to_string()))?;
         let is_a_hub = parsed
             .as_ref()
             .is_ok_and(|leaf| verify_server_name(leaf, &name).is_ok());

@@ -65,7 +65,8 @@ pub async fn dial(
 ) -> Result<Channel, DialError> {
     let direct = proxies == Proxies::Never
         || (proxies == Proxies::ExceptLoopback && is_loopback(url.host()));
-    let (matcher, is_plain) = (Matcher::from_env(), url.uri.scheme_str() == Some("ws"));
+    let matcher = Matcher::from_env();
+    let is_plain = url.uri.scheme_str() == Some("ws");
     let proxy = matcher
         .intercept(&url.origin("https"))
         .or_else(|| matcher.intercept(&url.origin("http")).filter(|_| is_plain));

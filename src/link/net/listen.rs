@@ -211,13 +211,11 @@ impl ClientCertVerifier for OptionalAndTimeless {
 #[test]
 fn the_server_certificate_is_issued_again_each_day() {
     let pem = crate::trust::Authority::generate_pem().unwrap();
-    let (authorities, began) = (
-        Arc::new(Authorities {
-            earlier: Vec::new(),
-            current: crate::trust::Authority::from_pem(&pem).unwrap(),
-        }),
-        Instant::now(),
-    );
+    let authorities = Arc::new(Authorities {
+        earlier: Vec::new(),
+        current: crate::trust::Authority::from_pem(&pem).unwrap(),
+    });
+    let began = Instant::now();
     let renewing = SelfRenewing {
         current: Mutex::new((began, certified_key(&authorities, &[]).unwrap())),
         authorities,

@@ -47,8 +47,8 @@ async fn pour(
 
 /// Copies both ways until the caller has left. To stop with the server would reset streams that still hold its last bytes.
 pub async fn splice(caller: impl AsyncRead + AsyncWrite, server: impl AsyncRead + AsyncWrite) {
-    let ((mut from_caller, mut to_caller), (mut from_server, mut to_server)) =
-        (tokio::io::split(caller), tokio::io::split(server));
+    let (mut from_caller, mut to_caller) = tokio::io::split(caller);
+    let (mut from_server, mut to_server) = tokio::io::split(server);
     let asking = async {
         if pour(&mut from_caller, &mut to_server).await.is_err() {
             _ = pour(&mut from_caller, &mut tokio::io::sink()).await;
@@ -79,7 +79,8 @@ impl<T> Stream for Requests<T> {
 
 #[tokio::test]
 async fn a_servers_last_bytes_reach_a_caller_that_is_slow_and_still_writes() {
-    let ((mut caller, near), (mut server, far)) = (tokio::io::duplex(1), tokio::io::duplex(64));
+    let (mut caller, near) = tokio::io::duplex(1);
+    let (mut server, far) = tokio::io::duplex(64);
     server.write_all(b"exit code 3").await.unwrap();
     drop(server);
     let splicing = tokio::spawn(splice(near, far));

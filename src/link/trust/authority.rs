@@ -35,14 +35,16 @@ pub struct ServerIdentity {
 }
 
 fn params(common_name: &str, backdated: Duration, lifetime: Duration) -> CertificateParams {
-    let (mut params, now) = (CertificateParams::default(), OffsetDateTime::now_utc());
+    let mut params = CertificateParams::default();
+    let now = OffsetDateTime::now_utc();
     params.distinguished_name = DistinguishedName::new();
     params
         .distinguished_name
         .push(DnType::CommonName, common_name);
     params.serial_number = Some(random::<16>().to_vec().into());
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    (params.not_before, params.not_after) = (now - backdated, now + lifetime);
+    params.not_before = now - backdated;
+    params.not_after = now + lifetime;
     params
 }
 

@@ -177,7 +177,8 @@ impl Signer {
 
 #[test]
 fn trust_passes_to_a_successor_and_to_nobody_else() {
-    let (old, stranger) = (Signer::generate(), Signer::generate());
+    let old = Signer::generate();
+    let stranger = Signer::generate();
     let mut new = old.clone();
     new.rotate();
     let signature = new.sign(b"orders");

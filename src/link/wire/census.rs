@@ -53,10 +53,8 @@ impl From<Census> for v1::Census {
             status,
             manager,
         };
-        let (nodes, unmanaged) = (
-            nodes.into_iter().map(node).collect(),
-            unmanaged.into_iter().map(release).collect(),
-        );
+        let nodes = nodes.into_iter().map(node).collect();
+        let unmanaged = unmanaged.into_iter().map(release).collect();
         Self {
             nodes,
             node_count,

@@ -2,8 +2,8 @@
 //! Whatever arrives is checked and bounded here, so nothing further in has to.
 
 macro_rules! mirror_enum {
-    ($type:ident { $($variant:ident),* }, unspecified => $fallback:ident) => {
-        impl From<$type> for v1::$type {
+    ($type:ident <=> v1::$wire:ident { $($variant:ident),* }, unspecified => $fallback:ident) => {
+        impl From<$type> for v1::$wire {
             fn from(value: $type) -> Self {
                 match value {
                     $($type::$variant => Self::$variant,)*
@@ -11,11 +11,11 @@ macro_rules! mirror_enum {
             }
         }
 
-        impl From<v1::$type> for $type {
-            fn from(value: v1::$type) -> Self {
+        impl From<v1::$wire> for $type {
+            fn from(value: v1::$wire) -> Self {
                 match value {
-                    $(v1::$type::$variant => Self::$variant,)*
-                    v1::$type::Unspecified => Self::$fallback,
+                    $(v1::$wire::$variant => Self::$variant,)*
+                    v1::$wire::Unspecified => Self::$fallback,
                 }
             }
         }

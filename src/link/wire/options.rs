@@ -6,8 +6,8 @@ use towline_model::{
 
 use super::v1;
 
-mirror_enum!(ValuesReuse { Nothing, Values, ValuesAndDefaults }, unspecified => Nothing);
-mirror_enum!(Propagation { Background, Foreground, Orphan }, unspecified => Background);
+mirror_enum!(ValuesReuse <=> v1::Reuse { Nothing, Values, ValuesAndDefaults }, unspecified => Nothing);
+mirror_enum!(Propagation <=> v1::Propagation { Background, Foreground, Orphan }, unspecified => Background);
 
 /// Both ways, given the fields that are the same in both.
 macro_rules! convert_options {

@@ -9,8 +9,8 @@ use towline_model::{
 
 use super::{release_key, stamp, v1};
 
-mirror_enum!(ReleaseState { Pending, Applying, Applied, Failed, Blocked, Removing, Removed, Orphaned }, unspecified => Pending);
-mirror_enum!(Health { Healthy, Suspended, Progressing, Missing, Degraded, Unknown }, unspecified => Unknown);
+mirror_enum!(ReleaseState <=> v1::State { Pending, Applying, Applied, Failed, Blocked, Removing, Removed, Orphaned }, unspecified => Pending);
+mirror_enum!(Health <=> v1::Health { Healthy, Suspended, Progressing, Missing, Degraded, Unknown }, unspecified => Unknown);
 
 impl From<&UnhealthyObject> for v1::Finding {
     fn from(finding: &UnhealthyObject) -> Self {

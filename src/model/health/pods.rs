@@ -29,7 +29,8 @@ fn bad_end(state: &Value) -> Option<String> {
 }
 
 fn stuck(container: &Value) -> Option<String> {
-    let (waiting, name) = (&container["state"]["waiting"], text(&container["name"]));
+    let waiting = &container["state"]["waiting"];
+    let name = text(&container["name"]);
     // The kubelet goes to and fro between the two of each pair, and the status should not.
     Some(match text(&waiting["reason"]) {
         "ErrImagePull" | "ImagePullBackOff" => {

@@ -42,7 +42,8 @@ fn lua(fields: &mut Fields, name: &'static str) -> String {
 
 fn label_filter(fields: &mut Fields) -> Option<LabelFilter> {
     use LabelOperation::*;
-    let (key, value) = (fields.text("key"), fields.text("value"));
+    let key = fields.text("key");
+    let value = fields.text("value");
     let filter = LabelFilter {
         key,
         value,
@@ -77,14 +78,10 @@ fn query(fields: &mut Fields) -> Option<ObjectQuery> {
             field.refuse("expected one word, such as apps, v1 or Deployment")
         }
     };
-    let (group, namespace) = (
-        fields.take("group").and_then(word).unwrap_or_default(),
-        fields.name_of::<Namespace>("namespace"),
-    );
-    let (label_filters, evaluate_cel) = (
-        fields.each("labelFilters", label_filter),
-        fields.each("evaluateCEL", cel),
-    );
+    let group = fields.take("group").and_then(word).unwrap_or_default();
+    let namespace = fields.name_of::<Namespace>("namespace");
+    let label_filters = fields.each("labelFilters", label_filter);
+    let evaluate_cel = fields.each("evaluateCEL", cel);
     let [version, kind] = ["version", "kind"].map(|name| fields.require(name).and_then(word));
     Some(ObjectQuery {
         group,
@@ -108,7 +105,8 @@ pub fn health_check(fields: &mut Fields) -> Option<HealthCheck> {
     let feature = fields
         .require("featureID")
         .and_then(|field| field.variant(&[Feature::Helm, Feature::Resources]));
-    let (script, query) = (lua(fields, "script"), query(fields));
+    let script = lua(fields, "script");
+    let query = query(fields);
     Some(HealthCheck {
         name: name?,
         feature: feature?,
@@ -142,7 +140,8 @@ pub fn classifier(document: &mut Fields) -> Option<Classifier> {
 
 fn classifier_spec(fields: &mut Fields) -> Option<ClassifierSpec> {
     let label = |fields: &mut Fields| {
-        let (key, value) = (fields.text("key"), fields.text("value"));
+        let key = fields.text("key");
+        let value = fields.text("value");
         check_label_key(&key)
             .and(check_label_value(&value))
             .map_or_else(
@@ -175,12 +174,10 @@ fn version_constraint(fields: &mut Fields) -> Option<VersionConstraint> {
         LessThan,
         LessThanOrEqualTo,
     ];
-    let (comparison, field) = (
-        fields
-            .require("comparison")
-            .and_then(|field| field.variant(&all)),
-        fields.require("version")?,
-    );
+    let comparison = fields
+        .require("comparison")
+        .and_then(|field| field.variant(&all));
+    let field = fields.require("version")?;
     field.check(version::parse(field.text()?).map_err(|_| "expected a version, such as 1.32.0"))?;
     Some(VersionConstraint {
         version: field.parse()?,
@@ -190,12 +187,10 @@ fn version_constraint(fields: &mut Fields) -> Option<VersionConstraint> {
 
 fn resource_constraint(fields: &mut Fields) -> Option<ResourceConstraint> {
     let selector = |fields: &mut Fields| {
-        let (name, selector) = (
-            fields.text("name"),
-            fields
-                .nested("selector", profile::selector)
-                .unwrap_or_default(),
-        );
+        let name = fields.text("name");
+        let selector = fields
+            .nested("selector", profile::selector)
+            .unwrap_or_default();
         Some(ResourceSelector {
             name,
             selector,
@@ -203,10 +198,8 @@ fn resource_constraint(fields: &mut Fields) -> Option<ResourceConstraint> {
             query: query(fields)?,
         })
     };
-    let (resource_selectors, aggregated_classification) = (
-        fields.each("resourceSelectors", selector),
-        lua(fields, "aggregatedClassification"),
-    );
+    let resource_selectors = fields.each("resourceSelectors", selector);
+    let aggregated_classification = lua(fields, "aggregatedClassification");
     if resource_selectors.is_empty() && !aggregated_classification.is_empty() {
         return fields.refuse("aggregatedClassification needs resourceSelectors");
     }

@@ -140,10 +140,8 @@ pub fn cluster(document: &mut Fields) -> Option<ClusterEntry> {
 }
 
 pub fn id(whole: &Field, metadata: &mut Fields) -> Option<DocumentId> {
-    let (namespace, name) = (
-        metadata::namespace(metadata)?,
-        metadata.require("name")?.text()?,
-    );
+    let namespace = metadata::namespace(metadata)?;
+    let name = metadata.require("name")?.text()?;
     Some(DocumentId::new(
         group_of(whole.peek("apiVersion")?),
         whole.peek("kind")?,

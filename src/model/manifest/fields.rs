@@ -294,7 +294,8 @@ impl<'a> Field<'a> {
         };
         let mut seen = HashSet::new();
         let entry = |(key, node): &'a (Node, Node)| {
-            let (name, field) = (key.text().unwrap_or_default(), self.child(key, node));
+            let name = key.text().unwrap_or_default();
+            let field = self.child(key, node);
             if seen.insert(name) {
                 Some((name, field))
             } else {

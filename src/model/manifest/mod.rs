@@ -94,7 +94,9 @@ pub struct Manifests {
 
 /// Decodes all of `files`, or says all that is wrong with them.
 pub fn decode(files: &[File]) -> Result<Manifests, Error> {
-    let (mut places, mut lacking, mut profiles) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
+    let mut places = BTreeMap::new();
+    let mut lacking = Vec::new();
+    let mut profiles = BTreeMap::new();
     let (objects, warnings) = each_object(files, |kind, document, mut fields| {
         let object = match kind {
             Kind::Profile { is_namespaced } => profile::decode(&mut fields, is_namespaced)
@@ -169,7 +171,8 @@ pub fn decode_patch(text: &str) -> Result<Patch, Invalid> {
 }
 
 fn decode_part<T>(text: &str, read: impl FnOnce(&Field) -> Option<T>) -> Result<T, Invalid> {
-    let (findings, mut problems) = (Diagnostics::new(""), Vec::new());
+    let findings = Diagnostics::new("");
+    let mut problems = Vec::new();
     let documents = yaml::parse(text, &mut yaml::Budget::default())
         .map_err(|error| Invalid(error.to_string()))?;
     let [document] = &documents[..] else {
@@ -238,7 +241,9 @@ fn each_object<T>(
     if files.iter().map(|file| file.bytes.len()).sum::<usize>() > MAX_TOTAL_BYTES {
         return Err(Error::TooLarge);
     }
-    let (mut objects, mut problems, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    let mut objects = Vec::new();
+    let mut problems = Vec::new();
+    let mut warnings = Vec::new();
     for file in files {
         let findings = Diagnostics::new(&file.name);
         match yaml::decode(&file.bytes)
@@ -299,8 +304,10 @@ fn visit(document: &Field, found: &mut dyn FnMut(Kind, &Field, Fields)) -> Optio
         fields.finish();
         return Some(());
     }
-    let (kind_field, version_field) = (fields.require("kind")?, fields.require("apiVersion")?);
-    let (name, version) = (kind_field.text()?, version_field.text()?);
+    let kind_field = fields.require("kind")?;
+    let version_field = fields.require("apiVersion")?;
+    let name = kind_field.text()?;
+    let version = version_field.text()?;
     let is_for_templates = document
         .at(&["metadata", "annotations", TEMPLATE_RESOURCE])
         .and_then(yaml::Node::text)

@@ -36,7 +36,8 @@ pub fn dependency_cycle(
     prerequisites: &BTreeMap<ProfileName, Vec<ProfileName>>,
     start: &ProfileName,
 ) -> Option<String> {
-    let (mut due, mut seen) = (vec![(start, start.to_string())], BTreeSet::new());
+    let mut due = vec![(start, start.to_string())];
+    let mut seen = BTreeSet::new();
     while let Some((name, path)) = due.pop() {
         for next in prerequisites
             .get(name)

@@ -23,10 +23,8 @@ fn reference(fields: &mut Fields, kinds: &[SourceKind]) -> Option<Reference> {
     let name = fields
         .require("name")
         .and_then(|field| field.name_of::<SecretName>());
-    let (namespace, optional) = (
-        fields.name_of::<Namespace>("namespace"),
-        fields.flag("optional"),
-    );
+    let namespace = fields.name_of::<Namespace>("namespace");
+    let optional = fields.flag("optional");
     Some(Reference {
         kind: kind?,
         name: name?,
@@ -97,14 +95,10 @@ fn remote(fields: &mut Fields) -> Option<RemoteUrl> {
         false => field.text(),
     });
     fields.unsupported("plainHTTP", "write an http:// URL");
-    let (interval, secret_ref) = (
-        fields.take("interval").and_then(|field| field.duration(1)),
-        fields.nested("secretRef", secret::id),
-    );
-    let (insecure_skip_tls_verify, template) = (
-        fields.flag("insecureSkipTLSVerify"),
-        fields.flag("template"),
-    );
+    let interval = fields.take("interval").and_then(|field| field.duration(1));
+    let secret_ref = fields.nested("secretRef", secret::id);
+    let insecure_skip_tls_verify = fields.flag("insecureSkipTLSVerify");
+    let template = fields.flag("template");
     Some(RemoteUrl {
         url: url?.trim().to_owned(),
         interval,
@@ -118,10 +112,8 @@ pub fn template_resource(fields: &mut Fields) -> Option<TemplateResourceRef> {
     let name = |fields: &mut Fields| {
         fields.with_templates(&["name", "namespace"]);
         fields.ignore(REFERENCE_DETAILS);
-        let (api_version, namespace) = (
-            fields.text("apiVersion"),
-            fields.name_of::<Namespace>("namespace"),
-        );
+        let api_version = fields.text("apiVersion");
+        let namespace = fields.name_of::<Namespace>("namespace");
         let [kind, name] = ["kind", "name"].map(|name| fields.require(name)?.name_of::<String>());
         Some(ResourceName {
             api_version,
@@ -140,8 +132,8 @@ pub fn template_resource(fields: &mut Fields) -> Option<TemplateResourceRef> {
         .flat_map(Field::list)
         .filter_map(|field| field.parse())
         .collect();
-    let (optional, ignore_status_changes) =
-        (fields.flag("optional"), fields.flag("ignoreStatusChanges"));
+    let optional = fields.flag("optional");
+    let ignore_status_changes = fields.flag("ignoreStatusChanges");
     Some(TemplateResourceRef {
         resource: resource?,
         identifier: identifier?,
@@ -153,11 +145,9 @@ pub fn template_resource(fields: &mut Fields) -> Option<TemplateResourceRef> {
 
 pub fn cluster(fields: &mut Fields) -> Option<ClusterRef> {
     fields.ignore(REFERENCE_DETAILS);
-    let (api_version, kind, namespace) = (
-        fields.text("apiVersion"),
-        fields.text("kind"),
-        fields.name_of::<Namespace>("namespace"),
-    );
+    let api_version = fields.text("apiVersion");
+    let kind = fields.text("kind");
+    let namespace = fields.name_of::<Namespace>("namespace");
     Some(ClusterRef {
         api_version,
         kind,
@@ -167,7 +157,8 @@ pub fn cluster(fields: &mut Fields) -> Option<ClusterRef> {
 }
 
 pub fn patch(fields: &mut Fields) -> Option<Patch> {
-    let (target, field) = (fields.nested("target", filter), fields.require("patch")?);
+    let target = fields.nested("target", filter);
+    let field = fields.require("patch")?;
     let patch = Patch {
         patch: field.text()?.to_owned(),
         target,

@@ -25,7 +25,8 @@ pub fn decode(document: &mut Fields) -> Option<Rollout> {
 }
 
 fn spec(fields: &mut Fields) -> Option<RolloutSpec> {
-    let (profile, profile_selector) = (fields.take("profile"), fields.take("profileSelector"));
+    let profile = fields.take("profile");
+    let profile_selector = fields.take("profileSelector");
     let spec = RolloutSpec {
         profile: profile.as_ref().and_then(|field| field.parse()),
         profile_selector: profile_selector

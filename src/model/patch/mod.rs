@@ -48,7 +48,8 @@ fn own_target(merge: &Value) -> Option<ObjectFilter> {
 impl Patches {
     /// An error never quotes a patch.
     pub fn parse(patches: &[Patch]) -> Result<Self, Invalid> {
-        let (mut all, refuse) = (Vec::new(), |why: &str| Invalid(why.to_owned()));
+        let mut all = Vec::new();
+        let refuse = |why: &str| Invalid(why.to_owned());
         let unreadable =
             |error: yaml::Error| Invalid(format!("the patch is not valid YAML: {error}"));
         for Patch { patch, target } in patches {
@@ -81,13 +82,11 @@ impl Patches {
 
     /// Whether any was for it. One that a patch deletes becomes null. `namespace` is where it goes if it does not say.
     pub fn apply(&self, object: &mut Value, namespace: &str) -> Result<bool, Invalid> {
-        let (namespace, mut is_patched) = (
-            object["metadata"]["namespace"]
-                .as_str()
-                .unwrap_or(namespace)
-                .to_owned(),
-            false,
-        );
+        let namespace = object["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or(namespace)
+            .to_owned();
+        let mut is_patched = false;
         let title = ["/kind", "/metadata/name"]
             .map(|path| {
                 object

@@ -14,7 +14,8 @@ use super::{Entry, ExpandedRelease, Expansion};
 
 impl Scope<'_> {
     pub(super) fn charts(&mut self, patching: &Patching) -> Expansion {
-        let (profile, mut expansion) = (self.profile(), Expansion::default());
+        let profile = self.profile();
+        let mut expansion = Expansion::default();
         for (index, entry) in profile.spec.helm_charts.iter().enumerate() {
             self.is_tainted = patching.as_ref().is_ok_and(|(_, is_tainted)| *is_tainted);
             let named = self.chart(index, entry).and_then(|chart| {
@@ -140,7 +141,8 @@ impl Scope<'_> {
         is_plain: bool,
         patching: &Patching,
     ) -> Outcome<ExpandedRelease> {
-        let (profile, (patches, _)) = (self.profile(), patching.clone()?);
+        let profile = self.profile();
+        let (patches, _) = patching.clone()?;
         let (at_site, at_hub): (Vec<_>, Vec<_>) = chart
             .values_from
             .iter()
@@ -174,14 +176,10 @@ impl Scope<'_> {
 
     /// Values from one place keep their text.
     fn values(&mut self, chart: &HelmChart, sources: &[&Reference]) -> Outcome<String> {
-        let (origin, written) = (
-            format!("the values of {}", chart.key()),
-            chart.values.expose(),
-        );
-        let (inline, others) = (
-            self.render(&origin, written),
-            self.all_texts(sources, false),
-        );
+        let origin = format!("the values of {}", chart.key());
+        let written = chart.values.expose();
+        let inline = self.render(&origin, written);
+        let others = self.all_texts(sources, false);
         let Rendered {
             text: inline,
             holds_secret,

@@ -14,8 +14,8 @@ use super::{Entry, ExpandedRelease};
 
 impl Scope<'_> {
     pub(super) fn resources(&mut self, patching: &Patching) -> Option<Entry> {
-        let (profile, ChartRequest { name, version, .. }) =
-            (self.profile(), ChartRequest::for_resources());
+        let profile = self.profile();
+        let ChartRequest { name, version, .. } = ChartRequest::for_resources();
         let key = ReleaseKey::of_resources(&profile.name);
         (!profile.spec.policy_refs.is_empty()).then(|| Entry {
             key,
@@ -26,12 +26,14 @@ impl Scope<'_> {
     }
 
     fn gather(&mut self, patching: &Patching) -> Outcome<ExpandedRelease> {
-        let (profile, (patches, is_tainted)) = (self.profile(), patching.clone()?);
+        let profile = self.profile();
+        let (patches, is_tainted) = patching.clone()?;
         self.is_tainted = is_tainted;
         let mut policies = Vec::from_iter(&profile.spec.policy_refs);
         policies.sort_by_key(|policy| policy.tier.unwrap_or(DEFAULT_TIER));
         let sources = Vec::from_iter(policies.iter().map(|policy| self.policy_texts(policy)));
-        let (mut objects, mut namespaces) = (BTreeMap::new(), BTreeSet::new());
+        let mut objects = BTreeMap::new();
+        let mut namespaces = BTreeSet::new();
         let mut empty_sources = BTreeSet::new();
         for (policy, texts) in policies.into_iter().zip(sources) {
             for Text {
@@ -138,12 +140,10 @@ impl Scope<'_> {
                 .confined_to(self.profile().name.namespace().as_ref())
                 .id(),
         );
-        let (fetched, origin) = (
-            fetched
-                .map(|document| document.object.expose().clone())
-                .unwrap_or_default(),
-            remote.url.clone(),
-        );
+        let fetched = fetched
+            .map(|document| document.object.expose().clone())
+            .unwrap_or_default();
+        let origin = remote.url.clone();
         let Rendered { text, holds_secret } =
             match (fetched["data"]["text"].as_str(), fetched["error"].as_str()) {
                 (Some(text), _) if remote.template => self.render(&origin, text)?,

@@ -34,7 +34,8 @@ fn first_draft(
         "apiVersion: config.projectsveltos.io/v1beta1\n{head}\nspec: {{{spec}}}\n{}",
         others.concat()
     );
-    let (mut profile, mut all) = (None, Vec::new());
+    let mut profile = None;
+    let mut all = Vec::new();
     for object in manifest::decode(&[File {
         name: "test".into(),
         bytes: text.into(),

@@ -8,7 +8,8 @@ fn catalog() -> Catalog {
 
 fn plan_with(previous: &Plan, profiles: &[Profile], reported: &ReleaseStatuses) -> Plan {
     let mut world = World::new(&["a"]);
-    (world.edges[0].plan, world.edges[0].reported) = (previous.clone(), reported.clone());
+    world.edges[0].plan = previous.clone();
+    world.edges[0].reported = reported.clone();
     world.only(profiles)
 }
 
@@ -26,7 +27,8 @@ fn reported(name: &str, generation: u64, state: ReleaseState) -> ReleaseStatuses
         version: "1.0.0".into(),
         revision: 1,
     });
-    let (profile, health) = ("p".parse().unwrap(), Health::Healthy);
+    let profile = "p".parse().unwrap();
+    let health = Health::Healthy;
     let status = ReleaseStatus {
         drifted: false,
         held: false,
@@ -124,10 +126,8 @@ fn removals_go_in_reverse_and_stay_until_acknowledged() {
 
 #[test]
 fn the_holder_keeps_a_release_and_a_rival_takes_over_without_a_removal() {
-    let (holder, mut rival) = (
-        profile("z", &[("a", "1.0.0")]),
-        profile("p", &[("a", "2.0.0"), ("b", "1.0.0")]),
-    );
+    let holder = profile("z", &[("a", "1.0.0")]);
+    let mut rival = profile("p", &[("a", "2.0.0"), ("b", "1.0.0")]);
     let before = first(std::slice::from_ref(&holder));
     let contested = plan(&before, &[holder.clone(), rival.clone()]);
     assert_eq!(

@@ -34,10 +34,8 @@ fn prerequisites_come_whatever_their_selectors_say_and_go_last() {
             &json!({"clusterSelector": {"matchLabels": {"env": "other"}}}),
         )
     };
-    let (middle, top) = (
-        with(profile("m", &[]), &json!({"dependsOn": ["z"]})),
-        at("p", "1.0.0", json!({"dependsOn": ["m"]})),
-    );
+    let middle = with(profile("m", &[]), &json!({"dependsOn": ["z"]}));
+    let top = at("p", "1.0.0", json!({"dependsOn": ["m"]}));
     let missing = world.only(&[middle.clone(), top.clone()]);
     assert_eq!(summary(&missing), ["p a Pending"]);
     assert_eq!(

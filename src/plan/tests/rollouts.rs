@@ -54,7 +54,8 @@ fn a_canary_that_goes_silent_fails_even_if_it_was_healthy() {
 #[test]
 fn an_offline_site_holds_no_slot_but_proves_nothing() {
     let mut world = fleet(&json!({}));
-    (world.edges[0].connected, world.edges[1].connected) = (false, false);
+    world.edges[0].connected = false;
+    world.edges[1].connected = false;
     change(&mut world, "2.0.0");
     world.wait(1_000);
     assert_eq!(

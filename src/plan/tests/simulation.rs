@@ -19,10 +19,8 @@ fn random_rollout(random: &mut StdRng) -> Rollout {
         } else {
             json!({"matchLabels": {"ring": name}})
         };
-        let (soak, limit) = (
-            ["0s", "30s"].choose(random),
-            [json!(0), json!(1), json!("50%")].choose(random).cloned(),
-        );
+        let soak = ["0s", "30s"].choose(random);
+        let limit = [json!(0), json!(1), json!("50%")].choose(random).cloned();
         json!({"name": name, "clusterSelector": selector, "soak": soak, "timeout": "2m", "maxUpdate": limit, "approval": if random.random_bool(0.2) { "Manual" } else { "Automatic" }})
     };
     let stages = RINGS.map(&mut stage);
@@ -262,20 +260,17 @@ impl Referee {
                 continue;
             };
             let is_new = !self.records.contains_key(&(name.clone(), history.target));
-            let (record, mut started) = (
-                self.records
-                    .entry((name.clone(), history.target))
-                    .or_default(),
-                Vec::new(),
-            );
+            let record = self
+                .records
+                .entry((name.clone(), history.target))
+                .or_default();
+            let mut started = Vec::new();
             for (index, edge) in world.edges.iter().enumerate() {
                 let had = before
                     .get(index)
                     .and_then(|plan| plan.standings.get(name)?.revision);
-                let (condition, has) = (
-                    World::condition(edge, name),
-                    edge.revision(name) == Some(history.target),
-                );
+                let condition = World::condition(edge, name);
+                let has = edge.revision(name) == Some(history.target);
                 if !edge.connected
                     || edge.is_paused
                     || edge
@@ -321,7 +316,8 @@ impl Referee {
                 !world.edges[*index].is_paused
                     && before[*index].standings[name].behind != "the cluster is paused"
             }) {
-                let (stage, step) = (stage_of(index), &policy.stages[stage_of(index)]);
+                let stage = stage_of(index);
+                let step = &policy.stages[stage_of(index)];
                 let limit = step
                     .max_update
                     .and_then(|share| share.limit(members(stage).count()))
@@ -357,12 +353,12 @@ impl Referee {
 
 /// Gives the cluster that it relabelled.
 fn happen(world: &mut World, referee: &mut Referee, random: &mut StdRng) -> Option<usize> {
-    let (edge, index) = (
-        random.random_range(0..world.edges.len()),
-        random.random_range(0..NAMES.len()),
-    );
-    let (name, now): (ProfileName, _) = (NAMES[index].parse().unwrap(), world.clock.now);
-    let (choice, mut moved) = (random.random_range(0..100), None);
+    let edge = random.random_range(0..world.edges.len());
+    let index = random.random_range(0..NAMES.len());
+    let name: ProfileName = NAMES[index].parse().unwrap();
+    let now = world.clock.now;
+    let choice = random.random_range(0..100);
+    let mut moved = None;
     match (choice, world.courses.get_mut(&name)) {
         (0..12, _) => world.put(random_profile(random, index)),
         (12..14, _) => {
@@ -482,7 +478,8 @@ fn converge(world: &mut World) {
 }
 
 fn simulate(seed: u64) -> Checked {
-    let (mut random, mut referee) = (StdRng::seed_from_u64(seed), Referee::default());
+    let mut random = StdRng::seed_from_u64(seed);
+    let mut referee = Referee::default();
     let mut world = World::new(&["one", "two", "two", "rest", "rest"]);
     world.only(&[profile("p", &[("a", "1.0.0")])]);
     world.rollouts = vec![random_rollout(&mut random)];

@@ -55,7 +55,9 @@ pub fn generations(plan: &Plan) -> Vec<u64> {
 
 impl Edge {
     pub fn view(&self) -> ClusterView {
-        let (plan, reported, connected) = (&self.plan, &self.reported, self.connected);
+        let plan = &self.plan;
+        let reported = &self.reported;
+        let connected = self.connected;
         ClusterSnapshot {
             plan,
             generations: &generations(plan),
@@ -296,7 +298,8 @@ impl World {
         );
         self.expander.documents = Documents::default();
         for edge in &mut self.edges {
-            let (previous, reported) = (std::mem::take(&mut edge.plan), &edge.reported);
+            let previous = std::mem::take(&mut edge.plan);
+            let reported = &edge.reported;
             let next = Stamp {
                 counter: previous.assignment.stamp.counter + 1,
                 id: String::new(),
@@ -398,8 +401,8 @@ impl World {
             course.history = serde_json::from_value(json!(course.history)).unwrap();
         }
         for edge in &mut self.edges {
-            (edge.plan, edge.connected) =
-                (serde_json::from_value(json!(edge.plan)).unwrap(), false);
+            edge.plan = serde_json::from_value(json!(edge.plan)).unwrap();
+            edge.connected = false;
         }
         self.clock.hub_started = self.clock.now;
     }

@@ -80,10 +80,8 @@ impl Walk {
             .map_err(unreadable(folder))?;
         entries.sort_by_cached_key(fs::DirEntry::file_name);
         for entry in entries {
-            let (path, name) = (
-                entry.path(),
-                format!("{prefix}{}", entry.file_name().to_string_lossy()),
-            );
+            let path = entry.path();
+            let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
             if self
                 .rules
                 .iter()

@@ -96,7 +96,8 @@ impl Chart {
             let name = one_line(name, 80);
             move |error: Error| Error(format!("charts/{name}: {error}"))
         };
-        let (mut files, mut nested) = (Files::new(), BTreeMap::<String, Files>::new());
+        let mut files = Files::new();
+        let mut nested = BTreeMap::<String, Files>::new();
         for (path, bytes) in all {
             match path
                 .strip_prefix("charts/")

@@ -124,7 +124,8 @@ impl Metadata {
     }
 
     fn problem(&self) -> Option<String> {
-        let (Self { name, version, .. }, mut seen) = (self, BTreeSet::new());
+        let Self { name, version, .. } = self;
+        let mut seen = BTreeSet::new();
         let is_alias = |alias: &str| {
             alias
                 .bytes()

@@ -106,10 +106,8 @@ fn edit_document(
 
 /// A document keeps its last line break, which a block of text at its end keeps too.
 fn documents(manifest: &str) -> impl Iterator<Item = &str> {
-    let (ends, mut start) = (
-        memchr::memmem::find_iter(manifest.as_bytes(), "\n---\n").map(|at| at + 1),
-        0,
-    );
+    let ends = memchr::memmem::find_iter(manifest.as_bytes(), "\n---\n").map(|at| at + 1);
+    let mut start = 0;
     ends.chain([manifest.len()])
         .map(move |end| &manifest[std::mem::replace(&mut start, end)..end])
 }
@@ -125,7 +123,8 @@ pub fn each_object<E: From<Error>>(
     wanted: impl Fn(&str) -> bool,
     mut visit: impl FnMut(Value) -> Result<(), E>,
 ) -> Result<(), E> {
-    let (mut budget, mut source) = (yaml::Budget::default(), "the manifest");
+    let mut budget = yaml::Budget::default();
+    let mut source = "the manifest";
     for text in documents(manifest) {
         source = source_of(text).unwrap_or(source);
         let syntax = |error| {
@@ -149,7 +148,8 @@ pub fn each_object<E: From<Error>>(
 
 /// The objects in text that a person wrote, with lists flattened.
 pub fn objects_in(text: &str) -> Result<Vec<Value>, Error> {
-    let (mut objects, syntax) = (Vec::new(), |error: yaml::Error| Error(error.to_string()));
+    let mut objects = Vec::new();
+    let syntax = |error: yaml::Error| Error(error.to_string());
     for node in yaml::parse(text, &mut yaml::Budget::default()).map_err(syntax)? {
         let incomplete = |_| {
             Error(format!(

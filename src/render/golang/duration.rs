@@ -54,11 +54,10 @@ pub fn format(nanoseconds: i64) -> String {
         );
         text.trim_end_matches('0').trim_end_matches('.').to_owned()
     };
-    let (sign, amount) = (
-        if nanoseconds < 0 { "-" } else { "" },
-        nanoseconds.unsigned_abs(),
-    );
-    let (minutes, seconds) = (amount / MINUTE as u64, decimal(amount % MINUTE as u64, 9));
+    let sign = if nanoseconds < 0 { "-" } else { "" };
+    let amount = nanoseconds.unsigned_abs();
+    let minutes = amount / MINUTE as u64;
+    let seconds = decimal(amount % MINUTE as u64, 9);
     match amount {
         1..1000 => format!("{sign}{amount}ns"),
         1000..1_000_000 => format!("{sign}{}µs", decimal(amount, 3)),

@@ -122,7 +122,8 @@ pub fn format(mut layout: &[u8], reading: &Reading) -> Vec<u8> {
         offset_seconds,
         zone,
     } = reading;
-    let (month, hour) = (MONTHS[civil.month() as usize - 1], civil.hour());
+    let month = MONTHS[civil.month() as usize - 1];
+    let hour = civil.hour();
     let weekday = WEEKDAYS[civil.weekday().to_sunday_zero_offset() as usize];
     let mut out = Vec::new();
     while let Some(piece) = next_piece(&mut layout) {
@@ -192,7 +193,8 @@ fn offset(word: &str, seconds: i32) -> String {
     if seconds == 0 && word.starts_with('Z') {
         return "Z".to_owned();
     }
-    let ((count, separator), amount) = (offset_shape(word), seconds.abs());
+    let (count, separator) = offset_shape(word);
+    let amount = seconds.abs();
     let parts = [amount / 3600, amount / 60 % 60, amount % 60].map(|part| format!("{part:02}"));
     format!(
         "{}{}",
@@ -221,7 +223,8 @@ struct Fields {
 }
 
 pub fn parse(mut layout: &[u8], text: &[u8]) -> Option<Parsed> {
-    let (mut input, mut fields) = (Input(text), Fields::default());
+    let mut input = Input(text);
+    let mut fields = Fields::default();
     while let Some(piece) = next_piece(&mut layout) {
         match piece {
             Piece::Literal(b' ') if input.0.first().is_none_or(|byte| *byte == b' ') => {
@@ -381,7 +384,9 @@ impl Input<'_> {
     }
 
     fn offset(&mut self, word: &str) -> Option<i32> {
-        let ((count, separator), sign, mut seconds) = (offset_shape(word), self.sign()?, 0);
+        let (count, separator) = offset_shape(word);
+        let sign = self.sign()?;
+        let mut seconds = 0;
         for (index, (unit, most)) in [(3600, 24), (60, 60), (1, 60)]
             .into_iter()
             .take(count)

@@ -207,10 +207,8 @@ pub fn format_float(number: f64, verb: char, precision: Option<usize>) -> String
 }
 
 fn binary_parts(magnitude: f64) -> (u64, i32) {
-    let (fraction, biased) = (
-        magnitude.to_bits() & ((1 << 52) - 1),
-        (magnitude.to_bits() >> 52) as i32,
-    );
+    let fraction = magnitude.to_bits() & ((1 << 52) - 1);
+    let biased = (magnitude.to_bits() >> 52) as i32;
     if biased == 0 {
         (fraction, -1074)
     } else {
@@ -231,7 +229,8 @@ fn hexadecimal(magnitude: f64, precision: Option<usize>) -> String {
         // Halves go to the even digit.
         mantissa = (mantissa + unit / 2 - 1 + ((mantissa / unit) & 1)) / unit * unit;
         if mantissa >> 53 == 1 {
-            (mantissa, exponent) = (mantissa >> 1, exponent + 1);
+            mantissa >>= 1;
+            exponent += 1;
         }
     }
     let fraction = format!("{:013x}", mantissa & ((1 << 52) - 1));

@@ -127,7 +127,8 @@ impl Url {
         if let Some((scheme @ [b'a'..=b'z' | b'A'..=b'Z', ..], tail)) = rest.split_once_str(":")
             && scheme.iter().all(in_scheme)
         {
-            (url.scheme, rest) = (scheme.to_ascii_lowercase(), tail);
+            url.scheme = scheme.to_ascii_lowercase();
+            rest = tail;
         }
         let (mut rest, query) = cut(rest, "?");
         url.query = query.to_vec();

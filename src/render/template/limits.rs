@@ -50,7 +50,8 @@ pub fn confine<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> 
         out_of_memory: AtomicBool::new(false),
         file: Mutex::default(),
     });
-    let (shared, (sender, receiver)) = (confinement.clone(), mpsc::channel());
+    let shared = confinement.clone();
+    let (sender, receiver) = mpsc::channel();
     let confined = move || {
         CONFINEMENT.set(Some(shared));
         STACK_START.set(Some(stack_position()));

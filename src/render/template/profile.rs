@@ -146,12 +146,11 @@ fn path(value: &Value) -> String {
 
 /// `arguments` are a dotted path and its new value. With no value, the field is removed.
 fn edit(object: Value, arguments: &[Value]) -> Result<Value> {
-    let (path, new) = (path(&arguments[0]), arguments.get(1));
+    let path = path(&arguments[0]);
+    let new = arguments.get(1);
     let mut keys = path.split('.');
-    let (last, mut map) = (
-        keys.next_back().unwrap_or_default(),
-        object.as_map().filter(|map| !map.is_nil()).cloned(),
-    );
+    let last = keys.next_back().unwrap_or_default();
+    let mut map = object.as_map().filter(|map| !map.is_nil()).cloned();
     for key in keys {
         map = map.and_then(|map| {
             if new.is_some() && !map.contains(key) {

@@ -88,7 +88,8 @@ impl Term {
 
     fn allows(&self, version: &Version) -> bool {
         let numbers = |version: &Version| [version.major, version.minor, version.patch];
-        let (have, want) = (numbers(version), numbers(&self.version));
+        let have = numbers(version);
+        let want = numbers(&self.version);
         let exactly = version.cmp_precedence(&self.version);
         let roughly = if self.given == 3 {
             exactly
@@ -124,7 +125,8 @@ impl Term {
 fn terms(text: &str) -> Result<Vec<Term>, Error> {
     let separates = |c: char| c == ',' || c.is_whitespace();
     let word = |text: &str| text.find(separates).unwrap_or(text.len());
-    let (mut rest, mut terms) = (text.trim(), Vec::new());
+    let mut rest = text.trim();
+    let mut terms = Vec::new();
     loop {
         let (comparison, tail) = SIGNS
             .iter()

@@ -74,7 +74,10 @@ pub(super) fn parse_fully(
     budget: &mut Budget,
     wanted: usize,
 ) -> Result<Vec<Node>, Error> {
-    let (original, mut text, before, mut reread) = (text, Cow::from(text), budget.clone(), 0);
+    let original = text;
+    let mut text = Cow::from(text);
+    let before = budget.clone();
+    let mut reread = 0;
     loop {
         let unended_line =
             Some(text.rsplit('\n').next().unwrap_or_default()).filter(|line| !line.is_empty());
@@ -96,7 +99,8 @@ pub(super) fn parse_fully(
             let advice = "too many strings hold \\', or end in : before a comma or bracket; drop the backslash, or quote the word";
             return Err(Error::limit(events.line(), advice.into()));
         }
-        (text, *budget) = (mended.into(), before.clone());
+        text = mended.into();
+        *budget = before.clone();
     }
 }
 
@@ -113,7 +117,8 @@ fn unescape_apostrophes(text: &str, at: usize) -> Option<String> {
     let (before, rest) = text
         .split_at_checked(at)
         .filter(|(_, rest)| rest.starts_with("\\'"))?;
-    let (mut mended, mut runes) = (before.to_owned(), rest.chars());
+    let mut mended = before.to_owned();
+    let mut runes = rest.chars();
     while let Some(rune) = runes.next() {
         match rune {
             '\\' => match runes.next() {
@@ -191,7 +196,8 @@ fn json_as_yaml(text: &str) -> Option<String> {
         return None;
     }
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
-    let (mut yaml, mut start) = (String::with_capacity(text.len()), 0);
+    let mut yaml = String::with_capacity(text.len());
+    let mut start = 0;
     while let Some(value) = values.next() {
         value.ok()?;
         let mut rest = &text[start..values.byte_offset()];

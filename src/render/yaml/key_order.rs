@@ -12,7 +12,9 @@ pub fn sort_by_key<T: Clone>(entries: &mut [T], key: &impl Fn(&T) -> &[u8], dial
     let (left, right) = entries.split_at_mut(entries.len() / 2);
     sort_by_key(left, key, dialect);
     sort_by_key(right, key, dialect);
-    let (mut left, mut right, mut merged) = (&*left, &*right, Vec::new());
+    let mut left = &*left;
+    let mut right = &*right;
+    let mut merged = Vec::new();
     while let (Some(first), Some(second)) = (left.first(), right.first()) {
         merged.extend(
             if before(second, first) {
@@ -37,7 +39,9 @@ fn is_before(left: &[u8], right: &[u8], dialect: Dialect) -> bool {
     while shared > 0 && left.get(shared).is_some_and(|byte| byte & 0xC0 == 0x80) {
         shared -= 1;
     }
-    let (prefix, left, right) = (&left[..shared], &left[shared..], &right[shared..]);
+    let prefix = &left[..shared];
+    let left = &left[shared..];
+    let right = &right[shared..];
     let (Some(first), Some(second)) = (chars(left).next(), chars(right).next()) else {
         return left.len() < right.len();
     };

@@ -151,7 +151,9 @@ impl Reader<'_> {
     /// Reads the value that starts here, and moves to the token after it. Unless `may_nest`, or it starts a line, it
     /// cannot be a block list or map.
     fn block(&mut self, parent: isize, may_nest: bool) -> Option<Node> {
-        let (line, indent, start) = (self.line, self.indent(), self.at);
+        let line = self.line;
+        let indent = self.indent();
+        let start = self.at;
         let may_nest = may_nest || self.is_first_on_line();
         let node = match self.byte(self.at) {
             b'-' if self.is_at(b'-') => {
@@ -189,7 +191,8 @@ impl Reader<'_> {
     }
 
     fn list(&mut self, indent: isize) -> Option<Node> {
-        let (line, mut items) = (self.line, Vec::new());
+        let line = self.line;
+        let mut items = Vec::new();
         while self.indent() == indent && self.is_at(b'-') {
             let line = self.line;
             self.at += 1;
@@ -204,7 +207,8 @@ impl Reader<'_> {
     }
 
     fn map(&mut self, indent: isize, mut key: Node) -> Option<Node> {
-        let (line, first) = (key.line, self.pending.len());
+        let line = key.line;
+        let first = self.pending.len();
         loop {
             self.skip_blank()?;
             // A list may stand at the column of its key.
@@ -219,7 +223,8 @@ impl Reader<'_> {
                 let entries = self.pending.split_off(first);
                 return (self.indent() < indent).then(|| self.node(line, Content::Map(entries)))?;
             }
-            let (line, start) = (self.line, self.at);
+            let line = self.line;
+            let start = self.at;
             let (text, plain) = self.word(false).filter(|_| self.is_at(b':'))?;
             key = self.key(line, start, text, plain)?;
         }
@@ -260,7 +265,8 @@ impl Reader<'_> {
     }
 
     fn flow_entry(&mut self) -> Option<(Node, Node)> {
-        let (line, start) = (self.line, self.at);
+        let line = self.line;
+        let start = self.at;
         let (text, plain) = self.word(true).filter(|_| self.byte(self.at) == b':')?;
         let key = self.key(line, start, text, plain)?;
         self.skip_in_flow()?;

@@ -165,7 +165,8 @@ impl<'a> Builder<'a> {
 
 /// Pairs up a map's children. In go-yaml `<<` overrides the keys before it; of several sources the first wins.
 fn entries(children: Vec<Node>) -> Result<Vec<(Node, Node)>, Error> {
-    let (mut entries, mut merged) = (Vec::with_capacity(children.len() / 2), Vec::new());
+    let mut entries = Vec::with_capacity(children.len() / 2);
+    let mut merged = Vec::new();
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
         match &key.content {

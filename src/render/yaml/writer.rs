@@ -107,7 +107,8 @@ impl Writer {
     }
 
     pub fn text(&mut self, place: Place, text: &[u8]) {
-        let (indent, folds) = (place.parent.unwrap_or(0) + 2, self.dialect == Dialect::V2);
+        let indent = place.parent.unwrap_or(0) + 2;
+        let folds = self.dialect == Dialect::V2;
         if let Ok(text) = str::from_utf8(text) {
             return self.scalar(text, self.style(text), indent, folds);
         }
@@ -146,12 +147,15 @@ impl Writer {
         } else {
             text.chars().count()
         };
-        (self.is_fresh, self.needs_space) = (false, true);
+        self.is_fresh = false;
+        self.needs_space = true;
     }
 
     fn put_break(&mut self, rune: char) {
         self.put(rune.encode_utf8(&mut [0; 4]));
-        (self.column, self.is_fresh, self.needs_space) = (0, true, false);
+        self.column = 0;
+        self.is_fresh = true;
+        self.needs_space = false;
     }
 
     fn separate(&mut self) {
@@ -165,7 +169,8 @@ impl Writer {
             self.put_break('\n');
         }
         self.out.resize(self.out.len() + indent - self.column, b' ');
-        (self.column, self.needs_space) = (indent, false);
+        self.column = indent;
+        self.needs_space = false;
     }
 
     fn style(&self, text: &str) -> Style {

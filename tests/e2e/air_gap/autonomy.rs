@@ -14,7 +14,8 @@ fn heavy(name: &str, version: &str, bytes: usize) -> Vec<u8> {
 #[test]
 fn a_site_that_is_cut_off_looks_after_itself_and_tells_the_hub_afterwards() {
     let hub = Hub::start(&["--heartbeat=1s"]);
-    let (site, link) = (Site::of(&hub), Proxy::to(hub.address));
+    let site = Site::of(&hub);
+    let link = Proxy::to(hub.address);
     let (api_server, kubeconfig) = site.cluster.behind_proxy();
     let start = || Daemon::start(&mut site.command_with(&link.url(), kubeconfig.path()));
     let agent = start();
@@ -72,7 +73,8 @@ fn a_site_that_is_cut_off_looks_after_itself_and_tells_the_hub_afterwards() {
 #[test]
 fn a_link_that_never_lasts_for_a_chunk_still_delivers_and_nothing_comes_twice() {
     let hub = Hub::start(&[]);
-    let (site, link) = (Site::of(&hub), Proxy::to(hub.address));
+    let site = Site::of(&hub);
+    let link = Proxy::to(hub.address);
     hub.push(&heavy("big", "1.0.0", 400_000));
     link.cut_after(250_000);
     let entry = |name, values: &Value| site.entry("big", "1.0.0", name, values);
@@ -88,7 +90,8 @@ fn a_link_that_never_lasts_for_a_chunk_still_delivers_and_nothing_comes_twice() 
 
     link.cut_after(0);
     agent.stop();
-    let (before, _agent) = (link.bytes_down(), site.start(&link.url()));
+    let before = link.bytes_down();
+    let _agent = site.start(&link.url());
     hub.apply(&profile(
         "big",
         &[entry("one", &json!({})), entry("two", &json!({}))],
@@ -104,7 +107,8 @@ fn a_link_that_never_lasts_for_a_chunk_still_delivers_and_nothing_comes_twice() 
 #[test]
 fn an_upgrade_starts_only_when_all_its_charts_are_stored() {
     let hub = Hub::start(&[]);
-    let (site, link) = (Site::of(&hub), Proxy::to(hub.address));
+    let site = Site::of(&hub);
+    let link = Proxy::to(hub.address);
     [
         app("2.0.0"),
         heavy("big", "1.0.0", 10),

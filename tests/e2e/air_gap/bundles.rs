@@ -190,11 +190,9 @@ fn a_site_changes_kind_without_reinstalling_anything() {
 #[test]
 fn a_site_that_only_ever_had_a_token_accepts_encrypted_bundles() {
     let hub = Hub::start(&[]);
-    let (site, link, stick) = (
-        Site::of(&hub),
-        Proxy::to(hub.address),
-        TempDir::new().unwrap(),
-    );
+    let site = Site::of(&hub);
+    let link = Proxy::to(hub.address);
+    let stick = TempDir::new().unwrap();
     let _agent = site.start(&link.url());
     site.await_status(|status| status["bundleKey"].is_string());
     link.hang();

@@ -45,18 +45,14 @@ fn included(bundle: &Value, name: &str) -> u64 {
 
 #[test]
 fn images_reach_the_sites_registry_byte_for_byte_and_only_once() {
-    let (gap, source, mirror) = (
-        Gap::open(),
-        Registry::plain(own_address()),
-        Registry::plain(own_address()),
-    );
-    let (base, minor) = (
-        noise(300_000),
-        gap.site.cluster.get("/version")["minor"]
-            .as_str()
-            .unwrap()
-            .to_owned(),
-    );
+    let gap = Gap::open();
+    let source = Registry::plain(own_address());
+    let mirror = Registry::plain(own_address());
+    let base = noise(300_000);
+    let minor = gap.site.cluster.get("/version")["minor"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let pinned = source.push_image("shop/app", "1", &[&base, b"one"]);
     for (repository, tag) in [("tools/prepare", "1"), ("tidy", &minor), ("operand", "1")] {
         source.push_image(repository, tag, &[repository.as_bytes()]);
@@ -127,7 +123,8 @@ fn images_reach_the_sites_registry_byte_for_byte_and_only_once() {
     assert!(
         included(&second, "operand") == 0 && (1..2_000).contains(&included(&second, "shop/next"))
     );
-    let (empty, before) = (Registry::plain(own_address()), gap.state());
+    let empty = Registry::plain(own_address());
+    let before = gap.state();
     import("second", &empty).fails(1, "which the site lacks");
     assert!(gap.state() == before && empty.fetch("shop/next/manifests/2").is_none());
     import("second", &mirror).ok();
@@ -154,7 +151,8 @@ fn images_reach_the_sites_registry_byte_for_byte_and_only_once() {
 
 #[test]
 fn a_registry_with_a_login_and_a_private_ca_works_at_both_ends_and_a_broken_pull_resumes() {
-    let (gap, private) = (Gap::open(), Registry::start("s3same-s3same"));
+    let gap = Gap::open();
+    let private = Registry::start("s3same-s3same");
     private.push_image("app", "1", &[b"layer"]);
     std::fs::write(gap.path("ca.crt"), &private.ca).unwrap();
     let logged_in = |line: String, password: &str| {
@@ -178,7 +176,8 @@ fn a_registry_with_a_login_and_a_private_ca_works_at_both_ends_and_a_broken_pull
             b"",
         )
     };
-    let (open, layer) = (Registry::plain(own_address()), noise(3_000_000));
+    let open = Registry::plain(own_address());
+    let layer = noise(3_000_000);
     let flaky = Proxy::to(open.address);
     open.push_image("big", "1", &[&layer]);
     flaky.cut_after(1_000_000);

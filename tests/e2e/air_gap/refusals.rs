@@ -133,7 +133,8 @@ fn an_older_bundle_or_receipt_undoes_nothing() {
 
 #[test]
 fn the_agent_checks_the_signature_itself() {
-    let (gap, stranger) = (Gap::open(), Hub::start(&[]));
+    let gap = Gap::open();
+    let stranger = Hub::start(&[]);
     stranger.run("cluster create edge --offline").ok();
     stranger
         .run(&format!(
@@ -154,10 +155,8 @@ fn the_agent_checks_the_signature_itself() {
             .write(&bundle.read(ASSIGNMENT_PATH).unwrap().unwrap())
             .await
             .unwrap();
-        let (manifest, signature) = (
-            blobs.write(&bundle.manifest_bytes).await.unwrap(),
-            String::from_utf8(bundle.signature_bytes).unwrap(),
-        );
+        let manifest = blobs.write(&bundle.manifest_bytes).await.unwrap();
+        let signature = String::from_utf8(bundle.signature_bytes).unwrap();
         let offer = Offer {
             manifest,
             signature,

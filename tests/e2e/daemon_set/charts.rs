@@ -15,10 +15,8 @@ fn render(chart: &str, values: &[&str]) -> Outcome {
         "--kube-version=v1.32.4+k3s1",
     ];
     arguments.extend(values.iter().flat_map(|value| ["--set", value]));
-    let (helms, ours) = (
-        run(Command::new("helm").args(&arguments), b""),
-        run(&mut towline(&arguments), b""),
-    );
+    let helms = run(Command::new("helm").args(&arguments), b"");
+    let ours = run(&mut towline(&arguments), b"");
     assert_eq!((ours.code, &ours.stdout), (helms.code, &helms.stdout));
     helms
 }
@@ -211,7 +209,8 @@ fn hub_replicas_share_a_database_and_keys_and_have_no_volume() {
         Vec::from_iter(shared.iter().map(|object| &object["kind"])),
         ["PodDisruptionBudget", "Service", "Deployment", "PodMonitor"]
     );
-    let (deployment, pod) = (&shared[2]["spec"], &shared[2]["spec"]["template"]["spec"]);
+    let deployment = &shared[2]["spec"];
+    let pod = &shared[2]["spec"]["template"]["spec"];
     assert_eq!(
         (&deployment["replicas"], &deployment["strategy"]["type"]),
         (&json!(3), &json!("RollingUpdate"))

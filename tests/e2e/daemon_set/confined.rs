@@ -8,7 +8,8 @@ use super::*;
 fn an_agent_without_cluster_wide_rights_works_in_its_namespaces_and_names_what_it_lacks() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
-    let (cluster, home) = (site.cluster, &site.state_namespace);
+    let cluster = site.cluster;
+    let home = &site.state_namespace;
     cluster.request(
         "POST",
         "/api/v1/namespaces",

@@ -110,7 +110,8 @@ fn a_killed_leader_resumes_under_its_name_or_is_replaced_when_its_lease_runs_out
 #[test]
 fn a_leader_that_is_frozen_and_thawed_starts_no_further_write() {
     let hub = Hub::start(&[]);
-    let (site, gate) = (Site::of(&hub), Gate::before(Cluster::first()));
+    let site = Site::of(&hub);
+    let gate = Gate::before(Cluster::first());
     let first = start(&hub, &site, gate.kubeconfig.path(), "first", "2s");
     await_leader(&hub, "first");
     hub.apply(&gated(&site));

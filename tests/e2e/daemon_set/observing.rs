@@ -18,7 +18,9 @@ fn fetch(address: SocketAddr, path: &str) -> String {
 #[test]
 fn readiness_needs_the_api_server_and_not_the_hub() {
     let hub = Hub::start(&[]);
-    let (site, address, socket) = (Site::of(&hub), own_address(), unique("towline-probe"));
+    let site = Site::of(&hub);
+    let address = own_address();
+    let socket = unique("towline-probe");
     let (proxy, kubeconfig) = site.cluster.behind_proxy();
     proxy.hang();
     let old_pod = TcpListener::bind(address).unwrap();
@@ -69,7 +71,8 @@ fn readiness_needs_the_api_server_and_not_the_hub() {
 #[test]
 fn the_leader_exports_its_releases_and_logs_json() {
     let hub = Hub::start(&["--log-format=json"]);
-    let (site, addresses) = (Site::of(&hub), [own_address(), own_address()]);
+    let site = Site::of(&hub);
+    let addresses = [own_address(), own_address()];
     let start = |at: usize| {
         let flags = [
             format!("--instance=pod-{at}"),

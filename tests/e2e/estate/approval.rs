@@ -86,10 +86,8 @@ fn rivals_for_a_name_are_told_apart_by_key_and_the_queue_is_bounded() {
         let hub = Hub::start(&Vec::from_iter(
             database.as_deref().into_iter().chain(["--max-waiting=3"]),
         ));
-        let (_crowd, token) = (
-            Crowd::of(&hub, &[hub.url()], 1),
-            hub.token("--approval manual --uses 2 --label env=image --label new=yes"),
-        );
+        let _crowd = Crowd::of(&hub, &[hub.url()], 1);
+        let token = hub.token("--approval manual --uses 2 --label env=image --label new=yes");
         let keys = [(); 5].map(|()| PrivateKey::generate().unwrap());
         let code = |name, index: usize| {
             hub.enrol(&token, name, &keys[index])
@@ -143,7 +141,8 @@ fn rivals_for_a_name_are_told_apart_by_key_and_the_queue_is_bounded() {
 #[test]
 fn a_flood_of_enrolments_is_turned_away_and_holds_up_no_other_token() {
     let hub = Hub::start(&["--enrolment-rate=1"]);
-    let (leaked, stranger) = (hub.token("--approval manual"), hub.token(""));
+    let leaked = hub.token("--approval manual");
+    let stranger = hub.token("");
     let stranger = stranger.replacen(stranger.split('.').nth(1).unwrap(), "000000000000", 1);
     for token in [leaked, stranger] {
         let attempt = || {

@@ -19,7 +19,8 @@ fn named(name: &str) -> Value {
 
 #[test]
 fn pruning_withdraws_what_left_its_set_and_nothing_else() {
-    let ((hub, _crowd), folder) = (fleet(3), TempDir::new().unwrap());
+    let (hub, _crowd) = fleet(3);
+    let folder = TempDir::new().unwrap();
     let apply = |flags: &str, objects: &[&Value]| {
         hub.run_with(
             &format!("apply -f - {flags}"),
@@ -236,7 +237,8 @@ fn the_stream_of_events_has_each_change_once_through_restarts() {
     );
 
     // The restored hub has more to tell than the lost one had.
-    let (backup, restored) = (hub.folder.path().join("backup"), TempDir::new().unwrap());
+    let backup = hub.folder.path().join("backup");
+    let restored = TempDir::new().unwrap();
     hub.run(&format!("backup -o {}", backup.display())).ok();
     hub.enrol_new("forgotten");
     let last = hub.items("events").last().unwrap()["status"]["sequence"].clone();
@@ -260,7 +262,8 @@ fn the_stream_of_events_has_each_change_once_through_restarts() {
 
 #[test]
 fn the_example_pipeline_checks_applies_prunes_and_waits() {
-    let (hub, work) = (Hub::start(&[]), TempDir::new().unwrap());
+    let hub = Hub::start(&[]);
+    let work = TempDir::new().unwrap();
     hub.run("chart push examples/charts/hello --repository https://charts.example.com")
         .ok();
     let _crowd = Crowd::of(&hub, &[hub.url()], 3);

@@ -37,15 +37,15 @@ fn till(more_metadata: &str) -> Vec<u8> {
 
 #[test]
 fn releases_of_other_tools_are_listed_blocked_and_taken_over_as_they_run() {
-    let ((cluster, _rig), hub) = (Cluster::own(), Hub::start(&[]));
+    let (cluster, _rig) = Cluster::own();
+    let hub = Hub::start(&[]);
     let site = Site::new(cluster, "edge", hub.token("--label env=fv"));
-    let (namespace, names) = (&site.namespace, ["fleet", "flux", "k3s", "lost", "plain"]);
+    let namespace = &site.namespace;
+    let names = ["fleet", "flux", "k3s", "lost", "plain"];
     hub.push(&till(""));
     for name in names {
-        let (archive, values) = (
-            hub.folder.path().join("till.tgz"),
-            hub.folder.path().join("values.json"),
-        );
+        let archive = hub.folder.path().join("till.tgz");
+        let values = hub.folder.path().join("values.json");
         std::fs::write(
             &archive,
             till(if name == "fleet" {
@@ -98,7 +98,8 @@ fn releases_of_other_tools_are_listed_blocked_and_taken_over_as_they_run() {
             names.map(|name| site.get(&format!("secrets/{name}"))["data"].take()),
         )
     };
-    let (before, _agent) = (running(), site.start(&hub.url()));
+    let before = running();
+    let _agent = site.start(&hub.url());
 
     let unmanaged = || {
         let line = |item: &Value| {

@@ -7,7 +7,8 @@ fn agents_and_operators_pass_an_ingress_that_ends_tls_and_learns_nothing() {
     let web = own_address();
     let hub = Hub::start(&["--heartbeat=1s", &format!("--web-listen={web}")]);
     let tap = Proxy::to(web);
-    let (mut nginx, site) = (Nginx::before(tap.address), Site::of(&hub));
+    let mut nginx = Nginx::before(tap.address);
+    let site = Site::of(&hub);
     let proxy = Proxy::tunnelling_to(nginx.address);
     let mut command = site.command(&nginx.url());
     command
@@ -92,9 +93,11 @@ fn agents_and_operators_pass_an_ingress_that_ends_tls_and_learns_nothing() {
 
 #[test]
 fn each_wrong_way_through_an_ingress_says_what_to_do() {
-    let (hub, web) = (Hub::start(&[]), own_address());
+    let hub = Hub::start(&[]);
+    let web = own_address();
     let _other = Hub::start(&[&format!("--web-listen={web}")]);
-    let (nginx, config) = (Nginx::before(web), hub.folder.path().join("remote.yaml"));
+    let nginx = Nginx::before(web);
+    let config = hub.folder.path().join("remote.yaml");
     let with_ca = format!(" --web-ca {}", nginx.ca().display());
     for (url, flags, complaints) in [
         (

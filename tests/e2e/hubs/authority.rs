@@ -9,7 +9,8 @@ use super::*;
 #[test]
 fn sites_follow_a_rotated_ca_and_the_old_one_can_then_be_retired() {
     let mut hub = hub(&[]);
-    let (site, old_token) = (Site::of(&hub), hub.token("--label env=fv --uses 9"));
+    let site = Site::of(&hub);
+    let old_token = hub.token("--label env=fv --uses 9");
     let agent = site.start(&hub.url());
     converge(&hub, &site.app("web", "1.0.0", &json!({})));
     agent.stop();
@@ -34,14 +35,12 @@ fn sites_follow_a_rotated_ca_and_the_old_one_can_then_be_retired() {
 
     hub.run("ca retire")
         .fails(1, "this operator config is from an earlier CA");
-    let (old_config, new_config) = (
-        hub.folder.path().join("old.yaml"),
-        run(
-            towline(["hub", "admin-config", "--data-dir"]).arg(hub.folder.path()),
-            b"",
-        )
-        .ok(),
-    );
+    let old_config = hub.folder.path().join("old.yaml");
+    let new_config = run(
+        towline(["hub", "admin-config", "--data-dir"]).arg(hub.folder.path()),
+        b"",
+    )
+    .ok();
     std::fs::rename(hub.config(), &old_config)
         .and_then(|()| std::fs::write(hub.config(), new_config))
         .unwrap();

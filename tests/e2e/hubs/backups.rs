@@ -24,12 +24,12 @@ fn restore(backup: &Path, folder: &Path, flags: &[&str], passphrase: &str) -> Ou
 
 #[test]
 fn a_fleet_moves_from_sqlite_to_postgresql_and_back_without_a_change() {
-    let (mut hub, postgres, files) = (hub(&[]), Postgres::start(), TempDir::new().unwrap());
-    let (site, backup, old_config) = (
-        Site::of(&hub),
-        files.path().join("backup"),
-        files.path().join("admin.yaml"),
-    );
+    let mut hub = hub(&[]);
+    let postgres = Postgres::start();
+    let files = TempDir::new().unwrap();
+    let site = Site::of(&hub);
+    let backup = files.path().join("backup");
+    let old_config = files.path().join("admin.yaml");
     let agent = site.start(&hub.url());
     converge(&hub, &site.app("web", "1.0.0", &json!({})));
     fs::copy(hub.config(), &old_config).unwrap();
@@ -40,7 +40,8 @@ fn a_fleet_moves_from_sqlite_to_postgresql_and_back_without_a_change() {
             PASSPHRASE.as_bytes(),
         )
         .ok();
-        let (address, folder) = (hub.address, TempDir::new().unwrap());
+        let address = hub.address;
+        let folder = TempDir::new().unwrap();
         drop(hub);
         restore(&backup, folder.path(), flags, "").fails(1, "it is encrypted");
         restore(&backup, folder.path(), flags, "another passphrase")
@@ -77,7 +78,8 @@ fn a_fleet_moves_from_sqlite_to_postgresql_and_back_without_a_change() {
 
 #[test]
 fn a_backup_that_fails_says_whether_the_hub_or_the_disk_refused() {
-    let (hub, files) = (hub(&[]), TempDir::new().unwrap());
+    let hub = hub(&[]);
+    let files = TempDir::new().unwrap();
     let [viewer, backup] =
         ["viewer.yaml", "backup"].map(|name| files.path().join(name).display().to_string());
     fs::write(&viewer, hub.run("operator create ann --role viewer").ok()).unwrap();
@@ -95,8 +97,10 @@ fn a_backup_that_fails_says_whether_the_hub_or_the_disk_refused() {
 
 #[test]
 fn a_backup_that_is_damaged_restores_nothing() {
-    let (hub, files) = (hub(&[]), TempDir::new().unwrap());
-    let (backup, folder) = (files.path().join("backup"), files.path().join("hub"));
+    let hub = hub(&[]);
+    let files = TempDir::new().unwrap();
+    let backup = files.path().join("backup");
+    let folder = files.path().join("hub");
     hub.run(&format!("backup -o {}", backup.display()))
         .fails(0, "is not encrypted");
     let whole = fs::read(&backup).unwrap();
@@ -117,11 +121,10 @@ fn a_backup_that_is_damaged_restores_nothing() {
 
 #[test]
 fn an_offline_site_takes_no_bundle_from_a_hub_that_has_lost_history() {
-    let (mut hub, files) = (hub(&[]), TempDir::new().unwrap());
-    let (site, file) = (
-        Site::new(Cluster::first(), "far", String::new()),
-        |name: &str| files.path().join(name).display().to_string(),
-    );
+    let mut hub = hub(&[]);
+    let files = TempDir::new().unwrap();
+    let site = Site::new(Cluster::first(), "far", String::new());
+    let file = |name: &str| files.path().join(name).display().to_string();
     hub.run("cluster create far --offline --label env=fv").ok();
     fs::write(file("key"), hub.run("bundle key").ok()).unwrap();
     let mut agent = towline([
@@ -185,7 +188,8 @@ fn an_offline_site_takes_no_bundle_from_a_hub_that_has_lost_history() {
 #[test]
 fn neither_a_kill_nor_a_full_disk_loses_what_was_acknowledged() {
     let mut hub = hub(&[]);
-    let (_crowd, config) = (Crowd::of(&hub, &[hub.url()], 5), hub.config());
+    let _crowd = Crowd::of(&hub, &[hub.url()], 5);
+    let config = hub.config();
     let apply = |index: usize| {
         let manifests = json!([
             source(
@@ -201,10 +205,8 @@ fn neither_a_kill_nor_a_full_disk_loses_what_was_acknowledged() {
         )
     };
     let check = |hub: &Hub, acknowledged: usize| {
-        let (stored, values) = (
-            names(hub, "configmaps").len(),
-            hub.get("profile web")["spec"]["helmCharts"][0]["values"].take(),
-        );
+        let stored = names(hub, "configmaps").len();
+        let values = hub.get("profile web")["spec"]["helmCharts"][0]["values"].take();
         // The one that was under way may have been stored too, but only whole.
         assert!(
             (acknowledged..=acknowledged + 1).contains(&stored)
@@ -215,7 +217,8 @@ fn neither_a_kill_nor_a_full_disk_loses_what_was_acknowledged() {
     };
     let mut stored = 0;
     for _ in 0..3 {
-        let (count, first) = (std::sync::atomic::AtomicUsize::new(stored), stored);
+        let count = std::sync::atomic::AtomicUsize::new(stored);
+        let first = stored;
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 (first..)

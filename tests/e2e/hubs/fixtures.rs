@@ -31,9 +31,8 @@ fn version(site: &Site, replicas: u32) -> Value {
 
 /// The hub is one change ahead of the site, and the bundle carries that change.
 fn make(folder: &Path, name: &str) {
-    let (mut hub, file) = (hub(&[]), |name: &str| {
-        folder.join(name).display().to_string()
-    });
+    let mut hub = hub(&[]);
+    let file = |name: &str| folder.join(name).display().to_string();
     let site = site(name, Cluster::second(), hub.token("--label env=fv"));
     let agent = site.start(&hub.url());
     fs::create_dir(folder).unwrap();

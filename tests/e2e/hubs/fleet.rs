@@ -5,15 +5,14 @@ use super::*;
 #[test]
 fn a_relabel_plans_one_cluster_and_a_restart_sends_nothing_again() {
     let mut hub = hub(&[]);
-    let (crowd, site) = (Crowd::of(&hub, &[hub.url()], 30), Site::of(&hub));
+    let crowd = Crowd::of(&hub, &[hub.url()], 30);
+    let site = Site::of(&hub);
     let _agent = site.start(&hub.url());
     hub.wait("cluster/edge", "connected");
     let series = hub.scrape("/metrics").lines().count();
     converge(&hub, &site.app("web", "1.0.0", &json!({})));
-    let (plans, sent) = (
-        hub.metric("plans_total"),
-        hub.metric("assignments_sent_total"),
-    );
+    let plans = hub.metric("plans_total");
+    let sent = hub.metric("assignments_sent_total");
     hub.run("label cluster site-7 env=other --yes").ok();
     eventually(|| hub.items("releases --cluster site-7"), Vec::is_empty);
     // Once for the label, and once for the removal that it has reported.
@@ -83,11 +82,9 @@ fn clusters_that_look_alike_keep_their_own_numbers_and_values() {
 #[test]
 fn an_agent_that_floods_or_falls_silent_stops_no_other() {
     let hub = hub(&["--heartbeat=1s"]);
-    let (_crowd, _silent, (sent, _flooding)) = (
-        Crowd::of(&hub, &[hub.url()], 3),
-        bare_link(&hub, "silent"),
-        flood(&hub, "flood"),
-    );
+    let _crowd = Crowd::of(&hub, &[hub.url()], 3);
+    let _silent = bare_link(&hub, "silent");
+    let (sent, _flooding) = flood(&hub, "flood");
     eventually(|| sent.load(Relaxed), |sent| *sent > 100);
     hub.await_cluster("silent", |status| status["connected"] == false);
     hub.apply(&web(1));
@@ -120,7 +117,8 @@ fn long_lists_come_whole_and_a_watch_follows_them_across_a_restart() {
             towline(format!("get {what} -w").split(' ')).env("TOWLINE_CONFIG", hub.config()),
         )
     };
-    let (clusters, events) = (watch("clusters -l odd=maybe"), watch("events -o json"));
+    let clusters = watch("clusters -l odd=maybe");
+    let events = watch("events -o json");
     hub.run("label cluster c0001 odd=maybe").ok();
     clusters.await_log("c0001");
     hub.restart();
@@ -136,7 +134,8 @@ fn long_lists_come_whole_and_a_watch_follows_them_across_a_restart() {
 
 #[test]
 fn what_nothing_uses_is_collected() {
-    let (hub, repository) = (hub(&["--retention=2s"]), Repository::start());
+    let hub = hub(&["--retention=2s"]);
+    let repository = Repository::start();
     hub.run("cluster create far --offline --label env=fv").ok();
     hub.token("--ttl 1s");
     for (name, version) in [("kept", "2.0.0"), ("dropped", "3.0.0")] {
@@ -166,10 +165,8 @@ fn what_nothing_uses_is_collected() {
 
 #[test]
 fn the_example_alerts_name_only_metrics_that_exist() {
-    let (metrics, alerts) = (
-        hub(&[]).scrape("/metrics"),
-        std::fs::read_to_string("examples/prometheus/alerts.yaml").unwrap(),
-    );
+    let metrics = hub(&[]).scrape("/metrics");
+    let alerts = std::fs::read_to_string("examples/prometheus/alerts.yaml").unwrap();
     let series = regex::Regex::new(r#"towline_hub_\w+(\{\w+="\w+"\})?"#).unwrap();
     assert!(
         series

@@ -36,7 +36,8 @@ fn an_operator_and_an_agent_may_use_different_replicas() {
     agent.await_log("the hub no longer accepts this identity");
     assert!(second.items("clusters").is_empty() && !second.folder.path().join("hub.db").exists());
 
-    let (stranger, address) = (tempfile::tempdir().unwrap(), own_address().to_string());
+    let stranger = tempfile::tempdir().unwrap();
+    let address = own_address().to_string();
     let start = |folder: &std::path::Path, url: &str| {
         run(
             towline(["hub", "--listen", &address, "--data-dir"])
@@ -62,11 +63,9 @@ fn an_operator_and_an_agent_may_use_different_replicas() {
 #[test]
 fn a_rollout_keeps_its_limit_through_the_death_of_a_replica_and_of_the_database() {
     let (mut postgres, mut first, second) = pair();
-    let (mut crowd, token, urls) = (
-        Crowd::default(),
-        first.token("--label env=fv --uses 12"),
-        [first.url(), second.url()],
-    );
+    let mut crowd = Crowd::default();
+    let token = first.token("--label env=fv --uses 12");
+    let urls = [first.url(), second.url()];
     (0..12).for_each(|index| {
         crowd.add(
             &[urls[index % 2].clone(), urls[1 - index % 2].clone()],
@@ -118,11 +117,10 @@ fn a_rollout_keeps_its_limit_through_the_death_of_a_replica_and_of_the_database(
 #[test]
 fn a_dump_that_is_put_back_under_running_hubs_downgrades_nothing() {
     let (postgres, first, second) = pair();
-    let (crowd, dump) = (
-        Crowd::of(&first, &[second.url()], 2),
-        tempfile::NamedTempFile::new().unwrap(),
-    );
-    let (url, path) = (postgres.url(), dump.path().to_str().unwrap());
+    let crowd = Crowd::of(&first, &[second.url()], 2);
+    let dump = tempfile::NamedTempFile::new().unwrap();
+    let url = postgres.url();
+    let path = dump.path().to_str().unwrap();
     converge(&first, &web(1));
     postgres.tool("pg_dump", &["--clean", "--file", path, "-d", &url]);
     converge(&first, &web(2));
@@ -170,11 +168,10 @@ fn a_dump_that_is_put_back_under_running_hubs_downgrades_nothing() {
 #[test]
 fn a_link_that_only_an_old_dump_knows_is_ended() {
     let (postgres, first, second) = pair();
-    let (crowd, dump) = (
-        Crowd::of(&first, &[second.url()], 1),
-        tempfile::NamedTempFile::new().unwrap(),
-    );
-    let (url, path) = (postgres.url(), dump.path().to_str().unwrap());
+    let crowd = Crowd::of(&first, &[second.url()], 1);
+    let dump = tempfile::NamedTempFile::new().unwrap();
+    let url = postgres.url();
+    let path = dump.path().to_str().unwrap();
     first.run("label cluster site-0 era=old").ok();
     postgres.tool("pg_dump", &["--clean", "--file", path, "-d", &url]);
     drop(crowd);
@@ -203,10 +200,8 @@ fn a_link_that_only_an_old_dump_knows_is_ended() {
 #[test]
 fn running_hubs_take_up_a_restore_into_their_emptied_database() {
     let (postgres, first, second) = pair();
-    let (_crowd, folder) = (
-        Crowd::of(&first, &[second.url()], 2),
-        tempfile::TempDir::new().unwrap(),
-    );
+    let _crowd = Crowd::of(&first, &[second.url()], 2);
+    let folder = tempfile::TempDir::new().unwrap();
     converge(&first, &web(1));
     let [backup, keys] =
         ["backup", "restored"].map(|name| folder.path().join(name).display().to_string());

@@ -96,9 +96,8 @@ impl Rig {
 
     /// The hub's word on the release, and all that the cluster has of it.
     fn snapshot(&self) -> Vec<String> {
-        let (site, text) = (&self.site, |value: &Value| {
-            value.as_str().unwrap_or_default().to_owned()
-        });
+        let site = &self.site;
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let mut seen = Vec::from_iter(self.hub.items("releases").iter().map(|release| {
             let is_undone =
                 text(&release["status"]["message"]).contains("rolled back to revision 1");

@@ -106,10 +106,8 @@ fn a_release_that_helm_changes_or_removes_comes_back_with_its_password() {
         &hub,
         &detecting(site.app("web", "1.0.0", &json!({"hooks": hooks}))),
     );
-    let (password, setup) = (
-        site.get("secrets/web")["data"].clone(),
-        uid(&site, "jobs/setup"),
-    );
+    let password = site.get("secrets/web")["data"].clone();
+    let setup = uid(&site, "jobs/setup");
 
     site.helm("helm", "upgrade web tests/charts/app --set settings.a=b --set-json extra=[\"{apiVersion:\\u0020v1,kind:\\u0020ConfigMap,metadata:\\u0020{name:\\u0020added}}\"]");
     eventually(
@@ -212,7 +210,8 @@ fn excluded_fields_and_objects_are_left_alone() {
 #[test]
 fn at_rest_and_across_a_restart_the_agent_writes_nothing() {
     let hub = Hub::start(&[]);
-    let (site, gate) = (Site::of(&hub), Gate::before(Cluster::first()));
+    let site = Site::of(&hub);
+    let gate = Gate::before(Cluster::first());
     let start = || Daemon::start(&mut site.command_with(&hub.url(), gate.kubeconfig.path()));
     let agent = start();
     converge(&hub, &detecting(site.app("web", "1.0.0", &json!({}))));

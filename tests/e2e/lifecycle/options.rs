@@ -256,10 +256,8 @@ fn an_upgrade_can_take_replace_restart_and_clean_up() {
         site.get("configmaps/web")["data"],
         json!({"mine": "yes", "version": "1.0.0"})
     );
-    let (later, pods) = (
-        config_map("later", &json!({})),
-        site.cluster.names(&site.path("pods")),
-    );
+    let later = config_map("later", &json!({}));
+    let pods = site.cluster.names(&site.path("pods"));
     hub.apply(&web(
         &site,
         &json!({"extra": [later]}),
@@ -333,8 +331,8 @@ fn the_crds_folder_is_applied_on_install_and_on_upgrade_only_when_asked() {
         ),
         (3, json!({}), json!("2")),
     ] {
-        let (mut definition, version) =
-            (crd(&group(&site), "v1", "Widget"), format!("{round}.0.0"));
+        let mut definition = crd(&group(&site), "v1", "Widget");
+        let version = format!("{round}.0.0");
         definition["metadata"]["labels"] = json!({"round": round.to_string()});
         hub.push(&chart(
             "operator",
@@ -358,7 +356,8 @@ fn delete_data_lets_data_go_but_not_a_namespace_that_is_in_use() {
     let namespace = |name: &str| {
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}).to_string()
     };
-    let (spare, vault) = (unique("spare"), unique("vault"));
+    let spare = unique("spare");
+    let vault = unique("vault");
     let treasure = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kept", "namespace": vault, "annotations": {"helm.sh/resource-policy": "keep"}}});
     let extra = [
         namespace(&site.namespace),

@@ -77,10 +77,8 @@ fn pruning_and_uninstalling_keep_data() {
     ];
     hub.apply(&site.app("web", "1.0.0", &json!({"extra": extra})));
     hub.wait("profile/web", "applied");
-    let (password, role_uid) = (
-        site.get("secrets/web")["data"].clone(),
-        site.cluster.get(&role_path)["metadata"]["uid"].clone(),
-    );
+    let password = site.get("secrets/web")["data"].clone();
+    let role_uid = site.cluster.get(&role_path)["metadata"]["uid"].clone();
 
     hub.apply(&site.app(
         "web",
@@ -344,7 +342,8 @@ fn an_aggregated_role_is_left_to_its_controller_and_taken_back_from_it() {
     );
     let role = |name: &str| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": []});
     // What the controller leaves when it writes to one that has just been deleted.
-    let (mut aggregate, mut part) = (role(&site.namespace), role(&unique("part")));
+    let mut aggregate = role(&site.namespace);
+    let mut part = role(&unique("part"));
     site.cluster.request(
         "POST",
         "/apis/rbac.authorization.k8s.io/v1/clusterroles?fieldManager=clusterrole-aggregation-controller",
@@ -352,10 +351,8 @@ fn an_aggregated_role_is_left_to_its_controller_and_taken_back_from_it() {
     );
     aggregate["aggregationRule"] =
         json!({"clusterRoleSelectors": [{"matchLabels": {"part-of": site.namespace}}]});
-    (part["metadata"]["labels"], part["rules"]) = (
-        json!({"part-of": site.namespace}),
-        json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]),
-    );
+    part["metadata"]["labels"] = json!({"part-of": site.namespace});
+    part["rules"] = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
     converge(
         &hub,
         &site.app(

@@ -8,13 +8,11 @@ fn take_turns(program: &str) {
     helm(
         "install web tests/charts/app --create-namespace --set replicas=2,settings.dropped=a,simulate=ready",
     );
-    let (pods, password) = (
-        eventually(
-            || site.cluster.names(&site.path("pods")),
-            |pods| pods.len() == 2,
-        ),
-        site.get("secrets/web")["data"].clone(),
+    let pods = eventually(
+        || site.cluster.names(&site.path("pods")),
+        |pods| pods.len() == 2,
     );
+    let password = site.get("secrets/web")["data"].clone();
     // It also spells out a default, which is no difference.
     let mut profile = site.app(
         "web",

@@ -103,10 +103,8 @@ fn an_upgrade_that_a_policy_rejects_is_never_cured_by_uninstalling() {
     let (hub, site, _agent) = fleet();
     let options = json!({"installOptions": {"recoverAfterConsecutiveFailures": 1}});
     converge(&hub, &web(&site, &json!({}), &options));
-    let (name, rules) = (
-        json!({"name": site.namespace}),
-        &configuration(&site, "configmaps", &["CREATE", "UPDATE"])["webhooks"][0],
-    );
+    let name = json!({"name": site.namespace});
+    let rules = &configuration(&site, "configmaps", &["CREATE", "UPDATE"])["webhooks"][0];
     let constraints =
         json!({"resourceRules": rules["rules"], "namespaceSelector": rules["namespaceSelector"]});
     let policy = json!({"metadata": name, "spec": {"matchConstraints": constraints, "validations": [{"expression": "false", "message": "frozen"}]}});

@@ -6,11 +6,9 @@ use super::*;
 #[ignore = "needs root; scripts/test-nodes runs it"]
 fn a_bare_offline_node_runs_its_agent_and_a_workload_from_bundles_alone() {
     on_nodes(1, &[], |nodes| {
-        let (hub, source, folder) = (
-            Hub::start(&[]),
-            Registry::plain(own_address()),
-            &nodes.folder,
-        );
+        let hub = Hub::start(&[]);
+        let source = Registry::plain(own_address());
+        let folder = &nodes.folder;
         let operate = |line: &str| {
             run(
                 towline(line.split(' '))
@@ -29,10 +27,8 @@ fn a_bare_offline_node_runs_its_agent_and_a_workload_from_bundles_alone() {
             });
             hub.apply(&busy(&values));
         };
-        let (image, version) = (
-            std::env::var("TOWLINE_IMAGE").unwrap(),
-            env!("CARGO_PKG_VERSION"),
-        );
+        let image = std::env::var("TOWLINE_IMAGE").unwrap();
+        let version = env!("CARGO_PKG_VERSION");
         source.push_archive(image.as_ref(), "towline", version, "");
         hub.push(&towline_render::chart::pack("tests/charts/busy".as_ref()).unwrap());
         release("1", "carried");

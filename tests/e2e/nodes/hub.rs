@@ -8,7 +8,8 @@ use super::*;
 #[ignore = "needs root; scripts/test-nodes runs it"]
 fn the_hub_keeps_its_fleet_on_a_volume() {
     on_nodes(1, &[], |nodes| {
-        let (cluster, volume) = (nodes.cluster, nodes.folder.join("volume"));
+        let cluster = nodes.cluster;
+        let volume = nodes.folder.join("volume");
         std::fs::create_dir(&volume).unwrap();
         std::fs::set_permissions(&volume, PermissionsExt::from_mode(0o777)).unwrap();
         let spec = json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": volume}});

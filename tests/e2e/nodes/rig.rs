@@ -46,10 +46,8 @@ pub fn on_nodes(count: usize, options: &[(&str, &str)], test: impl FnOnce(&Nodes
             .tempdir()
             .unwrap(),
     );
-    let (folder, image) = (
-        running.0.path(),
-        std::env::var("TOWLINE_IMAGE").expect("scripts/test-nodes runs these"),
-    );
+    let folder = running.0.path();
+    let image = std::env::var("TOWLINE_IMAGE").expect("scripts/test-nodes runs these");
     let version = run(Command::new("kube-apiserver").arg("--version"), b"")
         .ok()
         .replace("Kubernetes ", "");
@@ -105,7 +103,8 @@ pub fn on_nodes(count: usize, options: &[(&str, &str)], test: impl FnOnce(&Nodes
 
 /// Every name has the plane's address. It shows that a static binary can resolve one.
 fn serve_dns() {
-    let (socket, mut query) = (UdpSocket::bind((PLANE, 53)).unwrap(), [0; 512]);
+    let socket = UdpSocket::bind((PLANE, 53)).unwrap();
+    let mut query = [0; 512];
     while let Ok((_, asker)) = socket.recv_from(&mut query) {
         let end = 12 + query[12..].iter().position(|byte| *byte == 0).unwrap() + 5;
         let wants_ipv4 = query[end - 3] == 1;

@@ -49,7 +49,8 @@ fn a_patch_gives_what_kustomize_gives() {
     let pod = json!({"containers": containers, "tolerations": [{"key": "a"}], "volumes": [{"name": "v", "emptyDir": {}}], "nodeSelector": {"a": "b"}});
     let head = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web", "labels": {"a": "b"}}});
     let in_pod = |spec: Value| with(&head, &json!({"spec": {"template": {"spec": spec}}}));
-    let (object, folder) = (in_pod(pod), tempfile::tempdir().unwrap());
+    let object = in_pod(pod);
+    let folder = tempfile::tempdir().unwrap();
     for patch in [
         in_pod(json!({"containers": [{"name": "b", "image": "b:2"}]})),
         in_pod(json!({"containers": [{"name": "c", "image": "c:1"}]})),

@@ -4,7 +4,8 @@ use super::*;
 
 #[test]
 fn a_diff_groups_clusters_masks_secrets_and_changes_nothing() {
-    let ((hub, site, _agent), repository) = (fleet(), Repository::start());
+    let (hub, site, _agent) = fleet();
+    let repository = Repository::start();
     let twin = Site {
         namespace: site.namespace.clone(),
         ..Site::new(Cluster::second(), "twin", hub.token("--label env=fv"))
@@ -34,10 +35,8 @@ fn a_diff_groups_clusters_masks_secrets_and_changes_nothing() {
     };
     hub.wait("cluster/twin", "connected");
     hub.wait("cluster/edge", "connected");
-    let (old, new) = (
-        manifests("1.0.0", "old-password"),
-        manifests("2.0.0", "new-password"),
-    );
+    let old = manifests("1.0.0", "old-password");
+    let new = manifests("2.0.0", "new-password");
     assert_contains(
         ask("diff", &old).fails(1, "").stdout,
         &format!("+++ Deployment.apps {}/web", site.namespace),
@@ -47,12 +46,10 @@ fn a_diff_groups_clusters_masks_secrets_and_changes_nothing() {
     hub.run("cluster create far --offline --label env=fv").ok();
     assert_eq!(ask("diff", &old).ok(), "");
 
-    let (diff, change) = (
-        ask("diff", &new).fails(1, "").stdout,
-        format!(
-            "would change {}/web (app 1.0.0 -> 2.0.0) of profile/web",
-            site.namespace
-        ),
+    let diff = ask("diff", &new).fails(1, "").stdout;
+    let change = format!(
+        "would change {}/web (app 1.0.0 -> 2.0.0) of profile/web",
+        site.namespace
     );
     for part in [
         &format!("2 clusters (edge, twin) {change}\n"),

@@ -103,7 +103,8 @@ fn an_object_passes_between_profiles_without_being_deleted() {
 
 #[test]
 fn a_remote_url_is_followed_and_its_failure_changes_nothing() {
-    let ((hub, site, _agent), server) = (fleet(), Repository::start());
+    let (hub, site, _agent) = fleet();
+    let server = Repository::start();
     let publish = |text| {
         server.content().files.insert(
             "/all.yaml".into(),

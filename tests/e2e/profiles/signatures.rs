@@ -6,11 +6,9 @@ use super::*;
 
 #[test]
 fn only_a_chart_that_the_key_has_signed_is_assigned() {
-    let (hub, registry, folder) = (
-        Hub::start(&[]),
-        Registry::plain(own_address()),
-        tempfile::tempdir().unwrap(),
-    );
+    let hub = Hub::start(&[]);
+    let registry = Registry::plain(own_address());
+    let folder = tempfile::tempdir().unwrap();
     let tool = |program: &str, line: &str| {
         let mut command = Command::new(program);
         // Anything but loopback goes to a closed port.

@@ -63,7 +63,8 @@ fn checked(printed: &str) -> (serde_json::Value, Vec<String>) {
                 .map(|each| pem::parse(each[field].as_str().unwrap()).unwrap()),
         )
     };
-    let (encoded, keys) = (blocks("Cert"), blocks("Key"));
+    let encoded = blocks("Cert");
+    let keys = blocks("Key");
     let certificates = Vec::from_iter(
         encoded
             .iter()
@@ -97,10 +98,8 @@ fn each_program_signs_with_the_others_keys_and_the_certificates_agree() {
             serde_json::json!({"kind": kind, "ca": first[from]["ca"], "key": first[from]["key"]})
                 .to_string()
         };
-        let (ours, helms) = (
-            ours(chart.path(), &["--set-json", &given(1)]).ok(),
-            helms(chart.path(), &["--set-json", &given(0)]).ok(),
-        );
+        let ours = ours(chart.path(), &["--set-json", &given(1)]).ok();
+        let helms = helms(chart.path(), &["--set-json", &given(0)]).ok();
         assert_eq!(checked(&ours).1, checked(&helms).1);
     }
 }
@@ -135,7 +134,8 @@ fn a_name_that_a_certificate_cannot_hold_is_refused() {
             "templates/a.yaml",
             format!(r#"{{{{ $_ := {call} (genPrivateKey "ecdsa") }}}}"#),
         )]);
-        let (ours, helms) = (ours(chart.path(), &[]), helms(chart.path(), &[]));
+        let ours = ours(chart.path(), &[]);
+        let helms = helms(chart.path(), &[]);
         assert!(
             ours.code == Some(1) && ours.stderr.contains(cause),
             "{call}: {}",

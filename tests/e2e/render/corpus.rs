@@ -18,10 +18,8 @@ fn each_case(list: &str, check: impl Fn(&str, &dyn Fn(bool) -> String)) {
         let [name, archive, values] = Vec::from_iter(row.split('\t'))[..] else {
             panic!("{row}")
         };
-        let (archive, file) = (
-            corpus("charts").join(archive),
-            corpus("charts").join(values),
-        );
+        let archive = corpus("charts").join(archive);
+        let file = corpus("charts").join(values);
         let arguments = [
             "-n",
             "demo",
@@ -85,12 +83,11 @@ fn certificates(printed: &str) -> Vec<String> {
 #[ignore = "needs TOWLINE_CORPUS"]
 fn every_random_case_differs_from_helm_only_where_helm_differs_from_itself() {
     each_case("CASES-random.tsv", |name, render| {
-        let (ours, first) = (render(false), render(true));
+        let ours = render(false);
+        let first = render(true);
         assert_eq!(certificates(&ours), certificates(&first), "{name}");
-        let (ours, first) = (
-            Vec::from_iter(ours.split('\n')),
-            Vec::from_iter(first.split('\n')),
-        );
+        let ours = Vec::from_iter(ours.split('\n'));
+        let first = Vec::from_iter(first.split('\n'));
         assert_eq!(ours.len(), first.len(), "{name}");
         let mut unexplained = Vec::from_iter((0..ours.len()).filter(|at| ours[*at] != first[*at]));
         // Some of Helm's output varies only now and then, with the order of a map.

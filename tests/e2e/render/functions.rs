@@ -117,8 +117,9 @@ fn argument(param: Param, generator: &mut impl Rng) -> String {
 
 #[test]
 fn every_function_does_what_helms_does_with_any_arguments() {
-    let (templates, mut generator, mut snippets) =
-        (Templates::new(Vec::new()), generator(), Vec::new());
+    let templates = Templates::new(Vec::new());
+    let mut generator = generator();
+    let mut snippets = Vec::new();
     let mut signatures = Vec::from_iter(templates.signatures());
     signatures.sort_by_key(|(name, _)| *name);
     for (name, params) in signatures {

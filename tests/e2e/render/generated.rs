@@ -268,10 +268,8 @@ fn text_is_recased_wrapped_and_matched_as_in_sprig() {
         "abbrevboth 6 8",
     ];
     let snippets = |_| {
-        let (text, pattern) = (
-            quoted(&joined(&pieces, 7, &mut generator)),
-            quoted(&joined(&syntax, 4, &mut generator)),
-        );
+        let text = quoted(&joined(&pieces, 7, &mut generator));
+        let pattern = quoted(&joined(&syntax, 4, &mut generator));
         let calls = [
             format!("regexReplaceAll {pattern} {text} `<$1>`"),
             format!(

@@ -52,7 +52,8 @@ fn dependency(name: &str, alias: &str, generator: &mut impl Rng) -> Value {
 
 #[test]
 fn values_merge_through_subcharts_as_in_helm() {
-    let (mut generator, mut rendered) = (generator(), 0);
+    let mut generator = generator();
+    let mut rendered = 0;
     let keys = [
         "a", "b", "a", "b", "global", "global", "db", "store", "disk", "tags", "exports",
     ];

@@ -57,7 +57,8 @@ fn helms(chart: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
 /// Both print the same, or both refuse. Gives what towline did.
 #[track_caller]
 fn agree(chart: impl AsRef<OsStr>, arguments: &[&str], case: &str) -> Outcome {
-    let (ours, helms) = (ours(&chart, arguments), helms(&chart, arguments));
+    let ours = ours(&chart, arguments);
+    let helms = helms(&chart, arguments);
     assert_eq!(
         ours.code, helms.code,
         "{case} {arguments:?}\ntowline: {}\nhelm: {}",

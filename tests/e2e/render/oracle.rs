@@ -28,8 +28,9 @@ pub fn compare(snippets: &[String], values: &str, refusals: usize) {
 
 #[track_caller]
 fn compare_at_once(snippets: &[String], values: &str, refusals: usize) {
-    let (mut rendered, mut refused, mut differences) =
-        (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    let mut rendered = BTreeMap::new();
+    let mut refused = BTreeMap::new();
+    let mut differences = Vec::new();
     for (index, result) in evaluate(snippets, values).into_iter().enumerate() {
         match result {
             Ok(bytes) => _ = rendered.insert(index, bytes),
@@ -55,10 +56,8 @@ fn compare_at_once(snippets: &[String], values: &str, refusals: usize) {
             &["-f", chart.path().join("given.yaml").to_str().unwrap()],
         )
     };
-    let (by_helm, by_towline) = (
-        |chart: &_| render(|chart, given| helms(chart, given), chart),
-        |chart: &_| render(|chart, given| ours(chart, given), chart),
-    );
+    let by_helm = |chart: &_| render(|chart, given| helms(chart, given), chart);
+    let by_towline = |chart: &_| render(|chart, given| ours(chart, given), chart);
     while differences.len() < MAX_REPORTED {
         let chart = chart(rendered.keys().copied().collect());
         let helm = by_helm(&chart);
@@ -71,10 +70,8 @@ fn compare_at_once(snippets: &[String], values: &str, refusals: usize) {
             let index: usize = named
                 .and_then(|index| index.parse().ok())
                 .unwrap_or_else(|| panic!("{}", helm.stderr));
-            let (ours, why) = (
-                rendered.remove(&index).unwrap(),
-                helm.stderr.split("\n\nUse --debug").next().unwrap(),
-            );
+            let ours = rendered.remove(&index).unwrap();
+            let why = helm.stderr.split("\n\nUse --debug").next().unwrap();
             differences.push(format!(
                 "{}\n  towline: {:?}\n  helm refuses: {}",
                 snippets[index],
@@ -139,9 +136,11 @@ fn compare_at_once(snippets: &[String], values: &str, refusals: usize) {
 
 fn evaluate(snippets: &[String], values: &str) -> Vec<Result<Vec<u8>, String>> {
     let chunk = |snippets: &[String]| {
-        let (snippets, values) = (snippets.to_vec(), values.to_owned());
+        let snippets = snippets.to_vec();
+        let values = values.to_owned();
         limits::confine(move || {
-            let (mut templates, given) = (Templates::new(Vec::new()), Map::default());
+            let mut templates = Templates::new(Vec::new());
+            let given = Map::default();
             merge_file(&given, values.as_bytes()).unwrap();
             let scope = Map::from_iter([("Values", given)]);
             let render = |(index, snippet): (usize, String)| {

@@ -47,10 +47,8 @@ impl Cluster {
 
     /// A namespaced kind of someone else's, with any content.
     pub fn define(&self, api_version: &str, kind: &str) {
-        let ((group, version), plural) = (
-            api_version.split_once('/').unwrap(),
-            format!("{}s", kind.to_lowercase()),
-        );
+        let (group, version) = api_version.split_once('/').unwrap();
+        let plural = format!("{}s", kind.to_lowercase());
         let schema = serde_json::json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let spec = serde_json::json!({
             "group": group,
@@ -187,10 +185,8 @@ impl Cluster {
 
     /// False if there is no such pod, or one has just gone.
     pub fn try_simulate(&self, namespace: &str, selector: &str, behaviour: &str) -> bool {
-        let (path, patch) = (
-            format!("/api/v1/namespaces/{namespace}/pods"),
-            serde_json::json!({"metadata": {"annotations": {"simulate": behaviour}}}),
-        );
+        let path = format!("/api/v1/namespaces/{namespace}/pods");
+        let patch = serde_json::json!({"metadata": {"annotations": {"simulate": behaviour}}});
         let pods = self.names(&format!("{path}?labelSelector={selector}"));
         !pods.is_empty()
             && pods.iter().all(|pod| {

@@ -63,8 +63,8 @@ impl Simulated {
                     message: cause.to_owned(),
                     since: 0,
                 };
-                (status.health, status.message) =
-                    (Health::Degraded, format!("{}: {cause}", finding.object));
+                status.health = Health::Degraded;
+                status.message = format!("{}: {cause}", finding.object);
                 status.findings = vec![finding];
             }
         });
@@ -183,7 +183,8 @@ impl Host for Simulated {
         self.report.send_if_modified(|report| {
             let is_newer = stamp.counter > report.stamp.counter;
             if is_newer {
-                (report.stamp, report.releases) = (stamp, applied.chain(removed).collect());
+                report.stamp = stamp;
+                report.releases = applied.chain(removed).collect();
             }
             is_newer
         });
@@ -218,10 +219,8 @@ pub struct Crowd {
 impl Crowd {
     /// With the label `env=fv`, and connected.
     pub fn of(hub: &Hub, urls: &[String], count: usize) -> Self {
-        let (mut crowd, token) = (
-            Self::default(),
-            hub.token(&format!("--label env=fv --uses {count}")),
-        );
+        let mut crowd = Self::default();
+        let token = hub.token(&format!("--label env=fv --uses {count}"));
         (0..count).for_each(|_| crowd.add(urls, Some(&token), |_, _| None));
         crowd.await_connected();
         crowd
@@ -233,17 +232,13 @@ impl Crowd {
         token: Option<&str>,
         identity: impl Fn(&ClusterName, &PrivateKey) -> Option<Identity>,
     ) {
-        let (name, key) = (
-            format!("site-{}", self.members.len()).parse().unwrap(),
-            PrivateKey::generate().unwrap(),
-        );
-        let (identity, report) = (
-            Mutex::new(identity(&name, &key)),
-            watch::Sender::new(Report {
-                complete: true,
-                ..Report::default()
-            }),
-        );
+        let name = format!("site-{}", self.members.len()).parse().unwrap();
+        let key = PrivateKey::generate().unwrap();
+        let identity = Mutex::new(identity(&name, &key));
+        let report = watch::Sender::new(Report {
+            complete: true,
+            ..Report::default()
+        });
         let member = Arc::new(Simulated {
             name,
             token: token.map(|token| token.parse().unwrap()),
@@ -252,10 +247,8 @@ impl Crowd {
             report,
             tally: self.tally.clone(),
         });
-        let (host, urls) = (
-            member.clone(),
-            Vec::from_iter(urls.iter().map(|url| url.parse().unwrap())),
-        );
+        let host = member.clone();
+        let urls = Vec::from_iter(urls.iter().map(|url| url.parse().unwrap()));
         self.tasks.push(AbortOnDropHandle::new(
             THREADS.spawn_pinned(|| async move { _ = link::run(&*host, &urls).await }),
         ));
@@ -278,10 +271,8 @@ impl Crowd {
 
 /// A link that has said hello, and does only what its owner makes it do.
 pub fn bare_link(hub: &Hub, name: &str) -> (mpsc::Sender<SyncRequest>, Streaming<SyncResponse>) {
-    let ((outbox, outbound), mut client) = (
-        mpsc::channel(2),
-        AgentServiceClient::new(hub.dial(&hub.enrol_new(name))),
-    );
+    let (outbox, outbound) = mpsc::channel(2);
+    let mut client = AgentServiceClient::new(hub.dial(&hub.enrol_new(name)));
     outbox
         .try_send(SyncRequest {
             message: Some(sync_request::Message::Hello(Hello::default())),
@@ -297,7 +288,8 @@ pub fn bare_link(hub: &Hub, name: &str) -> (mpsc::Sender<SyncRequest>, Streaming
 /// Sends reports of 1,000 changing statuses as fast as the hub takes them, and reads nothing. Gives how many it has sent.
 pub fn flood(hub: &Hub, name: &str) -> (Arc<AtomicUsize>, AbortOnDropHandle<()>) {
     use towline_link::wire::v1;
-    let ((outbox, inbound), sent) = (bare_link(hub, name), Arc::<AtomicUsize>::default());
+    let (outbox, inbound) = bare_link(hub, name);
+    let sent = Arc::<AtomicUsize>::default();
     let count = sent.clone();
     let flooding = async move {
         let _unread = inbound;

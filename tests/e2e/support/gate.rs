@@ -103,7 +103,8 @@ async fn pass(
 
 impl Gate {
     pub fn before(cluster: &Cluster) -> Self {
-        let (address, log) = (own_address(), Arc::<Mutex<Log>>::default());
+        let address = own_address();
+        let log = Arc::<Mutex<Log>>::default();
         let listener = block_on(tokio::net::TcpListener::bind(address)).unwrap();
         let listener =
             axum::serve::ListenerExt::tap_io(listener, |stream| _ = stream.set_nodelay(true));
@@ -150,7 +151,8 @@ impl Gate {
     /// Also takes away a trap that has not sprung. Whether it was closed.
     pub fn open(&self) -> bool {
         let mut log = self.log.lock().unwrap();
-        (log.trap, log.sprung) = (None, None);
+        log.trap = None;
+        log.sprung = None;
         std::mem::take(&mut log.is_closed)
     }
 }

@@ -90,10 +90,8 @@ impl Registry {
 
     /// With white space that no serialiser would write again.
     fn push_manifest(&self, repository: &str, tag: Option<&str>, manifest: &Value) -> Value {
-        let (bytes, media_type) = (
-            format!("{manifest:#} \n\t").into_bytes(),
-            manifest["mediaType"].as_str().unwrap(),
-        );
+        let bytes = format!("{manifest:#} \n\t").into_bytes();
+        let media_type = manifest["mediaType"].as_str().unwrap();
         let reference = tag.map_or_else(|| Digest::of(&bytes).to_string(), str::to_owned);
         let url = format!("{repository}/manifests/{reference}");
         self.call(Method::PUT, &url, media_type, bytes.clone())
@@ -149,11 +147,9 @@ impl Registry {
     ) -> String {
         let files = untar(archive);
         let json = |name: &str| serde_json::from_slice::<Value>(&files[name]).unwrap();
-        let (image, mut top, mut header) = (
-            json("manifest.json")[0].take(),
-            tar::Builder::new(Vec::new()),
-            tar::Header::new_ustar(),
-        );
+        let image = json("manifest.json")[0].take();
+        let mut top = tar::Builder::new(Vec::new());
+        let mut header = tar::Header::new_ustar();
         header.set_size(greeting.len() as u64);
         header.set_mode(0o644);
         top.append_data(&mut header, "greeting", greeting.as_bytes())

@@ -17,7 +17,8 @@ pub struct Nginx {
 impl Nginx {
     /// Only `/towline` passes WebSockets on.
     pub fn before(upstream: SocketAddr) -> Self {
-        let (address, folder) = (own_address(), TempDir::new().unwrap());
+        let address = own_address();
+        let folder = TempDir::new().unwrap();
         let Certificates {
             ca,
             certificate,

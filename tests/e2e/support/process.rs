@@ -42,10 +42,8 @@ pub fn run(command: &mut Command, input: &[u8]) -> Outcome {
     });
     _ = child.stdin.take().unwrap().write_all(input);
     let output = child.wait_with_output().unwrap();
-    let (stdout, stderr) = (
-        String::from_utf8(output.stdout).unwrap(),
-        String::from_utf8_lossy(&output.stderr).into_owned(),
-    );
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
     Outcome {
         code: output.status.code(),
         stdout,

@@ -30,10 +30,8 @@ impl Certificates {
         params
             .distinguished_name
             .push(DnType::CommonName, "Corporate CA");
-        let (authority, key) = (
-            CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
-            KeyPair::generate().unwrap(),
-        );
+        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
         let certificate = CertificateParams::new([host.to_string()])
             .unwrap()
             .signed_by(&key, &authority)
@@ -107,10 +105,8 @@ impl Proxy {
             certificate,
             key,
         } = Certificates::new(address.ip());
-        let (chain, key) = (
-            vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()],
-            PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
-        );
+        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
         towline_link::net::install_crypto();
         let builder = rustls::ServerConfig::builder_with_provider(
             rustls::crypto::CryptoProvider::get_default()
@@ -130,10 +126,8 @@ impl Proxy {
     }
 
     fn start(address: SocketAddr, target: SocketAddr, front: Front) -> Self {
-        let (listener, shared) = (
-            block_on(TcpListener::bind(address)).unwrap(),
-            Arc::<Shared>::default(),
-        );
+        let listener = block_on(TcpListener::bind(address)).unwrap();
+        let shared = Arc::<Shared>::default();
         let state = shared.clone();
         let server = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
@@ -234,10 +228,11 @@ async fn relay(
     let fate = shared.fate.lock().unwrap().clone();
     let server = TcpStream::connect(target).await?;
     server.set_nodelay(true)?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-        (tokio::io::split(client), server.into_split());
+    let (mut from_client, mut to_client) = tokio::io::split(client);
+    let (mut from_server, mut to_server) = server.into_split();
     let down = async {
-        let (mut buffer, mut carried) = (vec![0; 64 << 10], 0);
+        let mut buffer = vec![0; 64 << 10];
+        let mut carried = 0;
         while let length @ 1.. = from_server.read(&mut buffer).await? {
             to_client.write_all(&buffer[..length]).await?;
             to_client.flush().await?;

@@ -39,7 +39,8 @@ impl Registry {
 
     /// Behind a private CA. Its user is `robot`.
     pub fn start(password: &str) -> Self {
-        let (address, folder) = (own_address(), TempDir::new().unwrap());
+        let address = own_address();
+        let folder = TempDir::new().unwrap();
         let Certificates {
             ca,
             certificate,
@@ -98,7 +99,8 @@ impl Registry {
             output.split_once("line: ").unwrap().1,
         )
         .unwrap();
-        (self.process, self.password) = (None, password.to_owned());
+        self.process = None;
+        self.password = password.to_owned();
         self.serve();
     }
 

@@ -37,13 +37,11 @@ async fn serve(
     request: Request,
 ) -> Result<Bytes, StatusCode> {
     let mut content = content.lock().unwrap();
-    let (path, authorization) = (
-        request.uri().path(),
-        request
-            .headers()
-            .get("authorization")
-            .map(|value| value.to_str().unwrap()),
-    );
+    let path = request.uri().path();
+    let authorization = request
+        .headers()
+        .get("authorization")
+        .map(|value| value.to_str().unwrap());
     content
         .requests
         .push((path.to_owned(), authorization.is_some()));
@@ -105,7 +103,8 @@ impl Repository {
     /// The index points to `base` and the file's name.
     pub fn publish_under(&self, base: &str, archive: &[u8]) {
         let Metadata { name, version, .. } = Chart::load(archive).unwrap().metadata;
-        let (file, digest) = (format!("{name}-{version}.tgz"), Digest::of(archive).hex());
+        let file = format!("{name}-{version}.tgz");
+        let digest = Digest::of(archive).hex();
         let mut content = self.content();
         content
             .files

@@ -100,10 +100,8 @@ mod tests {
     fn only_what_is_plainly_untouched_skips_the_api_server() {
         let wanted = json!({"spec": {"cpu": "1000m", "paused": false, "env": [], "ports": [{"name": "a"}, {"name": "b"}]}, "status": {"x": 1}});
         let whole = json!({"cpu": "1", "defaulted": 3, "ports": [{"name": "a", "protocol": "TCP"}, {"name": "b"}]});
-        let (helm, scaler) = (
-            json!({"manager": "helm"}),
-            json!({"manager": "hpa", "subresource": "scale"}),
-        );
+        let helm = json!({"manager": "helm"});
+        let scaler = json!({"manager": "hpa", "subresource": "scale"});
         for (case, managers, spec, expected) in [
             ("normalised and scaled", json!([helm, scaler]), &whole, true),
             (

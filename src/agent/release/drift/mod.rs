@@ -164,17 +164,19 @@ impl<'a> Guard<'a> {
     }
 
     async fn compare(&mut self) -> Result<()> {
-        let (site, key) = (self.session.site, self.session.key);
+        let site = self.session.site;
+        let key = self.session.key;
         for at in 0..self.tracked.len() {
             let entry = &self.tracked[at].entry;
             if self.tracked[at].target.is_none()
                 && let Some(target) = self.session.find(&entry.object).await?
             {
-                (self.tracked[at], self.compared[at]) =
-                    (site.monitor.track(entry, Some(target), None), None);
+                self.tracked[at] = site.monitor.track(entry, Some(target), None);
+                self.compared[at] = None;
             }
         }
-        let (seen, suspects) = (self.records.latest_revision(key), self.suspects());
+        let seen = self.records.latest_revision(key);
+        let suspects = self.suspects();
         if suspects.is_empty()
             && !self.is_replaced()
             && seen.is_some_and(|latest| self.is_applied(latest))
@@ -213,7 +215,8 @@ impl<'a> Guard<'a> {
         {
             site.warn(key, "Drifted", news.clone());
         }
-        (self.latest, self.replaced) = (seen, replaced);
+        self.latest = seen;
+        self.replaced = replaced;
         let Some(stored) = history
             .last()
             .filter(|_| !self.is_replaced() && !suspects.is_empty())

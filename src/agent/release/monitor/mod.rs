@@ -100,7 +100,8 @@ impl Kind {
 
 impl Monitor {
     pub(super) fn new(api: &ApiServer, is_confined: bool) -> Self {
-        let (kinds, pods) = (Registry(Mutex::default()), Registry(Mutex::default()));
+        let kinds = Registry(Mutex::default());
+        let pods = Registry(Mutex::default());
         Self(Arc::new(Shared {
             api: api.clone(),
             is_confined,
@@ -126,10 +127,8 @@ impl Monitor {
             .filter(|(scope, _)| scope.selector == MANAGED)
         {
             let Some(kind) = kind.upgrade() else { continue };
-            let (mut watch, rule) = (
-                lock(&kind.0),
-                Rule::choose(rules, &scope.resource.group, &scope.resource.kind),
-            );
+            let mut watch = lock(&kind.0);
+            let rule = Rule::choose(rules, &scope.resource.group, &scope.resource.kind);
             if watch.rule.as_ref() != rule {
                 *watch = self.watch(scope, rule);
                 self.0.changes.send_replace(());
@@ -138,10 +137,8 @@ impl Monitor {
     }
 
     fn watch(&self, scope: &Scope, rule: Option<&Rule>) -> Watch {
-        let (table, judge) = (
-            Arc::default(),
-            HealthEvaluator::of_kind(&scope.resource.group, &scope.resource.kind, rule),
-        );
+        let table = Arc::default();
+        let judge = HealthEvaluator::of_kind(&scope.resource.group, &scope.resource.kind, rule);
         let filling = table::fill(self.clone(), scope.clone(), judge, Arc::clone(&table));
         Watch {
             rule: rule.cloned(),
@@ -159,14 +156,12 @@ impl Monitor {
         let namespace = namespace
             .filter(|_| self.0.is_confined || selector == KIND_LABEL)
             .map(str::to_owned);
-        let (scope, rules) = (
-            Scope {
-                resource: resource.clone(),
-                namespace,
-                selector,
-            },
-            lock(&self.0.rules),
-        );
+        let scope = Scope {
+            resource: resource.clone(),
+            namespace,
+            selector,
+        };
+        let rules = lock(&self.0.rules);
         self.0.kinds.get(scope.clone(), || {
             let rule = Rule::choose(&rules, &resource.group, &resource.kind)
                 .filter(|_| selector == MANAGED);

@@ -56,10 +56,8 @@ impl Pods {
                 selector: "",
                 detail: ObjectDetail::Status,
             };
-            let (mut stream, mut listing) = (
-                stream::follow(monitor.0.api.clone(), subject),
-                Troubles::new(),
-            );
+            let mut stream = stream::follow(monitor.0.api.clone(), subject);
+            let mut listing = Troubles::new();
             while let Some(news) = stream.next().await {
                 let is_news = match news {
                     News::Listing => {

@@ -106,10 +106,8 @@ where
     let json = move |object: K| {
         let mut json = serde_json::to_value(object).unwrap_or_default();
         // The items of a list may lack these, and a script may read them.
-        (json["apiVersion"], json["kind"]) = (
-            resource.api_version.as_str().into(),
-            resource.kind.as_str().into(),
-        );
+        json["apiVersion"] = resource.api_version.as_str().into();
+        json["kind"] = resource.kind.as_str().into();
         json
     };
     let convert = move |event| match event {
@@ -156,14 +154,12 @@ pub fn follow(server: ApiServer, subject: Subject) -> BoxStream<'static, News> {
                 News::ListEnded => listed = Some(Instant::now()),
                 News::Failed(_) => {
                     let was_steady = listed.is_some_and(|time| time.elapsed() > PAUSES.end);
-                    (current, pause) = (
-                        None,
-                        if was_steady {
-                            PAUSES.start
-                        } else {
-                            (pause * 2).clamp(PAUSES.start, PAUSES.end)
-                        },
-                    );
+                    current = None;
+                    pause = if was_steady {
+                        PAUSES.start
+                    } else {
+                        (pause * 2).clamp(PAUSES.start, PAUSES.end)
+                    };
                     if listed.take().is_some() {
                         continue;
                     }

@@ -83,7 +83,8 @@ fn version(live: &Value) -> u64 {
 }
 
 fn fingerprint(live: &Value) -> u64 {
-    let (metadata, mut hasher) = (&live["metadata"], DefaultHasher::new());
+    let metadata = &live["metadata"];
+    let mut hasher = DefaultHasher::new();
     (
         &metadata["uid"],
         &metadata["generation"],

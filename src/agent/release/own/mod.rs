@@ -40,7 +40,8 @@ impl Session<'_> {
         if is_missing {
             // What an earlier agent left speaks of a release that is gone.
             site_values::forget(store).await?;
-            (ledger.applied, ledger.undone) = (None, None);
+            ledger.applied = None;
+            ledger.undone = None;
             if let Survey::Busy(reason) = self.survey(&mut ledger, release).await? {
                 return Err(super::Error::new("cannot install", reason));
             }

@@ -125,10 +125,8 @@ impl Session<'_> {
 
     /// An agent that may not list nodes can only hope.
     async fn has_node_for(&self, pod: &PodSpec) -> Result<bool> {
-        let (nodes, mut params) = (
-            Api::<Node>::all(self.site.api.client.clone()),
-            ListParams::default().limit(NODES_PER_PAGE),
-        );
+        let nodes = Api::<Node>::all(self.site.api.client.clone());
+        let mut params = ListParams::default().limit(NODES_PER_PAGE);
         loop {
             let page = match call(|| "cannot list the nodes".to_owned(), nodes.list(&params)).await
             {

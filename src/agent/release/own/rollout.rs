@@ -63,11 +63,9 @@ impl Session<'_> {
             .iter()
             .filter(|object| object.name().is_daemon_set())
         {
-            let (target, mut most, mut deadline) = (
-                self.require_served(object.name()).await?,
-                0,
-                self.deadline(),
-            );
+            let target = self.require_served(object.name()).await?;
+            let mut most = 0;
+            let mut deadline = self.deadline();
             loop {
                 let Rollout {
                     old,
@@ -126,10 +124,8 @@ impl Session<'_> {
         else {
             return Ok(Rollout::default());
         };
-        let (namespace, params) = (
-            daemon_set.namespace.as_deref(),
-            ListParams::default().labels(&selector.to_string()),
-        );
+        let namespace = daemon_set.namespace.as_deref();
+        let params = ListParams::default().labels(&selector.to_string());
         let owned = async |kind: Target| -> Result<Vec<Value>> {
             let Value::Array(mut items) = api.list(&kind, &params).await?["items"].take() else {
                 return Ok(Vec::new());

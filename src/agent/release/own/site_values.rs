@@ -50,10 +50,8 @@ fn has_run(stored: &Stored) -> bool {
 impl Site {
     /// What to deploy when a profile asks for `release`, and that is the agent's own.
     pub async fn as_own(&self, release: &Release) -> Result<Release> {
-        let (records, wanted) = (
-            Records::new(&self.api, &release.key.namespace),
-            values::of(release)?,
-        );
+        let records = Records::new(&self.api, &release.key.namespace);
+        let wanted = values::of(release)?;
         let history = records.history(&release.key).await?;
         let Some(running) = decide::base(&Vec::from_iter(history.iter().map(revision))) else {
             return Err(Error::new(

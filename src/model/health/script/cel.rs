@@ -33,7 +33,8 @@ pub fn compile(text: &str) -> Result<Program, CompileError> {
 }
 
 fn execute(program: &Program, object: &Value) -> Result<Value, String> {
-    let (mut context, object) = (Context::default(), convert(object));
+    let mut context = Context::default();
+    let object = convert(object);
     context.add_variable_from_value("obj", object.clone());
     // Sveltos's name for it.
     context.add_variable_from_value("resource", object);

@@ -93,7 +93,8 @@ pub fn serve_parent() -> io::Result<()> {
         .take(archive_bytes as u64)
         .read_to_end(&mut archive)?;
     let result = limits::confine(move || {
-        let (chart, values) = (Chart::load(&archive)?, Map::default());
+        let chart = Chart::load(&archive)?;
+        let values = Map::default();
         values::merge_file(&values, given.as_bytes())
             .map_err(|error| Error(format!("the values: {error}")))?;
         let (output, defaults) = super::render(&chart, &values, &inputs, |query| {

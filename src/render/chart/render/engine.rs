@@ -54,7 +54,9 @@ pub fn render(
             .add(path, file.text.clone())
             .map_err(|error| Error(format!("parse error at {error}")))?;
     }
-    let (mut total, mut budget, mut unsound) = (0, yaml::Budget::default(), None);
+    let mut total = 0;
+    let mut budget = yaml::Budget::default();
+    let mut unsound = None;
     for (
         path,
         File {
@@ -104,7 +106,8 @@ struct Gathered<'a> {
 impl<'a> Gathered<'a> {
     /// Gives the chart's scope, which is `.` at the top of its templates.
     fn add(&mut self, instance: &Instance<'a>, path: String, values: Map) -> template::Result<Map> {
-        let (chart, subcharts) = (instance.chart, Map::default());
+        let chart = instance.chart;
+        let subcharts = Map::default();
         let scope = scope::of(
             instance,
             !path.contains('/'),

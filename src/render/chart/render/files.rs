@@ -75,8 +75,9 @@ fn glob(files: &Map, pattern: &Text) -> Result<Map> {
 
 fn glob_as_regex(pattern: &str) -> Option<String> {
     let literal = |rune: char| format!("\\x{{{:x}}}", rune as u32);
-    let (mut regex, mut runes, mut open_braces) =
-        ("(?s)^".to_owned(), pattern.chars().peekable(), 0);
+    let mut regex = "(?s)^".to_owned();
+    let mut runes = pattern.chars().peekable();
+    let mut open_braces = 0;
     while let Some(rune) = runes.next() {
         match rune {
             '*' if runes.next_if_eq(&'*').is_some() => regex.push_str(".*"),

@@ -175,8 +175,10 @@ pub(in crate::chart) fn parse(printed: &str, chart: &Chart) -> Result<Output, Er
             .strip_prefix(SOURCE)?
             .split_once('\n')
     }
-    let (mut output, mut budget) = (Output::default(), yaml::Budget::default());
-    let (mut printed, files) = (printed.trim_start(), chart.all_files());
+    let mut output = Output::default();
+    let mut budget = yaml::Budget::default();
+    let mut printed = printed.trim_start();
+    let files = chart.all_files();
     while let Some((path, rest)) = frame(printed) {
         // A file of `crds/` is printed whole, and one that `helm template` once made has source lines of its own.
         let is_printed = |(name, bytes): &&(&str, &[u8])| {

@@ -92,7 +92,8 @@ impl<'a> Instance<'a> {
         let Some(dependencies) = &self.dependencies else {
             return Ok(());
         };
-        let (values, imported) = (Map::default(), Map::default());
+        let values = Map::default();
+        let imported = Map::default();
         fill(self, &values, Nulls::Keep)?;
         for dependency in dependencies {
             for import in &dependency.import_values {

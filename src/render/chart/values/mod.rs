@@ -37,7 +37,8 @@ pub(super) fn parse(bytes: &[u8], budget: &mut yaml::Budget) -> Result<Map, yaml
     let separators = memchr::memmem::find_iter(text.as_bytes(), "\n---")
         .filter(is_separator)
         .map(|at| at + 1);
-    let (values, mut start) = (Map::default(), 0);
+    let values = Map::default();
+    let mut start = 0;
     for end in separators.chain([text.len()]) {
         let part = parse_part(&text[start..end], budget);
         merge(

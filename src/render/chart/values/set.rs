@@ -102,11 +102,9 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// The text up to one of `stops`, and which it was.
     fn until(&mut self, stops: &str) -> (String, Option<char>) {
-        let (mut runes, mut text, is_literal) = (
-            self.rest.chars(),
-            String::new(),
-            matches!(self.kind, Assignment::Literal),
-        );
+        let mut runes = self.rest.chars();
+        let mut text = String::new();
+        let is_literal = matches!(self.kind, Assignment::Literal);
         let stop = loop {
             match runes.next() {
                 Some('\\') if !is_literal => text.extend(runes.next()),

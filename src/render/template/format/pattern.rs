@@ -65,10 +65,8 @@ impl Reader<'_> {
                 self.rest = &[];
                 return None;
             }
-            (number, self.rest) = (
-                Some(number.unwrap_or(0) * 10 + usize::from(digit - b'0')),
-                rest,
-            );
+            number = Some(number.unwrap_or(0) * 10 + usize::from(digit - b'0'));
+            self.rest = rest;
         }
         number
     }
@@ -131,7 +129,8 @@ impl Reader<'_> {
                 b""
             });
             flags.minus |= width.is_some_and(|width| width < 0);
-            (flags.width, is_indexed) = (width.map(|width| width.unsigned_abs() as usize), false);
+            flags.width = width.map(|width| width.unsigned_abs() as usize);
+            is_indexed = false;
         } else {
             flags.width = self.number();
             self.is_misindexed |= is_indexed && flags.width.is_some();
@@ -174,10 +173,8 @@ impl Reader<'_> {
             None => write!(out, "%!{verb}(MISSING)"),
             Some(value) => {
                 if verb == 'v' || verb == 'w' {
-                    (flags.go_syntax, flags.names_fields) = (
-                        std::mem::take(&mut flags.sharp),
-                        std::mem::take(&mut flags.plus),
-                    );
+                    flags.go_syntax = std::mem::take(&mut flags.sharp);
+                    flags.names_fields = std::mem::take(&mut flags.plus);
                 }
                 self.next += 1;
                 return Printer { out, flags }.value(value, verb, 0);

@@ -24,7 +24,8 @@ impl Printer<'_> {
             precision,
             ..
         } = self.flags;
-        let (magnitude, sign) = (number.unsigned_abs(), self.sign(number < 0));
+        let magnitude = number.unsigned_abs();
+        let sign = self.sign(number < 0);
         let rune = u32::try_from(number).ok().and_then(char::from_u32);
         let (prefix, digits) = match verb {
             'v' if go_syntax && !is_signed => ("0x", format!("{magnitude:x}")),

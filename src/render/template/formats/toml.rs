@@ -84,7 +84,8 @@ impl Writer {
             .into_iter()
             .filter(|(_, value, _)| !value.is_null())
         {
-            let (path, depth) = ([path, &[key]].concat(), limits::descend(depth)?);
+            let path = [path, &[key]].concat();
+            let depth = limits::descend(depth)?;
             match (shape, &value) {
                 (Shape::Tables, Value::List(tables)) => {
                     for table in tables.iter() {
@@ -225,9 +226,8 @@ pub fn read(text: &[u8]) -> Result<Value> {
 }
 
 fn convert(value: &DeValue, source: &str, depth: usize) -> Result<Value> {
-    let (depth, out_of_range) = (limits::descend(depth)?, || {
-        Error::new("toml: a value is out of range")
-    });
+    let depth = limits::descend(depth)?;
+    let out_of_range = || Error::new("toml: a value is out of range");
     Ok(match value {
         DeValue::String(text) => Value::from(&**text),
         DeValue::Boolean(truth) => Value::Bool(*truth),

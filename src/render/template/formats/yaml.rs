@@ -141,7 +141,8 @@ fn through_json(text: &[u8]) -> Result<Cow<'_, [u8]>> {
     ) {
         return Err(Error::new("yaml: control characters are not allowed"));
     }
-    let (mut folded, mut rest) = (String::new(), text.as_str());
+    let mut folded = String::new();
+    let mut rest = text.as_str();
     while let Some((line, _)) = rest.split_once('\u{85}') {
         let next = rest[line.len()..].trim_start_matches([' ', '\u{85}']);
         let breaks = rest[..rest.len() - next.len()].matches('\u{85}').count();

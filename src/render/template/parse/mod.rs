@@ -146,7 +146,8 @@ impl<'a> Parser<'a> {
 
     /// Reads up to and including the next `{{`, and says whether there was one.
     fn text_before_action(&mut self, nodes: &mut Vec<Node>) -> bool {
-        let (start, rest) = (self.at, self.rest());
+        let start = self.at;
+        let rest = self.rest();
         let open = memchr::memchr_iter(b'{', rest).find(|at| rest.get(at + 1) == Some(&b'{'));
         let (text, action) = rest.split_at(open.unwrap_or(rest.len()));
         let trims = matches!(action, [_, _, b'-', next, ..] if is_space(next));
@@ -240,7 +241,8 @@ impl<'a> Parser<'a> {
     }
 
     fn choice(&mut self, keyword: &str) -> Result<Node> {
-        let (scope, mut branches) = (self.variables.len(), Vec::with_capacity(1));
+        let scope = self.variables.len();
+        let mut branches = Vec::with_capacity(1);
         let otherwise = loop {
             let condition = self.action(keyword)?;
             let (body, goes_on) = self.block()?;
@@ -298,7 +300,8 @@ impl<'a> Parser<'a> {
     }
 
     fn call(&mut self, defines: bool) -> Result<Node> {
-        let (at, name) = (self.at as u32, self.name()?);
+        let at = self.at as u32;
+        let name = self.name()?;
         self.skip_spaces();
         let data = if self.is_at_close() && !defines {
             None

@@ -108,7 +108,8 @@ impl<'a> Parser<'a> {
 
     /// Takes the `|` after it, if there is one.
     fn command(&mut self, context: &str) -> Result<Command> {
-        let (head, mut arguments) = (self.operand(context)?, Vec::new());
+        let head = self.operand(context)?;
+        let mut arguments = Vec::new();
         loop {
             let is_apart = self.rest().first().is_some_and(is_space);
             self.skip_spaces();

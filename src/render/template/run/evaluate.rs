@@ -164,7 +164,8 @@ impl<'a> Frame<'a, '_> {
         dot: &Slot,
         input: Input<'a>,
     ) -> Result<Slot> {
-        let (templates, mut values) = (self.machine.templates, Values::new());
+        let templates = self.machine.templates;
+        let mut values = Values::new();
         let value = match callee {
             Callee::And => return self.first_with_truth(false, dot, input),
             Callee::Or => return self.first_with_truth(true, dot, input),

@@ -112,7 +112,8 @@ impl Machine<'_> {
                 snippet
             }
         };
-        let (mut out, scopes) = (Vec::new(), self.snippets.len());
+        let mut out = Vec::new();
+        let scopes = self.snippets.len();
         self.snippets
             .extend((!snippet.definitions.is_empty()).then(|| snippet.clone()));
         self.execute(&snippet.main, present(data.clone()), &mut out)?;
@@ -246,7 +247,8 @@ impl<'a> Frame<'a, '_> {
     ) -> Result<bool> {
         let value = self.pipeline(over, dot)?.unwrap_or_default();
         let items = self.placed(over.at, items_of(&value, over.variables.len()))?;
-        let (scope, mut was_entered) = (self.variables.len(), false);
+        let scope = self.variables.len();
+        let mut was_entered = false;
         for (key, item) in items {
             self.placed(over.at, limits::spend(1))?;
             for (name, value) in over.variables.iter().rev().zip([&item, &key]) {

@@ -204,7 +204,8 @@ fn sequence(bounds: &[i64]) -> Result<Vec<u8>> {
         [start, step, end] => (start, Some(step), end),
         _ => return Ok(Vec::new()),
     };
-    let (direction, mut out) = (if end < start { -1 } else { 1 }, Vec::new());
+    let direction = if end < start { -1 } else { 1 };
+    let mut out = Vec::new();
     for number in steps(
         start,
         end.wrapping_add(direction),

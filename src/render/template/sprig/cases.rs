@@ -152,7 +152,9 @@ fn words(mut runes: &[char]) -> Vec<(Class, &[char])> {
 
 fn connect_words(text: &[u8], connector: char) -> Vec<u8> {
     let runes: Vec<_> = chars(text).collect();
-    let (words, mut sources, mut out) = (words(&runes), letters::runes(text), Vec::new());
+    let words = words(&runes);
+    let mut sources = letters::runes(text);
+    let mut out = Vec::new();
     let kind_at = |index: usize| words.get(index).map(|(kind, _)| *kind);
     // A number that small letters follow starts a word of both, as in `http_2xx`. Any other joins the word before it.
     let mut is_in_number_word = false;

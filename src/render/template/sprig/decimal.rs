@@ -70,10 +70,8 @@ impl Decimal {
                 return Err(Error::new("decimal division by 0"));
             }
             Operation::Divide => {
-                let (dividend, divisor) = (
-                    self.scaled(exponent - QUOTIENT_PLACES),
-                    other.scaled(exponent),
-                );
+                let dividend = self.scaled(exponent - QUOTIENT_PLACES);
+                let divisor = other.scaled(exponent);
                 // Halves round away from zero.
                 let rounded = (dividend.magnitude() * 2u8 + divisor.magnitude())
                     / (divisor.magnitude() * 2u8);

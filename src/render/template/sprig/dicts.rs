@@ -124,10 +124,8 @@ fn merge(target: &Map, source: &Map, overwrites: bool, depth: usize) -> Result<(
         return Ok(());
     }
     for (key, new) in source.snapshot() {
-        let (depth, old) = (
-            limits::descend(depth)?,
-            target.get(&key).unwrap_or_default(),
-        );
+        let depth = limits::descend(depth)?;
+        let old = target.get(&key).unwrap_or_default();
         if let (Value::Map(old), Value::Map(new)) = (&old, &new)
             && !old.is_nil()
         {

@@ -51,12 +51,11 @@ pub fn decode_base64(text: &[u8]) -> Result<Vec<u8>, String> {
 
 /// The offset that Go blames.
 fn base64_fault(text: &[u8]) -> usize {
-    let (mut symbols, mut count) = (
-        text.iter()
-            .enumerate()
-            .filter(|(_, byte)| !is_line_break(byte)),
-        0,
-    );
+    let mut symbols = text
+        .iter()
+        .enumerate()
+        .filter(|(_, byte)| !is_line_break(byte));
+    let mut count = 0;
     while let Some((at, byte)) = symbols.next() {
         match (byte, count % 4) {
             (b'A'..=b'Z' | b'a'..=b'z' | b'0'..=b'9' | b'+' | b'/', _) => count += 1,
@@ -78,7 +77,8 @@ fn decode_base32(text: &[u8]) -> Result<Vec<u8>, String> {
         .iter()
         .take_while(|byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7'))
         .count();
-    let (in_last_group, rest) = (count % 8, &text[count..]);
+    let in_last_group = count % 8;
+    let rest = &text[count..];
     let padding = rest.iter().take_while(|byte| **byte == b'=').count();
     let fault = match rest {
         [] if in_last_group == 0 => None,

@@ -29,7 +29,8 @@ pub fn base_name(path: &[u8]) -> &[u8] {
 }
 
 fn clean(path: &[u8]) -> Vec<u8> {
-    let (is_absolute, mut parts) = (path.starts_with(b"/"), Vec::<&[u8]>::new());
+    let is_absolute = path.starts_with(b"/");
+    let mut parts = Vec::<&[u8]>::new();
     for part in path.split_str("/") {
         match part {
             b"" | b"." => {}

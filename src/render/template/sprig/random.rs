@@ -54,10 +54,8 @@ pub static FUNCTIONS: &[Function] = &[
 
 fn text(length: i64, is_allowed: fn(&u8) -> bool) -> Result<Vec<u8>> {
     limits::check_text(length.max(0) as usize)?;
-    let (alphabet, mut generator) = (
-        Vec::from_iter((b' '..=b'~').filter(is_allowed)),
-        rand::rng(),
-    );
+    let alphabet = Vec::from_iter((b' '..=b'~').filter(is_allowed));
+    let mut generator = rand::rng();
     Ok((0..length)
         .filter_map(|_| alphabet.choose(&mut generator).copied())
         .collect())

@@ -95,7 +95,8 @@ fn compile(pattern: &Text) -> Result<Rc<Regex>> {
 
 /// An empty match right after another match does not count. A negative `most` is no limit.
 fn matches(regex: &Regex, text: &[u8], most: i64) -> Result<Vec<Range<usize>>> {
-    let (mut found, mut at) = (Vec::<Range<usize>>::new(), 0);
+    let mut found = Vec::<Range<usize>>::new();
+    let mut at = 0;
     while at <= text.len()
         && found.len() as i64 != most
         && let Some(next) = regex.find_at(text, at)
@@ -124,7 +125,9 @@ fn texts_or_nil(texts: Vec<&[u8]>) -> List {
 }
 
 fn split(pattern: &Text, text: &[u8], most: i64) -> Result<List> {
-    let (regex, mut parts, mut last) = (compile(pattern)?, Vec::new(), 0..0);
+    let regex = compile(pattern)?;
+    let mut parts = Vec::new();
+    let mut last = 0..0;
     if most == 0 {
         return Ok(List::nil(&TEXT_LIST));
     }
@@ -143,7 +146,9 @@ fn split(pattern: &Text, text: &[u8], most: i64) -> Result<List> {
 }
 
 fn replace(pattern: &Text, text: &[u8], new: &[u8], expands: bool) -> Result<Vec<u8>> {
-    let (regex, mut out, mut copied) = (compile(pattern)?, Vec::new(), 0);
+    let regex = compile(pattern)?;
+    let mut out = Vec::new();
+    let mut copied = 0;
     for range in matches(&regex, text, -1)? {
         out.extend_from_slice(&text[copied..range.start]);
         match (expands && new.contains(&b'$'))

@@ -152,7 +152,8 @@ fn indent(lead: &[u8], width: i64, text: &[u8]) -> Result<Vec<u8>> {
             .len()
             .saturating_mul(1 + memchr::memchr_iter(b'\n', text).count());
     limits::check_text(length)?;
-    let (mut out, mut start) = (Vec::with_capacity(length), 0);
+    let mut out = Vec::with_capacity(length);
+    let mut start = 0;
     out.extend_from_slice(lead);
     for end in memchr::memchr_iter(b'\n', text)
         .map(|at| at + 1)

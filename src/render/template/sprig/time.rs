@@ -311,7 +311,8 @@ struct Duration(i64);
 
 /// Halves go away from zero.
 pub fn round(nanoseconds: i64, unit: i64) -> i64 {
-    let (amount, unit) = (i128::from(nanoseconds), i128::from(unit.max(1)));
+    let amount = i128::from(nanoseconds);
+    let unit = i128::from(unit.max(1));
     ((2 * amount + amount.signum() * unit) / (2 * unit) * unit)
         .clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }

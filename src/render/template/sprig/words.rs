@@ -39,14 +39,12 @@ fn is_space(byte: &u8) -> bool {
 }
 
 fn wrap(width: i64, separator: &[u8], mut text: &[u8], breaks_words: bool) -> Result<Vec<u8>> {
-    let (width, separator) = (
-        width.max(1) as usize,
-        if separator.is_empty() {
-            b"\n"
-        } else {
-            separator
-        },
-    );
+    let width = width.max(1) as usize;
+    let separator = if separator.is_empty() {
+        b"\n"
+    } else {
+        separator
+    };
     let mut out = Vec::new();
     while text.len() > width {
         let (end, next) = match text[..=width].rfind_byte(b' ') {

@@ -68,7 +68,8 @@ fn equals(left: &Value, right: &Value, depth: usize) -> Result<bool> {
         }
         (Value::Map(left), Value::Map(right)) if left.address() == right.address() => true,
         (Value::Map(left), Value::Map(right)) => {
-            let (left, right) = (left.entries(), right.entries());
+            let left = left.entries();
+            let right = right.entries();
             left.keys().eq(right.keys()) && all_equal(left.values().zip(right.values()), depth)?
         }
         (Value::Object(left), Value::Object(right)) => {

@@ -27,7 +27,8 @@ impl<'a> Reader<'a> {
     }
 
     fn plain_line(&mut self, in_flow: bool) -> Option<&'a str> {
-        let (start, bytes) = (self.at, self.text.as_bytes());
+        let start = self.at;
+        let bytes = self.text.as_bytes();
         loop {
             let rest = &bytes[self.at..];
             let stop = match in_flow {
@@ -69,13 +70,15 @@ impl<'a> Reader<'a> {
     }
 
     fn quoted(&mut self, mark: u8) -> Option<String> {
-        let (mut text, escape) = (String::new(), if mark == b'"' { b'\\' } else { mark });
+        let mut text = String::new();
+        let escape = if mark == b'"' { b'\\' } else { mark };
         self.at += 1;
         loop {
             let length = memchr::memchr3(mark, escape, b'\n', &self.text.as_bytes()[self.at..])?;
             let run = &self.text[self.at..self.at + length];
             self.at += length;
-            let (stop, next) = (self.byte(self.at), self.byte(self.at + 1));
+            let stop = self.byte(self.at);
+            let next = self.byte(self.at + 1);
             text.push_str(if stop == b'\n' {
                 run.trim_end_matches([' ', '\t'])
             } else {
@@ -135,7 +138,9 @@ impl<'a> Reader<'a> {
     pub(super) fn block_text(&mut self, parent: isize) -> Option<String> {
         let folds = self.byte(self.at) == b'>';
         let (chomping, mut indent) = self.block_header(parent)?;
-        let (mut text, mut breaks, mut widest_blank) = (String::new(), 0, 0);
+        let mut text = String::new();
+        let mut breaks = 0;
+        let mut widest_blank = 0;
         // Whether the last line of text was indented no further than the block.
         let mut was_flush = None;
         while self.at < self.text.len() {
@@ -175,7 +180,8 @@ impl<'a> Reader<'a> {
     }
 
     fn block_header(&mut self, parent: isize) -> Option<(Option<u8>, Option<usize>)> {
-        let (mut chomping, mut indent) = (None, None);
+        let mut chomping = None;
+        let mut indent = None;
         loop {
             self.at += 1;
             match self.byte(self.at) {

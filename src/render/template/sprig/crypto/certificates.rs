@@ -135,7 +135,8 @@ impl Request {
                 "error creating certificate: the CA's key does not match its certificate",
             ));
         }
-        let (subject, now) = (self.subject(), Timestamp::now());
+        let subject = self.subject();
+        let now = Timestamp::now();
         let (signer, issuer_name) = issuer
             .as_ref()
             .map_or((key, &subject), |issuer| (&issuer.key, &issuer.name));

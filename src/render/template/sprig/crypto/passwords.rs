@@ -77,7 +77,8 @@ pub fn derive(
         &hmac::Key::new(hmac::HMAC_SHA256, &key),
         &[&scoped(site)[..], &counter.to_be_bytes()].concat(),
     );
-    let (patterns, seed) = (Vec::from_iter(patterns.split(' ')), seed.as_ref());
+    let patterns = Vec::from_iter(patterns.split(' '));
+    let seed = seed.as_ref();
     let sets = patterns[usize::from(seed[0]) % patterns.len()]
         .bytes()
         .map(characters);

@@ -113,7 +113,8 @@ fn reduced<const LIMBS: usize>(
     overflow: bool,
     modulus: &[u64; LIMBS],
 ) -> [u64; LIMBS] {
-    let (mut difference, mut borrow) = (value, false);
+    let mut difference = value;
+    let mut borrow = false;
     for (limb, subtracted) in difference.iter_mut().zip(modulus) {
         (*limb, borrow) = limb.borrowing_sub(*subtracted, borrow);
     }
@@ -217,8 +218,9 @@ impl<const LIMBS: usize> Square<'_, LIMBS> {
             multiples,
             result,
         } = self;
-        let (column, first, mut crossed) =
-            (COLUMN, (COLUMN + 1).saturating_sub(LIMBS), Sum::default());
+        let column = COLUMN;
+        let first = (COLUMN + 1).saturating_sub(LIMBS);
+        let mut crossed = Sum::default();
         if column >= 2 * LIMBS {
             return;
         }
