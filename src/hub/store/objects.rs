@@ -26,19 +26,61 @@ pub struct Set {
     pub members: BTreeSet<ObjectId>,
 }
 
-macro_rules! kept {
-    ($($type:ident by $($field:ident).+),*) => {$(
-        impl Kept for $type {
-            const KIND: &str = stringify!($type);
+impl Kept for Classifier {
+    const KIND: &str = "Classifier";
 
-            fn id(&self) -> String {
-                self.$($field).+.to_string()
-            }
-        }
-    )*};
+    fn id(&self) -> String {
+        self.name.to_string()
+    }
 }
 
-kept!(Document by id, Classifier by name, Rollout by name, RevisionHistory by profile, Secret by id, HealthRule by rule.name, Set by name);
+impl Kept for Document {
+    const KIND: &str = "Document";
+
+    fn id(&self) -> String {
+        self.id.to_string()
+    }
+}
+
+impl Kept for HealthRule {
+    const KIND: &str = "HealthRule";
+
+    fn id(&self) -> String {
+        self.rule.name.to_string()
+    }
+}
+
+impl Kept for RevisionHistory {
+    const KIND: &str = "History";
+
+    fn id(&self) -> String {
+        self.profile.to_string()
+    }
+}
+
+impl Kept for Rollout {
+    const KIND: &str = "Rollout";
+
+    fn id(&self) -> String {
+        self.name.to_string()
+    }
+}
+
+impl Kept for Secret {
+    const KIND: &str = "Secret";
+
+    fn id(&self) -> String {
+        self.id.to_string()
+    }
+}
+
+impl Kept for Set {
+    const KIND: &str = "Set";
+
+    fn id(&self) -> String {
+        self.name.clone()
+    }
+}
 
 impl Tx {
     /// By name.
@@ -101,5 +143,22 @@ impl Tx {
             .await?
             .as_ref()
             .map(Document::from))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A kind is part of a row's key and of its encryption, so it must not follow a type's name.
+    #[test]
+    fn kinds_keep_their_stored_names() {
+        assert_eq!(Classifier::KIND, "Classifier");
+        assert_eq!(Document::KIND, "Document");
+        assert_eq!(HealthRule::KIND, "HealthRule");
+        assert_eq!(RevisionHistory::KIND, "History");
+        assert_eq!(Rollout::KIND, "Rollout");
+        assert_eq!(Secret::KIND, "Secret");
+        assert_eq!(Set::KIND, "Set");
     }
 }
