@@ -1,7 +1,8 @@
-//! Encryption at rest: a format byte, a random nonce, then AES-256-GCM over JSON.
+//! Encryption at rest. A sealed value is a format byte, a random nonce, and then JSON that is
+//! encrypted with AES-256-GCM.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use aws_lc_rs::hmac;
+use aws_lc_rs::hmac::{self, HMAC_SHA256};
 use aws_lc_rs::rand::{SecureRandom, SystemRandom};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -9,59 +10,69 @@ use towline_model::Digest;
 
 use super::{Error, Result};
 
-const FORMAT: u8 = 1;
+const SEALED_FORMAT: u8 = 1;
+const HEADER_BYTES: usize = 1 + NONCE_LEN;
+/// The digest key is the HMAC of this text under the data key.
+const DIGEST_KEY_CONTEXT: &[u8] = b"towline digests";
 
-pub struct DataKey(LessSafeKey, hmac::Key);
+/// The key in `keys/data.key`, which encrypts the `sealed` columns.
+pub struct DataKey {
+    cipher: LessSafeKey,
+    digest_key: hmac::Key,
+}
 
 impl DataKey {
-    /// `None` unless it is 32 bytes long.
+    /// Returns `None` unless there are exactly 32 bytes.
     pub fn new(bytes: &[u8]) -> Option<Self> {
-        let naming = hmac::sign(
-            &hmac::Key::new(hmac::HMAC_SHA256, bytes),
-            b"towline digests",
-        );
-        Some(Self(
-            LessSafeKey::new(UnboundKey::new(&AES_256_GCM, bytes).ok()?),
-            hmac::Key::new(hmac::HMAC_SHA256, naming.as_ref()),
-        ))
+        let cipher_key = UnboundKey::new(&AES_256_GCM, bytes).ok()?;
+        let derived = hmac::sign(&hmac::Key::new(HMAC_SHA256, bytes), DIGEST_KEY_CONTEXT);
+        Some(Self {
+            cipher: LessSafeKey::new(cipher_key),
+            digest_key: hmac::Key::new(HMAC_SHA256, derived.as_ref()),
+        })
     }
 
-    /// Keyed, so that a database which leaks alone confirms no guess at a password.
-    pub(super) fn digest(&self, bytes: &[u8]) -> Digest {
-        Digest::of(hmac::sign(&self.1, bytes).as_ref())
+    /// Returns a digest that depends on the key. Someone who has only the database therefore cannot
+    /// use it to test a guess at a password in the content.
+    pub(super) fn keyed_digest(&self, bytes: &[u8]) -> Digest {
+        Digest::of(hmac::sign(&self.digest_key, bytes).as_ref())
     }
 
-    /// `row` is authenticated too, so that one row's content cannot be moved to another.
-    pub(super) fn seal(&self, row: &str, value: &impl Serialize) -> Result<Vec<u8>> {
-        self.seal_bytes(row, serde_json::to_vec(value)?)
+    /// Encrypts a value. `label` names its row and is authenticated too, so that one row's content
+    /// cannot be moved to another.
+    pub(super) fn seal(&self, label: &str, value: &impl Serialize) -> Result<Vec<u8>> {
+        self.seal_json(label, serde_json::to_vec(value)?)
     }
 
-    pub(super) fn seal_bytes(&self, row: &str, mut data: Vec<u8>) -> Result<Vec<u8>> {
-        let mut nonce = [0; NONCE_LEN];
-        SystemRandom::new()
-            .fill(&mut nonce)
-            .and_then(|()| {
-                self.0.seal_in_place_append_tag(
-                    Nonce::assume_unique_for_key(nonce),
-                    Aad::from(row),
-                    &mut data,
-                )
-            })
-            .map_err(|_| Error::Unreadable(format!("{row} cannot be encrypted")))?;
-        Ok([&[FORMAT][..], &nonce, &data].concat())
+    /// Works like [`Self::seal`], for a value that is already JSON.
+    pub(super) fn seal_json(&self, label: &str, mut data: Vec<u8>) -> Result<Vec<u8>> {
+        let failed = |_| Error::Unreadable(format!("{label} cannot be encrypted"));
+
+        let mut nonce_bytes = [0; NONCE_LEN];
+        SystemRandom::new().fill(&mut nonce_bytes).map_err(failed)?;
+        let nonce = Nonce::assume_unique_for_key(nonce_bytes);
+        self.cipher
+            .seal_in_place_append_tag(nonce, Aad::from(label), &mut data)
+            .map_err(failed)?;
+        Ok([&[SEALED_FORMAT][..], &nonce_bytes, &data].concat())
     }
 
-    pub(super) fn open<T: DeserializeOwned>(&self, row: &str, mut sealed: Vec<u8>) -> Result<T> {
-        let Some(([FORMAT, nonce @ ..], data)) =
-            sealed.split_first_chunk_mut::<{ 1 + NONCE_LEN }>()
+    /// Decrypts a value that was sealed under the same `label`.
+    pub(super) fn unseal<T: DeserializeOwned>(
+        &self,
+        label: &str,
+        mut sealed: Vec<u8>,
+    ) -> Result<T> {
+        let Some(([SEALED_FORMAT, nonce_bytes @ ..], ciphertext)) =
+            sealed.split_first_chunk_mut::<HEADER_BYTES>()
         else {
-            return Err(Error::Unreadable(row.to_owned()));
+            return Err(Error::Unreadable(label.to_owned()));
         };
+        let nonce = Nonce::assume_unique_for_key(*nonce_bytes);
         let json = self
-            .0
-            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(row), data);
-        Ok(serde_json::from_slice(
-            json.map_err(|_| Error::WrongKey(row.to_owned()))?,
-        )?)
+            .cipher
+            .open_in_place(nonce, Aad::from(label), ciphertext)
+            .map_err(|_| Error::WrongKey(label.to_owned()))?;
+        Ok(serde_json::from_slice(json)?)
     }
 }

@@ -1,175 +1,177 @@
-//! Drops what nothing needs any more.
+//! Garbage collection, which deletes the rows that nothing needs any more. All times are Unix
+//! seconds.
 
 use std::collections::BTreeSet;
 
 use towline_model::Digest;
 
-use super::db::args;
-use super::mirror::COMMITS_KEPT;
-use super::tables::{AUDIT, CHARTS, PLACEMENTS, SHAPES, STATUSES, TOKENS};
+use super::connection::args;
+use super::schema::{AUDIT, CHARTS, CLUSTER_PLANS, SHARED_PLANS, STATUSES, TOKENS};
 use super::{Cluster, CredentialKind, Event, Result, Tx};
 
-/// Of those before the one that a cluster last reported. A site that is put back further is held.
+/// How many stamps are kept from before the one that a cluster last reported. A site that is put
+/// back further than this is held.
 const ASSIGNMENTS_KEPT: i64 = 100;
-/// Of a hub's silence, and of an errand.
-const GONE_AFTER_SECONDS: i64 = 600;
-const AUDIT_KEPT_SECONDS: i64 = 400 * 86_400;
+/// How many commits PostgreSQL keeps. A hub that falls further behind reloads its cache.
+const COMMITS_KEPT: i64 = 100_000;
+/// How long a silent hub's row is kept, and how long a request from one hub to another is.
+const REPLICA_TIMEOUT_SECONDS: i64 = 600;
+/// The audit log is kept for at least this long, whatever the retention is.
+const MIN_AUDIT_RETENTION_SECONDS: i64 = 400 * 86_400;
 
 impl Tx {
-    /// `needed` are the archives that plans and revisions name. Gives how many others went.
+    /// Deletes what has been unused or expired for `retention_seconds`, and returns how many chart
+    /// archives that included. `needed_archives` are those that plans and revisions name.
     pub async fn collect(
         &mut self,
-        needed: &BTreeSet<Digest>,
+        needed_archives: &BTreeSet<Digest>,
         now: i64,
-        retention: i64,
+        retention_seconds: i64,
     ) -> Result<u64> {
-        self.forget_replicas(now).await?;
-        let floors = Vec::from_iter(
-            self.rows()
-                .iter()
-                .map(|row| {
-                    (
-                        row.cluster.name.clone(),
-                        row.cluster.reported.counter as i64 - ASSIGNMENTS_KEPT,
-                    )
-                })
-                .filter(|(_, floor)| *floor > 0),
-        );
-        for (cluster, floor) in floors {
-            self.db
-                .run(
-                    "DELETE FROM issued_assignments WHERE cluster = $1 AND counter < $2",
-                    args![cluster.as_str(), floor],
-                )
-                .await?;
-        }
-        let mut ended = Vec::new();
-        for token in self.tokens().await? {
-            if token.expires < now - retention {
-                self.forget_unconfirmed(CredentialKind::Token, &token.id)
-                    .await?;
-                ended.push(token.id.into());
-            }
-        }
-        self.delete_keys(&TOKENS, ended).await?;
-        // A hub that has not seen the oldest commit that is left reads everything again, and so needs no word of what went.
-        let oldest = self
-            .db
-            .value::<i64>("SELECT MAX(version) FROM commits", args![])
-            .await?
-            .unwrap_or(0)
-            - if self.db.is_shared() { COMMITS_KEPT } else { 0 };
-        self.db
-            .run("DELETE FROM commits WHERE version < $1", args![oldest])
-            .await?;
-        self.delete_where(&STATUSES, "body = '' AND version <= $1", args![oldest])
-            .await?;
-        // A placement that is lost must not take its plan with it, or putting it back would not mend the database.
-        self.verify_table(&PLACEMENTS).await?;
-        let is_unused = "digest IN (SELECT digest FROM shapes EXCEPT SELECT shape FROM placements)";
-        self.delete_where(&SHAPES, is_unused, args![]).await?;
-        // The last stays, so that no number is used twice.
-        let is_old = "time < $1 AND sequence < (SELECT MAX(sequence) FROM audit)";
-        self.delete_where(
-            &AUDIT,
-            is_old,
-            args![now - retention.max(AUDIT_KEPT_SECONDS)],
-        )
-        .await?;
-        self.db
-            .run(
-                "DELETE FROM errands WHERE created < $1",
-                args![now - GONE_AFTER_SECONDS],
-            )
-            .await?;
-        self.drop_events("time < $1", args![now - retention])
-            .await?;
-        self.drop_applicants_silent_since(now - retention).await?;
-        self.collect_archives(needed, now, retention).await
+        let cutoff = now - retention_seconds;
+        let audit_cutoff = cutoff.min(now - MIN_AUDIT_RETENTION_SECONDS);
+
+        self.delete_silent_replicas(now).await?;
+        self.delete_old_issued_assignments().await?;
+        self.delete_tokens_expired_before(cutoff).await?;
+        self.trim_commit_log().await?;
+        self.delete_unused_plans().await?;
+        self.delete_audit_entries_before(audit_cutoff).await?;
+        self.delete_old_replica_requests(now).await?;
+        self.delete_events_where("time < $1", args![cutoff]).await?;
+        self.drop_applicants_silent_since(cutoff).await?;
+        self.mark_archives_used(needed_archives, now).await?;
+        self.delete_archives_unused_since(cutoff).await
     }
 
-    /// A chart that was pushed may be the only copy, so it stays until another replaces it.
-    async fn collect_archives(
-        &mut self,
-        needed: &BTreeSet<Digest>,
-        now: i64,
-        retention: i64,
-    ) -> Result<u64> {
-        let pushed = self
-            .charts()
-            .await?
-            .into_iter()
-            .filter(|entry| entry.pushed)
-            .map(|entry| entry.chart.digest);
-        let used = BTreeSet::from_iter(needed.iter().copied().chain(pushed))
-            .into_iter()
-            .map(|digest| args![digest, now]);
-        self.db
-            .run_many(
-                "INSERT INTO archives (digest, used) VALUES .. ON CONFLICT (digest) DO UPDATE SET used = excluded.used",
-                used.collect(),
-            )
-            .await?;
-        let dropped = self
-            .db
-            .run(
-                "DELETE FROM archives WHERE used < $1",
-                args![now - retention],
-            )
-            .await?;
-        if dropped > 0 {
-            self.change_inputs();
-            self.delete_where(
-                &CHARTS,
-                "digest NOT IN (SELECT digest FROM archives)",
-                args![],
-            )
-            .await?;
-            self.db
-                .run(
-                    "DELETE FROM chart_parts WHERE digest NOT IN (SELECT digest FROM archives)",
-                    args![],
-                )
-                .await?;
+    /// Forgets the hubs that were killed, and marks the clusters that were connected to them as
+    /// disconnected. Those clusters count as last seen when their hub was.
+    async fn delete_silent_replicas(&mut self, now: i64) -> Result<()> {
+        let delete = "DELETE FROM replicas WHERE seen < $1 RETURNING id, seen";
+        let cutoff = now - REPLICA_TIMEOUT_SECONDS;
+        let deleted: Vec<(String, i64)> = self.db.fetch_all(delete, args![cutoff]).await?;
+        if deleted.is_empty() {
+            return Ok(());
         }
-        Ok(dropped)
+
+        for row in self.rows() {
+            let Some(link) = &row.cluster.link else {
+                continue;
+            };
+            let Some((_, replica_seen)) = deleted.iter().find(|(id, _)| *id == link.replica) else {
+                continue;
+            };
+
+            let name = row.cluster.name.as_str();
+            let message = "it has not come back since its hub ended";
+            self.add_event(Event::warning(now, name, "Disconnected", message));
+            self.save_cluster(Cluster {
+                link: None,
+                last_seen: row.cluster.last_seen.max(Some(*replica_seen)),
+                ..Cluster::clone(&row.cluster)
+            });
+        }
+        Ok(())
     }
 
-    /// The clusters that a hub had when it was killed were last seen when it was.
-    async fn forget_replicas(&mut self, now: i64) -> Result<()> {
-        let gone: Vec<(String, i64)> = self
-            .db
-            .all(
-                "DELETE FROM replicas WHERE seen < $1 RETURNING id, seen",
-                args![now - GONE_AFTER_SECONDS],
-            )
-            .await?;
-        for row in if gone.is_empty() {
-            Vec::new()
-        } else {
-            self.rows()
-        } {
-            if let Some((_, seen)) = gone.iter().find(|(id, _)| {
-                row.cluster
-                    .link
-                    .as_ref()
-                    .is_some_and(|link| link.replica == *id)
-            }) {
-                let cause = "it has not come back since its hub ended";
-                self.add_event(Event::new(
-                    now,
-                    row.cluster.name.as_str(),
-                    true,
-                    "Disconnected",
-                    cause,
-                ));
-                self.save_cluster(Cluster {
-                    link: None,
-                    last_seen: row.cluster.last_seen.max(Some(*seen)),
-                    ..Cluster::clone(&row.cluster)
-                });
+    async fn delete_old_issued_assignments(&mut self) -> Result<()> {
+        let delete = "DELETE FROM issued_assignments WHERE cluster = $1 AND counter < $2";
+        for row in self.rows() {
+            let oldest_kept = row.cluster.reported.counter as i64 - ASSIGNMENTS_KEPT;
+            if oldest_kept > 0 {
+                let name = row.cluster.name.as_str();
+                self.db.execute(delete, args![name, oldest_kept]).await?;
             }
         }
         Ok(())
+    }
+
+    async fn delete_tokens_expired_before(&mut self, cutoff: i64) -> Result<()> {
+        let mut expired_ids = Vec::new();
+        for token in self.tokens().await? {
+            if token.expires < cutoff {
+                self.forget_unconfirmed(CredentialKind::Token, &token.id)
+                    .await?;
+                expired_ids.push(token.id.into());
+            }
+        }
+        self.delete_keys(&TOKENS, expired_ids).await
+    }
+
+    /// Deletes old commits, and the rows by which those commits announced deleted statuses. A hub
+    /// that has not seen the oldest remaining commit reloads its cache, and so needs neither.
+    async fn trim_commit_log(&mut self) -> Result<()> {
+        let commits_kept = if self.db.is_postgres() {
+            COMMITS_KEPT
+        } else {
+            0
+        };
+        let select = "SELECT MAX(version) FROM commits";
+        let oldest_kept = self.db.fetch_int(select, args![]).await? - commits_kept;
+
+        self.db
+            .execute("DELETE FROM commits WHERE version < $1", args![oldest_kept])
+            .await?;
+        self.delete_where(&STATUSES, "body = '' AND version <= $1", args![oldest_kept])
+            .await?;
+        Ok(())
+    }
+
+    async fn delete_unused_plans(&mut self) -> Result<()> {
+        // If a cluster's row of `placements` is lost, its shared plan must stay. Otherwise putting
+        // that row back would not repair the database.
+        self.verify_table(&CLUSTER_PLANS).await?;
+
+        let is_unused = "digest IN (SELECT digest FROM shapes EXCEPT SELECT shape FROM placements)";
+        self.delete_where(&SHARED_PLANS, is_unused, args![]).await?;
+        Ok(())
+    }
+
+    async fn delete_audit_entries_before(&mut self, cutoff: i64) -> Result<()> {
+        // The newest entry always stays, so that no sequence number is used twice.
+        let is_old = "time < $1 AND sequence < (SELECT MAX(sequence) FROM audit)";
+        self.delete_where(&AUDIT, is_old, args![cutoff]).await?;
+        Ok(())
+    }
+
+    async fn delete_old_replica_requests(&mut self, now: i64) -> Result<()> {
+        let cutoff = now - REPLICA_TIMEOUT_SECONDS;
+        self.db
+            .execute("DELETE FROM errands WHERE created < $1", args![cutoff])
+            .await?;
+        Ok(())
+    }
+
+    /// Marks the needed archives as used, and also those of pushed charts. The hub may have the
+    /// only copy of a pushed chart, so that stays until another replaces it.
+    async fn mark_archives_used(&mut self, needed: &BTreeSet<Digest>, now: i64) -> Result<()> {
+        let mut used = needed.clone();
+        for entry in self.charts().await? {
+            if entry.pushed {
+                used.insert(entry.chart.digest);
+            }
+        }
+
+        let upsert = "INSERT INTO archives (digest, used) VALUES .. \
+            ON CONFLICT (digest) DO UPDATE SET used = excluded.used";
+        let rows = used.into_iter().map(|digest| args![digest, now]).collect();
+        self.db.execute_batched(upsert, rows).await
+    }
+
+    /// Deletes archives with their catalog entries, and returns how many archives there were.
+    async fn delete_archives_unused_since(&mut self, cutoff: i64) -> Result<u64> {
+        let delete = "DELETE FROM archives WHERE used < $1";
+        let deleted_count = self.db.execute(delete, args![cutoff]).await?;
+        if deleted_count == 0 {
+            return Ok(0);
+        }
+
+        self.note_inputs_changed();
+        let has_no_archive = "digest NOT IN (SELECT digest FROM archives)";
+        self.delete_where(&CHARTS, has_no_archive, args![]).await?;
+        let delete_parts =
+            "DELETE FROM chart_parts WHERE digest NOT IN (SELECT digest FROM archives)";
+        self.db.execute(delete_parts, args![]).await?;
+        Ok(deleted_count)
     }
 }

@@ -1,238 +1,124 @@
-//! The hub's database, in SQLite or PostgreSQL. All access is through a transaction, and a failed query is an error,
-//! never an empty result.
+//! The hub's database, in SQLite or PostgreSQL.
 //!
-//! Writes take turns, among all hubs. Each hub keeps every cluster's row in memory, and brings that up to date before
-//! each transaction, so work on a large fleet reads almost nothing and writes in batches.
+//! Start with [`Store::read`] and [`Store::write`], which begin a transaction, a [`Tx`]. The
+//! queries are methods of that type, and are grouped by subject in `tables`. The store promises
+//! three things:
 //!
-//! Rows that the hub did not write, and rows that are lost, are never taken for the truth: see `inspection`.
+//! - A failed query is an error, never an empty result.
+//! - Writers take turns, among all the hubs that share the database. Each hub keeps every cluster
+//!   in memory and brings that cache up to date before each transaction, so work on a large fleet
+//!   reads almost nothing and writes in batches.
+//! - A row that the hub did not write, or a row that is lost, is never taken for the truth.
+//!
+//! | Module | Its job |
+//! | --- | --- |
+//! | `connection` | pools, and one SQL interface over both databases |
+//! | `schema` | the list of tables, and the migrations |
+//! | `records` | what is stored about a cluster, as plain data |
+//! | `tables` | the queries, with a file for each subject |
+//! | `transaction`, `commit_log` | committing, and the record of what each commit changed |
+//! | `cache` | the clusters and plans that are kept in memory |
+//! | `integrity` | finding and repairing damage, and noticing an older copy of the database |
+//! | `encryption` | the encryption of the `sealed` columns |
+//! | `backup`, `garbage` | dumping and restoring, and deleting what is no longer needed |
+//!
+//! To add a table, write a migration in `schema/migrations`, describe the table in `schema`, and
+//! put its queries in `tables`. If it has a checksum, write to it only through `integrity::checked`.
 
-mod access;
-mod applicants;
-mod audit;
 mod backup;
-mod bundles;
-mod censuses;
-mod charts;
-mod checked;
-mod checksums;
-mod cluster;
-mod collect;
-mod confirmation;
-mod damage;
-mod db;
-mod events;
-mod file;
-mod history;
-mod inspection;
-mod mark;
-mod migrate;
-mod mirror;
-mod objects;
-mod pools;
-mod profiles;
-mod replicas;
-mod rows;
-mod seal;
-mod shapes;
+mod cache;
+mod commit_log;
+mod connection;
+mod encryption;
+mod error;
+mod garbage;
+mod integrity;
+mod records;
+mod schema;
 mod tables;
+mod transaction;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use access::{Token, TokenState};
-pub use applicants::Applicant;
-pub use audit::AuditEntry;
+use tokio::sync::Mutex;
+
 pub use backup::BACKUP_FORMAT;
-pub use bundles::Inventory;
-use checksums::Checksums;
-pub use cluster::{AgentFacts, CloneSighting, Cluster, Entry, Presence, ReceiptMark};
-pub use confirmation::{CredentialKind, Unconfirmed};
-pub use damage::Damage;
-use db::{Db, Value, args};
-pub use events::Event;
-use file::DatabaseFile;
-use inspection::Integrity;
-use mark::MarkFile;
-pub use mirror::{Mirror, News};
-pub use objects::{Kept, Set};
-use pools::Pools;
-pub use pools::{Location, Signals};
-pub use rows::Row;
-pub use seal::DataKey;
-pub use shapes::{Placement, Shape};
-use tokio::sync::{Mutex, OwnedMutexGuard};
-use towline_model::{ClusterName, Digest};
+pub use cache::{Mirror, News};
+pub use connection::{Location, Signals};
+use connection::{Pools, SqlTx};
+pub use encryption::DataKey;
+pub use error::{CredentialKind, Damage, Error, Result};
+use integrity::{Integrity, MarkFile, SqliteFile};
+pub use records::{
+    AgentFacts, CloneSighting, Cluster, Entry, Placement, Presence, ReceiptMark, Row, Shape,
+};
+pub use schema::migrate::FORMAT;
+use schema::migrate::{MIGRATIONS, migrate};
+pub use tables::{
+    Applicant, AuditEntry, Event, Inventory, Kept, Set, Token, TokenState, Unconfirmed,
+};
+pub use transaction::Tx;
 
-pub const FORMAT: usize = migrate::MIGRATIONS.len();
-/// How long a reader waits for this hub's writer, when all must be read again. It may be that writer itself.
-const RELOAD_PATIENCE: Duration = Duration::from_secs(30);
-/// SQLITE_CORRUPT and SQLITE_NOTADB.
-const SQLITE_DAMAGE_CODES: [i32; 2] = [11, 26];
+/// How long a reader that must reload the cache waits for the write lock. The wait has a limit
+/// because the reader's own task may be holding that lock.
+const RELOAD_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the hub's database failed: {0}")]
-    Database(sqlx::Error),
-    #[error(
-        "the database has format {0} by its table formats, which a newer towline wrote and this one cannot use; run that version, or restore a backup"
-    )]
-    TooNew(i64),
-    #[error("--database-url must be of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE")]
-    BadUrl,
-    #[error("cannot copy the database before migrating it: {0}")]
-    Copy(std::io::Error),
-    #[error("it is damaged or cut short")]
-    DamagedBackup,
-    #[error("a backup was given up, because its reader left or took nothing for five minutes")]
-    UnreadBackup,
-    /// Says where and not what: a parser's message could quote values.
-    #[error("the hub's database holds a row that cannot be read ({0})")]
-    Unreadable(String),
-    #[error("cannot decrypt {0}: keys/data.key is not the key that this database was written with")]
-    WrongKey(String),
-    #[error(transparent)]
-    Damaged(#[from] Damage),
-    #[error(
-        "the {0} {1} is not confirmed since the hub was restored; if it was not revoked, an admin at the hub runs \
-         `towline hub confirm {0}/{1}`, or `--all`"
-    )]
-    Unconfirmed(CredentialKind, String),
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        use sqlx::error::DatabaseError;
-        let sqlite = error
-            .as_database_error()
-            .and_then(|cause| cause.try_downcast_ref::<sqlx::sqlite::SqliteError>());
-        // The low byte of an extended code is its primary code.
-        let code = sqlite
-            .and_then(|cause| cause.code()?.parse::<i32>().ok())
-            .map(|code| code & 0xff);
-        match (sqlite, code) {
-            (Some(cause), Some(code)) if SQLITE_DAMAGE_CODES.contains(&code) => {
-                Damage::Pages(cause.message().to_owned()).into()
-            }
-            _ => Self::Database(error),
-        }
-    }
-}
-
-impl From<serde_json::Error> for Error {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Unreadable(format!("JSON, column {}", error.column()))
-    }
-}
-
-impl From<towline_model::Invalid> for Error {
-    fn from(error: towline_model::Invalid) -> Self {
-        Self::Unreadable(error.0)
-    }
-}
-
-pub type Result<T> = std::result::Result<T, Error>;
-
+/// A handle to the database. Its clones share the connections and the cache.
 #[derive(Clone)]
 pub struct Store {
     pools: Pools,
-    /// This hub's writers queue here, fairly and for as long as it takes.
-    queue: Arc<Mutex<()>>,
+    /// This hub's writers queue here, in order and without a time limit. The writers of different
+    /// hubs are kept apart by the database.
+    write_lock: Arc<Mutex<()>>,
     key: Arc<DataKey>,
     integrity: Arc<Integrity>,
+    /// The in-memory copy of every cluster, which can be read without a transaction.
     pub mirror: Arc<Mirror>,
 }
 
-/// A consistent view. Dropping it without `commit` undoes its writes.
-pub struct Tx {
-    db: Db,
-    key: Arc<DataKey>,
-    mirror: Arc<Mirror>,
-    integrity: Arc<Integrity>,
-    /// They are read when they are first needed.
-    checksums: Option<Checksums>,
-    /// It has changed stored rows past the mirror, which must read them as it reads another hub's.
-    bypasses_mirror: bool,
-    /// As it stood at the start.
-    news: News,
-    /// These four are written at the commit. A row that is `None` is deleted.
-    edits: BTreeMap<ClusterName, Option<Arc<Row>>>,
-    issued: Vec<Vec<Value>>,
-    events: Vec<Event>,
-    subjects: i64,
-    /// Those that it has written.
-    shapes: BTreeSet<Digest>,
-    turn: Option<OwnedMutexGuard<()>>,
-}
-
 impl Store {
-    /// `mark` is the file that tells an older copy of the database from the present one.
-    pub async fn open(location: &Location, key: DataKey, mark: Option<&Path>) -> Result<Self> {
+    /// Connects to the database and migrates it to this version's format.
+    ///
+    /// `mark_path` names the file by which the store recognises an older copy of the database.
+    pub async fn open(location: &Location, key: DataKey, mark_path: Option<&Path>) -> Result<Self> {
         let pools = Pools::connect(location).await?;
-        migrate::migrate(&pools, location, migrate::MIGRATIONS).await?;
-        let file = match location {
-            Location::File(path) => Some(DatabaseFile::watch(path).await?),
+        migrate(&pools, location, MIGRATIONS).await?;
+
+        let sqlite_file = match location {
+            Location::File(path) => Some(SqliteFile::watch(path).await?),
             Location::Server(_) => None,
         };
-        let integrity = Arc::new(Integrity::new(MarkFile::open(mark), file));
+        let integrity = Integrity::new(MarkFile::open(mark_path), sqlite_file);
         Ok(Self {
             pools,
-            queue: Arc::default(),
+            write_lock: Arc::default(),
             key: Arc::new(key),
-            integrity,
+            integrity: Arc::new(integrity),
             mirror: Arc::default(),
         })
     }
 
-    /// Checks and mends the database, and reads the fleet into memory. Until then no cluster is seen.
+    /// Checks and repairs the database, and reads every cluster into the cache. Until this is
+    /// called, transactions see no clusters.
     pub async fn load(&self) -> Result<()> {
-        let _turn = self.queue.lock().await;
+        let _write_lock = self.write_lock.lock().await;
         self.reload().await
     }
 
-    /// It neither checks for damage nor brings the mirror up to date.
-    fn transaction(&self, db: Db) -> Tx {
-        Tx {
-            db,
-            key: self.key.clone(),
-            mirror: self.mirror.clone(),
-            integrity: self.integrity.clone(),
-            checksums: None,
-            bypasses_mirror: false,
-            news: self.mirror.news(),
-            edits: BTreeMap::new(),
-            issued: Vec::new(),
-            events: Vec::new(),
-            subjects: 0,
-            shapes: BTreeSet::new(),
-            turn: None,
-        }
-    }
-
-    /// `None` if the database is not where the mirror left it, so that all must be checked and read again.
-    async fn begin(&self, mut db: Db) -> Result<Option<Tx>> {
-        let news = self
-            .mirror
-            .catch_up(&mut db, &self.key, &self.integrity.mark)
-            .await;
-        // The database may only be away, or its tables may be gone.
-        let news = news.inspect_err(|_| self.integrity.suspicion.notify_one())?;
-        Ok(news.map(|news| Tx {
-            news,
-            ..self.transaction(db)
-        }))
-    }
-
+    /// Begins a read-only transaction. It fails while the database is known to be damaged.
     pub async fn read(&self) -> Result<Tx> {
         loop {
             self.integrity.check()?;
-            if let Some(tx) = self.begin(self.pools.read().await?).await? {
+            if let Some(tx) = self.try_begin(self.pools.begin_read().await?).await? {
                 return Ok(tx);
             }
-            let turn = tokio::time::timeout(RELOAD_PATIENCE, self.queue.lock()).await;
-            let _turn = turn.map_err(|_| Error::Database(sqlx::Error::PoolTimedOut))?;
-            // Whoever had the turn before may have done it, or have found damage.
+
+            let _write_lock = tokio::time::timeout(RELOAD_LOCK_TIMEOUT, self.write_lock.lock())
+                .await
+                .map_err(|_| Error::Database(sqlx::Error::PoolTimedOut))?;
+            // The lock's previous holder may have reloaded the cache already, or found damage.
             self.integrity.check()?;
             if self.mirror.is_stale() {
                 Box::pin(self.reload()).await?;
@@ -240,103 +126,54 @@ impl Store {
         }
     }
 
+    /// Waits for all earlier writers, and begins a transaction that can write. It fails while the
+    /// database is known to be damaged.
     pub async fn write(&self) -> Result<Tx> {
-        let turn = self.queue.clone().lock_owned().await;
-        Box::pin(self.check_file_in_turn()).await?;
+        let write_lock = self.write_lock.clone().lock_owned().await;
+        Box::pin(self.check_file_locked()).await?;
         loop {
             self.integrity.check()?;
-            if let Some(tx) = self.begin(self.pools.write().await?).await? {
-                return Ok(Tx {
-                    turn: Some(turn),
-                    ..tx
-                });
+            if let Some(mut tx) = self.try_begin(self.pools.begin_write().await?).await? {
+                tx.write_lock = Some(write_lock);
+                return Ok(tx);
             }
             Box::pin(self.reload()).await?;
         }
     }
 
+    /// Saves the history mark and closes every connection.
     pub async fn close(&self) {
         self.save_mark().await;
-        if let Some(file) = &self.integrity.file {
+        if let Some(file) = &self.integrity.sqlite_file {
             file.close().await;
         }
         self.pools.close().await;
     }
-}
 
-impl Tx {
-    /// It runs to its end even if the caller goes, so that what is stored is also in memory.
-    pub async fn commit(self) -> Result<()> {
-        tokio::spawn(self.write_and_commit())
+    /// Brings the cache up to date and wraps `db` in a transaction. Returns `None` if the cache
+    /// cannot follow the database's commits, and has to be reloaded first.
+    async fn try_begin(&self, mut db: SqlTx) -> Result<Option<Tx>> {
+        let counters = self
+            .mirror
+            .catch_up(&mut db, &self.key, &self.integrity.mark)
             .await
-            .unwrap_or(Err(Error::Database(sqlx::Error::PoolClosed)))
+            // The database may only be unreachable, but its tables may also be gone.
+            .inspect_err(|_| self.integrity.request_inspection())?;
+        let Some(counters) = counters else {
+            return Ok(None);
+        };
+
+        let mut tx = Tx::unchecked(self, db);
+        tx.counters_at_start = counters;
+        Ok(Some(tx))
     }
 
-    async fn write_and_commit(mut self) -> Result<()> {
-        let version = self.checksums().await?.version + 1;
-        let subjects = self.subjects | self.row_subjects() | mirror::CHECKSUMMED;
-        let commit = mirror::record(&mut self.db, version, subjects).await?;
-        self.write_rows(version).await?;
-        let has_events = !self.events.is_empty();
-        self.write_events().await?;
-        let sums = self.checksums().await?.sums.take();
-        Checksums { version, sums }
-            .write(&mut self.db, &self.key)
-            .await?;
-        let mut mark = None;
-        if subjects & mirror::MARKED != 0 {
-            mark = Some(history::present_mark(&mut self.db, version).await?);
-        }
-        let mut unconfirmed = None;
-        if subjects & mirror::CONFIRMATIONS != 0 {
-            unconfirmed = Some(confirmation::UnconfirmedSites::read(&mut self.db).await?);
-        }
-
-        let alone = self.mirror.updating.lock().await;
-        self.integrity.commit(self.db).await?;
-        if has_events {
-            self.mirror.note_events_written();
-        }
-        if !self.bypasses_mirror {
-            if let Some(unconfirmed) = unconfirmed {
-                self.mirror.set_unconfirmed(unconfirmed);
-            }
-            self.mirror.apply(self.edits, &[commit], false);
-        }
-        drop(alone);
-        if let Some(mark) = mark {
-            self.integrity.mark.advance(mark);
-            self.integrity.mark.save().await;
-        }
-        // A commit to a file that has no name any more is lost with the process, so it must not be acknowledged.
-        Ok(self
-            .integrity
-            .file
-            .as_ref()
-            .map_or(Ok(()), DatabaseFile::check)?)
-    }
-
-    /// Tells apart the states of all that plans are made from. `None` once this transaction has changed any.
-    pub fn inputs(&self) -> Option<u64> {
-        (self.subjects & mirror::INPUTS == 0).then_some(self.news.inputs)
-    }
-
-    fn change_inputs(&mut self) {
-        self.subjects |= mirror::INPUTS;
-    }
-
-    /// Makes every hub look at every repository again.
-    pub fn refetch(&mut self) {
-        self.subjects |= mirror::REFETCH;
-    }
-
-    pub async fn setting(&mut self, name: &str) -> Result<Option<String>> {
-        let row = self.checked_row(&tables::SETTINGS, args![name]).await?;
-        row.map(|row| row.text(1).map(str::to_owned)).transpose()
-    }
-
-    pub async fn set_setting(&mut self, name: &str, value: &str) -> Result<()> {
-        self.put_row(&tables::SETTINGS, args![name, value]).await
+    /// Checks and repairs the database, and fills the cache anew. The caller holds the write lock.
+    async fn reload(&self) -> Result<()> {
+        self.mirror.invalidate();
+        self.recover_locked().await?;
+        let mut db = self.pools.begin_read().await?;
+        self.mirror.load(&mut db, &self.key).await
     }
 }
 

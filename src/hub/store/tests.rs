@@ -1,24 +1,29 @@
-//! Each test runs on SQLite and on a real PostgreSQL.
+//! Tests of the store as a whole. Each runs on SQLite and on a real PostgreSQL.
 
 #[path = "../../../tests/rig/postgres.rs"]
 mod postgres;
 
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
 use postgres::Postgres;
 use tempfile::TempDir;
-use towline_model::*;
+use towline_model::{
+    Assignment, CatalogEntry, Census, ChartRef, ClusterName, Digest, Labels, Plan, Release,
+    ReleaseKey, ReleaseStatuses, Report, Secret, SecretRef, Sensitive, Stamp, Values,
+};
 
-use super::migrate::{MIGRATIONS, Migration, migrate};
-use super::*;
+use super::connection::{Pools, args};
+use super::schema::all_tables;
+use super::schema::migrate::{MIGRATIONS, Migration, migrate, read_format};
+use super::{
+    Cluster, Damage, DataKey, Error, Event, FORMAT, Location, Placement, Result, Set, Store,
+};
 
-async fn open(location: &Location) -> Store {
-    let store = Store::open(location, DataKey::new(&[1; 32]).unwrap(), None)
-        .await
-        .unwrap();
-    store.load().await.map(|()| store).unwrap()
-}
-
-macro_rules! on_both {
-    ($($name:ident)*) => {
+/// Declares a test on each database for each of the named functions, which take a new database.
+macro_rules! test_on_both_databases {
+    ($($name:ident,)*) => {
         mod sqlite {
             $(#[tokio::test]
             async fn $name() {
@@ -37,366 +42,418 @@ macro_rules! on_both {
     };
 }
 
-on_both! {
-    a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list
-    a_later_format_is_used_until_it_says_that_it_cannot_be
-    an_archive_is_read_from_any_offset
-    events_are_bounded_and_repeats_are_counted
-    clusters_come_back_as_they_were_committed
-    collecting_keeps_what_is_in_use
-    every_table_and_column_is_listed
-    writes_keep_every_checksum
-    commits_of_the_previous_release_are_no_damage
+test_on_both_databases! {
+    a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list,
+    a_later_format_is_used_until_it_says_that_it_cannot_be,
+    an_archive_is_read_from_any_offset,
+    events_are_bounded_and_repeats_are_counted,
+    clusters_come_back_as_they_were_committed,
+    garbage_collection_keeps_what_is_in_use,
+    the_schema_lists_every_table_and_column,
+    writes_keep_every_checksum,
+    commits_without_checksums_are_not_damage,
 }
 
-async fn a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list(location: &Location) {
-    let secret = |name: &str| {
-        let id = SecretRef {
+const DATA_KEY: [u8; 32] = [1; 32];
+const OTHER_DATA_KEY: [u8; 32] = [2; 32];
+const SECONDS_PER_DAY: i64 = 86_400;
+
+async fn open_without_loading(location: &Location, key: &[u8]) -> Result<Store> {
+    Store::open(location, DataKey::new(key).unwrap(), None).await
+}
+
+/// Opens the store as a hub that has just started would.
+async fn open(location: &Location) -> Store {
+    let store = open_without_loading(location, &DATA_KEY).await.unwrap();
+    store.load().await.unwrap();
+    store
+}
+
+/// Changes the database without the store's knowledge.
+async fn execute_directly(store: &Store, sql: &str) {
+    let mut db = store.pools.begin_write().await.unwrap();
+    db.execute_script(sql).await.unwrap();
+    db.commit().await.unwrap();
+}
+
+fn secret(name: &str) -> Secret {
+    Secret {
+        id: SecretRef {
             namespace: "a".parse().unwrap(),
             name: name.parse().unwrap(),
-        };
-        Secret {
-            id,
-            labels: [].into(),
-            annotations: [].into(),
-            type_: "Opaque".into(),
-            data: Sensitive::default(),
-        }
-    };
-    let mut tx = open(location).await.write().await.unwrap();
-    for name in ["ab", "a-c"] {
-        tx.put(&secret(name)).await.unwrap();
+        },
+        labels: [].into(),
+        annotations: [].into(),
+        type_: "Opaque".into(),
+        data: Sensitive::default(),
     }
-    tx.commit().await.unwrap();
-    assert_eq!(
-        open(location)
-            .await
-            .read()
-            .await
-            .unwrap()
-            .all::<Secret>()
-            .await
-            .unwrap(),
-        ["a-c", "ab"].map(secret)
-    );
-    let stranger = Store::open(location, DataKey::new(&[2; 32]).unwrap(), None)
-        .await
-        .unwrap();
-    assert!(matches!(
-        stranger.read().await.unwrap().all::<Secret>().await,
-        Err(Error::Damaged(_))
-    ));
 }
 
-async fn a_later_format_is_used_until_it_says_that_it_cannot_be(location: &Location) {
-    let running = open(location).await;
-    let format = FORMAT as i64;
-    let later = |sql, usable_from| Migration { sql, usable_from };
-    let mut migrations = Vec::from_iter(
-        MIGRATIONS
-            .iter()
-            .map(|known| later(known.sql, known.usable_from)),
-    );
-    migrations.push(later("ALTER TABLE settings ADD COLUMN note TEXT NOT NULL DEFAULT ''; ALTER TABLE clusters ADD COLUMN more BIGINT NOT NULL DEFAULT 0", format));
-    migrate(
-        &Pools::connect(location).await.unwrap(),
-        location,
-        &migrations,
-    )
-    .await
-    .unwrap();
-    for store in [&running, &open(location).await] {
-        let mut tx = store.write().await.unwrap();
-        tx.set_setting("a", "b").await.unwrap();
-        tx.save_cluster(Cluster::new("edge".parse().unwrap(), Labels::new(), 0));
-        tx.commit().await.unwrap();
-    }
-    if let Location::File(path) = location {
-        let copy = Pools::connect(&Location::File(
-            path.with_extension(format!("db.format-{FORMAT}")),
-        ))
-        .await
-        .unwrap();
-        assert_eq!(
-            migrate::check(&mut copy.read().await.unwrap(), FORMAT)
-                .await
-                .unwrap(),
-            FORMAT
-        );
-    }
-    migrations.push(later("CREATE TABLE later (a TEXT)", format + 1));
-    migrate(&running.pools, location, &migrations)
-        .await
-        .unwrap();
-    assert!(
-        matches!(Store::open(location, DataKey::new(&[1; 32]).unwrap(), None).await, Err(Error::TooNew(found)) if found == format + 2)
-    );
-}
-
-fn chart(archive: &[u8], pushed: bool) -> CatalogEntry {
-    let chart = ChartRef {
-        name: "web".into(),
-        version: archive.len().to_string(),
-        digest: Digest::of(archive),
-        size: archive.len() as u64,
-    };
+/// Returns a catalog entry for an archive. Archives of different lengths get different versions.
+fn fetched_chart(archive: &[u8]) -> CatalogEntry {
     CatalogEntry {
         repository: "https://charts.example.com".parse().unwrap(),
-        chart,
-        pushed,
+        chart: ChartRef {
+            name: "web".into(),
+            version: archive.len().to_string(),
+            digest: Digest::of(archive),
+            size: archive.len() as u64,
+        },
+        pushed: false,
     }
 }
 
-async fn an_archive_is_read_from_any_offset(location: &Location) {
-    let store = open(location).await;
-    let archive = Vec::from_iter((0..600_000).map(|index| (index % 251) as u8));
-    let mut tx = store.write().await.unwrap();
-    tx.save_chart(&chart(&archive, true), &archive)
-        .await
-        .unwrap();
-    tx.commit().await.unwrap();
-    for (offset, end) in [
-        (0, 262_144),
-        (262_143, 262_144),
-        (524_288, 600_000),
-        (600_000, 600_000),
-    ] {
-        assert_eq!(
-            store
-                .chart_bytes(Digest::of(&archive), offset as u64)
-                .await
-                .unwrap(),
-            archive[offset..end],
-            "{offset}"
-        );
+fn pushed_chart(archive: &[u8]) -> CatalogEntry {
+    CatalogEntry {
+        pushed: true,
+        ..fetched_chart(archive)
     }
 }
 
-async fn events_are_bounded_and_repeats_are_counted(location: &Location) {
-    let store = open(location).await;
-    let event = |cluster: &str, message: String| Event {
-        release: String::new(),
-        time: 1,
-        cluster: cluster.into(),
-        warning: false,
-        reason: "Test".into(),
-        message,
-        count: 1,
-    };
-    let mut tx = store.write().await.unwrap();
-    tx.add_event(event("", "about the hub".into()));
-    (0..10_199)
-        .chain([5_000])
-        .for_each(|number| tx.add_event(event("a", number.to_string())));
-    tx.commit().await.unwrap();
-    let events = store
-        .read()
-        .await
-        .unwrap()
-        .events("", 0, i64::MAX)
-        .await
-        .unwrap();
-    let first = &events[0].1;
-    let last = &events[events.len() - 1].1;
-    assert_eq!(
-        (
-            events.len(),
-            first.message.as_str(),
-            last.message.as_str(),
-            last.count
-        ),
-        (10_001, "about the hub", "5000", 2)
-    );
+fn release_key(name: &str) -> ReleaseKey {
+    ReleaseKey::parse("ns", name).unwrap()
 }
 
-/// Each gets a plan with these values, and a status for each of `releases`.
-async fn fill(store: &Store, clusters: std::ops::Range<usize>, values: &str, releases: &[&str]) {
-    let mut tx = store.write().await.unwrap();
-    let key = |name| ReleaseKey::parse("ns", name).unwrap();
+fn plan_with_values(values: &str) -> Arc<Plan> {
     let release = Release::new(
-        key("web"),
+        release_key("web"),
         "p".parse().unwrap(),
-        chart(b"used", false).chart,
+        fetched_chart(b"used").chart,
         Values::new(values.to_owned()),
     );
-    let plan = Arc::new(Plan {
+    Arc::new(Plan {
         assignment: Assignment {
             releases: vec![release],
             ..Assignment::default()
         },
         ..Plan::default()
+    })
+}
+
+fn complete_report(releases: &[&str], message: &str) -> Report {
+    let status = serde_json::json!({
+        "profile": "p",
+        "generation": 1,
+        "state": "Applied",
+        "health": "Healthy",
+        "message": message,
+        "findings": [],
     });
-    let shape = tx
-        .save_shapes(&[(&plan, Digest::of(b""))])
-        .await
-        .unwrap()
-        .remove(0);
-    let status = serde_json::json!({"profile": "p", "generation": 1, "state": "Applied", "health": "Healthy", "message": values, "findings": []});
-    let statuses = releases
-        .iter()
-        .map(|name| (key(name), serde_json::from_value(status.clone()).unwrap()));
-    let report = Report {
+    let statuses = releases.iter().map(|name| {
+        let status = serde_json::from_value(status.clone()).unwrap();
+        (release_key(name), status)
+    });
+    Report {
         complete: true,
         releases: statuses.collect(),
         ..Report::default()
-    };
-    for index in clusters {
-        let name: ClusterName = format!("c{index}").parse().unwrap();
-        tx.save_cluster(Cluster::new(name.clone(), Labels::new(), 0));
-        let placement = Placement {
-            shape: shape.clone(),
+    }
+}
+
+/// Commits a cluster `cN` for each of `numbers`. Each gets a plan with these `values`, and a status
+/// for each of `releases`.
+async fn commit_clusters(store: &Store, numbers: Range<u64>, values: &str, releases: &[&str]) {
+    let mut tx = store.write().await.unwrap();
+    let plan = plan_with_values(values);
+    let previous_digest = Digest::of(b"");
+    let shared_plans = tx.save_shapes(&[(&plan, previous_digest)]).await.unwrap();
+    let report = complete_report(releases, values);
+
+    for number in numbers {
+        let name: ClusterName = format!("c{number}").parse().unwrap();
+        let cluster_plan = Placement {
+            shape: shared_plans[0].clone(),
             stamp: Stamp {
                 counter: 1,
                 id: values.to_owned(),
             },
-            generations: vec![index as u64],
+            generations: vec![number],
             rules_generation: 0,
         };
-        tx.save_placement(&tx.row(&name).unwrap(), placement);
+        tx.save_cluster(Cluster::new(name.clone(), Labels::new(), 0));
+        tx.save_placement(&tx.row(&name).unwrap(), cluster_plan);
         tx.save_statuses(&name, &report, 0);
     }
     tx.commit().await.unwrap();
 }
 
-async fn contents(store: &Store) -> Vec<(Cluster, Assignment, ReleaseStatuses)> {
+/// Everything about one cluster, in a form that can be compared.
+#[derive(Debug, PartialEq)]
+struct ClusterContent {
+    cluster: Cluster,
+    assignment: Assignment,
+    statuses: ReleaseStatuses,
+}
+
+async fn read_clusters(store: &Store) -> Vec<ClusterContent> {
     let mut tx = store.read().await.unwrap();
-    let mut all = Vec::new();
+    let mut clusters = Vec::new();
     for row in tx.rows() {
-        all.push((
-            Cluster::clone(&row.cluster),
-            tx.assignment(&row).await.unwrap(),
-            ReleaseStatuses::clone(&row.statuses),
-        ));
+        clusters.push(ClusterContent {
+            cluster: Cluster::clone(&row.cluster),
+            assignment: tx.assignment(&row).await.unwrap(),
+            statuses: ReleaseStatuses::clone(&row.statuses),
+        });
     }
-    all
+    clusters
+}
+
+async fn a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list(location: &Location) {
+    let mut tx = open(location).await.write().await.unwrap();
+    tx.put(&secret("ab")).await.unwrap();
+    tx.put(&secret("a-c")).await.unwrap();
+    tx.commit().await.unwrap();
+
+    // The order is that of the bytes, which PostgreSQL's usual collations would not give.
+    let mut tx = open(location).await.read().await.unwrap();
+    let secrets = tx.all::<Secret>().await.unwrap();
+    assert_eq!(secrets, [secret("a-c"), secret("ab")]);
+    drop(tx);
+
+    let with_other_key = open_without_loading(location, &OTHER_DATA_KEY)
+        .await
+        .unwrap();
+    let result = with_other_key.read().await.unwrap().all::<Secret>().await;
+    assert!(matches!(result, Err(Error::Damaged(_))));
+}
+
+async fn a_later_format_is_used_until_it_says_that_it_cannot_be(location: &Location) {
+    let running = open(location).await;
+    let our_format = FORMAT as i64;
+
+    // A later release adds columns, and says that hubs of our format can still work.
+    let mut migrations = MIGRATIONS.to_vec();
+    migrations.push(Migration {
+        sql: "ALTER TABLE settings ADD COLUMN note TEXT NOT NULL DEFAULT ''; \
+              ALTER TABLE clusters ADD COLUMN more BIGINT NOT NULL DEFAULT 0",
+        usable_from: our_format,
+    });
+    let later_hub = Pools::connect(location).await.unwrap();
+    migrate(&later_hub, location, &migrations).await.unwrap();
+
+    let restarted = open(location).await;
+    for store in [&running, &restarted] {
+        let mut tx = store.write().await.unwrap();
+        tx.set_setting("a", "b").await.unwrap();
+        tx.save_cluster(Cluster::new("edge".parse().unwrap(), Labels::new(), 0));
+        tx.commit().await.unwrap();
+    }
+
+    // SQLite's file was copied before it was migrated.
+    if let Location::File(path) = location {
+        let copy_path = path.with_extension(format!("db.format-{FORMAT}"));
+        let copy = Pools::connect(&Location::File(copy_path)).await.unwrap();
+        let mut db = copy.begin_read().await.unwrap();
+        assert_eq!(read_format(&mut db, FORMAT).await.unwrap(), FORMAT);
+    }
+
+    // The release after that one says that hubs of our format can no longer work.
+    migrations.push(Migration {
+        sql: "CREATE TABLE later (a TEXT)",
+        usable_from: our_format + 1,
+    });
+    migrate(&running.pools, location, &migrations)
+        .await
+        .unwrap();
+    let result = open_without_loading(location, &DATA_KEY).await;
+    assert!(matches!(result, Err(Error::TooNew(format)) if format == our_format + 2));
+}
+
+async fn an_archive_is_read_from_any_offset(location: &Location) {
+    let store = open(location).await;
+    let archive: Vec<u8> = (0..600_000).map(|index| (index % 251) as u8).collect();
+    let mut tx = store.write().await.unwrap();
+    tx.save_chart(&pushed_chart(&archive), &archive)
+        .await
+        .unwrap();
+    tx.commit().await.unwrap();
+
+    for (case, expected_range) in [
+        ("the whole first part", 0..262_144),
+        ("the last byte of a part", 262_143..262_144),
+        ("the short last part", 524_288..600_000),
+        ("the end of the archive", 600_000..600_000),
+    ] {
+        let offset = expected_range.start as u64;
+        let bytes = store
+            .chart_bytes(Digest::of(&archive), offset)
+            .await
+            .unwrap();
+        assert_eq!(bytes, archive[expected_range], "{case}");
+    }
+}
+
+async fn events_are_bounded_and_repeats_are_counted(location: &Location) {
+    let event = |cluster: &str, message: &str| Event::new(1, cluster, false, "Test", message);
+    let store = open(location).await;
+
+    let mut tx = store.write().await.unwrap();
+    tx.add_event(event("", "about the hub"));
+    for number in 0..10_199 {
+        tx.add_event(event("a", &number.to_string()));
+    }
+    tx.add_event(event("a", "5000"));
+    tx.commit().await.unwrap();
+
+    let mut tx = store.read().await.unwrap();
+    let events = tx.events("", 0, i64::MAX).await.unwrap();
+    let (_, oldest) = events.first().unwrap();
+    let (_, newest) = events.last().unwrap();
+    assert_eq!(events.len(), 10_001);
+    assert_eq!(oldest.message, "about the hub");
+    assert_eq!(newest.message, "5000");
+    assert_eq!(newest.count, 2);
 }
 
 async fn clusters_come_back_as_they_were_committed(location: &Location) {
     let store = open(location).await;
     let replica = open(location).await;
-    fill(&store, 0..300, "first", &["a", "b"]).await;
-    assert_eq!(contents(&replica).await.len(), 300);
-    fill(&store, 100..200, "second", &["b", "c"]).await;
-    for (name, is_committed) in [("c1", true), ("c2", false)] {
-        let mut tx = store.write().await.unwrap();
-        tx.delete_cluster(&name.parse().unwrap()).await.unwrap();
-        if is_committed {
-            tx.commit().await.unwrap();
-        }
-    }
-    fill(&store, 1..2, "third", &[]).await;
-    let expected = contents(&store).await;
-    assert_eq!(
-        (
-            expected.len(),
-            expected[1].2.len(),
-            expected[3].1.releases[0].values.expose().as_str()
-        ),
-        (300, 0, "second")
-    );
-    assert_eq!(contents(&open(location).await).await, expected);
-    assert_eq!(contents(&replica).await, expected);
+    commit_clusters(&store, 0..300, "first", &["a", "b"]).await;
+    assert_eq!(read_clusters(&replica).await.len(), 300);
+    commit_clusters(&store, 100..200, "second", &["b", "c"]).await;
+
+    let mut committed = store.write().await.unwrap();
+    committed
+        .delete_cluster(&"c1".parse().unwrap())
+        .await
+        .unwrap();
+    committed.commit().await.unwrap();
+
+    let mut abandoned = store.write().await.unwrap();
+    abandoned
+        .delete_cluster(&"c2".parse().unwrap())
+        .await
+        .unwrap();
+    drop(abandoned);
+
+    // The deleted cluster comes back, and must not regain its old statuses.
+    commit_clusters(&store, 1..2, "third", &[]).await;
+
+    // By name, the clusters begin with c0, c1, c10 and c100.
+    let expected = read_clusters(&store).await;
+    let c1 = &expected[1];
+    let c100 = &expected[3];
+    assert_eq!(expected.len(), 300);
+    assert_eq!(c1.statuses.len(), 0);
+    assert_eq!(c100.assignment.releases[0].values.expose(), "second");
+
+    assert_eq!(read_clusters(&open(location).await).await, expected);
+    assert_eq!(read_clusters(&replica).await, expected);
 }
 
-async fn collecting_keeps_what_is_in_use(location: &Location) {
+async fn garbage_collection_keeps_what_is_in_use(location: &Location) {
     let store = open(location).await;
     let later = jiff::Timestamp::now().as_second() + 100;
-    fill(&store, 0..2, "first", &["a"]).await;
-    fill(&store, 0..2, "second", &["b"]).await;
-    let expected = contents(&store).await;
+    commit_clusters(&store, 0..2, "first", &["a"]).await;
+    commit_clusters(&store, 0..2, "second", &["b"]).await;
+    let expected = read_clusters(&store).await;
+
     let mut tx = store.write().await.unwrap();
-    for (archive, pushed) in [(&b"used"[..], false), (b"pushed", true), (b"old", false)] {
-        tx.save_chart(&chart(archive, pushed), archive)
-            .await
-            .unwrap();
-    }
-    let needed = [Digest::of(b"used")].into();
-    assert_eq!(
-        (
-            tx.collect(&needed, later, 1_000).await.unwrap(),
-            tx.collect(&needed, later, 10).await.unwrap()
-        ),
-        (0, 1)
-    );
-    for (sql, count) in [
+    tx.save_chart(&fetched_chart(b"used"), b"used")
+        .await
+        .unwrap();
+    tx.save_chart(&pushed_chart(b"pushed"), b"pushed")
+        .await
+        .unwrap();
+    tx.save_chart(&fetched_chart(b"old"), b"old").await.unwrap();
+
+    let needed = BTreeSet::from([Digest::of(b"used")]);
+    let deleted_with_long_retention = tx.collect(&needed, later, 1_000).await.unwrap();
+    let deleted_with_short_retention = tx.collect(&needed, later, 10).await.unwrap();
+    assert_eq!(deleted_with_long_retention, 0);
+    assert_eq!(deleted_with_short_retention, 1);
+
+    for (select, count) in [
         ("SELECT COUNT(*) FROM shapes", 1),
         ("SELECT COUNT(*) FROM charts", 2),
         ("SELECT COUNT(*) FROM chart_parts", 2),
     ] {
         assert_eq!(
-            tx.db.value::<i64>(sql, args![]).await.unwrap(),
-            Some(count),
-            "{sql}"
+            tx.db.fetch_int(select, args![]).await.unwrap(),
+            count,
+            "{select}"
         );
     }
     tx.commit().await.unwrap();
-    assert_eq!(contents(&open(location).await).await, expected);
+    assert_eq!(read_clusters(&open(location).await).await, expected);
 }
 
-async fn every_table_and_column_is_listed(location: &Location) {
+async fn the_schema_lists_every_table_and_column(location: &Location) {
     let mut tx = open(location).await.read().await.unwrap();
-    let sql = match tx.db.is_shared() {
-        true => {
-            "SELECT table_name::text, column_name::text FROM information_schema.columns WHERE table_schema = 'public'"
-        }
-        false => {
-            "SELECT tables.name, columns.name FROM sqlite_master tables, pragma_table_info(tables.name) columns WHERE tables.type = 'table'"
-        }
+    let select = if tx.db.is_postgres() {
+        "SELECT table_name::text, column_name::text FROM information_schema.columns \
+         WHERE table_schema = 'public'"
+    } else {
+        "SELECT tables.name, columns.name \
+         FROM sqlite_master tables, pragma_table_info(tables.name) columns \
+         WHERE tables.type = 'table'"
     };
-    let found = BTreeSet::<(String, String)>::from_iter(tx.db.all(sql, args![]).await.unwrap());
-    let listed = tables::all().flat_map(|table| {
-        table
-            .column_names()
-            .map(|column| (table.name.to_owned(), column.to_owned()))
-    });
-    assert_eq!(found, listed.collect());
+    let rows: Vec<(String, String)> = tx.db.fetch_all(select, args![]).await.unwrap();
+    let in_database: BTreeSet<_> = rows.into_iter().collect();
+
+    let mut listed = BTreeSet::new();
+    for table in all_tables() {
+        for column in table.column_names() {
+            listed.insert((table.name.to_owned(), column.to_owned()));
+        }
+    }
+    assert_eq!(in_database, listed);
 }
 
 async fn writes_keep_every_checksum(location: &Location) {
     let store = open(location).await;
-    fill(&store, 0..300, "first", &["a", "b"]).await;
-    fill(&store, 100..200, "second", &["b", "c"]).await;
-    let later = jiff::Timestamp::now().as_second() + 500 * 86_400;
+    commit_clusters(&store, 0..300, "first", &["a", "b"]).await;
+    commit_clusters(&store, 100..200, "second", &["b", "c"]).await;
+    let much_later = jiff::Timestamp::now().as_second() + 500 * SECONDS_PER_DAY;
+    let cluster: ClusterName = "c1".parse().unwrap();
+    let set = Set {
+        name: "git".to_owned(),
+        members: BTreeSet::new(),
+    };
+
+    // The first round inserts rows, the second replaces them, and the third also deletes them.
     for round in 0..3 {
         let mut tx = store.write().await.unwrap();
-        tx.put(&Set {
-            name: "git".to_owned(),
-            members: [].into(),
-        })
-        .await
-        .unwrap();
-        tx.save_chart(&chart(b"old", false), b"old").await.unwrap();
-        tx.save_census(&"c1".parse().unwrap(), &Census::default())
-            .await
-            .unwrap();
+        tx.put(&set).await.unwrap();
+        tx.save_chart(&fetched_chart(b"old"), b"old").await.unwrap();
+        tx.save_census(&cluster, &Census::default()).await.unwrap();
         tx.audit(round, "ada", "apply", "").await.unwrap();
         tx.add_event(Event::new(round, "c1", false, "Test", "the same"));
         if round == 2 {
             assert!(tx.remove::<Set>("git").await.unwrap());
-            tx.delete_cluster(&"c1".parse().unwrap()).await.unwrap();
-            assert_eq!(tx.collect(&[].into(), later, 10).await.unwrap(), 1);
+            tx.delete_cluster(&cluster).await.unwrap();
+            let deleted_archives = tx.collect(&BTreeSet::new(), much_later, 10).await.unwrap();
+            assert_eq!(deleted_archives, 1);
         }
         tx.commit().await.unwrap();
+
         let mut tx = store.read().await.unwrap();
         assert!(tx.checksums().await.unwrap().sums.is_some());
-        for table in tables::all().filter(|table| table.has_checksum()) {
+        for table in all_tables().filter(|table| table.has_checksum()) {
             tx.verify_table(table).await.unwrap();
         }
     }
 }
 
-async fn commits_of_the_previous_release_are_no_damage(location: &Location) {
-    let store = open(location).await;
-    let run = async |sql: &str| {
-        let mut db = store.pools.write().await.unwrap();
-        db.run_script(sql.to_owned()).await.unwrap();
-        db.commit().await.unwrap();
+#[track_caller]
+fn assert_settings_damaged<T>(result: Result<T>) {
+    let Err(Error::Damaged(Damage::Table { table, .. })) = result else {
+        panic!("expected a damaged table");
     };
+    assert_eq!(table, "settings");
+}
+
+async fn commits_without_checksums_are_not_damage(location: &Location) {
+    let store = open(location).await;
     let mut tx = store.write().await.unwrap();
     tx.set_setting("urls", "new").await.unwrap();
     tx.commit().await.unwrap();
-    // That release numbers its commits, and knows no checksums.
-    run("UPDATE settings SET value = 'old'; INSERT INTO commits SELECT MAX(version) + 1, 'old', 0 FROM commits").await;
+
+    // A hub of format 1 logs its commits, but keeps no checksums.
+    let commit_of_format_1 = "UPDATE settings SET value = 'old'; \
+        INSERT INTO commits SELECT MAX(version) + 1, 'old', 0 FROM commits";
+    execute_directly(&store, commit_of_format_1).await;
+    // The first inspection computes the checksums again, and the second verifies them.
     for _ in 0..2 {
         let mut tx = store.write().await.unwrap();
         assert_eq!(tx.setting("urls").await.unwrap().unwrap(), "old");
@@ -404,22 +461,14 @@ async fn commits_of_the_previous_release_are_no_damage(location: &Location) {
         store.inspect().await.unwrap();
     }
 
-    run("UPDATE settings SET value = 'damaged'").await;
-    let names_it = |error: Option<Error>| {
-        matches!(
-            error,
-            Some(Error::Damaged(Damage::Table {
-                table: "settings",
-                ..
-            }))
-        )
-    };
-    assert!(names_it(
-        store.read().await.unwrap().setting("urls").await.err()
-    ));
-    assert!(names_it(store.inspect().await.err()));
-    assert!(names_it(store.write().await.err()));
-    run("UPDATE settings SET value = 'old'").await;
+    // The same kind of change without a commit in the log is damage.
+    execute_directly(&store, "UPDATE settings SET value = 'damaged'").await;
+    assert_settings_damaged(store.read().await.unwrap().setting("urls").await);
+    assert_settings_damaged(store.inspect().await);
+    assert_settings_damaged(store.write().await);
+
+    // The store works again once the row is put right.
+    execute_directly(&store, "UPDATE settings SET value = 'old'").await;
     store.inspect().await.unwrap();
     store.write().await.unwrap().commit().await.unwrap();
 }

@@ -1,266 +1,132 @@
-//! Plans. Clusters that are alike have the same one but for its numbers, so each *shape* is stored once, and a cluster's
-//! *placement* adds its stamp and generations.
+//! Keeps shared plans in memory: the outline of every plan that is in use, and the most recently
+//! added plans in full. Plans are found by the digest of their content, so none can be out of date.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use serde::{Deserialize, Serialize};
-use towline_model::{
-    Assignment, Digest, Plan, ProfilePlacement, Release, ReleaseOptions, Removal, Stamp, Values,
-};
+use towline_model::{Digest, Plan};
 
-use super::db::{Db, args};
-use super::tables::SHAPES;
-use super::{Damage, DataKey, Result, Store, Tx};
+use crate::store::connection::{SqlTx, args};
+use crate::store::records::Shape;
+use crate::store::schema::SHARED_PLANS;
+use crate::store::{DataKey, Result};
 
-/// Of the plans that are kept whole in memory, as JSON.
-const CACHE_BYTES: usize = 8 << 20;
+/// The limit on the full plans in memory, measured by the size of their JSON.
+const MAX_FULL_PLAN_BYTES: usize = 8 << 20;
 
-pub struct Shape {
-    pub digest: Digest,
-    /// Without values, options, scripts and all else that no view needs.
-    pub outline: Plan,
-}
-
-static UNPLANNED: LazyLock<Arc<Shape>> = LazyLock::new(|| {
-    Arc::new(Shape {
-        digest: Digest::of(b""),
-        outline: Plan::default(),
-    })
-});
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Placement {
-    #[serde(skip, default = "unplanned")]
-    pub shape: Arc<Shape>,
-    /// Its counter is 0 until the cluster is first planned.
-    pub stamp: Stamp,
-    /// Of its releases, then of its removals.
-    pub generations: Vec<u64>,
-    pub rules_generation: u64,
-}
-
-fn unplanned() -> Arc<Shape> {
-    UNPLANNED.clone()
-}
-
-impl Default for Placement {
-    fn default() -> Self {
-        Self {
-            shape: unplanned(),
-            stamp: Stamp::default(),
-            generations: Vec::new(),
-            rules_generation: 0,
-        }
-    }
-}
-
-impl Placement {
-    /// `whole` is its shape's.
-    pub fn assignment(&self, whole: &Plan) -> Assignment {
-        let mut assignment = Assignment {
-            stamp: self.stamp.clone(),
-            rules_generation: self.rules_generation,
-            ..whole.assignment.clone()
-        };
-        assignment
-            .generations_mut()
-            .zip(&self.generations)
-            .for_each(|(slot, generation)| *slot = *generation);
-        assignment
-    }
-}
-
-fn outline(plan: &Plan) -> Plan {
-    let release = |release: &Release| Release {
-        requires: [].into(),
-        ..Release::new(
-            release.key.clone(),
-            release.profile.clone(),
-            release.chart.clone(),
-            Values::default(),
-        )
-    };
-    let removal = |removal: &Removal| Removal {
-        options: ReleaseOptions::default(),
-        ..removal.clone()
-    };
-    let standing = |standing: &ProfilePlacement| ProfilePlacement {
-        pre_delete_checks: Vec::new(),
-        post_delete_checks: Vec::new(),
-        ..standing.clone()
-    };
-    let Plan {
-        assignment: Assignment {
-            releases, removals, ..
-        },
-        waiting,
-        standings,
-        requests,
-    } = plan;
-    Plan {
-        assignment: Assignment {
-            releases: releases.iter().map(release).collect(),
-            removals: removals.iter().map(removal).collect(),
-            ..Assignment::default()
-        },
-        waiting: waiting.clone(),
-        standings: standings
-            .iter()
-            .map(|(name, one)| (name.clone(), standing(one)))
-            .collect(),
-        requests: requests.clone(),
-    }
-}
-
-#[derive(Default)]
-struct Known {
-    shapes: HashMap<Digest, Weak<Shape>>,
-    wholes: HashMap<Digest, Arc<Plan>>,
-    /// Of `wholes`, oldest first, with their sizes.
-    ages: VecDeque<(Digest, usize)>,
-    bytes: usize,
-}
-
-/// A digest names its content, so nothing here can be out of date.
-#[derive(Default)]
-pub struct Shapes(Mutex<Known>);
-
-fn row(digest: Digest) -> String {
+/// Returns the label under which a shared plan is sealed.
+pub fn plan_label(digest: Digest) -> String {
     format!("shape/{digest}")
 }
 
-impl Shapes {
-    fn known(&self) -> MutexGuard<'_, Known> {
+/// The plans in memory, which all transactions share.
+#[derive(Default)]
+pub struct PlanCache(Mutex<CachedPlans>);
+
+#[derive(Default)]
+struct CachedPlans {
+    /// These references are weak, so that an outline is freed when no cluster has it any more.
+    outlines: HashMap<Digest, Weak<Shape>>,
+    full_plans: HashMap<Digest, Arc<Plan>>,
+    /// The digest and size of each full plan, oldest first.
+    eviction_queue: VecDeque<(Digest, usize)>,
+    full_plan_bytes: usize,
+}
+
+impl CachedPlans {
+    fn outline(&self, digest: Digest) -> Option<Arc<Shape>> {
+        self.outlines.get(&digest)?.upgrade()
+    }
+
+    /// Removes the entries of freed outlines when the map is full. It then leaves room for as many
+    /// entries again, so that sweeps stay rare.
+    fn sweep_outlines_if_full(&mut self) {
+        if self.outlines.len() == self.outlines.capacity() {
+            self.outlines
+                .retain(|_, outline| outline.strong_count() > 0);
+            self.outlines.reserve(self.outlines.len());
+        }
+    }
+
+    /// Drops the oldest full plans until the rest fit the limit. The newest always stays.
+    fn evict_full_plans(&mut self) {
+        while self.full_plan_bytes > MAX_FULL_PLAN_BYTES
+            && self.eviction_queue.len() > 1
+            && let Some((oldest, size)) = self.eviction_queue.pop_front()
+        {
+            self.full_plans.remove(&oldest);
+            self.full_plan_bytes -= size;
+        }
+    }
+}
+
+impl PlanCache {
+    fn lock(&self) -> MutexGuard<'_, CachedPlans> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn remember(&self, digest: Digest, plan: &Arc<Plan>, size: usize) {
-        let mut known = self.known();
-        if known.wholes.insert(digest, plan.clone()).is_none() {
-            known.ages.push_back((digest, size));
-            known.bytes += size;
+    /// Caches a full plan whose JSON has about `size` bytes.
+    pub fn insert_full(&self, digest: Digest, plan: &Arc<Plan>, size: usize) {
+        let mut cached = self.lock();
+        let is_new = cached.full_plans.insert(digest, plan.clone()).is_none();
+        if is_new {
+            cached.eviction_queue.push_back((digest, size));
+            cached.full_plan_bytes += size;
         }
-        while known.bytes > CACHE_BYTES && known.ages.len() > 1 {
-            let Some((oldest, size)) = known.ages.pop_front() else {
-                break;
-            };
-            known.wholes.remove(&oldest);
-            known.bytes -= size;
-        }
+        cached.evict_full_plans();
     }
 
-    fn intern(&self, digest: Digest, plan: &Plan) -> Arc<Shape> {
-        let mut known = self.known();
-        known
-            .shapes
-            .get(&digest)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| {
-                if known.shapes.len() == known.shapes.capacity() {
-                    known.shapes.retain(|_, shape| shape.strong_count() > 0);
-                    let room = known.shapes.len();
-                    known.shapes.reserve(room);
-                }
-                let shape = Arc::new(Shape {
-                    digest,
-                    outline: outline(plan),
-                });
-                known.shapes.insert(digest, Arc::downgrade(&shape));
-                shape
-            })
-    }
-
-    fn cached(&self, digest: Digest) -> Option<Arc<Plan>> {
-        if digest == UNPLANNED.digest {
-            Some(Arc::default())
-        } else {
-            self.known().wholes.get(&digest).cloned()
+    /// Returns the one shared plan with this digest, and makes it from `full_plan` if there is none.
+    pub fn intern(&self, digest: Digest, full_plan: &Plan) -> Arc<Shape> {
+        let mut cached = self.lock();
+        if let Some(shared_plan) = cached.outline(digest) {
+            return shared_plan;
         }
+
+        cached.sweep_outlines_if_full();
+        let shared_plan = Arc::new(Shape::new(digest, full_plan));
+        cached.outlines.insert(digest, Arc::downgrade(&shared_plan));
+        shared_plan
     }
 
-    async fn whole(&self, db: &mut Db, key: &DataKey, digest: Digest) -> Result<Arc<Plan>> {
-        if let Some(plan) = self.cached(digest) {
+    /// Returns a full plan if that needs no query.
+    pub fn full_if_cached(&self, digest: Digest) -> Option<Arc<Plan>> {
+        if digest == Shape::empty().digest {
+            return Some(Arc::default());
+        }
+        self.lock().full_plans.get(&digest).cloned()
+    }
+
+    /// Returns a full plan, from memory or else from the database.
+    pub async fn full(&self, db: &mut SqlTx, key: &DataKey, digest: Digest) -> Result<Arc<Plan>> {
+        if let Some(plan) = self.full_if_cached(digest) {
             return Ok(plan);
         }
+
+        let select = "SELECT sealed FROM shapes WHERE digest = $1";
         let sealed = db
-            .value::<Vec<u8>>("SELECT sealed FROM shapes WHERE digest = $1", args![digest])
-            .await?;
-        let sealed = sealed.ok_or_else(|| Damage::table(&SHAPES, "lacks a cluster's plan"))?;
+            .fetch_scalar::<Vec<u8>>(select, args![digest])
+            .await?
+            .ok_or_else(|| SHARED_PLANS.damage("lacks a cluster's plan"))?;
         let size = sealed.len();
         let plan = key
-            .open(&row(digest), sealed)
-            .map_err(|_| Damage::table(&SHAPES, "has a plan that cannot be read"))?;
-        self.remember(digest, &plan, size);
+            .unseal(&plan_label(digest), sealed)
+            .map_err(|_| SHARED_PLANS.damage("has a plan that cannot be read"))?;
+        self.insert_full(digest, &plan, size);
         Ok(plan)
     }
 
-    pub async fn placement(
+    /// Returns a shared plan, from memory or else from the database.
+    pub async fn shared(
         &self,
-        db: &mut Db,
+        db: &mut SqlTx,
         key: &DataKey,
         digest: Digest,
-        body: &str,
-    ) -> Result<Placement> {
-        let known = self.known().shapes.get(&digest).and_then(Weak::upgrade);
-        let shape = if let Some(shape) = known {
-            shape
-        } else {
-            self.intern(digest, &*self.whole(db, key, digest).await?)
-        };
-        Ok(Placement {
-            shape,
-            ..serde_json::from_str(body)?
-        })
-    }
-}
-
-impl Store {
-    /// It asks the database only if the plan is not in memory.
-    pub async fn whole(&self, shape: &Shape) -> Result<Arc<Plan>> {
-        match self.mirror.shapes.cached(shape.digest) {
-            Some(plan) => Ok(plan),
-            None => {
-                self.mirror
-                    .shapes
-                    .whole(&mut self.pools.read().await?, &self.key, shape.digest)
-                    .await
-            }
+    ) -> Result<Arc<Shape>> {
+        if let Some(shared_plan) = self.lock().outline(digest) {
+            return Ok(shared_plan);
         }
-    }
-}
-
-impl Tx {
-    pub async fn whole(&mut self, shape: &Shape) -> Result<Arc<Plan>> {
-        self.mirror
-            .shapes
-            .whole(&mut self.db, &self.key, shape.digest)
-            .await
-    }
-
-    /// Each plan with the shape that it follows, which is in the database.
-    pub async fn save_shapes(&mut self, plans: &[(&Arc<Plan>, Digest)]) -> Result<Vec<Arc<Shape>>> {
-        let mut shapes = Vec::new();
-        let mut rows = Vec::new();
-        for (plan, before) in plans {
-            let json = serde_json::to_vec(plan)?;
-            let digest = self.key.digest(&json);
-            self.mirror.shapes.remember(digest, plan, json.len());
-            shapes.push(self.mirror.shapes.intern(digest, plan));
-            if digest != *before && self.shapes.insert(digest) {
-                rows.push(args![digest, self.key.seal_bytes(&row(digest), json)?]);
-            }
-        }
-        let digests = Vec::from_iter(rows.iter().map(|row| row[..1].to_vec()));
-        let stored = self
-            .db
-            .all_many(
-                "SELECT digest FROM shapes WHERE digest IN (VALUES ..)",
-                digests,
-            )
-            .await?;
-        rows.retain(|row| stored.iter().all(|other| other.0[0] != row[0]));
-        self.put_rows(&SHAPES, rows).await?;
-        Ok(shapes)
+        let full_plan = self.full(db, key, digest).await?;
+        Ok(self.intern(digest, &full_plan))
     }
 }

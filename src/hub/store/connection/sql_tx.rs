@@ -1,121 +1,38 @@
-//! One transaction on either database. Statements are written once, in the SQL that both speak.
+//! One SQL transaction on either database. Statements are written once, in the SQL that both
+//! understand.
+
+use std::collections::BTreeSet;
 
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
-use sqlx::postgres::PgRow;
-use sqlx::sqlite::SqliteRow;
-use sqlx::{
-    AssertSqlSafe, FromRow, Postgres, Row, SqlSafeStr, Sqlite, Transaction, Type, ValueRef,
-};
+use sqlx::{AssertSqlSafe, Postgres, SqlSafeStr, Sqlite, Transaction};
 
-use super::{Error, Result};
+use super::value::{FromEitherRow, Record, Value, args};
+use crate::store::Result;
 
-/// A few sizes of statement serve any number of rows, so that all stay prepared.
-const BATCHES: [usize; 4] = [256, 32, 4, 1];
+/// How many rows one batched statement can take, largest first. With so few sizes, all the
+/// statements stay in the cache of prepared statements, whatever the number of rows.
+const BATCH_SIZES: [usize; 4] = [256, 32, 4, 1];
+/// The text in a batched statement that is replaced by the rows' parameters.
+const ROWS_PLACEHOLDER: &str = "VALUES ..";
 
-/// No column is ever null.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Value {
-    Int(i64),
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
-macro_rules! into_value {
-    ($($type:ty => $variant:ident),*) => {$(
-        impl From<$type> for Value {
-            fn from(value: $type) -> Self {
-                Self::$variant(value.into())
-            }
-        }
-    )*};
-}
-
-into_value!(i64 => Int, bool => Int, &str => Text, &String => Text, String => Text, towline_model::Digest => Text, Vec<u8> => Bytes, &[u8] => Bytes);
-
-macro_rules! args {
-    ($($value:expr),* $(,)?) => { vec![$($crate::store::db::Value::from($value)),*] };
-}
-pub(super) use args;
-
-/// A row of any table.
-pub struct Record(pub Vec<Value>);
-
-impl Record {
-    pub fn int(&self, column: usize) -> Result<i64> {
-        match self.0.get(column) {
-            Some(Value::Int(number)) => Ok(*number),
-            _ => Err(wrong_type(column)),
-        }
-    }
-
-    pub fn text(&self, column: usize) -> Result<&str> {
-        match self.0.get(column) {
-            Some(Value::Text(text)) => Ok(text),
-            _ => Err(wrong_type(column)),
-        }
-    }
-
-    /// The last column, which is where every table has its sealed content.
-    pub fn into_sealed(mut self) -> Result<Vec<u8>> {
-        match self.0.pop() {
-            Some(Value::Bytes(bytes)) => Ok(bytes),
-            _ => Err(wrong_type(self.0.len())),
-        }
-    }
-}
-
-fn wrong_type(column: usize) -> Error {
-    Error::Unreadable(format!("the type of column {}", column + 1))
-}
-
-macro_rules! read_record {
-    ($($row:ty => $database:ty),*) => {$(
-        impl FromRow<'_, $row> for Record {
-            fn from_row(row: &$row) -> sqlx::Result<Self> {
-                let value = |at: usize| {
-                    let raw = row.try_get_raw(at)?;
-                    let kind = raw.type_info();
-                    if <i64 as Type<$database>>::compatible(&kind) {
-                        row.try_get(at).map(Value::Int)
-                    } else if <String as Type<$database>>::compatible(&kind) {
-                        row.try_get(at).map(Value::Text)
-                    } else {
-                        row.try_get(at).map(Value::Bytes)
-                    }
-                };
-                (0..row.len()).map(value).collect::<sqlx::Result<_>>().map(Self)
-            }
-        }
-    )*};
-}
-
-read_record!(SqliteRow => Sqlite, PgRow => Postgres);
-
-pub trait Columns:
-    for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static
-{
-}
-impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static>
-    Columns for T
-{
-}
-
-pub enum Db {
+/// A bare transaction, which knows nothing of checksums, encryption or the cache.
+pub enum SqlTx {
     Sqlite(Transaction<'static, Sqlite>),
     Postgres(Transaction<'static, Postgres>),
 }
 
-/// The same code for each kind of transaction.
-macro_rules! either {
+/// Compiles the same expression for each database, since their sqlx types differ.
+macro_rules! on_either_database {
     ($db:expr, $tx:ident => $code:expr) => {
         match $db {
-            Db::Sqlite($tx) => $code,
-            Db::Postgres($tx) => $code,
+            SqlTx::Sqlite($tx) => $code,
+            SqlTx::Postgres($tx) => $code,
         }
     };
 }
 
-macro_rules! bound {
+/// Binds each of `$args` to the query, in order.
+macro_rules! bind_all {
     ($query:expr, $args:expr) => {
         $args.into_iter().fold($query, |query, value| match value {
             Value::Int(number) => query.bind(number),
@@ -125,90 +42,148 @@ macro_rules! bound {
     };
 }
 
-impl Db {
-    pub fn is_shared(&self) -> bool {
+impl SqlTx {
+    /// Returns whether this is PostgreSQL, which other hubs may be using too.
+    pub fn is_postgres(&self) -> bool {
         matches!(self, Self::Postgres(_))
     }
 
-    /// Gives how many rows it changed.
-    pub async fn run(&mut self, sql: impl SqlSafeStr, args: Vec<Value>) -> Result<u64> {
-        Ok(
-            either!(self, tx => bound!(sqlx::query(sql), args).execute(&mut **tx).await?.rows_affected()),
-        )
+    /// Runs one statement, and returns how many rows it changed.
+    pub async fn execute(&mut self, sql: impl SqlSafeStr, args: Vec<Value>) -> Result<u64> {
+        on_either_database!(self, tx => {
+            let query = bind_all!(sqlx::query(sql), args);
+            Ok(query.execute(&mut **tx).await?.rows_affected())
+        })
     }
 
-    pub async fn run_script(&mut self, sql: String) -> Result<()> {
-        Ok(
-            either!(self, tx => sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut **tx).await.map(drop))?,
-        )
+    /// Runs statements that are separated by semicolons. They must hold no untrusted text.
+    pub async fn execute_script(&mut self, sql: &str) -> Result<()> {
+        let script = sqlx::raw_sql(AssertSqlSafe(sql.to_owned()));
+        on_either_database!(self, tx => {
+            script.execute(&mut **tx).await?;
+        });
+        Ok(())
     }
 
-    pub fn rows<T: Columns>(
+    /// Streams a query's rows, for results that may be too large to hold at once.
+    pub fn fetch<T: FromEitherRow>(
         &mut self,
         sql: impl SqlSafeStr,
         args: Vec<Value>,
     ) -> BoxStream<'_, Result<T>> {
-        either!(self, tx => bound!(sqlx::query_as(sql), args).fetch(&mut **tx).err_into().boxed())
+        on_either_database!(self, tx => {
+            let query = bind_all!(sqlx::query_as(sql), args);
+            query.fetch(&mut **tx).err_into().boxed()
+        })
     }
 
-    pub async fn all<T: Columns>(
+    /// Returns all of a query's rows.
+    pub async fn fetch_all<T: FromEitherRow>(
         &mut self,
         sql: impl SqlSafeStr,
         args: Vec<Value>,
     ) -> Result<Vec<T>> {
-        self.rows(sql, args).try_collect().await
+        self.fetch(sql, args).try_collect().await
     }
 
-    /// The one column of the first row.
-    pub async fn value<T>(&mut self, sql: &'static str, args: Vec<Value>) -> Result<Option<T>>
+    /// Returns the row of a query that gives at most one.
+    pub async fn fetch_optional<T: FromEitherRow>(
+        &mut self,
+        sql: impl SqlSafeStr,
+        args: Vec<Value>,
+    ) -> Result<Option<T>> {
+        Ok(self.fetch_all(sql, args).await?.pop())
+    }
+
+    /// Returns the value of a query that gives one column and at most one row.
+    pub async fn fetch_scalar<T>(
+        &mut self,
+        sql: impl SqlSafeStr,
+        args: Vec<Value>,
+    ) -> Result<Option<T>>
     where
-        (T,): Columns,
+        (T,): FromEitherRow,
     {
-        Ok(self
-            .all::<(T,)>(sql, args)
-            .await?
-            .pop()
-            .map(|(value,)| value))
+        let row: Option<(T,)> = self.fetch_optional(sql, args).await?;
+        Ok(row.map(|(value,)| value))
     }
 
-    /// `sql` has `VALUES ..` where the rows go. No two of them may have the same key.
-    pub async fn run_many(&mut self, sql: &str, rows: Vec<Vec<Value>>) -> Result<()> {
-        self.all_many(sql, rows).await.map(drop)
+    /// Returns the result of an aggregate such as `COUNT(*)`, or 0 if the query gives no row.
+    pub async fn fetch_int(&mut self, sql: impl SqlSafeStr, args: Vec<Value>) -> Result<i64> {
+        Ok(self.fetch_scalar::<i64>(sql, args).await?.unwrap_or(0))
     }
 
-    /// As `run_many`, for a statement that gives rows.
-    pub async fn all_many(&mut self, sql: &str, rows: Vec<Vec<Value>>) -> Result<Vec<Record>> {
-        let width = rows.first().map_or(0, Vec::len);
-        let mut rows = rows.into_iter();
-        let mut found = Vec::new();
-        while let Some(count) = BATCHES.into_iter().find(|count| *count <= rows.len()) {
-            // SQLite finds a numbered parameter by searching all of them.
-            let mark = |at: usize| {
-                if self.is_shared() {
-                    format!("${}", at + 1)
-                } else {
-                    "?".to_owned()
-                }
-            };
-            let tuples = Vec::from_iter((0..count).map(|row| {
-                format!(
-                    "({})",
-                    Vec::from_iter((row * width..(row + 1) * width).map(mark)).join(",")
-                )
-            }));
-            let statement = sql.replace("VALUES ..", &format!("VALUES {}", tuples.join(",")));
-            let args = rows.by_ref().take(count).flatten().collect();
-            found.extend(self.all::<Record>(AssertSqlSafe(statement), args).await?);
+    /// Returns whether a query for one integer column gives a row.
+    pub async fn exists(&mut self, sql: impl SqlSafeStr, args: Vec<Value>) -> Result<bool> {
+        Ok(self.fetch_scalar::<i64>(sql, args).await?.is_some())
+    }
+
+    /// Runs a statement for many rows, in batches. `sql` has `VALUES ..` where the rows go. No two
+    /// rows may have the same key.
+    pub async fn execute_batched(&mut self, sql: &str, rows: Vec<Vec<Value>>) -> Result<()> {
+        self.fetch_batched(sql, rows).await?;
+        Ok(())
+    }
+
+    /// Works like [`Self::execute_batched`], and returns the rows that the statement gives.
+    pub async fn fetch_batched(&mut self, sql: &str, rows: Vec<Vec<Value>>) -> Result<Vec<Record>> {
+        let column_count = rows.first().map_or(0, Vec::len);
+        let mut remaining = rows.into_iter();
+        let mut results = Vec::new();
+        while let Some(size) = BATCH_SIZES
+            .into_iter()
+            .find(|size| *size <= remaining.len())
+        {
+            let statement = sql.replace(ROWS_PLACEHOLDER, &self.values_clause(size, column_count));
+            let args = remaining.by_ref().take(size).flatten().collect();
+            let records: Vec<Record> = self.fetch_all(AssertSqlSafe(statement), args).await?;
+            results.extend(records);
         }
-        Ok(found)
+        Ok(results)
     }
 
-    /// For SQLite: makes this connection read the file again, and not the pages that it remembers.
-    pub async fn forget_pages(&mut self) -> Result<()> {
-        self.run("PRAGMA shrink_memory", args![]).await.map(drop)
+    /// Returns a clause such as `VALUES ($1,$2),($3,$4)`.
+    fn values_clause(&self, row_count: usize, column_count: usize) -> String {
+        let mut tuples = Vec::with_capacity(row_count);
+        for row in 0..row_count {
+            let parameters: Vec<String> = (1..=column_count)
+                .map(|column| self.parameter(row * column_count + column))
+                .collect();
+            tuples.push(format!("({})", parameters.join(",")));
+        }
+        format!("VALUES {}", tuples.join(","))
     }
 
+    fn parameter(&self, number: usize) -> String {
+        if self.is_postgres() {
+            format!("${number}")
+        } else {
+            // SQLite finds a numbered parameter by searching all of them, which is slow for many.
+            "?".to_owned()
+        }
+    }
+
+    /// Returns the names of the tables that exist.
+    pub async fn table_names(&mut self) -> Result<BTreeSet<String>> {
+        let select = if self.is_postgres() {
+            "SELECT relname::text FROM pg_class \
+             WHERE relkind IN ('r', 'p') AND pg_table_is_visible(oid)"
+        } else {
+            "SELECT name FROM sqlite_master WHERE type = 'table'"
+        };
+        let rows: Vec<(String,)> = self.fetch_all(select, args![]).await?;
+        Ok(rows.into_iter().map(|(name,)| name).collect())
+    }
+
+    /// Empties this connection's page cache, so that it reads the file again. It works only on
+    /// SQLite.
+    pub async fn clear_page_cache(&mut self) -> Result<()> {
+        self.execute("PRAGMA shrink_memory", args![]).await?;
+        Ok(())
+    }
+
+    /// Commits the transaction. Dropping it instead rolls it back.
     pub async fn commit(self) -> Result<()> {
-        Ok(either!(self, tx => tx.commit().await)?)
+        on_either_database!(self, tx => Ok(tx.commit().await?))
     }
 }

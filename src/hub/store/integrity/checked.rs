@@ -1,57 +1,62 @@
-//! Reads and writes of the tables that have a checksum. Every write to such a table goes through here, and a read
-//! through here gives what the hub wrote, or an error that names the table.
+//! Reads and writes of the tables that have a checksum.
+//!
+//! Every write to such a table must go through these methods, which keep its checksum up to date.
+//! A checked read returns what the hub wrote, or else an error that names the table.
 
 use futures::TryStreamExt;
 use sqlx::AssertSqlSafe;
 
-use super::checksums::{self, Checksums, Sums};
-use super::db::{Record, Value, args};
-use super::tables::{self, OBJECTS, ROW_DIGESTS, Table};
-use super::{Damage, Error, Result, Tx};
+use super::checksums::{Checksums, RowSum, TableSums, row_digest};
+use crate::store::connection::{Record, Value, args};
+use crate::store::schema::{OBJECTS, ROW_DIGESTS, Table, all_tables};
+use crate::store::{Damage, Error, Result, Tx};
 
-fn digest_id(table: &Table, row: &[Value]) -> Value {
-    format!("{:032x}", checksums::digest(table, &row[..table.key_width])).into()
+/// Returns the key in `row_digests` that belongs to a row. `row` may be only the row's key.
+fn row_digests_key(table: &Table, row: &[Value]) -> Value {
+    let digest_of_key = row_digest(table, &row[..table.key_width]);
+    format!("{digest_of_key:032x}").into()
 }
 
-fn digest_row(table: &Table, row: &[Value]) -> Vec<Value> {
-    args![
-        digest_id(table, row),
-        format!("{:032x}", checksums::digest(table, row))
-    ]
+/// Returns the row of `row_digests` that belongs to a row.
+fn row_digests_entry(table: &Table, row: &[Value]) -> Vec<Value> {
+    let digest = row_digest(table, row);
+    args![row_digests_key(table, row), format!("{digest:032x}")]
 }
 
-fn upsert(table: &Table) -> String {
-    let key = Vec::from_iter(table.key_names()).join(", ");
-    let updates = Vec::from_iter(
-        table
-            .column_names()
-            .skip(table.key_width)
-            .map(|column| format!("{column} = excluded.{column}")),
-    );
-    let action = if updates.is_empty() {
+/// Returns a batched statement that inserts rows or replaces those with the same keys.
+fn upsert_statement(table: &Table) -> String {
+    let assignments: Vec<String> = table
+        .column_names()
+        .skip(table.key_width)
+        .map(|column| format!("{column} = excluded.{column}"))
+        .collect();
+    let action = if assignments.is_empty() {
         "NOTHING".to_owned()
     } else {
-        format!("UPDATE SET {}", updates.join(", "))
+        format!("UPDATE SET {}", assignments.join(", "))
     };
     format!(
-        "INSERT INTO {} ({}) VALUES .. ON CONFLICT ({key}) DO {action}",
-        table.name, table.columns
+        "INSERT INTO {} ({}) VALUES .. ON CONFLICT ({}) DO {action}",
+        table.name,
+        table.columns,
+        table.key_columns()
     )
 }
 
-/// Gives the error its table, if it means that the rows cannot be read.
-fn in_table(table: &Table, error: Error) -> Error {
+/// Turns a failure to decode a row into damage to its table, and leaves other errors as they are.
+fn decode_error_as_damage(table: &Table, error: Error) -> Error {
     match error {
         Error::Database(sqlx::Error::ColumnDecode { .. }) => {
-            Damage::table(table, "has a row that cannot be read").into()
+            table.damage("has a row that cannot be read").into()
         }
         other => other,
     }
 }
 
+/// Reading.
 impl Tx {
-    /// As this transaction has left them so far.
-    pub(super) async fn checksums(&mut self) -> Result<&mut Checksums> {
+    /// Returns the checksums, including the effect of this transaction's writes so far.
+    pub(in crate::store) async fn checksums(&mut self) -> Result<&mut Checksums> {
         let checksums = match self.checksums.take() {
             Some(checksums) => checksums,
             None => Checksums::read(&mut self.db, &self.key).await?,
@@ -59,44 +64,148 @@ impl Tx {
         Ok(self.checksums.insert(checksums))
     }
 
-    /// The rows that have these keys, unchecked.
-    pub(super) async fn stored_rows(
+    /// Returns the rows that have these keys, in any order and without checking them.
+    pub(in crate::store) async fn unchecked_rows(
         &mut self,
         table: &Table,
         keys: Vec<Vec<Value>>,
     ) -> Result<Vec<Record>> {
-        let matches = table
+        // Both databases name the columns of `VALUES` column1, column2 and so on.
+        let conditions: Vec<String> = table
             .key_names()
             .zip(1..)
-            .map(|(column, place)| format!("{column} = wanted.column{place}"));
-        let matches = Vec::from_iter(matches).join(" AND ");
+            .map(|(column, number)| format!("{column} = wanted.column{number}"))
+            .collect();
         // With a cross join, SQLite looks each key up and does not scan the table.
         let select = format!(
-            "SELECT {} FROM (VALUES ..) AS wanted CROSS JOIN {} WHERE {matches}",
-            table.columns, table.name
+            "SELECT {} FROM (VALUES ..) AS wanted CROSS JOIN {} WHERE {}",
+            table.columns,
+            table.name,
+            conditions.join(" AND ")
         );
-        self.db.all_many(&select, keys).await
+        self.db.fetch_batched(&select, keys).await
     }
 
-    /// Adds whole rows, in place of those with the same keys. No two of them may have the same key.
-    pub(super) async fn put_rows(&mut self, table: &Table, rows: Vec<Vec<Value>>) -> Result<()> {
-        if table.has_row_digests() {
-            let digests = Vec::from_iter(rows.iter().map(|row| digest_row(table, row)));
-            self.put_and_sum(&ROW_DIGESTS, digests).await?;
+    /// Returns the row that has this key, without checking it.
+    pub(in crate::store) async fn unchecked_row(
+        &mut self,
+        table: &Table,
+        key: Vec<Value>,
+    ) -> Result<Option<Record>> {
+        Ok(self.unchecked_rows(table, vec![key]).await?.pop())
+    }
+
+    /// Returns one row of a table that has row digests. `None` means that the hub wrote no such
+    /// row, because a lost row is an error.
+    pub(in crate::store) async fn checked_row(
+        &mut self,
+        table: &Table,
+        key: Vec<Value>,
+    ) -> Result<Option<Record>> {
+        let digest_key = row_digests_key(table, &key);
+        let row = self.unchecked_row(table, key).await?;
+        if self.checksums().await?.sums.is_none() {
+            return Ok(row);
         }
-        self.put_and_sum(table, rows).await
+
+        let entry = self.unchecked_row(&ROW_DIGESTS, vec![digest_key]).await?;
+        let finding = match (&row, entry) {
+            (None, None) => return Ok(None),
+            (Some(found), Some(entry)) if row_digests_entry(table, &found.0) == entry.0 => {
+                return Ok(row);
+            }
+            (None, Some(_)) => "lacks a row that the table row_digests lists",
+            (Some(_), _) => "has a row that the table row_digests does not list",
+        };
+        Err(self.report_damage(table.damage(finding)))
     }
 
-    pub(super) async fn put_row(&mut self, table: &Table, row: Vec<Value>) -> Result<()> {
+    /// Returns a whole table in the order of its key, after checking it against its checksum.
+    pub(in crate::store) async fn checked_rows(&mut self, table: &Table) -> Result<Vec<Record>> {
+        let select = format!(
+            "SELECT {} FROM {} ORDER BY {}",
+            table.columns,
+            table.name,
+            table.key_columns()
+        );
+        let rows = self.db.fetch_all(AssertSqlSafe(select), args![]).await?;
+        if let Some(sums) = &self.checksums().await?.sums {
+            let written = sums.of_table(table);
+            sum_of(table, &rows)
+                .verify(table, written)
+                .map_err(|damage| self.report_damage(damage))?;
+        }
+        Ok(rows)
+    }
+
+    /// Works like [`Self::checked_rows`], for the rows of one kind in the table `objects`.
+    pub(in crate::store) async fn checked_objects(&mut self, kind: &str) -> Result<Vec<Record>> {
+        let select = format!(
+            "SELECT {} FROM objects WHERE kind = $1 ORDER BY kind, id",
+            OBJECTS.columns
+        );
+        let rows = self
+            .db
+            .fetch_all(AssertSqlSafe(select), args![kind])
+            .await?;
+        if let Some(sums) = &self.checksums().await?.sums {
+            let written = sums.of_object_kind(kind);
+            sum_of(&OBJECTS, &rows)
+                .verify(&OBJECTS, written)
+                .map_err(|damage| self.report_damage(damage))?;
+        }
+        Ok(rows)
+    }
+
+    /// Asks for an inspection, which decides whether the damage can be repaired, and returns the
+    /// damage as an error.
+    fn report_damage(&self, damage: Damage) -> Error {
+        self.integrity.request_inspection();
+        damage.into()
+    }
+}
+
+fn sum_of(table: &Table, rows: &[Record]) -> RowSum {
+    let mut sums = TableSums::default();
+    for Record(row) in rows {
+        sums.add(table, row);
+    }
+    sums.of_table(table)
+}
+
+/// Writing.
+impl Tx {
+    /// Inserts whole rows, replacing those with the same keys. No two may have the same key.
+    pub(in crate::store) async fn put_rows(
+        &mut self,
+        table: &Table,
+        rows: Vec<Vec<Value>>,
+    ) -> Result<()> {
+        if table.has_row_digests() {
+            let entries = rows
+                .iter()
+                .map(|row| row_digests_entry(table, row))
+                .collect();
+            self.upsert_and_update_sum(&ROW_DIGESTS, entries).await?;
+        }
+        self.upsert_and_update_sum(table, rows).await
+    }
+
+    /// Inserts one whole row, replacing the one with the same key.
+    pub(in crate::store) async fn put_row(&mut self, table: &Table, row: Vec<Value>) -> Result<()> {
         self.put_rows(table, vec![row]).await
     }
 
-    async fn put_and_sum(&mut self, table: &Table, rows: Vec<Vec<Value>>) -> Result<()> {
+    async fn upsert_and_update_sum(&mut self, table: &Table, rows: Vec<Vec<Value>>) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
-        let keys = Vec::from_iter(rows.iter().map(|row| row[..table.key_width].to_vec()));
-        let replaced = self.stored_rows(table, keys).await?;
+
+        let keys = rows
+            .iter()
+            .map(|row| row[..table.key_width].to_vec())
+            .collect();
+        let replaced = self.unchecked_rows(table, keys).await?;
         if let Some(sums) = &mut self.checksums().await?.sums {
             for Record(row) in &replaced {
                 sums.subtract(table, row);
@@ -105,65 +214,78 @@ impl Tx {
                 sums.add(table, row);
             }
         }
-        self.db.run_many(&upsert(table), rows).await
+        self.db
+            .execute_batched(&upsert_statement(table), rows)
+            .await
     }
 
-    /// Gives how many rows met the condition, which is SQL.
-    pub(super) async fn delete_where(
+    /// Deletes the rows that meet an SQL condition, and returns how many there were.
+    pub(in crate::store) async fn delete_where(
         &mut self,
         table: &Table,
-        condition: &str,
+        condition: &'static str,
         args: Vec<Value>,
     ) -> Result<u64> {
+        // The checksums are loaded first, because the stream below keeps the connection busy.
         self.checksums().await?;
         let mut sums = self
             .checksums
             .as_mut()
             .and_then(|checksums| checksums.sums.as_mut());
+
         let delete = format!(
             "DELETE FROM {} WHERE {condition} RETURNING {}",
             table.name, table.columns
         );
-        let mut deleted = self.db.rows::<Record>(AssertSqlSafe(delete), args);
+        let mut deleted = self.db.fetch::<Record>(AssertSqlSafe(delete), args);
         let mut count = 0;
-        let mut digest_ids = Vec::new();
+        let mut digest_keys = Vec::new();
         while let Some(Record(row)) = deleted.try_next().await? {
             count += 1;
             if let Some(sums) = &mut sums {
                 sums.subtract(table, &row);
             }
             if table.has_row_digests() {
-                digest_ids.push(digest_id(table, &row));
+                digest_keys.push(row_digests_key(table, &row));
             }
         }
         drop(deleted);
-        self.delete_and_sum(&ROW_DIGESTS, digest_ids).await?;
+
+        self.delete_and_update_sum(&ROW_DIGESTS, digest_keys)
+            .await?;
         Ok(count)
     }
 
-    /// For a table whose key is one column.
-    pub(super) async fn delete_keys(&mut self, table: &Table, keys: Vec<Value>) -> Result<()> {
+    /// Deletes the rows that have these keys, from a table whose key is one column.
+    pub(in crate::store) async fn delete_keys(
+        &mut self,
+        table: &Table,
+        keys: Vec<Value>,
+    ) -> Result<()> {
         if table.has_row_digests() {
-            let digest_ids = Vec::from_iter(
-                keys.iter()
-                    .map(|key| digest_id(table, std::slice::from_ref(key))),
-            );
-            self.delete_and_sum(&ROW_DIGESTS, digest_ids).await?;
+            let digest_keys = keys
+                .iter()
+                .map(|key| row_digests_key(table, std::slice::from_ref(key)))
+                .collect();
+            self.delete_and_update_sum(&ROW_DIGESTS, digest_keys)
+                .await?;
         }
-        self.delete_and_sum(table, keys).await
+        self.delete_and_update_sum(table, keys).await
     }
 
-    async fn delete_and_sum(&mut self, table: &Table, keys: Vec<Value>) -> Result<()> {
+    async fn delete_and_update_sum(&mut self, table: &Table, keys: Vec<Value>) -> Result<()> {
         if keys.is_empty() {
             return Ok(());
         }
-        let key = String::from_iter(table.key_names());
+
         let delete = format!(
-            "DELETE FROM {} WHERE {key} IN (VALUES ..) RETURNING {}",
-            table.name, table.columns
+            "DELETE FROM {} WHERE {} IN (VALUES ..) RETURNING {}",
+            table.name,
+            table.key_columns(),
+            table.columns
         );
-        let keys = Vec::from_iter(keys.into_iter().map(|key| vec![key]));
-        let deleted = self.db.all_many(&delete, keys).await?;
+        let keys = keys.into_iter().map(|key| vec![key]).collect();
+        let deleted = self.db.fetch_batched(&delete, keys).await?;
         if let Some(sums) = &mut self.checksums().await?.sums {
             for Record(row) in &deleted {
                 sums.subtract(table, row);
@@ -171,153 +293,81 @@ impl Tx {
         }
         Ok(())
     }
+}
 
-    /// Also brings the next inspection forward, which decides whether the damage can be mended.
-    fn suspect(&self, damage: Damage) -> Error {
-        self.integrity.suspicion.notify_one();
-        damage.into()
-    }
-
-    /// For a table that has row digests. `None` means that the hub has written no such row, and not that one was lost.
-    pub(super) async fn checked_row(
-        &mut self,
-        table: &Table,
-        key: Vec<Value>,
-    ) -> Result<Option<Record>> {
-        let id = digest_id(table, &key);
-        let row = self.stored_rows(table, vec![key]).await?.pop();
-        if self.checksums().await?.sums.is_none() {
-            return Ok(row);
-        }
-        let written = self.stored_rows(&ROW_DIGESTS, vec![vec![id]]).await?.pop();
-        let finding = match (&row, written) {
-            (None, None) => return Ok(None),
-            (Some(Record(found)), Some(Record(written))) if digest_row(table, found) == written => {
-                return Ok(row);
-            }
-            (None, Some(_)) => "lacks a row that the table row_digests lists",
-            (Some(_), _) => "has a row that the table row_digests does not list",
-        };
-        Err(self.suspect(Damage::table(table, finding)))
-    }
-
-    /// The whole table, in the order of its key. With a `kind`, the rows of `objects` that are of that kind.
-    pub(super) async fn checked_rows(
-        &mut self,
-        table: &Table,
-        kind: Option<&str>,
-    ) -> Result<Vec<Record>> {
-        let condition = if kind.is_some() {
-            "WHERE kind = $1"
-        } else {
-            ""
-        };
-        let order = Vec::from_iter(table.key_names()).join(", ");
-        let select = format!(
-            "SELECT {} FROM {} {condition} ORDER BY {order}",
-            table.columns, table.name
-        );
-        let rows: Vec<Record> = self
-            .db
-            .all(AssertSqlSafe(select), Vec::from_iter(kind.map(Value::from)))
-            .await?;
-        let written = match (&self.checksums().await?.sums, kind) {
-            (None, _) => return Ok(rows),
-            (Some(sums), None) => sums.of_table(table),
-            (Some(sums), Some(kind)) => sums.of_kind(kind),
-        };
-        debug_assert!(kind.is_none() || table.name == OBJECTS.name);
-        let mut found = Sums::default();
-        for Record(row) in &rows {
-            found.add(table, row);
-        }
-        found
-            .of_table(table)
-            .expect(table, written)
-            .map_err(|damage| self.suspect(damage))?;
-        Ok(rows)
-    }
-
-    /// Reads the whole table, and gives its sums. `visit` sees each row.
+/// Verifying and recomputing whole tables.
+impl Tx {
+    /// Streams a whole table through `visit`, and returns the sums of the rows that it found.
     async fn scan(
         &mut self,
         table: &Table,
         mut visit: impl FnMut(&[Value]) + Send,
-    ) -> Result<Sums> {
+    ) -> Result<TableSums> {
         let select = format!("SELECT {} FROM {}", table.columns, table.name);
-        let mut rows = self.db.rows::<Record>(AssertSqlSafe(select), args![]);
-        let mut found = Sums::default();
-        while let Some(Record(row)) = rows
-            .try_next()
-            .await
-            .map_err(|error| in_table(table, error))?
-        {
-            found.add(table, &row);
+        let mut rows = self
+            .db
+            .fetch::<Record>(AssertSqlSafe(select), args![])
+            .map_err(|error| decode_error_as_damage(table, error));
+
+        let mut sums = TableSums::default();
+        while let Some(Record(row)) = rows.try_next().await? {
+            sums.add(table, &row);
             visit(&row);
+            // Hashing a large table must not keep other tasks from this thread.
             tokio::task::coop::consume_budget().await;
         }
-        Ok(found)
+        Ok(sums)
     }
 
     /// Fails with [`Error::Damaged`] if the table does not match its checksum.
-    pub(super) async fn verify_table(&mut self, table: &Table) -> Result<()> {
-        let Some(written) = self
-            .checksums()
-            .await?
-            .sums
-            .as_ref()
-            .map(|sums| sums.of_table(table))
-        else {
+    pub(in crate::store) async fn verify_table(&mut self, table: &Table) -> Result<()> {
+        let Some(sums) = &self.checksums().await?.sums else {
             return Ok(());
         };
-        Ok(self
-            .scan(table, |_| {})
-            .await?
-            .of_table(table)
-            .expect(table, written)?)
+        let written = sums.of_table(table);
+        let found = self.scan(table, |_| {}).await?.of_table(table);
+        Ok(found.verify(table, written)?)
     }
 
-    /// Takes the table's present rows for the right ones.
-    pub(super) async fn accept_table(&mut self, table: &Table) -> Result<()> {
+    /// Accepts a table's present rows as the right ones, by computing its checksum from them.
+    pub(super) async fn recompute_checksum(&mut self, table: &Table) -> Result<()> {
         let found = self.scan(table, |_| {}).await?;
         if let Some(sums) = &mut self.checksums().await?.sums {
-            sums.replace(table, found);
+            sums.replace_table(table, found);
         }
         Ok(())
     }
 
-    /// It reads no row, so it also works on those that cannot be read.
-    pub(super) async fn clear_table(&mut self, table: &Table) -> Result<()> {
-        self.db
-            .run(
-                AssertSqlSafe(format!("DELETE FROM {}", table.name)),
-                args![],
-            )
-            .await?;
-        self.accept_table(table).await
-    }
-
-    pub(super) async fn rebuild_row_digests(&mut self) -> Result<()> {
-        self.clear_table(&ROW_DIGESTS).await?;
-        for table in tables::all() {
-            if table.has_row_digests() {
-                let mut digests = Vec::new();
-                self.scan(table, |row| digests.push(digest_row(table, row)))
-                    .await?;
-                self.put_and_sum(&ROW_DIGESTS, digests).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Takes the present rows of all tables for the right ones.
-    pub(super) async fn compute_checksums(&mut self) -> Result<()> {
-        self.checksums().await?.sums = Some(Sums::default());
-        for table in tables::all() {
+    /// Accepts the present rows of all tables as the right ones.
+    pub(in crate::store) async fn recompute_all_checksums(&mut self) -> Result<()> {
+        self.checksums().await?.sums = Some(TableSums::default());
+        for table in all_tables() {
             if table.has_checksum() {
-                self.accept_table(table).await?;
+                self.recompute_checksum(table).await?;
             }
         }
         self.rebuild_row_digests().await
+    }
+
+    /// Deletes all of a table's rows without reading them, so it works even if they are unreadable.
+    /// It leaves their entries in `row_digests`.
+    pub(super) async fn clear_table(&mut self, table: &Table) -> Result<()> {
+        let delete = format!("DELETE FROM {}", table.name);
+        self.db.execute(AssertSqlSafe(delete), args![]).await?;
+        self.recompute_checksum(table).await
+    }
+
+    /// Fills `row_digests` anew from the present rows of the tables that it covers.
+    pub(super) async fn rebuild_row_digests(&mut self) -> Result<()> {
+        self.clear_table(&ROW_DIGESTS).await?;
+        for table in all_tables() {
+            if table.has_row_digests() {
+                let mut entries = Vec::new();
+                self.scan(table, |row| entries.push(row_digests_entry(table, row)))
+                    .await?;
+                self.upsert_and_update_sum(&ROW_DIGESTS, entries).await?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,97 +1,118 @@
-//! What follows when the database has lost its latest history, by a restore or by an older copy.
+//! Deals with a database that has lost its latest commits, through a restore or because an older
+//! copy was put in its place.
+//!
+//! Two things may have happened in the lost commits. Offline sites may have been given bundles, so
+//! they are held. Credentials may have been revoked, so all become unconfirmed, which is called a
+//! trust reset. To tell whether a revocation was lost, each one leaves a setting behind.
 
 use towline_link::trust::random_id;
 
-use super::checksums::Checksums;
-use super::db::{Db, Record, args};
-use super::mark::{Loss, Mark};
-use super::tables::{CLUSTERS, PLACEMENTS};
-use super::{Cluster, Error, Result, Store, Tx, mirror};
+use super::mark::{HistoryLoss, HistoryMark};
+use crate::store::commit_log::CommitFlags;
+use crate::store::connection::SqlTx;
+use crate::store::schema::CLUSTER_PLANS;
+use crate::store::tables::unchecked_setting;
+use crate::store::{Result, Store, Tx};
 
-/// The setting that holds the id of the last commit that revoked something.
+/// The setting that holds the id of the last revocation.
 const LAST_REVOCATION: &str = "history/last-revocation";
-/// The setting that holds [`Mark::trust_reset`].
+/// The setting that holds the time of the last trust reset, in Unix milliseconds.
 const TRUST_RESET: &str = "history/trust-reset";
 
-/// Each commit that revokes something leaves a setting of this name for good.
+/// Returns the name of the setting that a revocation leaves. That setting is never deleted.
 fn revocation_setting(id: &str) -> String {
     format!("history/revocation/{id}")
 }
 
-/// The callers have checked the table, or only note what they read.
-pub(super) async fn unchecked_setting(db: &mut Db, name: &str) -> Result<Option<String>> {
-    db.value("SELECT value FROM settings WHERE name = $1", args![name])
-        .await
+fn parse_trust_reset(setting: Option<String>) -> i64 {
+    setting.and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
-pub(super) async fn present_mark(db: &mut Db, commit: i64) -> Result<Mark> {
-    let revocation = unchecked_setting(db, LAST_REVOCATION).await?;
-    let trust_reset = unchecked_setting(db, TRUST_RESET)
-        .await?
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(0);
-    Ok(Mark {
-        commit,
-        revocation,
-        trust_reset,
-        time: jiff::Timestamp::now().as_millisecond(),
-    })
+impl HistoryMark {
+    /// Returns the mark that describes the database, whose last commit is `version`.
+    pub async fn read(db: &mut SqlTx, version: i64) -> Result<Self> {
+        let revocation = unchecked_setting(db, LAST_REVOCATION).await?;
+        let trust_reset = parse_trust_reset(unchecked_setting(db, TRUST_RESET).await?);
+        Ok(Self {
+            commit: version,
+            revocation,
+            trust_reset,
+            time: jiff::Timestamp::now().as_millisecond(),
+        })
+    }
+}
+
+impl Store {
+    /// Writes the history mark to its file, if the file is missing or out of date.
+    pub async fn save_mark(&self) {
+        self.integrity.mark.save().await;
+    }
 }
 
 impl Tx {
-    /// A copy of the database from before this commit would admit somebody again.
-    pub(super) async fn note_revocation(&mut self) -> Result<()> {
-        if self.subjects & mirror::REVOCATION == 0 {
-            self.subjects |= mirror::REVOCATION;
-            let id = random_id();
-            self.set_setting(&revocation_setting(&id), "").await?;
-            self.set_setting(LAST_REVOCATION, &id).await?;
+    /// Records that this transaction revokes a credential. A copy of the database from before it
+    /// would accept that credential again, so such a copy has to be recognised.
+    pub(in crate::store) async fn note_revocation(&mut self) -> Result<()> {
+        if self.flags.has(CommitFlags::REVOCATION) {
+            return Ok(());
         }
-        Ok(())
+        self.flags |= CommitFlags::REVOCATION;
+
+        let id = random_id();
+        self.set_setting(&revocation_setting(&id), "").await?;
+        self.set_setting(LAST_REVOCATION, &id).await
     }
 
-    /// When everybody was last put in doubt, in Unix milliseconds; 0 if never.
+    /// Returns when all credentials last became unconfirmed, in Unix milliseconds, or 0 if never.
     pub async fn trust_reset(&mut self) -> Result<i64> {
-        Ok(self
-            .setting(TRUST_RESET)
-            .await?
-            .and_then(|text| text.parse().ok())
-            .unwrap_or(0))
+        Ok(parse_trust_reset(self.setting(TRUST_RESET).await?))
     }
 
-    pub(super) async fn loss_since(&mut self, mark: Option<&Mark>) -> Result<Option<Loss>> {
-        let Some(mark) = mark else { return Ok(None) };
+    /// Returns what the database has lost since `mark` was noted, if anything.
+    pub(super) async fn history_lost_since(
+        &mut self,
+        mark: &HistoryMark,
+    ) -> Result<Option<HistoryLoss>> {
         let version = self.checksums().await?.version;
-        let present = present_mark(&mut self.db, version).await?;
+        let present = HistoryMark::read(&mut self.db, version).await?;
         let has_revocation = match &mark.revocation {
             Some(id) => unchecked_setting(&mut self.db, &revocation_setting(id))
                 .await?
                 .is_some(),
             None => true,
         };
-        Ok(mark.loss(&present, has_revocation))
+        Ok(mark.loss_in(&present, has_revocation))
     }
 
-    pub(super) async fn answer_loss(&mut self, loss: Loss, mark: &Mark, now: i64) -> Result<()> {
-        // Other hubs have the same mark, and must find the loss answered.
+    /// Holds the offline sites, resets trust if a revocation was lost, and tells the operators.
+    pub(super) async fn handle_lost_history(
+        &mut self,
+        loss: HistoryLoss,
+        mark: &HistoryMark,
+        now: i64,
+    ) -> Result<()> {
+        // Other hubs have the same mark. This commit's version goes above it, so that they find the
+        // loss already dealt with.
         let checksums = self.checksums().await?;
         checksums.version = checksums.version.max(mark.commit);
-        self.subjects |= mirror::RELOAD | mirror::AUDITED;
+        self.flags |= CommitFlags::RELOAD | CommitFlags::AUDITED;
+
         self.hold_offline_sites().await?;
         let message = match loss {
-            Loss::Commits => "the database is an older copy, so offline sites are held",
-            Loss::Revocation => {
+            HistoryLoss::Commits => "the database is an older copy, so offline sites are held",
+            HistoryLoss::Revocation => {
                 self.reset_trust().await?;
-                "the database is a copy from before something was revoked, so offline sites are held, and no site, \
-                 operator config or token works until `towline hub confirm`"
+                "the database is a copy from before something was revoked, so offline sites are \
+                 held, and no site, operator config or token works until `towline hub confirm`"
             }
         };
-        self.report(now, "HistoryLost", message);
+        self.warn_operators(now, "HistoryLost", message);
         Ok(())
     }
 
-    /// They may have had bundles since, and cannot say so by themselves. Gives how many there are.
-    pub(super) async fn hold_offline_sites(&mut self) -> Result<usize> {
+    /// Holds every offline site, and returns how many there are. They may have had bundles that the
+    /// database no longer knows, and unlike connected sites they cannot say so.
+    pub(in crate::store) async fn hold_offline_sites(&mut self) -> Result<usize> {
         let mut count = 0;
         self.edit_stored_clusters(|cluster| {
             if cluster.offline {
@@ -103,82 +124,30 @@ impl Tx {
         Ok(count)
     }
 
-    /// Any site, operator config or token may have been revoked in the history that is lost.
-    pub(super) async fn reset_trust(&mut self) -> Result<()> {
-        let time = jiff::Timestamp::now()
-            .as_millisecond()
-            .max(self.trust_reset().await? + 1);
+    /// Makes every site, operator config and token unconfirmed, because any of them may have been
+    /// revoked in the history that is lost.
+    pub(in crate::store) async fn reset_trust(&mut self) -> Result<()> {
+        let now_millis = jiff::Timestamp::now().as_millisecond();
+        // Each reset is later than the one before, even if the clock has gone back.
+        let time = now_millis.max(self.trust_reset().await? + 1);
         self.set_setting(TRUST_RESET, &time.to_string()).await?;
         self.note_revocation().await?;
-        self.subjects |= mirror::RELOAD;
+        self.flags |= CommitFlags::RELOAD;
         self.unconfirm_all().await
     }
 
-    /// Works on the stored rows, for a caller whose mirror is not loaded or not to be trusted. The mirror then takes
-    /// this commit as it takes another hub's.
-    pub(super) async fn edit_stored_clusters(
-        &mut self,
-        mut edit: impl FnMut(&mut Cluster) + Send,
-    ) -> Result<()> {
-        self.bypasses_mirror = true;
-        self.subjects |= mirror::ROWS;
-        let version = self.checksums().await?.version + 1;
-        let mut changed = Vec::new();
-        for row in self.checked_rows(&CLUSTERS, None).await? {
-            let before = stored_cluster(&row)?;
-            let mut cluster = before.clone();
-            edit(&mut cluster);
-            if cluster != before {
-                changed.push(args![
-                    cluster.name.as_str(),
-                    version,
-                    serde_json::to_string(&cluster)?
-                ]);
-            }
-        }
-        self.put_rows(&CLUSTERS, changed).await
-    }
-
-    /// Takes what is left for all there is. The plans are dropped, so the hub can uninstall nothing that it once
-    /// assigned, and every site is held and in doubt. In a blank database this only begins the history.
+    /// Starts a new history from whatever the database still has.
+    ///
+    /// The clusters' plans are dropped, so the hub cannot uninstall anything that it once assigned.
+    /// Every site that may have an assignment is held, and trust is reset. In a blank database this
+    /// only begins the history.
     pub async fn start_over(&mut self, now: i64) -> Result<()> {
-        self.clear_table(&PLACEMENTS).await?;
+        self.clear_table(&CLUSTER_PLANS).await?;
         self.edit_stored_clusters(|cluster| {
-            cluster.held = cluster.offline || cluster.reported.counter > 0
+            cluster.held = cluster.offline || cluster.reported.counter > 0;
         })
         .await?;
         self.skip_event_sequences(now).await?;
         self.reset_trust().await
-    }
-}
-
-pub(super) fn stored_cluster(row: &Record) -> Result<Cluster> {
-    Ok(serde_json::from_str(row.text(2)?)?)
-}
-
-impl Store {
-    /// A transaction that takes the rows that it finds for the right ones, whatever the checksums and the mark say.
-    /// A table that is missing counts as empty.
-    pub async fn write_unverified(&self) -> Result<Tx> {
-        let turn = self.queue.clone().lock_owned().await;
-        let mut tx = self.transaction(self.pools.write().await?);
-        tx.turn = Some(turn);
-        tx.bypasses_mirror = true;
-        super::migrate::create_missing_tables(&mut tx.db).await?;
-        let committed = mirror::last_commit(&mut tx.db)
-            .await?
-            .map_or(0, |commit| commit.version);
-        let summed = match Checksums::read(&mut tx.db, &self.key).await {
-            Ok(checksums) => checksums.version,
-            Err(Error::Damaged(_)) => 0,
-            Err(other) => return Err(other),
-        };
-        let marked = self.integrity.mark.get().map_or(0, |mark| mark.commit);
-        tx.checksums = Some(Checksums {
-            version: committed.max(summed).max(marked),
-            sums: None,
-        });
-        tx.compute_checksums().await?;
-        Ok(tx)
     }
 }

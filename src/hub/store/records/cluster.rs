@@ -1,73 +1,59 @@
-//! The hub's record of one cluster.
+//! The hub's record of one cluster, which is stored as JSON in the table `clusters`. All times are
+//! Unix seconds, by the hub's clock unless a field says otherwise.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use towline_model::{ClusterFacts, ClusterName, Digest, Labels, Namespace, Stamp};
 
+/// A cluster that the hub knows, whether or not its site has enrolled.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {
     pub name: ClusterName,
+    /// The labels that operators gave it. Selectors see [`Self::all_labels`].
     pub labels: Labels,
-    /// The fingerprint of the only key that may speak for it; `None` until it enrols or sends a receipt.
+    /// The fingerprint of the only key that may speak for the cluster. It is `None` until the site
+    /// enrols or sends a receipt.
     pub key: Option<Digest>,
-    /// Of its last enrolment. It outlasts a reset.
+    /// The join token of the last enrolment, or empty if there was none. It outlasts a reset.
     pub token_id: String,
     pub created: i64,
-    /// While it has a link, that knows better.
+    /// When the site was last heard. While it is connected, its link has a more recent time.
     pub last_seen: Option<i64>,
+    /// The hub that the site is connected to, if any.
     pub link: Option<Presence>,
-    /// The CA of the certificate that it last used; empty if it has none.
+    /// The CA of the certificate that the site last used, or empty if it has no certificate.
     pub issuer: String,
-    /// Of the list of APIs, and of the key for its bundles, in its inventory.
+    /// The digest of the list of API versions in the site's stored inventory.
     pub apis_digest: String,
+    /// The digest of the key for bundles in the site's stored inventory.
     pub recipient_digest: Option<Digest>,
+    /// The digest of the site's stored census.
     pub census_digest: Option<Digest>,
+    /// The assignment that the site last said it has.
     pub reported: Stamp,
-    /// It reported an assignment that this hub never issued, and gets no other until an operator resumes it.
+    /// Whether the site may have an assignment that this hub does not know. A held site gets no
+    /// other assignment until an operator resumes it.
     pub held: bool,
     pub agent: AgentFacts,
+    /// The last time that a second agent connected with this cluster's identity.
+    #[serde(rename = "clone")]
     pub clone: Option<CloneSighting>,
-    /// It is served by bundles, until it next connects.
+    /// Whether the site is served by bundles. That ends when it next connects.
     #[serde(default)]
     pub offline: bool,
+    /// The last receipt that was acknowledged.
     #[serde(default)]
     pub receipt: Option<ReceiptMark>,
-    /// Of the newest word from the site.
+    /// The site's sequence number in the newest report or receipt that the hub has from it.
     #[serde(default)]
     pub sequence: u64,
+    #[serde(rename = "entry")]
     pub entry: Entry,
 }
 
-/// What belongs to a cluster's name, and outlasts the site that has it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Entry {
-    pub namespace: Namespace,
-    /// The keys of the labels in its Cluster manifest.
-    pub declared: BTreeSet<String>,
-    /// It has a Cluster manifest.
-    pub is_declared: bool,
-    pub paused: bool,
-    pub facts: ClusterFacts,
-    /// From Classifiers and `facts`. An operator's labels go over these.
-    pub derived: Labels,
-    /// The site chose this name itself, and no operator has approved it. Such a name selects no Secret.
-    pub is_name_unapproved: bool,
-}
-
 impl Cluster {
-    /// What selectors see.
-    pub fn all_labels(&self) -> Labels {
-        self.entry
-            .derived
-            .clone()
-            .into_iter()
-            .chain(self.labels.clone())
-            .collect()
-    }
-
-    /// Nothing has been heard from it.
+    /// Makes the record of a cluster from which nothing has been heard.
     pub fn new(name: ClusterName, labels: Labels, created: i64) -> Self {
         Self {
             name,
@@ -91,39 +77,78 @@ impl Cluster {
             entry: Entry::default(),
         }
     }
+
+    /// Returns the labels that selectors see: the derived ones, overridden by the operators' own.
+    pub fn all_labels(&self) -> Labels {
+        let mut labels = self.entry.derived.clone();
+        labels.extend(self.labels.clone());
+        labels
+    }
 }
 
+/// The attributes that belong to a cluster's name. They are kept when another site takes that name.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    /// The namespace of the cluster's Cluster manifest.
+    pub namespace: Namespace,
+    /// The keys of the labels that come from the Cluster manifest.
+    #[serde(rename = "declared")]
+    pub declared: BTreeSet<String>,
+    /// Whether the cluster has a Cluster manifest.
+    pub is_declared: bool,
+    /// Whether an operator has paused changes to the cluster.
+    pub paused: bool,
+    /// What the site last reported about itself, for Classifiers to use.
+    pub facts: ClusterFacts,
+    /// The labels that are derived from `facts` and from Classifiers.
+    #[serde(rename = "derived")]
+    pub derived: Labels,
+    /// Whether the site chose this name itself and no operator has approved it. Such a name selects
+    /// no Secret.
+    pub is_name_unapproved: bool,
+}
+
+/// Identifies a receipt that the hub has acknowledged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReceiptMark {
+    /// When the hub acknowledged the receipt.
     pub acknowledged: i64,
-    /// By the site's clock.
+    /// When the receipt was made, by the site's clock.
     pub made: i64,
+    /// The site's sequence number in the receipt.
     pub sequence: u64,
 }
 
-/// What an agent says of itself. None of it decides what the agent receives.
+/// What an agent says about itself. None of it decides what the agent receives.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentFacts {
+    /// The agent's version of towline.
     pub version: String,
     pub capabilities: Vec<String>,
+    /// The id that tells this agent's process from others with the same identity.
     pub instance: String,
     pub kubernetes_version: String,
-    /// How far its clock is ahead of the hub's; 0 if that is too little to matter.
+    /// How far the agent's clock is ahead of the hub's, or 0 if that is too little to matter.
     pub skew_seconds: i64,
-    /// Why it cannot use its API server; empty if it can.
+    /// Why the agent cannot use its API server, or empty if it can.
     #[serde(default)]
     pub outage: String,
 }
 
+/// A connection from a second agent that has the same identity as the connected one.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CloneSighting {
     pub time: i64,
+    /// The second agent's instance id.
     pub instance: String,
 }
 
-/// Which hub has a cluster's link. It means nothing once that hub has gone.
+/// Says which hub has a cluster's link. It means nothing once that hub has stopped.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Presence {
+    /// The hub's id in the table `replicas`.
     pub replica: String,
+    /// The id of the link, which is new for each connection.
     pub session: String,
 }

@@ -1,18 +1,26 @@
-//! Brings a database to this version's format. Migrations only add, so an earlier hub goes on working beside a later one.
+//! Brings a database to this version's format. Migrations only add, so a hub of an earlier release
+//! keeps working beside a later one.
+
+use std::path::Path;
 
 use regex::Regex;
+use sqlx::SqlitePool;
 
-use super::db::{Db, args};
-use super::pools::{Location, Pools};
-use super::{Damage, Error, Result, inspection, tables};
+use super::{CLUSTER_PLANS, COMMITS, FORMATS, all_tables};
+use crate::store::connection::{Location, Pools, SqlTx, args};
+use crate::store::{Damage, Error, Result};
 
+/// The step from one format of the database to the next.
+#[derive(Clone, Copy)]
 pub struct Migration {
+    /// A script for both databases. See [`translate`] for the differences that it can express.
     pub sql: &'static str,
-    /// The oldest format whose hubs can still use the database afterwards. It is never above the previous release's.
+    /// The oldest format whose hubs can still use the database afterwards. It is never above the
+    /// previous release's format.
     pub usable_from: i64,
 }
 
-/// A format's number is its place here, from 1.
+/// Every migration, oldest first. The first makes format 1. A released migration is never edited.
 pub const MIGRATIONS: &[Migration] = &[
     Migration {
         sql: include_str!("migrations/0001.sql"),
@@ -24,114 +32,145 @@ pub const MIGRATIONS: &[Migration] = &[
     },
 ];
 
-pub const NO_FORMAT: Damage = Damage::Schema {
-    table: tables::FORMATS.name,
+/// The format of the database that this version writes.
+pub const FORMAT: usize = MIGRATIONS.len();
+
+/// The damage of a database that has tables but does not say which format they have.
+pub const FORMAT_UNKNOWN: Damage = Damage::Schema {
+    table: FORMATS.name,
     finding: "is missing or empty",
 };
 
-/// Text sorts by its bytes in both, and `/*NAME ...*/` is for one alone.
-fn dialect(sql: &str, db: &Db) -> String {
-    let own = if db.is_shared() {
-        "/*postgres "
-    } else {
-        "/*sqlite "
-    };
-    let sql: String = sql
-        .split_inclusive("*/")
-        .map(|part| {
-            if part.contains(own) {
-                part.replace(own, "").replace("*/", "")
-            } else {
-                part.to_owned()
-            }
-        })
-        .collect();
-    if db.is_shared() {
-        sql.replace(" BLOB", " BYTEA")
-            .replace(" TEXT", " TEXT COLLATE \"C\"")
-    } else {
-        sql
-    }
-}
-
-/// The database's format, if hubs of the format `ours` can use it.
-pub async fn check(db: &mut Db, ours: usize) -> Result<usize> {
-    let sql = "SELECT COALESCE(MAX(format), 0), COALESCE(MAX(usable_from), 0) FROM formats";
-    let (format, usable_from): (i64, i64) = db.all(sql, args![]).await?.pop().unwrap_or_default();
-    if usable_from > ours as i64 {
-        Err(Error::TooNew(format))
-    } else {
-        Ok(format as usize)
-    }
-}
-
-async fn begin(pools: &Pools, ours: usize) -> Result<(Db, usize)> {
-    let mut db = pools.write().await?;
-    db.run("CREATE TABLE IF NOT EXISTS formats (format BIGINT PRIMARY KEY, usable_from BIGINT NOT NULL)", args![])
-        .await?;
-    let format = check(&mut db, ours).await?;
-    if format == 0 {
-        let present = inspection::table_names(&mut db).await?;
-        if [tables::COMMITS.name, tables::PLACEMENTS.name]
-            .iter()
-            .any(|name| present.contains(*name))
-        {
-            return Err(NO_FORMAT.into());
-        }
-    }
-    Ok((db, format))
-}
-
+/// Runs those of `migrations` that the database lacks, in one transaction. An SQLite file that
+/// already has a format is copied first.
 pub async fn migrate(pools: &Pools, location: &Location, migrations: &[Migration]) -> Result<()> {
-    let (mut db, mut format) = begin(pools, migrations.len()).await?;
-    if let (Pools::Sqlite { writer, .. }, Location::File(path), true) =
-        (pools, location, (1..migrations.len()).contains(&format))
+    let newest_format = migrations.len();
+    let mut db = pools.begin_write().await?;
+    let mut format = prepare_formats_table(&mut db, newest_format).await?;
+
+    if let Pools::Sqlite { writer, .. } = pools
+        && let Location::File(path) = location
+        && (1..newest_format).contains(&format)
     {
+        // SQLite cannot make the copy inside a transaction.
         db.commit().await?;
-        let folder = path.parent().unwrap_or(path);
-        // An empty file of the right mode, which takes its name only once it is whole.
-        let copy = tempfile::NamedTempFile::new_in(folder).map_err(Error::Copy)?;
-        sqlx::query("VACUUM INTO $1")
-            .bind(copy.path().to_string_lossy().into_owned())
-            .execute(writer)
-            .await?;
-        copy.persist(path.with_extension(format!("db.format-{format}")))
-            .map_err(Into::into)
-            .and_then(|file| file.sync_all())
-            .map_err(Error::Copy)?;
-        (db, format) = begin(pools, migrations.len()).await?;
+        copy_sqlite_file(writer, path, format).await?;
+        db = pools.begin_write().await?;
+        format = prepare_formats_table(&mut db, newest_format).await?;
     }
-    for (index, Migration { sql, usable_from }) in migrations.iter().enumerate().skip(format) {
-        db.run_script(dialect(sql, &db)).await?;
-        db.run(
-            "INSERT INTO formats (format, usable_from) VALUES ($1, $2)",
-            args![index as i64 + 1, *usable_from],
-        )
-        .await?;
+
+    for (index, migration) in migrations.iter().enumerate().skip(format) {
+        let script = translate(migration.sql, &db);
+        db.execute_script(&script).await?;
+
+        let insert = "INSERT INTO formats (format, usable_from) VALUES ($1, $2)";
+        let new_format = index as i64 + 1;
+        db.execute(insert, args![new_format, migration.usable_from])
+            .await?;
     }
     db.commit().await
 }
 
-/// Makes each table that is missing anew, empty and with its indexes.
-pub async fn create_missing_tables(db: &mut Db) -> Result<()> {
-    let present = inspection::table_names(db).await?;
-    let scripts = Vec::from_iter(
-        MIGRATIONS
-            .iter()
-            .map(|migration| dialect(migration.sql, db)),
-    )
-    .concat();
-    for table in tables::all().filter(|table| !present.contains(table.name)) {
-        let name = table.name;
-        let start = format!(
-            r"CREATE TABLE (IF NOT EXISTS )?{name}|CREATE INDEX \w+ ON {name}|INSERT INTO {name}"
-        );
-        let Ok(statement) = Regex::new(&format!("(?m)^({start}) [^;]*;")) else {
+/// Returns the database's format, which is 0 before the first migration. It fails with
+/// [`Error::TooNew`] if a hub of `our_format` cannot use the database.
+pub async fn read_format(db: &mut SqlTx, our_format: usize) -> Result<usize> {
+    let select = "SELECT COALESCE(MAX(format), 0), COALESCE(MAX(usable_from), 0) FROM formats";
+    let row: Option<(i64, i64)> = db.fetch_optional(select, args![]).await?;
+    let (format, usable_from) = row.unwrap_or_default();
+    if usable_from > our_format as i64 {
+        return Err(Error::TooNew(format));
+    }
+    Ok(format as usize)
+}
+
+/// Creates the table `formats` if it is missing, and returns the database's format.
+async fn prepare_formats_table(db: &mut SqlTx, our_format: usize) -> Result<usize> {
+    let create = "CREATE TABLE IF NOT EXISTS formats \
+        (format BIGINT PRIMARY KEY, usable_from BIGINT NOT NULL)";
+    db.execute(create, args![]).await?;
+
+    let format = read_format(db, our_format).await?;
+    if format == 0 {
+        // A database that has the hub's tables is not new, but has lost its record of formats.
+        let existing = db.table_names().await?;
+        if existing.contains(COMMITS.name) || existing.contains(CLUSTER_PLANS.name) {
+            return Err(FORMAT_UNKNOWN.into());
+        }
+    }
+    Ok(format)
+}
+
+/// Copies `hub.db` to `hub.db.format-N`, where N is its present format.
+async fn copy_sqlite_file(writer: &SqlitePool, path: &Path, format: usize) -> Result<()> {
+    // The temporary file is private, and takes the final name only once it is complete.
+    let folder = path.parent().unwrap_or(path);
+    let copy = tempfile::NamedTempFile::new_in(folder).map_err(Error::Copy)?;
+    sqlx::query("VACUUM INTO $1")
+        .bind(copy.path().to_string_lossy().into_owned())
+        .execute(writer)
+        .await?;
+
+    let file = copy
+        .persist(path.with_extension(format!("db.format-{format}")))
+        .map_err(|error| Error::Copy(error.into()))?;
+    file.sync_all().map_err(Error::Copy)
+}
+
+/// Adapts a migration's script to the database of `db`.
+///
+/// SQL inside `/*sqlite ...*/` or `/*postgres ...*/` runs on that database only. PostgreSQL also
+/// gets its own name for blobs, and a collation that sorts text by its bytes, as SQLite does.
+fn translate(sql: &str, db: &SqlTx) -> String {
+    if db.is_postgres() {
+        uncomment(sql, "/*postgres ")
+            .replace(" BLOB", " BYTEA")
+            .replace(" TEXT", " TEXT COLLATE \"C\"")
+    } else {
+        uncomment(sql, "/*sqlite ")
+    }
+}
+
+/// Turns the comments that begin with `opening` into SQL.
+fn uncomment(sql: &str, opening: &str) -> String {
+    let mut result = String::new();
+    for part in sql.split_inclusive("*/") {
+        if part.contains(opening) {
+            result.push_str(&part.replace(opening, "").replace("*/", ""));
+        } else {
+            result.push_str(part);
+        }
+    }
+    result
+}
+
+/// Creates each missing table, with its indexes and initial rows, by running the migrations'
+/// statements for that table.
+pub async fn create_missing_tables(db: &mut SqlTx) -> Result<()> {
+    let existing = db.table_names().await?;
+    let scripts: String = MIGRATIONS
+        .iter()
+        .map(|migration| translate(migration.sql, db))
+        .collect();
+
+    for table in all_tables() {
+        if existing.contains(table.name) {
             continue;
-        };
-        for found in statement.find_iter(&scripts) {
-            db.run_script(found.as_str().to_owned()).await?;
+        }
+        for statement in statements_that_create(table.name, &scripts) {
+            db.execute_script(statement).await?;
         }
     }
     Ok(())
+}
+
+/// Finds the statements that create, index or fill a table. Each must start at the start of a line.
+fn statements_that_create<'a>(table: &str, scripts: &'a str) -> Vec<&'a str> {
+    let verbs = r"CREATE TABLE( IF NOT EXISTS)?|CREATE INDEX \w+ ON|INSERT INTO";
+    let Ok(pattern) = Regex::new(&format!("(?m)^({verbs}) {table} [^;]*;")) else {
+        return Vec::new();
+    };
+    pattern
+        .find_iter(scripts)
+        .map(|statement| statement.as_str())
+        .collect()
 }

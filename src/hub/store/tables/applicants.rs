@@ -1,89 +1,93 @@
-//! Sites that wait for an operator's approval.
+//! Applicants, which are sites that wait for an operator to approve their enrolment.
 
 use towline_model::{ClusterName, Digest};
 
-use super::db::{Record, args};
-use super::tables::APPLICANTS;
-use super::{Result, Tx};
+use crate::store::connection::{Record, args};
+use crate::store::schema::APPLICANTS;
+use crate::store::{Result, Tx};
 
+/// A site that has asked to enrol with a token that needs approval.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Applicant {
+    /// The fingerprint of the site's key.
     pub key: Digest,
+    /// The name that the site asks for. Several applicants can ask for the same name.
     pub name: ClusterName,
     pub token_id: String,
+    /// When the site first asked.
     pub created: i64,
-    /// Roughly when it last asked.
+    /// Roughly when the site last asked.
     pub seen: i64,
 }
 
-fn applicant(row: &Record) -> Result<Applicant> {
-    Ok(Applicant {
-        key: row.text(0)?.parse()?,
-        name: row.text(1)?.parse()?,
-        token_id: row.text(2)?.to_owned(),
-        created: row.int(3)?,
-        seen: row.int(4)?,
-    })
+impl Applicant {
+    fn from_row(row: &Record) -> Result<Self> {
+        Ok(Self {
+            key: row.text(0)?.parse()?,
+            name: row.text(1)?.parse()?,
+            token_id: row.text(2)?.to_owned(),
+            created: row.int(3)?,
+            seen: row.int(4)?,
+        })
+    }
 }
 
 impl Tx {
-    /// By name. Approvals are made from this, so an older row cannot bring back a site that was rejected.
+    /// Returns all applicants, sorted by name and then by age.
+    ///
+    /// Approvals are made from this list. It is a checked read, so that an old row which was put
+    /// back cannot revive a site that was rejected.
     pub async fn applicants(&mut self) -> Result<Vec<Applicant>> {
-        let rows = self.checked_rows(&APPLICANTS, None).await?;
-        let mut applicants = rows.iter().map(applicant).collect::<Result<Vec<_>>>()?;
-        applicants
-            .sort_by(|left, right| (&left.name, left.created).cmp(&(&right.name, right.created)));
+        let mut applicants = Vec::new();
+        for row in self.checked_rows(&APPLICANTS).await? {
+            applicants.push(Applicant::from_row(&row)?);
+        }
+        applicants.sort_by(|a, b| a.name.cmp(&b.name).then(a.created.cmp(&b.created)));
         Ok(applicants)
     }
 
+    /// Returns the applicant that has this key.
     pub async fn applicant(&mut self, key: Digest) -> Result<Option<Applicant>> {
-        self.stored_rows(&APPLICANTS, vec![args![key]])
-            .await?
-            .first()
-            .map(applicant)
-            .transpose()
+        let row = self.unchecked_row(&APPLICANTS, args![key]).await?;
+        row.as_ref().map(Applicant::from_row).transpose()
     }
 
+    /// Returns the number of applicants, without reading them.
     pub async fn count_applicants(&mut self) -> Result<u64> {
-        Ok(self
-            .db
-            .value::<i64>("SELECT COUNT(*) FROM applicants", args![])
-            .await?
-            .unwrap_or(0) as u64)
+        let select = "SELECT COUNT(*) FROM applicants";
+        Ok(self.db.fetch_int(select, args![]).await? as u64)
     }
 
-    pub async fn save_applicant(
-        &mut self,
-        Applicant {
-            key,
-            name,
-            token_id,
-            created,
-            seen,
-        }: &Applicant,
-    ) -> Result<()> {
-        self.require_confirmed_token(token_id).await?;
-        self.put_row(
-            &APPLICANTS,
-            args![*key, name.as_str(), token_id, *created, *seen],
-        )
-        .await
+    /// Creates or replaces an applicant. It fails if the applicant's token is unconfirmed.
+    pub async fn save_applicant(&mut self, applicant: &Applicant) -> Result<()> {
+        self.require_confirmed_token(&applicant.token_id).await?;
+        let row = args![
+            applicant.key,
+            applicant.name.as_str(),
+            &applicant.token_id,
+            applicant.created,
+            applicant.seen,
+        ];
+        self.put_row(&APPLICANTS, row).await
     }
 
+    /// Deletes the applicant that has this key, if there is one.
     pub async fn drop_applicant(&mut self, key: Digest) -> Result<()> {
         self.delete_keys(&APPLICANTS, args![key]).await
     }
 
-    pub async fn drop_applicants_of(&mut self, token_id: &str) -> Result<()> {
+    /// Deletes the applicants that used a token.
+    pub(super) async fn delete_applicants_with_token(&mut self, token_id: &str) -> Result<()> {
         self.delete_where(&APPLICANTS, "token = $1", args![token_id])
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 
-    /// One that was only switched off applies again when it is back.
+    /// Deletes the applicants that have not asked since `time`. A site that was only switched off
+    /// applies again when it is back.
     pub async fn drop_applicants_silent_since(&mut self, time: i64) -> Result<()> {
         self.delete_where(&APPLICANTS, "seen < $1", args![time])
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 }

@@ -1,23 +1,45 @@
-//! Who changed what. An entry is written in the transaction of its change, so neither exists without the other.
+//! The audit log, which says who changed what. An entry is written in the same transaction as its
+//! change, so neither exists without the other.
 
 use towline_model::text::one_line;
 
-use super::db::args;
-use super::tables::AUDIT;
-use super::{Result, Tx, mirror};
+use crate::store::commit_log::CommitFlags;
+use crate::store::connection::args;
+use crate::store::schema::AUDIT;
+use crate::store::{Result, Tx};
 
 const MAX_SUBJECT_BYTES: usize = 16 << 10;
+const MAX_OPERATOR_FILTER_BYTES: usize = 100;
 
+/// One entry of the audit log.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AuditEntry {
+    /// The entry's position in the log, from 1.
     pub sequence: i64,
     pub time: i64,
+    /// The name of whoever acted.
     pub operator: String,
+    /// What was done, such as "apply".
     pub action: String,
+    /// What it was done to.
     pub subject: String,
 }
 
+impl AuditEntry {
+    fn from_columns(columns: (i64, i64, String, String, String)) -> Self {
+        let (sequence, time, operator, action, subject) = columns;
+        Self {
+            sequence,
+            time,
+            operator,
+            action,
+            subject,
+        }
+    }
+}
+
 impl Tx {
+    /// Appends an entry to the audit log. A long subject is cut short.
     pub async fn audit(
         &mut self,
         now: i64,
@@ -25,48 +47,30 @@ impl Tx {
         action: &str,
         subject: &str,
     ) -> Result<()> {
-        let sequence = self
-            .db
-            .value::<i64>("SELECT COALESCE(MAX(sequence), 0) FROM audit", args![])
-            .await?
-            .unwrap_or(0)
-            + 1;
-        self.subjects |= mirror::AUDITED;
-        self.put_row(
-            &AUDIT,
-            args![
-                sequence,
-                now,
-                operator,
-                action,
-                one_line(subject, MAX_SUBJECT_BYTES)
-            ],
-        )
-        .await
+        let select = "SELECT COALESCE(MAX(sequence), 0) FROM audit";
+        let sequence = self.db.fetch_int(select, args![]).await? + 1;
+        let subject = one_line(subject, MAX_SUBJECT_BYTES);
+
+        self.flags |= CommitFlags::AUDITED;
+        self.put_row(&AUDIT, args![sequence, now, operator, action, subject])
+            .await
     }
 
-    /// The first `limit` after `after`, oldest first; of everyone if `operator` is empty.
+    /// Returns the first `limit` entries after the sequence `after`, oldest first. Unless `operator`
+    /// is empty, it returns only that operator's entries.
     pub async fn audit_entries(
         &mut self,
         operator: &str,
         after: i64,
         limit: i64,
     ) -> Result<Vec<AuditEntry>> {
-        let sql = "SELECT sequence, time, operator, action, subject FROM audit
-                   WHERE sequence > $2 AND $1 IN ('', operator) ORDER BY sequence LIMIT $3";
-        let entry = |(sequence, time, operator, action, subject)| AuditEntry {
-            sequence,
-            time,
-            operator,
-            action,
-            subject,
-        };
-        Ok(self
+        let select = "SELECT sequence, time, operator, action, subject FROM audit \
+            WHERE sequence > $2 AND $1 IN ('', operator) ORDER BY sequence LIMIT $3";
+        let operator = one_line(operator, MAX_OPERATOR_FILTER_BYTES);
+        let rows = self
             .db
-            .all(sql, args![one_line(operator, 100), after, limit])
-            .await?
-            .into_iter()
-            .map(entry)
-            .collect())
+            .fetch_all(select, args![operator, after, limit])
+            .await?;
+        Ok(rows.into_iter().map(AuditEntry::from_columns).collect())
     }
 }

@@ -1,255 +1,261 @@
-//! Clusters, their plans and what they have reported. A transaction edits them in memory, and writes the difference in
-//! batches when it commits.
+//! Clusters, with their plans and their releases' statuses.
+//!
+//! These are read from the cache, and not from the database. A transaction collects its edits in
+//! memory, and its commit writes the difference from the cache in batches.
 
 use std::sync::Arc;
 
-use towline_model::{Assignment, ClusterName, ReleaseStatuses, Report, Stamp};
+use towline_model::{ClusterName, ReleaseKey, ReleaseStatuses, Report};
 
-use super::db::args;
-use super::tables::{CENSUSES, CLUSTERS, INVENTORIES, PLACEMENTS, STATUSES};
-use super::{Cluster, CredentialKind, Placement, Result, Tx, mirror};
+use crate::store::commit_log::CommitFlags;
+use crate::store::connection::{Record, Value, args};
+use crate::store::schema::{CENSUSES, CLUSTER_PLANS, CLUSTERS, INVENTORIES, STATUSES};
+use crate::store::{Cluster, CredentialKind, Placement, Result, Row, Tx};
 
-/// All that the hub holds about one cluster. It is never changed in place, so one that is the same `Arc` is unchanged.
-#[derive(Clone)]
-pub struct Row {
-    pub cluster: Arc<Cluster>,
-    pub placement: Arc<Placement>,
-    pub statuses: Arc<ReleaseStatuses>,
+const BODY_COLUMN: usize = 2;
+
+/// Decodes a row of the table `clusters`.
+pub(super) fn cluster_from_row(row: &Record) -> Result<Cluster> {
+    Ok(serde_json::from_str(row.text(BODY_COLUMN)?)?)
 }
 
-impl Row {
-    pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self {
-            cluster,
-            placement: Arc::default(),
-            statuses: Arc::default(),
-        }
-    }
-
-    pub(super) fn concerns_its_agent(&self, before: &Self) -> bool {
-        let old = &before.cluster;
-        let new = &self.cluster;
-        self.placement.stamp != before.placement.stamp
-            || (old.key, old.held, &old.link) != (new.key, new.held, &new.link)
-    }
+fn cluster_to_row(cluster: &Cluster, version: i64) -> Result<Vec<Value>> {
+    let body = serde_json::to_string(cluster)?;
+    Ok(args![cluster.name.as_str(), version, body])
 }
 
 impl Tx {
+    /// Returns a cluster's row, including this transaction's edits.
     pub fn row(&self, name: &ClusterName) -> Option<Arc<Row>> {
-        self.edits
-            .get(name)
-            .cloned()
-            .unwrap_or_else(|| self.mirror.row(name))
+        match self.cluster_edits.get(name) {
+            Some(edited) => edited.clone(),
+            None => self.cache.row(name),
+        }
     }
 
-    /// By name.
+    /// Returns every cluster's row, including this transaction's edits, sorted by name.
     pub fn rows(&self) -> Vec<Arc<Row>> {
-        let mut rows = self.mirror.rows();
-        if !self.edits.is_empty() {
-            rows.retain(|row| !self.edits.contains_key(&row.cluster.name));
-            rows.extend(self.edits.values().flatten().cloned());
-            rows.sort_by(|left, right| left.cluster.name.cmp(&right.cluster.name));
+        let mut rows = self.cache.rows();
+        if !self.cluster_edits.is_empty() {
+            rows.retain(|row| !self.cluster_edits.contains_key(&row.cluster.name));
+            rows.extend(self.cluster_edits.values().flatten().cloned());
+            rows.sort_by(|a, b| a.cluster.name.cmp(&b.cluster.name));
         }
         rows
     }
 
+    /// Returns a cluster's row by a name that has not been validated. An invalid name finds none.
     pub fn find(&self, name: &str) -> Option<Arc<Row>> {
         self.row(&name.parse().ok()?)
     }
 
+    /// Returns a copy of a cluster's record, to change and pass to [`Self::save_cluster`].
     pub fn cluster(&self, name: &str) -> Option<Cluster> {
         self.find(name).map(|row| Cluster::clone(&row.cluster))
     }
 
-    fn edit(&mut self, name: &ClusterName, change: impl FnOnce(&mut Row)) {
+    /// Edits a copy of a cluster's row. It does nothing if there is no such cluster.
+    fn edit_row(&mut self, name: &ClusterName, edit: impl FnOnce(&mut Row)) {
         if let Some(mut row) = self.row(name) {
-            change(Arc::make_mut(&mut row));
-            self.edits.insert(name.clone(), Some(row));
+            edit(Arc::make_mut(&mut row));
+            self.cluster_edits.insert(name.clone(), Some(row));
         }
     }
 
+    /// Creates or replaces a cluster's record. Its plan and statuses stay as they are.
     pub fn save_cluster(&mut self, cluster: Cluster) {
         let name = cluster.name.clone();
         match self.row(&name) {
             Some(row) if *row.cluster == cluster => {}
-            Some(_) => self.edit(&name, |row| row.cluster = cluster.into()),
+            Some(_) => self.edit_row(&name, |row| row.cluster = Arc::new(cluster)),
             None => {
-                _ = self
-                    .edits
-                    .insert(name, Some(Arc::new(Row::new(cluster.into()))))
+                let row = Row::new(Arc::new(cluster));
+                self.cluster_edits.insert(name, Some(Arc::new(row)));
             }
         }
     }
 
-    /// Forgets all that a site has said, since another is to take its name.
+    /// Replaces the plan of the cluster in `row`. A new stamp is recorded as issued.
+    pub fn save_placement(&mut self, row: &Row, plan: Placement) {
+        if plan.stamp != row.placement.stamp {
+            self.mark_issued(&row.cluster.name, &plan.stamp);
+        }
+        self.edit_row(&row.cluster.name, |row| row.placement = Arc::new(plan));
+    }
+
+    /// Stores the statuses in a report. A complete report replaces all of the cluster's statuses,
+    /// and any other changes only those that it names.
+    pub fn save_statuses(&mut self, cluster: &ClusterName, report: &Report, now: i64) {
+        if !report.complete && report.releases.is_empty() && report.gone.is_empty() {
+            return;
+        }
+        self.edit_row(cluster, |row| {
+            row.statuses = Arc::new(statuses_after_report(&row.statuses, report, now));
+        });
+    }
+
+    /// Forgets everything that a site has reported, because another site is to take its name.
     pub async fn forget_site(&mut self, name: &ClusterName) -> Result<()> {
-        self.edit(name, |row| row.statuses = Arc::default());
+        self.edit_row(name, |row| row.statuses = Arc::default());
         self.forget_unconfirmed(CredentialKind::Cluster, name.as_str())
             .await?;
         self.delete_keys(&CENSUSES, args![name.as_str()]).await?;
         self.delete_keys(&INVENTORIES, args![name.as_str()]).await
     }
 
-    /// Its plan and statuses go with it.
+    /// Deletes a cluster, with its plan and everything that its site has reported.
     pub async fn delete_cluster(&mut self, name: &ClusterName) -> Result<()> {
         self.forget_site(name).await?;
-        self.edits.insert(name.clone(), None);
+        self.cluster_edits.insert(name.clone(), None);
         self.note_revocation().await
     }
 
-    pub async fn assignment(&mut self, row: &Row) -> Result<Assignment> {
-        Ok(row
-            .placement
-            .assignment(&*self.whole(&row.placement.shape).await?))
-    }
+    /// Edits every cluster's record directly in the database.
+    ///
+    /// This is for callers whose cache is not loaded or cannot be trusted. The cache later reads
+    /// this transaction's commit as it reads another hub's.
+    pub(in crate::store) async fn edit_stored_clusters(
+        &mut self,
+        mut edit: impl FnMut(&mut Cluster) + Send,
+    ) -> Result<()> {
+        self.bypasses_cache = true;
+        self.flags |= CommitFlags::CLUSTERS;
+        let version = self.checksums().await?.version + 1;
 
-    pub fn save_placement(&mut self, row: &Row, placement: Placement) {
-        if placement.stamp != row.placement.stamp {
-            self.mark_issued(&row.cluster.name, &placement.stamp);
+        let mut changed_rows = Vec::new();
+        for row in self.checked_rows(&CLUSTERS).await? {
+            let before = cluster_from_row(&row)?;
+            let mut cluster = before.clone();
+            edit(&mut cluster);
+            if cluster != before {
+                changed_rows.push(cluster_to_row(&cluster, version)?);
+            }
         }
-        self.edit(&row.cluster.name, |row| row.placement = placement.into());
+        self.put_rows(&CLUSTERS, changed_rows).await
     }
 
-    pub fn mark_issued(&mut self, cluster: &ClusterName, stamp: &Stamp) {
-        self.issued
-            .push(args![cluster.as_str(), stamp.counter as i64, &stamp.id]);
+    /// Returns the flags that tell other hubs about this transaction's edits to clusters.
+    pub(in crate::store) fn cluster_edit_flags(&self) -> CommitFlags {
+        let mut flags = CommitFlags::NONE;
+        if !self.cluster_edits.is_empty() {
+            flags |= CommitFlags::CLUSTERS;
+        }
+        if self.cluster_edits.values().any(Option::is_none) {
+            flags |= CommitFlags::CLUSTER_DELETIONS;
+        }
+        flags
     }
 
-    pub async fn was_issued(&mut self, cluster: &ClusterName, stamp: &Stamp) -> Result<bool> {
-        let sql = "SELECT counter FROM issued_assignments WHERE cluster = $1 AND counter = $2 AND id = $3";
-        Ok(self
-            .db
-            .value::<i64>(
-                sql,
-                args![cluster.as_str(), stamp.counter as i64, &stamp.id],
-            )
-            .await?
-            .is_some())
-    }
+    /// Writes this transaction's edits to clusters, as a step of the commit `version`.
+    pub(in crate::store) async fn write_cluster_edits(&mut self, version: i64) -> Result<()> {
+        let mut writes = ClusterWrites::new(version);
+        for (name, new) in &self.cluster_edits {
+            let old = self.cache.row(name);
+            writes.add_difference(name, old.as_deref(), new.as_deref())?;
+        }
 
-    /// The ids of a cluster's latest assignments, and of the one that it last reported if this hub issued that.
-    /// Every bundle carries them, so this is where a bundle for an unconfirmed site is refused.
-    pub async fn lineage(&mut self, cluster: &Cluster, limit: i64) -> Result<Vec<String>> {
-        self.require_confirmed_site(cluster).await?;
-        let sql = "SELECT id FROM issued_assignments WHERE cluster = $1 ORDER BY id = $2 DESC, counter DESC LIMIT $3";
-        let issued: Vec<(String,)> = self
-            .db
-            .all(
-                sql,
-                args![cluster.name.as_str(), &cluster.reported.id, limit],
-            )
+        self.put_rows(&CLUSTERS, writes.clusters).await?;
+        self.put_rows(&CLUSTER_PLANS, writes.plans).await?;
+        self.put_rows(&STATUSES, writes.statuses).await?;
+        self.delete_keys(&CLUSTERS, writes.deleted_names.clone())
             .await?;
-        let mut ids = Vec::from_iter(issued.into_iter().map(|(id,)| id));
-        // The table may have lost rows, but a site that is not held has reported an assignment of this hub's.
-        let assigned = self
-            .row(&cluster.name)
-            .map(|row| row.placement.stamp.clone());
-        let reported = Some(cluster.reported.clone()).filter(|_| !cluster.held);
-        for stamp in assigned.into_iter().chain(reported) {
-            if stamp.counter > 0 && !ids.contains(&stamp.id) {
-                ids.insert(0, stamp.id);
-            }
-        }
-        ids.truncate(limit as usize);
-        Ok(ids)
+        self.delete_keys(&CLUSTER_PLANS, writes.deleted_names).await
     }
+}
 
-    /// Of all that were ever issued under its name.
-    pub async fn highest_counter(&mut self, cluster: &ClusterName) -> Result<u64> {
-        let sql = "SELECT COALESCE(MAX(counter), 0) FROM issued_assignments WHERE cluster = $1";
-        Ok(self
-            .db
-            .value::<i64>(sql, args![cluster.as_str()])
-            .await?
-            .unwrap_or(0) as u64)
+fn statuses_after_report(before: &ReleaseStatuses, report: &Report, now: i64) -> ReleaseStatuses {
+    let mut statuses = if report.complete {
+        ReleaseStatuses::new()
+    } else {
+        before.clone()
+    };
+    for release in &report.gone {
+        statuses.remove(release);
     }
+    for (release, reported) in &report.releases {
+        let status = reported.clone().following(before.get(release), now);
+        statuses.insert(release.clone(), status);
+    }
+    statuses
+}
 
-    pub fn save_statuses(&mut self, cluster: &ClusterName, report: &Report, now: i64) {
-        if report.complete || !report.releases.is_empty() || !report.gone.is_empty() {
-            self.edit(cluster, |row| {
-                let mut statuses = if report.complete {
-                    ReleaseStatuses::new()
-                } else {
-                    ReleaseStatuses::clone(&row.statuses)
-                };
-                report.gone.iter().for_each(|key| _ = statuses.remove(key));
-                for (key, status) in &report.releases {
-                    statuses.insert(
-                        key.clone(),
-                        status.clone().following(row.statuses.get(key), now),
-                    );
-                }
-                row.statuses = statuses.into();
-            });
+/// The database rows that one commit has to write for its edits to clusters.
+#[derive(Default)]
+struct ClusterWrites {
+    version: i64,
+    clusters: Vec<Vec<Value>>,
+    plans: Vec<Vec<Value>>,
+    statuses: Vec<Vec<Value>>,
+    deleted_names: Vec<Value>,
+}
+
+impl ClusterWrites {
+    fn new(version: i64) -> Self {
+        Self {
+            version,
+            ..Self::default()
         }
     }
 
-    pub(super) fn row_subjects(&self) -> i64 {
-        let has_deletions = self.edits.values().any(Option::is_none);
-        (if self.edits.is_empty() {
-            0
-        } else {
-            mirror::ROWS
-        }) | (if has_deletions { mirror::DELETIONS } else { 0 })
+    /// Adds the writes that turn `old` into `new`, where `None` is a cluster that does not exist.
+    /// A part that is still the same `Arc` has not changed, and is skipped.
+    fn add_difference(
+        &mut self,
+        name: &ClusterName,
+        old: Option<&Row>,
+        new: Option<&Row>,
+    ) -> Result<()> {
+        let no_statuses = ReleaseStatuses::new();
+        let old_statuses = old.map_or(&no_statuses, |row| &row.statuses);
+        let new_statuses = new.map_or(&no_statuses, |row| &row.statuses);
+        if !std::ptr::eq(old_statuses, new_statuses) {
+            self.add_status_difference(name, old_statuses, new_statuses)?;
+        }
+
+        let Some(new) = new else {
+            self.deleted_names.push(name.as_str().into());
+            return Ok(());
+        };
+        if old.is_none_or(|old| !Arc::ptr_eq(&old.cluster, &new.cluster)) {
+            self.clusters
+                .push(cluster_to_row(&new.cluster, self.version)?);
+        }
+        if old.is_none_or(|old| !Arc::ptr_eq(&old.placement, &new.placement)) {
+            let digest = new.placement.shape.digest;
+            let body = serde_json::to_string(&new.placement)?;
+            self.plans
+                .push(args![name.as_str(), self.version, digest, body]);
+        }
+        Ok(())
     }
 
-    pub(super) async fn write_rows(&mut self, version: i64) -> Result<()> {
-        let [mut clusters, mut placements, mut statuses] = [(); 3].map(|()| Vec::new());
-        let mut deleted = Vec::new();
-        let none = Arc::<ReleaseStatuses>::default();
-        for (name, new) in &self.edits {
-            let old = self.mirror.row(name);
-            let name = name.as_str();
-            let [before, after] =
-                [&old, new].map(|row| row.as_ref().map_or(&none, |row| &row.statuses));
-            if !Arc::ptr_eq(before, after) {
-                for (key, status) in after
-                    .iter()
-                    .filter(|(key, status)| before.get(key) != Some(status))
-                {
-                    statuses.push(args![
-                        key.namespace.as_str(),
-                        key.name.as_str(),
-                        name,
-                        version,
-                        serde_json::to_string(status)?
-                    ]);
-                }
-                let gone = before.keys().filter(|key| !after.contains_key(key));
-                statuses.extend(gone.map(|key| {
-                    args![key.namespace.as_str(), key.name.as_str(), name, version, ""]
-                }));
-            }
-            let Some(Row {
-                cluster, placement, ..
-            }) = new.as_deref()
-            else {
-                deleted.push(name.into());
-                continue;
-            };
-            if old
-                .as_ref()
-                .is_none_or(|old| !Arc::ptr_eq(&old.cluster, cluster))
-            {
-                clusters.push(args![name, version, serde_json::to_string(cluster)?]);
-            }
-            if old.is_none_or(|old| !Arc::ptr_eq(&old.placement, placement)) {
-                placements.push(args![
-                    name,
-                    version,
-                    placement.shape.digest,
-                    serde_json::to_string(placement)?
-                ]);
+    fn add_status_difference(
+        &mut self,
+        cluster: &ClusterName,
+        old: &ReleaseStatuses,
+        new: &ReleaseStatuses,
+    ) -> Result<()> {
+        for (release, status) in new {
+            if old.get(release) != Some(status) {
+                self.add_status(cluster, release, serde_json::to_string(status)?);
             }
         }
-        self.put_rows(&CLUSTERS, clusters).await?;
-        self.put_rows(&PLACEMENTS, placements).await?;
-        self.put_rows(&STATUSES, statuses).await?;
-        self.delete_keys(&CLUSTERS, deleted.clone()).await?;
-        self.delete_keys(&PLACEMENTS, deleted).await?;
-        let insert = "INSERT INTO issued_assignments (cluster, counter, id) VALUES .. ON CONFLICT DO NOTHING";
-        self.db
-            .run_many(insert, std::mem::take(&mut self.issued))
-            .await
+        // A deleted status stays as a row with an empty body, so that other hubs see the deletion.
+        for release in old.keys() {
+            if !new.contains_key(release) {
+                self.add_status(cluster, release, String::new());
+            }
+        }
+        Ok(())
+    }
+
+    fn add_status(&mut self, cluster: &ClusterName, release: &ReleaseKey, body: String) {
+        self.statuses.push(args![
+            release.namespace.as_str(),
+            release.name.as_str(),
+            cluster.as_str(),
+            self.version,
+            body,
+        ]);
     }
 }

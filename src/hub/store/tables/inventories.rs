@@ -1,63 +1,46 @@
-//! What bundles need: the key that signs them, and what each site serves and holds.
+//! Each site's inventory, which is what the hub has to know about a site to make a bundle for it.
 
 use serde::{Deserialize, Serialize};
-use towline_link::trust::Signer;
 use towline_model::{ClusterName, SiteArtifacts};
 
-use super::db::args;
-use super::tables::{INVENTORIES, KEYS};
-use super::{Damage, Result, Tx};
+use crate::store::connection::args;
+use crate::store::schema::INVENTORIES;
+use crate::store::{Result, Tx};
 
-const SIGNER: &str = "key/bundle";
+const BODY_COLUMN: usize = 1;
 
+/// What a site last said that it serves and holds.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inventory {
+    /// The API versions that the site's API server serves.
     pub api_versions: Vec<String>,
-    /// By its last receipt.
+    /// The charts and images that the site has, according to its last receipt.
+    #[serde(rename = "holdings")]
     pub holdings: SiteArtifacts,
-    /// The key for which its bundles are encrypted; empty if it is not known.
+    /// The key for which the site's bundles are encrypted, or empty if that is not known.
     pub recipient: String,
 }
 
 impl Tx {
-    pub async fn ensure_signer(&mut self) -> Result<()> {
-        if self.own_key::<Signer>(SIGNER).await?.is_none() {
-            self.save_signer(&Signer::generate()).await
-        } else {
-            Ok(())
-        }
-    }
-
-    pub async fn signer(&mut self) -> Result<Signer> {
-        Ok(self
-            .own_key(SIGNER)
-            .await?
-            .ok_or_else(|| Damage::table(&KEYS, "lacks the bundle key"))?)
-    }
-
-    pub async fn save_signer(&mut self, signer: &Signer) -> Result<()> {
-        self.save_own_key(SIGNER, signer).await
-    }
-
+    /// Returns a site's inventory, which is empty if the site has sent none.
     pub async fn inventory(&mut self, cluster: &ClusterName) -> Result<Inventory> {
-        match self
+        let row = self
             .checked_row(&INVENTORIES, args![cluster.as_str()])
-            .await?
-        {
-            Some(row) => Ok(serde_json::from_str(row.text(1)?)?),
+            .await?;
+        match row {
+            Some(row) => Ok(serde_json::from_str(row.text(BODY_COLUMN)?)?),
             None => Ok(Inventory::default()),
         }
     }
 
+    /// Replaces a site's inventory.
     pub async fn save_inventory(
         &mut self,
         cluster: &ClusterName,
         inventory: &Inventory,
     ) -> Result<()> {
-        self.put_row(
-            &INVENTORIES,
-            args![cluster.as_str(), serde_json::to_string(inventory)?],
-        )
-        .await
+        let body = serde_json::to_string(inventory)?;
+        self.put_row(&INVENTORIES, args![cluster.as_str(), body])
+            .await
     }
 }

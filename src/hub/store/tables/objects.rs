@@ -1,4 +1,5 @@
-//! The kinds that are kept whole and sealed, and are found only by name.
+//! Objects of many kinds that are stored whole and sealed, and are found only by kind and name.
+//! Every one of them counts as an input to planning.
 
 use std::collections::BTreeSet;
 
@@ -9,17 +10,23 @@ use towline_model::{
     SecretRef,
 };
 
-use super::db::{Record, args};
-use super::tables::OBJECTS;
-use super::{Result, Tx};
+use crate::store::connection::args;
+use crate::store::schema::OBJECTS;
+use crate::store::{Result, Tx};
 
+const ID_COLUMN: usize = 1;
+
+/// A type that is stored in the table `objects`. A new kind needs only this, and no migration.
 pub trait Kept: Serialize + DeserializeOwned + Send + Sync {
+    /// The kind's name in the database, which must never change.
     const KIND: &str;
 
+    /// Returns the object's name, which is unique within its kind.
     fn id(&self) -> String;
 }
 
-/// The objects that were applied under one name, so that those which are left out next time can be pruned.
+/// The objects that were applied together under one name. Those that the next apply under that name
+/// leaves out can be pruned.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Set {
     pub name: String,
@@ -82,67 +89,67 @@ impl Kept for Set {
     }
 }
 
+/// Returns the label under which an object is sealed.
+fn seal_label<T: Kept>(id: &str) -> String {
+    format!("{}/{id}", T::KIND)
+}
+
 impl Tx {
-    /// By name.
+    /// Returns every object of one kind, sorted by id.
     pub async fn all<T: Kept>(&mut self) -> Result<Vec<T>> {
-        let rows = self.checked_rows(&OBJECTS, Some(T::KIND)).await?;
-        let open = |row: Record| {
-            self.key
-                .open(&format!("{}/{}", T::KIND, row.text(1)?), row.into_sealed()?)
-        };
-        rows.into_iter().map(open).collect()
+        let mut objects = Vec::new();
+        for row in self.checked_objects(T::KIND).await? {
+            let label = seal_label::<T>(row.text(ID_COLUMN)?);
+            objects.push(self.key.unseal(&label, row.into_sealed()?)?);
+        }
+        Ok(objects)
     }
 
+    /// Returns the object of one kind that has this id.
     pub async fn get<T: Kept>(&mut self, id: &str) -> Result<Option<T>> {
-        // A template can ask for any name, and PostgreSQL refuses this one character.
-        let row = if id.contains('\0') {
-            None
-        } else {
-            self.checked_row(&OBJECTS, args![T::KIND, id]).await?
+        // A template can ask for any name, and PostgreSQL refuses text that holds a NUL.
+        if id.contains('\0') {
+            return Ok(None);
+        }
+        let Some(row) = self.checked_row(&OBJECTS, args![T::KIND, id]).await? else {
+            return Ok(None);
         };
-        row.map(|row| {
-            self.key
-                .open(&format!("{}/{id}", T::KIND), row.into_sealed()?)
-        })
-        .transpose()
+        let object = self.key.unseal(&seal_label::<T>(id), row.into_sealed()?)?;
+        Ok(Some(object))
     }
 
+    /// Creates or replaces an object.
     pub async fn put<T: Kept>(&mut self, object: &T) -> Result<()> {
-        self.change_inputs();
-        let sealed = self
-            .key
-            .seal(&format!("{}/{}", T::KIND, object.id()), object)?;
-        self.put_row(&OBJECTS, args![T::KIND, object.id(), sealed])
-            .await
+        self.note_inputs_changed();
+        let id = object.id();
+        let sealed = self.key.seal(&seal_label::<T>(&id), object)?;
+        self.put_row(&OBJECTS, args![T::KIND, id, sealed]).await
     }
 
-    /// Whether there was one.
+    /// Deletes an object, and returns whether it existed.
     pub async fn remove<T: Kept>(&mut self, id: &str) -> Result<bool> {
-        self.change_inputs();
-        Ok(self
+        self.note_inputs_changed();
+        let deleted_count = self
             .delete_where(&OBJECTS, "kind = $1 AND id = $2", args![T::KIND, id])
-            .await?
-            > 0)
+            .await?;
+        Ok(deleted_count > 0)
     }
 
-    pub async fn secret(&mut self, id: Option<&SecretRef>) -> Result<Option<Secret>> {
-        if let Some(id) = id {
-            self.get(&id.to_string()).await
-        } else {
-            Ok(None)
+    /// Returns the Secret that an optional reference names, if there is both.
+    pub async fn secret(&mut self, reference: Option<&SecretRef>) -> Result<Option<Secret>> {
+        match reference {
+            Some(reference) => self.get(&reference.to_string()).await,
+            None => Ok(None),
         }
     }
 
-    /// Also finds Secrets.
+    /// Returns a document. Secrets are stored as a kind of their own, but this finds them too.
     pub async fn document(&mut self, id: &DocumentId) -> Result<Option<Document>> {
         if !id.is_secret() {
             return self.get(&id.to_string()).await;
         }
-        Ok(self
-            .get::<Secret>(&format!("{}/{}", id.namespace, id.name))
-            .await?
-            .as_ref()
-            .map(Document::from))
+        let secret: Option<Secret> = self.get(&format!("{}/{}", id.namespace, id.name)).await?;
+        Ok(secret.as_ref().map(Document::from))
     }
 }
 

@@ -1,63 +1,66 @@
-//! Profiles.
+//! Profiles, as operators last applied them. They are sealed, because their values can be secret.
 
 use towline_model::{Profile, ProfileName};
 
-use super::db::{Record, args};
-use super::tables::PROFILES;
-use super::{Result, Tx};
+use crate::store::connection::args;
+use crate::store::schema::PROFILES;
+use crate::store::{Result, Tx};
+
+const NAME_COLUMN: usize = 0;
+const CREATED_COLUMN: usize = 1;
+
+/// Returns the label under which a profile is sealed.
+fn seal_label(name: &str) -> String {
+    format!("profile/{name}")
+}
 
 impl Tx {
-    /// By name, each with the time at which it was first applied.
+    /// Returns every profile with the time at which it was first applied, sorted by name.
     pub async fn dated_profiles(&mut self) -> Result<Vec<(Profile, i64)>> {
-        let rows = self.checked_rows(&PROFILES, None).await?;
-        let open = |row: Record| {
-            let created = row.int(1)?;
-            Ok((
-                self.key
-                    .open(&format!("profile/{}", row.text(0)?), row.into_sealed()?)?,
-                created,
-            ))
-        };
-        rows.into_iter().map(open).collect()
+        let mut profiles = Vec::new();
+        for row in self.checked_rows(&PROFILES).await? {
+            let created = row.int(CREATED_COLUMN)?;
+            let label = seal_label(row.text(NAME_COLUMN)?);
+            let profile = self.key.unseal(&label, row.into_sealed()?)?;
+            profiles.push((profile, created));
+        }
+        Ok(profiles)
     }
 
+    /// Returns every profile, sorted by name.
     pub async fn profiles(&mut self) -> Result<Vec<Profile>> {
-        Ok(self
-            .dated_profiles()
-            .await?
-            .into_iter()
-            .map(|(profile, _)| profile)
-            .collect())
+        let dated = self.dated_profiles().await?;
+        Ok(dated.into_iter().map(|(profile, _)| profile).collect())
     }
 
+    /// Returns the profile that has this name.
     pub async fn profile(&mut self, name: &ProfileName) -> Result<Option<Profile>> {
-        let row = self.checked_row(&PROFILES, args![name.as_str()]).await?;
-        row.map(|row| {
-            self.key
-                .open(&format!("profile/{name}"), row.into_sealed()?)
-        })
-        .transpose()
+        let name = name.as_str();
+        let Some(row) = self.checked_row(&PROFILES, args![name]).await? else {
+            return Ok(None);
+        };
+        let profile = self.key.unseal(&seal_label(name), row.into_sealed()?)?;
+        Ok(Some(profile))
     }
 
+    /// Creates or replaces a profile. One that is replaced keeps its time of creation.
     pub async fn save_profile(&mut self, profile: &Profile, now: i64) -> Result<()> {
-        self.change_inputs();
-        let sealed = self
-            .key
-            .seal(&format!("profile/{}", profile.name), profile)?;
-        let stored = self
-            .checked_row(&PROFILES, args![profile.name.as_str()])
-            .await?;
-        let created = stored.map_or(Ok(now), |row| row.int(1))?;
-        self.put_row(&PROFILES, args![profile.name.as_str(), created, sealed])
-            .await
+        self.note_inputs_changed();
+        let name = profile.name.as_str();
+        let sealed = self.key.seal(&seal_label(name), profile)?;
+        let created = match self.checked_row(&PROFILES, args![name]).await? {
+            Some(stored) => stored.int(CREATED_COLUMN)?,
+            None => now,
+        };
+        self.put_row(&PROFILES, args![name, created, sealed]).await
     }
 
-    /// Whether there was one.
+    /// Deletes a profile, and returns whether it existed.
     pub async fn delete_profile(&mut self, name: &ProfileName) -> Result<bool> {
-        self.change_inputs();
-        Ok(self
+        self.note_inputs_changed();
+        let deleted_count = self
             .delete_where(&PROFILES, "name = $1", args![name.as_str()])
-            .await?
-            > 0)
+            .await?;
+        Ok(deleted_count > 0)
     }
 }

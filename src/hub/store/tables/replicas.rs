@@ -1,120 +1,124 @@
-//! What hubs that share a database say to one another. None of it waits for the write lock.
+//! What the hubs that share a database tell each other: heartbeats, and requests for an agent that
+//! is connected to another hub. On PostgreSQL none of this waits for the write lock.
+//!
+//! A request is a row of the table `errands`. Its state goes from `sent` to `taken` to `answered`,
+//! and its sender then deletes it.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use towline_link::trust::random_id;
 
-use super::db::args;
-use super::pools::Pools;
-use super::{Result, Signals, Store, mirror};
+use crate::store::connection::{Pools, args};
+use crate::store::{Result, Signals, Store};
 
-fn row(id: &str) -> String {
-    format!("errand/{id}")
+/// Returns the label under which a request, and later its answer, is sealed.
+fn seal_label(request_id: &str) -> String {
+    format!("errand/{request_id}")
 }
 
 impl Store {
-    /// `None` if no other hub can write.
+    /// Returns a listener for other hubs' writes, or `None` on SQLite, where there are no others.
     pub fn signals(&self) -> Option<Signals> {
-        let Pools::Postgres { readers, .. } = &self.pools else {
-            return None;
-        };
-        Some(Signals {
-            pool: readers.clone(),
-            listener: None,
-        })
+        match &self.pools {
+            Pools::Postgres { readers, .. } => Some(Signals::new(readers.clone())),
+            Pools::Sqlite { .. } => None,
+        }
     }
 
+    /// Records a hub's heartbeat, with the URL at which other hubs can dial it.
     pub async fn mark_alive(&self, replica: &str, url: &str, now: i64) -> Result<()> {
-        let _turn = if self.signals().is_none() {
-            Some(self.queue.lock().await)
-        } else {
-            None
+        let _write_lock = match self.pools {
+            Pools::Sqlite { .. } => Some(self.write_lock.lock().await),
+            Pools::Postgres { .. } => None,
         };
-        self.check_file_in_turn().await?;
+        self.check_file_locked().await?;
         self.integrity.check()?;
-        let mut db = self.pools.write_aside().await?;
-        db.run(
-            "INSERT INTO replicas (id, seen, url) VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET seen = $2, url = $3",
-            args![replica, now, url],
-        )
-        .await?;
+
+        let upsert = "INSERT INTO replicas (id, seen, url) VALUES ($1, $2, $3) \
+            ON CONFLICT (id) DO UPDATE SET seen = $2, url = $3";
+        let mut db = self.pools.begin_concurrent_write().await?;
+        db.execute(upsert, args![replica, now, url]).await?;
         self.integrity.commit(db).await
     }
 
-    /// Where other hubs can dial it.
+    /// Returns the URL at which a hub can be dialled, or `None` if there is no such hub.
     pub async fn url_of(&self, replica: &str) -> Result<Option<String>> {
-        self.pools
-            .read()
-            .await?
-            .value(
-                "SELECT url FROM replicas WHERE id = $1",
-                args![replica.replace('\0', "")],
-            )
+        // PostgreSQL refuses text that holds a NUL.
+        let replica = replica.replace('\0', "");
+        let mut db = self.pools.begin_read().await?;
+        db.fetch_scalar("SELECT url FROM replicas WHERE id = $1", args![replica])
             .await
     }
 
-    /// Gives its id.
+    /// Sends a request to another hub, and returns the request's id.
     pub async fn send_errand(
         &self,
         replica: &str,
-        errand: &(impl Serialize + Sync),
+        request: &(impl Serialize + Sync),
         now: i64,
     ) -> Result<String> {
         let id = random_id();
-        let mut db = self.pools.write_aside().await?;
-        db.run(
-            "INSERT INTO errands (id, replica, state, created, sealed) VALUES ($1, $2, 'sent', $3, $4)",
-            args![&id, replica, now, self.key.seal(&row(&id), errand)?],
-        )
-        .await?;
-        mirror::notify(&mut db).await?;
-        db.commit().await.map(|()| id)
+        let sealed = self.key.seal(&seal_label(&id), request)?;
+
+        let insert = "INSERT INTO errands (id, replica, state, created, sealed) \
+            VALUES ($1, $2, 'sent', $3, $4)";
+        let mut db = self.pools.begin_concurrent_write().await?;
+        db.execute(insert, args![&id, replica, now, sealed]).await?;
+        db.notify_other_hubs().await?;
+        db.commit().await?;
+        Ok(id)
     }
 
-    /// Each is given once.
+    /// Returns the new requests to a hub, with their ids. Each request is returned only once.
     pub async fn take_errands<T: DeserializeOwned>(
         &self,
         replica: &str,
     ) -> Result<Vec<(String, T)>> {
-        let mut db = self.pools.write_aside().await?;
-        let take = "UPDATE errands SET state = 'taken' WHERE replica = $1 AND state = 'sent' RETURNING id, sealed";
-        let taken: Vec<(String, Vec<u8>)> = db.all(take, args![replica]).await?;
+        let update = "UPDATE errands SET state = 'taken' WHERE replica = $1 AND state = 'sent' \
+            RETURNING id, sealed";
+        let mut db = self.pools.begin_concurrent_write().await?;
+        let rows: Vec<(String, Vec<u8>)> = db.fetch_all(update, args![replica]).await?;
         db.commit().await?;
-        // One from a later version is left for its sender to give up on.
-        Ok(taken
-            .into_iter()
-            .filter_map(|(id, sealed)| {
-                self.key
-                    .open(&row(&id), sealed)
-                    .ok()
-                    .map(|errand| (id, errand))
-            })
-            .collect())
+
+        let mut requests = Vec::new();
+        for (id, sealed) in rows {
+            // A request from a later release may not decode. Its sender will give up on it.
+            if let Ok(request) = self.key.unseal(&seal_label(&id), sealed) {
+                requests.push((id, request));
+            }
+        }
+        Ok(requests)
     }
 
+    /// Stores the answer to a request. It does nothing if the sender has given up.
     pub async fn answer_errand(&self, id: &str, answer: &(impl Serialize + Sync)) -> Result<()> {
-        let mut db = self.pools.write_aside().await?;
-        db.run(
-            "UPDATE errands SET state = 'answered', sealed = $2 WHERE id = $1",
-            args![id, self.key.seal(&row(id), answer)?],
-        )
-        .await?;
+        let sealed = self.key.seal(&seal_label(id), answer)?;
+        let update = "UPDATE errands SET state = 'answered', sealed = $2 WHERE id = $1";
+        let mut db = self.pools.begin_concurrent_write().await?;
+        db.execute(update, args![id, sealed]).await?;
         db.commit().await
     }
 
-    /// The errand ends if it has an answer, or if this is the last look.
+    /// Returns the answer to a request, if there is one yet. The request is deleted if it has an
+    /// answer, and also if this is the sender's last attempt.
     pub async fn take_answer<T: DeserializeOwned>(
         &self,
         id: &str,
-        is_last: bool,
+        is_last_attempt: bool,
     ) -> Result<Option<T>> {
-        let mut db = self.pools.write_aside().await?;
-        let take = "DELETE FROM errands WHERE id = $1 AND (state = 'answered' OR $2 = 1) RETURNING state, sealed";
-        let taken: Option<(String, Vec<u8>)> = db.all(take, args![id, is_last]).await?.pop();
+        let delete = "DELETE FROM errands WHERE id = $1 AND (state = 'answered' OR $2 = 1) \
+            RETURNING state, sealed";
+        let mut db = self.pools.begin_concurrent_write().await?;
+        let deleted: Option<(String, Vec<u8>)> = db
+            .fetch_optional(delete, args![id, is_last_attempt])
+            .await?;
         db.commit().await?;
-        taken
-            .filter(|(state, _)| state == "answered")
-            .map(|(_, sealed)| self.key.open(&row(id), sealed))
-            .transpose()
+
+        match deleted {
+            Some((state, sealed)) if state == "answered" => {
+                Ok(Some(self.key.unseal(&seal_label(id), sealed)?))
+            }
+            _ => Ok(None),
+        }
     }
 }

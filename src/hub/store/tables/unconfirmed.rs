@@ -1,47 +1,90 @@
-//! After a restore the hub cannot know what was revoked since the backup. Every site, operator config and join token is
-//! then unconfirmed, and is refused until an admin at the hub confirms it.
+//! Credentials that wait for confirmation after a restore.
+//!
+//! A restored hub cannot know what was revoked since the backup. So every site, operator config and
+//! join token becomes unconfirmed, and is refused until an admin at the hub confirms it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use towline_model::Digest;
 
-use super::db::{Db, args};
-use super::history::{stored_cluster, unchecked_setting};
-use super::tables::{CLUSTERS, OPERATORS, UNCONFIRMED};
-use super::{Cluster, Error, Result, Tx, mirror};
+use super::clusters::cluster_from_row;
+use super::operators::OperatorRow;
+use super::settings::unchecked_setting;
+use super::tokens::Token;
+use crate::store::commit_log::CommitFlags;
+use crate::store::connection::{SqlTx, args};
+use crate::store::schema::{CLUSTERS, UNCONFIRMED};
+use crate::store::{Cluster, CredentialKind, Error, Result, Tx};
 
 /// The setting that is not empty from a restore until the first site is confirmed.
 const AWAITS_CONFIRMATION: &str = "history/awaits-confirmation";
 const SITE_WARNING: &str =
     "unconfirmed: the hub was restored, and refuses this site until `towline hub confirm`";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum CredentialKind {
-    Cluster,
-    Operator,
-    Token,
+const ID_COLUMN: usize = 0;
+const KEY_COLUMN: usize = 1;
+/// The value of the key column for operator configs, tokens, and clusters that have no key.
+const NO_KEY: &str = "";
+
+/// Returns a credential's id in the table. `identifier` is a cluster's name, an operator config's
+/// key fingerprint or a token's id.
+fn credential_id(kind: CredentialKind, identifier: impl fmt::Display) -> String {
+    format!("{kind}/{identifier}")
 }
 
-impl fmt::Display for CredentialKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Cluster => "cluster",
-            Self::Operator => "operator",
-            Self::Token => "token",
-        })
-    }
+fn key_column_of(cluster: &Cluster) -> String {
+    cluster.key.map_or_else(|| NO_KEY.to_owned(), String::from)
 }
 
-/// A site, an operator config or a token that waits to be confirmed.
+fn format_time(unix_seconds: i64) -> String {
+    let time = jiff::Timestamp::from_second(unix_seconds).unwrap_or_default();
+    time.to_string()
+}
+
+/// A site, an operator config or a token that waits to be confirmed. It displays as `KIND/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Unconfirmed {
     pub kind: CredentialKind,
-    /// Several configs can have one operator's name.
+    /// A cluster's name, an operator's name or a token's id. Several operator configs can have the
+    /// same name.
     pub name: String,
-    /// What helps an admin to recognise it.
+    /// Text that helps an admin to recognise the credential.
     pub details: String,
     id: String,
+}
+
+impl Unconfirmed {
+    fn for_cluster(cluster: &Cluster) -> Self {
+        Self {
+            kind: CredentialKind::Cluster,
+            name: cluster.name.to_string(),
+            details: match cluster.key {
+                Some(key) => format!("key {key}"),
+                None => "no key yet".to_owned(),
+            },
+            id: credential_id(CredentialKind::Cluster, &cluster.name),
+        }
+    }
+
+    fn for_operator(row: OperatorRow) -> Self {
+        Self {
+            kind: CredentialKind::Operator,
+            name: row.name,
+            details: format!("{}, made {}", row.role, format_time(row.created)),
+            id: credential_id(CredentialKind::Operator, &row.key_fingerprint),
+        }
+    }
+
+    fn for_token(token: &Token) -> Self {
+        let expiry = format_time(token.expires);
+        Self {
+            kind: CredentialKind::Token,
+            name: token.id.clone(),
+            details: format!("used {} of {}, until {expiry}", token.used, token.uses),
+            id: credential_id(CredentialKind::Token, &token.id),
+        }
+    }
 }
 
 impl fmt::Display for Unconfirmed {
@@ -50,207 +93,174 @@ impl fmt::Display for Unconfirmed {
     }
 }
 
-/// What the mirror keeps of this, so that a confirmed agent's call reads nothing.
+/// What the cache keeps about unconfirmed sites, so that a confirmed agent's call needs no query.
 #[derive(Default)]
 pub struct UnconfirmedSites {
+    /// The fingerprints of the unconfirmed sites' keys.
     pub keys: BTreeSet<Digest>,
-    /// No site has been confirmed since the restore.
-    pub are_all: bool,
+    /// Whether there are unconfirmed sites, and none has been confirmed since the restore.
+    pub is_none_confirmed: bool,
 }
 
 impl UnconfirmedSites {
-    pub async fn read(db: &mut Db) -> Result<Self> {
+    /// Reads the present state from the database, without checking it.
+    pub async fn read(db: &mut SqlTx) -> Result<Self> {
         let select = "SELECT key_fingerprint FROM unconfirmed WHERE key_fingerprint <> ''";
         let mut keys = BTreeSet::new();
-        for (key,) in db.all::<(String,)>(select, args![]).await? {
+        for (key,) in db.fetch_all::<(String,)>(select, args![]).await? {
             keys.insert(key.parse()?);
         }
-        let awaits = unchecked_setting(db, AWAITS_CONFIRMATION)
-            .await?
-            .is_some_and(|value| !value.is_empty());
+
+        let setting = unchecked_setting(db, AWAITS_CONFIRMATION).await?;
+        let awaits_confirmation = setting.is_some_and(|value| !value.is_empty());
         Ok(Self {
-            are_all: awaits && !keys.is_empty(),
+            is_none_confirmed: awaits_confirmation && !keys.is_empty(),
             keys,
         })
     }
 }
 
-fn id(kind: CredentialKind, name: impl fmt::Display) -> String {
-    format!("{kind}/{name}")
-}
-
-fn key_text(cluster: &Cluster) -> String {
-    cluster.key.map(String::from).unwrap_or_default()
-}
-
-fn date(seconds: i64) -> String {
-    jiff::Timestamp::from_second(seconds)
-        .unwrap_or_default()
-        .to_string()
-}
-
 impl Tx {
-    pub(super) async fn unconfirm_all(&mut self) -> Result<()> {
+    /// Makes every site, every operator config and every token that has uses left unconfirmed.
+    pub(in crate::store) async fn unconfirm_all(&mut self) -> Result<()> {
         let mut rows = Vec::new();
         self.edit_stored_clusters(|cluster| {
-            rows.push(args![
-                id(CredentialKind::Cluster, &cluster.name),
-                key_text(cluster)
-            ]);
-            // This is shown among the cluster's warnings, until the site's next word replaces it.
+            let id = credential_id(CredentialKind::Cluster, &cluster.name);
+            rows.push(args![id, key_column_of(cluster)]);
+            // This shows among the cluster's warnings, until the site's next report replaces it.
             cluster.agent.outage = SITE_WARNING.to_owned();
         })
         .await?;
-        for operator in self.checked_rows(&OPERATORS, None).await? {
-            rows.push(args![id(CredentialKind::Operator, operator.text(0)?), ""]);
+        for operator in self.operator_rows().await? {
+            let id = credential_id(CredentialKind::Operator, &operator.key_fingerprint);
+            rows.push(args![id, NO_KEY]);
         }
         for token in self.tokens().await? {
             if !token.revoked && token.used < token.uses {
-                rows.push(args![id(CredentialKind::Token, &token.id), ""]);
+                let id = credential_id(CredentialKind::Token, &token.id);
+                rows.push(args![id, NO_KEY]);
             }
         }
+
         self.delete_where(&UNCONFIRMED, "TRUE", args![]).await?;
         self.put_rows(&UNCONFIRMED, rows).await?;
         self.set_setting(AWAITS_CONFIRMATION, "yes").await
     }
 
-    /// The key that it had at the restore, if it is unconfirmed.
-    async fn unconfirmed_key(&mut self, id: String) -> Result<Option<String>> {
-        let sums = &self.checksums().await?.sums;
-        if sums
-            .as_ref()
-            .is_some_and(|sums| sums.of_table(&UNCONFIRMED).rows == 0)
+    /// Returns the key column of an unconfirmed credential, or `None` if it is not unconfirmed.
+    async fn key_at_restore(&mut self, id: &str) -> Result<Option<String>> {
+        // The table is nearly always empty, which its checksum shows without a query.
+        if let Some(sums) = &self.checksums().await?.sums
+            && sums.of_table(&UNCONFIRMED).rows == 0
         {
             return Ok(None);
         }
-        let row = self.checked_row(&UNCONFIRMED, args![id]).await?;
-        row.map(|row| row.text(1).map(str::to_owned)).transpose()
+        let Some(row) = self.checked_row(&UNCONFIRMED, args![id]).await? else {
+            return Ok(None);
+        };
+        Ok(Some(row.text(KEY_COLUMN)?.to_owned()))
     }
 
-    /// A site that has since taken the name with another key was admitted by an operator, and is not in doubt.
+    /// Fails if the cluster's site is unconfirmed. A site that has taken the name since the restore,
+    /// with another key, was admitted by an operator and needs no confirmation.
     pub async fn require_confirmed_site(&mut self, cluster: &Cluster) -> Result<()> {
-        let key = self
-            .unconfirmed_key(id(CredentialKind::Cluster, &cluster.name))
-            .await?;
-        if key == Some(key_text(cluster)) {
+        let id = credential_id(CredentialKind::Cluster, &cluster.name);
+        if self.key_at_restore(&id).await? == Some(key_column_of(cluster)) {
+            let name = cluster.name.to_string();
+            return Err(Error::Unconfirmed(CredentialKind::Cluster, name));
+        }
+        Ok(())
+    }
+
+    /// Returns `false` if the operator config with this key waits for confirmation.
+    pub async fn is_operator_confirmed(&mut self, key: Digest) -> Result<bool> {
+        let id = credential_id(CredentialKind::Operator, key);
+        Ok(self.key_at_restore(&id).await?.is_none())
+    }
+
+    /// Returns `false` if the token waits for confirmation.
+    pub async fn is_token_confirmed(&mut self, token_id: &str) -> Result<bool> {
+        let id = credential_id(CredentialKind::Token, token_id);
+        Ok(self.key_at_restore(&id).await?.is_none())
+    }
+
+    /// Fails if the token waits for confirmation.
+    pub(super) async fn require_confirmed_token(&mut self, token_id: &str) -> Result<()> {
+        if !self.is_token_confirmed(token_id).await? {
             return Err(Error::Unconfirmed(
-                CredentialKind::Cluster,
-                cluster.name.to_string(),
+                CredentialKind::Token,
+                token_id.to_owned(),
             ));
         }
         Ok(())
     }
 
-    pub async fn is_operator_confirmed(&mut self, key: Digest) -> Result<bool> {
-        Ok(self
-            .unconfirmed_key(id(CredentialKind::Operator, key))
-            .await?
-            .is_none())
-    }
-
-    pub async fn is_token_confirmed(&mut self, token_id: &str) -> Result<bool> {
-        Ok(self
-            .unconfirmed_key(id(CredentialKind::Token, token_id))
-            .await?
-            .is_none())
-    }
-
-    pub(super) async fn require_confirmed_token(&mut self, token_id: &str) -> Result<()> {
-        if self.is_token_confirmed(token_id).await? {
-            Ok(())
-        } else {
-            Err(Error::Unconfirmed(
-                CredentialKind::Token,
-                token_id.to_owned(),
-            ))
-        }
-    }
-
-    /// For one that is revoked or deleted, so that whatever takes its name is not in doubt.
-    pub(super) async fn forget_unconfirmed(
+    /// Takes a revoked or deleted credential off the list, so that whatever takes its name later
+    /// needs no confirmation.
+    pub(in crate::store) async fn forget_unconfirmed(
         &mut self,
         kind: CredentialKind,
-        name: &str,
+        identifier: &str,
     ) -> Result<()> {
-        if self.unconfirmed_key(id(kind, name)).await?.is_some() {
-            self.subjects |= mirror::CONFIRMATIONS;
-            self.delete_keys(&UNCONFIRMED, args![id(kind, name)])
-                .await?;
+        let id = credential_id(kind, identifier);
+        if self.key_at_restore(&id).await?.is_some() {
+            self.flags |= CommitFlags::CONFIRMATIONS;
+            self.delete_keys(&UNCONFIRMED, args![id]).await?;
         }
         Ok(())
     }
 
-    /// By kind and name.
+    /// Returns the credentials that wait for confirmation, sorted by kind and name.
     pub async fn unconfirmed(&mut self) -> Result<Vec<Unconfirmed>> {
-        let mut keys = BTreeMap::new();
-        for row in self.checked_rows(&UNCONFIRMED, None).await? {
-            keys.insert(row.text(0)?.to_owned(), row.text(1)?.to_owned());
+        let mut keys_by_id = BTreeMap::new();
+        for row in self.checked_rows(&UNCONFIRMED).await? {
+            let id = row.text(ID_COLUMN)?.to_owned();
+            keys_by_id.insert(id, row.text(KEY_COLUMN)?.to_owned());
         }
-        let mut found = Vec::new();
-        if keys.is_empty() {
-            return Ok(found);
+        if keys_by_id.is_empty() {
+            return Ok(Vec::new());
         }
-        for row in self.checked_rows(&CLUSTERS, None).await? {
-            let cluster = stored_cluster(&row)?;
-            let kind = CredentialKind::Cluster;
-            let id = id(kind, &cluster.name);
-            if keys.get(&id) == Some(&key_text(&cluster)) {
-                let details = cluster
-                    .key
-                    .map_or_else(|| "no key yet".to_owned(), |key| format!("key {key}"));
-                found.push(Unconfirmed {
-                    kind,
-                    name: cluster.name.to_string(),
-                    details,
-                    id,
-                });
+
+        let mut credentials = Vec::new();
+        for row in self.checked_rows(&CLUSTERS).await? {
+            let cluster = cluster_from_row(&row)?;
+            let credential = Unconfirmed::for_cluster(&cluster);
+            if keys_by_id.get(&credential.id) == Some(&key_column_of(&cluster)) {
+                credentials.push(credential);
             }
         }
-        for row in self.checked_rows(&OPERATORS, None).await? {
-            let kind = CredentialKind::Operator;
-            let details = format!("{}, made {}", row.text(2)?, date(row.int(3)?));
-            found.push(Unconfirmed {
-                kind,
-                name: row.text(1)?.to_owned(),
-                details,
-                id: id(kind, row.text(0)?),
-            });
+        for operator in self.operator_rows().await? {
+            credentials.push(Unconfirmed::for_operator(operator));
         }
         for token in self.tokens().await? {
-            let kind = CredentialKind::Token;
-            let details = format!(
-                "used {} of {}, until {}",
-                token.used,
-                token.uses,
-                date(token.expires)
-            );
-            found.push(Unconfirmed {
-                kind,
-                id: id(kind, &token.id),
-                name: token.id,
-                details,
-            });
+            credentials.push(Unconfirmed::for_token(&token));
         }
-        found.retain(|one| keys.contains_key(&one.id));
-        found.sort();
-        Ok(found)
+
+        credentials.retain(|credential| keys_by_id.contains_key(&credential.id));
+        credentials.sort();
+        Ok(credentials)
     }
 
-    pub async fn confirm(&mut self, chosen: &[Unconfirmed]) -> Result<()> {
-        self.subjects |= mirror::CONFIRMATIONS;
-        let ids = Vec::from_iter(chosen.iter().map(|one| one.id.as_str().into()));
+    /// Confirms credentials, so that they work again.
+    pub async fn confirm(&mut self, credentials: &[Unconfirmed]) -> Result<()> {
+        let mut ids = Vec::new();
+        let mut cluster_names = BTreeSet::new();
+        for credential in credentials {
+            ids.push(credential.id.as_str().into());
+            if credential.kind == CredentialKind::Cluster {
+                cluster_names.insert(credential.name.as_str());
+            }
+        }
+
+        self.flags |= CommitFlags::CONFIRMATIONS;
         self.delete_keys(&UNCONFIRMED, ids).await?;
-        let sites = chosen
-            .iter()
-            .filter(|one| one.kind == CredentialKind::Cluster)
-            .map(|one| one.name.as_str());
-        let sites = BTreeSet::from_iter(sites);
-        if sites.is_empty() {
+        if cluster_names.is_empty() {
             return Ok(());
         }
+
         self.set_setting(AWAITS_CONFIRMATION, "").await?;
         self.edit_stored_clusters(|cluster| {
-            if sites.contains(cluster.name.as_str()) {
+            if cluster_names.contains(cluster.name.as_str()) {
                 cluster.agent.outage.clear();
             }
         })

@@ -1,0 +1,128 @@
+//! How a cluster's plan is stored.
+//!
+//! Clusters that are alike have plans that differ only in their stamps and generations. So a plan
+//! is stored once without those numbers, as a shared plan, and each cluster stores its own numbers
+//! with the digest of the plan that it shares.
+
+use std::sync::{Arc, LazyLock};
+
+use serde::{Deserialize, Serialize};
+use towline_model::{
+    Assignment, Digest, Plan, ProfilePlacement, Release, ReleaseOptions, Removal, Stamp, Values,
+};
+
+/// The part of a shared plan that always stays in memory. The store loads the full plan on demand.
+pub struct Shape {
+    /// The keyed digest of the full plan's JSON, under which that is stored.
+    pub digest: Digest,
+    /// The plan without its values, options, scripts and everything else that no view needs.
+    pub outline: Plan,
+}
+
+impl Shape {
+    pub(in crate::store) fn new(digest: Digest, full_plan: &Plan) -> Self {
+        Self {
+            digest,
+            outline: outline_of_plan(full_plan),
+        }
+    }
+
+    /// Returns the plan of a cluster that has not been planned yet. It has no row in the database.
+    pub(in crate::store) fn empty() -> Arc<Self> {
+        static EMPTY: LazyLock<Arc<Shape>> = LazyLock::new(|| {
+            Arc::new(Shape {
+                digest: Digest::of(b""),
+                outline: Plan::default(),
+            })
+        });
+        EMPTY.clone()
+    }
+}
+
+fn empty_shared_plan() -> Arc<Shape> {
+    Shape::empty()
+}
+
+/// One cluster's plan: a shared plan, and the numbers that are the cluster's own.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Placement {
+    /// The shared plan. It is not in the JSON, because its digest has a column of its own.
+    #[serde(skip, default = "empty_shared_plan")]
+    pub shape: Arc<Shape>,
+    /// The stamp of the cluster's assignment. Its counter is 0 until the cluster is first planned.
+    pub stamp: Stamp,
+    /// The generation of each release in the plan, followed by that of each removal.
+    pub generations: Vec<u64>,
+    /// The counter at which the assignment's rules last changed.
+    pub rules_generation: u64,
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self {
+            shape: empty_shared_plan(),
+            stamp: Stamp::default(),
+            generations: Vec::new(),
+            rules_generation: 0,
+        }
+    }
+}
+
+impl Placement {
+    /// Returns the cluster's assignment. `full_plan` must be the full form of its shared plan.
+    pub fn assignment(&self, full_plan: &Plan) -> Assignment {
+        let mut assignment = Assignment {
+            stamp: self.stamp.clone(),
+            rules_generation: self.rules_generation,
+            ..full_plan.assignment.clone()
+        };
+        for (slot, generation) in assignment.generations_mut().zip(&self.generations) {
+            *slot = *generation;
+        }
+        assignment
+    }
+}
+
+fn outline_of_plan(plan: &Plan) -> Plan {
+    let assignment = &plan.assignment;
+    Plan {
+        assignment: Assignment {
+            releases: assignment.releases.iter().map(outline_of_release).collect(),
+            removals: assignment.removals.iter().map(outline_of_removal).collect(),
+            ..Assignment::default()
+        },
+        waiting: plan.waiting.clone(),
+        standings: plan
+            .standings
+            .iter()
+            .map(|(name, placement)| (name.clone(), outline_of_profile(placement)))
+            .collect(),
+        requests: plan.requests.clone(),
+    }
+}
+
+fn outline_of_release(release: &Release) -> Release {
+    let mut outline = Release::new(
+        release.key.clone(),
+        release.profile.clone(),
+        release.chart.clone(),
+        Values::default(),
+    );
+    outline.requires.clear();
+    outline
+}
+
+fn outline_of_removal(removal: &Removal) -> Removal {
+    Removal {
+        options: ReleaseOptions::default(),
+        ..removal.clone()
+    }
+}
+
+fn outline_of_profile(placement: &ProfilePlacement) -> ProfilePlacement {
+    ProfilePlacement {
+        pre_delete_checks: Vec::new(),
+        post_delete_checks: Vec::new(),
+        ..placement.clone()
+    }
+}

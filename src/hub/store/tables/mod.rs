@@ -1,0 +1,33 @@
+//! The store's queries, as methods of its transaction, with a file for each subject.
+//!
+//! `profiles` is a short and typical example. Tables that have a checksum are written through
+//! `put_row`, `delete_keys` and `delete_where`, and are read through `checked_row` and
+//! `checked_rows` wherever a wrong row could do harm. A row is a list of values in the order in
+//! which `schema` lists the table's columns. Times are Unix seconds unless a comment says otherwise.
+
+mod applicants;
+mod assignments;
+mod audit;
+mod censuses;
+mod charts;
+mod clusters;
+mod events;
+mod inventories;
+mod keys;
+mod objects;
+mod operators;
+mod plans;
+mod profiles;
+mod replicas;
+mod settings;
+mod tokens;
+mod unconfirmed;
+
+pub use applicants::Applicant;
+pub use audit::AuditEntry;
+pub use events::Event;
+pub use inventories::Inventory;
+pub use objects::{Kept, Set};
+pub use settings::unchecked_setting;
+pub use tokens::{Token, TokenState};
+pub use unconfirmed::{Unconfirmed, UnconfirmedSites};
