@@ -1,4 +1,4 @@
-//! `options.dependencyUpdate`: fetches the subcharts that a chart was published without.
+//! Fetches the subcharts that a chart was published without, for `options.dependencyUpdate`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,103 +7,109 @@ use towline_model::text::one_line;
 use towline_model::{ChartRequest, MAX_CHART_BYTES, Repository, RepositoryAccess, is_chart_word};
 use towline_render::chart::{self, Dependency};
 
-use super::access::host_of;
-use super::{Error, Fetch, Secrets, Sources, on_chart};
+use super::archive::{PublishedArchive, run_blocking};
+use super::credentials::host_of;
+use super::{Error, Fetch, Secrets, Sources};
 
 const MAX_DEPENDENCIES: usize = 64;
+/// How much of a dependency's name or version an error quotes.
+const MAX_QUOTED_BYTES: usize = 80;
 
 impl Sources {
-    pub(super) async fn complete(
+    /// Returns the archive with its missing subcharts added. One that lacks none is unchanged.
+    pub(super) async fn add_missing_dependencies(
         &self,
         archive: Vec<u8>,
         parent: &Fetch<'_>,
     ) -> Result<Vec<u8>, Error> {
         let archive = Bytes::from(archive);
-        let shared = archive.clone();
-        let missing = on_chart(move || chart::missing_dependencies(&shared)).await?;
+        let shared_archive = archive.clone();
+        let missing = run_blocking(move || chart::missing_dependencies(&shared_archive)).await?;
         if missing.is_empty() {
             return Ok(archive.into());
         }
         if missing.len() > MAX_DEPENDENCIES {
-            return Err(Error(format!(
-                "it lacks more dependencies than the limit of {MAX_DEPENDENCIES}"
-            )));
+            return Err(Error::TooManyDependencies {
+                limit: MAX_DEPENDENCIES,
+            });
         }
+
         let mut subcharts = BTreeMap::new();
         for dependency in &missing {
-            let named = |error| {
-                Error(format!(
-                    "its dependency {} {}: {error}",
-                    one_line(&dependency.name, 80),
-                    one_line(&dependency.version, 80)
-                ))
-            };
-            let (version, subchart) = self
+            let subchart = self
                 .download_dependency(dependency, parent)
                 .await
-                .map_err(named)?;
-            subcharts.insert(
-                format!("{}-{}.tgz", dependency.name, version.replace('/', "")),
-                subchart,
-            );
-            if subcharts.values().map(Vec::len).sum::<usize>() > MAX_CHART_BYTES {
-                return Err(Error(format!(
-                    "its dependencies are larger than the limit of {} MiB",
-                    MAX_CHART_BYTES >> 20
-                )));
+                .map_err(|cause| in_dependency(dependency, cause))?;
+            // The version is the repository's text, and must not add a folder to the file's name.
+            let version = subchart.version.replace('/', "");
+            subcharts.insert(format!("{}-{version}.tgz", dependency.name), subchart.bytes);
+
+            let total_bytes: usize = subcharts.values().map(Vec::len).sum();
+            if total_bytes > MAX_CHART_BYTES {
+                return Err(Error::DependenciesTooLarge);
             }
         }
-        on_chart(move || chart::with_subcharts(&archive, subcharts)).await
+        run_blocking(move || chart::with_subcharts(&archive, subcharts)).await
     }
 
     async fn download_dependency(
         &self,
         dependency: &Dependency,
         parent: &Fetch<'_>,
-    ) -> Result<(String, Vec<u8>), Error> {
+    ) -> Result<PublishedArchive, Error> {
         let repository: Repository = dependency
             .repository
             .parse()
-            .map_err(|error| Error(format!("its repository: {error}")))?;
-        let name = &dependency.name;
-        if !is_chart_word(name) {
-            return Err(Error("that is not a chart name".to_owned()));
+            .map_err(Error::InvalidDependencyRepository)?;
+        if !is_chart_word(&dependency.name) {
+            return Err(Error::InvalidDependencyName);
         }
-        // The chart says where its dependencies are, and must not be able to send the credentials there.
-        let origin = |repository: &Repository| {
-            (
-                repository.as_str().starts_with("http://"),
-                host_of(repository.as_str()).to_owned(),
-            )
+
+        let mut access = RepositoryAccess::default();
+        let mut secrets = Secrets::default();
+        if may_receive_credentials(&repository, parent.request) {
+            access = parent.request.access.clone();
+            secrets = parent.secrets.clone();
+        }
+        let version = match dependency.version.as_str() {
+            "" => "*",
+            version => version,
         };
-        let is_trusted = parent.request.access.to_any_host
-            || origin(&repository) == origin(&parent.request.repository);
-        let (access, secrets) = match is_trusted {
-            true => (parent.request.access.clone(), parent.secrets.clone()),
-            false => (RepositoryAccess::default(), Secrets::default()),
-        };
-        let version = if dependency.version.is_empty() {
-            "*".to_owned()
-        } else {
-            dependency.version.clone()
-        };
-        let request = &ChartRequest {
+
+        let request = ChartRequest {
             repository,
-            name: name.clone(),
-            version,
+            name: dependency.name.clone(),
+            version: version.to_owned(),
             access,
             fetches_dependencies: false,
             signer: None,
         };
         let fetch = Fetch {
-            request,
+            request: &request,
             secrets,
             held: BTreeSet::new(),
             siblings: BTreeSet::new(),
             asked: parent.asked,
         };
-        self.download(&fetch)
-            .await?
-            .ok_or_else(|| Error("it was not downloaded".to_owned()))
+        let download = self.download(&fetch).await?;
+        download.ok_or(Error::DependencyNotDownloaded)
     }
+}
+
+fn in_dependency(dependency: &Dependency, cause: Error) -> Error {
+    Error::InDependency {
+        name: one_line(&dependency.name, MAX_QUOTED_BYTES),
+        version: one_line(&dependency.version, MAX_QUOTED_BYTES),
+        cause: Box::new(cause),
+    }
+}
+
+/// Returns whether the parent chart's credentials may go to a dependency's repository. The chart
+/// says where its dependencies are, so it must not be able to send the credentials elsewhere.
+fn may_receive_credentials(repository: &Repository, parent: &ChartRequest) -> bool {
+    let url = repository.as_str();
+    let parent_url = parent.repository.as_str();
+    let is_same_host = host_of(url) == host_of(parent_url);
+    let is_same_security = url.starts_with("http://") == parent_url.starts_with("http://");
+    parent.access.to_any_host || (is_same_host && is_same_security)
 }

@@ -1,42 +1,56 @@
-//! `--chart-mirror FROM=TO`.
+//! Chart mirrors, which the hub's flag `--chart-mirror FROM=TO` sets.
 
 use std::str::FromStr;
 
-use towline_model::Repository;
+use towline_model::{Invalid, Repository};
 
+/// A rule that replaces the start of a URL.
 #[derive(Debug, Clone)]
 pub struct Mirror {
     from: Repository,
     to: Repository,
 }
 
-impl FromStr for Mirror {
-    type Err = String;
+/// Why a value of `--chart-mirror` is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidMirror {
+    #[error("write FROM=TO, such as https://charts.example.com=http://mirror:8080")]
+    NoEqualsSign,
+    #[error(transparent)]
+    Url(#[from] Invalid),
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (from, to) = text
-            .split_once('=')
-            .ok_or("write FROM=TO, such as https://charts.example.com=http://mirror:8080")?;
-        let parse = |url: &str| url.parse::<Repository>().map_err(|error| error.0);
+impl FromStr for Mirror {
+    type Err = InvalidMirror;
+
+    fn from_str(text: &str) -> Result<Self, InvalidMirror> {
+        let (from, to) = text.split_once('=').ok_or(InvalidMirror::NoEqualsSign)?;
         Ok(Self {
-            from: parse(from)?,
-            to: parse(to)?,
+            from: from.parse()?,
+            to: to.parse()?,
         })
     }
 }
 
-/// The longest FROM wins. It must end where a part of the URL ends, so that `charts` does not capture `charts-dev`.
+impl Mirror {
+    /// Returns what follows `FROM` in a URL that this mirror applies to. `FROM` must end where a
+    /// segment of the URL ends, so that `charts` does not capture `charts-dev`.
+    fn rest_of<'a>(&self, url: &'a str) -> Option<&'a str> {
+        let rest = url.strip_prefix(self.from.as_str())?;
+        (rest.is_empty() || rest.starts_with('/')).then_some(rest)
+    }
+}
+
+/// Rewrites a URL by the mirror with the longest matching `FROM`. If none matches, it is unchanged.
 pub fn apply(mirrors: &[Mirror], url: &str) -> String {
-    let matches = mirrors
+    let longest_match = mirrors
         .iter()
-        .filter_map(|mirror| Some((mirror, url.strip_prefix(mirror.from.as_str())?)));
-    let best = matches
-        .filter(|(_, rest)| rest.is_empty() || rest.starts_with('/'))
+        .filter_map(|mirror| Some((mirror, mirror.rest_of(url)?)))
         .min_by_key(|(_, rest)| rest.len());
-    best.map_or_else(
-        || url.to_owned(),
-        |(mirror, rest)| format!("{}{rest}", mirror.to),
-    )
+    match longest_match {
+        Some((mirror, rest)) => format!("{}{rest}", mirror.to),
+        None => url.to_owned(),
+    }
 }
 
 #[cfg(test)]
@@ -46,17 +60,32 @@ mod tests {
     #[test]
     fn the_longest_whole_prefix_wins() {
         let mirrors = [
-            "https://a.example=http://m/all/",
-            "https://a.example/charts/=http://m",
-        ]
-        .map(|text| text.parse().unwrap());
-        for (url, mirrored) in [
-            ("https://a.example/charts", "http://m"),
-            ("https://a.example/charts/x.tgz", "http://m/x.tgz"),
-            ("https://a.example/charts-dev", "http://m/all/charts-dev"),
-            ("https://a.example.org", "https://a.example.org"),
+            "https://a.example=http://m/all/".parse().unwrap(),
+            "https://a.example/charts/=http://m".parse().unwrap(),
+        ];
+        for (case, url, expected) in [
+            (
+                "exactly the longer prefix",
+                "https://a.example/charts",
+                "http://m",
+            ),
+            (
+                "a file under the longer prefix",
+                "https://a.example/charts/x.tgz",
+                "http://m/x.tgz",
+            ),
+            (
+                "a folder that only starts alike",
+                "https://a.example/charts-dev",
+                "http://m/all/charts-dev",
+            ),
+            (
+                "a host that only starts alike",
+                "https://a.example.org",
+                "https://a.example.org",
+            ),
         ] {
-            assert_eq!(apply(&mirrors, url), mirrored);
+            assert_eq!(apply(&mirrors, url), expected, "{case}");
         }
     }
 }

@@ -1,19 +1,24 @@
-//! cosign's signatures by a key, in both of its formats. The transparency log is not asked.
+//! Verifies cosign signatures that were made with a key, in both of cosign's formats: simple signing
+//! and Sigstore bundles. The transparency log is not consulted.
 
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use towline_model::Digest;
+use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
-use super::Error;
+use crate::source::error::Error;
 
-const SIMPLE_SIGNING: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
-const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
-/// An attestation is signed in the same way, and vouches for something else.
+const SIMPLE_SIGNING_MEDIA_TYPE: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
+const SIMPLE_SIGNING_ANNOTATION: &str = "dev.cosignproject.cosign/signature";
+/// A bundle's media type goes on with the version of its format.
+const BUNDLE_MEDIA_TYPE_PREFIX: &str = "application/vnd.dev.sigstore.bundle";
+/// The predicate of a signature. An attestation is signed in the same way, but has another
+/// predicate, and does not vouch for the chart.
 const SIGN_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 
-/// A key fits at most one kind of these, so all are tried.
+/// A key is valid only for the algorithms of its own kind, so it is safe to try them all.
 const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
     &signature::ECDSA_P256_SHA256_ASN1,
     &signature::ECDSA_P384_SHA384_ASN1,
@@ -22,68 +27,88 @@ const ALGORITHMS: [&dyn VerificationAlgorithm; 5] = [
     &signature::ED25519,
 ];
 
-pub struct Key(Vec<u8>);
-
-pub fn is_signature(layer: &Value) -> bool {
-    layer["mediaType"]
-        .as_str()
-        .is_some_and(|kind| kind == SIMPLE_SIGNING || kind.starts_with(BUNDLE))
+/// Returns whether a layer's descriptor is that of a signature, in either format.
+pub fn is_signature_layer(layer: &Value) -> bool {
+    let media_type = layer["mediaType"].as_str().unwrap_or_default();
+    media_type == SIMPLE_SIGNING_MEDIA_TYPE || media_type.starts_with(BUNDLE_MEDIA_TYPE_PREFIX)
 }
 
-fn decoded(text: &Value) -> Vec<u8> {
-    text.as_str()
-        .and_then(|text| BASE64_STANDARD.decode(text).ok())
-        .unwrap_or_default()
-}
+/// The key in a `cosign.pub` file.
+pub struct PublicKey(Vec<u8>);
 
-impl Key {
-    pub fn parse(pem: &str) -> Result<Self, Error> {
-        let der = x509_parser::pem::parse_x509_pem(pem.as_bytes())
-            .ok()
-            .map(|(_, pem)| pem.contents)
-            .unwrap_or_default();
-        let (_, info) = SubjectPublicKeyInfo::from_der(&der)
-            .map_err(|_| Error("cosign.pub is not a PEM public key".to_owned()))?;
-        Ok(Self(info.subject_public_key.data.to_vec()))
+impl PublicKey {
+    pub fn from_pem(text: &str) -> Result<Self, Error> {
+        let (_, pem) = parse_x509_pem(text.as_bytes()).map_err(|_| Error::InvalidSigningKey)?;
+        let (_, key_info) =
+            SubjectPublicKeyInfo::from_der(&pem.contents).map_err(|_| Error::InvalidSigningKey)?;
+        Ok(Self(key_info.subject_public_key.data.to_vec()))
     }
 
-    fn has_signed(&self, message: &[u8], signature: &Value) -> bool {
-        let signature = decoded(signature);
+    /// Returns whether a layer is this key's signature on the manifest that has the digest `signed`.
+    /// `layer` is the layer's descriptor, and `blob` is its content.
+    pub fn has_signed_manifest(&self, signed: Digest, layer: &Value, blob: &[u8]) -> bool {
+        if layer["mediaType"] == SIMPLE_SIGNING_MEDIA_TYPE {
+            self.verifies_simple_signing(signed, layer, blob)
+        } else {
+            self.verifies_bundle(signed, blob)
+        }
+    }
+
+    /// In this format the blob names the manifest, and an annotation holds the blob's signature.
+    fn verifies_simple_signing(&self, signed: Digest, layer: &Value, blob: &[u8]) -> bool {
+        let payload: Value = serde_json::from_slice(blob).unwrap_or_default();
+        let named_digest = &payload["critical"]["image"]["docker-manifest-digest"];
+        *named_digest == signed.to_string()
+            && self.verifies(blob, &layer["annotations"][SIMPLE_SIGNING_ANNOTATION])
+    }
+
+    /// In this format the blob holds a DSSE envelope, whose in-toto statement names the manifest.
+    fn verifies_bundle(&self, signed: Digest, blob: &[u8]) -> bool {
+        let bundle: Value = serde_json::from_slice(blob).unwrap_or_default();
+        let envelope = &bundle["dsseEnvelope"];
+        let payload = decode_base64(&envelope["payload"]);
+
+        let statement: Value = serde_json::from_slice(&payload).unwrap_or_default();
+        let names_manifest = items(&statement["subject"])
+            .iter()
+            .any(|subject| subject["digest"]["sha256"] == signed.hex());
+        if statement["predicateType"] != SIGN_PREDICATE || !names_manifest {
+            return false;
+        }
+
+        let payload_type = envelope["payloadType"].as_str().unwrap_or_default();
+        let message = dsse_message(payload_type, &payload);
+        items(&envelope["signatures"])
+            .iter()
+            .any(|signature| self.verifies(&message, &signature["sig"]))
+    }
+
+    fn verifies(&self, message: &[u8], base64_signature: &Value) -> bool {
+        let signature = decode_base64(base64_signature);
         ALGORITHMS.iter().any(|algorithm| {
-            UnparsedPublicKey::new(*algorithm, &self.0)
-                .verify(message, &signature)
-                .is_ok()
+            let key = UnparsedPublicKey::new(*algorithm, &self.0);
+            key.verify(message, &signature).is_ok()
         })
     }
+}
 
-    /// Whether `content`, the blob of `layer`, is this key's signature on the manifest `signed`.
-    pub fn vouches(&self, signed: Digest, layer: &Value, content: &[u8]) -> bool {
-        let document: Value = serde_json::from_slice(content).unwrap_or_default();
-        if layer["mediaType"] == SIMPLE_SIGNING {
-            return document["critical"]["image"]["docker-manifest-digest"] == signed.to_string()
-                && self.has_signed(
-                    content,
-                    &layer["annotations"]["dev.cosignproject.cosign/signature"],
-                );
-        }
-        let envelope = &document["dsseEnvelope"];
-        let kind = envelope["payloadType"].as_str().unwrap_or_default();
-        let payload = decoded(&envelope["payload"]);
-        let message = [
-            format!("DSSEv1 {} {kind} {} ", kind.len(), payload.len()).as_bytes(),
-            &payload,
-        ]
-        .concat();
-        let statement: Value = serde_json::from_slice(&payload).unwrap_or_default();
-        let any = |list: &Value, test: &dyn Fn(&Value) -> bool| {
-            list.as_array().is_some_and(|list| list.iter().any(test))
-        };
-        statement["predicateType"] == SIGN_PREDICATE
-            && any(&statement["subject"], &|subject| {
-                subject["digest"]["sha256"] == signed.hex()
-            })
-            && any(&envelope["signatures"], &|signature| {
-                self.has_signed(&message, &signature["sig"])
-            })
-    }
+/// Returns the bytes that a DSSE envelope's signatures cover, its "pre-authentication encoding".
+fn dsse_message(payload_type: &str, payload: &[u8]) -> Vec<u8> {
+    let header = format!(
+        "DSSEv1 {} {payload_type} {} ",
+        payload_type.len(),
+        payload.len()
+    );
+    [header.as_bytes(), payload].concat()
+}
+
+/// Decodes a JSON string. Anything else gives no bytes, which then fail to verify.
+fn decode_base64(text: &Value) -> Vec<u8> {
+    let text = text.as_str().unwrap_or_default();
+    BASE64_STANDARD.decode(text).unwrap_or_default()
+}
+
+/// Returns the items of a JSON array, and none for any other value.
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map(Vec::as_slice).unwrap_or_default()
 }

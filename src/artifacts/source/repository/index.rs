@@ -1,118 +1,163 @@
-//! Reads `index.yaml` as a stream, keeping only the wanted charts.
+//! Parses `index.yaml` as a stream of YAML events, and keeps only the wanted charts. A large
+//! repository's index would take far too much memory as a whole document.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 
 use towline_render::yaml::{Budget, Builder, Error, Event, Events};
 
-const MAX_VERSIONS: usize = 100_000;
+const MAX_VERSIONS_PER_CHART: usize = 100_000;
+/// A version, URL or digest that is longer than this counts as missing.
+const MAX_FIELD_BYTES: usize = 4096;
 
+/// One published version of a chart.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Entry {
+pub struct IndexEntry {
     pub version: String,
+    /// The first of the archive's URLs. It may be relative to the repository.
     pub url: String,
+    /// The archive's digest, if the index gives one.
     pub digest: Option<String>,
 }
 
-/// Has a key for each wanted chart, published or not.
-pub type Index = BTreeMap<String, Vec<Entry>>;
+/// The entries by chart name. Every wanted chart has a key, even if the repository lacks it.
+pub type Index = BTreeMap<String, Vec<IndexEntry>>;
 
-/// `None` if the text is YAML but not an index.
+/// Reads the entries of the `wanted` charts. Returns `None` if the text is YAML but not an index.
 pub fn read(input: impl BufRead, wanted: &BTreeSet<String>) -> Result<Option<Index>, Error> {
     let mut events = Events::new(input);
+    let Some(document_start) = events.read()? else {
+        return Ok(None);
+    };
+
     let mut index: Index = wanted
         .iter()
         .map(|name| (name.clone(), Vec::new()))
         .collect();
-    let mut is_index = false;
-    let Some(first) = events.read()? else {
-        return Ok(None);
-    };
-    each_pair(&mut events, first, |events, key, value| {
-        is_index |= key == "apiVersion";
-        if key != "entries" {
-            return events.skip(&value);
+    let mut has_api_version = false;
+    for_each_field(&mut events, document_start, |events, key, value| {
+        if key == "apiVersion" {
+            has_api_version = true;
         }
-        each_pair(events, value, |events, name, value| {
-            match (index.get_mut(name), &value) {
-                (Some(entries), Event::ListStart { .. }) => read_versions(events, entries),
-                _ => events.skip(&value),
-            }
-        })
+        if key == "entries" {
+            read_charts(events, value, &mut index)
+        } else {
+            events.skip(&value)
+        }
     })?;
-    Ok(is_index.then_some(index))
+    Ok(has_api_version.then_some(index))
 }
 
-/// Calls `visit` with each key of a map and the first event of its value. Anything else is passed over.
-fn each_pair<R: BufRead>(
+/// Reads the map under `entries`, and skips the charts that `index` has no key for.
+fn read_charts<R: BufRead>(
     events: &mut Events<R>,
-    first: Event,
+    map_start: Event,
+    index: &mut Index,
+) -> Result<(), Error> {
+    for_each_field(events, map_start, |events, chart_name, value| {
+        match index.get_mut(chart_name) {
+            Some(entries) if matches!(value, Event::ListStart { .. }) => {
+                read_versions(events, entries)
+            }
+            _ => events.skip(&value),
+        }
+    })
+}
+
+/// Reads one chart's list of versions, whose start has been consumed.
+fn read_versions<R: BufRead>(
+    events: &mut Events<R>,
+    entries: &mut Vec<IndexEntry>,
+) -> Result<(), Error> {
+    loop {
+        let item_start = events.require()?;
+        if matches!(item_start, Event::End) {
+            return Ok(());
+        }
+        let Some(entry) = read_entry(events, item_start)? else {
+            continue;
+        };
+
+        if entries.len() == MAX_VERSIONS_PER_CHART {
+            let problem =
+                format!("a chart has more versions than the limit of {MAX_VERSIONS_PER_CHART}");
+            return Err(Error::new(events.line(), problem));
+        }
+        entries.push(entry);
+    }
+}
+
+/// Reads one version. As in Helm, an entry without a version or a URL is ignored, and gives `None`.
+fn read_entry<R: BufRead>(
+    events: &mut Events<R>,
+    map_start: Event,
+) -> Result<Option<IndexEntry>, Error> {
+    let mut version = None;
+    let mut url = None;
+    let mut digest = None;
+    for_each_field(events, map_start, |events, key, value| {
+        match key {
+            // An alias cannot be resolved, because its anchor has not been kept.
+            _ if matches!(value, Event::Alias(_)) => {}
+            "version" => version = read_text(events, value)?,
+            "urls" => url = read_text(events, value)?,
+            "digest" => digest = read_text(events, value)?,
+            _ => events.skip(&value)?,
+        }
+        Ok(())
+    })?;
+
+    let (Some(version), Some(url)) = (version, url) else {
+        return Ok(None);
+    };
+    Ok(Some(IndexEntry {
+        version,
+        url,
+        digest,
+    }))
+}
+
+/// Reads a scalar, or the first item of a list. Returns `None` if that is empty or too long.
+fn read_text<R: BufRead>(events: &mut Events<R>, start: Event) -> Result<Option<String>, Error> {
+    let node = Builder::new(&mut Budget::default()).build(events, start)?;
+    let scalar = node.items().first().unwrap_or(&node);
+    let text = scalar
+        .text()
+        .filter(|text| (1..=MAX_FIELD_BYTES).contains(&text.len()));
+    Ok(text.map(str::to_owned))
+}
+
+/// Calls `visit` with each key of a map and the first event of its value. `visit` must consume the
+/// rest of the value. If `start` does not begin a map, its value is skipped.
+fn for_each_field<R: BufRead>(
+    events: &mut Events<R>,
+    start: Event,
     mut visit: impl FnMut(&mut Events<R>, &str, Event) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    if !matches!(first, Event::MapStart { .. }) {
-        return events.skip(&first);
+    if !matches!(start, Event::MapStart { .. }) {
+        return events.skip(&start);
     }
     loop {
         let key = match events.require()? {
             Event::End => return Ok(()),
             Event::Scalar { scalar, .. } => scalar.text,
-            other => events.skip(&other).map(|()| String::new())?,
-        };
-        let value = events.require()?;
-        visit(events, &key, value)?;
-    }
-}
-
-/// As in Helm, an entry that lacks what is needed is passed over.
-fn read_versions<R: BufRead>(
-    events: &mut Events<R>,
-    entries: &mut Vec<Entry>,
-) -> Result<(), Error> {
-    loop {
-        let first = events.require()?;
-        if matches!(first, Event::End) {
-            return Ok(());
-        }
-        let mut version = None;
-        let mut url = None;
-        let mut digest = None;
-        each_pair(events, first, |events, key, value| {
-            let slot = match key {
-                _ if matches!(value, Event::Alias(_)) => return Ok(()),
-                "version" => &mut version,
-                "urls" => &mut url,
-                "digest" => &mut digest,
-                _ => return events.skip(&value),
-            };
-            let node = Builder::new(&mut Budget::default()).build(events, value)?;
-            *slot = node
-                .items()
-                .first()
-                .unwrap_or(&node)
-                .text()
-                .filter(|text| (1..=4096).contains(&text.len()))
-                .map(str::to_owned);
-            Ok(())
-        })?;
-        if let (Some(version), Some(url)) = (version, url) {
-            if entries.len() == MAX_VERSIONS {
-                return Err(Error::new(
-                    events.line(),
-                    format!("a chart has more versions than the limit of {MAX_VERSIONS}"),
-                ));
+            complex_key => {
+                events.skip(&complex_key)?;
+                String::new()
             }
-            entries.push(Entry {
-                version,
-                url,
-                digest,
-            });
-        }
+        };
+        let value_start = events.require()?;
+        visit(events, &key, value_start)?;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn wanted() -> BTreeSet<String> {
+        BTreeSet::from(["web".to_owned(), "absent".to_owned()])
+    }
 
     #[test]
     fn only_usable_entries_of_wanted_charts_are_kept() {
@@ -121,23 +166,23 @@ apiVersion: v1
 entries:
   other: [{version: 1.0.0, urls: [o.tgz], maintainers: &people [{name: a}]}]
   web:
-  - {version: 1.10, urls: [a.tgz, b.tgz], digest: abc, maintainers: *people, dependencies: [{version: 9.9.9}]}
+  - {version: 1.10, urls: [a.tgz, b.tgz], digest: abc,
+     maintainers: *people, dependencies: [{version: 9.9.9}]}
   - {version: 2.0.0, urls: []}
   - null
 generated: now";
-        let wanted = BTreeSet::from(["web".to_owned(), "absent".to_owned()]);
-        let entry = Entry {
+        let entry = IndexEntry {
             version: "1.10".into(),
             url: "a.tgz".into(),
             digest: Some("abc".into()),
         };
-        assert_eq!(
-            read(text.as_bytes(), &wanted),
-            Ok(Some(Index::from([
-                ("web".into(), vec![entry]),
-                ("absent".into(), vec![])
-            ])))
-        );
-        assert_eq!(read(&b"<html>Sign in</html>"[..], &wanted), Ok(None));
+        let expected = Index::from([("web".into(), vec![entry]), ("absent".into(), vec![])]);
+
+        assert_eq!(read(text.as_bytes(), &wanted()), Ok(Some(expected)));
+    }
+
+    #[test]
+    fn a_web_page_is_not_an_index() {
+        assert_eq!(read(&b"<html>Sign in</html>"[..], &wanted()), Ok(None));
     }
 }

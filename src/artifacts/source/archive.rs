@@ -1,0 +1,80 @@
+//! Chart archives: limiting their size, verifying their digests and checking their content.
+
+use towline_model::{ChartRef, ChartRequest, Digest, MAX_CHART_BYTES};
+use towline_render::chart::{self, Chart};
+
+use super::error::Error;
+
+/// The only template of [`resources_chart`].
+const RESOURCES_TEMPLATE: &str = "{{- range .Values.objects }}\n---\n{{ . }}\n{{- end }}\n";
+
+/// A download that has not been opened, and so may not be a chart at all.
+pub struct PublishedArchive {
+    /// The version as the repository spells it.
+    pub version: String,
+    pub bytes: Vec<u8>,
+}
+
+/// An archive that is known to hold a valid chart.
+pub struct Download {
+    pub chart: ChartRef,
+    /// The chart as a gzipped tar file.
+    pub archive: Vec<u8>,
+}
+
+/// Checks that `archive` is a chart that can be installed, and reads its name and version.
+pub async fn check(archive: Vec<u8>) -> Result<Download, Error> {
+    run_blocking(|| {
+        let metadata = Chart::load(&archive)?.metadata;
+        let chart = ChartRef {
+            name: metadata.name,
+            version: metadata.version,
+            digest: Digest::of(&archive),
+            size: archive.len() as u64,
+        };
+        Ok(Download { chart, archive })
+    })
+    .await
+}
+
+/// Builds the chart that carries a profile's `policyRefs`. It renders each item of its value
+/// `objects` as one object.
+pub async fn resources_chart() -> Result<Download, Error> {
+    let ChartRequest { name, version, .. } = ChartRequest::for_resources();
+    let metadata = format!("apiVersion: v2\nname: {name}\nversion: {version}\n");
+    let files = [
+        ("Chart.yaml", metadata.as_str()),
+        ("templates/objects.yaml", RESOURCES_TEMPLATE),
+    ];
+    let archive =
+        chart::pack_files(&files).map_err(|error| Error::PackingFailed(error.to_string()))?;
+    check(archive).await
+}
+
+/// Runs work that unpacks a chart on a blocking thread. Its failure means that the chart is invalid.
+pub async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, chart::Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(Error::task_failed)?
+        .map_err(|error| Error::InvalidChart(error.to_string()))
+}
+
+/// Adds a chunk to a download, unless that would make it larger than a chart may be.
+pub fn append_within_limit(download: &mut Vec<u8>, chunk: &[u8]) -> Result<(), Error> {
+    if download.len() + chunk.len() > MAX_CHART_BYTES {
+        return Err(Error::ArchiveTooLarge);
+    }
+    download.extend_from_slice(chunk);
+    Ok(())
+}
+
+/// Fails unless a download has the digest that its repository lists.
+pub fn verify_digest(download: &[u8], listed: Digest) -> Result<(), Error> {
+    let actual = Digest::of(download);
+    if actual != listed {
+        return Err(Error::DigestMismatch { actual, listed });
+    }
+    Ok(())
+}
