@@ -1,26 +1,37 @@
-//! Judges whether one word names an image. Addresses, paths, taints and passwords can be spelt the same way.
+//! What the spelling of one word says about whether it names an image. Addresses, paths, taints and
+//! passwords can all look like `a/b:c`.
 
-use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::key::Hint;
-use super::{Certainty, Found, Place, Wording};
-use crate::images::name::normalised;
+/// No image's name is longer than this.
+const MAX_WORD_BYTES: usize = 512;
+/// A number below this is more often a version than a port. It is the port of DNS.
+const LOWEST_LIKELY_PORT: u16 = 53;
 
-static VERSION: LazyLock<Regex> = LazyLock::new(|| {
-    let numbered = r"v?\d+(\.\d+)*([-_.].*)?|[A-Za-z][A-Za-z_-]*[-.]?v?\d+(\.\d+|-\d+)+.*";
-    let named = r"(latest|stable|main|master|edge|nightly|alpine|slim|nonroot)(-.*)?|(sha-|git-)?[0-9a-f]{7,40}";
-    Regex::new(&format!("^({numbered}|{named})$")).unwrap()
+/// Matches the tags that images commonly have.
+static VERSION_TAG: LazyLock<Regex> = LazyLock::new(|| {
+    let alternatives = [
+        // 1, v1.2 or 1.2.3-alpine
+        r"v?\d+(\.\d+)*([-_.].*)?",
+        // release-1.2 or RELEASE.2024-01-01
+        r"[A-Za-z][A-Za-z_-]*[-.]?v?\d+(\.\d+|-\d+)+.*",
+        // A channel or a variant.
+        r"(latest|stable|main|master|edge|nightly|alpine|slim|nonroot)(-.*)?",
+        // A commit's hash.
+        r"(sha-|git-)?[0-9a-f]{7,40}",
+    ];
+    Regex::new(&format!("^({})$", alternatives.join("|"))).unwrap()
 });
-/// Few passwords look like this.
-static PLAIN_VERSION: LazyLock<Regex> = LazyLock::new(|| {
+
+/// Matches only those version tags that few passwords would look like.
+static UNMISTAKABLE_VERSION_TAG: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^(v?\d+(\.\d+)+([-_.].*)?|v?\d{1,3}(-[a-z]+)?|latest|stable|alpine)$").unwrap()
 });
 
-/// Labels that the host names of registries have, besides those that say `registry` or `docker`.
+/// The labels in registries' host names, besides those that contain `registry` or `docker`.
 const REGISTRY_LABELS: &[&str] = &[
     "quay",
     "ghcr",
@@ -43,58 +54,52 @@ const REGISTRY_LABELS: &[&str] = &[
     "nexus",
     "images",
 ];
-/// Their paths are source code.
-const CODE_HOSTS: &[&str] = &[
+/// The hosts whose paths name source code, and not images.
+const SOURCE_CODE_HOSTS: &[&str] = &[
     "github.com",
     "gitlab.com",
     "bitbucket.org",
     "golang.org",
     "gopkg.in",
 ];
-const FILE_ENDINGS: &[&str] = &[
+/// The extensions of pictures, disk images and other files that a key may call an image.
+const FILE_EXTENSIONS: &[&str] = &[
     "png", "jpg", "jpeg", "gif", "svg", "ico", "webp", "iso", "img", "qcow2", "tar", "gz", "yaml",
     "yml", "json",
 ];
-/// A name with no slash can only be one of Docker's official images. These are the ones that charts commonly use.
-const OFFICIAL: &str = "alpine amazonlinux bash busybox caddy cassandra centos debian docker eclipse-temurin \
-    elasticsearch fedora fluentd golang haproxy httpd influxdb mariadb memcached mongo mysql nats nginx node openjdk \
-    perl php postgres python rabbitmq redis registry ruby telegraf traefik ubuntu zookeeper";
-/// What a setting says when it names no image. Istio's injector replaces `auto`.
-const SETTINGS: &[&str] = &[
+const HASH_ALGORITHMS: &[&str] = &["sha256", "sha512", "sha1", "md5"];
+/// A name without a slash can only be one of Docker's official images. These are the ones that
+/// charts commonly use, separated by spaces.
+const OFFICIAL_IMAGES: &str = "alpine amazonlinux bash busybox caddy cassandra centos debian \
+    docker eclipse-temurin elasticsearch fedora fluentd golang haproxy httpd influxdb mariadb \
+    memcached mongo mysql nats nginx node openjdk perl php postgres python rabbitmq redis registry \
+    ruby telegraf traefik ubuntu zookeeper";
+/// The values that a setting has when it names no image. Istio's injector replaces `auto`.
+const SETTING_VALUES: &[&str] = &[
     "auto", "true", "false", "yes", "no", "on", "off", "none", "null", "nil", "default", "enabled",
     "disabled", "image", "string", "scratch", "always", "never", "latest",
 ];
 
-/// What kind of field holds a word.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Field {
-    #[default]
-    Other,
-    /// A container's `image`, in a pod template that is itself inside a text.
-    EmbeddedContainer,
-    /// An object's own field `image`, outside a container.
-    Image,
-    /// A container's `image`, or that of a volume.
-    Container,
+/// Returns whether a character can be part of a word. The characters of placeholders count too, so
+/// that the end of `$REGISTRY/app:1` is not taken for a whole name.
+pub fn is_word_character(character: char) -> bool {
+    character.is_alphanumeric() || "._/:@+-$%*{}".contains(character)
 }
 
-/// A word, with what its surroundings say of it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Candidate {
-    pub text: String,
-    pub hint: Hint,
-    pub field: Field,
-    /// It is the value of a field, a flag or a variable, and not one word among others.
-    pub has_key: bool,
-    pub is_secret: bool,
-    /// It is joined with a version, or with a part from further up.
-    pub is_inferred: bool,
-    /// It is the less probable of two ways to read its fields.
-    pub is_second_reading: bool,
+/// Returns whether a text is a single word that is short enough to be an image's name.
+pub fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.len() <= MAX_WORD_BYTES && text.chars().all(is_word_character)
 }
 
-/// The parts of a word that may be a name.
+/// Returns whether the first segment of a name is a registry, and not an account on Docker Hub.
+/// This is the rule that container runtimes use.
+pub fn is_host(segment: &str) -> bool {
+    segment.contains(['.', ':']) || segment == "localhost"
+}
+
+/// A word, split as if it were `host/path:tag@digest`. Nothing in it has been validated.
 pub struct Spelling<'a> {
+    /// The registry, with its port if it has one.
     pub host: Option<&'a str>,
     pub path: &'a str,
     pub tag: Option<&'a str>,
@@ -102,24 +107,25 @@ pub struct Spelling<'a> {
 }
 
 impl<'a> Spelling<'a> {
-    pub fn of(text: &'a str) -> Self {
-        let name = text.split_once('@').map_or(text, |(name, _)| name);
-        let (host, rest) = match name.split_once('/') {
+    pub fn of(word: &'a str) -> Self {
+        let name = word.split_once('@').map_or(word, |(name, _digest)| name);
+        let (host, path_and_tag) = match name.split_once('/') {
             Some((host, rest)) if is_host(host) => (Some(host), rest),
             _ => (None, name),
         };
-        let (path, tag) = rest
-            .split_once(':')
-            .map_or((rest, None), |(path, tag)| (path, Some(tag)));
+        let (path, tag) = match path_and_tag.split_once(':') {
+            Some((path, tag)) => (path, Some(tag)),
+            None => (path_and_tag, None),
+        };
         Self {
             host,
             path,
             tag,
-            has_digest: name.len() < text.len(),
+            has_digest: word.contains('@'),
         }
     }
 
-    pub fn is_pinned(&self) -> bool {
+    pub fn has_tag_or_digest(&self) -> bool {
         self.tag.is_some() || self.has_digest
     }
 
@@ -127,221 +133,95 @@ impl<'a> Spelling<'a> {
         self.host.is_some() || self.path.contains('/')
     }
 
-    /// Its registry, or its account on Docker Hub.
-    fn origin(&self) -> Option<&'a str> {
-        self.host
-            .or(self.path.split_once('/').map(|(account, _)| account))
+    /// Returns the registry, or else the account on Docker Hub.
+    pub fn origin(&self) -> Option<&'a str> {
+        let account = self.path.split_once('/').map(|(account, _)| account);
+        self.host.or(account)
     }
 
-    fn is_something_else(&self) -> bool {
-        let ending = self.path.rsplit_once('.').map(|(_, ending)| ending);
-        let is_file =
-            !self.is_pinned() && ending.is_some_and(|ending| FILE_ENDINGS.contains(&ending));
-        let is_address = !self.has_slash() && ending.is_some() && self.tag.is_some_and(is_port);
-        is_file
-            || is_address
-            || !self
-                .path
-                .contains(|character: char| character.is_ascii_alphabetic())
-            || ["sha256", "sha512", "sha1", "md5"].contains(&self.path)
+    /// Returns whether the host's name suggests a registry, as `quay.io` and `registry.k8s.io` do.
+    pub fn has_registry_like_host(&self) -> bool {
+        let Some(host) = self.host_without_port() else {
+            return false;
+        };
+        host.split(['.', '-']).any(|label| {
+            label.contains("registry")
+                || label.contains("docker")
+                || REGISTRY_LABELS.contains(&label)
+        })
+    }
+
+    /// Returns whether the host is a Kubernetes Service, which only the site can resolve.
+    pub fn has_in_cluster_host(&self) -> bool {
+        self.host_without_port()
+            .is_some_and(|host| host.ends_with(".svc") || host.ends_with(".cluster.local"))
+    }
+
+    /// Returns whether the tag could be the port in `host:port`.
+    pub fn has_port_like_tag(&self) -> bool {
+        let number = self.tag.and_then(|tag| tag.parse::<u16>().ok());
+        number.is_some_and(|number| number >= LOWEST_LIKELY_PORT)
+    }
+
+    /// Returns whether the tag looks like a version, and not like a port.
+    pub fn has_version_tag(&self) -> bool {
+        self.tag.is_some_and(|tag| VERSION_TAG.is_match(tag)) && !self.has_port_like_tag()
+    }
+
+    /// Returns whether the tag is a version that could hardly be the password in `user:password`.
+    pub fn has_unmistakable_version_tag(&self) -> bool {
+        self.tag
+            .is_some_and(|tag| UNMISTAKABLE_VERSION_TAG.is_match(tag))
+    }
+
+    /// Returns whether the path is that of a well-known official image, such as `nginx`.
+    pub fn is_official_image(&self) -> bool {
+        OFFICIAL_IMAGES.split(' ').any(|name| name == self.path)
+    }
+
+    /// Returns whether the path is a word such as `true` or `none`.
+    pub fn is_setting_value(&self) -> bool {
+        SETTING_VALUES.contains(&self.path)
+    }
+
+    /// Returns whether the word is recognisably something other than an image, whatever its key.
+    pub fn is_something_else(&self) -> bool {
+        let has_letters = self.path.contains(|c: char| c.is_ascii_alphabetic());
+        !has_letters
+            || self.is_file_name()
+            || self.is_network_address()
+            || HASH_ALGORITHMS.contains(&self.path)
             || self
                 .host
-                .is_some_and(|host| CODE_HOSTS.contains(&host) || !is_dialable(host))
-            || self
-                .tag
-                .is_some_and(|tag| tag.parse::<Ipv4Addr>().is_ok() && !self.has_slash())
-    }
-}
-
-/// As a container runtime tells a registry from an account on Docker Hub.
-pub fn is_host(text: &str) -> bool {
-    text.contains(['.', ':']) || text == "localhost"
-}
-
-fn without_port(host: &str) -> &str {
-    host.split_once(':').map_or(host, |(name, _)| name)
-}
-
-/// Rules out the likes of `1.2/app`.
-fn is_dialable(host: &str) -> bool {
-    let name = without_port(host);
-    let last_label = name.rsplit('.').next().unwrap_or_default();
-    name.parse::<Ipv4Addr>().is_ok()
-        || last_label.starts_with(|character: char| character.is_ascii_alphabetic())
-}
-
-fn is_called_registry(host: &str) -> bool {
-    let is_telling = |label: &str| {
-        label.contains("registry") || label.contains("docker") || REGISTRY_LABELS.contains(&label)
-    };
-    without_port(host).split(['.', '-']).any(is_telling)
-}
-
-/// Only the site can resolve such a name.
-fn is_inside_cluster(host: &str) -> bool {
-    [".svc", ".cluster.local"]
-        .iter()
-        .any(|end| without_port(host).ends_with(end))
-}
-
-/// Lower numbers are more often versions.
-fn is_port(tag: &str) -> bool {
-    tag.parse::<u16>().is_ok_and(|number| number >= 53)
-}
-
-impl Candidate {
-    /// Whether it is worth keeping until all objects have been seen.
-    pub fn could_be_image(&self) -> bool {
-        self.hint == Hint::Named || self.text.contains([':', '/'])
+                .is_some_and(|host| SOURCE_CODE_HOSTS.contains(&host))
+            || self.has_impossible_host()
     }
 
-    pub fn origin(&self) -> Option<&str> {
-        Spelling::of(self.written()).origin()
-    }
-
-    /// The name itself, without a transport before it or a tag that is still a placeholder.
-    fn written(&self) -> &str {
-        let mut text = self.text.as_str();
-        for transport in ["docker://", "docker-pullable://"] {
-            text = text.strip_prefix(transport).unwrap_or(text);
-        }
-        // Charts and other artifacts have this scheme too.
-        if self.hint == Hint::Named {
-            text = text.strip_prefix("oci://").unwrap_or(text);
-        }
-        // `label:registry/path:tag`, as a properties file may have it.
-        if let Some((label, rest)) = text.split_once(':')
-            && !label.contains('/')
-            && rest.starts_with(|character: char| character.is_ascii_alphabetic())
-            && rest
-                .split_once('/')
-                .is_some_and(|(_, path)| path.contains(':'))
-        {
-            text = rest;
-        }
-        match text.rsplit_once(':') {
-            Some((name, tag)) if tag.contains(['$', '%']) && !tag.contains('/') => name,
-            _ => text,
-        }
-    }
-
-    /// Gives the normalised name. `origins` are the registries and accounts that the release is known to use.
-    pub fn judge(&self, origins: &BTreeSet<&str>) -> Option<(String, Found)> {
-        let written = self.written();
-        let spelling = Spelling::of(written);
-        let is_known = spelling
-            .origin()
-            .is_some_and(|origin| origins.contains(origin));
-        let is_at_registry = spelling
-            .host
-            .is_some_and(|host| is_known || is_called_registry(host));
-        let is_declared = written == self.text
-            && match self.field {
-                Field::Container => written != "auto",
-                Field::Image => spelling.is_pinned() && spelling.has_slash(),
-                Field::Other | Field::EmbeddedContainer => false,
-            };
-        let certainty = if is_declared {
-            Certainty::Declared
-        } else if !written.is_ascii() || spelling.is_something_else() {
-            return None;
-        } else if self.is_second_reading || spelling.host.is_some_and(is_inside_cluster) {
-            self.guess(&spelling, is_known, is_at_registry)?
-                .min(Certainty::Possible)
-        } else {
-            self.guess(&spelling, is_known, is_at_registry)?
+    fn is_file_name(&self) -> bool {
+        let Some((_, extension)) = self.path.rsplit_once('.') else {
+            return false;
         };
-        let is_container = matches!(self.field, Field::Container | Field::EmbeddedContainer)
-            && written == self.text;
-        let wording = if !spelling.is_pinned() && !is_container {
-            Wording::Untagged
-        } else if self.is_inferred && !self.is_second_reading {
-            Wording::Inferred
-        } else {
-            Wording::Written
-        };
-        let is_plain = is_declared || is_container || self.is_plain(&spelling, is_at_registry);
-        let found = Found {
-            certainty,
-            wording,
-            place: Place::default(),
-            is_plain,
-            is_secret: self.is_secret,
-        };
-        Some((normalised(written).ok()?, found))
+        !self.has_tag_or_digest() && FILE_EXTENSIONS.contains(&extension)
     }
 
-    fn guess(
-        &self,
-        spelling: &Spelling,
-        is_known: bool,
-        is_at_registry: bool,
-    ) -> Option<Certainty> {
-        if spelling.has_digest {
-            return Some(Certainty::Likely);
-        }
-        let Some(tag) = spelling.tag else {
-            return self.guess_without_tag(spelling, is_at_registry);
-        };
-        if self.hint == Hint::Named || is_at_registry {
-            return Some(Certainty::Likely);
-        }
-        let is_mentioned = self.hint == Hint::Mentioned;
-        let is_version = VERSION.is_match(tag) && !is_port(tag);
-        let (is_likely, is_possible) = match spelling.host {
-            Some(host) => (
-                is_version && (is_mentioned || host.contains(':')),
-                is_version || is_mentioned,
-            ),
-            None if spelling.has_slash() => (
-                is_version && (is_mentioned || is_known),
-                is_version || (!is_port(tag) && (is_mentioned || is_known)),
-            ),
-            // A single word with a colon is far more often an address, a label or a login.
-            None => {
-                let is_release = is_version
-                    && (tag.contains('.') || tag == "latest")
-                    && !spelling.path.contains('.');
-                let is_official =
-                    is_version && OFFICIAL.split(' ').any(|name| name == spelling.path);
-                let is_possible =
-                    is_official || (is_release && self.has_key) || (is_mentioned && !is_port(tag));
-                (is_release && is_mentioned, is_possible)
-            }
-        };
-        if is_likely {
-            Some(Certainty::Likely)
-        } else {
-            is_possible.then_some(Certainty::Possible)
-        }
+    /// Recognises `db.example.com:5432` and `name:10.0.0.1`.
+    fn is_network_address(&self) -> bool {
+        let is_host_and_port = self.path.contains('.') && self.has_port_like_tag();
+        let ends_in_ip_address = self.tag.is_some_and(|tag| tag.parse::<Ipv4Addr>().is_ok());
+        !self.has_slash() && (is_host_and_port || ends_in_ip_address)
     }
 
-    fn guess_without_tag(&self, spelling: &Spelling, is_at_registry: bool) -> Option<Certainty> {
-        if SETTINGS.contains(&spelling.path) {
-            return None;
-        }
-        let is_registry_path =
-            spelling.host.is_some_and(is_called_registry) && spelling.path.contains('/');
-        match self.hint {
-            Hint::Named if is_at_registry || self.field == Field::EmbeddedContainer => {
-                Some(Certainty::Likely)
-            }
-            Hint::Named => Some(Certainty::Possible),
-            Hint::Mentioned if is_at_registry => Some(Certainty::Possible),
-            _ => is_registry_path.then_some(Certainty::Possible),
-        }
+    /// Recognises `1.2/app`, whose host is neither an IP address nor a DNS name.
+    fn has_impossible_host(&self) -> bool {
+        let Some(host) = self.host_without_port() else {
+            return false;
+        };
+        let last_label = host.rsplit('.').next().unwrap_or_default();
+        let is_dns_name = last_label.starts_with(|c: char| c.is_ascii_alphabetic());
+        !is_dns_name && host.parse::<Ipv4Addr>().is_err()
     }
 
-    /// It takes a digest, or two of these: a key that calls it an image, a registry, and a version.
-    fn is_plain(&self, spelling: &Spelling, is_at_registry: bool) -> bool {
-        let is_called_image =
-            self.hint == Hint::Named || (self.hint == Hint::Mentioned && spelling.has_slash());
-        let has_host = is_at_registry || (is_called_image && spelling.host.is_some());
-        let has_version = spelling.tag.is_some_and(|tag| PLAIN_VERSION.is_match(tag));
-        let signs = [is_called_image, has_host, has_version]
-            .into_iter()
-            .filter(|sign| *sign)
-            .count();
-        !self.is_second_reading && (spelling.has_digest || signs >= 2)
+    fn host_without_port(&self) -> Option<&'a str> {
+        self.host?.split(':').next()
     }
 }

@@ -1,0 +1,180 @@
+//! The result of a search for images.
+//!
+//! Each image that is found will be printed and looked up at a registry. A password can be spelt
+//! like an image, so a guess that came from a Secret is withheld unless it is unmistakably an image.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+/// How sure it is that a text names an image, from least to most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Certainty {
+    /// The text is spelt like an image, but so are other things.
+    Possible,
+    /// The text's key, registry or digest says that it is an image.
+    Likely,
+    /// It is not a guess: a container has this image, or an operator listed it.
+    Declared,
+}
+
+/// How much of an image's name the object spells out, from least to most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wording {
+    /// The text has no tag. The name that was found says `latest`, but the program that reads the
+    /// text may add another.
+    Untagged,
+    /// The name was joined with a version, or with a part from an enclosing map. The program that
+    /// reads those parts may join them differently.
+    Inferred,
+    /// The object gives the whole name.
+    Written,
+}
+
+/// The object in which a text was found. It displays as a phrase, such as "the Pod a of ns/web".
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// The release that the object belongs to, or empty if the caller has not set it.
+    pub release: String,
+    pub kind: String,
+    /// The object's name, or empty if that may be secret and must not be shown.
+    pub name: String,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.name.is_empty() {
+            write!(f, "a {}", self.kind)?;
+        } else {
+            write!(f, "the {} {}", self.kind, self.name)?;
+        }
+        if !self.release.is_empty() {
+            write!(f, " of {}", self.release)?;
+        }
+        Ok(())
+    }
+}
+
+/// What is known about one image that was found.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Found {
+    pub certainty: Certainty,
+    pub wording: Wording,
+    /// Where the image was found with the most certainty.
+    pub place: Place,
+    /// Whether no password would be spelt and placed like this. If so, the name may be shown even
+    /// if it came from a Secret.
+    pub is_plain: bool,
+    /// Whether it was found only in text that came from a Secret.
+    pub is_secret: bool,
+}
+
+impl Found {
+    /// Takes in another sighting of the same image, and keeps the stronger evidence of the two.
+    fn merge(&mut self, other: Self) {
+        if other.certainty > self.certainty {
+            self.certainty = other.certainty;
+            self.place = other.place;
+        }
+        self.wording = self.wording.max(other.wording);
+        self.is_plain |= other.is_plain;
+        self.is_secret &= other.is_secret;
+    }
+}
+
+/// The images of one or more releases, and the reasons why the list may be incomplete.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Findings {
+    /// The images by their normalised names.
+    pub images: BTreeMap<String, Found>,
+    /// The objects in which a secret text may be an image. The text itself is not kept.
+    pub withheld: BTreeSet<Place>,
+    /// The releases that could not be rendered as an upgrade, which may have hooks of its own.
+    pub without_upgrade: BTreeSet<String>,
+}
+
+impl Findings {
+    /// Adds an image that an operator asks for, by its normalised name.
+    pub fn declare(&mut self, name: String) {
+        let image = Found {
+            certainty: Certainty::Declared,
+            wording: Wording::Written,
+            place: Place::default(),
+            is_plain: true,
+            is_secret: false,
+        };
+        self.insert(name, image);
+    }
+
+    /// Adds everything that another search has found.
+    pub fn merge(&mut self, other: Self) {
+        for (name, image) in other.images {
+            self.insert(name, image);
+        }
+        self.withheld.extend(other.withheld);
+        self.without_upgrade.extend(other.without_upgrade);
+    }
+
+    /// Marks the images for whose names `is_secret` is true as having come from a Secret, and
+    /// withholds those of them that could be something else.
+    pub fn mark_secret(&mut self, is_secret: impl Fn(&str) -> bool) {
+        for (name, image) in &mut self.images {
+            image.is_secret |= is_secret(name);
+        }
+        self.withhold_possible_secrets();
+    }
+
+    /// Applies `edit` to the location of every image, and of every text that was withheld.
+    pub fn edit_places(&mut self, edit: impl Fn(&mut Place)) {
+        for image in self.images.values_mut() {
+            edit(&mut image.place);
+        }
+        for mut location in std::mem::take(&mut self.withheld) {
+            edit(&mut location);
+            self.withheld.insert(location);
+        }
+    }
+
+    /// Returns a sentence for each reason why an image may be missing. None of them holds a secret.
+    pub fn doubts(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (name, image) in &self.images {
+            if image.wording == Wording::Untagged {
+                let location = &image.place;
+                warnings.push(format!(
+                    "{name} has no tag in {location}, so the site may ask for another"
+                ));
+            }
+        }
+        for location in &self.withheld {
+            warnings.push(format!(
+                "a secret text in {location} may be an image, and was not looked up"
+            ));
+        }
+        for release in &self.without_upgrade {
+            warnings.push(format!(
+                "{release} cannot be rendered as an upgrade here, \
+                 so its upgrade's hooks are unknown"
+            ));
+        }
+        warnings
+    }
+
+    pub(super) fn insert(&mut self, name: String, image: Found) {
+        if let Some(known) = self.images.get_mut(&name) {
+            known.merge(image);
+        } else {
+            self.images.insert(name, image);
+        }
+    }
+
+    /// Removes the images that came from a Secret and could be a password, and keeps only where
+    /// they were.
+    pub(super) fn withhold_possible_secrets(&mut self) {
+        let possible_secrets = self
+            .images
+            .extract_if(.., |_, image| image.is_secret && !image.is_plain);
+        for (_, image) in possible_secrets {
+            self.withheld.insert(image.place);
+        }
+    }
+}
