@@ -1,133 +1,140 @@
-//! The facts that `describe` and the web page show about a cluster or a profile.
+//! The facts that `towline describe` and the web page show about a cluster or a profile.
 
 use serde_json::Value;
 use towline_link::client::Client;
 use towline_link::wire::v1::{self, ListReleasesRequest};
 use towline_model::Selector;
 
-use super::display::{self, labels, or_none, since};
+use super::display::{self, or_none, since};
 use super::tree::{self, Branch};
 
+/// Headings with their values, in the order in which to show them. A heading can be repeated. The
+/// values may hold text from a cluster, and are not escaped.
 pub type Facts = Vec<(&'static str, String)>;
 
+/// The heading of the object's name, which the web page shows as its title instead.
+pub(crate) const NAME: &str = "Name";
+/// The heading of the object's labels, which the web page turns into links.
+pub(crate) const LABELS: &str = "Labels";
+
+/// Asks the hub for a cluster's releases and its census, and arranges them as a tree.
 pub async fn cluster_tree(client: &mut Client, cluster: &v1::Cluster) -> anyhow::Result<Branch> {
-    let releases = client
-        .releases(ListReleasesRequest {
-            cluster: cluster.name.clone(),
-            ..Default::default()
-        })
-        .await?;
-    let census = client
-        .censuses(&cluster.name, "")
-        .await?
-        .pop()
-        .map(|(_, census)| census);
-    Ok(tree::of_cluster(cluster, census.as_ref(), &releases))
+    let request = ListReleasesRequest {
+        cluster: cluster.name.clone(),
+        ..Default::default()
+    };
+    let releases = client.releases(request).await?;
+    let censuses = client.censuses(&cluster.name, "").await?;
+    let census = censuses.last().map(|(_, census)| census);
+    Ok(tree::of_cluster(cluster, census, &releases))
 }
 
+/// Lists what the hub knows about a cluster, and ends with its warnings.
 pub fn cluster_facts(cluster: &v1::Cluster) -> Facts {
-    let counter = |stamp: &Option<v1::Stamp>| stamp.as_ref().map_or(0, |stamp| stamp.counter);
-    let connected = match (cluster.connected, cluster.last_seen) {
-        (true, _) => "yes".to_owned(),
-        _ if let Some(state) = display::offline_state(cluster) => {
-            match cluster.receipt_acknowledged {
-                0 => format!("{state}; no receipt yet"),
-                time => format!("{state}; its last receipt came {} ago", since(time)),
-            }
-        }
-        (false, 0) => "not yet".to_owned(),
-        (false, time) => format!("no, last seen {} ago", since(time)),
-    };
-    let agent = (!cluster.agent_version.is_empty())
-        .then(|| format!("{} on {}", cluster.agent_version, cluster.agent_instance));
-    let chosen = if cluster.name_unapproved {
-        " (chosen by the site; it selects no Secret until approved)"
-    } else {
-        ""
-    };
-    let summary = [
-        ("Name", format!("{}{chosen}", cluster.name)),
+    let mut facts = vec![
+        (NAME, describe_name(cluster)),
         ("Namespace", cluster.namespace.clone()),
-        ("Labels", labels(&cluster.labels)),
-        ("Connected", connected),
+        (LABELS, display::labels(&cluster.labels)),
+        ("Connected", describe_connection(cluster)),
         ("Health", display::health(cluster.health()).to_string()),
-        ("Agent", or_none(agent.unwrap_or_default())),
+        ("Agent", describe_agent(cluster)),
         ("Kubernetes", or_none(cluster.kubernetes_version.clone())),
         ("Key", or_none(cluster.key_fingerprint.clone())),
-        (
-            "Assignment",
-            format!(
-                "{} at the hub, {} at the site",
-                counter(&cluster.assigned),
-                counter(&cluster.reported)
-            ),
-        ),
+        ("Assignment", describe_assignment(cluster)),
     ];
-    summary
-        .into_iter()
-        .chain(
-            cluster
-                .warnings
-                .iter()
-                .map(|warning| ("Warning", warning.clone())),
-        )
-        .collect()
+    for warning in &cluster.warnings {
+        facts.push(("Warning", warning.clone()));
+    }
+    facts
 }
 
-/// Values are left out.
+fn describe_name(cluster: &v1::Cluster) -> String {
+    let name = &cluster.name;
+    if cluster.name_unapproved {
+        format!("{name} (chosen by the site; it selects no Secret until approved)")
+    } else {
+        name.clone()
+    }
+}
+
+fn describe_connection(cluster: &v1::Cluster) -> String {
+    if cluster.connected {
+        return "yes".to_owned();
+    }
+    if let Some(state) = display::offline_state(cluster) {
+        return match cluster.receipt_acknowledged {
+            0 => format!("{state}; no receipt yet"),
+            time => format!("{state}; its last receipt came {} ago", since(time)),
+        };
+    }
+    match cluster.last_seen {
+        0 => "not yet".to_owned(),
+        time => format!("no, last seen {} ago", since(time)),
+    }
+}
+
+fn describe_agent(cluster: &v1::Cluster) -> String {
+    if cluster.agent_version.is_empty() {
+        display::NONE.to_owned()
+    } else {
+        format!("{} on {}", cluster.agent_version, cluster.agent_instance)
+    }
+}
+
+fn describe_assignment(cluster: &v1::Cluster) -> String {
+    let assigned = cluster.assigned.as_ref().map_or(0, |stamp| stamp.counter);
+    let reported = cluster.reported.as_ref().map_or(0, |stamp| stamp.counter);
+    format!("{assigned} at the hub, {reported} at the site")
+}
+
+/// Lists what the hub knows about a profile. Its charts' values are left out.
 pub fn profile_facts(profile: v1::Profile) -> Facts {
     let spec: Value = serde_json::from_str(&profile.spec_json).unwrap_or_default();
     let selector: Selector =
         serde_json::from_value(spec["clusterSelector"].clone()).unwrap_or_default();
-    let v1::Profile {
-        matched,
-        applied,
-        healthy,
-        failed,
-        unreachable,
-        ..
-    } = profile;
-    let summary = [
-        ("Name", profile.name),
-        ("Labels", labels(&profile.labels)),
-        (
-            "Revision",
-            format!(
-                "{}{}",
-                profile.revision,
-                if profile.rolling {
-                    ", still spreading"
-                } else {
-                    ""
-                }
-            ),
-        ),
+
+    let mut facts = vec![
+        (NAME, profile.name.clone()),
+        (LABELS, display::labels(&profile.labels)),
+        ("Revision", describe_revision(&profile)),
         ("Selector", or_none(selector.to_string())),
-        (
-            "Clusters",
-            format!(
-                "{matched} matched, {applied} applied, {healthy} healthy, {failed} failed, {unreachable} unreachable"
-            ),
-        ),
+        ("Clusters", describe_cluster_counts(&profile)),
     ];
-    let charts = spec["helmCharts"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|chart| {
-            let [name, version, url, namespace, release] = [
-                "chartName",
-                "chartVersion",
-                "repositoryURL",
-                "releaseNamespace",
-                "releaseName",
-            ]
-            .map(|key| chart[key].as_str().unwrap_or_default());
-            (
-                "Chart",
-                format!("{name} {version} from {url}, as {namespace}/{release}"),
-            )
-        });
-    let problem = Some(("Problem", profile.message)).filter(|(_, message)| !message.is_empty());
-    summary.into_iter().chain(charts).chain(problem).collect()
+    if let Some(charts) = spec["helmCharts"].as_array() {
+        for chart in charts {
+            facts.push(("Chart", describe_chart(chart)));
+        }
+    }
+    if !profile.message.is_empty() {
+        facts.push(("Problem", profile.message));
+    }
+    facts
+}
+
+fn describe_revision(profile: &v1::Profile) -> String {
+    if profile.rolling {
+        format!("{}, still spreading", profile.revision)
+    } else {
+        profile.revision.to_string()
+    }
+}
+
+fn describe_cluster_counts(profile: &v1::Profile) -> String {
+    format!(
+        "{} matched, {} applied, {} healthy, {} failed, {} unreachable",
+        profile.matched, profile.applied, profile.healthy, profile.failed, profile.unreachable
+    )
+}
+
+/// Describes one item of a profile's `helmCharts`.
+fn describe_chart(chart: &Value) -> String {
+    let field = |key: &str| chart[key].as_str().unwrap_or_default();
+    format!(
+        "{} {} from {}, as {}/{}",
+        field("chartName"),
+        field("chartVersion"),
+        field("repositoryURL"),
+        field("releaseNamespace"),
+        field("releaseName")
+    )
 }

@@ -1,175 +1,84 @@
-//! Choosing clusters, and listing them a page at a time.
+//! The list of clusters, which is shown a page at a time.
+
+use std::ops::Range;
 
 use maud::{Markup, html};
 use towline_link::wire::v1;
-use towline_model::{DEFAULT_LABELS, Digest, Invalid, Selector};
+use towline_model::DEFAULT_LABELS;
 
-use super::View;
-use super::parts::{self, Condition};
-use crate::tree::gist;
+use super::condition::Condition;
+use super::context::{CLUSTER_LIST_PATH, PageContext};
+use super::filter::Filter;
+use super::layout::Page;
+use super::problems::problem_of;
+use super::widgets::{
+    age, cluster_count, cluster_link, label_links, number, table, untrusted_text,
+};
 
-const PAGE: usize = 100;
+const ROWS_PER_PAGE: usize = 100;
 
-/// What a URL's query says. An empty field narrows nothing.
-#[derive(Clone, Default)]
-pub struct Filter {
-    pub selector: String,
-    /// A part of the name.
-    pub name: String,
-    /// The label by which the map is laid out.
-    pub group: String,
-    pub condition: String,
-    /// From [`trouble_id`].
-    pub trouble: String,
-    /// The first name of the page.
-    pub from: String,
-}
+/// Makes the page of the list that starts at the filter's `first_name`.
+pub fn page(context: &PageContext) -> Page {
+    let filter = &context.filter;
+    let clusters = context.selected_clusters();
+    let start = clusters.partition_point(|cluster| cluster.name < filter.first_name);
+    let end = clusters.len().min(start + ROWS_PER_PAGE);
 
-/// Why it needs a look, if it does.
-pub fn trouble(cluster: &v1::Cluster) -> Option<String> {
-    match Condition::of(cluster) {
-        Condition::Unknown if cluster.last_seen == 0 => {
-            Some("The cluster has not connected yet.".to_owned())
-        }
-        Condition::Unknown if !cluster.connected => Some("The cluster is disconnected.".to_owned()),
-        Condition::Degraded | Condition::Unknown if !cluster.problem.is_empty() => {
-            Some(cluster.problem.clone())
-        }
-        _ => cluster.warnings.first().cloned(),
-    }
-}
-
-/// The same for clusters that have the same trouble.
-pub fn trouble_id(cluster: &v1::Cluster) -> Option<String> {
-    Some(Digest::of(gist(&trouble(cluster)?, &cluster.name).as_bytes()).short())
-}
-
-impl Filter {
-    fn fields(&mut self) -> [(&'static str, &mut String); 6] {
-        let Self {
-            selector,
-            name,
-            group,
-            condition,
-            trouble,
-            from,
-        } = self;
-        [
-            ("l", selector),
-            ("name", name),
-            ("by", group),
-            ("is", condition),
-            ("trouble", trouble),
-            ("from", from),
-        ]
-    }
-
-    pub fn from_query(query: &str) -> Self {
-        let mut filter = Self::default();
-        for (key, value) in url::form_urlencoded::parse(query.as_bytes()) {
-            filter
-                .fields()
-                .into_iter()
-                .filter(|(name, _)| *name == key)
-                .for_each(|(_, field)| *field = value.trim().to_owned());
-        }
-        filter
-    }
-
-    pub(super) fn url(mut self, view: &View, page: &str) -> String {
-        let set = self
-            .fields()
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty());
-        let query = url::form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(set)
-            .finish();
-        format!(
-            "{}{page}{}{query}",
-            view.root,
-            if query.is_empty() { "" } else { "?" }
-        )
-    }
-
-    /// Only what goes along from page to page.
-    pub fn broad(&self) -> Self {
-        Self {
-            selector: self.selector.clone(),
-            name: self.name.clone(),
-            group: self.group.clone(),
-            ..Self::default()
-        }
-    }
-
-    pub fn parsed(&self) -> Result<Selector, Invalid> {
-        self.selector.parse()
-    }
-
-    pub fn narrows(&self) -> bool {
-        !self.selector.is_empty() || !self.name.is_empty()
-    }
-}
-
-/// By name. A selector that is wrong chooses none.
-pub fn chosen(View { fleet, filter, .. }: &View) -> Vec<&v1::Cluster> {
-    let (Ok(selector), name) = (filter.parsed(), filter.name.to_lowercase()) else {
-        return Vec::new();
-    };
-    let fits = |cluster: &&v1::Cluster| {
-        cluster.name.contains(&name)
-            && selector.matches(&cluster.labels)
-            && (filter.condition.is_empty() || Condition::of(cluster).word() == filter.condition)
-            && (filter.trouble.is_empty() || trouble_id(cluster).as_ref() == Some(&filter.trouble))
-    };
-    fleet
-        .clusters
-        .values()
-        .map(|cluster| &**cluster)
-        .filter(fits)
-        .collect()
-}
-
-fn row(view: &View, cluster: &v1::Cluster) -> Markup {
-    let condition = Condition::of(cluster);
-    let mut labels = cluster.labels.clone();
-    labels.retain(|key, _| !DEFAULT_LABELS.contains(&key.as_str()));
-    html! {
-        tr {
-            td.name { (parts::link(view, "clusters", &cluster.name)) }
-            td { (condition.badge(&condition.word())) }
-            td.quiet { (cluster.healthy_releases) "/" (cluster.releases) }
-            td.quiet { @if cluster.connected { "now" } @else { (parts::age(cluster.last_seen)) } }
-            td.labels { (parts::labels(view, &labels)) }
-            td.text { (parts::foreign(&trouble(cluster).unwrap_or_else(|| cluster.problem.clone()))) }
-        }
-    }
-}
-
-pub fn list(view: &View) -> Markup {
-    let all = chosen(view);
-    let filter = &view.filter;
-    let start = all.partition_point(|cluster| cluster.name < filter.from);
-    let end = all.len().min(start + PAGE);
-    let turn = |at: usize| {
-        Filter {
-            from: all[at].name.clone(),
-            ..filter.clone()
-        }
-        .url(view, "clusters")
-    };
-    let rows = html! { @for cluster in &all[start..end] { (row(view, cluster)) } };
-    html! {
+    let headings = ["Name", "Health", "Releases", "Seen", "Labels", "Trouble"];
+    let rows = clusters[start..end]
+        .iter()
+        .map(|cluster| cluster_row(context, cluster));
+    let body = html! {
         h1 {
-            (parts::clusters(all.len()))
+            (cluster_count(clusters.len()))
             @if !filter.condition.is_empty() { span.quiet { " · " (filter.condition) } }
-            @if !filter.trouble.is_empty() { span.quiet { " · with the same trouble" } }
+            @if !filter.problem_id.is_empty() { span.quiet { " · with the same trouble" } }
         }
         section {
-            (parts::table(&["Name", "Health", "Releases", "Seen", "Labels", "Trouble"], rows))
-            nav.pages aria-label="Pages of the list" {
-                @if start > 0 { a rel="prev" href=(turn(start.saturating_sub(PAGE))) { "← Previous" } }
-                @if start < end { span.quiet { (parts::number(start + 1)) " to " (parts::number(end)) } }
-                @if end < all.len() { a rel="next" href=(turn(end)) { "Next →" } }
+            (table(&headings, rows))
+            (pagination(context, &clusters, start..end))
+        }
+    };
+    Page::new("Clusters", body)
+}
+
+fn cluster_row(context: &PageContext, cluster: &v1::Cluster) -> Markup {
+    let mut labels = cluster.labels.clone();
+    labels.retain(|key, _| !DEFAULT_LABELS.contains(&key.as_str()));
+    // A cluster that needs no attention may still say what it is waiting for.
+    let message = problem_of(cluster).unwrap_or(&cluster.problem);
+    html! {
+        tr {
+            td.name { (cluster_link(context, &cluster.name)) }
+            td { (Condition::of(cluster).badge()) }
+            td.quiet { (cluster.healthy_releases) "/" (cluster.releases) }
+            td.quiet { @if cluster.connected { "now" } @else { (age(cluster.last_seen)) } }
+            td.labels { (label_links(context, &labels)) }
+            td.text { (untrusted_text(message)) }
+        }
+    }
+}
+
+/// Renders the links to the pages before and after the one that shows `clusters[shown]`.
+fn pagination(context: &PageContext, clusters: &[&v1::Cluster], shown: Range<usize>) -> Markup {
+    let url_starting_at = |index: usize| {
+        let filter = Filter {
+            first_name: clusters[index].name.clone(),
+            ..context.filter.clone()
+        };
+        context.url(CLUSTER_LIST_PATH, &filter)
+    };
+    html! {
+        nav.pages aria-label="Pages of the list" {
+            @if shown.start > 0 {
+                @let previous_start = shown.start.saturating_sub(ROWS_PER_PAGE);
+                a rel="prev" href=(url_starting_at(previous_start)) { "← Previous" }
+            }
+            @if !shown.is_empty() {
+                span.quiet { (number(shown.start + 1)) " to " (number(shown.end)) }
+            }
+            @if shown.end < clusters.len() {
+                a rel="next" href=(url_starting_at(shown.end)) { "Next →" }
             }
         }
     }

@@ -1,155 +1,190 @@
-//! The first page: what is broken, where, and what is changing.
-
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+//! The first page, which shows what is broken, where it is, and what is changing.
 
 use maud::{Markup, html};
 use towline_link::wire::v1;
 
-use super::clusters::{chosen, trouble, trouble_id};
-use super::parts::{self, Condition};
-use super::{Filter, View, map};
-use crate::tree::reason_in;
+use super::condition::Condition;
+use super::context::{CLUSTER_LIST_PATH, PageContext};
+use super::filter::Filter;
+use super::layout::Page;
+use super::problems::{ProblemGroup, group_by_problem};
+use super::widgets::{
+    cluster_count, cluster_link, number, profile_link, progress, table, untrusted_text,
+};
+use super::{events, health_map};
+use crate::tree::kubernetes_reason_in;
 
-const TROUBLES_SHOWN: usize = 8;
-const EVENTS_SHOWN: usize = 5;
-/// How many of the newest are searched for those that the filter lets through.
-const EVENTS_READ: u32 = 500;
+const MAX_PROBLEM_ROWS: usize = 8;
+const MAX_EVENT_ROWS: usize = 5;
 
-fn totals(view: &View, clusters: &[&v1::Cluster]) -> Markup {
-    html! {
-        nav.totals aria-label="Clusters by health" {
-            @for condition in Condition::ALL {
-                @let count = clusters.iter().filter(|cluster| Condition::of(cluster) == condition).count();
-                a.none[count == 0] href=(Filter { condition: condition.word(), ..view.filter.broad() }.url(view, "clusters")) {
-                    strong { (parts::number(count)) } " " (condition.badge(&condition.word()))
+/// Makes the overview. Only its events need the hub, so it still works while that is unreachable.
+pub async fn page(context: &PageContext) -> Page {
+    let recent_events = match events::recent(context, MAX_EVENT_ROWS).await {
+        Ok(event_table) => event_table,
+        Err(error) => html! { p.quiet { (error) } },
+    };
+    let clusters = context.selected_clusters();
+    let fleet_size = context.fleet.clusters.len();
+
+    let body = html! {
+        h1 {
+            (cluster_count(clusters.len()))
+            @if context.filter.has_search() {
+                span.quiet { " of " (number(fleet_size)) " " }
+                a.label href=(context.root) { "Show all" }
+            }
+        }
+        @if fleet_size == 0 {
+            section {
+                p {
+                    "No site has enrolled yet. "
+                    code { "towline token create" }
+                    " prints how to add one."
                 }
             }
+        } @else {
+            (totals(context, &clusters))
+            (health_map::section(context, &clusters))
+            (problems_section(context, &clusters))
+        }
+        (profiles_section(context))
+        section aria-labelledby="events" {
+            h2 #events { "Recent events" }
+            (recent_events)
+        }
+    };
+    Page::new("Fleet", body)
+}
+
+/// Renders the number of clusters in each condition, as links to their lists.
+fn totals(context: &PageContext, clusters: &[&v1::Cluster]) -> Markup {
+    html! {
+        nav.totals aria-label="Clusters by health" {
+            @for condition in Condition::ALL { (total(context, clusters, condition)) }
         }
     }
 }
 
-fn troubles(view: &View, clusters: &[&v1::Cluster]) -> Markup {
-    let mut alike = BTreeMap::<String, Vec<&v1::Cluster>>::new();
-    for (id, cluster) in clusters
+fn total(context: &PageContext, clusters: &[&v1::Cluster], condition: Condition) -> Markup {
+    let count = clusters
         .iter()
-        .filter_map(|cluster| Some((trouble_id(cluster)?, *cluster)))
-    {
-        alike.entry(id).or_default().push(cluster);
-    }
-    let mut alike = Vec::from_iter(alike);
-    alike.sort_by_key(|(_, members)| (Condition::of(members[0]), Reverse(members.len())));
-    let row = |(id, members): &(String, Vec<&v1::Cluster>)| {
-        let message = trouble(members[0]).unwrap_or_default();
-        let condition = Condition::of(members[0]);
-        html! {
-            tr {
-                td.name {
-                    @if let [only] = members[..] { (parts::link(view, "clusters", &only.name)) } @else {
-                        a href=(Filter { trouble: id.clone(), ..view.filter.broad() }.url(view, "clusters")) { (parts::clusters(members.len())) }
-                    }
-                }
-                td { (condition.badge(&reason_in(&message).unwrap_or_else(|| condition.word()))) }
-                td.text { (parts::foreign(&message)) }
-            }
-        }
+        .filter(|cluster| Condition::of(cluster) == condition)
+        .count();
+    let filter = Filter {
+        condition: condition.name().to_owned(),
+        ..context.filter.persistent()
     };
+    html! {
+        a.none[count == 0] href=(context.url(CLUSTER_LIST_PATH, &filter)) {
+            strong { (number(count)) } " " (condition.badge())
+        }
+    }
+}
+
+fn problems_section(context: &PageContext, clusters: &[&v1::Cluster]) -> Markup {
+    let groups = group_by_problem(clusters);
+    let hidden_count = groups.len().saturating_sub(MAX_PROBLEM_ROWS);
+    let rows = groups
+        .iter()
+        .take(MAX_PROBLEM_ROWS)
+        .map(|group| problem_row(context, group));
     html! {
         section aria-labelledby="troubles" {
             h2 #troubles { "What needs a look" }
-            @if alike.is_empty() { p.quiet { "Nothing." } } @else {
-                (parts::table(&["Where", "Reason", "Message"], html! { @for group in alike.iter().take(TROUBLES_SHOWN) { (row(group)) } }))
+            @if groups.is_empty() {
+                p.quiet { "Nothing." }
+            } @else {
+                (table(&["Where", "Reason", "Message"], rows))
             }
-            @if alike.len() > TROUBLES_SHOWN {
-                p.quiet { "And " (parts::number(alike.len() - TROUBLES_SHOWN)) " others. The totals above lead to them." }
+            @if hidden_count > 0 {
+                p.quiet { "And " (number(hidden_count)) " others. The totals above lead to them." }
             }
         }
     }
 }
 
-fn profiles(view: &View) -> Markup {
-    let mut profiles = Vec::from_iter(view.fleet.profiles.values());
-    profiles.sort_by_key(|profile| {
-        (
-            profile.failed + profile.degraded == 0,
-            !profile.rolling,
-            profile.healthy + profile.unreachable >= profile.matched,
-        )
-    });
-    let row = |profile: &v1::Profile| {
-        let v1::Profile {
-            matched,
-            healthy,
-            failed,
-            degraded,
-            unreachable,
-            ..
-        } = *profile;
-        let unknown = unreachable.min(matched.saturating_sub(healthy + failed + degraded));
-        let shares = [
-            (Condition::Healthy, healthy),
-            (Condition::Degraded, failed + degraded),
-            (Condition::Unknown, unknown),
-        ];
-        html! {
-            tr {
-                td.name { (parts::link(view, "profiles", &profile.name)) }
-                td.name { (parts::bar(matched, &shares)) " " (parts::number(healthy as usize)) span.quiet { " of " (parts::number(matched as usize)) } }
-                @for count in [degraded, failed, unreachable] { td.quiet[count == 0] { (parts::number(count as usize)) } }
-                td.name {
-                    (profile.revision)
-                    @if profile.rolling { " " (Condition::Progressing.badge(&format!("spreading, on {}", parts::number(profile.applied as usize)))) }
-                }
-                td.text { (parts::foreign(&profile.message)) }
-            }
-        }
+fn problem_row(context: &PageContext, group: &ProblemGroup) -> Markup {
+    let condition = group.condition();
+    let reason = kubernetes_reason_in(group.message()).unwrap_or(condition.name());
+    let filter = Filter {
+        problem_id: group.id.clone(),
+        ..context.filter.persistent()
     };
+    html! {
+        tr {
+            td.name {
+                @if let [only] = group.clusters.as_slice() {
+                    (cluster_link(context, &only.name))
+                } @else {
+                    a href=(context.url(CLUSTER_LIST_PATH, &filter)) {
+                        (cluster_count(group.clusters.len()))
+                    }
+                }
+            }
+            td { (condition.badge_with_text(reason)) }
+            td.text { (untrusted_text(group.message())) }
+        }
+    }
+}
+
+fn profiles_section(context: &PageContext) -> Markup {
+    let mut profiles: Vec<_> = context.fleet.profiles.values().collect();
+    // Failing profiles come first, then those in a rollout, and then any that are not yet healthy.
+    profiles.sort_by_key(|profile| {
+        let is_failing = profile.failed + profile.degraded > 0;
+        let is_unsettled = profile.healthy + profile.unreachable < profile.matched;
+        std::cmp::Reverse((is_failing, profile.rolling, is_unsettled))
+    });
+
+    let headings = [
+        "Name",
+        "Healthy",
+        "Degraded",
+        "Failed",
+        "Unreachable",
+        "Revision",
+        "Message",
+    ];
+    let rows = profiles.iter().map(|profile| profile_row(context, profile));
     html! {
         section aria-labelledby="profiles" {
-            .heading { h2 #profiles { "Profiles" } @if view.filter.narrows() { span.quiet { "Counted over the whole fleet." } } }
-            @if profiles.is_empty() { p.quiet { "There are none yet. Add one with " code { "towline apply -f FILE" } "." } } @else {
-                (parts::table(&["Name", "Healthy", "Degraded", "Failed", "Unreachable", "Revision", "Message"], html! { @for profile in profiles { (row(profile)) } }))
+            .heading {
+                h2 #profiles { "Profiles" }
+                @if context.filter.has_search() { span.quiet { "Counted over the whole fleet." } }
+            }
+            @if profiles.is_empty() {
+                p.quiet { "There are none yet. Add one with " code { "towline apply -f FILE" } "." }
+            } @else {
+                (table(&headings, rows))
             }
         }
     }
 }
 
-async fn recent(view: &View, limit: usize) -> anyhow::Result<Markup> {
-    let mut events = view.client()?.events("", 0, EVENTS_READ).await?;
-    let clusters = chosen(view);
-    let is_chosen = |name: &String| {
-        clusters
-            .binary_search_by(|cluster| cluster.name.cmp(name))
-            .is_ok()
-    };
-    events.retain(|event| !view.filter.narrows() || is_chosen(&event.cluster));
-    Ok(parts::events(view, &events, limit))
-}
-
-pub async fn all_events(view: &View) -> anyhow::Result<Markup> {
-    let events = recent(view, EVENTS_READ as usize).await?;
-    Ok(html! { h1 { "Recent events" } section { (events) } })
-}
-
-pub async fn fleet(view: &View) -> Markup {
-    let events = recent(view, EVENTS_SHOWN)
-        .await
-        .unwrap_or_else(|error| html! { p.quiet { (error) } });
-    let clusters = chosen(view);
-    let total = view.fleet.clusters.len();
+fn profile_row(context: &PageContext, profile: &v1::Profile) -> Markup {
+    let failing = profile.failed + profile.degraded;
+    // The counts can overlap, so the last segment gets at most the room that the others leave.
+    let remaining = profile.matched.saturating_sub(profile.healthy + failing);
+    let segments = [
+        (Condition::Healthy, profile.healthy),
+        (Condition::Degraded, failing),
+        (Condition::Unknown, profile.unreachable.min(remaining)),
+    ];
     html! {
-        h1 {
-            (parts::clusters(clusters.len()))
-            @if view.filter.narrows() { span.quiet { " of " (parts::number(total)) " " } a.label href=(view.root) { "Show all" } }
+        tr {
+            td.name { (profile_link(context, &profile.name)) }
+            td.name { (progress(profile.healthy, profile.matched, &segments)) }
+            @for count in [profile.degraded, profile.failed, profile.unreachable] {
+                td.quiet[count == 0] { (number(count as usize)) }
+            }
+            td.name {
+                (profile.revision)
+                @if profile.rolling {
+                    @let text = format!("spreading, on {}", number(profile.applied as usize));
+                    " " (Condition::Progressing.badge_with_text(&text))
+                }
+            }
+            td.text { (untrusted_text(&profile.message)) }
         }
-        @if total == 0 {
-            section { p { "No site has enrolled yet. " code { "towline token create" } " prints how to add one." } }
-        } @else {
-            (totals(view, &clusters))
-            (map::draw(view, &clusters))
-            (troubles(view, &clusters))
-        }
-        (profiles(view))
-        section aria-labelledby="events" { h2 #events { "Recent events" } (events) }
     }
 }

@@ -1,170 +1,120 @@
-//! The pages of one cluster and of one profile.
+//! The page of one profile, with its rollout.
 
 use maud::{Markup, html};
 use towline_link::client::answer;
 use towline_link::wire::v1::{
     self, GetRolloutRequest, GetRolloutResponse, ListReleasesRequest, StageProgress,
 };
+use towline_model::Labels;
 
-use super::View;
-use super::parts::{self, Condition};
-use crate::facts::{Facts, cluster_facts, cluster_tree, profile_facts};
-use crate::tree::{self, Branch, Subject};
+use super::condition::Condition;
+use super::context::{PageContext, PageError};
+use super::details::{facts_section, tree_section};
+use super::layout::Page;
+use super::widgets::{age, number, progress, table, untrusted_text};
+use crate::facts::profile_facts;
+use crate::tree;
 
-const EVENTS_SHOWN: u32 = 20;
-const CLUSTERS_LINKED: usize = 30;
-const GROUPS_SHOWN: usize = 100;
-
-fn facts(view: &View, facts: Facts, labels: &towline_model::Labels) -> Markup {
-    html! {
-        section { dl {
-            @for (name, value) in facts.iter().filter(|(name, value)| *name != "Name" && value != "<none>") {
-                div.wide[value.len() > 40 || *name == "Labels"] {
-                    dt { (name) }
-                    dd { @if *name == "Labels" && !labels.is_empty() { (parts::labels(view, labels)) } @else { (parts::foreign(value)) } }
-                }
-            }
-        } }
-    }
-}
-
-fn branch(view: &View, own: &Branch) -> Markup {
-    let has_more = !own.children.is_empty() || matches!(own.subject, Subject::Clusters(_));
-    let line = html! {
-        span.what { (parts::foreign(&own.name)) }
-        (Condition::from(own.health).badge(&own.reason))
-        span.quiet { (parts::age(own.since)) }
-        span.text { (parts::foreign(&if own.is_quiet() { own.summary() } else { own.message.clone() })) }
+/// Asks the hub about a profile, and makes its page. A profile that was deleted has a page for as
+/// long as any of its releases remains.
+pub async fn page(context: &PageContext, name: &str) -> Result<Page, PageError> {
+    let mut client = context.client()?;
+    let releases_request = ListReleasesRequest {
+        profile: name.to_owned(),
+        ..Default::default()
     };
-    html! {
-        @if has_more {
-            details open[!own.is_quiet()] data-name=(own.name) {
-                summary.line { (line) }
-                .below {
-                    @for child in own.children.iter().take(GROUPS_SHOWN) { (branch(view, child)) }
-                    @if own.children.len() > GROUPS_SHOWN { p.quiet { "And " (parts::number(own.children.len() - GROUPS_SHOWN)) " more." } }
-                    @match &own.subject {
-                        Subject::Profile(name) => p.links { "On all clusters: " (parts::link(view, "profiles", name)) },
-                        Subject::Clusters(names) => p.links {
-                            @for name in names.iter().take(CLUSTERS_LINKED) { (parts::link(view, "clusters", name)) " " }
-                            @if names.len() > CLUSTERS_LINKED { span.quiet { "and " (parts::number(names.len() - CLUSTERS_LINKED)) " more" } }
-                        },
-                        Subject::Other => {},
-                    }
-                }
-            }
-        } @else { .line { (line) } }
-    }
-}
+    let releases = client.releases(releases_request).await?;
+    let tree = tree::of_profile(name, &releases);
+    let releases_section = tree_section(context, "How its releases fare", &tree);
 
-fn branches(view: &View, title: &str, root: &Branch) -> Markup {
-    html! {
-        section.tree {
-            h2 { (title) }
-            @if root.children.is_empty() { p.quiet { "There is nothing here yet." } }
-            @for child in &root.children { (branch(view, child)) }
+    let Some(profile) = context.fleet.profiles.get(name) else {
+        if releases.is_empty() {
+            return Err(PageError::NotFound);
         }
-    }
+        let body = html! {
+            h1 { (name) }
+            p { "The hub has no such profile, and these of its releases remain." }
+            (releases_section)
+        };
+        return Ok(Page::new(name, body));
+    };
+
+    let rollout_request = GetRolloutRequest {
+        profile: name.to_owned(),
+    };
+    let rollout = answer(client.0.get_rollout(rollout_request)).await?;
+    let facts = profile_facts(v1::Profile::clone(profile));
+    // A label's link leads to the clusters that have it, so a profile's labels are not linked.
+    let linked_labels = Labels::new();
+    let body = html! {
+        h1 { span.quiet { "Profile " } (name) }
+        (facts_section(context, &facts, &linked_labels))
+        (rollout_section(&rollout))
+        (releases_section)
+    };
+    Ok(Page::new(name, body))
 }
 
-pub async fn cluster(view: &View, name: &str) -> anyhow::Result<Option<Markup>> {
-    let mut client = view.client()?;
-    let Some(cluster) = client.sites(name, "").await?.pop().map(|site| site.cluster) else {
-        return Ok(None);
-    };
-    let tree = cluster_tree(&mut client, &cluster).await?;
-    let events = client.events(name, 0, EVENTS_SHOWN).await?;
-    let verdicts = html! {
-        @for v1::ProfileVerdict { profile, applies, reason, revision, behind } in &cluster.profiles {
-            tr {
-                td.name { (parts::link(view, "profiles", profile)) }
-                td { @if *applies { "yes" } @else { span.quiet { "no" } } }
-                td { @if *revision > 0 { (revision) } }
-                td.text { (parts::foreign(reason)) @if !behind.is_empty() { "; " (parts::foreign(behind)) } }
-            }
-        }
-    };
-    let condition = Condition::of(&cluster);
-    Ok(Some(html! {
-        h1 { (name) " " (condition.badge(&condition.word())) }
-        (facts(view, cluster_facts(&cluster), &cluster.labels))
-        (branches(view, "What runs there", &tree))
-        section { h2 { "Which profiles apply" } (parts::table(&["Profile", "Applies", "Revision", "Why"], verdicts)) }
-        section { h2 { "Events" } (parts::events(view, &events, events.len())) }
-    }))
-}
-
-fn rollout(
-    GetRolloutResponse {
-        revision,
-        phase,
-        message,
-        stages,
-        troubles,
-        history,
-        ..
-    }: &GetRolloutResponse,
-) -> Markup {
-    let condition = match phase.as_str() {
+fn rollout_section(rollout: &GetRolloutResponse) -> Markup {
+    let condition = match rollout.phase.as_str() {
         "Complete" => Condition::Healthy,
         "Failed" | "Undone" => Condition::Degraded,
         _ => Condition::Progressing,
     };
-    let stages = html! {
-        @for StageProgress { name, total, done, soaking, updating, failed, waiting, away } in stages {
-            @let shares = [(Condition::Healthy, *done), (Condition::Progressing, soaking + updating), (Condition::Degraded, *failed)];
-            tr {
-                td.name { (name) }
-                td.name { (parts::bar(*total, &shares)) " " (parts::number(*done as usize)) span.quiet { " of " (parts::number(*total as usize)) } }
-                @for count in [soaking, updating, failed, waiting, away] { td { (parts::number(*count as usize)) } }
-            }
-        }
-    };
-    let history = html! {
-        @for old in history.iter().rev() {
-            tr { td { (old.number) } td.quiet { (parts::age(old.created)) } td { (old.outcome) } td { (parts::number(old.clusters as usize)) } td.text { (parts::foreign(&old.cause)) } }
-        }
-    };
+    let stage_headings = [
+        "Stage", "Done", "Soaking", "Updating", "Failed", "Waiting", "Away",
+    ];
     html! {
         section {
-            .heading { h2 { "Rollout of revision " (revision) } (condition.badge(phase)) span.quiet { (parts::foreign(message)) } }
-            (parts::table(&["Stage", "Done", "Soaking", "Updating", "Failed", "Waiting", "Away"], stages))
-            details data-name="troubles" hidden[troubles.is_empty()] {
-                summary { "What it waits for" }
-                ul { @for trouble in troubles { li { (parts::foreign(trouble)) } } }
+            .heading {
+                h2 { "Rollout of revision " (rollout.revision) }
+                (condition.badge_with_text(&rollout.phase))
+                span.quiet { (untrusted_text(&rollout.message)) }
             }
-            details data-name="history" { summary { "Revisions" } (parts::table(&["Revision", "Age", "Outcome", "Clusters", "Cause"], history)) }
+            (table(&stage_headings, rollout.stages.iter().map(stage_row)))
+            details data-name="troubles" hidden[rollout.troubles.is_empty()] {
+                summary { "What it waits for" }
+                ul {
+                    @for problem in &rollout.troubles { li { (untrusted_text(problem)) } }
+                }
+            }
+            details data-name="history" {
+                summary { "Revisions" }
+                (revisions_table(rollout))
+            }
         }
     }
 }
 
-pub async fn profile(view: &View, name: &str) -> anyhow::Result<Option<Markup>> {
-    let mut client = view.client()?;
-    let profile = view.fleet.profiles.get(name);
-    let releases = client
-        .releases(ListReleasesRequest {
-            profile: name.to_owned(),
-            ..Default::default()
-        })
-        .await?;
-    let tree = branches(
-        view,
-        "How its releases fare",
-        &tree::of_profile(name, &releases),
-    );
-    let Some(profile) = profile else {
-        return Ok((!releases.is_empty()).then(
-            || html! { h1 { (name) } p { "The hub has no such profile, and these of its releases remain." } (tree) },
-        ));
-    };
-    let progress = answer(client.0.get_rollout(GetRolloutRequest {
-        profile: name.to_owned(),
-    }))
-    .await?;
-    Ok(Some(html! {
-        h1 { span.quiet { "Profile " } (name) }
-        (facts(view, profile_facts(v1::Profile::clone(profile)), &[].into()))
-        (rollout(&progress))
-        (tree)
-    }))
+fn stage_row(stage: &StageProgress) -> Markup {
+    let segments = [
+        (Condition::Healthy, stage.done),
+        (Condition::Progressing, stage.soaking + stage.updating),
+        (Condition::Degraded, stage.failed),
+    ];
+    html! {
+        tr {
+            td.name { (stage.name) }
+            td.name { (progress(stage.done, stage.total, &segments)) }
+            @for count in [stage.soaking, stage.updating, stage.failed, stage.waiting, stage.away] {
+                td { (number(count as usize)) }
+            }
+        }
+    }
+}
+
+/// Renders the profile's revisions, newest first.
+fn revisions_table(rollout: &GetRolloutResponse) -> Markup {
+    let rows = rollout.history.iter().rev().map(|revision| {
+        html! {
+            tr {
+                td { (revision.number) }
+                td.quiet { (age(revision.created)) }
+                td { (revision.outcome) }
+                td { (number(revision.clusters as usize)) }
+                td.text { (untrusted_text(&revision.cause)) }
+            }
+        }
+    });
+    table(&["Revision", "Age", "Outcome", "Clusters", "Cause"], rows)
 }

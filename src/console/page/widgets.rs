@@ -1,70 +1,14 @@
-//! What all pages share. Every text passes through maud, which escapes it.
+//! The small pieces of HTML that several pages use.
 
-use maud::{DOCTYPE, Markup, html};
-use towline_link::wire::v1;
-use towline_model::{Health, Labels};
+use maud::{Markup, html};
+use towline_model::Labels;
 
-use super::View;
+use super::condition::Condition;
+use super::context::{OVERVIEW_PATH, PageContext};
+use super::filter::Filter;
 use crate::display::{harmless, since, timestamp};
 
-/// How something fares, worst first. Each has a sign and a word, as well as a colour.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Condition {
-    Degraded,
-    Unknown,
-    Progressing,
-    Offline,
-    Healthy,
-}
-
-impl From<Health> for Condition {
-    fn from(health: Health) -> Self {
-        match health {
-            Health::Healthy => Self::Healthy,
-            Health::Progressing | Health::Suspended => Self::Progressing,
-            Health::Missing | Health::Degraded => Self::Degraded,
-            Health::Unknown => Self::Unknown,
-        }
-    }
-}
-
-impl Condition {
-    pub const ALL: [Self; 5] = [
-        Self::Degraded,
-        Self::Unknown,
-        Self::Progressing,
-        Self::Offline,
-        Self::Healthy,
-    ];
-
-    pub fn of(cluster: &v1::Cluster) -> Self {
-        if cluster.offline && !cluster.connected {
-            Self::Offline
-        } else {
-            Health::from(cluster.health()).into()
-        }
-    }
-
-    pub fn word(self) -> String {
-        format!("{self:?}")
-    }
-
-    pub fn sign(self) -> &'static str {
-        match self {
-            Self::Degraded => "×",
-            Self::Unknown => "?",
-            Self::Progressing => "»",
-            Self::Offline => "–",
-            Self::Healthy => "✓",
-        }
-    }
-
-    pub fn badge(self, text: &str) -> Markup {
-        html! { span.badge { span.sign.(self.word()) aria-hidden="true" { (self.sign()) } " " (text) } }
-    }
-}
-
-/// With a comma between thousands.
+/// Formats a number with commas between its thousands.
 pub fn number(count: usize) -> String {
     if count < 1_000 {
         count.to_string()
@@ -73,127 +17,81 @@ pub fn number(count: usize) -> String {
     }
 }
 
-pub fn clusters(count: usize) -> String {
-    format!(
-        "{} cluster{}",
-        number(count),
-        if count == 1 { "" } else { "s" }
-    )
+/// Formats a number of clusters, such as `1 cluster` or `1,200 clusters`.
+pub fn cluster_count(count: usize) -> String {
+    let noun = if count == 1 { "cluster" } else { "clusters" };
+    format!("{} {noun}", number(count))
 }
 
-/// Text from a site or a chart.
-pub fn foreign(text: &str) -> Markup {
+/// Renders text from a site or a chart. Besides maud's escaping of HTML, its control characters are
+/// spelt out, and it is isolated so that it cannot change the direction of the text around it.
+pub fn untrusted_text(text: &str) -> Markup {
     html! { bdi { (harmless(text)) } }
 }
 
-pub fn age(seconds: i64) -> Markup {
-    html! { @if let Some(time) = timestamp(seconds) { time datetime=(time) title=(time) { (since(seconds)) } } }
+/// Renders how long ago a time was, with the exact time as a tooltip. It renders nothing for 0.
+pub fn age(unix_seconds: i64) -> Markup {
+    html! {
+        @if let Some(time) = timestamp(unix_seconds) {
+            time datetime=(time) title=(time) { (since(unix_seconds)) }
+        }
+    }
 }
 
-pub fn link(view: &View, kind: &str, name: &str) -> Markup {
-    html! { a href={ (view.root) (kind) "/" (name) } { (name) } }
+/// Renders a cluster's name as a link to its page.
+pub fn cluster_link(context: &PageContext, name: &str) -> Markup {
+    html! { a href=(context.cluster_url(name)) { (name) } }
 }
 
-/// Each leads to the clusters that have it.
-pub fn labels(view: &View, labels: &Labels) -> Markup {
+/// Renders a profile's name as a link to its page.
+pub fn profile_link(context: &PageContext, name: &str) -> Markup {
+    html! { a href=(context.profile_url(name)) { (name) } }
+}
+
+/// Renders each label as a link to the overview of the clusters that have it.
+pub fn label_links(context: &PageContext, labels: &Labels) -> Markup {
     html! {
         @for (key, value) in labels {
-            @let label = format!("{key}={value}");
-            a.label href=(super::Filter { selector: label.clone(), ..Default::default() }.url(view, "")) { (label) } " "
+            @let filter = Filter { selector: format!("{key}={value}"), ..Filter::default() };
+            a.label href=(context.url(OVERVIEW_PATH, &filter)) { (filter.selector) } " "
         }
     }
 }
 
-pub fn table(headings: &[&str], rows: Markup) -> Markup {
-    html! { .scroll { table { thead { tr { @for heading in headings { th scope="col" { (heading) } } } } tbody { (rows) } } } }
-}
-
-/// The parts add up to at most `total`.
-pub fn bar(total: u32, parts: &[(Condition, u32)]) -> Markup {
-    let spans = parts.iter().scan(0, |end, (condition, count)| {
-        *end += count;
-        Some((condition, *end - count, count))
-    });
+/// Renders a table that scrolls sideways if it is too wide. Each of `rows` is a `tr` element.
+pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Markup>) -> Markup {
     html! {
-        svg.bar viewBox={ "0 0 " (total.max(1)) " 1" } preserveAspectRatio="none" aria-hidden="true" {
-            @for (condition, start, count) in spans { rect.(condition.word()) x=(start) width=(count) height="1" {} }
+        .scroll {
+            table {
+                thead {
+                    tr {
+                        @for heading in headings { th scope="col" { (heading) } }
+                    }
+                }
+                tbody {
+                    @for row in rows { (row) }
+                }
+            }
         }
     }
 }
 
-/// Newest first. What has happened on several clusters in a row takes one of the `lines`.
-pub fn events(view: &View, events: &[v1::Event], lines: usize) -> Markup {
-    let alike = events
-        .chunk_by(|left, right| (&left.reason, &left.message) == (&right.reason, &right.message));
-    let rows = html! {
-        @for (event, others) in alike.rev().take(lines).filter_map(<[_]>::split_last) {
-            tr {
-                td.quiet { (age(event.time)) }
-                td.name {
-                    @if !event.cluster.is_empty() { (link(view, "clusters", &event.cluster)) }
-                    @if !others.is_empty() { span.quiet { " and " (number(others.len())) " more" } }
-                }
-                td.name {
-                    @if event.warning { span.sign.Degraded role="img" aria-label="Warning" { "!" } " " }
-                    (foreign(&event.reason))
-                    @if event.count > 1 { span.quiet { " " (event.count) " times" } }
-                }
-                td.text { (foreign(&event.message)) }
-            }
-        }
-    };
-    html! { @if events.is_empty() { p.quiet { "Nothing has happened lately." } } @else { (table(&["Age", "Cluster", "Event", "Message"], rows)) } }
-}
+/// Renders a bar with a coloured segment for each of `segments`, and then "DONE of TOTAL". The
+/// segments' counts must add up to at most `total`.
+pub fn progress(done: u32, total: u32, segments: &[(Condition, u32)]) -> Markup {
+    let mut rectangles = Vec::new();
+    let mut start = 0;
+    for (condition, count) in segments {
+        rectangles.push(html! { rect.(condition.name()) x=(start) width=(count) height="1" {} });
+        start += count;
+    }
 
-pub fn notice(title: &str, text: &str) -> (String, Markup) {
-    (
-        title.to_owned(),
-        html! { h1 { (title) } p { (foreign(text)) } },
-    )
-}
-
-pub fn frame(view: &View, path: &str, title: &str, body: &Markup) -> Markup {
-    let View {
-        root,
-        fleet,
-        filter,
-    } = view;
+    let view_box = format!("0 0 {} 1", total.max(1));
     html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (title) " · towline" }
-                link rel="stylesheet" href={ (root) "page.css" };
-                link rel="icon" href={ (root) "icon.svg" };
-                script type="module" src={ (root) "page.js" } {}
-            }
-            body {
-                a.skip href="#main" { "Skip to the content" }
-                header {
-                    a.brand href=(root) { img src={ (root) "icon.svg" } alt=""; "towline" }
-                    nav aria-label="Pages" {
-                        @for (page, name) in [("", "Fleet"), ("clusters", "Clusters"), ("events", "Events")] {
-                            a href=(filter.broad().url(view, page)) aria-current=[(page == path).then_some("page")] { (name) }
-                        }
-                    }
-                    form role="search" action={ (root) @if path == "clusters" { "clusters" } } {
-                        label { "Labels " input #selector name="l" value=(filter.selector) placeholder="env=prod, ring in (a,b)" aria-keyshortcuts="/" spellcheck="false"; }
-                        label { "Name " input.short name="name" value=(filter.name) spellcheck="false"; }
-                        @if !filter.group.is_empty() { input type="hidden" name="by" value=(filter.group); }
-                        button { "Filter" }
-                    }
-                    span #live role="status" {}
-                }
-                main #main tabindex="-1" {
-                    div role="alert" {
-                        @if !fleet.problem.is_empty() { p.alert { "The hub cannot be reached, so this may be out of date: " (foreign(&fleet.problem)) } }
-                        @if let Err(error) = filter.parsed() { p.alert { "The label filter is wrong: " (foreign(&error.0)) } }
-                    }
-                    (body)
-                }
-            }
+        svg.bar viewBox=(view_box) preserveAspectRatio="none" aria-hidden="true" {
+            @for rectangle in rectangles { (rectangle) }
         }
+        " " (number(done as usize))
+        span.quiet { " of " (number(total as usize)) }
     }
 }
