@@ -51,7 +51,8 @@ pub async fn resources_chart() -> Result<Download, Error> {
     check(archive).await
 }
 
-/// Runs work that unpacks a chart on a blocking thread. Its failure means that the chart is invalid.
+/// Runs work that unpacks a chart on a blocking thread. Its failure means that the chart is
+/// invalid.
 pub async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, chart::Error> + Send + 'static,
 ) -> Result<T, Error> {

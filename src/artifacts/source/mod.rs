@@ -1,8 +1,8 @@
 //! Fetches charts from HTTP repositories and OCI registries, and manifests from URLs.
 //!
-//! Start with [`Sources::fetch`]. It applies the hub's `mirror`s, and downloads the chart from an
-//! HTTP `repository` or an OCI `registry` with the profile's `credentials`. It then adds any
-//! missing `dependencies`, and checks that the `archive` is a chart.
+//! Start with the fetcher in this file. It applies the hub's `mirror`s, and downloads the chart
+//! from an HTTP `repository` or an OCI `registry` with the profile's `credentials`. It then adds
+//! any missing `dependencies`, and checks that the `archive` is a chart.
 
 mod archive;
 mod client;
@@ -52,7 +52,8 @@ impl Sources {
     /// Resolves the requested version, and downloads and checks the chart. Returns `None` if the
     /// request resolves to a version that the caller already has.
     pub async fn fetch(&self, fetch: Fetch<'_>) -> Result<Option<Download>, Error> {
-        let cause = match tokio::time::timeout(FETCH_TIMEOUT, self.fetch_chart(&fetch)).await {
+        let cause = match tokio::time::timeout(FETCH_TIMEOUT, self.download_and_check(&fetch)).await
+        {
             Ok(Ok(download)) => return Ok(download),
             Ok(Err(error)) => error,
             Err(_elapsed) => Error::TimedOut {
@@ -72,7 +73,7 @@ impl Sources {
         })
     }
 
-    async fn fetch_chart(&self, fetch: &Fetch<'_>) -> Result<Option<Download>, Error> {
+    async fn download_and_check(&self, fetch: &Fetch<'_>) -> Result<Option<Download>, Error> {
         let request = fetch.request;
         let Some(PublishedArchive { version, mut bytes }) = self.download(fetch).await? else {
             return Ok(None);

@@ -6,8 +6,8 @@ use towline_model::Health;
 
 use crate::display::is_offline;
 
-/// The health of a cluster or anything else on the page, from worst to best. Each has a symbol and a
-/// name as well as a colour, so that nobody has to rely on colour.
+/// The health of a cluster or anything else on the page, from worst to best. Each has a symbol and
+/// a name as well as a colour, so that nobody has to rely on colour.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Condition {
     Degraded,

@@ -35,8 +35,8 @@ pub async fn recent(context: &PageContext, max_rows: usize) -> Result<Markup, Pa
     Ok(event_table(context, &events, max_rows))
 }
 
-/// Renders events, which are given oldest first, with the newest at the top. Consecutive events that
-/// say the same about different clusters share a row.
+/// Renders events, which are given oldest first, with the newest at the top. Consecutive events
+/// that say the same about different clusters share a row.
 pub fn event_table(context: &PageContext, events: &[v1::Event], max_rows: usize) -> Markup {
     if events.is_empty() {
         return html! { p.quiet { "Nothing has happened lately." } };

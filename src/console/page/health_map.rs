@@ -1,8 +1,9 @@
 //! The overview's health map.
 //!
 //! A square stands for one cluster, or in a large fleet for several that are in the same condition.
-//! The map therefore has about the same size at any scale, and one broken cluster among ten thousand
-//! still has a square of its own. With the filter's `group_by`, each value of a label gets a row.
+//! The map therefore has about the same size at any scale, and one broken cluster among ten
+//! thousand still has a square of its own. With the filter's `group_by`, each value of a label gets
+//! a row.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

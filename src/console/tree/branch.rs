@@ -176,7 +176,8 @@ impl Branch {
 }
 
 /// Returns since when a group has had its health, given the times of the members that have it. It
-/// is unhealthy since the first of them was, and healthy since the last was. A time of 0 is unknown.
+/// is unhealthy since the first of them was, and healthy since the last was. A time of 0 is
+/// unknown.
 pub fn since_of_group(health: Health, member_times: impl Iterator<Item = i64>) -> i64 {
     let known_times = member_times.filter(|time| *time > 0);
     let since = if health == Health::Healthy {

@@ -7,8 +7,8 @@ use super::branch::{Branch, Subject};
 use super::messages::is_gap_about_nodes;
 use super::release::{message_repeats_children, release_branch};
 
-/// Builds a cluster's tree. The releases of one profile must be next to each other, as they are when
-/// the hub lists them. Without a census, the tree has no nodes.
+/// Builds a cluster's tree. The releases of one profile must be next to each other, as they are
+/// when the hub lists them. Without a census, the tree has no nodes.
 pub fn of_cluster(
     cluster: &v1::Cluster,
     census: Option<&v1::Census>,

@@ -23,7 +23,8 @@
 //! | `backup`, `garbage` | dumping and restoring, and deleting what is no longer needed |
 //!
 //! To add a table, write a migration in `schema/migrations`, describe the table in `schema`, and
-//! put its queries in `tables`. If it has a checksum, write to it only through `integrity::checked`.
+//! put its queries in `tables`. If it has a checksum, write to it only through
+//! `integrity::checked`.
 
 mod backup;
 mod cache;

@@ -11,8 +11,8 @@ use crate::images::name::normalised;
 /// Istio's injector replaces a container's image if it is this word.
 const ISTIO_PLACEHOLDER: &str = "auto";
 
-/// Returns the image's normalised name and what is known about it, or `None` if the candidate is not
-/// an image. The caller fills in where it was found.
+/// Returns the image's normalised name and what is known about it, or `None` if the candidate is
+/// not an image. The caller fills in where it was found.
 ///
 /// `known_origins` are the registries and Docker Hub accounts that the release is known to use.
 pub fn assess(candidate: &Candidate, known_origins: &BTreeSet<&str>) -> Option<(String, Found)> {

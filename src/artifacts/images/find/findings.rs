@@ -1,7 +1,8 @@
 //! The result of a search for images.
 //!
 //! Each image that is found will be printed and looked up at a registry. A password can be spelt
-//! like an image, so a guess that came from a Secret is withheld unless it is unmistakably an image.
+//! like an image, so a guess that came from a Secret is withheld unless it is unmistakably an
+//! image.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

@@ -4,7 +4,7 @@
 //! flags, variables, custom resources and configuration files, so much of this is guessing. It goes
 //! by how a text is spelt and where it stands, never by a chart's name, and it does no I/O.
 //!
-//! Start with [`Finder`]. For each object:
+//! Start with the finder in this file. For each object:
 //!
 //! 1. `walk` visits every text in it. `embedded` and `plain_text` parse a text that is itself a
 //!    document into a `tree`, after `variables` are filled in, and the walk goes on inside that.

@@ -1,5 +1,5 @@
-//! Verifies cosign signatures that were made with a key, in both of cosign's formats: simple signing
-//! and Sigstore bundles. The transparency log is not consulted.
+//! Verifies cosign signatures that were made with a key, in both of cosign's formats: simple
+//! signing and Sigstore bundles. The transparency log is not consulted.
 
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -44,8 +44,8 @@ impl PublicKey {
         Ok(Self(key_info.subject_public_key.data.to_vec()))
     }
 
-    /// Returns whether a layer is this key's signature on the manifest that has the digest `signed`.
-    /// `layer` is the layer's descriptor, and `blob` is its content.
+    /// Returns whether a layer is this key's signature on the manifest that has the digest
+    /// `signed`. `layer` is the layer's descriptor, and `blob` is its content.
     pub fn has_signed_manifest(&self, signed: Digest, layer: &Value, blob: &[u8]) -> bool {
         if layer["mediaType"] == SIMPLE_SIGNING_MEDIA_TYPE {
             self.verifies_simple_signing(signed, layer, blob)

@@ -1,7 +1,7 @@
 //! Downloads charts from OCI registries.
 //!
-//! `client` makes the requests, and `errors` interprets their failures. `signatures` finds a chart's
-//! signatures, and `cosign` verifies each.
+//! `client` makes the requests, and `errors` interprets their failures. `signatures` finds a
+//! chart's signatures, and `cosign` verifies each.
 
 mod client;
 mod cosign;

@@ -46,8 +46,8 @@ pub async fn require_signature(
 
 /// Returns the tags and digests of the manifests that may hold a signature on `signed`.
 ///
-/// cosign 2 stores its signatures under the tag `sha256-HEX.sig`. cosign 3 stores them as referrers,
-/// which a registry without the referrers API lists under the tag `sha256-HEX`.
+/// cosign 2 stores its signatures under the tag `sha256-HEX.sig`. cosign 3 stores them as
+/// referrers, which a registry without the referrers API lists under the tag `sha256-HEX`.
 async fn possible_signature_manifests(
     client: &RegistryClient,
     signed: Digest,

@@ -76,7 +76,8 @@ impl PlanCache {
         cached.evict_full_plans();
     }
 
-    /// Returns the one shared plan with this digest, and makes it from `full_plan` if there is none.
+    /// Returns the one shared plan with this digest, and makes it from `full_plan` if there is
+    /// none.
     pub fn intern(&self, digest: Digest, full_plan: &Plan) -> Arc<Shape> {
         let mut cached = self.lock();
         if let Some(shared_plan) = cached.outline(digest) {

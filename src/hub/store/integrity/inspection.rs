@@ -46,7 +46,7 @@ impl Store {
         self.recover_locked().await
     }
 
-    /// Works like [`Self::recover`], for a caller that holds the write lock.
+    /// Inspects the database in full, and repairs it. The caller holds the write lock.
     pub(in crate::store) async fn recover_locked(&self) -> Result<()> {
         let repairs = self.examine_and_record(Depth::TablesAndPages).await?;
         self.repair(repairs).await
@@ -79,7 +79,8 @@ impl Store {
         self.check_file_locked().await
     }
 
-    /// Works like [`Self::check_file`], for a caller that holds the write lock.
+    /// Fails if SQLite's file was deleted, replaced or overwritten. The caller holds the write
+    /// lock.
     pub(in crate::store) async fn check_file_locked(&self) -> Result<()> {
         self.integrity.check_file_not_lost()?;
         let Some(file) = &self.integrity.sqlite_file else {

@@ -71,8 +71,8 @@ pub async fn migrate(pools: &Pools, location: &Location, migrations: &[Migration
     db.commit().await
 }
 
-/// Returns the database's format, which is 0 before the first migration. It fails with
-/// [`Error::TooNew`] if a hub of `our_format` cannot use the database.
+/// Returns the database's format, which is 0 before the first migration. It fails
+/// if a hub of `our_format` cannot use the database.
 pub async fn read_format(db: &mut SqlTx, our_format: usize) -> Result<usize> {
     let select = "SELECT COALESCE(MAX(format), 0), COALESCE(MAX(usable_from), 0) FROM formats";
     let row: Option<(i64, i64)> = db.fetch_optional(select, args![]).await?;

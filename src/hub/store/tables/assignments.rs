@@ -33,7 +33,8 @@ impl Tx {
     /// Returns up to `limit` ids of a cluster's latest assignments. They include the one that the
     /// site last reported, if this hub issued it.
     ///
-    /// Every bundle carries these ids, so this is where a bundle for an unconfirmed site is refused.
+    /// Every bundle carries these ids, so this is where a bundle for an unconfirmed site is
+    /// refused.
     pub async fn lineage(&mut self, cluster: &Cluster, limit: i64) -> Result<Vec<String>> {
         self.require_confirmed_site(cluster).await?;
 

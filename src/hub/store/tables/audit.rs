@@ -56,8 +56,8 @@ impl Tx {
             .await
     }
 
-    /// Returns the first `limit` entries after the sequence `after`, oldest first. Unless `operator`
-    /// is empty, it returns only that operator's entries.
+    /// Returns the first `limit` entries after the sequence `after`, oldest first. Unless
+    /// `operator` is empty, it returns only that operator's entries.
     pub async fn audit_entries(
         &mut self,
         operator: &str,

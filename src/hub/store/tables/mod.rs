@@ -3,7 +3,8 @@
 //! `profiles` is a short and typical example. Tables that have a checksum are written through
 //! `put_row`, `delete_keys` and `delete_where`, and are read through `checked_row` and
 //! `checked_rows` wherever a wrong row could do harm. A row is a list of values in the order in
-//! which `schema` lists the table's columns. Times are Unix seconds unless a comment says otherwise.
+//! which `schema` lists the table's columns. Times are Unix seconds unless a comment says
+//! otherwise.
 
 mod applicants;
 mod assignments;

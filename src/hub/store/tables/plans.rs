@@ -38,8 +38,8 @@ impl Tx {
 
     /// Stores plans, and returns their shared forms in the same order.
     ///
-    /// Each plan comes with the digest of the plan that it replaces. That one is known to be stored,
-    /// so a plan that has not changed costs no query.
+    /// Each plan comes with the digest of the plan that it replaces. That one is known to be
+    /// stored, so a plan that has not changed costs no query.
     pub async fn save_shapes(&mut self, plans: &[(&Arc<Plan>, Digest)]) -> Result<Vec<Arc<Shape>>> {
         let mut shared_plans = Vec::new();
         let mut rows = Vec::new();

@@ -161,8 +161,8 @@ impl Tx {
         Ok(Some(row.text(KEY_COLUMN)?.to_owned()))
     }
 
-    /// Fails if the cluster's site is unconfirmed. A site that has taken the name since the restore,
-    /// with another key, was admitted by an operator and needs no confirmation.
+    /// Fails if the cluster's site is unconfirmed. A site that has taken the name since the
+    /// restore, with another key, was admitted by an operator and needs no confirmation.
     pub async fn require_confirmed_site(&mut self, cluster: &Cluster) -> Result<()> {
         let id = credential_id(CredentialKind::Cluster, &cluster.name);
         if self.key_at_restore(&id).await? == Some(key_column_of(cluster)) {

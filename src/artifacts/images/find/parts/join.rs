@@ -1,8 +1,8 @@
 //! Makes whole names from the parts in one map.
 //!
 //! A name is built around an `image` if the group has one, else around a `repository`, and else
-//! around a `name`. Where programs differ in how they join such fields, the less common way is added
-//! too, as an alternative.
+//! around a `name`. Where programs differ in how they join such fields, the less common way is
+//! added too, as an alternative.
 
 use std::collections::BTreeSet;
 
@@ -20,8 +20,8 @@ pub struct JoinedNames {
     pub consumed_fields: BTreeSet<usize>,
 }
 
-/// Joins the parts of one map. `inherited` has already been updated with them, and `map_hint` is the
-/// hint of the key that the map is under.
+/// Joins the parts of one map. `inherited` has already been updated with them, and `map_hint` is
+/// the hint of the key that the map is under.
 pub fn join_parts(
     parts: &[NamePart],
     inherited: &InheritedParts,

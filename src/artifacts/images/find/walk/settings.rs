@@ -23,7 +23,8 @@ pub struct SplitList<'a> {
     pub other_items: Vec<&'a Tree>,
 }
 
-/// Finds the settings in a list. They can be `{name: A, value: B}`, `A=B`, or `--a` followed by `b`.
+/// Finds the settings in a list. They can be `{name: A, value: B}`, `A=B`, or `--a` followed by
+/// `b`.
 pub fn split_list(items: &[Tree]) -> SplitList<'_> {
     let mut list = SplitList::default();
     let mut items = items.iter().peekable();
