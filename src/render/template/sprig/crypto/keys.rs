@@ -1,18 +1,17 @@
 //! Private keys: made, read and written in the PEM forms that Sprig uses, and used to sign.
 
+use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::rsa::KeySize;
 use aws_lc_rs::signature::{
     self, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair, KeyPair, RsaKeyPair,
 };
-use rsa::pkcs1::EncodeRsaPrivateKey;
 use yasna::models::ObjectIdentifier;
 use yasna::{ASN1Result, BERReader, DERWriter, Tag};
 
 use super::passwords::SLOW_STEPS;
-use super::primes::random_prime;
 use crate::template::{Error, Result, Text, limits};
 
-const RSA_EXPONENT: u32 = 65537;
 const RSA: &[u64] = &[1, 2, 840, 113549, 1, 1, 1];
 const RSA_WITH_SHA256: &[u64] = &[1, 2, 840, 113549, 1, 1, 11];
 const ELLIPTIC: &[u64] = &[1, 2, 840, 10045, 2, 1];
@@ -58,13 +57,13 @@ pub fn to_pem(label: &str, der: Vec<u8>) -> Text {
 
 fn unusable(problem: impl std::fmt::Display) -> Error {
     Error::new(format!(
-        "parsing private key: {problem}; RSA of 2048 to 4096 bits, P-256, P-384 and Ed25519 can be used"
+        "parsing private key: {problem}; RSA of 2048 to 8192 bits, P-256, P-384 and Ed25519 can be used"
     ))
 }
 
 pub fn generate(kind: &Text) -> Result<Text> {
     let key = match &**kind {
-        b"" | b"rsa" => Key::rsa(4096)?,
+        b"" | b"rsa" => Key::rsa(KeySize::Rsa4096)?,
         b"ecdsa" => Key::from_pkcs8(
             EcdsaKeyPair::generate_pkcs8(CURVES[0].algorithm, &SystemRandom::new())
                 .map_err(unusable)?
@@ -118,18 +117,16 @@ fn tagged<T>(
 }
 
 impl Key {
-    pub fn rsa(bits: usize) -> Result<Self> {
-        limits::spend(SLOW_STEPS)?;
-        let prime = || {
-            if bits == 2048 {
-                random_prime::<16>(RSA_EXPONENT)
-            } else {
-                random_prime::<32>(RSA_EXPONENT)
-            }
-        };
-        let key = rsa::PrivateKey::from_p_q(prime()?, prime()?, RSA_EXPONENT.into())
-            .map_err(Error::new)?;
-        Self::from_pkcs1(key.to_pkcs1_der().map_err(Error::new)?.as_bytes())
+    /// The time that the search for primes takes is a matter of luck, so a key costs a fixed
+    /// number of steps and no time.
+    pub fn rsa(size: KeySize) -> Result<Self> {
+        limits::spend(match size {
+            KeySize::Rsa2048 => 2 * SLOW_STEPS,
+            _ => 25 * SLOW_STEPS,
+        })?;
+        let pkcs8 = limits::off_the_clock(|| RsaKeyPair::generate(size)?.as_der())
+            .map_err(|_| Error::new("cannot generate an RSA key"))?;
+        Self::from_pkcs8(pkcs8.as_ref())
     }
 
     pub fn parse(text: &[u8]) -> Result<Self> {
@@ -283,5 +280,20 @@ impl Key {
             Self::Edwards(pair, _) => Ok(pair.sign(message).as_ref().to_vec()),
         };
         signature.map_err(|_| Error::new("cannot sign with this key"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::template::Cause;
+
+    #[test]
+    fn a_loop_of_rsa_keys_stops_at_the_step_limit() {
+        let outcome = limits::confine(|| {
+            limits::start_afresh(5 * SLOW_STEPS as u64);
+            [(); 3].map(|()| Key::rsa(KeySize::Rsa2048).err().map(|error| error.cause()))
+        });
+        assert_eq!(outcome.unwrap(), [None, None, Some(Cause::Limit)]);
     }
 }

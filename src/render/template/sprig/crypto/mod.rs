@@ -3,11 +3,11 @@
 mod certificates;
 mod keys;
 mod passwords;
-mod primes;
 
 use aes::Aes256;
 use aes::cipher::block_padding::{NoPadding, Pkcs7};
 use aes::cipher::{BlockModeDecrypt, BlockModeEncrypt, KeyIvInit};
+use aws_lc_rs::rsa::KeySize;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use certificates::{Certificate, Request};
 use keys::Key;
@@ -20,14 +20,15 @@ pub static FUNCTIONS: &[Function] = &[
     function!("genCA", |name: &Text, days: i64| Request::authority(
         name, days
     )
-    .issue(&Key::rsa(2048)?, None)?),
+    .issue(&Key::rsa(KeySize::Rsa2048)?, None)?),
     function!("genCAWithKey", |name: &Text, days: i64, key: &Text| {
         Request::authority(name, days).issue(&Key::parse(key)?, None)?
     }),
     function!(
         "genSelfSignedCert",
         |name: &Text, addresses: &List, hosts: &List, days: i64| {
-            Request::leaf(name, addresses, hosts, days)?.issue(&Key::rsa(2048)?, None)?
+            Request::leaf(name, addresses, hosts, days)?
+                .issue(&Key::rsa(KeySize::Rsa2048)?, None)?
         }
     ),
     function!(
@@ -39,7 +40,8 @@ pub static FUNCTIONS: &[Function] = &[
     function!(
         "genSignedCert",
         |name: &Text, addresses: &List, hosts: &List, days: i64, issuer: Certificate| {
-            Request::leaf(name, addresses, hosts, days)?.issue(&Key::rsa(2048)?, Some(issuer))?
+            Request::leaf(name, addresses, hosts, days)?
+                .issue(&Key::rsa(KeySize::Rsa2048)?, Some(issuer))?
         }
     ),
     function!(
