@@ -18,15 +18,16 @@ pub enum Cause {
 }
 
 /// Boxed, because every step of a template returns a `Result`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error(Box<Details>);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 struct Details {
     cause: Cause,
     message: String,
     /// Innermost first.
     places: Vec<String>,
+    undefined_function: Option<String>,
 }
 
 impl Error {
@@ -43,7 +44,25 @@ impl Error {
             cause,
             message: message.to_string(),
             places: Vec::new(),
+            undefined_function: None,
         }))
+    }
+
+    pub(super) fn function_not_defined(name: &[u8]) -> Self {
+        let name = bstr::BStr::new(name);
+        let mut error = Self::new(format!("function {name:?} not defined"));
+        error.0.undefined_function = Some(name.to_string());
+        error
+    }
+
+    /// The function's name, if the template calls one that does not exist.
+    pub(super) fn undefined_function(&self) -> Option<&str> {
+        self.0.undefined_function.as_deref()
+    }
+
+    /// Where the error arose, such as `web/templates/a.yaml:3:7`.
+    pub fn location(&self) -> Option<&str> {
+        self.0.places.first().map(String::as_str)
     }
 
     pub fn cause(&self) -> Cause {

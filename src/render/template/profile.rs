@@ -71,7 +71,7 @@ impl ProfileTemplates {
         self.templates.add(NAME, text.into()).map_err(|error| {
             match UNSTEADY
                 .iter()
-                .find(|name| error.message().contains(&format!("function {name:?}")))
+                .find(|name| error.undefined_function() == Some(**name))
             {
                 Some(_) => error.prefixed(
                     "its result would change each time, so use it in a chart and not in a profile",

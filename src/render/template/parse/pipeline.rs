@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use super::{Parser, is_space, numbers};
 use crate::golang::{letters, quoting};
 use crate::template::syntax::{Command, Operand, Pipeline, Span, Term};
-use crate::template::{Result, Text};
+use crate::template::{Error, Result, Text};
 
 impl<'a> Parser<'a> {
     /// Letters, digits and underscores. May be empty.
@@ -192,7 +192,9 @@ impl<'a> Parser<'a> {
                 word @ (b"true" | b"false") => Ok(Term::Literal((word == b"true").into())),
                 name => match self.callees.get(name) {
                     Some(callee) => Ok(Term::Function(*callee)),
-                    None => self.fail(format!("function {:?} not defined", name.as_bstr())),
+                    None => {
+                        Err(Error::function_not_defined(name).at(self.source.place(self.at as u32)))
+                    }
                 },
             },
         }
