@@ -1,73 +1,57 @@
-//! The functions that Go's templates always have, and Helm's `required`.
+//! The functions that Go's templates always have, and Helm's `fail` and `required`.
 
 use std::cmp::Ordering;
 use std::io::Write;
 use std::rc::Rc;
 
-use super::{Cause, Error, Function, Result, Text, Value, format, function};
+use super::print::{self, NO_VALUE};
+use super::{Cause, Error, Function, Result, Text, Value, functions};
 use crate::golang::{letters, url};
 
-pub static FUNCTIONS: &[Function] = &[
-    function!("not", |value: &Value| !value.is_true()),
-    function!("len", |value: &Value| Value::int(length(value)? as i64)),
-    function!("index", |value: &Value, keys: &[Value]| index(value, keys)?),
-    function!("eq", |left: &Value, others: &[Value]| equals_any(
-        left, others
-    )?),
-    function!("ne", |left: &Value, right: &Value| !equals(left, right)?),
-    function!("lt", |left: &Value, right: &Value| order(left, right)?
-        == Some(Ordering::Less)),
-    function!("le", |left: &Value, right: &Value| order(left, right)?
-        .is_some_and(Ordering::is_le)),
-    // These two are the negations of those two, which matters for NaN.
-    function!("gt", |left: &Value, right: &Value| order(left, right)?
-        .is_none_or(Ordering::is_gt)),
-    function!("ge", |left: &Value, right: &Value| order(left, right)?
-        .is_none_or(Ordering::is_ge)),
-    function!("print", |values: &[Value]| format::print(values)?),
-    function!("println", |values: &[Value]| [
-        format::spaced(values)?,
-        vec![b'\n']
-    ]
-    .concat()),
-    function!("printf", |pattern: &Text, values: &[Value]| format::printf(
-        pattern, values
-    )?),
-    function!("html", |values: &[Value]| html(&printed(values)?)),
-    function!("js", |values: &[Value]| javascript(&printed(values)?)),
-    function!("urlquery", |values: &[Value]| url::escape(
-        &printed(values)?,
-        url::QUERY
-    )),
-    function!("call", |callee: &Value, _arguments: &[Value]| call(callee)?),
-    function!("fail", |message: &Text| refuse_unless(
-        false,
-        message,
-        &Value::Nil
-    )?),
-    function!("required", |message: &Text, value: &Value| {
-        refuse_unless(
-            !value.is_nil() && value.as_text().is_none_or(|text| !text.is_empty()),
-            message,
-            value,
-        )?
-    }),
-];
+/// The functions of this module.
+pub static FUNCTIONS: &[Function] = functions! {
+    "not"(value: &Value) => !value.is_true(),
+    "len"(value: &Value) => Value::int(length(value)? as i64),
+    "index"(collection: &Value, keys: &[Value]) => index(collection, keys)?,
+    "call"(callee: &Value, _arguments: &[Value]) => call(callee)?,
 
-fn refuse_unless(is_fine: bool, message: &Text, value: &Value) -> Result<Value> {
-    if is_fine {
-        Ok(value.clone())
-    } else {
-        Err(Error::caused_by(Cause::Refusal, message))
+    "eq"(left: &Value, others: &[Value]) => equals_any(left, others)?,
+    "ne"(left: &Value, right: &Value) => !equals(left, right)?,
+    "lt"(left: &Value, right: &Value) => compare(left, right)?.is_some_and(Ordering::is_lt),
+    "le"(left: &Value, right: &Value) => compare(left, right)?.is_some_and(Ordering::is_le),
+    // Go defines `gt` as "not `le`" and `ge` as "not `lt`", so both are true for NaN.
+    "gt"(left: &Value, right: &Value) => compare(left, right)?.is_none_or(Ordering::is_gt),
+    "ge"(left: &Value, right: &Value) => compare(left, right)?.is_none_or(Ordering::is_ge),
+
+    "print"(values: &[Value]) => print::sprint(values)?,
+    "println"(values: &[Value]) => print::sprintln(values)?,
+    "printf"(format: &Text, values: &[Value]) => print::sprintf(format, values)?,
+
+    "html"(values: &[Value]) => escape_html(&text_to_escape(values)?),
+    "js"(values: &[Value]) => escape_javascript(&text_to_escape(values)?),
+    "urlquery"(values: &[Value]) => url::escape_query(&text_to_escape(values)?),
+
+    "fail"(message: &Text) => fail(message)?,
+    "required"(message: &Text, value: &Value) => required(message, value)?,
+};
+
+fn fail(message: &Text) -> Result<Value> {
+    Err(Error::caused_by(Cause::Refusal, message))
+}
+
+/// Fails for nil and for the empty string. Other empty values, such as `0`, pass.
+fn required(message: &Text, value: &Value) -> Result<Value> {
+    match value {
+        Value::Nil => fail(message),
+        Value::Text(text) if text.is_empty() => fail(message),
+        _ => Ok(value.clone()),
     }
 }
 
-/// No value that a chart can reach is a function.
+/// Always fails, because no value that a chart can reach is a function.
 fn call(callee: &Value) -> Result<Value> {
-    Err(Error::new(format!(
-        "non-function of type {}",
-        callee.type_name()
-    )))
+    let type_name = callee.type_name();
+    Err(Error::new(format!("non-function of type {type_name}")))
 }
 
 fn length(value: &Value) -> Result<usize> {
@@ -79,131 +63,137 @@ fn length(value: &Value) -> Result<usize> {
     }
 }
 
-fn index(value: &Value, keys: &[Value]) -> Result<Value> {
-    if value.is_nil() {
+/// Returns `collection[keys[0]][keys[1]]`, and so on.
+fn index(collection: &Value, keys: &[Value]) -> Result<Value> {
+    if collection.is_nil() {
         return Err(Error::new("index of untyped nil"));
     }
-    keys.iter().try_fold(value.clone(), |value, key| {
-        let position = || {
-            key.integer().ok_or_else(|| {
-                Error::new(format!(
-                    "cannot index slice/array with type {}",
-                    key.type_name()
-                ))
-            })
-        };
-        let item = match (&value, key) {
-            (Value::Map(map), Value::Text(key)) => Some(map.get_or_zero(key)),
-            (Value::Map(_), _) => {
-                return Err(Error::new(format!(
-                    "value has type {}; should be string",
-                    key.type_name()
-                )));
-            }
-            (Value::List(list), _) => usize::try_from(position()?)
-                .ok()
-                .and_then(|at| list.get(at).cloned()),
-            (Value::Text(bytes) | Value::Bytes(bytes), _) => usize::try_from(position()?)
-                .ok()
-                .and_then(|at| bytes.get(at).copied().map(Value::byte)),
-            _ => {
-                return Err(Error::new(format!(
-                    "can't index item of type {}",
-                    value.type_name()
-                )));
-            }
-        };
-        item.ok_or_else(|| Error::new("index out of range"))
-    })
+    let mut item = collection.clone();
+    for key in keys {
+        item = index_once(&item, key)?;
+    }
+    Ok(item)
 }
 
-fn incompatible(left: &Value, right: &Value) -> Error {
-    Error::new(format!(
-        "incompatible types for comparison: {} and {}",
-        left.type_name(),
-        right.type_name()
-    ))
+fn index_once(collection: &Value, key: &Value) -> Result<Value> {
+    match collection {
+        Value::Map(map) => match key {
+            Value::Text(key) => Ok(map.get_or_zero(key)),
+            _ => Err(Error::new(format!(
+                "value has type {}; should be string",
+                key.type_name()
+            ))),
+        },
+        Value::List(list) => item_at(list, key).cloned(),
+        Value::Text(bytes) | Value::Bytes(bytes) => item_at(bytes, key).copied().map(Value::byte),
+        _ => Err(Error::new(format!(
+            "can't index item of type {}",
+            collection.type_name()
+        ))),
+    }
 }
 
+fn item_at<'a, T>(items: &'a [T], position: &Value) -> Result<&'a T> {
+    let Some(position) = position.integer() else {
+        return Err(Error::new(format!(
+            "cannot index slice/array with type {}",
+            position.type_name()
+        )));
+    };
+    usize::try_from(position)
+        .ok()
+        .and_then(|position| items.get(position))
+        .ok_or_else(|| Error::new("index out of range"))
+}
+
+/// Stops at the first match, so a later value of the wrong type is no error.
 fn equals_any(left: &Value, others: &[Value]) -> Result<bool> {
     if others.is_empty() {
         return Err(Error::new("missing argument for comparison"));
     }
-    others
-        .iter()
-        .map(|right| equals(left, right))
-        .find(|equal| !matches!(equal, Ok(false)))
-        .unwrap_or(Ok(false))
+    for right in others {
+        if equals(left, right)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
+/// Compares as `eq` does. Lists and maps can only be compared with nil, and an integer cannot be
+/// compared with a float.
 fn equals(left: &Value, right: &Value) -> Result<bool> {
     match (left, right) {
         (Value::Text(left), Value::Text(right)) => Ok(left == right),
         (Value::Bool(left), Value::Bool(right)) => Ok(left == right),
-        (Value::Complex(a, b), Value::Complex(c, d)) => Ok((a, b) == (c, d)),
+        (Value::Complex(left), Value::Complex(right)) => Ok(left == right),
         (Value::Nil, other) | (other, Value::Nil) => Ok(other.is_null()),
         _ if left.kind() == right.kind() && (left.is_null() || right.is_null()) => {
             Ok(left.is_null() == right.is_null())
         }
-        (Value::Object(one), Value::Object(other))
-            if left.kind() == "ptr" && right.kind() == "ptr" =>
-        {
-            Ok(Rc::ptr_eq(one, other))
+        (Value::Object(left), Value::Object(right)) if left.is_pointer() && right.is_pointer() => {
+            Ok(Rc::ptr_eq(left, right))
         }
         _ if left.kind() == "struct" && right.kind() == "struct" => left.deep_equals(right),
-        _ => order(left, right).map(|order| order == Some(Ordering::Equal)),
+        _ => Ok(compare(left, right)? == Some(Ordering::Equal)),
     }
 }
 
-fn order(left: &Value, right: &Value) -> Result<Option<Ordering>> {
+/// Orders two strings, two floats, or two integers of any types. It gives `None` for NaN.
+fn compare(left: &Value, right: &Value) -> Result<Option<Ordering>> {
     match (left, right) {
         (Value::Text(left), Value::Text(right)) => Ok(Some(left.cmp(right))),
         (Value::Float(left), Value::Float(right)) => Ok(left.partial_cmp(right)),
-        _ => left
-            .integer()
-            .zip(right.integer())
-            .map(|(a, b)| Some(a.cmp(&b)))
-            .ok_or_else(|| incompatible(left, right)),
+        _ => match (left.integer(), right.integer()) {
+            (Some(left), Some(right)) => Ok(Some(left.cmp(&right))),
+            _ => Err(Error::new(format!(
+                "incompatible types for comparison: {} and {}",
+                left.type_name(),
+                right.type_name()
+            ))),
+        },
     }
 }
 
-/// The escaping functions see nil as an action would print it.
-fn printed(values: &[Value]) -> Result<Vec<u8>> {
-    let shown = values.iter().map(|value| {
-        if value.is_nil() {
-            "<no value>".into()
-        } else {
-            value.clone()
-        }
-    });
-    format::print(&shown.collect::<Vec<_>>())
+/// Joins the arguments of `html`, `js` and `urlquery`, which print nil as an action would.
+fn text_to_escape(values: &[Value]) -> Result<Vec<u8>> {
+    let printable: Vec<_> = values
+        .iter()
+        .map(|value| match value {
+            Value::Nil => NO_VALUE.into(),
+            _ => value.clone(),
+        })
+        .collect();
+    print::sprint(&printable)
 }
 
-fn html(text: &[u8]) -> Vec<u8> {
-    let escape = |byte| -> &[u8] {
-        match byte {
-            &0 => "\u{FFFD}".as_bytes(),
-            b'"' => b"&#34;",
-            b'\'' => b"&#39;",
-            b'&' => b"&amp;",
-            b'<' => b"&lt;",
-            b'>' => b"&gt;",
-            _ => std::slice::from_ref(byte),
-        }
-    };
-    text.iter().flat_map(escape).copied().collect()
-}
-
-fn javascript(text: &[u8]) -> Vec<u8> {
+fn escape_html(text: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(text.len());
-    for (rune, source) in letters::runes(text) {
-        _ = match rune {
-            '\\' | '\'' | '"' => write!(out, "\\{rune}"),
-            _ if !"<>&=".contains(rune) && (letters::is_print(rune) || rune == '\x7F') => {
-                out.write_all(source)
-            }
-            _ => write!(out, "\\u{:04X}", rune as u32),
-        };
+    for &byte in text {
+        match byte {
+            0 => out.extend_from_slice("\u{FFFD}".as_bytes()),
+            b'"' => out.extend_from_slice(b"&#34;"),
+            b'\'' => out.extend_from_slice(b"&#39;"),
+            b'&' => out.extend_from_slice(b"&amp;"),
+            b'<' => out.extend_from_slice(b"&lt;"),
+            b'>' => out.extend_from_slice(b"&gt;"),
+            _ => out.push(byte),
+        }
+    }
+    out
+}
+
+fn escape_javascript(text: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    for (rune, bytes) in letters::runes(text) {
+        // Go leaves DEL as it is, although it is not printable.
+        let is_printable = letters::is_print(rune) || rune == '\x7F';
+        if matches!(rune, '\\' | '\'' | '"') {
+            _ = write!(out, "\\{rune}");
+        } else if matches!(rune, '<' | '>' | '&' | '=') || !is_printable {
+            _ = write!(out, "\\u{:04X}", rune as u32);
+        } else {
+            out.extend_from_slice(bytes);
+        }
     }
     out
 }

@@ -1,23 +1,31 @@
-//! Why a template cannot be parsed or run, and where.
+//! The error that says why a template cannot be parsed or run, and where.
 
 use std::fmt;
 
+use bstr::ByteSlice;
+
+/// The result of parsing or running a template.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// How many callers a message lists, at each end of a long chain.
+/// How many callers an error shows at each end of a long chain of calls.
 const SHOWN_CALLERS: usize = 4;
 
+/// The kind of an [`Error`]. Callers decide by this, and never by the message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
-    /// A mistake in the template, or in the data that it was given.
+    /// There is a mistake in the template, or in the data that it was given.
     Fault,
-    /// The template's own `fail` or `required`.
+    /// The template itself called `fail`, or `required` with an empty value.
     Refusal,
-    /// Unlike a fault, no function may swallow this.
+    /// The render went past one of its limits. Functions such as `toYaml` and `fromJson` swallow
+    /// other errors, but must pass this one on.
     Limit,
 }
 
-/// Boxed, because every step of a template returns a `Result`.
+/// A failure to parse or run a template.
+///
+/// Two errors are equal if they have the same cause, message and locations.
+// The details are boxed, because every step of a template returns a `Result`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error(Box<Details>);
 
@@ -25,73 +33,77 @@ pub struct Error(Box<Details>);
 struct Details {
     cause: Cause,
     message: String,
-    /// Innermost first.
-    places: Vec<String>,
+    /// Where the error arose, and then each call that led there, from the innermost outwards.
+    locations: Vec<String>,
+    /// The function's name, if the template calls one that does not exist.
     undefined_function: Option<String>,
 }
 
 impl Error {
+    /// Makes an error for a mistake in the template or its data.
     pub fn new(message: impl fmt::Display) -> Self {
         Self::caused_by(Cause::Fault, message)
     }
 
+    /// Makes an error for a limit that the render went past.
     pub fn limit(message: impl fmt::Display) -> Self {
         Self::caused_by(Cause::Limit, message)
     }
 
+    /// Makes an error that has no location yet.
     pub fn caused_by(cause: Cause, message: impl fmt::Display) -> Self {
         Self(Box::new(Details {
             cause,
             message: message.to_string(),
-            places: Vec::new(),
+            locations: Vec::new(),
             undefined_function: None,
         }))
     }
 
+    /// Makes the error for a call to a function that does not exist.
     pub(super) fn function_not_defined(name: &[u8]) -> Self {
-        let name = bstr::BStr::new(name);
+        let name = name.as_bstr();
         let mut error = Self::new(format!("function {name:?} not defined"));
         error.0.undefined_function = Some(name.to_string());
         error
     }
 
-    /// The function's name, if the template calls one that does not exist.
-    pub(super) fn undefined_function(&self) -> Option<&str> {
-        self.0.undefined_function.as_deref()
-    }
-
-    /// Where the error arose, such as `web/templates/a.yaml:3:7`.
-    pub fn location(&self) -> Option<&str> {
-        self.0.places.first().map(String::as_str)
-    }
-
+    /// Returns the kind of the error.
     pub fn cause(&self) -> Cause {
         self.0.cause
     }
 
+    /// Returns what went wrong, without any location. It may quote the template's data.
     pub fn message(&self) -> &str {
         &self.0.message
     }
 
-    /// For the functions that report a fault in their result: its message, unless it is a limit.
+    /// Returns where the error arose, such as `web/templates/a.yaml:3:7`, if that is known.
+    pub fn location(&self) -> Option<&str> {
+        self.0.locations.first().map(String::as_str)
+    }
+
+    /// Returns the function's name, if the template calls one that does not exist.
+    pub(super) fn undefined_function(&self) -> Option<&str> {
+        self.0.undefined_function.as_deref()
+    }
+
+    /// Swallows the error and returns its message, for the functions that report a failure in their
+    /// result. A [`Cause::Limit`] cannot be swallowed, and is returned as an error again.
     pub fn into_message(self) -> Result<String> {
-        if self.cause() == Cause::Limit {
-            Err(self)
-        } else {
-            Ok(self.0.message)
+        match self.cause() {
+            Cause::Limit => Err(self),
+            Cause::Fault | Cause::Refusal => Ok(self.0.message),
         }
     }
 
-    /// Adds the next place outwards, such as `web/templates/a.yaml:3:7`.
-    pub fn at(mut self, place: impl fmt::Display) -> Self {
-        self.0.places.push(place.to_string());
+    /// Adds a location. The first says where the error arose, and each later one names a caller.
+    pub fn at(mut self, location: impl fmt::Display) -> Self {
+        self.0.locations.push(location.to_string());
         self
     }
 
-    pub(super) fn is_placed(&self) -> bool {
-        !self.0.places.is_empty()
-    }
-
+    /// Puts `prefix` and a colon before the message.
     pub(super) fn prefixed(mut self, prefix: impl fmt::Display) -> Self {
         self.0.message = format!("{prefix}: {}", self.0.message);
         self
@@ -100,13 +112,11 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Details {
-            message, places, ..
-        } = &*self.0;
-        let Some((innermost, callers)) = places.split_first() else {
-            return out.write_str(message);
+        let Some((innermost, callers)) = self.0.locations.split_first() else {
+            return out.write_str(self.message());
         };
-        write!(out, "{innermost}: {message}")?;
+        write!(out, "{innermost}: {}", self.message())?;
+
         let hidden = SHOWN_CALLERS..callers.len().saturating_sub(SHOWN_CALLERS);
         for (index, caller) in callers.iter().enumerate() {
             if !hidden.contains(&index) {
@@ -120,3 +130,25 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_location_is_the_innermost_one() {
+        assert_eq!(Error::new("a: b").location(), None);
+
+        let error = Error::new("a: b").at("inner:1:2").at("outer:3:4");
+        assert_eq!(error.location(), Some("inner:1:2"));
+        assert_eq!(error.to_string(), "inner:1:2: a: b\n  from outer:3:4");
+    }
+
+    #[test]
+    fn errors_differ_by_message_and_by_location() {
+        let error = Error::new("a").at("file:1:0");
+        assert_eq!(error, Error::new("a").at("file:1:0"));
+        assert_ne!(error, Error::new("b").at("file:1:0"));
+        assert_ne!(error, Error::new("a").at("file:2:0"));
+    }
+}

@@ -1,101 +1,122 @@
-//! The heap of a render. Every allocation is counted, whoever makes it, so that the memory limit covers them all.
+//! The process's global allocator, which counts the bytes that each thread holds. The memory limit
+//! of a render reads this count, so it covers what libraries allocate too.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::time::Duration;
 
-/// About what rounding up adds to a block.
-const OVERHEAD: isize = 16;
+/// About how many bytes the system allocator adds to each block, for its header and alignment.
+const BLOCK_OVERHEAD: isize = 16;
 
+// These have no destructors, so the allocator may use them at any point in a thread's life.
 thread_local! {
-    // These have no destructors, so the allocator may use them at any point in a thread's life.
-    static IN_USE: Cell<isize> = const { Cell::new(0) };
-    static CEILING: Cell<isize> = const { Cell::new(isize::MAX) };
-    static ALARM: Cell<Option<fn()>> = const { Cell::new(None) };
+    /// The bytes that this thread has allocated, less those that it has freed. It is negative if
+    /// the thread has freed blocks that were not counted here.
+    static BYTES_IN_USE: Cell<isize> = const { Cell::new(0) };
+    static HARD_LIMIT: Cell<isize> = const { Cell::new(isize::MAX) };
+    static ON_HARD_LIMIT: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
-/// If this thread ever asks for more than `bytes` in all, it calls `alarm` and sleeps for good.
-pub fn set_ceiling(bytes: usize, alarm: fn()) {
-    IN_USE.set(0);
-    CEILING.set(bytes as isize);
-    ALARM.set(Some(alarm));
+/// Starts this thread's count from zero and gives it a limit. If the thread ever asks for more than
+/// `bytes` in all, it calls `on_limit` and then sleeps forever.
+pub fn set_hard_limit(bytes: usize, on_limit: fn()) {
+    reset_count();
+    HARD_LIMIT.set(bytes as isize);
+    ON_HARD_LIMIT.set(Some(on_limit));
 }
 
-pub fn count_from_here() {
-    IN_USE.set(0);
+/// Stops counting what this thread has allocated so far.
+pub fn reset_count() {
+    BYTES_IN_USE.set(0);
 }
 
-/// Sets up the allocator of a process that renders once and ends. Much of a render's time otherwise goes to the kernel,
-/// for growing the heap in small steps and filling it page by page.
+/// Returns the bytes that this thread has allocated and not freed since its count was reset.
+#[inline]
+pub fn bytes_in_use() -> usize {
+    BYTES_IN_USE.get().max(0) as usize
+}
+
+/// Tunes glibc's allocator for a process that renders one chart and exits. Much of a render's time
+/// otherwise goes to the kernel, which grows and shrinks the heap in small steps.
 pub fn tune_for_one_render() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: these change how memory is obtained and backed, not what it holds.
-    unsafe {
-        /// Address space, which costs nothing until it is used.
-        const RESERVE: usize = 256 << 20;
-        /// Small charts stay below this, and would lose by clearing a huge page.
-        const SMALL_PAGES: usize = 512 << 10;
-        let start = libc::sbrk(0);
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);
-        libc::mallopt(libc::M_TOP_PAD, RESERVE as i32);
-        drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 20)));
-        if libc::sbrk(0).addr() >= start.addr() + RESERVE {
-            let huge =
-                start.map_addr(|address| (address + SMALL_PAGES).next_multiple_of(SMALL_PAGES));
-            libc::madvise(huge, RESERVE - 2 * SMALL_PAGES, libc::MADV_HUGEPAGE);
+    {
+        /// Blocks smaller than this come from the heap, and need no system call of their own.
+        const MMAP_THRESHOLD_BYTES: i32 = 4 << 20;
+        /// The heap grows by this much address space, which costs nothing until it is used.
+        const HEAP_GROWTH_BYTES: i32 = 256 << 20;
+
+        // SAFETY: These calls change how memory is obtained, and not what it holds.
+        unsafe {
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+            libc::mallopt(libc::M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);
+            libc::mallopt(libc::M_TOP_PAD, HEAP_GROWTH_BYTES);
+        }
+
+        // SAFETY: These calls change how memory is backed, and not what it holds.
+        unsafe {
+            /// Small charts stay below this, and would lose time by clearing a huge page.
+            const SMALL_PAGES: usize = 512 << 10;
+            let reserve = HEAP_GROWTH_BYTES as usize;
+            let start = libc::sbrk(0);
+            drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 20)));
+            if libc::sbrk(0).addr() >= start.addr() + reserve {
+                let huge =
+                    start.map_addr(|address| (address + SMALL_PAGES).next_multiple_of(SMALL_PAGES));
+                libc::madvise(huge, reserve - 2 * SMALL_PAGES, libc::MADV_HUGEPAGE);
+            }
         }
     }
 }
 
 #[inline]
-pub fn in_use() -> usize {
-    IN_USE.get().max(0) as usize
-}
-
-#[inline]
-fn count(change: isize) {
-    let total = IN_USE.get().saturating_add(change);
-    IN_USE.set(total);
-    if total > CEILING.get() {
-        halt();
+fn add_to_count(bytes: isize) {
+    let total = BYTES_IN_USE.get().saturating_add(bytes);
+    BYTES_IN_USE.set(total);
+    if total > HARD_LIMIT.get() {
+        report_and_sleep_forever();
     }
 }
 
-/// An allocator may not unwind, and to refuse would abort the process without a useful word.
+/// Stops the current thread. There is no other way out: an allocator may not unwind, and refusing
+/// the allocation would abort the process without a useful message.
 #[cold]
-fn halt() -> ! {
-    CEILING.set(isize::MAX);
-    ALARM.get().inspect(|alarm| alarm());
+fn report_and_sleep_forever() -> ! {
+    // The callback may allocate.
+    HARD_LIMIT.set(isize::MAX);
+    if let Some(on_limit) = ON_HARD_LIMIT.get() {
+        on_limit();
+    }
     loop {
-        std::thread::sleep(std::time::Duration::from_secs(3600));
+        std::thread::sleep(Duration::from_secs(3600));
     }
 }
 
-struct Counting;
+struct CountingAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-// SAFETY: every call is passed to the system allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
+// SAFETY: Every call is passed to the system allocator unchanged.
+unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count((layout.size() as isize).saturating_add(OVERHEAD));
+        add_to_count((layout.size() as isize).saturating_add(BLOCK_OVERHEAD));
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        count((layout.size() as isize).saturating_add(OVERHEAD));
+        add_to_count((layout.size() as isize).saturating_add(BLOCK_OVERHEAD));
         unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        count(new_size as isize - layout.size() as isize);
+        add_to_count(new_size as isize - layout.size() as isize);
         unsafe { System.realloc(block, layout, new_size) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        count(-(layout.size() as isize) - OVERHEAD);
+        add_to_count(-(layout.size() as isize) - BLOCK_OVERHEAD);
         unsafe { System.dealloc(block, layout) }
     }
 }

@@ -1,240 +1,291 @@
-//! What one render may use. Code that loops or multiplies its input asks here first, and [`confine`] stops whatever
-//! fails to ask.
+//! The limits on the steps, time, memory and stack that one render may use.
+//!
+//! They are enforced in two ways. Code that loops, recurses or multiplies its input first calls
+//! [`spend`], [`descend`] or a `check_` function, and gets an ordinary error that has a line
+//! number. Code that overruns a limit without calling them, such as a library, is stopped by
+//! [`confine`], which watches the render from another thread.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::{Error, Result, heap};
+use super::{Error, Result, Value, heap};
 
 const MAX_STEPS: u64 = 100_000_000;
 const MAX_TIME: Duration = Duration::from_secs(20);
 const MAX_HEAP_BYTES: usize = 512 << 20;
-pub const MAX_TEXT_BYTES: usize = 64 << 20;
-pub const MAX_VALUE_DEPTH: usize = 1000;
 const MAX_STACK_BYTES: usize = 96 << 20;
+/// The longest that one string, or the output of a render, may be.
+pub const MAX_TEXT_BYTES: usize = 64 << 20;
+/// How deeply lists and maps may nest in a value.
+pub const MAX_VALUE_DEPTH: usize = 1000;
+/// How deeply `include`, `template` and `tpl` may call each other.
+pub(super) const MAX_CALL_DEPTH: usize = 5000;
+/// How deeply blocks and parentheses may nest in a template's source.
+pub(super) const MAX_SYNTAX_DEPTH: usize = 1000;
 
-/// What a function that fails to ask may take beyond a limit before it is stopped.
-const SPARE_TIME: Duration = Duration::from_secs(2);
-const SPARE_HEAP_BYTES: usize = 128 << 20;
-const SPARE_STACK_BYTES: usize = 64 << 20;
+// Code that does not check the limits may go past them by these margins before it is stopped.
+const TIME_MARGIN: Duration = Duration::from_secs(2);
+const HEAP_MARGIN_BYTES: usize = 128 << 20;
+const STACK_MARGIN_BYTES: usize = 64 << 20;
+
+/// Reading the clock at every step would be too slow.
 const STEPS_BETWEEN_CLOCK_READS: u64 = 1 << 14;
+/// How often [`confine`] looks at the thread that it watches.
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
-struct Confinement {
-    started: Instant,
-    /// Time spent waiting for a cluster, which is not the template's doing.
-    excused_millis: AtomicU64,
-    waiting: AtomicBool,
-    out_of_memory: AtomicBool,
-    file: Mutex<String>,
+/// The limit that a render went past. It converts to an [`Error`] whose cause is a limit.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LimitExceeded {
+    #[error("rendering takes more than the limit of {limit} steps")]
+    Steps { limit: u64 },
+    #[error("rendering takes longer than the limit of {} s", MAX_TIME.as_secs())]
+    Time,
+    #[error("rendering needs more memory than the limit of {} MiB", MAX_HEAP_BYTES >> 20)]
+    Memory,
+    #[error("templates nest past the limit of {} MiB of stack", MAX_STACK_BYTES >> 20)]
+    Stack,
+    #[error("a text grows past the limit of {} MiB", MAX_TEXT_BYTES >> 20)]
+    TextLength,
+    #[error("a value contains itself, or nests deeper than the limit of {MAX_VALUE_DEPTH} levels")]
+    ValueDepth,
+    #[error("templates call each other deeper than the limit of {MAX_CALL_DEPTH} levels")]
+    CallDepth,
+    #[error("blocks and brackets nest deeper than the limit of {MAX_SYNTAX_DEPTH} levels")]
+    SyntaxDepth,
+    #[error("a pattern is larger than the limit of {} MiB", .limit_bytes >> 20)]
+    RegexSize { limit_bytes: usize },
 }
 
-thread_local! {
-    static CONFINEMENT: RefCell<Option<Arc<Confinement>>> = const { RefCell::new(None) };
-    static STEPS: Cell<u64> = const { Cell::new(0) };
-    static STEP_LIMIT: Cell<u64> = const { Cell::new(MAX_STEPS) };
-    static NEXT_CLOCK_READ: Cell<u64> = const { Cell::new(0) };
-    static STACK_START: Cell<Option<usize>> = const { Cell::new(None) };
-}
-
-/// Runs `work` on a thread of its own, under the limits. A thread that overruns them without noticing is abandoned,
-/// and only the end of the process frees what it holds.
-pub fn confine<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    let confinement = Arc::new(Confinement {
-        started: Instant::now(),
-        excused_millis: AtomicU64::new(0),
-        waiting: AtomicBool::new(false),
-        out_of_memory: AtomicBool::new(false),
-        file: Mutex::default(),
-    });
-    let shared = confinement.clone();
-    let (sender, receiver) = mpsc::channel();
-    let confined = move || {
-        CONFINEMENT.set(Some(shared));
-        STACK_START.set(Some(stack_position()));
-        heap::set_ceiling(MAX_HEAP_BYTES + SPARE_HEAP_BYTES, || {
-            with(|state| state.out_of_memory.store(true, Relaxed))
-        });
-        _ = sender.send(work());
-    };
-    let thread = std::thread::Builder::new()
-        .stack_size(MAX_STACK_BYTES + SPARE_STACK_BYTES)
-        .spawn(confined);
-    thread.map_err(|error| Error::new(format!("cannot start a thread: {error}")))?;
-    let error = loop {
-        match receiver.recv_timeout(Duration::from_millis(50)) {
-            Ok(result) => return Ok(result),
-            Err(RecvTimeoutError::Disconnected) => {
-                break Error::new("the renderer crashed; please report this");
-            }
-            Err(_) if confinement.out_of_memory.load(Relaxed) => break too_much_memory(),
-            Err(_) if confinement.elapsed() > MAX_TIME + SPARE_TIME => break too_slow(),
-            Err(_) => {}
-        }
-    };
-    let file = confinement
-        .file
-        .try_lock()
-        .map(|file| file.clone())
-        .unwrap_or_default();
-    Err(if file.is_empty() {
-        error
-    } else {
-        error.at(file)
-    })
-}
-
-impl Confinement {
-    fn elapsed(&self) -> Duration {
-        if self.waiting.load(Relaxed) {
-            return Duration::ZERO;
-        }
-        self.started
-            .elapsed()
-            .saturating_sub(Duration::from_millis(self.excused_millis.load(Relaxed)))
+impl From<LimitExceeded> for Error {
+    #[cold]
+    fn from(limit: LimitExceeded) -> Self {
+        Self::limit(limit)
     }
 }
 
-fn with<T: Default>(action: impl FnOnce(&Confinement) -> T) -> T {
-    CONFINEMENT.with_borrow(|confinement| confinement.as_deref().map(action).unwrap_or_default())
+/// What a confined thread shares with the thread that watches it.
+struct Confinement {
+    started: Instant,
+    /// The time that does not count against the limit, such as that spent waiting for a cluster.
+    uncounted_millis: AtomicU64,
+    /// Whether the confined thread is inside [`off_the_clock`].
+    is_clock_paused: AtomicBool,
+    /// Whether the allocator has stopped the confined thread.
+    is_out_of_memory: AtomicBool,
+    /// The name that was last given to [`working_on`].
+    current_file: Mutex<Option<String>>,
 }
 
-/// Gives the next piece of work in one confinement limits of its own.
+impl Confinement {
+    fn new() -> Self {
+        Self {
+            started: Instant::now(),
+            uncounted_millis: AtomicU64::new(0),
+            is_clock_paused: AtomicBool::new(false),
+            is_out_of_memory: AtomicBool::new(false),
+            current_file: Mutex::default(),
+        }
+    }
+
+    /// Returns the time that counts against the limit. It is zero while the clock is paused, since
+    /// the length of the pause is not known yet.
+    fn counted_time(&self) -> Duration {
+        if self.is_clock_paused.load(Relaxed) {
+            return Duration::ZERO;
+        }
+        let uncounted = Duration::from_millis(self.uncounted_millis.load(Relaxed));
+        self.started.elapsed().saturating_sub(uncounted)
+    }
+
+    /// Does not wait for the lock, because the allocator may have stopped the thread that holds it.
+    fn current_file(&self) -> Option<String> {
+        self.current_file.try_lock().ok()?.clone()
+    }
+
+    /// Waits until the confined thread sends its result, overruns a limit or panics.
+    fn watch<T>(&self, result: &Receiver<T>) -> Result<T> {
+        loop {
+            match result.recv_timeout(WATCH_INTERVAL) {
+                Ok(result) => return Ok(result),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::new("the renderer crashed; please report this"));
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            if self.is_out_of_memory.load(Relaxed) {
+                return Err(LimitExceeded::Memory.into());
+            }
+            if self.counted_time() > MAX_TIME + TIME_MARGIN {
+                return Err(LimitExceeded::Time.into());
+            }
+        }
+    }
+}
+
+thread_local! {
+    /// This is `None` on a thread that [`confine`] did not start.
+    static CONFINEMENT: RefCell<Option<Arc<Confinement>>> = const { RefCell::new(None) };
+    static STEPS_SPENT: Cell<u64> = const { Cell::new(0) };
+    static STEP_LIMIT: Cell<u64> = const { Cell::new(MAX_STEPS) };
+    /// The number of steps at which the step limit and the clock are next checked.
+    static NEXT_CHECK_AT_STEP: Cell<u64> = const { Cell::new(0) };
+    /// The address at which a confined thread's stack starts.
+    static STACK_START: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Runs `work` under the limits, on a thread of its own, and waits for its result.
+///
+/// A thread that overruns a limit without noticing is abandoned, and only the end of the process
+/// frees what it holds.
+pub fn confine<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let confinement = Arc::new(Confinement::new());
+    let shared = confinement.clone();
+    let (sender, receiver) = mpsc::channel();
+
+    std::thread::Builder::new()
+        .stack_size(MAX_STACK_BYTES + STACK_MARGIN_BYTES)
+        .spawn(move || {
+            CONFINEMENT.set(Some(shared));
+            STACK_START.set(Some(stack_position()));
+            heap::set_hard_limit(MAX_HEAP_BYTES + HEAP_MARGIN_BYTES, report_out_of_memory);
+            _ = sender.send(work());
+        })
+        .map_err(|error| Error::new(format!("cannot start a thread: {error}")))?;
+
+    let result = confinement.watch(&receiver);
+    result.map_err(|error| match confinement.current_file() {
+        Some(file) => error.at(file),
+        None => error,
+    })
+}
+
+/// Runs `action` and returns its result, if the current thread is confined.
+fn if_confined<T>(action: impl FnOnce(&Confinement) -> T) -> Option<T> {
+    CONFINEMENT.with_borrow(|confinement| confinement.as_deref().map(action))
+}
+
+fn report_out_of_memory() {
+    if_confined(|confinement| confinement.is_out_of_memory.store(true, Relaxed));
+}
+
+/// Resets the counts of steps, time and memory, and sets the step limit. This gives each of several
+/// pieces of work in one call of [`confine`] limits of its own.
 pub fn start_afresh(max_steps: u64) {
-    STEPS.set(0);
-    NEXT_CLOCK_READ.set(0);
+    STEPS_SPENT.set(0);
+    NEXT_CHECK_AT_STEP.set(0);
     STEP_LIMIT.set(max_steps);
-    heap::count_from_here();
-    with(|state| {
-        state
-            .excused_millis
-            .store(state.started.elapsed().as_millis() as u64, Relaxed)
+    heap::reset_count();
+    if_confined(|confinement| {
+        let millis_so_far = confinement.started.elapsed().as_millis() as u64;
+        confinement.uncounted_millis.store(millis_so_far, Relaxed);
     });
 }
 
-/// Names the file to blame if [`confine`] has to step in.
+/// Names the file that the error will point to if [`confine`] has to stop the thread.
 pub fn working_on(file: &str) {
-    with(|state| {
-        _ = state
-            .file
-            .lock()
-            .map(|mut current| file.clone_into(&mut current))
+    if_confined(|confinement| {
+        if let Ok(mut current_file) = confinement.current_file.lock() {
+            file.clone_into(current_file.get_or_insert_default());
+        }
     });
 }
 
-/// Stops the clock while `wait` waits for something that has its own deadline.
-pub fn off_the_clock<T>(wait: impl FnOnce() -> T) -> T {
-    let started = Instant::now();
-    with(|state| state.waiting.store(true, Relaxed));
-    let result = wait();
-    with(|state| {
-        state
-            .excused_millis
-            .fetch_add(started.elapsed().as_millis() as u64, Relaxed);
-        state.waiting.store(false, Relaxed);
+/// Runs `work` without counting its time. Something else must bound it: a deadline of its own, or
+/// steps that the caller has spent on it.
+pub fn off_the_clock<T>(work: impl FnOnce() -> T) -> T {
+    let paused_at = Instant::now();
+    if_confined(|confinement| confinement.is_clock_paused.store(true, Relaxed));
+
+    let result = work();
+
+    if_confined(|confinement| {
+        let pause_millis = paused_at.elapsed().as_millis() as u64;
+        confinement
+            .uncounted_millis
+            .fetch_add(pause_millis, Relaxed);
+        confinement.is_clock_paused.store(false, Relaxed);
     });
     result
 }
 
-/// Counts work. A step is about one action of a template, or one item that a function visits.
+/// Counts work, and fails if the render is past its limit of steps, time or memory. A step is about
+/// one action of a template, or one item that a function visits.
 #[inline]
 pub fn spend(steps: usize) -> Result<()> {
-    let total = STEPS.get().saturating_add(steps as u64);
-    STEPS.set(total);
-    if total >= NEXT_CLOCK_READ.get() {
+    let total = STEPS_SPENT.get().saturating_add(steps as u64);
+    STEPS_SPENT.set(total);
+    if total >= NEXT_CHECK_AT_STEP.get() {
         check_steps_and_clock(total)?;
     }
-    if heap::in_use() > MAX_HEAP_BYTES {
-        Err(too_much_memory())
-    } else {
-        Ok(())
+    if heap::bytes_in_use() > MAX_HEAP_BYTES {
+        return Err(LimitExceeded::Memory.into());
     }
+    Ok(())
 }
 
 #[cold]
-fn check_steps_and_clock(steps: u64) -> Result<()> {
-    if steps > STEP_LIMIT.get() {
-        return Err(Error::limit(format!(
-            "rendering takes more than the limit of {} steps",
-            STEP_LIMIT.get()
-        )));
+fn check_steps_and_clock(steps_spent: u64) -> Result<()> {
+    let limit = STEP_LIMIT.get();
+    if steps_spent > limit {
+        return Err(LimitExceeded::Steps { limit }.into());
     }
-    if with(Confinement::elapsed) > MAX_TIME {
-        return Err(too_slow());
+    if if_confined(Confinement::counted_time).is_some_and(|time| time > MAX_TIME) {
+        return Err(LimitExceeded::Time.into());
     }
-    NEXT_CLOCK_READ.set(steps + STEPS_BETWEEN_CLOCK_READS);
+    NEXT_CHECK_AT_STEP.set(steps_spent + STEPS_BETWEEN_CLOCK_READS);
     Ok(())
 }
 
-/// Before making a text of this length, or while one grows.
+/// Fails if a text of this length is too long. Call it before making a text, or while one grows.
 #[inline]
 pub fn check_text(bytes: usize) -> Result<()> {
     if bytes > MAX_TEXT_BYTES {
-        return Err(Error::limit(format!(
-            "a text grows past the limit of {} MiB",
-            MAX_TEXT_BYTES >> 20
-        )));
+        return Err(LimitExceeded::TextLength.into());
     }
     Ok(())
 }
 
-/// Before making a list or map of this many items.
+/// Fails if a list or map of `count` items would not fit in memory, and spends a step on each item.
+/// Call it before making the list or map.
 pub fn check_items(count: usize) -> Result<()> {
-    if count
-        .saturating_mul(size_of::<super::Value>())
-        .saturating_add(heap::in_use())
-        > MAX_HEAP_BYTES
-    {
-        return Err(too_much_memory());
+    let needed_bytes = count.saturating_mul(size_of::<Value>());
+    if needed_bytes.saturating_add(heap::bytes_in_use()) > MAX_HEAP_BYTES {
+        return Err(LimitExceeded::Memory.into());
     }
     spend(count)
 }
 
-/// At each list or map of a walk through a value, which may contain itself or hold one part many times over.
+/// Spends a step and returns `depth + 1`, or fails if that is too deep.
+///
+/// A recursive walk through a value must call this for each item that it enters, because a value
+/// may contain itself, or hold one part many times over.
 #[inline]
 pub fn descend(depth: usize) -> Result<usize> {
     if depth >= MAX_VALUE_DEPTH {
-        let problem = format!(
-            "a value contains itself, or nests deeper than the limit of {MAX_VALUE_DEPTH} levels"
-        );
-        return Err(Error::limit(problem));
+        return Err(LimitExceeded::ValueDepth.into());
     }
-    spend(1).map(|()| depth + 1)
+    spend(1)?;
+    Ok(depth + 1)
 }
 
+/// Fails if the current thread is confined and has used too much of its stack.
 #[inline]
 pub(super) fn check_stack() -> Result<()> {
-    if STACK_START
-        .get()
-        .is_some_and(|start| start.abs_diff(stack_position()) > MAX_STACK_BYTES)
+    if let Some(start) = STACK_START.get()
+        && start.abs_diff(stack_position()) > MAX_STACK_BYTES
     {
-        return Err(Error::limit(format!(
-            "templates nest past the limit of {} MiB of stack",
-            MAX_STACK_BYTES >> 20
-        )));
+        return Err(LimitExceeded::Stack.into());
     }
     Ok(())
 }
 
+/// Returns an address near the top of the current thread's stack.
 #[inline]
 fn stack_position() -> usize {
     let marker = 0u8;
     (&raw const marker).addr()
-}
-
-fn too_much_memory() -> Error {
-    Error::limit(format!(
-        "rendering needs more memory than the limit of {} MiB",
-        MAX_HEAP_BYTES >> 20
-    ))
-}
-
-fn too_slow() -> Error {
-    Error::limit(format!(
-        "rendering takes longer than the limit of {} s",
-        MAX_TIME.as_secs()
-    ))
 }

@@ -1,92 +1,76 @@
-//! The functions that write and read YAML, JSON and TOML. Only the `must` ones fail: the others write nothing, or return
-//! the error's text in place of the data.
+//! The functions that write and read YAML, JSON and TOML, such as `toYaml` and `fromJson`.
+//!
+//! As in Helm, most of them do not fail on bad input. One that writes gives an empty string, and
+//! one that reads gives the error's message in place of the data. Only the `must` forms and
+//! `toRawJson` fail. Since a template can see the messages, they are those of the Go libraries.
 
 pub mod json;
-mod json_reader;
 mod toml;
 mod yaml;
 
 use json::Style;
 pub use yaml::to_yaml;
 
-use super::{ANY_LIST, ANY_MAP, Error, Function, List, Map, Result, Text, Value, function};
+use super::{ANY_LIST, ANY_MAP, Function, List, Map, Result, Text, Value, functions};
 
-pub static FUNCTIONS: &[Function] = &[
-    function!("toYaml", |value: &Value| or_nothing(to_yaml(value))?),
-    function!("mustToYaml", |value: &Value| to_yaml(value)?),
-    function!("toYamlPretty", |value: &Value| or_nothing(
-        yaml::to_pretty_yaml(value)
-    )?),
-    function!("fromYaml", |text: &Text| map_or_error(yaml::read(
-        text, &ANY_MAP
-    ))?),
-    function!("fromYamlArray", |text: &Text| list_or_error(yaml::read(
-        text, &ANY_LIST
-    ))?),
-    function!("toJson", |value: &Value| or_nothing(json::write(
-        value,
-        Style::Compact
-    ))?),
-    function!("mustToJson", |value: &Value| json::write(
-        value,
-        Style::Compact
-    )?),
-    function!("toPrettyJson", |value: &Value| or_nothing(json::write(
-        value,
-        Style::Indented
-    ))?),
-    function!("mustToPrettyJson", |value: &Value| json::write(
-        value,
-        Style::Indented
-    )?),
-    function!("toRawJson", |value: &Value| json::write(value, Style::Raw)?),
-    function!("mustToRawJson", |value: &Value| json::write(
-        value,
-        Style::Raw
-    )?),
-    function!("fromJson", |text: &Text| {
-        map_or_error(
-            json::read(text)
-                .and_then(|value| expect(value, ANY_MAP.name, Map::nil(&ANY_MAP).into())),
-        )?
-    }),
-    function!("fromJsonArray", |text: &Text| {
-        list_or_error(
-            json::read(text)
-                .and_then(|value| expect(value, ANY_LIST.name, List::nil(&ANY_LIST).into())),
-        )?
-    }),
-    function!("mustFromJson", |text: &Text| json::read(text)?),
-    function!("toToml", |value: &Value| toml::write(value)?
-        .unwrap_or_else(|problem| problem.into())),
-    function!("mustToToml", |value: &Value| toml::write(value)?
-        .map_err(Error::new)?),
-    function!("fromToml", |text: &Text| map_or_error(toml::read(text))?),
-];
+/// The functions of this module.
+pub static FUNCTIONS: &[Function] = functions! {
+    "toYaml"(value: &Value) => empty_on_error(to_yaml(value))?,
+    "mustToYaml"(value: &Value) => to_yaml(value)?,
+    "toYamlPretty"(value: &Value) => empty_on_error(yaml::to_pretty_yaml(value))?,
+    "fromYaml"(text: &Text) => error_as_map(yaml::read_map(text))?,
+    "fromYamlArray"(text: &Text) => error_as_list(yaml::read_list(text))?,
 
-fn or_nothing(result: Result<Vec<u8>>) -> Result<Vec<u8>> {
-    result.or_else(|error| error.into_message().map(|_| Vec::new()))
+    "toJson"(value: &Value) => empty_on_error(json::write(value, Style::Compact))?,
+    "mustToJson"(value: &Value) => json::write(value, Style::Compact)?,
+    "toPrettyJson"(value: &Value) => empty_on_error(json::write(value, Style::Indented))?,
+    "mustToPrettyJson"(value: &Value) => json::write(value, Style::Indented)?,
+    "toRawJson"(value: &Value) => json::write(value, Style::Raw)?,
+    "mustToRawJson"(value: &Value) => json::write(value, Style::Raw)?,
+    "fromJson"(text: &Text) => error_as_map(read_json_map(text))?,
+    "fromJsonArray"(text: &Text) => error_as_list(read_json_list(text))?,
+    "mustFromJson"(text: &Text) => json::read(text)?,
+
+    "toToml"(value: &Value) => toml::write_or_describe_error(value)?,
+    "mustToToml"(value: &Value) => toml::write(value)?,
+    "fromToml"(text: &Text) => error_as_map(toml::read(text))?,
+};
+
+fn read_json_map(text: &[u8]) -> Result<Value> {
+    match json::read(text)? {
+        Value::Nil => Ok(Map::nil(&ANY_MAP).into()),
+        value => json::expect_type(value, &ANY_MAP),
+    }
 }
 
-fn map_or_error(result: Result<Value>) -> Result<Value> {
-    result.or_else(|error| Ok(Map::from_iter([("Error", error.into_message()?)]).into()))
+fn read_json_list(text: &[u8]) -> Result<Value> {
+    match json::read(text)? {
+        Value::Nil => Ok(List::nil(&ANY_LIST).into()),
+        value => json::expect_type(value, &ANY_LIST),
+    }
 }
 
-fn list_or_error(result: Result<Value>) -> Result<Value> {
-    result.or_else(|error| Ok(vec![Value::from(error.into_message()?)].into()))
+/// Turns any error but a limit into an empty string.
+fn empty_on_error(result: Result<Vec<u8>>) -> Result<Vec<u8>> {
+    result.or_else(|error| {
+        error.into_message()?;
+        Ok(Vec::new())
+    })
 }
 
-/// As Go decodes JSON into a variable of the type `wanted`.
-fn expect(value: Value, wanted: &str, if_null: Value) -> Result<Value> {
-    let found = match &value {
-        Value::Nil => return Ok(if_null),
-        _ if value.type_name() == wanted => return Ok(value),
-        Value::Map(_) => "object",
-        Value::List(_) => "array",
-        Value::Float(_) => "number",
-        _ => value.kind(),
-    };
-    Err(Error::new(format!(
-        "json: cannot unmarshal {found} into Go value of type {wanted}"
-    )))
+/// Turns any error but a limit into a map that has the message under the key `Error`.
+fn error_as_map(result: Result<Value>) -> Result<Value> {
+    result.or_else(|error| {
+        let map = Map::default();
+        map.insert("Error", error.into_message()?);
+        Ok(map.into())
+    })
+}
+
+/// Turns any error but a limit into a list whose one item is the message.
+fn error_as_list(result: Result<Value>) -> Result<Value> {
+    result.or_else(|error| {
+        let message = Value::from(error.into_message()?);
+        Ok(vec![message].into())
+    })
 }

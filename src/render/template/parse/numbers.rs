@@ -1,96 +1,107 @@
-//! Number and rune literals.
+//! Reads Go's literals for numbers and runes, such as `0x1F`, `1e3`, `1+2i` and `'a'`.
 
-use crate::golang::numbers::{parse_float, parse_int};
+use crate::golang::numbers::{INT64_BOUND, parse_float, parse_int};
 use crate::golang::quoting::{Escaped, unescape};
-use crate::template::Value;
-use crate::template::syntax::Number;
+use crate::template::syntax::NumberLiteral;
+use crate::template::{Complex, Value};
 
-/// The literal at the start of `text`, and its length.
-pub fn read(text: &[u8]) -> Option<(Number, usize)> {
-    if let Some(mut rest) = text.strip_prefix(b"'") {
-        let code = rune(&mut rest)?;
-        return rest
-            .starts_with(b"'")
-            .then(|| (integer(code.into()), text.len() - rest.len() + 1));
+/// Returns the literal at the start of `text` and its length in bytes, or `None` if it is invalid.
+pub fn read(text: &[u8]) -> Option<(NumberLiteral, usize)> {
+    if text.starts_with(b"'") {
+        return read_rune(text);
     }
-    let first = scan(text);
-    let second = if matches!(text.get(first.len()), Some(b'+' | b'-')) {
-        scan(&text[first.len()..])
-    } else {
-        ""
+
+    // A complex number may have two parts, as in `1+2i`.
+    let first = number_prefix(text);
+    let second = match &text[first.len()..] {
+        rest @ [b'+' | b'-', ..] => number_prefix(rest),
+        _ => "",
     };
-    let number = match (first.strip_suffix('i'), second) {
-        (None, "") => real(first)?,
-        (Some(imaginary), "") => complex(0.0, parse_float(imaginary)?),
-        _ => complex(parse_float(first)?, parse_float(second.strip_suffix('i')?)?),
+    let number = if !second.is_empty() {
+        complex(parse_float(first)?, parse_float(second.strip_suffix('i')?)?)
+    } else if let Some(imaginary) = first.strip_suffix('i') {
+        complex(0.0, parse_float(imaginary)?)
+    } else {
+        parse_real(first)?
     };
     Some((number, first.len() + second.len()))
 }
 
-fn rune(text: &mut &[u8]) -> Option<u32> {
-    if let Some(escape) = text.strip_prefix(b"\\") {
-        *text = escape;
-        return unescape(text, b'\'').map(|escaped| match escaped {
-            Escaped::Byte(byte) => byte.into(),
-            Escaped::Rune(rune) => rune.into(),
-        });
-    }
-    let (rune, length) = bstr::decode_utf8(*text);
-    *text = &text[length..];
-    rune.filter(|rune| !"'\n".contains(*rune)).map(u32::from)
+/// Reads a literal such as `'a'` or `'\n'`, whose value is the rune's code point.
+fn read_rune(text: &[u8]) -> Option<(NumberLiteral, usize)> {
+    let mut rest = text.strip_prefix(b"'")?;
+    let code_point = if let Some(escape) = rest.strip_prefix(b"\\") {
+        rest = escape;
+        match unescape(&mut rest, b'\'')? {
+            Escaped::Byte(byte) => u32::from(byte),
+            Escaped::Rune(rune) => u32::from(rune),
+        }
+    } else {
+        let (rune, length) = bstr::decode_utf8(rest);
+        rest = &rest[length..];
+        u32::from(rune.filter(|rune| !matches!(rune, '\'' | '\n'))?)
+    };
+    let rest = rest.strip_prefix(b"'")?;
+    Some((integer(code_point.into()), text.len() - rest.len()))
 }
 
-/// Everything that could belong to one number. A sign belongs at its start and after the letter of an exponent.
-fn scan(text: &[u8]) -> &str {
+/// Returns as much of `text` as could belong to one number. A sign belongs only at the start, or
+/// after the letter of an exponent.
+fn number_prefix(text: &[u8]) -> &str {
     let is_hexadecimal = text
         .iter()
-        .take(3)
+        .take("-0x".len())
         .any(|byte| byte.eq_ignore_ascii_case(&b'x'));
-    let exponent = if is_hexadecimal { b'p' } else { b'e' };
-    let belongs = |(at, byte): &(usize, &u8)| match byte {
-        b'+' | b'-' => *at == 0 || text[at - 1].eq_ignore_ascii_case(&exponent),
-        _ => byte.is_ascii_alphanumeric() || b"._".contains(byte),
+    let exponent_letter = if is_hexadecimal { b'p' } else { b'e' };
+
+    let is_part_of_number = |index: &usize| match text[*index] {
+        b'+' | b'-' => *index == 0 || text[index - 1].eq_ignore_ascii_case(&exponent_letter),
+        b'.' | b'_' => true,
+        byte => byte.is_ascii_alphanumeric(),
     };
-    str::from_utf8(&text[..text.iter().enumerate().take_while(belongs).count()]).unwrap_or_default()
+    let length = (0..text.len()).take_while(is_part_of_number).count();
+    str::from_utf8(&text[..length]).unwrap_or_default()
 }
 
-fn integer(number: i128) -> Number {
-    Number {
-        untyped: number.try_into().ok().map(Value::int),
+fn parse_real(text: &str) -> Option<NumberLiteral> {
+    if let Some(number) = parse_int(text) {
+        return Some(integer(number));
+    }
+    // An integer that is too large is an error, and does not turn into a float.
+    if !text.contains(['.', 'e', 'E', 'p', 'P']) {
+        return None;
+    }
+    parse_float(text).map(float)
+}
+
+fn integer(number: i128) -> NumberLiteral {
+    NumberLiteral {
+        untyped: i64::try_from(number).ok().map(Value::int),
         integer: Some(number),
         float: Some(number as f64),
     }
 }
 
-fn float(number: f64) -> Number {
-    let integer = (number.fract() == 0.0 && number.abs() < 2f64.powi(63)).then_some(number as i128);
-    Number {
+fn float(number: f64) -> NumberLiteral {
+    let fits_integer = number.fract() == 0.0 && number.abs() < INT64_BOUND;
+    NumberLiteral {
         untyped: Some(number.into()),
-        integer,
+        integer: fits_integer.then_some(number as i128),
         float: Some(number),
     }
 }
 
-fn real(text: &str) -> Option<Number> {
-    // An integer that is too large does not turn into a float.
-    let looks_like_float = text.contains(['.', 'e', 'E', 'p', 'P']);
-    parse_int(text)
-        .map(integer)
-        .or_else(|| parse_float(text).filter(|_| looks_like_float).map(float))
-}
-
-fn complex(real: f64, imaginary: f64) -> Number {
-    let untyped = Some(Value::Complex(real, imaginary));
+fn complex(real: f64, imaginary: f64) -> NumberLiteral {
+    let untyped = Some(Value::Complex(Complex { real, imaginary }));
     if imaginary == 0.0 {
-        Number {
+        return NumberLiteral {
             untyped,
             ..float(real)
-        }
-    } else {
-        Number {
-            untyped,
-            integer: None,
-            float: None,
-        }
+        };
+    }
+    NumberLiteral {
+        untyped,
+        integer: None,
+        float: None,
     }
 }

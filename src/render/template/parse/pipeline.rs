@@ -1,233 +1,181 @@
-//! What stands inside an action: variables, commands and their operands.
+//! Parses what stands inside an action: the variables that it sets, its commands and their
+//! operands.
 
-use bstr::ByteSlice;
-
-use super::{Parser, is_space, numbers};
-use crate::golang::{letters, quoting};
+use super::Parser;
+use super::error::{Construct, SyntaxError};
 use crate::template::syntax::{Command, Operand, Pipeline, Span, Term};
-use crate::template::{Error, Result, Text};
+use crate::template::{Error, Result};
 
-impl<'a> Parser<'a> {
-    /// Letters, digits and underscores. May be empty.
-    pub(super) fn word(&mut self) -> &'a [u8] {
-        let start = self.at;
-        loop {
-            self.at += self
-                .rest()
-                .iter()
-                .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_')
-                .count();
-            match self
-                .rest()
-                .first()
-                .filter(|byte| !byte.is_ascii())
-                .map(|_| bstr::decode_utf8(self.rest()))
-            {
-                Some((Some(rune), length))
-                    if letters::is_letter(rune) || letters::is_digit(rune) =>
-                {
-                    self.at += length
-                }
-                _ => return &self.text[start..self.at],
-            }
-        }
-    }
+/// The start of a pipeline that sets variables, such as `$name =` or `$key, $value :=`.
+#[derive(Default)]
+struct Declarations {
+    variables: Vec<Span>,
+    is_assignment: bool,
+}
 
-    fn is_at_end(&self) -> bool {
-        self.is_at_close() || self.rest().starts_with(b")")
-    }
+impl Parser<'_> {
+    /// Parses up to, and not including, a `}}` or a `)`.
+    pub(super) fn parse_pipeline(&mut self, construct: Construct) -> Result<Pipeline> {
+        self.scanner.skip_spaces();
+        let offset = self.scanner.offset() as u32;
+        let declarations = self.parse_declarations(construct)?;
 
-    /// Reads up to, and not including, `}}` or `)`.
-    pub(super) fn pipeline(&mut self, context: &str) -> Result<Pipeline> {
-        self.skip_spaces();
-        let at = self.at as u32;
-        let (variables, assigns) = self.declarations(context)?;
-        // Most have one, and a `Vec` would make room for four.
+        // Most pipelines have one command, and an empty `Vec` would grow to hold four.
         let mut commands = Vec::with_capacity(1);
         loop {
-            self.skip_spaces();
-            if self.is_at_end() {
+            self.scanner.skip_spaces();
+            if self.scanner.is_at_pipeline_end() {
                 break;
             }
-            let command = self.command(context)?;
-            let is_constant = matches!(
-                command.head.term,
-                Term::Nil | Term::Literal(_) | Term::Number(_) | Term::Dot
-            );
-            if is_constant && command.head.fields.is_empty() && !commands.is_empty() {
-                return self.fail(format!(
-                    "non executable command in pipeline stage {}",
-                    commands.len() + 1
-                ));
+            let command = self.parse_command(construct)?;
+            if !commands.is_empty() && !can_take_piped_value(&command.head) {
+                let stage = commands.len() + 1;
+                return Err(self.scanner.error(SyntaxError::PipeIntoConstant { stage }));
             }
             commands.push(command);
         }
         if commands.is_empty() {
-            return self.fail(format!("missing value for {context}"));
+            return Err(self.scanner.error(SyntaxError::EmptyPipeline(construct)));
         }
+
         Ok(Pipeline {
-            at,
-            variables,
-            assigns,
+            offset,
+            variables: declarations.variables,
+            is_assignment: declarations.is_assignment,
             commands,
         })
     }
 
-    fn declarations(&mut self, context: &str) -> Result<(Vec<Span>, bool)> {
-        let mut variables = Vec::new();
+    /// Parses the variables that a pipeline sets, if it sets any, and brings them into scope.
+    fn parse_declarations(&mut self, construct: Construct) -> Result<Declarations> {
+        let max_variables = if construct == Construct::Range { 2 } else { 1 };
+        let mut declarations = Declarations::default();
         loop {
-            let start = self.at;
-            if !self.take("$") {
-                return if variables.is_empty() {
-                    Ok((variables, false))
-                } else {
-                    self.unexpected(context)
-                };
+            let Some(name) = self.scanner.read_variable() else {
+                let follows_comma = !declarations.variables.is_empty();
+                if follows_comma {
+                    return Err(self.scanner.unexpected(construct));
+                }
+                return Ok(declarations);
+            };
+
+            // In Go `$a:=1` is a declaration, but `$a=1` is not an assignment: it needs a space.
+            self.scanner.skip_spaces();
+            let has_space = self.scanner.offset() > name.end as usize;
+            declarations.is_assignment = has_space && self.scanner.take("=");
+            let is_last = declarations.is_assignment || self.scanner.take(":=");
+            if !is_last && !self.scanner.take(",") {
+                // The variable is not being set. It starts the pipeline's first command.
+                self.scanner.rewind(name.start as usize);
+                return Ok(declarations);
             }
-            self.word();
-            let name = self.span_from(start);
-            self.skip_spaces();
-            // `$a=1` is not an assignment in Go, though `$a:=1` is a declaration.
-            let assigns = self.at > name.end as usize && self.take("=");
-            let is_last = assigns || self.take(":=");
-            if !is_last && !self.take(",") {
-                self.at = start;
-                return Ok((variables, false));
-            }
-            variables.push(name);
-            self.variables.push(&self.text[start..name.end as usize]);
+
+            declarations.variables.push(name);
+            self.variables.push(self.source.slice(name));
             if is_last {
-                return Ok((variables, assigns));
+                return Ok(declarations);
             }
-            if context != "range" || variables.len() == 2 {
-                return self.fail(format!("too many declarations in {context}"));
+            if declarations.variables.len() == max_variables {
+                let error = SyntaxError::TooManyDeclarations(construct);
+                return Err(self.scanner.error(error));
             }
-            self.skip_spaces();
+            self.scanner.skip_spaces();
         }
     }
 
-    /// Takes the `|` after it, if there is one.
-    fn command(&mut self, context: &str) -> Result<Command> {
-        let head = self.operand(context)?;
+    /// Parses one command, and the `|` after it if there is one.
+    fn parse_command(&mut self, construct: Construct) -> Result<Command> {
+        let head = self.parse_operand(construct)?;
         let mut arguments = Vec::new();
         loop {
-            let is_apart = self.rest().first().is_some_and(is_space);
-            self.skip_spaces();
-            if self.take("|") || self.is_at_end() {
+            let has_space = self.scanner.is_at_space();
+            self.scanner.skip_spaces();
+            if self.scanner.take("|") || self.scanner.is_at_pipeline_end() {
                 arguments.shrink_to_fit();
                 return Ok(Command { head, arguments });
             }
-            if !is_apart {
-                return self.unexpected("operand");
+            if !has_space {
+                return Err(self.scanner.unexpected(Construct::Operand));
             }
-            arguments.push(self.operand("operand")?);
+            arguments.push(self.parse_operand(Construct::Operand)?);
         }
     }
 
-    fn operand(&mut self, context: &str) -> Result<Operand> {
-        let start = self.at;
-        let term = self.term(context)?;
-        let fields_start = self.at;
-        if matches!(term, Term::Nil | Term::Literal(_) | Term::Number(_)) {
-            return Ok(Operand {
-                span: self.span_from(start),
-                term,
-                fields: Span::default(),
-            });
-        }
-        while matches!(self.rest(), [b'.', next, ..] if !next.is_ascii_digit()) {
-            self.at += 1;
-            if self.word().is_empty() {
-                self.at -= 1;
-                break;
-            }
-        }
-        let fields = self.span_from(fields_start);
-        if self.at == start {
-            self.take(".");
+    fn parse_operand(&mut self, construct: Construct) -> Result<Operand> {
+        let start = self.scanner.offset();
+        let term = self.parse_term(construct)?;
+        let fields = if term.is_constant() {
+            Span::default()
+        } else {
+            self.scanner.read_fields()
+        };
+        // A dot that starts no field has not been read yet.
+        if matches!(term, Term::Dot) && fields.is_empty() {
+            self.scanner.take(".");
         }
         Ok(Operand {
-            span: self.span_from(start),
+            span: self.scanner.span_from(start),
             term,
             fields,
         })
     }
 
-    /// For a dot, this reads nothing: it may be the start of a field.
-    fn term(&mut self, context: &str) -> Result<Term> {
-        let start = self.at;
-        if let Some(text) = self.string()? {
+    /// Parses the start of an operand. It does not read a dot, which may be the start of a field.
+    fn parse_term(&mut self, construct: Construct) -> Result<Term> {
+        if let Some(text) = self.scanner.read_string()? {
             return Ok(Term::Literal(text.into()));
         }
-        match self.rest() {
-            [b'0'..=b'9' | b'+' | b'-' | b'\'', ..] | [b'.', b'0'..=b'9', ..] => {
-                let Some((number, length)) = numbers::read(self.rest()) else {
-                    return self.fail("bad number syntax");
-                };
-                self.at += length;
-                Ok(Term::Number(Box::new(number)))
-            }
-            [b'.', ..] => Ok(Term::Dot),
-            [b'(', ..] => {
-                self.at += 1;
-                let inner = self.nested(|parser| parser.pipeline("parenthesized pipeline"))?;
-                if self.take(")") {
-                    Ok(Term::Pipeline(Box::new(inner)))
-                } else {
-                    self.fail("unclosed left paren")
-                }
-            }
-            [b'$', ..] => {
-                self.at += 1;
-                self.word();
-                let name = &self.text[start..self.at];
-                if name != b"$" && !self.variables.iter().rev().any(|known| *known == name) {
-                    return self.fail(format!("undefined variable {:?}", name.as_bstr()));
-                }
-                Ok(Term::Variable(self.span_from(start)))
-            }
-            _ => match self.word() {
-                b"" => self.unexpected(context),
-                b"nil" => Ok(Term::Nil),
-                word @ (b"true" | b"false") => Ok(Term::Literal((word == b"true").into())),
-                name => match self.callees.get(name) {
-                    Some(callee) => Ok(Term::Function(*callee)),
-                    None => {
-                        Err(Error::function_not_defined(name).at(self.source.place(self.at as u32)))
-                    }
-                },
+        if let Some(number) = self.scanner.read_number()? {
+            return Ok(Term::Number(Box::new(number)));
+        }
+        if self.scanner.rest().starts_with(b".") {
+            return Ok(Term::Dot);
+        }
+        if self.scanner.take("(") {
+            return self.parse_parenthesized();
+        }
+        if let Some(name) = self.scanner.read_variable() {
+            self.check_variable_is_declared(name)?;
+            return Ok(Term::Variable(name));
+        }
+        match self.scanner.read_word() {
+            b"" => Err(self.scanner.unexpected(construct)),
+            b"nil" => Ok(Term::Nil),
+            b"true" => Ok(Term::Literal(true.into())),
+            b"false" => Ok(Term::Literal(false.into())),
+            name => match self.callees.get(name) {
+                Some(callee) => Ok(Term::Function(*callee)),
+                None => Err(self.scanner.error(Error::function_not_defined(name))),
             },
         }
     }
 
-    /// `None` if no string starts here.
-    pub(super) fn string(&mut self) -> Result<Option<Text>> {
-        let (length, text) = match self.rest() {
-            [b'`', rest @ ..] => {
-                let Some(length) = rest.find_byte(b'`') else {
-                    return self.fail("unterminated raw quoted string");
-                };
-                (length, rest[..length].replace("\r", "").into())
-            }
-            [b'"', rest @ ..] => {
-                let mut length = 0;
-                while !matches!(rest.get(length), None | Some(b'"' | b'\n')) {
-                    length += if rest[length] == b'\\' { 2 } else { 1 };
-                }
-                match rest.get(..=length) {
-                    Some([quoted @ .., b'"']) if !quoted.contains(&b'\\') => {
-                        (length, quoted.into())
-                    }
-                    Some([quoted @ .., b'"']) => match quoting::unquote(quoted) {
-                        Some(text) => (length, text.into()),
-                        None => return self.fail("invalid escape in a quoted string"),
-                    },
-                    _ => return self.fail("unterminated quoted string"),
-                }
-            }
-            _ => return Ok(None),
-        };
-        self.at += length + 2;
-        Ok(Some(text))
+    /// Parses from just after a `(` through its `)`.
+    fn parse_parenthesized(&mut self) -> Result<Term> {
+        let pipeline = self.nested(|parser| parser.parse_pipeline(Construct::Parentheses))?;
+        if !self.scanner.take(")") {
+            return Err(self.scanner.error(SyntaxError::UnclosedParenthesis));
+        }
+        Ok(Term::Pipeline(Box::new(pipeline)))
+    }
+
+    fn check_variable_is_declared(&self, name: Span) -> Result<()> {
+        let name = self.source.slice(name);
+        // The search starts from the end, because recent variables are used most.
+        if name == b"$" || self.variables.iter().rev().any(|known| *known == name) {
+            return Ok(());
+        }
+        Err(self
+            .scanner
+            .error(SyntaxError::UndefinedVariable(name.into())))
+    }
+}
+
+/// Returns false for the operands that Go's parser refuses after a `|`. Others, such as variables,
+/// fail only when the template runs.
+fn can_take_piped_value(head: &Operand) -> bool {
+    match head.term {
+        Term::Dot => !head.fields.is_empty(),
+        _ => !head.term.is_constant(),
     }
 }

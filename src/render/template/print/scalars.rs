@@ -1,220 +1,263 @@
-//! Prints numbers and strings. Each method prints nothing, and says so, if the verb is not one of its type's.
+//! Prints booleans, numbers and strings. Each `print_` method gives [`WrongVerb`], and prints
+//! nothing, if the verb does not apply to its type.
 
-use super::{Flags, Printer};
+use super::printer::{Flags, Printer, WrongVerb};
 use crate::golang::letters::{is_print, runes};
 use crate::golang::numbers::format_float;
-use crate::golang::quoting::quote;
+use crate::golang::quoting::{NonAscii, quote};
+use crate::template::{Complex, IntType};
+
+/// The precision of `%e`, `%f` and `%#g`, if the format gives none.
+const DEFAULT_PRECISION: usize = 6;
+/// `%U` prints at least this many digits, as in `U+0041`.
+const MIN_CODE_POINT_DIGITS: usize = 4;
+
+type Printed = Result<(), WrongVerb>;
 
 impl Printer<'_> {
-    fn sign(&self, is_negative: bool) -> &'static str {
-        match self.flags {
-            _ if is_negative => "-",
-            Flags { plus: true, .. } => "+",
-            Flags { space: true, .. } => " ",
-            _ => "",
+    /// Prints `true` or `false`.
+    pub fn print_bool(&mut self, boolean: bool, verb: char) -> Printed {
+        if !matches!(verb, 't' | 'v') {
+            return Err(WrongVerb);
         }
+        self.write_padded(if boolean { "true" } else { "false" });
+        Ok(())
     }
 
-    pub(super) fn integer(&mut self, number: i128, is_signed: bool, verb: char) -> bool {
-        let Flags {
-            sharp,
-            go_syntax,
-            zero,
-            width,
-            precision,
-            ..
-        } = self.flags;
-        let magnitude = number.unsigned_abs();
-        let sign = self.sign(number < 0);
-        let rune = u32::try_from(number).ok().and_then(char::from_u32);
-        let (prefix, digits) = match verb {
-            'v' if go_syntax && !is_signed => ("0x", format!("{magnitude:x}")),
-            'v' | 'd' => ("", magnitude.to_string()),
-            'b' => (if sharp { "0b" } else { "" }, format!("{magnitude:b}")),
-            'o' => ("", format!("{magnitude:o}")),
-            'O' => ("0o", format!("{magnitude:o}")),
-            'x' => (if sharp { "0x" } else { "" }, format!("{magnitude:x}")),
-            'X' => (if sharp { "0X" } else { "" }, format!("{magnitude:X}")),
-            'c' => return self.word(&rune.unwrap_or(char::REPLACEMENT_CHARACTER).to_string()),
-            'q' => {
-                return self.quoted(
-                    rune.unwrap_or(char::REPLACEMENT_CHARACTER)
-                        .to_string()
-                        .as_bytes(),
-                    b'\'',
-                );
-            }
-            'U' => {
-                let digits = with_zeros(
-                    format!("{:X}", number as u64),
-                    precision.unwrap_or(0).max(4),
-                );
-                let shown = rune
-                    .filter(|rune| sharp && is_print(*rune))
-                    .map(|rune| format!(" '{rune}'"));
-                self.pad_with(b' ', format!("U+{digits}{}", shown.unwrap_or_default()));
-                return true;
-            }
-            _ => return false,
-        };
-        if precision == Some(0) && number == 0 {
-            self.pad_with(b' ', "");
-            return true;
+    /// Prints an integer in some base, or as the rune that has this code point.
+    pub fn print_integer(&mut self, number: i128, int_type: IntType, verb: char) -> Printed {
+        match verb {
+            'c' => self.write_padded(rune_or_replacement(number)),
+            'q' => self.write_quoted(rune_or_replacement(number).as_bytes(), b'\''),
+            'U' => self.write_code_point(number),
+            _ => return self.print_digits(number, int_type, verb),
         }
-        let fewest = precision.or(width
-            .filter(|_| zero)
-            .map(|width| width.saturating_sub(sign.len())));
-        let digits = with_zeros(digits, fewest.unwrap_or(0));
-        let octal = if sharp && matches!(verb, 'o' | 'O') && !digits.starts_with('0') {
-            "0"
+        Ok(())
+    }
+
+    fn print_digits(&mut self, number: i128, int_type: IntType, verb: char) -> Printed {
+        let flags = self.flags;
+        let magnitude = number.unsigned_abs();
+        let is_go_unsigned = verb == 'v' && flags.go_syntax && !int_type.is_signed();
+        let digits = match verb {
+            'v' if is_go_unsigned => format!("{magnitude:x}"),
+            'v' | 'd' => magnitude.to_string(),
+            'b' => format!("{magnitude:b}"),
+            'o' | 'O' => format!("{magnitude:o}"),
+            'x' => format!("{magnitude:x}"),
+            'X' => format!("{magnitude:X}"),
+            _ => return Err(WrongVerb),
+        };
+        if flags.precision == Some(0) && number == 0 {
+            self.write_space_padded("");
+            return Ok(());
+        }
+
+        let sign = self.sign(number < 0);
+        let min_digits = flags.precision.unwrap_or(self.zero_padded_width(sign));
+        let digits = with_leading_zeros(digits, min_digits);
+
+        let base_prefix = match verb {
+            'v' if is_go_unsigned => "0x",
+            'b' if flags.sharp => "0b",
+            'O' => "0o",
+            'x' if flags.sharp => "0x",
+            'X' if flags.sharp => "0X",
+            _ => "",
+        };
+        let needs_octal_zero = flags.sharp && matches!(verb, 'o' | 'O') && !digits.starts_with('0');
+        let octal_zero = if needs_octal_zero { "0" } else { "" };
+        self.write_space_padded([sign, base_prefix, octal_zero, &digits].concat());
+        Ok(())
+    }
+
+    /// Writes `U+0041`, or `U+0041 'A'` with the `#` flag.
+    fn write_code_point(&mut self, number: i128) {
+        let min_digits = self.flags.precision.unwrap_or(0).max(MIN_CODE_POINT_DIGITS);
+        let digits = with_leading_zeros(format!("{:X}", number as u64), min_digits);
+        let text = match to_rune(number) {
+            Some(rune) if self.flags.sharp && is_print(rune) => format!("U+{digits} '{rune}'"),
+            _ => format!("U+{digits}"),
+        };
+        self.write_space_padded(text);
+    }
+
+    /// Returns what stands before a number's digits.
+    fn sign(&self, is_negative: bool) -> &'static str {
+        if is_negative {
+            "-"
+        } else if self.flags.plus {
+            "+"
+        } else if self.flags.space {
+            " "
         } else {
             ""
-        };
-        self.pad_with(b' ', [sign, prefix, octal, &digits].concat());
-        true
+        }
     }
 
-    pub(super) fn float(&mut self, number: f64, verb: char) -> bool {
-        let Flags {
-            sharp,
-            zero,
-            width,
-            precision,
-            ..
-        } = self.flags;
-        let (verb, precision) = match verb {
-            'v' => ('g', precision),
-            'b' | 'g' | 'G' | 'x' | 'X' => (verb, precision),
-            'e' | 'E' | 'f' | 'F' => (verb, precision.or(Some(6))),
-            _ => return false,
+    /// Returns the width to which the `0` flag fills a number after its sign, or 0 without it.
+    fn zero_padded_width(&self, sign: &str) -> usize {
+        match self.flags.width {
+            Some(width) if self.flags.zero => width.saturating_sub(sign.len()),
+            _ => 0,
+        }
+    }
+
+    /// Prints a float. `%v` means `%g`.
+    pub fn print_float(&mut self, number: f64, verb: char) -> Printed {
+        let verb = if verb == 'v' { 'g' } else { verb };
+        let precision = match verb {
+            'b' | 'g' | 'G' | 'x' | 'X' => self.flags.precision,
+            'e' | 'E' | 'f' | 'F' => self.flags.precision.or(Some(DEFAULT_PRECISION)),
+            _ => return Err(WrongVerb),
         };
-        let text = format_float(number.abs(), verb, precision);
-        let sign = self.sign(number.is_sign_negative() && !number.is_nan());
         if !number.is_finite() {
-            let sign = if sign.is_empty() && !number.is_nan() {
-                "+"
-            } else {
-                sign
-            };
-            self.pad_with(b' ', [sign, text.trim_start_matches('+')].concat());
-            return true;
+            self.write_infinity_or_nan(number);
+            return Ok(());
         }
-        let text = if sharp && verb != 'b' {
-            with_point(&text, verb, precision)
-        } else {
-            text
-        };
-        let fewest = width
-            .filter(|_| zero)
-            .map_or(0, |width| width.saturating_sub(sign.len()));
-        self.word(&[sign, &with_zeros(text, fewest)].concat())
+
+        let mut digits = format_float(number.abs(), verb, precision);
+        if self.flags.sharp && verb != 'b' {
+            digits = alternative_float_form(&digits, verb, precision);
+        }
+        let sign = self.sign(number.is_sign_negative());
+        let digits = with_leading_zeros(digits, self.zero_padded_width(sign));
+        self.write_padded([sign, &digits].concat());
+        Ok(())
     }
 
-    pub(super) fn complex(&mut self, real: f64, imaginary: f64, verb: char) -> bool {
+    /// Infinity always has a sign, and NaN has one only if a flag asks for it. Neither is padded
+    /// with zeros.
+    fn write_infinity_or_nan(&mut self, number: f64) {
+        let text = match self.sign(number < 0.0) {
+            sign if number.is_nan() => format!("{sign}NaN"),
+            "" => "+Inf".to_owned(),
+            sign => format!("{sign}Inf"),
+        };
+        self.write_space_padded(text);
+    }
+
+    /// Prints a complex number as `(1+2i)`. The flags apply to each of its parts.
+    pub fn print_complex(&mut self, number: Complex, verb: char) -> Printed {
         if !"vbgGxXfFeE".contains(verb) {
-            return false;
+            return Err(WrongVerb);
         }
-        self.put("(");
-        self.float(real, verb);
-        Printer {
+        self.write("(");
+        self.print_float(number.real, verb)?;
+
+        let mut with_sign = Printer {
             out: self.out,
             flags: Flags {
                 plus: true,
                 ..self.flags
             },
-        }
-        .float(imaginary, verb);
-        self.put("i)");
-        true
+        };
+        with_sign.print_float(number.imaginary, verb)?;
+        self.write("i)");
+        Ok(())
     }
 
-    pub(super) fn text(&mut self, text: &[u8], verb: char) -> bool {
-        let Flags {
-            sharp,
-            go_syntax,
-            precision,
-            ..
-        } = self.flags;
-        let shortened = precision.map_or(text, |most| {
-            &text[..runes(text).take(most).map(|(_, bytes)| bytes.len()).sum()]
-        });
-        let is_awkward =
-            |rune: char| rune.is_ascii_control() && rune != '\t' || "`\u{FEFF}".contains(rune);
+    /// Prints a string as it is, in quotes, or in hexadecimal.
+    pub fn print_text(&mut self, text: &[u8], verb: char) -> Printed {
+        let shortened = match self.flags.precision {
+            Some(count) => first_runes(text, count),
+            None => text,
+        };
         match verb {
-            'v' if go_syntax => return self.quoted(shortened, b'"'),
-            'v' | 's' => self.pad(shortened),
-            'q' if sharp
-                && str::from_utf8(shortened).is_ok_and(|text| !text.contains(is_awkward)) =>
-            {
-                self.pad([b"`", shortened, b"`"].concat())
+            'v' if self.flags.go_syntax => self.write_quoted(shortened, b'"'),
+            'v' | 's' => self.write_padded(shortened),
+            'q' if self.flags.sharp && can_backquote(shortened) => {
+                self.write_padded([b"`", shortened, b"`"].concat());
             }
-            'q' => return self.quoted(shortened, b'"'),
-            'x' | 'X' => self.hexadecimal(
-                &text[..precision.unwrap_or(usize::MAX).min(text.len())],
-                verb,
-            ),
-            _ => return false,
+            'q' => self.write_quoted(shortened, b'"'),
+            'x' | 'X' => self.write_hexadecimal(text, verb),
+            _ => return Err(WrongVerb),
         }
-        true
+        Ok(())
     }
 
-    fn quoted(&mut self, text: &[u8], mark: u8) -> bool {
-        let mut quoted = Vec::with_capacity(text.len() + 2);
-        quote(&mut quoted, text, mark, self.flags.plus);
-        self.pad(quoted);
-        true
-    }
-
-    fn hexadecimal(&mut self, bytes: &[u8], verb: char) {
-        let Flags { sharp, space, .. } = self.flags;
-        let mut text = String::with_capacity(2 * bytes.len());
-        for group in bytes.chunks(if space { 1 } else { usize::MAX }) {
-            text.extend([
-                if text.is_empty() { "" } else { " " },
-                if sharp { "0x" } else { "" },
-                &hex::encode(group),
-            ]);
-        }
-        self.pad(if verb == 'X' {
-            text.to_ascii_uppercase()
+    fn write_quoted(&mut self, text: &[u8], quote_mark: u8) {
+        let non_ascii = if self.flags.plus {
+            NonAscii::Escape
         } else {
-            text
-        });
+            NonAscii::Keep
+        };
+        let mut quoted = Vec::with_capacity(text.len() + 2);
+        quote(&mut quoted, text, quote_mark, non_ascii);
+        self.write_padded(quoted);
+    }
+
+    /// Writes two digits for each byte. Here the precision counts bytes, and not runes.
+    fn write_hexadecimal(&mut self, bytes: &[u8], verb: char) {
+        let length = self.flags.precision.unwrap_or(usize::MAX).min(bytes.len());
+        let bytes_per_group = if self.flags.space { 1 } else { usize::MAX };
+
+        let mut text = String::with_capacity(2 * length);
+        for group in bytes[..length].chunks(bytes_per_group) {
+            if !text.is_empty() {
+                text.push(' ');
+            }
+            if self.flags.sharp {
+                text.push_str("0x");
+            }
+            text.push_str(&hex::encode(group));
+        }
+        if verb == 'X' {
+            text.make_ascii_uppercase();
+        }
+        self.write_padded(text);
     }
 }
 
-fn with_zeros(digits: String, fewest: usize) -> String {
-    if digits.len() >= fewest {
-        digits
-    } else {
-        "0".repeat(fewest - digits.len()) + &digits
-    }
+fn to_rune(code_point: i128) -> Option<char> {
+    char::from_u32(code_point.try_into().ok()?)
 }
 
-/// For `#`: there is always a point, and `%g` keeps its trailing zeros.
-fn with_point(text: &str, verb: char, precision: Option<usize>) -> String {
-    let marks = if matches!(verb, 'x' | 'X') {
-        ['p', 'P']
-    } else {
-        ['e', 'E']
+fn rune_or_replacement(code_point: i128) -> String {
+    let rune = to_rune(code_point).unwrap_or(char::REPLACEMENT_CHARACTER);
+    rune.to_string()
+}
+
+fn first_runes(text: &[u8], count: usize) -> &[u8] {
+    let length = runes(text).take(count).map(|(_, bytes)| bytes.len()).sum();
+    &text[..length]
+}
+
+/// Implements `strconv.CanBackquote`.
+fn can_backquote(text: &[u8]) -> bool {
+    let needs_escape = |rune: char| match rune {
+        '\t' => false,
+        '`' | '\u{FEFF}' => true,
+        _ => rune.is_ascii_control(),
     };
-    let (mantissa, exponent) = text.split_at(text.find(marks).unwrap_or(text.len()));
-    let wanted = if matches!(verb, 'g' | 'G' | 'x') {
-        precision.unwrap_or(6)
-    } else {
-        0
+    str::from_utf8(text).is_ok_and(|text| !text.contains(needs_escape))
+}
+
+fn with_leading_zeros(digits: String, min_length: usize) -> String {
+    if digits.len() >= min_length {
+        return digits;
+    }
+    "0".repeat(min_length - digits.len()) + &digits
+}
+
+/// Applies the `#` flag to a formatted float. The result always has a decimal point, and `%g` and
+/// `%x` keep their trailing zeros.
+fn alternative_float_form(text: &str, verb: char, precision: Option<usize>) -> String {
+    let exponent_letters = match verb {
+        'x' | 'X' => ['p', 'P'],
+        _ => ['e', 'E'],
     };
-    let significant = mantissa
-        .replace('.', "")
-        .trim_start_matches('0')
-        .len()
-        .max(usize::from(mantissa == "0"));
+    let (mantissa, exponent) = text.split_at(text.find(exponent_letters).unwrap_or(text.len()));
+
+    let wanted_digits = match verb {
+        'g' | 'G' | 'x' => precision.unwrap_or(DEFAULT_PRECISION),
+        _ => 0,
+    };
+    let significant_digits = match mantissa {
+        "0" => 1,
+        _ => mantissa.replace('.', "").trim_start_matches('0').len(),
+    };
     let point = if mantissa.contains('.') { "" } else { "." };
-    [
-        mantissa,
-        point,
-        &"0".repeat(wanted.saturating_sub(significant)),
-        exponent,
-    ]
-    .concat()
+    let zeros = "0".repeat(wanted_digits.saturating_sub(significant_digits));
+    [mantissa, point, &zeros, exponent].concat()
 }

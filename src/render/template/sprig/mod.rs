@@ -1,47 +1,57 @@
-//! Sprig's functions, by subject. `env` and `expandenv` are missing, as in Helm.
+//! The functions of the Sprig library, by subject. As in Helm, `env` and `expandenv` are missing.
+//!
+//! Each subject has a `FUNCTIONS` table, which is listed in [`TABLES`]. Sprig's documentation says
+//! what each function is for, so the comments here describe the corner cases that charts can see.
+//! Sprig's functions for JSON are in `codecs`, with those that Helm adds.
 
-mod arithmetic;
-mod cases;
-mod choices;
+mod convert;
 mod crypto;
-mod dates;
-mod decimal;
+mod defaults;
 mod dicts;
 mod encodings;
 mod lists;
-mod locations;
+mod math;
+mod paths;
 mod random;
+mod reflection;
 mod regex;
-mod regex_syntax;
 mod semver;
 mod strings;
 mod time;
-mod words;
+mod urls;
 
-pub use locations::base_name;
+pub use paths::base_name;
 pub use time::Time;
 
-use super::{Function, Result, Text, Value, format};
+use super::Function;
 
+/// The tables of all of Sprig's functions.
 pub static TABLES: &[&[Function]] = &[
-    arithmetic::FUNCTIONS,
-    cases::FUNCTIONS,
-    choices::FUNCTIONS,
+    convert::FUNCTIONS,
     crypto::FUNCTIONS,
-    dates::FUNCTIONS,
+    defaults::FUNCTIONS,
     dicts::FUNCTIONS,
     encodings::FUNCTIONS,
     lists::FUNCTIONS,
-    locations::FUNCTIONS,
+    math::FUNCTIONS,
+    math::sequences::FUNCTIONS,
+    paths::FUNCTIONS,
     random::FUNCTIONS,
+    reflection::FUNCTIONS,
     regex::FUNCTIONS,
     semver::FUNCTIONS,
     strings::FUNCTIONS,
-    words::FUNCTIONS,
+    strings::case::FUNCTIONS,
+    strings::split::FUNCTIONS,
+    strings::wrap::FUNCTIONS,
+    time::FUNCTIONS,
+    urls::FUNCTIONS,
 ];
 
-/// Other names for a function. Where Sprig's plain form panics, its `must` form returns an error; a template cannot
-/// tell the two apart.
+/// Other names for functions, each with the name that the function has in its table.
+///
+/// Most `must` forms are here. Such a form returns an error where Sprig's plain form panics, and a
+/// template cannot tell the two apart.
 pub static ALIASES: &[(&str, &str)] = &[
     ("biggest", "max"),
     ("date_in_zone", "dateInZone"),
@@ -78,12 +88,3 @@ pub static ALIASES: &[(&str, &str)] = &[
     ("trimall", "trimAll"),
     ("tuple", "list"),
 ];
-
-/// `toString`: as `%v`, except that bytes are text.
-fn to_string(value: &Value) -> Result<Text> {
-    if let Value::Bytes(bytes) = value {
-        Ok(bytes.clone())
-    } else {
-        format::to_text(value)
-    }
-}

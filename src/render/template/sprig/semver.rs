@@ -1,135 +1,135 @@
-//! `semver` and `semverCompare`.
+//! `semver` and `semverCompare`, and the methods of the Go type `*semver.Version`. The crate's
+//! `version` module does the parsing and matching.
 
 use std::cmp::Ordering;
 
-use crate::template::{Arg, Error, Field, Function, Object, Param, Result, Text, Value, function};
-use crate::version::{self, Constraint};
+use crate::template::{Arg, Error, Field, Function, Object, Param, Result, Text, Value, functions};
+use crate::version::{self, Constraint, Version};
 
-pub static FUNCTIONS: &[Function] = &[
-    function!("semver", |text: &Text| Version::value(
-        parse(text)?,
-        text.to_string()
-    )),
-    function!("semverCompare", |constraint: &Text, text: &Text| {
-        let parsed = constraint.to_string().parse::<Constraint>();
-        parsed
-            .map_err(|_| Error::new(format!("improper constraint: {constraint:?}")))?
-            .allows(&parse(text)?)
-    }),
-];
+/// The functions of this module.
+pub static FUNCTIONS: &[Function] = functions! {
+    "semver"(text: &Text) => SemVer::new(parse_version(text)?, text.to_string()),
+    "semverCompare"(constraint: &Text, version: &Text) => {
+        parse_constraint(constraint)?.allows(&parse_version(version)?)
+    },
+};
 
-static METHODS: &[Function] = &[
-    function!("Major", |version: &Version| Value::uint64(
-        version.parsed.major
-    )),
-    function!("Minor", |version: &Version| Value::uint64(
-        version.parsed.minor
-    )),
-    function!("Patch", |version: &Version| Value::uint64(
-        version.parsed.patch
-    )),
-    function!("Prerelease", |version: &Version| version
-        .parsed
-        .pre
-        .as_str()),
-    function!("Metadata", |version: &Version| version
-        .parsed
-        .build
-        .as_str()),
-    function!("Original", |version: &Version| version.original.as_str()),
-    function!("String", |version: &Version| version.parsed.to_string()),
-    function!("Compare", |left: &Version, right: &Version| Value::int(
-        left.compare(right) as i64
-    )),
-    function!("Equal", |left: &Version, right: &Version| left
-        .compare(right)
-        .is_eq()),
-    function!("LessThan", |left: &Version, right: &Version| left
-        .compare(right)
-        .is_lt()),
-    function!("LessThanEqual", |left: &Version, right: &Version| left
-        .compare(right)
-        .is_le()),
-    function!("GreaterThan", |left: &Version, right: &Version| left
-        .compare(right)
-        .is_gt()),
-    function!("GreaterThanEqual", |left: &Version, right: &Version| left
-        .compare(right)
-        .is_ge()),
-    function!("IncMajor", |version: &Version| version.raised(0, 1)?),
-    function!("IncMinor", |version: &Version| version.raised(1, 1)?),
-    // The next patch of a pre-release is its own release.
-    function!("IncPatch", |version: &Version| version
-        .raised(2, version.parsed.pre.is_empty().into())?),
-    function!("SetPrerelease", |version: &Version, pre: &Text| {
-        version.changed(version::Version {
-            pre: pre.to_string().parse().map_err(Error::new)?,
-            ..version.parsed.clone()
-        })
-    }),
-    function!("SetMetadata", |version: &Version, build: &Text| {
-        version.changed(version::Version {
-            build: build.to_string().parse().map_err(Error::new)?,
-            ..version.parsed.clone()
-        })
-    }),
-];
+static METHODS: &[Function] = functions! {
+    "Major"(this: &SemVer) => Value::uint64(this.version.major),
+    "Minor"(this: &SemVer) => Value::uint64(this.version.minor),
+    "Patch"(this: &SemVer) => Value::uint64(this.version.patch),
+    "Prerelease"(this: &SemVer) => this.version.pre.as_str(),
+    "Metadata"(this: &SemVer) => this.version.build.as_str(),
+    "Original"(this: &SemVer) => this.original.as_str(),
+    "String"(this: &SemVer) => this.version.to_string(),
 
-fn parse(text: &Text) -> Result<version::Version> {
+    "Compare"(this: &SemVer, other: &SemVer) => Value::int(this.compare(other) as i64),
+    "Equal"(this: &SemVer, other: &SemVer) => this.compare(other).is_eq(),
+    "LessThan"(this: &SemVer, other: &SemVer) => this.compare(other).is_lt(),
+    "LessThanEqual"(this: &SemVer, other: &SemVer) => this.compare(other).is_le(),
+    "GreaterThan"(this: &SemVer, other: &SemVer) => this.compare(other).is_gt(),
+    "GreaterThanEqual"(this: &SemVer, other: &SemVer) => this.compare(other).is_ge(),
+
+    "IncMajor"(this: &SemVer) => this.next_major()?,
+    "IncMinor"(this: &SemVer) => this.next_minor()?,
+    "IncPatch"(this: &SemVer) => this.next_patch()?,
+    "SetPrerelease"(this: &SemVer, prerelease: &Text) => this.with_prerelease(prerelease)?,
+    "SetMetadata"(this: &SemVer, metadata: &Text) => this.with_metadata(metadata)?,
+};
+
+fn parse_version(text: &Text) -> Result<Version> {
     version::parse(&text.to_string())
         .map_err(|_| Error::new(format!("invalid semantic version: {text:?}")))
 }
 
-struct Version {
-    parsed: version::Version,
+fn parse_constraint(text: &Text) -> Result<Constraint> {
+    text.to_string()
+        .parse()
+        .map_err(|_| Error::new(format!("improper constraint: {text:?}")))
+}
+
+/// The value that `semver` returns.
+struct SemVer {
+    version: Version,
+    /// The text as it was written, such as `v1.2`.
     original: String,
+    /// The Go struct's fields. They are unexported, but `printf "%#v"` shows them.
     fields: [Field; 6],
 }
 
-impl Version {
-    fn value(parsed: version::Version, original: String) -> Value {
+impl SemVer {
+    fn new(version: Version, original: String) -> Self {
         let fields = [
-            Field::new("major", Value::uint64(parsed.major)),
-            Field::new("minor", Value::uint64(parsed.minor)),
-            Field::new("patch", Value::uint64(parsed.patch)),
-            Field::new("pre", parsed.pre.as_str()),
-            Field::new("metadata", parsed.build.as_str()),
+            Field::new("major", Value::uint64(version.major)),
+            Field::new("minor", Value::uint64(version.minor)),
+            Field::new("patch", Value::uint64(version.patch)),
+            Field::new("pre", version.pre.as_str()),
+            Field::new("metadata", version.build.as_str()),
             Field::new("original", original.as_str()),
         ];
-        Value::object(Self {
-            parsed,
+        Self {
+            version,
             original,
             fields,
-        })
+        }
     }
 
+    /// Orders by precedence, which ignores the build metadata.
     fn compare(&self, other: &Self) -> Ordering {
-        self.parsed.cmp_precedence(&other.parsed)
+        self.version.cmp_precedence(&other.version)
     }
 
-    fn changed(&self, parsed: version::Version) -> Value {
-        let original = format!(
-            "{}{parsed}",
-            if self.original.starts_with('v') {
-                "v"
-            } else {
-                ""
-            }
-        );
-        Self::value(parsed, original)
+    /// Makes a value for `version`, whose original text starts with a `v` if this one's does.
+    fn with_version(&self, version: Version) -> Self {
+        let prefix = if self.original.starts_with('v') {
+            "v"
+        } else {
+            ""
+        };
+        let original = format!("{prefix}{version}");
+        Self::new(version, original)
     }
 
-    fn raised(&self, position: usize, step: u64) -> Result<Value> {
-        let mut numbers = [self.parsed.major, self.parsed.minor, self.parsed.patch];
-        numbers[position] = numbers[position]
-            .checked_add(step)
-            .ok_or_else(|| Error::new("the version would overflow"))?;
-        numbers[position + 1..].fill(0);
-        Ok(self.changed(version::Version::new(numbers[0], numbers[1], numbers[2])))
+    fn next_major(&self) -> Result<Self> {
+        let major = increment(self.version.major)?;
+        Ok(self.with_version(Version::new(major, 0, 0)))
+    }
+
+    fn next_minor(&self) -> Result<Self> {
+        let minor = increment(self.version.minor)?;
+        Ok(self.with_version(Version::new(self.version.major, minor, 0)))
+    }
+
+    /// The next patch after a pre-release is the release that it leads up to.
+    fn next_patch(&self) -> Result<Self> {
+        let current = &self.version;
+        let patch = if current.pre.is_empty() {
+            increment(current.patch)?
+        } else {
+            current.patch
+        };
+        Ok(self.with_version(Version::new(current.major, current.minor, patch)))
+    }
+
+    fn with_prerelease(&self, prerelease: &Text) -> Result<Self> {
+        let mut version = self.version.clone();
+        version.pre = prerelease.to_string().parse().map_err(Error::new)?;
+        Ok(self.with_version(version))
+    }
+
+    fn with_metadata(&self, metadata: &Text) -> Result<Self> {
+        let mut version = self.version.clone();
+        version.build = metadata.to_string().parse().map_err(Error::new)?;
+        Ok(self.with_version(version))
     }
 }
 
-impl Object for Version {
+fn increment(number: u64) -> Result<u64> {
+    let next = number.checked_add(1);
+    next.ok_or_else(|| Error::new("the version would overflow"))
+}
+
+impl Object for SemVer {
     fn type_name(&self) -> &'static str {
         <&Self>::PARAM.type_name()
     }
@@ -143,22 +143,29 @@ impl Object for Version {
     }
 
     fn string(&self) -> Option<Text> {
-        Some(self.parsed.to_string().into())
+        Some(self.version.to_string().into())
     }
 
     fn marshalled(&self) -> Option<Value> {
         self.string().map(Value::Text)
     }
 
+    /// All the fields are unexported, so a copy is the zero version.
     fn copied(&self) -> Option<Value> {
-        Some(Self::value(version::Version::new(0, 0, 0), String::new()))
+        Some(Self::new(Version::new(0, 0, 0), String::new()).into())
     }
 }
 
-impl<'a> Arg<'a> for &'a Version {
+impl<'a> Arg<'a> for &'a SemVer {
     const PARAM: Param = Param::Named("*semver.Version");
 
     fn from_value(value: &'a Value) -> Option<Self> {
         value.as_object()
+    }
+}
+
+impl From<SemVer> for Value {
+    fn from(version: SemVer) -> Self {
+        Self::object(version)
     }
 }

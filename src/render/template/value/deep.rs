@@ -1,44 +1,51 @@
-//! Walks through whole values: comparing, copying, and converting to and from JSON.
+//! The operations that walk through a whole value: comparing it, copying it, and converting it to
+//! and from `serde_json`'s values.
 
 use serde_json::Value as Json;
 
-use super::{List, Map, Value};
+use super::{List, Map, Object, Value};
 use crate::template::{Result, limits};
 
 impl Value {
-    /// As `reflect.DeepEqual`: the types must be the same too, so `1` is not `1.0`.
+    /// Compares as `reflect.DeepEqual` does. The types must match too, so `1` differs from `1.0`.
     pub fn deep_equals(&self, other: &Self) -> Result<bool> {
-        equals(self, other, 0)
+        values_equal(self, other, 0)
     }
 
+    /// Returns a copy that shares no list or map with this value.
     pub fn deep_copy(&self) -> Result<Self> {
-        copy(self, 0)
+        copy_value(self, 0)
     }
 
-    /// Every number becomes a `float64`, as in values, unless `keeps_integers`, as in what `lookup` finds.
+    /// Converts JSON. Every number becomes a `float64`, as in a chart's values. With
+    /// `keeps_integers`, an integer becomes an `int64`, as in the objects that `lookup` finds.
     pub fn from_json(json: &Json, keeps_integers: bool) -> Self {
-        let convert = |json| Self::from_json(json, keeps_integers);
         match json {
             Json::Null => Self::Nil,
-            Json::Bool(truth) => Self::Bool(*truth),
+            Json::Bool(boolean) => Self::Bool(*boolean),
             Json::Number(number) => match number.as_i64() {
                 Some(integer) if keeps_integers => Self::int64(integer),
                 _ => number.as_f64().map_or(Self::Nil, Self::Float),
             },
             Json::String(text) => text.as_str().into(),
-            Json::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),
+            Json::Array(items) => items
+                .iter()
+                .map(|item| Self::from_json(item, keeps_integers))
+                .collect::<Vec<_>>()
+                .into(),
             Json::Object(entries) => entries
                 .iter()
-                .map(|(key, value)| (key.as_str(), convert(value)))
+                .map(|(key, value)| (key.as_str(), Self::from_json(value, keeps_integers)))
                 .collect::<Map>()
                 .into(),
         }
     }
 
-    /// For values that no template has touched, which therefore hold only what JSON can, and no cycle.
+    /// Converts to JSON. Use it only on values that no template has touched: it does not check for
+    /// cycles, and it gives `null` for the types that JSON lacks.
     pub fn to_json(&self) -> Json {
         match self {
-            Self::Bool(truth) => (*truth).into(),
+            Self::Bool(boolean) => (*boolean).into(),
             Self::Int(number, _) => (*number).into(),
             Self::Float(number) => crate::yaml::Typed::Float(*number).into(),
             Self::Text(text) => text.to_string().into(),
@@ -48,40 +55,50 @@ impl Value {
                 .iter()
                 .map(|(key, value)| (key.to_string(), value.to_json()))
                 .collect(),
-            _ => Json::Null,
+            Self::Nil | Self::Complex(_) | Self::Bytes(_) | Self::Object(_) => Json::Null,
         }
     }
 }
 
-fn equals(left: &Value, right: &Value, depth: usize) -> Result<bool> {
-    Ok(match (left, right) {
-        (Value::Text(left), Value::Text(right)) | (Value::Bytes(left), Value::Bytes(right)) => {
-            left == right
-        }
-        _ if left.type_name() != right.type_name() || left.is_null() != right.is_null() => false,
-        (Value::Bool(left), Value::Bool(right)) => left == right,
-        (Value::Float(left), Value::Float(right)) => left == right,
-        (Value::Complex(a, b), Value::Complex(c, d)) => (a, b) == (c, d),
-        (Value::List(left), Value::List(right)) => {
-            left.address() == right.address()
-                || left.len() == right.len() && all_equal(left.iter().zip(right.iter()), depth)?
-        }
-        (Value::Map(left), Value::Map(right)) if left.address() == right.address() => true,
-        (Value::Map(left), Value::Map(right)) => {
-            let left = left.entries();
-            let right = right.entries();
-            left.keys().eq(right.keys()) && all_equal(left.values().zip(right.values()), depth)?
-        }
-        (Value::Object(left), Value::Object(right)) => {
-            let fields = left
-                .fields()
-                .iter()
-                .zip(right.fields())
-                .map(|(left, right)| (&left.value, &right.value));
-            left.string() == right.string() && all_equal(fields, depth)?
-        }
-        _ => left.integer() == right.integer(),
-    })
+fn values_equal(left: &Value, right: &Value, depth: usize) -> Result<bool> {
+    match (left, right) {
+        // Strings are the common case, so they come before the slower comparison of type names.
+        (Value::Text(left), Value::Text(right)) => Ok(left == right),
+        (Value::Bytes(left), Value::Bytes(right)) => Ok(left == right),
+        _ if left.type_name() != right.type_name() => Ok(false),
+        _ if left.is_null() != right.is_null() => Ok(false),
+        (Value::Bool(left), Value::Bool(right)) => Ok(left == right),
+        (Value::Float(left), Value::Float(right)) => Ok(left == right),
+        (Value::Complex(left), Value::Complex(right)) => Ok(left == right),
+        (Value::List(left), Value::List(right)) => lists_equal(left, right, depth),
+        (Value::Map(left), Value::Map(right)) => maps_equal(left, right, depth),
+        (Value::Object(left), Value::Object(right)) => objects_equal(&**left, &**right, depth),
+        // What remains is two integers, or two nils.
+        _ => Ok(left.integer() == right.integer()),
+    }
+}
+
+fn lists_equal(left: &List, right: &List, depth: usize) -> Result<bool> {
+    if left.address() == right.address() {
+        return Ok(true);
+    }
+    Ok(left.len() == right.len() && all_equal(left.iter().zip(right.iter()), depth)?)
+}
+
+fn maps_equal(left: &Map, right: &Map, depth: usize) -> Result<bool> {
+    if left.address() == right.address() {
+        return Ok(true);
+    }
+    let left = left.entries();
+    let right = right.entries();
+    Ok(left.keys().eq(right.keys()) && all_equal(left.values().zip(right.values()), depth)?)
+}
+
+/// Compares the printed forms as well as the fields, since a time or a duration has no fields.
+fn objects_equal(left: &dyn Object, right: &dyn Object, depth: usize) -> Result<bool> {
+    let left_values = left.fields().iter().map(|field| &field.value);
+    let right_values = right.fields().iter().map(|field| &field.value);
+    Ok(left.string() == right.string() && all_equal(left_values.zip(right_values), depth)?)
 }
 
 fn all_equal<'a>(
@@ -89,32 +106,38 @@ fn all_equal<'a>(
     depth: usize,
 ) -> Result<bool> {
     for (left, right) in pairs {
-        if !equals(left, right, limits::descend(depth)?)? {
+        if !values_equal(left, right, limits::descend(depth)?)? {
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-fn copy(value: &Value, depth: usize) -> Result<Value> {
-    Ok(match value {
-        _ if value.is_null() => value.clone(),
-        Value::List(list) => {
-            let items = list.iter().map(|item| copy(item, limits::descend(depth)?));
-            List::new(list.type_(), items.collect::<Result<_>>()?).into()
+fn copy_value(value: &Value, depth: usize) -> Result<Value> {
+    match value {
+        Value::List(list) if !list.is_nil() => copy_list(list, depth).map(Value::List),
+        Value::Map(map) if !map.is_nil() => copy_map(map, depth).map(Value::Map),
+        Value::Object(object) => Ok(object.copied().unwrap_or_else(|| value.clone())),
+        _ => Ok(value.clone()),
+    }
+}
+
+fn copy_list(list: &List, depth: usize) -> Result<List> {
+    let items = list
+        .iter()
+        .map(|item| copy_value(item, limits::descend(depth)?))
+        .collect::<Result<_>>()?;
+    Ok(List::new(list.type_(), items))
+}
+
+fn copy_map(map: &Map, depth: usize) -> Result<Map> {
+    // Cloning the tree is faster than building a new one, and it copies the scalars already.
+    let mut entries = map.entries().clone();
+    for value in entries.values_mut() {
+        if matches!(value, Value::List(_) | Value::Map(_) | Value::Object(_)) {
+            *value = copy_value(value, limits::descend(depth)?)?;
         }
-        Value::Map(map) => {
-            let mut entries = map.entries().clone();
-            for value in entries
-                .values_mut()
-                .filter(|value| matches!(value, Value::List(_) | Value::Map(_) | Value::Object(_)))
-            {
-                *value = copy(value, limits::descend(depth)?)?;
-            }
-            limits::spend(entries.len())?;
-            Map::new(map.type_(), entries).into()
-        }
-        Value::Object(object) => object.copied().unwrap_or_else(|| value.clone()),
-        _ => value.clone(),
-    })
+    }
+    limits::spend(entries.len())?;
+    Ok(Map::new(map.type_(), entries))
 }

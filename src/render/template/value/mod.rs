@@ -1,38 +1,60 @@
-//! The data that templates work on. It keeps Go's types, because charts can tell them apart.
+//! The data that templates work on.
+//!
+//! A [`Value`] keeps its Go type, because charts can tell types apart: by `typeOf` and `kindIs`, by
+//! `printf`, and by which calls fail. This file has the enum. `text`, `list`, `map` and `object`
+//! have its compound variants, and `deep` has the operations that walk through a whole value.
 
-mod collections;
+mod collection_type;
 mod deep;
+mod list;
+mod map;
+mod nested_drop;
 mod object;
 mod text;
 
 use std::any::Any;
 use std::rc::Rc;
 
-pub use collections::{
-    ANY_LIST, ANY_MAP, Element, Entries, INT_LIST, List, Map, TEXT_LIST, TEXT_MAP, Type,
-};
+pub use collection_type::{ANY_LIST, ANY_MAP, Element, INT_LIST, TEXT_LIST, TEXT_MAP, Type};
+pub use list::List;
+pub use map::{Entries, Map};
 pub use object::{Field, Object, Struct};
 pub use text::Text;
 
-/// Cheap to clone: texts, lists and maps are shared.
+use super::Function;
+
+/// A Go value. It is cheap to clone, because clones share their texts, lists and maps.
 #[derive(Clone, Default)]
 pub enum Value {
+    /// An interface that holds nothing. A nil slice or map is a [`List`] or a [`Map`] instead.
     #[default]
     Nil,
     Bool(bool),
-    /// A `uint64` keeps its bits here; [`Value::integer`] reads any of them.
+    /// An integer of any type. A large `uint64` is negative here, so read it with
+    /// [`Value::integer`].
     Int(i64, IntType),
+    /// A `float64`. Every number in a chart's values is one.
     Float(f64),
-    /// Only a literal such as `1+2i` makes one.
-    Complex(f64, f64),
+    /// A `complex128`. Only a literal such as `1+2i` makes one.
+    Complex(Complex),
+    /// A `string`.
     Text(Text),
-    /// `[]uint8`.
+    /// A `[]uint8`, such as `.Files.GetBytes` returns.
     Bytes(Text),
     List(List),
     Map(Map),
+    /// A struct, a pointer to a struct, or a named number.
     Object(Rc<dyn Object>),
 }
 
+/// The two parts of a complex number.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Complex {
+    pub real: f64,
+    pub imaginary: f64,
+}
+
+/// The integer types that a template can come across.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum IntType {
     Int,
@@ -42,6 +64,7 @@ pub enum IntType {
 }
 
 impl IntType {
+    /// Returns the type's name in Go.
     pub fn name(self) -> &'static str {
         match self {
             Self::Int => "int",
@@ -51,55 +74,69 @@ impl IntType {
         }
     }
 
+    /// Returns whether the type has negative numbers.
     pub fn is_signed(self) -> bool {
         matches!(self, Self::Int | Self::Int64)
     }
 }
 
 impl Value {
+    /// Makes an `int`.
     pub fn int(number: i64) -> Self {
         Self::Int(number, IntType::Int)
     }
 
+    /// Makes an `int64`.
     pub fn int64(number: i64) -> Self {
         Self::Int(number, IntType::Int64)
     }
 
+    /// Makes a `uint64`.
     pub fn uint64(number: u64) -> Self {
         Self::Int(number as i64, IntType::Uint64)
     }
 
+    /// Makes a `uint8`.
     pub fn byte(byte: u8) -> Self {
         Self::Int(byte.into(), IntType::Uint8)
     }
 
+    /// Makes a value of a type that has fields or methods.
     pub fn object(object: impl Object) -> Self {
         Self::Object(Rc::new(object))
     }
 
+    /// Returns whether this is [`Value::Nil`]. A nil list or map is not.
     pub fn is_nil(&self) -> bool {
         matches!(self, Self::Nil)
     }
 
-    /// Nil, or a nil list or map.
+    /// Returns whether JSON has `null` for this value: it is nil, or a nil list or map.
     pub fn is_null(&self) -> bool {
         match self {
+            Self::Nil => true,
             Self::List(list) => list.is_nil(),
             Self::Map(map) => map.is_nil(),
-            _ => self.is_nil(),
+            _ => false,
         }
     }
 
-    pub fn methods(&self) -> &'static [super::Function] {
+    /// Returns whether `if` takes this value as true. Nil, zero and what is empty are false.
+    pub fn is_true(&self) -> bool {
         match self {
-            Self::List(list) => list.type_().methods,
-            Self::Map(map) => map.type_().methods,
-            Self::Object(object) => object.methods(),
-            _ => &[],
+            Self::Nil => false,
+            Self::Bool(boolean) => *boolean,
+            Self::Int(number, _) => *number != 0,
+            Self::Float(number) => *number != 0.0,
+            Self::Complex(number) => number.real != 0.0 || number.imaginary != 0.0,
+            Self::Text(bytes) | Self::Bytes(bytes) => !bytes.is_empty(),
+            Self::List(list) => !list.is_empty(),
+            Self::Map(map) => !map.is_empty(),
+            Self::Object(object) => object.underlying().is_none_or(|number| number.is_true()),
         }
     }
 
-    /// The number, for every type whose kind is an integer.
+    /// Returns the number, if this is an integer of any type, named ones included.
     pub fn integer(&self) -> Option<i128> {
         match self {
             Self::Int(bits, IntType::Uint64) => Some((*bits as u64).into()),
@@ -109,38 +146,49 @@ impl Value {
         }
     }
 
+    /// Returns the text, if this is a `string`.
     pub fn as_text(&self) -> Option<&Text> {
-        if let Self::Text(text) = self {
-            Some(text)
-        } else {
-            None
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
         }
     }
 
+    /// Returns the list, if this is a slice of anything but bytes.
     pub fn as_list(&self) -> Option<&List> {
-        if let Self::List(list) = self {
-            Some(list)
-        } else {
-            None
+        match self {
+            Self::List(list) => Some(list),
+            _ => None,
         }
     }
 
+    /// Returns the map, if this is a map of any type.
     pub fn as_map(&self) -> Option<&Map> {
-        if let Self::Map(map) = self {
-            Some(map)
-        } else {
-            None
+        match self {
+            Self::Map(map) => Some(map),
+            _ => None,
         }
     }
 
+    /// Returns the object, if this is one of the Rust type `T`.
     pub fn as_object<T: Object>(&self) -> Option<&T> {
-        let Self::Object(object) = self else {
-            return None;
-        };
-        (&**object as &dyn Any).downcast_ref()
+        match self {
+            Self::Object(object) => (&**object as &dyn Any).downcast_ref(),
+            _ => None,
+        }
     }
 
-    /// As `%T` prints it.
+    /// Returns the methods that a template can call on this value.
+    pub fn methods(&self) -> &'static [Function] {
+        match self {
+            Self::List(list) => list.type_().methods,
+            Self::Map(map) => map.type_().methods,
+            Self::Object(object) => object.methods(),
+            _ => &[],
+        }
+    }
+
+    /// Returns the name of the value's Go type, as `%T` prints it.
     pub fn type_name(&self) -> &'static str {
         match self {
             Self::Nil => "<nil>",
@@ -152,60 +200,48 @@ impl Value {
         }
     }
 
-    /// The name of its `reflect.Kind`.
+    /// Returns the name of the value's `reflect.Kind`, as `kindOf` prints it.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Nil => "invalid",
             Self::Bool(_) => "bool",
-            Self::Int(_, type_) => type_.name(),
+            Self::Int(_, int_type) => int_type.name(),
             Self::Float(_) => "float64",
-            Self::Complex(..) => "complex128",
+            Self::Complex(_) => "complex128",
             Self::Text(_) => "string",
             Self::Bytes(_) | Self::List(_) => "slice",
             Self::Map(_) => "map",
-            Self::Object(object) if object.type_name().starts_with('*') => "ptr",
+            Self::Object(object) if object.is_pointer() => "ptr",
             Self::Object(object) => object.underlying().map_or("struct", |number| number.kind()),
-        }
-    }
-
-    /// What `if` makes of it.
-    pub fn is_true(&self) -> bool {
-        match self {
-            Self::Nil => false,
-            Self::Bool(truth) => *truth,
-            Self::Int(number, _) => *number != 0,
-            Self::Float(number) => *number != 0.0,
-            Self::Complex(real, imaginary) => *real != 0.0 || *imaginary != 0.0,
-            Self::Text(bytes) | Self::Bytes(bytes) => !bytes.is_empty(),
-            Self::List(list) => !list.is_empty(),
-            Self::Map(map) => !map.is_empty(),
-            Self::Object(object) => object.underlying().is_none_or(|number| number.is_true()),
         }
     }
 }
 
-macro_rules! conversions {
-    ($($source:ty => $convert:expr,)*) => {
-        $(impl From<$source> for Value {
-            fn from(source: $source) -> Self {
-                $convert(source)
+/// Implements `From<T> for Value` for each row.
+macro_rules! impl_from {
+    ($($source:ident: $source_type:ty => $value:expr,)*) => {
+        $(impl From<$source_type> for Value {
+            fn from($source: $source_type) -> Self {
+                $value
             }
         })*
     };
 }
 
-conversions! {
-    bool => Self::Bool,
-    f64 => Self::Float,
-    Text => Self::Text,
-    &Text => |text: &Text| Self::Text(text.clone()),
-    &str => |text: &str| Self::Text(text.into()),
-    String => |text: String| Self::Text(text.into()),
-    &[u8] => |text: &[u8]| Self::Text(text.into()),
-    Vec<u8> => |text: Vec<u8>| Self::Text(text.into()),
-    List => Self::List,
-    Vec<Value> => |items| Self::List(List::new(&ANY_LIST, items)),
-    Map => Self::Map,
-    &Map => |map: &Map| Self::Map(map.clone()),
-    &Value => Value::clone,
+// Bytes convert to a `string`, and not to a `[]uint8`. Integers do not convert, because the caller
+// has to choose their Go type.
+impl_from! {
+    boolean: bool => Self::Bool(boolean),
+    number: f64 => Self::Float(number),
+    text: Text => Self::Text(text),
+    text: &Text => Self::Text(text.clone()),
+    text: &str => Self::Text(text.into()),
+    text: String => Self::Text(text.into()),
+    text: &[u8] => Self::Text(text.into()),
+    text: Vec<u8> => Self::Text(text.into()),
+    list: List => Self::List(list),
+    items: Vec<Value> => Self::List(List::new(&ANY_LIST, items)),
+    map: Map => Self::Map(map),
+    map: &Map => Self::Map(map.clone()),
+    value: &Value => value.clone(),
 }

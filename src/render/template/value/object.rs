@@ -1,65 +1,72 @@
-//! Go's structs, and its other types that have methods.
+//! Go's structs, and its other named types that have methods, such as `time.Duration`.
 
 use std::any::Any;
 
 use super::{Text, Value};
 use crate::template::Function;
 
+/// A Rust type that stands for a named Go type. It tells the engine what Go finds by reflection.
 pub trait Object: Any {
-    /// As `%T` prints it. A leading `*` makes it a pointer.
+    /// Returns the type's name as `%T` prints it. The name of a pointer type starts with `*`.
     fn type_name(&self) -> &'static str;
 
-    /// In the order of their declaration.
+    /// Returns whether the Go value is a pointer to a struct.
+    fn is_pointer(&self) -> bool {
+        self.type_name().starts_with('*')
+    }
+
+    /// Returns the struct's fields, in the order in which Go declares them.
     fn fields(&self) -> &[Field] {
         &[]
     }
 
-    /// Each takes the receiver as its first argument.
+    /// Returns the type's methods. Each takes the receiver as its first argument.
     fn methods(&self) -> &'static [Function] {
         &[]
     }
 
-    /// What its `String` method returns, if it has one.
+    /// Returns the result of the type's `String` method, or `None` if it has no such method.
     fn string(&self) -> Option<Text> {
         None
     }
 
-    /// What `{{ . }}` prints. It can take an address, and so may find a `String` that no function can.
+    /// Returns what `{{ . }}` prints, or `None` to print the fields. An action can take the value's
+    /// address, so it may find a `String` method that functions such as `quote` cannot.
     fn printed(&self) -> Option<Text> {
         self.string()
     }
 
-    /// What `deepCopy` makes of it, if losing the unexported fields changes it.
+    /// Returns the result of `deepCopy`, which loses unexported fields. `None` means that the copy
+    /// is the same as the original.
     fn copied(&self) -> Option<Value> {
         None
     }
 
-    /// What its `MarshalJSON` method writes, if it has one.
+    /// Returns what the type's `MarshalJSON` method writes, or `None` if it has no such method.
     fn marshalled(&self) -> Option<Value> {
         None
     }
 
-    /// For a named number, such as `time.Duration`: the number.
+    /// Returns the plain number, if the type is a named number such as `time.Duration`.
     fn underlying(&self) -> Option<Value> {
         None
     }
 }
 
+/// A field of a Go struct.
 #[derive(Clone)]
 pub struct Field {
+    /// The field's name in Go, which is how a template selects it.
     pub name: &'static str,
-    /// Its key in JSON, and so in `toYaml`.
+    /// The field's key in the output of `toJson` and `toYaml`.
     pub json_name: &'static str,
+    /// Whether `toJson` and `toYaml` leave the field out when its value is empty.
     pub omit_empty: bool,
     pub value: Value,
 }
 
 impl Field {
-    pub fn is_exported(&self) -> bool {
-        self.name.starts_with(char::is_uppercase)
-    }
-
-    /// A field with no `json` tag.
+    /// Makes a field that has no `json` tag.
     pub fn new(name: &'static str, value: impl Into<Value>) -> Self {
         Self {
             name,
@@ -69,7 +76,7 @@ impl Field {
         }
     }
 
-    /// A field tagged `json:"json_name,omitempty"`.
+    /// Makes a field that has the tag `json:"json_name,omitempty"`.
     pub fn optional(name: &'static str, json_name: &'static str, value: impl Into<Value>) -> Self {
         Self {
             name,
@@ -78,10 +85,16 @@ impl Field {
             value: value.into(),
         }
     }
+
+    /// Returns whether templates and encoders can reach the field. `printf` shows the others too.
+    pub fn is_exported(&self) -> bool {
+        self.name.starts_with(char::is_uppercase)
+    }
 }
 
-/// A struct that is nothing but its fields.
+/// A Go struct that has fields and no methods.
 pub struct Struct {
+    /// The name that `%T` prints.
     pub type_name: &'static str,
     pub fields: Vec<Field>,
 }

@@ -1,4 +1,4 @@
-//! Go's string: any bytes, shared instead of copied.
+//! Go's strings.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -8,16 +8,16 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
+/// A Go string. It holds any bytes, which need not be UTF-8, and its clones share them.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Text(Rc<[u8]>);
 
 impl Text {
-    /// Reads exactly `length` bytes into their final place.
+    /// Reads exactly `length` bytes. This avoids the copy that converting a `Vec` would make.
     pub fn read(mut source: impl Read, length: usize) -> io::Result<Self> {
         let mut bytes: Rc<[u8]> = std::iter::repeat_n(0, length).collect();
-        source
-            .read_exact(Rc::make_mut(&mut bytes))
-            .map(|()| Self(bytes))
+        source.read_exact(Rc::make_mut(&mut bytes))?;
+        Ok(Self(bytes))
     }
 }
 
@@ -65,7 +65,7 @@ impl From<String> for Text {
     }
 }
 
-/// For messages: bytes that are not UTF-8 are replaced.
+/// This replaces bytes that are not UTF-8, so it does not suit a template's output.
 impl fmt::Display for Text {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self.as_bstr(), out)

@@ -1,224 +1,274 @@
-//! Reads JSON as `encoding/json` does. It mends bad UTF-8 and lone surrogates, and templates can see its messages.
+//! Reads JSON into values. As in Go, every number becomes a `float64`, and invalid UTF-8 and lone
+//! surrogates become U+FFFD. Templates can see the error messages, so they are Go's.
 
-use crate::golang::{letters, quoting};
-use crate::template::{ANY_MAP, Entries, Error, Map, Result, Text, Value, limits};
+use std::ops::Range;
 
+use crate::golang::letters;
+use crate::golang::quoting::{NonAscii, quote};
+use crate::template::{ANY_MAP, Entries, Error, Map, Result, Text, Type, Value, limits};
+
+/// The UTF-16 code units that start a surrogate pair.
+const HIGH_SURROGATES: Range<u16> = 0xD800..0xDC00;
+
+/// Reads a text that holds one JSON value and nothing else.
 pub fn read(text: &[u8]) -> Result<Value> {
-    let mut reader = Reader(text);
-    let value = reader.value(0)?;
-    if reader.peek().is_some() {
-        Err(reader.unexpected("after top-level value"))
-    } else {
-        Ok(value)
+    let mut reader = JsonReader { rest: text };
+    let value = reader.read_value(0)?;
+    if reader.peek_token().is_some() {
+        return Err(reader.unexpected("after top-level value"));
     }
+    Ok(value)
 }
 
-/// Reads one value, and leaves `text` at what follows it.
+/// Reads the JSON value at the start of `text`, and advances `text` past it.
 pub fn read_prefix(text: &mut &[u8]) -> Result<Value> {
-    let mut reader = Reader(text);
-    reader.value(0).inspect(|_| *text = reader.0)
+    let mut reader = JsonReader { rest: text };
+    let value = reader.read_value(0)?;
+    *text = reader.rest;
+    Ok(value)
 }
 
-struct Reader<'a>(&'a [u8]);
+/// Returns `value` if it has the type `wanted`. Otherwise it fails as Go does when it decodes such
+/// a value into a variable of that type.
+pub fn expect_type(value: Value, wanted: &Type) -> Result<Value> {
+    if value.type_name() == wanted.name {
+        return Ok(value);
+    }
+    let found = match value {
+        Value::Map(_) => "object",
+        Value::List(_) => "array",
+        Value::Float(_) => "number",
+        _ => value.kind(),
+    };
+    Err(Error::new(format!(
+        "json: cannot unmarshal {found} into Go value of type {}",
+        wanted.name
+    )))
+}
 
-impl Reader<'_> {
-    /// The next byte that is not white space.
-    fn peek(&mut self) -> Option<u8> {
+#[derive(Clone, Copy)]
+struct JsonReader<'a> {
+    /// The input that has not been read yet.
+    rest: &'a [u8],
+}
+
+impl JsonReader<'_> {
+    fn advance(&mut self, length: usize) {
+        self.rest = &self.rest[length..];
+    }
+
+    /// Reads the next byte if it is one of `choices`, and returns whether it did.
+    fn take(&mut self, choices: &[u8]) -> bool {
+        let is_next = self.rest.first().is_some_and(|byte| choices.contains(byte));
+        if is_next {
+            self.advance(1);
+        }
+        is_next
+    }
+
+    /// Skips white space, and returns the byte after it without reading that byte.
+    fn peek_token(&mut self) -> Option<u8> {
         while self.take(b" \t\r\n") {}
-        self.0.first().copied()
+        self.rest.first().copied()
     }
 
-    fn take(&mut self, any_of: &[u8]) -> bool {
-        self.0.first().is_some_and(|byte| any_of.contains(byte))
-            && self.0.split_off_first().is_some()
+    /// Skips white space, reads `token` if it comes next, and returns whether it did.
+    fn take_token(&mut self, token: u8) -> bool {
+        self.peek_token();
+        self.take(&[token])
     }
 
+    /// Makes the error for the next byte. `context` says what the reader was doing.
     fn unexpected(&self, context: &str) -> Error {
-        self.0.first().map_or_else(
-            || Error::new("unexpected end of JSON input"),
-            |byte| invalid(*byte, context),
-        )
+        match self.rest.first() {
+            Some(byte) => invalid_character(*byte, context),
+            None => Error::new("unexpected end of JSON input"),
+        }
     }
 
-    /// In the middle of a token, Go reads the end of the input as a space.
-    fn unfinished(&self, context: &str) -> Error {
-        invalid(self.0.first().copied().unwrap_or(b' '), context)
+    /// Does the same in the middle of a token, where Go reads the end of the input as a space.
+    fn unexpected_in_token(&self, context: &str) -> Error {
+        invalid_character(self.rest.first().copied().unwrap_or(b' '), context)
     }
 
-    fn value(&mut self, depth: usize) -> Result<Value> {
-        match self.peek() {
-            Some(b'{') => {
-                let mut entries = Entries::new();
-                self.members(b'}', "after object key:value pair", |reader| {
-                    if reader.peek() != Some(b'"') {
-                        return Err(reader.unexpected("looking for beginning of object key string"));
-                    }
-                    let key = reader.string()?;
-                    if reader.peek().is_none() || !reader.take(b":") {
-                        return Err(reader.unexpected("after object key"));
-                    }
-                    reader
-                        .value(limits::descend(depth)?)
-                        .map(|value| _ = entries.insert(key, value))
-                })?;
-                Ok(Map::new(&ANY_MAP, entries).into())
-            }
-            Some(b'[') => {
-                let mut items = Vec::new();
-                self.members(b']', "after array element", |reader| {
-                    reader
-                        .value(limits::descend(depth)?)
-                        .map(|item| items.push(item))
-                })?;
-                Ok(items.into())
-            }
-            Some(b'"') => self.string().map(Value::Text),
-            Some(b'-' | b'0'..=b'9') => self.number(),
-            Some(b't') => self.literal("true", true.into()),
-            Some(b'f') => self.literal("false", false.into()),
-            Some(b'n') => self.literal("null", Value::Nil),
+    fn read_value(&mut self, depth: usize) -> Result<Value> {
+        match self.peek_token() {
+            Some(b'{') => self.read_object(depth),
+            Some(b'[') => self.read_array(depth),
+            Some(b'"') => self.read_string().map(Value::Text),
+            Some(b'-' | b'0'..=b'9') => self.read_number(),
+            Some(b't') => self.read_keyword("true", Value::Bool(true)),
+            Some(b'f') => self.read_keyword("false", Value::Bool(false)),
+            Some(b'n') => self.read_keyword("null", Value::Nil),
             _ => Err(self.unexpected("looking for beginning of value")),
         }
     }
 
-    fn members(
-        &mut self,
-        close: u8,
-        context: &str,
-        mut member: impl FnMut(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        self.0 = &self.0[1..];
-        let mut has_more = self.peek() != Some(close);
+    fn read_object(&mut self, depth: usize) -> Result<Value> {
+        self.take(b"{");
+        let mut entries = Entries::new();
+        let mut has_more = self.peek_token() != Some(b'}');
         while has_more {
-            member(self)?;
-            has_more = self.peek().is_some() && self.take(b",");
+            let key = self.read_key()?;
+            let value = self.read_value(limits::descend(depth)?)?;
+            entries.insert(key, value);
+            has_more = self.take_token(b',');
         }
-        if self.take(&[close]) {
-            Ok(())
-        } else {
-            Err(self.unexpected(context))
+        if !self.take_token(b'}') {
+            return Err(self.unexpected("after object key:value pair"));
         }
+        Ok(Map::new(&ANY_MAP, entries).into())
     }
 
-    fn literal(&mut self, word: &str, value: Value) -> Result<Value> {
-        match word.chars().find(|letter| !self.take(&[*letter as u8])) {
-            Some(letter) => {
-                Err(self.unfinished(&format!("in literal {word} (expecting '{letter}')")))
+    /// Reads a member's name and the colon after it.
+    fn read_key(&mut self) -> Result<Text> {
+        if self.peek_token() != Some(b'"') {
+            return Err(self.unexpected("looking for beginning of object key string"));
+        }
+        let key = self.read_string()?;
+        if !self.take_token(b':') {
+            return Err(self.unexpected("after object key"));
+        }
+        Ok(key)
+    }
+
+    fn read_array(&mut self, depth: usize) -> Result<Value> {
+        self.take(b"[");
+        let mut items = Vec::new();
+        let mut has_more = self.peek_token() != Some(b']');
+        while has_more {
+            items.push(self.read_value(limits::descend(depth)?)?);
+            has_more = self.take_token(b',');
+        }
+        if !self.take_token(b']') {
+            return Err(self.unexpected("after array element"));
+        }
+        Ok(items.into())
+    }
+
+    /// Reads `keyword`, and returns `value`.
+    fn read_keyword(&mut self, keyword: &str, value: Value) -> Result<Value> {
+        for letter in keyword.chars() {
+            if !self.take(&[letter as u8]) {
+                let context = format!("in literal {keyword} (expecting '{letter}')");
+                return Err(self.unexpected_in_token(&context));
             }
-            None => Ok(value),
         }
+        Ok(value)
     }
 
-    fn digits(&mut self, context: &str) -> Result<()> {
-        let count = self
-            .0
-            .iter()
-            .take_while(|byte| byte.is_ascii_digit())
-            .count();
-        self.0 = &self.0[count..];
-        if count == 0 {
-            Err(self.unfinished(context))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn number(&mut self) -> Result<Value> {
-        let start = self.0;
+    fn read_number(&mut self) -> Result<Value> {
+        let start = self.rest;
         self.take(b"-");
         if !self.take(b"0") {
-            self.digits("in numeric literal")?;
+            self.skip_digits("in numeric literal")?;
         }
         if self.take(b".") {
-            self.digits("after decimal point in numeric literal")?;
+            self.skip_digits("after decimal point in numeric literal")?;
         }
         if self.take(b"eE") {
             self.take(b"+-");
-            self.digits("in exponent of numeric literal")?;
+            self.skip_digits("in exponent of numeric literal")?;
         }
-        let text = String::from_utf8_lossy(&start[..start.len() - self.0.len()]);
-        let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-        number.map(Value::Float).ok_or_else(|| {
-            Error::new(format!(
+
+        let text = String::from_utf8_lossy(&start[..start.len() - self.rest.len()]);
+        match text.parse::<f64>() {
+            Ok(number) if number.is_finite() => Ok(Value::Float(number)),
+            _ => Err(Error::new(format!(
                 "json: cannot unmarshal number {text} into Go value of type float64"
-            ))
-        })
+            ))),
+        }
     }
 
-    fn string(&mut self) -> Result<Text> {
-        self.0 = &self.0[1..];
+    /// Skips one or more digits.
+    fn skip_digits(&mut self, context: &str) -> Result<()> {
+        let digits = self.rest.iter().take_while(|byte| byte.is_ascii_digit());
+        let count = digits.count();
+        if count == 0 {
+            return Err(self.unexpected_in_token(context));
+        }
+        self.advance(count);
+        Ok(())
+    }
+
+    fn read_string(&mut self) -> Result<Text> {
+        let is_plain = |byte: &&u8| !matches!(byte, b'"' | b'\\' | ..b' ');
+        self.take(b"\"");
         let mut text = String::new();
         loop {
-            let length = self
-                .0
-                .iter()
-                .position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))
-                .unwrap_or(self.0.len());
-            let (plain, rest) = self.0.split_at(length);
-            self.0 = rest;
+            let plain = &self.rest[..self.rest.iter().take_while(is_plain).count()];
+            self.advance(plain.len());
             match str::from_utf8(plain) {
-                Ok(plain) => text.push_str(plain),
+                Ok(valid) => text.push_str(valid),
                 Err(_) => text.extend(letters::chars(plain)),
             }
+
             if self.take(b"\"") {
                 return Ok(text.into());
             }
             if !self.take(b"\\") {
                 return Err(self.unexpected("in string literal"));
             }
-            text.push(self.escape()?);
+            text.push(self.read_escape()?);
         }
     }
 
-    fn escape(&mut self) -> Result<char> {
-        if let Some(at) = self
-            .0
-            .first()
-            .and_then(|name| b"\"\\/bfnrt".iter().position(|known| known == name))
-        {
-            self.0 = &self.0[1..];
-            return Ok(b"\"\\/\x08\x0C\n\r\t"[at].into());
+    /// Reads what follows a backslash.
+    fn read_escape(&mut self) -> Result<char> {
+        if self.take(b"u") {
+            return self.read_unicode_escape();
         }
-        if !self.take(b"u") {
-            return Err(self.unfinished("in string escape code"));
-        }
-        let first = self.code_unit()?;
-        let mut ahead = Reader(self.0);
-        if ahead.take(b"\\")
-            && ahead.take(b"u")
-            && let (0xD800..0xDC00, Ok(second)) = (first, ahead.code_unit())
+        let rune = match self.rest.first() {
+            Some(b'"') => '"',
+            Some(b'\\') => '\\',
+            Some(b'/') => '/',
+            Some(b'b') => '\x08',
+            Some(b'f') => '\x0C',
+            Some(b'n') => '\n',
+            Some(b'r') => '\r',
+            Some(b't') => '\t',
+            _ => return Err(self.unexpected_in_token("in string escape code")),
+        };
+        self.advance(1);
+        Ok(rune)
+    }
+
+    /// Reads what follows a `\u`, and the next escape too if the two are a surrogate pair.
+    fn read_unicode_escape(&mut self) -> Result<char> {
+        let first = self.read_code_unit()?;
+        let mut lookahead = *self;
+        if HIGH_SURROGATES.contains(&first)
+            && lookahead.take(b"\\")
+            && lookahead.take(b"u")
+            && let Ok(second) = lookahead.read_code_unit()
             && let Some(Ok(rune)) = char::decode_utf16([first, second]).next()
         {
-            self.0 = ahead.0;
+            *self = lookahead;
             return Ok(rune);
         }
         Ok(char::from_u32(first.into()).unwrap_or(char::REPLACEMENT_CHARACTER))
     }
 
-    fn code_unit(&mut self) -> Result<u16> {
-        (0..4).try_fold(0, |unit, _| {
-            let digit = self
-                .0
-                .first()
-                .and_then(|digit| char::from(*digit).to_digit(16));
-            let digit =
-                digit.ok_or_else(|| self.unfinished("in \\u hexadecimal character escape"))?;
-            self.0 = &self.0[1..];
-            Ok(unit << 4 | digit as u16)
-        })
+    /// Reads four hexadecimal digits.
+    fn read_code_unit(&mut self) -> Result<u16> {
+        let mut unit = 0;
+        for _ in 0..4 {
+            let next = self.rest.first();
+            let Some(digit) = next.and_then(|byte| char::from(*byte).to_digit(16)) else {
+                return Err(self.unexpected_in_token("in \\u hexadecimal character escape"));
+            };
+            self.advance(1);
+            unit = unit * 16 + digit as u16;
+        }
+        Ok(unit)
     }
 }
 
-fn invalid(byte: u8, context: &str) -> Error {
+fn invalid_character(byte: u8, context: &str) -> Error {
+    // Go takes the byte for a code point, and does not decode UTF-8 here.
+    let character = char::from(byte).to_string();
     let mut quoted = Vec::new();
-    quoting::quote(
-        &mut quoted,
-        char::from(byte).to_string().as_bytes(),
-        b'\'',
-        false,
-    );
-    Error::new(format!(
-        "invalid character {} {context}",
-        String::from_utf8_lossy(&quoted)
-    ))
+    quote(&mut quoted, character.as_bytes(), b'\'', NonAscii::Keep);
+    let quoted = String::from_utf8_lossy(&quoted);
+    Error::new(format!("invalid character {quoted} {context}"))
 }

@@ -1,264 +1,262 @@
-//! Values to and from TOML, laid out as BurntSushi's library does.
+//! Writes values as TOML, in the layout of `BurntSushi/toml` and with its error messages.
 
 use std::io::Write;
 
-use toml::de::{DeTable, DeValue};
-
 use crate::golang::numbers;
 use crate::template::sprig::Time;
-use crate::template::{
-    Cause, Element, Error, List, Map, Result, Text, Type, Value, format, limits,
-};
+use crate::template::{Error, Result, Text, Value, limits, print};
 
-static TABLE_LIST: Type = Type::new("[]map[string]interface {}", Element::Other);
+const SPACES_PER_LEVEL: usize = 2;
 
-/// The inner error is one that `toToml` prints instead of failing.
-pub fn write(value: &Value) -> Result<Result<Vec<u8>, String>> {
+/// Writes `value` as a TOML document. A value that is no table is written as it would be after `=`.
+pub fn write(value: &Value) -> Result<Vec<u8>> {
     if value.is_nil() {
         return Err(Error::new("nil cannot be written as TOML"));
     }
-    let mut writer = Writer(Vec::new());
-    let written = match shape(value) {
-        Ok(Shape::Table) => writer.table(&[], value, 0),
-        Ok(Shape::Tables) => Err(Error::new(
-            "toml: top-level values must be Go maps or structs",
-        )),
-        shape => shape.and_then(|_| writer.inline(value, 0)),
-    };
-    match written {
-        Err(error) if error.cause() == Cause::Limit => Err(error),
-        _ => Ok(written
-            .map(|()| writer.0)
-            .map_err(|error| error.message().to_owned())),
+    let mut writer = TomlWriter { out: Vec::new() };
+    match layout_of(value)? {
+        Layout::Inline => writer.write_inline(value, 0)?,
+        Layout::Table => writer.write_table(&[], value, 0)?,
+        Layout::ArrayOfTables => {
+            let message = "toml: top-level values must be Go maps or structs";
+            return Err(Error::new(message));
+        }
+    }
+    Ok(writer.out)
+}
+
+/// Implements `toToml`, which gives an error's message in place of the document. It still fails on
+/// nil, as Helm does, and on a limit.
+pub fn write_or_describe_error(value: &Value) -> Result<Vec<u8>> {
+    match write(value) {
+        Err(error) if !value.is_nil() => error.into_message().map(String::into_bytes),
+        result => result,
     }
 }
 
+/// How a value is written in its table.
 #[derive(PartialEq)]
-enum Shape {
+enum Layout {
+    /// It follows `key = ` on one line.
     Inline,
+    /// It has a `[key]` header.
     Table,
-    Tables,
+    /// Each of its items has a `[[key]]` header.
+    ArrayOfTables,
 }
 
+/// Returns whether `value` is a map, or a struct that does not print itself as a string.
 fn is_table(value: &Value) -> bool {
-    matches!(value, Value::Map(_))
-        || matches!(value, Value::Object(object) if object.string().is_none())
-}
-
-fn shape(value: &Value) -> Result<Shape> {
     match value {
-        Value::List(list) if list.iter().any(Value::is_null) => {
-            Err(Error::new("toml: cannot encode array with nil element"))
-        }
-        Value::List(list) if !list.is_empty() && list.iter().all(is_table) => Ok(Shape::Tables),
-        _ if is_table(value) && !value.is_null() => Ok(Shape::Table),
-        _ => Ok(Shape::Inline),
+        Value::Map(_) => true,
+        Value::Object(object) => object.string().is_none(),
+        _ => false,
     }
 }
 
-/// Those that fit on a line come first, because what follows a header belongs to it.
-fn entries(table: &Value) -> Result<Vec<(Text, Value, Shape)>> {
-    let entries = match table {
-        Value::Map(map) => map.snapshot(),
-        Value::Object(object) => {
-            let fields = object.fields().iter().filter(|field| field.is_exported());
-            fields
-                .map(|field| (field.name.into(), field.value.clone()))
-                .collect()
+fn layout_of(value: &Value) -> Result<Layout> {
+    if let Value::List(list) = value {
+        check_no_nil_items(list)?;
+        if !list.is_empty() && list.iter().all(is_table) {
+            return Ok(Layout::ArrayOfTables);
         }
+    }
+    if is_table(value) && !value.is_null() {
+        return Ok(Layout::Table);
+    }
+    Ok(Layout::Inline)
+}
+
+fn check_no_nil_items(items: &[Value]) -> Result<()> {
+    if items.iter().any(Value::is_null) {
+        return Err(Error::new("toml: cannot encode array with nil element"));
+    }
+    Ok(())
+}
+
+struct TableEntry {
+    key: Text,
+    value: Value,
+    layout: Layout,
+}
+
+/// Lists the entries of a map or struct. The inline ones come first, because whatever follows a
+/// header belongs to that header's table.
+fn table_entries(table: &Value) -> Result<Vec<TableEntry>> {
+    let pairs = match table {
+        Value::Map(map) => map.snapshot(),
+        Value::Object(object) => object
+            .fields()
+            .iter()
+            .filter(|field| field.is_exported())
+            .map(|field| (field.name.into(), field.value.clone()))
+            .collect(),
         _ => Vec::new(),
     };
-    let mut shaped = entries
-        .into_iter()
-        .map(|(key, value)| shape(&value).map(|shape| (key, value, shape)))
-        .collect::<Result<Vec<_>>>()?;
-    shaped.sort_by_key(|(.., shape)| *shape != Shape::Inline);
-    Ok(shaped)
+
+    let mut entries = Vec::with_capacity(pairs.len());
+    for (key, value) in pairs {
+        let layout = layout_of(&value)?;
+        entries.push(TableEntry { key, value, layout });
+    }
+    entries.sort_by_key(|entry| entry.layout != Layout::Inline);
+    Ok(entries)
 }
 
-struct Writer(Vec<u8>);
+struct TomlWriter {
+    out: Vec<u8>,
+}
 
-impl Writer {
-    fn table(&mut self, path: &[Text], table: &Value, depth: usize) -> Result<()> {
-        for (key, value, shape) in entries(table)?
-            .into_iter()
-            .filter(|(_, value, _)| !value.is_null())
-        {
-            let path = [path, &[key]].concat();
+impl TomlWriter {
+    /// Writes the entries of the table that the keys in `table_path` lead to, without its header.
+    fn write_table(&mut self, table_path: &[Text], table: &Value, depth: usize) -> Result<()> {
+        for TableEntry { key, value, layout } in table_entries(table)? {
+            if value.is_null() {
+                continue;
+            }
             let depth = limits::descend(depth)?;
-            match (shape, &value) {
-                (Shape::Tables, Value::List(tables)) => {
+            let path = [table_path, std::slice::from_ref(&key)].concat();
+
+            match (layout, &value) {
+                (Layout::ArrayOfTables, Value::List(tables)) => {
                     for table in tables.iter() {
-                        self.header(&path, true, "[[", "]]\n");
-                        self.table(&path, table, depth)?;
+                        self.write_blank_line();
+                        self.write_header("[[", &path, "]]");
+                        self.write_table(&path, table, depth)?;
                     }
                 }
-                (Shape::Table, _) => {
-                    self.header(&path, path.len() == 1, "[", "]\n");
-                    self.table(&path, &value, depth)?;
+                (Layout::Table, _) => {
+                    if table_path.is_empty() {
+                        self.write_blank_line();
+                    }
+                    self.write_header("[", &path, "]");
+                    self.write_table(&path, &value, depth)?;
                 }
                 _ => {
-                    self.0.extend(b"  ".repeat(path.len() - 1));
-                    self.pair(&path[path.len() - 1], &value, depth)?;
-                    self.0.push(b'\n');
+                    self.indent(table_path.len());
+                    self.write_pair(&key, &value, depth)?;
+                    self.out.push(b'\n');
                 }
             }
         }
-        limits::check_text(self.0.len())
+        limits::check_text(self.out.len())
     }
 
-    fn header(&mut self, path: &[Text], is_set_apart: bool, open: &str, close: &str) {
-        self.0
-            .extend((is_set_apart && !self.0.is_empty()).then_some(b'\n'));
-        self.0.extend(b"  ".repeat(path.len() - 1));
+    /// Writes a blank line, except at the start of the document.
+    fn write_blank_line(&mut self) {
+        if !self.out.is_empty() {
+            self.out.push(b'\n');
+        }
+    }
+
+    fn indent(&mut self, levels: usize) {
+        self.out
+            .resize(self.out.len() + SPACES_PER_LEVEL * levels, b' ');
+    }
+
+    fn write_header(&mut self, open: &str, path: &[Text], close: &str) {
+        self.indent(path.len() - 1);
+        self.out.extend_from_slice(open.as_bytes());
         for (index, key) in path.iter().enumerate() {
-            self.0.extend(if index == 0 { open } else { "." }.bytes());
-            self.key(key);
+            if index > 0 {
+                self.out.push(b'.');
+            }
+            self.write_key(key);
         }
-        self.0.extend(close.bytes());
+        self.out.extend_from_slice(close.as_bytes());
+        self.out.push(b'\n');
     }
 
-    fn key(&mut self, key: &[u8]) {
-        let is_bare = !key.is_empty()
-            && key
-                .iter()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte));
-        if is_bare {
-            self.0.extend(key)
+    fn write_key(&mut self, key: &[u8]) {
+        let needs_no_quotes = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
+        if !key.is_empty() && key.iter().all(needs_no_quotes) {
+            self.out.extend_from_slice(key);
         } else {
-            self.text(key)
+            self.write_string(key);
         }
     }
 
-    fn pair(&mut self, key: &[u8], value: &Value, depth: usize) -> Result<()> {
-        self.key(key);
-        self.0.extend(b" = ");
-        self.inline(value, depth)
+    fn write_pair(&mut self, key: &[u8], value: &Value, depth: usize) -> Result<()> {
+        self.write_key(key);
+        self.out.extend_from_slice(b" = ");
+        self.write_inline(value, depth)
     }
 
-    fn inline(&mut self, value: &Value, depth: usize) -> Result<()> {
+    /// Writes any value on one line.
+    fn write_inline(&mut self, value: &Value, depth: usize) -> Result<()> {
         match value {
-            Value::Text(text) => self.text(text),
-            Value::Float(number) => {
-                let text = numbers::shortest(*number).to_lowercase();
-                _ = write!(
-                    self.0,
-                    "{}{}",
-                    text.trim_start_matches('+'),
-                    if text.contains(['.', 'e', 'n']) {
-                        ""
-                    } else {
-                        ".0"
-                    }
-                );
+            Value::Text(text) => self.write_string(text),
+            Value::Float(number) => self.write_float(*number),
+            Value::Bytes(bytes) => {
+                let numbers: Vec<_> = bytes.iter().copied().map(Value::byte).collect();
+                self.write_array(&numbers, depth)?;
             }
-            Value::Bytes(bytes) => self.inline(
-                &bytes
-                    .iter()
-                    .copied()
-                    .map(Value::byte)
-                    .collect::<Vec<_>>()
-                    .into(),
-                depth,
-            )?,
-            Value::List(list) => {
-                shape(value)?;
-                self.0.push(b'[');
-                for (index, item) in list.iter().enumerate() {
-                    self.0.extend(if index > 0 { ", " } else { "" }.bytes());
-                    self.inline(item, limits::descend(depth)?)?;
-                }
-                self.0.push(b']');
-            }
+            Value::List(list) => self.write_array(list, depth)?,
             Value::Map(map) if map.is_nil() => {}
-            _ if is_table(value) => {
-                let entries = entries(value)?;
-                self.0.push(b'{');
-                // A nil that comes last still earns the entry before it a comma.
-                for (index, (key, value, _)) in entries
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, (_, value, _))| !value.is_null())
-                {
-                    self.pair(key, value, limits::descend(depth)?)?;
-                    self.0
-                        .extend(if index + 1 < entries.len() { ", " } else { "" }.bytes());
-                }
-                self.0.push(b'}');
-            }
-            Value::Object(object) => match (value.as_object::<Time>(), object.marshalled()) {
-                (Some(_), Some(Value::Text(stamp))) => self.0.extend_from_slice(&stamp),
-                _ => self.text(&format::to_text(value)?),
+            _ if is_table(value) => self.write_inline_table(value, depth)?,
+            Value::Object(_) => match value.as_object::<Time>() {
+                Some(time) => self.out.extend(time.to_rfc3339()),
+                None => self.write_string(&print::to_text(value)?),
             },
-            _ => self.0.extend_from_slice(&format::to_text(value)?),
+            _ => self.out.extend_from_slice(&print::to_text(value)?),
         }
-        limits::check_text(self.0.len())
+        limits::check_text(self.out.len())
     }
 
-    fn text(&mut self, text: &[u8]) {
-        self.0.push(b'"');
+    /// A whole number gets a `.0`, so that it does not read back as an integer.
+    fn write_float(&mut self, number: f64) {
+        let text = numbers::shortest(number).to_lowercase();
+        self.out.extend(text.trim_start_matches('+').bytes());
+        if number.is_finite() && !text.contains(['.', 'e']) {
+            self.out.extend_from_slice(b".0");
+        }
+    }
+
+    fn write_array(&mut self, items: &[Value], depth: usize) -> Result<()> {
+        check_no_nil_items(items)?;
+        self.out.push(b'[');
+        for (index, item) in items.iter().enumerate() {
+            if index > 0 {
+                self.out.extend_from_slice(b", ");
+            }
+            self.write_inline(item, limits::descend(depth)?)?;
+        }
+        self.out.push(b']');
+        Ok(())
+    }
+
+    fn write_inline_table(&mut self, table: &Value, depth: usize) -> Result<()> {
+        let entries = table_entries(table)?;
+        self.out.push(b'{');
+        for (index, entry) in entries.iter().enumerate() {
+            if entry.value.is_null() {
+                continue;
+            }
+            self.write_pair(&entry.key, &entry.value, limits::descend(depth)?)?;
+            // As in the Go library, an entry gets its comma even if only nils follow it.
+            if index + 1 < entries.len() {
+                self.out.extend_from_slice(b", ");
+            }
+        }
+        self.out.push(b'}');
+        Ok(())
+    }
+
+    fn write_string(&mut self, text: &[u8]) {
+        self.out.push(b'"');
         for &byte in text {
-            match b"\"\\\x08\t\n\x0C\r"
-                .iter()
-                .position(|special| *special == byte)
-            {
-                Some(at) => self.0.extend([b'\\', b"\"\\btnfr"[at]]),
-                None if byte.is_ascii_control() => _ = write!(self.0, "\\u{byte:04x}"),
-                None => self.0.push(byte),
+            match byte {
+                b'"' => self.out.extend_from_slice(br#"\""#),
+                b'\\' => self.out.extend_from_slice(br"\\"),
+                b'\x08' => self.out.extend_from_slice(br"\b"),
+                b'\t' => self.out.extend_from_slice(br"\t"),
+                b'\n' => self.out.extend_from_slice(br"\n"),
+                b'\x0C' => self.out.extend_from_slice(br"\f"),
+                b'\r' => self.out.extend_from_slice(br"\r"),
+                _ if byte.is_ascii_control() => _ = write!(self.out, "\\u{byte:04x}"),
+                _ => self.out.push(byte),
             }
         }
-        self.0.push(b'"');
+        self.out.push(b'"');
     }
-}
-
-pub fn read(text: &[u8]) -> Result<Value> {
-    let text = str::from_utf8(text).map_err(|_| Error::new("toml: invalid UTF-8"))?;
-    let table = DeTable::parse(text).map_err(|error| {
-        let line = text
-            .bytes()
-            .take(error.span().map_or(0, |span| span.start))
-            .filter(|byte| *byte == b'\n')
-            .count()
-            + 1;
-        Error::new(format!("toml: line {line}: {}", error.message()))
-    })?;
-    convert(&DeValue::Table(table.into_inner()), text, 0)
-}
-
-fn convert(value: &DeValue, source: &str, depth: usize) -> Result<Value> {
-    let depth = limits::descend(depth)?;
-    let out_of_range = || Error::new("toml: a value is out of range");
-    Ok(match value {
-        DeValue::String(text) => Value::from(&**text),
-        DeValue::Boolean(truth) => Value::Bool(*truth),
-        DeValue::Integer(number) => Value::int64(
-            i64::from_str_radix(number.as_str(), number.radix()).map_err(|_| out_of_range())?,
-        ),
-        DeValue::Float(number) => {
-            Value::Float(number.as_str().parse().map_err(|_| out_of_range())?)
-        }
-        DeValue::Datetime(stamp) => {
-            Value::object(Time::from_toml(&stamp.to_string()).ok_or_else(out_of_range)?)
-        }
-        DeValue::Array(array) => {
-            let items = array
-                .iter()
-                .map(|item| convert(item.get_ref(), source, depth))
-                .collect::<Result<Vec<_>>>()?;
-            let has_headers = array.first().is_some_and(|first| {
-                first.get_ref().is_table() && source[first.span()].starts_with("[[")
-            });
-            if has_headers {
-                List::new(&TABLE_LIST, items).into()
-            } else {
-                items.into()
-            }
-        }
-        DeValue::Table(table) => {
-            let entries = table
-                .iter()
-                .map(|(key, item)| Ok((&**key.get_ref(), convert(item.get_ref(), source, depth)?)));
-            entries.collect::<Result<Map>>()?.into()
-        }
-    })
 }

@@ -1,4 +1,9 @@
-//! Private keys: made, read and written in the PEM forms that Sprig uses, and used to sign.
+//! Private keys: makes them, signs with them, and reads and writes the PEM forms that Sprig uses.
+//!
+//! Any key can be read from PKCS #8. As in Sprig, an RSA key is written as PKCS #1, an ECDSA key as
+//! SEC 1, and only an Ed25519 key as PKCS #8.
+
+use std::fmt::Display;
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rand::SystemRandom;
@@ -9,277 +14,341 @@ use aws_lc_rs::signature::{
 use yasna::models::ObjectIdentifier;
 use yasna::{ASN1Result, BERReader, DERWriter, Tag};
 
-use super::passwords::SLOW_STEPS;
+use super::cost;
+use super::der::{self, Oid, oid};
 use crate::template::{Error, Result, Text, limits};
 
-const RSA: &[u64] = &[1, 2, 840, 113549, 1, 1, 1];
-const RSA_WITH_SHA256: &[u64] = &[1, 2, 840, 113549, 1, 1, 11];
-const ELLIPTIC: &[u64] = &[1, 2, 840, 10045, 2, 1];
-const ED25519: &[u64] = &[1, 3, 101, 112];
+// These are the labels of the PEM blocks.
+const PKCS8_LABEL: &str = "PRIVATE KEY";
+const PKCS1_LABEL: &str = "RSA PRIVATE KEY";
+const SEC1_LABEL: &str = "EC PRIVATE KEY";
+const DSA_LABEL: &str = "DSA PRIVATE KEY";
 
+// Each format starts with its version number.
+const PKCS8_VERSION: u8 = 0;
+const SEC1_VERSION: u8 = 1;
+const DSA_VERSION: u8 = 0;
+
+// These are the tags of SEC 1's optional fields.
+const SEC1_CURVE_TAG: u64 = 0;
+const SEC1_PUBLIC_KEY_TAG: u64 = 1;
+
+const ED25519_SEED_BYTES: usize = 32;
+
+/// An elliptic curve, with the signature algorithm that Go uses for it.
 pub struct Curve {
-    id: &'static [u64],
-    signature_id: &'static [u64],
+    oid: Oid,
+    signature_oid: Oid,
     algorithm: &'static EcdsaSigningAlgorithm,
 }
 
-static CURVES: [Curve; 2] = [
-    Curve {
-        id: &[1, 2, 840, 10045, 3, 1, 7],
-        signature_id: &[1, 2, 840, 10045, 4, 3, 2],
-        algorithm: &signature::ECDSA_P256_SHA256_ASN1_SIGNING,
+static P256: Curve = Curve {
+    oid: oid::P256,
+    signature_oid: oid::ECDSA_WITH_SHA256,
+    algorithm: &signature::ECDSA_P256_SHA256_ASN1_SIGNING,
+};
+
+static P384: Curve = Curve {
+    oid: oid::P384,
+    signature_oid: oid::ECDSA_WITH_SHA384,
+    algorithm: &signature::ECDSA_P384_SHA384_ASN1_SIGNING,
+};
+
+/// A key that can sign certificates. Each variant keeps the secret in the form that is written out.
+pub enum PrivateKey {
+    Rsa {
+        pair: RsaKeyPair,
+        pkcs1_der: Vec<u8>,
     },
-    Curve {
-        id: &[1, 3, 132, 0, 34],
-        signature_id: &[1, 2, 840, 10045, 4, 3, 3],
-        algorithm: &signature::ECDSA_P384_SHA384_ASN1_SIGNING,
+    Ecdsa {
+        pair: EcdsaKeyPair,
+        scalar: Vec<u8>,
+        curve: &'static Curve,
     },
-];
-
-/// Each with the secret in the form in which it is written.
-pub enum Key {
-    Rsa(RsaKeyPair, Vec<u8>),
-    Elliptic(EcdsaKeyPair, Vec<u8>, &'static Curve),
-    Edwards(Ed25519KeyPair, Vec<u8>),
+    Ed25519 {
+        pair: Ed25519KeyPair,
+        seed: Vec<u8>,
+    },
 }
 
-pub fn write_id(writer: DERWriter, id: &[u64]) {
-    writer.write_oid(&ObjectIdentifier::from_slice(id));
-}
-
-pub fn to_pem(label: &str, der: Vec<u8>) -> Text {
-    pem::encode_config(
-        &pem::Pem::new(label, der),
-        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
-    )
-    .into()
-}
-
-fn unusable(problem: impl std::fmt::Display) -> Error {
-    Error::new(format!(
-        "parsing private key: {problem}; RSA of 2048 to 8192 bits, P-256, P-384 and Ed25519 can be used"
-    ))
-}
-
-pub fn generate(kind: &Text) -> Result<Text> {
-    let key = match &**kind {
-        b"" | b"rsa" => Key::rsa(KeySize::Rsa4096)?,
-        b"ecdsa" => Key::from_pkcs8(
-            EcdsaKeyPair::generate_pkcs8(CURVES[0].algorithm, &SystemRandom::new())
-                .map_err(unusable)?
-                .as_ref(),
-        )?,
-        b"ed25519" => Key::from_seed(rand::random::<[u8; 32]>().into())?,
-        b"dsa" => return dsa(),
-        _ => return Ok([b"Unknown type ", &**kind].concat().into()),
+/// Implements `genPrivateKey`. As in Sprig, an unknown algorithm gives a message as the result.
+pub fn generate_pem(algorithm: &[u8]) -> Result<Text> {
+    let key = match algorithm {
+        b"" | b"rsa" => PrivateKey::generate_rsa(KeySize::Rsa4096, cost::RSA_4096_KEY)?,
+        b"ecdsa" => PrivateKey::generate_ecdsa()?,
+        b"ed25519" => PrivateKey::from_seed(rand::random::<[u8; ED25519_SEED_BYTES]>().into())?,
+        b"dsa" => return generate_dsa_pem(),
+        _ => return Ok([b"Unknown type ", algorithm].concat().into()),
     };
     Ok(key.to_pem())
 }
 
-fn dsa() -> Result<Text> {
-    // The search takes ten times as long with bad luck as with good, so it is limited by a count and not by the clock.
-    limits::spend(100 * SLOW_STEPS)?;
-    let search = || {
-        dsa::Components::try_generate_from_rng_with_key_size(
-            &mut rand::rng(),
-            dsa::KeySize::DSA_2048_256,
-        )
-    };
-    let Ok(group) = limits::off_the_clock(search);
-    let Ok(key) =
-        dsa::SigningKey::try_generate_from_rng_with_components(&mut rand::rng(), group.clone());
-    let numbers = [
-        &**group.p(),
-        &**group.q(),
-        &**group.g(),
-        &**key.verifying_key().y(),
-        &**key.x(),
-    ];
-    let der = yasna::construct_der(|writer| {
-        writer.write_sequence(|writer| {
-            writer.next().write_u8(0);
-            numbers.iter().for_each(|number| {
-                writer
-                    .next()
-                    .write_bigint_bytes(&number.to_be_bytes(), true)
-            });
-        })
+/// Makes a DSA key in OpenSSL's format. It is no [`PrivateKey`], because nothing signs with one.
+fn generate_dsa_pem() -> Result<Text> {
+    limits::spend(cost::DSA_KEY)?;
+    let mut generator = rand::rng();
+    let Ok(parameters) = limits::off_the_clock(|| {
+        let size = dsa::KeySize::DSA_2048_256;
+        dsa::Components::try_generate_from_rng_with_key_size(&mut generator, size)
     });
-    Ok(to_pem("DSA PRIVATE KEY", der))
+    let Ok(key) =
+        dsa::SigningKey::try_generate_from_rng_with_components(&mut generator, parameters.clone());
+
+    let numbers = [
+        parameters.p().to_be_bytes(),
+        parameters.q().to_be_bytes(),
+        parameters.g().to_be_bytes(),
+        key.verifying_key().y().to_be_bytes(),
+        key.x().to_be_bytes(),
+    ];
+    let der = der::sequence(|writer| {
+        writer.next().write_u8(DSA_VERSION);
+        for number in &numbers {
+            let is_positive = true;
+            writer.next().write_bigint_bytes(number, is_positive);
+        }
+    });
+    Ok(der::to_pem(DSA_LABEL, der))
 }
 
-fn tagged<T>(
-    reader: BERReader,
-    tag: u64,
-    read: impl FnOnce(BERReader) -> ASN1Result<T>,
-) -> ASN1Result<T> {
-    reader.read_tagged(Tag::context(tag), read)
+fn unusable_key(problem: impl Display) -> Error {
+    Error::new(format!(
+        "parsing private key: {problem}; \
+         RSA of 2048 to 8192 bits, P-256, P-384 and Ed25519 can be used"
+    ))
 }
 
-impl Key {
-    /// The time that the search for primes takes is a matter of luck, so a key costs a fixed
-    /// number of steps and no time.
-    pub fn rsa(size: KeySize) -> Result<Self> {
-        limits::spend(match size {
-            KeySize::Rsa2048 => 2 * SLOW_STEPS,
-            _ => 25 * SLOW_STEPS,
-        })?;
+impl PrivateKey {
+    /// Makes the key for a certificate whose template gave none.
+    pub fn for_certificate() -> Result<Self> {
+        Self::generate_rsa(KeySize::Rsa2048, cost::RSA_2048_KEY)
+    }
+
+    /// The key costs `steps` and no time, for the reason that the `cost` module gives.
+    fn generate_rsa(size: KeySize, steps: usize) -> Result<Self> {
+        limits::spend(steps)?;
         let pkcs8 = limits::off_the_clock(|| RsaKeyPair::generate(size)?.as_der())
             .map_err(|_| Error::new("cannot generate an RSA key"))?;
         Self::from_pkcs8(pkcs8.as_ref())
     }
 
-    pub fn parse(text: &[u8]) -> Result<Self> {
+    fn generate_ecdsa() -> Result<Self> {
+        let pkcs8 = EcdsaKeyPair::generate_pkcs8(P256.algorithm, &SystemRandom::new());
+        Self::from_pkcs8(pkcs8.map_err(unusable_key)?.as_ref())
+    }
+
+    /// Reads the first PEM block of `text`.
+    pub fn from_pem(text: &[u8]) -> Result<Self> {
         let block = pem::parse(text)
             .map_err(|_| Error::new("parsing private key: no PEM data in input"))?;
         match block.tag() {
-            "PRIVATE KEY" => Self::from_pkcs8(block.contents()),
-            "RSA PRIVATE KEY" => Self::from_pkcs1(block.contents()),
-            "EC PRIVATE KEY" => Self::from_sec1(block.contents(), None),
-            label => Err(unusable(format!("the PEM block is of type {label}"))),
+            PKCS8_LABEL => Self::from_pkcs8(block.contents()),
+            PKCS1_LABEL => Self::from_pkcs1(block.contents()),
+            SEC1_LABEL => Self::from_sec1(block.contents(), None),
+            label => Err(unusable_key(format!("the PEM block is of type {label}"))),
+        }
+    }
+
+    fn from_pkcs8(der: &[u8]) -> Result<Self> {
+        let pkcs8 = yasna::parse_der(der, Pkcs8Key::read).map_err(unusable_key)?;
+        match &pkcs8.algorithm.components()[..] {
+            oid::RSA_ENCRYPTION => Self::from_pkcs1(&pkcs8.key_der),
+            oid::EC_PUBLIC_KEY => {
+                let curve = pkcs8
+                    .parameters_der
+                    .and_then(|der| yasna::decode_der(&der).ok());
+                Self::from_sec1(&pkcs8.key_der, curve)
+            }
+            oid::ED25519 => {
+                Self::from_seed(yasna::decode_der(&pkcs8.key_der).map_err(unusable_key)?)
+            }
+            _ => Err(unusable_key("unknown algorithm")),
         }
     }
 
     fn from_pkcs1(der: &[u8]) -> Result<Self> {
-        Ok(Self::Rsa(
-            RsaKeyPair::from_der(der).map_err(unusable)?,
-            der.to_vec(),
-        ))
+        Ok(Self::Rsa {
+            pair: RsaKeyPair::from_der(der).map_err(unusable_key)?,
+            pkcs1_der: der.to_vec(),
+        })
+    }
+
+    /// `outer_curve` is the curve that the enclosing PKCS #8 names. It wins over the key's own.
+    fn from_sec1(der: &[u8], outer_curve: Option<ObjectIdentifier>) -> Result<Self> {
+        let sec1 = yasna::parse_der(der, Sec1Key::read).map_err(unusable_key)?;
+        let curve_oid = outer_curve.or(sec1.curve);
+        let curve = match curve_oid.as_ref().map(|curve| &curve.components()[..]) {
+            Some(oid::P256) => &P256,
+            Some(oid::P384) => &P384,
+            _ => return Err(unusable_key("unknown curve")),
+        };
+        let pair = EcdsaKeyPair::from_private_key_and_public_key(
+            curve.algorithm,
+            &sec1.scalar,
+            &sec1.public_key,
+        );
+        Ok(Self::Ecdsa {
+            pair: pair.map_err(unusable_key)?,
+            scalar: sec1.scalar,
+            curve,
+        })
     }
 
     fn from_seed(seed: Vec<u8>) -> Result<Self> {
-        Ok(Self::Edwards(
-            Ed25519KeyPair::from_seed_unchecked(&seed).map_err(unusable)?,
-            seed,
-        ))
+        let pair = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(unusable_key)?;
+        Ok(Self::Ed25519 { pair, seed })
     }
 
-    fn from_sec1(der: &[u8], curve: Option<ObjectIdentifier>) -> Result<Self> {
-        let (secret, named, (public, _)) = yasna::parse_der(der, |reader| {
-            reader.read_sequence(|reader| {
-                reader.next().read_u8()?;
-                let secret = reader.next().read_bytes()?;
-                let named =
-                    reader.read_optional(|reader| tagged(reader, 0, |reader| reader.read_oid()))?;
-                Ok((
-                    secret,
-                    named,
-                    tagged(reader.next(), 1, |reader| reader.read_bitvec_bytes())?,
-                ))
-            })
-        })
-        .map_err(unusable)?;
-        let curve = curve
-            .or(named)
-            .and_then(|id| CURVES.iter().find(|curve| id.components() == curve.id));
-        let curve = curve.ok_or_else(|| unusable("unknown curve"))?;
-        let pair = EcdsaKeyPair::from_private_key_and_public_key(curve.algorithm, &secret, &public);
-        Ok(Self::Elliptic(pair.map_err(unusable)?, secret, curve))
-    }
-
-    fn from_pkcs8(der: &[u8]) -> Result<Self> {
-        let ((algorithm, parameter), inner) = yasna::parse_der(der, |reader| {
-            reader.read_sequence(|reader| {
-                reader.next().read_u8()?;
-                let algorithm = reader.next().read_sequence(|reader| {
-                    Ok((
-                        reader.next().read_oid()?,
-                        reader.read_optional(|reader| reader.read_der())?,
-                    ))
-                })?;
-                let inner = reader.next().read_bytes()?;
-                while reader.read_optional(|reader| reader.read_der())?.is_some() {}
-                Ok((algorithm, inner))
-            })
-        })
-        .map_err(unusable)?;
-        match &algorithm.components()[..] {
-            RSA => Self::from_pkcs1(&inner),
-            ELLIPTIC => Self::from_sec1(
-                &inner,
-                parameter.and_then(|der| yasna::decode_der(&der).ok()),
-            ),
-            ED25519 => Self::from_seed(yasna::decode_der(&inner).map_err(unusable)?),
-            _ => Err(unusable("unknown algorithm")),
-        }
-    }
-
+    /// Writes the key in the form that Sprig uses for its algorithm.
     pub fn to_pem(&self) -> Text {
-        let sequence = |write: &dyn Fn(&mut yasna::DERWriterSeq)| {
-            yasna::construct_der(|writer| writer.write_sequence(write))
-        };
         match self {
-            Self::Rsa(_, der) => to_pem("RSA PRIVATE KEY", der.clone()),
-            Self::Elliptic(_, secret, curve) => to_pem(
-                "EC PRIVATE KEY",
-                sequence(&|writer| {
-                    writer.next().write_u8(1);
-                    writer.next().write_bytes(secret);
+            Self::Rsa { pkcs1_der, .. } => der::to_pem(PKCS1_LABEL, pkcs1_der.clone()),
+            Self::Ecdsa { scalar, curve, .. } => {
+                let sec1 = der::sequence(|writer| {
+                    writer.next().write_u8(SEC1_VERSION);
+                    writer.next().write_bytes(scalar);
                     writer
                         .next()
-                        .write_tagged(Tag::context(0), |writer| write_id(writer, curve.id));
-                    writer.next().write_tagged(Tag::context(1), |writer| {
-                        writer.write_bitvec_bytes(self.public(), 8 * self.public().len())
-                    });
-                }),
-            ),
-            Self::Edwards(_, seed) => to_pem(
-                "PRIVATE KEY",
-                sequence(&|writer| {
-                    writer.next().write_u8(0);
-                    self.write_algorithm(writer.next(), false);
+                        .write_tagged(Tag::context(SEC1_CURVE_TAG), |writer| {
+                            der::write_oid(writer, curve.oid);
+                        });
+                    writer
+                        .next()
+                        .write_tagged(Tag::context(SEC1_PUBLIC_KEY_TAG), |writer| {
+                            der::write_bit_string(writer, self.public_key());
+                        });
+                });
+                der::to_pem(SEC1_LABEL, sec1)
+            }
+            Self::Ed25519 { seed, .. } => {
+                let pkcs8 = der::sequence(|writer| {
+                    writer.next().write_u8(PKCS8_VERSION);
+                    self.write_key_algorithm(writer.next());
                     writer.next().write_bytes(&yasna::encode_der(seed));
-                }),
-            ),
+                });
+                der::to_pem(PKCS8_LABEL, pkcs8)
+            }
         }
     }
 
-    pub fn public(&self) -> &[u8] {
+    /// Returns the public key, as a certificate's `subjectPublicKey` holds it.
+    pub fn public_key(&self) -> &[u8] {
         match self {
-            Self::Rsa(pair, _) => pair.public_key().as_ref(),
-            Self::Elliptic(pair, ..) => pair.public_key().as_ref(),
-            Self::Edwards(pair, _) => pair.public_key().as_ref(),
+            Self::Rsa { pair, .. } => pair.public_key().as_ref(),
+            Self::Ecdsa { pair, .. } => pair.public_key().as_ref(),
+            Self::Ed25519 { pair, .. } => pair.public_key().as_ref(),
         }
     }
 
-    /// That of the key itself, or of its signatures.
-    pub fn write_algorithm(&self, writer: DERWriter, of_signatures: bool) {
+    /// Writes the `AlgorithmIdentifier` of the key itself.
+    pub fn write_key_algorithm(&self, writer: DERWriter) {
         writer.write_sequence(|writer| match self {
-            Self::Rsa(..) => {
-                write_id(
-                    writer.next(),
-                    if of_signatures { RSA_WITH_SHA256 } else { RSA },
-                );
+            Self::Rsa { .. } => {
+                der::write_oid(writer.next(), oid::RSA_ENCRYPTION);
                 writer.next().write_null();
             }
-            Self::Elliptic(.., curve) if of_signatures => {
-                write_id(writer.next(), curve.signature_id)
+            Self::Ecdsa { curve, .. } => {
+                der::write_oid(writer.next(), oid::EC_PUBLIC_KEY);
+                der::write_oid(writer.next(), curve.oid);
             }
-            Self::Elliptic(.., curve) => [ELLIPTIC, curve.id]
-                .iter()
-                .for_each(|id| write_id(writer.next(), id)),
-            Self::Edwards(..) => write_id(writer.next(), ED25519),
+            Self::Ed25519 { .. } => der::write_oid(writer.next(), oid::ED25519),
         });
     }
 
+    /// Writes the `AlgorithmIdentifier` of the signatures that [`Self::sign`] makes.
+    pub fn write_signature_algorithm(&self, writer: DERWriter) {
+        writer.write_sequence(|writer| match self {
+            Self::Rsa { .. } => {
+                der::write_oid(writer.next(), oid::SHA256_WITH_RSA);
+                writer.next().write_null();
+            }
+            Self::Ecdsa { curve, .. } => der::write_oid(writer.next(), curve.signature_oid),
+            Self::Ed25519 { .. } => der::write_oid(writer.next(), oid::ED25519),
+        });
+    }
+
+    /// Signs `message`, and returns the signature as a certificate holds it.
     pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
-        let signature = match self {
-            Self::Rsa(pair, _) => {
+        let random = SystemRandom::new();
+        let cannot_sign = |_| Error::new("cannot sign with this key");
+        match self {
+            Self::Rsa { pair, .. } => {
                 let mut signature = vec![0; pair.public_modulus_len()];
                 pair.sign(
                     &signature::RSA_PKCS1_SHA256,
-                    &SystemRandom::new(),
+                    &random,
                     message,
                     &mut signature,
                 )
-                .map(|()| signature)
+                .map_err(cannot_sign)?;
+                Ok(signature)
             }
-            Self::Elliptic(pair, ..) => pair
-                .sign(&SystemRandom::new(), message)
-                .map(|signature| signature.as_ref().to_vec()),
-            Self::Edwards(pair, _) => Ok(pair.sign(message).as_ref().to_vec()),
-        };
-        signature.map_err(|_| Error::new("cannot sign with this key"))
+            Self::Ecdsa { pair, .. } => {
+                let signature = pair.sign(&random, message).map_err(cannot_sign)?;
+                Ok(signature.as_ref().to_vec())
+            }
+            Self::Ed25519 { pair, .. } => Ok(pair.sign(message).as_ref().to_vec()),
+        }
+    }
+}
+
+/// The fields of PKCS #8's `PrivateKeyInfo` (RFC 5208), which wraps a key of any algorithm.
+struct Pkcs8Key {
+    algorithm: ObjectIdentifier,
+    /// The algorithm's parameters. For ECDSA they name the curve.
+    parameters_der: Option<Vec<u8>>,
+    /// The key in its algorithm's own format.
+    key_der: Vec<u8>,
+}
+
+impl Pkcs8Key {
+    fn read(reader: BERReader) -> ASN1Result<Self> {
+        reader.read_sequence(|reader| {
+            let _version = reader.next().read_u8()?;
+            let (algorithm, parameters_der) = reader.next().read_sequence(|reader| {
+                let algorithm = reader.next().read_oid()?;
+                Ok((algorithm, reader.read_optional(|reader| reader.read_der())?))
+            })?;
+            let key_der = reader.next().read_bytes()?;
+            // Attributes and a public key may follow, and are not needed.
+            while reader.read_optional(|reader| reader.read_der())?.is_some() {}
+            Ok(Self {
+                algorithm,
+                parameters_der,
+                key_der,
+            })
+        })
+    }
+}
+
+/// The fields of SEC 1's `ECPrivateKey` (RFC 5915).
+struct Sec1Key {
+    scalar: Vec<u8>,
+    /// A key inside PKCS #8 usually leaves this out.
+    curve: Option<ObjectIdentifier>,
+    /// The standard lets a key leave this out too, but such a key is refused here.
+    public_key: Vec<u8>,
+}
+
+impl Sec1Key {
+    fn read(reader: BERReader) -> ASN1Result<Self> {
+        reader.read_sequence(|reader| {
+            let _version = reader.next().read_u8()?;
+            let scalar = reader.next().read_bytes()?;
+            let curve = reader.read_optional(|reader| {
+                reader.read_tagged(Tag::context(SEC1_CURVE_TAG), |reader| reader.read_oid())
+            })?;
+            let (public_key, _bit_count) = reader
+                .next()
+                .read_tagged(Tag::context(SEC1_PUBLIC_KEY_TAG), |reader| {
+                    reader.read_bitvec_bytes()
+                })?;
+            Ok(Self {
+                scalar,
+                curve,
+                public_key,
+            })
+        })
     }
 }
 
@@ -290,10 +359,13 @@ mod tests {
 
     #[test]
     fn a_loop_of_rsa_keys_stops_at_the_step_limit() {
-        let outcome = limits::confine(|| {
-            limits::start_afresh(5 * SLOW_STEPS as u64);
-            [(); 3].map(|()| Key::rsa(KeySize::Rsa2048).err().map(|error| error.cause()))
+        let third_key_error = limits::confine(|| {
+            limits::start_afresh(2 * cost::RSA_2048_KEY as u64);
+            PrivateKey::for_certificate().unwrap();
+            PrivateKey::for_certificate().unwrap();
+            PrivateKey::for_certificate().err()
         });
-        assert_eq!(outcome.unwrap(), [None, None, Some(Cause::Limit)]);
+        let error = third_key_error.unwrap().expect("the third key is refused");
+        assert_eq!(error.cause(), Cause::Limit);
     }
 }

@@ -1,196 +1,220 @@
-//! Regular expressions, with Go's rules for empty matches and for `$1` in a replacement.
+//! The functions on regular expressions.
+//!
+//! The `regex` crate does the matching. `compile` and `translate` turn a Go pattern into that
+//! crate's syntax, and this file applies Go's rules for empty matches and `$1` in a replacement.
 
-use std::cell::RefCell;
+mod compile;
+mod translate;
+
 use std::ops::Range;
-use std::rc::Rc;
 
-use foldhash::HashMap;
-use regex::bytes::{Captures, Regex, RegexBuilder};
+use compile::compile;
+use regex::bytes::{Captures, Regex};
 
-use super::regex_syntax::translate;
-use crate::golang::letters::{is_digit, is_letter, runes};
-use crate::template::{Error, Function, List, Result, TEXT_LIST, Text, function, limits};
+use crate::golang::letters::{chars, is_digit, is_letter, runes};
+use crate::template::{Function, List, Result, TEXT_LIST, Text, functions, limits};
 
-const MAX_REMEMBERED: usize = 256;
+/// The count that stands for no limit. A template asks for that with any negative count.
+const UNLIMITED: usize = usize::MAX;
 
-pub static FUNCTIONS: &[Function] = &[
-    function!(
-        "regexMatch",
-        |pattern: &Text, text: &Text| match compile(pattern) {
-            Ok(regex) => regex.is_match(text),
-            Err(error) => error.into_message().map(|_| false)?,
-        }
-    ),
-    function!("mustRegexMatch", |pattern: &Text, text: &Text| compile(
-        pattern
-    )?
-    .is_match(text)),
-    function!("regexFind", |pattern: &Text, text: &Text| compile(pattern)?
-        .find(text)
-        .map_or(&[][..], |found| found.as_bytes())),
-    function!("regexFindAll", |pattern: &Text, text: &Text, most: i64| {
-        texts_or_nil(
-            matches(&*compile(pattern)?, text, most)?
-                .into_iter()
-                .map(|range| &text[range])
-                .collect(),
-        )
-    }),
-    function!("regexSplit", |pattern: &Text, text: &Text, most: i64| {
-        split(pattern, text, most)?
-    }),
-    function!(
-        "regexReplaceAll",
-        |pattern: &Text, text: &Text, new: &Text| replace(pattern, text, new, true)?
-    ),
-    function!(
-        "regexReplaceAllLiteral",
-        |pattern: &Text, text: &Text, new: &Text| replace(pattern, text, new, false)?
-    ),
-    function!("regexQuoteMeta", |text: &Text| {
-        let escaped = |byte: &u8| {
-            br"\.+*?()|[]{}^$"
-                .contains(byte)
-                .then_some(b'\\')
-                .into_iter()
-                .chain([*byte])
-        };
-        text.iter().flat_map(escaped).collect::<Vec<_>>()
-    }),
-];
+/// The functions of this module.
+pub static FUNCTIONS: &[Function] = functions! {
+    "regexMatch"(pattern: &Text, text: &Text) => is_valid_and_matches(pattern, text)?,
+    "mustRegexMatch"(pattern: &Text, text: &Text) => compile(pattern)?.is_match(text),
+    "regexFind"(pattern: &Text, text: &Text) => find_first(pattern, text)?,
+    "regexFindAll"(pattern: &Text, text: &Text, count: i64) => {
+        find_all(pattern, text, to_limit(count))?
+    },
+    "regexSplit"(pattern: &Text, text: &Text, count: i64) => split(pattern, text, to_limit(count))?,
+    "regexReplaceAll"(pattern: &Text, text: &Text, new: &Text) => {
+        replace_all(pattern, text, Replacement::with_references(new))?
+    },
+    "regexReplaceAllLiteral"(pattern: &Text, text: &Text, new: &Text) => {
+        replace_all(pattern, text, Replacement::Literal(new))?
+    },
+    "regexQuoteMeta"(text: &Text) => quote_metacharacters(text),
+};
 
-fn compile(pattern: &Text) -> Result<Rc<Regex>> {
-    thread_local!(static COMPILED: RefCell<HashMap<Text, Rc<Regex>>> = RefCell::default());
-    if let Some(regex) = COMPILED.with_borrow(|compiled| compiled.get(pattern).cloned()) {
-        return Ok(regex);
-    }
-    limits::spend(1000 + 16 * pattern.len())?;
-    let invalid =
-        |problem: &str| Error::new(format!("error parsing regexp: {problem}: {pattern:?}"));
-    let translated = translate(str::from_utf8(pattern).map_err(|_| invalid("invalid UTF-8"))?)
-        .map_err(invalid)?;
-    let regex = Rc::new(RegexBuilder::new(&translated).build().map_err(|error| {
-        match error {
-            regex::Error::CompiledTooBig(bytes) => Error::limit(format!(
-                "a pattern is larger than the limit of {} MiB",
-                bytes >> 20
-            )),
-            _ => invalid(
-                error
-                    .to_string()
-                    .rsplit("error: ")
-                    .next()
-                    .unwrap_or_default(),
-            ),
-        }
-    })?);
-    COMPILED.with_borrow_mut(|compiled| {
-        if compiled.len() == MAX_REMEMBERED {
-            compiled.clear();
-        }
-        compiled.insert(pattern.clone(), regex.clone());
-    });
-    Ok(regex)
+fn to_limit(count: i64) -> usize {
+    usize::try_from(count).unwrap_or(UNLIMITED)
 }
 
-/// An empty match right after another match does not count. A negative `most` is no limit.
-fn matches(regex: &Regex, text: &[u8], most: i64) -> Result<Vec<Range<usize>>> {
-    let mut found = Vec::<Range<usize>>::new();
-    let mut at = 0;
-    while at <= text.len()
-        && found.len() as i64 != most
-        && let Some(next) = regex.find_at(text, at)
-    {
-        limits::spend(1)?;
-        if !next.is_empty() || found.last().is_none_or(|last| last.end != next.start()) {
-            found.push(next.range());
-        }
-        at = if next.end() > at {
-            next.end()
-        } else {
-            at + runes(&text[at..])
-                .next()
-                .map_or(1, |(_, bytes)| bytes.len())
-        };
-    }
-    Ok(found)
-}
-
-fn texts_or_nil(texts: Vec<&[u8]>) -> List {
-    if texts.is_empty() {
-        List::nil(&TEXT_LIST)
-    } else {
-        List::of_texts(texts)
+/// An invalid pattern matches nothing, and is no error. Only a limit makes this fail.
+fn is_valid_and_matches(pattern: &Text, text: &[u8]) -> Result<bool> {
+    match compile(pattern) {
+        Ok(regex) => Ok(regex.is_match(text)),
+        Err(error) => error.into_message().map(|_| false),
     }
 }
 
-fn split(pattern: &Text, text: &[u8], most: i64) -> Result<List> {
+/// Gives an empty text if there is no match.
+fn find_first<'a>(pattern: &Text, text: &'a [u8]) -> Result<&'a [u8]> {
+    let first = compile(pattern)?.find(text);
+    Ok(first.map(|found| found.as_bytes()).unwrap_or_default())
+}
+
+/// Gives a nil list if there is no match.
+fn find_all(pattern: &Text, text: &[u8], max_matches: usize) -> Result<List> {
     let regex = compile(pattern)?;
-    let mut parts = Vec::new();
-    let mut last = 0..0;
-    if most == 0 {
+    let matches = find_matches(&regex, text, max_matches)?;
+    if matches.is_empty() {
         return Ok(List::nil(&TEXT_LIST));
     }
-    for next in matches(&regex, text, most)? {
-        if parts.len() as i64 + 1 == most {
+    Ok(List::of_texts(
+        matches.into_iter().map(|range| &text[range]),
+    ))
+}
+
+/// Finds the matches as Go does. An empty match right after another match does not count, and the
+/// search never starts in the middle of a rune.
+fn find_matches(regex: &Regex, text: &[u8], max_matches: usize) -> Result<Vec<Range<usize>>> {
+    let mut matches: Vec<Range<usize>> = Vec::new();
+    let mut position = 0;
+    while position <= text.len() && matches.len() < max_matches {
+        let Some(found) = regex.find_at(text, position) else {
+            break;
+        };
+        limits::spend(1)?;
+
+        let follows_match = matches.last().is_some_and(|last| last.end == found.start());
+        if !(found.is_empty() && follows_match) {
+            matches.push(found.range());
+        }
+        if found.end() > position {
+            position = found.end();
+        } else {
+            let next_rune = runes(&text[position..]).next();
+            position += next_rune.map_or(1, |(_, bytes)| bytes.len());
+        }
+    }
+    Ok(matches)
+}
+
+/// Implements `Regexp.Split`. The last of `max_parts` parts holds all the rest of the text.
+fn split(pattern: &Text, text: &[u8], max_parts: usize) -> Result<List> {
+    let regex = compile(pattern)?;
+    if max_parts == 0 {
+        return Ok(List::nil(&TEXT_LIST));
+    }
+
+    let mut parts = Vec::new();
+    let mut last_match = 0..0;
+    for found in find_matches(&regex, text, max_parts)? {
+        if parts.len() + 1 == max_parts {
             break;
         }
-        parts.extend((next.end > 0).then(|| &text[last.end..next.start]));
-        last = next;
+        // An empty match at the very start makes no part.
+        if found.end > 0 {
+            parts.push(&text[last_match.end..found.start]);
+        }
+        last_match = found;
     }
-    parts.extend(
-        (last.start < text.len() || text.is_empty() && !pattern.is_empty())
-            .then(|| &text[last.end..]),
-    );
+    // Nor does one at the very end. But an empty text is one part, unless the pattern is empty too.
+    if last_match.start < text.len() || (text.is_empty() && !pattern.is_empty()) {
+        parts.push(&text[last_match.end..]);
+    }
     Ok(List::of_texts(parts))
 }
 
-fn replace(pattern: &Text, text: &[u8], new: &[u8], expands: bool) -> Result<Vec<u8>> {
+/// What a match is replaced with.
+#[derive(Clone, Copy)]
+enum Replacement<'a> {
+    Literal(&'a [u8]),
+    /// A text in which `$1`, `${1}` and `$name` stand for the groups of the match.
+    WithReferences(&'a [u8]),
+}
+
+impl<'a> Replacement<'a> {
+    /// Treats a text without a `$` as a literal, since finding the groups of a match is slow.
+    fn with_references(text: &'a [u8]) -> Self {
+        if text.contains(&b'$') {
+            Self::WithReferences(text)
+        } else {
+            Self::Literal(text)
+        }
+    }
+}
+
+fn replace_all(pattern: &Text, text: &[u8], replacement: Replacement) -> Result<Vec<u8>> {
     let regex = compile(pattern)?;
     let mut out = Vec::new();
-    let mut copied = 0;
-    for range in matches(&regex, text, -1)? {
-        out.extend_from_slice(&text[copied..range.start]);
-        match (expands && new.contains(&b'$'))
-            .then(|| regex.captures_at(text, range.start))
-            .flatten()
-        {
-            Some(groups) => expand(new, &groups, &mut out)?,
-            None => out.extend_from_slice(new),
+    let mut copied_up_to = 0;
+    for found in find_matches(&regex, text, UNLIMITED)? {
+        out.extend_from_slice(&text[copied_up_to..found.start]);
+        match replacement {
+            Replacement::Literal(new) => out.extend_from_slice(new),
+            Replacement::WithReferences(new) => {
+                if let Some(groups) = regex.captures_at(text, found.start) {
+                    expand_references(new, &groups, &mut out)?;
+                }
+            }
         }
         limits::check_text(out.len())?;
-        copied = range.end;
+        copied_up_to = found.end;
     }
-    out.extend_from_slice(&text[copied..]);
+    out.extend_from_slice(&text[copied_up_to..]);
     Ok(out)
 }
 
-/// A name is as long as it can be, so `$1x` is the group called `1x`.
-fn expand(mut new: &[u8], groups: &Captures, out: &mut Vec<u8>) -> Result<()> {
-    while let Some(at) = memchr::memchr(b'$', new) {
-        out.extend_from_slice(&new[..at]);
-        new = &new[at + 1..];
-        let braces = usize::from(new.starts_with(b"{"));
-        let in_name = runes(&new[braces..])
-            .take_while(|(rune, _)| is_letter(*rune) || is_digit(*rune) || *rune == '_');
-        let name: String = in_name.map(|(rune, _)| rune).collect();
-        if name.is_empty() || braces == 1 && new.get(1 + name.len()) != Some(&b'}') {
+/// Appends `replacement`, with the text of a group in place of each reference to it.
+fn expand_references(replacement: &[u8], groups: &Captures, out: &mut Vec<u8>) -> Result<()> {
+    let mut rest = replacement;
+    while let Some(dollar) = memchr::memchr(b'$', rest) {
+        out.extend_from_slice(&rest[..dollar]);
+        rest = &rest[dollar + 1..];
+
+        if let Some((name, after_reference)) = split_reference(rest) {
+            out.extend_from_slice(group_text(groups, &name));
+            limits::check_text(out.len())?;
+            rest = after_reference;
+        } else {
+            // A `$` that starts no reference stands for itself, and so does `$$`.
             out.push(b'$');
-            new = new.strip_prefix(b"$").unwrap_or(new);
-            continue;
+            rest = rest.strip_prefix(b"$").unwrap_or(rest);
         }
-        let number = name
-            .parse()
-            .ok()
-            .filter(|_| name == "0" || !name.starts_with('0'));
-        out.extend(
-            number
-                .map_or_else(|| groups.name(&name), |number| groups.get(number))
-                .map_or(&[][..], |group| group.as_bytes()),
-        );
-        limits::check_text(out.len())?;
-        new = &new[name.len() + 2 * braces..];
     }
-    out.extend_from_slice(new);
+    out.extend_from_slice(rest);
     Ok(())
+}
+
+/// Reads the `name` or `{name}` after a `$`, and returns the name and what follows. A name is as
+/// long as it can be, so `$1x` refers to the group called `1x`.
+fn split_reference(text: &[u8]) -> Option<(String, &[u8])> {
+    let after_brace = text.strip_prefix(b"{");
+    let from_name = after_brace.unwrap_or(text);
+    let name: String = chars(from_name)
+        .take_while(|rune| is_letter(*rune) || is_digit(*rune) || *rune == '_')
+        .collect();
+    if name.is_empty() {
+        return None;
+    }
+
+    let mut rest = &from_name[name.len()..];
+    if after_brace.is_some() {
+        rest = rest.strip_prefix(b"}")?;
+    }
+    Some((name, rest))
+}
+
+/// Finds a group by its number or name. A number with a leading zero counts as a name. A group that
+/// does not exist, or did not match, is empty.
+fn group_text<'a>(groups: &Captures<'a>, name: &str) -> &'a [u8] {
+    let has_leading_zero = name.len() > 1 && name.starts_with('0');
+    let group = match name.parse() {
+        Ok(number) if !has_leading_zero => groups.get(number),
+        _ => groups.name(name),
+    };
+    group.map(|group| group.as_bytes()).unwrap_or_default()
+}
+
+/// Implements `regexp.QuoteMeta`, which escapes fewer characters than `regex::escape` does.
+fn quote_metacharacters(text: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    for byte in text {
+        if br"\.+*?()|[]{}^$".contains(byte) {
+            out.push(b'\\');
+        }
+        out.push(*byte);
+    }
+    out
 }

@@ -1,72 +1,107 @@
-//! Go's `time.Time` and the types that its methods return. Named zones come from the database built into the binary.
+//! Go's `time.Time`, and the methods that a template can call on it.
 
-use jiff::civil::{self, DateTime};
-use jiff::tz::{Offset, TimeZone, TimeZoneDatabase};
+use jiff::civil::{self, Date, DateTime};
+use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::golang::duration::{self, HOUR, MINUTE, SECOND};
-use crate::golang::layout::{self, MONTHS, Reading, WEEKDAYS};
-use crate::template::{Arg, Error, Function, Object, Param, Result, Text, Value, function};
+use super::calendar::CalendarName;
+use super::duration::Duration;
+use super::zone::Zone;
+use crate::golang::duration::{MICROSECOND, MILLISECOND, SECOND};
+use crate::golang::layout::{self, WallClock};
+use crate::template::{Arg, Error, Function, Object, Param, Result, Text, Value, functions};
 
-const NANOSECONDS: i128 = SECOND as i128;
-/// The calendar repeats itself after 400 years.
-const CYCLE_SECONDS: i128 = 146_097 * 86_400;
-const YEAR_ONE: i128 = -62_135_596_800 * NANOSECONDS;
+/// The layout of `Time.String`.
+const STRING_LAYOUT: &[u8] = b"2006-01-02 15:04:05.999999999 -0700 MST";
+/// The layout that Go calls `RFC3339Nano`.
+const RFC3339_LAYOUT: &[u8] = b"2006-01-02T15:04:05.999999999Z07:00";
 
-#[derive(Clone)]
-pub enum Zone {
-    Rules(TimeZone),
-    Fixed { name: String, offset_seconds: i32 },
-}
+const NANOSECONDS_PER_SECOND: i128 = SECOND as i128;
+/// Go's zero time, which is the start of the year 1 in UTC.
+const ZERO_TIME_UNIX_NANOSECONDS: i128 = -62_135_596_800 * NANOSECONDS_PER_SECOND;
 
-impl Zone {
-    pub fn local() -> Self {
-        Self::Rules(TimeZone::system())
-    }
+/// The Gregorian calendar repeats itself after this many years, weekdays included.
+const CYCLE_YEARS: i64 = 400;
+const CYCLE_DAYS: i128 = 146_097;
+const CYCLE_NANOSECONDS: i128 = CYCLE_DAYS * 86_400 * NANOSECONDS_PER_SECOND;
+/// A time within about this many cycles of 1970 is safely inside jiff's range of years.
+const CYCLES_IN_RANGE: i128 = 10;
 
-    /// An unknown name means UTC.
-    pub fn named(name: &Text) -> Self {
-        let name = name.to_string();
-        let known = TimeZoneDatabase::bundled()
-            .get(&name)
-            .ok()
-            .filter(|zone| zone.iana_name() == Some(&name));
-        if name == "Local" {
-            Self::local()
-        } else {
-            Self::Rules(known.unwrap_or(TimeZone::UTC))
-        }
-    }
-}
+static METHODS: &[Function] = functions! {
+    "Format"(this: &Time, layout: &Text) => this.format(layout),
+    "String"(this: &Time) => this.format(STRING_LAYOUT),
 
+    "Unix"(this: &Time) => Value::int64(this.since_unix_epoch(SECOND)),
+    "UnixMilli"(this: &Time) => Value::int64(this.since_unix_epoch(MILLISECOND)),
+    "UnixMicro"(this: &Time) => Value::int64(this.since_unix_epoch(MICROSECOND)),
+    "UnixNano"(this: &Time) => Value::int64(this.since_unix_epoch(1)),
+
+    "Year"(this: &Time) => Value::int(this.wall_clock().year),
+    "Month"(this: &Time) => Value::object(CalendarName::Month(this.civil().month())),
+    "Weekday"(this: &Time) => {
+        Value::object(CalendarName::Weekday(this.civil().weekday().to_sunday_zero_offset()))
+    },
+    "YearDay"(this: &Time) => Value::int(this.civil().day_of_year().into()),
+    "Day"(this: &Time) => Value::int(this.civil().day().into()),
+    "Hour"(this: &Time) => Value::int(this.civil().hour().into()),
+    "Minute"(this: &Time) => Value::int(this.civil().minute().into()),
+    "Second"(this: &Time) => Value::int(this.civil().second().into()),
+    "Nanosecond"(this: &Time) => Value::int(this.civil().subsec_nanosecond().into()),
+
+    "UTC"(this: &Time) => this.in_zone(Zone::utc()),
+    "Local"(this: &Time) => this.in_zone(Zone::local()),
+
+    "IsZero"(this: &Time) => this.unix_nanoseconds == ZERO_TIME_UNIX_NANOSECONDS,
+    "Before"(this: &Time, other: &Time) => this.unix_nanoseconds < other.unix_nanoseconds,
+    "After"(this: &Time, other: &Time) => this.unix_nanoseconds > other.unix_nanoseconds,
+    "Equal"(this: &Time, other: &Time) => this.unix_nanoseconds == other.unix_nanoseconds,
+    "Compare"(this: &Time, other: &Time) => {
+        Value::int(this.unix_nanoseconds.cmp(&other.unix_nanoseconds) as i64)
+    },
+
+    "Sub"(this: &Time, other: &Time) => this.since(other),
+    "Add"(this: &Time, duration: Duration) => this.add(duration),
+    "AddDate"(this: &Time, years: i64, months: i64, days: i64) => {
+        this.add_date(years, months, days)?
+    },
+    "Truncate"(this: &Time, unit: Duration) => this.truncate(unit),
+    "Round"(this: &Time, unit: Duration) => this.round(unit),
+};
+
+/// An instant, with the zone in which it is shown.
 #[derive(Clone)]
 pub struct Time {
+    /// This is no [`Timestamp`], because Go's times go far beyond jiff's last year, 9999.
     unix_nanoseconds: i128,
     zone: Zone,
 }
 
 impl Time {
-    pub fn now() -> Self {
+    /// Returns the present, in the local zone.
+    pub(super) fn now() -> Self {
         Self {
             unix_nanoseconds: Timestamp::now().as_nanosecond(),
             zone: Zone::local(),
         }
     }
 
-    pub fn zero() -> Self {
+    /// Returns Go's zero time.
+    pub(super) fn zero() -> Self {
         Self {
-            unix_nanoseconds: YEAR_ONE,
-            zone: Zone::Rules(TimeZone::UTC),
+            unix_nanoseconds: ZERO_TIME_UNIX_NANOSECONDS,
+            zone: Zone::utc(),
         }
     }
 
-    pub fn from_unix(seconds: i64) -> Self {
+    /// Makes a time in UTC.
+    pub(super) fn from_unix_seconds(seconds: i64) -> Self {
         Self {
-            unix_nanoseconds: i128::from(seconds) * NANOSECONDS,
-            ..Self::zero()
+            unix_nanoseconds: i128::from(seconds) * NANOSECONDS_PER_SECOND,
+            zone: Zone::utc(),
         }
     }
 
+    /// Returns the instant at which the clocks of `zone` show `civil`.
     fn from_civil(civil: DateTime, zone: Zone) -> Self {
         let offset_seconds = match &zone {
             Zone::Fixed { offset_seconds, .. } => *offset_seconds,
@@ -74,84 +109,87 @@ impl Time {
                 .to_timestamp(civil)
                 .map_or(0, |instant| rules.to_offset(instant).seconds()),
         };
-        let since_epoch = civil
-            .duration_since(civil::date(1970, 1, 1).at(0, 0, 0, 0))
-            .as_nanos();
+        let unix_epoch = civil::date(1970, 1, 1).at(0, 0, 0, 0);
+        let nanoseconds_if_utc = civil.duration_since(unix_epoch).as_nanos();
+        let offset_nanoseconds = i128::from(offset_seconds) * NANOSECONDS_PER_SECOND;
         Self {
-            unix_nanoseconds: since_epoch - i128::from(offset_seconds) * NANOSECONDS,
+            unix_nanoseconds: nanoseconds_if_utc - offset_nanoseconds,
             zone,
         }
     }
 
-    /// A time in the local zone, unless the text says otherwise.
-    pub fn parse(pattern: &[u8], text: &[u8]) -> Option<Self> {
-        let layout::Parsed {
-            civil,
+    /// Reads `text` by a Go layout. The time is in the local zone, unless the text gives an offset
+    /// or a name that the local zone does not have at that time.
+    pub fn parse(layout: &[u8], text: &[u8]) -> Option<Self> {
+        let parsed = layout::parse(layout, text)?;
+
+        let local = Self::from_civil(parsed.civil, Zone::local());
+        let local_clock = local.wall_clock();
+        let offset_is_local = parsed
+            .offset_seconds
+            .is_none_or(|offset| offset == local_clock.offset_seconds);
+        let name_is_local =
+            parsed.zone_name.is_empty() || parsed.zone_name == local_clock.zone_name;
+        if offset_is_local && name_is_local {
+            return Some(local);
+        }
+
+        // As in Go, a name without an offset counts as UTC, and the name `UTC` overrides an offset.
+        let offset_seconds = match parsed.offset_seconds {
+            Some(offset) if parsed.zone_name != "UTC" => offset,
+            _ => 0,
+        };
+        let zone = Zone::Fixed {
+            name: parsed.zone_name,
             offset_seconds,
-            zone: name,
-        } = layout::parse(pattern, text)?;
-        let local = Self::from_civil(civil, Zone::local());
-        let here = local.reading();
-        let is_local = offset_seconds.is_none_or(|offset| offset == here.offset_seconds)
-            && (name.is_empty() || name == here.zone);
-        let offset_seconds = offset_seconds.filter(|_| name != "UTC").unwrap_or(0);
-        Some(if is_local {
-            local
-        } else {
-            Self::from_civil(
-                civil,
-                Zone::Fixed {
-                    name,
-                    offset_seconds,
-                },
-            )
-        })
+        };
+        Some(Self::from_civil(parsed.civil, zone))
     }
 
-    pub fn from_toml(text: &str) -> Option<Self> {
-        let layouts = [
-            "2006-01-02T15:04:05Z07:00",
-            "2006-01-02T15:04:05",
-            "2006-01-02",
-            "15:04:05",
-        ];
-        layouts
-            .iter()
-            .find_map(|pattern| Self::parse(pattern.as_bytes(), text.as_bytes()))
+    /// Writes the time by a Go layout.
+    pub(super) fn format(&self, layout: &[u8]) -> Vec<u8> {
+        layout::format(layout, &self.wall_clock())
     }
 
-    pub fn in_zone(&self, zone: Zone) -> Self {
-        Self { zone, ..*self }
+    /// Writes the time as JSON, YAML and TOML have it.
+    pub fn to_rfc3339(&self) -> Vec<u8> {
+        self.format(RFC3339_LAYOUT)
     }
 
-    pub fn unix(&self, unit: i64) -> i64 {
-        self.unix_nanoseconds.div_euclid(unit.into()) as i64
-    }
-
-    pub fn add(&self, nanoseconds: i64) -> Self {
+    /// Returns the same instant, shown in another zone.
+    pub(super) fn in_zone(&self, zone: Zone) -> Self {
         Self {
-            unix_nanoseconds: self.unix_nanoseconds + i128::from(nanoseconds),
+            unix_nanoseconds: self.unix_nanoseconds,
+            zone,
+        }
+    }
+
+    /// Counts the units of `unit_nanoseconds` since the start of 1970, and rounds down.
+    pub(super) fn since_unix_epoch(&self, unit_nanoseconds: i64) -> i64 {
+        self.unix_nanoseconds.div_euclid(unit_nanoseconds.into()) as i64
+    }
+
+    /// Returns the time that is `duration` later, in the same zone.
+    pub(super) fn add(&self, duration: Duration) -> Self {
+        Self {
+            unix_nanoseconds: self.unix_nanoseconds + i128::from(duration.0),
             zone: self.zone.clone(),
         }
     }
 
-    pub fn since(&self, earlier: &Self) -> i64 {
-        (self.unix_nanoseconds - earlier.unix_nanoseconds).clamp(i64::MIN.into(), i64::MAX.into())
-            as i64
+    /// Returns how much later this time is than `earlier`.
+    pub(super) fn since(&self, earlier: &Self) -> Duration {
+        Duration::saturating_from(self.unix_nanoseconds - earlier.unix_nanoseconds)
     }
 
-    pub fn format(&self, pattern: &[u8]) -> Vec<u8> {
-        layout::format(pattern, &self.reading())
-    }
+    fn wall_clock(&self) -> WallClock {
+        // A time beyond jiff's range is moved into it by whole cycles, which changes only the year.
+        let cycles = self.unix_nanoseconds / CYCLE_NANOSECONDS;
+        let excess_cycles = cycles - cycles.clamp(-CYCLES_IN_RANGE, CYCLES_IN_RANGE);
+        let nanoseconds_in_range = self.unix_nanoseconds - excess_cycles * CYCLE_NANOSECONDS;
+        let instant = Timestamp::from_nanosecond(nanoseconds_in_range).unwrap_or_default();
 
-    fn reading(&self) -> Reading {
-        let cycles = self.unix_nanoseconds / (CYCLE_SECONDS * NANOSECONDS);
-        let cycles = cycles - cycles.clamp(-10, 10);
-        let instant = Timestamp::from_nanosecond(
-            self.unix_nanoseconds - cycles * CYCLE_SECONDS * NANOSECONDS,
-        )
-        .unwrap_or_default();
-        let (zone, offset_seconds) = match &self.zone {
+        let (zone_name, offset_seconds) = match &self.zone {
             Zone::Fixed {
                 name,
                 offset_seconds,
@@ -164,113 +202,69 @@ impl Time {
         let civil = Offset::UTC
             .to_datetime(instant)
             .saturating_add(SignedDuration::from_secs(offset_seconds.into()));
-        Reading {
-            year: i64::from(civil.year()) + 400 * cycles as i64,
+        WallClock {
+            year: i64::from(civil.year()) + CYCLE_YEARS * excess_cycles as i64,
             civil,
             offset_seconds,
-            zone,
+            zone_name,
         }
     }
 
-    /// A day that the month lacks runs on into the next.
-    fn add_date(&self, years: i64, months: i64, days: i64) -> Result<Self> {
-        let Reading { year, civil, .. } = self.reading();
-        let moved = || {
-            let month = year
-                .checked_add(years)?
-                .checked_mul(12)?
-                .checked_add(months)?
-                .checked_add(i64::from(civil.month()) - 1)?;
-            let first = civil::Date::new(
-                month.div_euclid(12).try_into().ok()?,
-                month.rem_euclid(12) as i8 + 1,
-                1,
-            )
-            .ok()?;
-            first
-                .checked_add(
-                    jiff::Span::new()
-                        .try_days(days.checked_add(i64::from(civil.day()) - 1)?)
-                        .ok()?,
-                )
-                .ok()
-        };
-        let date = moved().ok_or_else(|| Error::new("the date is past the year 9999"))?;
-        Ok(Self::from_civil(
-            date.to_datetime(civil.time()),
-            self.zone.clone(),
-        ))
+    /// Returns the date and time of day in the time's zone. Its year may be wrong by whole cycles.
+    fn civil(&self) -> DateTime {
+        self.wall_clock().civil
     }
 
-    /// Back to a multiple of `unit` since the year 1, or to the nearest one.
-    fn aligned(&self, unit: i64, rounds: bool) -> Self {
-        let past = (self.unix_nanoseconds - YEAR_ONE).rem_euclid(unit.max(1).into()) as i64;
-        self.add(if rounds && past > 0 && past >= unit - past {
-            unit - past
+    /// Implements `Time.AddDate`, which keeps the time of day.
+    fn add_date(&self, years: i64, months: i64, days: i64) -> Result<Self> {
+        let clock = self.wall_clock();
+        let date = shift_date(&clock, years, months, days)
+            .ok_or_else(|| Error::new("the date is past the year 9999"))?;
+        let civil = date.to_datetime(clock.civil.time());
+        Ok(Self::from_civil(civil, self.zone.clone()))
+    }
+
+    /// Returns the nanoseconds since the last multiple of `unit`, counted from the zero time. It
+    /// gives 0 for a unit that is not positive.
+    fn remainder(&self, unit: Duration) -> i64 {
+        let since_zero_time = self.unix_nanoseconds - ZERO_TIME_UNIX_NANOSECONDS;
+        since_zero_time.rem_euclid(unit.0.max(1).into()) as i64
+    }
+
+    /// Rounds down to a multiple of `unit`.
+    fn truncate(&self, unit: Duration) -> Self {
+        self.add(Duration(-self.remainder(unit)))
+    }
+
+    /// Rounds to the nearest multiple of `unit`, and a half upwards.
+    fn round(&self, unit: Duration) -> Self {
+        let since_previous = self.remainder(unit);
+        let until_next = unit.0 - since_previous;
+        if since_previous > 0 && until_next <= since_previous {
+            self.add(Duration(until_next))
         } else {
-            -past
-        })
+            self.truncate(unit)
+        }
     }
 }
 
-static TIME_METHODS: &[Function] = &[
-    function!("Format", |time: &Time, pattern: &Text| time.format(pattern)),
-    function!("String", |time: &Time| time.string().unwrap_or_default()),
-    function!("Unix", |time: &Time| Value::int64(time.unix(SECOND))),
-    function!("UnixMilli", |time: &Time| Value::int64(
-        time.unix(1_000_000)
-    )),
-    function!("UnixMicro", |time: &Time| Value::int64(time.unix(1000))),
-    function!("UnixNano", |time: &Time| Value::int64(time.unix(1))),
-    function!("Year", |time: &Time| Value::int(time.reading().year)),
-    function!("Month", |time: &Time| Value::object(Counted::Month(
-        time.reading().civil.month()
-    ))),
-    function!("Weekday", |time: &Time| Value::object(Counted::Weekday(
-        time.reading().civil.weekday().to_sunday_zero_offset()
-    ))),
-    function!("YearDay", |time: &Time| Value::int(
-        time.reading().civil.day_of_year().into()
-    )),
-    function!("Day", |time: &Time| Value::int(
-        time.reading().civil.day().into()
-    )),
-    function!("Hour", |time: &Time| Value::int(
-        time.reading().civil.hour().into()
-    )),
-    function!("Minute", |time: &Time| Value::int(
-        time.reading().civil.minute().into()
-    )),
-    function!("Second", |time: &Time| Value::int(
-        time.reading().civil.second().into()
-    )),
-    function!("Nanosecond", |time: &Time| Value::int(
-        time.reading().civil.subsec_nanosecond().into()
-    )),
-    function!("UTC", |time: &Time| time
-        .in_zone(Zone::Rules(TimeZone::UTC))),
-    function!("Local", |time: &Time| time.in_zone(Zone::local())),
-    function!("IsZero", |time: &Time| time.unix_nanoseconds == YEAR_ONE),
-    function!("Before", |time: &Time, other: &Time| time.since(other) < 0),
-    function!("After", |time: &Time, other: &Time| time.since(other) > 0),
-    function!("Equal", |time: &Time, other: &Time| time.since(other) == 0),
-    function!("Compare", |time: &Time, other: &Time| Value::int(
-        time.since(other).signum()
-    )),
-    function!("Sub", |time: &Time, other: &Time| Duration(
-        time.since(other)
-    )),
-    function!("Add", |time: &Time, length: Duration| time.add(length.0)),
-    function!("AddDate", |time: &Time,
-                          years: i64,
-                          months: i64,
-                          days: i64| time
-        .add_date(years, months, days)?),
-    function!("Truncate", |time: &Time, unit: Duration| time
-        .aligned(unit.0, false)),
-    function!("Round", |time: &Time, unit: Duration| time
-        .aligned(unit.0, true)),
-];
+/// Adds to a date as Go does: a day that the new month lacks runs on into the next month. It gives
+/// `None` if the result is beyond jiff's range.
+fn shift_date(clock: &WallClock, years: i64, months: i64, days: i64) -> Option<Date> {
+    let months_since_year_zero = clock
+        .year
+        .checked_add(years)?
+        .checked_mul(12)?
+        .checked_add(months)?
+        .checked_add(i64::from(clock.civil.month()) - 1)?;
+    let year = months_since_year_zero.div_euclid(12).try_into().ok()?;
+    let month = months_since_year_zero.rem_euclid(12) as i8 + 1;
+    let first_of_month = Date::new(year, month, 1).ok()?;
+
+    let days_after_first = days.checked_add(i64::from(clock.civil.day()) - 1)?;
+    let span = jiff::Span::new().try_days(days_after_first).ok()?;
+    first_of_month.checked_add(span).ok()
+}
 
 impl Object for Time {
     fn type_name(&self) -> &'static str {
@@ -278,18 +272,15 @@ impl Object for Time {
     }
 
     fn methods(&self) -> &'static [Function] {
-        TIME_METHODS
+        METHODS
     }
 
     fn string(&self) -> Option<Text> {
-        Some(
-            self.format(b"2006-01-02 15:04:05.999999999 -0700 MST")
-                .into(),
-        )
+        Some(self.format(STRING_LAYOUT).into())
     }
 
     fn marshalled(&self) -> Option<Value> {
-        Some(self.format(b"2006-01-02T15:04:05.999999999Z07:00").into())
+        Some(self.to_rfc3339().into())
     }
 }
 
@@ -304,112 +295,5 @@ impl<'a> Arg<'a> for &'a Time {
 impl From<Time> for Value {
     fn from(time: Time) -> Self {
         Self::object(time)
-    }
-}
-
-struct Duration(i64);
-
-/// Halves go away from zero.
-pub fn round(nanoseconds: i64, unit: i64) -> i64 {
-    let amount = i128::from(nanoseconds);
-    let unit = i128::from(unit.max(1));
-    ((2 * amount + amount.signum() * unit) / (2 * unit) * unit)
-        .clamp(i64::MIN.into(), i64::MAX.into()) as i64
-}
-
-impl Duration {
-    fn counted_in(&self, unit: i64) -> f64 {
-        (self.0 / unit) as f64 + (self.0 % unit) as f64 / unit as f64
-    }
-}
-
-static DURATION_METHODS: &[Function] = &[
-    function!("String", |length: Duration| duration::format(length.0)),
-    function!("Hours", |length: Duration| length.counted_in(HOUR)),
-    function!("Minutes", |length: Duration| length.counted_in(MINUTE)),
-    function!("Seconds", |length: Duration| length.counted_in(SECOND)),
-    function!("Milliseconds", |length: Duration| Value::int64(
-        length.0 / 1_000_000
-    )),
-    function!("Microseconds", |length: Duration| Value::int64(
-        length.0 / 1000
-    )),
-    function!("Nanoseconds", |length: Duration| Value::int64(length.0)),
-    function!("Abs", |length: Duration| Duration(
-        length.0.saturating_abs()
-    )),
-    function!("Round", |length: Duration, unit: Duration| Duration(round(
-        length.0, unit.0
-    ))),
-    function!("Truncate", |length: Duration, unit: Duration| Duration(
-        length.0 - length.0 % unit.0.max(1)
-    )),
-];
-
-impl Object for Duration {
-    fn type_name(&self) -> &'static str {
-        Self::PARAM.type_name()
-    }
-
-    fn methods(&self) -> &'static [Function] {
-        DURATION_METHODS
-    }
-
-    fn string(&self) -> Option<Text> {
-        Some(duration::format(self.0).into())
-    }
-
-    fn underlying(&self) -> Option<Value> {
-        Some(Value::int64(self.0))
-    }
-}
-
-impl Arg<'_> for Duration {
-    const PARAM: Param = Param::NamedInt("time.Duration");
-
-    fn from_value(value: &Value) -> Option<Self> {
-        value.integer().map(|nanoseconds| Self(nanoseconds as i64))
-    }
-}
-
-impl From<Duration> for Value {
-    fn from(length: Duration) -> Self {
-        Self::object(length)
-    }
-}
-
-/// A number that prints as its name.
-enum Counted {
-    Month(i8),
-    Weekday(i8),
-}
-
-impl Object for Counted {
-    fn type_name(&self) -> &'static str {
-        if matches!(self, Self::Month(_)) {
-            "time.Month"
-        } else {
-            "time.Weekday"
-        }
-    }
-
-    fn methods(&self) -> &'static [Function] {
-        const {
-            &[function!("String", |counted: &Value| super::to_string(
-                counted
-            )?)]
-        }
-    }
-
-    fn string(&self) -> Option<Text> {
-        Some(match *self {
-            Self::Month(month) => MONTHS[month as usize - 1].into(),
-            Self::Weekday(day) => WEEKDAYS[day as usize].into(),
-        })
-    }
-
-    fn underlying(&self) -> Option<Value> {
-        let (Self::Month(number) | Self::Weekday(number)) = *self;
-        Some(Value::int(number.into()))
     }
 }
