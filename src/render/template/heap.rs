@@ -53,20 +53,6 @@ pub fn tune_for_one_render() {
             libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);
             libc::mallopt(libc::M_TOP_PAD, HEAP_GROWTH_BYTES);
         }
-
-        // SAFETY: These calls change how memory is backed, and not what it holds.
-        unsafe {
-            /// Small charts stay below this, and would lose time by clearing a huge page.
-            const SMALL_PAGES: usize = 512 << 10;
-            let reserve = HEAP_GROWTH_BYTES as usize;
-            let start = libc::sbrk(0);
-            drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 20)));
-            if libc::sbrk(0).addr() >= start.addr() + reserve {
-                let huge =
-                    start.map_addr(|address| (address + SMALL_PAGES).next_multiple_of(SMALL_PAGES));
-                libc::madvise(huge, reserve - 2 * SMALL_PAGES, libc::MADV_HUGEPAGE);
-            }
-        }
     }
 }
 
