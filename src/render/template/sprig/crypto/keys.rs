@@ -182,11 +182,8 @@ impl PrivateKey {
             Some(oid::P384) => &P384,
             _ => return Err(unusable_key("unknown curve")),
         };
-        let pair = EcdsaKeyPair::from_private_key_and_public_key(
-            curve.algorithm,
-            &sec1.scalar,
-            &sec1.public_key,
-        );
+        // The library checks the public key, or computes it if the text leaves it out.
+        let pair = EcdsaKeyPair::from_private_key_der(curve.algorithm, der);
         Ok(Self::Ecdsa {
             pair: pair.map_err(unusable_key)?,
             scalar: sec1.scalar,
@@ -326,8 +323,6 @@ struct Sec1Key {
     scalar: Vec<u8>,
     /// A key inside PKCS #8 usually leaves this out.
     curve: Option<ObjectIdentifier>,
-    /// The standard lets a key leave this out too, but such a key is refused here.
-    public_key: Vec<u8>,
 }
 
 impl Sec1Key {
@@ -338,16 +333,8 @@ impl Sec1Key {
             let curve = reader.read_optional(|reader| {
                 reader.read_tagged(Tag::context(SEC1_CURVE_TAG), |reader| reader.read_oid())
             })?;
-            let (public_key, _bit_count) = reader
-                .next()
-                .read_tagged(Tag::context(SEC1_PUBLIC_KEY_TAG), |reader| {
-                    reader.read_bitvec_bytes()
-                })?;
-            Ok(Self {
-                scalar,
-                curve,
-                public_key,
-            })
+            let _public_key = reader.read_optional(|reader| reader.read_der())?;
+            Ok(Self { scalar, curve })
         })
     }
 }
@@ -367,5 +354,44 @@ mod tests {
         });
         let error = third_key_error.unwrap().expect("the third key is refused");
         assert_eq!(error.cause(), Cause::Limit);
+    }
+
+    /// Writes a P-256 key in SEC 1, whose curve and public key are optional.
+    fn sec1(scalar: &[u8], curve: Option<Oid>, public_key: Option<&[u8]>) -> Vec<u8> {
+        der::sequence(|writer| {
+            writer.next().write_u8(SEC1_VERSION);
+            writer.next().write_bytes(scalar);
+            if let Some(curve) = curve {
+                let tag = Tag::context(SEC1_CURVE_TAG);
+                writer
+                    .next()
+                    .write_tagged(tag, |writer| der::write_oid(writer, curve));
+            }
+            if let Some(public_key) = public_key {
+                let tag = Tag::context(SEC1_PUBLIC_KEY_TAG);
+                writer
+                    .next()
+                    .write_tagged(tag, |writer| der::write_bit_string(writer, public_key));
+            }
+        })
+    }
+
+    #[test]
+    fn an_ecdsa_key_may_omit_its_public_key_but_not_have_a_wrong_one() {
+        let key = PrivateKey::generate_ecdsa().unwrap();
+        let PrivateKey::Ecdsa { scalar, .. } = &key else {
+            panic!("the key is not ECDSA");
+        };
+        let p256 = ObjectIdentifier::from_slice(oid::P256);
+
+        let alone = PrivateKey::from_sec1(&sec1(scalar, Some(oid::P256), None), None);
+        assert_eq!(alone.unwrap().to_pem(), key.to_pem());
+
+        let inside_pkcs8 = PrivateKey::from_sec1(&sec1(scalar, None, None), Some(p256));
+        assert_eq!(inside_pkcs8.unwrap().to_pem(), key.to_pem());
+
+        let other_key = PrivateKey::generate_ecdsa().unwrap();
+        let mismatched = sec1(scalar, Some(oid::P256), Some(other_key.public_key()));
+        assert!(PrivateKey::from_sec1(&mismatched, None).is_err());
     }
 }
