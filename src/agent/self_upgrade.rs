@@ -1,73 +1,100 @@
-//! A pod that a self-upgrade has made is not ready until it has shown that it could do the job. Until then Kubernetes keeps
-//! the old pod, which rolls the upgrade back if that takes too long.
+//! Checks that a pod which a self-upgrade has made could do the agent's job, before it turns ready.
+//! Until then Kubernetes keeps the old pod, which rolls the upgrade back if that takes too long.
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use towline_link::net::HubUrl;
 
-use super::stock::Head;
-use super::vitals::Vitals;
-use super::{Complaints, Settings, identity, link, notice};
+use crate::link;
 use crate::release::{self, ApiServer, StateStore};
+use crate::retry::WarningLog;
+use crate::settings::Settings;
+use crate::state::head::AssignmentHead;
+use crate::state::{Identity, Keyring};
+use crate::status::site_status;
+use crate::telemetry::Readiness;
 
-const INTERVAL: Duration = Duration::from_secs(2);
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Returns when there is no trial, or it is passed.
-pub async fn stand(settings: &Settings, api: &ApiServer, vitals: &Vitals) {
-    let Some(own) = &settings.seat.own_release else {
+/// Why the new agent cannot take over from the old one.
+#[derive(Debug, thiserror::Error)]
+enum TakeoverError {
+    #[error(transparent)]
+    Cluster(#[from] release::Error),
+    #[error("the last agent left no status")]
+    NoStatus,
+    #[error("its cluster name is not the site's; leave clusterName out of the profile")]
+    WrongClusterName,
+    #[error("its bundle key is not the site's; leave bundleKey out of the profile")]
+    WrongBundleKey,
+    #[error("it has no hub to dial, and the last agent had one")]
+    NoHub,
+    #[error("the site has not enrolled")]
+    NotEnrolled,
+    /// Holds what went wrong at each of the hub's addresses.
+    #[error("{}", .0.join("; "))]
+    HubUnreachable(Vec<String>),
+}
+
+/// Keeps the agent unready for as long as it is an upgrade that could not take over. Returns once
+/// it could, or at once if no upgrade is under way.
+pub async fn check(settings: &Settings, api: &ApiServer, readiness: &Readiness) {
+    let Some(own_release) = &settings.seat.own_release else {
         return;
     };
     let store = StateStore::new(api, &settings.seat.home);
-    let mut complaints = Complaints::default();
-    loop {
-        let verdict = async {
-            if release::is_on_trial(api, own).await? {
-                prove(settings, &store).await
-            } else {
-                Ok(())
-            }
-        };
-        let objection = verdict
-            .await
-            .err()
-            .map(|error| format!("this agent cannot take over yet: {error:#}"));
-        vitals.trial.send_replace(objection.clone());
-        let Some(objection) = objection else { return };
-        complaints.add(objection);
-        tokio::time::sleep(INTERVAL).await;
+    let check_once = async || {
+        if release::is_on_trial(api, own_release).await? {
+            check_takeover(settings, &store).await
+        } else {
+            Ok(())
+        }
+    };
+
+    let mut warnings = WarningLog::default();
+    while let Err(error) = check_once().await {
+        let reason = format!("this agent cannot take over yet: {error}");
+        readiness.set_unproven(Some(reason.clone()));
+        warnings.warn(reason);
+        tokio::time::sleep(CHECK_INTERVAL).await;
+    }
+    readiness.set_unproven(None);
+}
+
+/// Checks that this agent can read the stored state, agrees with it, and reaches the hub.
+async fn check_takeover(settings: &Settings, store: &StateStore) -> Result<(), TakeoverError> {
+    AssignmentHead::read(store).await?;
+    let keys = Keyring::read(store).await?;
+    let last_status = site_status::read_last(store)
+        .await?
+        .ok_or(TakeoverError::NoStatus)?;
+
+    if !settings.keeps_name && last_status.cluster != settings.cluster_name {
+        return Err(TakeoverError::WrongClusterName);
+    }
+    let known_bundle_keys = [keys.installed_bundle_key, keys.bundle_key];
+    if settings.bundle_key.is_some() && !known_bundle_keys.contains(&settings.bundle_key) {
+        return Err(TakeoverError::WrongBundleKey);
+    }
+
+    if !settings.hubs.is_empty() {
+        let identity = keys.identity.ok_or(TakeoverError::NotEnrolled)?;
+        check_hub(&settings.hubs, &identity).await
+    } else if last_status.link.offline {
+        Ok(())
+    } else {
+        Err(TakeoverError::NoHub)
     }
 }
 
-async fn prove(settings: &Settings, store: &StateStore) -> anyhow::Result<()> {
-    Head::read(store).await?;
-    let keys = identity::read(store).await?;
-    let last = notice::read_last(store)
-        .await?
-        .context("the last agent left no status")?;
-    ensure!(
-        settings.keeps_name || last.cluster == settings.cluster_name,
-        "its cluster name is not the site's; leave clusterName out of the profile"
-    );
-    ensure!(
-        settings.bundle_key.is_none()
-            || [keys.installed_bundle_key, keys.bundle_key].contains(&settings.bundle_key),
-        "its bundle key is not the site's; leave bundleKey out of the profile"
-    );
-    if settings.hubs.is_empty() {
-        ensure!(
-            last.link.offline,
-            "it has no hub to dial, and the last agent had one"
-        );
-        return Ok(());
-    }
-    let identity = keys.identity.context("the site has not enrolled")?;
+async fn check_hub(hubs: &[HubUrl], identity: &Identity) -> Result<(), TakeoverError> {
     let mut failures = Vec::new();
-    for url in &settings.hubs {
-        // The one call that proves the identity and does not disturb the leader's link.
-        match link::renew(url, &identity).await {
+    for url in hubs {
+        // Renewing is the one call that proves the identity and does not disturb the leader's link.
+        match link::renew_certificate(url, identity).await {
             Ok(_) => return Ok(()),
             Err(failure) => failures.push(failure.to_string()),
         }
     }
-    anyhow::bail!(failures.join("; "))
+    Err(TakeoverError::HubUnreachable(failures))
 }

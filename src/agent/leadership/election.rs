@@ -1,10 +1,10 @@
-//! Elects one agent of a cluster through a Lease. No clock is compared with another: a holder is gone when its Lease has
-//! not changed for as long as it promised to renew it.
+//! Acquires, renews and gives up the Lease. Every write to it is a compare-and-swap.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, ObjectMeta, PostParams};
@@ -12,283 +12,262 @@ use kube::runtime::watcher;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use towline_model::Namespace;
 
-use super::Complaints;
 use super::fence::{Fence, uptime};
-use super::vitals::Vitals;
+use super::rules::{
+    self, Candidate, LeaseTiming, ObservedLease, RETRY_PAUSE, RenewalOutcome, RenewalRecovery,
+};
+use crate::lease;
 use crate::release::{Error, Result};
+use crate::retry::WarningLog;
+use crate::telemetry::Readiness;
 
-pub const NAME: &str = "towline";
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub fn holder(lease: &Lease) -> Option<&str> {
-    lease
-        .spec
-        .as_ref()?
-        .holder_identity
-        .as_deref()
-        .filter(|holder| !holder.is_empty())
-}
-
-/// How long its holder may go without renewing it.
-pub fn duration(lease: &Lease) -> Duration {
-    let seconds = lease
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.lease_duration_seconds);
-    Duration::from_secs(seconds.unwrap_or(0).max(1) as u64)
-}
-
-/// Tells one spell of leadership from another by the same name.
-pub fn acquired(lease: &Lease) -> Option<jiff::Timestamp> {
-    Some(lease.spec.as_ref()?.acquire_time.as_ref()?.0)
-}
-
+/// One agent's part in the election.
 pub struct Election {
     api: Api<Lease>,
-    action: String,
+    /// How the text of each error begins.
+    error_context: String,
+    /// This agent's name in the Lease.
     instance: String,
-    interval: Duration,
-    /// Whether a Lease in our name is one that this agent left behind, and not a namesake's.
-    resumes: bool,
+    timing: LeaseTiming,
+    /// Whether another agent has taken the Lease under the same name.
+    has_namesake: bool,
 }
 
-/// One spell of leadership.
+/// One unbroken period of leadership.
 pub struct Term {
+    /// The Lease as this agent last wrote it.
     lease: Lease,
+    /// Stays open for as long as the renewals succeed.
     pub fence: Fence,
 }
 
+impl Term {
+    /// Returns when this agent took the Lease.
+    pub fn started_at(&self) -> Option<Timestamp> {
+        lease::acquired_at(&self.lease)
+    }
+}
+
 impl Election {
-    pub fn new(client: kube::Client, home: &Namespace, instance: &str, interval: Duration) -> Self {
+    /// Prepares to compete, as `instance`, for the Lease in `namespace`.
+    pub fn new(
+        client: kube::Client,
+        namespace: &Namespace,
+        instance: &str,
+        renew_interval: Duration,
+    ) -> Self {
         Self {
-            api: Api::namespaced(client, home.as_str()),
-            action: format!("cannot use the Lease {home}/{NAME}"),
+            api: Api::namespaced(client, namespace.as_str()),
+            error_context: format!("cannot use the Lease {namespace}/{}", lease::NAME),
             instance: instance.to_owned(),
-            interval,
-            resumes: true,
+            timing: LeaseTiming { renew_interval },
+            has_namesake: false,
         }
     }
 
-    async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let limit = (self.interval * 3 / 2).clamp(Duration::from_secs(3), Duration::from_secs(30));
-        let late = |_| {
-            Error::new(
-                &self.action,
-                format!("the API server did not answer within {limit:?}"),
-            )
-        };
-        timeout(limit, Box::pin(request))
-            .await
-            .map_err(late)?
-            .map_err(|error| Error::kube(&self.action, &error))
-    }
-
-    /// A compare-and-swap. The fence counts from before the write, and closes before any rival could take over.
-    async fn write(&self, mut lease: Lease, fence: &Fence) -> Result<Lease> {
-        let sent = uptime();
-        let params = PostParams::default();
-        lease.spec.get_or_insert_default().renew_time = Some(MicroTime(jiff::Timestamp::now()));
-        let written = match lease.metadata.resource_version {
-            Some(_) => self.call(self.api.replace(NAME, &params, &lease)).await?,
-            None => self.call(self.api.create(&params, &lease)).await?,
-        };
-        fence.open_until(sent + self.interval * 5 / 2);
-        Ok(written)
-    }
-
-    async fn claim(&self, found: Option<Lease>) -> Result<Term> {
-        let Lease { metadata, spec } = found.unwrap_or_default();
-        let spec = LeaseSpec {
-            holder_identity: Some(self.instance.clone()),
-            lease_duration_seconds: Some((self.interval * 3).as_secs_f64().ceil() as i32),
-            acquire_time: Some(MicroTime(jiff::Timestamp::now())),
-            lease_transitions: Some(
-                spec.and_then(|spec| spec.lease_transitions)
-                    .map_or(0, |count| count.saturating_add(1)),
-            ),
-            ..LeaseSpec::default()
-        };
-        let metadata = ObjectMeta {
-            name: Some(NAME.to_owned()),
-            ..metadata
-        };
-        let fence = Fence::default();
-        Ok(Term {
-            lease: self
-                .write(
-                    Lease {
-                        metadata,
-                        spec: Some(spec),
-                    },
-                    &fence,
-                )
-                .await?,
-            fence,
-        })
-    }
-
-    /// Returns when this agent leads.
-    pub async fn campaign(&self, vitals: &Vitals) -> Term {
-        let mut complaints = Complaints::default();
-        let mut seen = None;
+    /// Stands by until this agent has the Lease.
+    pub async fn acquire(&self, readiness: &Readiness) -> Term {
+        let mut warnings = WarningLog::default();
+        let mut observed = None;
         loop {
-            match self.await_vacancy(&mut seen, vitals).await {
-                Ok(found) => match self.claim(found).await {
+            match self.wait_until_vacant(&mut observed, readiness).await {
+                Ok(current) => match self.claim(current).await {
                     Ok(term) => return term,
+                    // Another standby was quicker.
                     Err(error) if error.is_conflict() => {}
-                    Err(error) => complaints.add(format!("{error}; trying again")),
+                    Err(error) => warnings.warn(format!("{error}; trying again")),
                 },
-                Err(error) => complaints.add(format!("{error}; trying again")),
+                Err(error) => warnings.warn(format!("{error}; trying again")),
             }
             sleep(RETRY_PAUSE).await;
         }
     }
 
-    /// `seen` is the last Lease that existed, and since when it has been so.
-    async fn await_vacancy(
+    /// Waits until this agent may take the Lease, and returns the Lease if there is one.
+    ///
+    /// The caller keeps `observed`, so that an error does not start the wait afresh.
+    async fn wait_until_vacant(
         &self,
-        seen: &mut Option<(Lease, Instant)>,
-        vitals: &Vitals,
+        observed: &mut Option<ObservedLease>,
+        readiness: &Readiness,
     ) -> Result<Option<Lease>> {
-        let mut found = self.call(self.api.get_opt(NAME)).await?;
-        let began = Instant::now();
-        vitals.note_contact();
-        let mut changes = pin!(watcher::watch_object(self.api.clone(), NAME));
+        let mut current = self.read().await?;
+        let looked_at = Instant::now();
+        readiness.note_api_server_reached();
+
+        let mut changes = pin!(watcher::watch_object(self.api.clone(), lease::NAME));
         loop {
-            let version = |lease: &Lease| lease.metadata.resource_version.clone();
-            if let Some(lease) = found.as_ref().filter(|lease| {
-                seen.as_ref()
-                    .is_none_or(|(seen, _)| version(seen) != version(lease))
-            }) {
-                if let Some(leader) = holder(lease).filter(|name| {
-                    *name != self.instance
-                        && seen
-                            .as_ref()
-                            .is_none_or(|(seen, _)| holder(seen) != Some(name))
-                }) {
-                    tracing::info!("standing by, while {leader} leads");
-                }
-                *seen = Some((lease.clone(), Instant::now()));
+            if let Some(current) = &current {
+                self.observe(observed, current);
             }
-            // Deleting a Lease does not stop its holder.
-            let vacant = match seen {
-                Some((lease, since))
-                    if holder(lease).is_some_and(|name| name != self.instance || !self.resumes) =>
-                {
-                    *since + duration(lease)
-                }
-                Some((_, since)) => *since,
-                None => began,
+            let candidate = Candidate {
+                instance: &self.instance,
+                has_namesake: self.has_namesake,
+                is_unproven: readiness.is_unproven(),
             };
-            let on_trial = vitals.is_on_trial();
-            // One that has not proved itself leads only if no other will.
-            let due = if on_trial {
-                vacant + self.interval * 3
-            } else {
-                vacant
-            };
+            let due = rules::acquire_time(observed.as_ref(), looked_at, candidate, self.timing);
             if due <= Instant::now() {
-                return Ok(found);
+                return Ok(current);
             }
+
             tokio::select! {
                 biased;
-                Some(change) = changes.next() => found = change.map_err(|error| Error::new(&self.action, error))?,
-                () = vitals.await_end_of_trial(), if on_trial => {}
+                Some(change) = changes.next() => {
+                    current = change.map_err(|error| Error::new(&self.error_context, error))?;
+                }
+                () = readiness.wait_until_proven(), if candidate.is_unproven => {}
                 () = sleep_until(due) => {}
             }
         }
     }
 
-    /// Renews the Lease until another agent has it, and gives that one's name.
-    pub async fn hold(&mut self, term: &mut Term) -> String {
-        let mut complaints = Complaints::default();
-        let mut due = Instant::now() + self.interval;
-        loop {
-            sleep_until(due).await;
-            due = Instant::now() + self.interval;
-            match self.renew(term).await {
-                Ok(None) => complaints = Complaints::default(),
-                Ok(Some(rival)) => {
-                    if rival == self.instance {
-                        tracing::warn!(
-                            "another agent runs as {rival}; give each an --instance of its own"
-                        );
-                        self.resumes = false;
-                    }
-                    return rival;
-                }
-                Err(error) => {
-                    complaints.add(format!("{error}; trying again"));
-                    due = Instant::now() + RETRY_PAUSE;
-                }
-            }
+    /// Records `current` if it is a new version of the Lease, and logs a change of leader.
+    fn observe(&self, observed: &mut Option<ObservedLease>, current: &Lease) {
+        let previous = observed.as_ref().map(|observed| &observed.lease);
+        let version = &current.metadata.resource_version;
+        if previous.is_some_and(|previous| previous.metadata.resource_version == *version) {
+            return;
         }
+
+        if let Some(leader) = lease::holder(current)
+            && leader != self.instance
+            && previous.and_then(lease::holder) != Some(leader)
+        {
+            tracing::info!("standing by, while {leader} leads");
+        }
+        *observed = Some(ObservedLease {
+            lease: current.clone(),
+            since: Instant::now(),
+        });
     }
 
-    /// Gives the rival, if there is one.
-    async fn renew(&self, term: &mut Term) -> Result<Option<String>> {
-        term.lease = match self.write(term.lease.clone(), &term.fence).await {
-            // Our own last write may have gone unanswered, or someone has edited it.
-            Err(error) if error.is_conflict() || error.is_not_found() => {
-                match self.call(self.api.get_opt(NAME)).await? {
-                    Some(found) if term.is(&found) => self.write(found, &term.fence).await?,
-                    Some(found) => return Ok(Some(holder(&found).unwrap_or("nobody").to_owned())),
-                    // Once the fence has closed, a rival may have come and gone.
-                    None if !term.fence.is_open() => return Ok(Some("nobody".to_owned())),
-                    None => {
-                        let metadata = ObjectMeta {
-                            name: Some(NAME.to_owned()),
-                            ..ObjectMeta::default()
-                        };
-                        self.write(
-                            Lease {
-                                metadata,
-                                spec: term.lease.spec.clone(),
-                            },
-                            &term.fence,
-                        )
-                        .await?
-                    }
+    /// Takes the Lease. It fails with a conflict if the Lease is no longer `current`.
+    async fn claim(&self, current: Option<Lease>) -> Result<Term> {
+        let mut claimed = current.unwrap_or_default();
+        let transitions = claimed.spec.and_then(|spec| spec.lease_transitions);
+        claimed.metadata.name = Some(lease::NAME.to_owned());
+        claimed.spec = Some(LeaseSpec {
+            holder_identity: Some(self.instance.clone()),
+            lease_duration_seconds: Some(self.timing.lease_duration_seconds()),
+            acquire_time: Some(MicroTime(Timestamp::now())),
+            lease_transitions: Some(transitions.map_or(0, |count| count.saturating_add(1))),
+            ..LeaseSpec::default()
+        });
+
+        let fence = Fence::default();
+        let lease = self.write(claimed, &fence).await?;
+        Ok(Term { lease, fence })
+    }
+
+    /// Renews the Lease until another agent has it, and returns that agent's name.
+    pub async fn renew_until_lost(&mut self, term: &mut Term) -> String {
+        let mut warnings = WarningLog::default();
+        let mut due = Instant::now() + self.timing.renew_interval;
+        let rival = loop {
+            sleep_until(due).await;
+            let started = Instant::now();
+            let outcome = match self.renew(term).await {
+                Ok(Some(rival)) => break rival,
+                Ok(None) => {
+                    warnings.reset();
+                    RenewalOutcome::Renewed
                 }
-            }
-            other => other?,
+                Err(error) => {
+                    warnings.warn(format!("{error}; trying again"));
+                    RenewalOutcome::Failed
+                }
+            };
+            due = self.timing.next_renewal(started, Instant::now(), outcome);
         };
+
+        if rival == self.instance {
+            tracing::warn!("another agent runs as {rival}; give each an --instance of its own");
+            self.has_namesake = true;
+        }
+        rival
+    }
+
+    /// Renews the Lease once. If the term is over instead, it returns the rival's name.
+    async fn renew(&self, term: &mut Term) -> Result<Option<String>> {
+        match self.write(term.lease.clone(), &term.fence).await {
+            Ok(written) => {
+                term.lease = written;
+                return Ok(None);
+            }
+            Err(error) if error.is_conflict() || error.is_not_found() => {}
+            Err(error) => return Err(error),
+        }
+
+        let found = self.read().await?;
+        let lease = match rules::recover_renewal(&term.lease, found, term.fence.is_open()) {
+            RenewalRecovery::StepDown { rival } => return Ok(Some(rival)),
+            RenewalRecovery::Renew(found) => *found,
+            RenewalRecovery::Recreate => Lease {
+                metadata: ObjectMeta {
+                    name: Some(lease::NAME.to_owned()),
+                    ..ObjectMeta::default()
+                },
+                spec: term.lease.spec.clone(),
+            },
+        };
+        term.lease = self.write(lease, &term.fence).await?;
         Ok(None)
     }
 
     /// Lets a standby take over at once. If that fails, the Lease runs out by itself.
     pub async fn resign(&self, term: Term) {
-        let vacate = async {
-            // A renewal that was cut short may still land.
-            while let Some(mut lease) = self
-                .call(self.api.get_opt(NAME))
-                .await?
-                .filter(|lease| term.is(lease))
-            {
-                lease.spec.get_or_insert_default().holder_identity = None;
-                match self
-                    .call(self.api.replace(NAME, &PostParams::default(), &lease))
-                    .await
-                {
-                    Err(error) if error.is_conflict() => {}
-                    other => return other.map(drop),
-                }
-            }
-            Ok(())
-        };
-        if let Ok(Err(error)) = timeout(RESIGN_TIMEOUT, vacate).await {
+        if let Ok(Err(error)) = timeout(RESIGN_TIMEOUT, self.clear_holder(&term)).await {
             tracing::warn!("{error}");
         }
     }
-}
 
-impl Term {
-    fn is(&self, lease: &Lease) -> bool {
-        (holder(lease), acquired(lease)) == (holder(&self.lease), acquired(&self.lease))
+    async fn clear_holder(&self, term: &Term) -> Result<()> {
+        let params = PostParams::default();
+        while let Some(mut current) = self.read().await?
+            && lease::is_same_term(&term.lease, &current)
+        {
+            current.spec.get_or_insert_default().holder_identity = None;
+            let replacing = self.api.replace(lease::NAME, &params, &current);
+            match self.call(replacing).await {
+                // A renewal that was cancelled may still have landed.
+                Err(error) if error.is_conflict() => {}
+                result => return result.map(drop),
+            }
+        }
+        Ok(())
     }
 
-    pub fn began(&self) -> Option<jiff::Timestamp> {
-        acquired(&self.lease)
+    async fn read(&self) -> Result<Option<Lease>> {
+        self.call(self.api.get_opt(lease::NAME)).await
+    }
+
+    /// Writes the Lease with a new `renewTime`, and on success moves the fence's deadline.
+    async fn write(&self, mut lease: Lease, fence: &Fence) -> Result<Lease> {
+        let sent_at = uptime();
+        lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
+
+        let params = PostParams::default();
+        let written = if lease.metadata.resource_version.is_some() {
+            let replacing = self.api.replace(lease::NAME, &params, &lease);
+            self.call(replacing).await?
+        } else {
+            self.call(self.api.create(&params, &lease)).await?
+        };
+        fence.open_until(self.timing.fence_deadline(sent_at));
+        Ok(written)
+    }
+
+    /// Makes a call with the election's own timeout. It never queues behind the releases' calls.
+    async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        let limit = self.timing.call_timeout();
+        match timeout(limit, Box::pin(request)).await {
+            Ok(answer) => answer.map_err(|error| Error::kube(&self.error_context, &error)),
+            Err(_) => Err(Error::new(
+                &self.error_context,
+                format!("the API server did not answer within {limit:?}"),
+            )),
+        }
     }
 }

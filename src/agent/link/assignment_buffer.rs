@@ -1,50 +1,52 @@
-//! An assignment on its way from the hub. What has come of it outlasts the connection.
+//! Puts an assignment together from the parts in which the hub sends it.
 
 use bytes::{Bytes, BytesMut};
-use tonic::Status;
 use towline_link::wire::v1::{AssignmentPart, PartialAssignment};
 use towline_model::MAX_ASSIGNMENT_BYTES;
 
+use super::error::Disconnect;
+
+/// The parts that have come so far. It outlasts a connection, so that the transfer can resume.
 #[derive(Default)]
-pub struct Arrival {
+pub struct AssignmentBuffer {
+    /// The digest of the whole assignment, which the first part gives.
     digest: String,
     bytes: BytesMut,
 }
 
-impl Arrival {
-    pub fn so_far(&self) -> Option<PartialAssignment> {
+impl AssignmentBuffer {
+    /// Tells the hub where to resume. It is `None` if no transfer is under way.
+    pub fn resume_point(&self) -> Option<PartialAssignment> {
         (!self.bytes.is_empty()).then(|| PartialAssignment {
             digest: self.digest.clone(),
             length: self.bytes.len() as u64,
         })
     }
 
-    /// Gives the assignment if it is now whole.
-    pub fn add(&mut self, part: AssignmentPart) -> Result<Option<Bytes>, Status> {
-        let Self {
-            mut digest,
-            mut bytes,
-        } = std::mem::take(self);
+    /// Adds a part, and returns the assignment if it is now whole. After that, and after an error,
+    /// the buffer is empty.
+    pub fn add(&mut self, part: AssignmentPart) -> Result<Option<Bytes>, Disconnect> {
+        let mut buffer = std::mem::take(self);
         if part.offset == 0 {
-            digest = part.digest;
-            bytes = BytesMut::new();
+            buffer = Self {
+                digest: part.digest,
+                bytes: BytesMut::new(),
+            };
         }
+
         if part.size > MAX_ASSIGNMENT_BYTES as u64 {
-            return Err(Status::out_of_range(format!(
-                "the assignment is larger than the limit of {} MiB",
-                MAX_ASSIGNMENT_BYTES >> 20
-            )));
+            return Err(Disconnect::AssignmentTooLarge);
         }
-        if part.offset != bytes.len() as u64 || part.offset + part.data.len() as u64 > part.size {
-            return Err(Status::data_loss(
-                "the parts of the assignment do not fit together",
-            ));
+        let follows_on = part.offset == buffer.bytes.len() as u64;
+        if !follows_on || part.offset + part.data.len() as u64 > part.size {
+            return Err(Disconnect::AssignmentPartsMismatch);
         }
-        bytes.extend_from_slice(&part.data);
-        if bytes.len() as u64 == part.size {
-            return Ok(Some(bytes.freeze()));
+
+        buffer.bytes.extend_from_slice(&part.data);
+        if buffer.bytes.len() as u64 == part.size {
+            return Ok(Some(buffer.bytes.freeze()));
         }
-        *self = Self { digest, bytes };
+        *self = buffer;
         Ok(None)
     }
 }

@@ -1,14 +1,15 @@
-//! One connection to the hub: the full state when it opens, and changes after that.
+//! One connection to the hub. The agent sends its whole state in a hello, and only changes after
+//! that.
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt};
-use tokio::sync::{Mutex, Notify, mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
 use tonic::transport::Channel;
-use tonic::{Status, Streaming};
 use towline_link::net::{self, HubUrl, Proxies};
 use towline_link::wire;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
@@ -20,251 +21,284 @@ use towline_link::wire::v1::{
 use towline_model::text::age;
 use towline_model::{CAPABILITIES, Report};
 
-use super::arrival::Arrival;
-use super::{Carried, Failure, Host, Identity};
-use crate::persist;
+use super::assignment_buffer::AssignmentBuffer;
+use super::error::{Disconnect, Ended, Failure};
+use super::host::{Host, Outbox, Welcomed};
+use super::liveness::{self, JournalDelivery, SilenceTimer};
+use super::reconnect::ReconnectSpread;
+use crate::retry::retry_forever;
+use crate::state::Identity;
 
-/// Leaves the hub time to probe an earlier connection.
+/// This leaves the hub time to probe an earlier connection of the same site.
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(30);
-/// Changes that come together go in one report.
-const REPORT_DELAY: Duration = Duration::from_millis(100);
+/// The pause after a change, so that changes which come together go into one report.
+const REPORT_DEBOUNCE: Duration = Duration::from_millis(100);
+const MAX_QUEUED_MESSAGES: usize = 2;
+const MAX_QUEUED_TUNNEL_CALLS: usize = 64;
 
-const MAX_SPREAD: Duration = Duration::from_secs(120);
-
-pub type Ended = Result<Infallible, Failure>;
-
-pub struct Outbox(mpsc::Sender<SyncRequest>);
-
-impl Outbox {
-    pub async fn send(&self, message: Outbound) {
-        if self
-            .0
-            .send(SyncRequest {
-                message: Some(message),
-            })
-            .await
-            .is_err()
-        {
-            // The stream has ended, and its other direction is about to say why.
-            std::future::pending::<()>().await;
-        }
-    }
+/// What a connection leaves behind for the dialer and for the next connection.
+#[derive(Default)]
+pub struct CarryOver {
+    assignment: AssignmentBuffer,
+    /// The spread that the hub asked for. It is set only if the hub sent its welcome.
+    pub spread: Option<ReconnectSpread>,
 }
 
-/// A link that is up.
-pub struct Welcomed<'a> {
-    pub url: &'a HubUrl,
-    pub client: AgentServiceClient<Channel>,
-    pub welcome: Welcome,
-    pub heartbeat: Duration,
-    pub outbox: &'a Outbox,
-    /// The newest that the hub has called for.
-    pub previews: watch::Receiver<String>,
-    pub tunnel_calls: Mutex<mpsc::Receiver<TunnelCall>>,
-}
-
-fn now() -> i64 {
-    jiff::Timestamp::now().as_second()
-}
-
-async fn receive(inbound: &mut Streaming<SyncResponse>) -> Result<Option<Inbound>, Failure> {
-    Ok(inbound
-        .message()
-        .await?
-        .ok_or_else(|| Status::unavailable("the hub closed the stream"))?
-        .message)
-}
-
-fn silent_for(limit: Duration) -> Failure {
-    Status::deadline_exceeded(format!("nothing was heard for {limit:?}")).into()
-}
-
-pub(super) async fn run(
+/// Dials `url`, and serves the connection until it ends. If the hub renews the certificate
+/// meanwhile, that is stored and put into `identity`.
+pub async fn run(
     host: &impl Host,
     url: &HubUrl,
     identity: &mut Identity,
-    carried: &mut Carried,
+    carry_over: &mut CarryOver,
 ) -> Ended {
     let hello = host.hello().await;
-    let mut client =
-        AgentServiceClient::new(net::dial(url, &identity.credentials()?, Proxies::Always).await?);
-    let (outbox, outbound) = mpsc::channel(2);
-    let sequence = hello.sequence;
-    let changes = host.changes();
-    let report = host.report();
-    let (tunnel_calls, called) = mpsc::channel(64);
-    let session = Session {
-        tunnel_calls,
+    let hello_sequence = hello.sequence;
+    let credentials = identity.credentials().map_err(Failure::Credentials)?;
+    let mut client = AgentServiceClient::new(net::dial(url, &credentials, Proxies::Always).await?);
+    drop(credentials);
+
+    let (outbox, outbound) = mpsc::channel(MAX_QUEUED_MESSAGES);
+    let (tunnel_call_sender, tunnel_calls) = mpsc::channel(MAX_QUEUED_TUNNEL_CALLS);
+    let connection = Connection {
         host,
         outbox: Outbox(outbox),
         probed: Notify::new(),
-        renewed: watch::Sender::default(),
-        preview: watch::Sender::default(),
+        new_certificate: watch::Sender::default(),
+        preview_id: watch::Sender::default(),
+        tunnel_calls: tunnel_call_sender,
     };
-    let hello = Hello {
-        version: wire::VERSION.to_owned(),
-        capabilities: CAPABILITIES
-            .iter()
-            .map(ToString::to_string)
-            .chain(hello.capabilities.clone())
-            .collect(),
-        time: now(),
-        report: Some((&report).into()),
-        yields: !host.may_lead(),
-        partial: carried.arrival.so_far(),
-        ..hello
-    };
-    session.outbox.send(Outbound::Hello(hello)).await;
 
-    let greeting = async {
-        let mut inbound = client
-            .sync(ReceiverStream::new(outbound))
-            .await?
-            .into_inner();
-        match receive(&mut inbound).await? {
-            Some(Inbound::Welcome(welcome)) => Ok((inbound, welcome)),
-            _ => Err(Failure::from(Status::internal(
-                "the hub did not begin with a welcome",
-            ))),
-        }
-    };
-    let (inbound, welcome) = tokio::time::timeout(WELCOME_TIMEOUT, greeting)
+    // Subscribing before the first report is made means that no change is missed.
+    let report_changes = host.changes();
+    let first_report = host.report();
+    let hello = complete_hello(hello, host, &first_report, &carry_over.assignment);
+    connection.outbox.send(Outbound::Hello(hello)).await;
+    let (inbound, welcome) = timeout(WELCOME_TIMEOUT, open_stream(&mut client, outbound))
         .await
-        .map_err(|_| silent_for(WELCOME_TIMEOUT))??;
-    carried.spread =
-        Some(Duration::from_millis(welcome.reconnect_spread_millis.into()).min(MAX_SPREAD));
-    host.trim_journal(sequence);
+        .map_err(|_| Disconnect::Silent(WELCOME_TIMEOUT))??;
+
+    let spread_millis = welcome.reconnect_spread_millis;
+    carry_over.spread = Some(ReconnectSpread::from_millis(spread_millis));
+    // The hello has delivered the journal up to here.
+    host.trim_journal(hello_sequence);
+    log_welcome(url, &welcome);
+
+    let heartbeat_interval = liveness::heartbeat_interval(welcome.heartbeat_millis);
+    let link = Welcomed {
+        url,
+        client,
+        welcome,
+        heartbeat_interval,
+        outbox: &connection.outbox,
+        preview_ids: connection.preview_id.subscribe(),
+        tunnel_calls: tunnel_calls.into(),
+    };
+    let assignment = &mut carry_over.assignment;
+    tokio::select! {
+        biased;
+        ended = host.attend(link) => ended,
+        ended = connection.send_heartbeats(heartbeat_interval) => ended,
+        ended = connection.send_reports(report_changes, first_report) => ended,
+        ended = connection.store_new_certificates(identity) => ended,
+        ended = connection.receive_messages(inbound, heartbeat_interval, assignment) => ended,
+    }
+}
+
+/// Adds the protocol's own fields to the host's part of the hello.
+fn complete_hello(
+    hello: Hello,
+    host: &impl Host,
+    report: &Report,
+    assignment: &AssignmentBuffer,
+) -> Hello {
+    let built_in = CAPABILITIES.iter().map(ToString::to_string);
+    Hello {
+        version: wire::VERSION.to_owned(),
+        capabilities: built_in.chain(hello.capabilities).collect(),
+        time: unix_time(),
+        report: Some(report.into()),
+        yields: !host.is_sure_to_lead(),
+        partial: assignment.resume_point(),
+        ..hello
+    }
+}
+
+/// Starts the `Sync` call, and waits for the hub's welcome.
+async fn open_stream(
+    client: &mut AgentServiceClient<Channel>,
+    outbound: mpsc::Receiver<SyncRequest>,
+) -> Result<(Streaming<SyncResponse>, Welcome), Failure> {
+    let response = client.sync(ReceiverStream::new(outbound)).await;
+    let mut inbound = response.map_err(Failure::from_status)?.into_inner();
+    match next_message(&mut inbound).await? {
+        Some(Inbound::Welcome(welcome)) => Ok((inbound, welcome)),
+        _ => Err(Disconnect::NoWelcome.into()),
+    }
+}
+
+/// Returns the next message, or `None` for one of a kind that only a newer hub knows.
+async fn next_message(inbound: &mut Streaming<SyncResponse>) -> Result<Option<Inbound>, Failure> {
+    let response = inbound.message().await.map_err(Failure::from_status)?;
+    Ok(response.ok_or(Disconnect::StreamClosed)?.message)
+}
+
+fn log_welcome(url: &HubUrl, welcome: &Welcome) {
     tracing::info!(
         hub_version = welcome.version,
         "connected to the hub at {url}"
     );
-    if now().abs_diff(welcome.time) >= wire::SKEW_WORTH_A_WARNING {
+    let skew_seconds = unix_time().abs_diff(welcome.time);
+    if skew_seconds >= wire::SKEW_WORTH_A_WARNING {
         tracing::warn!(
             "clock skew: this machine's clock and the hub's differ by {}",
-            age(now().abs_diff(welcome.time))
+            age(skew_seconds)
         );
-    }
-
-    let heartbeat = Duration::from_millis(welcome.heartbeat_millis.max(100).into());
-    tokio::select! {
-        biased;
-        ended = host.attend(Welcomed { url, client, welcome, heartbeat, outbox: &session.outbox, previews: session.preview.subscribe(), tunnel_calls: called.into() }) => ended,
-        ended = session.beat(heartbeat) => ended,
-        ended = session.report(changes, report) => ended,
-        ended = session.keep_certificate(identity) => ended,
-        ended = session.listen(inbound, heartbeat, &mut carried.arrival) => ended,
     }
 }
 
-struct Session<'a, H> {
+fn unix_time() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
+/// What the loops of one connection share. The receiving loop never waits for anything but the hub,
+/// so it hands work to the others through these channels.
+struct Connection<'a, H> {
     host: &'a H,
     outbox: Outbox,
+    /// Is notified when the hub asks whether this connection is still alive.
     probed: Notify,
-    /// A new certificate. Storing it must not hold up the stream.
-    renewed: watch::Sender<String>,
-    preview: watch::Sender<String>,
+    /// The newest certificate that the hub has sent, in PEM.
+    new_certificate: watch::Sender<Option<String>>,
+    /// The id of the newest preview that the hub has asked for.
+    preview_id: watch::Sender<Option<String>>,
     tunnel_calls: mpsc::Sender<TunnelCall>,
 }
 
-impl<H: Host> Session<'_, H> {
-    async fn listen(
+impl<H: Host> Connection<'_, H> {
+    async fn receive_messages(
         &self,
         mut inbound: Streaming<SyncResponse>,
-        heartbeat: Duration,
-        arrival: &mut Arrival,
+        heartbeat_interval: Duration,
+        assignment: &mut AssignmentBuffer,
     ) -> Ended {
-        // What had happened by the last answer but one had reached the hub as reports.
-        let mut marks = [0; 2];
+        let mut silence = SilenceTimer::new(heartbeat_interval, Instant::now());
+        let mut journal = JournalDelivery::default();
         loop {
-            let message =
-                match tokio::time::timeout(wire::silence_limit(heartbeat), receive(&mut inbound))
-                    .await
-                {
-                    Ok(message) => message?,
-                    Err(_) if self.host.was_receiving() => continue,
-                    Err(_) => return Err(silent_for(wire::silence_limit(heartbeat))),
-                };
-            self.host.was_receiving();
-            match message {
-                Some(Inbound::AssignmentPart(part)) => arrival
-                    .add(part)?
-                    .into_iter()
-                    .for_each(|whole| self.host.receive(whole)),
-                Some(Inbound::Heartbeat(_)) => marks = [marks[1], self.host.trim_journal(marks[0])],
-                Some(Inbound::Probe(_)) if self.host.may_lead() => self.probed.notify_one(),
-                Some(Inbound::Probe(_)) => {
-                    return Err(Status::aborted(
-                        "this agent cannot renew its Lease, and makes way for another",
-                    )
-                    .into());
-                }
-                Some(Inbound::CertificatePem(certificate)) => {
-                    _ = self.renewed.send_replace(certificate)
-                }
-                Some(Inbound::PreviewId(id)) => _ = self.preview.send_replace(id),
-                // The hub gives up on one that is dropped.
-                Some(Inbound::Tunnel(call)) => _ = self.tunnel_calls.try_send(call),
-                Some(Inbound::Welcome(_)) | None => {}
+            let received = timeout_at(silence.deadline(), next_message(&mut inbound)).await;
+            // This is taken after a message too, so that only data during a silence counts.
+            let has_chart_data = self.host.take_received_chart_data();
+            let Ok(message) = received else {
+                silence.check(Instant::now(), has_chart_data)?;
+                continue;
+            };
+
+            if let Some(message) = message? {
+                self.handle_message(message, assignment, &mut journal)?;
             }
+            silence.note_message(Instant::now());
         }
     }
 
-    async fn beat(&self, heartbeat: Duration) -> Ended {
-        let mut ticks = tokio::time::interval(heartbeat);
+    fn handle_message(
+        &self,
+        message: Inbound,
+        assignment: &mut AssignmentBuffer,
+        journal: &mut JournalDelivery,
+    ) -> Result<(), Disconnect> {
+        match message {
+            Inbound::AssignmentPart(part) => {
+                if let Some(whole) = assignment.add(part)? {
+                    self.host.receive(whole);
+                }
+            }
+            Inbound::Heartbeat(_) => {
+                let sequence = self.host.trim_journal(journal.delivered());
+                journal.note_heartbeat(sequence);
+            }
+            Inbound::Probe(_) if self.host.is_sure_to_lead() => self.probed.notify_one(),
+            Inbound::Probe(_) => return Err(Disconnect::FenceClosed),
+            Inbound::CertificatePem(certificate) => {
+                self.new_certificate.send_replace(non_empty(certificate));
+            }
+            Inbound::PreviewId(id) => {
+                self.preview_id.send_replace(non_empty(id));
+            }
+            Inbound::Tunnel(call) => {
+                // If the queue is full the call is dropped, and the hub gives up on it.
+                _ = self.tunnel_calls.try_send(call);
+            }
+            Inbound::Welcome(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Sends a heartbeat at each interval and whenever the outage changes, and answers probes.
+    async fn send_heartbeats(&self, interval: Duration) -> Ended {
+        let mut ticks = tokio::time::interval(interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut outages = pin!(self.host.outages());
-        let mut outage = String::new();
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut outage = None;
         loop {
             tokio::select! {
                 biased;
-                Some(new) = outages.next() => outage = new,
+                Some(newest) = outages.next() => outage = newest,
                 _ = ticks.tick() => {}
                 () = self.probed.notified() => {
                     self.outbox.send(Outbound::Probe(Probe {})).await;
                     continue;
                 }
             }
-            self.outbox
-                .send(Outbound::Heartbeat(Heartbeat {
-                    time: now(),
-                    outage: outage.clone(),
-                }))
-                .await;
+            let heartbeat = Heartbeat {
+                time: unix_time(),
+                outage: outage.clone().unwrap_or_default(),
+            };
+            self.outbox.send(Outbound::Heartbeat(heartbeat)).await;
         }
     }
 
-    async fn report(&self, changes: impl Stream<Item = ()>, mut sent: Report) -> Ended {
+    /// Sends what has changed since `last_sent`, which is the complete report that the hub has.
+    async fn send_reports(&self, changes: impl Stream<Item = ()>, mut last_sent: Report) -> Ended {
         let mut changes = pin!(changes);
         loop {
             changes.next().await;
-            tokio::time::sleep(REPORT_DELAY).await;
+            tokio::time::sleep(REPORT_DEBOUNCE).await;
+            // A change during the pause goes into this report, and needs none of its own.
             changes.next().now_or_never();
+
             let current = self.host.report();
-            if let Some(news) = current.since(&sent) {
-                self.outbox.send(Outbound::Report((&news).into())).await;
-                sent = current;
+            if let Some(delta) = current.since(&last_sent) {
+                self.outbox.send(Outbound::Report((&delta).into())).await;
+                last_sent = current;
             }
         }
     }
 
-    async fn keep_certificate(&self, identity: &mut Identity) -> Ended {
-        let mut renewed = self.renewed.subscribe();
+    /// Stores each certificate that the hub sends, and then puts it into `identity`.
+    async fn store_new_certificates(&self, identity: &mut Identity) -> Ended {
+        let mut certificates = self.new_certificate.subscribe();
         loop {
-            let certificate = renewed.borrow_and_update().clone();
-            if !certificate.is_empty() {
-                let next = identity.clone().certified(certificate);
-                next.credentials()?;
-                Box::pin(persist(|| self.host.save(&next))).await;
+            let certificate = certificates.borrow_and_update().clone();
+            if let Some(certificate) = certificate {
+                let renewed = identity.clone().with_certificate(certificate);
+                // A certificate that cannot be used must not replace one that can.
+                renewed.credentials().map_err(Failure::Credentials)?;
+                Box::pin(retry_forever(|| self.host.save(&renewed))).await;
                 tracing::debug!("renewed the certificate");
-                // Only a connection shows the hub that the earlier CA is no longer needed.
-                if std::mem::replace(identity, next).authority != identity.authority {
-                    return Err(Status::aborted(
-                        "the hub has a new CA, so the agent connects again",
-                    )
-                    .into());
+
+                let has_new_authority = renewed.authority != identity.authority;
+                *identity = renewed;
+                if has_new_authority {
+                    // Only a new connection shows the hub that the earlier CA is no longer needed.
+                    return Err(Disconnect::NewAuthority.into());
                 }
             }
-            _ = renewed.changed().await;
+            _ = certificates.changed().await;
         }
     }
+}
+
+/// Protobuf sends an absent string as an empty one.
+fn non_empty(text: String) -> Option<String> {
+    (!text.is_empty()).then_some(text)
 }

@@ -1,123 +1,173 @@
-//! Answers the hub's questions for `towline diff`.
+//! Answers the hub's questions for `towline diff`: what would a release or a removal change here?
 
 use std::borrow::Cow;
 
-use futures::TryStreamExt;
+use bytes::Bytes;
 use prost::Message;
 use tonic::transport::Channel;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::{AnswerPreviewRequest, FetchPreviewRequest, Preview};
 use towline_link::wire::{self, MAX_DIFF_BYTES};
-use towline_model::{Assignment, Digest, MAX_ASSIGNMENT_BYTES, MAX_CHART_BYTES};
+use towline_model::{
+    Assignment, Invalid, MAX_ASSIGNMENT_BYTES, MAX_CHART_BYTES, Release, ReleaseKey,
+};
+use towline_render::chart::Renderer;
 
-use super::Agent;
-use super::worker::{effective, spared_by};
-use crate::release::{Earlier, Redactor, Session, Source};
+use crate::release::{self, Earlier, Redactor, Session, Site, Source};
+use crate::state::{AssignmentStore, ChartStore, StoredAssignment};
+use crate::worker::{objects_of_other_profiles, with_site_values};
 
-pub async fn answer(agent: &Agent, mut client: AgentServiceClient<Channel>, id: String) {
-    let (diff, error) = match fetch_and_compare(agent, &mut client, &id).await {
-        Ok(diff) => (diff, String::new()),
-        Err(error) => (String::new(), error.to_string()),
-    };
-    // Whoever asked may have gone.
-    _ = client
-        .answer_preview(AnswerPreviewRequest { id, diff, error })
-        .await;
+const MAX_PREVIEW_BYTES: usize = MAX_ASSIGNMENT_BYTES + MAX_CHART_BYTES;
+const TRUNCATION_NOTE: &str = "\n# the rest is left out, since it is over the limit of 1 MiB\n";
+
+/// Why a preview has no diff. The text goes to the operator who asked.
+#[derive(Debug, thiserror::Error)]
+enum PreviewError {
+    /// Holds the status of the failed call, as text.
+    #[error("{0}")]
+    Fetch(String),
+    #[error("the preview is too large")]
+    TooLarge,
+    #[error(transparent)]
+    Undecodable(#[from] prost::DecodeError),
+    #[error(transparent)]
+    InvalidAssignment(#[from] Invalid),
+    #[error(transparent)]
+    Release(#[from] release::Error),
 }
 
-async fn fetch_and_compare(
-    agent: &Agent,
+/// Makes diffs. It changes no release.
+pub struct Previewer<'a> {
+    pub site: &'a Site,
+    pub charts: &'a ChartStore,
+    pub assignments: &'a AssignmentStore,
+    pub renderer: &'a Renderer,
+}
+
+/// The assigned or the previous version of a release. One of those is what runs now.
+struct StoredVersion<'a> {
+    release: Cow<'a, Release>,
+    /// `None` if the version cannot be rendered, for lack of its chart or of its site's values.
+    archive: Option<Vec<u8>>,
+}
+
+impl Previewer<'_> {
+    /// Fetches the preview with this id, and sends the hub its diff, or why there is none.
+    pub async fn answer(&self, mut client: AgentServiceClient<Channel>, id: String) {
+        let outcome = self.fetch_and_diff(&mut client, &id).await;
+        let mut answer = AnswerPreviewRequest {
+            id,
+            ..AnswerPreviewRequest::default()
+        };
+        match outcome {
+            Ok(diff) => answer.diff = diff,
+            Err(error) => answer.error = error.to_string(),
+        }
+        // Whoever asked may have gone.
+        _ = client.answer_preview(answer).await;
+    }
+
+    async fn fetch_and_diff(
+        &self,
+        client: &mut AgentServiceClient<Channel>,
+        id: &str,
+    ) -> Result<String, PreviewError> {
+        let preview = fetch_preview(client, id).await?;
+        let proposal = wire::decode_assignment(&preview.assignment)?;
+        let mut diff = self.diff(&proposal, preview.archive).await?;
+        if diff.len() > MAX_DIFF_BYTES {
+            diff.truncate(diff.floor_char_boundary(MAX_DIFF_BYTES - TRUNCATION_NOTE.len()));
+            diff.push_str(TRUNCATION_NOTE);
+        }
+        Ok(diff)
+    }
+
+    /// Compares the cluster with the one release or removal in `proposal`. An empty `archive` means
+    /// that the chart is to be had in the usual way.
+    async fn diff(&self, proposal: &Assignment, mut archive: Bytes) -> release::Result<String> {
+        let proposed = match proposal.releases.first() {
+            Some(release) => Some(with_site_values(self.site, release).await?),
+            None => None,
+        };
+        let proposed = proposed.as_deref();
+        let (key, options) = match (proposed, proposal.removals.first()) {
+            (Some(release), _) => (&release.key, &release.options),
+            (None, Some(removal)) => (&removal.key, &removal.options),
+            (None, None) => return Ok(String::new()),
+        };
+
+        // The diff shows what runs now, so the secrets of the stored versions have to be hidden
+        // too.
+        let stored = self.assignments.current();
+        let versions = self.stored_versions(&stored, key).await?;
+        let mut redactor = proposed.map(Redactor::for_release).unwrap_or_default();
+        let mut earlier = Vec::new();
+        for version in &versions {
+            redactor.add_secrets_of(&version.release);
+            earlier.push(Earlier {
+                release: &version.release,
+                source: version.archive.as_ref().map(|chart| self.source(chart)),
+            });
+        }
+
+        if let Some(release) = proposed
+            && archive.is_empty()
+        {
+            archive = self.charts.get(&release.chart).await?;
+        }
+        let local_key = self.site.seat.local(key);
+        let mut session = Session::new(self.site, &local_key, options, redactor, &drop);
+        session.spared = objects_of_other_profiles(&stored.assignment, key);
+        let proposed = proposed.map(|release| (release, self.source(&archive)));
+        session.preview(proposed, &earlier).await
+    }
+
+    async fn stored_versions<'a>(
+        &self,
+        stored: &'a StoredAssignment,
+        key: &ReleaseKey,
+    ) -> release::Result<Vec<StoredVersion<'a>>> {
+        let mut versions = Vec::new();
+        for release in stored.all_versions() {
+            if release.key != *key {
+                continue;
+            }
+            let completed = with_site_values(self.site, release).await;
+            let archive = self.charts.get_if_stored(&release.chart).await?;
+            versions.push(match completed {
+                Ok(release) => StoredVersion { release, archive },
+                Err(_) => StoredVersion {
+                    release: Cow::Borrowed(release),
+                    archive: None,
+                },
+            });
+        }
+        Ok(versions)
+    }
+
+    fn source<'a>(&'a self, archive: &'a [u8]) -> Source<'a> {
+        Source {
+            archive,
+            renderer: self.renderer,
+        }
+    }
+}
+
+async fn fetch_preview(
     client: &mut AgentServiceClient<Channel>,
     id: &str,
-) -> anyhow::Result<String> {
-    const CUT: &str = "\n# the rest is left out, since it is over the limit of 1 MiB\n";
-    let mut parts = client
-        .fetch_preview(FetchPreviewRequest { id: id.to_owned() })
-        .await?
-        .into_inner();
-    let mut bytes = Vec::new();
-    while let Some(part) = parts.try_next().await? {
-        bytes.extend_from_slice(&part.data);
-        anyhow::ensure!(
-            bytes.len() <= MAX_ASSIGNMENT_BYTES + MAX_CHART_BYTES,
-            "the preview is too large"
-        );
-    }
-    let Preview {
-        assignment,
-        archive,
-    } = Preview::decode(bytes::Bytes::from(bytes))?;
-    let mut diff = compare(agent, &wire::decode_assignment(&assignment)?, archive).await?;
-    if diff.len() > MAX_DIFF_BYTES {
-        diff.truncate(diff.floor_char_boundary(MAX_DIFF_BYTES - CUT.len()));
-        diff.push_str(CUT);
-    }
-    Ok(diff)
-}
+) -> Result<Preview, PreviewError> {
+    let call_failed = |status: tonic::Status| PreviewError::Fetch(status.to_string());
+    let request = FetchPreviewRequest { id: id.to_owned() };
+    let response = client.fetch_preview(request).await.map_err(call_failed)?;
 
-async fn compare(
-    agent: &Agent,
-    order: &Assignment,
-    mut archive: bytes::Bytes,
-) -> anyhow::Result<String> {
-    let coming = if let Some(release) = order.releases.first() {
-        Some(effective(&agent.site, release).await?)
-    } else {
-        None
-    };
-    let subject = coming
-        .as_ref()
-        .map(|release| (&release.key, &release.options));
-    let subject = subject.or(order
-        .removals
-        .first()
-        .map(|removal| (&removal.key, &removal.options)));
-    let Some((key, options)) = subject else {
-        return Ok(String::new());
-    };
-    let mut redactor = coming
-        .as_deref()
-        .map(Redactor::for_release)
-        .unwrap_or_default();
-    let stock = agent.stock.borrow().clone();
-    // What runs now is one of these.
-    let mut stored = Vec::new();
-    for release in stock.releases().filter(|release| release.key == *key) {
-        let completed = effective(&agent.site, release).await.ok();
-        let archive = agent.blobs.read((&release.chart).into()).await?;
-        let archive = Some(archive)
-            .filter(|archive| completed.is_some() && Digest::of(archive) == release.chart.digest);
-        let release = completed.unwrap_or(Cow::Borrowed(release));
-        redactor.add_secrets_of(&release);
-        stored.push((release, archive));
-    }
-    let renderer = &agent.renderer;
-    let earlier = Vec::from_iter(stored.iter().map(|(release, archive)| {
-        Earlier {
-            release,
-            source: archive
-                .as_deref()
-                .map(|archive| Source { archive, renderer }),
+    let mut parts = response.into_inner();
+    let mut encoded = Vec::new();
+    while let Some(part) = parts.message().await.map_err(call_failed)? {
+        encoded.extend_from_slice(&part.data);
+        if encoded.len() > MAX_PREVIEW_BYTES {
+            return Err(PreviewError::TooLarge);
         }
-    }));
-    if let Some(release) = coming.as_ref().filter(|_| archive.is_empty()) {
-        archive = agent.charts.get(&agent.blobs, &release.chart).await?;
     }
-    let local = agent.site.seat.local(key);
-    let mut session = Session::new(&agent.site, &local, options, redactor, &drop);
-    session.spared = spared_by(&stock.assignment, key);
-    Ok(session
-        .preview(
-            coming.as_deref().map(|release| {
-                (
-                    release,
-                    Source {
-                        archive: &archive,
-                        renderer,
-                    },
-                )
-            }),
-            &earlier,
-        )
-        .await?)
+    Ok(Preview::decode(Bytes::from(encoded))?)
 }

@@ -1,61 +1,74 @@
-//! What the agent gives its link to the hub, and does while that is up.
+//! Connects the link to the real agent: its keys, its statuses and its stored assignment.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::stream::{self, FuturesUnordered};
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use tokio::sync::watch;
 use towline_link::net::HubUrl;
 use towline_link::trust::{JoinToken, PrivateKey};
-use towline_link::wire;
-use towline_link::wire::v1::sync_request::Message as Outbound;
-use towline_link::wire::v1::{ApiList, Hello};
+use towline_link::wire::v1::Hello;
 use towline_model::{ClusterName, Report, TUNNEL};
-use towline_render::heap;
 
-use super::charts::Connection;
-use super::link::{Ended, Failure, Host, Identity, Welcomed};
-use super::notice::LinkState;
-use super::{Agent, identity, persist, preview, tunnel};
+use super::error::{Ended, Failure};
+use super::host::{Host, Welcomed};
+use super::services::LinkServices;
+use crate::channels::{changes_of, replace_if_changed};
+use crate::leadership::Fence;
+use crate::release::Site;
+use crate::settings::Settings;
+use crate::state::{ChartSource, ChartStore, Identity, KeyStore};
+use crate::status::{Conditions, LinkState, StatusTable};
 
-/// Once at the start, and then at each change.
-fn changes_of<T: Send + Sync>(mut receiver: watch::Receiver<T>) -> impl Stream<Item = ()> + Send {
-    receiver.mark_changed();
-    stream::unfold(receiver, |mut receiver| async move {
-        receiver.changed().await.ok().map(|()| ((), receiver))
-    })
+/// How long a hello waits for the version of Kubernetes. The link is how the hub learns that the
+/// API server is down, so it must come up without it.
+const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What the link needs of the leader.
+pub struct SiteHost<'a> {
+    pub settings: &'a Settings,
+    pub cluster: &'a ClusterName,
+    pub site: &'a Site,
+    pub keys: &'a KeyStore,
+    pub statuses: &'a StatusTable,
+    pub charts: &'a ChartStore,
+    pub conditions: &'a Conditions,
+    pub fence: &'a Fence,
+    /// Receives each assignment from the hub, encoded, for the task that stores it.
+    pub received: &'a watch::Sender<Bytes>,
+    pub services: LinkServices<'a>,
 }
 
-/// Tells the rest of the agent of a link, and of its end when it is dropped.
-struct Announcement<'a>(&'a Agent, &'a HubUrl);
-
-impl Announcement<'_> {
-    fn set(&self, connection: Option<Connection>) {
-        let Self(agent, url) = self;
-        let connected = connection.is_some();
-        let since = Some(jiff::Timestamp::now());
-        agent.charts.connection.send_replace(connection);
-        agent.site.lacks_link.send_replace(!connected);
-        agent.link.send_replace(LinkState {
+impl SiteHost<'_> {
+    /// Tells the rest of the agent that the link to `url` is up, or with `None` that it is down.
+    fn announce_link(&self, url: &HubUrl, source: Option<ChartSource>) {
+        let connected = source.is_some();
+        self.charts.set_source(source);
+        self.site.lacks_link.send_replace(!connected);
+        self.conditions.link.send_replace(LinkState {
             connected,
             hub: url.to_string(),
-            since,
+            since: Some(jiff::Timestamp::now()),
             ..LinkState::default()
         });
     }
 }
 
-impl Drop for Announcement<'_> {
+/// Announces that the link is down when it is dropped, however the connection ends.
+struct LinkDownOnDrop<'a> {
+    host: &'a SiteHost<'a>,
+    url: &'a HubUrl,
+}
+
+impl Drop for LinkDownOnDrop<'_> {
     fn drop(&mut self) {
-        self.set(None);
+        self.host.announce_link(self.url, None);
     }
 }
 
-impl Host for Agent {
+impl Host for SiteHost<'_> {
     fn cluster(&self) -> &ClusterName {
-        self.name()
+        self.cluster
     }
 
     fn token(&self) -> Option<&JoinToken> {
@@ -63,45 +76,44 @@ impl Host for Agent {
     }
 
     fn identity(&self) -> Option<Identity> {
-        self.keys.borrow().identity.clone()
+        self.keys.current().identity
     }
 
     async fn enrolment_key(&self, token: &JoinToken) -> Result<PrivateKey, Failure> {
-        Ok(identity::enrolment_key(self, token).await?)
+        Ok(self.keys.enrolment_key(self.cluster, token).await?)
     }
 
     async fn save(&self, identity: &Identity) -> Result<(), Failure> {
-        Ok(identity::save(self, identity).await?)
+        Ok(self.keys.save_identity(identity).await?)
     }
 
     async fn hello(&self) -> Hello {
-        // The link is how the hub learns that the API server is down, so it does not wait for it.
-        let version = tokio::time::timeout(Duration::from_secs(3), self.site.api.version()).await;
+        let version = tokio::time::timeout(VERSION_TIMEOUT, self.site.api.version()).await;
+        let mut capabilities = Vec::new();
+        if self.settings.allow_tunnel {
+            capabilities.push(TUNNEL.to_owned());
+        }
+
+        let sequence = self.site.next_sequence();
+        let journal = self.site.journal.borrow();
         Hello {
             instance: self.site.seat.instance.clone(),
             kubernetes_version: version.ok().and_then(Result::ok).unwrap_or_default(),
-            recipient: self.keys.borrow().recipient(),
-            sequence: self.site.next_sequence(),
-            journal: self
-                .site
-                .journal
-                .borrow()
-                .entries
-                .iter()
-                .map(Into::into)
-                .collect(),
-            capabilities: Vec::from_iter(self.settings.allow_tunnel.then(|| TUNNEL.to_owned())),
+            recipient: self.keys.current().recipient(),
+            sequence,
+            journal: journal.entries.iter().map(Into::into).collect(),
+            capabilities,
             ..Hello::default()
         }
     }
 
     fn report(&self) -> Report {
-        self.board.report()
+        self.statuses.report()
     }
 
     fn changes(&self) -> impl Stream<Item = ()> + Send {
         stream::select(
-            changes_of(self.board.subscribe()),
+            changes_of(self.statuses.subscribe()),
             changes_of(self.site.monitor.subscribe()),
         )
     }
@@ -111,144 +123,47 @@ impl Host for Agent {
     }
 
     async fn attend(&self, link: Welcomed<'_>) -> Ended {
-        let announcement = Announcement(self, link.url);
-        announcement.set(Some(Connection {
+        let url = link.url;
+        let _on_drop = LinkDownOnDrop { host: self, url };
+        let source = ChartSource {
             client: link.client.clone(),
             session: link.welcome.session.clone(),
-        }));
-        self.vitals.connections.inc();
-        tokio::select! {
-            ended = self.answer_previews(&link) => ended,
-            ended = self.carry_tunnels(&link) => ended,
-            ended = self.prepare_for_bundles(&link) => ended,
-            ended = self.send_censuses(&link) => ended,
-        }
+        };
+        self.announce_link(url, Some(source));
+        self.services.run(&link).await
     }
 
     fn note_problem(&self, problem: String) {
-        self.link
-            .send_if_modified(|link| std::mem::replace(&mut link.problem, problem) != link.problem);
+        let link = &self.conditions.link;
+        link.send_if_modified(|link| replace_if_changed(&mut link.problem, problem));
     }
 
-    fn has_other_work(&self) -> bool {
-        !self.board.is_empty() || self.settings.bundle_key.is_some()
+    fn can_work_without_hub(&self) -> bool {
+        !self.statuses.is_empty() || self.settings.bundle_key.is_some()
     }
 
-    fn may_lead(&self) -> bool {
+    fn is_sure_to_lead(&self) -> bool {
         self.fence.is_open()
     }
 
-    fn outages(&self) -> impl Stream<Item = String> + Send {
-        stream::select(
-            changes_of(self.outage.subscribe()),
-            changes_of(self.backlog.subscribe()),
-        )
-        .map(|()| {
-            let [outage, backlog] =
-                [&self.outage, &self.backlog].map(|problem| problem.borrow().clone());
-            if outage.is_empty() { backlog } else { outage }
-        })
+    fn outages(&self) -> impl Stream<Item = Option<String>> + Send {
+        let changes = stream::select(
+            changes_of(self.conditions.api_outage.subscribe()),
+            changes_of(self.conditions.storage_problem.subscribe()),
+        );
+        changes.map(|()| self.conditions.outage())
     }
 
-    fn was_receiving(&self) -> bool {
-        self.charts.has_received.swap(false, Relaxed)
+    fn take_received_chart_data(&self) -> bool {
+        self.charts.take_received_data()
     }
 
     fn trim_journal(&self, sequence: u64) -> u64 {
         self.site.journal.send_if_modified(|journal| {
-            let before = journal.entries.len();
+            let count_before = journal.entries.len();
             journal.forget_through(sequence);
-            journal.entries.len() != before
+            journal.entries.len() != count_before
         });
         self.site.journal.borrow().sequence
-    }
-}
-
-impl Agent {
-    /// The site learns which key signs its hub's bundles, and the hub which APIs their charts will see.
-    async fn prepare_for_bundles(
-        &self,
-        Welcomed {
-            welcome,
-            heartbeat,
-            outbox,
-            ..
-        }: &Welcomed<'_>,
-    ) -> Ended {
-        let mut known_apis = welcome.api_list_digest.clone();
-        let mut looked_after = None;
-        if let Ok(key) = welcome.bundle_key.parse() {
-            persist(|| identity::edit(self, |keys| keys.bundle_key = Some(key))).await;
-        }
-        loop {
-            // It is releases that bring new APIs.
-            let deployments = Some(self.vitals.deployments.get());
-            if looked_after != deployments
-                && let Ok(cluster) = self.site.capabilities().await
-            {
-                let api_versions = cluster.api_versions.clone();
-                let before = known_apis;
-                known_apis = wire::digest_of_apis(&api_versions);
-                looked_after = deployments;
-                if known_apis != before {
-                    outbox
-                        .send(Outbound::ApiList(ApiList { api_versions }))
-                        .await;
-                }
-            }
-            tokio::time::sleep(*heartbeat).await;
-        }
-    }
-
-    async fn send_censuses(&self, link: &Welcomed<'_>) -> Ended {
-        let mut censuses = self.census.subscribe();
-        let mut known = link.welcome.census_digest.parse().ok();
-        loop {
-            let census = censuses.borrow_and_update().clone();
-            if let Some(census) =
-                census.filter(|census| known.replace(wire::digest_of_census(census)) != known)
-            {
-                link.outbox.send(Outbound::Census(census.into())).await;
-            }
-            _ = censuses.changed().await;
-        }
-    }
-
-    /// They end with the link, and so with the site's standing at the hub.
-    async fn carry_tunnels(&self, link: &Welcomed<'_>) -> Ended {
-        let mut calls = link.tunnel_calls.lock().await;
-        let mut open = FuturesUnordered::new();
-        loop {
-            tokio::select! {
-                Some(call) = calls.recv() => match open.len() {
-                    ..tunnel::MAX_TUNNELS => open.push(tunnel::carry(self, link.url, call).boxed()),
-                    count => tracing::warn!("refused a tunnel, since the limit of {count} are open"),
-                },
-                Some(ended) = open.next() => match ended {
-                    Ok(()) => heap::trim_soon(),
-                    Err(error) => tracing::warn!("cannot open a tunnel: {error:#}"),
-                },
-                else => return std::future::pending().await,
-            }
-        }
-    }
-
-    /// The hub calls for the next only when it no longer waits for the last.
-    async fn answer_previews(&self, link: &Welcomed<'_>) -> Ended {
-        let mut calls = link.previews.clone();
-        loop {
-            let id = calls.borrow_and_update().clone();
-            let answering = async {
-                if !id.is_empty() {
-                    Box::pin(preview::answer(self, link.client.clone(), id)).await;
-                    heap::trim_soon();
-                }
-                std::future::pending().await
-            };
-            tokio::select! {
-                _ = calls.changed() => {}
-                () = answering => {}
-            }
-        }
     }
 }

@@ -1,65 +1,82 @@
-//! Keeps the census that the hub and receipts are given.
+//! Keeps the census up to date: the nodes of the site, and the Helm releases that others manage.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::time::sleep;
 use towline_link::wire;
-use towline_model::{ReleaseKey, ReleaseState};
+use towline_model::{Census, ReleaseKey, ReleaseState};
 
-use super::Agent;
-use crate::release::{Readings, Sightings};
+use crate::channels::send_if_changed;
+use crate::release::{Readings, Sightings, Site};
+use crate::status::StatusTable;
 
-/// Changes that come together are counted once.
-const DELAY: Duration = Duration::from_secs(2);
+/// The pause after a change, so that changes which come together are counted once.
+const DEBOUNCE: Duration = Duration::from_secs(2);
+/// The same pause while there is no census at all yet.
+const FIRST_DEBOUNCE: Duration = Duration::from_millis(100);
 /// Who manages a release can change with nothing to show for it in a watch.
-const INTERVAL: Duration = Duration::from_secs(120);
+const RECOUNT_INTERVAL: Duration = Duration::from_secs(120);
 
-/// One that is blocked before it has run is still someone else's.
-fn managed(agent: &Agent) -> BTreeSet<ReleaseKey> {
-    let releases = agent.board.report().releases.into_iter();
-    let own = releases.filter(|(_, status)| {
-        status.installed.is_some()
-            || !matches!(status.state, ReleaseState::Blocked | ReleaseState::Removed)
-    });
-    own.map(|(key, _)| agent.site.seat.local(&key)).collect()
+/// The task that takes the census.
+pub struct CensusTaker<'a> {
+    pub site: &'a Site,
+    pub statuses: &'a StatusTable,
+    /// Receives each census, for the link and for receipts. It holds `None` until the first.
+    pub census: &'a watch::Sender<Option<Census>>,
 }
 
-pub async fn run(agent: &Agent) {
-    let sightings = watch::Sender::<Sightings>::default();
-    let counting = async {
-        let mut seen = sightings.subscribe();
-        let mut board = agent.board.subscribe();
+impl CensusTaker<'_> {
+    /// Runs until it is cancelled.
+    pub async fn run(&self) {
+        let sightings = watch::Sender::<Sightings>::default();
+        tokio::select! {
+            biased;
+            () = Box::pin(self.site.watch_surroundings(&sightings)) => {}
+            () = Box::pin(self.count_at_each_change(&sightings)) => {}
+        }
+    }
+
+    async fn count_at_each_change(&self, sightings: &watch::Sender<Sightings>) {
+        let mut sighting_changes = sightings.subscribe();
+        let mut status_changes = self.statuses.subscribe();
         let mut readings = Readings::default();
         loop {
-            seen.mark_unchanged();
-            let own = managed(agent);
-            if let Some(census) = agent
-                .site
-                .take_census(&sightings, |key| own.contains(key), &mut readings)
-                .await
-            {
-                let census = Some(wire::bounded_census(census));
-                agent
-                    .census
-                    .send_if_modified(|known| std::mem::replace(known, census) != *known);
+            sighting_changes.mark_unchanged();
+            let managed = self.managed_releases();
+            let is_managed = |key: &ReleaseKey| managed.contains(key);
+            let counting = self.site.take_census(sightings, is_managed, &mut readings);
+            if let Some(census) = counting.await {
+                send_if_changed(self.census, Some(wire::bounded_census(census)));
             }
-            let reassigned = async {
-                while board.changed().await.is_ok() && managed(agent) == own {
-                    tokio::time::sleep(DELAY).await;
+
+            let managed_changed = async {
+                while status_changes.changed().await.is_ok() && self.managed_releases() == managed {
+                    sleep(DEBOUNCE).await;
                 }
             };
             tokio::select! {
-                _ = seen.changed() => {}
-                () = reassigned => {}
-                () = tokio::time::sleep(INTERVAL) => {}
+                _ = sighting_changes.changed() => {}
+                () = managed_changed => {}
+                () = sleep(RECOUNT_INTERVAL) => {}
             }
-            let is_first = agent.census.borrow().is_none();
-            tokio::time::sleep(if is_first { DELAY / 20 } else { DELAY }).await;
+
+            let has_census = self.census.borrow().is_some();
+            sleep(if has_census { DEBOUNCE } else { FIRST_DEBOUNCE }).await;
         }
-    };
-    tokio::join!(
-        Box::pin(agent.site.watch_surroundings(&sightings)),
-        Box::pin(counting)
-    );
+    }
+
+    /// Returns the releases that are this agent's, by their keys in the cluster. A release that was
+    /// blocked before the agent installed anything is still someone else's.
+    fn managed_releases(&self) -> BTreeSet<ReleaseKey> {
+        let mut managed = BTreeSet::new();
+        for (key, status) in self.statuses.report().releases {
+            let is_inactive = matches!(status.state, ReleaseState::Blocked | ReleaseState::Removed);
+            if status.installed.is_some() || !is_inactive {
+                managed.insert(self.site.seat.local(&key));
+            }
+        }
+        managed
+    }
 }

@@ -1,190 +1,260 @@
-//! What the leader does for someone at the site. It trusts no check that the command line has made.
+//! Carries out the requests of someone at the site. It relies on no check that the command made.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use tokio::sync::{Notify, watch};
 use towline_link::bundle::{Receipt, SignedManifest};
 use towline_link::wire;
-use towline_model::{CAPABILITIES, Digest, MAX_ASSIGNMENT_BYTES, ReleaseKey, SiteArtifacts};
+use towline_model::{
+    Assignment, CAPABILITIES, Census, ChartRef, ClusterName, Digest, MAX_ASSIGNMENT_BYTES,
+    ReleaseKey, SiteArtifacts,
+};
 
-use super::blobs::Blob;
+use super::error::RequestError;
 use super::mailbox::{Answer, Offer, Request};
-use super::stock::{self, Delivery, Hold};
-use super::{Agent, identity, keeper, notice};
+use crate::release::Site;
+use crate::state::blobs::{Blob, Blobs};
+use crate::state::head::{ImageDelivery, delivered_images};
+use crate::state::{AssignmentStore, Hold, KeyStore, StatusPublisher, StoredAssignment};
+use crate::status::StatusTable;
 
-pub async fn run(agent: &Agent, request: Request) -> anyhow::Result<Answer> {
-    let answer = match request {
-        Request::Receipt => return receipt(agent).await.map(Answer::Done),
-        Request::Import(offer) => {
-            let answer = import(agent, offer).await;
-            // Drops what a refused bundle brought.
-            agent.restock.notify_one();
-            answer?
-        }
-        Request::Refresh => Answer::Done(String::new()),
-        Request::Hold(key) => hold(agent, key, false).await?,
-        Request::Rollback(key) => hold(agent, key, true).await?,
-        Request::Resume(key) => {
-            ensure!(
-                agent.stock.borrow().hold(&key).is_some(),
-                "the release {key} is not held"
-            );
-            keeper::set_hold(agent, &key, None).await?;
-            agent
-                .site
-                .note("Resumed", &format!("{key}: handed back at the site"));
-            Answer::Done(String::new())
-        }
-    };
-    // Whoever reads the notice after the answer must not see what came before.
-    _ = agent
-        .followed
-        .subscribe()
-        .wait_for(|followed| Arc::ptr_eq(followed, &agent.stock.borrow()))
-        .await;
-    notice::write(agent).await?;
-    Ok(answer)
+type Result<T> = std::result::Result<T, RequestError>;
+
+/// The limit on a bundle's assignment. It leaves room for what encryption adds.
+const MAX_BUNDLED_ASSIGNMENT_BYTES: u64 = 2 * MAX_ASSIGNMENT_BYTES as u64;
+
+/// What answering a request needs.
+pub struct RequestHandler<'a> {
+    pub site: &'a Site,
+    pub assignments: &'a AssignmentStore,
+    pub keys: &'a KeyStore,
+    pub statuses: &'a StatusTable,
+    pub publisher: &'a StatusPublisher<'a>,
+    pub cluster: &'a ClusterName,
+    /// The newest census, or `None` before the first.
+    pub census: &'a watch::Sender<Option<Census>>,
+    /// The last assignment that the workers have their orders from.
+    pub dispatched: &'a watch::Sender<Arc<StoredAssignment>>,
+    /// Is notified after an import, so that blobs which are not needed get deleted.
+    pub unused_blobs: &'a Notify,
 }
 
-async fn hold(agent: &Agent, key: ReleaseKey, rolled_back: bool) -> anyhow::Result<Answer> {
-    let stock = agent.stock.borrow().clone();
-    ensure!(
-        agent.board.report().releases.contains_key(&key),
-        "the agent has no release {key}; `towline status` lists them"
-    );
-    let previous = stock.previous.release(&key).filter(|_| rolled_back);
-    ensure!(
-        previous.is_some() == rolled_back,
-        "the agent has no earlier version of {key}; to be rid of it, use `towline site hold` and then `helm uninstall`"
-    );
-    let what = previous.map_or("held at the site".to_owned(), |release| {
-        format!(
+impl RequestHandler<'_> {
+    /// Carries out a request. Whatever it changed shows in the status Secret when this returns.
+    pub async fn handle(&self, request: Request) -> Result<Answer> {
+        let answer = match request {
+            Request::Receipt => return Ok(Answer::Done(self.make_receipt().await?)),
+            Request::Import(offer) => {
+                let outcome = self.import(offer).await;
+                // This also drops what a refused bundle brought.
+                self.unused_blobs.notify_one();
+                outcome?
+            }
+            Request::Refresh => done(),
+            Request::Hold(key) => self.hold(key).await?,
+            Request::Rollback(key) => self.roll_back(key).await?,
+            Request::Resume(key) => self.resume(key).await?,
+        };
+
+        self.wait_until_dispatched().await;
+        self.publisher.publish().await?;
+        Ok(answer)
+    }
+
+    /// Waits until the workers, and so the statuses, follow the assignment that is in effect.
+    async fn wait_until_dispatched(&self) {
+        let is_current =
+            |stored: &Arc<StoredAssignment>| Arc::ptr_eq(stored, &self.assignments.current());
+        _ = self.dispatched.subscribe().wait_for(is_current).await;
+    }
+
+    fn blobs(&self) -> Blobs {
+        Blobs::new(self.site.store.clone())
+    }
+
+    async fn hold(&self, key: ReleaseKey) -> Result<Answer> {
+        self.check_release_exists(&key)?;
+        let hold = Hold {
+            key,
+            rolled_back: false,
+        };
+        self.store_hold(hold, "held at the site").await
+    }
+
+    async fn roll_back(&self, key: ReleaseKey) -> Result<Answer> {
+        self.check_release_exists(&key)?;
+        let stored = self.assignments.current();
+        let Some(previous) = stored.previous.release(&key) else {
+            return Err(RequestError::NoPreviousVersion(key));
+        };
+
+        let chart = &previous.chart;
+        let event = format!(
             "rolled back at the site to {} {}",
-            release.chart.name, release.chart.version
-        )
-    });
-    keeper::set_hold(
-        agent,
-        &key,
-        Some(Hold {
-            key: key.clone(),
-            rolled_back,
-        }),
-    )
-    .await?;
-    agent.site.note("HeldAtSite", &format!("{key}: {what}"));
-    Ok(Answer::Done(String::new()))
-}
-
-async fn import(agent: &Agent, offer: Offer) -> anyhow::Result<Answer> {
-    let lacking = |what: String| Ok(Answer::Lacking(what));
-    let keys = agent.keys.borrow().clone();
-    let trusted = keys.bundle_key.context(
-        "the agent has no bundle key: give it --bundle-key, or let it connect to its hub once",
-    )?;
-    let Some(manifest) = agent.blobs.read_whole(offer.manifest).await? else {
-        return lacking("its list of contents".to_owned());
-    };
-    let signed = SignedManifest::open(&manifest, offer.signature.as_bytes())?;
-    let stored = agent.stock.borrow().assignment.stamp.clone();
-    signed.check_site(trusted, agent.name(), &stored)?;
-
-    let part = &signed.manifest.assignment;
-    ensure!(
-        part.size <= 2 * MAX_ASSIGNMENT_BYTES as u64,
-        "its assignment is too large"
-    );
-    let Some(mut bytes) = agent
-        .blobs
-        .read_whole(Blob {
-            digest: part.digest,
-            size: part.size as usize,
-        })
-        .await?
-    else {
-        return lacking("its assignment".to_owned());
-    };
-    if signed.manifest.encrypted {
-        let opened = [&keys.decryption, &offer.key]
-            .into_iter()
-            .flatten()
-            .find_map(|key| key.decrypt(&bytes));
-        bytes = opened
-            .context("it is encrypted for another key than this site's; take the hub a receipt")?;
-    }
-    let assignment = wire::decode_assignment(&bytes)?;
-    let mut seen = BTreeSet::new();
-    for chart in assignment
-        .releases
-        .iter()
-        .map(|release| &release.chart)
-        .filter(|chart| seen.insert(chart.digest))
-    {
-        if agent.blobs.read_whole(chart.into()).await?.is_none() {
-            return lacking(format!("the chart {} {}", chart.name, chart.version));
-        }
-    }
-    let delivery = offer.images_in_registry.map(|in_registry| Delivery {
-        manifest: offer.manifest,
-        in_registry,
-    });
-    if !keeper::accept(agent, &bytes, assignment, delivery).await? {
-        bail!("it is older than what the site has");
-    }
-    identity::edit(agent, |keys| keys.bundle_key = Some(signed.signer)).await?;
-    if stored != signed.manifest.stamp {
-        agent.site.note(
-            "Imported",
-            &format!(
-                "assignment {} came in a bundle",
-                signed.manifest.stamp.counter
-            ),
+            chart.name, chart.version
         );
+        let hold = Hold {
+            key,
+            rolled_back: true,
+        };
+        self.store_hold(hold, &event).await
     }
-    Ok(Answer::Done(String::new()))
-}
 
-async fn receipt(agent: &Agent) -> anyhow::Result<String> {
-    let keys = agent.keys.borrow().clone();
-    let cluster = agent.site.capabilities().await?;
-    let stock = agent.stock.borrow().clone();
-    let mut charts = BTreeSet::new();
-    for chart in stock.releases().map(|release| &release.chart) {
-        if !charts.contains(&chart.digest)
-            && Digest::of(&agent.blobs.read(chart.into()).await?) == chart.digest
-        {
-            charts.insert(chart.digest);
+    fn check_release_exists(&self, key: &ReleaseKey) -> Result<()> {
+        if self.statuses.report().releases.contains_key(key) {
+            Ok(())
+        } else {
+            Err(RequestError::UnknownRelease(key.clone()))
         }
     }
-    let (images, in_registry) = stock::delivered_images(&agent.site.store).await?;
-    let notice = notice::compose(agent);
-    let sequence = agent.site.next_sequence();
-    let journal = agent.site.journal.borrow().entries.clone();
-    let receipt = Receipt {
-        cluster: notice.cluster,
-        bundle_key: keys.bundle_key,
-        sequence,
-        made: jiff::Timestamp::now(),
-        agent_version: notice.version,
-        capabilities: CAPABILITIES.iter().map(ToString::to_string).collect(),
-        instance: notice.instance,
-        kubernetes_version: cluster.version.clone(),
-        api_versions: cluster.api_versions.clone(),
-        recipient: keys.recipient(),
-        facts: agent.board.report().facts,
-        census: agent.census.borrow().clone(),
-        assignment: notice.assignment,
-        releases: notice.releases,
-        journal,
-        holdings: SiteArtifacts {
-            charts: charts.into_iter().collect(),
-            images,
+
+    /// Stores a hold, and adds `event` to the journal.
+    async fn store_hold(&self, hold: Hold, event: &str) -> Result<Answer> {
+        let key = hold.key.clone();
+        self.assignments.set_hold(&key, Some(hold)).await?;
+        self.site.note("HeldAtSite", &format!("{key}: {event}"));
+        Ok(done())
+    }
+
+    async fn resume(&self, key: ReleaseKey) -> Result<Answer> {
+        if self.assignments.current().hold(&key).is_none() {
+            return Err(RequestError::NotHeld(key));
+        }
+        self.assignments.set_hold(&key, None).await?;
+        let event = format!("{key}: handed back at the site");
+        self.site.note("Resumed", &event);
+        Ok(done())
+    }
+
+    /// Checks a bundle's signature and contents, and puts its assignment into effect.
+    async fn import(&self, offer: Offer) -> Result<Answer> {
+        let blobs = self.blobs();
+        let keys = self.keys.current();
+        let trusted_key = keys.bundle_key.ok_or(RequestError::NoBundleKey)?;
+
+        let Some(manifest) = blobs.read_whole(offer.manifest).await? else {
+            return Ok(Answer::Lacking("its list of contents".to_owned()));
+        };
+        let signed = SignedManifest::open(&manifest, offer.signature.as_bytes())?;
+        let old_stamp = self.assignments.current().assignment.stamp.clone();
+        signed.check_site(trusted_key, self.cluster, &old_stamp)?;
+
+        let Some(mut encoded) = blobs.read_whole(assignment_blob(&signed)?).await? else {
+            return Ok(Answer::Lacking("its assignment".to_owned()));
+        };
+        if signed.manifest.encrypted {
+            let mut decryption_keys = keys.decryption.iter().chain(&offer.key);
+            let decrypted = decryption_keys.find_map(|key| key.decrypt(&encoded));
+            encoded = decrypted.ok_or(RequestError::WrongRecipient)?;
+        }
+        let assignment = wire::decode_assignment(&encoded)?;
+        if let Some(chart) = self.first_missing_chart(&assignment).await? {
+            let missing = format!("the chart {} {}", chart.name, chart.version);
+            return Ok(Answer::Lacking(missing));
+        }
+
+        let delivery = offer.images_in_registry.map(|in_registry| ImageDelivery {
+            manifest: offer.manifest,
             in_registry,
-        },
-    };
-    receipt.sign(
-        keys.signing_key()
-            .context("the site has no key yet, since its agent has not enrolled")?,
-    )
+        });
+        let accepting = self.assignments.accept(&encoded, assignment, delivery);
+        if !accepting.await? {
+            return Err(RequestError::OutdatedBundle);
+        }
+        self.keys.trust_bundle_key(signed.signer).await?;
+
+        let stamp = &signed.manifest.stamp;
+        if *stamp != old_stamp {
+            let event = format!("assignment {} came in a bundle", stamp.counter);
+            self.site.note("Imported", &event);
+        }
+        Ok(done())
+    }
+
+    /// Returns a chart of `assignment` that is not stored whole, if there is one.
+    async fn first_missing_chart<'a>(
+        &self,
+        assignment: &'a Assignment,
+    ) -> Result<Option<&'a ChartRef>> {
+        let blobs = self.blobs();
+        let mut checked = BTreeSet::new();
+        for release in &assignment.releases {
+            let chart = &release.chart;
+            let is_unchecked = checked.insert(chart.digest);
+            if is_unchecked && blobs.read_whole(chart.into()).await?.is_none() {
+                return Ok(Some(chart));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns a signed receipt, which tells the hub all that the link would.
+    async fn make_receipt(&self) -> Result<String> {
+        let keys = self.keys.current();
+        let capabilities = self.site.capabilities().await?;
+        let charts = self.stored_charts().await?;
+        let (images, in_registry) = delivered_images(&self.site.store).await?;
+        let status = self.publisher.current_status();
+        let sequence = self.site.next_sequence();
+
+        let receipt = Receipt {
+            cluster: status.cluster,
+            bundle_key: keys.bundle_key,
+            sequence,
+            made: jiff::Timestamp::now(),
+            agent_version: status.version,
+            capabilities: CAPABILITIES.iter().map(ToString::to_string).collect(),
+            instance: status.instance,
+            kubernetes_version: capabilities.version.clone(),
+            api_versions: capabilities.api_versions.clone(),
+            recipient: keys.recipient(),
+            facts: self.statuses.report().facts,
+            census: self.census.borrow().clone(),
+            assignment: status.assignment,
+            releases: status.releases,
+            journal: self.site.journal.borrow().entries.clone(),
+            holdings: SiteArtifacts {
+                charts: charts.into_iter().collect(),
+                images,
+                in_registry,
+            },
+        };
+        let signing_key = keys.signing_key().ok_or(RequestError::NoSigningKey)?;
+        receipt.sign(signing_key).map_err(RequestError::Signing)
+    }
+
+    /// Returns the digests of the charts that are stored whole, which a bundle can leave out.
+    async fn stored_charts(&self) -> Result<BTreeSet<Digest>> {
+        let blobs = self.blobs();
+        let stored = self.assignments.current();
+        let mut digests = BTreeSet::new();
+        for release in stored.all_versions() {
+            let chart = &release.chart;
+            if digests.contains(&chart.digest) {
+                continue;
+            }
+            let archive = blobs.read(chart.into()).await?;
+            if Digest::of(&archive) == chart.digest {
+                digests.insert(chart.digest);
+            }
+        }
+        Ok(digests)
+    }
+}
+
+fn done() -> Answer {
+    Answer::Done(String::new())
+}
+
+/// Returns the blob that holds a bundle's assignment.
+fn assignment_blob(signed: &SignedManifest) -> Result<Blob> {
+    let part = &signed.manifest.assignment;
+    if part.size > MAX_BUNDLED_ASSIGNMENT_BYTES {
+        return Err(RequestError::AssignmentTooLarge);
+    }
+    Ok(Blob {
+        digest: part.digest,
+        size: part.size as usize,
+    })
 }

@@ -1,133 +1,69 @@
-//! All that the agent acts on, as it is stored in the cluster. One write to the head switches from the old to the new.
+//! All that the agent acts on: the assignment, the version that each release can be rolled back
+//! to, and the holds. There is no I/O here.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use towline_model::{Assignment, Digest, Image, Release, ReleaseKey, Stamp};
+use towline_model::{Assignment, Release, ReleaseKey};
 
-use super::blobs::{Blob, Blobs};
-use crate::release::{Result, StateKind, StateStore, Stored, calls_for_upgrade};
+use crate::release::calls_for_upgrade;
 
-pub const HEAD: &str = "towline.assignment";
-
+/// Someone at the site has taken a release out of the hub's control.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hold {
     pub key: ReleaseKey,
-    /// It is held at its previous version, and not just left alone.
+    /// Whether the agent keeps the release at its previous version. Otherwise it leaves it alone.
     pub rolled_back: bool,
 }
 
-/// The images that the last bundle to bring any left at the site.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Delivery {
-    /// That bundle's.
-    pub manifest: Blob,
-    pub in_registry: bool,
-}
-
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Head {
-    pub stamp: Stamp,
-    #[serde(flatten)]
-    pub assignment: Blob,
-    /// An assignment that holds [`Stock::previous`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub previous: Option<Blob>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub holds: Vec<Hold>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub delivery: Option<Delivery>,
-}
-
-impl Head {
-    /// A damaged one counts as none.
-    pub async fn read(store: &StateStore) -> Result<(Stored, Option<Self>)> {
-        store.read_undamaged(HEAD).await
-    }
-
-    pub async fn write(&self, store: &StateStore, mut stored: Stored) -> Result<()> {
-        store.write(StateKind::Assignment, &mut stored, self).await
-    }
-
-    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
-        [
-            Some(self.assignment),
-            self.previous,
-            self.delivery.map(|delivery| delivery.manifest),
-        ]
-        .into_iter()
-        .flatten()
-        .map(|blob| blob.digest)
-    }
-}
-
-/// What bundles have brought, as far as the site knows, and whether that went to a registry.
-pub async fn delivered_images(store: &StateStore) -> Result<(Vec<Image>, bool)> {
-    let Some(delivery) = Head::read(store).await?.1.and_then(|head| head.delivery) else {
-        return Ok(Default::default());
-    };
-    let bytes = Blobs::new(store.clone())
-        .read_whole(delivery.manifest)
-        .await?
-        .unwrap_or_default();
-    let cargo =
-        serde_json::from_slice::<towline_link::bundle::BundleContents>(&bytes).unwrap_or_default();
-    Ok((cargo.images, delivery.in_registry))
-}
-
+/// The decoded copy of what is stored in the cluster.
 #[derive(Clone, Default)]
 pub struct StoredAssignment {
     pub assignment: Arc<Assignment>,
-    /// For each release, the last entry that ran and differs from its present one.
+    /// Lists, for each release, the last version that ran and differs from the assigned one.
     pub previous: Arc<Assignment>,
     pub holds: Vec<Hold>,
 }
 
 impl StoredAssignment {
+    /// Returns the hold on a release, if there is one.
     pub fn hold(&self, key: &ReleaseKey) -> Option<&Hold> {
         self.holds.iter().find(|hold| hold.key == *key)
     }
 
-    /// Those whose charts are kept.
-    pub fn releases(&self) -> impl Iterator<Item = &Release> {
-        self.assignment
-            .releases
-            .iter()
-            .chain(&self.previous.releases)
+    /// Returns the assigned and the previous versions of all releases. Their charts are kept.
+    pub fn all_versions(&self) -> impl Iterator<Item = &Release> {
+        let assigned = self.assignment.releases.iter();
+        assigned.chain(&self.previous.releases)
     }
 
-    /// The entries that `next` would upgrade or remove.
-    pub fn outgoing<'a>(&'a self, next: &'a Assignment) -> impl Iterator<Item = &'a Release> {
-        self.assignment.releases.iter().filter(|old| {
-            next.release(&old.key)
-                .is_none_or(|new| new != *old && calls_for_upgrade(old, new))
+    /// Returns the assigned releases that `next` would upgrade or drop.
+    pub fn replaced_by<'a>(&'a self, next: &'a Assignment) -> impl Iterator<Item = &'a Release> {
+        let assigned = self.assignment.releases.iter();
+        assigned.filter(|old| match next.release(&old.key) {
+            Some(new) => new != *old && calls_for_upgrade(old, new),
+            None => true,
         })
     }
 
-    /// What is previous once `next` is stored. `running` are the outgoing entries that were applied.
+    /// Returns what `previous` becomes once `next` is stored.
+    ///
+    /// `running` are those releases of [`Self::replaced_by`] that were applied.
     pub fn previous_after(&self, next: &Assignment, running: &[&Release]) -> Assignment {
-        let is_pinned = |key| self.hold(key).is_some_and(|hold| hold.rolled_back);
-        let is_listed = |key| {
-            next.release(key).is_some() || next.removals.iter().any(|removal| removal.key == *key)
-        };
-        let (pinned, free): (Vec<_>, Vec<_>) = self
-            .previous
-            .releases
-            .iter()
-            .partition(|old| is_pinned(&old.key));
-        let candidates = running
-            .iter()
-            .copied()
-            .chain(free)
-            .filter(|old| is_listed(&old.key));
-        let mut seen = BTreeSet::new();
-        let releases = pinned
-            .into_iter()
-            .chain(candidates)
-            .filter(|old| seen.insert(&old.key));
+        let is_rolled_back = |key| self.hold(key).is_some_and(|hold| hold.rolled_back);
+        let is_in_next = |key| next.release(key).is_some() || has_removal(next, key);
+
+        // For each release the first candidate wins: the version that it is held at, then the one
+        // that runs now, then the one that was previous already.
+        let earlier = self.previous.releases.iter();
+        let held = earlier.clone().filter(|old| is_rolled_back(&old.key));
+        let others = running.iter().copied().chain(earlier);
+        let candidates = held.chain(others.filter(|old| is_in_next(&old.key)));
+
+        let mut chosen = BTreeSet::new();
+        let releases = candidates.filter(|old| chosen.insert(&old.key));
         Assignment {
             releases: releases.cloned().collect(),
             ..Assignment::default()
@@ -135,47 +71,63 @@ impl StoredAssignment {
     }
 }
 
-#[test]
-fn the_previous_version_is_the_last_one_that_ran() {
-    use towline_model::{ChartRef, Values};
-    let key = ReleaseKey::parse("ns", "web").unwrap();
-    let at = |version: &str| {
-        let chart = ChartRef {
-            name: "web".into(),
-            version: version.into(),
-            digest: Digest::of(version.as_bytes()),
-            size: 1,
-        };
-        let release = Release::new(key.clone(), "p".parse().unwrap(), chart, Values::default());
-        Assignment {
-            releases: Vec::from_iter((!version.is_empty()).then_some(release)),
-            ..Assignment::default()
+/// Returns whether `assignment` orders the removal of a release.
+pub fn has_removal(assignment: &Assignment, key: &ReleaseKey) -> bool {
+    let mut removals = assignment.removals.iter();
+    removals.any(|removal| removal.key == *key)
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_model::{ChartRef, Digest, Values};
+
+    use super::*;
+
+    fn key() -> ReleaseKey {
+        ReleaseKey::parse("ns", "web").unwrap()
+    }
+
+    /// Returns an assignment with this version of one release, or an empty one.
+    fn assignment_at(version: Option<&str>) -> Assignment {
+        let mut assignment = Assignment::default();
+        if let Some(version) = version {
+            let chart = ChartRef {
+                name: "web".into(),
+                version: version.into(),
+                digest: Digest::of(version.as_bytes()),
+                size: 1,
+            };
+            let release = Release::new(key(), "p".parse().unwrap(), chart, Values::default());
+            assignment.releases.push(release);
         }
-    };
-    for (case, next, ran, rolled_back, previous) in [
-        ("an upgrade", "3", true, false, "2"),
-        ("another release changed", "2", true, false, "1"),
-        ("2 never succeeded", "3", false, false, "1"),
-        ("it is held at 1", "3", true, true, "1"),
-        ("it is gone", "", true, false, ""),
-        ("it is gone, and held", "", true, true, "1"),
-    ] {
-        let stock = StoredAssignment {
-            assignment: at("2").into(),
-            previous: at("1").into(),
-            holds: vec![Hold {
-                key: key.clone(),
-                rolled_back,
-            }],
-        };
-        let next = at(next);
-        assert_eq!(
-            stock.previous_after(
-                &next,
-                &Vec::from_iter(stock.outgoing(&next).filter(|_| ran))
-            ),
-            at(previous),
-            "{case}"
-        );
+        assignment
+    }
+
+    #[test]
+    fn the_previous_version_is_the_last_one_that_ran() {
+        // Version 2 is assigned, and version 1 is the previous one.
+        for (case, next, has_run, rolled_back, expected) in [
+            ("an upgrade", Some("3"), true, false, Some("2")),
+            ("another release changed", Some("2"), true, false, Some("1")),
+            ("2 never succeeded", Some("3"), false, false, Some("1")),
+            ("it is held at 1", Some("3"), true, true, Some("1")),
+            ("it is gone", None, true, false, None),
+            ("it is gone, and held", None, true, true, Some("1")),
+        ] {
+            let stored = StoredAssignment {
+                assignment: assignment_at(Some("2")).into(),
+                previous: assignment_at(Some("1")).into(),
+                holds: vec![Hold {
+                    key: key(),
+                    rolled_back,
+                }],
+            };
+            let next = assignment_at(next);
+            let running: Vec<_> = stored.replaced_by(&next).filter(|_| has_run).collect();
+
+            let previous = stored.previous_after(&next, &running);
+
+            assert_eq!(previous, assignment_at(expected), "{case}");
+        }
     }
 }

@@ -1,5 +1,9 @@
-//! Charts and assignments, stored in the cluster by digest, in chunks that fit a Secret.
+//! Stores charts and assignments in the cluster by digest, in chunks that fit a Secret.
+//!
+//! Chunks are written first to last and deleted last to first. So if the last chunk of a blob
+//! exists, the others do too, wherever a write or a delete was interrupted.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -7,12 +11,16 @@ use towline_model::{ChartRef, Digest};
 
 use crate::release::{Result, StateKind, StateStore, Stored};
 
+/// The size of each chunk but the last.
 pub const CHUNK_BYTES: usize = 512 << 10;
+/// The label that holds the short digest of the blob that a chunk belongs to.
 const DIGEST_LABEL: &str = "towline.dev/digest";
 
+/// Identifies a blob.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Blob {
     pub digest: Digest,
+    /// The length in bytes.
     pub size: usize,
 }
 
@@ -26,27 +34,33 @@ impl From<&ChartRef> for Blob {
 }
 
 impl Blob {
+    /// Returns the names of the Secrets that hold the blob, in order.
     pub fn chunk_names(self) -> impl Iterator<Item = String> {
-        (0..self.size.div_ceil(CHUNK_BYTES)).map(move |index| chunk_name(self.digest, index))
+        let count = self.size.div_ceil(CHUNK_BYTES);
+        (0..count).map(move |index| chunk_name(self.digest, index))
     }
 }
-
-pub struct Blobs(StateStore);
 
 fn chunk_name(digest: Digest, index: usize) -> String {
     format!("towline.chunk.{}.{index}", digest.short())
 }
 
+/// The blobs in the agent's namespace.
+pub struct Blobs {
+    store: StateStore,
+}
+
 impl Blobs {
+    /// Opens the blobs in `store`. This makes no call.
     pub fn new(store: StateStore) -> Self {
-        Self(store)
+        Self { store }
     }
 
-    /// The start of a blob, as far as it is stored. The caller checks the digest.
-    pub async fn read(&self, Blob { digest, size }: Blob) -> Result<Vec<u8>> {
+    /// Reads a blob up to its first missing chunk. The caller has to check the digest.
+    pub async fn read(&self, blob: Blob) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        for index in 0..size.div_ceil(CHUNK_BYTES) {
-            let Some((_, chunk)) = self.0.read_bytes(&chunk_name(digest, index)).await? else {
+        for name in blob.chunk_names() {
+            let Some((_, chunk)) = self.store.read_bytes(&name).await? else {
                 break;
             };
             bytes.extend(chunk);
@@ -54,39 +68,25 @@ impl Blobs {
         Ok(bytes)
     }
 
-    /// What there is of one that is damaged or incomplete is dropped, so that it can be written afresh.
+    /// Reads a blob and checks its digest. If it is incomplete or damaged, this deletes its chunks,
+    /// so that it can be written afresh, and returns `None`.
     pub async fn read_whole(&self, blob: Blob) -> Result<Option<Vec<u8>>> {
         let bytes = self.read(blob).await?;
         if Digest::of(&bytes) == blob.digest {
-            Ok(Some(bytes))
-        } else {
-            self.discard(blob.digest).await.map(|()| None)
+            return Ok(Some(bytes));
         }
+        self.delete(blob.digest).await?;
+        Ok(None)
     }
 
-    /// Chunks are written in order, so the last one vouches for the rest.
-    pub async fn is_complete(&self, Blob { digest, size }: Blob) -> Result<bool> {
-        Ok(self
-            .0
-            .read_bytes(&chunk_name(digest, size.saturating_sub(1) / CHUNK_BYTES))
-            .await?
-            .is_some())
+    /// Returns whether the blob was written to its end. It reads only the last chunk.
+    pub(crate) async fn is_complete(&self, blob: Blob) -> Result<bool> {
+        let last_index = blob.size.saturating_sub(1) / CHUNK_BYTES;
+        let last_name = chunk_name(blob.digest, last_index);
+        Ok(self.store.read_bytes(&last_name).await?.is_some())
     }
 
-    pub async fn write_chunk(&self, digest: Digest, index: usize, chunk: &[u8]) -> Result<()> {
-        let mut stored = Stored::named(chunk_name(digest, index));
-        stored.set_label(DIGEST_LABEL, digest.short());
-        match self
-            .0
-            .write_bytes(StateKind::Chunk, &mut stored, chunk.to_vec())
-            .await
-        {
-            // The name says what it holds.
-            Err(error) if error.is_conflict() => Ok(()),
-            other => other,
-        }
-    }
-
+    /// Stores `bytes` as a blob.
     pub async fn write(&self, bytes: &[u8]) -> Result<Blob> {
         let digest = Digest::of(bytes);
         for (index, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
@@ -98,22 +98,39 @@ impl Blobs {
         })
     }
 
-    pub async fn discard(&self, digest: Digest) -> Result<()> {
-        self.delete_where(|label| label == digest.short()).await
+    /// Stores one chunk of the blob with this digest. The earlier chunks must be stored already.
+    pub async fn write_chunk(&self, digest: Digest, index: usize, chunk: &[u8]) -> Result<()> {
+        let mut secret = Stored::named(chunk_name(digest, index));
+        secret.set_label(DIGEST_LABEL, digest.short());
+        let writing = self
+            .store
+            .write_bytes(StateKind::Chunk, &mut secret, chunk.to_vec());
+        match writing.await {
+            // The chunk exists, and its name says that it has the same content.
+            Err(error) if error.is_conflict() => Ok(()),
+            other => other,
+        }
     }
 
-    pub async fn keep_only(&self, digests: impl Iterator<Item = Digest>) -> Result<()> {
+    /// Deletes the blob with this digest.
+    pub(crate) async fn delete(&self, digest: Digest) -> Result<()> {
+        self.delete_where(|short| short == digest.short()).await
+    }
+
+    /// Deletes every blob but those with these digests.
+    pub(crate) async fn keep_only(&self, digests: impl Iterator<Item = Digest>) -> Result<()> {
         let wanted: BTreeSet<_> = digests.map(|digest| digest.short()).collect();
-        self.delete_where(|label| !wanted.contains(label)).await
+        self.delete_where(|short| !wanted.contains(short)).await
     }
 
-    async fn delete_where(&self, unwanted: impl Fn(&str) -> bool) -> Result<()> {
-        let mut chunks = self.0.list(StateKind::Chunk).await?;
-        // The last one goes first, since it vouches for the rest.
-        chunks.sort_by_key(|stored| std::cmp::Reverse((stored.name.len(), stored.name.clone())));
-        for stored in chunks {
-            if unwanted(stored.label(DIGEST_LABEL)) {
-                self.0.delete(&stored).await?;
+    /// Deletes the blobs for whose short digest `is_unwanted` holds.
+    async fn delete_where(&self, is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
+        let mut chunks = self.store.list(StateKind::Chunk).await?;
+        // The highest index comes first. The length puts chunk 10 before chunk 9.
+        chunks.sort_by_key(|chunk| Reverse((chunk.name.len(), chunk.name.clone())));
+        for chunk in chunks {
+            if is_unwanted(chunk.label(DIGEST_LABEL)) {
+                self.store.delete(&chunk).await?;
             }
         }
         Ok(())

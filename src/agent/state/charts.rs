@@ -1,4 +1,5 @@
-//! Gets a chart from the cluster's own copy, and fills that from the hub. A transfer resumes where it broke.
+//! Reads charts from the cluster's own copy, and fills that copy from the hub. A transfer resumes
+//! where it broke, also after a restart.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -14,162 +15,204 @@ use towline_link::wire::v1::FetchChartRequest;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_model::{ChartRef, Digest};
 
-use super::Complaints;
 use super::blobs::{Blobs, CHUNK_BYTES};
 use crate::release::{Error, Result};
+use crate::retry::WarningLog;
 
-/// Few enough to leave a slow link room for heartbeats.
+/// These are few enough to leave a slow link room for heartbeats.
 const PARALLEL_TRANSFERS: usize = 4;
 
-/// The link, while there is one.
+/// A connection to the hub over which charts can be fetched.
 #[derive(Clone)]
-pub struct Connection {
+pub struct ChartSource {
     pub client: AgentServiceClient<Channel>,
+    /// The id that the hub gave this connection in its welcome.
     pub session: String,
 }
 
-type Reading = tokio::sync::Mutex<Option<Bytes>>;
+/// A chart's archive. The first reader fills it while the others wait for the lock.
+type SharedArchive = tokio::sync::Mutex<Option<Bytes>>;
 
-pub struct Charts {
-    pub connection: watch::Sender<Option<Connection>>,
-    /// One for each chart that is being read, so that all who want it at one time share one reading.
-    locks: Mutex<HashMap<Digest, Weak<Reading>>>,
-    transfers: Semaphore,
-    /// Set by each piece. On a slow link heartbeats queue behind those.
-    pub has_received: AtomicBool,
+/// The charts of this site.
+pub struct ChartStore {
+    blobs: Blobs,
+    /// Holds `None` while the link is down.
+    source: watch::Sender<Option<ChartSource>>,
+    /// The charts that are being read, so that all who want one at the same time share one read.
+    reads: Mutex<HashMap<Digest, Weak<SharedArchive>>>,
+    transfer_slots: Semaphore,
+    /// Is set whenever a part of a chart arrives.
+    has_received_data: AtomicBool,
 }
 
-impl Default for Charts {
-    fn default() -> Self {
-        Self {
-            connection: watch::Sender::default(),
-            locks: Mutex::default(),
-            transfers: Semaphore::new(PARALLEL_TRANSFERS),
-            has_received: AtomicBool::new(false),
-        }
+/// How much of a chart has come so far.
+struct Download<'a> {
+    chart: &'a ChartRef,
+    /// The chunks that are stored in the cluster.
+    stored: Vec<u8>,
+    /// The start of the next chunk. A bad link may need many tries for one chunk.
+    unstored: Vec<u8>,
+}
+
+impl Download<'_> {
+    /// Returns how many bytes are still to be stored.
+    fn remaining(&self) -> usize {
+        (self.chart.size as usize).saturating_sub(self.stored.len())
     }
 }
 
-enum Interruption {
-    Link(String),
-    Storage(Error),
+/// Why a transfer stopped.
+#[derive(Debug, thiserror::Error)]
+enum TransferError {
+    /// Holds the message of the call's status.
+    #[error("{0}")]
+    Call(String),
+    #[error("the hub sent too little")]
+    Truncated,
+    #[error(transparent)]
+    Storage(#[from] Error),
 }
 
-impl Charts {
-    /// Waits for the hub for as long as it takes, if the chart is not stored.
-    pub async fn get(&self, blobs: &Blobs, chart: &ChartRef) -> Result<Bytes> {
-        let lock = self.lock_for(chart.digest);
-        let mut shared = lock.lock().await;
+impl From<tonic::Status> for TransferError {
+    fn from(status: tonic::Status) -> Self {
+        Self::Call(status.message().to_owned())
+    }
+}
+
+impl ChartStore {
+    /// Makes a store that has no link to fetch from yet.
+    pub fn new(blobs: Blobs) -> Self {
+        Self {
+            blobs,
+            source: watch::Sender::default(),
+            reads: Mutex::default(),
+            transfer_slots: Semaphore::new(PARALLEL_TRANSFERS),
+            has_received_data: AtomicBool::new(false),
+        }
+    }
+
+    /// Sets where missing charts come from. Transfers over the last connection are cancelled.
+    pub fn set_source(&self, source: Option<ChartSource>) {
+        self.source.send_replace(source);
+    }
+
+    /// Returns whether a part of a chart has arrived since the last call.
+    pub fn take_received_data(&self) -> bool {
+        self.has_received_data.swap(false, Relaxed)
+    }
+
+    /// Returns a chart's archive. If it is not stored, this waits for the hub, however long it
+    /// takes.
+    pub async fn get(&self, chart: &ChartRef) -> Result<Bytes> {
+        let shared = self.shared_archive(chart.digest);
+        let mut shared = shared.lock().await;
         if let Some(archive) = &*shared {
             return Ok(archive.clone());
         }
-        let mut archive = blobs.read(chart.into()).await?;
-        // What has come of the next chunk, which a bad link may need many tries for.
-        let mut received = Vec::new();
-        let mut connections = self.connection.subscribe();
-        let mut retry = Retry::new(Duration::from_secs(1), Duration::from_secs(30));
-        let mut complaints = Complaints::default();
-        while archive.len() < chart.size as usize {
-            let connection = connections
-                .wait_for(Option::is_some)
-                .await
-                .ok()
-                .and_then(|connection| connection.clone());
-            let Some(connection) = connection else {
-                continue;
-            };
-            // A dead connection says nothing by itself; it is the link that notices.
-            let interruption = tokio::select! {
-                ended = self.transfer(connection, blobs, chart, &mut archive, &mut received) => ended.err(),
-                _ = connections.changed() => None,
-            };
-            match interruption {
-                Some(Interruption::Storage(error)) => return Err(error),
-                Some(Interruption::Link(cause)) => {
-                    complaints.add(format!(
-                        "the transfer of chart {} {} stopped, and will resume: {cause}",
-                        chart.name, chart.version
-                    ));
-                    _ = tokio::time::timeout(retry.next_delay(), connections.changed()).await;
-                }
-                None => {}
-            }
-        }
-        if Digest::of(&archive) != chart.digest {
-            blobs.discard(chart.digest).await?;
+
+        let mut download = Download {
+            chart,
+            stored: self.blobs.read(chart.into()).await?,
+            unstored: Vec::new(),
+        };
+        self.complete(&mut download).await?;
+
+        if Digest::of(&download.stored) != chart.digest {
+            self.blobs.delete(chart.digest).await?;
             return Err(Error::new(
                 format!("the stored chart does not have the digest {}", chart.digest),
                 "it will be fetched again",
             ));
         }
-        Ok(shared.insert(archive.into()).clone())
+        let archive = Bytes::from(download.stored);
+        *shared = Some(archive.clone());
+        Ok(archive)
     }
 
-    /// Like `get`, for one that is not needed yet.
-    pub async fn store(&self, blobs: &Blobs, chart: &ChartRef) -> Result<()> {
-        if blobs.is_complete(chart.into()).await? {
-            Ok(())
-        } else {
-            self.get(blobs, chart).await.map(drop)
+    /// Returns a chart's archive if it is stored whole. It fetches and deletes nothing.
+    pub async fn get_if_stored(&self, chart: &ChartRef) -> Result<Option<Vec<u8>>> {
+        let archive = self.blobs.read(chart.into()).await?;
+        Ok((Digest::of(&archive) == chart.digest).then_some(archive))
+    }
+
+    /// Fetches a chart that is not needed yet, unless it is stored.
+    pub async fn prefetch(&self, chart: &ChartRef) -> Result<()> {
+        if !self.blobs.is_complete(chart.into()).await? {
+            self.get(chart).await?;
         }
+        Ok(())
     }
 
-    fn lock_for(&self, digest: Digest) -> Arc<Reading> {
-        let mut locks = self.locks.lock().unwrap_or_else(PoisonError::into_inner);
-        locks.retain(|_, lock| lock.strong_count() > 0);
-        let lock = locks
-            .get(&digest)
-            .and_then(Weak::upgrade)
-            .unwrap_or_default();
-        locks.insert(digest, Arc::downgrade(&lock));
-        lock
+    fn shared_archive(&self, digest: Digest) -> Arc<SharedArchive> {
+        let mut reads = self.reads.lock().unwrap_or_else(PoisonError::into_inner);
+        reads.retain(|_, read| read.strong_count() > 0);
+        let under_way = reads.get(&digest).and_then(Weak::upgrade);
+        let shared = under_way.unwrap_or_default();
+        reads.insert(digest, Arc::downgrade(&shared));
+        shared
     }
 
-    /// `archive` only ever grows by a chunk that has been stored.
+    /// Transfers the rest of a chart, over as many connections as that takes.
+    async fn complete(&self, download: &mut Download<'_>) -> Result<()> {
+        let chart = download.chart;
+        let mut sources = self.source.subscribe();
+        let mut backoff = Retry::new(Duration::from_secs(1), Duration::from_secs(30));
+        let mut warnings = WarningLog::default();
+        while download.remaining() > 0 {
+            let Some(source) = sources.borrow_and_update().clone() else {
+                _ = sources.changed().await;
+                continue;
+            };
+
+            // A call on a dead connection just hangs. It is the link that notices.
+            let outcome = tokio::select! {
+                outcome = self.transfer(source, download) => outcome,
+                _ = sources.changed() => continue,
+            };
+            match outcome {
+                Ok(()) => {}
+                Err(TransferError::Storage(error)) => return Err(error),
+                Err(cause) => {
+                    warnings.warn(format!(
+                        "the transfer of chart {} {} stopped, and will resume: {cause}",
+                        chart.name, chart.version
+                    ));
+                    _ = tokio::time::timeout(backoff.next_delay(), sources.changed()).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes one call for the rest of a chart, and stores each chunk as soon as it is whole.
     async fn transfer(
         &self,
-        connection: Connection,
-        blobs: &Blobs,
-        chart: &ChartRef,
-        archive: &mut Vec<u8>,
-        received: &mut Vec<u8>,
-    ) -> std::result::Result<(), Interruption> {
-        let _slot = self.transfers.acquire().await;
-        let broken = |status: tonic::Status| Interruption::Link(status.message().to_owned());
-        let Connection {
-            mut client,
-            session,
-        } = connection;
+        mut source: ChartSource,
+        download: &mut Download<'_>,
+    ) -> std::result::Result<(), TransferError> {
+        let _slot = self.transfer_slots.acquire().await;
+        let digest = download.chart.digest;
         let request = FetchChartRequest {
-            session,
-            digest: chart.digest.to_string(),
-            offset: (archive.len() + received.len()) as u64,
+            session: source.session,
+            digest: digest.to_string(),
+            offset: (download.stored.len() + download.unstored.len()) as u64,
         };
-        let mut parts = client
-            .fetch_chart(request)
-            .await
-            .map_err(broken)?
-            .into_inner();
-        while archive.len() < chart.size as usize {
-            let wanted = CHUNK_BYTES.min(chart.size as usize - archive.len());
-            while received.len() < wanted {
-                let part = parts
-                    .message()
-                    .await
-                    .map_err(broken)?
-                    .ok_or_else(|| Interruption::Link("the hub sent too little".to_owned()))?;
-                received.extend_from_slice(&part.data);
-                self.has_received.store(true, Relaxed);
+        let mut parts = source.client.fetch_chart(request).await?.into_inner();
+
+        while download.remaining() > 0 {
+            let chunk_size = CHUNK_BYTES.min(download.remaining());
+            while download.unstored.len() < chunk_size {
+                let part = parts.message().await?.ok_or(TransferError::Truncated)?;
+                download.unstored.extend_from_slice(&part.data);
+                self.has_received_data.store(true, Relaxed);
             }
-            blobs
-                .write_chunk(
-                    chart.digest,
-                    archive.len() / CHUNK_BYTES,
-                    &received[..wanted],
-                )
-                .await
-                .map_err(Interruption::Storage)?;
-            archive.extend(received.drain(..wanted));
+
+            let index = download.stored.len() / CHUNK_BYTES;
+            let chunk = &download.unstored[..chunk_size];
+            self.blobs.write_chunk(digest, index, chunk).await?;
+            download
+                .stored
+                .extend(download.unstored.drain(..chunk_size));
         }
         Ok(())
     }

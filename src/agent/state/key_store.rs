@@ -1,206 +1,144 @@
-//! The site's keys, and whom it trusts. A key is stored before it is used, and never leaves the cluster.
+//! Keeps the site's keyring in its Secret. A key is stored before it is used. Once the keyring has
+//! been read, the copy in memory is the true one.
 
-use serde::{Deserialize, Serialize};
-use towline_link::net::Credentials;
-use towline_link::trust::{BundleKey, DecryptionKey, Fingerprint, JoinToken, PrivateKey};
-use towline_model::{ClusterName, Digest};
+use std::sync::Arc;
 
-use super::Agent;
-use crate::release::{Error, Result, StateKind, StateStore};
+use tokio::sync::{Mutex, watch};
+use towline_link::trust::{BundleKey, JoinToken, PrivateKey};
+use towline_model::ClusterName;
 
-pub const SECRET: &str = "towline.identity";
+use super::keyring::{IDENTITY_SECRET, Identity, Keyring};
+use crate::channels::send_if_changed;
+use crate::release::{Error, Result, Site, StateKind};
+use crate::settings::Settings;
+use crate::status::LinkState;
 
-#[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Keyring {
-    pub identity: Option<Identity>,
-    /// The key of an enrolment that has not been answered. The old identity stays until it is.
-    pending: Option<PendingKey>,
-    /// Signs the receipts of a site that has never enrolled.
-    offline_key: Option<PrivateKey>,
-    /// With --keep-cluster-name, that of a site that has no hub to enrol at.
-    offline_name: Option<ClusterName>,
-    pub decryption: Option<DecryptionKey>,
-    /// What the agent was last started with.
-    pub installed_bundle_key: Option<BundleKey>,
-    /// That one, or the newest that a bundle or the link has named since.
-    pub bundle_key: Option<BundleKey>,
+/// Reads and changes the keyring.
+pub struct KeyStore {
+    site: Arc<Site>,
+    /// Holds an empty keyring until the Secret has been read.
+    keyring: watch::Sender<Keyring>,
+    /// Is held during an edit, when the Secret and the memory may differ for a good reason.
+    edit_lock: Mutex<()>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Identity {
-    pub cluster: ClusterName,
-    pub authority: Fingerprint,
-    pub key: PrivateKey,
-    pub certificate: String,
-    /// The hash of the token that it came from, to tell a new token from that one.
-    pub token: Digest,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct PendingKey {
-    cluster: ClusterName,
-    token: Digest,
-    key: PrivateKey,
-}
-
-impl Identity {
-    /// With a certificate from the hub, and the CA that it names.
-    pub fn certified(self, certificate: String) -> Self {
+impl KeyStore {
+    /// Makes a store that starts from `keyring`, or from the Secret if that is empty. Call
+    /// [`Self::prepare`] before anything else.
+    pub fn new(site: Arc<Site>, keyring: Keyring) -> Self {
         Self {
-            authority: towline_link::trust::authority_after(&certificate).unwrap_or(self.authority),
-            certificate,
-            ..self
+            site,
+            keyring: watch::Sender::new(keyring),
+            edit_lock: Mutex::default(),
         }
     }
 
-    pub fn credentials(&self) -> anyhow::Result<Credentials> {
-        Credentials::new(self.authority, Some((&self.certificate, &self.key)))
+    /// Returns a copy of the keyring.
+    pub fn current(&self) -> Keyring {
+        self.keyring.borrow().clone()
+    }
+
+    /// Watches the keyring.
+    pub fn subscribe(&self) -> watch::Receiver<Keyring> {
+        self.keyring.subscribe()
+    }
+
+    /// Reads the keyring and completes it from the settings. Returns the name that the site goes
+    /// by.
+    pub async fn prepare(&self, settings: &Settings) -> Result<ClusterName> {
+        let fresh_key = generate_key()?;
+        self.edit(|keyring| {
+            keyring.apply_settings(settings, fresh_key);
+            keyring.cluster_name(settings).clone()
+        })
+        .await
+    }
+
+    /// Returns the key to enrol with. It is the same at each try with one token, so that a lost
+    /// answer does not cost a second use of the token.
+    pub async fn enrolment_key(
+        &self,
+        cluster: &ClusterName,
+        token: &JoinToken,
+    ) -> Result<PrivateKey> {
+        let fresh_key = generate_key()?;
+        self.edit(|keyring| keyring.start_enrolment(cluster, token, fresh_key))
+            .await
+    }
+
+    /// Stores a new or renewed identity.
+    pub async fn save_identity(&self, identity: &Identity) -> Result<()> {
+        self.edit(|keyring| keyring.set_identity(identity)).await
+    }
+
+    /// Stores the key whose bundles the site accepts from now on.
+    pub async fn trust_bundle_key(&self, key: BundleKey) -> Result<()> {
+        self.edit(|keyring| keyring.bundle_key = Some(key)).await
+    }
+
+    /// Writes the keyring from memory if the Secret differs, whether or not the link is up.
+    pub async fn flush(&self) -> Result<()> {
+        self.edit(|_| ()).await
+    }
+
+    /// Rebuilds the Secret if it was changed or deleted.
+    ///
+    /// Deleting the Secret is how a site that the hub refuses gets new keys. So a deleted one comes
+    /// back only while the link is up, which shows that the hub accepts these keys.
+    pub async fn repair(&self, link: &watch::Sender<LinkState>) -> Result<()> {
+        let editing = self.edit_lock.lock().await;
+        let store = &self.site.store;
+        let (secret, found) = store.read_undamaged::<Keyring>(IDENTITY_SECRET).await?;
+        let before = self.current();
+        if secret.is_labelled() && found.as_ref() == Some(&before) {
+            return Ok(());
+        }
+        drop(editing);
+
+        if !secret.exists() && !link.borrow().connected {
+            tracing::warn!(
+                "the Secret {}/{IDENTITY_SECRET} is gone, so a restart would lose this site's keys",
+                self.site.seat.home
+            );
+            return Ok(());
+        }
+        // If another edit came first, it has written the Secret, and there is nothing to report.
+        let is_unedited = self.edit(|keyring| *keyring == before).await?;
+        if is_unedited {
+            self.site.report_rebuilt(IDENTITY_SECRET);
+        }
+        Ok(())
+    }
+
+    /// Applies `change`, writes the Secret if it then differs, and only then updates the memory.
+    async fn edit<T>(&self, change: impl FnOnce(&mut Keyring) -> T) -> Result<T> {
+        let _editing = self.edit_lock.lock().await;
+        let store = &self.site.store;
+        let mut keyring = self.current();
+        let is_loaded = keyring != Keyring::default();
+
+        // With no copy in memory, a damaged Secret is an error. Replacing it by new keys would lock
+        // the site out for good.
+        let (mut secret, found) = if is_loaded {
+            store.read_undamaged::<Keyring>(IDENTITY_SECRET).await?
+        } else {
+            store.read::<Keyring>(IDENTITY_SECRET).await?
+        };
+        if !is_loaded {
+            keyring = found.clone().unwrap_or_default();
+        }
+
+        let result = change(&mut keyring);
+        if found.as_ref() != Some(&keyring) || !secret.is_labelled() {
+            store
+                .write(StateKind::Identity, &mut secret, &keyring)
+                .await?;
+        }
+        send_if_changed(&self.keyring, keyring);
+        Ok(result)
     }
 }
 
-impl Keyring {
-    pub fn signing_key(&self) -> Option<&PrivateKey> {
-        self.identity
-            .as_ref()
-            .map(|identity| &identity.key)
-            .or(self.offline_key.as_ref())
-    }
-
-    /// Of the key that the site has, or is trying to enrol with `token`.
-    pub fn fingerprint(&self, token: Option<&JoinToken>) -> Option<Fingerprint> {
-        let pending = self.pending_for(token).map(|pending| &pending.key);
-        Some(pending.or(self.signing_key())?.public().ok()?.fingerprint())
-    }
-
-    fn pending_for(&self, token: Option<&JoinToken>) -> Option<&PendingKey> {
-        self.pending
-            .as_ref()
-            .filter(|pending| Some(pending.token) == token.map(JoinToken::hash))
-    }
-
-    pub fn recipient(&self) -> String {
-        self.decryption
-            .as_ref()
-            .map(DecryptionKey::recipient)
-            .unwrap_or_default()
-    }
-}
-
-pub async fn read(store: &StateStore) -> Result<Keyring> {
-    Ok(store.read(SECRET).await?.1.unwrap_or_default())
-}
-
-/// Writes only if the Secret then differs. Once the keys have been read, those in memory are the true ones.
-pub async fn edit<T>(agent: &Agent, change: impl FnOnce(&mut Keyring) -> T) -> Result<T> {
-    let _turn = agent.key_changes.lock().await;
-    let store = &agent.site.store;
-    let known = Some(agent.keys.borrow().clone()).filter(|known| *known != Keyring::default());
-    // Damaged keys are not replaced by new ones, which would lock the site out for good.
-    let (mut stored, before) = if known.is_some() {
-        store.read_undamaged(SECRET).await?
-    } else {
-        store.read::<Keyring>(SECRET).await?
-    };
-    let mut keyring = known.or(before.clone()).unwrap_or_default();
-    let result = change(&mut keyring);
-    if before.as_ref() != Some(&keyring) || !stored.is_labelled() {
-        agent
-            .site
-            .store
-            .write(StateKind::Identity, &mut stored, &keyring)
-            .await?;
-    }
-    agent
-        .keys
-        .send_if_modified(|known| std::mem::replace(known, keyring) != *known);
-    Ok(result)
-}
-
-/// Writes the keys again from memory. Deleting them is how a site that the hub refuses gets new ones, so a Secret that
-/// is gone comes back only while the hub accepts them.
-pub async fn mend(agent: &Agent) -> Result<()> {
-    // In the middle of an edit, the Secret and the memory differ for a good reason.
-    let turn = agent.key_changes.lock().await;
-    let (stored, found) = agent.site.store.read_undamaged::<Keyring>(SECRET).await?;
-    if stored.is_labelled() && found.as_ref() == Some(&*agent.keys.borrow()) {
-        return Ok(());
-    }
-    drop(turn);
-    if !stored.exists() && !agent.link.borrow().connected {
-        tracing::warn!(
-            "the Secret {}/{SECRET} is gone, so a restart would lose this site's keys",
-            agent.site.seat.home
-        );
-        return Ok(());
-    }
-    let before = agent.keys.borrow().clone();
-    if edit(agent, |keys| *keys == before).await? {
-        agent.site.report_rebuilt(SECRET);
-    }
-    Ok(())
-}
-
-fn generate() -> Result<PrivateKey> {
+fn generate_key() -> Result<PrivateKey> {
     PrivateKey::generate().map_err(|error| Error::new("cannot make a key", error))
-}
-
-/// Makes what the site lacks, and takes up a new `--bundle-key`.
-pub async fn prepare(agent: &Agent) -> Result<()> {
-    let given = agent.settings.bundle_key;
-    let spare = generate()?;
-    let change = |keys: &mut Keyring| {
-        keys.decryption.get_or_insert_with(DecryptionKey::generate);
-        if given.is_some() && given != keys.installed_bundle_key {
-            keys.installed_bundle_key = given;
-            keys.bundle_key = given;
-        }
-        if given.is_some() && keys.signing_key().is_none() {
-            keys.offline_key = Some(spare);
-        }
-        if agent.settings.keeps_name && agent.settings.hubs.is_empty() {
-            keys.offline_name
-                .get_or_insert_with(|| agent.settings.cluster_name.clone());
-        }
-        let asked_for = keys
-            .pending_for(agent.settings.token.as_ref())
-            .map(|pending| pending.cluster.clone());
-        keys.identity
-            .as_ref()
-            .map(|identity| identity.cluster.clone())
-            .or(keys.offline_name.clone())
-            .or(asked_for)
-    };
-    if let Some(name) = edit(agent, change)
-        .await?
-        .filter(|_| agent.settings.keeps_name)
-    {
-        _ = agent.kept_name.set(name);
-    }
-    Ok(())
-}
-
-/// The same key at each try with one token, so that a lost answer does not cost a second use.
-pub async fn enrolment_key(agent: &Agent, token: &JoinToken) -> Result<PrivateKey> {
-    let fresh = PendingKey {
-        cluster: agent.name().clone(),
-        token: token.hash(),
-        key: generate()?,
-    };
-    let change = |keys: &mut Keyring| {
-        keys.pending
-            .take_if(|pending| (&pending.cluster, pending.token) != (&fresh.cluster, fresh.token));
-        keys.pending.get_or_insert(fresh).key.clone()
-    };
-    edit(agent, change).await
-}
-
-pub async fn save(agent: &Agent, identity: &Identity) -> Result<()> {
-    let change = |keys: &mut Keyring| {
-        keys.pending.take_if(|pending| pending.key == identity.key);
-        keys.identity = Some(identity.clone());
-        keys.offline_key = None;
-    };
-    edit(agent, change).await
 }

@@ -1,43 +1,73 @@
-//! Rebuilds the agent's own Secrets from memory when they are deleted, damaged or put back to an older state.
+//! Rebuilds the Secrets of the keys, the status and the assignment from memory, when they are
+//! deleted, damaged or put back to an older state.
 
-use super::{Agent, identity, keeper, notice, persist};
+use tokio::sync::{Notify, watch};
 
-/// Returns when the stored assignment had gone back, as after a restore of etcd. It has then been written again, and
-/// all else that the agent believed of its cluster has to be read afresh.
-pub async fn run(agent: &Agent) {
-    let site = &agent.site;
-    let mut stocks = agent.stock.subscribe();
-    let mut others = site.monitor.watch_state(
-        &site.seat.home,
-        [identity::SECRET, notice::SECRET].map(str::to_owned),
-    );
-    let mut assignment = site
-        .monitor
-        .watch_state(&site.seat.home, keeper::secret_names(agent).await);
-    loop {
-        tokio::select! {
-            changed = others.changed() => {
-                for name in changed {
-                    if name == identity::SECRET {
-                        persist(|| identity::mend(agent)).await;
-                    } else {
-                        persist(|| notice::mend(agent)).await;
-                    }
+use super::assignment_store::AssignmentStore;
+use super::key_store::KeyStore;
+use super::keyring::IDENTITY_SECRET;
+use super::status_publisher::StatusPublisher;
+use crate::release::{Site, StateWatch};
+use crate::retry::retry_forever;
+use crate::status::LinkState;
+use crate::status::site_status::STATUS_SECRET;
+
+/// The task that watches those Secrets.
+pub struct StateRepair<'a> {
+    pub site: &'a Site,
+    pub assignments: &'a AssignmentStore,
+    pub keys: &'a KeyStore,
+    pub publisher: &'a StatusPublisher<'a>,
+    pub link: &'a watch::Sender<LinkState>,
+    /// Is notified when a direct read has found another head, which the watch may never show.
+    pub head_changed: &'a Notify,
+}
+
+impl StateRepair<'_> {
+    /// Returns when the stored assignment had been lost or put back, as after a restore of etcd.
+    ///
+    /// It has been written again by then, but the caller has to read all else about the cluster
+    /// afresh.
+    pub async fn run(&self) {
+        let mut assignment_changes = self.assignments.subscribe();
+        let mut keys_and_status = self.watch([IDENTITY_SECRET, STATUS_SECRET].map(str::to_owned));
+        let mut assignment_secrets = self.watch(self.assignments.secret_names().await);
+        loop {
+            tokio::select! {
+                changed = keys_and_status.changed() => {
+                    self.repair_keys_and_status(changed).await;
+                    continue;
                 }
-                continue;
+                _ = assignment_changes.changed() => {
+                    assignment_secrets = self.watch(self.assignments.secret_names().await);
+                    continue;
+                }
+                _ = assignment_secrets.changed() => {}
+                () = self.head_changed.notified() => {}
             }
-            _ = stocks.changed() => {
-                assignment = site.monitor.watch_state(&site.seat.home, keeper::secret_names(agent).await);
-                continue;
+
+            let was_rewound = retry_forever(|| self.assignments.repair()).await;
+            if was_rewound {
+                // The next start reads these from the cluster.
+                retry_forever(|| self.keys.flush()).await;
+                retry_forever(|| self.publisher.repair()).await;
+                return;
             }
-            _ = assignment.changed() => {}
-            () = agent.head_differs.notified() => {}
         }
-        if persist(|| keeper::mend(agent)).await {
-            // The next start reads these from the cluster.
-            persist(|| identity::edit(agent, |_| ())).await;
-            persist(|| notice::mend(agent)).await;
-            return;
+    }
+
+    fn watch(&self, secret_names: impl IntoIterator<Item = String>) -> StateWatch {
+        let home = &self.site.seat.home;
+        self.site.monitor.watch_state(home, secret_names)
+    }
+
+    async fn repair_keys_and_status(&self, changed_secrets: Vec<String>) {
+        for name in changed_secrets {
+            if name == IDENTITY_SECRET {
+                retry_forever(|| self.keys.repair(self.link)).await;
+            } else {
+                retry_forever(|| self.publisher.repair()).await;
+            }
         }
     }
 }

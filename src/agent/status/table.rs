@@ -1,150 +1,31 @@
-//! Where each release stands. Workers write here, and reports are read from here.
+//! The status of every release, in memory. Workers write here, and reports are read from here.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tokio::sync::watch;
-use towline_model::health::HealthVerdict;
-use towline_model::text::one_line;
 use towline_model::{
-    ClusterFacts, Health, InstalledRevision, MAX_FINDING_BYTES, MAX_FINDINGS, MAX_MESSAGE_BYTES,
-    ProfileName, Release, ReleaseKey, ReleaseState, ReleaseStatus, Report, Stamp, UnhealthyObject,
+    ClusterFacts, InstalledRevision, ProfileName, Release, ReleaseKey, ReleaseState, Report, Stamp,
 };
 
+use super::row::StatusRow;
+use crate::channels::replace_if_changed;
 use crate::release::{Masks, Redactor, Tracked};
 
-pub type Changes = watch::Receiver<Standing>;
+/// A handle to the table. Clones share it. Releases are listed under the keys that the hub uses.
+#[derive(Clone, Default)]
+pub struct StatusTable(watch::Sender<TableContents>);
 
+/// What the table holds, as a subscriber sees it.
 #[derive(Default)]
-pub struct Standing {
+pub struct TableContents {
+    /// The stamp of the assignment that the rows are about.
     stamp: Stamp,
     facts: ClusterFacts,
-    rows: BTreeMap<ReleaseKey, Row>,
+    rows: BTreeMap<ReleaseKey, StatusRow>,
 }
 
-#[derive(Default)]
-struct Row {
-    /// Unknown for an orphan until its ledger is read.
-    profile: Option<ProfileName>,
-    generation: u64,
-    /// What to say of a hold at the site.
-    hold: Option<String>,
-    progress: Option<(ReleaseState, String)>,
-    /// Of the hook whose failure `progress` tells of.
-    log: String,
-    installed: Option<InstalledRevision>,
-    /// `None` until the ledger is read.
-    tracked: Option<Vec<Tracked>>,
-    /// How the cluster differs from what was applied.
-    drift: Vec<String>,
-    /// `None` if this run of the agent has not seen the release's values.
-    redactor: Option<Redactor>,
-    /// What its objects hold that came from Secrets. `None` while that is still to be worked out.
-    masks: Option<Masks>,
-}
-
-impl Row {
-    fn state(&self) -> ReleaseState {
-        self.progress
-            .as_ref()
-            .map_or(ReleaseState::Pending, |(state, _)| *state)
-    }
-
-    /// Whether that is news.
-    fn show(&mut self, state: ReleaseState, note: String) -> bool {
-        self.drift.clear();
-        self.log.clear();
-        self.progress.replace((state, note)) != self.progress
-    }
-}
-
-/// A release whose order is new.
-pub struct Opening {
-    pub key: ReleaseKey,
-    pub profile: Option<ProfileName>,
-    pub generation: u64,
-    pub hold: Option<String>,
-    /// `None` keeps the one that the release had.
-    pub redactor: Option<Redactor>,
-}
-
-#[derive(Default)]
-pub struct Board {
-    standing: watch::Sender<Standing>,
-}
-
-impl Board {
-    pub fn subscribe(&self) -> Changes {
-        self.standing.subscribe()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.standing.borrow().rows.is_empty()
-    }
-
-    /// Moves to a new assignment in one step, so that no report mixes it with the old one.
-    pub fn open(&self, stamp: &Stamp, openings: Vec<Opening>) {
-        self.standing.send_modify(|standing| {
-            standing.stamp = stamp.clone();
-            for Opening {
-                key,
-                profile,
-                generation,
-                hold,
-                redactor,
-            } in openings
-            {
-                let row = standing.rows.entry(key).or_default();
-                let was_removed = row.state() == ReleaseState::Removed;
-                row.profile = profile.or(row.profile.take().filter(|_| !was_removed));
-                row.generation = generation;
-                row.progress = None;
-                row.drift = Vec::new();
-                row.hold = hold;
-                row.log.clear();
-                row.redactor = redactor.or(row.redactor.take());
-            }
-        });
-    }
-
-    /// A handle for the worker on one generation of one release. It has no effect once that has passed.
-    pub fn line<'a>(&'a self, key: &'a ReleaseKey, generation: u64) -> Line<'a> {
-        Line {
-            board: self,
-            key,
-            generation,
-        }
-    }
-
-    pub fn set_facts(&self, facts: ClusterFacts) {
-        self.standing.send_if_modified(|standing| {
-            std::mem::replace(&mut standing.facts, facts) != standing.facts
-        });
-    }
-
-    pub fn report(&self) -> Report {
-        let standing = self.standing.borrow();
-        let releases = standing
-            .rows
-            .iter()
-            .filter_map(|(key, row)| Some((key.clone(), row.status()?)))
-            .collect();
-        Report {
-            stamp: standing.stamp.clone(),
-            complete: true,
-            releases,
-            gone: Vec::new(),
-            facts: standing.facts.clone(),
-        }
-    }
-}
-
-impl Standing {
-    pub fn has_applied(&self, release: &Release) -> bool {
-        self.has_reached(&release.key, release.generation, ReleaseState::Applied)
-            && self.rows[&release.key].hold.is_none()
-    }
-
+impl TableContents {
+    /// Returns whether the worker for this generation of a release has reached `state`.
     pub fn has_reached(&self, key: &ReleaseKey, generation: u64, state: ReleaseState) -> bool {
         self.rows
             .get(key)
@@ -152,170 +33,186 @@ impl Standing {
     }
 }
 
-impl Row {
-    fn status(&self) -> Option<ReleaseStatus> {
-        let mut findings: Vec<_> = self.tracked.iter().flatten().filter_map(finding).collect();
-        findings.sort_by_key(|finding| Reverse(finding.health));
-        let unlisted = findings.len().saturating_sub(MAX_FINDINGS);
-        findings.truncate(MAX_FINDINGS);
-        for finding in &mut findings {
-            finding.message = match (&self.redactor, &self.masks) {
-                (Some(redactor), Some(masks)) => one_line(
-                    &redactor.clean_with(&finding.message, masks),
-                    MAX_FINDING_BYTES,
-                ),
-                _ => finding.health.to_string(),
-            };
-            if let Some(masks) = &self.masks {
-                finding.object = masks.apply(&finding.object);
+/// What the table has to know of a release whose order has changed.
+pub struct NewOrder {
+    pub key: ReleaseKey,
+    /// `None` keeps the profile that the release had, unless it has been removed.
+    pub profile: Option<ProfileName>,
+    pub generation: u64,
+    /// What to say about a hold at the site, or `None` if the release is not held.
+    pub hold_message: Option<String>,
+    /// `None` keeps the redactor that the release had.
+    pub redactor: Option<Redactor>,
+}
+
+impl StatusTable {
+    /// Watches the table. A change in the health of an object does not show here, but in the site's
+    /// monitor.
+    pub fn subscribe(&self) -> watch::Receiver<TableContents> {
+        self.0.subscribe()
+    }
+
+    /// Returns whether the agent knows of no release at all.
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().rows.is_empty()
+    }
+
+    /// Returns whether this very generation is applied, and not an older version that is held.
+    pub fn has_applied(&self, release: &Release) -> bool {
+        let table = self.0.borrow();
+        table.has_reached(&release.key, release.generation, ReleaseState::Applied)
+            && table.rows[&release.key].hold_message.is_none()
+    }
+
+    /// Moves to a new assignment in one step, so that no report mixes it with the old one.
+    pub fn start_assignment(&self, stamp: &Stamp, orders: Vec<NewOrder>) {
+        self.0.send_modify(|table| {
+            table.stamp = stamp.clone();
+            for order in orders {
+                let row = table.rows.entry(order.key).or_default();
+                if order.profile.is_some() || row.state() == ReleaseState::Removed {
+                    row.profile = order.profile;
+                }
+                if order.redactor.is_some() {
+                    row.redactor = order.redactor;
+                }
+                row.generation = order.generation;
+                row.hold_message = order.hold_message;
+                row.progress = None;
+                row.drift = Vec::new();
+                row.hook_log.clear();
             }
+        });
+    }
+
+    /// Returns the handle through which the worker for one generation of a release writes.
+    pub fn writer<'a>(&'a self, key: &'a ReleaseKey, generation: u64) -> StatusWriter<'a> {
+        StatusWriter {
+            table: self,
+            key,
+            generation,
         }
-        let worst = findings
-            .first()
-            .map_or(Health::Healthy, |finding| finding.health);
-        let state = self.state();
-        let note = self.progress.as_ref().map_or("", |(_, note)| note);
-        let health = match state {
-            ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing => {
-                Health::Progressing
-            }
-            _ if self.tracked.is_none() => Health::Unknown,
-            _ if self.installed.is_none() && worst == Health::Healthy => Health::Missing,
-            _ => worst,
-        };
-        // A cause that several objects share is said once.
-        let summarise = |alike: &[UnhealthyObject]| {
-            let objects: Vec<_> = alike
-                .iter()
-                .map(|finding| finding.object.as_str())
-                .collect();
-            format!("{}: {}", objects.join(", "), alike[0].message)
-        };
-        let mut parts: Vec<_> = findings
-            .chunk_by(|left, right| left.message == right.message)
-            .map(summarise)
-            .collect();
-        parts.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
-        let drifted = state == ReleaseState::Applied && !self.drift.is_empty();
-        parts.extend(drifted.then(|| format!("drifted: {}", self.drift.join("; "))));
-        let is_settled = matches!(state, ReleaseState::Applied | ReleaseState::Orphaned);
-        let message = if is_settled && !parts.is_empty() {
-            parts.join("; ")
-        } else {
-            note.to_owned()
-        };
-        let sentences = self
-            .hold
+    }
+
+    /// Sets the facts about the cluster that go into each report.
+    pub fn set_facts(&self, facts: ClusterFacts) {
+        self.0
+            .send_if_modified(|table| replace_if_changed(&mut table.facts, facts));
+    }
+
+    /// Returns a complete report.
+    pub fn report(&self) -> Report {
+        let table = self.0.borrow();
+        let releases = table
+            .rows
             .iter()
-            .chain([&message])
-            .filter(|sentence| !sentence.is_empty())
-            .cloned();
-        let message = one_line(&Vec::from_iter(sentences).join("; "), MAX_MESSAGE_BYTES);
-        Some(ReleaseStatus {
-            profile: self.profile.clone()?,
-            generation: self.generation,
-            // What runs is not what the hub asked for.
-            state: if is_settled && self.hold.is_some() {
-                ReleaseState::Blocked
-            } else {
-                state
-            },
-            held: self.hold.is_some(),
-            health,
-            message,
-            log: self.log.clone(),
-            findings,
-            installed: self.installed.clone(),
-            drifted,
-            past: Default::default(),
-        })
+            .filter_map(|(key, row)| Some((key.clone(), row.status()?)))
+            .collect();
+        Report {
+            stamp: table.stamp.clone(),
+            complete: true,
+            releases,
+            gone: Vec::new(),
+            facts: table.facts.clone(),
+        }
     }
 }
 
-fn finding(tracked: &Tracked) -> Option<UnhealthyObject> {
-    let HealthVerdict { health, message } = tracked.verdict();
-    (health != Health::Healthy).then(|| UnhealthyObject {
-        object: tracked.to_string(),
-        health,
-        message,
-        since: 0,
-    })
-}
-
-pub struct Line<'a> {
-    board: &'a Board,
+/// Writes the row of one release. It has no effect once the row is about another generation.
+pub struct StatusWriter<'a> {
+    table: &'a StatusTable,
     key: &'a ReleaseKey,
     generation: u64,
 }
 
-impl Line<'_> {
-    /// `change` says whether it changed anything.
-    fn edit(&self, change: impl FnOnce(&mut Row) -> bool) {
-        self.board.standing.send_if_modified(|standing| {
-            standing
-                .rows
-                .get_mut(self.key)
-                .filter(|row| row.generation == self.generation)
-                .is_some_and(change)
+impl StatusWriter<'_> {
+    /// Applies `change`, which returns whether the subscribers have to be woken.
+    fn edit(&self, change: impl FnOnce(&mut StatusRow) -> bool) {
+        self.table
+            .0
+            .send_if_modified(|table| match table.rows.get_mut(self.key) {
+                Some(row) if row.generation == self.generation => change(row),
+                _ => false,
+            });
+    }
+
+    /// Shows a state and its message, also in place of a failure.
+    pub fn set_state(&self, state: ReleaseState, message: impl Into<String>) {
+        self.edit(|row| row.set_progress(state, message.into()));
+    }
+
+    /// Shows a step of an attempt, unless the row shows a failure. A failure thus stays visible
+    /// during the retries.
+    pub fn set_state_unless_failed(&self, state: ReleaseState, message: impl Into<String>) {
+        self.edit(|row| {
+            row.state() != ReleaseState::Failed && row.set_progress(state, message.into())
         });
     }
 
-    pub fn set(&self, state: ReleaseState, note: impl Into<String>) {
-        self.edit(|row| row.show(state, note.into()));
-    }
-
-    pub fn fail(&self, note: String, log: Option<&str>) {
+    /// Shows a failure, with the log of the hook that caused it, if one did.
+    pub fn set_failed(&self, message: String, hook_log: Option<&str>) {
         self.edit(|row| {
-            row.show(ReleaseState::Failed, note);
-            row.log = log.unwrap_or_default().to_owned();
+            row.set_progress(ReleaseState::Failed, message);
+            row.hook_log = hook_log.unwrap_or_default().to_owned();
             true
         });
     }
 
-    /// Like `set`, but a failure stays on show until an attempt succeeds.
-    pub fn advance(&self, state: ReleaseState, note: impl Into<String>) {
-        self.edit(|row| row.state() != ReleaseState::Failed && row.show(state, note.into()));
+    /// Replaces the redactor with one that also knows the values that the site adds.
+    pub fn set_redactor(&self, redactor: Redactor) {
+        self.edit(|row| {
+            let had_none = row.redactor.is_none();
+            row.redactor = Some(redactor);
+            had_none
+        });
     }
 
-    /// For values that the site adds.
-    pub fn redact_with(&self, redactor: Redactor) {
-        self.edit(|row| row.redactor.replace(redactor).is_none());
+    /// Sets the words to hide in findings. `None` means that they are not known yet.
+    pub fn set_masks(&self, masks: Option<Masks>) {
+        self.edit(|row| replace_if_changed(&mut row.masks, masks));
     }
 
-    pub fn mask_with(&self, masks: Option<Masks>) {
-        self.edit(|row| std::mem::replace(&mut row.masks, masks) != row.masks);
-    }
-
+    /// Sets how the cluster differs from what was applied.
     pub fn set_drift(&self, drift: Vec<String>) {
-        self.edit(|row| std::mem::replace(&mut row.drift, drift) != row.drift);
+        self.edit(|row| replace_if_changed(&mut row.drift, drift));
     }
 
-    pub fn track(
+    /// Sets what is installed, and the objects that the health comes from. `profile` counts only
+    /// if the row has none yet.
+    pub fn set_installed(
         &self,
         profile: &ProfileName,
         installed: Option<InstalledRevision>,
-        tracked: Vec<Tracked>,
+        objects: Vec<Tracked>,
     ) {
         self.edit(|row| {
             row.profile.get_or_insert_with(|| profile.clone());
             row.installed = installed;
-            row.tracked = Some(tracked);
+            row.objects = Some(objects);
             true
         });
     }
 
-    /// For an orphan that cannot be tracked.
-    pub fn attribute(&self, profile: &ProfileName) {
-        self.edit(|row| row.profile.is_none() && row.profile.replace(profile.clone()).is_none());
+    /// Names the profile of an orphan whose objects cannot be watched, so that it is reported.
+    pub fn set_profile_if_unknown(&self, profile: &ProfileName) {
+        self.edit(|row| {
+            let was_unknown = row.profile.is_none();
+            if was_unknown {
+                row.profile = Some(profile.clone());
+            }
+            was_unknown
+        });
     }
 
-    pub fn erase(&self) {
-        self.board.standing.send_if_modified(|standing| {
-            standing
-                .rows
-                .get(self.key)
-                .is_some_and(|row| row.generation == self.generation)
-                && standing.rows.remove(self.key).is_some()
+    /// Removes the row, so that reports no longer mention the release.
+    pub fn remove_row(&self) {
+        self.table.0.send_if_modified(|table| {
+            let row = table.rows.get(self.key);
+            let is_ours = row.is_some_and(|row| row.generation == self.generation);
+            if is_ours {
+                table.rows.remove(self.key);
+            }
+            is_ours
         });
     }
 }

@@ -1,146 +1,133 @@
-//! What probes and Prometheus can learn of this process, whether or not it leads.
+//! The agent's Prometheus metrics. The registry is built for each scrape, from the current state.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
-
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
-use tokio::sync::watch;
-use towline_link::net::endpoints::Observable;
 use towline_link::wire;
+use towline_model::{ReleaseState, Report};
 
-use super::Agent;
+use crate::status::{Conditions, StatusTable};
 
-#[derive(Default)]
-pub struct Vitals {
-    has_reached_api_server: AtomicBool,
-    /// Why this new version of the agent has not proved itself yet.
-    pub trial: watch::Sender<Option<String>>,
-    pub leader: watch::Sender<Weak<Agent>>,
+/// The counters that run on from one term to the next. Clones count together.
+#[derive(Clone, Default)]
+pub struct Counters {
+    /// How often this agent has become the leader.
     pub terms: Counter,
-    pub connections: Counter,
+    pub hub_connections: Counter,
+    /// Installs and upgrades that succeeded.
     pub deployments: Counter,
+    /// Attempts on a release that failed.
     pub failures: Counter,
 }
 
-impl Vitals {
-    pub fn note_contact(&self) {
-        self.has_reached_api_server.store(true, Relaxed);
-    }
-
-    pub fn is_on_trial(&self) -> bool {
-        self.trial.borrow().is_some()
-    }
-
-    pub async fn await_end_of_trial(&self) {
-        _ = self.trial.subscribe().wait_for(Option::is_none).await;
-    }
+/// The state that only a leader has metrics for.
+pub struct LeaderStatus {
+    pub statuses: StatusTable,
+    pub conditions: Conditions,
 }
 
-impl Observable for Vitals {
-    /// An agent that has once been ready stays so: restarting or replacing it would mend no outage.
-    fn readiness(&self) -> Result<(), String> {
-        match self.trial.borrow().clone() {
-            _ if !self.has_reached_api_server.load(Relaxed) => {
-                Err("it has not reached the API server yet".to_owned())
-            }
-            Some(reason) => Err(reason),
-            None => Ok(()),
-        }
+type LabelledGauges = Family<Vec<(&'static str, String)>, Gauge>;
+
+/// Returns all metrics in the OpenMetrics text format. `leader` is `None` on a standby.
+pub fn encode(counters: &Counters, leader: Option<&LeaderStatus>) -> String {
+    let mut registry = Registry::with_prefix("towline_agent");
+    registry.register(
+        "build",
+        "The agent's version",
+        Info::new([("version", wire::VERSION)]),
+    );
+    registry.register(
+        "leader",
+        "Whether this agent leads",
+        boolean_gauge(leader.is_some()),
+    );
+    register_counters(&mut registry, counters);
+    if let Some(leader) = leader {
+        let report = leader.statuses.report();
+        register_conditions(&mut registry, &leader.conditions);
+        register_report(&mut registry, &report);
     }
 
-    fn metrics(&self) -> String {
-        let mut registry = Registry::with_prefix("towline_agent");
-        let agent = self.leader.borrow().upgrade();
-        registry.register(
-            "build",
-            "The agent's version",
-            Info::new([("version", wire::VERSION)]),
-        );
-        registry.register("leader", "Whether this agent leads", flag(agent.is_some()));
-        for (name, help, counter) in [
-            (
-                "terms",
-                "How often this agent has become the leader",
-                &self.terms,
-            ),
-            (
-                "hub_connections",
-                "How often it has connected to the hub",
-                &self.connections,
-            ),
-            (
-                "deployments",
-                "Installs and upgrades that succeeded",
-                &self.deployments,
-            ),
-            (
-                "failures",
-                "Attempts on a release that failed",
-                &self.failures,
-            ),
-        ] {
-            registry.register(name, help, counter.clone());
-        }
-        agent
-            .into_iter()
-            .for_each(|agent| register_leader(&mut registry, &agent));
-        let mut text = String::new();
-        // Writing to a string does not fail.
-        _ = encode(&mut text, &registry);
-        text
-    }
+    let mut encoded = String::new();
+    // Writing to a string does not fail.
+    _ = text::encode(&mut encoded, &registry);
+    encoded
 }
 
-fn flag(is_so: bool) -> ConstGauge {
-    ConstGauge::new(is_so.into())
+fn boolean_gauge(value: bool) -> ConstGauge {
+    ConstGauge::new(value.into())
 }
 
-fn register_leader(registry: &mut Registry, agent: &Arc<Agent>) {
-    let report = agent.board.report();
+fn register_counters(registry: &mut Registry, counters: &Counters) {
+    registry.register(
+        "terms",
+        "How often this agent has become the leader",
+        counters.terms.clone(),
+    );
+    registry.register(
+        "hub_connections",
+        "How often it has connected to the hub",
+        counters.hub_connections.clone(),
+    );
+    registry.register(
+        "deployments",
+        "Installs and upgrades that succeeded",
+        counters.deployments.clone(),
+    );
+    registry.register(
+        "failures",
+        "Attempts on a release that failed",
+        counters.failures.clone(),
+    );
+}
+
+fn register_conditions(registry: &mut Registry, conditions: &Conditions) {
     registry.register(
         "hub_connected",
         "Whether the link is up",
-        flag(agent.link.borrow().connected),
+        boolean_gauge(conditions.link.borrow().connected),
     );
     registry.register(
         "api_server_up",
         "Whether it can use its API server",
-        flag(agent.outage.borrow().is_empty()),
+        boolean_gauge(conditions.api_outage.borrow().is_none()),
     );
+}
+
+fn register_report(registry: &mut Registry, report: &Report) {
     registry.register(
         "assignment",
         "The counter of the stored assignment",
         ConstGauge::new(report.stamp.counter),
     );
-    let [releases, drifted] = [(); 2].map(|()| Family::<Vec<(&str, String)>, Gauge>::default());
-    for (key, status) in report
-        .releases
-        .iter()
-        .filter(|(_, status)| status.state != towline_model::ReleaseState::Removed)
-    {
-        // Prometheus gives `namespace` to the pod that it scrapes.
+
+    let statuses = LabelledGauges::default();
+    let drifted = LabelledGauges::default();
+    for (key, status) in &report.releases {
+        if status.state == ReleaseState::Removed {
+            continue;
+        }
+        // Prometheus uses the label `namespace` for the pod that it scrapes.
         let mut labels = vec![
             ("release_namespace", key.namespace.to_string()),
             ("release", key.name.to_string()),
         ];
         drifted.get_or_create(&labels).set(status.drifted.into());
+
         labels.extend([
             ("profile", status.profile.to_string()),
             ("state", status.state.to_string()),
             ("health", status.health.to_string()),
         ]);
-        releases.get_or_create(&labels).set(1);
+        statuses.get_or_create(&labels).set(1);
     }
     registry.register(
         "release_status",
         "1 for each release, with its state and health",
-        releases,
+        statuses,
     );
     registry.register(
         "release_drifted",

@@ -1,317 +1,171 @@
-//! What a release waits for: the releases that go before it, its profile's checks, and Secrets at the site.
+//! What a deployment or a removal waits for, before and after its operation: the entries that go
+//! first, and its profile's checks.
 
 use std::time::Duration;
 
-use futures::future::select_all;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use towline_link::net::Retry;
-use towline_model::{
-    Assignment, Check, ProfileName, Release, ReleaseKey, ReleaseOptions, ReleaseState, Removal,
-};
+use towline_model::{Check, Release, ReleaseOptions, ReleaseState, Removal};
 
-use super::{Order, Worker, effective};
-use crate::persist;
+use super::context::Reconciler;
+use super::queue::{Prerequisites, Queue};
+use super::retries::state_of_failing_check;
 use crate::release::{Absence, Ledger, Redactor};
+use crate::retry::retry_forever;
 
-/// An entry of the assignment, as far as order goes.
-struct Item<'a> {
-    key: &'a ReleaseKey,
-    profile: &'a ProfileName,
-    generation: u64,
+/// Some of a profile's checks, and how to run them.
+struct CheckGate<'a> {
+    checks: &'a [Check],
+    options: &'a ReleaseOptions,
+    /// What it means if the object of a check does not exist.
+    absence: Absence,
+    /// The state to show while a check fails.
+    waiting_state: ReleaseState,
+    redactor: Redactor,
 }
 
-fn releases(assignment: &Assignment) -> Vec<Item<'_>> {
-    assignment
-        .releases
-        .iter()
-        .map(
-            |Release {
-                 key,
-                 profile,
-                 generation,
-                 ..
-             }| Item {
-                key,
-                profile,
-                generation: *generation,
-            },
-        )
-        .collect()
+impl<'a> CheckGate<'a> {
+    fn of_release(release: &'a Release, checks: &'a [Check], waiting_state: ReleaseState) -> Self {
+        Self {
+            checks,
+            options: &release.options,
+            absence: Absence::Fails,
+            waiting_state,
+            redactor: Redactor::for_release(release),
+        }
+    }
+
+    fn of_removal(removal: &'a Removal, checks: &'a [Check]) -> Self {
+        Self {
+            checks,
+            options: &removal.options,
+            absence: Absence::Passes,
+            waiting_state: ReleaseState::Removing,
+            redactor: Redactor::default(),
+        }
+    }
 }
 
-fn removals(assignment: &Assignment) -> Vec<Item<'_>> {
-    assignment
-        .removals
-        .iter()
-        .map(
-            |Removal {
-                 key,
-                 profile,
-                 generation,
-                 ..
-             }| Item {
-                key,
-                profile,
-                generation: *generation,
-            },
-        )
-        .collect()
-}
+impl Reconciler<'_> {
+    /// Waits until `release` may be installed or upgraded.
+    pub(super) async fn wait_before_deploy(&self, release: &Release) {
+        let state = ReleaseState::Pending;
+        let prerequisites = Prerequisites {
+            queue: Queue::Releases,
+            key: &release.key,
+            follows_profile_order: !release.independent,
+            after_profiles: &release.options.after,
+        };
+        self.wait_for_others(prerequisites, state).await;
 
-/// One entry's place among the others.
-struct Queue<'a> {
-    list: fn(&Assignment) -> Vec<Item<'_>>,
-    key: &'a ReleaseKey,
-    /// Whether the earlier entries of its profile go first. `policyRefs` are not in line with charts.
-    keeps_order: bool,
-    after: &'a [String],
-    /// What it shows meanwhile, and what the others must reach.
-    states: (ReleaseState, ReleaseState),
-}
+        let checks = &release.options.checks_before;
+        if !checks.is_empty() {
+            let gate = CheckGate::of_release(release, checks, state);
+            self.wait_for_checks(gate).await;
+        }
+    }
 
-impl Worker<'_> {
-    async fn await_turn(
-        &self,
-        Queue {
-            list,
-            key,
-            keeps_order,
-            after,
-            states: (waiting, done),
-        }: Queue<'_>,
-    ) {
-        let mut changes = self.agent.board.subscribe();
+    /// Runs the checks that follow a deployment, and then shows the release as applied. Once they
+    /// have passed for a generation, they are not run again.
+    pub(super) async fn check_after_deploy(&self, release: &Release, ledger: &Mutex<Ledger>) {
+        if !ledger.lock().await.has_checks_due(release) {
+            return;
+        }
+        let state = ReleaseState::Applying;
+        let prerequisites = Prerequisites {
+            queue: Queue::Releases,
+            key: &release.key,
+            follows_profile_order: true,
+            after_profiles: &[],
+        };
+        self.wait_for_others(prerequisites, state).await;
+        let gate = CheckGate::of_release(release, &release.options.checks_after, state);
+        self.wait_for_checks(gate).await;
+
+        retry_forever(|| async {
+            let mut ledger = ledger.lock().await;
+            ledger.note_checked(&self.site.store, release).await
+        })
+        .await;
+        self.status.set_state(ReleaseState::Applied, "");
+    }
+
+    /// Waits until the release may be uninstalled. The checks do not stop an uninstall that has
+    /// already begun.
+    pub(super) async fn wait_before_removal(&self, removal: &Removal, ledger: &Ledger) {
+        let prerequisites = Prerequisites {
+            queue: Queue::Removals,
+            key: &removal.key,
+            follows_profile_order: !removal.independent,
+            after_profiles: &removal.options.after,
+        };
+        self.wait_for_others(prerequisites, ReleaseState::Removing)
+            .await;
+
+        if !ledger.is_uninstalling() {
+            let gate = CheckGate::of_removal(removal, &removal.options.checks_before);
+            self.wait_for_checks(gate).await;
+        }
+    }
+
+    /// Runs the checks that follow a removal, once the profile's earlier removals are finished.
+    pub(super) async fn check_after_removal(&self, removal: &Removal) {
+        let checks = &removal.options.checks_after;
+        if checks.is_empty() {
+            return;
+        }
+        let prerequisites = Prerequisites {
+            queue: Queue::Removals,
+            key: &removal.key,
+            follows_profile_order: true,
+            after_profiles: &[],
+        };
+        self.wait_for_others(prerequisites, ReleaseState::Removing)
+            .await;
+        self.wait_for_checks(CheckGate::of_removal(removal, checks))
+            .await;
+    }
+
+    /// Waits until the entries that go first are finished, and shows `waiting_state` meanwhile.
+    async fn wait_for_others(&self, prerequisites: Prerequisites<'_>, waiting_state: ReleaseState) {
+        let finished_state = prerequisites.queue.finished_state();
+        let mut statuses = self.context.statuses.subscribe();
         let mut shown = None;
         loop {
-            let assignment = self.agent.stock.borrow().assignment.clone();
+            let assignment = self.context.stored_assignment().assignment.clone();
+            // The table stays locked while it is borrowed, so the borrow ends before any write.
             let reason = {
-                let items = list(&assignment);
-                let standing = changes.borrow_and_update();
-                let (earlier, rest) =
-                    items.split_at(items.iter().position(|item| item.key == key).unwrap_or(0));
-                let is_sibling = |item: &&Item| {
-                    keeps_order
-                        && !key.is_resources()
-                        && !item.key.is_resources()
-                        && item.profile == rest[0].profile
-                };
-                let is_behind =
-                    |item: &&Item| !standing.has_reached(item.key, item.generation, done);
-                let other = items
-                    .iter()
-                    .filter(|item| after.iter().any(|name| name == item.profile.as_str()))
-                    .find(is_behind);
-                let other = other.map(|item| {
-                    format!(
-                        "waiting for {} of profile {}, which goes first by dependsOn",
-                        item.key, item.profile
-                    )
-                });
-                other.or_else(|| {
-                    Some(format!(
-                        "waiting for {}, which goes first in this profile",
-                        earlier.iter().filter(is_sibling).find(is_behind)?.key
-                    ))
+                let table = statuses.borrow_and_update();
+                prerequisites.reason_to_wait(&assignment, |entry| {
+                    table.has_reached(entry.key, entry.generation, finished_state)
                 })
             };
-            let Some(reason) = reason else { return };
+            let Some(reason) = reason else {
+                return;
+            };
+
             if shown.as_ref() != Some(&reason) {
-                self.line.advance(waiting, shown.insert(reason).as_str());
+                self.status.set_state_unless_failed(waiting_state, &reason);
+                shown = Some(reason);
             }
-            _ = changes.changed().await;
+            _ = statuses.changed().await;
         }
     }
 
-    /// They are tried for as long as it takes, and count as a failure once the release's timeout has passed.
-    async fn await_checks(
-        &self,
-        checks: &[Check],
-        absence: Absence,
-        waiting: ReleaseState,
-        options: &ReleaseOptions,
-        redactor: &Redactor,
-    ) {
-        let deadline = Instant::now() + options.timeout();
-        let mut retry = Retry::new(Duration::from_millis(500), Duration::from_secs(10));
+    /// Repeats the checks until they pass, however long that takes. After the release's timeout, it
+    /// shows the release as failed meanwhile.
+    async fn wait_for_checks(&self, gate: CheckGate<'_>) {
+        let deadline = Instant::now() + gate.options.timeout();
+        let mut backoff = Retry::new(Duration::from_millis(500), Duration::from_secs(10));
         while let Some(failure) = self
-            .agent
             .site
-            .first_failure(checks, absence, options)
+            .first_failure(gate.checks, gate.absence, gate.options)
             .await
         {
-            self.line.set(
-                if Instant::now() < deadline {
-                    waiting
-                } else {
-                    ReleaseState::Failed
-                },
-                redactor.clean(&failure),
-            );
-            retry.wait().await;
-        }
-    }
-
-    /// Whether there was anything that it might have waited for.
-    pub(super) async fn await_start(
-        &self,
-        release @ Release {
-            key,
-            options,
-            independent,
-            ..
-        }: &Release,
-    ) -> bool {
-        let states = (ReleaseState::Pending, ReleaseState::Applied);
-        self.await_turn(Queue {
-            list: releases,
-            key,
-            keeps_order: !independent,
-            after: &options.after,
-            states,
-        })
-        .await;
-        if !options.checks_before.is_empty() {
-            self.await_checks(
-                &options.checks_before,
-                Absence::Fails,
-                ReleaseState::Pending,
-                options,
-                &Redactor::for_release(release),
-            )
-            .await;
-        }
-        !independent || !options.after.is_empty() || !options.checks_before.is_empty()
-    }
-
-    pub(super) fn show_applied(&self, release: &Release, ledger: &Ledger, note: String) {
-        match ledger.has_checks_due(release) {
-            true => self
-                .line
-                .set(ReleaseState::Applying, "running the profile's checks"),
-            false => self.line.set(ReleaseState::Applied, note),
-        }
-    }
-
-    /// A gate, and no watch: once they have passed for a generation, they are not run again.
-    pub(super) async fn validate(
-        &self,
-        release @ Release { key, options, .. }: &Release,
-        ledger: &Mutex<Ledger>,
-    ) {
-        if ledger.lock().await.has_checks_due(release) {
-            self.await_turn(Queue {
-                list: releases,
-                key,
-                keeps_order: true,
-                after: &[],
-                states: (ReleaseState::Applying, ReleaseState::Applied),
-            })
-            .await;
-            self.await_checks(
-                &options.checks_after,
-                Absence::Fails,
-                ReleaseState::Applying,
-                options,
-                &Redactor::for_release(release),
-            )
-            .await;
-            persist(|| async {
-                ledger
-                    .lock()
-                    .await
-                    .note_checked(&self.agent.site.store, release)
-                    .await
-            })
-            .await;
-            self.line.set(ReleaseState::Applied, "");
-        }
-    }
-
-    pub(super) async fn await_removal(
-        &self,
-        Removal {
-            key,
-            options,
-            independent,
-            ..
-        }: &Removal,
-        ledger: &Ledger,
-    ) {
-        let states = (ReleaseState::Removing, ReleaseState::Removed);
-        self.await_turn(Queue {
-            list: removals,
-            key,
-            keeps_order: !independent,
-            after: &options.after,
-            states,
-        })
-        .await;
-        if !ledger.is_uninstalling() {
-            self.await_checks(
-                &options.checks_before,
-                Absence::Passes,
-                ReleaseState::Removing,
-                options,
-                &Redactor::default(),
-            )
-            .await;
-        }
-    }
-
-    pub(super) async fn confirm_removal(&self, Removal { key, options, .. }: &Removal) {
-        if !options.checks_after.is_empty() {
-            self.await_turn(Queue {
-                list: removals,
-                key,
-                keeps_order: true,
-                after: &[],
-                states: (ReleaseState::Removing, ReleaseState::Removed),
-            })
-            .await;
-            self.await_checks(
-                &options.checks_after,
-                Absence::Passes,
-                ReleaseState::Removing,
-                options,
-                &Redactor::default(),
-            )
-            .await;
-        }
-    }
-
-    /// Returns when the site's Secrets make something other than `current` of the order; without that, when one changes.
-    pub(super) async fn await_site_values(&self, order: &Order, current: Option<&Release>) {
-        let (site, Order::Deploy(ordered @ Release { site_values, .. })) =
-            (&self.agent.site, order)
-        else {
-            return std::future::pending().await;
-        };
-        let follow = |reference| async move {
-            let mut seen = None;
-            loop {
-                let is_first = seen.is_none();
-                site.await_site_secret(reference, &mut seen).await;
-                match current {
-                    Some(current)
-                        if effective(site, ordered)
-                            .await
-                            .is_ok_and(|now| *now == *current) => {}
-                    None if is_first => {}
-                    _ => return,
-                }
-            }
-        };
-        match site_values.is_empty() {
-            true => std::future::pending().await,
-            false => {
-                _ = select_all(Vec::from_iter(
-                    site_values
-                        .iter()
-                        .map(|reference| Box::pin(follow(reference))),
-                ))
-                .await
-            }
+            let state = state_of_failing_check(Instant::now(), deadline, gate.waiting_state);
+            self.status.set_state(state, gate.redactor.clean(&failure));
+            backoff.wait().await;
         }
     }
 }

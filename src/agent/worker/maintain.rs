@@ -1,135 +1,135 @@
-//! What a worker does once its release is applied: it guards the objects against drift, and its own state against loss.
+//! What a worker does once its release is applied. It watches the objects for drift, and the
+//! release's ledger for loss.
 
 use std::future::pending;
 
 use tokio::sync::Mutex;
 use towline_model::{Release, ReleaseState};
 
-use super::{Order, Worker, effective, quick_retries};
-use crate::release::{Guard, Ledger, Redactor, Session, Source, Tracked};
-use crate::{Complaints, persist};
+use super::context::Reconciler;
+use super::deploy::AppliedRelease;
+use super::inputs::{wait_for_new_site_values, with_site_values};
+use super::retries::quick_backoff;
+use crate::release::{Error, Guard, Ledger, Redactor, Session};
+use crate::retry::{WarningLog, retry_forever};
 
-impl Worker<'_> {
+impl Reconciler<'_> {
     /// Returns when the release has to be surveyed again.
-    pub(super) async fn rest(
-        &self,
-        order: &Order,
-        release: &Release,
-        ledger: Ledger,
-        tracked: Vec<Tracked>,
-    ) {
-        let site = &self.agent.site;
-        let session = Session::new(site, self.key, &release.options, Redactor::default(), &drop);
-        let expiring = Vec::from_iter(tracked.iter().filter(|tracked| tracked.expires()).cloned());
-        let lacks_masks = ledger.masks.is_none();
-        let guard = Guard::new(self.quiet_session(release), &ledger, tracked);
-        let ledger = Mutex::new(ledger);
+    pub(super) async fn maintain(&self, applied: AppliedRelease<'_>) {
+        let assigned = applied.assigned;
+        let release = &*applied.release;
+        let objects = applied.objects.iter();
+        let expiring_jobs: Vec<_> = objects.filter(|job| job.expires()).cloned().collect();
+        let lacks_masks = applied.ledger.masks.is_none();
 
-        let validating = async {
-            Box::pin(self.validate(release, &ledger)).await;
+        let state_session = self.silent_session(release, Redactor::default());
+        let drift_session = self.silent_session(release, Redactor::for_release(release));
+        let drift_watch = Guard::new(drift_session, &applied.ledger, applied.objects);
+        let ledger = Mutex::new(applied.ledger);
+
+        let checking = async {
+            Box::pin(self.check_after_deploy(release, &ledger)).await;
             pending().await
         };
-        let masking = async {
+        // The next survey puts the new masks into the status.
+        let masks_stored = async {
             if lacks_masks {
-                Box::pin(self.find_masks(release, &ledger)).await;
+                Box::pin(self.find_and_store_masks(release, &ledger)).await;
             } else {
                 pending().await
             }
         };
         tokio::select! {
-            () = self.guard(order, release, guard) => {}
-            () = validating => {}
-            () = masking => {}
-            () = persist(|| session.guard_state(&ledger, release)) => {}
-            () = persist(|| session.record_job_endings(&ledger, &expiring)) => {}
-            () = Box::pin(self.await_site_values(order, Some(release))) => {}
+            () = self.watch_for_drift(assigned, release, drift_watch) => {}
+            () = checking => {}
+            () = masks_stored => {}
+            () = retry_forever(|| state_session.guard_state(&ledger, release)) => {}
+            () = retry_forever(|| state_session.record_job_endings(&ledger, &expiring_jobs)) => {}
+            () = Box::pin(wait_for_new_site_values(self.site, assigned, Some(release))) => {}
         }
     }
 
-    /// One that reports no progress.
-    fn quiet_session<'a>(&'a self, release: &'a Release) -> Session<'a> {
-        Session::new(
-            &self.agent.site,
-            self.key,
-            &release.options,
-            Redactor::for_release(release),
-            &drop,
-        )
+    /// Makes a session that shows no progress in the status.
+    fn silent_session<'s>(&'s self, release: &'s Release, redactor: Redactor) -> Session<'s> {
+        let key = &self.local_key;
+        Session::new(self.site, key, &release.options, redactor, &drop)
     }
 
-    /// Until this is done, a status gives the health of objects without what their controllers say.
-    async fn find_masks(&self, release: &Release, ledger: &Mutex<Ledger>) {
-        let session = &self.quiet_session(release);
-        persist(|| async {
-            let archive = self
-                .agent
-                .charts
-                .get(&self.agent.blobs, &release.chart)
-                .await?;
-            let masks = session
-                .find_masks(
-                    release,
-                    Source {
-                        archive: &archive,
-                        renderer: &self.agent.renderer,
-                    },
-                )
-                .await?;
+    /// Works out which words in the objects came from Secrets. Until then, the status gives the
+    /// health of the objects without their controllers' messages.
+    async fn find_and_store_masks(&self, release: &Release, ledger: &Mutex<Ledger>) {
+        let session = self.silent_session(release, Redactor::for_release(release));
+        retry_forever(|| async {
+            let archive = self.context.charts.get(&release.chart).await?;
+            let source = self.context.chart_source(&archive);
+            let masks = session.find_masks(release, source).await?;
             session.store_masks(ledger, masks).await
         })
         .await;
     }
 
-    /// Returns if the whole release has to be put back.
-    async fn guard(&self, order: &Order, release: &Release, mut guard: Guard<'_>) {
-        let mut retry = quick_retries();
-        let mut complaints = Complaints::default();
+    /// Checks the objects at each change, and shows their drift. Returns if the whole release has
+    /// to be deployed again.
+    async fn watch_for_drift(&self, assigned: &Release, release: &Release, mut watch: Guard<'_>) {
+        let mut backoff = quick_backoff();
+        let mut warnings = WarningLog::default();
         loop {
-            guard.await_change().await;
-            let result = guard.check().await;
-            let mut drift = guard.drift();
-            if guard.is_rewound() {
-                self.line.set(
-                    ReleaseState::Applying,
-                    "restoring the release: its Helm records were put back to another revision",
-                );
+            watch.await_change().await;
+            let outcome = watch.check().await;
+            let drift = watch.drift();
+
+            if let Some(reason) = reason_to_restore(&watch, release, &drift) {
+                let message = format!("restoring the release: {reason}");
+                self.status.set_state(ReleaseState::Applying, message);
                 return;
             }
-            if guard.is_replaced() && release.options.repair_drift {
-                self.line.set(
-                    ReleaseState::Applying,
-                    format!("restoring the release: {}", drift.concat()),
-                );
+            // With `helm upgrade`, the site can give the agent's own release new values.
+            if watch.is_replaced() && self.has_new_site_values(assigned, release).await {
                 return;
             }
-            // The site has given the agent's own release new values.
-            if let (true, Order::Deploy(ordered)) = (guard.is_replaced(), order)
-                && effective(&self.agent.site, ordered)
-                    .await
-                    .is_ok_and(|now| *now != *release)
-            {
-                return;
+
+            let objects = watch.tracked().to_vec();
+            self.status
+                .set_installed(&release.profile, watch.installed(), objects);
+            match outcome {
+                Ok(()) => {
+                    self.status.set_drift(drift);
+                    backoff.reset();
+                }
+                Err(mut error) => {
+                    if let Some(blocker) = Box::pin(self.site.find_blocker(&error)).await {
+                        error = blocker.explain(error);
+                    }
+                    warnings.warn(&error);
+                    self.status.set_drift(drift_with_error(drift, &error));
+                    backoff.wait().await;
+                }
             }
-            self.line.track(
-                &release.profile,
-                guard.installed(),
-                guard.tracked().to_vec(),
-            );
-            let Err(mut error) = result else {
-                self.line.set_drift(drift);
-                retry.reset();
-                continue;
-            };
-            if let Some(blocker) = Box::pin(self.agent.site.find_blocker(&error)).await {
-                error = blocker.explain(error);
-            }
-            complaints.add(&error);
-            if drift.is_empty() {
-                drift.push("it could not be checked".to_owned());
-            }
-            drift.insert(1, error.to_string());
-            self.line.set_drift(drift);
-            retry.wait().await;
         }
     }
+
+    async fn has_new_site_values(&self, assigned: &Release, applied: &Release) -> bool {
+        let current = with_site_values(self.site, assigned).await;
+        current.is_ok_and(|current| *current != *applied)
+    }
+}
+
+/// Returns why the release has to be deployed again, if Helm's records are no longer the agent's.
+fn reason_to_restore(watch: &Guard<'_>, release: &Release, drift: &[String]) -> Option<String> {
+    if watch.is_rewound() {
+        Some("its Helm records were put back to another revision".to_owned())
+    } else if watch.is_replaced() && release.options.repair_drift {
+        Some(drift.concat())
+    } else {
+        None
+    }
+}
+
+/// Adds why a check or a repair failed. It comes second, since a long message is cut at its end.
+fn drift_with_error(mut drift: Vec<String>, error: &Error) -> Vec<String> {
+    if drift.is_empty() {
+        drift.push("it could not be checked".to_owned());
+    }
+    drift.insert(1, error.to_string());
+    drift
 }

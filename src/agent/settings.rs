@@ -1,0 +1,38 @@
+//! What the agent is started with.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use towline_link::net::HubUrl;
+use towline_link::trust::{BundleKey, JoinToken};
+use towline_model::ClusterName;
+
+use crate::release::AgentScope;
+
+/// The flags of `towline agent`, parsed.
+pub struct Settings {
+    /// The addresses of the hub, which are tried in turn. A site that bundles serve has none.
+    pub hubs: Vec<HubUrl>,
+    /// The token to enrol with, if the site has no identity or the hub rejects the one it has.
+    pub token: Option<JoinToken>,
+    /// The public key that signs the bundles which this site accepts.
+    pub bundle_key: Option<BundleKey>,
+    /// The name under which the hub knows this cluster.
+    pub cluster_name: ClusterName,
+    /// Whether a name that the site already has takes precedence over `cluster_name`.
+    pub keeps_name: bool,
+    /// `None` means the pod's own credentials.
+    pub kubeconfig: Option<PathBuf>,
+    /// The agent's namespace, its name in the election, and the namespaces that it may use.
+    pub seat: AgentScope,
+    /// How often the leader renews its Lease.
+    pub lease_interval: Duration,
+    /// The TCP address on which to serve metrics and probes.
+    pub metrics_listen: Option<String>,
+    /// The name of an abstract Unix socket on which to serve the same.
+    pub probe_socket: Option<String>,
+    /// A `helm` program that renders charts in place of the built-in renderer.
+    pub helm_binary: Option<PathBuf>,
+    /// Whether operators may reach the API server through the hub.
+    pub allow_tunnel: bool,
+}

@@ -1,0 +1,112 @@
+//! Stores the assignments that the link receives. Storing is apart from the link, so that an API
+//! server which is slow or down does not hold up the heartbeats.
+
+use std::cell::Cell;
+
+use bytes::Bytes;
+use tokio::sync::watch;
+use towline_link::wire;
+use towline_model::{Assignment, ReleaseKey};
+
+use super::assignment::has_removal;
+use super::assignment_store::AssignmentStore;
+use super::blob_upkeep::BlobUpkeep;
+use crate::channels::send_if_changed;
+use crate::release::{Error, Ledger, Result, Site, calls_for_upgrade};
+use crate::retry::retry_forever;
+
+/// How many attempts may fail before the agent looks for the cause and tells the hub.
+const TOLERATED_FAILURES: u32 = 3;
+
+/// The task that stores received assignments, and looks after the blobs in between.
+pub struct AssignmentIntake<'a> {
+    pub site: &'a Site,
+    pub assignments: &'a AssignmentStore,
+    /// The newest assignment from the hub, encoded. It is empty until one has come.
+    pub received: &'a watch::Sender<Bytes>,
+    /// Receives why that assignment cannot be stored, once the failure has lasted.
+    pub storage_problem: &'a watch::Sender<Option<String>>,
+    /// Runs only while no received assignment waits to be stored.
+    pub upkeep: BlobUpkeep<'a>,
+}
+
+impl AssignmentIntake<'_> {
+    /// Runs until it is cancelled.
+    pub async fn run(&self) {
+        let mut arrivals = self.received.subscribe();
+        // The link may have received an assignment before this task first ran.
+        arrivals.mark_changed();
+        loop {
+            tokio::select! {
+                _ = arrivals.changed() => {}
+                () = self.upkeep.run() => {}
+            }
+
+            let failures = Cell::new(0);
+            retry_forever(|| self.store_newest(&failures)).await;
+            send_if_changed(self.storage_problem, None);
+        }
+    }
+
+    /// Makes one attempt. After an outage, it thus stores whatever is newest by then.
+    async fn store_newest(&self, failures: &Cell<u32>) -> Result<()> {
+        let encoded = self.received.borrow().clone();
+        let Err(mut error) = self.store(&encoded).await else {
+            return Ok(());
+        };
+
+        failures.set(failures.get().saturating_add(1));
+        if failures.get() > TOLERATED_FAILURES {
+            error = self.handle_blocking_webhook(error, &encoded).await;
+            let problem = format!("the agent cannot store its new assignment: {error}");
+            send_if_changed(self.storage_problem, Some(problem));
+        }
+        Err(error)
+    }
+
+    async fn store(&self, encoded: &[u8]) -> Result<()> {
+        if encoded.is_empty() {
+            return Ok(());
+        }
+        match wire::decode_assignment(encoded) {
+            Ok(assignment) => {
+                self.assignments.accept(encoded, assignment, None).await?;
+            }
+            Err(error) => tracing::error!(
+                "the hub sent an assignment that cannot be read, so the stored one stands: {error}"
+            ),
+        }
+        Ok(())
+    }
+
+    /// Adds to `error` the name of the webhook that caused it, if one did.
+    ///
+    /// A release's dead webhook can block even the assignment that would fix or remove that
+    /// release. In that case the webhook is deleted.
+    async fn handle_blocking_webhook(&self, error: Error, encoded: &[u8]) -> Error {
+        let site = self.site;
+        let Some(blocker) = site.find_blocker(&error).await else {
+            return error;
+        };
+
+        let stored = self.assignments.current().assignment.clone();
+        if let Some(owner) = blocker.owner()
+            && let Ok(offered) = wire::decode_assignment(encoded)
+            && let Ok(Some(ledger)) = Ledger::find(&site.store, &owner).await
+            && blocker.is_of(&owner, &ledger)
+            && upgrades_or_removes(&stored, &offered, &site.seat.at_hub(owner.clone()))
+        {
+            site.clear_blocker(&owner, &blocker).await;
+        }
+        blocker.explain(error)
+    }
+}
+
+/// Returns whether going from `stored` to `offered` upgrades or removes a release.
+fn upgrades_or_removes(stored: &Assignment, offered: &Assignment, key: &ReleaseKey) -> bool {
+    let is_upgraded = match (stored.release(key), offered.release(key)) {
+        (Some(old), Some(new)) => calls_for_upgrade(old, new),
+        _ => false,
+    };
+    is_upgraded || has_removal(offered, key)
+}

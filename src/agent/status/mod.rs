@@ -1,0 +1,13 @@
+//! What the agent has to say about its releases and about itself.
+//!
+//! Start at `table`: workers write each release's `row` there, and reports are read from it.
+//! `conditions` holds the state of the link and of the API server. `site_status` is the summary of
+//! both that the leader stores for `towline status`.
+
+mod conditions;
+mod row;
+pub mod site_status;
+mod table;
+
+pub use conditions::{Conditions, LinkState};
+pub use table::{NewOrder, StatusTable, StatusWriter};

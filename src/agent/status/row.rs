@@ -1,0 +1,195 @@
+//! What is known of one release, and how that becomes the status that the hub and the site see.
+
+use std::cmp::Reverse;
+
+use towline_model::health::HealthVerdict;
+use towline_model::text::one_line;
+use towline_model::{
+    Health, InstalledRevision, MAX_FINDING_BYTES, MAX_FINDINGS, MAX_MESSAGE_BYTES, ProfileName,
+    ReleaseState, ReleaseStatus, UnhealthyObject,
+};
+
+use crate::channels::replace_if_changed;
+use crate::release::{Masks, Redactor, Tracked};
+
+/// What a worker last said about its order.
+#[derive(PartialEq)]
+pub struct Progress {
+    state: ReleaseState,
+    message: String,
+}
+
+/// One release's row in the status table.
+#[derive(Default)]
+pub struct StatusRow {
+    /// For an orphan this is `None` until its ledger is read, and the row is not reported so long.
+    pub profile: Option<ProfileName>,
+    /// The generation of the order that the row is about.
+    pub generation: u64,
+    /// What to say about a hold at the site, or `None` if the release is not held.
+    pub hold_message: Option<String>,
+    /// `None` until the worker has said something about this generation.
+    pub progress: Option<Progress>,
+    /// The end of the log of the hook whose failure `progress` describes.
+    pub hook_log: String,
+    pub installed: Option<InstalledRevision>,
+    /// The watched objects that the health comes from. It is `None` until the ledger is read.
+    pub objects: Option<Vec<Tracked>>,
+    /// How the cluster differs from what was applied.
+    pub drift: Vec<String>,
+    /// `None` if this run of the agent has not seen the release's values.
+    pub redactor: Option<Redactor>,
+    /// The words in the objects that came from Secrets. It is `None` until they are worked out.
+    pub masks: Option<Masks>,
+}
+
+/// The unhealthy objects of a release.
+struct Findings {
+    /// As many as a status may list, worst first.
+    listed: Vec<UnhealthyObject>,
+    unlisted_count: usize,
+}
+
+impl StatusRow {
+    /// Returns the state that the worker has reached.
+    pub fn state(&self) -> ReleaseState {
+        match &self.progress {
+            Some(progress) => progress.state,
+            None => ReleaseState::Pending,
+        }
+    }
+
+    /// Replaces the progress, with the drift and the log that belonged to it. Returns whether the
+    /// progress changed.
+    pub fn set_progress(&mut self, state: ReleaseState, message: String) -> bool {
+        self.drift.clear();
+        self.hook_log.clear();
+        replace_if_changed(&mut self.progress, Some(Progress { state, message }))
+    }
+
+    /// Returns the release's status, with the health that its objects have now. It is `None` while
+    /// the profile is unknown.
+    pub fn status(&self) -> Option<ReleaseStatus> {
+        let profile = self.profile.clone()?;
+        let findings = self.findings();
+        let held = self.hold_message.is_some();
+        // What a held release runs is not what the hub asked for.
+        let state = if held && self.is_settled() {
+            ReleaseState::Blocked
+        } else {
+            self.state()
+        };
+        Some(ReleaseStatus {
+            profile,
+            generation: self.generation,
+            state,
+            held,
+            health: self.health(&findings),
+            message: self.message(&findings),
+            log: self.hook_log.clone(),
+            findings: findings.listed,
+            installed: self.installed.clone(),
+            drifted: self.is_drifted(),
+            past: Default::default(),
+        })
+    }
+
+    /// Returns whether the release is in place, with no operation under way or due.
+    fn is_settled(&self) -> bool {
+        matches!(self.state(), ReleaseState::Applied | ReleaseState::Orphaned)
+    }
+
+    fn is_drifted(&self) -> bool {
+        self.state() == ReleaseState::Applied && !self.drift.is_empty()
+    }
+
+    fn findings(&self) -> Findings {
+        let objects = self.objects.iter().flatten();
+        let mut listed: Vec<_> = objects.filter_map(finding_of).collect();
+        listed.sort_by_key(|finding| Reverse(finding.health));
+        let unlisted_count = listed.len().saturating_sub(MAX_FINDINGS);
+        listed.truncate(MAX_FINDINGS);
+
+        for finding in &mut listed {
+            self.redact(finding);
+        }
+        Findings {
+            listed,
+            unlisted_count,
+        }
+    }
+
+    /// Removes secrets from a finding. A controller's message may quote any of them, so it is left
+    /// out for as long as they are not all known.
+    fn redact(&self, finding: &mut UnhealthyObject) {
+        finding.message = match (&self.redactor, &self.masks) {
+            (Some(redactor), Some(masks)) => {
+                let redacted = redactor.clean_with(&finding.message, masks);
+                one_line(&redacted, MAX_FINDING_BYTES)
+            }
+            _ => finding.health.to_string(),
+        };
+        if let Some(masks) = &self.masks {
+            finding.object = masks.apply(&finding.object);
+        }
+    }
+
+    fn health(&self, findings: &Findings) -> Health {
+        let is_in_progress = matches!(
+            self.state(),
+            ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing
+        );
+        if is_in_progress {
+            Health::Progressing
+        } else if self.objects.is_none() {
+            Health::Unknown
+        } else if let Some(worst) = findings.listed.first() {
+            worst.health
+        } else if self.installed.is_none() {
+            Health::Missing
+        } else {
+            Health::Healthy
+        }
+    }
+
+    /// Names the hold, and then what is wrong with a settled release, or else the worker's
+    /// progress.
+    fn message(&self, findings: &Findings) -> String {
+        let problems = self.problems(findings);
+        let mut sentences: Vec<&str> = self.hold_message.iter().map(String::as_str).collect();
+        if self.is_settled() && !problems.is_empty() {
+            sentences.extend(problems.iter().map(String::as_str));
+        } else if let Some(progress) = &self.progress {
+            sentences.push(&progress.message);
+        }
+        sentences.retain(|sentence| !sentence.is_empty());
+        one_line(&sentences.join("; "), MAX_MESSAGE_BYTES)
+    }
+
+    fn problems(&self, findings: &Findings) -> Vec<String> {
+        let mut problems = Vec::new();
+        // A cause that several objects share is said once.
+        for alike in findings.listed.chunk_by(|a, b| a.message == b.message) {
+            let objects: Vec<_> = alike.iter().map(|one| one.object.as_str()).collect();
+            problems.push(format!("{}: {}", objects.join(", "), alike[0].message));
+        }
+        if findings.unlisted_count > 0 {
+            problems.push(format!("and {} more", findings.unlisted_count));
+        }
+        if self.is_drifted() {
+            problems.push(format!("drifted: {}", self.drift.join("; ")));
+        }
+        problems
+    }
+}
+
+/// Returns `None` for a healthy object.
+fn finding_of(object: &Tracked) -> Option<UnhealthyObject> {
+    let HealthVerdict { health, message } = object.verdict();
+    (health != Health::Healthy).then(|| UnhealthyObject {
+        object: object.to_string(),
+        health,
+        message,
+        since: 0,
+    })
+}

@@ -1,0 +1,115 @@
+//! The handles that all workers share, and the view of one release that a worker's steps share.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+use towline_model::text::counted;
+use towline_model::{ReleaseKey, ReleaseState};
+use towline_render::chart::Renderer;
+
+use super::inputs::objects_of_other_profiles;
+use crate::release::{Ledger, Note, Result, Site, Source, Tracked};
+use crate::state::{ChartStore, StoredAssignment};
+use crate::status::{StatusTable, StatusWriter};
+use crate::telemetry::Counters;
+
+/// What a worker needs of the leader.
+pub struct WorkerContext {
+    pub site: Arc<Site>,
+    pub charts: Arc<ChartStore>,
+    pub renderer: Renderer,
+    pub statuses: StatusTable,
+    /// The assignment that is in effect. A worker reads it to learn about the other releases.
+    pub stored: watch::Receiver<Arc<StoredAssignment>>,
+    pub counters: Counters,
+}
+
+impl WorkerContext {
+    /// Returns the assignment that is in effect now.
+    pub(super) fn stored_assignment(&self) -> Arc<StoredAssignment> {
+        self.stored.borrow().clone()
+    }
+
+    /// Pairs a chart's archive with the renderer.
+    pub(super) fn chart_source<'a>(&'a self, archive: &'a [u8]) -> Source<'a> {
+        Source {
+            archive,
+            renderer: &self.renderer,
+        }
+    }
+}
+
+/// Works on one generation of one release. The other files of this module add its steps.
+pub struct Reconciler<'a> {
+    pub context: &'a WorkerContext,
+    pub site: &'a Site,
+    /// The release's key in the cluster. For plain manifests it differs from the hub's.
+    pub local_key: ReleaseKey,
+    pub status: StatusWriter<'a>,
+}
+
+impl<'a> Reconciler<'a> {
+    /// `key` is the one that the hub uses.
+    pub fn new(context: &'a WorkerContext, key: &'a ReleaseKey, generation: u64) -> Self {
+        Self {
+            context,
+            site: &context.site,
+            local_key: context.site.seat.local(key),
+            status: context.statuses.writer(key, generation),
+        }
+    }
+
+    /// Returns whether this is the release that the agent itself belongs to.
+    pub fn is_agents_own_release(&self) -> bool {
+        self.site.seat.is_own(&self.local_key)
+    }
+
+    /// Watches the objects in a ledger, and makes the status follow their health. What is known of
+    /// the cluster's APIs must be no older than `apis_since`.
+    pub async fn track_objects(
+        &self,
+        ledger: &Ledger,
+        apis_since: Instant,
+    ) -> Result<Vec<Tracked>> {
+        let objects = self.site.locate(&ledger.inventory, apis_since).await?;
+        self.status.set_masks(ledger.masks.clone());
+        self.status
+            .set_installed(&ledger.profile, ledger.installed(), objects.clone());
+        Ok(objects)
+    }
+
+    /// Returns a callback that shows an operation's progress in the status, under `state`.
+    pub fn progress_reporter(&self, state: ReleaseState) -> impl Fn(Note) + Sync {
+        move |note| match note {
+            Note::Step(message) => self.status.set_state_unless_failed(state, message),
+            Note::Stalled(message) => self.status.set_state(state, message),
+        }
+    }
+
+    /// Returns the ids of the objects that must not be deleted: those of other profiles, and those
+    /// that were there before a revision that has been undone. `key` is the one that the hub uses.
+    pub fn objects_to_spare(&self, key: &ReleaseKey, ledger: &Ledger) -> BTreeSet<String> {
+        let stored = self.context.stored_assignment();
+        let mut spared = objects_of_other_profiles(&stored.assignment, key);
+
+        let undone = &stored.assignment.undone_items;
+        let is_release_undone = undone.contains(&key.to_string());
+        for id in ledger.taken_over() {
+            if is_release_undone || undone.contains(id) {
+                spared.insert(id.clone());
+            }
+        }
+        spared
+    }
+}
+
+/// Describes the objects that an operation left in place, or returns `None` if there are none.
+pub fn describe_kept(kept: &[String]) -> Option<String> {
+    if kept.is_empty() {
+        return None;
+    }
+    let count = counted(kept.len(), "object");
+    Some(format!("kept {count}: {}", kept.join(", ")))
+}

@@ -1,0 +1,255 @@
+//! One attempt to install or upgrade a release, with all that it waits for on the way.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::time::{Instant, sleep, timeout};
+use towline_model::{Assignment, ChartRef, Release, ReleaseState};
+
+use super::context::{Reconciler, WorkerContext, describe_kept};
+use super::inputs::with_site_values;
+use super::order::Order;
+use crate::release::{
+    Deployed, Ledger, Masks, Redactor, Result, Session, Survey, Tracked, is_on_trial,
+};
+
+/// The pause before a release is surveyed again, as while a person's `helm` is at work on it.
+const RESURVEY_INTERVAL: Duration = Duration::from_secs(1);
+/// How much longer that pause is while another controller manages the release.
+const FOREIGN_OWNER_PAUSE: Duration = Duration::from_secs(10);
+/// How long an upgrade waits for its charts before it maintains the running version meanwhile. Most
+/// charts are stored by then.
+const QUICK_CHART_WAIT: Duration = Duration::from_secs(3);
+/// No row of the status table has this generation, so a worker that has it shows nothing.
+const UNREPORTED_GENERATION: u64 = u64::MAX;
+
+/// A release that the cluster has as it was ordered.
+pub struct AppliedRelease<'a> {
+    /// The release as the assignment has it.
+    pub assigned: &'a Release,
+    /// The same with the site's values, which is what was applied.
+    pub release: Cow<'a, Release>,
+    pub ledger: Ledger,
+    pub objects: Vec<Tracked>,
+}
+
+/// How one pass of an attempt ended, if it did not fail.
+enum PassOutcome {
+    Applied {
+        ledger: Box<Ledger>,
+        objects: Vec<Tracked>,
+    },
+    /// Someone else is at work on the release, or it may have changed during a wait.
+    SurveyAgain,
+}
+
+/// How the wait for a profile's charts went.
+#[derive(PartialEq)]
+enum ChartWait {
+    /// The charts are stored, and nothing has touched the release.
+    Undisturbed,
+    /// The running version was maintained meanwhile, so the survey is out of date.
+    MaintainedOldVersion,
+}
+
+impl Reconciler<'_> {
+    /// Brings the cluster to the `assigned` release. `failures` attempts in a row have failed
+    /// before.
+    pub(super) async fn deploy<'o>(
+        &self,
+        assigned: &'o Release,
+        failures: u32,
+    ) -> Result<Box<AppliedRelease<'o>>> {
+        loop {
+            let release = with_site_values(self.site, assigned).await?;
+            if !assigned.site_values.is_empty() {
+                self.status.set_redactor(Redactor::for_release(&release));
+            }
+            match self.survey_and_apply(assigned, &release, failures).await? {
+                PassOutcome::Applied { ledger, objects } => {
+                    return Ok(Box::new(AppliedRelease {
+                        assigned,
+                        release,
+                        ledger: *ledger,
+                        objects,
+                    }));
+                }
+                PassOutcome::SurveyAgain => sleep(RESURVEY_INTERVAL).await,
+            }
+        }
+    }
+
+    /// Looks at what the cluster has, and installs or upgrades if that is not `release`, which is
+    /// `assigned` with the site's values.
+    async fn survey_and_apply(
+        &self,
+        assigned: &Release,
+        release: &Release,
+        failures: u32,
+    ) -> Result<PassOutcome> {
+        let key = &self.local_key;
+        let progress = self.progress_reporter(ReleaseState::Applying);
+        let redactor = Redactor::for_release(release);
+        let mut session = Session::new(self.site, key, &release.options, redactor, &progress);
+        session.failures = failures;
+
+        let mut ledger = Box::new(Ledger::load(&self.site.store, key, &release.profile).await?);
+        if !release.has_secrets() && ledger.masks.is_none() {
+            // There is nothing to hide, so the masks need not be worked out.
+            ledger.masks = Some(Masks::default());
+        }
+        let survey = session.survey(&mut ledger, release).await?;
+        let objects = self.track_objects(&ledger, session.since).await?;
+        let history = match survey {
+            Survey::Outdated(history) => history,
+            Survey::Current => {
+                self.show_applied(release, &ledger, String::new());
+                return Ok(PassOutcome::Applied { ledger, objects });
+            }
+            Survey::Busy(reason) => {
+                self.status.set_state(ReleaseState::Blocked, reason);
+                return Ok(PassOutcome::SurveyAgain);
+            }
+            Survey::Foreign(reason) => {
+                self.status.set_state(ReleaseState::Blocked, reason);
+                sleep(FOREIGN_OWNER_PAUSE).await;
+                return Ok(PassOutcome::SurveyAgain);
+            }
+        };
+
+        if !ledger.last_applied(release)
+            && self.wait_for_charts(release, &ledger).await? == ChartWait::MaintainedOldVersion
+        {
+            return Ok(PassOutcome::SurveyAgain);
+        }
+        Box::pin(self.wait_before_deploy(release)).await;
+        if has_predecessors(release) {
+            // The releases that went first may have brought new APIs.
+            session.since = Instant::now();
+        }
+        session.spared = self.objects_to_spare(&release.key, &ledger);
+
+        self.show_pending("getting the chart");
+        let archive = self.context.charts.get(&release.chart).await?;
+        if self.is_agents_own_release() {
+            self.wait_for_link().await?;
+            if *with_site_values(self.site, assigned).await? != *release {
+                return Ok(PassOutcome::SurveyAgain);
+            }
+        }
+
+        let source = self.context.chart_source(&archive);
+        match session.deploy(&mut ledger, release, history, source).await {
+            Ok(deployed) => {
+                self.report_deployed(release, &ledger, &deployed);
+                let objects = deployed.tracked;
+                Ok(PassOutcome::Applied { ledger, objects })
+            }
+            Err(error) => {
+                // What the attempt did create counts towards the health too.
+                _ = self.track_objects(&ledger, session.since).await;
+                Err(error)
+            }
+        }
+    }
+
+    fn report_deployed(&self, release: &Release, ledger: &Ledger, deployed: &Deployed) {
+        tracing::info!("applied {} {}", release.chart.name, release.chart.version);
+        let objects = deployed.tracked.clone();
+        self.status.set_masks(ledger.masks.clone());
+        self.status
+            .set_installed(&release.profile, ledger.installed(), objects);
+        let message = describe_kept(&deployed.kept).unwrap_or_default();
+        self.show_applied(release, ledger, message);
+        self.context.counters.deployments.inc();
+    }
+
+    /// Shows the release as applied, unless its profile's checks have yet to pass.
+    fn show_applied(&self, release: &Release, ledger: &Ledger, message: String) {
+        if ledger.has_checks_due(release) {
+            let message = "running the profile's checks";
+            self.status.set_state(ReleaseState::Applying, message);
+        } else {
+            self.status.set_state(ReleaseState::Applied, message);
+        }
+    }
+
+    fn show_pending(&self, message: &str) {
+        self.status
+            .set_state_unless_failed(ReleaseState::Pending, message);
+    }
+
+    /// Waits until the charts of the release's whole profile are stored. That can take days, so the
+    /// version that runs is maintained meanwhile.
+    async fn wait_for_charts(&self, release: &Release, ledger: &Ledger) -> Result<ChartWait> {
+        let stored = self.context.stored_assignment();
+        let charts = charts_needed_first(&stored.assignment, release);
+        self.show_pending("getting the chart");
+        let mut storing = pin!(async {
+            for chart in charts {
+                self.context.charts.prefetch(chart).await?;
+            }
+            Ok(())
+        });
+        if let Ok(outcome) = timeout(QUICK_CHART_WAIT, &mut storing).await {
+            return outcome.map(|()| ChartWait::Undisturbed);
+        }
+
+        match stored.previous.release(&release.key) {
+            Some(running) if ledger.last_applied(running) => tokio::select! {
+                outcome = storing => outcome.map(|()| ChartWait::MaintainedOldVersion),
+                () = maintain_unreported(self.context, running.alone()) => {
+                    Ok(ChartWait::MaintainedOldVersion)
+                }
+            },
+            _ => storing.await.map(|()| ChartWait::Undisturbed),
+        }
+    }
+
+    /// Holds back an upgrade of the agent itself until the link is up. The new agent is judged by
+    /// whether it reaches the hub, so the old one must. An upgrade that is under way does not wait.
+    async fn wait_for_link(&self) -> Result<()> {
+        let lacks_link = &self.site.lacks_link;
+        if *lacks_link.borrow() && !is_on_trial(&self.site.api, &self.local_key).await? {
+            self.show_pending(
+                "waiting for the hub: the agent upgrades itself only while it is connected",
+            );
+            _ = lacks_link.subscribe().wait_for(|lacks| !lacks).await;
+        }
+        Ok(())
+    }
+}
+
+/// Returns whether anything may have to happen before `release` is deployed.
+fn has_predecessors(release: &Release) -> bool {
+    let options = &release.options;
+    !release.independent || !options.after.is_empty() || !options.checks_before.is_empty()
+}
+
+/// Returns the charts that have to be stored before `release` is deployed, in the order of their
+/// digests: its own, and unless it is independent, the others of its profile.
+fn charts_needed_first<'a>(assignment: &'a Assignment, release: &'a Release) -> Vec<&'a ChartRef> {
+    let mut charts = BTreeMap::new();
+    if !release.independent {
+        for other in &assignment.releases {
+            if other.profile == release.profile && !other.key.is_resources() {
+                charts.insert(other.chart.digest, &other.chart);
+            }
+        }
+    }
+    charts.insert(release.chart.digest, &release.chart);
+    charts.into_values().collect()
+}
+
+/// Keeps the `running` version of a release as it is, without touching the release's status. The
+/// future is boxed because it contains the worker's loop again.
+fn maintain_unreported(context: &WorkerContext, running: Release) -> BoxFuture<'_, ()> {
+    Box::pin(async move {
+        let key = running.key.clone();
+        let reconciler = Reconciler::new(context, &key, UNREPORTED_GENERATION);
+        reconciler.reconcile(&Order::Deploy(running)).await;
+    })
+}

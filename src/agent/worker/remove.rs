@@ -1,0 +1,101 @@
+//! One attempt to carry out a removal. It uninstalls only what this agent installed.
+
+use tokio::time::Instant;
+use towline_model::{ReleaseState, Removal};
+
+use super::context::{Reconciler, describe_kept};
+use crate::release::{Ledger, Redactor, Removable, Result, Session};
+
+/// What became of a release that the hub ordered removed.
+enum RemovalOutcome {
+    /// It is gone, but for the objects that are listed.
+    Uninstalled { kept: Vec<String> },
+    /// Someone else installed it.
+    NotOurs,
+    /// It was adopted by a revision that has since been undone.
+    OlderThanUndoneRevision,
+    /// It is the agent's own release.
+    AgentItself,
+}
+
+impl RemovalOutcome {
+    fn message(&self) -> String {
+        let reason = match self {
+            Self::Uninstalled { kept } => {
+                return match describe_kept(kept) {
+                    Some(kept) => format!("uninstalled; {kept}"),
+                    None => "uninstalled".to_owned(),
+                };
+            }
+            Self::NotOurs => "this agent did not install it",
+            Self::OlderThanUndoneRevision => "it ran before the revision that was undone",
+            Self::AgentItself => {
+                "it is the agent itself; only `helm uninstall` at the site removes it"
+            }
+        };
+        format!("left running, since {reason}")
+    }
+}
+
+impl Reconciler<'_> {
+    /// Uninstalls or lets go of the release, and then shows it as removed.
+    pub(super) async fn remove(&self, removal: &Removal) -> Result<()> {
+        self.status
+            .set_state_unless_failed(ReleaseState::Removing, "");
+        let mut outcome = self.uninstall_if_ours(removal).await?;
+        if self.is_agents_own_release() {
+            outcome = RemovalOutcome::AgentItself;
+        }
+        Box::pin(self.check_after_removal(removal)).await;
+
+        let message = outcome.message();
+        tracing::info!("{message}");
+        self.status
+            .set_installed(&removal.profile, None, Vec::new());
+        self.status.set_state(ReleaseState::Removed, message);
+        Ok(())
+    }
+
+    async fn uninstall_if_ours(&self, removal: &Removal) -> Result<RemovalOutcome> {
+        let stored = self.context.stored_assignment();
+        let undone_items = &stored.assignment.undone_items;
+        let is_undone = undone_items.contains(&removal.key.to_string());
+        // A removal has no values, so the secrets to hide are those of the version that ran.
+        let last_version = stored.previous.release(&removal.key);
+        let redactor = last_version.map(Redactor::for_release).unwrap_or_default();
+
+        let key = &self.local_key;
+        let progress = self.progress_reporter(ReleaseState::Removing);
+        let session = Session::new(self.site, key, &removal.options, redactor, &progress);
+        match session.find_removable(removal).await? {
+            Removable::Nothing => Ok(RemovalOutcome::Uninstalled { kept: Vec::new() }),
+            Removable::SomeoneElses => Ok(RemovalOutcome::NotOurs),
+            Removable::Release(ledger) if is_undone && session.was_adopted(&ledger).await? => {
+                session.disown(*ledger).await?;
+                Ok(RemovalOutcome::OlderThanUndoneRevision)
+            }
+            Removable::Release(ledger) => self.uninstall(session, removal, *ledger).await,
+        }
+    }
+
+    async fn uninstall(
+        &self,
+        mut session: Session<'_>,
+        removal: &Removal,
+        ledger: Ledger,
+    ) -> Result<RemovalOutcome> {
+        // Health that cannot be watched is no reason to hold up a removal.
+        _ = self.track_objects(&ledger, Instant::now()).await;
+        Box::pin(self.wait_before_removal(removal, &ledger)).await;
+        session.since = Instant::now();
+        session.spared = self.objects_to_spare(&removal.key, &ledger);
+
+        if self.is_agents_own_release() {
+            session.disown(ledger).await?;
+            Ok(RemovalOutcome::AgentItself)
+        } else {
+            let kept = session.uninstall(ledger).await?;
+            Ok(RemovalOutcome::Uninstalled { kept })
+        }
+    }
+}
