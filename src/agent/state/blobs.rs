@@ -80,7 +80,7 @@ impl Blobs {
     }
 
     /// Returns whether the blob was written to its end. It reads only the last chunk.
-    pub(crate) async fn is_complete(&self, blob: Blob) -> Result<bool> {
+    pub async fn is_complete(&self, blob: Blob) -> Result<bool> {
         let last_index = blob.size.saturating_sub(1) / CHUNK_BYTES;
         let last_name = chunk_name(blob.digest, last_index);
         Ok(self.store.read_bytes(&last_name).await?.is_some())
@@ -113,12 +113,12 @@ impl Blobs {
     }
 
     /// Deletes the blob with this digest.
-    pub(crate) async fn delete(&self, digest: Digest) -> Result<()> {
+    pub async fn delete(&self, digest: Digest) -> Result<()> {
         self.delete_where(|short| short == digest.short()).await
     }
 
     /// Deletes every blob but those with these digests.
-    pub(crate) async fn keep_only(&self, digests: impl Iterator<Item = Digest>) -> Result<()> {
+    pub async fn keep_only(&self, digests: impl Iterator<Item = Digest>) -> Result<()> {
         let wanted: BTreeSet<_> = digests.map(|digest| digest.short()).collect();
         self.delete_where(|short| !wanted.contains(short)).await
     }
