@@ -1,74 +1,68 @@
-//! Builds trees from the parser's events, with aliases and merge keys resolved.
+//! Builds trees from the parser's events, with aliases and merge keys (`<<`) resolved.
 
 use std::collections::HashMap;
 use std::io::BufRead;
 
-use super::events::{Event, Events, check_depth};
-use super::{Content, Error, Node};
+use super::error::Error;
+use super::events::{Event, Events};
+use super::limits::{Budget, check_depth};
+use super::node::{Content, Node};
 
-const MAX_NODES: usize = 2_000_000;
-/// What anchors and aliases may copy.
-const MAX_COPIED_NODES: usize = 500_000;
-const MAX_COPIED_BYTES: usize = 16 << 20;
+/// Builds nodes from events, and counts them against a budget.
+pub struct Builder<'a> {
+    budget: &'a mut Budget,
+    anchors: HashMap<String, Anchored>,
+}
 
-/// What one input has grown to so far. Texts that arrive together share one, so that many small bombs count as a large one.
-#[derive(Clone, Default)]
-pub struct Budget {
+/// A value that has an anchor, and that aliases can therefore copy.
+struct Anchored {
+    node: Node,
+    size: TreeSize,
+}
+
+#[derive(Clone, Copy)]
+struct TreeSize {
     nodes: usize,
-    copied: Size,
+    /// The length of all the scalars.
+    bytes: usize,
+    /// It is 0 for a scalar.
+    depth: usize,
 }
 
-impl Budget {
-    pub(super) fn nodes_left(&self) -> usize {
-        MAX_NODES.saturating_sub(self.nodes)
-    }
-
-    pub(super) fn spend(&mut self, nodes: usize) {
-        self.nodes += nodes;
-    }
-}
-
-impl Node {
-    fn size(&self) -> Size {
-        let mut size = Size {
+impl TreeSize {
+    fn of(node: &Node) -> Self {
+        let mut size = Self {
             nodes: 1,
             bytes: 0,
             depth: 0,
         };
-        let mut add = |child: &Node| {
-            let child = child.size();
-            size = Size {
-                nodes: size.nodes + child.nodes,
-                bytes: size.bytes + child.bytes,
-                depth: size.depth.max(child.depth + 1),
-            };
-        };
-        match &self.content {
+        match &node.content {
             Content::Scalar(scalar) => size.bytes = scalar.text.len(),
-            Content::List(items) => items.iter().for_each(add),
-            Content::Map(entries) => entries
-                .iter()
-                .flat_map(|(key, value)| [key, value])
-                .for_each(&mut add),
+            Content::List(items) => {
+                for item in items {
+                    size.add_child(item);
+                }
+            }
+            Content::Map(entries) => {
+                for (key, value) in entries {
+                    size.add_child(key);
+                    size.add_child(value);
+                }
+            }
         }
         size
     }
-}
 
-#[derive(Clone, Copy, Default)]
-struct Size {
-    nodes: usize,
-    bytes: usize,
-    depth: usize,
-}
-
-/// Builds nodes from events, counting them against the limits.
-pub struct Builder<'a> {
-    budget: &'a mut Budget,
-    anchors: HashMap<String, (Node, Size)>,
+    fn add_child(&mut self, child: &Node) {
+        let child = Self::of(child);
+        self.nodes += child.nodes;
+        self.bytes += child.bytes;
+        self.depth = self.depth.max(child.depth + 1);
+    }
 }
 
 impl<'a> Builder<'a> {
+    /// Makes a builder that knows no anchors yet.
     pub fn new(budget: &'a mut Budget) -> Self {
         Self {
             budget,
@@ -76,62 +70,55 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Reads the rest of the value that `first` began.
+    /// Reads the rest of the value that the event `first` began.
     pub fn build<R: BufRead>(
         &mut self,
         events: &mut Events<R>,
         first: Event,
     ) -> Result<Node, Error> {
-        self.node(events, first, 0)
+        self.build_node(events, first, 0)
     }
 
-    fn node<R: BufRead>(
+    fn build_node<R: BufRead>(
         &mut self,
         events: &mut Events<R>,
         first: Event,
         depth: usize,
     ) -> Result<Node, Error> {
         let line = events.line();
-        self.budget.nodes += 1;
-        if self.budget.nodes > MAX_NODES {
-            return Err(Error::limit(
-                line,
-                format!("there are more keys and values than the limit of {MAX_NODES}"),
-            ));
-        }
+        self.budget.spend_node(line)?;
+
         let (content, anchor) = match first {
             Event::Scalar { scalar, anchor } => (Content::Scalar(scalar), anchor),
             Event::ListStart { anchor } => {
-                (Content::List(self.children(events, depth + 1)?), anchor)
+                let items = self.build_children(events, depth + 1)?;
+                (Content::List(items), anchor)
             }
-            Event::MapStart { anchor } => (
-                Content::Map(entries(self.children(events, depth + 1)?)?),
-                anchor,
-            ),
-            Event::Alias(name) => {
-                let unknown = || {
-                    Error::new(
-                        line,
-                        "this alias has no anchor before it; quote a value that starts with *",
-                    )
-                };
-                let size = self.anchors.get(&name).ok_or_else(unknown)?.1;
-                check_depth(depth + size.depth, line)?;
-                self.count_copy(size, line)?;
-                return Ok(self.anchors[&name].0.clone());
+            Event::MapStart { anchor } => {
+                let children = self.build_children(events, depth + 1)?;
+                (Content::Map(map_entries(children)?), anchor)
             }
+            Event::Alias(name) => return self.copy_anchored(&name, depth, line),
             Event::End => return Err(Error::new(line, "a value is missing")),
         };
+
         let node = Node { line, content };
-        if let Some(anchor) = anchor {
-            let size = node.size();
-            self.count_copy(size, line)?;
-            self.anchors.insert(anchor, (node.clone(), size));
+        if let Some(name) = anchor {
+            let size = TreeSize::of(&node);
+            self.budget.spend_copy(size.nodes, size.bytes, line)?;
+            self.anchors.insert(
+                name,
+                Anchored {
+                    node: node.clone(),
+                    size,
+                },
+            );
         }
         Ok(node)
     }
 
-    fn children<R: BufRead>(
+    /// Reads values up to the end of the current list or map.
+    fn build_children<R: BufRead>(
         &mut self,
         events: &mut Events<R>,
         depth: usize,
@@ -140,79 +127,86 @@ impl<'a> Builder<'a> {
         loop {
             match events.require()? {
                 Event::End => return Ok(children),
-                first => children.push(self.node(events, first, depth)?),
+                first => children.push(self.build_node(events, first, depth)?),
             }
         }
     }
 
-    fn count_copy(&mut self, size: Size, line: usize) -> Result<(), Error> {
-        let copied = &mut self.budget.copied;
-        copied.nodes += size.nodes;
-        copied.bytes += size.bytes;
-        if copied.nodes > MAX_COPIED_NODES || copied.bytes > MAX_COPIED_BYTES {
-            let limit = format!(
-                "{MAX_COPIED_NODES} values or {} MiB",
-                MAX_COPIED_BYTES >> 20
-            );
-            return Err(Error::limit(
-                line,
-                format!("anchors and aliases expand past the limit of {limit}"),
-            ));
-        }
-        Ok(())
+    /// Resolves an alias that stands at `depth`, on `line`.
+    fn copy_anchored(&mut self, name: &str, depth: usize, line: usize) -> Result<Node, Error> {
+        let Some(Anchored { node, size }) = self.anchors.get(name) else {
+            let problem = "this alias has no anchor before it; quote a value that starts with *";
+            return Err(Error::new(line, problem));
+        };
+        check_depth(depth + size.depth, line)?;
+        self.budget.spend_copy(size.nodes, size.bytes, line)?;
+        Ok(node.clone())
     }
 }
 
-/// Pairs up a map's children. In go-yaml `<<` overrides the keys before it; of several sources the first wins.
-fn entries(children: Vec<Node>) -> Result<Vec<(Node, Node)>, Error> {
+/// Pairs up the keys and values of a map, and expands its merge keys.
+///
+/// In go-yaml, `<<` overrides the keys that stand before it. Of several maps that one `<<` lists,
+/// the first wins. So the merged entries take the place of the `<<`, with the first map last.
+fn map_entries(children: Vec<Node>) -> Result<Vec<(Node, Node)>, Error> {
     let mut entries = Vec::with_capacity(children.len() / 2);
-    let mut merged = Vec::new();
+    let mut merged_indices = Vec::new();
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
-        match &key.content {
-            Content::Scalar(scalar) if scalar.is_merge_key() => {
-                let sources = if let Content::List(sources) = value.content {
-                    sources
-                } else {
-                    vec![value]
-                };
-                for source in sources.into_iter().rev() {
-                    let Content::Map(additions) = source.content else {
-                        return Err(Error::new(
-                            source.line,
-                            "`<<` takes a map or a list of maps",
-                        ));
-                    };
-                    merged.extend(entries.len()..entries.len() + additions.len());
-                    entries.extend(additions);
-                }
-            }
-            Content::Scalar(_) => entries.push((key, value)),
-            _ => {
-                return Err(Error::new(
-                    key.line,
-                    "a key must be a single value; quote text that starts with { or [",
-                ));
-            }
+        let Content::Scalar(key_scalar) = &key.content else {
+            let problem = "a key must be a single value; quote text that starts with { or [";
+            return Err(Error::new(key.line, problem));
+        };
+        if key_scalar.is_merge_key() {
+            let first_merged = entries.len();
+            append_merged(&mut entries, value)?;
+            merged_indices.extend(first_merged..entries.len());
+        } else {
+            entries.push((key, value));
         }
     }
-    if merged.is_empty() {
-        return Ok(entries);
+
+    if merged_indices.is_empty() {
+        Ok(entries)
+    } else {
+        Ok(without_overridden(entries, &merged_indices))
     }
-    // An override is not a repeated key, so only the winner stays.
-    let last: HashMap<_, _> = entries
+}
+
+/// Appends the entries of the map, or the list of maps, that is the `value` of a `<<`.
+fn append_merged(entries: &mut Vec<(Node, Node)>, value: Node) -> Result<(), Error> {
+    let maps = match value.content {
+        Content::List(maps) => maps,
+        _ => vec![value],
+    };
+    for map in maps.into_iter().rev() {
+        let Content::Map(merged) = map.content else {
+            return Err(Error::new(map.line, "`<<` takes a map or a list of maps"));
+        };
+        entries.extend(merged);
+    }
+    Ok(())
+}
+
+/// Drops each entry that a merge overrides, or that a merge brought and a later entry overrides.
+/// Callers would otherwise take these for repeated keys. A key that really is written twice stays
+/// twice. `merged_indices` must be sorted.
+fn without_overridden(entries: Vec<(Node, Node)>, merged_indices: &[usize]) -> Vec<(Node, Node)> {
+    let is_merged = |index: usize| merged_indices.binary_search(&index).is_ok();
+    let owned_text = |key: &Node| key.text().map(str::to_owned);
+    let last_index_by_key: HashMap<_, _> = entries
         .iter()
         .enumerate()
-        .map(|(at, (key, _))| (key.text().map(str::to_owned), at))
+        .map(|(index, (key, _))| (owned_text(key), index))
         .collect();
-    let stays = |at: usize, key: &Node| {
-        let winner = last[&key.text().map(str::to_owned)];
-        winner == at || merged.binary_search(&at).is_err() && merged.binary_search(&winner).is_err()
-    };
-    Ok(entries
-        .into_iter()
-        .enumerate()
-        .filter(|(at, (key, _))| stays(*at, key))
-        .map(|(_, entry)| entry)
-        .collect())
+
+    let mut kept = Vec::new();
+    for (index, (key, value)) in entries.into_iter().enumerate() {
+        let winner = last_index_by_key[&owned_text(&key)];
+        let is_overridden = winner != index && (is_merged(index) || is_merged(winner));
+        if !is_overridden {
+            kept.push((key, value));
+        }
+    }
+    kept
 }

@@ -1,6 +1,6 @@
 //! Bytes, as editors and shells save them, to text.
 
-use super::Error;
+use super::error::{Error, line_at_end};
 
 /// Decodes UTF-8, or UTF-16 of either byte order, with or without a byte-order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, Error> {
@@ -19,10 +19,6 @@ pub fn decode(bytes: &[u8]) -> Result<String, Error> {
     Ok(text
         .trim_start_matches('\u{FEFF}')
         .replace("\n\u{FEFF}", "\n"))
-}
-
-pub(super) fn line_at_end(text: &[u8]) -> usize {
-    text.split(|byte| *byte == b'\n').count()
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Error> {

@@ -1,52 +1,59 @@
-//! The parser's events, one at a time, so that a large document can be read in little memory.
+//! Gives libyaml's events one at a time, so that a large document, such as a repository's index,
+//! can be read in little memory.
 
 use std::cell::Cell;
 use std::io::{BufRead, Chain, Read};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use libyaml_safer::{Encoding, ErrorKind, EventData, Parser, ScalarStyle};
+use libyaml_safer::{Encoding, EventData, Mark, Parser};
 
-use super::Error;
-use super::scalar::Scalar;
+use super::error::{Error, ErrorKind};
+use super::limits::check_depth;
+use super::scalar::{Scalar, ScalarStyle};
 
-pub(super) const MAX_DEPTH: usize = 128;
-/// For a colon that ends a word in `[]` or `{}`, which go-yaml reads and libyaml refuses. Unicode will never assign it.
-pub(super) const COLON_STAND_IN: &str = "\u{10FFFF}";
+/// Takes the place of a colon that go-yaml reads as part of a word, and that libyaml refuses.
+/// Unicode will never assign this character.
+pub(super) const COLON_PLACEHOLDER: &str = "\u{10FFFF}";
 
+/// One step through a document. An `anchor` is the name after `&`, if the value has one.
 #[derive(Debug)]
 pub enum Event {
     Scalar {
         scalar: Scalar,
         anchor: Option<String>,
     },
+    /// A `*name`, which repeats the value that has this anchor.
     Alias(String),
-    ListStart {
-        anchor: Option<String>,
-    },
-    MapStart {
-        anchor: Option<String>,
-    },
+    /// The items follow, and then an `End`.
+    ListStart { anchor: Option<String> },
+    /// Keys and values follow in turn, and then an `End`.
+    MapStart { anchor: Option<String> },
     /// Ends the innermost list or map.
     End,
 }
 
+/// A streaming YAML parser, which enforces the limit on depth.
 pub struct Events<R> {
     parser: Parser<Chain<R, &'static [u8]>>,
+    /// The number of lists and maps that are open.
     depth: usize,
     line: usize,
-    last_block_end: usize,
-    quarrel: Option<usize>,
-    pub(super) has_stand_ins: bool,
+    last_block_end_line: usize,
+    incompatibility_offset: Option<usize>,
+    /// Whether each [`COLON_PLACEHOLDER`] in a plain scalar is turned back into a colon.
+    pub(super) restores_colons: bool,
 }
 
 impl<R: BufRead> Events<R> {
-    /// For input whose last byte is not known: the parser needs it to end in a line break.
+    /// Starts to parse UTF-8 from `input`. A line break is added to its end, because the parser
+    /// needs one there.
     pub fn new(input: R) -> Self {
-        Self::ending_with(input, b"\n")
+        Self::with_ending(input, b"\n")
     }
 
-    pub(super) fn ending_with(input: R, ending: &'static [u8]) -> Self {
+    /// Starts to parse `input` and then `ending`, which together must end in a line break.
+    pub(super) fn with_ending(input: R, ending: &'static [u8]) -> Self {
         let mut parser = Parser::new();
         parser.set_input(Read::chain(input, ending));
         parser.set_encoding(Encoding::Utf8);
@@ -54,182 +61,197 @@ impl<R: BufRead> Events<R> {
             parser,
             depth: 0,
             line: 1,
-            last_block_end: 0,
-            quarrel: None,
-            has_stand_ins: false,
+            last_block_end_line: 0,
+            incompatibility_offset: None,
+            restores_colons: false,
         }
     }
 
-    /// The line of the event last returned.
+    /// Returns the line of the last event, counted from 1.
     pub fn line(&self) -> usize {
         self.line
     }
 
-    /// The next event, or `None` at the end of the input. Documents simply follow one another.
+    /// Returns the line on which the last `|` or `>` block ended.
+    pub(super) fn last_block_end_line(&self) -> usize {
+        self.last_block_end_line
+    }
+
+    /// If the parser has failed at a backslash or a colon that go-yaml might accept, returns its
+    /// offset in bytes.
+    pub(super) fn incompatibility_offset(&self) -> Option<usize> {
+        self.incompatibility_offset
+    }
+
+    /// Returns the next event, or `None` at the end of the input. No event marks where one document
+    /// ends and the next begins.
     pub fn read(&mut self) -> Result<Option<Event>, Error> {
         loop {
-            let event = self.parse()?;
-            self.line = event.start_mark.line as usize + 1;
-            let event = match event.data {
+            let parsed = self.next_parser_event()?;
+            self.line = line_of(parsed.start_mark);
+            let event = match parsed.data {
                 EventData::StreamEnd => return Ok(None),
                 EventData::StreamStart { .. }
                 | EventData::DocumentStart { .. }
-                | EventData::DocumentEnd { .. } => {
-                    continue;
-                }
+                | EventData::DocumentEnd { .. } => continue,
                 EventData::Alias { anchor } => Event::Alias(anchor),
                 EventData::Scalar {
                     anchor,
                     tag,
-                    mut value,
+                    value,
                     style,
                     ..
                 } => {
-                    if self.has_stand_ins && style == ScalarStyle::Plain {
-                        value = value.replace(COLON_STAND_IN, ":");
+                    let scalar = self.make_scalar(value, tag.as_deref(), style);
+                    if scalar.block {
+                        self.last_block_end_line = line_of(parsed.end_mark);
                     }
-                    let block = matches!(style, ScalarStyle::Literal | ScalarStyle::Folded);
-                    if block {
-                        self.last_block_end = event.end_mark.line as usize + 1;
-                    }
-                    Event::Scalar {
-                        scalar: Scalar::new(
-                            value,
-                            tag.as_deref(),
-                            style == ScalarStyle::Plain,
-                            block,
-                        ),
-                        anchor,
-                    }
+                    Event::Scalar { scalar, anchor }
                 }
-                EventData::SequenceStart { anchor, .. } => Event::ListStart { anchor },
-                EventData::MappingStart { anchor, .. } => Event::MapStart { anchor },
-                EventData::SequenceEnd | EventData::MappingEnd => Event::End,
+                EventData::SequenceStart { anchor, .. } => {
+                    self.depth += 1;
+                    Event::ListStart { anchor }
+                }
+                EventData::MappingStart { anchor, .. } => {
+                    self.depth += 1;
+                    Event::MapStart { anchor }
+                }
+                EventData::SequenceEnd | EventData::MappingEnd => {
+                    self.depth = self.depth.saturating_sub(1);
+                    Event::End
+                }
             };
-            match event {
-                Event::ListStart { .. } | Event::MapStart { .. } => self.depth += 1,
-                Event::End => self.depth = self.depth.saturating_sub(1),
-                _ => {}
-            }
             check_depth(self.depth, self.line)?;
             return Ok(Some(event));
         }
     }
 
-    fn parse(&mut self) -> Result<libyaml_safer::Event, Error> {
-        let parsed = without_panics(|| self.parser.parse())
-            .ok_or_else(|| Error::new(self.line, "malformed YAML on or after this line"))?;
-        parsed.map_err(|error| {
-            let may_differ = matches!(
-                error.problem(),
-                "found unknown escape character" | "found unexpected ':'"
-            );
-            self.quarrel = error
-                .problem_mark()
-                .filter(|_| may_differ)
-                .map(|mark| mark.index as usize);
-            self.explain(&error)
-        })
-    }
-
-    /// After a document's value. To find the end, the parser reads one token further.
-    pub(super) fn end_document(&mut self) -> Result<(), Error> {
-        self.parse().map(drop)
-    }
-
-    /// The line on which the last `|` or `>` block ended.
-    pub(super) fn last_block_end(&self) -> usize {
-        self.last_block_end
-    }
-
-    /// The offset of the backslash or colon, if the parser stopped at one that go-yaml may read.
-    pub(super) fn quarrel(&self) -> Option<usize> {
-        self.quarrel
-    }
-
-    /// The next event of a value that has begun.
+    /// Returns the next event of a value that has begun, so that the end of the input is an error.
     pub fn require(&mut self) -> Result<Event, Error> {
         self.read()?
             .ok_or_else(|| Error::new(self.line, "the input ends in the middle of a value"))
     }
 
-    /// Passes over the rest of the value that `first` began.
+    /// Skips the rest of the value that `first` began.
     pub fn skip(&mut self, first: &Event) -> Result<(), Error> {
         if matches!(first, Event::ListStart { .. } | Event::MapStart { .. }) {
-            let depth = self.depth;
-            while self.depth >= depth {
+            let depth_inside = self.depth;
+            while self.depth >= depth_inside {
                 self.require()?;
             }
         }
         Ok(())
     }
 
-    fn explain(&self, error: &libyaml_safer::Error) -> Error {
-        let line = error
-            .problem_mark()
-            .map_or(self.line, |mark| mark.line as usize + 1);
-        let problem = match (error.kind(), error.context(), error.context_mark()) {
-            (ErrorKind::Io, ..) => error.to_string(),
-            (_, Some("while scanning for the next token"), _) => {
-                format!(
-                    "{}; indent with spaces, not tabs, and quote a value that starts with @, ` or %",
-                    error.problem()
-                )
-            }
-            (_, Some(context), Some(start)) if !context.is_empty() => {
-                format!(
-                    "{} ({context} that starts on line {})",
-                    error.problem(),
-                    start.line + 1
-                )
-            }
-            _ => error.problem().to_owned(),
+    /// Reads the end of a document whose value is complete. To find the end, the parser reads one
+    /// token further, which can fail.
+    pub(super) fn end_document(&mut self) -> Result<(), Error> {
+        self.next_parser_event().map(drop)
+    }
+
+    fn make_scalar(
+        &self,
+        mut text: String,
+        tag: Option<&str>,
+        style: libyaml_safer::ScalarStyle,
+    ) -> Scalar {
+        use libyaml_safer::ScalarStyle::{Folded, Literal, Plain};
+        let style = match style {
+            Plain => ScalarStyle::Plain,
+            Literal | Folded => ScalarStyle::Block,
+            _ => ScalarStyle::Quoted,
         };
-        // go-yaml counts from 0, except in its scanner, and names no line for the first.
-        let mark = [error.problem_mark(), error.context_mark()]
-            .into_iter()
-            .flatten()
-            .find(|mark| mark.line > 0);
-        let place = mark.map(|mark| {
-            format!(
-                "line {}: ",
-                mark.line + u64::from(error.kind() == ErrorKind::Scanner)
-            )
-        });
-        let kind =
-            super::ErrorKind::Syntax(format!("{}{}", place.unwrap_or_default(), error.problem()));
-        Error {
-            line,
-            problem,
-            kind,
+        if self.restores_colons && style == ScalarStyle::Plain {
+            text = text.replace(COLON_PLACEHOLDER, ":");
         }
+        Scalar::new(text, tag, style)
+    }
+
+    fn next_parser_event(&mut self) -> Result<libyaml_safer::Event, Error> {
+        let error = match catch_parser_panic(|| self.parser.parse()) {
+            Some(Ok(event)) => return Ok(event),
+            Some(Err(error)) => error,
+            None => {
+                return Err(Error::new(
+                    self.line,
+                    "malformed YAML on or after this line",
+                ));
+            }
+        };
+
+        self.incompatibility_offset = match error.problem() {
+            "found unknown escape character" | "found unexpected ':'" => {
+                error.problem_mark().map(|mark| mark.index as usize)
+            }
+            _ => None,
+        };
+        Err(Error {
+            line: error.problem_mark().map_or(self.line, line_of),
+            problem: message_for_people(&error),
+            kind: ErrorKind::Syntax(message_of_go_yaml(&error)),
+        })
     }
 }
 
-pub(super) fn check_depth(depth: usize, line: usize) -> Result<(), Error> {
-    if depth > MAX_DEPTH {
-        return Err(Error::limit(
-            line,
-            format!("nesting is deeper than the limit of {MAX_DEPTH} levels"),
-        ));
-    }
-    Ok(())
+/// libyaml counts lines from 0.
+fn line_of(mark: Mark) -> usize {
+    mark.line as usize + 1
 }
 
-/// libyaml-safer 0.3 panics on some malformed input, such as `[!a, b]`. That is a syntax error like any other.
-fn without_panics<T>(parse: impl FnOnce() -> T) -> Option<T> {
-    thread_local!(static PARSING: Cell<bool> = const { Cell::new(false) });
-    static QUIET_HOOK: Once = Once::new();
-    QUIET_HOOK.call_once(|| {
-        let report = panic::take_hook();
+/// Adds advice or context to libyaml's description of an error.
+fn message_for_people(error: &libyaml_safer::Error) -> String {
+    if error.kind() == libyaml_safer::ErrorKind::Io {
+        return error.to_string();
+    }
+    let problem = error.problem();
+    match (error.context(), error.context_mark()) {
+        (Some("while scanning for the next token"), _) => format!(
+            "{problem}; indent with spaces, not tabs, and quote a value that starts with @, ` or %"
+        ),
+        (Some(context), Some(start)) if !context.is_empty() => {
+            format!(
+                "{problem} ({context} that starts on line {})",
+                line_of(start)
+            )
+        }
+        _ => problem.to_owned(),
+    }
+}
+
+/// Words an error as go-yaml does. That counts lines from 0, except in its scanner, and names no
+/// line for an error on the first.
+fn message_of_go_yaml(error: &libyaml_safer::Error) -> String {
+    let problem = error.problem();
+    let marks = [error.problem_mark(), error.context_mark()];
+    let Some(mark) = marks.into_iter().flatten().find(|mark| mark.line > 0) else {
+        return problem.to_owned();
+    };
+    let is_from_scanner = error.kind() == libyaml_safer::ErrorKind::Scanner;
+    let line = if is_from_scanner {
+        mark.line + 1
+    } else {
+        mark.line
+    };
+    format!("line {line}: {problem}")
+}
+
+/// Runs `parse`, and returns `None` if it panics. libyaml-safer 0.3 panics on some malformed input,
+/// such as `[!a, b]`, which is a syntax error like any other and must print no panic message.
+fn catch_parser_panic<T>(parse: impl FnOnce() -> T) -> Option<T> {
+    thread_local!(static IS_PARSING: Cell<bool> = const { Cell::new(false) });
+    static INSTALL_QUIET_HOOK: Once = Once::new();
+
+    INSTALL_QUIET_HOOK.call_once(|| {
+        let previous_hook = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            if !PARSING.get() {
-                report(panic);
+            if !IS_PARSING.get() {
+                previous_hook(panic);
             }
         }));
     });
-    PARSING.set(true);
+
+    IS_PARSING.set(true);
     let result = panic::catch_unwind(AssertUnwindSafe(parse));
-    PARSING.set(false);
+    IS_PARSING.set(false);
     result.ok()
 }

@@ -1,52 +1,113 @@
-//! Values as JSON trees, and back to text.
+//! Where YAML meets JSON: reading JSON text as YAML, writing JSON that YAML reads back unchanged,
+//! and merging values that are held as JSON.
 
 use std::fmt::Write;
 
-use serde_json::{Map, Value};
+use serde::de::IgnoredAny;
+use serde_json::{Deserializer, Map, Value};
 
-/// Each layer over those before it. A layer that is null has no values.
+/// Merges layers of values, each over those before it. Maps are merged deeply, and any other value
+/// replaces. A layer that is not a map, such as null, adds nothing.
 pub fn layered(layers: &[&Value]) -> Map<String, Value> {
-    fn lay(under: &mut Map<String, Value>, over: &Map<String, Value>) {
-        for (key, value) in over {
-            match (under.get_mut(key), value) {
-                (Some(Value::Object(under)), Value::Object(over)) => lay(under, over),
-                _ => _ = under.insert(key.clone(), value.clone()),
-            }
-        }
-    }
     let mut merged = Map::new();
-    layers
-        .iter()
-        .filter_map(|layer| layer.as_object())
-        .for_each(|layer| lay(&mut merged, layer));
+    for layer in layers.iter().filter_map(|layer| layer.as_object()) {
+        merge_into(&mut merged, layer);
+    }
     merged
 }
 
-/// One line of JSON that YAML reads in the same way. It holds no `<`, so no `<no value>` for Helm to delete.
+fn merge_into(base: &mut Map<String, Value>, overrides: &Map<String, Value>) {
+    for (key, value) in overrides {
+        match (base.get_mut(key), value) {
+            (Some(Value::Object(old)), Value::Object(new)) => merge_into(old, new),
+            _ => {
+                base.insert(key.clone(), value.clone());
+            }
+        }
+    }
+}
+
+/// Writes a value as one line of JSON, which YAML reads as the same value.
 pub fn to_flow(value: &Value) -> String {
     let mut flow = String::new();
     for character in value.to_string().chars() {
-        match character {
-            '<'
-            | '\u{7F}'..='\u{9F}'
-            | '\u{2028}'
-            | '\u{2029}'
-            | '\u{FEFF}'
-            | '\u{FFFE}'
-            | '\u{FFFF}' => {
-                _ = write!(flow, "\\u{:04x}", u32::from(character));
-            }
-            _ => flow.push(character),
+        if needs_escape(character) {
+            _ = write!(flow, "\\u{:04x}", u32::from(character));
+        } else {
+            flow.push(character);
         }
     }
     flow
 }
 
-#[test]
-fn flow_text_reads_back_unchanged() {
-    let value = serde_json::json!({"on": ["no", "0755", 1.5, null], "odd": "a\u{85} b\u{2028}\u{7F}\0\t<é😀>: #\n"});
-    assert_eq!(
-        Value::from(super::parse_mapping(&to_flow(&value), &mut super::Budget::default()).unwrap()),
-        value
-    );
+fn needs_escape(character: char) -> bool {
+    match character {
+        // Helm deletes the text `<no value>` from whatever a template prints.
+        '<' => true,
+        // JSON leaves these as they are, but YAML refuses them or reads them as line breaks.
+        '\u{7F}'..='\u{9F}' | '\u{2028}' | '\u{2029}' => true,
+        '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}' => true,
+        _ => false,
+    }
+}
+
+/// Rewrites JSON so that a YAML 1.1 parser can read it, or returns `None` if `text` is not JSON
+/// that starts with an object. Lines keep their numbers.
+///
+/// YAML 1.1 is no superset of JSON. It has no surrogate pairs, allows no tabs around a value, and
+/// needs `---` between several values in a row, which is how `jq` prints them.
+pub(super) fn json_as_yaml(text: &str) -> Option<String> {
+    if !text.trim_start().starts_with('{') {
+        return None;
+    }
+
+    let mut values = Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let mut yaml = String::with_capacity(text.len());
+    let mut start = 0;
+    while let Some(parsed) = values.next() {
+        parsed.ok()?;
+        let with_leading_space = &text[start..values.byte_offset()];
+        let value = with_leading_space.trim_start();
+        let leading_space = &with_leading_space[..with_leading_space.len() - value.len()];
+
+        yaml.extend(leading_space.matches('\n'));
+        if !yaml.is_empty() && !yaml.ends_with('\n') {
+            yaml.push('\n');
+        }
+        yaml.push_str("--- ");
+        push_without_surrogate_pairs(&mut yaml, value)?;
+        start = values.byte_offset();
+    }
+    Some(yaml)
+}
+
+/// Appends valid JSON, with the character itself for each escape such as `\ud83d\ude00`.
+fn push_without_surrogate_pairs(yaml: &mut String, json: &str) -> Option<()> {
+    const PAIR_BYTES: usize = r"\ud83d\ude00".len();
+    const SHORT_ESCAPE_BYTES: usize = r"\n".len();
+
+    let mut rest = json;
+    while let Some(backslash) = rest.find('\\') {
+        let (before, escape) = rest.split_at(backslash);
+        yaml.push_str(before);
+        if let Some(character) = escape.get(..PAIR_BYTES).and_then(decode_surrogate_pair) {
+            yaml.push(character);
+            rest = &escape[PAIR_BYTES..];
+        } else {
+            // The escaped character is copied too, because it may be a second backslash.
+            yaml.push_str(escape.get(..SHORT_ESCAPE_BYTES)?);
+            rest = &escape[SHORT_ESCAPE_BYTES..];
+        }
+    }
+    yaml.push_str(rest);
+    Some(())
+}
+
+/// Decodes two `\u` escapes, if together they are one character.
+fn decode_surrogate_pair(escapes: &str) -> Option<char> {
+    let (first, second) = escapes.split_at_checked(escapes.len() / 2)?;
+    if !first.starts_with(r"\u") || !second.starts_with(r"\u") {
+        return None;
+    }
+    serde_json::from_str(&format!("\"{escapes}\"")).ok()
 }

@@ -1,4 +1,5 @@
-//! A document as a tree, and its meaning by the rules of `sigs.k8s.io/yaml`.
+//! A document as a tree, and what it means by the rules of `sigs.k8s.io/yaml`, which converts YAML
+//! to JSON before Go decodes it.
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
@@ -6,29 +7,36 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::Error;
-use super::scalar::{Scalar, Typed};
+use super::error::Error;
+use super::scalar::{Scalar, ScalarError, Typed};
 
+/// A YAML value, with its aliases and merge keys resolved.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Node {
+    /// The line on which the value starts, counted from 1.
     pub line: usize,
     pub content: Content,
 }
 
+/// The three shapes that a YAML value can have.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Content {
     Scalar(Scalar),
     List(Vec<Node>),
-    /// In written order, repeated keys included. Keys are scalars.
+    /// The keys and values in the order in which they were written, repeated keys included. Every
+    /// key is a scalar.
     Map(Vec<(Node, Node)>),
 }
 
+/// Reading a node as it was written.
 impl Node {
+    /// Returns whether the node is null, which an empty value is too.
     pub fn is_null(&self) -> bool {
         matches!(&self.content, Content::Scalar(scalar) if scalar.is_null())
     }
 
-    /// A scalar as it was written, whatever its type: `1.10` stays `1.10`.
+    /// Returns a scalar as it was written, whatever its type, so `1.10` stays `1.10`. Returns `None`
+    /// for null, a list or a map.
     pub fn text(&self) -> Option<&str> {
         match &self.content {
             Content::Scalar(scalar) if !scalar.is_null() => Some(&scalar.text),
@@ -36,25 +44,33 @@ impl Node {
         }
     }
 
+    /// Returns the value under exactly this key, if the node is a map. Of a repeated key, the last
+    /// counts.
     pub fn get(&self, key: &str) -> Option<&Node> {
         let Content::Map(entries) = &self.content else {
             return None;
         };
-        entries
-            .iter()
-            .rev()
-            .find(|(name, _)| name.text() == Some(key))
-            .map(|(_, value)| value)
+        let (_, value) = entries.iter().rfind(|(name, _)| name.text() == Some(key))?;
+        Some(value)
     }
 
+    /// Returns the items of a list. Any other node has none.
     pub fn items(&self) -> &[Node] {
-        if let Content::List(items) = &self.content {
-            items
-        } else {
-            &[]
+        match &self.content {
+            Content::List(items) => items,
+            _ => &[],
         }
     }
 
+    /// Returns the keys and values of a map, and fails for any other node.
+    pub fn entries(&self) -> Result<&[(Node, Node)], Error> {
+        match &self.content {
+            Content::Map(entries) => Ok(entries),
+            _ => Err(self.expected("`key: value` pairs")),
+        }
+    }
+
+    /// Names the node's shape for a message, as in "found a list".
     pub fn description(&self) -> &'static str {
         match &self.content {
             Content::Scalar(scalar) if scalar.is_null() => "nothing",
@@ -64,16 +80,7 @@ impl Node {
         }
     }
 
-    /// A scalar where only text fits: `1.10` becomes `1.1`. `None` for null.
-    pub fn coerced(&self) -> Result<Option<Cow<'_, str>>, Error> {
-        match &self.content {
-            Content::Scalar(scalar) => scalar
-                .coerced()
-                .map_err(|problem| Error::new(self.line, problem)),
-            _ => Err(self.expected("text")),
-        }
-    }
-
+    /// Makes the error for a node that has another shape than the `wanted` one.
     pub fn expected(&self, wanted: &str) -> Error {
         Error::new(
             self.line,
@@ -81,95 +88,56 @@ impl Node {
         )
     }
 
-    pub fn entries(&self) -> Result<&[(Node, Node)], Error> {
-        if let Content::Map(entries) = &self.content {
-            Ok(entries)
-        } else {
-            Err(self.expected("`key: value` pairs"))
+    fn scalar_error(&self, error: ScalarError) -> Error {
+        Error::new(self.line, error.to_string())
+    }
+}
+
+/// Reading a node as Go decodes it.
+impl Node {
+    /// Reads a scalar as Go reads it into a string: it is typed and then printed, so `1.10` becomes
+    /// `1.1`. Returns `None` for null.
+    pub fn coerced(&self) -> Result<Option<Cow<'_, str>>, Error> {
+        match &self.content {
+            Content::Scalar(scalar) => scalar
+                .coerce_to_string()
+                .map_err(|error| self.scalar_error(error)),
+            _ => Err(self.expected("text")),
         }
     }
 
-    /// As Go fills a struct: failing an exact match, in any case. `None` for null too.
-    pub fn field(&self, name: &str) -> Result<Option<&Node>, Error> {
-        let similar = self
-            .entries()?
-            .iter()
-            .rfind(|(key, _)| key.text().is_some_and(|key| key.eq_ignore_ascii_case(name)));
-        Ok(self
-            .get(name)
-            .or(similar.map(|(_, value)| value))
-            .filter(|value| !value.is_null()))
-    }
-
-    /// As Go fills a `map[string]string`.
-    pub fn as_text_map(&self) -> Result<BTreeMap<String, String>, Error> {
-        let entry = |(key, value): &(Node, Node)| {
-            Ok((
-                key.as_key()?.into_owned(),
-                value.coerced()?.unwrap_or_default().into_owned(),
-            ))
-        };
-        self.entries()?.iter().map(entry).collect()
-    }
-
+    /// Reads a scalar as the key of a JSON object.
     pub fn as_key(&self) -> Result<Cow<'_, str>, Error> {
         self.coerced()?
             .ok_or_else(|| Error::new(self.line, "a key cannot be empty or null; quote it"))
     }
 
-    /// Builds any tree that is shaped like JSON. Of two equal keys, `map` is given the one that should win last.
-    pub fn convert<T, K, M: FromIterator<(K, T)>>(
-        &self,
-        scalar: fn(Typed) -> T,
-        key: fn(Cow<str>) -> K,
-        list: fn(Vec<T>) -> T,
-        map: fn(M) -> T,
-    ) -> Result<T, Error> {
-        let convert = |node: &Node| node.convert(scalar, key, list, map);
-        match &self.content {
-            Content::Scalar(value) => value
-                .value()
-                .map(scalar)
-                .map_err(|problem| Error::new(self.line, problem)),
-            Content::List(items) => items
+    /// Finds the value that Go would put in the struct field `name`. If no key matches exactly, one
+    /// in another case does. Returns `None` if the value is absent or null.
+    pub fn field(&self, name: &str) -> Result<Option<&Node>, Error> {
+        let entries = self.entries()?;
+        let in_any_case = || {
+            let (_, value) = entries
                 .iter()
-                .map(convert)
-                .collect::<Result<_, _>>()
-                .map(list),
-            Content::Map(entries) => {
-                let last_places = LazyCell::new(|| last_places(entries));
-                let entry = |(place, (name, value)): (usize, &(Node, Node))| {
-                    let name = name.as_key()?;
-                    match convert(value) {
-                        Ok(value) => Ok(Some((key(name), value))),
-                        // A value that a later one replaces never has to become JSON.
-                        Err(_) if last_places.get(&name) != Some(&place) => {
-                            value.check_tags().map(|()| None)
-                        }
-                        Err(error) => Err(error),
-                    }
-                };
-                entries
-                    .iter()
-                    .enumerate()
-                    .map(entry)
-                    .filter_map(Result::transpose)
-                    .collect::<Result<_, _>>()
-                    .map(map)
-            }
-        }
+                .rfind(|(key, _)| key.text().is_some_and(|key| key.eq_ignore_ascii_case(name)))?;
+            Some(value)
+        };
+        let value = self.get(name).or_else(in_any_case);
+        Ok(value.filter(|value| !value.is_null()))
     }
 
-    fn check_tags(&self) -> Result<(), Error> {
-        match &self.content {
-            Content::Scalar(_) => self.coerced().map(drop),
-            Content::List(items) => items.iter().try_for_each(Self::check_tags),
-            Content::Map(entries) => entries
-                .iter()
-                .try_for_each(|(key, value)| key.check_tags().and(value.check_tags())),
+    /// Reads a map as Go reads it into a `map[string]string`. A null value becomes an empty string.
+    pub fn as_text_map(&self) -> Result<BTreeMap<String, String>, Error> {
+        let mut map = BTreeMap::new();
+        for (key, value) in self.entries()? {
+            let key = key.as_key()?.into_owned();
+            let value = value.coerced()?.unwrap_or_default().into_owned();
+            map.insert(key, value);
         }
+        Ok(map)
     }
 
+    /// Converts the node to JSON. It fails on what JSON cannot hold, such as a null key or `.inf`.
     pub fn to_json(&self) -> Result<Value, Error> {
         self.convert(
             |typed| typed.into(),
@@ -179,16 +147,84 @@ impl Node {
         )
     }
 
-    /// Fails where [`Node::to_json`] would, and builds nothing.
+    /// Fails where [`Node::to_json`] would, but builds nothing.
     pub fn check(&self) -> Result<(), Error> {
         self.convert(|_| (), |_| (), drop, |_: ((), ())| ())
     }
+
+    /// Converts the node to any tree that is shaped like JSON. `T` is the type of its values, `K`
+    /// of its keys and `M` of its maps, and the four functions construct its parts.
+    ///
+    /// Of a repeated key, the value that should win is the last to be collected into `M`.
+    pub fn convert<T, K, M: FromIterator<(K, T)>>(
+        &self,
+        make_scalar: fn(Typed) -> T,
+        make_key: fn(Cow<str>) -> K,
+        make_list: fn(Vec<T>) -> T,
+        make_map: fn(M) -> T,
+    ) -> Result<T, Error> {
+        let convert_child =
+            |child: &Node| child.convert(make_scalar, make_key, make_list, make_map);
+        match &self.content {
+            Content::Scalar(scalar) => match scalar.json_value() {
+                Ok(typed) => Ok(make_scalar(typed)),
+                Err(error) => Err(self.scalar_error(error)),
+            },
+            Content::List(items) => {
+                let items = items.iter().map(convert_child).collect::<Result<_, _>>()?;
+                Ok(make_list(items))
+            }
+            Content::Map(entries) => {
+                convert_entries(entries, make_key, convert_child).map(make_map)
+            }
+        }
+    }
+
+    /// Checks only that each scalar has the type that its tag names.
+    fn check_tags(&self) -> Result<(), Error> {
+        match &self.content {
+            Content::Scalar(_) => self.coerced().map(drop),
+            Content::List(items) => items.iter().try_for_each(Self::check_tags),
+            Content::Map(entries) => entries.iter().try_for_each(|(key, value)| {
+                key.check_tags()?;
+                value.check_tags()
+            }),
+        }
+    }
 }
 
-fn last_places(entries: &[(Node, Node)]) -> BTreeMap<Cow<'_, str>, usize> {
+fn convert_entries<T, K, M: FromIterator<(K, T)>>(
+    entries: &[(Node, Node)],
+    make_key: fn(Cow<str>) -> K,
+    convert_value: impl Fn(&Node) -> Result<T, Error>,
+) -> Result<M, Error> {
+    // This is needed only after an error, which is rare.
+    let last_index_by_key = LazyCell::new(|| last_index_by_key(entries));
+
+    let convert_entry = |(index, (key, value)): (usize, &(Node, Node))| {
+        let key = key.as_key()?;
+        match convert_value(value) {
+            Ok(value) => Ok(Some((make_key(key), value))),
+            // In Go, a value that a repeated key replaces is decoded but never has to become JSON.
+            Err(_) if last_index_by_key.get(&key) != Some(&index) => {
+                value.check_tags()?;
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    };
     entries
         .iter()
         .enumerate()
-        .filter_map(|(place, (name, _))| Some((name.as_key().ok()?, place)))
+        .map(convert_entry)
+        .filter_map(Result::transpose)
+        .collect()
+}
+
+fn last_index_by_key(entries: &[(Node, Node)]) -> BTreeMap<Cow<'_, str>, usize> {
+    entries
+        .iter()
+        .enumerate()
+        .filter_map(|(index, (key, _))| Some((key.as_key().ok()?, index)))
         .collect()
 }

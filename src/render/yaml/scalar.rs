@@ -1,4 +1,4 @@
-//! The type of a scalar, by go-yaml's reading of YAML 1.1.
+//! Decides the type of a scalar, by go-yaml's reading of YAML 1.1.
 
 use std::borrow::Cow;
 
@@ -7,18 +7,34 @@ use serde_json::{Number, Value};
 
 use crate::golang::{letters, numbers};
 
+/// What libyaml expands the `!!` of a standard tag to.
+const STANDARD_TAG_PREFIX: &str = "tag:yaml.org,2002:";
+
+/// A scalar whose type has not been decided yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Scalar {
+    /// The text, with its quotes, escapes and line folding resolved.
     pub text: String,
-    /// Written with `|` or `>`, so its text starts on the next line.
+    /// Whether it was written with `|` or `>`, so that its text starts on the next line.
     pub block: bool,
     tag: Tag,
 }
 
+/// How a scalar is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ScalarStyle {
+    Plain,
+    /// It stands in single or double quotes.
+    Quoted,
+    /// It follows a `|` or a `>`.
+    Block,
+}
+
+/// The type that a scalar's tag or style asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Tag {
-    /// Not quoted, so its spelling decides its type.
-    None,
+    /// The scalar is plain and has no tag, so its spelling decides its type.
+    Inferred,
     Text,
     Binary,
     Null,
@@ -27,90 +43,113 @@ enum Tag {
     Float,
 }
 
+/// The value of a scalar, once its type is decided.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Typed<'a> {
     Null,
     Bool(bool),
+    /// This is wide enough for both Go's `int64` and its `uint64`.
     Int(i128),
     Float(f64),
     Text(Cow<'a, str>),
 }
 
-type Problem = &'static str;
+/// Why a scalar has no usable value.
+#[derive(Debug, thiserror::Error)]
+pub enum ScalarError {
+    #[error("a !!binary value is not base64")]
+    NotBase64,
+    #[error("a value does not have the type that its tag names")]
+    TagMismatch,
+    #[error("JSON cannot hold infinity or NaN; quote the value")]
+    NotFinite,
+}
 
 impl Scalar {
-    pub(super) fn new(text: String, tag: Option<&str>, plain: bool, block: bool) -> Self {
-        let tag = match tag.map(|tag| tag.strip_prefix("tag:yaml.org,2002:")) {
-            None if plain => Tag::None,
-            Some(Some("merge")) if text == "<<" => Tag::None,
-            Some(Some("binary")) => Tag::Binary,
-            Some(Some("null")) => Tag::Null,
-            Some(Some("bool")) => Tag::Bool,
-            Some(Some("int")) => Tag::Int,
-            Some(Some("float")) => Tag::Float,
-            _ => Tag::Text,
+    /// `tag` is the full form of the scalar's tag, if it has one. An unknown tag makes it text.
+    pub(super) fn new(text: String, tag: Option<&str>, style: ScalarStyle) -> Self {
+        let tag = match tag {
+            None if style == ScalarStyle::Plain => Tag::Inferred,
+            None => Tag::Text,
+            Some(tag) => match tag.strip_prefix(STANDARD_TAG_PREFIX) {
+                Some("merge") if text == "<<" => Tag::Inferred,
+                Some("binary") => Tag::Binary,
+                Some("null") => Tag::Null,
+                Some("bool") => Tag::Bool,
+                Some("int") => Tag::Int,
+                Some("float") => Tag::Float,
+                _ => Tag::Text,
+            },
         };
-        Self { text, block, tag }
-    }
-
-    pub(super) fn is_merge_key(&self) -> bool {
-        self.tag == Tag::None && self.text == "<<"
-    }
-
-    pub(super) fn is_null(&self) -> bool {
-        matches!(self.tag, Tag::None | Tag::Null)
-            && matches!(self.text.as_str(), "" | "~" | "null" | "Null" | "NULL")
-    }
-
-    fn typed(&self) -> Result<Typed<'_>, Problem> {
-        match self.tag {
-            Tag::Text => Ok(Typed::Text(Cow::Borrowed(&self.text))),
-            Tag::Binary => match BASE64_STANDARD.decode(self.text.replace(['\r', '\n'], "")) {
-                Ok(bytes) => Ok(Typed::Text(letters::chars(&bytes).collect())),
-                Err(_) => Err("a !!binary value is not base64"),
-            },
-            tag => match (tag, by_spelling(&self.text)) {
-                (Tag::Float, Typed::Int(number)) => Ok(Typed::Float(number as f64)),
-                (Tag::None, typed)
-                | (Tag::Null, typed @ Typed::Null)
-                | (Tag::Bool, typed @ Typed::Bool(_))
-                | (Tag::Int, typed @ Typed::Int(_))
-                | (Tag::Float, typed @ Typed::Float(_)) => Ok(typed),
-                _ => Err("a value does not have the type that its tag names"),
-            },
+        Self {
+            text,
+            block: style == ScalarStyle::Block,
+            tag,
         }
     }
 
-    /// As a value that JSON can hold.
-    pub(super) fn value(&self) -> Result<Typed<'_>, Problem> {
+    pub(super) fn is_merge_key(&self) -> bool {
+        self.tag == Tag::Inferred && self.text == "<<"
+    }
+
+    pub(super) fn is_null(&self) -> bool {
+        matches!(self.tag, Tag::Inferred | Tag::Null) && is_spelt_as_null(&self.text)
+    }
+
+    /// Returns the value, if JSON can hold it.
+    pub(super) fn json_value(&self) -> Result<Typed<'_>, ScalarError> {
         match self.typed()? {
-            Typed::Float(number) if !number.is_finite() => {
-                Err("JSON cannot hold infinity or NaN; quote the value")
-            }
+            Typed::Float(number) if !number.is_finite() => Err(ScalarError::NotFinite),
             typed => Ok(typed),
         }
     }
 
-    /// As it becomes where only text fits, such as a key: `1.10` is `1.1`, and `on` is `true`. `None` for null.
-    pub(super) fn coerced(&self) -> Result<Option<Cow<'_, str>>, Problem> {
-        Ok(Some(match self.typed()? {
-            Typed::Null => return Ok(None),
-            Typed::Bool(truth) => truth.to_string().into(),
-            Typed::Int(number) => number.to_string().into(),
-            Typed::Float(number) => numbers::shortest_single(number).into(),
-            Typed::Text(text) => text,
-        }))
+    /// Returns what the scalar becomes where only a string fits, such as in a key: `1.10` becomes
+    /// `1.1`, and `on` becomes `true`. Returns `None` for null.
+    pub(super) fn coerce_to_string(&self) -> Result<Option<Cow<'_, str>>, ScalarError> {
+        Ok(match self.typed()? {
+            Typed::Null => None,
+            Typed::Bool(boolean) => Some(boolean.to_string().into()),
+            Typed::Int(number) => Some(number.to_string().into()),
+            Typed::Float(number) => Some(numbers::shortest_single(number).into()),
+            Typed::Text(text) => Some(text),
+        })
+    }
+
+    fn typed(&self) -> Result<Typed<'_>, ScalarError> {
+        match self.tag {
+            Tag::Inferred => Ok(infer_type(&self.text)),
+            Tag::Text => Ok(Typed::Text(Cow::Borrowed(&self.text))),
+            Tag::Binary => {
+                let unwrapped = self.text.replace(['\r', '\n'], "");
+                let bytes = BASE64_STANDARD
+                    .decode(unwrapped)
+                    .map_err(|_| ScalarError::NotBase64)?;
+                Ok(Typed::Text(letters::chars(&bytes).collect()))
+            }
+            tag => match (tag, infer_type(&self.text)) {
+                (Tag::Float, Typed::Int(number)) => Ok(Typed::Float(number as f64)),
+                (Tag::Null, typed @ Typed::Null)
+                | (Tag::Bool, typed @ Typed::Bool(_))
+                | (Tag::Int, typed @ Typed::Int(_))
+                | (Tag::Float, typed @ Typed::Float(_)) => Ok(typed),
+                _ => Err(ScalarError::TagMismatch),
+            },
+        }
     }
 }
 
 impl From<Typed<'_>> for Value {
     fn from(typed: Typed) -> Self {
+        /// Below this, a float holds every whole number exactly.
+        const EXACT_INTEGER_LIMIT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+
         match typed {
             Typed::Null => Self::Null,
-            Typed::Bool(truth) => truth.into(),
+            Typed::Bool(boolean) => boolean.into(),
             Typed::Int(number) => Number::from_i128(number).into(),
-            // Go writes a whole float to JSON as an integer, which is what lets `replicas: 2.0` through.
-            Typed::Float(number) if number.fract() == 0.0 && number.abs() < 2f64.powi(53) => {
+            // Go writes a whole float to JSON as an integer, which is why `replicas: 2.0` works.
+            Typed::Float(number) if number.fract() == 0.0 && number.abs() < EXACT_INTEGER_LIMIT => {
                 (number as i64).into()
             }
             Typed::Float(number) => number.into(),
@@ -119,9 +158,14 @@ impl From<Typed<'_>> for Value {
     }
 }
 
-pub(super) fn by_spelling(text: &str) -> Typed<'_> {
+fn is_spelt_as_null(text: &str) -> bool {
+    matches!(text, "" | "~" | "null" | "Null" | "NULL")
+}
+
+/// Returns the value of a plain scalar that has no tag.
+pub(super) fn infer_type(text: &str) -> Typed<'_> {
     match text {
-        "" | "~" | "null" | "Null" | "NULL" => Typed::Null,
+        _ if is_spelt_as_null(text) => Typed::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => {
             Typed::Bool(true)
         }
@@ -131,25 +175,26 @@ pub(super) fn by_spelling(text: &str) -> Typed<'_> {
         ".nan" | ".NaN" | ".NAN" => Typed::Float(f64::NAN),
         ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Typed::Float(f64::INFINITY),
         "-.inf" | "-.Inf" | "-.INF" => Typed::Float(f64::NEG_INFINITY),
-        _ => number(text).unwrap_or(Typed::Text(Cow::Borrowed(text))),
+        _ => parse_number(text).unwrap_or(Typed::Text(Cow::Borrowed(text))),
     }
 }
 
-fn number(text: &str) -> Option<Typed<'static>> {
-    match text.as_bytes()[0] {
+fn parse_number(text: &str) -> Option<Typed<'static>> {
+    match text.as_bytes().first()? {
         b'.' => numbers::parse_float(text).map(Typed::Float),
         b'0'..=b'9' | b'+' | b'-' => {
             let text = text.replace('_', "");
-            // `+inf` and hexadecimal floats are text here.
+            if let Some(integer) = numbers::parse_int(&text) {
+                return Some(Typed::Int(integer));
+            }
+            // Go could parse `+inf` and hexadecimal floats, but to go-yaml they are text.
             let is_decimal = text
                 .bytes()
                 .all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte));
-            let float = || {
-                is_decimal
-                    .then(|| numbers::parse_float(&text))?
-                    .map(Typed::Float)
-            };
-            numbers::parse_int(&text).map(Typed::Int).or_else(float)
+            if !is_decimal {
+                return None;
+            }
+            numbers::parse_float(&text).map(Typed::Float)
         }
         _ => None,
     }

@@ -1,3 +1,5 @@
+//! Tests of reading YAML. Writing is tested against Helm's recorded output, in `tests/`.
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -5,6 +7,10 @@ use super::*;
 
 fn read(text: &str) -> Result<Value, Error> {
     parse_mapping(text, &mut Budget::default()).map(Value::Object)
+}
+
+fn problem_in(text: &str) -> String {
+    read(text).unwrap_err().problem
 }
 
 #[test]
@@ -40,45 +46,77 @@ fn scalars_take_the_types_that_helm_gives_them() {
 
 #[test]
 fn keys_aliases_and_merges_resolve() {
-    let text =
-        "base: &base {a: 1, b: 2}\non: x\nrepeated: 1\nrepeated: 2\nderived: {b: 3, <<: *base}";
-    assert_eq!(
-        read(text),
-        Ok(
-            json!({"base": {"a": 1, "b": 2}, "true": "x", "repeated": 2, "derived": {"a": 1, "b": 2}})
-        )
-    );
+    let text = "\
+base: &base {a: 1, b: 2}
+on: x
+repeated: 1
+repeated: 2
+derived: {b: 3, <<: *base}";
+    let expected = json!({
+        "base": {"a": 1, "b": 2},
+        "true": "x",
+        "repeated": 2,
+        "derived": {"a": 1, "b": 2},
+    });
+    assert_eq!(read(text), Ok(expected));
 }
 
 #[test]
-fn json_is_read_whatever_wrote_it() {
-    assert_eq!(
-        read("\t{\n\t\"a\": \"\\ud83d\\ude00 \\\\ud83d \\u00e9\\u00e9\\/\"\n}\t"),
-        Ok(json!({"a": "😀 \\ud83d éé/"}))
-    );
+fn json_may_have_tabs_and_surrogate_pairs() {
+    let text = "\t{\n\t\"a\": \"\\ud83d\\ude00 \\\\ud83d \\u00e9\\u00e9\\/\"\n}\t";
+    assert_eq!(read(text), Ok(json!({"a": "😀 \\ud83d éé/"})));
+}
+
+#[test]
+fn json_objects_in_a_row_are_documents_with_their_own_lines() {
     let documents = parse("{\"a\":\n1}\n{\"a\": 2}{\"a\": 3}", &mut Budget::default()).unwrap();
     assert_eq!(documents.len(), 3);
     assert_eq!(documents[1].line, 3);
 }
 
 #[test]
-fn limits_are_named() {
-    let bomb = (1..30).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
-        format!("{text}a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)
+fn flow_text_reads_back_unchanged() {
+    let value = json!({
+        "on": ["no", "0755", 1.5, null],
+        "odd": "a\u{85} b\u{2028}\u{7F}\0\t<é😀>: #\n",
     });
-    let deep_aliases = (1..200).fold("a0: &a0 x\n".to_owned(), |text, n| {
-        format!("{text}a{n}: &a{n} [*a{}]\n", n - 1)
-    });
+    assert_eq!(read(&to_flow(&value)), Ok(value));
+}
+
+/// Returns `length` anchored values. Each but the first is a list that has `copies` aliases of the
+/// one before it.
+fn alias_chain(first: &str, length: usize, copies: usize) -> String {
+    let mut text = format!("a0: &a0 {first}\n");
+    for number in 1..length {
+        let aliases = vec![format!("*a{}", number - 1); copies].join(", ");
+        text += &format!("a{number}: &a{number} [{aliases}]\n");
+    }
+    text
+}
+
+#[test]
+fn an_error_names_the_limit_that_was_passed() {
+    const TOO_LARGE: &str = "aliases expand past the limit";
+    const TOO_DEEP: &str = "limit of 128 levels";
+
     let long_copies = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(20));
-    for (text, limit) in [
-        (bomb, "aliases expand past the limit"),
-        (long_copies, "aliases expand past the limit"),
-        (deep_aliases, "limit of 128 levels"),
-        ("[".repeat(200_000), "limit of 128 levels"),
-        ("a: &a [*a]".to_owned(), "no anchor"),
+    for (case, text, expected) in [
+        (
+            "aliases that double",
+            alias_chain("[x, x]", 30, 2),
+            TOO_LARGE,
+        ),
+        ("copies of a long string", long_copies, TOO_LARGE),
+        ("aliases that nest", alias_chain("x", 200, 1), TOO_DEEP),
+        ("brackets that nest", "[".repeat(200_000), TOO_DEEP),
+        (
+            "an alias within its anchor",
+            "a: &a [*a]".to_owned(),
+            "no anchor",
+        ),
     ] {
-        let error = read(&text).unwrap_err();
-        assert!(error.problem.contains(limit), "{error}");
+        let problem = problem_in(&text);
+        assert!(problem.contains(expected), "{case}: {problem}");
     }
 }
 
@@ -97,12 +135,7 @@ fn an_escaped_apostrophe_is_read_as_helm_reads_it() {
         read(text),
         Ok(json!({"é": r#"it's \'"'"#, "b": r"c\", "d": r"e\'f", "g": "'"}))
     );
-    assert!(
-        read(r#"a: "\' \q""#)
-            .unwrap_err()
-            .problem
-            .contains("unknown escape")
-    );
+    assert!(problem_in(r#"a: "\' \q""#).contains("unknown escape"));
 }
 
 #[test]
@@ -112,12 +145,8 @@ fn a_word_in_brackets_may_end_in_a_colon() {
         read(text),
         Ok(json!({"k": {"two é b:": null, "c": ["d:"], "e:": null}}))
     );
-    assert!(
-        read("k: [a:[b]]")
-            .unwrap_err()
-            .problem
-            .contains("unexpected ':'")
-    );
+    assert!(problem_in("k: [a:[b]]").contains("unexpected ':'"));
+    // A text that has the placeholder for such a colon already cannot be rewritten.
     assert!(read("k: &x [\u{10FFFF}, a:]").is_err());
 }
 
@@ -125,12 +154,7 @@ fn a_word_in_brackets_may_end_in_a_colon() {
 fn a_replaced_value_need_not_fit_json() {
     assert_eq!(read("k:\n- ~:\nk: .inf\nk: two"), Ok(json!({"k": "two"})));
     assert_eq!(read("k: two\nk:\n- ~:").unwrap_err().line, 3);
-    assert!(
-        read("k: [.inf, !!int x]\nk: two")
-            .unwrap_err()
-            .problem
-            .contains("tag")
-    );
+    assert!(problem_in("k: [.inf, !!int x]\nk: two").contains("tag"));
 }
 
 #[test]
@@ -151,29 +175,49 @@ fn every_common_encoding_gives_the_same_text() {
     assert_eq!(decode(b"a: 1\nb: caf\xE9\n").unwrap_err().line, 2);
 }
 
+/// Matches a random run of YAML's indicators and a few other fragments.
+const RANDOM_TOKENS: &str = r#"([\[\]{}:,&*!|>'"%@#\\?<\n\t -]|a|1|é|---|\\u[d0][8c0]00){0,40}"#;
+
 proptest! {
     #[test]
-    fn no_input_panics(text in r#"([\[\]{}:,&*!|>'"%@#\\?<\n\t -]|a|1|é|---|\\u[d0][8c0]00){0,40}"#) {
+    fn no_input_panics(text in RANDOM_TOKENS) {
         if let Err(error) = read(&text) {
             prop_assert!(error.line >= 1);
         }
     }
 }
 
-/// Near misses of sound YAML reach further into a parser than random text does.
-fn yaml_like() -> impl Strategy<Value = String> {
-    let line = r#"( {0,4})(- ){0,2}((a|b c|"d"|'e'|1) ?: ?){0,2}(x|x y|é|\|[-+2]{0,2}|>[-+1]?|"|'|"q\\?|\\"|''|\[|\]|\{|\}|, ?|[a-c]: |:|-|---| #c|#|\t| |\?){0,3}"#;
-    (proptest::collection::vec(line, 1..7), any::<bool>())
-        .prop_map(|(lines, ends)| lines.join("\n") + if ends { "\n" } else { "" })
+/// Generates text that is nearly valid YAML, which reaches further into a parser than random text.
+fn nearly_yaml() -> impl Strategy<Value = String> {
+    const LINE: &str = concat!(
+        // Indentation and dashes.
+        r#"( {0,4})(- ){0,2}"#,
+        // Keys.
+        r#"((a|b c|"d"|'e'|1) ?: ?){0,2}"#,
+        // Parts of values, and stray indicators.
+        r#"(x|x y|é|\|[-+2]{0,2}|>[-+1]?|"|'|"q\\?|\\"|''|"#,
+        r#"\[|\]|\{|\}|, ?|[a-c]: |:|-|---| #c|#|\t| |\?){0,3}"#,
+    );
+    let lines = proptest::collection::vec(LINE, 1..7);
+    (lines, any::<bool>()).prop_map(|(lines, ends_in_line_break)| {
+        lines.join("\n") + if ends_in_line_break { "\n" } else { "" }
+    })
+}
+
+/// Runs at least 10,000 cases, or more if `PROPTEST_CASES` asks for more.
+fn many_cases() -> ProptestConfig {
+    ProptestConfig::with_cases(ProptestConfig::default().cases.max(10_000))
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: ProptestConfig::default().cases.max(10_000), ..ProptestConfig::default() })]
+    #![proptest_config(many_cases())]
 
     #[test]
-    fn what_the_quick_reader_accepts_it_reads_as_libyaml_does(text in yaml_like()) {
-        if let Ok(Some(quick)) = documents::parse_quickly(&text, &mut Budget::default()) {
-            prop_assert_eq!(Ok(quick), documents::parse_fully(&text, &mut Budget::default(), usize::MAX));
+    fn what_the_quick_reader_accepts_it_reads_as_libyaml_does(text in nearly_yaml()) {
+        prop_assert_eq!(documents::check_characters(&text), Ok(documents::Characters::Ordinary));
+        if let Some(documents) = quick::parse(&text, &mut Budget::default()) {
+            let expected = libyaml::parse(&text, &mut Budget::default(), usize::MAX);
+            prop_assert_eq!(Ok(documents), expected);
         }
     }
 }

@@ -1,363 +1,343 @@
-//! Writes block YAML as go-yaml does, down to where it quotes and folds. Charts put checksums of this in annotations.
+//! Writes block YAML as go-yaml does, down to where it quotes and folds. The bytes must be the same
+//! as Helm's, because charts put checksums of such text in annotations.
 
 use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::scalar::{Typed, by_spelling};
-use crate::golang::layout;
+use super::style::{Dialect, StringStyle, is_line_break, is_printable};
 
+const INDENT_STEP: usize = 2;
+/// A line is folded at the first space after this column.
 const FOLD_AFTER_COLUMN: usize = 80;
+/// A longer key is written in the explicit form, after `? `.
 const MAX_SIMPLE_KEY_BYTES: usize = 128;
+const BASE64_LINE_LENGTH: usize = 70;
+/// The most columns that one byte of a string can take, as in `\x01`.
+const MAX_COLUMNS_PER_BYTE: usize = 4;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
-    /// `toYaml`: dashes at the column of their key, and long lines folded.
-    V2,
-    /// `toYamlPretty`: dashes indented, and no folding.
-    V3,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Style {
-    Plain,
-    Single,
-    Double,
-    Literal,
-}
-
-/// Where a value stands.
+/// Where a value stands in the document that is being written.
 #[derive(Clone, Copy)]
 pub struct Place {
-    /// Of the list or map that holds it.
-    parent: Option<usize>,
-    after_key: bool,
+    /// The indentation of the list or map that holds the value. It is `None` at the top.
+    parent_indent: Option<usize>,
+    /// Whether the value follows `key:`, rather than `-`, `?` or a lone `:`.
+    is_after_key: bool,
 }
 
 impl Place {
+    /// The place of the document's top value.
     pub const ROOT: Self = Self {
-        parent: None,
-        after_key: false,
+        parent_indent: None,
+        is_after_key: false,
     };
 }
 
+/// Whether a long string may be continued on the next line.
+#[derive(Clone, Copy, PartialEq)]
+enum Folding {
+    Allowed,
+    Never,
+}
+
+/// Writes one document. The caller walks its own tree, from [`Place::ROOT`]. It begins each item
+/// and each entry through the writer, which returns the place for the value that follows.
 pub struct Writer {
-    out: Vec<u8>,
+    output: Vec<u8>,
     dialect: Dialect,
-    /// In characters.
+    /// The length of the current line, in characters.
     column: usize,
-    /// Whether the line holds only indentation and dashes so far.
-    is_fresh: bool,
+    /// Whether the current line has only indentation and indicators, such as dashes, so far.
+    is_at_line_start: bool,
+    /// Whether a space must come before the next token.
     needs_space: bool,
 }
 
 impl Writer {
+    /// Starts an empty document.
     pub fn new(dialect: Dialect) -> Self {
         Self {
-            out: Vec::new(),
+            output: Vec::new(),
             dialect,
             column: 0,
-            is_fresh: true,
+            is_at_line_start: true,
             needs_space: false,
         }
     }
 
+    /// Returns how many bytes have been written so far.
     pub fn written(&self) -> usize {
-        self.out.len()
+        self.output.len()
     }
 
+    /// Ends the last line, and returns the document.
     pub fn finish(mut self) -> Vec<u8> {
         self.start_line(0);
-        self.out
+        self.output
     }
 
-    /// Begins an item of the list at `place`, and gives the item's place.
+    /// Begins an item of the list at `place`, and returns the place of the item.
     pub fn item(&mut self, place: Place) -> Place {
-        let is_flush = place.after_key && self.dialect == Dialect::V2;
-        let indent = place
-            .parent
-            .map_or(0, |parent| if is_flush { parent } else { parent + 2 });
-        self.indicator(indent, "-")
-    }
-
-    /// Begins an entry of the map at `place`, and gives the place of its value.
-    pub fn key(&mut self, place: Place, key: &[u8]) -> Place {
-        let indent = place.parent.map_or(0, |parent| parent + 2);
-        let simple = str::from_utf8(key)
-            .ok()
-            .filter(|key| key.len() <= MAX_SIMPLE_KEY_BYTES && !key.contains(is_break));
-        let Some(key) = simple else {
-            let place = self.indicator(indent, "?");
-            self.text(place, key);
-            return self.indicator(indent, ":");
+        let indent = match place.parent_indent {
+            None => 0,
+            Some(parent) if place.is_after_key && self.dialect == Dialect::V2 => parent,
+            Some(parent) => parent + INDENT_STEP,
         };
-        self.start_line(indent);
-        self.scalar(key, self.style(key), indent, false);
-        self.put(":");
-        Place {
-            parent: Some(indent),
-            after_key: true,
+        self.write_indicator(indent, "-")
+    }
+
+    /// Begins an entry of the map at `place`, and returns the place of the entry's value.
+    pub fn key(&mut self, place: Place, key: &[u8]) -> Place {
+        let indent = place.parent_indent.map_or(0, |parent| parent + INDENT_STEP);
+        match str::from_utf8(key) {
+            Ok(key) if key.len() <= MAX_SIMPLE_KEY_BYTES && !key.contains(is_line_break) => {
+                self.start_line(indent);
+                self.write_string(key, indent, Folding::Never);
+                self.push(":");
+                Place {
+                    parent_indent: Some(indent),
+                    is_after_key: true,
+                }
+            }
+            _ => {
+                let key_place = self.write_indicator(indent, "?");
+                self.text(key_place, key);
+                self.write_indicator(indent, ":")
+            }
         }
     }
 
-    /// A number, a boolean, `null`, `[]` or `{}`.
+    /// Writes a token that needs no quotes: a number, a boolean, `null`, `[]` or `{}`.
     pub fn word(&mut self, word: &str) {
-        self.separate();
-        self.put(word);
+        self.push_separator();
+        self.push(word);
     }
 
+    /// Writes a string as the value at `place`. Bytes that are not UTF-8 are written as `!!binary`.
     pub fn text(&mut self, place: Place, text: &[u8]) {
-        let indent = place.parent.unwrap_or(0) + 2;
-        let folds = self.dialect == Dialect::V2;
-        if let Ok(text) = str::from_utf8(text) {
-            return self.scalar(text, self.style(text), indent, folds);
+        let indent = place.parent_indent.unwrap_or(0) + INDENT_STEP;
+        let folding = match self.dialect {
+            Dialect::V2 => Folding::Allowed,
+            Dialect::V3 => Folding::Never,
+        };
+        match str::from_utf8(text) {
+            Ok(text) => self.write_string(text, indent, folding),
+            Err(_) => self.write_binary(text, indent),
         }
-        self.word("!!binary");
-        let encoded = BASE64_STANDARD.encode(text);
-        if encoded.len() < 70 {
-            return self.word(&encoded);
-        }
-        let lines: Vec<_> = encoded
-            .as_bytes()
-            .chunks(70)
-            .flat_map(|line| [line, b"\n"])
-            .collect();
-        self.scalar(
-            &String::from_utf8_lossy(&lines.concat()),
-            Style::Literal,
-            indent,
-            folds,
-        );
     }
 
-    fn indicator(&mut self, indent: usize, indicator: &str) -> Place {
+    /// Writes `-`, `?` or `:` at the start of a line, and returns the place that follows it.
+    fn write_indicator(&mut self, indent: usize, indicator: &str) -> Place {
         self.start_line(indent);
-        self.put(indicator);
-        self.is_fresh = true;
+        self.push(indicator);
+        // A nested list or map begins on this same line, as in `- - a` and `- key: a`.
+        self.is_at_line_start = true;
         Place {
-            parent: Some(indent),
-            after_key: false,
+            parent_indent: Some(indent),
+            is_after_key: false,
         }
     }
 
-    fn put(&mut self, text: &str) {
-        self.out.extend_from_slice(text.as_bytes());
+    fn write_binary(&mut self, bytes: &[u8], indent: usize) {
+        self.word("!!binary");
+        let encoded = BASE64_STANDARD.encode(bytes);
+        if encoded.len() < BASE64_LINE_LENGTH {
+            self.word(&encoded);
+            return;
+        }
+
+        let mut wrapped = String::new();
+        for line in encoded.as_bytes().chunks(BASE64_LINE_LENGTH) {
+            wrapped.push_str(&String::from_utf8_lossy(line));
+            wrapped.push('\n');
+        }
+        self.push_separator();
+        self.write_literal_block(&wrapped, indent);
+    }
+
+    /// `indent` is for the lines after the first.
+    fn write_string(&mut self, text: &str, indent: usize, folding: Folding) {
+        self.push_separator();
+        let style = StringStyle::of(text, self.dialect);
+        let columns_per_byte = if style == StringStyle::Plain {
+            1
+        } else {
+            MAX_COLUMNS_PER_BYTE
+        };
+        let surely_fits = self.column + columns_per_byte * text.len() <= FOLD_AFTER_COLUMN;
+        let folding = if surely_fits { Folding::Never } else { folding };
+
+        match style {
+            StringStyle::Literal => self.write_literal_block(text, indent),
+            StringStyle::Plain if folding == Folding::Never => self.push(text),
+            StringStyle::Plain => self.write_unescaped(text, style, indent, folding),
+            StringStyle::SingleQuoted => {
+                self.push("'");
+                self.write_unescaped(text, style, indent, folding);
+                self.push("'");
+            }
+            StringStyle::DoubleQuoted => {
+                self.push("\"");
+                self.write_escaped(text, indent, folding);
+                self.push("\"");
+            }
+        }
+    }
+
+    /// Writes the content of a plain or single-quoted string.
+    fn write_unescaped(&mut self, text: &str, style: StringStyle, indent: usize, folding: Folding) {
+        let is_quoted = style == StringStyle::SingleQuoted;
+        for (offset, character) in text.char_indices() {
+            let (before, rest) = text.split_at(offset);
+            let (source, after) = rest.split_at(character.len_utf8());
+
+            // A second space would be lost at the start of the next line.
+            if character == ' '
+                && self.is_fold_point(before, after, folding)
+                && !after.starts_with(' ')
+            {
+                self.start_line(indent);
+            } else if is_line_break(character) {
+                self.push_line_break(character);
+            } else {
+                if is_quoted && before.ends_with(is_line_break) {
+                    self.start_line(indent);
+                }
+                self.push(source);
+                if is_quoted && character == '\'' {
+                    self.push("'");
+                }
+            }
+        }
+    }
+
+    /// Writes the content of a double-quoted string.
+    fn write_escaped(&mut self, text: &str, indent: usize, folding: Folding) {
+        // To test for a byte-order mark, go-yaml looks at the start of the string and not at the
+        // current character. It therefore escapes all of a string that starts with one.
+        let escapes_all = text.starts_with('\u{FEFF}');
+        for (offset, character) in text.char_indices() {
+            let (before, rest) = text.split_at(offset);
+            let (source, after) = rest.split_at(character.len_utf8());
+
+            let is_special = !is_printable(character)
+                || is_line_break(character)
+                || matches!(character, '"' | '\\');
+            if escapes_all || is_special {
+                self.push_escape(character);
+            } else if character == ' ' && self.is_fold_point(before, after, folding) {
+                self.start_line(indent);
+                // The backslash keeps a second space from being read as indentation.
+                self.push(if after.starts_with(' ') { "\\" } else { "" });
+            } else {
+                self.push(source);
+            }
+        }
+    }
+
+    /// Returns whether the line is to be folded at a space between `before` and `after`. That is so
+    /// for the first space of a run, in the middle of the string, once the line is too long.
+    fn is_fold_point(&self, before: &str, after: &str, folding: Folding) -> bool {
+        folding == Folding::Allowed
+            && self.column > FOLD_AFTER_COLUMN
+            && !before.is_empty()
+            && !before.ends_with(' ')
+            && !after.is_empty()
+    }
+
+    fn write_literal_block(&mut self, text: &str, indent: usize) {
+        // A reader takes the indentation from the first line, so it must be stated if that line is
+        // empty or starts with a space.
+        let states_indentation = text.starts_with(|first| first == ' ' || is_line_break(first));
+        self.push(if states_indentation { "|2" } else { "|" });
+        // The chomping indicator says whether the text ends in no line break, in several or in one.
+        self.push(match text.strip_suffix(is_line_break) {
+            None => "-",
+            Some(before) if before.is_empty() || before.ends_with(is_line_break) => "+",
+            Some(_) => "",
+        });
+        self.push_line_break('\n');
+
+        for line in text.split_inclusive(is_line_break) {
+            let content = line.trim_end_matches(is_line_break);
+            if !content.is_empty() {
+                self.start_line(indent);
+                self.push(content);
+            }
+            for line_break in line[content.len()..].chars() {
+                self.push_line_break(line_break);
+            }
+        }
+    }
+
+    /// Moves to the column `indent`, on a new line unless the current one can still reach it.
+    fn start_line(&mut self, indent: usize) {
+        let is_past_indent = self.column > indent || (self.column == indent && self.needs_space);
+        if !self.is_at_line_start || is_past_indent {
+            self.push_line_break('\n');
+        }
+        let padding = indent - self.column;
+        self.output.resize(self.output.len() + padding, b' ');
+        self.column = indent;
+        self.needs_space = false;
+    }
+
+    /// Appends text that has no line break.
+    fn push(&mut self, text: &str) {
+        self.output.extend_from_slice(text.as_bytes());
         self.column += if text.is_ascii() {
             text.len()
         } else {
             text.chars().count()
         };
-        self.is_fresh = false;
+        self.is_at_line_start = false;
         self.needs_space = true;
     }
 
-    fn put_break(&mut self, rune: char) {
-        self.put(rune.encode_utf8(&mut [0; 4]));
-        self.column = 0;
-        self.is_fresh = true;
-        self.needs_space = false;
-    }
-
-    fn separate(&mut self) {
+    fn push_separator(&mut self) {
         if self.needs_space {
-            self.put(" ");
+            self.push(" ");
         }
     }
 
-    fn start_line(&mut self, indent: usize) {
-        if !self.is_fresh || self.column > indent || self.column == indent && self.needs_space {
-            self.put_break('\n');
-        }
-        self.out.resize(self.out.len() + indent - self.column, b' ');
-        self.column = indent;
+    fn push_line_break(&mut self, line_break: char) {
+        self.push(line_break.encode_utf8(&mut [0; 4]));
+        self.column = 0;
+        self.is_at_line_start = true;
         self.needs_space = false;
     }
 
-    fn style(&self, text: &str) -> Style {
-        let is_simple = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-        let has = |test: &dyn Fn(char, char) -> bool| {
-            !is_simple
-                && text
-                    .chars()
-                    .zip(text.chars().skip(1))
-                    .any(|(a, b)| test(a, b))
+    fn push_escape(&mut self, character: char) {
+        let length_before = self.output.len();
+        // Writing to a `Vec` cannot fail.
+        _ = match (escape_letter(character), u32::from(character)) {
+            (Some(letter), _) => write!(self.output, "\\{letter}"),
+            (None, code @ ..=0xFF) => write!(self.output, "\\x{code:02X}"),
+            (None, code @ ..=0xFFFF) => write!(self.output, "\\u{code:04X}"),
+            (None, code) => write!(self.output, "\\U{code:08X}"),
         };
-        // Only V3 lets a tab into a literal block.
-        let is_special =
-            |rune| !is_printable(rune) && (rune != '\t' || self.dialect == Dialect::V2);
-        if !is_simple && text.contains(is_special) || has(&|a, b| a == ' ' && is_break(b)) {
-            return Style::Double;
-        }
-        if !is_simple && text.contains('\n') {
-            return if text.ends_with(' ') {
-                Style::Double
-            } else {
-                Style::Literal
-            };
-        }
-        if reads_as_another_type(text)
-            || !is_simple && text.contains('\t')
-            || has(&|a, b| is_break(a) && b == ' ')
-        {
-            return Style::Double;
-        }
-        let clashes = match text.as_bytes() {
-            [b'-', b'-', b'-', ..]
-            | [b'.', b'.', b'.', ..]
-            | [b'-' | b'?']
-            | [b'-' | b'?', b' ', ..] => true,
-            [first, ..] if b" #,[]{}&*!|>'\"%@`".contains(first) => true,
-            bytes => {
-                text.ends_with([' ', ':'])
-                    || bytes.windows(2).any(|pair| matches!(pair, b": " | b" #"))
-            }
-        };
-        if clashes || !is_simple && text.contains(is_break) {
-            Style::Single
-        } else {
-            Style::Plain
-        }
-    }
-
-    fn scalar(&mut self, text: &str, style: Style, indent: usize, folds: bool) {
-        self.separate();
-        let may_fold = folds && self.column + 4 * text.len() > FOLD_AFTER_COLUMN;
-        match style {
-            Style::Plain if !may_fold || self.column + text.len() <= FOLD_AFTER_COLUMN => {
-                self.put(text)
-            }
-            Style::Literal => self.literal(text, indent),
-            _ => self.flowing(text, style, indent, may_fold),
-        }
-    }
-
-    fn flowing(&mut self, text: &str, style: Style, indent: usize, folds: bool) {
-        let mark = match style {
-            Style::Single => "'",
-            Style::Double => "\"",
-            _ => "",
-        };
-        // go-yaml looks for a byte-order mark at the start of the text, wherever in it it stands.
-        let escapes_all = text.starts_with('\u{FEFF}');
-        let mut previous = None;
-        self.put(mark);
-        for (at, rune) in text.char_indices() {
-            let (source, rest) = text[at..].split_at(rune.len_utf8());
-            let is_first_space =
-                rune == ' ' && previous.is_some_and(|previous| previous != ' ') && !rest.is_empty();
-            let is_fold = folds && is_first_space && self.column > FOLD_AFTER_COLUMN;
-            match style {
-                Style::Double
-                    if escapes_all
-                        || !is_printable(rune)
-                        || is_break(rune)
-                        || "\"\\".contains(rune) =>
-                {
-                    self.escape(rune)
-                }
-                Style::Double if is_fold => {
-                    self.start_line(indent);
-                    self.put(if rest.starts_with(' ') { "\\" } else { "" });
-                }
-                _ if is_fold && !rest.starts_with(' ') => self.start_line(indent),
-                _ if is_break(rune) => self.put_break(rune),
-                _ => {
-                    if style == Style::Single && previous.is_some_and(is_break) {
-                        self.start_line(indent);
-                    }
-                    self.put(if style == Style::Single && rune == '\'' {
-                        "''"
-                    } else {
-                        source
-                    });
-                }
-            }
-            previous = Some(rune);
-        }
-        self.put(mark);
-    }
-
-    fn escape(&mut self, rune: char) {
-        let before = self.out.len();
-        let named = "\0\x07\x08\t\n\x0b\x0c\r\x1b\"\\\u{85}\u{A0}\u{2028}\u{2029}"
-            .chars()
-            .zip("0abtnvfre\"\\N_LP".chars());
-        _ = match (
-            named.into_iter().find(|(known, _)| *known == rune),
-            rune as u32,
-        ) {
-            (Some((_, name)), _) => write!(self.out, "\\{name}"),
-            (_, code @ ..0x100) => write!(self.out, "\\x{code:02X}"),
-            (_, code @ ..0x10000) => write!(self.out, "\\u{code:04X}"),
-            (_, code) => write!(self.out, "\\U{code:08X}"),
-        };
-        self.column += self.out.len() - before;
-    }
-
-    fn literal(&mut self, text: &str, indent: usize) {
-        self.put(if text.starts_with(|rune| rune == ' ' || is_break(rune)) {
-            "|2"
-        } else {
-            "|"
-        });
-        self.put(match text.strip_suffix(is_break) {
-            None => "-",
-            Some(before) if before.is_empty() || before.ends_with(is_break) => "+",
-            Some(_) => "",
-        });
-        self.put_break('\n');
-        for line in text.split_inclusive(is_break) {
-            let content = line.trim_end_matches(is_break);
-            if !content.is_empty() {
-                self.start_line(indent);
-                self.put(content);
-            }
-            line[content.len()..]
-                .chars()
-                .for_each(|rune| self.put_break(rune));
-        }
+        self.column += self.output.len() - length_before;
     }
 }
 
-fn is_break(rune: char) -> bool {
-    matches!(rune, '\n' | '\r' | '\u{85}' | '\u{2028}' | '\u{2029}')
-}
-
-fn is_printable(rune: char) -> bool {
-    matches!(rune, '\n' | ' '..='~' | '\u{A0}'..='\u{FFFD}') && rune != '\u{FEFF}'
-}
-
-fn reads_as_another_type(text: &str) -> bool {
-    let is_timestamp = || {
-        let layouts = [
-            "2006-1-2T15:4:5Z07:00",
-            "2006-1-2t15:4:5Z07:00",
-            "2006-1-2 15:4:5",
-            "2006-1-2",
-        ];
-        layouts
-            .iter()
-            .any(|pattern| layout::parse(pattern.as_bytes(), text.as_bytes()).is_some())
-    };
-    !matches!(by_spelling(text), Typed::Text(_))
-        || text.starts_with(|rune: char| rune.is_ascii_digit() || "+-".contains(rune))
-            && (is_base_sixty(text) || text.as_bytes().get(4) == Some(&b'-') && is_timestamp())
-}
-
-/// Such as `1:30`, which other readers take for a number.
-fn is_base_sixty(text: &str) -> bool {
-    let is_digits = |text: &str| {
-        text.bytes()
-            .all(|byte| byte.is_ascii_digit() || byte == b'_')
-    };
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    whole.split_once(':').is_some_and(|(first, others)| {
-        first.starts_with(|rune: char| rune.is_ascii_digit())
-            && is_digits(first)
-            && is_digits(fraction)
-            && others
-                .split(':')
-                .all(|part| matches!(part.as_bytes(), [b'0'..=b'9'] | [b'0'..=b'5', b'0'..=b'9']))
+/// Returns what follows the backslash, for a character that has a short escape.
+fn escape_letter(character: char) -> Option<char> {
+    Some(match character {
+        '\0' => '0',
+        '\x07' => 'a',
+        '\x08' => 'b',
+        '\t' => 't',
+        '\n' => 'n',
+        '\x0B' => 'v',
+        '\x0C' => 'f',
+        '\r' => 'r',
+        '\x1B' => 'e',
+        '"' => '"',
+        '\\' => '\\',
+        '\u{85}' => 'N',
+        '\u{A0}' => '_',
+        '\u{2028}' => 'L',
+        '\u{2029}' => 'P',
+        _ => return None,
     })
 }
