@@ -1,19 +1,22 @@
-//! Makes text from a chart safe to quote in a message.
+//! Makes text from an untrusted source, such as a chart or a cluster, safe to quote in a message.
 
-/// One line of at most `limit` bytes, with no control characters.
+/// Returns `text` as one line of at most `limit` bytes. Each run of white space and control
+/// characters becomes one space, and text that is cut short ends in `...`.
 pub fn one_line(text: &str, limit: usize) -> String {
     const ELLIPSIS: &str = "...";
+
+    let words = text
+        .split(|character: char| character.is_control() || character.is_whitespace())
+        .filter(|word| !word.is_empty());
     let mut line = String::new();
-    for word in text
-        .split(|c: char| c.is_control() || c.is_whitespace())
-        .filter(|word| !word.is_empty())
-    {
+    for word in words {
         if !line.is_empty() {
             line.push(' ');
         }
         line.push_str(word);
         if line.len() > limit {
-            line.truncate(line.floor_char_boundary(limit.saturating_sub(ELLIPSIS.len())));
+            let end = line.floor_char_boundary(limit.saturating_sub(ELLIPSIS.len()));
+            line.truncate(end);
             line.push_str(ELLIPSIS);
             break;
         }
@@ -26,8 +29,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn foreign_text_becomes_one_bounded_line() {
+    fn white_space_and_control_characters_become_one_space() {
         assert_eq!(one_line("a\n\tb \x1b[31mc", 100), "a b [31mc");
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
         assert_eq!(one_line("ééééé", 8), "éé...");
     }
 }

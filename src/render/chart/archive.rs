@@ -1,103 +1,112 @@
-//! Reads a chart archive into memory, within Helm's limits.
+//! Reads a chart's `.tgz` archive into memory within Helm's limits, and writes such archives.
 
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
 
+use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
+use flate2::write::GzEncoder;
 
-use super::{Error, Files, MAX_CHART_BYTES};
+use super::error::LoadError;
+use super::files::{
+    Files, MAX_CHART_BYTES, MAX_EXPANDED_BYTES, MAX_FILE_BYTES, without_byte_order_mark,
+};
 use crate::template::Text;
-use crate::text::one_line;
 
-pub const MAX_FILE_BYTES: u64 = 5 << 20;
-pub const MAX_EXPANDED_BYTES: u64 = 100 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const READ_BUFFER_BYTES: usize = 64 << 10;
 
-/// What a chart may still expand to. Nested archives share it, which Helm's do not.
-pub struct Budget(u64);
+/// How far a chart may still expand. The archives of its subcharts share this with it, whereas in
+/// Helm each archive has a limit of its own.
+pub struct ExpansionBudget {
+    bytes_left: u64,
+}
 
-impl Default for Budget {
+impl Default for ExpansionBudget {
     fn default() -> Self {
-        Self(MAX_EXPANDED_BYTES)
+        Self {
+            bytes_left: MAX_EXPANDED_BYTES,
+        }
     }
 }
 
-pub fn too_large_file(path: &str) -> Error {
-    Error(format!(
-        "{} is larger than the limit of {} MiB for one file of a chart",
-        one_line(path, 200),
-        MAX_FILE_BYTES >> 20
-    ))
-}
-
-pub fn too_large_chart() -> Error {
-    Error(format!(
-        "it expands past the limit of {} MiB",
-        MAX_EXPANDED_BYTES >> 20
-    ))
-}
-
-pub fn unpack(archive: &[u8], budget: &mut Budget) -> Result<Files, Error> {
+/// Returns the files of an archive, with their paths relative to the chart's folder.
+pub fn unpack(archive: &[u8], budget: &mut ExpansionBudget) -> Result<Files, LoadError> {
     if archive.len() > MAX_CHART_BYTES {
-        return Err(Error(format!(
-            "the archive is larger than the limit of {} MiB",
-            MAX_CHART_BYTES >> 20
-        )));
+        return Err(LoadError::ArchiveTooLarge);
     }
-    if !archive.starts_with(&[0x1f, 0x8b]) {
-        return Err(Error("it is not a gzip archive".to_owned()));
+    if !archive.starts_with(&GZIP_MAGIC) {
+        return Err(LoadError::NotGzip);
     }
-    // The limit is on the stream, so that headers and skipped entries count too.
-    let mut tar = tar::Archive::new(
-        BufReader::with_capacity(64 << 10, MultiGzDecoder::new(archive)).take(budget.0),
-    );
+
+    // The limit is on the decompressed stream, so that headers and skipped entries count too.
+    let stream = BufReader::with_capacity(READ_BUFFER_BYTES, MultiGzDecoder::new(archive));
+    let mut tar = tar::Archive::new(stream.take(budget.bytes_left));
     let files = read_entries(&mut tar);
-    budget.0 = tar.into_inner().limit();
-    if budget.0 == 0 {
-        Err(too_large_chart())
-    } else {
-        files
+
+    // A stream that the limit has cut off looks damaged, so the limit is tested first.
+    budget.bytes_left = tar.into_inner().limit();
+    if budget.bytes_left == 0 {
+        return Err(LoadError::ExpandsTooLarge);
     }
+    files
 }
 
-fn read_entries(tar: &mut tar::Archive<impl Read>) -> Result<Files, Error> {
-    let damaged = |error: std::io::Error| {
-        Error(format!(
-            "the archive is damaged: {}",
-            one_line(&error.to_string(), 200)
-        ))
-    };
+fn read_entries(tar: &mut tar::Archive<impl Read>) -> Result<Files, LoadError> {
     let mut files = Files::new();
-    for entry in tar.entries().map_err(damaged)? {
-        let entry = entry.map_err(damaged)?;
-        let kind = entry.header().entry_type();
-        if kind.is_dir() || kind.is_pax_global_extensions() {
+    for entry in tar.entries().map_err(LoadError::DamagedArchive)? {
+        let entry = entry.map_err(LoadError::DamagedArchive)?;
+        let entry_type = entry.header().entry_type();
+        if entry_type.is_dir() || entry_type.is_pax_global_extensions() {
             continue;
         }
+
+        // An archive that was made on Windows may have backslashes in its paths.
         let name = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
-        let parts: Vec<_> = name
-            .split('/')
-            .skip(1)
-            .filter(|part| !matches!(*part, "" | "."))
-            .collect();
-        if !kind.is_file() || name.starts_with('/') || parts.is_empty() || parts.contains(&"..") {
-            return Err(Error(format!(
-                "{} is not a plain file inside the chart's folder",
-                one_line(&name, 200)
-            )));
-        }
+        let path = match path_within_chart(&name) {
+            Some(path) if entry_type.is_file() => path,
+            _ => return Err(LoadError::UnsafeArchiveEntry(name)),
+        };
         if entry.size() > MAX_FILE_BYTES {
-            return Err(too_large_file(&name));
+            return Err(LoadError::FileTooLarge(name));
         }
+
         let size = entry.size() as usize;
-        files.push((
-            parts.join("/"),
-            without_byte_order_mark(Text::read(entry, size).map_err(damaged)?),
-        ));
+        let content = Text::read(entry, size).map_err(LoadError::DamagedArchive)?;
+        files.push((path, without_byte_order_mark(content)));
     }
     Ok(files)
 }
 
-pub fn without_byte_order_mark(bytes: Text) -> Text {
-    bytes
-        .strip_prefix("\u{FEFF}".as_bytes())
-        .map_or_else(|| bytes.clone(), Text::from)
+/// Drops the top folder from an entry's name. Returns `None` if the entry is not inside it.
+fn path_within_chart(entry_name: &str) -> Option<String> {
+    let parts: Vec<_> = entry_name
+        .split('/')
+        .skip(1)
+        .filter(|part| !matches!(*part, "" | "."))
+        .collect();
+    if entry_name.starts_with('/') || parts.is_empty() || parts.contains(&"..") {
+        return None;
+    }
+    Some(parts.join("/"))
+}
+
+/// Writes an archive. It has no times or owners, so the same files always give the same bytes.
+pub fn pack(files: &Files) -> io::Result<Vec<u8>> {
+    let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+    for (path, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o644);
+        tar.append_data(&mut header, format!("chart/{path}"), &**content)?;
+    }
+    tar.into_inner()?.finish()
+}
+
+/// Writes a chart archive from the path and the text of each file.
+pub fn pack_files(files: &[(&str, &str)]) -> io::Result<Vec<u8>> {
+    let files: Files = files
+        .iter()
+        .map(|&(path, text)| (path.to_owned(), text.into()))
+        .collect();
+    pack(&files)
 }

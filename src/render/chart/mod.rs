@@ -1,7 +1,20 @@
-//! Loads a chart, renders it, and splits the result into objects. A chart is untrusted input.
+//! Loads a Helm chart, renders it, and splits the result into objects. A chart is untrusted input.
+//!
+//! Read the modules in the order in which a chart passes through them:
+//!
+//! 1. `load` builds a [`Chart`] from an `archive` or a `directory`, and reads its `metadata`.
+//! 2. [`values`] merges the given values with the defaults of the chart and its subcharts.
+//! 3. `render/` runs the templates. The command line calls [`render`] directly, and the agent goes
+//!    through a [`Renderer`], which uses a child process.
+//! 4. `output` sorts what the templates printed into manifests and hooks, in Helm's `order`.
+//! 5. `rendered` has the result as a release record holds it, and reads objects back out of it.
 
 mod archive;
+mod contents;
 mod directory;
+mod error;
+mod files;
+mod helmignore;
 mod load;
 mod metadata;
 mod order;
@@ -10,81 +23,17 @@ mod render;
 mod rendered;
 pub mod values;
 
-pub use directory::{pack, pack_files};
+pub use archive::pack_files;
+pub use contents::Chart;
+pub use directory::pack;
+pub use error::Error;
+pub use files::MAX_CHART_BYTES;
 pub use load::{missing_dependencies, with_subcharts};
 pub use metadata::{Dependency, Metadata};
 pub use order::uninstall_rank;
 pub use output::{Document, Hook, Output};
 pub use render::{Cluster, Inputs, Query, RenderRequest, Renderer, render, serve_parent};
 pub use rendered::{Rendered, each_object, objects_in};
-
-use crate::template::{self, Map, Text};
-
-/// The largest chart archive that towline accepts.
-pub const MAX_CHART_BYTES: usize = 64 << 20;
-
-/// Why a chart cannot be loaded or rendered. It may quote values, so redact it before showing it.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(pub String);
-
-impl From<template::Error> for Error {
-    fn from(error: template::Error) -> Self {
-        Self(error.to_string())
-    }
-}
-
-/// A path within a chart, and the content. Order counts, because CRDs are installed in it.
-type Files = Vec<(String, Text)>;
-
-/// It shares its files and values with its templates, and so stays on one thread.
-pub struct Chart {
-    pub metadata: Metadata,
-    /// From `values.yaml`. Never changed.
-    defaults: Map,
-    /// Without the subcharts.
-    files: Files,
-    subcharts: Vec<Chart>,
-}
-
-impl Chart {
-    pub fn file(&self, path: &str) -> Option<&[u8]> {
-        file(&self.files, path)
-    }
-
-    pub fn templates(&self) -> impl Iterator<Item = &(String, Text)> {
-        self.files
-            .iter()
-            .filter(|(path, _)| path.starts_with("templates/"))
-    }
-
-    /// What `.Files` holds.
-    pub fn other_files(&self) -> impl Iterator<Item = &(String, Text)> {
-        self.files.iter().filter(|(path, _)| match path.as_str() {
-            "Chart.yaml" | "Chart.lock" | "values.yaml" | "values.schema.json" => false,
-            "requirements.yaml" | "requirements.lock" => self.metadata.api_version == "v1",
-            _ => !path.starts_with("templates/"),
-        })
-    }
-
-    /// This chart's files, and those of every chart within it.
-    pub fn all_files(&self) -> Vec<(&str, &[u8])> {
-        let own = self
-            .files
-            .iter()
-            .map(|(path, bytes)| (path.as_str(), &**bytes));
-        own.chain(self.subcharts.iter().flat_map(Self::all_files))
-            .collect()
-    }
-}
-
-/// Of two with the same path, the last.
-fn file<'a>(files: &'a Files, path: &str) -> Option<&'a [u8]> {
-    files
-        .iter()
-        .rfind(|(name, _)| name == path)
-        .map(|(_, bytes)| &**bytes)
-}
 
 #[cfg(test)]
 mod tests;

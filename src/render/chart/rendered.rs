@@ -1,85 +1,79 @@
-//! A rendered chart, and the objects in it.
+//! A rendered chart as Helm's release record holds it, and the functions that read objects out of
+//! such text.
 
 use std::borrow::Cow;
+use std::iter;
 
 use serde_json::Value;
 
-use super::{Document, Error, Hook, Output};
+use super::error::Error;
+use super::output::{Document, Hook, Output, SOURCE_HEADER};
 use crate::yaml;
 
+/// What an agent needs of a render in order to install it, and to write the release record.
 #[derive(Debug, Default)]
 pub struct Rendered {
-    /// The files of `crds/` folders, framed like a manifest.
+    /// The files of the `crds/` folders, in the same format as `manifest`.
     pub crds: String,
-    /// In the order of installation, as Helm's release record holds it.
+    /// The documents that are not hooks, in the order of installation, each under a `# Source:`
+    /// header.
     pub manifest: String,
     pub hooks: Vec<Hook>,
+    /// The rendered `NOTES.txt`.
     pub notes: String,
-    /// The chart's values with those of its subcharts, which `helm upgrade --reuse-values` reads from the record.
+    /// The default values of the chart and its subcharts. `helm upgrade --reuse-values` reads them
+    /// from the record.
     pub defaults: Value,
 }
 
 impl Rendered {
-    pub(super) fn new(
-        Output {
-            crd_files,
-            manifests,
-            hooks,
-            notes,
-        }: Output,
-        defaults: Value,
-    ) -> Self {
-        let crds = crd_files.iter().flat_map(Document::framed).collect();
-        let manifest = manifests
-            .iter()
-            .flat_map(|(_, document)| document.framed())
-            .collect();
+    pub(super) fn new(output: Output, defaults: Value) -> Self {
+        let manifests = output.manifests.iter().map(|(_, document)| document);
         Self {
-            crds,
-            manifest,
-            hooks,
-            notes,
+            crds: output.crd_files.iter().flat_map(Document::framed).collect(),
+            manifest: manifests.flat_map(Document::framed).collect(),
+            hooks: output.hooks,
+            notes: output.notes,
             defaults,
         }
     }
 
-    /// The manifest, then each hook, each framed as a manifest.
+    /// Returns the manifest and then each hook, all in the format that [`each_object`] reads.
     pub fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
         let hooks = self
             .hooks
             .iter()
             .map(|hook| Cow::Owned(hook.document.framed().concat()));
-        [Cow::Borrowed(self.manifest.as_str())]
-            .into_iter()
-            .chain(hooks)
+        iter::once(Cow::Borrowed(self.manifest.as_str())).chain(hooks)
     }
 
-    /// Passes each object to `edit`, as Helm passes them to a post-renderer, so `crds/` is left out.
+    /// Passes each object to `edit`, as Helm passes them to a post-renderer. The files of `crds/`
+    /// are therefore left out, and so are the hooks if `skips_hooks` is set.
     ///
-    /// `edit` returns whether it changed the object, and deletes one by making it null. A document whose objects are
-    /// all unchanged keeps its text.
+    /// `edit` returns whether it changed the object, and deletes an object by making it null. A
+    /// document whose objects are all unchanged keeps its text.
     pub fn edit_objects(
         &mut self,
         skips_hooks: bool,
         mut edit: impl FnMut(&mut Value) -> Result<bool, Error>,
     ) -> Result<(), Error> {
         let mut manifest = String::new();
-        for original in documents(&self.manifest) {
+        for original in split_manifest(&self.manifest) {
             match edit_document(original, &mut edit)? {
                 Some(text) => {
-                    let path = source_of(original).unwrap_or_default().to_owned();
-                    manifest += &Document { path, text }.framed().concat();
+                    let path = source_path(original).unwrap_or_default().to_owned();
+                    manifest.extend(Document { path, text }.framed());
                 }
-                None => manifest += original,
+                None => manifest.push_str(original),
             }
         }
         self.manifest = manifest;
-        if skips_hooks {
-            return Ok(());
-        }
-        for hook in &mut self.hooks {
-            if let Some(text) = edit_document(&hook.document.framed().concat(), &mut edit)? {
-                hook.document.text = text;
+
+        if !skips_hooks {
+            for hook in &mut self.hooks {
+                if let Some(text) = edit_document(&hook.document.framed().concat(), &mut edit)? {
+                    hook.document.text = text;
+                }
             }
         }
         Ok(())
@@ -91,102 +85,137 @@ fn edit_document(
     text: &str,
     edit: &mut impl FnMut(&mut Value) -> Result<bool, Error>,
 ) -> Result<Option<String>, Error> {
-    let mut objects = Vec::new();
+    let mut kept_objects = Vec::new();
     let mut is_changed = false;
-    let visit = |mut object| {
+    let edit_one = |mut object| {
         is_changed |= edit(&mut object)?;
         if !object.is_null() {
-            objects.push(yaml::to_flow(&object));
+            kept_objects.push(yaml::to_flow(&object));
         }
         Ok::<_, Error>(())
     };
-    each_object(text, |_| true, visit)?;
-    Ok(is_changed.then(|| objects.join("\n---\n")))
+    each_object(text, |_| true, edit_one)?;
+    Ok(is_changed.then(|| kept_objects.join("\n---\n")))
 }
 
-/// A document keeps its last line break, which a block of text at its end keeps too.
-fn documents(manifest: &str) -> impl Iterator<Item = &str> {
-    let ends = memchr::memmem::find_iter(manifest.as_bytes(), "\n---\n").map(|at| at + 1);
+/// Splits a manifest before each `---` line. A document keeps its last line break, because that is
+/// part of the value of a `|` block at its end.
+fn split_manifest(manifest: &str) -> impl Iterator<Item = &str> {
+    let separators = memchr::memmem::find_iter(manifest.as_bytes(), "\n---\n");
+    let ends = separators
+        .map(|line_break| line_break + 1)
+        .chain([manifest.len()]);
     let mut start = 0;
-    ends.chain([manifest.len()])
-        .map(move |end| &manifest[std::mem::replace(&mut start, end)..end])
+    ends.map(move |end| {
+        let document = &manifest[start..end];
+        start = end;
+        document
+    })
 }
 
-fn source_of(document: &str) -> Option<&str> {
-    document.strip_prefix("---\n# Source: ")?.lines().next()
+/// Returns the path in a document's `# Source:` header.
+fn source_path(document: &str) -> Option<&str> {
+    document.strip_prefix(SOURCE_HEADER)?.lines().next()
 }
 
-/// Visits the objects in those documents of a manifest whose text is `wanted`, with lists flattened. Only one document
-/// is a tree at any time, since a tree is many times the size of its text.
+/// Why text cannot be read as Kubernetes objects.
+#[derive(Debug, thiserror::Error)]
+enum ObjectError<'a> {
+    #[error("{path}: the rendered text is not valid YAML: {error}")]
+    RenderedNotYaml { path: &'a str, error: yaml::Error },
+    #[error("{path}: a rendered object lacks apiVersion, kind or metadata")]
+    RenderedIncomplete { path: &'a str },
+    #[error(transparent)]
+    WrittenNotYaml(yaml::Error),
+    #[error("line {line}: the object lacks apiVersion, kind or metadata")]
+    WrittenIncomplete { line: usize },
+}
+
+impl From<ObjectError<'_>> for Error {
+    fn from(error: ObjectError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Calls `visit` with each object of a manifest. A `List` gives its items.
+///
+/// A document is parsed only if `wanted` accepts its text. Only one document is held as a tree at
+/// any time, because a tree is many times the size of its text.
 pub fn each_object<E: From<Error>>(
     manifest: &str,
     wanted: impl Fn(&str) -> bool,
     mut visit: impl FnMut(Value) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut budget = yaml::Budget::default();
-    let mut source = "the manifest";
-    for text in documents(manifest) {
-        source = source_of(text).unwrap_or(source);
-        let syntax = |error| {
-            Error(format!(
-                "{source}: the rendered text is not valid YAML: {error}"
-            ))
-        };
-        let mut objects = Vec::new();
-        for node in if wanted(text) {
-            yaml::parse(text, &mut budget).map_err(syntax)?
-        } else {
-            Vec::new()
-        } {
-            flatten(node.to_json().map_err(syntax)?, &mut objects)
-                .map_err(|error| Error(format!("{source}: {error}")))?;
+    // A document without a header came from the same file as the one before it.
+    let mut path = "the manifest";
+    for document in split_manifest(manifest) {
+        path = source_path(document).unwrap_or(path);
+        if wanted(document) {
+            for object in rendered_objects(document, path, &mut budget)? {
+                visit(object)?;
+            }
         }
-        objects.into_iter().try_for_each(&mut visit)?;
     }
     Ok(())
 }
 
-/// The objects in text that a person wrote, with lists flattened.
-pub fn objects_in(text: &str) -> Result<Vec<Value>, Error> {
+fn rendered_objects(
+    document: &str,
+    path: &str,
+    budget: &mut yaml::Budget,
+) -> Result<Vec<Value>, Error> {
+    let not_yaml = |error| ObjectError::RenderedNotYaml { path, error };
     let mut objects = Vec::new();
-    let syntax = |error: yaml::Error| Error(error.to_string());
-    for node in yaml::parse(text, &mut yaml::Budget::default()).map_err(syntax)? {
-        let incomplete = |_| {
-            Error(format!(
-                "line {}: the object lacks apiVersion, kind or metadata",
-                node.line
-            ))
-        };
-        flatten(node.to_json().map_err(syntax)?, &mut objects).map_err(incomplete)?;
+    for node in yaml::parse(document, budget).map_err(not_yaml)? {
+        let value = node.to_json().map_err(not_yaml)?;
+        collect_objects(value, &mut objects)
+            .map_err(|NotAnObject| ObjectError::RenderedIncomplete { path })?;
     }
     Ok(objects)
 }
 
-fn flatten(mut value: Value, objects: &mut Vec<Value>) -> Result<(), Error> {
-    let is_list = value["kind"]
+/// Returns the objects in YAML that a person wrote, with line numbers in the errors. A `List` gives
+/// its items.
+pub fn objects_in(text: &str) -> Result<Vec<Value>, Error> {
+    let mut objects = Vec::new();
+    for node in
+        yaml::parse(text, &mut yaml::Budget::default()).map_err(ObjectError::WrittenNotYaml)?
+    {
+        let value = node.to_json().map_err(ObjectError::WrittenNotYaml)?;
+        collect_objects(value, &mut objects)
+            .map_err(|NotAnObject| ObjectError::WrittenIncomplete { line: node.line })?;
+    }
+    Ok(objects)
+}
+
+/// A value lacks `apiVersion`, `kind` or `metadata`.
+struct NotAnObject;
+
+/// Adds `value` to `objects`, or its items if it is a `List`. Null adds nothing.
+fn collect_objects(mut value: Value, objects: &mut Vec<Value>) -> Result<(), NotAnObject> {
+    if value.is_null() {
+        return Ok(());
+    }
+
+    let has_list_kind = value["kind"]
         .as_str()
-        .is_some_and(|kind| kind.ends_with("List"))
-        && value.get("items").is_some();
-    match value {
-        Value::Null => {}
-        _ if is_list => {
-            if let Value::Array(items) = value["items"].take() {
-                items
-                    .into_iter()
-                    .try_for_each(|item| flatten(item, objects))?;
+        .is_some_and(|kind| kind.ends_with("List"));
+    if has_list_kind && let Some(items) = value.get_mut("items") {
+        if let Value::Array(items) = items.take() {
+            for item in items {
+                collect_objects(item, objects)?;
             }
         }
-        _ if value["apiVersion"].is_string()
-            && value["kind"].is_string()
-            && value["metadata"].is_object() =>
-        {
-            objects.push(value)
-        }
-        _ => {
-            return Err(Error(
-                "a rendered object lacks apiVersion, kind or metadata".to_owned(),
-            ));
-        }
+        return Ok(());
     }
+
+    let is_object = value["apiVersion"].is_string()
+        && value["kind"].is_string()
+        && value["metadata"].is_object();
+    if !is_object {
+        return Err(NotAnObject);
+    }
+    objects.push(value);
     Ok(())
 }

@@ -1,81 +1,92 @@
+//! Tests of loading and packing charts, and of reading a Helm binary's output. Rendering itself is
+//! tested against Helm's recorded output, in `tests/`.
+
 use std::fs;
 use std::io::Read;
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::render::helm;
+use super::files::Files;
+use super::render::helm_binary;
 use super::*;
+use crate::template::{Map, Text};
 
 const CHART_YAML: &str = "apiVersion: v2\nname: web\nversion: 1.0.0\n";
+const TAR_BLOCK_BYTES: usize = 512;
 
-fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
-    directory::archive(
-        &files
-            .iter()
-            .map(|(path, bytes)| (path.to_string(), Text::from(*bytes)))
-            .collect(),
-    )
-    .unwrap()
+fn archive_of(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let files: Files = files
+        .iter()
+        .map(|&(path, content)| (path.to_owned(), Text::from(content)))
+        .collect();
+    archive::pack(&files).unwrap()
 }
 
-fn with_chart_yaml(extra: &str) -> Vec<u8> {
-    archive(&[("Chart.yaml", format!("{CHART_YAML}{extra}").as_bytes())])
+/// Returns a chart that has a valid `Chart.yaml`, and one other file.
+fn chart_with_file(path: &str, content: &[u8]) -> Vec<u8> {
+    archive_of(&[("Chart.yaml", CHART_YAML.as_bytes()), (path, content)])
+}
+
+/// Returns a chart that has only a `Chart.yaml`, with `extra_fields` added to it.
+fn chart_with_metadata(extra_fields: &str) -> Vec<u8> {
+    archive_of(&[(
+        "Chart.yaml",
+        format!("{CHART_YAML}{extra_fields}").as_bytes(),
+    )])
 }
 
 #[test]
-fn metadata_is_typed_as_helm_stores_it() {
-    let chart = Chart::load(&with_chart_yaml(
-        "appVersion: 1.10\ndeprecated: true\nannotations: {enabled: true}",
-    ))
-    .unwrap();
-    let stored = json!(chart.metadata);
-    assert_eq!(
-        (&stored["appVersion"], &stored["deprecated"]),
-        (&json!("1.1"), &json!(true))
-    );
+fn metadata_has_the_types_that_helm_stores() {
+    let archive =
+        chart_with_metadata("appVersion: 1.10\ndeprecated: true\nannotations: {enabled: true}");
+    let stored = json!(Chart::load(&archive).unwrap().metadata);
+
+    assert_eq!(stored["appVersion"], "1.1");
+    assert_eq!(stored["deprecated"], true);
     assert_eq!(stored["annotations"], json!({"enabled": "true"}));
+}
+
+/// Returns an archive that expands to 60 MiB, in files that are each within the limit.
+fn archive_of_60_mib() -> Vec<u8> {
+    let zeros = Text::from(vec![0_u8; 4 << 20]);
+    let files: Files = (0..15)
+        .map(|number| (number.to_string(), zeros.clone()))
+        .collect();
+    archive::pack(&files).unwrap()
 }
 
 #[test]
 fn an_unusable_archive_is_refused_with_the_reason() {
-    let zeros = vec![0; 4 << 20];
-    let names: Vec<_> = (0..15).map(|number| number.to_string()).collect();
-    let large = archive(
-        &names
-            .iter()
-            .map(|name| (name.as_str(), zeros.as_slice()))
-            .collect::<Vec<_>>(),
-    );
-    let whole = with_chart_yaml("");
-    for (bytes, reason) in [
+    let large = archive_of_60_mib();
+    let mut truncated = chart_with_metadata("");
+    truncated.truncate(truncated.len() / 2);
+
+    for (archive, reason) in [
         (b"<html>".to_vec(), "not a gzip archive"),
-        (whole[..whole.len() / 2].to_vec(), "damaged"),
-        (archive(&[("values.yaml", b"")]), "Chart.yaml is missing"),
+        (truncated, "damaged"),
+        (archive_of(&[("values.yaml", b"")]), "Chart.yaml is missing"),
         (
-            archive(&[("Chart.yaml", b"name: web\nversion: one")]),
+            archive_of(&[("Chart.yaml", b"name: web\nversion: one")]),
             "not a version",
         ),
         (
-            archive(&[
-                ("Chart.yaml", CHART_YAML.as_bytes()),
-                ("values.yaml", b"a: ["),
-            ]),
+            chart_with_file("values.yaml", b"a: ["),
             "values.yaml: line 2",
         ),
-        (archive(&[("..\\..\\x", b"")]), "not a plain file inside"),
-        (with_chart_yaml("type: library"), "library chart"),
+        (archive_of(&[("..\\..\\x", b"")]), "not a plain file inside"),
+        (chart_with_metadata("type: library"), "library chart"),
         (
-            with_chart_yaml("dependencies: [{name: db}]"),
+            chart_with_metadata("dependencies: [{name: db}]"),
             "dependency db is not in charts/",
         ),
-        (archive(&[("big", &vec![0; 6 << 20])]), "limit of 5 MiB"),
+        (archive_of(&[("big", &vec![0; 6 << 20])]), "limit of 5 MiB"),
         (
-            archive(&[("charts/a.tgz", &large), ("charts/b.tgz", &large)]),
+            archive_of(&[("charts/a.tgz", &large), ("charts/b.tgz", &large)]),
             "limit of 100 MiB",
         ),
     ] {
-        let error = Chart::load(&bytes).err().unwrap().to_string();
+        let error = Chart::load(&archive).err().unwrap().to_string();
         assert!(error.contains(reason), "{reason}: {error}");
     }
 }
@@ -90,24 +101,16 @@ fn a_folder_packs_to_the_same_bytes_without_what_it_ignores() {
     };
     write("Chart.yaml", CHART_YAML);
     write(".helmignore", "# notes\r\n*.bak\r\nci/\r\n/top\r\n");
-    for path in [
-        "templates/a.yaml",
-        "templates/.swp",
-        "templates/a.bak",
-        "ci/x",
-        "files/ci",
-        "top",
-        "files/top",
-    ] {
-        write(path, "");
+    for kept in ["templates/a.yaml", "files/ci", "files/top"] {
+        write(kept, "");
     }
+    for ignored in ["templates/.swp", "templates/a.bak", "ci/x", "top"] {
+        write(ignored, "");
+    }
+
     let packed = pack(folder.path()).unwrap();
-    let paths: Vec<_> = Chart::load(&packed)
-        .unwrap()
-        .files
-        .into_iter()
-        .map(|(path, _)| path)
-        .collect();
+    let chart = Chart::load(&packed).unwrap();
+    let paths: Vec<_> = chart.files.iter().map(|(path, _)| path).collect();
     assert_eq!(
         paths,
         [
@@ -118,105 +121,138 @@ fn a_folder_packs_to_the_same_bytes_without_what_it_ignores() {
             "templates/a.yaml"
         ]
     );
+
+    // Writing a file again changes its time, which must not show in the archive.
     write("Chart.yaml", CHART_YAML);
     assert_eq!(pack(folder.path()).unwrap(), packed);
 }
 
-#[test]
-fn helms_output_is_sorted_into_crds_manifest_and_hooks() {
-    let object =
-        |name: &str| format!("{{apiVersion: v1, kind: Thing, metadata: {{name: {name}}}}}\n");
-    let crds = format!(
-        "{}---\n# Source: old/templates/crd.yaml\n{}",
-        object("crd1"),
-        object("crd2")
-    );
-    let chart = Chart::load(&archive(&[
-        ("Chart.yaml", CHART_YAML.as_bytes()),
-        ("crds/all.yaml", crds.as_bytes()),
-    ]))
-    .unwrap();
-    let manifest = format!(
-        "---\n# Source: web/templates/crds/a.yaml\n{}---\n# Source: web/templates/list.yaml\nkind: List\nitems: [{}]\n",
-        object("a"),
-        object("b")
-    );
-    let hook = "apiVersion: batch/v1\nkind: Job\nmetadata:\n  name: h\n  annotations: {helm.sh/hook: 'Pre-Install, test-success', helm.sh/hook-weight: '-5'}\n";
-    let output = format!(
-        "---\n# Source: web/crds/all.yaml\n{crds}\n{manifest}---\n# Source: web/templates/h.yaml\n{hook}"
-    );
-    let rendered = Rendered::new(helm::parse(&output, &chart).unwrap(), Value::Null);
-    let names = |manifest: &str| {
-        let mut names = Vec::new();
-        let visit = |object: Value| {
-            names.push(object["metadata"]["name"].clone());
-            Ok::<_, Error>(())
-        };
-        each_object(manifest, |_| true, visit).unwrap();
-        names
+fn object_names(manifest: &str) -> Vec<Value> {
+    let mut names = Vec::new();
+    let add_name = |object: Value| {
+        names.push(object["metadata"]["name"].clone());
+        Ok::<_, Error>(())
     };
-    assert_eq!(names(&rendered.crds), ["crd1", "crd2"]);
-    assert_eq!(names(&rendered.manifest), ["a", "b"]);
-    assert_eq!(rendered.manifest, manifest);
-    assert!(helm::parse(&format!("Pulled: web\n{output}"), &chart).is_err());
-    assert_eq!(
-        (&rendered.hooks[0].events, rendered.hooks[0].weight),
-        (&vec!["pre-install".to_owned(), "test".to_owned()], -5)
-    );
+    each_object(manifest, |_| true, add_name).unwrap();
+    names
 }
 
 #[test]
-fn a_schema_may_refer_only_to_itself() {
-    for (schema, reaches_out) in [
+fn helms_output_is_sorted_into_crds_manifest_and_hooks() {
+    let crd_file = "\
+{apiVersion: v1, kind: Thing, metadata: {name: crd1}}
+---
+# Source: old/templates/crd.yaml
+{apiVersion: v1, kind: Thing, metadata: {name: crd2}}
+";
+    let manifest = "\
+---
+# Source: web/templates/crds/a.yaml
+{apiVersion: v1, kind: Thing, metadata: {name: a}}
+---
+# Source: web/templates/list.yaml
+kind: List
+items: [{apiVersion: v1, kind: Thing, metadata: {name: b}}
+]
+";
+    let hook = "\
+---
+# Source: web/templates/h.yaml
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: h
+  annotations: {helm.sh/hook: 'Pre-Install, test-success', helm.sh/hook-weight: '-5'}
+";
+    let chart = Chart::load(&chart_with_file("crds/all.yaml", crd_file.as_bytes())).unwrap();
+    let printed = format!("---\n# Source: web/crds/all.yaml\n{crd_file}\n{manifest}{hook}");
+
+    let output = helm_binary::output::parse(&printed, &chart).unwrap();
+    let rendered = Rendered::new(output, Value::Null);
+    assert_eq!(object_names(&rendered.crds), ["crd1", "crd2"]);
+    assert_eq!(object_names(&rendered.manifest), ["a", "b"]);
+    assert_eq!(rendered.manifest, manifest);
+    assert_eq!(rendered.hooks[0].events, ["pre-install", "test"]);
+    assert_eq!(rendered.hooks[0].weight, -5);
+
+    let with_preamble = format!("Pulled: web\n{printed}");
+    assert!(helm_binary::output::parse(&with_preamble, &chart).is_err());
+}
+
+#[test]
+fn a_subcharts_schema_may_refer_only_to_itself() {
+    let self_contained = json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "properties": {"a": {"$ref": "#/$defs/a"}},
+    });
+    for (case, schema, expected) in [
+        ("a built-in draft and a fragment", self_contained, false),
         (
-            json!({"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"a": {"$ref": "#/$defs/a"}}}),
-            false,
+            "a file",
+            json!({"allOf": [{"$ref": "file:///values.json"}]}),
+            true,
         ),
-        (json!({"allOf": [{"$ref": "file:///values.json"}]}), true),
-        (json!({"$ref": "other.json"}), true),
-        (json!({"$schema": "https://example.com/schema"}), true),
+        ("a relative path", json!({"$ref": "other.json"}), true),
+        (
+            "an unknown draft",
+            json!({"$schema": "https://example.com/schema"}),
+            true,
+        ),
     ] {
-        let files = [
-            ("Chart.yaml", CHART_YAML.as_bytes()),
-            ("values.schema.json", &schema.to_string().into_bytes()),
-        ];
-        let parent = archive(&[
-            ("Chart.yaml", CHART_YAML.as_bytes()),
-            ("charts/web.tgz", &archive(&files)),
-        ]);
-        assert_eq!(
-            helm::schema_reaches_out(&Chart::load(&parent).unwrap()),
-            reaches_out,
-            "{schema}"
-        );
+        let subchart = chart_with_file("values.schema.json", schema.to_string().as_bytes());
+        let chart = Chart::load(&chart_with_file("charts/web.tgz", &subchart)).unwrap();
+        let is_external = helm_binary::schema_references::may_be_external(&chart);
+        assert_eq!(is_external, expected, "{case}");
     }
+}
+
+/// Returns a chart of two small files, in whose tar stream each edit has overwritten one byte. With
+/// `repairs_checksums`, damage to a header gets past the checksum to the code behind it.
+fn damaged_archive(edits: &[(usize, u8)], repairs_checksums: bool) -> Vec<u8> {
+    let intact = chart_with_file("charts/db.tgz", &chart_with_metadata(""));
+    let mut tar = Vec::new();
+    flate2::read::GzDecoder::new(&intact[..])
+        .read_to_end(&mut tar)
+        .unwrap();
+
+    for &(offset, byte) in edits {
+        tar[offset] = byte;
+    }
+    if repairs_checksums {
+        for header_offset in [0, 2 * TAR_BLOCK_BYTES] {
+            let block = &mut tar[header_offset..header_offset + TAR_BLOCK_BYTES];
+            let mut header = tar::Header::from_byte_slice(block).clone();
+            header.set_cksum();
+            block.copy_from_slice(header.as_bytes());
+        }
+    }
+
+    let mut damaged = Vec::new();
+    flate2::read::GzEncoder::new(&tar[..], flate2::Compression::fast())
+        .read_to_end(&mut damaged)
+        .unwrap();
+    damaged
 }
 
 proptest! {
     #[test]
-    fn no_damage_to_an_archive_panics(edits in proptest::collection::vec((0..2560usize, any::<u8>()), 1..6), mends_checksums: bool) {
-        let whole = archive(&[("Chart.yaml", CHART_YAML.as_bytes()), ("charts/db.tgz", &with_chart_yaml(""))]);
-        let mut tar = Vec::new();
-        flate2::read::GzDecoder::new(&whole[..]).read_to_end(&mut tar).unwrap();
-        edits.iter().for_each(|(at, byte)| tar[*at] = *byte);
-        for at in [0, 1024].into_iter().filter(|_| mends_checksums) {
-            let mut header = tar::Header::from_byte_slice(&tar[at..at + 512]).clone();
-            header.set_cksum();
-            tar[at..at + 512].copy_from_slice(header.as_bytes());
-        }
-        let mut damaged = Vec::new();
-        flate2::read::GzEncoder::new(&tar[..], flate2::Compression::fast()).read_to_end(&mut damaged).unwrap();
-        if let Err(error) = Chart::load(&damaged) {
+    fn no_damage_to_an_archive_panics(
+        edits in proptest::collection::vec((0..5 * TAR_BLOCK_BYTES, any::<u8>()), 1..6),
+        repairs_checksums: bool,
+    ) {
+        if let Err(error) = Chart::load(&damaged_archive(&edits, repairs_checksums)) {
             prop_assert!(!error.0.is_empty());
         }
     }
 
     #[test]
-    fn no_assignment_panics(text in r#"([a.,=\[\]{}\\" é-]|[0-9]{1,6}|null){0,16}"#) {
+    fn no_set_argument_panics(text in r#"([a.,=\[\]{}\\" é-]|[0-9]{1,6}|null){0,16}"#) {
         use values::Assignment::{Json, Literal, Typed};
-        let values = crate::template::Map::default();
-        for error in [Typed, Json, Literal].into_iter().filter_map(|kind| values::set(&values, &text, kind).err()) {
-            prop_assert!(!error.0.is_empty());
+        let values = Map::default();
+        for flag in [Typed, Json, Literal] {
+            if let Err(error) = values::set(&values, &text, flag) {
+                prop_assert!(!error.0.is_empty());
+            }
         }
     }
 }

@@ -1,157 +1,31 @@
-//! Version ranges. They differ from Cargo's: a bare version is exact, and `||` and `a - b` exist.
+//! Version ranges in Masterminds/semver's syntax. They differ from Cargo's: a bare version is
+//! exact, `||` separates alternatives, and `a - b` is an inclusive range.
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 use std::str::FromStr;
 
-use super::{Error, Version, assemble, split_numbers};
+use semver::Version;
 
-const MAX_LENGTH: usize = 256;
+use super::loose::{Error, FULL_VERSION_PARTS, from_parts, split_suffix};
 
+const MAX_CONSTRAINT_BYTES: usize = 256;
+
+/// A version range, such as `>=1.2 <2 || 3.x`.
 #[derive(Debug, Clone)]
 pub struct Constraint {
-    /// A version fits if it meets every term of any one alternative.
+    /// A version is in the range if it meets every term of any one alternative.
     alternatives: Vec<Vec<Term>>,
 }
 
-#[derive(Debug, Clone, Copy)]
-enum Comparison {
-    Is,
-    IsNot,
-    Above,
-    AtLeast,
-    Below,
-    AtMost,
-    Tilde,
-    Caret,
-}
-
-/// Longer signs stand before their prefixes.
-const SIGNS: [(&str, Comparison); 12] = [
-    ("!=", Comparison::IsNot),
-    (">=", Comparison::AtLeast),
-    ("=>", Comparison::AtLeast),
-    ("<=", Comparison::AtMost),
-    ("=<", Comparison::AtMost),
-    ("~>", Comparison::Tilde),
-    (">", Comparison::Above),
-    ("<", Comparison::Below),
-    ("~", Comparison::Tilde),
-    ("^", Comparison::Caret),
-    ("=", Comparison::Is),
-    ("", Comparison::Is),
-];
-
-#[derive(Debug, Clone)]
-struct Term {
-    comparison: Comparison,
-    version: Version,
-    /// How many of the three numbers were given; the others are wildcards.
-    given: usize,
-}
-
 impl Constraint {
+    /// Returns whether `version` is in the range. A pre-release can meet only an alternative that
+    /// itself names a pre-release.
     pub fn allows(&self, version: &Version) -> bool {
         self.alternatives.iter().any(|terms| {
-            let admitted =
+            let is_eligible =
                 version.pre.is_empty() || terms.iter().any(|term| !term.version.pre.is_empty());
-            admitted && terms.iter().all(|term| term.allows(version))
+            is_eligible && terms.iter().all(|term| term.allows(version))
         })
-    }
-}
-
-impl Term {
-    fn new(comparison: Comparison, text: &str) -> Result<Self, Error> {
-        let (numbers, suffix) = split_numbers(text);
-        let parts: Vec<_> = numbers.split('.').collect();
-        let is_wildcard = |part: &&str| matches!(*part, "x" | "X" | "*");
-        if parts.len() > 3
-            || !parts
-                .iter()
-                .all(|part| is_wildcard(part) || part.parse::<u64>().is_ok())
-        {
-            return Err(Error);
-        }
-        let given = parts.iter().position(is_wildcard).unwrap_or(parts.len());
-        let version = assemble(&parts[..given], suffix)?;
-        // After these signs Masterminds reads a lone `*` as zeros, not as any version.
-        let given = match (comparison, given) {
-            (Comparison::Above | Comparison::IsNot | Comparison::Caret, 0) => 3,
-            (Comparison::AtMost, 0) => 2,
-            _ => given,
-        };
-        Ok(Self {
-            comparison,
-            version,
-            given,
-        })
-    }
-
-    fn allows(&self, version: &Version) -> bool {
-        let numbers = |version: &Version| [version.major, version.minor, version.patch];
-        let have = numbers(version);
-        let want = numbers(&self.version);
-        let exactly = version.cmp_precedence(&self.version);
-        let roughly = if self.given == 3 {
-            exactly
-        } else {
-            have[..self.given].cmp(&want[..self.given])
-        };
-        let within = |fixed: usize| exactly != Less && have[..fixed] == want[..fixed];
-        match self.comparison {
-            Comparison::Is if self.given == 3 => exactly == Equal,
-            Comparison::Is => within(self.given),
-            // With a wildcard for the patch, the pre-release still counts.
-            Comparison::IsNot if self.given == 2 && roughly == Equal => {
-                version.pre != self.version.pre
-            }
-            Comparison::IsNot => roughly != Equal,
-            Comparison::Above => roughly == Greater,
-            Comparison::AtLeast => exactly != Less,
-            Comparison::Below => exactly == Less,
-            Comparison::AtMost => roughly != Greater,
-            // Masterminds reads `~0.0.0` as any version.
-            Comparison::Tilde if self.given == 3 && want == [0; 3] => exactly != Less,
-            Comparison::Tilde => within(self.given.min(2)),
-            Comparison::Caret => within(
-                want.iter()
-                    .position(|number| *number > 0)
-                    .map_or(3, |index| index + 1)
-                    .min(self.given),
-            ),
-        }
-    }
-}
-
-fn terms(text: &str) -> Result<Vec<Term>, Error> {
-    let separates = |c: char| c == ',' || c.is_whitespace();
-    let word = |text: &str| text.find(separates).unwrap_or(text.len());
-    let mut rest = text.trim();
-    let mut terms = Vec::new();
-    loop {
-        let (comparison, tail) = SIGNS
-            .iter()
-            .find_map(|(sign, meaning)| Some((*meaning, rest.strip_prefix(sign)?)))
-            .ok_or(Error)?;
-        let tail = tail.trim_start();
-        let (version, tail) = tail.split_at(word(tail));
-        rest = match tail.trim_start().strip_prefix("- ").map(str::trim_start) {
-            Some(upper) => {
-                let (upper, tail) = upper.split_at(word(upper));
-                terms.extend([
-                    Term::new(Comparison::AtLeast, version)?,
-                    Term::new(Comparison::AtMost, upper)?,
-                ]);
-                tail
-            }
-            None => {
-                terms.push(Term::new(comparison, version)?);
-                tail
-            }
-        };
-        if rest.is_empty() {
-            return Ok(terms);
-        }
-        rest = rest.trim_start_matches(separates);
     }
 }
 
@@ -159,13 +33,169 @@ impl FromStr for Constraint {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        if text.len() > MAX_LENGTH {
+        if text.len() > MAX_CONSTRAINT_BYTES {
             return Err(Error);
         }
+        let alternatives = text.split("||").map(parse_alternative);
         Ok(Self {
-            alternatives: text.split("||").map(terms).collect::<Result<_, _>>()?,
+            alternatives: alternatives.collect::<Result<_, _>>()?,
         })
     }
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Operator {
+    Is,
+    IsNot,
+    Above,
+    AtLeast,
+    Below,
+    AtMost,
+    /// Allows later patch versions, or later minor versions if only a major one is given.
+    Tilde,
+    /// Allows later versions that keep the first number that is not zero.
+    Caret,
+}
+
+/// Each sign stands before any sign that is a prefix of it.
+const SIGNS: [(&str, Operator); 11] = [
+    ("!=", Operator::IsNot),
+    (">=", Operator::AtLeast),
+    ("=>", Operator::AtLeast),
+    ("<=", Operator::AtMost),
+    ("=<", Operator::AtMost),
+    ("~>", Operator::Tilde),
+    (">", Operator::Above),
+    ("<", Operator::Below),
+    ("~", Operator::Tilde),
+    ("^", Operator::Caret),
+    ("=", Operator::Is),
+];
+
+/// One comparison in a range, such as `>=1.2`.
+#[derive(Debug, Clone)]
+struct Term {
+    operator: Operator,
+    /// The version to compare with, with 0 for each wildcard.
+    version: Version,
+    /// How many of the three numbers were given. The others are wildcards.
+    given_parts: usize,
+}
+
+impl Term {
+    fn parse(operator: Operator, text: &str) -> Result<Self, Error> {
+        let is_wildcard = |part: &&str| matches!(*part, "x" | "X" | "*");
+        let (numbers, suffix) = split_suffix(text);
+        let parts: Vec<_> = numbers.split('.').collect();
+        let are_parts_valid = parts
+            .iter()
+            .all(|part| is_wildcard(part) || part.parse::<u64>().is_ok());
+        if parts.len() > FULL_VERSION_PARTS || !are_parts_valid {
+            return Err(Error);
+        }
+
+        let given_parts = parts.iter().position(is_wildcard).unwrap_or(parts.len());
+        let version = from_parts(&parts[..given_parts], suffix)?;
+        // After these operators Masterminds reads a lone `*` as zeros, and not as any version.
+        let given_parts = match (operator, given_parts) {
+            (Operator::Above | Operator::IsNot | Operator::Caret, 0) => FULL_VERSION_PARTS,
+            (Operator::AtMost, 0) => 2,
+            _ => given_parts,
+        };
+        Ok(Self {
+            operator,
+            version,
+            given_parts,
+        })
+    }
+
+    fn allows(&self, version: &Version) -> bool {
+        let actual = numbers_of(version);
+        let wanted = numbers_of(&self.version);
+        let given = self.given_parts;
+        let is_full = given == FULL_VERSION_PARTS;
+
+        let full_order = version.cmp_precedence(&self.version);
+        let order_of_given = if is_full {
+            full_order
+        } else {
+            actual[..given].cmp(&wanted[..given])
+        };
+        // Tests that the version is no lower than the term's, and has the same first numbers.
+        let is_compatible = |parts: usize| full_order != Less && actual[..parts] == wanted[..parts];
+
+        match self.operator {
+            Operator::Is if is_full => full_order == Equal,
+            Operator::Is => is_compatible(given),
+            // With a wildcard for the patch number, the pre-release still counts.
+            Operator::IsNot if given == 2 && order_of_given == Equal => {
+                version.pre != self.version.pre
+            }
+            Operator::IsNot => order_of_given != Equal,
+            Operator::Above => order_of_given == Greater,
+            Operator::AtLeast => full_order != Less,
+            Operator::Below => full_order == Less,
+            Operator::AtMost => order_of_given != Greater,
+            // Masterminds reads `~0.0.0` as any version.
+            Operator::Tilde if is_full && wanted == [0, 0, 0] => full_order != Less,
+            Operator::Tilde => is_compatible(given.min(2)),
+            Operator::Caret => {
+                let first_non_zero = wanted.iter().position(|number| *number > 0);
+                let fixed_parts = first_non_zero.map_or(FULL_VERSION_PARTS, |index| index + 1);
+                is_compatible(fixed_parts.min(given))
+            }
+        }
+    }
+}
+
+fn numbers_of(version: &Version) -> [u64; FULL_VERSION_PARTS] {
+    [version.major, version.minor, version.patch]
+}
+
+/// Parses terms that are separated by commas or spaces.
+fn parse_alternative(text: &str) -> Result<Vec<Term>, Error> {
+    let mut rest = text.trim();
+    let mut terms = Vec::new();
+    loop {
+        let operator = take_operator(&mut rest);
+        let version = take_version(&mut rest);
+        if let Some(after_hyphen) = rest.trim_start().strip_prefix("- ") {
+            rest = after_hyphen;
+            let upper_bound = take_version(&mut rest);
+            terms.push(Term::parse(Operator::AtLeast, version)?);
+            terms.push(Term::parse(Operator::AtMost, upper_bound)?);
+        } else {
+            terms.push(Term::parse(operator, version)?);
+        }
+
+        if rest.is_empty() {
+            return Ok(terms);
+        }
+        rest = rest.trim_start_matches(is_separator);
+    }
+}
+
+/// Removes the sign from the start of `rest`. No sign means equality.
+fn take_operator(rest: &mut &str) -> Operator {
+    for (sign, operator) in SIGNS {
+        if let Some(tail) = rest.strip_prefix(sign) {
+            *rest = tail;
+            return operator;
+        }
+    }
+    Operator::Is
+}
+
+/// Removes any spaces and then one word from the start of `rest`, and returns the word.
+fn take_version<'a>(rest: &mut &'a str) -> &'a str {
+    let text = rest.trim_start();
+    let (version, tail) = text.split_at(text.find(is_separator).unwrap_or(text.len()));
+    *rest = tail;
+    version
+}
+
+fn is_separator(character: char) -> bool {
+    character == ',' || character.is_whitespace()
 }
 
 #[cfg(test)]
@@ -174,17 +204,17 @@ mod tests {
 
     #[test]
     fn malformed_ranges_are_refused() {
-        for text in [
-            "",
-            "latest",
-            "1.2.3.4",
-            ">=",
-            "1.2 ||",
-            "1 -",
-            "1.2.3,",
-            "99999999999999999999",
+        for (case, text) in [
+            ("empty", ""),
+            ("a word", "latest"),
+            ("four numbers", "1.2.3.4"),
+            ("only a sign", ">="),
+            ("an empty alternative", "1.2 ||"),
+            ("no upper bound", "1 -"),
+            ("a trailing comma", "1.2.3,"),
+            ("a number that overflows", "99999999999999999999"),
         ] {
-            assert!(text.parse::<Constraint>().is_err(), "{text}");
+            assert!(text.parse::<Constraint>().is_err(), "{case}");
         }
     }
 }

@@ -1,53 +1,33 @@
-//! Chart versions and constraints, with the meaning that Helm gets from Masterminds/semver.
+//! Chart versions and version ranges, with the meaning that Helm gets from Masterminds/semver.
+//!
+//! [`parse`] reads a version, [`Constraint`] is a range, and [`choose`] picks the published version
+//! that Helm would pick.
 
 mod constraint;
+mod loose;
 
 use std::cmp::Ordering;
 
 pub use constraint::Constraint;
+pub use loose::{Error, parse};
+use loose::{FULL_VERSION_PARTS, split_suffix};
 pub use semver::Version;
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("not a version such as 1.2.3 or a range such as \">=1.2 <2\"")]
-pub struct Error;
-
-/// The numbers before any `-` or `+`, and the rest.
-fn split_numbers(text: &str) -> (&str, &str) {
-    let text = text.strip_prefix('v').unwrap_or(text);
-    text.split_at(text.find(['-', '+']).unwrap_or(text.len()))
-}
-
-fn assemble(numbers: &[&str], suffix: &str) -> Result<Version, Error> {
-    let number = |index: usize| {
-        numbers
-            .get(index)
-            .map_or(Ok(0), |text| text.parse::<u64>().map_err(|_| Error))
-    };
-    if numbers.len() > 3 {
-        return Err(Error);
-    }
-    Version::parse(&format!(
-        "{}.{}.{}{suffix}",
-        number(0)?,
-        number(1)?,
-        number(2)?
-    ))
-    .map_err(|_| Error)
-}
-
-/// Parses loosely, as Helm does: `v1.2` is `1.2.0`.
-pub fn parse(text: &str) -> Result<Version, Error> {
-    let (numbers, suffix) = split_numbers(text);
-    assemble(&numbers.split('.').collect::<Vec<_>>(), suffix)
-}
-
-/// Whether two texts are the same full version, such as `v3.2.5` and `3.2.5`.
+/// Returns whether two texts are the same version, with all three numbers given in both. `v3.2.5`
+/// is the same as `3.2.5`, but `3.2` is a range and not the same as `3.2.0`.
 pub fn same(left: &str, right: &str) -> bool {
-    let is_full = |text| split_numbers(text).0.split('.').count() == 3;
-    is_full(left) && is_full(right) && parse(left).is_ok_and(|left| parse(right) == Ok(left))
+    is_full_version(left)
+        && is_full_version(right)
+        && parse(left).is_ok_and(|left| parse(right) == Ok(left))
 }
 
-/// Helm's choice among published versions: the identical text, or else the highest that fits.
+fn is_full_version(text: &str) -> bool {
+    let (numbers, _) = split_suffix(text);
+    numbers.split('.').count() == FULL_VERSION_PARTS
+}
+
+/// Chooses among published versions as Helm does. A version whose text is exactly `wanted` comes
+/// first, then the same version in another spelling, and then the highest in the range `wanted`.
 pub fn choose<'a, T>(
     wanted: &str,
     candidates: &'a [T],
@@ -56,25 +36,25 @@ pub fn choose<'a, T>(
     let identical = candidates
         .iter()
         .find(|candidate| version_of(candidate) == wanted);
-    identical
-        .or_else(|| {
-            candidates
-                .iter()
-                .find(|candidate| same(version_of(candidate), wanted))
-        })
-        .or_else(|| {
-            let constraint: Constraint = wanted.parse().ok()?;
-            let parsed = candidates
-                .iter()
-                .filter_map(|candidate| Some((parse(version_of(candidate)).ok()?, candidate)));
-            let fitting = parsed.filter(|(version, _)| constraint.allows(version));
-            fitting
-                .max_by(|(left, _), (right, _)| left.cmp(right))
-                .map(|(_, candidate)| candidate)
-        })
+    let exact = identical.or_else(|| {
+        candidates
+            .iter()
+            .find(|candidate| same(version_of(candidate), wanted))
+    });
+    if exact.is_some() {
+        return exact;
+    }
+
+    let range: Constraint = wanted.parse().ok()?;
+    let (_, highest) = candidates
+        .iter()
+        .filter_map(|candidate| Some((parse(version_of(candidate)).ok()?, candidate)))
+        .filter(|(version, _)| range.allows(version))
+        .max_by(|(left, _), (right, _)| left.cmp(right))?;
+    Some(highest)
 }
 
-/// Orders version texts, with those that do not parse first.
+/// Orders two texts as versions. A text that is not a version comes before any that is.
 pub fn compare(left: &str, right: &str) -> Ordering {
     parse(left).ok().cmp(&parse(right).ok())
 }
@@ -84,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_choice_is_helms() {
+    fn the_version_is_chosen_as_helm_chooses_it() {
         let published = [
             "3.2.5",
             "3.2.8",
@@ -96,21 +76,18 @@ mod tests {
             "2.0.0+b",
             "nightly",
         ];
-        for (wanted, chosen) in [
-            ("v3.2.5", Some("3.2.5")),
-            ("3.2", Some("3.2.8")),
-            ("^3", Some("v3.3.9")),
-            ("*", Some("v3.3.9")),
-            (">=3.0.0-0", Some("4.0.0-rc.1")),
-            ("1.2", Some("1.2")),
-            ("v2.0.0+a", Some("2.0.0+a")),
-            ("3.2.6", None),
+        for (case, wanted, expected) in [
+            ("another spelling", "v3.2.5", Some("3.2.5")),
+            ("a partial version is a range", "3.2", Some("3.2.8")),
+            ("the highest in a range", "^3", Some("v3.3.9")),
+            ("pre-releases are skipped", "*", Some("v3.3.9")),
+            ("unless the range has one", ">=3.0.0-0", Some("4.0.0-rc.1")),
+            ("identical text beats a range", "1.2", Some("1.2")),
+            ("build metadata counts", "v2.0.0+a", Some("2.0.0+a")),
+            ("not published", "3.2.6", None),
         ] {
-            assert_eq!(
-                choose(wanted, &published, |text| text).copied(),
-                chosen,
-                "{wanted}"
-            );
+            let chosen = choose(wanted, &published, |text| text).copied();
+            assert_eq!(chosen, expected, "{case}");
         }
     }
 }

@@ -1,35 +1,48 @@
-//! The built-in objects: `.Release`, `.Chart`, `.Values` and the rest.
+//! Builds Helm's built-in objects, such as `.Release`, `.Chart` and `.Values`. Together they are a
+//! chart's scope, which is the value of `.` at the top of each of its templates.
 
-use super::{Inputs, files};
+use super::files;
+use super::request::Inputs;
 use crate::chart::metadata::{Dependency, Import, Maintainer};
-use crate::chart::values::{Instance, leaf, table};
-use crate::template::{Element, Error, Map, TEXT_MAP, Text, Type, Value, function, to_yaml};
+use crate::chart::values::{ChartInstance, leaf_at, map_at};
+use crate::template::{
+    ANY_MAP, Element, Error, Map, Result, TEXT_MAP, Text, Type, Value, function, to_yaml,
+};
 
-/// Helm's type for `.Values` and for the scope itself.
-pub static VALUES: Type = Type {
+/// The Go type that Helm gives to `.Values`, and to the scope itself.
+pub static VALUES_TYPE: Type = Type {
     name: "common.Values",
     element: Element::Any,
     methods: &[
-        function!("AsMap", |values: &Map| values
-            .viewed_as(&crate::template::ANY_MAP)),
-        function!("YAML", |values: &Map| [
-            to_yaml(&values.into())?,
-            vec![b'\n']
-        ]
-        .concat()),
-        function!("Table", |values: &Map, path: &Text| {
-            table(values, &path.to_string())
-                .ok_or_else(|| Error::new(format!("{path:?} is not a table")))?
-                .viewed_as(&VALUES)
-        }),
+        function!("AsMap", |values: &Map| values.viewed_as(&ANY_MAP)),
+        function!("YAML", |values: &Map| values_as_yaml(values)?),
+        function!("Table", |values: &Map, path: &Text| table(values, path)?),
         function!("PathValue", |values: &Map, path: &Text| {
-            leaf(values, &path.to_string())
-                .ok_or_else(|| Error::new(format!("{path:?} is not a value")))?
+            path_value(values, path)?
         }),
     ],
 };
 
-pub fn shared(inputs: &Inputs) -> Map {
+/// Unlike `toYaml`, this method keeps the final line break.
+fn values_as_yaml(values: &Map) -> Result<Vec<u8>> {
+    let mut yaml = to_yaml(&values.into())?;
+    yaml.push(b'\n');
+    Ok(yaml)
+}
+
+fn table(values: &Map, path: &Text) -> Result<Map> {
+    match map_at(values, &path.to_string()) {
+        Some(map) => Ok(map.viewed_as(&VALUES_TYPE)),
+        None => Err(Error::new(format!("{path:?} is not a table"))),
+    }
+}
+
+fn path_value(values: &Map, path: &Text) -> Result<Value> {
+    leaf_at(values, &path.to_string()).ok_or_else(|| Error::new(format!("{path:?} is not a value")))
+}
+
+/// Returns `.Release` and `.Capabilities`, which every chart of a render shares.
+pub fn shared_objects(inputs: &Inputs) -> Map {
     let release = Map::from_iter([
         ("Name", Value::from(inputs.name.as_str())),
         ("Namespace", inputs.namespace.as_str().into()),
@@ -44,29 +57,24 @@ pub fn shared(inputs: &Inputs) -> Map {
     ])
 }
 
-pub fn of(instance: &Instance, is_root: bool, shared: &Map, values: &Map, subcharts: &Map) -> Map {
-    let scope = Map::from_iter(shared.snapshot());
-    scope.insert("Chart", chart(instance, is_root));
-    scope.insert("Files", files::of(instance.chart));
-    scope.insert("Values", values.viewed_as(&VALUES));
-    scope.insert("Subcharts", subcharts);
+/// Returns the scope of one chart. The caller adds `.Subcharts`, and `.Template` for each file.
+pub fn chart_scope(
+    instance: &ChartInstance,
+    is_root: bool,
+    shared_objects: &Map,
+    values: &Map,
+) -> Map {
+    let scope: Map = shared_objects.snapshot().into_iter().collect();
+    scope.insert("Chart", chart_object(instance, is_root));
+    scope.insert("Files", files::files_object(instance.chart));
+    scope.insert("Values", values.viewed_as(&VALUES_TYPE));
     scope
 }
 
-fn texts<'a>(entries: impl IntoIterator<Item = (&'a str, &'a String)>) -> Map {
-    entries
-        .into_iter()
-        .map(|(key, text)| (key, text.as_str()))
-        .collect()
-}
-
-fn list<T>(items: &[T], convert: impl Fn(&T) -> Value) -> Vec<Value> {
-    items.iter().map(convert).collect()
-}
-
-fn chart(instance: &Instance, is_root: bool) -> Map {
+/// Returns `.Chart`, whose fields have their Go names.
+fn chart_object(instance: &ChartInstance, is_root: bool) -> Map {
     let metadata = &instance.chart.metadata;
-    let chart = texts([
+    let chart = string_map([
         ("Name", &instance.name),
         ("APIVersion", &metadata.api_version),
         ("Version", &metadata.version),
@@ -79,63 +87,72 @@ fn chart(instance: &Instance, is_root: bool) -> Map {
         ("Tags", &metadata.tags),
         ("Type", &metadata.type_),
     ]);
-    let annotations = metadata
-        .annotations
-        .as_ref()
-        .map(|all| texts(all.iter().map(|(key, text)| (key.as_str(), text))));
-    let maintainer = |Maintainer { name, email, url }: &_| {
-        texts([("Name", name), ("Email", email), ("URL", url)]).into()
+
+    let annotations = match &metadata.annotations {
+        Some(annotations) => {
+            let entries = annotations.iter().map(|(key, value)| (key.as_str(), value));
+            string_map(entries).viewed_as(&TEXT_MAP)
+        }
+        None => Map::nil(&TEXT_MAP),
     };
+    let dependencies = instance.dependencies.as_deref().unwrap_or_default();
+
+    chart.insert("Annotations", annotations);
     chart.insert(
-        "Annotations",
-        annotations.map_or_else(|| Map::nil(&TEXT_MAP), |map| map.viewed_as(&TEXT_MAP)),
+        "Maintainers",
+        list_of(&metadata.maintainers, maintainer_object),
     );
-    chart.insert("Maintainers", list(&metadata.maintainers, maintainer));
-    chart.insert(
-        "Dependencies",
-        list(
-            instance.dependencies.as_deref().unwrap_or_default(),
-            dependency,
-        ),
-    );
-    chart.insert(
-        "Sources",
-        list(&metadata.sources, |source| source.as_str().into()),
-    );
-    chart.insert(
-        "Keywords",
-        list(&metadata.keywords, |keyword| keyword.as_str().into()),
-    );
+    chart.insert("Dependencies", list_of(dependencies, dependency_object));
+    chart.insert("Sources", string_list(&metadata.sources));
+    chart.insert("Keywords", string_list(&metadata.keywords));
     chart.insert("Deprecated", metadata.deprecated);
     chart.insert("IsRoot", is_root);
     chart
 }
 
-fn dependency(dependency: &Dependency) -> Value {
-    let Dependency {
-        name,
-        version,
-        repository,
-        condition,
-        alias,
-        tags,
-        enabled,
-        import_values,
-    } = dependency;
-    let map = texts([
-        ("Name", name),
-        ("Version", version),
-        ("Repository", repository),
-        ("Condition", condition),
-        ("Alias", alias),
+fn maintainer_object(maintainer: &Maintainer) -> Map {
+    string_map([
+        ("Name", &maintainer.name),
+        ("Email", &maintainer.email),
+        ("URL", &maintainer.url),
+    ])
+}
+
+fn dependency_object(dependency: &Dependency) -> Map {
+    let object = string_map([
+        ("Name", &dependency.name),
+        ("Version", &dependency.version),
+        ("Repository", &dependency.repository),
+        ("Condition", &dependency.condition),
+        ("Alias", &dependency.alias),
     ]);
-    let import = |Import { child, parent }: &_| {
-        texts([("child", child), ("parent", parent)])
-            .viewed_as(&TEXT_MAP)
-            .into()
-    };
-    map.insert("Tags", list(tags, |tag| tag.as_str().into()));
-    map.insert("Enabled", *enabled);
-    map.insert("ImportValues", list(import_values, import));
-    map.into()
+    object.insert("Tags", string_list(&dependency.tags));
+    object.insert("Enabled", dependency.enabled);
+    object.insert(
+        "ImportValues",
+        list_of(&dependency.import_values, import_object),
+    );
+    object
+}
+
+fn import_object(import: &Import) -> Map {
+    string_map([("child", &import.child), ("parent", &import.parent)]).viewed_as(&TEXT_MAP)
+}
+
+fn string_map<'a>(entries: impl IntoIterator<Item = (&'a str, &'a String)>) -> Map {
+    entries
+        .into_iter()
+        .map(|(key, value)| (key, value.as_str()))
+        .collect()
+}
+
+fn string_list(strings: &[String]) -> Vec<Value> {
+    strings
+        .iter()
+        .map(|string| string.as_str().into())
+        .collect()
+}
+
+fn list_of<T>(items: &[T], to_object: fn(&T) -> Map) -> Vec<Value> {
+    items.iter().map(|item| to_object(item).into()).collect()
 }

@@ -1,15 +1,16 @@
-//! `.Capabilities`: what a chart may know of the cluster, and of Helm.
+//! The built-in object `.Capabilities`, which is what a chart may know of the cluster and of Helm.
 
 use serde::{Deserialize, Serialize};
 
-use crate::chart::Error;
+use crate::chart::error::{Error, RenderError};
 use crate::template::{
     Element, Field, Function, List, Object, Struct, Text, Type, Value, function,
 };
 use crate::version::{self, Constraint};
 
-/// What Helm 4.2.0 assumes without a cluster: its client's version, and the groups that its client knows.
+/// The version of Kubernetes that Helm 4.2.0 assumes without a cluster. It is that of its client.
 const OFFLINE_VERSION: &str = "v1.36.0";
+/// The API groups that this client knows, each with its versions, in the order that Helm has them.
 const OFFLINE_GROUPS: [(&str, &str); 23] = [
     ("", "v1"),
     ("admissionregistration.k8s.io", "v1 v1alpha1 v1beta1"),
@@ -36,117 +37,137 @@ const OFFLINE_GROUPS: [(&str, &str); 23] = [
     ("apiextensions.k8s.io", "v1beta1 v1"),
 ];
 
-static VERSION_SET: Type = Type {
+/// The Go type of `.Capabilities.APIVersions`.
+static VERSION_SET_TYPE: Type = Type {
     name: "common.VersionSet",
     element: Element::Text,
-    methods: &[function!("Has", |set: &List, name: &Text| set
-        .iter()
-        .any(|member| member.as_text() == Some(name)))],
+    methods: &[function!("Has", |set: &List, name: &Text| {
+        set.iter().any(|member| member.as_text() == Some(name))
+    })],
 };
 
+/// The facts about a cluster from which `.Capabilities` is built.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Cluster {
+    /// The API server's full version, such as `v1.34.3+k3s1`.
     pub version: String,
+    /// The major version, such as `1`.
     pub major: String,
+    /// The minor version as the API server reports it, such as `34`.
     pub minor: String,
-    /// Without a vendor's suffix. Helm knows it only from `--kube-version`, so for a real cluster it is empty.
+    /// The version without a vendor's suffix. Helm knows this only from `--kube-version`, so for a
+    /// real cluster it is empty.
     pub plain_version: String,
-    /// `group/version` and `group/version/Kind`.
+    /// What the cluster serves, each both as `group/version` and as `group/version/Kind`.
     pub api_versions: Vec<String>,
 }
 
 impl Cluster {
-    /// As `helm template` imagines one.
+    /// Returns the cluster that `helm template` assumes. The arguments are those of its flags
+    /// `--kube-version` and `--api-versions`.
     pub fn offline(version: Option<&str>, more_api_versions: Vec<String>) -> Result<Self, Error> {
         let version = version.unwrap_or(OFFLINE_VERSION);
         let unprefixed = version.strip_prefix('v').unwrap_or(version);
-        let digits = unprefixed
-            .split(|rune: char| !rune.is_ascii_digit() && rune != '.')
-            .next()
-            .unwrap_or_default();
-        let numbers: Vec<_> = digits
-            .split('.')
-            .map_while(|number| number.parse::<u64>().ok())
-            .map(|number| number.to_string())
-            .collect();
+        let numbers = leading_numbers(unprefixed);
         let [major, minor, ..] = &numbers[..] else {
-            return Err(Error(format!(
-                "{version:?} is not a Kubernetes version such as 1.34.3"
-            )));
+            return Err(RenderError::InvalidKubeVersion(version.to_owned()).into());
         };
-        let known = OFFLINE_GROUPS.iter().flat_map(|(group, versions)| {
-            versions.split(' ').map(move |version| {
-                format!("{group}/{version}")
-                    .trim_start_matches('/')
-                    .to_owned()
-            })
-        });
+
+        let mut api_versions = offline_api_versions();
+        api_versions.extend(more_api_versions);
         Ok(Self {
             version: format!("v{unprefixed}"),
             major: major.clone(),
             minor: minor.clone(),
             plain_version: format!("v{}", numbers.join(".")),
-            api_versions: known.chain(more_api_versions).collect(),
+            api_versions,
         })
     }
 
-    fn shown_version(&self) -> &str {
-        if self.plain_version.is_empty() {
+    /// Checks the cluster against `range`, the `kubeVersion` of `Chart.yaml`, which may be empty.
+    pub(super) fn check_version(&self, range: &str) -> Result<(), RenderError> {
+        if range.is_empty() {
+            return Ok(());
+        }
+
+        let compared = if self.plain_version.is_empty() {
             &self.version
         } else {
             &self.plain_version
-        }
-    }
-
-    /// Against `kubeVersion` in `Chart.yaml`.
-    pub(super) fn check_version(&self, range: &str) -> Result<(), Error> {
-        let allows = |range: Constraint| {
-            version::parse(self.shown_version()).is_ok_and(|version| range.allows(&version))
         };
-        if range.is_empty() || range.parse().is_ok_and(allows) {
+        if let Ok(constraint) = range.parse::<Constraint>()
+            && let Ok(version) = version::parse(compared)
+            && constraint.allows(&version)
+        {
             return Ok(());
         }
-        Err(Error(format!(
-            "chart requires kubeVersion: {range} which is incompatible with Kubernetes {}",
-            self.version
-        )))
+        Err(RenderError::IncompatibleKubeVersion {
+            range: range.to_owned(),
+            actual: self.version.clone(),
+        })
     }
 
+    /// Returns `.Capabilities`.
     pub(super) fn capabilities(&self) -> Value {
-        let helm = [
-            ("Version", "version", "v4.2.0"),
-            ("GitCommit", "git_commit", ""),
-            ("GitTreeState", "git_tree_state", "clean"),
-            ("GoVersion", "go_version", "go1.26"),
-            ("KubeClientVersion", "kube_client_version", "v1.36"),
-        ];
-        let helm = helm.map(|(name, json_name, text)| Field::optional(name, json_name, text));
-        let served = self.api_versions.iter().map(|name| name.as_str().into());
-        let version = [
-            ("Version", &self.version),
-            ("normalizedVersion", &self.plain_version),
-            ("Major", &self.major),
-            ("Minor", &self.minor),
-        ];
+        let kube_version = KubeVersion([
+            Field::new("Version", self.version.as_str()),
+            Field::new("normalizedVersion", self.plain_version.as_str()),
+            Field::new("Major", self.major.as_str()),
+            Field::new("Minor", self.minor.as_str()),
+        ]);
+        let api_versions = self.api_versions.iter().map(|name| name.as_str().into());
         Value::object(Capabilities([
+            Field::new("KubeVersion", Value::object(kube_version)),
             Field::new(
-                "KubeVersion",
-                Value::object(KubeVersion(
-                    version.map(|(name, text)| Field::new(name, text.as_str())),
-                )),
+                "APIVersions",
+                List::new(&VERSION_SET_TYPE, api_versions.collect()),
             ),
-            Field::new("APIVersions", List::new(&VERSION_SET, served.collect())),
-            Field::new(
-                "HelmVersion",
-                Value::object(Struct {
-                    type_name: "version.BuildInfo",
-                    fields: helm.into(),
-                }),
-            ),
+            Field::new("HelmVersion", helm_version()),
         ]))
     }
 }
 
+/// Returns the dotted numbers at the start of a version, without their leading zeros.
+fn leading_numbers(version: &str) -> Vec<String> {
+    let end = version
+        .find(|character: char| !character.is_ascii_digit() && character != '.')
+        .unwrap_or(version.len());
+    version[..end]
+        .split('.')
+        .map_while(|number| number.parse::<u64>().ok())
+        .map(|number| number.to_string())
+        .collect()
+}
+
+fn offline_api_versions() -> Vec<String> {
+    let mut api_versions = Vec::new();
+    for (group, versions) in OFFLINE_GROUPS {
+        for version in versions.split(' ') {
+            api_versions.push(match group {
+                "" => version.to_owned(),
+                _ => format!("{group}/{version}"),
+            });
+        }
+    }
+    api_versions
+}
+
+/// Returns `.Capabilities.HelmVersion`, which describes the Helm whose output towline reproduces.
+fn helm_version() -> Value {
+    let fields = [
+        Field::optional("Version", "version", "v4.2.0"),
+        Field::optional("GitCommit", "git_commit", ""),
+        Field::optional("GitTreeState", "git_tree_state", "clean"),
+        Field::optional("GoVersion", "go_version", "go1.26"),
+        Field::optional("KubeClientVersion", "kube_client_version", "v1.36"),
+    ];
+    Value::object(Struct {
+        type_name: "version.BuildInfo",
+        fields: fields.into(),
+    })
+}
+
+/// Helm's `Capabilities` struct, with its fields in Go's order.
 struct Capabilities([Field; 3]);
 
 impl Object for Capabilities {
@@ -160,12 +181,32 @@ impl Object for Capabilities {
 
     fn copied(&self) -> Option<Value> {
         let mut fields = self.0.clone();
-        fields[0].value = fields[0].value.deep_copy().ok()?;
+        let [kube_version, ..] = &mut fields;
+        kube_version.value = kube_version.value.deep_copy().ok()?;
         Some(Value::object(Self(fields)))
     }
 }
 
+/// Helm's `KubeVersion` struct, with its fields in Go's order.
 struct KubeVersion([Field; 4]);
+
+impl KubeVersion {
+    /// The method `GitVersion`, which returns the full version.
+    fn git_version(receiver: &Value) -> Value {
+        match receiver.as_object::<Self>() {
+            Some(Self([version, ..])) => version.value.clone(),
+            None => Value::default(),
+        }
+    }
+
+    /// The method `String`.
+    fn string(receiver: &Value) -> Text {
+        receiver
+            .as_object::<Self>()
+            .and_then(Self::printed)
+            .unwrap_or_default()
+    }
+}
 
 impl Object for KubeVersion {
     fn type_name(&self) -> &'static str {
@@ -179,30 +220,26 @@ impl Object for KubeVersion {
     fn methods(&self) -> &'static [Function] {
         const {
             &[
-                function!("GitVersion", |version: &Value| version
-                    .as_object::<Self>()
-                    .map(|version| version.0[0].value.clone())
-                    .unwrap_or_default()),
-                function!("String", |version: &Value| version
-                    .as_object::<Self>()
-                    .and_then(Self::printed)
-                    .unwrap_or_default()),
+                function!("GitVersion", |version: &Value| Self::git_version(version)),
+                function!("String", |version: &Value| Self::string(version)),
             ]
         }
     }
 
+    /// It prints as the normalised version if it has one, and otherwise as the full version.
     fn printed(&self) -> Option<Text> {
-        self.0[1]
-            .value
-            .as_text()
-            .filter(|plain| !plain.is_empty())
-            .or(self.0[0].value.as_text())
-            .cloned()
+        let [version, normalised, ..] = &self.0;
+        match normalised.value.as_text() {
+            Some(text) if !text.is_empty() => Some(text.clone()),
+            _ => version.value.as_text().cloned(),
+        }
     }
 
+    /// A copy in Go loses the normalised version, because that field is not exported.
     fn copied(&self) -> Option<Value> {
         let mut fields = self.0.clone();
-        fields[1].value = "".into();
+        let [_, normalised, ..] = &mut fields;
+        normalised.value = "".into();
         Some(Value::object(Self(fields)))
     }
 }

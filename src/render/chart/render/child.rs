@@ -1,113 +1,143 @@
-//! Renders in a child process of this same binary. The child has no environment and no credentials: it asks its parent
-//! for each `lookup`. Messages are lines of JSON, and the archive follows the first.
+//! Renders in a child process of this same binary. [`render`] is the parent's side, and
+//! [`serve_parent`] is the child's.
+//!
+//! The two exchange lines of JSON. The parent sends a [`RenderJob`], and the chart's archive after
+//! it. The child has no environment and no credentials, so it asks the parent for each `lookup`,
+//! and ends by sending its result.
 
 use std::io::{self, BufRead, Read, Write};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStdin, ChildStdout};
 
-use super::{Answer, Inputs, Product, Query, RenderRequest, failed};
-use crate::chart::{Chart, Error, values};
-use crate::process::{self, line};
+use super::engine;
+use super::request::{Inputs, LookupResult, OutputAndDefaults, Query, RenderRequest};
+use crate::chart::contents::Chart;
+use crate::chart::error::{Error, RenderError};
+use crate::chart::values;
+use crate::process::{self, PipedChild, json_line};
 use crate::template::{Map, Value, limits, tune_for_one_render};
 
-/// JSON can make a text twice as long.
+/// This leaves room for the largest output, which JSON's escapes can make twice as long.
 const MAX_MESSAGE_BYTES: u64 = 3 * limits::MAX_TEXT_BYTES as u64;
+const PIPE_BUFFER_BYTES: usize = 64 << 10;
 
+/// The parent's first message.
 #[derive(Serialize, Deserialize)]
-struct Order {
+struct RenderJob {
     inputs: Inputs,
+    /// The user's values, as YAML.
     values: String,
+    /// The length of the archive that follows this message.
     archive_bytes: usize,
 }
 
 #[derive(Serialize, Deserialize)]
-enum FromChild {
+enum ChildMessage {
+    /// The parent answers this with a [`LookupResult`].
     Lookup(Query),
-    Done(Result<Product, String>),
+    /// This is the last message. It has the result, or the text of the error.
+    Done(Result<OutputAndDefaults, String>),
 }
 
-pub async fn render<F: Future<Output = Answer>>(
+/// Starts a child process, and has it render `request`. Dropping the future kills the child.
+pub async fn render<F: Future<Output = LookupResult>>(
     request: &RenderRequest<'_>,
     lookup: impl Fn(Query) -> F,
-) -> Result<Product, Error> {
-    let started =
-        process::own("render-for-agent").and_then(|mut command| process::spawn(&mut command));
-    let (mut child, mut stdin, stdout) = started.map_err(failed("start the renderer"))?;
-    let order = Order {
+) -> Result<OutputAndDefaults, Error> {
+    let PipedChild {
+        mut child,
+        stdin,
+        stdout,
+    } = process::own_subcommand("render-for-agent")
+        .and_then(|mut command| process::spawn_piped(&mut command))
+        .map_err(RenderError::cannot("start the renderer"))?;
+
+    let reply = talk_to_child(stdin, stdout, request, lookup).await;
+    let status = child
+        .wait()
+        .await
+        .map_err(RenderError::cannot("wait for the renderer"))?;
+    match reply {
+        Ok(result) => result,
+        // The exit status says more than the broken pipe does.
+        Err(_) => Err(RenderError::ChildEnded(status).into()),
+    }
+}
+
+/// Sends the job, and answers lookups until the child sends its result. The pipes are closed on
+/// return, so that a child which still waits on them ends.
+async fn talk_to_child<F: Future<Output = LookupResult>>(
+    mut stdin: ChildStdin,
+    stdout: ChildStdout,
+    request: &RenderRequest<'_>,
+    lookup: impl Fn(Query) -> F,
+) -> io::Result<Result<OutputAndDefaults, Error>> {
+    let job = RenderJob {
         inputs: request.inputs.clone(),
         values: request.values.to_owned(),
         archive_bytes: request.archive.len(),
     };
-    let mut stdout = BufReader::with_capacity(64 << 10, stdout);
-    let conversation = async {
-        stdin.write_all(&line(&order)?).await?;
-        stdin.write_all(request.archive).await?;
-        loop {
-            let mut message = Vec::new();
-            (&mut stdout)
-                .take(MAX_MESSAGE_BYTES)
-                .read_until(b'\n', &mut message)
-                .await?;
-            match serde_json::from_slice(&message)? {
-                FromChild::Lookup(query) => stdin.write_all(&line(&lookup(query).await)?).await?,
-                FromChild::Done(result) => return io::Result::Ok(result.map_err(Error)),
+    stdin.write_all(&json_line(&job)?).await?;
+    stdin.write_all(request.archive).await?;
+
+    let mut stdout = BufReader::with_capacity(PIPE_BUFFER_BYTES, stdout);
+    loop {
+        let mut line = Vec::new();
+        let mut limited = (&mut stdout).take(MAX_MESSAGE_BYTES);
+        limited.read_until(b'\n', &mut line).await?;
+        match serde_json::from_slice(&line)? {
+            ChildMessage::Lookup(query) => {
+                let answer = lookup(query).await;
+                stdin.write_all(&json_line(&answer)?).await?;
             }
+            ChildMessage::Done(result) => return Ok(result.map_err(Error)),
         }
-    };
-    let result = conversation.await;
-    drop((stdin, stdout));
-    let status = child
-        .wait()
-        .await
-        .map_err(failed("wait for the renderer"))?;
-    result.map_err(|_| {
-        Error(format!("the renderer ended early, with {status}; if it was killed, the machine may be short of memory"))
-    })?
+    }
 }
 
-fn send(message: &FromChild) -> io::Result<()> {
-    // Standard output would search every write for line breaks.
-    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    serde_json::to_writer(&mut out, message)?;
-    out.write_all(b"\n").and_then(|()| out.flush())
-}
-
-fn receive<T: DeserializeOwned>() -> io::Result<T> {
-    let mut message = Vec::new();
-    io::stdin().lock().read_until(b'\n', &mut message)?;
-    Ok(serde_json::from_slice(&message)?)
-}
-
-/// The child's side.
+/// Runs the hidden `render-for-agent` command, which renders one chart for its parent process.
 pub fn serve_parent() -> io::Result<()> {
     tune_for_one_render();
-    let Order {
-        inputs,
-        values: given,
-        archive_bytes,
-    } = receive()?;
+    let job: RenderJob = receive_from_parent()?;
     let mut archive = Vec::new();
     io::stdin()
-        .take(archive_bytes as u64)
+        .take(job.archive_bytes as u64)
         .read_to_end(&mut archive)?;
-    let result = limits::confine(move || {
-        let chart = Chart::load(&archive)?;
-        let values = Map::default();
-        values::merge_file(&values, given.as_bytes())
-            .map_err(|error| Error(format!("the values: {error}")))?;
-        let (output, defaults) = super::render(&chart, &values, &inputs, |query| {
-            send(&FromChild::Lookup(query))
-                .and_then(|()| receive())
-                .map_err(|error| error.to_string())?
-        })?;
-        Ok((output, Value::from(defaults).to_json()))
-    });
-    send(&FromChild::Done(
-        result
-            .map_err(Error::from)
-            .flatten()
-            .map_err(|error| error.0),
-    ))
+
+    let result = match limits::confine(move || run_job(&job, &archive)) {
+        Ok(result) => result,
+        Err(limit_exceeded) => Err(limit_exceeded.into()),
+    };
+    send_to_parent(&ChildMessage::Done(result.map_err(|error| error.0)))
+}
+
+fn run_job(job: &RenderJob, archive: &[u8]) -> Result<OutputAndDefaults, Error> {
+    let chart = Chart::load(archive)?;
+    let given = Map::default();
+    values::merge_file(&given, job.values.as_bytes()).map_err(RenderError::InvalidValues)?;
+
+    let (output, defaults) = engine::render(&chart, &given, &job.inputs, look_up_through_parent)?;
+    Ok((output, Value::from(defaults).to_json()))
+}
+
+fn look_up_through_parent(query: Query) -> LookupResult {
+    send_to_parent(&ChildMessage::Lookup(query)).map_err(|error| error.to_string())?;
+    receive_from_parent().map_err(|error| error.to_string())?
+}
+
+fn send_to_parent(message: &ChildMessage) -> io::Result<()> {
+    // Without this buffer, standard output would search every small write for line breaks.
+    let mut stdout = io::BufWriter::with_capacity(PIPE_BUFFER_BYTES, io::stdout().lock());
+    serde_json::to_writer(&mut stdout, message)?;
+    stdout.write_all(b"\n")?;
+    stdout.flush()
+}
+
+fn receive_from_parent<T: DeserializeOwned>() -> io::Result<T> {
+    let mut line = Vec::new();
+    io::stdin().lock().read_until(b'\n', &mut line)?;
+    Ok(serde_json::from_slice(&line)?)
 }

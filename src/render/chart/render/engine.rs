@@ -1,185 +1,222 @@
-//! Runs a chart's templates in Helm's order, which decides whose `define` wins and who sees a change to `.Values`.
+//! Renders a chart in this process.
+//!
+//! The templates are parsed and run in Helm's order. That order decides which of two `define`s with
+//! the same name wins, and which templates see a change that another makes to `.Values`.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bstr::ByteSlice;
 
-use super::scope::{self, VALUES};
-use super::{Answer, Inputs, Query};
-use crate::chart::values::{Instance, check_schemas, coalesce};
-use crate::chart::{Chart, Document, Error, Output};
+use super::built_in_objects::{self, VALUES_TYPE};
+use super::request::{Inputs, LookupResult, Query};
+use crate::chart::contents::Chart;
+use crate::chart::error::{Error, RenderError};
+use crate::chart::output::{Document, Output};
+use crate::chart::values::{ChartInstance, check_schemas, coalesce, map_at};
 use crate::template::{self, Extra, Map, Param, Templates, Text, Value, limits};
 use crate::yaml;
 
-/// A template's file, and the chart that it belongs to.
-struct File<'a> {
-    text: &'a Text,
-    scope: Map,
-    chart_path: String,
-}
+/// What one `lookup` costs of the render's steps. The clock stands still during a lookup, so this
+/// is what ends a loop of them.
+const STEPS_PER_LOOKUP: usize = 10_000;
+/// Copying this many bytes of a CRD file costs one step.
+const CRD_BYTES_PER_STEP: usize = 8;
 
-/// Also gives the defaults of the chart and its subcharts, for the release record.
+/// Renders `chart` with the user's values, `given`. Returns the documents, and the default values
+/// of the chart and its subcharts, which go into the release record.
 ///
-/// Call it inside [`limits::confine`], and once in a process: to save time, it does not free the templates.
+/// Call it inside [`limits::confine`], and only once in a process: to save time, it does not free
+/// the parsed templates.
 pub fn render(
     chart: &Chart,
     given: &Map,
     inputs: &Inputs,
-    lookup: impl Fn(Query) -> Answer + 'static,
+    lookup: impl Fn(Query) -> LookupResult + 'static,
 ) -> Result<(Output, Map), Error> {
     limits::working_on("values.yaml");
-    let top = Instance::resolve(chart, given)?;
-    let values = coalesce(&top, given)?;
+    let root = ChartInstance::resolve(chart, given)?;
+    let values = coalesce(&root, given)?;
     if inputs.checks_schema {
-        check_schemas(&top, &values)?;
+        check_schemas(&root, &values)?;
     }
     inputs.cluster.check_version(&chart.metadata.kube_version)?;
 
-    let mut gathered = Gathered {
-        shared: scope::shared(inputs),
-        files: BTreeMap::new(),
-        output: Output::default(),
+    let mut collector = FileCollector {
+        shared_objects: built_in_objects::shared_objects(inputs),
+        templates: BTreeMap::new(),
+        crd_files: Vec::new(),
     };
-    gathered.add(&top, top.name.clone(), values)?;
-    let Gathered {
-        files, mut output, ..
-    } = gathered;
-    let mut files = Vec::from_iter(files.into_iter().rev());
-    files.sort_by_key(|(path, _)| Reverse(path.matches('/').count()));
+    collector.add_chart(&root, &root.name, values)?;
+    let files = in_helm_order(collector.templates);
 
     let mut templates = Templates::new(vec![lookup_function(lookup)]);
     for (path, file) in &files {
         templates
-            .add(path, file.text.clone())
-            .map_err(|error| Error(format!("parse error at {error}")))?;
+            .add(path, file.source.clone())
+            .map_err(RenderError::TemplateSyntax)?;
     }
-    let mut total = 0;
-    let mut budget = yaml::Budget::default();
-    let mut unsound = None;
-    for (
-        path,
-        File {
-            scope, chart_path, ..
-        },
-    ) in files.iter().filter(|(path, _)| !is_partial(path))
-    {
-        let place = Map::from_iter([
-            ("Name", path.clone()),
-            ("BasePath", format!("{chart_path}/templates")),
-        ]);
-        scope.insert("Template", place.viewed_as(&VALUES));
-        let text = templates.render(path, scope.viewed_as(&VALUES).into())?;
-        total += text.len();
-        limits::check_text(total).map_err(|error| error.at(path))?;
-        if *path == format!("{}/templates/NOTES.txt", top.name)
-            || (inputs.sub_notes && path.ends_with("NOTES.txt"))
-        {
-            output.notes.extend([
-                if output.notes.is_empty() { "" } else { "\n" },
-                &String::from_utf8_lossy(&text),
-            ]);
-        } else if !path.ends_with("NOTES.txt") {
-            // As in Helm, a chart's own `fail` is worth more than bad YAML, wherever each is.
-            unsound = output.add_file(path, &text, &mut budget).err().or(unsound);
+
+    let root_notes_path = format!("{}/templates/NOTES.txt", root.name);
+    let mut output = Output {
+        crd_files: collector.crd_files,
+        ..Output::default()
+    };
+    let mut total_bytes = 0;
+    let mut yaml_budget = yaml::Budget::default();
+    let mut last_yaml_error = None;
+    for (path, file) in files.iter().filter(|(path, _)| !is_partial(path)) {
+        let printed = file.run(path, &templates)?;
+        total_bytes += printed.len();
+        limits::check_text(total_bytes).map_err(|error| error.at(path))?;
+
+        if path.ends_with("NOTES.txt") {
+            if inputs.sub_notes || *path == root_notes_path {
+                append_notes(&mut output.notes, &printed);
+            }
+        } else if let Err(error) = output.add_file(path, &printed, &mut yaml_budget) {
+            // As in Helm, a `fail` in any template is reported in preference to invalid YAML, so
+            // the remaining templates still have to run.
+            last_yaml_error = Some(error);
         }
     }
-    let defaults = top.defaults.clone();
-    std::mem::forget((templates, files, top));
+
+    let defaults = root.defaults.clone();
+    std::mem::forget((templates, files, root));
+    if let Some(error) = last_yaml_error {
+        return Err(error.into());
+    }
     output.sort();
-    unsound.map_or(Ok((output, defaults)), Err)
+    Ok((output, defaults))
 }
 
+/// Sorts the templates so that the deepest paths come first, and paths of equal depth are in
+/// reverse alphabetical order. A parent's `define` is then parsed after a subchart's, and wins.
+fn in_helm_order(templates: BTreeMap<String, TemplateFile<'_>>) -> Vec<(String, TemplateFile<'_>)> {
+    let mut files: Vec<_> = templates.into_iter().rev().collect();
+    files.sort_by_key(|(path, _)| Reverse(path.matches('/').count()));
+    files
+}
+
+/// A partial, such as `_helpers.tpl`, is parsed for its `define`s and never run by itself.
 fn is_partial(path: &str) -> bool {
-    path.rsplit('/')
-        .next()
-        .is_some_and(|name| name.starts_with('_'))
+    let file_name = path.rsplit('/').next().unwrap_or(path);
+    file_name.starts_with('_')
 }
 
-struct Gathered<'a> {
-    /// What every chart's scope holds.
-    shared: Map,
-    files: BTreeMap<String, File<'a>>,
-    output: Output,
+fn append_notes(notes: &mut String, printed: &[u8]) {
+    if !notes.is_empty() {
+        notes.push('\n');
+    }
+    notes.push_str(&String::from_utf8_lossy(printed));
 }
 
-impl<'a> Gathered<'a> {
-    /// Gives the chart's scope, which is `.` at the top of its templates.
-    fn add(&mut self, instance: &Instance<'a>, path: String, values: Map) -> template::Result<Map> {
+/// A file of `templates/`, with what it needs of its chart.
+struct TemplateFile<'a> {
+    source: &'a Text,
+    /// The value of `.` at the top of the file. All the files of one chart share it.
+    scope: Map,
+    /// The chart's path, such as `web/charts/db`.
+    chart_path: String,
+}
+
+impl TemplateFile<'_> {
+    /// Sets `.Template` for this file, runs it, and returns what it printed.
+    fn run(&self, path: &str, templates: &Templates) -> template::Result<Vec<u8>> {
+        let template_object = Map::from_iter([
+            ("Name", path.to_owned()),
+            ("BasePath", format!("{}/templates", self.chart_path)),
+        ]);
+        self.scope
+            .insert("Template", template_object.viewed_as(&VALUES_TYPE));
+        templates.render(path, self.scope.viewed_as(&VALUES_TYPE).into())
+    }
+}
+
+/// Gathers the templates and CRD files of a chart and all its subcharts.
+struct FileCollector<'a> {
+    /// The built-in objects that are the same for every chart.
+    shared_objects: Map,
+    /// The keys are full paths, such as `web/charts/db/templates/service.yaml`.
+    templates: BTreeMap<String, TemplateFile<'a>>,
+    crd_files: Vec<Document>,
+}
+
+impl<'a> FileCollector<'a> {
+    /// Adds the files of one chart and its subcharts. Returns the chart's scope, which its parent
+    /// can read through `.Subcharts`.
+    fn add_chart(
+        &mut self,
+        instance: &ChartInstance<'a>,
+        chart_path: &str,
+        values: Map,
+    ) -> template::Result<Map> {
         let chart = instance.chart;
-        let subcharts = Map::default();
-        let scope = scope::of(
-            instance,
-            !path.contains('/'),
-            &self.shared,
-            &values,
-            &subcharts,
-        );
-        for (name, bytes) in chart.other_files().filter(|(name, _)| is_crd_file(name)) {
-            limits::spend(bytes.len() / 8).map_err(|error| error.at(name))?;
-            self.output.crd_files.push(Document {
-                path: format!("{path}/{name}"),
-                text: bytes.to_str_lossy().into_owned(),
+        let is_root = !chart_path.contains('/');
+        let scope = built_in_objects::chart_scope(instance, is_root, &self.shared_objects, &values);
+
+        for (name, content) in chart.other_files().filter(|(name, _)| is_crd_file(name)) {
+            limits::spend(content.len() / CRD_BYTES_PER_STEP).map_err(|error| error.at(name))?;
+            self.crd_files.push(Document {
+                path: format!("{chart_path}/{name}"),
+                text: content.to_str_lossy().into_owned(),
             });
         }
+
+        let subchart_scopes = Map::default();
         for subchart in &instance.subcharts {
-            let section = crate::chart::values::table(&values, &subchart.name).unwrap_or_default();
-            subcharts.insert(
-                subchart.name.as_str(),
-                self.add(
-                    subchart,
-                    format!("{path}/charts/{}", subchart.name),
-                    section,
-                )?,
-            );
+            let section = map_at(&values, &subchart.name).unwrap_or_default();
+            let subchart_path = format!("{chart_path}/charts/{}", subchart.name);
+            let subchart_scope = self.add_chart(subchart, &subchart_path, section)?;
+            subchart_scopes.insert(subchart.name.as_str(), subchart_scope);
         }
-        for (name, text) in chart
-            .templates()
-            .filter(|(name, _)| is_partial(name) || !chart.metadata.is_library())
-        {
-            self.files.insert(
-                format!("{path}/{name}"),
-                File {
-                    text,
-                    scope: scope.clone(),
-                    chart_path: path.clone(),
-                },
-            );
+        scope.insert("Subcharts", subchart_scopes);
+
+        for (name, source) in chart.templates() {
+            // A library chart contributes only its partials.
+            if chart.metadata.is_library() && !is_partial(name) {
+                continue;
+            }
+            let file = TemplateFile {
+                source,
+                scope: scope.clone(),
+                chart_path: chart_path.to_owned(),
+            };
+            self.templates.insert(format!("{chart_path}/{name}"), file);
         }
         Ok(scope)
     }
 }
 
 fn is_crd_file(path: &str) -> bool {
-    path.starts_with("crds/")
-        && [".yaml", ".yml", ".json"]
-            .iter()
-            .any(|ending| path.to_ascii_lowercase().ends_with(ending))
+    if !path.starts_with("crds/") {
+        return false;
+    }
+    let path = path.to_ascii_lowercase();
+    [".yaml", ".yml", ".json"]
+        .iter()
+        .any(|extension| path.ends_with(extension))
 }
 
-fn lookup_function(lookup: impl Fn(Query) -> Answer + 'static) -> Extra {
+/// Makes the template function `lookup`, which gets its answers from the caller of [`render`].
+fn lookup_function(lookup: impl Fn(Query) -> LookupResult + 'static) -> Extra {
     let call = move |arguments: &[Value]| {
-        let [api_version, kind, namespace, name] = std::array::from_fn(|index| {
-            arguments
-                .get(index)
-                .and_then(Value::as_text)
-                .map(ToString::to_string)
-                .unwrap_or_default()
-        });
-        // A loop of lookups must end too, though the clock stands still for each.
-        limits::spend(10_000)?;
-        let found = limits::off_the_clock(|| {
-            lookup(Query {
-                api_version,
-                kind,
-                namespace,
-                name,
-            })
-        });
-        Ok(Value::from_json(
-            &found.map_err(template::Error::new)?,
-            true,
-        ))
+        let argument = |index: usize| {
+            let text = arguments.get(index).and_then(Value::as_text);
+            text.map(ToString::to_string).unwrap_or_default()
+        };
+        let query = Query {
+            api_version: argument(0),
+            kind: argument(1),
+            namespace: argument(2),
+            name: argument(3),
+        };
+
+        limits::spend(STEPS_PER_LOOKUP)?;
+        let found = limits::off_the_clock(|| lookup(query)).map_err(template::Error::new)?;
+        // Kubernetes' client decodes whole numbers as integers, unlike the reader of values.
+        let keeps_integers = true;
+        Ok(Value::from_json(&found, keeps_integers))
     };
     Extra {
         name: "lookup",

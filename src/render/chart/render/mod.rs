@@ -1,79 +1,57 @@
-//! Rendering: in this process, in a child process for the agent, or by Helm where a site asks for that.
+//! Runs a chart's templates.
+//!
+//! Start with `engine`, which renders in this process. It gives the templates Helm's built-in
+//! objects, from `built_in_objects`, `capabilities` and `files`.
+//!
+//! The agent goes through a [`Renderer`] instead. That runs the engine in a `child` process, or
+//! runs a real Helm (`helm_binary`) at a site that asks for one.
 
+mod built_in_objects;
 mod capabilities;
 mod child;
 mod engine;
 mod files;
-pub(super) mod helm;
-mod scope;
+pub(super) mod helm_binary;
+mod request;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use capabilities::Cluster;
 pub use child::serve_parent;
 pub use engine::render;
-use serde::{Deserialize, Serialize};
+use helm_binary::HelmBinary;
+use request::LookupResult;
+pub use request::{Inputs, Query, RenderRequest};
 use tokio::sync::Semaphore;
 
-use super::{Error, Output, Rendered};
+use super::error::{Error, RenderError};
+use super::rendered::Rendered;
 
-/// With the time that `lookup` waits for the cluster, which the renderer's own limit leaves out.
-const TIME_LIMIT: Duration = Duration::from_secs(120);
-const PARALLEL_RENDERS: usize = 4;
+/// Unlike the engine's own limit, this includes the time for which `lookup` waits for the cluster.
+const RENDER_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_PARALLEL_RENDERS: usize = 4;
 
-/// What a render depends on, besides the chart and its values.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Inputs {
-    pub name: String,
-    pub namespace: String,
-    pub revision: u32,
-    pub is_upgrade: bool,
-    pub checks_schema: bool,
-    /// Whether the notes include those of subcharts.
-    pub sub_notes: bool,
-    pub cluster: Arc<Cluster>,
-}
-
-/// The arguments of `lookup`. With no name it asks for a list.
-#[derive(Serialize, Deserialize)]
-pub struct Query {
-    pub api_version: String,
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-}
-
-/// What was found, which is an empty object for nothing, or why the cluster could not say.
-type Answer = Result<serde_json::Value, String>;
-
-/// The output, and the chart's default values.
-type Product = (Output, serde_json::Value);
-
-#[derive(Clone, Copy)]
-pub struct RenderRequest<'a> {
-    pub inputs: &'a Inputs,
-    pub archive: &'a [u8],
-    /// As YAML.
-    pub values: &'a str,
-}
-
-/// The agent's renderer. Each render is a process of its own, so that its memory is bounded and comes back.
+/// The agent's renderer. Each render is a process of its own, so that its memory is bounded, and
+/// goes back to the system afterwards.
 pub struct Renderer {
-    helm: Option<helm::Helm>,
-    slots: Semaphore,
+    /// The Helm to render with, or `None` for towline's own engine.
+    helm: Option<HelmBinary>,
+    permits: Semaphore,
 }
 
 impl Renderer {
+    /// Makes a renderer that uses towline's engine, or `helm_binary` if that is given. Only Helm
+    /// uses `kubeconfig`, and without one it uses the pod's credentials.
     pub fn new(helm_binary: Option<PathBuf>, kubeconfig: Option<PathBuf>) -> Self {
         Self {
-            helm: helm_binary.map(|binary| helm::Helm { binary, kubeconfig }),
-            slots: Semaphore::new(PARALLEL_RENDERS),
+            helm: helm_binary.map(|path| HelmBinary { path, kubeconfig }),
+            permits: Semaphore::new(MAX_PARALLEL_RENDERS),
         }
     }
 
-    pub async fn render<F: Future<Output = Answer>>(
+    /// Renders a chart. `lookup` answers the templates' calls to the function of that name.
+    pub async fn render<F: Future<Output = LookupResult>>(
         &self,
         request: RenderRequest<'_>,
         lookup: impl Fn(Query) -> F,
@@ -81,33 +59,27 @@ impl Renderer {
         self.render_as("", request, lookup).await
     }
 
-    /// Helm does its own lookups, and does them as `user` unless that is empty.
-    pub async fn render_as<F: Future<Output = Answer>>(
+    /// Renders a chart for a release that has a service account. A Helm binary does its own lookups
+    /// instead of calling `lookup`, and impersonates `user` for them unless that is empty.
+    pub async fn render_as<F: Future<Output = LookupResult>>(
         &self,
         user: &str,
         request: RenderRequest<'_>,
         lookup: impl Fn(Query) -> F,
     ) -> Result<Rendered, Error> {
-        let _slot = self.slots.acquire().await;
+        let _permit = self.permits.acquire().await;
         let rendering = async {
             match &self.helm {
                 Some(helm) => helm.render(&request, user).await,
                 None => child::render(&request, lookup).await,
             }
         };
-        let late = |_| {
-            Error(format!(
-                "rendering took longer than the limit of {} s",
-                TIME_LIMIT.as_secs()
-            ))
+
+        let Ok(result) = tokio::time::timeout(RENDER_TIMEOUT, rendering).await else {
+            let limit_seconds = RENDER_TIMEOUT.as_secs();
+            return Err(RenderError::TimedOut { limit_seconds }.into());
         };
-        let (output, defaults) = tokio::time::timeout(TIME_LIMIT, rendering)
-            .await
-            .map_err(late)??;
+        let (output, defaults) = result?;
         Ok(Rendered::new(output, defaults))
     }
-}
-
-fn failed(action: &str) -> impl Fn(std::io::Error) -> Error {
-    move |error| Error(format!("cannot {action}: {error}"))
 }

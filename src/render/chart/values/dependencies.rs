@@ -1,155 +1,171 @@
-//! Which subcharts take part and under what names, and what they export to their parents.
+//! Resolves a chart's dependencies: which subcharts take part, under which names, and which of
+//! their values their parents import.
 
-use super::coalesce::{Nulls, coalesce, copy, fill, underlay};
-use super::{leaf, table};
+use super::coalesce::{Nulls, coalesce, fill_defaults, merge_under};
+use super::instance::ChartInstance;
+use super::maps::{deep_copy, leaf_at, map_at};
+use crate::chart::contents::Chart;
 use crate::chart::metadata::Dependency;
-use crate::chart::{Chart, Error};
 use crate::template::{self, Map, Value, limits};
 use crate::version::{self, Constraint};
 
-/// One use of a chart. Through aliases there can be several.
-#[derive(Clone)]
-pub struct Instance<'a> {
-    pub chart: &'a Chart,
-    pub name: String,
-    pub defaults: Map,
-    /// Once resolved: the enabled ones, each named by its alias.
-    pub dependencies: Option<Vec<Dependency>>,
-    pub subcharts: Vec<Instance<'a>>,
-}
-
-impl<'a> Instance<'a> {
-    pub fn resolve(chart: &'a Chart, given: &Map) -> Result<Self, Error> {
-        let mut instance = Self::new(chart);
+impl<'a> ChartInstance<'a> {
+    /// Applies the aliases, conditions, tags and imports of `chart` and its subcharts. `given` has
+    /// the user's values, which the conditions and tags read.
+    pub fn resolve(chart: &'a Chart, given: &Map) -> template::Result<Self> {
+        let in_chart_yaml = |error: template::Error| error.at("Chart.yaml");
+        let mut instance = Self::unresolved(chart);
         instance
-            .enable(given, "")
-            .and_then(|()| instance.import())
-            .map_err(|error| error.at("Chart.yaml"))?;
+            .keep_enabled_subcharts(given, "")
+            .map_err(in_chart_yaml)?;
+        instance.import_values().map_err(in_chart_yaml)?;
         Ok(instance)
     }
 
-    fn new(chart: &'a Chart) -> Self {
-        Self {
-            chart,
-            name: chart.metadata.name.clone(),
-            defaults: chart.defaults.clone(),
-            dependencies: chart.metadata.dependencies.clone(),
-            subcharts: chart.subcharts.iter().map(Self::new).collect(),
-        }
-    }
-
-    fn satisfies(&self, dependency: &Dependency) -> bool {
-        let fits = |range: Constraint| {
-            version::parse(&self.chart.metadata.version).is_ok_and(|version| range.allows(&version))
-        };
-        self.name == dependency.name && dependency.version.parse().is_ok_and(fits)
-    }
-
-    /// `prefix` is the path of this chart's section in `values`, which are those of the top chart.
-    fn enable(&mut self, values: &Map, prefix: &str) -> template::Result<()> {
+    /// Drops the subcharts that are disabled, at every level. `values` are those of the top chart,
+    /// and `prefix` is the dotted path of this chart's section in them, such as `db.`.
+    fn keep_enabled_subcharts(&mut self, values: &Map, prefix: &str) -> template::Result<()> {
         let Some(mut dependencies) = self.dependencies.take() else {
             return Ok(());
         };
-        let available = std::mem::take(&mut self.subcharts);
-        // One that no dependency asks for, by name and version, takes part under its own name.
-        let unclaimed = available.iter().filter(|subchart| {
-            !dependencies
-                .iter()
-                .any(|dependency| subchart.satisfies(dependency))
-        });
-        self.subcharts.extend(unclaimed.cloned());
-        for dependency in &mut dependencies {
-            limits::spend(available.len())?;
-            let name = dependency.alias_or_name().to_owned();
-            let found = available
-                .iter()
-                .find(|subchart| subchart.satisfies(dependency));
-            self.subcharts.extend(found.map(|subchart| Self {
-                name: name.clone(),
-                ..subchart.clone()
-            }));
-            dependency.name = name;
-        }
+        self.apply_aliases(&mut dependencies)?;
+
         let values = coalesce(self, values)?;
-        dependencies
-            .iter_mut()
-            .for_each(|dependency| dependency.enabled = is_enabled(dependency, &values, prefix));
-        self.subcharts.retain(|subchart| {
-            dependencies
-                .iter()
-                .all(|dependency| dependency.enabled || dependency.name != subchart.name)
-        });
+        for dependency in &mut dependencies {
+            dependency.enabled = is_enabled(dependency, &values, prefix);
+            if !dependency.enabled {
+                self.subcharts
+                    .retain(|subchart| subchart.name != dependency.name);
+            }
+        }
         dependencies.retain(|dependency| dependency.enabled);
-        self.dependencies = Some(dependencies).filter(|enabled| !enabled.is_empty());
-        self.subcharts.iter_mut().try_for_each(|subchart| {
-            subchart.enable(&values, &format!("{prefix}{}.", subchart.name))
-        })
+        if !dependencies.is_empty() {
+            self.dependencies = Some(dependencies);
+        }
+
+        for subchart in &mut self.subcharts {
+            subchart.keep_enabled_subcharts(&values, &format!("{prefix}{}.", subchart.name))?;
+        }
+        Ok(())
     }
 
-    /// From the leaves up, and among defaults only. The parent's own values win, and then the earlier import.
-    fn import(&mut self) -> template::Result<()> {
-        self.subcharts.iter_mut().try_for_each(Self::import)?;
+    /// Makes an instance of a subchart for each dependency, and names both by the alias.
+    fn apply_aliases(&mut self, dependencies: &mut [Dependency]) -> template::Result<()> {
+        let available = std::mem::take(&mut self.subcharts);
+
+        // A subchart that no dependency asks for, by name and version, keeps its own name.
+        for subchart in &available {
+            if !dependencies
+                .iter()
+                .any(|dependency| subchart.satisfies(dependency))
+            {
+                self.subcharts.push(subchart.clone());
+            }
+        }
+
+        for dependency in dependencies {
+            limits::spend(available.len())?;
+            let name = dependency.alias_or_name().to_owned();
+            if let Some(subchart) = available
+                .iter()
+                .find(|subchart| subchart.satisfies(dependency))
+            {
+                self.subcharts.push(Self {
+                    name: name.clone(),
+                    ..subchart.clone()
+                });
+            }
+            dependency.name = name;
+        }
+        Ok(())
+    }
+
+    /// Returns whether this chart has the name, and a version, that `dependency` asks for.
+    fn satisfies(&self, dependency: &Dependency) -> bool {
+        if self.name != dependency.name {
+            return false;
+        }
+        let Ok(range) = dependency.version.parse::<Constraint>() else {
+            return false;
+        };
+        version::parse(&self.chart.metadata.version).is_ok_and(|version| range.allows(&version))
+    }
+
+    /// Applies `import-values`, from the innermost subcharts up. It works on defaults only, and not
+    /// on the user's values. The parent's own defaults win, and then the earlier import.
+    fn import_values(&mut self) -> template::Result<()> {
+        for subchart in &mut self.subcharts {
+            subchart.import_values()?;
+        }
         let Some(dependencies) = &self.dependencies else {
             return Ok(());
         };
-        let values = Map::default();
-        let imported = Map::default();
-        fill(self, &values, Nulls::Keep)?;
-        for dependency in dependencies {
-            for import in &dependency.import_values {
-                let Some(exported) =
-                    table(&values, &format!("{}.{}", dependency.name, import.child))
-                else {
-                    continue;
-                };
-                // Imports share what they take, so a later one can add to the subchart's values; but not an empty map.
-                let exported = if exported.is_empty() {
-                    Map::default()
-                } else {
-                    exported
-                };
-                let parents = import.parent.rsplit('.').filter(|_| import.parent != ".");
-                underlay(
-                    &imported,
-                    &parents.fold(exported, |inner, key| Map::from_iter([(key, inner)])),
-                    Nulls::Keep,
-                    0,
-                )?;
-            }
-        }
-        // An import may have made two parts of the values one.
+
+        let defaults = Map::default();
+        fill_defaults(self, &defaults, Nulls::Keep)?;
+        let imported = collect_imports(dependencies, &defaults)?;
+
+        // An import may have made two parts of the defaults share a map, which a copy undoes.
         self.defaults = if imported.is_empty() {
-            values
+            defaults
         } else {
-            copy(&values)?
+            deep_copy(&defaults)?
         };
-        underlay(&self.defaults, &imported, Nulls::Keep, 0)
+        merge_under(&self.defaults, &imported, Nulls::Keep)
     }
 }
 
-/// The first condition that holds a boolean decides. Failing that, the tags disable it if they are all false.
-fn is_enabled(dependency: &Dependency, values: &Map, prefix: &str) -> bool {
-    let boolean = |value: Option<Value>| {
-        if let Some(Value::Bool(truth)) = value {
-            Some(truth)
-        } else {
-            None
+/// Returns everything that `dependencies` import from `defaults`, each part at its path in the
+/// parent's values.
+fn collect_imports(dependencies: &[Dependency], defaults: &Map) -> template::Result<Map> {
+    let imported = Map::default();
+    for dependency in dependencies {
+        for import in &dependency.import_values {
+            let child_path = format!("{}.{}", dependency.name, import.child);
+            // An import shares the map that it takes, so a later import can add to the subchart's
+            // values. Only an empty map is not shared.
+            let exported = match map_at(defaults, &child_path) {
+                None => continue,
+                Some(map) if map.is_empty() => Map::default(),
+                Some(map) => map,
+            };
+            merge_under(
+                &imported,
+                &nest_under(&import.parent, exported),
+                Nulls::Keep,
+            )?;
         }
+    }
+    Ok(imported)
+}
+
+/// Wraps `map` in a map for each key of a dotted path. The path `.` adds none.
+fn nest_under(path: &str, map: Map) -> Map {
+    if path == "." {
+        return map;
+    }
+    path.rsplit('.')
+        .fold(map, |inner, key| Map::from_iter([(key, inner)]))
+}
+
+/// The first condition that holds a boolean decides. Failing that, the dependency is disabled only
+/// if some of its tags are set, and all of those are false.
+fn is_enabled(dependency: &Dependency, values: &Map, prefix: &str) -> bool {
+    let condition_paths = dependency.condition.trim().split(',');
+    for path in condition_paths.filter(|path| !path.is_empty()) {
+        if let Some(Value::Bool(enabled)) = leaf_at(values, &format!("{prefix}{path}")) {
+            return enabled;
+        }
+    }
+
+    let Some(tags) = map_at(values, "tags") else {
+        return true;
     };
-    let mut conditions = dependency
-        .condition
-        .trim()
-        .split(',')
-        .filter(|path| !path.is_empty());
-    let by_tags = || {
+    let has_tag_set_to = |wanted: bool| {
         dependency
             .tags
             .iter()
-            .filter_map(|tag| boolean(table(values, "tags")?.get(tag)))
-            .max()
+            .any(|tag| matches!(tags.get(tag), Some(Value::Bool(set)) if set == wanted))
     };
-    conditions
-        .find_map(|path| boolean(leaf(values, &format!("{prefix}{path}"))))
-        .or_else(by_tags)
-        .unwrap_or(true)
+    has_tag_set_to(true) || !has_tag_set_to(false)
 }

@@ -1,208 +1,274 @@
-//! The `--set` family: `a.b[0].c=1,d={x,y}`.
+//! Parses and applies the argument of `--set` and its relatives, such as `a.b[0].c=1,d={x,y}`.
 
-use crate::chart::Error;
-use crate::template::{Map, Value, json};
+use super::maps::merge;
+use crate::chart::error::Error;
+use crate::template::{self, Map, Value, json};
 
 const MAX_INDEX: usize = 65536;
+/// The most dots that one path may have.
 const MAX_DOTS: usize = 30;
-const MAX_STEPS: usize = 100;
+/// A path of more segments than this may have no further index.
+const MAX_SEGMENTS: usize = 100;
 
+/// Which flag an argument belongs to, which decides how its values are read.
 #[derive(Clone, Copy)]
 pub enum Assignment<'a> {
-    /// `--set`: booleans, null and integers are recognised.
+    /// `--set`: booleans, null and integers are recognised, and anything else is a string.
     Typed,
+    /// `--set-string`: every value is a string.
     Text,
+    /// `--set-json`: every value is JSON. The whole argument may also be one JSON object.
     Json,
-    /// Each value is a path, which the function reads.
+    /// `--set-file`: every value is a path, whose content this function returns.
     File(&'a dyn Fn(&str) -> Result<Vec<u8>, Error>),
-    /// One key, whose value is all the rest. Backslashes and commas are ordinary.
+    /// `--set-literal`: there is one key, whose value is all the rest. Backslashes and commas have
+    /// no special meaning.
     Literal,
 }
 
-enum Step {
+/// What is wrong with one `key=value`. Each message follows the key, and none quotes the value.
+#[derive(Debug, thiserror::Error)]
+enum SetError {
+    #[error("has no value")]
+    NoValue,
+    #[error("goes through a value of type {0}")]
+    PathThroughScalar(String),
+    #[error("needs an index from 0 to {MAX_INDEX}")]
+    InvalidIndex,
+    #[error("has unexpected data after an index")]
+    DataAfterIndex,
+    #[error("nests deeper than the limit of {MAX_DOTS} names or {MAX_SEGMENTS} indices")]
+    TooDeep,
+    #[error("has a list that does not end with }}")]
+    UnclosedList,
+    #[error("has a value that is not JSON: {0}")]
+    NotJson(template::Error),
+    #[error(transparent)]
+    UnreadableFile(Error),
+}
+
+/// One step of a path such as `a.b[0]`.
+enum PathSegment {
     Key(String),
     Index(usize),
 }
 
-/// An error names the key, and never the value.
+/// Applies one argument, `text`, to `values`. An error names the key, and never the value.
 pub fn set(values: &Map, text: &str, kind: Assignment) -> Result<(), Error> {
     if matches!(kind, Assignment::Json) && text.trim_start().starts_with('{') {
-        json::read(text.as_bytes())?
-            .as_map()
-            .inspect(|object| super::merge(values, object));
+        if let Some(object) = json::read(text.as_bytes())?.as_map() {
+            merge(values, object);
+        }
         return Ok(());
     }
-    let mut reader = Reader { rest: text, kind };
-    while !reader.rest.is_empty() {
-        let start = reader.rest;
-        let path = reader.path();
-        let key = start[..start.len() - reader.rest.len()].trim_end_matches(['=', ',']);
-        let assigned = path.and_then(|path| assign(values.into(), &path, reader.value()?));
-        assigned.map_err(|Error(problem)| Error(format!("key {key:?} {problem}")))?;
+
+    let mut parser = SetParser { rest: text, kind };
+    while !parser.rest.is_empty() {
+        let before_path = parser.rest;
+        let path = parser.read_path();
+        let consumed = &before_path[..before_path.len() - parser.rest.len()];
+        let key = consumed.trim_end_matches(['=', ',']);
+        let with_key = |error: SetError| Error(format!("key {key:?} {error}"));
+
+        let path = path.map_err(with_key)?;
+        let value = parser.read_value().map_err(with_key)?;
+        assign(values.into(), &path, value).map_err(with_key)?;
     }
     Ok(())
 }
 
-fn problem<T>(text: impl Into<String>) -> Result<T, Error> {
-    Err(Error(text.into()))
-}
-
-/// Gives `holder` with `value` at `path`. A map is changed in place.
-fn assign(holder: Value, path: &[Step], value: Value) -> Result<Value, Error> {
-    let Some((step, rest)) = path.split_first() else {
+/// Returns `container` with `value` at `path`. A map is changed in place, and a list is copied.
+fn assign(container: Value, path: &[PathSegment], value: Value) -> Result<Value, SetError> {
+    let Some((segment, rest)) = path.split_first() else {
         return Ok(value);
     };
-    let empty = || {
-        if matches!(rest.first(), Some(Step::Index(_))) {
-            Vec::<Value>::new().into()
-        } else {
-            Map::default().into()
-        }
-    };
-    match (step, &holder) {
-        (Step::Key(key), Value::Map(map)) => {
-            let inner = assign(map.get(key).unwrap_or_else(empty), rest, value)?;
-            if inner.as_map().is_some_and(Map::is_empty) && !rest.is_empty() {
-                return problem("has no value");
+
+    match (segment, &container) {
+        (PathSegment::Key(key), Value::Map(map)) => {
+            let old = map.get(key).unwrap_or_else(|| empty_container_for(rest));
+            let new = assign(old, rest, value)?;
+            // Only an empty key further down, as in `a.=1`, can leave a map empty.
+            if !rest.is_empty() && new.as_map().is_some_and(Map::is_empty) {
+                return Err(SetError::NoValue);
             }
             if !key.is_empty() {
-                map.insert(key.as_str(), inner);
+                map.insert(key.as_str(), new);
             }
-            Ok(holder)
+            Ok(container)
         }
-        (Step::Index(index), Value::List(list)) => {
+        (&PathSegment::Index(index), Value::List(list)) => {
             let mut items = list.to_vec();
-            items.resize(items.len().max(index + 1), Value::Nil);
+            if items.len() <= index {
+                items.resize(index + 1, Value::Nil);
+            }
+
             // In a list, and only there, a map takes the place of whatever else stood there.
-            let is_replaced = |item: &Value| {
-                item.is_nil()
-                    || matches!(rest.first(), Some(Step::Key(_))) && item.as_map().is_none()
+            let item = &items[index];
+            let needs_map = matches!(rest.first(), Some(PathSegment::Key(_)));
+            let is_replaced = item.is_nil() || (needs_map && item.as_map().is_none());
+            let old = if is_replaced {
+                empty_container_for(rest)
+            } else {
+                item.clone()
             };
-            items[*index] = assign(
-                Some(items[*index].clone())
-                    .filter(|item| !is_replaced(item))
-                    .unwrap_or_else(empty),
-                rest,
-                value,
-            )?;
+            items[index] = assign(old, rest, value)?;
             Ok(items.into())
         }
-        _ => problem(format!(
-            "goes through a value of type {}",
-            holder.type_name()
+        _ => Err(SetError::PathThroughScalar(
+            container.type_name().to_string(),
         )),
     }
 }
 
-struct Reader<'a> {
+/// Returns an empty list or map, whichever the first segment of `path` leads into.
+fn empty_container_for(path: &[PathSegment]) -> Value {
+    match path.first() {
+        Some(PathSegment::Index(_)) => Vec::<Value>::new().into(),
+        _ => Map::default().into(),
+    }
+}
+
+struct SetParser<'a> {
+    /// The part of the argument that has not been read yet.
     rest: &'a str,
     kind: Assignment<'a>,
 }
 
-impl Reader<'_> {
-    /// The text up to one of `stops`, and which it was.
-    fn until(&mut self, stops: &str) -> (String, Option<char>) {
-        let mut runes = self.rest.chars();
-        let mut text = String::new();
+impl SetParser<'_> {
+    /// Reads through the first of `delimiters` that is not escaped. Returns the text before it, and
+    /// the delimiter, which is `None` at the end of the argument.
+    fn read_until(&mut self, delimiters: &str) -> (String, Option<char>) {
         let is_literal = matches!(self.kind, Assignment::Literal);
-        let stop = loop {
-            match runes.next() {
-                Some('\\') if !is_literal => text.extend(runes.next()),
-                Some(rune) if !stops.contains(rune) || is_literal && rune == ',' => text.push(rune),
-                stop => break stop,
-            }
-        };
-        self.rest = runes.as_str();
-        (text, stop)
-    }
-
-    fn take(&mut self, rune: char) -> bool {
-        self.rest
-            .strip_prefix(rune)
-            .map(|rest| self.rest = rest)
-            .is_some()
-    }
-
-    /// Reads through the `=`.
-    fn path(&mut self) -> Result<Vec<Step>, Error> {
-        let mut path = Vec::new();
-        for _ in 0..=MAX_DOTS {
-            let (key, mut stop) = self.until("=[,.");
-            path.push(Step::Key(key));
-            while stop == Some('[') && path.len() <= MAX_STEPS {
-                let (digits, close) = self.until("]");
-                match close.and(digits.parse().ok()) {
-                    Some(index @ ..=MAX_INDEX) => path.push(Step::Index(index)),
-                    _ => return problem(format!("needs an index from 0 to {MAX_INDEX}")),
-                }
-                stop = match self.until("=[.") {
-                    (extra, stop) if extra.is_empty() => stop,
-                    _ => return problem("has unexpected data after an index"),
-                };
-            }
-            match stop {
-                Some('=') => return Ok(path),
-                Some('.') => {}
-                Some('[') => break,
-                _ => return problem("has no value"),
-            }
-        }
-        problem(format!(
-            "nests deeper than the limit of {MAX_DOTS} names or {MAX_STEPS} indices"
-        ))
-    }
-
-    fn value(&mut self) -> Result<Value, Error> {
-        let kind = self.kind;
-        match kind {
-            Assignment::Literal => Ok(std::mem::take(&mut self.rest).into()),
-            Assignment::Json => self.json(),
-            _ if self.rest.is_empty() => Ok("".into()),
-            _ if self.take('{') => {
-                let mut items = Vec::new();
-                loop {
-                    let (text, Some(stop)) = self.until(",}") else {
-                        return problem("has a list that does not end with }");
-                    };
-                    items.push(self.scalar(text)?);
-                    if stop == '}' {
-                        self.take(',');
-                        return Ok(items.into());
+        let mut characters = self.rest.chars();
+        let mut text = String::new();
+        let delimiter = loop {
+            match characters.next() {
+                Some('\\') if !is_literal => {
+                    if let Some(escaped) = characters.next() {
+                        text.push(escaped);
                     }
                 }
+                Some(',') if is_literal => text.push(','),
+                Some(character) if !delimiters.contains(character) => text.push(character),
+                delimiter => break delimiter,
             }
-            _ => {
-                let (text, _) = self.until(",");
-                self.scalar(text)
+        };
+        self.rest = characters.as_str();
+        (text, delimiter)
+    }
+
+    /// Skips `expected` if it comes next, and returns whether it did.
+    fn skip(&mut self, expected: char) -> bool {
+        let Some(rest) = self.rest.strip_prefix(expected) else {
+            return false;
+        };
+        self.rest = rest;
+        true
+    }
+
+    /// Reads a path, and the `=` after it.
+    fn read_path(&mut self) -> Result<Vec<PathSegment>, SetError> {
+        let mut path = Vec::new();
+        for _ in 0..=MAX_DOTS {
+            let (key, mut delimiter) = self.read_until("=[,.");
+            path.push(PathSegment::Key(key));
+
+            while delimiter == Some('[') {
+                if path.len() > MAX_SEGMENTS {
+                    return Err(SetError::TooDeep);
+                }
+                path.push(PathSegment::Index(self.read_index()?));
+                let (extra, next_delimiter) = self.read_until("=[.");
+                if !extra.is_empty() {
+                    return Err(SetError::DataAfterIndex);
+                }
+                delimiter = next_delimiter;
+            }
+
+            match delimiter {
+                Some('=') => return Ok(path),
+                Some('.') => {}
+                _ => return Err(SetError::NoValue),
+            }
+        }
+        Err(SetError::TooDeep)
+    }
+
+    /// Reads an index, and the `]` after it.
+    fn read_index(&mut self) -> Result<usize, SetError> {
+        let (digits, bracket) = self.read_until("]");
+        match digits.parse() {
+            Ok(index) if bracket.is_some() && index <= MAX_INDEX => Ok(index),
+            _ => Err(SetError::InvalidIndex),
+        }
+    }
+
+    /// Reads a value, and the comma after it.
+    fn read_value(&mut self) -> Result<Value, SetError> {
+        match self.kind {
+            Assignment::Literal => return Ok(std::mem::take(&mut self.rest).into()),
+            Assignment::Json => return self.read_json(),
+            Assignment::Typed | Assignment::Text | Assignment::File(_) => {}
+        }
+
+        if self.rest.is_empty() {
+            Ok("".into())
+        } else if self.skip('{') {
+            self.read_list()
+        } else {
+            let (text, _) = self.read_until(",");
+            self.to_value(text)
+        }
+    }
+
+    /// Reads the rest of a list such as `{a,b}`.
+    fn read_list(&mut self) -> Result<Value, SetError> {
+        let mut items = Vec::new();
+        loop {
+            let (text, Some(delimiter)) = self.read_until(",}") else {
+                return Err(SetError::UnclosedList);
+            };
+            items.push(self.to_value(text)?);
+            if delimiter == '}' {
+                self.skip(',');
+                return Ok(items.into());
             }
         }
     }
 
-    fn json(&mut self) -> Result<Value, Error> {
-        let mut rest = self.rest.trim_start().as_bytes();
-        let value = match rest.first() {
+    fn read_json(&mut self) -> Result<Value, SetError> {
+        let mut unread = self.rest.trim_start().as_bytes();
+        let value = match unread.first() {
             None | Some(b',') => Value::Nil,
-            Some(_) => json::read_prefix(&mut rest)
-                .or_else(|error| problem(format!("has a value that is not JSON: {error}")))?,
+            Some(_) => json::read_prefix(&mut unread).map_err(SetError::NotJson)?,
         };
-        self.rest = self.rest[self.rest.len() - rest.len()..].trim_start();
-        self.take(',');
+        let consumed = self.rest.len() - unread.len();
+        self.rest = self.rest[consumed..].trim_start();
+        self.skip(',');
         Ok(value)
     }
 
-    fn scalar(&self, text: String) -> Result<Value, Error> {
-        Ok(match (self.kind, text.to_ascii_lowercase().as_str()) {
-            (Assignment::File(read), _) => read(&text)?.into(),
-            (Assignment::Typed, "true") => true.into(),
-            (Assignment::Typed, "false") => false.into(),
-            (Assignment::Typed, "null") => Value::Nil,
-            (Assignment::Typed, digits)
-                if (digits == "0" || !digits.starts_with('0'))
-                    && let Ok(number) = digits.parse() =>
-            {
-                Value::int64(number)
+    fn to_value(&self, text: String) -> Result<Value, SetError> {
+        Ok(match self.kind {
+            Assignment::File(read_file) => {
+                read_file(&text).map_err(SetError::UnreadableFile)?.into()
             }
+            Assignment::Typed => infer_type(text),
             _ => text.into(),
         })
+    }
+}
+
+/// A number with a leading zero stays a string, and so does a number with a fraction.
+fn infer_type(text: String) -> Value {
+    match text.to_ascii_lowercase().as_str() {
+        "true" => true.into(),
+        "false" => false.into(),
+        "null" => Value::Nil,
+        "0" => Value::int64(0),
+        word => match word.parse() {
+            Ok(number) if !word.starts_with('0') => Value::int64(number),
+            _ => text.into(),
+        },
     }
 }
