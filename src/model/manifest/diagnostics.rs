@@ -1,61 +1,74 @@
-//! What is wrong with one file.
+//! Collects the problems and warnings of one file while it is decoded.
 
 use std::cell::RefCell;
 use std::fmt::Display;
 
 use towline_render::yaml;
 
-use super::Problem;
+use super::error::Problem;
 use crate::text::one_line;
 
-/// Past this, a file is simply the wrong file, and further findings only cost memory.
-pub const MAX_FINDINGS: usize = 1_000;
+/// The most problems, and the most warnings, that are kept for one file. A file with more is simply
+/// the wrong file, and the rest would only cost memory.
+pub const MAX_DIAGNOSTICS: usize = 1_000;
 
-/// The problems and warnings of one file.
+/// Whether a diagnostic makes decoding fail.
+#[derive(Clone, Copy)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// The state that all the fields of one file share.
 pub struct Diagnostics {
-    pub(super) file: String,
-    pub(super) problems: RefCell<Vec<Problem>>,
-    pub(super) warnings: RefCell<Vec<Problem>>,
-    /// For the file, and for all the values in it.
-    pub budget: RefCell<yaml::Budget>,
+    file: String,
+    problems: RefCell<Vec<Problem>>,
+    warnings: RefCell<Vec<Problem>>,
+    /// The file and all the `values` strings in it count against this one budget.
+    pub yaml_budget: RefCell<yaml::Budget>,
 }
 
 impl Diagnostics {
+    /// Starts with no diagnostics, for the file with this name.
     pub fn new(file: &str) -> Self {
         Self {
             file: one_line(file, 300),
             problems: RefCell::default(),
             warnings: RefCell::default(),
-            budget: RefCell::default(),
+            yaml_budget: RefCell::default(),
         }
     }
 
-    pub fn refuse(&self, line: usize, field: &str, message: impl Display) {
-        self.record(&self.problems, line, field, message);
+    /// Returns the file's name, made safe to print.
+    pub fn file(&self) -> &str {
+        &self.file
     }
 
-    pub(super) fn record(
-        &self,
-        list: &RefCell<Vec<Problem>>,
-        line: usize,
-        field: &str,
-        message: impl Display,
-    ) {
-        let mut list = list.borrow_mut();
-        if list.len() < MAX_FINDINGS {
+    /// Records a diagnostic about the field at `path`, which is empty for a whole document.
+    pub fn record(&self, severity: Severity, line: usize, path: &str, message: impl Display) {
+        let mut list = match severity {
+            Severity::Error => self.problems.borrow_mut(),
+            Severity::Warning => self.warnings.borrow_mut(),
+        };
+        if list.len() < MAX_DIAGNOSTICS {
             list.push(Problem {
                 file: self.file.clone(),
                 line,
-                field: field.to_owned(),
+                field: path.to_owned(),
                 message: message.to_string(),
             });
         }
     }
 
-    pub fn drain_into(self, problems: &mut Vec<Problem>, warnings: &mut Vec<Problem>) {
-        let mut found = self.problems.into_inner();
-        found.sort_by_key(|problem| problem.line);
-        problems.extend(found);
-        warnings.extend(self.warnings.into_inner());
+    /// Removes and returns the errors, sorted by line.
+    pub fn take_problems(&self) -> Vec<Problem> {
+        let mut problems = self.problems.take();
+        problems.sort_by_key(|problem| problem.line);
+        problems
+    }
+
+    /// Removes and returns the warnings, in the order in which they were recorded.
+    pub fn take_warnings(&self) -> Vec<Problem> {
+        self.warnings.take()
     }
 }

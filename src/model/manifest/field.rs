@@ -1,468 +1,327 @@
-//! Walks a document while remembering where each value stands, and which keys nobody asked for.
+//! A value in a manifest, which knows where it stands so that it can report its own mistakes.
 //!
-//! A method that returns `None` has already recorded why, so decoding goes on and one run reports every mistake.
+//! A method here or in a decoder that returns `None` has already recorded why. The caller goes on
+//! with the other fields, so that one run reports every mistake.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use serde_json::Value;
-use towline_render::template::{ProfileTemplates, limits};
+use serde_json::{Map, Value};
+use towline_render::template::{self, ProfileTemplates, limits};
 use towline_render::yaml::{self, Content, Node};
 
-use super::Problem;
-use super::findings::{Diagnostics, MAX_FINDINGS};
-use crate::is_template;
+use super::diagnostics::{Diagnostics, Severity};
 use crate::text::{one_line, parse_duration};
+use crate::{Invalid, is_template};
 
-const MAX_ITEMS: usize = 1_000;
+/// Takes the place of a template when the text around it is validated. It is a valid name.
+const NAME_PLACEHOLDER: &str = "x";
+/// The same, where only a repository URL is valid.
+const URL_PLACEHOLDER: &str = "oci://x.invalid";
 
+/// A YAML value, with its place in its file.
 #[derive(Clone)]
 pub struct Field<'a> {
     node: &'a Node,
-    /// The line of its key, which is where a reader looks.
+    /// The line of the value's key, which is where a reader looks.
     line: usize,
+    /// The path from the top of the document, such as `spec.helmCharts[0].values`.
     path: String,
-    findings: &'a Diagnostics,
-    /// Whether a template may stand for any text in it.
-    takes_templates: bool,
+    diagnostics: &'a Diagnostics,
+    /// Whether a template may stand for any text in this value.
+    allows_templates: bool,
 }
 
+/// Reporting.
 impl<'a> Field<'a> {
-    pub fn root(node: &'a Node, findings: &'a Diagnostics) -> Self {
+    /// Wraps a whole document.
+    pub fn root(node: &'a Node, diagnostics: &'a Diagnostics) -> Self {
         Self {
             node,
             line: node.line,
             path: String::new(),
-            findings,
-            takes_templates: false,
+            diagnostics,
+            allows_templates: false,
         }
     }
 
-    fn child(&self, key: &Node, node: &'a Node) -> Self {
-        let name = one_line(key.text().unwrap_or_default(), 80);
-        let path = if self.path.is_empty() {
-            name
-        } else {
-            format!("{}.{name}", self.path)
-        };
-        Self {
-            node,
-            line: key.line,
-            path,
-            ..*self
-        }
+    /// Returns `FILE:LINE`.
+    pub fn location(&self) -> String {
+        format!("{}:{}", self.diagnostics.file(), self.line)
     }
 
-    pub fn place(&self) -> String {
-        format!("{}:{}", self.findings.file, self.line)
+    /// Records an error about this field.
+    pub fn report(&self, message: impl Display) {
+        self.diagnostics
+            .record(Severity::Error, self.line, &self.path, message);
     }
 
+    /// Records an error about this field, and returns `None` for the decoder to pass on.
     pub fn refuse<T>(&self, message: impl Display) -> Option<T> {
-        self.findings.refuse(self.line, &self.path, message);
+        self.report(message);
         None
     }
 
-    /// Refuses a line of the text that this field holds.
-    pub fn refuse_within<T>(&self, line: usize, message: impl Display) -> Option<T> {
-        self.record_within(&self.findings.problems, line, message);
-        None
-    }
-
-    pub fn warn_within(&self, line: usize, message: impl Display) {
-        self.record_within(&self.findings.warnings, line, message);
-    }
-
-    fn record_within(&self, list: &RefCell<Vec<Problem>>, line: usize, message: impl Display) {
-        match &self.node.content {
-            Content::Scalar(scalar) if scalar.block => {
-                self.findings
-                    .record(list, self.node.line + line, &self.path, message)
-            }
-            _ => self.findings.record(
-                list,
-                self.line,
-                &self.path,
-                format!("in its line {line}: {message}"),
-            ),
-        }
-    }
-
-    pub fn warn(&self, message: impl Display) {
-        self.findings
-            .record(&self.findings.warnings, self.line, &self.path, message);
-    }
-
-    pub fn check<T>(&self, result: Result<T, impl Display>) -> Option<T> {
+    /// Returns the value of `result`, or records its error.
+    pub fn ok_or_refuse<T>(&self, result: Result<T, impl Display>) -> Option<T> {
         result.map_or_else(|error| self.refuse(error), Some)
     }
 
-    fn mistyped<T>(&self, expected: &str) -> Option<T> {
-        self.refuse(format!(
-            "expected {expected}, found {}",
-            self.node.description()
-        ))
+    /// Records a warning about this field.
+    pub fn warn(&self, message: impl Display) {
+        self.diagnostics
+            .record(Severity::Warning, self.line, &self.path, message);
     }
 
-    pub fn is_null(&self) -> bool {
-        self.node.is_null()
+    /// Records a diagnostic about one line of the text that this field holds, such as a script.
+    pub fn record_in_text(&self, severity: Severity, text_line: usize, message: impl Display) {
+        // Only in a `|` or `>` block do the lines of the text match lines of the file.
+        if matches!(&self.node.content, Content::Scalar(scalar) if scalar.block) {
+            let file_line = self.node.line + text_line;
+            self.diagnostics
+                .record(severity, file_line, &self.path, message);
+        } else {
+            let message = format!("in its line {text_line}: {message}");
+            self.diagnostics
+                .record(severity, self.line, &self.path, message);
+        }
     }
 
-    pub fn is_text(&self) -> bool {
-        self.node.text().is_some()
+    fn refuse_type<T>(&self, expected: &str) -> Option<T> {
+        let found = self.node.description();
+        self.refuse(format!("expected {expected}, found {found}"))
+    }
+}
+
+/// Looking at a value. These methods record nothing.
+impl<'a> Field<'a> {
+    /// Returns the YAML node.
+    pub fn node(&self) -> &'a Node {
+        self.node
     }
 
-    /// In bytes, as JSON.
-    pub fn size(&self) -> usize {
+    /// Returns whether the value is a YAML sequence.
+    pub fn is_list(&self) -> bool {
+        matches!(self.node.content, Content::List(_))
+    }
+
+    /// Returns the size of the value in bytes, as JSON.
+    pub fn json_size(&self) -> usize {
         self.node.to_json().map_or(0, |json| json.to_string().len())
     }
 
-    pub fn has(&self, key: &str) -> bool {
-        self.node.get(key).is_some()
-    }
-
-    pub fn peek(&self, key: &str) -> Option<&'a str> {
+    /// Returns the text under `key`, if this is a map that has any.
+    pub fn peek_text(&self, key: &str) -> Option<&'a str> {
         self.node.get(key)?.text()
     }
 
+    /// Follows `path` down through nested maps.
+    pub fn descendant(&self, path: &[&str]) -> Option<&'a Node> {
+        path.iter().try_fold(self.node, |node, key| node.get(key))
+    }
+}
+
+/// Reading single values.
+impl<'a> Field<'a> {
+    /// Reads a scalar as it is written, so `1.10` stays `1.10` and `no` stays `no`.
     pub fn text(&self) -> Option<&'a str> {
-        self.node.text().or_else(|| self.mistyped("text"))
+        self.node.text().or_else(|| self.refuse_type("text"))
     }
 
-    pub fn with_templates(&self) -> Self {
-        Self {
-            takes_templates: true,
-            ..self.clone()
-        }
-    }
-
-    /// Whether it is a template where one may stand. It also checks its syntax.
-    pub fn is_template(&self) -> bool {
-        let text = self
-            .node
-            .text()
-            .filter(|text| self.takes_templates && is_template(text));
-        text.inspect(|text| self.check_template(text)).is_some()
-    }
-
-    pub fn check_template(&self, text: &str) {
-        let text = text.to_owned();
-        if let Err(error) =
-            limits::confine(move || ProfileTemplates::default().parse(&text)).flatten()
-        {
-            let line = error
-                .to_string()
-                .split("template:")
-                .nth(1)
-                .and_then(|rest| rest.split(':').next()?.parse().ok());
-            self.refuse_within::<()>(
-                line.unwrap_or(1),
-                format!("in the template: {}", one_line(error.message(), 300)),
-            );
-        }
-    }
-
-    /// For a template it gives a stand-in, which [`Field::restore_templates`] replaces.
+    /// Reads text, and parses it. Where a template is allowed and found, it returns a placeholder,
+    /// which the caller must replace or discard.
     pub fn parse<T: FromStr<Err: Display>>(&self) -> Option<T> {
-        if self.is_template() {
-            return ["x", "oci://x.invalid"]
-                .iter()
-                .find_map(|text| text.parse().ok());
+        if self.accept_template() {
+            return NAME_PLACEHOLDER
+                .parse()
+                .or_else(|_| URL_PLACEHOLDER.parse())
+                .ok();
         }
-        self.check(self.text()?.parse())
+        self.ok_or_refuse(self.text()?.parse())
     }
 
-    /// `decoded` is what this field decodes to, as JSON.
-    pub fn restore_templates(&self, decoded: &mut Value) {
-        fn restore(node: &Node, decoded: &mut Value) {
-            match (node.text(), decoded) {
-                (Some(text), decoded) if is_template(text) => *decoded = text.into(),
-                (_, Value::Object(fields)) => fields
-                    .iter_mut()
-                    .for_each(|(key, field)| _ = node.get(key).map(|node| restore(node, field))),
-                _ => {}
-            }
-        }
-        restore(self.node, decoded);
+    /// Reads text that either parses as `T` or is an allowed template, and returns it as written.
+    pub fn validated_text<T: FromStr<Err: Display>>(&self) -> Option<String> {
+        self.parse::<T>()?;
+        self.text().map(str::to_owned)
     }
 
-    /// Text that `T` would take, or a template for it.
-    pub fn name_of<T: FromStr<Err: Display>>(&self) -> Option<String> {
-        self.parse::<T>().and(self.text()).map(str::to_owned)
-    }
-
+    /// Reads any value as JSON.
     pub fn json(&self) -> Option<Value> {
-        self.check(self.node.to_json().map_err(|error| error.problem))
+        self.ok_or_refuse(self.node.to_json().map_err(|error| error.problem))
     }
 
-    pub fn count(&self, least: u32) -> Option<u32> {
-        let number = self.text()?.parse().ok().filter(|number| *number >= least);
-        number.or_else(|| self.refuse(format!("expected a whole number, {least} or more")))
+    /// Reads a boolean. A quoted one is refused.
+    pub fn boolean(&self) -> Option<bool> {
+        match self.node.to_json() {
+            Ok(Value::Bool(boolean)) => Some(boolean),
+            _ => self.refuse("expected true or false, without quotes"),
+        }
     }
 
-    /// As it is written. It must be at least `least` seconds.
-    pub fn duration(&self, least: u64) -> Option<String> {
+    /// Reads a whole number that is at least `minimum`.
+    pub fn integer(&self, minimum: u32) -> Option<u32> {
+        match self.text()?.parse() {
+            Ok(number) if number >= minimum => Some(number),
+            _ => self.refuse(format!("expected a whole number, {minimum} or more")),
+        }
+    }
+
+    /// Reads a Go duration of at least `minimum_seconds`, and returns it as written.
+    pub fn duration(&self, minimum_seconds: u64) -> Option<String> {
         let text = self.text()?;
-        if self.check(parse_duration(text))?.as_secs() < least {
-            return self.refuse(format!("it must be at least {least}s"));
+        let duration = self.ok_or_refuse(parse_duration(text))?;
+        if duration.as_secs() < minimum_seconds {
+            return self.refuse(format!("it must be at least {minimum_seconds}s"));
         }
         Some(text.to_owned())
     }
 
-    /// One of `choices`, which are written as they are named.
-    pub fn variant<T: Clone + std::fmt::Debug>(&self, choices: &[T]) -> Option<T> {
-        let names = Vec::from_iter(choices.iter().map(|choice| format!("{choice:?}")));
-        self.one_of(&Vec::from_iter(
-            names
-                .iter()
-                .map(String::as_str)
-                .zip(choices.iter().cloned()),
+    /// Reads one of the words in `choices`, and returns the value that goes with it.
+    pub fn one_of<T: Clone>(&self, choices: &[(impl AsRef<str>, T)]) -> Option<T> {
+        let text = self.text()?;
+        if let Some((_, value)) = choices.iter().find(|(word, _)| word.as_ref() == text) {
+            return Some(value.clone());
+        }
+        let words: Vec<_> = choices.iter().map(|(word, _)| word.as_ref()).collect();
+        self.refuse(format!(
+            "{:?} is not supported; use {}",
+            one_line(text, 80),
+            words.join(" or ")
         ))
     }
 
-    /// Decodes it as a map, with `read`.
-    pub fn decode<T>(&self, read: impl FnOnce(&mut Fields<'a>) -> Option<T>) -> Option<T> {
-        let mut fields = self.map()?;
-        let value = read(&mut fields);
-        fields.finish();
-        value
-    }
-
-    pub fn at(&self, path: &[&str]) -> Option<&'a Node> {
-        path.iter().try_fold(self.node, |node, key| node.get(key))
-    }
-
-    /// Parses YAML that this field holds as text.
-    pub fn parse_yaml(&self, text: &str) -> Result<serde_json::Map<String, Value>, yaml::Error> {
-        yaml::parse_mapping(text, &mut self.findings.budget.borrow_mut())
-    }
-
-    pub fn one_of<T: Clone>(&self, choices: &[(&str, T)]) -> Option<T> {
-        let text = self.text()?;
-        let names = || {
-            choices
-                .iter()
-                .map(|(name, _)| *name)
-                .collect::<Vec<_>>()
-                .join(" or ")
-        };
-        let chosen = choices
+    /// Reads one of an enum's `variants`, which a manifest spells as Rust does.
+    pub fn variant<T: Copy + Debug>(&self, variants: &[T]) -> Option<T> {
+        let choices: Vec<_> = variants
             .iter()
-            .find(|(name, _)| *name == text)
-            .map(|(_, choice)| choice.clone());
-        chosen.or_else(|| {
-            self.refuse(format!(
-                "{:?} is not supported; use {}",
-                one_line(text, 80),
-                names()
-            ))
-        })
+            .map(|variant| (format!("{variant:?}"), *variant))
+            .collect();
+        self.one_of(&choices)
     }
 
-    pub fn boolean(&self) -> Option<bool> {
-        self.node
-            .to_json()
-            .ok()
-            .and_then(|value| value.as_bool())
-            .or_else(|| self.refuse("expected true or false, without quotes"))
+    /// Parses a YAML mapping that this field holds as `text`, within the budget of the file.
+    pub fn parse_embedded_yaml(&self, text: &str) -> Result<Map<String, Value>, yaml::Error> {
+        yaml::parse_mapping(text, &mut self.diagnostics.yaml_budget.borrow_mut())
     }
+}
 
-    pub fn as_list(&self) -> Option<Vec<Field<'a>>> {
+/// Reading lists and maps.
+impl<'a> Field<'a> {
+    /// Reads a list. Any other value is refused, and gives no items.
+    pub fn items(&self) -> Vec<Field<'a>> {
         let Content::List(items) = &self.node.content else {
-            return None;
+            return self.refuse_type("a list").unwrap_or_default();
         };
-        let item = |(index, node): (usize, &'a Node)| Self {
-            node,
-            line: node.line,
-            path: format!("{}[{index}]", self.path),
-            ..*self
-        };
-        Some(items.iter().enumerate().map(item).collect())
-    }
-
-    pub fn list(&self) -> Vec<Field<'a>> {
-        self.as_list()
-            .or_else(|| self.mistyped("a list"))
-            .unwrap_or_default()
-    }
-
-    /// A map whose keys are data.
-    pub fn entries(&self) -> Option<Vec<(&'a str, Field<'a>)>> {
-        let Content::Map(entries) = &self.node.content else {
-            return self.mistyped("a map");
-        };
-        let mut seen = HashSet::new();
-        let entry = |(key, node): &'a (Node, Node)| {
-            let name = key.text().unwrap_or_default();
-            let field = self.child(key, node);
-            if seen.insert(name) {
-                Some((name, field))
-            } else {
-                field.refuse("this key is given twice; is a `---` or a `-` missing?")
-            }
-        };
-        Some(entries.iter().filter_map(entry).collect())
-    }
-
-    pub fn string_map(
-        &self,
-        check: impl Fn(&str, &str) -> Result<(), crate::Invalid>,
-    ) -> BTreeMap<String, String> {
-        let entry = |(key, field): (&str, Field)| {
-            let value = field.text()?;
-            field.check(check(key, if field.is_template() { "x" } else { value }))?;
-            Some((key.to_owned(), value.to_owned()))
-        };
-        self.entries()
-            .into_iter()
-            .flatten()
-            .filter_map(entry)
+        items
+            .iter()
+            .enumerate()
+            .map(|(index, node)| Self {
+                node,
+                line: node.line,
+                path: format!("{}[{index}]", self.path),
+                ..*self
+            })
             .collect()
     }
 
-    /// A map whose keys are field names. Call `finish` on it.
-    pub fn map(&self) -> Option<Fields<'a>> {
-        Some(Fields {
-            left: self.entries()?,
-            known: Vec::new(),
-            parent: self.clone(),
-        })
-    }
-}
-
-pub struct Fields<'a> {
-    parent: Field<'a>,
-    left: Vec<(&'a str, Field<'a>)>,
-    known: Vec<&'static str>,
-}
-
-impl<'a> Fields<'a> {
-    pub fn take_even_null(&mut self, name: &'static str) -> Option<Field<'a>> {
-        self.known.push(name);
-        let index = self.left.iter().position(|(key, _)| *key == name)?;
-        Some(self.left.remove(index).1)
-    }
-
-    /// As in Kubernetes, null is the same as absent.
-    pub fn take(&mut self, name: &'static str) -> Option<Field<'a>> {
-        self.take_even_null(name).filter(|field| !field.is_null())
-    }
-
-    pub fn require(&mut self, name: &'static str) -> Option<Field<'a>> {
-        self.take(name)
-            .or_else(|| self.refuse(format!("the field `{name}` is missing")))
-    }
-
-    /// Refuses the map as a whole.
-    pub fn refuse<T>(&self, message: impl Display) -> Option<T> {
-        self.parent.refuse(message)
-    }
-
-    pub fn flag(&mut self, name: &'static str) -> bool {
-        self.take(name)
-            .and_then(|field| field.boolean())
-            .unwrap_or(false)
-    }
-
-    /// Decodes an optional map with `read`.
-    pub fn nested<T>(
-        &mut self,
-        name: &'static str,
-        read: impl FnOnce(&mut Fields<'a>) -> Option<T>,
-    ) -> Option<T> {
-        self.take(name)?.decode(read)
-    }
-
-    /// Decodes an optional list of maps with `read`.
-    pub fn each<T>(
-        &mut self,
-        name: &'static str,
-        read: impl Fn(&mut Fields<'a>) -> Option<T>,
-    ) -> Vec<T> {
-        let Some(field) = self.take(name) else {
-            return Vec::new();
+    /// Reads a map whose keys are data, rather than field names. A repeated key is refused.
+    pub fn entries(&self) -> Option<Vec<(&'a str, Field<'a>)>> {
+        let Content::Map(nodes) = &self.node.content else {
+            return self.refuse_type("a map");
         };
-        match field.list() {
-            items if items.len() > MAX_ITEMS => field
-                .refuse(format!("there are more than the limit of {MAX_ITEMS}"))
-                .unwrap_or_default(),
-            items => items.iter().filter_map(|item| item.decode(&read)).collect(),
-        }
-    }
 
-    /// Empty if it is absent.
-    pub fn text(&mut self, name: &'static str) -> String {
-        self.take(name)
-            .and_then(|field| field.text())
-            .unwrap_or_default()
-            .to_owned()
-    }
-
-    /// The same, for text that `T` must take.
-    pub fn name_of<T: FromStr<Err: Display>>(&mut self, name: &'static str) -> String {
-        self.take(name)
-            .filter(|field| field.node.text() != Some(""))
-            .and_then(|field| field.name_of::<T>())
-            .unwrap_or_default()
-    }
-
-    pub fn with_templates(&mut self, names: &[&str]) {
-        self.left
-            .iter_mut()
-            .filter(|(key, _)| names.contains(key))
-            .for_each(|(_, field)| field.takes_templates = true);
-    }
-
-    pub fn warn(&self, message: impl Display) {
-        self.parent.warn(message);
-    }
-
-    pub fn ignore(&mut self, names: &[&'static str]) {
-        names.iter().for_each(|name| _ = self.take(name));
-    }
-
-    /// Refuses a field that towline does not carry out, unless it is false, zero or empty and so asks for nothing.
-    pub fn unsupported(&mut self, name: &'static str, instead: &str) {
-        if let Some(field) = self.take(name).filter(|field| {
-            !field
-                .node
-                .to_json()
-                .is_ok_and(|value| asks_for_nothing(&value))
-        }) {
-            field.refuse::<()>(format!("this field is not supported; {instead}"));
-        }
-    }
-
-    pub fn finish(self) {
-        for (key, field) in self.left.iter().take(MAX_FINDINGS) {
-            let key = one_line(key, 80).to_lowercase();
-            let distances = self.known.iter().map(|name| {
-                (
-                    strsim::damerau_levenshtein(&key, &name.to_lowercase()),
-                    name,
-                )
-            });
-            match distances
-                .min()
-                .filter(|(distance, name)| *distance <= 1 + name.len() / 6)
-            {
-                Some((_, name)) => {
-                    field.refuse::<()>(format!("unknown field; did you mean `{name}`?"))
-                }
-                None => field.refuse("unknown field"),
+        let mut entries = Vec::new();
+        let mut seen_keys = HashSet::new();
+        for (key_node, value_node) in nodes {
+            let key = key_node.text().unwrap_or_default();
+            let field = Self {
+                node: value_node,
+                line: key_node.line,
+                path: self.path_to(key),
+                ..*self
             };
+            if seen_keys.insert(key) {
+                entries.push((key, field));
+            } else {
+                field.report("this key is given twice; is a `---` or a `-` missing?");
+            }
+        }
+        Some(entries)
+    }
+
+    fn path_to(&self, key: &str) -> String {
+        let key = one_line(key, 80);
+        if self.path.is_empty() {
+            key
+        } else {
+            format!("{}.{key}", self.path)
+        }
+    }
+
+    /// Reads a map of strings, such as labels. `check` validates each key and value, and an entry
+    /// that it refuses is left out.
+    pub fn string_map(
+        &self,
+        check: impl Fn(&str, &str) -> Result<(), Invalid>,
+    ) -> BTreeMap<String, String> {
+        let mut map = BTreeMap::new();
+        for (key, field) in self.entries().unwrap_or_default() {
+            let Some(value) = field.text() else {
+                continue;
+            };
+            let value_to_check = if field.accept_template() {
+                NAME_PLACEHOLDER
+            } else {
+                value
+            };
+            match check(key, value_to_check) {
+                Ok(()) => _ = map.insert(key.to_owned(), value.to_owned()),
+                Err(error) => field.report(error),
+            }
+        }
+        map
+    }
+}
+
+/// Templates.
+impl Field<'_> {
+    /// Returns the same field, with templates allowed in it and in everything below it.
+    pub fn allowing_templates(&self) -> Self {
+        Self {
+            allows_templates: true,
+            ..self.clone()
+        }
+    }
+
+    /// Returns whether the value is a template, in a place where one is allowed. If it is, its
+    /// syntax is checked too.
+    pub fn accept_template(&self) -> bool {
+        match self.node.text() {
+            Some(text) if self.allows_templates && is_template(text) => {
+                self.check_template_syntax(text);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Records an error if `text`, which this field holds, does not parse as a profile's template.
+    pub fn check_template_syntax(&self, text: &str) {
+        let text = text.to_owned();
+        let parsed = limits::confine(move || ProfileTemplates::default().parse(&text)).flatten();
+        if let Err(error) = parsed {
+            let line = template_error_line(&error).unwrap_or(1);
+            let message = format!("in the template: {}", one_line(error.message(), 300));
+            self.record_in_text(Severity::Error, line, message);
         }
     }
 }
 
-fn asks_for_nothing(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(set) => !set,
-        Value::Number(number) => number.as_u64() == Some(0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(entries) => entries.is_empty(),
-    }
+/// Reads the line from the error's text, which starts with `template:LINE:`.
+fn template_error_line(error: &template::Error) -> Option<usize> {
+    let text = error.to_string();
+    let (_, position) = text.split_once("template:")?;
+    position.split(':').next()?.parse().ok()
 }

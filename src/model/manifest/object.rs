@@ -1,16 +1,20 @@
-//! The kinds of object that the hub stores.
+//! A decoded manifest of any kind, and the check for cycles among profiles.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::text::one_line;
 use crate::{
     Classifier, ClusterEntry, Document, HealthRule, ObjectId, Profile, ProfileName, Rollout, Secret,
 };
 
+/// An object of any kind that the hub stores.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Object {
+    /// A ClusterProfile or a Profile.
     Profile(Box<Profile>),
     Secret(Secret),
     Rule(HealthRule),
+    /// A ConfigMap, or an object of any kind that is kept for templates.
     Document(Document),
     Cluster(ClusterEntry),
     Classifier(Classifier),
@@ -18,6 +22,7 @@ pub enum Object {
 }
 
 impl Object {
+    /// Returns the object's kind and name.
     pub fn id(&self) -> ObjectId {
         match self {
             Self::Profile(profile) => ObjectId::Profile(profile.name.clone()),
@@ -31,27 +36,29 @@ impl Object {
     }
 }
 
-/// What to say, if the `prerequisites` of profiles lead from `start` back to it.
+/// Looks for a chain of `dependsOn` that leads from `start` back to it. If there is one, returns an
+/// error message that shows the chain. `prerequisites` has the `dependsOn` of each profile.
 pub fn dependency_cycle(
     prerequisites: &BTreeMap<ProfileName, Vec<ProfileName>>,
     start: &ProfileName,
 ) -> Option<String> {
-    let mut due = vec![(start, start.to_string())];
+    const MAX_CHAIN_BYTES: usize = 1_000;
+
+    // Each profile is stacked with the chain that led to it, such as `web -> db`.
+    let mut to_visit = vec![(start, start.to_string())];
     let mut seen = BTreeSet::new();
-    while let Some((name, path)) = due.pop() {
-        for next in prerequisites
-            .get(name)
-            .into_iter()
-            .flatten()
-            .filter(|next| seen.insert(*next))
-        {
-            let path = crate::text::one_line(&format!("{path} -> {next}"), 1_000);
-            if next == start {
+    while let Some((profile, chain)) = to_visit.pop() {
+        for prerequisite in prerequisites.get(profile).into_iter().flatten() {
+            if !seen.insert(prerequisite) {
+                continue;
+            }
+            let chain = one_line(&format!("{chain} -> {prerequisite}"), MAX_CHAIN_BYTES);
+            if prerequisite == start {
                 return Some(format!(
-                    "dependsOn makes a cycle, {path}; remove one of its steps"
+                    "dependsOn makes a cycle, {chain}; remove one of its steps"
                 ));
             }
-            due.push((next, path));
+            to_visit.push((prerequisite, chain));
         }
     }
     None

@@ -1,73 +1,83 @@
-//! A HealthRule.
+//! Decodes a HealthRule.
 
-use super::fields::{Field, Fields};
-use super::metadata::{self, Metadata};
+use super::{metadata, script};
+use crate::manifest::field::Field;
+use crate::manifest::mapping::Mapping;
 use crate::text::one_line;
-use crate::{HealthRule, Rule, Script, health};
+use crate::{HealthRule, Rule, Script};
 
-pub fn decode(document: &mut Fields) -> Option<HealthRule> {
-    let spec = document.require("spec").and_then(|field| spec(&field));
-    let Metadata {
-        id: name,
-        labels,
-        annotations,
-    } = metadata::decode(document, metadata::plain_name, &[])?;
-    let (group, kind, script) = spec?;
+const MAX_PATTERN_BYTES: usize = 253;
+
+struct HealthRuleSpec {
+    group: String,
+    kind: String,
+    script: Script,
+}
+
+/// Decodes the top-level fields of a HealthRule.
+pub fn decode(document: &mut Mapping) -> Option<HealthRule> {
+    let spec = document.required("spec", |field| field.decode_mapping(decode_spec));
+    let metadata = metadata::decode(document, metadata::read_name, &[])?;
+    let spec = spec?;
     Some(HealthRule {
-        labels,
-        annotations,
+        labels: metadata.labels,
+        annotations: metadata.annotations,
         rule: Rule {
-            name,
-            group,
-            kind,
-            script,
+            name: metadata.id,
+            group: spec.group,
+            kind: spec.kind,
+            script: spec.script,
         },
     })
 }
 
-fn spec(field: &Field) -> Option<(String, String, Script)> {
-    let mut fields = field.map()?;
-    let is_in_group = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || ".-".contains(c);
-    let group = fields.take("group").map_or(Some(String::new()), |field| {
-        pattern(
-            &field,
-            is_in_group,
-            "an API group without its version, such as apps",
-        )
-    });
-    let kind = fields.require("kind").and_then(|field| {
-        let kind = pattern(
-            &field,
-            |c| c.is_ascii_alphanumeric(),
-            "a kind, such as Deployment",
-        )?;
-        if kind.is_empty() {
-            field.refuse("a kind cannot be empty; write \"*\" for all")
-        } else {
-            Some(kind)
-        }
-    });
+fn decode_spec(fields: &mut Mapping) -> Option<HealthRuleSpec> {
+    let group = match fields.take("group") {
+        Some(field) => read_group_pattern(&field),
+        None => Some(String::new()),
+    };
+    let kind = fields.required("kind", read_kind_pattern);
     let script = match (fields.take("lua"), fields.take("cel")) {
-        (Some(field), None) => script(&field, Script::Lua),
-        (None, Some(field)) => script(&field, Script::Cel),
+        (Some(lua), None) => script::read(&lua, Script::Lua),
+        (None, Some(cel)) => script::read(&cel, Script::Cel),
         _ => fields.refuse("give either `lua` or `cel`"),
     };
-    fields.finish();
-    Some((group?, kind?, script?))
+    Some(HealthRuleSpec {
+        group: group?,
+        kind: kind?,
+        script: script?,
+    })
 }
 
-fn pattern(field: &Field, is_allowed: fn(char) -> bool, what: &str) -> Option<String> {
+fn read_group_pattern(field: &Field) -> Option<String> {
+    let is_allowed = |character| matches!(character, 'a'..='z' | '0'..='9' | '.' | '-');
+    read_pattern(
+        field,
+        is_allowed,
+        "an API group without its version, such as apps",
+    )
+}
+
+fn read_kind_pattern(field: &Field) -> Option<String> {
+    let is_allowed = |character: char| character.is_ascii_alphanumeric();
+    let kind = read_pattern(field, is_allowed, "a kind, such as Deployment")?;
+    if kind.is_empty() {
+        return field.refuse("a kind cannot be empty; write \"*\" for all");
+    }
+    Some(kind)
+}
+
+/// Reads text that has only allowed characters and single `*` wildcards. `expected` describes it in
+/// the error.
+fn read_pattern(field: &Field, is_allowed: fn(char) -> bool, expected: &str) -> Option<String> {
     let text = field.text()?;
-    if text.len() > 253 || text.contains("**") || !text.chars().all(|c| c == '*' || is_allowed(c)) {
-        return field.refuse(format!("{:?} is not {what}", one_line(text, 80)));
+    let is_valid = text.len() <= MAX_PATTERN_BYTES
+        && !text.contains("**")
+        && text
+            .chars()
+            .all(|character| character == '*' || is_allowed(character));
+    if !is_valid {
+        return field.refuse(format!("{:?} is not {expected}", one_line(text, 80)));
     }
     Some(text.to_owned())
-}
-
-pub fn script(field: &Field, language: fn(String) -> Script) -> Option<Script> {
-    let script = language(field.text()?.to_owned());
-    match health::check(&script) {
-        Ok(()) => Some(script),
-        Err(health::CompileError { line, problem }) => field.refuse_within(line, problem),
-    }
 }

@@ -1,18 +1,21 @@
-//! The `metadata` of any kind.
+//! Decodes the `metadata` of any kind.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use super::fields::{Field, Fields};
-use crate::{IMAGES, Invalid, Labels, Namespace, check_label_key, check_label_value};
+use crate::labels::check_label;
+use crate::manifest::field::Field;
+use crate::manifest::mapping::Mapping;
+use crate::{IMAGES, Invalid, Labels, Namespace, check_label_key};
 
-/// kubectl's copy of the whole object, values and Secret data included.
+/// kubectl's copy of the whole object. It is dropped, because it includes values and Secret data.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-/// Kubernetes' own limit.
-const MAX_BYTES: usize = 256 << 10;
 
-/// What an API server adds to an object, and an export therefore carries.
-const SERVER_METADATA: &[&str] = &[
+/// The limit on labels and annotations together. The figure is Kubernetes' own.
+const MAX_METADATA_BYTES: usize = 256 << 10;
+
+/// The fields that an API server adds to an object, and that an export therefore has.
+const SERVER_SET_FIELDS: &[&str] = &[
     "uid",
     "resourceVersion",
     "generation",
@@ -24,60 +27,40 @@ const SERVER_METADATA: &[&str] = &[
     "generateName",
 ];
 
+/// The parts of `metadata` that the hub keeps. `Id` is the kind's type of name.
 pub struct Metadata<Id> {
     pub id: Id,
     pub labels: Labels,
     pub annotations: BTreeMap<String, String>,
 }
 
-/// For a cluster-scoped kind. An API server drops a namespace from such objects too.
-pub fn plain_name<T: FromStr<Err = Invalid>>(fields: &mut Fields) -> Option<T> {
-    fields.ignore(&["namespace"]);
-    let field = fields.require("name")?;
-    if field.text()?.contains('/') {
-        field.refuse("a name cannot hold a slash")
-    } else {
-        field.parse()
-    }
-}
-
-/// `default` if there is none.
-pub fn namespace(fields: &mut Fields) -> Option<Namespace> {
-    fields
-        .take("namespace")
-        .map_or(Some(Namespace::default()), |field| field.parse())
-}
-
-/// `ours` are the annotations of towline that this kind has.
+/// Takes `metadata` out of a document's fields, and decodes it. `read_id` reads the name and the
+/// namespace. `allowed_annotations` are the `towline.dev/` annotations that this kind may have.
 pub fn decode<Id>(
-    document: &mut Fields,
-    read_id: impl FnOnce(&mut Fields) -> Option<Id>,
-    ours: &[&str],
+    document: &mut Mapping,
+    read_id: impl FnOnce(&mut Mapping) -> Option<Id>,
+    allowed_annotations: &[&str],
 ) -> Option<Metadata<Id>> {
-    let field = document.require("metadata")?;
-    let mut fields = field.map()?;
+    let metadata = document.require("metadata")?;
+    let mut fields = metadata.mapping()?;
     let id = read_id(&mut fields);
-    let labels = fields
-        .take("labels")
-        .map(|field| labels(&field))
-        .unwrap_or_default();
-    let mut annotations = fields
-        .take("annotations")
-        .map(|field| field.string_map(|key, value| check_annotation(key, value, ours)))
-        .unwrap_or_default();
+    let labels = fields.or_default("labels", read_labels);
+    let mut annotations = fields.or_default("annotations", |field| {
+        Some(field.string_map(|key, value| check_annotation(key, value, allowed_annotations)))
+    });
     annotations.remove(LAST_APPLIED);
-    fields.ignore(SERVER_METADATA);
+    fields.ignore(SERVER_SET_FIELDS);
     fields.finish();
-    if labels
+
+    let bytes: usize = labels
         .iter()
         .chain(&annotations)
         .map(|(key, value)| key.len() + value.len())
-        .sum::<usize>()
-        > MAX_BYTES
-    {
-        return field.refuse(format!(
+        .sum();
+    if bytes > MAX_METADATA_BYTES {
+        return metadata.refuse(format!(
             "labels and annotations are over the limit of {} KiB",
-            MAX_BYTES >> 10
+            MAX_METADATA_BYTES >> 10
         ));
     }
     Some(Metadata {
@@ -87,40 +70,71 @@ pub fn decode<Id>(
     })
 }
 
-pub fn labels(field: &Field) -> Labels {
-    field.string_map(|key, value| check_label_key(key).and(check_label_value(value)))
+/// Reads `name`, and ignores any `namespace` that has not been read. An API server too drops the
+/// namespace of a cluster-scoped object.
+pub fn read_name<T: FromStr<Err = Invalid>>(metadata: &mut Mapping) -> Option<T> {
+    metadata.ignore(&["namespace"]);
+    metadata.required("name", read_unqualified_name)
 }
 
-fn check_annotation(key: &str, value: &str, ours: &[&str]) -> Result<(), Invalid> {
-    if key == IMAGES && ours.contains(&key) {
-        let is_plain =
-            |c: char| c.is_ascii_alphanumeric() || c.is_whitespace() || ",./:@_-".contains(c);
-        let expected =
-            || Invalid("expected names of images, separated by commas or spaces".to_owned());
-        return value
-            .chars()
-            .all(is_plain)
-            .then_some(())
-            .ok_or_else(expected);
+/// Reads a name that has no `NAMESPACE/` before it.
+pub fn read_unqualified_name<T: FromStr<Err = Invalid>>(field: &Field) -> Option<T> {
+    if field.text()?.contains('/') {
+        return field.refuse("a name cannot hold a slash");
     }
-    if ours.contains(&key) {
-        return value
-            .parse::<bool>()
-            .map(drop)
-            .map_err(|_| Invalid("expected \"true\" or \"false\"".to_owned()));
+    field.parse()
+}
+
+/// Reads `namespace`, which is `default` if it is absent.
+pub fn read_namespace(metadata: &mut Mapping) -> Option<Namespace> {
+    match metadata.take("namespace") {
+        Some(field) => field.parse(),
+        None => Some(Namespace::default()),
+    }
+}
+
+/// Reads a map of labels. An invalid label is reported and left out.
+pub fn read_labels(field: &Field) -> Option<Labels> {
+    Some(field.string_map(check_label))
+}
+
+/// Checks the key of an annotation. Unlike that of a label, its prefix may have capital letters.
+pub fn check_annotation_key(key: &str) -> Result<(), Invalid> {
+    check_label_key(&key.to_lowercase())
+}
+
+fn check_annotation(key: &str, value: &str, allowed: &[&str]) -> Result<(), Invalid> {
+    if allowed.contains(&key) {
+        return check_towline_annotation(key, value);
     }
     let refusal = match key {
         "projectsveltos.io/lua" => {
-            "Lua policy sources are not supported; write it as a template, with projectsveltos.io/template"
+            "Lua policy sources are not supported; write it as a template, with \
+             projectsveltos.io/template"
         }
         "projectsveltos.io/subresources" => {
             "subresources are not applied; leave them to the object's controller"
         }
         _ if key.starts_with("towline.dev/") => "this kind has no such annotation of towline's",
-        _ => "",
+        _ => return check_annotation_key(key),
     };
-    if !refusal.is_empty() {
-        return Err(Invalid(refusal.to_owned()));
+    Err(Invalid(refusal.to_owned()))
+}
+
+/// Of towline's own annotations, one is a list of images, and all the others are booleans.
+fn check_towline_annotation(key: &str, value: &str) -> Result<(), Invalid> {
+    let is_image_list_character = |character: char| {
+        character.is_ascii_alphanumeric()
+            || character.is_whitespace()
+            || ",./:@_-".contains(character)
+    };
+    if key == IMAGES {
+        if !value.chars().all(is_image_list_character) {
+            let expected = "expected names of images, separated by commas or spaces";
+            return Err(Invalid(expected.to_owned()));
+        }
+    } else if !matches!(value, "true" | "false") {
+        return Err(Invalid("expected \"true\" or \"false\"".to_owned()));
     }
-    check_label_key(&key.to_lowercase())
+    Ok(())
 }

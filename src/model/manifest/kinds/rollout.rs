@@ -1,81 +1,82 @@
-//! A Rollout.
+//! Decodes a Rollout.
 
 use std::collections::BTreeSet;
 
-use super::fields::Fields;
-use super::metadata::{self, Metadata};
-use super::profile::selector;
+use super::{metadata, selector};
+use crate::manifest::field::Field;
+use crate::manifest::mapping::Mapping;
 use crate::{Approval, OnFailure, Rollout, RolloutSpec, RuleName, Stage};
 
-pub fn decode(document: &mut Fields) -> Option<Rollout> {
-    let spec = document
-        .require("spec")
-        .and_then(|field| field.decode(spec));
-    let Metadata {
-        id: name,
-        labels,
-        annotations,
-    } = metadata::decode(document, metadata::plain_name, &[])?;
+/// Decodes the top-level fields of a Rollout.
+pub fn decode(document: &mut Mapping) -> Option<Rollout> {
+    let spec = document.required("spec", |field| field.decode_mapping(decode_spec));
+    let metadata = metadata::decode(document, metadata::read_name, &[])?;
     Some(Rollout {
-        name,
-        labels,
-        annotations,
+        name: metadata.id,
+        labels: metadata.labels,
+        annotations: metadata.annotations,
         spec: spec?,
     })
 }
 
-fn spec(fields: &mut Fields) -> Option<RolloutSpec> {
+fn decode_spec(fields: &mut Mapping) -> Option<RolloutSpec> {
     let profile = fields.take("profile");
     let profile_selector = fields.take("profileSelector");
+    let has_exactly_one_target = profile.is_some() != profile_selector.is_some();
+
     let spec = RolloutSpec {
-        profile: profile.as_ref().and_then(|field| field.parse()),
-        profile_selector: profile_selector
-            .as_ref()
-            .and_then(|field| field.decode(selector)),
-        stages: fields.each("stages", stage),
-        max_failures: fields.take("maxFailures").and_then(|field| field.parse()),
-        on_failure: fields
-            .take("onFailure")
-            .and_then(|field| field.variant(&[OnFailure::Pause, OnFailure::Rollback]))
-            .unwrap_or_default(),
+        profile: profile.and_then(|field| field.parse()),
+        profile_selector: profile_selector.and_then(|field| field.decode_mapping(selector::decode)),
+        stages: fields.list_of("stages", decode_stage),
+        max_failures: fields.optional("maxFailures", Field::parse),
+        on_failure: fields.or_default("onFailure", |field| {
+            field.variant(&[OnFailure::Pause, OnFailure::Rollback])
+        }),
     };
-    let mut names = BTreeSet::new();
-    match spec.stages.iter().find(|stage| !names.insert(&stage.name)) {
-        _ if profile.is_some() == profile_selector.is_some() => {
-            fields.refuse("give either `profile` or `profileSelector`")
-        }
-        Some(stage) => fields.refuse(format!("two stages are called {}", stage.name)),
-        None if spec.stages.is_empty() => fields.refuse("it needs at least one of `stages`"),
-        None => {
-            if let Some(stage) = spec
-                .stages
-                .iter()
-                .rev()
-                .skip(1)
-                .find(|stage| stage.cluster_selector.is_empty())
-            {
-                fields.warn(format!(
-                    "the stage {} selects every cluster, which leaves none for those after it",
-                    stage.name
-                ));
-            }
-            Some(spec)
-        }
+
+    if !has_exactly_one_target {
+        return fields.refuse("give either `profile` or `profileSelector`");
     }
+    check_stages(fields, &spec.stages)?;
+    Some(spec)
 }
 
-fn stage(fields: &mut Fields) -> Option<Stage> {
+/// Checks the stages against each other. Mistakes are recorded about `spec` as a whole.
+fn check_stages(spec: &Mapping, stages: &[Stage]) -> Option<()> {
+    let Some((_last, earlier_stages)) = stages.split_last() else {
+        return spec.refuse("it needs at least one of `stages`");
+    };
+
+    let mut names = BTreeSet::new();
+    for stage in stages {
+        if !names.insert(&stage.name) {
+            return spec.refuse(format!("two stages are called {}", stage.name));
+        }
+    }
+
+    let catch_all = earlier_stages
+        .iter()
+        .rfind(|stage| stage.cluster_selector.is_empty());
+    if let Some(stage) = catch_all {
+        spec.warn(format!(
+            "the stage {} selects every cluster, which leaves none for those after it",
+            stage.name
+        ));
+    }
+    Some(())
+}
+
+fn decode_stage(fields: &mut Mapping) -> Option<Stage> {
     Some(Stage {
         cluster_selector: fields
-            .nested("clusterSelector", selector)
+            .nested("clusterSelector", selector::decode)
             .unwrap_or_default(),
-        soak: fields.take("soak").and_then(|field| field.duration(0)),
-        timeout: fields.take("timeout").and_then(|field| field.duration(1)),
-        max_update: fields.take("maxUpdate").and_then(|field| field.parse()),
-        approval: fields
-            .take("approval")
-            .and_then(|field| field.variant(&[Approval::Automatic, Approval::Manual]))
-            .unwrap_or_default(),
-        name: fields.require("name")?.name_of::<RuleName>()?,
+        soak: fields.optional("soak", |field| field.duration(0)),
+        timeout: fields.optional("timeout", |field| field.duration(1)),
+        max_update: fields.optional("maxUpdate", Field::parse),
+        approval: fields.or_default("approval", |field| {
+            field.variant(&[Approval::Automatic, Approval::Manual])
+        }),
+        name: fields.required("name", Field::validated_text::<RuleName>)?,
     })
 }

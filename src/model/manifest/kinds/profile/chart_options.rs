@@ -1,12 +1,15 @@
-//! A chart's `options`.
+//! Decodes a chart's `options`.
 
-use super::fields::{Field, Fields};
-use super::metadata::labels;
+use crate::manifest::field::Field;
+use crate::manifest::kinds::metadata::read_labels;
+use crate::manifest::mapping::Mapping;
 use crate::{ChartOptions, InstallOptions, Labels, Propagation, UninstallOptions, UpgradeOptions};
 
 const MAX_DESCRIPTION_BYTES: usize = 512;
-const MAX_LABELS: usize = 20;
-const HELMS_LABELS: [&str; 6] = [
+const MAX_RECORD_LABELS: usize = 20;
+
+/// The labels that Helm itself puts on a release record.
+const HELM_RECORD_LABELS: [&str; 6] = [
     "name",
     "owner",
     "status",
@@ -15,10 +18,16 @@ const HELMS_LABELS: [&str; 6] = [
     "modifiedAt",
 ];
 
-pub fn decode(fields: &mut Fields) -> Option<ChartOptions> {
-    let strategies = ["combined", "separate", "nohooks"].map(|name| (name, name.to_owned()));
+const PROPAGATION_POLICIES: [(&str, Propagation); 3] = [
+    ("background", Propagation::Background),
+    ("foreground", Propagation::Foreground),
+    ("orphan", Propagation::Orphan),
+];
+
+/// Decodes the fields of `options`.
+pub fn decode(fields: &mut Mapping) -> Option<ChartOptions> {
     Some(ChartOptions {
-        timeout: fields.take("timeout").and_then(|field| field.duration(1)),
+        timeout: fields.optional("timeout", |field| field.duration(1)),
         wait: fields.flag("wait"),
         wait_for_jobs: fields.flag("waitForJobs"),
         atomic: fields.flag("atomic"),
@@ -28,76 +37,68 @@ pub fn decode(fields: &mut Fields) -> Option<ChartOptions> {
         disable_hooks: fields.flag("disableHooks"),
         dependency_update: fields.flag("dependencyUpdate"),
         run_tests: fields.flag("runTests"),
-        labels: fields
-            .take("labels")
-            .and_then(|field| record_labels(&field))
-            .unwrap_or_default(),
-        description: fields
-            .take("description")
-            .and_then(|field| description(&field))
-            .unwrap_or_default(),
+        labels: fields.or_default("labels", read_record_labels),
+        description: fields.or_default("description", read_description),
         enable_client_cache: fields.flag("enableClientCache"),
         pass_credentials_all: fields.flag("passCredentialsAll"),
-        post_render_strategy: fields
-            .take("postRenderStrategy")
-            .and_then(|field| field.one_of(&strategies)),
-        install_options: fields.nested("installOptions", install).unwrap_or_default(),
-        upgrade_options: fields.nested("upgradeOptions", upgrade).unwrap_or_default(),
+        post_render_strategy: fields.optional("postRenderStrategy", read_post_render_strategy),
+        install_options: fields
+            .nested("installOptions", decode_install)
+            .unwrap_or_default(),
+        upgrade_options: fields
+            .nested("upgradeOptions", decode_upgrade)
+            .unwrap_or_default(),
         uninstall_options: fields
-            .nested("uninstallOptions", uninstall)
+            .nested("uninstallOptions", decode_uninstall)
             .unwrap_or_default(),
     })
 }
 
-fn record_labels(field: &Field) -> Option<Labels> {
-    let labels = labels(field);
-    match labels
-        .keys()
-        .find(|key| HELMS_LABELS.contains(&key.as_str()) || key.starts_with("towline.dev/"))
-    {
-        Some(key) => field.refuse(format!("the label `{key}` is reserved; choose another")),
-        None if labels.len() > MAX_LABELS => field.refuse(format!(
-            "there are more labels than the limit of {MAX_LABELS}"
-        )),
-        None => Some(labels),
+fn read_record_labels(field: &Field) -> Option<Labels> {
+    let labels = read_labels(field)?;
+    for key in labels.keys() {
+        if HELM_RECORD_LABELS.contains(&key.as_str()) || key.starts_with("towline.dev/") {
+            return field.refuse(format!("the label `{key}` is reserved; choose another"));
+        }
     }
+    if labels.len() > MAX_RECORD_LABELS {
+        return field.refuse(format!(
+            "there are more labels than the limit of {MAX_RECORD_LABELS}"
+        ));
+    }
+    Some(labels)
 }
 
-fn description(field: &Field) -> Option<String> {
-    let fitting =
-        Some(field.name_of::<String>()?).filter(|text| text.len() <= MAX_DESCRIPTION_BYTES);
-    fitting.or_else(|| {
-        field.refuse(format!(
+fn read_description(field: &Field) -> Option<String> {
+    let description = field.validated_text::<String>()?;
+    if description.len() > MAX_DESCRIPTION_BYTES {
+        return field.refuse(format!(
             "it is longer than the limit of {MAX_DESCRIPTION_BYTES} bytes"
-        ))
-    })
+        ));
+    }
+    Some(description)
 }
 
-fn count(fields: &mut Fields, name: &'static str, least: u32) -> Option<u32> {
-    fields.take(name)?.count(least)
+fn read_post_render_strategy(field: &Field) -> Option<String> {
+    let choices = ["combined", "separate", "nohooks"].map(|name| (name, name));
+    field.one_of(&choices).map(str::to_owned)
 }
 
-fn install(fields: &mut Fields) -> Option<InstallOptions> {
+fn decode_install(fields: &mut Mapping) -> Option<InstallOptions> {
     Some(InstallOptions {
-        create_namespace: fields
-            .take("createNamespace")
-            .and_then(|field| field.boolean()),
-        replace: fields.take("replace").and_then(|field| field.boolean()),
+        create_namespace: fields.optional("createNamespace", Field::boolean),
+        replace: fields.optional("replace", Field::boolean),
         take_ownership: fields.flag("takeOwnership"),
         disable_hooks: fields.flag("disableHooks"),
-        recover_after_consecutive_failures: count(fields, "recoverAfterConsecutiveFailures", 0),
+        recover_after_consecutive_failures: fields
+            .optional("recoverAfterConsecutiveFailures", |field| field.integer(0)),
     })
 }
 
-fn upgrade(fields: &mut Fields) -> Option<UpgradeOptions> {
-    let recreate = fields
-        .take("recreate")
-        .filter(|field| field.boolean() == Some(true));
-    if let Some(field) = &recreate {
-        field.warn("each upgrade will delete the pods of the release's workloads; Sveltos ignores this field");
-    }
+fn decode_upgrade(fields: &mut Mapping) -> Option<UpgradeOptions> {
     Some(UpgradeOptions {
-        max_history: count(fields, "maxHistory", 1),
+        recreate: fields.or_default("recreate", read_recreate),
+        max_history: fields.optional("maxHistory", |field| field.integer(1)),
         force: fields.flag("force"),
         reset_values: fields.flag("resetValues"),
         reuse_values: fields.flag("reuseValues"),
@@ -105,24 +106,28 @@ fn upgrade(fields: &mut Fields) -> Option<UpgradeOptions> {
         cleanup_on_fail: fields.flag("cleanupOnFail"),
         sub_notes: fields.flag("subNotes"),
         upgrade_crds: fields.flag("upgradeCRDs"),
-        recreate: recreate.is_some(),
         take_ownership: fields.flag("takeOwnership"),
         disable_hooks: fields.flag("disableHooks"),
     })
 }
 
-fn uninstall(fields: &mut Fields) -> Option<UninstallOptions> {
-    let choices = [
-        ("background", Propagation::Background),
-        ("foreground", Propagation::Foreground),
-        ("orphan", Propagation::Orphan),
-    ];
+fn read_recreate(field: &Field) -> Option<bool> {
+    let recreates_pods = field.boolean()?;
+    if recreates_pods {
+        field.warn(
+            "each upgrade will delete the pods of the release's workloads; \
+             Sveltos ignores this field",
+        );
+    }
+    Some(recreates_pods)
+}
+
+fn decode_uninstall(fields: &mut Mapping) -> Option<UninstallOptions> {
     Some(UninstallOptions {
         keep_history: fields.flag("keepHistory"),
-        deletion_propagation: fields
-            .take("deletionPropagation")
-            .and_then(|field| field.one_of(&choices))
-            .unwrap_or_default(),
+        deletion_propagation: fields.or_default("deletionPropagation", |field| {
+            field.one_of(&PROPAGATION_POLICIES)
+        }),
         disable_hooks: fields.flag("disableHooks"),
     })
 }

@@ -1,158 +1,213 @@
-//! One entry of a profile's `helmCharts`.
+//! Decodes a profile's `helmCharts`.
 
+use std::collections::BTreeMap;
+
+use serde_json::Value;
 use towline_render::version;
+use towline_render::yaml::Node;
 
-use super::fields::{Field, Fields};
-use super::{options, references, secret, surprises};
+use super::{chart_options, references, values_warnings};
+use crate::manifest::diagnostics::Severity;
+use crate::manifest::field::Field;
+use crate::manifest::kinds::secret;
+use crate::manifest::mapping::Mapping;
 use crate::text::one_line;
 use crate::{
-    ChartAction, ChartEntry, HelmChart, RepositoryAccess, Values, Verification, is_chart_word,
+    ChartAction, ChartEntry, HelmChart, MAX_RELEASES_PER_CLUSTER, RepositoryAccess, Values,
+    Verification, is_chart_word, is_template,
 };
 
+/// The limit on the `values` of one chart.
 pub const MAX_VALUES_BYTES: usize = 1 << 20;
+const MAX_CHART_NAME_BYTES: usize = 250;
 
-pub fn entry(field: &Field) -> Option<ChartEntry> {
-    let mut entry = serde_json::to_value(decode(&field.with_templates())?).ok()?;
-    field.restore_templates(&mut entry);
-    field.check(entry.try_into())
+/// Reads the list `helmCharts`, in which no release may appear twice.
+pub fn read_entries(list: &Field) -> Vec<ChartEntry> {
+    let items = list.items();
+    if items.len() > MAX_RELEASES_PER_CLUSTER {
+        list.report(format!(
+            "there are more charts than the limit of {MAX_RELEASES_PER_CLUSTER}"
+        ));
+        return Vec::new();
+    }
+
+    let mut entries = Vec::new();
+    let mut locations = BTreeMap::new();
+    for item in &items {
+        let Some(entry) = read_entry(item) else {
+            continue;
+        };
+        if let Some(chart) = entry.plain()
+            && let Some(earlier) = locations.insert(chart.key(), item.location())
+        {
+            item.report(format!(
+                "the release {} is also listed at {earlier}",
+                chart.key()
+            ));
+        } else {
+            entries.push(entry);
+        }
+    }
+    entries
 }
 
-pub fn decode(field: &Field) -> Option<HelmChart> {
-    let mut fields = field.map()?;
-    let repository_url = fields
-        .require("repositoryURL")
-        .and_then(|field| field.parse());
-    let repository_name = fields
-        .take("repositoryName")
-        .and_then(|field| field.parse());
-    let name_field = fields.require("chartName");
-    let chart_name = name_field.as_ref().and_then(Field::parse);
-    let chart_version = fields
-        .require("chartVersion")
-        .and_then(|field| chart_version(&field));
-    let release_name = fields
-        .require("releaseName")
-        .and_then(|field| field.parse());
-    let release_namespace = fields
-        .require("releaseNamespace")
-        .and_then(|field| field.parse());
-    let action = fields
-        .take("helmChartAction")
-        .and_then(|field| action(&field));
-    let values = fields.take("values").and_then(|field| values(&field));
-    let values_from = fields.each("valuesFrom", references::values_source);
-    let options = fields.nested("options", options::decode);
-    let access = fields.nested("registryCredentialsConfig", access);
-    let signature_verification = fields.nested("signatureVerification", verification);
+/// Reads one entry, in which any text may be a template. It is validated with a placeholder for
+/// each template, and the templates are then put back.
+fn read_entry(field: &Field) -> Option<ChartEntry> {
+    let with_placeholders = decode_chart(&field.allowing_templates())?;
+    let mut entry = serde_json::to_value(with_placeholders).ok()?;
+    restore_templates(field.node(), &mut entry);
+    field.ok_or_refuse(ChartEntry::try_from(entry))
+}
+
+/// Copies each template in `written` to the same place in `decoded`.
+fn restore_templates(written: &Node, decoded: &mut Value) {
+    if let Some(text) = written.text()
+        && is_template(text)
+    {
+        *decoded = text.into();
+    } else if let Value::Object(fields) = decoded {
+        for (name, decoded_field) in fields {
+            if let Some(written_field) = written.get(name) {
+                restore_templates(written_field, decoded_field);
+            }
+        }
+    }
+}
+
+/// Decodes one entry. If `entry` allows templates, the result has placeholders for them.
+pub fn decode_chart(entry: &Field) -> Option<HelmChart> {
+    let mut fields = entry.mapping()?;
+    let repository_url = fields.required("repositoryURL", Field::parse);
+    let repository_name = fields.or_default("repositoryName", Field::parse);
+    let chart_name_field = fields.require("chartName");
+    let chart_name = chart_name_field.as_ref().and_then(Field::parse);
+    let chart_version = fields.required("chartVersion", read_chart_version);
+    let release_name = fields.required("releaseName", Field::parse);
+    let release_namespace = fields.required("releaseNamespace", Field::parse);
+    let helm_chart_action = fields.or_default("helmChartAction", read_action);
+    let values = fields.or_default("values", read_values);
+    let values_from = fields.list_of("valuesFrom", references::decode_values_reference);
+    let options = fields.nested("options", chart_options::decode);
+    let access = fields.nested("registryCredentialsConfig", decode_repository_access);
+    let signature_verification = fields.nested("signatureVerification", decode_verification);
     fields.unsupported(
         "provenanceVerification",
         "sign the chart with cosign, and use signatureVerification",
     );
     fields.finish();
+
     let chart = HelmChart {
         repository_url: repository_url?,
-        repository_name: repository_name.unwrap_or_default(),
+        repository_name,
         chart_name: chart_name?,
         chart_version: chart_version?,
         release_name: release_name?,
         release_namespace: release_namespace?,
-        helm_chart_action: action.unwrap_or_default(),
-        values: values.unwrap_or_default(),
+        helm_chart_action,
+        values,
         values_from,
         options: options.unwrap_or_default(),
         registry_credentials_config: access.unwrap_or_default(),
         signature_verification,
     };
-    let alias_is_known = !field.peek("repositoryName").is_some_and(crate::is_template);
-    if chart.chart_name.len() > 250
-        || !chart.chart_name.split('/').all(is_chart_word)
-        || (alias_is_known && chart.request(None).name.contains('/'))
-    {
+
+    if !has_valid_chart_name(&chart, entry) {
         let name = one_line(&chart.chart_name, 80);
-        return name_field?.refuse(format!(
+        return chart_name_field?.refuse(format!(
             "{name:?} is not a chart name; write NAME, or the repositoryName, a slash and NAME"
         ));
     }
-    match chart {
-        _ if chart.key().is_resources() => field.refuse(format!(
-            "the release {} is kept for policyRefs",
-            chart.key()
-        )),
-        HelmChart {
-            signature_verification: Some(_),
-            ..
-        } if !chart.repository_url.is_oci() => {
-            field.refuse("signatureVerification needs a chart in an oci:// registry")
-        }
-        _ => Some(chart),
+    let key = chart.key();
+    if key.is_resources() {
+        return entry.refuse(format!("the release {key} is kept for policyRefs"));
     }
+    if chart.signature_verification.is_some() && !chart.repository_url.is_oci() {
+        return entry.refuse("signatureVerification needs a chart in an oci:// registry");
+    }
+    Some(chart)
 }
 
-fn action(field: &Field) -> Option<ChartAction> {
+fn has_valid_chart_name(chart: &HelmChart, entry: &Field) -> bool {
+    let name = &chart.chart_name;
+    if name.len() > MAX_CHART_NAME_BYTES || !name.split('/').all(is_chart_word) {
+        return false;
+    }
+    // No slash may be left once the alias and a registry's folders are taken off. That cannot be
+    // tested while the alias is a template.
+    let is_alias_a_template = entry.peek_text("repositoryName").is_some_and(is_template);
+    is_alias_a_template || !chart.request(None).name.contains('/')
+}
+
+fn read_action(field: &Field) -> Option<ChartAction> {
     let action = field.variant(&[ChartAction::Install, ChartAction::Uninstall])?;
     if action == ChartAction::Uninstall {
-        field.warn("this uninstalls only a release that towline has; to remove another, first adopt it with Install");
+        field.warn(
+            "this uninstalls only a release that towline has; \
+             to remove another, first adopt it with Install",
+        );
     }
     Some(action)
 }
 
-fn verification(fields: &mut Fields) -> Option<Verification> {
-    const INSTEAD: &str = "sign the chart with a key, and use the provider PublicKey";
-    fields.unsupported("matchOIDCIdentity", INSTEAD);
-    let provider = fields.require("provider")?;
-    if provider.text()? != "PublicKey" {
-        fields.ignore(&["secretRef"]);
-        return provider.refuse(format!("keyless signatures are not supported; {INSTEAD}"));
+fn read_chart_version(field: &Field) -> Option<String> {
+    let text = field.text()?.trim();
+    if !field.accept_template()
+        && let Err(error) = text.parse::<version::Constraint>()
+    {
+        return field.refuse(format!("{:?} is {error}", one_line(text, 80)));
     }
-    Some(Verification::PublicKey {
-        secret_ref: fields.require("secretRef")?.decode(secret::id)?,
-    })
+    Some(text.to_owned())
 }
 
-fn chart_version(field: &Field) -> Option<String> {
-    let text = field.text()?.trim().to_owned();
-    if !field.is_template() {
-        field.check(
-            text.parse::<version::Constraint>()
-                .map_err(|error| format!("{:?} is {error}", one_line(&text, 80))),
-        )?;
-    }
-    Some(text)
-}
-
-fn values(field: &Field) -> Option<Values> {
-    if !field.is_text() {
+/// Reads `values`, which is YAML within a string. It is checked here, and stays text.
+fn read_values(field: &Field) -> Option<Values> {
+    let Some(text) = field.node().text() else {
         return field
             .refuse("expected YAML in a string; write `values: |` and indent the values under it");
-    }
-    let text = field.text()?;
+    };
     if text.len() > MAX_VALUES_BYTES {
         return field.refuse(format!(
             "values are larger than the limit of {} MiB",
             MAX_VALUES_BYTES >> 20
         ));
     }
-    if field.is_template() {
-        return Some(Values::new(text.to_owned()));
-    }
-    match field.parse_yaml(text) {
-        Ok(_) => {
-            surprises::find(text)
-                .into_iter()
-                .for_each(|(line, warning)| field.warn_within(line, warning));
-            Some(Values::new(text.to_owned()))
+
+    // A template need not be valid YAML until it is rendered.
+    if !field.accept_template() {
+        if let Err(error) = field.parse_embedded_yaml(text) {
+            field.record_in_text(Severity::Error, error.line, error.problem);
+            return None;
         }
-        Err(error) => field.refuse_within(error.line, error.problem),
+        for warning in values_warnings::find(text) {
+            field.record_in_text(Severity::Warning, warning.line, warning.message);
+        }
     }
+    Some(Values::new(text.to_owned()))
 }
 
-fn access(fields: &mut Fields) -> Option<RepositoryAccess> {
+fn decode_repository_access(fields: &mut Mapping) -> Option<RepositoryAccess> {
     Some(RepositoryAccess {
-        credentials: fields.nested("credentials", secret::id),
-        key: fields.take("key").and_then(|field| field.parse()),
-        ca: fields.nested("ca", secret::id),
+        credentials: fields.nested("credentials", secret::read_ref),
+        key: fields.optional("key", Field::parse),
+        ca: fields.nested("ca", secret::read_ref),
         insecure_skip_tls_verify: fields.flag("insecureSkipTLSVerify"),
         plain_http: fields.flag("plainHTTP"),
         to_any_host: false,
     })
+}
+
+fn decode_verification(fields: &mut Mapping) -> Option<Verification> {
+    const INSTEAD: &str = "sign the chart with a key, and use the provider PublicKey";
+
+    fields.unsupported("matchOIDCIdentity", INSTEAD);
+    let provider = fields.require("provider")?;
+    if provider.text()? != "PublicKey" {
+        fields.ignore(&["secretRef"]);
+        return provider.refuse(format!("keyless signatures are not supported; {INSTEAD}"));
+    }
+    let secret_ref = fields
+        .require("secretRef")?
+        .decode_mapping(secret::read_ref)?;
+    Some(Verification::PublicKey { secret_ref })
 }

@@ -1,40 +1,24 @@
-//! The parts of a profile that name other objects, and its patches.
+//! Decodes the parts of a profile that name other objects.
 
-use super::fields::{Field, Fields};
-use super::secret;
-use crate::patch::Patches;
+use crate::manifest::field::Field;
+use crate::manifest::kinds::secret;
+use crate::manifest::mapping::Mapping;
 use crate::{
-    ClusterName, ClusterRef, Invalid, Namespace, ObjectFilter, Patch, PolicyRef, Reference,
-    RemoteUrl, Repository, ResourceName, SecretName, Selector, SourceKind, TemplateResourceRef,
+    ClusterName, ClusterRef, Namespace, PolicyRef, Reference, RemoteUrl, Repository, ResourceName,
+    SecretName, SourceKind, TemplateResourceRef,
 };
 
-const AT_THE_HUB: [SourceKind; 2] = [SourceKind::ConfigMap, SourceKind::Secret];
-/// What an ObjectReference may carry besides the object's name.
-const REFERENCE_DETAILS: &[&str] = &["uid", "resourceVersion", "fieldPath"];
+/// The fields of a Kubernetes `ObjectReference` that play no part in finding the object.
+const OBJECT_REFERENCE_EXTRAS: &[&str] = &["uid", "resourceVersion", "fieldPath"];
 
-fn reference(fields: &mut Fields, kinds: &[SourceKind]) -> Option<Reference> {
-    fields.with_templates(&["name", "namespace"]);
-    let kind = fields.require("kind").and_then(|field| match field.text()? {
-        "GitRepository" | "OCIRepository" | "Bucket" => {
-            field.refuse("Flux sources are not supported; put the files in a ConfigMap or a chart, or use remoteURL")
-        }
-        _ => field.variant(kinds),
-    });
-    let name = fields
-        .require("name")
-        .and_then(|field| field.name_of::<SecretName>());
-    let namespace = fields.name_of::<Namespace>("namespace");
-    let optional = fields.flag("optional");
-    Some(Reference {
-        kind: kind?,
-        name: name?,
-        namespace,
-        optional,
-    })
+/// Decodes a reference to a ConfigMap or a Secret at the hub.
+pub fn decode_hub_reference(fields: &mut Mapping) -> Option<Reference> {
+    decode_reference(fields, &[SourceKind::ConfigMap, SourceKind::Secret])
 }
 
-pub fn values_source(fields: &mut Fields) -> Option<Reference> {
-    reference(
+/// Decodes an entry of `valuesFrom`, which may also name a Secret at the site.
+pub fn decode_values_reference(fields: &mut Mapping) -> Option<Reference> {
+    decode_reference(
         fields,
         &[
             SourceKind::ConfigMap,
@@ -44,63 +28,73 @@ pub fn values_source(fields: &mut Fields) -> Option<Reference> {
     )
 }
 
-pub fn patch_source(fields: &mut Fields) -> Option<Reference> {
-    reference(fields, &AT_THE_HUB)
+fn decode_reference(fields: &mut Mapping, allowed_kinds: &[SourceKind]) -> Option<Reference> {
+    fields.allow_templates_in(&["name", "namespace"]);
+    let kind = fields.required("kind", |field| read_source_kind(field, allowed_kinds));
+    let name = fields.required("name", Field::validated_text::<SecretName>);
+    let namespace = fields.validated_text::<Namespace>("namespace");
+    let optional = fields.flag("optional");
+    Some(Reference {
+        kind: kind?,
+        name: name?,
+        namespace,
+        optional,
+    })
 }
 
-pub fn policy(fields: &mut Fields) -> Option<PolicyRef> {
-    if let Some(field) = fields
-        .take("deploymentType")
-        .filter(|field| field.text() != Some("Remote"))
+fn read_source_kind(field: &Field, allowed_kinds: &[SourceKind]) -> Option<SourceKind> {
+    if matches!(field.text()?, "GitRepository" | "OCIRepository" | "Bucket") {
+        return field.refuse(
+            "Flux sources are not supported; \
+             put the files in a ConfigMap or a chart, or use remoteURL",
+        );
+    }
+    field.variant(allowed_kinds)
+}
+
+/// Decodes an entry of `policyRefs`.
+pub fn decode_policy_ref(fields: &mut Mapping) -> Option<PolicyRef> {
+    if let Some(deployment_type) = fields.take("deploymentType")
+        && deployment_type.text() != Some("Remote")
     {
-        field.refuse::<()>(
-            "only Remote is supported, since the hub has no cluster; run an agent in that one, and select it",
+        deployment_type.report(
+            "only Remote is supported, since the hub has no cluster; \
+             run an agent in that one, and select it",
         );
     }
     fields.unsupported(
         "path",
         "it is for Flux sources; put the files in a ConfigMap",
     );
-    let options = PolicyRef {
-        tier: fields.take("tier").and_then(|field| field.count(1)),
+
+    let mut policy = PolicyRef {
+        tier: fields.optional("tier", |field| field.integer(1)),
         skip_namespace_creation: fields.flag("skipNamespaceCreation"),
         force: fields.flag("force"),
         ..PolicyRef::default()
     };
-    if let Some(field) = fields.take("remoteURL") {
-        return Some(PolicyRef {
-            optional: fields.flag("optional"),
-            remote_url: Some(field.decode(remote)?),
-            ..options
-        });
+    if let Some(remote_url) = fields.take("remoteURL") {
+        policy.optional = fields.flag("optional");
+        policy.remote_url = Some(remote_url.decode_mapping(decode_remote_url)?);
+    } else {
+        let reference = decode_hub_reference(fields)?;
+        policy.kind = Some(reference.kind);
+        policy.name = reference.name;
+        policy.namespace = reference.namespace;
+        policy.optional = reference.optional;
     }
-    let Reference {
-        kind,
-        name,
-        namespace,
-        optional,
-    } = reference(fields, &AT_THE_HUB)?;
-    Some(PolicyRef {
-        kind: Some(kind),
-        name,
-        namespace,
-        optional,
-        ..options
-    })
+    Some(policy)
 }
 
-fn remote(fields: &mut Fields) -> Option<RemoteUrl> {
-    let url = fields.require("url").and_then(|field| match field.parse::<Repository>()?.is_oci() {
-        true => field.refuse("manifests in a registry are not supported; serve them over HTTP, or make them a chart"),
-        false => field.text(),
-    });
+fn decode_remote_url(fields: &mut Mapping) -> Option<RemoteUrl> {
+    let url = fields.required("url", read_http_url);
     fields.unsupported("plainHTTP", "write an http:// URL");
-    let interval = fields.take("interval").and_then(|field| field.duration(1));
-    let secret_ref = fields.nested("secretRef", secret::id);
+    let interval = fields.optional("interval", |field| field.duration(1));
+    let secret_ref = fields.nested("secretRef", secret::read_ref);
     let insecure_skip_tls_verify = fields.flag("insecureSkipTLSVerify");
     let template = fields.flag("template");
     Some(RemoteUrl {
-        url: url?.trim().to_owned(),
+        url: url?,
         interval,
         secret_ref,
         insecure_skip_tls_verify,
@@ -108,29 +102,27 @@ fn remote(fields: &mut Fields) -> Option<RemoteUrl> {
     })
 }
 
-pub fn template_resource(fields: &mut Fields) -> Option<TemplateResourceRef> {
-    let name = |fields: &mut Fields| {
-        fields.with_templates(&["name", "namespace"]);
-        fields.ignore(REFERENCE_DETAILS);
-        let api_version = fields.text("apiVersion");
-        let namespace = fields.name_of::<Namespace>("namespace");
-        let [kind, name] = ["kind", "name"].map(|name| fields.require(name)?.name_of::<String>());
-        Some(ResourceName {
-            api_version,
-            kind: kind?,
-            namespace,
-            name: name?,
-        })
-    };
-    let resource = fields
-        .require("resource")
-        .and_then(|field| field.decode(name));
-    let identifier = fields.require("identifier").and_then(|field| field.parse());
+/// The URL must pass the rules for a repository's, but it is kept as written and not normalised.
+fn read_http_url(field: &Field) -> Option<String> {
+    if field.parse::<Repository>()?.is_oci() {
+        return field.refuse(
+            "manifests in a registry are not supported; \
+             serve them over HTTP, or make them a chart",
+        );
+    }
+    Some(field.text()?.trim().to_owned())
+}
+
+/// Decodes an entry of `templateResourceRefs`.
+pub fn decode_template_resource_ref(fields: &mut Mapping) -> Option<TemplateResourceRef> {
+    let resource = fields.required("resource", |field| {
+        field.decode_mapping(decode_resource_name)
+    });
+    let identifier = fields.required("identifier", Field::parse);
     let watch_fields = fields
-        .take("watchFields")
+        .items("watchFields")
         .iter()
-        .flat_map(Field::list)
-        .filter_map(|field| field.parse())
+        .filter_map(Field::parse)
         .collect();
     let optional = fields.flag("optional");
     let ignore_status_changes = fields.flag("ignoreStatusChanges");
@@ -143,52 +135,28 @@ pub fn template_resource(fields: &mut Fields) -> Option<TemplateResourceRef> {
     })
 }
 
-pub fn cluster(fields: &mut Fields) -> Option<ClusterRef> {
-    fields.ignore(REFERENCE_DETAILS);
+fn decode_resource_name(fields: &mut Mapping) -> Option<ResourceName> {
+    fields.allow_templates_in(&["name", "namespace"]);
+    fields.ignore(OBJECT_REFERENCE_EXTRAS);
     let api_version = fields.text("apiVersion");
-    let kind = fields.text("kind");
-    let namespace = fields.name_of::<Namespace>("namespace");
-    Some(ClusterRef {
+    let namespace = fields.validated_text::<Namespace>("namespace");
+    let kind = fields.required("kind", Field::validated_text::<String>);
+    let name = fields.required("name", Field::validated_text::<String>);
+    Some(ResourceName {
         api_version,
-        kind,
+        kind: kind?,
         namespace,
-        name: fields.require("name")?.name_of::<ClusterName>()?,
+        name: name?,
     })
 }
 
-pub fn patch(fields: &mut Fields) -> Option<Patch> {
-    let target = fields.nested("target", filter);
-    let field = fields.require("patch")?;
-    let patch = Patch {
-        patch: field.text()?.to_owned(),
-        target,
-    };
-    if !field.with_templates().is_template() {
-        field.check(Patches::parse(std::slice::from_ref(&patch)))?;
-    }
-    Some(patch)
-}
-
-pub fn filter(fields: &mut Fields) -> Option<ObjectFilter> {
-    let mut checked = |name, check: fn(&str) -> Result<(), Invalid>| {
-        let text = fields.take(name).and_then(|field| {
-            field
-                .parse::<String>()
-                .filter(|text| field.check(check(text)).is_some())
-        });
-        text.unwrap_or_default()
-    };
-    let [group, version, kind, namespace, name] = ["group", "version", "kind", "namespace", "name"]
-        .map(|name| checked(name, |text| ObjectFilter::pattern(text).map(drop)));
-    let [label_selector, annotation_selector] = ["labelSelector", "annotationSelector"]
-        .map(|name| checked(name, |text| text.parse::<Selector>().map(drop)));
-    Some(ObjectFilter {
-        group,
-        version,
-        kind,
-        namespace,
-        name,
-        label_selector,
-        annotation_selector,
+/// Decodes an entry of `clusterRefs`.
+pub fn decode_cluster_ref(fields: &mut Mapping) -> Option<ClusterRef> {
+    fields.ignore(OBJECT_REFERENCE_EXTRAS);
+    Some(ClusterRef {
+        api_version: fields.text("apiVersion"),
+        kind: fields.text("kind"),
+        namespace: fields.validated_text::<Namespace>("namespace"),
+        name: fields.required("name", Field::validated_text::<ClusterName>)?,
     })
 }
