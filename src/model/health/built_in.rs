@@ -1,119 +1,143 @@
-//! The rules that need no HealthRule.
+//! The health rules that apply to a kind which has no HealthRule.
 
 use serde_json::Value;
 
-use super::{Condition, HealthVerdict, ObjectDetail, pods, subscription, workloads};
-use crate::Health;
+use super::condition::Condition;
+use super::verdict::HealthVerdict;
+use super::{pods, subscription, workloads};
 
-type Rule = fn(&Value) -> HealthVerdict;
+/// How much of an object a verdict needs, and so how much of it the agent has to watch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ObjectDetail {
+    /// The verdict needs only `metadata`.
+    Metadata,
+    /// The verdict needs `metadata` and `status`.
+    Status,
+    /// The verdict needs the whole object.
+    Whole,
+}
 
-/// `None` for a kind that is healthy if it exists.
-fn rule(group: &str, kind: &str) -> Option<(Rule, ObjectDetail)> {
+type BuiltInRule = fn(&Value) -> HealthVerdict;
+
+/// Returns the rule for a kind, and how much of an object it reads. Returns `None` for a kind whose
+/// objects are healthy as soon as they exist.
+fn rule_for(group: &str, kind: &str) -> Option<(BuiltInRule, ObjectDetail)> {
+    use ObjectDetail::{Status, Whole};
     Some(match (group, kind) {
-        ("apps", "Deployment") => (workloads::deployment, ObjectDetail::Whole),
-        ("apps", "StatefulSet") => (workloads::stateful_set, ObjectDetail::Whole),
-        ("apps", "DaemonSet") => (workloads::daemon_set, ObjectDetail::Whole),
-        ("apps", "ReplicaSet") | ("", "ReplicationController") => {
-            (workloads::replica_set, ObjectDetail::Whole)
-        }
-        ("batch", "Job") => (workloads::job, ObjectDetail::Whole),
-        ("", "Pod") => (pods::pod, ObjectDetail::Status),
-        ("", "PersistentVolumeClaim") => (claim, ObjectDetail::Status),
-        ("", "Service") => (service, ObjectDetail::Whole),
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => (definition, ObjectDetail::Status),
-        ("apiregistration.k8s.io", "APIService") => (api_service, ObjectDetail::Status),
-        ("operators.coreos.com", "Subscription") => (subscription::judge, ObjectDetail::Whole),
+        ("apps", "Deployment") => (workloads::judge_deployment, Whole),
+        ("apps", "StatefulSet") => (workloads::judge_stateful_set, Whole),
+        ("apps", "DaemonSet") => (workloads::judge_daemon_set, Whole),
+        ("apps", "ReplicaSet") => (workloads::judge_replica_set, Whole),
+        ("", "ReplicationController") => (workloads::judge_replica_set, Whole),
+        ("batch", "Job") => (workloads::judge_job, Whole),
+        ("", "Pod") => (pods::judge_pod, Status),
+        ("", "PersistentVolumeClaim") => (judge_volume_claim, Status),
+        ("", "Service") => (judge_service, Whole),
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => (judge_crd, Status),
+        ("apiregistration.k8s.io", "APIService") => (judge_api_service, Status),
+        ("operators.coreos.com", "Subscription") => (subscription::judge_subscription, Whole),
         _ if is_built_in(group) => return None,
-        _ => (by_conditions, ObjectDetail::Status),
+        _ => (judge_by_conditions, Status),
     })
 }
 
-/// Whether Kubernetes itself defines this API group, so that no CRD will bring it.
+/// Returns whether Kubernetes itself defines this API group, so that no CRD will add it.
 pub fn is_built_in(group: &str) -> bool {
-    const GROUPS: &str = "rbac.authorization apiextensions apiregistration admissionregistration networking storage \
-        scheduling coordination certificates discovery events flowcontrol.apiserver node resource";
-    !group.contains('.')
-        || group
-            .strip_suffix(".k8s.io")
-            .is_some_and(|name| GROUPS.split(' ').any(|known| known == name))
+    const K8S_IO_GROUPS: [&str; 14] = [
+        "rbac.authorization",
+        "apiextensions",
+        "apiregistration",
+        "admissionregistration",
+        "networking",
+        "storage",
+        "scheduling",
+        "coordination",
+        "certificates",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "node",
+        "resource",
+    ];
+    match group.strip_suffix(".k8s.io") {
+        Some(prefix) => K8S_IO_GROUPS.contains(&prefix),
+        // The group of a CRD must have a dot in it.
+        None => !group.contains('.'),
+    }
 }
 
+/// Returns how much of an object [`judge`] reads for this kind.
 pub fn detail(group: &str, kind: &str) -> ObjectDetail {
-    rule(group, kind).map_or(ObjectDetail::Metadata, |(_, detail)| detail)
+    rule_for(group, kind).map_or(ObjectDetail::Metadata, |(_, detail)| detail)
 }
 
+/// Judges an object by the built-in rule for its kind.
 pub fn judge(group: &str, kind: &str, object: &Value) -> HealthVerdict {
-    let Some((rule, _)) = rule(group, kind) else {
+    let Some((rule, _)) = rule_for(group, kind) else {
         return HealthVerdict::HEALTHY;
     };
-    match (
-        object["status"]["observedGeneration"].as_i64(),
-        object["metadata"]["generation"].as_i64(),
-    ) {
-        (Some(observed), Some(generation)) if observed < generation => unobserved(),
-        _ => rule(object),
+    if let Some(observed) = object["status"]["observedGeneration"].as_i64()
+        && let Some(generation) = object["metadata"]["generation"].as_i64()
+        && observed < generation
+    {
+        return HealthVerdict::not_yet_observed();
     }
+    rule(object)
 }
 
-pub fn unobserved() -> HealthVerdict {
-    HealthVerdict::new(
-        Health::Progressing,
-        "its controller has not seen the latest change yet",
-    )
-}
-
-/// As in kstatus, a resource that says nothing about itself passes.
-fn by_conditions(object: &Value) -> HealthVerdict {
+/// Judges a custom resource by the conventional conditions. As in kstatus, a resource that has none
+/// of them is healthy.
+fn judge_by_conditions(object: &Value) -> HealthVerdict {
     let readiness = Condition::of(object, "Ready").or_else(|| Condition::of(object, "Available"));
-    if readiness
-        .as_ref()
-        .is_some_and(|condition| condition.is_stale(object))
-    {
-        return unobserved();
+    if readiness.is_some_and(|condition| condition.is_stale(object)) {
+        return HealthVerdict::not_yet_observed();
     }
-    if let Some(failure) = ["Stalled", "Degraded"]
-        .into_iter()
-        .find_map(|type_| Condition::holding(object, type_))
-    {
-        return HealthVerdict::new(Health::Degraded, failure.explanation());
+
+    for type_ in ["Stalled", "Degraded"] {
+        if let Some(failure) = Condition::holding(object, type_) {
+            return HealthVerdict::degraded(failure.explanation());
+        }
     }
-    match readiness
-        .filter(|condition| !condition.is_true())
-        .or_else(|| Condition::holding(object, "Reconciling"))
-    {
-        Some(condition) => HealthVerdict::new(Health::Progressing, condition.explanation()),
+
+    let unready = readiness.filter(|condition| !condition.is_true());
+    match unready.or_else(|| Condition::holding(object, "Reconciling")) {
+        Some(condition) => HealthVerdict::progressing(condition.explanation()),
         None => HealthVerdict::HEALTHY,
     }
 }
 
-fn claim(object: &Value) -> HealthVerdict {
-    match object["status"]["phase"].as_str() {
+fn judge_volume_claim(claim: &Value) -> HealthVerdict {
+    match claim["status"]["phase"].as_str() {
         Some("Bound") => HealthVerdict::HEALTHY,
-        Some("Lost") => HealthVerdict::new(Health::Degraded, "its volume is lost"),
-        _ => HealthVerdict::new(Health::Progressing, "it is not bound to a volume"),
+        Some("Lost") => HealthVerdict::degraded("its volume is lost"),
+        _ => HealthVerdict::progressing("it is not bound to a volume"),
     }
 }
 
-fn service(object: &Value) -> HealthVerdict {
-    let has_address = !object["status"]["loadBalancer"]["ingress"][0].is_null()
-        || !object["spec"]["externalIPs"][0].is_null();
-    if object["spec"]["type"] == "LoadBalancer" && !has_address {
-        return HealthVerdict::new(Health::Progressing, "its load balancer has no address yet");
+fn judge_service(service: &Value) -> HealthVerdict {
+    let has_ingress = !service["status"]["loadBalancer"]["ingress"][0].is_null();
+    let has_external_ip = !service["spec"]["externalIPs"][0].is_null();
+    if service["spec"]["type"] == "LoadBalancer" && !has_ingress && !has_external_ip {
+        return HealthVerdict::progressing("its load balancer has no address yet");
     }
     HealthVerdict::HEALTHY
 }
 
-fn definition(object: &Value) -> HealthVerdict {
-    match Condition::of(object, "NamesAccepted").filter(|condition| !condition.is_true()) {
-        Some(refusal) => HealthVerdict::new(Health::Degraded, refusal.explanation()),
-        None if Condition::holding(object, "Established").is_some() => HealthVerdict::HEALTHY,
-        None => HealthVerdict::new(Health::Progressing, "it is not established"),
+fn judge_crd(crd: &Value) -> HealthVerdict {
+    if let Some(names_accepted) = Condition::of(crd, "NamesAccepted")
+        && !names_accepted.is_true()
+    {
+        return HealthVerdict::degraded(names_accepted.explanation());
+    }
+    match Condition::holding(crd, "Established") {
+        Some(_) => HealthVerdict::HEALTHY,
+        None => HealthVerdict::progressing("it is not established"),
     }
 }
 
-fn api_service(object: &Value) -> HealthVerdict {
-    match Condition::of(object, "Available") {
-        Some(_) => by_conditions(object),
-        None => HealthVerdict::new(Health::Progressing, "it is not available yet"),
+fn judge_api_service(service: &Value) -> HealthVerdict {
+    match Condition::of(service, "Available") {
+        Some(_) => judge_by_conditions(service),
+        None => HealthVerdict::progressing("it is not available yet"),
     }
 }

@@ -1,56 +1,59 @@
-//! An entry of `status.conditions`.
+//! Reads the entries of an object's `status.conditions`.
 
 use serde_json::Value;
 
+/// One entry of `status.conditions`.
+#[derive(Clone, Copy)]
 pub struct Condition<'a>(&'a Value);
 
 impl<'a> Condition<'a> {
+    /// Finds the object's condition of this type, whatever its status.
     pub fn of(object: &'a Value, type_: &str) -> Option<Self> {
-        object["status"]["conditions"]
-            .as_array()?
+        let conditions = object["status"]["conditions"].as_array()?;
+        conditions
             .iter()
             .find(|condition| condition["type"] == type_)
             .map(Self)
     }
 
+    /// Finds the object's condition of this type, but only if its status is `True`.
     pub fn holding(object: &'a Value, type_: &str) -> Option<Self> {
         Self::of(object, type_).filter(Self::is_true)
     }
 
-    fn text(&self, key: &str) -> &str {
-        self.0[key].as_str().unwrap_or_default()
+    /// Returns one of the condition's fields, or an empty string if it is absent.
+    fn field(&self, name: &str) -> &str {
+        self.0[name].as_str().unwrap_or_default()
     }
 
     pub(super) fn is_true(&self) -> bool {
-        self.text("status") == "True"
+        self.field("status") == "True"
     }
 
     pub(super) fn reason(&self) -> &str {
-        self.text("reason")
+        self.field("reason")
     }
 
-    /// Whether it speaks of an earlier spec than the object has.
+    /// Returns whether the condition says that it is about an earlier generation of `object`.
     pub(super) fn is_stale(&self, object: &Value) -> bool {
-        let observed = self.0["observedGeneration"]
-            .as_i64()
-            .filter(|generation| *generation > 0);
-        observed.is_some() && observed < object["metadata"]["generation"].as_i64()
+        let observed = self.0["observedGeneration"].as_i64().unwrap_or(0);
+        let current = object["metadata"]["generation"].as_i64().unwrap_or(0);
+        observed > 0 && observed < current
     }
 
+    /// Returns the reason and the message. If both are empty, it returns the type and the status.
     pub fn explanation(&self) -> String {
-        match (self.reason(), self.text("message")) {
-            ("", "") => format!("{} is {}", self.text("type"), self.text("status")),
+        match (self.reason(), self.field("message")) {
+            ("", "") => format!("{} is {}", self.field("type"), self.field("status")),
             (text, "") | ("", text) => text.to_owned(),
             (reason, message) => format!("{reason}: {message}"),
         }
     }
 
-    pub(super) fn named_explanation(&self) -> String {
-        let parts = [self.text("type"), self.reason(), self.text("message")];
-        parts
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(": ")
+    /// Returns the type, the reason and the message, leaving out any that is empty.
+    pub(super) fn explanation_with_type(&self) -> String {
+        let mut parts = vec![self.field("type"), self.reason(), self.field("message")];
+        parts.retain(|part| !part.is_empty());
+        parts.join(": ")
     }
 }

@@ -1,93 +1,86 @@
-//! One object to a verdict. It asks no cluster for anything.
+//! Judges the health of one Kubernetes object. The caller supplies the object, and nothing here
+//! talks to a cluster.
+//!
+//! Start with [`HealthEvaluator`]. It runs a HealthRule's script if the kind has one (`script/`),
+//! and otherwise the built-in rule. `built_in` has the table of those rules, and the longer ones
+//! are in `workloads`, `pods` and `subscription`.
 
 mod built_in;
 mod condition;
 mod pods;
 mod script;
 mod subscription;
+mod verdict;
 mod workloads;
 
-pub use built_in::is_built_in;
+pub use built_in::{ObjectDetail, is_built_in};
 pub use condition::Condition;
 pub use pods::{failed_container, pod_selector, pod_trouble};
 pub use script::{CompileError, ScriptProgram, ScriptRunner, check, serve_parent};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use verdict::HealthVerdict;
 
-use crate::{Health, Rule, Script};
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HealthVerdict {
-    pub health: Health,
-    pub message: String,
-}
-
-impl HealthVerdict {
-    pub const HEALTHY: Self = Self {
-        health: Health::Healthy,
-        message: String::new(),
-    };
-
-    pub fn new(health: Health, message: impl Into<String>) -> Self {
-        Self {
-            health,
-            message: message.into(),
-        }
-    }
-}
-
-/// How much of an object a verdict needs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ObjectDetail {
-    Metadata,
-    /// With the metadata.
-    Status,
-    Whole,
-}
+use crate::{Rule, Script};
 
 /// Judges the objects of one kind.
 pub struct HealthEvaluator {
-    /// Its group and name. Without them, a script decides even about an object that is being deleted.
-    kind: Option<(String, String)>,
-    script: Option<ScriptRunner>,
+    method: Method,
+}
+
+enum Method {
+    /// The built-in rule for this kind decides.
+    BuiltIn { group: String, kind: String },
+    /// A HealthRule's script decides, unless the object is being deleted.
+    Rule(ScriptRunner),
+    /// A script decides, even about an object that is being deleted.
+    ScriptOnly(ScriptRunner),
 }
 
 impl HealthEvaluator {
+    /// Makes the evaluator for a kind. It uses `rule` if there is one, or else the built-in rule.
     pub fn of_kind(group: &str, kind: &str, rule: Option<&Rule>) -> Self {
-        Self {
-            kind: Some((group.to_owned(), kind.to_owned())),
-            script: rule.map(|rule| ScriptRunner::new(ScriptProgram::Rule(rule.script.clone()))),
-        }
+        let method = match rule {
+            Some(rule) => Method::Rule(ScriptRunner::new(ScriptProgram::Rule(rule.script.clone()))),
+            None => Method::BuiltIn {
+                group: group.to_owned(),
+                kind: kind.to_owned(),
+            },
+        };
+        Self { method }
     }
 
+    /// Makes an evaluator that returns exactly what `script` says, even about an object that is
+    /// being deleted.
     pub fn by_script_alone(script: Script) -> Self {
         Self {
-            kind: None,
-            script: Some(ScriptRunner::new(ScriptProgram::Rule(script))),
+            method: Method::ScriptOnly(ScriptRunner::new(ScriptProgram::Rule(script))),
         }
     }
 
+    /// Returns how much of an object this evaluator reads.
     pub fn detail(&self) -> ObjectDetail {
-        match (&self.script, &self.kind) {
-            (None, Some((group, kind))) => built_in::detail(group, kind),
-            _ => ObjectDetail::Whole,
+        match &self.method {
+            Method::BuiltIn { group, kind } => built_in::detail(group, kind),
+            Method::Rule(_) | Method::ScriptOnly(_) => ObjectDetail::Whole,
         }
     }
 
+    /// Judges one object. A script that fails gives the health `Unknown`.
     pub async fn judge(&mut self, object: &Value) -> HealthVerdict {
-        match (&mut self.script, &self.kind) {
-            (_, Some(_)) if !object["metadata"]["deletionTimestamp"].is_null() => {
-                HealthVerdict::new(Health::Progressing, "it is being deleted")
-            }
-            (Some(script), _) => script.run(object).await,
-            (None, Some((group, kind))) => built_in::judge(group, kind, object),
-            (None, None) => HealthVerdict::HEALTHY,
+        let is_being_deleted = !object["metadata"]["deletionTimestamp"].is_null();
+        match &mut self.method {
+            Method::ScriptOnly(runner) => runner.run(object).await,
+            _ if is_being_deleted => HealthVerdict::progressing("it is being deleted"),
+            Method::Rule(runner) => runner.run(object).await,
+            Method::BuiltIn { group, kind } => built_in::judge(group, kind, object),
         }
     }
 
-    /// Frees what a script holds between objects.
+    /// Ends the script's child process, if there is one. The next object starts another.
     pub fn rest(&mut self) {
-        self.script.iter_mut().for_each(ScriptRunner::rest);
+        if let Method::Rule(runner) | Method::ScriptOnly(runner) = &mut self.method {
+            runner.rest();
+        }
     }
 }
 

@@ -1,118 +1,135 @@
-//! Why a pod does not run, which is usually why its workload does not.
+//! Finds out why a pod does not run, which is usually also why its workload is not healthy.
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Condition, HealthVerdict};
-use crate::{Health, Selector};
+use super::condition::Condition;
+use super::verdict::HealthVerdict;
+use crate::{Labels, Selector};
 
-fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+/// Judges a Pod that is itself an object of a release.
+pub fn judge_pod(pod: &Value) -> HealthVerdict {
+    let phase = &pod["status"]["phase"];
+    if phase == "Succeeded" {
+        return HealthVerdict::HEALTHY;
+    }
+    if phase == "Failed" {
+        return match failed_container(pod) {
+            Some((name, exit)) => HealthVerdict::degraded(format!("container {name}: {exit}")),
+            None => HealthVerdict::degraded("it has failed"),
+        };
+    }
+
+    if let Some(problem) = pod_trouble(pod) {
+        problem
+    } else if Condition::holding(pod, "Ready").is_some() {
+        HealthVerdict::HEALTHY
+    } else {
+        HealthVerdict::progressing("it is not ready")
+    }
+}
+
+/// Returns the verdict for a pod that has a stuck container, or that cannot be scheduled. Returns
+/// `None` if the pod is being deleted, or if nothing is wrong that time would not mend.
+pub fn pod_trouble(pod: &Value) -> Option<HealthVerdict> {
+    if !pod["metadata"]["deletionTimestamp"].is_null() {
+        return None;
+    }
+    if let Some(cause) = container_statuses(pod).find_map(why_stuck) {
+        return Some(HealthVerdict::degraded(cause));
+    }
+
+    let scheduled = Condition::of(pod, "PodScheduled")?;
+    if scheduled.is_true() {
+        return None;
+    }
+    Some(HealthVerdict::progressing(scheduled.explanation()))
+}
+
+/// Finds the first container that has exited with an error. Returns its name, and a description of
+/// the exit such as `exit code 137 (OOMKilled)`.
+pub fn failed_container(pod: &Value) -> Option<(&str, String)> {
+    container_statuses(pod).find_map(|container| {
+        let exit = latest_failed_exit(container)?;
+        Some((text_of(&container["name"]), exit))
+    })
+}
+
+/// Returns the selector that finds a workload's pods. Returns `None` for a kind that has no pods,
+/// and for an empty selector, which would find every pod.
+pub fn pod_selector(group: &str, kind: &str, object: &Value) -> Option<Selector> {
+    let written = &object["spec"]["selector"];
+    let selector = match (group, kind) {
+        ("apps", _) | ("batch", "Job") => Selector::deserialize(written).ok()?,
+        ("", "ReplicationController") => Selector {
+            match_labels: Labels::deserialize(written).ok()?,
+            ..Selector::default()
+        },
+        _ => return None,
+    };
+    if selector.is_empty() {
+        None
+    } else {
+        Some(selector)
+    }
+}
+
+/// Returns the statuses of the init containers, and then those of the others.
+fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
     ["initContainerStatuses", "containerStatuses"]
         .into_iter()
         .filter_map(|list| pod["status"][list].as_array())
         .flatten()
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// Such as `exit code 137 (OOMKilled)`, if the container ended badly.
-fn bad_end(state: &Value) -> Option<String> {
-    let code = state["terminated"]["exitCode"]
-        .as_i64()
-        .filter(|code| *code != 0)?;
-    Some(match text(&state["terminated"]["reason"]) {
-        "" | "Error" => format!("exit code {code}"),
-        reason => format!("exit code {code} ({reason})"),
-    })
-}
-
-fn stuck(container: &Value) -> Option<String> {
+/// Explains why a container cannot start or keeps crashing, if that is so.
+///
+/// The kubelet alternates between trying and backing off, both for pulls and for restarts. The two
+/// phases get the same message here, so that the release's status does not flap with them.
+fn why_stuck(container: &Value) -> Option<String> {
+    let name = text_of(&container["name"]);
     let waiting = &container["state"]["waiting"];
-    let name = text(&container["name"]);
-    // The kubelet goes to and fro between the two of each pair, and the status should not.
-    Some(match text(&waiting["reason"]) {
-        "ErrImagePull" | "ImagePullBackOff" => {
-            format!(
-                "container {name}: ImagePullBackOff for {}",
-                text(&container["image"])
-            )
-        }
-        reason
-            if reason == "CrashLoopBackOff"
-                || (container["restartCount"].as_u64() > Some(0)
-                    && bad_end(&container["state"]).is_some()) =>
-        {
-            let end = bad_end(&container["state"]).or_else(|| bad_end(&container["lastState"]));
-            format!(
-                "container {name}: CrashLoopBackOff{}",
-                end.map(|end| format!(" after {end}")).unwrap_or_default()
-            )
-        }
-        reason if reason.contains("Err") || reason.starts_with("Invalid") => {
-            format!("container {name}: {reason}: {}", text(&waiting["message"]))
-        }
-        _ => return None,
-    })
-}
+    let reason = text_of(&waiting["reason"]);
 
-/// `None` if nothing is wrong that time would not mend.
-pub fn pod_trouble(pod: &Value) -> Option<HealthVerdict> {
-    if !pod["metadata"]["deletionTimestamp"].is_null() {
-        return None;
+    if matches!(reason, "ErrImagePull" | "ImagePullBackOff") {
+        let image = text_of(&container["image"]);
+        return Some(format!("container {name}: ImagePullBackOff for {image}"));
     }
-    let unschedulable = || {
-        let condition =
-            Condition::of(pod, "PodScheduled").filter(|condition| !condition.is_true())?;
-        Some(HealthVerdict::new(
-            Health::Progressing,
-            condition.explanation(),
-        ))
-    };
-    containers(pod)
-        .find_map(stuck)
-        .map(|cause| HealthVerdict::new(Health::Degraded, cause))
-        .or_else(unschedulable)
+
+    let has_restarted = container["restartCount"].as_u64().unwrap_or(0) > 0;
+    let has_crashed_again = has_restarted && failed_exit(&container["state"]).is_some();
+    if reason == "CrashLoopBackOff" || has_crashed_again {
+        return Some(match latest_failed_exit(container) {
+            Some(exit) => format!("container {name}: CrashLoopBackOff after {exit}"),
+            None => format!("container {name}: CrashLoopBackOff"),
+        });
+    }
+
+    // These are reasons such as `CreateContainerConfigError` and `InvalidImageName`.
+    if reason.contains("Err") || reason.starts_with("Invalid") {
+        let message = text_of(&waiting["message"]);
+        return Some(format!("container {name}: {reason}: {message}"));
+    }
+    None
 }
 
-/// The container that ended badly, and how.
-pub fn failed_container(pod: &Value) -> Option<(&str, String)> {
-    containers(pod).find_map(|container| {
-        Some((
-            text(&container["name"]),
-            bad_end(&container["state"]).or_else(|| bad_end(&container["lastState"]))?,
-        ))
-    })
+fn latest_failed_exit(container: &Value) -> Option<String> {
+    failed_exit(&container["state"]).or_else(|| failed_exit(&container["lastState"]))
 }
 
-pub fn pod(object: &Value) -> HealthVerdict {
-    match (object["status"]["phase"].as_str(), pod_trouble(object)) {
-        (Some("Succeeded"), _) => HealthVerdict::HEALTHY,
-        (Some("Failed"), _) => {
-            let end =
-                failed_container(object).map(|(name, end)| format!("container {name}: {end}"));
-            HealthVerdict::new(
-                Health::Degraded,
-                end.unwrap_or_else(|| "it has failed".to_owned()),
-            )
-        }
-        (_, Some(trouble)) => trouble,
-        _ if Condition::holding(object, "Ready").is_some() => HealthVerdict::HEALTHY,
-        _ => HealthVerdict::new(Health::Progressing, "it is not ready"),
+/// Describes a container state, if it is a termination with an exit code other than 0.
+fn failed_exit(state: &Value) -> Option<String> {
+    let terminated = &state["terminated"];
+    match (
+        terminated["exitCode"].as_i64()?,
+        text_of(&terminated["reason"]),
+    ) {
+        (0, _) => None,
+        (code, "" | "Error") => Some(format!("exit code {code}")),
+        (code, reason) => Some(format!("exit code {code} ({reason})")),
     }
 }
 
-/// What finds a workload's pods. `None` for any other kind.
-pub fn pod_selector(group: &str, kind: &str, object: &Value) -> Option<Selector> {
-    let selector = &object["spec"]["selector"];
-    let selector = match (group, kind) {
-        ("apps", _) | ("batch", "Job") => Selector::deserialize(selector).ok()?,
-        ("", "ReplicationController") => Selector {
-            match_labels: Deserialize::deserialize(selector).ok()?,
-            ..Selector::default()
-        },
-        _ => return None,
-    };
-    Some(selector).filter(|selector| !selector.is_empty())
+fn text_of(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }

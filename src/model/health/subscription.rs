@@ -1,50 +1,62 @@
-//! The rule for an OLM Subscription, which gives the same statuses as Argo CD's.
+//! The health rule for a Subscription of the Operator Lifecycle Manager (OLM). It gives the same
+//! health as Argo CD's rule.
 
 use serde_json::Value;
 
-use super::{Condition, HealthVerdict};
-use crate::Health;
+use super::condition::Condition;
+use super::verdict::HealthVerdict;
 
-pub fn judge(object: &Value) -> HealthVerdict {
-    let (status, state) = (
-        &object["status"],
-        object["status"]["state"].as_str().unwrap_or_default(),
-    );
+/// Judges a Subscription by its conditions and its `status.state`.
+pub fn judge_subscription(subscription: &Value) -> HealthVerdict {
+    let status = &subscription["status"];
     if status["conditions"].is_null() {
-        return HealthVerdict::new(Health::Progressing, "OLM has not reported on it yet");
+        return HealthVerdict::progressing("OLM has not reported on it yet");
     }
-    let failure = [
+    if let Some(failure) = failed_condition(subscription) {
+        return HealthVerdict::degraded(failure.explanation_with_type());
+    }
+
+    let state = status["state"].as_str().unwrap_or_default();
+    match state {
+        "UpgradeFailed" => return HealthVerdict::degraded("its state is UpgradeFailed"),
+        "UpgradeAvailable" => return HealthVerdict::progressing("its state is UpgradeAvailable"),
+        "" => return HealthVerdict::progressing("OLM has not resolved it yet"),
+        _ => {}
+    }
+
+    match Condition::holding(subscription, "InstallPlanPending") {
+        Some(pending) if runs_while_awaiting_approval(subscription, pending) => {
+            HealthVerdict::HEALTHY
+        }
+        Some(pending) => HealthVerdict::progressing(pending.explanation_with_type()),
+        None if state == "UpgradePending" => {
+            HealthVerdict::progressing("its state is UpgradePending")
+        }
+        None => HealthVerdict::HEALTHY,
+    }
+}
+
+fn failed_condition(subscription: &Value) -> Option<Condition<'_>> {
+    for type_ in [
         "ResolutionFailed",
         "InstallPlanFailed",
         "CatalogSourcesUnhealthy",
-    ]
-    .into_iter()
-    .find_map(|type_| Condition::holding(object, type_));
-    // OLM deletes old plans, and says so in this way.
-    let missing = Condition::of(object, "InstallPlanMissing")
-        .filter(|condition| condition.reason() != "ReferencedInstallPlanNotFound");
-    if let Some(condition) = failure.or(missing) {
-        return HealthVerdict::new(Health::Degraded, condition.named_explanation());
-    }
-    let pending = Condition::holding(object, "InstallPlanPending");
-    let runs_until_approved = object["spec"]["installPlanApproval"] == "Manual"
-        && pending
-            .as_ref()
-            .is_some_and(|condition| condition.reason() == "RequiresApproval")
-        && status["installedCSV"]
-            .as_str()
-            .is_some_and(|name| !name.is_empty());
-    match (state, pending) {
-        ("UpgradeFailed", _) => HealthVerdict::new(Health::Degraded, "its state is UpgradeFailed"),
-        ("", _) => HealthVerdict::new(Health::Progressing, "OLM has not resolved it yet"),
-        ("UpgradeAvailable", _) => {
-            HealthVerdict::new(Health::Progressing, "its state is UpgradeAvailable")
+    ] {
+        if let Some(failure) = Condition::holding(subscription, type_) {
+            return Some(failure);
         }
-        _ if runs_until_approved => HealthVerdict::HEALTHY,
-        (_, Some(pending)) => HealthVerdict::new(Health::Progressing, pending.named_explanation()),
-        ("UpgradePending", _) => {
-            HealthVerdict::new(Health::Progressing, "its state is UpgradePending")
-        }
-        _ => HealthVerdict::HEALTHY,
     }
+    // OLM deletes old install plans, and then gives this reason. That is no failure.
+    Condition::of(subscription, "InstallPlanMissing")
+        .filter(|missing| missing.reason() != "ReferencedInstallPlanNotFound")
+}
+
+/// Returns whether a version is installed, and only an upgrade waits for someone's approval.
+fn runs_while_awaiting_approval(subscription: &Value, pending: Condition) -> bool {
+    let installed_version = subscription["status"]["installedCSV"]
+        .as_str()
+        .unwrap_or_default();
+    subscription["spec"]["installPlanApproval"] == "Manual"
+        && pending.reason() == "RequiresApproval"
+        && !installed_version.is_empty()
 }

@@ -1,144 +1,135 @@
-//! The rules for kinds that run pods.
+//! The health rules for the kinds that run pods.
 
 use serde_json::Value;
 
-use super::built_in::unobserved;
-use super::{Condition, HealthVerdict};
+use super::condition::Condition;
+use super::verdict::HealthVerdict;
 use crate::Health;
 use crate::text::counted;
 
-fn count(object: &Value, field: &str) -> u64 {
-    object["status"][field].as_u64().unwrap_or(0)
-}
-
-fn desired(object: &Value) -> u64 {
-    object["spec"]["replicas"].as_u64().unwrap_or(1)
-}
-
-fn short_of(have: u64, want: u64, what: &str) -> Option<HealthVerdict> {
-    (have < want)
-        .then(|| HealthVerdict::new(Health::Progressing, format!("{have} of {want} {what}")))
-}
-
-fn never_observed(object: &Value) -> Option<HealthVerdict> {
-    (count(object, "observedGeneration") == 0).then(unobserved)
-}
-
-fn updates_on_delete(object: &Value) -> bool {
-    object["spec"]["updateStrategy"]["type"] == "OnDelete"
-}
-
-pub fn deployment(object: &Value) -> HealthVerdict {
-    if object["spec"]["paused"] == true {
+/// A Deployment is healthy when all its replicas are updated and available, and no old one is left.
+pub fn judge_deployment(deployment: &Value) -> HealthVerdict {
+    if deployment["spec"]["paused"] == true {
         return HealthVerdict::new(Health::Suspended, "it is paused");
     }
-    let progress = Condition::of(object, "Progressing");
-    let progress_is = |reason| {
-        progress
-            .as_ref()
-            .filter(|condition| condition.reason() == reason)
-    };
-    if let Some(failure) =
-        progress_is("ProgressDeadlineExceeded")
-            .or(Condition::holding(object, "ReplicaFailure").as_ref())
-    {
-        return HealthVerdict::new(Health::Degraded, failure.explanation());
+    let progress = Condition::of(deployment, "Progressing");
+    let timed_out = progress.filter(|condition| condition.reason() == "ProgressDeadlineExceeded");
+    if let Some(failure) = timed_out.or_else(|| Condition::holding(deployment, "ReplicaFailure")) {
+        return HealthVerdict::degraded(failure.explanation());
     }
-    let updated = count(object, "updatedReplicas");
-    let old = count(object, "replicas").saturating_sub(updated);
-    let rolling = never_observed(object)
-        .or_else(|| short_of(updated, desired(object), "replicas are updated"))
-        .or_else(|| {
-            (old > 0).then(|| {
-                HealthVerdict::new(
-                    Health::Progressing,
-                    format!("{} still to stop", counted(old as usize, "old replica")),
-                )
-            })
-        });
-    let unready = || {
-        let verdict = short_of(
-            count(object, "availableReplicas"),
-            desired(object),
-            "replicas are ready",
-        )?;
-        // It had rolled out, and has since dropped below its minimum: that is an outage, not progress.
-        let outage = progress_is("NewReplicaSetAvailable").is_some()
-            && Condition::holding(object, "Available").is_none();
-        Some(if outage {
-            HealthVerdict {
-                health: Health::Degraded,
-                ..verdict
-            }
-        } else {
-            verdict
-        })
+    if is_never_observed(deployment) {
+        return HealthVerdict::not_yet_observed();
+    }
+
+    let desired = desired_replicas(deployment);
+    let updated = status_count(deployment, "updatedReplicas");
+    if let Some(verdict) = shortfall(updated, desired, "replicas are updated") {
+        return verdict;
+    }
+    let old = status_count(deployment, "replicas").saturating_sub(updated);
+    if old > 0 {
+        let old_replicas = counted(old as usize, "old replica");
+        return HealthVerdict::progressing(format!("{old_replicas} still to stop"));
+    }
+
+    let available = status_count(deployment, "availableReplicas");
+    let Some(mut verdict) = shortfall(available, desired, "replicas are ready") else {
+        return HealthVerdict::HEALTHY;
     };
-    rolling.or_else(unready).unwrap_or(HealthVerdict::HEALTHY)
+    // If it had rolled out and has since dropped below its minimum, that is an outage.
+    let had_rolled_out =
+        progress.is_some_and(|condition| condition.reason() == "NewReplicaSetAvailable");
+    if had_rolled_out && Condition::holding(deployment, "Available").is_none() {
+        verdict.health = Health::Degraded;
+    }
+    verdict
 }
 
-pub fn stateful_set(object: &Value) -> HealthVerdict {
-    let partition = object["spec"]["updateStrategy"]["rollingUpdate"]["partition"]
+/// A StatefulSet is healthy when all its replicas are ready, and those that its controller is to
+/// update are updated.
+pub fn judge_stateful_set(set: &Value) -> HealthVerdict {
+    if is_never_observed(set) {
+        return HealthVerdict::not_yet_observed();
+    }
+
+    let desired = desired_replicas(set);
+    let partition = set["spec"]["updateStrategy"]["rollingUpdate"]["partition"]
         .as_u64()
         .unwrap_or(0);
-    let to_update = if updates_on_delete(object) {
+    let to_update = if updates_on_delete(set) {
         0
     } else {
-        desired(object).saturating_sub(partition)
+        desired.saturating_sub(partition)
     };
-    never_observed(object)
-        .or_else(|| {
-            short_of(
-                count(object, "readyReplicas"),
-                desired(object),
-                "replicas are ready",
-            )
-        })
-        .or_else(|| {
-            short_of(
-                count(object, "updatedReplicas"),
-                to_update,
-                "replicas are updated",
-            )
-        })
+    let ready = status_count(set, "readyReplicas");
+    let updated = status_count(set, "updatedReplicas");
+    shortfall(ready, desired, "replicas are ready")
+        .or_else(|| shortfall(updated, to_update, "replicas are updated"))
         .unwrap_or(HealthVerdict::HEALTHY)
 }
 
-pub fn daemon_set(object: &Value) -> HealthVerdict {
-    let nodes = count(object, "desiredNumberScheduled");
-    let to_update = if updates_on_delete(object) { 0 } else { nodes };
-    never_observed(object)
-        .or_else(|| {
-            short_of(
-                count(object, "updatedNumberScheduled"),
-                to_update,
-                "pods are updated",
-            )
-        })
-        .or_else(|| short_of(count(object, "numberAvailable"), nodes, "pods are ready"))
-        .unwrap_or(HealthVerdict::HEALTHY)
-}
-
-pub fn replica_set(object: &Value) -> HealthVerdict {
-    match Condition::holding(object, "ReplicaFailure") {
-        Some(failure) => HealthVerdict::new(Health::Degraded, failure.explanation()),
-        None => short_of(
-            count(object, "availableReplicas"),
-            desired(object),
-            "replicas are ready",
-        )
-        .unwrap_or(HealthVerdict::HEALTHY),
+/// A DaemonSet is healthy when each of its nodes has a pod that is updated and available.
+pub fn judge_daemon_set(set: &Value) -> HealthVerdict {
+    if is_never_observed(set) {
+        return HealthVerdict::not_yet_observed();
     }
+
+    let desired = status_count(set, "desiredNumberScheduled");
+    let to_update = if updates_on_delete(set) { 0 } else { desired };
+    let updated = status_count(set, "updatedNumberScheduled");
+    let available = status_count(set, "numberAvailable");
+    shortfall(updated, to_update, "pods are updated")
+        .or_else(|| shortfall(available, desired, "pods are ready"))
+        .unwrap_or(HealthVerdict::HEALTHY)
 }
 
-pub fn job(object: &Value) -> HealthVerdict {
-    if let Some(failure) = Condition::holding(object, "Failed") {
-        HealthVerdict::new(Health::Degraded, failure.explanation())
-    } else if Condition::holding(object, "Complete").is_some() {
+/// A ReplicaSet or a ReplicationController is healthy when all its replicas are available.
+pub fn judge_replica_set(set: &Value) -> HealthVerdict {
+    if let Some(failure) = Condition::holding(set, "ReplicaFailure") {
+        return HealthVerdict::degraded(failure.explanation());
+    }
+    let available = status_count(set, "availableReplicas");
+    shortfall(available, desired_replicas(set), "replicas are ready")
+        .unwrap_or(HealthVerdict::HEALTHY)
+}
+
+/// A Job is healthy once it is complete.
+pub fn judge_job(job: &Value) -> HealthVerdict {
+    if let Some(failure) = Condition::holding(job, "Failed") {
+        HealthVerdict::degraded(failure.explanation())
+    } else if Condition::holding(job, "Complete").is_some() {
         HealthVerdict::HEALTHY
-    } else if object["spec"]["suspend"] == true {
+    } else if job["spec"]["suspend"] == true {
         HealthVerdict::new(Health::Suspended, "it is suspended")
     } else {
-        HealthVerdict::new(Health::Progressing, "it has not finished")
+        HealthVerdict::progressing("it has not finished")
     }
+}
+
+/// Reads a number from `status`. Kubernetes leaves out those that are 0.
+fn status_count(workload: &Value, field: &str) -> u64 {
+    workload["status"][field].as_u64().unwrap_or(0)
+}
+
+fn desired_replicas(workload: &Value) -> u64 {
+    workload["spec"]["replicas"].as_u64().unwrap_or(1)
+}
+
+fn is_never_observed(workload: &Value) -> bool {
+    status_count(workload, "observedGeneration") == 0
+}
+
+/// With this strategy the controller updates no pod by itself, so there is no update to wait for.
+fn updates_on_delete(workload: &Value) -> bool {
+    workload["spec"]["updateStrategy"]["type"] == "OnDelete"
+}
+
+/// Returns a verdict such as "1 of 2 replicas are ready", if `actual` is less than `desired`.
+fn shortfall(actual: u64, desired: u64, predicate: &str) -> Option<HealthVerdict> {
+    if actual >= desired {
+        return None;
+    }
+    Some(HealthVerdict::progressing(format!(
+        "{actual} of {desired} {predicate}"
+    )))
 }

@@ -1,23 +1,47 @@
-//! Kustomize's patches, on rendered objects.
+//! Applies Kustomize's patches to rendered objects.
+//!
+//! Start with [`Patches`], which parses a list of patches and applies it to one object. A patch is
+//! a strategic merge (`merge`) or a list of JSON 6902 operations (`operations`).
 
 mod merge;
+mod operations;
 
-use json_patch::{AddOperation, PatchOperation};
+use json_patch::PatchOperation;
 use serde_json::Value;
 use towline_render::chart::{self, Rendered};
 use towline_render::yaml;
 
 use crate::{Invalid, ObjectFilter, Patch, group_of};
 
-enum Body {
-    Merge(Value),
+/// Why a patch cannot be parsed. No message quotes the patch, which may be secret.
+#[derive(Debug, thiserror::Error)]
+enum ParseError {
+    #[error("the patch is not valid YAML: {0}")]
+    Yaml(#[from] yaml::Error),
+    #[error("the patch needs a target, or an apiVersion, kind and metadata.name")]
+    MergeWithoutTarget,
+    #[error("a patch is an object to merge, or a list of operations with `op` and `path`")]
+    UnknownShape,
+    #[error("a list of operations needs a target")]
+    OperationsWithoutTarget,
+}
+
+/// A list of patches that have been parsed, and are ready to apply.
+pub struct Patches(Vec<ParsedPatch>);
+
+/// One YAML document of a patch.
+struct ParsedPatch {
+    target: ObjectFilter,
+    body: PatchBody,
+}
+
+enum PatchBody {
+    StrategicMerge(Value),
     Operations(Vec<PatchOperation>),
 }
 
-/// The documents of a list of patches, each with its target.
-pub struct Patches(Vec<(ObjectFilter, Body)>);
-
-/// Patches what a chart rendered to. `namespace` is where an object goes if it names none.
+/// Patches the objects that a chart rendered to, and its hooks unless `skips_hooks` is set.
+/// `namespace` is where an object goes if it names none.
 pub fn apply_patches(
     rendered: &mut Rendered,
     patches: &[Patch],
@@ -34,110 +58,80 @@ pub fn apply_patches(
     })
 }
 
-fn own_target(merge: &Value) -> Option<ObjectFilter> {
-    let exactly = |text: &str| regex::escape(text);
-    Some(ObjectFilter {
-        group: exactly(group_of(merge["apiVersion"].as_str()?)),
-        kind: exactly(merge["kind"].as_str()?),
-        name: exactly(merge["metadata"]["name"].as_str()?),
-        namespace: exactly(merge["metadata"]["namespace"].as_str().unwrap_or_default()),
-        ..ObjectFilter::default()
-    })
-}
-
 impl Patches {
-    /// An error never quotes a patch.
+    /// Parses every document of every patch. An error never quotes a patch.
     pub fn parse(patches: &[Patch]) -> Result<Self, Invalid> {
-        let mut all = Vec::new();
-        let refuse = |why: &str| Invalid(why.to_owned());
-        let unreadable =
-            |error: yaml::Error| Invalid(format!("the patch is not valid YAML: {error}"));
-        for Patch { patch, target } in patches {
-            for document in yaml::parse(patch, &mut yaml::Budget::default()).map_err(unreadable)? {
-                all.push(match document.to_json().map_err(unreadable)? {
-                    Value::Null => continue,
-                    merge @ Value::Object(_) => {
-                        let target = target.clone().or_else(|| own_target(&merge));
-                        (
-                            target.ok_or_else(|| {
-                                refuse("the patch needs a target, or an apiVersion, kind and metadata.name")
-                            })?,
-                            Body::Merge(merge),
-                        )
-                    }
-                    list => {
-                        let operations = serde_json::from_value(list).map_err(|_| {
-                            refuse("a patch is an object to merge, or a list of operations with `op` and `path`")
-                        })?;
-                        (
-                            target.clone().ok_or_else(|| refuse("a list of operations needs a target"))?,
-                            Body::Operations(operations),
-                        )
-                    }
-                });
-            }
-        }
-        Ok(Self(all))
+        parse_documents(patches)
+            .map(Self)
+            .map_err(|error| Invalid(error.to_string()))
     }
 
-    /// Whether any was for it. One that a patch deletes becomes null. `namespace` is where it goes if it does not say.
+    /// Applies, in order, the patches that target `object`, and returns whether any did. An object
+    /// that a patch deletes becomes null. `namespace` is where the object goes if it names none.
     pub fn apply(&self, object: &mut Value, namespace: &str) -> Result<bool, Invalid> {
         let namespace = object["metadata"]["namespace"]
             .as_str()
             .unwrap_or(namespace)
             .to_owned();
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        let title = format!("{kind} {name}");
+
         let mut is_patched = false;
-        let title = ["/kind", "/metadata/name"]
-            .map(|path| {
-                object
-                    .pointer(path)
-                    .and_then(Value::as_str)
-                    .unwrap_or_default()
-            })
-            .join(" ");
-        for (target, body) in &self.0 {
-            if object.is_null() || !target.matches(object, &namespace) {
+        for patch in &self.0 {
+            if object.is_null() || !patch.target.matches(object, &namespace) {
                 continue;
             }
             is_patched = true;
-            match body {
-                Body::Merge(patch) => merge::merge_object(object, patch),
-                Body::Operations(operations) => operations
-                    .iter()
-                    .try_for_each(|operation| operate(object, operation, &title))?,
+            match &patch.body {
+                PatchBody::StrategicMerge(merge) => merge::merge_object(object, merge),
+                PatchBody::Operations(list) => operations::apply_all(object, list, &title)?,
             }
         }
         Ok(is_patched)
     }
 }
 
-fn operate(object: &mut Value, operation: &PatchOperation, title: &str) -> Result<(), Invalid> {
-    const MAX_BYTES: usize = 8 << 20;
-    let path = operation.path();
-    let is_in_map = path
-        .parent()
-        .and_then(|parent| object.pointer(parent.as_str()))
-        .is_some_and(Value::is_object);
-    let operation = match operation.clone() {
-        // Kustomize lets `replace` add a key.
-        PatchOperation::Replace(replace) if is_in_map => PatchOperation::Add(AddOperation {
-            path: replace.path,
-            value: replace.value,
-        }),
-        other => other,
-    };
-    let copies = matches!(operation, PatchOperation::Copy(_));
-    let refuse = |why: String| Invalid(format!("cannot patch {title} at {path}: {why}"));
-    json_patch::patch_unsafe(object, &[operation])
-        .map_err(|error| refuse(error.kind.to_string()))?;
-    // Each copy can double its size and its depth. The reader has a limit on the second.
-    let fits =
-        |text: String| text.len() <= MAX_BYTES && serde_json::from_str::<Value>(&text).is_ok();
-    if copies && !fits(object.to_string()) {
-        return Err(refuse(format!(
-            "it grows past the limits of {} MiB and 128 levels",
-            MAX_BYTES >> 20
-        )));
+fn parse_documents(patches: &[Patch]) -> Result<Vec<ParsedPatch>, ParseError> {
+    let mut parsed = Vec::new();
+    for patch in patches {
+        for document in yaml::parse(&patch.patch, &mut yaml::Budget::default())? {
+            let document = document.to_json()?;
+            if !document.is_null() {
+                parsed.push(parse_document(document, patch.target.clone())?);
+            }
+        }
     }
-    Ok(())
+    Ok(parsed)
+}
+
+fn parse_document(
+    document: Value,
+    target: Option<ObjectFilter>,
+) -> Result<ParsedPatch, ParseError> {
+    if document.is_object() {
+        let target = target.or_else(|| implied_target(&document));
+        return Ok(ParsedPatch {
+            target: target.ok_or(ParseError::MergeWithoutTarget)?,
+            body: PatchBody::StrategicMerge(document),
+        });
+    }
+
+    let operations = serde_json::from_value(document).map_err(|_| ParseError::UnknownShape)?;
+    Ok(ParsedPatch {
+        target: target.ok_or(ParseError::OperationsWithoutTarget)?,
+        body: PatchBody::Operations(operations),
+    })
+}
+
+/// Returns a filter for exactly the object that a strategic merge names, if it names one.
+fn implied_target(merge: &Value) -> Option<ObjectFilter> {
+    let metadata = &merge["metadata"];
+    Some(ObjectFilter {
+        group: regex::escape(group_of(merge["apiVersion"].as_str()?)),
+        kind: regex::escape(merge["kind"].as_str()?),
+        name: regex::escape(metadata["name"].as_str()?),
+        namespace: regex::escape(metadata["namespace"].as_str().unwrap_or_default()),
+        ..ObjectFilter::default()
+    })
 }

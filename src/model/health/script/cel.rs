@@ -1,96 +1,101 @@
-//! A CEL expression over `obj`. It gives a boolean, a status, or a map with `status` and `message`.
+//! Compiles and runs CEL expressions. An expression sees the object as `obj`, and also as
+//! `resource`, which is Sveltos's name for it.
 
-use cel::{Context, Program};
+use std::collections::HashMap;
+
+use cel::Context;
+pub use cel::Program;
 use serde_json::Value;
 
-use super::{CompileError, HealthVerdict, verdict};
-use crate::Health;
+use super::error::{CompileError, ScriptError};
+use super::program::verdict_from_status;
+use crate::health::verdict::HealthVerdict;
 use crate::text::one_line;
 
-/// The parser's time grows much faster than its input.
-const MAX_BYTES: usize = 4 << 10;
+/// This is lower than the limit for Lua, because the parser's time grows much faster than its
+/// input.
+const MAX_EXPRESSION_BYTES: usize = 4 << 10;
 
-pub fn compile(text: &str) -> Result<Program, CompileError> {
-    if text.len() > MAX_BYTES {
-        return Err(CompileError {
-            line: 1,
-            problem: format!(
-                "the expression is larger than the limit of {} KiB",
-                MAX_BYTES >> 10
-            ),
-        });
+/// Compiles an expression. The caller must be on a thread with a large stack.
+pub fn compile(source: &str) -> Result<Program, CompileError> {
+    if source.len() > MAX_EXPRESSION_BYTES {
+        return Err(CompileError::whole_script(format!(
+            "the expression is larger than the limit of {} KiB",
+            MAX_EXPRESSION_BYTES >> 10
+        )));
     }
-    Program::compile(text).map_err(|failure| {
-        let (line, problem) = failure
-            .errors
-            .first()
-            .map_or((1, ""), |error| (error.pos.0, error.msg.as_str()));
+
+    Program::compile(source).map_err(|failure| {
+        let Some(first) = failure.errors.first() else {
+            return CompileError::whole_script("");
+        };
+        let (line, _column) = first.pos;
         CompileError {
             line: line.max(1).unsigned_abs(),
-            problem: one_line(problem, 200),
+            problem: one_line(&first.msg, 200),
         }
     })
 }
 
-fn execute(program: &Program, object: &Value) -> Result<Value, String> {
-    let mut context = Context::default();
-    let object = convert(object);
-    context.add_variable_from_value("obj", object.clone());
-    // Sveltos's name for it.
-    context.add_variable_from_value("resource", object);
-    Ok(program
-        .execute(&context)
-        .map_err(|error| error.to_string())?
-        .json()
-        .unwrap_or_default())
-}
-
-/// One that fails, or gives no boolean, counts as false.
-pub fn any_holds(programs: &[Program], object: &Value) -> HealthVerdict {
-    let holds = programs
-        .iter()
-        .any(|program| execute(program, object) == Ok(true.into()));
-    super::yes_or_no(
-        holds,
-        if holds {
-            ""
-        } else {
-            "no rule of evaluateCEL holds"
-        }
-        .to_owned(),
-    )
-}
-
-pub fn run(program: &Program, object: &Value) -> Result<HealthVerdict, String> {
+/// Runs the expression of a HealthRule. It may give a boolean, the name of a health, or a map with
+/// `status` and `message`.
+pub fn run_health_rule(program: &Program, object: &Value) -> Result<HealthVerdict, ScriptError> {
     match execute(program, object)? {
         Value::Bool(true) => Ok(HealthVerdict::HEALTHY),
-        Value::Bool(false) => Ok(HealthVerdict::new(
-            Health::Progressing,
+        Value::Bool(false) => Ok(HealthVerdict::progressing(
             "the expression of its HealthRule is false",
         )),
-        Value::String(status) => verdict(&status, String::new()),
+        Value::String(status) => verdict_from_status(&status, String::new()),
         map @ Value::Object(_) => {
-            let text = |key: &str| map[key].as_str().unwrap_or_default();
-            verdict(text("status"), text("message").to_owned())
+            let status = map["status"].as_str().unwrap_or_default();
+            let message = map["message"].as_str().unwrap_or_default();
+            verdict_from_status(status, message.to_owned())
         }
-        _ => Err("it gave neither a boolean, a status nor a map".to_owned()),
+        _ => Err(ScriptError::UnknownCelResult),
     }
 }
 
-/// Whole numbers are signed, as in Kubernetes' CEL, or `obj.spec.replicas - 1` would mix two types.
-fn convert(value: &Value) -> cel::Value {
+/// Runs the rules of `evaluateCEL`. One that fails, or that gives no boolean, counts as false.
+pub fn run_any_of(programs: &[Program], object: &Value) -> HealthVerdict {
+    let is_true = |program| matches!(execute(program, object), Ok(Value::Bool(true)));
+    if programs.iter().any(is_true) {
+        HealthVerdict::HEALTHY
+    } else {
+        HealthVerdict::progressing("no rule of evaluateCEL holds")
+    }
+}
+
+/// Returns the expression's result as JSON, or null if JSON cannot hold it.
+fn execute(program: &Program, object: &Value) -> Result<Value, ScriptError> {
+    let mut context = Context::default();
+    let object = json_to_cel(object);
+    context.add_variable_from_value("obj", object.clone());
+    context.add_variable_from_value("resource", object);
+
+    let result = program
+        .execute(&context)
+        .map_err(|error| ScriptError::Interpreter(error.to_string()))?;
+    Ok(result.json().unwrap_or_default())
+}
+
+fn json_to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,
-        Value::Bool(truth) => (*truth).into(),
-        Value::Number(number) => number
-            .as_i64()
-            .map_or_else(|| number.as_f64().unwrap_or_default().into(), Into::into),
+        Value::Bool(boolean) => (*boolean).into(),
+        // Whole numbers are signed, as in Kubernetes' CEL. Otherwise `obj.spec.replicas - 1` would
+        // mix two types.
+        Value::Number(number) => match number.as_i64() {
+            Some(integer) => integer.into(),
+            None => number.as_f64().unwrap_or_default().into(),
+        },
         Value::String(text) => text.as_str().into(),
-        Value::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),
-        Value::Object(entries) => entries
-            .iter()
-            .map(|(key, value)| (key.clone(), convert(value)))
-            .collect::<std::collections::HashMap<_, _>>()
-            .into(),
+        Value::Array(items) => items.iter().map(json_to_cel).collect::<Vec<_>>().into(),
+        Value::Object(entries) => {
+            let map: HashMap<_, _> = entries
+                .iter()
+                .map(|(key, value)| (key.clone(), json_to_cel(value)))
+                .collect();
+            map.into()
+        }
     }
 }
