@@ -1,4 +1,4 @@
-//! Labels and selectors, with Kubernetes' syntax and meaning.
+//! Labels and label selectors, with the syntax and meaning that they have in Kubernetes.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,87 +7,276 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Invalid;
-use super::names::is_dns_subdomain;
-use super::text::one_line;
+use crate::Invalid;
+use crate::names::is_dns_subdomain;
+use crate::text::one_line;
 
+/// Label values by key.
 pub type Labels = BTreeMap<String, String>;
 
-const WORD_RULE: &str =
+const MAX_NAME_BYTES: usize = 63;
+const MAX_PREFIX_BYTES: usize = 253;
+const NAME_RULE: &str =
     "at most 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit";
 
-fn is_label_word(text: &str) -> bool {
-    text.len() <= 63
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.ends_with(|c: char| c.is_ascii_alphanumeric())
+/// Checks the rule that a label's value shares with the part of a key that follows the prefix.
+fn is_label_name(text: &str) -> bool {
+    let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
+    text.len() <= MAX_NAME_BYTES
+        && text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
         && text
             .bytes()
-            .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
+/// Checks that `key` is `NAME` or `DNS_PREFIX/NAME`.
 pub fn check_label_key(key: &str) -> Result<(), Invalid> {
-    let fits = match key.split_once('/') {
+    let is_valid = match key.split_once('/') {
         Some((prefix, name)) => {
-            prefix.len() <= 253 && is_dns_subdomain(prefix) && is_label_word(name)
+            prefix.len() <= MAX_PREFIX_BYTES && is_dns_subdomain(prefix) && is_label_name(name)
         }
-        None => is_label_word(key),
+        None => is_label_name(key),
     };
-    if fits {
+    if is_valid {
         return Ok(());
     }
     Err(Invalid(format!(
-        "{:?} is not a valid label key: use an optional DNS prefix and '/', then {WORD_RULE}",
+        "{:?} is not a valid label key: use an optional DNS prefix and '/', then {NAME_RULE}",
         one_line(key, 80)
     )))
 }
 
+/// Checks that `value` can be a label's value. It may be empty.
 pub fn check_label_value(value: &str) -> Result<(), Invalid> {
-    if value.is_empty() || is_label_word(value) {
+    if value.is_empty() || is_label_name(value) {
         return Ok(());
     }
     Err(Invalid(format!(
-        "{:?} is not a valid label value: use {WORD_RULE}",
+        "{:?} is not a valid label value: use {NAME_RULE}",
         one_line(value, 80)
     )))
 }
 
+/// Checks the key and then the value of one label.
+pub(crate) fn check_label(key: &str, value: &str) -> Result<(), Invalid> {
+    check_label_key(key)?;
+    check_label_value(value)
+}
+
+/// Checks every key and value, and returns the first error.
 pub fn check_labels(labels: &Labels) -> Result<(), Invalid> {
     labels
         .iter()
-        .try_for_each(|(key, value)| check_label_key(key).and(check_label_value(value)))
+        .try_for_each(|(key, value)| check_label(key, value))
 }
 
-/// Parses `key=value`.
+/// Parses `key=value` into the key and the value.
 pub fn parse_label(text: &str) -> Result<(String, String), Invalid> {
-    let (key, value) = text
-        .split_once('=')
-        .ok_or_else(|| Invalid(format!("{text:?} is not a label: write key=value")))?;
-    check_label_key(key).and(check_label_value(value))?;
+    let Some((key, value)) = text.split_once('=') else {
+        return Err(Invalid(format!("{text:?} is not a label: write key=value")));
+    };
+    check_label(key, value)?;
     Ok((key.to_owned(), value.to_owned()))
 }
 
+/// A Kubernetes `LabelSelector`. It parses from, and displays in, the syntax of `kubectl -l`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Selector {
+    /// Labels that must all be present, with exactly these values.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: Labels,
+    /// Requirements that must all be met too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub match_expressions: Vec<Requirement>,
 }
 
+impl Selector {
+    /// Returns whether the selector asks for nothing.
+    pub fn is_empty(&self) -> bool {
+        self.match_labels.is_empty() && self.match_expressions.is_empty()
+    }
+
+    /// Returns whether `labels` satisfy the selector.
+    ///
+    /// An empty selector matches everything, as `kubectl -l ""` does. A profile's empty
+    /// `clusterSelector` selects nothing, so its callers test [`Self::is_empty`] first.
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.match_labels
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value))
+            && self
+                .match_expressions
+                .iter()
+                .all(|requirement| requirement.matches(labels))
+    }
+
+    /// Finds the first condition that `labels` do not satisfy. Returns that condition in selector
+    /// syntax, and the label key that it is about.
+    pub fn first_miss(&self, labels: &Labels) -> Option<(String, String)> {
+        for (key, value) in &self.match_labels {
+            if labels.get(key) != Some(value) {
+                return Some((format!("{key}={value}"), key.clone()));
+            }
+        }
+        let unmet = self
+            .match_expressions
+            .iter()
+            .find(|requirement| !requirement.matches(labels))?;
+        Some((unmet.to_string(), unmet.key.clone()))
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let labels = self
+            .match_labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        let expressions = self.match_expressions.iter().map(Requirement::to_string);
+        let conditions: Vec<_> = labels.chain(expressions).collect();
+        f.write_str(&conditions.join(","))
+    }
+}
+
+impl FromStr for Selector {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+
+        // A comma separates requirements, except in the value list of `key in (a,b)`.
+        let mut in_value_list = false;
+        let is_separator = |character| {
+            match character {
+                '(' => in_value_list = true,
+                ')' => in_value_list = false,
+                _ => {}
+            }
+            character == ',' && !in_value_list
+        };
+        let requirements = text.split(is_separator).map(str::parse);
+        Ok(Self {
+            match_labels: Labels::new(),
+            match_expressions: requirements.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// One entry of a selector's `matchExpressions`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Requirement {
+    /// The key of the label that is tested.
     pub key: String,
     pub operator: Relation,
+    /// The values for `In` and `NotIn`. The other operators take none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<String>,
 }
 
+impl Requirement {
+    /// Makes a requirement, if the key and values are valid and the values suit the operator.
+    pub fn new(key: String, operator: Relation, values: Vec<String>) -> Result<Self, Invalid> {
+        check_label_key(&key)?;
+        for value in &values {
+            check_label_value(value)?;
+        }
+
+        let takes_values = matches!(operator, Relation::In | Relation::NotIn);
+        if takes_values && values.is_empty() {
+            return Err(Invalid(format!("{operator:?} needs at least one value")));
+        }
+        if !takes_values && !values.is_empty() {
+            return Err(Invalid(format!("{operator:?} takes no values")));
+        }
+        Ok(Self {
+            key,
+            operator,
+            values,
+        })
+    }
+
+    fn from_untrimmed(key: &str, operator: Relation, values: &[&str]) -> Result<Self, Invalid> {
+        let values = values.iter().map(|value| value.trim().to_owned());
+        Self::new(key.trim().to_owned(), operator, values.collect())
+    }
+
+    fn matches(&self, labels: &Labels) -> bool {
+        let value = labels.get(&self.key);
+        let is_listed = value.is_some_and(|value| self.values.contains(value));
+        match self.operator {
+            Relation::In => is_listed,
+            Relation::NotIn => !is_listed,
+            Relation::Exists => value.is_some(),
+            Relation::DoesNotExist => value.is_none(),
+        }
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = &self.key;
+        match self.operator {
+            Relation::In => write!(f, "{key} in ({})", self.values.join(",")),
+            Relation::NotIn => write!(f, "{key} notin ({})", self.values.join(",")),
+            Relation::Exists => write!(f, "{key}"),
+            Relation::DoesNotExist => write!(f, "!{key}"),
+        }
+    }
+}
+
+impl FromStr for Requirement {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        // `=` comes last, because the other two signs contain it.
+        const SIGNS: [(&str, Relation); 3] = [
+            ("!=", Relation::NotIn),
+            ("==", Relation::In),
+            ("=", Relation::In),
+        ];
+
+        let text = text.trim();
+        if let Some(unclosed) = text.strip_suffix(')')
+            && let Some((head, list)) = unclosed.split_once('(')
+        {
+            let words: Vec<_> = head.split_whitespace().collect();
+            let values: Vec<_> = list.split(',').collect();
+            return match words[..] {
+                [key, "in"] => Self::from_untrimmed(key, Relation::In, &values),
+                [key, "notin"] => Self::from_untrimmed(key, Relation::NotIn, &values),
+                _ => Err(Invalid(format!(
+                    "{text:?} is not a requirement: write `key in (a,b)` or `key notin (a,b)`"
+                ))),
+            };
+        }
+
+        for (sign, operator) in SIGNS {
+            if let Some((key, value)) = text.split_once(sign) {
+                return Self::from_untrimmed(key, operator, &[value]);
+            }
+        }
+
+        match text.strip_prefix('!') {
+            Some(key) => Self::from_untrimmed(key, Relation::DoesNotExist, &[]),
+            None => Self::from_untrimmed(text, Relation::Exists, &[]),
+        }
+    }
+}
+
+/// How a [`Requirement`] tests its label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Relation {
+    /// The label has one of the values.
     In,
+    /// The label is absent, or has none of the values.
     NotIn,
+    /// The label is present, with any value.
     Exists,
+    /// The label is absent.
     DoesNotExist,
 }
 
@@ -108,163 +297,6 @@ impl FromStr for Relation {
     }
 }
 
-impl Requirement {
-    pub fn new(key: String, operator: Relation, values: Vec<String>) -> Result<Self, Invalid> {
-        check_label_key(&key)?;
-        values
-            .iter()
-            .try_for_each(|value| check_label_value(value))?;
-        match (operator, values.is_empty()) {
-            (Relation::In | Relation::NotIn, true) => {
-                Err(Invalid(format!("{operator:?} needs at least one value")))
-            }
-            (Relation::Exists | Relation::DoesNotExist, false) => {
-                Err(Invalid(format!("{operator:?} takes no values")))
-            }
-            _ => Ok(Self {
-                key,
-                operator,
-                values,
-            }),
-        }
-    }
-
-    fn matches(&self, labels: &Labels) -> bool {
-        let value = labels.get(&self.key);
-        let listed = value.is_some_and(|value| self.values.contains(value));
-        match self.operator {
-            Relation::In => listed,
-            Relation::NotIn => !listed,
-            Relation::Exists => value.is_some(),
-            Relation::DoesNotExist => value.is_none(),
-        }
-    }
-}
-
-impl FromStr for Requirement {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let text = text.trim();
-        let new = |key: &str, operator, values: Vec<&str>| {
-            Self::new(
-                key.trim().to_owned(),
-                operator,
-                values.iter().map(|value| value.trim().to_owned()).collect(),
-            )
-        };
-        if let Some((head, list)) = text.strip_suffix(')').and_then(|rest| rest.split_once('(')) {
-            return match head.split_whitespace().collect::<Vec<_>>()[..] {
-                [key, "in"] => new(key, Relation::In, list.split(',').collect()),
-                [key, "notin"] => new(key, Relation::NotIn, list.split(',').collect()),
-                _ => Err(Invalid(format!(
-                    "{text:?} is not a requirement: write `key in (a,b)` or `key notin (a,b)`"
-                ))),
-            };
-        }
-        for (sign, operator) in [
-            ("!=", Relation::NotIn),
-            ("==", Relation::In),
-            ("=", Relation::In),
-        ] {
-            if let Some((key, value)) = text.split_once(sign) {
-                return new(key, operator, vec![value]);
-            }
-        }
-        match text.strip_prefix('!') {
-            Some(key) => new(key, Relation::DoesNotExist, vec![]),
-            None => new(text, Relation::Exists, vec![]),
-        }
-    }
-}
-
-impl Selector {
-    pub fn is_empty(&self) -> bool {
-        self.match_labels.is_empty() && self.match_expressions.is_empty()
-    }
-
-    /// The first thing that it asks for and `labels` lack, with the key concerned.
-    pub fn first_miss(&self, labels: &Labels) -> Option<(String, String)> {
-        let label = self
-            .match_labels
-            .iter()
-            .find(|(key, value)| labels.get(*key) != Some(value));
-        label
-            .map(|(key, value)| (format!("{key}={value}"), key.clone()))
-            .or_else(|| {
-                let missed = self
-                    .match_expressions
-                    .iter()
-                    .find(|requirement| !requirement.matches(labels))?;
-                Some((
-                    Self {
-                        match_expressions: vec![missed.clone()],
-                        ..Self::default()
-                    }
-                    .to_string(),
-                    missed.key.clone(),
-                ))
-            })
-    }
-
-    /// An empty selector matches everything, as `-l ""` does. In a profile it selects nothing.
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.match_labels
-            .iter()
-            .all(|(key, value)| labels.get(key) == Some(value))
-            && self
-                .match_expressions
-                .iter()
-                .all(|requirement| requirement.matches(labels))
-    }
-}
-
-impl fmt::Display for Selector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let labels = self
-            .match_labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"));
-        let expressions = self.match_expressions.iter().map(
-            |Requirement {
-                 key,
-                 operator,
-                 values,
-             }| match operator {
-                Relation::In => format!("{key} in ({})", values.join(",")),
-                Relation::NotIn => format!("{key} notin ({})", values.join(",")),
-                Relation::Exists => key.clone(),
-                Relation::DoesNotExist => format!("!{key}"),
-            },
-        );
-        f.write_str(&labels.chain(expressions).collect::<Vec<_>>().join(","))
-    }
-}
-
-impl FromStr for Selector {
-    type Err = Invalid;
-
-    /// Parses kubectl's `-l` syntax.
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        if text.trim().is_empty() {
-            return Ok(Self::default());
-        }
-        let mut in_list = false;
-        let separates = |c| {
-            in_list = c == '(' || (in_list && c != ')');
-            c == ',' && !in_list
-        };
-        let match_expressions = text
-            .split(separates)
-            .map(str::parse)
-            .collect::<Result<_, _>>()?;
-        Ok(Self {
-            match_labels: Labels::new(),
-            match_expressions,
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -275,7 +307,7 @@ mod tests {
             ("env".into(), "fv".into()),
             ("example.com/ring".into(), "1".into()),
         ]);
-        for (selector, expected) in [
+        for (text, expected) in [
             ("", true),
             ("env=fv", true),
             ("env == fv, example.com/ring", true),
@@ -286,25 +318,22 @@ mod tests {
             ("zone notin (eu)", true),
             ("zone", false),
         ] {
-            assert_eq!(
-                selector.parse::<Selector>().unwrap().matches(&labels),
-                expected,
-                "{selector}"
-            );
+            let selector: Selector = text.parse().unwrap();
+            assert_eq!(selector.matches(&labels), expected, "{text}");
         }
     }
 
     #[test]
     fn malformed_selectors_are_refused() {
-        for selector in [
-            "=fv",
-            "env=a b",
-            "env within (a)",
-            "env in (a",
-            "a,,b",
-            "a/b/c=d",
+        for (case, text) in [
+            ("no key", "=fv"),
+            ("space in a value", "env=a b"),
+            ("unknown operator", "env within (a)"),
+            ("unclosed list", "env in (a"),
+            ("empty requirement", "a,,b"),
+            ("two prefixes", "a/b/c=d"),
         ] {
-            assert!(selector.parse::<Selector>().is_err(), "{selector}");
+            assert!(text.parse::<Selector>().is_err(), "{case}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Names, each with the rule that Kubernetes or Helm has for it.
+//! Names, each a type that enforces the rule that Kubernetes or Helm has for it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,45 +6,58 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Invalid;
-use super::text::one_line;
+use crate::Invalid;
+use crate::text::one_line;
 
+const SUBDOMAIN_ALPHABET: &str = "lower-case letters, digits, '-' and '.'";
+
+/// Checks the characters of an RFC 1123 label, but not its length.
 fn is_dns_label(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     !text.is_empty()
         && !text.starts_with('-')
         && !text.ends_with('-')
-        && text
-            .bytes()
-            .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        && text.bytes().all(is_allowed)
 }
 
-pub(super) fn is_dns_subdomain(text: &str) -> bool {
+/// Checks the characters of an RFC 1123 subdomain, but not its length.
+pub(crate) fn is_dns_subdomain(text: &str) -> bool {
     text.split('.').all(is_dns_label)
 }
 
-/// A Profile's has its namespace and a slash before it.
 fn is_profile_name(text: &str) -> bool {
-    text.split_once('/')
-        .map_or(is_dns_subdomain(text), |(namespace, name)| {
-            is_dns_label(namespace) && is_dns_subdomain(name)
-        })
+    match text.split_once('/') {
+        Some((namespace, name)) => is_dns_label(namespace) && is_dns_subdomain(name),
+        None => is_dns_subdomain(text),
+    }
 }
 
-/// A chart's name, or one folder of its path in a registry.
+/// Returns whether `text` can be a chart's name, or one folder of a chart's path in a registry.
 pub fn is_chart_word(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text
-            .bytes()
-            .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    text.starts_with(|first: char| first.is_ascii_alphanumeric()) && text.bytes().all(is_allowed)
 }
 
-macro_rules! name {
-    ($type:ident, $what:literal, $limit:literal, $fits:expr, $alphabet:literal) => {
-        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+/// Declares a string type that is validated when it is parsed or deserialised. `noun` and
+/// `alphabet` go into the error message.
+macro_rules! validated_name {
+    (
+        $(#[$meta:meta])*
+        $type:ident {
+            noun: $noun:literal,
+            max_bytes: $max_bytes:literal,
+            is_valid: $is_valid:expr,
+            alphabet: $alphabet:expr,
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize, JsonSchema)]
         #[serde(try_from = "String")]
-        pub struct $type(String);
+        pub struct $type(pub(crate) String);
 
         impl $type {
+            /// Returns the name as text.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -54,14 +67,15 @@ macro_rules! name {
             type Error = Invalid;
 
             fn try_from(text: String) -> Result<Self, Invalid> {
-                if text.len() <= $limit && $fits(&text) {
+                if text.len() <= $max_bytes && $is_valid(&text) {
                     return Ok(Self(text));
                 }
                 Err(Invalid(format!(
-                    "{:?} is not a valid {}: use at most {} {}, starting and ending with a letter or digit",
+                    "{:?} is not a valid {}: use at most {} {}, starting and ending with a letter \
+                     or digit",
                     one_line(&text, 80),
-                    $what,
-                    $limit,
+                    $noun,
+                    $max_bytes,
                     $alphabet
                 )))
             }
@@ -83,73 +97,94 @@ macro_rules! name {
     };
 }
 
-name!(
-    OperatorName,
-    "operator name",
-    63,
-    is_dns_subdomain,
-    "lower-case letters, digits, '-' and '.'"
-);
-name!(
-    ClusterName,
-    "cluster name",
-    253,
-    is_dns_subdomain,
-    "lower-case letters, digits, '-' and '.'"
-);
-name!(
-    ProfileName,
-    "profile name",
-    253,
-    is_profile_name,
-    "lower-case letters, digits, '-' and '.'"
-);
-name!(
-    RuleName,
-    "name",
-    253,
-    is_dns_subdomain,
-    "lower-case letters, digits, '-' and '.'"
-);
-name!(
-    SecretName,
-    "name",
-    253,
-    is_dns_subdomain,
-    "lower-case letters, digits, '-' and '.'"
-);
-name!(
-    ReleaseName,
-    "release name",
-    53,
-    is_dns_subdomain,
-    "lower-case letters, digits, '-' and '.'"
-);
-name!(
-    Namespace,
-    "namespace",
-    63,
-    is_dns_label,
-    "lower-case letters, digits and '-'"
-);
+validated_name! {
+    /// The name of an operator.
+    OperatorName {
+        noun: "operator name",
+        max_bytes: 63,
+        is_valid: is_dns_subdomain,
+        alphabet: SUBDOMAIN_ALPHABET,
+    }
+}
+
+validated_name! {
+    /// The name of a cluster. It is unique in the fleet, whatever namespace the cluster is in.
+    ClusterName {
+        noun: "cluster name",
+        max_bytes: 253,
+        is_valid: is_dns_subdomain,
+        alphabet: SUBDOMAIN_ALPHABET,
+    }
+}
+
+validated_name! {
+    /// The name of a profile: `NAME` for a ClusterProfile, and `NAMESPACE/NAME` for a Profile.
+    ProfileName {
+        noun: "profile name",
+        max_bytes: 253,
+        is_valid: is_profile_name,
+        alphabet: SUBDOMAIN_ALPHABET,
+    }
+}
+
+validated_name! {
+    /// The name of a HealthRule, a Classifier, a Rollout, or a stage of a Rollout.
+    RuleName {
+        noun: "name",
+        max_bytes: 253,
+        is_valid: is_dns_subdomain,
+        alphabet: SUBDOMAIN_ALPHABET,
+    }
+}
+
+validated_name! {
+    /// The name of a Secret or a ConfigMap.
+    SecretName {
+        noun: "name",
+        max_bytes: 253,
+        is_valid: is_dns_subdomain,
+        alphabet: SUBDOMAIN_ALPHABET,
+    }
+}
+
+validated_name! {
+    /// The name of a Helm release.
+    ReleaseName {
+        noun: "release name",
+        max_bytes: 53,
+        is_valid: is_dns_subdomain,
+        alphabet: SUBDOMAIN_ALPHABET,
+    }
+}
+
+validated_name! {
+    /// The name of a Kubernetes namespace, or of a namespace at the hub.
+    Namespace {
+        noun: "namespace",
+        max_bytes: 63,
+        is_valid: is_dns_label,
+        alphabet: "lower-case letters, digits and '-'",
+    }
+}
 
 impl ProfileName {
-    /// `None` for a ClusterProfile.
+    /// Returns the namespace of a Profile, or `None` for a ClusterProfile.
     pub fn namespace(&self) -> Option<Namespace> {
-        self.0
-            .split_once('/')
-            .map(|(namespace, _)| Namespace(namespace.to_owned()))
+        let (namespace, _) = self.0.split_once('/')?;
+        Some(Namespace(namespace.to_owned()))
     }
 
+    /// Returns the name without its namespace, as `metadata.name` has it.
     pub fn short(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
+    /// Returns the same name in `namespace`. With `None` the name is unchanged.
     pub fn within(&self, namespace: Option<&Namespace>) -> Self {
-        namespace.map_or_else(
-            || self.clone(),
-            |namespace| Self(format!("{namespace}/{}", self.short())),
-        )
+        match namespace {
+            Some(namespace) => Self(format!("{namespace}/{}", self.short())),
+            None => self.clone(),
+        }
     }
 }
 
@@ -159,73 +194,25 @@ impl Default for Namespace {
     }
 }
 
-/// What identifies a Helm release within one cluster.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ReleaseKey {
-    pub namespace: Namespace,
-    pub name: ReleaseName,
-}
-
-const RESOURCES_NAMESPACE: &str = "towline-system";
-const RESOURCES_SUFFIX: &str = ".resources";
-
-impl ReleaseKey {
-    /// The release that holds a profile's `policyRefs`. An agent keeps its records in its own namespace, whichever that is.
-    pub fn of_resources(profile: &ProfileName) -> Self {
-        let name = match profile.as_str() {
-            name if name.len() <= 43 && !name.contains('/') => name.to_owned(),
-            name => {
-                let start =
-                    profile.short()[..profile.short().len().min(34)].trim_end_matches(['-', '.']);
-                format!("{start}-{}", &super::Digest::of(name.as_bytes()).hex()[..8])
-            }
-        };
-        Self {
-            namespace: Namespace(RESOURCES_NAMESPACE.to_owned()),
-            name: ReleaseName(name + RESOURCES_SUFFIX),
-        }
-    }
-
-    pub fn among_resources(self) -> Self {
-        Self {
-            namespace: Namespace(RESOURCES_NAMESPACE.to_owned()),
-            ..self
-        }
-    }
-
-    pub fn is_resources(&self) -> bool {
-        self.is_resources_in(RESOURCES_NAMESPACE)
-    }
-
-    pub fn is_resources_in(&self, namespace: &str) -> bool {
-        self.namespace.0 == namespace && self.name.0.ends_with(RESOURCES_SUFFIX)
-    }
-
-    pub fn parse(namespace: &str, name: &str) -> Result<Self, Invalid> {
-        Ok(Self {
-            namespace: namespace.parse()?,
-            name: name.parse()?,
-        })
-    }
-}
-
-impl fmt::Display for ReleaseKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn names_keep_to_their_rules() {
+    fn a_cluster_name_is_a_dns_subdomain() {
         assert!("shop-17.eu".parse::<ClusterName>().is_ok());
-        for bad in ["", "Shop", "a_b", "-a", "a-", "a..b", "a/b", "é"] {
-            assert!(bad.parse::<ClusterName>().is_err(), "{bad}");
+        for invalid in ["", "Shop", "a_b", "-a", "a-", "a..b", "a/b", "é"] {
+            assert!(invalid.parse::<ClusterName>().is_err(), "{invalid}");
         }
+    }
+
+    #[test]
+    fn a_namespace_has_no_dots() {
         assert!("a.b".parse::<Namespace>().is_err());
+    }
+
+    #[test]
+    fn a_release_name_has_helms_length_limit() {
         assert!("a".repeat(53).parse::<ReleaseName>().is_ok());
         assert!("a".repeat(54).parse::<ReleaseName>().is_err());
     }

@@ -1,20 +1,24 @@
-//! The people who command the hub.
+//! Operators, the people who send commands to the hub, and their roles.
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::text::one_line;
-use super::{Invalid, OperatorName};
+use crate::text::one_line;
+use crate::{Invalid, OperatorName};
 
-/// Each may do all that those before it may.
+/// What an operator may do. Roles are ordered, and each may do all that a lesser one may.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OperatorRole {
+    /// May read the state of the fleet.
     Viewer,
+    /// May also change what is deployed.
     Operator,
+    /// May also manage access to the hub.
     Admin,
 }
 
 impl OperatorRole {
+    /// Every role, from the least to the most powerful.
     pub const ALL: [Self; 3] = [Self::Viewer, Self::Operator, Self::Admin];
 }
 
@@ -32,26 +36,25 @@ impl FromStr for OperatorRole {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let unknown = || {
+        let role = Self::ALL.into_iter().find(|role| role.to_string() == text);
+        role.ok_or_else(|| {
+            let text = one_line(text, 64);
             Invalid(format!(
-                "{:?} is not a role; use admin, operator or viewer",
-                one_line(text, 64)
+                "{text:?} is not a role; use admin, operator or viewer"
             ))
-        };
-        Self::ALL
-            .into_iter()
-            .find(|rank| rank.to_string() == text)
-            .ok_or_else(unknown)
+        })
     }
 }
 
+/// Someone who may send commands to the hub.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Operator {
     pub name: OperatorName,
+    /// What this operator may do.
     pub rank: OperatorRole,
 }
 
 impl Operator {
-    /// The name of those configs that come from the data directory.
+    /// The operator name in the client configs that come from the hub's data directory.
     pub const BUILT_IN: &str = "admin";
 }

@@ -1,109 +1,117 @@
-//! The one document that tells a cluster what to run and what to remove.
+//! The assignment: the one document that tells a cluster what to run and what to remove.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Classification, Digest, Patch, ProfileName, Reference, ReleaseKey, ReleaseOptions, Rule,
-    Sensitive, Values,
+use crate::{
+    ChartRef, Classification, HELM_RELEASE, Patch, ProfileName, Reference, ReleaseKey,
+    ReleaseOptions, Rule, Sensitive, Values,
 };
 
+/// The most releases that one assignment may hold.
 pub const MAX_RELEASES_PER_CLUSTER: usize = 1_000;
-/// All the values that one cluster is assigned, taken together.
+/// The limit in bytes on the values of all the releases in one assignment.
 pub const MAX_VALUES_PER_CLUSTER: usize = 48 << 20;
-/// An encoded assignment: the values, with room for everything else.
+/// The limit on an encoded assignment. It has room for the values and for everything else.
 pub const MAX_ASSIGNMENT_BYTES: usize = 64 << 20;
 
-/// What a release may require of an agent. A name is added here with each new field that
-/// an older agent would otherwise ignore, and the hub lists it in `Release::requires`.
-pub const CAPABILITIES: &[&str] = &[HELM_RELEASE, PREVIEW, SERVICE_ACCOUNT];
-/// Stated only by an agent whose site allows it.
-pub const TUNNEL: &str = "tunnel";
-pub const HELM_RELEASE: &str = "helm-release";
-/// It answers for `towline diff`.
-pub const PREVIEW: &str = "preview";
-/// It deploys a release with the rights of a service account.
-pub const SERVICE_ACCOUNT: &str = "service-account";
-
-/// Names one assignment. The counter orders assignments; the random id shows which hub history made it.
+/// Identifies one of a cluster's assignments.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
+    /// Orders the cluster's assignments. A newer one has a higher counter.
     pub counter: u64,
+    /// A random value. It tells two assignments with the same counter apart, as when the hub's
+    /// database has been restored from a backup.
     pub id: String,
 }
 
+/// The complete desired state of one cluster. The agent stores it, and works from that copy alone.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
     pub stamp: Stamp,
-    /// The releases of each profile stand in that profile's order.
+    /// The releases to run. Those of one profile are in the order in which the profile lists them.
     pub releases: Vec<Release>,
-    /// In the order in which they should go.
+    /// The releases to uninstall, in the order in which they should be uninstalled.
     pub removals: Vec<Removal>,
+    /// All the HealthRules at the hub.
     #[serde(default)]
     pub rules: Vec<Rule>,
-    /// The counter of the assignment in which `rules` last changed. Health that was judged before it is out of date.
+    /// The counter of the assignment in which `rules` last changed. Health that was judged under an
+    /// earlier assignment is out of date.
     #[serde(default)]
     pub rules_generation: u64,
+    /// The Classifiers' questions that the agent is to answer.
     #[serde(default)]
     pub classifications: Vec<Classification>,
-    /// Objects that have left one profile's `policyRefs`, and that another is about to list.
+    /// The ids of objects that have left one profile's `policyRefs`, and that another profile is
+    /// about to list.
     #[serde(default)]
     pub reserved_objects: Vec<String>,
-    /// The releases and plain objects that an undo has taken away. Only the site knows for sure which it had before.
+    /// The keys of the releases and the ids of the plain objects that an undo has taken away. The
+    /// agent is told of them because only the site knows for sure which of them it had before.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub undone_items: BTreeSet<String>,
 }
 
 impl Assignment {
-    /// Of its releases, then of its removals.
+    /// Returns the keys of the releases, and then those of the removals.
+    pub fn keys(&self) -> impl Iterator<Item = &ReleaseKey> {
+        let releases = self.releases.iter().map(|release| &release.key);
+        let removals = self.removals.iter().map(|removal| &removal.key);
+        releases.chain(removals)
+    }
+
+    /// Returns the generations of the releases and removals, in the order of [`Self::keys`].
     pub fn generations_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+        let releases = self
+            .releases
+            .iter_mut()
+            .map(|release| &mut release.generation);
         let removals = self
             .removals
             .iter_mut()
             .map(|removal| &mut removal.generation);
-        self.releases
-            .iter_mut()
-            .map(|release| &mut release.generation)
-            .chain(removals)
+        releases.chain(removals)
     }
 
-    /// In the same order.
-    pub fn keys(&self) -> impl Iterator<Item = &ReleaseKey> {
-        self.releases
-            .iter()
-            .map(|release| &release.key)
-            .chain(self.removals.iter().map(|removal| &removal.key))
-    }
-
+    /// Finds the release with this key. Removals are not searched.
     pub fn release(&self, key: &ReleaseKey) -> Option<&Release> {
         self.releases.iter().find(|release| release.key == *key)
     }
 }
 
+/// A Helm release that a cluster is to run, with an exact chart and final values.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Release {
     pub key: ReleaseKey,
+    /// The profile that owns the release on this cluster.
     pub profile: ProfileName,
-    /// The counter of the assignment in which this entry last changed. Statuses quote it.
+    /// The counter of the assignment in which this entry last changed. A status names the
+    /// generation that it is about.
     pub generation: u64,
     pub chart: ChartRef,
+    /// The values, with their templates rendered and the hub's `valuesFrom` merged in.
     pub values: Values,
-    /// Secrets at the site, whose values go over the others.
+    /// Secrets at the site, whose values override `values`.
     #[serde(default)]
     pub site_values: Vec<Reference>,
+    /// The patches to apply to the rendered objects.
     #[serde(default)]
     pub patches: Sensitive<Vec<Patch>>,
-    /// `None` if no Secret at the hub went into it. Otherwise, the texts in it that came from one.
+    /// The strings in this release that came from Secrets at the hub, which messages must mask.
+    /// It is `None` if no such Secret went into the release.
     #[serde(default)]
     pub secrets: Option<Sensitive<Vec<String>>>,
     pub options: ReleaseOptions,
-    /// Whether it goes ahead while an earlier release of its profile is not applied.
+    /// Whether the release goes ahead while an earlier release of its profile is not yet applied.
     pub independent: bool,
+    /// The capabilities that an agent needs in order to run this release.
     pub requires: BTreeSet<String>,
 }
 
 impl Release {
+    /// Makes a release of generation 0, with default options.
     pub fn new(key: ReleaseKey, profile: ProfileName, chart: ChartRef, values: Values) -> Self {
         Self {
             key,
@@ -120,30 +128,28 @@ impl Release {
         }
     }
 
-    /// Whether a Secret, at the hub or at the site, goes into it.
+    /// Returns whether data from a Secret, at the hub or at the site, goes into the release.
     pub fn has_secrets(&self) -> bool {
-        self.secrets
+        let has_hub_secrets = self
+            .secrets
             .as_ref()
-            .is_some_and(|secrets| !secrets.expose().is_empty())
-            || !self.site_values.is_empty()
+            .is_some_and(|secrets| !secrets.expose().is_empty());
+        has_hub_secrets || !self.site_values.is_empty()
     }
 
-    /// For a version that is only kept running: it waits for nothing, and has nothing to prove.
+    /// Returns a copy that waits for no other release and has no checks to pass. This suits a
+    /// version that is installed already, and only has to be kept running.
     pub fn alone(&self) -> Self {
-        let options = ReleaseOptions {
-            after: Vec::new(),
-            checks_before: Vec::new(),
-            checks_after: Vec::new(),
-            ..self.options.clone()
-        };
-        Self {
-            independent: true,
-            options,
-            ..self.clone()
-        }
+        let mut release = self.clone();
+        release.independent = true;
+        release.options.after = Vec::new();
+        release.options.checks_before = Vec::new();
+        release.options.checks_after = Vec::new();
+        release
     }
 
-    /// In bytes, of all in it that an operator can make large.
+    /// Returns the size in bytes of the parts that an operator can make large: the values, the
+    /// patches, the secrets and the scripts of the checks.
     pub fn weight(&self) -> usize {
         let checks = self
             .options
@@ -153,45 +159,42 @@ impl Release {
         let scripts = checks.flat_map(|check| check.cel.iter().chain([&check.lua]));
         let patches = self.patches.expose().iter().map(|patch| &patch.patch);
         let secrets = self.secrets.iter().flat_map(Sensitive::expose);
-        scripts
-            .chain(patches)
-            .chain(secrets)
-            .chain([self.values.expose()])
-            .map(String::len)
-            .sum()
+
+        let other_bytes: usize = scripts.chain(patches).chain(secrets).map(String::len).sum();
+        self.values.expose().len() + other_bytes
     }
 
-    /// For a profile's `policyRefs`: each object as JSON, under its [`super::DocumentId`].
+    /// Returns the objects of a resources release, as [`ResourceValues::objects`] has them. The
+    /// release of an ordinary chart has none.
     pub fn resources(&self) -> BTreeMap<String, String> {
-        let values = self
-            .key
-            .is_resources()
-            .then(|| serde_json::from_str::<ResourceValues>(self.values.expose()).ok());
-        values.flatten().unwrap_or_default().objects
+        if !self.key.is_resources() {
+            return BTreeMap::new();
+        }
+        let values: ResourceValues = serde_json::from_str(self.values.expose()).unwrap_or_default();
+        values.objects
     }
 }
 
-/// The values of the hub's own chart for `policyRefs`.
+/// The values of the hub's built-in chart, which deploys a profile's `policyRefs`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct ResourceValues {
+    /// Each object as JSON text, under its displayed [`crate::DocumentId`].
     pub objects: BTreeMap<String, String>,
 }
 
-/// An explicit order to uninstall. Nothing else ever removes a release.
+/// An explicit order to uninstall a release. An agent never removes a release for any other reason,
+/// not even when the release is missing from its assignment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Removal {
     pub key: ReleaseKey,
+    /// The profile that last owned the release.
     pub profile: ProfileName,
+    /// The counter of the assignment in which this entry last changed.
     pub generation: u64,
+    /// The options to uninstall with.
     pub options: ReleaseOptions,
+    /// Whether the removal goes ahead while an earlier removal of its profile is unfinished.
     pub independent: bool,
+    /// The capabilities that an agent needs in order to carry out this removal.
     pub requires: BTreeSet<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ChartRef {
-    pub name: String,
-    pub version: String,
-    pub digest: Digest,
-    pub size: u64,
 }

@@ -1,61 +1,92 @@
-//! What the hub has decided for one cluster.
+//! The plan: everything that the hub has decided for one cluster.
+//!
+//! In this file an *item* is something that a profile can add to a cluster or take from it. It is
+//! written as the key of a chart's release, or as the id of an object from `policyRefs`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::text::some_of;
-use super::{
-    Assignment, ChartRef, ChartRequest, HealthCheck, ProfileName, ReleaseKey, ReleaseState,
-    Repository,
-};
+use crate::text::some_of;
+use crate::{Assignment, ChartRequest, HealthCheck, ProfileName, ReleaseKey, ReleaseState};
 
+/// How many releases, on all clusters together, one change may uninstall without an operator's
+/// confirmation.
+pub const MAX_UNCONFIRMED_UNINSTALLS: usize = 10;
+
+/// The gRPC metadata key that marks a refusal which a confirmation would lift. Its value says, in
+/// UTF-8, what the change would do.
+pub const UNCONFIRMED_METADATA: &str = "towline-unconfirmed-bin";
+
+/// A cluster's assignment, with what the hub needs in order to explain it and to plan the next one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
+    /// The only part that the agent is sent.
     pub assignment: Assignment,
+    /// The releases that profiles ask for, and that cannot be assigned yet.
     pub waiting: Vec<WaitingRelease>,
-    /// For each profile that applies to the cluster, or still has something there.
-    #[serde(default)]
+    /// The state of each profile that applies to the cluster, or that still has something there.
+    #[serde(default, rename = "standings")]
     pub standings: BTreeMap<ProfileName, ProfilePlacement>,
-    /// The charts that it needs, and that its profiles do not name outright.
+    /// The charts that this cluster needs, and that cannot be read off its profiles, such as those
+    /// whose name is a template. Each is listed with the profile that asks for it.
     #[serde(default)]
     pub requests: BTreeSet<(ProfileName, ChartRequest)>,
 }
 
-sparse! {
-    /// Where one profile stands on one cluster. It holds what a removal needs once the profile is gone.
+sparse_struct! {
+    /// The state of one profile on one cluster. It has copies of the profile's settings for
+    /// removal, because the profile itself may be gone by the time that they are needed.
     pub struct ProfilePlacement {
+        /// Whether the profile currently applies to the cluster.
         pub matched: bool,
-        /// Another profile has one of its releases or objects.
+        /// Whether another profile owns one of the releases or objects that this one lists.
+        #[serde(rename = "contested")]
         pub contested: bool,
-        /// The one that its releases are from.
+        /// The number of the revision that the assigned releases come from, if there is one.
         pub revision: Option<u64>,
-        /// Why the cluster does not have what the profile now says; empty if it does.
+        /// Why the cluster does not have what the profile now says. It is empty if the cluster is
+        /// up to date.
+        #[serde(rename = "behind")]
         pub behind: String,
-        /// All that the profile asked for has been assigned.
+        /// Whether everything that the profile asked for has been assigned.
+        #[serde(rename = "complete")]
         pub complete: bool,
-        /// Its releases stay when it goes.
+        /// Whether the releases keep running when the profile is deleted or stops matching.
+        #[serde(rename = "leaves")]
         pub leaves: bool,
+        /// The profiles in this one's `dependsOn`, which are removed after it.
         pub prerequisites: Vec<ProfileName>,
+        /// The checks that must pass before the profile's removal starts.
         pub pre_delete_checks: Vec<HealthCheck>,
+        /// The checks that must pass before the profile's removal counts as finished.
         pub post_delete_checks: Vec<HealthCheck>,
-        /// The sources of its plain manifests that gave no object when those were last assigned.
+        /// The sources in `policyRefs` that gave no object when they were last assigned.
         pub empty_sources: BTreeSet<String>,
-        /// The revision that brought each item which did not run before. An undo takes away no other.
-        ///
-        /// Here and below, an item is the key of a chart's release, or the id of an object of `policyRefs`.
+        /// For each item that was new to the cluster, the revision that added it. An undo takes
+        /// away no other items.
+        #[serde(rename = "introduced")]
         pub introduced: BTreeMap<String, u64>,
-        /// The items that may go when the cluster's turn comes or its pause ends.
+        /// The items whose removal has been accepted, and will happen when the rollout reaches the
+        /// cluster or its pause ends.
+        #[serde(rename = "accepted")]
         pub accepted: BTreeSet<String>,
-        /// The items that the profile no longer asks for, and that stay until an operator confirms their removal.
+        /// The items that the profile no longer asks for, and that stay until an operator confirms
+        /// their removal.
+        #[serde(rename = "withheld")]
         pub withheld: BTreeMap<String, KeepReason>,
     }
 }
 
 impl ProfilePlacement {
-    /// What to say of a release that is withheld from removal, or has objects that are.
+    /// Returns the status message for a release whose removal is withheld, or for a resources
+    /// release with objects whose removal is. Returns `None` for any other release.
     pub fn withheld_note(&self, key: &ReleaseKey) -> Option<String> {
         const REMEDY: &str = "`towline cluster confirm-removals NAME`";
+        const MAX_OBJECTS_NAMED: usize = 3;
+
         if self.withheld.is_empty() {
             return None;
         }
@@ -65,36 +96,46 @@ impl ProfilePlacement {
                 "it is kept, since {reason}; list it in a profile, or uninstall it with {REMEDY}"
             ));
         }
-        // An object's id has a space after its kind, and a release's key has none.
-        let objects = Vec::from_iter(self.withheld.iter().filter(|(item, _)| item.contains(' ')));
+
+        let objects: Vec<_> = self
+            .withheld
+            .iter()
+            .filter(|(item, _)| is_object_id(item))
+            .collect();
         let (_, reason) = objects.first()?;
-        let names = some_of(objects.iter().map(|(id, _)| id), 3);
+        let names = some_of(objects.iter().map(|(id, _)| id), MAX_OBJECTS_NAMED);
         Some(format!(
             "it keeps {names}, since {reason}; list them in a profile, or delete them with {REMEDY}"
         ))
     }
 }
 
-/// How many releases, on all clusters together, a change may uninstall without an operator's confirmation.
-pub const MAX_UNCONFIRMED_UNINSTALLS: usize = 10;
+/// An object's id has a space after its kind, and a release's key has no space.
+fn is_object_id(item: &str) -> bool {
+    item.contains(' ')
+}
 
-/// The gRPC metadata of a refusal that a confirmation would lift. Its value says what the change would do, in UTF-8.
-pub const UNCONFIRMED_METADATA: &str = "towline-unconfirmed-bin";
-
-/// Why a removal is not carried out without an operator's confirmation.
+/// Why the hub withholds a removal until an operator confirms it.
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 pub enum KeepReason {
+    /// An undo would remove something that ran before the undone revision.
     Undo,
+    /// The cluster's labels changed, and nobody has confirmed the change.
+    #[serde(rename = "Labels")]
     Labels,
+    /// A source in `policyRefs` that used to give objects now gives none.
     EmptySource,
+    /// The change would uninstall more than [`MAX_UNCONFIRMED_UNINSTALLS`] releases.
+    #[serde(rename = "Count")]
     Count,
+    /// The profile is missing from the hub's database, although nobody deleted it.
     LostProfile,
 }
 
-impl std::fmt::Display for KeepReason {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for KeepReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Undo => f.write_str("an undo removes nothing that ran before the change"),
             Self::Labels => f.write_str("nobody has confirmed the change of labels"),
@@ -108,37 +149,22 @@ impl std::fmt::Display for KeepReason {
     }
 }
 
-/// A release that a profile asks for and the hub cannot assign yet. An earlier version of it stays assigned.
+/// A release that a profile asks for, and that the hub cannot assign yet. If an earlier version of
+/// it was assigned, that version stays in the assignment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WaitingRelease {
     pub key: ReleaseKey,
+    /// The profile that asks for the release.
     pub profile: ProfileName,
+    /// The name of the chart that the profile asks for.
     pub chart: String,
+    /// The version or range that the profile asks for.
     pub version: String,
+    /// The state that operators see for the release.
     pub state: ReleaseState,
+    /// What the release waits for, as a message for operators.
     pub reason: String,
-    /// False if another profile has the release.
+    /// Whether `profile` owns the release. It is false if another profile does.
+    #[serde(rename = "owner")]
     pub owner: bool,
-}
-
-/// A chart that the hub holds.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct CatalogEntry {
-    pub repository: Repository,
-    pub chart: ChartRef,
-    pub pushed: bool,
-}
-
-impl CatalogEntry {
-    /// An earlier hub did not record which login fetched a chart. Such an entry answers no request.
-    pub fn has_known_audience(&self) -> bool {
-        self.pushed || self.repository.fetched_from().is_some()
-    }
-}
-
-/// How the hub's last attempt to find a chart in its repository ended.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ChartLookup {
-    pub request: ChartRequest,
-    pub error: Option<String>,
 }

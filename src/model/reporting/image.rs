@@ -2,33 +2,39 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Digest;
+use crate::Digest;
 
+/// A container image, described by the digests of its parts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Image {
-    /// In full, such as `docker.io/library/nginx:1.27`, with its digest if a chart pins one.
+    /// The full reference, such as `docker.io/library/nginx:1.27`. It includes a digest if the
+    /// chart pins one.
     pub name: String,
-    /// Its own first, and if that is an index, those that it leads to, each after its parent.
+    /// The image's own manifest comes first. If that is an index, the manifests that it refers to
+    /// follow, each after its parent.
     pub manifests: Vec<ImageManifest>,
-    /// Configurations and layers.
+    /// The digests of the configurations and the layers.
     pub blobs: Vec<Digest>,
 }
 
+/// The OCI descriptor of an image's manifest or index.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageManifest {
     pub media_type: String,
     pub digest: Digest,
+    /// The size of the manifest itself, in bytes.
     pub size: u64,
 }
 
-/// What a site has, and a bundle may therefore leave out.
+/// The charts and images that a site already has, and that a bundle for it may therefore leave out.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SiteArtifacts {
+    /// The digests of the chart archives.
     pub charts: Vec<Digest>,
     pub images: Vec<Image>,
-    /// The images are in a registry, where a new one can share their layers.
+    /// Whether the images are in a registry, where a new image can share their layers.
     pub in_registry: bool,
 }

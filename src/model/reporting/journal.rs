@@ -1,47 +1,59 @@
-//! What happened at a site while its hub could not hear of it.
+//! The journal: the events at a site that its hub has not heard of yet.
 
 use serde::{Deserialize, Serialize};
 
-use super::text::one_line;
+use crate::text::one_line;
 
-/// Past this, the oldest are dropped.
+/// The most entries that a journal holds. Past this, the oldest are dropped.
 pub const MAX_JOURNAL_ENTRIES: usize = 200;
+/// The length to which an entry's message is cut.
 pub const MAX_JOURNAL_MESSAGE_BYTES: usize = 500;
 
+/// One event, with its repeats. The fields follow those of a Kubernetes Event.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JournalEntry {
-    /// Orders all that one site says, whatever its clock does.
+    /// Orders everything that one site says, whatever its clock does.
     pub sequence: u64,
-    /// By the site's clock, of the last time that it happened.
+    /// When the event last happened, in Unix seconds by the site's clock.
     pub time: i64,
+    /// Whether the event is a warning, rather than a normal event.
     pub warning: bool,
+    /// One word for the type of event, such as `Installed`.
     pub reason: String,
     pub message: String,
+    /// How many times an event with this reason and message has happened.
     pub count: u64,
 }
 
+/// A bounded list of events, which the agent keeps until the hub has them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Journal {
-    /// The last one that was given out.
+    /// The last sequence number that was given out.
     pub sequence: u64,
-    /// Oldest first.
+    /// The entries, oldest first.
     pub entries: Vec<JournalEntry>,
 }
 
 impl Journal {
+    /// Gives out the next sequence number.
     pub fn next_sequence(&mut self) -> u64 {
         self.sequence = self.sequence.saturating_add(1);
         self.sequence
     }
 
-    /// A repeat moves its first entry to the end, so that nothing that loops can flush the rest.
+    /// Records an event. A repeat replaces its earlier entry and moves to the end, so that a
+    /// failure that loops cannot push the other entries out.
     pub fn add(&mut self, time: i64, warning: bool, reason: &str, message: &str) {
         let message = one_line(message, MAX_JOURNAL_MESSAGE_BYTES);
         let earlier = self
             .entries
             .iter()
             .position(|entry| entry.reason == reason && entry.message == message);
-        let count = earlier.map_or(0, |at| self.entries.remove(at).count) + 1;
+        let earlier_count = match earlier {
+            Some(index) => self.entries.remove(index).count,
+            None => 0,
+        };
+
         let sequence = self.next_sequence();
         self.entries.push(JournalEntry {
             sequence,
@@ -49,34 +61,40 @@ impl Journal {
             warning,
             reason: reason.to_owned(),
             message,
-            count,
+            count: earlier_count + 1,
         });
-        self.entries
-            .drain(..self.entries.len().saturating_sub(MAX_JOURNAL_ENTRIES));
+
+        let excess = self.entries.len().saturating_sub(MAX_JOURNAL_ENTRIES);
+        self.entries.drain(..excess);
     }
 
+    /// Drops the entries up to and including `sequence`, which the hub has acknowledged.
     pub fn forget_through(&mut self, sequence: u64) {
         self.entries.retain(|entry| entry.sequence > sequence);
     }
 }
 
-#[test]
-fn it_is_bounded_and_a_repeat_pushes_nothing_out() {
-    let mut journal = Journal::default();
-    (0..=MAX_JOURNAL_ENTRIES)
-        .for_each(|number| journal.add(0, false, "Installed", &number.to_string()));
-    (0..1_000).for_each(|time| journal.add(time, true, "Failed", "again"));
-    let first = &journal.entries[0];
-    let last = journal.entries.last().unwrap();
-    assert_eq!(
-        (
-            journal.entries.len(),
-            first.message.as_str(),
-            last.count,
-            last.time
-        ),
-        (MAX_JOURNAL_ENTRIES, "2", 1_000, 999)
-    );
-    journal.forget_through(last.sequence - 1);
-    assert_eq!(journal.entries.len(), 1);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_journal_is_bounded_and_repeats_take_one_entry() {
+        let mut journal = Journal::default();
+        for number in 0..=MAX_JOURNAL_ENTRIES {
+            journal.add(0, false, "Installed", &number.to_string());
+        }
+        for time in 0..1_000 {
+            journal.add(time, true, "Failed", "again");
+        }
+
+        assert_eq!(journal.entries.len(), MAX_JOURNAL_ENTRIES);
+        assert_eq!(journal.entries[0].message, "2");
+        let repeated = journal.entries.last().unwrap();
+        assert_eq!(repeated.count, 1_000);
+        assert_eq!(repeated.time, 999);
+
+        journal.forget_through(repeated.sequence - 1);
+        assert_eq!(journal.entries.len(), 1);
+    }
 }

@@ -1,38 +1,58 @@
-//! What an agent says about its releases.
+//! The status of one release: how far the agent has got with it, and how healthy it is.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterFacts, ProfileName, ReleaseKey, Stamp, is_default};
+use crate::{ProfileName, ReleaseKey, is_default};
 
+/// The length to which a status message is cut.
 pub const MAX_MESSAGE_BYTES: usize = 2_000;
-/// How many unhealthy objects a status lists, and how long the text about each may be.
+/// The most unhealthy objects that a status lists.
 pub const MAX_FINDINGS: usize = 10;
+/// The length to which the text about one unhealthy object is cut.
 pub const MAX_FINDING_BYTES: usize = 300;
 
+/// Separates a message from the hook log that belongs to it, where the two are one text.
+const LOG_SEPARATOR: &str = "; its log ends: ";
+
+/// How far the work on a release has got. Whether the release runs well is its [`Health`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReleaseState {
+    /// It waits for something, such as its chart, an earlier release or the end of a pause.
     Pending,
+    /// The agent is installing or upgrading it.
     Applying,
+    /// The assigned version is installed.
     Applied,
+    /// Its chart cannot be fetched, or the last attempt failed.
     Failed,
+    /// It cannot go ahead until someone acts, as when another profile or controller owns it.
     Blocked,
+    /// It has been withdrawn, and is not yet uninstalled.
     Removing,
     /// Acknowledges a removal. The hub then forgets the release, so operators never see this state.
     Removed,
+    /// It runs at the site and is in no assignment, so the agent leaves it alone.
     Orphaned,
 }
 
-/// Ordered from best to worst, as in Argo CD.
+/// The health of an object or a release. The values are Argo CD's, ordered from best to worst, so
+/// the health of a group is the maximum of its members'.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Health {
+    /// It works as specified.
     Healthy,
+    /// It is paused on purpose.
     Suspended,
+    /// It is not healthy yet, and may become so by itself.
     Progressing,
+    /// It does not exist in the cluster.
     Missing,
+    /// It has failed.
     Degraded,
+    /// Its health could not be judged.
     Unknown,
 }
 
@@ -48,155 +68,150 @@ impl fmt::Display for Health {
     }
 }
 
-/// One object that is not healthy, and why.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct UnhealthyObject {
-    /// Such as `Deployment shop/till`.
-    pub object: String,
-    pub health: Health,
-    pub message: String,
-    /// Only at the hub: when it first heard of this health.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub since: i64,
-}
+/// The statuses of the releases on one cluster.
+pub type ReleaseStatuses = BTreeMap<ReleaseKey, ReleaseStatus>;
 
+/// What an agent says about one release.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleaseStatus {
+    /// The profile that the release belongs to.
     pub profile: ProfileName,
-    /// The generation of the assignment entry that this is about; 0 for an orphan.
+    /// The generation of the assignment entry that this status is about. It is 0 for an orphan.
     pub generation: u64,
     pub state: ReleaseState,
+    /// The health of what runs, so a release whose upgrade has failed can still be healthy.
     pub health: Health,
+    /// Explains the state to an operator. It may be empty.
     pub message: String,
+    /// Some of the release's objects that are not healthy.
+    #[serde(rename = "findings")]
     pub findings: Vec<UnhealthyObject>,
+    /// It is `None` if no install has succeeded.
     pub installed: Option<InstalledRevision>,
+    /// Whether objects in the cluster differ from what was applied.
     #[serde(default)]
     pub drifted: bool,
-    /// Someone at the site has taken it out of the hub's hands.
+    /// Whether someone at the site has put a hold on the release, so that the agent leaves it be.
     #[serde(default)]
     pub held: bool,
-    /// The end of a failed hook's log. It can hold anything, so only roles that may see values are shown it.
+    /// The end of a failed hook's log. It can hold anything, so it is shown only to roles that may
+    /// see values.
     #[serde(default, skip_serializing_if = "is_default")]
     pub log: String,
-    #[serde(default, skip_serializing_if = "is_default")]
+    /// The hub fills this in. It has its default value in what an agent sends.
+    #[serde(default, skip_serializing_if = "is_default", rename = "past")]
     pub past: StatusHistory,
 }
 
-/// What the hub remembers of a release's earlier statuses.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StatusHistory {
-    /// When it first heard of this state and health.
-    pub since: i64,
-    /// It lasts through `Progressing`, so that a recovery is known as one.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub trouble: Option<FaultKind>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum FaultKind {
-    Failed,
-    Blocked,
-    Degraded,
-    Missing,
-}
-
-/// Stands between a message and the log that belongs to it.
-const LOG_FOLLOWS: &str = "; its log ends: ";
-
-/// A message as someone sees it who may see values.
-pub fn with_log(message: &str, log: &str) -> String {
-    if log.is_empty() {
-        message.to_owned()
-    } else {
-        format!("{message}{LOG_FOLLOWS}{log}")
-    }
-}
-
-/// The reverse, for an agent that sends the two as one text.
-pub fn split_log(text: &str) -> (&str, &str) {
-    text.split_once(LOG_FOLLOWS).unwrap_or((text, ""))
-}
-
 impl ReleaseStatus {
-    /// With what the hub remembers of `earlier`.
+    /// Fills in the fields that only the hub keeps, given the `earlier` status of the same release.
+    /// What is unchanged keeps its time, and what is new gets the time `now`, in Unix seconds.
     pub fn following(mut self, earlier: Option<&Self>, now: i64) -> Self {
-        let trouble = match (self.state, self.health) {
-            (ReleaseState::Failed, _) => Some(FaultKind::Failed),
-            (ReleaseState::Blocked, _) => Some(FaultKind::Blocked),
-            (ReleaseState::Applied | ReleaseState::Orphaned, Health::Degraded) => {
-                Some(FaultKind::Degraded)
+        let since = match earlier {
+            Some(earlier) if earlier.state == self.state && earlier.health == self.health => {
+                earlier.past.since
             }
-            (ReleaseState::Applied | ReleaseState::Orphaned, Health::Missing) => {
-                Some(FaultKind::Missing)
-            }
-            (
-                ReleaseState::Applied | ReleaseState::Orphaned,
-                Health::Healthy | Health::Suspended,
-            )
-            | (ReleaseState::Removed, _) => None,
-            _ => earlier.and_then(|earlier| earlier.past.trouble),
+            _ => now,
         };
-        let same =
-            earlier.filter(|earlier| (earlier.state, earlier.health) == (self.state, self.health));
+        let earlier_fault = earlier.and_then(|earlier| earlier.past.trouble);
         self.past = StatusHistory {
-            since: same.map_or(now, |same| same.past.since),
-            trouble,
+            since,
+            trouble: self.fault_after(earlier_fault),
         };
-        for finding in &mut self.findings {
-            let mut known = earlier.iter().flat_map(|earlier| &earlier.findings);
-            let same = known
-                .find(|known| (&known.object, known.health) == (&finding.object, finding.health));
-            finding.since = same.map_or(now, |same| same.since);
+
+        let earlier_objects = earlier.map_or(&[][..], |earlier| &earlier.findings);
+        for unhealthy in &mut self.findings {
+            let unchanged = earlier_objects
+                .iter()
+                .find(|known| known.object == unhealthy.object && known.health == unhealthy.health);
+            unhealthy.since = unchanged.map_or(now, |known| known.since);
         }
         self
     }
 
+    /// Returns the fault that the release has now. A status that shows neither a fault nor a
+    /// recovery leaves `earlier_fault` in place.
+    fn fault_after(&self, earlier_fault: Option<FaultKind>) -> Option<FaultKind> {
+        match self.state {
+            ReleaseState::Failed => Some(FaultKind::Failed),
+            ReleaseState::Blocked => Some(FaultKind::Blocked),
+            ReleaseState::Removed => None,
+            ReleaseState::Applied | ReleaseState::Orphaned => match self.health {
+                Health::Degraded => Some(FaultKind::Degraded),
+                Health::Missing => Some(FaultKind::Missing),
+                Health::Healthy | Health::Suspended => None,
+                Health::Progressing | Health::Unknown => earlier_fault,
+            },
+            ReleaseState::Pending | ReleaseState::Applying | ReleaseState::Removing => {
+                earlier_fault
+            }
+        }
+    }
+
+    /// Returns whether this status says that the removal of this generation has been carried out.
     pub fn acknowledges_removal(&self, generation: u64) -> bool {
         self.state == ReleaseState::Removed && self.generation == generation
     }
 }
 
-/// The revision that last succeeded at the site.
+/// One object of a release that is not healthy, and why.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnhealthyObject {
+    /// The object's kind and name, such as `Deployment shop/till`.
+    pub object: String,
+    pub health: Health,
+    pub message: String,
+    /// When the hub first heard of this health, in Unix seconds. It is 0 outside the hub.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub since: i64,
+}
+
+/// The Helm revision that last succeeded at the site.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InstalledRevision {
+    /// The chart's name.
     pub chart: String,
+    /// The chart's version.
     pub version: String,
+    /// Helm's revision number, which is unrelated to the revisions of a profile.
     pub revision: u32,
 }
 
-pub type ReleaseStatuses = BTreeMap<ReleaseKey, ReleaseStatus>;
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Report {
-    /// The assignment that the agent has stored; the default if it has none.
-    pub stamp: Stamp,
-    /// Whether `releases` replaces all that was reported before, or only changes it.
-    pub complete: bool,
-    pub releases: ReleaseStatuses,
-    pub gone: Vec<ReleaseKey>,
-    pub facts: ClusterFacts,
+/// What the hub remembers of a release's earlier statuses.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StatusHistory {
+    /// When the hub first heard of the current state and health, in Unix seconds.
+    pub since: i64,
+    /// The fault that the release has not yet recovered from. It lasts through `Progressing`, so
+    /// that the hub can tell a recovery from a first success.
+    #[serde(default, skip_serializing_if = "is_default", rename = "trouble")]
+    pub trouble: Option<FaultKind>,
 }
 
-impl Report {
-    /// What turns the complete report `earlier` into this complete one, if anything.
-    pub fn since(&self, earlier: &Report) -> Option<Report> {
-        let changed = self
-            .releases
-            .iter()
-            .filter(|(key, status)| earlier.releases.get(key) != Some(status));
-        (self != earlier).then(|| Report {
-            stamp: self.stamp.clone(),
-            complete: false,
-            facts: self.facts.clone(),
-            releases: changed
-                .map(|(key, status)| (key.clone(), status.clone()))
-                .collect(),
-            gone: earlier
-                .releases
-                .keys()
-                .filter(|key| !self.releases.contains_key(key))
-                .cloned()
-                .collect(),
-        })
+/// The states and healths that count as a fault.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FaultKind {
+    /// The state is [`ReleaseState::Failed`].
+    Failed,
+    /// The state is [`ReleaseState::Blocked`].
+    Blocked,
+    /// The release is installed, and its health is [`Health::Degraded`].
+    Degraded,
+    /// The release is installed, and its health is [`Health::Missing`].
+    Missing,
+}
+
+/// Joins a status message and its hook log, for someone who may see values.
+pub fn with_log(message: &str, log: &str) -> String {
+    if log.is_empty() {
+        message.to_owned()
+    } else {
+        format!("{message}{LOG_SEPARATOR}{log}")
     }
+}
+
+/// Splits what [`with_log`] joined into the message and the log. Older agents send the two as one
+/// text.
+pub fn split_log(text: &str) -> (&str, &str) {
+    text.split_once(LOG_SEPARATOR).unwrap_or((text, ""))
 }

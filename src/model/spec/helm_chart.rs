@@ -4,32 +4,35 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
+use crate::{
     ChartOptions, ChartRequest, Namespace, Reference, ReleaseKey, ReleaseName, Repository,
-    RepositoryAccess, SecretRef, Sensitive, Values, is_default, is_template,
+    RepositoryAccess, SecretRef, Sensitive, SourceKind, Values, is_default, is_template,
 };
 
+/// An entry of `helmCharts` as the hub stores it, before any template in it is rendered.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged, try_from = "Value")]
 pub enum ChartEntry {
-    /// Its `values` and `valuesFrom` may still hold templates.
+    /// An entry that has templates at most in its `values` and `valuesFrom`.
     Plain(Box<HelmChart>),
-    /// It becomes a [`HelmChart`] for each cluster.
+    /// An entry with a template in another field, such as `releaseName`. It is kept as JSON, and
+    /// becomes a [`HelmChart`] when it is rendered for a cluster.
     Templated(Sensitive<Value>),
 }
 
 impl ChartEntry {
-    /// They are rendered apart from the rest, and only once.
+    /// The fields that are rendered apart from the rest of the entry, and only once.
     pub const VALUES_FIELDS: [&str; 2] = ["values", "valuesFrom"];
 
+    /// Returns the chart, or `None` if the entry has to be rendered for a cluster first.
     pub fn plain(&self) -> Option<&HelmChart> {
-        if let Self::Plain(chart) = self {
-            Some(chart)
-        } else {
-            None
+        match self {
+            Self::Plain(chart) => Some(chart),
+            Self::Templated(_) => None,
         }
     }
 
+    /// Returns the entry's `valuesFrom`, whose names and namespaces may be templates.
     pub fn values_from(&self) -> Vec<Reference> {
         match self {
             Self::Plain(chart) => chart.values_from.clone(),
@@ -39,24 +42,20 @@ impl ChartEntry {
         }
     }
 
-    /// The ConfigMaps and Secrets at the hub that it names, other than a repository's login.
+    /// Returns the ConfigMaps and Secrets that the entry names for its values and its signature
+    /// key. The Secrets for logging in to a repository are not included.
     pub fn references(&self) -> Vec<Reference> {
-        let entry = serde_json::to_value(self).unwrap_or_default();
-        let key = Reference::deserialize(&entry["signatureVerification"]["secretRef"]).ok();
-        let mut all = self.values_from();
-        all.extend(key.map(|key| Reference {
-            kind: super::SourceKind::Secret,
-            ..key
-        }));
-        all
-    }
-}
+        let mut references = self.values_from();
 
-fn has_template(value: &Value) -> bool {
-    match value {
-        Value::String(text) => is_template(text),
-        Value::Object(fields) => fields.values().any(has_template),
-        _ => false,
+        // Going through JSON serves both variants.
+        let entry = serde_json::to_value(self).unwrap_or_default();
+        if let Ok(key) = Reference::deserialize(&entry["signatureVerification"]["secretRef"]) {
+            references.push(Reference {
+                kind: SourceKind::Secret,
+                ..key
+            });
+        }
+        references
     }
 }
 
@@ -64,56 +63,79 @@ impl TryFrom<Value> for ChartEntry {
     type Error = serde_json::Error;
 
     fn try_from(entry: Value) -> Result<Self, Self::Error> {
-        let mut fields = entry.as_object().into_iter().flatten();
-        if fields.any(|(name, field)| {
-            !Self::VALUES_FIELDS.contains(&name.as_str()) && has_template(field)
-        }) {
-            return Ok(Self::Templated(Sensitive::new(entry)));
+        let fields = entry.as_object().into_iter().flatten();
+        let is_templated = fields
+            .filter(|(name, _)| !Self::VALUES_FIELDS.contains(&name.as_str()))
+            .any(|(_, value)| contains_template(value));
+        if is_templated {
+            Ok(Self::Templated(Sensitive::new(entry)))
+        } else {
+            serde_json::from_value(entry).map(Self::Plain)
         }
-        serde_json::from_value(entry).map(Self::Plain)
     }
 }
 
+fn contains_template(value: &Value) -> bool {
+    match value {
+        Value::String(text) => is_template(text),
+        Value::Object(fields) => fields.values().any(contains_template),
+        _ => false,
+    }
+}
+
+/// An entry's `helmChartAction`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ChartAction {
+    /// Installs the release, and keeps it up to date.
     #[default]
     Install,
+    /// Removes the release, if towline manages it or has left it running.
     Uninstall,
 }
 
-/// By cosign, with the key under `cosign.pub` in a Secret.
+/// An entry's `signatureVerification`, which says how the hub checks the chart's cosign signature.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "provider", rename_all_fields = "camelCase")]
 pub enum Verification {
+    /// The chart must be signed by the key under `cosign.pub` in this Secret.
     PublicKey { secret_ref: SecretRef },
 }
 
+/// A chart to install as one release.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HelmChart {
     #[serde(rename = "repositoryURL")]
     pub repository_url: Repository,
+    /// An alias for the repository, as in `helm repo add`. It may be empty.
     #[serde(default, skip_serializing_if = "is_default")]
     pub repository_name: String,
+    /// The chart's name, which may start with `repository_name` and a slash.
     pub chart_name: String,
+    /// An exact version, or a range.
     pub chart_version: String,
     pub release_name: ReleaseName,
     pub release_namespace: Namespace,
     #[serde(default, skip_serializing_if = "is_default")]
     pub helm_chart_action: ChartAction,
+    /// The values, or a template for them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub values: Values,
+    /// ConfigMaps and Secrets with more values.
     #[serde(default, skip_serializing_if = "is_default")]
     pub values_from: Vec<Reference>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub options: ChartOptions,
+    /// How the hub logs in to the repository. It applies to HTTP repositories too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub registry_credentials_config: RepositoryAccess,
+    /// With `None`, the chart need not be signed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub signature_verification: Option<Verification>,
 }
 
 impl HelmChart {
+    /// Returns the key of the release that this entry is for.
     pub fn key(&self) -> ReleaseKey {
         ReleaseKey {
             namespace: self.release_namespace.clone(),
@@ -121,31 +143,22 @@ impl HelmChart {
         }
     }
 
-    /// Without its signer, whose key is in a Secret. A Profile can use only the logins in its own `namespace`.
+    /// Returns what the hub has to fetch for this entry. The request has no signer, because the
+    /// caller has to read that key from a Secret.
+    ///
+    /// `namespace` is that of a Profile, which may use only the Secrets in its own namespace. It is
+    /// `None` for a ClusterProfile.
     pub fn request(&self, namespace: Option<&Namespace>) -> ChartRequest {
-        let alias = format!("{}/", self.repository_name);
-        let path = self
-            .chart_name
-            .strip_prefix(&alias)
-            .unwrap_or(&self.chart_name);
-        // In a registry the folders of a chart's name belong to the repository, so that
-        // `chart push --repository` has one spelling for each chart.
-        let (repository, name) = match path.rsplit_once('/') {
-            Some((folders, name)) if self.repository_url.is_oci() => {
-                (self.repository_url.join(folders), name)
+        let (repository, name) = self.repository_and_name();
+
+        let mut access = self.registry_credentials_config.clone();
+        access.to_any_host = self.options.pass_credentials_all;
+        if let Some(namespace) = namespace {
+            for secret in access.credentials.iter_mut().chain(&mut access.ca) {
+                secret.namespace = namespace.clone();
             }
-            _ => (self.repository_url.clone(), path),
-        };
-        let mut access = RepositoryAccess {
-            to_any_host: self.options.pass_credentials_all,
-            ..self.registry_credentials_config.clone()
-        };
-        for secret in [&mut access.credentials, &mut access.ca]
-            .into_iter()
-            .flatten()
-        {
-            secret.namespace = namespace.unwrap_or(&secret.namespace).clone();
         }
+
         ChartRequest {
             repository,
             name: name.to_owned(),
@@ -153,6 +166,22 @@ impl HelmChart {
             fetches_dependencies: self.options.dependency_update,
             access,
             signer: None,
+        }
+    }
+
+    /// Drops the repository's alias from the chart's name. In a registry, any folders in the name
+    /// move to the repository, so that `chart push --repository` has one spelling for each chart.
+    fn repository_and_name(&self) -> (Repository, &str) {
+        let alias = format!("{}/", self.repository_name);
+        let path = self
+            .chart_name
+            .strip_prefix(&alias)
+            .unwrap_or(&self.chart_name);
+        match path.rsplit_once('/') {
+            Some((folders, name)) if self.repository_url.is_oci() => {
+                (self.repository_url.join(folders), name)
+            }
+            _ => (self.repository_url.clone(), path),
         }
     }
 }

@@ -1,16 +1,21 @@
-//! Names any object that an operator can apply.
+//! The identity of any object that an operator can apply or delete.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterName, DocumentId, ProfileName, RuleName, SecretRef};
+use crate::{ClusterName, DocumentId, ProfileName, RuleName, SecretRef};
 
+/// The kind and name of an object at the hub. It is displayed as commands print it, such as
+/// `profile/web`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ObjectId {
+    /// A ClusterProfile or a Profile.
     Profile(ProfileName),
     Secret(SecretRef),
+    /// A HealthRule.
     Rule(RuleName),
+    /// A ConfigMap, or an object of any kind that is kept for templates.
     Document(DocumentId),
     Cluster(ClusterName),
     Classifier(RuleName),

@@ -1,36 +1,54 @@
-//! The part of a ClusterProfile or Profile that towline carries out. It serialises under Sveltos's field names,
-//! which is both what the hub stores and what `get -o json` prints.
+//! Profiles, which say what to install on which clusters.
+//!
+//! These types hold the part of Sveltos's ClusterProfile and Profile that towline carries out. They
+//! serialise under Sveltos's field names, which is both what the hub stores and what `get -o json`
+//! prints.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    ChartAction, ChartEntry, ChartRequest, DocumentId, DriftExclusion, HealthCheck, Labels,
-    Namespace, Patch, PolicyRef, ProfileName, Reference, ReleaseOptions, RemoteUrl, Selector,
-    Sensitive, Share, SourceKind, TemplateResourceRef, is_template,
+use crate::{
+    ChartAction, ChartEntry, ChartRequest, DocumentId, DriftExclusion, HealthCheck, HelmChart,
+    Labels, Namespace, Patch, PolicyRef, ProfileName, Reference, ReleaseOptions, RemoteUrl,
+    Selector, Sensitive, Share, SourceKind, TemplateResourceRef, is_template,
 };
 
+/// The `apiVersion` of a ClusterProfile or a Profile.
 pub const PROFILE_API_VERSION: &str = "config.projectsveltos.io/v1beta1";
+/// The tier of a profile that states none.
 pub const DEFAULT_TIER: u32 = 100;
 
-/// Annotations of a profile that lift a safeguard when they are `true`.
+/// A profile annotation. With `true`, Namespaces, CRDs and volume claims are deleted too.
 pub const DELETE_DATA: &str = "towline.dev/delete-data";
+/// A profile annotation. With `true`, an object is recreated if an immutable field changes.
 pub const RECREATE: &str = "towline.dev/recreate";
+/// A profile annotation. With `true`, a release is taken over from another controller.
 pub const TAKE_OVER: &str = "towline.dev/take-over";
-/// Lists the images that no rendering shows, such as those that an operator pulls.
+/// A profile annotation that lists the images which no rendering shows, such as those that a
+/// Kubernetes operator pulls.
 pub const IMAGES: &str = "towline.dev/images";
-/// With any value, on an object: it is made anew if an immutable field changes.
+/// All of towline's own profile annotations. They affect what is installed, so unlike other
+/// annotations they are part of a revision.
+pub(crate) const CONTENT_ANNOTATIONS: [&str; 4] = [DELETE_DATA, RECREATE, TAKE_OVER, IMAGES];
+
+/// An annotation on a deployed object. With any value, the object is recreated if an immutable
+/// field changes.
 pub const FORCE_RECREATE: &str = "projectsveltos.io/forceRecreate";
-/// With any value.
+/// A profile annotation that, with any value, pauses the profile.
 pub const PAUSED: &str = "profile.projectsveltos.io/paused";
-/// Sveltos copies a profile's annotations to objects that this one pauses.
+/// This pauses a profile too, because Sveltos copies a profile's annotations to objects that this
+/// annotation pauses.
 const CLUSTER_API_PAUSED: &str = "cluster.x-k8s.io/paused";
-/// Labels of a profile. Together they name the service account with whose rights its releases are deployed.
+
+/// A profile label that names the service account with whose rights the releases are deployed.
 pub const SERVICE_ACCOUNT_NAME: &str = "projectsveltos.io/serviceaccount-name";
+/// A profile label that names the namespace of that service account.
 pub const SERVICE_ACCOUNT_NAMESPACE: &str = "projectsveltos.io/serviceaccount-namespace";
 
+/// A ClusterProfile, or a Profile if its name has a namespace. A Profile applies only to the
+/// clusters in its namespace, and can read only the objects there.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     pub name: ProfileName,
@@ -40,11 +58,18 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Returns whether an annotation pauses the profile.
     pub fn is_paused(&self) -> bool {
         self.annotations.contains_key(PAUSED) || self.annotations.contains_key(CLUSTER_API_PAUSED)
     }
 
-    /// The Kubernetes user that its labels name, or an empty text. The namespace defaults to the profile's own.
+    /// Returns whether the profile asks that nothing changes on its clusters.
+    pub fn stands_still(&self) -> bool {
+        self.is_paused() || self.spec.sync_mode == SyncMode::DryRun
+    }
+
+    /// Returns the Kubernetes user name of the service account that the profile's labels name, or
+    /// an empty string if they name none. The account's namespace defaults to the profile's own.
     pub fn service_account(&self) -> String {
         let label = |key| self.labels.get(key).filter(|value| !value.is_empty());
         let Some(name) = label(SERVICE_ACCOUNT_NAME) else {
@@ -55,92 +80,92 @@ impl Profile {
         format!("system:serviceaccount:{namespace}:{name}")
     }
 
+    /// Returns the full names of the profiles in `dependsOn`.
     pub fn prerequisites(&self) -> impl Iterator<Item = ProfileName> {
+        let namespace = self.name.namespace();
         self.spec
             .depends_on
             .iter()
-            .map(|name| name.within(self.name.namespace().as_ref()))
+            .map(move |name| name.within(namespace.as_ref()))
     }
 
-    /// Whether it has asked that nothing changes.
-    pub fn stands_still(&self) -> bool {
-        self.is_paused() || self.spec.sync_mode == SyncMode::DryRun
-    }
-
+    /// Returns the remote URLs in `policyRefs`, with a Profile's logins confined to its namespace.
     pub fn remote_urls(&self) -> impl Iterator<Item = RemoteUrl> {
-        let urls = self
-            .spec
+        let namespace = self.name.namespace();
+        self.spec
             .policy_refs
             .iter()
-            .filter_map(|policy| policy.remote_url.as_ref());
-        urls.map(|url| url.confined_to(self.name.namespace().as_ref()))
+            .filter_map(|policy| policy.remote_url.as_ref())
+            .map(move |url| url.confined_to(namespace.as_ref()))
     }
 
-    /// What it names without a template. One without a namespace is shared by the clusters in `default`.
+    /// Returns the ids of the documents that the profile names without a template, and that are
+    /// therefore the same for every cluster. A revision holds a copy of these.
     pub fn shared_inputs(&self) -> BTreeSet<DocumentId> {
-        let ProfileSpec {
-            helm_charts,
-            policy_refs,
-            patches_from,
-            template_resource_refs,
-            ..
-        } = &self.spec;
-        let policies = policy_refs
+        let spec = &self.spec;
+        let of_charts = spec.helm_charts.iter().flat_map(ChartEntry::references);
+        let of_policies = spec
+            .policy_refs
             .iter()
             .filter(|policy| policy.remote_url.is_none())
             .map(PolicyRef::reference);
-        let sources = helm_charts
+        let references = of_charts
+            .chain(of_policies)
+            .chain(spec.patches_from.iter().cloned())
+            .filter(|reference| reference.kind != SourceKind::SiteSecret)
+            .map(|reference| reference.id());
+        let template_resources = spec
+            .template_resource_refs
             .iter()
-            .flat_map(ChartEntry::references)
-            .chain(policies)
-            .chain(patches_from.clone());
-        let named = sources
-            .filter(|source| source.kind != SourceKind::SiteSecret)
-            .map(|source| source.id());
-        let place = |mut id: DocumentId| {
-            match self.name.namespace() {
-                Some(own) => id.namespace = own.to_string(),
-                None if id.namespace.is_empty() => id.namespace = Namespace::default().to_string(),
-                None => {}
-            }
-            (!is_template(&id.name) && !is_template(&id.namespace)).then_some(id)
-        };
-        let fixed = named
-            .chain(template_resource_refs.iter().map(TemplateResourceRef::id))
-            .filter_map(place);
-        fixed
-            .chain(self.remote_urls().map(|url| url.id()))
-            .collect()
+            .map(TemplateResourceRef::id);
+
+        let mut inputs: BTreeSet<_> = references
+            .chain(template_resources)
+            .map(|id| self.with_shared_namespace(id))
+            .filter(|id| !is_template(&id.name) && !is_template(&id.namespace))
+            .collect();
+        inputs.extend(self.remote_urls().map(|url| url.id()));
+        inputs
     }
 
+    /// Settles the namespace of a document that the profile names. A Profile reads only its own
+    /// namespace. In a ClusterProfile an empty namespace means the cluster's, and the shared input
+    /// is then the one for the clusters in `default`.
+    fn with_shared_namespace(&self, mut id: DocumentId) -> DocumentId {
+        if let Some(own_namespace) = self.name.namespace() {
+            id.namespace = own_namespace.to_string();
+        } else if id.namespace.is_empty() {
+            id.namespace = Namespace::default().to_string();
+        }
+        id
+    }
+
+    /// Returns the images that the `towline.dev/images` annotation lists.
     pub fn extra_images(&self) -> impl Iterator<Item = &str> {
         let list = self.annotations.get(IMAGES).map_or("", String::as_str);
-        list.split(|c: char| c == ',' || c.is_whitespace())
+        list.split(|character: char| character == ',' || character.is_whitespace())
             .filter(|name| !name.is_empty())
     }
 
-    /// The charts that are the same for every cluster, and need no key.
+    /// Returns the requests for the charts that are the same for every cluster and need no
+    /// signature key. The hub can fetch these without looking at any cluster or document.
     pub fn plain_requests(&self) -> impl Iterator<Item = ChartRequest> {
-        let charts = self.spec.helm_charts.iter().filter_map(ChartEntry::plain);
-        charts
-            .filter(|chart| {
-                chart.helm_chart_action == ChartAction::Install
-                    && chart.signature_verification.is_none()
-            })
-            .map(|chart| chart.request(self.name.namespace().as_ref()))
+        let namespace = self.name.namespace();
+        self.spec
+            .helm_charts
+            .iter()
+            .filter_map(ChartEntry::plain)
+            .filter(|chart| chart.helm_chart_action == ChartAction::Install)
+            .filter(|chart| chart.signature_verification.is_none())
+            .map(move |chart| chart.request(namespace.as_ref()))
     }
 
-    /// With what the profile says for all of its releases.
+    /// Returns `options` with the settings that the profile makes for all of its releases.
     pub fn complete(&self, options: ReleaseOptions) -> ReleaseOptions {
-        let allows = |key| {
-            self.annotations
-                .get(key)
-                .is_some_and(|value| value == "true")
-        };
         ReleaseOptions {
-            delete_data: allows(DELETE_DATA),
-            recreate: allows(RECREATE),
-            take_over: allows(TAKE_OVER),
+            delete_data: self.is_annotated_true(DELETE_DATA),
+            recreate: self.is_annotated_true(RECREATE),
+            take_over: self.is_annotated_true(TAKE_OVER),
             repair_drift: self.spec.sync_mode == SyncMode::ContinuousWithDriftDetection,
             drift_exclusions: self.spec.drift_exclusions.clone(),
             max_failures: self.spec.max_consecutive_failures,
@@ -148,86 +173,136 @@ impl Profile {
         }
     }
 
-    /// What it installs, with whom `other` is for and how that spreads. Only the first is part of a revision.
+    fn is_annotated_true(&self, key: &str) -> bool {
+        self.annotations
+            .get(key)
+            .is_some_and(|value| value == "true")
+    }
+
+    /// Returns a profile with the content of `self` and the targeting of `other`.
+    ///
+    /// The content is what a profile installs. The targeting is everything else: which clusters it
+    /// is for, how it spreads to them, and its labels and other annotations. Only the content is
+    /// part of a revision, and with `None` the result has the content alone.
     pub fn aimed_like(&self, other: Option<&Self>) -> Self {
-        let aim = other.map(|other| other.spec.clone()).unwrap_or_default();
-        let is_content = |key: &str| [DELETE_DATA, RECREATE, TAKE_OVER, IMAGES].contains(&key);
-        let content = self.annotations.iter().filter(|(key, _)| is_content(key));
-        let others = other
-            .into_iter()
-            .flat_map(|other| &other.annotations)
-            .filter(|(key, _)| !is_content(key));
+        let is_content = |key: &String| CONTENT_ANNOTATIONS.contains(&key.as_str());
+        let mut annotations = self.annotations.clone();
+        annotations.retain(|key, _| is_content(key));
+
+        let mut labels = Labels::new();
+        let mut targeting = &ProfileSpec::default();
+        if let Some(other) = other {
+            labels = other.labels.clone();
+            targeting = &other.spec;
+            for (key, value) in &other.annotations {
+                if !is_content(key) {
+                    annotations.insert(key.clone(), value.clone());
+                }
+            }
+        }
+
+        let spec = ProfileSpec {
+            cluster_selector: targeting.cluster_selector.clone(),
+            cluster_refs: targeting.cluster_refs.clone(),
+            depends_on: targeting.depends_on.clone(),
+            tier: targeting.tier,
+            max_update: targeting.max_update,
+            stop_matching_behavior: targeting.stop_matching_behavior,
+            ..self.spec.clone()
+        };
         Self {
             name: self.name.clone(),
-            labels: other.map(|other| other.labels.clone()).unwrap_or_default(),
-            annotations: content
-                .chain(others)
-                .map(|(key, value)| (key.clone(), value.clone()))
-                .collect(),
-            spec: ProfileSpec {
-                cluster_selector: aim.cluster_selector,
-                cluster_refs: aim.cluster_refs,
-                depends_on: aim.depends_on,
-                tier: aim.tier,
-                max_update: aim.max_update,
-                stop_matching_behavior: aim.stop_matching_behavior,
-                ..self.spec.clone()
-            },
+            labels,
+            annotations,
+            spec,
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum SyncMode {
-    #[default]
-    Continuous,
-    ContinuousWithDriftDetection,
-    OneTime,
-    DryRun,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum StopMatching {
-    #[default]
-    WithdrawPolicies,
-    LeavePolicies,
-}
-
-sparse! {
-    pub struct ClusterRef {
-        pub api_version: String,
-        pub kind: String,
-        /// Empty for any, since names are unique.
-        pub namespace: String,
-        pub name: String,
+sparse_struct! {
+    /// A profile's `spec`. `docs/profiles.md` describes each field for operators.
+    pub struct ProfileSpec {
+        /// Selects clusters by their labels. An empty selector selects none.
+        pub cluster_selector: Selector,
+        /// Further clusters, by name.
+        pub cluster_refs: Vec<ClusterRef>,
+        /// The profiles that are applied before this one, and removed after it. The names have no
+        /// namespace, because that is always the profile's own.
+        pub depends_on: Vec<ProfileName>,
+        /// Of two profiles that list the same release or object, the one with the lower tier owns
+        /// it. `None` means [`DEFAULT_TIER`].
+        pub tier: Option<u32>,
+        /// How many clusters may move to a new revision at once. `None` means all of them.
+        pub max_update: Option<Share>,
+        pub stop_matching_behavior: StopMatching,
+        /// Lets the other charts and objects go ahead when another profile owns one of them.
+        pub continue_on_conflict: bool,
+        /// Lets the charts proceed in parallel, so that one that fails holds back no other.
+        pub continue_on_error: bool,
+        /// The agent gives up on a release after this many failures in a row. With 0 it never does.
+        pub max_consecutive_failures: u32,
+        pub sync_mode: SyncMode,
+        /// The fields whose changes do not count as drift.
+        pub drift_exclusions: Vec<DriftExclusion>,
+        /// The charts, which are installed in this order and removed in reverse.
+        #[schemars(with = "Vec<HelmChart>")]
+        pub helm_charts: Vec<ChartEntry>,
+        /// The sources of plain objects to deploy.
+        pub policy_refs: Vec<PolicyRef>,
+        /// The objects at the hub that the profile's templates may read.
+        pub template_resource_refs: Vec<TemplateResourceRef>,
+        /// Patches for the objects of both `helm_charts` and `policy_refs`.
+        pub patches: Sensitive<Vec<Patch>>,
+        /// ConfigMaps and Secrets with more patches.
+        pub patches_from: Vec<Reference>,
+        /// Labels to add to every deployed object.
+        pub extra_labels: Labels,
+        /// Annotations to add to every deployed object.
+        pub extra_annotations: BTreeMap<String, String>,
+        /// The checks that must pass before each install and upgrade.
+        pub pre_deploy_checks: Vec<HealthCheck>,
+        /// The checks that must pass before the last release of their feature counts as applied.
+        pub validate_healths: Vec<HealthCheck>,
+        /// The checks that must pass before the profile's removal starts.
+        pub pre_delete_checks: Vec<HealthCheck>,
+        /// The checks that must pass before the profile's removal counts as finished.
+        pub post_delete_checks: Vec<HealthCheck>,
     }
 }
 
-sparse! {
-    pub struct ProfileSpec {
-        pub cluster_selector: Selector,
-        pub cluster_refs: Vec<ClusterRef>,
-        /// Without their namespace, which is the profile's own.
-        pub depends_on: Vec<ProfileName>,
-        pub tier: Option<u32>,
-        pub max_update: Option<Share>,
-        pub stop_matching_behavior: StopMatching,
-        pub continue_on_conflict: bool,
-        pub continue_on_error: bool,
-        pub max_consecutive_failures: u32,
-        pub sync_mode: SyncMode,
-        pub drift_exclusions: Vec<DriftExclusion>,
-        #[schemars(with = "Vec<super::HelmChart>")]
-        pub helm_charts: Vec<ChartEntry>,
-        pub policy_refs: Vec<PolicyRef>,
-        pub template_resource_refs: Vec<TemplateResourceRef>,
-        pub patches: Sensitive<Vec<Patch>>,
-        pub patches_from: Vec<Reference>,
-        pub extra_labels: Labels,
-        pub extra_annotations: BTreeMap<String, String>,
-        pub pre_deploy_checks: Vec<HealthCheck>,
-        pub validate_healths: Vec<HealthCheck>,
-        pub pre_delete_checks: Vec<HealthCheck>,
-        pub post_delete_checks: Vec<HealthCheck>,
+/// A profile's `syncMode`, which says how closely clusters follow the profile.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SyncMode {
+    /// Every change to the profile is deployed, and drift is reported.
+    #[default]
+    Continuous,
+    /// Every change to the profile is deployed, and drift is repaired.
+    ContinuousWithDriftDetection,
+    /// A cluster keeps what it was first assigned in full.
+    OneTime,
+    /// Nothing is deployed, and each release that would change shows as `Pending`.
+    DryRun,
+}
+
+/// What becomes of a profile's releases when it is deleted, or stops matching a cluster.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum StopMatching {
+    /// They are uninstalled.
+    #[default]
+    WithdrawPolicies,
+    /// They keep running, as orphans.
+    LeavePolicies,
+}
+
+sparse_struct! {
+    /// One entry of a profile's `clusterRefs`.
+    pub struct ClusterRef {
+        /// It is kept as written, and has no effect.
+        pub api_version: String,
+        /// It is kept as written, and has no effect.
+        pub kind: String,
+        /// If it is empty the cluster may be in any namespace, since cluster names are unique.
+        pub namespace: String,
+        pub name: String,
     }
 }

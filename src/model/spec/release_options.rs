@@ -1,4 +1,4 @@
-//! How the agent is to treat one release: all that its profile says, with the defaults filled in.
+//! The options of a release, in the form that an agent gets them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,131 +6,169 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, DriftExclusion, HELM_RELEASE, Labels, SERVICE_ACCOUNT, is_default};
+use crate::{Check, DriftExclusion, HELM_RELEASE, Labels, SERVICE_ACCOUNT, is_default};
 
+/// How the agent is to treat one release. It combines the chart's [`crate::ChartOptions`] with the
+/// settings of the whole profile, and has every default filled in.
+///
+/// A new field needs a place in the protocol too, and a capability if an older agent must not
+/// ignore it: see [`Self::required_capabilities`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReleaseOptions {
     /// The deadline of a whole install, upgrade, rollback or uninstall.
     pub timeout_seconds: u64,
+    /// Leaves out the chart's `crds/` folder.
     #[serde(skip_serializing_if = "is_default")]
     pub skip_crds: bool,
+    /// Does not check the values against `values.schema.json`.
     #[serde(skip_serializing_if = "is_default")]
     pub skip_schema_validation: bool,
+    /// Skips the pre-install and post-install hooks.
     #[serde(skip_serializing_if = "is_default")]
     pub skip_install_hooks: bool,
+    /// Creates the release's namespace if it does not exist.
     pub create_namespace: bool,
+    /// How many Helm revisions to keep.
     pub max_history: u32,
-    /// Covers rollbacks too.
+    /// Skips the hooks of upgrades and of rollbacks.
     #[serde(skip_serializing_if = "is_default")]
     pub skip_upgrade_hooks: bool,
+    /// Skips the pre-delete and post-delete hooks.
     #[serde(skip_serializing_if = "is_default")]
     pub skip_uninstall_hooks: bool,
+    /// Waits for the objects to be healthy before running the post hooks.
     #[serde(skip_serializing_if = "is_default")]
     pub wait: bool,
+    /// Makes `wait` wait for Jobs too.
     #[serde(skip_serializing_if = "is_default")]
     pub wait_for_jobs: bool,
+    /// Undoes an install or upgrade that fails.
     #[serde(skip_serializing_if = "is_default")]
     pub atomic: bool,
     /// Drops the fields that the cluster does not know, instead of failing.
     #[serde(skip_serializing_if = "is_default")]
     pub skip_field_validation: bool,
+    /// Runs the chart's test hooks at the end of each install and upgrade.
     #[serde(skip_serializing_if = "is_default")]
     pub run_tests: bool,
-    /// For Helm's record, as is the description.
+    /// Labels for Helm's release record.
     #[serde(skip_serializing_if = "is_default")]
     pub labels: Labels,
+    /// The description in Helm's release record.
     #[serde(skip_serializing_if = "is_default")]
     pub description: String,
-    /// Refuses to install over an uninstalled release's history.
+    /// Refuses to install over the history of an uninstalled release.
     #[serde(skip_serializing_if = "is_default")]
     pub refuse_used_name: bool,
-    /// Takes over objects that exist and belong to another release or none.
+    /// Lets an install take over existing objects that belong to another release, or to none.
     #[serde(skip_serializing_if = "is_default")]
     pub take_on_install: bool,
+    /// Lets an upgrade take over such objects.
     #[serde(skip_serializing_if = "is_default")]
     pub take_on_upgrade: bool,
-    /// After this many failures of a first install, its own objects may be recreated. 0 is never.
+    /// After this many failures of a first install, the objects that it left behind may be
+    /// recreated. With 0 they never are.
     pub recover_after: u32,
-    /// An upgrade replaces objects whole.
+    /// Makes an upgrade replace objects whole, instead of applying them.
     #[serde(skip_serializing_if = "is_default")]
     pub force: bool,
+    /// Which values an upgrade keeps from the previous Helm revision.
     #[serde(skip_serializing_if = "is_default")]
     pub reuse: ValuesReuse,
+    /// Deletes the objects that a failed upgrade added.
     #[serde(skip_serializing_if = "is_default")]
     pub cleanup_on_fail: bool,
+    /// Includes the notes of subcharts in the release's notes.
     #[serde(skip_serializing_if = "is_default")]
     pub sub_notes: bool,
+    /// Applies the chart's `crds/` folder before an upgrade too.
     #[serde(skip_serializing_if = "is_default")]
     pub upgrade_crds: bool,
+    /// Deletes the pods of the release's workloads after each upgrade.
     #[serde(skip_serializing_if = "is_default")]
     pub restart_pods: bool,
+    /// Keeps Helm's release records after an uninstall.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_history: bool,
+    /// The propagation policy with which an uninstall deletes objects.
     #[serde(skip_serializing_if = "is_default")]
     pub propagation: Propagation,
-    /// Pruning and uninstalling delete Namespaces, CRDs and volume claims too.
+    /// Lets pruning and uninstalling delete Namespaces, CRDs and volume claims too.
     #[serde(skip_serializing_if = "is_default")]
     pub delete_data: bool,
-    /// An object is deleted and made anew if an immutable field changes.
+    /// Deletes an object and creates it again if an immutable field changes.
     #[serde(skip_serializing_if = "is_default")]
     pub recreate: bool,
+    /// Repairs drift, instead of only reporting it.
     #[serde(skip_serializing_if = "is_default")]
     pub repair_drift: bool,
+    /// The fields whose changes do not count as drift.
     #[serde(skip_serializing_if = "is_default")]
     pub drift_exclusions: Vec<DriftExclusion>,
+    /// Leaves hooks alone when the release's patches are applied.
     #[serde(skip_serializing_if = "is_default")]
     pub skip_hook_patches: bool,
-    /// It gives up after this many failures in a row. 0 is never.
+    /// The agent gives up after this many failures in a row. With 0 it never does.
     #[serde(skip_serializing_if = "is_default")]
     pub max_failures: u32,
-    /// Those to make, besides the release's own.
+    /// The namespaces to create, besides the release's own.
     #[serde(skip_serializing_if = "is_default")]
     pub namespaces: Vec<String>,
-    /// The profiles whose releases go first; in a removal, whose removals do.
+    /// The profiles whose releases must be applied first. In a removal, the profiles whose removals
+    /// must be finished first.
     #[serde(skip_serializing_if = "is_default")]
     pub after: Vec<String>,
-    /// They must pass before it starts, and before it counts as done.
+    /// The checks that must pass before the operation starts.
     #[serde(skip_serializing_if = "is_default")]
     pub checks_before: Vec<Check>,
+    /// The checks that must pass before the operation counts as finished.
     #[serde(skip_serializing_if = "is_default")]
     pub checks_after: Vec<Check>,
-    /// Changes when `checks_after` have to pass again.
+    /// An opaque digest of what `checks_after` vouch for. When it changes, they have to pass again.
     #[serde(skip_serializing_if = "is_default")]
     pub checked_state: String,
     /// Goes ahead although Fleet, Flux or k3s manages the release.
     #[serde(skip_serializing_if = "is_default")]
     pub take_over: bool,
-    /// The user name of the service account with whose rights it is deployed. Empty for the agent's own.
+    /// The user name of the service account with whose rights the release is deployed. If it is
+    /// empty, the agent uses its own rights.
     #[serde(skip_serializing_if = "is_default")]
     pub service_account: String,
 }
 
-/// What an upgrade keeps of the previous revision, beneath the profile's values.
+/// What an upgrade keeps from the previous Helm revision. The profile's values override it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ValuesReuse {
+    /// Keeps nothing, like `--reset-values`.
     #[default]
     Nothing,
+    /// Keeps the values that were given, like `--reset-then-reuse-values`.
     Values,
+    /// Keeps those and the previous chart's defaults, like `--reuse-values`.
     ValuesAndDefaults,
 }
 
-/// What becomes of a deleted object's dependents.
+/// Kubernetes' deletion propagation policy, which says what becomes of an object's dependents.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Propagation {
+    /// The dependents are deleted after the object.
     #[default]
     Background,
+    /// The dependents are deleted before the object.
     Foreground,
+    /// The dependents are kept.
     Orphan,
 }
 
 impl ReleaseOptions {
+    /// Returns the deadline of one operation.
     pub fn timeout(&self) -> Duration {
         Duration::from_secs(self.timeout_seconds)
     }
 
-    /// The capabilities that an agent needs in order to honour these options.
+    /// Returns the capabilities that an agent needs in order to honour these options.
     pub fn required_capabilities(&self) -> BTreeSet<String> {
         let mut required = BTreeSet::from([HELM_RELEASE.to_owned()]);
         if !self.service_account.is_empty() {
@@ -141,7 +179,7 @@ impl ReleaseOptions {
 }
 
 impl Default for ReleaseOptions {
-    /// Sveltos's defaults.
+    /// The defaults are the same as Sveltos's.
     fn default() -> Self {
         Self {
             timeout_seconds: 300,

@@ -1,82 +1,13 @@
-//! A Rollout: how the changes to a profile spread.
+//! The Rollout manifest, which says in which stages a change to a profile reaches its clusters.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::text::one_line;
-use super::{Invalid, Labels, ProfileName, RuleName, Selector};
+use crate::{Labels, ProfileName, RuleName, Selector, Share};
 
-/// A number of clusters, or a percentage of them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "Value", into = "Value")]
-pub enum Share {
-    Count(u32),
-    Percent(u32),
-}
-
-impl Share {
-    /// As a batch size: rounded up, and `None` for no limit.
-    pub fn limit(self, total: usize) -> Option<usize> {
-        match self {
-            Self::Count(0) | Self::Percent(0) => None,
-            Self::Count(count) => Some(count as usize),
-            Self::Percent(percent) => Some((total * percent as usize).div_ceil(100)),
-        }
-    }
-
-    /// As a budget: rounded down.
-    pub fn allowance(self, total: usize) -> usize {
-        match self {
-            Self::Count(count) => count as usize,
-            Self::Percent(percent) => total * percent as usize / 100,
-        }
-    }
-}
-
-impl FromStr for Share {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let share = match text.strip_suffix('%') {
-            Some(number) => number
-                .parse()
-                .ok()
-                .filter(|percent| *percent <= 100)
-                .map(Self::Percent),
-            None => text.parse().ok().map(Self::Count),
-        };
-        share.ok_or_else(|| {
-            Invalid(format!(
-                "{:?} is neither a whole number nor a percentage such as 10%",
-                one_line(text, 40)
-            ))
-        })
-    }
-}
-
-impl TryFrom<Value> for Share {
-    type Error = Invalid;
-
-    fn try_from(value: Value) -> Result<Self, Invalid> {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string().parse(), str::parse)
-    }
-}
-
-impl From<Share> for Value {
-    fn from(share: Share) -> Self {
-        match share {
-            Share::Count(count) => count.into(),
-            Share::Percent(percent) => format!("{percent}%").into(),
-        }
-    }
-}
-
+/// A Rollout manifest. The state of a rollout that is under way is a [`crate::RolloutProgress`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rollout {
     pub name: RuleName,
@@ -85,39 +16,54 @@ pub struct Rollout {
     pub spec: RolloutSpec,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum OnFailure {
-    #[default]
-    Pause,
-    Rollback,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Approval {
-    #[default]
-    Automatic,
-    Manual,
-}
-
-sparse! {
+sparse_struct! {
+    /// A Rollout's `spec`. Exactly one of `profile` and `profile_selector` is set.
     pub struct RolloutSpec {
-        /// One of these two is set. An empty selector selects every profile.
+        /// The one profile that the Rollout governs.
         pub profile: Option<ProfileName>,
+        /// Selects the governed profiles by their labels. An empty selector selects every profile.
         pub profile_selector: Option<Selector>,
+        /// The stages, in order. A cluster belongs to the first stage that selects it.
         pub stages: Vec<Stage>,
+        /// How many clusters may fail before `on_failure` applies.
         pub max_failures: Option<Share>,
         pub on_failure: OnFailure,
     }
 }
 
-sparse! {
+/// What a rollout does when more clusters fail than it allows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnFailure {
+    /// It stops where it is, until an operator acts.
+    #[default]
+    Pause,
+    /// It undoes the revision.
+    Rollback,
+}
+
+sparse_struct! {
+    /// A group of clusters that get a revision before those of the later stages.
     pub struct Stage {
+        /// It is unique within the Rollout.
         pub name: String,
-        /// An empty one selects every cluster that is left.
+        /// An empty selector selects every cluster that no earlier stage has.
         pub cluster_selector: Selector,
+        /// How long a cluster must stay healthy before it counts as done, as a Go duration.
         pub soak: Option<String>,
+        /// How long a cluster may take to turn healthy before it fails, as a Go duration.
         pub timeout: Option<String>,
+        /// How many of the stage's clusters may move to the revision at once.
         pub max_update: Option<Share>,
         pub approval: Approval,
     }
+}
+
+/// Whether a stage needs an operator's approval before it starts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Approval {
+    /// The stage starts as soon as the one before it has passed.
+    #[default]
+    Automatic,
+    /// The stage also waits for an operator.
+    Manual,
 }

@@ -1,4 +1,4 @@
-//! Data that must reach no log, status or event.
+//! The Secrets that operators apply to the hub.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,33 +6,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Namespace, SecretName};
+use crate::{Labels, Namespace, SecretName, Sensitive};
 
-/// Hides its content from `Debug`. Unlike `secrecy`'s types it can be compared and stored.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct Sensitive<T>(T);
-
-impl<T> Sensitive<T> {
-    pub fn new(value: T) -> Self {
-        Self(value)
-    }
-
-    pub fn expose(&self) -> &T {
-        &self.0
-    }
-}
-
-impl<T> fmt::Debug for Sensitive<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[redacted]")
-    }
-}
-
-/// A chart's values as the operator wrote them. They stay text all the way to the renderer,
-/// so that no number or quoted word changes its type on the way.
-pub type Values = Sensitive<String>;
-
+/// Identifies a Secret at the hub. It is displayed as `NAMESPACE/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct SecretRef {
     pub namespace: Namespace,
@@ -45,13 +21,15 @@ impl fmt::Display for SecretRef {
     }
 }
 
-/// A Secret that an operator applied to the hub.
+/// A Secret at the hub. It holds the login for a repository, or data that a profile reads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret {
     pub id: SecretRef,
     pub labels: Labels,
     pub annotations: BTreeMap<String, String>,
+    /// The Secret's `type`, such as `Opaque`.
     #[serde(rename = "type")]
     pub type_: String,
+    /// The manifest's `data`, decoded from base64, together with its `stringData`.
     pub data: Sensitive<BTreeMap<String, Vec<u8>>>,
 }

@@ -1,0 +1,19 @@
+//! The capabilities that an agent states when it connects.
+//!
+//! Each release lists the capabilities that it requires, and an agent that lacks one refuses that
+//! release. Add a capability with each new field that an older agent would otherwise ignore.
+
+/// The capabilities that every agent of this version has.
+pub const CAPABILITIES: &[&str] = &[HELM_RELEASE, PREVIEW, SERVICE_ACCOUNT];
+
+/// The agent opens tunnels. It states this only if its site allows them.
+pub const TUNNEL: &str = "tunnel";
+
+/// The agent installs Helm releases. Every release requires this.
+pub const HELM_RELEASE: &str = "helm-release";
+
+/// The agent renders previews for `towline diff`.
+pub const PREVIEW: &str = "preview";
+
+/// The agent can deploy a release with the rights of a service account.
+pub const SERVICE_ACCOUNT: &str = "service-account";

@@ -1,0 +1,17 @@
+//! What the hub decides and remembers. The `towline-plan` crate computes these values.
+//!
+//! Each change to a profile becomes a [`Revision`]. From the revisions and the chart catalog the
+//! hub computes a [`Plan`] for each cluster. The [`Assignment`] is the part of the plan that the
+//! cluster's agent is sent, and is the place to start reading.
+
+mod assignment;
+mod catalog;
+mod plan;
+mod revision;
+mod rollout_progress;
+
+pub use assignment::*;
+pub use catalog::*;
+pub use plan::*;
+pub use revision::*;
+pub use rollout_progress::*;
