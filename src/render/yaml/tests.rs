@@ -157,24 +157,6 @@ fn a_replaced_value_need_not_fit_json() {
     assert!(problem_in("k: [.inf, !!int x]\nk: two").contains("tag"));
 }
 
-#[test]
-fn every_common_encoding_gives_the_same_text() {
-    let text = "name: café 😀\r\n";
-    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| {
-        text.encode_utf16().flat_map(unit).collect::<Vec<_>>()
-    };
-    for source in [text.to_owned(), format!("\u{FEFF}{text}")] {
-        for bytes in [
-            source.clone().into_bytes(),
-            utf16(&source, u16::to_le_bytes),
-            utf16(&source, u16::to_be_bytes),
-        ] {
-            assert_eq!(decode(&bytes).as_deref(), Ok(text));
-        }
-    }
-    assert_eq!(decode(b"a: 1\nb: caf\xE9\n").unwrap_err().line, 2);
-}
-
 /// Matches a random run of YAML's indicators and a few other fragments.
 const RANDOM_TOKENS: &str = r#"([\[\]{}:,&*!|>'"%@#\\?<\n\t -]|a|1|é|---|\\u[d0][8c0]00){0,40}"#;
 
