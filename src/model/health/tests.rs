@@ -95,7 +95,13 @@ fn a_deployment_is_degraded_by_an_outage_or_a_missed_deadline() {
 #[test]
 fn a_stateful_set_waits_for_its_updates() {
     let set = kind("apps", "StatefulSet");
-    let status = |updated: u32| json!({"observedGeneration": 2, "readyReplicas": 2, "updatedReplicas": updated});
+    let status = |updated: u32| {
+        json!({
+            "observedGeneration": 2,
+            "readyReplicas": 2,
+            "updatedReplicas": updated,
+        })
+    };
     set.expect(status(1), Progressing, "1 of 2 replicas are updated");
     set.expect(status(2), Healthy, "");
 }
@@ -123,7 +129,10 @@ fn a_job_progresses_until_it_ends() {
 #[test]
 fn a_pod_says_why_it_does_not_run() {
     let pod = kind("", "Pod");
-    let with_container = |state: Value| json!({"containerStatuses": [{"name": "app", "image": "a:1", "state": state}]});
+    let with_container = |state: Value| {
+        let container = json!({"name": "app", "image": "a:1", "state": state});
+        json!({"containerStatuses": [container]})
+    };
 
     let mut crashing = with_container(json!({"waiting": {"reason": "CrashLoopBackOff"}}));
     crashing["phase"] = "Running".into();

@@ -319,9 +319,7 @@ impl Field<'_> {
     }
 }
 
-/// Reads the line from the error's text, which starts with `template:LINE:`.
+/// Reads the line from the error's location, which is `template:LINE:COLUMN`.
 fn template_error_line(error: &template::Error) -> Option<usize> {
-    let text = error.to_string();
-    let (_, position) = text.split_once("template:")?;
-    position.split(':').next()?.parse().ok()
+    error.location()?.split(':').nth(1)?.parse().ok()
 }

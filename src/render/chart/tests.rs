@@ -1,5 +1,5 @@
 //! Tests of loading and packing charts, and of reading a Helm binary's output. Rendering itself is
-//! tested against Helm's recorded output, in `tests/`.
+//! compared with a real Helm in `tests/e2e/render`.
 
 use std::fs;
 use std::io::Read;

@@ -48,7 +48,8 @@ fn key_is_before(left: &[u8], right: &[u8], dialect: Dialect) -> bool {
     match (is_letter(left_char), is_letter(right_char)) {
         (true, true) => left_char < right_char,
         (false, false) => {
-            // A zero that continues a number is not a leading zero, so both numbers then start at 1.
+            // A zero that continues a number is not a leading zero, so both numbers then start at
+            // 1.
             let has_zero = left_char == '0' || right_char == '0';
             let continues_number = has_zero && digits_before.any(|digit| *digit != b'0');
             let initial = i64::from(continues_number);

@@ -129,7 +129,8 @@ fn remove_added_line_break(document: &mut Node, text: &str) -> Result<(), Error>
     };
 
     // A last line of only spaces belongs to the block only if they go past its indentation, which
-    // the parser does not reveal. Parsing the text without that line shows whether it added content.
+    // the parser does not reveal. Parsing the text without that line shows whether it added
+    // content.
     let last_line = unterminated_line(text);
     if last_line.bytes().all(|byte| byte == b' ') {
         let shorter_text = &text[..text.len() - last_line.len()];

@@ -35,8 +35,8 @@ impl Node {
         matches!(&self.content, Content::Scalar(scalar) if scalar.is_null())
     }
 
-    /// Returns a scalar as it was written, whatever its type, so `1.10` stays `1.10`. Returns `None`
-    /// for null, a list or a map.
+    /// Returns a scalar as it was written, whatever its type, so `1.10` stays `1.10`. Returns
+    /// `None` for null, a list or a map.
     pub fn text(&self) -> Option<&str> {
         match &self.content {
             Content::Scalar(scalar) if !scalar.is_null() => Some(&scalar.text),

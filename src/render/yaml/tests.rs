@@ -1,4 +1,4 @@
-//! Tests of reading YAML. Writing is tested against Helm's recorded output, in `tests/`.
+//! Tests of reading YAML. Writing is compared with a real Helm in `tests/e2e/render`.
 
 use proptest::prelude::*;
 use serde_json::{Value, json};

@@ -8,7 +8,8 @@ use crate::template::Map;
 #[derive(Clone)]
 pub struct ChartInstance<'a> {
     pub chart: &'a Chart,
-    /// The alias, or else the chart's own name. It is the key of its section in the parent's values.
+    /// The alias, or else the chart's own name. It is the key of its section in the parent's
+    /// values.
     pub name: String,
     /// The chart's default values. Once resolved, they include what is imported from subcharts.
     pub defaults: Map,

@@ -51,7 +51,8 @@ impl<'a> Cursor<'a> {
             };
             self.offset += distance.unwrap_or(rest.len());
 
-            // A colon is part of the text unless a space follows it, and a `#` unless one precedes it.
+            // A colon is part of the text unless a space follows it, and a `#` unless one precedes
+            // it.
             match self.peek() {
                 b'?' => return None,
                 b':' if !self.is_at_indicator(b':') => self.offset += 1,

@@ -108,13 +108,15 @@ impl HelmBinary {
             "KUBECONFIG",
             self.kubeconfig.as_ref().unwrap_or(&missing_file),
         );
-        // Each thread's stack counts against the memory limit, and Go would start one for each core.
+        // Each thread's stack counts against the memory limit, and Go would start one for each
+        // core.
         command.env("GOMAXPROCS", "2");
     }
 
     fn withholds_variable(&self, name: &OsStr) -> bool {
         let name = name.to_string_lossy().to_uppercase();
-        // With the pod's own credentials the agent reaches the API server directly, and so must Helm.
+        // With the pod's own credentials the agent reaches the API server directly, and so must
+        // Helm.
         let is_unwanted_proxy = self.kubeconfig.is_none() && name.ends_with("_PROXY");
         name.starts_with("TOWLINE_") || name.starts_with("HELM_") || is_unwanted_proxy
     }
