@@ -1,88 +1,105 @@
-//! Keeps the hub in step with a management cluster. It is level-triggered and keeps no state of its own: after any
-//! change, one pass compares every object with what the hub was last sent.
+//! Keeps the hub in step with a management cluster. It copies profiles, clusters and their like to
+//! the hub, and writes their status back.
+//!
+//! The bridge is level-triggered and stores nothing of its own. After any change, one pass compares
+//! every object with what the hub was last sent. Start reading at [`run`], and then at `sync`.
+//!
+//! | Module | Its job |
+//! | --- | --- |
+//! | `sync` | Makes one pass over all objects. |
+//! | `management` | Calls and watches the management cluster. |
+//! | `references` | Finds and reads the Secrets and other objects that profiles refer to. |
+//! | `manifests` | Turns objects into manifests for the hub. |
+//! | `status` | Says how an object is doing, and writes that to it. |
+//! | `capi` | Holds what is particular to Cluster API's clusters. |
+//! | `kinds`, `crds` | List the kinds that are followed, and define those that are towline's. |
 
-mod bootstrap;
 mod capi;
+mod crds;
+mod error;
+mod keys;
 mod kinds;
 mod management;
 mod manifests;
-mod pass;
-mod sources;
+mod object;
+mod references;
+mod settings;
 mod status;
+mod sync;
 
 use std::time::{Duration, Instant};
 
+pub use crds::crds;
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kinds::Kind;
-pub use kinds::crds;
-use management::Lists;
-use pass::{Memory, Pass};
-use serde_json::Value;
-use sources::Sources;
+use kinds::WatchedKind;
+use management::ObjectLists;
+use references::ReferenceCache;
+pub use settings::Settings;
+use sync::{Pass, PassMemory};
 use tokio::sync::watch;
 use towline_link::client::{self, FleetCache, HubAddress};
 
-/// Changes that come together are seen by one pass.
-const PAUSES: std::ops::Range<Duration> = Duration::from_millis(200)..Duration::from_secs(5);
-/// For retries, and for objects that are not watched.
-const INTERVAL: Duration = Duration::from_secs(5);
+/// The pause before a pass is as long as the last pass took, within these limits. Changes that come
+/// together are thus seen by one pass.
+const MIN_PAUSE: Duration = Duration::from_millis(200);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// How often a pass runs without a change, for retries and for objects that are not watched.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct Settings {
-    pub agent_values: Value,
-    pub token_ttl: Duration,
-}
-
-/// Returns only if the settings are wrong.
+/// Runs the bridge until it is dropped. It returns only if the settings are wrong.
 pub async fn run(hub: &HubAddress, api: kube::Client, settings: Settings) -> anyhow::Result<()> {
-    let trial = bootstrap::agent_objects(
-        &settings,
-        &["https://hub.invalid".to_owned()],
-        "trial",
-        "trial",
-    )
-    .await;
-    trial.map_err(|error| anyhow::anyhow!("--agent-values: {error:#}"))?;
+    capi::check_agent_values(&settings)
+        .await
+        .map_err(|error| anyhow::anyhow!("--agent-values: {error}"))?;
+
     let fleet = watch::Sender::<FleetCache>::default();
-    let lists = watch::Sender::<Lists>::default();
-    let sources = Sources::new(api.clone());
-    let passes = async {
-        let mut fleets = fleet.subscribe();
-        let mut lists = lists.subscribe();
-        let mut memory = Memory::default();
-        tracing::info!("the bridge has started");
-        loop {
-            let fleet = fleets.borrow_and_update().clone();
-            let listed = lists.borrow_and_update().clone();
-            let began = Instant::now();
-            sources.drop_expired();
-            Pass {
-                api: &api,
-                settings: &settings,
-                sources: &sources,
-                lists: &listed,
-                fleet,
-                memory: &mut memory,
-            }
-            .run()
-            .await;
-            let cost = began.elapsed();
-            tokio::select! {
-                _ = fleets.changed() => {}
-                _ = lists.changed() => {}
-                () = sources.changed.notified() => {}
-                () = tokio::time::sleep(INTERVAL) => {}
-            }
-            tokio::time::sleep(cost.clamp(PAUSES.start, PAUSES.end)).await;
-        }
-    };
-    let watches =
-        futures::future::join_all(Kind::ALL.map(|kind| management::follow(&api, kind, &lists)));
+    let lists = watch::Sender::<ObjectLists>::default();
+    let references = ReferenceCache::new(api.clone());
+    let watches = WatchedKind::ALL.map(|kind| management::watch_kind(&api, kind, &lists));
     tokio::select! {
         never = client::follow(hub, &fleet) => match never {},
-        never = passes => never,
-        _ = watches => {}
-        () = sources.watch::<Secret>() => {}
-        () = sources.watch::<ConfigMap>() => {}
+        () = run_passes(&api, &settings, &references, &fleet, &lists) => {}
+        _ = join_all(watches) => {}
+        () = references.evict_on_change::<Secret>() => {}
+        () = references.evict_on_change::<ConfigMap>() => {}
     }
     anyhow::bail!("a watch has ended; please report this")
+}
+
+/// Makes a pass whenever something has changed at the hub or in the management cluster.
+async fn run_passes(
+    api: &kube::Client,
+    settings: &Settings,
+    references: &ReferenceCache,
+    fleet: &watch::Sender<FleetCache>,
+    lists: &watch::Sender<ObjectLists>,
+) {
+    let mut fleet_changes = fleet.subscribe();
+    let mut list_changes = lists.subscribe();
+    let mut memory = PassMemory::default();
+    tracing::info!("the bridge has started");
+    loop {
+        let fleet = fleet_changes.borrow_and_update().clone();
+        let lists = list_changes.borrow_and_update().clone();
+        let started = Instant::now();
+        references.evict_expired();
+        let pass = Pass {
+            api,
+            settings,
+            references,
+            fleet,
+            memory: &mut memory,
+        };
+        pass.run(&lists).await;
+        let duration = started.elapsed();
+
+        tokio::select! {
+            _ = fleet_changes.changed() => {}
+            _ = list_changes.changed() => {}
+            () = references.wait_for_change() => {}
+            () = tokio::time::sleep(RESYNC_INTERVAL) => {}
+        }
+        tokio::time::sleep(duration.clamp(MIN_PAUSE, MAX_PAUSE)).await;
+    }
 }

@@ -1,6 +1,6 @@
-//! Has Cluster API install the agent in a cluster that asks for it. The bridge itself never reaches that cluster.
+//! Has Cluster API install the agent in a cluster that asks for it, through a Secret with the
+//! agent's objects and a ClusterResourceSet. The bridge itself never reaches that cluster.
 
-use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
@@ -10,139 +10,222 @@ use towline_link::wire::v1::{CreateTokenRequest, ListTokensRequest, RevokeTokenR
 use towline_model::ReleaseKey;
 use towline_render::{chart, yaml};
 
-use super::Settings;
-use super::management::{Served, place};
-use super::manifests::{ID_LABEL, cluster_id};
+use super::labels::cluster_id;
+use crate::bridge::error::{BridgeError, Result};
+use crate::bridge::keys::{CLUSTER_ID_LABEL, TOKEN_EXPIRES_ANNOTATION};
+use crate::bridge::management::KindApi;
+use crate::bridge::object::{ObjectExt, elements};
+use crate::bridge::settings::Settings;
 
-/// On a Cluster, with the value `install`.
-pub const AGENT_LABEL: &str = "towline.dev/agent";
-/// On the Secret: when its token expires, in Unix seconds.
-const EXPIRES: &str = "towline.dev/token-expires";
+/// The path and the content of each file of agent-chart, which `build.rs` collects.
 const AGENT_CHART: &[(&str, &str)] = &include!(concat!(env!("OUT_DIR"), "/agent_chart.rs"));
 
-/// agent-chart as a whole Helm release, so that Helm and a profile can upgrade it.
-pub async fn agent_objects(
-    settings: &Settings,
-    hubs: &[String],
-    cluster: &str,
-    token: &str,
-) -> anyhow::Result<Vec<Value>> {
-    // A new cluster has no pod network until a profile brings one.
-    let defaults = json!({"hub": {"url": hubs.join(",")}, "bare": {"enabled": true}});
-    let values = yaml::layered(&[
-        &defaults,
-        &settings.agent_values,
-        &json!({"clusterName": cluster, "token": token}),
-    ]);
-    Ok(release::as_installed(
-        &chart::pack_files(AGENT_CHART)?,
-        &ReleaseKey::parse("towline-system", "towline")?,
-        values,
-    )
-    .await?)
+/// What a new agent needs in order to enrol.
+struct Enrolment<'a> {
+    hub_urls: &'a [String],
+    cluster_name: &'a str,
+    token: &'a str,
 }
 
-/// Gives until when nothing more is needed.
-pub async fn prepare(
-    api: &kube::Client,
-    hub: &mut Client,
-    settings: &Settings,
-    cluster: &Value,
-) -> anyhow::Result<i64> {
-    let [namespace, name] = place(cluster);
-    let uid = &cluster["metadata"]["uid"];
-    let sets = Served::find(api, "addons.cluster.x-k8s.io/", "ClusterResourceSet").await?;
-    let sets =
-        sets.context("this cluster has no ClusterResourceSets; enable them in Cluster API")?;
-    let secrets = Served::built_in::<Secret>(api);
-    let own_name = format!("{name}-towline-agent");
-    let owner =
-        json!({"apiVersion": cluster["apiVersion"], "kind": "Cluster", "name": name, "uid": uid});
-    let metadata = json!({"name": own_name, "namespace": namespace, "ownerReferences": [owner]});
-    let secret = secrets.get(namespace, &own_name).await?;
-    let set = sets.get(namespace, &own_name).await?;
-    for found in secret.iter().chain(&set) {
-        let is_own = found["metadata"]["ownerReferences"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .any(|owner| owner["uid"] == *uid);
-        ensure!(
-            is_own,
-            "the {} {namespace}/{own_name} belongs to something else; delete it",
-            found["kind"].as_str().unwrap_or_default()
-        );
+/// Renders agent-chart once, so that wrong values are noticed at the start.
+pub async fn check_agent_values(settings: &Settings) -> Result<()> {
+    let enrolment = Enrolment {
+        hub_urls: &["https://hub.invalid".to_owned()],
+        cluster_name: "trial",
+        token: "trial",
+    };
+    render_agent(settings, &enrolment).await.map(drop)
+}
+
+/// Returns agent-chart as a stream of YAML documents. It is a whole Helm release with its record,
+/// so that Helm and a profile can upgrade it.
+async fn render_agent(settings: &Settings, enrolment: &Enrolment<'_>) -> Result<String> {
+    // The agent runs bare by default, since a new cluster has no pod network until a profile brings
+    // one.
+    let defaults = json!({"hub": {"url": enrolment.hub_urls.join(",")}, "bare": {"enabled": true}});
+    let identity = json!({"clusterName": enrolment.cluster_name, "token": enrolment.token});
+    let values = yaml::layered(&[&defaults, &settings.agent_values, &identity]);
+
+    let archive = chart::pack_files(AGENT_CHART).map_err(chart_error)?;
+    let key = ReleaseKey::parse("towline-system", "towline").map_err(chart_error)?;
+    let objects = release::as_installed(&archive, &key, values).await;
+
+    let mut documents = String::new();
+    for object in objects.map_err(chart_error)? {
+        documents.push_str("---\n");
+        documents.push_str(&serde_saphyr::to_string(&object).map_err(chart_error)?);
     }
-    let mut expires = secret
-        .as_ref()
-        .and_then(|secret| {
-            secret["metadata"]["annotations"][EXPIRES]
-                .as_str()?
-                .parse()
-                .ok()
+    Ok(documents)
+}
+
+fn chart_error(error: impl std::fmt::Display) -> BridgeError {
+    BridgeError::AgentChart(error.to_string())
+}
+
+/// Prepares the installation of the agent in one cluster.
+pub struct AgentInstaller<'a> {
+    pub api: &'a kube::Client,
+    pub hub: Client,
+    pub settings: &'a Settings,
+    /// The Cluster API cluster.
+    pub cluster: &'a Value,
+}
+
+impl AgentInstaller<'_> {
+    /// Makes sure that the ClusterResourceSet exists, and that its Secret has a token which has not
+    /// expired. Returns when that token expires, in Unix seconds.
+    pub async fn prepare(&mut self) -> Result<i64> {
+        let sets = KindApi::discover(self.api, "addons.cluster.x-k8s.io/", "ClusterResourceSet")
+            .await?
+            .ok_or(BridgeError::NoClusterResourceSets)?;
+        let namespace = self.cluster.namespace();
+        let name = self.object_name();
+        let secret = self.secrets().get(namespace, &name).await?;
+        let set = sets.get(namespace, &name).await?;
+        for existing in secret.iter().chain(&set) {
+            self.check_owner(existing)?;
+        }
+
+        let now = jiff::Timestamp::now().as_second();
+        let expires = match secret.as_ref().and_then(token_expiry) {
+            Some(expires) if expires > now => expires,
+            _ => self.issue_token(secret.as_ref()).await?,
+        };
+        if set.is_none() {
+            sets.create(self.cluster_resource_set()).await?;
+            let cluster = self.cluster.full_name();
+            tracing::info!("Cluster API will install the agent in {cluster}");
+        }
+        Ok(expires)
+    }
+
+    fn secrets(&self) -> KindApi {
+        KindApi::built_in::<Secret>(self.api)
+    }
+
+    /// Returns the name of both the Secret and the ClusterResourceSet.
+    fn object_name(&self) -> String {
+        format!("{}-towline-agent", self.cluster.name())
+    }
+
+    /// Returns the metadata of both. The cluster owns them, so they are deleted with it.
+    fn object_metadata(&self) -> Value {
+        json!({
+            "name": self.object_name(),
+            "namespace": self.cluster.namespace(),
+            "ownerReferences": [{
+                "apiVersion": self.cluster["apiVersion"],
+                "kind": "Cluster",
+                "name": self.cluster.name(),
+                "uid": self.cluster.uid(),
+            }],
         })
-        .unwrap_or(0);
-    if expires <= jiff::Timestamp::now().as_second() {
+    }
+
+    fn check_owner(&self, existing: &Value) -> Result<()> {
+        let mut owners = elements(&existing["metadata"]["ownerReferences"]).iter();
+        if owners.any(|owner| owner["uid"] == self.cluster.uid()) {
+            return Ok(());
+        }
+        Err(BridgeError::OwnedByAnother {
+            kind: existing["kind"].as_str().unwrap_or_default().to_owned(),
+            object: existing.full_name(),
+        })
+    }
+
+    fn cluster_resource_set(&self) -> Value {
+        json!({
+            "metadata": self.object_metadata(),
+            "spec": {
+                // Applying the objects again would undo the agent's own upgrades.
+                "strategy": "ApplyOnce",
+                "clusterSelector": {"matchLabels": {CLUSTER_ID_LABEL: cluster_id(self.cluster)}},
+                "resources": [{"kind": "Secret", "name": self.object_name()}],
+            },
+        })
+    }
+
+    /// Creates a token for this cluster alone, and writes the Secret with it. Returns when the
+    /// token expires. If the Secret cannot be written, the token is revoked.
+    async fn issue_token(&mut self, existing_secret: Option<&Value>) -> Result<i64> {
         let request = CreateTokenRequest {
-            ttl_seconds: settings.token_ttl.as_secs(),
+            ttl_seconds: self.settings.token_ttl.as_secs(),
             uses: 1,
-            cluster: name.to_owned(),
+            cluster: self.cluster.name().to_owned(),
             ..Default::default()
         };
-        let created = answer(hub.0.create_token(request)).await?;
+        let created = answer(self.hub.0.create_token(request))
+            .await
+            .map_err(BridgeError::from_hub)?;
         let details = created.details.unwrap_or_default();
-        expires = details.expires;
-        if created
-            .hub_urls
-            .iter()
-            .all(|url| url.contains("//127.0.0.1:"))
-            && settings.agent_values["hub"]["url"].is_null()
-        {
-            tracing::warn!(
-                "the agent of {namespace}/{name} will dial loopback; start the hub with --advertise, or put hub.url in --agent-values"
-            );
-        }
-        let write = async {
-            let objects = agent_objects(settings, &created.hub_urls, name, &created.token).await?;
-            let text = objects
-                .iter()
-                .map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(object)?)))
-                .collect::<anyhow::Result<String>>()?;
-            let content = json!({"metadata": {"annotations": {EXPIRES: expires.to_string()}}, "data": {"agent.yaml": BASE64_STANDARD.encode(text)}});
-            let blank =
-                json!({"metadata": metadata, "type": "addons.cluster.x-k8s.io/resource-set"});
-            match &secret {
-                Some(secret) => Ok(secrets.patch(secret, content).await.map(drop)?),
-                None => {
-                    secrets
-                        .create(yaml::layered(&[&blank, &content]).into())
-                        .await
-                }
-            }
+        self.warn_if_only_loopback(&created.hub_urls);
+
+        let enrolment = Enrolment {
+            hub_urls: &created.hub_urls,
+            cluster_name: self.cluster.name(),
+            token: &created.token,
         };
-        if let Err(error) = write.await {
-            _ = answer(hub.0.revoke_token(RevokeTokenRequest { id: details.id })).await;
+        let writing = self.write_secret(existing_secret, &enrolment, details.expires);
+        if let Err(error) = writing.await {
+            let request = RevokeTokenRequest { id: details.id };
+            _ = answer(self.hub.0.revoke_token(request)).await;
             return Err(error);
         }
+        Ok(details.expires)
     }
-    if set.is_none() {
-        // Applying it again would undo the agent's own upgrades.
-        let spec = json!({"strategy": "ApplyOnce", "clusterSelector": {"matchLabels": {ID_LABEL: cluster_id(cluster)}}, "resources": [{"kind": "Secret", "name": own_name}]});
-        sets.create(json!({"metadata": metadata, "spec": spec}))
-            .await?;
-        tracing::info!("Cluster API will install the agent in {namespace}/{name}");
+
+    fn warn_if_only_loopback(&self, hub_urls: &[String]) {
+        let is_only_loopback = hub_urls.iter().all(|url| url.contains("//127.0.0.1:"));
+        if is_only_loopback && self.settings.agent_values["hub"]["url"].is_null() {
+            tracing::warn!(
+                "the agent of {} will dial loopback; \
+                 start the hub with --advertise, or put hub.url in --agent-values",
+                self.cluster.full_name()
+            );
+        }
     }
-    Ok(expires)
+
+    async fn write_secret(
+        &self,
+        existing: Option<&Value>,
+        enrolment: &Enrolment<'_>,
+        token_expires: i64,
+    ) -> Result<()> {
+        let documents = render_agent(self.settings, enrolment).await?;
+        let content = json!({
+            "metadata": {"annotations": {TOKEN_EXPIRES_ANNOTATION: token_expires.to_string()}},
+            "data": {"agent.yaml": BASE64_STANDARD.encode(documents)},
+        });
+        if let Some(existing) = existing {
+            return self.secrets().patch(existing, content).await.map(drop);
+        }
+
+        let empty = json!({
+            "metadata": self.object_metadata(),
+            "type": "addons.cluster.x-k8s.io/resource-set",
+        });
+        let secret = yaml::layered(&[&empty, &content]);
+        self.secrets().create(secret.into()).await
+    }
 }
 
-/// A token that was never used must not outlast its cluster.
-pub async fn revoke_tokens(hub: &mut Client, cluster: &str) -> anyhow::Result<()> {
-    let tokens = items(hub.0.list_tokens(ListTokensRequest {}), |item| item.token).await?;
-    for token in tokens
-        .into_iter()
-        .filter(|token| token.cluster == cluster && token.state == "active")
-    {
-        answer(hub.0.revoke_token(RevokeTokenRequest { id: token.id })).await?;
+/// Returns when the token in an agent's Secret expires, in Unix seconds.
+fn token_expiry(secret: &Value) -> Option<i64> {
+    let annotation = &secret["metadata"]["annotations"][TOKEN_EXPIRES_ANNOTATION];
+    annotation.as_str()?.parse().ok()
+}
+
+/// Revokes the active tokens for a cluster's name. A token must not outlast its cluster.
+pub async fn revoke_tokens(hub: &mut Client, cluster_name: &str) -> Result<()> {
+    let tokens = items(hub.0.list_tokens(ListTokensRequest {}), |item| item.token)
+        .await
+        .map_err(BridgeError::from_hub)?;
+    for token in tokens {
+        if token.cluster == cluster_name && token.state == "active" {
+            answer(hub.0.revoke_token(RevokeTokenRequest { id: token.id }))
+                .await
+                .map_err(BridgeError::from_hub)?;
+        }
     }
     Ok(())
 }

@@ -1,40 +1,28 @@
-//! Calls to the management cluster, and a copy of the objects that the bridge follows there.
+//! Reads and writes objects of one kind in the management cluster, as JSON.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
-
-use anyhow::Context;
-use futures::TryStreamExt;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::discovery::Scope;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use serde_json::Value;
-use tokio::sync::watch;
-use towline_agent::release::{self, call};
+use towline_agent::release::call;
 
-use super::kinds::Kind;
+use crate::bridge::error::{BridgeError, Result};
+use crate::bridge::keys::FIELD_MANAGER;
+use crate::bridge::object::{ObjectExt, full_name};
 
-pub const FIELD_MANAGER: &str = "towline-bridge";
-/// Between looks for a CRD that is not there, and after a watch has failed.
-pub const RETRY: Duration = Duration::from_secs(3);
-
-/// A kind, as the cluster serves it.
+/// One kind, in the version in which the management cluster serves it.
 #[derive(Clone)]
-pub struct Served {
+pub struct KindApi {
     client: Client,
-    pub resource: ApiResource,
+    pub(super) resource: ApiResource,
     is_namespaced: bool,
 }
 
-impl Served {
+impl KindApi {
+    /// Looks a kind up, and returns `None` if the cluster does not serve it.
+    ///
     /// `api_version` may end after its slash, for the version that the cluster prefers.
-    pub async fn find(
-        client: &Client,
-        api_version: &str,
-        kind: &str,
-    ) -> release::Result<Option<Self>> {
+    pub async fn discover(client: &Client, api_version: &str, kind: &str) -> Result<Option<Self>> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let discovering = async {
             match kube::discovery::group(client, group).await {
@@ -45,22 +33,26 @@ impl Served {
         let Some(group) = call(|| format!("cannot discover {kind}"), discovering).await? else {
             return Ok(None);
         };
-        let all = if version.is_empty() {
-            group.resources_by_stability()
+
+        let mut candidates = Vec::new();
+        if version.is_empty() {
+            // The group's preferred version comes first, but it may lack the kind.
+            candidates.extend(group.recommended_kind(kind));
+            candidates.extend(group.resources_by_stability());
         } else {
-            group.versioned_resources(version)
-        };
-        let found = group
-            .recommended_kind(kind)
-            .filter(|_| version.is_empty())
-            .or(all.into_iter().find(|(one, _)| one.kind == kind));
-        Ok(found.map(|(resource, rights)| Self {
+            candidates.extend(group.versioned_resources(version));
+        }
+        let found = candidates
+            .into_iter()
+            .find(|(resource, _)| resource.kind == kind);
+        Ok(found.map(|(resource, capabilities)| Self {
             client: client.clone(),
             resource,
-            is_namespaced: rights.scope == Scope::Namespaced,
+            is_namespaced: capabilities.scope == Scope::Namespaced,
         }))
     }
 
+    /// Returns the API of a namespaced kind that every cluster serves.
     pub fn built_in<K: kube::Resource<DynamicType = ()>>(client: &Client) -> Self {
         Self {
             client: client.clone(),
@@ -69,158 +61,85 @@ impl Served {
         }
     }
 
-    fn api(&self, namespace: &str) -> Api<DynamicObject> {
-        match self.is_namespaced && !namespace.is_empty() {
-            true => Api::namespaced_with(self.client.clone(), namespace, &self.resource),
-            false => Api::all_with(self.client.clone(), &self.resource),
-        }
+    /// Returns the name of the kind.
+    pub fn kind(&self) -> &str {
+        &self.resource.kind
     }
 
-    fn action(&self, verb: &str, namespace: &str, name: &str) -> impl Fn() -> String + use<> {
-        let action = format!(
-            "cannot {verb} the {} {}",
-            self.resource.kind,
-            format!("{namespace}/{name}").trim_start_matches('/')
-        );
-        move || action.clone()
+    /// Reads an object. The namespace is ignored for a cluster-scoped kind.
+    pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<Value>> {
+        let api = self.in_namespace(namespace);
+        let action = || self.describe_failure("read", namespace, name);
+        let found = call(action, api.get_opt(name)).await?;
+        Ok(found.map(|object| self.to_json(object)))
     }
 
-    /// The items of a list may lack their kind.
-    fn json(&self, object: DynamicObject) -> Value {
-        let mut json = serde_json::to_value(object).unwrap_or_default();
-        json["apiVersion"] = self.resource.api_version.as_str().into();
-        json["kind"] = self.resource.kind.as_str().into();
-        json
-    }
-
-    pub async fn get(&self, namespace: &str, name: &str) -> release::Result<Option<Value>> {
-        Ok(call(
-            self.action("read", namespace, name),
-            self.api(namespace).get_opt(name),
-        )
-        .await?
-        .map(|object| self.json(object)))
-    }
-
-    pub async fn create(&self, mut object: Value) -> anyhow::Result<()> {
-        object["apiVersion"] = self.resource.api_version.as_str().into();
-        object["kind"] = self.resource.kind.as_str().into();
-        let [namespace, name] = place(&object);
+    /// Creates an object, which need not have its `apiVersion` and `kind`.
+    pub async fn create(&self, mut object: Value) -> Result<()> {
+        self.set_type(&mut object);
+        let decoded: DynamicObject = serde_json::from_value(object.clone())
+            .map_err(|error| BridgeError::InvalidObject(error.to_string()))?;
         let params = PostParams {
             field_manager: Some(FIELD_MANAGER.to_owned()),
             dry_run: false,
         };
-        let api = self.api(namespace);
-        let action = self.action("create", namespace, name);
-        Ok(call(
-            action,
-            api.create(&params, &serde_json::from_value(object.clone())?),
-        )
-        .await
-        .map(drop)?)
+
+        let api = self.in_namespace(object.namespace());
+        let action = || self.describe_failure("create", object.namespace(), object.name());
+        call(action, api.create(&params, &decoded)).await?;
+        Ok(())
     }
 
-    /// Fails with a conflict if `object` has changed since it was read. Gives it as it is now.
-    pub async fn patch(&self, object: &Value, mut patch: Value) -> release::Result<Value> {
+    /// Applies a merge patch, and returns the new object. A patch with a `status` goes to that
+    /// subresource. It fails with a conflict if `object` has changed since it was read.
+    pub async fn patch(&self, object: &Value, mut patch: Value) -> Result<Value> {
         patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
-        let [namespace, name] = place(object);
+        let is_status = patch.get("status").is_some();
+        let patch = Patch::Merge(patch);
         let params = PatchParams {
             field_manager: Some(FIELD_MANAGER.to_owned()),
             ..Default::default()
         };
-        let api = self.api(namespace);
-        let action = self.action("update", namespace, name);
-        let is_status = patch.get("status").is_some();
-        let patched = match is_status {
-            true => {
-                call(
-                    action,
-                    api.patch_status(name, &params, &Patch::Merge(patch)),
-                )
-                .await?
-            }
-            false => call(action, api.patch(name, &params, &Patch::Merge(patch))).await?,
+
+        let name = object.name();
+        let api = self.in_namespace(object.namespace());
+        let action = || self.describe_failure("update", object.namespace(), name);
+        let patched = if is_status {
+            call(action, api.patch_status(name, &params, &patch)).await?
+        } else {
+            call(action, api.patch(name, &params, &patch)).await?
         };
-        Ok(self.json(patched))
+        Ok(self.to_json(patched))
     }
-}
 
-/// Its namespace, which may be empty, and its name.
-pub fn place(object: &Value) -> [&str; 2] {
-    ["namespace", "name"].map(|key| object["metadata"][key].as_str().unwrap_or_default())
-}
+    /// Returns the API for the objects in all namespaces.
+    pub(super) fn all(&self) -> Api<DynamicObject> {
+        Api::all_with(self.client.clone(), &self.resource)
+    }
 
-#[derive(Clone)]
-pub struct Listed {
-    pub served: Served,
-    /// By namespace and name.
-    pub objects: BTreeMap<(String, String), Arc<Value>>,
-}
-
-/// A kind that is not here is not known at present. `None` is a kind that the cluster does not have.
-pub type Lists = BTreeMap<Kind, Option<Listed>>;
-
-async fn watch_once(
-    client: &Client,
-    kind: Kind,
-    lists: &watch::Sender<Lists>,
-) -> anyhow::Result<()> {
-    let Some(served) = Served::find(client, kind.api_version(), &kind.name()).await? else {
-        lists.send_if_modified(|lists| !matches!(lists.insert(kind, None), Some(None)));
-        return Ok(());
-    };
-    let mut events = std::pin::pin!(watcher::watcher(served.api(""), watcher::Config::default()));
-    let mut listing = BTreeMap::new();
-    let key = |object: &DynamicObject| (object.namespace().unwrap_or_default(), object.name_any());
-    let edit = |key, object: Option<DynamicObject>| {
-        lists.send_modify(|lists| match (lists.get_mut(&kind), object) {
-            (Some(Some(listed)), Some(object)) => {
-                _ = listed.objects.insert(key, served.json(object).into())
-            }
-            (Some(Some(listed)), None) => _ = listed.objects.remove(&key),
-            _ => {}
-        });
-    };
-    while let Some(event) = events
-        .try_next()
-        .await
-        .with_context(|| format!("cannot watch {}", served.resource.plural))?
-    {
-        match event {
-            Event::Init => listing.clear(),
-            Event::InitApply(object) => {
-                _ = listing.insert(key(&object), Arc::new(served.json(object)))
-            }
-            Event::InitDone => {
-                tracing::info!(
-                    "following {}.{}",
-                    served.resource.plural,
-                    served.resource.api_version
-                );
-                let listed = Listed {
-                    served: served.clone(),
-                    objects: std::mem::take(&mut listing),
-                };
-                lists.send_modify(|lists| _ = lists.insert(kind, Some(listed)));
-            }
-            Event::Apply(object) => edit(key(&object), Some(object)),
-            Event::Delete(object) => edit(key(&object), None),
+    fn in_namespace(&self, namespace: &str) -> Api<DynamicObject> {
+        if self.is_namespaced && !namespace.is_empty() {
+            Api::namespaced_with(self.client.clone(), namespace, &self.resource)
+        } else {
+            self.all()
         }
     }
-    Ok(())
-}
 
-/// Never returns.
-pub async fn follow(client: &Client, kind: Kind, lists: &watch::Sender<Lists>) {
-    let mut last = String::new();
-    loop {
-        if let Err(error) = watch_once(client, kind, lists).await {
-            lists.send_modify(|lists| _ = lists.remove(&kind));
-            let trouble = format!("{error}: {}", error.root_cause());
-            if std::mem::replace(&mut last, trouble) != last {
-                tracing::warn!("{last}");
-            }
-        }
-        tokio::time::sleep(RETRY).await;
+    /// Converts an object to JSON. It gets its `apiVersion` and `kind`, which a list's items may
+    /// lack.
+    pub(super) fn to_json(&self, object: DynamicObject) -> Value {
+        let mut json = serde_json::to_value(object).unwrap_or_default();
+        self.set_type(&mut json);
+        json
+    }
+
+    fn set_type(&self, object: &mut Value) {
+        object["apiVersion"] = self.resource.api_version.as_str().into();
+        object["kind"] = self.kind().into();
+    }
+
+    fn describe_failure(&self, verb: &str, namespace: &str, name: &str) -> String {
+        let object = full_name(namespace, name);
+        format!("cannot {verb} the {} {object}", self.kind())
     }
 }

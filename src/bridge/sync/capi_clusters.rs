@@ -1,223 +1,150 @@
-//! Cluster API's clusters: their labels and data go to the hub, and the hub's labels come back.
+//! Copies and withdraws Cluster API's clusters. They get no finalizer and are in no set.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use serde_json::{Map, Value, json};
-use towline_link::client::{FleetCache, answer};
+use serde_json::{Value, json};
+use towline_link::client::answer;
 use towline_link::wire::v1::{self, DeleteRequest};
-use towline_model::{Labels, TEMPLATE_DATA};
+use towline_model::Labels;
 
-use super::bootstrap::{self, AGENT_LABEL};
-use super::kinds::Kind;
-use super::management::{Served, place};
-use super::manifests::{self, ID_LABEL, texts};
-use super::pass::{Pass, uid};
-use super::sources::Source;
-use super::status::Verdict;
+use super::conflicts::is_copied_to_hub;
+use super::memory::AgentInstall;
+use super::pass::Pass;
+use crate::bridge::capi::{self, AgentInstaller};
+use crate::bridge::error::{BridgeError, Result};
+use crate::bridge::keys::{AGENT_LABEL, CLUSTER_ID_LABEL};
+use crate::bridge::kinds::WatchedKind;
+use crate::bridge::management::KindApi;
+use crate::bridge::object::ObjectExt;
+use crate::bridge::status::ObjectStatus;
 
-/// By what templates call them, the fields of a Cluster that point at other objects.
-const POINTERS: [(&str, &str); 2] = [
-    ("InfrastructureProvider", "infrastructureRef"),
-    ("KubeadmControlPlane", "controlPlaneRef"),
-];
-/// After a failure, so that a lasting one does not make a token at each pass.
-const RETRY_SECONDS: i64 = 60;
-
-/// Those objects cost a read for each cluster, so they are copied only once a template names them.
-pub fn mentions(manifests: &[Value]) -> impl Iterator<Item = &'static str> + use<> {
-    let text = String::from_iter(manifests.iter().map(
-        |manifest| match manifest["kind"].as_str() {
-            Some("Secret") => {
-                let secret = towline_model::Document {
-                    id: towline_model::DocumentId::of(manifest),
-                    object: towline_model::Sensitive::new(manifest.clone()),
-                };
-                String::from_utf8_lossy(&secret.data().into_values().flatten().collect::<Vec<_>>())
-                    .into_owned()
-            }
-            _ => manifest.to_string(),
-        },
-    ));
-    POINTERS
-        .into_iter()
-        .map(|(name, _)| name)
-        .filter(move |name| text.contains(name))
-}
-
-/// Whether the hub's cluster has its manifest from this object, as far as that can be told.
-fn is_from(cluster: &v1::Cluster, kind: Kind, object: &Value) -> bool {
-    let manifest = serde_json::from_str::<Value>(&cluster.manifest_json).ok();
-    let is_capis = |manifest: Value| !manifest["spec"][TEMPLATE_DATA].is_null();
-    cluster.namespace == place(object)[0]
-        && manifest.map(is_capis) == Some(kind == Kind::CapiCluster)
-}
-
-/// By name, every object that describes a cluster.
-pub struct Rivals<'a>(BTreeMap<&'a str, Vec<&'a Value>>);
-
-impl<'a> Rivals<'a> {
-    pub fn among(objects: impl Iterator<Item = (Kind, &'a Value)>) -> Self {
-        let mut rivals = BTreeMap::<_, Vec<_>>::new();
-        objects
-            .filter(|(kind, _)| kind.is_cluster())
-            .for_each(|(_, object)| rivals.entry(place(object)[1]).or_default().push(object));
-        Self(rivals)
-    }
-
-    /// Of several with one name, only the one that the hub has already goes on.
-    pub fn conflict(&self, kind: Kind, object: &Value, fleet: &FleetCache) -> Option<String> {
-        let name = place(object)[1];
-        let Some(other) = self
-            .0
-            .get(name)?
-            .iter()
-            .find(|other| uid(other) != uid(object))
-        else {
-            let is_elsewhere = |known: &&Arc<v1::Cluster>| {
-                !known.manifest_json.is_empty() && known.namespace != place(object)[0]
-            };
-            let namespace = &fleet.clusters.get(name).filter(is_elsewhere)?.namespace;
-            return Some(format!(
-                "the hub has a Cluster {namespace}/{name}, and names are unique there; this one is copied once that is deleted at the hub"
-            ));
-        };
-        let namespace = place(other)[0];
-        let group = towline_model::group_of(other["apiVersion"].as_str().unwrap_or_default());
-        fleet.clusters.get(name).is_none_or(|cluster| !is_from(cluster, kind, object)).then(|| {
-            format!("the Cluster {namespace}/{name} of {group} has the same name, and names are unique at a hub; this one is not copied")
-        })
-    }
-}
+/// How often the installation of an agent is looked at. A failure that lasts thus does not make a
+/// token at each pass.
+const AGENT_INSTALL_CHECK_SECONDS: i64 = 60;
 
 impl Pass<'_> {
-    async fn pointed_at(&self, cluster: &Value) -> anyhow::Result<Map<String, Value>> {
-        let mut data = Map::new();
-        for (name, field) in POINTERS
-            .into_iter()
-            .filter(|(name, _)| self.memory.mentioned.contains(name))
-        {
-            let text = |key: &str| cluster["spec"][field][key].as_str();
-            // v1beta1 gives a version, and v1beta2 only the group.
-            let api_version = text("apiVersion")
-                .map(str::to_owned)
-                .or(text("apiGroup").map(|group| format!("{group}/")));
-            if let (Some(api_version), Some(kind), Some(target)) =
-                (api_version, text("kind"), text("name"))
-            {
-                let found = self
-                    .sources
-                    .read(&Source::new(&api_version, kind, place(cluster)[0], target))
-                    .await?;
-                data.extend(
-                    found.map(|object| (name.to_owned(), manifests::for_templates(&object))),
-                );
-            }
-        }
-        Ok(data)
-    }
-
-    pub async fn copy_capi_cluster(
+    /// Sends a cluster to the hub, writes the hub's labels to it, and has the agent installed if it
+    /// asks for that. Returns its status, or `None` if the copy of the fleet does not show it yet.
+    pub(super) async fn copy_capi_cluster(
         &mut self,
-        served: &Served,
-        object: &mut Value,
-    ) -> anyhow::Result<Option<Verdict>> {
-        let known = self.fleet.clusters.get(place(object)[1]).cloned();
-        // Until an agent has enrolled, they would only be guesses.
-        let enrolled = known
-            .iter()
-            .filter(|cluster| !cluster.key_fingerprint.is_empty());
-        let derived = enrolled.flat_map(|cluster| {
-            cluster
-                .labels
-                .iter()
-                .filter(|(key, _)| cluster.derived_labels.contains(key))
-        });
-        let mut wanted =
-            Labels::from_iter(derived.map(|(key, value)| (key.clone(), value.clone())));
-        // The hub passes over an operator's label for as long as it derives the same.
-        let context = json!([known.is_some(), wanted]);
-        let manifest = manifests::of_capi_cluster(object, self.pointed_at(object).await?);
-        self.send(object, &[manifest], None, context).await?;
-        let Some(cluster) = known else {
+        api: &KindApi,
+        cluster: &mut Value,
+    ) -> Result<Option<ObjectStatus>> {
+        let at_hub = self.fleet.clusters.get(cluster.name()).cloned();
+        let mut wanted_labels = at_hub.as_deref().map(derived_labels).unwrap_or_default();
+
+        let wanted_objects = &self.memory.wanted_related_objects;
+        let related = capi::read_related_objects(cluster, wanted_objects, self.references).await?;
+        let manifest = capi::manifest_of(cluster, related);
+        // The hub ignores an operator's label for as long as it derives the same one. So the
+        // manifest is sent again when the derived labels change.
+        let hub_state = json!([at_hub.is_some(), wanted_labels]);
+        self.apply_at_hub(cluster, &[manifest], None, hub_state)
+            .await?;
+        let Some(at_hub) = at_hub else {
             return Ok(None);
         };
-        let wants_agent = cluster.key_fingerprint.is_empty()
-            && texts(object, "labels")
-                .get(AGENT_LABEL)
-                .is_some_and(|value| value == "install");
-        wanted.extend(wants_agent.then(|| (ID_LABEL.to_owned(), manifests::cluster_id(object))));
-        if let Some(patch) = manifests::label_patch(object, wanted) {
-            *object = served.patch(object, patch).await?;
+
+        let needs_agent = !is_enrolled(&at_hub) && asks_for_agent(cluster);
+        if needs_agent {
+            wanted_labels.insert(CLUSTER_ID_LABEL.to_owned(), capi::cluster_id(cluster));
         }
-        if wants_agent {
-            self.have_agent_installed(object).await?;
+        if let Some(patch) = capi::label_patch(cluster, wanted_labels) {
+            *cluster = api.patch(cluster, patch).await?;
         }
-        Ok(Some(Verdict::of_cluster(&cluster)))
+        if needs_agent {
+            self.have_agent_installed(cluster).await?;
+        }
+        Ok(Some(ObjectStatus::of_cluster(&at_hub)))
     }
 
-    async fn have_agent_installed(&mut self, object: &Value) -> anyhow::Result<()> {
-        let mut client = self.client()?;
+    async fn have_agent_installed(&mut self, cluster: &Value) -> Result<()> {
+        let mut hub = self.hub()?;
         let now = jiff::Timestamp::now().as_second();
-        if let Some((_, failure)) = self
-            .memory
-            .prepared
-            .get(&uid(object))
-            .filter(|(until, _)| now < *until)
+        if let Some(last) = self.memory.agent_installs.get(cluster.uid())
+            && now < last.next_check
         {
-            return failure
-                .clone()
-                .map_or(Ok(()), |failure| Err(anyhow::Error::msg(failure)));
+            return match &last.failure {
+                Some(failure) => Err(BridgeError::AgentInstallFailedRecently(failure.clone())),
+                None => Ok(()),
+            };
         }
-        // A token for this name would displace a site that has enrolled since our copy was made.
-        if client
-            .clusters(place(object)[1], "")
-            .await?
-            .iter()
-            .any(|cluster| !cluster.key_fingerprint.is_empty())
-        {
+
+        // A token for this name would displace a site that has enrolled since the pass began.
+        let at_hub = hub.clusters(cluster.name(), "").await;
+        let at_hub = at_hub.map_err(BridgeError::from_hub)?;
+        if at_hub.iter().any(is_enrolled) {
             return Ok(());
         }
-        let prepared = bootstrap::prepare(self.api, &mut client, self.settings, object).await;
-        let until = prepared.as_ref().map_or(now + RETRY_SECONDS, |expires| {
-            (now + RETRY_SECONDS).min(*expires)
-        });
-        self.memory.prepared.insert(
-            uid(object),
-            (
-                until,
-                prepared.as_ref().err().map(|error| format!("{error:#}")),
-            ),
-        );
-        prepared.map(drop)
+
+        let mut installer = AgentInstaller {
+            api: self.api,
+            hub,
+            settings: self.settings,
+            cluster,
+        };
+        let outcome = installer.prepare().await;
+        let mut install = AgentInstall {
+            next_check: now + AGENT_INSTALL_CHECK_SECONDS,
+            failure: None,
+        };
+        match &outcome {
+            Ok(token_expires) => install.next_check = install.next_check.min(*token_expires),
+            Err(error) => install.failure = Some(error.to_string()),
+        }
+        let uid = cluster.uid().to_owned();
+        self.memory.agent_installs.insert(uid, install);
+        outcome.map(drop)
     }
 
-    pub fn has_sent(&self, kind: Kind, object: &Value) -> bool {
-        self.fleet
-            .clusters
-            .get(place(object)[1])
-            .is_some_and(|cluster| is_from(cluster, kind, object))
-    }
+    /// Deletes a cluster at the hub, with its tokens, if the hub has it from this object.
+    pub(super) async fn withdraw_capi_cluster(
+        &mut self,
+        cluster: &Value,
+        name_conflict: Option<&str>,
+    ) -> Result<()> {
+        let is_ours = name_conflict.is_none()
+            && is_copied_to_hub(WatchedKind::CapiCluster, cluster, &self.fleet);
+        // A paused cluster is being moved to another management cluster, and its machines stay.
+        if !is_ours || is_paused(cluster) {
+            return Ok(());
+        }
 
-    /// A paused one is being moved to another management cluster, and its machines stay.
-    pub async fn retire(&mut self, object: &Value, has_rival: bool) -> anyhow::Result<()> {
-        let name = place(object)[1];
-
-        let is_paused = object["spec"]["paused"] == true
-            || texts(object, "annotations").contains_key("cluster.x-k8s.io/paused");
-        if self.has_sent(Kind::CapiCluster, object) && !has_rival && !is_paused {
-            bootstrap::revoke_tokens(&mut self.client()?, name).await?;
-            let request = DeleteRequest {
-                clusters: vec![name.to_owned()],
-                ignore_not_found: true,
-                ..Default::default()
-            };
-            answer(self.client()?.0.delete(request))
-                .await?
-                .objects
-                .iter()
-                .for_each(|object| tracing::info!("{object} deleted"));
+        let mut hub = self.hub()?;
+        capi::revoke_tokens(&mut hub, cluster.name()).await?;
+        let request = DeleteRequest {
+            clusters: vec![cluster.name().to_owned()],
+            ignore_not_found: true,
+            ..Default::default()
+        };
+        let deleted = answer(hub.0.delete(request))
+            .await
+            .map_err(BridgeError::from_hub)?;
+        for name in &deleted.objects {
+            tracing::info!("{name} deleted");
         }
         Ok(())
     }
+}
+
+fn is_enrolled(at_hub: &v1::Cluster) -> bool {
+    !at_hub.key_fingerprint.is_empty()
+}
+
+/// Returns the labels that the hub derives from the site's facts. There are none until an agent has
+/// enrolled, since they would only be guesses.
+fn derived_labels(at_hub: &v1::Cluster) -> Labels {
+    if !is_enrolled(at_hub) {
+        return Labels::new();
+    }
+    let mut labels = at_hub.labels.clone();
+    labels.retain(|key, _| at_hub.derived_labels.contains(key));
+    labels
+}
+
+fn asks_for_agent(cluster: &Value) -> bool {
+    cluster["metadata"]["labels"][AGENT_LABEL] == "install"
+}
+
+fn is_paused(cluster: &Value) -> bool {
+    let annotations = cluster.annotations();
+    cluster["spec"]["paused"] == true || annotations.contains_key("cluster.x-k8s.io/paused")
 }
