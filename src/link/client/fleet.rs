@@ -1,125 +1,163 @@
-//! A copy of the hub's clusters and profiles that follows it, also through a restart.
+//! Keeps a live copy of the hub's clusters and profiles, and reconnects when the hub restarts.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::{self, StreamExt, TryStreamExt};
+use futures::stream::{self, Stream, StreamExt, TryStreamExt};
 use tokio::sync::watch;
 
-use super::{Client, HubAddress, Unreachable, answer, explain};
+use super::address::HubAddress;
+use super::calls::{Client, call};
+use super::error::{ClientError, Unreachable};
 use crate::net::Retry;
 use crate::wire::v1::{self, ListClustersRequest, ListProfilesRequest};
 
-/// A hub ends a batch every few seconds, even an empty one.
-const SILENCE: Duration = Duration::from_secs(60);
+/// The hub ends a batch every few seconds, even an empty one, so a longer silence means that the
+/// connection is dead.
+const MAX_SILENCE: Duration = Duration::from_secs(60);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 
+/// What the hub last said of its fleet. It is cheap to clone.
 #[derive(Clone, Default)]
 pub struct FleetCache {
+    /// Every cluster, by name.
     pub clusters: Arc<BTreeMap<String, Arc<v1::Cluster>>>,
+    /// Every profile, by name.
     pub profiles: Arc<BTreeMap<String, Arc<v1::Profile>>>,
-    /// `None` while the rest may be out of date.
+    /// The connection that feeds the cache. While it is `None`, the lists may be out of date.
     pub client: Option<Client>,
-    /// Why there is no client; empty before the first try has ended.
+    /// Why there is no client. It is empty if there is one, and until the first attempt has ended.
     pub problem: String,
-    /// How often it has been read afresh.
+    /// How many connections have delivered both lists in full. It changes after each reconnect.
     pub connections: u64,
 }
 
-struct List<T> {
-    items: Arc<BTreeMap<String, Arc<T>>>,
-    is_whole: bool,
+/// Keeps `cache` up to date for as long as the future is polled.
+pub async fn follow(hub: &HubAddress, cache: &watch::Sender<FleetCache>) -> Infallible {
+    let mut retry = Retry::new(FIRST_RETRY_DELAY, MAX_RETRY_DELAY);
+    loop {
+        let Err(error) = follow_one_connection(hub, cache, &mut retry).await;
+        cache.send_modify(|cache| {
+            cache.client = None;
+            cache.problem = error.to_string();
+        });
+        retry.wait().await;
+    }
 }
 
-impl<T> List<T> {
-    fn new() -> Self {
-        Self {
-            items: Arc::default(),
-            is_whole: false,
-        }
-    }
+async fn follow_one_connection(
+    hub: &HubAddress,
+    cache: &watch::Sender<FleetCache>,
+    retry: &mut Retry,
+) -> Result<Infallible, ClientError> {
+    let mut client = hub.connect().await?;
+    let mut messages = watch_fleet(&mut client).await?;
 
-    /// Whether that was the end of a batch.
-    fn take_in(&mut self, item: Option<(String, T)>, deleted: &str) -> bool {
-        match item {
-            Some((name, item)) => _ = Arc::make_mut(&mut self.items).insert(name, item.into()),
-            None if !deleted.is_empty() => _ = Arc::make_mut(&mut self.items).remove(deleted),
-            None => {
-                self.is_whole = true;
-                return true;
+    let mut clusters = WatchedList::new();
+    let mut profiles = WatchedList::new();
+    loop {
+        let Ok(Some(message)) = tokio::time::timeout(MAX_SILENCE, messages.next()).await else {
+            return Err(Unreachable("the hub has fallen silent".to_owned()).into());
+        };
+        let ends_batch = match message? {
+            FleetMessage::Cluster(message) => {
+                let changed = message.cluster.map(|one| (one.name.clone(), one));
+                clusters.apply(changed, &message.deleted)
             }
+            FleetMessage::Profile(message) => {
+                let changed = message.profile.map(|one| (one.name.clone(), one));
+                profiles.apply(changed, &message.deleted)
+            }
+        };
+
+        if ends_batch && clusters.is_complete && profiles.is_complete {
+            retry.reset();
+            cache.send_if_modified(|cache| cache.update(&client, &clusters, &profiles));
         }
-        false
     }
 }
 
-enum News {
+/// A message from either of the two watch streams.
+enum FleetMessage {
     Cluster(Box<v1::ListClustersResponse>),
     Profile(Box<v1::ListProfilesResponse>),
 }
 
-async fn connection(
-    hub: &HubAddress,
-    fleet: &watch::Sender<FleetCache>,
-    retry: &mut Retry,
-) -> anyhow::Result<Infallible> {
-    let mut client = hub.connect().await?;
-    let clusters = answer(client.0.list_clusters(ListClustersRequest {
+async fn watch_fleet(
+    client: &mut Client,
+) -> Result<impl Stream<Item = Result<FleetMessage, tonic::Status>> + Unpin + use<>, ClientError> {
+    let request = ListClustersRequest {
         watch: true,
         ..Default::default()
-    }))
-    .await?;
-    let profiles = answer(client.0.list_profiles(ListProfilesRequest {
+    };
+    let clusters = call(client.admin().list_clusters(request)).await?;
+
+    let request = ListProfilesRequest {
         watch: true,
         ..Default::default()
-    }))
-    .await?;
-    let mut news = stream::select(
-        clusters.map_ok(|item| News::Cluster(item.into())),
-        profiles.map_ok(|item| News::Profile(item.into())),
-    );
-    let mut clusters = List::new();
-    let mut profiles = List::new();
-    loop {
-        let next = tokio::time::timeout(SILENCE, news.next())
-            .await
-            .ok()
-            .flatten();
-        let ends_batch = match next
-            .ok_or_else(|| Unreachable("the hub has fallen silent".to_owned()))?
-            .map_err(explain)?
-        {
-            News::Cluster(item) => clusters.take_in(
-                item.cluster.map(|one| (one.name.clone(), one)),
-                &item.deleted,
-            ),
-            News::Profile(item) => profiles.take_in(
-                item.profile.map(|one| (one.name.clone(), one)),
-                &item.deleted,
-            ),
-        };
-        if ends_batch && clusters.is_whole && profiles.is_whole {
-            retry.reset();
-            fleet.send_if_modified(|fleet| {
-                let is_new = fleet.client.replace(client.clone()).is_none();
-                let is_same = Arc::ptr_eq(&fleet.clusters, &clusters.items)
-                    && Arc::ptr_eq(&fleet.profiles, &profiles.items);
-                fleet.clusters = clusters.items.clone();
-                fleet.profiles = profiles.items.clone();
-                fleet.connections += u64::from(is_new);
-                fleet.problem.clear();
-                is_new || !is_same
-            });
+    };
+    let profiles = call(client.admin().list_profiles(request)).await?;
+
+    Ok(stream::select(
+        clusters.map_ok(|message| FleetMessage::Cluster(message.into())),
+        profiles.map_ok(|message| FleetMessage::Profile(message.into())),
+    ))
+}
+
+impl FleetCache {
+    /// Takes over the lists of one connection, and returns whether anything changed.
+    fn update(
+        &mut self,
+        client: &Client,
+        clusters: &WatchedList<v1::Cluster>,
+        profiles: &WatchedList<v1::Profile>,
+    ) -> bool {
+        let is_new_connection = self.client.is_none();
+        // A list is copied on its first change after an update, so equal pointers mean no change.
+        let lists_are_unchanged = Arc::ptr_eq(&self.clusters, &clusters.items)
+            && Arc::ptr_eq(&self.profiles, &profiles.items);
+
+        self.client = Some(client.clone());
+        self.clusters = clusters.items.clone();
+        self.profiles = profiles.items.clone();
+        self.problem.clear();
+        if is_new_connection {
+            self.connections += 1;
         }
+        is_new_connection || !lists_are_unchanged
     }
 }
 
-pub async fn follow(hub: &HubAddress, fleet: &watch::Sender<FleetCache>) -> Infallible {
-    let mut retry = Retry::new(Duration::from_millis(500), Duration::from_secs(5));
-    loop {
-        let Err(error) = connection(hub, fleet, &mut retry).await;
-        fleet.send_modify(|fleet| (fleet.client, fleet.problem) = (None, format!("{error:#}")));
-        retry.wait().await;
+/// The items that one watch stream has delivered, by name.
+struct WatchedList<T> {
+    items: Arc<BTreeMap<String, Arc<T>>>,
+    /// Whether the first batch, which holds every item, has ended.
+    is_complete: bool,
+}
+
+impl<T> WatchedList<T> {
+    fn new() -> Self {
+        Self {
+            items: Arc::default(),
+            is_complete: false,
+        }
+    }
+
+    /// Applies one message, and returns whether it ends a batch. A message carries a changed item,
+    /// or the name of a deleted one, or neither at the end of a batch.
+    fn apply(&mut self, changed: Option<(String, T)>, deleted_name: &str) -> bool {
+        if let Some((name, item)) = changed {
+            Arc::make_mut(&mut self.items).insert(name, Arc::new(item));
+            return false;
+        }
+        if !deleted_name.is_empty() {
+            Arc::make_mut(&mut self.items).remove(deleted_name);
+            return false;
+        }
+        self.is_complete = true;
+        true
     }
 }

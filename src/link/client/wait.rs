@@ -1,367 +1,360 @@
-//! `wait`. It outlasts a restart of the hub.
+//! Polls the hub until clusters are connected, or a profile is applied, healthy or deleted. The
+//! wait goes on through a restart of the hub.
 
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::bail;
 use tokio::time::Instant;
-use towline_link::wire::v1::{self, ListProfilesRequest, ListReleasesRequest};
 use towline_model::text::counted;
-use towline_model::{ClusterName, ProfileName, Selector};
+use towline_model::{ClusterName, Health, ProfileName, ReleaseState, Selector};
 
-use super::client::{Client, HubAddress, Unreachable, items};
-use super::kinds::{self, Kind};
-use super::output::{print, say};
-use super::usage;
+use super::address::HubAddress;
+use super::calls::{Client, collect};
+use super::error::ClientError;
+use crate::wire::v1::{self, ListProfilesRequest, ListReleasesRequest};
 
-const INTERVAL: Duration = Duration::from_millis(200);
-/// Even `--timeout 0` looks once.
-const LEAST_TIME_FOR_A_LOOK: Duration = Duration::from_secs(5);
-const RELEASES_SHOWN: usize = 10;
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// A poll may take this long even past the deadline, so that a timeout of zero still polls once.
+const MIN_POLL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many clusters or releases [`Unmet::details`] names.
+const MAX_DETAILS: usize = 10;
+const MILLION: u64 = 1_000_000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Condition {
-    /// A cluster's agent is connected
-    Connected,
-    /// At least one cluster matches the profile, and all that do are on its current version
-    Applied,
-    /// Applied, and every one of them connected and healthy
-    Healthy,
-    /// The profile is deleted, and uninstalled everywhere
-    Deleted,
+/// What to wait for.
+pub enum WaitGoal {
+    /// Enough of all clusters are connected.
+    FleetConnected,
+    ClusterConnected(ClusterName),
+    /// Enough of the profile's clusters are on its current version.
+    ProfileApplied(ProfileName),
+    /// Enough of the profile's clusters are on its current version, connected and healthy.
+    ProfileHealthy(ProfileName),
+    /// The profile is gone, and its releases are uninstalled.
+    ProfileDeleted(ProfileName),
 }
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// cluster/NAME, profile/NAME, or just `clusters`
-    #[arg(value_name = "KIND/NAME", required = true)]
-    words: Vec<String>,
-    #[arg(long = "for", value_name = "CONDITION", ignore_case = true)]
-    condition: Condition,
-    #[arg(long, default_value = "5m", value_parser = super::duration)]
-    timeout: Duration,
-    /// A Profile's namespace
-    #[arg(short, long)]
-    namespace: Option<towline_model::Namespace>,
-    #[command(flatten)]
-    scope: Scope,
+/// Says which clusters count, and how many of them are enough.
+#[derive(Default)]
+pub struct ClusterScope {
+    /// Only clusters with these labels count.
+    pub selector: Option<Selector>,
+    /// Only connected clusters count. This applies to the goals about profiles.
+    pub connected_only: bool,
+    /// `None` means that all of them have to meet the goal.
+    pub minimum: Option<ClusterMinimum>,
 }
 
-/// Which clusters count.
-#[derive(clap::Args)]
-struct Scope {
-    /// Count only the clusters with these labels
-    #[arg(short = 'l', long)]
-    selector: Option<Selector>,
-    /// Count only the clusters that are connected
-    #[arg(long)]
-    connected_only: bool,
-    /// How many of them are enough, such as 98% or 40 [default: all]
-    #[arg(long, value_name = "N|N%")]
-    min: Option<Least>,
-}
-
+/// How many clusters are enough. It is written as `40` or as `98%`.
 #[derive(Debug, Clone, Copy)]
-enum Least {
+pub enum ClusterMinimum {
     Count(u32),
-    /// In millionths, so that no rounding lets one cluster too few pass.
-    Share(u64),
+    /// A share is kept as a whole number, so that no rounding lets one cluster too few pass.
+    Millionths(u64),
 }
 
-impl FromStr for Least {
-    type Err = &'static str;
+/// The text is no [`ClusterMinimum`].
+#[derive(Debug, thiserror::Error)]
+#[error("expected a number of clusters from 1, or a percentage above 0% and up to 100%")]
+pub struct InvalidMinimum;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let least = match text.strip_suffix('%') {
-            Some(number) => number
-                .parse::<f64>()
-                .ok()
-                .filter(|percent| *percent > 0.0 && *percent <= 100.0)
-                .map(|percent| Self::Share((percent * 1e4).round() as u64)),
-            None => text
-                .parse()
-                .ok()
-                .filter(|count| *count > 0)
-                .map(Self::Count),
+impl FromStr for ClusterMinimum {
+    type Err = InvalidMinimum;
+
+    fn from_str(text: &str) -> Result<Self, InvalidMinimum> {
+        let Some(percent) = text.strip_suffix('%') else {
+            return match text.parse() {
+                Ok(count) if count > 0 => Ok(Self::Count(count)),
+                _ => Err(InvalidMinimum),
+            };
         };
-        least.ok_or("expected a number of clusters from 1, or a percentage above 0% and up to 100%")
+        match percent.parse::<f64>() {
+            Ok(percent) if percent > 0.0 && percent <= 100.0 => {
+                let millionths = percent * (MILLION / 100) as f64;
+                Ok(Self::Millionths(millionths.round() as u64))
+            }
+            _ => Err(InvalidMinimum),
+        }
     }
 }
 
-impl Scope {
-    fn selector(&self) -> String {
-        self.selector
-            .as_ref()
-            .map(ToString::to_string)
-            .unwrap_or_default()
+impl ClusterScope {
+    /// Returns the selector as the protocol takes it, where an empty one matches all.
+    fn selector_text(&self) -> String {
+        match &self.selector {
+            Some(selector) => selector.to_string(),
+            None => String::new(),
+        }
     }
 
-    fn needed(&self, total: u32) -> u32 {
-        let needed = match self.min {
-            Some(Least::Count(count)) => count,
-            Some(Least::Share(millionths)) => {
-                (u64::from(total) * millionths).div_ceil(1_000_000) as u32
+    /// Returns how many of `total` clusters have to meet the goal. It is never zero, so that a
+    /// goal is not met merely because no cluster matches.
+    fn required_of(&self, total: u32) -> u32 {
+        let required = match self.minimum {
+            Some(ClusterMinimum::Count(count)) => count,
+            Some(ClusterMinimum::Millionths(share)) => {
+                (u64::from(total) * share).div_ceil(MILLION) as u32
             }
             None => total,
         };
-        needed.max(1)
+        required.max(1)
     }
 }
 
-/// Why the wait goes on.
-#[derive(Default)]
-struct Unmet {
-    summary: String,
-    details: Vec<String>,
+/// Why the goal is not met yet.
+#[derive(Debug)]
+pub struct Unmet {
+    pub summary: String,
+    /// One line for each of the first few clusters or releases that are behind.
+    pub details: Vec<String>,
 }
 
 impl Unmet {
-    fn because(summary: impl ToString) -> Option<Self> {
-        Some(Self {
-            summary: summary.to_string(),
+    fn new(summary: impl Into<String>) -> Self {
+        Self {
+            summary: summary.into(),
             details: Vec::new(),
-        })
+        }
     }
 }
 
-pub async fn run(
+/// How a wait ended.
+pub enum WaitOutcome {
+    Met,
+    /// It holds the result of the last poll.
+    TimedOut(Unmet),
+}
+
+/// Waits until `goal` is met or `timeout` has passed. `on_change` is called whenever the summary of
+/// what is missing changes. A hub that cannot be reached is a reason to wait, and not an error.
+pub async fn wait_for(
     hub: &HubAddress,
-    Args {
-        words,
-        condition,
-        timeout,
-        namespace,
-        scope,
-    }: Args,
-) -> anyhow::Result<()> {
-    let (kind, name) = match kinds::split(&words, &[Kind::Cluster, Kind::Profile])? {
-        (Kind::Cluster, names) if names.is_empty() => (Kind::Cluster, String::new()),
-        _ => kinds::one(&words, &[Kind::Cluster, Kind::Profile])?,
-    };
-    let name = kinds::profile_name(&name, namespace.as_ref().filter(|_| kind == Kind::Profile));
-    match (kind, condition) {
-        _ if (kind == Kind::Cluster) != (condition == Condition::Connected) => {
-            return usage(
-                "a cluster takes --for=connected, and a profile --for=applied, healthy or deleted",
-            );
-        }
-        (_, Condition::Connected) if scope.connected_only => {
-            return usage("--connected-only is for profiles");
-        }
-        (_, Condition::Deleted) if scope.min.is_some() => {
-            return usage(
-                "a profile that is gone has no clusters for --min to count; use --connected-only",
-            );
-        }
-        (Kind::Cluster, _) if name.is_empty() => Ok(()),
-        (Kind::Cluster, _) => name.parse::<ClusterName>().map(drop),
-        _ => name.parse::<ProfileName>().map(drop),
-    }
-    .map_err(|error| super::Usage(error.0))?;
-    let subject = if name.is_empty() {
-        "the fleet".to_owned()
-    } else {
-        format!("{}/{name}", kind.name())
-    };
-    let goal = format!("{condition:?}").to_lowercase();
+    goal: &WaitGoal,
+    scope: &ClusterScope,
+    timeout: Duration,
+    on_change: impl Fn(&Unmet),
+) -> Result<WaitOutcome, ClientError> {
     let deadline = Instant::now() + timeout;
-    let mut client = None;
-    let mut last = Unmet::default();
+    let mut connection = None;
+    let mut last_summary = String::new();
     loop {
-        let looking = async {
-            let mut connected = match client.take() {
-                Some(connected) => connected,
-                None => hub.connect().await?,
-            };
-            let unmet = look(&mut connected, &name, condition, &scope).await?;
-            client = Some(connected);
-            anyhow::Ok(unmet)
+        let poll_deadline = deadline.max(Instant::now() + MIN_POLL_TIMEOUT);
+        let polling = poll(hub, &mut connection, goal, scope);
+        let unmet = match tokio::time::timeout_at(poll_deadline, polling).await {
+            Ok(Ok(None)) => return Ok(WaitOutcome::Met),
+            Ok(Ok(Some(unmet))) => unmet,
+            Ok(Err(ClientError::Unreachable(error))) => Unmet::new(error.to_string()),
+            Ok(Err(error)) => return Err(error),
+            Err(_) => Unmet::new("the hub does not answer"),
         };
-        let unmet = match tokio::time::timeout_at(
-            deadline.max(Instant::now() + LEAST_TIME_FOR_A_LOOK),
-            looking,
-        )
-        .await
-        {
-            Ok(Err(error)) if error.is::<Unreachable>() => Unmet::because(error),
-            Ok(result) => result?,
-            Err(_) => Unmet::because("the hub does not answer"),
-        };
-        let Some(unmet) = unmet else {
-            return print(format!("{subject} is {goal}"));
-        };
+
         if Instant::now() >= deadline {
-            let details: String = unmet
-                .details
-                .iter()
-                .map(|detail| format!("\n  {detail}"))
-                .collect();
-            bail!(
-                "timed out after {timeout:?} waiting for {subject} to be {goal}: {}{details}",
-                unmet.summary
-            );
+            return Ok(WaitOutcome::TimedOut(unmet));
         }
-        if unmet.summary != last.summary {
-            say(format!("waiting: {}", unmet.summary));
+        if unmet.summary != last_summary {
+            on_change(&unmet);
         }
-        last = unmet;
-        tokio::time::sleep(INTERVAL).await;
+        last_summary = unmet.summary;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn look_at_clusters(
-    client: &mut Client,
-    name: &str,
-    scope: &Scope,
-) -> anyhow::Result<Option<Unmet>> {
-    let sites = client.sites(name, &scope.selector()).await?;
-    let total = sites.len() as u32;
-    let absent = Vec::from_iter(sites.iter().filter(|site| !site.cluster.connected));
-    Ok(match (name, &absent[..]) {
-        _ if total - absent.len() as u32 >= scope.needed(total) => None,
-        ("", _) => Some(Unmet {
-            summary: format!(
-                "{} of {} connected",
-                total - absent.len() as u32,
-                counted(sites.len(), "cluster")
-            ),
-            details: absent
-                .iter()
-                .take(RELEASES_SHOWN)
-                .map(|site| site.cluster.name.clone())
-                .collect(),
-        }),
-        (_, [site]) if !site.applicants.is_empty() => {
-            Unmet::because(format!("it waits for `towline cluster approve {name}`"))
+/// Checks the goal once, and returns `None` if it is met. The connection is kept only if the check
+/// completes, so the next poll reconnects after an error or a timeout.
+async fn poll(
+    hub: &HubAddress,
+    connection: &mut Option<Client>,
+    goal: &WaitGoal,
+    scope: &ClusterScope,
+) -> Result<Option<Unmet>, ClientError> {
+    let mut client = match connection.take() {
+        Some(client) => client,
+        None => hub.connect().await?,
+    };
+    let unmet = match goal {
+        WaitGoal::FleetConnected => check_connected(&mut client, None, scope).await?,
+        WaitGoal::ClusterConnected(name) => check_connected(&mut client, Some(name), scope).await?,
+        WaitGoal::ProfileApplied(name) => {
+            check_profile(&mut client, name, scope, |profile| profile.applied).await?
         }
-        (_, [_]) => Unmet::because("it has enrolled, and its agent is not connected"),
-        _ => Unmet::because("it has not enrolled; `towline get events` shows refused attempts"),
-    })
+        WaitGoal::ProfileHealthy(name) => {
+            check_profile(&mut client, name, scope, |profile| profile.healthy).await?
+        }
+        WaitGoal::ProfileDeleted(name) => check_deleted(&mut client, name, scope).await?,
+    };
+    *connection = Some(client);
+    Ok(unmet)
 }
 
-async fn look(
+/// Checks the cluster called `name`, or the whole fleet.
+async fn check_connected(
     client: &mut Client,
-    name: &str,
-    condition: Condition,
-    scope: &Scope,
-) -> anyhow::Result<Option<Unmet>> {
-    if condition == Condition::Connected {
-        return look_at_clusters(client, name, scope).await;
+    name: Option<&ClusterName>,
+    scope: &ClusterScope,
+) -> Result<Option<Unmet>, ClientError> {
+    let name_filter = name.map(ToString::to_string).unwrap_or_default();
+    let sites = client.sites(&name_filter, &scope.selector_text()).await?;
+    let disconnected: Vec<_> = sites
+        .iter()
+        .filter(|site| !site.cluster.connected)
+        .collect();
+    let connected = sites.len() - disconnected.len();
+    if connected as u32 >= scope.required_of(sites.len() as u32) {
+        return Ok(None);
     }
-    let selector = scope.selector();
-    let connected_only = scope.connected_only;
-    let request = ListProfilesRequest {
-        name: name.to_owned(),
-        cluster_selector: selector.clone(),
-        connected_only,
-        ..Default::default()
+
+    let Some(name) = name else {
+        let total = counted(sites.len(), "cluster");
+        let named = disconnected.iter().take(MAX_DETAILS);
+        return Ok(Some(Unmet {
+            summary: format!("{connected} of {total} connected"),
+            details: named.map(|site| site.cluster.name.clone()).collect(),
+        }));
     };
-    let summary = match (
-        items(client.0.list_profiles(request), |item| item.profile)
-            .await?
-            .pop(),
-        condition,
-    ) {
-        (Some(_), Condition::Deleted) => return Ok(Unmet::because("the profile still exists")),
-        (None, Condition::Deleted) => None,
-        (None, _) => return Ok(Unmet::because("the profile does not exist")),
-        (Some(profile), _) if profile.matched == 0 => {
-            let which = if connected_only {
-                "connected cluster"
-            } else {
-                "cluster"
-            };
-            let also = if selector.is_empty() {
-                String::new()
-            } else {
-                format!(" and {selector}")
-            };
-            return Ok(Unmet::because(format!(
-                "no {which} matches its selector{also}"
-            )));
+    Ok(Some(match disconnected[..] {
+        [site] if !site.applicants.is_empty() => {
+            Unmet::new(format!("it waits for `towline cluster approve {name}`"))
         }
-        (
-            Some(v1::Profile {
-                matched,
-                applied,
-                healthy,
-                failed,
-                unreachable,
-                ..
-            }),
-            _,
-        ) => {
-            if scope.needed(matched)
-                <= if condition == Condition::Applied {
-                    applied
-                } else {
-                    healthy
-                }
-            {
-                return Ok(None);
-            }
-            Some(format!(
-                "of {}, {applied} applied, {healthy} healthy, {failed} failed, {unreachable} unreachable",
-                counted(matched as usize, "cluster")
-            ))
-        }
-    };
-    let request = ListReleasesRequest {
-        profile: name.to_owned(),
-        unsettled: true,
-        selector,
-        connected_only,
-        limit: RELEASES_SHOWN as u32,
-        ..ListReleasesRequest::default()
-    };
-    let behind = client.releases(request).await?;
-    let more = if behind.len() >= RELEASES_SHOWN {
-        "at least "
-    } else {
-        ""
-    };
-    let summary = summary.or_else(|| {
-        (!behind.is_empty()).then(|| {
-            format!(
-                "{more}{} still to be uninstalled",
-                counted(behind.len(), "release")
-            )
-        })
-    });
-    let detail = |release: &v1::Release| {
-        format!(
-            "{} {}: {}, {}: {}",
-            release.cluster,
-            towline_console::display::key(release),
-            towline_console::display::state(release),
-            towline_console::display::health(release.health()),
-            release.message
-        )
-    };
-    Ok(summary.map(|summary| Unmet {
-        summary,
-        details: behind.iter().take(RELEASES_SHOWN).map(detail).collect(),
+        [_] => Unmet::new("it has enrolled, and its agent is not connected"),
+        _ => Unmet::new("it has not enrolled; `towline get events` shows refused attempts"),
     }))
 }
 
-#[test]
-fn a_share_is_rounded_up_and_is_never_nothing() {
-    for (min, total, needed) in [
-        ("98%", 1_500, 1_470),
-        ("98%", 10, 10),
-        ("99.9%", 1_000, 999),
-        ("50%", 0, 1),
-        ("40", 10, 40),
-    ] {
-        assert_eq!(
-            Scope {
-                selector: None,
-                connected_only: false,
-                min: min.parse().ok()
-            }
-            .needed(total),
-            needed,
-            "{min}"
-        );
+/// Checks that enough of a profile's clusters are done, as `count_done` counts them.
+async fn check_profile(
+    client: &mut Client,
+    name: &ProfileName,
+    scope: &ClusterScope,
+    count_done: fn(&v1::Profile) -> u32,
+) -> Result<Option<Unmet>, ClientError> {
+    let Some(profile) = get_profile(client, name, scope).await? else {
+        return Ok(Some(Unmet::new("the profile does not exist")));
+    };
+    if profile.matched == 0 {
+        return Ok(Some(no_cluster_matches(scope)));
+    }
+    if count_done(&profile) >= scope.required_of(profile.matched) {
+        return Ok(None);
+    }
+
+    let summary = format!(
+        "of {}, {} applied, {} healthy, {} failed, {} unreachable",
+        counted(profile.matched as usize, "cluster"),
+        profile.applied,
+        profile.healthy,
+        profile.failed,
+        profile.unreachable
+    );
+    let unsettled = unsettled_releases(client, name, scope).await?;
+    let details = describe_releases(&unsettled);
+    Ok(Some(Unmet { summary, details }))
+}
+
+fn no_cluster_matches(scope: &ClusterScope) -> Unmet {
+    let noun = if scope.connected_only {
+        "connected cluster"
+    } else {
+        "cluster"
+    };
+    let selector = scope.selector_text();
+    if selector.is_empty() {
+        Unmet::new(format!("no {noun} matches its selector"))
+    } else {
+        Unmet::new(format!("no {noun} matches its selector and {selector}"))
+    }
+}
+
+async fn check_deleted(
+    client: &mut Client,
+    name: &ProfileName,
+    scope: &ClusterScope,
+) -> Result<Option<Unmet>, ClientError> {
+    if get_profile(client, name, scope).await?.is_some() {
+        return Ok(Some(Unmet::new("the profile still exists")));
+    }
+    let remaining = unsettled_releases(client, name, scope).await?;
+    if remaining.is_empty() {
+        return Ok(None);
+    }
+
+    let mut count = counted(remaining.len(), "release");
+    if remaining.len() >= MAX_DETAILS {
+        count = format!("at least {count}");
+    }
+    Ok(Some(Unmet {
+        summary: format!("{count} still to be uninstalled"),
+        details: describe_releases(&remaining),
+    }))
+}
+
+/// Returns the profile, with counts that cover only the clusters in `scope`.
+async fn get_profile(
+    client: &mut Client,
+    name: &ProfileName,
+    scope: &ClusterScope,
+) -> Result<Option<v1::Profile>, ClientError> {
+    let request = ListProfilesRequest {
+        name: name.to_string(),
+        cluster_selector: scope.selector_text(),
+        connected_only: scope.connected_only,
+        ..Default::default()
+    };
+    let mut profiles = collect(client.admin().list_profiles(request), |item| item.profile).await?;
+    Ok(profiles.pop())
+}
+
+/// Returns the first few releases of a profile that are not both applied and healthy.
+async fn unsettled_releases(
+    client: &mut Client,
+    profile: &ProfileName,
+    scope: &ClusterScope,
+) -> Result<Vec<v1::Release>, ClientError> {
+    let request = ListReleasesRequest {
+        profile: profile.to_string(),
+        unsettled: true,
+        selector: scope.selector_text(),
+        connected_only: scope.connected_only,
+        limit: MAX_DETAILS as u32,
+        ..Default::default()
+    };
+    client.releases(request).await
+}
+
+fn describe_releases(releases: &[v1::Release]) -> Vec<String> {
+    let shown = releases.iter().take(MAX_DETAILS);
+    shown.map(describe_release).collect()
+}
+
+fn describe_release(release: &v1::Release) -> String {
+    let key = match &release.key {
+        Some(key) => format!("{}/{}", key.namespace, key.name),
+        None => String::new(),
+    };
+    let state = ReleaseState::from(release.state());
+    let health = Health::from(release.health());
+    format!(
+        "{} {key}: {state}, {health}: {}",
+        release.cluster, release.message
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_is_rounded_up_and_is_never_zero() {
+        for (case, minimum, total, required) in [
+            ("an exact share", "98%", 1_500, 1_470),
+            ("a fraction of a cluster", "98%", 10, 10),
+            ("a share with no exact binary form", "99.9%", 1_000, 999),
+            ("no clusters", "50%", 0, 1),
+            ("a count above the total", "40", 10, 40),
+        ] {
+            let scope = ClusterScope {
+                minimum: Some(minimum.parse().unwrap()),
+                ..ClusterScope::default()
+            };
+            assert_eq!(scope.required_of(total), required, "{case}");
+        }
     }
 }
