@@ -1,252 +1,346 @@
-//! `bundle create`. All digests are known and signed before the first byte is written, so nothing is held in memory.
+//! Makes a bundle: a cluster's signed assignment, with the charts and images that its site lacks.
+//!
+//! The list of parts, with every size and digest, is worked out first, and the hub signs it. Only
+//! then is the file written. Charts and image layers are downloaded as their turn comes, so the
+//! bundle is never held in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
-use indicatif::DecimalBytes;
-use towline_artifacts::images::{self, Findings, Pulls, Registries, Resolved};
 use towline_link::bundle::{
-    self, ASSIGNMENT_PATH, AgentInstaller, BundleContents, BundlePart, BundleWriter, GAPS_PATH,
-    ImageGaps, LOCKED_KEY_PATH, SignedManifest,
+    self, ASSIGNMENT_PATH, AgentInstaller, BundleContents, BundleManifest, BundlePart,
+    BundleWriter, GAPS_PATH, ImageGaps, LOCKED_KEY_PATH, SignedManifest,
 };
+use towline_link::client::{BoxError, Client, ClientError, call};
 use towline_link::trust::DecryptionKey;
 use towline_link::wire;
-use towline_link::wire::v1::{ListWorkloadsRequest, SignBundleRequest, Workload};
-use towline_model::text::counted;
-use towline_model::{ClusterName, Digest, SiteArtifacts};
+use towline_link::wire::v1::{
+    ListWorkloadsRequest, SignBundleRequest, SignBundleResponse, Workload,
+};
+use towline_model::{Assignment, ChartRef, ClusterName, Digest, Invalid, SiteArtifacts};
 
-use super::{Output, PassphraseArgs, RegistryArgs, progress_bar};
-use crate::cli::client::{Client, HubAddress, answer};
-use crate::cli::images::{RenderingArgs, needed, pull_chart, workloads};
-use crate::cli::output::say;
+use crate::images::{
+    self, Findings, ImageError, ImageMirror, ImageResolver, Registries, ResolvedImages,
+};
+use crate::workloads::{self, WorkloadError, WorkloadOptions};
+use crate::{OutputError, OutputFile, Progress, Transfer};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[arg(long, value_name = "NAME")]
-    cluster: ClusterName,
-    #[arg(short, long, value_name = "FILE")]
-    output: PathBuf,
-    /// Add every image that its charts name, also in arguments, variables and configuration
-    #[arg(long)]
-    images: bool,
-    /// Leave nothing out, whatever the site's last receipt shows it to have
-    #[arg(long)]
-    full: bool,
-    /// Add this image too; repeatable
-    #[arg(long, value_name = "NAME", value_parser = images::normalised, requires = "images")]
-    image: Vec<String>,
-    /// Do not add this image; repeatable
-    #[arg(long, value_name = "NAME", value_parser = images::normalised, requires = "images")]
-    exclude_image: Vec<String>,
-    /// Pull images whose names start with FROM from TO; repeatable
-    #[arg(long, value_name = "FROM=TO", value_parser = mirror)]
-    image_mirror: Vec<(String, String)>,
-    /// Add agent-chart, as a folder or an archive, so that the bundle can install the agent
-    #[arg(long, value_name = "CHART", requires = "agent_image")]
-    agent_chart: Option<PathBuf>,
-    /// The image for that
-    #[arg(long, value_name = "NAME", value_parser = images::normalised, requires = "agent_chart")]
-    agent_image: Option<String>,
-    #[command(flatten)]
-    rendering: RenderingArgs,
-    #[command(flatten)]
-    registries: RegistryArgs,
-    #[command(flatten)]
-    passphrase: PassphraseArgs,
+/// What to put in a bundle.
+pub struct BundleOptions {
+    pub cluster: ClusterName,
+    /// The name of the output, for error messages.
+    pub path: PathBuf,
+    /// Whether to include even what the site's last receipt shows it to have.
+    pub is_full: bool,
+    /// With a passphrase, a site that has sent no receipt yet can decrypt the assignment too.
+    pub passphrase: Option<String>,
+    /// With this, the bundle can install the agent on a bare cluster.
+    pub agent: Option<AgentPackage>,
+    pub images: ImageOptions,
+    pub workload: WorkloadOptions,
 }
 
-fn mirror(text: &str) -> Result<(String, String), &'static str> {
-    let (from, to) = text
-        .split_once('=')
-        .ok_or("write FROM=TO, such as docker.io=mirror.example.com/hub")?;
-    Ok([from, to]
-        .map(|start| start.trim_end_matches('/').to_owned())
-        .into())
+/// The agent's own chart and image.
+pub struct AgentPackage {
+    pub chart_archive: Vec<u8>,
+    /// The normalised name of the image.
+    pub image: String,
 }
 
-async fn resolve_images(
+/// Which images go into a bundle, and where they come from. All names are normalised.
+pub struct ImageOptions {
+    /// Whether to render the releases and add the images that they name.
+    pub search_releases: bool,
+    pub added: Vec<String>,
+    pub excluded: Vec<String>,
+    pub mirrors: Vec<ImageMirror>,
+    /// The registries, as `HOST:PORT`, that may have any certificate or no TLS.
+    pub insecure_registries: Vec<String>,
+}
+
+/// A bundle that has been written.
+pub struct CreatedBundle {
+    pub manifest: BundleManifest,
+    /// How many releases its assignment has, not counting removals.
+    pub release_count: usize,
+    /// The total size of its parts.
+    pub content_bytes: u64,
+    /// The images that it lacks, or may lack.
+    pub gaps: ImageGaps,
+}
+
+/// Why no bundle was made.
+#[derive(Debug, thiserror::Error)]
+pub enum BundlingError {
+    #[error(transparent)]
+    Hub(#[from] ClientError),
+    #[error(transparent)]
+    Workload(#[from] WorkloadError),
+    #[error("the hub sent no assignment")]
+    NoAssignment,
+    #[error(transparent)]
+    InvalidAssignment(#[from] Invalid),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Image(#[from] ImageError),
+    /// The one-time key could not be encrypted under the passphrase.
+    #[error(transparent)]
+    LockKey(BoxError),
+    /// What the hub signed is not a valid list of contents.
+    #[error(transparent)]
+    InvalidManifest(#[from] bundle::Error),
+    /// The hub dropped fields that it does not know from the list of contents.
+    #[error("the hub is too old for what this bundle holds; upgrade it")]
+    HubTooOld,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// Something failed while the parts were downloaded and written.
+    #[error("cannot make {}", path.display())]
+    WriteParts { path: PathBuf, source: Box<Self> },
+    #[error(transparent)]
+    Output(#[from] OutputError),
+}
+
+/// Makes the bundle that `options` describe, and finishes `output` with it.
+pub async fn create_bundle(
     client: &mut Client,
-    workload: &Workload,
-    args: &Args,
-) -> anyhow::Result<(Resolved, ImageGaps)> {
-    let mut findings = if args.images {
-        needed(client, workload, &args.rendering).await?
-    } else {
-        Findings::default()
-    };
-    for name in args.image.iter().chain(&args.agent_image) {
-        findings.declare(name.clone());
-    }
-    let mut excluded = Vec::new();
-    for name in &args.exclude_image {
-        // An operator may have left a guess out because it is a secret, and no image.
-        if findings
-            .images
-            .remove(name)
-            .is_some_and(|found| found.is_plain)
-        {
-            excluded.push(name.clone());
-        }
-    }
-    let pulls = Pulls::new(
-        Registries::new(args.registries.insecure_registry.clone()),
-        args.image_mirror.clone(),
-    );
-    let gathered = images::gather(pulls, &findings).await?;
-    for sentence in gathered.dismissed.iter().chain(&gathered.doubts) {
-        say(format!("warning: {sentence}"));
-    }
-    Ok((
-        gathered.resolved,
-        ImageGaps {
-            excluded,
-            doubts: gathered.doubts,
-        },
-    ))
-}
+    options: &BundleOptions,
+    output: BufWriter<OutputFile>,
+    progress: &dyn Progress,
+) -> Result<CreatedBundle, BundlingError> {
+    let mut sources = PartSources::default();
+    let one_time_recipient = sources.add_one_time_key(options.passphrase.as_deref())?;
+    let installer = options.agent.as_ref().map(|agent| sources.add_agent(agent));
 
-pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
-    let mut client = hub.connect().await?;
-    let mut at_hand = BTreeMap::new();
-    let (output, file) = Output::create(&args.output)?;
-    let mut one_time_key = String::new();
-    if let Some(passphrase) = args.passphrase.read_new()? {
-        let key = DecryptionKey::generate();
-        at_hand.insert(LOCKED_KEY_PATH.to_owned(), key.lock(&passphrase)?);
-        one_time_key = key.recipient();
-    }
-    let mut agent = None;
-    if let Some((chart, image)) = args.agent_chart.as_ref().zip(args.agent_image.clone()) {
-        let archive = crate::cli::chart::load(chart)
-            .with_context(|| format!("cannot load {}", chart.display()))?;
-        let kit = agent.insert(AgentInstaller {
-            chart: Digest::of(&archive),
-            image,
-        });
-        at_hand.insert(bundle::chart_path(kit.chart), archive.into());
-    }
-
-    let request = ListWorkloadsRequest {
-        cluster: args.cluster.to_string(),
-        profile: String::new(),
-    };
-    let workload = workloads(&mut client, request, &args.rendering)
-        .await?
-        .pop()
-        .context("the hub sent no assignment")?;
+    let workload = get_workload(client, options, progress).await?;
     let assignment = wire::decode_assignment(&workload.assignment)?;
-    let holdings = if args.full {
+    let at_site = if options.is_full {
         SiteArtifacts::default()
     } else {
         serde_json::from_str(&workload.holdings_json)?
     };
-    let (resolved, gaps) = resolve_images(&mut client, &workload, &args).await?;
-    if gaps != ImageGaps::default() {
-        at_hand.insert(GAPS_PATH.to_owned(), serde_json::to_vec(&gaps)?);
+
+    let (images, gaps) = resolve_images(client, &workload, options, progress).await?;
+    sources.add_images(images, &gaps, &at_site)?;
+    sources.add_charts(&assignment, &at_site);
+    let contents = BundleContents {
+        parts: sources.list_parts(),
+        images: sources.images.images.clone(),
+        agent: installer,
+    };
+
+    let request = SignBundleRequest {
+        cluster: options.cluster.to_string(),
+        stamp: Some((&assignment.stamp).into()),
+        cargo_json: serde_json::to_string(&contents)?,
+        one_time_key: one_time_recipient.unwrap_or_default(),
+    };
+    let signed = call(client.admin().sign_bundle(request)).await?;
+    let manifest = SignedManifest::open(&signed.manifest, &signed.signature)?.manifest;
+    if manifest.cargo != contents {
+        return Err(BundlingError::HubTooOld);
     }
-    let blobs = resolved.parts(&holdings);
-    if !resolved.images.is_empty() {
-        let paths = BTreeSet::from_iter(blobs.iter().map(|part| part.path.as_str()));
-        let whole = Vec::from_iter(
-            resolved
+
+    let sizes = manifest.parts().map(|part| part.size);
+    let content_bytes = sizes.fold(0, u64::saturating_add);
+    progress.start_transfer(Transfer::Writing, content_bytes);
+    let output = write_parts(client, &signed, &contents.parts, &sources, output, progress)
+        .await
+        .map_err(|error| BundlingError::WriteParts {
+            path: options.path.clone(),
+            source: Box::new(error),
+        })?;
+    OutputFile::finish(output)?;
+    progress.finish_transfer();
+
+    Ok(CreatedBundle {
+        manifest,
+        release_count: assignment.releases.len(),
+        content_bytes,
+        gaps,
+    })
+}
+
+async fn get_workload(
+    client: &mut Client,
+    options: &BundleOptions,
+    progress: &dyn Progress,
+) -> Result<Workload, BundlingError> {
+    let request = ListWorkloadsRequest {
+        cluster: options.cluster.to_string(),
+        profile: String::new(),
+    };
+    let mut listed =
+        workloads::list_workloads(client, request, &options.workload, progress).await?;
+    listed.pop().ok_or(BundlingError::NoAssignment)
+}
+
+/// Decides which images the bundle holds, and reads their manifests from the registries.
+async fn resolve_images(
+    client: &mut Client,
+    workload: &Workload,
+    options: &BundleOptions,
+    progress: &dyn Progress,
+) -> Result<(ResolvedImages, ImageGaps), BundlingError> {
+    let mut findings = if options.images.search_releases {
+        workloads::find_images(client, workload, &options.workload, progress).await?
+    } else {
+        Findings::default()
+    };
+    for name in &options.images.added {
+        findings.declare(name.clone());
+    }
+    if let Some(agent) = &options.agent {
+        findings.declare(agent.image.clone());
+    }
+
+    let mut excluded = Vec::new();
+    for name in &options.images.excluded {
+        let removed = findings.images.remove(name);
+        // The bundle lists what was excluded. An operator may have excluded a guess because it is
+        // a secret and no image, so only a name that is plainly an image's is listed.
+        if removed.is_some_and(|found| found.is_plain) {
+            excluded.push(name.clone());
+        }
+    }
+
+    let registries = Registries::new(options.images.insecure_registries.clone());
+    let resolver = ImageResolver::new(registries, options.images.mirrors.clone());
+    let gathered = images::gather(resolver, &findings).await?;
+    for warning in gathered.dismissed.iter().chain(&gathered.doubts) {
+        progress.warn(warning);
+    }
+
+    let gaps = ImageGaps {
+        excluded,
+        doubts: gathered.doubts,
+    };
+    Ok((gathered.images, gaps))
+}
+
+/// Says where the content of each part of the bundle comes from.
+#[derive(Default)]
+struct PartSources {
+    /// The small parts, by their paths in the bundle.
+    in_memory: BTreeMap<String, Vec<u8>>,
+    /// The charts to download from the hub, by their paths in the bundle.
+    charts: BTreeMap<String, ChartRef>,
+    /// The manifests and blobs to copy from `images`.
+    image_parts: Vec<BundlePart>,
+    images: ResolvedImages,
+}
+
+impl PartSources {
+    /// Adds a new key that is locked with the passphrase, if there is one. Returns the recipient
+    /// for which the hub has to encrypt the assignment.
+    fn add_one_time_key(
+        &mut self,
+        passphrase: Option<&str>,
+    ) -> Result<Option<String>, BundlingError> {
+        let Some(passphrase) = passphrase else {
+            return Ok(None);
+        };
+        let key = DecryptionKey::generate();
+        let locked_key = key
+            .lock(passphrase)
+            .map_err(|error| BundlingError::LockKey(error.into()))?;
+        self.in_memory
+            .insert(LOCKED_KEY_PATH.to_owned(), locked_key);
+        Ok(Some(key.recipient()))
+    }
+
+    /// Adds the agent's chart. Its image is resolved along with the others.
+    fn add_agent(&mut self, agent: &AgentPackage) -> AgentInstaller {
+        let digest = Digest::of(&agent.chart_archive);
+        self.in_memory
+            .insert(bundle::chart_path(digest), agent.chart_archive.clone());
+        AgentInstaller {
+            chart: digest,
+            image: agent.image.clone(),
+        }
+    }
+
+    /// Adds what the site lacks of the images, the OCI index of them, and the list of gaps.
+    fn add_images(
+        &mut self,
+        resolved: ResolvedImages,
+        gaps: &ImageGaps,
+        at_site: &SiteArtifacts,
+    ) -> Result<(), BundlingError> {
+        if *gaps != ImageGaps::default() {
+            self.in_memory
+                .insert(GAPS_PATH.to_owned(), serde_json::to_vec(gaps)?);
+        }
+
+        self.image_parts = resolved.parts_to_send(at_site);
+        if !resolved.images.is_empty() {
+            // The index lists only what a runtime could import from this bundle alone.
+            let paths: BTreeSet<&str> = self.image_parts.iter().map(|part| &*part.path).collect();
+            let complete: Vec<_> = resolved
                 .images
                 .iter()
-                .filter(|image| images::is_whole(image, |path| paths.contains(path))),
-        );
-        at_hand.extend(
-            images::layout_files(&whole)?.map(|(path, content)| (path.to_owned(), content)),
-        );
-    }
-    let mut charts = BTreeMap::from_iter(
-        assignment
-            .releases
-            .iter()
-            .map(|release| (bundle::chart_path(release.chart.digest), &release.chart)),
-    );
-    charts.retain(|path, chart| {
-        !holdings.charts.contains(&chart.digest) && !at_hand.contains_key(path)
-    });
-
-    let small = at_hand
-        .iter()
-        .map(|(path, content)| BundlePart::of(path, content));
-    let parts = small
-        .chain(charts.iter().map(|(path, chart)| BundlePart {
-            path: path.clone(),
-            size: chart.size,
-            digest: chart.digest,
-        }))
-        .chain(blobs);
-    let cargo = BundleContents {
-        parts: parts.collect(),
-        images: resolved.images.clone(),
-        agent,
-    };
-    let request = SignBundleRequest {
-        cluster: args.cluster.to_string(),
-        stamp: Some((&assignment.stamp).into()),
-        cargo_json: serde_json::to_string(&cargo)?,
-        one_time_key,
-    };
-    let signed = answer(client.0.sign_bundle(request)).await?;
-    let manifest = SignedManifest::open(&signed.manifest, &signed.signature)?.manifest;
-    ensure!(
-        manifest.cargo == cargo,
-        "the hub is too old for what this bundle holds; upgrade it"
-    );
-
-    let bar = progress_bar(
-        "writing",
-        manifest
-            .parts()
-            .map(|part| part.size)
-            .fold(0, u64::saturating_add),
-    );
-    let write = async {
-        let mut writer = BundleWriter::start_bundle(file, &signed.manifest, &signed.signature)?;
-        writer.add(ASSIGNMENT_PATH, &signed.assignment)?;
-        for part in &cargo.parts {
-            match (at_hand.get(&part.path), charts.get(&part.path)) {
-                (Some(content), _) => writer
-                    .add(&part.path, content)
-                    .map(|()| bar.inc(part.size))?,
-                (_, Some(chart)) => writer
-                    .add(&part.path, &pull_chart(&mut client, chart).await?)
-                    .map(|()| bar.inc(part.size))?,
-                _ => {
-                    resolved
-                        .copy(part, &mut writer, |bytes| bar.inc(bytes))
-                        .await?
-                }
+                .filter(|image| images::is_complete(image, |path| paths.contains(path)))
+                .collect();
+            for (path, content) in images::layout_files(&complete)? {
+                self.in_memory.insert(path.to_owned(), content);
             }
         }
-        anyhow::Ok(writer.finish()?)
-    };
-    output.finish(
-        write
-            .await
-            .with_context(|| format!("cannot make {}", args.output.display()))?,
-    )?;
-    bar.finish_and_clear();
-    if !manifest.encrypted {
-        say(
-            "warning: its values are not encrypted, since the hub has no receipt from the site yet; see --passphrase-file",
-        );
+        self.images = resolved;
+        Ok(())
     }
-    say(format!(
-        "wrote assignment {} of {} to {}: {}, {}, {} of content",
-        manifest.stamp.counter,
-        manifest.cluster,
-        args.output.display(),
-        counted(assignment.releases.len(), "release"),
-        counted(cargo.images.len(), "image"),
-        DecimalBytes(bar.length().unwrap_or(0))
-    ));
-    if !gaps.doubts.is_empty() {
-        say(
-            "warning: it may be incomplete, as said above; --image or the annotation towline.dev/images adds an image",
-        );
+
+    /// Adds the charts that the site lacks. The agent's own may be in the bundle already.
+    fn add_charts(&mut self, assignment: &Assignment, at_site: &SiteArtifacts) {
+        for release in &assignment.releases {
+            let chart = &release.chart;
+            let path = bundle::chart_path(chart.digest);
+            if !at_site.charts.contains(&chart.digest) && !self.in_memory.contains_key(&path) {
+                self.charts.insert(path, chart.clone());
+            }
+        }
     }
-    Ok(())
+
+    /// Lists the parts in the order in which they are written.
+    fn list_parts(&self) -> Vec<BundlePart> {
+        let mut parts = Vec::new();
+        for (path, content) in &self.in_memory {
+            parts.push(BundlePart::of(path, content));
+        }
+        for (path, chart) in &self.charts {
+            parts.push(BundlePart {
+                path: path.clone(),
+                size: chart.size,
+                digest: chart.digest,
+            });
+        }
+        parts.extend_from_slice(&self.image_parts);
+        parts
+    }
+}
+
+async fn write_parts<W: Write>(
+    client: &mut Client,
+    signed: &SignBundleResponse,
+    parts: &[BundlePart],
+    sources: &PartSources,
+    output: W,
+    progress: &dyn Progress,
+) -> Result<W, BundlingError> {
+    let mut writer = BundleWriter::start_bundle(output, &signed.manifest, &signed.signature)?;
+    writer.add(ASSIGNMENT_PATH, &signed.assignment)?;
+
+    for part in parts {
+        if let Some(content) = sources.in_memory.get(&part.path) {
+            writer.add(&part.path, content)?;
+            progress.advance(part.size);
+        } else if let Some(chart) = sources.charts.get(&part.path) {
+            writer.add(&part.path, &client.pull_chart(chart).await?)?;
+            progress.advance(part.size);
+        } else {
+            sources.images.copy(part, &mut writer, progress).await?;
+        }
+    }
+    Ok(writer.finish()?)
 }

@@ -1,4 +1,19 @@
-//! Fetches charts and container images from repositories and registries.
+//! Fetches charts and container images, and packs them into bundles.
+//!
+//! - [`source`] fetches charts from repositories and OCI registries. The hub uses it.
+//! - [`images`] finds the images that a release needs, pulls them, and delivers them at a site.
+//! - [`workloads`] asks the hub what a cluster is to run, and finds the images of all of it.
+//! - [`bundling`] makes a bundle with the help of those two. Start there for `bundle create`.
+//!
+//! Nothing here prints. A long workflow reports to a [`Progress`], and writes its result to an
+//! [`OutputFile`].
 
+pub mod bundling;
 pub mod images;
+mod output_file;
+mod progress;
 pub mod source;
+pub mod workloads;
+
+pub use output_file::{OutputError, OutputFile};
+pub use progress::{Progress, Transfer};

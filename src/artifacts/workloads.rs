@@ -1,172 +1,189 @@
-//! `images`, and how `bundle create` learns what a site needs.
+//! Asks the hub what clusters are to run, and finds the images that this needs.
+//!
+//! A workload is an assignment together with what the hub knows of its site, such as the Kubernetes
+//! version. The charts are rendered here, since the hub renders none.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
-use bytes::Bytes;
-use towline_artifacts::images;
-use towline_artifacts::images::{Certainty, Findings};
+use towline_link::client::{Client, ClientError, collect};
 use towline_link::wire;
-use towline_link::wire::v1::{ListWorkloadsRequest, PullChartRequest, Workload};
-use towline_model::{ChartRef, Digest};
-use towline_render::chart::Cluster;
+use towline_link::wire::v1::{ListWorkloadsRequest, Workload};
+use towline_model::{Invalid, Release};
+use towline_render::chart::{self, Cluster};
 
-use super::client::{Client, HubAddress, items};
-use super::output::{print, say};
+use crate::Progress;
+use crate::images::{self, Findings, InvalidImageName, RenderError};
 
-const FETCH_PATIENCE: Duration = Duration::from_secs(300);
+/// How long to wait for the hub to fetch the charts of a workload.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(300);
+const FETCH_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-#[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("subject").required(true)))]
-pub struct Args {
-    /// All that this cluster is to run
-    #[arg(long, value_name = "NAME", group = "subject")]
-    cluster: Option<String>,
-    /// This profile, on each kind of cluster that it selects
-    #[arg(long, value_name = "NAME", group = "subject")]
-    profile: Option<String>,
-    #[command(flatten)]
-    rendering: RenderingArgs,
+/// How to treat the workloads that the hub sends.
+pub struct WorkloadOptions {
+    /// The Kubernetes version to render for. `None` means the one that the site last reported.
+    pub kube_version: Option<String>,
+    /// Whether to go on without the releases that the hub cannot assign.
+    pub allow_partial: bool,
+    /// Hides a release's values and secrets in an error message, since a chart can quote them.
+    pub redact: fn(&Release, &str) -> String,
 }
 
-#[derive(clap::Args)]
-pub struct RenderingArgs {
-    /// Render for this Kubernetes version [default: the one that the site last reported]
-    #[arg(long, value_name = "VERSION")]
-    kube_version: Option<String>,
-    /// Go on without the releases that the hub cannot assign
-    #[arg(long)]
-    partial: bool,
+/// Why the workloads or their images could not be listed.
+#[derive(Debug, thiserror::Error)]
+pub enum WorkloadError {
+    #[error(transparent)]
+    Hub(#[from] ClientError),
+    #[error(
+        "the hub cannot assign all that the profiles ask for; mend that, or pass --partial:\n  {}",
+        reasons.join("\n  ")
+    )]
+    Unassigned { reasons: Vec<String> },
+    #[error(transparent)]
+    InvalidAssignment(#[from] Invalid),
+    #[error(transparent)]
+    InvalidKubeVersion(chart::Error),
+    #[error("in the annotation towline.dev/images")]
+    InvalidAnnotation(#[source] InvalidImageName),
+    /// The cause is kept only as redacted text, so that no secret can be reached through it.
+    #[error("cannot find the images of {release} in profile {profile}: {redacted_cause}")]
+    Render {
+        release: String,
+        profile: String,
+        redacted_cause: String,
+    },
 }
 
-/// Once the hub has the charts.
-pub async fn workloads(
+/// Finds the images of every workload that `request` selects.
+pub async fn find_all_images(
     client: &mut Client,
     request: ListWorkloadsRequest,
-    args: &RenderingArgs,
-) -> anyhow::Result<Vec<Workload>> {
+    options: &WorkloadOptions,
+    progress: &dyn Progress,
+) -> Result<Findings, WorkloadError> {
+    let mut findings = Findings::default();
+    for workload in list_workloads(client, request, options, progress).await? {
+        findings.merge(find_images(client, &workload, options, progress).await?);
+    }
+    Ok(findings)
+}
+
+/// Lists workloads once the hub has their charts, and checks that they are complete.
+pub(crate) async fn list_workloads(
+    client: &mut Client,
+    request: ListWorkloadsRequest,
+    options: &WorkloadOptions,
+    progress: &dyn Progress,
+) -> Result<Vec<Workload>, WorkloadError> {
+    let workloads = wait_for_charts(client, request, progress).await?;
+
+    let unassigned: BTreeSet<&String> = workloads
+        .iter()
+        .flat_map(|workload| &workload.unassigned)
+        .collect();
+    if !unassigned.is_empty() && !options.allow_partial {
+        let reasons = unassigned.into_iter().cloned().collect();
+        return Err(WorkloadError::Unassigned { reasons });
+    }
+    for reason in unassigned {
+        progress.warn(&format!("not as its profile asks: {reason}"));
+    }
+    Ok(workloads)
+}
+
+/// Returns the workloads when the hub is fetching none of their charts, or at the timeout.
+async fn wait_for_charts(
+    client: &mut Client,
+    request: ListWorkloadsRequest,
+    progress: &dyn Progress,
+) -> Result<Vec<Workload>, ClientError> {
     let started = Instant::now();
-    let mut is_told = false;
+    let mut has_announced_wait = false;
     loop {
-        let workloads = items(client.0.list_workloads(request.clone()), |item| {
-            item.workload
-        })
-        .await?;
-        if workloads.iter().any(|workload| workload.fetching) && started.elapsed() < FETCH_PATIENCE
-        {
-            if !std::mem::replace(&mut is_told, true) {
-                say("waiting for the hub to fetch charts");
-            }
-            tokio::time::sleep(Duration::from_millis(200)).await;
-            continue;
+        let listing = client.admin().list_workloads(request.clone());
+        let workloads = collect(listing, |item| item.workload).await?;
+        let is_fetching = workloads.iter().any(|workload| workload.fetching);
+        if !is_fetching || started.elapsed() >= FETCH_TIMEOUT {
+            return Ok(workloads);
         }
-        let unassigned =
-            BTreeSet::from_iter(workloads.iter().flat_map(|workload| &workload.unassigned));
-        if !unassigned.is_empty() && !args.partial {
-            let list: String = unassigned
-                .iter()
-                .map(|reason| format!("\n  {reason}"))
-                .collect();
-            bail!(
-                "the hub cannot assign all that the profiles ask for; mend that, or pass --partial:{list}"
-            );
+
+        if !has_announced_wait {
+            progress.note("waiting for the hub to fetch charts");
+            has_announced_wait = true;
         }
-        unassigned
-            .iter()
-            .for_each(|reason| say(format!("warning: not as its profile asks: {reason}")));
-        return Ok(workloads);
+        tokio::time::sleep(FETCH_POLL_INTERVAL).await;
     }
 }
 
-pub async fn pull_chart(client: &mut Client, chart: &ChartRef) -> anyhow::Result<Vec<u8>> {
-    let parts: Vec<Bytes> = items(
-        client.0.pull_chart(PullChartRequest {
-            digest: chart.digest.to_string(),
-        }),
-        |part| Some(part.data),
-    )
-    .await?;
-    let archive = parts.concat();
-    ensure!(
-        Digest::of(&archive) == chart.digest,
-        "the hub's copy of the chart {} {} is damaged; push it again",
-        chart.name,
-        chart.version
-    );
-    Ok(archive)
+/// Finds the images that a workload's annotations list, and those that its releases render to.
+pub(crate) async fn find_images(
+    client: &mut Client,
+    workload: &Workload,
+    options: &WorkloadOptions,
+    progress: &dyn Progress,
+) -> Result<Findings, WorkloadError> {
+    let cluster = Arc::new(cluster_to_render_for(workload, options, progress)?);
+    let mut releases = wire::decode_assignment(&workload.assignment)?.releases;
+
+    let mut findings = Findings::default();
+    for name in &workload.images {
+        let name = images::normalised(name).map_err(WorkloadError::InvalidAnnotation)?;
+        findings.declare(name);
+    }
+
+    // Releases are grouped by chart, so that each chart is downloaded once.
+    releases.sort_by_key(|release| release.chart.digest);
+    for same_chart in releases.chunk_by(|left, right| left.chart == right.chart) {
+        let archive = client.pull_chart(&same_chart[0].chart).await?;
+        for release in same_chart {
+            match images::find_in_release(release, &archive, &cluster).await {
+                Ok(found) => findings.merge(found),
+                Err(error) => return Err(redacted_error(error, release, options)),
+            }
+        }
+    }
+    Ok(findings)
 }
 
-fn cluster_of(workload: &Workload, args: &RenderingArgs) -> anyhow::Result<Cluster> {
-    let reported = Some(workload.kubernetes_version.as_str()).filter(|version| !version.is_empty());
-    let mut cluster = Cluster::offline(args.kube_version.as_deref().or(reported), Vec::new())?;
+fn redacted_error(
+    error: RenderError,
+    release: &Release,
+    options: &WorkloadOptions,
+) -> WorkloadError {
+    let with_causes = format!("{:#}", anyhow::Error::new(error));
+    WorkloadError::Render {
+        release: release.key.to_string(),
+        profile: release.profile.to_string(),
+        redacted_cause: (options.redact)(release, &with_causes),
+    }
+}
+
+/// Returns the cluster as charts are to see it in `.Capabilities`.
+fn cluster_to_render_for(
+    workload: &Workload,
+    options: &WorkloadOptions,
+    progress: &dyn Progress,
+) -> Result<Cluster, WorkloadError> {
+    let reported_version = match workload.kubernetes_version.as_str() {
+        "" => None,
+        version => Some(version),
+    };
+    let version = options.kube_version.as_deref().or(reported_version);
+    let mut cluster =
+        Cluster::offline(version, Vec::new()).map_err(WorkloadError::InvalidKubeVersion)?;
     if !workload.api_versions.is_empty() {
         cluster.api_versions = workload.api_versions.clone();
     }
-    match (&args.kube_version, reported) {
-        // As the agent has it.
-        (None, Some(_)) => cluster.plain_version.clear(),
-        (None, None) => say(format!(
-            "warning: no site has reported its Kubernetes version, so {} is assumed; see --kube-version",
+
+    if version.is_none() {
+        progress.warn(&format!(
+            "no site has reported its Kubernetes version, so {} is assumed; see --kube-version",
             cluster.version
-        )),
-        _ => {}
+        ));
+    } else if options.kube_version.is_none() {
+        // The agent leaves this empty, and charts must see here what they will see there.
+        cluster.plain_version.clear();
     }
     Ok(cluster)
-}
-
-pub async fn needed(
-    client: &mut Client,
-    workload: &Workload,
-    args: &RenderingArgs,
-) -> anyhow::Result<Findings> {
-    let cluster = Arc::new(cluster_of(workload, args)?);
-    let mut releases = wire::decode_assignment(&workload.assignment)?.releases;
-    let mut found = Findings::default();
-    for name in &workload.images {
-        found.declare(images::normalised(name).context("in the annotation towline.dev/images")?);
-    }
-    releases.sort_by_key(|release| release.chart.digest);
-    for releases in releases.chunk_by(|left, right| left.chart == right.chart) {
-        let archive = pull_chart(client, &releases[0].chart).await?;
-        for release in releases {
-            let explain = |error: anyhow::Error| {
-                let cause = towline_agent::release::Redactor::for_release(release)
-                    .clean(&format!("{error:#}"));
-                anyhow::anyhow!(
-                    "cannot find the images of {} in profile {}: {cause}",
-                    release.key,
-                    release.profile
-                )
-            };
-            found.merge(
-                images::needed_by(release, &archive, &cluster)
-                    .await
-                    .map_err(explain)?,
-            );
-        }
-    }
-    Ok(found)
-}
-
-pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
-    let mut client = hub.connect().await?;
-    let mut found = Findings::default();
-    let request = ListWorkloadsRequest {
-        cluster: args.cluster.unwrap_or_default(),
-        profile: args.profile.unwrap_or_default(),
-    };
-    for workload in workloads(&mut client, request, &args.rendering).await? {
-        found.merge(needed(&mut client, &workload, &args.rendering).await?);
-    }
-    for (name, image) in &found.images {
-        if image.certainty == Certainty::Possible {
-            say(format!("note: {name} is a guess; it is in {}", image.place));
-        }
-    }
-    for doubt in found.doubts() {
-        say(format!("warning: {doubt}"));
-    }
-    found.images.keys().try_for_each(print)
 }

@@ -1,205 +1,176 @@
-//! Looks up what was found, and decides what becomes of the bundle when a name cannot be had.
+//! Looks up each name that was found, and decides what a failed look-up means for the bundle.
+//!
+//! Many names are guesses, so a failure may show that a text is no image at all. It may also mean
+//! that an image which the site needs would be missing, and that must never pass in silence.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::find::{Certainty, Findings, Wording};
-use super::pull::{Pulls, Resolved};
-use super::registry::Failure;
+use super::error::ImageError;
+use super::find::{Certainty, Findings, Found, Wording};
+use super::pull::{ImageResolver, ResolvedImages};
+use super::registry::{RegistryError, RegistryFailure};
 
-pub struct Gathered {
-    pub resolved: Resolved,
+/// The result of looking up every name.
+#[derive(Default)]
+pub struct GatheredImages {
+    pub images: ResolvedImages,
     /// A sentence for each guess that turned out to be no image.
     pub dismissed: Vec<String>,
-    /// A sentence for each thing that may be missing.
+    /// A sentence for each thing that may be missing from the bundle.
     pub doubts: Vec<String>,
 }
 
-/// What is known of the host that a name would come from.
+/// What is known of the host from which a name would be pulled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Host {
-    /// Nothing shows that it is a registry of this bundle's.
+enum HostEvidence {
+    /// Nothing shows that it is one of this bundle's registries.
     Unknown,
-    /// It is a mirror, or a surer image is there.
+    /// It is a mirror, or a more certain image is there.
     Needed,
     /// It has issued a token or served an image, so the login is not at fault.
-    Open,
+    GrantedAccess,
 }
 
+/// What becomes of a name that could not be looked up.
 #[derive(Debug, PartialEq, Eq)]
-enum Verdict {
+enum OnFailure {
     /// No bundle is made.
-    Stop,
-    /// It is no image.
+    Abort,
+    /// The name is no image, and is left out.
     Dismiss,
-    /// The bundle is made, and says that it may lack this.
+    /// The bundle is made, and says that it may lack this image.
     Doubt,
 }
 
-fn judge(certainty: Certainty, failure: Failure, host: Host) -> Verdict {
-    match (certainty, failure, host) {
-        (Certainty::Declared, ..) | (_, Failure::Broken, _) => Verdict::Stop,
-        (_, Failure::Absent, _) => Verdict::Dismiss,
-        (Certainty::Likely, ..) | (_, Failure::Unavailable, _) => Verdict::Stop,
-        // Docker Hub answers for a repository that does not exist as it does for a private one.
-        (Certainty::Possible, Failure::Denied, Host::Open)
-        | (Certainty::Possible, _, Host::Unknown) => Verdict::Doubt,
-        (Certainty::Possible, ..) => Verdict::Stop,
-    }
-}
+/// Reads the manifests of every image in `findings`. It fails if an image that the site probably
+/// needs cannot be had.
+pub async fn gather(
+    mut resolver: ImageResolver,
+    findings: &Findings,
+) -> Result<GatheredImages, ImageError> {
+    let mut gathered = GatheredImages {
+        doubts: findings.doubts(),
+        ..GatheredImages::default()
+    };
 
-pub async fn gather(mut pulls: Pulls, findings: &Findings) -> anyhow::Result<Gathered> {
-    let mut dismissed = Vec::new();
-    let mut doubts = findings.doubts();
+    // The more certain names come first, since they show which hosts are registries.
+    let mut names: Vec<_> = findings.images.iter().collect();
+    names.sort_by_key(|(_, found)| Reverse(found.certainty));
+
     let mut needed_hosts = BTreeSet::new();
-    // The surer ones come first, since they show which hosts are registries.
-    let mut images = Vec::from_iter(&findings.images);
-    images.sort_by_key(|(_, found)| std::cmp::Reverse(found.certainty));
-    for (name, found) in images {
-        let source = pulls.source_of(name)?;
-        if found.certainty > Certainty::Possible || source.whole() != *name {
+    for (name, found) in names {
+        let source = resolver.source_of(name)?;
+        let is_mirrored = source.whole() != *name;
+        if found.certainty > Certainty::Possible || is_mirrored {
             needed_hosts.insert(source.registry().to_owned());
         }
-        let Err(error) = pulls
-            .add(name, found.certainty != Certainty::Declared)
-            .await
-        else {
+
+        let Err(error) = resolver.resolve(name, &source, found.certainty).await else {
             continue;
         };
-        let host = if pulls.has_admitted(&source) {
-            Host::Open
+        let host = if resolver.was_granted_access(&source) {
+            HostEvidence::GrantedAccess
         } else if needed_hosts.contains(source.registry()) {
-            Host::Needed
+            HostEvidence::Needed
         } else {
-            Host::Unknown
+            HostEvidence::Unknown
         };
-        // Once it is not known to be an image, a text from a Secret is a secret again.
+        gathered.record_failure(name, found, host, error)?;
+    }
+
+    gathered.images = resolver.finish();
+    Ok(gathered)
+}
+
+impl GatheredImages {
+    /// Notes a failed look-up, or returns the error if no bundle may be made without the image.
+    fn record_failure(
+        &mut self,
+        name: &str,
+        found: &Found,
+        host: HostEvidence,
+        error: RegistryError,
+    ) -> Result<(), ImageError> {
+        // A text from a Secret may be shown only for as long as it is taken for an image.
         let shown = if found.is_secret {
             "a secret text"
         } else {
             name
         };
         let place = &found.place;
-        match judge(found.certainty, error.failure, host) {
-            Verdict::Dismiss if found.wording == Wording::Inferred => {
-                doubts.push(format!(
-                    "{shown}, joined from parts in {place}, was not found"
-                ));
+
+        match on_failure(found.certainty, error.failure, host) {
+            // The parts may well name an image, if they are joined in another way.
+            OnFailure::Dismiss if found.wording == Wording::Inferred => self.doubts.push(format!(
+                "{shown}, joined from parts in {place}, was not found"
+            )),
+            OnFailure::Dismiss => self.dismissed.push(format!(
+                "{shown} in {place} looks like an image, but is left out: {error}"
+            )),
+            OnFailure::Doubt => self
+                .doubts
+                .push(format!("{shown} in {place} may be an image, but {error}")),
+            OnFailure::Abort if found.certainty == Certainty::Declared => {
+                return Err(ImageError::DeclaredImageUnavailable {
+                    name: name.to_owned(),
+                    source: error,
+                });
             }
-            Verdict::Dismiss => {
-                dismissed.push(format!(
-                    "{shown} in {place} looks like an image, but is left out: {error}"
-                ));
+            OnFailure::Abort => {
+                return Err(ImageError::GuessedImageUnavailable {
+                    name: name.to_owned(),
+                    found_in: place.to_string(),
+                    source: error,
+                });
             }
-            Verdict::Doubt => {
-                doubts.push(format!("{shown} in {place} may be an image, but {error}"))
-            }
-            Verdict::Stop if found.certainty == Certainty::Declared => {
-                anyhow::bail!(
-                    "cannot get the image {name}, which --exclude-image would leave out: {error}"
-                );
-            }
-            Verdict::Stop => anyhow::bail!(
-                "cannot get the image {name}, which {place} seems to name and --exclude-image would leave out: {error}"
-            ),
         }
+        Ok(())
     }
-    Ok(Gathered {
-        resolved: pulls.finish(),
-        dismissed,
-        doubts,
-    })
 }
 
-#[test]
-fn only_a_registry_that_says_so_proves_that_a_guess_is_no_image() {
-    use Certainty::{Declared, Likely, Possible};
-    use Failure::{Absent, Broken, Denied, Unavailable, Unreachable};
-    for (case, certainty, failure, host, verdict) in [
-        (
-            "a container's image is missing",
-            Declared,
-            Absent,
-            Host::Open,
-            Verdict::Stop,
-        ),
-        (
-            "a guess is missing",
-            Likely,
-            Absent,
-            Host::Open,
-            Verdict::Dismiss,
-        ),
-        (
-            "a weak guess is missing",
-            Possible,
-            Absent,
-            Host::Unknown,
-            Verdict::Dismiss,
-        ),
-        (
-            "the registry is down",
-            Likely,
-            Unreachable,
-            Host::Needed,
-            Verdict::Stop,
-        ),
-        (
-            "the repository may be private",
-            Likely,
-            Denied,
-            Host::Open,
-            Verdict::Stop,
-        ),
-        (
-            "the registry limits the rate",
-            Possible,
-            Unavailable,
-            Host::Unknown,
-            Verdict::Stop,
-        ),
-        (
-            "an image lacks a platform",
-            Possible,
-            Broken,
-            Host::Unknown,
-            Verdict::Stop,
-        ),
-        (
-            "the mirror is down",
-            Possible,
-            Unreachable,
-            Host::Needed,
-            Verdict::Stop,
-        ),
-        (
-            "the registry went down",
-            Possible,
-            Unreachable,
-            Host::Open,
-            Verdict::Stop,
-        ),
-        (
-            "the mirror refuses the login",
-            Possible,
-            Denied,
-            Host::Needed,
-            Verdict::Stop,
-        ),
-        (
-            "Docker Hub's way to say no",
-            Possible,
-            Denied,
-            Host::Open,
-            Verdict::Doubt,
-        ),
-        (
-            "the host may be no registry",
-            Possible,
-            Unreachable,
-            Host::Unknown,
-            Verdict::Doubt,
-        ),
-    ] {
-        assert_eq!(judge(certainty, failure, host), verdict, "{case}");
+fn on_failure(certainty: Certainty, failure: RegistryFailure, host: HostEvidence) -> OnFailure {
+    match (certainty, failure, host) {
+        // These are known to be images.
+        (Certainty::Declared, ..) | (_, RegistryFailure::Unusable, _) => OnFailure::Abort,
+        (_, RegistryFailure::NotFound, _) => OnFailure::Dismiss,
+        (Certainty::Likely, ..) | (_, RegistryFailure::Unavailable, _) => OnFailure::Abort,
+        // Docker Hub answers for a repository that does not exist as it does for a private one.
+        (Certainty::Possible, RegistryFailure::Denied, HostEvidence::GrantedAccess) => {
+            OnFailure::Doubt
+        }
+        (Certainty::Possible, _, HostEvidence::Unknown) => OnFailure::Doubt,
+        (Certainty::Possible, ..) => OnFailure::Abort,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Certainty::{Declared, Likely, Possible};
+    use super::HostEvidence::{GrantedAccess, Needed, Unknown};
+    use super::OnFailure::{Abort, Dismiss, Doubt};
+    use super::RegistryFailure::{Denied, NotFound, Unavailable, Unreachable, Unusable};
+    use super::on_failure;
+
+    #[test]
+    fn only_a_registry_that_says_so_proves_that_a_guess_is_no_image() {
+        #[rustfmt::skip]
+        let cases = [
+            ("a container's image is missing", Declared, NotFound,    GrantedAccess, Abort),
+            ("a guess is missing",             Likely,   NotFound,    GrantedAccess, Dismiss),
+            ("a weak guess is missing",        Possible, NotFound,    Unknown,       Dismiss),
+            ("the registry is down",           Likely,   Unreachable, Needed,        Abort),
+            ("the repository may be private",  Likely,   Denied,      GrantedAccess, Abort),
+            ("the registry limits the rate",   Possible, Unavailable, Unknown,       Abort),
+            ("an image lacks a platform",      Possible, Unusable,    Unknown,       Abort),
+            ("the mirror is down",             Possible, Unreachable, Needed,        Abort),
+            ("the registry went down",         Possible, Unreachable, GrantedAccess, Abort),
+            ("the mirror refuses the login",   Possible, Denied,      Needed,        Abort),
+            ("Docker Hub's way to say no",     Possible, Denied,      GrantedAccess, Doubt),
+            ("the host may be no registry",    Possible, Unreachable, Unknown,       Doubt),
+        ];
+        for (case, certainty, failure, host, expected) in cases {
+            assert_eq!(on_failure(certainty, failure, host), expected, "{case}");
+        }
     }
 }

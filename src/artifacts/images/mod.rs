@@ -1,5 +1,17 @@
-//! A bundle's container images: finding, pulling and delivering them. It runs in the command line, never in the hub.
+//! Finds, pulls and delivers the container images of a bundle. This runs in the command line, and
+//! never in the hub.
+//!
+//! When a bundle is made:
+//!
+//! 1. `render` renders each release, and `find` searches the objects for names of images. Some of
+//!    those names are only guesses.
+//! 2. `gather` looks each name up through `pull`, and decides what a failed look-up means.
+//! 3. `pull` downloads the layers into the bundle, which `layout` makes an OCI image layout.
+//!
+//! At the site, `push` uploads the images to a registry, or `layout` writes them to an archive.
+//! Both `pull` and `push` reach registries through `registry`.
 
+mod error;
 mod find;
 mod gather;
 mod layout;
@@ -9,11 +21,12 @@ mod push;
 mod registry;
 mod render;
 
+pub use error::ImageError;
 pub use find::{Certainty, Finder, Findings, Found, Place, Wording};
-pub use gather::{Gathered, gather};
-pub use layout::{is_whole, layout_files, write_archive};
-pub use name::{as_chart_values, normalised};
-pub use pull::{Pulls, Resolved};
-pub use push::{Destination, Push};
-pub use registry::Registries;
-pub use render::needed_by;
+pub use gather::{GatheredImages, gather};
+pub use layout::{is_complete, layout_files, write_archive};
+pub use name::{InvalidImageName, agent_chart_values, normalised};
+pub use pull::{ImageMirror, ImageResolver, InvalidImageMirror, ResolvedImages};
+pub use push::{InvalidRegistryUrl, PushPlan, TargetRegistry};
+pub use registry::{Registries, RegistryError, RegistryFailure};
+pub use render::{RenderError, find_in_release};

@@ -1,31 +1,44 @@
-//! The names of images.
+//! Parses and normalises the names of images.
 
-use anyhow::anyhow;
 use oci_client::Reference;
 use serde_json::{Value, json};
 use towline_model::text::one_line;
 
-pub(super) fn parse(name: &str) -> anyhow::Result<Reference> {
-    name.trim()
-        .parse()
-        .map_err(|_| anyhow!("{:?} is not the name of an image", one_line(name, 300)))
+/// An error quotes at most this much of a text that is no name.
+const MAX_QUOTED_BYTES: usize = 300;
+
+/// A text that is not a valid image reference.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not the name of an image")]
+pub struct InvalidImageName(String);
+
+pub(super) fn parse_reference(name: &str) -> Result<Reference, InvalidImageName> {
+    let parsed = name.trim().parse();
+    parsed.map_err(|_| InvalidImageName(one_line(name, MAX_QUOTED_BYTES)))
 }
 
-/// With its registry and its tag, as a container runtime reads it.
-pub fn normalised(name: &str) -> anyhow::Result<String> {
-    Ok(parse(name)?.whole())
+/// Adds the registry and the tag that a container runtime would assume. For example, `nginx`
+/// becomes `docker.io/library/nginx:latest`.
+pub fn normalised(name: &str) -> Result<String, InvalidImageName> {
+    Ok(parse_reference(name)?.whole())
 }
 
-/// As agent-chart's `image` takes it. The chart's own tag is left empty, since a site's values outlast an upgrade, and
-/// that one would keep the old image under every later chart.
-pub fn as_chart_values(name: &str, app_version: &str) -> anyhow::Result<Value> {
-    let image = parse(name)?;
-    let tag = image
-        .tag()
-        .filter(|tag| *tag != app_version.replace('+', "_"))
-        .unwrap_or_default();
-    let digest = image.digest().unwrap_or_default();
-    Ok(
-        json!({"registry": image.registry(), "repository": image.repository(), "tag": tag, "digest": digest}),
-    )
+/// Splits a name into the fields of the value `image` of agent-chart.
+///
+/// The tag is left empty if it is the chart's default, which comes from `app_version`. A site's
+/// values outlast an upgrade, so an explicit tag would keep the old image under every later chart.
+pub fn agent_chart_values(name: &str, app_version: &str) -> Result<Value, InvalidImageName> {
+    let image = parse_reference(name)?;
+    // A version may contain a plus sign, and a tag may not.
+    let default_tag = app_version.replace('+', "_");
+    let tag = match image.tag() {
+        Some(tag) if tag != default_tag => tag,
+        _ => "",
+    };
+    Ok(json!({
+        "registry": image.registry(),
+        "repository": image.repository(),
+        "tag": tag,
+        "digest": image.digest().unwrap_or_default(),
+    }))
 }

@@ -1,4 +1,5 @@
-//! Connections to registries, with the logins that `docker login` or `podman login` has stored.
+//! Connects to registries, with the logins that `docker login` or `podman login` has stored, and
+//! classifies their failures.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -14,32 +15,38 @@ use towline_model::text::root_cause;
 use crate::source;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// With no byte moving.
+/// How long a call or a download may go on without any progress.
 pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+const DOCKER_HUB_HOST: &str = "index.docker.io";
+/// `docker login` stores Docker Hub's credentials under this key, and others under their host.
+const DOCKER_HUB_LOGIN_KEY: &str = "https://index.docker.io/v1/";
 
 /// Why a registry did not give what was asked of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Failure {
-    /// It says that it has no such image.
-    Absent,
+pub enum RegistryFailure {
+    /// The registry says that it has no such image.
+    NotFound,
+    /// The registry wants a login, or refused the one that was given.
     Denied,
     /// No registry answered.
     Unreachable,
-    /// It has a fault, or limits the rate.
+    /// The registry has a fault, or limits the rate.
     Unavailable,
-    /// It has the image, which cannot be used.
-    Broken,
+    /// The registry has the image, but it cannot be used.
+    Unusable,
 }
 
+/// A failed call to a registry.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
-pub struct Error {
-    pub failure: Failure,
+pub struct RegistryError {
+    pub failure: RegistryFailure,
     message: String,
 }
 
-impl Error {
-    pub fn new(failure: Failure, message: impl Into<String>) -> Self {
+impl RegistryError {
+    pub(super) fn new(failure: RegistryFailure, message: impl Into<String>) -> Self {
         Self {
             failure,
             message: message.into(),
@@ -47,23 +54,27 @@ impl Error {
     }
 }
 
-fn failure_of(error: &OciDistributionError) -> Failure {
-    let codes = match error {
-        OciDistributionError::RegistryError { envelope, .. } => &envelope.errors[..],
-        _ => &[],
-    };
-    let is_invalid =
-        |code: &OciErrorCode| matches!(code, OciErrorCode::NameInvalid | OciErrorCode::TagInvalid);
-    match error {
-        _ if source::is_denied(error) => Failure::Denied,
-        _ if source::is_not_found(error) || codes.iter().any(|error| is_invalid(&error.code)) => {
-            Failure::Absent
-        }
-        OciDistributionError::RequestError(_) => Failure::Unreachable,
-        _ => Failure::Unavailable,
+fn classify(error: &OciDistributionError) -> RegistryFailure {
+    if source::is_denied(error) {
+        RegistryFailure::Denied
+    } else if source::is_not_found(error) || is_invalid_name(error) {
+        RegistryFailure::NotFound
+    } else if matches!(error, OciDistributionError::RequestError(_)) {
+        RegistryFailure::Unreachable
+    } else {
+        RegistryFailure::Unavailable
     }
 }
 
+fn is_invalid_name(error: &OciDistributionError) -> bool {
+    let OciDistributionError::RegistryError { envelope, .. } = error else {
+        return false;
+    };
+    let mut codes = envelope.errors.iter().map(|error| &error.code);
+    codes.any(|code| matches!(code, OciErrorCode::NameInvalid | OciErrorCode::TagInvalid))
+}
+
+/// A client for one registry, with the login that it uses there.
 #[derive(Clone)]
 pub(super) struct Registry {
     pub client: Client,
@@ -71,147 +82,195 @@ pub(super) struct Registry {
 }
 
 impl Registry {
-    pub fn explain(&self, error: OciDistributionError) -> Error {
-        let failure = failure_of(&error);
+    /// Awaits a call of `self.client` with a timeout, and explains its failure.
+    pub async fn call<T>(
+        &self,
+        request: impl Future<Output = Result<T, OciDistributionError>>,
+    ) -> Result<T, RegistryError> {
+        match tokio::time::timeout(STALL_TIMEOUT, request).await {
+            Ok(response) => response.map_err(|error| self.explain(error)),
+            Err(_) => Err(RegistryError::new(
+                RegistryFailure::Unreachable,
+                "the registry does not answer",
+            )),
+        }
+    }
+
+    /// Classifies an error of `self.client`, and words it with a remedy where there is one.
+    pub fn explain(&self, error: OciDistributionError) -> RegistryError {
+        let failure = classify(&error);
         let message = match (failure, error) {
-            (Failure::Absent, _) => "the registry does not have it".to_owned(),
-            (Failure::Denied, _) if self.auth == RegistryAuth::Anonymous => {
+            (RegistryFailure::NotFound, _) => "the registry does not have it".to_owned(),
+            (RegistryFailure::Denied, _) if self.auth == RegistryAuth::Anonymous => {
                 "the registry wants a login, or does not have it; use `docker login`".to_owned()
             }
-            (Failure::Denied, _) => {
-                "the registry refused the login that is stored for it, or does not have it"
-                    .to_owned()
+            (RegistryFailure::Denied, _) => {
+                "the registry refused the login that is stored for it, or does not have it".into()
             }
             (_, OciDistributionError::RequestError(error)) if error.is_connect() => format!(
-                "cannot reach the registry: {}; if it has no TLS or a private CA, see --insecure-registry",
+                "cannot reach the registry: {}; if it has no TLS or a private CA, see \
+                 --insecure-registry",
                 root_cause(&error)
             ),
             (_, other) => source::describe(other),
         };
-        Error::new(failure, message)
-    }
-
-    /// No call may wait for ever.
-    pub async fn call<T>(
-        &self,
-        call: impl Future<Output = Result<T, OciDistributionError>>,
-    ) -> Result<T, Error> {
-        tokio::time::timeout(STALL_TIMEOUT, call)
-            .await
-            .map_err(|_| Error::new(Failure::Unreachable, "the registry does not answer"))?
-            .map_err(|error| self.explain(error))
+        RegistryError::new(failure, message)
     }
 }
 
-fn stored_login(host: &str) -> RegistryAuth {
-    let host = if host == "index.docker.io" {
-        "https://index.docker.io/v1/"
-    } else {
-        host
-    };
-    match docker_credential::get_credential(host)
-        .or_else(|_| docker_credential::get_podman_credential(host))
-    {
-        Ok(DockerCredential::UsernamePassword(username, password)) => {
-            RegistryAuth::Basic(username, password)
-        }
-        Ok(DockerCredential::IdentityToken(_)) | Err(_) => RegistryAuth::Anonymous,
-    }
-}
-
+/// The connections to all registries that one command uses, by host.
 #[derive(Default)]
 pub struct Registries {
-    /// As in Docker, these and those on loopback may have any certificate, or no TLS at all.
-    insecure: Vec<String>,
-    open: HashMap<String, Registry>,
-    /// Each of these has cost one time-out, and is not waited for again.
-    unreachable: HashMap<String, Error>,
-    /// These have issued a token or served an image.
-    admitted: HashSet<String>,
+    /// These hosts may have any certificate, or no TLS. As in Docker, so may those on loopback.
+    insecure_hosts: Vec<String>,
+    connected: HashMap<String, Registry>,
+    /// Each of these hosts has cost one timeout already, and is not waited for again.
+    unreachable: HashMap<String, RegistryError>,
+    /// These hosts have issued a token or served an image.
+    granted_access: HashSet<String>,
 }
 
 impl Registries {
-    pub fn new(insecure: Vec<String>) -> Self {
+    /// `insecure_hosts` are the registries, as `HOST:PORT`, that need no valid TLS.
+    pub fn new(insecure_hosts: Vec<String>) -> Self {
         Self {
-            insecure,
+            insecure_hosts,
             ..Self::default()
         }
     }
 
-    pub(super) fn has_admitted(&self, image: &Reference) -> bool {
-        self.admitted.contains(image.resolve_registry())
+    /// Returns whether the registry of `image` has issued a token or served an image.
+    pub(super) fn was_granted_access(&self, image: &Reference) -> bool {
+        self.granted_access.contains(image.resolve_registry())
     }
 
-    pub(super) fn note_admitted(&mut self, image: &Reference) {
-        self.admitted.insert(image.resolve_registry().to_owned());
+    pub(super) fn note_access_granted(&mut self, image: &Reference) {
+        let host = image.resolve_registry();
+        self.granted_access.insert(host.to_owned());
     }
 
-    /// `is_plain` if it is known to have no TLS.
+    /// Returns a client for the registry of `image`, and logs in on first use. An insecure registry
+    /// that fails over HTTPS is tried over HTTP too.
     pub(super) async fn open(
         &mut self,
         image: &Reference,
         operation: RegistryOperation,
-        is_plain: bool,
-    ) -> Result<Registry, Error> {
+        protocol: ClientProtocol,
+    ) -> Result<Registry, RegistryError> {
         let host = image.resolve_registry();
-        if let Some(registry) = self.open.get(host) {
+        if let Some(registry) = self.connected.get(host) {
             return Ok(registry.clone());
         }
         if let Some(error) = self.unreachable.get(host) {
             return Err(error.clone());
         }
-        let is_insecure = self.insecure.iter().any(|known| known == host)
-            || is_loopback(host.rsplit_once(':').map_or(host, |(name, _)| name));
-        let connect = async |protocol| {
-            let config = ClientConfig {
-                protocol,
-                accept_invalid_certificates: is_insecure,
-                use_monolithic_push: true,
-                connect_timeout: Some(CONNECT_TIMEOUT),
-                user_agent: source::USER_AGENT,
-                ..ClientConfig::default()
-            };
-            let client = Client::try_from(config).map_err(|error| {
-                Error::new(
-                    Failure::Unavailable,
-                    format!("cannot set up TLS: {}", root_cause(&error)),
-                )
-            })?;
-            let registry = Registry {
-                client,
-                auth: stored_login(host),
-            };
-            // Left to itself, the client hides a failed login and goes on without one.
-            let token = registry
-                .call(registry.client.auth(image, &registry.auth, operation))
-                .await?;
-            Ok::<_, Error>((registry, token.is_some()))
+
+        let attempt = LoginAttempt {
+            image,
+            operation,
+            is_insecure: self.is_insecure(host),
         };
-        let mut outcome = connect(if is_plain {
-            ClientProtocol::Http
+        match attempt.run_with_fallback(protocol).await {
+            Ok(login) => {
+                if login.has_token {
+                    self.note_access_granted(image);
+                }
+                self.connected
+                    .insert(host.to_owned(), login.registry.clone());
+                Ok(login.registry)
+            }
+            Err(error) => {
+                if error.failure == RegistryFailure::Unreachable {
+                    self.unreachable.insert(host.to_owned(), error.clone());
+                }
+                Err(error)
+            }
+        }
+    }
+
+    fn is_insecure(&self, host: &str) -> bool {
+        let without_port = host.rsplit_once(':').map_or(host, |(name, _)| name);
+        self.insecure_hosts.iter().any(|insecure| insecure == host) || is_loopback(without_port)
+    }
+}
+
+/// What is needed to log in to the registry of one image.
+struct LoginAttempt<'a> {
+    image: &'a Reference,
+    operation: RegistryOperation,
+    is_insecure: bool,
+}
+
+struct Login {
+    registry: Registry,
+    /// Whether the registry issued a bearer token, which shows that it accepts the credentials.
+    has_token: bool,
+}
+
+impl LoginAttempt<'_> {
+    async fn run_with_fallback(&self, protocol: ClientProtocol) -> Result<Login, RegistryError> {
+        let may_fall_back = self.is_insecure && protocol != ClientProtocol::Http;
+        let https_error = match self.run(protocol).await {
+            Err(error) if may_fall_back => error,
+            other => return other,
+        };
+        let http_error = match self.run(ClientProtocol::Http).await {
+            Ok(login) => return Ok(login),
+            Err(error) => error,
+        };
+
+        // If a registry answered over HTTP alone, its answer is the one that helps.
+        let only_http_answered = https_error.failure == RegistryFailure::Unreachable
+            && http_error.failure != RegistryFailure::Unreachable;
+        if only_http_answered {
+            Err(http_error)
         } else {
-            ClientProtocol::Https
-        })
-        .await;
-        let is_unreachable = |outcome: &Result<_, Error>| {
-            outcome
-                .as_ref()
-                .is_err_and(|error| error.failure == Failure::Unreachable)
+            Err(https_error)
+        }
+    }
+
+    async fn run(&self, protocol: ClientProtocol) -> Result<Login, RegistryError> {
+        let config = ClientConfig {
+            protocol,
+            accept_invalid_certificates: self.is_insecure,
+            use_monolithic_push: true,
+            connect_timeout: Some(CONNECT_TIMEOUT),
+            user_agent: source::USER_AGENT,
+            ..ClientConfig::default()
         };
-        if is_insecure && !is_plain && outcome.is_err() {
-            let without_tls = connect(ClientProtocol::Http).await;
-            if without_tls.is_ok() || (is_unreachable(&outcome) && !is_unreachable(&without_tls)) {
-                outcome = without_tls;
-            }
-        }
-        let (registry, has_token) = outcome.inspect_err(|error| {
-            if error.failure == Failure::Unreachable {
-                self.unreachable.insert(host.to_owned(), error.clone());
-            }
+        let client = Client::try_from(config).map_err(|error| {
+            let message = format!("cannot set up TLS: {}", root_cause(&error));
+            RegistryError::new(RegistryFailure::Unavailable, message)
         })?;
-        if has_token {
-            self.note_admitted(image);
+        let registry = Registry {
+            client,
+            auth: stored_credentials(self.image.resolve_registry()),
+        };
+
+        // Left to itself, the client hides a failed login and goes on without one.
+        let logging_in = registry
+            .client
+            .auth(self.image, &registry.auth, self.operation);
+        let token = registry.call(logging_in).await?;
+        Ok(Login {
+            registry,
+            has_token: token.is_some(),
+        })
+    }
+}
+
+fn stored_credentials(host: &str) -> RegistryAuth {
+    let key = if host == DOCKER_HUB_HOST {
+        DOCKER_HUB_LOGIN_KEY
+    } else {
+        host
+    };
+    let stored = docker_credential::get_credential(key)
+        .or_else(|_| docker_credential::get_podman_credential(key));
+    match stored {
+        Ok(DockerCredential::UsernamePassword(username, password)) => {
+            RegistryAuth::Basic(username, password)
         }
-        Ok(self.open.entry(host.to_owned()).or_insert(registry).clone())
+        Ok(DockerCredential::IdentityToken(_)) | Err(_) => RegistryAuth::Anonymous,
     }
 }

@@ -1,0 +1,69 @@
+//! The ways in which pulling or delivering images can fail.
+
+use towline_link::bundle;
+use towline_model::Digest;
+
+use super::name::InvalidImageName;
+use super::registry::RegistryError;
+
+/// Why images could not be put into a bundle, or delivered from one.
+#[derive(Debug, thiserror::Error)]
+pub enum ImageError {
+    #[error(transparent)]
+    InvalidName(#[from] InvalidImageName),
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+    #[error(transparent)]
+    Bundle(#[from] bundle::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+
+    /// A container has this image, or an operator asked for it.
+    #[error("cannot get the image {name}, which --exclude-image would leave out")]
+    DeclaredImageUnavailable { name: String, source: RegistryError },
+    /// The name is a guess, and nothing shows that it is no image.
+    #[error(
+        "cannot get the image {name}, which {found_in} seems to name and --exclude-image would \
+         leave out"
+    )]
+    GuessedImageUnavailable {
+        name: String,
+        found_in: String,
+        source: RegistryError,
+    },
+    /// A download failed several times in a row. `cause` is the reason for the last failure.
+    #[error("cannot pull {blob} of {image}: {cause}")]
+    PullBlob {
+        blob: Digest,
+        image: String,
+        cause: String,
+    },
+    #[error("it is not part of any image")]
+    UnknownPart,
+    #[error("an image has no manifest")]
+    NoManifest,
+
+    /// Two images from different registries have the same repository path and tag.
+    #[error(
+        "{first} and {second} differ, and one mirror has one name for both; pin one by digest, or \
+         use --image-archive"
+    )]
+    TagConflict { first: String, second: String },
+    #[error("the bundle lacks one of its manifests")]
+    ManifestNotInBundle,
+    #[error(transparent)]
+    InvalidMediaType(#[from] http::header::InvalidHeaderValue),
+    #[error("cannot push {blob} to {repository}")]
+    PushBlob {
+        blob: Digest,
+        repository: String,
+        source: Box<Self>,
+    },
+    #[error("cannot push {image}")]
+    PushManifest {
+        image: String,
+        source: RegistryError,
+    },
+    #[error("the registry stopped answering")]
+    UploadStalled,
+}

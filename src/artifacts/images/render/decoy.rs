@@ -1,0 +1,81 @@
+//! Makes a copy of a release in which nothing from a Secret is left. Whatever that copy renders can
+//! be shown, and looked up in a registry, without giving a secret away.
+
+use serde_json::Value;
+use towline_model::{Release, Sensitive, Values};
+use towline_render::yaml;
+
+/// A shorter secret is looked for only as a whole value, or it would be found everywhere.
+const MIN_SUBSTRING_BYTES: usize = 4;
+const DECOY_TEXT: &str = "DECOY";
+const DECOY_NUMBER: u8 = 1;
+
+/// Returns the release with a decoy for each value that holds one of `secrets`, and without the
+/// plain objects and the patches that hold one.
+pub(super) fn without_secrets(
+    release: &Release,
+    secrets: &[String],
+) -> Result<Release, yaml::Error> {
+    let values = yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default())?;
+    let mut values = Value::from(values);
+    if release.key.is_resources() {
+        remove_secret_objects(&mut values, secrets);
+    } else {
+        replace_secrets(&mut values, secrets);
+    }
+
+    let mut patches = release.patches.expose().clone();
+    patches.retain(|patch| !holds_secret(&patch.patch, secrets));
+
+    let mut decoy = release.clone();
+    decoy.values = Values::new(values.to_string());
+    decoy.patches = Sensitive::new(patches);
+    // The decoys need not fit the chart's schema.
+    decoy.options.skip_schema_validation = true;
+    Ok(decoy)
+}
+
+/// A release of plain manifests keeps the text of each object in its values, under `objects`.
+fn remove_secret_objects(values: &mut Value, secrets: &[String]) {
+    if let Some(Value::Object(objects)) = values.get_mut("objects") {
+        objects.retain(|_, text| !holds_secret(text.as_str().unwrap_or_default(), secrets));
+    }
+}
+
+fn replace_secrets(value: &mut Value, secrets: &[String]) {
+    match value {
+        Value::String(text) if holds_secret(text, secrets) => *value = DECOY_TEXT.into(),
+        Value::Number(number) if holds_secret(&number.to_string(), secrets) => {
+            *value = DECOY_NUMBER.into();
+        }
+        Value::Array(items) => {
+            for item in items {
+                replace_secrets(item, secrets);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                replace_secrets(field, secrets);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn holds_secret(text: &str, secrets: &[String]) -> bool {
+    secrets.iter().any(|secret| contains_secret(text, secret))
+}
+
+/// Looks for `secret` as it is, quoted or escaped as in YAML, and with its lines indented anew.
+fn contains_secret(text: &str, secret: &str) -> bool {
+    let quoted = yaml::to_flow(&secret.into());
+    if text == secret || text.contains(&quoted) {
+        return true;
+    }
+    if secret.len() < MIN_SUBSTRING_BYTES {
+        return false;
+    }
+
+    let escaped = quoted.trim_matches('"');
+    text.contains(escaped) || secret.lines().all(|line| text.contains(line.trim()))
+}
