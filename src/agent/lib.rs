@@ -33,6 +33,7 @@ mod leader;
 mod leadership;
 mod lease;
 pub mod link;
+pub mod local;
 mod observers;
 pub mod release;
 mod requests;

@@ -1,190 +1,122 @@
-//! How the commands that are run at a site find its agent, and speak to it.
+//! Finds a cluster's agent, and sends it requests.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
-use towline_agent::access;
-use towline_agent::mailbox::{self, Answer, Request};
-use towline_agent::notice::{self, Notice};
-use towline_agent::release::{ApiServer, StateKind, StateStore};
-use towline_model::{Health, Namespace, ReleaseKey, ReleaseState, ReleaseStatus};
+use towline_artifacts::Progress;
+use towline_model::Namespace;
 
-use super::output::say;
+use super::error::LocalError;
+use crate::access;
+use crate::mailbox::{self, Answer, Request};
+use crate::notice::{self, Notice};
+use crate::release::{ApiServer, StateKind, StateStore};
 
-/// For an agent that is starting, or a leader that is being replaced.
-pub const PATIENCE: Duration = Duration::from_secs(30);
-const DEFAULT_HOME: &str = "towline-system";
-const POLL: Duration = Duration::from_millis(250);
-/// A release that has failed for this long has had several tries.
-const FAILURE_PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for an agent that is starting, or for a leader that is being replaced.
+pub const AGENT_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_NAMESPACE: &str = "towline-system";
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-#[derive(clap::Args)]
-pub struct AgentPlace {
-    /// [default: KUBECONFIG, then ~/.kube/config, then the pod's own credentials]
-    #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The agent's namespace [default: towline-system, or the only one that has an agent]
-    #[arg(long, env = "TOWLINE_NAMESPACE", value_name = "NAMESPACE")]
-    agent_namespace: Option<Namespace>,
+/// Says where to look for the agent.
+pub struct AgentLocator {
+    /// `None` means `KUBECONFIG`, then `~/.kube/config`, then the pod's own credentials.
+    pub kubeconfig: Option<PathBuf>,
+    /// `None` means `towline-system`, or else the only namespace that has an agent.
+    pub namespace: Option<Namespace>,
 }
 
+/// The namespace in which an agent runs or would run, and access to its Secrets.
 pub struct LocalAgent {
-    pub api: ApiServer,
-    pub home: Namespace,
-    pub store: StateStore,
+    pub(super) api: ApiServer,
+    pub(super) namespace: Namespace,
+    pub(super) store: StateStore,
 }
 
-impl AgentPlace {
-    /// Where it is, or would be.
-    pub async fn find(&self) -> anyhow::Result<LocalAgent> {
-        let api = ApiServer {
-            client: access::for_person(self.kubeconfig.as_deref()).await?,
+impl AgentLocator {
+    /// Connects to the cluster and picks the agent's namespace. No agent has to be running there.
+    pub async fn locate(&self) -> Result<LocalAgent, LocalError> {
+        let client = access::for_person(self.kubeconfig.as_deref())
+            .await
+            .map_err(|error| LocalError::Kubeconfig(error.into()))?;
+        let api = ApiServer { client };
+        let namespace = match &self.namespace {
+            Some(namespace) => namespace.clone(),
+            None => discover_namespace(&api).await?,
         };
-        let mut home = self.agent_namespace.clone();
-        let usual = DEFAULT_HOME.parse()?;
-        if home.is_none() {
-            // Not everyone may look.
-            let mut homes = StateStore::homes(&api, StateKind::Status)
-                .await
-                .unwrap_or_default();
-            if !homes.contains(&usual) {
-                ensure!(
-                    homes.len() < 2,
-                    "several namespaces have an agent; choose one with --agent-namespace"
-                );
-                home = homes.pop();
-            }
-        }
-        let home = home.unwrap_or(usual);
         Ok(LocalAgent {
-            store: StateStore::new(&api, &home),
+            store: StateStore::new(&api, &namespace),
             api,
-            home,
+            namespace,
         })
     }
 
-    /// Gives a notice that is current.
-    pub async fn await_agent(&self, timeout: Duration) -> anyhow::Result<(LocalAgent, Notice)> {
+    /// Waits until an agent is running, and returns it with the status that it has published.
+    pub(super) async fn wait_for_agent(
+        &self,
+        timeout: Duration,
+        progress: &dyn Progress,
+    ) -> Result<(LocalAgent, Notice), LocalError> {
         let started = Instant::now();
-        let mut is_told = false;
+        let mut has_announced_wait = false;
         loop {
-            let agent = self.find().await?;
-            match notice::read(&agent.api, &agent.home).await? {
-                Some((notice, true)) => return Ok((agent, notice)),
-                _ if started.elapsed() > timeout => return Err(agent.missing()),
-                _ if !std::mem::replace(&mut is_told, true) => {
-                    say("waiting for the agent to start")
-                }
-                _ => tokio::time::sleep(2 * POLL).await,
+            // The namespace is picked anew each time, since an agent may appear in any.
+            let agent = self.locate().await?;
+            if let Some(status) = agent.read_current_status().await? {
+                return Ok((agent, status));
+            }
+            if started.elapsed() > timeout {
+                return Err(LocalError::NoAgent(agent.namespace));
+            }
+
+            if has_announced_wait {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            } else {
+                progress.note("waiting for the agent to start");
+                has_announced_wait = true;
             }
         }
     }
 }
 
-/// What keeps it from being as it should, if anything.
-fn shortfall(status: &ReleaseStatus) -> Option<String> {
-    let is_well = status.health <= Health::Suspended;
-    let is_done = match status.state {
-        ReleaseState::Applied => is_well,
-        ReleaseState::Blocked => status.held,
-        other => matches!(other, ReleaseState::Removed | ReleaseState::Orphaned),
-    };
-    (!is_done).then(|| {
-        format!("{}, {}: {}", status.state, status.health, status.message)
-            .trim_end_matches([':', ' '])
-            .to_owned()
-    })
+async fn discover_namespace(api: &ApiServer) -> Result<Namespace, LocalError> {
+    let default: Namespace = DEFAULT_NAMESPACE.parse()?;
+    // Not everyone may list Secrets in all namespaces. For them, the default has to do.
+    let listed = StateStore::homes(api, StateKind::Status).await;
+    let mut with_agent = listed.unwrap_or_default();
+
+    if with_agent.contains(&default) {
+        return Ok(default);
+    }
+    if with_agent.len() > 1 {
+        return Err(LocalError::SeveralAgents);
+    }
+    Ok(with_agent.pop().unwrap_or(default))
 }
 
 impl LocalAgent {
-    pub fn missing(&self) -> anyhow::Error {
-        anyhow::anyhow!(
-            "no agent is running in the namespace {}; install agent-chart, or pass --agent-namespace",
-            self.home
-        )
-    }
-
-    pub async fn ask(&self, request: &Request, timeout: Duration) -> anyhow::Result<String> {
-        match mailbox::ask(&self.store, request, timeout).await? {
-            Answer::Done(text) => Ok(text),
-            Answer::Refused(reason) | Answer::Lacking(reason) => bail!(reason),
+    /// Returns the published status, or `None` unless the agent that wrote it still leads.
+    pub(super) async fn read_current_status(&self) -> Result<Option<Notice>, LocalError> {
+        match notice::read(&self.api, &self.namespace).await? {
+            Some((status, is_current)) if is_current => Ok(Some(status)),
+            _ => Ok(None),
         }
     }
 
-    /// Waits for one release or all, saying what changes. It outlasts a restart of the agent or the API server.
-    /// Gives those that are held, whose health it does not wait for.
-    pub async fn await_releases(
+    /// Sends a request to the agent, and returns its answer even if that is a refusal.
+    pub(super) async fn send(
         &self,
-        only: Option<&ReleaseKey>,
+        request: &Request,
         timeout: Duration,
-    ) -> anyhow::Result<Vec<String>> {
-        let started = Instant::now();
-        let mut told = BTreeMap::new();
-        let mut failing = BTreeMap::new();
-        let mut held = Vec::new();
-        loop {
-            let notice = notice::read(&self.api, &self.home)
-                .await
-                .map_err(anyhow::Error::from);
-            let notice = notice.and_then(|found| {
-                found
-                    .filter(|(_, is_current)| *is_current)
-                    .ok_or_else(|| self.missing())
-            });
-            let behind = match notice {
-                Ok((Notice { mut releases, .. }, _)) => {
-                    releases.retain(|(key, _)| only.is_none_or(|only| only == key));
-                    held = releases
-                        .iter()
-                        .filter(|(_, status)| status.held)
-                        .map(|(key, _)| key.to_string())
-                        .collect();
-                    let failed = releases
-                        .iter()
-                        .filter(|(_, status)| status.state == ReleaseState::Failed);
-                    failing = failed
-                        .map(|(key, _)| {
-                            (
-                                key.clone(),
-                                failing.get(key).copied().unwrap_or_else(Instant::now),
-                            )
-                        })
-                        .collect();
-                    releases
-                        .iter()
-                        .filter_map(|(key, status)| Some((key.to_string(), shortfall(status)?)))
-                        .collect()
-                }
-                Err(error) => BTreeMap::from([("the site".to_owned(), error.to_string())]),
-            };
-            if behind.is_empty() {
-                return Ok(held);
-            }
-            let has_failed = failing
-                .values()
-                .any(|since: &Instant| since.elapsed() > FAILURE_PATIENCE);
-            if has_failed || started.elapsed() > timeout {
-                let list: String = behind
-                    .iter()
-                    .map(|(key, reason)| format!("\n  {key}: {reason}"))
-                    .collect();
-                let what = if has_failed {
-                    "a release keeps failing".to_owned()
-                } else {
-                    format!("timed out after {timeout:?}")
-                };
-                bail!(
-                    "{what}; the agent goes on trying, and `towline site rollback` backs out:{list}"
-                );
-            }
-            behind
-                .iter()
-                .filter(|(key, reason)| told.get(*key) != Some(*reason))
-                .for_each(|(key, reason)| say(format!("{key}: {reason}")));
-            told = behind;
-            tokio::time::sleep(POLL).await;
+    ) -> Result<Answer, LocalError> {
+        let answer = mailbox::ask(&self.store, request, timeout).await;
+        answer.map_err(|error| LocalError::NoAnswer(error.into()))
+    }
+
+    /// Has the agent carry out a request, and returns the text of its answer.
+    pub(super) async fn execute(&self, request: &Request) -> Result<String, LocalError> {
+        match self.send(request, AGENT_TIMEOUT).await? {
+            Answer::Done(text) => Ok(text),
+            Answer::Refused(reason) | Answer::Lacking(reason) => Err(LocalError::Refused(reason)),
         }
     }
 }

@@ -1,66 +1,203 @@
-//! Whether a bundle's images have been put anywhere, so that an import does not start pods that cannot be pulled.
+//! Gets a bundle's images to where the nodes can pull them, and makes sure that an import never
+//! starts pods whose images are nowhere.
 
-use std::path::{Path, PathBuf};
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-use towline_link::bundle::Bundle;
+use towline_artifacts::images::{self, PushPlan, Registries};
+use towline_artifacts::{OutputFile, Progress, Transfer};
+use towline_link::bundle::{self, Bundle};
+use towline_model::Image;
 use towline_model::text::counted;
-use towline_model::{Digest, Image};
 
-use crate::cli::files::read_limited;
+use super::checks::SiteSnapshot;
+use super::delivery_note::DeliveryNote;
+use super::error::{BundleRejection, ImportError};
+use super::options::ImportOptions;
 
-const MAX_NOTE_BYTES: usize = 1 << 10;
-const MAX_NAMES_SHOWN: usize = 5;
-
-/// What `--images-only` leaves beside a bundle. It has no cluster to tell, so the import that follows reads this.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct DeliveryNote {
-    /// Of the bundle's list of contents, since the next bundle often gets the same file name.
-    bundle: Digest,
-    pub in_registry: bool,
+/// What an import will do about the bundle's images.
+pub(super) struct ImageDelivery<'a> {
+    bundle: &'a Bundle,
+    options: &'a ImportOptions,
+    /// The bundle's images that no earlier import has recorded as delivered.
+    new_images: Vec<&'a Image>,
+    /// The note from an earlier import of the images alone. It counts only if this import
+    /// delivers no images itself.
+    note: Option<DeliveryNote>,
+    /// This is `None` if there is no registry to push to, or no image to push.
+    push: Option<PushPlan<'a>>,
 }
 
-impl DeliveryNote {
-    pub fn path(bundle_path: &Path) -> PathBuf {
-        bundle_path.with_added_extension("delivered")
-    }
-
-    /// A note that is damaged, or is for another bundle, counts as none.
-    pub fn read(bundle_path: &Path, bundle: &Bundle) -> Option<Self> {
-        let bytes = read_limited(&Self::path(bundle_path), MAX_NOTE_BYTES).ok()?;
-        let note: Self = serde_json::from_slice(&bytes).ok()?;
-        (note.bundle == Digest::of(&bundle.manifest_bytes)).then_some(note)
-    }
-
-    pub fn write(bundle_path: &Path, bundle: &Bundle, in_registry: bool) -> std::io::Result<()> {
-        let in_registry =
-            in_registry || Self::read(bundle_path, bundle).is_some_and(|note| note.in_registry);
-        let note = Self {
-            bundle: Digest::of(&bundle.manifest_bytes),
-            in_registry,
+impl<'a> ImageDelivery<'a> {
+    /// Checks that the site has whatever the bundle leaves out of its images, and plans the push.
+    /// It changes nothing.
+    pub async fn prepare(
+        bundle: &'a Bundle,
+        options: &'a ImportOptions,
+        site: Option<&SiteSnapshot>,
+    ) -> Result<Self, BundleRejection> {
+        let delivered = site.map_or(&[][..], |site| &site.delivered_images);
+        let images = bundle.signed.manifest.cargo.images.iter();
+        let note = if options.images.has_any() {
+            None
+        } else {
+            DeliveryNote::read(&options.path, bundle)
         };
-        std::fs::write(Self::path(bundle_path), serde_json::to_vec(&note)?)
+        let mut delivery = Self {
+            bundle,
+            options,
+            new_images: images.filter(|image| !delivered.contains(image)).collect(),
+            note,
+            push: None,
+        };
+
+        // Without a cluster there is no record of earlier deliveries to check against.
+        if site.is_some() {
+            delivery.check_new_images_are_complete()?;
+        }
+        if let Some(target) = &options.images.registry {
+            let mut registries = Registries::new(options.images.insecure_registries.clone());
+            delivery.push = PushPlan::prepare(bundle, delivered, target, &mut registries).await?;
+        }
+        Ok(delivery)
+    }
+
+    /// A new image may lack layers only if they are in a registry, or if a person vouches for it.
+    /// The plan of a push checks the registry for itself.
+    fn check_new_images_are_complete(&self) -> Result<(), bundle::Error> {
+        let destinations = &self.options.images;
+        let only_pushes = destinations.registry.is_some() && destinations.archive.is_none();
+        if only_pushes || destinations.delivered_otherwise || self.was_pushed_earlier() {
+            return Ok(());
+        }
+
+        for image in &self.new_images {
+            if !self.is_complete(image) {
+                let missing = format!("all or part of the image {}", image.name);
+                return Err(bundle::Error::Lacking(missing));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the bundle has new images, and nothing gets them to the nodes.
+    pub fn require_destination(&self) -> Result<(), BundleRejection> {
+        let destinations = &self.options.images;
+        let is_provided_for =
+            destinations.has_any() || destinations.delivered_otherwise || self.note.is_some();
+        if is_provided_for || self.new_images.is_empty() {
+            return Ok(());
+        }
+        let names = self.new_images.iter().map(|image| image.name.clone());
+        Err(BundleRejection::ImagesNotDelivered {
+            names: names.collect(),
+        })
+    }
+
+    /// Returns whether no earlier import has recorded `image` as delivered.
+    pub fn is_new(&self, image: &Image) -> bool {
+        self.new_images.contains(&image)
+    }
+
+    /// Returns how many bytes will go to the registry, or `None` if there is no push.
+    pub fn push_bytes(&self) -> Option<u64> {
+        self.push.as_ref().map(PushPlan::upload_bytes)
+    }
+
+    /// Writes the archive and pushes to the registry, as far as either was asked for.
+    pub async fn run(&self, progress: &dyn Progress) -> Result<(), ImportError> {
+        if let Some(path) = &self.options.images.archive {
+            self.write_archive(path, progress)?;
+        }
+        if let Some(push) = &self.push {
+            progress.start_transfer(Transfer::Pushing, push.upload_bytes());
+            push.run(progress).await.map_err(ImportError::Push)?;
+            progress.finish_transfer();
+
+            let count = counted(self.all_images().len(), "image");
+            progress.note(&format!("the registry has the bundle's {count}"));
+        }
+        Ok(())
+    }
+
+    fn write_archive(&self, path: &Path, progress: &dyn Progress) -> Result<(), ImportError> {
+        let images = self.all_images().iter();
+        let complete: Vec<&Image> = images.filter(|image| self.is_complete(image)).collect();
+        if complete.is_empty() {
+            progress.note(&format!(
+                "the bundle brings no new image, so {} was not written",
+                path.display()
+            ));
+            return Ok(());
+        }
+        if file_id(path.metadata()) == file_id(self.bundle.file.metadata()) {
+            return Err(ImportError::ArchiveIsBundle);
+        }
+
+        let output = OutputFile::create(path)?;
+        progress.start_transfer(Transfer::Writing, self.bundle.length);
+        let written = images::write_archive(self.bundle, &complete, output, progress);
+        let output = written.map_err(|source| ImportError::WriteArchive {
+            path: path.to_owned(),
+            source,
+        })?;
+        OutputFile::finish(output)?;
+        progress.finish_transfer();
+
+        progress.note(&format!(
+            "wrote {} to {}; each node needs it",
+            counted(complete.len(), "image"),
+            path.display()
+        ));
+        Ok(())
+    }
+
+    /// Records the delivery beside the bundle, for an import that has no cluster. The medium may
+    /// be read-only, so a failure is only reported.
+    pub fn leave_note(&self, progress: &dyn Progress) {
+        let bundle_path = &self.options.path;
+        let was_pushed = self.options.images.registry.is_some();
+        if let Err(error) = DeliveryNote::write(bundle_path, self.bundle, was_pushed) {
+            progress.note(&format!(
+                "cannot write {}: {error}; pass --images-delivered to the next import",
+                DeliveryNote::path(bundle_path).display()
+            ));
+        }
+    }
+
+    /// Returns what the agent is to record: whether the images are in a registry, or `None` if it
+    /// is to record no delivery. Later bundles leave out what is recorded.
+    ///
+    /// An archive from an earlier import of the images alone is not recorded. The site may change
+    /// to a registry, which then needs all of the images.
+    pub fn record_for_agent(&self) -> Option<bool> {
+        let destinations = &self.options.images;
+        let delivers_now = destinations.has_any() && !self.all_images().is_empty();
+        let delivered_before = self.was_pushed_earlier() || destinations.delivered_otherwise;
+        if delivers_now || (delivered_before && !self.new_images.is_empty()) {
+            Some(destinations.registry.is_some() || self.was_pushed_earlier())
+        } else {
+            None
+        }
+    }
+
+    fn was_pushed_earlier(&self) -> bool {
+        self.note.as_ref().is_some_and(|note| note.in_registry)
+    }
+
+    fn all_images(&self) -> &'a [Image] {
+        &self.bundle.signed.manifest.cargo.images
+    }
+
+    /// Returns whether the bundle holds every manifest and layer of `image`.
+    fn is_complete(&self, image: &Image) -> bool {
+        images::is_complete(image, |path| self.bundle.place(path).is_some())
     }
 }
 
-/// Refuses unless earlier imports have delivered every one of `images`.
-pub fn require_delivered(images: &[Image], delivered: &[Image]) -> anyhow::Result<()> {
-    let missing = Vec::from_iter(images.iter().filter(|image| !delivered.contains(image)));
-    if missing.is_empty() {
-        return Ok(());
-    }
-    let mut list: String = missing
-        .iter()
-        .take(MAX_NAMES_SHOWN)
-        .map(|image| format!("\n  {}", image.name))
-        .collect();
-    if missing.len() > MAX_NAMES_SHOWN {
-        list += &format!("\n  and {} more", missing.len() - MAX_NAMES_SHOWN);
-    }
-    anyhow::bail!(
-        "it brings {} that the site has not been given; pass --registry or --image-archive, \
-         or --images-delivered if the nodes get them another way:{list}",
-        counted(missing.len(), "image")
-    )
+/// Returns the device and the inode, which are the same under every name of a file.
+fn file_id(metadata: std::io::Result<Metadata>) -> Option<(u64, u64)> {
+    let metadata = metadata.ok()?;
+    Some((metadata.dev(), metadata.ino()))
 }

@@ -1,0 +1,84 @@
+//! Installs the agent's own chart as a Helm release, on a cluster that has no Helm and no agent.
+
+use towline_artifacts::Progress;
+use towline_model::{ChartRef, Digest, Release, ReleaseKey, ReleaseName, Values};
+use towline_render::chart::{Chart, Renderer};
+
+use super::connection::LocalAgent;
+use super::error::LocalError;
+use crate::release::{AgentScope, Note, Redactor, Session, Site, Source};
+
+/// The name of the agent's own release, unless another is chosen.
+pub const DEFAULT_AGENT_RELEASE: &str = "towline";
+/// This stands for the profile and for the agent in the release's ledger while the install runs.
+const INSTALLER_NAME: &str = "towline-site-install";
+
+/// The result of installing the agent.
+pub struct AgentInstallation {
+    pub release: ReleaseKey,
+    /// This is false if the release was installed already, and was left alone.
+    pub is_new: bool,
+}
+
+impl LocalAgent {
+    /// Installs the chart in `archive` in the agent's namespace, unless a release of that name is
+    /// there. The namespace is created if it is missing.
+    pub async fn install(
+        &self,
+        name: ReleaseName,
+        archive: &[u8],
+        values: &serde_json::Value,
+        progress: &dyn Progress,
+    ) -> Result<AgentInstallation, LocalError> {
+        let release = self.agent_release(name, archive, values)?;
+        self.api.ensure_namespace(self.namespace.as_str()).await?;
+
+        let scope = AgentScope {
+            home: self.namespace.clone(),
+            instance: INSTALLER_NAME.to_owned(),
+            own_release: None,
+            namespaces: Vec::new(),
+        };
+        let site = Site::new(self.api.clone(), scope);
+        let report = |note: Note| {
+            let (Note::Step(message) | Note::Stalled(message)) = note;
+            progress.note(&message);
+        };
+        let redactor = Redactor::for_release(&release);
+        let session = Session::new(&site, &release.key, &release.options, redactor, &report);
+
+        let source = Source {
+            archive,
+            renderer: &Renderer::new(None, None),
+        };
+        let is_new = session.bootstrap(&release, source).await?;
+        Ok(AgentInstallation {
+            release: release.key.clone(),
+            is_new,
+        })
+    }
+
+    fn agent_release(
+        &self,
+        name: ReleaseName,
+        archive: &[u8],
+        values: &serde_json::Value,
+    ) -> Result<Release, LocalError> {
+        let metadata = Chart::load(archive)?.metadata;
+        let chart = ChartRef {
+            name: metadata.name,
+            version: metadata.version,
+            digest: Digest::of(archive),
+            size: archive.len() as u64,
+        };
+        let key = ReleaseKey {
+            namespace: self.namespace.clone(),
+            name,
+        };
+        let values = Values::new(values.to_string());
+
+        let mut release = Release::new(key, INSTALLER_NAME.parse()?, chart, values);
+        release.independent = true;
+        Ok(release)
+    }
+}
