@@ -1,4 +1,5 @@
-//! The `towline` binary: the commands and the bridge. The folders beside them are the crates that do the work.
+//! The `towline` binary. It holds the commands, in `cli`, and the bridge to a management cluster.
+//! The other folders beside this file are the crates that do the work.
 
 mod bridge;
 mod cli;

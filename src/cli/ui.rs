@@ -1,7 +1,8 @@
-//! The `ui` command.
+//! `towline ui` serves the fleet's web page on the operator's own machine.
 
 use std::net::SocketAddr;
 
+use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use towline_console::page;
 use towline_link::client::HubAddress;
@@ -9,31 +10,31 @@ use towline_link::client::HubAddress;
 use super::output::{print, say};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct UiArgs {
     /// A loopback address; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = loopback)]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = parse_loopback)]
     listen: SocketAddr,
 }
 
-fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
+/// The page has no TLS and shows the fleet with the operator's rights, so it stays on this machine.
+fn parse_loopback(text: &str) -> anyhow::Result<SocketAddr> {
     let (host, port) = text
         .rsplit_once(':')
-        .ok_or("expected an address such as 127.0.0.1:8080")?;
-    let host = if matches!(host, "" | "localhost") {
-        "127.0.0.1"
-    } else {
-        host
+        .context("expected an address such as 127.0.0.1:8080")?;
+    let host = match host {
+        "" | "localhost" => "127.0.0.1",
+        host => host,
     };
-    let address = format!("{host}:{port}")
-        .parse()
-        .ok()
-        .filter(|address: &SocketAddr| address.ip().is_loopback());
-    address.ok_or(
-        "the page is served on loopback only, such as 127.0.0.1:8080; from elsewhere, forward that port with ssh",
-    )
+    match format!("{host}:{port}").parse::<SocketAddr>() {
+        Ok(address) if address.ip().is_loopback() => Ok(address),
+        _ => bail!(
+            "the page is served on loopback only, such as 127.0.0.1:8080; from elsewhere, forward \
+             that port with ssh"
+        ),
+    }
 }
 
-pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, args: UiArgs) -> anyhow::Result<()> {
     let mut terminations = signal(SignalKind::terminate())?;
     let announce = |url| {
         print(url)?;
@@ -41,7 +42,7 @@ pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
         Ok(())
     };
     tokio::select! {
-        ended = page::serve(hub, args.listen, announce) => ended,
+        result = page::serve(hub, args.listen, announce) => result,
         _ = terminations.recv() => Ok(()),
     }
 }

@@ -1,14 +1,15 @@
-//! `ca`.
+//! `towline ca` lists, rotates and retires the hub's certificate authorities.
 
+use towline_link::client::{HubAddress, call};
 use towline_link::wire::v1::ManageAuthoritiesRequest;
 
-use super::client::{HubAddress, answer};
-use super::output::{print, say, table};
+use crate::cli::output::{print, say, table};
 
-const CLUSTERS_NAMED: usize = 10;
+const MAX_CLUSTERS_NAMED: usize = 10;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+#[command(defer = true)]
+pub enum CaCommand {
     /// List the CAs, with the sites that still depend on an earlier one
     Status,
     /// Make a new CA; each site moves to it when it next connects, and the earlier ones still work
@@ -21,45 +22,44 @@ pub enum Command {
     },
 }
 
-pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
-    let request = match command {
-        Command::Status => ManageAuthoritiesRequest::default(),
-        Command::Rotate => ManageAuthoritiesRequest {
-            rotate: true,
-            retire: false,
-            force: false,
-        },
-        Command::Retire { force } => ManageAuthoritiesRequest {
-            rotate: false,
-            retire: true,
-            force,
-        },
-    };
-    let authorities = answer(hub.connect().await?.0.manage_authorities(request))
-        .await?
-        .authorities;
-    let mut lines = vec![
-        ["FINGERPRINT", "STATE", "SITES", "WAITING FOR"]
-            .map(str::to_owned)
-            .to_vec(),
-    ];
-    for (index, authority) in authorities.iter().enumerate() {
-        let (state, named) = if index + 1 == authorities.len() {
-            ("current", 0)
-        } else {
-            ("earlier", authority.clusters.len().min(CLUSTERS_NAMED))
-        };
-        lines.push(vec![
-            authority.fingerprint.clone(),
-            state.to_owned(),
-            authority.clusters.len().to_string(),
-            authority.clusters[..named].join(","),
-        ]);
+pub async fn run(hub: &HubAddress, command: CaCommand) -> anyhow::Result<()> {
+    let mut request = ManageAuthoritiesRequest::default();
+    match command {
+        CaCommand::Status => {}
+        CaCommand::Rotate => request.rotate = true,
+        CaCommand::Retire { force } => {
+            request.retire = true;
+            request.force = force;
+        }
     }
+    let mut client = hub.connect().await?;
+    let response = call(client.admin().manage_authorities(request)).await?;
+
     if request.rotate {
         say(
-            "take a new backup, get a new operator config with `towline hub admin-config`, and run `towline ca retire` once all sites have moved",
+            "take a new backup, get a new operator config with `towline hub admin-config`, and run \
+             `towline ca retire` once all sites have moved",
         );
     }
-    print(table(lines))
+
+    let mut rows = Vec::new();
+    for (index, authority) in response.authorities.iter().enumerate() {
+        // The hub lists the current CA last.
+        let is_current = index + 1 == response.authorities.len();
+        let clusters = &authority.clusters;
+        let state = if is_current { "current" } else { "earlier" };
+        let waiting_for = if is_current {
+            String::new()
+        } else {
+            clusters[..clusters.len().min(MAX_CLUSTERS_NAMED)].join(",")
+        };
+        rows.push(vec![
+            authority.fingerprint.clone(),
+            state.to_owned(),
+            clusters.len().to_string(),
+            waiting_for,
+        ]);
+    }
+    let headings = ["FINGERPRINT", "STATE", "SITES", "WAITING FOR"];
+    print(table(&headings, rows))
 }

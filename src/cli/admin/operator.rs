@@ -1,68 +1,54 @@
-//! `operator`.
+//! `towline operator` makes, lists and revokes the configs of named operators.
 
-use towline_link::trust::{OperatorConfig, PrivateKey};
-use towline_link::wire::v1::{CreateOperatorRequest, RevokeOperatorRequest};
+use towline_link::client::{HubAddress, call};
+use towline_link::wire::v1::RevokeOperatorRequest;
 use towline_model::{OperatorName, OperatorRole};
 
-use super::client::{HubAddress, answer};
-use super::get::{self, Format};
-use super::kinds::Kind;
-use super::output::{print, say};
+use crate::cli::get::{self, ListFormat};
+use crate::cli::input::kinds::ObjectKind;
+use crate::cli::output::{print, say};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+#[command(defer = true)]
+pub enum OperatorCommand {
     /// Print a config for a person or a pipeline; its key is made here, and the hub never sees it
     Create {
         name: OperatorName,
-        /// viewer reads all but values; operator also changes the fleet; admin also has operators, keys and backups
+        /// viewer reads all but values; operator also changes the fleet; admin also has operators,
+        /// keys and backups
         #[arg(long, value_name = "admin|operator|viewer")]
         role: OperatorRole,
     },
     /// List operators and their roles
     List {
         #[arg(short, long)]
-        output: Option<Format>,
+        output: Option<ListFormat>,
     },
     /// End an operator's config
     Revoke { name: OperatorName },
 }
 
-pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
+pub async fn run(hub: &HubAddress, command: OperatorCommand) -> anyhow::Result<()> {
     match command {
-        Command::Create { name, role } => {
-            let key = PrivateKey::generate()?;
-            let request = CreateOperatorRequest {
-                name: name.to_string(),
-                role: role.to_string(),
-                signing_request: key.signing_request()?.into(),
-            };
-            let created = answer(hub.connect().await?.0.create_operator(request)).await?;
-            // This caller may know a way to the hub that the hub does not.
-            let mut hubs = created.hub_urls;
-            hubs.extend(Vec::from_iter(
-                hub.urls()?
-                    .iter()
-                    .map(ToString::to_string)
-                    .filter(|url| !hubs.contains(url)),
-            ));
-            let config = OperatorConfig::new(hubs, created.ca_pem, created.certificate_pem, key);
-            say(format!(
-                "operator/{name} created with the role {role}; this is the only copy of its config"
-            ));
-            print(serde_saphyr::to_string(&config)?.trim_end())
-        }
-        Command::List { output } => get::run(hub, get::Args::all(Kind::Operator, output)).await,
-        Command::Revoke { name } => {
-            answer(
-                hub.connect()
-                    .await?
-                    .0
-                    .revoke_operator(RevokeOperatorRequest {
-                        name: name.to_string(),
-                    }),
-            )
-            .await?;
-            print(format!("operator/{name} revoked"))
-        }
+        OperatorCommand::Create { name, role } => create(hub, &name, role).await,
+        OperatorCommand::List { output } => get::list_all(hub, ObjectKind::Operator, output).await,
+        OperatorCommand::Revoke { name } => revoke(hub, &name).await,
     }
+}
+
+async fn create(hub: &HubAddress, name: &OperatorName, role: OperatorRole) -> anyhow::Result<()> {
+    let config = hub.create_operator(name, role).await?;
+    say(format!(
+        "operator/{name} created with the role {role}; this is the only copy of its config"
+    ));
+    print(serde_saphyr::to_string(&config)?.trim_end())
+}
+
+async fn revoke(hub: &HubAddress, name: &OperatorName) -> anyhow::Result<()> {
+    let request = RevokeOperatorRequest {
+        name: name.to_string(),
+    };
+    let mut client = hub.connect().await?;
+    call(client.admin().revoke_operator(request)).await?;
+    print(format!("operator/{name} revoked"))
 }

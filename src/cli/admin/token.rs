@@ -1,42 +1,28 @@
-//! `token`.
+//! `towline token` makes, lists and revokes the tokens with which sites enrol.
 
 use std::time::Duration;
 
 use towline_console::display::timestamp;
+use towline_link::client::{Client, HubAddress, call};
 use towline_link::trust::JoinToken;
 use towline_link::wire::v1::{CreateTokenRequest, RevokeTokenRequest};
 use towline_model::text::counted;
 use towline_model::{ClusterName, parse_label};
 
-use super::client::{Client, HubAddress, answer};
-use super::get::{self, Format};
-use super::kinds::Kind;
-use super::output::{print, say};
+use crate::cli::get::{self, ListFormat};
+use crate::cli::input::duration::at_least_a_second;
+use crate::cli::input::kinds::ObjectKind;
+use crate::cli::output::{print, say};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+#[command(defer = true)]
+pub enum TokenCommand {
     /// Print a join token, alone, on standard output
-    Create {
-        /// A label for each cluster that joins with it; repeatable
-        #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label, value_delimiter = ',')]
-        labels: Vec<(String, String)>,
-        /// How long it can be used
-        #[arg(long, default_value = "1h", value_parser = super::at_least_a_second)]
-        ttl: Duration,
-        /// How many clusters it enrols
-        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
-        uses: u32,
-        /// The only name that it enrols; it also replaces a site that has this name
-        #[arg(long, value_name = "NAME")]
-        cluster: Option<ClusterName>,
-        /// With `manual`, a site that uses it waits for `towline cluster approve`
-        #[arg(long, default_value = "automatic", value_parser = ["automatic", "manual"], ignore_case = true)]
-        approval: String,
-    },
+    Create(CreateTokenArgs),
     /// List tokens, without their secrets
     List {
         #[arg(short, long)]
-        output: Option<Format>,
+        output: Option<ListFormat>,
     },
     /// End a token; clusters that have used it are not affected
     Revoke {
@@ -45,68 +31,97 @@ pub enum Command {
     },
 }
 
-pub async fn run(hub: &HubAddress, command: Command) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub struct CreateTokenArgs {
+    /// A label for each cluster that joins with it; repeatable
+    #[arg(
+        long = "label",
+        value_name = "KEY=VALUE",
+        value_parser = parse_label,
+        value_delimiter = ','
+    )]
+    labels: Vec<(String, String)>,
+    /// How long it can be used
+    #[arg(long, default_value = "1h", value_parser = at_least_a_second)]
+    ttl: Duration,
+    /// How many clusters it enrols
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    uses: u32,
+    /// The only name that it enrols; it also replaces a site that has this name
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<ClusterName>,
+    /// With `manual`, a site that uses it waits for `towline cluster approve`
+    #[arg(long, default_value = "automatic", ignore_case = true)]
+    approval: Approval,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Approval {
+    Automatic,
+    Manual,
+}
+
+pub async fn run(hub: &HubAddress, command: TokenCommand) -> anyhow::Result<()> {
     match command {
-        Command::Create {
-            labels,
-            ttl,
-            uses,
-            cluster,
-            approval,
-        } => {
-            let cluster = cluster.map(|name| name.to_string()).unwrap_or_default();
+        TokenCommand::Create(args) => {
+            let cluster = args.cluster.map(|name| name.to_string());
             let request = CreateTokenRequest {
-                labels: labels.into_iter().collect(),
-                ttl_seconds: ttl.as_secs(),
-                uses,
-                cluster,
-                needs_approval: approval.eq_ignore_ascii_case("manual"),
+                labels: args.labels.into_iter().collect(),
+                ttl_seconds: args.ttl.as_secs(),
+                uses: args.uses,
+                cluster: cluster.unwrap_or_default(),
+                needs_approval: args.approval == Approval::Manual,
             };
-            create(&mut hub.connect().await?, request).await
+            create_and_print(&mut hub.connect().await?, request).await
         }
-        Command::List { output } => get::run(hub, get::Args::all(Kind::Token, output)).await,
-        Command::Revoke { id } => {
-            let id = id.parse::<JoinToken>().map_or(id, |token| token.id);
-            answer(
-                hub.connect()
-                    .await?
-                    .0
-                    .revoke_token(RevokeTokenRequest { id: id.clone() }),
-            )
-            .await?;
-            print(format!("token/{id} revoked"))
-        }
+        TokenCommand::List { output } => get::list_all(hub, ObjectKind::Token, output).await,
+        TokenCommand::Revoke { id } => revoke(hub, id).await,
     }
 }
 
-pub async fn create(client: &mut Client, request: CreateTokenRequest) -> anyhow::Result<()> {
-    let created = answer(client.0.create_token(request)).await?;
+/// Prints a new token alone on standard output, and how to use it on standard error.
+pub async fn create_and_print(
+    client: &mut Client,
+    request: CreateTokenRequest,
+) -> anyhow::Result<()> {
+    let created = call(client.admin().create_token(request)).await?;
     let details = created.details.unwrap_or_default();
-    let name = if details.cluster.is_empty() {
-        "NAME"
-    } else {
-        &details.cluster
-    };
-    let clusters = counted(details.uses as usize, "cluster");
-    let expires = timestamp(details.expires).unwrap_or_default();
     say(format!(
-        "token {} enrols {clusters} until {expires}. At the site, run:",
-        details.id
+        "token {} enrols {} until {}. At the site, run:",
+        details.id,
+        counted(details.uses as usize, "cluster"),
+        timestamp(details.expires).unwrap_or_default()
     ));
-    say(install_command(&created.hub_urls, name, &created.token));
+
+    let cluster = match details.cluster.as_str() {
+        "" => "NAME",
+        name => name,
+    };
+    let command = helm_install_command(&created.hub_urls, cluster, &created.token);
+    say(format!("  {command}"));
     print(created.token)
 }
 
-fn install_command(hubs: &[String], cluster: &str, token: &str) -> String {
-    // A shell would take the brackets of an IPv6 address for a pattern, and Helm a comma for the next value.
-    let hub = format!("hub.url={}", hubs.join("\\,"));
-    let hub = if hub.contains(['[', ',']) {
-        format!("'{hub}'")
-    } else {
-        hub
-    };
+fn helm_install_command(hub_urls: &[String], cluster: &str, token: &str) -> String {
+    // Helm would take a bare comma for the start of the next value.
+    let mut hub_value = format!("hub.url={}", hub_urls.join("\\,"));
+    // A shell would drop that backslash, and take the brackets of an IPv6 address for a pattern.
+    if hub_value.contains(['[', ',']) {
+        hub_value = format!("'{hub_value}'");
+    }
     format!(
-        "  helm install towline ./agent-chart --namespace towline-system --create-namespace \
-         --set {hub} --set clusterName={cluster} --set token={token}"
+        "helm install towline ./agent-chart --namespace towline-system --create-namespace \
+         --set {hub_value} --set clusterName={cluster} --set token={token}"
     )
+}
+
+async fn revoke(hub: &HubAddress, id_or_token: String) -> anyhow::Result<()> {
+    let id = match id_or_token.parse::<JoinToken>() {
+        Ok(token) => token.id,
+        Err(_) => id_or_token,
+    };
+    let request = RevokeTokenRequest { id: id.clone() };
+    let mut client = hub.connect().await?;
+    call(client.admin().revoke_token(request)).await?;
+    print(format!("token/{id} revoked"))
 }

@@ -1,126 +1,199 @@
-//! `bundle inspect`.
+//! `towline bundle inspect` verifies a bundle, and lists what it holds.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use indicatif::DecimalBytes;
-use serde_json::json;
+use serde_json::{Value, json};
+use towline_agent::local::import::verify_bundle;
 use towline_link::bundle::{
     Bundle, ImageGaps, LOCKED_KEY_PATH, ReleaseListing, blob_path, chart_path,
 };
+use towline_link::trust::BundleKey;
 use towline_model::{Image, TOWLINE_API_VERSION};
 
-use crate::cli::output::{facts, print, print_object, say, table};
+use crate::cli::input::files::{open_bundle, read_bundle_key};
+use crate::cli::output::{
+    DocumentFormat, TerminalProgress, facts, print, print_document, table, warn,
+};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct InspectBundleArgs {
     file: PathBuf,
     /// Check that it is from the hub whose `bundle key` is in this file
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
-    #[arg(short, long, value_parser = ["json", "yaml"])]
-    output: Option<String>,
+    #[arg(short, long)]
+    output: Option<DocumentFormat>,
 }
 
-fn has_chart(bundle: &Bundle, listing: &ReleaseListing) -> bool {
-    listing
-        .chart
-        .as_ref()
-        .is_some_and(|chart| bundle.place(&chart_path(chart.digest)).is_some())
+/// A bundle whose content has been verified.
+struct InspectedBundle {
+    bundle: Bundle,
+    gaps: ImageGaps,
+    /// Whether its signer was checked against `--key`.
+    is_trusted: bool,
 }
 
-/// How many of its configurations and layers are in the bundle, and their size.
-fn carried(bundle: &Bundle, image: &Image) -> (usize, u64) {
-    let sizes = Vec::from_iter(
-        image
-            .blobs
-            .iter()
-            .filter_map(|blob| Some(bundle.place(&blob_path(*blob))?.1)),
-    );
-    (sizes.len(), sizes.iter().sum())
+/// How much of an image is in the bundle. The site has the rest already.
+#[derive(Default)]
+struct IncludedBlobs {
+    count: usize,
+    bytes: u64,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
-    let trusted = args.key.as_deref().map(super::read_key).transpose()?;
-    let check = |bundle: Bundle| {
-        trusted
-            .map(|key| bundle.signed.check_signer(key))
-            .transpose()?;
-        super::verify(&bundle).map(|()| bundle)
-    };
-    let bundle = super::open(&args.file)
-        .and_then(check)
-        .with_context(|| format!("cannot use {}", args.file.display()))?;
-    if trusted.is_none() {
-        say("warning: it is whole, but without --key nothing shows which hub signed it");
+pub fn run(args: &InspectBundleArgs) -> anyhow::Result<()> {
+    let key = read_bundle_key(args.key.as_deref())?;
+    let inspected =
+        inspect(&args.file, key).with_context(|| format!("cannot use {}", args.file.display()))?;
+    match args.output {
+        Some(format) => print_document(&inspected.to_json(), format),
+        None => print(inspected.to_text()),
     }
-    let manifest = &bundle.signed.manifest;
-    let gaps = bundle
-        .gaps()
-        .with_context(|| format!("cannot use {}", args.file.display()))?;
-    let Some(format) = &args.output else {
-        return print(describe(&bundle, &gaps));
-    };
-    let release = |listing: &ReleaseListing| {
-        json!({
-            "namespace": listing.key.namespace, "name": listing.key.name, "profile": listing.profile,
-            "removed": listing.chart.is_none(), "chart": listing.chart, "chartIncluded": has_chart(&bundle, listing),
-        })
-    };
-    let image = |image: &Image| {
-        let (blobs, bytes) = carried(&bundle, image);
-        let digest = image.manifests.first().map(|manifest| manifest.digest);
-        json!({"name": image.name, "digest": digest, "blobs": image.blobs.len(), "blobsIncluded": blobs, "bytesIncluded": bytes})
-    };
-    let object = json!({
-        "apiVersion": TOWLINE_API_VERSION, "kind": "Bundle", "metadata": {"name": manifest.cluster, "creationTimestamp": manifest.created},
-        "spec": {
-            "format": manifest.format, "assignment": manifest.stamp, "encrypted": manifest.encrypted, "agent": manifest.cargo.agent,
-            "releases": Vec::from_iter(manifest.releases.iter().map(release)),
-            "images": Vec::from_iter(manifest.cargo.images.iter().map(image)),
-            "excludedImages": gaps.excluded, "doubts": gaps.doubts,
-        },
-        "status": {"signer": bundle.signed.signer, "trusted": trusted.is_some()},
-    });
-    print_object(&object, format)
 }
 
-fn describe(bundle: &Bundle, gaps: &ImageGaps) -> String {
-    let manifest = &bundle.signed.manifest;
-    let values = match (&manifest.recipient, bundle.place(LOCKED_KEY_PATH)) {
-        (Some(_), Some(_)) => "encrypted for the site, and under a passphrase",
-        (Some(_), None) => "encrypted for the site",
-        (None, Some(_)) => "encrypted under a passphrase",
-        (None, None) => "not encrypted",
-    };
-    let summary = [
-        ("Cluster", manifest.cluster.to_string()),
-        (
-            "Assignment",
-            format!("{} ({})", manifest.stamp.counter, manifest.stamp.id),
-        ),
-        ("Created", manifest.created.to_string()),
-        ("Format", manifest.format.to_string()),
-        ("Signed by", bundle.signed.signer.to_string()),
-        ("Values", values.to_owned()),
-        ("Size", DecimalBytes(bundle.length).to_string()),
-    ];
-    let agent = manifest
-        .cargo
-        .agent
-        .iter()
-        .map(|agent| ("Installs", agent.image.clone()));
-    let release = |listing: &ReleaseListing| {
-        let (chart, content) = match &listing.chart {
-            Some(chart) => (
-                format!("{} {}", chart.name, chart.version),
-                if has_chart(bundle, listing) {
-                    "included"
-                } else {
-                    "at the site"
-                },
-            ),
-            None => (String::new(), "to be removed"),
+fn inspect(path: &Path, key: Option<BundleKey>) -> anyhow::Result<InspectedBundle> {
+    let bundle = open_bundle(path)?;
+    if let Some(key) = key {
+        bundle.signed.check_signer(key)?;
+    }
+    verify_bundle(&bundle, &TerminalProgress::default())?;
+    if key.is_none() {
+        warn("it is whole, but without --key nothing shows which hub signed it");
+    }
+
+    Ok(InspectedBundle {
+        gaps: bundle.gaps()?,
+        bundle,
+        is_trusted: key.is_some(),
+    })
+}
+
+impl InspectedBundle {
+    fn includes_chart(&self, listing: &ReleaseListing) -> bool {
+        let Some(chart) = &listing.chart else {
+            return false;
+        };
+        self.bundle.place(&chart_path(chart.digest)).is_some()
+    }
+
+    fn included_blobs(&self, image: &Image) -> IncludedBlobs {
+        let mut included = IncludedBlobs::default();
+        for &digest in &image.blobs {
+            if let Some((_offset, size)) = self.bundle.place(&blob_path(digest)) {
+                included.count += 1;
+                included.bytes += size;
+            }
+        }
+        included
+    }
+
+    fn to_json(&self) -> Value {
+        let manifest = &self.bundle.signed.manifest;
+        let releases = manifest.releases.iter().map(|one| self.release_json(one));
+        let images = manifest.cargo.images.iter().map(|one| self.image_json(one));
+        json!({
+            "apiVersion": TOWLINE_API_VERSION,
+            "kind": "Bundle",
+            "metadata": {"name": manifest.cluster, "creationTimestamp": manifest.created},
+            "spec": {
+                "format": manifest.format,
+                "assignment": manifest.stamp,
+                "encrypted": manifest.encrypted,
+                "agent": manifest.cargo.agent,
+                "releases": releases.collect::<Vec<_>>(),
+                "images": images.collect::<Vec<_>>(),
+                "excludedImages": self.gaps.excluded,
+                "doubts": self.gaps.doubts,
+            },
+            "status": {"signer": self.bundle.signed.signer, "trusted": self.is_trusted},
+        })
+    }
+
+    fn release_json(&self, listing: &ReleaseListing) -> Value {
+        json!({
+            "namespace": listing.key.namespace,
+            "name": listing.key.name,
+            "profile": listing.profile,
+            "removed": listing.chart.is_none(),
+            "chart": listing.chart,
+            "chartIncluded": self.includes_chart(listing),
+        })
+    }
+
+    fn image_json(&self, image: &Image) -> Value {
+        let included = self.included_blobs(image);
+        json!({
+            "name": image.name,
+            "digest": image.manifests.first().map(|manifest| manifest.digest),
+            "blobs": image.blobs.len(),
+            "blobsIncluded": included.count,
+            "bytesIncluded": included.bytes,
+        })
+    }
+
+    fn to_text(&self) -> String {
+        let manifest = &self.bundle.signed.manifest;
+        let mut sections = vec![self.summary()];
+
+        if !manifest.releases.is_empty() {
+            let rows = manifest.releases.iter().map(|one| self.release_row(one));
+            sections.push(table(&["RELEASE", "PROFILE", "CHART", "CONTENT"], rows));
+        }
+
+        let images = manifest.cargo.images.iter();
+        let mut image_rows: Vec<_> = images.map(|image| self.image_row(image)).collect();
+        for name in &self.gaps.excluded {
+            image_rows.push(vec![name.clone(), "left out on request".to_owned()]);
+        }
+        if !image_rows.is_empty() {
+            sections.push(table(&["IMAGE", "CONTENT"], image_rows));
+        }
+
+        if !self.gaps.doubts.is_empty() {
+            let rows = self.gaps.doubts.iter().map(|doubt| vec![doubt.clone()]);
+            sections.push(table(&["MAY BE INCOMPLETE"], rows));
+        }
+        sections.join("\n\n")
+    }
+
+    fn summary(&self) -> String {
+        let bundle = &self.bundle;
+        let manifest = &bundle.signed.manifest;
+        let encryption = match (&manifest.recipient, bundle.place(LOCKED_KEY_PATH)) {
+            (Some(_), Some(_)) => "encrypted for the site, and under a passphrase",
+            (Some(_), None) => "encrypted for the site",
+            (None, Some(_)) => "encrypted under a passphrase",
+            (None, None) => "not encrypted",
+        };
+        let assignment = format!("{} ({})", manifest.stamp.counter, manifest.stamp.id);
+
+        let mut lines = vec![
+            ("Cluster", manifest.cluster.to_string()),
+            ("Assignment", assignment),
+            ("Created", manifest.created.to_string()),
+            ("Format", manifest.format.to_string()),
+            ("Signed by", bundle.signed.signer.to_string()),
+            ("Values", encryption.to_owned()),
+            ("Size", DecimalBytes(bundle.length).to_string()),
+        ];
+        if let Some(installer) = &manifest.cargo.agent {
+            lines.push(("Installs", installer.image.clone()));
+        }
+        facts(lines)
+    }
+
+    fn release_row(&self, listing: &ReleaseListing) -> Vec<String> {
+        let chart = match &listing.chart {
+            Some(chart) => format!("{} {}", chart.name, chart.version),
+            None => String::new(),
+        };
+        let content = if listing.chart.is_none() {
+            "to be removed"
+        } else if self.includes_chart(listing) {
+            "included"
+        } else {
+            "at the site"
         };
         vec![
             listing.key.to_string(),
@@ -128,53 +201,18 @@ fn describe(bundle: &Bundle, gaps: &ImageGaps) -> String {
             chart,
             content.to_owned(),
         ]
-    };
-    let image = |image: &Image| {
-        let content = match carried(bundle, image) {
-            (0, _) => "at the site".to_owned(),
-            (blobs, bytes) if blobs == image.blobs.len() => {
-                format!("included, {}", DecimalBytes(bytes))
-            }
-            (_, bytes) => format!("{} included, the rest at the site", DecimalBytes(bytes)),
+    }
+
+    fn image_row(&self, image: &Image) -> Vec<String> {
+        let included = self.included_blobs(image);
+        let size = DecimalBytes(included.bytes);
+        let content = if included.count == 0 {
+            "at the site".to_owned()
+        } else if included.count == image.blobs.len() {
+            format!("included, {size}")
+        } else {
+            format!("{size} included, the rest at the site")
         };
         vec![image.name.clone(), content]
-    };
-    let section = |headings: &[&str], rows: Vec<Vec<String>>| {
-        (!rows.is_empty()).then(|| {
-            table(
-                [headings.iter().map(ToString::to_string).collect()]
-                    .into_iter()
-                    .chain(rows),
-            )
-        })
-    };
-    let excluded = gaps
-        .excluded
-        .iter()
-        .map(|name| vec![name.clone(), "left out on request".to_owned()]);
-    let sections = [
-        Some(facts(summary.into_iter().chain(agent))),
-        section(
-            &["RELEASE", "PROFILE", "CHART", "CONTENT"],
-            manifest.releases.iter().map(release).collect(),
-        ),
-        section(
-            &["IMAGE", "CONTENT"],
-            manifest
-                .cargo
-                .images
-                .iter()
-                .map(image)
-                .chain(excluded)
-                .collect(),
-        ),
-        section(
-            &["MAY BE INCOMPLETE"],
-            gaps.doubts
-                .iter()
-                .map(|doubt| vec![doubt.clone()])
-                .collect(),
-        ),
-    ];
-    Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
+    }
 }

@@ -1,39 +1,32 @@
-//! `bundle receipt` and `bundle acknowledge`.
+//! `towline bundle receipt` writes a site's signed status to a file, and
+//! `towline bundle acknowledge` gives that file to the hub.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use towline_agent::mailbox::Request;
-use towline_link::bundle::{MAX_RECEIPT_BYTES, Receipt};
-use towline_link::wire::v1::AcknowledgeReceiptRequest;
+use towline_agent::local::write_receipt;
+use towline_link::bundle::MAX_RECEIPT_BYTES;
+use towline_link::client::{HubAddress, call};
+use towline_link::wire::v1::{AcknowledgeReceiptRequest, AcknowledgeReceiptResponse};
 
-use super::Output;
-use crate::cli::client::{HubAddress, answer};
-use crate::cli::files::read_limited;
-use crate::cli::output::{print, say};
-use crate::cli::place::{AgentPlace, PATIENCE};
+use crate::cli::input::AgentLocationArgs;
+use crate::cli::input::files::read_limited;
+use crate::cli::output::{TerminalProgress, print, say, say_each};
 
 #[derive(clap::Args)]
-pub struct WriteArgs {
+pub struct ReceiptArgs {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
-    place: AgentPlace,
+    agent: AgentLocationArgs,
 }
 
-pub async fn write(args: WriteArgs) -> anyhow::Result<()> {
-    let (output, mut file) = Output::create(&args.output)?;
-    let (agent, _) = args.place.await_agent(PATIENCE).await?;
-    let text = agent.ask(&Request::Receipt, PATIENCE).await?;
-    let (receipt, key) = Receipt::open(text.as_bytes())?;
-    file.write_all(text.as_bytes())?;
-    output.finish(file)?;
+pub async fn write(args: ReceiptArgs) -> anyhow::Result<()> {
+    let progress = TerminalProgress::default();
+    let written = write_receipt(&args.agent.locator(), &args.output, &progress).await?;
     say(format!(
         "wrote the receipt of {} for assignment {}, signed by {}",
-        receipt.cluster,
-        receipt.assignment.counter,
-        key.fingerprint()
+        written.receipt.cluster, written.receipt.assignment.counter, written.signer
     ));
     Ok(())
 }
@@ -42,50 +35,48 @@ pub async fn write(args: WriteArgs) -> anyhow::Result<()> {
 pub struct AcknowledgeArgs {
     #[arg(value_name = "FILE|-")]
     file: PathBuf,
-    /// Even if it is older than what the hub has heard, as after the site was restored from a snapshot
+    /// Even if it is older than what the hub has heard, as after the site was restored from a
+    /// snapshot
     #[arg(long)]
     force: bool,
 }
 
-pub async fn acknowledge(
-    hub: &HubAddress,
-    AcknowledgeArgs { file, force }: AcknowledgeArgs,
-) -> anyhow::Result<()> {
-    let send = async {
-        let receipt = read_limited(&file, MAX_RECEIPT_BYTES)?;
-        ensure!(
-            receipt.len() <= MAX_RECEIPT_BYTES,
-            "it is larger than any receipt, at over {} MiB",
-            MAX_RECEIPT_BYTES >> 20
-        );
-        answer(
-            hub.connect()
-                .await?
-                .0
-                .acknowledge_receipt(AcknowledgeReceiptRequest {
-                    receipt: receipt.into(),
-                    force,
-                }),
-        )
+pub async fn acknowledge(hub: &HubAddress, args: AcknowledgeArgs) -> anyhow::Result<()> {
+    let response = send_receipt(hub, &args)
         .await
-    };
-    let done = send
-        .await
-        .with_context(|| format!("cannot acknowledge {}", file.display()))?;
-    done.removals.iter().for_each(say);
-    if done.pinned {
+        .with_context(|| format!("cannot acknowledge {}", args.file.display()))?;
+
+    say_each(&response.removals);
+    let cluster = &response.cluster;
+    if response.pinned {
         print(format!(
-            "cluster/{} now has the key {}; `towline status` at the site shows the same",
-            done.cluster, done.key_fingerprint
+            "cluster/{cluster} now has the key {}; `towline status` at the site shows the same",
+            response.key_fingerprint
         ))?;
     }
-    print(format!(
-        "cluster/{} receipt {}",
-        done.cluster,
-        if done.repeated {
-            "was acknowledged already"
-        } else {
-            "acknowledged"
-        }
-    ))
+    let outcome = if response.repeated {
+        "was acknowledged already"
+    } else {
+        "acknowledged"
+    };
+    print(format!("cluster/{cluster} receipt {outcome}"))
+}
+
+async fn send_receipt(
+    hub: &HubAddress,
+    args: &AcknowledgeArgs,
+) -> anyhow::Result<AcknowledgeReceiptResponse> {
+    let receipt = read_limited(&args.file, MAX_RECEIPT_BYTES)?;
+    ensure!(
+        receipt.len() <= MAX_RECEIPT_BYTES,
+        "it is larger than any receipt, at over {} MiB",
+        MAX_RECEIPT_BYTES >> 20
+    );
+
+    let request = AcknowledgeReceiptRequest {
+        receipt: receipt.into(),
+        force: args.force,
+    };
+    let mut client = hub.connect().await?;
+    Ok(call(client.admin().acknowledge_receipt(request)).await?)
 }

@@ -1,24 +1,33 @@
-//! `bridge`: its flags.
+//! `towline bridge` keeps the hub in step with the objects in a management cluster.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use tokio_util::sync::CancellationToken;
 use towline_agent::access;
+use towline_link::client::HubAddress;
 use towline_link::net::HubUrl;
 use towline_render::yaml;
 
-use super::client::HubAddress;
-use super::logs::{LogArgs, conclude, start};
-use super::output::print;
+use super::logs::LogArgs;
+use super::run_daemon;
 use crate::bridge;
+use crate::cli::input::HubAccessArgs;
+use crate::cli::input::duration::at_least_a_second;
+use crate::cli::input::files::read_text;
+use crate::cli::output::print;
+use crate::cli::runtime::block_on;
+
+const MAX_AGENT_VALUES_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct BridgeArgs {
     /// Print the CRDs and end; needs no cluster and no hub
     #[arg(long)]
     print_crds: bool,
-    /// Of the management cluster [default: KUBECONFIG, then ~/.kube/config, then the pod's own credentials]
+    /// Of the management cluster [default: KUBECONFIG, then ~/.kube/config, then the pod's own
+    /// credentials]
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// Dial this in place of the addresses in the operator config; repeatable
@@ -33,42 +42,60 @@ pub struct Args {
     #[arg(long, env = "TOWLINE_AGENT_VALUES", value_name = "FILE")]
     agent_values: Option<PathBuf>,
     /// How long the token of such a cluster can be used; one that expires is replaced
-    #[arg(long, env = "TOWLINE_TOKEN_TTL", value_name = "DURATION", default_value = "7d", value_parser = super::at_least_a_second)]
+    #[arg(
+        long,
+        env = "TOWLINE_TOKEN_TTL",
+        value_name = "DURATION",
+        default_value = "7d",
+        value_parser = at_least_a_second
+    )]
     token_ttl: Duration,
     #[command(flatten)]
     logs: LogArgs,
 }
 
-pub async fn run(hub: HubAddress, args: Args) -> anyhow::Result<()> {
+pub fn run(args: BridgeArgs, hub: &HubAccessArgs) -> anyhow::Result<()> {
     if args.print_crds {
-        return bridge::crds().iter().try_for_each(|crd| {
-            print(format!("---\n{}", serde_saphyr::to_string(crd)?.trim_end()))
-        });
+        return print_crds();
     }
-    let shutdown = start(&args.logs)?;
-    let hub = HubAddress {
-        urls: args.hubs,
-        ..hub
+    let mut hub = hub.address()?;
+    hub.urls = args.hubs.clone();
+    block_on(run_daemon(args.logs, async |shutdown| {
+        serve(&hub, &args, shutdown).await
+    }))
+}
+
+fn print_crds() -> anyhow::Result<()> {
+    for crd in bridge::crds() {
+        let yaml = serde_saphyr::to_string(&crd)?;
+        print(format!("---\n{}", yaml.trim_end()))?;
+    }
+    Ok(())
+}
+
+async fn serve(
+    hub: &HubAddress,
+    args: &BridgeArgs,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
+    let settings = bridge::Settings {
+        agent_values: read_agent_values(args.agent_values.as_deref())?,
+        token_ttl: args.token_ttl,
     };
-    let serve = async {
-        let text = args
-            .agent_values
-            .as_deref()
-            .map(|path| super::files::read_text(path, 1 << 20))
-            .transpose()?;
-        let agent_values =
-            yaml::parse_mapping(&text.unwrap_or_default(), &mut yaml::Budget::default())
-                .context("--agent-values")?;
-        let settings = bridge::Settings {
-            agent_values: agent_values.into(),
-            token_ttl: args.token_ttl,
-        };
-        hub.urls()?;
-        let api = access::for_person(args.kubeconfig.as_deref()).await?;
-        shutdown
-            .run_until_cancelled(bridge::run(&hub, api, settings))
-            .await
-            .unwrap_or(Ok(()))
+    // The bridge waits for a hub that is down, but a broken operator config has to fail at once.
+    hub.configured_urls()?;
+    let api = access::for_person(args.kubeconfig.as_deref()).await?;
+
+    let running = bridge::run(hub, api, settings);
+    let result = shutdown.run_until_cancelled(running).await;
+    result.unwrap_or(Ok(()))
+}
+
+fn read_agent_values(path: Option<&Path>) -> anyhow::Result<serde_json::Value> {
+    let text = match path {
+        Some(path) => read_text(path, MAX_AGENT_VALUES_BYTES)?,
+        None => String::new(),
     };
-    conclude(serve.await, &args.logs)
+    let values = yaml::parse_mapping(&text, &mut yaml::Budget::default());
+    Ok(values.context("--agent-values")?.into())
 }

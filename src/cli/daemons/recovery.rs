@@ -1,4 +1,5 @@
-//! `hub confirm` and `hub accept-loss`, with which an admin at the hub goes on after history was lost.
+//! `towline hub confirm` and `towline hub accept-loss`, with which an admin on the hub's machine
+//! goes on after the hub was restored or has lost data.
 
 use std::path::{Path, PathBuf};
 
@@ -6,12 +7,12 @@ use towline_hub::store::{CredentialKind, Unconfirmed};
 use towline_hub::{Choice, Confirmed};
 use towline_model::text::counted;
 
-use super::daemons::DatabaseArgs;
-use super::output::{print, say, table};
+use crate::cli::input::DatabaseArgs;
+use crate::cli::output::{print, say, table};
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("choice").required(true)))]
-pub struct Args {
+pub struct ConfirmArgs {
     /// Only these: cluster/NAME, operator/NAME or token/ID
     #[arg(value_name = "KIND/NAME", group = "choice")]
     names: Vec<String>,
@@ -35,22 +36,8 @@ pub struct Args {
     database: DatabaseArgs,
 }
 
-fn counts(credentials: &[Unconfirmed]) -> String {
-    let count = |kind, noun| {
-        counted(
-            credentials.iter().filter(|one| one.kind == kind).count(),
-            noun,
-        )
-    };
-    format!(
-        "{}, {} and {}",
-        count(CredentialKind::Cluster, "cluster"),
-        count(CredentialKind::Operator, "operator config"),
-        count(CredentialKind::Token, "token")
-    )
-}
-
-pub async fn confirm(args: Args) -> anyhow::Result<()> {
+/// Has the hub trust the credentials from a backup again.
+pub async fn confirm(args: ConfirmArgs) -> anyhow::Result<()> {
     let choice = if args.all {
         Choice::AllExcept(args.except)
     } else {
@@ -62,34 +49,49 @@ pub async fn confirm(args: Args) -> anyhow::Result<()> {
     if confirmed.is_empty() && left.is_empty() {
         return print("nothing waits to be confirmed");
     }
+
     if args.dry_run {
-        let heading = vec!["NAME".to_owned(), "DETAILS".to_owned()];
         let rows = confirmed
             .iter()
-            .map(|one| vec![one.to_string(), one.details.clone()]);
-        print(table([heading].into_iter().chain(rows)))?;
-        say(format!("would confirm {}", counts(&confirmed)));
+            .map(|credential| vec![credential.to_string(), credential.details.clone()]);
+        print(table(&["NAME", "DETAILS"], rows))?;
+        say(format!("would confirm {}", count_by_kind(&confirmed)));
     } else {
-        print(format!("confirmed {}", counts(&confirmed)))?;
+        print(format!("confirmed {}", count_by_kind(&confirmed)))?;
     }
+
     if !left.is_empty() {
         say(format!(
-            "{} stay unconfirmed; end those that were revoked with `towline delete cluster`, `operator revoke` or \
-             `token revoke`, so that no later --all trusts them",
-            counts(&left)
+            "{} stay unconfirmed; end those that were revoked with `towline delete cluster`, \
+             `operator revoke` or `token revoke`, so that no later --all trusts them",
+            count_by_kind(&left)
         ));
     }
     Ok(())
 }
 
+fn count_by_kind(credentials: &[Unconfirmed]) -> String {
+    let count = |kind| credentials.iter().filter(|one| one.kind == kind).count();
+    format!(
+        "{}, {} and {}",
+        counted(count(CredentialKind::Cluster), "cluster"),
+        counted(count(CredentialKind::Operator), "operator config"),
+        counted(count(CredentialKind::Token), "token")
+    )
+}
+
+/// Lets the hub start again with a database that is damaged or gone.
 pub async fn accept_loss(data_dir: &Path, database: &DatabaseArgs) -> anyhow::Result<()> {
-    if towline_hub::accept_loss(data_dir, database.location()?.as_ref()).await? {
+    let database = database.location()?;
+    let starts_empty = towline_hub::accept_loss(data_dir, database.as_ref()).await?;
+    if starts_empty {
         say("sites keep their releases, and need new tokens");
-        return print("made an empty hub with the same keys");
+        print("made an empty hub with the same keys")
+    } else {
+        say(
+            "sites keep their releases and are held; apply your manifests again, check each \
+             cluster's labels, then run `towline hub confirm` and `towline resume cluster`",
+        );
+        print("the hub goes on with what is left of its database")
     }
-    say(
-        "sites keep their releases and are held; apply your manifests again, check each cluster's labels, \
-         then run `towline hub confirm` and `towline resume cluster`",
-    );
-    print("the hub goes on with what is left of its database")
 }

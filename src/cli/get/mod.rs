@@ -1,29 +1,27 @@
-//! `get`.
+//! `towline get` lists the hub's objects, as a table or as documents for scripts.
+//!
+//! The flags become a [`ListQuery`], which fetches the objects. `rows` turns each of them into a
+//! [`Row`], so a column or a JSON field is added there. `watch` prints rows as they change.
 
-use serde_json::{Value, json};
-use towline_link::wire::v1::{
-    ListChartsRequest, ListHealthRulesRequest, ListObjectsRequest, ListOperatorsRequest,
-    ListReleasesRequest, ListSecretsRequest, ListTokensRequest,
-};
+mod query;
+mod rows;
+mod watch;
+
+use serde_json::json;
+use towline_link::client::{Client, HubAddress};
 use towline_model::{Namespace, Selector, text};
 
-use super::client::{Client, HubAddress, items};
-use super::kinds::{self, Kind};
-use super::output::{print, say, table};
-use super::rows::{Cell, Row};
-use super::{Usage, usage};
+use self::query::ListQuery;
+use self::rows::ListStyle;
+pub use self::rows::{Columns, ListFormat, Row, rows_to_table};
+use super::exit::usage_error;
+use super::input::kinds::{ObjectKind, qualified_profile_name, split_kind};
+use super::output::{print, print_document, say};
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Wide,
-    Json,
-    Yaml,
-}
-
-#[derive(Default, clap::Args)]
-pub struct Args {
-    /// clusters, profiles, releases, charts, secrets, configmaps, resources, healthrules, classifiers, rollouts, tokens,
-    /// sets, operators, events or audit, and perhaps a name
+#[derive(clap::Args)]
+pub struct GetArgs {
+    /// clusters, profiles, releases, charts, secrets, configmaps, resources, healthrules,
+    /// classifiers, rollouts, tokens, sets, operators, events or audit, and perhaps a name
     #[arg(value_name = "KIND [NAME]", required = true)]
     words: Vec<String>,
     /// A label selector, as in kubectl; releases go by their cluster's labels
@@ -48,304 +46,131 @@ pub struct Args {
     #[arg(short, long)]
     namespace: Option<Namespace>,
     #[arg(short, long)]
-    output: Option<Format>,
+    output: Option<ListFormat>,
     /// Go on printing whatever changes
     #[arg(short, long)]
     watch: bool,
 }
 
-impl Args {
-    pub fn all(kind: Kind, output: Option<Format>) -> Self {
-        Self {
-            words: vec![kind.name()],
-            output,
-            ..Self::default()
-        }
-    }
-}
-
-pub struct Query {
-    pub kind: Kind,
-    pub name: String,
-    pub selector: String,
-    pub cluster: String,
-    pub profile: String,
-    pub unsettled: bool,
-    pub unmanaged: bool,
-    pub after: i64,
-    namespace: Option<Namespace>,
-}
-
-impl Query {
-    fn new(args: &Args) -> anyhow::Result<Self> {
-        let (kind, mut names) = kinds::split(&args.words, &Kind::ALL)?;
+impl GetArgs {
+    fn to_query(&self) -> anyhow::Result<ListQuery> {
+        let (kind, mut names) = split_kind(&self.words, &ObjectKind::ALL)?;
         if names.len() > 1 {
-            return usage("give at most one name");
+            return Err(usage_error("give at most one name"));
         }
-        let filter = |flag: &str, value: &Option<String>, kinds: &[Kind]| match value {
-            Some(_) if !kinds.contains(&kind) => {
-                usage(format!("{flag} does not apply to {}s", kind.name()))
-            }
-            _ => Ok(value.clone().unwrap_or_default()),
-        };
-        let selector = filter(
-            "--selector",
-            &args.selector,
-            &[Kind::Cluster, Kind::Profile, Kind::Release],
-        )?;
-        selector
-            .parse::<Selector>()
-            .map_err(|error| Usage(format!("--selector: {error}")))?;
-        let cluster = filter("--cluster", &args.cluster, &[Kind::Release, Kind::Event])?;
-        let profile = filter("--profile", &args.profile, &[Kind::Release])?;
-        let name = kinds::profile_name(
-            &names.pop().unwrap_or_default(),
-            args.namespace.as_ref().filter(|_| kind == Kind::Profile),
-        );
+        self.check_flags_apply_to(kind)?;
+
+        let selector = self.selector.clone().unwrap_or_default();
+        if let Err(error) = selector.parse::<Selector>() {
+            return Err(usage_error(format!("--selector: {error}")));
+        }
+
+        let mut name = names.pop().unwrap_or_default();
+        let mut cluster = self.cluster.clone().unwrap_or_default();
+        if kind == ObjectKind::Profile {
+            name = qualified_profile_name(&name, self.namespace.as_ref());
+        }
         // Events have no names of their own, so a name there is a cluster's.
-        let (name, cluster) = if kind == Kind::Event && cluster.is_empty() {
-            (String::new(), name)
-        } else {
-            (name, cluster)
-        };
-        filter(
-            "--problems",
-            &args.problems.then(String::new),
-            &[Kind::Release],
-        )?;
-        filter(
-            "--unmanaged",
-            &args.unmanaged.then(String::new),
-            &[Kind::Release],
-        )?;
-        filter(
-            "--after",
-            &args.after.map(|_| String::new()),
-            &[Kind::Event],
-        )?;
-        Ok(Self {
+        if kind == ObjectKind::Event && cluster.is_empty() {
+            cluster = std::mem::take(&mut name);
+        }
+
+        Ok(ListQuery {
             kind,
             name,
             selector,
             cluster,
-            profile,
-            unmanaged: args.unmanaged,
-            after: args.after.unwrap_or(0),
-            unsettled: args.problems,
-            namespace: args.namespace.clone(),
+            profile: self.profile.clone().unwrap_or_default(),
+            only_problems: self.problems,
+            unmanaged: self.unmanaged,
+            after_sequence: self.after.unwrap_or(0),
+            namespace: self.namespace.clone(),
         })
     }
 
-    pub fn admits(&self, row: &Row) -> bool {
-        self.namespace
-            .as_ref()
-            .is_none_or(|namespace| row.json["metadata"]["namespace"] == namespace.as_str())
-    }
+    fn check_flags_apply_to(&self, kind: ObjectKind) -> anyhow::Result<()> {
+        use ObjectKind::{Cluster, Event, Profile, Release};
 
-    pub async fn rows(&self, client: &mut Client) -> anyhow::Result<Vec<Row>> {
-        fn rows(items: Vec<impl Into<Row>>) -> Vec<Row> {
-            items.into_iter().map(Into::into).collect()
-        }
-        let name = self.name.clone();
-        let selector = self.selector.clone();
-        let cluster = self.cluster.clone();
-        let profile = self.profile.clone();
-        let mut all = match self.kind {
-            kind @ (Kind::ConfigMap
-            | Kind::Classifier
-            | Kind::Rollout
-            | Kind::Set
-            | Kind::Resource) => {
-                let kind = if kind == Kind::Resource {
-                    String::new()
-                } else {
-                    format!("{kind:?}")
-                };
-                rows(
-                    items(
-                        client.0.list_objects(ListObjectsRequest { kind, name }),
-                        Some,
-                    )
-                    .await?,
-                )
+        let check = |flag: &str, is_given: bool, kinds: &[ObjectKind]| {
+            if is_given && !kinds.contains(&kind) {
+                let kind = kind.name();
+                return Err(usage_error(format!("{flag} does not apply to {kind}s")));
             }
-            Kind::Cluster => rows(client.sites(&name, &selector).await?),
-            Kind::Release if self.unmanaged => {
-                unmanaged(client, &name, &cluster, &selector).await?
-            }
-            Kind::Profile => rows(client.profiles(&name, &selector).await?),
-            Kind::Release => rows(
-                client
-                    .releases(ListReleasesRequest {
-                        name,
-                        selector,
-                        cluster,
-                        profile,
-                        unsettled: self.unsettled,
-                        ..ListReleasesRequest::default()
-                    })
-                    .await?,
-            ),
-            Kind::Chart => rows(
-                items(client.0.list_charts(ListChartsRequest { name }), |item| {
-                    item.chart
-                })
-                .await?,
-            ),
-            Kind::Secret => {
-                rows(items(client.0.list_secrets(ListSecretsRequest { name }), Some).await?)
-            }
-            Kind::HealthRule => rows(
-                items(
-                    client.0.list_health_rules(ListHealthRulesRequest { name }),
-                    Some,
-                )
-                .await?,
-            ),
-            Kind::Event => rows(client.events(&cluster, self.after, 0).await?),
-            Kind::Audit => rows(client.audit(&name).await?),
-            Kind::Operator => {
-                let operators = items(client.0.list_operators(ListOperatorsRequest {}), |item| {
-                    item.operator
-                })
-                .await?;
-                rows(
-                    operators
-                        .into_iter()
-                        .filter(|operator| name.is_empty() || operator.name == name)
-                        .collect(),
-                )
-            }
-            Kind::Token => {
-                let tokens = items(client.0.list_tokens(ListTokensRequest {}), |item| {
-                    item.token
-                })
-                .await?;
-                rows(
-                    tokens
-                        .into_iter()
-                        .filter(|token| name.is_empty() || token.id == name)
-                        .collect(),
-                )
-            }
+            Ok(())
         };
-        all.retain(|row| self.admits(row));
-        Ok(all)
+        let labelled_kinds = [Cluster, Profile, Release];
+        check("--selector", self.selector.is_some(), &labelled_kinds)?;
+        check("--cluster", self.cluster.is_some(), &[Release, Event])?;
+        check("--profile", self.profile.is_some(), &[Release])?;
+        check("--problems", self.problems, &[Release])?;
+        check("--unmanaged", self.unmanaged, &[Release])?;
+        check("--after", self.after.is_some(), &[Event])
     }
 }
 
-async fn unmanaged(
-    client: &mut Client,
-    name: &str,
-    cluster: &str,
-    selector: &str,
-) -> anyhow::Result<Vec<Row>> {
-    let censuses = client.censuses(cluster, selector).await?;
-    let mut rows = Vec::new();
-    let silent = client
-        .clusters(cluster, selector)
-        .await?
-        .len()
-        .saturating_sub(censuses.len());
-    if silent > 0 {
-        say(format!(
-            "warning: no list of releases has come from {}",
-            text::counted(silent, "cluster")
-        ));
-    }
-    for (cluster, mut census) in censuses {
-        census
-            .gaps
-            .iter()
-            .filter(|gap| !gap.contains("nodes"))
-            .for_each(|gap| say(format!("warning: {cluster}: {gap}")));
-        census.unmanaged.retain(|release| {
-            name.is_empty() || release.key.as_ref().is_some_and(|key| key.name == name)
-        });
-        rows.extend(
-            census
-                .unmanaged
-                .into_iter()
-                .map(|release| Row::from((cluster.as_str(), release))),
-        );
-    }
-    Ok(rows)
-}
-
-pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
-    let query = Query::new(&args)?;
-    let mut client = hub.connect().await?;
+pub async fn run(hub: &HubAddress, args: GetArgs) -> anyhow::Result<()> {
+    let query = args.to_query()?;
+    let style = ListStyle::from(args.output);
     if args.watch {
-        return super::watch::run(hub, client, &query, args.output).await;
+        watch::run(hub, &query, style).await
+    } else {
+        list(hub, &query, style).await
     }
-    let rows = query.rows(&mut client).await?;
-    // In the audit log a name is an operator's, who may have any number of entries.
-    let is_named = !query.name.is_empty() && query.kind != Kind::Audit && !query.unsettled;
-    match (args.output, &rows[..]) {
-        (_, []) if is_named => Err(not_found(&mut client, query.kind, &query.name).await),
-        (Some(format @ (Format::Json | Format::Yaml)), [row]) if is_named => {
-            print_document(&row.json, format)
+}
+
+/// Prints every object of one kind, for commands such as `towline token list`.
+pub async fn list_all(
+    hub: &HubAddress,
+    kind: ObjectKind,
+    format: Option<ListFormat>,
+) -> anyhow::Result<()> {
+    list(hub, &ListQuery::all(kind), format.into()).await
+}
+
+async fn list(hub: &HubAddress, query: &ListQuery, style: ListStyle) -> anyhow::Result<()> {
+    let mut client = hub.connect().await?;
+    let rows = query.fetch(&mut client).await?;
+    if rows.is_empty() && query.names_an_object() {
+        return Err(not_found_error(&mut client, query.kind, &query.name).await);
+    }
+
+    match style {
+        ListStyle::Documents(format) if rows.len() == 1 && query.names_an_object() => {
+            print_document(&rows[0].json, format)
         }
-        (Some(format @ (Format::Json | Format::Yaml)), _) => print_document(
-            &json!({"apiVersion": "v1", "kind": "List", "items": rows.iter().map(|row| &row.json).collect::<Vec<_>>()}),
-            format,
-        ),
-        (_, []) => {
-            say(match query.kind {
-                Kind::Audit => "no entries found".to_owned(),
-                _ if query.unsettled => "no problems found".to_owned(),
-                kind => format!("no {}s found", kind.name()),
-            });
+        ListStyle::Documents(format) => {
+            let items: Vec<_> = rows.iter().map(|row| &row.json).collect();
+            let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+            print_document(&list, format)
+        }
+        ListStyle::Table(_) if rows.is_empty() => {
+            say(nothing_found_message(query));
             Ok(())
         }
-        (format, _) => print(tabulate(&rows, format)),
+        ListStyle::Table(columns) => print(rows_to_table(&rows, columns)),
     }
 }
 
-pub async fn not_found(client: &mut Client, kind: Kind, name: &str) -> anyhow::Error {
-    // A whole fleet's releases are too many to fetch for a hint.
-    let all = Query::new(&Args::all(kind, None))
-        .ok()
-        .filter(|_| kind != Kind::Release);
-    let rows = if let Some(all) = all {
-        all.rows(client).await.unwrap_or_default()
+fn nothing_found_message(query: &ListQuery) -> String {
+    if query.kind == ObjectKind::Audit {
+        "no entries found".to_owned()
+    } else if query.only_problems {
+        "no problems found".to_owned()
     } else {
-        Vec::new()
-    };
-    anyhow::Error::msg(text::not_found(
-        &kind.name(),
-        name,
-        rows.iter()
-            .filter_map(|row| row.json["metadata"]["name"].as_str()),
-    ))
-}
-
-pub fn print_document(document: &Value, format: Format) -> anyhow::Result<()> {
-    match format {
-        Format::Yaml => print(
-            serde_saphyr::to_string(document)?
-                .strip_suffix('\n')
-                .unwrap_or_default(),
-        ),
-        _ => print(format_args!("{document:#}")),
+        format!("no {}s found", query.kind.name())
     }
 }
 
-pub fn tabulate(rows: &[Row], format: Option<Format>) -> String {
-    let columns = |row: &Row, text: fn(&Cell) -> String| {
-        row.cells
-            .iter()
-            .filter(|cell| !cell.wide || format == Some(Format::Wide))
-            .map(text)
-            .collect()
+/// Returns the error for an object that does not exist, with a similar name if the hub has one.
+pub async fn not_found_error(client: &mut Client, kind: ObjectKind, name: &str) -> anyhow::Error {
+    // A whole fleet's releases are too many to fetch for a hint.
+    let rows = if kind == ObjectKind::Release {
+        Vec::new()
+    } else {
+        ListQuery::all(kind).fetch(client).await.unwrap_or_default()
     };
-    let heading = rows
-        .first()
-        .map(|row| columns(row, |cell| cell.heading.to_owned()));
-    table(
-        heading.into_iter().chain(
-            rows.iter()
-                .map(|row| columns(row, |cell| cell.text.clone())),
-        ),
-    )
+    let known_names = rows
+        .iter()
+        .filter_map(|row| row.json["metadata"]["name"].as_str());
+    anyhow::Error::msg(text::not_found(&kind.name(), name, known_names))
 }

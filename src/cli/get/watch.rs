@@ -1,247 +1,257 @@
-//! `get -w`. It prints each row that is new or has changed, and outlasts a restart of the hub.
+//! `towline get -w` prints each row that is new or has changed, and reconnects when the hub
+//! restarts.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use futures::stream::{BoxStream, StreamExt, TryStreamExt};
-use tonic::{Response, Status, Streaming};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use tonic::Streaming;
+use towline_link::client::{Client, ClientError, HubAddress, call};
 use towline_link::wire::v1::{
     ListAuditRequest, ListClustersRequest, ListEventsRequest, ListProfilesRequest,
     ListReleasesRequest,
 };
 use towline_model::Digest;
 
-use super::client::{Client, HubAddress, Unreachable, answer, explain};
-use super::get::{Format, Query, print_document};
-use super::kinds::Kind;
-use super::output::{print, say};
-use super::rows::Row;
+use super::query::ListQuery;
+use super::rows::{Columns, ListStyle, Row};
+use crate::cli::input::kinds::ObjectKind;
+use crate::cli::output::{DocumentFormat, print, print_document, say};
 
-const INTERVAL: Duration = Duration::from_secs(1);
+/// The pause before a list is asked for again, and between attempts to reconnect.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// `None` ends a batch.
-type Rows = BoxStream<'static, anyhow::Result<Option<Row>>>;
-
-async fn rows<M: Send + 'static, T: Into<Row> + 'static>(
-    call: impl Future<Output = Result<Response<Streaming<M>>, Status>>,
-    item: fn(M) -> Option<T>,
-) -> anyhow::Result<Rows> {
-    Ok(answer(call)
-        .await?
-        .map_ok(move |message| item(message).map(Into::into))
-        .map_err(explain)
-        .boxed())
-}
-
-/// The lists that grow with the fleet are streams. The others are short, and are asked for again.
-async fn open(client: &mut Client, query: &Query, after: i64) -> anyhow::Result<Rows> {
-    let [name, selector, cluster, profile] =
-        [&query.name, &query.selector, &query.cluster, &query.profile].map(String::clone);
-    let admin = &mut client.0;
-    let watch = true;
-    match query.kind {
-        Kind::Cluster => {
-            rows(
-                admin.list_clusters(ListClustersRequest {
-                    name,
-                    selector,
-                    watch,
-                    ..Default::default()
-                }),
-                |item| item.cluster,
-            )
-            .await
+/// Runs until it is interrupted, or fails for another reason than an unreachable hub.
+pub async fn run(hub: &HubAddress, query: &ListQuery, style: ListStyle) -> anyhow::Result<()> {
+    let mut client = hub.connect().await?;
+    let mut watcher = Watcher {
+        query,
+        style,
+        last_event_sequence: query.after_sequence,
+        printed: HashMap::new(),
+        table: GrowingTable::default(),
+    };
+    loop {
+        if let Err(error) = watcher.print_until_stream_ends(&mut client).await {
+            let Some(ClientError::Unreachable(reason)) = error.downcast_ref() else {
+                return Err(error);
+            };
+            say(format!("waiting: {reason}"));
+            client = reconnect(hub).await?;
         }
-        Kind::Profile => {
-            rows(
-                admin.list_profiles(ListProfilesRequest {
-                    name,
-                    selector,
-                    watch,
-                    ..Default::default()
-                }),
-                |item| item.profile,
-            )
-            .await
-        }
-        Kind::Release if !query.unmanaged => {
-            rows(
-                admin.list_releases(ListReleasesRequest {
-                    name,
-                    selector,
-                    cluster,
-                    profile,
-                    watch,
-                    unsettled: query.unsettled,
-                    ..Default::default()
-                }),
-                |item| item.release,
-            )
-            .await
-        }
-        Kind::Event => {
-            rows(
-                admin.list_events(ListEventsRequest {
-                    cluster,
-                    watch,
-                    after,
-                    limit: 0,
-                }),
-                |item| item.event,
-            )
-            .await
-        }
-        Kind::Audit => {
-            rows(
-                admin.list_audit(ListAuditRequest {
-                    operator: name,
-                    after: 0,
-                    watch,
-                }),
-                |item| item.entry,
-            )
-            .await
-        }
-        _ => Ok(futures::stream::iter(
-            query
-                .rows(client)
-                .await?
-                .into_iter()
-                .map(Some)
-                .chain([None])
-                .map(Ok),
-        )
-        .boxed()),
+        tokio::time::sleep(RETRY_INTERVAL).await;
     }
 }
 
-#[derive(Default)]
-struct Screen {
-    /// By what a row is about, what it last said.
-    shown: HashMap<Digest, Digest>,
-    /// Columns only ever widen, so that they mostly keep their places.
-    widths: Vec<usize>,
-    /// What is not printed yet. It outlasts a broken stream.
-    batch: Vec<Row>,
-    /// The sequence of the last event.
-    after: i64,
+async fn reconnect(hub: &HubAddress) -> Result<Client, ClientError> {
+    loop {
+        match hub.connect().await {
+            Err(ClientError::Unreachable(_)) => tokio::time::sleep(RETRY_INTERVAL).await,
+            result => return result,
+        }
+    }
 }
 
-impl Screen {
-    fn is_news(&mut self, kind: Kind, Row { cells, json }: &Row) -> bool {
-        if kind == Kind::Event {
-            self.after = json["status"]["sequence"].as_i64().unwrap_or(self.after);
-            return true;
-        }
-        let metadata = &json["metadata"];
-        let spec = &json["spec"];
-        let rest = if kind == Kind::Chart {
-            spec
-        } else {
-            &json["kind"]
-        };
-        let subject = format!(
-            "{}{}{}{}{rest}",
-            metadata["name"], metadata["namespace"], spec["cluster"], spec["profile"]
-        );
-        let content = format!(
-            "{:?}{metadata}{spec}",
-            Vec::from_iter(
-                cells
-                    .iter()
-                    .filter(|cell| !cell.ticks)
-                    .map(|cell| &cell.text)
-            )
-        );
-        let [subject, content] = [subject, content].map(|text| Digest::of(text.as_bytes()));
-        self.shown.insert(subject, content) != Some(content)
-    }
+enum WatchItem {
+    Row(Row),
+    /// The hub has sent all that it has for now.
+    EndOfBatch,
+}
 
-    fn tabulate(&mut self, is_wide: bool) -> anyhow::Result<()> {
-        let rows = std::mem::take(&mut self.batch);
-        let shown = |row: &Row, is_heading| {
-            let cells = row.cells.iter().filter(|cell| is_wide || !cell.wide);
-            Vec::from_iter(cells.map(|cell| {
-                if is_heading { cell.heading } else { &cell.text }.replace(char::is_control, " ")
-            }))
-        };
-        let heading = rows
-            .first()
-            .filter(|_| self.widths.is_empty())
-            .map(|row| shown(row, true));
-        let lines = Vec::from_iter(
-            heading
-                .into_iter()
-                .chain(rows.iter().map(|row| shown(row, false))),
-        );
-        for line in &lines {
-            self.widths.resize(self.widths.len().max(line.len()), 0);
-            self.widths
-                .iter_mut()
-                .zip(line)
-                .for_each(|(width, text)| *width = text.chars().count().max(*width));
-        }
-        let padded = |line: &Vec<String>| {
-            line.iter()
-                .zip(&self.widths)
-                .map(|(text, width)| format!("{text:width$}  "))
-                .collect::<String>()
-        };
-        lines
-            .iter()
-            .try_for_each(|line| print(padded(line).trim_end()))
-    }
+type WatchStream = BoxStream<'static, Result<WatchItem, ClientError>>;
 
-    /// As JSON or YAML, one document for each row.
-    async fn follow(
-        &mut self,
-        client: &mut Client,
-        query: &Query,
-        format: Option<Format>,
-    ) -> anyhow::Result<()> {
-        let mut rows = open(client, query, self.after).await?;
-        while let Some(row) = rows.try_next().await? {
-            match (row, format) {
-                (Some(row), _) if !query.admits(&row) || !self.is_news(query.kind, &row) => {}
-                (Some(row), Some(Format::Json)) => print(&row.json)?,
-                (Some(row), Some(Format::Yaml)) => {
-                    print("---").and_then(|()| print_document(&row.json, Format::Yaml))?
-                }
-                (Some(row), _) => self.batch.push(row),
-                (None, _) => self.tabulate(format == Some(Format::Wide))?,
+/// Remembers what has been printed. It outlasts a broken stream, so nothing is printed twice.
+struct Watcher<'a> {
+    query: &'a ListQuery,
+    style: ListStyle,
+    /// A new stream of events starts after this one.
+    last_event_sequence: i64,
+    /// The digest of each object's last printed content, by the digest of its identity.
+    printed: HashMap<Digest, Digest>,
+    table: GrowingTable,
+}
+
+impl Watcher<'_> {
+    async fn print_until_stream_ends(&mut self, client: &mut Client) -> anyhow::Result<()> {
+        let mut items = open_stream(client, self.query, self.last_event_sequence).await?;
+        while let Some(item) = items.try_next().await? {
+            match item {
+                WatchItem::Row(row) => self.print_if_changed(row)?,
+                WatchItem::EndOfBatch => self.table.print_batch()?,
             }
         }
         Ok(())
     }
-}
 
-pub async fn run(
-    hub: &HubAddress,
-    mut client: Client,
-    query: &Query,
-    format: Option<Format>,
-) -> anyhow::Result<()> {
-    let mut screen = Screen {
-        after: query.after,
-        ..Screen::default()
-    };
-    loop {
-        match screen.follow(&mut client, query, format).await {
-            Err(error) if error.is::<Unreachable>() => {
-                say(format!("waiting: {error}"));
-                client = reconnect(hub).await?;
-            }
-            other => other?,
+    /// Prints a document at once. A table's row waits for the end of its batch, so that the columns
+    /// can fit all of the batch.
+    fn print_if_changed(&mut self, row: Row) -> anyhow::Result<()> {
+        if !self.query.matches_namespace(&row) || !self.record(&row) {
+            return Ok(());
         }
-        tokio::time::sleep(INTERVAL).await;
+        match self.style {
+            ListStyle::Table(columns) => self.table.add(&row, columns),
+            // Each document takes one line, so that a script can read them as they come.
+            ListStyle::Documents(DocumentFormat::Json) => print(&row.json)?,
+            ListStyle::Documents(DocumentFormat::Yaml) => {
+                print("---")?;
+                print_document(&row.json, DocumentFormat::Yaml)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Remembers `row`, and returns whether it is new or has changed.
+    fn record(&mut self, row: &Row) -> bool {
+        if self.query.kind == ObjectKind::Event {
+            if let Some(sequence) = row.json["status"]["sequence"].as_i64() {
+                self.last_event_sequence = sequence;
+            }
+            return true;
+        }
+        let content = content_digest(row);
+        let previous = self.printed.insert(identity(self.query.kind, row), content);
+        previous != Some(content)
     }
 }
 
-async fn reconnect(hub: &HubAddress) -> anyhow::Result<Client> {
-    loop {
-        match hub.connect().await {
-            Err(error) if error.is::<Unreachable>() => tokio::time::sleep(INTERVAL).await,
-            other => return other,
+/// Returns a digest of what tells the row's object from all others in the list.
+fn identity(kind: ObjectKind, row: &Row) -> Digest {
+    let metadata = &row.json["metadata"];
+    let spec = &row.json["spec"];
+    // Charts of one name differ in their version and source, and resources in their kind.
+    let distinction = if kind == ObjectKind::Chart {
+        spec
+    } else {
+        &row.json["kind"]
+    };
+    let identity = format!(
+        "{}{}{}{}{distinction}",
+        metadata["name"], metadata["namespace"], spec["cluster"], spec["profile"]
+    );
+    Digest::of(identity.as_bytes())
+}
+
+/// Returns a digest of what counts as a change: the metadata, the spec, and every cell but ages.
+fn content_digest(row: &Row) -> Digest {
+    let cells = row.cells.iter().filter(|cell| !cell.is_age);
+    let texts: Vec<_> = cells.map(|cell| &cell.text).collect();
+    let content = format!("{texts:?}{}{}", row.json["metadata"], row.json["spec"]);
+    Digest::of(content.as_bytes())
+}
+
+/// The hub streams the lists that grow with the fleet. The others are short, so their stream ends
+/// after one batch, and they are asked for again.
+async fn open_stream(
+    client: &mut Client,
+    query: &ListQuery,
+    last_event_sequence: i64,
+) -> Result<WatchStream, ClientError> {
+    match query.kind {
+        ObjectKind::Cluster => {
+            let request = ListClustersRequest {
+                name: query.name.clone(),
+                selector: query.selector.clone(),
+                watch: true,
+                ..Default::default()
+            };
+            let messages = call(client.admin().list_clusters(request)).await?;
+            Ok(into_watch_stream(messages, |message| message.cluster))
         }
+        ObjectKind::Profile => {
+            let request = ListProfilesRequest {
+                name: query.name.clone(),
+                selector: query.selector.clone(),
+                watch: true,
+                ..Default::default()
+            };
+            let messages = call(client.admin().list_profiles(request)).await?;
+            Ok(into_watch_stream(messages, |message| message.profile))
+        }
+        ObjectKind::Release if !query.unmanaged => {
+            let request = ListReleasesRequest {
+                watch: true,
+                ..query.releases_request()
+            };
+            let messages = call(client.admin().list_releases(request)).await?;
+            Ok(into_watch_stream(messages, |message| message.release))
+        }
+        ObjectKind::Event => {
+            let request = ListEventsRequest {
+                cluster: query.cluster.clone(),
+                watch: true,
+                after: last_event_sequence,
+                limit: 0,
+            };
+            let messages = call(client.admin().list_events(request)).await?;
+            Ok(into_watch_stream(messages, |message| message.event))
+        }
+        ObjectKind::Audit => {
+            let request = ListAuditRequest {
+                operator: query.name.clone(),
+                after: 0,
+                watch: true,
+            };
+            let messages = call(client.admin().list_audit(request)).await?;
+            Ok(into_watch_stream(messages, |message| message.entry))
+        }
+        _ => {
+            let rows = query.fetch(client).await?.into_iter().map(WatchItem::Row);
+            let batch = rows.chain([WatchItem::EndOfBatch]);
+            Ok(stream::iter(batch.map(Ok)).boxed())
+        }
+    }
+}
+
+/// A message in which `object_of` finds no object ends a batch.
+fn into_watch_stream<M: Send + 'static, T: Into<Row> + 'static>(
+    messages: Streaming<M>,
+    object_of: fn(M) -> Option<T>,
+) -> WatchStream {
+    let items = messages.map_ok(move |message| match object_of(message) {
+        Some(object) => WatchItem::Row(object.into()),
+        None => WatchItem::EndOfBatch,
+    });
+    items.map_err(ClientError::from).boxed()
+}
+
+/// A table that is printed a batch at a time. Its columns only ever widen, so that they mostly
+/// keep their places.
+#[derive(Default)]
+struct GrowingTable {
+    /// The width of each column, in characters. It is empty until the first row is added.
+    widths: Vec<usize>,
+    /// The cells of the lines that are not printed yet.
+    pending: Vec<Vec<String>>,
+}
+
+impl GrowingTable {
+    fn add(&mut self, row: &Row, columns: Columns) {
+        if self.widths.is_empty() {
+            self.add_line(row.headings(columns));
+        }
+        self.add_line(row.texts(columns));
+    }
+
+    fn add_line(&mut self, cells: Vec<String>) {
+        if self.widths.len() < cells.len() {
+            self.widths.resize(cells.len(), 0);
+        }
+        for (width, cell) in self.widths.iter_mut().zip(&cells) {
+            *width = cell.chars().count().max(*width);
+        }
+        self.pending.push(cells);
+    }
+
+    fn print_batch(&mut self) -> anyhow::Result<()> {
+        for cells in std::mem::take(&mut self.pending) {
+            let mut line = String::new();
+            for (cell, width) in cells.iter().zip(&self.widths) {
+                let text = cell.replace(char::is_control, " ");
+                line += &format!("{text:width$}  ");
+            }
+            print(line.trim_end())?;
+        }
+        Ok(())
     }
 }

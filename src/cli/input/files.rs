@@ -1,139 +1,74 @@
-//! Finds and reads the files that `-f` names.
+//! Reads the files that flags name, each within a limit. The path `-` means standard input.
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::Context;
-use towline_model::manifest::{self, File, MAX_FILE_BYTES, MAX_TOTAL_BYTES};
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use towline_link::bundle::Bundle;
+use towline_link::trust::BundleKey;
+use towline_model::MAX_CHART_BYTES;
+use towline_render::chart::{self, Chart};
+use towline_render::yaml;
 
-#[derive(clap::Args)]
-pub struct FileArgs {
-    /// A file, a folder of .yaml, .yml and .json files, or - for standard input; repeatable
-    #[arg(
-        short = 'f',
-        long = "filename",
-        value_name = "FILE|DIR|-",
-        required = true
-    )]
-    pub files: Vec<PathBuf>,
-    /// Read folders within folders too
-    #[arg(short = 'R', long)]
-    pub recursive: bool,
+const MAX_KEY_BYTES: usize = 1 << 10;
+
+/// Returns whether `path` stands for standard input or output.
+pub fn is_dash(path: &Path) -> bool {
+    path == Path::new("-")
 }
 
-/// Reads at most one byte past `limit`, which is enough to tell that it was passed.
-pub fn read_limited(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(io::stdin())
+/// Opens a file, or standard input.
+pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    if is_dash(path) {
+        Ok(Box::new(io::stdin()))
     } else {
-        Box::new(fs::File::open(path)?)
-    };
+        Ok(Box::new(File::open(path)?))
+    }
+}
+
+/// Reads at most one byte more than `limit`, so that the caller can tell that it was passed.
+pub fn read_limited(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// In UTF-8 or UTF-16.
+/// Reads text in UTF-8 or UTF-16, and fails if it has more than `limit` bytes.
 pub fn read_text(path: &Path, limit: usize) -> anyhow::Result<String> {
-    let bytes =
-        read_limited(path, limit).with_context(|| format!("cannot read {}", path.display()))?;
-    anyhow::ensure!(
+    let name = path.display();
+    let bytes = read_limited(path, limit).with_context(|| format!("cannot read {name}"))?;
+    ensure!(
         bytes.len() <= limit,
-        "{} is larger than the limit of {} KiB",
-        path.display(),
+        "{name} is larger than the limit of {} KiB",
         limit >> 10
     );
-    towline_render::yaml::decode(&bytes).with_context(|| path.display().to_string())
+    yaml::decode(&bytes).with_context(|| name.to_string())
 }
 
-pub fn read(paths: &[PathBuf], recursive: bool) -> anyhow::Result<Vec<File>> {
-    let mut reader = Reader {
-        recursive,
-        files: Vec::new(),
-        seen: BTreeSet::new(),
-        bytes: 0,
+/// Reads a file that holds what `towline bundle key` prints, if a flag has named one.
+pub fn read_bundle_key(path: Option<&Path>) -> anyhow::Result<Option<BundleKey>> {
+    let Some(path) = path else {
+        return Ok(None);
     };
-    paths.iter().try_for_each(|path| reader.add(path))?;
-    if reader.files.is_empty() {
-        let names: Vec<_> = paths
-            .iter()
-            .map(|path| path.display().to_string())
-            .collect();
-        let hint = if recursive {
-            ""
-        } else {
-            "; -R also reads the folders within"
-        };
-        anyhow::bail!(
-            "no .yaml, .yml or .json files in {}, charts aside{hint}",
-            names.join(", ")
-        );
-    }
-    Ok(reader.files)
+    let key = read_text(path, MAX_KEY_BYTES)?.parse::<BundleKey>();
+    Ok(Some(key.with_context(|| path.display().to_string())?))
 }
 
-struct Reader {
-    recursive: bool,
-    files: Vec<File>,
-    /// Links can lead to one file twice, or in a circle.
-    seen: BTreeSet<PathBuf>,
-    bytes: usize,
+/// Reads a chart's archive, or packs a chart's folder into one, and checks that it loads.
+pub fn read_chart_archive(path: &Path) -> anyhow::Result<Bytes> {
+    let archive = if path.is_dir() {
+        chart::pack(path)?
+    } else {
+        read_limited(path, MAX_CHART_BYTES)?
+    };
+    Chart::load(&archive)?;
+    Ok(archive.into())
 }
 
-impl Reader {
-    fn add(&mut self, path: &Path) -> anyhow::Result<()> {
-        let unreadable = || format!("cannot read {}", path.display());
-        let is_stdin = path == Path::new("-");
-        if !self
-            .seen
-            .insert(path.canonicalize().unwrap_or_else(|_| path.to_owned()))
-        {
-            return Ok(());
-        }
-        if path.is_dir() && !is_stdin {
-            if path.join("Chart.yaml").exists() {
-                return Ok(());
-            }
-            let entries = fs::read_dir(path).and_then(|entries| {
-                entries
-                    .map(|entry| Ok(entry?.path()))
-                    .collect::<io::Result<BTreeSet<_>>>()
-            });
-            let is_manifest = |path: &Path| {
-                path.extension().is_some_and(|end| {
-                    ["yaml", "yml", "json"]
-                        .iter()
-                        .any(|known| end.eq_ignore_ascii_case(known))
-                })
-            };
-            let recursive = self.recursive;
-            let mut wanted = entries
-                .with_context(unreadable)?
-                .into_iter()
-                .filter(|entry| {
-                    if entry.is_dir() {
-                        recursive
-                    } else {
-                        is_manifest(entry)
-                    }
-                });
-            return wanted.try_for_each(|entry| self.add(&entry));
-        }
-        let name = if is_stdin {
-            "<stdin>".to_owned()
-        } else {
-            path.display().to_string()
-        };
-        let bytes = read_limited(path, MAX_FILE_BYTES).with_context(unreadable)?;
-        self.bytes += bytes.len();
-        anyhow::ensure!(
-            bytes.len() <= MAX_FILE_BYTES,
-            manifest::Error::FileTooLarge(name)
-        );
-        anyhow::ensure!(self.bytes <= MAX_TOTAL_BYTES, manifest::Error::TooLarge);
-        self.files.push(File { name, bytes });
-        Ok(())
-    }
+/// Opens a bundle, and checks its signature and its length. A bundle is read more than once, so it
+/// cannot come from standard input.
+pub fn open_bundle(path: &Path) -> anyhow::Result<Bundle> {
+    Ok(Bundle::open(File::open(path)?)?)
 }

@@ -1,12 +1,15 @@
-//! How commands name things: `profile NAME` or `profile/NAME`, singular or plural.
+//! Parses the words that name objects, as kubectl does: `profile NAME` or `profile/NAME`, with the
+//! kind in the singular or the plural.
 
 use towline_model::Namespace;
 
-use super::usage;
+use crate::cli::exit::usage_error;
 
+/// A kind of object that the hub keeps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ObjectKind {
     Cluster,
+    /// A ClusterProfile or a Profile.
     Profile,
     Release,
     Chart,
@@ -17,14 +20,17 @@ pub enum Kind {
     ConfigMap,
     Classifier,
     Rollout,
-    /// Any other object that is kept for templates.
+    /// Any other Kubernetes object that the hub keeps for profiles' templates to read.
     Resource,
     Operator,
+    /// An entry of the audit log.
     Audit,
+    /// The objects that `apply --set` has recorded together.
     Set,
 }
 
-impl Kind {
+impl ObjectKind {
+    /// Every kind, in the order in which an error message lists them.
     pub const ALL: [Self; 15] = [
         Self::Cluster,
         Self::Profile,
@@ -43,60 +49,82 @@ impl Kind {
         Self::Set,
     ];
 
+    /// Returns the kind as the hub's API spells it.
+    pub fn api_name(self) -> &'static str {
+        match self {
+            Self::Cluster => "Cluster",
+            Self::Profile => "Profile",
+            Self::Release => "Release",
+            Self::Chart => "Chart",
+            Self::Secret => "Secret",
+            Self::HealthRule => "HealthRule",
+            Self::Token => "Token",
+            Self::Event => "Event",
+            Self::ConfigMap => "ConfigMap",
+            Self::Classifier => "Classifier",
+            Self::Rollout => "Rollout",
+            Self::Resource => "Resource",
+            Self::Operator => "Operator",
+            Self::Audit => "Audit",
+            Self::Set => "Set",
+        }
+    }
+
+    /// Returns the kind as a user types it, in the singular.
     pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+        self.api_name().to_lowercase()
     }
 
     fn parse(word: &str, allowed: &[Self]) -> anyhow::Result<Self> {
-        let lowered = word.to_lowercase().replace("clusterprofile", "profile");
-        match allowed
-            .iter()
-            .find(|kind| kind.name() == lowered.strip_suffix('s').unwrap_or(&lowered))
-        {
-            Some(kind) => Ok(*kind),
-            None => usage(format!(
-                "{word:?} is not a kind that this command takes; use {}",
-                allowed
-                    .iter()
-                    .map(|kind| kind.name())
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            )),
+        let lowercase = word.to_lowercase().replace("clusterprofile", "profile");
+        let singular = lowercase.strip_suffix('s').unwrap_or(&lowercase);
+        if let Some(kind) = allowed.iter().find(|kind| kind.name() == singular) {
+            return Ok(*kind);
         }
+
+        let names: Vec<_> = allowed.iter().map(|kind| kind.name()).collect();
+        Err(usage_error(format!(
+            "{word:?} is not a kind that this command takes; use {}",
+            names.join(", ")
+        )))
     }
 }
 
-/// The kind, and the words that follow it.
-pub fn split(words: &[String], allowed: &[Kind]) -> anyhow::Result<(Kind, Vec<String>)> {
+/// Returns the kind that `words` start with, and the words that follow it.
+pub fn split_kind(
+    words: &[String],
+    allowed: &[ObjectKind],
+) -> anyhow::Result<(ObjectKind, Vec<String>)> {
     let Some((first, rest)) = words.split_first() else {
-        return usage("say what kind of object is meant");
+        return Err(usage_error("say what kind of object is meant"));
     };
-    let (word, name) = first
-        .split_once('/')
-        .map_or((first.as_str(), None), |(word, name)| {
-            (word, Some(name.to_owned()))
-        });
-    let words: Vec<_> = name.into_iter().chain(rest.iter().cloned()).collect();
+    let (kind, mut names) = match first.split_once('/') {
+        Some((kind, name)) => (kind, vec![name.to_owned()]),
+        None => (first.as_str(), Vec::new()),
+    };
+    names.extend_from_slice(rest);
+
     // The protocol reads an empty name as "all", and an unset shell variable must not mean that.
-    if words.iter().any(String::is_empty) {
-        return usage("a name cannot be empty");
+    if names.iter().any(String::is_empty) {
+        return Err(usage_error("a name cannot be empty"));
     }
-    Ok((Kind::parse(word, allowed)?, words))
+    Ok((ObjectKind::parse(kind, allowed)?, names))
 }
 
-/// A Profile is `NAMESPACE/NAME`, or `NAME` with `-n`.
-pub fn profile_name(name: &str, namespace: Option<&Namespace>) -> String {
-    namespace
-        .filter(|_| !name.is_empty() && !name.contains('/'))
-        .map_or_else(
-            || name.to_owned(),
-            |namespace| format!("{namespace}/{name}"),
-        )
+/// Returns the only one of `names`, and fails if there are more or none.
+pub fn single_name(kind: ObjectKind, mut names: Vec<String>) -> anyhow::Result<String> {
+    if names.len() != 1 {
+        let kind = kind.name();
+        return Err(usage_error(format!("name one {kind}, as in {kind}/NAME")));
+    }
+    Ok(names.remove(0))
 }
 
-pub fn one(words: &[String], allowed: &[Kind]) -> anyhow::Result<(Kind, String)> {
-    match split(words, allowed)? {
-        (kind, mut names) if names.len() == 1 => Ok((kind, names.remove(0))),
-        (kind, _) => usage(format!("name one {0}, as in {0}/NAME", kind.name())),
+/// Returns a profile's name as the hub knows it. That is `NAMESPACE/NAME` for a Profile, which a
+/// user may also give as `NAME` with `-n NAMESPACE`.
+pub fn qualified_profile_name(name: &str, namespace: Option<&Namespace>) -> String {
+    match namespace {
+        Some(namespace) if !name.is_empty() && !name.contains('/') => format!("{namespace}/{name}"),
+        _ => name.to_owned(),
     }
 }

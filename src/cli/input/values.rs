@@ -1,4 +1,4 @@
-//! Helm's flags for values.
+//! Helm's flags for values: `-f` and the `--set` family.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,8 @@ use super::files::read_limited;
 
 const MAX_VALUES_BYTES: usize = 32 << 20;
 
-/// Whatever their order on the command line, they apply in this one, as in Helm.
+// As in Helm, the flags apply in the order of these fields, whatever their order on the command
+// line.
 #[derive(Clone, clap::Args)]
 pub struct ValueArgs {
     /// A values file, or - for standard input; repeatable, and the last wins
@@ -39,50 +40,48 @@ pub struct ValueArgs {
     set_literal: Vec<String>,
 }
 
-fn read_values(path: &Path) -> Result<Vec<u8>, chart::Error> {
-    // Standard input may be slow to come, which is not the chart's doing.
-    match limits::off_the_clock(|| read_limited(path, MAX_VALUES_BYTES)) {
-        Ok(bytes) if bytes.len() <= MAX_VALUES_BYTES => Ok(bytes),
-        Ok(_) => Err(chart::Error(format!(
-            "{} is larger than the limit of {} MiB",
-            path.display(),
-            MAX_VALUES_BYTES >> 20
-        ))),
-        Err(error) => Err(chart::Error(format!(
-            "cannot read {}: {error}",
-            path.display()
-        ))),
-    }
-}
-
 impl ValueArgs {
+    /// Merges the values under the renderer's limits on time and memory, and returns them as JSON.
     pub fn to_json(&self) -> anyhow::Result<serde_json::Value> {
         let args = self.clone();
-        limits::confine(move || args.merge().map(|merged| Value::from(merged).to_json()))?
+        limits::confine(move || Ok(Value::from(args.merge()?).to_json()))?
     }
+
+    /// Merges the values of all flags. The caller must be running inside `limits::confine`.
     pub fn merge(&self) -> anyhow::Result<Map> {
         let merged = Map::default();
         for path in &self.files {
             limits::working_on(&path.to_string_lossy());
-            values::merge_file(&merged, &read_values(path)?)
+            values::merge_file(&merged, &read_values_file(path)?)
                 .with_context(|| path.display().to_string())?;
         }
-        for (flag, texts, kind) in [
+
+        let read_file = |path: &str| read_values_file(Path::new(path));
+        let flags = [
             ("--set-json", &self.set_json, Assignment::Json),
             ("--set", &self.set, Assignment::Typed),
             ("--set-string", &self.set_string, Assignment::Text),
-            (
-                "--set-file",
-                &self.set_file,
-                Assignment::File(&|path| read_values(Path::new(path))),
-            ),
+            ("--set-file", &self.set_file, Assignment::File(&read_file)),
             ("--set-literal", &self.set_literal, Assignment::Literal),
-        ] {
-            texts
-                .iter()
-                .try_for_each(|text| values::set(&merged, text, kind))
-                .context(flag)?;
+        ];
+        for (flag, arguments, syntax) in flags {
+            for argument in arguments {
+                values::set(&merged, argument, syntax).context(flag)?;
+            }
         }
         Ok(merged)
     }
+}
+
+fn read_values_file(path: &Path) -> Result<Vec<u8>, chart::Error> {
+    let name = path.display();
+    // Standard input may be slow to come, and that must not count against the time limit.
+    let bytes = limits::off_the_clock(|| read_limited(path, MAX_VALUES_BYTES))
+        .map_err(|error| chart::Error(format!("cannot read {name}: {error}")))?;
+    if bytes.len() > MAX_VALUES_BYTES {
+        let limit = MAX_VALUES_BYTES >> 20;
+        let message = format!("{name} is larger than the limit of {limit} MiB");
+        return Err(chart::Error(message));
+    }
+    Ok(bytes)
 }

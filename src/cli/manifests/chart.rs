@@ -1,21 +1,18 @@
-//! `chart push`.
+//! `towline chart push` gives the hub a chart that it cannot fetch itself.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
-use bytes::Bytes;
-use towline_link::wire::v1::PushChartRequest;
-use towline_model::{Digest, MAX_CHART_BYTES, Repository};
-use towline_render::chart::{self, Chart};
+use towline_link::client::HubAddress;
+use towline_model::Repository;
 
-use super::client::{HubAddress, answer};
-use super::files::read_limited;
-use super::output::{print, say};
-
-const PART_BYTES: usize = 256 << 10;
+use crate::cli::exit::usage_error;
+use crate::cli::input::files::read_chart_archive;
+use crate::cli::output::{print, say_each, warn};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+#[command(defer = true)]
+pub enum ChartCommand {
     /// Put a chart in the hub's catalog as if it had been fetched from a repository
     Push {
         /// A chart archive, or a chart's folder
@@ -27,53 +24,29 @@ pub enum Command {
     },
 }
 
-pub fn load(path: &Path) -> anyhow::Result<Bytes> {
-    let archive = if path.is_dir() {
-        chart::pack(path)?
-    } else {
-        read_limited(path, MAX_CHART_BYTES)?
-    };
-    Chart::load(&archive)?;
-    Ok(archive.into())
-}
+pub async fn run(hub: &HubAddress, command: ChartCommand) -> anyhow::Result<()> {
+    let ChartCommand::Push { chart, repository } = command;
+    // The URL is parsed here, because clap's error would show a password in it.
+    let repository: Repository = repository
+        .parse()
+        .map_err(|error| usage_error(format!("--repository: {error}")))?;
+    let archive =
+        read_chart_archive(&chart).with_context(|| format!("cannot push {}", chart.display()))?;
 
-pub async fn run(
-    hub: &HubAddress,
-    Command::Push { chart, repository }: Command,
-) -> anyhow::Result<()> {
-    // Parsed here, because the argument parser would echo a URL that holds a password.
-    let repository = repository
-        .parse::<Repository>()
-        .map_err(|error| super::Usage(format!("--repository: {error}")))?
-        .to_string();
-    let archive = load(&chart).with_context(|| format!("cannot push {}", chart.display()))?;
-    let header = PushChartRequest {
-        repository,
-        digest: Digest::of(&archive).to_string(),
-        data: Bytes::new(),
-    };
-    let parts = archive.chunks(PART_BYTES).map(|part| PushChartRequest {
-        data: archive.slice_ref(part),
-        ..PushChartRequest::default()
-    });
-    let messages: Vec<_> = [header].into_iter().chain(parts).collect();
-    let pushed = answer(
-        hub.connect()
-            .await?
-            .0
-            .push_chart(futures::stream::iter(messages)),
-    )
-    .await?;
-    pushed.removals.iter().for_each(say);
-    let chart = pushed.chart.unwrap_or_default();
-    if !pushed.replaced_digest.is_empty() {
-        say(format!(
-            "warning: this replaces other content ({}) under the same version; releases that use it will be upgraded",
-            pushed.replaced_digest
+    let mut client = hub.connect().await?;
+    let response = client.push_chart(&repository, &archive).await?;
+
+    say_each(&response.removals);
+    if !response.replaced_digest.is_empty() {
+        warn(format!(
+            "this replaces other content ({}) under the same version; releases that use it will be \
+             upgraded",
+            response.replaced_digest
         ));
     }
+    let pushed = response.chart.unwrap_or_default();
     print(format!(
         "chart/{} {} pushed to {} ({})",
-        chart.name, chart.version, chart.source, chart.digest
+        pushed.name, pushed.version, pushed.source, pushed.digest
     ))
 }

@@ -1,151 +1,98 @@
-//! `diff`, and the words for a change that has not been made.
+//! `towline diff` shows what an `apply` would change, at the hub and in the clusters.
 
 use std::io::IsTerminal;
 
 use towline_console::display::harmless;
+use towline_link::client::{HubAddress, call};
 use towline_link::wire::v1::{DiffRequest, ReleaseChange};
-use towline_model::text::counted;
 
-use super::client::{HubAddress, answer};
-use super::files::FileArgs;
-use super::output::{ReaderLeft, print, print_parts, say};
-use super::{AlreadySaid, Usage, manifests};
+use super::SetArgs;
+use crate::cli::exit::{SilentFailure, usage_error};
+use crate::cli::input::manifest_files::ManifestFileArgs;
+use crate::cli::output::changes::{describe_change_with_clusters, print_removed_objects};
+use crate::cli::output::{StdoutClosed, print, print_verbatim, warn};
 
-const CLUSTERS_NAMED: usize = 20;
+/// The protocol's outcome for an object that the hub has in just this form.
+const OUTCOME_UNCHANGED: &str = "unchanged";
+
+const BOLD: &str = "\x1b[1m";
+const RED: &str = "\x1b[31m";
+const GREEN: &str = "\x1b[32m";
+const CYAN: &str = "\x1b[36m";
+const RESET: &str = "\x1b[0m";
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DiffArgs {
     #[command(flatten)]
-    files: FileArgs,
+    files: ManifestFileArgs,
     #[command(flatten)]
-    set: manifests::SetArgs,
+    set: SetArgs,
     /// How many connected agents to ask for objects; the other clusters' releases are still listed
     #[arg(long, default_value_t = 200, value_name = "N")]
     max_clusters: u32,
 }
 
-/// What becomes of the release, without saying where.
-pub fn headline(
-    ReleaseChange {
-        key,
-        profile,
-        effect,
-        from,
-        to,
-        note,
-        ..
-    }: &ReleaseChange,
-) -> String {
-    let shortened = to
-        .split_once(' ')
-        .filter(|(name, _)| from.split(' ').next() == Some(name))
-        .map_or(to.as_str(), |(_, version)| version);
-    let charts = if from.is_empty() || to.is_empty() || from == to {
-        from.max(to).clone()
-    } else {
-        format!("{from} -> {shortened}")
-    };
-    let key = key
-        .as_ref()
-        .map(|key| format!("{}/{}", key.namespace, key.name))
-        .unwrap_or_default();
-    format!(
-        "{effect} {key} ({charts}) of profile/{profile}{}{note}",
-        if note.is_empty() { "" } else { ": " }
-    )
-}
-
-pub fn summary(change: &ReleaseChange) -> String {
-    let (named, others) = change
-        .clusters
-        .split_at(change.clusters.len().min(CLUSTERS_NAMED));
-    let others = if others.is_empty() {
-        String::new()
-    } else {
-        format!(" and {} more", others.len())
-    };
-    format!(
-        "{} ({}{others}) would {}",
-        counted(change.clusters.len(), "cluster"),
-        named.join(", "),
-        headline(change)
-    )
-}
-
-/// Its summary, and below that each object that would be deleted.
-pub fn print_dry_run(change: &ReleaseChange) -> anyhow::Result<()> {
-    print(summary(change))?;
-    print_removed_objects(change, "  ")
-}
-
-pub fn print_removed_objects(change: &ReleaseChange, indent: &str) -> anyhow::Result<()> {
-    change
-        .removed_objects
-        .iter()
-        .try_for_each(|object| print(format!("{indent}{object} would be deleted")))
-}
-
-fn coloured(line: &str) -> String {
-    let colour = match line.as_bytes() {
-        [b'+', b'+', b'+', ..] | [b'-', b'-', b'-', ..] => 1,
-        [b'+', ..] => 32,
-        [b'-', ..] => 31,
-        [b'@', ..] => 36,
-        _ => return line.to_owned(),
-    };
-    format!("\x1b[{colour}m{line}\x1b[0m")
-}
-
-/// Whether there are differences.
-async fn show(
-    hub: &HubAddress,
-    Args {
-        files,
-        set,
-        max_clusters,
-    }: Args,
-) -> anyhow::Result<bool> {
-    let request = DiffRequest {
-        files: manifests::for_hub(&files)?,
-        max_clusters,
-        set: set.choice(),
-    };
-    let response = answer(hub.connect().await?.0.diff(request)).await?;
-    response
-        .warnings
-        .iter()
-        .for_each(|warning| say(format!("warning: {warning}")));
-    let changed = Vec::from_iter(
-        response
-            .objects
-            .iter()
-            .filter(|object| object.outcome != "unchanged"),
-    );
-    changed
-        .iter()
-        .try_for_each(|object| print(format!("{} would be {}", object.object, object.outcome)))?;
-    let has_colour = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    for change in &response.changes {
-        print(format!("\n{}", summary(change)))?;
-        if change.diff.is_empty() {
-            print_removed_objects(change, "  ")?;
-        }
-        change.diff.lines().try_for_each(|line| {
-            if has_colour {
-                print_parts(&[&coloured(&harmless(line)), "\n"])
-            } else {
-                print(line)
-            }
-        })?;
-    }
-    Ok(!changed.is_empty() || !response.changes.is_empty())
-}
-
-/// As with `kubectl diff`, 1 means differences, so an error has to be 2.
-pub async fn run(hub: &HubAddress, args: Args) -> anyhow::Result<()> {
-    match show(hub, args).await {
+/// As with `kubectl diff`, the exit code 1 means that there are differences. Every error therefore
+/// has to exit with 2, as a usage error does.
+pub async fn run(hub: &HubAddress, args: DiffArgs) -> anyhow::Result<()> {
+    match print_differences(hub, args).await {
         Ok(false) => Ok(()),
-        Err(error) if !error.is::<ReaderLeft>() => Err(Usage(format!("{error:#}")).into()),
-        _ => Err(AlreadySaid.into()),
+        Ok(true) => Err(SilentFailure.into()),
+        // Only differences are ever printed, so there was at least one.
+        Err(error) if error.is::<StdoutClosed>() => Err(SilentFailure.into()),
+        Err(error) => Err(usage_error(format!("{error:#}"))),
+    }
+}
+
+/// Returns whether there are any.
+async fn print_differences(hub: &HubAddress, args: DiffArgs) -> anyhow::Result<bool> {
+    let request = DiffRequest {
+        files: args.files.read_for_hub()?,
+        max_clusters: args.max_clusters,
+        set: args.set.into_choice(),
+    };
+    let mut client = hub.connect().await?;
+    let response = call(client.admin().diff(request)).await?;
+    for warning in &response.warnings {
+        warn(warning);
+    }
+
+    let mut changed_objects = response.objects;
+    changed_objects.retain(|object| object.outcome != OUTCOME_UNCHANGED);
+    for changed in &changed_objects {
+        print(format!("{} would be {}", changed.object, changed.outcome))?;
+    }
+    for change in &response.changes {
+        print_release_change(change)?;
+    }
+    Ok(!changed_objects.is_empty() || !response.changes.is_empty())
+}
+
+fn print_release_change(change: &ReleaseChange) -> anyhow::Result<()> {
+    print(format!("\n{}", describe_change_with_clusters(change)))?;
+    if change.diff.is_empty() {
+        return print_removed_objects(change, "  ");
+    }
+
+    let use_colour = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    for line in change.diff.lines() {
+        match colour_of(line) {
+            Some(colour) if use_colour => print_verbatim(&[colour, &harmless(line), RESET, "\n"])?,
+            _ => print(line)?,
+        }
+    }
+    Ok(())
+}
+
+/// Returns the escape sequence for a line of a unified diff, or `None` for a line of context.
+fn colour_of(line: &str) -> Option<&'static str> {
+    if line.starts_with("+++") || line.starts_with("---") {
+        return Some(BOLD);
+    }
+    match line.chars().next()? {
+        '+' => Some(GREEN),
+        '-' => Some(RED),
+        '@' => Some(CYAN),
+        _ => None,
     }
 }

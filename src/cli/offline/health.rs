@@ -1,19 +1,21 @@
-//! `health`.
+//! `towline health` judges one object as an agent would, so that a rule can be tried out.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use serde_json::{Value, json};
-use towline_model::health::{HealthEvaluator, HealthVerdict};
+use towline_model::health::HealthEvaluator;
 use towline_model::manifest::{self, MAX_FILE_BYTES, Object};
 use towline_model::{Rule, Script};
 use towline_render::yaml;
 
-use super::files::{self, read_limited};
-use super::output::{print, say};
+use crate::cli::input::files::read_limited;
+use crate::cli::input::manifest_files::ManifestFileArgs;
+use crate::cli::output::{print, warn};
+use crate::cli::runtime::block_on_this_thread;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct HealthArgs {
     /// One object with its status, in YAML or JSON, or - for standard input
     #[arg(value_name = "OBJECT.yaml")]
     object: PathBuf,
@@ -30,72 +32,72 @@ pub struct Args {
     output: String,
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
-    let bytes = read_limited(path, MAX_FILE_BYTES)
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        bytes.len() <= MAX_FILE_BYTES,
-        manifest::Error::FileTooLarge(path.display().to_string())
-    );
-    yaml::decode(&bytes).with_context(|| path.display().to_string())
+pub fn run(args: &HealthArgs) -> anyhow::Result<()> {
+    let object = read_object(&args.object)?;
+    let mut evaluator = if let Some(path) = &args.lua {
+        HealthEvaluator::by_script_alone(Script::Lua(read_text(path)?))
+    } else if let Some(path) = &args.cel {
+        HealthEvaluator::by_script_alone(Script::Cel(read_text(path)?))
+    } else {
+        evaluator_for_kind(&object, args)?
+    };
+
+    // The evaluator is dropped inside the runtime, which looks after its child process.
+    let verdict = block_on_this_thread(async move { evaluator.judge(&object).await })?;
+    print(json!({"health": verdict.health, "message": verdict.message}))
 }
 
-fn read_object(path: &Path) -> anyhow::Result<Value> {
-    let object = yaml::parse_mapping(&read_text(path)?, &mut yaml::Budget::default());
-    Ok(object.with_context(|| path.display().to_string())?.into())
+/// Returns what an agent would use for the object's kind: a HealthRule, or the built-in rules.
+fn evaluator_for_kind(object: &Value, args: &HealthArgs) -> anyhow::Result<HealthEvaluator> {
+    let file = args.object.display();
+    let (Some(api_version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str())
+    else {
+        bail!("{file} is not a Kubernetes object: it lacks apiVersion or kind");
+    };
+    if kind == "List" {
+        bail!("{file} is a list; give one object");
+    }
+    // The core group's apiVersion is a version alone.
+    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+
+    if args.rules.is_empty() {
+        return Ok(HealthEvaluator::of_kind(group, kind, None));
+    }
+    let rules = read_rules(&args.rules)?;
+    let rule = Rule::choose(&rules, group, kind);
+    if rule.is_none() {
+        warn("no HealthRule is for this group and kind, so the built-in rules decide");
+    }
+    Ok(HealthEvaluator::of_kind(group, kind, rule))
 }
 
 fn read_rules(paths: &[PathBuf]) -> anyhow::Result<Vec<Rule>> {
-    if paths.is_empty() {
-        return Ok(Vec::new());
+    let files = ManifestFileArgs {
+        files: paths.to_vec(),
+        recursive: false,
+    };
+    let mut rules = Vec::new();
+    for object in manifest::decode(&files.read()?)?.objects {
+        if let Object::Rule(health_rule) = object {
+            rules.push(health_rule.rule);
+        }
     }
-    let objects = manifest::decode(&files::read(paths, false)?)?
-        .objects
-        .into_iter();
-    Ok(objects
-        .filter_map(|object| {
-            if let Object::Rule(manifest) = object {
-                Some(manifest.rule)
-            } else {
-                None
-            }
-        })
-        .collect())
+    Ok(rules)
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
-    let object = read_object(&args.object)?;
-    let judge = match (
-        &args.lua,
-        &args.cel,
-        object["apiVersion"].as_str(),
-        object["kind"].as_str(),
-    ) {
-        (Some(path), ..) => HealthEvaluator::by_script_alone(Script::Lua(read_text(path)?)),
-        (_, Some(path), ..) => HealthEvaluator::by_script_alone(Script::Cel(read_text(path)?)),
-        (.., Some(_), Some("List")) => {
-            bail!("{} is a list; give one object", args.object.display())
-        }
-        (.., Some(api_version), Some(kind)) => {
-            let group = api_version.split_once('/').map_or("", |(group, _)| group);
-            let rules = read_rules(&args.rules)?;
-            let rule = Rule::choose(&rules, group, kind);
-            if rule.is_none() && !args.rules.is_empty() {
-                say(
-                    "warning: no HealthRule is for this group and kind, so the built-in rules decide",
-                );
-            }
-            HealthEvaluator::of_kind(group, kind, rule)
-        }
-        _ => bail!(
-            "{} is not a Kubernetes object: it lacks apiVersion or kind",
-            args.object.display()
-        ),
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let HealthVerdict { health, message } =
-        runtime.block_on(async { { judge }.judge(&object).await });
-    print(json!({"health": health, "message": message}))
+fn read_object(path: &Path) -> anyhow::Result<Value> {
+    let fields = yaml::parse_mapping(&read_text(path)?, &mut yaml::Budget::default())
+        .with_context(|| path.display().to_string())?;
+    Ok(fields.into())
+}
+
+/// Reads a file with the limit that applies to a manifest, and the same error for passing it.
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let name = path.display().to_string();
+    let bytes =
+        read_limited(path, MAX_FILE_BYTES).with_context(|| format!("cannot read {name}"))?;
+    if bytes.len() > MAX_FILE_BYTES {
+        bail!(manifest::Error::FileTooLarge(name));
+    }
+    yaml::decode(&bytes).context(name)
 }

@@ -1,19 +1,23 @@
-//! `template`.
+//! `towline template` prints what a chart renders to, as `helm template` does.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use towline_model::{MAX_CHART_BYTES, ReleaseName};
 use towline_render::chart::{self, Chart, Cluster, Inputs, Output};
 use towline_render::template::{limits, tune_for_one_render};
 
-use super::files::read_limited;
-use super::output::print_parts;
-use super::values::ValueArgs;
+use crate::cli::input::files::read_limited;
+use crate::cli::input::values::ValueArgs;
+use crate::cli::output::print_verbatim;
 
+const DEFAULT_RELEASE_NAME: &str = "release-name";
+
+// The release's name is optional and comes first. Flags may stand between it and the chart, so clap
+// cannot tell which of the two is missing. If there is no `second`, `first` is the chart.
 #[derive(clap::Args)]
 #[command(override_usage = "towline template [OPTIONS] [RELEASE] CHART")]
-pub struct Args {
+pub struct TemplateArgs {
     /// The name of the release [default: release-name]
     #[arg(value_name = "RELEASE")]
     first: PathBuf,
@@ -56,83 +60,95 @@ pub struct Args {
     show_only: Vec<glob::Pattern>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: TemplateArgs) -> anyhow::Result<()> {
     tune_for_one_render();
-    let wanted = args.show_only.clone();
+    let patterns = args.show_only.clone();
     let output = limits::confine(move || render(args))??;
-    if wanted.is_empty() {
-        return print_parts(&output.printed());
+    if patterns.is_empty() {
+        return print_verbatim(&output.printed());
     }
+
     let text = output.printed().concat();
-    print_parts(
-        &wanted
-            .iter()
-            .map(|pattern| only(&text, pattern))
-            .collect::<anyhow::Result<Vec<_>>>()?,
-    )
+    let mut selected = Vec::new();
+    for pattern in &patterns {
+        selected.push(select_documents(&text, pattern)?);
+    }
+    print_verbatim(&selected)
 }
 
-fn render(args: Args) -> anyhow::Result<Output> {
-    // Flags may stand between the two, so the parser cannot tell which one is missing.
-    let (name, path) = args
-        .second
-        .as_ref()
-        .map_or(("release-name".into(), &args.first), |chart| {
-            (args.first.to_string_lossy(), chart)
-        });
+fn render(args: TemplateArgs) -> anyhow::Result<Output> {
+    let (name, chart_path) = match &args.second {
+        Some(chart_path) => (args.first.to_string_lossy(), chart_path),
+        None => (DEFAULT_RELEASE_NAME.into(), &args.first),
+    };
+    let name: ReleaseName = name.parse().context("the release's name")?;
+    let cluster = Cluster::offline(args.kube_version.as_deref(), args.api_versions)
+        .context("--kube-version")?;
     let inputs = Inputs {
-        name: name
-            .parse::<ReleaseName>()
-            .context("the release's name")?
-            .to_string(),
+        name: name.to_string(),
         namespace: args.namespace,
         revision: 1,
         is_upgrade: args.is_upgrade,
         sub_notes: false,
         checks_schema: !args.skip_schema_validation,
-        cluster: Cluster::offline(args.kube_version.as_deref(), args.api_versions)
-            .context("--kube-version")?
-            .into(),
+        cluster: cluster.into(),
     };
     let values = args.values.merge()?;
-    limits::working_on(&path.to_string_lossy());
-    let load = || {
-        anyhow::Ok(if path.is_dir() {
-            Chart::load_folder(path)?
-        } else {
-            Chart::load(&read_limited(path, MAX_CHART_BYTES)?)?
-        })
-    };
-    let chart = load().with_context(|| format!("cannot load {}", path.display()))?;
+
+    limits::working_on(&chart_path.to_string_lossy());
+    let chart =
+        load_chart(chart_path).with_context(|| format!("cannot load {}", chart_path.display()))?;
+    // There is no cluster, so `lookup` finds nothing.
     let (mut output, defaults) =
         chart::render(&chart, &values, &inputs, |_| Ok(serde_json::json!({})))?;
-    output.crd_files.retain(|_| args.include_crds);
-    output.hooks.retain(|hook| {
-        !(args.no_hooks || (args.skip_tests && hook.events.iter().any(|event| event == "test")))
-    });
+
+    if !args.include_crds {
+        output.crd_files.clear();
+    }
+    if args.no_hooks {
+        output.hooks.clear();
+    }
+    if args.skip_tests {
+        let hooks = &mut output.hooks;
+        hooks.retain(|hook| !hook.events.iter().any(|event| event == "test"));
+    }
+
     // The process is about to end, and freeing a large chart takes a while.
     std::mem::forget((chart, defaults));
     Ok(output)
 }
 
-fn only(text: &str, pattern: &glob::Pattern) -> anyhow::Result<String> {
+fn load_chart(path: &Path) -> anyhow::Result<Chart> {
+    if path.is_dir() {
+        Ok(Chart::load_folder(path)?)
+    } else {
+        Ok(Chart::load(&read_limited(path, MAX_CHART_BYTES)?)?)
+    }
+}
+
+/// Returns the documents of `text` that come from the templates which `pattern` matches.
+fn select_documents(text: &str, pattern: &glob::Pattern) -> anyhow::Result<String> {
     let options = glob::MatchOptions {
         require_literal_separator: true,
         ..glob::MatchOptions::new()
     };
-    let is_wanted = |piece: &&str| {
-        let source = piece
-            .lines()
-            .find_map(|line| line.strip_prefix("# Source: ")?.split_once('/'));
-        source.is_some_and(|(_, path)| pattern.matches_with(path, options))
-    };
-    let shown: String = Output::pieces(text)
-        .filter(is_wanted)
-        .flat_map(|piece| ["---\n", piece, "\n"])
-        .collect();
-    anyhow::ensure!(
-        !shown.is_empty(),
+    let mut selected = String::new();
+    for document in Output::pieces(text) {
+        if template_path(document).is_some_and(|path| pattern.matches_with(path, options)) {
+            selected.extend(["---\n", document, "\n"]);
+        }
+    }
+    ensure!(
+        !selected.is_empty(),
         "could not find template {pattern} in chart"
     );
-    Ok(shown)
+    Ok(selected)
+}
+
+/// Reads the path within the chart from the comment `# Source: CHART/PATH`, as Helm does.
+fn template_path(document: &str) -> Option<&str> {
+    document.lines().find_map(|line| {
+        let (_chart, path) = line.strip_prefix("# Source: ")?.split_once('/')?;
+        Some(path)
+    })
 }

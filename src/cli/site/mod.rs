@@ -1,182 +1,109 @@
-//! `site`.
+//! The commands that are run at a site, with a kubeconfig and no hub. This file has `towline site`,
+//! which holds and rolls back releases, and installs the agent.
+
+pub mod status;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use towline_agent::mailbox::Request;
-use towline_agent::release::{AgentScope, Note, Redactor, Session, Site, Source};
-use towline_model::{ChartRef, Digest, Namespace, Release, ReleaseKey, ReleaseName, Values};
-use towline_render::chart::{Chart, Renderer};
+use anyhow::Context;
+use towline_agent::local::{
+    AgentInstallation, DEFAULT_AGENT_RELEASE, HoldAction, LocalError, ReleaseQuery, change_hold,
+};
+use towline_model::{Namespace, ReleaseName};
 
-use super::output::{print, say};
-use super::place::{AgentPlace, LocalAgent, PATIENCE};
-use super::values::ValueArgs;
-
-pub const DEFAULT_RELEASE: &str = "towline";
-/// Stands in a ledger for as long as an install takes.
-const INSTALLER: &str = "towline-site-install";
+use super::exit::usage_error;
+use super::input::AgentLocationArgs;
+use super::input::duration::parse_duration;
+use super::input::files::read_chart_archive;
+use super::input::values::ValueArgs;
+use super::output::{TerminalProgress, print};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+#[command(defer = true)]
+pub enum SiteCommand {
     /// Take a release out of the agent's hands
-    Hold(ReleaseArgs),
+    Hold(SiteReleaseArgs),
     /// Put back a release's previous version, and hold it there
-    Rollback(ReleaseArgs),
+    Rollback(SiteReleaseArgs),
     /// Hand a held release back to the agent
-    Resume(ReleaseArgs),
+    Resume(SiteReleaseArgs),
     /// Install agent-chart as a Helm release, unless it is installed; needs no Helm
-    Install(InstallArgs),
+    Install(SiteInstallArgs),
 }
 
 #[derive(clap::Args)]
-pub struct ReleaseArgs {
+pub struct SiteReleaseArgs {
     release: ReleaseName,
     /// The release's namespace, if two have its name
     #[arg(short, long)]
     namespace: Option<Namespace>,
     /// How long to wait for a rollback
-    #[arg(long, default_value = "10m", value_parser = super::duration)]
+    #[arg(long, default_value = "10m", value_parser = parse_duration)]
     timeout: Duration,
     #[command(flatten)]
-    place: AgentPlace,
+    agent: AgentLocationArgs,
 }
 
 #[derive(clap::Args)]
-pub struct InstallArgs {
+pub struct SiteInstallArgs {
     /// agent-chart, as a folder or an archive
     chart: PathBuf,
     /// The name of the release
-    #[arg(long, default_value = DEFAULT_RELEASE)]
+    #[arg(long, default_value = DEFAULT_AGENT_RELEASE)]
     name: ReleaseName,
     #[command(flatten)]
-    place: AgentPlace,
+    agent: AgentLocationArgs,
     #[command(flatten)]
     values: ValueArgs,
 }
 
-pub async fn run(command: Command) -> anyhow::Result<()> {
+pub async fn run(command: SiteCommand) -> anyhow::Result<()> {
     match command {
-        Command::Hold(args) => steer(args, Request::Hold, "held").await,
-        Command::Rollback(args) => steer(args, Request::Rollback, "rolled back, and held").await,
-        Command::Resume(args) => steer(args, Request::Resume, "resumed").await,
-        Command::Install(InstallArgs {
-            chart,
-            name,
-            place,
-            values,
-        }) => {
-            let archive = super::chart::load(&chart)
-                .with_context(|| format!("cannot load {}", chart.display()))?;
-            install(&place.find().await?, name, &archive, &values.to_json()?).await
-        }
+        SiteCommand::Hold(args) => act_on_release(args, HoldAction::Hold).await,
+        SiteCommand::Rollback(args) => act_on_release(args, HoldAction::Rollback).await,
+        SiteCommand::Resume(args) => act_on_release(args, HoldAction::Resume).await,
+        SiteCommand::Install(args) => install(args).await,
     }
 }
 
-async fn steer(
-    args: ReleaseArgs,
-    request: fn(ReleaseKey) -> Request,
-    done: &str,
-) -> anyhow::Result<()> {
-    args.place
-        .await_agent(PATIENCE)
-        .await?
-        .0
-        .ask(&Request::Refresh, PATIENCE)
-        .await?;
-    let (agent, notice) = args.place.await_agent(PATIENCE).await?;
-    let is_meant = |key: &&ReleaseKey| {
-        key.name == args.release
-            && args
-                .namespace
-                .as_ref()
-                .is_none_or(|namespace| key.namespace == *namespace)
+async fn act_on_release(args: SiteReleaseArgs, action: HoldAction) -> anyhow::Result<()> {
+    let locator = args.agent.locator();
+    let query = ReleaseQuery {
+        name: args.release,
+        namespace: args.namespace,
     };
-    let key = match Vec::from_iter(notice.releases.iter().map(|(key, _)| key).filter(is_meant))[..]
-    {
-        [key] => key,
-        [] => bail!(
-            "the agent has no release {}{}; `towline status` lists them",
-            args.namespace
-                .map(|name| format!("{name}/"))
-                .unwrap_or_default(),
-            args.release
-        ),
-        _ => {
-            return super::usage(format!(
-                "several namespaces have a release {}; choose one with -n",
-                args.release
-            ));
-        }
+    let progress = TerminalProgress::default();
+    let key = match change_hold(&locator, &query, action, args.timeout, &progress).await {
+        Err(error @ LocalError::AmbiguousRelease(_)) => return Err(usage_error(error)),
+        result => result?,
     };
-    let request = request(key.clone());
-    agent.ask(&request, PATIENCE).await?;
-    if !matches!(request, Request::Resume(_)) {
-        agent.await_releases(Some(key), args.timeout).await?;
-    }
-    print(format!("release/{key} {done}"))
+
+    let outcome = match action {
+        HoldAction::Hold => "held",
+        HoldAction::Rollback => "rolled back, and held",
+        HoldAction::Resume => "resumed",
+    };
+    print(format!("release/{key} {outcome}"))
 }
 
-pub async fn install(
-    place: &LocalAgent,
-    name: ReleaseName,
-    archive: &[u8],
-    values: &serde_json::Value,
-) -> anyhow::Result<()> {
-    let metadata = Chart::load(archive)?.metadata;
-    let chart = ChartRef {
-        name: metadata.name,
-        version: metadata.version,
-        digest: Digest::of(archive),
-        size: archive.len() as u64,
+async fn install(args: SiteInstallArgs) -> anyhow::Result<()> {
+    let archive = read_chart_archive(&args.chart)
+        .with_context(|| format!("cannot load {}", args.chart.display()))?;
+    let agent = args.agent.locator().locate().await?;
+    let values = args.values.to_json()?;
+
+    let progress = TerminalProgress::default();
+    let installing = agent.install(args.name, &archive, &values, &progress);
+    print_installation(&installing.await?)
+}
+
+/// Prints whether the agent's release was installed, or was there already.
+pub fn print_installation(installation: &AgentInstallation) -> anyhow::Result<()> {
+    let outcome = if installation.is_new {
+        "installed"
+    } else {
+        "is installed already, and was left alone"
     };
-    let key = ReleaseKey {
-        namespace: place.home.clone(),
-        name,
-    };
-    let release = Release {
-        independent: true,
-        ..Release::new(
-            key,
-            INSTALLER.parse()?,
-            chart,
-            Values::new(values.to_string()),
-        )
-    };
-    let api = place.api.clone();
-    api.ensure_namespace(place.home.as_str()).await?;
-    let seat = AgentScope {
-        home: place.home.clone(),
-        instance: INSTALLER.to_owned(),
-        own_release: None,
-        namespaces: Vec::new(),
-    };
-    let site = Site::new(api, seat);
-    let renderer = Renderer::new(None, None);
-    let progress = |(Note::Step(note) | Note::Stalled(note)): Note| say(note);
-    let session = Session::new(
-        &site,
-        &release.key,
-        &release.options,
-        Redactor::for_release(&release),
-        &progress,
-    );
-    let is_new = session
-        .bootstrap(
-            &release,
-            Source {
-                archive,
-                renderer: &renderer,
-            },
-        )
-        .await?;
-    print(format!(
-        "release/{} {}",
-        release.key,
-        if is_new {
-            "installed"
-        } else {
-            "is installed already, and was left alone"
-        }
-    ))
+    print(format!("release/{} {outcome}", installation.release))
 }

@@ -1,144 +1,148 @@
-//! `status`: a site, as its own agent sees it.
+//! `towline status` shows a site as its own agent sees it.
 
-use serde_json::json;
-use towline_agent::notice;
+use serde_json::{Value, json};
+use towline_agent::local::SiteStatus;
+use towline_agent::notice::LinkState;
 use towline_console::display::{or_none, since, timestamp};
-use towline_model::{
-    Health, ReleaseKey, ReleaseState, ReleaseStatus, TOWLINE_API_VERSION, with_log,
-};
+use towline_model::{ReleaseKey, ReleaseStatus, TOWLINE_API_VERSION};
 
-use super::output::{facts, print, print_object, table};
-use super::place::AgentPlace;
+use crate::cli::input::AgentLocationArgs;
+use crate::cli::output::{DocumentFormat, facts, print, print_document, table};
+
+const HEADINGS: [&str; 7] = [
+    "NAMESPACE",
+    "NAME",
+    "PROFILE",
+    "VERSION",
+    "STATE",
+    "HEALTH",
+    "MESSAGE",
+];
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct StatusArgs {
     #[command(flatten)]
-    place: AgentPlace,
-    #[arg(short, long, value_parser = ["json", "yaml"])]
-    output: Option<String>,
+    agent: AgentLocationArgs,
+    #[arg(short, long)]
+    output: Option<DocumentFormat>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
-    let agent = args.place.find().await?;
-    let (mut notice, is_running) = notice::read(&agent.api, &agent.home)
-        .await?
-        .ok_or_else(|| agent.missing())?;
-    let key = notice.key.map(String::from);
-    notice
-        .releases
-        .retain(|(_, status)| status.state != ReleaseState::Removed);
-    for (_, status) in &mut notice.releases {
-        status.message = with_log(&status.message, &status.log);
+pub async fn run(args: StatusArgs) -> anyhow::Result<()> {
+    let agent = args.agent.locator().locate().await?;
+    let status = agent.status().await?;
+    match args.output {
+        Some(format) => print_document(&status_json(&status), format),
+        None => print(format!("{}\n\n{}", summary(&status), releases(&status))),
     }
-    if !is_running {
-        notice.link = notice::LinkState {
-            hub: notice.link.hub,
-            offline: notice.link.offline,
-            problem: "no agent is running".to_owned(),
-            ..Default::default()
-        };
-        for (_, status) in &mut notice.releases {
-            status.message = format!("no agent is running; it was last {}", status.health);
-            status.health = Health::Unknown;
-        }
-    }
-    notice.link.since = notice
-        .link
-        .since
-        .and_then(|time| timestamp(time.as_second()));
-    let Some(format) = args.output else {
-        return print(describe(&notice, is_running, key));
-    };
-    let object = json!({
-        "apiVersion": TOWLINE_API_VERSION, "kind": "Site", "metadata": {"name": notice.cluster},
-        "status": {
-            "agent": {"running": is_running, "version": notice.version, "instance": notice.instance},
-            "link": notice.link, "keyFingerprint": key, "bundleKey": notice.bundle_key, "assignment": notice.assignment,
-            "warnings": Vec::from_iter(Some(&notice.backlog).filter(|warning| !warning.is_empty())),
-            "releases": Vec::from_iter(notice.releases.iter().map(release_json)),
-        },
-    });
-    print_object(&object, &format)
 }
 
-fn release_json((key, status): &(ReleaseKey, ReleaseStatus)) -> serde_json::Value {
+fn status_json(status: &SiteStatus) -> Value {
+    let published = &status.published;
+    let mut link = published.link.clone();
+    // Every time that towline prints is in whole seconds.
+    link.since = link.since.and_then(|time| timestamp(time.as_second()));
+
+    let mut warnings = Vec::new();
+    if !published.backlog.is_empty() {
+        warnings.push(&published.backlog);
+    }
+    let releases: Vec<_> = published.releases.iter().map(release_json).collect();
+
     json!({
-        "namespace": key.namespace, "name": key.name, "profile": status.profile, "state": status.state,
-        "health": status.health, "message": status.message, "drifted": status.drifted, "held": status.held, "installed": status.installed,
+        "apiVersion": TOWLINE_API_VERSION,
+        "kind": "Site",
+        "metadata": {"name": published.cluster},
+        "status": {
+            "agent": {
+                "running": status.is_running,
+                "version": published.version,
+                "instance": published.instance,
+            },
+            "link": link,
+            "keyFingerprint": published.key.map(String::from),
+            "bundleKey": published.bundle_key,
+            "assignment": published.assignment,
+            "warnings": warnings,
+            "releases": releases,
+        },
     })
 }
 
-fn describe(notice: &notice::Notice, is_running: bool, key: Option<String>) -> String {
-    let link = &notice.link;
-    let duration = link
-        .since
-        .map(|time| format!(" for {}", since(time.as_second())))
-        .unwrap_or_default();
-    let link = match link.problem.as_str() {
-        _ if link.connected => format!("connected to {}{duration}", link.hub),
-        "" if link.offline => "none; this site is served by bundles".to_owned(),
-        "" => format!("down{duration}"),
-        problem => format!("down{duration}: {problem}"),
+fn release_json((key, status): &(ReleaseKey, ReleaseStatus)) -> Value {
+    json!({
+        "namespace": key.namespace,
+        "name": key.name,
+        "profile": status.profile,
+        "state": status.state,
+        "health": status.health,
+        "message": status.message,
+        "drifted": status.drifted,
+        "held": status.held,
+        "installed": status.installed,
+    })
+}
+
+fn summary(status: &SiteStatus) -> String {
+    let published = &status.published;
+    let mut agent = format!("{} on {}", published.version, published.instance);
+    if !status.is_running {
+        agent = format!("not running; the last was {agent}");
+    }
+    let key = published.key.map(String::from).unwrap_or_default();
+    let assignment = match published.assignment.counter {
+        0 => String::new(),
+        counter => format!("{counter} ({})", published.assignment.id),
     };
-    let agent = format!("{} on {}", notice.version, notice.instance);
-    let stamp = &notice.assignment;
-    let summary = [
-        ("Cluster", notice.cluster.to_string()),
-        (
-            "Agent",
-            if is_running {
-                agent
-            } else {
-                format!("not running; the last was {agent}")
-            },
-        ),
-        ("Link", link),
-        ("Key", or_none(key.unwrap_or_default())),
-        (
-            "Assignment",
-            or_none(if stamp.counter == 0 {
-                String::new()
-            } else {
-                format!("{} ({})", stamp.counter, stamp.id)
-            }),
-        ),
+
+    let mut lines = vec![
+        ("Cluster", published.cluster.to_string()),
+        ("Agent", agent),
+        ("Link", describe_link(&published.link)),
+        ("Key", or_none(key)),
+        ("Assignment", or_none(assignment)),
     ];
-    let warning =
-        Some(("Warning", notice.backlog.clone())).filter(|(_, warning)| !warning.is_empty());
-    let heading = [
-        "NAMESPACE",
-        "NAME",
-        "PROFILE",
-        "VERSION",
-        "STATE",
-        "HEALTH",
-        "MESSAGE",
+    if !published.backlog.is_empty() {
+        lines.push(("Warning", published.backlog.clone()));
+    }
+    facts(lines)
+}
+
+fn describe_link(link: &LinkState) -> String {
+    let duration = match link.since {
+        Some(time) if time.as_second() > 0 => format!(" for {}", since(time.as_second())),
+        _ => String::new(),
+    };
+    if link.connected {
+        format!("connected to {}{duration}", link.hub)
+    } else if !link.problem.is_empty() {
+        format!("down{duration}: {}", link.problem)
+    } else if link.offline {
+        "none; this site is served by bundles".to_owned()
+    } else {
+        format!("down{duration}")
+    }
+}
+
+fn releases(status: &SiteStatus) -> String {
+    let releases = &status.published.releases;
+    if releases.is_empty() {
+        return "No releases.".to_owned();
+    }
+    table(&HEADINGS, releases.iter().map(release_row))
+}
+
+fn release_row((key, status): &(ReleaseKey, ReleaseStatus)) -> Vec<String> {
+    let version = match &status.installed {
+        Some(installed) => installed.version.clone(),
+        None => String::new(),
+    };
+    vec![
+        key.namespace.to_string(),
+        key.name.to_string(),
+        status.profile.to_string(),
+        version,
+        status.state.to_string(),
+        status.health.to_string(),
+        status.message.clone(),
     ]
-    .map(str::to_owned)
-    .to_vec();
-    let row = |(key, status): &(ReleaseKey, ReleaseStatus)| {
-        let version = status
-            .installed
-            .as_ref()
-            .map(|installed| installed.version.clone())
-            .unwrap_or_default();
-        let cells: [&dyn ToString; 7] = [
-            &key.namespace,
-            &key.name,
-            &status.profile,
-            &version,
-            &status.state,
-            &status.health,
-            &status.message,
-        ];
-        cells.map(ToString::to_string).to_vec()
-    };
-    let releases = match notice.releases.is_empty() {
-        true => "No releases.".to_owned(),
-        false => table([heading].into_iter().chain(notice.releases.iter().map(row))),
-    };
-    format!(
-        "{}\n\n{releases}",
-        facts(summary.into_iter().chain(warning))
-    )
 }

@@ -1,0 +1,121 @@
+//! `towline pause` keeps clusters at their present assignment. `towline resume` ends that, and also
+//! ends the hold that a hub puts on a site whose history it has lost.
+
+use towline_console::display;
+use towline_link::client::{HubAddress, call};
+use towline_link::wire::v1::{self, PauseClustersRequest, ResumeClustersRequest};
+
+use crate::cli::exit::usage_error;
+use crate::cli::input::kinds::{ObjectKind, split_kind};
+use crate::cli::output::changes::{describe_change, print_removed_objects};
+use crate::cli::output::{dry_run_suffix, print, say, say_each};
+
+// The flags of both commands.
+#[derive(clap::Args)]
+pub struct PauseArgs {
+    /// cluster, then one or more names
+    #[arg(value_name = "cluster NAME", required_unless_present = "all")]
+    words: Vec<String>,
+    /// Every cluster
+    #[arg(long)]
+    all: bool,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// For resume: go ahead even if this uninstalls more than 10 releases that no earlier command
+    /// has confirmed
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl PauseArgs {
+    /// Returns the names that were given. There must be either some of those, or `--all`.
+    fn cluster_names(&self) -> anyhow::Result<Vec<String>> {
+        let mut names = Vec::new();
+        if !self.words.is_empty() {
+            (_, names) = split_kind(&self.words, &[ObjectKind::Cluster])?;
+        }
+        let has_names = !names.is_empty();
+        if has_names == self.all {
+            return Err(usage_error("name the clusters, or pass --all"));
+        }
+        Ok(names)
+    }
+}
+
+pub async fn pause(hub: &HubAddress, args: PauseArgs) -> anyhow::Result<()> {
+    let request = PauseClustersRequest {
+        names: args.cluster_names()?,
+        all: args.all,
+        dry_run: args.dry_run,
+    };
+    let mut client = hub.connect().await?;
+    let response = call(client.admin().pause_clusters(request)).await?;
+
+    if response.names.is_empty() {
+        say("nothing to pause: all of these clusters are paused");
+    }
+    let suffix = dry_run_suffix(args.dry_run);
+    for name in &response.names {
+        print(format!("cluster/{name} paused{suffix}"))?;
+    }
+    Ok(())
+}
+
+pub async fn resume(hub: &HubAddress, args: PauseArgs) -> anyhow::Result<()> {
+    let request = ResumeClustersRequest {
+        names: args.cluster_names()?,
+        all: args.all,
+        dry_run: args.dry_run,
+        confirmed: args.yes,
+    };
+    let mut client = hub.connect().await?;
+    let response = call(client.admin().resume_clusters(request)).await?;
+
+    say_each(&response.removals);
+    if response.clusters.is_empty() {
+        say("nothing to resume: none of these clusters is paused or held");
+    }
+    let suffix = dry_run_suffix(args.dry_run);
+    for cluster in &response.clusters {
+        print(format!("cluster/{} resumed{suffix}", cluster.name))?;
+        for release in &cluster.releases {
+            let key = display::key(release);
+            print(format!("  {key}: {}", effect_of_resuming(release)))?;
+        }
+        for change in &cluster.changes {
+            print(format!("  {}", describe_change(change)))?;
+            if args.dry_run {
+                print_removed_objects(change, "    ")?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Compares what this hub assigns to a release with what its site has installed.
+fn effect_of_resuming(release: &v1::Release) -> String {
+    if release.state() == v1::State::Orphaned {
+        return "is left running".to_owned();
+    }
+    if release.generation == 0 {
+        return format!("is not assigned yet: {}", release.message);
+    }
+    // A removal has no chart.
+    if release.digest.is_empty() {
+        return "is uninstalled".to_owned();
+    }
+
+    let wanted = format!("{} {}", release.chart, release.version);
+    let Some(installed) = &release.installed else {
+        return format!("is installed as {wanted}");
+    };
+    if installed.chart == release.chart && installed.version == release.version {
+        format!("stays at {wanted}, and is upgraded if this hub's values differ")
+    } else {
+        format!(
+            "goes from {} {} to {wanted}, with this hub's values",
+            installed.chart, installed.version
+        )
+    }
+}
