@@ -45,12 +45,12 @@ async fn describe_cluster(
     name: &str,
     args: &DescribeArgs,
 ) -> anyhow::Result<Vec<String>> {
-    let Some(site) = client.sites(name, "").await?.pop() else {
+    let Some(site) = client.list_sites(name, "").await?.pop() else {
         return Err(not_found_error(client, ObjectKind::Cluster, name).await);
     };
     let cluster = site.cluster;
     let tree = cluster_tree(client, &cluster).await?;
-    let events = client.events(name, 0, EVENTS_SHOWN).await?;
+    let events = client.list_events(name, 0, EVENTS_SHOWN).await?;
 
     let mut sections = vec![facts(cluster_facts(&cluster)), draw_tree(tree, args)];
     if !cluster.profiles.is_empty() {
@@ -83,12 +83,12 @@ async fn describe_profile(
     name: &str,
     args: &DescribeArgs,
 ) -> anyhow::Result<Vec<String>> {
-    let profile = client.profiles(name, "").await?.pop();
+    let profile = client.list_profiles(name, "").await?.pop();
     let request = ListReleasesRequest {
         profile: name.to_owned(),
         ..ListReleasesRequest::default()
     };
-    let releases = client.releases(request).await?;
+    let releases = client.list_releases(request).await?;
 
     let summary = match profile {
         Some(profile) => facts(profile_facts(profile)),

@@ -76,14 +76,16 @@ impl ListQuery {
     pub async fn fetch(&self, client: &mut Client) -> Result<Vec<Row>, ClientError> {
         let name = self.name.clone();
         let mut rows = match self.kind {
-            ObjectKind::Cluster => into_rows(client.sites(&name, &self.selector).await?),
-            ObjectKind::Profile => into_rows(client.profiles(&name, &self.selector).await?),
+            ObjectKind::Cluster => into_rows(client.list_sites(&name, &self.selector).await?),
+            ObjectKind::Profile => into_rows(client.list_profiles(&name, &self.selector).await?),
             ObjectKind::Release if self.unmanaged => self.fetch_unmanaged(client).await?,
-            ObjectKind::Release => into_rows(client.releases(self.releases_request()).await?),
-            ObjectKind::Event => {
-                into_rows(client.events(&self.cluster, self.after_sequence, 0).await?)
-            }
-            ObjectKind::Audit => into_rows(client.audit(&name).await?),
+            ObjectKind::Release => into_rows(client.list_releases(self.releases_request()).await?),
+            ObjectKind::Event => into_rows(
+                client
+                    .list_events(&self.cluster, self.after_sequence, 0)
+                    .await?,
+            ),
+            ObjectKind::Audit => into_rows(client.list_audit(&name).await?),
             ObjectKind::Chart => {
                 let listing = client.admin().list_charts(ListChartsRequest { name });
                 into_rows(collect(listing, |item| item.chart).await?)
@@ -125,8 +127,8 @@ impl ListQuery {
 
     /// Lists the unmanaged releases in each cluster's census, and warns of what may be missing.
     async fn fetch_unmanaged(&self, client: &mut Client) -> Result<Vec<Row>, ClientError> {
-        let censuses = client.censuses(&self.cluster, &self.selector).await?;
-        let clusters = client.clusters(&self.cluster, &self.selector).await?;
+        let censuses = client.list_censuses(&self.cluster, &self.selector).await?;
+        let clusters = client.list_clusters(&self.cluster, &self.selector).await?;
         if clusters.len() > censuses.len() {
             let without_census = counted(clusters.len() - censuses.len(), "cluster");
             warn(format!(

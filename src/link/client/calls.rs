@@ -46,23 +46,6 @@ pub async fn collect<M, T>(
     Ok(messages.into_iter().filter_map(item_of).collect())
 }
 
-/// Does what [`call`] does, for a caller that downcasts an `anyhow::Error` to [`Unreachable`] or
-/// [`Unconfirmed`](super::Unconfirmed).
-pub async fn answer<T>(
-    request: impl Future<Output = Result<Response<T>, Status>>,
-) -> anyhow::Result<T> {
-    call(request).await.map_err(ClientError::into_anyhow)
-}
-
-/// Does what [`collect`] does, with the errors of [`answer`].
-pub async fn items<M, T>(
-    request: impl Future<Output = Result<Response<Streaming<M>>, Status>>,
-    item_of: fn(M) -> Option<T>,
-) -> anyhow::Result<Vec<T>> {
-    let items = collect(request, item_of).await;
-    items.map_err(ClientError::into_anyhow)
-}
-
 async fn with_timeout<T>(
     request: impl Future<Output = Result<T, Status>>,
 ) -> Result<T, ClientError> {

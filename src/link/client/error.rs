@@ -102,14 +102,3 @@ fn unconfirmed_effect(status: &Status) -> Option<String> {
     let bytes = value.to_bytes().ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
-
-impl ClientError {
-    /// Converts the error so that `downcast_ref` finds [`Unreachable`] and [`Unconfirmed`].
-    pub(super) fn into_anyhow(self) -> anyhow::Error {
-        match self {
-            Self::Unreachable(error) => error.into(),
-            Self::Unconfirmed(error) => error.into(),
-            other => other.into(),
-        }
-    }
-}

@@ -34,7 +34,7 @@ pub type ClusterCensus = (String, v1::Census);
 
 impl Client {
     /// Lists the clusters that have enrolled or were registered, by name.
-    pub async fn clusters(
+    pub async fn list_clusters(
         &mut self,
         name: &str,
         selector: &str,
@@ -61,19 +61,19 @@ impl Client {
 
     /// Lists the clusters, and also the names that only applicants have so far. Each applicant
     /// adds a warning to its cluster.
-    pub async fn sites(
+    pub async fn list_sites(
         &mut self,
         name: &str,
         selector: &str,
     ) -> Result<Vec<ClusterWithApplicants>, ClientError> {
         let mut sites = BTreeMap::<String, ClusterWithApplicants>::new();
-        for cluster in self.clusters(name, selector).await? {
+        for cluster in self.list_clusters(name, selector).await? {
             sites.insert(cluster.name.clone(), cluster.into());
         }
 
         // The hub does not filter applicants by label.
         let selector: Selector = selector.parse().map_err(ClientError::InvalidSelector)?;
-        for applicant in self.applicants(name).await? {
+        for applicant in self.list_applicants(name).await? {
             if !sites.contains_key(&applicant.name) && selector.matches(&applicant.labels) {
                 let placeholder = placeholder_cluster(&applicant);
                 sites.insert(applicant.name.clone(), placeholder.into());
@@ -90,13 +90,13 @@ impl Client {
     }
 
     /// Lists the sites that wait for approval.
-    pub async fn applicants(&mut self, name: &str) -> Result<Vec<v1::Applicant>, ClientError> {
+    pub async fn list_applicants(&mut self, name: &str) -> Result<Vec<v1::Applicant>, ClientError> {
         let request = v1::ListApplicantsRequest { name: name.into() };
         collect(self.admin().list_applicants(request), |item| item.applicant).await
     }
 
     /// Lists profiles. `selector` applies to their own labels.
-    pub async fn profiles(
+    pub async fn list_profiles(
         &mut self,
         name: &str,
         selector: &str,
@@ -118,7 +118,7 @@ impl Client {
     }
 
     /// Lists all releases that match `request`, or only the first page if it has a `limit`.
-    pub async fn releases(
+    pub async fn list_releases(
         &mut self,
         request: v1::ListReleasesRequest,
     ) -> Result<Vec<v1::Release>, ClientError> {
@@ -148,7 +148,7 @@ impl Client {
     }
 
     /// Lists the newest `limit` events whose sequence is above `after`. A `limit` of 0 means all.
-    pub async fn events(
+    pub async fn list_events(
         &mut self,
         cluster: &str,
         after: i64,
@@ -164,7 +164,7 @@ impl Client {
     }
 
     /// Lists the census of each cluster that has sent one.
-    pub async fn censuses(
+    pub async fn list_censuses(
         &mut self,
         cluster: &str,
         selector: &str,
@@ -180,7 +180,7 @@ impl Client {
     }
 
     /// Lists the audit log, oldest entry first.
-    pub async fn audit(&mut self, operator: &str) -> Result<Vec<v1::AuditEntry>, ClientError> {
+    pub async fn list_audit(&mut self, operator: &str) -> Result<Vec<v1::AuditEntry>, ClientError> {
         let mut entries: Vec<v1::AuditEntry> = Vec::new();
         loop {
             let request = v1::ListAuditRequest {

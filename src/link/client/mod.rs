@@ -21,10 +21,12 @@ mod fleet;
 mod lists;
 mod operators;
 pub mod tunnel;
+mod untyped;
 pub mod wait;
 
 pub use address::HubAddress;
-pub use calls::{Client, answer, call, collect, items};
+pub use calls::{Client, call, collect};
 pub use error::{BoxError, ClientError, ConfigError, Unconfirmed, Unreachable};
 pub use fleet::{FleetCache, follow};
 pub use lists::{ClusterCensus, ClusterWithApplicants};
+pub use untyped::{answer, items};

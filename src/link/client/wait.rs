@@ -192,7 +192,9 @@ async fn check_connected(
     scope: &ClusterScope,
 ) -> Result<Option<Unmet>, ClientError> {
     let name_filter = name.map(ToString::to_string).unwrap_or_default();
-    let sites = client.sites(&name_filter, &scope.selector_text()).await?;
+    let sites = client
+        .list_sites(&name_filter, &scope.selector_text())
+        .await?;
     let disconnected: Vec<_> = sites
         .iter()
         .filter(|site| !site.cluster.connected)
@@ -316,7 +318,7 @@ async fn unsettled_releases(
         limit: MAX_DETAILS as u32,
         ..Default::default()
     };
-    client.releases(request).await
+    client.list_releases(request).await
 }
 
 fn describe_releases(releases: &[v1::Release]) -> Vec<String> {
