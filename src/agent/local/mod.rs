@@ -25,4 +25,4 @@ pub use error::LocalError;
 pub use install::{AgentInstallation, DEFAULT_AGENT_RELEASE};
 pub use receipt::{WrittenReceipt, write_receipt};
 pub use releases::{HoldAction, ReleaseQuery, change_hold};
-pub use status::SiteStatus;
+pub use status::LocalStatus;

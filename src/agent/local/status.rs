@@ -7,7 +7,7 @@ use super::error::LocalError;
 use crate::notice::{self, LinkState, Notice};
 
 /// A site as its own agent sees it, or last saw it.
-pub struct SiteStatus {
+pub struct LocalStatus {
     /// Whether the agent that published the status still leads.
     pub is_running: bool,
     /// The status, without the releases that were removed. Each release's message includes its log.
@@ -16,7 +16,7 @@ pub struct SiteStatus {
 
 impl LocalAgent {
     /// Reads the status without waiting. It fails if no agent has ever published one.
-    pub async fn status(&self) -> Result<SiteStatus, LocalError> {
+    pub async fn status(&self) -> Result<LocalStatus, LocalError> {
         let read = notice::read(&self.api, &self.namespace).await?;
         let Some((mut published, is_running)) = read else {
             return Err(LocalError::NoAgent(self.namespace.clone()));
@@ -31,7 +31,7 @@ impl LocalAgent {
         if !is_running {
             mark_as_stale(&mut published);
         }
-        Ok(SiteStatus {
+        Ok(LocalStatus {
             is_running,
             published,
         })

@@ -1,7 +1,7 @@
 //! `towline status` shows a site as its own agent sees it.
 
 use serde_json::{Value, json};
-use towline_agent::local::SiteStatus;
+use towline_agent::local::LocalStatus;
 use towline_agent::notice::LinkState;
 use towline_console::display::{or_none, since, timestamp};
 use towline_model::{ReleaseKey, ReleaseStatus, TOWLINE_API_VERSION};
@@ -36,7 +36,7 @@ pub async fn run(args: StatusArgs) -> anyhow::Result<()> {
     }
 }
 
-fn status_json(status: &SiteStatus) -> Value {
+fn status_json(status: &LocalStatus) -> Value {
     let published = &status.published;
     let mut link = published.link.clone();
     // Every time that towline prints is in whole seconds.
@@ -82,7 +82,7 @@ fn release_json((key, status): &(ReleaseKey, ReleaseStatus)) -> Value {
     })
 }
 
-fn summary(status: &SiteStatus) -> String {
+fn summary(status: &LocalStatus) -> String {
     let published = &status.published;
     let mut agent = format!("{} on {}", published.version, published.instance);
     if !status.is_running {
@@ -123,7 +123,7 @@ fn describe_link(link: &LinkState) -> String {
     }
 }
 
-fn releases(status: &SiteStatus) -> String {
+fn releases(status: &LocalStatus) -> String {
     let releases = &status.published.releases;
     if releases.is_empty() {
         return "No releases.".to_owned();
