@@ -30,9 +30,10 @@ mod wait;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{Args, CommandFactory, Parser};
 
 use self::commands::{Cli, TowlineCommand};
+use self::daemons::hub::HubArgs;
 use self::runtime::block_on;
 
 /// Runs the command that the process's arguments name.
@@ -102,7 +103,13 @@ fn run(Cli { hub, command }: Cli) -> anyhow::Result<()> {
 }
 
 fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The subcommands of `hub` are deferred along with its flags, and clap would leave them out of
+    // the completions of `towline help hub`. They are therefore built here, and not again later.
+    let mut cli = Cli::command().mut_subcommand("hub", |hub| {
+        HubArgs::augment_args(hub).defer(std::convert::identity)
+    });
+
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "towline", &mut script);
+    clap_complete::generate(shell, &mut cli, "towline", &mut script);
     output::print_verbatim(&[String::from_utf8_lossy(&script)])
 }
