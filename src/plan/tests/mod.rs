@@ -3,6 +3,7 @@ mod losses;
 mod profiles;
 mod rollouts;
 mod simulation;
+#[path = "fleet.rs"]
 mod world;
 
 use std::collections::BTreeSet;
