@@ -1,5 +1,6 @@
 //! The files that carry an assignment to a site, and its status back. `docs/bundle-format.md` describes them.
 
+#[path = "reader.rs"]
 mod archive;
 mod gaps;
 mod manifest;

@@ -7,6 +7,7 @@ mod listen;
 pub mod pipe;
 mod retry;
 mod url;
+#[path = "web_socket.rs"]
 mod web;
 
 pub use client_tls::Credentials;
