@@ -1,156 +1,183 @@
-//! What one plan of a cluster does that another does not, for a dry run.
+//! Compares two plans of one cluster, to show what a change would do in a dry run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::{Digest, Plan, ProfileName, Release, ReleaseKey};
 
+/// What a change does to one release. The hub shows the variant's name, in lowercase.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ChangeEffect {
+    /// The release was not assigned before.
     Gain,
+    /// The release was assigned before, and now differs.
     Change,
+    /// The release is uninstalled.
     Lose,
-    /// It goes on running, and no profile has it.
+    /// The release goes on running, but no profile has it any more.
     Leave,
 }
 
+/// How one release differs between two plans.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlanDifference {
     pub key: ReleaseKey,
     pub profile: ProfileName,
     pub effect: ChangeEffect,
-    /// These two are a chart's name and version, or empty.
+    /// The name and version of the chart that was assigned. Empty if none was.
     pub from: String,
+    /// The name and version of the chart that is wanted. Empty if none is.
     pub to: String,
-    /// Why it cannot be assigned; empty if it can.
+    /// Why the release cannot be assigned. Empty if it can.
     pub obstacle: String,
-    /// The objects of plain manifests that would be deleted.
+    /// The ids of the plain objects that would be deleted.
     pub removed_objects: Vec<String>,
 }
 
-#[derive(PartialEq, Eq)]
-struct Line {
+/// Just enough of a plan to compare it, so that the outlines of a whole fleet fit in memory.
+pub struct PlanOutline {
+    /// Two profiles may list one release, so the profile is part of the key.
+    releases: BTreeMap<(ReleaseKey, ProfileName), ReleaseOutline>,
+}
+
+/// What one profile has or wants of one release.
+#[derive(Default, PartialEq, Eq)]
+struct ReleaseOutline {
+    /// The chart's name and version. If a change waits, these are the ones that it wants.
     chart: String,
-    content: Option<Digest>,
-    obstacle: String,
+    /// A digest of the assigned release, without its generation. `None` if it only waits.
+    assigned: Option<Digest>,
+    /// Why a change of the release waits. `None` if none does.
+    obstacle: Option<String>,
+    /// The ids of the plain objects that are assigned.
     objects: Vec<String>,
 }
 
-/// Enough of a plan to compare it, so that a whole fleet's fit in memory.
-pub struct PlanOutline(BTreeMap<(ReleaseKey, ProfileName), Line>);
+impl ReleaseOutline {
+    fn of_assigned(release: &Release) -> Self {
+        let without_generation = Release {
+            generation: 0,
+            ..release.clone()
+        };
+        let json = serde_json::json!(without_generation).to_string();
+        Self {
+            chart: format!("{} {}", release.chart.name, release.chart.version),
+            assigned: Some(Digest::of(json.as_bytes())),
+            obstacle: None,
+            objects: release.resources().into_keys().collect(),
+        }
+    }
+
+    fn is_assigned(&self) -> bool {
+        self.assigned.is_some()
+    }
+
+    /// Those of the release's objects that are not among the `remaining` ones.
+    fn objects_not_in(&self, remaining: &BTreeSet<&String>) -> Vec<String> {
+        let removed = self.objects.iter().filter(|id| !remaining.contains(id));
+        removed.cloned().collect()
+    }
+}
 
 impl PlanOutline {
+    /// Outlines the assigned and the waiting releases of `plan`.
     pub fn of(plan: &Plan) -> Self {
-        let mut lines = BTreeMap::new();
+        let mut releases = BTreeMap::new();
         for release in &plan.assignment.releases {
-            let content = Digest::of(
-                serde_json::json!(Release {
-                    generation: 0,
-                    ..release.clone()
-                })
-                .to_string()
-                .as_bytes(),
-            );
-            let chart = format!("{} {}", release.chart.name, release.chart.version);
-            let objects = release.resources().into_keys().collect();
-            lines.insert(
-                (release.key.clone(), release.profile.clone()),
-                Line {
-                    chart,
-                    content: Some(content),
-                    obstacle: String::new(),
-                    objects,
-                },
-            );
+            let id = (release.key.clone(), release.profile.clone());
+            releases.insert(id, ReleaseOutline::of_assigned(release));
         }
         for waiting in &plan.waiting {
             let id = (waiting.key.clone(), waiting.profile.clone());
-            let chart = format!("{} {}", waiting.chart, waiting.version);
-            let content = lines.get(&id).and_then(|line: &Line| line.content);
-            let objects = lines
-                .remove(&id)
-                .map(|line| line.objects)
-                .unwrap_or_default();
-            lines.insert(
-                id,
-                Line {
-                    chart,
-                    content,
-                    obstacle: waiting.reason.clone(),
-                    objects,
-                },
-            );
+            let outline = releases.entry(id).or_default();
+            outline.chart = format!("{} {}", waiting.chart, waiting.version);
+            outline.obstacle = Some(waiting.reason.clone());
         }
-        Self(lines)
+        Self { releases }
     }
 
-    /// `new` is the outline of `after`.
-    pub fn differences(&self, Self(new): &Self, after: &Plan) -> Vec<PlanDifference> {
-        let Self(old) = self;
-        let running = BTreeMap::from_iter(
-            old.iter()
-                .filter(|(_, line)| line.content.is_some())
-                .map(|((key, _), line)| (key, line)),
-        );
-        let assigned = new.values().flat_map(|line| &line.objects);
-        let remaining = BTreeSet::from_iter(assigned.chain(&after.assignment.reserved_objects));
-        let removed_from = |line: &Line| {
-            Vec::from_iter(
-                line.objects
-                    .iter()
-                    .filter(|id| !remaining.contains(id))
-                    .cloned(),
-            )
-        };
+    /// Lists what changes from this outline to `new`, which must be the outline of `new_plan`.
+    pub fn differences(&self, new: &Self, new_plan: &Plan) -> Vec<PlanDifference> {
+        let remaining_objects: BTreeSet<&String> = new
+            .releases
+            .values()
+            .flat_map(|outline| &outline.objects)
+            .chain(&new_plan.assignment.reserved_objects)
+            .collect();
+
+        let mut differences = self.gained_or_changed(new, &remaining_objects);
+        differences.extend(self.lost_or_left(new_plan, &remaining_objects));
+        differences
+    }
+
+    fn gained_or_changed(
+        &self,
+        new: &Self,
+        remaining_objects: &BTreeSet<&String>,
+    ) -> Vec<PlanDifference> {
+        let assigned_by_key: BTreeMap<&ReleaseKey, &ReleaseOutline> = self
+            .releases
+            .iter()
+            .filter(|(_, outline)| outline.is_assigned())
+            .map(|((key, _), outline)| (key, outline))
+            .collect();
+
         let mut differences = Vec::new();
-        for (id @ (key, profile), line) in
-            new.iter().filter(|(id, line)| old.get(*id) != Some(line))
-        {
-            let before = old
-                .get(id)
-                .or(running.get(key).copied().filter(|_| line.content.is_some()));
-            differences.push(PlanDifference {
+        for (id, after) in &new.releases {
+            let (key, profile) = id;
+            let before = match self.releases.get(id) {
+                Some(before) if before == after => continue,
+                Some(before) => before.is_assigned().then_some(before),
+                // A release that passes from another profile to this one changes, and is no gain.
+                None if after.is_assigned() => assigned_by_key.get(key).copied(),
+                None => None,
+            };
+
+            let mut difference = PlanDifference {
                 key: key.clone(),
                 profile: profile.clone(),
-                effect: if before.is_some_and(|before| before.content.is_some()) {
-                    ChangeEffect::Change
-                } else {
-                    ChangeEffect::Gain
-                },
-                from: before
-                    .filter(|before| before.content.is_some())
-                    .map(|before| before.chart.clone())
-                    .unwrap_or_default(),
-                to: line.chart.clone(),
-                obstacle: line.obstacle.clone(),
-                removed_objects: before.map(removed_from).unwrap_or_default(),
-            });
-        }
-        for ((key, profile), line) in old.iter().filter(|((key, _), line)| {
-            line.content.is_some() && after.assignment.release(key).is_none()
-        }) {
-            let is_left = !after.standings.contains_key(profile)
-                && after
-                    .assignment
-                    .removals
-                    .iter()
-                    .all(|removal| removal.key != *key);
-            let effect = if is_left {
-                ChangeEffect::Leave
-            } else {
-                ChangeEffect::Lose
+                effect: ChangeEffect::Gain,
+                from: String::new(),
+                to: after.chart.clone(),
+                obstacle: after.obstacle.clone().unwrap_or_default(),
+                removed_objects: Vec::new(),
             };
+            if let Some(before) = before {
+                difference.effect = ChangeEffect::Change;
+                difference.from = before.chart.clone();
+                difference.removed_objects = before.objects_not_in(remaining_objects);
+            }
+            differences.push(difference);
+        }
+        differences
+    }
+
+    fn lost_or_left(
+        &self,
+        new_plan: &Plan,
+        remaining_objects: &BTreeSet<&String>,
+    ) -> Vec<PlanDifference> {
+        let assignment = &new_plan.assignment;
+        let mut differences = Vec::new();
+        for ((key, profile), before) in &self.releases {
+            if !before.is_assigned() || assignment.release(key).is_some() {
+                continue;
+            }
+            let has_removal = assignment.keys().any(|listed| listed == key);
+            let is_left_running = !has_removal && !new_plan.standings.contains_key(profile);
+            let (effect, removed_objects) = if is_left_running {
+                (ChangeEffect::Leave, Vec::new())
+            } else {
+                (ChangeEffect::Lose, before.objects_not_in(remaining_objects))
+            };
+
             differences.push(PlanDifference {
                 key: key.clone(),
                 profile: profile.clone(),
                 effect,
-                from: line.chart.clone(),
+                from: before.chart.clone(),
                 to: String::new(),
                 obstacle: String::new(),
-                removed_objects: if is_left {
-                    Vec::new()
-                } else {
-                    removed_from(line)
-                },
+                removed_objects,
             });
         }
         differences

@@ -1,42 +1,40 @@
-//! Decides what each cluster should run, and what to tell operators about it. No I/O.
+//! Decides what each cluster should run, and what to tell operators about it.
+//!
+//! This crate does no I/O and reads no clock. The hub loads the inputs, passes in the time, and
+//! stores the results. A change to a profile passes through the modules in this order:
+//!
+//! 1. `rollout` turns the edited profile into a new revision, and decides when each cluster gets
+//!    it. Its main type is [`ProfileState`].
+//! 2. [`expand`] renders one revision's templates and follows its references, for one cluster.
+//! 3. `assign` combines all the profiles of one cluster into that cluster's next plan, with charts
+//!    from the [`Catalog`]. Start reading at [`Planner::plan`].
+//! 4. `view` joins a plan with the agent's reports. Operators see the result, and rollouts judge
+//!    health by it.
+//!
+//! Three modules stand apart. `changes` compares two plans for a dry run, `classify` derives a
+//! cluster's labels from Classifiers, and `exposure` finds Secrets that such labels give away.
 
-#[path = "assign/planner.rs"]
 mod assign;
 mod catalog;
 mod changes;
-#[path = "assign/claim.rs"]
-mod claims;
 mod classify;
-#[path = "assign/builder.rs"]
-mod draft;
 pub mod expand;
 mod exposure;
-#[path = "assign/keep.rs"]
-mod keep;
-#[path = "assign/losses/judge.rs"]
-mod losses;
-#[path = "rollout/policy.rs"]
-mod policy;
-#[path = "assign/removals.rs"]
-mod removals;
-#[path = "rollout/revisions.rs"]
-mod revisions;
-#[path = "rollout/advance.rs"]
 mod rollout;
-#[path = "assign/targets.rs"]
-mod targets;
-#[path = "view/snapshot.rs"]
 mod view;
 
-pub use assign::{ClusterToPlan, Horizon, PlanResult, Planner, ProfileState};
+pub use assign::{
+    ClusterToPlan, Horizon, Loss, LossExtent, LossVerdict, PlanResult, Planner, RemovalTerms,
+    Reopened,
+};
 pub use catalog::{Catalog, ChartResolution};
 pub use changes::{ChangeEffect, PlanDifference, PlanOutline};
 pub use classify::{classifies, derived_labels};
 pub use exposure::{SecretExposure, exposures};
-pub use losses::{Loss, LossExtent, LossVerdict, RemovalTerms, Reopened};
-pub use policy::RolloutPolicy;
-pub use revisions::Retried;
-pub use rollout::{MemberCondition, RolloutActions, RolloutClock, RolloutMember};
+pub use rollout::{
+    MemberCondition, PolicyStage, ProfileState, Retried, RolloutActions, RolloutClock,
+    RolloutMember, RolloutPolicy,
+};
 pub use view::{ClusterSnapshot, ClusterView, ProfileCounts, ReleaseView};
 
 #[cfg(test)]

@@ -1,488 +1,428 @@
-//! Turns each profile's claim into the releases that are assigned, and those that wait with a reason.
+//! Turns each claim into the releases that are assigned, and those that wait with a reason.
+//!
+//! A release can be in both lists: while its new version waits, its old version stays assigned.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::{
-    ChartRequest, Digest, Feature, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_PER_CLUSTER, Plan,
-    ProfileName, ProfilePlacement, Release, ReleaseKey, ReleaseOptions, ReleaseState,
-    ResourceValues, RevisionContent, Values, WaitingRelease, checks_of,
+    ChartRequest, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_PER_CLUSTER, Plan, ProfileName,
+    ProfilePlacement, Release, ReleaseKey, RevisionContent, WaitingRelease,
 };
 
-use super::claims::{Claim, Mode, Owners};
-use super::{Catalog, ChartResolution};
-use crate::expand::Entry;
+use super::claim::{Claim, ClaimMode, FreezeReason};
+use super::obstacle::{FrozenChange, Obstacle};
+use super::owners::Owners;
+use super::wanted::{WantedReleases, cluster_requests};
+use crate::catalog::Catalog;
+use crate::expand::ExpandedEntry;
 
-type Obstacle = (ReleaseState, String);
-
-pub struct PlanBuilder<'a> {
-    plan: &'a Plan,
-    owners: &'a Owners,
-    catalog: &'a Catalog,
-    previous: BTreeMap<&'a ReleaseKey, &'a Release>,
-    generation: u64,
-    /// These two start with all that stays assigned, so that a newcomer never pushes out a running release.
-    count: usize,
-    weight: usize,
+/// The parts of a plan that follow from the claims alone.
+#[derive(Default)]
+pub(super) struct PlanParts {
     pub releases: Vec<Release>,
     pub waiting: Vec<WaitingRelease>,
-    pub standings: BTreeMap<ProfileName, ProfilePlacement>,
+    pub placements: BTreeMap<ProfileName, ProfilePlacement>,
     pub requests: BTreeSet<(ProfileName, ChartRequest)>,
 }
 
-fn rivalry(what: &str, (owner, tier): &(ProfileName, u32)) -> Obstacle {
-    let remedy = format!("remove it from one of the two, or give this one a tier below {tier}");
-    (
-        ReleaseState::Blocked,
-        format!("profile {owner} also lists the {what}, and has it; {remedy}"),
-    )
+/// Builds [`PlanParts`], one claim at a time.
+pub(super) struct PlanBuilder<'a> {
+    previous: &'a Plan,
+    owners: &'a Owners,
+    catalog: &'a Catalog,
+    /// The releases of `previous` that some profile still claims.
+    assigned: BTreeMap<&'a ReleaseKey, &'a Release>,
+    /// The generation of every release that changes.
+    generation: u64,
+    usage: ClusterUsage,
+    parts: PlanParts,
+}
+
+/// How much of a cluster's limits is used. It starts with everything that stays assigned, so that a
+/// new release never pushes out a running one.
+struct ClusterUsage {
+    release_count: usize,
+    bytes: usize,
+}
+
+impl ClusterUsage {
+    /// Counts `release` in place of its `assigned` version, unless that would pass a limit.
+    fn replace(&mut self, assigned: Option<&Release>, release: &Release) -> Result<(), Obstacle> {
+        let release_count = self.release_count + usize::from(assigned.is_none());
+        if release_count > MAX_RELEASES_PER_CLUSTER {
+            return Err(Obstacle::TooManyReleases);
+        }
+        let bytes = self.bytes - assigned.map_or(0, Release::weight) + release.weight();
+        if bytes > MAX_VALUES_PER_CLUSTER {
+            return Err(Obstacle::ValuesTooLarge);
+        }
+        *self = Self {
+            release_count,
+            bytes,
+        };
+        Ok(())
+    }
+}
+
+/// How a waiting release is shown.
+struct ReleaseLabel<'a> {
+    key: &'a ReleaseKey,
+    chart: &'a str,
+    version: &'a str,
+}
+
+impl<'a> From<&'a ExpandedEntry> for ReleaseLabel<'a> {
+    fn from(entry: &'a ExpandedEntry) -> Self {
+        Self {
+            key: &entry.key,
+            chart: &entry.chart,
+            version: &entry.version,
+        }
+    }
+}
+
+impl<'a> From<&'a Release> for ReleaseLabel<'a> {
+    fn from(release: &'a Release) -> Self {
+        Self {
+            key: &release.key,
+            chart: &release.chart.name,
+            version: &release.chart.version,
+        }
+    }
 }
 
 impl<'a> PlanBuilder<'a> {
-    pub fn new(plan: &'a Plan, owners: &'a Owners, catalog: &'a Catalog, generation: u64) -> Self {
-        let staying = plan
+    /// `generation` is given to every release that differs from its version in `previous`.
+    pub fn new(
+        previous: &'a Plan,
+        owners: &'a Owners,
+        catalog: &'a Catalog,
+        generation: u64,
+    ) -> Self {
+        let assigned: BTreeMap<_, _> = previous
             .assignment
             .releases
             .iter()
-            .filter(|release| owners.releases.contains_key(&release.key));
-        let previous = BTreeMap::from_iter(staying.map(|release| (&release.key, release)));
+            .filter(|release| owners.is_claimed(&release.key))
+            .map(|release| (&release.key, release))
+            .collect();
+        let usage = ClusterUsage {
+            release_count: assigned.len(),
+            bytes: assigned.values().map(|release| release.weight()).sum(),
+        };
         Self {
-            plan,
+            previous,
             owners,
             catalog,
-            count: previous.len(),
-            weight: previous.values().map(|release| release.weight()).sum(),
-            previous,
+            assigned,
             generation,
-            releases: Vec::new(),
-            waiting: Vec::new(),
-            standings: BTreeMap::new(),
-            requests: BTreeSet::new(),
+            usage,
+            parts: PlanParts::default(),
         }
     }
 
+    /// Adds one profile. Its prerequisites must have been added before it.
     pub fn add(&mut self, claim: &Claim) {
-        let mut standing = claim.standing.clone();
-        let waiting = self.waiting.len();
+        let mut placement = claim.placement.clone();
         match (&claim.mode, claim.content) {
-            (Mode::Follows | Mode::Awaits, Some(content)) => {
-                self.follow(claim, content, &mut standing);
-                let is_lost = |entry: &Entry| {
-                    !self.owners.has(&claim.name, &entry.key)
-                        || self.lost_object(claim, entry).is_some()
-                };
-                standing.contested = claim.expansion.entries.iter().any(is_lost);
-                standing.complete = self.waiting.len() == waiting
-                    && claim.mode == Mode::Follows
-                    && self.prerequisite(claim).is_none();
+            (ClaimMode::Syncing | ClaimMode::AwaitingFirstRevision, Some(content)) => {
+                self.add_syncing(claim, content, &mut placement);
             }
-            (Mode::Frozen(reason), Some(content)) => {
-                if self.rehearse(claim, content, reason) {
-                    standing.behind = (*reason).to_owned();
-                }
-                claim
-                    .running(self.plan)
-                    .for_each(|release| self.keep(claim, &release.key));
+            (ClaimMode::Frozen(reason), Some(content)) => {
+                self.add_frozen(claim, content, *reason, &mut placement);
             }
-            (mode, _) => {
-                for release in claim
-                    .running(self.plan)
-                    .filter(|release| self.owners.has(&claim.name, &release.key))
-                {
-                    self.keep(claim, &release.key);
-                    if let Mode::Kept(reason) = mode {
-                        self.wait(
-                            claim,
-                            &named(release),
-                            (
-                                ReleaseState::Removing,
-                                format!("it is withdrawn, and stays since {reason}"),
-                            ),
-                        );
-                    }
-                }
-            }
+            _ => self.add_unchanged(claim),
         }
-        self.standings.insert(claim.name.clone(), standing);
+        self.parts
+            .placements
+            .insert(claim.profile.clone(), placement);
     }
 
-    /// What holds back every change of the profile.
-    fn prerequisite(&self, claim: &Claim) -> Option<String> {
-        claim.standing.prerequisites.iter().find_map(|name| match self.standings.get(name) {
-            Some(standing) if standing.matched && standing.complete => None,
-            Some(standing) if standing.matched => Some(format!("waiting for profile {name}, which it depends on")),
-            _ => Some(format!("waiting for profile {name}, which it depends on and which does not exist; apply it")),
-        })
+    pub fn finish(self) -> PlanParts {
+        self.parts
     }
 
-    fn follow(
+    /// Assigns each entry of the claim that nothing stands in the way of.
+    fn add_syncing(
         &mut self,
         claim: &Claim,
         content: &RevisionContent,
-        standing: &mut ProfilePlacement,
+        placement: &mut ProfilePlacement,
     ) {
         let spec = &content.profile.spec;
-        let prerequisite = self.prerequisite(claim);
-        // The first chart that cannot go holds back those after it.
-        let mut earlier: Option<String> = None;
-        for (entry, wanted) in claim
-            .expansion
-            .entries
-            .iter()
-            .zip(self.wanted(claim, content))
-        {
-            let key = &entry.key;
-            let is_owner = self.owners.has(&claim.name, key);
-            let is_early = claim.mode == Mode::Awaits || claim.reserved.contains(key);
-            let conflict = self.lost_object(claim, entry);
-            let outcome = match wanted {
-                _ if !is_owner => Err(rivalry(
-                    &format!("release {key}"),
-                    &self.owners.releases[key],
-                )),
-                _ if is_early => Err((ReleaseState::Pending, claim.standing.behind.clone())),
-                Ok(_)
-                    if let Some(conflict) =
-                        conflict.clone().filter(|_| !spec.continue_on_conflict) =>
-                {
-                    Err(conflict)
-                }
-                Ok(release) => self.admit(
-                    release,
-                    prerequisite
-                        .as_ref()
-                        .or(earlier.as_ref().filter(|_| !key.is_resources())),
-                ),
-                Err(obstacle) => Err(obstacle),
+        let waiting_before = self.parts.waiting.len();
+        let prerequisite = self.unmet_prerequisite(claim);
+        // The first chart that has to wait holds back the charts after it.
+        let mut earlier_release = None;
+
+        let wanted_releases = self.wanted_releases(claim, content);
+        for (entry, wanted) in claim.expansion.entries.iter().zip(wanted_releases) {
+            let is_owner = self.owners.owns_release(&claim.profile, &entry.key);
+            let object_conflict = self.object_conflict(claim, entry);
+            placement.contested |= !is_owner || object_conflict.is_some();
+
+            let held_back_by = if entry.key.is_resources() {
+                prerequisite.as_ref()
+            } else {
+                prerequisite.as_ref().or(earlier_release.as_ref())
             };
+            let outcome = self.check_due(claim, &entry.key).and(wanted);
+            let outcome = outcome.and_then(|release| match &object_conflict {
+                Some(conflict) if !spec.continue_on_conflict => Err(conflict.clone()),
+                _ => self.admit(release, held_back_by),
+            });
+
             match outcome {
                 Ok(release) => {
-                    if let (true, Ok(draft)) = (key.is_resources(), &entry.draft) {
-                        standing.empty_sources.clone_from(&draft.empty_sources);
+                    if entry.key.is_resources()
+                        && let Ok(expanded) = &entry.release
+                    {
+                        placement.empty_sources.clone_from(&expanded.empty_sources);
                     }
                     self.assign(release);
-                    conflict
-                        .into_iter()
-                        .for_each(|conflict| self.wait(claim, entry, conflict));
+                    // The release goes ahead without the contested objects, and says so.
+                    if let Some(conflict) = &object_conflict {
+                        self.add_waiting(claim, entry.into(), conflict);
+                    }
                 }
                 Err(obstacle) => {
-                    self.keep(claim, key);
-                    self.wait(claim, entry, obstacle);
-                    if !(if is_owner {
+                    self.keep_assigned_version(claim, &entry.key);
+                    self.add_waiting(claim, entry.into(), &obstacle);
+                    let continues = if is_owner {
                         spec.continue_on_error
                     } else {
                         spec.continue_on_conflict
-                    }) {
-                        earlier.get_or_insert_with(|| {
-                            format!("waiting for {key}, which comes earlier in the profile")
-                        });
+                    };
+                    if !continues && earlier_release.is_none() {
+                        earlier_release = Some(Obstacle::EarlierRelease(entry.key.clone()));
                     }
                 }
             }
         }
         self.keep_unlisted(claim);
+
+        let nothing_waits = self.parts.waiting.len() == waiting_before;
+        placement.complete = nothing_waits && claim.is_syncing() && prerequisite.is_none();
     }
 
-    /// An entry that has no name may be any of them.
+    /// Keeps the releases that the claim has and does not list. If one of its entries has no name,
+    /// that entry may mean any of them, so each shows the entry's error.
     fn keep_unlisted(&mut self, claim: &Claim) {
-        let unlisted = Vec::from_iter(
-            claim
-                .keys(self.plan)
-                .into_iter()
-                .skip(claim.expansion.entries.len())
-                .filter(|key| self.owners.has(&claim.name, key)),
-        );
-        unlisted.iter().for_each(|key| self.keep(claim, key));
-        let Some(reason) = &claim.expansion.unnamed else {
+        let unlisted: Vec<&Release> = claim
+            .kept_releases(self.previous)
+            .filter(|release| self.owners.owns_release(&claim.profile, &release.key))
+            .collect();
+        for release in &unlisted {
+            self.keep_assigned_version(claim, &release.key);
+        }
+
+        let Some(error) = &claim.expansion.unnamed_entry_error else {
             return;
         };
-        let mut rows = Vec::from_iter(
-            unlisted
-                .iter()
-                .filter_map(|key| self.previous.get(key))
-                .map(|release| named(release)),
-        );
-        if let (true, Ok(key)) = (rows.is_empty(), ReleaseKey::parse("unknown", "unknown")) {
-            rows.push(Entry {
-                key,
-                chart: String::new(),
-                version: String::new(),
-                draft: Err(String::new()),
-            });
+        let obstacle = Obstacle::Expansion(error.clone());
+        for &release in &unlisted {
+            self.add_waiting(claim, release.into(), &obstacle);
         }
-        rows.iter()
-            .for_each(|row| self.wait(claim, row, (ReleaseState::Blocked, reason.clone())));
-    }
-
-    /// Shows what would change. Whether anything would.
-    fn rehearse(&mut self, claim: &Claim, content: &RevisionContent, reason: &str) -> bool {
-        let entries = &claim.expansion.entries;
-        let before = self.waiting.len();
-        for (entry, wanted) in entries.iter().zip(self.wanted(claim, content)) {
-            let running = self.plan.assignment.release(&entry.key);
-            let outlook = match (wanted, running) {
-                (Err((state, why)), _) => (state, format!("{reason}; {why}")),
-                (Ok(wanted), Some(running)) if wanted == *running => continue,
-                (Ok(_), Some(running)) if running.profile != claim.name => (
-                    ReleaseState::Pending,
-                    format!("{reason}; profile {} has this release", running.profile),
-                ),
-                (Ok(_), Some(_)) => (
-                    ReleaseState::Pending,
-                    format!("{reason}; the release would be changed"),
-                ),
-                (Ok(_), None) => (
-                    ReleaseState::Pending,
-                    format!("{reason}; the release would be installed"),
-                ),
+        // The error needs a row to be shown in.
+        if unlisted.is_empty()
+            && let Ok(key) = ReleaseKey::parse("unknown", "unknown")
+        {
+            let placeholder = ReleaseLabel {
+                key: &key,
+                chart: "",
+                version: "",
             };
-            self.wait(claim, entry, outlook);
+            self.add_waiting(claim, placeholder, &obstacle);
         }
-        let standing = self.plan.standings.get(&claim.name);
-        let is_dropped = |release: &&Release| {
-            let is_withheld =
-                standing.is_some_and(|standing| standing.withheld_note(&release.key).is_some());
-            !is_withheld && entries.iter().all(|entry| entry.key != release.key)
-        };
-        for dropped in claim.running(self.plan).filter(is_dropped) {
-            self.wait(
-                claim,
-                &named(dropped),
-                (
-                    ReleaseState::Pending,
-                    format!("{reason}; the release would be uninstalled"),
-                ),
-            );
-        }
-        self.waiting.len() > before
     }
 
-    /// Each entry as a release, if nothing of its own is in the way.
-    fn wanted(
+    /// Keeps what the profile has, and lists each change that it would make as a waiting release.
+    fn add_frozen(
+        &mut self,
+        claim: &Claim,
+        content: &RevisionContent,
+        reason: FreezeReason,
+        placement: &mut ProfilePlacement,
+    ) {
+        let previous = self.previous;
+        let waiting_before = self.parts.waiting.len();
+
+        let wanted_releases = self.wanted_releases(claim, content);
+        for (entry, wanted) in claim.expansion.entries.iter().zip(wanted_releases) {
+            let change = match (wanted, previous.assignment.release(&entry.key)) {
+                (Err(obstacle), _) => FrozenChange::Wait(Box::new(obstacle)),
+                (Ok(_), None) => FrozenChange::Install,
+                (Ok(wanted), Some(assigned)) if wanted == *assigned => continue,
+                (Ok(_), Some(assigned)) if assigned.profile != claim.profile => {
+                    FrozenChange::Compete(assigned.profile.clone())
+                }
+                (Ok(_), Some(_)) => FrozenChange::Upgrade,
+            };
+            self.add_waiting(claim, entry.into(), &Obstacle::Frozen(reason, change));
+        }
+
+        let last_placement = previous.standings.get(&claim.profile);
+        for release in claim.assigned_releases(previous) {
+            let is_withheld =
+                last_placement.is_some_and(|last| last.withheld_note(&release.key).is_some());
+            if !is_withheld && !claim.expansion.lists(&release.key) {
+                let obstacle = Obstacle::Frozen(reason, FrozenChange::Uninstall);
+                self.add_waiting(claim, release.into(), &obstacle);
+            }
+            self.keep_assigned_version(claim, &release.key);
+        }
+
+        if self.parts.waiting.len() > waiting_before {
+            placement.behind = reason.to_string();
+        }
+    }
+
+    /// Keeps what a withdrawn profile has, or a `OneTime` profile that is done.
+    fn add_unchanged(&mut self, claim: &Claim) {
+        for release in claim.assigned_releases(self.previous) {
+            if !self.owners.owns_release(&claim.profile, &release.key) {
+                continue;
+            }
+            self.keep_assigned_version(claim, &release.key);
+            if let ClaimMode::Withdrawn(reason) = &claim.mode {
+                self.add_waiting(claim, release.into(), &Obstacle::Withdrawn(reason.clone()));
+            }
+        }
+    }
+
+    /// Makes the release that each entry asks for, and notes the charts that the hub must fetch.
+    fn wanted_releases(
         &mut self,
         claim: &Claim,
         content: &RevisionContent,
     ) -> Vec<Result<Release, Obstacle>> {
-        let mut all = Vec::from_iter(
-            claim
-                .expansion
-                .entries
-                .iter()
-                .map(|entry| self.release(claim, content, entry)),
-        );
-        for feature in [Feature::Helm, Feature::Resources] {
-            let checks = checks_of(feature, &content.profile.spec.validate_healths);
-            let belongs = |entry: &Entry| {
-                entry.key.is_resources() == (feature == Feature::Resources)
-                    && !claim.reserved.contains(&entry.key)
-            };
-            let mut own = Vec::from_iter(
-                all.iter_mut()
-                    .zip(&claim.expansion.entries)
-                    .filter(|(_, entry)| !checks.is_empty() && belongs(entry))
-                    .map(|(release, _)| release),
-            );
-            // The last release answers for them, and does so again when any before it changes.
-            let inputs = own
-                .iter()
-                .flat_map(|release| release.as_ref().ok())
-                .map(|release| (&release.chart, &release.values, &release.patches));
-            let state = Digest::of(
-                serde_json::json!(Vec::from_iter(inputs))
-                    .to_string()
-                    .as_bytes(),
-            )
-            .short();
-            if let Some(Ok(last)) = own.last_mut() {
-                last.options.checks_after = checks;
-                last.options.checked_state = state;
-            }
+        for request in cluster_requests(claim, content) {
+            self.parts
+                .requests
+                .insert((claim.profile.clone(), request.clone()));
         }
-        all
+        let wanted = WantedReleases {
+            claim,
+            content,
+            catalog: self.catalog,
+            owners: self.owners,
+            assigned: &self.assigned,
+            prerequisites: self.all_prerequisites(claim),
+        };
+        wanted.build()
     }
 
-    fn release(
-        &mut self,
-        claim: &Claim,
-        content: &RevisionContent,
-        entry: &Entry,
-    ) -> Result<Release, Obstacle> {
-        let draft = entry
-            .draft
-            .as_ref()
-            .map_err(|reason| (ReleaseState::Blocked, reason.clone()))?;
-        let request = &draft.request;
-        let is_resources = entry.key.is_resources();
-        let is_followed = if claim.is_target {
-            !draft.is_plain
-        } else {
-            content.pin(request).is_none()
-        };
-        if is_followed && !is_resources {
-            self.requests.insert((claim.name.clone(), request.clone()));
-        }
-        let chart = match content
-            .pin(request)
-            .cloned()
-            .map_or_else(|| self.catalog.resolve(request), ChartResolution::Ready)
-        {
-            ChartResolution::Ready(chart) => chart,
-            ChartResolution::Fetching => {
-                return Err((
-                    ReleaseState::Pending,
-                    format!("the hub is fetching the chart from {}", request.repository),
-                ));
-            }
-            ChartResolution::Failed(error) => return Err((ReleaseState::Failed, error)),
-        };
-        let values = if is_resources {
-            self.own_objects(claim, draft.objects.clone())
-        } else {
-            draft.values.clone()
-        };
-        let options = ReleaseOptions {
-            after: self.all_prerequisites(claim),
-            service_account: claim.service_account.clone(),
-            ..draft.options.clone()
-        };
-        Ok(Release {
-            generation: self
-                .previous
-                .get(&entry.key)
-                .map_or(0, |release| release.generation),
-            site_values: draft.site_values.clone(),
-            patches: draft.patches.clone(),
-            secrets: draft.secrets.clone(),
-            requires: options.required_capabilities(),
-            options,
-            independent: content.profile.spec.continue_on_error || is_resources,
-            ..Release::new(entry.key.clone(), claim.name.clone(), chart, values)
-        })
-    }
-
-    /// Direct or not, since one in between may have no release to wait for.
+    /// The names of the claim's prerequisites. Indirect ones count too, since a profile in between
+    /// may have no release for the agent to wait for.
     fn all_prerequisites(&self, claim: &Claim) -> Vec<String> {
         let mut found = BTreeSet::new();
-        let mut due = Vec::from_iter(&claim.standing.prerequisites);
-        while let Some(name) = due.pop() {
-            if found.insert(name.to_string()) {
-                due.extend(
-                    self.standings
-                        .get(name)
-                        .into_iter()
-                        .flat_map(|standing| &standing.prerequisites),
-                );
+        let mut stack: Vec<&ProfileName> = claim.placement.prerequisites.iter().collect();
+        while let Some(name) = stack.pop() {
+            if found.insert(name.to_string())
+                && let Some(placement) = self.parts.placements.get(name)
+            {
+                stack.extend(&placement.prerequisites);
             }
         }
         found.into_iter().collect()
     }
 
-    fn own_objects(&self, claim: &Claim, mut objects: BTreeMap<String, String>) -> Values {
-        objects.retain(|id, _| {
-            self.owners
-                .objects
-                .get(id)
-                .is_none_or(|(owner, _)| *owner == claim.name)
-        });
-        Values::new(serde_json::json!(ResourceValues { objects }).to_string())
+    /// The first prerequisite that is not completely assigned. It holds back all of the profile.
+    fn unmet_prerequisite(&self, claim: &Claim) -> Option<Obstacle> {
+        let obstacle_from = |name: &ProfileName| match self.parts.placements.get(name) {
+            Some(placement) if placement.matched && placement.complete => None,
+            Some(placement) if placement.matched => Some(Obstacle::Prerequisite(name.clone())),
+            _ => Some(Obstacle::MissingPrerequisite(name.clone())),
+        };
+        claim.placement.prerequisites.iter().find_map(obstacle_from)
     }
 
-    fn lost_object(&self, claim: &Claim, entry: &Entry) -> Option<Obstacle> {
-        let mut ids = entry.draft.as_ref().ok()?.objects.keys();
-        ids.find_map(|id| {
-            self.owners
-                .objects
-                .get(id)
-                .filter(|(owner, _)| *owner != claim.name)
-                .map(|owner| rivalry(id, owner))
+    /// Checks that the profile has won the release, and that its rollout has come to the cluster.
+    fn check_due(&self, claim: &Claim, key: &ReleaseKey) -> Result<(), Obstacle> {
+        if let Some(owner) = self.owners.of_release(key)
+            && owner.profile != claim.profile
+        {
+            return Err(Obstacle::ReleaseTaken {
+                key: key.clone(),
+                owner: owner.clone(),
+            });
+        }
+        match claim.rollout_wait_of(key) {
+            Some(wait) => Err(Obstacle::Rollout(wait.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// The first of the entry's plain objects that another profile has won.
+    fn object_conflict(&self, claim: &Claim, entry: &ExpandedEntry) -> Option<Obstacle> {
+        let expanded = entry.release.as_ref().ok()?;
+        expanded.objects.keys().find_map(|id| {
+            let owner = self.owners.rival_for_object(&claim.profile, id)?;
+            Some(Obstacle::ObjectTaken {
+                id: id.clone(),
+                owner: owner.clone(),
+            })
         })
     }
 
-    fn admit(&mut self, release: Release, hindrance: Option<&String>) -> Result<Release, Obstacle> {
-        let previous = self.previous.get(&release.key).copied();
-        if let Some(hindrance) = hindrance.filter(|_| previous != Some(&release)) {
-            return Err((ReleaseState::Pending, hindrance.clone()));
+    /// Lets `release` through if it fits within the cluster's limits. `held_back_by` stops only a
+    /// release that would change.
+    fn admit(
+        &mut self,
+        release: Release,
+        held_back_by: Option<&Obstacle>,
+    ) -> Result<Release, Obstacle> {
+        let assigned = self.assigned.get(&release.key).copied();
+        if let Some(obstacle) = held_back_by
+            && assigned != Some(&release)
+        {
+            return Err(obstacle.clone());
         }
-        let count = self.count + usize::from(previous.is_none());
-        let weight = self.weight - previous.map_or(0, Release::weight) + release.weight();
-        if count > MAX_RELEASES_PER_CLUSTER {
-            return Err((
-                ReleaseState::Failed,
-                format!("the cluster is at its limit of {MAX_RELEASES_PER_CLUSTER} releases"),
-            ));
-        }
-        if weight > MAX_VALUES_PER_CLUSTER {
-            return Err((
-                ReleaseState::Failed,
-                format!(
-                    "the cluster's values would pass their limit of {} MiB in all",
-                    MAX_VALUES_PER_CLUSTER >> 20
-                ),
-            ));
-        }
-        self.count = count;
-        self.weight = weight;
+        self.usage.replace(assigned, &release)?;
         Ok(release)
     }
 
-    /// The version that is assigned stays, if the release is this profile's, without the objects that another has won.
-    fn keep(&mut self, claim: &Claim, key: &ReleaseKey) {
-        if let Some(running) = self
-            .previous
-            .get(key)
-            .filter(|_| self.owners.has(&claim.name, key))
-        {
-            let values = if key.is_resources() {
-                self.own_objects(claim, running.resources())
-            } else {
-                running.values.clone()
-            };
-            let mut kept = Release {
-                profile: claim.name.clone(),
-                values,
-                ..Release::clone(running)
-            };
-            if running.profile != claim.name {
-                // They were another profile's, and could lead back to this one.
-                kept.options.after.clear();
-            }
-            self.assign(kept);
+    /// Assigns the version that the cluster already has, if the claim owns the release. Plain
+    /// objects that another profile has won are left out.
+    fn keep_assigned_version(&mut self, claim: &Claim, key: &ReleaseKey) {
+        let Some(&assigned) = self.assigned.get(key) else {
+            return;
+        };
+        if !self.owners.owns_release(&claim.profile, key) {
+            return;
         }
+
+        let mut kept = assigned.clone();
+        if key.is_resources() {
+            kept.values = self
+                .owners
+                .uncontested_values(&claim.profile, assigned.resources());
+        }
+        if kept.profile != claim.profile {
+            kept.profile = claim.profile.clone();
+            // The prerequisites were those of the last owner, and could lead back to this profile.
+            kept.options.after.clear();
+        }
+        self.assign(kept);
     }
 
+    /// Adds a release to the assignment, with a new generation if it has changed.
     fn assign(&mut self, mut release: Release) {
-        if self.previous.get(&release.key) != Some(&&release) {
+        if self.assigned.get(&release.key).copied() != Some(&release) {
             release.generation = self.generation;
         }
-        self.releases.push(release);
+        self.parts.releases.push(release);
     }
 
-    fn wait(&mut self, claim: &Claim, entry: &Entry, (state, reason): Obstacle) {
-        let Entry {
-            key,
-            chart,
-            version,
-            ..
-        } = entry;
-        let owner = self.owners.has(&claim.name, key);
-        let profile = claim.name.clone();
-        self.waiting.push(WaitingRelease {
-            key: key.clone(),
-            profile,
-            chart: chart.clone(),
-            version: version.clone(),
-            state,
-            reason,
-            owner,
+    fn add_waiting(&mut self, claim: &Claim, label: ReleaseLabel<'_>, obstacle: &Obstacle) {
+        self.parts.waiting.push(WaitingRelease {
+            key: label.key.clone(),
+            profile: claim.profile.clone(),
+            chart: label.chart.to_owned(),
+            version: label.version.to_owned(),
+            state: obstacle.state(),
+            reason: obstacle.to_string(),
+            owner: self.owners.owns_release(&claim.profile, label.key),
         });
-    }
-}
-
-/// Stands for a release that no entry lists.
-fn named(release: &Release) -> Entry {
-    Entry {
-        key: release.key.clone(),
-        chart: release.chart.name.clone(),
-        version: release.chart.version.clone(),
-        draft: Err(String::new()),
     }
 }

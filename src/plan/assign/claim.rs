@@ -1,6 +1,6 @@
-//! What each profile wants on a cluster, and who gets what two of them want.
+//! A claim is what one profile wants on one cluster, before conflicts with others are settled.
 
-use std::collections::BTreeMap;
+use std::fmt;
 use std::rc::Rc;
 
 use towline_model::{
@@ -8,186 +8,196 @@ use towline_model::{
 };
 
 use crate::expand::Expansion;
+use crate::rollout::RolloutWait;
 
-pub const DRY_RUN: &str = "syncMode is DryRun";
+/// The reason of every release that a `DryRun` profile only previews starts with this text.
+pub(crate) const DRY_RUN_REASON: &str = "syncMode is DryRun";
 
+/// How far a profile may change the cluster now.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Mode {
-    Follows,
-    /// Its first revision has not reached the cluster.
-    Awaits,
-    /// Nothing of it changes, for this reason, and what would is shown.
-    Frozen(&'static str),
-    /// `OneTime`, and done.
-    Once,
-    /// It is withdrawn, and cannot go yet for this reason.
-    Kept(String),
+pub(super) enum ClaimMode {
+    /// The cluster gets what the revision lists. This is the usual case.
+    Syncing,
+    /// The profile is new to the cluster, and its rollout has not come there yet.
+    AwaitingFirstRevision,
+    /// Nothing of the profile changes, and the plan shows what would.
+    Frozen(FreezeReason),
+    /// The sync mode is `OneTime`, and everything has been assigned once.
+    OneTimeDone,
+    /// The profile is deleted or no longer applies, but its releases cannot go yet.
+    Withdrawn(StayReason),
 }
 
-pub struct Claim<'a> {
-    pub name: ProfileName,
+/// Why a profile that applies to a cluster changes nothing there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum FreezeReason {
+    DryRun,
+    ProfilePaused,
+    ClusterPaused,
+}
+
+impl fmt::Display for FreezeReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::DryRun => DRY_RUN_REASON,
+            Self::ProfilePaused => "the profile is paused",
+            Self::ClusterPaused => "the cluster is paused",
+        })
+    }
+}
+
+/// Why the releases of a withdrawn profile stay.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum StayReason {
+    ClusterPaused,
+    NeededBy(ProfileName),
+}
+
+impl fmt::Display for StayReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ClusterPaused => f.write_str("the cluster is paused"),
+            Self::NeededBy(dependent) => write!(f, "profile {dependent} depends on it"),
+        }
+    }
+}
+
+/// What one profile wants on one cluster.
+pub(super) struct Claim<'a> {
+    pub profile: ProfileName,
+    /// Of two claims to one release or object, the lower tier wins.
     pub tier: u32,
-    /// From the profile as it stands and not from a revision, so that no undo gives a tenant the agent's rights back.
+    /// The service account that deploys the releases, or empty for the agent's own. It is from the
+    /// profile as it stands and not from a revision, so that no undo gives a tenant the agent's
+    /// rights back.
     pub service_account: String,
-    pub mode: Mode,
+    pub mode: ClaimMode,
+    /// The revision that was expanded. `None` for a withdrawn profile.
     pub content: Option<&'a RevisionContent>,
-    /// Whether `content` is the profile's newest.
+    /// Whether `content` is the profile's target revision.
     pub is_target: bool,
+    /// Why the rollout has not given the cluster the target revision. `None` if it has.
+    pub rollout_wait: Option<RolloutWait>,
     pub expansion: Rc<Expansion>,
-    /// The entries that are from a revision still to come.
+    /// The entries of `expansion` that are from the target revision and not from `content`. They
+    /// only keep a release from being uninstalled until the rollout comes.
     pub reserved: Vec<ReleaseKey>,
-    pub standing: ProfilePlacement,
+    /// What the plan will record of the profile. The builder completes it.
+    pub placement: ProfilePlacement,
 }
 
-/// Of a profile that is no longer for the cluster, and still has releases assigned there.
-pub fn withdrawn_standing(name: &ProfileName, previous: &Plan) -> ProfilePlacement {
-    let before = previous.standings.get(name).cloned().unwrap_or_default();
+/// The placement of a profile that no longer applies to the cluster, but still has releases
+/// assigned there. It keeps the checks that their removal will need.
+pub(super) fn withdrawn_placement(profile: &ProfileName, previous: &Plan) -> ProfilePlacement {
+    let last = previous.standings.get(profile).cloned().unwrap_or_default();
     ProfilePlacement {
         matched: false,
         revision: None,
         behind: String::new(),
-        ..before
+        ..last
     }
 }
 
 impl Claim<'_> {
-    pub fn kept(name: &ProfileName, previous: &Plan, reason: &str) -> Self {
+    /// Makes a claim that only keeps what the profile was last assigned.
+    pub fn withdrawn(profile: &ProfileName, previous: &Plan, reason: StayReason) -> Self {
         Self {
-            name: name.clone(),
+            profile: profile.clone(),
             tier: DEFAULT_TIER,
             service_account: String::new(),
-            mode: Mode::Kept(reason.to_owned()),
+            mode: ClaimMode::Withdrawn(reason),
             content: None,
             is_target: false,
+            rollout_wait: None,
             expansion: Rc::default(),
             reserved: Vec::new(),
-            standing: withdrawn_standing(name, previous),
+            placement: withdrawn_placement(profile, previous),
         }
     }
 
-    pub fn is_active(&self) -> bool {
-        matches!(self.mode, Mode::Follows | Mode::Awaits)
+    pub fn is_syncing(&self) -> bool {
+        self.mode == ClaimMode::Syncing
     }
 
-    /// Whether it asks for this object of `policyRefs`, and is free to take it.
+    /// Whether the cluster follows an older revision until the rollout comes to it.
+    pub fn is_on_old_revision(&self) -> bool {
+        self.is_syncing() && !self.is_target
+    }
+
+    /// Whether the claim will change when the profile's rollout comes to the cluster.
+    pub fn waits_for_rollout(&self) -> bool {
+        self.mode == ClaimMode::AwaitingFirstRevision || self.is_on_old_revision()
+    }
+
+    /// Why the entry for `key` must wait for the rollout. `None` if it need not.
+    pub fn rollout_wait_of(&self, key: &ReleaseKey) -> Option<&RolloutWait> {
+        if self.mode == ClaimMode::AwaitingFirstRevision || self.reserved.contains(key) {
+            self.rollout_wait.as_ref()
+        } else {
+            None
+        }
+    }
+
+    /// Whether the profile lists this plain object, and is free to take it.
     pub fn lists_object(&self, id: &str) -> bool {
-        let mut drafts = self.expansion.entries.iter().flat_map(|entry| &entry.draft);
-        self.mode == Mode::Follows && drafts.any(|draft| draft.objects.contains_key(id))
+        self.is_syncing() && self.expansion.object_ids().any(|listed| listed == id)
     }
 
-    pub fn running<'p>(&self, previous: &'p Plan) -> impl Iterator<Item = &'p Release> {
+    /// The profile's releases in the `previous` plan.
+    pub fn assigned_releases<'p>(&self, previous: &'p Plan) -> impl Iterator<Item = &'p Release> {
         previous
             .assignment
             .releases
             .iter()
-            .filter(|release| release.profile == self.name)
+            .filter(|release| release.profile == self.profile)
     }
 
-    /// Those that it lists, then those that it keeps without listing them.
-    pub fn keys<'k>(&'k self, previous: &'k Plan) -> Vec<&'k ReleaseKey> {
-        let listed = self
-            .expansion
-            .entries
-            .iter()
-            .filter(|_| self.is_active())
-            .map(|entry| &entry.key);
-        let keeps = |key: &&ReleaseKey| {
-            self.mode != Mode::Follows || (self.expansion.unnamed.is_some() && !key.is_resources())
-        };
-        let mut keys = Vec::from_iter(listed);
-        let kept = Vec::from_iter(
-            self.running(previous)
-                .map(|release| &release.key)
-                .filter(keeps)
-                .filter(|key| !keys.contains(key)),
-        );
-        keys.extend(kept);
+    /// The releases that the profile bids for: those that it lists, then those that it keeps.
+    pub fn release_keys<'k>(&'k self, previous: &'k Plan) -> Vec<&'k ReleaseKey> {
+        let mut keys = Vec::new();
+        if self.bids_for_entries() {
+            keys.extend(self.expansion.entries.iter().map(|entry| &entry.key));
+        }
+        keys.extend(self.kept_releases(previous).map(|release| &release.key));
         keys
     }
 
-    /// Of its `policyRefs`.
-    fn objects(&self, previous: &Plan) -> Vec<String> {
-        let entry = self
+    /// The assigned releases that the profile keeps without bidding for them through an entry.
+    pub fn kept_releases<'k>(&'k self, previous: &'k Plan) -> impl Iterator<Item = &'k Release> {
+        self.assigned_releases(previous)
+            .filter(|release| self.keeps(&release.key))
+    }
+
+    /// The ids of the plain objects that the profile bids for. If it cannot take new ones, or its
+    /// `policyRefs` fail to expand, those are the ones that it has.
+    pub fn object_ids(&self, previous: &Plan) -> Vec<String> {
+        let has_failed = self
             .expansion
             .entries
             .iter()
-            .find(|entry| entry.key.is_resources());
-        match entry.map(|entry| &entry.draft) {
-            Some(Ok(draft)) if self.mode == Mode::Follows => {
-                draft.objects.keys().cloned().collect()
-            }
-            None if self.mode == Mode::Follows => Vec::new(),
-            _ => self
-                .running(previous)
-                .flat_map(|release| release.resources().into_keys())
-                .collect(),
+            .any(|entry| entry.key.is_resources() && entry.release.is_err());
+        if self.is_syncing() && !has_failed {
+            return self.expansion.object_ids().cloned().collect();
         }
-    }
-}
-
-/// Each with its profile's tier.
-pub struct Owners {
-    pub releases: BTreeMap<ReleaseKey, (ProfileName, u32)>,
-    pub objects: BTreeMap<String, (ProfileName, u32)>,
-}
-
-/// The lowest tier wins. Among equals the holder stays, and then it goes by name.
-fn award<K: Ord>(
-    bids: impl Iterator<Item = (K, (ProfileName, u32))>,
-    holders: &BTreeMap<K, &ProfileName>,
-) -> BTreeMap<K, (ProfileName, u32)> {
-    let mut owners = BTreeMap::<K, (ProfileName, u32)>::new();
-    for (key, bid) in bids {
-        let rank = |(name, tier): &(ProfileName, u32)| {
-            (*tier, holders.get(&key) != Some(&name), name.clone())
-        };
-        if owners.get(&key).is_none_or(|best| rank(&bid) < rank(best)) {
-            owners.insert(key, bid);
-        }
-    }
-    owners
-}
-
-impl Owners {
-    pub fn settle(claims: &[Claim], previous: &Plan) -> Self {
-        let assigned = previous
-            .assignment
-            .releases
-            .iter()
-            .map(|release| (release.key.clone(), &release.profile));
-        let promised = previous
-            .waiting
-            .iter()
-            .filter(|waiting| waiting.owner)
-            .map(|waiting| (waiting.key.clone(), &waiting.profile));
-        let applied = previous.assignment.releases.iter().flat_map(|release| {
-            release
-                .resources()
-                .into_keys()
-                .map(|id| (id, &release.profile))
-        });
-        let bid = |claim: &Claim| (claim.name.clone(), claim.tier);
-        let releases = claims.iter().flat_map(|claim| {
-            claim
-                .keys(previous)
-                .into_iter()
-                .map(|key| (key.clone(), bid(claim)))
-        });
-        let objects = claims.iter().flat_map(|claim| {
-            claim
-                .objects(previous)
-                .into_iter()
-                .map(|id| (id, bid(claim)))
-        });
-        Self {
-            releases: award(releases, &assigned.chain(promised).collect()),
-            objects: award(objects, &applied.collect()),
-        }
+        self.assigned_releases(previous)
+            .flat_map(|release| release.resources().into_keys())
+            .collect()
     }
 
-    pub fn has(&self, profile: &ProfileName, key: &ReleaseKey) -> bool {
-        self.releases
-            .get(key)
-            .is_some_and(|(owner, _)| owner == profile)
+    /// The entries of a frozen profile are only shown, so they take nothing from other profiles.
+    fn bids_for_entries(&self) -> bool {
+        matches!(
+            self.mode,
+            ClaimMode::Syncing | ClaimMode::AwaitingFirstRevision
+        )
+    }
+
+    fn keeps(&self, key: &ReleaseKey) -> bool {
+        // An entry whose name could not be rendered may mean any of the profile's charts.
+        let may_be_meant = self.expansion.unnamed_entry_error.is_some() && !key.is_resources();
+        if self.is_syncing() && !may_be_meant {
+            return false;
+        }
+        !(self.bids_for_entries() && self.expansion.lists(key))
     }
 }

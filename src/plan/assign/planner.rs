@@ -1,85 +1,68 @@
-//! Profiles and one cluster to that cluster's next assignment.
-//!
-//! A release leaves an assignment in one way only: no profile that is for the cluster lists it any more.
-//! Whatever else goes wrong, its last assigned version stays. It also stays if its loss is withheld.
+//! The planner: it holds what is the same for the whole fleet, and plans one cluster at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use towline_model::{
-    Assignment, Classification, Classifier, DEFAULT_TIER, Plan, Profile, ProfileName,
-    ProfilePlacement, Release, ReleaseKey, RevisionHistory, Rule, Stamp, StopMatching, SyncMode,
+    ChartAction, ChartEntry, Classification, Classifier, Plan, ProfileName, ReleaseKey, Rule,
+    StopMatching,
 };
 
-use super::claims::{Claim, Mode, Owners, withdrawn_standing};
-use super::draft::PlanBuilder;
-use super::keep::{explain_handovers, keep_assigned, objects_on_their_way};
-use super::losses::{self, Judgement, Loss, RemovalTerms};
-use super::removals::removals;
-use super::targets::{Target, is_for, is_for_by_chosen_name};
-use super::{Catalog, RolloutPolicy};
-use crate::expand::{Expander, Expansion, NameOrigin, TargetCluster};
+use super::assemble::Assembler;
+use super::claim::Claim;
+use super::collect::collect_claims;
+use super::handover::{explain_handovers, objects_being_handed_over};
+use super::inputs::{ClusterToPlan, Horizon, RemovalTerms};
+use super::losses::{self, Judgement, Loss, LossExtent, LossVerdict};
+use super::selection::{explain_selection, selects, selects_by_chosen_name};
+use super::targets::target_profiles;
+use crate::catalog::Catalog;
+use crate::expand::{Expander, TargetCluster};
+use crate::rollout::{ProfileState, ProfileStates};
 
-/// A profile, with its revisions and the way that they spread.
-#[derive(Clone)]
-pub struct ProfileState {
-    pub profile: Profile,
-    pub history: RevisionHistory,
-    pub policy: RolloutPolicy,
-}
-
-/// The fleet-wide inputs.
+/// The inputs that are the same for every cluster.
 pub struct Planner {
-    pub(super) courses: BTreeMap<ProfileName, ProfileState>,
+    /// The charts that the hub holds.
     pub catalog: Catalog,
+    profiles: ProfileStates,
+    /// The HealthRules, which every assignment carries.
     rules: Vec<Rule>,
+    /// The Classifiers' questions, which every assignment carries.
     classifications: Vec<Classification>,
 }
 
-/// The cluster to plan for.
-pub struct ClusterToPlan {
-    pub place: TargetCluster,
-    pub is_paused: bool,
-    pub previous: Arc<Plan>,
-    /// The removals that its agent has acknowledged, and the releases that it runs without an order.
-    pub removed: BTreeSet<ReleaseKey>,
-    pub orphans: BTreeSet<ReleaseKey>,
-    /// Used only if the assignment changes.
-    pub next: Stamp,
-    pub terms: RemovalTerms,
-}
-
+/// A cluster's next plan, and what the hub's removal guard needs to know about it.
 pub struct PlanResult {
     pub plan: Plan,
-    /// What the plan takes away, now or when every rollout and pause has ended, and what it was not allowed to.
+    /// What the plan takes away, now or when every rollout and pause has ended, and what it was not
+    /// allowed to take.
     pub losses: Vec<Loss>,
-    /// The releases that it takes for new at the site, or that have such objects. An undo would take those away again.
+    /// The releases that the plan takes to be new at the site, or to have objects that are new. An
+    /// undo would take those away again.
     pub introduces: BTreeSet<ReleaseKey>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Horizon {
-    Now,
-    /// When every rollout and pause has ended.
-    Eventually,
-    /// The same, if only this profile were for the cluster.
-    Only(ProfileName),
+/// A look ahead to the time when every rollout and pause has ended.
+struct Forecast<'a> {
+    claims: Vec<Claim<'a>>,
+    /// What the cluster will lose between its next plan and then.
+    losses: Vec<Loss>,
 }
 
 impl Planner {
+    /// Makes a planner from a snapshot of the hub.
     pub fn new(
-        courses: Vec<ProfileState>,
+        profiles: Vec<ProfileState>,
         rules: Vec<Rule>,
         classifiers: &[Classifier],
         catalog: Catalog,
     ) -> Self {
         Self {
-            courses: courses
-                .into_iter()
-                .map(|course| (course.profile.name.clone(), course))
-                .collect(),
             catalog,
+            profiles: profiles
+                .into_iter()
+                .map(|state| (state.profile.name.clone(), state))
+                .collect(),
             rules,
             classifications: classifiers
                 .iter()
@@ -88,405 +71,190 @@ impl Planner {
         }
     }
 
+    /// Makes the next plan of one cluster. The result is void if `expander` has unread documents
+    /// afterwards.
     pub fn plan(
         &self,
-        subject: &ClusterToPlan,
+        input: &ClusterToPlan,
         horizon: &Horizon,
         expander: &mut Expander,
     ) -> PlanResult {
-        let is_paused = subject.is_paused && *horizon == Horizon::Now;
-        let claims = self.claims(subject, horizon, is_paused, expander);
-        let mut plan = self.assemble(subject, &claims, is_paused, &BTreeSet::new(), expander);
-        let mut losses = losses::between(&subject.previous, &plan, false);
+        let is_paused = input.is_paused && *horizon == Horizon::Now;
+        let claims = collect_claims(&self.profiles, input, horizon, expander);
+        let assembler = self.assembler(input, &claims, is_paused);
+        let mut plan = assembler.assemble(&BTreeSet::new(), expander);
+        let mut losses = losses::immediate(&input.previous, &plan);
 
-        let is_behind = |claim: &Claim| {
-            claim.mode == Mode::Awaits || (claim.mode == Mode::Follows && !claim.is_target)
-        };
-        let mut final_claims = None;
-        if is_paused || claims.iter().any(is_behind) {
-            let later = ClusterToPlan {
-                place: subject.place.clone(),
-                is_paused: false,
-                previous: Arc::new(plan.clone()),
-                removed: BTreeSet::new(),
-                orphans: subject.orphans.clone(),
-                next: subject.next.clone(),
-                terms: RemovalTerms::default(),
-            };
-            let claims =
-                final_claims.insert(self.claims(&later, &Horizon::Eventually, false, expander));
-            let final_plan = self.assemble(&later, claims, false, &BTreeSet::new(), expander);
-            losses.extend(losses::between(&plan, &final_plan, true));
+        // A loss is judged with the change that causes it, even if a rollout or a pause delays it.
+        let mut forecast_claims = None;
+        if is_paused || claims.iter().any(Claim::waits_for_rollout) {
+            let forecast = self.forecast(input, &plan, expander);
+            losses.extend(forecast.losses);
+            forecast_claims = Some(forecast.claims);
         }
-        let final_claims = final_claims.as_ref().unwrap_or(&claims);
-        let judgement = Judgement::new(subject, &losses, final_claims, &self.courses);
+        let final_claims = forecast_claims.as_ref().unwrap_or(&claims);
+        let judgement = Judgement::new(input, &losses, final_claims, &self.profiles);
 
-        let mut kept = judgement.withheld_items();
-        kept.extend(objects_on_their_way(&subject.previous, &plan, final_claims));
-        if !kept.is_empty() {
-            plan = self.assemble(subject, &claims, is_paused, &kept, expander);
+        let mut kept_items = judgement.withheld_items();
+        kept_items.extend(objects_being_handed_over(
+            &input.previous,
+            &plan,
+            final_claims,
+        ));
+        if !kept_items.is_empty() {
+            plan = assembler.assemble(&kept_items, expander);
         }
-        judgement.record(&mut plan);
-        if !kept.is_empty() {
+        judgement.record_in(&mut plan);
+        if !kept_items.is_empty() {
             explain_handovers(&claims, &mut plan);
         }
-        let introduces = losses::record_introductions(subject, &self.courses, &mut plan);
+
+        let introduces = losses::record_introductions(input, &self.profiles, &mut plan);
         PlanResult {
             plan,
-            losses: judgement.losses,
+            losses: judgement.into_losses(),
             introduces,
         }
     }
 
-    /// The plan that follows from `claims`. The releases and objects in `kept` stay even if no claim has them.
-    fn assemble(
+    /// Plans what will follow `next_plan` once every rollout and pause has ended.
+    fn forecast(
         &self,
-        subject: &ClusterToPlan,
-        claims: &[Claim],
+        input: &ClusterToPlan,
+        next_plan: &Plan,
+        expander: &mut Expander,
+    ) -> Forecast<'_> {
+        let later = ClusterToPlan {
+            place: input.place.clone(),
+            is_paused: false,
+            previous: Arc::new(next_plan.clone()),
+            removed: BTreeSet::new(),
+            orphans: input.orphans.clone(),
+            next: input.next.clone(),
+            terms: RemovalTerms::default(),
+        };
+        let claims = collect_claims(&self.profiles, &later, &Horizon::Eventually, expander);
+        let final_plan = self
+            .assembler(&later, &claims, later.is_paused)
+            .assemble(&BTreeSet::new(), expander);
+        Forecast {
+            claims,
+            losses: losses::deferred(next_plan, &final_plan),
+        }
+    }
+
+    /// A paused cluster keeps the HealthRules and Classifiers' questions that it has.
+    fn assembler<'a>(
+        &'a self,
+        input: &'a ClusterToPlan,
+        claims: &'a [Claim<'a>],
         is_paused: bool,
-        kept: &BTreeSet<String>,
-        expander: &mut Expander,
-    ) -> Plan {
-        let ClusterToPlan { previous, next, .. } = subject;
-        let owners = Owners::settle(claims, previous);
-        let mut draft = PlanBuilder::new(previous, &owners, &self.catalog, next.counter);
-        claims.iter().for_each(|claim| draft.add(claim));
-        let PlanBuilder {
-            mut releases,
-            waiting,
-            mut standings,
-            requests,
-            ..
-        } = draft;
-        keep_assigned(subject, kept, &mut releases);
-        let unclaimed = Vec::from_iter(
-            releases
-                .iter()
-                .filter(|release| !owners.releases.contains_key(&release.key)),
-        );
-        let withdrawn = Vec::from_iter(
-            unclaimed
-                .iter()
-                .filter(|release| !standings.contains_key(&release.profile)),
-        );
-        let stays = |key: &ReleaseKey| {
-            owners.releases.contains_key(key)
-                || kept.contains(&key.to_string())
-                || unclaimed.iter().any(|release| release.key == *key)
+    ) -> Assembler<'a> {
+        let mut assembler = Assembler {
+            input,
+            claims,
+            profiles: &self.profiles,
+            catalog: &self.catalog,
+            rules: &self.rules,
+            classifications: &self.classifications,
         };
-        let removals = removals(subject, claims, stays, &mut standings);
-        for release in withdrawn {
-            // Its standing has the checks that its removal will need.
-            standings.insert(
-                release.profile.clone(),
-                withdrawn_standing(&release.profile, previous),
-            );
+        if is_paused {
+            assembler.rules = &input.previous.assignment.rules;
+            assembler.classifications = &input.previous.assignment.classifications;
         }
-
-        let old = &previous.assignment;
-        let reserved_objects = self.reserved_objects(claims, subject, &releases, expander);
-        let (rules, classifications) = if is_paused {
-            (&old.rules, &old.classifications)
-        } else {
-            (&self.rules, &self.classifications)
-        };
-        let mut assignment = Assignment {
-            stamp: old.stamp.clone(),
-            releases,
-            removals,
-            rules_generation: if *rules == old.rules {
-                old.rules_generation
-            } else {
-                next.counter
-            },
-            rules: rules.clone(),
-            classifications: classifications.clone(),
-            reserved_objects,
-            undone_items: old.undone_items.clone(),
-        };
-        // Even a cluster with nothing to run gets a first assignment, so that every site has a stamp.
-        if assignment != *old || old.stamp.counter == 0 {
-            assignment.stamp = next.clone();
-        }
-        Plan {
-            assignment,
-            waiting,
-            standings,
-            requests,
-        }
+        assembler
     }
 
-    /// Each after its prerequisites.
-    fn claims(
-        &self,
-        subject: &ClusterToPlan,
-        horizon: &Horizon,
-        is_paused: bool,
-        expander: &mut Expander,
-    ) -> Vec<Claim<'_>> {
-        let ClusterToPlan {
-            place, previous, ..
-        } = subject;
-        let has = |name: &ProfileName| {
-            previous
-                .assignment
-                .releases
-                .iter()
-                .any(|release| release.profile == *name)
-        };
-        let targets = match horizon {
-            Horizon::Only(name) => vec![Target {
-                name: name.clone(),
-                reason: String::new(),
-            }],
-            _ => self.targets(place, previous),
-        };
-        let reached_by_name = self.reached_by_chosen_name(place, previous);
-        let mut claims = Vec::new();
-        for target in &targets {
-            let place = if reached_by_name.contains(&target.name) {
-                &TargetCluster {
-                    naming: NameOrigin::ChosenAndSelects,
-                    ..place.clone()
-                }
-            } else {
-                place
-            };
-            claims.extend(self.claim(target, subject, place, horizon, is_paused, expander));
-        }
-        for name in previous
-            .standings
-            .keys()
-            .filter(|name| is_paused && has(name))
-        {
-            if targets.iter().all(|target| target.name != *name) {
-                claims.push(Claim::kept(name, previous, "the cluster is paused"));
-            }
-        }
-        self.reserve(&mut claims, subject, expander);
-        claims
-    }
-
-    fn claim(
-        &self,
-        target: &Target,
-        subject: &ClusterToPlan,
-        place: &TargetCluster,
-        horizon: &Horizon,
-        is_paused: bool,
-        expander: &mut Expander,
-    ) -> Option<Claim<'_>> {
-        let name = &target.name;
-        let before = subject.previous.standings.get(&target.name);
-        let Some(
-            course @ ProfileState {
-                profile, history, ..
-            },
-        ) = self.courses.get(name)
-        else {
-            // A prerequisite goes only after its dependents, and so do its own.
-            let has_releases = subject
-                .previous
-                .assignment
-                .releases
-                .iter()
-                .any(|release| release.profile == *name);
-            let stays = has_releases || !self.prerequisites(name, &subject.previous).is_empty();
-            return stays.then(|| Claim::kept(name, &subject.previous, &target.reason));
-        };
-        let spec = &profile.spec;
-        let had = before.and_then(|before| before.revision);
-        let (revision, behind) = match horizon {
-            Horizon::Now => course.revision_for(&subject.place, had),
-            _ => (Some(history.target), String::new()),
-        };
-        let mode = match spec.sync_mode {
-            _ if matches!(horizon, Horizon::Only(_)) => Mode::Follows,
-            SyncMode::OneTime if before.is_some_and(|before| before.complete) => Mode::Once,
-            SyncMode::DryRun => Mode::Frozen(super::claims::DRY_RUN),
-            _ if profile.is_paused() => Mode::Frozen("the profile is paused"),
-            _ if is_paused => Mode::Frozen("the cluster is paused"),
-            _ if revision.is_none() => Mode::Awaits,
-            _ => Mode::Follows,
-        };
-        let shown = revision
-            .filter(|_| mode == Mode::Follows)
-            .unwrap_or(history.target);
-        let content = history.content(shown)?;
-        let is_alone = matches!(horizon, Horizon::Only(_));
-        let standing = ProfilePlacement {
-            matched: true,
-            contested: false,
-            revision: if mode == Mode::Follows { revision } else { had },
-            behind: if matches!(mode, Mode::Follows | Mode::Awaits) {
-                behind
-            } else {
-                String::new()
-            },
-            complete: before.is_some_and(|before| before.complete),
-            leaves: spec.stop_matching_behavior == StopMatching::LeavePolicies,
-            prerequisites: if is_alone {
-                Vec::new()
-            } else {
-                self.prerequisites(name, &subject.previous)
-            },
-            pre_delete_checks: content.profile.spec.pre_delete_checks.clone(),
-            post_delete_checks: content.profile.spec.post_delete_checks.clone(),
-            empty_sources: before
-                .map(|before| before.empty_sources.clone())
-                .unwrap_or_default(),
-            ..ProfilePlacement::default()
-        };
-        let expansion = if mode == Mode::Once {
-            Rc::default()
-        } else {
-            expander.expand(shown, content, place)
-        };
-        Some(Claim {
-            name: name.clone(),
-            tier: spec.tier.unwrap_or(DEFAULT_TIER),
-            service_account: profile.service_account(),
-            mode,
-            content: Some(content),
-            is_target: shown == history.target,
-            expansion,
-            reserved: Vec::new(),
-            standing,
-        })
-    }
-
-    /// A release that moves to a profile whose rollout has not come yet must not be uninstalled in between.
-    fn reserve(
-        &self,
-        claims: &mut [Claim],
-        ClusterToPlan {
-            place, previous, ..
-        }: &ClusterToPlan,
-        expander: &mut Expander,
-    ) {
-        let is_claimed = |key| {
-            claims
-                .iter()
-                .any(|claim| claim.keys(previous).contains(&key))
-        };
-        let is_late = |claim: &Claim| claim.mode == Mode::Follows && !claim.is_target;
-        if !claims.iter().any(is_late) {
-            return;
-        }
-        let loose = Vec::from_iter(
-            previous
-                .assignment
-                .releases
-                .iter()
-                .map(|release| &release.key)
-                .filter(|key| !is_claimed(*key)),
-        );
-        for claim in claims
-            .iter_mut()
-            .filter(|claim| !loose.is_empty() && is_late(claim))
-        {
-            let history = &self.courses[&claim.name].history;
-            let Some(coming) = history
-                .content(history.target)
-                .map(|content| expander.expand(history.target, content, place))
-            else {
-                continue;
-            };
-            let mut expansion = Expansion::clone(&claim.expansion);
-            claim.reserved = coming
-                .entries
-                .iter()
-                .map(|entry| entry.key.clone())
-                .filter(|key| loose.contains(&key))
-                .collect();
-            expansion.entries.extend(
-                coming
-                    .entries
-                    .iter()
-                    .filter(|entry| claim.reserved.contains(&entry.key))
-                    .cloned(),
-            );
-            claim.expansion = Rc::new(expansion);
-        }
-    }
-
-    /// The objects that have left their release, and that a profile's newest revision lists.
-    fn reserved_objects(
-        &self,
-        claims: &[Claim],
-        ClusterToPlan {
-            place, previous, ..
-        }: &ClusterToPlan,
-        releases: &[Release],
-        expander: &mut Expander,
-    ) -> Vec<String> {
-        let objects = |releases: &[Release]| {
-            BTreeSet::from_iter(
-                releases
-                    .iter()
-                    .flat_map(|release| release.resources().into_keys()),
-            )
-        };
-        let mut loose = objects(&previous.assignment.releases);
-        loose.extend(previous.assignment.reserved_objects.iter().cloned());
-        let loose = &loose - &objects(releases);
-        let mut reserved = BTreeSet::new();
-        for ProfileState { history, .. } in claims
-            .iter()
-            .filter(|_| !loose.is_empty())
-            .filter_map(|claim| self.courses.get(&claim.name))
-        {
-            let Some(coming) = history
-                .content(history.target)
-                .map(|content| expander.expand(history.target, content, place))
-            else {
-                continue;
-            };
-            let listed = coming
-                .entries
-                .iter()
-                .flat_map(|entry| &entry.draft)
-                .flat_map(|draft| draft.objects.keys());
-            reserved.extend(listed.filter(|id| loose.contains(*id)).cloned());
-        }
-        reserved.into_iter().collect()
-    }
-
-    /// Whether a plan can depend on a cluster's orphans.
-    pub fn has_uninstalls(&self) -> bool {
-        let entries = self
-            .courses
-            .values()
-            .flat_map(|course| &course.profile.spec.helm_charts);
-        entries.into_iter().any(|entry| {
-            entry.plain().is_none_or(|chart| {
-                chart.helm_chart_action == towline_model::ChartAction::Uninstall
-            })
-        })
-    }
-
-    /// Clusters with the same likeness, previous plan and reports get the same plan, unless a template looks at them.
-    pub fn likeness(&self, place: &TargetCluster) -> Vec<usize> {
-        let mut marks = Vec::with_capacity(self.courses.len());
-        for ProfileState {
-            profile,
-            history,
-            policy,
-        } in self.courses.values()
-        {
-            marks.push(usize::from(is_for(profile, place)));
-            marks.push(usize::from(is_for_by_chosen_name(profile, place)));
-            if let Some(progress) = &history.progress {
-                marks.extend([
-                    policy.stage_of(&place.labels),
-                    usize::from(progress.turns.contains_key(&place.name)),
-                ]);
-            }
-        }
-        marks
-    }
-
+    /// Every profile, in the order of their names.
     pub fn courses(&self) -> impl Iterator<Item = &ProfileState> {
-        self.courses.values()
+        self.profiles.values()
+    }
+
+    /// Whether a profile may have an entry whose action is `Uninstall`. Only then does a plan
+    /// depend on [`ClusterToPlan::orphans`].
+    pub fn has_uninstalls(&self) -> bool {
+        let may_uninstall = |entry: &ChartEntry| match entry.plain() {
+            Some(chart) => chart.helm_chart_action == ChartAction::Uninstall,
+            // The action of a templated entry is not known until it is rendered.
+            None => true,
+        };
+        self.profiles
+            .values()
+            .flat_map(|state| &state.profile.spec.helm_charts)
+            .any(may_uninstall)
+    }
+
+    /// An opaque key for how the profiles' selectors and rollouts treat `cluster`. Two clusters of
+    /// one namespace with the same key, previous plan and reports get the same plan, unless a
+    /// template looks at them.
+    pub fn likeness(&self, cluster: &TargetCluster) -> Vec<usize> {
+        let mut key = Vec::with_capacity(self.profiles.len());
+        for state in self.profiles.values() {
+            key.push(usize::from(selects(&state.profile, cluster)));
+            key.push(usize::from(selects_by_chosen_name(&state.profile, cluster)));
+            if let Some(progress) = &state.history.progress {
+                key.push(state.policy.stage_of(&cluster.labels));
+                key.push(usize::from(progress.turns.contains_key(&cluster.name)));
+            }
+        }
+        key
+    }
+
+    /// Tells an operator, for every profile, why it applies to `cluster` (`Ok`) or why it does not
+    /// (`Err`). A prerequisite that does not exist is listed too.
+    pub fn explain(
+        &self,
+        cluster: &TargetCluster,
+    ) -> BTreeMap<ProfileName, Result<String, String>> {
+        let mut explanations = BTreeMap::new();
+        for (name, state) in &self.profiles {
+            explanations.insert(name.clone(), explain_selection(&state.profile, cluster));
+        }
+
+        for target in target_profiles(&self.profiles, cluster, &Plan::default()) {
+            let Some(dependent) = target.needed_by else {
+                continue;
+            };
+            let reason = format!("profile {dependent} depends on it");
+            let explanation = if self.profiles.contains_key(&target.name) {
+                Ok(reason)
+            } else {
+                Err(format!("{reason}, and it does not exist"))
+            };
+            explanations.insert(target.name, explanation);
+        }
+        explanations
+    }
+
+    /// What a cluster that changes from `before` to `after` will lose once its paused and `DryRun`
+    /// profiles go on. [`Self::plan`] does not report that, since such a profile stays regardless
+    /// of its selector.
+    pub fn losses_behind_pauses(
+        &self,
+        before: &TargetCluster,
+        after: &TargetCluster,
+        plan: &Plan,
+    ) -> Vec<Loss> {
+        let mut losses = Vec::new();
+        for release in &plan.assignment.releases {
+            let Some(ProfileState { profile, .. }) = self.profiles.get(&release.profile) else {
+                continue;
+            };
+            let will_be_uninstalled = profile.stands_still()
+                && profile.spec.stop_matching_behavior != StopMatching::LeavePolicies
+                && selects(profile, before)
+                && !selects(profile, after);
+            if will_be_uninstalled {
+                losses.push(Loss {
+                    profile: release.profile.clone(),
+                    key: release.key.clone(),
+                    extent: LossExtent::Release,
+                    objects: release.resources().into_keys().collect(),
+                    is_deferred: true,
+                    verdict: LossVerdict::New,
+                });
+            }
+        }
+        losses
     }
 }

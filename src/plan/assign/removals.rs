@@ -1,168 +1,206 @@
-//! The orders to uninstall. Each stays in the assignment until the agent acknowledges it.
+//! Makes the orders to uninstall. Each stays in the assignment until the agent acknowledges it.
 
 use std::collections::BTreeMap;
 
 use towline_model::{
-    Feature, ProfileName, ProfilePlacement, Release, ReleaseKey, ReleaseOptions, Removal, checks_of,
+    Feature, Plan, ProfileName, ProfilePlacement, ReleaseKey, ReleaseOptions, Removal, checks_of,
 };
 
-use super::ClusterToPlan;
-use super::claims::{Claim, Mode};
+use super::claim::Claim;
+use super::inputs::ClusterToPlan;
 
-/// Adds a standing for each withdrawn profile that still has some.
-pub fn removals(
-    subject: &ClusterToPlan,
+type Placements = BTreeMap<ProfileName, ProfilePlacement>;
+
+/// Returns the removals of the next assignment: those that are not yet acknowledged, then the new
+/// ones. No release is removed for which `stays` holds.
+///
+/// `placements` must hold exactly the profiles that have a claim. A placement is added to it for
+/// each withdrawn profile that still has removals.
+pub(super) fn plan_removals(
+    input: &ClusterToPlan,
     claims: &[Claim],
     stays: impl Fn(&ReleaseKey) -> bool,
-    standings: &mut BTreeMap<ProfileName, ProfilePlacement>,
+    placements: &mut Placements,
 ) -> Vec<Removal> {
-    let ClusterToPlan {
-        previous,
-        removed,
-        orphans,
-        next,
-        ..
-    } = subject;
-    let order =
-        |key: &ReleaseKey, profile: &ProfileName, options: &ReleaseOptions, independent| Removal {
-            key: key.clone(),
-            profile: profile.clone(),
-            generation: next.counter,
-            options: ReleaseOptions {
-                after: Vec::new(),
-                checks_before: Vec::new(),
-                checks_after: Vec::new(),
-                ..options.clone()
-            },
-            independent,
-            requires: options.required_capabilities(),
-        };
-    let uninstalls = claims
-        .iter()
-        .filter(|claim| claim.mode == Mode::Follows)
-        .flat_map(|claim| {
-            claim.expansion.uninstalls.iter().map(|(key, options)| {
-                let options = ReleaseOptions {
-                    service_account: claim.service_account.clone(),
-                    ..options.clone()
-                };
-                (key, (&claim.name, options))
-            })
-        });
-    let uninstalls = BTreeMap::from_iter(uninstalls);
-    let is_withdrawn = |profile: &ProfileName| !standings.contains_key(profile);
-    let is_left = |release: &Release| {
-        is_withdrawn(&release.profile)
-            && previous
-                .standings
-                .get(&release.profile)
-                .is_some_and(|standing| standing.leaves)
-    };
-    let dropped = previous
-        .assignment
-        .releases
-        .iter()
-        .rev()
-        .filter(|release| !is_left(release) || uninstalls.contains_key(&release.key));
-    let mut new = Vec::from_iter(dropped.map(|release| {
-        let options = uninstalls
-            .get(&release.key)
-            .map_or(&release.options, |(_, options)| options);
-        order(&release.key, &release.profile, options, release.independent)
-    }));
-    let is_listed = |key| {
-        previous.assignment.release(key).is_some()
-            || previous
-                .assignment
-                .removals
-                .iter()
-                .any(|removal| removal.key == *key)
-    };
-    let is_orphan = |key| orphans.contains(key) && !is_listed(key);
-    new.extend(
-        uninstalls
-            .iter()
-            .filter(|(key, _)| is_orphan(**key))
-            .map(|(key, (profile, options))| order(key, profile, options, true)),
-    );
-    new.retain(|removal| !stays(&removal.key));
-    for (name, standing) in previous
+    let previous = &input.previous;
+    let withdrawn: BTreeMap<&ProfileName, &ProfilePlacement> = previous
         .standings
         .iter()
-        .filter(|(name, _)| is_withdrawn(name))
-    {
-        add_checks(&mut new, name, standing);
+        .filter(|(profile, _)| !placements.contains_key(*profile))
+        .collect();
+
+    let mut new_removals = new_removals(input, claims, &withdrawn, &stays);
+    for (profile, placement) in &withdrawn {
+        add_delete_checks(&mut new_removals, profile, placement);
     }
 
-    let is_done = |removal: &Removal| removed.contains(&removal.key);
-    let outstanding = previous
+    let mut removals: Vec<Removal> = previous
         .assignment
         .removals
         .iter()
-        .filter(|removal| !is_done(removal) && !stays(&removal.key));
-    let mut all = Vec::from_iter(outstanding.cloned().chain(new));
-    let going = BTreeMap::from_iter(previous.standings.iter().filter(|(name, _)| {
-        is_withdrawn(name) && all.iter().any(|removal| removal.profile == **name)
-    }));
-    for removal in all
-        .iter_mut()
-        .filter(|removal| removal.generation == next.counter)
-    {
-        removal.options.after = dependents(&removal.profile, &previous.standings)
-            .filter(|name| going.contains_key(name))
-            .map(ToString::to_string)
-            .collect();
+        .filter(|removal| !input.removed.contains(&removal.key) && !stays(&removal.key))
+        .cloned()
+        .collect();
+    removals.extend(new_removals);
+
+    let mut being_removed = withdrawn;
+    being_removed.retain(|profile, _| removals.iter().any(|removal| removal.profile == **profile));
+
+    // A prerequisite is uninstalled only after the dependents that are being uninstalled too.
+    for removal in &mut removals {
+        if removal.generation == input.next.counter {
+            removal.options.after = dependents(&removal.profile, &previous.standings)
+                .into_iter()
+                .filter(|dependent| being_removed.contains_key(dependent))
+                .map(ToString::to_string)
+                .collect();
+        }
     }
-    let gone = |standing: &ProfilePlacement| ProfilePlacement {
-        prerequisites: standing.prerequisites.clone(),
-        ..ProfilePlacement::default()
-    };
-    standings.extend(
-        going
-            .into_iter()
-            .map(|(name, standing)| (name.clone(), gone(standing))),
-    );
-    all
+
+    // Later plans need only the prerequisites, to put further removals in order.
+    for (profile, last) in being_removed {
+        let placement = ProfilePlacement {
+            prerequisites: last.prerequisites.clone(),
+            ..ProfilePlacement::default()
+        };
+        placements.insert(profile.clone(), placement);
+    }
+    removals
 }
 
-/// Direct or not, since one in between may have nothing to remove.
-fn dependents<'a>(
+/// An entry of `helmCharts` whose action is `Uninstall`.
+struct UninstallEntry<'a> {
+    profile: &'a ProfileName,
+    options: ReleaseOptions,
+}
+
+/// Orders the removal of the assigned releases that do not stay, last first, and then that of the
+/// orphans which an `Uninstall` entry names.
+fn new_removals(
+    input: &ClusterToPlan,
+    claims: &[Claim],
+    withdrawn: &BTreeMap<&ProfileName, &ProfilePlacement>,
+    stays: &impl Fn(&ReleaseKey) -> bool,
+) -> Vec<Removal> {
+    let previous = &input.previous;
+    let generation = input.next.counter;
+    let uninstalls = uninstall_entries(claims);
+    let mut removals = Vec::new();
+
+    for release in previous.assignment.releases.iter().rev() {
+        let uninstall = uninstalls.get(&release.key);
+        // `LeavePolicies` leaves the releases of a withdrawn profile running, with no order at all.
+        let is_left_running = withdrawn
+            .get(&release.profile)
+            .is_some_and(|placement| placement.leaves);
+        if stays(&release.key) || (is_left_running && uninstall.is_none()) {
+            continue;
+        }
+        let options = uninstall.map_or(&release.options, |entry| &entry.options);
+        removals.push(Removal {
+            independent: release.independent,
+            ..independent_removal(&release.key, &release.profile, options, generation)
+        });
+    }
+
+    for (key, entry) in uninstalls {
+        if input.orphans.contains(key) && !is_in_assignment(key, previous) && !stays(key) {
+            let removal = independent_removal(key, entry.profile, &entry.options, generation);
+            removals.push(removal);
+        }
+    }
+    removals
+}
+
+fn uninstall_entries<'a>(claims: &'a [Claim]) -> BTreeMap<&'a ReleaseKey, UninstallEntry<'a>> {
+    let mut entries = BTreeMap::new();
+    for claim in claims.iter().filter(|claim| claim.is_syncing()) {
+        for (key, options) in &claim.expansion.uninstalls {
+            let entry = UninstallEntry {
+                profile: &claim.profile,
+                options: ReleaseOptions {
+                    service_account: claim.service_account.clone(),
+                    ..options.clone()
+                },
+            };
+            entries.insert(key, entry);
+        }
+    }
+    entries
+}
+
+/// A removal that waits for nothing. The order and the checks of the install are dropped from
+/// `options`.
+fn independent_removal(
+    key: &ReleaseKey,
     profile: &ProfileName,
-    standings: &'a BTreeMap<ProfileName, ProfilePlacement>,
-) -> impl Iterator<Item = &'a ProfileName> {
+    options: &ReleaseOptions,
+    generation: u64,
+) -> Removal {
+    Removal {
+        key: key.clone(),
+        profile: profile.clone(),
+        generation,
+        options: ReleaseOptions {
+            after: Vec::new(),
+            checks_before: Vec::new(),
+            checks_after: Vec::new(),
+            ..options.clone()
+        },
+        independent: true,
+        requires: options.required_capabilities(),
+    }
+}
+
+fn is_in_assignment(key: &ReleaseKey, plan: &Plan) -> bool {
+    plan.assignment.keys().any(|listed| listed == key)
+}
+
+/// The profiles that depend on `profile`. Indirect ones count too, since a profile in between may
+/// have nothing to remove.
+fn dependents<'a>(profile: &'a ProfileName, placements: &'a Placements) -> Vec<&'a ProfileName> {
     let mut found = Vec::new();
-    let mut due = vec![profile.clone()];
-    while let Some(needed) = due.pop() {
-        for (name, _) in standings
-            .iter()
-            .filter(|(name, standing)| *name != profile && standing.prerequisites.contains(&needed))
-        {
-            if !found.contains(&name) {
+    let mut stack = vec![profile];
+    while let Some(prerequisite) = stack.pop() {
+        for (name, placement) in placements {
+            let is_dependent = name != profile && placement.prerequisites.contains(prerequisite);
+            if is_dependent && !found.contains(&name) {
                 found.push(name);
-                due.push(name.clone());
+                stack.push(name);
             }
         }
     }
-    found.into_iter()
+    found
 }
 
-/// They gate the start and the end of a whole profile's removal.
-fn add_checks(removals: &mut [Removal], profile: &ProfileName, standing: &ProfilePlacement) {
+/// Gives a withdrawn profile's `preDeleteChecks` to its first removal, and its `postDeleteChecks`
+/// to its last. Charts and plain manifests each have their own checks.
+fn add_delete_checks(
+    removals: &mut [Removal],
+    profile: &ProfileName,
+    placement: &ProfilePlacement,
+) {
     for feature in [Feature::Helm, Feature::Resources] {
-        let before = checks_of(feature, &standing.pre_delete_checks);
-        let after = checks_of(feature, &standing.post_delete_checks);
-        let belongs = |removal: &&mut Removal| {
-            removal.profile == *profile
-                && removal.key.is_resources() == (feature == Feature::Resources)
-        };
-        let mut own = Vec::from_iter(removals.iter_mut().filter(belongs));
-        own.iter_mut()
-            .for_each(|removal| removal.independent &= before.is_empty() && after.is_empty());
-        if let Some(first) = own.first_mut() {
-            first.options.checks_before = before;
+        let checks_before = checks_of(feature, &placement.pre_delete_checks);
+        let checks_after = checks_of(feature, &placement.post_delete_checks);
+        if checks_before.is_empty() && checks_after.is_empty() {
+            continue;
         }
-        if let Some(last) = own.last_mut() {
-            last.options.checks_after = after;
+
+        let mut of_feature: Vec<&mut Removal> = removals
+            .iter_mut()
+            .filter(|removal| removal.profile == *profile)
+            .filter(|removal| removal.key.is_resources() == (feature == Feature::Resources))
+            .collect();
+        // The checks gate the whole profile only if its removals run one after another.
+        for removal in &mut of_feature {
+            removal.independent = false;
+        }
+        if let Some(first) = of_feature.first_mut() {
+            first.options.checks_before = checks_before;
+        }
+        if let Some(last) = of_feature.last_mut() {
+            last.options.checks_after = checks_after;
         }
     }
 }

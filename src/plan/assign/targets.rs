@@ -1,235 +1,145 @@
-//! Which profiles are for a cluster, and why.
+//! Finds the profiles that apply to a cluster: those that select it, and all that they depend on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_model::{ClusterRef, Plan, Profile, ProfileName, StopMatching};
+use towline_model::{Plan, Profile, ProfileName};
 
-use super::{Loss, LossExtent, LossVerdict, Planner};
-use crate::expand::{NameOrigin, TargetCluster};
+use super::selection::{selects, selects_by_chosen_name, selects_by_labels};
+use crate::expand::TargetCluster;
+use crate::rollout::ProfileStates;
 
-fn is_named(profile: &Profile, place: &TargetCluster) -> bool {
-    let is_confined = profile.name.as_str().contains('/');
-    let names = |one: &ClusterRef| {
-        one.name == place.name.as_str()
-            && (is_confined || ["", place.namespace.as_str()].contains(&one.namespace.as_str()))
-    };
-    profile.spec.cluster_refs.iter().any(names)
-}
-
-/// Whether the profile itself asks for the cluster.
-pub(super) fn is_for(profile: &Profile, place: &TargetCluster) -> bool {
-    profile
-        .name
-        .namespace()
-        .is_none_or(|own| own == place.namespace)
-        && (is_named(profile, place) || is_selected(profile, place))
-}
-
-fn is_selected(profile: &Profile, place: &TargetCluster) -> bool {
-    let selector = &profile.spec.cluster_selector;
-    !selector.is_empty() && selector.matches(&place.labels)
-}
-
-/// Whether the profile asks for the cluster only by a name that the site chose itself.
-pub(super) fn is_for_by_chosen_name(profile: &Profile, place: &TargetCluster) -> bool {
-    place.naming != NameOrigin::Approved
-        && is_named(profile, place)
-        && !is_selected(profile, place)
-        && is_for(profile, place)
-}
-
-/// The same, with the reason.
-fn selects(profile: &Profile, place: &TargetCluster) -> Result<String, String> {
-    let spec = &profile.spec;
-    let own = profile.name.namespace();
-    if let Some(own) = own.as_ref().filter(|own| **own != place.namespace) {
-        return Err(format!(
-            "it is a Profile of the namespace {own}, and the cluster is in {}",
-            place.namespace
-        ));
-    }
-    match spec.cluster_selector.first_miss(&place.labels) {
-        _ if is_named(profile, place) => Ok("its clusterRefs name the cluster".to_owned()),
-        _ if let Some(other) = spec
-            .cluster_refs
-            .iter()
-            .find(|one| one.name == place.name.as_str() && spec.cluster_selector.is_empty()) =>
-        {
-            Err(format!(
-                "its clusterRefs look in the namespace {}, and the cluster is in {}",
-                other.namespace, place.namespace
-            ))
-        }
-        _ if spec.cluster_selector.is_empty() => {
-            Err("it has no clusterSelector, and no clusterRefs name the cluster".to_owned())
-        }
-        None => Ok(format!("its selector {} matches", spec.cluster_selector)),
-        Some((wanted, key)) => Err(match place.labels.get(&key) {
-            Some(value) => {
-                format!("its selector needs {wanted}, and the cluster has {key}={value}")
-            }
-            None => format!("its selector needs {wanted}, and the cluster has no label {key}"),
-        }),
-    }
-}
-
-/// A profile that is for a cluster, or that one of those needs. The second sort may not exist.
-pub(super) struct Target {
+/// A profile that applies to a cluster.
+pub(super) struct TargetProfile {
     pub name: ProfileName,
-    /// Empty for the first sort.
-    pub reason: String,
+    /// A profile that depends on this one, if that is the only reason why this one applies. Such a
+    /// prerequisite may not exist.
+    pub needed_by: Option<ProfileName>,
 }
 
-impl Planner {
-    /// Each after its prerequisites. One that may change nothing stays, whatever its selector says.
-    pub(super) fn targets(&self, place: &TargetCluster, previous: &Plan) -> Vec<Target> {
-        let stays = |profile: &Profile| {
-            let has_releases = previous
-                .assignment
-                .releases
-                .iter()
-                .any(|release| release.profile == profile.name);
-            profile.stands_still()
-                && (has_releases || !self.prerequisites(&profile.name, previous).is_empty())
-        };
-        let mut reasons = BTreeMap::new();
-        for profile in self.courses.values().map(|course| &course.profile) {
-            reasons.extend(
-                (is_for(profile, place) || stays(profile))
-                    .then(|| (profile.name.clone(), String::new())),
-            );
+/// A step of the depth-first walk over `dependsOn`.
+enum DependencyStep {
+    /// Schedules the profile's prerequisites, unless that was done before.
+    Visit(ProfileName),
+    /// Lists the profile, whose prerequisites have all been listed.
+    List(ProfileName),
+}
+
+/// The profiles that apply to `cluster`, in the order of their names, except that each comes after
+/// its prerequisites.
+pub(super) fn target_profiles(
+    profiles: &ProfileStates,
+    cluster: &TargetCluster,
+    previous: &Plan,
+) -> Vec<TargetProfile> {
+    let mut needed_by: BTreeMap<ProfileName, Option<ProfileName>> = BTreeMap::new();
+    for (name, state) in profiles {
+        // A paused or `DryRun` profile changes nothing, so it stays whatever its selector says.
+        let stays = || state.profile.stands_still() && is_in_use(profiles, name, previous);
+        if selects(&state.profile, cluster) || stays() {
+            needed_by.insert(name.clone(), None);
         }
-        let mut due = Vec::from_iter(reasons.keys().rev().map(|name| (name.clone(), false)));
-        let mut targets = Vec::new();
-        let mut seen = BTreeSet::new();
-        while let Some((name, is_ready)) = due.pop() {
-            if is_ready {
-                targets.push(Target {
-                    reason: reasons[&name].clone(),
-                    name,
-                });
-            } else if seen.insert(name.clone()) {
-                due.push((name.clone(), true));
-                for needed in self.prerequisites(&name, previous) {
-                    reasons
-                        .entry(needed.clone())
-                        .or_insert_with(|| format!("profile {name} depends on it"));
-                    due.push((needed, false));
+    }
+
+    let selected = needed_by.keys().rev().cloned();
+    let mut stack: Vec<_> = selected.map(DependencyStep::Visit).collect();
+    let mut visited = BTreeSet::new();
+    let mut targets = Vec::new();
+    while let Some(step) = stack.pop() {
+        match step {
+            DependencyStep::Visit(name) => {
+                if !visited.insert(name.clone()) {
+                    continue;
+                }
+                stack.push(DependencyStep::List(name.clone()));
+                for prerequisite in prerequisites(profiles, &name, previous) {
+                    needed_by
+                        .entry(prerequisite.clone())
+                        .or_insert_with(|| Some(name.clone()));
+                    stack.push(DependencyStep::Visit(prerequisite));
                 }
             }
+            DependencyStep::List(name) => targets.push(TargetProfile {
+                needed_by: needed_by[&name].clone(),
+                name,
+            }),
         }
-        targets
     }
+    targets
+}
 
-    /// What a cluster that moves from `before` to `after` will lose once its paused and `DryRun` profiles go on.
-    pub fn losses_behind_pauses(
-        &self,
-        before: &TargetCluster,
-        after: &TargetCluster,
-        plan: &Plan,
-    ) -> Vec<Loss> {
-        let is_left = |profile: &Profile| {
-            profile.stands_still()
-                && profile.spec.stop_matching_behavior != StopMatching::LeavePolicies
-                && is_for(profile, before)
-                && !is_for(profile, after)
-        };
-        let mut losses = Vec::new();
-        for release in &plan.assignment.releases {
-            if self
-                .courses
-                .get(&release.profile)
-                .is_some_and(|course| is_left(&course.profile))
-            {
-                losses.push(Loss {
-                    profile: release.profile.clone(),
-                    key: release.key.clone(),
-                    extent: LossExtent::Release,
-                    objects: release.resources().into_keys().collect(),
-                    is_deferred: true,
-                    verdict: LossVerdict::New,
-                });
-            }
-        }
-        losses
+/// The direct prerequisites of a profile. One that is paused, a dry run or deleted has those that
+/// it had in the `previous` plan.
+pub(super) fn prerequisites(
+    profiles: &ProfileStates,
+    name: &ProfileName,
+    previous: &Plan,
+) -> Vec<ProfileName> {
+    if let Some(state) = profiles.get(name)
+        && !state.profile.stands_still()
+    {
+        return state.profile.prerequisites().collect();
     }
+    let Some(placement) = previous.standings.get(name) else {
+        return Vec::new();
+    };
 
-    /// The profiles that a cluster would not get, directly or as prerequisites, had its site chosen another name.
-    pub(super) fn reached_by_chosen_name(
-        &self,
-        place: &TargetCluster,
-        previous: &Plan,
-    ) -> BTreeSet<ProfileName> {
-        let profiles = || self.courses.values().map(|course| &course.profile);
-        let by_name =
-            Vec::from_iter(profiles().filter(|profile| is_for_by_chosen_name(profile, place)));
-        if by_name.is_empty() {
-            return BTreeSet::new();
-        }
-        let by_labels =
-            profiles().filter(|profile| is_for(profile, place) && is_selected(profile, place));
-        &self.with_prerequisites(by_name, previous)
-            - &self.with_prerequisites(by_labels.collect(), previous)
+    // A profile that is being uninstalled lists its prerequisites only to order the removals.
+    let removals = &previous.assignment.removals;
+    let is_being_uninstalled = !placement.matched
+        && !placement.complete
+        && removals.iter().any(|removal| removal.profile == *name);
+    if is_being_uninstalled {
+        return Vec::new();
     }
+    placement.prerequisites.clone()
+}
 
-    fn with_prerequisites(
-        &self,
-        profiles: Vec<&Profile>,
-        previous: &Plan,
-    ) -> BTreeSet<ProfileName> {
-        let mut due = Vec::from_iter(profiles.into_iter().map(|profile| profile.name.clone()));
-        let mut found = BTreeSet::new();
-        while let Some(name) = due.pop() {
-            if found.insert(name.clone()) {
-                due.extend(self.prerequisites(&name, previous));
-            }
-        }
-        found
-    }
+/// Whether the `previous` plan assigns any release of the profile.
+pub(super) fn has_releases(name: &ProfileName, previous: &Plan) -> bool {
+    let releases = &previous.assignment.releases;
+    releases.iter().any(|release| release.profile == *name)
+}
 
-    /// One that may change nothing, or is deleted, has those that it had.
-    pub(super) fn prerequisites(&self, name: &ProfileName, previous: &Plan) -> Vec<ProfileName> {
-        let is_going = || {
-            previous
-                .assignment
-                .removals
-                .iter()
-                .any(|removal| removal.profile == *name)
-        };
-        match self
-            .courses
-            .get(name)
-            .filter(|course| !course.profile.stands_still())
-        {
-            Some(course) => course.profile.prerequisites().collect(),
-            None => previous
-                .standings
-                .get(name)
-                .filter(|standing| standing.matched || standing.complete || !is_going())
-                .map(|standing| standing.prerequisites.clone())
-                .unwrap_or_default(),
-        }
-    }
+/// Whether anything on the cluster is there for this profile's sake: a release or a prerequisite.
+pub(super) fn is_in_use(profiles: &ProfileStates, name: &ProfileName, previous: &Plan) -> bool {
+    has_releases(name, previous) || !prerequisites(profiles, name, previous).is_empty()
+}
 
-    /// For every profile, why it applies to the cluster or why it does not.
-    pub fn explain(&self, place: &TargetCluster) -> BTreeMap<ProfileName, Result<String, String>> {
-        let mut verdicts = BTreeMap::from_iter(
-            self.courses
-                .iter()
-                .map(|(name, course)| (name.clone(), selects(&course.profile, place))),
-        );
-        for Target { name, reason } in self
-            .targets(place, &Plan::default())
-            .into_iter()
-            .filter(|target| !target.reason.is_empty())
-        {
-            let verdict = if self.courses.contains_key(&name) {
-                Ok(reason)
-            } else {
-                Err(format!("{reason}, and it does not exist"))
-            };
-            verdicts.insert(name, verdict);
-        }
-        verdicts
+/// The profiles that a cluster would not get, directly or as prerequisites, had its site chosen
+/// another name. There are none once the name is approved.
+pub(super) fn reached_by_chosen_name(
+    profiles: &ProfileStates,
+    cluster: &TargetCluster,
+    previous: &Plan,
+) -> BTreeSet<ProfileName> {
+    let by_name = with_prerequisites(profiles, previous, |profile| {
+        selects_by_chosen_name(profile, cluster)
+    });
+    if by_name.is_empty() {
+        return by_name;
     }
+    let by_labels = with_prerequisites(profiles, previous, |profile| {
+        selects_by_labels(profile, cluster)
+    });
+    &by_name - &by_labels
+}
+
+/// The profiles for which `is_wanted` holds, and all that they depend on, directly or not.
+fn with_prerequisites(
+    profiles: &ProfileStates,
+    previous: &Plan,
+    is_wanted: impl Fn(&Profile) -> bool,
+) -> BTreeSet<ProfileName> {
+    let mut stack: Vec<ProfileName> = profiles
+        .iter()
+        .filter(|(_, state)| is_wanted(&state.profile))
+        .map(|(name, _)| name.clone())
+        .collect();
+    let mut found = BTreeSet::new();
+    while let Some(name) = stack.pop() {
+        if found.insert(name.clone()) {
+            stack.extend(prerequisites(profiles, &name, previous));
+        }
+    }
+    found
 }

@@ -1,93 +1,143 @@
-//! A profile's `helmCharts`, for one cluster.
+//! Expands a profile's `helmCharts` for one cluster.
 
 use serde::Deserialize;
 use serde_json::Value;
 use towline_model::{
-    ChartAction, ChartEntry, ChartRequest, DocumentId, Feature, HelmChart, Namespace, Reference,
-    ReleaseKey, ReleaseOptions, SecretName, Sensitive, SourceKind, Values, Verification, checks_of,
-    is_template, manifest,
+    ChartAction, ChartEntry, ChartRequest, DocumentId, Feature, HelmChart, Invalid, Namespace,
+    Reference, ReleaseKey, ReleaseOptions, SecretName, Sensitive, SourceKind, Values, Verification,
+    checks_of, is_template, manifest,
 };
 use towline_render::yaml;
 
-use super::scope::{Outcome, Patching, Rendered, Scope, Text, fault, unless_secret};
-use super::{Entry, ExpandedRelease, Expansion};
+use super::error::{ErrorDetail, ExpandError, SelectedByName};
+use super::output::{ExpandedEntry, ExpandedRelease, Expansion};
+use super::patches::ProfilePatches;
+use super::references::{SourceOrder, SourceText};
+use super::scope::ExpansionScope;
 
-impl Scope<'_> {
-    pub(super) fn charts(&mut self, patching: &Patching) -> Expansion {
+/// A text of this size or more is not taken for a signer's public key.
+const MAX_SIGNER_KEY_BYTES: usize = 4_096;
+
+impl ExpansionScope<'_> {
+    /// Expands every entry of `helmCharts`. If `patches` is an error, every release has that error.
+    pub fn expand_charts(&mut self, patches: &Result<ProfilePatches, ExpandError>) -> Expansion {
         let profile = self.profile();
         let mut expansion = Expansion::default();
+
         for (index, entry) in profile.spec.helm_charts.iter().enumerate() {
-            self.is_tainted = patching.as_ref().is_ok_and(|(_, is_tainted)| *is_tainted);
-            let named = self.chart(index, entry).and_then(|chart| {
-                match expansion
-                    .entries
-                    .iter()
-                    .any(|other| other.key == chart.key())
-                {
-                    true => Err(format!(
-                        "helmCharts[{index}] names the release {} a second time",
-                        chart.key()
-                    )),
-                    false => Ok(chart),
+            self.may_hold_secret = patches
+                .as_ref()
+                .is_ok_and(|patches| patches.may_hold_secret);
+
+            let chart = match self.render_entry(index, entry, &expansion) {
+                Ok(chart) => chart,
+                Err(error) => {
+                    // A missing template resource is the likelier cause, so that error comes first.
+                    let error = patches.as_ref().err().cloned().unwrap_or(error);
+                    self.add_failed_entry(entry, error, &mut expansion);
+                    continue;
                 }
-            });
-            match named {
-                // A missing resource is the likelier cause.
-                Err(reason) => {
-                    let reason = patching.clone().err().unwrap_or(reason);
-                    match self
-                        .key(entry)
-                        .filter(|key| expansion.entries.iter().all(|other| other.key != *key))
-                    {
-                        Some(key) => expansion.entries.push(Entry {
-                            key,
-                            chart: String::new(),
-                            version: String::new(),
-                            draft: Err(reason),
-                        }),
-                        None => _ = expansion.unnamed.get_or_insert(reason),
-                    }
-                }
-                Ok(chart) if chart.helm_chart_action == ChartAction::Uninstall => {
-                    expansion
-                        .uninstalls
-                        .push((chart.key(), profile.complete(chart.options.with_defaults())));
-                }
-                Ok(chart) => expansion.entries.push(Entry {
-                    key: chart.key(),
-                    chart: chart.request(None).name,
-                    version: chart.chart_version.clone(),
-                    draft: expansion.unnamed.clone().map_or_else(
-                        || self.draft(&chart, entry.plain().is_some(), patching),
-                        Err,
-                    ),
-                }),
+            };
+
+            if chart.helm_chart_action == ChartAction::Uninstall {
+                let options = profile.complete(chart.options.with_defaults());
+                expansion.uninstalls.push((chart.key(), options));
+                continue;
             }
+
+            // An earlier entry without a name holds back every chart after it.
+            let release = match (&expansion.unnamed_entry_error, patches) {
+                (Some(error), _) | (None, Err(error)) => Err(error.clone()),
+                (None, Ok(patches)) => self.expand_release(entry, &chart, patches),
+            };
+            expansion.entries.push(ExpandedEntry {
+                key: chart.key(),
+                chart: chart.request(None).name,
+                version: chart.chart_version.clone(),
+                release,
+            });
         }
         expansion
     }
 
-    fn chart(&mut self, index: usize, entry: &ChartEntry) -> Outcome<HelmChart> {
-        let mut fields = match entry {
-            ChartEntry::Plain(chart) => return Ok(HelmChart::clone(chart)),
-            ChartEntry::Templated(fields) => fields.expose().clone(),
+    /// Renders the entry's fields, and checks that no entry in `earlier` is for the same release.
+    fn render_entry(
+        &mut self,
+        index: usize,
+        entry: &ChartEntry,
+        earlier: &Expansion,
+    ) -> Result<HelmChart, ExpandError> {
+        let chart = match entry {
+            ChartEntry::Plain(chart) => HelmChart::clone(chart),
+            ChartEntry::Templated(fields) => self.render_fields(index, fields.expose().clone())?,
         };
+        let key = chart.key();
+        if earlier.lists(&key) {
+            return Err(ExpandError::DuplicateRelease { index, key });
+        }
+        Ok(chart)
+    }
+
+    /// Records an entry that could not be rendered, under its release's key if that can be found.
+    fn add_failed_entry(
+        &mut self,
+        entry: &ChartEntry,
+        error: ExpandError,
+        expansion: &mut Expansion,
+    ) {
+        match self.render_release_key(entry) {
+            Some(key) if !expansion.lists(&key) => expansion.entries.push(ExpandedEntry {
+                key,
+                chart: String::new(),
+                version: String::new(),
+                release: Err(error),
+            }),
+            _ => {
+                expansion.unnamed_entry_error.get_or_insert(error);
+            }
+        }
+    }
+
+    /// Renders only the release's namespace and name, for an entry whose other fields may be wrong.
+    fn render_release_key(&mut self, entry: &ChartEntry) -> Option<ReleaseKey> {
+        let ChartEntry::Templated(fields) = entry else {
+            return None;
+        };
+        let mut render_field = |field: &str| {
+            let template = fields.expose()[field].as_str()?;
+            self.render(field, template).ok()
+        };
+        let namespace = render_field("releaseNamespace");
+        let name = render_field("releaseName");
+
+        let key = ReleaseKey::parse(namespace?.text.trim(), name?.text.trim()).ok()?;
+        (!key.is_resources()).then_some(key)
+    }
+
+    /// Renders the templates in an entry's fields, and decodes the result. `values` and
+    /// `valuesFrom` pass through as they are written, because [`Self::merge_values`] renders them.
+    fn render_fields(&mut self, index: usize, mut fields: Value) -> Result<HelmChart, ExpandError> {
         let [values, values_from] =
             ChartEntry::VALUES_FIELDS.map(|name| fields.as_object_mut()?.remove(name));
-        let what = format!("helmCharts[{index}]");
         let has_login = !fields["registryCredentialsConfig"]["credentials"].is_null();
+
         let mut holds_secret = false;
         for (name, field) in fields.as_object_mut().into_iter().flatten() {
-            // The repository's URL decides where its login is sent.
-            let selects_secret = ["registryCredentialsConfig", "signatureVerification"]
-                .contains(&name.as_str())
-                || (has_login && name == "repositoryURL");
-            holds_secret |= self.fill_in(&format!("{what}.{name}"), field, selects_secret)?;
+            let selects_secret = match name.as_str() {
+                "registryCredentialsConfig" | "signatureVerification" => true,
+                // The repository's URL decides where its login is sent.
+                "repositoryURL" => has_login,
+                _ => false,
+            };
+            let path = format!("helmCharts[{index}].{name}");
+            holds_secret |= self.render_in_place(&path, field, selects_secret)?;
         }
-        let chart = manifest::decode_chart(&fields).map_err(|error| {
-            let cause = unless_secret(holds_secret, error, "a field is not valid");
-            fault(&format!("cannot use {what} as it renders"), cause)
-        })?;
+
+        let chart =
+            manifest::decode_chart(&fields).map_err(|error| ExpandError::InvalidChartEntry {
+                index,
+                detail: ErrorDetail::new(error, holds_secret, "a field is not valid"),
+            })?;
         Ok(HelmChart {
             values: values
                 .and_then(|values| Values::deserialize(values).ok())
@@ -99,35 +149,31 @@ impl Scope<'_> {
         })
     }
 
-    /// Of an entry whose other fields may be at fault.
-    fn key(&mut self, entry: &ChartEntry) -> Option<ReleaseKey> {
-        let ChartEntry::Templated(fields) = entry else {
-            return None;
-        };
-        let [namespace, name] = ["releaseNamespace", "releaseName"]
-            .map(|field| self.render(field, fields.expose()[field].as_str()?).ok());
-        ReleaseKey::parse(namespace?.text.trim(), name?.text.trim())
-            .ok()
-            .filter(|key| !key.is_resources())
-    }
-
-    /// Whether a Secret went into `value`.
-    fn fill_in(&mut self, path: &str, value: &mut Value, selects_secret: bool) -> Outcome<bool> {
-        match value {
+    /// Replaces each template within `field` by its output, and returns whether a Secret went into
+    /// any. If the field `selects_secret`, it must not depend on an unapproved name.
+    fn render_in_place(
+        &mut self,
+        path: &str,
+        field: &mut Value,
+        selects_secret: bool,
+    ) -> Result<bool, ExpandError> {
+        match field {
             Value::String(template) if is_template(template) => {
-                let Rendered { text, holds_secret } = self.render(path, template)?;
-                if selects_secret && self.depends_on_chosen_name(template, &text) {
-                    return Err(self.unapproved_name(&format!("the use of a Secret in {path}")));
+                let rendered = self.render(path, template)?;
+                if selects_secret && self.depends_on_chosen_name(template, &rendered.text) {
+                    return Err(self.unapproved_name(SelectedByName::SecretUse {
+                        path: path.to_owned(),
+                    }));
                 }
-                // A block scalar leaves a line break that no name can hold.
-                text.trim().clone_into(template);
-                Ok(holds_secret)
+                // A YAML block scalar ends in a line break, which no name can hold.
+                *template = rendered.text.trim().to_owned();
+                Ok(rendered.holds_secret)
             }
-            Value::Object(fields) => {
+            Value::Object(children) => {
                 let mut holds_secret = false;
-                for (name, field) in fields {
-                    holds_secret |=
-                        self.fill_in(&format!("{path}.{name}"), field, selects_secret)?;
+                for (name, child) in children {
+                    let child_path = format!("{path}.{name}");
+                    holds_secret |= self.render_in_place(&child_path, child, selects_secret)?;
                 }
                 Ok(holds_secret)
             }
@@ -135,38 +181,43 @@ impl Scope<'_> {
         }
     }
 
-    fn draft(
+    /// Expands the release of one entry. `chart` is that entry with its fields rendered.
+    fn expand_release(
         &mut self,
+        entry: &ChartEntry,
         chart: &HelmChart,
-        is_plain: bool,
-        patching: &Patching,
-    ) -> Outcome<ExpandedRelease> {
+        patches: &ProfilePatches,
+    ) -> Result<ExpandedRelease, ExpandError> {
         let profile = self.profile();
-        let (patches, _) = patching.clone()?;
-        let (at_site, at_hub): (Vec<_>, Vec<_>) = chart
-            .values_from
-            .iter()
-            .partition(|source| source.kind == SourceKind::SiteSecret);
         if chart.registry_credentials_config.credentials.is_some() {
             self.check_secrets_allowed()?;
         }
-        let values = self.values(chart, &at_hub)?;
-        let site_values = at_site
+
+        let (site_sources, hub_sources): (Vec<_>, Vec<_>) = chart
+            .values_from
+            .iter()
+            .partition(|source| source.kind == SourceKind::SiteSecret);
+        let values = self.merge_values(chart, hub_sources)?;
+        let site_values = site_sources
             .into_iter()
-            .map(|source| self.site_secret(source, chart))
-            .collect::<Outcome<_>>()?;
+            .map(|source| self.render_site_secret(source, chart))
+            .collect::<Result<_, _>>()?;
+        let request = ChartRequest {
+            signer: self.read_signer_key(chart)?,
+            ..chart.request(profile.name.namespace().as_ref())
+        };
+
+        let patch_texts = patches.patches.iter().map(|patch| &patch.patch);
+        let secrets = self.secrets_in(patch_texts.chain([&values]));
         Ok(ExpandedRelease {
-            request: ChartRequest {
-                signer: self.signer(chart)?,
-                ..chart.request(profile.name.namespace().as_ref())
-            },
-            secrets: self.secrets_in(patches.iter().map(|patch| &patch.patch).chain([&values])),
+            request,
+            is_request_static: entry.plain().is_some() && chart.signature_verification.is_none(),
             values: Values::new(values),
-            is_plain: is_plain && chart.signature_verification.is_none(),
             objects: Default::default(),
             empty_sources: Default::default(),
             site_values,
-            patches: Sensitive::new(patches),
+            patches: Sensitive::new(patches.patches.clone()),
+            secrets,
             options: ReleaseOptions {
                 checks_before: checks_of(Feature::Helm, &profile.spec.pre_deploy_checks),
                 ..profile.complete(chart.options.with_defaults())
@@ -174,74 +225,82 @@ impl Scope<'_> {
         })
     }
 
-    /// Values from one place keep their text.
-    fn values(&mut self, chart: &HelmChart, sources: &[&Reference]) -> Outcome<String> {
+    /// Lays the values of `sources` over the chart's inline values. If there are only inline
+    /// values, they keep their text.
+    fn merge_values(
+        &mut self,
+        chart: &HelmChart,
+        sources: Vec<&Reference>,
+    ) -> Result<String, ExpandError> {
         let origin = format!("the values of {}", chart.key());
         let written = chart.values.expose();
+
+        // The sources are asked for even if the inline values fail, so that the hub reads them all
+        // in one round.
         let inline = self.render(&origin, written);
-        let others = self.all_texts(sources, false);
-        let Rendered {
-            text: inline,
-            holds_secret,
-        } = inline?;
-        let others = others?;
-        if others.is_empty() && !is_template(written) {
-            return Ok(inline);
+        let overlays = self.read_sources(sources, SourceOrder::PlainFirst);
+        let inline = inline?;
+        let overlays = overlays?;
+        if overlays.is_empty() && !is_template(written) {
+            return Ok(inline.text);
         }
-        let mut layers = Vec::new();
-        for Text {
+
+        let inline = SourceText {
             origin,
-            text,
-            is_secret,
-            holds_secret,
-        } in [&Text {
-            origin,
-            text: inline.clone(),
-            is_secret: false,
-            holds_secret,
-        }]
-        .into_iter()
-        .chain(&others)
-        {
-            let parsed = yaml::parse_mapping(text, &mut yaml::Budget::default());
-            let unreadable = |error: yaml::Error| {
-                let general = format!("line {}: it is not one YAML map", error.line);
-                fault(
-                    &format!("cannot read {origin}"),
-                    unless_secret(*holds_secret, error, &general),
-                )
-            };
-            let layer = parsed.map_err(unreadable)?.into();
-            if *is_secret {
-                self.learn(&layer);
-            }
-            layers.push(layer);
+            text: inline.text,
+            is_in_secret: false,
+            holds_secret: inline.holds_secret,
+        };
+        let mut layers = vec![self.parse_values(&inline)?];
+        if overlays.is_empty() {
+            return Ok(inline.text);
         }
-        Ok(if others.is_empty() {
-            inline
-        } else {
-            yaml::to_flow(&yaml::layered(&Vec::from_iter(&layers)).into())
-        })
+        for overlay in &overlays {
+            layers.push(self.parse_values(overlay)?);
+        }
+        let layers: Vec<&Value> = layers.iter().collect();
+        Ok(yaml::to_flow(&yaml::layered(&layers).into()))
     }
 
-    fn site_secret(&mut self, source: &Reference, chart: &HelmChart) -> Outcome<Reference> {
-        const WHAT: &str = "the name of a SiteSecret";
-        let name = self.render(WHAT, &source.name)?;
-        let namespace = self.render(WHAT, &source.namespace)?;
+    /// Parses one layer of values, and notes its contents as secret if it is a Secret's.
+    fn parse_values(&mut self, source: &SourceText) -> Result<Value, ExpandError> {
+        let parsed = yaml::parse_mapping(&source.text, &mut yaml::Budget::default());
+        let map = parsed.map_err(|error| {
+            let summary = format!("line {}: it is not one YAML map", error.line);
+            ExpandError::InvalidYaml {
+                origin: source.origin.clone(),
+                detail: ErrorDetail::new(error, source.holds_secret, &summary),
+            }
+        })?;
+
+        let values = Value::from(map);
+        if source.is_in_secret {
+            self.secret_texts.add_scalars(&values);
+        }
+        Ok(values)
+    }
+
+    /// Renders the name of a Secret that the agent reads at the site. Its namespace defaults to the
+    /// release's.
+    fn render_site_secret(
+        &mut self,
+        source: &Reference,
+        chart: &HelmChart,
+    ) -> Result<Reference, ExpandError> {
+        let what = "the name of a SiteSecret";
+        let name = self.render(what, &source.name)?;
+        let namespace = self.render(what, &source.namespace)?;
+
         let holds_secret = name.holds_secret || namespace.holds_secret;
-        let name = name.text.trim().parse::<SecretName>();
-        let namespace = match namespace.text.trim() {
-            "" => Ok(chart.release_namespace.clone()),
-            text => text.parse::<Namespace>(),
+        let invalid = |error: Invalid| {
+            let detail = ErrorDetail::new(error, holds_secret, "it is not valid");
+            ExpandError::InvalidSiteSecretName(detail)
         };
-        let (name, namespace) = name
-            .and_then(|name| Ok((name, namespace?)))
-            .map_err(|error| {
-                fault(
-                    &format!("cannot use {WHAT}"),
-                    unless_secret(holds_secret, error, "it is not valid"),
-                )
-            })?;
+        let name: SecretName = name.text.trim().parse().map_err(invalid)?;
+        let namespace: Namespace = match namespace.text.trim() {
+            "" => chart.release_namespace.clone(),
+            text => text.parse().map_err(invalid)?,
+        };
         Ok(Reference {
             name: name.to_string(),
             namespace: namespace.to_string(),
@@ -249,7 +308,9 @@ impl Scope<'_> {
         })
     }
 
-    fn signer(&mut self, chart: &HelmChart) -> Outcome<Option<String>> {
+    /// Reads the cosign public key, in PEM, that must have signed the chart. `None` if the entry
+    /// asks for no signature.
+    fn read_signer_key(&mut self, chart: &HelmChart) -> Result<Option<String>, ExpandError> {
         let Some(Verification::PublicKey { secret_ref }) = &chart.signature_verification else {
             return Ok(None);
         };
@@ -259,16 +320,24 @@ impl Scope<'_> {
             secret_ref.namespace.as_str(),
             secret_ref.name.as_str(),
         );
-        let secret = self.require(&id, false)?.document;
-        let key =
-            secret.and_then(|secret| String::from_utf8(secret.data().remove("cosign.pub")?).ok());
-        let key = key.filter(|key| {
-            key.trim_start().starts_with("-----BEGIN PUBLIC KEY-----")
-                && !key.contains("PRIVATE")
-                && key.len() < 4_096
-        });
-        key.map(|key| Some(key.trim().to_owned())).ok_or_else(|| {
-            format!("the Secret {secret_ref} has no PEM public key under cosign.pub")
-        })
+        let is_optional = false;
+        let secret = self.resolve_reference(&id, is_optional)?.document;
+
+        let key = secret
+            .and_then(|secret| secret.data().remove("cosign.pub"))
+            .and_then(|bytes| String::from_utf8(bytes).ok())
+            .filter(|text| is_public_key(text))
+            .ok_or_else(|| ExpandError::MissingSignerKey {
+                secret: secret_ref.to_string(),
+            })?;
+        Ok(Some(key.trim().to_owned()))
     }
+}
+
+/// Whether `text` looks like a public key in PEM and nothing else. The key becomes part of a chart
+/// request, which is not secret.
+fn is_public_key(text: &str) -> bool {
+    text.trim_start().starts_with("-----BEGIN PUBLIC KEY-----")
+        && !text.contains("PRIVATE")
+        && text.len() < MAX_SIGNER_KEY_BYTES
 }

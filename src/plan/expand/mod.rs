@@ -1,100 +1,74 @@
-//! One revision of a profile to what it asks of one cluster: templates filled in, and references followed. No I/O.
+//! Works out what one revision of a profile asks of one cluster: it renders the profile's templates
+//! and follows its references to ConfigMaps and Secrets.
 //!
-//! Templates are untrusted, so this runs inside [`towline_render::template::limits::confine`]. A fault is a value in the result,
-//! and never holds a Secret's data.
+//! Start at [`Expander::expand`]. It makes an `ExpansionScope`, to which the files here add a step
+//! each: `references` reads ConfigMaps and Secrets, `render` runs one template, and `patches`,
+//! `charts` and `resources` expand the profile's patches, `helmCharts` and `policyRefs`.
+//!
+//! Three rules hold throughout:
+//!
+//! - Templates are untrusted, so the caller runs this inside
+//!   [`towline_render::template::limits::confine`].
+//! - A failure is a value in the result, and affects as few releases as it can. Its message never
+//!   holds a Secret's data.
+//! - A name that a site chose for itself must not decide which Secret the site gets, until an
+//!   operator has approved the name. `provenance` detects where it would.
 
 mod charts;
+mod error;
+mod inputs;
+mod output;
+mod patches;
 mod provenance;
+mod references;
+mod render;
 mod resources;
 mod scope;
+mod secret_texts;
+mod template_data;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use scope::Scope;
-pub use scope::template_data;
-use towline_model::{
-    ChartRequest, ClusterName, Document, DocumentId, Labels, Namespace, Patch, ProfileName,
-    Reference, ReleaseKey, ReleaseOptions, RevisionContent, Sensitive, Values,
-};
+pub(crate) use error::ExpandError;
+pub use inputs::{Documents, NameOrigin, TargetCluster};
+pub(crate) use output::{ExpandedEntry, ExpandedRelease, Expansion};
+use scope::ExpansionScope;
+pub use template_data::template_data;
+use towline_model::{Namespace, ProfileName, RevisionContent};
 use towline_render::template::{ProfileTemplates, limits};
 
-/// For one profile on one cluster. The hub plans under its write lock, so this is far below a chart's.
-const MAX_STEPS: u64 = 2_000_000;
+/// How many template steps one profile may take for one cluster. The hub plans under its write
+/// lock, so this is far below the limit for a chart.
+const MAX_TEMPLATE_STEPS: u64 = 2_000_000;
 
-/// A cluster, as a profile sees it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct TargetCluster {
-    pub name: ClusterName,
-    pub namespace: Namespace,
-    pub labels: Labels,
-    pub naming: NameOrigin,
-}
-
-/// Where a cluster's name came from. A name that a site chose for itself selects no Secret.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum NameOrigin {
-    /// An operator gave or approved it.
-    Approved,
-    Chosen,
-    /// The site chose it, and it is the only reason why this profile is for the cluster.
-    ChosenAndSelects,
-}
-
-/// The hub's objects, as far as they have been read.
-#[derive(Default)]
-pub struct Documents {
-    /// `None` for one that does not exist.
-    pub known: BTreeMap<DocumentId, Option<Document>>,
-    /// While there are any, results are void: read these, and expand again.
-    pub unread: BTreeSet<DocumentId>,
-}
-
-#[derive(Clone, Default)]
-pub struct Expansion {
-    /// The charts in their order, then the release of `policyRefs`.
-    pub entries: Vec<Entry>,
-    pub uninstalls: Vec<(ReleaseKey, ReleaseOptions)>,
-    /// Why some entry has no name. It could be any release of the profile.
-    pub unnamed: Option<String>,
-}
-
-#[derive(Clone)]
-pub struct Entry {
-    pub key: ReleaseKey,
-    pub chart: String,
-    pub version: String,
-    pub draft: Result<ExpandedRelease, String>,
-}
-
-/// A release, but for its chart.
-#[derive(Clone)]
-pub struct ExpandedRelease {
-    pub request: ChartRequest,
-    /// The profile names that outright, and not for this cluster alone.
-    pub is_plain: bool,
-    pub values: Values,
-    /// In place of values, for `policyRefs`. Another profile may win some of them.
-    pub objects: BTreeMap<String, String>,
-    /// The sources of `policyRefs`, or keys of one, that gave no object.
-    pub empty_sources: BTreeSet<String>,
-    pub site_values: Vec<Reference>,
-    pub patches: Sensitive<Vec<Patch>>,
-    pub secrets: Option<Sensitive<Vec<String>>>,
-    pub options: ReleaseOptions,
-}
-
+/// Expands revisions, and caches what can serve more than one cluster.
+///
+/// The cache goes by revision number. A profile that is deleted and applied again counts from 1
+/// again, so an expander must not outlive the set of profiles that it was used with.
 #[derive(Default)]
 pub struct Expander {
+    /// The objects that references can reach. Check [`Documents::unread`] after expanding.
     pub documents: Documents,
-    /// Set by any expansion that looks at the cluster.
+    /// Set by any expansion that renders a template, whose result therefore holds for one cluster
+    /// only. The caller clears it.
     pub was_personal: bool,
     templates: ProfileTemplates,
-    /// Those that used no template, and so serve a whole namespace of clusters.
-    common: BTreeMap<(ProfileName, u64, Namespace, NameOrigin), Rc<Expansion>>,
+    /// The expansions that used no template, and so serve a whole namespace of clusters.
+    cache: BTreeMap<CacheKey, Rc<Expansion>>,
+}
+
+/// Everything that an expansion without templates depends on.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CacheKey {
+    profile: ProfileName,
+    revision: u64,
+    namespace: Namespace,
+    name_origin: NameOrigin,
 }
 
 impl Expander {
+    /// Makes an expander that has the objects which were read so far.
     pub fn new(documents: Documents) -> Self {
         Self {
             documents,
@@ -102,30 +76,42 @@ impl Expander {
         }
     }
 
-    pub fn expand(
+    /// Expands `content`, which is the revision with the number `revision`, for `cluster`.
+    pub(crate) fn expand(
         &mut self,
         revision: u64,
         content: &RevisionContent,
-        place: &TargetCluster,
+        cluster: &TargetCluster,
     ) -> Rc<Expansion> {
-        let key = (
-            content.profile.name.clone(),
+        let key = CacheKey {
+            profile: content.profile.name.clone(),
             revision,
-            place.namespace.clone(),
-            place.naming,
-        );
-        if let Some(common) = self.common.get(&key) {
-            return common.clone();
+            namespace: cluster.namespace.clone(),
+            name_origin: cluster.naming,
+        };
+        if let Some(cached) = self.cache.get(&key) {
+            return cached.clone();
         }
-        limits::start_afresh(MAX_STEPS);
-        let mut scope = Scope::new(&mut self.templates, &mut self.documents, content, place);
-        let patches = scope.read_resources().and_then(|()| scope.patches());
-        let mut expansion = scope.charts(&patches);
-        expansion.entries.extend(scope.resources(&patches));
+
+        limits::start_afresh(MAX_TEMPLATE_STEPS);
+        let mut scope =
+            ExpansionScope::new(&mut self.templates, &mut self.documents, content, cluster);
+
+        // Every release needs the template resources and the patches, so an error in either becomes
+        // the error of each release.
+        let patches = scope
+            .read_template_resources()
+            .and_then(|()| scope.expand_patches());
+        let mut expansion = scope.expand_charts(&patches);
+        if let Some(entry) = scope.expand_policy_refs(&patches) {
+            expansion.entries.push(entry);
+        }
+
         let expansion = Rc::new(expansion);
-        self.was_personal |= scope.is_personal;
-        if !scope.is_personal {
-            self.common.insert(key, expansion.clone());
+        if scope.is_cluster_specific() {
+            self.was_personal = true;
+        } else {
+            self.cache.insert(key, expansion.clone());
         }
         expansion
     }

@@ -5,40 +5,53 @@ use towline_model::{
     Approval, Labels, OnFailure, Profile, Rollout, RuleName, Selector, Share, Stage,
 };
 
+/// How long a cluster has to become healthy, in a stage of a Rollout that sets no timeout.
 const DEFAULT_TIMEOUT_SECONDS: i64 = 600;
 
+// The names of the implicit stages are in parentheses, which no operator's stage name can have.
+const ONLY_STAGE_NAME: &str = "(all)";
+const REMAINDER_STAGE_NAME: &str = "(others)";
+
+/// How one profile's revisions spread.
 #[derive(Debug, Clone)]
 pub struct RolloutPolicy {
-    /// The Rollout that it is from.
+    /// The Rollout that the policy is from. `None` if none applies to the profile.
     pub source: Option<RuleName>,
-    /// The last takes every cluster that is left.
+    /// The stages in their order. There is at least one, and the last takes every cluster left.
     pub stages: Vec<PolicyStage>,
-    /// The profile's own, over all stages.
+    /// The profile's own batch limit, which counts over all stages. `None` if it has none.
     pub max_update: Option<Share>,
+    /// How many clusters may fail before the rollout halts.
     pub max_failures: Share,
+    /// What happens when the rollout halts.
     pub on_failure: OnFailure,
 }
 
+/// One stage of a [`RolloutPolicy`].
 #[derive(Debug, Clone, Default)]
 pub struct PolicyStage {
     pub name: String,
+    /// A cluster belongs to the first stage whose selector matches it.
     pub selector: Selector,
+    /// How long a cluster must stay healthy before it is done.
     pub soak_seconds: i64,
-    /// Without a Rollout there is none: a cluster keeps its slot until it is healthy, as in Sveltos.
+    /// How long a cluster has to become healthy. Without a Rollout this is `None`, and a cluster
+    /// keeps its slot until it is healthy, as in Sveltos.
     pub timeout_seconds: Option<i64>,
+    /// How many of the stage's clusters may be updating at once. `None` and zero mean all.
     pub max_update: Option<Share>,
+    /// Whether the stage waits for an operator's approval before it starts.
     pub is_manual: bool,
 }
 
 impl From<&Stage> for PolicyStage {
     fn from(stage: &Stage) -> Self {
-        let seconds =
-            |text: &Option<String>| Some(parse_duration(text.as_ref()?).ok()?.as_secs() as i64);
+        let timeout_seconds = seconds_in(stage.timeout.as_deref());
         Self {
             name: stage.name.clone(),
             selector: stage.cluster_selector.clone(),
-            soak_seconds: seconds(&stage.soak).unwrap_or(0),
-            timeout_seconds: seconds(&stage.timeout).or(Some(DEFAULT_TIMEOUT_SECONDS)),
+            soak_seconds: seconds_in(stage.soak.as_deref()).unwrap_or(0),
+            timeout_seconds: Some(timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS)),
             max_update: stage.max_update,
             is_manual: stage.approval == Approval::Manual,
         }
@@ -46,61 +59,76 @@ impl From<&Stage> for PolicyStage {
 }
 
 impl RolloutPolicy {
-    /// A Rollout that names the profile beats those that select it, of which the first by name counts.
+    /// Finds the policy of `profile`. `rollouts` must be in the order of their names.
     pub fn of(profile: &Profile, rollouts: &[Rollout]) -> Self {
-        let names = |rollout: &&Rollout| rollout.spec.profile.as_ref() == Some(&profile.name);
-        let selects = |rollout: &&Rollout| {
-            rollout
-                .spec
-                .profile_selector
-                .as_ref()
-                .is_some_and(|selector| selector.matches(&profile.labels))
+        let max_update = profile.spec.max_update.filter(|share| is_limit(*share));
+        let Some(rollout) = rollout_for(profile, rollouts) else {
+            return Self {
+                source: None,
+                stages: vec![PolicyStage {
+                    name: ONLY_STAGE_NAME.to_owned(),
+                    ..PolicyStage::default()
+                }],
+                max_update,
+                max_failures: Share::Percent(100),
+                on_failure: OnFailure::default(),
+            };
         };
-        let rollout = rollouts
-            .iter()
-            .find(names)
-            .or_else(|| rollouts.iter().find(selects));
-        let mut stages = Vec::from_iter(
-            rollout
-                .iter()
-                .flat_map(|rollout| &rollout.spec.stages)
-                .map(PolicyStage::from),
-        );
-        if stages.last().is_none_or(|last| !last.selector.is_empty()) {
-            // No stage of an operator's can have such a name.
-            let (name, timeout_seconds) = rollout.map_or(("(all)", None), |_| {
-                ("(others)", Some(DEFAULT_TIMEOUT_SECONDS))
-            });
+
+        let mut stages: Vec<_> = rollout.spec.stages.iter().map(PolicyStage::from).collect();
+        let covers_every_cluster = stages.last().is_some_and(|last| last.selector.is_empty());
+        if !covers_every_cluster {
             stages.push(PolicyStage {
-                name: name.to_owned(),
-                timeout_seconds,
+                name: REMAINDER_STAGE_NAME.to_owned(),
+                timeout_seconds: Some(DEFAULT_TIMEOUT_SECONDS),
                 ..PolicyStage::default()
             });
         }
         Self {
-            source: rollout.map(|rollout| rollout.name.clone()),
+            source: Some(rollout.name.clone()),
             stages,
-            max_update: profile
-                .spec
-                .max_update
-                .filter(|share| share.limit(1).is_some()),
-            max_failures: rollout.map_or(Share::Percent(100), |rollout| {
-                rollout.spec.max_failures.unwrap_or(Share::Count(0))
-            }),
-            on_failure: rollout
-                .map(|rollout| rollout.spec.on_failure)
-                .unwrap_or_default(),
+            max_update,
+            max_failures: rollout.spec.max_failures.unwrap_or(Share::Count(0)),
+            on_failure: rollout.spec.on_failure,
         }
     }
 
-    pub fn is_staged(&self) -> bool {
-        self.source.is_some() || self.max_update.is_some()
-    }
-
+    /// The index in `stages` of the stage to which a cluster with these labels belongs.
     pub fn stage_of(&self, labels: &Labels) -> usize {
         self.stages
             .iter()
             .position(|stage| stage.selector.matches(labels))
             .unwrap_or(self.stages.len() - 1)
     }
+
+    /// Whether a new revision spreads gradually. Otherwise every cluster gets it at once.
+    pub(super) fn is_staged(&self) -> bool {
+        self.source.is_some() || self.max_update.is_some()
+    }
+
+    /// Whether the profile or `stage` limits how many clusters may be updating at once.
+    pub(super) fn has_batch_limit(&self, stage: &PolicyStage) -> bool {
+        self.max_update.is_some() || stage.max_update.is_some_and(is_limit)
+    }
+}
+
+/// A Rollout that names the profile wins over those that select it. Among those, the first wins.
+fn rollout_for<'a>(profile: &Profile, rollouts: &'a [Rollout]) -> Option<&'a Rollout> {
+    let names_profile = |rollout: &&Rollout| rollout.spec.profile.as_ref() == Some(&profile.name);
+    let selects_profile = |rollout: &&Rollout| {
+        let selector = rollout.spec.profile_selector.as_ref();
+        selector.is_some_and(|selector| selector.matches(&profile.labels))
+    };
+    let by_name = rollouts.iter().find(names_profile);
+    by_name.or_else(|| rollouts.iter().find(selects_profile))
+}
+
+/// Whether a `maxUpdate` limits anything. Zero does not.
+fn is_limit(share: Share) -> bool {
+    share.limit(1).is_some()
+}
+
+fn seconds_in(duration: Option<&str>) -> Option<i64> {
+    let duration = parse_duration(duration?).ok()?;
+    Some(duration.as_secs() as i64)
 }

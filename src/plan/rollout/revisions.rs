@@ -1,281 +1,206 @@
-//! When a profile has a new revision, and what an operator can do about one.
+//! Decides when a profile has a new revision.
+//!
+//! A revision holds the profile's content, a copy of its shared inputs (the ConfigMaps and Secrets
+//! that it names without a template), and a pin for each chart request. An edit of the first two
+//! starts a new revision, and so does a range that resolves to a newer chart.
 
 use std::collections::BTreeSet;
 
-use towline_model::{
-    ChartRef, ChartRequest, ClusterProgress, Document, DocumentId, Invalid, Revision,
-    RevisionContent, RevisionOutcome, RolloutGate, RolloutProgress,
-};
+use towline_model::{ChartRef, ChartRequest, Document, DocumentId, RevisionContent};
 
-use super::{Catalog, ChartResolution, ProfileState};
+use super::state::ProfileState;
+use crate::catalog::{Catalog, ChartResolution};
 
-pub enum Retried {
-    /// This many clusters get their time again.
-    Failures(usize),
-    /// This undone revision starts again.
-    Revision(u64),
-    Unbarred,
-}
-
-fn cause(old: Option<&RevisionContent>, new: &RevisionContent) -> String {
-    let Some(old) = old else {
-        return "the profile was created".to_owned();
-    };
-    let differs = |one: &&Document| !(old.documents.contains(one) && new.documents.contains(one));
-    let ids = BTreeSet::from_iter(
-        old.documents
-            .iter()
-            .chain(&new.documents)
-            .filter(differs)
-            .map(|document| &document.id),
-    );
-    let mut causes =
-        Vec::from_iter((old.profile != new.profile).then(|| "the profile changed".to_owned()));
-    causes.extend(ids.iter().take(5).map(|id| format!("the {id} changed")));
-    let moved = new
-        .pins
-        .iter()
-        .filter(|(request, chart)| old.pin(request).is_some_and(|pin| pin != chart));
-    causes.extend(moved.take(5).map(|(request, chart)| {
-        format!(
-            "{} {} is now {}",
-            request.name, request.version, chart.version
-        )
-    }));
-    causes.join("; ")
-}
+/// How many changed inputs, and how many changed charts, the cause of a revision names.
+const MAX_CHANGES_NAMED: usize = 5;
 
 impl ProfileState {
-    /// The profile as it stands, with `documents`, its shared inputs.
+    /// The content of the profile as it now stands at the hub, with no pins. `documents` must hold
+    /// those of its shared inputs that exist.
     pub fn live(&self, documents: &[Document]) -> RevisionContent {
-        let profile = self.profile.aimed_like(None);
-        let ids = self.profile.shared_inputs();
-        let documents = ids
+        let shared_inputs = self
+            .profile
+            .shared_inputs()
             .iter()
             .filter_map(|id| documents.iter().find(|document| document.id == *id))
             .cloned()
             .collect();
         RevisionContent {
-            profile,
-            documents,
+            profile: self.profile.aimed_like(None),
+            documents: shared_inputs,
             pins: Vec::new(),
         }
     }
 
-    /// The undone revision that `live` would bring back, after an `apply` of `applied`.
-    pub fn repeats(&self, live: &RevisionContent, applied: &BTreeSet<DocumentId>) -> Option<u64> {
-        let sources = live.sources();
+    /// The number of the undone revision that `current` would bring back, after an `apply` of the
+    /// objects in `applied`. Inputs that an undo merely left at the hub do not count, unless they
+    /// are applied again.
+    pub fn repeats(
+        &self,
+        current: &RevisionContent,
+        applied: &BTreeSet<DocumentId>,
+    ) -> Option<u64> {
         let target = self.history.content(self.history.target)?;
-        let restates = live
+        let sources = current.sources();
+        let undone_number = self.history.bars(sources)?;
+
+        let has_changed = self.history.seen != Some(sources);
+        let is_applied_again = current
             .documents
             .iter()
             .any(|document| applied.contains(&document.id) && !target.documents.contains(document));
-        self.history
-            .bars(sources)
-            .filter(|_| self.history.seen != Some(sources) || restates)
+        (has_changed || is_applied_again).then_some(undone_number)
     }
 
-    /// A shared input that `live` would take from the revision that was just undone, since it is still at the hub.
-    pub fn revives<'a>(&self, live: &'a RevisionContent) -> Option<&'a DocumentId> {
-        let undone = self
-            .history
-            .revisions
-            .last()
-            .filter(|last| last.barred && self.history.seen != Some(live.sources()))?
-            .content
-            .as_ref()?;
+    /// Finds a shared input that an edit would take over from the revision that was just undone.
+    /// An undo restores the profile, but leaves its inputs at the hub as they are.
+    pub fn revives<'a>(&self, current: &'a RevisionContent) -> Option<&'a DocumentId> {
+        let newest = self.history.revisions.last()?;
+        if !newest.barred || self.history.seen == Some(current.sources()) {
+            return None;
+        }
+        let undone = newest.content.as_ref()?;
         let target = self.history.content(self.history.target)?;
-        live.documents
+        current
+            .documents
             .iter()
-            .find(|one| undone.documents.contains(one) && !target.documents.contains(one))
-            .map(|document| &document.id)
+            .find(|input| undone.documents.contains(input) && !target.documents.contains(input))
+            .map(|input| &input.id)
     }
 
-    /// Starts a revision if `live` or a chart has moved. `requests` are those that only clusters' plans name.
+    /// Notes `current` as seen, so that what an undo or a retry has left at the hub is not taken
+    /// for an edit.
+    pub fn accept(&mut self, current: &RevisionContent) {
+        self.history.seen = Some(current.sources());
+    }
+
+    /// Starts a revision at `now` if `current` is an edit, or if a request resolves to another
+    /// chart than before. `cluster_requests` are the requests that only clusters' plans name.
     pub fn revise(
         &mut self,
-        live: RevisionContent,
-        requests: &BTreeSet<ChartRequest>,
+        current: RevisionContent,
+        cluster_requests: &BTreeSet<ChartRequest>,
         catalog: &Catalog,
         now: i64,
     ) {
-        let history = &mut self.history;
-        let sources = live.sources();
-        let old = history.content(history.target).cloned();
-        let seen = history.seen.replace(sources);
-        let is_edit = seen != Some(sources)
-            && history.bars(sources).is_none()
-            && old.as_ref().is_none_or(|old| old.sources() != sources);
-        let mut content = old.clone().filter(|_| !is_edit).unwrap_or(live);
-        let resolve = |request: &ChartRequest| -> Option<ChartRef> {
-            let pinned = old.as_ref().and_then(|old| old.pin(request)).cloned();
-            match catalog.resolve(request) {
-                ChartResolution::Ready(chart)
-                    if pinned.is_none() || !history.barred_charts.contains(&chart.digest) =>
-                {
-                    Some(chart)
-                }
-                _ => pinned,
-            }
+        let sources = current.sources();
+        let last_seen = self.history.seen.replace(sources);
+        let target = self.history.content(self.history.target);
+        let is_edit = last_seen != Some(sources)
+            && self.history.bars(sources).is_none()
+            && target.is_none_or(|target| target.sources() != sources);
+        let mut content = match target {
+            Some(target) if !is_edit => target.clone(),
+            _ => current,
         };
-        let all = BTreeSet::from_iter(
-            content
-                .profile
-                .plain_requests()
-                .chain(requests.iter().cloned()),
-        );
-        let pins = Vec::from_iter(
-            all.into_iter()
-                .filter_map(|request| Some((request.clone(), resolve(&request)?))),
-        );
-        let has_moved = pins
-            .iter()
-            .any(|(request, chart)| content.pin(request).is_some_and(|pin| pin != chart));
-        content
-            .pins
-            .retain(|(request, _)| pins.iter().all(|(other, _)| other != request));
-        content.pins.extend(pins);
-        content.pins.sort_by(|left, right| left.0.cmp(&right.0));
-        if is_edit || has_moved {
-            let cause = cause(old.as_ref(), &content);
-            history.begin(content, cause, now);
-        } else if let Some(target) = history.target_mut() {
+
+        let pins = self.resolve_pins(&content, cluster_requests, catalog);
+        let has_chart_changed = changed_pins(&content, &pins).next().is_some();
+        replace_pins(&mut content, pins);
+
+        if is_edit || has_chart_changed {
+            let cause = describe_cause(target, &content);
+            self.history.begin(content, cause, now);
+        } else if let Some(target) = self.history.target_mut() {
+            // A request that resolves for the first time is pinned without a new revision.
             target.content = Some(content);
         }
-        // Deleting its Rollout must not spread a revision that has failed.
-        let is_sound = history
-            .progress
-            .as_ref()
-            .is_some_and(|progress| progress.halted.is_none());
-        if is_sound && !self.policy.is_staged() && !history.paused && !self.profile.stands_still() {
-            history.complete();
-        }
+        self.complete_if_unstaged();
     }
 
-    /// Makes the previous revision current, in the stored profile too. The caller then shows it what `live` has become.
-    pub fn undo(&mut self) -> Result<(), Invalid> {
-        let history = &mut self.history;
-        let restored = history
-            .baseline()
-            .and_then(|number| Some((number, history.content(number)?.clone())));
-        let (number, restored) = restored.ok_or_else(|| {
-            Invalid(format!(
-                "profile {} has no earlier revision to go back to",
-                history.profile
-            ))
-        })?;
-        let undone = history
-            .content(history.target)
-            .map(|content| content.pins.clone())
-            .unwrap_or_default();
-        let moved = undone
-            .iter()
-            .filter(|(request, chart)| restored.pin(request).is_some_and(|pin| pin != chart));
-        history
-            .barred_charts
-            .extend(moved.map(|(_, chart)| chart.digest));
-        // If only a chart had moved, what the operator wrote is not at fault.
-        let sources = restored.sources();
-        history.target_mut().into_iter().for_each(|target| {
-            (target.fate, target.barred) = (RevisionOutcome::Undone, target.sources != sources)
-        });
-        history.target = number;
-        history.progress = None;
-        self.profile = restored.profile.aimed_like(Some(&self.profile));
-        Ok(())
-    }
+    /// Finds a chart for each request of `content`, and each of `cluster_requests`, that has one.
+    fn resolve_pins(
+        &self,
+        content: &RevisionContent,
+        cluster_requests: &BTreeSet<ChartRequest>,
+        catalog: &Catalog,
+    ) -> Vec<(ChartRequest, ChartRef)> {
+        let mut requests = cluster_requests.clone();
+        requests.extend(content.profile.plain_requests());
 
-    /// So that what an undo or a retry left at the hub is not taken for an edit.
-    pub fn accept(&mut self, live: &RevisionContent) {
-        self.history.seen = Some(live.sources());
-    }
-
-    pub fn retry(&mut self, now: i64) -> Result<Retried, Invalid> {
-        let history = &mut self.history;
-        let was_barred = history.revisions.iter().any(|revision| revision.barred)
-            || !history.barred_charts.is_empty();
-        history
-            .revisions
-            .iter_mut()
-            .for_each(|revision| revision.barred = false);
-        history.barred_charts.clear();
-        if let Some(Revision {
-            number,
-            fate: RevisionOutcome::Undone,
-            content: Some(content),
-            ..
-        }) = history.revisions.last().cloned()
-        {
-            self.profile = content.profile.aimed_like(Some(&self.profile));
-            history.begin(content, format!("revision {number} is tried again"), now);
-            return Ok(Retried::Revision(number));
-        }
-        if let Some(progress) = &mut history.progress {
-            let failed = progress
-                .turns
-                .values_mut()
-                .filter(|turn| matches!(turn, ClusterProgress::Failed(_)));
-            let count = failed
-                .map(|turn| {
-                    *turn = ClusterProgress::Moving {
-                        since: now,
-                        relapses: 0,
-                    }
-                })
-                .count();
-            if progress.halted.take().is_some() || count > 0 {
-                return Ok(Retried::Failures(count));
+        let mut pins = Vec::new();
+        for request in requests {
+            if let Some(chart) = self.resolve_pin(&request, catalog) {
+                pins.push((request, chart));
             }
         }
-        was_barred.then_some(Retried::Unbarred).ok_or_else(|| {
-            Invalid(format!(
-                "profile {} has no failed or undone revision",
-                history.profile
-            ))
-        })
+        pins
     }
 
-    fn under_way(&mut self) -> Result<&mut RolloutProgress, Invalid> {
-        let name = &self.profile.name;
-        self.history
-            .progress
-            .as_mut()
-            .ok_or_else(|| Invalid(format!("profile {name} has no rollout under way")))
-    }
-
-    /// Gives the stage. One that is still to come then needs no further word, and does not start sooner.
-    pub fn approve(&mut self) -> Result<String, Invalid> {
-        let stages = self.policy.stages.clone();
-        let progress = self.under_way()?;
-        match progress.gate.take() {
-            Some(RolloutGate::Unproven(stage)) => {
-                return Ok(progress.passed.replace(stage.clone()).unwrap_or(stage));
-            }
-            Some(RolloutGate::Approval(stage)) => {
-                return Ok(progress.approved.replace(stage.clone()).unwrap_or(stage));
-            }
-            None => {}
+    /// The catalog's answer to `request`. The target revision's pin stays if the catalog has no
+    /// answer, or answers with a chart that an undo has barred.
+    fn resolve_pin(&self, request: &ChartRequest, catalog: &Catalog) -> Option<ChartRef> {
+        let target = self.history.content(self.history.target);
+        let pinned = target.and_then(|target| target.pin(request));
+        let ChartResolution::Ready(chart) = catalog.resolve(request) else {
+            return pinned.cloned();
+        };
+        if pinned.is_some() && self.history.barred_charts.contains(&chart.digest) {
+            return pinned.cloned();
         }
-        let mut waiting = stages
-            .into_iter()
-            .filter(|stage| stage.is_manual && !progress.passed.contains(&stage.name));
-        let stage = waiting.find(|stage| !progress.approved.contains(&stage.name));
-        let stage = stage
-            .ok_or_else(|| Invalid("no stage of this rollout waits for approval".to_owned()))?
-            .name;
-        progress.approved.insert(stage.clone());
-        Ok(stage)
+        Some(chart)
     }
 
-    pub fn promote(&mut self) -> Result<(), Invalid> {
-        self.under_way()?;
-        if self.history.paused || self.profile.stands_still() {
-            return Err(Invalid(format!(
-                "profile {} is paused or a dry run; end that first",
-                self.profile.name
-            )));
+    /// Gives the target revision to every cluster at once, if the profile has no stages.
+    fn complete_if_unstaged(&mut self) {
+        let Some(progress) = &self.history.progress else {
+            return;
+        };
+        // Deleting a Rollout must not spread a revision that has failed under it.
+        let has_failed = progress.halted.is_some();
+        if !has_failed && !self.policy.is_staged() && !self.is_paused_by_operator() {
+            self.history.complete();
         }
-        self.history.complete();
-        Ok(())
     }
+}
+
+/// Those of `pins` whose request `other` pins to a different chart.
+pub(super) fn changed_pins<'a>(
+    other: &'a RevisionContent,
+    pins: &'a [(ChartRequest, ChartRef)],
+) -> impl Iterator<Item = &'a (ChartRequest, ChartRef)> {
+    pins.iter()
+        .filter(|(request, chart)| other.pin(request).is_some_and(|pinned| pinned != chart))
+}
+
+/// Adds `pins` to `content`, in place of any that it has for the same requests.
+fn replace_pins(content: &mut RevisionContent, pins: Vec<(ChartRequest, ChartRef)>) {
+    content
+        .pins
+        .retain(|(request, _)| pins.iter().all(|(replaced, _)| replaced != request));
+    content.pins.extend(pins);
+    content
+        .pins
+        .sort_by(|(left, _), (right, _)| left.cmp(right));
+}
+
+/// Tells an operator how the `new` revision differs from the `old` one.
+fn describe_cause(old: Option<&RevisionContent>, new: &RevisionContent) -> String {
+    let Some(old) = old else {
+        return "the profile was created".to_owned();
+    };
+
+    let mut causes = Vec::new();
+    if old.profile != new.profile {
+        causes.push("the profile changed".to_owned());
+    }
+
+    let changed_inputs: BTreeSet<&DocumentId> = old
+        .documents
+        .iter()
+        .chain(&new.documents)
+        .filter(|input| !old.documents.contains(input) || !new.documents.contains(input))
+        .map(|input| &input.id)
+        .collect();
+    for id in changed_inputs.into_iter().take(MAX_CHANGES_NAMED) {
+        causes.push(format!("the {id} changed"));
+    }
+
+    for (request, chart) in changed_pins(old, &new.pins).take(MAX_CHANGES_NAMED) {
+        causes.push(format!(
+            "{} {} is now {}",
+            request.name, request.version, chart.version
+        ));
+    }
+    causes.join("; ")
 }

@@ -1,148 +1,185 @@
-//! A hub and its fleet in memory, which calls `plan` in the order that the real hub does.
+//! A hub and its sites in memory. It calls this crate in the order that the real hub does.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use super::*;
+use serde_json::json;
+use towline_model::{
+    CatalogEntry, ChartLookup, ChartRef, ChartRequest, Digest, Document, Health, KeepReason,
+    Labels, Namespace, Plan, Profile, ProfileName, ReleaseKey, ReleaseState, ReleaseStatuses,
+    RevisionHistory, Rollout, Stamp,
+};
+
+use super::fixtures::{BROKEN_VERSION, UNREACHABLE_VERSION, chart_request, release_status};
 use crate::expand::{Documents, Expander, NameOrigin, TargetCluster};
+use crate::{
+    Catalog, ClusterSnapshot, ClusterToPlan, ClusterView, Horizon, Loss, MemberCondition, Planner,
+    ProfileState, RemovalTerms, RolloutClock, RolloutMember, RolloutPolicy,
+};
 
-pub struct Edge {
-    pub place: TargetCluster,
-    pub plan: Plan,
-    /// Of the last time that it was planned.
+/// A cluster with its agent, and what the hub stores about it.
+pub struct Site {
+    pub cluster: TargetCluster,
+    pub plan: Arc<Plan>,
+    /// The losses that the planner found when it last planned this site.
     pub losses: Vec<Loss>,
     pub reported: ReleaseStatuses,
     pub connected: bool,
     pub last_heard: i64,
     pub is_paused: bool,
-    /// Nothing is healthy there.
-    pub is_sick: bool,
+    /// Whether every release is degraded at this site, whatever its version.
+    pub is_faulty: bool,
 }
 
-pub struct World {
-    pub courses: BTreeMap<ProfileName, ProfileState>,
-    pub rollouts: Vec<Rollout>,
-    pub documents: Vec<Document>,
-    pub versions: Vec<&'static str>,
-    pub edges: Vec<Edge>,
-    pub clock: RolloutClock,
-    /// For each undo, every cluster's plan before and after it.
-    pub undos: Vec<Vec<(Plan, Plan)>>,
-    expander: Expander,
-}
-
-pub fn request(version: &str) -> ChartRequest {
-    ChartRequest {
-        repository: Repository::unchecked(REPOSITORY),
-        name: "web".into(),
-        version: version.into(),
-        ..ChartRequest::for_resources()
-    }
-}
-
-pub fn generations(plan: &Plan) -> Vec<u64> {
-    let removals = plan
-        .assignment
-        .removals
-        .iter()
-        .map(|removal| removal.generation);
-    plan.assignment
-        .releases
-        .iter()
-        .map(|release| release.generation)
-        .chain(removals)
-        .collect()
-}
-
-impl Edge {
-    pub fn view(&self) -> ClusterView {
-        let plan = &self.plan;
-        let reported = &self.reported;
-        let connected = self.connected;
-        ClusterSnapshot {
-            plan,
-            generations: &generations(plan),
-            rules_generation: 0,
-            reported,
-            reported_counter: u64::MAX,
-            connected,
-            offline: false,
-            seconds_since_seen: Some(0),
-            held: false,
-            outage: "",
+impl Site {
+    /// Makes the agent carry out its whole assignment and report, if it is connected.
+    pub fn run_agent(&mut self) {
+        if !self.connected {
+            return;
         }
-        .view()
-    }
-
-    pub fn revision(&self, profile: &ProfileName) -> Option<u64> {
-        self.plan
-            .standings
-            .get(profile)
-            .filter(|standing| standing.matched)?
-            .revision
-    }
-
-    /// Its agent carries out the whole assignment, and reports.
-    pub fn work(&mut self) {
-        let status = |profile: &ProfileName, generation, state, health| ReleaseStatus {
-            profile: profile.clone(),
-            generation,
-            state,
-            health,
-            message: String::new(),
-            findings: Vec::new(),
-            installed: None,
-            drifted: false,
-            held: false,
-            log: String::new(),
-            past: Default::default(),
-        };
-        let health = |release: &Release| {
-            if self.is_sick || release.chart.version == BROKEN {
+        self.reported.clear();
+        for release in &self.plan.assignment.releases {
+            let health = if self.is_faulty || release.chart.version == BROKEN_VERSION {
                 Health::Degraded
             } else {
                 Health::Healthy
-            }
-        };
-        let Assignment {
-            releases, removals, ..
-        } = &self.plan.assignment;
-        let applied = releases.iter().map(|one| {
-            (
-                one.key.clone(),
-                status(
-                    &one.profile,
-                    one.generation,
-                    ReleaseState::Applied,
-                    health(one),
-                ),
-            )
-        });
-        let removed = removals.iter().map(|one| {
-            (
-                one.key.clone(),
-                status(
-                    &one.profile,
-                    one.generation,
-                    ReleaseState::Removed,
-                    Health::Missing,
-                ),
-            )
-        });
-        if self.connected {
-            self.reported = applied.chain(removed).collect();
+            };
+            let state = ReleaseState::Applied;
+            let status = release_status(&release.profile, release.generation, state, health);
+            self.reported.insert(release.key.clone(), status);
         }
+        for removal in &self.plan.assignment.removals {
+            let state = ReleaseState::Removed;
+            let status =
+                release_status(&removal.profile, removal.generation, state, Health::Missing);
+            self.reported.insert(removal.key.clone(), status);
+        }
+    }
+
+    pub fn set_label(&mut self, key: &str, value: &str) {
+        self.cluster.labels.insert(key.into(), value.into());
+    }
+
+    pub fn view(&self) -> ClusterView {
+        self.view_of(|_| true)
+    }
+
+    /// The revision of `profile` that the site is assigned, if the profile applies to it.
+    pub fn revision(&self, profile: &ProfileName) -> Option<u64> {
+        let placement = self.plan.standings.get(profile)?;
+        placement.revision.filter(|_| placement.matched)
+    }
+
+    /// How `profile` is doing at the site. `None` if it does not apply there.
+    pub fn condition(&self, profile: &ProfileName) -> Option<MemberCondition> {
+        let placement = self.plan.standings.get(profile)?;
+        if !placement.matched {
+            return None;
+        }
+        let view = self.view_of(|name| name == profile);
+        Some(MemberCondition::of(profile, placement, &view))
+    }
+
+    /// Whether the site would take no change of `profile` now.
+    pub fn is_exempt(&self, profile: &ProfileName) -> bool {
+        let placement = self.plan.standings.get(profile);
+        self.is_paused || placement.is_some_and(|placement| placement.contested)
+    }
+
+    fn view_of(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> ClusterView {
+        let generations = generations(&self.plan);
+        let snapshot = ClusterSnapshot {
+            connected: self.connected,
+            ..connected_snapshot(&self.plan, &generations, &self.reported)
+        };
+        snapshot.view_of(is_wanted)
+    }
+
+    fn as_member(&self, profile: &ProfileName) -> Option<RolloutMember> {
+        Some(RolloutMember {
+            condition: self.condition(profile)?,
+            name: self.cluster.name.clone(),
+            labels: self.cluster.labels.clone(),
+            revision: self.revision(profile),
+            connected: self.connected,
+            last_heard: Some(self.last_heard),
+            is_exempt: self.is_exempt(profile),
+        })
+    }
+
+    fn acknowledged_removals(&self) -> BTreeSet<ReleaseKey> {
+        let mut keys = BTreeSet::new();
+        for removal in &self.plan.assignment.removals {
+            let status = self.reported.get(&removal.key);
+            if status.is_some_and(|status| status.acknowledges_removal(removal.generation)) {
+                keys.insert(removal.key.clone());
+            }
+        }
+        keys
     }
 }
 
-impl World {
-    /// With a connected cluster for each ring.
+/// The generations of the plan's releases, and then of its removals.
+pub fn generations(plan: &Plan) -> Vec<u64> {
+    let releases = plan.assignment.releases.iter();
+    let removals = plan.assignment.removals.iter();
+    releases
+        .map(|release| release.generation)
+        .chain(removals.map(|removal| removal.generation))
+        .collect()
+}
+
+/// The snapshot of a cluster that is connected, and has nothing wrong with it.
+pub fn connected_snapshot<'a>(
+    plan: &'a Plan,
+    generations: &'a [u64],
+    reported: &'a ReleaseStatuses,
+) -> ClusterSnapshot<'a> {
+    ClusterSnapshot {
+        plan,
+        generations,
+        rules_generation: 0,
+        reported,
+        reported_counter: 1,
+        connected: true,
+        offline: false,
+        seconds_since_seen: Some(0),
+        held: false,
+        outage: "",
+    }
+}
+
+/// Every site's plan just before and just after one undo.
+pub struct UndoRecord {
+    pub before: Vec<Arc<Plan>>,
+    pub after: Vec<Arc<Plan>>,
+}
+
+/// A hub with its sites.
+pub struct Fleet {
+    pub profiles: BTreeMap<ProfileName, ProfileState>,
+    /// A profile takes its policy from these when it is stored.
+    pub rollouts: Vec<Rollout>,
+    /// The ConfigMaps and Secrets at the hub.
+    pub documents: Vec<Document>,
+    /// The versions of the chart `web` that are in the catalog.
+    pub chart_versions: Vec<&'static str>,
+    pub sites: Vec<Site>,
+    pub clock: RolloutClock,
+    /// The undos so far, for the simulation to check.
+    pub undos: Vec<UndoRecord>,
+    expander: Expander,
+}
+
+impl Fleet {
+    /// Makes a fleet with one connected site for each of `rings`.
     pub fn new(rings: &[&str]) -> Self {
-        let mut world = Self {
-            courses: BTreeMap::new(),
+        let mut fleet = Self {
+            profiles: BTreeMap::new(),
             rollouts: Vec::new(),
             documents: Vec::new(),
-            versions: vec!["1.0.0", "2.0.0", BROKEN],
-            edges: Vec::new(),
+            chart_versions: vec!["1.0.0", "2.0.0", BROKEN_VERSION],
+            sites: Vec::new(),
             clock: RolloutClock {
                 now: 1_000,
                 hub_started: 0,
@@ -150,31 +187,44 @@ impl World {
             undos: Vec::new(),
             expander: Expander::default(),
         };
-        rings.iter().for_each(|ring| world.add(ring));
-        world
+        for ring in rings {
+            fleet.add_site(ring);
+        }
+        fleet
     }
 
-    pub fn add(&mut self, ring: &str) {
-        let labels = Labels::from([("env".into(), "fv".into()), ("ring".into(), ring.into())]);
-        let place = TargetCluster {
-            name: format!("c{}", self.edges.len()).parse().unwrap(),
+    /// Makes a fleet of one site, for tests in which rollouts play no part.
+    pub fn of_one() -> Self {
+        Self::new(&["a"])
+    }
+
+    /// Adds a site with the labels `env=fv` and `ring`. Sites are named `c0`, `c1` and so on.
+    pub fn add_site(&mut self, ring: &str) {
+        let cluster = TargetCluster {
+            name: format!("c{}", self.sites.len()).parse().unwrap(),
             namespace: Namespace::default(),
-            labels,
+            labels: Labels::from([("env".into(), "fv".into()), ("ring".into(), ring.into())]),
             naming: NameOrigin::Approved,
         };
-        self.edges.push(Edge {
-            place,
-            plan: Plan::default(),
+        self.sites.push(Site {
+            cluster,
+            plan: Arc::default(),
             losses: Vec::new(),
             reported: ReleaseStatuses::new(),
             connected: true,
             last_heard: self.clock.now,
             is_paused: false,
-            is_sick: false,
+            is_faulty: false,
         });
     }
 
-    /// Looking for 9.0.0 or ^1 has failed.
+    pub fn set_all_connected(&mut self, connected: bool) {
+        for site in &mut self.sites {
+            site.connected = connected;
+        }
+    }
+
+    /// A catalog of `chart_versions`. The lookups of `UNREACHABLE_VERSION` and `^1` have failed.
     pub fn catalog(&self) -> Catalog {
         let entry = |request: ChartRequest| CatalogEntry {
             repository: request.shelf(),
@@ -186,238 +236,212 @@ impl World {
             },
             pushed: false,
         };
-        let failed = |version| ChartLookup {
-            request: request(version),
-            error: Some("unreachable".into()),
-        };
-        let requests = self
-            .versions
+        let entries = self
+            .chart_versions
             .iter()
-            .map(|version| request(version))
-            .chain([ChartRequest::for_resources()]);
-        Catalog::new(
-            requests.map(entry).collect(),
-            vec![failed("9.0.0"), failed("^1")],
-        )
+            .map(|version| chart_request(version))
+            .chain([ChartRequest::for_resources()])
+            .map(entry)
+            .collect();
+        let failed_lookups = [UNREACHABLE_VERSION, "^1"].map(|version| ChartLookup {
+            request: chart_request(version),
+            error: Some("unreachable".into()),
+        });
+        Catalog::new(entries, failed_lookups.into())
     }
 
-    pub fn course(&mut self, name: &str) -> &mut ProfileState {
-        self.courses.get_mut(&name.parse().unwrap()).unwrap()
+    pub fn profile_state(&mut self, name: &str) -> &mut ProfileState {
+        self.profiles.get_mut(&name.parse().unwrap()).unwrap()
     }
 
-    /// One that was undone is refused.
-    pub fn put(&mut self, profile: Profile) {
-        let history = self.courses.get(&profile.name).map_or_else(
-            || RevisionHistory::new(profile.name.clone()),
-            |course| course.history.clone(),
-        );
-        let course = ProfileState {
+    pub fn plans(&self) -> Vec<Arc<Plan>> {
+        self.sites.iter().map(|site| site.plan.clone()).collect()
+    }
+
+    /// Stores a profile without planning. Like the hub, it refuses one that was undone.
+    pub fn store_profile(&mut self, profile: Profile) {
+        let history = match self.profiles.get(&profile.name) {
+            Some(state) => state.history.clone(),
+            None => RevisionHistory::new(profile.name.clone()),
+        };
+        let state = ProfileState {
             policy: RolloutPolicy::of(&profile, &self.rollouts),
             profile,
             history,
         };
-        if course
-            .repeats(&course.live(&self.documents), &BTreeSet::new())
-            .is_none()
-        {
-            self.courses.insert(course.profile.name.clone(), course);
+        let content = state.live(&self.documents);
+        if state.repeats(&content, &BTreeSet::new()).is_none() {
+            self.profiles.insert(state.profile.name.clone(), state);
         }
     }
 
-    /// These become the only profiles. Gives the first cluster's plan.
-    pub fn only(&mut self, profiles: &[Profile]) -> Plan {
-        self.courses
-            .retain(|name, _| profiles.iter().any(|profile| profile.name == *name));
-        profiles
-            .iter()
-            .for_each(|profile| self.put(profile.clone()));
-        // Revisions count from 1 again for a profile that comes back.
-        self.expander = Expander::default();
-        self.replan_all();
-        self.edges[0].plan.clone()
-    }
-
-    pub fn delete(&mut self, name: &ProfileName) {
-        self.courses.remove(name);
+    /// Deletes a profile without planning.
+    pub fn delete_profile(&mut self, name: &ProfileName) {
+        self.profiles.remove(name);
+        // If the profile comes back, its revisions count from 1 again, so the cache must go.
         self.expander = Expander::default();
     }
 
-    pub fn revise(&mut self) {
-        let catalog = self.catalog();
-        for course in self.courses.values_mut() {
-            course.revise(
-                course.live(&self.documents),
-                &BTreeSet::new(),
-                &catalog,
-                self.clock.now,
-            );
+    /// Makes these the only profiles, and carries the change out. Returns the first site's plan.
+    pub fn apply(&mut self, profiles: &[Profile]) -> Arc<Plan> {
+        let stored_names: Vec<ProfileName> = self.profiles.keys().cloned().collect();
+        for name in stored_names {
+            if profiles.iter().all(|profile| profile.name != name) {
+                self.delete_profile(&name);
+            }
         }
+        for profile in profiles {
+            self.store_profile(profile.clone());
+        }
+        self.reconcile();
+        self.sites[0].plan.clone()
     }
 
-    pub fn replan_all(&mut self) {
+    /// Does all that the hub does after a change.
+    pub fn reconcile(&mut self) {
         self.revise();
         self.replan();
-        self.steer();
+        self.advance_rollouts();
     }
 
-    /// It does nothing if the profile has no earlier revision.
+    /// Starts a revision of each profile that has changed.
+    pub fn revise(&mut self) {
+        let catalog = self.catalog();
+        for state in self.profiles.values_mut() {
+            let content = state.live(&self.documents);
+            state.revise(content, &BTreeSet::new(), &catalog, self.clock.now);
+        }
+    }
+
+    /// Undoes the profile's target revision. It does nothing if there is no earlier one.
     pub fn undo(&mut self, name: &str) {
-        let course = self.courses.get_mut(&name.parse().unwrap()).unwrap();
-        if course.undo().is_ok() {
-            course.accept(&course.live(&self.documents));
+        let state = self.profiles.get_mut(&name.parse().unwrap()).unwrap();
+        if state.undo().is_ok() {
+            state.accept(&state.live(&self.documents));
             self.revise();
             self.replan_after_undo();
-            self.steer();
+            self.advance_rollouts();
+        }
+    }
+
+    /// Plans every site, and lets it lose anything that was not withheld before.
+    pub fn replan(&mut self) {
+        self.replan_with(&RemovalTerms::default());
+    }
+
+    /// Plans every site, and withholds every new loss.
+    pub fn replan_withholding(&mut self, reason: KeepReason) {
+        self.replan_with(&RemovalTerms {
+            withhold: Some(reason),
+            ..RemovalTerms::default()
+        });
+    }
+
+    /// Plans every site, and lets it lose what was withheld before.
+    pub fn confirm_removals(&mut self) {
+        let mut terms = RemovalTerms::default();
+        terms.reopened.all = true;
+        self.replan_with(&terms);
+    }
+
+    pub fn replan_with(&mut self, terms: &RemovalTerms) {
+        let profiles = self.profiles.values().cloned().collect();
+        let planner = Planner::new(profiles, Vec::new(), &[], self.catalog());
+        self.expander.documents = Documents::default();
+
+        for site in &mut self.sites {
+            let input = ClusterToPlan {
+                place: site.cluster.clone(),
+                is_paused: site.is_paused,
+                previous: site.plan.clone(),
+                removed: site.acknowledged_removals(),
+                orphans: BTreeSet::new(),
+                next: Stamp {
+                    counter: site.plan.assignment.stamp.counter + 1,
+                    id: String::new(),
+                },
+                terms: terms.clone(),
+            };
+            let result = planner.plan(&input, &Horizon::Now, &mut self.expander);
+            site.plan = Arc::new(result.plan);
+            site.losses = result.losses;
         }
     }
 
     fn replan_after_undo(&mut self) {
-        let before = Vec::from_iter(self.edges.iter().map(|edge| edge.plan.clone()));
-        self.replan_on(&RemovalTerms {
+        let before = self.plans();
+        self.replan_with(&RemovalTerms {
             is_undo: true,
             ..RemovalTerms::default()
         });
-        self.undos.push(
-            before
-                .into_iter()
-                .zip(self.edges.iter().map(|edge| edge.plan.clone()))
-                .collect(),
-        );
+        let after = self.plans();
+        self.undos.push(UndoRecord { before, after });
     }
 
-    pub fn replan(&mut self) {
-        self.replan_on(&RemovalTerms::default());
-    }
-
-    pub fn replan_on(&mut self, terms: &RemovalTerms) {
-        let planner = Planner::new(
-            self.courses.values().cloned().collect(),
-            Vec::new(),
-            &[],
-            self.catalog(),
-        );
-        self.expander.documents = Documents::default();
-        for edge in &mut self.edges {
-            let previous = std::mem::take(&mut edge.plan);
-            let reported = &edge.reported;
-            let next = Stamp {
-                counter: previous.assignment.stamp.counter + 1,
-                id: String::new(),
-            };
-            let is_done = |removal: &&Removal| {
-                reported
-                    .get(&removal.key)
-                    .is_some_and(|status| status.acknowledges_removal(removal.generation))
-            };
-            let removed = previous
-                .assignment
-                .removals
-                .iter()
-                .filter(is_done)
-                .map(|removal| removal.key.clone())
-                .collect();
-            let subject = ClusterToPlan {
-                place: edge.place.clone(),
-                is_paused: edge.is_paused,
-                previous: previous.into(),
-                removed,
-                orphans: BTreeSet::new(),
-                next,
-                terms: terms.clone(),
-            };
-            let planned = planner.plan(&subject, &Horizon::Now, &mut self.expander);
-            edge.plan = planned.plan;
-            edge.losses = planned.losses;
-        }
-    }
-
-    pub fn condition(edge: &Edge, profile: &ProfileName) -> Option<MemberCondition> {
-        Some(MemberCondition::of(
-            profile,
-            edge.plan
-                .standings
-                .get(profile)
-                .filter(|standing| standing.matched)?,
-            &edge.view(),
-        ))
-    }
-
-    pub fn steer(&mut self) {
-        let mut is_due = false;
-        let mut is_undo = false;
-        for (name, course) in self
-            .courses
-            .iter_mut()
-            .filter(|(_, course)| course.can_move())
-        {
-            let member = |edge: &Edge| {
-                Some(RolloutMember {
-                    condition: Self::condition(edge, name)?,
-                    name: edge.place.name.clone(),
-                    labels: edge.place.labels.clone(),
-                    revision: edge.revision(name),
-                    connected: edge.connected,
-                    last_heard: Some(edge.last_heard),
-                    is_exempt: edge.is_paused || edge.plan.standings[name].contested,
-                })
-            };
-            let steps = course.advance(
-                &Vec::from_iter(self.edges.iter().filter_map(member)),
-                self.clock,
-            );
-            if steps.must_undo {
-                course.undo().unwrap();
-                is_undo = true;
-                course.accept(&course.live(&self.documents));
+    /// Takes every rollout as far as it can go now, and plans again if one has moved.
+    pub fn advance_rollouts(&mut self) {
+        let mut has_moved = false;
+        let mut has_undone = false;
+        for (name, state) in &mut self.profiles {
+            if !state.can_move() {
+                continue;
             }
-            is_due |= steps.is_complete || steps.has_halted || !steps.started.is_empty();
+            let sites = self.sites.iter();
+            let members: Vec<_> = sites.filter_map(|site| site.as_member(name)).collect();
+            let actions = state.advance(&members, self.clock);
+            if actions.must_undo {
+                state.undo().unwrap();
+                state.accept(&state.live(&self.documents));
+                has_undone = true;
+            }
+            has_moved |= actions.is_complete || actions.has_halted || !actions.started.is_empty();
         }
-        if is_undo {
+
+        if has_undone {
             self.replan_after_undo();
-        } else if is_due {
+        } else if has_moved {
             self.replan();
         }
     }
 
-    /// Time passes, and connected agents are heard.
+    /// Lets time pass. The hub hears from every connected agent, and then advances the rollouts.
     pub fn wait(&mut self, seconds: i64) {
         self.clock.now += seconds;
-        self.edges
-            .iter_mut()
-            .filter(|edge| edge.connected)
-            .for_each(|edge| edge.last_heard = self.clock.now);
-        self.steer();
+        for site in &mut self.sites {
+            if site.connected {
+                site.last_heard = self.clock.now;
+            }
+        }
+        self.advance_rollouts();
     }
 
-    /// Every agent does its work, and a second passes.
-    pub fn work(&mut self) {
-        self.edges.iter_mut().for_each(Edge::work);
+    /// Makes every connected agent carry out its assignment, which takes one second.
+    pub fn run_agents(&mut self) {
+        for site in &mut self.sites {
+            site.run_agent();
+        }
         self.wait(1);
     }
 
-    /// Only what is stored survives.
-    pub fn restart(&mut self) {
-        for course in self.courses.values_mut() {
-            course.history = serde_json::from_value(json!(course.history)).unwrap();
+    /// Restarts the hub. Only what is stored survives, and every agent is disconnected.
+    pub fn restart_hub(&mut self) {
+        for state in self.profiles.values_mut() {
+            state.history = serde_json::from_value(json!(state.history)).unwrap();
         }
-        for edge in &mut self.edges {
-            edge.plan = serde_json::from_value(json!(edge.plan)).unwrap();
-            edge.connected = false;
+        for site in &mut self.sites {
+            site.plan = serde_json::from_value(json!(site.plan)).unwrap();
+            site.connected = false;
         }
         self.clock.hub_started = self.clock.now;
     }
 
-    /// The version of each cluster's first release, such as "2 1 1".
-    pub fn majors(&self) -> String {
-        let major = |edge: &Edge| {
-            edge.plan
-                .assignment
-                .releases
-                .first()
-                .map_or("-".to_owned(), |release| {
-                    release.chart.version[..1].to_owned()
-                })
-        };
-        Vec::from_iter(self.edges.iter().map(major)).join(" ")
+    /// The major version of each site's first release, such as "2 1 1". It is "-" without one.
+    pub fn major_versions(&self) -> String {
+        let mut majors = Vec::new();
+        for site in &self.sites {
+            let first_release = site.plan.assignment.releases.first();
+            majors.push(first_release.map_or("-", |release| &release.chart.version[..1]));
+        }
+        majors.join(" ")
     }
 }

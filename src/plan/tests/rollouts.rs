@@ -1,227 +1,237 @@
-//! One story for each rule of a rollout.
+//! One story for each rule of a rollout, from the edit of a profile to the sites' assignments.
+//!
+//! `rollout::tests` has the tables for single decisions.
 
-use super::*;
+use serde_json::{Value, json};
 
-/// All at version 1, with a canary that soaks for a minute, and the rest two at a time.
-fn fleet(extra: &Value) -> World {
-    let mut world = World::new(&["canary", "rest", "rest", "rest"]);
-    change(&mut world, "1.0.0");
-    world.work();
-    let stages = json!([{"name": "canary", "clusterSelector": {"matchLabels": {"ring": "canary"}}, "soak": "1m"}, {"name": "rest", "maxUpdate": 2}]);
-    world.rollouts = vec![rollout(&merged(
-        json!({"profile": "p", "stages": stages}),
-        extra,
-    ))];
-    world
+use super::fixtures::{
+    BROKEN_VERSION, config_map, pods, profile, rollout, selector, summary, with_fields, with_spec,
+};
+use super::fleet::{Fleet, Site};
+
+/// One second more than the default timeout of a stage.
+const PAST_TIMEOUT: i64 = 601;
+/// One second more than the soak of the canary stage.
+const PAST_SOAK: i64 = 61;
+
+/// Four sites that run version 1 of the profile `p`. The first is a canary that soaks for a minute,
+/// and the others follow two at a time. `rollout_fields` are added to the Rollout's spec.
+fn staged_fleet(rollout_fields: &Value) -> Fleet {
+    let mut fleet = Fleet::new(&["canary", "rest", "rest", "rest"]);
+    set_version(&mut fleet, "1.0.0");
+    fleet.run_agents();
+
+    let spec = json!({
+        "profile": "p",
+        "stages": [
+            {"name": "canary", "clusterSelector": selector("ring", "canary"), "soak": "1m"},
+            {"name": "rest", "maxUpdate": 2},
+        ],
+    });
+    fleet.rollouts = vec![rollout(&with_fields(spec, rollout_fields))];
+    fleet
 }
 
-fn change(world: &mut World, version: &str) {
-    world.only(&[profile("p", &[("a", version)])]);
+fn set_version(fleet: &mut Fleet, version: &str) {
+    fleet.apply(&[profile("p", &[("a", version)])]);
 }
 
-fn halted(world: &mut World) -> Option<String> {
-    world.course("p").history.progress.as_ref()?.halted.clone()
+/// Why the rollout of `p` has halted, if it has.
+fn halt_reason(fleet: &mut Fleet) -> Option<String> {
+    let progress = fleet.profile_state("p").history.progress.as_ref()?;
+    progress.halted.clone()
 }
 
 #[test]
 fn a_revision_soaks_then_spreads_in_batches_and_newcomers_get_their_stages() {
-    let mut world = fleet(&json!({}));
-    change(&mut world, "2.0.0");
-    world.work();
-    world.wait(60);
-    ["canary", "rest"].iter().for_each(|ring| world.add(ring));
-    world.replan();
-    assert_eq!(world.majors(), "2 1 1 1 2 1");
-    world.work();
-    assert_eq!(world.majors(), "2 1 1 1 2 1");
-    world.wait(61);
-    assert_eq!(world.majors(), "2 2 2 1 2 1");
-    world.work();
-    assert_eq!(world.majors(), "2 2 2 2 2 2");
+    let mut fleet = staged_fleet(&json!({}));
+    set_version(&mut fleet, "2.0.0");
+    fleet.run_agents();
+    fleet.wait(60);
+
+    fleet.add_site("canary");
+    fleet.add_site("rest");
+    fleet.replan();
+    assert_eq!(fleet.major_versions(), "2 1 1 1 2 1");
+
+    fleet.run_agents();
+    assert_eq!(fleet.major_versions(), "2 1 1 1 2 1");
+    fleet.wait(PAST_SOAK);
+    assert_eq!(fleet.major_versions(), "2 2 2 1 2 1");
+    fleet.run_agents();
+    assert_eq!(fleet.major_versions(), "2 2 2 2 2 2");
 }
 
 #[test]
 fn a_canary_that_goes_silent_fails_even_if_it_was_healthy() {
-    let mut world = fleet(&json!({}));
-    change(&mut world, "2.0.0");
-    world.work();
-    world.edges[0].connected = false;
-    (0..3).for_each(|_| world.wait(400));
-    assert!(halted(&mut world).unwrap().contains("went silent"));
-    assert_eq!(world.majors(), "2 1 1 1");
+    let mut fleet = staged_fleet(&json!({}));
+    set_version(&mut fleet, "2.0.0");
+    fleet.run_agents();
+
+    fleet.sites[0].connected = false;
+    for _ in 0..3 {
+        fleet.wait(400);
+    }
+    assert!(halt_reason(&mut fleet).unwrap().contains("went silent"));
+    assert_eq!(fleet.major_versions(), "2 1 1 1");
 }
 
 #[test]
 fn an_offline_site_holds_no_slot_but_proves_nothing() {
-    let mut world = fleet(&json!({}));
-    world.edges[0].connected = false;
-    world.edges[1].connected = false;
-    change(&mut world, "2.0.0");
-    world.wait(1_000);
-    assert_eq!(
-        (world.majors(), halted(&mut world)),
-        ("1 1 1 1".to_owned(), None)
-    );
-    world.course("p").approve().unwrap();
-    world.wait(1);
-    assert_eq!(world.majors(), "1 1 2 2");
-    world.work();
-    assert_eq!(world.majors(), "2 2 2 2");
+    let mut fleet = staged_fleet(&json!({}));
+    fleet.sites[0].connected = false;
+    fleet.sites[1].connected = false;
+    set_version(&mut fleet, "2.0.0");
+    fleet.wait(1_000);
+    assert_eq!(fleet.major_versions(), "1 1 1 1");
+    assert_eq!(halt_reason(&mut fleet), None);
+
+    fleet.profile_state("p").approve().unwrap();
+    fleet.wait(1);
+    assert_eq!(fleet.major_versions(), "1 1 2 2");
+    fleet.run_agents();
+    assert_eq!(fleet.major_versions(), "2 2 2 2");
 }
 
 #[test]
 fn a_restart_of_the_hub_fails_nobody_and_skips_nobody() {
-    let mut world = fleet(&json!({}));
-    change(&mut world, "2.0.0");
-    world.clock.now += 5_000;
-    world.restart();
-    world.wait(10);
-    world.edges[0].connected = true;
-    world.work();
-    assert_eq!(
-        (world.majors(), halted(&mut world)),
-        ("2 1 1 1".to_owned(), None)
-    );
+    let mut fleet = staged_fleet(&json!({}));
+    set_version(&mut fleet, "2.0.0");
+
+    fleet.clock.now += 5_000;
+    fleet.restart_hub();
+    fleet.wait(10);
+    fleet.sites[0].connected = true;
+    fleet.run_agents();
+    assert_eq!(fleet.major_versions(), "2 1 1 1");
+    assert_eq!(halt_reason(&mut fleet), None);
 }
 
 #[test]
-fn a_failure_is_paused_until_a_newer_revision_and_an_operators_pause_outlasts_that() {
-    let mut world = fleet(&json!({}));
-    change(&mut world, BROKEN);
-    world.work();
-    world.wait(601);
-    assert!(halted(&mut world).is_some());
-    world.course("p").history.paused = true;
-    change(&mut world, "2.0.0");
-    assert_eq!(
-        (world.majors(), halted(&mut world)),
-        ("6 1 1 1".to_owned(), None)
-    );
-    world.course("p").history.paused = false;
-    world.wait(1);
-    assert_eq!(world.majors(), "2 1 1 1");
+fn a_newer_revision_ends_a_halt_but_not_an_operators_pause() {
+    let mut fleet = staged_fleet(&json!({}));
+    set_version(&mut fleet, BROKEN_VERSION);
+    fleet.run_agents();
+    fleet.wait(PAST_TIMEOUT);
+    assert!(halt_reason(&mut fleet).is_some());
+
+    fleet.profile_state("p").history.paused = true;
+    set_version(&mut fleet, "2.0.0");
+    assert_eq!(fleet.major_versions(), "6 1 1 1");
+    assert_eq!(halt_reason(&mut fleet), None);
+
+    fleet.profile_state("p").history.paused = false;
+    fleet.wait(1);
+    assert_eq!(fleet.major_versions(), "2 1 1 1");
 }
 
 #[test]
 fn a_range_that_was_undone_stays_put_until_a_retry_or_a_newer_version() {
-    let mut world = fleet(&json!({"onFailure": "Rollback"}));
-    change(&mut world, "^1");
-    world.course("p").promote().unwrap();
-    world.edges[0].is_sick = true;
-    let version = |world: &World| {
-        world.edges[0].plan.assignment.releases[0]
-            .chart
-            .version
-            .clone()
-    };
-    world.versions.push("1.1.0");
-    for _ in 0..2 {
-        world.replan_all();
-        assert_eq!(version(&world), "1.1.0");
-        world.work();
-        world.wait(601);
-        world.replan_all();
-        assert_eq!(version(&world), "1.0.0");
-        let now = world.clock.now;
-        world.course("p").retry(now).unwrap();
+    fn canary_version(fleet: &Fleet) -> &str {
+        &fleet.sites[0].plan.assignment.releases[0].chart.version
     }
-    world.course("p").undo().unwrap();
-    world.versions.push("1.2.0");
-    world.replan_all();
-    assert_eq!(version(&world), "1.2.0");
+    let mut fleet = staged_fleet(&json!({"onFailure": "Rollback"}));
+    set_version(&mut fleet, "^1");
+    fleet.profile_state("p").promote().unwrap();
+    fleet.sites[0].is_faulty = true;
+
+    fleet.chart_versions.push("1.1.0");
+    for attempt in ["after the publication", "after a retry"] {
+        fleet.reconcile();
+        assert_eq!(canary_version(&fleet), "1.1.0", "{attempt}");
+
+        fleet.run_agents();
+        fleet.wait(PAST_TIMEOUT);
+        fleet.reconcile();
+        assert_eq!(canary_version(&fleet), "1.0.0", "{attempt}");
+
+        let now = fleet.clock.now;
+        fleet.profile_state("p").retry(now).unwrap();
+    }
+
+    fleet.profile_state("p").undo().unwrap();
+    fleet.chart_versions.push("1.2.0");
+    fleet.reconcile();
+    assert_eq!(canary_version(&fleet), "1.2.0");
+}
+
+#[test]
+fn a_canary_that_is_done_and_then_silent_stops_the_rest() {
+    let mut fleet = staged_fleet(&json!({}));
+    set_version(&mut fleet, "2.0.0");
+    fleet.run_agents();
+    fleet.wait(PAST_SOAK);
+
+    fleet.sites[0].connected = false;
+    fleet.run_agents();
+    fleet.wait(PAST_TIMEOUT);
+    assert_eq!(fleet.major_versions(), "2 2 2 1");
+    assert!(halt_reason(&mut fleet).is_some());
+
+    // Deleting the Rollout does not spread the revision that failed under it.
+    fleet.rollouts.clear();
+    set_version(&mut fleet, "2.0.0");
+    assert_eq!(fleet.major_versions(), "2 2 2 1");
+}
+
+#[test]
+fn with_max_update_alone_no_slot_goes_to_a_cluster_that_cannot_take_the_revision() {
+    let mut fleet = Fleet::new(&["a", "b", "c", "d"]);
+    // On c0 another profile owns the release, and on c1 the new version does not render.
+    let overriding = with_spec(
+        profile("over", &[("a", "1.0.0")]),
+        &json!({"tier": 1, "clusterSelector": selector("ring", "a")}),
+    );
+    let version = "{{ if eq .ClusterName `c1` }}{{ .absent }}{{ end }}2.0.0";
+    let one_at_a_time = with_spec(profile("p", &[("a", version)]), &json!({"maxUpdate": 1}));
+    fleet.apply(&[overriding.clone(), profile("p", &[("a", "1.0.0")])]);
+
+    fleet.set_all_connected(false);
+    fleet.apply(&[overriding, one_at_a_time]);
+    fleet.wait(1_000);
+    assert_eq!(fleet.major_versions(), "1 1 1 1");
+
+    fleet.set_all_connected(true);
+    fleet.wait(1);
+    fleet.wait(1);
+    assert_eq!(fleet.major_versions(), "1 1 2 1");
 }
 
 #[test]
 fn a_release_that_moves_to_a_profile_in_mid_rollout_is_not_uninstalled() {
-    let mut world = fleet(&json!({}));
-    world.only(&[
+    let mut fleet = staged_fleet(&json!({}));
+    fleet.apply(&[
         profile("p", &[("a", "1.0.0")]),
         profile("q", &[("b", "1.0.0")]),
     ]);
-    world.only(&[profile("p", &[("a", "1.0.0"), ("b", "2.0.0")])]);
+
+    fleet.apply(&[profile("p", &[("a", "1.0.0"), ("b", "2.0.0")])]);
     assert_eq!(
-        summary(&world.edges[1].plan),
+        summary(&fleet.sites[1].plan),
         ["p a 1.0.0 g1", "p b 1.0.0 g3", "p b Pending"]
     );
 }
 
 #[test]
-fn a_canary_that_is_done_and_then_silent_stops_the_rest() {
-    let mut world = fleet(&json!({}));
-    change(&mut world, "2.0.0");
-    world.work();
-    world.wait(61);
-    world.edges[0].connected = false;
-    world.work();
-    world.wait(601);
-    assert_eq!(
-        (world.majors(), halted(&mut world).is_some()),
-        ("2 2 2 1".to_owned(), true)
-    );
-    world.rollouts.clear();
-    change(&mut world, "2.0.0");
-    assert_eq!(world.majors(), "2 2 2 1");
-}
+fn an_object_that_moves_to_a_profile_in_mid_rollout_stays_with_the_first_until_then() {
+    fn object_holder(site: &Site) -> &str {
+        let mut releases = site.plan.assignment.releases.iter();
+        let with_objects = releases.find(|release| !release.resources().is_empty());
+        with_objects.unwrap().profile.as_str()
+    }
+    let mut fleet = staged_fleet(&json!({}));
+    fleet.documents = vec![config_map("objects", &pods(&["x"]))];
+    let policy_refs = json!({"policyRefs": [{"kind": "ConfigMap", "name": "objects"}]});
+    let staged = profile("p", &[("a", "1.0.0")]);
+    fleet.apply(&[staged.clone(), with_spec(profile("q", &[]), &policy_refs)]);
 
-#[test]
-fn with_max_update_alone_no_slot_goes_to_a_cluster_that_cannot_take_the_revision() {
-    let mut world = World::new(&["a", "b", "c", "d"]);
-    let over = with(
-        profile("over", &[("a", "1.0.0")]),
-        &json!({"tier": 1, "clusterSelector": {"matchLabels": {"ring": "a"}}}),
-    );
-    let base = |version| with(profile("p", &[("a", version)]), &json!({"maxUpdate": 1}));
-    world.only(&[over.clone(), profile("p", &[("a", "1.0.0")])]);
-    world
-        .edges
-        .iter_mut()
-        .for_each(|edge| edge.connected = false);
-    world.only(&[
-        over,
-        base("{{ if eq .ClusterName `c1` }}{{ .absent }}{{ end }}2.0.0"),
-    ]);
-    world.wait(1_000);
-    assert_eq!(world.majors(), "1 1 1 1");
-    world
-        .edges
-        .iter_mut()
-        .for_each(|edge| edge.connected = true);
-    (0..2).for_each(|_| world.wait(1));
-    assert_eq!(world.majors(), "1 1 2 1");
-}
+    fleet.apply(&[with_spec(staged, &policy_refs)]);
+    assert_eq!(object_holder(&fleet.sites[0]), "p");
+    assert_eq!(object_holder(&fleet.sites[1]), "q");
+    assert!(summary(&fleet.sites[1].plan).contains(&"q q.resources Removing".to_owned()));
 
-#[test]
-fn an_object_that_moves_to_a_profile_in_mid_rollout_stays_with_the_first_until_its_turn() {
-    let mut world = fleet(&json!({}));
-    world.documents = vec![config_map(
-        "objects",
-        "{apiVersion: v1, kind: Pod, metadata: {name: x}}",
-    )];
-    let listing = |profile| {
-        with(
-            profile,
-            &json!({"policyRefs": [{"kind": "ConfigMap", "name": "objects"}]}),
-        )
-    };
-    world.only(&[profile("p", &[("a", "1.0.0")]), listing(profile("q", &[]))]);
-    world.only(&[listing(profile("p", &[("a", "1.0.0")]))]);
-    let holder = |edge: &Edge| {
-        let mut releases = edge.plan.assignment.releases.iter();
-        releases
-            .find(|release| !release.resources().is_empty())
-            .unwrap()
-            .profile
-            .to_string()
-    };
-    assert_eq!(
-        Vec::from_iter(world.edges[..2].iter().map(holder)),
-        ["p", "q"]
-    );
-    assert!(summary(&world.edges[1].plan).contains(&"q q.resources Removing".to_owned()));
-    world.course("p").promote().unwrap();
-    world.replan();
-    assert_eq!(
-        (holder(&world.edges[1]), world.edges[1].losses.len()),
-        ("p".to_owned(), 0)
-    );
+    fleet.profile_state("p").promote().unwrap();
+    fleet.replan();
+    assert_eq!(object_holder(&fleet.sites[1]), "p");
+    assert_eq!(fleet.sites[1].losses, []);
 }

@@ -1,377 +1,233 @@
-//! Joins a cluster's plan with its reports. A report counts only for the generation that it names,
-//! and a silent cluster's health is unknown.
+//! Builds a cluster's view from what the hub knows of it.
 
 use std::collections::BTreeSet;
 
 use towline_model::text::age;
 use towline_model::{
-    Digest, Health, InstalledRevision, Plan, ProfileName, ProfilePlacement, ReleaseKey,
-    ReleaseState, ReleaseStatus, ReleaseStatuses, UnhealthyObject,
+    Health, Plan, ProfileName, Release, ReleaseKey, ReleaseState, ReleaseStatus, ReleaseStatuses,
+    WaitingRelease,
 };
 
-use super::claims::DRY_RUN;
+use super::status::{ClusterView, ReleaseView};
+use crate::assign::DRY_RUN_REASON;
+
+const CLUSTER_HELD_MESSAGE: &str = "the cluster is held, because it runs an assignment that this \
+    hub never issued; see `towline resume cluster NAME --dry-run`";
+const ORPHAN_MESSAGE: &str =
+    "the hub has no record of this release, or its profile has left it, so it is left running";
 
 /// What the hub knows of one cluster.
 pub struct ClusterSnapshot<'a> {
+    /// The cluster's plan. Clusters share a stored plan if they differ only in their counters, so
+    /// the generations in it are not used.
     pub plan: &'a Plan,
-    /// These two count in place of the plan's own: of its releases and then its removals, and of its rules.
+    /// The cluster's generation of each release in the assignment, and then of each removal.
     pub generations: &'a [u64],
+    /// The counter of the cluster's assignment in which the HealthRules last changed.
     pub rules_generation: u64,
+    /// The last status that the agent reported for each release.
     pub reported: &'a ReleaseStatuses,
     /// The counter of the assignment that the site has.
     pub reported_counter: u64,
     pub connected: bool,
-    /// It is served by bundles.
+    /// Whether the site is served by bundles.
     pub offline: bool,
-    /// By the hub's clock; `None` if it never connected.
+    /// How long ago the hub last heard of the site, by its own clock. `None` if it never has.
     pub seconds_since_seen: Option<u64>,
-    /// It runs an assignment that this hub never issued, so its generations mean nothing here.
+    /// Whether the site runs an assignment that this hub never issued. The generations in its
+    /// reports then mean nothing here.
     pub held: bool,
-    /// Why the agent cannot use its API server; empty if it can.
+    /// Why the agent cannot use its API server. Empty if it can.
     pub outage: &'a str,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ReleaseView {
-    pub key: ReleaseKey,
-    pub profile: ProfileName,
-    pub chart: String,
-    pub version: String,
-    pub digest: Option<Digest>,
-    pub generation: u64,
-    pub state: ReleaseState,
-    pub health: Health,
-    pub message: String,
-    pub findings: Vec<UnhealthyObject>,
-    pub installed: Option<InstalledRevision>,
-    pub drifted: bool,
-    pub held: bool,
-    /// Its state is only what a `DryRun` profile would do.
-    pub is_preview: bool,
-    pub reported_health: Option<Health>,
-    pub reported_generation: u64,
-    /// Of the last report's state and health; 0 if there is none.
-    pub since: i64,
-}
-
-pub struct ClusterView {
-    pub connected: bool,
-    pub health: Health,
-    pub releases: Vec<ReleaseView>,
-}
-
-impl ClusterView {
-    /// The release that gives the cluster its health, unless that is good.
-    pub fn worst(&self) -> Option<&ReleaseView> {
-        self.releases
-            .iter()
-            .find(|release| self.health != Health::Healthy && rolled_up(release) == self.health)
-    }
-}
-
-impl ReleaseView {
-    pub fn has_failed(&self) -> bool {
-        matches!(self.state, ReleaseState::Failed | ReleaseState::Blocked)
-    }
-
-    fn new(
-        key: &ReleaseKey,
-        profile: &ProfileName,
-        status: Option<&ReleaseStatus>,
-        state: ReleaseState,
-        message: &str,
-    ) -> Self {
-        let installed = status.and_then(|status| status.installed.clone());
-        Self {
-            key: key.clone(),
-            profile: profile.clone(),
-            chart: installed
-                .as_ref()
-                .map(|installed| installed.chart.clone())
-                .unwrap_or_default(),
-            version: installed
-                .as_ref()
-                .map(|installed| installed.version.clone())
-                .unwrap_or_default(),
-            digest: None,
-            generation: 0,
-            state,
-            health: status.map_or(Health::Missing, |status| status.health),
-            message: message.to_owned(),
-            findings: status
-                .map(|status| status.findings.clone())
-                .unwrap_or_default(),
-            installed,
-            drifted: status.is_some_and(|status| status.drifted),
-            held: status.is_some_and(|status| status.held),
-            is_preview: false,
-            reported_health: status.map(|status| status.health),
-            reported_generation: status.map_or(0, |status| status.generation),
-            since: status.map_or(0, |status| status.past.since),
-        }
-    }
-}
-
 impl ClusterSnapshot<'_> {
+    /// The status of the cluster, with all of its releases.
     pub fn view(&self) -> ClusterView {
         self.view_of(|_| true)
     }
 
-    /// With the releases of some profiles alone, which its health then goes by.
+    /// The status of the cluster as if it had only the releases of the profiles for which
+    /// `is_wanted` holds. Its health goes by those alone.
     pub fn view_of(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> ClusterView {
-        let Plan {
-            assignment,
-            waiting,
-            ..
-        } = self.plan;
-        let mut releases = Vec::new();
-        for waiting in waiting.iter().filter(|waiting| is_wanted(&waiting.profile)) {
-            let status = self.reported.get(&waiting.key).filter(|_| waiting.owner);
-            let view = ReleaseView::new(
-                &waiting.key,
-                &waiting.profile,
-                status,
-                waiting.state,
-                &waiting.reason,
-            );
-            let chart = waiting.chart.clone();
-            let version = waiting.version.clone();
-            releases.push(ReleaseView {
-                chart,
-                version,
-                is_preview: waiting.reason.starts_with(DRY_RUN),
-                ..view
-            });
-        }
-        let awaited = BTreeSet::from_iter(
-            waiting
-                .iter()
-                .filter(|waiting| waiting.owner)
-                .map(|waiting| &waiting.key),
-        );
-        let is_shown = |key, profile| is_wanted(profile) && !awaited.contains(key);
-        let mut generations = self.generations.iter().copied();
-        for (release, generation) in assignment
-            .releases
-            .iter()
-            .zip(&mut generations)
-            .filter(|(release, _)| is_shown(&release.key, &release.profile))
-        {
-            let view = self.ordered(
-                &release.key,
-                &release.profile,
-                generation,
-                ReleaseState::Pending,
-            );
-            let chart = release.chart.name.clone();
-            let version = release.chart.version.clone();
-            releases.push(ReleaseView {
-                chart,
-                version,
-                digest: Some(release.chart.digest),
-                ..view
-            });
-        }
-        for (removal, generation) in assignment
-            .removals
-            .iter()
-            .zip(generations)
-            .filter(|(removal, _)| is_shown(&removal.key, &removal.profile))
-        {
-            releases.push(self.ordered(
-                &removal.key,
-                &removal.profile,
-                generation,
-                ReleaseState::Removing,
-            ));
-        }
-        let has_objects = |status: &ReleaseStatus| {
-            status.installed.is_some() || status.state == ReleaseState::Orphaned
-        };
-        let is_loose = |key| assignment.keys().all(|listed| listed != key);
-        for (key, status) in self.reported.iter().filter(|(key, status)| {
-            is_shown(key, &status.profile) && has_objects(status) && is_loose(*key)
-        }) {
-            let message = if status.held {
-                &status.message
-            } else {
-                "the hub has no record of this release, or its profile has left it, so it is left running"
-            };
-            releases.push(ReleaseView::new(
-                key,
-                &status.profile,
-                Some(status),
-                ReleaseState::Orphaned,
-                message,
-            ));
-        }
+        let mut releases = self.list_releases(is_wanted);
         for release in &mut releases {
-            let standing = self.plan.standings.get(&release.profile);
-            if let Some(note) = standing.and_then(|standing| standing.withheld_note(&release.key)) {
-                release.message = if release.message.is_empty() {
-                    note
-                } else {
-                    format!("{}; {note}", release.message)
-                };
+            self.add_withheld_note(release);
+            if !self.connected {
+                release.health = Health::Unknown;
+                release.message = joined(&self.describe_silence(release), &release.message);
+            } else if !self.outage.is_empty() {
+                release.health = Health::Unknown;
+                release.message = self.outage.to_owned();
             }
         }
-        if !self.connected {
-            releases
-                .iter_mut()
-                .for_each(|release| self.mark_silent(release));
-        } else if !self.outage.is_empty() {
-            releases.iter_mut().for_each(|release| {
-                (release.health, release.message) = (Health::Unknown, self.outage.to_owned())
-            });
-        }
-        releases
-            .sort_by(|left, right| (&left.profile, &left.key).cmp(&(&right.profile, &right.key)));
-        let worst = releases
-            .iter()
-            .map(rolled_up)
-            .max()
-            .unwrap_or(Health::Healthy);
+        releases.sort_by(|a, b| (&a.profile, &a.key).cmp(&(&b.profile, &b.key)));
+
+        let health = if self.connected && self.outage.is_empty() {
+            let healths = releases.iter().map(ReleaseView::health_for_cluster);
+            healths.max().unwrap_or(Health::Healthy)
+        } else {
+            Health::Unknown
+        };
         ClusterView {
             connected: self.connected,
-            health: if self.connected && self.outage.is_empty() {
-                worst
-            } else {
-                Health::Unknown
-            },
+            health,
             releases,
         }
     }
 
-    /// A release or removal that is in the assignment. `unanswered` is its state until the agent reports on it.
-    fn ordered(
+    /// Lists the waiting releases, the assigned ones, the removals and the orphans.
+    fn list_releases(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> Vec<ReleaseView> {
+        let assignment = &self.plan.assignment;
+        let mut views = Vec::new();
+
+        // If a release's owner has a change waiting, that is shown in place of the old version.
+        let mut shown_as_waiting = BTreeSet::new();
+        for waiting in &self.plan.waiting {
+            if waiting.owner {
+                shown_as_waiting.insert(&waiting.key);
+            }
+            if is_wanted(&waiting.profile) {
+                views.push(self.waiting_view(waiting));
+            }
+        }
+        let is_shown = |key, profile| is_wanted(profile) && !shown_as_waiting.contains(key);
+
+        let mut generations = self.generations.iter().copied();
+        for (release, generation) in assignment.releases.iter().zip(&mut generations) {
+            if is_shown(&release.key, &release.profile) {
+                views.push(self.assigned_view(release, generation));
+            }
+        }
+        for (removal, generation) in assignment.removals.iter().zip(generations) {
+            if is_shown(&removal.key, &removal.profile) {
+                let state = ReleaseState::Removing;
+                views.push(self.ordered_view(&removal.key, &removal.profile, generation, state));
+            }
+        }
+        for (key, report) in self.reported {
+            if is_shown(key, &report.profile) && self.is_orphan(key, report) {
+                views.push(orphan_view(key, report));
+            }
+        }
+        views
+    }
+
+    fn waiting_view(&self, waiting: &WaitingRelease) -> ReleaseView {
+        // If another profile owns the release, the report is about that profile's version.
+        let report = self.reported.get(&waiting.key).filter(|_| waiting.owner);
+        let view = ReleaseView::new(
+            &waiting.key,
+            &waiting.profile,
+            report,
+            waiting.state,
+            &waiting.reason,
+        );
+        ReleaseView {
+            chart: waiting.chart.clone(),
+            version: waiting.version.clone(),
+            // A stored plan marks a preview in no other way.
+            is_preview: waiting.reason.starts_with(DRY_RUN_REASON),
+            ..view
+        }
+    }
+
+    fn assigned_view(&self, release: &Release, generation: u64) -> ReleaseView {
+        let state = ReleaseState::Pending;
+        ReleaseView {
+            chart: release.chart.name.clone(),
+            version: release.chart.version.clone(),
+            digest: Some(release.chart.digest),
+            ..self.ordered_view(&release.key, &release.profile, generation, state)
+        }
+    }
+
+    /// The view of a release or a removal that is in the assignment. It has `unreported_state`
+    /// until the agent reports on this `generation`.
+    fn ordered_view(
         &self,
         key: &ReleaseKey,
         profile: &ProfileName,
         generation: u64,
-        unanswered: ReleaseState,
+        unreported_state: ReleaseState,
     ) -> ReleaseView {
-        let status = self.reported.get(key);
-        let (state, message) = match status {
-            _ if self.held => (
-                ReleaseState::Blocked,
-                "the cluster is held, because it runs an assignment that this hub never issued; see `towline resume cluster NAME --dry-run`",
-            ),
-            Some(status)
-                if status.generation == generation && status.state != ReleaseState::Removed =>
-            {
-                (status.state, status.message.as_str())
-            }
-            _ if self.offline => (unanswered, "no receipt has answered this change yet"),
-            _ => (unanswered, "waiting for the agent to receive this change"),
+        let report = self.reported.get(key);
+        let current_report = report.filter(|report| {
+            report.generation == generation && report.state != ReleaseState::Removed
+        });
+        let (state, message) = if self.held {
+            (ReleaseState::Blocked, CLUSTER_HELD_MESSAGE)
+        } else if let Some(report) = current_report {
+            (report.state, report.message.as_str())
+        } else if self.offline {
+            (unreported_state, "no receipt has answered this change yet")
+        } else {
+            let message = "waiting for the agent to receive this change";
+            (unreported_state, message)
         };
-        let mut view = ReleaseView {
-            generation,
-            ..ReleaseView::new(key, profile, status, state, message)
-        };
+
+        let mut view = ReleaseView::new(key, profile, report, state, message);
+        view.generation = generation;
         if state == ReleaseState::Applied && self.reported_counter < self.rules_generation {
             view.health = Health::Progressing;
             view.message = "waiting for the agent to receive the changed HealthRules".to_owned();
         }
+        // The health of the version before says nothing about this one.
         if state == ReleaseState::Pending && view.health == Health::Healthy {
             view.health = Health::Progressing;
         }
         view
     }
 
-    fn mark_silent(&self, release: &mut ReleaseView) {
-        let silence = match (self.seconds_since_seen, release.reported_health) {
-            (Some(seconds), Some(health)) if self.offline => {
-                format!(
-                    "the site is offline, and its receipt of {} ago said {health}",
-                    age(seconds)
-                )
+    /// Whether the site has something of a release that is not in its assignment.
+    fn is_orphan(&self, key: &ReleaseKey, report: &ReleaseStatus) -> bool {
+        let has_objects = report.installed.is_some() || report.state == ReleaseState::Orphaned;
+        has_objects && self.plan.assignment.keys().all(|listed| listed != key)
+    }
+
+    /// Says so if the release, or some of its objects, are withheld from removal.
+    fn add_withheld_note(&self, release: &mut ReleaseView) {
+        if let Some(placement) = self.plan.standings.get(&release.profile)
+            && let Some(note) = placement.withheld_note(&release.key)
+        {
+            release.message = joined(&release.message, &note);
+        }
+    }
+
+    /// Says how old the hub's knowledge of a release on a disconnected cluster is.
+    fn describe_silence(&self, release: &ReleaseView) -> String {
+        let elapsed = self.seconds_since_seen.map(age);
+        match (elapsed, release.reported_health) {
+            (Some(elapsed), Some(health)) if self.offline => {
+                format!("the site is offline, and its receipt of {elapsed} ago said {health}")
             }
             _ if self.offline => "the site is offline".to_owned(),
-            (Some(seconds), Some(health)) => {
-                format!(
-                    "the cluster is disconnected, and last reported {health} {} ago",
-                    age(seconds)
-                )
+            (Some(elapsed), Some(health)) => {
+                format!("the cluster is disconnected, and last reported {health} {elapsed} ago")
             }
-            (Some(seconds), None) => format!(
-                "the cluster is disconnected, and was last seen {} ago",
-                age(seconds)
-            ),
+            (Some(elapsed), None) => {
+                format!("the cluster is disconnected, and was last seen {elapsed} ago")
+            }
             (None, _) => "the cluster has not connected yet".to_owned(),
-        };
-        release.message = if release.message.is_empty() {
-            silence
-        } else {
-            format!("{silence}; {}", release.message)
-        };
-        release.health = Health::Unknown;
+        }
     }
 }
 
-/// A cluster whose old revision runs well while the new one fails is not healthy.
-fn rolled_up(release: &ReleaseView) -> Health {
-    match (release.state, release.health) {
-        _ if release.is_preview => release
-            .installed
-            .as_ref()
-            .map_or(Health::Healthy, |_| release.health),
-        // Nobody asks for an orphan, so the site may remove it.
-        (ReleaseState::Orphaned, Health::Missing) if !release.held => Health::Healthy,
-        (ReleaseState::Applied | ReleaseState::Orphaned, health) => health,
-        (ReleaseState::Failed | ReleaseState::Blocked, _) => Health::Degraded,
-        (
-            ReleaseState::Pending
-            | ReleaseState::Applying
-            | ReleaseState::Removing
-            | ReleaseState::Removed,
-            health,
-        ) => health.max(Health::Progressing),
-    }
+fn orphan_view(key: &ReleaseKey, report: &ReleaseStatus) -> ReleaseView {
+    let message = if report.held {
+        &report.message
+    } else {
+        ORPHAN_MESSAGE
+    };
+    let state = ReleaseState::Orphaned;
+    ReleaseView::new(key, &report.profile, Some(report), state, message)
 }
 
-/// Numbers of clusters.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct ProfileCounts {
-    pub matched: u32,
-    pub applied: u32,
-    pub healthy: u32,
-    pub failed: u32,
-    /// Of those that have not failed.
-    pub degraded: u32,
-    pub unreachable: u32,
-}
-
-impl ProfileCounts {
-    /// Counts one cluster that `profile` selects.
-    pub fn add(
-        &mut self,
-        profile: &ProfileName,
-        standing: &ProfilePlacement,
-        cluster: &ClusterView,
-    ) {
-        let releases = || {
-            cluster.releases.iter().filter(|release| {
-                release.profile == *profile && release.state != ReleaseState::Orphaned
-            })
-        };
-        let applied = standing.behind.is_empty()
-            && releases().all(|release| release.state == ReleaseState::Applied);
-        self.matched += 1;
-        self.applied += u32::from(applied);
-        self.healthy += u32::from(
-            applied
-                && cluster.connected
-                && releases().all(|release| release.health == Health::Healthy),
-        );
-        let has_failed = releases().any(ReleaseView::has_failed);
-        self.failed += u32::from(has_failed);
-        self.degraded += u32::from(
-            !has_failed
-                && releases().any(|release| {
-                    release.state == ReleaseState::Applied
-                        && matches!(release.health, Health::Degraded | Health::Missing)
-                }),
-        );
-        self.unreachable += u32::from(!cluster.connected);
+/// Joins two messages, either of which may be empty.
+fn joined(first: &str, second: &str) -> String {
+    if first.is_empty() || second.is_empty() {
+        format!("{first}{second}")
+    } else {
+        format!("{first}; {second}")
     }
 }

@@ -1,0 +1,149 @@
+//! Protects releases and plain objects that move from one profile to another.
+//!
+//! The first profile may drop them before the rollout of the second has come to the cluster. They
+//! must not be uninstalled in between.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use towline_model::{Plan, Release, ReleaseKey, WaitingRelease};
+
+use super::claim::Claim;
+use super::inputs::ClusterToPlan;
+use super::objects::object_ids;
+use super::obstacle::Obstacle;
+use crate::expand::{Expander, Expansion};
+use crate::rollout::ProfileStates;
+
+/// Lets each claim on an old revision reserve the assigned releases that no claim has any more, and
+/// that its target revision lists.
+pub(super) fn reserve_releases(
+    claims: &mut [Claim],
+    profiles: &ProfileStates,
+    input: &ClusterToPlan,
+    expander: &mut Expander,
+) {
+    if !claims.iter().any(Claim::is_on_old_revision) {
+        return;
+    }
+    let previous = &input.previous;
+    let claimed: BTreeSet<&ReleaseKey> = claims
+        .iter()
+        .flat_map(|claim| claim.release_keys(previous))
+        .collect();
+    let unclaimed: Vec<&ReleaseKey> = previous
+        .assignment
+        .releases
+        .iter()
+        .map(|release| &release.key)
+        .filter(|key| !claimed.contains(key))
+        .collect();
+    if unclaimed.is_empty() {
+        return;
+    }
+
+    for claim in claims.iter_mut().filter(|claim| claim.is_on_old_revision()) {
+        let Some(target) = expand_target(claim, profiles, input, expander) else {
+            continue;
+        };
+        for entry in &target.entries {
+            if unclaimed.contains(&&entry.key) {
+                claim.reserved.push(entry.key.clone());
+                let expansion = Rc::make_mut(&mut claim.expansion);
+                expansion.entries.push(entry.clone());
+            }
+        }
+    }
+}
+
+/// The ids of the objects that are in none of `releases` any more, and that the target revision of
+/// a claim lists. The agent does not delete those.
+pub(super) fn reserved_objects(
+    claims: &[Claim],
+    profiles: &ProfileStates,
+    input: &ClusterToPlan,
+    releases: &[Release],
+    expander: &mut Expander,
+) -> Vec<String> {
+    let old = &input.previous.assignment;
+    let mut running = object_ids(&old.releases);
+    running.extend(old.reserved_objects.iter().cloned());
+    let dropped = &running - &object_ids(releases);
+    if dropped.is_empty() {
+        return Vec::new();
+    }
+
+    let mut reserved = BTreeSet::new();
+    for claim in claims {
+        if let Some(target) = expand_target(claim, profiles, input, expander) {
+            let listed = target.object_ids();
+            reserved.extend(listed.filter(|id| dropped.contains(*id)).cloned());
+        }
+    }
+    reserved.into_iter().collect()
+}
+
+/// The objects that `plan` takes from one profile before another can take them. They should stay
+/// with the first meanwhile, so that they are still assigned if the second's revision is undone.
+///
+/// `final_claims` are the claims as they will be when every rollout and pause has ended.
+pub(super) fn objects_being_handed_over(
+    previous: &Plan,
+    plan: &Plan,
+    final_claims: &[Claim],
+) -> Vec<String> {
+    let reserved: BTreeSet<&String> = plan.assignment.reserved_objects.iter().collect();
+    if reserved.is_empty() {
+        return Vec::new();
+    }
+    // A release that its profile has left running must not be assigned again with only some of its
+    // objects.
+    let is_still_managed = |old: &&Release| plan.assignment.keys().any(|key| *key == old.key);
+    let will_be_taken = |id: &str| final_claims.iter().any(|claim| claim.lists_object(id));
+
+    previous
+        .assignment
+        .releases
+        .iter()
+        .filter(is_still_managed)
+        .flat_map(|old| old.resources().into_keys())
+        .filter(|id| reserved.contains(id) && will_be_taken(id))
+        .collect()
+}
+
+/// Adds a reason to each release that a withdrawn profile has only because its objects are being
+/// handed over. The withheld losses must be recorded in `plan` already.
+pub(super) fn explain_handovers(claims: &[Claim], plan: &mut Plan) {
+    let obstacle = Obstacle::HandingOver;
+    for release in &plan.assignment.releases {
+        let has_claim = claims.iter().any(|claim| claim.profile == release.profile);
+        let is_withheld = plan
+            .standings
+            .get(&release.profile)
+            .is_some_and(|placement| placement.withheld_note(&release.key).is_some());
+        if has_claim || is_withheld {
+            continue;
+        }
+        plan.waiting.push(WaitingRelease {
+            key: release.key.clone(),
+            profile: release.profile.clone(),
+            chart: release.chart.name.clone(),
+            version: release.chart.version.clone(),
+            state: obstacle.state(),
+            reason: obstacle.to_string(),
+            owner: true,
+        });
+    }
+}
+
+/// Expands the target revision of the claim's profile. `None` if the profile is deleted.
+fn expand_target(
+    claim: &Claim,
+    profiles: &ProfileStates,
+    input: &ClusterToPlan,
+    expander: &mut Expander,
+) -> Option<Rc<Expansion>> {
+    let history = &profiles.get(&claim.profile)?.history;
+    let content = history.content(history.target)?;
+    Some(expander.expand(history.target, content, &input.place))
+}

@@ -1,0 +1,40 @@
+//! Combines the profiles that apply to one cluster into that cluster's next plan.
+//!
+//! A release leaves an assignment in one way only: no profile that applies to the cluster lists it
+//! any more. Whatever else goes wrong, the version that was last assigned stays. It also stays if
+//! its removal is withheld.
+//!
+//! Start at [`Planner::plan`], in `planner`. It runs these steps:
+//!
+//! 1. `targets` finds the profiles that apply, with their prerequisites. `selection` has the rule.
+//! 2. `collect` makes a *claim* for each: the revision that the cluster is due, expanded.
+//! 3. `owners` decides who gets a release or an object that two claims list.
+//! 4. `builder` turns each entry of a claim into a release (`wanted`), or makes it wait with a
+//!    reason (`obstacle`).
+//! 5. `removals` orders the uninstall of what no claim lists.
+//! 6. `losses` judges what the plan takes away, and `keep` puts back what may not go.
+//!
+//! `assemble` joins steps 3 to 5 into a plan. `handover` protects what passes from one profile to
+//! another in the middle of a rollout.
+
+mod assemble;
+mod builder;
+mod claim;
+mod collect;
+mod handover;
+mod inputs;
+mod keep;
+mod losses;
+mod objects;
+mod obstacle;
+mod owners;
+mod planner;
+mod removals;
+mod selection;
+mod targets;
+mod wanted;
+
+pub(crate) use claim::DRY_RUN_REASON;
+pub use inputs::{ClusterToPlan, Horizon, RemovalTerms, Reopened};
+pub use losses::{Loss, LossExtent, LossVerdict};
+pub use planner::{PlanResult, Planner};

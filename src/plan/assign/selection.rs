@@ -1,0 +1,86 @@
+//! Whether a profile's `clusterSelector` or `clusterRefs` ask for a cluster.
+
+use towline_model::Profile;
+
+use crate::expand::{NameOrigin, TargetCluster};
+
+/// Whether the profile itself asks for the cluster. A namespaced Profile can ask only for the
+/// clusters of its own namespace.
+pub(super) fn selects(profile: &Profile, cluster: &TargetCluster) -> bool {
+    let own_namespace = profile.name.namespace();
+    own_namespace.is_none_or(|own| own == cluster.namespace)
+        && (refs_name(profile, cluster) || selector_matches(profile, cluster))
+}
+
+/// Whether the profile asks for the cluster by its labels, whatever the cluster is called.
+pub(super) fn selects_by_labels(profile: &Profile, cluster: &TargetCluster) -> bool {
+    selects(profile, cluster) && selector_matches(profile, cluster)
+}
+
+/// Whether the profile asks for the cluster only by a name that the site chose itself.
+pub(super) fn selects_by_chosen_name(profile: &Profile, cluster: &TargetCluster) -> bool {
+    cluster.naming != NameOrigin::Approved
+        && selects(profile, cluster)
+        && !selector_matches(profile, cluster)
+}
+
+/// Gives the same answer as [`selects`], as a sentence for an operator: `Ok` says why the profile
+/// asks for the cluster, and `Err` why it does not.
+pub(super) fn explain_selection(
+    profile: &Profile,
+    cluster: &TargetCluster,
+) -> Result<String, String> {
+    let namespace = &cluster.namespace;
+    if let Some(own) = profile.name.namespace()
+        && own != *namespace
+    {
+        return Err(format!(
+            "it is a Profile of the namespace {own}, and the cluster is in {namespace}"
+        ));
+    }
+    if refs_name(profile, cluster) {
+        return Ok("its clusterRefs name the cluster".to_owned());
+    }
+
+    let selector = &profile.spec.cluster_selector;
+    if selector.is_empty() {
+        let mut references = profile.spec.cluster_refs.iter();
+        let namesake = references.find(|reference| reference.name == cluster.name.as_str());
+        return Err(match namesake {
+            Some(reference) => format!(
+                "its clusterRefs look in the namespace {}, and the cluster is in {namespace}",
+                reference.namespace
+            ),
+            None => "it has no clusterSelector, and no clusterRefs name the cluster".to_owned(),
+        });
+    }
+
+    let Some((requirement, key)) = selector.first_miss(&cluster.labels) else {
+        return Ok(format!("its selector {selector} matches"));
+    };
+    let actual = match cluster.labels.get(&key) {
+        Some(value) => format!("{key}={value}"),
+        None => format!("no label {key}"),
+    };
+    Err(format!(
+        "its selector needs {requirement}, and the cluster has {actual}"
+    ))
+}
+
+/// Whether one of the profile's `clusterRefs` names the cluster.
+fn refs_name(profile: &Profile, cluster: &TargetCluster) -> bool {
+    // A namespaced Profile looks in its own namespace, whichever one the reference gives.
+    let is_namespaced = profile.name.as_str().contains('/');
+    profile.spec.cluster_refs.iter().any(|reference| {
+        let namespace_fits = is_namespaced
+            || reference.namespace.is_empty()
+            || reference.namespace == cluster.namespace.as_str();
+        namespace_fits && reference.name == cluster.name.as_str()
+    })
+}
+
+/// An empty `clusterSelector` matches no cluster.
+fn selector_matches(profile: &Profile, cluster: &TargetCluster) -> bool {
+    let selector = &profile.spec.cluster_selector;
+    !selector.is_empty() && selector.matches(&cluster.labels)
+}

@@ -1,0 +1,145 @@
+//! Turns each entry of a claim into the release that its profile wants, by finding its chart.
+//!
+//! Whether that release may be assigned is decided afterwards, by the builder.
+
+use std::collections::BTreeMap;
+
+use towline_model::{
+    ChartRef, ChartRequest, Digest, Feature, Release, ReleaseKey, ReleaseOptions, RevisionContent,
+    checks_of,
+};
+
+use super::claim::Claim;
+use super::obstacle::Obstacle;
+use super::owners::Owners;
+use crate::catalog::{Catalog, ChartResolution};
+use crate::expand::ExpandedEntry;
+
+/// What the releases of one claim are made from.
+pub(super) struct WantedReleases<'a> {
+    pub claim: &'a Claim<'a>,
+    /// The revision that the claim was expanded from.
+    pub content: &'a RevisionContent,
+    pub catalog: &'a Catalog,
+    pub owners: &'a Owners,
+    /// The releases that are assigned so far.
+    pub assigned: &'a BTreeMap<&'a ReleaseKey, &'a Release>,
+    /// The names of the profiles whose releases the agent must apply first.
+    pub prerequisites: Vec<String>,
+}
+
+impl WantedReleases<'_> {
+    /// Returns a result for each entry of the claim, in the same order. Each release has the
+    /// generation of its assigned version, so that it equals that version if nothing has changed.
+    pub fn build(&self) -> Vec<Result<Release, Obstacle>> {
+        let entries = &self.claim.expansion.entries;
+        let mut releases: Vec<_> = entries.iter().map(|entry| self.release(entry)).collect();
+        for feature in [Feature::Helm, Feature::Resources] {
+            self.add_health_checks(feature, &mut releases);
+        }
+        releases
+    }
+
+    fn release(&self, entry: &ExpandedEntry) -> Result<Release, Obstacle> {
+        let claim = self.claim;
+        let expanded = match &entry.release {
+            Ok(expanded) => expanded,
+            Err(error) => return Err(Obstacle::Expansion(error.clone())),
+        };
+        let chart = self.chart(&expanded.request)?;
+
+        let is_resources = entry.key.is_resources();
+        let values = if is_resources {
+            self.owners
+                .uncontested_values(&claim.profile, expanded.objects.clone())
+        } else {
+            expanded.values.clone()
+        };
+        let options = ReleaseOptions {
+            after: self.prerequisites.clone(),
+            service_account: claim.service_account.clone(),
+            ..expanded.options.clone()
+        };
+        let assigned = self.assigned.get(&entry.key);
+
+        Ok(Release {
+            key: entry.key.clone(),
+            profile: claim.profile.clone(),
+            generation: assigned.map_or(0, |release| release.generation),
+            chart,
+            values,
+            site_values: expanded.site_values.clone(),
+            patches: expanded.patches.clone(),
+            secrets: expanded.secrets.clone(),
+            requires: options.required_capabilities(),
+            options,
+            independent: self.content.profile.spec.continue_on_error || is_resources,
+        })
+    }
+
+    /// The revision's pin comes before the catalog, so that a range moves only with a rollout.
+    fn chart(&self, request: &ChartRequest) -> Result<ChartRef, Obstacle> {
+        if let Some(pinned) = self.content.pin(request) {
+            return Ok(pinned.clone());
+        }
+        match self.catalog.resolve(request) {
+            ChartResolution::Ready(chart) => Ok(chart),
+            ChartResolution::Fetching => Err(Obstacle::ChartFetching(request.repository.clone())),
+            ChartResolution::Failed(message) => Err(Obstacle::ChartUnavailable(message)),
+        }
+    }
+
+    /// Gives the profile's `validateHealths` for `feature` to the last release of that feature.
+    ///
+    /// That release also gets a digest of all the feature's releases. It therefore changes, and
+    /// runs the checks again, whenever one before it changes.
+    fn add_health_checks(&self, feature: Feature, releases: &mut [Result<Release, Obstacle>]) {
+        let checks = checks_of(feature, &self.content.profile.spec.validate_healths);
+        if checks.is_empty() {
+            return;
+        }
+
+        let mut of_feature = Vec::new();
+        for (entry, release) in self.claim.expansion.entries.iter().zip(releases) {
+            let is_of_feature = entry.key.is_resources() == (feature == Feature::Resources);
+            if is_of_feature && !self.claim.reserved.contains(&entry.key) {
+                of_feature.push(release);
+            }
+        }
+
+        let inputs: Vec<_> = of_feature
+            .iter()
+            .filter_map(|release| release.as_ref().ok())
+            .map(|release| (&release.chart, &release.values, &release.patches))
+            .collect();
+        let digest = Digest::of(serde_json::json!(inputs).to_string().as_bytes());
+        if let Some(Ok(last)) = of_feature.last_mut() {
+            last.options.checks_after = checks;
+            last.options.checked_state = digest.short();
+        }
+    }
+}
+
+/// The chart requests that the hub learns of only through this cluster's plan.
+///
+/// The hub fetches the static requests of a target revision anyway. For an older revision it must
+/// still fetch whatever that revision has not pinned.
+pub(super) fn cluster_requests<'a>(
+    claim: &'a Claim<'_>,
+    content: &'a RevisionContent,
+) -> impl Iterator<Item = &'a ChartRequest> {
+    claim
+        .expansion
+        .entries
+        .iter()
+        .filter(|entry| !entry.key.is_resources())
+        .filter_map(|entry| entry.release.as_ref().ok())
+        .filter(|expanded| {
+            if claim.is_target {
+                !expanded.is_request_static
+            } else {
+                content.pin(&expanded.request).is_none()
+            }
+        })
+        .map(|expanded| &expanded.request)
+}

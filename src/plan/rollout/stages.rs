@@ -1,0 +1,197 @@
+//! Walks through a rollout's stages in order: it starts the clusters for which there is room, and
+//! stops at the first stage that the later ones must wait for.
+
+use towline_model::{ClusterName, ClusterProgress, RolloutGate, RolloutProgress, Share};
+
+use super::cluster_progress::{RolloutClock, started_at};
+use super::member::RolloutMember;
+use super::policy::{PolicyStage, RolloutPolicy};
+
+/// One stage, with the clusters that belong to it.
+pub(super) struct StageMembers<'a> {
+    pub stage: &'a PolicyStage,
+    pub members: Vec<&'a RolloutMember>,
+    /// Whether this is the first stage that has clusters, and a later one has some too.
+    pub is_canary: bool,
+}
+
+/// Sorts `members` into the stages of `policy`.
+pub(super) fn group_by_stage<'a>(
+    policy: &'a RolloutPolicy,
+    members: &'a [RolloutMember],
+) -> Vec<StageMembers<'a>> {
+    let empty_group = |stage| StageMembers {
+        stage,
+        members: Vec::new(),
+        is_canary: false,
+    };
+    let mut groups: Vec<_> = policy.stages.iter().map(empty_group).collect();
+    for member in members {
+        groups[policy.stage_of(&member.labels)].members.push(member);
+    }
+
+    let mut with_members = groups.iter_mut().filter(|group| !group.members.is_empty());
+    if let Some(first) = with_members.next() {
+        first.is_canary = with_members.next().is_some();
+    }
+    groups
+}
+
+/// What one walk through the stages has done.
+pub(super) struct WalkOutcome {
+    /// The clusters that have been given the revision.
+    pub started: Vec<ClusterName>,
+    /// Whether every stage has finished.
+    pub is_complete: bool,
+}
+
+/// Starts every cluster that may start now. It also updates the stages that have passed, and the
+/// gate at which the rollout waits for an operator.
+pub(super) fn walk_stages(
+    policy: &RolloutPolicy,
+    groups: &[StageMembers<'_>],
+    progress: &mut RolloutProgress,
+    clock: RolloutClock,
+) -> WalkOutcome {
+    let fleet_size = groups.iter().map(|group| group.members.len()).sum();
+    let mut walk = StageWalk {
+        fleet_slots: free_slots(policy.max_update, fleet_size, progress.turns.values()),
+        progress,
+        clock,
+        started: Vec::new(),
+    };
+    let is_complete = walk.run(groups);
+    WalkOutcome {
+        started: walk.started,
+        is_complete,
+    }
+}
+
+struct StageWalk<'a> {
+    progress: &'a mut RolloutProgress,
+    clock: RolloutClock,
+    /// How many more clusters the profile's own `maxUpdate` lets start.
+    fleet_slots: usize,
+    started: Vec<ClusterName>,
+}
+
+impl StageWalk<'_> {
+    /// Returns whether every stage has finished.
+    fn run(&mut self, groups: &[StageMembers<'_>]) -> bool {
+        self.progress.gate = None;
+        let mut all_have_finished = true;
+
+        for (index, group) in groups.iter().enumerate() {
+            let name = &group.stage.name;
+            if self.needs_approval(group) {
+                self.progress.gate = Some(RolloutGate::Approval(name.clone()));
+                return false;
+            }
+
+            self.start_batch(group);
+            if group.is_canary && self.has_silent_member(group) {
+                return false;
+            }
+
+            let has_finished = !group.members.iter().any(|member| self.waits_for(member));
+            if self.progress.passed.contains(name) {
+                // A latecomer to a stage that has passed delays only the end of the rollout.
+                all_have_finished &= has_finished;
+                continue;
+            }
+            if !has_finished {
+                return false;
+            }
+            if self.is_unproven(group, &groups[index + 1..]) {
+                self.progress.gate = Some(RolloutGate::Unproven(name.clone()));
+                return false;
+            }
+            self.progress.passed.insert(name.clone());
+        }
+        all_have_finished
+    }
+
+    /// A manual stage that passed while it was empty still needs approval once it has a cluster.
+    fn needs_approval(&self, group: &StageMembers<'_>) -> bool {
+        group.stage.is_manual
+            && !group.members.is_empty()
+            && !self.progress.approved.contains(&group.stage.name)
+    }
+
+    /// Starts as many of the stage's clusters as both batch limits allow.
+    fn start_batch(&mut self, group: &StageMembers<'_>) {
+        let under_way = group
+            .members
+            .iter()
+            .filter_map(|member| self.progress_of(member));
+        let mut stage_slots = free_slots(group.stage.max_update, group.members.len(), under_way);
+
+        for member in &group.members {
+            if stage_slots == 0 || self.fleet_slots == 0 {
+                break;
+            }
+            if member.connected && !member.is_exempt && self.progress_of(member).is_none() {
+                stage_slots -= 1;
+                self.fleet_slots -= 1;
+                self.progress
+                    .turns
+                    .insert(member.name.clone(), started_at(self.clock.now));
+                self.started.push(member.name.clone());
+            }
+        }
+    }
+
+    /// Whether this cluster keeps its stage from finishing. One that is long gone does not.
+    fn waits_for(&self, member: &RolloutMember) -> bool {
+        match self.progress_of(member) {
+            Some(ClusterProgress::Moving { .. } | ClusterProgress::Soaking { .. }) => true,
+            Some(ClusterProgress::Done | ClusterProgress::Failed(_)) => false,
+            None if member.is_exempt => false,
+            None => member.connected || self.clock.expects_reconnect(member),
+        }
+    }
+
+    /// Whether a cluster has disconnected since it got the revision, and has not yet failed.
+    fn has_silent_member(&self, group: &StageMembers<'_>) -> bool {
+        group.members.iter().any(|member| {
+            let is_being_judged = self
+                .progress_of(member)
+                .is_some_and(|progress| !matches!(progress, ClusterProgress::Failed(_)));
+            is_being_judged && !member.connected
+        })
+    }
+
+    /// Whether passing this finished stage would hand on a revision that no cluster has proved.
+    fn is_unproven(&self, group: &StageMembers<'_>, later_groups: &[StageMembers<'_>]) -> bool {
+        let mut all_progress = self.progress.turns.values();
+        let is_proven = all_progress.any(|progress| *progress == ClusterProgress::Done);
+        if is_proven || group.members.is_empty() {
+            return false;
+        }
+
+        let may_return = group.members.iter().any(|member| {
+            member.last_heard.is_some() && !member.is_exempt && self.progress_of(member).is_none()
+        });
+        may_return || later_groups.iter().any(|later| !later.members.is_empty())
+    }
+
+    /// `None` if the cluster has not been given the revision.
+    fn progress_of(&self, member: &RolloutMember) -> Option<&ClusterProgress> {
+        self.progress.turns.get(&member.name)
+    }
+}
+
+/// How many more of `cluster_count` clusters may start, given those that have started already.
+fn free_slots<'a>(
+    max_update: Option<Share>,
+    cluster_count: usize,
+    started: impl Iterator<Item = &'a ClusterProgress>,
+) -> usize {
+    let Some(limit) = max_update.and_then(|share| share.limit(cluster_count)) else {
+        return usize::MAX;
+    };
+    let moving = started
+        .filter(|progress| matches!(progress, ClusterProgress::Moving { .. }))
+        .count();
+    limit.saturating_sub(moving)
+}

@@ -1,0 +1,150 @@
+//! The status of a cluster and of its releases, as operators and rollouts see it.
+
+use towline_model::{
+    Digest, Health, InstalledRevision, ProfileName, ReleaseKey, ReleaseState, ReleaseStatus,
+    UnhealthyObject,
+};
+
+/// The status of one cluster.
+pub struct ClusterView {
+    pub connected: bool,
+    /// The worst health among the releases. It is unknown if the cluster is disconnected, or if its
+    /// agent cannot use the API server.
+    pub health: Health,
+    /// The releases, sorted by profile and then by key.
+    pub releases: Vec<ReleaseView>,
+}
+
+impl ClusterView {
+    /// The first release that gives the cluster its health. `None` if the cluster is healthy.
+    pub fn worst(&self) -> Option<&ReleaseView> {
+        if self.health == Health::Healthy {
+            return None;
+        }
+        self.releases
+            .iter()
+            .find(|release| release.health_for_cluster() == self.health)
+    }
+
+    /// The releases that `profile` answers for. It does not answer for its orphans.
+    pub(crate) fn releases_of(&self, profile: &ProfileName) -> impl Iterator<Item = &ReleaseView> {
+        self.releases.iter().filter(move |release| {
+            release.profile == *profile && release.state != ReleaseState::Orphaned
+        })
+    }
+}
+
+/// The status of one release on one cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ReleaseView {
+    pub key: ReleaseKey,
+    pub profile: ProfileName,
+    /// The chart that is wanted. For a removal or an orphan, it is the one that is installed.
+    pub chart: String,
+    /// The version of `chart`. For a release that waits at the hub, it may be a range.
+    pub version: String,
+    /// The digest of the assigned chart. `None` for a waiting release, a removal or an orphan.
+    pub digest: Option<Digest>,
+    /// The generation in the assignment. It is 0 for a waiting release or an orphan.
+    pub generation: u64,
+    pub state: ReleaseState,
+    /// The health as far as the hub can vouch for it. Compare `reported_health`.
+    pub health: Health,
+    /// What explains the state and the health. It may be empty.
+    pub message: String,
+    /// The unhealthy objects in the last report.
+    pub findings: Vec<UnhealthyObject>,
+    /// What the last report said is installed.
+    pub installed: Option<InstalledRevision>,
+    /// Whether the agent has found objects that differ from what it applied.
+    pub drifted: bool,
+    /// Whether someone at the site has put a hold on the release.
+    pub held: bool,
+    /// Whether the state only shows what a `DryRun` profile would do.
+    pub is_preview: bool,
+    /// The health in the last report, however old that is. `None` if there is no report.
+    pub reported_health: Option<Health>,
+    /// The generation that the last report is about. It is 0 if there is no report.
+    pub reported_generation: u64,
+    /// When the hub first heard of the last report's state and health, in Unix seconds. It is 0 if
+    /// there is no report.
+    pub since: i64,
+}
+
+impl ReleaseView {
+    /// Whether the release has failed or is blocked, at the hub or at the site.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.state, ReleaseState::Failed | ReleaseState::Blocked)
+    }
+
+    /// Makes a view with the given state and message. All else is from the last `report`.
+    pub(super) fn new(
+        key: &ReleaseKey,
+        profile: &ProfileName,
+        report: Option<&ReleaseStatus>,
+        state: ReleaseState,
+        message: &str,
+    ) -> Self {
+        let mut view = Self {
+            key: key.clone(),
+            profile: profile.clone(),
+            chart: String::new(),
+            version: String::new(),
+            digest: None,
+            generation: 0,
+            state,
+            health: Health::Missing,
+            message: message.to_owned(),
+            findings: Vec::new(),
+            installed: None,
+            drifted: false,
+            held: false,
+            is_preview: false,
+            reported_health: None,
+            reported_generation: 0,
+            since: 0,
+        };
+        if let Some(report) = report {
+            view.copy_from(report);
+        }
+        view
+    }
+
+    fn copy_from(&mut self, report: &ReleaseStatus) {
+        if let Some(installed) = &report.installed {
+            self.chart = installed.chart.clone();
+            self.version = installed.version.clone();
+        }
+        self.health = report.health;
+        self.findings = report.findings.clone();
+        self.installed = report.installed.clone();
+        self.drifted = report.drifted;
+        self.held = report.held;
+        self.reported_health = Some(report.health);
+        self.reported_generation = report.generation;
+        self.since = report.past.since;
+    }
+
+    /// What the release contributes to its cluster's health. That goes by its state too: a cluster
+    /// whose old version runs well while the new one fails is not healthy.
+    pub(super) fn health_for_cluster(&self) -> Health {
+        if self.is_preview {
+            return match self.installed {
+                Some(_) => self.health,
+                None => Health::Healthy,
+            };
+        }
+        match self.state {
+            // No profile asks for an orphan, so the site is free to remove it.
+            ReleaseState::Orphaned if self.health == Health::Missing && !self.held => {
+                Health::Healthy
+            }
+            ReleaseState::Applied | ReleaseState::Orphaned => self.health,
+            ReleaseState::Failed | ReleaseState::Blocked => Health::Degraded,
+            ReleaseState::Pending
+            | ReleaseState::Applying
+            | ReleaseState::Removing
+            | ReleaseState::Removed => self.health.max(Health::Progressing),
+        }
+    }
+}
