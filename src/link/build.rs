@@ -1,6 +1,7 @@
-//! Compiles `proto/` with protox, so that a build needs no protoc.
+//! Generates the gRPC code from `proto/`. It uses protox, so that a build needs no protoc.
 //!
-//! `proto` here is a link to the top of the repository, because a package holds only what is in its own folder.
+//! `proto` here is a symbolic link to the top of the repository, because a package holds only what
+//! is in its own folder.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -8,7 +9,15 @@ use std::{env, fs};
 
 use prost::Message;
 
-/// These hold tokens or values, so they get no derived `Debug`.
+/// The files that define the services. They import all the others.
+const SERVICE_FILES: [&str; 3] = [
+    "towline/v1/enrolment.proto",
+    "towline/v1/agent.proto",
+    "towline/v1/admin.proto",
+];
+
+/// These messages hold tokens or values, so they get no derived `Debug` that could log them.
+/// `wire/redaction.rs` gives some of them one that prints no field.
 const SECRET_MESSAGES: [&str; 18] = [
     "Ticket",
     "TunnelRequest",
@@ -32,12 +41,13 @@ const SECRET_MESSAGES: [&str; 18] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = ["enrolment", "agent", "admin"].map(|name| format!("towline/v1/{name}.proto"));
-    let descriptors = protox::compile(files, ["proto"])?;
-    fs::write(
-        PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"),
-        descriptors.encode_to_vec(),
-    )?;
+    let descriptors = protox::compile(SERVICE_FILES, ["proto"])?;
+
+    // The hub serves the descriptors for gRPC reflection.
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
+
+    // The path "." means every field. Maps become `BTreeMap`s, so that encoding is deterministic.
     tonic_prost_build::configure()
         .btree_map(".")
         .bytes(".")

@@ -1,4 +1,5 @@
-//! Assignments, as they travel and as agents store them.
+//! Encodes and decodes assignments. The same bytes travel on the link, go into bundles, and are
+//! stored by agents.
 
 use bytes::Bytes;
 use prost::Message;
@@ -7,203 +8,192 @@ use towline_model::{
     Release, Removal, Rule, Script, SecretName, Sensitive, SourceKind, Values,
 };
 
-use super::options::convert;
-use super::{release_key, stamp, v1};
+use super::convert::convert_all;
+use super::identifiers::{decode_release_key, decode_stamp};
+use super::v1;
 
+/// Stands in for the script of a HealthRule in a language that only a later version knows. That
+/// rule then fails, and the rest of the assignment can still be read.
+const UNSUPPORTED_LANGUAGE_SCRIPT: &str =
+    "error('its language is not supported; upgrade the agent', 0)";
+
+/// Encodes an assignment as the protobuf message `Assignment`.
 pub fn encode_assignment(assignment: &Assignment) -> Bytes {
-    let release = |release: &Release| v1::AssignedRelease {
+    let message = v1::Assignment {
+        stamp: Some((&assignment.stamp).into()),
+        releases: assignment.releases.iter().map(encode_release).collect(),
+        removals: assignment.removals.iter().map(encode_removal).collect(),
+        rules: assignment.rules.iter().map(v1::Rule::from).collect(),
+        rules_generation: assignment.rules_generation,
+        classifications: convert_all(assignment.classifications.clone()),
+        reserved_objects: assignment.reserved_objects.clone(),
+        undone_items: assignment.undone_items.iter().cloned().collect(),
+    };
+    message.encode_to_vec().into()
+}
+
+/// Decodes what [`encode_assignment`] gave, and checks its names, digests and sizes.
+pub fn decode_assignment(bytes: &[u8]) -> Result<Assignment, Invalid> {
+    let message = v1::Assignment::decode(bytes).map_err(|error| Invalid(error.to_string()))?;
+    Ok(Assignment {
+        stamp: decode_stamp(message.stamp)?,
+        releases: decode_all(message.releases, decode_release)?,
+        removals: decode_all(message.removals, decode_removal)?,
+        rules: decode_all(message.rules, Rule::try_from)?,
+        rules_generation: message.rules_generation,
+        classifications: convert_all(message.classifications),
+        reserved_objects: message.reserved_objects,
+        undone_items: message.undone_items.into_iter().collect(),
+    })
+}
+
+/// Decodes each item of a list, and stops at the first that is invalid.
+fn decode_all<T, U>(
+    items: Vec<T>,
+    decode: impl Fn(T) -> Result<U, Invalid>,
+) -> Result<Vec<U>, Invalid> {
+    items.into_iter().map(decode).collect()
+}
+
+fn encode_release(release: &Release) -> v1::AssignedRelease {
+    let secrets = match &release.secrets {
+        Some(secrets) => secrets.expose().clone(),
+        None => Vec::new(),
+    };
+    v1::AssignedRelease {
         key: Some((&release.key).into()),
         profile: release.profile.to_string(),
         generation: release.generation,
-        chart: Some(v1::ChartRef {
-            name: release.chart.name.clone(),
-            version: release.chart.version.clone(),
-            digest: release.chart.digest.to_string(),
-            size: release.chart.size,
-        }),
+        chart: Some(encode_chart(&release.chart)),
         values_yaml: release.values.expose().clone(),
         options: Some((&release.options).into()),
         independent: release.independent,
         requires: release.requires.iter().cloned().collect(),
-        site_values: release
-            .site_values
-            .iter()
-            .cloned()
-            .map(
-                |Reference {
-                     namespace,
-                     name,
-                     optional,
-                     ..
-                 }| v1::SiteSecret {
-                    namespace,
-                    name,
-                    optional,
-                },
-            )
-            .collect(),
-        patches: release
-            .patches
-            .expose()
-            .iter()
-            .cloned()
-            .map(|Patch { patch, target }| v1::Patch {
-                patch,
-                target: target.map(Into::into),
-            })
-            .collect(),
+        site_values: release.site_values.iter().map(encode_site_secret).collect(),
+        patches: convert_all(release.patches.expose().clone()),
+        // Protobuf cannot tell an empty list from none, so a flag does.
         from_secrets: release.secrets.is_some(),
-        secrets: release
-            .secrets
-            .iter()
-            .flat_map(Sensitive::expose)
-            .cloned()
-            .collect(),
-    };
-    let removal = |removal: &Removal| v1::Removal {
+        secrets,
+    }
+}
+
+fn decode_release(release: v1::AssignedRelease) -> Result<Release, Invalid> {
+    let secrets = Sensitive::new(release.secrets);
+    Ok(Release {
+        chart: decode_chart(release.chart.unwrap_or_default())?,
+        key: decode_release_key(release.key)?,
+        profile: release.profile.try_into()?,
+        generation: release.generation,
+        values: Values::new(release.values_yaml),
+        options: release.options.map(Into::into).unwrap_or_default(),
+        independent: release.independent,
+        requires: release.requires.into_iter().collect(),
+        site_values: decode_all(release.site_values, decode_site_secret)?,
+        patches: Sensitive::new(convert_all(release.patches)),
+        secrets: release.from_secrets.then_some(secrets),
+    })
+}
+
+fn encode_removal(removal: &Removal) -> v1::Removal {
+    v1::Removal {
         key: Some((&removal.key).into()),
         profile: removal.profile.to_string(),
         generation: removal.generation,
         options: Some((&removal.options).into()),
         independent: removal.independent,
         requires: removal.requires.iter().cloned().collect(),
-    };
-    let message = v1::Assignment {
-        stamp: Some((&assignment.stamp).into()),
-        releases: assignment.releases.iter().map(release).collect(),
-        removals: assignment.removals.iter().map(removal).collect(),
-        rules: assignment.rules.iter().map(Into::into).collect(),
-        rules_generation: assignment.rules_generation,
-        reserved_objects: assignment.reserved_objects.clone(),
-        undone_items: assignment.undone_items.iter().cloned().collect(),
-        classifications: assignment
-            .classifications
-            .iter()
-            .cloned()
-            .map(
-                |Classification {
-                     name,
-                     selectors,
-                     aggregate,
-                 }| v1::Classification {
-                    name,
-                    selectors: convert(selectors),
-                    aggregate,
-                },
-            )
-            .collect(),
-    };
-    message.encode_to_vec().into()
+    }
 }
 
-pub fn decode_assignment(bytes: &[u8]) -> Result<Assignment, Invalid> {
-    let message = v1::Assignment::decode(bytes).map_err(|error| Invalid(error.to_string()))?;
-    let release = |release: v1::AssignedRelease| {
-        let chart = release.chart.unwrap_or_default();
-        if chart.size > MAX_CHART_BYTES as u64 {
-            return Err(Invalid(format!(
-                "the chart {} is over the size limit",
-                chart.name
-            )));
-        }
-        Ok(Release {
-            key: release_key(release.key)?,
-            profile: release.profile.try_into()?,
-            generation: release.generation,
-            chart: ChartRef {
-                digest: chart.digest.parse()?,
-                name: chart.name,
-                version: chart.version,
-                size: chart.size,
-            },
-            values: Values::new(release.values_yaml),
-            options: release.options.map(Into::into).unwrap_or_default(),
-            independent: release.independent,
-            requires: release.requires.into_iter().collect(),
-            site_values: release
-                .site_values
-                .into_iter()
-                .map(site_secret)
-                .collect::<Result<_, _>>()?,
-            patches: Sensitive::new(
-                release
-                    .patches
-                    .into_iter()
-                    .map(|v1::Patch { patch, target }| Patch {
-                        patch,
-                        target: target.map(Into::into),
-                    })
-                    .collect(),
-            ),
-            secrets: release
-                .from_secrets
-                .then(|| Sensitive::new(release.secrets)),
-        })
-    };
-    let removal = |removal: v1::Removal| {
-        Ok(Removal {
-            key: release_key(removal.key)?,
-            profile: removal.profile.try_into()?,
-            generation: removal.generation,
-            options: removal.options.map(Into::into).unwrap_or_default(),
-            independent: removal.independent,
-            requires: removal.requires.into_iter().collect(),
-        })
-    };
-    Ok(Assignment {
-        stamp: stamp(message.stamp)?,
-        releases: message
-            .releases
-            .into_iter()
-            .map(release)
-            .collect::<Result<_, Invalid>>()?,
-        removals: message
-            .removals
-            .into_iter()
-            .map(removal)
-            .collect::<Result<_, Invalid>>()?,
-        rules: message
-            .rules
-            .into_iter()
-            .map(TryInto::try_into)
-            .collect::<Result<_, _>>()?,
-        rules_generation: message.rules_generation,
-        reserved_objects: message.reserved_objects,
-        undone_items: message.undone_items.into_iter().collect(),
-        classifications: message
-            .classifications
-            .into_iter()
-            .map(
-                |v1::Classification {
-                     name,
-                     selectors,
-                     aggregate,
-                 }| Classification {
-                    name,
-                    selectors: convert(selectors),
-                    aggregate,
-                },
-            )
-            .collect(),
+fn decode_removal(removal: v1::Removal) -> Result<Removal, Invalid> {
+    Ok(Removal {
+        key: decode_release_key(removal.key)?,
+        profile: removal.profile.try_into()?,
+        generation: removal.generation,
+        options: removal.options.map(Into::into).unwrap_or_default(),
+        independent: removal.independent,
+        requires: removal.requires.into_iter().collect(),
     })
 }
 
-fn site_secret(
+fn encode_chart(chart: &ChartRef) -> v1::ChartRef {
+    v1::ChartRef {
+        name: chart.name.clone(),
+        version: chart.version.clone(),
+        digest: chart.digest.to_string(),
+        size: chart.size,
+    }
+}
+
+fn decode_chart(chart: v1::ChartRef) -> Result<ChartRef, Invalid> {
+    if chart.size > MAX_CHART_BYTES as u64 {
+        let name = chart.name;
+        return Err(Invalid(format!("the chart {name} is over the size limit")));
+    }
+    Ok(ChartRef {
+        name: chart.name,
+        version: chart.version,
+        digest: chart.digest.parse()?,
+        size: chart.size,
+    })
+}
+
+fn encode_site_secret(reference: &Reference) -> v1::SiteSecret {
     v1::SiteSecret {
-        namespace,
-        name,
-        optional,
-    }: v1::SiteSecret,
-) -> Result<Reference, Invalid> {
-    namespace
-        .parse::<Namespace>()
-        .and(name.parse::<SecretName>())?;
+        namespace: reference.namespace.clone(),
+        name: reference.name.clone(),
+        optional: reference.optional,
+    }
+}
+
+fn decode_site_secret(secret: v1::SiteSecret) -> Result<Reference, Invalid> {
+    // A reference holds plain strings, so the names are parsed only to check them.
+    secret.namespace.parse::<Namespace>()?;
+    secret.name.parse::<SecretName>()?;
     Ok(Reference {
         kind: SourceKind::SiteSecret,
-        namespace,
-        name,
-        optional,
+        namespace: secret.namespace,
+        name: secret.name,
+        optional: secret.optional,
     })
+}
+
+impl From<Patch> for v1::Patch {
+    fn from(patch: Patch) -> Self {
+        Self {
+            patch: patch.patch,
+            target: patch.target.map(Into::into),
+        }
+    }
+}
+
+impl From<v1::Patch> for Patch {
+    fn from(patch: v1::Patch) -> Self {
+        Self {
+            patch: patch.patch,
+            target: patch.target.map(Into::into),
+        }
+    }
+}
+
+impl From<Classification> for v1::Classification {
+    fn from(classification: Classification) -> Self {
+        Self {
+            name: classification.name,
+            selectors: convert_all(classification.selectors),
+            aggregate: classification.aggregate,
+        }
+    }
+}
+
+impl From<v1::Classification> for Classification {
+    fn from(classification: v1::Classification) -> Self {
+        Self {
+            name: classification.name,
+            selectors: convert_all(classification.selectors),
+            aggregate: classification.aggregate,
+        }
+    }
 }
 
 impl From<&Rule> for v1::Rule {
@@ -228,10 +218,7 @@ impl TryFrom<v1::Rule> for Rule {
         let script = match rule.script {
             Some(v1::rule::Script::Lua(text)) => Script::Lua(text),
             Some(v1::rule::Script::Cel(text)) => Script::Cel(text),
-            // A language that only a later version knows must not make the whole assignment unreadable.
-            None => Script::Lua(
-                "error('its language is not supported; upgrade the agent', 0)".to_owned(),
-            ),
+            None => Script::Lua(UNSUPPORTED_LANGUAGE_SCRIPT.to_owned()),
         };
         Ok(Self {
             name: rule.name.try_into()?,

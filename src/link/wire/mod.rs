@@ -1,117 +1,76 @@
-//! The generated protocol types, and their conversion to and from `model`.
-//! Whatever arrives is checked and bounded here, so nothing further in has to.
-
-macro_rules! mirror_enum {
-    ($type:ident <=> v1::$wire:ident { $($variant:ident),* }, unspecified => $fallback:ident) => {
-        impl From<$type> for v1::$wire {
-            fn from(value: $type) -> Self {
-                match value {
-                    $($type::$variant => Self::$variant,)*
-                }
-            }
-        }
-
-        impl From<v1::$wire> for $type {
-            fn from(value: v1::$wire) -> Self {
-                match value {
-                    $(v1::$wire::$variant => Self::$variant,)*
-                    v1::$wire::Unspecified => Self::$fallback,
-                }
-            }
-        }
-    };
-}
+//! The protocol's messages, and their conversion to and from the types of `towline_model`.
+//!
+//! `build.rs` generates the module [`v1`] from `proto/towline/v1`. Whatever arrives from a peer is
+//! checked and bounded in the conversions here, so that nothing further in has to.
+//!
+//! | File | What it converts |
+//! | --- | --- |
+//! | `assignment` | what a hub sends: releases, removals and HealthRules |
+//! | `options` | a release's options and checks |
+//! | `status` | what an agent sends: reports and journal entries |
+//! | `census` | a site's nodes and unmanaged releases |
+//! | `identifiers` | release keys and stamps, which travel both ways |
+//!
+//! Messages that have no counterpart in the model, such as most of the Admin API's, are used as they
+//! are generated.
+//!
+//! # Adding a field to the protocol
+//!
+//! 1. Add the field to its message in `proto/towline/v1`, with a number that was never used. Never
+//!    renumber, retype or remove a field. An older peer leaves the new one out, so its zero value
+//!    must mean "as before".
+//! 2. Add it to the model's type. If that is stored as JSON, give the field `#[serde(default)]`.
+//! 3. Build. The compiler points at each conversion that lacks the field. In a function, add a line
+//!    for it. In a call of `copy_fields!` or `convert_release_options!`, add its name to the list;
+//!    the `convert` file shows what the macros expand to.
+//! 4. If an agent sends it and it is a text or a list, bound its size where it is decoded, as
+//!    `status` does with `one_line` and `take`.
+//! 5. If an older agent would do harm by ignoring it, add a name to
+//!    [`towline_model::CAPABILITIES`], and put that in `requires` of each release that uses the
+//!    field. Such an agent then refuses the release by name.
+//! 6. If it holds a token or values, make sure that its message is in `SECRET_MESSAGES` in
+//!    `build.rs`, and see `redaction`.
+//!
+//! A new enum value goes into the list of its `map_variants!` call.
 
 mod assignment;
 mod census;
+mod convert;
+mod identifiers;
 mod options;
+mod redaction;
 mod status;
+
+use std::time::Duration;
 
 pub use assignment::{decode_assignment, encode_assignment};
 pub use census::{bounded_census, digest_of_census};
 pub use status::{bounded_apis, digest_of_apis};
-use towline_model::text::one_line;
-use towline_model::{Invalid, ReleaseKey, Stamp};
 
+/// The messages, clients and servers that are generated from `proto/towline/v1`.
 #[allow(clippy::large_enum_variant, reason = "generated code")]
 pub mod v1 {
     tonic::include_proto!("towline.v1");
 }
 
+/// The protocol's encoded `FileDescriptorSet`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// The version of this program, which it tells its peers.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Small enough that a heartbeat never waits long behind one on a slow link.
+/// The size of the parts in which assignments and charts travel. It is small enough that a
+/// heartbeat never waits long behind one on a slow link.
 pub const PART_BYTES: usize = 32 << 10;
 
-/// Of the diff of one release.
+/// The largest diff of one release that an agent sends.
 pub const MAX_DIFF_BYTES: usize = 1 << 20;
-/// In seconds.
+
+/// From this many seconds on, a difference between a site's clock and the hub's gets a warning.
 pub const SKEW_WORTH_A_WARNING: u64 = 120;
 
-/// How long either end of the link bears silence.
-pub fn silence_limit(heartbeat: std::time::Duration) -> std::time::Duration {
-    heartbeat * 5 / 2
-}
-
-macro_rules! opaque_debug {
-    ($($message:ident),*) => {$(
-        impl std::fmt::Debug for v1::$message {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($message)).finish_non_exhaustive()
-            }
-        }
-    )*};
-}
-
-opaque_debug!(
-    EnrolRequest,
-    AssignedRelease,
-    AssignmentPart,
-    Ticket,
-    ManifestFile,
-    Profile,
-    CreateTokenResponse,
-    Workload,
-    SignBundleResponse,
-    BackupResponse,
-    Preview,
-    FetchPreviewResponse
-);
-
-impl From<&ReleaseKey> for v1::ReleaseKey {
-    fn from(key: &ReleaseKey) -> Self {
-        Self {
-            namespace: key.namespace.to_string(),
-            name: key.name.to_string(),
-        }
-    }
-}
-
-fn release_key(key: Option<v1::ReleaseKey>) -> Result<ReleaseKey, Invalid> {
-    let key = key.unwrap_or_default();
-    ReleaseKey::parse(&key.namespace, &key.name)
-}
-
-impl From<&Stamp> for v1::Stamp {
-    fn from(stamp: &Stamp) -> Self {
-        Self {
-            counter: stamp.counter,
-            id: stamp.id.clone(),
-        }
-    }
-}
-
-fn stamp(stamp: Option<v1::Stamp>) -> Result<Stamp, Invalid> {
-    let v1::Stamp { counter, id } = stamp.unwrap_or_default();
-    // Leaves room to count on above it, in a database's signed integers.
-    if counter > 1 << 53 {
-        return Err(Invalid(format!(
-            "the assignment counter {counter} is out of range"
-        )));
-    }
-    Ok(Stamp {
-        counter,
-        id: one_line(&id, 64),
-    })
+/// How long either end of the link waits in silence before it gives the connection up. That is two
+/// and a half intervals, so one heartbeat can be lost.
+pub fn silence_limit(heartbeat_interval: Duration) -> Duration {
+    heartbeat_interval * 5 / 2
 }

@@ -1,27 +1,28 @@
-//! A release's options.
+//! Converts a release's options, with the checks and drift exclusions among them.
 
 use towline_model::{
     Check, DriftExclusion, ObjectFilter, Propagation, ReleaseOptions, ValuesReuse,
 };
 
+use super::convert::{convert_all, copy_fields, map_variants};
 use super::v1;
 
-mirror_enum!(ValuesReuse <=> v1::Reuse { Nothing, Values, ValuesAndDefaults }, unspecified => Nothing);
-mirror_enum!(Propagation <=> v1::Propagation { Background, Foreground, Orphan }, unspecified => Background);
-
-/// Both ways, given the fields that are the same in both.
-macro_rules! convert_options {
-    ($($field:ident)*) => {
+/// Implements `From` both ways for `ReleaseOptions`.
+///
+/// Like `copy_fields!`, it copies the fields that are listed in its call, which have the same type
+/// on both sides. A field whose type differs gets a line in each of the two functions here.
+macro_rules! convert_release_options {
+    ($($field:ident),* $(,)?) => {
         impl From<&ReleaseOptions> for v1::ReleaseOptions {
             fn from(options: &ReleaseOptions) -> Self {
-                let ReleaseOptions { $($field,)* reuse, propagation, drift_exclusions, checks_before, checks_after } = options.clone();
+                let options = options.clone();
                 Self {
-                    $($field,)*
-                    reuse: v1::Reuse::from(reuse).into(),
-                    propagation: v1::Propagation::from(propagation).into(),
-                    drift_exclusions: convert(drift_exclusions),
-                    checks_before: convert(checks_before),
-                    checks_after: convert(checks_after),
+                    reuse: v1::Reuse::from(options.reuse).into(),
+                    propagation: v1::Propagation::from(options.propagation).into(),
+                    drift_exclusions: convert_all(options.drift_exclusions),
+                    checks_before: convert_all(options.checks_before),
+                    checks_after: convert_all(options.checks_after),
+                    $($field: options.$field,)*
                 }
             }
         }
@@ -31,9 +32,9 @@ macro_rules! convert_options {
                 Self {
                     reuse: options.reuse().into(),
                     propagation: options.propagation().into(),
-                    drift_exclusions: convert(options.drift_exclusions),
-                    checks_before: convert(options.checks_before),
-                    checks_after: convert(options.checks_after),
+                    drift_exclusions: convert_all(options.drift_exclusions),
+                    checks_before: convert_all(options.checks_before),
+                    checks_after: convert_all(options.checks_after),
                     $($field: options.$field,)*
                 }
             }
@@ -41,51 +42,101 @@ macro_rules! convert_options {
     };
 }
 
-convert_options! {
-    timeout_seconds skip_crds skip_schema_validation skip_install_hooks create_namespace max_history
-    skip_upgrade_hooks skip_uninstall_hooks wait wait_for_jobs atomic skip_field_validation run_tests labels
-    description refuse_used_name take_on_install take_on_upgrade recover_after force cleanup_on_fail sub_notes
-    upgrade_crds restart_pods keep_history delete_data recreate repair_drift skip_hook_patches max_failures
-    namespaces after checked_state take_over service_account
-}
+convert_release_options!(
+    after,
+    atomic,
+    checked_state,
+    cleanup_on_fail,
+    create_namespace,
+    delete_data,
+    description,
+    force,
+    keep_history,
+    labels,
+    max_failures,
+    max_history,
+    namespaces,
+    recover_after,
+    recreate,
+    refuse_used_name,
+    repair_drift,
+    restart_pods,
+    run_tests,
+    service_account,
+    skip_crds,
+    skip_field_validation,
+    skip_hook_patches,
+    skip_install_hooks,
+    skip_schema_validation,
+    skip_uninstall_hooks,
+    skip_upgrade_hooks,
+    sub_notes,
+    take_on_install,
+    take_on_upgrade,
+    take_over,
+    timeout_seconds,
+    upgrade_crds,
+    wait,
+    wait_for_jobs,
+);
 
-macro_rules! mirror_struct {
-    ($type:ident { $($field:ident)* }) => {
-        impl From<$type> for v1::$type {
-            fn from($type { $($field,)* }: $type) -> Self {
-                Self { $($field,)* }
-            }
-        }
+map_variants!(
+    ValuesReuse,
+    v1::Reuse,
+    [Nothing, Values, ValuesAndDefaults],
+    ValuesReuse::Nothing
+);
 
-        impl From<v1::$type> for $type {
-            fn from(v1::$type { $($field,)* }: v1::$type) -> Self {
-                Self { $($field,)* }
-            }
-        }
-    };
-}
+map_variants!(
+    Propagation,
+    v1::Propagation,
+    [Background, Foreground, Orphan],
+    Propagation::Background
+);
 
-mirror_struct!(ObjectFilter { group version kind namespace name label_selector annotation_selector });
-mirror_struct!(Check { title api_version kind namespace name label_selector lua cel });
+copy_fields!(
+    ObjectFilter,
+    v1::ObjectFilter,
+    [
+        group,
+        version,
+        kind,
+        namespace,
+        name,
+        label_selector,
+        annotation_selector
+    ]
+);
 
-pub(super) fn convert<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
-    items.into_iter().map(Into::into).collect()
-}
+copy_fields!(
+    Check,
+    v1::Check,
+    [
+        title,
+        api_version,
+        kind,
+        namespace,
+        name,
+        label_selector,
+        lua,
+        cel
+    ]
+);
 
 impl From<DriftExclusion> for v1::DriftExclusion {
-    fn from(DriftExclusion { paths, target }: DriftExclusion) -> Self {
+    fn from(exclusion: DriftExclusion) -> Self {
         Self {
-            paths,
-            target: Some(target.into()),
+            paths: exclusion.paths,
+            target: Some(exclusion.target.into()),
         }
     }
 }
 
 impl From<v1::DriftExclusion> for DriftExclusion {
-    fn from(v1::DriftExclusion { paths, target }: v1::DriftExclusion) -> Self {
+    fn from(exclusion: v1::DriftExclusion) -> Self {
         Self {
-            paths,
-            target: target.unwrap_or_default().into(),
+            paths: exclusion.paths,
+            target: exclusion.target.unwrap_or_default().into(),
         }
     }
 }

@@ -1,4 +1,7 @@
-//! Reports. A value that only a later version knows reads as the most cautious one that we do.
+//! Converts what an agent tells its hub: reports on releases, facts, and journal entries.
+//!
+//! The hub does not trust a site, so decoding cuts each text to one bounded line. A state or a
+//! health that only a later version knows reads as the most cautious one that this version has.
 
 use towline_model::text::one_line;
 use towline_model::{
@@ -7,10 +10,132 @@ use towline_model::{
     ReleaseState, ReleaseStatus, Report, UnhealthyObject, split_log,
 };
 
-use super::{release_key, stamp, v1};
+use super::convert::map_variants;
+use super::identifiers::{decode_release_key, decode_stamp};
+use super::v1;
 
-mirror_enum!(ReleaseState <=> v1::State { Pending, Applying, Applied, Failed, Blocked, Removing, Removed, Orphaned }, unspecified => Pending);
-mirror_enum!(Health <=> v1::Health { Healthy, Suspended, Progressing, Missing, Degraded, Unknown }, unspecified => Unknown);
+const MAX_KUBERNETES_VERSION_BYTES: usize = 64;
+/// Kubernetes' limit on the name of an object.
+const MAX_CLASSIFIER_NAME_BYTES: usize = 253;
+/// The limit on the name of an installed chart, and on its version.
+const MAX_CHART_FIELD_BYTES: usize = 256;
+const MAX_JOURNAL_REASON_BYTES: usize = 32;
+const MAX_API_VERSION_BYTES: usize = 400;
+const MAX_API_VERSIONS: usize = 20_000;
+
+map_variants!(
+    ReleaseState,
+    v1::State,
+    [
+        Pending, Applying, Applied, Failed, Blocked, Removing, Removed, Orphaned
+    ],
+    ReleaseState::Pending
+);
+
+map_variants!(
+    Health,
+    v1::Health,
+    [Healthy, Suspended, Progressing, Missing, Degraded, Unknown],
+    Health::Unknown
+);
+
+impl From<&Report> for v1::Report {
+    fn from(report: &Report) -> Self {
+        let statuses = report.releases.iter();
+        Self {
+            stamp: Some((&report.stamp).into()),
+            complete: report.complete,
+            facts: Some(encode_facts(&report.facts)),
+            releases: statuses
+                .map(|(key, status)| encode_status(key, status))
+                .collect(),
+            gone: report.gone.iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl TryFrom<v1::Report> for Report {
+    type Error = Invalid;
+
+    fn try_from(report: v1::Report) -> Result<Self, Invalid> {
+        let statuses = report.releases.into_iter().map(decode_status);
+        let gone_keys = report.gone.into_iter().map(Some).map(decode_release_key);
+        Ok(Self {
+            stamp: decode_stamp(report.stamp)?,
+            complete: report.complete,
+            facts: decode_facts(report.facts.unwrap_or_default()),
+            releases: statuses.collect::<Result<_, _>>()?,
+            gone: gone_keys.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+fn encode_facts(facts: &ClusterFacts) -> v1::Facts {
+    v1::Facts {
+        kubernetes_version: facts.kubernetes_version.clone(),
+        matches: facts.matches.clone(),
+        problems: facts.problems.clone(),
+    }
+}
+
+fn decode_facts(facts: v1::Facts) -> ClusterFacts {
+    let classifier = |name: &str| one_line(name, MAX_CLASSIFIER_NAME_BYTES);
+    let matches = facts.matches.into_iter().take(MAX_CLASSIFIERS);
+    let problems = facts.problems.into_iter().take(MAX_CLASSIFIERS);
+    ClusterFacts {
+        kubernetes_version: one_line(&facts.kubernetes_version, MAX_KUBERNETES_VERSION_BYTES),
+        matches: matches
+            .map(|(name, is_match)| (classifier(&name), is_match))
+            .collect(),
+        problems: problems
+            .map(|(name, problem)| (classifier(&name), one_line(&problem, MAX_FINDING_BYTES)))
+            .collect(),
+    }
+}
+
+fn encode_status(key: &ReleaseKey, status: &ReleaseStatus) -> v1::ReleaseStatus {
+    v1::ReleaseStatus {
+        key: Some(key.into()),
+        profile: status.profile.to_string(),
+        generation: status.generation,
+        state: v1::State::from(status.state).into(),
+        health: v1::Health::from(status.health).into(),
+        message: status.message.clone(),
+        log: status.log.clone(),
+        findings: status.findings.iter().map(Into::into).collect(),
+        installed: status.installed.as_ref().map(Into::into),
+        drifted: status.drifted,
+        held: status.held,
+    }
+}
+
+fn decode_status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus), Invalid> {
+    // An older agent appends a failed hook's log to the message. Not every role may see a log, so
+    // the two are kept apart.
+    let (message, log_in_message) = split_log(&status.message);
+    let log = if status.log.is_empty() {
+        log_in_message
+    } else {
+        &status.log
+    };
+
+    let findings = status.findings.iter().take(MAX_FINDINGS);
+    let decoded = ReleaseStatus {
+        profile: status.profile.parse()?,
+        generation: status.generation,
+        state: status.state().into(),
+        health: status.health().into(),
+        message: one_line(message, MAX_MESSAGE_BYTES),
+        log: one_line(log, MAX_MESSAGE_BYTES),
+        findings: findings.map(decode_finding).collect(),
+        installed: status.installed.as_ref().map(decode_installed),
+        drifted: status.drifted,
+        held: status.held,
+        // The hub keeps the history itself.
+        past: Default::default(),
+    };
+    Ok((decode_release_key(status.key)?, decoded))
+}
 
 impl From<&UnhealthyObject> for v1::Finding {
     fn from(finding: &UnhealthyObject) -> Self {
@@ -20,6 +145,16 @@ impl From<&UnhealthyObject> for v1::Finding {
             message: finding.message.clone(),
             since: finding.since,
         }
+    }
+}
+
+fn decode_finding(finding: &v1::Finding) -> UnhealthyObject {
+    UnhealthyObject {
+        object: one_line(&finding.object, MAX_FINDING_BYTES),
+        health: finding.health().into(),
+        message: one_line(&finding.message, MAX_FINDING_BYTES),
+        // The hub sets this by its own clock.
+        since: 0,
     }
 }
 
@@ -33,202 +168,76 @@ impl From<&InstalledRevision> for v1::Installed {
     }
 }
 
-impl From<&Report> for v1::Report {
-    fn from(report: &Report) -> Self {
-        let status = |(key, status): (&ReleaseKey, &ReleaseStatus)| v1::ReleaseStatus {
-            key: Some(key.into()),
-            profile: status.profile.to_string(),
-            generation: status.generation,
-            state: v1::State::from(status.state).into(),
-            health: v1::Health::from(status.health).into(),
-            message: status.message.clone(),
-            findings: status.findings.iter().map(Into::into).collect(),
-            installed: status.installed.as_ref().map(Into::into),
-            drifted: status.drifted,
-            held: status.held,
-            log: status.log.clone(),
-        };
-        let ClusterFacts {
-            kubernetes_version,
-            matches,
-            problems,
-        } = report.facts.clone();
-        Self {
-            stamp: Some((&report.stamp).into()),
-            complete: report.complete,
-            releases: report.releases.iter().map(status).collect(),
-            gone: report.gone.iter().map(Into::into).collect(),
-            facts: Some(v1::Facts {
-                kubernetes_version,
-                matches,
-                problems,
-            }),
-        }
-    }
-}
-
-impl TryFrom<v1::Report> for Report {
-    type Error = Invalid;
-
-    fn try_from(report: v1::Report) -> Result<Self, Invalid> {
-        Ok(Self {
-            stamp: stamp(report.stamp)?,
-            complete: report.complete,
-            facts: facts(report.facts.unwrap_or_default()),
-            releases: report
-                .releases
-                .into_iter()
-                .map(status)
-                .collect::<Result<_, _>>()?,
-            gone: report
-                .gone
-                .into_iter()
-                .map(Some)
-                .map(release_key)
-                .collect::<Result<_, _>>()?,
-        })
-    }
-}
-
-fn facts(
-    v1::Facts {
-        kubernetes_version,
-        matches,
-        problems,
-    }: v1::Facts,
-) -> ClusterFacts {
-    let problem = |(name, problem): (String, String)| {
-        (one_line(&name, 253), one_line(&problem, MAX_FINDING_BYTES))
-    };
-    ClusterFacts {
-        kubernetes_version: one_line(&kubernetes_version, 64),
-        matches: matches
-            .into_iter()
-            .take(MAX_CLASSIFIERS)
-            .map(|(name, matches)| (one_line(&name, 253), matches))
-            .collect(),
-        problems: problems
-            .into_iter()
-            .take(MAX_CLASSIFIERS)
-            .map(problem)
-            .collect(),
-    }
-}
-
-fn status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus), Invalid> {
-    let finding = |finding: &v1::Finding| UnhealthyObject {
-        object: one_line(&finding.object, MAX_FINDING_BYTES),
-        health: finding.health().into(),
-        message: one_line(&finding.message, MAX_FINDING_BYTES),
-        since: 0,
-    };
-    let installed = |installed: &v1::Installed| InstalledRevision {
-        chart: one_line(&installed.chart, 256),
-        version: one_line(&installed.version, 256),
+fn decode_installed(installed: &v1::Installed) -> InstalledRevision {
+    InstalledRevision {
+        chart: one_line(&installed.chart, MAX_CHART_FIELD_BYTES),
+        version: one_line(&installed.version, MAX_CHART_FIELD_BYTES),
         revision: installed.revision,
-    };
-    let (message, log_in_message) = split_log(&status.message);
-    let checked = ReleaseStatus {
-        profile: status.profile.parse()?,
-        generation: status.generation,
-        state: status.state().into(),
-        health: status.health().into(),
-        message: one_line(message, MAX_MESSAGE_BYTES),
-        log: one_line(
-            if status.log.is_empty() {
-                log_in_message
-            } else {
-                &status.log
-            },
-            MAX_MESSAGE_BYTES,
-        ),
-        findings: status
-            .findings
-            .iter()
-            .take(MAX_FINDINGS)
-            .map(finding)
-            .collect(),
-        installed: status.installed.as_ref().map(installed),
-        drifted: status.drifted,
-        held: status.held,
-        past: Default::default(),
-    };
-    Ok((release_key(status.key)?, checked))
+    }
 }
 
 impl From<&JournalEntry> for v1::JournalEntry {
     fn from(entry: &JournalEntry) -> Self {
-        let JournalEntry {
-            sequence,
-            time,
-            warning,
-            reason,
-            message,
-            count,
-        } = entry.clone();
         Self {
-            sequence,
-            time,
-            warning,
-            reason,
-            message,
-            count,
+            sequence: entry.sequence,
+            time: entry.time,
+            warning: entry.warning,
+            reason: entry.reason.clone(),
+            message: entry.message.clone(),
+            count: entry.count,
         }
     }
 }
 
 impl From<&v1::JournalEntry> for JournalEntry {
     fn from(entry: &v1::JournalEntry) -> Self {
-        let v1::JournalEntry {
-            sequence,
-            time,
-            warning,
-            count,
-            ..
-        } = *entry;
-        let reason = one_line(&entry.reason, 32);
-        let message = one_line(split_log(&entry.message).0, MAX_JOURNAL_MESSAGE_BYTES);
+        // An older agent may have appended a hook's log, which not every role may see.
+        let (message, _log) = split_log(&entry.message);
         Self {
-            sequence,
-            time,
-            warning,
-            reason,
-            message,
-            count,
+            sequence: entry.sequence,
+            time: entry.time,
+            warning: entry.warning,
+            reason: one_line(&entry.reason, MAX_JOURNAL_REASON_BYTES),
+            message: one_line(message, MAX_JOURNAL_MESSAGE_BYTES),
+            count: entry.count,
         }
     }
 }
 
+/// Cuts the list of a cluster's API versions down to what the hub stores.
 pub fn bounded_apis(api_versions: Vec<String>) -> Vec<String> {
     api_versions
         .into_iter()
-        .filter(|name| name.len() <= 400)
-        .take(20_000)
+        .filter(|name| name.len() <= MAX_API_VERSION_BYTES)
+        .take(MAX_API_VERSIONS)
         .collect()
 }
 
+/// A digest by which hub and agent can tell whether they have the same API versions, in any order.
 pub fn digest_of_apis(api_versions: &[String]) -> String {
     let mut sorted = api_versions.to_vec();
     sorted.sort();
     Digest::of(sorted.join(" ").as_bytes()).to_string()
 }
 
-#[test]
-fn a_log_within_a_message_is_kept_apart_from_it() {
-    let key = Some(v1::ReleaseKey {
-        namespace: "shop".to_owned(),
-        name: "web".to_owned(),
-    });
-    let message = "the hook failed; its log ends: a password".to_owned();
-    let (_, read) = status(v1::ReleaseStatus {
-        key,
-        profile: "web".to_owned(),
-        message,
-        ..Default::default()
-    })
-    .unwrap();
-    assert_eq!(
-        (read.message.as_str(), read.log.as_str()),
-        ("the hook failed", "a password")
-    );
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_within_a_message_is_kept_apart_from_it() {
+        let from_older_agent = v1::ReleaseStatus {
+            key: Some(v1::ReleaseKey {
+                namespace: "shop".to_owned(),
+                name: "web".to_owned(),
+            }),
+            profile: "web".to_owned(),
+            message: "the hook failed; its log ends: a password".to_owned(),
+            ..Default::default()
+        };
+
+        let (_, status) = decode_status(from_older_agent).unwrap();
+        assert_eq!(status.message, "the hook failed");
+        assert_eq!(status.log, "a password");
+    }
 }
