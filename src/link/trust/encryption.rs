@@ -1,19 +1,25 @@
-//! Encryption for a site, in the age format. Its keys are post-quantum, since a bundle on a stick can be kept for years.
+//! Encryption in the age format, for a site's key or with a passphrase.
+//!
+//! A site's key is post-quantum, because someone can keep a copy of a bundle for years.
 
-use std::io::{BufRead, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::str::FromStr;
 
 use age::secrecy::ExposeSecret;
-use age::{pq, scrypt};
+use age::stream::StreamWriter;
+use age::{Decryptor, Encryptor, pq, scrypt};
 use serde::{Deserialize, Serialize};
 use towline_model::{Invalid, Sensitive};
 
-/// scrypt then takes 64 MiB, which leaves a small machine room for the rest.
-const WORK_FACTOR: u8 = 16;
-/// What a later version may ask for.
-const MAX_WORK_FACTOR: u8 = 20;
+/// The bytes that every age file starts with.
+pub const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 
-/// The public half, written `age1pq1…`.
+/// The base-2 logarithm of scrypt's cost. It then takes 64 MiB, which a small machine can spare.
+const SCRYPT_WORK_FACTOR: u8 = 16;
+/// The highest work factor that a file may ask for. It leaves room for a later version.
+const MAX_SCRYPT_WORK_FACTOR: u8 = 20;
+
+/// The public half of a [`DecryptionKey`]. It is written `age1pq1…`.
 #[derive(Debug, Clone)]
 pub struct Recipient(pq::Recipient);
 
@@ -27,75 +33,74 @@ impl FromStr for Recipient {
     }
 }
 
+/// A private age key. Each site has one, and a bundle with a passphrase carries its own.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct DecryptionKey(Sensitive<String>);
 
 impl DecryptionKey {
+    /// Makes a new random key.
     pub fn generate() -> Self {
-        Self(Sensitive::new(
-            pq::Identity::generate()
-                .to_string()
-                .expose_secret()
-                .to_owned(),
-        ))
+        let text = pq::Identity::generate().to_string();
+        Self(Sensitive::new(text.expose_secret().to_owned()))
     }
 
-    fn identity(&self) -> Option<pq::Identity> {
-        self.0.expose().parse().ok()
-    }
-
-    /// Empty if the key is damaged.
+    /// The text of the key's [`Recipient`]. It is empty if the key is damaged.
     pub fn recipient(&self) -> String {
         self.identity()
             .map(|identity| identity.to_public().to_string())
             .unwrap_or_default()
     }
 
-    /// `None` if it was encrypted for others.
-    pub fn decrypt(&self, sealed: &[u8]) -> Option<Vec<u8>> {
-        age::decrypt(&self.identity()?, sealed).ok()
+    /// Decrypts what [`encrypt`] gave. `None` if that was for other keys, or is damaged.
+    pub fn decrypt(&self, ciphertext: &[u8]) -> Option<Vec<u8>> {
+        age::decrypt(&self.identity()?, ciphertext).ok()
     }
 
+    /// Encrypts the key itself with a passphrase.
     pub fn lock(&self, passphrase: &str) -> anyhow::Result<Vec<u8>> {
         let mut writer = locking(passphrase, Vec::new())?;
         writer.write_all(self.0.expose().as_bytes())?;
         Ok(writer.finish()?)
     }
 
-    /// `None` if the passphrase is wrong.
-    pub fn unlock(locked: &[u8], passphrase: &str) -> Option<Self> {
-        Some(Self(Sensitive::new(
-            std::io::read_to_string(unlocking(passphrase, locked).ok()?).ok()?,
-        )))
+    /// Decrypts what [`Self::lock`] gave. `None` if the passphrase is wrong.
+    pub fn unlock(ciphertext: &[u8], passphrase: &str) -> Option<Self> {
+        let reader = unlocking(passphrase, ciphertext).ok()?;
+        let text = io::read_to_string(reader).ok()?;
+        Some(Self(Sensitive::new(text)))
+    }
+
+    fn identity(&self) -> Option<pq::Identity> {
+        self.0.expose().parse().ok()
     }
 }
 
-/// What age's files start with.
-pub const AGE_MAGIC: &[u8] = b"age-encryption.org/";
-
-/// Its `finish` must be called.
-pub fn locking<W: Write>(
-    passphrase: &str,
-    output: W,
-) -> anyhow::Result<age::stream::StreamWriter<W>> {
-    let mut recipient = scrypt::Recipient::new(passphrase.into());
-    recipient.set_work_factor(WORK_FACTOR);
-    Ok(age::Encryptor::with_recipients([&recipient as _].into_iter())?.wrap_output(output)?)
+/// Encrypts `plaintext` so that the key of any one of `recipients` can decrypt it.
+pub fn encrypt(recipients: &[Recipient], plaintext: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let recipients = recipients
+        .iter()
+        .map(|recipient| &recipient.0 as &dyn age::Recipient);
+    let mut writer = Encryptor::with_recipients(recipients)?.wrap_output(Vec::new())?;
+    writer.write_all(plaintext)?;
+    Ok(writer.finish()?)
 }
 
+/// Returns a writer that encrypts into `output` with a passphrase. The caller must call its
+/// `finish`, or the output cannot be decrypted.
+pub fn locking<W: Write>(passphrase: &str, output: W) -> anyhow::Result<StreamWriter<W>> {
+    let mut recipient = scrypt::Recipient::new(passphrase.into());
+    recipient.set_work_factor(SCRYPT_WORK_FACTOR);
+    let recipients = std::iter::once(&recipient as &dyn age::Recipient);
+    Ok(Encryptor::with_recipients(recipients)?.wrap_output(output)?)
+}
+
+/// Returns a reader that decrypts `input` with a passphrase.
 pub fn unlocking<R: BufRead>(passphrase: &str, input: R) -> anyhow::Result<impl Read + use<R>> {
     let mut identity = scrypt::Identity::new(passphrase.into());
-    identity.set_max_work_factor(MAX_WORK_FACTOR);
-    age::Decryptor::new_buffered(input)?
-        .decrypt([&identity as _].into_iter())
+    identity.set_max_work_factor(MAX_SCRYPT_WORK_FACTOR);
+    let identities = std::iter::once(&identity as &dyn age::Identity);
+    Decryptor::new_buffered(input)?
+        .decrypt(identities)
         .map_err(|_| anyhow::anyhow!("the passphrase is wrong"))
-}
-
-pub fn encrypt(recipients: &[Recipient], plain: &[u8]) -> anyhow::Result<Vec<u8>> {
-    let encryptor =
-        age::Encryptor::with_recipients(recipients.iter().map(|recipient| &recipient.0 as _))?;
-    let mut writer = encryptor.wrap_output(Vec::new())?;
-    writer.write_all(plain)?;
-    Ok(writer.finish()?)
 }

@@ -1,12 +1,12 @@
-//! What a certificate says of its holder. Whether to believe it is decided by TLS.
+//! What a client certificate says of its holder. TLS decides whether to believe it.
 
-use std::ops::RangeInclusive;
+use x509_parser::prelude::AttributeTypeAndValue;
 
-use towline_model::text::one_line;
-use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
+use super::certificate::{issuer_name, parse};
+use super::error::Error;
+use super::keys::PublicKey;
 
-use super::{Error, PublicKey};
-
+/// Which of the hub's services a certificate is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PeerRole {
     Agent,
@@ -14,66 +14,65 @@ pub enum PeerRole {
 }
 
 impl PeerRole {
+    /// The role as a certificate has it, in its subject's organizational unit.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Agent => "agent",
             Self::Operator => "operator",
         }
     }
+
+    fn parse(unit: &str) -> Option<Self> {
+        [Self::Agent, Self::Operator]
+            .into_iter()
+            .find(|role| role.as_str() == unit)
+    }
 }
 
+/// The holder of a client certificate.
 #[derive(Debug, Clone)]
 pub struct Peer {
     pub role: PeerRole,
+    /// The name of the cluster or of the operator.
     pub name: String,
     pub key: PublicKey,
+    /// The name of the CA that issued the certificate, as [`super::Authority::name`] gives it.
     pub issuer: String,
+    /// When the certificate became valid, in Unix seconds.
     pub issued: i64,
+    /// When the certificate expires, in Unix seconds.
     pub expires: i64,
 }
 
-fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
-    X509Certificate::from_der(der)
-        .ok()
-        .map(|(_, certificate)| certificate)
-}
-
 impl Peer {
+    /// Reads a certificate in DER. It fails unless the certificate has a role and a name.
     pub fn from_certificate(der: &[u8]) -> Result<Self, Error> {
         let certificate = parse(der).ok_or(Error::Foreign)?;
-        let text =
-            |attribute: Option<&AttributeTypeAndValue>| Some(attribute?.as_str().ok()?.to_owned());
-        let unit = text(certificate.subject().iter_organizational_unit().next());
+        let subject = certificate.subject();
+        let role = first_text(subject.iter_organizational_unit())
+            .and_then(PeerRole::parse)
+            .ok_or(Error::Foreign)?;
+        let name = first_text(subject.iter_common_name()).ok_or(Error::Foreign)?;
+
         Ok(Self {
-            role: [PeerRole::Agent, PeerRole::Operator]
-                .into_iter()
-                .find(|role| unit.as_deref() == Some(role.as_str()))
-                .ok_or(Error::Foreign)?,
-            name: text(certificate.subject().iter_common_name().next()).ok_or(Error::Foreign)?,
-            key: PublicKey(certificate.public_key().raw.to_vec()),
-            issuer: one_line(&certificate.issuer().to_string(), 200),
+            role,
+            name: name.to_owned(),
+            key: PublicKey::from_der(certificate.public_key().raw.to_vec()),
+            issuer: issuer_name(&certificate),
             issued: certificate.validity().not_before.timestamp(),
             expires: certificate.validity().not_after.timestamp(),
         })
     }
 
+    /// Whether half of the certificate's lifetime has passed at `now`, so that it is due for
+    /// renewal.
     pub fn is_half_spent(&self, now: i64) -> bool {
         now >= self.issued.midpoint(self.expires)
     }
 }
 
-/// In Unix seconds.
-pub fn validity_of(der: &[u8]) -> Option<RangeInclusive<i64>> {
-    let certificate = parse(der)?;
-    Some(
-        certificate.validity().not_before.timestamp()
-            ..=certificate.validity().not_after.timestamp(),
-    )
-}
-
-pub fn issuer_of(der: &[u8]) -> String {
-    parse(der).map_or_else(
-        || "an unknown issuer".to_owned(),
-        |certificate| one_line(&certificate.issuer().to_string(), 200),
-    )
+fn first_text<'a>(
+    mut attributes: impl Iterator<Item = &'a AttributeTypeAndValue<'a>>,
+) -> Option<&'a str> {
+    attributes.next()?.as_str().ok()
 }

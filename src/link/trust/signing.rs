@@ -1,4 +1,8 @@
-//! The Ed25519 key that signs bundles. Each key endorses its successor, so a site follows a rotation with no second trip.
+//! The hub's Ed25519 key for signing bundles.
+//!
+//! When the key is rotated, the old key endorses the new one, and every signature carries that whole
+//! chain. A site that trusts an old key can therefore accept the next bundle, and nobody has to
+//! bring it the new key first.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,21 +11,30 @@ use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 use towline_model::{Digest, Invalid, Sensitive};
 
-use super::random;
+use super::random::random;
 
-const FORMAT: &str = "tlb1";
+/// The first part of a key's text, which names its format.
+const KEY_PREFIX: &str = "tlb1";
+
+// Each sort of message has its own prefix, so that no signature can pass for the other sort.
 const BUNDLE_CONTEXT: &[u8] = b"towline bundle\0";
-const SUCCESSOR_CONTEXT: &[u8] = b"towline bundle key\0";
+const ENDORSEMENT_CONTEXT: &[u8] = b"towline bundle key\0";
 
-/// The public half, written `tlb1.<hex>`.
+/// The public half of a [`Signer`]'s key. It is written `tlb1.<hex>`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct BundleKey([u8; 32]);
 
 impl BundleKey {
-    fn has_signed(&self, message: &[&[u8]], signature: &[u8]) -> bool {
+    fn from_seed(seed: &[u8; 32]) -> Self {
+        let key_pair = key_pair(seed);
+        let bytes = key_pair.public_key().as_ref().try_into();
+        Self(bytes.expect("an Ed25519 key has 32 bytes"))
+    }
+
+    fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
         UnparsedPublicKey::new(&ED25519, self.0)
-            .verify(&message.concat(), signature)
+            .verify(message, signature)
             .is_ok()
     }
 }
@@ -30,22 +43,21 @@ impl FromStr for BundleKey {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let mut key = [0; 32];
-        match text.trim().split_once('.') {
-            Some((FORMAT, digits)) if hex::decode_to_slice(digits, &mut key).is_ok() => {
-                Ok(Self(key))
-            }
-            _ => Err(Invalid(
-                "it is not a bundle key; copy the whole line that `towline bundle key` prints"
-                    .to_owned(),
-            )),
+        let mut bytes = [0; 32];
+        if let Some((KEY_PREFIX, digits)) = text.trim().split_once('.')
+            && hex::decode_to_slice(digits, &mut bytes).is_ok()
+        {
+            return Ok(Self(bytes));
         }
+        let message =
+            "it is not a bundle key; copy the whole line that `towline bundle key` prints";
+        Err(Invalid(message.to_owned()))
     }
 }
 
 impl fmt::Display for BundleKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{FORMAT}.{}", hex::encode(self.0))
+        write!(f, "{KEY_PREFIX}.{}", hex::encode(self.0))
     }
 }
 
@@ -63,143 +75,164 @@ impl From<BundleKey> for String {
     }
 }
 
+/// One key in the chain of all that a hub has had.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-struct Generation {
+struct EndorsedKey {
     key: BundleKey,
-    /// By the key before it; empty for the first.
+    /// The signature of this key by the key before it. It is empty for the first.
     #[serde(with = "hex")]
     endorsement: Vec<u8>,
 }
 
+/// The signature of a bundle's manifest, with the chain of keys that leads to its signer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
-    /// Oldest first. The last one signed.
-    keys: Vec<Generation>,
+    /// Every key that the hub has had, oldest first. The last one made `signature`.
+    keys: Vec<EndorsedKey>,
     #[serde(with = "hex")]
     signature: Vec<u8>,
 }
 
-/// Signed too, so that none can be taken off the list.
-fn digest_of(keys: &[Generation]) -> String {
-    Digest::of(&Vec::from_iter(keys.iter().flat_map(|generation| {
-        [&generation.key.0[..], &generation.endorsement].concat()
-    })))
-    .hex()
-}
-
 impl Signature {
-    /// The key that signed `message`, if one did. It says nothing of whose key that is.
-    pub fn signer(&self, message: &[u8]) -> Option<BundleKey> {
-        let is_endorsed = |pair: &[Generation]| {
-            pair[0]
-                .key
-                .has_signed(&[SUCCESSOR_CONTEXT, &pair[1].key.0], &pair[1].endorsement)
-        };
-        let last = self.keys.last()?.key;
-        let keys = digest_of(&self.keys);
-        (last.has_signed(&[BUNDLE_CONTEXT, keys.as_bytes(), message], &self.signature)
-            && self.keys.windows(2).all(is_endorsed))
-        .then_some(last)
+    /// The key that signed `manifest`. `None` if the signature or an endorsement is wrong. Anyone
+    /// can make a valid signature, so check [`Self::descends_from`] too.
+    pub fn signer(&self, manifest: &[u8]) -> Option<BundleKey> {
+        let signer = self.keys.last()?.key;
+        if !signer.has_signed(&bundle_message(&self.keys, manifest), &self.signature) {
+            return None;
+        }
+        for [predecessor, successor] in self.keys.array_windows() {
+            let message = endorsement_message(successor.key);
+            if !predecessor.key.has_signed(&message, &successor.endorsement) {
+                return None;
+            }
+        }
+        Some(signer)
     }
 
-    /// Whether the signer is `trusted` or a successor of it.
+    /// Whether the signer is `trusted`, or a successor of it. The answer means something only once
+    /// [`Self::signer`] has checked the chain.
     pub fn descends_from(&self, trusted: BundleKey) -> bool {
-        self.keys.iter().any(|generation| generation.key == trusted)
+        self.keys.iter().any(|endorsed| endorsed.key == trusted)
     }
 }
 
-/// It keeps no earlier private key.
+/// The hub's private key for bundles. It keeps only the public halves of its earlier keys.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Signer {
+    /// The current private key.
     seed: Sensitive<[u8; 32]>,
-    keys: Vec<Generation>,
+    /// Every key so far, oldest first. The last is the public half of `seed`.
+    keys: Vec<EndorsedKey>,
+}
+
+impl Signer {
+    /// Makes a new random key, with no predecessor.
+    pub fn generate() -> Self {
+        let seed = random();
+        let first_key = EndorsedKey {
+            key: BundleKey::from_seed(&seed),
+            endorsement: Vec::new(),
+        };
+        Self {
+            seed: Sensitive::new(seed),
+            keys: vec![first_key],
+        }
+    }
+
+    /// Replaces the key with a new one, which the old key endorses.
+    pub fn rotate(&mut self) {
+        let seed = random();
+        let key = BundleKey::from_seed(&seed);
+        let endorsement = self.sign_message(&endorsement_message(key));
+        self.keys.push(EndorsedKey { key, endorsement });
+        self.seed = Sensitive::new(seed);
+    }
+
+    /// The current public key.
+    pub fn key(&self) -> BundleKey {
+        BundleKey::from_seed(self.seed.expose())
+    }
+
+    /// Whether `key` is the current key, or one of its predecessors.
+    pub fn has_had(&self, key: BundleKey) -> bool {
+        self.keys.iter().any(|endorsed| endorsed.key == key)
+    }
+
+    /// Signs the bytes of a bundle's manifest.
+    pub fn sign(&self, manifest: &[u8]) -> Signature {
+        Signature {
+            keys: self.keys.clone(),
+            signature: self.sign_message(&bundle_message(&self.keys, manifest)),
+        }
+    }
+
+    fn sign_message(&self, message: &[u8]) -> Vec<u8> {
+        let signature = key_pair(self.seed.expose()).sign(message);
+        signature.as_ref().to_vec()
+    }
 }
 
 fn key_pair(seed: &[u8; 32]) -> Ed25519KeyPair {
     Ed25519KeyPair::from_seed_unchecked(seed).expect("any 32 bytes are a seed")
 }
 
-fn public(seed: &[u8; 32]) -> BundleKey {
-    BundleKey(
-        key_pair(seed)
-            .public_key()
-            .as_ref()
-            .try_into()
-            .expect("an Ed25519 key has 32 bytes"),
-    )
+/// The bytes that are signed for a bundle. They cover the chain of keys too, so that nobody can
+/// take a key off it.
+fn bundle_message(keys: &[EndorsedKey], manifest: &[u8]) -> Vec<u8> {
+    let mut chain = Vec::new();
+    for endorsed in keys {
+        chain.extend_from_slice(&endorsed.key.0);
+        chain.extend_from_slice(&endorsed.endorsement);
+    }
+    let chain_digest = Digest::of(&chain).hex();
+    [BUNDLE_CONTEXT, chain_digest.as_bytes(), manifest].concat()
 }
 
-impl Signer {
-    pub fn generate() -> Self {
-        let seed = random();
-        Self {
-            keys: vec![Generation {
-                key: public(&seed),
-                endorsement: Vec::new(),
-            }],
-            seed: Sensitive::new(seed),
-        }
-    }
-
-    fn sign_parts(&self, message: &[&[u8]]) -> Vec<u8> {
-        key_pair(self.seed.expose())
-            .sign(&message.concat())
-            .as_ref()
-            .to_vec()
-    }
-
-    pub fn rotate(&mut self) {
-        let seed = random();
-        let key = public(&seed);
-        self.keys.push(Generation {
-            key,
-            endorsement: self.sign_parts(&[SUCCESSOR_CONTEXT, &key.0]),
-        });
-        self.seed = Sensitive::new(seed);
-    }
-
-    pub fn key(&self) -> BundleKey {
-        public(self.seed.expose())
-    }
-
-    pub fn has_had(&self, key: BundleKey) -> bool {
-        self.keys.iter().any(|generation| generation.key == key)
-    }
-
-    pub fn sign(&self, message: &[u8]) -> Signature {
-        let keys = digest_of(&self.keys);
-        Signature {
-            keys: self.keys.clone(),
-            signature: self.sign_parts(&[BUNDLE_CONTEXT, keys.as_bytes(), message]),
-        }
-    }
+/// The bytes that a key signs to endorse its `successor`.
+fn endorsement_message(successor: BundleKey) -> Vec<u8> {
+    [ENDORSEMENT_CONTEXT, &successor.0].concat()
 }
 
-#[test]
-fn trust_passes_to_a_successor_and_to_nobody_else() {
-    let old = Signer::generate();
-    let stranger = Signer::generate();
-    let mut new = old.clone();
-    new.rotate();
-    let signature = new.sign(b"orders");
-    assert_eq!(
-        (signature.signer(b"orders"), signature.signer(b"other")),
-        (Some(new.key()), None)
-    );
-    assert!(signature.descends_from(old.key()) && !signature.descends_from(stranger.key()));
-    assert!(!old.sign(b"orders").descends_from(new.key()));
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    let impostor = Signer {
-        keys: [old.keys, stranger.keys.clone()].concat(),
-        ..stranger
-    };
-    assert_eq!(impostor.sign(b"orders").signer(b"orders"), None);
-    assert_eq!(
-        Signature {
-            keys: signature.keys[1..].to_vec(),
-            ..signature
-        }
-        .signer(b"orders"),
-        None
-    );
+    const MANIFEST: &[u8] = b"manifest";
+
+    fn successor_of(signer: &Signer) -> Signer {
+        let mut successor = signer.clone();
+        successor.rotate();
+        successor
+    }
+
+    #[test]
+    fn trust_passes_to_a_successor_and_to_nobody_else() {
+        let old = Signer::generate();
+        let new = successor_of(&old);
+
+        let signature = new.sign(MANIFEST);
+        assert_eq!(signature.signer(MANIFEST), Some(new.key()));
+        assert_eq!(signature.signer(b"another manifest"), None);
+        assert!(signature.descends_from(old.key()));
+        assert!(!signature.descends_from(Signer::generate().key()));
+        assert!(!old.sign(MANIFEST).descends_from(new.key()));
+    }
+
+    #[test]
+    fn a_key_cannot_join_a_chain_without_an_endorsement() {
+        let trusted = Signer::generate();
+        let mut impostor = Signer::generate();
+        impostor.keys = [trusted.keys, impostor.keys].concat();
+
+        assert_eq!(impostor.sign(MANIFEST).signer(MANIFEST), None);
+    }
+
+    #[test]
+    fn no_key_can_be_taken_off_a_chain() {
+        let mut signature = successor_of(&Signer::generate()).sign(MANIFEST);
+        signature.keys.remove(0);
+
+        assert_eq!(signature.signer(MANIFEST), None);
+    }
 }
