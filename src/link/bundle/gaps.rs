@@ -1,21 +1,24 @@
-//! What a bundle that was made with its images may lack. It is a part like any other, so the signature covers it.
+//! The list of images that a bundle may lack, although it was made with images. The list is a part
+//! like any other, so the signature covers it.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bundle, Error};
+use super::error::Error;
+use super::layout::GAPS_PATH;
+use super::reader::Bundle;
 
-pub const GAPS_PATH: &str = "towline/gaps.json";
-
+/// Why a bundle may not have every image that its releases need.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ImageGaps {
-    /// The images that were found, and left out on request.
+    /// The images that were found, and were left out on request.
     pub excluded: Vec<String>,
-    /// A sentence for each thing that could not be checked.
+    /// One sentence for each thing that could not be checked for images.
     pub doubts: Vec<String>,
 }
 
 impl Bundle {
+    /// Reads the bundle's gaps. A bundle without that part has none.
     pub fn gaps(&self) -> Result<ImageGaps, Error> {
         let Some(bytes) = self.read(GAPS_PATH)? else {
             return Ok(ImageGaps::default());

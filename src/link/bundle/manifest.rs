@@ -1,36 +1,73 @@
-//! What the hub signs: whom a bundle is for, and the digest of everything in it.
+//! The manifest that the hub signs: which cluster a bundle is for, and the digest of every part.
 
 use serde::{Deserialize, Serialize};
 use towline_model::{
     Assignment, ChartRef, ClusterName, Digest, Image, ProfileName, ReleaseKey, Stamp,
 };
 
-use super::{Error, check_format};
-use crate::trust::{BundleKey, Signature, Signer};
+use crate::trust::Signer;
 
-/// Of bundles and of receipts.
-pub const FORMAT: u64 = 1;
-pub const MAX_MANIFEST_BYTES: usize = 16 << 20;
-pub const ASSIGNMENT_PATH: &str = "towline/assignment";
-/// A key to the assignment, under the passphrase.
-pub const LOCKED_KEY_PATH: &str = "towline/key.age";
-
-pub fn chart_path(digest: Digest) -> String {
-    format!("towline/charts/{}.tgz", digest.hex())
+/// The contents of `towline/bundle.json`. It is never encrypted, so it holds no values.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BundleManifest {
+    /// The version of the format, which is [`super::FORMAT`] in a new bundle.
+    pub format: u64,
+    /// The only cluster that accepts the bundle.
+    pub cluster: ClusterName,
+    /// The stamp of the assignment in the bundle.
+    pub stamp: Stamp,
+    /// The ids of the assignments that this one may follow. If the site's is not among them, the hub
+    /// has lost history.
+    pub lineage: Vec<String>,
+    /// When the bundle was made, by the hub's clock. It is only shown, and decides nothing.
+    pub created: jiff::Timestamp,
+    /// The assignment's releases, and then its removals.
+    pub releases: Vec<ReleaseListing>,
+    /// The part that holds the encoded assignment.
+    pub assignment: BundlePart,
+    /// Whether that part is encrypted.
+    pub encrypted: bool,
+    /// The site's public key, if the assignment is encrypted for it.
+    pub recipient: Option<String>,
+    /// Everything else in the bundle. Its fields stand directly in the manifest's JSON.
+    #[serde(flatten)]
+    pub cargo: BundleContents,
 }
 
-pub fn blob_path(digest: Digest) -> String {
-    format!("blobs/sha256/{}", digest.hex())
+impl BundleManifest {
+    /// Every part, in the order in which they follow the signature in the file.
+    pub fn parts(&self) -> impl Iterator<Item = &BundlePart> {
+        std::iter::once(&self.assignment).chain(&self.cargo.parts)
+    }
+
+    /// The chart of each release, whether or not the bundle holds it.
+    pub fn charts(&self) -> impl Iterator<Item = &ChartRef> {
+        self.releases
+            .iter()
+            .filter_map(|listing| listing.chart.as_ref())
+    }
+
+    /// Returns the bytes of the manifest, and then those of its signature.
+    pub fn sign(&self, signer: &Signer) -> serde_json::Result<(Vec<u8>, Vec<u8>)> {
+        let manifest_bytes = serde_json::to_vec(self)?;
+        let signature_bytes = serde_json::to_vec(&signer.sign(&manifest_bytes))?;
+        Ok((manifest_bytes, signature_bytes))
+    }
 }
 
+/// One file in a bundle.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BundlePart {
+    /// The path within the archive.
     pub path: String,
+    /// The size in bytes.
     pub size: u64,
     pub digest: Digest,
 }
 
 impl BundlePart {
+    /// Describes a file with this content.
     pub fn of(path: impl Into<String>, content: &[u8]) -> Self {
         Self {
             path: path.into(),
@@ -40,24 +77,28 @@ impl BundlePart {
     }
 }
 
-/// All that a bundle holds besides the assignment. The command line chooses it, and the hub vouches for it.
+/// Everything that a bundle holds besides the assignment. The command line chooses it, and the hub
+/// signs it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BundleContents {
-    /// In the order in which they follow the assignment.
+    /// The files, in the order in which they follow the assignment.
     pub parts: Vec<BundlePart>,
-    /// All that the site needs, also those whose layers are left out.
+    /// Every image that the site needs, including those whose layers are left out.
     pub images: Vec<Image>,
+    /// `None` if the bundle cannot install the agent.
     pub agent: Option<AgentInstaller>,
 }
 
-/// What installs the agent on a bare cluster.
+/// What installs the agent on a cluster that does not have it yet.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentInstaller {
+    /// The digest of the agent's chart, which is one of the parts.
     pub chart: Digest,
+    /// The name of the agent's image.
     pub image: String,
 }
 
-/// An entry of the assignment, without its values.
+/// A release or a removal of the assignment, without its values.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleaseListing {
     #[serde(flatten)]
@@ -68,133 +109,19 @@ pub struct ReleaseListing {
     pub chart: Option<ChartRef>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct BundleManifest {
-    pub format: u64,
-    pub cluster: ClusterName,
-    pub stamp: Stamp,
-    /// The ids of the assignments that it may follow. A hub that has lost history does not know the site's.
-    pub lineage: Vec<String>,
-    /// By the hub's clock, and for people alone.
-    pub created: jiff::Timestamp,
-    pub releases: Vec<ReleaseListing>,
-    pub assignment: BundlePart,
-    pub encrypted: bool,
-    /// The site's key, if the assignment is encrypted for it.
-    pub recipient: Option<String>,
-    #[serde(flatten)]
-    pub cargo: BundleContents,
-}
-
+/// Lists the assignment's releases, and then its removals.
 pub fn listings(assignment: &Assignment) -> Vec<ReleaseListing> {
-    let releases = assignment
-        .releases
-        .iter()
-        .map(|one| (&one.key, &one.profile, one.generation, Some(&one.chart)));
-    let removals = assignment
-        .removals
-        .iter()
-        .map(|one| (&one.key, &one.profile, one.generation, None));
-    let listing =
-        |(key, profile, generation, chart): (&ReleaseKey, &ProfileName, _, Option<&ChartRef>)| {
-            ReleaseListing {
-                key: key.clone(),
-                profile: profile.clone(),
-                generation,
-                chart: chart.cloned(),
-            }
-        };
-    releases.chain(removals).map(listing).collect()
-}
-
-impl BundleManifest {
-    pub fn parts(&self) -> impl Iterator<Item = &BundlePart> {
-        [&self.assignment].into_iter().chain(&self.cargo.parts)
-    }
-
-    pub fn charts(&self) -> impl Iterator<Item = &ChartRef> {
-        self.releases
-            .iter()
-            .filter_map(|listing| listing.chart.as_ref())
-    }
-
-    /// Gives its bytes, and those of the signature.
-    pub fn sign(&self, signer: &Signer) -> serde_json::Result<(Vec<u8>, Vec<u8>)> {
-        let bytes = serde_json::to_vec(self)?;
-        let signature = serde_json::to_vec(&signer.sign(&bytes))?;
-        Ok((bytes, signature))
-    }
-}
-
-/// A manifest that is as its signer left it, whoever that is.
-pub struct SignedManifest {
-    pub manifest: BundleManifest,
-    pub signer: BundleKey,
-    signature: Signature,
-}
-
-impl SignedManifest {
-    pub fn open(manifest: &[u8], signature: &[u8]) -> Result<Self, Error> {
-        let is_canonical =
-            |parsed: &Signature| serde_json::to_vec(parsed).is_ok_and(|bytes| bytes == signature);
-        let signature = serde_json::from_slice(signature).ok().filter(is_canonical);
-        let Some((signer, signature)) =
-            signature.and_then(|signature| Some((signature.signer(manifest)?, signature)))
-        else {
-            return Err(Error::Damaged(
-                "its signature does not match its list of contents".to_owned(),
-            ));
-        };
-        check_format(manifest, "bundle")?;
-        let manifest = serde_json::from_slice(manifest).map_err(|_| Error::Foreign("bundle"))?;
-        Ok(Self {
-            manifest,
-            signer,
-            signature,
-        })
-    }
-
-    pub fn check_signer(&self, trusted: BundleKey) -> Result<(), Error> {
-        if self.signature.descends_from(trusted) {
-            Ok(())
-        } else {
-            Err(Error::Untrusted)
-        }
-    }
-
-    /// Whether a site with this key, name and assignment may take it. The one that it has is fine again.
-    pub fn check_site(
-        &self,
-        trusted: BundleKey,
-        cluster: &ClusterName,
-        stored: &Stamp,
-    ) -> Result<(), Error> {
-        self.check_signer(trusted)?;
-        let BundleManifest {
-            cluster: made_for,
-            stamp,
-            ..
-        } = &self.manifest;
-        if made_for != cluster {
-            return Err(Error::OtherCluster {
-                made_for: made_for.to_string(),
-                here: cluster.to_string(),
-            });
-        }
-        match stamp.counter.cmp(&stored.counter) {
-            std::cmp::Ordering::Less => Err(Error::Older {
-                offered: stamp.counter,
-                stored: stored.counter,
-            }),
-            std::cmp::Ordering::Equal if stamp != stored => Err(Error::Forked(stamp.counter)),
-            _ if stored.counter > 0
-                && stamp != stored
-                && !self.manifest.lineage.contains(&stored.id) =>
-            {
-                Err(Error::Forked(stored.counter))
-            }
-            _ => Ok(()),
-        }
-    }
+    let releases = assignment.releases.iter().map(|release| ReleaseListing {
+        key: release.key.clone(),
+        profile: release.profile.clone(),
+        generation: release.generation,
+        chart: Some(release.chart.clone()),
+    });
+    let removals = assignment.removals.iter().map(|removal| ReleaseListing {
+        key: removal.key.clone(),
+        profile: removal.profile.clone(),
+        generation: removal.generation,
+        chart: None,
+    });
+    releases.chain(removals).collect()
 }

@@ -1,62 +1,33 @@
-//! The files that carry an assignment to a site, and its status back. `docs/bundle-format.md` describes them.
+//! The files that serve a site without a link. A bundle carries an assignment to the site, with its
+//! charts and images, and a receipt carries the site's status back.
+//!
+//! `docs/bundle-format.md` describes both formats. Start at [`BundleManifest`], the signed list of
+//! everything in a bundle. [`BundleWriter`] writes the file, [`Bundle`] reads and verifies it, and
+//! [`SignedManifest`] decides whether a site may take it.
 
-#[path = "reader.rs"]
-mod archive;
+mod error;
+mod format;
 mod gaps;
+mod layout;
 mod manifest;
+mod reader;
 mod receipt;
+mod signed;
+mod writer;
 
-pub use archive::{Bundle, BundleWriter, read_part};
-pub use gaps::{GAPS_PATH, ImageGaps};
-pub use manifest::*;
+pub use error::Error;
+pub use format::FORMAT;
+pub use gaps::ImageGaps;
+pub use layout::{
+    ASSIGNMENT_PATH, GAPS_PATH, LOCKED_KEY_PATH, MAX_MANIFEST_BYTES, blob_path, chart_path,
+};
+pub use manifest::{
+    AgentInstaller, BundleContents, BundleManifest, BundlePart, ReleaseListing, listings,
+};
+pub use reader::{Bundle, read_part};
 pub use receipt::{MAX_RECEIPT_BYTES, Receipt};
-
-/// Why a bundle or a receipt is not accepted.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("it is not a towline {0}")]
-    Foreign(&'static str),
-    #[error("it has format {0}, which a newer towline wrote; use that version")]
-    TooNew(u64),
-    #[error("it is cut short: it has {0} bytes; copy it again")]
-    Truncated(u64),
-    #[error("it is damaged, or was changed: {0}; copy it again")]
-    Damaged(String),
-    #[error("its signature is by another hub's key, or by one that has since been replaced")]
-    Untrusted,
-    #[error("it was made for the cluster {made_for}, and this is {here}")]
-    OtherCluster { made_for: String, here: String },
-    #[error(
-        "it is older than what the site has: it holds assignment {offered}, and the site has {stored}"
-    )]
-    Older { offered: u64, stored: u64 },
-    #[error(
-        "the hub that made it does not know the site's assignment {0}, so it has lost history; take it a receipt"
-    )]
-    Forked(u64),
-    #[error("it leaves out {0}, which the site lacks; make it again with --full")]
-    Lacking(String),
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-}
-
-/// Reads what only has to say which version it is, so that a later one is not taken for damage.
-fn check_format(json: &[u8], what: &'static str) -> Result<(), Error> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        format: u64,
-    }
-    match serde_json::from_slice::<Versioned>(json)
-        .map_err(|_| Error::Foreign(what))?
-        .format
-    {
-        FORMAT => Ok(()),
-        0 => Err(Error::Damaged(
-            "it has format 0, which no towline writes".to_owned(),
-        )),
-        other => Err(Error::TooNew(other)),
-    }
-}
+pub use signed::SignedManifest;
+pub use writer::BundleWriter;
 
 #[cfg(test)]
 mod tests;

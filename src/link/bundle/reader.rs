@@ -1,239 +1,141 @@
-//! The bundle as a file: a tar archive with only one spelling, so that the signature vouches for each of its bytes.
+//! Opens a bundle file, verifies it, and reads its parts.
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use towline_model::{Digest, Hasher};
 
-use super::{BundlePart, Error, MAX_MANIFEST_BYTES, SignedManifest};
+use super::error::Error;
+use super::layout::{
+    BLOCK_BYTES, END_OF_ARCHIVE, MANIFEST_PATH, MAX_MANIFEST_BYTES, SIGNATURE_PATH, tar_header,
+    tar_padding,
+};
+use super::manifest::BundlePart;
+use super::signed::SignedManifest;
 
-const BLOCK: u64 = 512;
-const MANIFEST_PATH: &str = "towline/bundle.json";
-const SIGNATURE_PATH: &str = "towline/signature.json";
-const READ_BYTES: u64 = 1 << 20;
+/// How much of a part is read at a time while it is verified.
+const VERIFY_BUFFER_BYTES: u64 = 1 << 20;
+/// The largest part that is read into memory whole.
+const MAX_IN_MEMORY_BYTES: u64 = 80 << 20;
 
-fn tar_header(path: &str, size: u64) -> io::Result<[u8; BLOCK as usize]> {
-    let mut header = tar::Header::new_ustar();
-    header.set_path(path)?;
-    header.set_size(size);
-    header.set_mode(0o644);
-    header.set_uid(0);
-    header.set_gid(0);
-    header.set_entry_type(tar::EntryType::Regular);
-    header.set_cksum();
-    Ok(*header.as_bytes())
-}
-
-/// What follows a file of that size.
-fn tar_padding(size: u64) -> &'static [u8] {
-    &[0; BLOCK as usize][..(size.wrapping_neg() % BLOCK) as usize]
-}
-
-const END: [u8; 2 * BLOCK as usize] = [0; _];
-
-/// Writes a tar archive whose files are known by their digests.
-pub struct BundleWriter<W> {
-    out: W,
-    /// The part that is being written, and how much of it has been.
-    current: Option<(BundlePart, u64, Hasher)>,
-}
-
-impl<W: Write> BundleWriter<W> {
-    pub fn new(out: W) -> Self {
-        Self { out, current: None }
-    }
-
-    pub fn start_bundle(out: W, manifest: &[u8], signature: &[u8]) -> io::Result<Self> {
-        let mut writer = Self::new(out);
-        writer.add(MANIFEST_PATH, manifest)?;
-        writer.add(SIGNATURE_PATH, signature)?;
-        Ok(writer)
-    }
-
-    pub fn add(&mut self, path: &str, content: &[u8]) -> io::Result<()> {
-        self.add_from(path, content.len() as u64, content)
-    }
-
-    pub fn add_from(&mut self, path: &str, size: u64, mut content: impl Read) -> io::Result<()> {
-        self.out.write_all(&tar_header(path, size)?)?;
-        if io::copy(&mut content, &mut self.out)? != size {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        self.out.write_all(tar_padding(size))
-    }
-
-    pub fn begin(&mut self, part: &BundlePart) -> io::Result<()> {
-        self.current = Some((part.clone(), 0, Hasher::default()));
-        self.out.write_all(&tar_header(&part.path, part.size)?)
-    }
-
-    pub fn extend(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let (part, written, hasher) = self.current.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
-        *written += bytes.len() as u64;
-        if *written > part.size {
-            return Err(io::Error::other(format!(
-                "{} is longer than its {} bytes",
-                part.path, part.size
-            )));
-        }
-        hasher.update(bytes);
-        self.out.write_all(bytes)
-    }
-
-    pub fn end(&mut self) -> io::Result<()> {
-        let (part, written, hasher) = self.current.take().ok_or(io::ErrorKind::InvalidInput)?;
-        if written != part.size || hasher.finish() != part.digest {
-            return Err(io::Error::other(format!(
-                "what came for {} does not have its digest",
-                part.path
-            )));
-        }
-        self.out.write_all(tar_padding(part.size))
-    }
-
-    pub fn finish(mut self) -> io::Result<W> {
-        self.out.write_all(&END)?;
-        Ok(self.out)
-    }
-}
-
-/// Its manifest is signed and it has the right length. [`Bundle::verify`] vouches for the rest.
+/// An open bundle. Its manifest matches its signature, and the file has the right length. Only
+/// [`Bundle::verify`] checks the contents of the parts.
 pub struct Bundle {
     pub signed: SignedManifest,
+    /// The manifest exactly as it was signed, to pass on to the agent.
     pub manifest_bytes: Vec<u8>,
+    /// The signature exactly as it is in the file.
     pub signature_bytes: Vec<u8>,
     pub file: File,
+    /// The size of the file in bytes.
     pub length: u64,
-    /// Where each part's content starts, and its size.
-    places: HashMap<String, (u64, u64)>,
+    /// Where each part is, by its path.
+    locations: HashMap<String, PartLocation>,
 }
 
-pub fn read_part(file: &File, offset: u64, size: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; size as usize];
-    file.read_exact_at(&mut bytes, offset).map(|()| bytes)
-}
-
-/// Checks the header before the content at `offset`, and the padding after it.
-fn check_frame(file: &File, path: &str, offset: u64, size: u64) -> Result<(), Error> {
-    let padding = tar_padding(size);
-    if read_part(file, offset - BLOCK, BLOCK)? == tar_header(path, size)?
-        && read_part(file, offset + size, padding.len() as u64)? == padding
-    {
-        return Ok(());
-    }
-    Err(Error::Damaged(format!("the bytes around {path} are wrong")))
-}
-
-fn missing(path: &str) -> Error {
-    Error::Damaged(format!(
-        "{path} is missing, or the bytes around it are wrong"
-    ))
+/// Where the content of an entry is in the file, without its header and padding.
+#[derive(Clone, Copy, Default)]
+struct PartLocation {
+    offset: u64,
+    size: u64,
 }
 
 impl Bundle {
+    /// Reads the manifest, checks its signature, and finds the parts. It does not check who signed.
     pub fn open(file: File) -> Result<Self, Error> {
         let metadata = file.metadata()?;
         if !metadata.is_file() {
-            return Err(io::Error::other(
-                "it is not a plain file, and a bundle has to be read twice",
-            )
-            .into());
+            let message = "it is not a plain file, and a bundle has to be read twice";
+            return Err(io::Error::other(message).into());
         }
         let length = metadata.len();
-        let mut end = 0;
-        let start = read_part(&file, 0, length.min(MANIFEST_PATH.len() as u64))?;
-        if !MANIFEST_PATH.as_bytes().starts_with(&start) {
-            return Err(Error::Foreign("bundle, or its start is damaged"));
-        }
-        let mut take = |path: &str| {
-            let header = read_part(&file, end, BLOCK).map_err(|_| Error::Truncated(length))?;
-            let size = tar::Header::from_byte_slice(&header).entry_size().ok();
-            let size = size.filter(|size| {
-                *size <= MAX_MANIFEST_BYTES as u64
-                    && tar_header(path, *size).is_ok_and(|right| right[..] == header)
-            });
-            let size = size.ok_or_else(|| missing(path))?;
-            let offset = end + BLOCK;
-            end = offset + size.next_multiple_of(BLOCK);
-            if end > length {
-                return Err(Error::Truncated(length));
-            }
-            check_frame(&file, path, offset, size)?;
-            Ok(read_part(&file, offset, size)?)
-        };
-        let manifest_bytes = take(MANIFEST_PATH)?;
-        let signature_bytes = take(SIGNATURE_PATH)?;
+
+        let mut scanner = EntryScanner::start(&file, length)?;
+        let manifest_bytes = scanner.read_unlisted_entry(MANIFEST_PATH)?;
+        let signature_bytes = scanner.read_unlisted_entry(SIGNATURE_PATH)?;
         let signed = SignedManifest::open(&manifest_bytes, &signature_bytes)?;
-        let mut places = HashMap::new();
-        for BundlePart { path, size, .. } in signed.manifest.parts() {
-            if let Ok(header) = read_part(&file, end, BLOCK)
-                && !tar_header(path, *size).is_ok_and(|right| right[..] == header)
-            {
-                return Err(missing(path));
+
+        let mut locations = HashMap::new();
+        for part in signed.manifest.parts() {
+            let location = scanner.skip_part(part)?;
+            if locations.insert(part.path.clone(), location).is_some() {
+                return Err(Error::Damaged(format!("it lists {} twice", part.path)));
             }
-            if *size > length || end > length {
-                return Err(Error::Truncated(length));
-            }
-            if places.insert(path.clone(), (end + BLOCK, *size)).is_some() {
-                return Err(Error::Damaged(format!("it lists {path} twice")));
-            }
-            end += BLOCK + size.next_multiple_of(BLOCK);
         }
-        match length.checked_sub(end + END.len() as u64) {
-            None => Err(Error::Truncated(length)),
-            Some(0) if read_part(&file, end, END.len() as u64)? == END => Ok(Self {
-                signed,
-                manifest_bytes,
-                signature_bytes,
-                file,
-                length,
-                places,
-            }),
-            Some(0) => Err(Error::Damaged("its last bytes are wrong".to_owned())),
-            Some(more) => Err(Error::Damaged(format!("{more} bytes follow its end"))),
-        }
+        scanner.check_end()?;
+
+        Ok(Self {
+            signed,
+            manifest_bytes,
+            signature_bytes,
+            file,
+            length,
+            locations,
+        })
     }
 
-    /// The offset and size of a part, unless it is left out.
+    /// The offset in `file` and the size of a part. `None` if the bundle leaves it out.
     pub fn place(&self, path: &str) -> Option<(u64, u64)> {
-        self.places.get(path).copied()
+        let location = self.locations.get(path)?;
+        Some((location.offset, location.size))
     }
 
-    /// `progress` is told of each further piece.
-    pub fn reader<P: Fn(u64)>(&self, part: &BundlePart, progress: P) -> impl Read {
-        let (offset, left) = self.place(&part.path).unwrap_or_default();
+    /// Reads a part that fits in memory, and checks its digest, even if that was verified before.
+    /// `None` if the bundle leaves it out.
+    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
+        let Some(part) = self.signed.manifest.parts().find(|part| part.path == path) else {
+            return Ok(None);
+        };
+        if part.size > MAX_IN_MEMORY_BYTES {
+            return Err(Error::Damaged(format!(
+                "{path} is over the limit of {} MiB",
+                MAX_IN_MEMORY_BYTES >> 20
+            )));
+        }
+        let bytes = read_part(&self.file, self.locations[path].offset, part.size)?;
+        check_digest(part, Digest::of(&bytes))?;
+        Ok(Some(bytes))
+    }
+
+    /// Streams a part without checking it. One that the bundle leaves out reads as empty.
+    /// `on_progress` is called with the size of each piece that is read.
+    pub fn reader<P: Fn(u64)>(&self, part: &BundlePart, on_progress: P) -> impl Read {
         PartReader {
             file: &self.file,
-            offset,
-            left,
-            progress,
+            unread: self.locations.get(&part.path).copied().unwrap_or_default(),
+            on_progress,
         }
     }
 
-    /// Reads all of it. `progress` is told of each further piece.
-    pub fn verify(&self, progress: impl Fn(u64) + Sync) -> Result<(), Error> {
-        let parts = Vec::from_iter(self.signed.manifest.parts());
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let mut buffer = vec![0; READ_BYTES as usize];
-            while let Some(part) = parts.get(next.fetch_add(1, Relaxed)) {
-                self.verify_part(part, &mut buffer, &progress)
-                    .inspect_err(|_| next.store(parts.len(), Relaxed))?;
+    /// Reads every part, and checks its framing and its digest. `on_progress` is called with the
+    /// size of each piece that is read.
+    pub fn verify(&self, on_progress: impl Fn(u64) + Sync) -> Result<(), Error> {
+        let parts: Vec<&BundlePart> = self.signed.manifest.parts().collect();
+        let next_index = AtomicUsize::new(0);
+        let verify_remaining_parts = || {
+            let mut buffer = vec![0; VERIFY_BUFFER_BYTES as usize];
+            while let Some(part) = parts.get(next_index.fetch_add(1, Ordering::Relaxed)) {
+                if let Err(error) = self.verify_part(part, &mut buffer, &on_progress) {
+                    // This stops the other thread after its current part.
+                    next_index.store(parts.len(), Ordering::Relaxed);
+                    return Err(error);
+                }
             }
             Ok(())
         };
-        // Hashing is slower than a fast disk. More than two readers would only make a slow one seek.
+
+        // Hashing is slower than a fast disk, so two threads share it. More would only make a slow
+        // disk seek.
         std::thread::scope(|scope| {
-            let helper = scope.spawn(work);
-            work().and(
-                helper
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            )
+            let other_thread = scope.spawn(verify_remaining_parts);
+            let own_result = verify_remaining_parts();
+            let other_result = other_thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            own_result.and(other_result)
         })
     }
 
@@ -241,62 +143,165 @@ impl Bundle {
         &self,
         part: &BundlePart,
         buffer: &mut [u8],
-        progress: impl Fn(u64),
+        on_progress: impl Fn(u64),
     ) -> Result<(), Error> {
-        let (start, size) = self.places[&part.path];
+        let location = self.locations[&part.path];
+        check_framing(&self.file, &part.path, location)?;
+
         let mut hasher = Hasher::default();
-        check_frame(&self.file, &part.path, start, size)?;
-        for done in (0..size).step_by(READ_BYTES as usize) {
-            let piece = &mut buffer[..READ_BYTES.min(size - done) as usize];
-            self.file.read_exact_at(piece, start + done)?;
+        for start in (0..location.size).step_by(VERIFY_BUFFER_BYTES as usize) {
+            let piece_size = VERIFY_BUFFER_BYTES.min(location.size - start);
+            let piece = &mut buffer[..piece_size as usize];
+            self.file.read_exact_at(piece, location.offset + start)?;
             hasher.update(piece);
-            progress(piece.len() as u64);
+            on_progress(piece_size);
         }
         check_digest(part, hasher.finish())
     }
+}
 
-    /// A part that fits in memory, checked again. `None` if it is left out.
-    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
-        const MAX_BYTES: u64 = 80 << 20;
-        let Some(part) = self.signed.manifest.parts().find(|part| part.path == path) else {
-            return Ok(None);
-        };
-        if part.size > MAX_BYTES {
-            return Err(Error::Damaged(format!(
-                "{path} is over the limit of {} MiB",
-                MAX_BYTES >> 20
-            )));
+/// Reads exactly `size` bytes at `offset`. It does not move the file's cursor, so threads can share
+/// the file.
+pub fn read_part(file: &File, offset: u64, size: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; size as usize];
+    file.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes)
+}
+
+/// Steps through a bundle's entries from the start, and checks that each is the one expected.
+struct EntryScanner<'a> {
+    file: &'a File,
+    file_length: u64,
+    /// The offset of the next header. It is beyond the file's end if that is cut short.
+    position: u64,
+}
+
+impl<'a> EntryScanner<'a> {
+    /// Checks that the file starts like a bundle. A tar header starts with the entry's path.
+    fn start(file: &'a File, file_length: u64) -> Result<Self, Error> {
+        let first_bytes = read_part(file, 0, file_length.min(MANIFEST_PATH.len() as u64))?;
+        if !MANIFEST_PATH.as_bytes().starts_with(&first_bytes) {
+            return Err(Error::Foreign("bundle, or its start is damaged"));
         }
-        let bytes = read_part(&self.file, self.places[path].0, part.size)?;
-        check_digest(part, Digest::of(&bytes)).map(|()| Some(bytes))
+        Ok(Self {
+            file,
+            file_length,
+            position: 0,
+        })
+    }
+
+    /// Reads the manifest or its signature. Only their own headers say how large they are.
+    fn read_unlisted_entry(&mut self, path: &str) -> Result<Vec<u8>, Error> {
+        let header = self.read_header().map_err(|_| self.truncated())?;
+        let Ok(size) = tar::Header::from_byte_slice(&header).entry_size() else {
+            return Err(missing_entry(path));
+        };
+        if size > MAX_MANIFEST_BYTES as u64 || !is_header_of(&header, path, size) {
+            return Err(missing_entry(path));
+        }
+
+        let location = self.step_over(size);
+        if self.position > self.file_length {
+            return Err(self.truncated());
+        }
+        check_framing(self.file, path, location)?;
+        Ok(read_part(self.file, location.offset, size)?)
+    }
+
+    /// Checks the header of `part`, and moves past its content. A file that ends within this entry
+    /// is noticed at the next step.
+    fn skip_part(&mut self, part: &BundlePart) -> Result<PartLocation, Error> {
+        if let Ok(header) = self.read_header()
+            && !is_header_of(&header, &part.path, part.size)
+        {
+            return Err(missing_entry(&part.path));
+        }
+        // This also keeps a huge size from overflowing the position.
+        if part.size > self.file_length || self.position > self.file_length {
+            return Err(self.truncated());
+        }
+        Ok(self.step_over(part.size))
+    }
+
+    /// Checks that the rest of the file is exactly the end of a tar archive.
+    fn check_end(&self) -> Result<(), Error> {
+        let end_size = END_OF_ARCHIVE.len() as u64;
+        let Some(excess) = self.file_length.checked_sub(self.position + end_size) else {
+            return Err(self.truncated());
+        };
+        if excess > 0 {
+            return Err(Error::Damaged(format!("{excess} bytes follow its end")));
+        }
+        if read_part(self.file, self.position, end_size)? != END_OF_ARCHIVE {
+            return Err(Error::Damaged("its last bytes are wrong".to_owned()));
+        }
+        Ok(())
+    }
+
+    fn read_header(&self) -> io::Result<Vec<u8>> {
+        read_part(self.file, self.position, BLOCK_BYTES)
+    }
+
+    /// Moves past an entry with `size` bytes of content, and returns where that content is.
+    fn step_over(&mut self, size: u64) -> PartLocation {
+        let offset = self.position + BLOCK_BYTES;
+        self.position = offset + size.next_multiple_of(BLOCK_BYTES);
+        PartLocation { offset, size }
+    }
+
+    fn truncated(&self) -> Error {
+        Error::Truncated(self.file_length)
     }
 }
 
+/// Streams the content of one part.
 struct PartReader<'a, P> {
     file: &'a File,
-    offset: u64,
-    left: u64,
-    progress: P,
+    unread: PartLocation,
+    on_progress: P,
 }
 
 impl<P: Fn(u64)> Read for PartReader<'_, P> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let room = self.left.min(buffer.len() as u64) as usize;
-        let length = self.file.read_at(&mut buffer[..room], self.offset)?;
-        self.offset += length as u64;
-        self.left -= length as u64;
-        (self.progress)(length as u64);
-        Ok(length)
+        let limit = self.unread.size.min(buffer.len() as u64) as usize;
+        let count = self
+            .file
+            .read_at(&mut buffer[..limit], self.unread.offset)?;
+        self.unread.offset += count as u64;
+        self.unread.size -= count as u64;
+        (self.on_progress)(count as u64);
+        Ok(count)
     }
 }
 
-fn check_digest(part: &BundlePart, found: Digest) -> Result<(), Error> {
-    if found == part.digest {
-        Ok(())
-    } else {
-        Err(Error::Damaged(format!(
+fn is_header_of(header: &[u8], path: &str, size: u64) -> bool {
+    tar_header(path, size).is_ok_and(|expected| expected == header)
+}
+
+/// Checks the header before an entry's content, and the padding after it.
+fn check_framing(file: &File, path: &str, location: PartLocation) -> Result<(), Error> {
+    let PartLocation { offset, size } = location;
+    let padding = tar_padding(size);
+    let is_intact = read_part(file, offset - BLOCK_BYTES, BLOCK_BYTES)? == tar_header(path, size)?
+        && read_part(file, offset + size, padding.len() as u64)? == padding;
+    if !is_intact {
+        return Err(Error::Damaged(format!("the bytes around {path} are wrong")));
+    }
+    Ok(())
+}
+
+fn check_digest(part: &BundlePart, actual: Digest) -> Result<(), Error> {
+    if actual != part.digest {
+        return Err(Error::Damaged(format!(
             "{} does not have the digest that was signed",
             part.path
-        )))
+        )));
     }
+    Ok(())
+}
+
+fn missing_entry(path: &str) -> Error {
+    Error::Damaged(format!(
+        "{path} is missing, or the bytes around it are wrong"
+    ))
 }

@@ -1,4 +1,5 @@
-//! A site's signed status. It holds no values, and is plain JSON, so that whoever guards the gap can read it.
+//! A receipt is a site's signed status. It holds no values and is plain JSON, so that whoever
+//! controls what leaves an air-gapped site can read it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
@@ -8,96 +9,137 @@ use towline_model::{
     Stamp,
 };
 
-use super::{Error, FORMAT, check_format};
+use super::error::Error;
+use super::format::{FORMAT, check_format};
 use crate::trust::{BundleKey, PrivateKey, PublicKey};
 
+/// The largest receipt file that is accepted.
 pub const MAX_RECEIPT_BYTES: usize = 16 << 20;
-const START: &[u8] = br#"{"format":"#;
-/// The DER that stands before the point in every P-256 public key.
-const KEY_START: &[u8] =
-    b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00";
-const KEY_BYTES: usize = 91;
-const CONTEXT: &[u8] = b"towline receipt\0";
 
+/// The bytes that every receipt file starts with.
+const FILE_START: &[u8] = br#"{"format":"#;
+/// An editor may put this before the file.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// This is signed before the receipt, so that the signature can pass for nothing else.
+const SIGNATURE_CONTEXT: &[u8] = b"towline receipt\0";
+
+/// The DER that stands before the curve point in every P-256 public key.
+const P256_KEY_PREFIX: &[u8] = b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\
+    \x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00";
+/// The size of a P-256 public key in DER, with that prefix.
+const P256_KEY_BYTES: usize = 91;
+
+/// Everything that a connected agent would tell its hub.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
     pub cluster: ClusterName,
-    /// Tells which hub the site belongs to.
+    /// The bundle key that the site trusts, which tells which hub it belongs to. `None` if it has
+    /// not been given one.
     pub bundle_key: Option<BundleKey>,
-    /// Orders it among all that the site says.
+    /// A count that orders this receipt among everything that the site has reported.
     pub sequence: u64,
-    /// By the site's clock, and for people alone.
+    /// When the receipt was made, by the site's clock. Receipts are not ordered by it.
     pub made: jiff::Timestamp,
     pub agent_version: String,
+    /// What releases may require of this agent.
     pub capabilities: Vec<String>,
+    /// The pod or host that the agent runs as.
     pub instance: String,
     pub kubernetes_version: String,
+    /// The API versions that the cluster serves, as charts see them.
     pub api_versions: Vec<String>,
-    /// What to encrypt its bundles for.
+    /// The site's public age key, for which its bundles are encrypted.
     pub recipient: String,
+    /// The stamp of the assignment that the site has stored.
     pub assignment: Stamp,
     pub releases: Vec<(ReleaseKey, ReleaseStatus)>,
+    /// The site's recent events.
     pub journal: Vec<JournalEntry>,
+    /// The charts and images that the site has, which the next bundle can leave out.
     pub holdings: SiteArtifacts,
+    /// The site's answers to the Classifiers.
     #[serde(default)]
     pub facts: ClusterFacts,
+    /// `None` if the agent has taken no census.
     #[serde(default)]
     pub census: Option<Census>,
 }
 
+/// The JSON of a receipt file.
 #[derive(Serialize, Deserialize)]
-struct Envelope<'a> {
+struct ReceiptFile<'a> {
     format: u64,
+    /// The receipt as unparsed text, because the signature is over those exact bytes.
     #[serde(borrow)]
     receipt: &'a RawValue,
+    /// The site's public key in DER, encoded in base64.
     key: String,
+    /// The signature, encoded in base64.
     signature: String,
 }
 
 impl Receipt {
+    /// Returns the text of the receipt's file, signed with the site's key.
     pub fn sign(&self, key: &PrivateKey) -> anyhow::Result<String> {
-        let receipt = &serde_json::value::to_raw_value(self)?;
-        let signature =
-            BASE64_STANDARD.encode(key.sign(&[CONTEXT, receipt.get().as_bytes()].concat())?);
-        Ok(serde_json::to_string(&Envelope {
+        let receipt = serde_json::value::to_raw_value(self)?;
+        let signature = key.sign(&signed_message(&receipt))?;
+        let file = ReceiptFile {
             format: FORMAT,
-            receipt,
+            receipt: &receipt,
             key: BASE64_STANDARD.encode(key.public()?.der()),
-            signature,
-        })? + "\n")
+            signature: BASE64_STANDARD.encode(signature),
+        };
+        Ok(serde_json::to_string(&file)? + "\n")
     }
 
-    /// Also gives the key that signed it, whoever's that is.
+    /// Reads a receipt's file, and checks its signature. It also returns the key that signed, and
+    /// the caller must check that this is the site's.
     pub fn open(bytes: &[u8]) -> Result<(Self, PublicKey), Error> {
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let envelope = check_format(bytes, "receipt")
-            .and_then(|()| serde_json::from_slice(bytes).map_err(|_| Error::Foreign("receipt")));
-        let Envelope {
-            receipt,
-            key,
-            signature,
-            ..
-        } = envelope.map_err(|error| match error {
-            Error::Foreign(_) if START.starts_with(bytes) => Error::Truncated(bytes.len() as u64),
-            Error::Foreign(_) if bytes.starts_with(START) => {
-                Error::Damaged("it is cut short, or not valid JSON".to_owned())
-            }
-            other => other,
-        })?;
-        let [key, signature] =
-            [key, signature].map(|text| BASE64_STANDARD.decode(text).unwrap_or_default());
-        // The signature holds whatever these bytes are, and a first receipt would pin the damaged key's fingerprint.
-        if key.len() != KEY_BYTES || !key.starts_with(KEY_START) {
-            return Err(Error::Damaged("its key is not a P-256 key".to_owned()));
-        }
-        let key = PublicKey::from_der(key);
-        if !key.has_signed(&[CONTEXT, receipt.get().as_bytes()].concat(), &signature) {
+        let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+        let file = parse_file(bytes)?;
+
+        let key = decode_key(&file.key)?;
+        let signature = BASE64_STANDARD.decode(&file.signature).unwrap_or_default();
+        if !key.has_signed(&signed_message(file.receipt), &signature) {
             return Err(Error::Damaged("its signature does not match".to_owned()));
         }
-        Ok((
-            serde_json::from_str(receipt.get()).map_err(|_| Error::Foreign("receipt"))?,
-            key,
-        ))
+
+        let receipt =
+            serde_json::from_str(file.receipt.get()).map_err(|_| Error::Foreign("receipt"))?;
+        Ok((receipt, key))
     }
+}
+
+fn signed_message(receipt: &RawValue) -> Vec<u8> {
+    [SIGNATURE_CONTEXT, receipt.get().as_bytes()].concat()
+}
+
+fn parse_file(bytes: &[u8]) -> Result<ReceiptFile<'_>, Error> {
+    match check_format(bytes, "receipt") {
+        Ok(()) => serde_json::from_slice(bytes).map_err(|_| diagnose_unreadable(bytes)),
+        Err(Error::Foreign(_)) => Err(diagnose_unreadable(bytes)),
+        Err(error) => Err(error),
+    }
+}
+
+/// Tells a damaged receipt from a file that never was one, by how it starts.
+fn diagnose_unreadable(bytes: &[u8]) -> Error {
+    if FILE_START.starts_with(bytes) {
+        Error::Truncated(bytes.len() as u64)
+    } else if bytes.starts_with(FILE_START) {
+        Error::Damaged("it is cut short, or not valid JSON".to_owned())
+    } else {
+        Error::Foreign("receipt")
+    }
+}
+
+/// Decodes the key, and checks the DER around its curve point. The signature would hold even if
+/// those bytes were damaged, and a site's first receipt would then pin a wrong fingerprint.
+fn decode_key(base64: &str) -> Result<PublicKey, Error> {
+    let der = BASE64_STANDARD.decode(base64).unwrap_or_default();
+    if der.len() != P256_KEY_BYTES || !der.starts_with(P256_KEY_PREFIX) {
+        return Err(Error::Damaged("its key is not a P-256 key".to_owned()));
+    }
+    Ok(PublicKey::from_der(der))
 }

@@ -1,9 +1,16 @@
+//! Damages bundles and receipts in every way, and checks that each is refused for the right reason.
+
 use std::io::Write;
 
 use towline_model::Stamp;
 
 use super::*;
 use crate::trust::Signer;
+
+const ASSIGNMENT: &[u8] = b"orders";
+/// It takes more than one tar block, and does not fill the last.
+const CHART: &[u8] = &[7; 600];
+const RECEIPT: &str = include_str!("../../../tests/fixtures/format-1/receipt.json");
 
 fn stamp(counter: u64, id: &str) -> Stamp {
     Stamp {
@@ -12,162 +19,190 @@ fn stamp(counter: u64, id: &str) -> Stamp {
     }
 }
 
-fn bundle(signer: &Signer, format: u64) -> Vec<u8> {
-    let assignment = b"orders".as_slice();
-    let chart = [7; 600].as_slice();
+/// A bundle for the cluster `ship`, with the stamp 5 `a`, an empty lineage and one chart.
+fn bundle_bytes(signer: &Signer, format: u64) -> Vec<u8> {
     let manifest = BundleManifest {
-        lineage: Vec::new(),
         format,
         cluster: "ship".parse().unwrap(),
         stamp: stamp(5, "a"),
+        lineage: Vec::new(),
         created: jiff::Timestamp::UNIX_EPOCH,
         releases: Vec::new(),
-        assignment: BundlePart::of(ASSIGNMENT_PATH, assignment),
+        assignment: BundlePart::of(ASSIGNMENT_PATH, ASSIGNMENT),
         encrypted: false,
         recipient: None,
         cargo: BundleContents {
-            parts: vec![BundlePart::of("chart", chart)],
+            parts: vec![BundlePart::of("chart", CHART)],
             ..BundleContents::default()
         },
     };
-    let (bytes, signature) = manifest.sign(signer).unwrap();
-    let mut writer = BundleWriter::start_bundle(Vec::new(), &bytes, &signature).unwrap();
-    writer.add(ASSIGNMENT_PATH, assignment).unwrap();
-    writer.add("chart", chart).unwrap();
+    let (manifest_bytes, signature) = manifest.sign(signer).unwrap();
+
+    let mut writer = BundleWriter::start_bundle(Vec::new(), &manifest_bytes, &signature).unwrap();
+    writer.add(ASSIGNMENT_PATH, ASSIGNMENT).unwrap();
+    writer.add("chart", CHART).unwrap();
     writer.finish().unwrap()
 }
 
-fn open(bytes: &[u8]) -> Result<Bundle, Error> {
+/// A valid bundle whose signature has an endorsement in it, so that every field is there.
+fn bundle_of_rotated_key() -> Vec<u8> {
+    let mut signer = Signer::generate();
+    signer.rotate();
+    bundle_bytes(&signer, FORMAT)
+}
+
+fn open_and_verify(bytes: &[u8]) -> Result<Bundle, Error> {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
-    Bundle::open(file).and_then(|bundle| bundle.verify(drop).map(|()| bundle))
+    let bundle = Bundle::open(file)?;
+    bundle.verify(|_| {})?;
+    Ok(bundle)
 }
 
 #[test]
-fn no_byte_can_change_go_or_be_added() {
-    let mut signer = Signer::generate();
-    signer.rotate();
-    let whole = bundle(&signer, FORMAT);
-    assert_eq!(
-        open(&whole)
-            .unwrap()
-            .read(ASSIGNMENT_PATH)
-            .unwrap()
-            .unwrap(),
-        b"orders"
-    );
-    assert_eq!(
-        tar::Archive::new(&whole[..])
-            .entries()
-            .unwrap()
-            .map(Result::unwrap)
-            .count(),
-        4
-    );
-    for at in 0..whole.len() {
-        assert!(
-            matches!(open(&whole[..at]), Err(Error::Truncated(_))),
-            "cut at {at}"
-        );
-        // The second changes the case of a letter.
-        for flip in [0x01, 0x20] {
+fn a_bundle_is_a_tar_archive_whose_parts_can_be_read() {
+    let whole = bundle_of_rotated_key();
+
+    let bundle = open_and_verify(&whole).unwrap();
+    assert_eq!(bundle.read(ASSIGNMENT_PATH).unwrap().unwrap(), ASSIGNMENT);
+
+    let mut archive = tar::Archive::new(&whole[..]);
+    assert_eq!(archive.entries().unwrap().map(Result::unwrap).count(), 4);
+}
+
+#[test]
+fn no_byte_of_a_bundle_can_change_go_or_be_added() {
+    const LOWEST_BIT: u8 = 0x01;
+    const LETTER_CASE_BIT: u8 = 0x20;
+    let whole = bundle_of_rotated_key();
+
+    for offset in 0..whole.len() {
+        let result = open_and_verify(&whole[..offset]);
+        let is_truncated = matches!(result, Err(Error::Truncated(_)));
+        assert!(is_truncated, "cut at {offset}");
+
+        for bit in [LOWEST_BIT, LETTER_CASE_BIT] {
             let mut changed = whole.clone();
-            changed[at] ^= flip;
-            assert!(
-                matches!(open(&changed), Err(Error::Damaged(_) | Error::Foreign(_))),
-                "changed at {at}"
-            );
+            changed[offset] ^= bit;
+            let result = open_and_verify(&changed);
+            let is_refused = matches!(result, Err(Error::Damaged(_) | Error::Foreign(_)));
+            assert!(is_refused, "changed at {offset}");
         }
     }
-    assert!(matches!(
-        open(&[&whole[..], &[0]].concat()),
-        Err(Error::Damaged(_))
-    ));
-    assert!(matches!(
-        open(&bundle(&signer, FORMAT + 1)),
-        Err(Error::TooNew(2))
-    ));
+
+    let extended = [&whole[..], &[0]].concat();
+    assert!(matches!(open_and_verify(&extended), Err(Error::Damaged(_))));
+}
+
+#[test]
+fn a_later_format_is_not_taken_for_damage() {
+    let later = bundle_bytes(&Signer::generate(), FORMAT + 1);
+    assert!(matches!(open_and_verify(&later), Err(Error::TooNew(2))));
 }
 
 #[test]
 fn a_part_that_was_taken_out_is_named() {
-    let whole = bundle(&Signer::generate(), FORMAT);
+    const GNU_TAR_RECORD_BYTES: usize = 10_240;
+    let whole = bundle_bytes(&Signer::generate(), FORMAT);
     let mut archive = tar::Archive::new(&whole[..]);
-    // Without its first part, it is not known to be a bundle.
+
+    // Without its first entry, the file would not be known for a bundle.
     for entry in archive.entries().unwrap().skip(1).map(Result::unwrap) {
         let start = entry.raw_header_position() as usize;
         let end = (entry.raw_file_position() + entry.size().next_multiple_of(512)) as usize;
-        // GNU tar fills up what it writes with zeros.
-        for filling in [0, end - start, 10_240] {
-            let error = open(&[&whole[..start], &whole[end..], &vec![0; filling]].concat())
-                .err()
-                .unwrap()
-                .to_string();
-            assert!(
-                error.contains(&format!("{} is missing", entry.path().unwrap().display())),
-                "{error}"
-            );
-        }
-    }
-}
+        let expected = format!("{} is missing", entry.path().unwrap().display());
 
-#[test]
-fn a_receipt_that_is_cut_short_or_changed_is_refused() {
-    let whole = include_str!("../../../tests/fixtures/format-1/receipt.json")
-        .trim_end()
-        .as_bytes();
-    Receipt::open(whole).unwrap();
-    for at in 0..whole.len() {
-        let error = Receipt::open(&whole[..at]).err().unwrap();
-        assert!(
-            error.to_string().contains("cut short"),
-            "cut at {at}: {error}"
-        );
-    }
-    // Each of these costs a check of the signature, so the middle is only sampled.
-    for at in (0..whole.len()).filter(|at| *at < 40 || at + 300 > whole.len() || at % 50 == 0) {
-        let mut changed = whole.to_vec();
-        changed[at] ^= 1;
-        assert!(
-            matches!(
-                Receipt::open(&changed),
-                Err(Error::Damaged(_) | Error::Foreign(_))
-            ),
-            "changed at {at}"
-        );
+        // GNU tar pads what it writes with zeros, so the file may not get shorter.
+        for zeros in [0, end - start, GNU_TAR_RECORD_BYTES] {
+            let without_entry = [&whole[..start], &whole[end..], &vec![0; zeros]].concat();
+            let message = open_and_verify(&without_entry).err().unwrap().to_string();
+            assert!(message.contains(&expected), "{message}");
+        }
     }
 }
 
 #[test]
 fn a_site_takes_only_its_own_hubs_newer_bundles() {
     let signer = Signer::generate();
-    let signed = open(&bundle(&signer, FORMAT)).unwrap().signed;
-    for (key, cluster, stored, refusal) in [
-        (signer.key(), "ship", Stamp::default(), ""),
-        (signer.key(), "ship", stamp(5, "a"), ""),
+    let bundle = open_and_verify(&bundle_bytes(&signer, FORMAT)).unwrap();
+    let own_key = signer.key();
+    let other_key = Signer::generate().key();
+
+    for (case, trusted, cluster, stored, expected_refusal) in [
+        ("a new site", own_key, "ship", Stamp::default(), None),
+        ("the same again", own_key, "ship", stamp(5, "a"), None),
         (
-            Signer::generate().key(),
+            "a site of another hub",
+            other_key,
             "ship",
             stamp(4, "z"),
-            "another hub",
+            Some("another hub"),
         ),
         (
-            signer.key(),
+            "another site",
+            own_key,
             "shop",
             stamp(4, "z"),
-            "made for the cluster ship",
+            Some("made for the cluster ship"),
         ),
-        (signer.key(), "ship", stamp(6, "z"), "older"),
-        (signer.key(), "ship", stamp(5, "z"), "lost history"),
+        (
+            "a site with a later assignment",
+            own_key,
+            "ship",
+            stamp(6, "z"),
+            Some("older"),
+        ),
+        (
+            "a site with the same counter and another id",
+            own_key,
+            "ship",
+            stamp(5, "z"),
+            Some("lost history"),
+        ),
+        (
+            "a site whose assignment is not in the lineage",
+            own_key,
+            "ship",
+            stamp(4, "z"),
+            Some("lost history"),
+        ),
     ] {
-        let error = signed
-            .check_site(key, &cluster.parse().unwrap(), &stored)
-            .err()
-            .map(|error| error.to_string())
-            .unwrap_or_default();
-        assert!(
-            error.contains(refusal) && error.is_empty() == refusal.is_empty(),
-            "{error}"
-        );
+        let cluster = cluster.parse().unwrap();
+        let result = bundle.signed.check_site(trusted, &cluster, &stored);
+        match expected_refusal {
+            None => result.expect(case),
+            Some(expected) => {
+                let message = result.expect_err(case).to_string();
+                assert!(message.contains(expected), "{case}: {message}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_receipt_that_is_cut_short_is_refused() {
+    let whole = RECEIPT.trim_end().as_bytes();
+    Receipt::open(whole).unwrap();
+
+    for offset in 0..whole.len() {
+        let message = Receipt::open(&whole[..offset]).unwrap_err().to_string();
+        assert!(message.contains("cut short"), "cut at {offset}: {message}");
+    }
+}
+
+#[test]
+fn a_receipt_that_is_changed_is_refused() {
+    let whole = RECEIPT.trim_end().as_bytes();
+    // Each change costs a check of the signature. All of the format, the key and the signature are
+    // tried, but only a sample of the signed text between them.
+    let is_tried =
+        |offset: &usize| *offset < 40 || offset + 300 > whole.len() || offset.is_multiple_of(50);
+
+    for offset in (0..whole.len()).filter(is_tried) {
+        let mut changed = whole.to_vec();
+        changed[offset] ^= 1;
+        let result = Receipt::open(&changed);
+        let is_refused = matches!(result, Err(Error::Damaged(_) | Error::Foreign(_)));
+        assert!(is_refused, "changed at {offset}");
     }
 }
