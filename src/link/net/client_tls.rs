@@ -1,5 +1,6 @@
-//! A caller's side of TLS: it trusts one CA, which it knows by fingerprint.
+//! A caller's side of the hub's TLS. It trusts one CA, which it knows by its fingerprint.
 
+use std::io;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -7,69 +8,76 @@ use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_na
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, OtherError, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, OtherError, RootCertStore,
+    SignatureScheme,
+};
+use tokio_rustls::TlsConnector;
 
-use super::{ALPN_HTTP2, WebCa, provider};
+use super::crypto::{ALPN_HTTP2, provider};
 use crate::trust::{self, Fingerprint, HUB_NAME, PrivateKey};
 
+/// What a caller needs to recognise its hub, and to prove who it is.
 #[derive(Clone)]
-pub struct Credentials(pub(super) Arc<ClientConfig>);
+pub struct Credentials(Arc<ClientConfig>);
 
 impl Credentials {
-    /// `identity` is a certificate in PEM, with its key. Only enrolment does without.
+    /// `authority` is the fingerprint of the hub's CA. `identity` is the caller's certificate in
+    /// PEM, with its key. A caller without one can do little more than enrol.
     pub fn new(
         authority: Fingerprint,
         identity: Option<(&str, &PrivateKey)>,
     ) -> anyhow::Result<Self> {
-        let verifier = PinnedAuthority {
+        let verifier = HubVerifier {
             authority,
             algorithms: provider().signature_verification_algorithms,
         };
+        // A hub speaks only TLS 1.3 and HTTP/2. TLS 1.2 and HTTP/1.1 are offered too, so that an
+        // intercepting proxy which speaks nothing else shows its certificate, and can be named.
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match identity {
-            Some((certificate, key)) => builder.with_client_auth_cert(
-                vec![trust::certificate_from_pem(certificate)?],
-                key.der()?,
-            )?,
+            Some((certificate_pem, key)) => {
+                let chain = vec![trust::certificate_from_pem(certificate_pem)?];
+                builder.with_client_auth_cert(chain, key.der()?)?
+            }
             None => builder.with_no_client_auth(),
         };
-        // TLS 1.2 and HTTP/1.1 are offered only so that a box which speaks nothing else shows its certificate.
         config.alpn_protocols = vec![ALPN_HTTP2.to_vec(), b"http/1.1".to_vec()];
         Ok(Self(Arc::new(config)))
     }
-}
 
-/// For what stands between us and the hub. `SSL_CERT_FILE` and `SSL_CERT_DIR` replace the system's CAs.
-pub(super) fn trusting_the_system(also: &WebCa) -> Result<Arc<ClientConfig>, rustls::Error> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots.add_parsable_certificates(also.0.iter().cloned());
-    let builder =
-        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(
-        builder.with_root_certificates(roots).with_no_client_auth(),
-    ))
+    pub(super) fn connector(&self) -> TlsConnector {
+        TlsConnector::from(self.0.clone())
+    }
 }
 
 /// Why the other end was not accepted as the hub.
 #[derive(Debug, Clone, thiserror::Error)]
-pub enum UntrustedHub {
+pub(super) enum UntrustedHub {
+    /// The certificate is a towline hub's, from a CA other than the trusted one.
     #[error(
-        "its certificate comes from \"{0}\", not from the CA that we trust: it is another hub, or that CA is retired"
+        "its certificate comes from \"{issuer}\", not from the CA that we trust: \
+         it is another hub, or that CA is retired"
     )]
-    AnotherHub(String),
+    AnotherHub { issuer: String },
+
+    /// The certificate is not a towline hub's at all.
     #[error(
-        "its certificate comes from \"{0}\", not from the CA that we trust: something on the way intercepts TLS; \
+        "its certificate comes from \"{issuer}\", not from the CA that we trust: \
+         something on the way intercepts TLS; \
          start the hub with --web-listen behind an ingress, and dial that as wss://HOST"
     )]
-    Intercepted(String),
+    Intercepted { issuer: String },
+
+    /// The hub renews its certificate every day, so the fault is with the caller's clock.
     #[error(
-        "its certificate is valid from {from} to {to}, and this machine's clock says {today}: set the clock"
+        "its certificate is valid from {from} to {to}, and this machine's clock says {today}: \
+         set the clock"
     )]
-    Clock {
+    WrongClock {
         from: String,
         to: String,
         today: String,
@@ -77,89 +85,64 @@ pub enum UntrustedHub {
 }
 
 impl From<UntrustedHub> for rustls::Error {
-    fn from(distrust: UntrustedHub) -> Self {
-        Self::InvalidCertificate(rustls::CertificateError::Other(OtherError(Arc::new(
-            distrust,
-        ))))
+    fn from(reason: UntrustedHub) -> Self {
+        Self::InvalidCertificate(CertificateError::Other(OtherError(Arc::new(reason))))
     }
 }
 
 impl UntrustedHub {
-    pub(super) fn within(error: &std::io::Error) -> Option<Self> {
-        match error.get_ref()?.downcast_ref()? {
-            rustls::Error::InvalidCertificate(rustls::CertificateError::Other(other)) => {
-                other.0.downcast_ref().cloned()
-            }
-            _ => None,
-        }
+    /// Finds the reason again in the error of a failed handshake. `None` if that had another cause.
+    pub fn find_in(error: &io::Error) -> Option<Self> {
+        let tls_error = error.get_ref()?.downcast_ref::<rustls::Error>()?;
+        let rustls::Error::InvalidCertificate(CertificateError::Other(other)) = tls_error else {
+            return None;
+        };
+        other.0.downcast_ref().cloned()
     }
 }
 
+/// Accepts a certificate for [`HUB_NAME`] from the CA with one fingerprint, whatever was dialled.
 #[derive(Debug)]
-struct PinnedAuthority {
+struct HubVerifier {
     authority: Fingerprint,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for PinnedAuthority {
+impl ServerCertVerifier for HubVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
-        _dialled: &ServerName<'_>,
-        _ocsp: &[u8],
+        _dialled_name: &ServerName<'_>,
+        _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        let hub_name = ServerName::try_from(HUB_NAME)
+            .map_err(|error| rustls::Error::General(error.to_string()))?;
+
+        // The hub sends its CAs in the chain, so the fingerprint is enough to find the trusted one.
         let authority = chain
             .iter()
-            .find(|certificate| Fingerprint::of(certificate) == self.authority);
+            .find(|certificate| Fingerprint::of(certificate) == self.authority)
+            .ok_or_else(|| diagnose_unknown_issuer(leaf, &hub_name))?;
         let mut roots = RootCertStore::empty();
-        let parsed = ParsedCertificate::try_from(leaf);
-        let name = ServerName::try_from(HUB_NAME)
-            .map_err(|error| rustls::Error::General(error.to_string()))?;
-        let is_a_hub = parsed
-            .as_ref()
-            .is_ok_and(|leaf| verify_server_name(leaf, &name).is_ok());
-        let foreign = || {
-            (if is_a_hub {
-                UntrustedHub::AnotherHub
-            } else {
-                UntrustedHub::Intercepted
-            })(trust::issuer_of(leaf))
-        };
-        roots.add(authority.ok_or_else(foreign)?.clone())?;
-        let seconds = now.as_secs() as i64;
-        if let Some(validity) =
-            trust::validity_of(leaf).filter(|validity| !validity.contains(&seconds))
-        {
-            let date = |seconds| {
-                jiff::Timestamp::from_second(seconds)
-                    .unwrap_or_default()
-                    .strftime("%F")
-                    .to_string()
-            };
-            return Err(UntrustedHub::Clock {
-                from: date(*validity.start()),
-                to: date(*validity.end()),
-                today: date(seconds),
-            }
-            .into());
-        }
-        let leaf = parsed?;
+        roots.add(authority.clone())?;
+
+        check_clock(leaf, now)?;
+        let leaf = ParsedCertificate::try_from(leaf)?;
         verify_server_cert_signed_by_trust_anchor(&leaf, &roots, chain, now, self.algorithms.all)?;
-        verify_server_name(&leaf, &name)?;
+        verify_server_name(&leaf, &hub_name)?;
         Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
         &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
+        _message: &[u8],
+        _certificate: &CertificateDer<'_>,
+        _signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Err(rustls::Error::General(
-            "a hub speaks only TLS 1.3".to_owned(),
-        ))
+        let message = "a hub speaks only TLS 1.3";
+        Err(rustls::Error::General(message.to_owned()))
     }
 
     fn verify_tls13_signature(
@@ -174,4 +157,34 @@ impl ServerCertVerifier for PinnedAuthority {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+/// Tells another hub from an intercepting proxy, by whether the certificate has the hub's name.
+fn diagnose_unknown_issuer(leaf: &CertificateDer<'_>, hub_name: &ServerName<'_>) -> UntrustedHub {
+    let issuer = trust::issuer_of(leaf);
+    let is_of_a_hub = ParsedCertificate::try_from(leaf)
+        .is_ok_and(|parsed| verify_server_name(&parsed, hub_name).is_ok());
+    if is_of_a_hub {
+        UntrustedHub::AnotherHub { issuer }
+    } else {
+        UntrustedHub::Intercepted { issuer }
+    }
+}
+
+/// Checks the certificate's dates before rustls does, to give an error that names the remedy.
+fn check_clock(leaf: &CertificateDer<'_>, now: UnixTime) -> Result<(), UntrustedHub> {
+    let now = now.as_secs() as i64;
+    match trust::validity_of(leaf) {
+        Some(validity) if !validity.contains(&now) => Err(UntrustedHub::WrongClock {
+            from: format_date(*validity.start()),
+            to: format_date(*validity.end()),
+            today: format_date(now),
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn format_date(unix_seconds: i64) -> String {
+    let time = jiff::Timestamp::from_second(unix_seconds).unwrap_or_default();
+    time.strftime("%F").to_string()
 }

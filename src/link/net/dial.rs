@@ -1,193 +1,267 @@
-//! Opens one connection to the hub, directly or through an HTTP proxy, and perhaps inside a WebSocket.
+//! Opens one connection to the hub.
+//!
+//! The layers are, from the outside in: TCP, perhaps a proxy's tunnel, perhaps a WebSocket with or
+//! without TLS to an ingress, and then always the hub's own TLS with HTTP/2 in it.
 
 use std::error::Error;
+use std::future::{Ready, ready};
+use std::io;
 use std::time::Duration;
 
 use http::Uri;
+use http::uri::Authority;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
-use tower::ServiceExt;
+use tower::{Service, ServiceExt};
 
-use super::client_tls::{Credentials, UntrustedHub, trusting_the_system};
-use super::{HubUrl, Transport, WebCa, is_loopback, web};
+use super::client_tls::{Credentials, UntrustedHub};
+use super::transport::Transport;
+use super::url::{HubScheme, HubUrl, is_loopback, without_brackets};
+use super::web_ca::WebCa;
+use super::web_socket::{self, WebSocketError};
 
+/// The time for all the layers together.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
-/// Bounds what a chart transfer can queue ahead of a heartbeat on a slow link.
-const STREAM_WINDOW: u32 = 128 << 10;
+/// HTTP/2's window for one stream. It bounds how much of a chart can queue ahead of a heartbeat on
+/// a slow link.
+const STREAM_WINDOW_BYTES: u32 = 128 << 10;
 
-/// When `HTTPS_PROXY` applies. `NO_PROXY` exempts hosts either way.
+/// When the proxy in `HTTPS_PROXY` is used. `NO_PROXY` exempts hosts in every case.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Proxies {
     Always,
-    /// As kubectl does.
+    /// A hub on a loopback address is dialled directly, as kubectl does it.
     ExceptLoopback,
     Never,
 }
 
+/// A failure to connect to the hub. Its message names the address, any proxy, and the cause.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot connect to the hub at {url}{route}: {cause}")]
+#[error("cannot connect to the hub at {url}{}: {cause}", describe_route(.proxy.as_ref()))]
 pub struct DialError {
     url: HubUrl,
-    route: String,
-    cause: Cause,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Cause {
-    #[error("{0}")]
-    Distrust(UntrustedHub),
-    #[error("{0}")]
-    Transport(String),
+    /// The host and port of the proxy that was used.
+    proxy: Option<Authority>,
+    cause: DialFailure,
 }
 
 impl DialError {
+    /// Whether a towline hub answered, but not with the CA that the caller trusts.
     pub fn is_another_hub(&self) -> bool {
-        matches!(self.cause, Cause::Distrust(UntrustedHub::AnotherHub(_)))
+        matches!(
+            self.cause,
+            DialFailure::Untrusted(UntrustedHub::AnotherHub { .. })
+        )
     }
 }
 
-fn transport(error: impl Error + 'static) -> Cause {
-    let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-    Cause::Transport(causes.last().map(ToString::to_string).unwrap_or_default())
+fn describe_route(proxy: Option<&Authority>) -> String {
+    match proxy {
+        Some(proxy) => format!(" through the proxy {proxy}"),
+        None => String::new(),
+    }
 }
 
-/// The channel has one connection and does not redial, so its owner sees every break.
+/// What failed in a [`DialError`].
+#[derive(Debug, thiserror::Error)]
+enum DialFailure {
+    #[error("no answer within {} s", DIAL_TIMEOUT.as_secs())]
+    TimedOut,
+
+    #[error("only http:// and https:// proxies are supported; change HTTPS_PROXY")]
+    UnsupportedProxy,
+
+    /// TLS with an ingress or a proxy has failed.
+    #[error(
+        "no TLS with {host}: {error}; \
+         if its CA is private, give that as --web-ca, or in SSL_CERT_DIR"
+    )]
+    OuterTls { host: String, error: io::Error },
+
+    #[error(transparent)]
+    WebSocket(WebSocketError),
+
+    #[error(transparent)]
+    Untrusted(UntrustedHub),
+
+    /// A library has failed, with this as its innermost cause.
+    #[error("{0}")]
+    Library(String),
+}
+
+impl DialFailure {
+    /// Keeps only the innermost cause, since the outer ones say little more than "transport error".
+    fn from_library(error: impl Error + 'static) -> Self {
+        let mut innermost: &dyn Error = &error;
+        while let Some(cause) = innermost.source() {
+            innermost = cause;
+        }
+        Self::Library(innermost.to_string())
+    }
+}
+
+/// Connects to the hub. The channel has this one connection and never dials again, so its owner
+/// sees every break.
 pub async fn dial(
     url: &HubUrl,
     credentials: &Credentials,
     proxies: Proxies,
 ) -> Result<Channel, DialError> {
-    let direct = proxies == Proxies::Never
-        || (proxies == Proxies::ExceptLoopback && is_loopback(url.host()));
-    let matcher = Matcher::from_env();
-    let is_plain = url.uri.scheme_str() == Some("ws");
-    let proxy = matcher
-        .intercept(&url.origin("https"))
-        .or_else(|| matcher.intercept(&url.origin("http")).filter(|_| is_plain));
-    let proxy = proxy.filter(|_| !direct);
-    let route = proxy
-        .as_ref()
-        .and_then(|proxy| proxy.uri().authority())
-        .map(|proxy| format!(" through the proxy {proxy}"));
-    let connecting = async {
-        let mut stream = open(url, proxy).await?;
-        if url.uri.scheme_str() == Some("wss") {
-            stream = secure(stream, url.host(), &url.web_ca).await?;
-        }
-        if url.is_web() {
-            stream = web::open(url, stream).await.map_err(Cause::Transport)?;
-        }
-        let name = ServerName::try_from(url.host().to_owned()).map_err(transport)?;
-        let secured = TlsConnector::from(credentials.0.clone())
-            .connect(name, stream)
-            .await;
-        let mut stream = Some(secured.map_err(|error| {
-            UntrustedHub::within(&error).map_or_else(|| transport(error), Cause::Distrust)
-        })?);
-        let once = tower::service_fn(move |_| {
-            std::future::ready(
-                stream
-                    .take()
-                    .map(TokioIo::new)
-                    .ok_or("the connection has ended"),
-            )
-        });
-        // TLS is already on the stream, and an https endpoint would make tonic add its own.
-        let endpoint = Endpoint::from_static("http://hub")
-            .origin(url.origin("https"))
-            .initial_stream_window_size(STREAM_WINDOW);
-        endpoint
-            .connect_with_connector(once)
-            .await
-            .map_err(transport)
-    };
-    let silent = || Cause::Transport(format!("no answer within {} s", DIAL_TIMEOUT.as_secs()));
-    let connected = tokio::time::timeout(DIAL_TIMEOUT, connecting)
+    let proxy = choose_proxy(url, proxies);
+    let connecting = connect(url, credentials, proxy.as_ref());
+    let outcome = tokio::time::timeout(DIAL_TIMEOUT, connecting)
         .await
-        .unwrap_or_else(|_| Err(silent()));
-    connected.map_err(|cause| DialError {
+        .unwrap_or(Err(DialFailure::TimedOut));
+
+    outcome.map_err(|cause| DialError {
         url: url.clone(),
-        route: route.unwrap_or_default(),
+        proxy: proxy.and_then(|proxy| proxy.uri().authority().cloned()),
         cause,
     })
 }
 
-/// For a caller that must be `Send`, which the compiler cannot prove of [`dial`].
+/// Like [`dial`], for a caller whose future must be `Send`. The compiler cannot prove that of
+/// [`dial`], so this runs it on a blocking thread.
 pub async fn dial_apart(
     url: HubUrl,
     credentials: Credentials,
     proxies: Proxies,
 ) -> anyhow::Result<Channel> {
     let runtime = tokio::runtime::Handle::current();
-    tokio::task::spawn_blocking(move || Ok(runtime.block_on(dial(&url, &credentials, proxies))?))
-        .await?
-}
-
-async fn open_tcp(uri: Uri) -> Result<TcpStream, Cause> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    Ok(tcp.oneshot(uri).await.map_err(transport)?.into_inner())
-}
-
-/// TLS with something on the way, which proves nothing about the hub.
-async fn secure(
-    stream: Box<dyn Transport>,
-    host: &str,
-    web_ca: &WebCa,
-) -> Result<Box<dyn Transport>, Cause> {
-    let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(transport)?;
-    let secured = TlsConnector::from(trusting_the_system(web_ca).map_err(transport)?)
-        .connect(name, stream)
-        .await;
-    let advise = |error| {
-        format!(
-            "no TLS with {host}: {error}; if its CA is private, give that as --web-ca, or in SSL_CERT_DIR"
-        )
-    };
-    Ok(Box::new(
-        secured.map_err(|error| Cause::Transport(advise(error)))?,
-    ))
-}
-
-async fn open_proxy(uri: &Uri, web_ca: &WebCa) -> Result<Box<dyn Transport>, Cause> {
-    match uri.scheme_str() {
-        Some("http") => Ok(Box::new(open_tcp(uri.clone()).await?)),
-        Some("https") => {
-            secure(
-                Box::new(open_tcp(uri.clone()).await?),
-                uri.host().unwrap_or_default(),
-                web_ca,
-            )
-            .await
-        }
-        _ => Err(Cause::Transport(
-            "only http:// and https:// proxies are supported; change HTTPS_PROXY".to_owned(),
-        )),
-    }
-}
-
-async fn open(url: &HubUrl, proxy: Option<Intercept>) -> Result<Box<dyn Transport>, Cause> {
-    let Some(proxy) = proxy else {
-        return Ok(Box::new(open_tcp(url.origin("https")).await?));
-    };
-    let mut stream = Some(TokioIo::new(open_proxy(proxy.uri(), &url.web_ca).await?));
-    let opened = tower::service_fn(move |_| {
-        std::future::ready(stream.take().ok_or("the connection has ended"))
+    let dialling = tokio::task::spawn_blocking(move || {
+        let channel = runtime.block_on(dial(&url, &credentials, proxies))?;
+        Ok(channel)
     });
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), opened);
+    dialling.await?
+}
+
+/// Finds the proxy for `url` in the environment. `None` means that the hub is dialled directly.
+fn choose_proxy(url: &HubUrl, proxies: Proxies) -> Option<Intercept> {
+    let may_use_proxy = match proxies {
+        Proxies::Always => true,
+        Proxies::ExceptLoopback => !is_loopback(url.host()),
+        Proxies::Never => false,
+    };
+    if !may_use_proxy {
+        return None;
+    }
+
+    let matcher = Matcher::from_env();
+    let https_proxy = matcher.intercept(&url.origin("https"));
+    // A `ws://` URL is plain HTTP on the outside, so `HTTP_PROXY` may serve it too.
+    if https_proxy.is_none() && url.scheme() == HubScheme::WebSocket {
+        return matcher.intercept(&url.origin("http"));
+    }
+    https_proxy
+}
+
+/// Sets up every layer of the connection, from the outside in.
+async fn connect(
+    url: &HubUrl,
+    credentials: &Credentials,
+    proxy: Option<&Intercept>,
+) -> Result<Channel, DialFailure> {
+    let mut stream = match proxy {
+        Some(proxy) => connect_through_proxy(url, proxy).await?,
+        None => connect_tcp(url.origin("https")).await?,
+    };
+    if url.scheme() == HubScheme::SecureWebSocket {
+        stream = start_outer_tls(stream, url.host(), &url.web_ca).await?;
+    }
+    if url.scheme() != HubScheme::Direct {
+        stream = web_socket::connect(&url.uri, stream)
+            .await
+            .map_err(DialFailure::WebSocket)?;
+    }
+
+    let handshake = credentials
+        .connector()
+        .connect(server_name(url.host())?, stream);
+    let stream = handshake
+        .await
+        .map_err(|error| match UntrustedHub::find_in(&error) {
+            Some(reason) => DialFailure::Untrusted(reason),
+            None => DialFailure::from_library(error),
+        })?;
+
+    // The stream has TLS already, and an https endpoint would make tonic add its own.
+    Endpoint::from_static("http://hub")
+        .origin(url.origin("https"))
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .connect_with_connector(single_use_connector(stream))
+        .await
+        .map_err(DialFailure::from_library)
+}
+
+async fn connect_tcp(uri: Uri) -> Result<Box<dyn Transport>, DialFailure> {
+    let mut connector = HttpConnector::new();
+    // This lets it take an https URI. It still opens only TCP.
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    let connected = connector.oneshot(uri).await;
+    let stream = connected.map_err(DialFailure::from_library)?.into_inner();
+    Ok(Box::new(stream))
+}
+
+/// Asks `proxy` for a tunnel to the host of `url`, with HTTP's `CONNECT`.
+async fn connect_through_proxy(
+    url: &HubUrl,
+    proxy: &Intercept,
+) -> Result<Box<dyn Transport>, DialFailure> {
+    let proxy_uri = proxy.uri();
+    let stream = match proxy_uri.scheme_str() {
+        Some("http") => connect_tcp(proxy_uri.clone()).await?,
+        Some("https") => {
+            let stream = connect_tcp(proxy_uri.clone()).await?;
+            let proxy_host = proxy_uri.host().unwrap_or_default();
+            start_outer_tls(stream, proxy_host, &url.web_ca).await?
+        }
+        _ => return Err(DialFailure::UnsupportedProxy),
+    };
+
+    let mut tunnel = Tunnel::new(proxy_uri.clone(), single_use_connector(stream));
     if let Some(authorization) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(authorization.clone());
     }
-    Ok(tunnel
-        .oneshot(url.origin("https"))
-        .await
-        .map_err(transport)?
-        .into_inner())
+    let tunnelled = tunnel.oneshot(url.origin("https")).await;
+    Ok(tunnelled.map_err(DialFailure::from_library)?.into_inner())
+}
+
+/// Starts TLS with an ingress or a proxy. That proves nothing about the hub.
+async fn start_outer_tls(
+    stream: Box<dyn Transport>,
+    host: &str,
+    web_ca: &WebCa,
+) -> Result<Box<dyn Transport>, DialFailure> {
+    let name = server_name(host)?;
+    let config = web_ca.client_config().map_err(DialFailure::from_library)?;
+    match TlsConnector::from(config).connect(name, stream).await {
+        Ok(stream) => Ok(Box::new(stream)),
+        Err(error) => Err(DialFailure::OuterTls {
+            host: host.to_owned(),
+            error,
+        }),
+    }
+}
+
+fn server_name(host: &str) -> Result<ServerName<'static>, DialFailure> {
+    ServerName::try_from(without_brackets(host).to_owned()).map_err(DialFailure::from_library)
+}
+
+/// The result of asking a [`single_use_connector`] for a connection.
+type Connected<S> = Result<TokioIo<S>, &'static str>;
+
+/// Wraps an open `stream` for libraries that want to dial for themselves. The first request for a
+/// connection gets the stream, and every later one fails.
+fn single_use_connector<S: Transport>(
+    stream: S,
+) -> impl Service<Uri, Response = TokioIo<S>, Error = &'static str, Future = Ready<Connected<S>>> + Send
+{
+    let mut stream = Some(TokioIo::new(stream));
+    tower::service_fn(move |_: Uri| ready(stream.take().ok_or("the connection has ended")))
 }

@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`, over plain HTTP.
+//! Serves `/metrics`, `/healthz` and `/readyz` over plain HTTP, for the hub and for the agent.
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
@@ -7,92 +7,117 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::{StreamExt, stream};
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
-/// What a process can say of itself.
+const MAX_CONNECTIONS: usize = 256;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+/// How long a connection may take for its one request and the answer.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+/// The pause after a failure to bind the port, or to accept a connection.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A process that reports on itself.
 pub trait Observable: Sync {
-    /// In the OpenMetrics text format.
+    /// Its metrics, in the OpenMetrics text format.
     fn metrics(&self) -> String;
 
+    /// Whether it is ready. The error is the reason why not, which `/readyz` shows.
     fn readiness(&self) -> Result<(), String>;
 }
 
-const MAX_CONNECTIONS: usize = 256;
-const CONNECTION_TIME: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_secs(1);
-
-/// Returns only if `address` can never be used. On the host's network, the pod that this one replaces may still have it.
-pub async fn serve_port(address: &str, vitals: &dyn Observable) -> anyhow::Result<Infallible> {
-    let mut has_warned = false;
-    let listener = loop {
-        match TcpListener::bind(address).await {
-            Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                if !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!("{address} is in use; metrics will be served once it is free");
-                }
-            }
-            other => break other.with_context(|| format!("cannot listen on {address}"))?,
-        }
-        tokio::time::sleep(PAUSE).await;
-    };
-    Ok(serve(async || Ok(listener.accept().await?.0), vitals).await)
+/// Serves on a TCP port. It returns only if `address` can never be used.
+pub async fn serve_port(address: &str, process: &dyn Observable) -> anyhow::Result<Infallible> {
+    let listener = bind_when_free(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}"))?;
+    let accept = async || listener.accept().await.map(|(socket, _peer)| socket);
+    Ok(serve(accept, process).await)
 }
 
-/// A socket in Linux's abstract namespace, which needs no port and no file.
-pub async fn serve_socket(name: &str, vitals: &dyn Observable) -> anyhow::Result<Infallible> {
+/// Serves on a socket in Linux's abstract namespace, which needs no port and no file. It returns
+/// only if `name` cannot be bound.
+pub async fn serve_socket(name: &str, process: &dyn Observable) -> anyhow::Result<Infallible> {
     let listener = UnixListener::bind(format!("\0{name}"))
         .with_context(|| format!("cannot listen on the socket {name}"))?;
-    Ok(serve(async || Ok(listener.accept().await?.0), vitals).await)
+    let accept = async || listener.accept().await.map(|(socket, _peer)| socket);
+    Ok(serve(accept, process).await)
 }
 
+/// Waits while the port is in use. On the host's network, the pod that this one replaces may still
+/// have it.
+async fn bind_when_free(address: &str) -> io::Result<TcpListener> {
+    let mut has_warned = false;
+    loop {
+        match TcpListener::bind(address).await {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+            result => return result,
+        }
+        if !has_warned {
+            tracing::warn!("{address} is in use; metrics will be served once it is free");
+            has_warned = true;
+        }
+        tokio::time::sleep(RETRY_DELAY).await;
+    }
+}
+
+/// Serves the connections that `accept` gives, for ever.
 async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     accept: impl AsyncFn() -> io::Result<S>,
-    vitals: &dyn Observable,
+    process: &dyn Observable,
 ) -> Infallible {
-    let service = hyper::service::service_fn(|request: http::Request<_>| {
-        std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), vitals)))
-    });
-    let converse = async |accepted: io::Result<S>| {
-        let Ok(socket) = accepted else {
-            return tokio::time::sleep(PAUSE).await;
-        };
-        let serving = http1::Builder::new()
-            .keep_alive(false)
-            .max_buf_size(16 << 10)
-            .serve_connection(TokioIo::new(socket), service);
-        _ = tokio::time::timeout(CONNECTION_TIME, serving).await;
+    let handle = async |accepted: io::Result<S>| match accepted {
+        Ok(socket) => serve_connection(socket, process).await,
+        Err(_) => tokio::time::sleep(RETRY_DELAY).await,
     };
     stream::repeat(())
         .then(|()| accept())
-        .for_each_concurrent(MAX_CONNECTIONS, converse)
+        .for_each_concurrent(MAX_CONNECTIONS, handle)
         .await;
+    // The stream above never ends, but its type does not say so.
     std::future::pending().await
 }
 
-fn answer(path: &str, vitals: &dyn Observable) -> Response<String> {
-    const TEXT: &str = "text/plain; charset=utf-8";
-    let (status, content_type, body) = match (path, vitals.readiness()) {
-        ("/metrics", _) => (
-            StatusCode::OK,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-            vitals.metrics(),
-        ),
-        ("/healthz", _) | ("/readyz", Ok(())) => (StatusCode::OK, TEXT, "ok\n".to_owned()),
-        ("/readyz", Err(reason)) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, reason + "\n"),
-        _ => (
-            StatusCode::NOT_FOUND,
-            TEXT,
-            "try /metrics, /healthz or /readyz\n".to_owned(),
-        ),
-    };
+/// Answers one request. A client that fails or is too slow is simply dropped.
+async fn serve_connection(socket: impl AsyncRead + AsyncWrite + Unpin, process: &dyn Observable) {
+    let service = service_fn(|request: Request<_>| {
+        let response = respond(request.uri().path(), process);
+        std::future::ready(Ok::<_, Infallible>(response))
+    });
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .serve_connection(TokioIo::new(socket), service);
+    _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+}
+
+fn respond(path: &str, process: &dyn Observable) -> Response<String> {
+    match path {
+        "/metrics" => response(StatusCode::OK, OPEN_METRICS, process.metrics()),
+        "/healthz" => line_response(StatusCode::OK, "ok"),
+        "/readyz" => match process.readiness() {
+            Ok(()) => line_response(StatusCode::OK, "ok"),
+            Err(reason) => line_response(StatusCode::SERVICE_UNAVAILABLE, &reason),
+        },
+        _ => line_response(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
+    }
+}
+
+fn line_response(status: StatusCode, line: &str) -> Response<String> {
+    response(status, PLAIN_TEXT, format!("{line}\n"))
+}
+
+fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    let content_type = HeaderValue::from_static(content_type);
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
     response
 }

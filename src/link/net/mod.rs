@@ -1,46 +1,34 @@
-//! Connections between the hub and its callers: mutual TLS on any byte stream, proxies, and trying again.
+//! The connections between the hub and its callers, which are agents, operators and other replicas.
+//!
+//! Every connection is gRPC in mutual TLS. That TLS runs from end to end on any byte stream, called
+//! a [`Transport`]: plain TCP, a proxy's tunnel, or a WebSocket that passes through an ingress.
+//!
+//! - A caller starts at [`dial()`], with a [`HubUrl`] and its [`Credentials`].
+//! - The hub gets transports from [`sockets`] or [`web_sockets`], and passes them to [`accept`]
+//!   with a [`server_config`].
+//!
+//! Three helpers stand apart. [`Retry`] spaces out attempts, [`pipe`] carries a tunnel's bytes in
+//! gRPC messages, and [`endpoints`] serves metrics and probes.
 
 mod client_tls;
+mod crypto;
 mod dial;
 pub mod endpoints;
 mod listen;
 pub mod pipe;
 mod retry;
+mod server_tls;
+mod transport;
 mod url;
-#[path = "web_socket.rs"]
-mod web;
+mod web_ca;
+mod web_socket;
 
 pub use client_tls::Credentials;
+pub use crypto::install_crypto;
 pub use dial::{DialError, Proxies, dial, dial_apart};
-pub use listen::{Sockets, accept, listen, server_config, sockets};
+pub use listen::{Sockets, accept, listen, sockets, web_sockets};
 pub use retry::Retry;
-use tokio::io::{AsyncRead, AsyncWrite};
-pub use url::{HubUrl, WebCa, is_loopback};
-pub use web::web_sockets;
-
-/// Whatever carries the TLS between the hub and a caller.
-pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
-
-impl tonic::transport::server::Connected for Box<dyn Transport> {
-    type ConnectInfo = ();
-
-    fn connect_info(&self) {}
-}
-
-/// Call before anything that uses TLS.
-pub fn install_crypto() {
-    // An error means only that it is installed already.
-    _ = provider().as_ref().clone().install_default();
-}
-
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but keeps the binary small and free of a second crypto library"
-)]
-fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    std::sync::Arc::new(rustls::crypto::aws_lc_rs::default_provider())
-}
-
-const ALPN_HTTP2: &[u8] = b"h2";
+pub use server_tls::server_config;
+pub use transport::Transport;
+pub use url::{HubUrl, is_loopback};
+pub use web_ca::WebCa;

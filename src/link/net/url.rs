@@ -1,50 +1,41 @@
-//! Where the hub is, and how it is reached.
+//! The hub's address, which also says how the hub is reached.
 
 use std::fmt;
 use std::net::IpAddr;
-use std::path::Path;
 use std::str::FromStr;
-use std::sync::Arc;
 
-use anyhow::Context;
 use http::Uri;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use url::Url;
 
-/// CAs to trust, beside the system's, for what stands between a caller and the hub.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct WebCa(pub(super) Arc<[CertificateDer<'static>]>);
+use super::web_ca::WebCa;
 
-impl WebCa {
-    pub fn read(path: Option<&Path>) -> anyhow::Result<Self> {
-        let Some(path) = path else {
-            return Ok(Self::default());
-        };
-        let all =
-            CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Arc<[_]>, _>>);
-        let all = all.with_context(|| format!("cannot read --web-ca {}", path.display()))?;
-        anyhow::ensure!(
-            !all.is_empty(),
-            "--web-ca {} holds no certificate in PEM",
-            path.display()
-        );
-        Ok(Self(all))
-    }
+/// What carries the hub's TLS.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum HubScheme {
+    /// With `https://`, the hub's TLS runs directly on TCP.
+    Direct,
+    /// With `ws://`, it runs in a WebSocket.
+    WebSocket,
+    /// With `wss://`, it runs in a WebSocket, which is itself in TLS with an ingress.
+    SecureWebSocket,
 }
 
+/// An address of the hub. Two texts that mean the same address give equal values.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HubUrl {
-    /// With its port.
+    /// The address, which always has a port.
     pub(super) uri: Uri,
+    /// The further CAs to trust for an ingress or a proxy on the way.
     pub(super) web_ca: WebCa,
 }
 
 impl HubUrl {
-    /// Without the brackets of an IPv6 address.
+    /// The host's name or IP address. An IPv6 address has no brackets.
     pub fn host(&self) -> &str {
-        self.uri.host().unwrap_or_default().trim_matches(['[', ']'])
+        without_brackets(self.uri.host().unwrap_or_default())
     }
 
+    /// Returns the same address, with `web_ca` trusted for an ingress or a proxy on the way.
     pub fn trusting(self, web_ca: &WebCa) -> Self {
         Self {
             web_ca: web_ca.clone(),
@@ -52,54 +43,32 @@ impl HubUrl {
         }
     }
 
-    pub(super) fn is_web(&self) -> bool {
-        self.uri.scheme_str() != Some("https")
+    pub(super) fn scheme(&self) -> HubScheme {
+        match self.uri.scheme_str() {
+            Some("ws") => HubScheme::WebSocket,
+            Some("wss") => HubScheme::SecureWebSocket,
+            _ => HubScheme::Direct,
+        }
     }
 
-    /// Its host and port, as proxies and HTTP/2 know them.
+    /// The host and port under another scheme, since proxies and HTTP/2 know only HTTP's schemes.
     pub(super) fn origin(&self, scheme: &str) -> Uri {
-        format!(
-            "{scheme}://{}",
-            self.uri
-                .authority()
-                .map_or("", |authority| authority.as_str())
-        )
-        .parse()
-        .unwrap_or_default()
+        let authority = self.uri.authority().map_or("", |parts| parts.as_str());
+        let origin = format!("{scheme}://{authority}");
+        origin.parse().unwrap_or_default()
     }
 }
 
 impl FromStr for HubUrl {
     type Err = String;
 
-    /// Takes `https://HOST:PORT`, just `HOST:PORT`, or a WebSocket's URL.
+    /// Takes `https://HOST:PORT`, just `HOST:PORT`, or the URL of a WebSocket.
     fn from_str(text: &str) -> Result<Self, String> {
-        let (scheme, address) = text
-            .trim()
-            .split_once("://")
-            .unwrap_or(("https", text.trim()));
-        let invalid = || {
-            "write the hub's address as https://HOST:PORT, or wss://HOST[:PORT][/PATH] for a WebSocket".to_owned()
+        let Some(uri) = normalise(text.trim()) else {
+            let advice = "write the hub's address as https://HOST:PORT, \
+                          or wss://HOST[:PORT][/PATH] for a WebSocket";
+            return Err(advice.to_owned());
         };
-        let url = ::url::Url::parse(&format!("{scheme}://{address}")).map_err(|_| invalid())?;
-        let is_known = matches!(
-            (url.scheme(), url.path()),
-            ("https", "/") | ("ws" | "wss", _)
-        );
-        if !is_known
-            || url.query().is_some()
-            || url.fragment().is_some()
-            || address.contains(['@', ',', ' '])
-        {
-            return Err(invalid());
-        }
-        let (host, port) = url
-            .host_str()
-            .zip(url.port_or_known_default())
-            .ok_or_else(invalid)?;
-        let uri = format!("{}://{host}:{port}{}", url.scheme(), url.path())
-            .parse()
-            .map_err(|_| invalid())?;
         Ok(Self {
             uri,
             web_ca: WebCa::default(),
@@ -110,41 +79,81 @@ impl FromStr for HubUrl {
 impl fmt::Display for HubUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = self.uri.to_string();
-        f.write_str(if self.uri.path() == "/" {
-            text.trim_end_matches('/')
-        } else {
-            &text
-        })
+        if self.uri.path() == "/" {
+            return f.write_str(text.trim_end_matches('/'));
+        }
+        f.write_str(&text)
     }
 }
 
+/// Gives the address a scheme and a port, and its host in lowercase. `None` if it is not valid.
+fn normalise(text: &str) -> Option<Uri> {
+    let (scheme, address) = text.split_once("://").unwrap_or(("https", text));
+    // These would be a login, or several addresses in one.
+    if address.contains(['@', ',', ' ']) {
+        return None;
+    }
+
+    let url = Url::parse(&format!("{scheme}://{address}")).ok()?;
+    let is_supported = match url.scheme() {
+        "https" => url.path() == "/",
+        "ws" | "wss" => true,
+        _ => false,
+    };
+    if !is_supported || url.query().is_some() || url.fragment().is_some() {
+        return None;
+    }
+
+    let host = url.host_str()?;
+    let port = url.port_or_known_default()?;
+    let normalised = format!("{}://{host}:{port}{}", url.scheme(), url.path());
+    normalised.parse().ok()
+}
+
+/// Whether `host` is `localhost` or a loopback address. It looks no name up.
 pub fn is_loopback(host: &str) -> bool {
-    host == "localhost"
-        || host
-            .trim_matches(['[', ']'])
-            .parse::<IpAddr>()
-            .is_ok_and(|address| address.is_loopback())
+    let address = without_brackets(host).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }
 
-#[test]
-fn hub_urls_have_one_spelling() {
-    for (text, url) in [
-        ("hub:8443", "https://hub:8443"),
-        ("https://Hub.example/", "https://hub.example:443"),
-        ("[::1]:9", "https://[::1]:9"),
-        ("ws://hub", "ws://hub:80"),
-        ("wss://hub/towline/", "wss://hub:443/towline/"),
-    ] {
-        assert_eq!(text.parse::<HubUrl>().unwrap().to_string(), url);
+/// Removes the brackets that an IPv6 address has in a URL.
+pub(super) fn without_brackets(host: &str) -> &str {
+    host.trim_matches(['[', ']'])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_has_one_spelling() {
+        for (case, text, expected) in [
+            ("no scheme", "hub:8443", "https://hub:8443"),
+            (
+                "capitals",
+                "https://Hub.example/",
+                "https://hub.example:443",
+            ),
+            ("IPv6", "[::1]:9", "https://[::1]:9"),
+            ("a WebSocket", "ws://hub", "ws://hub:80"),
+            ("a path", "wss://hub/towline/", "wss://hub:443/towline/"),
+        ] {
+            let url: HubUrl = text.parse().expect(case);
+            assert_eq!(url.to_string(), expected, "{case}");
+        }
     }
-    for text in [
-        "",
-        "http://hub:1",
-        "wss://hub?a",
-        "https://hub/path",
-        "https://me@hub",
-        "hub:port",
-    ] {
-        assert!(text.parse::<HubUrl>().is_err(), "{text}");
+
+    #[test]
+    fn an_address_with_anything_else_is_refused() {
+        for (case, text) in [
+            ("nothing", ""),
+            ("plain HTTP", "http://hub:1"),
+            ("a query", "wss://hub?a"),
+            ("a path without a WebSocket", "https://hub/path"),
+            ("a login", "https://me@hub"),
+            ("a port that is no number", "hub:port"),
+        ] {
+            assert!(text.parse::<HubUrl>().is_err(), "{case}");
+        }
     }
 }

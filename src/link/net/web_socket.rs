@@ -1,4 +1,7 @@
-//! The hub's TLS inside an HTTP/1.1 WebSocket, for ways on which something else ends TLS. Frames carry bare bytes.
+//! Carries the hub's TLS inside an HTTP/1.1 WebSocket, for routes on which an ingress or a proxy
+//! ends TLS itself.
+//!
+//! Binary frames hold the bare bytes of the stream, so nothing above this file knows of them.
 
 use std::convert::Infallible;
 use std::io;
@@ -9,89 +12,211 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
-use http::header::{HOST, HeaderValue};
-use http::{Request, Response};
+use http::header::{CONNECTION, HOST, HeaderValue, InvalidHeaderValue};
+use http::{Request, Response, StatusCode, Uri};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpListener;
-use tokio::time::{Interval, MissedTickBehavior};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Error, Message};
+use tokio_tungstenite::tungstenite::{self, Message};
 
-use super::listen::{HANDSHAKE_TIMEOUT, MAX_HANDSHAKES};
-use super::{HubUrl, Sockets, Transport};
+use super::transport::Transport;
 
-const FRAME_BYTES: usize = 32 << 10;
-/// With room for a middle box that joins frames.
-const MAX_FRAME_BYTES: usize = 8 * FRAME_BYTES;
+/// The largest frame that is sent.
+const SENT_FRAME_BYTES: usize = 32 << 10;
+/// The largest frame that is accepted. It leaves room for a proxy that joins frames.
+const MAX_FRAME_BYTES: usize = 8 * SENT_FRAME_BYTES;
+/// The hub has one read buffer for each connected site, so it is small.
+const READ_BUFFER_BYTES: usize = 4 << 10;
+/// The limit on the HTTP request that asks for the upgrade.
+const MAX_REQUEST_BYTES: usize = 32 << 10;
 
-fn config() -> Option<WebSocketConfig> {
-    let config = WebSocketConfig::default()
-        .read_buffer_size(4 << 10)
-        .write_buffer_size(0);
-    let config = config.max_write_buffer_size(MAX_FRAME_BYTES);
-    Some(
-        config
-            .max_frame_size(Some(MAX_FRAME_BYTES))
-            .max_message_size(Some(MAX_FRAME_BYTES)),
+/// Why a caller got no WebSocket.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum WebSocketError {
+    #[error("{0}")]
+    InvalidUrl(Box<tungstenite::Error>),
+
+    #[error("{0}")]
+    InvalidHost(InvalidHeaderValue),
+
+    /// Something answered in HTTP, but not with an upgrade.
+    #[error(
+        "the answer is {0}, and no WebSocket; \
+         check that all on the way pass the Upgrade header, to the hub's --web-listen"
+    )]
+    NotUpgraded(StatusCode),
+
+    #[error("no WebSocket: {0}; check that this leads to the hub's --web-listen")]
+    Handshake(Box<tungstenite::Error>),
+}
+
+/// Asks for a WebSocket at `uri`, on a `stream` that already leads to its host.
+pub(super) async fn connect(
+    uri: &Uri,
+    stream: Box<dyn Transport>,
+) -> Result<Box<dyn Transport>, WebSocketError> {
+    let mut request = uri
+        .into_client_request()
+        .map_err(|error| WebSocketError::InvalidUrl(error.into()))?;
+    // Some ingresses find no route for a host whose default port is spelt out.
+    if has_default_port(uri) {
+        let host = HeaderValue::from_str(uri.host().unwrap_or_default())
+            .map_err(WebSocketError::InvalidHost)?;
+        request.headers_mut().insert(HOST, host);
+    }
+
+    match tokio_tungstenite::client_async_with_config(request, stream, Some(config())).await {
+        Ok((socket, _response)) => Ok(Box::new(WebSocketTransport::new(socket, None))),
+        Err(tungstenite::Error::Http(response)) => {
+            Err(WebSocketError::NotUpgraded(response.status()))
+        }
+        Err(error) => Err(WebSocketError::Handshake(error.into())),
+    }
+}
+
+/// Serves one HTTP request on `stream`. Returns the WebSocket if the request asked for one.
+pub(super) async fn accept(
+    stream: Box<dyn Transport>,
+    ping_after: Duration,
+) -> Option<Box<dyn Transport>> {
+    let upgraded = TokioIo::new(serve_upgrade(stream).await?);
+    let socket = WebSocketStream::from_raw_socket(upgraded, Role::Server, Some(config())).await;
+
+    let mut ping_timer = tokio::time::interval_at(Instant::now() + ping_after, ping_after);
+    ping_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    Some(Box::new(WebSocketTransport::new(socket, Some(ping_timer))))
+}
+
+/// Answers one HTTP request, and returns the connection if that has upgraded it.
+async fn serve_upgrade(stream: Box<dyn Transport>) -> Option<Upgraded> {
+    // hyper hands the connection over only after it has been served, so the claim on it waits here.
+    let pending_upgrade = OnceLock::new();
+    let service = service_fn(|mut request: Request<_>| {
+        let response = match create_response_with_body(&request, String::new) {
+            Ok(switching_protocols) => {
+                _ = pending_upgrade.set(hyper::upgrade::on(&mut request));
+                switching_protocols
+            }
+            Err(_) => health_check_response(),
+        };
+        std::future::ready(Ok::<_, Infallible>(response))
+    });
+
+    http1::Builder::new()
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades()
+        .await
+        .ok()?;
+    pending_upgrade.into_inner()?.await.ok()
+}
+
+/// Any request that asks for no WebSocket gets a 200, for the health checks of load balancers.
+fn health_check_response() -> Response<String> {
+    let mut response = Response::new("This is a towline hub.\n".to_owned());
+    let close = HeaderValue::from_static("close");
+    response.headers_mut().insert(CONNECTION, close);
+    response
+}
+
+fn has_default_port(uri: &Uri) -> bool {
+    matches!(
+        (uri.scheme_str(), uri.port_u16()),
+        (Some("wss"), Some(443)) | (Some("ws"), Some(80))
     )
 }
 
-struct Frames<S> {
-    socket: WebSocketStream<S>,
-    unread: Bytes,
-    /// At the hub. It ticks when nothing has been written for a while, as in a tunnel whose user is thinking.
-    pings: Option<Interval>,
+fn config() -> WebSocketConfig {
+    WebSocketConfig::default()
+        .read_buffer_size(READ_BUFFER_BYTES)
+        // Each frame is written at once.
+        .write_buffer_size(0)
+        .max_write_buffer_size(MAX_FRAME_BYTES)
+        .max_frame_size(Some(MAX_FRAME_BYTES))
+        .max_message_size(Some(MAX_FRAME_BYTES))
 }
 
-impl<S: Transport> AsyncRead for Frames<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        while self
-            .pings
-            .as_mut()
-            .is_some_and(|pings| pings.poll_tick(context).is_ready())
-        {
-            // If the socket is full it is not idle, and any error comes up in the read.
+/// Presents a WebSocket as a stream of bytes.
+struct WebSocketTransport<S> {
+    socket: WebSocketStream<S>,
+    /// What is left of the last frame that was received.
+    unread: Bytes,
+    /// It ticks when nothing has been written for a while, as in a tunnel whose user is thinking.
+    /// Only the hub has one.
+    ping_timer: Option<Interval>,
+}
+
+impl<S: Transport> WebSocketTransport<S> {
+    fn new(socket: WebSocketStream<S>, ping_timer: Option<Interval>) -> Self {
+        Self {
+            socket,
+            unread: Bytes::new(),
+            ping_timer,
+        }
+    }
+
+    /// Sends a ping if one is due, and has the task woken when the next one is.
+    fn send_due_pings(&mut self, context: &mut Context<'_>) {
+        let Some(timer) = &mut self.ping_timer else {
+            return;
+        };
+        while timer.poll_tick(context).is_ready() {
+            // A socket that is full is not idle, and any error will come up again in the read.
             if let Poll::Ready(Ok(())) = self.socket.poll_ready_unpin(context) {
                 _ = self.socket.start_send_unpin(Message::Ping(Bytes::new()));
                 _ = self.socket.poll_flush_unpin(context);
             }
         }
+    }
+}
+
+impl<S: Transport> AsyncRead for WebSocketTransport<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        // An idle connection is always waiting in a read, so the pings are sent from here.
+        self.send_due_pings(context);
+
         while self.unread.is_empty() {
-            match ready!(self.socket.poll_next_unpin(context))
-                .transpose()
-                .map_err(io::Error::other)?
-            {
-                Some(Message::Binary(bytes)) => self.unread = bytes,
-                Some(Message::Close(_)) | None => break,
-                Some(_) => {}
+            match ready!(self.socket.poll_next_unpin(context)) {
+                Some(Ok(Message::Binary(bytes))) => self.unread = bytes,
+                // A read that adds nothing to the buffer signals the end of the stream.
+                Some(Ok(Message::Close(_))) | None => return Poll::Ready(Ok(())),
+                Some(Ok(_)) => {}
+                Some(Err(error)) => return Poll::Ready(Err(io::Error::other(error))),
             }
         }
-        let length = self.unread.len().min(buffer.remaining());
-        buffer.put_slice(&self.unread.split_to(length));
+
+        let count = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread.split_to(count));
         Poll::Ready(Ok(()))
     }
 }
 
-impl<S: Transport> AsyncWrite for Frames<S> {
+impl<S: Transport> AsyncWrite for WebSocketTransport<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         ready!(self.socket.poll_ready_unpin(context)).map_err(io::Error::other)?;
-        let frame = &bytes[..bytes.len().min(FRAME_BYTES)];
+
+        let frame = &bytes[..bytes.len().min(SENT_FRAME_BYTES)];
         self.socket
             .start_send_unpin(Message::binary(frame.to_vec()))
             .map_err(io::Error::other)?;
-        self.pings.iter_mut().for_each(Interval::reset);
+        if let Some(timer) = &mut self.ping_timer {
+            timer.reset();
+        }
         Poll::Ready(Ok(frame.len()))
     }
 
@@ -106,81 +231,4 @@ impl<S: Transport> AsyncWrite for Frames<S> {
             .poll_close_unpin(context)
             .map_err(io::Error::other)
     }
-}
-
-pub(super) async fn open(
-    url: &HubUrl,
-    carrier: Box<dyn Transport>,
-) -> Result<Box<dyn Transport>, String> {
-    let mut request = (&url.uri)
-        .into_client_request()
-        .map_err(|error| error.to_string())?;
-    // Some front ends find no site for a host with its usual port spelt out.
-    if let (Some("wss"), Some(443)) | (Some("ws"), Some(80)) =
-        (url.uri.scheme_str(), url.uri.port_u16())
-    {
-        let host = HeaderValue::from_str(url.uri.host().unwrap_or_default())
-            .map_err(|error| error.to_string())?;
-        request.headers_mut().insert(HOST, host);
-    }
-    match tokio_tungstenite::client_async_with_config(request, carrier, config()).await {
-        Ok((socket, _)) => Ok(Box::new(Frames {
-            socket,
-            unread: Bytes::new(),
-            pings: None,
-        })),
-        Err(Error::Http(response)) => Err(format!(
-            "the answer is {}, and no WebSocket; check that all on the way pass the Upgrade header, to the hub's --web-listen",
-            response.status()
-        )),
-        Err(error) => Err(format!(
-            "no WebSocket: {error}; check that this leads to the hub's --web-listen"
-        )),
-    }
-}
-
-/// Any other request gets a 200, for load balancers' health checks.
-async fn upgrade(socket: Box<dyn Transport>, idle: Duration) -> Option<Box<dyn Transport>> {
-    let upgrade = OnceLock::new();
-    let answer = |mut request: Request<_>| {
-        let response = create_response_with_body(&request, String::new)
-            .inspect(|_| _ = upgrade.set(hyper::upgrade::on(&mut request)));
-        let plain = || {
-            Response::builder()
-                .header("connection", "close")
-                .body("This is a towline hub.\n".to_owned())
-        };
-        std::future::ready(Ok::<_, Infallible>(
-            response.or_else(|_| plain()).unwrap_or_default(),
-        ))
-    };
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.max_buf_size(32 << 10)
-        .serve_connection(TokioIo::new(socket), hyper::service::service_fn(answer))
-        .with_upgrades()
-        .await
-        .ok()?;
-    let socket = WebSocketStream::from_raw_socket(
-        TokioIo::new(upgrade.into_inner()?.await.ok()?),
-        Role::Server,
-        config(),
-    )
-    .await;
-    let mut pings = tokio::time::interval_at(tokio::time::Instant::now() + idle, idle);
-    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    Some(Box::new(Frames {
-        socket,
-        unread: Bytes::new(),
-        pings: Some(pings),
-    }))
-}
-
-/// One that has been `idle` for that long gets a ping, so that nothing on the way closes it.
-pub fn web_sockets(listener: TcpListener, idle: Duration) -> Sockets {
-    let upgrading = super::sockets(listener)
-        .map(move |socket| tokio::time::timeout(HANDSHAKE_TIMEOUT, upgrade(socket, idle)));
-    upgrading
-        .buffer_unordered(MAX_HANDSHAKES)
-        .filter_map(|socket| std::future::ready(socket.ok().flatten()))
-        .boxed()
 }

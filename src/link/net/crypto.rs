@@ -1,0 +1,20 @@
+//! The TLS settings that the hub and its callers share.
+
+use std::sync::Arc;
+
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+
+/// The ALPN name of HTTP/2, which gRPC runs on.
+pub(super) const ALPN_HTTP2: &[u8] = b"h2";
+
+/// Chooses the cryptography for the libraries that take rustls's default, such as the Kubernetes
+/// client. Call it before anything uses TLS.
+pub fn install_crypto() {
+    // An error means only that a default is installed already.
+    _ = aws_lc_rs::default_provider().install_default();
+}
+
+/// The cryptography of every TLS configuration that this module makes.
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}

@@ -1,0 +1,16 @@
+//! The byte streams on which the hub's TLS can run.
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// Any byte stream that can carry the TLS between the hub and a caller.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
+
+// tonic serves only streams that have this trait. The hub knows a caller by its certificate, so the
+// transport has nothing to add.
+impl tonic::transport::server::Connected for Box<dyn Transport> {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
+}
