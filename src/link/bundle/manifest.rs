@@ -17,8 +17,8 @@ pub struct BundleManifest {
     pub cluster: ClusterName,
     /// The stamp of the assignment in the bundle.
     pub stamp: Stamp,
-    /// The ids of the assignments that this one may follow. If the site's is not among them, the hub
-    /// has lost history.
+    /// The ids of the assignments that this one may follow. If the site's is not among them, the
+    /// hub has lost history.
     pub lineage: Vec<String>,
     /// When the bundle was made, by the hub's clock. It is only shown, and decides nothing.
     pub created: jiff::Timestamp,

@@ -4,7 +4,7 @@
 //! without TLS to an ingress, and then always the hub's own TLS with HTTP/2 in it.
 
 use std::error::Error;
-use std::future::{Ready, ready};
+use std::future::ready;
 use std::io;
 use std::time::Duration;
 
@@ -253,15 +253,11 @@ fn server_name(host: &str) -> Result<ServerName<'static>, DialFailure> {
     ServerName::try_from(without_brackets(host).to_owned()).map_err(DialFailure::from_library)
 }
 
-/// The result of asking a [`single_use_connector`] for a connection.
-type Connected<S> = Result<TokioIo<S>, &'static str>;
-
 /// Wraps an open `stream` for libraries that want to dial for themselves. The first request for a
 /// connection gets the stream, and every later one fails.
 fn single_use_connector<S: Transport>(
     stream: S,
-) -> impl Service<Uri, Response = TokioIo<S>, Error = &'static str, Future = Ready<Connected<S>>> + Send
-{
+) -> impl Service<Uri, Response = TokioIo<S>, Error = &'static str, Future: Send + Unpin> + Send {
     let mut stream = Some(TokioIo::new(stream));
     tower::service_fn(move |_: Uri| ready(stream.take().ok_or("the connection has ended")))
 }

@@ -1,8 +1,8 @@
 //! The hub's Ed25519 key for signing bundles.
 //!
-//! When the key is rotated, the old key endorses the new one, and every signature carries that whole
-//! chain. A site that trusts an old key can therefore accept the next bundle, and nobody has to
-//! bring it the new key first.
+//! When the key is rotated, the old key endorses the new one, and every signature carries that
+//! whole chain. A site that trusts an old key can therefore accept the next bundle, and nobody has
+//! to bring it the new key first.
 
 use std::fmt;
 use std::str::FromStr;

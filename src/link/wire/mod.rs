@@ -11,8 +11,8 @@
 //! | `census` | a site's nodes and unmanaged releases |
 //! | `identifiers` | release keys and stamps, which travel both ways |
 //!
-//! Messages that have no counterpart in the model, such as most of the Admin API's, are used as they
-//! are generated.
+//! Messages that have no counterpart in the model, such as most of the Admin API's, are used as
+//! they are generated.
 //!
 //! # Adding a field to the protocol
 //!

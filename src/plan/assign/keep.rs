@@ -9,7 +9,7 @@ use super::inputs::ClusterToPlan;
 use super::objects::{object_ids, values_of};
 
 /// Adds `items`, which are keys of releases and ids of objects, from the previous plan to
-/// `releases`. Each goes after the listed releases of its profile, so that it holds none of them up.
+/// `releases`. Each goes after the listed releases of its profile, so that it delays none of them.
 pub(super) fn keep_items(
     input: &ClusterToPlan,
     items: &BTreeSet<String>,

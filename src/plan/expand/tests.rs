@@ -90,7 +90,7 @@ fn values_from(kind: &str, name: &str) -> Value {
     json!({"valuesFrom": [{"kind": kind, "name": name}]})
 }
 
-/// The manifest of the cluster `shop`. `variables` is YAML, so that its scalars keep their spelling.
+/// The manifest of the cluster `shop`. `variables` is YAML, so its scalars keep their spelling.
 fn cluster_manifest(variables: &str) -> String {
     format!(
         "{{apiVersion: towline.dev/v1, kind: Cluster, metadata: {{name: shop}}, \

@@ -10,7 +10,7 @@ pub enum LossExtent {
     /// The objects of a source of plain manifests are deleted, because the source, which is named
     /// here, has come out empty.
     EmptySource(String),
-    /// Some objects of plain manifests are deleted, just as when an upgrade drops them from a chart.
+    /// Some objects of plain manifests are deleted, as when an upgrade drops them from a chart.
     Objects,
 }
 
