@@ -40,6 +40,7 @@ pub struct Receipt {
     /// A count that orders this receipt among everything that the site has reported.
     pub sequence: u64,
     /// When the receipt was made, by the site's clock. Receipts are not ordered by it.
+    #[serde(rename = "made")]
     pub made: jiff::Timestamp,
     pub agent_version: String,
     /// What releases may require of this agent.
@@ -57,6 +58,7 @@ pub struct Receipt {
     /// The site's recent events.
     pub journal: Vec<JournalEntry>,
     /// The charts and images that the site has, which the next bundle can leave out.
+    #[serde(rename = "holdings")]
     pub holdings: SiteArtifacts,
     /// The site's answers to the Classifiers.
     #[serde(default)]
