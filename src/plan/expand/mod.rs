@@ -32,7 +32,7 @@ use std::rc::Rc;
 
 pub(crate) use error::ExpandError;
 pub use inputs::{Documents, NameOrigin, TargetCluster};
-pub(crate) use output::{ExpandedEntry, ExpandedRelease, Expansion};
+pub(crate) use output::{ExpandedEntry, Expansion};
 use scope::ExpansionScope;
 pub use template_data::template_data;
 use towline_model::{Namespace, ProfileName, RevisionContent};

@@ -5,7 +5,8 @@ use towline_model::manifest::{self, File, Object};
 use towline_model::{Document, Namespace, PROFILE_SECRET_TYPE, RevisionContent, TEMPLATE};
 use towline_render::yaml;
 
-use super::{Documents, ExpandError, ExpandedRelease, Expander, NameOrigin, TargetCluster};
+use super::output::ExpandedRelease;
+use super::{Documents, ExpandError, Expander, NameOrigin, TargetCluster};
 use crate::tests::fixtures::with_fields;
 
 /// A ConfigMap that has `text` under the key `key`.
