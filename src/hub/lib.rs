@@ -1,35 +1,62 @@
 //! The hub: gRPC services on one TLS port, over one database, which other hubs may share.
 
 mod admin;
+#[path = "services/agents.rs"]
 mod agents;
+#[path = "reports/alerts.rs"]
 mod alerts;
+#[path = "admin/applicants.rs"]
 mod applicants;
+#[path = "content/archives.rs"]
 mod archives;
+#[path = "reconciler/change.rs"]
 mod change;
+#[path = "tasks/collector.rs"]
 mod collector;
+#[path = "data_dir/confirm.rs"]
 mod confirm;
+#[path = "data_dir/open.rs"]
 mod data_dir;
+#[path = "enrolment/enroller.rs"]
 mod enrolment;
+#[path = "tasks/chart_fetcher.rs"]
 mod fetcher;
+#[path = "reconciler/fleet.rs"]
 mod fleet;
+#[path = "services/authentication.rs"]
 mod guard;
+#[path = "tasks/integrity.rs"]
 mod integrity;
+#[path = "data_dir/key_files.rs"]
 mod key_files;
 mod keys;
+#[path = "links/registry.rs"]
 mod links;
 mod metrics;
+#[path = "links/connectivity.rs"]
 mod observed;
+#[path = "enrolment/rate_limit.rs"]
 mod pace;
+#[path = "reconciler/planning.rs"]
 mod planning;
+#[path = "links/previews.rs"]
 mod previews;
+#[path = "tasks/remote_urls.rs"]
 mod remote;
+#[path = "links/router.rs"]
 mod replicas;
+#[path = "reports/record.rs"]
 mod reports;
+#[path = "data_dir/restore.rs"]
 mod restore;
+#[path = "reconciler/rollouts.rs"]
 mod rollouts;
+#[path = "reports/writer.rs"]
 mod scribe;
+#[path = "session/mod.rs"]
 mod session;
 pub mod store;
+#[path = "services/tunnels.rs"]
 mod tunnels;
 
 use std::net::SocketAddr;
