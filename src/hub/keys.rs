@@ -1,26 +1,30 @@
-//! The CAs and the bundle key, as the database has them now.
+//! The hub's CAs and its bundle key, kept in memory and in step with the database.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ServerConfig;
 use tokio::sync::{Mutex, watch};
-use tonic::Status;
 use towline_link::net;
 use towline_link::trust::{Authorities, Authority, PeerRole, PublicKey};
 
-use super::Hub;
-use crate::store::{self, CredentialKind, Tx};
+use crate::error::{KeyError, Result};
+use crate::store::{self, CredentialKind, Store, Tx};
 
+/// How long to wait after the keys could not be reloaded.
+const RELOAD_RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// The keys as the database had them at one moment.
 pub struct Keys {
     pub authorities: Arc<Authorities>,
-    /// Of the CAs, oldest first.
-    pub issuers: Vec<String>,
+    /// The names of the CAs, oldest first.
+    issuers: Vec<String>,
+    /// The public key with which sites verify bundles.
     pub bundle_key: String,
 }
 
 impl Keys {
-    pub async fn read(tx: &mut Tx) -> anyhow::Result<Self> {
+    async fn read(tx: &mut Tx) -> anyhow::Result<Self> {
         let authorities = Arc::new(Authorities::from_pems(&tx.authorities().await?)?);
         Ok(Self {
             issuers: authorities.all().map(Authority::name).collect(),
@@ -29,90 +33,114 @@ impl Keys {
         })
     }
 
-    pub fn issuer(&self) -> &str {
+    /// Returns the name of the CA that issues new certificates.
+    pub fn current_issuer(&self) -> &str {
         self.issuers.last().map_or("", String::as_str)
+    }
+
+    /// Returns whether `issuer` names a CA of this hub that has not been retired.
+    pub fn accepts_issuer(&self, issuer: &str) -> bool {
+        self.issuers.iter().any(|known| known == issuer)
     }
 }
 
-pub struct Keeper {
-    pub current: watch::Sender<Arc<Keys>>,
-    pub tls: watch::Sender<Arc<ServerConfig>>,
+/// Holds the newest [`Keys`], and the TLS configuration that is made from them.
+pub struct KeyRing {
+    store: Store,
+    keys: watch::Sender<Arc<Keys>>,
+    tls_config: watch::Sender<Arc<ServerConfig>>,
+    /// The host names for the hub's own certificate.
     hosts: Vec<String>,
-    /// So that an earlier reading never replaces a later one.
-    reading: Mutex<()>,
+    agent_certificate_lifetime: Duration,
+    /// This is held during a reload, so that an earlier reading never replaces a later one.
+    reloading: Mutex<()>,
 }
 
-impl Keeper {
-    pub fn new(keys: Keys, hosts: Vec<String>) -> anyhow::Result<Self> {
-        let tls = watch::Sender::new(Arc::new(net::server_config(
-            keys.authorities.clone(),
-            hosts.clone(),
-        )?));
+impl KeyRing {
+    /// Reads the keys when the hub starts.
+    pub async fn load(
+        store: Store,
+        hosts: Vec<String>,
+        agent_certificate_lifetime: Duration,
+    ) -> anyhow::Result<Self> {
+        let keys = Keys::read(&mut store.read().await?).await?;
+        let tls_config = net::server_config(keys.authorities.clone(), hosts.clone())?;
         Ok(Self {
-            current: watch::Sender::new(Arc::new(keys)),
-            tls,
+            store,
+            keys: watch::Sender::new(Arc::new(keys)),
+            tls_config: watch::Sender::new(Arc::new(tls_config)),
             hosts,
-            reading: Mutex::default(),
+            agent_certificate_lifetime,
+            reloading: Mutex::default(),
         })
     }
 
-    pub fn get(&self) -> Arc<Keys> {
-        self.current.borrow().clone()
+    /// Returns the newest keys.
+    pub fn current(&self) -> Arc<Keys> {
+        self.keys.borrow().clone()
     }
-}
 
-impl Hub {
-    pub(super) async fn refresh_keys(&self) -> Result<(), Status> {
-        let keeper = &self.keys;
-        let failed = |error| Status::unavailable(format!("cannot read the hub's keys: {error:#}"));
-        let _alone = keeper.reading.lock().await;
-        let old = keeper.get();
+    /// Returns a receiver that sees each rotation and retirement.
+    pub fn watch_keys(&self) -> watch::Receiver<Arc<Keys>> {
+        self.keys.subscribe()
+    }
+
+    /// Returns a receiver of the configuration to accept new connections with.
+    pub fn watch_tls_config(&self) -> watch::Receiver<Arc<ServerConfig>> {
+        self.tls_config.subscribe()
+    }
+
+    /// Reads the keys again, and tells the receivers if they have changed.
+    pub async fn reload(&self) -> Result<()> {
+        let reload_error = |error| KeyError::Reload(format!("{error:#}"));
+        let _reloading = self.reloading.lock().await;
+
+        let old = self.current();
         let new = Keys::read(&mut self.store.read().await?)
             .await
-            .map_err(failed)?;
-        if (&old.issuers, &old.bundle_key) != (&new.issuers, &new.bundle_key) {
-            keeper.tls.send_replace(Arc::new(
-                net::server_config(new.authorities.clone(), keeper.hosts.clone())
-                    .map_err(failed)?,
-            ));
-            keeper.current.send_replace(Arc::new(new));
+            .map_err(reload_error)?;
+        if old.issuers == new.issuers && old.bundle_key == new.bundle_key {
+            return Ok(());
         }
+
+        let tls_config = net::server_config(new.authorities.clone(), self.hosts.clone())
+            .map_err(reload_error)?;
+        self.tls_config.send_replace(Arc::new(tls_config));
+        self.keys.send_replace(Arc::new(new));
         Ok(())
     }
 
-    /// In PEM, followed by its CA's.
-    pub(super) fn certify_agent(
-        &self,
-        keys: &Keys,
-        name: &str,
-        key: &PublicKey,
-    ) -> Result<String, Status> {
-        if self.store.mirror.is_unconfirmed(key.fingerprint()) {
-            return Err(store::Error::Unconfirmed(CredentialKind::Cluster, name.to_owned()).into());
+    /// Reloads the keys after each change to the database that may concern them, since another
+    /// replica may have rotated one. It never returns.
+    pub async fn reload_on_change(self: Arc<Self>) {
+        let mut changes = self.store.mirror.subscribe();
+        loop {
+            let seen = changes.borrow_and_update().inputs;
+            if self.reload().await.is_ok() {
+                _ = changes.wait_for(|latest| latest.inputs != seen).await;
+            } else {
+                tokio::time::sleep(RELOAD_RETRY_DELAY).await;
+            }
         }
-        let authority = &keys.authorities.current;
-        let certificate = authority.certify(
-            PeerRole::Agent,
-            name,
-            key,
-            self.settings.certificate_lifetime,
-        );
-        Ok(
-            certificate.map_err(|error| Status::invalid_argument(error.to_string()))?
-                + authority.certificate_pem(),
-        )
     }
-}
 
-/// Another hub may have rotated one.
-pub async fn follow(hub: Arc<Hub>) {
-    let mut news = hub.store.mirror.subscribe();
-    loop {
-        let seen = news.borrow_and_update().inputs;
-        if hub.refresh_keys().await.is_ok() {
-            _ = news.wait_for(|news| news.inputs != seen).await;
-        } else {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+    /// Issues an agent's certificate from the current CA of `keys`. Returns it in PEM, followed by
+    /// the certificate of that CA.
+    pub fn certify_agent(&self, keys: &Keys, cluster: &str, key: &PublicKey) -> Result<String> {
+        if self.store.mirror.is_unconfirmed(key.fingerprint()) {
+            let refusal = store::Error::Unconfirmed(CredentialKind::Cluster, cluster.to_owned());
+            return Err(refusal.into());
         }
+
+        let authority = &keys.authorities.current;
+        let certificate = authority
+            .certify(
+                PeerRole::Agent,
+                cluster,
+                key,
+                self.agent_certificate_lifetime,
+            )
+            .map_err(|error| KeyError::BadSigningRequest(error.to_string()))?;
+        Ok(certificate + authority.certificate_pem())
     }
 }

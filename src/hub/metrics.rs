@@ -1,23 +1,24 @@
-//! What Prometheus can learn of the hub. No label names a cluster, a profile or a release, so the number of series is fixed.
-
-use std::collections::BTreeMap;
-use std::sync::PoisonError;
+//! What Prometheus can learn of the hub. No label names a cluster, a profile or a release, so the
+//! number of series is fixed.
 
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use towline_link::net::endpoints::Observable;
 use towline_link::wire;
-use towline_model::{Health, ReleaseState};
+use towline_model::{Health, ReleaseState, RevisionHistory};
 use towline_plan::ChartResolution;
 
-use super::Hub;
-use super::observed::Observed;
+use crate::counters::Counters;
+use crate::hub::Hub;
+use crate::links::ObservedCluster;
+use crate::reconciler::Fleet;
 
+const LINK_STATES: [&str; 3] = ["connected", "disconnected", "offline"];
+const STOP_REASONS: [&str; 2] = ["held", "paused"];
+const ROLLOUT_PHASES: [&str; 3] = ["progressing", "waiting", "failed"];
 const HEALTHS: [Health; 6] = [
     Health::Healthy,
     Health::Suspended,
@@ -26,7 +27,7 @@ const HEALTHS: [Health; 6] = [
     Health::Degraded,
     Health::Unknown,
 ];
-const STATES: [ReleaseState; 7] = [
+const RELEASE_STATES: [ReleaseState; 7] = [
     ReleaseState::Pending,
     ReleaseState::Applying,
     ReleaseState::Applied,
@@ -36,166 +37,9 @@ const STATES: [ReleaseState; 7] = [
     ReleaseState::Orphaned,
 ];
 
-pub struct Counters {
-    pub connections: Counter,
-    pub assignments: Counter,
-    pub chart_bytes: Counter,
-    pub reports: Counter,
-    pub plans: Counter,
-    pub failed_writes: Counter,
-    pub write_seconds: Histogram,
-}
-
-impl Default for Counters {
-    fn default() -> Self {
-        let [
-            connections,
-            assignments,
-            chart_bytes,
-            reports,
-            plans,
-            failed_writes,
-        ] = Default::default();
-        Self {
-            connections,
-            assignments,
-            chart_bytes,
-            reports,
-            plans,
-            failed_writes,
-            write_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 8)),
-        }
-    }
-}
-
-/// Every one of `values` has a series, even at zero.
-fn family(
-    label: &'static str,
-    values: impl IntoIterator<Item: ToString>,
-    count: impl Fn(&str) -> usize,
-) -> Family<[(&'static str, String); 1], Gauge> {
-    let family = Family::<_, Gauge>::default();
-    for value in values.into_iter().map(|value| value.to_string()) {
-        family
-            .get_or_create(&[(label, value.clone())])
-            .set(count(&value) as i64);
-    }
-    family
-}
-
-fn register_fleet(hub: &Hub, registry: &mut Registry) {
-    let mut counts = BTreeMap::<String, usize>::new();
-    let mut states = [0; STATES.len()];
-    for Observed { row, view, .. } in hub
-        .store
-        .mirror
-        .rows()
-        .into_iter()
-        .map(|row| Observed::new(hub, row))
-    {
-        let link = if view.connected {
-            "connected"
-        } else if row.cluster.offline {
-            "offline"
-        } else {
-            "disconnected"
-        };
-        let flags = [
-            (row.cluster.held, "held"),
-            (row.cluster.entry.paused, "paused"),
-            (
-                row.placement
-                    .shape
-                    .outline
-                    .standings
-                    .values()
-                    .any(|standing| !standing.withheld.is_empty()),
-                "withheld",
-            ),
-            (true, link),
-            (true, &view.health.to_string()),
-        ]
-        .map(|(is_so, name)| is_so.then(|| name.to_owned()));
-        flags
-            .into_iter()
-            .flatten()
-            .for_each(|name| *counts.entry(name).or_default() += 1);
-        view.releases
-            .iter()
-            .filter_map(|release| STATES.iter().position(|state| *state == release.state))
-            .for_each(|at| states[at] += 1);
-    }
-    counts.extend(STATES.iter().map(ToString::to_string).zip(states));
-    let fleet = hub
-        .fleet
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .clone();
-    for (course, catalog) in fleet.iter().flat_map(|(_, fleet)| {
-        fleet
-            .planner
-            .courses()
-            .map(|course| (course, &fleet.planner.catalog))
-    }) {
-        let failed = course
-            .profile
-            .plain_requests()
-            .filter(|request| matches!(catalog.resolve(request), ChartResolution::Failed(_)))
-            .count();
-        *counts.entry("unavailable".to_owned()).or_default() += failed;
-        if let Some(progress) = &course.history.progress {
-            let phase = if progress.halted.is_some() {
-                "failed"
-            } else if progress.gate.is_some() || course.history.paused {
-                "waiting"
-            } else {
-                "progressing"
-            };
-            *counts.entry(phase.to_owned()).or_default() += 1;
-        }
-    }
-    let count = |name: &str| counts.get(name).copied().unwrap_or(0);
-    registry.register(
-        "clusters",
-        "Clusters of the whole fleet, by their link",
-        family("link", ["connected", "disconnected", "offline"], count),
-    );
-    registry.register(
-        "cluster_health",
-        "The same, by their health",
-        family("health", HEALTHS, count),
-    );
-    registry.register(
-        "clusters_stopped",
-        "Those that get no changes",
-        family("reason", ["held", "paused"], count),
-    );
-    registry.register(
-        "clusters_with_withheld_removals",
-        "Those with removals that wait for an operator's confirmation",
-        ConstGauge::new(count("withheld") as i64),
-    );
-    registry.register(
-        "releases",
-        "Releases of the whole fleet, by their state",
-        family("state", STATES, count),
-    );
-    registry.register(
-        "rollouts",
-        "Rollouts that have not ended",
-        family("phase", ["progressing", "waiting", "failed"], count),
-    );
-    registry.register(
-        "charts_unavailable",
-        "Charts that a profile names and the hub cannot get",
-        ConstGauge::new(count("unavailable") as i64),
-    );
-}
-
 impl Observable for Hub {
     fn metrics(&self) -> String {
         let mut registry = Registry::with_prefix("towline_hub");
-        let own = &self.metrics;
         registry.register(
             "build",
             "The hub's version",
@@ -211,34 +55,17 @@ impl Observable for Hub {
             "Agents that are connected to this hub",
             ConstGauge::new(self.links.count() as i64),
         );
-        for (name, help, counter) in [
-            (
-                "connections",
-                "Agents that it has welcomed",
-                &own.connections,
-            ),
-            (
-                "assignments_sent",
-                "Assignments that it has sent",
-                &own.assignments,
-            ),
-            ("chart_bytes_sent", "Of chart archives", &own.chart_bytes),
-            ("reports", "Reports that it has stored", &own.reports),
-            ("plans", "Clusters that it has planned", &own.plans),
-            (
-                "failed_writes",
-                "Transactions that it could not commit",
-                &own.failed_writes,
-            ),
-        ] {
-            registry.register(name, help, counter.clone());
+        register_counters(&self.counters, &mut registry);
+
+        let mut gauges = FleetGauges::new();
+        for row in self.store.mirror.rows() {
+            gauges.count_cluster(&self.connectivity.observe(row));
         }
-        registry.register(
-            "write_seconds",
-            "How long it has held the write lock",
-            own.write_seconds.clone(),
-        );
-        register_fleet(self, &mut registry);
+        if let Some(fleet) = self.reconciler.last_fleet() {
+            gauges.count_profiles(&fleet);
+        }
+        gauges.register(&mut registry);
+
         let mut text = String::new();
         // Writing to a string does not fail.
         _ = encode(&mut text, &registry);
@@ -246,8 +73,192 @@ impl Observable for Hub {
     }
 
     fn readiness(&self) -> Result<(), String> {
-        Some(self.outage.borrow().clone())
-            .filter(|outage| !outage.is_empty())
-            .map_or(Ok(()), Err)
+        match self.availability.outage() {
+            Some(cause) => Err(cause),
+            None => Ok(()),
+        }
     }
+}
+
+fn register_counters(counters: &Counters, registry: &mut Registry) {
+    registry.register(
+        "connections",
+        "Agents that it has welcomed",
+        counters.connections.clone(),
+    );
+    registry.register(
+        "assignments_sent",
+        "Assignments that it has sent",
+        counters.assignments_sent.clone(),
+    );
+    registry.register(
+        "chart_bytes_sent",
+        "Of chart archives",
+        counters.chart_bytes_sent.clone(),
+    );
+    registry.register(
+        "reports",
+        "Reports that it has stored",
+        counters.reports_stored.clone(),
+    );
+    registry.register(
+        "plans",
+        "Clusters that it has planned",
+        counters.clusters_planned.clone(),
+    );
+    registry.register(
+        "failed_writes",
+        "Transactions that it could not commit",
+        counters.failed_writes.clone(),
+    );
+    registry.register(
+        "write_seconds",
+        "How long it has held the write lock",
+        counters.write_seconds.clone(),
+    );
+}
+
+/// A count for each of a fixed list of label values. Every value has a series, even at zero.
+struct CountsByLabel<T> {
+    label: &'static str,
+    counts: Vec<(T, i64)>,
+}
+
+impl<T: Copy + PartialEq + ToString> CountsByLabel<T> {
+    fn new(label: &'static str, values: &[T]) -> Self {
+        let counts = values.iter().map(|value| (*value, 0)).collect();
+        Self { label, counts }
+    }
+
+    /// Counts `value` once, or ignores it if it is not in the list.
+    fn add(&mut self, value: T) {
+        if let Some((_, count)) = self.counts.iter_mut().find(|(known, _)| *known == value) {
+            *count += 1;
+        }
+    }
+
+    fn into_family(self) -> Family<[(&'static str, String); 1], Gauge> {
+        let family = Family::<_, Gauge>::default();
+        for (value, count) in self.counts {
+            let labels = [(self.label, value.to_string())];
+            family.get_or_create(&labels).set(count);
+        }
+        family
+    }
+}
+
+/// The gauges of the whole fleet, which are counted afresh at each scrape.
+struct FleetGauges {
+    clusters_by_link: CountsByLabel<&'static str>,
+    clusters_by_health: CountsByLabel<Health>,
+    stopped_clusters: CountsByLabel<&'static str>,
+    clusters_with_withheld_removals: i64,
+    releases: CountsByLabel<ReleaseState>,
+    rollouts: CountsByLabel<&'static str>,
+    unavailable_charts: i64,
+}
+
+impl FleetGauges {
+    fn new() -> Self {
+        Self {
+            clusters_by_link: CountsByLabel::new("link", &LINK_STATES),
+            clusters_by_health: CountsByLabel::new("health", &HEALTHS),
+            stopped_clusters: CountsByLabel::new("reason", &STOP_REASONS),
+            clusters_with_withheld_removals: 0,
+            releases: CountsByLabel::new("state", &RELEASE_STATES),
+            rollouts: CountsByLabel::new("phase", &ROLLOUT_PHASES),
+            unavailable_charts: 0,
+        }
+    }
+
+    fn count_cluster(&mut self, observed: &ObservedCluster) {
+        let ObservedCluster { row, view, .. } = observed;
+        let link_state = if view.connected {
+            "connected"
+        } else if row.cluster.offline {
+            "offline"
+        } else {
+            "disconnected"
+        };
+        self.clusters_by_link.add(link_state);
+        self.clusters_by_health.add(view.health);
+
+        if row.cluster.held {
+            self.stopped_clusters.add("held");
+        }
+        if row.cluster.entry.paused {
+            self.stopped_clusters.add("paused");
+        }
+
+        let mut placements = row.placement.shape.outline.standings.values();
+        if placements.any(|placement| !placement.withheld.is_empty()) {
+            self.clusters_with_withheld_removals += 1;
+        }
+        for release in &view.releases {
+            self.releases.add(release.state);
+        }
+    }
+
+    fn count_profiles(&mut self, fleet: &Fleet) {
+        for state in fleet.profile_states() {
+            for request in state.profile.plain_requests() {
+                if let ChartResolution::Failed(_) = fleet.catalog().resolve(&request) {
+                    self.unavailable_charts += 1;
+                }
+            }
+            if let Some(phase) = rollout_phase(&state.history) {
+                self.rollouts.add(phase);
+            }
+        }
+    }
+
+    fn register(self, registry: &mut Registry) {
+        registry.register(
+            "clusters",
+            "Clusters of the whole fleet, by their link",
+            self.clusters_by_link.into_family(),
+        );
+        registry.register(
+            "cluster_health",
+            "The same, by their health",
+            self.clusters_by_health.into_family(),
+        );
+        registry.register(
+            "clusters_stopped",
+            "Those that get no changes",
+            self.stopped_clusters.into_family(),
+        );
+        registry.register(
+            "clusters_with_withheld_removals",
+            "Those with removals that wait for an operator's confirmation",
+            ConstGauge::new(self.clusters_with_withheld_removals),
+        );
+        registry.register(
+            "releases",
+            "Releases of the whole fleet, by their state",
+            self.releases.into_family(),
+        );
+        registry.register(
+            "rollouts",
+            "Rollouts that have not ended",
+            self.rollouts.into_family(),
+        );
+        registry.register(
+            "charts_unavailable",
+            "Charts that a profile names and the hub cannot get",
+            ConstGauge::new(self.unavailable_charts),
+        );
+    }
+}
+
+/// Returns one of [`ROLLOUT_PHASES`], or `None` if no rollout is under way.
+fn rollout_phase(history: &RevisionHistory) -> Option<&'static str> {
+    let progress = history.progress.as_ref()?;
+    Some(if progress.halted.is_some() {
+        "failed"
+    } else if progress.gate.is_some() || history.paused {
+        "waiting"
+    } else {
+        "progressing"
+    })
 }

@@ -1,186 +1,221 @@
-//! Sites whose token needs approval. Until they have it they are no clusters, and get no certificate.
+//! `cluster approve` and `cluster reject`, and the list of sites that wait for them.
 //!
-//! The same command approves the name that a site with an ordinary token has chosen.
+//! `cluster approve` also approves the name that a site with an ordinary token has chosen itself.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use tonic::Status;
-use towline_link::wire::v1::{self, JudgeApplicantsRequest, JudgeApplicantsResponse};
-use towline_model::text::not_found;
-use towline_model::{ClusterName, Digest, Operator};
+use towline_link::wire::v1::{
+    self, JudgeApplicantsRequest, JudgeApplicantsResponse, ListApplicantsRequest,
+    ListApplicantsResponse,
+};
+use towline_model::text::{not_found, one_line};
+use towline_model::{Digest, Operator};
 
-use super::change::Change;
-use super::{Hub, enrolment, now};
-use crate::store::{Applicant, Cluster, Token, Tx};
+use super::common::matches_name;
+use crate::enrolment::{NewSite, applicants, register_site};
+use crate::error::{ApprovalError, Result};
+use crate::hub::Hub;
+use crate::reconciler::Change;
+use crate::store::{self, Applicant, Cluster, Tx};
 
-/// A waiting site asks every few seconds, and that is written down only this often.
-pub const SEEN_INTERVAL_SECONDS: i64 = 300;
-/// When there is no room, one that has been silent for this long makes way.
-const SILENCE_SECONDS: i64 = 3 * SEEN_INTERVAL_SECONDS;
+/// The limit for the list of keys in the error about several applicants.
+const MAX_KEY_LIST_BYTES: usize = 1_000;
 
-pub fn waiting(name: &ClusterName, key: Digest) -> Status {
-    Status::failed_precondition(format!(
-        "this site waits for approval, and its key is {key}; compare that, and run `towline cluster approve {name}`"
-    ))
-}
-
-/// Gives what to tell the site.
-pub async fn enlist(
-    mut change: Change,
-    name: ClusterName,
-    key: Digest,
-    token: &Token,
-) -> Result<Status, Status> {
-    let known = change.tx.applicant(key).await?;
-    let limit = change.hub.settings.max_applicants;
-    if known.is_none() && change.tx.count_applicants().await? >= limit {
-        change
-            .tx
-            .drop_applicants_silent_since(now() - SILENCE_SECONDS)
-            .await?;
-        if change.tx.count_applicants().await? >= limit {
-            let full = format!(
-                "the limit of {limit} sites wait for approval, so no more can; approve or reject some"
-            );
-            change.warn("", "TooManyWaiting", &full).await?;
-            return change
-                .commit()
-                .await
-                .map(|()| Status::resource_exhausted(full));
+/// Lists the sites that wait for approval.
+pub async fn list(
+    hub: &Hub,
+    request: ListApplicantsRequest,
+) -> Result<Vec<ListApplicantsResponse>> {
+    let mut tx = hub.store.read().await?;
+    let mut responses = Vec::new();
+    for applicant in tx.applicants().await? {
+        if matches_name(&request.name, applicant.name.as_str()) {
+            let applicant = Some(applicant_message(&mut tx, &applicant).await?);
+            responses.push(ListApplicantsResponse { applicant });
         }
     }
-    if known.is_none() {
-        change.note(
-            name.as_str(),
-            "AwaitingApproval",
-            &format!("a site with the key {key} asks for this name"),
-        );
-    }
-    let answer = waiting(&name, key);
-    let created = known.map_or_else(now, |known| known.created);
-    change
-        .tx
-        .save_applicant(&Applicant {
-            key,
-            name,
-            token_id: token.id.clone(),
-            created,
-            seen: now(),
-        })
-        .await?;
-    change.commit().await.map(|()| answer)
+    Ok(responses)
 }
 
-async fn describe(
-    tx: &mut Tx,
-    Applicant {
-        key,
-        name,
-        token_id,
-        created,
-        ..
-    }: Applicant,
-) -> Result<v1::Applicant, Status> {
-    let labels = tx
-        .token(&token_id)
-        .await?
-        .map(|token| token.labels)
-        .unwrap_or_default();
+async fn applicant_message(tx: &mut Tx, applicant: &Applicant) -> store::Result<v1::Applicant> {
+    let token = tx.token(&applicant.token_id).await?;
     Ok(v1::Applicant {
-        name: name.to_string(),
-        key_fingerprint: key.to_string(),
-        token_id,
-        labels,
-        created,
+        name: applicant.name.to_string(),
+        key_fingerprint: applicant.key.to_string(),
+        token_id: applicant.token_id.clone(),
+        labels: token.map(|token| token.labels).unwrap_or_default(),
+        created: applicant.created,
     })
 }
 
-pub async fn list(hub: &Hub, name: &str) -> Result<Vec<v1::Applicant>, Status> {
-    let mut tx = hub.store.read().await?;
-    let mut listed = Vec::new();
-    for applicant in tx
-        .applicants()
-        .await?
-        .into_iter()
-        .filter(|one| name.is_empty() || one.name.as_str() == name)
-    {
-        listed.push(describe(&mut tx, applicant).await?);
+/// The value of `--key`: the start of a key's fingerprint, in hex. It is empty if none was given.
+struct KeyPrefix(String);
+
+impl KeyPrefix {
+    fn parse(argument: &str) -> Self {
+        Self(argument.trim_start_matches("sha256:").to_lowercase())
     }
-    Ok(listed)
+
+    fn is_given(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    fn matches(&self, key: Option<Digest>) -> bool {
+        !self.is_given() || key.is_some_and(|key| key.hex().starts_with(&self.0))
+    }
 }
 
-pub async fn reject(
-    change: &mut Change,
-    Applicant { key, name, .. }: &Applicant,
-) -> Result<(), Status> {
-    change.tx.revoke_key(*key).await?;
-    change.note(
-        name.as_str(),
-        "Rejected",
-        &format!("an operator turned away the site with the key {key}"),
-    );
-    Ok(change.tx.drop_applicant(*key).await?)
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Decision {
+    Approve,
+    Reject,
 }
 
+/// What one name on the command line stands for.
+enum NamedSites<'a> {
+    /// These sites wait under the name. There is just one if they are to be approved.
+    Applicants(Vec<&'a Applicant>),
+    /// This site is enrolled, and no operator has approved its name yet.
+    UnapprovedName(Box<Cluster>),
+}
+
+/// Approves or rejects the named sites. One name that fits nothing fails the whole command.
+pub async fn judge(
+    hub: &Hub,
+    operator: &Operator,
+    request: JudgeApplicantsRequest,
+) -> Result<JudgeApplicantsResponse> {
+    let decision = if request.reject {
+        Decision::Reject
+    } else {
+        Decision::Approve
+    };
+    let key_prefix = KeyPrefix::parse(&request.key);
+    let names: BTreeSet<_> = request.names.iter().collect();
+
+    let mut change = hub.reconciler.begin().await?;
+    let waiting = change.tx.applicants().await?;
+    let mut judged = Vec::new();
+    let mut approved_names = Vec::new();
+    for name in names {
+        let chosen = match resolve_name(&change.tx, &waiting, name, &key_prefix, decision)? {
+            NamedSites::Applicants(chosen) => chosen,
+            NamedSites::UnapprovedName(cluster) => {
+                approved_names.push(cluster.name.clone());
+                judged.push(approve_name(&mut change, operator, *cluster).await?);
+                continue;
+            }
+        };
+        for applicant in chosen {
+            let action = match decision {
+                Decision::Approve => {
+                    approve(hub, &mut change, applicant, &key_prefix).await?;
+                    "cluster approve"
+                }
+                Decision::Reject => {
+                    applicants::reject(&mut change, applicant).await?;
+                    "cluster reject"
+                }
+            };
+            let subject = format!("cluster/{name} with the key {}", applicant.key);
+            change.audit(operator, action, &subject).await?;
+            judged.push(applicant_message(&mut change.tx, applicant).await?);
+        }
+    }
+
+    change.replan(&approved_names).await?;
+    let removals = change.removals();
+    change.commit().await?;
+    Ok(JudgeApplicantsResponse {
+        applicants: judged,
+        removals,
+    })
+}
+
+/// Finds the sites that `name` and `--key` mean. A site that waits goes before an enrolled one.
+fn resolve_name<'a>(
+    tx: &Tx,
+    waiting: &'a [Applicant],
+    name: &str,
+    key_prefix: &KeyPrefix,
+    decision: Decision,
+) -> Result<NamedSites<'a>, ApprovalError> {
+    let named: Vec<_> = waiting
+        .iter()
+        .filter(|applicant| applicant.name.as_str() == name)
+        .collect();
+    let mut chosen = named.clone();
+    chosen.retain(|applicant| key_prefix.matches(Some(applicant.key)));
+
+    if chosen.is_empty()
+        && decision == Decision::Approve
+        && let Some(cluster) = tx.cluster(name)
+        && cluster.entry.is_name_unapproved
+    {
+        if key_prefix.matches(cluster.key) {
+            return Ok(NamedSites::UnapprovedName(Box::new(cluster)));
+        }
+        if named.is_empty() {
+            let name = name.to_owned();
+            return Err(ApprovalError::ClusterHasOtherKey { name });
+        }
+    }
+    if named.is_empty() {
+        let known = waiting.iter().map(|applicant| applicant.name.as_str());
+        let hint = not_found("cluster", name, known);
+        return Err(ApprovalError::NoSuchApplicant { hint });
+    }
+
+    let name = name.to_owned();
+    let keys: Vec<_> = named
+        .iter()
+        .map(|applicant| applicant.key.to_string())
+        .collect();
+    let keys = keys.join(" and ");
+    if chosen.is_empty() {
+        return Err(ApprovalError::ApplicantHasOtherKey { name, keys });
+    }
+    if chosen.len() > 1 && decision == Decision::Approve {
+        let keys = one_line(&keys, MAX_KEY_LIST_BYTES);
+        return Err(ApprovalError::SeveralApplicants { name, keys });
+    }
+    Ok(NamedSites::Applicants(chosen))
+}
+
+/// Enrols an applicant. It replaces a connected site only if the operator named it by its key.
 async fn approve(
+    hub: &Hub,
     change: &mut Change,
     applicant: &Applicant,
-    is_named_by_key: bool,
-) -> Result<(), Status> {
-    let Applicant {
-        key,
-        name,
-        token_id,
-        ..
-    } = applicant;
-    let hub = change.hub.clone();
-    let known = change.tx.cluster(name.as_str());
-    if !is_named_by_key
-        && known
-            .as_ref()
-            .is_some_and(|cluster| hub.contact(cluster).connected)
+    key_prefix: &KeyPrefix,
+) -> Result<()> {
+    let name = applicant.name.clone();
+    let key = applicant.key;
+    if !key_prefix.is_given()
+        && let Some(existing) = change.tx.cluster(name.as_str())
+        && hub.connectivity.is_connected(&existing)
     {
-        return Err(Status::failed_precondition(format!(
-            "another site is connected as {name}; to revoke that one and admit this, pass --key {key}"
-        )));
+        return Err(ApprovalError::NameConnected { name, key }.into());
     }
-    let token = change
-        .tx
-        .token(token_id)
-        .await?
-        .filter(|token| token.used < token.uses)
-        .ok_or_else(|| {
-            Status::failed_precondition(format!(
-                "the token {token_id} of {name} has no uses left; give that site another"
-            ))
-        })?;
-    enrolment::register(
-        change,
-        name.clone(),
-        (*key, hub.keys.get().issuer()),
-        token,
-        known,
-    )
-    .await
-}
 
-/// The enrolled site that has chosen `name`, if its key starts with `key_start`.
-fn with_unapproved_name(tx: &Tx, name: &str, key_start: &str) -> Option<Cluster> {
-    let has_key = |cluster: &Cluster| {
-        key_start.is_empty()
-            || cluster
-                .key
-                .is_some_and(|key| key.hex().starts_with(key_start))
+    let token = match change.tx.token(&applicant.token_id).await? {
+        Some(token) if token.used < token.uses => token,
+        _ => {
+            let token_id = applicant.token_id.clone();
+            return Err(ApprovalError::TokenSpent { token_id, name }.into());
+        }
     };
-    tx.cluster(name)
-        .filter(|cluster| cluster.entry.is_name_unapproved && has_key(cluster))
+    let keys = hub.keys.current();
+    let issuer = keys.current_issuer();
+    register_site(change, NewSite { name, key, issuer }, token).await
 }
 
+/// Approves the name that an enrolled site chose. The caller has to replan the cluster.
 async fn approve_name(
     change: &mut Change,
-    by: &Operator,
+    operator: &Operator,
     mut cluster: Cluster,
-) -> Result<v1::Applicant, Status> {
+) -> Result<v1::Applicant> {
     let approved = v1::Applicant {
         name: cluster.name.to_string(),
         key_fingerprint: cluster.key.map(String::from).unwrap_or_default(),
@@ -190,93 +225,13 @@ async fn approve_name(
     };
     cluster.entry.is_name_unapproved = false;
     change.tx.save_cluster(cluster);
-    change.note(
-        &approved.name,
-        "NameApproved",
-        "an operator approved the name that the site chose",
-    );
+
+    let message = "an operator approved the name that the site chose";
+    change.note(&approved.name, "NameApproved", message);
     let subject = format!(
         "cluster/{} with the key {}",
         approved.name, approved.key_fingerprint
     );
-    change
-        .tx
-        .audit(now(), by.name.as_str(), "cluster approve", &subject)
-        .await?;
+    change.audit(operator, "cluster approve", &subject).await?;
     Ok(approved)
-}
-
-pub async fn judge(
-    hub: &Arc<Hub>,
-    by: &Operator,
-    request: JudgeApplicantsRequest,
-) -> Result<JudgeApplicantsResponse, Status> {
-    let mut approved_names = Vec::new();
-    let mut change = Change::begin(hub).await?;
-    let mut judged = Vec::new();
-    let all = change.tx.applicants().await?;
-    let start = request.key.trim_start_matches("sha256:").to_lowercase();
-    for name in std::collections::BTreeSet::from_iter(&request.names) {
-        let named = Vec::from_iter(all.iter().filter(|one| one.name.as_str() == name));
-        let chosen = Vec::from_iter(named.iter().filter(|one| one.key.hex().starts_with(&start)));
-        if !request.reject
-            && chosen.is_empty()
-            && let Some(cluster) = with_unapproved_name(&change.tx, name, &start)
-        {
-            approved_names.push(cluster.name.clone());
-            judged.push(approve_name(&mut change, by, cluster).await?);
-            continue;
-        }
-        let keys = Vec::from_iter(named.iter().map(|one| one.key.to_string())).join(" and ");
-        match chosen[..] {
-            _ if named.is_empty()
-                && !request.reject
-                && with_unapproved_name(&change.tx, name, "").is_some() =>
-            {
-                return Err(Status::not_found(format!(
-                    "the site that is enrolled as {name} has another key; `towline describe cluster {name}` shows it"
-                )));
-            }
-            _ if named.is_empty() => {
-                let hint = not_found("cluster", name, all.iter().map(|one| one.name.as_str()));
-                return Err(Status::not_found(format!(
-                    "among the sites that wait for approval, {hint}"
-                )));
-            }
-            [] => {
-                return Err(Status::not_found(format!(
-                    "no site waits as {name} with that key, but with {keys}"
-                )));
-            }
-            [_, _, ..] if !request.reject => {
-                return Err(Status::failed_precondition(format!(
-                    "several sites ask for the name {name}, with the keys {}; choose one with --key",
-                    towline_model::text::one_line(&keys, 1_000)
-                )));
-            }
-            _ => {}
-        }
-        for applicant in chosen {
-            let action = match request.reject {
-                true => reject(&mut change, applicant)
-                    .await
-                    .map(|()| "cluster reject")?,
-                false => approve(&mut change, applicant, !start.is_empty())
-                    .await
-                    .map(|()| "cluster approve")?,
-            };
-            let subject = format!("cluster/{name} with the key {}", applicant.key);
-            change
-                .tx
-                .audit(now(), by.name.as_str(), action, &subject)
-                .await?;
-            judged.push(describe(&mut change.tx, Applicant::clone(applicant)).await?);
-        }
-    }
-    change.replan(&approved_names).await?;
-    let removals = change.guard.report();
-    change.commit().await.map(|()| JudgeApplicantsResponse {
-        applicants: judged,
-        removals,
-    })
 }

@@ -1,45 +1,87 @@
-//! The catalog: `chart push` and `get charts`.
+//! The commands about the catalog of charts: pushing, pulling and listing them.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use tonic::{Status, Streaming};
+use futures::{Stream, TryStreamExt};
 use towline_artifacts::source;
-use towline_link::wire::v1::{Chart, PushChartRequest, PushChartResponse};
+use towline_link::wire::v1::{
+    self, ListChartsRequest, ListChartsResponse, PullChartRequest, PullChartResponse,
+    PushChartRequest, PushChartResponse,
+};
 use towline_model::{
     CatalogEntry, ChartLookup, ChartRequest, Digest, MAX_CHART_BYTES, Operator, Repository,
 };
 use towline_plan::Catalog;
 use towline_render::version;
 
-use crate::change::Change;
-use crate::{Hub, fetcher};
+use super::common::matches_name;
+use crate::content;
+use crate::error::{CommandError, Result};
+use crate::hub::Hub;
 
-pub async fn push(
-    hub: &Arc<Hub>,
-    by: &Operator,
-    mut parts: Streaming<PushChartRequest>,
-) -> Result<PushChartResponse, Status> {
-    let first = parts.message().await?.unwrap_or_default();
-    let repository: Repository = first.repository.parse().map_err(crate::invalid)?;
-    let digest: Digest = first.digest.parse().map_err(crate::invalid)?;
-    let mut archive = first.data.to_vec();
-    while let Some(part) = parts.message().await? {
-        if archive.len() + part.data.len() > MAX_CHART_BYTES {
-            return Err(Status::invalid_argument(format!(
-                "the archive is larger than the limit of {} MiB",
-                MAX_CHART_BYTES >> 20
-            )));
+/// Where a chart comes from and what it is called, whichever login fetched it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ChartCoordinates {
+    source: Repository,
+    name: String,
+    version: String,
+}
+
+impl ChartCoordinates {
+    fn of(entry: &CatalogEntry) -> Self {
+        let source = entry.repository.fetched_from();
+        Self {
+            source: source.unwrap_or_else(|| entry.repository.clone()),
+            name: entry.chart.name.clone(),
+            version: entry.chart.version.clone(),
         }
-        archive.extend_from_slice(&part.data);
     }
+}
+
+/// A chart's archive that arrives in parts.
+pub struct ChartUpload {
+    repository: Repository,
+    /// The digest that the whole archive should have.
+    digest: Digest,
+    archive: Vec<u8>,
+}
+
+impl ChartUpload {
+    /// Starts with the first message, which alone names the repository and the digest.
+    pub fn new(first: PushChartRequest) -> Result<Self> {
+        Ok(Self {
+            repository: first.repository.parse()?,
+            digest: first.digest.parse()?,
+            archive: first.data.to_vec(),
+        })
+    }
+
+    /// Adds a part. It fails if the archive would pass the limit on its size.
+    pub fn append(&mut self, part: &[u8]) -> Result<()> {
+        if self.archive.len() + part.len() > MAX_CHART_BYTES {
+            return Err(CommandError::ChartTooLarge.into());
+        }
+        self.archive.extend_from_slice(part);
+        Ok(())
+    }
+}
+
+/// Adds a chart to the catalog, where it stands in for that version in its repository.
+pub async fn push(
+    hub: &Hub,
+    operator: &Operator,
+    upload: ChartUpload,
+) -> Result<PushChartResponse> {
+    let ChartUpload {
+        repository,
+        digest,
+        archive,
+    } = upload;
     let download = source::check(archive)
         .await
-        .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        .map_err(|error| CommandError::InvalidChart(error.to_string()))?;
     if download.chart.digest != digest {
-        return Err(Status::data_loss(
-            "the archive did not arrive whole; push it again",
-        ));
+        return Err(CommandError::ChartDigestMismatch.into());
     }
     let entry = CatalogEntry {
         repository,
@@ -47,116 +89,125 @@ pub async fn push(
         pushed: true,
     };
 
-    let mut change = Change::begin(hub).await?;
-    let differs = |old: &CatalogEntry| old.chart.digest != digest;
-    let mut same_place = change.tx.charts().await?;
-    same_place.retain(|old| place(old) == place(&entry));
-    // Once a chart is pushed, it is the only one in its place that is used.
-    if same_place.iter().any(|old| old.pushed) {
-        same_place.retain(|old| old.pushed);
-    }
-    let replaced = same_place
-        .into_iter()
-        .find(differs)
-        .map(|old| old.chart.digest);
+    let mut change = hub.reconciler.begin().await?;
+    let replaced = replaced_digest(change.tx.charts().await?, &entry);
     change.tx.save_chart(&entry, &download.archive).await?;
     change.replan_all().await?;
     change.tx.refetch();
-    let removals = change.guard.report();
-    change
-        .commit_as(
-            by,
-            "chart push",
-            &format!(
-                "{} {} in {}, {digest}",
-                entry.chart.name, entry.chart.version, entry.repository
-            ),
-        )
-        .await?;
+
+    let removals = change.removals();
+    let subject = format!(
+        "{} {} in {}, {digest}",
+        entry.chart.name, entry.chart.version, entry.repository
+    );
+    change.commit_as(operator, "chart push", &subject).await?;
     Ok(PushChartResponse {
-        chart: Some(held(entry)),
+        chart: Some(stored_chart_message(&entry)),
         replaced_digest: replaced.map(String::from).unwrap_or_default(),
         removals,
     })
 }
 
-pub async fn list(hub: &Hub, name: &str) -> Result<Vec<Chart>, Status> {
+/// Returns the digest of another archive that was in use for the same version, if there was one.
+fn replaced_digest(mut stored: Vec<CatalogEntry>, pushed: &CatalogEntry) -> Option<Digest> {
+    let coordinates = ChartCoordinates::of(pushed);
+    stored.retain(|entry| ChartCoordinates::of(entry) == coordinates);
+    // Once a version has been pushed, the fetched copies of it are no longer in use.
+    if stored.iter().any(|entry| entry.pushed) {
+        stored.retain(|entry| entry.pushed);
+    }
+    stored
+        .iter()
+        .map(|entry| entry.chart.digest)
+        .find(|digest| *digest != pushed.chart.digest)
+}
+
+/// Streams a stored archive.
+pub fn pull(
+    hub: &Hub,
+    request: PullChartRequest,
+) -> Result<impl Stream<Item = Result<PullChartResponse>> + use<>> {
+    let parts = hub.archives.read(request.digest.parse()?, 0);
+    Ok(parts.map_ok(|data| PullChartResponse { data }))
+}
+
+/// Lists the charts in use, and those that are wanted and that the hub has not been able to get.
+pub async fn list(hub: &Hub, request: ListChartsRequest) -> Result<Vec<ListChartsResponse>> {
     let mut tx = hub.store.read().await?;
     let entries = tx.charts().await?;
     let lookups = tx.lookups().await?;
     let catalog = Catalog::new(entries.clone(), lookups.clone());
-    let lacking = fetcher::open_requests(&mut tx, &catalog)
-        .await?
-        .into_iter()
-        .filter_map(|request| {
-            let message = match lookups.iter().find(|lookup| lookup.request == request) {
-                Some(ChartLookup { error, .. }) => error.clone()?,
-                None => "the hub is fetching it".to_owned(),
-            };
-            Some(Chart {
-                name: request.name,
-                version: request.version,
-                source: request.repository.to_string(),
-                message,
-                ..Chart::default()
-            })
-        });
-    let mut charts: Vec<_> = in_use(entries)
-        .filter(|entry| entry.repository != ChartRequest::for_resources().repository)
-        .map(held)
-        .chain(lacking)
-        .filter(|chart| name.is_empty() || chart.name == name)
+
+    let built_in = ChartRequest::for_resources().repository;
+    let mut charts: Vec<_> = entries_in_use(entries)
+        .iter()
+        .filter(|entry| entry.repository != built_in)
+        .map(stored_chart_message)
         .collect();
+    for wanted in content::open_chart_requests(&mut tx, &catalog).await? {
+        if let Some(chart) = missing_chart_message(wanted, &lookups) {
+            charts.push(chart);
+        }
+    }
+
+    charts.retain(|chart| matches_name(&request.name, &chart.name));
     charts.sort_by(|left, right| {
-        (&left.name, &left.source)
-            .cmp(&(&right.name, &right.source))
-            .then(version::compare(&left.version, &right.version))
+        let by_name = (&left.name, &left.source).cmp(&(&right.name, &right.source));
+        by_name.then(version::compare(&left.version, &right.version))
     });
-    Ok(charts)
-}
-
-/// Its source, name and version, whoever fetched it.
-fn place(entry: &CatalogEntry) -> (Repository, String, String) {
-    let source = entry
-        .repository
-        .fetched_from()
-        .unwrap_or_else(|| entry.repository.clone());
-    (
-        source,
-        entry.chart.name.clone(),
-        entry.chart.version.clone(),
-    )
-}
-
-/// Each archive once, however many logins have fetched it, and without those that a pushed chart stands in for.
-fn in_use(entries: Vec<CatalogEntry>) -> impl Iterator<Item = CatalogEntry> {
-    let pushed = BTreeSet::from_iter(entries.iter().filter(|entry| entry.pushed).map(place));
-    let mut seen = BTreeSet::new();
-    entries
+    let responses = charts
         .into_iter()
-        .filter(CatalogEntry::has_known_audience)
-        .filter(move |entry| {
-            entry.pushed
-                || (!pushed.contains(&place(entry))
-                    && seen.insert((place(entry), entry.chart.digest)))
-        })
+        .map(|chart| ListChartsResponse { chart: Some(chart) });
+    Ok(responses.collect())
 }
 
-fn held(
-    CatalogEntry {
-        repository,
-        chart,
-        pushed,
-    }: CatalogEntry,
-) -> Chart {
-    Chart {
-        name: chart.name,
-        version: chart.version,
-        source: repository.fetched_from().unwrap_or(repository).to_string(),
-        digest: chart.digest.to_string(),
-        size: chart.size,
-        pushed,
+/// Keeps each archive once, however many logins have fetched it, and drops those that a pushed
+/// chart stands in for.
+fn entries_in_use(mut entries: Vec<CatalogEntry>) -> Vec<CatalogEntry> {
+    let pushed: BTreeSet<_> = entries
+        .iter()
+        .filter(|entry| entry.pushed)
+        .map(ChartCoordinates::of)
+        .collect();
+    let mut seen = BTreeSet::new();
+    entries.retain(CatalogEntry::has_known_audience);
+    entries.retain(|entry| {
+        let coordinates = ChartCoordinates::of(entry);
+        entry.pushed
+            || (!pushed.contains(&coordinates) && seen.insert((coordinates, entry.chart.digest)))
+    });
+    entries
+}
+
+fn stored_chart_message(entry: &CatalogEntry) -> v1::Chart {
+    let ChartCoordinates {
+        source,
+        name,
+        version,
+    } = ChartCoordinates::of(entry);
+    v1::Chart {
+        name,
+        version,
+        source: source.to_string(),
+        digest: entry.chart.digest.to_string(),
+        size: entry.chart.size,
+        pushed: entry.pushed,
         valid: true,
         message: String::new(),
     }
+}
+
+/// Says why a request has no chart. Returns `None` if its last lookup succeeded.
+fn missing_chart_message(request: ChartRequest, lookups: &[ChartLookup]) -> Option<v1::Chart> {
+    let message = match lookups.iter().find(|lookup| lookup.request == request) {
+        Some(lookup) => lookup.error.clone()?,
+        None => "the hub is fetching it".to_owned(),
+    };
+    Some(v1::Chart {
+        name: request.name,
+        version: request.version,
+        source: request.repository.to_string(),
+        message,
+        ..v1::Chart::default()
+    })
 }

@@ -1,60 +1,61 @@
-//! `cluster`, `label`, `pause` and `resume`.
+//! The commands about whole clusters: `cluster create`, `reset` and `confirm-removals`, `pause`,
+//! `resume`, and the hub's consent to `connect`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tonic::Status;
 use towline_link::wire::v1::{
-    ConfirmRemovalsRequest, ConfirmRemovalsResponse, CreateClusterRequest, LabelClusterRequest,
-    LabelClusterResponse, PauseClustersRequest, PauseClustersResponse, PreviewLabelsResponse,
-    ResumeClustersRequest, ResumeClustersResponse, ResumedCluster,
+    ConfirmRemovalsRequest, ConfirmRemovalsResponse, CreateClusterRequest, CreateClusterResponse,
+    PauseClustersRequest, PauseClustersResponse, ReleaseChange, ResetClusterRequest,
+    ResetClusterResponse, ResumeClustersRequest, ResumeClustersResponse, ResumedCluster,
 };
-use towline_model::{
-    Labels, Operator, Plan, ProfileName, ProfilePlacement, check_label_key, check_labels,
-};
+use towline_model::{ClusterName, Operator, Plan, ProfileName, TUNNEL, check_labels};
 use towline_plan::{Horizon, PlanOutline};
 
-use super::{diff, find_cluster, spelt};
-use crate::change::{Change, Confirmation};
-use crate::observed::Observed;
-use crate::planning::Planning;
-use crate::store::{Cluster, Row};
-use crate::{Hub, now};
+use super::common::{find_cluster, format_labels};
+use super::forecast::release_change;
+use super::lists::release_messages;
+use crate::error::{CommandError, Result, TunnelError};
+use crate::hub::Hub;
+use crate::reconciler::{Confirmation, Forecast};
+use crate::store::{Cluster, Row, Tx};
 
+/// Registers an offline site, which is served by bundles.
 pub async fn create(
-    hub: &Arc<Hub>,
-    by: &Operator,
-    CreateClusterRequest { name, labels }: CreateClusterRequest,
-) -> Result<(), Status> {
-    check_labels(&labels).map_err(crate::invalid)?;
-    let cluster = Cluster {
-        offline: true,
-        ..Cluster::new(name.parse().map_err(crate::invalid)?, labels, now())
-    };
-    let mut change = Change::begin(hub).await?;
+    hub: &Hub,
+    operator: &Operator,
+    request: CreateClusterRequest,
+) -> Result<CreateClusterResponse> {
+    let CreateClusterRequest { name, labels } = request;
+    check_labels(&labels)?;
+    let subject = format!("cluster/{name} {}", format_labels(&labels));
+    let cluster_name: ClusterName = name.parse()?;
+
+    let mut change = hub.reconciler.begin().await?;
     if change.tx.cluster(&name).is_some() {
-        return Err(Status::already_exists(format!(
-            "the cluster {name} exists; it can be sent bundles as it is"
-        )));
+        return Err(CommandError::ClusterExists { name }.into());
     }
-    change.tx.save_cluster(cluster.clone());
-    change.replan(std::slice::from_ref(&cluster.name)).await?;
-    change.note(
-        &name,
-        "Created",
-        "an operator registered it as an offline site",
-    );
+    let mut cluster = Cluster::new(cluster_name.clone(), labels, change.now());
+    cluster.offline = true;
+    change.tx.save_cluster(cluster);
+    change.replan(&[cluster_name]).await?;
+
+    let message = "an operator registered it as an offline site";
+    change.note(&name, "Created", message);
     change
-        .commit_as(
-            by,
-            "cluster create",
-            &format!("cluster/{name} {}", spelt(&cluster.labels)),
-        )
-        .await
+        .commit_as(operator, "cluster create", &subject)
+        .await?;
+    Ok(CreateClusterResponse {})
 }
 
-pub async fn reset(hub: &Arc<Hub>, by: &Operator, name: &str) -> Result<(), Status> {
-    let mut change = Change::begin(hub).await?;
+/// Revokes the cluster's site and forgets what it reported. What belongs to the name is kept.
+pub async fn reset(
+    hub: &Hub,
+    operator: &Operator,
+    request: ResetClusterRequest,
+) -> Result<ResetClusterResponse> {
+    let name = &request.name;
+    let mut change = hub.reconciler.begin().await?;
     let old = Cluster::clone(&find_cluster(&change.tx, name)?.cluster);
     if let Some(key) = old.key {
         change.tx.revoke_key(key).await?;
@@ -66,227 +67,222 @@ pub async fn reset(hub: &Arc<Hub>, by: &Operator, name: &str) -> Result<(), Stat
         token_id: old.token_id,
         ..Cluster::new(old.name, old.labels, old.created)
     });
-    change.note(
-        name,
-        "Reset",
-        "its key is revoked, and another site may take its name",
-    );
+
+    let message = "its key is revoked, and another site may take its name";
+    change.note(name, "Reset", message);
+    let subject = format!("cluster/{name}");
     change
-        .commit_as(by, "cluster reset", &format!("cluster/{name}"))
-        .await
+        .commit_as(operator, "cluster reset", &subject)
+        .await?;
+    Ok(ResetClusterResponse {})
 }
 
-pub async fn label(
-    hub: &Arc<Hub>,
-    by: &Operator,
-    request: LabelClusterRequest,
-) -> Result<LabelClusterResponse, Status> {
-    let removed = String::from_iter(request.remove.iter().map(|key| format!(" {key}-")));
-    let subject = format!("cluster/{} {}{removed}", request.name, spelt(&request.set));
-    let mut change = Change::begin_with(hub, Confirmation::with_yes(request.confirmed)).await?;
-    let labels = relabel(&mut change, request).await?;
-    let removals = change.guard.report();
-    change.commit_as(by, "label", &subject).await?;
-    Ok(LabelClusterResponse { labels, removals })
+/// The clusters that a command names, or all of them.
+struct ClusterArguments<'a> {
+    names: &'a [String],
+    all: bool,
 }
 
-pub async fn preview_labels(
-    hub: &Arc<Hub>,
-    request: LabelClusterRequest,
-) -> Result<PreviewLabelsResponse, Status> {
-    let mut change = Change::begin_with(hub, Confirmation::with_yes(true)).await?;
-    let name = find_cluster(&change.tx, &request.name)?
-        .cluster
-        .name
-        .clone();
-    let before = diff::Before::load(&mut change, Some(name)).await?;
-    relabel(&mut change, request).await?;
-    let changes = before.changes(&mut change).await?;
-    Ok(PreviewLabelsResponse {
-        changes,
-        removals: change.guard.dry_run_report(),
-    })
-}
-
-/// Gives the cluster's own labels after the change.
-async fn relabel(change: &mut Change, request: LabelClusterRequest) -> Result<Labels, Status> {
-    check_labels(&request.set).map_err(crate::invalid)?;
-    request
-        .remove
-        .iter()
-        .try_for_each(|key| check_label_key(key))
-        .map_err(crate::invalid)?;
-    if let Some(key) = request
-        .remove
-        .iter()
-        .find(|key| request.set.contains_key(*key))
-    {
-        return Err(Status::invalid_argument(format!(
-            "the label {key} cannot be both set and removed"
-        )));
+impl ClusterArguments<'_> {
+    /// Returns each cluster's row once, sorted by name. An unknown name is an error.
+    fn rows(&self, tx: &Tx) -> Result<Vec<Arc<Row>>> {
+        if self.all {
+            return Ok(tx.rows());
+        }
+        let distinct: BTreeSet<_> = self.names.iter().collect();
+        distinct
+            .into_iter()
+            .map(|name| find_cluster(tx, name))
+            .collect()
     }
-    let mut cluster = Cluster::clone(&find_cluster(&change.tx, &request.name)?.cluster);
-    if let Some(key) = request
-        .remove
-        .iter()
-        .find(|key| cluster.entry.derived.contains_key(*key) && !cluster.labels.contains_key(*key))
-    {
-        return Err(Status::failed_precondition(format!(
-            "the label {key} follows from what the cluster runs; set another value over it, or change its Classifier"
-        )));
+
+    fn audit_subject(&self) -> String {
+        if self.all {
+            return "all clusters".to_owned();
+        }
+        let subjects: Vec<_> = self
+            .names
+            .iter()
+            .map(|name| format!("cluster/{name}"))
+            .collect();
+        subjects.join(", ")
     }
-    cluster
-        .labels
-        .retain(|key, _| !request.remove.contains(key));
-    cluster.labels.extend(request.set);
-    change.tx.save_cluster(cluster.clone());
-    change.replan(std::slice::from_ref(&cluster.name)).await?;
-    Ok(cluster.labels)
 }
 
+/// Carries out the removals that the guard has withheld, for one profile or for all.
 pub async fn confirm_removals(
-    hub: &Arc<Hub>,
-    by: &Operator,
+    hub: &Hub,
+    operator: &Operator,
     request: ConfirmRemovalsRequest,
-) -> Result<ConfirmRemovalsResponse, Status> {
-    let only: Option<ProfileName> = if request.profile.is_empty() {
-        None
-    } else {
-        Some(request.profile.parse().map_err(crate::invalid)?)
+) -> Result<ConfirmRemovalsResponse> {
+    let arguments = ClusterArguments {
+        names: &request.names,
+        all: request.all,
     };
-    let is_meant = |(name, standing): (&ProfileName, &ProfilePlacement)| {
-        !standing.withheld.is_empty() && only.as_ref().is_none_or(|only| only == name)
+    let profile: Option<ProfileName> = match request.profile.as_str() {
+        "" => None,
+        name => Some(name.parse()?),
     };
-    let mut change = Change::begin_with(hub, Confirmation::with_yes(true)).await?;
-    let mut rows = chosen(&change, &request.names, request.all)?;
-    rows.retain(|row| row.placement.shape.outline.standings.iter().any(is_meant));
-    let names = Vec::from_iter(rows.iter().map(|row| row.cluster.name.to_string()));
-    change.guard.terms.reopened.all = only.is_none();
-    change.guard.terms.reopened.profiles.extend(only.clone());
-    change.replan_rows(rows).await?;
-    if request.dry_run || names.is_empty() {
-        return Ok(ConfirmRemovalsResponse {
-            names,
-            removals: change.guard.dry_run_report(),
-        });
+
+    let mut change = hub
+        .reconciler
+        .begin_confirmable(Confirmation::GIVEN)
+        .await?;
+    let mut rows = arguments.rows(&change.tx)?;
+    rows.retain(|row| has_withheld_removals(row, profile.as_ref()));
+    let names: Vec<_> = rows
+        .iter()
+        .map(|row| row.cluster.name.to_string())
+        .collect();
+    match &profile {
+        Some(profile) => change.reopen_withheld_removals_of(profile.clone()),
+        None => change.reopen_all_withheld_removals(),
     }
-    let removals = change.guard.report();
-    let of_profile = only
-        .map(|name| format!(", profile/{name}"))
-        .unwrap_or_default();
-    let subject = format!("{}{of_profile}", subject(&request.names, request.all));
+    change.replan_rows(rows).await?;
+
+    if request.dry_run || names.is_empty() {
+        let removals = change.dry_run_removals();
+        return Ok(ConfirmRemovalsResponse { names, removals });
+    }
+    let removals = change.removals();
+    let subject = match profile {
+        Some(profile) => format!("{}, profile/{profile}", arguments.audit_subject()),
+        None => arguments.audit_subject(),
+    };
     change
-        .commit_as(by, "cluster confirm-removals", &subject)
+        .commit_as(operator, "cluster confirm-removals", &subject)
         .await?;
     Ok(ConfirmRemovalsResponse { names, removals })
 }
 
-fn subject(names: &[String], all: bool) -> String {
-    if all {
-        "all clusters".to_owned()
-    } else {
-        Vec::from_iter(names.iter().map(|name| format!("cluster/{name}"))).join(", ")
-    }
-}
-
-fn chosen(change: &Change, names: &[String], all: bool) -> Result<Vec<Arc<Row>>, Status> {
-    let named = BTreeSet::from_iter(names)
-        .into_iter()
-        .map(|name| find_cluster(&change.tx, name));
-    if all {
-        Ok(change.tx.rows())
-    } else {
-        named.collect()
-    }
-}
-
-pub async fn pause(
-    hub: &Arc<Hub>,
-    by: &Operator,
-    request: PauseClustersRequest,
-) -> Result<PauseClustersResponse, Status> {
-    let mut change = Change::begin(hub).await?;
-    let mut names = Vec::new();
-    for row in chosen(&change, &request.names, request.all)?
-        .iter()
-        .filter(|row| !row.cluster.entry.paused)
-    {
-        let mut cluster = Cluster::clone(&row.cluster);
-        cluster.entry.paused = true;
-        change.note(
-            cluster.name.as_str(),
-            "Paused",
-            "an operator keeps it at its assignment",
-        );
-        names.push(cluster.name.clone());
-        change.tx.save_cluster(cluster);
-    }
-    if !request.dry_run {
-        change.replan(&names).await?;
-        change
-            .commit_as(by, "pause", &subject(&request.names, request.all))
-            .await?;
-    }
-    Ok(PauseClustersResponse {
-        names: names.iter().map(ToString::to_string).collect(),
+/// Returns whether removals of `profile`, or of any profile, are withheld on the cluster.
+fn has_withheld_removals(row: &Row, profile: Option<&ProfileName>) -> bool {
+    let mut placements = row.placement.shape.outline.standings.iter();
+    placements.any(|(name, placement)| {
+        !placement.withheld.is_empty() && profile.is_none_or(|profile| profile == name)
     })
 }
 
+/// Keeps clusters at their present assignments. The response names those that were not paused yet.
+pub async fn pause(
+    hub: &Hub,
+    operator: &Operator,
+    request: PauseClustersRequest,
+) -> Result<PauseClustersResponse> {
+    let arguments = ClusterArguments {
+        names: &request.names,
+        all: request.all,
+    };
+    let mut change = hub.reconciler.begin().await?;
+    let mut paused = Vec::new();
+    for row in arguments.rows(&change.tx)? {
+        if row.cluster.entry.paused {
+            continue;
+        }
+        let mut cluster = Cluster::clone(&row.cluster);
+        cluster.entry.paused = true;
+        let message = "an operator keeps it at its assignment";
+        change.note(cluster.name.as_str(), "Paused", message);
+        paused.push(cluster.name.clone());
+        change.tx.save_cluster(cluster);
+    }
+
+    if !request.dry_run {
+        change.replan(&paused).await?;
+        change
+            .commit_as(operator, "pause", &arguments.audit_subject())
+            .await?;
+    }
+    let names = paused.iter().map(ToString::to_string).collect();
+    Ok(PauseClustersResponse { names })
+}
+
+/// Ends the pauses and holds of clusters, and says what that changes for each.
 pub async fn resume(
-    hub: &Arc<Hub>,
-    by: &Operator,
+    hub: &Hub,
+    operator: &Operator,
     request: ResumeClustersRequest,
-) -> Result<ResumeClustersResponse, Status> {
-    let mut change = Change::begin_with(hub, Confirmation::with_yes(request.confirmed)).await?;
-    let mut clusters = Vec::new();
-    let mut planning = Planning::new(&hub.fleet(&mut change.tx).await?, Horizon::Now);
-    let mut rows = chosen(&change, &request.names, request.all)?;
+) -> Result<ResumeClustersResponse> {
+    let arguments = ClusterArguments {
+        names: &request.names,
+        all: request.all,
+    };
+    let confirmation = Confirmation::from_yes_flag(request.confirmed);
+    let mut change = hub.reconciler.begin_confirmable(confirmation).await?;
+    let mut forecast = hub
+        .reconciler
+        .forecast(&mut change.tx, Horizon::Now)
+        .await?;
+    let mut rows = arguments.rows(&change.tx)?;
     rows.retain(|row| row.cluster.held || row.cluster.entry.paused);
+
+    let mut clusters = Vec::new();
     for row in &mut rows {
         let mut resumed = ResumedCluster {
             name: row.cluster.name.to_string(),
             ..ResumedCluster::default()
         };
         if row.cluster.held {
-            resumed.releases = Observed::new(hub, row.clone()).releases().collect();
+            resumed.releases = release_messages(hub.connectivity.observe(row.clone())).collect();
         }
-        if std::mem::take(&mut Arc::make_mut(&mut Arc::make_mut(row).cluster).entry.paused) {
-            let before = PlanOutline::of(&Plan {
-                waiting: Vec::new(),
-                ..Plan::clone(&*change.tx.whole(&row.placement.shape).await?)
-            });
-            for after in planning
-                .plan(&mut change.tx, std::slice::from_ref(row))
-                .await?
-            {
-                resumed.changes = before
-                    .differences(&PlanOutline::of(&after.plan), &after.plan)
-                    .into_iter()
-                    .map(diff::describe)
-                    .collect();
-            }
+        if row.cluster.entry.paused {
+            Arc::make_mut(&mut Arc::make_mut(row).cluster).entry.paused = false;
+            resumed.changes = changes_since_pause(&mut forecast, &mut change.tx, row).await?;
             change.tx.save_cluster(Cluster::clone(&row.cluster));
             change.note(&resumed.name, "Resumed", "an operator ended the pause");
         }
         if row.cluster.held {
-            change.resume(row);
+            change.end_hold(row);
         }
         clusters.push(resumed);
     }
-    change
-        .replan(&Vec::from_iter(
-            rows.iter().map(|row| row.cluster.name.clone()),
-        ))
-        .await?;
+    let names: Vec<_> = rows.iter().map(|row| row.cluster.name.clone()).collect();
+    change.replan(&names).await?;
+
     if request.dry_run {
-        return Ok(ResumeClustersResponse {
-            clusters,
-            removals: change.guard.dry_run_report(),
-        });
+        let removals = change.dry_run_removals();
+        return Ok(ResumeClustersResponse { clusters, removals });
     }
-    let removals = change.guard.report();
+    let removals = change.removals();
     change
-        .commit_as(by, "resume", &subject(&request.names, request.all))
+        .commit_as(operator, "resume", &arguments.audit_subject())
         .await?;
     Ok(ResumeClustersResponse { clusters, removals })
+}
+
+/// Compares the stored plan of a cluster that has just been unpaused with the one that it gets now.
+async fn changes_since_pause(
+    forecast: &mut Forecast,
+    tx: &mut Tx,
+    row: &Arc<Row>,
+) -> Result<Vec<ReleaseChange>> {
+    let mut stored = Plan::clone(&*tx.whole(&row.placement.shape).await?);
+    // Only what the cluster really has counts, and not the releases that waited for the pause.
+    stored.waiting.clear();
+    let old = PlanOutline::of(&stored);
+
+    let Some(plan) = forecast.plans(tx, std::slice::from_ref(row)).await?.pop() else {
+        return Ok(Vec::new());
+    };
+    let differences = old.differences(&PlanOutline::of(&plan), &plan);
+    Ok(differences.into_iter().map(release_change).collect())
+}
+
+/// Checks that the named cluster can carry a tunnel, and puts the tunnel in the audit log.
+pub async fn permit_tunnel(hub: &Hub, operator: &Operator, name: &str) -> Result<ClusterName> {
+    let change = hub.reconciler.begin().await?;
+    let row = find_cluster(&change.tx, name)?;
+    if !hub.connectivity.is_connected(&row.cluster) {
+        let cluster = name.to_owned();
+        return Err(TunnelError::NotConnected { cluster }.into());
+    }
+    let capabilities = &row.cluster.agent.capabilities;
+    if !capabilities.iter().any(|capability| capability == TUNNEL) {
+        let cluster = name.to_owned();
+        return Err(TunnelError::NotAllowed { cluster }.into());
+    }
+
+    let subject = format!("cluster/{name}");
+    change.commit_as(operator, "connect", &subject).await?;
+    Ok(row.cluster.name.clone())
 }

@@ -1,138 +1,105 @@
-//! `operator create`, `list` and `revoke`, and the audit log.
+//! `operator create`, `list` and `revoke`.
 
-use std::sync::Arc;
-
-use tonic::Status;
-use towline_link::trust::{PeerRole, PublicKey};
+use towline_link::trust::{self, PeerRole, PublicKey};
 use towline_link::wire::v1::{
-    self, CreateOperatorRequest, CreateOperatorResponse, ListAuditRequest, ListAuditResponse,
+    self, CreateOperatorRequest, CreateOperatorResponse, ListOperatorsResponse,
+    RevokeOperatorRequest, RevokeOperatorResponse,
 };
 use towline_model::{Operator, OperatorName};
 
-use super::not_found;
-use super::watch::{Items, Pass};
-use crate::change::Change;
-use crate::data_dir::OPERATOR_LIFETIME;
-use crate::store::AuditEntry;
-use crate::{Hub, now};
+use crate::data_dir::OPERATOR_CERTIFICATE_LIFETIME;
+use crate::error::{CommandError, KeyError, Result};
+use crate::hub::Hub;
 
-const MAX_AUDIT_PAGE: u32 = 2_000;
-
+/// Registers a new operator, and certifies the key that the caller has made for it.
 pub async fn create(
-    hub: &Arc<Hub>,
-    by: &Operator,
+    hub: &Hub,
+    caller: &Operator,
     request: CreateOperatorRequest,
-) -> Result<CreateOperatorResponse, Status> {
-    let new = Operator {
-        name: request.name.parse().map_err(crate::invalid)?,
-        rank: request.role.parse().map_err(crate::invalid)?,
+) -> Result<CreateOperatorResponse> {
+    let operator = Operator {
+        name: request.name.parse()?,
+        rank: request.role.parse()?,
     };
-    let invalid = |error: towline_link::trust::Error| Status::invalid_argument(error.to_string());
-    let Operator { name, rank } = &new;
-    let key = PublicKey::from_signing_request(&request.signing_request).map_err(invalid)?;
+    let name = &operator.name;
+    let key = PublicKey::from_signing_request(&request.signing_request).map_err(bad_request)?;
     if name.as_str() == Operator::BUILT_IN {
-        return Err(Status::invalid_argument(
-            "the name admin is kept for `towline hub admin-config`; choose another",
-        ));
+        return Err(CommandError::OperatorNameReserved.into());
     }
-    let mut change = Change::begin(hub).await?;
-    if change
-        .tx
-        .operators()
-        .await?
-        .iter()
-        .any(|(other, _)| other.name == *name)
-    {
-        return Err(Status::already_exists(format!(
-            "the operator {name} exists; run `towline operator revoke {name}` first"
-        )));
+
+    let mut change = hub.reconciler.begin().await?;
+    let existing = change.tx.operators().await?;
+    if existing.iter().any(|(other, _)| other.name == *name) {
+        return Err(CommandError::OperatorExists { name: name.clone() }.into());
     }
     if change.tx.operator(key.fingerprint()).await?.is_some() {
-        return Err(Status::already_exists("another operator has that key"));
+        return Err(CommandError::OperatorKeyInUse.into());
     }
-    let authority = &hub.keys.get().authorities.current;
+
+    let keys = hub.keys.current();
+    let authority = &keys.authorities.current;
     let certificate_pem = authority
-        .certify(PeerRole::Operator, name.as_str(), &key, OPERATOR_LIFETIME)
-        .map_err(invalid)?;
+        .certify(
+            PeerRole::Operator,
+            name.as_str(),
+            &key,
+            OPERATOR_CERTIFICATE_LIFETIME,
+        )
+        .map_err(bad_request)?;
+    let now = change.now();
     change
         .tx
-        .add_operator(key.fingerprint(), &new, now())
+        .add_operator(key.fingerprint(), &operator, now)
         .await?;
+    let subject = format!("operator/{name} as {}", operator.rank);
     change
-        .commit_as(by, "operator create", &format!("operator/{name} as {rank}"))
+        .commit_as(caller, "operator create", &subject)
         .await?;
-    let hub_urls = hub.urls.iter().map(ToString::to_string).collect();
+
     Ok(CreateOperatorResponse {
         certificate_pem,
         ca_pem: authority.certificate_pem().to_owned(),
-        hub_urls,
+        hub_urls: hub.addresses.for_clients(),
     })
 }
 
-pub async fn list(hub: &Hub) -> Result<Vec<v1::Operator>, Status> {
-    let listed = |(Operator { name, rank }, created)| v1::Operator {
-        name: name.to_string(),
-        role: rank.to_string(),
-        created,
-    };
-    Ok(hub
-        .store
-        .read()
-        .await?
-        .operators()
-        .await?
+fn bad_request(error: trust::Error) -> KeyError {
+    KeyError::BadSigningRequest(error.to_string())
+}
+
+/// Lists the operators whose configs have not been revoked.
+pub async fn list(hub: &Hub) -> Result<Vec<ListOperatorsResponse>> {
+    let operators = hub.store.read().await?.operators().await?;
+    let responses = operators
         .into_iter()
-        .map(listed)
-        .collect())
+        .map(|(operator, created)| ListOperatorsResponse {
+            operator: Some(v1::Operator {
+                name: operator.name.to_string(),
+                role: operator.rank.to_string(),
+                created,
+            }),
+        });
+    Ok(responses.collect())
 }
 
-pub async fn revoke(hub: &Arc<Hub>, by: &Operator, name: OperatorName) -> Result<(), Status> {
-    if name == by.name {
-        return Err(Status::failed_precondition(
-            "that is the operator of this config; revoke it as another admin",
-        ));
+/// Revokes every config of the named operator, who must not be the caller.
+pub async fn revoke(
+    hub: &Hub,
+    caller: &Operator,
+    request: RevokeOperatorRequest,
+) -> Result<RevokeOperatorResponse> {
+    let name: OperatorName = request.name.parse()?;
+    if name == caller.name {
+        return Err(CommandError::RevokesCaller.into());
     }
-    let mut change = Change::begin(hub).await?;
+
+    let mut change = hub.reconciler.begin().await?;
     if !change.tx.revoke_operators_named(&name).await? {
-        return Err(not_found("operator", name.as_str()));
+        return Err(CommandError::not_found("operator", name.as_str(), []).into());
     }
+    let subject = format!("operator/{name}");
     change
-        .commit_as(by, "operator revoke", &format!("operator/{name}"))
-        .await
-}
-
-/// Its `after` moves on.
-pub struct Audit(pub ListAuditRequest);
-
-impl Pass for Audit {
-    type Item = ListAuditResponse;
-
-    async fn next(&mut self, hub: &Arc<Hub>) -> Result<Items<Self::Item>, Status> {
-        let entries = hub
-            .store
-            .read()
-            .await?
-            .audit_entries(&self.0.operator, self.0.after, MAX_AUDIT_PAGE.into())
-            .await?;
-        self.0.after = entries.last().map_or(self.0.after, |last| last.sequence);
-        Ok(Box::new(entries.into_iter().map(
-            |AuditEntry {
-                 sequence,
-                 time,
-                 operator,
-                 action,
-                 subject,
-             }| {
-                ListAuditResponse {
-                    entry: Some(v1::AuditEntry {
-                        sequence,
-                        time,
-                        operator,
-                        action,
-                        subject,
-                    }),
-                }
-            },
-        )))
-    }
+        .commit_as(caller, "operator revoke", &subject)
+        .await?;
+    Ok(RevokeOperatorResponse {})
 }

@@ -1,235 +1,285 @@
-//! The `rollout` commands.
+//! The `rollout` commands: the status of a profile's rollout, and the actions that steer it.
 
-use std::sync::Arc;
-
-use tonic::Status;
 use towline_link::wire::v1::{
-    self, GetRolloutResponse, RolloutAction, StageProgress, SteerRolloutRequest,
+    self, GetRolloutRequest, GetRolloutResponse, RolloutAction, StageProgress, SteerRolloutRequest,
     SteerRolloutResponse,
 };
-use towline_model::text::{counted, not_found};
-use towline_model::{ClusterProgress, Invalid, Operator, RevisionOutcome};
+use towline_model::text::counted;
+use towline_model::{ClusterProgress, Operator, Revision, RevisionOutcome};
 use towline_plan::{MemberCondition, ProfileState, Retried, RolloutMember};
 
-use crate::change::{Change, Confirmation};
+use crate::error::CommandError::{self, RolloutActionRefused};
+use crate::error::Result;
+use crate::event::NO_CLUSTER;
+use crate::hub::Hub;
+use crate::reconciler::{Confirmation, inputs};
 use crate::store::Tx;
-use crate::{Hub, fleet, now, rollouts};
 
-const MAX_TROUBLES: usize = 20;
+const MAX_PROBLEMS_LISTED: usize = 20;
+/// The planner's name for the last stage, which has the clusters that no other stage selects.
+const IMPLICIT_STAGE: &str = "(others)";
 
-async fn course(tx: &mut Tx, name: &str) -> Result<ProfileState, Status> {
-    let courses = fleet::courses(tx).await?;
-    let unknown = || {
-        not_found(
-            "profile",
-            name,
-            courses.iter().map(|course| course.profile.name.as_str()),
-        )
-    };
-    courses
+/// Where a rollout stands. Operators see the variant's name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum RolloutPhase {
+    Failed,
+    Paused,
+    AwaitingApproval,
+    Progressing,
+    Undone,
+    Complete,
+}
+
+async fn find_profile(tx: &mut Tx, name: &str) -> Result<ProfileState> {
+    let states = inputs::profile_states(tx).await?;
+    if let Some(state) = states
         .iter()
-        .find(|course| course.profile.name.as_str() == name)
-        .cloned()
-        .ok_or_else(|| Status::not_found(unknown()))
-}
-
-fn phase(
-    ProfileState {
-        profile, history, ..
-    }: &ProfileState,
-) -> (&'static str, String) {
-    let name = &profile.name;
-    let progress = history.progress.as_ref();
-    let undone = history
-        .revisions
-        .last()
-        .filter(|last| last.fate == RevisionOutcome::Undone);
-    match progress.and_then(|progress| progress.halted.as_ref()) {
-        Some(reason) => (
-            "Failed",
-            format!(
-                "{reason}; it is paused until a newer revision, `towline rollout undo {name}` or `retry`"
-            ),
-        ),
-        _ if history.paused => (
-            "Paused",
-            format!("an operator paused it; `towline rollout resume {name}` ends that"),
-        ),
-        _ if progress.is_some() && profile.stands_still() => (
-            "Paused",
-            "the profile has the paused annotation, or is a dry run".to_owned(),
-        ),
-        _ if let Some(gate) = progress.and_then(|progress| progress.gate.as_ref()) => (
-            "AwaitingApproval",
-            format!("{gate}; run `towline rollout approve {name}`"),
-        ),
-        _ if progress.is_some() => ("Progressing", String::new()),
-        _ if let Some(undone) = undone => (
-            "Undone",
-            format!(
-                "revision {} was undone, and {} is current again",
-                undone.number, history.target
-            ),
-        ),
-        _ => ("Complete", String::new()),
+        .find(|state| state.profile.name.as_str() == name)
+    {
+        return Ok(state.clone());
     }
+    let known = states.iter().map(|state| state.profile.name.as_str());
+    Err(CommandError::not_found("profile", name, known).into())
 }
 
-/// Once a rollout has ended, a cluster's turn is how it stands now.
-fn turn_of(course: &ProfileState, member: &RolloutMember) -> Option<ClusterProgress> {
-    match (&course.history.progress, &member.condition) {
-        (Some(progress), _) => progress.turns.get(&member.name).cloned(),
-        _ if !member.connected || member.is_exempt => None,
-        (_, MemberCondition::Healthy) => Some(ClusterProgress::Done),
-        (_, MemberCondition::Unsettled(_)) => Some(ClusterProgress::Moving {
+/// Returns the rollout's phase, and an explanation that is empty if none is needed.
+fn phase_of(state: &ProfileState) -> (RolloutPhase, String) {
+    let name = &state.profile.name;
+    let history = &state.history;
+    if let Some(progress) = &history.progress
+        && let Some(reason) = &progress.halted
+    {
+        let explanation = format!(
+            "{reason}; it is paused until a newer revision, `towline rollout undo {name}` or \
+             `retry`"
+        );
+        return (RolloutPhase::Failed, explanation);
+    }
+    if history.paused {
+        let explanation =
+            format!("an operator paused it; `towline rollout resume {name}` ends that");
+        return (RolloutPhase::Paused, explanation);
+    }
+
+    if let Some(progress) = &history.progress {
+        if state.profile.stands_still() {
+            let explanation = "the profile has the paused annotation, or is a dry run";
+            return (RolloutPhase::Paused, explanation.to_owned());
+        }
+        if let Some(gate) = &progress.gate {
+            let explanation = format!("{gate}; run `towline rollout approve {name}`");
+            return (RolloutPhase::AwaitingApproval, explanation);
+        }
+        return (RolloutPhase::Progressing, String::new());
+    }
+
+    if let Some(last) = history.revisions.last()
+        && last.fate == RevisionOutcome::Undone
+    {
+        let explanation = format!(
+            "revision {} was undone, and {} is current again",
+            last.number, history.target
+        );
+        return (RolloutPhase::Undone, explanation);
+    }
+    (RolloutPhase::Complete, String::new())
+}
+
+/// Describes a profile's rollout, its stages and its revisions.
+pub async fn status(hub: &Hub, request: GetRolloutRequest) -> Result<GetRolloutResponse> {
+    let mut tx = hub.store.read().await?;
+    let state = find_profile(&mut tx, &request.profile).await?;
+    let members = hub.reconciler.rollout_members(&tx, &state);
+
+    let (phase, message) = phase_of(&state);
+    let rollout_name = state.policy.source.as_ref().map(ToString::to_string);
+    let revisions = state.history.revisions.iter();
+    Ok(GetRolloutResponse {
+        revision: state.history.target,
+        phase: format!("{phase:?}"),
+        message,
+        rollout: rollout_name.unwrap_or_default(),
+        stages: count_stages(&state, &members),
+        troubles: list_problems(&state, &members),
+        history: revisions
+            .map(|revision| revision_message(revision, &members))
+            .collect(),
+    })
+}
+
+/// Returns how far the rollout has got on one cluster, or `None` if it has not reached it. Once a
+/// rollout has ended, this follows from how the cluster is now.
+fn progress_of(state: &ProfileState, member: &RolloutMember) -> Option<ClusterProgress> {
+    if let Some(progress) = &state.history.progress {
+        return progress.turns.get(&member.name).cloned();
+    }
+    if !member.connected || member.is_exempt {
+        return None;
+    }
+    Some(match &member.condition {
+        MemberCondition::Healthy => ClusterProgress::Done,
+        MemberCondition::Unsettled(_) => ClusterProgress::Moving {
             since: 0,
             relapses: 0,
-        }),
-        (_, MemberCondition::Broken(why) | MemberCondition::Unassigned(why)) => {
-            Some(ClusterProgress::Failed(why.clone()))
+        },
+        MemberCondition::Broken(reason) | MemberCondition::Unassigned(reason) => {
+            ClusterProgress::Failed(reason.clone())
         }
-    }
+    })
 }
 
-pub async fn get(hub: &Hub, name: &str) -> Result<GetRolloutResponse, Status> {
-    let mut tx = hub.store.read().await?;
-    let course = course(&mut tx, name).await?;
-    let members = rollouts::members(hub, &tx, &course);
-    let mut stages = Vec::from_iter(course.policy.stages.iter().map(|stage| StageProgress {
-        name: stage.name.clone(),
-        ..StageProgress::default()
-    }));
-    let mut troubles = Vec::new();
-    for member in &members {
-        let stage = &mut stages[course.policy.stage_of(&member.labels)];
-        let turn = turn_of(&course, member);
-        match (&turn, &member.condition) {
-            (Some(ClusterProgress::Failed(why)), _) => {
-                troubles.push((false, format!("{}: {why}", member.name)))
+fn count_stages(state: &ProfileState, members: &[RolloutMember]) -> Vec<StageProgress> {
+    let mut stages: Vec<_> = state
+        .policy
+        .stages
+        .iter()
+        .map(|stage| StageProgress {
+            name: stage.name.clone(),
+            ..StageProgress::default()
+        })
+        .collect();
+    for member in members {
+        let stage = &mut stages[state.policy.stage_of(&member.labels)];
+        stage.total += 1;
+        match progress_of(state, member) {
+            Some(ClusterProgress::Done) => stage.done += 1,
+            Some(ClusterProgress::Soaking { .. }) => stage.soaking += 1,
+            Some(ClusterProgress::Moving { .. }) => stage.updating += 1,
+            Some(ClusterProgress::Failed(_)) => stage.failed += 1,
+            None if member.connected && !member.is_exempt => stage.waiting += 1,
+            None => stage.away += 1,
+        }
+    }
+    stages.pop_if(|last| last.name == IMPLICIT_STAGE && last.total == 0);
+    stages
+}
+
+/// Says why clusters have failed, and then why others are still updating.
+fn list_problems(state: &ProfileState, members: &[RolloutMember]) -> Vec<String> {
+    use MemberCondition::{Broken, Unassigned, Unsettled};
+
+    let mut failures = Vec::new();
+    let mut delays = Vec::new();
+    for member in members {
+        match (progress_of(state, member), &member.condition) {
+            (Some(ClusterProgress::Failed(reason)), _) => {
+                failures.push(format!("{}: {reason}", member.name));
             }
             (
                 Some(ClusterProgress::Moving { .. }),
-                MemberCondition::Unsettled(why)
-                | MemberCondition::Broken(why)
-                | MemberCondition::Unassigned(why),
-            ) => troubles.push((true, format!("{}: {why}", member.name))),
+                Unsettled(reason) | Broken(reason) | Unassigned(reason),
+            ) => {
+                delays.push(format!("{}: {reason}", member.name));
+            }
             _ => {}
         }
-        stage.total += 1;
-        *match turn {
-            Some(ClusterProgress::Done) => &mut stage.done,
-            Some(ClusterProgress::Soaking { .. }) => &mut stage.soaking,
-            Some(ClusterProgress::Moving { .. }) => &mut stage.updating,
-            Some(ClusterProgress::Failed(_)) => &mut stage.failed,
-            None if member.connected && !member.is_exempt => &mut stage.waiting,
-            None => &mut stage.away,
-        } += 1;
     }
-    troubles.sort();
-    stages.pop_if(|last| last.name == "(others)" && last.total == 0);
-    let revision = |revision: &towline_model::Revision| v1::Revision {
+    failures.sort();
+    delays.sort();
+    let problems = failures.into_iter().chain(delays);
+    problems.take(MAX_PROBLEMS_LISTED).collect()
+}
+
+fn revision_message(revision: &Revision, members: &[RolloutMember]) -> v1::Revision {
+    let clusters = members
+        .iter()
+        .filter(|member| member.revision == Some(revision.number));
+    v1::Revision {
         number: revision.number,
         created: revision.created,
         cause: revision.cause.clone(),
         outcome: format!("{:?}", revision.fate),
-        clusters: members
-            .iter()
-            .filter(|member| member.revision == Some(revision.number))
-            .count() as u32,
-    };
-    let (phase, message) = phase(&course);
-    Ok(GetRolloutResponse {
-        revision: course.history.target,
-        phase: phase.to_owned(),
-        message,
-        rollout: course
-            .policy
-            .source
-            .as_ref()
-            .map(ToString::to_string)
-            .unwrap_or_default(),
-        stages,
-        troubles: troubles
-            .into_iter()
-            .take(MAX_TROUBLES)
-            .map(|(_, trouble)| trouble)
-            .collect(),
-        history: course.history.revisions.iter().map(revision).collect(),
-    })
-}
-
-fn act(course: &mut ProfileState, action: RolloutAction) -> Result<String, Invalid> {
-    let target = course.history.target;
-    Ok(match action {
-        RolloutAction::Pause => {
-            course.history.paused = true;
-            "paused".to_owned()
-        }
-        RolloutAction::Resume => {
-            match (std::mem::take(&mut course.history.paused), phase(course)) {
-                (false, ("Failed" | "Paused", why)) => {
-                    return Err(Invalid(format!("no operator has paused it: {why}")));
-                }
-                (true, ("Failed", why)) => format!("resumed, but {why}"),
-                _ => "resumed".to_owned(),
-            }
-        }
-        RolloutAction::Approve => format!("approved for the stage {}", course.approve()?),
-        RolloutAction::Promote => course
-            .promote()
-            .map(|()| format!("promoted: revision {target} goes to every cluster"))?,
-        RolloutAction::Undo => course.undo().map(|()| {
-            format!(
-                "undone: revision {} is current again, in place of {target}",
-                course.history.target
-            )
-        })?,
-        RolloutAction::Retry => match course.retry(now())? {
-            Retried::Failures(count) => format!("retried on {}", counted(count, "cluster")),
-            Retried::Revision(number) => {
-                format!(
-                    "retried: revision {number} starts again as {}",
-                    course.history.target
-                )
-            }
-            Retried::Unbarred => "retried: undone revisions can be applied again".to_owned(),
-        },
-        RolloutAction::Unspecified => {
-            return Err(Invalid(
-                "the hub does not know that action; upgrade it".to_owned(),
-            ));
-        }
-    })
-}
-
-pub async fn steer(
-    hub: &Arc<Hub>,
-    by: &Operator,
-    request: SteerRolloutRequest,
-) -> Result<SteerRolloutResponse, Status> {
-    let mut change = Change::begin_with(hub, Confirmation::with_yes(request.confirmed)).await?;
-    change.guard.terms.is_undo = request.action() == RolloutAction::Undo;
-    let mut course = course(&mut change.tx, &request.profile).await?;
-    let target = course.history.target;
-    let message =
-        act(&mut course, request.action()).map_err(|error| Status::failed_precondition(error.0))?;
-    if course.history.target != target {
-        change.rewrite(&mut course).await?;
+        clusters: clusters.count() as u32,
     }
-    change.tx.put(&course.history).await?;
-    change.note(
-        "",
-        "RolloutSteered",
-        &format!("profile {}: {message}", request.profile),
-    );
+}
+
+/// Pauses, resumes, approves, promotes, undoes or retries a profile's rollout.
+pub async fn steer(
+    hub: &Hub,
+    operator: &Operator,
+    request: SteerRolloutRequest,
+) -> Result<SteerRolloutResponse> {
+    let action = request.action();
+    let profile = &request.profile;
+    let confirmation = Confirmation::from_yes_flag(request.confirmed);
+    let mut change = hub.reconciler.begin_confirmable(confirmation).await?;
+    if action == RolloutAction::Undo {
+        change.mark_as_undo();
+    }
+
+    let mut state = find_profile(&mut change.tx, profile).await?;
+    let old_target = state.history.target;
+    let message = apply_action(&mut state, action, change.now())?;
+    if state.history.target != old_target {
+        change.save_reverted_profile(&mut state).await?;
+    }
+    change.tx.put(&state.history).await?;
+    let event_message = format!("profile {profile}: {message}");
+    change.note(NO_CLUSTER, "RolloutSteered", &event_message);
     change.replan_all().await?;
-    let removals = change.guard.report();
-    change
-        .commit_as(
-            by,
-            &format!("rollout {:?}", request.action()).to_lowercase(),
-            &format!("profile/{} {message}", request.profile),
-        )
-        .await?;
+
+    let removals = change.removals();
+    let command = format!("rollout {action:?}").to_lowercase();
+    let subject = format!("profile/{profile} {message}");
+    change.commit_as(operator, &command, &subject).await?;
     Ok(SteerRolloutResponse { message, removals })
+}
+
+/// Changes `state` as the action says, and returns what to tell the operator.
+fn apply_action(
+    state: &mut ProfileState,
+    action: RolloutAction,
+    now: i64,
+) -> Result<String, CommandError> {
+    let old_target = state.history.target;
+    match action {
+        RolloutAction::Pause => {
+            state.history.paused = true;
+            Ok("paused".to_owned())
+        }
+        RolloutAction::Resume => resume(state),
+        RolloutAction::Approve => {
+            let stage = state.approve().map_err(RolloutActionRefused)?;
+            Ok(format!("approved for the stage {stage}"))
+        }
+        RolloutAction::Promote => {
+            state.promote().map_err(RolloutActionRefused)?;
+            Ok(format!(
+                "promoted: revision {old_target} goes to every cluster"
+            ))
+        }
+        RolloutAction::Undo => {
+            state.undo().map_err(RolloutActionRefused)?;
+            let target = state.history.target;
+            Ok(format!(
+                "undone: revision {target} is current again, in place of {old_target}"
+            ))
+        }
+        RolloutAction::Retry => retry(state, now),
+        RolloutAction::Unspecified => Err(CommandError::UnknownRolloutAction),
+    }
+}
+
+/// Ends an operator's pause. It fails if the rollout stands still only for another reason.
+fn resume(state: &mut ProfileState) -> Result<String, CommandError> {
+    let was_paused = std::mem::take(&mut state.history.paused);
+    let (phase, explanation) = phase_of(state);
+    match phase {
+        RolloutPhase::Failed | RolloutPhase::Paused if !was_paused => {
+            Err(CommandError::RolloutNotPaused { explanation })
+        }
+        RolloutPhase::Failed => Ok(format!("resumed, but {explanation}")),
+        _ => Ok("resumed".to_owned()),
+    }
+}
+
+fn retry(state: &mut ProfileState, now: i64) -> Result<String, CommandError> {
+    Ok(match state.retry(now).map_err(RolloutActionRefused)? {
+        Retried::Failures(count) => format!("retried on {}", counted(count, "cluster")),
+        Retried::Revision(number) => {
+            let target = state.history.target;
+            format!("retried: revision {number} starts again as {target}")
+        }
+        Retried::Unbarred => "retried: undone revisions can be applied again".to_owned(),
+    })
 }

@@ -1,121 +1,129 @@
 //! `token create`, `list` and `revoke`.
 
-use std::sync::Arc;
-
-use tonic::Status;
 use towline_link::trust::JoinToken;
-use towline_link::wire::v1::{self, CreateTokenRequest, CreateTokenResponse};
+use towline_link::wire::v1::{
+    self, CreateTokenRequest, CreateTokenResponse, ListTokensResponse, RevokeTokenRequest,
+    RevokeTokenResponse,
+};
 use towline_model::text::counted;
 use towline_model::{Operator, check_labels};
 
-use super::{not_found, spelt};
-use crate::change::Change;
+use super::common::format_labels;
+use crate::error::{CommandError, Result};
+use crate::hub::Hub;
 use crate::store::{Token, TokenState};
-use crate::{Hub, now};
 
 const MAX_TTL_SECONDS: u64 = 10 * 366 * 86_400;
 
+/// Makes a join token. Its secret is only in the response, since the hub stores just a hash.
 pub async fn create(
-    hub: &Arc<Hub>,
-    by: &Operator,
+    hub: &Hub,
+    operator: &Operator,
     request: CreateTokenRequest,
-) -> Result<CreateTokenResponse, Status> {
-    check_labels(&request.labels).map_err(crate::invalid)?;
+) -> Result<CreateTokenResponse> {
+    check_labels(&request.labels)?;
     if request.uses == 0 || !(1..=MAX_TTL_SECONDS).contains(&request.ttl_seconds) {
-        return Err(Status::invalid_argument(
-            "a token needs at least one use, and a lifetime between 1s and ten years",
-        ));
+        return Err(CommandError::TokenLimitsOutOfRange.into());
     }
-    let secret = JoinToken::generate(hub.keys.get().authorities.current.fingerprint());
+    let cluster = match request.cluster.as_str() {
+        "" => None,
+        name => Some(name.parse()?),
+    };
+
+    let secret = JoinToken::generate(hub.keys.current().authorities.current.fingerprint());
+    let now = hub.clock.now();
     let token = Token {
         id: secret.id.clone(),
         hash: secret.hash(),
         labels: request.labels,
-        cluster: Some(request.cluster)
-            .filter(|name| !name.is_empty())
-            .map(TryInto::try_into)
-            .transpose()
-            .map_err(crate::invalid)?,
-        created: now(),
-        expires: now() + request.ttl_seconds as i64,
+        cluster,
+        created: now,
+        expires: now + request.ttl_seconds as i64,
         uses: request.uses,
         used: 0,
         revoked: false,
         needs_approval: request.needs_approval,
     };
-    let mut change = Change::begin(hub).await?;
+
+    let mut change = hub.reconciler.begin().await?;
     change.tx.save_token(&token).await?;
-    let enrols = token.cluster.as_ref().map_or_else(
-        || counted(token.uses as usize, "cluster"),
-        |name| format!("cluster/{name}"),
-    );
     change
-        .commit_as(
-            by,
-            "token create",
-            &format!("token/{} for {enrols} {}", token.id, spelt(&token.labels)),
-        )
+        .commit_as(operator, "token create", &audit_subject(&token))
         .await?;
     Ok(CreateTokenResponse {
         token: secret.expose(),
-        details: Some(details(token)),
-        hub_urls: hub.urls.iter().map(ToString::to_string).collect(),
+        details: Some(token_message(token, hub.clock.now())),
+        hub_urls: hub.addresses.for_clients(),
     })
 }
 
-pub async fn list(hub: &Hub) -> Result<Vec<v1::Token>, Status> {
+fn audit_subject(token: &Token) -> String {
+    let scope = match &token.cluster {
+        Some(name) => format!("cluster/{name}"),
+        None => counted(token.uses as usize, "cluster"),
+    };
+    format!(
+        "token/{} for {scope} {}",
+        token.id,
+        format_labels(&token.labels)
+    )
+}
+
+/// Lists the tokens, without their secrets.
+pub async fn list(hub: &Hub) -> Result<Vec<ListTokensResponse>> {
     let mut tx = hub.store.read().await?;
-    let mut listed = Vec::new();
+    let now = hub.clock.now();
+    let mut responses = Vec::new();
     for token in tx.tokens().await? {
         let is_unconfirmed =
-            token.state(now()) == TokenState::Active && !tx.is_token_confirmed(&token.id).await?;
-        let mut shown = details(token);
+            token.state(now) == TokenState::Active && !tx.is_token_confirmed(&token.id).await?;
+        let mut message = token_message(token, now);
         if is_unconfirmed {
-            shown.state = "unconfirmed".to_owned();
+            message.state = "unconfirmed".to_owned();
         }
-        listed.push(shown);
+        responses.push(ListTokensResponse {
+            token: Some(message),
+        });
     }
-    Ok(listed)
+    Ok(responses)
 }
 
-pub async fn revoke(hub: &Arc<Hub>, by: &Operator, id: &str) -> Result<(), Status> {
-    let mut change = Change::begin(hub).await?;
-    let token = change
-        .tx
-        .token(&id.replace('\0', ""))
-        .await?
-        .ok_or_else(|| not_found("token", id))?;
+/// Revokes a token. The sites that have enrolled with it stay.
+pub async fn revoke(
+    hub: &Hub,
+    operator: &Operator,
+    request: RevokeTokenRequest,
+) -> Result<RevokeTokenResponse> {
+    let id = &request.id;
+    let mut change = hub.reconciler.begin().await?;
+    // PostgreSQL refuses a text with a NUL in it.
+    let Some(token) = change.tx.token(&id.replace('\0', "")).await? else {
+        return Err(CommandError::not_found("token", id, []).into());
+    };
     change.tx.revoke_token(token).await?;
-    change
-        .commit_as(by, "token revoke", &format!("token/{id}"))
-        .await
+    let subject = format!("token/{id}");
+    change.commit_as(operator, "token revoke", &subject).await?;
+    Ok(RevokeTokenResponse {})
 }
 
-fn details(token: Token) -> v1::Token {
-    let state = match token.state(now()) {
+fn token_message(token: Token, now: i64) -> v1::Token {
+    let state = match token.state(now) {
         TokenState::Active => "active",
         TokenState::Spent => "spent",
         TokenState::Expired => "expired",
         TokenState::Revoked => "revoked",
     };
-    let Token {
-        id,
-        labels,
-        cluster,
-        expires,
-        uses,
-        used,
-        needs_approval,
-        ..
-    } = token;
     v1::Token {
-        id,
-        labels,
-        cluster: cluster.map(|name| name.to_string()).unwrap_or_default(),
-        expires,
-        uses,
-        used,
+        id: token.id,
+        labels: token.labels,
+        cluster: token
+            .cluster
+            .map(|name| name.to_string())
+            .unwrap_or_default(),
+        expires: token.expires,
+        uses: token.uses,
+        used: token.used,
         state: state.to_owned(),
-        needs_approval,
+        needs_approval: token.needs_approval,
     }
 }

@@ -1,47 +1,64 @@
-//! `hub confirm`: an admin at the hub says which sites, operator configs and tokens are still trusted after a restore.
+//! `hub confirm`: after a restore, an admin at the hub says which sites, operator configs and
+//! tokens are still trusted.
+//!
 //! It works on the data directory, because no config from the backup can be trusted to do it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::bail;
+use futures::future::LocalBoxFuture;
 use towline_model::text::one_line;
 
-use super::data_dir::{self, DataDir};
-use super::now;
-use crate::store::{Event, Location, Unconfirmed};
+use super::files::AUDIT_OPERATOR;
+use super::open::DataDir;
+use crate::clock::Clock;
+use crate::event::{self, NO_CLUSTER};
+use crate::store::{Location, Unconfirmed};
 
-/// Names are `KIND/NAME`.
+/// The limit for names from the command line that are repeated in an error or an event.
+const MAX_QUOTED_BYTES: usize = 300;
+
+/// Which of the waiting credentials to confirm. Each name has the form `KIND/NAME`.
 pub enum Choice {
     AllExcept(Vec<String>),
     Only(Vec<String>),
 }
 
+/// The credentials that were waiting, divided by a [`Choice`].
 pub struct Confirmed {
+    /// Those that are confirmed now, or would be without the dry run.
     pub confirmed: Vec<Unconfirmed>,
+    /// Those that go on waiting.
     pub left: Vec<Unconfirmed>,
 }
 
 impl Choice {
-    /// A name that fits nothing is an error, since a slip in an exception would trust what was to be left out.
-    fn divide<T: ToString>(&self, waiting: Vec<T>) -> anyhow::Result<(Vec<T>, Vec<T>)> {
+    /// Divides `waiting` into those to confirm and the rest. A name that fits nothing is an error,
+    /// since a typo in an exception would trust what was meant to be left out.
+    fn partition<T: ToString>(&self, waiting: Vec<T>) -> anyhow::Result<(Vec<T>, Vec<T>)> {
         let (Self::AllExcept(names) | Self::Only(names)) = self;
-        let known = BTreeSet::from_iter(waiting.iter().map(T::to_string));
-        if let Some(unknown) = names.iter().find(|name| !known.contains(*name)) {
+        let waiting_names: BTreeSet<_> = waiting.iter().map(T::to_string).collect();
+        if let Some(unknown) = names.iter().find(|name| !waiting_names.contains(*name)) {
             bail!(
                 "{:?} is not among what waits to be confirmed, so nothing was changed; \
                  `towline hub confirm --all --dry-run` lists the names",
-                one_line(unknown, 300)
+                one_line(unknown, MAX_QUOTED_BYTES)
             );
         }
-        let names = BTreeSet::from_iter(names);
-        let takes_the_named = matches!(self, Self::Only(_));
-        Ok(waiting
+
+        let names: BTreeSet<_> = names.iter().collect();
+        let (named, others) = waiting
             .into_iter()
-            .partition(|one| names.contains(&one.to_string()) == takes_the_named))
+            .partition(|credential| names.contains(&credential.to_string()));
+        Ok(match self {
+            Self::Only(_) => (named, others),
+            Self::AllExcept(_) => (others, named),
+        })
     }
 
-    fn subject(&self) -> String {
+    /// Describes the choice for the audit log.
+    fn describe(&self) -> String {
         match self {
             Self::AllExcept(names) if names.is_empty() => "all".to_owned(),
             Self::AllExcept(names) => format!("all except {}", names.join(", ")),
@@ -50,57 +67,77 @@ impl Choice {
     }
 }
 
-pub async fn confirm(
-    path: &Path,
-    database: Option<&Location>,
+/// Confirms the chosen credentials of the hub at `path`. A dry run only says which those are.
+pub fn confirm<'a>(
+    path: &'a Path,
+    database: Option<&'a Location>,
+    choice: &'a Choice,
+    is_dry_run: bool,
+) -> LocalBoxFuture<'a, anyhow::Result<Confirmed>> {
+    Box::pin(async move {
+        let data_dir = DataDir::open_existing(path, database, Clock::SYSTEM).await?;
+        let result = confirm_chosen(&data_dir, choice, is_dry_run).await;
+        data_dir.store.close().await;
+        result
+    })
+}
+
+async fn confirm_chosen(
+    data_dir: &DataDir,
     choice: &Choice,
     is_dry_run: bool,
 ) -> anyhow::Result<Confirmed> {
-    let data_dir = DataDir::open_beside_hub(path, database).await?;
-    let confirming = async {
-        let mut tx = data_dir.store.write().await?;
-        let (confirmed, left) = choice.divide(tx.unconfirmed().await?)?;
-        if !is_dry_run && !confirmed.is_empty() {
-            tx.confirm(&confirmed).await?;
-            tx.audit(now(), data_dir::CALLER, "hub confirm", &choice.subject())
-                .await?;
-            let message = format!(
-                "an admin at the hub confirmed {}",
-                one_line(&choice.subject(), 300)
-            );
-            tx.add_event(Event::new(now(), "", false, "Confirmed", &message));
-            tx.commit().await?;
-        }
-        Ok(Confirmed { confirmed, left })
-    };
-    let confirmation = confirming.await;
-    data_dir.store.close().await;
-    confirmation
+    let mut tx = data_dir.store.write().await?;
+    let (confirmed, left) = choice.partition(tx.unconfirmed().await?)?;
+
+    if !is_dry_run && !confirmed.is_empty() {
+        let now = data_dir.clock.now();
+        let subject = choice.describe();
+        tx.confirm(&confirmed).await?;
+        tx.audit(now, AUDIT_OPERATOR, "hub confirm", &subject)
+            .await?;
+        let message = format!(
+            "an admin at the hub confirmed {}",
+            one_line(&subject, MAX_QUOTED_BYTES)
+        );
+        tx.add_event(event::normal(now, NO_CLUSTER, "Confirmed", &message));
+        tx.commit().await?;
+    }
+    Ok(Confirmed { confirmed, left })
 }
 
-#[test]
-fn a_choice_divides_what_waits_and_refuses_a_name_that_fits_nothing() {
-    let names = |text: &str| Vec::from_iter(text.split_whitespace().map(str::to_owned));
-    let waiting = "cluster/a operator/a operator/admin operator/admin";
-    for (choice, confirmed) in [
-        (Choice::AllExcept(names("")), Some(waiting)),
-        (
-            Choice::AllExcept(names("operator/admin cluster/a")),
-            Some("operator/a"),
-        ),
-        (
-            Choice::Only(names("operator/admin")),
-            Some("operator/admin operator/admin"),
-        ),
-        (Choice::AllExcept(names("cluster/b")), None),
-        (Choice::Only(names("a")), None),
-    ] {
-        let divided = choice.divide(names(waiting)).ok();
-        assert_eq!(
-            divided.map(|(confirmed, _)| confirmed),
-            confirmed.map(names),
-            "{}",
-            choice.subject()
-        );
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(text: &str) -> Vec<String> {
+        text.split_whitespace().map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn a_choice_divides_what_waits_and_refuses_a_name_that_fits_nothing() {
+        let waiting = "cluster/a operator/a operator/admin operator/admin";
+        let all_except = |text| Choice::AllExcept(names(text));
+        let only = |text| Choice::Only(names(text));
+
+        for (case, choice, expected) in [
+            ("everything", all_except(""), Some(waiting)),
+            (
+                "two exceptions",
+                all_except("operator/admin cluster/a"),
+                Some("operator/a"),
+            ),
+            (
+                "a name that two configs share",
+                only("operator/admin"),
+                Some("operator/admin operator/admin"),
+            ),
+            ("an unknown exception", all_except("cluster/b"), None),
+            ("a name without its kind", only("a"), None),
+        ] {
+            let divided = choice.partition(names(waiting)).ok();
+            let confirmed = divided.map(|(confirmed, _)| confirmed);
+            assert_eq!(confirmed, expected.map(names), "{case}");
+        }
     }
 }

@@ -1,259 +1,165 @@
-//! Trades tokens for certificates, and renews certificates.
+//! Handles one site's request to enrol.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use tonic::{Request, Response, Status};
-use towline_link::trust::{JoinToken, PeerRole, PublicKey};
-use towline_link::wire::v1::enrolment_service_server::EnrolmentService;
-use towline_link::wire::v1::{EnrolRequest, EnrolResponse, RenewRequest, RenewResponse};
-use towline_model::{ClusterName, Digest, Labels};
+use tokio::sync::Semaphore;
+use towline_link::trust::{JoinToken, PublicKey};
+use towline_link::wire::v1::EnrolRequest;
+use towline_model::{ClusterName, Digest};
 
-use super::change::Change;
-use super::{Hub, applicants, guard, now};
-use crate::store::{Cluster, Token, TokenState};
+use super::applicants;
+use super::rate_limit::EnrolmentRateLimit;
+use super::registration::{NewSite, register_site};
+use super::rules::{self, Admission, EnrolmentAttempt};
+use crate::clock::Clock;
+use crate::error::{EnrolmentError, KeyError, Result};
+use crate::event::NO_CLUSTER;
+use crate::keys::KeyRing;
+use crate::reconciler::{Change, Reconciler};
+use crate::settings::Settings;
+use crate::store::{self, Store, Token, TokenState, Tx};
 
-pub struct Service(pub Arc<Hub>);
+/// Only a few enrolments queue for the write lock at once, so that an operator's command never
+/// waits behind those of a whole fleet.
+const MAX_CONCURRENT_ENROLMENTS: usize = 4;
 
-#[derive(Debug, PartialEq, Eq)]
-enum Admission {
-    /// The same site asks again, because it never saw the answer.
-    Repeat,
-    Enrol,
-    AwaitApproval,
+/// Enrols sites. Its callers are strangers, who have no certificate yet.
+pub struct Enroller {
+    store: Store,
+    reconciler: Arc<Reconciler>,
+    keys: Arc<KeyRing>,
+    clock: Clock,
+    max_applicants: u64,
+    rate_limit: EnrolmentRateLimit,
+    slots: Semaphore,
 }
 
-struct Attempt<'a> {
-    token: &'a Token,
-    name: &'a ClusterName,
-    key: Digest,
-    key_revoked: bool,
-    /// It has asked before with this token, and waits.
-    is_applicant: bool,
-    known: Option<&'a Cluster>,
-    now: i64,
-}
-
-fn admit(attempt: &Attempt) -> Result<Admission, Status> {
-    let Attempt {
-        token,
-        name,
-        key,
-        known,
-        ..
-    } = *attempt;
-    let deny = |why: &str| {
-        Err(Status::permission_denied(format!(
-            "the join token {} {why}; make another with `towline token create`",
-            token.id
-        )))
-    };
-    if known.is_some_and(|cluster| cluster.key == Some(key) && cluster.token_id == token.id) {
-        return Ok(Admission::Repeat);
-    }
-    match (token.state(attempt.now), &token.cluster) {
-        (TokenState::Revoked, _) => deny("was revoked"),
-        (TokenState::Spent, _) => deny("is spent: it was already used as often as it allows"),
-        (TokenState::Expired, _) if !attempt.is_applicant => deny(&format!(
-            "expired at {}",
-            jiff::Timestamp::from_second(token.expires).unwrap_or_default()
-        )),
-        (_, Some(only)) if only != name => deny(&format!("is for the cluster {only}, not {name}")),
-        _ if attempt.key_revoked => deny("was used with a key that has been revoked"),
-        _ if token.needs_approval => Ok(Admission::AwaitApproval),
-        (_, None) if known.is_some_and(|cluster| cluster.key.is_none()) => {
-            Err(Status::already_exists(format!(
-                "the cluster name {name} is already in use by an entry at the hub; claim it with a token from `towline token create --cluster {name}`"
-            )))
+impl Enroller {
+    pub fn new(
+        settings: &Settings,
+        store: Store,
+        reconciler: Arc<Reconciler>,
+        keys: Arc<KeyRing>,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            store,
+            reconciler,
+            keys,
+            clock,
+            max_applicants: settings.max_applicants,
+            rate_limit: EnrolmentRateLimit::per_second(settings.enrolment_rate),
+            slots: Semaphore::new(MAX_CONCURRENT_ENROLMENTS),
         }
-        (_, None) if known.is_some_and(|cluster| cluster.key != Some(key)) => {
-            Err(Status::already_exists(format!(
-                "the cluster name {name} is already in use by another site; choose another --cluster-name, \
-             or replace that site with a token from `towline token create --cluster {name}`"
-            )))
-        }
-        _ => Ok(Admission::Enrol),
     }
-}
 
-/// Answers, without a write, a site that only goes on waiting and whoever comes too often. Gives whether the site waits.
-async fn screen(
-    hub: &Hub,
-    presented: &JoinToken,
-    name: &ClusterName,
-    key: Digest,
-) -> Result<bool, Status> {
-    let mut tx = hub.store.read().await?;
-    let token = tx
-        .token(&presented.id)
-        .await?
-        .filter(|token| token.hash == presented.hash());
-    let id = token.as_ref().map_or("", |token| &token.id);
-    let applicant = if token.as_ref().is_some_and(|token| token.needs_approval) {
-        tx.applicant(key).await?
-    } else {
-        None
-    };
-    let applicant =
-        applicant.filter(|applicant| applicant.token_id == id && applicant.name == *name);
-    match &applicant {
-        Some(applicant) if now() - applicant.seen < applicants::SEEN_INTERVAL_SECONDS => {
-            Err(applicants::waiting(name, key))
-        }
-        None if !hub.enrolment_pace.allows(id, Instant::now()) => Err(Status::resource_exhausted(
-            "more sites are enrolling than the hub's --enrolment-rate allows",
-        )),
-        _ => Ok(applicant.is_some()),
-    }
-}
+    /// Returns the site's certificate chain in PEM. A site that waits for approval gets an error,
+    /// and asks again.
+    pub async fn enrol(&self, request: EnrolRequest) -> Result<String> {
+        let presented: JoinToken = request.token.parse()?;
+        let name: ClusterName = request.cluster_name.parse()?;
+        let public_key = PublicKey::from_signing_request(&request.signing_request)
+            .map_err(|error| KeyError::BadSigningRequest(error.to_string()))?;
+        let key = public_key.fingerprint();
 
-/// Tells the operator as well as the caller.
-async fn refuse(
-    mut change: Change,
-    cluster: &str,
-    refusal: Status,
-) -> Result<Response<EnrolResponse>, Status> {
-    change
-        .warn(cluster, "EnrolmentRefused", refusal.message())
-        .await?;
-    change.commit().await?;
-    Err(refusal)
-}
+        let _slot = self.slots.acquire().await;
+        let is_applicant = self.check_without_writing(&presented, &name, key).await?;
 
-#[tonic::async_trait]
-impl EnrolmentService for Service {
-    async fn enrol(
-        &self,
-        request: Request<EnrolRequest>,
-    ) -> Result<Response<EnrolResponse>, Status> {
-        let request = request.into_inner();
-        let presented: JoinToken = request.token.parse().map_err(crate::invalid)?;
-        let name: ClusterName = request.cluster_name.parse().map_err(crate::invalid)?;
-        let public = PublicKey::from_signing_request(&request.signing_request)
-            .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let key = public.fingerprint();
-
-        let _turn = self.0.enrolments.acquire().await;
-        let is_applicant = screen(&self.0, &presented, &name, key).await?;
-        let mut change = Change::begin(&self.0).await?;
-        let Some(token) = change
-            .tx
-            .token(&presented.id)
-            .await?
-            .filter(|token| token.hash == presented.hash())
-        else {
-            // Nothing that a stranger sent goes into the event, so strangers can fill only this one.
-            let unknown = "the join token is not one that this hub made; check it, or make another with `towline token create`";
-            return refuse(change, "", Status::permission_denied(unknown)).await;
+        let mut change = self.reconciler.begin().await?;
+        let Some(token) = find_token(&mut change.tx, &presented).await? else {
+            // Nothing that a stranger sent goes into the event, so strangers cause only this one.
+            return refuse(change, NO_CLUSTER, EnrolmentError::UnknownToken).await;
         };
-        let keys = self.0.keys.get();
-        if keys
+        let keys = self.keys.current();
+        let is_authority_known = keys
             .authorities
             .all()
-            .all(|authority| authority.fingerprint() != presented.authority)
-        {
-            return refuse(
-                change,
-                "",
-                Status::permission_denied("the join token is from a CA that has been retired"),
-            )
-            .await;
+            .any(|authority| authority.fingerprint() == presented.authority);
+        if !is_authority_known {
+            return refuse(change, NO_CLUSTER, EnrolmentError::AuthorityRetired).await;
         }
-        let known = change.tx.cluster(name.as_str());
-        let key_revoked = change.tx.is_revoked(key).await?;
-        let admission = match admit(&Attempt {
+
+        let existing = change.tx.cluster(name.as_str());
+        let attempt = EnrolmentAttempt {
             token: &token,
             name: &name,
             key,
-            key_revoked,
+            is_key_revoked: change.tx.is_revoked(key).await?,
             is_applicant,
-            known: known.as_ref(),
-            now: now(),
-        }) {
-            Ok(admission) => admission,
-            Err(refusal) => {
-                // A dead token is no more trusted than none, and must not be able to invent events either.
-                let trusted = known.is_some() || token.state(now()) == TokenState::Active;
-                return refuse(change, if trusted { name.as_str() } else { "" }, refusal).await;
-            }
+            existing: existing.as_ref(),
         };
-        if admission == Admission::AwaitApproval {
-            return Err(applicants::enlist(change, name, key, &token).await?);
+        let now = self.clock.now();
+        match rules::admit(&attempt, now) {
+            Ok(Admission::Repeat) => self.keys.certify_agent(&keys, name.as_str(), &public_key),
+            Ok(Admission::Enrol) => {
+                let certificate = self.keys.certify_agent(&keys, name.as_str(), &public_key)?;
+                let issuer = keys.current_issuer();
+                register_site(&mut change, NewSite { name, key, issuer }, token).await?;
+                change.commit().await?;
+                Ok(certificate)
+            }
+            Ok(Admission::AwaitApproval) => {
+                let answer =
+                    applicants::add(change, name, key, &token, self.max_applicants).await?;
+                Err(answer.into())
+            }
+            Err(refusal) => {
+                // A dead token is trusted no more than an unknown one, and must not be able to make
+                // events under names of its choosing either.
+                let is_name_trusted = existing.is_some() || token.state(now) == TokenState::Active;
+                let cluster = if is_name_trusted {
+                    name.as_str()
+                } else {
+                    NO_CLUSTER
+                };
+                refuse(change, cluster, refusal).await
+            }
         }
-        let certificate_pem = self.0.certify_agent(&keys, name.as_str(), &public)?;
-        if admission == Admission::Enrol {
-            register(&mut change, name, (key, keys.issuer()), token, known).await?;
-            change.commit().await?;
-        }
-        Ok(Response::new(EnrolResponse { certificate_pem }))
     }
 
-    async fn renew(
+    /// Turns away, without the write lock, a site that only goes on waiting and any caller that
+    /// comes too often. For other callers, it returns whether they wait for approval already.
+    async fn check_without_writing(
         &self,
-        request: Request<RenewRequest>,
-    ) -> Result<Response<RenewResponse>, Status> {
-        let peer = guard::presented(request.extensions(), PeerRole::Agent)?;
-        guard::check_standing(&self.0, &peer).await?;
-        Ok(Response::new(RenewResponse {
-            certificate_pem: self
-                .0
-                .certify_agent(&self.0.keys.get(), &peer.name, &peer.key)?,
-        }))
+        presented: &JoinToken,
+        name: &ClusterName,
+        key: Digest,
+    ) -> Result<bool> {
+        let mut tx = self.store.read().await?;
+        let token = find_token(&mut tx, presented).await?;
+
+        if let Some(token) = &token
+            && token.needs_approval
+            && let Some(applicant) = tx.applicant(key).await?
+            && applicant.token_id == token.id
+            && applicant.name == *name
+        {
+            if applicants::was_seen_recently(&applicant, self.clock.now()) {
+                let name = name.clone();
+                return Err(EnrolmentError::AwaitingApproval { name, key }.into());
+            }
+            return Ok(true);
+        }
+
+        let token_id = token.as_ref().map(|token| token.id.as_str());
+        if !self.rate_limit.allows(token_id) {
+            return Err(EnrolmentError::RateLimited.into());
+        }
+        Ok(false)
     }
 }
 
-/// Spends one use of `token`.
-pub async fn register(
-    change: &mut Change,
-    name: ClusterName,
-    (key, issuer): (Digest, &str),
-    mut token: Token,
-    known: Option<Cluster>,
-) -> Result<(), Status> {
-    token.used += 1;
-    change.tx.save_token(&token).await?;
-    change.tx.drop_applicant(key).await?;
-    let mut message = format!("joined with the token {}", token.id);
-    if let Some(replaced) = known
-        .as_ref()
-        .and_then(|cluster| cluster.key)
-        .filter(|old| *old != key)
-    {
-        change.tx.revoke_key(replaced).await?;
-        change.tx.forget_site(&name).await?;
-        message.push_str("; the identity that had this name is revoked");
-    }
-    let is_new = known.is_none();
-    let Cluster {
-        mut labels,
-        created,
-        mut entry,
-        token_id,
-        ..
-    } = known.unwrap_or_else(|| Cluster::new(name.clone(), Labels::new(), now()));
-    if token.cluster.is_some() || token.needs_approval {
-        entry.is_name_unapproved = false;
-    } else if is_new {
-        entry.is_name_unapproved = true;
-    }
-    // The labels of a shared image are for a new site. They must not undo what an operator has decided for this one.
-    match (
-        token.needs_approval && token.cluster.is_none(),
-        token_id.is_empty(),
-    ) {
-        (false, _) => labels.extend(token.labels),
-        (true, true) => labels = token.labels.into_iter().chain(labels).collect(),
-        (true, false) => {}
-    }
-    let cluster = Cluster {
-        key: Some(key),
-        token_id: token.id,
-        issuer: issuer.to_owned(),
-        entry,
-        ..Cluster::new(name, labels, created)
-    };
-    change.tx.save_cluster(cluster.clone());
-    change.replan(std::slice::from_ref(&cluster.name)).await?;
-    change.note(cluster.name.as_str(), "Enrolled", &message);
-    Ok(())
+/// Returns the stored token with the presented id, if the presented secret is right.
+async fn find_token(tx: &mut Tx, presented: &JoinToken) -> store::Result<Option<Token>> {
+    let token = tx.token(&presented.id).await?;
+    Ok(token.filter(|token| token.hash == presented.hash()))
+}
+
+/// Commits a warning event for operators, and then fails with the refusal.
+async fn refuse<T>(mut change: Change, cluster: &str, refusal: EnrolmentError) -> Result<T> {
+    change
+        .warn(cluster, "EnrolmentRefused", &refusal.to_string())
+        .await?;
+    change.commit().await?;
+    Err(refusal.into())
 }

@@ -1,91 +1,99 @@
-//! A cluster, joined with its plan, its reports and its link.
+//! Says whether a cluster is connected to any replica, and joins that with its plan and reports.
 
 use std::sync::Arc;
 
-use towline_model::ProfileName;
+use towline_model::{ClusterName, ProfileName};
 use towline_plan::{ClusterSnapshot, ClusterView};
 
-use super::{Hub, now};
-use crate::store::{Cluster, Row};
+use super::liveness::{self, Contact, RemoteReplica};
+use super::registry::Links;
+use crate::clock::Clock;
+use crate::store::{Cluster, Presence, Row, Store};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Contact {
-    pub connected: bool,
-    pub last_seen: Option<i64>,
-    /// For a link that another hub has, this is when that link last stored something.
-    pub last_heard: Option<i64>,
+/// Answers from this process's links and from the database's copy in memory, without I/O.
+pub struct Connectivity {
+    pub store: Store,
+    pub links: Arc<Links>,
+    /// The name of this process among the replicas.
+    pub replica_id: String,
+    /// This is false with SQLite, where any other replica in the database is an earlier run.
+    pub is_database_shared: bool,
+    pub clock: Clock,
 }
 
-impl Hub {
-    pub(super) fn contact(&self, cluster: &Cluster) -> Contact {
-        if let heard @ Some(_) = cluster
-            .key
-            .and_then(|key| self.links.heard_from(&cluster.name, key))
-        {
-            return Contact {
-                connected: true,
-                last_seen: heard,
-                last_heard: heard,
-            };
-        }
-        let other = cluster
-            .link
-            .as_ref()
-            .filter(|link| link.replica != self.replica);
-        let last_seen = cluster
-            .last_seen
-            .max(other.and_then(|link| self.store.mirror.replicas().get(&link.replica).copied()));
-        let connected = other.is_some_and(|link| self.is_running(&link.replica));
-        Contact {
-            connected,
-            last_seen,
-            last_heard: if connected {
-                cluster.last_seen
-            } else {
-                last_seen
-            },
-        }
-    }
-}
-
-pub struct Observed {
+/// A cluster as operators see it at one moment.
+pub struct ObservedCluster {
     pub row: Arc<Row>,
     pub contact: Contact,
+    /// The state and health of its releases, from what is assigned and what was reported.
     pub view: ClusterView,
 }
 
-impl Observed {
-    pub fn new(hub: &Hub, row: Arc<Row>) -> Self {
-        Self::narrowed(hub, row, |_| true)
+impl Connectivity {
+    /// Returns whether the cluster is connected, and when it last was.
+    pub fn contact(&self, cluster: &Cluster) -> Contact {
+        if let Some(key) = cluster.key
+            && let Some(last_heard) = self.links.last_heard(&cluster.name, key)
+        {
+            return Contact::over_local_link(last_heard);
+        }
+
+        let replica = match &cluster.link {
+            Some(link) if link.replica != self.replica_id => Some(self.replica(&link.replica)),
+            _ => None,
+        };
+        Contact::from_database(cluster.last_seen, replica)
     }
 
-    /// With the releases of some profiles alone.
-    pub fn narrowed(hub: &Hub, row: Arc<Row>, is_wanted: impl Fn(&ProfileName) -> bool) -> Self {
-        let Row {
-            cluster,
-            placement,
-            statuses,
-        } = &*row;
-        let contact = hub.contact(&row.cluster);
-        let site = ClusterSnapshot {
-            plan: &placement.shape.outline,
-            generations: &placement.generations,
-            rules_generation: placement.rules_generation,
-            reported: statuses,
+    /// Returns whether the cluster has a link to any replica that runs.
+    pub fn is_connected(&self, cluster: &Cluster) -> bool {
+        self.contact(cluster).connected
+    }
+
+    /// Returns the cluster's link if another replica has it, and that replica runs.
+    pub(super) fn remote_link(&self, cluster: &ClusterName) -> Option<Presence> {
+        let link = self.store.mirror.row(cluster)?.cluster.link.clone()?;
+        let is_remote = link.replica != self.replica_id && self.replica(&link.replica).is_running;
+        is_remote.then_some(link)
+    }
+
+    pub(super) fn replica(&self, replica_id: &str) -> RemoteReplica {
+        let last_heartbeat = self.store.mirror.replicas().get(replica_id).copied();
+        let is_running = self.is_database_shared
+            && last_heartbeat
+                .is_some_and(|time| liveness::is_replica_running(time, self.clock.now()));
+        RemoteReplica {
+            last_heartbeat,
+            is_running,
+        }
+    }
+
+    /// Returns the cluster with all of its releases.
+    pub fn observe(&self, row: Arc<Row>) -> ObservedCluster {
+        self.observe_profiles(row, |_| true)
+    }
+
+    /// Returns the cluster with only the releases of the profiles that are wanted.
+    pub fn observe_profiles(
+        &self,
+        row: Arc<Row>,
+        is_wanted: impl Fn(&ProfileName) -> bool,
+    ) -> ObservedCluster {
+        let cluster = &row.cluster;
+        let contact = self.contact(cluster);
+        let snapshot = ClusterSnapshot {
+            plan: &row.placement.shape.outline,
+            generations: &row.placement.generations,
+            rules_generation: row.placement.rules_generation,
+            reported: &row.statuses,
             reported_counter: cluster.reported.counter,
             connected: contact.connected,
             offline: cluster.offline,
-            seconds_since_seen: contact
-                .last_seen
-                .filter(|_| !contact.connected)
-                .map(|time| (now() - time).max(0) as u64),
+            seconds_since_seen: contact.seconds_away(self.clock.now()),
             held: cluster.held,
             outage: &cluster.agent.outage,
         };
-        Self {
-            view: site.view_of(is_wanted),
-            contact,
-            row,
-        }
+        let view = snapshot.view_of(is_wanted);
+        ObservedCluster { row, contact, view }
     }
 }

@@ -1,4 +1,7 @@
-//! Asks a connected agent what a change to one release would do. Nothing of it is stored.
+//! Asks an agent that is connected to this process what a change to one release would do.
+//!
+//! The link carries only the preview's id. The agent then fetches the preview and sends its answer
+//! in calls of their own. Nothing of a preview is stored.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -6,95 +9,109 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
-use tonic::Status;
 use towline_link::trust::random_id;
 use towline_link::wire::MAX_DIFF_BYTES;
 use towline_link::wire::v1::AnswerPreviewRequest;
 use towline_model::text::one_line;
 use towline_model::{ClusterName, MAX_MESSAGE_BYTES};
 
-use super::links::Link;
+use super::registry::Link;
+use crate::error::{AgentCallError, LinkError, Result};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a preview may take, including its wait behind the agent's other previews.
+pub const PREVIEW_TIMEOUT: Duration = Duration::from_secs(60);
 
-struct Call {
+struct PendingPreview {
     cluster: ClusterName,
-    preview: Bytes,
+    /// An encoded `v1::Preview`.
+    encoded: Bytes,
     answer: oneshot::Sender<AnswerPreviewRequest>,
 }
 
+/// The previews that wait for an agent's answer.
 #[derive(Default)]
-pub struct Previews(Mutex<HashMap<String, Call>>);
-
-/// Ends a call, however its caller goes.
-struct Open<'a>(&'a Previews, String);
-
-impl Drop for Open<'_> {
-    fn drop(&mut self) {
-        self.0.calls().remove(&self.1);
-    }
+pub struct Previews {
+    by_id: Mutex<HashMap<String, PendingPreview>>,
 }
 
-fn unknown() -> Status {
-    Status::not_found("nobody waits for that preview")
+/// Forgets a preview when it is dropped, so that a cancelled call leaves nothing behind.
+struct RemoveOnDrop<'a> {
+    previews: &'a Previews,
+    id: &'a str,
+}
+
+impl Drop for RemoveOnDrop<'_> {
+    fn drop(&mut self) {
+        self.previews.lock().remove(self.id);
+    }
 }
 
 impl Previews {
-    fn calls(&self) -> MutexGuard<'_, HashMap<String, Call>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, PendingPreview>> {
+        self.by_id.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The diff, or why there is none.
-    pub async fn ask(
+    /// Offers an encoded `v1::Preview` to the agent, and returns the diff that it answers with.
+    pub(super) async fn ask(
         &self,
         cluster: &ClusterName,
         link: &Link,
-        preview: Bytes,
-    ) -> Result<String, String> {
-        let open = Open(self, random_id());
-        let (answer, answered) = oneshot::channel();
-        self.calls().insert(
-            open.1.clone(),
-            Call {
-                cluster: cluster.clone(),
-                preview,
-                answer,
-            },
-        );
-        let asking = async {
-            let _turn = link.preview_turn.lock().await;
-            link.preview.send_replace(open.1.clone());
-            answered.await.ok()
+        encoded: Bytes,
+    ) -> Result<String, AgentCallError> {
+        let id = random_id();
+        let _cleanup = RemoveOnDrop {
+            previews: self,
+            id: &id,
         };
-        match tokio::time::timeout(PATIENCE, link.ended.run_until_cancelled(asking)).await {
-            Ok(Some(Some(answer))) if answer.error.is_empty() => {
-                let diff = &answer.diff[..answer.diff.floor_char_boundary(MAX_DIFF_BYTES)];
-                Ok(diff.replace(|c: char| c.is_control() && c != '\n', " "))
-            }
-            Ok(Some(Some(answer))) => Err(one_line(&answer.error, MAX_MESSAGE_BYTES)),
-            Ok(_) => Err("the agent disconnected before it answered".to_owned()),
-            Err(_) => Err(format!(
-                "the agent did not answer within {} s",
-                PATIENCE.as_secs()
-            )),
+        let (answer_sender, answer_receiver) = oneshot::channel();
+        let pending = PendingPreview {
+            cluster: cluster.clone(),
+            encoded,
+            answer: answer_sender,
+        };
+        self.lock().insert(id.clone(), pending);
+
+        let exchange = async {
+            let _only_preview = link.preview_lock.lock().await;
+            link.requested_preview.send_replace(Some(id.clone()));
+            answer_receiver.await.ok()
+        };
+        let exchange = link.ended.run_until_cancelled(exchange);
+        let answer = tokio::time::timeout(PREVIEW_TIMEOUT, exchange)
+            .await
+            .map_err(|_| AgentCallError::TimedOut(PREVIEW_TIMEOUT))?
+            .flatten()
+            .ok_or(AgentCallError::Disconnected)?;
+
+        if !answer.error.is_empty() {
+            let error = one_line(&answer.error, MAX_MESSAGE_BYTES);
+            return Err(AgentCallError::Remote(error));
+        }
+        Ok(printable_diff(&answer.diff))
+    }
+
+    /// Returns the encoded preview with this id, if it was asked of `cluster`.
+    pub fn fetch(&self, cluster: &ClusterName, id: &str) -> Result<Bytes> {
+        match self.lock().get(id) {
+            Some(pending) if pending.cluster == *cluster => Ok(pending.encoded.clone()),
+            _ => Err(LinkError::UnknownPreview.into()),
         }
     }
 
-    pub fn fetch(&self, cluster: &ClusterName, id: &str) -> Result<Bytes, Status> {
-        self.calls()
-            .get(id)
-            .filter(|call| call.cluster == *cluster)
-            .map(|call| call.preview.clone())
-            .ok_or_else(unknown)
-    }
-
-    pub fn answer(
-        &self,
-        cluster: &ClusterName,
-        answer: AnswerPreviewRequest,
-    ) -> Result<(), Status> {
+    /// Hands an agent's answer to the caller that waits for it.
+    pub fn answer(&self, cluster: &ClusterName, answer: AnswerPreviewRequest) -> Result<()> {
+        // Only the cluster that was asked may answer.
         self.fetch(cluster, &answer.id)?;
-        let call = self.calls().remove(&answer.id).ok_or_else(unknown)?;
-        call.answer.send(answer).map_err(|_| unknown())
+
+        let pending = self.lock().remove(&answer.id);
+        let pending = pending.ok_or(LinkError::UnknownPreview)?;
+        let sent = pending.answer.send(answer);
+        sent.map_err(|_| LinkError::UnknownPreview.into())
     }
+}
+
+/// Bounds a diff from an agent, and blanks the control characters that a terminal would obey.
+fn printable_diff(diff: &str) -> String {
+    let bounded = &diff[..diff.floor_char_boundary(MAX_DIFF_BYTES)];
+    bounded.replace(|c: char| c.is_control() && c != '\n', " ")
 }

@@ -1,342 +1,355 @@
-//! Runs the planner for many clusters. Those that are alike are planned once, and templates are held to their limits.
+//! Runs the planner for many clusters. Clusters that are alike are planned once, and templates are
+//! held to their limits of time and memory.
 //!
-//! The planner is shown every generation as [`OLD`], and so marks what it changes as [`NEW`]. Each cluster's own numbers
-//! are put in afterwards.
+//! Generations differ from cluster to cluster, and would keep plans from being shared. So the
+//! planner is shown every generation as [`UNCHANGED`], and marks what it changes as [`CHANGED`].
+//! [`PlanOutcome::placement`] puts in each cluster's own numbers afterwards.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use tonic::Status;
 use towline_link::trust::random_id;
 use towline_model::{
-    Digest, MAX_UNMANAGED_LISTED, Namespace, Plan, ReleaseKey, ReleaseState, ReleaseStatus, Stamp,
+    Digest, MAX_UNMANAGED_LISTED, Namespace, Plan, ReleaseKey, ReleaseState, Stamp,
 };
 use towline_plan::expand::{Documents, Expander};
 use towline_plan::{ClusterToPlan, Horizon, Loss, PlanResult, RemovalTerms};
 use towline_render::template::limits;
 
-use super::fleet::{self, Fleet};
-use crate::store::{Placement, Row, Shape, Tx};
+use super::fleet::Fleet;
+use super::inputs::target_cluster;
+use crate::error::{PlanningError, Result};
+use crate::store::{self, Placement, Row, Shape, Tx};
 
-/// How many clusters' plans are in memory at once, and how many are kept for others that are alike.
-pub const BATCH: usize = 100;
-const OLD: u64 = 1;
-const NEW: u64 = 2;
+/// How many clusters' plans are in memory at once, and how many are kept for clusters that are
+/// alike.
+pub const PLAN_BATCH_SIZE: usize = 100;
+const UNCHANGED: u64 = 1;
+const CHANGED: u64 = 2;
 
-pub struct Outcome {
+/// A new plan, which one or more clusters share, and how it differs from their previous one.
+pub struct PlanOutcome {
     pub plan: Arc<Plan>,
-    pub is_as_before: bool,
-    /// These two are as in [`Planned`].
+    pub is_unchanged: bool,
+    /// What the plan takes away, as in [`PlanResult`].
     pub losses: Vec<Loss>,
+    /// The releases that the plan counts as introduced by a revision, as in [`PlanResult`].
     introduces: BTreeSet<ReleaseKey>,
-    /// Once it is stored.
-    pub shape: OnceLock<Arc<Shape>>,
-    has_new_orders: bool,
+    /// The plan's stored form, once it has been stored.
+    pub stored_shape: OnceLock<Arc<Shape>>,
+    has_new_assignment: bool,
     has_new_rules: bool,
-    /// For each entry that is unchanged, its place in the previous assignment.
-    origins: Vec<Option<usize>>,
+    /// For each release and removal, its index in the previous assignment if it is unchanged.
+    previous_indexes: Vec<Option<usize>>,
 }
 
-impl Outcome {
-    fn new(
-        previous: &Plan,
-        PlanResult {
-            mut plan,
-            losses,
-            introduces,
-        }: PlanResult,
-    ) -> Self {
+/// Resets a generation to [`UNCHANGED`], and returns whether the planner had marked it.
+fn take_change_mark(generation: &mut u64) -> bool {
+    std::mem::replace(generation, UNCHANGED) == CHANGED
+}
+
+impl PlanOutcome {
+    fn new(previous: &Plan, result: PlanResult) -> Self {
+        let mut plan = result.plan;
         let assignment = &mut plan.assignment;
-        let were_new = Vec::from_iter(
-            assignment
-                .generations_mut()
-                .map(|generation| std::mem::replace(generation, OLD) == NEW),
-        );
-        let places: HashMap<_, _> = previous.assignment.keys().zip(0..).collect();
-        let origins = assignment
+        let marks: Vec<bool> = assignment.generations_mut().map(take_change_mark).collect();
+        let has_new_assignment = take_change_mark(&mut assignment.stamp.counter);
+        let has_new_rules = take_change_mark(&mut assignment.rules_generation);
+
+        let index_by_key: HashMap<_, _> = previous.assignment.keys().zip(0..).collect();
+        let previous_indexes = assignment
             .keys()
-            .zip(were_new)
-            .map(|(key, is_new)| places.get(key).copied().filter(|_| !is_new))
+            .zip(marks)
+            .map(|(key, is_changed)| {
+                if is_changed {
+                    None
+                } else {
+                    index_by_key.get(key).copied()
+                }
+            })
             .collect();
-        let [has_new_orders, has_new_rules] = [
-            &mut assignment.stamp.counter,
-            &mut assignment.rules_generation,
-        ]
-        .map(|number| std::mem::replace(number, OLD) == NEW);
+
         Self {
-            is_as_before: plan == *previous,
+            is_unchanged: plan == *previous,
             plan: Arc::new(plan),
-            losses,
-            introduces,
-            shape: OnceLock::new(),
-            has_new_orders,
+            losses: result.losses,
+            introduces: result.introduces,
+            stored_shape: OnceLock::new(),
+            has_new_assignment,
             has_new_rules,
-            origins,
+            previous_indexes,
         }
     }
 
-    /// `counter` is that of the cluster's next assignment.
-    pub fn placement(&self, shape: Arc<Shape>, before: &Placement, counter: u64) -> Placement {
+    /// Gives the shared plan one cluster's own numbers. What has changed gets `next_counter`, and
+    /// the rest keeps the numbers of `previous`.
+    pub fn placement(
+        &self,
+        shape: Arc<Shape>,
+        previous: &Placement,
+        next_counter: u64,
+    ) -> Placement {
+        let stamp = if self.has_new_assignment {
+            Stamp {
+                counter: next_counter,
+                id: random_id(),
+            }
+        } else {
+            previous.stamp.clone()
+        };
+        let generations = self
+            .previous_indexes
+            .iter()
+            .map(|index| index.and_then(|index| previous.generations.get(index).copied()))
+            .map(|generation| generation.unwrap_or(next_counter))
+            .collect();
+        let rules_generation = if self.has_new_rules {
+            next_counter
+        } else {
+            previous.rules_generation
+        };
         Placement {
             shape,
-            stamp: if self.has_new_orders {
-                Stamp {
-                    counter,
-                    id: random_id(),
-                }
-            } else {
-                before.stamp.clone()
-            },
-            generations: self
-                .origins
-                .iter()
-                .map(|origin| {
-                    origin
-                        .and_then(|at| before.generations.get(at).copied())
-                        .unwrap_or(counter)
-                })
-                .collect(),
-            rules_generation: if self.has_new_rules {
-                counter
-            } else {
-                before.rules_generation
-            },
+            stamp,
+            generations,
+            rules_generation,
         }
     }
 }
 
-/// Those of `releases` that the site has reported as orphans, or as installed by other means.
-async fn running_already(
+/// Returns those of `releases` that the site may run already, as orphans or installed by other
+/// means.
+async fn preexisting_releases(
     tx: &mut Tx,
     row: &Row,
     releases: &BTreeSet<ReleaseKey>,
-) -> crate::store::Result<BTreeSet<ReleaseKey>> {
+) -> store::Result<BTreeSet<ReleaseKey>> {
     if releases.is_empty() {
         return Ok(BTreeSet::new());
     }
-    let is_running = |status: &ReleaseStatus| {
-        status.state == ReleaseState::Orphaned || status.installed.is_some()
-    };
+
     let assignment = &row.placement.shape.outline.assignment;
     let mut running = BTreeSet::new();
     for (key, status) in row.statuses.iter() {
-        if status.state != ReleaseState::Removed
-            && is_running(status)
-            && assignment.release(key).is_none()
-        {
+        let is_running = status.state != ReleaseState::Removed
+            && (status.state == ReleaseState::Orphaned || status.installed.is_some());
+        if is_running && assignment.release(key).is_none() {
             running.insert(key.clone());
         }
     }
-    let mut is_census_cut = false;
+
+    let mut is_census_truncated = false;
     if row.cluster.census_digest.is_some()
         && let Some(census) = tx.census(&row.cluster.name).await?
     {
-        is_census_cut = census.unmanaged.len() >= MAX_UNMANAGED_LISTED;
+        is_census_truncated = census.unmanaged.len() >= MAX_UNMANAGED_LISTED;
         running.extend(census.unmanaged.into_iter().map(|release| release.key));
     }
+
     // The hub does not know which objects an orphaned release of plain manifests has.
-    let has_loose_objects = running.iter().any(ReleaseKey::is_resources);
-    let may_run = |key: &&ReleaseKey| {
+    let has_unknown_objects = running.iter().any(ReleaseKey::is_resources);
+    let may_be_running = |key: &&ReleaseKey| {
         if key.is_resources() {
-            has_loose_objects
+            has_unknown_objects
         } else {
-            is_census_cut || running.contains(key)
+            is_census_truncated || running.contains(key)
         }
     };
-    Ok(releases.iter().filter(may_run).cloned().collect())
+    Ok(releases.iter().filter(may_be_running).cloned().collect())
 }
 
-/// All that a cluster's plan depends on, unless a template looks at it.
+/// Everything that a cluster's plan depends on, unless a template reads the cluster itself.
+/// Clusters with equal keys can share one plan.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Likeness {
-    previous: Digest,
+struct SharingKey {
+    previous_shape: Digest,
     namespace: Namespace,
     is_paused: bool,
     is_name_unapproved: bool,
-    marks: Vec<usize>,
+    /// The planner's summary of how profiles and rollouts treat the cluster.
+    selection: Vec<usize>,
+    /// The removals that the agent has acknowledged.
     removed: BTreeSet<ReleaseKey>,
     orphans: BTreeSet<ReleaseKey>,
 }
 
-pub struct Planning {
+/// The planner's answer for one cluster.
+struct PlannedCluster {
+    outcome: Arc<PlanOutcome>,
+    /// This is false if a template read something of the cluster that its [`SharingKey`] lacks.
+    is_shareable: bool,
+}
+
+/// Plans batches of clusters against one snapshot of the fleet.
+pub struct BatchPlanner {
     fleet: Arc<Fleet>,
     horizon: Horizon,
     terms: RemovalTerms,
-    minds_orphans: bool,
-    shared: HashMap<Likeness, Arc<Outcome>>,
+    /// Orphans bear on a plan only if some profile asks for a release to be uninstalled.
+    considers_orphans: bool,
+    shared_outcomes: HashMap<SharingKey, Arc<PlanOutcome>>,
 }
 
-impl Planning {
-    pub fn new(fleet: &Arc<Fleet>, horizon: Horizon) -> Self {
-        Self::on_terms(fleet, horizon, RemovalTerms::default())
-    }
-
-    pub fn on_terms(fleet: &Arc<Fleet>, horizon: Horizon, terms: RemovalTerms) -> Self {
-        let minds_orphans = fleet.planner.has_uninstalls();
+impl BatchPlanner {
+    pub fn new(fleet: &Arc<Fleet>, horizon: Horizon, terms: RemovalTerms) -> Self {
         Self {
             fleet: fleet.clone(),
             horizon,
             terms,
-            minds_orphans,
-            shared: HashMap::new(),
+            considers_orphans: fleet.planner.has_uninstalls(),
+            shared_outcomes: HashMap::new(),
         }
     }
 
-    /// As [`Self::plan`], for plans that are to be stored. A revision that adopts a release which the site ran already
-    /// must not count as having introduced it, or an undo would uninstall it.
-    pub async fn plan_to_store(
+    /// Does as [`Self::plan`], for plans that are to be stored. A revision that adopts a release
+    /// which the site ran already must not count as having introduced it, or an undo would
+    /// uninstall it. Such a cluster is planned again by itself.
+    pub async fn plan_for_storing(
         &mut self,
         tx: &mut Tx,
         rows: &[Arc<Row>],
-    ) -> Result<Vec<Arc<Outcome>>, Status> {
+    ) -> Result<Vec<Arc<PlanOutcome>>> {
         let mut outcomes = self.plan(tx, rows).await?;
         for (row, outcome) in rows.iter().zip(&mut outcomes) {
-            let preexisting = running_already(tx, row, &outcome.introduces).await?;
-            if !preexisting.is_empty() {
-                let terms = RemovalTerms {
-                    preexisting,
-                    ..self.terms.clone()
-                };
-                let mut alone = Self::on_terms(&self.fleet, self.horizon.clone(), terms);
-                if let Some(corrected) = alone.plan(tx, std::slice::from_ref(row)).await?.pop() {
-                    *outcome = corrected;
-                }
+            let preexisting = preexisting_releases(tx, row, &outcome.introduces).await?;
+            if preexisting.is_empty() {
+                continue;
+            }
+            let terms = RemovalTerms {
+                preexisting,
+                ..self.terms.clone()
+            };
+            let mut planner = Self::new(&self.fleet, self.horizon.clone(), terms);
+            if let Some(corrected) = planner.plan(tx, std::slice::from_ref(row)).await?.pop() {
+                *outcome = corrected;
             }
         }
         Ok(outcomes)
     }
 
-    fn likeness(
-        &self,
-        Row {
-            cluster,
-            placement,
-            statuses,
-        }: &Row,
-    ) -> Likeness {
-        let assignment = &placement.shape.outline.assignment;
-        let removals = assignment
-            .removals
-            .iter()
-            .zip(placement.generations.iter().skip(assignment.releases.len()));
-        let removed = removals.filter(|(removal, generation)| {
-            !cluster.held
-                && statuses
-                    .get(&removal.key)
-                    .is_some_and(|status| status.acknowledges_removal(**generation))
-        });
-        let reported = statuses
-            .iter()
-            .take_while(|_| self.minds_orphans && !cluster.held);
-        Likeness {
-            previous: placement.shape.digest,
+    fn sharing_key(&self, row: &Row) -> SharingKey {
+        let cluster = &row.cluster;
+        let mut removed = BTreeSet::new();
+        let mut orphans = BTreeSet::new();
+
+        // The reports of a held cluster answer an assignment from another history.
+        if !cluster.held {
+            let assignment = &row.placement.shape.outline.assignment;
+            // The generations of the removals follow those of the releases.
+            let generations = row
+                .placement
+                .generations
+                .iter()
+                .skip(assignment.releases.len());
+            for (removal, generation) in assignment.removals.iter().zip(generations) {
+                let status = row.statuses.get(&removal.key);
+                if status.is_some_and(|status| status.acknowledges_removal(*generation)) {
+                    removed.insert(removal.key.clone());
+                }
+            }
+            if self.considers_orphans {
+                orphans = row
+                    .statuses
+                    .iter()
+                    .filter(|(_, status)| status.state == ReleaseState::Orphaned)
+                    .map(|(key, _)| key.clone())
+                    .collect();
+            }
+        }
+
+        SharingKey {
+            previous_shape: row.placement.shape.digest,
             namespace: cluster.entry.namespace.clone(),
             is_paused: cluster.entry.paused,
             is_name_unapproved: cluster.entry.is_name_unapproved,
-            marks: self.fleet.planner.likeness(&fleet::place(cluster)),
-            removed: removed.map(|(removal, _)| removal.key.clone()).collect(),
-            orphans: reported
-                .filter(|(_, status)| status.state == ReleaseState::Orphaned)
-                .map(|(key, _)| key.clone())
-                .collect(),
+            selection: self.fleet.planner.likeness(&target_cluster(cluster)),
+            removed,
+            orphans,
         }
     }
 
-    /// For at most [`BATCH`] clusters.
-    pub async fn plan(
-        &mut self,
-        tx: &mut Tx,
-        rows: &[Arc<Row>],
-    ) -> Result<Vec<Arc<Outcome>>, Status> {
-        if self.shared.len() > BATCH {
-            self.shared.clear();
+    /// Returns an outcome for each row, in order. Pass at most [`PLAN_BATCH_SIZE`] rows.
+    pub async fn plan(&mut self, tx: &mut Tx, rows: &[Arc<Row>]) -> Result<Vec<Arc<PlanOutcome>>> {
+        if self.shared_outcomes.len() > PLAN_BATCH_SIZE {
+            self.shared_outcomes.clear();
         }
-        let likenesses = Vec::from_iter(rows.iter().map(|row| self.likeness(row)));
+        let keys: Vec<_> = rows.iter().map(|row| self.sharing_key(row)).collect();
         let mut outcomes = vec![None; rows.len()];
-        // First one of each likeness, and then those that it could not stand for.
+
+        // The first round plans one cluster for each key. The second plans the clusters whose key
+        // turned out to have no shareable plan.
         for is_first_round in [true, false] {
-            let mut subjects = Vec::new();
-            let mut places = Vec::new();
-            let mut asked = std::collections::HashSet::new();
-            for (at, (row, likeness)) in rows.iter().zip(&likenesses).enumerate() {
-                outcomes[at] = outcomes[at]
-                    .take()
-                    .or_else(|| self.shared.get(likeness).cloned());
-                if outcomes[at].is_none() && (asked.insert(likeness) || !is_first_round) {
-                    let Likeness {
-                        is_paused,
-                        removed,
-                        orphans,
-                        ..
-                    } = likeness.clone();
-                    let previous = tx.whole(&row.placement.shape).await?;
-                    subjects.push(ClusterToPlan {
-                        place: fleet::place(&row.cluster),
-                        is_paused,
-                        previous,
-                        removed,
-                        orphans,
-                        next: Stamp {
-                            counter: NEW,
-                            id: String::new(),
-                        },
-                        terms: self.terms.clone(),
-                    });
-                    places.push(at);
+            let mut clusters = Vec::new();
+            let mut indexes = Vec::new();
+            let mut keys_in_round = HashSet::new();
+            for (index, (row, key)) in rows.iter().zip(&keys).enumerate() {
+                if outcomes[index].is_none() {
+                    outcomes[index] = self.shared_outcomes.get(key).cloned();
+                }
+                if outcomes[index].is_none() && (keys_in_round.insert(key) || !is_first_round) {
+                    clusters.push(self.cluster_to_plan(tx, row, key).await?);
+                    indexes.push(index);
                 }
             }
-            for (at, (outcome, is_personal)) in
-                places.into_iter().zip(self.run(tx, subjects).await?)
-            {
-                self.shared
-                    .extend((!is_personal).then(|| (likenesses[at].clone(), outcome.clone())));
-                outcomes[at] = Some(outcome);
+
+            let planned = self.run_planner(tx, clusters).await?;
+            for (index, planned) in indexes.into_iter().zip(planned) {
+                if planned.is_shareable {
+                    self.shared_outcomes
+                        .insert(keys[index].clone(), planned.outcome.clone());
+                }
+                outcomes[index] = Some(planned.outcome);
             }
         }
         Ok(outcomes.into_iter().flatten().collect())
     }
 
-    /// Templates decide which objects a cluster reads, so those are read as the planner asks for them.
-    async fn run(
+    async fn cluster_to_plan(
         &self,
         tx: &mut Tx,
-        subjects: Vec<ClusterToPlan>,
-    ) -> Result<Vec<(Arc<Outcome>, bool)>, Status> {
-        let subjects = Arc::new(subjects);
-        let mut documents = Documents::default();
-        if subjects.is_empty() {
+        row: &Row,
+        key: &SharingKey,
+    ) -> store::Result<ClusterToPlan> {
+        let previous = tx.whole(&row.placement.shape).await?;
+        Ok(ClusterToPlan {
+            place: target_cluster(&row.cluster),
+            is_paused: key.is_paused,
+            previous,
+            removed: key.removed.clone(),
+            orphans: key.orphans.clone(),
+            next: Stamp {
+                counter: CHANGED,
+                id: String::new(),
+            },
+            terms: self.terms.clone(),
+        })
+    }
+
+    /// Runs the planner on a thread of its own. Templates decide which objects a cluster reads, so
+    /// the planner names those that it lacks, and runs again once they have been read.
+    async fn run_planner(
+        &self,
+        tx: &mut Tx,
+        clusters: Vec<ClusterToPlan>,
+    ) -> Result<Vec<PlannedCluster>> {
+        if clusters.is_empty() {
             return Ok(Vec::new());
         }
+        let clusters = Arc::new(clusters);
+        let mut documents = Documents::default();
         loop {
             let fleet = self.fleet.clone();
-            let subjects = subjects.clone();
+            let clusters = clusters.clone();
             let horizon = self.horizon.clone();
-            let work = move || {
-                let mut expander = Expander::new(documents);
-                let plan = |subject: &ClusterToPlan| {
-                    let outcome = Outcome::new(
-                        &subject.previous,
-                        fleet.planner.plan(subject, &horizon, &mut expander),
-                    );
-                    (
-                        Arc::new(outcome),
-                        std::mem::take(&mut expander.was_personal),
-                    )
-                };
-                (
-                    Vec::from_iter(subjects.iter().map(plan)),
-                    expander.documents,
-                )
-            };
-            let planned = tokio::task::spawn_blocking(|| limits::confine(work))
+            let work = move || plan_clusters(&fleet, &clusters, &horizon, documents);
+            let (planned, documents_after) = tokio::task::spawn_blocking(|| limits::confine(work))
                 .await
-                .map_err(|error| Status::internal(error.to_string()))?;
-            let outcomes;
-            (outcomes, documents) = planned.map_err(|error| {
-                Status::failed_precondition(format!("cannot plan, so nothing was changed: {error}"))
-            })?;
+                .map_err(|error| PlanningError::PlannerCrashed(error.to_string()))?
+                .map_err(|error| PlanningError::TemplateLimit(error.to_string()))?;
+
+            documents = documents_after;
             if documents.unread.is_empty() {
-                return Ok(outcomes);
+                return Ok(planned);
             }
             for id in std::mem::take(&mut documents.unread) {
                 let document = tx.document(&id).await?;
@@ -344,4 +357,23 @@ impl Planning {
             }
         }
     }
+}
+
+/// Returns the plans, and `documents` with the ids of the objects that the planner lacked.
+fn plan_clusters(
+    fleet: &Fleet,
+    clusters: &[ClusterToPlan],
+    horizon: &Horizon,
+    documents: Documents,
+) -> (Vec<PlannedCluster>, Documents) {
+    let mut expander = Expander::new(documents);
+    let mut planned = Vec::with_capacity(clusters.len());
+    for cluster in clusters {
+        let result = fleet.planner.plan(cluster, horizon, &mut expander);
+        planned.push(PlannedCluster {
+            outcome: Arc::new(PlanOutcome::new(&cluster.previous, result)),
+            is_shareable: !std::mem::take(&mut expander.was_personal),
+        });
+    }
+    (planned, expander.documents)
 }

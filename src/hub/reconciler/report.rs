@@ -1,4 +1,5 @@
-//! Puts the losses of a change into words. However large the fleet, the text stays short.
+//! Counts the losses of a change, and puts them into words. The text stays short however large the
+//! fleet is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,128 +7,143 @@ use towline_model::ClusterName;
 use towline_model::text::{counted, one_line, some_of};
 use towline_plan::{Loss, LossExtent, LossVerdict};
 
-/// A refusal's text travels in HTTP/2 headers, twice, and may take three times its length there.
+/// A refusal's text travels twice in HTTP/2 headers, and may take three times its length there.
 const MAX_LIST_BYTES: usize = 2_400;
 const MAX_LINE_BYTES: usize = 800;
-const CLUSTERS_NAMED: usize = 5;
-const OBJECTS_NAMED: usize = 10;
+const MAX_CLUSTERS_NAMED: usize = 5;
+const MAX_OBJECTS_NAMED: usize = 10;
+
+/// Whether a text says what a change does, or what it would do.
+#[derive(Clone, Copy)]
+pub enum Wording {
+    Actual,
+    DryRun,
+}
 
 /// Losses, each with the clusters that have it.
 #[derive(Default)]
-pub struct Tally(BTreeMap<Loss, BTreeSet<ClusterName>>);
+pub struct LossTally {
+    clusters_by_loss: BTreeMap<Loss, BTreeSet<ClusterName>>,
+}
 
-impl Tally {
+impl LossTally {
     pub fn add(&mut self, cluster: &ClusterName, loss: &Loss) {
         let mut loss = loss.clone();
         if loss.verdict == LossVerdict::AcceptedEarlier {
-            // A change may defer a loss, and then start the cluster's turn itself. That is still one loss.
+            // One change may defer a loss, and then start the rollout on this cluster itself. That
+            // is still one loss.
             loss.verdict = LossVerdict::New;
             let deferred = Loss {
                 is_deferred: true,
                 ..loss.clone()
             };
-            if self
-                .0
-                .get_mut(&deferred)
-                .is_some_and(|clusters| clusters.remove(cluster) && clusters.is_empty())
-            {
-                self.0.remove(&deferred);
-            }
+            self.remove(cluster, &deferred);
         }
-        self.0.entry(loss).or_default().insert(cluster.clone());
+        let clusters = self.clusters_by_loss.entry(loss).or_default();
+        clusters.insert(cluster.clone());
     }
 
-    /// On all clusters together.
-    pub fn uninstalls(&self) -> usize {
-        let uninstalls = self.0.iter().filter(|(loss, _)| loss.is_uninstall());
-        BTreeSet::from_iter(
-            uninstalls
-                .flat_map(|(loss, clusters)| clusters.iter().map(move |name| (name, &loss.key))),
-        )
-        .len()
+    fn remove(&mut self, cluster: &ClusterName, loss: &Loss) {
+        let Some(clusters) = self.clusters_by_loss.get_mut(loss) else {
+            return;
+        };
+        clusters.remove(cluster);
+        if clusters.is_empty() {
+            self.clusters_by_loss.remove(loss);
+        }
     }
 
-    pub fn clusters_with_uninstalls(&self) -> usize {
-        BTreeSet::from_iter(
-            self.0
-                .iter()
-                .filter(|(loss, _)| loss.is_uninstall())
-                .flat_map(|(_, names)| names),
-        )
-        .len()
+    fn uninstalls(&self) -> impl Iterator<Item = (&Loss, &BTreeSet<ClusterName>)> {
+        self.clusters_by_loss
+            .iter()
+            .filter(|(loss, _)| loss.is_uninstall())
     }
 
-    pub fn clusters(&self) -> usize {
-        BTreeSet::from_iter(self.0.values().flatten()).len()
+    /// Counts each release once for each cluster that loses it.
+    pub fn count_uninstalls(&self) -> usize {
+        let mut distinct = BTreeSet::new();
+        for (loss, clusters) in self.uninstalls() {
+            distinct.extend(clusters.iter().map(|cluster| (cluster, &loss.key)));
+        }
+        distinct.len()
     }
 
-    /// Empty unless there is exactly one.
-    pub fn only_cluster(&self) -> &str {
-        let mut names = self.0.values().flatten();
-        names
-            .next()
-            .filter(|first| names.all(|other| other == *first))
-            .map_or("", ClusterName::as_str)
+    pub fn count_clusters_with_uninstalls(&self) -> usize {
+        let clusters = self.uninstalls().flat_map(|(_, clusters)| clusters);
+        clusters.collect::<BTreeSet<_>>().len()
     }
 
-    /// A heading and the list, or nothing.
-    pub fn as_removed(&self, is_dry_run: bool) -> Vec<String> {
-        let uninstalls = self.uninstalls();
+    /// Counts the clusters that lose a release or single objects.
+    pub fn count_clusters(&self) -> usize {
+        let clusters = self.clusters_by_loss.values().flatten();
+        clusters.collect::<BTreeSet<_>>().len()
+    }
+
+    /// Returns the cluster's name if all losses are on one cluster.
+    pub fn only_cluster(&self) -> Option<&str> {
+        let mut clusters = self.clusters_by_loss.values().flatten();
+        let first = clusters.next()?;
+        let is_only = clusters.all(|other| other == first);
+        is_only.then(|| first.as_str())
+    }
+
+    /// Returns a heading and the list for losses that go ahead, or nothing if there are none.
+    pub fn describe_as_removed(&self, wording: Wording) -> Vec<String> {
+        let uninstalls = self.count_uninstalls();
         let heading = if uninstalls > 0 {
-            let verb = if is_dry_run {
-                "would uninstall"
-            } else {
-                "uninstalls"
+            let verb = match wording {
+                Wording::Actual => "uninstalls",
+                Wording::DryRun => "would uninstall",
             };
-            let clusters = counted(self.clusters_with_uninstalls(), "cluster");
+            let clusters = counted(self.count_clusters_with_uninstalls(), "cluster");
             format!("this {verb} releases from {clusters}, {uninstalls} in all:")
         } else {
-            let verb = if is_dry_run {
-                "would delete"
-            } else {
-                "deletes"
+            let verb = match wording {
+                Wording::Actual => "deletes",
+                Wording::DryRun => "would delete",
             };
-            format!(
-                "this {verb} objects from {}:",
-                counted(self.clusters(), "cluster")
-            )
+            let clusters = counted(self.count_clusters(), "cluster");
+            format!("this {verb} objects from {clusters}:")
         };
-        self.under(heading)
+        self.lines_under(heading)
     }
 
-    pub fn as_withheld(&self, is_dry_run: bool) -> Vec<String> {
-        let verb = if is_dry_run { "would be" } else { "are" };
-        let which = if self.only_cluster().is_empty() {
-            "--all"
-        } else {
-            self.only_cluster()
+    /// Returns a heading and the list for losses that are withheld, or nothing if there are none.
+    pub fn describe_as_withheld(&self, wording: Wording) -> Vec<String> {
+        let verb = match wording {
+            Wording::Actual => "are",
+            Wording::DryRun => "would be",
         };
-        self.under(format!(
-            "these {verb} kept running on {} until a profile lists them, or `towline cluster confirm-removals {which}` \
-             removes them:",
-            counted(self.clusters(), "cluster")
+        let clusters = counted(self.count_clusters(), "cluster");
+        let argument = self.only_cluster().unwrap_or("--all");
+        self.lines_under(format!(
+            "these {verb} kept running on {clusters} until a profile lists them, or \
+             `towline cluster confirm-removals {argument}` removes them:"
         ))
     }
 
-    fn under(&self, heading: String) -> Vec<String> {
-        if self.0.is_empty() {
-            Vec::new()
-        } else {
-            [vec![heading], self.lines()].concat()
+    fn lines_under(&self, heading: String) -> Vec<String> {
+        if self.clusters_by_loss.is_empty() {
+            return Vec::new();
         }
+        let mut lines = vec![heading];
+        lines.extend(self.lines());
+        lines
     }
 
-    /// Indented, with whole releases first.
+    /// Returns an indented line for each loss that fits, with whole releases first.
     pub fn lines(&self) -> Vec<String> {
-        let mut losses = Vec::from_iter(&self.0);
+        let mut losses: Vec<_> = self.clusters_by_loss.iter().collect();
         losses.sort_by_key(|(loss, _)| !loss.is_uninstall());
+
         let mut lines = Vec::new();
         let mut bytes = 0;
         for (loss, clusters) in losses {
             let line = format!("  {}", one_line(&describe(loss, clusters), MAX_LINE_BYTES));
             bytes += line.len();
             if bytes > MAX_LIST_BYTES {
-                lines.push(format!("  and {} more", self.0.len() - lines.len()));
+                let left_out = self.clusters_by_loss.len() - lines.len();
+                lines.push(format!("  and {left_out} more"));
                 break;
             }
             lines.push(line);
@@ -138,23 +154,22 @@ impl Tally {
 
 fn describe(loss: &Loss, clusters: &BTreeSet<ClusterName>) -> String {
     let Loss { profile, key, .. } = loss;
-    let objects = some_of(loss.objects.iter(), OBJECTS_NAMED);
+    let objects = some_of(loss.objects.iter(), MAX_OBJECTS_NAMED);
     let what = match &loss.extent {
         LossExtent::Release if loss.objects.is_empty() => key.to_string(),
         LossExtent::Release => format!("{key} ({objects})"),
         LossExtent::EmptySource(_) | LossExtent::Objects => format!("{objects} in {key}"),
     };
-    let mut line = format!(
-        "{what} of profile/{profile}, on {}",
-        some_of(clusters.iter(), CLUSTERS_NAMED)
-    );
+    let clusters = some_of(clusters.iter(), MAX_CLUSTERS_NAMED);
+
+    let mut line = format!("{what} of profile/{profile}, on {clusters}");
     if let LossExtent::EmptySource(source) = &loss.extent {
         line.push_str(&format!(", as {source} gives no object"));
     }
-    match loss.verdict {
-        LossVerdict::Withheld(reason) => line.push_str(&format!(", since {reason}")),
-        _ if loss.is_deferred => line.push_str(", once the rollout or the pause lets it"),
-        _ => {}
+    if let LossVerdict::Withheld(reason) = loss.verdict {
+        line.push_str(&format!(", since {reason}"));
+    } else if loss.is_deferred {
+        line.push_str(", once the rollout or the pause lets it");
     }
     line
 }

@@ -1,183 +1,181 @@
-//! Keeps rollouts moving. All their state is in the database, so a restart only interrupts the looking.
+//! Advances rollouts. All of their state is in the database, so a restart loses nothing.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
-use tonic::Status;
-use towline_model::SyncMode;
+use towline_model::{ClusterName, SyncMode};
 use towline_plan::{MemberCondition, ProfileState, RemovalTerms, RolloutClock, RolloutMember};
 
 use super::change::Change;
-use super::observed::Observed;
-use super::{Hub, fleet, now};
-use crate::store::{self, Tx};
+use super::state::Reconciler;
+use crate::error::Result;
+use crate::event::NO_CLUSTER;
+use crate::links::ObservedCluster;
+use crate::store::{self, Row, Tx};
 
-const INTERVAL: Duration = Duration::from_millis(250);
+/// A rollout that can advance, with its clusters as they are now.
+struct ActiveRollout {
+    state: ProfileState,
+    members: Vec<RolloutMember>,
+}
 
-/// The clusters that it is for, but for those that `OneTime` has set for good.
-pub fn members(
-    hub: &Hub,
-    tx: &Tx,
-    ProfileState {
-        profile, history, ..
-    }: &ProfileState,
-) -> Vec<RolloutMember> {
-    let member = |row: Arc<store::Row>| {
-        let standing = row
-            .placement
-            .shape
-            .outline
-            .standings
-            .get(&profile.name)
-            .filter(|standing| standing.matched)?;
-        let is_set = profile.spec.sync_mode == SyncMode::OneTime
-            && standing.complete
-            && standing.revision != Some(history.target);
+impl Reconciler {
+    /// Returns the clusters that a profile selects, except for those that `OneTime` has left at
+    /// another revision for good.
+    pub fn rollout_members(&self, tx: &Tx, state: &ProfileState) -> Vec<RolloutMember> {
+        let rows = tx.rows();
+        rows.iter()
+            .filter_map(|row| self.rollout_member(row, state))
+            .collect()
+    }
+
+    fn rollout_member(&self, row: &Arc<Row>, state: &ProfileState) -> Option<RolloutMember> {
+        let profile = &state.profile;
+        let placement = row.placement.shape.outline.standings.get(&profile.name)?;
+        let is_final = profile.spec.sync_mode == SyncMode::OneTime
+            && placement.complete
+            && placement.revision != Some(state.history.target);
+        if !placement.matched || is_final {
+            return None;
+        }
+
         let cluster = &row.cluster;
-        let Observed { contact, view, .. } =
-            Observed::narrowed(hub, row.clone(), |name| *name == profile.name);
-        (!is_set).then(|| RolloutMember {
+        let ObservedCluster { contact, view, .. } = self
+            .connectivity
+            .observe_profiles(row.clone(), |name| *name == profile.name);
+        let is_exempt = cluster.entry.paused
+            || cluster.held
+            || placement.contested
+            || view.releases.iter().any(|release| release.held);
+        Some(RolloutMember {
             name: cluster.name.clone(),
             labels: cluster.all_labels(),
-            revision: standing.revision,
+            revision: placement.revision,
             connected: contact.connected,
-            last_heard: contact.last_heard.filter(|_| !cluster.offline),
-            is_exempt: cluster.entry.paused
-                || cluster.held
-                || standing.contested
-                || view.releases.iter().any(|release| release.held),
-            condition: MemberCondition::of(&profile.name, standing, &view),
+            last_heard: if cluster.offline {
+                None
+            } else {
+                contact.last_heard
+            },
+            is_exempt,
+            condition: MemberCondition::of(&profile.name, placement, &view),
         })
-    };
-    tx.rows().into_iter().filter_map(member).collect()
-}
+    }
 
-async fn under_way(
-    hub: &Hub,
-    tx: &mut Tx,
-) -> store::Result<Vec<(ProfileState, Vec<RolloutMember>)>> {
-    let fleet = hub.fleet(tx).await?;
-    Ok(fleet
-        .planner
-        .courses()
-        .filter(|course| course.can_move())
-        .map(|course| (course.clone(), members(hub, tx, course)))
-        .collect())
-}
+    async fn active_rollouts(&self, tx: &mut Tx) -> store::Result<Vec<ActiveRollout>> {
+        let fleet = self.fleet(tx).await?;
+        let active = fleet.profile_states().filter(|state| state.can_move());
+        let rollouts = active.map(|state| ActiveRollout {
+            state: state.clone(),
+            members: self.rollout_members(tx, state),
+        });
+        Ok(rollouts.collect())
+    }
 
-impl Hub {
-    fn clock(&self) -> RolloutClock {
+    fn rollout_clock(&self) -> RolloutClock {
         RolloutClock {
-            now: now(),
-            hub_started: self.started.load(Relaxed),
+            now: self.clock.now(),
+            hub_started: self.availability.listening_since(),
         }
     }
+
+    /// Advances every rollout that can advance, and returns whether any was under way. It first
+    /// looks without the write lock, and takes that only if there is something to store.
+    pub async fn check_rollouts(self: &Arc<Self>) -> Result<bool> {
+        let rollouts = self.active_rollouts(&mut self.store.read().await?).await?;
+        let is_any_active = !rollouts.is_empty();
+
+        let mut has_any_advanced = false;
+        for ActiveRollout { mut state, members } in rollouts {
+            let old_history = state.history.clone();
+            let steps = state.advance(&members, self.rollout_clock());
+            for cluster in &steps.to_probe {
+                if let Some(link) = self.connectivity.links.get(cluster) {
+                    link.probe_requested.notify_one();
+                }
+            }
+            has_any_advanced |= state.history != old_history;
+        }
+
+        if has_any_advanced {
+            let mut change = self.begin().await?;
+            change.advance_rollouts().await?;
+            change.commit().await?;
+        }
+        Ok(is_any_active)
+    }
+}
+
+/// What has to be planned again after the rollouts have advanced.
+#[derive(Default)]
+struct RolloutEffects {
+    /// The clusters that a rollout has just reached.
+    started: Vec<ClusterName>,
+    affects_all_clusters: bool,
+    is_undo: bool,
 }
 
 impl Change {
     /// Takes every rollout as far as it can go now.
-    pub async fn steer(&mut self) -> Result<(), Status> {
-        let mut started = Vec::new();
-        let mut moves_all = false;
-        let mut is_undo = false;
-        for (mut course, members) in under_way(&self.hub, &mut self.tx).await? {
-            let before = course.history.clone();
-            let steps = course.advance(&members, self.hub.clock());
-            for (is_warning, reason, message) in steps.events {
-                let message = format!("profile {}: {message}", course.profile.name);
-                if is_warning {
-                    self.warn("", reason, &message).await?
-                } else {
-                    self.note("", reason, &message)
-                }
-            }
-            if steps.must_undo {
-                course.undo().map_err(crate::invalid)?;
-                is_undo = true;
-                self.note(
-                    "",
-                    "RolloutUndone",
-                    &format!(
-                        "profile {} is back at revision {}",
-                        course.profile.name, course.history.target
-                    ),
-                );
-                self.rewrite(&mut course).await?;
-            }
-            if course.history != before {
-                self.tx.put(&course.history).await?;
-            }
-            // Those that wait are told why.
-            moves_all |= steps.is_complete || steps.has_halted;
-            started.extend(steps.started);
+    pub(super) async fn advance_rollouts(&mut self) -> Result<()> {
+        let mut effects = RolloutEffects::default();
+        for rollout in self.reconciler.active_rollouts(&mut self.tx).await? {
+            self.advance_rollout(rollout, &mut effects).await?;
         }
-        started.sort();
-        started.dedup();
-        // These steps are the hub's own, even if they come up in an operator's command.
-        let confirmation = self.guard.confirmation.take();
-        let terms = std::mem::replace(
-            &mut self.guard.terms,
-            RemovalTerms {
-                is_undo,
-                ..RemovalTerms::default()
-            },
-        );
-        let result = if moves_all {
+        effects.started.sort();
+        effects.started.dedup();
+
+        // These steps are the hub's own, even if they come up in an operator's command. So the
+        // command's confirmation and terms are set aside while they are planned.
+        let own_terms = RemovalTerms {
+            is_undo: effects.is_undo,
+            ..RemovalTerms::default()
+        };
+        let command_confirmation = self.guard.confirmation.take();
+        let command_terms = std::mem::replace(&mut self.guard.terms, own_terms);
+        let result = if effects.affects_all_clusters {
             self.replan_rows(self.tx.rows()).await
         } else {
-            self.replan(&started).await
+            self.replan(&effects.started).await
         };
-        self.guard.confirmation = confirmation;
-        self.guard.terms = terms;
+        self.guard.confirmation = command_confirmation;
+        self.guard.terms = command_terms;
         result
     }
 
-    /// Stores a profile that an undo or a retry has taken to another revision.
-    pub async fn rewrite(&mut self, course: &mut ProfileState) -> store::Result<()> {
-        self.tx.save_profile(&course.profile, now()).await?;
-        course.accept(&fleet::live(&mut self.tx, course).await?);
-        self.tx.refetch();
-        Ok(())
-    }
-}
+    async fn advance_rollout(
+        &mut self,
+        rollout: ActiveRollout,
+        effects: &mut RolloutEffects,
+    ) -> Result<()> {
+        let ActiveRollout { mut state, members } = rollout;
+        let old_history = state.history.clone();
+        let steps = state.advance(&members, self.reconciler.rollout_clock());
 
-/// Whether any is under way. It looks without the write lock, and takes that only if there is something to store.
-async fn look(hub: &Arc<Hub>) -> Result<bool, Status> {
-    let rolling = under_way(hub, &mut hub.store.read().await?).await?;
-    let is_any = !rolling.is_empty();
-    let mut has_news = false;
-    for (mut course, members) in rolling {
-        let before = course.history.clone();
-        let steps = course.advance(&members, hub.clock());
-        steps
-            .to_probe
-            .iter()
-            .filter_map(|cluster| hub.links.get(cluster))
-            .for_each(|link| link.probe.notify_one());
-        has_news |= course.history != before;
-    }
-    if has_news {
-        let mut change = Change::begin(hub).await?;
-        change.steer().await?;
-        change.commit().await?;
-    }
-    Ok(is_any)
-}
-
-pub async fn run(hub: Arc<Hub>) {
-    let mut news = hub.store.mirror.subscribe();
-    loop {
-        let began = Instant::now();
-        let seen = news.borrow_and_update().inputs;
-        match look(&hub).await {
-            // A large fleet is looked at less often, and not with more of the processor.
-            Ok(true) => tokio::time::sleep(INTERVAL.max(began.elapsed() * 4)).await,
-            Ok(false) => _ = news.wait_for(|news| news.inputs != seen).await,
-            Err(status) => {
-                tracing::error!("cannot move rollouts on: {}", status.message());
-                tokio::time::sleep(Duration::from_secs(5)).await;
+        for (is_warning, reason, message) in steps.events {
+            let message = format!("profile {}: {message}", state.profile.name);
+            if is_warning {
+                self.warn(NO_CLUSTER, reason, &message).await?;
+            } else {
+                self.note(NO_CLUSTER, reason, &message);
             }
         }
+        if steps.must_undo {
+            state.undo()?;
+            effects.is_undo = true;
+            let message = format!(
+                "profile {} is back at revision {}",
+                state.profile.name, state.history.target
+            );
+            self.note(NO_CLUSTER, "RolloutUndone", &message);
+            self.save_reverted_profile(&mut state).await?;
+        }
+        if state.history != old_history {
+            self.tx.put(&state.history).await?;
+        }
+
+        // The plan of a cluster that still waits says why, so a halt changes those plans too.
+        effects.affects_all_clusters |= steps.is_complete || steps.has_halted;
+        effects.started.extend(steps.started);
+        Ok(())
     }
 }

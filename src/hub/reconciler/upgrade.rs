@@ -1,117 +1,145 @@
-//! Completes, once, what a hub stored before it recorded who fetched each chart and which removals were accepted.
-//! No release changes by this.
+//! Makes the database ready for planning when the hub starts.
+//!
+//! A database of an earlier format does not record who may use each fetched chart, or which
+//! deferred removals were accepted. That is filled in once, and no release changes by it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tonic::Status;
+use towline_artifacts::source;
 use towline_model::{CatalogEntry, ChartRef, ChartRequest, KeepReason};
 
-use super::{Change, Confirmation};
+use super::change::Change;
+use super::guard::Confirmation;
+use super::inputs;
+use super::state::Reconciler;
+use crate::error::{PlanningError, Result};
 use crate::store::{self, Tx};
-use crate::{Hub, fleet};
 
-/// The setting that says that this has been done.
-const DONE: &str = "upgrades/audiences-and-removals";
+/// The setting that exists once the upgrade has been done.
+const UPGRADE_DONE_SETTING: &str = "upgrades/audiences-and-removals";
 
-pub async fn run(hub: &Arc<Hub>) -> Result<(), Status> {
-    let mut change = Change::begin(hub).await?;
-    if change.tx.setting(DONE).await?.is_some() {
+impl Reconciler {
+    /// Upgrades stored data, and adds the built-in chart. Call it before serving.
+    pub async fn prepare_database(self: &Arc<Self>) -> Result<()> {
+        upgrade_once(self).await?;
+        add_built_in_chart(self).await
+    }
+}
+
+/// Stores the chart that carries a profile's `policyRefs`, unless the catalog has it.
+async fn add_built_in_chart(reconciler: &Arc<Reconciler>) -> Result<()> {
+    let mut change = reconciler.begin().await?;
+    let request = ChartRequest::for_resources();
+    let catalog = inputs::catalog(&mut change.tx).await?;
+    if catalog.pinned(&request).is_some() {
         return Ok(());
     }
-    record_audiences(&mut change.tx).await?;
+
+    let download = source::resources_chart()
+        .await
+        .map_err(|error| PlanningError::BuiltInChart(error.to_string()))?;
+    let entry = CatalogEntry {
+        repository: request.repository,
+        chart: download.chart,
+        pushed: true,
+    };
+    change.tx.save_chart(&entry, &download.archive).await?;
+    change.commit().await
+}
+
+async fn upgrade_once(reconciler: &Arc<Reconciler>) -> Result<()> {
+    let mut change = reconciler.begin().await?;
+    if change.tx.setting(UPGRADE_DONE_SETTING).await?.is_some() {
+        return Ok(());
+    }
+    record_chart_audiences(&mut change.tx).await?;
     keep_releases_of_lost_profiles(&mut change).await?;
-    change.tx.set_setting(DONE, "done").await?;
+    change.tx.set_setting(UPGRADE_DONE_SETTING, "done").await?;
     change.commit().await?;
-    // Without this the guard only asks once more, so it is no reason not to start.
-    if let Err(status) = accept_deferred_removals(hub).await {
+
+    // If this fails, the guard only asks once more, which is no reason not to start.
+    if let Err(error) = accept_deferred_removals(reconciler).await {
         tracing::warn!(
-            "cannot look at the removals that rollouts and pauses have put off: {}",
-            status.message()
+            "cannot look at the removals that rollouts and pauses have put off: {error}"
         );
     }
     Ok(())
 }
 
-/// The earlier format has no checksums. A profile that is gone, though a plan still follows it, was not deleted by a
-/// command, since that would have planned again.
-async fn keep_releases_of_lost_profiles(change: &mut Change) -> Result<(), Status> {
-    let stored = BTreeSet::from_iter(
-        change
-            .tx
-            .profiles()
-            .await?
-            .into_iter()
-            .map(|profile| profile.name),
-    );
+/// Withholds the removal of releases whose profile has been lost. The earlier format has no
+/// checksums to show such damage. But if a plan still follows a profile that is gone, no command
+/// deleted that profile, since the command would have planned again.
+async fn keep_releases_of_lost_profiles(change: &mut Change) -> Result<()> {
+    let profiles = change.tx.profiles().await?;
+    let stored_names: BTreeSet<_> = profiles.into_iter().map(|profile| profile.name).collect();
+
     let mut rows = change.tx.rows();
     rows.retain(|row| {
-        let standings = &row.placement.shape.outline.standings;
-        standings
-            .iter()
-            .any(|(name, standing)| standing.matched && !stored.contains(name))
+        let mut placements = row.placement.shape.outline.standings.iter();
+        placements.any(|(name, placement)| placement.matched && !stored_names.contains(name))
     });
     change.guard.terms.withhold = Some(KeepReason::LostProfile);
     change.replan_rows(rows).await
 }
 
-/// Puts each fetched chart that a revision uses on the shelf where it would be had it been fetched now.
-async fn record_audiences(tx: &mut Tx) -> store::Result<()> {
-    let courses = fleet::courses(tx).await?;
-    let contents = courses
+/// Gives each fetched chart that a revision uses the catalog entry that fetching it now would give.
+async fn record_chart_audiences(tx: &mut Tx) -> store::Result<()> {
+    let states = inputs::profile_states(tx).await?;
+    let pins: Vec<_> = states
         .iter()
-        .flat_map(|course| &course.history.revisions)
-        .flat_map(|revision| &revision.content);
-    let pins = Vec::from_iter(contents.flat_map(|content| &content.pins));
-    for entry in shelved(&tx.charts().await?, &pins) {
+        .flat_map(|state| &state.history.revisions)
+        .flat_map(|revision| &revision.content)
+        .flat_map(|content| &content.pins)
+        .collect();
+    for entry in entries_with_audiences(&tx.charts().await?, &pins) {
         // The archive is stored already, under its digest.
         tx.save_chart(&entry, &[]).await?;
     }
     Ok(())
 }
 
-/// A chart that any profile asks for with a login may be private. A profile with no login then keeps the version that
-/// its revision has, and gets any other only if the repository gives it out.
-fn shelved(stored: &[CatalogEntry], pins: &[&(ChartRequest, ChartRef)]) -> Vec<CatalogEntry> {
-    let with_login = pins
+/// Returns the catalog entries to add for the charts that revisions have pinned.
+///
+/// A chart that any profile asks for with a login may be private. A profile with no login then
+/// keeps the version that its revision has, and gets another only if the repository gives it out.
+fn entries_with_audiences(
+    stored: &[CatalogEntry],
+    pins: &[&(ChartRequest, ChartRef)],
+) -> Vec<CatalogEntry> {
+    let possibly_private: BTreeSet<_> = pins
         .iter()
-        .map(|(request, _)| request)
-        .filter(|request| request.access.credentials.is_some());
-    let may_be_private =
-        BTreeSet::from_iter(with_login.map(|request| (&request.repository, &request.name)));
+        .filter(|(request, _)| request.access.credentials.is_some())
+        .map(|(request, _)| (&request.repository, &request.name))
+        .collect();
+
     let mut entries = Vec::new();
     for (request, chart) in pins {
-        let is_known =
-            |old: &CatalogEntry| !old.has_known_audience() && old.repository == request.source();
-        let was_fetched = stored
-            .iter()
-            .any(|old| is_known(old) && old.chart == *chart);
-        let has_right = request.access.credentials.is_some()
-            || !may_be_private.contains(&(&request.repository, &request.name));
+        let was_fetched = stored.iter().any(|old| {
+            !old.has_known_audience() && old.repository == request.source() && old.chart == *chart
+        });
+        let is_entitled = request.access.credentials.is_some()
+            || !possibly_private.contains(&(&request.repository, &request.name));
         let entry = CatalogEntry {
             repository: request.shelf(),
             chart: chart.clone(),
             pushed: false,
         };
-        if was_fetched && has_right && !entries.contains(&entry) {
+        if was_fetched && is_entitled && !entries.contains(&entry) {
             entries.push(entry);
         }
     }
     entries
 }
 
-/// They were ordered under the earlier rules, and must not be charged to whichever change comes next.
-async fn accept_deferred_removals(hub: &Arc<Hub>) -> Result<(), Status> {
-    let mut change = Change::begin_with(hub, Confirmation::with_yes(true)).await?;
+/// Accepts the removals that rollouts and pauses have deferred. They were ordered under the earlier
+/// rules, and must not be charged to whichever change comes next.
+async fn accept_deferred_removals(reconciler: &Arc<Reconciler>) -> Result<()> {
+    let mut change = reconciler.begin_confirmable(Confirmation::GIVEN).await?;
     let mut rows = change.tx.rows();
     rows.retain(|row| {
-        row.placement
-            .shape
-            .outline
-            .standings
-            .values()
-            .any(|standing| !standing.behind.is_empty())
-            || row.cluster.entry.paused
+        let mut placements = row.placement.shape.outline.standings.values();
+        row.cluster.entry.paused || placements.any(|placement| !placement.behind.is_empty())
     });
     if rows.is_empty() {
         return Ok(());
@@ -133,11 +161,10 @@ mod tests {
             name: name.to_owned(),
             ..ChartRequest::for_resources()
         };
-        let login = |namespace: &str| SecretRef {
+        request.access.credentials = login_namespace.map(|namespace| SecretRef {
             namespace: namespace.parse().unwrap(),
             name: "login".parse().unwrap(),
-        };
-        request.access.credentials = login_namespace.map(login);
+        });
         request
     }
 
@@ -150,36 +177,39 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_chart_of_an_earlier_hub_goes_on_serving_only_those_that_had_a_right_to_it() {
-        let old_entry = |name| CatalogEntry {
+    fn entry_without_audience(name: &str) -> CatalogEntry {
+        CatalogEntry {
             repository: request(name, None).repository,
             chart: chart(name),
             pushed: false,
-        };
-        let mut entries = Vec::from(["private", "public", "unused"].map(old_entry));
-        let pins = [("private", Some("a")), ("private", None), ("public", None)]
-            .map(|(name, login)| (request(name, login), chart(name)));
-        entries.extend(shelved(&entries, &Vec::from_iter(&pins)));
+        }
+    }
+
+    #[test]
+    fn a_chart_of_an_earlier_hub_goes_on_serving_only_those_that_had_a_right_to_it() {
+        let mut entries = Vec::from(["private", "public", "unused"].map(entry_without_audience));
+        let pins = [
+            &(request("private", Some("a")), chart("private")),
+            &(request("private", None), chart("private")),
+            &(request("public", None), chart("public")),
+        ];
+        entries.extend(entries_with_audiences(&entries, &pins));
         let catalog = Catalog::new(entries, Vec::new());
-        for (name, login, is_served) in [
-            ("private", Some("a"), true),
-            ("private", Some("b"), false),
-            ("private", None, false),
-            ("public", None, true),
-            ("public", Some("b"), true),
-            ("unused", None, false),
+
+        for (case, name, login, is_served) in [
+            ("the login that used it", "private", Some("a"), true),
+            ("another login", "private", Some("b"), false),
+            ("no login", "private", None, false),
+            ("a public chart", "public", None, true),
+            ("a public chart with a login", "public", Some("b"), true),
+            ("a chart that nothing pins", "unused", None, false),
         ] {
             let expected = if is_served {
                 ChartResolution::Ready(chart(name))
             } else {
                 ChartResolution::Fetching
             };
-            assert_eq!(
-                catalog.resolve(&request(name, login)),
-                expected,
-                "{name} with {login:?}"
-            );
+            assert_eq!(catalog.resolve(&request(name, login)), expected, "{case}");
         }
     }
 }

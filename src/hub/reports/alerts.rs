@@ -1,60 +1,64 @@
-//! Turns changes in a site's health into events. The ups and downs of an ordinary upgrade are none.
+//! Turns changes in a site's health into events. The ups and downs of an ordinary upgrade make
+//! none.
 
 use towline_model::text::one_line;
 use towline_model::{MAX_JOURNAL_MESSAGE_BYTES, ReleaseKey, ReleaseState, ReleaseStatus};
 
-use super::change::event;
-use crate::store::{Event, Row};
+use crate::event;
+use crate::store::{Cluster, Event, Row};
 
-/// Of one report, so that one site cannot flush the log.
-const MAX_EVENTS: usize = 50;
+/// The limit for one report, so that one site cannot push all other events out of the log.
+const MAX_RELEASE_EVENTS: usize = 50;
 
-pub fn between(before: &Row, after: &Row) -> Vec<Event> {
-    let name = after.cluster.name.as_str();
-    let outage = &after.cluster.agent.outage;
-    let of_release = |(key, status): (&ReleaseKey, &ReleaseStatus)| {
-        let earlier = before
-            .statuses
-            .get(key)
-            .and_then(|earlier| earlier.past.trouble);
-        let trouble = status.past.trouble;
-        if trouble == earlier || status.state == ReleaseState::Removed {
-            return None;
-        }
-        let (reason, cause) = match trouble {
-            Some(trouble) => (format!("{trouble:?}"), format!(": {}", status.message)),
-            None => ("Healthy".to_owned(), " again".to_owned()),
-        };
-        let message = format!(
-            "release {key} of profile {} is {reason}{cause}",
-            status.profile
-        );
-        let made = event(
-            name,
-            trouble.is_some(),
-            &reason,
-            &one_line(&message, MAX_JOURNAL_MESSAGE_BYTES),
-        );
-        Some(Event {
-            release: key.to_string(),
-            ..made
-        })
-    };
-    let of_agent = match (before.cluster.agent.outage.is_empty(), outage.is_empty()) {
-        (true, false) => Some(event(name, true, "Outage", outage)),
-        (false, true) => Some(event(
-            name,
-            false,
-            "OutageEnded",
-            "the agent can use its API server again",
-        )),
-        _ => None,
-    };
-    after
+/// Returns the events for what a report has changed between two states of a cluster's row.
+pub fn health_events(old: &Row, new: &Row, now: i64) -> Vec<Event> {
+    let mut events: Vec<_> = new
         .statuses
         .iter()
-        .filter_map(of_release)
-        .take(MAX_EVENTS)
-        .chain(of_agent)
-        .collect()
+        .filter_map(|(key, status)| release_event(old, key, status, now))
+        .take(MAX_RELEASE_EVENTS)
+        .collect();
+    if let Some(event) = outage_event(&old.cluster, &new.cluster, now) {
+        events.push(event);
+    }
+    events
+}
+
+/// Returns an event if the release has got into trouble, into other trouble, or out of it.
+fn release_event(old: &Row, key: &ReleaseKey, status: &ReleaseStatus, now: i64) -> Option<Event> {
+    let old_trouble = old.statuses.get(key).and_then(|old| old.past.trouble);
+    let trouble = status.past.trouble;
+    if trouble == old_trouble || status.state == ReleaseState::Removed {
+        return None;
+    }
+
+    let (reason, detail) = match trouble {
+        Some(trouble) => (format!("{trouble:?}"), format!(": {}", status.message)),
+        None => ("Healthy".to_owned(), " again".to_owned()),
+    };
+    let message = format!(
+        "release {key} of profile {} is {reason}{detail}",
+        status.profile
+    );
+    let message = one_line(&message, MAX_JOURNAL_MESSAGE_BYTES);
+
+    let cluster = old.cluster.name.as_str();
+    let mut event = Event::new(now, cluster, trouble.is_some(), &reason, &message);
+    event.release = key.to_string();
+    Some(event)
+}
+
+/// Returns an event if the agent has lost its API server, or has it back.
+fn outage_event(old: &Cluster, new: &Cluster, now: i64) -> Option<Event> {
+    let cluster = new.name.as_str();
+    let had_outage = !old.agent.outage.is_empty();
+    let has_outage = !new.agent.outage.is_empty();
+    if has_outage && !had_outage {
+        Some(event::warning(now, cluster, "Outage", &new.agent.outage))
+    } else if had_outage && !has_outage {
+        let message = "the agent can use its API server again";
+        Some(event::normal(now, cluster, "OutageEnded", message))
+    } else {
+        None
+    }
 }

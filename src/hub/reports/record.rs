@@ -1,275 +1,194 @@
-//! Stores what agents say, and draws the conclusions: holds, finished removals, wrong clocks and clones.
+//! Writes one cluster's report into a change.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tonic::Status;
 use towline_link::trust::{Peer, Recipient};
-use towline_link::wire::v1::{Heartbeat, Hello};
-use towline_link::wire::{self, SKEW_WORTH_A_WARNING};
-use towline_model::text::{age, one_line};
-use towline_model::{
-    Census, ClusterFacts, ClusterName, Digest, JournalEntry, MAX_JOURNAL_ENTRIES,
-    MAX_MESSAGE_BYTES, MAX_RELEASES_PER_CLUSTER, ReleaseState, Report,
-};
+use towline_link::wire;
+use towline_model::{ClusterFacts, Digest, JournalEntry, ReleaseState, Report, Stamp};
 
-use super::change::{Change, event};
-use super::{Hub, alerts, guard, now};
-use crate::store::{self, AgentFacts, CloneSighting, Cluster, Row};
+use super::pending::{PendingReport, check_status_count};
+use super::{alerts, warnings};
+use crate::access::require_cluster_key;
+use crate::error::{Error, LinkError, Result};
+use crate::reconciler::{Change, Reconciler};
+use crate::store::{self, AgentFacts, CloneSighting, Cluster, Event, Row, Tx};
 
-/// Of one message from an agent.
-pub const MAX_BYTES: usize = 16 << 20;
-/// A full cluster, with room for removals and orphans.
-const MAX_STATUSES: usize = 4 * MAX_RELEASES_PER_CLUSTER;
-const CLONE_WARNING_SECONDS: i64 = 600;
-
-/// What one agent has said and the hub has not stored yet.
-pub struct Account {
-    pub facts: AgentFacts,
-    pub report: Report,
-    /// What it said as it connected.
-    sequence: u64,
-    journal: Vec<JournalEntry>,
-    recipient: Option<String>,
-    pub api_versions: Option<Vec<String>>,
-    pub census: Option<Census>,
+/// What became of one report in a transaction that is still usable.
+pub enum ReportOutcome {
+    Stored,
+    /// The report is stored, and the caller has to plan the cluster again.
+    NeedsReplanning,
+    /// The site is at fault, and nothing of its report is stored.
+    Refused(Error),
 }
 
-impl Account {
-    pub fn from_hello(hello: Hello) -> Result<Self, Status> {
-        let facts = AgentFacts {
-            version: one_line(&hello.version, 64),
-            capabilities: hello
-                .capabilities
-                .iter()
-                .take(64)
-                .map(|name| one_line(name, 64))
-                .collect(),
-            instance: one_line(&hello.instance, 253),
-            kubernetes_version: one_line(&hello.kubernetes_version, 64),
-
-            ..AgentFacts::default()
-        };
-        let journal = hello
-            .journal
-            .iter()
-            .take(MAX_JOURNAL_ENTRIES)
-            .map(Into::into)
-            .collect();
-        let report = Report {
-            complete: true,
-            ..Report::default()
-        };
-        let recipient = Some(hello.recipient).filter(|key| !key.is_empty());
-        let mut account = Self {
-            facts,
-            report,
-            sequence: hello.sequence,
-            journal,
-            recipient,
-            api_versions: None,
-            census: None,
-        };
-        account.observe_clock(hello.time);
-        account.merge(
-            hello
-                .report
-                .unwrap_or_default()
-                .try_into()
-                .map_err(crate::invalid)?,
-        )?;
-        Ok(account)
-    }
-
-    pub fn merge(&mut self, report: Report) -> Result<(), Status> {
-        let own = &mut self.report;
-        if report.complete {
-            *own = Report {
-                complete: true,
-                ..Report::default()
-            };
+/// Stores a report from a link or a receipt. `row` is the cluster as it was. `cluster` is a copy of
+/// `row.cluster` with the caller's own changes, and is saved here.
+pub async fn record_report(
+    change: &mut Change,
+    row: &Row,
+    mut cluster: Cluster,
+    pending: &PendingReport,
+) -> store::Result<ReportOutcome> {
+    let old = &row.cluster;
+    let report = &pending.report;
+    // A hello and a receipt are complete. All other reports follow a hello that passed this check.
+    if report.complete {
+        match change.tx.require_confirmed_site(old).await {
+            Ok(()) => {}
+            Err(refusal @ store::Error::Unconfirmed(..)) => {
+                return Ok(ReportOutcome::Refused(refusal.into()));
+            }
+            Err(error) => return Err(error),
         }
-        report
-            .gone
-            .iter()
-            .for_each(|key| _ = own.releases.remove(key));
-        own.gone
-            .extend(report.gone.into_iter().filter(|_| !own.complete));
-        own.releases.extend(report.releases);
-        own.stamp = report.stamp;
-        own.facts = report.facts;
-        check_count(own.releases.len().max(own.gone.len()))
+    }
+    if let Err(refusal) = check_growth(row, report) {
+        return Ok(ReportOutcome::Refused(refusal.into()));
     }
 
-    /// Leaves only what later words add to.
-    pub fn take(&mut self) -> Self {
-        let report = Report {
-            stamp: self.report.stamp.clone(),
-            facts: self.report.facts.clone(),
-            ..Report::default()
-        };
-        let rest = Self {
-            facts: self.facts.clone(),
-            report,
-            sequence: self.sequence,
-            journal: Vec::new(),
-            recipient: None,
-            api_versions: None,
-            census: None,
-        };
-        std::mem::replace(self, rest)
+    // A site that runs an assignment from another history gets no other until an operator says so.
+    if !is_known_stamp(&mut change.tx, row, &report.stamp).await? {
+        cluster.held = true;
+    }
+    update_facts(&mut cluster, pending, change.now());
+    save_inventory(&mut change.tx, &mut cluster, pending).await?;
+    if let Some(census) = &pending.census {
+        cluster.census_digest = Some(wire::digest_of_census(census));
+        change.tx.save_census(&cluster.name, census).await?;
+    }
+    add_journal_events(change, old, &pending.journal).await?;
+    add_new_warnings(change, old, &cluster).await?;
+
+    let has_removed = !cluster.held && has_release_in(report, ReleaseState::Removed);
+    if has_removed {
+        note_finished_removals(change, row, report);
+    }
+    // A profile may ask for an orphan to be uninstalled.
+    let has_orphans = !cluster.held && has_release_in(report, ReleaseState::Orphaned);
+    let needs_replanning = has_removed || has_orphans || cluster.entry.facts != old.entry.facts;
+
+    let now = change.now();
+    change.tx.save_statuses(&old.name, report, now);
+    change.tx.save_cluster(cluster);
+    if let Some(new_row) = change.tx.row(&old.name) {
+        for event in alerts::health_events(row, &new_row, now) {
+            change.add_event(event);
+        }
     }
 
-    /// Whether that changed anything.
-    pub fn observe(&mut self, heartbeat: &Heartbeat) -> bool {
-        let before = std::mem::replace(
-            &mut self.facts.outage,
-            one_line(&heartbeat.outage, MAX_MESSAGE_BYTES),
+    Ok(if needs_replanning {
+        ReportOutcome::NeedsReplanning
+    } else {
+        ReportOutcome::Stored
+    })
+}
+
+fn has_release_in(report: &Report, state: ReleaseState) -> bool {
+    report.releases.values().any(|status| status.state == state)
+}
+
+/// Refuses a partial report that adds statuses to the stored ones beyond the limit. A complete
+/// report replaces them all, and was checked as it arrived.
+fn check_growth(row: &Row, report: &Report) -> Result<(), LinkError> {
+    if report.complete {
+        return Ok(());
+    }
+    let added = report
+        .releases
+        .keys()
+        .filter(|key| !row.statuses.contains_key(*key))
+        .count();
+    if added == 0 {
+        return Ok(());
+    }
+
+    let removed: BTreeSet<_> = report
+        .gone
+        .iter()
+        .filter(|key| row.statuses.contains_key(*key) && !report.releases.contains_key(*key))
+        .collect();
+    check_status_count(row.statuses.len() + added - removed.len())
+}
+
+/// Returns whether this hub issued the assignment that a site reports, or has judged it before.
+async fn is_known_stamp(tx: &mut Tx, row: &Row, stamp: &Stamp) -> store::Result<bool> {
+    let has_no_assignment = stamp.counter == 0;
+    if has_no_assignment || *stamp == row.placement.stamp || *stamp == row.cluster.reported {
+        return Ok(true);
+    }
+    tx.was_issued(&row.cluster.name, stamp).await
+}
+
+/// Copies what the agent says of itself and of its cluster into the cluster's record.
+fn update_facts(cluster: &mut Cluster, pending: &PendingReport, now: i64) {
+    let facts_of_hello = ClusterFacts {
+        kubernetes_version: pending.agent.kubernetes_version.clone(),
+        ..ClusterFacts::default()
+    };
+    let facts = cluster.entry.facts.updated(&facts_of_hello);
+    cluster.entry.facts = facts.updated(&pending.report.facts);
+    cluster.agent = AgentFacts {
+        kubernetes_version: cluster.entry.facts.kubernetes_version.clone(),
+        ..pending.agent.clone()
+    };
+    cluster.reported = pending.report.stamp.clone();
+    cluster.sequence = pending.journal_sequence;
+    cluster.last_seen = Some(now);
+}
+
+/// Stores a new key for bundles or a new list of APIs. The cluster's record has a digest of each,
+/// which spares most connections a read of the inventory.
+async fn save_inventory(
+    tx: &mut Tx,
+    cluster: &mut Cluster,
+    pending: &PendingReport,
+) -> store::Result<()> {
+    let new_recipient = pending.bundle_recipient.as_ref().filter(|key| {
+        cluster.recipient_digest != Some(Digest::of(key.as_bytes()))
+            && key.parse::<Recipient>().is_ok()
+    });
+    if new_recipient.is_none() && pending.api_versions.is_none() {
+        return Ok(());
+    }
+
+    let mut inventory = tx.inventory(&cluster.name).await?;
+    if let Some(key) = new_recipient {
+        inventory.recipient = key.clone();
+        cluster.recipient_digest = Some(Digest::of(key.as_bytes()));
+    }
+    if let Some(api_versions) = &pending.api_versions {
+        inventory.api_versions = api_versions.clone();
+        cluster.apis_digest = wire::digest_of_apis(api_versions);
+    }
+    tx.save_inventory(&cluster.name, &inventory).await
+}
+
+/// Adds an event for each entry of the site's journal that the hub has not heard of.
+async fn add_journal_events(
+    change: &mut Change,
+    old: &Cluster,
+    journal: &[JournalEntry],
+) -> store::Result<()> {
+    for entry in journal.iter().filter(|entry| entry.sequence > old.sequence) {
+        let message = describe_journal_entry(entry);
+        let event = Event::new(
+            change.now(),
+            old.name.as_str(),
+            entry.warning,
+            &entry.reason,
+            &message,
         );
-        self.observe_clock(heartbeat.time) || before != self.facts.outage
-    }
-
-    /// Whether that changed the skew. Delays on the way must not make it flutter.
-    fn observe_clock(&mut self, site_time: i64) -> bool {
-        let measured = site_time.saturating_sub(now());
-        let skew = if measured.unsigned_abs() < SKEW_WORTH_A_WARNING {
-            0
-        } else {
-            measured
-        };
-        let changed = skew.abs_diff(self.facts.skew_seconds) >= SKEW_WORTH_A_WARNING;
-        if changed {
-            self.facts.skew_seconds = skew;
+        // A site that has just enrolled may have sent the same entry under its previous key.
+        let is_repeat = old.sequence == 0 && change.tx.has_event(&event).await?;
+        if !is_repeat {
+            change.tx.add_event(event);
         }
-        changed
-    }
-}
-
-fn check_count(releases: usize) -> Result<(), Status> {
-    if releases > MAX_STATUSES {
-        return Err(Status::resource_exhausted(format!(
-            "the agent reports more releases than the limit of {MAX_STATUSES}"
-        )));
     }
     Ok(())
 }
 
-/// The same for a link and for a receipt. `cluster` is `row`'s, with what the caller has changed. The inner error is the
-/// site's fault, and success says whether the cluster has to be planned again.
-pub async fn absorb(
-    change: &mut Change,
-    row: &Row,
-    mut cluster: Cluster,
-    account: &Account,
-) -> store::Result<Result<bool, Status>> {
-    let before = &row.cluster;
-    let report = &account.report;
-    // A hello and a receipt are complete, and all other reports follow a hello.
-    if report.complete {
-        match change.tx.require_confirmed_site(before).await {
-            Err(refusal @ store::Error::Unconfirmed(..)) => return Ok(Err(refusal.into())),
-            checked => checked?,
-        }
-    }
-    let is_added = |key: &&_| !report.complete && !row.statuses.contains_key(key);
-    let added = report.releases.keys().filter(is_added).count();
-    let goes = |key: &&_| row.statuses.contains_key(*key) && !report.releases.contains_key(*key);
-    let gone = std::collections::BTreeSet::from_iter(report.gone.iter().filter(goes)).len();
-    if let Some(refusal) = check_count(row.statuses.len() + added - gone)
-        .err()
-        .filter(|_| added > 0)
-    {
-        return Ok(Err(refusal));
-    }
-    let name = before.name.as_str();
-    let stamp = &report.stamp;
-    let is_known = stamp.counter == 0 || *stamp == row.placement.stamp || *stamp == before.reported;
-    cluster.held |= !is_known && !change.tx.was_issued(&before.name, stamp).await?;
-    let greeted = ClusterFacts {
-        kubernetes_version: account.facts.kubernetes_version.clone(),
-        ..ClusterFacts::default()
-    };
-    cluster.entry.facts = before.entry.facts.updated(&greeted).updated(&report.facts);
-    cluster.agent = AgentFacts {
-        kubernetes_version: cluster.entry.facts.kubernetes_version.clone(),
-        ..account.facts.clone()
-    };
-    cluster.reported = stamp.clone();
-    cluster.sequence = account.sequence;
-    cluster.last_seen = Some(now());
-    update_inventory(change, &mut cluster, account).await?;
-    if let Some(census) = &account.census {
-        cluster.census_digest = Some(wire::digest_of_census(census));
-        change.tx.save_census(&cluster.name, census).await?;
-    }
-    for entry in account
-        .journal
-        .iter()
-        .filter(|entry| entry.sequence > before.sequence)
-    {
-        let retold = event(name, entry.warning, &entry.reason, &retell(entry));
-        // A site that has just enrolled may have told it under its last key.
-        if before.sequence > 0 || !change.tx.has_event(&retold).await? {
-            change.tx.add_event(retold);
-        }
-    }
-    if cluster.held && !before.held {
-        change
-            .warn(name, "Held", &hold_warning(&cluster.name))
-            .await?;
-    }
-    if let Some(warning) =
-        skew_warning(&cluster.agent).filter(|_| skew_warning(&before.agent).is_none())
-    {
-        change.warn(name, "ClockSkew", &warning).await?;
-    }
-    let has = |state| !cluster.held && report.releases.values().any(|status| status.state == state);
-    if has(ReleaseState::Removed) {
-        note_removals(change, row, report);
-    }
-    // A profile may ask for an orphan to be uninstalled.
-    let is_due = has(ReleaseState::Removed)
-        || has(ReleaseState::Orphaned)
-        || cluster.entry.facts != before.entry.facts;
-    change.tx.save_statuses(&before.name, report, now());
-    change.tx.save_cluster(cluster);
-    for event in change
-        .tx
-        .row(&before.name)
-        .map(|after| alerts::between(row, &after))
-        .unwrap_or_default()
-    {
-        change.alert(event);
-    }
-    Ok(Ok(is_due))
-}
-
-/// The cluster's digests spare most connections a look at it.
-async fn update_inventory(
-    change: &mut Change,
-    cluster: &mut Cluster,
-    account: &Account,
-) -> store::Result<()> {
-    let is_new = |key: &&String| {
-        cluster.recipient_digest != Some(Digest::of(key.as_bytes()))
-            && key.parse::<Recipient>().is_ok()
-    };
-    let recipient = account.recipient.as_ref().filter(is_new);
-    if recipient.is_none() && account.api_versions.is_none() {
-        return Ok(());
-    }
-    let mut inventory = change.tx.inventory(&cluster.name).await?;
-    if let Some(key) = recipient {
-        inventory.recipient = key.clone();
-        cluster.recipient_digest = Some(Digest::of(key.as_bytes()));
-    }
-    if let Some(list) = &account.api_versions {
-        inventory.api_versions = list.clone();
-        cluster.apis_digest = wire::digest_of_apis(list);
-    }
-    change.tx.save_inventory(&cluster.name, &inventory).await
-}
-
-fn retell(entry: &JournalEntry) -> String {
+fn describe_journal_entry(entry: &JournalEntry) -> String {
     let time = jiff::Timestamp::from_second(entry.time).unwrap_or_default();
     let repeats = if entry.count > 1 {
         format!("{} times, last ", entry.count)
@@ -282,18 +201,34 @@ fn retell(entry: &JournalEntry) -> String {
     )
 }
 
-fn note_removals(change: &mut Change, row: &Row, news: &Report) {
+/// Adds an event for a hold or a clock skew that has just begun.
+async fn add_new_warnings(change: &mut Change, old: &Cluster, new: &Cluster) -> store::Result<()> {
+    let name = new.name.as_str();
+    if new.held && !old.held {
+        change
+            .warn(name, "Held", &warnings::hold(&new.name))
+            .await?;
+    }
+    if warnings::clock_skew(&old.agent).is_none()
+        && let Some(warning) = warnings::clock_skew(&new.agent)
+    {
+        change.warn(name, "ClockSkew", &warning).await?;
+    }
+    Ok(())
+}
+
+/// Adds an event for each removal that the report acknowledges.
+fn note_finished_removals(change: &mut Change, row: &Row, report: &Report) {
     let assignment = &row.placement.shape.outline.assignment;
-    for (removal, generation) in assignment.removals.iter().zip(
-        row.placement
-            .generations
-            .iter()
-            .skip(assignment.releases.len()),
-    ) {
-        if let Some(status) = news
-            .releases
-            .get(&removal.key)
-            .filter(|status| status.acknowledges_removal(*generation))
+    // The generations of the removals follow those of the releases.
+    let generations = row
+        .placement
+        .generations
+        .iter()
+        .skip(assignment.releases.len());
+    for (removal, generation) in assignment.removals.iter().zip(generations) {
+        if let Some(status) = report.releases.get(&removal.key)
+            && status.acknowledges_removal(*generation)
         {
             let message = format!(
                 "release {} of profile {}: {}",
@@ -304,89 +239,21 @@ fn note_removals(change: &mut Change, row: &Row, news: &Report) {
     }
 }
 
-/// Tells the operator, and returns what to tell the clone.
-pub async fn refuse_clone(
-    hub: &Arc<Hub>,
-    peer: &Peer,
-    account: &Account,
-) -> Result<Status, Status> {
-    let mut change = Change::begin(hub).await?;
-    let mut cluster = Cluster::clone(
-        &guard::speaks_for(
-            change.tx.find(&peer.name),
-            &peer.name,
-            peer.key.fingerprint(),
-        )?
-        .cluster,
-    );
-    let warning = clone_warning(cluster.clone.insert(CloneSighting {
-        time: now(),
-        instance: account.facts.instance.clone(),
-    }));
-    change.tx.save_cluster(cluster);
-    change.warn(&peer.name, "CloneRefused", &warning).await?;
-    change.commit().await?;
-    Ok(Status::already_exists(format!(
-        "another agent is connected as cluster {}, so this one is taken for a clone; give it a --cluster-name and a --token of its own",
-        peer.name
-    )))
-}
+/// Tells operators that a second agent, named `instance`, connected with the identity of `peer`.
+pub async fn record_clone(reconciler: &Arc<Reconciler>, peer: &Peer, instance: &str) -> Result<()> {
+    let mut change = reconciler.begin().await?;
+    let key = peer.key.fingerprint();
+    let row = require_cluster_key(change.tx.find(&peer.name), &peer.name, key)?;
 
-pub fn warnings(cluster: &Cluster) -> Vec<String> {
-    let clone = cluster
-        .clone
-        .as_ref()
-        .filter(|sighting| now() - sighting.time < CLONE_WARNING_SECONDS);
-    let outage = Some(cluster.agent.outage.clone()).filter(|outage| !outage.is_empty());
-    let paused = cluster.entry.paused.then(|| {
-        format!(
-            "paused: it keeps its assignment until `towline resume cluster {}`",
-            cluster.name
-        )
-    });
-    let problems = cluster
-        .entry
-        .facts
-        .problems
-        .iter()
-        .map(|(name, problem)| format!("classifier {name}: {problem}"));
-    [
-        outage,
-        paused,
-        cluster.held.then(|| hold_warning(&cluster.name)),
-        clone.map(clone_warning),
-        skew_warning(&cluster.agent),
-    ]
-    .into_iter()
-    .flatten()
-    .chain(problems)
-    .collect()
-}
-
-pub fn hold_warning(cluster: &ClusterName) -> String {
-    format!(
-        "held: the hub may have lost history, and the site may run an assignment that it never issued; \
-         check `towline resume cluster {cluster} --dry-run`, then resume it"
-    )
-}
-
-fn clone_warning(sighting: &CloneSighting) -> String {
-    format!(
-        "a clone (instance {}) connected with this cluster's identity and was refused; enrol it under a name of its own",
-        sighting.instance
-    )
-}
-
-fn skew_warning(facts: &AgentFacts) -> Option<String> {
-    let direction = if facts.skew_seconds > 0 {
-        "ahead of"
-    } else {
-        "behind"
+    let sighting = CloneSighting {
+        time: change.now(),
+        instance: instance.to_owned(),
     };
-    (facts.skew_seconds != 0).then(|| {
-        format!(
-            "clock skew: the site's clock is {} {direction} the hub's",
-            age(facts.skew_seconds.unsigned_abs())
-        )
-    })
+    let warning = warnings::clone_refused(&sighting);
+    change.tx.save_cluster(Cluster {
+        clone: Some(sighting),
+        ..Cluster::clone(&row.cluster)
+    });
+    change.warn(&peer.name, "CloneRefused", &warning).await?;
+    change.commit().await
 }

@@ -1,190 +1,275 @@
-//! Stores what all links have to say in shared transactions, so that one sync to disk serves hundreds of reports.
-//! Each link has at most one job waiting, which bounds the queue.
+//! Stores the reports of all links in shared transactions, so that one sync to disk serves hundreds
+//! of them. Each link has at most one write waiting, which bounds the queue.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tonic::{Code, Status};
 use towline_model::text::one_line;
 use towline_model::{ClusterName, Digest};
 
-use super::change::{Change, event};
-use super::reports::{self, Account};
-use super::{Hub, guard};
-use crate::store::{Cluster, Presence};
+use super::pending::PendingReport;
+use super::record::{ReportOutcome, record_report};
+use crate::access::require_cluster_key;
+use crate::counters::Counters;
+use crate::error::{Error, LinkError, PlanningError, Result};
+use crate::event;
+use crate::reconciler::{Change, Reconciler};
+use crate::store::{self, Cluster, Presence};
 
-/// So that an operator's command never waits long for the write lock.
-const MAX_BATCH: usize = 2_000;
+/// Batches are bounded so that an operator's command never waits long for the write lock.
+const MAX_BATCH_SIZE: usize = 2_000;
+const MAX_DISCONNECT_CAUSE_BYTES: usize = 200;
+/// How long to wait after a failure that the next batch would probably meet too.
+const FAILURE_DELAY: Duration = Duration::from_secs(1);
 
+/// Names one link of one agent.
+#[derive(Clone)]
+pub struct LinkIdentity {
+    pub cluster: ClusterName,
+    /// The fingerprint of the key that the agent connected with.
+    pub key: Digest,
+    pub session_id: String,
+}
+
+/// Something that happened on a link, and has to be stored.
 pub enum LinkEvent {
-    /// With the CA of its certificate.
-    Hello(Account, String),
-    News(Account),
-    Gone {
+    /// The agent has sent its hello. `issuer` names the CA of its certificate.
+    Connected {
+        report: PendingReport,
+        issuer: String,
+    },
+    Reported(PendingReport),
+    /// The link has ended. `last_heard` is in Unix seconds.
+    Disconnected {
         last_heard: i64,
         cause: String,
     },
 }
 
-pub struct Job {
-    cluster: ClusterName,
-    key: Digest,
-    session: String,
-    word: LinkEvent,
-    done: oneshot::Sender<Result<(), Status>>,
+struct QueuedWrite {
+    link: LinkIdentity,
+    event: LinkEvent,
+    result: oneshot::Sender<Result<()>>,
 }
 
-pub struct ReportWriter(mpsc::UnboundedSender<Box<Job>>);
+/// The handle through which links queue their writes.
+#[derive(Clone)]
+pub struct ReportWriter {
+    sender: mpsc::UnboundedSender<Box<QueuedWrite>>,
+}
+
+/// The other end of a [`ReportWriter`], which one background task drains.
+pub struct ReportQueue {
+    receiver: mpsc::UnboundedReceiver<Box<QueuedWrite>>,
+}
 
 impl ReportWriter {
-    pub fn new() -> (Self, mpsc::UnboundedReceiver<Box<Job>>) {
-        let (jobs, queue) = mpsc::unbounded_channel();
-        (Self(jobs), queue)
+    pub fn new() -> (Self, ReportQueue) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self { sender }, ReportQueue { receiver })
     }
 
-    /// Returns once it is committed.
-    pub fn store(
+    /// Queues the event at once. The future completes when it is committed or refused, and dropping
+    /// the future does not withdraw it.
+    pub fn write(
         &self,
-        cluster: &ClusterName,
-        key: Digest,
-        session: &str,
-        word: LinkEvent,
-    ) -> impl Future<Output = Result<(), Status>> + use<> {
-        let (done, answer) = oneshot::channel();
-        _ = self.0.send(Box::new(Job {
-            cluster: cluster.clone(),
-            key,
-            session: session.to_owned(),
-            word,
-            done,
-        }));
-        async {
-            answer
-                .await
-                .unwrap_or_else(|_| Err(Status::unavailable("the hub is stopping")))
+        link: &LinkIdentity,
+        event: LinkEvent,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (result_sender, result_receiver) = oneshot::channel();
+        let write = QueuedWrite {
+            link: link.clone(),
+            event,
+            result: result_sender,
+        };
+        // If the queue is gone, the write is dropped together with its sender.
+        _ = self.sender.send(Box::new(write));
+        async { result_receiver.await.unwrap_or(Err(Error::ShuttingDown)) }
+    }
+}
+
+impl ReportQueue {
+    /// Stores the queued writes in batches, as the replica with this id. It never returns.
+    pub async fn run(
+        mut self,
+        reconciler: Arc<Reconciler>,
+        counters: Arc<Counters>,
+        replica_id: String,
+    ) {
+        // These are the halves of batches that failed. The last one is tried next.
+        let mut retries: Vec<Vec<Box<QueuedWrite>>> = Vec::new();
+        loop {
+            let mut batch = retries.pop().unwrap_or_default();
+            if batch.is_empty() {
+                self.receiver.recv_many(&mut batch, MAX_BATCH_SIZE).await;
+            }
+
+            match write_batch(&reconciler, &replica_id, &batch).await {
+                Ok(results) => {
+                    counters.reports_stored.inc_by(batch.len() as u64);
+                    for (write, result) in batch.into_iter().zip(results) {
+                        _ = write.result.send(result);
+                    }
+                }
+                // Halving finds the cluster at fault, which must not end the others' links.
+                Err(error) if is_caused_by_one_cluster(&error) && batch.len() > 1 => {
+                    retries.push(batch.split_off(batch.len() / 2));
+                    retries.push(batch);
+                }
+                Err(error) => {
+                    for write in batch {
+                        _ = write.result.send(Err(error.clone()));
+                    }
+                    if !is_caused_by_one_cluster(&error) {
+                        tokio::time::sleep(FAILURE_DELAY).await;
+                    }
+                }
+            }
         }
     }
 }
 
-/// The inner error is that link's alone. Success says whether the cluster has to be planned again.
-async fn carry_out(
-    change: &mut Change,
-    Job {
-        cluster: name,
-        key,
-        session,
-        word,
-        ..
-    }: &Job,
-) -> Result<Result<bool, Status>, Status> {
-    let row = match guard::speaks_for(change.tx.row(name), name.as_str(), *key) {
-        Ok(row) => row,
-        Err(refusal) => return Ok(Err(refusal)),
-    };
-    let cluster = Cluster::clone(&row.cluster);
-    let has_link = row
-        .cluster
-        .link
-        .as_ref()
-        .is_some_and(|link| link.session == *session);
-    Ok(match word {
-        LinkEvent::Hello(account, issuer) => {
-            let link = Some(Presence {
-                replica: change.hub.replica.clone(),
-                session: session.clone(),
-            });
-            change.note(
-                name.as_str(),
-                "Connected",
-                &format!("agent {} has connected", account.facts.version),
-            );
-            reports::absorb(
-                change,
-                &row,
-                Cluster {
-                    offline: false,
-                    link,
-                    issuer: issuer.clone(),
-                    ..cluster
-                },
-                account,
-            )
-            .await?
-        }
-        LinkEvent::News(account) if has_link => {
-            reports::absorb(change, &row, cluster, account).await?
-        }
-        LinkEvent::News(_) => Err(replaced()),
-        LinkEvent::Gone { last_heard, cause } => {
-            if has_link {
-                change.tx.save_cluster(Cluster {
-                    link: None,
-                    last_seen: Some(*last_heard),
-                    ..cluster
-                });
-            }
-            // One that a newer link has replaced is no loss.
-            if has_link || row.cluster.link.is_none() {
-                change.alert(event(
-                    name.as_str(),
-                    true,
-                    "Disconnected",
-                    &one_line(cause, 200),
-                ));
-            }
-            Ok(false)
-        }
-    })
+/// Returns whether a batch that failed like this may succeed without one of its clusters.
+fn is_caused_by_one_cluster(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Planning(PlanningError::TemplateLimit(_)) | Error::UnconfirmedCredential(_)
+    )
 }
 
-pub fn replaced() -> Status {
-    Status::aborted("a newer connection has replaced this one")
-}
-
-async fn store_all(hub: &Arc<Hub>, jobs: &[Box<Job>]) -> Result<Vec<Result<bool, Status>>, Status> {
-    let mut change = Change::begin(hub).await?;
-    let mut results = Vec::new();
-    for job in jobs {
-        results.push(carry_out(&mut change, job).await?);
+/// Stores a batch in one transaction, and returns the result for each write. An error of the whole
+/// means that nothing was stored.
+async fn write_batch(
+    reconciler: &Arc<Reconciler>,
+    replica_id: &str,
+    batch: &[Box<QueuedWrite>],
+) -> Result<Vec<Result<()>>> {
+    let mut change = reconciler.begin().await?;
+    let mut results = Vec::with_capacity(batch.len());
+    let mut to_replan = BTreeSet::new();
+    for write in batch {
+        match record_event(&mut change, replica_id, &write.link, &write.event).await? {
+            ReportOutcome::Stored => results.push(Ok(())),
+            ReportOutcome::NeedsReplanning => {
+                to_replan.insert(write.link.cluster.clone());
+                results.push(Ok(()));
+            }
+            ReportOutcome::Refused(refusal) => results.push(Err(refusal)),
+        }
     }
-    let due = jobs
-        .iter()
-        .zip(&results)
-        .filter(|(_, result)| matches!(result, Ok(true)))
-        .map(|(job, _)| job.cluster.clone());
-    change
-        .replan(&Vec::from_iter(std::collections::BTreeSet::from_iter(due)))
-        .await?;
+
+    let to_replan: Vec<_> = to_replan.into_iter().collect();
+    change.replan(&to_replan).await?;
     change.commit().await?;
-    hub.metrics.reports.inc_by(jobs.len() as u64);
     Ok(results)
 }
 
-pub async fn run(hub: Arc<Hub>, mut queue: mpsc::UnboundedReceiver<Box<Job>>) {
-    let mut batches: Vec<Vec<Box<Job>>> = Vec::new();
-    loop {
-        let mut jobs = batches.pop().unwrap_or_default();
-        if jobs.is_empty() {
-            queue.recv_many(&mut jobs, MAX_BATCH).await;
+async fn record_event(
+    change: &mut Change,
+    replica_id: &str,
+    link: &LinkIdentity,
+    event: &LinkEvent,
+) -> store::Result<ReportOutcome> {
+    let name = link.cluster.as_str();
+    let row = match require_cluster_key(change.tx.row(&link.cluster), name, link.key) {
+        Ok(row) => row,
+        Err(refusal) => return Ok(ReportOutcome::Refused(refusal.into())),
+    };
+    let mut cluster = Cluster::clone(&row.cluster);
+    let stored_link = StoredLink::of(&cluster, &link.session_id);
+
+    match event {
+        LinkEvent::Connected { report, issuer } => {
+            cluster.offline = false;
+            cluster.issuer = issuer.clone();
+            cluster.link = Some(Presence {
+                replica: replica_id.to_owned(),
+                session: link.session_id.clone(),
+            });
+            let message = format!("agent {} has connected", report.agent.version);
+            change.note(name, "Connected", &message);
+            record_report(change, &row, cluster, report).await
         }
-        match store_all(&hub, &jobs).await {
-            Ok(results) => jobs
-                .into_iter()
-                .zip(results)
-                .for_each(|(job, result)| _ = job.done.send(result.map(drop))),
-            // One of the clusters cannot be planned, and must not take the others' links with it.
-            Err(status) if status.code() == Code::FailedPrecondition && jobs.len() > 1 => {
-                batches.push(jobs.split_off(jobs.len() / 2));
-                batches.push(jobs);
+        LinkEvent::Reported(report) => {
+            if stored_link != StoredLink::This {
+                return Ok(ReportOutcome::Refused(LinkError::Replaced.into()));
             }
-            Err(status) => {
-                jobs.into_iter()
-                    .for_each(|job| _ = job.done.send(Err(status.clone())));
-                if status.code() != Code::FailedPrecondition {
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                }
+            record_report(change, &row, cluster, report).await
+        }
+        LinkEvent::Disconnected { last_heard, cause } => {
+            if stored_link == StoredLink::This {
+                cluster.link = None;
+                cluster.last_seen = Some(*last_heard);
+                change.tx.save_cluster(cluster);
             }
+            // The cluster is still connected if a newer link has replaced this one.
+            if stored_link != StoredLink::Other {
+                let cause = one_line(cause, MAX_DISCONNECT_CAUSE_BYTES);
+                change.add_event(event::warning(change.now(), name, "Disconnected", &cause));
+            }
+            Ok(ReportOutcome::Stored)
+        }
+    }
+}
+
+/// Which link the database lists for a cluster, from the point of view of one session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StoredLink {
+    This,
+    Other,
+    Absent,
+}
+
+impl StoredLink {
+    /// Compares the cluster's stored link with the one that has this session id.
+    pub fn of(cluster: &Cluster, session_id: &str) -> Self {
+        match &cluster.link {
+            Some(link) if link.session == session_id => Self::This,
+            Some(_) => Self::Other,
+            None => Self::Absent,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_model::Labels;
+
+    use super::*;
+
+    #[test]
+    fn a_session_knows_whether_it_has_been_replaced() {
+        for (case, stored_session, expected) in [
+            ("its own link is stored", Some("own"), StoredLink::This),
+            ("a newer link is stored", Some("newer"), StoredLink::Other),
+            ("no link is stored", None, StoredLink::Absent),
+        ] {
+            let mut cluster = Cluster::new("site".parse().unwrap(), Labels::new(), 0);
+            cluster.link = stored_session.map(|session| Presence {
+                replica: "replica".to_owned(),
+                session: session.to_owned(),
+            });
+            assert_eq!(StoredLink::of(&cluster, "own"), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn only_a_failure_that_one_cluster_can_cause_splits_a_batch() {
+        let slow_template = PlanningError::TemplateLimit("too slow".to_owned());
+        let crash = PlanningError::PlannerCrashed("panic".to_owned());
+        let outage = store::Error::Database(sqlx::Error::PoolClosed);
+        for (case, error, splits) in [
+            (
+                "a template past its limit",
+                Error::from(slow_template),
+                true,
+            ),
+            ("a crash of the planner", Error::from(crash), false),
+            ("a database that is away", Error::from(outage), false),
+        ] {
+            assert_eq!(is_caused_by_one_cluster(&error), splits, "{case}");
         }
     }
 }

@@ -1,10 +1,9 @@
-//! The agents' service.
+//! `AgentService`, which enrolled agents call. Its callers have been authenticated already.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
-use tonic::{Request, Response, Status, Streaming};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use tonic::{Code, Request, Response, Status, Streaming};
 use towline_link::trust::PeerRole;
 use towline_link::wire::PART_BYTES;
 use towline_link::wire::v1::agent_service_server::AgentService;
@@ -15,147 +14,113 @@ use towline_link::wire::v1::{
 };
 use towline_model::{ClusterName, Digest};
 
-use super::{Hub, guard, session, tunnels};
+use super::authentication::client_certificate;
+use super::status::{Reply, ReplyStream, reply_stream};
+use super::tunnels::{Tunnels, first_message};
+use crate::error::{LinkError, Result};
+use crate::hub::Hub;
+use crate::session;
 
-pub struct Service(pub Arc<Hub>);
+/// The hub's implementation of `AgentService`.
+pub struct AgentApi {
+    hub: Arc<Hub>,
+    tunnels: Arc<Tunnels>,
+}
+
+impl AgentApi {
+    pub fn new(hub: Arc<Hub>, tunnels: Arc<Tunnels>) -> Self {
+        Self { hub, tunnels }
+    }
+
+    /// Returns the digest of the requested chart, if this agent may have it. A clone gets no
+    /// charts, and no cluster gets one that is not assigned to it.
+    fn permitted_chart(&self, cluster: ClusterName, request: &FetchChartRequest) -> Result<Digest> {
+        let digest: Digest = request.digest.parse()?;
+        if !self.hub.links.has_session(&cluster, &request.session) {
+            return Err(LinkError::NotLinkHolder.into());
+        }
+
+        let is_assigned = self.hub.store.mirror.row(&cluster).is_some_and(|row| {
+            let mut releases = row.placement.shape.outline.assignment.releases.iter();
+            releases.any(|release| release.chart.digest == digest)
+        });
+        if !is_assigned {
+            return Err(LinkError::ChartNotAssigned { digest, cluster }.into());
+        }
+        Ok(digest)
+    }
+}
+
+fn calling_cluster<T>(request: &Request<T>) -> Result<ClusterName> {
+    let peer = client_certificate(request.extensions(), PeerRole::Agent)?;
+    Ok(peer.name.parse()?)
+}
+
+/// Says why an agent's stream broke. Only a message that was too large is the agent's to hear of.
+fn link_error(status: Status) -> LinkError {
+    match status.code() {
+        Code::OutOfRange => LinkError::MessageTooLarge(status.message().to_owned()),
+        _ => LinkError::Closed,
+    }
+}
 
 #[tonic::async_trait]
-impl AgentService for Service {
-    type SyncStream = BoxStream<'static, Result<SyncResponse, Status>>;
-    type FetchChartStream = BoxStream<'static, Result<FetchChartResponse, Status>>;
+impl AgentService for AgentApi {
+    type SyncStream = ReplyStream<SyncResponse>;
+    type FetchChartStream = ReplyStream<FetchChartResponse>;
+    type FetchPreviewStream = ReplyStream<FetchPreviewResponse>;
+    type CarryTunnelStream = ReplyStream<CarryTunnelResponse>;
 
-    type FetchPreviewStream = BoxStream<'static, Result<FetchPreviewResponse, Status>>;
-
-    async fn fetch_preview(
-        &self,
-        request: Request<FetchPreviewRequest>,
-    ) -> Result<Response<Self::FetchPreviewStream>, Status> {
-        let cluster = guard::presented(request.extensions(), PeerRole::Agent)?
-            .name
-            .parse()
-            .map_err(crate::invalid)?;
-        let whole = self.0.previews.fetch(&cluster, &request.get_ref().id)?;
-        let parts = Vec::from_iter(whole.chunks(PART_BYTES).map(|part| {
-            Ok(FetchPreviewResponse {
-                data: whole.slice_ref(part),
-            })
-        }));
-        Ok(Response::new(stream::iter(parts).boxed()))
-    }
-
-    async fn answer_preview(
-        &self,
-        request: Request<AnswerPreviewRequest>,
-    ) -> Result<Response<AnswerPreviewResponse>, Status> {
-        let cluster = guard::presented(request.extensions(), PeerRole::Agent)?
-            .name
-            .parse()
-            .map_err(crate::invalid)?;
-        self.0
-            .previews
-            .answer(&cluster, request.into_inner())
-            .map(|()| Response::new(AnswerPreviewResponse {}))
-    }
-
-    type CarryTunnelStream = BoxStream<'static, Result<CarryTunnelResponse, Status>>;
-
-    async fn carry_tunnel(
-        &self,
-        request: Request<Streaming<CarryTunnelRequest>>,
-    ) -> Result<Response<Self::CarryTunnelStream>, Status> {
-        let cluster = guard::presented(request.extensions(), PeerRole::Agent)?.name;
-        let mut parts = request.into_inner();
-        let ticket = tunnels::first(&mut parts).await?.ticket.unwrap_or_default();
-        let from_operator = tunnels::carry(
-            &self.0,
-            cluster,
-            ticket,
-            parts.map_ok(|part| part.data).boxed(),
-        )
-        .await?;
-        Ok(Response::new(
-            from_operator
-                .map_ok(|data| CarryTunnelResponse { data })
-                .boxed(),
-        ))
-    }
-
-    async fn sync(
-        &self,
-        request: Request<Streaming<SyncRequest>>,
-    ) -> Result<Response<Self::SyncStream>, Status> {
-        let peer = guard::presented(request.extensions(), PeerRole::Agent)?;
-        Ok(Response::new(session::start(
-            self.0.clone(),
-            peer,
-            request.into_inner(),
-        )))
+    async fn sync(&self, request: Request<Streaming<SyncRequest>>) -> Reply<Self::SyncStream> {
+        let peer = client_certificate(request.extensions(), PeerRole::Agent)?;
+        let requests = request.into_inner().map_err(link_error).boxed();
+        reply_stream(session::start(self.hub.clone(), peer, requests))
     }
 
     async fn fetch_chart(
         &self,
         request: Request<FetchChartRequest>,
-    ) -> Result<Response<Self::FetchChartStream>, Status> {
-        let cluster: ClusterName = guard::presented(request.extensions(), PeerRole::Agent)?
-            .name
-            .parse()
-            .map_err(crate::invalid)?;
-        let request = request.into_inner();
-        let digest: Digest = request.digest.parse().map_err(crate::invalid)?;
-        if self
-            .0
-            .links
-            .get(&cluster)
-            .is_none_or(|link| link.session != request.session)
-        {
-            return Err(Status::permission_denied(
-                "charts go only to the agent that holds the cluster's link",
-            ));
-        }
-        let row = self.0.store.mirror.row(&cluster);
-        if row
-            .iter()
-            .flat_map(|row| &row.placement.shape.outline.assignment.releases)
-            .all(|release| release.chart.digest != digest)
-        {
-            return Err(Status::permission_denied(format!(
-                "the chart {digest} is not assigned to {cluster}"
-            )));
-        }
-        Ok(Response::new(
-            self.0
-                .clone()
-                .chart_parts(digest, request.offset)
-                .map_ok(|data| FetchChartResponse { data })
-                .boxed(),
-        ))
+    ) -> Reply<Self::FetchChartStream> {
+        let cluster = calling_cluster(&request)?;
+        let digest = self.permitted_chart(cluster, request.get_ref())?;
+        let parts = self.hub.archives.read(digest, request.get_ref().offset);
+        reply_stream(parts.map_ok(|data| FetchChartResponse { data }))
     }
-}
 
-impl Hub {
-    /// An archive from `offset` on. The receiver checks its size and digest.
-    pub(super) fn chart_parts(
-        self: Arc<Self>,
-        digest: Digest,
-        offset: u64,
-    ) -> impl Stream<Item = Result<Bytes, Status>> {
-        let first_offset = offset;
-        let blocks = stream::try_unfold((self, offset), move |(hub, offset)| async move {
-            if offset == first_offset {
-                hub.require_sound_archive(digest).await?;
-            }
-            let block = Bytes::from(hub.store.chart_bytes(digest, offset).await?);
-            hub.metrics.chart_bytes.inc_by(block.len() as u64);
-            let parts = Vec::from_iter(
-                block
-                    .chunks(PART_BYTES)
-                    .map(|part| Ok(block.slice_ref(part))),
-            );
-            Ok::<_, Status>(
-                (!block.is_empty())
-                    .then(|| (stream::iter(parts), (hub, offset + block.len() as u64))),
-            )
-        });
-        blocks.try_flatten()
+    async fn fetch_preview(
+        &self,
+        request: Request<FetchPreviewRequest>,
+    ) -> Reply<Self::FetchPreviewStream> {
+        let cluster = calling_cluster(&request)?;
+        let preview = self.hub.previews.fetch(&cluster, &request.get_ref().id)?;
+        let parts: Vec<_> = preview
+            .chunks(PART_BYTES)
+            .map(|part| preview.slice_ref(part))
+            .collect();
+        reply_stream(stream::iter(parts).map(|data| Ok(FetchPreviewResponse { data })))
+    }
+
+    async fn answer_preview(
+        &self,
+        request: Request<AnswerPreviewRequest>,
+    ) -> Reply<AnswerPreviewResponse> {
+        let cluster = calling_cluster(&request)?;
+        self.hub.previews.answer(&cluster, request.into_inner())?;
+        Ok(Response::new(AnswerPreviewResponse {}))
+    }
+
+    async fn carry_tunnel(
+        &self,
+        request: Request<Streaming<CarryTunnelRequest>>,
+    ) -> Reply<Self::CarryTunnelStream> {
+        let cluster = client_certificate(request.extensions(), PeerRole::Agent)?.name;
+        let mut messages = request.into_inner();
+        let first = first_message(&mut messages).await?;
+        let ticket = first.ticket.unwrap_or_default();
+
+        let from_agent = messages.map_ok(|message| message.data).boxed();
+        let from_operator = self.tunnels.join(ticket, cluster, from_agent).await?;
+        let responses = from_operator.map_ok(|data| CarryTunnelResponse { data });
+        Ok(Response::new(responses.boxed()))
     }
 }

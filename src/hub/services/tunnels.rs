@@ -1,4 +1,8 @@
-//! Brings the two ends of a tunnel together. Each is given the other's stream, so the hub buffers nothing of its own.
+//! Joins the two ends of a tunnel from an operator to a cluster's API server.
+//!
+//! The operator's call waits under a ticket, which the hub sends to the agent over its link. The
+//! agent dials in with that ticket. If it reaches another replica, that one relays its stream here.
+//! Each end is then given the other's stream, so the hub buffers nothing of its own.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,211 +11,199 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use tokio::sync::oneshot;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::transport::Channel;
+use tonic::{Status, Streaming};
 use towline_link::net::{self, Credentials, Proxies, pipe};
 use towline_link::trust::{Peer, random_id};
 use towline_link::wire::v1::relay_service_client::RelayServiceClient;
-use towline_link::wire::v1::relay_service_server::RelayService;
-use towline_link::wire::v1::{RelayRequest, RelayResponse, Ticket, TunnelCall};
-use towline_model::{ClusterName, Operator, TUNNEL};
+use towline_link::wire::v1::{RelayRequest, Ticket, TunnelCall};
+use towline_model::{ClusterName, Operator};
 
-use super::change::Change;
-use super::{Hub, admin, guard};
+use crate::access::Authenticator;
+use crate::admin;
+use crate::error::{Error, Result, TunnelError};
+use crate::hub::Hub;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-/// How often the operator of an open tunnel is checked again.
-const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a stream's first message may take, and how long an agent may take to dial in.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often the operator of an open tunnel is authenticated again.
+const ACCESS_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-pub type Flow = BoxStream<'static, Result<Bytes, Status>>;
+/// The bytes that travel one way through a tunnel. A status from one end is passed to the other.
+pub type ByteStream = BoxStream<'static, Result<Bytes, Status>>;
 
-struct Waiting {
+/// An operator's end that waits for the agent's.
+struct WaitingOperator {
     cluster: ClusterName,
-    from_operator: Flow,
-    from_agent: oneshot::Sender<Flow>,
+    from_operator: ByteStream,
+    from_agent: oneshot::Sender<ByteStream>,
 }
 
-#[derive(Default)]
-pub struct Tunnels(Mutex<HashMap<String, Waiting>>);
+/// The tunnels that are being opened at this replica.
+pub struct Tunnels {
+    hub: Arc<Hub>,
+    waiting_by_ticket: Mutex<HashMap<String, WaitingOperator>>,
+}
 
-/// Ends a wait, however its caller goes.
-struct Wait<'a>(&'a Tunnels, String);
+/// Forgets a ticket when it is dropped, so that a cancelled call leaves nothing behind.
+struct RemoveOnDrop<'a> {
+    tunnels: &'a Tunnels,
+    ticket_id: &'a str,
+}
 
-impl Drop for Wait<'_> {
+impl Drop for RemoveOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.waiting().remove(&self.1);
+        self.tunnels.lock().remove(self.ticket_id);
     }
-}
-
-fn unknown() -> Status {
-    Status::not_found("nobody waits for that tunnel")
 }
 
 impl Tunnels {
-    fn waiting(&self) -> MutexGuard<'_, HashMap<String, Waiting>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn join(&self, id: &str, cluster: &str, from_agent: Flow) -> Result<Flow, Status> {
-        let waiting = self
-            .waiting()
-            .remove(id)
-            .filter(|waiting| waiting.cluster.as_str() == cluster)
-            .ok_or_else(unknown)?;
-        waiting
-            .from_agent
-            .send(from_agent)
-            .map(|()| waiting.from_operator)
-            .map_err(|_| unknown())
-    }
-}
-
-/// The operator's end.
-pub async fn open(
-    hub: &Arc<Hub>,
-    by: &Operator,
-    peer: Peer,
-    name: &str,
-    from_operator: Flow,
-) -> Result<Flow, Status> {
-    let change = Change::begin(hub).await?;
-    let cluster = admin::find_cluster(&change.tx, name)?.cluster.clone();
-    if !hub.contact(&cluster).connected {
-        return Err(Status::failed_precondition(format!(
-            "the cluster {name} is not connected"
-        )));
-    } else if !cluster
-        .agent
-        .capabilities
-        .iter()
-        .any(|capability| capability == TUNNEL)
-    {
-        return Err(Status::failed_precondition(format!(
-            "the site {name} does not allow tunnels; its agent needs --allow-tunnel, which is allowTunnel in agent-chart"
-        )));
-    }
-    change
-        .commit_as(by, "connect", &format!("cluster/{name}"))
-        .await?;
-
-    let wait = Wait(&hub.tunnels, random_id());
-    let (from_agent, arrival) = oneshot::channel();
-    let from_operator = while_authorised(hub.clone(), peer, from_operator);
-    hub.tunnels.waiting().insert(
-        wait.1.clone(),
-        Waiting {
-            cluster: cluster.name.clone(),
-            from_operator,
-            from_agent,
-        },
-    );
-    let ticket = Some(Ticket {
-        id: wait.1.clone(),
-        replica: hub.replica.clone(),
-    });
-    let call = TunnelCall {
-        ticket,
-        operator: by.name.to_string(),
-        role: by.rank.to_string(),
-    };
-    hub.call_for_tunnel(&cluster.name, call)
-        .await
-        .map_err(Status::unavailable)?;
-    let late = || {
-        Status::deadline_exceeded(format!(
-            "the agent of {name} did not open the tunnel within {PATIENCE:?}; its log says why"
-        ))
-    };
-    tokio::time::timeout(PATIENCE, arrival)
-        .await
-        .ok()
-        .and_then(Result::ok)
-        .ok_or_else(late)
-}
-
-/// The agent ends the tunnel when this does.
-fn while_authorised(hub: Arc<Hub>, peer: Peer, flow: Flow) -> Flow {
-    let revoked = async move {
-        while !matches!(guard::authorise(&hub, &peer).await, Err(status) if status.code() != tonic::Code::Unavailable)
-        {
-            tokio::time::sleep(CHECK_INTERVAL).await;
+    pub fn new(hub: Arc<Hub>) -> Self {
+        Self {
+            hub,
+            waiting_by_ticket: Mutex::default(),
         }
-    };
-    flow.take_until(revoked).boxed()
-}
-
-/// The agent's end, at whichever hub it has reached.
-pub async fn carry(
-    hub: &Hub,
-    cluster: String,
-    Ticket { id, replica }: Ticket,
-    from_agent: Flow,
-) -> Result<Flow, Status> {
-    if replica == hub.replica {
-        return hub.tunnels.join(&id, &cluster, from_agent);
     }
-    let url = hub.store.url_of(&replica).await?.ok_or_else(unknown)?;
-    let dialling = async {
-        let credentials = Credentials::new(hub.keys.get().authorities.current.fingerprint(), None)?;
-        net::dial_apart(
-            url.parse().map_err(anyhow::Error::msg)?,
-            credentials,
-            Proxies::Never,
-        )
-        .await
-    };
-    let channel = dialling.await.map_err(|error| {
-        tracing::warn!(
-            "cannot reach another replica, whose --peer-address may be wrong: {error:#}"
-        );
-        Status::unavailable("this hub cannot reach the one that has the operator; see its log")
-    })?;
-    let parts = from_agent.take_while(|part| std::future::ready(part.is_ok()));
-    let requests = pipe::Requests::new(
-        RelayRequest {
-            id,
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, WaitingOperator>> {
+        self.waiting_by_ticket
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Opens the operator's end, and returns the bytes from the agent once that has dialled in.
+    /// `certificate` is the operator's.
+    pub async fn open(
+        &self,
+        operator: &Operator,
+        certificate: Peer,
+        cluster: &str,
+        from_operator: ByteStream,
+    ) -> Result<ByteStream> {
+        let hub = &self.hub;
+        let cluster = admin::clusters::permit_tunnel(hub, operator, cluster).await?;
+
+        let ticket_id = random_id();
+        let _cleanup = RemoveOnDrop {
+            tunnels: self,
+            ticket_id: &ticket_id,
+        };
+        let (agent_sender, agent_receiver) = oneshot::channel();
+        // The agent closes the tunnel when the operator's stream ends.
+        let access_lost = wait_until_refused(hub.authenticator.clone(), certificate);
+        let waiting = WaitingOperator {
+            cluster: cluster.clone(),
+            from_operator: from_operator.take_until(access_lost).boxed(),
+            from_agent: agent_sender,
+        };
+        self.lock().insert(ticket_id.clone(), waiting);
+
+        let call = TunnelCall {
+            ticket: Some(Ticket {
+                id: ticket_id.clone(),
+                replica: hub.replica_id.clone(),
+            }),
+            operator: operator.name.to_string(),
+            role: operator.rank.to_string(),
+        };
+        hub.router
+            .call_for_tunnel(&cluster, call)
+            .await
+            .map_err(TunnelError::AgentUnreachable)?;
+
+        match tokio::time::timeout(OPEN_TIMEOUT, agent_receiver).await {
+            Ok(Ok(from_agent)) => Ok(from_agent),
+            _ => Err(Error::Tunnel(TunnelError::AgentTimedOut {
+                cluster: cluster.to_string(),
+                timeout: OPEN_TIMEOUT,
+            })),
+        }
+    }
+
+    /// Connects the agent's end to the operator's, at whichever replica that waits. Returns the
+    /// bytes from the operator.
+    pub async fn join(
+        &self,
+        ticket: Ticket,
+        cluster: String,
+        from_agent: ByteStream,
+    ) -> Result<ByteStream, Status> {
+        if ticket.replica == self.hub.replica_id {
+            return Ok(self.join_here(&ticket.id, &cluster, from_agent)?);
+        }
+
+        let channel = self.connect_to_replica(&ticket.replica).await?;
+        let first = RelayRequest {
+            id: ticket.id,
             cluster,
             data: Bytes::new(),
-        },
-        parts.map(|part| RelayRequest {
-            data: part.unwrap_or_default(),
-            ..RelayRequest::default()
-        }),
-    );
-    Ok(RelayServiceClient::new(channel)
-        .relay(requests)
-        .await?
-        .into_inner()
-        .map_ok(|part| part.data)
-        .boxed())
-}
+        };
+        // A request stream cannot carry an error, so one from the agent just ends it.
+        let rest = from_agent
+            .take_while(|data| std::future::ready(data.is_ok()))
+            .map(|data| RelayRequest {
+                data: data.unwrap_or_default(),
+                ..RelayRequest::default()
+            });
+        let response = RelayServiceClient::new(channel)
+            .relay(pipe::Requests::new(first, rest))
+            .await?;
+        Ok(response.into_inner().map_ok(|message| message.data).boxed())
+    }
 
-/// The message that opens a stream.
-pub async fn first<T: Default>(parts: &mut Streaming<T>) -> Result<T, Status> {
-    let late = |_| Status::deadline_exceeded("the first message did not come");
-    Ok(tokio::time::timeout(PATIENCE, parts.message())
-        .await
-        .map_err(late)??
-        .unwrap_or_default())
-}
-
-pub struct Service(pub Arc<Hub>);
-
-#[tonic::async_trait]
-impl RelayService for Service {
-    type RelayStream = BoxStream<'static, Result<RelayResponse, Status>>;
-
-    async fn relay(
+    /// Does as [`Self::join`], for an operator that waits at this replica.
+    pub fn join_here(
         &self,
-        request: Request<Streaming<RelayRequest>>,
-    ) -> Result<Response<Self::RelayStream>, Status> {
-        let mut parts = request.into_inner();
-        let RelayRequest { id, cluster, .. } = first(&mut parts).await?;
-        let from_operator =
-            self.0
-                .tunnels
-                .join(&id, &cluster, parts.map_ok(|part| part.data).boxed())?;
-        Ok(Response::new(
-            from_operator.map_ok(|data| RelayResponse { data }).boxed(),
-        ))
+        ticket_id: &str,
+        cluster: &str,
+        from_agent: ByteStream,
+    ) -> Result<ByteStream> {
+        let waiting = self.lock().remove(ticket_id);
+        if let Some(waiting) = waiting
+            && waiting.cluster.as_str() == cluster
+            && waiting.from_agent.send(from_agent).is_ok()
+        {
+            return Ok(waiting.from_operator);
+        }
+        Err(TunnelError::UnknownTicket.into())
+    }
+
+    async fn connect_to_replica(&self, replica_id: &str) -> Result<Channel> {
+        let url = self.hub.store.url_of(replica_id).await?;
+        let url = url.ok_or(TunnelError::UnknownTicket)?;
+        self.dial(&url).await.map_err(|error| {
+            tracing::warn!(
+                "cannot reach another replica, whose --peer-address may be wrong: {error:#}"
+            );
+            TunnelError::ReplicaUnreachable.into()
+        })
+    }
+
+    async fn dial(&self, url: &str) -> anyhow::Result<Channel> {
+        let authority = self.hub.keys.current().authorities.current.fingerprint();
+        let credentials = Credentials::new(authority, None)?;
+        let url = url.parse().map_err(anyhow::Error::msg)?;
+        net::dial_apart(url, credentials, Proxies::Never).await
+    }
+}
+
+/// Returns once the certificate is no longer accepted. An outage of the database does not count,
+/// since it says nothing of the operator's rights.
+async fn wait_until_refused(authenticator: Arc<Authenticator>, certificate: Peer) {
+    loop {
+        if let Err(error) = authenticator.authenticate(&certificate).await
+            && !error.is_database_unavailable()
+        {
+            return;
+        }
+        tokio::time::sleep(ACCESS_CHECK_INTERVAL).await;
+    }
+}
+
+/// Reads the message that says which tunnel a stream is for. An empty stream gives an empty one.
+pub async fn first_message<T: Default>(messages: &mut Streaming<T>) -> Result<T, Status> {
+    match tokio::time::timeout(OPEN_TIMEOUT, messages.message()).await {
+        Ok(message) => Ok(message?.unwrap_or_default()),
+        Err(_) => Err(Error::from(TunnelError::NoFirstMessage).into()),
     }
 }

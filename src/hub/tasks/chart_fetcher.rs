@@ -1,4 +1,5 @@
-//! Keeps the catalog stocked. Each wanted chart has a task of its own, so a slow repository delays no other.
+//! Fetches the charts that profiles want into the catalog. Each chart has a worker of its own, so
+//! that a slow repository delays no other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,238 +7,219 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
-use tonic::Status;
-use towline_artifacts::source::{Fetch, Secrets};
-use towline_link::net::Retry;
+use towline_artifacts::source::{Download, Fetch, Sources};
 use towline_model::text::one_line;
-use towline_model::{
-    CatalogEntry, ChartLookup, ChartRequest, MAX_MESSAGE_BYTES, Profile, Repository,
-};
-use towline_plan::Catalog;
+use towline_model::{CatalogEntry, ChartLookup, ChartRequest, MAX_MESSAGE_BYTES, Repository};
 
-use super::Hub;
-use super::change::{Change, catalog};
-use crate::store::{self, Tx};
+use crate::content::{self, RefreshSchedule};
+use crate::error::Result;
+use crate::event::NO_CLUSTER;
+use crate::reconciler::{Reconciler, inputs};
+use crate::store::{self, Store};
+use crate::supervisor;
 
-const FETCHES_PER_REPOSITORY: usize = 4;
+const MAX_FETCHES_PER_REPOSITORY: usize = 4;
+const DATABASE_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// The requests that only a repository can answer: ranges, and versions that the catalog lacks.
-pub async fn open_requests(
-    tx: &mut Tx,
-    catalog: &Catalog,
-) -> store::Result<BTreeSet<ChartRequest>> {
-    let profiles = tx.profiles().await?;
-    let of_clusters = super::fleet::chart_requests(tx)
-        .into_iter()
-        .map(|(_, request)| request);
-    let requests = profiles
-        .iter()
-        .flat_map(Profile::plain_requests)
-        .chain(of_clusters);
-    Ok(requests
-        .filter(|request| catalog.pinned(request).is_none())
-        .collect())
+/// The task that starts and stops the workers.
+pub struct ChartFetcher {
+    pub store: Store,
+    pub reconciler: Arc<Reconciler>,
+    pub sources: Arc<Sources>,
+    /// How often a range of versions is looked up again.
+    pub refresh_interval: Duration,
 }
 
-/// `siblings` are the other charts that are wanted from its repository.
-pub async fn prepare<'a>(
-    tx: &mut Tx,
-    catalog: &Catalog,
-    request: &'a ChartRequest,
-    siblings: BTreeSet<String>,
-    asked: Instant,
-) -> store::Result<Fetch<'a>> {
-    let secrets = Secrets {
-        credentials: tx.secret(request.access.credentials.as_ref()).await?,
-        ca: tx.secret(request.access.ca.as_ref()).await?,
-    };
-    let held = catalog
-        .versions(request)
-        .iter()
-        .map(|chart| chart.version.clone())
-        .collect();
-    Ok(Fetch {
-        request,
-        secrets,
-        held,
-        siblings,
-        asked,
-    })
-}
-
-pub async fn run(hub: Arc<Hub>) {
-    let mut inputs = hub.store.mirror.subscribe();
-    let fetcher = Arc::new(Fetcher {
-        hub,
-        round: watch::Sender::new(Round {
-            asked: Instant::now(),
-            requests: BTreeSet::new(),
-        }),
-    });
-    let mut tasks: BTreeMap<ChartRequest, AbortOnDropHandle<()>> = BTreeMap::new();
-    let mut slots: BTreeMap<Repository, Arc<Semaphore>> = BTreeMap::new();
-    loop {
-        let asked = Instant::now();
-        let seen = inputs.borrow_and_update().refetches;
-        let requests = match fetcher.survey().await {
-            Ok(requests) => requests,
-            Err(error) => {
-                tracing::error!("{error}");
-                tokio::time::sleep(Duration::from_secs(5)).await;
-                continue;
-            }
-        };
-        tasks.retain(|request, task| requests.contains(request) && !task.is_finished());
-        slots.retain(|_, slots| Arc::strong_count(slots) > 1);
-        fetcher.round.send_replace(Round {
-            asked,
-            requests: requests.clone(),
-        });
-        for request in requests {
-            let slots = slots
-                .entry(request.repository.clone())
-                .or_insert_with(|| Arc::new(Semaphore::new(FETCHES_PER_REPOSITORY)));
-            let task = fetcher.clone().follow(request.clone(), slots.clone());
-            tasks
-                .entry(request)
-                .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(task)));
-        }
-        _ = inputs.wait_for(|news| news.refetches != seen).await;
-    }
-}
-
-/// What was wanted after the last change that an operator made.
-struct Round {
+/// The open requests after the last change that called for fetching. Each new value makes every
+/// worker look at its repository at once.
+struct WantedCharts {
+    /// When the change was noticed. A repository's index from before then is too old.
     asked: Instant,
     requests: BTreeSet<ChartRequest>,
 }
 
-struct Fetcher {
-    hub: Arc<Hub>,
-    round: watch::Sender<Round>,
-}
+impl ChartFetcher {
+    /// Keeps one worker running for each open request.
+    pub async fn run(self) {
+        let fetcher = Arc::new(self);
+        let mut changes = fetcher.store.mirror.subscribe();
+        let wanted = watch::Sender::new(WantedCharts {
+            asked: Instant::now(),
+            requests: BTreeSet::new(),
+        });
+        let mut workers: BTreeMap<ChartRequest, AbortOnDropHandle<()>> = BTreeMap::new();
+        let mut repository_slots: BTreeMap<Repository, Arc<Semaphore>> = BTreeMap::new();
 
-enum Outcome {
-    /// The catalog now has the very version that was asked for.
-    Pinned,
-    Current,
-    Failed,
-}
+        loop {
+            let asked = Instant::now();
+            let seen_refetches = changes.borrow_and_update().refetches;
+            let requests = match fetcher.find_open_requests().await {
+                Ok(requests) => requests,
+                Err(error) => {
+                    tracing::error!("{error}");
+                    tokio::time::sleep(DATABASE_RETRY_DELAY).await;
+                    continue;
+                }
+            };
 
-impl Fetcher {
-    async fn survey(&self) -> store::Result<BTreeSet<ChartRequest>> {
-        let mut tx = self.hub.store.write().await?;
-        let catalog = catalog(&mut tx).await?;
-        let requests = open_requests(&mut tx, &catalog).await?;
-        for lookup in tx
-            .lookups()
-            .await?
-            .iter()
-            .filter(|lookup| !requests.contains(&lookup.request))
-        {
-            tx.delete_lookup(&lookup.request).await?;
+            workers.retain(|request, worker| requests.contains(request) && !worker.is_finished());
+            // A repository is forgotten once no worker holds its semaphore.
+            repository_slots.retain(|_, slots| Arc::strong_count(slots) > 1);
+            wanted.send_replace(WantedCharts {
+                asked,
+                requests: requests.clone(),
+            });
+
+            for request in requests {
+                if workers.contains_key(&request) {
+                    continue;
+                }
+                let slots = repository_slots
+                    .entry(request.repository.clone())
+                    .or_insert_with(|| Arc::new(Semaphore::new(MAX_FETCHES_PER_REPOSITORY)));
+                let worker = ChartWorker {
+                    fetcher: fetcher.clone(),
+                    request: request.clone(),
+                    repository_slots: slots.clone(),
+                    wanted: wanted.subscribe(),
+                };
+                let handle = supervisor::spawn_worker("chart fetch", worker.run());
+                workers.insert(request, AbortOnDropHandle::new(handle));
+            }
+
+            _ = changes
+                .wait_for(|latest| latest.refetches != seen_refetches)
+                .await;
         }
-        if tx.inputs().is_none() {
+    }
+
+    /// Returns the open requests, and deletes the stored lookups of all others.
+    async fn find_open_requests(&self) -> store::Result<BTreeSet<ChartRequest>> {
+        let mut tx = self.store.write().await?;
+        let catalog = inputs::catalog(&mut tx).await?;
+        let requests = content::open_chart_requests(&mut tx, &catalog).await?;
+        for lookup in tx.lookups().await? {
+            if !requests.contains(&lookup.request) {
+                tx.delete_lookup(&lookup.request).await?;
+            }
+        }
+
+        let has_deleted_any = tx.inputs().is_none();
+        if has_deleted_any {
             tx.commit().await?;
         }
         Ok(requests)
     }
+}
 
-    async fn follow(self: Arc<Self>, request: ChartRequest, slots: Arc<Semaphore>) {
-        let refresh = self.hub.settings.chart_refresh;
-        let mut retry = Retry::new(Duration::from_secs(1), refresh.min(Duration::from_secs(60)));
-        let mut rounds = self.round.subscribe();
-        let mut asked = rounds.borrow_and_update().asked;
+/// Keeps the catalog up to date for one request.
+struct ChartWorker {
+    fetcher: Arc<ChartFetcher>,
+    request: ChartRequest,
+    repository_slots: Arc<Semaphore>,
+    wanted: watch::Receiver<WantedCharts>,
+}
+
+enum FetchOutcome {
+    /// The catalog has the exact version that was asked for, so the worker is done.
+    Pinned,
+    /// The catalog has the best version that the repository offers now.
+    UpToDate,
+    Failed,
+}
+
+impl ChartWorker {
+    async fn run(mut self) {
+        let mut schedule = RefreshSchedule::new(self.fetcher.refresh_interval);
+        let mut asked = self.wanted.borrow_and_update().asked;
         loop {
-            let delay = match self.attempt(&request, asked, &slots).await {
-                Ok(Outcome::Pinned) => return,
-                Ok(Outcome::Current) => {
-                    retry.reset();
-                    refresh
-                }
-                Ok(Outcome::Failed) | Err(_) => retry.next_delay(),
+            let delay = match self.fetch_once(asked).await {
+                Ok(FetchOutcome::Pinned) => return,
+                Ok(FetchOutcome::UpToDate) => schedule.delay_after_success(),
+                Ok(FetchOutcome::Failed) | Err(_) => schedule.delay_after_failure(),
             };
-            // An index that a sibling reads while we wait will do for us too.
+
+            // An index that another chart's worker reads during the wait will do for this one too.
             asked = Instant::now();
-            if tokio::time::timeout(delay, rounds.changed()).await.is_ok() {
-                asked = rounds.borrow_and_update().asked;
+            let woken = tokio::time::timeout(delay, self.wanted.changed()).await;
+            if woken.is_ok() {
+                asked = self.wanted.borrow_and_update().asked;
             }
         }
     }
 
-    async fn attempt(
-        &self,
-        request: &ChartRequest,
-        asked: Instant,
-        slots: &Semaphore,
-    ) -> Result<Outcome, Status> {
-        let _slot = slots.acquire().await;
-        let fetch = {
-            let mut tx = self.hub.store.read().await?;
-            let catalog = catalog(&mut tx).await?;
-            if catalog.pinned(request).is_some() {
-                return Ok(Outcome::Pinned);
-            }
-            let siblings = self
-                .round
-                .borrow()
-                .requests
-                .iter()
-                .filter(|other| other.repository == request.repository)
-                .map(|other| other.name.clone())
-                .collect();
-            prepare(&mut tx, &catalog, request, siblings, asked).await?
+    async fn fetch_once(&self, asked: Instant) -> Result<FetchOutcome> {
+        let _slot = self.repository_slots.acquire().await;
+        let Some(fetch) = self.prepare(asked).await? else {
+            return Ok(FetchOutcome::Pinned);
         };
-        let fetched = self.hub.sources.fetch(fetch).await;
 
-        let error = fetched
-            .as_ref()
-            .err()
-            .map(|error| one_line(&error.to_string(), MAX_MESSAGE_BYTES));
-        let outcome = if error.is_some() {
-            Outcome::Failed
-        } else {
-            Outcome::Current
-        };
-        let mut change = Change::begin(&self.hub).await?;
-        let mut is_news = change
-            .tx
-            .save_lookup(&ChartLookup {
-                request: request.clone(),
-                error: error.clone(),
-            })
-            .await?;
-        if let Some(error) = error.filter(|_| is_news) {
-            change.warn("", "ChartUnavailable", &error).await?;
+        match self.fetcher.sources.fetch(fetch).await {
+            Ok(download) => {
+                self.save_lookup(download, None).await?;
+                Ok(FetchOutcome::UpToDate)
+            }
+            Err(error) => {
+                let error = one_line(&error.to_string(), MAX_MESSAGE_BYTES);
+                self.save_lookup(None, Some(error)).await?;
+                Ok(FetchOutcome::Failed)
+            }
         }
-        // A chart that was pushed in the meantime stands.
-        let catalog = catalog(&mut change.tx).await?;
-        if let Some(download) = fetched.ok().flatten().filter(|new| {
+    }
+
+    /// Returns `None` if the catalog has the exact version by now.
+    async fn prepare(&self, asked: Instant) -> store::Result<Option<Fetch<'_>>> {
+        let mut tx = self.fetcher.store.read().await?;
+        let catalog = inputs::catalog(&mut tx).await?;
+        if catalog.pinned(&self.request).is_some() {
+            return Ok(None);
+        }
+        let siblings = content::sibling_charts(&self.request, &self.wanted.borrow().requests);
+        let fetch = content::prepare_chart_fetch(&mut tx, &catalog, &self.request, siblings, asked);
+        Ok(Some(fetch.await?))
+    }
+
+    /// Stores a new chart or the lookup's error, and plans the fleet again if anything changed.
+    async fn save_lookup(&self, download: Option<Download>, error: Option<String>) -> Result<()> {
+        let request = &self.request;
+        let mut change = self.fetcher.reconciler.begin().await?;
+        let lookup = ChartLookup {
+            request: request.clone(),
+            error,
+        };
+        let mut has_changed = change.tx.save_lookup(&lookup).await?;
+        if has_changed && let Some(error) = &lookup.error {
+            change.warn(NO_CLUSTER, "ChartUnavailable", error).await?;
+        }
+
+        // A chart of the same version that was pushed in the meantime stays.
+        let catalog = inputs::catalog(&mut change.tx).await?;
+        let is_stored = |version: &str| {
             catalog
                 .versions(request)
                 .iter()
-                .all(|old| old.version != new.chart.version)
-        }) {
+                .any(|chart| chart.version == version)
+        };
+        if let Some(Download { chart, archive }) = download
+            && !is_stored(&chart.version)
+        {
+            let message = format!(
+                "{} {} from {}",
+                chart.name, chart.version, request.repository
+            );
             let entry = CatalogEntry {
                 repository: request.shelf(),
-                chart: download.chart,
+                chart,
                 pushed: false,
             };
-            change.tx.save_chart(&entry, &download.archive).await?;
-            change.note(
-                "",
-                "ChartFetched",
-                &format!(
-                    "{} {} from {}",
-                    entry.chart.name, entry.chart.version, request.repository
-                ),
-            );
-            is_news = true;
+            change.tx.save_chart(&entry, &archive).await?;
+            change.note(NO_CLUSTER, "ChartFetched", &message);
+            has_changed = true;
         }
-        if is_news {
+
+        if has_changed {
             change.replan_all().await?;
         }
-        change.commit().await?;
-        Ok(outcome)
+        change.commit().await
     }
 }

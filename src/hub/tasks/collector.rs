@@ -4,69 +4,66 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tonic::Status;
+use towline_model::Digest;
 use towline_model::text::counted;
 
-use super::change::Change;
-use super::{Hub, now};
+use crate::error::Result;
+use crate::event::NO_CLUSTER;
+use crate::reconciler::{Fleet, Reconciler};
+use crate::store::{Store, Tx};
 
-const INTERVAL: Duration = Duration::from_secs(600);
+const MAX_COLLECTION_INTERVAL: Duration = Duration::from_secs(600);
+/// How long after a commit the heap is trimmed, so that a burst of commits costs one trim.
 const TRIM_DELAY: Duration = Duration::from_secs(30);
 
-async fn collect(hub: &Arc<Hub>) -> Result<(), Status> {
-    let mut change = Change::begin(hub).await?;
-    let fleet = hub.fleet(&mut change.tx).await?;
-    let rows = change.tx.rows();
-    let revisions = fleet
-        .planner
-        .courses()
-        .flat_map(|course| &course.history.revisions)
-        .flat_map(|revision| &revision.content);
-    let assigned = rows
-        .iter()
-        .flat_map(|row| &row.placement.shape.outline.assignment.releases)
-        .map(|release| &release.chart);
-    let needed = BTreeSet::from_iter(
-        revisions
-            .flat_map(|content| &content.pins)
-            .map(|(_, chart)| chart)
-            .chain(assigned)
-            .map(|chart| chart.digest),
-    );
-    let dropped = change
-        .tx
-        .collect(&needed, now(), hub.settings.retention.as_secs() as i64)
-        .await?;
-    if dropped > 0 {
-        change.note(
-            "",
-            "ChartsCollected",
-            &format!(
-                "dropped {} that nothing has used for a while",
-                counted(dropped as usize, "chart")
-            ),
-        );
-    }
-    change.commit().await
-}
-
-pub async fn run(hub: Arc<Hub>) {
+/// Deletes what nothing has used for the time `retention`.
+pub async fn collect_regularly(reconciler: Arc<Reconciler>, retention: Duration) {
     loop {
-        tokio::time::sleep(INTERVAL.min(hub.settings.retention)).await;
-        if let Err(status) = collect(&hub).await {
-            tracing::error!(
-                "cannot collect what is no longer needed: {}",
-                status.message()
-            );
+        tokio::time::sleep(MAX_COLLECTION_INTERVAL.min(retention)).await;
+        if let Err(error) = collect(&reconciler, retention).await {
+            tracing::error!("cannot collect what is no longer needed: {error}");
         }
     }
 }
 
-/// A change to a large fleet leaves a sixth of the heap free.
-pub async fn trim_heap(hub: Arc<Hub>) {
-    let mut news = hub.store.mirror.subscribe();
+async fn collect(reconciler: &Arc<Reconciler>, retention: Duration) -> Result<()> {
+    let mut change = reconciler.begin().await?;
+    let fleet = reconciler.fleet(&mut change.tx).await?;
+    let needed = charts_in_use(&fleet, &change.tx);
+
+    let now = change.now();
+    let retention_seconds = retention.as_secs() as i64;
+    let dropped = change.tx.collect(&needed, now, retention_seconds).await?;
+    if dropped > 0 {
+        let charts = counted(dropped as usize, "chart");
+        let message = format!("dropped {charts} that nothing has used for a while");
+        change.note(NO_CLUSTER, "ChartsCollected", &message);
+    }
+    change.commit().await
+}
+
+/// Returns the charts that a revision has pinned, or that a cluster is assigned.
+fn charts_in_use(fleet: &Fleet, tx: &Tx) -> BTreeSet<Digest> {
+    let mut digests: BTreeSet<_> = fleet
+        .profile_states()
+        .flat_map(|state| &state.history.revisions)
+        .flat_map(|revision| &revision.content)
+        .flat_map(|content| &content.pins)
+        .map(|(_, chart)| chart.digest)
+        .collect();
+    for row in tx.rows() {
+        let releases = &row.placement.shape.outline.assignment.releases;
+        digests.extend(releases.iter().map(|release| release.chart.digest));
+    }
+    digests
+}
+
+/// Gives free memory back to the system after commits. A change to a large fleet leaves a sixth of
+/// the heap free.
+pub async fn trim_heap(store: Store) {
+    let mut changes = store.mirror.subscribe();
     loop {
-        _ = news.changed().await;
+        _ = changes.changed().await;
         tokio::time::sleep(TRIM_DELAY).await;
         _ = tokio::task::spawn_blocking(towline_render::heap::trim).await;
     }

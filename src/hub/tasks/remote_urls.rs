@@ -1,132 +1,146 @@
-//! Keeps the text behind each `remoteURL`. One that fails keeps what it last gave.
+//! Keeps a copy of the text behind each `remoteURL`. A URL that fails keeps what it last gave.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
-use tonic::Status;
-use towline_link::net::Retry;
-use towline_model::text::{one_line, parse_duration};
-use towline_model::{Document, DocumentId, MAX_MESSAGE_BYTES, Profile, RemoteUrl};
+use towline_artifacts::source::Sources;
+use towline_model::text::parse_duration;
+use towline_model::{Document, DocumentId, RemoteUrl};
 
-use super::Hub;
-use super::change::Change;
+use crate::content::{self, RefreshSchedule};
+use crate::error::Result;
+use crate::event::NO_CLUSTER;
+use crate::reconciler::Reconciler;
+use crate::store::{self, Store};
+use crate::supervisor;
 
-const DEFAULT_INTERVAL: Duration = Duration::from_secs(300);
+const DEFAULT_REFRESH_INTERVAL: Duration = Duration::from_secs(300);
+const DATABASE_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-pub async fn fetch(
-    hub: &Hub,
-    url: &RemoteUrl,
-    secret: Option<towline_model::Secret>,
-) -> Result<String, String> {
-    hub.sources.fetch_text(url, secret).await.map_err(|error| {
-        one_line(
-            &format!("cannot fetch {}: {error}", url.url),
-            MAX_MESSAGE_BYTES,
-        )
-    })
+/// The task that starts and stops a worker for each URL.
+#[derive(Clone)]
+pub struct RemoteUrlFetcher {
+    pub store: Store,
+    pub reconciler: Arc<Reconciler>,
+    pub sources: Arc<Sources>,
 }
 
-/// Whether it could be fetched.
-async fn refresh(hub: &Arc<Hub>, url: &RemoteUrl) -> Result<bool, Status> {
-    let secret = hub
-        .store
-        .read()
-        .await?
-        .secret(url.secret_ref.as_ref())
-        .await?;
-    let fetched = fetch(hub, url, secret).await;
-    let mut change = Change::begin(hub).await?;
-    let old = change.tx.document(&url.id()).await?;
-    let new = url.document(fetched.clone());
-    if let Err(error) = &fetched {
-        change.warn("", "SourceUnavailable", error).await?;
-    }
-    if old
-        .as_ref()
-        .is_none_or(|old| *old != new && (fetched.is_ok() || old.data().is_empty()))
-    {
-        change.tx.put(&new).await?;
-        change.replan_all().await?;
-    }
-    change.commit().await?;
-    Ok(fetched.is_ok())
+/// Identifies a worker. A URL whose interval changes gets a new one.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct WorkerKey {
+    document: DocumentId,
+    interval: Option<String>,
 }
 
-async fn follow(hub: Arc<Hub>, url: RemoteUrl) {
-    let interval = url
-        .interval
-        .as_deref()
-        .and_then(|text| parse_duration(text).ok())
-        .unwrap_or(DEFAULT_INTERVAL);
-    let mut retry = Retry::new(
-        Duration::from_secs(1),
-        interval.min(Duration::from_secs(60)),
-    );
-    loop {
-        if refresh(&hub, &url).await.unwrap_or(false) {
-            retry.reset();
-            tokio::time::sleep(interval).await;
-        } else {
-            retry.wait().await;
+impl RemoteUrlFetcher {
+    /// Keeps one worker running for each URL that a profile names.
+    pub async fn run(self) {
+        let mut changes = self.store.mirror.subscribe();
+        let mut workers: BTreeMap<WorkerKey, AbortOnDropHandle<()>> = BTreeMap::new();
+        loop {
+            let seen_refetches = changes.borrow_and_update().refetches;
+            let followed = workers.keys().map(|key| key.document.clone()).collect();
+            let wanted = match self.find_wanted_urls(followed).await {
+                Ok(wanted) => wanted,
+                Err(error) => {
+                    tracing::error!("{error}");
+                    tokio::time::sleep(DATABASE_RETRY_DELAY).await;
+                    continue;
+                }
+            };
+
+            workers.retain(|key, _| wanted.contains_key(key));
+            for (key, url) in wanted {
+                workers.entry(key).or_insert_with(|| {
+                    let worker = self.clone().refresh_regularly(url);
+                    AbortOnDropHandle::new(supervisor::spawn_worker("remote URL fetch", worker))
+                });
+            }
+
+            _ = changes
+                .wait_for(|latest| latest.refetches != seen_refetches)
+                .await;
         }
     }
-}
 
-/// Forgets what `followed` had and no profile names now.
-async fn survey(hub: &Hub, followed: BTreeSet<DocumentId>) -> crate::store::Result<Vec<RemoteUrl>> {
-    let urls = Vec::from_iter(
-        hub.store
+    /// Returns the URLs that profiles name. It deletes the stored copies of those in `followed`
+    /// that no profile names any more.
+    async fn find_wanted_urls(
+        &self,
+        followed: BTreeSet<DocumentId>,
+    ) -> store::Result<BTreeMap<WorkerKey, RemoteUrl>> {
+        let urls = content::remote_urls(&mut self.store.read().await?).await?;
+        if !followed.is_subset(&document_ids(&urls)) {
+            // The profiles are read again, since they may have changed before the lock was taken.
+            let mut tx = self.store.write().await?;
+            let still_named = document_ids(&content::remote_urls(&mut tx).await?);
+            for id in followed.difference(&still_named) {
+                tx.remove::<Document>(&id.to_string()).await?;
+            }
+            tx.commit().await?;
+        }
+
+        let mut wanted = BTreeMap::new();
+        for url in urls {
+            let key = WorkerKey {
+                document: url.id(),
+                interval: url.interval.clone(),
+            };
+            wanted.insert(key, url);
+        }
+        Ok(wanted)
+    }
+
+    async fn refresh_regularly(self, url: RemoteUrl) {
+        let interval = url
+            .interval
+            .as_deref()
+            .and_then(|text| parse_duration(text).ok())
+            .unwrap_or(DEFAULT_REFRESH_INTERVAL);
+        let mut schedule = RefreshSchedule::new(interval);
+        loop {
+            let delay = match self.refresh(&url).await {
+                Ok(true) => schedule.delay_after_success(),
+                Ok(false) | Err(_) => schedule.delay_after_failure(),
+            };
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    /// Fetches the URL and stores what has changed. Returns whether the fetch succeeded.
+    async fn refresh(&self, url: &RemoteUrl) -> Result<bool> {
+        let secret = self
+            .store
             .read()
             .await?
-            .profiles()
-            .await?
-            .iter()
-            .flat_map(Profile::remote_urls),
-    );
-    if followed
-        .iter()
-        .any(|id| urls.iter().all(|url| url.id() != *id))
-    {
-        let mut tx = hub.store.write().await?;
-        let named = BTreeSet::from_iter(
-            tx.profiles()
-                .await?
-                .iter()
-                .flat_map(Profile::remote_urls)
-                .map(|url| url.id()),
-        );
-        for id in followed.difference(&named) {
-            tx.remove::<Document>(&id.to_string()).await?;
+            .secret(url.secret_ref.as_ref())
+            .await?;
+        let fetched = content::fetch_remote_text(&self.sources, url, secret).await;
+        let has_succeeded = fetched.is_ok();
+
+        let mut change = self.reconciler.begin().await?;
+        let old = change.tx.document(&url.id()).await?;
+        if let Err(error) = &fetched {
+            change.warn(NO_CLUSTER, "SourceUnavailable", error).await?;
         }
-        tx.commit().await?;
+
+        let new = url.document(fetched);
+        // An error is stored only while there is no text that it would replace.
+        let must_store = match old {
+            Some(old) => old != new && (has_succeeded || old.data().is_empty()),
+            None => true,
+        };
+        if must_store {
+            change.tx.put(&new).await?;
+            change.replan_all().await?;
+        }
+        change.commit().await?;
+        Ok(has_succeeded)
     }
-    Ok(urls)
 }
 
-pub async fn run(hub: Arc<Hub>) {
-    let mut inputs = hub.store.mirror.subscribe();
-    let mut tasks: BTreeMap<(DocumentId, Option<String>), AbortOnDropHandle<()>> = BTreeMap::new();
-    loop {
-        let seen = inputs.borrow_and_update().refetches;
-        let Ok(urls) = survey(&hub, tasks.keys().map(|(id, _)| id.clone()).collect())
-            .await
-            .inspect_err(|error| tracing::error!("{error}"))
-        else {
-            tokio::time::sleep(Duration::from_secs(5)).await;
-            continue;
-        };
-        let wanted = BTreeMap::from_iter(
-            urls.into_iter()
-                .map(|url| ((url.id(), url.interval.clone()), url)),
-        );
-        tasks.retain(|key, _| wanted.contains_key(key));
-        for (key, url) in wanted {
-            tasks
-                .entry(key)
-                .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(follow(hub.clone(), url))));
-        }
-        _ = inputs.wait_for(|news| news.refetches != seen).await;
-    }
+fn document_ids(urls: &[RemoteUrl]) -> BTreeSet<DocumentId> {
+    urls.iter().map(RemoteUrl::id).collect()
 }

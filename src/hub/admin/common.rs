@@ -1,0 +1,32 @@
+//! What several commands need in order to read a request, or to describe it in the audit log.
+
+use std::sync::Arc;
+
+use towline_model::Labels;
+
+use crate::error::{CommandError, Result};
+use crate::store::{Row, Tx};
+
+/// Returns the named cluster's row, or an error that suggests a similar name.
+pub fn find_cluster(tx: &Tx, name: &str) -> Result<Arc<Row>> {
+    if let Some(row) = tx.find(name) {
+        return Ok(row);
+    }
+    let rows = tx.rows();
+    let known = rows.iter().map(|row| row.cluster.name.as_str());
+    Err(CommandError::not_found("cluster", name, known).into())
+}
+
+/// Returns whether `name` passes a request's filter. An empty filter passes every name.
+pub fn matches_name(filter: &str, name: &str) -> bool {
+    filter.is_empty() || filter == name
+}
+
+/// Returns the labels as `key=value`, separated by spaces.
+pub fn format_labels(labels: &Labels) -> String {
+    let pairs: Vec<_> = labels
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    pairs.join(" ")
+}

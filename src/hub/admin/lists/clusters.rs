@@ -1,0 +1,216 @@
+//! The lists of clusters, and of their censuses.
+
+use std::sync::Arc;
+
+use futures::stream::{self, Stream, StreamExt, TryStreamExt};
+use towline_link::wire::v1::{
+    self, ListCensusesRequest, ListCensusesResponse, ListClustersRequest, ListClustersResponse,
+};
+use towline_model::text::some_of;
+use towline_model::{DocumentId, Health, ReleaseState};
+
+use super::selection::{ClusterSelection, limit_or_max};
+use super::watch::{Items, Listing};
+use crate::error::Result;
+use crate::hub::Hub;
+use crate::links::ObservedCluster;
+use crate::reconciler::Fleet;
+use crate::reports::warnings;
+use crate::store::{self, Cluster, Row, Store, Tx};
+
+const MAX_WITHHELD_NAMED: usize = 3;
+
+/// The state of one `ListClusters` call.
+pub struct ClusterListing {
+    request: ListClustersRequest,
+    selection: ClusterSelection,
+}
+
+impl ClusterListing {
+    pub fn new(request: ListClustersRequest) -> Result<Self> {
+        let mut selection =
+            ClusterSelection::new(&request.name, &request.after, &request.selector)?;
+        if request.watch {
+            selection.pick_only_changes();
+        }
+        Ok(Self { request, selection })
+    }
+}
+
+impl Listing for ClusterListing {
+    type Item = ListClustersResponse;
+
+    fn is_watch(&self) -> bool {
+        self.request.watch
+    }
+
+    async fn next_pass(&mut self, hub: &Hub) -> Result<Items<Self::Item>> {
+        let mut tx = hub.store.read().await?;
+        // Only a request for a single cluster is told why each profile applies to it or not.
+        let fleet = if self.request.name.is_empty() {
+            None
+        } else {
+            Some(hub.reconciler.fleet(&mut tx).await?)
+        };
+
+        // Deletions are found first. Otherwise a cluster that goes while the others are read would
+        // be sent as deleted, and then as it was.
+        let deleted = self.selection.take_deleted(&tx);
+        let limit = limit_or_max(self.request.limit);
+        let mut picked = Vec::new();
+        for row in self.selection.pick(&hub.connectivity, &tx, limit) {
+            let manifest = manifest_json(&mut tx, &row.cluster).await?;
+            picked.push((row, manifest));
+        }
+
+        let deletions = deleted.into_iter().map(|name| ListClustersResponse {
+            cluster: None,
+            deleted: name.to_string(),
+        });
+        let connectivity = hub.connectivity.clone();
+        let clock = hub.clock;
+        let updates = picked.into_iter().map(move |(row, manifest)| {
+            let observed = connectivity.observe(row);
+            let mut cluster = cluster_message(&observed, clock.now());
+            cluster.manifest_json = manifest.unwrap_or_default();
+            if let Some(fleet) = &fleet {
+                cluster.profiles = profile_verdicts(fleet, &observed.row);
+            }
+            ListClustersResponse {
+                cluster: Some(cluster),
+                deleted: String::new(),
+            }
+        });
+        Ok(Box::new(deletions.chain(updates)))
+    }
+}
+
+/// Returns the cluster's Cluster manifest, if it has one.
+async fn manifest_json(tx: &mut Tx, cluster: &Cluster) -> store::Result<Option<String>> {
+    if !cluster.entry.is_declared {
+        return Ok(None);
+    }
+    let document = tx.document(&DocumentId::of_cluster(&cluster.name)).await?;
+    Ok(document.map(|document| document.object.expose().to_string()))
+}
+
+/// Describes a cluster, without its manifest and its profiles.
+fn cluster_message(observed: &ObservedCluster, now: i64) -> v1::Cluster {
+    let ObservedCluster { row, contact, view } = observed;
+    let cluster = &row.cluster;
+    let agent = cluster.agent.clone();
+    let healthy_releases = view.releases.iter().filter(|release| {
+        let is_running = matches!(
+            release.state,
+            ReleaseState::Applied | ReleaseState::Orphaned
+        );
+        is_running && release.health == Health::Healthy
+    });
+    let problem = match view.worst() {
+        Some(release) if view.connected => format!("{}: {}", release.key, release.message),
+        _ => String::new(),
+    };
+    let derived_labels = cluster
+        .entry
+        .derived
+        .keys()
+        .filter(|key| !cluster.labels.contains_key(*key));
+
+    v1::Cluster {
+        name: cluster.name.to_string(),
+        name_unapproved: cluster.entry.is_name_unapproved,
+        namespace: cluster.entry.namespace.to_string(),
+        labels: cluster.all_labels(),
+        derived_labels: derived_labels.cloned().collect(),
+        created: cluster.created,
+        key_fingerprint: cluster.key.map(String::from).unwrap_or_default(),
+
+        connected: view.connected,
+        last_seen: contact.last_seen.unwrap_or(0),
+        offline: cluster.offline,
+        receipt_acknowledged: cluster.receipt.map_or(0, |receipt| receipt.acknowledged),
+        receipt_made: cluster.receipt.map_or(0, |receipt| receipt.made),
+
+        paused: cluster.entry.paused,
+        held: cluster.held,
+        assigned: Some((&row.placement.stamp).into()),
+        reported: Some((&cluster.reported).into()),
+        health: v1::Health::from(view.health).into(),
+        releases: view.releases.len() as u32,
+        healthy_releases: healthy_releases.count() as u32,
+        problem,
+        warnings: cluster_warnings(observed, now),
+
+        agent_version: agent.version,
+        agent_instance: agent.instance,
+        agent_capabilities: agent.capabilities,
+        kubernetes_version: agent.kubernetes_version,
+
+        manifest_json: String::new(),
+        profiles: Vec::new(),
+    }
+}
+
+fn cluster_warnings(observed: &ObservedCluster, now: i64) -> Vec<String> {
+    let row = &observed.row;
+    let mut warnings = warnings::of_cluster(&row.cluster, now);
+    for release in &observed.view.releases {
+        if release.held {
+            warnings.push(format!("the release {} is held at the site", release.key));
+        }
+    }
+
+    let placements = row.placement.shape.outline.standings.values();
+    let withheld: Vec<_> = placements
+        .flat_map(|placement| placement.withheld.keys())
+        .collect();
+    if !withheld.is_empty() {
+        warnings.push(format!(
+            "the removal of {} waits for `towline cluster confirm-removals {}`",
+            some_of(withheld.iter(), MAX_WITHHELD_NAMED),
+            row.cluster.name
+        ));
+    }
+    warnings
+}
+
+/// Says for each profile whether it applies to the cluster, why, and at which revision.
+fn profile_verdicts(fleet: &Fleet, row: &Row) -> Vec<v1::ProfileVerdict> {
+    let placements = &row.placement.shape.outline.standings;
+    let mut verdicts = Vec::new();
+    for (profile, explanation) in fleet.explain(&row.cluster) {
+        let placement = placements.get(&profile).cloned().unwrap_or_default();
+        let applies = explanation.is_ok();
+        let (Ok(reason) | Err(reason)) = explanation;
+        verdicts.push(v1::ProfileVerdict {
+            profile: profile.to_string(),
+            applies,
+            reason,
+            revision: placement.revision.unwrap_or(0),
+            behind: placement.behind,
+        });
+    }
+    verdicts
+}
+
+/// Streams the census of each selected cluster that has one. Each is read as it is sent.
+pub async fn censuses(
+    hub: &Hub,
+    request: ListCensusesRequest,
+) -> Result<impl Stream<Item = Result<ListCensusesResponse>> + use<>> {
+    let mut selection = ClusterSelection::new(&request.cluster, "", &request.selector)?;
+    let rows = selection.pick(&hub.connectivity, &hub.store.read().await?, usize::MAX);
+
+    let store = hub.store.clone();
+    let rows = stream::iter(rows).map(Ok);
+    Ok(rows.try_filter_map(move |row| read_census(store.clone(), row)))
+}
+
+async fn read_census(store: Store, row: Arc<Row>) -> Result<Option<ListCensusesResponse>> {
+    let name = &row.cluster.name;
+    let census = store.read().await?.census(name).await?;
+    Ok(census.map(|census| ListCensusesResponse {
+        cluster: name.to_string(),
+        census: Some(census.into()),
+    }))
+}

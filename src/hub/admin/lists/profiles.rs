@@ -1,0 +1,180 @@
+//! The list of profiles, each with a count of how its clusters are doing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use prost::Message;
+use towline_link::wire::v1::{self, ListProfilesRequest, ListProfilesResponse};
+use towline_model::{Digest, Profile, ProfileName, Selector};
+use towline_plan::{ChartResolution, ProfileCounts};
+
+use super::selection::selects;
+use super::watch::{Items, Listing};
+use crate::admin::common::matches_name;
+use crate::error::Result;
+use crate::hub::Hub;
+use crate::links::{Connectivity, ObservedCluster};
+use crate::reconciler::Fleet;
+use crate::store::{self, Row, Tx};
+
+/// The state of one `ListProfiles` call.
+pub struct ProfileListing {
+    request: ListProfilesRequest,
+    profile_selector: Selector,
+    /// Only the clusters that this selects are counted.
+    cluster_selector: Selector,
+    /// The digest of the message that was last sent for each profile.
+    sent: BTreeMap<ProfileName, Digest>,
+}
+
+impl ProfileListing {
+    pub fn new(request: ListProfilesRequest) -> Result<Self> {
+        Ok(Self {
+            profile_selector: request.selector.parse()?,
+            cluster_selector: request.cluster_selector.parse()?,
+            request,
+            sent: BTreeMap::new(),
+        })
+    }
+
+    fn clusters_to_count(&self, connectivity: &Connectivity, tx: &Tx) -> Vec<Arc<Row>> {
+        let mut rows = tx.rows();
+        rows.retain(|row| selects(&self.cluster_selector, row));
+        if self.request.connected_only {
+            rows.retain(|row| connectivity.is_connected(&row.cluster));
+        }
+        rows
+    }
+}
+
+impl Listing for ProfileListing {
+    type Item = ListProfilesResponse;
+
+    fn is_watch(&self) -> bool {
+        self.request.watch
+    }
+
+    async fn next_pass(&mut self, hub: &Hub) -> Result<Items<Self::Item>> {
+        let mut tx = hub.store.read().await?;
+        let fleet = hub.reconciler.fleet(&mut tx).await?;
+        let mut profiles = tx.dated_profiles().await?;
+        profiles.retain(|(profile, _)| {
+            matches_name(&self.request.name, profile.name.as_str())
+                && self.profile_selector.matches(&profile.labels)
+        });
+
+        let mut tallies: BTreeMap<_, _> = profiles
+            .iter()
+            .map(|(profile, _)| (profile.name.clone(), ClusterTally::default()))
+            .collect();
+        if !tallies.is_empty() {
+            for row in self.clusters_to_count(&hub.connectivity, &tx) {
+                count_cluster(&hub.connectivity, row, &mut tallies);
+            }
+        }
+
+        let mut responses = Vec::new();
+        let mut sent_earlier = std::mem::take(&mut self.sent);
+        for (profile, created) in profiles {
+            let name = profile.name.clone();
+            let tally = tallies.remove(&name).unwrap_or_default();
+            let message = profile_message(profile, created, tally, &fleet)?;
+            let digest = Digest::of(&message.encode_to_vec());
+            if sent_earlier.remove(&name) != Some(digest) {
+                responses.push(ListProfilesResponse {
+                    profile: Some(message),
+                    deleted: String::new(),
+                });
+            }
+            self.sent.insert(name, digest);
+        }
+        for name in sent_earlier.into_keys() {
+            responses.push(ListProfilesResponse {
+                profile: None,
+                deleted: name.to_string(),
+            });
+        }
+        Ok(Box::new(responses.into_iter()))
+    }
+}
+
+/// How the clusters of one profile are doing.
+#[derive(Default)]
+struct ClusterTally {
+    counts: ProfileCounts,
+    /// The first failed release's message, after the name of its cluster.
+    first_failure: Option<String>,
+}
+
+/// Adds the cluster to the tally of each profile that selects it.
+fn count_cluster(
+    connectivity: &Connectivity,
+    row: Arc<Row>,
+    tallies: &mut BTreeMap<ProfileName, ClusterTally>,
+) {
+    let ObservedCluster { row, view, .. } =
+        connectivity.observe_profiles(row, |name| tallies.contains_key(name));
+    for (name, tally) in tallies {
+        let placement = match row.placement.shape.outline.standings.get(name) {
+            Some(placement) if placement.matched => placement,
+            _ => continue,
+        };
+        tally.counts.add(name, placement, &view);
+
+        if tally.counts.failed > 0 && tally.first_failure.is_none() {
+            let failed = view
+                .releases
+                .iter()
+                .find(|release| release.profile == *name && release.has_failed());
+            tally.first_failure =
+                failed.map(|release| format!("{}: {}", row.cluster.name, release.message));
+        }
+    }
+}
+
+fn profile_message(
+    profile: Profile,
+    created: i64,
+    tally: ClusterTally,
+    fleet: &Fleet,
+) -> store::Result<v1::Profile> {
+    let history = fleet
+        .profile_states()
+        .find(|state| state.profile.name == profile.name)
+        .map(|state| &state.history);
+    let progress = history.and_then(|history| history.progress.as_ref());
+    let halt_reason = progress.and_then(|progress| progress.halted.clone());
+    let gate = progress.and_then(|progress| progress.gate.as_ref());
+    // There is room for one message, so the most basic problem goes first.
+    let message = first_chart_error(&profile, fleet)
+        .or(halt_reason)
+        .or(tally.first_failure)
+        .or(gate.map(ToString::to_string));
+
+    let counts = tally.counts;
+    Ok(v1::Profile {
+        name: profile.name.to_string(),
+        spec_json: serde_json::to_string(&profile.spec)?,
+        labels: profile.labels,
+        annotations: profile.annotations,
+        created,
+        matched: counts.matched,
+        applied: counts.applied,
+        healthy: counts.healthy,
+        failed: counts.failed,
+        degraded: counts.degraded,
+        unreachable: counts.unreachable,
+        message: message.unwrap_or_default(),
+        revision: history.map_or(0, |history| history.target),
+        rolling: progress.is_some(),
+    })
+}
+
+fn first_chart_error(profile: &Profile, fleet: &Fleet) -> Option<String> {
+    for request in profile.plain_requests() {
+        if let ChartResolution::Failed(error) = fleet.catalog().resolve(&request) {
+            return Some(error);
+        }
+    }
+    None
+}

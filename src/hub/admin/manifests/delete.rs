@@ -1,0 +1,102 @@
+//! `delete`, for objects of any kind and for whole sets.
+
+use std::collections::BTreeSet;
+
+use towline_link::wire::v1::{DeleteRequest, DeleteResponse, ObjectName};
+use towline_model::{Classifier, DocumentId, ObjectId, Operator, Rollout, SecretRef};
+
+use super::{objects, sets};
+use crate::error::{CommandError, Result};
+use crate::hub::Hub;
+use crate::reconciler::Confirmation;
+use crate::store::{Kept, Set};
+
+/// Deletes all the named objects or none, and replans the clusters.
+pub async fn delete(
+    hub: &Hub,
+    operator: &Operator,
+    request: DeleteRequest,
+) -> Result<DeleteResponse> {
+    let confirmation = Confirmation {
+        covers_labels: request.labels_confirmed,
+        ..Confirmation::from_yes_flag(request.confirmed)
+    };
+    let mut change = hub.reconciler.begin_confirmable(confirmation).await?;
+
+    let mut deleted = BTreeSet::new();
+    for id in named_objects(&request)? {
+        if objects::delete(&mut change, &id).await? {
+            deleted.insert(id);
+        } else if !request.ignore_not_found {
+            return Err(not_found(&id).into());
+        }
+    }
+    // Deleting a cluster changes no other cluster's plan.
+    let mut needs_replanning = deleted.iter().any(|id| !matches!(id, ObjectId::Cluster(_)));
+
+    let mut deleted_names = Vec::new();
+    for name in request.sets.into_iter().collect::<BTreeSet<_>>() {
+        if change.tx.get::<Set>(&name).await?.is_some() {
+            deleted_names.push(format!("set/{name}"));
+            deleted.extend(sets::delete(&mut change, name).await?);
+            needs_replanning = true;
+        } else if !request.ignore_not_found {
+            return Err(CommandError::not_found("set", &name, []).into());
+        }
+    }
+    sets::remove_from_all(&mut change.tx, &deleted).await?;
+    deleted_names.extend(deleted.iter().map(ToString::to_string));
+
+    if needs_replanning {
+        change.replan_all().await?;
+        change.tx.refetch();
+    }
+    let removals = change.removals();
+    for name in &deleted_names {
+        change.audit(operator, "delete", name).await?;
+    }
+    change.commit().await?;
+    Ok(DeleteResponse {
+        objects: deleted_names,
+        removals,
+    })
+}
+
+fn named_objects(request: &DeleteRequest) -> Result<BTreeSet<ObjectId>> {
+    let mut ids = BTreeSet::new();
+    for name in &request.clusters {
+        ids.insert(ObjectId::Cluster(name.parse()?));
+    }
+    for name in &request.profiles {
+        ids.insert(ObjectId::Profile(name.parse()?));
+    }
+    for name in &request.health_rules {
+        ids.insert(ObjectId::Rule(name.parse()?));
+    }
+    for secret in &request.secrets {
+        ids.insert(ObjectId::Secret(SecretRef {
+            namespace: secret.namespace.parse()?,
+            name: secret.name.parse()?,
+        }));
+    }
+    for ObjectName {
+        kind,
+        namespace,
+        name,
+    } in &request.objects
+    {
+        ids.insert(match kind.as_str() {
+            Classifier::KIND => ObjectId::Classifier(name.parse()?),
+            Rollout::KIND => ObjectId::Rollout(name.parse()?),
+            _ => ObjectId::Document(DocumentId::new("", kind, namespace, name)),
+        });
+    }
+    Ok(ids)
+}
+
+fn not_found(id: &ObjectId) -> CommandError {
+    // Every id is written as `KIND/NAME`.
+    let id = id.to_string();
+    let (kind, name) = id.split_once('/').unwrap_or_default();
+    CommandError::not_found(kind, name, [])
+}

@@ -1,0 +1,83 @@
+//! Turns an admitted site into a cluster.
+
+use towline_model::{ClusterName, Digest, Labels};
+
+use crate::error::Result;
+use crate::reconciler::Change;
+use crate::store::{Cluster, Token};
+
+/// A site that has been admitted.
+pub struct NewSite<'a> {
+    pub name: ClusterName,
+    /// The fingerprint of the site's key.
+    pub key: Digest,
+    /// The name of the CA that issues its certificate.
+    pub issuer: &'a str,
+}
+
+/// Spends one use of `token`, gives the cluster's name to `site`, and plans the cluster. If another
+/// site had the name, that site's key is revoked.
+pub async fn register_site(change: &mut Change, site: NewSite<'_>, mut token: Token) -> Result<()> {
+    let NewSite { name, key, issuer } = site;
+    let existing = change.tx.cluster(name.as_str());
+    token.used += 1;
+    change.tx.save_token(&token).await?;
+    change.tx.drop_applicant(key).await?;
+
+    let mut message = format!("joined with the token {}", token.id);
+    if let Some(old_key) = existing.as_ref().and_then(|cluster| cluster.key)
+        && old_key != key
+    {
+        change.tx.revoke_key(old_key).await?;
+        change.tx.forget_site(&name).await?;
+        message.push_str("; the identity that had this name is revoked");
+    }
+
+    // What belongs to the name is kept, and what the previous site reported is not.
+    let mut cluster = match existing {
+        Some(existing) => {
+            let labels = labels_after_enrolment(&existing, &token);
+            Cluster {
+                entry: existing.entry,
+                ..Cluster::new(name.clone(), labels, existing.created)
+            }
+        }
+        None => {
+            let mut cluster = Cluster::new(name.clone(), token.labels.clone(), change.now());
+            cluster.entry.is_name_unapproved = true;
+            cluster
+        }
+    };
+    // An operator has agreed to the name by putting it in the token, or by approving the site.
+    if token.cluster.is_some() || token.needs_approval {
+        cluster.entry.is_name_unapproved = false;
+    }
+    cluster.key = Some(key);
+    cluster.token_id = token.id;
+    cluster.issuer = issuer.to_owned();
+
+    change.tx.save_cluster(cluster);
+    change.replan(std::slice::from_ref(&name)).await?;
+    change.note(name.as_str(), "Enrolled", &message);
+    Ok(())
+}
+
+/// Returns the labels of an existing cluster after a site has enrolled as it with `token`.
+fn labels_after_enrolment(existing: &Cluster, token: &Token) -> Labels {
+    let mut labels = existing.labels.clone();
+    let is_token_of_shared_image = token.needs_approval && token.cluster.is_none();
+    if !is_token_of_shared_image {
+        labels.extend(token.labels.clone());
+        return labels;
+    }
+
+    // The labels of a shared image are meant for a new site. They must not undo what an operator
+    // has decided for this one, so they only fill gaps, and only at its first enrolment.
+    let is_first_enrolment = existing.token_id.is_empty();
+    if is_first_enrolment {
+        for (key, value) in &token.labels {
+            labels.entry(key.clone()).or_insert_with(|| value.clone());
+        }
+    }
+    labels
+}

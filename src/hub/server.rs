@@ -1,0 +1,179 @@
+//! Starts a hub, and runs it until it is asked to stop or cannot go on.
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::future::LocalBoxFuture;
+use futures::{StreamExt, stream};
+use tokio::net::{TcpListener, UdpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use towline_link::net::{self, HubUrl};
+
+use crate::clock::Clock;
+use crate::data_dir::{self, DataDir};
+use crate::hub::{Hub, HubAddresses};
+use crate::reports::ReportWriter;
+use crate::settings::Settings;
+use crate::store::Location;
+use crate::supervisor::Supervisor;
+use crate::{services, tasks};
+
+/// How long a shutdown waits for open calls to end, and then again for the database to close.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+
+/// Runs a hub until `shutdown` is cancelled.
+///
+/// The future is boxed so that its code is compiled in this crate. The body of an `async fn` would
+/// be compiled again in the caller's crate after every change to the hub.
+pub fn run(
+    settings: Settings,
+    shutdown: CancellationToken,
+) -> LocalBoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(start_and_serve(settings, Clock::SYSTEM, shutdown))
+}
+
+async fn start_and_serve(
+    settings: Settings,
+    clock: Clock,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
+    let _data_dir_lock = data_dir::lock(&settings.data_dir)?;
+    // With a handler for this signal, a limit on the size of files is an error like a full disk,
+    // and does not end the process.
+    let _file_size_signal = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+
+    // The database is loaded before the port is opened. Otherwise a large fleet would fill the
+    // port's queue in the meantime, and keep operators out.
+    let database = settings.database.as_ref();
+    let data_dir = DataDir::open_or_create(&settings.data_dir, database, clock).await?;
+    let listener = listen(&settings.listen).await?;
+    let address = listener.local_addr()?;
+    let sockets = incoming_sockets(listener, &settings).await?;
+
+    let addresses = HubAddresses {
+        local: local_url(address)?,
+        advertised: settings.advertise.clone(),
+        for_replicas: url_for_replicas(&settings, address).await?,
+    };
+    let admin_config = data_dir.record_urls(&addresses.for_admin_config()).await?;
+
+    let (report_writer, report_queue) = ReportWriter::new();
+    let hub = Hub::new(
+        settings,
+        addresses,
+        data_dir,
+        report_writer,
+        clock,
+        shutdown,
+    )
+    .await?;
+    let hub = Arc::new(hub);
+    let own_url = hub.addresses.for_replicas.to_string();
+    hub.store
+        .mark_alive(&hub.replica_id, &own_url, clock.now())
+        .await?;
+    hub.reconciler.prepare_database().await?;
+
+    let mut supervisor = tasks::spawn_all(&hub, report_queue);
+    if hub.store.mirror.awaits_confirmation() {
+        tracing::warn!("the hub was restored, and refuses its sites until `towline hub confirm`");
+    }
+    tracing::info!(
+        "the hub listens on {address}; operators use --config {}",
+        admin_config.display()
+    );
+    serve_until_stopped(&hub, sockets, &mut supervisor).await?;
+
+    supervisor.shutdown().await;
+    _ = tokio::time::timeout(SHUTDOWN_GRACE, hub.store.close()).await;
+    tracing::info!("the hub has stopped");
+    Ok(())
+}
+
+/// Returns `Ok` after a requested shutdown, and otherwise the reason why the hub cannot go on.
+async fn serve_until_stopped(
+    hub: &Arc<Hub>,
+    sockets: net::Sockets,
+    supervisor: &mut Supervisor,
+) -> anyhow::Result<()> {
+    let grace_period_over = async {
+        hub.shutdown.cancelled().await;
+        tokio::time::sleep(SHUTDOWN_GRACE).await;
+    };
+    let is_database_shared = hub.connectivity.is_database_shared;
+    tokio::select! {
+        served = services::serve(hub, sockets) => served,
+        () = grace_period_over => Ok(()),
+        Err(error) = serve_metrics(hub) => Err(error),
+        error = tasks::wait_for_hung_database(&hub.store), if is_database_shared => Err(error),
+        error = tasks::wait_for_lost_database_file(&hub.store) => Err(error),
+        error = supervisor.wait_for_failure() => Err(error),
+    }
+}
+
+async fn serve_metrics(hub: &Hub) -> anyhow::Result<Infallible> {
+    match &hub.settings.metrics_listen {
+        Some(address) => net::endpoints::serve_port(address, hub).await,
+        None => std::future::pending().await,
+    }
+}
+
+async fn listen(address: &str) -> anyhow::Result<TcpListener> {
+    net::listen(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Returns the connections to `listener`, together with those to `--web-listen` if that is set.
+async fn incoming_sockets(
+    listener: TcpListener,
+    settings: &Settings,
+) -> anyhow::Result<net::Sockets> {
+    let tcp_sockets = net::sockets(listener);
+    let Some(web_address) = &settings.web_listen else {
+        return Ok(tcp_sockets);
+    };
+
+    let web_listener = listen(web_address).await?;
+    tracing::info!("taking WebSockets on {}", web_listener.local_addr()?);
+    // This is longer than the heartbeat interval, so a working link never needs a ping.
+    let ping_interval = settings.heartbeat * 5 / 4;
+    let web_sockets = net::web_sockets(web_listener, ping_interval);
+    Ok(stream::select(tcp_sockets, web_sockets).boxed())
+}
+
+/// Returns `--peer-address`. Without it, a hub that listens on every address gives the one from
+/// which it reaches PostgreSQL.
+async fn url_for_replicas(settings: &Settings, mut address: SocketAddr) -> anyhow::Result<HubUrl> {
+    if let Some(Location::Server(server)) = &settings.database
+        && address.ip().is_unspecified()
+    {
+        // Connecting a UDP socket picks the route, and sends nothing.
+        let socket = UdpSocket::bind((address.ip(), 0)).await?;
+        let route = socket.connect((server.get_host(), server.get_port())).await;
+        if route.is_ok() {
+            address.set_ip(socket.local_addr()?.ip().to_canonical());
+        }
+    }
+
+    match &settings.peer_address {
+        Some(url) => Ok(url.clone()),
+        None => local_url(address),
+    }
+}
+
+/// Returns the URL of `address`, with the loopback address in place of an unspecified one.
+fn local_url(mut address: SocketAddr) -> anyhow::Result<HubUrl> {
+    if address.ip().is_unspecified() {
+        let loopback = match address {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        };
+        address.set_ip(loopback);
+    }
+    address.to_string().parse().map_err(anyhow::Error::msg)
+}

@@ -1,0 +1,91 @@
+//! The gRPC edge of the hub, and the only code that knows of tonic.
+//!
+//! There is one file for each service of `proto/towline/v1`, and [`serve`] puts them on one port.
+//! `authentication` checks callers before their requests are decoded. `status` turns the hub's
+//! errors into gRPC statuses. `tunnels` joins the streams of an operator and an agent.
+
+mod admin;
+mod agents;
+mod authentication;
+mod enrolment;
+mod relay;
+mod status;
+mod tunnels;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use admin::AdminApi;
+use agents::AgentApi;
+use authentication::Authenticated;
+use enrolment::EnrolmentApi;
+use futures::StreamExt;
+use relay::RelayApi;
+use tonic::transport::Server;
+use towline_link::trust::PeerRole;
+use towline_link::wire::v1::admin_service_server::AdminServiceServer;
+use towline_link::wire::v1::agent_service_server::AgentServiceServer;
+use towline_link::wire::v1::enrolment_service_server::EnrolmentServiceServer;
+use towline_link::wire::v1::relay_service_server::RelayServiceServer;
+use towline_link::{net, wire};
+use towline_model::manifest;
+use tunnels::Tunnels;
+
+use crate::hub::Hub;
+
+/// Anyone can call the enrolment and relay services, so their messages are kept small.
+const MAX_ENROLMENT_MESSAGE_BYTES: usize = 16 << 10;
+const MAX_RELAY_MESSAGE_BYTES: usize = 64 << 10;
+const MAX_AGENT_MESSAGE_BYTES: usize = 16 << 20;
+/// This allows the largest `apply`, with room for the names of its files.
+const MAX_ADMIN_MESSAGE_BYTES: usize = manifest::MAX_TOTAL_BYTES + (4 << 20);
+const MAX_STREAMS_PER_CONNECTION: u32 = 64;
+/// HTTP/2 pings find dead connections that have no stream left to miss a heartbeat.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(300);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Serves all services over TLS on `sockets`, until the hub is asked to stop and its calls end.
+pub async fn serve(hub: &Arc<Hub>, sockets: net::Sockets) -> anyhow::Result<()> {
+    let tunnels = Arc::new(Tunnels::new(hub.clone()));
+    let enrolment = EnrolmentServiceServer::new(EnrolmentApi::new(hub))
+        .max_decoding_message_size(MAX_ENROLMENT_MESSAGE_BYTES);
+    let relay = RelayServiceServer::new(RelayApi::new(tunnels.clone()))
+        .max_decoding_message_size(MAX_RELAY_MESSAGE_BYTES);
+    let agents = AgentServiceServer::new(AgentApi::new(hub.clone(), tunnels.clone()))
+        .max_decoding_message_size(MAX_AGENT_MESSAGE_BYTES);
+    let admin = AdminServiceServer::new(AdminApi::new(hub.clone(), tunnels))
+        .max_decoding_message_size(MAX_ADMIN_MESSAGE_BYTES);
+    let agents = Authenticated::new(hub.authenticator.clone(), PeerRole::Agent, agents);
+    let admin = Authenticated::new(hub.authenticator.clone(), PeerRole::Operator, admin);
+
+    let (health, health_service) = tonic_health::server::health_reporter();
+    health
+        .set_serving::<EnrolmentServiceServer<EnrolmentApi>>()
+        .await;
+    health.set_serving::<AgentServiceServer<AgentApi>>().await;
+    health.set_serving::<AdminServiceServer<AdminApi>>().await;
+
+    let connections = net::accept(sockets, hub.keys.watch_tls_config());
+    let connections = connections.map(Ok::<_, std::io::Error>);
+    Server::builder()
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
+        .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .add_service(enrolment)
+        .add_service(relay)
+        .add_service(agents)
+        .add_service(admin)
+        .serve_with_incoming_shutdown(connections, hub.shutdown.cancelled())
+        .await?;
+    Ok(())
+}
+
+/// Describes the services to tools such as grpcurl.
+fn reflection() -> tonic_reflection::server::Builder<'static> {
+    tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(wire::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+}

@@ -1,0 +1,83 @@
+//! Decides when the reconciler looks at the rollouts.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::reconciler::Reconciler;
+use crate::store::Store;
+
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// The task rests this many times as long as a check took. A large fleet is thus checked less
+/// often, and not with more of the processor.
+const REST_FACTOR: u32 = 4;
+const RETRY_DELAY: Duration = Duration::from_secs(5);
+
+/// How a check of the rollouts ended.
+#[derive(Clone, Copy)]
+enum CheckResult {
+    RolloutsActive,
+    NoRollouts,
+    Failed,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum NextCheck {
+    After(Duration),
+    /// Only a change to the planner's inputs can start or resume a rollout.
+    WhenInputsChange,
+}
+
+/// Returns when to check again, after a check that took the time `cost`.
+fn next_check(result: CheckResult, cost: Duration) -> NextCheck {
+    match result {
+        CheckResult::RolloutsActive => NextCheck::After(MIN_CHECK_INTERVAL.max(cost * REST_FACTOR)),
+        CheckResult::NoRollouts => NextCheck::WhenInputsChange,
+        CheckResult::Failed => NextCheck::After(RETRY_DELAY),
+    }
+}
+
+/// Keeps the rollouts moving.
+pub async fn run(store: Store, reconciler: Arc<Reconciler>) {
+    let mut changes = store.mirror.subscribe();
+    loop {
+        let began = Instant::now();
+        let seen_inputs = changes.borrow_and_update().inputs;
+        let result = match reconciler.check_rollouts().await {
+            Ok(true) => CheckResult::RolloutsActive,
+            Ok(false) => CheckResult::NoRollouts,
+            Err(error) => {
+                tracing::error!("cannot move rollouts on: {error}");
+                CheckResult::Failed
+            }
+        };
+
+        match next_check(result, began.elapsed()) {
+            NextCheck::After(delay) => tokio::time::sleep(delay).await,
+            NextCheck::WhenInputsChange => {
+                _ = changes
+                    .wait_for(|latest| latest.inputs != seen_inputs)
+                    .await;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CheckResult::{Failed, NoRollouts, RolloutsActive};
+    use super::*;
+
+    #[test]
+    fn rollouts_are_polled_only_while_one_is_under_way() {
+        let after = |millis| NextCheck::After(Duration::from_millis(millis));
+        for (case, result, cost_millis, expected) in [
+            ("a small fleet", RolloutsActive, 1, after(250)),
+            ("a large fleet", RolloutsActive, 500, after(2_000)),
+            ("no rollout", NoRollouts, 1, NextCheck::WhenInputsChange),
+            ("a failure", Failed, 30_000, after(5_000)),
+        ] {
+            let cost = Duration::from_millis(cost_millis);
+            assert_eq!(next_check(result, cost), expected, "{case}");
+        }
+    }
+}
