@@ -1,8 +1,15 @@
-//! Any write may be the last, or may fail. Each operation is run again and again, with another write struck each time.
-//! `scripts/test` takes a seeded sample of the writes, and `--full` takes them all.
+//! Tests that the agent may be killed at any write to the API server, and that any write may fail.
+//!
+//! Each operation runs once undisturbed, to count its writes. It then runs again and again, with a
+//! fault at a different write each time, and must always end in the same state. `scripts/test`
+//! takes a seeded sample of the writes, and `scripts/test --full` takes them all.
+
+use rand::RngExt;
 
 use super::*;
 
+/// The chart `steps` makes a ConfigMap for each name in `maps`, and has hooks for every operation.
+/// The hook `post` fails if the value `fails` is true.
 const TEMPLATE: &str = r#"
 {{- range .Values.maps }}
 ---
@@ -13,7 +20,10 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   generateName: hook-
-  annotations: {helm.sh/hook: "pre-install,pre-upgrade,pre-rollback,pre-delete", helm.sh/hook-weight: "-1", helm.sh/hook-delete-policy: hook-succeeded}
+  annotations:
+    helm.sh/hook: "pre-install,pre-upgrade,pre-rollback,pre-delete"
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: hook-succeeded
 {{- range list "pre" "post" }}
 ---
 apiVersion: v1
@@ -31,125 +41,24 @@ spec: {restartPolicy: Never, containers: [{name: hook, image: hook}]}
 enum Operation {
     Install,
     Upgrade,
+    /// An atomic upgrade fails, and is rolled back.
     Rollback,
     Uninstall,
 }
 
-struct Rig {
-    hub: Hub,
-    site: Site,
-    gate: Gate,
-    agent: Option<Daemon>,
-}
-
-impl Rig {
-    fn new() -> Self {
-        let hub = Hub::start(&[]);
-        let site = Site::of(&hub);
-        hub.push(&chart(
-            "steps",
-            "1.0.0",
-            &[("templates/all.yaml", TEMPLATE.as_bytes())],
-        ));
-        site.cluster.request(
-            "POST",
-            "/api/v1/namespaces",
-            &json!({"metadata": {"name": site.namespace}}),
-        );
-        eventually(|| site.get("serviceaccounts/default"), Value::is_object);
-        let mut rig = Self {
-            gate: Gate::before(site.cluster),
-            hub,
-            site,
-            agent: None,
-        };
-        rig.restart_agent();
-        rig.hub.wait("cluster/edge", "connected");
-        rig.hub
-            .await_cluster("edge", |status| status["reportedAssignment"].is_object());
-        rig.site
-            .await_status(|status| status["link"]["connected"] == true);
-        rig
-    }
-
-    fn restart_agent(&mut self) {
-        self.agent = None;
-        self.gate.open();
-        self.agent = Some(Daemon::start(
-            &mut self
-                .site
-                .command_with(&self.hub.url(), self.gate.kubeconfig.path()),
-        ));
-    }
-
-    fn order(&self, round: u32, fails: bool) {
-        let values =
-            json!({"maps": ["both", format!("only-{round}")], "round": round, "fails": fails});
-        let mut profile = profile(
-            "steps",
-            &[self.site.entry("steps", "1.0.0", "steps", &values)],
-        );
-        profile["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
-        profile["spec"]["helmCharts"][0]["options"] = json!({"atomic": fails});
-        self.hub.apply(&profile);
-    }
-
-    /// The hub's word on the release, and all that the cluster has of it.
-    fn snapshot(&self) -> Vec<String> {
-        let site = &self.site;
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let mut seen = Vec::from_iter(self.hub.items("releases").iter().map(|release| {
-            let is_undone =
-                text(&release["status"]["message"]).contains("rolled back to revision 1");
-            format!(
-                "{}{}",
-                text(&release["status"]["state"]),
-                if is_undone { ", undone" } else { "" }
-            )
-        }));
-        for object in ["secrets", "configmaps", "pods", "serviceaccounts"]
-            .into_iter()
-            .flat_map(|kind| site.cluster.items(&site.path(kind)))
-        {
-            let name = text(&object["metadata"]["name"]).replace("sh.helm.release.v1.steps.", "");
-            seen.push(format!(
-                "{name} {}{}",
-                text(&object["metadata"]["labels"]["status"]),
-                text(&object["data"]["round"])
-            ));
-        }
-        seen.retain(|line| !["default ", "kube-root-ca.crt "].contains(&line.as_str()));
-        seen.extend(
-            site.cluster
-                .names(&format!(
-                    "{}?labelSelector=towline.dev/state+in+(ledger,record)",
-                    site.state_path()
-                ))
-                .iter()
-                .map(|_| "state".to_owned()),
-        );
-        seen
-    }
-
-    /// Returns how many writes the operation took.
-    fn run(&mut self, operation: Operation, trap: Option<(usize, Fault)>) -> usize {
-        let installed = [
-            "Applied",
-            "v1 deployed",
-            "both 1",
-            "only-1 1",
-            "state",
-            "state",
-        ];
-        if operation != Operation::Install {
-            self.order(1, false);
-            eventually(|| self.snapshot(), |seen| *seen == installed);
-        }
-        self.gate.take_writes();
-        trap.inspect(|(writes, fault)| self.gate.set_trap(*writes, *fault));
-        let expected = match operation {
-            Operation::Install => &installed[..],
-            Operation::Upgrade => &[
+impl Operation {
+    /// What [`CrashTest::snapshot`] must give once the operation is over.
+    fn expected_snapshot(self) -> &'static [&'static str] {
+        match self {
+            Self::Install => &[
+                "Applied",
+                "v1 deployed",
+                "both 1",
+                "only-1 1",
+                "state",
+                "state",
+            ],
+            Self::Upgrade => &[
                 "Applied",
                 "v1 superseded",
                 "v2 deployed",
@@ -158,7 +67,7 @@ impl Rig {
                 "state",
                 "state",
             ],
-            Operation::Rollback => &[
+            Self::Rollback => &[
                 "Failed, undone",
                 "v1 superseded",
                 "v2 failed",
@@ -168,62 +77,224 @@ impl Rig {
                 "state",
                 "state",
             ],
-            Operation::Uninstall => &[],
-        };
-        match operation {
-            Operation::Install => self.order(1, false),
-            Operation::Upgrade | Operation::Rollback => {
-                self.order(2, operation == Operation::Rollback)
-            }
-            Operation::Uninstall => _ = self.hub.run("delete profile steps").ok(),
+            Self::Uninstall => &[],
         }
-        let (write, _) = eventually(
-            || (self.gate.sprung(), self.snapshot()),
-            |(write, seen)| write.is_some() || *seen == expected,
-        );
-        println!("{operation:?} {trap:?} at {write:?}");
-        if self.gate.open() {
-            self.restart_agent();
-        }
-        eventually(|| self.snapshot(), |seen| *seen == expected);
-        let writes = self
-            .gate
-            .take_writes()
-            .iter()
-            .filter(|write| !write.contains("/events"))
-            .count();
-        self.hub.run("delete profile steps --ignore-not-found").ok();
-        eventually(|| self.snapshot(), Vec::is_empty);
-        writes
     }
 }
 
-fn strike_each_write(operation: Operation) {
-    let mut rig = Rig::new();
-    let writes = rig.run(operation, None);
-    assert!(writes > 10, "{writes}");
-    let kill = |takes_effect| Fault {
-        takes_effect,
-        code: None,
-        closes: true,
-    };
-    let answer = |code, takes_effect| Fault {
-        takes_effect,
+/// A fault, and how many writes of the operation succeed before it.
+#[derive(Debug, Clone, Copy)]
+struct Injection {
+    after_writes: usize,
+    fault: Fault,
+}
+
+/// A hub, and an agent whose requests to the API server pass through a [`Gate`].
+struct CrashTest {
+    hub: Hub,
+    site: Site,
+    gate: Gate,
+    agent: Option<Daemon>,
+}
+
+impl CrashTest {
+    /// Returns once the agent has finished starting, so that later writes belong to an operation.
+    fn start() -> Self {
+        let hub = Hub::start(&[]);
+        let site = Site::of(&hub);
+        push_template(&hub, &site, "steps", "1.0.0", TEMPLATE);
+
+        // A pod is refused until its namespace has a default service account.
+        create_namespace(&site);
+        wait_until(|| exists(&site, "serviceaccounts/default"));
+
+        let mut test = Self {
+            gate: Gate::before(site.cluster),
+            hub,
+            site,
+            agent: None,
+        };
+        test.restart_agent();
+        test.hub.wait("cluster/edge", "connected");
+        test.hub
+            .await_cluster("edge", |status| status["reportedAssignment"].is_object());
+        test.site
+            .await_status(|status| status["link"]["connected"] == true);
+        test
+    }
+
+    /// Kills the agent first, if it runs.
+    fn restart_agent(&mut self) {
+        self.agent = None;
+        self.gate.open();
+        let mut command = self
+            .site
+            .command_with(&self.hub.url(), self.gate.kubeconfig.path());
+        self.agent = Some(Daemon::start(&mut command));
+    }
+
+    /// Tells the hub to do the operation, and does not wait for it.
+    fn request(&self, operation: Operation) {
+        let round = match operation {
+            Operation::Install => 1,
+            Operation::Upgrade | Operation::Rollback => 2,
+            Operation::Uninstall => {
+                self.hub.run("delete profile steps").ok();
+                return;
+            }
+        };
+        let fails = operation == Operation::Rollback;
+        let values = json!({
+            "maps": ["both", format!("only-{round}")],
+            "round": round,
+            "fails": fails,
+        });
+        let profile = profile(
+            "steps",
+            &[self.site.entry("steps", "1.0.0", "steps", &values)],
+        );
+        self.hub.apply(&with_options(
+            with_drift_repair(profile),
+            &json!({"atomic": fails}),
+        ));
+    }
+
+    /// Describes the release's state at the hub, and everything that the cluster has of it.
+    fn snapshot(&self) -> Vec<String> {
+        let site = &self.site;
+        let mut lines = Vec::new();
+
+        for release in self.hub.items("releases") {
+            let mut line = text(&release["status"]["state"]).to_owned();
+            if text(&release["status"]["message"]).contains("rolled back to revision 1") {
+                line += ", undone";
+            }
+            lines.push(line);
+        }
+
+        // A Helm record gives a line like `v1 deployed`, and a ConfigMap one like `both 1`.
+        for collection in ["secrets", "configmaps", "pods", "serviceaccounts"] {
+            for object in site.cluster.items(&site.path(collection)) {
+                let name = text(&object["metadata"]["name"]);
+                // Kubernetes puts these two in every namespace.
+                if name == "default" || name == "kube-root-ca.crt" {
+                    continue;
+                }
+                let name = name.replace("sh.helm.release.v1.steps.", "");
+                let status = text(&object["metadata"]["labels"]["status"]);
+                let round = text(&object["data"]["round"]);
+                lines.push(format!("{name} {status}{round}"));
+            }
+        }
+
+        // Each Secret that the agent keeps about the release gives the line `state`.
+        let selector = "labelSelector=towline.dev/state+in+(ledger,record)";
+        for _ in site
+            .cluster
+            .names(&format!("{}?{selector}", site.state_path()))
+        {
+            lines.push("state".to_owned());
+        }
+        lines
+    }
+
+    /// Runs the operation to its expected end, and then removes the release. Returns how many
+    /// writes the operation took, not counting Events.
+    fn run(&mut self, operation: Operation, injection: Option<Injection>) -> usize {
+        if operation != Operation::Install {
+            self.request(Operation::Install);
+            let installed = Operation::Install.expected_snapshot();
+            eventually(|| self.snapshot(), |snapshot| *snapshot == installed);
+        }
+
+        // Start the operation, and wait until it meets the fault or ends.
+        self.gate.take_writes();
+        if let Some(injection) = injection {
+            self.gate.set_trap(injection.after_writes, injection.fault);
+        }
+        self.request(operation);
+        let expected = operation.expected_snapshot();
+        let (faulty_write, _) = eventually(
+            || (self.gate.sprung(), self.snapshot()),
+            |(faulty_write, snapshot)| faulty_write.is_some() || *snapshot == expected,
+        );
+        println!("{operation:?} {injection:?} at {faulty_write:?}");
+
+        // A fault that closes the gate stands for the death of the agent.
+        let was_closed = self.gate.open();
+        if was_closed {
+            self.restart_agent();
+        }
+        eventually(|| self.snapshot(), |snapshot| *snapshot == expected);
+        let writes = self.gate.take_writes();
+
+        self.hub.run("delete profile steps --ignore-not-found").ok();
+        eventually(|| self.snapshot(), Vec::is_empty);
+        writes
+            .iter()
+            .filter(|write| !write.contains("/events"))
+            .count()
+    }
+}
+
+/// The string in `value`, or an empty one.
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+const KILL_BEFORE_WRITE: Fault = Fault {
+    takes_effect: false,
+    code: None,
+    closes: true,
+};
+const KILL_AFTER_WRITE: Fault = Fault {
+    takes_effect: true,
+    ..KILL_BEFORE_WRITE
+};
+
+/// The write is not made, and is answered with this HTTP status.
+const fn refused_with(code: u16) -> Fault {
+    Fault {
+        takes_effect: false,
         code: Some(code),
         closes: false,
-    };
-    let failures = [
-        answer(409, false),
-        answer(429, false),
-        answer(500, false),
-        answer(500, true),
-        answer(504, true),
-    ];
+    }
+}
+
+/// The write is made, and yet is answered with this HTTP status.
+const fn made_but_answered_with(code: u16) -> Fault {
+    Fault {
+        takes_effect: true,
+        ..refused_with(code)
+    }
+}
+
+/// Successive writes get these errors in turn.
+const ERRORS: [Fault; 5] = [
+    refused_with(409),
+    refused_with(429),
+    refused_with(500),
+    made_but_answered_with(500),
+    made_but_answered_with(504),
+];
+
+fn inject_faults_at_each_write(operation: Operation) {
+    let mut test = CrashTest::start();
+    let writes = test.run(operation, None);
+    assert!(writes > 10, "{writes}");
+
     let mut generator = generator();
-    for write in 0..writes {
-        for fault in [kill(false), kill(true), failures[write % failures.len()]] {
-            if is_full_run() || rand::RngExt::random_ratio(&mut generator, 1, 6) {
-                rig.run(operation, Some((write, fault)));
+    for after_writes in 0..writes {
+        let error = ERRORS[after_writes % ERRORS.len()];
+        for fault in [KILL_BEFORE_WRITE, KILL_AFTER_WRITE, error] {
+            if is_full_run() || generator.random_ratio(1, 6) {
+                test.run(
+                    operation,
+                    Some(Injection {
+                        after_writes,
+                        fault,
+                    }),
+                );
             }
         }
     }
@@ -231,37 +302,36 @@ fn strike_each_write(operation: Operation) {
 
 #[test]
 fn an_install_survives_a_kill_or_a_failure_at_any_write() {
-    strike_each_write(Operation::Install);
+    inject_faults_at_each_write(Operation::Install);
 }
 
 #[test]
 fn an_upgrade_survives_a_kill_or_a_failure_at_any_write() {
-    strike_each_write(Operation::Upgrade);
+    inject_faults_at_each_write(Operation::Upgrade);
 }
 
 #[test]
 fn a_rollback_survives_a_kill_or_a_failure_at_any_write() {
-    strike_each_write(Operation::Rollback);
+    inject_faults_at_each_write(Operation::Rollback);
 }
 
 #[test]
 fn an_uninstall_survives_a_kill_or_a_failure_at_any_write() {
-    strike_each_write(Operation::Uninstall);
+    inject_faults_at_each_write(Operation::Uninstall);
 }
 
 #[test]
-fn a_write_that_is_never_answered_is_given_up_and_repeated() {
-    let mut rig = Rig::new();
-    rig.run(
-        Operation::Upgrade,
-        Some((
-            10,
-            Fault {
-                takes_effect: true,
-                code: None,
-                closes: false,
-            },
-        )),
-    );
-    assert_contains(rig.agent.unwrap().log(), "did not answer within 60 s");
+fn a_write_that_is_never_answered_times_out_and_is_repeated() {
+    let mut test = CrashTest::start();
+    let never_answered = Fault {
+        takes_effect: true,
+        code: None,
+        closes: false,
+    };
+    let injection = Injection {
+        after_writes: 10,
+        fault: never_answered,
+    };
+    test.run(Operation::Upgrade, Some(injection));
+    assert_contains(test.agent.unwrap().log(), "did not answer within 60 s");
 }

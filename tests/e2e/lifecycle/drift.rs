@@ -1,143 +1,154 @@
-//! Changes in the cluster that no profile asked for.
+//! Tests of drift, which is any change in the cluster that no profile asked for.
 
 use super::*;
 
-fn edit_image(site: &Site, image: &str) {
-    let containers =
-        json!([{"name": "app", "image": image, "resources": {"requests": {"cpu": "1"}}}]);
-    site.cluster.request(
-        "PATCH",
-        &site.path("deployments/web"),
-        &json!({"spec": {"template": {"spec": {"containers": containers}}}}),
-    );
+/// Replaces the container of the Deployment `web`. The new one also has a CPU request, which the
+/// chart says nothing about.
+fn set_image(site: &Site, image: &str) {
+    let container = json!({"name": "app", "image": image, "resources": {"requests": {"cpu": "1"}}});
+    let change = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
+    patch(site, "deployments/web", &change);
 }
 
-fn image(site: &Site) -> Value {
-    site.get("deployments/web")["spec"]["template"]["spec"]["containers"][0]["image"].clone()
+fn current_image(site: &Site) -> Value {
+    site.get("deployments/web")["spec"]["template"]["spec"]["containers"][0]["image"].take()
 }
 
+/// Scales the Deployment `web` through its subresource, as an autoscaler does.
 fn scale(site: &Site, replicas: u32) {
-    site.cluster.request(
-        "PATCH",
-        &site.path("deployments/web/scale"),
+    patch(
+        site,
+        "deployments/web/scale",
         &json!({"spec": {"replicas": replicas}}),
     );
 }
 
-/// Deletes an object and waits until it is back. The agent has by then judged whatever changed before.
-fn await_round(site: &Site) {
-    site.cluster
-        .request("DELETE", &site.path("configmaps/web"), &Value::Null);
-    eventually(|| site.get("configmaps/web"), Value::is_object);
+/// Deletes the ConfigMap `web` and waits until it is back. By then the agent has also checked
+/// whatever changed earlier.
+fn await_drift_check(site: &Site) {
+    delete(site, "configmaps/web");
+    wait_until(|| exists(site, "configmaps/web"));
 }
 
 #[test]
 fn edits_and_deletions_are_repaired_with_no_new_revision() {
-    let (hub, site, _agent) = fleet();
-    let login = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"user": "admin"}});
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]}});
-    converge(
-        &hub,
-        &detecting(site.app(
-            "web",
-            "1.0.0",
-            &json!({"extra": [login.to_string(), service.to_string()]}),
-        )),
-    );
-    for (resource, field, change) in [
+    let (hub, site, _agent) = start_hub_and_agent();
+    let login = secret("login", &json!({"user": "admin"}));
+    let service = json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": "web"},
+        "spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]},
+    });
+    let values = json!({"extra": [login.to_string(), service.to_string()]});
+    apply_and_wait(&hub, &with_drift_repair(web_profile(&site, values)));
+
+    // Each case is an object, the field that must be restored, and a patch. `None` deletes the
+    // object.
+    let cases = [
         (
             "secrets/web",
             "/data",
-            json!({"data": {"password": "eA=="}}),
+            Some(json!({"data": {"password": "eA=="}})),
         ),
-        ("secrets/login", "/data", json!({"data": {"user": "eA=="}})),
+        (
+            "secrets/login",
+            "/data",
+            Some(json!({"data": {"user": "eA=="}})),
+        ),
         (
             "configmaps/web",
             "/data",
-            json!({"data": {"version": null}}),
+            Some(json!({"data": {"version": null}})),
         ),
         (
             "configmaps/web",
             "/metadata/labels",
-            json!({"metadata": {"labels": null}}),
+            Some(json!({"metadata": {"labels": null}})),
         ),
         (
             "services/web",
             "/spec/selector",
-            json!({"spec": {"selector": {"narrower": "yes"}}}),
+            Some(json!({"spec": {"selector": {"narrower": "yes"}}})),
         ),
-        ("secrets/web", "/data", Value::Null),
-    ] {
-        let field = || site.get(resource).pointer(field).cloned();
-        let before = field();
-        site.cluster.request(
-            if change.is_null() { "DELETE" } else { "PATCH" },
-            &site.path(resource),
-            &change,
-        );
-        eventually(field, |now| *now == before);
+        ("secrets/web", "/data", None),
+    ];
+    for (resource, pointer, change) in cases {
+        let read_field = || site.get(resource).pointer(pointer).cloned();
+        let before = read_field();
+        match change {
+            Some(change) => patch(&site, resource, &change),
+            None => delete(&site, resource),
+        }
+        eventually(read_field, |now| *now == before);
     }
+
+    // An edited image is repaired, while an autoscaler's number of replicas stays.
     scale(&site, 3);
-    edit_image(&site, "other");
-    eventually(|| image(&site), |image| image == "app:1.0.0");
-    assert_eq!(site.get("deployments/web")["spec"]["replicas"], 3);
+    set_image(&site, "other");
+    eventually(|| current_image(&site), |image| image == "app:1.0.0");
+    assert_eq!(web_replicas(&site), 3);
     hub.wait("profile/web", "healthy");
     assert_eq!(site.history("web"), ["1 deployed"]);
-    eventually(
-        || events(&site),
-        |events| events.contains(&"DriftRepaired".to_owned()),
-    );
+    wait_until(|| has_event(&site, "DriftRepaired"));
 
-    // An upgrade leaves the autoscaler's number too, until the chart has another of its own.
+    // An upgrade leaves the autoscaler's number too, unless it changes the chart's own number.
     for (values, replicas) in [
         (json!({"settings": {"a": 1}}), 3),
         (json!({"replicas": 2}), 2),
     ] {
-        converge(&hub, &detecting(site.app("web", "1.0.0", &values)));
-        assert_eq!(site.get("deployments/web")["spec"]["replicas"], replicas);
+        apply_and_wait(&hub, &with_drift_repair(web_profile(&site, values)));
+        assert_eq!(web_replicas(&site), replicas);
     }
 }
 
 #[test]
 fn a_release_that_helm_changes_or_removes_comes_back_with_its_password() {
-    let (hub, site, _agent) = fleet();
-    let hooks = json!([{"name": "setup", "event": "pre-install"}, {"name": "back", "event": "post-rollback"}]);
-    converge(
+    let (hub, site, _agent) = start_hub_and_agent();
+    let hooks = json!([
+        {"name": "setup", "event": "pre-install"},
+        {"name": "back", "event": "post-rollback"},
+    ]);
+    apply_and_wait(
         &hub,
-        &detecting(site.app("web", "1.0.0", &json!({"hooks": hooks}))),
+        &with_drift_repair(web_profile(&site, json!({"hooks": hooks}))),
     );
-    let password = site.get("secrets/web")["data"].clone();
-    let setup = uid(&site, "jobs/setup");
+    let password = data(&site, "secrets/web");
+    let first_setup_job = uid(&site, "jobs/setup");
 
-    site.helm("helm", "upgrade web tests/charts/app --set settings.a=b --set-json extra=[\"{apiVersion:\\u0020v1,kind:\\u0020ConfigMap,metadata:\\u0020{name:\\u0020added}}\"]");
+    // Someone upgrades with Helm, adding a setting and an object. The agent rolls that back, with
+    // the rollback hook. Spaces are escaped because `Site::helm` splits its line at them.
+    let added = "{apiVersion: v1,kind: ConfigMap,metadata: {name: added}}".replace(' ', r"\u0020");
+    let upgrade =
+        format!(r#"upgrade web tests/charts/app --set settings.a=b --set-json extra=["{added}"]"#);
+    site.helm("helm", &upgrade);
     eventually(
         || site.history("web"),
         |history| *history == ["2 superseded", "3 deployed"],
     );
-    assert_eq!(
-        site.get("configmaps/web")["data"],
-        json!({"version": "1.0.0"})
-    );
-    assert!(site.get("configmaps/added").is_null() && site.get("jobs/back").is_object());
+    assert_eq!(data(&site, "configmaps/web"), json!({"version": "1.0.0"}));
+    assert!(!exists(&site, "configmaps/added"));
+    assert!(exists(&site, "jobs/back"));
 
+    // Someone uninstalls with Helm. The agent installs again, with the install hook.
     site.helm("helm", "uninstall web");
     hub.await_release("web", |status| {
         status["installed"]["revision"] == 1 && status["health"] == "Healthy"
     });
-    assert_eq!(
-        (site.get("secrets/web")["data"].clone(), site.history("web")),
-        (password, vec!["1 deployed".to_owned()])
-    );
-    assert_ne!(uid(&site, "jobs/setup"), setup);
+    assert_eq!(data(&site, "secrets/web"), password);
+    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_ne!(uid(&site, "jobs/setup"), first_setup_job);
 }
 
 #[test]
-fn in_continuous_mode_drift_is_reported_and_left() {
-    let (hub, site, agent) = fleet();
-    converge(&hub, &site.app("web", "1.0.0", &json!({})));
+fn in_continuous_mode_drift_is_reported_but_not_repaired() {
+    let (hub, site, agent) = start_hub_and_agent();
+    apply_and_wait(&hub, &web_profile(&site, json!({})));
+
+    // An edit made while the agent is stopped is reported once it starts. Scaling is not drift.
     scale(&site, 2);
     agent.stop();
-    edit_image(&site, "other");
+    set_image(&site, "other");
     let _agent = site.start(&hub.url());
     let expected = format!(
         "drifted: Deployment {}/web differs in spec.template.spec.containers[0].image",
@@ -146,18 +157,20 @@ fn in_continuous_mode_drift_is_reported_and_left() {
     hub.await_release("web", |status| {
         status["message"] == expected && status["drifted"] == true && status["health"] == "Healthy"
     });
-    assert_eq!(image(&site), "other");
-    edit_image(&site, "app:1.0.0");
+    assert_eq!(current_image(&site), "other");
+
+    // Undoing the edit clears the report.
+    set_image(&site, "app:1.0.0");
     hub.await_release("web", |status| {
         status["message"] == "" && status["drifted"] == false
     });
 
-    site.cluster
-        .request("DELETE", &site.path("configmaps/web"), &Value::Null);
-    assert_eq!(
-        hub.await_words("web", "/web was deleted")["health"],
-        "Missing"
-    );
+    // A deletion is reported.
+    delete(&site, "configmaps/web");
+    let status = hub.await_words("web", "/web was deleted");
+    assert_eq!(status["health"], "Missing");
+
+    // An upgrade with Helm is reported, and stays in effect.
     site.helm(
         "helm",
         "upgrade web tests/charts/app --force-conflicts --set settings.a=b",
@@ -166,107 +179,111 @@ fn in_continuous_mode_drift_is_reported_and_left() {
         "web",
         "drifted: Helm was used on it, and revision 2 is deployed",
     );
-    assert_eq!(site.get("configmaps/web")["data"]["a"], "string b");
+    assert_eq!(data(&site, "configmaps/web")["a"], "string b");
 
-    converge(&hub, &detecting(site.app("web", "1.0.0", &json!({}))));
-    assert!(site.get("configmaps/web")["data"]["a"].is_null());
+    // Turning repairs on undoes that upgrade.
+    apply_and_wait(&hub, &with_drift_repair(web_profile(&site, json!({}))));
+    assert!(data(&site, "configmaps/web")["a"].is_null());
 }
 
 #[test]
-fn excluded_fields_and_objects_are_left_alone() {
-    let (hub, site, _agent) = fleet();
-    let profile = |round: u32| {
-        let ignored = config_map(
-            "ignored",
-            &json!({"projectsveltos.io/driftDetectionIgnore": "ok"}),
-        );
-        let mut profile = detecting(site.app(
-            "web",
-            "1.0.0",
-            &json!({"extra": [ignored], "settings": {"round": round}}),
-        ));
+fn excluded_fields_and_objects_are_not_repaired() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let profile_with_exclusions = |round: u32| {
+        let annotations = json!({"projectsveltos.io/driftDetectionIgnore": "ok"});
+        let values = json!({
+            "extra": [config_map("ignored", &annotations)],
+            "settings": {"round": round},
+        });
+        let mut profile = with_drift_repair(web_profile(&site, values));
+        // A target's name is a regular expression. Only the first matches the Deployment `web`.
         profile["spec"]["driftExclusions"] = json!([
             {"paths": ["/spec/replicas"], "target": {"kind": "Deployment", "name": "w.b"}},
             {"paths": ["/spec/template/spec/containers/0/image"], "target": {"name": "another"}},
         ]);
         profile
     };
-    converge(&hub, &profile(1));
-    site.cluster.request(
-        "PATCH",
-        &site.path("deployments/web"),
-        &json!({"spec": {"replicas": 2}}),
-    );
-    site.cluster
-        .request("DELETE", &site.path("configmaps/ignored"), &Value::Null);
-    edit_image(&site, "other");
-    eventually(|| image(&site), |image| image == "app:1.0.0");
-    await_round(&site);
-    assert!(site.get("configmaps/ignored").is_null());
-    converge(&hub, &profile(2));
-    assert_eq!(site.get("deployments/web")["spec"]["replicas"], 2);
+    apply_and_wait(&hub, &profile_with_exclusions(1));
+
+    // Of three changes, only that of the image is repaired.
+    patch(&site, "deployments/web", &json!({"spec": {"replicas": 2}}));
+    delete(&site, "configmaps/ignored");
+    set_image(&site, "other");
+    eventually(|| current_image(&site), |image| image == "app:1.0.0");
+    await_drift_check(&site);
+    assert!(!exists(&site, "configmaps/ignored"));
+
+    // An upgrade leaves the excluded field alone too.
+    apply_and_wait(&hub, &profile_with_exclusions(2));
+    assert_eq!(web_replicas(&site), 2);
 }
 
 #[test]
-fn at_rest_and_across_a_restart_the_agent_writes_nothing() {
+fn without_drift_the_agent_writes_nothing_even_across_a_restart() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
     let gate = Gate::before(Cluster::first());
-    let start = || Daemon::start(&mut site.command_with(&hub.url(), gate.kubeconfig.path()));
-    let agent = start();
-    converge(&hub, &detecting(site.app("web", "1.0.0", &json!({}))));
+    let start_agent = || Daemon::start(&mut site.command_with(&hub.url(), gate.kubeconfig.path()));
+    let agent = start_agent();
+
+    // Writes are counted from the moment when the install has made its last one.
+    apply_and_wait(&hub, &with_drift_repair(web_profile(&site, json!({}))));
     eventually(
-        || (events(&site), site.chunks().len()),
-        |(events, chunks)| *events == ["Installing", "Installed"] && *chunks == 2,
+        || (event_reasons(&site), site.chunks().len()),
+        |(reasons, chunks)| *reasons == ["Installing", "Installed"] && *chunks == 2,
     );
     gate.take_writes();
+
+    // Scaling, a change of health and a restart must cause no write.
     scale(&site, 2);
     site.cluster.simulate(&site.namespace, "app=web", "unready");
     hub.await_release("web", |status| status["health"] != "Healthy");
     agent.stop();
-    let _agent = start();
-    await_round(&site);
-    eventually(|| events(&site), |events| events.len() == 3);
+    let _agent = start_agent();
+
+    // So the only writes are the repair that the test now provokes, and its Event.
+    await_drift_check(&site);
+    eventually(|| event_reasons(&site), |reasons| reasons.len() == 3);
     let writes = gate.take_writes();
-    assert!(
-        writes.len() == 2
-            && writes[0].contains("/configmaps/web?")
-            && writes[1].contains("/events"),
-        "{writes:#?}"
-    );
+    assert_eq!(writes.len(), 2, "{writes:#?}");
+    assert_contains(&writes[0], "/configmaps/web?");
+    assert_contains(&writes[1], "/events");
 }
 
 #[test]
 fn a_release_comes_back_only_once_helm_has_finished_uninstalling_it() {
     for program in ["helm", "helm3"] {
-        let (hub, site, _agent) = fleet();
-        let hooks = json!([{"name": "slow", "event": "post-delete", "simulate": "unready"}]);
-        converge(
-            &hub,
-            &detecting(site.app("web", "1.0.0", &json!({"hooks": hooks}))),
-        );
-        let password = site.get("secrets/web")["data"].clone();
+        let (hub, site, _agent) = start_hub_and_agent();
+        let values = json!({"hooks": [hook("slow", "post-delete", "unready")]});
+        apply_and_wait(&hub, &with_drift_repair(web_profile(&site, values)));
+        let password = data(&site, "secrets/web");
+
+        // The hook stops Helm after it has deleted the objects, and before it deletes its records.
+        // The agent must repair nothing meanwhile.
         std::thread::scope(|scope| {
             scope.spawn(|| site.helm(program, "uninstall web"));
-            // The hook holds Helm after it has deleted the objects, and before it deletes its records.
-            eventually(|| site.get("jobs/slow"), Value::is_object);
+            wait_until(|| exists(&site, "jobs/slow"));
             assert_contains(
                 hub.await_state("web", "Blocked"),
                 "a Helm command is at work on revision 1 (uninstalling)",
             );
-            assert!(site.get("secrets/web").is_null());
+            assert!(!exists(&site, "secrets/web"));
             finish_hook(&site, "slow");
         });
+
+        // Once Helm is done, the agent installs the release again at the first attempt.
         hub.await_release("web", |status| {
             status["state"] == "Applied" && status["health"] == "Healthy"
         });
         assert_eq!(site.history("web"), ["1 deployed"]);
-        assert_eq!(site.get("secrets/web")["data"], password);
-        assert!(!events(&site).contains(&"Failed".to_owned()));
+        assert_eq!(data(&site, "secrets/web"), password);
+        assert!(!has_event(&site, "Failed"));
     }
 }
 
-const CONFLICTING: &str = r#"
+/// These objects have fields with mutually exclusive alternatives, such as a volume's source. If
+/// someone picks another alternative, merging the chart's version back in gives an invalid object.
+const EXCLUSIVE_FIELDS: &str = r#"
 apiVersion: v1
 kind: Service
 metadata: {name: web}
@@ -291,35 +308,38 @@ spec:
 
 #[test]
 fn edits_that_no_apply_can_merge_are_reported_and_then_repaired() {
-    let (hub, site, _agent) = fleet();
-    let profile = single(&hub, &site, "web", "1.0.0", CONFLICTING);
-    converge(&hub, &profile);
-    let specs = || {
-        [
-            site.get("services/web")["spec"].take(),
-            site.get("deployments/web")["spec"].take(),
-        ]
-    };
+    let (hub, site, _agent) = start_hub_and_agent();
+    let profile = push_template(&hub, &site, "web", "1.0.0", EXCLUSIVE_FIELDS);
+    apply_and_wait(&hub, &profile);
+    let read_specs =
+        || ["services/web", "deployments/web"].map(|resource| site.get(resource)["spec"].take());
     scale(&site, 2);
-    let before = specs();
-    let container = json!({"name": "app", "image": "other:2", "env": [{"name": "MODE", "value": "manual"}], "livenessProbe": {"tcpSocket": {"port": 80}}});
-    let pod = json!({"volumes": [{"name": "settings", "emptyDir": {}}], "containers": [container]});
+    let before = read_specs();
+
+    // The test picks another alternative for each such field, and both objects are reported.
+    let pod = json!({
+        "volumes": [{"name": "settings", "emptyDir": {}}],
+        "containers": [{
+            "name": "app",
+            "image": "other:2",
+            "env": [{"name": "MODE", "value": "manual"}],
+            "livenessProbe": {"tcpSocket": {"port": 80}},
+        }],
+    });
     let edit = json!({"spec": {"strategy": {"type": "RollingUpdate"}, "template": {"spec": pod}}});
-    site.cluster
-        .request("PATCH", &site.path("deployments/web"), &edit);
-    site.cluster.request(
-        "PATCH",
-        &site.path("services/web"),
+    patch(&site, "deployments/web", &edit);
+    patch(
+        &site,
+        "services/web",
         &json!({"spec": {"ports": [{"name": "http", "port": 81}]}}),
     );
     hub.await_words("web", "/web differs in spec.ports[0].port");
-    assert_eq!(
-        hub.await_words("web", "/web differs in spec.strategy")["drifted"],
-        true
-    );
+    let status = hub.await_words("web", "/web differs in spec.strategy");
+    assert_eq!(status["drifted"], true);
 
-    hub.apply(&detecting(profile));
-    eventually(specs, |now| *now == before);
+    // A repair restores both specs exactly, and keeps the number of replicas.
+    hub.apply(&with_drift_repair(profile));
+    eventually(read_specs, |now| *now == before);
     hub.await_release("web", |status| {
         status["drifted"] == false && status["health"] == "Healthy"
     });
@@ -327,41 +347,42 @@ fn edits_that_no_apply_can_merge_are_reported_and_then_repaired() {
 }
 
 #[test]
-fn an_object_whose_dry_run_is_refused_is_not_shown_as_fine() {
-    let (hub, site, _agent) = fleet();
-    let profile = site.app("web", "1.0.0", &json!({}));
-    converge(&hub, &profile);
-    let policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic";
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["configmaps"]});
-    let matching = json!({"resourceRules": [rule], "namespaceSelector": {"matchLabels": {"name": site.namespace}}});
-    let validation =
-        json!({"expression": "!request.dryRun", "message": "no rehearsals", "reason": "Forbidden"});
-    let metadata = json!({"name": site.namespace});
-    let policy = json!({"metadata": metadata, "spec": {"matchConstraints": matching, "validations": [validation]}});
-    site.cluster
-        .request("POST", &format!("{policies}ies"), &policy);
-    let binding = json!({"metadata": metadata, "spec": {"policyName": site.namespace, "validationActions": ["Deny"]}});
-    site.cluster
-        .request("POST", &format!("{policies}ybindings"), &binding);
-    let edit = json!({"data": {"version": "edited"}});
-    eventually(
-        || {
-            site.cluster
-                .try_request("PATCH", &site.path("configmaps/web?dryRun=All"), &edit)
-                .is_err()
-        },
-        |refused| *refused,
-    );
+fn an_edit_is_reported_and_repaired_even_if_the_api_server_refuses_dry_runs() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let profile = web_profile(&site, json!({}));
+    apply_and_wait(&hub, &profile);
 
-    site.cluster
-        .request("PATCH", &site.path("configmaps/web"), &edit);
+    // A policy refuses dry runs on ConfigMaps, which the agent uses to confirm drift.
+    let config_map_updates = json!({
+        "resourceRules": [{
+            "apiGroups": [""],
+            "apiVersions": ["v1"],
+            "operations": ["UPDATE"],
+            "resources": ["configmaps"],
+        }],
+        "namespaceSelector": {"matchLabels": {"name": site.namespace}},
+    });
+    let validation = json!({
+        "expression": "!request.dryRun",
+        "message": "no rehearsals",
+        "reason": "Forbidden",
+    });
+    create_admission_policy(&site, config_map_updates, validation);
+    let edit = json!({"data": {"version": "edited"}});
+    let dry_run = site.path("configmaps/web?dryRun=All");
+    wait_until(|| site.cluster.try_request("PATCH", &dry_run, &edit).is_err());
+
+    // The edit counts as drift, and the message says why it could not be confirmed.
+    patch(&site, "configmaps/web", &edit);
     let status = hub.await_words(
         "web",
         "could not be checked, and seems to differ in data.version",
     );
     assert_contains(&status["message"], "no rehearsals");
     assert_eq!(status["drifted"], true);
-    hub.apply(&detecting(profile));
+
+    // With repairs on, the edit is undone.
+    hub.apply(&with_drift_repair(profile));
     eventually(
         || site.setting("web", "version"),
         |version| version == "1.0.0",

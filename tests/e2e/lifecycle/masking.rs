@@ -1,13 +1,20 @@
-//! What came from a Secret is in no status, event, log or diff, whatever the chart makes of it.
+//! Tests that a value from a Secret appears in no status, event, log or diff, however the chart
+//! has transformed it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
 
-const OLD: &str = "Tr0ub4dor&it's-old";
-const NEW: &str = "c0rrectHorse<new>";
+const OLD_PASSWORD: &str = "Tr0ub4dor&it's-old";
+const NEW_PASSWORD: &str = "c0rrectHorse<new>";
 
-const ENCODINGS: &str = r#"
+/// This template writes the secret value `db.password` in many encodings, beside the public values
+/// `greeting` and `port`. Three more values make it fail:
+///
+/// - `label` adds an object that the API server refuses, quoting the encoded password.
+/// - `fails` stops the render with the encoded password in its message.
+/// - `strict` stops the render unless the password starts like [`NEW_PASSWORD`].
+const ENCODING_TEMPLATE: &str = r#"
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: web}
@@ -31,43 +38,52 @@ metadata:
   labels: {too-long: {{ printf "user:%s" $.Values.db.password | b64enc | repeat 4 | quote }}}
 {{- end }}
 {{- if .Values.fails }}{{ fail (printf "cannot use %s" (b32enc .Values.db.password)) }}{{ end }}
-{{- if and .Values.strict (not (hasPrefix "c0rrect" .Values.db.password)) }}{{ fail "not a password" }}{{ end }}
+{{- if and .Values.strict (not (hasPrefix "c0rrect" .Values.db.password)) }}
+{{- fail "not a password" }}
+{{- end }}
 "#;
 
-/// Parts of what `ENCODINGS` makes of a password.
-fn forms(password: &str) -> Vec<String> {
+/// A recognisable fragment of each encoding that [`ENCODING_TEMPLATE`] makes of a password.
+fn encoded_fragments(password: &str) -> Vec<String> {
+    let letters: Vec<_> = password[..5].chars().map(String::from).collect();
+    let base64 = BASE64_STANDARD.encode(format!("user:{password}"));
     let base32 = data_encoding::BASE32.encode(password.as_bytes());
-    let digest = towline_model::Digest::of(password.as_bytes()).hex();
+    let sha256 = towline_model::Digest::of(password.as_bytes()).hex();
     vec![
         password[..9].to_owned(),
         password[..9].to_uppercase(),
-        Vec::from_iter(password[..5].chars().map(String::from)).join(" "),
-        BASE64_STANDARD.encode(format!("user:{password}"))[8..20].to_owned(),
+        letters.join(" "),
+        // The first eight characters mostly encode `user:`.
+        base64[8..20].to_owned(),
         base32[..12].to_owned(),
         base32[..12].to_lowercase(),
-        digest[..12].to_owned(),
+        sha256[..12].to_owned(),
     ]
 }
 
 #[track_caller]
-fn assert_hidden(text: &str) {
-    for form in [OLD, NEW].into_iter().flat_map(forms) {
-        assert!(!text.contains(&form), "{form} is in {text}");
+fn assert_has_no_password(text: &str) {
+    for password in [OLD_PASSWORD, NEW_PASSWORD] {
+        for fragment in encoded_fragments(password) {
+            assert!(!text.contains(&fragment), "{fragment} is in {text}");
+        }
     }
 }
 
-fn with_values(site: &Site, kind: &str, values: &Value) -> Value {
-    let source = json!({"valuesFrom": [{"kind": kind, "name": "login"}]});
-    profile(
-        "web",
-        &[with(&site.entry("web", "1.0.0", "web", values), &source)],
-    )
+/// A profile for the chart `web` that takes more values from the Secret `login`. `kind` is `Secret`
+/// for one at the hub, and `SiteSecret` for one in the cluster.
+fn profile_with_login(site: &Site, kind: &str, values: Value) -> Value {
+    let mut entry = site.entry("web", "1.0.0", "web", &values);
+    entry["valuesFrom"] = json!([{"kind": kind, "name": "login"}]);
+    profile("web", &[entry])
 }
 
-fn login(password: &str) -> Value {
+fn login_secret(password: &str) -> Value {
     source("Secret", "login", json!({"db": {"password": password}}))
 }
 
+/// Runs `towline diff`, which must find a difference, and returns its output.
+#[track_caller]
 fn diff(hub: &Hub, manifests: &Value) -> String {
     hub.run_with("diff -f -", manifests.to_string().as_bytes())
         .fails(1, "")
@@ -75,17 +91,20 @@ fn diff(hub: &Hub, manifests: &Value) -> String {
 }
 
 #[test]
-fn neither_side_of_a_diff_has_a_secret_in_any_form_and_both_have_the_rest() {
-    let (hub, site, _agent) = fleet();
-    single(&hub, &site, "web", "1.0.0", ENCODINGS);
-    hub.apply(&login(OLD));
-    converge(
+fn a_diff_masks_every_encoding_of_the_old_and_new_secret_and_shows_other_values() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    push_template(&hub, &site, "web", "1.0.0", ENCODING_TEMPLATE);
+    let profile_with = |values| profile_with_login(&site, "Secret", values);
+    hub.apply(&login_secret(OLD_PASSWORD));
+    apply_and_wait(
         &hub,
-        &with_values(&site, "Secret", &json!({"greeting": "hello", "port": 80})),
+        &profile_with(json!({"greeting": "hello", "port": 80})),
     );
-    let changed = with_values(&site, "Secret", &json!({"greeting": "goodbye", "port": 81}));
-    let shown = diff(&hub, &json!([changed, login(NEW)]));
-    assert_hidden(&shown);
+
+    // The password and the public values change together. Only the public ones are shown.
+    let changed = profile_with(json!({"greeting": "goodbye", "port": 81}));
+    let output = diff(&hub, &json!([changed, login_secret(NEW_PASSWORD)]));
+    assert_has_no_password(&output);
     for part in [
         "public: aGVsbG8=",
         "public: Z29vZGJ5ZQ==",
@@ -93,131 +112,114 @@ fn neither_side_of_a_diff_has_a_secret_in_any_form_and_both_have_the_rest() {
         "port: 81",
         "[redacted] (after)",
     ] {
-        assert_contains(&shown, part);
+        assert_contains(&output, part);
     }
-    // This chart refuses the decoy, so only words that it was given are shown.
-    let strict = with_values(
-        &site,
-        "Secret",
-        &json!({"greeting": "hello", "port": 81, "strict": true}),
-    );
-    let shown = diff(&hub, &json!([strict, login(NEW)]));
-    assert_hidden(&shown);
-    assert_contains(&shown, "port: 81");
-    assert_hidden(&diff(&hub, &profile("web", &[])));
+
+    // To learn what depends on a secret, the agent renders again with a decoy in its place. With
+    // `strict` the chart refuses the decoy, so the diff shows only words that the chart was given.
+    let strict = profile_with(json!({"greeting": "hello", "port": 81, "strict": true}));
+    let output = diff(&hub, &json!([strict, login_secret(NEW_PASSWORD)]));
+    assert_has_no_password(&output);
+    assert_contains(&output, "port: 81");
+
+    // The diff of an uninstall is masked too.
+    assert_has_no_password(&diff(&hub, &profile("web", &[])));
 }
 
 #[test]
-fn a_site_secret_that_has_changed_since_is_in_no_diff() {
-    let (hub, site, _agent) = fleet();
-    single(&hub, &site, "web", "1.0.0", ENCODINGS);
-    site.cluster.request(
-        "POST",
-        "/api/v1/namespaces",
-        &json!({"metadata": {"name": site.namespace}}),
-    );
-    site.cluster
-        .request("POST", &site.path("secrets"), &login(OLD));
-    converge(
+fn a_diff_masks_the_deployed_value_of_a_site_secret_that_has_since_changed() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    push_template(&hub, &site, "web", "1.0.0", ENCODING_TEMPLATE);
+    let profile_with = |values| profile_with_login(&site, "SiteSecret", values);
+    create_namespace(&site);
+    create(&site, "secrets", &login_secret(OLD_PASSWORD));
+    apply_and_wait(
         &hub,
-        &with_values(
-            &site,
-            "SiteSecret",
-            &json!({"greeting": "hello", "port": 80}),
-        ),
+        &profile_with(json!({"greeting": "hello", "port": 80})),
     );
-    // The upgrade to the new password fails, so the deployed revision keeps one that is nowhere else.
-    hub.apply(&with_values(
-        &site,
-        "SiteSecret",
-        &json!({"greeting": "hello", "fails": true}),
-    ));
+
+    // Upgrades are made to fail before the Secret changes. The deployed revision thus keeps a
+    // password that is nowhere else.
+    hub.apply(&profile_with(json!({"greeting": "hello", "fails": true})));
     hub.await_words("web", "cannot use [redacted]");
-    site.cluster.request(
-        "PATCH",
-        &site.path("secrets/login"),
-        &json!({"stringData": login(NEW)["stringData"]}),
-    );
-    let shown = diff(
+    let change = json!({"stringData": login_secret(NEW_PASSWORD)["stringData"]});
+    patch(&site, "secrets/login", &change);
+
+    let output = diff(
         &hub,
-        &with_values(
-            &site,
-            "SiteSecret",
-            &json!({"greeting": "hello", "port": 81}),
-        ),
+        &profile_with(json!({"greeting": "hello", "port": 81})),
     );
-    assert_hidden(&shown);
-    assert_contains(&shown, "port: 81");
+    assert_has_no_password(&output);
+    assert_contains(&output, "port: 81");
 }
 
 #[test]
-fn a_key_of_a_site_secret_stays_at_the_site() {
-    let (hub, site, _agent) = fleet();
-    let template = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: web\n  labels: {k: {{ toJson .Values.users | quote }}}";
-    single(&hub, &site, "web", "1.0.0", template);
-    site.cluster.request(
-        "POST",
-        "/api/v1/namespaces",
-        &json!({"metadata": {"name": site.namespace}}),
-    );
-    site.cluster.request(
-        "POST",
-        &site.path("secrets"),
+fn a_map_key_from_a_site_secret_is_masked_in_the_status() {
+    // The label is invalid, so the API server quotes it in its refusal.
+    const TEMPLATE: &str = "\
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: web
+  labels: {k: {{ toJson .Values.users | quote }}}";
+
+    let (hub, site, _agent) = start_hub_and_agent();
+    push_template(&hub, &site, "web", "1.0.0", TEMPLATE);
+
+    // The key starts like `OLD_PASSWORD`, so the assertion would find it.
+    create_namespace(&site);
+    create(
+        &site,
+        "secrets",
         &source("Secret", "login", "users: {Tr0ub4dorToken: admin}"),
     );
-    hub.apply(&with_values(&site, "SiteSecret", &json!({})));
+    hub.apply(&profile_with_login(&site, "SiteSecret", json!({})));
     hub.await_words("web", "Invalid value");
-    assert_hidden(&hub.get("release web").to_string());
+    assert_has_no_password(&hub.get("release web").to_string());
 }
 
 #[test]
-fn errors_hold_no_form_of_a_secret_wherever_they_go() {
-    let (hub, site, agent) = fleet();
-    single(&hub, &site, "web", "1.0.0", ENCODINGS);
-    hub.apply(&login(OLD));
+fn errors_are_masked_in_statuses_events_and_logs() {
+    let (hub, site, agent) = start_hub_and_agent();
+    push_template(&hub, &site, "web", "1.0.0", ENCODING_TEMPLATE);
+    hub.apply(&login_secret(OLD_PASSWORD));
+
+    // First the render fails, and then the API server refuses an object.
     let mut statuses = String::new();
-    for (values, words) in [
-        (json!({"fails": true}), "cannot use [redacted]"),
-        (json!({"label": true}), "must be no more than 63"),
+    for (values, error) in [
+        (
+            json!({"fails": true, "greeting": "hello"}),
+            "cannot use [redacted]",
+        ),
+        (
+            json!({"label": true, "greeting": "hello"}),
+            "must be no more than 63",
+        ),
     ] {
-        hub.apply(&with_values(
-            &site,
-            "Secret",
-            &with(&values, &json!({"greeting": "hello"})),
-        ));
-        statuses += &hub.await_words("web", words).to_string();
+        hub.apply(&profile_with_login(&site, "Secret", values));
+        statuses += &hub.await_words("web", error).to_string();
     }
     let site_events = eventually(
         || site.get("events").to_string(),
         |events| events.contains("no more than 63"),
     );
-    for text in [
-        statuses,
-        site_events,
-        hub.run("get events").ok(),
-        hub.log(),
-        agent.log(),
-        site.run("status").ok(),
-    ] {
-        assert_hidden(&text);
-    }
+
+    assert_has_no_password(&statuses);
+    assert_has_no_password(&site_events);
+    assert_has_no_password(&hub.run("get events").ok());
+    assert_has_no_password(&hub.log());
+    assert_has_no_password(&agent.log());
+    assert_has_no_password(&site.run("status").ok());
 }
 
 #[test]
-fn a_hooks_log_stays_at_the_site_when_a_site_secret_is_in_the_release() {
-    let (hub, site, _agent) = fleet();
-    site.cluster.request(
-        "POST",
-        "/api/v1/namespaces",
-        &json!({"metadata": {"name": site.namespace}}),
-    );
-    site.cluster
-        .request("POST", &site.path("secrets"), &login(OLD));
-    let mut profile = site.app(
-        "web",
-        "1.0.0",
-        &json!({"hooks": [{"name": "migrate", "event": "pre-install", "simulate": "fail"}]}),
-    );
+fn a_hook_log_is_not_sent_to_the_hub_when_the_release_uses_a_site_secret() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    create_namespace(&site);
+    create(&site, "secrets", &login_secret(OLD_PASSWORD));
+
+    let values = json!({"hooks": [hook("migrate", "pre-install", "fail")]});
+    let mut profile = web_profile(&site, values);
     profile["spec"]["helmCharts"][0]["valuesFrom"] =
         json!([{"kind": "SiteSecret", "name": "login"}]);
     hub.apply(&profile);

@@ -1,114 +1,141 @@
-//! Each of a chart's `options`, and the annotation that lets data go.
+//! Tests of each of the `options` of a profile's chart, and of the annotation `delete-data`.
 
 use super::*;
 
+/// An ordinary Job called `seed`, which is not a hook.
+fn seed_job(simulate: &str) -> String {
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": "seed"},
+        "spec": {
+            "backoffLimit": 0,
+            "template": {
+                "metadata": {"annotations": {"simulate": simulate}},
+                "spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]},
+            },
+        },
+    })
+    .to_string()
+}
+
 #[test]
-fn wait_holds_back_the_post_hooks_and_a_correction_takes_over_at_once() {
-    let (hub, site, _agent) = fleet();
-    let job = |simulate| {
-        let pod = json!({"metadata": {"annotations": {"simulate": simulate}}, "spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}});
-        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "seed"}, "spec": {"backoffLimit": 0, "template": pod}}).to_string()
+fn wait_delays_the_post_hooks_and_a_changed_profile_interrupts_the_waiting() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let apply = |simulate_deployment: &str, options: Value| {
+        let values = json!({
+            "simulate": simulate_deployment,
+            "extra": [seed_job("unready")],
+            "hooks": [{"name": "after", "event": "post-install"}],
+        });
+        hub.apply(&with_options(web_profile(&site, values), &options));
     };
-    let order = |pods: &str, seed, options: Value| {
-        hub.apply(&web(
-            &site,
-            &json!({"simulate": pods, "extra": [job(seed)], "hooks": [{"name": "after", "event": "post-install"}]}),
-            &options,
-        ))
-    };
-    order("unready", "unready", json!({"wait": true, "timeout": "1s"}));
+
+    // An unready Deployment fails the install after a short timeout, and a long one keeps waiting.
+    apply("unready", json!({"wait": true, "timeout": "1s"}));
     assert_contains(
         hub.await_state("web", "Failed"),
         "/web did not become healthy within the timeout of 1 s: 0 of 1 replicas are ready",
     );
-    order("unready", "unready", json!({"wait": true, "timeout": "1h"}));
-    assert_eq!(
-        hub.await_words("web", "waiting for Deployment")["state"],
-        "Applying"
-    );
+    apply("unready", json!({"wait": true, "timeout": "1h"}));
+    let status = hub.await_words("web", "waiting for Deployment");
+    assert_eq!(status["state"], "Applying");
 
-    order(
+    // A corrected profile does not wait for that hour. It waits for the Job, before the hook.
+    apply(
         "fine",
-        "unready",
         json!({"wait": true, "waitForJobs": true, "timeout": "1h"}),
     );
     hub.await_words("web", "waiting for Job");
-    assert!(site.get("jobs/after").is_null());
-    let first = uid(&site, "jobs/seed");
+    assert!(!exists(&site, "jobs/after"));
+
+    // The Job fails, and the next attempt creates it again.
+    let first_job = uid(&site, "jobs/seed");
     site.cluster
         .simulate(&site.namespace, "job-name=seed", "fail");
     hub.await_words("web", "/seed has failed: BackoffLimitExceeded");
-    let second = eventually(
-        || uid(&site, "jobs/seed"),
-        |uid| uid.is_string() && *uid != first,
-    );
-    site.cluster.simulate(
-        &site.namespace,
-        &format!("controller-uid={}", second.as_str().unwrap()),
-        "success",
-    );
+    let second_job = await_recreated(&site, "jobs/seed", &first_job);
+
+    // When that one succeeds, the hook runs.
+    let its_pods = format!("controller-uid={}", second_job.as_str().unwrap());
+    site.cluster.simulate(&site.namespace, &its_pods, "success");
     hub.wait("profile/web", "healthy");
-    assert!(site.get("jobs/after").is_object());
+    assert!(exists(&site, "jobs/after"));
     assert_eq!(site.history("web"), ["1 deployed"]);
 }
 
 #[test]
-fn atomic_undoes_a_failure_and_retries_in_the_same_revisions() {
-    let (hub, site, _agent) = fleet();
-    let order = |values: Value| hub.apply(&web(&site, &values, &json!({"atomic": true})));
-    let hook = |name, event, simulate| json!({"name": name, "event": event, "simulate": simulate});
-    order(json!({"hooks": [hook("check", "post-install", "fail")]}));
+fn atomic_undoes_a_failure_and_its_retries_add_no_revisions() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let apply_atomic = |values| {
+        hub.apply(&with_options(
+            web_profile(&site, values),
+            &json!({"atomic": true}),
+        ));
+    };
+
+    // A failed install is uninstalled, along with its Helm record.
+    apply_atomic(json!({"hooks": [hook("check", "post-install", "fail")]}));
     hub.await_words(
         "web",
         "the install failed, and was uninstalled: post-install hook",
     );
     eventually(
-        || {
-            (
-                site.get("deployments/web"),
-                site.cluster.names(&site.path("secrets")),
-            )
-        },
+        || (site.get("deployments/web"), names(&site, "secrets")),
         |(deployment, secrets)| deployment.is_null() && secrets.is_empty(),
     );
 
-    let good = json!({"hooks": [hook("before", "pre-rollback", "success"), hook("after", "post-rollback", "success")]});
-    order(good.clone());
+    // Revision 1 has rollback hooks. An upgrade from it fails, and is rolled back.
+    let rollback_hooks = [
+        hook("before", "pre-rollback", "success"),
+        hook("after", "post-rollback", "success"),
+    ];
+    apply_atomic(json!({"hooks": rollback_hooks}));
     hub.wait("profile/web", "healthy");
-    order(
-        json!({"replicas": 2, "extra": [config_map("brief", &json!({}))], "hooks": [hook("check", "post-upgrade", "fail")]}),
-    );
+    apply_atomic(json!({
+        "replicas": 2,
+        "extra": [config_map("brief", &json!({}))],
+        "hooks": [hook("check", "post-upgrade", "fail")],
+    }));
     hub.await_words(
         "web",
         "the upgrade failed, and was rolled back to revision 1",
     );
-    let first = uid(&site, "jobs/after");
-    eventually(
-        || uid(&site, "jobs/after"),
-        |uid| uid.is_string() && *uid != first,
-    );
-    let state = || {
-        (
-            site.history("web"),
-            site.get("deployments/web")["spec"]["replicas"].clone(),
-            site.get("configmaps/brief"),
-        )
-    };
-    eventually(state, |(history, replicas, brief)| {
-        *history == ["1 superseded", "2 failed", "3 deployed"] && replicas == 1 && brief.is_null()
-    });
-    assert!(site.get("jobs/before").is_object());
 
-    order(json!({"replicas": 3}));
+    // After a second attempt has been rolled back too, there are still only three revisions.
+    let first_rollback_job = uid(&site, "jobs/after");
+    await_recreated(&site, "jobs/after", &first_rollback_job);
+    eventually(
+        || {
+            (
+                site.history("web"),
+                web_replicas(&site),
+                site.get("configmaps/brief"),
+            )
+        },
+        |(history, replicas, added_object)| {
+            *history == ["1 superseded", "2 failed", "3 deployed"]
+                && replicas == 1
+                && added_object.is_null()
+        },
+    );
+    assert!(exists(&site, "jobs/before"));
+
+    // A good upgrade then succeeds.
+    apply_atomic(json!({"replicas": 3}));
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.get("deployments/web")["spec"]["replicas"], 3);
+    assert_eq!(web_replicas(&site), 3);
 }
 
 #[test]
 fn an_upgrade_reuses_values_only_when_told_to() {
-    let (hub, site, _agent) = fleet();
-    let template = b"{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {all: '{{ range $k, $v := .Values }}{{ $k }}={{ $v }} {{ end }}'}}";
-    for (round, upgrade, expected) in [
+    const LIST_ALL_VALUES: &[u8] = b"{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, \
+        data: {all: '{{ range $k, $v := .Values }}{{ $k }}={{ $v }} {{ end }}'}}";
+    let (hub, site, _agent) = start_hub_and_agent();
+
+    // In round N the chart has the value `default: N`, and the profile gives `givenN: 1`. Each case
+    // is the round, its `upgradeOptions`, and the values that the template must see.
+    let cases = [
         (1, json!({}), "default=1 given1=1 "),
         (
             2,
@@ -125,43 +152,48 @@ fn an_upgrade_reuses_values_only_when_told_to() {
             json!({"resetValues": true, "reuseValues": true}),
             "default=4 given4=1 ",
         ),
-    ] {
+    ];
+    for (round, upgrade_options, expected) in cases {
         let version = format!("{round}.0.0");
-        hub.push(&chart(
-            "all",
-            &version,
-            &[
-                ("templates/a.yaml", template),
-                ("values.yaml", format!("default: {round}").as_bytes()),
-            ],
-        ));
+        let defaults = format!("default: {round}");
+        let files = [
+            ("templates/a.yaml", LIST_ALL_VALUES),
+            ("values.yaml", defaults.as_bytes()),
+        ];
+        hub.push(&chart("all", &version, &files));
+
         let mut entry = site.entry("all", &version, "web", &json!({format!("given{round}"): 1}));
-        entry["options"] = json!({"upgradeOptions": upgrade});
-        converge(&hub, &profile("web", &[entry]));
-        assert_eq!(site.get("configmaps/web")["data"]["all"], expected);
+        entry["options"] = json!({"upgradeOptions": upgrade_options});
+        apply_and_wait(&hub, &profile("web", &[entry]));
+        assert_eq!(data(&site, "configmaps/web")["all"], expected);
     }
 }
 
 #[test]
-fn the_record_takes_labels_notes_and_a_description_and_may_outlive_the_release() {
-    let (hub, site, _agent) = fleet();
-    let inner = chart("inner", "1.0.0", &[("templates/NOTES.txt", b"inner notes")]);
+fn the_helm_record_has_labels_notes_and_a_description_and_can_be_kept_after_an_uninstall() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let subchart = chart("inner", "1.0.0", &[("templates/NOTES.txt", b"inner notes")]);
     hub.push(&chart(
         "outer",
         "1.0.0",
         &[
-            ("charts/inner.tgz", &inner),
+            ("charts/inner.tgz", &subchart),
             ("templates/NOTES.txt", b"outer notes"),
         ],
     ));
-    let order = |options: Value| {
+    let apply_with_options = |options: Value| {
         let mut entry = site.entry("outer", "1.0.0", "web", &json!({}));
         entry["options"] = options;
         hub.apply(&profile("web", &[entry]));
     };
-    order(
-        json!({"labels": {"team": "tills"}, "description": "for the tills", "upgradeOptions": {"subNotes": true}, "uninstallOptions": {"keepHistory": true}}),
-    );
+
+    // The real Helm shows what the options put in the record.
+    apply_with_options(json!({
+        "labels": {"team": "tills"},
+        "description": "for the tills",
+        "upgradeOptions": {"subNotes": true},
+        "uninstallOptions": {"keepHistory": true},
+    }));
     hub.wait("profile/web", "healthy");
     assert_contains(
         site.helm("helm", "list --selector team=tills"),
@@ -172,146 +204,143 @@ fn the_record_takes_labels_notes_and_a_description_and_may_outlive_the_release()
         site.helm("helm", "get notes web"),
         "inner notes\nouter notes",
     );
-    withdraw(&hub, "web");
+
+    // `keepHistory` leaves the record after an uninstall.
+    delete_and_wait(&hub, "web");
     assert_eq!(site.history("web"), ["1 uninstalled"]);
 
-    order(json!({"installOptions": {"replace": false}}));
+    // Installing over that record needs `replace`, which is on by default.
+    apply_with_options(json!({"installOptions": {"replace": false}}));
     assert_contains(
         hub.await_state("web", "Failed"),
         "set installOptions.replace",
     );
-    order(json!({}));
+    apply_with_options(json!({}));
     hub.wait("profile/web", "healthy");
     assert_eq!(site.history("web"), ["1 uninstalled", "2 deployed"]);
 }
 
 #[test]
 fn hooks_can_be_turned_off_for_each_operation_and_tests_turned_on() {
-    let (hub, site, _agent) = fleet();
-    let values = |round: u32, test| {
-        let hooks = ["install", "upgrade", "delete"]
-            .map(|event| json!({"name": event, "event": format!("pre-{event}")}));
-        json!({"settings": {"round": round}, "hooks": [hooks[0], hooks[1], hooks[2], {"name": "test", "event": "test", "simulate": test}]})
+    let (hub, site, _agent) = start_hub_and_agent();
+    // A new `round` causes an upgrade.
+    let profile_with_hooks = |round: u32, simulate_test, options: &Value| {
+        let values = json!({
+            "settings": {"round": round},
+            "hooks": [
+                {"name": "install", "event": "pre-install"},
+                {"name": "upgrade", "event": "pre-upgrade"},
+                {"name": "delete", "event": "pre-delete"},
+                hook("test", "test", simulate_test),
+            ],
+        });
+        with_options(web_profile(&site, values), options)
     };
-    let jobs = || site.cluster.names(&site.path("jobs"));
-    converge(
-        &hub,
-        &web(
-            &site,
-            &values(1, "fail"),
-            &json!({"installOptions": {"disableHooks": true}}),
-        ),
-    );
-    converge(
-        &hub,
-        &web(
-            &site,
-            &values(2, "fail"),
-            &json!({"upgradeOptions": {"disableHooks": true}}),
-        ),
-    );
-    assert_eq!(jobs(), [""; 0]);
-    let options = json!({"runTests": true, "installOptions": {"disableHooks": true}, "uninstallOptions": {"disableHooks": true, "deletionPropagation": "orphan"}});
-    hub.apply(&web(&site, &values(3, "fail"), &options));
+
+    // An install and an upgrade run no hooks when told not to, and no tests by default.
+    let no_install_hooks = json!({"installOptions": {"disableHooks": true}});
+    apply_and_wait(&hub, &profile_with_hooks(1, "fail", &no_install_hooks));
+    let no_upgrade_hooks = json!({"upgradeOptions": {"disableHooks": true}});
+    apply_and_wait(&hub, &profile_with_hooks(2, "fail", &no_upgrade_hooks));
+    assert_eq!(names(&site, "jobs"), Vec::<String>::new());
+
+    // With `runTests`, an upgrade succeeds only if its test does.
+    let options = json!({
+        "runTests": true,
+        "installOptions": {"disableHooks": true},
+        "uninstallOptions": {"disableHooks": true, "deletionPropagation": "orphan"},
+    });
+    hub.apply(&profile_with_hooks(3, "fail", &options));
     assert_contains(hub.await_state("web", "Failed"), "test hook: Job");
-    converge(&hub, &web(&site, &values(3, "success"), &options));
-    withdraw(&hub, "web");
-    assert_eq!(jobs(), ["test", "upgrade"]);
-    assert!(site.get("deployments/web").is_null());
-    assert_eq!(
-        site.cluster
-            .items(&format!(
-                "/apis/apps/v1/namespaces/{}/replicasets",
-                site.namespace
-            ))
-            .len(),
-        1
-    );
+    apply_and_wait(&hub, &profile_with_hooks(3, "success", &options));
+
+    // The uninstall runs no hook, and orphans the Deployment's ReplicaSet.
+    delete_and_wait(&hub, "web");
+    assert_eq!(names(&site, "jobs"), ["test", "upgrade"]);
+    assert!(!exists(&site, "deployments/web"));
+    let replica_sets = format!("/apis/apps/v1/namespaces/{}/replicasets", site.namespace);
+    assert_eq!(site.cluster.items(&replica_sets).len(), 1);
 }
 
 #[test]
-fn an_upgrade_can_take_replace_restart_and_clean_up() {
-    let (hub, site, _agent) = fleet();
-    site.cluster.request(
-        "POST",
-        "/api/v1/namespaces",
-        &json!({"metadata": {"name": site.namespace}}),
-    );
+fn an_upgrade_follows_take_ownership_force_recreate_and_cleanup_on_fail() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    create_namespace(&site);
     for name in ["web", "later"] {
-        site.cluster.request(
-            "POST",
-            &site.path("configmaps"),
-            &json!({"metadata": {"name": name}, "data": {"mine": "yes"}}),
-        );
+        let made_by_hand = json!({"metadata": {"name": name}, "data": {"mine": "yes"}});
+        create(&site, "configmaps", &made_by_hand);
     }
-    converge(
+
+    // The install takes over the ConfigMap `web`, and keeps the key that it had.
+    let take_on_install = json!({"installOptions": {"takeOwnership": true}});
+    apply_and_wait(
         &hub,
-        &web(
-            &site,
-            &json!({}),
-            &json!({"installOptions": {"takeOwnership": true}}),
-        ),
+        &with_options(web_profile(&site, json!({})), &take_on_install),
     );
     assert_eq!(
-        site.get("configmaps/web")["data"],
+        data(&site, "configmaps/web"),
         json!({"mine": "yes", "version": "1.0.0"})
     );
+
+    // That option does not let an upgrade take over the ConfigMap `later`.
     let later = config_map("later", &json!({}));
-    let pods = site.cluster.names(&site.path("pods"));
-    hub.apply(&web(
-        &site,
-        &json!({"extra": [later]}),
-        &json!({"installOptions": {"takeOwnership": true}}),
-    ));
+    let profile_with_later = web_profile(&site, json!({"extra": [later]}));
+    let old_pods = names(&site, "pods");
+    hub.apply(&with_options(profile_with_later.clone(), &take_on_install));
     hub.await_words("web", "cannot take over ConfigMap");
 
-    converge(
-        &hub,
-        &web(
-            &site,
-            &json!({"extra": [later]}),
-            &json!({"upgradeOptions": {"takeOwnership": true, "force": true, "recreate": true}}),
-        ),
-    );
-    assert_eq!(
-        site.get("configmaps/web")["data"],
-        json!({"version": "1.0.0"})
-    );
-    assert!(!site.cluster.names(&site.path("pods")).contains(&pods[0]));
+    // The upgrade's own option does. `force` drops the foreign key, and `recreate` the old pod.
+    let options =
+        json!({"upgradeOptions": {"takeOwnership": true, "force": true, "recreate": true}});
+    apply_and_wait(&hub, &with_options(profile_with_later, &options));
+    assert_eq!(data(&site, "configmaps/web"), json!({"version": "1.0.0"}));
+    assert!(!names(&site, "pods").contains(&old_pods[0]));
 
-    let values = json!({"extra": [later, config_map("brief", &json!({}))], "hooks": [{"name": "check", "event": "post-upgrade", "simulate": "fail"}]});
-    hub.apply(&web(
-        &site,
-        &values,
-        &json!({"upgradeOptions": {"cleanupOnFail": true}}),
-    ));
+    // `cleanupOnFail` deletes only the objects that the failed upgrade has added.
+    let values = json!({
+        "extra": [later, config_map("brief", &json!({}))],
+        "hooks": [hook("check", "post-upgrade", "fail")],
+    });
+    let options = json!({"upgradeOptions": {"cleanupOnFail": true}});
+    hub.apply(&with_options(web_profile(&site, values), &options));
     hub.await_words("web", "the upgrade failed, and was cleaned up");
-    eventually(|| site.get("configmaps/brief"), Value::is_null);
-    assert!(site.get("configmaps/later").is_object());
+    wait_until(|| !exists(&site, "configmaps/brief"));
+    assert!(exists(&site, "configmaps/later"));
 }
 
 #[test]
-fn an_unknown_field_fails_unless_validation_is_off_and_a_retired_kind_always() {
-    let (hub, site, _agent) = fleet();
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"typo": 1, "ports": [{"port": 80, "other": 2}]}});
-    let values = json!({"extra": [service.to_string()]});
-    hub.apply(&web(&site, &values, &json!({})));
+fn an_unknown_field_fails_unless_validation_is_off_and_a_removed_kind_always_fails() {
+    let (hub, site, _agent) = start_hub_and_agent();
+
+    // The Service has two fields that its schema lacks.
+    let service = json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": "web"},
+        "spec": {"typo": 1, "ports": [{"port": 80, "other": 2}]},
+    });
+    let profile = web_profile(&site, json!({"extra": [service.to_string()]}));
+    hub.apply(&with_options(profile.clone(), &json!({})));
     assert_contains(
         hub.await_state("web", "Failed"),
         "field not declared in schema",
     );
-    converge(
+
+    // Without validation, the rest of the Service is applied.
+    apply_and_wait(
         &hub,
-        &web(&site, &values, &json!({"disableOpenAPIValidation": true})),
+        &with_options(profile, &json!({"disableOpenAPIValidation": true})),
     );
     assert_eq!(site.get("services/web")["spec"]["ports"][0]["port"], 80);
 
-    let retired = json!({"apiVersion": "policy/v1beta1", "kind": "PodSecurityPolicy", "metadata": {"name": "web"}});
-    hub.apply(&web(
-        &site,
-        &json!({"extra": [retired.to_string()]}),
-        &json!({}),
-    ));
+    // A kind that Kubernetes has removed fails the upgrade before a revision is made.
+    let removed_kind = json!({
+        "apiVersion": "policy/v1beta1",
+        "kind": "PodSecurityPolicy",
+        "metadata": {"name": "web"},
+    });
+    let profile = web_profile(&site, json!({"extra": [removed_kind.to_string()]}));
+    hub.apply(&with_options(profile, &json!({})));
     assert_contains(
         hub.await_state("web", "Failed"),
         "does not serve PodSecurityPolicy in policy/v1beta1",
@@ -320,9 +349,13 @@ fn an_unknown_field_fails_unless_validation_is_off_and_a_retired_kind_always() {
 }
 
 #[test]
-fn the_crds_folder_is_applied_on_install_and_on_upgrade_only_when_asked() {
-    let (hub, site, _agent) = fleet();
-    for (round, options, expected) in [
+fn the_crds_folder_can_be_skipped_on_install_and_is_applied_on_upgrade_only_when_asked() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let group = api_group(&site);
+
+    // The chart of each round labels its CRD with that round. Each case is the round, its options,
+    // and the label that the CRD in the cluster must then have. Null means that there is no CRD.
+    let cases = [
         (1, json!({"skipCRDs": true}), Value::Null),
         (
             2,
@@ -330,62 +363,73 @@ fn the_crds_folder_is_applied_on_install_and_on_upgrade_only_when_asked() {
             json!("2"),
         ),
         (3, json!({}), json!("2")),
-    ] {
-        let mut definition = crd(&group(&site), "v1", "Widget");
+    ];
+    for (round, options, expected_label) in cases {
         let version = format!("{round}.0.0");
+        let mut definition = crd(&group, "v1", "Widget");
         definition["metadata"]["labels"] = json!({"round": round.to_string()});
+        let definition = definition.to_string();
         hub.push(&chart(
             "operator",
             &version,
-            &[("crds/widget.yaml", definition.to_string().as_bytes())],
+            &[("crds/widget.yaml", definition.as_bytes())],
         ));
+
         let mut entry = site.entry("operator", &version, "op", &json!({}));
         entry["options"] = options;
-        converge(&hub, &profile("op", &[entry]));
-        assert_eq!(
-            site.cluster
-                .get(&format!("{CRDS}/widgets.{}", group(&site)))["metadata"]["labels"]["round"],
-            expected
-        );
+        apply_and_wait(&hub, &profile("op", &[entry]));
+        let live_crd = site.cluster.get(&format!("{CRDS}/widgets.{group}"));
+        assert_eq!(live_crd["metadata"]["labels"]["round"], expected_label);
     }
 }
 
 #[test]
-fn delete_data_lets_data_go_but_not_a_namespace_that_is_in_use() {
-    let (hub, site, _agent) = fleet();
-    let namespace = |name: &str| {
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}).to_string()
-    };
-    let spare = unique("spare");
-    let vault = unique("vault");
-    let treasure = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kept", "namespace": vault, "annotations": {"helm.sh/resource-policy": "keep"}}});
+fn delete_data_deletes_claims_crds_and_namespaces_but_not_a_namespace_that_is_in_use() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let keep_policy = json!({"helm.sh/resource-policy": "keep"});
+
+    // The release has three namespaces. One is empty, one holds an object with the keep policy,
+    // and its own also holds another release.
+    let empty_namespace = unique("spare");
+    let namespace_with_kept_object = unique("vault");
+    let kept_elsewhere = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {
+            "name": "kept",
+            "namespace": namespace_with_kept_object,
+            "annotations": keep_policy,
+        },
+    });
     let extra = [
-        namespace(&site.namespace),
-        namespace(&spare),
-        namespace(&vault),
-        treasure.to_string(),
-        claim("data"),
-        crd(&group(&site), "v1", "Widget").to_string(),
-        config_map("kept", &json!({"helm.sh/resource-policy": "keep"})),
+        namespace_manifest(&site.namespace),
+        namespace_manifest(&empty_namespace),
+        namespace_manifest(&namespace_with_kept_object),
+        kept_elsewhere.to_string(),
+        volume_claim("data"),
+        crd(&api_group(&site), "v1", "Widget").to_string(),
+        config_map("kept", &keep_policy),
     ];
-    let mut profile = site.app("web", "1.0.0", &json!({"extra": extra}));
+    let mut profile = web_profile(&site, json!({"extra": extra}));
     profile["metadata"]["annotations"] = json!({"towline.dev/delete-data": "true"});
     hub.apply(&profile);
     hub.wait("profile/web", "applied");
-    converge(&hub, &site.app("neighbour", "1.0.0", &json!({})));
-    withdraw(&hub, "web");
+    apply_and_wait(&hub, &site.app("neighbour", "1.0.0", &json!({})));
+
+    // The uninstall deletes the claim, the CRD and the empty namespace.
+    delete_and_wait(&hub, "web");
     for path in [
         site.path("persistentvolumeclaims/data"),
-        format!("{CRDS}/widgets.{}", group(&site)),
-        format!("/api/v1/namespaces/{spare}"),
+        format!("{CRDS}/widgets.{}", api_group(&site)),
+        format!("/api/v1/namespaces/{empty_namespace}"),
     ] {
         assert!(site.cluster.get(&path).is_null(), "{path}");
     }
-    assert!(site.get("configmaps/kept").is_object());
-    for name in [&site.namespace, &vault] {
-        assert_eq!(
-            site.cluster.get(&format!("/api/v1/namespaces/{name}"))["status"]["phase"],
-            "Active"
-        );
+
+    // It leaves the object with the keep policy, and the two other namespaces.
+    assert!(exists(&site, "configmaps/kept"));
+    for name in [&site.namespace, &namespace_with_kept_object] {
+        let namespace = site.cluster.get(&format!("/api/v1/namespaces/{name}"));
+        assert_eq!(namespace["status"]["phase"], "Active");
     }
 }

@@ -1,144 +1,177 @@
-//! The agent's own Secrets are deleted, damaged and put back. No status is then false, and nothing is downgraded.
+//! Tests in which the Secrets that hold the agent's state are deleted, corrupted or replaced with
+//! older copies. The agent must then report no false status, and downgrade nothing.
+//!
+//! The label `towline.dev/state` gives the kind of each such Secret: `identity`, `assignment`,
+//! `chunk`, `ledger`, `record` or `status`.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustix::process::Signal;
+use towline_model::Digest;
 
 use super::*;
 
-type Harm = fn(&Site, &Value);
-
-fn secrets_in(site: &Site, namespace: &str) -> Vec<Value> {
-    site.cluster
-        .items(&format!("/api/v1/namespaces/{namespace}/secrets"))
+/// Something that goes wrong with a Secret.
+#[derive(Clone, Copy)]
+enum Damage {
+    Delete,
+    /// Its content is replaced with bytes that cannot be parsed.
+    Corrupt,
+    /// It is restored from a copy that the test took earlier.
+    Restore,
 }
 
-fn path_of(secret: &Value) -> String {
-    let [namespace, name] =
-        ["namespace", "name"].map(|key| secret["metadata"][key].as_str().unwrap());
+impl Damage {
+    const ALL: [Self; 3] = [Self::Delete, Self::Corrupt, Self::Restore];
+
+    /// `copy` names the Secret. If that no longer exists, only `Restore` has an effect.
+    fn apply_to(self, site: &Site, copy: &Value) {
+        let path = secret_path(copy);
+        match self {
+            Self::Delete => {
+                _ = site.cluster.try_request("DELETE", &path, &Value::Null);
+            }
+            Self::Corrupt => {
+                let change = json!({"data": {"state": BASE64_STANDARD.encode("rot")}});
+                _ = site.cluster.try_request("PATCH", &path, &change);
+            }
+            Self::Restore => restore_secret(site, copy),
+        }
+    }
+}
+
+/// Replaces or creates the Secret. It tries again if the agent does the same at that moment.
+fn restore_secret(site: &Site, copy: &Value) {
+    let path = secret_path(copy);
+    let (collection, _name) = path.rsplit_once('/').unwrap();
+    let secret = json!({
+        "metadata": {"name": copy["metadata"]["name"], "labels": copy["metadata"]["labels"]},
+        "type": copy["type"],
+        "data": copy["data"],
+    });
+    wait_until(|| {
+        site.cluster.try_request("PUT", &path, &secret).is_ok()
+            || site
+                .cluster
+                .try_request("POST", collection, &secret)
+                .is_ok()
+    });
+}
+
+fn secret_path(secret: &Value) -> String {
+    let namespace = secret["metadata"]["namespace"].as_str().unwrap();
+    let name = secret["metadata"]["name"].as_str().unwrap();
     format!("/api/v1/namespaces/{namespace}/secrets/{name}")
 }
 
-fn is_kind(secret: &Value, kinds: &[&str]) -> bool {
-    kinds
+fn state_secrets(site: &Site) -> Vec<Value> {
+    site.cluster.items(&site.state_path())
+}
+
+fn state_kind(secret: &Value) -> &str {
+    secret["metadata"]["labels"]["towline.dev/state"]
+        .as_str()
+        .unwrap_or_default()
+}
+
+fn first_of_kind<'a>(secrets: &'a [Value], kind: &str) -> &'a Value {
+    secrets
         .iter()
-        .any(|kind| secret["metadata"]["labels"]["towline.dev/state"] == *kind)
+        .find(|secret| state_kind(secret) == kind)
+        .unwrap()
 }
 
-fn delete(site: &Site, secret: &Value) {
-    _ = site
-        .cluster
-        .try_request("DELETE", &path_of(secret), &Value::Null);
+/// The present content of each of the agent's Secrets of this kind.
+fn stored_contents(site: &Site, kind: &str) -> Vec<Value> {
+    state_secrets(site)
+        .iter()
+        .filter(|secret| state_kind(secret) == kind)
+        .map(|secret| secret["data"]["state"].clone())
+        .collect()
 }
 
-fn damage(site: &Site, secret: &Value) {
-    _ = site.cluster.try_request(
-        "PATCH",
-        &path_of(secret),
-        &json!({"data": {"state": BASE64_STANDARD.encode("rot")}}),
-    );
+/// The content of the Secret that gives the stamp and the digest of the agent's assignment.
+fn stored_assignment(site: &Site) -> Value {
+    serde_json::from_slice(&site.read_state("towline.assignment")).unwrap()
 }
 
-fn put_back(site: &Site, secret: &Value) {
-    let path = path_of(secret);
-    let metadata =
-        json!({"name": secret["metadata"]["name"], "labels": secret["metadata"]["labels"]});
-    let copy = with(
-        &json!({"type": secret["type"], "data": secret["data"]}),
-        &json!({"metadata": metadata}),
-    );
-    let write = || {
-        let replaced = site.cluster.try_request("PUT", &path, &copy);
-        replaced
-            .or_else(|_| {
-                site.cluster
-                    .try_request("POST", path.rsplit_once('/').unwrap().0, &copy)
-            })
-            .is_ok()
-    };
-    eventually(write, |has_worked| *has_worked);
-}
-
-/// Leaves version 2.0.0 running with its drift repaired, and gives the agent's Secrets as they were at 1.0.0.
-fn upgraded(hub: &Hub, site: &Site) -> Vec<Value> {
+/// Installs version 1.0.0 and upgrades to 2.0.0, with drift repair on. Returns the agent's Secrets
+/// as they were before the upgrade.
+fn install_and_upgrade(hub: &Hub, site: &Site) -> Vec<Value> {
     hub.push(&app("2.0.0"));
-    converge(hub, &detecting(site.app("web", "1.0.0", &json!({}))));
+    apply_and_wait(
+        hub,
+        &with_drift_repair(site.app("web", "1.0.0", &json!({}))),
+    );
     site.await_status(|status| status["releases"][0]["health"] == "Healthy");
-    let earlier = secrets_in(site, &site.state_namespace);
-    converge(hub, &detecting(site.app("web", "2.0.0", &json!({}))));
+    let old_secrets = state_secrets(site);
+
+    apply_and_wait(
+        hub,
+        &with_drift_repair(site.app("web", "2.0.0", &json!({}))),
+    );
     site.await_status(|status| status["releases"][0]["installed"]["version"] == "2.0.0");
-    earlier
+    old_secrets
 }
 
 #[track_caller]
-fn assert_runs_as_before(site: &Site) {
-    assert_eq!(
-        (site.setting("web", "version"), site.history("web").pop()),
-        ("2.0.0".to_owned(), Some("2 deployed".to_owned()))
-    );
+fn assert_version_2_is_deployed_as_revision_2(site: &Site) {
+    assert_eq!(site.setting("web", "version"), "2.0.0");
+    assert_eq!(site.history("web").last().unwrap(), "2 deployed");
 }
 
 #[test]
 fn a_running_agent_rebuilds_each_of_its_secrets() {
-    let (hub, site, agent) = fleet();
-    let earlier = upgraded(&hub, &site);
-    let password = site.get("secrets/web")["data"].clone();
-    let contents = |kind: &str| {
-        let secrets = secrets_in(&site, &site.state_namespace)
-            .into_iter()
-            .filter(|secret| is_kind(secret, &[kind]));
-        Vec::from_iter(secrets.map(|secret| secret["data"]["state"].clone()))
-    };
+    let (hub, site, agent) = start_hub_and_agent();
+    let old_secrets = install_and_upgrade(&hub, &site);
+    let password = data(&site, "secrets/web");
+
+    // Secrets of these kinds come back with exactly the content that they had.
     for kind in ["identity", "ledger", "record", "assignment"] {
-        let whole = contents(kind);
-        let older = earlier
-            .iter()
-            .find(|secret| is_kind(secret, &[kind]))
-            .unwrap();
-        for harm in [delete, damage, put_back] {
+        let intact = stored_contents(&site, kind);
+        for damage in Damage::ALL {
             hub.wait("profile/web", "healthy");
             site.await_status(|status| status["link"]["connected"] == true);
-            harm(&site, older);
-            eventually(|| contents(kind), |now| *now == whole);
+            damage.apply_to(&site, first_of_kind(&old_secrets, kind));
+            eventually(|| stored_contents(&site, kind), |now| *now == intact);
         }
     }
-    let status = earlier
-        .iter()
-        .find(|secret| is_kind(secret, &["status"]))
-        .unwrap();
-    for harm in [delete, damage, put_back] {
-        harm(&site, status);
+
+    // The status is written again, and shows the present version.
+    for damage in Damage::ALL {
+        damage.apply_to(&site, first_of_kind(&old_secrets, "status"));
         site.await_status(|status| status["releases"][0]["installed"]["version"] == "2.0.0");
     }
-    let head: Value = serde_json::from_slice(&site.read_state("towline.assignment")).unwrap();
-    let chunks = secrets_in(&site, &site.state_namespace);
-    for digest in [
-        head["digest"].as_str().unwrap().parse().unwrap(),
-        towline_model::Digest::of(&app("2.0.0")),
-    ] {
-        let name = format!("towline.chunk.{}.0", towline_model::Digest::short(&digest));
-        let chunk = chunks
+
+    // The chunks that hold the assignment and the chart come back too.
+    let assignment_digest: Digest = stored_assignment(&site)["digest"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+    let secrets = state_secrets(&site);
+    for digest in [assignment_digest, Digest::of(&app("2.0.0"))] {
+        let name = format!("towline.chunk.{}.0", digest.short());
+        let chunk = secrets
             .iter()
-            .find(|chunk| chunk["metadata"]["name"] == name)
+            .find(|secret| secret["metadata"]["name"] == name)
             .unwrap();
-        for harm in [delete, damage] {
-            harm(&site, chunk);
+        for damage in [Damage::Delete, Damage::Corrupt] {
+            damage.apply_to(&site, chunk);
             eventually(
-                || site.cluster.get(&path_of(chunk))["data"].take(),
+                || site.cluster.get(&secret_path(chunk))["data"].take(),
                 |data| *data == chunk["data"],
             );
         }
     }
-    assert_runs_as_before(&site);
+    assert_version_2_is_deployed_as_revision_2(&site);
 
-    // With no hub, all that follows comes from what was rebuilt.
-    let url = hub.url();
+    // With no hub, a restarted agent can reinstall the release only from what was rebuilt.
+    let hub_url = hub.url();
     drop(hub);
     agent.stop();
-    let _agent = site.start(&url);
+    let _agent = site.start(&hub_url);
     site.helm("helm", "uninstall web");
-    eventually(
-        || site.get("secrets/web")["data"].clone(),
-        |data| *data == password,
-    );
+    eventually(|| data(&site, "secrets/web"), |data| *data == password);
     eventually(
         || site.setting("web", "version"),
         |version| version == "2.0.0",
@@ -146,99 +179,117 @@ fn a_running_agent_rebuilds_each_of_its_secrets() {
 }
 
 #[test]
-fn an_assignment_that_is_harmed_again_while_the_agent_starts_over_keeps_its_rollback_target() {
-    let (hub, site, _agent) = fleet();
-    let earlier = upgraded(&hub, &site);
-    let head = earlier
-        .iter()
-        .find(|secret| is_kind(secret, &["assignment"]))
-        .unwrap();
-    let stored = || site.cluster.get(&path_of(head))["data"].take();
-    let whole = stored();
-    // Each loss of the Secret makes the agent start over. The next loss has to come before the agent reads the Secret
-    // back. That moment is short, so the test aims at it twelve times.
-    for harm in [delete, damage, put_back].repeat(4) {
-        harm(&site, head);
-        // `eventually` pauses between tries, which would let the agent finish starting, so each try reads many times.
-        eventually(
-            || (0..200).any(|_| stored() == whole),
-            |is_rebuilt| *is_rebuilt,
-        );
+fn an_assignment_that_is_damaged_again_while_the_agent_reloads_keeps_its_rollback_target() {
+    let (hub, site, _agent) = start_hub_and_agent();
+    let old_secrets = install_and_upgrade(&hub, &site);
+    let old_assignment = first_of_kind(&old_secrets, "assignment");
+    let read_assignment = || site.cluster.get(&secret_path(old_assignment))["data"].take();
+    let intact = read_assignment();
+
+    // Each loss of the Secret makes the agent rebuild it and start over. The next loss has to come
+    // before the agent reads the Secret back. That moment is short, so the test tries twelve times.
+    for damage in Damage::ALL.repeat(4) {
+        damage.apply_to(&site, old_assignment);
+        // `wait_until` pauses between tries, which would let the agent finish starting, so each
+        // try reads many times.
+        wait_until(|| (0..200).any(|_| read_assignment() == intact));
     }
+
     hub.wait("profile/web", "healthy");
-    assert_eq!(stored(), whole);
-    assert_runs_as_before(&site);
+    assert_eq!(read_assignment(), intact);
+    assert_version_2_is_deployed_as_revision_2(&site);
 }
 
 #[test]
-fn an_agent_that_starts_on_harmed_state_downgrades_nothing_and_catches_up() {
-    let (hub, site, mut agent) = fleet();
-    let earlier = upgraded(&hub, &site);
-    let nowhere = format!("https://{}", own_address());
-    let everything = ["assignment", "chunk", "ledger", "record", "status"];
-    let cases: [(Harm, &[&str], &str); 6] = [
-        (put_back, &["assignment", "chunk", "status"], "Orphaned"),
-        (put_back, &everything, "Blocked"),
-        (put_back, &["ledger", "record"], "Applied"),
-        (damage, &["ledger", "record", "status"], "Applied"),
-        (damage, &["assignment"], "Orphaned"),
-        (delete, &["assignment", "record", "status"], "Orphaned"),
+fn an_agent_that_starts_on_damaged_state_downgrades_nothing_and_catches_up() {
+    let (hub, site, mut agent) = start_hub_and_agent();
+    let old_secrets = install_and_upgrade(&hub, &site);
+    let unreachable_hub = format!("https://{}", own_address());
+
+    // Each case is the damage, the kinds of Secret that suffer it, and the state that the release
+    // must have while the agent cannot reach the hub.
+    let all_but_identity = ["assignment", "chunk", "ledger", "record", "status"];
+    let cases: [(Damage, &[&str], &str); 6] = [
+        (
+            Damage::Restore,
+            &["assignment", "chunk", "status"],
+            "Orphaned",
+        ),
+        (Damage::Restore, &all_but_identity, "Blocked"),
+        (Damage::Restore, &["ledger", "record"], "Applied"),
+        (Damage::Corrupt, &["ledger", "record", "status"], "Applied"),
+        (Damage::Corrupt, &["assignment"], "Orphaned"),
+        (
+            Damage::Delete,
+            &["assignment", "record", "status"],
+            "Orphaned",
+        ),
     ];
-    for (harm, kinds, state) in cases {
+    for (damage, kinds, expected_state) in cases {
         agent.stop();
         hub.await_cluster("edge", |status| status["connected"] == false);
-        earlier
-            .iter()
-            .filter(|secret| is_kind(secret, kinds))
-            .for_each(|secret| harm(&site, secret));
-        let alone = site.start(&nowhere);
-        site.await_status(|status| {
-            status["agent"]["running"] == true && status["releases"][0]["state"] == state
-        });
-        assert_runs_as_before(&site);
-        alone.stop();
+        for secret in &old_secrets {
+            if kinds.contains(&state_kind(secret)) {
+                damage.apply_to(&site, secret);
+            }
+        }
 
+        // Without the hub, the agent leaves the release as it is.
+        let disconnected_agent = site.start(&unreachable_hub);
+        site.await_status(|status| {
+            status["agent"]["running"] == true && status["releases"][0]["state"] == expected_state
+        });
+        assert_version_2_is_deployed_as_revision_2(&site);
+        disconnected_agent.stop();
+
+        // With the hub, it recovers and makes no new revision.
         agent = site.start(&hub.url());
         hub.await_release("web", |status| {
             status["health"] == "Healthy" && status["installed"]["version"] == "2.0.0"
         });
-        assert_runs_as_before(&site);
+        assert_version_2_is_deployed_as_revision_2(&site);
     }
 }
 
 #[test]
-fn a_release_whose_ledger_is_lost_is_still_uninstalled_when_it_is_withdrawn() {
-    let (hub, site, agent) = fleet();
+fn a_release_whose_ledger_is_lost_is_still_uninstalled_when_its_profile_is_deleted() {
+    let (hub, site, agent) = start_hub_and_agent();
+
+    // The agent adopts one release from Helm, and installs two itself.
     site.helm(
         "helm",
         "install adopted tests/charts/app --create-namespace",
     );
     for name in ["adopted", "installed", "damaged"] {
-        converge(&hub, &site.app(name, "1.0.0", &json!({})));
+        apply_and_wait(&hub, &site.app(name, "1.0.0", &json!({})));
     }
     assert_eq!(site.history("adopted"), ["1 deployed"]);
+
+    // While the agent is stopped, one ledger is corrupted and the others are deleted.
     agent.stop();
-    for ledger in secrets_in(&site, &site.state_namespace)
-        .iter()
-        .filter(|secret| is_kind(secret, &["ledger"]))
-    {
-        let harm = if path_of(ledger).ends_with("damaged") {
-            damage
+    for secret in state_secrets(&site) {
+        if state_kind(&secret) != "ledger" {
+            continue;
+        }
+        if secret_path(&secret).ends_with("damaged") {
+            Damage::Corrupt.apply_to(&site, &secret);
         } else {
-            delete
-        };
-        harm(&site, ledger);
+            Damage::Delete.apply_to(&site, &secret);
+        }
     }
+
+    // Helm installs a fourth release, whose profile comes and goes before the agent sees it.
     site.helm("helm", "install theirs tests/charts/app");
     hub.apply(&site.app("theirs", "1.0.0", &json!({})));
     hub.run("delete profile adopted installed damaged theirs")
         .ok();
 
+    // The agent uninstalls its own three releases, and leaves the fourth.
     let _agent = site.start(&hub.url());
     for name in ["adopted", "installed", "damaged", "theirs"] {
         hub.wait(&format!("profile/{name}"), "deleted");
     }
-    assert_eq!(site.cluster.names(&site.path("deployments")), ["theirs"]);
+    assert_eq!(names(&site, "deployments"), ["theirs"]);
     assert_contains(
         hub.run("get events").ok(),
         "left running, since this agent did not install it",
@@ -246,28 +297,31 @@ fn a_release_whose_ledger_is_lost_is_still_uninstalled_when_it_is_withdrawn() {
 }
 
 #[test]
-fn a_cluster_that_is_put_back_under_a_running_agent_is_upgraded_again() {
-    let (hub, site, agent) = fleet();
+fn a_cluster_that_is_restored_from_a_backup_under_a_running_agent_is_upgraded_again() {
+    let (hub, site, agent) = start_hub_and_agent();
     hub.push(&app("2.0.0"));
-    converge(&hub, &site.app("web", "1.0.0", &json!({})));
-    let snapshot =
-        [&site.state_namespace, &site.namespace].map(|namespace| secrets_in(&site, namespace));
-    converge(&hub, &site.app("web", "2.0.0", &json!({})));
+    apply_and_wait(&hub, &site.app("web", "1.0.0", &json!({})));
+    let agent_secrets = state_secrets(&site);
+    let release_secrets = site.cluster.items(&site.path("secrets"));
+    apply_and_wait(&hub, &site.app("web", "2.0.0", &json!({})));
 
-    // First all of etcd as far as the agent can tell, then the release's namespace alone.
-    for restored in [&snapshot[..], &snapshot[1..]] {
-        agent.signal(rustix::process::Signal::STOP);
-        delete(&site, &site.get("secrets/sh.helm.release.v1.web.v2"));
-        restored
-            .iter()
-            .flatten()
-            .for_each(|secret| put_back(&site, secret));
-        site.cluster.request(
-            "PATCH",
-            &site.path("configmaps/web"),
+    // The first restore covers all of etcd, as far as the agent can tell. The second covers only
+    // the release's namespace.
+    let all_secrets = [agent_secrets, release_secrets.clone()].concat();
+    for backup in [all_secrets, release_secrets] {
+        // The agent is frozen meanwhile, so that it sees the whole restore at once.
+        agent.signal(Signal::STOP);
+        Damage::Delete.apply_to(&site, &site.get("secrets/sh.helm.release.v1.web.v2"));
+        for secret in &backup {
+            restore_secret(&site, secret);
+        }
+        patch(
+            &site,
+            "configmaps/web",
             &json!({"data": {"version": "1.0.0"}}),
         );
-        agent.signal(rustix::process::Signal::CONT);
+        agent.signal(Signal::CONT);
+
         eventually(
             || site.history("web"),
             |history| *history == ["1 superseded", "2 deployed"],
@@ -275,11 +329,12 @@ fn a_cluster_that_is_put_back_under_a_running_agent_is_upgraded_again() {
         hub.await_release("web", |status| {
             status["health"] == "Healthy" && status["drifted"] == false
         });
-        assert_runs_as_before(&site);
+        assert_version_2_is_deployed_as_revision_2(&site);
     }
-    let head: Value = serde_json::from_slice(&site.read_state("towline.assignment")).unwrap();
+
+    // The agent has stored the hub's latest assignment again.
     assert_eq!(
-        head["stamp"]["counter"],
+        stored_assignment(&site)["stamp"]["counter"],
         hub.get("cluster edge")["status"]["assignment"]["counter"]
     );
 }

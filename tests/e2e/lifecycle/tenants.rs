@@ -1,75 +1,80 @@
-//! A profile with Sveltos's service account labels has that account's rights, and no others.
+//! Tests that a profile with Sveltos's service account labels has that account's rights, and no
+//! others.
 
 use super::*;
 
-fn of_tenant(site: &Site, profile: &Value) -> Value {
-    let labels = json!({
-        "projectsveltos.io/serviceaccount-name": "team", "projectsveltos.io/serviceaccount-namespace": site.namespace,
+/// Makes the profile act as the service account `team` of the site's namespace.
+fn as_tenant(site: &Site, mut profile: Value) -> Value {
+    profile["metadata"]["labels"] = json!({
+        "projectsveltos.io/serviceaccount-name": "team",
+        "projectsveltos.io/serviceaccount-namespace": site.namespace,
     });
-    with(profile, &json!({"metadata": {"labels": labels}}))
+    profile
 }
 
 #[test]
 fn a_tenant_installs_reads_and_deletes_only_what_its_account_may() {
-    let (hub, site, _agent) = fleet();
+    let (hub, site, _agent) = start_hub_and_agent();
     let namespace = &site.namespace;
-    site.cluster.request(
-        "POST",
-        "/api/v1/namespaces",
-        &json!({"metadata": {"name": namespace}}),
-    );
-    let web = |values: &Value| of_tenant(&site, &site.app("web", "1.0.0", values));
+    create_namespace(&site);
+    let tenant_web = |values| as_tenant(&site, web_profile(&site, values));
     let refusal = format!("User \"system:serviceaccount:{namespace}:team\" cannot");
 
-    // One that could do nothing can still be withdrawn.
-    hub.apply(&web(&json!({})));
+    // An account with no rights installs nothing, and its profile can still be deleted.
+    hub.apply(&tenant_web(json!({})));
     assert_contains(hub.await_state("web", "Failed"), &refusal);
-    withdraw(&hub, "web");
+    delete_and_wait(&hub, "web");
 
-    site.cluster
-        .kubectl(
-            &format!("create rolebinding team -n {namespace} --clusterrole admin --serviceaccount {namespace}:team"),
-            "",
-        )
-        .ok();
-    converge(&hub, &web(&json!({})));
-    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": namespace}});
-    hub.apply(&web(&json!({"extra": [role.to_string()]})));
+    // As the namespace's admin it installs the chart, but no cluster-scoped object.
+    let grant = format!(
+        "create rolebinding team -n {namespace} --clusterrole admin \
+         --serviceaccount {namespace}:team"
+    );
+    site.cluster.kubectl(&grant, "").ok();
+    apply_and_wait(&hub, &tenant_web(json!({})));
+    hub.apply(&tenant_web(
+        json!({"extra": [cluster_role(namespace).to_string()]}),
+    ));
     hub.await_words("web", &format!("{refusal} get resource \"clusterroles\""));
 
-    let prying = format!(
-        "{{{{ lookup \"v1\" \"Secret\" \"{}\" \"towline.identity\" | toJson | fail }}}}",
-        site.state_namespace
-    );
-    hub.apply(&of_tenant(
+    // It cannot read the agent's identity through `lookup`.
+    let secrets_refusal = format!("{refusal} get resource \"secrets\"");
+    let template = r#"{{ lookup "v1" "Secret" "NAMESPACE" "towline.identity" | toJson | fail }}"#
+        .replace("NAMESPACE", &site.state_namespace);
+    hub.apply(&as_tenant(
         &site,
-        &single(&hub, &site, "prying", "1.0.0", &prying),
+        push_template(&hub, &site, "prying", "1.0.0", &template),
     ));
-    hub.await_words("prying", &format!("{refusal} get resource \"secrets\""));
-    let mut borrowing = of_tenant(&site, &site.app("borrowing", "1.0.0", &json!({})));
-    borrowing["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "SiteSecret", "namespace": site.state_namespace, "name": "towline.identity"}]);
+    hub.await_words("prying", &secrets_refusal);
+
+    // Nor can it read the identity through `valuesFrom`.
+    let mut borrowing = as_tenant(&site, site.app("borrowing", "1.0.0", &json!({})));
+    borrowing["spec"]["helmCharts"][0]["valuesFrom"] = json!([{
+        "kind": "SiteSecret",
+        "namespace": site.state_namespace,
+        "name": "towline.identity",
+    }]);
     hub.apply(&borrowing);
-    hub.await_words("borrowing", &format!("{refusal} get resource \"secrets\""));
+    hub.await_words("borrowing", &secrets_refusal);
 
-    let plain = with(
-        &serde_json::from_str(&config_map("plain", &json!({}))).unwrap(),
-        &json!({"metadata": {"namespace": namespace}}),
-    );
-    let references = json!({"spec": {"policyRefs": [{"kind": "ConfigMap", "name": "manifests"}]}});
-    hub.apply(&source("ConfigMap", "manifests", plain));
-    converge(
-        &hub,
-        &of_tenant(&site, &with(&profile("plain", &[]), &references)),
-    );
-    assert!(site.get("configmaps/plain").is_object());
+    // It can apply plain manifests in its namespace.
+    let mut manifest: Value = serde_json::from_str(&config_map("plain", &json!({}))).unwrap();
+    manifest["metadata"]["namespace"] = json!(namespace);
+    hub.apply(&source("ConfigMap", "manifests", manifest));
+    let mut plain = profile("plain", &[]);
+    plain["spec"]["policyRefs"] = json!([{"kind": "ConfigMap", "name": "manifests"}]);
+    apply_and_wait(&hub, &as_tenant(&site, plain));
+    assert!(exists(&site, "configmaps/plain"));
 
-    withdraw(&hub, "web");
-    assert!(site.get("deployments/web").is_null());
+    // It can uninstall its release.
+    delete_and_wait(&hub, "web");
+    assert!(!exists(&site, "deployments/web"));
 
-    // The account's rights go with the namespace, and so does all that it had.
-    converge(&hub, &web(&json!({})));
+    // Deleting the namespace takes away the account's rights, but also all of the release's
+    // objects. The removal must then still finish.
+    apply_and_wait(&hub, &tenant_web(json!({})));
     site.cluster
         .kubectl(&format!("delete namespace {namespace}"), "")
         .ok();
-    withdraw(&hub, "web");
+    delete_and_wait(&hub, "web");
 }
