@@ -1,22 +1,24 @@
-//! The round trip of bundles and receipts.
+//! Tests of the round trip of bundles and receipts, and of the keys that protect them.
+
+use std::process::Command;
 
 use super::*;
 
 #[test]
 fn a_site_that_never_connects_installs_upgrades_and_uninstalls() {
-    let gap = Gap::open();
-    let Gap { hub, site, .. } = &gap;
-    let values = json!({"settings": {"password": "hunter2hunter2"}});
-    hub.apply(&site.app("web", "1.0.0", &values));
-    let first = gap.create("first", "");
-    assert_eq!(
-        (&first["encrypted"], &first["releases"][0]["chartIncluded"]),
-        (&json!(false), &json!(true))
-    );
-    assert_contains(
-        gap.at_site("bundle import ./first --dry-run").ok(),
-        "is installed as app 1.0.0",
-    );
+    let gap = AirGap::start();
+    let AirGap { hub, site, .. } = &gap;
+    let settings = json!({"password": "hunter2hunter2"});
+
+    // The first bundle has the chart. It is not encrypted, since the hub lacks the site's key.
+    hub.apply(&web_with(site, json!({"settings": settings})));
+    let first = gap.create_bundle("first", "");
+    assert_eq!(first["encrypted"], false);
+    assert_eq!(first["releases"][0]["chartIncluded"], true);
+
+    // A dry run stores nothing, an import installs, and a second import changes nothing.
+    let preview = gap.at_site("bundle import ./first --dry-run").ok();
+    assert_contains(preview, "is installed as app 1.0.0");
     assert!(site.chunks().is_empty());
     assert_contains(
         gap.at_site("bundle import ./first --wait").ok(),
@@ -26,88 +28,83 @@ fn a_site_that_never_connects_installs_upgrades_and_uninstalls() {
     assert_eq!(site.history("web"), ["1 deployed"]);
     assert_contains(hub.run("get clusters").ok(), "offline, behind");
 
+    // A receipt gives the hub the site's key and its status. It holds no values.
     let fingerprint = site.await_status(Value::is_object)["keyFingerprint"].take();
-    assert_contains(gap.report_back(), fingerprint.as_str().unwrap());
+    assert_contains(gap.return_receipt(), fingerprint.as_str().unwrap());
     assert_contains(
         gap.at_hub("bundle acknowledge ./receipt").ok(),
         "acknowledged already",
     );
-    assert!(!holds(&gap.path("receipt"), "hunter2"));
+    assert!(!file_contains(&gap.path("receipt"), "hunter2"));
     let status = hub.get("cluster edge")["status"].take();
-    assert_eq!(
-        [&status["offline"], &status["behind"], &status["connected"]],
-        [true, false, false]
-    );
+    assert_eq!(status["offline"], true);
+    assert_eq!(status["behind"], false);
+    assert_eq!(status["connected"], false);
     assert_contains(hub.await_state("web", "Applied"), "ago said Healthy");
 
-    // The site has the chart, and the hub has the site's key.
-    hub.apply(&site.app(
-        "web",
-        "1.0.0",
-        &json!({"replicas": 2, "settings": values["settings"]}),
+    // The bundle of an upgrade is encrypted, and leaves out the chart unless `--full` is given.
+    hub.apply(&web_with(
+        site,
+        json!({"replicas": 2, "settings": settings}),
     ));
     assert_eq!(hub.get("cluster edge")["status"]["behind"], true);
-    let second = gap.create("second", "");
-    assert_eq!(
-        (
-            &second["encrypted"],
-            &second["releases"][0]["chartIncluded"]
-        ),
-        (&json!(true), &json!(false))
-    );
-    assert!(holds(&gap.path("first"), "hunter2") && !holds(&gap.path("second"), "hunter2"));
-    assert_eq!(
-        gap.create("full", "--full")["releases"][0]["chartIncluded"],
-        true
-    );
+    let second = gap.create_bundle("second", "");
+    assert_eq!(second["encrypted"], true);
+    assert_eq!(second["releases"][0]["chartIncluded"], false);
+    assert!(file_contains(&gap.path("first"), "hunter2"));
+    assert!(!file_contains(&gap.path("second"), "hunter2"));
+    let full = gap.create_bundle("full", "--full");
+    assert_eq!(full["releases"][0]["chartIncluded"], true);
     gap.at_site("bundle import ./second --wait").ok();
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 2);
 
-    std::fs::copy(gap.path("receipt"), gap.path("stale")).unwrap();
+    // A third bundle uninstalls the release, and its receipt completes the profile's deletion.
+    gap.copy("receipt", "stale");
     hub.run("delete profile web").ok();
-    gap.create("third", "");
+    gap.create_bundle("third", "");
     assert_contains(
         gap.at_site("bundle import ./third --dry-run").ok(),
         "is uninstalled",
     );
     gap.at_site("bundle import ./third --wait").ok();
-    assert!(site.get("deployments/web").is_null());
-    gap.report_back();
+    assert!(!exists(site, "deployments/web"));
+    gap.return_receipt();
     hub.wait("profile/web", "deleted");
+
+    // The first receipt is refused from then on.
     gap.at_hub("bundle acknowledge ./stale")
         .fails(1, "older than what the hub has heard");
 }
 
 #[test]
 fn values_from_a_secret_need_a_passphrase_until_the_hub_has_the_sites_key() {
-    let gap = Gap::open();
+    let gap = AirGap::start();
     let mut secret = secret(
         "till",
         &json!({"values": "settings: {password: hunter2hunter2}"}),
     );
     secret["type"] = "addons.projectsveltos.io/cluster-profile".into();
-    let mut profile = gap.site.app("web", "1.0.0", &json!({}));
+    let mut profile = web_at(&gap.site, "1.0.0");
     profile["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "Secret", "name": "till"}]);
     gap.hub.apply(&secret);
     gap.hub.apply(&profile);
+
+    // With no passphrase, the bundle is refused and no file is left.
     gap.at_hub("bundle create --cluster edge -o ./bundle")
         .fails(1, "pass --passphrase-file");
-    assert!(
-        !std::fs::exists(gap.path("bundle")).unwrap()
-            && !std::fs::exists(gap.path("bundle.partial")).unwrap()
-    );
+    assert!(!std::fs::exists(gap.path("bundle")).unwrap());
+    assert!(!std::fs::exists(gap.path("bundle.partial")).unwrap());
 
-    for (name, text) in [
-        ("right", "correct horse battery\r\n"),
-        ("wrong", "incorrect horse\n"),
-        ("short", "horse"),
-    ] {
-        std::fs::write(gap.path(name), text).unwrap();
-    }
+    // A passphrase that is long enough encrypts the values.
+    gap.write("right", "correct horse battery\r\n");
+    gap.write("wrong", "incorrect horse\n");
+    gap.write("short", "horse");
     gap.at_hub("bundle create --cluster edge -o ./bundle --passphrase-file ./short")
         .fails(1, "at least 12");
-    gap.create("bundle", "--passphrase-file ./right");
-    assert!(!holds(&gap.path("bundle"), "hunter2"));
+    gap.create_bundle("bundle", "--passphrase-file ./right");
+    assert!(!file_contains(&gap.path("bundle"), "hunter2"));
+
+    // The import needs that same passphrase.
     gap.at_site("bundle import ./bundle")
         .fails(1, "needs its passphrase");
     gap.at_site("bundle import ./bundle --passphrase-file ./wrong")
@@ -119,45 +116,49 @@ fn values_from_a_secret_need_a_passphrase_until_the_hub_has_the_sites_key() {
         "string hunter2hunter2"
     );
 
-    gap.report_back();
-    assert_eq!(gap.create("later", "")["encrypted"], true);
+    // After a receipt, bundles are encrypted to the site's key and need no passphrase.
+    gap.return_receipt();
+    assert_eq!(gap.create_bundle("later", "")["encrypted"], true);
     gap.at_site("bundle import ./later").ok();
 }
 
 #[test]
-fn a_site_takes_up_a_rotated_key_and_then_refuses_the_old_one() {
-    let mut gap = Gap::open();
-    gap.deliver(&gap.site.app("web", "1.0.0", &json!({})));
-    gap.create("old", "");
+fn a_site_accepts_a_rotated_bundle_key_and_then_refuses_the_old_one() {
+    let mut gap = AirGap::start();
+    gap.apply_and_import(&web_at(&gap.site, "1.0.0"));
+    gap.create_bundle("old", "");
+
+    // The site accepts a bundle that is two rotations ahead of the key that it knows.
     gap.hub.run("bundle key --rotate").ok();
-    let newest = gap.hub.run("bundle key --rotate").ok();
-    gap.create("new", "");
+    let newest_key = gap.hub.run("bundle key --rotate").ok();
+    gap.create_bundle("new", "");
     gap.at_site("bundle import ./new").ok();
-    // Its flag still names the first key.
-    gap.agent = None;
-    gap.agent = Some(Daemon::start(&mut gap.agent_command()));
+
+    // It keeps the newest key after a restart, though `--bundle-key` still names the first.
+    gap.restart_agent();
     gap.at_site("bundle import ./old")
         .fails(1, "has since been replaced");
     gap.site
-        .await_status(|status| status["bundleKey"] == newest.trim());
-    gap.report_back();
+        .await_status(|status| status["bundleKey"] == newest_key.trim());
+    gap.return_receipt();
+}
+
+/// The hub's events about things that a site did while it had no link.
+fn events_while_away(hub: &Hub) -> Vec<Value> {
+    let mut events = hub.items("events");
+    events.retain(|event| event.to_string().contains("while away"));
+    events
 }
 
 #[test]
-fn a_site_changes_kind_without_reinstalling_anything() {
-    let mut gap = Gap::open();
-    gap.deliver(&gap.site.app("web", "1.0.0", &json!({})));
-    gap.report_back();
-    let retold = |hub: &Hub| {
-        Vec::from_iter(
-            hub.items("events")
-                .into_iter()
-                .filter(|event| event.to_string().contains("while away")),
-        )
-    };
-    let told_by_receipt = retold(&gap.hub);
-    assert!(!told_by_receipt.is_empty());
+fn a_site_goes_from_offline_to_connected_and_back_without_reinstalling_anything() {
+    let mut gap = AirGap::start();
+    gap.apply_and_import(&web_at(&gap.site, "1.0.0"));
+    gap.return_receipt();
+    let events_from_receipt = events_while_away(&gap.hub);
+    assert!(!events_from_receipt.is_empty());
 
+    // The site connects. It makes no new revision, and does not report those events again.
     gap.agent = None;
     gap.site.token = gap.hub.token("--cluster edge");
     let link = Proxy::to(gap.hub.address);
@@ -165,85 +166,94 @@ fn a_site_changes_kind_without_reinstalling_anything() {
     gap.hub.wait("profile/web", "healthy");
     assert_eq!(gap.hub.get("cluster edge")["status"]["offline"], false);
     assert_eq!(gap.site.history("web"), ["1 deployed"]);
-    let told = retold(&gap.hub);
+    let events = events_while_away(&gap.hub);
+    // A repeated event would have a higher count, and so would no longer be equal.
     assert!(
-        told_by_receipt.iter().all(|event| told.contains(event)),
-        "some are told twice: {told:#?}"
+        events_from_receipt
+            .iter()
+            .all(|event| events.contains(event)),
+        "some are told twice: {events:#?}"
     );
 
+    // While the link is down, a bundle upgrades the release. The hub agrees once the link is back.
     link.hang();
     gap.hub.push(&app("2.0.0"));
-    gap.deliver(&gap.site.app("web", "2.0.0", &json!({})));
+    gap.apply_and_import(&web_at(&gap.site, "2.0.0"));
     link.reset();
     gap.hub.wait("profile/web", "healthy");
 
-    gap.agent = None;
-    gap.agent = Some(Daemon::start(&mut gap.agent_command()));
+    // The site goes offline again, and has had only that one upgrade.
+    gap.restart_agent();
     gap.hub
         .await_cluster("edge", |status| status["connected"] == false);
-    gap.deliver(&gap.site.app("web", "2.0.0", &json!({})));
-    gap.report_back();
+    gap.apply_and_import(&web_at(&gap.site, "2.0.0"));
+    gap.return_receipt();
     assert_eq!(gap.hub.get("cluster edge")["status"]["offline"], true);
     assert_eq!(gap.site.history("web"), ["1 superseded", "2 deployed"]);
 }
 
 #[test]
-fn a_site_that_only_ever_had_a_token_accepts_encrypted_bundles() {
+fn a_site_that_enrolled_with_a_token_accepts_encrypted_bundles() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
     let link = Proxy::to(hub.address);
-    let stick = TempDir::new().unwrap();
+    let folder = TempDir::new().unwrap();
+
+    // The agent learns the bundle key over the link, which then goes down.
     let _agent = site.start(&link.url());
     site.await_status(|status| status["bundleKey"].is_string());
     link.hang();
-    hub.apply(&site.app(
-        "web",
-        "1.0.0",
-        &json!({"settings": {"password": "hunter2hunter2"}}),
+
+    hub.apply(&web_with(
+        &site,
+        json!({"settings": {"password": "hunter2hunter2"}}),
     ));
-    let file = stick.path().join("bundle").display().to_string();
-    hub.run(&format!("bundle create --cluster edge -o {file}"))
+    let bundle = folder.path().join("bundle").display().to_string();
+    hub.run(&format!("bundle create --cluster edge -o {bundle}"))
         .ok();
-    assert!(!holds(&file, "hunter2"));
-    site.run(&format!("bundle import {file} --wait")).ok();
+    assert!(!file_contains(&bundle, "hunter2"));
+    site.run(&format!("bundle import {bundle} --wait")).ok();
+}
+
+/// A towline command at the site, whose clock is `days` ahead. It reaches the API server through
+/// the gate, which speaks plain HTTP, since the server's certificate is not valid on such a day.
+fn with_shifted_clock(site: &Site, gate: &Gate, days: i64, arguments: &[&str]) -> Command {
+    const SECONDS_PER_DAY: i64 = 86_400;
+    let mut command = towline(arguments);
+    command
+        .env("LD_PRELOAD", rig("libshifted_clock.so"))
+        .env("CLOCK_SHIFT_SECONDS", (days * SECONDS_PER_DAY).to_string())
+        .env("TOWLINE_NAMESPACE", &site.state_namespace)
+        .env("TOWLINE_KUBECONFIG", gate.kubeconfig.path());
+    command
 }
 
 #[test]
-fn nothing_depends_on_the_sites_clock() {
-    let mut gap = Gap::open();
+fn bundles_and_receipts_work_when_the_sites_clock_is_years_off() {
+    let mut gap = AirGap::start();
+    let key = gap.path("key");
+    let bundle = gap.path("bundle");
+    let receipt = gap.path("receipt");
+
+    // The site's clock is first ten years ahead, and then twenty years behind.
     for (replicas, days) in [(1, 3_650), (2, -7_300)] {
         gap.agent = None;
-        // The API server's own certificate would not be valid then.
         let gate = Gate::before(gap.site.cluster);
-        let shifted = |arguments: &[&str]| {
-            let mut command = towline(arguments);
-            command
-                .env("LD_PRELOAD", rig("libshifted_clock.so"))
-                .env("CLOCK_SHIFT_SECONDS", (days * 86_400).to_string());
-            command
-                .env("TOWLINE_NAMESPACE", &gap.site.state_namespace)
-                .env("TOWLINE_KUBECONFIG", gate.kubeconfig.path());
-            command
-        };
+        let shifted = |arguments: &[&str]| with_shifted_clock(&gap.site, &gate, days, arguments);
         let _agent = Daemon::start(&mut shifted(&[
             "agent",
             "--cluster-name=edge",
             "--bundle-key",
-            &gap.path("key"),
+            &key,
         ]));
+
         gap.hub
-            .apply(&gap.site.app("web", "1.0.0", &json!({"replicas": replicas})));
-        gap.create("bundle", "");
-        run(
-            &mut shifted(&["bundle", "import", &gap.path("bundle"), "--wait"]),
-            b"",
-        )
-        .ok();
-        run(
-            &mut shifted(&["bundle", "receipt", "-o", &gap.path("receipt")]),
-            b"",
-        )
-        .ok();
+            .apply(&web_with(&gap.site, json!({"replicas": replicas})));
+        gap.create_bundle("bundle", "");
+        run(&mut shifted(&["bundle", "import", &bundle, "--wait"]), b"").ok();
+        run(&mut shifted(&["bundle", "receipt", "-o", &receipt]), b"").ok();
+
+        // The hub accepts the receipt, and gives its age in seconds, by the hub's own clock.
         gap.at_hub("bundle acknowledge ./receipt").ok();
         assert_eq!(gap.hub.get("cluster edge")["status"]["behind"], false);
         assert_contains(gap.hub.await_state("web", "Applied"), "s ago said Healthy");

@@ -1,6 +1,8 @@
-//! The images in other people's charts, against a plain search of their rendered text.
+//! Compares the images that towline finds in public charts with those that a plain search of the
+//! rendered text finds.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use regex::Regex;
 use towline_artifacts::images::{Finder, normalised};
@@ -8,97 +10,126 @@ use towline_render::chart;
 
 use super::*;
 
-/// These have the shape of an image, and are none. The labels are a model's.
-const NO_IMAGES: &[&str] = &["default/test:8080"];
-/// These stand in the text only as a hub, a name and a tag.
-const JOINED: &[&str] = &[
+/// The text search matches these, but they are not images. They are model-labelled.
+const NOT_IMAGES: &[&str] = &["default/test:8080", "auto"];
+
+/// The text search misses these, since the chart gives their registry, name and tag separately.
+const IMAGES_IN_PARTS: &[&str] = &[
     "registry.istio.io/testing/pilot:latest",
     "registry.istio.io/testing/proxyv2:latest",
 ];
-/// Its 4,096-bit key can outlast the limit on rendering on a busy machine. Another case has the same chart with a fixed key.
-const SLOW_CASE: &str = "etcd-12.0.20--default";
 
-fn render(archive: &str, values: &str) -> String {
-    let mut command = towline([
-        "template",
-        "rel",
-        archive,
-        "-n",
-        "demo",
-        "--kube-version",
-        "1.34.3",
-        "--include-crds",
-    ]);
-    if values != "-" {
-        command.args(["-f", values]);
+/// This case generates a 4,096-bit key, which on a busy machine can take longer than a render may.
+/// Another case has the same chart with a fixed key.
+const SKIPPED_CASE: &str = "etcd-12.0.20--default";
+
+/// Matches a name with a slash and a tag, such as `team/app:1`, anywhere in the text.
+static NAME_WITH_PATH: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"[\s"'=]([a-z0-9][\w.-]*(?:/[\w.-]+)+:\w[\w.-]*(?:@sha256:\w+)?)"#).unwrap()
+});
+
+/// Matches the value of a key that ends in `image` or `Image`.
+static NAME_AFTER_IMAGE_KEY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?m)[iI]mage: +["']?(\w[\w./:@-]*)["']? *$"#).unwrap());
+
+/// A row of one of the corpus's tables.
+struct ChartCase {
+    name: String,
+    archive: String,
+    /// This is `-` for a case that has no values file.
+    values_file: String,
+}
+
+impl ChartCase {
+    fn all() -> Vec<Self> {
+        let mut cases = Vec::new();
+        for table in ["CASES.tsv", "CASES-random.tsv"] {
+            let text = std::fs::read_to_string(corpus("charts").join(table)).unwrap();
+            for row in text.lines().skip(1) {
+                let columns: Vec<_> = row.split('\t').collect();
+                let [name, archive, values_file] = columns[..] else {
+                    panic!("{row}")
+                };
+                cases.push(Self {
+                    name: name.to_owned(),
+                    archive: archive.to_owned(),
+                    values_file: values_file.to_owned(),
+                });
+            }
+        }
+        cases
     }
-    run(command.current_dir(corpus("charts")), b"").ok()
+
+    fn render(&self) -> String {
+        let mut command = towline(["template", "rel", &self.archive]);
+        command.args(["-n", "demo", "--kube-version", "1.34.3", "--include-crds"]);
+        if self.values_file != "-" {
+            command.args(["-f", &self.values_file]);
+        }
+        run(command.current_dir(corpus("charts")), b"").ok()
+    }
+}
+
+/// The normalised image names that the two regular expressions find in rendered manifests.
+fn search_text(manifests: &str) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for document in manifests.split("\n---") {
+        // In this corpus, an image in a CRD is only ever an example.
+        if document.contains("openAPIV3Schema") {
+            continue;
+        }
+        for pattern in [&NAME_WITH_PATH, &NAME_AFTER_IMAGE_KEY] {
+            for captures in pattern.captures_iter(document) {
+                let name = &captures[1];
+                if !NOT_IMAGES.contains(&name) {
+                    names.insert(normalised(name).unwrap());
+                }
+            }
+        }
+    }
+    names
 }
 
 #[test]
 #[ignore = "needs TOWLINE_CORPUS"]
 fn every_image_in_the_public_charts_is_found_and_nothing_else() {
-    let with_path =
-        Regex::new(r#"[\s"'=]([a-z0-9][\w.-]*(?:/[\w.-]+)+:\w[\w.-]*(?:@sha256:\w+)?)"#).unwrap();
-    let after_key = Regex::new(r#"(?m)[iI]mage: +["']?(\w[\w./:@-]*)["']? *$"#).unwrap();
-    let tables = ["CASES.tsv", "CASES-random.tsv"]
-        .map(|name| std::fs::read_to_string(corpus("charts").join(name)));
-    let mut wrong = Vec::new();
-    let mut all = BTreeSet::new();
-    for line in tables
-        .iter()
-        .flat_map(|table| table.as_ref().unwrap().lines().skip(1))
-    {
-        let [case, archive, values] = line.split('\t').collect::<Vec<_>>()[..] else {
-            panic!("{line}")
-        };
-        if case == SLOW_CASE {
+    let mut mistakes = Vec::new();
+    let mut all_found = BTreeSet::new();
+
+    for case in ChartCase::all() {
+        if case.name == SKIPPED_CASE {
             continue;
         }
-        let text = render(archive, values);
+        let manifests = case.render();
         let mut finder = Finder::default();
-        let visit = |object| {
+        let add_object = |object| {
             finder.add(&object);
             Ok::<_, chart::Error>(())
         };
-        chart::each_object(&text, |_| true, visit).unwrap();
+        chart::each_object(&manifests, |_| true, add_object).unwrap();
         let findings = finder.finish();
 
-        // What a definition names in this corpus is an example.
-        let documents = text
-            .split("\n---")
-            .filter(|document| !document.contains("openAPIV3Schema"));
-        let written = documents
-            .flat_map(|document| {
-                with_path
-                    .captures_iter(document)
-                    .chain(after_key.captures_iter(document))
-            })
-            .map(|found| found.get(1).unwrap().as_str())
-            .filter(|name| !NO_IMAGES.contains(name) && *name != "auto");
-        let expected = BTreeSet::from_iter(written.map(|name| normalised(name).unwrap()));
-        for name in expected
-            .iter()
-            .filter(|name| !findings.images.contains_key(*name))
-        {
-            wrong.push(format!("{case} misses {name}"));
+        // The finder must agree with the text search, and must have no doubts.
+        let expected = search_text(&manifests);
+        for image in &expected {
+            if !findings.images.contains_key(image) {
+                mistakes.push(format!("{} misses {image}", case.name));
+            }
         }
-        for name in findings
-            .images
-            .keys()
-            .filter(|name| !expected.contains(*name) && !JOINED.contains(&name.as_str()))
-        {
-            wrong.push(format!("{case} guesses {name}"));
+        for image in findings.images.keys() {
+            if !expected.contains(image) && !IMAGES_IN_PARTS.contains(&image.as_str()) {
+                mistakes.push(format!("{} guesses {image}", case.name));
+            }
         }
-        wrong.extend(
-            findings
-                .doubts()
-                .iter()
-                .map(|doubt| format!("{case}: {doubt}")),
-        );
-        all.extend(findings.images.into_keys());
+        for doubt in findings.doubts() {
+            mistakes.push(format!("{}: {doubt}", case.name));
+        }
+        all_found.extend(findings.images.into_keys());
     }
-    println!("{} names were found", all.len());
-    assert!(wrong.is_empty(), "{wrong:#?}");
-    assert!(JOINED.iter().all(|name| all.contains(*name)));
+
+    println!("{} names were found", all_found.len());
+    assert!(mistakes.is_empty(), "{mistakes:#?}");
+    for image in IMAGES_IN_PARTS {
+        assert!(all_found.contains(*image), "{image}");
+    }
 }

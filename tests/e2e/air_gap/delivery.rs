@@ -1,56 +1,65 @@
-//! An import goes on only if the bundle's images have been put somewhere.
+//! Tests that an import is refused until the bundle's images have been delivered to the site,
+//! whether to a registry, to an archive, or by other means.
 
 use super::*;
 
-const REFUSAL: &str = "that the site has not been given";
+const NOT_DELIVERED: &str = "that the site has not been given";
 
-/// Makes the next bundle, with these images of `source`.
-fn create(gap: &Gap, source: &Registry, replicas: u32, images: &[&str]) {
+/// Changes the release's replicas, and writes the file `bundle` with exactly these images. They are
+/// pushed to `source` first, and all share one layer.
+fn create_bundle_with_images(gap: &AirGap, source: &Registry, replicas: u32, images: &[&str]) {
     gap.hub
-        .apply(&gap.site.app("web", "1.0.0", &json!({"replicas": replicas})));
-    let own = gap.hub.run("images --cluster edge").ok();
+        .apply(&web_with(&gap.site, json!({"replicas": replicas})));
     let mut flags = format!("--images --image-mirror source.invalid={}", source.address);
-    flags.extend(own.lines().map(|name| format!(" --exclude-image {name}")));
+    // The test chart's own image exists in no registry.
+    for image in gap.hub.run("images --cluster edge").ok().lines() {
+        flags += &format!(" --exclude-image {image}");
+    }
     for image in images {
         source.push_image(image, "1", &[b"base", image.as_bytes()]);
         flags += &format!(" --image source.invalid/{image}:1");
     }
-    gap.create("bundle", &flags);
+    gap.create_bundle("bundle", &flags);
 }
 
 #[test]
-fn new_images_must_be_delivered_once() {
-    let gap = Gap::open();
+fn each_new_image_must_be_delivered_once() {
+    let gap = AirGap::start();
     let source = Registry::plain(own_address());
-    let mirror = Registry::plain(own_address());
-    create(&gap, &source, 1, &[]);
+    let site_registry = Registry::plain(own_address());
+
+    // A bundle with no images needs no delivery.
+    create_bundle_with_images(&gap, &source, 1, &[]);
     gap.at_site("bundle import ./bundle --wait").ok();
 
-    create(&gap, &source, 2, &["one"]);
-    let before = gap.state();
+    // One with a new image is refused, also in a dry run, and changes nothing.
+    create_bundle_with_images(&gap, &source, 2, &["one"]);
+    let state_before = gap.agent_state();
     gap.at_site("bundle import ./bundle")
-        .fails(1, REFUSAL)
+        .fails(1, NOT_DELIVERED)
         .fails(1, "source.invalid/one:1");
-    assert_contains(
-        gap.at_site("bundle import ./bundle --dry-run")
-            .fails(1, REFUSAL)
-            .stdout,
-        "is new",
-    );
-    assert!(gap.state() == before);
+    let dry_run = gap
+        .at_site("bundle import ./bundle --dry-run")
+        .fails(1, NOT_DELIVERED);
+    assert_contains(dry_run.stdout, "is new");
+    assert!(gap.agent_state() == state_before);
+
+    // Once the image has been pushed to a registry, the bundle needs no flag.
     gap.at_site(&format!(
         "bundle import ./bundle --registry http://{}",
-        mirror.address
+        site_registry.address
     ))
     .ok();
     gap.at_site("bundle import ./bundle").ok();
 
-    // No receipt has told the hub, so this one carries the image again.
-    create(&gap, &source, 3, &["one"]);
+    // No receipt has told the hub, so the next bundle carries the image again. The site knows that
+    // it has it.
+    create_bundle_with_images(&gap, &source, 3, &["one"]);
     gap.at_site("bundle import ./bundle").ok();
 
-    gap.report_back();
-    create(&gap, &source, 4, &["one", "two"]);
+    // A later refusal names only the new image, and `--images-delivered` overrides it for good.
+    gap.return_receipt();
+    create_bundle_with_images(&gap, &source, 4, &["one", "two"]);
     let refusal = gap
         .at_site("bundle import ./bundle")
         .fails(1, "the image source.invalid/two:1");
@@ -62,34 +71,36 @@ fn new_images_must_be_delivered_once() {
 
 #[test]
 fn images_that_were_delivered_beforehand_count_for_that_bundle_alone() {
-    let gap = Gap::open();
+    let gap = AirGap::start();
     let source = Registry::plain(own_address());
-    let mirror = Registry::plain(own_address());
-    create(&gap, &source, 1, &["one"]);
-    gap.at_site(
-        "bundle import ./bundle --images-only --key ./key --image-archive ./images.tar --dry-run",
-    )
-    .ok();
-    gap.at_site("bundle import ./bundle").fails(1, REFUSAL);
-    gap.at_site("bundle import ./bundle --images-only --key ./key --image-archive ./images.tar")
-        .ok();
-    gap.at_site("bundle import ./bundle").ok();
-
-    // The site changes to a registry, which has nothing yet.
-    gap.report_back();
-    create(&gap, &source, 2, &["one", "two"]);
-    gap.at_site("bundle import ./bundle").fails(1, REFUSAL);
-    let push = format!(
-        "bundle import ./bundle --images-only --key ./key --registry http://{}",
-        mirror.address
+    let site_registry = Registry::plain(own_address());
+    let deliver_images = "bundle import ./bundle --images-only --key ./key";
+    let write_archive = format!("{deliver_images} --image-archive ./images.tar");
+    let push_to_registry = format!(
+        "{deliver_images} --registry http://{}",
+        site_registry.address
     );
-    gap.at_site(&push).ok();
+
+    // Writing the images to an archive counts as a delivery, but a dry run of that does not.
+    create_bundle_with_images(&gap, &source, 1, &["one"]);
+    gap.at_site(&format!("{write_archive} --dry-run")).ok();
+    gap.at_site("bundle import ./bundle")
+        .fails(1, NOT_DELIVERED);
+    gap.at_site(&write_archive).ok();
     gap.at_site("bundle import ./bundle").ok();
 
-    // This one leaves out the layer that the registry has.
-    gap.report_back();
-    create(&gap, &source, 3, &["one", "two", "three"]);
-    gap.at_site(&push).ok();
+    // The next bundle needs its own delivery. The site changes to a registry, which is still empty.
+    gap.return_receipt();
+    create_bundle_with_images(&gap, &source, 2, &["one", "two"]);
+    gap.at_site("bundle import ./bundle")
+        .fails(1, NOT_DELIVERED);
+    gap.at_site(&push_to_registry).ok();
     gap.at_site("bundle import ./bundle").ok();
-    assert!(mirror.fetch("three/manifests/1").is_some());
+
+    // The third bundle leaves out the shared layer, which the registry now has.
+    gap.return_receipt();
+    create_bundle_with_images(&gap, &source, 3, &["one", "two", "three"]);
+    gap.at_site(&push_to_registry).ok();
+    gap.at_site("bundle import ./bundle").ok();
+    assert!(site_registry.fetch("three/manifests/1").is_some());
 }

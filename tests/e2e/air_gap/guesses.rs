@@ -1,4 +1,5 @@
-//! Images that no container names, and texts that only look like images.
+//! Tests of images that are named outside a container's `image` field, such as in an argument.
+//! towline can only guess at these, and asks the registry whether each guess is right.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -10,82 +11,87 @@ use tokio::task::AbortHandle;
 
 use super::*;
 
-struct Script {
-    status: StatusCode,
-    /// Where it sends callers for a token, if it does.
-    realm: Option<String>,
-    requests: Vec<String>,
-}
-
-async fn serve(State(script): State<Arc<Mutex<Script>>>, request: Request) -> Response {
-    let mut script = script.lock().unwrap();
-    script.requests.push(request.uri().to_string());
-    match (&script.realm, request.uri().path()) {
-        (Some(_), "/token") => r#"{"token": "anonymous"}"#.into_response(),
-        (Some(realm), _) => (
-            script.status,
-            [("www-authenticate", format!("Bearer realm={realm:?}"))],
-        )
-            .into_response(),
-        (None, _) => script.status.into_response(),
-    }
-}
-
-/// A registry that has no image, and answers as it is told to.
-struct EmptyRegistry {
+/// A mock registry that has no image, and answers with the HTTP status that the test chooses.
+struct MockRegistry {
     address: SocketAddr,
-    script: Arc<Mutex<Script>>,
+    state: Arc<Mutex<MockRegistryState>>,
     server: AbortHandle,
 }
 
-impl EmptyRegistry {
+struct MockRegistryState {
+    status: StatusCode,
+    /// The URL at which clients get a bearer token, or `None` if the registry uses no tokens.
+    token_url: Option<String>,
+    /// The URI of each request so far.
+    requests: Vec<String>,
+}
+
+async fn answer(State(state): State<Arc<Mutex<MockRegistryState>>>, request: Request) -> Response {
+    let mut state = state.lock().unwrap();
+    state.requests.push(request.uri().to_string());
+
+    let Some(token_url) = &state.token_url else {
+        return state.status.into_response();
+    };
+    if request.uri().path() == "/token" {
+        return r#"{"token": "anonymous"}"#.into_response();
+    }
+    let challenge = [("www-authenticate", format!("Bearer realm={token_url:?}"))];
+    (state.status, challenge).into_response()
+}
+
+impl MockRegistry {
+    /// It answers 404 at first.
     fn start() -> Self {
         let address = own_address();
-        let script = Arc::new(Mutex::new(Script {
+        let state = Arc::new(Mutex::new(MockRegistryState {
             status: StatusCode::NOT_FOUND,
-            realm: None,
+            token_url: None,
             requests: Vec::new(),
         }));
         let router = axum::Router::new()
-            .fallback(serve)
-            .with_state(script.clone());
+            .fallback(answer)
+            .with_state(state.clone());
         let server = block_on(async {
             let listener = tokio::net::TcpListener::bind(address).await.unwrap();
             tokio::spawn(axum::serve(listener, router).into_future()).abort_handle()
         });
         Self {
             address,
-            script,
+            state,
             server,
         }
     }
 
     fn answer_with(&self, status: u16) {
-        self.script.lock().unwrap().status = StatusCode::from_u16(status).unwrap();
+        self.state.lock().unwrap().status = StatusCode::from_u16(status).unwrap();
     }
 
+    /// From now on it gives an anonymous token to anyone who asks.
     fn issue_tokens(&self) {
-        self.script.lock().unwrap().realm = Some(format!("http://{}/token", self.address));
+        self.state.lock().unwrap().token_url = Some(format!("http://{}/token", self.address));
     }
 
+    /// The URIs that were requested, one on each line.
     fn requests(&self) -> String {
-        self.script.lock().unwrap().requests.join("\n")
+        self.state.lock().unwrap().requests.join("\n")
     }
 }
 
-impl Drop for EmptyRegistry {
+impl Drop for MockRegistry {
     fn drop(&mut self) {
         self.server.abort();
     }
 }
 
-/// A hub with the offline cluster `edge`, and no site.
-struct Desk {
+/// A hub that makes bundles for the offline cluster `edge`. No agent runs.
+struct BundleMaker {
     hub: Hub,
     folder: TempDir,
 }
 
-impl Desk {
+impl BundleMaker {
+    /// The hub has the chart `operator`, which is made of these files.
     fn with_chart(files: &[(&str, &[u8])]) -> Self {
         let hub = Hub::start(&[]);
         hub.run("cluster create edge --offline --label env=fv").ok();
@@ -96,182 +102,216 @@ impl Desk {
         }
     }
 
-    fn profile(entry: &Value) -> Value {
-        let mut profile = wanting("operator", REPOSITORY, "operator", "1.0.0");
-        profile["spec"]["helmCharts"][0] = with(&profile["spec"]["helmCharts"][0], entry);
-        profile
+    fn path(&self, file: &str) -> String {
+        self.folder.path().join(file).display().to_string()
     }
 
-    fn path(&self, name: &str) -> String {
-        self.folder.path().join(name).display().to_string()
-    }
-
-    fn create(&self, flags: &str) -> Outcome {
-        _ = std::fs::remove_file(self.path("bundle"));
+    /// Deletes the file `bundle`, and tries to write a new one with images.
+    fn create_bundle(&self, flags: &str) -> Outcome {
+        let bundle = self.path("bundle");
+        _ = std::fs::remove_file(&bundle);
         self.hub.run(&format!(
-            "bundle create --cluster edge -o {} --images {flags}",
-            self.path("bundle")
+            "bundle create --cluster edge -o {bundle} --images {flags}"
         ))
     }
 
-    fn inspect(&self) -> Value {
-        let text = self
+    /// The `spec` that `bundle inspect` shows.
+    fn inspect_bundle(&self) -> Value {
+        let inspected = self
             .hub
             .run(&format!("bundle inspect {} -o json", self.path("bundle")))
             .ok();
-        serde_json::from_str::<Value>(&text).unwrap()["spec"].take()
+        serde_json::from_str::<Value>(&inspected).unwrap()["spec"].take()
     }
 
-    fn carried(&self) -> Vec<String> {
-        let images = self.inspect()["images"].take();
+    fn images_in_bundle(&self) -> Vec<String> {
+        let bundle = self.inspect_bundle();
+        let images = bundle["images"].as_array().unwrap();
         images
-            .as_array()
-            .unwrap()
             .iter()
             .map(|image| image["name"].as_str().unwrap().to_owned())
             .collect()
     }
 }
 
-const POD: &[u8] = br#"
+/// A pod whose arguments come from the value `args`.
+const POD_TEMPLATE: &[u8] = br#"
 apiVersion: v1
 kind: Pod
 metadata: {name: operator}
-spec: {containers: [{name: main, image: "source.invalid/operator:1", args: {{ toJson .Values.args }}}]}"#;
+spec:
+  containers: [{name: main, image: "source.invalid/operator:1", args: {{ toJson .Values.args }}}]"#;
 
-fn with_arguments(arguments: &[&str]) -> Value {
-    Desk::profile(&json!({"values": json!({"args": arguments}).to_string()}))
+fn operator_profile() -> Value {
+    wanting("operator", REPOSITORY, "operator", "1.0.0")
+}
+
+fn profile_with_arguments(arguments: &[&str]) -> Value {
+    let mut profile = operator_profile();
+    profile["spec"]["helmCharts"][0]["values"] = json!({"args": arguments}).to_string().into();
+    profile
 }
 
 #[test]
-fn images_are_found_in_hooks_definitions_and_plain_manifests() {
-    let hook = br#"
+fn images_are_found_in_arguments_hooks_crds_and_plain_manifests() {
+    // This hook renders only in an upgrade, and only if `lookup` finds the install's Secret.
+    const UPGRADE_HOOK: &[u8] = br#"
 apiVersion: v1
 kind: Secret
 metadata: {name: login}
 stringData: {password: generated}
 {{- if .Release.IsUpgrade }}
-{{- $_ := required "an upgrade needs the password" (dig "data" "password" "" (lookup "v1" "Secret" "ns" "login")) }}
+{{- $login := lookup "v1" "Secret" "ns" "login" }}
+{{- $_ := required "an upgrade needs the password" (dig "data" "password" "" $login) }}
 ---
 apiVersion: v1
 kind: Pod
 metadata: {name: migrate, annotations: {helm.sh/hook: pre-upgrade}}
-spec: {containers: [{name: a, image: "source.invalid/operator:1", env: [{name: TOOL, value: "source.invalid/hook:1"}]}]}
+spec:
+  containers:
+    - name: a
+      image: "source.invalid/operator:1"
+      env: [{name: TOOL, value: "source.invalid/hook:1"}]
 {{- end }}"#;
-    let definition = br#"
+    const CRD_WITH_DEFAULT: &[u8] = br#"
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: things.example.test}
-spec: {versions: [{schema: {openAPIV3Schema: {properties: {helper: {default: "source.invalid/default:1"}}}}}]}"#;
-    let desk = Desk::with_chart(&[
-        ("templates/pod.yaml", POD),
-        ("templates/hook.yaml", hook),
-        ("crds/a.yaml", definition),
+spec:
+  versions:
+    - schema: {openAPIV3Schema: {properties: {helper: {default: "source.invalid/default:1"}}}}"#;
+    let maker = BundleMaker::with_chart(&[
+        ("templates/pod.yaml", POD_TEMPLATE),
+        ("templates/hook.yaml", UPGRADE_HOOK),
+        ("crds/a.yaml", CRD_WITH_DEFAULT),
     ]);
-    let thing = json!({
-        "apiVersion": "example.test/v1", "kind": "Thing", "metadata": {"name": "a"},
+
+    // A plain manifest names an image in three parts. Of the pod's arguments, one is an image and
+    // one only looks like it.
+    let manifest = json!({
+        "apiVersion": "example.test/v1",
+        "kind": "Thing",
+        "metadata": {"name": "a"},
         "spec": {"engine": {"registry": "source.invalid", "repository": "split", "tag": "1"}},
     });
-    let mut profile = with_arguments(&[
+    let mut profile = profile_with_arguments(&[
         "--solver",
         "source.invalid/argument:1",
         "--cache=redis:6379",
     ]);
     profile["spec"]["policyRefs"] =
         json!([{"kind": "ConfigMap", "name": "things", "namespace": "default"}]);
-    desk.hub.apply(&source("ConfigMap", "things", thing));
-    desk.hub.apply(&profile);
+    maker.hub.apply(&source("ConfigMap", "things", manifest));
+    maker.hub.apply(&profile);
+
+    // `towline images` lists exactly the five images.
     let repositories = ["argument", "default", "hook", "operator", "split"];
-    let names = repositories.map(|repository| format!("source.invalid/{repository}:1"));
+    let images = repositories.map(|repository| format!("source.invalid/{repository}:1"));
     assert_eq!(
-        desk.hub.run("images --cluster edge").ok(),
-        names.join("\n") + "\n"
+        maker.hub.run("images --cluster edge").ok(),
+        images.join("\n") + "\n"
     );
 
+    // A bundle carries all five.
     let registry = Registry::plain(own_address());
     for repository in repositories {
         registry.push_image(repository, "1", &[b"layer"]);
     }
-    desk.create(&format!(
-        "--image-mirror source.invalid={}",
-        registry.address
-    ))
-    .ok();
-    assert_eq!(desk.carried(), names);
-    assert_eq!(desk.inspect()["doubts"], json!([]));
+    maker
+        .create_bundle(&format!(
+            "--image-mirror source.invalid={}",
+            registry.address
+        ))
+        .ok();
+    assert_eq!(maker.images_in_bundle(), images);
+    assert_eq!(maker.inspect_bundle()["doubts"], json!([]));
 }
 
 #[test]
-fn a_wrong_guess_is_reported_and_a_registry_that_cannot_say_stops_the_bundle() {
-    let desk = Desk::with_chart(&[("templates/pod.yaml", POD)]);
-    let registry = Registry::plain(own_address());
-    let other = EmptyRegistry::start();
-    registry.push_image("operator", "1", &[b"layer"]);
-    let mirrors = |address: SocketAddr| {
+fn a_wrong_guess_is_reported_and_a_registry_with_no_clear_answer_fails_the_bundle() {
+    // The key of the first argument says that its value is an image. That of the second does not.
+    const LIKELY_IMAGE: &str = "--helper-image=other.invalid/helper:1.0";
+    const POSSIBLE_IMAGE: &str = "--helper=other.invalid/helper:1.0";
+
+    let maker = BundleMaker::with_chart(&[("templates/pod.yaml", POD_TEMPLATE)]);
+    let source = Registry::plain(own_address());
+    let mock = MockRegistry::start();
+    source.push_image("operator", "1", &[b"layer"]);
+    let mirror_flags = |other: SocketAddr| {
         format!(
-            "--image-mirror source.invalid={} --image-mirror other.invalid={address}",
-            registry.address
+            "--image-mirror source.invalid={} --image-mirror other.invalid={other}",
+            source.address
         )
     };
-    for argument in [
-        "--helper-image=other.invalid/helper:1.0",
-        "--helper=other.invalid/helper:1.0",
-    ] {
-        desk.hub.apply(&with_arguments(&[argument]));
-        other.answer_with(404);
-        desk.create(&mirrors(other.address)).fails(
+    let via_mock = mirror_flags(mock.address);
+
+    for argument in [LIKELY_IMAGE, POSSIBLE_IMAGE] {
+        maker.hub.apply(&profile_with_arguments(&[argument]));
+
+        // A 404 settles that the guess was wrong. The bundle is made, with a note and no doubt.
+        mock.answer_with(404);
+        maker.create_bundle(&via_mock).fails(
             0,
             "other.invalid/helper:1.0 in the Pod operator of ns/operator",
         );
-        assert_eq!(desk.carried(), ["source.invalid/operator:1"]);
-        assert_eq!(desk.inspect()["doubts"], json!([]));
+        assert_eq!(maker.images_in_bundle(), ["source.invalid/operator:1"]);
+        assert_eq!(maker.inspect_bundle()["doubts"], json!([]));
+
+        // Any other answer without the image fails the bundle, and so does having no answer.
         for status in [200, 401, 403, 429, 500, 503] {
-            other.answer_with(status);
-            desk.create(&mirrors(other.address))
+            mock.answer_with(status);
+            maker
+                .create_bundle(&via_mock)
                 .fails(1, "cannot get the image other.invalid/helper:1.0");
-            assert!(!std::fs::exists(desk.path("bundle")).unwrap(), "{status}");
+            assert!(!std::fs::exists(maker.path("bundle")).unwrap(), "{status}");
         }
-        desk.create(&mirrors(own_address()))
+        maker
+            .create_bundle(&mirror_flags(own_address()))
             .fails(1, "cannot reach the registry");
     }
-    // Docker Hub answers like this, whether a repository is private or does not exist.
-    other.issue_tokens();
-    other.answer_with(401);
-    desk.create(&mirrors(other.address))
+
+    // Docker Hub issues a token and then answers 401, whether a repository is private or does not
+    // exist. That is only a warning for a possible image, but an error for a likely one.
+    mock.issue_tokens();
+    mock.answer_with(401);
+    maker
+        .create_bundle(&via_mock)
         .fails(0, "it may be incomplete");
-    desk.hub.apply(&with_arguments(&[
-        "--helper-image=other.invalid/helper:1.0",
-    ]));
-    desk.create(&mirrors(other.address))
-        .fails(1, "wants a login");
-    desk.create(&format!(
-        "{} --exclude-image other.invalid/helper:1.0",
-        mirrors(other.address)
-    ))
-    .ok();
+    maker.hub.apply(&profile_with_arguments(&[LIKELY_IMAGE]));
+    maker.create_bundle(&via_mock).fails(1, "wants a login");
+
+    // Excluding the image gets past the error, and the bundle records that.
+    maker
+        .create_bundle(&format!(
+            "{via_mock} --exclude-image other.invalid/helper:1.0"
+        ))
+        .ok();
     assert_eq!(
-        desk.inspect()["excludedImages"],
+        maker.inspect_bundle()["excludedImages"],
         json!(["other.invalid/helper:1.0"])
     );
 
-    // This host may well be no registry. It is on loopback, and nothing listens there.
-    let weak = format!("{}/reports:daily", own_address());
-    desk.hub
-        .apply(&with_arguments(&[&format!("--image-topic={weak}")]));
-    desk.create(&mirrors(other.address))
+    // A weak guess may name a host that is no registry at all, so having no answer is only a doubt.
+    // This host is on loopback, and nothing listens there.
+    let weak_guess = format!("{}/reports:daily", own_address());
+    maker.hub.apply(&profile_with_arguments(&[&format!(
+        "--image-topic={weak_guess}"
+    )]));
+    maker
+        .create_bundle(&via_mock)
         .fails(0, "it may be incomplete");
-    assert_contains(&desk.inspect()["doubts"][0], &weak);
-    assert_contains(
-        desk.hub
-            .run(&format!("bundle inspect {}", desk.path("bundle")))
-            .ok(),
-        "MAY BE INCOMPLETE",
-    );
+    assert_contains(&maker.inspect_bundle()["doubts"][0], &weak_guess);
+    let summary = maker
+        .hub
+        .run(&format!("bundle inspect {}", maker.path("bundle")))
+        .ok();
+    assert_contains(summary, "MAY BE INCOMPLETE");
 }
 
 #[test]
-fn a_secret_that_looks_like_an_image_goes_nowhere() {
-    let template = br#"
+fn a_secret_that_looks_like_an_image_is_neither_printed_nor_sent_to_a_registry() {
+    // Both `dsn` keys hold a secret with the shape of an image name. The other keys name images.
+    const TEMPLATE: &[u8] = br#"
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: settings}
@@ -286,13 +326,15 @@ metadata: {name: own}
 data:
   dsn: {{ b64enc "team/hunter3:2.0" }}
   config: {{ b64enc "image: source.invalid/inner:1.0" }}"#;
-    let desk = Desk::with_chart(&[("templates/a.yaml", template)]);
+    let maker = BundleMaker::with_chart(&[("templates/a.yaml", TEMPLATE)]);
     let values = json!({"dsn": "TEAM/HUNTER2:2.0", "helper": "source.invalid/helper:1.0"});
-    desk.hub.apply(&source("Secret", "login", values));
-    desk.hub.apply(&Desk::profile(
-        &json!({"valuesFrom": [{"kind": "Secret", "name": "login"}]}),
-    ));
-    let listed = desk
+    maker.hub.apply(&source("Secret", "login", values));
+    let mut profile = operator_profile();
+    profile["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "Secret", "name": "login"}]);
+    maker.hub.apply(&profile);
+
+    // `towline images` lists the three images, and warns that it has left something out.
+    let listed = maker
         .hub
         .run("images --cluster edge")
         .fails(0, "a secret text in a ConfigMap of ns/operator");
@@ -301,29 +343,33 @@ data:
         "docker.io/public/tool:1.0\nsource.invalid/helper:1.0\nsource.invalid/inner:1.0\n"
     );
 
+    // Only one of the three exists. A mock stands in for Docker Hub, and records what it is asked.
     let registry = Registry::plain(own_address());
-    let docker_hub = EmptyRegistry::start();
+    let docker_hub = MockRegistry::start();
     registry.push_image("helper", "1.0", &[b"layer"]);
-    std::fs::write(desk.path("passphrase"), "correct horse battery").unwrap();
+    std::fs::write(maker.path("passphrase"), "correct horse battery").unwrap();
     let flags = format!(
         "--image-mirror source.invalid={} --image-mirror docker.io={} --passphrase-file {}",
         registry.address,
         docker_hub.address,
-        desk.path("passphrase")
+        maker.path("passphrase")
     );
-    let created = desk.create(&flags).fails(0, "it may be incomplete");
-    assert_eq!(desk.carried(), ["source.invalid/helper:1.0"]);
+    let created = maker.create_bundle(&flags).fails(0, "it may be incomplete");
+    assert_eq!(maker.images_in_bundle(), ["source.invalid/helper:1.0"]);
     assert_contains(docker_hub.requests(), "public/tool");
-    // The registry does not have the second, so it has not proved to be an image after all.
+
+    // The name `inner` came from a Secret, and did not prove to be an image. It is not printed.
     assert!(!created.stderr.contains("inner"), "{}", created.stderr);
-    let readable = untar(desk.path("bundle").as_ref());
-    let readable = ["towline/bundle.json", "towline/gaps.json"]
-        .map(|path| String::from_utf8_lossy(&readable[path]));
+
+    // The two secrets are in no output, in no request, and in no unencrypted part of the bundle.
+    let bundle = untar(maker.path("bundle").as_ref());
+    let bundle_file = |path: &str| String::from_utf8_lossy(&bundle[path]).into_owned();
     for text in [
         listed.stderr,
         created.stderr,
         docker_hub.requests(),
-        readable.concat(),
+        bundle_file("towline/bundle.json"),
+        bundle_file("towline/gaps.json"),
     ] {
         assert!(!text.contains("hunter"), "{text}");
     }

@@ -1,4 +1,8 @@
-//! Sites that are cut off, and sites that never connect.
+//! Tests of sites that lose their link to the hub, and of offline sites that never have one.
+//!
+//! An offline site gets its assignment in a bundle, and answers with a receipt. Both are files
+//! that a technician carries. Start with `bundles.rs`, which shows that round trip. Most tests use
+//! the fixture [`AirGap`].
 
 mod autonomy;
 mod bundles;
@@ -9,23 +13,23 @@ mod holds;
 mod images;
 mod refusals;
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::*;
 
-/// The offline site `edge`, its hub, and the folder that a technician carries between them.
-struct Gap {
+/// A hub, the offline site `edge`, and the folder that a technician carries between them.
+struct AirGap {
     hub: Hub,
     site: Site,
+    /// Setting this to `None` kills the agent.
     agent: Option<Daemon>,
-    stick: TempDir,
+    /// It starts with one file, `key`, which holds the public key that verifies the hub's bundles.
+    folder: TempDir,
 }
 
-impl Gap {
-    fn open() -> Self {
+impl AirGap {
+    fn start() -> Self {
         let hub = Hub::start(&[]);
         let site = Site::of(&hub);
         hub.run("cluster create edge --offline --label env=fv").ok();
@@ -33,14 +37,16 @@ impl Gap {
             hub,
             site,
             agent: None,
-            stick: TempDir::new().unwrap(),
+            folder: TempDir::new().unwrap(),
         };
-        std::fs::write(gap.path("key"), gap.hub.run("bundle key").ok()).unwrap();
-        gap.agent = Some(Daemon::start(&mut gap.agent_command()));
+        gap.write("key", gap.hub.run("bundle key").ok());
+        gap.restart_agent();
         gap
     }
 
-    fn agent_command(&self) -> Command {
+    /// Kills the agent, if it runs, and starts one that has no hub to dial.
+    fn restart_agent(&mut self) {
+        self.agent = None;
         let mut command = towline([
             "agent",
             "--cluster-name=edge",
@@ -50,68 +56,110 @@ impl Gap {
         command
             .args(["--namespace", &self.site.state_namespace, "--kubeconfig"])
             .arg(&self.site.cluster.kubeconfig);
-        command
+        self.agent = Some(Daemon::start(&mut command));
     }
 
-    fn path(&self, name: &str) -> String {
-        self.stick.path().join(name).display().to_string()
+    /// The path of a file in the carried folder.
+    fn path(&self, file: &str) -> String {
+        self.folder.path().join(file).display().to_string()
     }
 
-    /// In these two, `./` stands for the stick.
+    fn read(&self, file: &str) -> Vec<u8> {
+        std::fs::read(self.path(file)).unwrap()
+    }
+
+    fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.path(file), content).unwrap();
+    }
+
+    fn copy(&self, from: &str, to: &str) {
+        std::fs::copy(self.path(from), self.path(to)).unwrap();
+    }
+
+    /// Runs a towline command as the hub's admin. In `line`, `./` stands for the carried folder.
     fn at_hub(&self, line: &str) -> Outcome {
         self.hub.run(&line.replace("./", &self.path("")))
     }
 
+    /// Runs a towline command at the site. In `line`, `./` stands for the carried folder.
     fn at_site(&self, line: &str) -> Outcome {
         self.site.run(&line.replace("./", &self.path("")))
     }
 
+    /// Writes a bundle for the site to `file`, and returns the `spec` that `bundle inspect` shows.
     #[track_caller]
-    fn create(&self, name: &str, flags: &str) -> Value {
-        self.at_hub(format!("bundle create --cluster edge -o ./{name} {flags}").trim())
+    fn create_bundle(&self, file: &str, flags: &str) -> Value {
+        self.at_hub(format!("bundle create --cluster edge -o ./{file} {flags}").trim())
             .ok();
-        serde_json::from_str::<Value>(
-            &self
-                .at_hub(&format!("bundle inspect ./{name} --key ./key -o json"))
-                .ok(),
-        )
-        .unwrap()["spec"]
-            .take()
+        let inspected = self
+            .at_hub(&format!("bundle inspect ./{file} --key ./key -o json"))
+            .ok();
+        serde_json::from_str::<Value>(&inspected).unwrap()["spec"].take()
     }
 
-    /// Applies it, and takes it to the site.
+    /// Applies the profile, carries it to the site in the file `bundle`, and waits for health.
     #[track_caller]
-    fn deliver(&self, profile: &Value) {
+    fn apply_and_import(&self, profile: &Value) {
         self.hub.apply(profile);
-        self.create("bundle", "");
+        self.create_bundle("bundle", "");
         self.at_site("bundle import ./bundle --wait").ok();
     }
 
+    /// Carries the file `receipt` from the site to the hub, and returns what the hub prints.
     #[track_caller]
-    fn report_back(&self) -> String {
+    fn return_receipt(&self) -> String {
         self.at_site("bundle receipt -o ./receipt").ok();
         self.at_hub("bundle acknowledge ./receipt").ok()
     }
 
-    fn version(&self) -> Value {
+    /// The version of the test chart that runs as the release `web`.
+    fn web_version(&self) -> Value {
         self.site.get("configmaps/web")["data"]["version"].take()
     }
 
-    /// All that the agent has stored, other than its status.
-    fn state(&self) -> Vec<(Value, Value)> {
-        let selected = format!(
+    /// The name and data of each Secret that the agent has stored, other than its status. Tests
+    /// compare these with `assert!`, since `assert_eq!` would print whole charts.
+    fn agent_state(&self) -> Vec<(Value, Value)> {
+        let path = format!(
             "{}?labelSelector=towline.dev/state!=status",
             self.site.state_path()
         );
         self.site
             .cluster
-            .items(&selected)
+            .items(&path)
             .iter()
             .map(|secret| (secret["metadata"]["name"].clone(), secret["data"].clone()))
             .collect()
     }
 }
 
-fn holds(file: &str, text: &str) -> bool {
-    memchr::memmem::find(&std::fs::read(file).unwrap(), text.as_bytes()).is_some()
+/// A profile `web` that installs this version of the test chart with its default values.
+fn web_at(site: &Site, version: &str) -> Value {
+    site.app("web", version, &json!({}))
+}
+
+/// A profile `web` that installs version 1.0.0 of the test chart with these values.
+fn web_with(site: &Site, values: Value) -> Value {
+    site.app("web", "1.0.0", &values)
+}
+
+/// Makes the agent repair drift, which it otherwise only reports.
+fn with_drift_repair(mut profile: Value) -> Value {
+    profile["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
+    profile
+}
+
+/// `resource` is like `configmaps/web`, in the namespace of the site's releases.
+fn exists(site: &Site, resource: &str) -> bool {
+    site.get(resource).is_object()
+}
+
+#[track_caller]
+fn delete(site: &Site, resource: &str) {
+    site.cluster
+        .request("DELETE", &site.path(resource), &Value::Null);
+}
+
+fn file_contains(path: &str, text: &str) -> bool {
+    memchr::memmem::find(&std::fs::read(path).unwrap(), text.as_bytes()).is_some()
 }
