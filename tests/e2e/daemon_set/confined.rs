@@ -1,65 +1,61 @@
-//! An agent with the rights that agent-chart grants in its namespaced mode, and no more.
+//! Tests an agent that has only the rights that agent-chart grants with `rbac.namespaces`.
 
 use kube::config::Kubeconfig;
+use tempfile::NamedTempFile;
 
 use super::*;
+
+/// Installs agent-chart with rights in the namespace of the site's releases alone. Returns a
+/// kubeconfig for the chart's service account. The chart's own pods never really run.
+fn confined_kubeconfig(site: &Site) -> NamedTempFile {
+    let cluster = site.cluster;
+    let values = format!(
+        "hub.url=unused:1,clusterName=edge,token=unused,rbac.namespaces={{{}}}",
+        site.namespace
+    );
+    let install = [
+        "install",
+        "towline",
+        "agent-chart",
+        "--create-namespace",
+        "--set",
+        &values,
+    ];
+    cluster.helm(&site.state_namespace, &install).ok();
+
+    let mut kubectl = cluster.command("kubectl", &site.state_namespace);
+    let token = run(kubectl.args(["create", "token", "towline"]), b"").ok();
+
+    let admin_config = Kubeconfig::read_from(&cluster.kubeconfig).unwrap();
+    let mut config = serde_json::to_value(admin_config).unwrap();
+    config["users"][0]["user"] = json!({"token": token.trim()});
+    let file = NamedTempFile::new().unwrap();
+    serde_json::to_writer(&file, &config).unwrap();
+    file
+}
 
 #[test]
 fn an_agent_without_cluster_wide_rights_works_in_its_namespaces_and_names_what_it_lacks() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
-    let cluster = site.cluster;
-    let home = &site.state_namespace;
-    cluster.request(
-        "POST",
-        "/api/v1/namespaces",
-        &json!({"metadata": {"name": site.namespace}}),
-    );
-    let values = format!(
-        "hub.url=unused:1,clusterName=edge,token=unused,rbac.namespaces={{{}}}",
-        site.namespace
-    );
-    cluster
-        .helm(
-            home,
-            &[
-                "install",
-                "towline",
-                "agent-chart",
-                "--create-namespace",
-                "--set",
-                &values,
-            ],
-        )
-        .ok();
-    let token = run(
-        cluster
-            .command("kubectl", home)
-            .args(["create", "token", "towline"]),
-        b"",
-    )
-    .ok();
-    let mut config =
-        serde_json::to_value(Kubeconfig::read_from(&cluster.kubeconfig).unwrap()).unwrap();
-    config["users"][0]["user"] = json!({"token": token.trim()});
-    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
-    serde_json::to_writer(&kubeconfig, &config).unwrap();
-    let _agent = Daemon::start(
-        site.command_with(&hub.url(), kubeconfig.path())
-            .env("TOWLINE_ONLY_NAMESPACE", &site.namespace),
-    );
+    let namespace = json!({"metadata": {"name": site.namespace}});
+    site.cluster
+        .request("POST", "/api/v1/namespaces", &namespace);
+    let kubeconfig = confined_kubeconfig(&site);
+    let mut command = site.command_with(&hub.url(), kubeconfig.path());
+    let _agent = Daemon::start(command.env("TOWLINE_ONLY_NAMESPACE", &site.namespace));
 
-    let mut web = site.app(
-        "web",
-        "1.0.0",
-        &json!({"hooks": [{"name": "prepare", "event": "pre-install"}]}),
-    );
+    // In its namespace the agent installs a release, runs its hook, and repairs its drift.
+    let values = json!({"hooks": [{"name": "prepare", "event": "pre-install"}]});
+    let mut web = site.app("web", "1.0.0", &values);
     web["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
     hub.apply(&web);
     hub.wait("profile/web", "healthy");
-    cluster.request("DELETE", &site.path("configmaps/web"), &Value::Null);
+    site.cluster
+        .request("DELETE", &site.path("configmaps/web"), &Value::Null);
     eventually(|| site.get("configmaps/web"), Value::is_object);
 
+    // A release in another namespace is blocked, and its message names the value to change.
     let mut elsewhere = site.app("elsewhere", "1.0.0", &json!({}));
     elsewhere["spec"]["helmCharts"][0]["releaseNamespace"] = "default".into();
     hub.apply(&elsewhere);
@@ -67,11 +63,18 @@ fn an_agent_without_cluster_wide_rights_works_in_its_namespaces_and_names_what_i
         hub.await_state("elsewhere", "Blocked"),
         "namespace default; add it to rbac.namespaces",
     );
-    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": unique("wide")}});
+
+    // A release with a cluster-scoped object fails before any of its objects is created.
+    let role = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": unique("wide")},
+    });
     hub.apply(&site.app("wide", "1.0.0", &json!({"extra": [role.to_string()]})));
     assert_contains(hub.await_state("wide", "Failed"), "is forbidden");
     assert!(site.get("configmaps/wide").is_null());
 
+    // All three can be removed.
     hub.run("delete profile web elsewhere wide").ok();
     eventually(|| hub.items("releases"), Vec::is_empty);
     assert!(site.get("deployments/web").is_null());

@@ -1,102 +1,103 @@
-//! Probes, metrics, logs and `status`.
+//! Tests of what the agent shows about itself: probes, metrics, logs and `towline status`.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use super::*;
 
-/// The whole answer, or nothing if there is none.
-fn fetch(address: SocketAddr, path: &str) -> String {
-    let mut answer = String::new();
+/// Returns the whole response with its status line, or an empty string if nothing answers.
+fn http_get(address: SocketAddr, path: &str) -> String {
+    let mut response = String::new();
     _ = TcpStream::connect(address).and_then(|mut stream| {
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
-        stream.read_to_string(&mut answer)
+        stream.read_to_string(&mut response)
     });
-    answer
+    response
 }
 
 #[test]
 fn readiness_needs_the_api_server_and_not_the_hub() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
-    let address = own_address();
-    let socket = unique("towline-probe");
-    let (proxy, kubeconfig) = site.cluster.behind_proxy();
-    proxy.hang();
-    let old_pod = TcpListener::bind(address).unwrap();
-    let mut command = site.command_with(&own_address().to_string(), kubeconfig.path());
-    let agent = Daemon::start(command.args([
-        "--metrics-listen",
-        &address.to_string(),
-        "--probe-socket",
-        &socket,
-    ]));
+    let metrics_address = own_address();
+    let probe_socket = unique("towline-probe");
     let probe = |endpoint| {
-        run(
-            towline(["probe", endpoint]).env("TOWLINE_PROBE_SOCKET", &socket),
-            b"",
-        )
+        let mut command = towline(["probe", endpoint]);
+        run(command.env("TOWLINE_PROBE_SOCKET", &probe_socket), b"")
     };
+
+    // The agent reaches neither the API server nor a hub. Its metrics port is taken, as it is by
+    // the old pod during an update on the host's network.
+    let (api_proxy, kubeconfig) = site.cluster.behind_proxy();
+    api_proxy.hang();
+    let old_pod = TcpListener::bind(metrics_address).unwrap();
+    let unreachable_hub = own_address().to_string();
+    let mut command = site.command_with(&unreachable_hub, kubeconfig.path());
+    command
+        .args(["--metrics-listen", &metrics_address.to_string()])
+        .args(["--probe-socket", &probe_socket]);
+    let agent = Daemon::start(&mut command);
+
+    // `towline probe` finds it alive but not ready. HTTP says the same once the port is free.
     agent.await_log("is in use");
     eventually(|| probe("healthz"), |outcome| outcome.code == Some(0));
     probe("readyz").fails(1, "it has not reached the API server");
     drop(old_pod);
     eventually(
-        || fetch(address, "/readyz"),
-        |answer| answer.contains(" 503 "),
+        || http_get(metrics_address, "/readyz"),
+        |response| response.contains(" 503 "),
     );
 
-    proxy.reset();
+    // The API server alone makes it ready.
+    api_proxy.reset();
     eventually(
-        || fetch(address, "/readyz"),
-        |answer| answer.contains(" 200 "),
+        || http_get(metrics_address, "/readyz"),
+        |response| response.contains(" 200 "),
     );
     probe("readyz").ok();
+
+    // Its status says why it has no link.
     let status = site.await_status(|status| {
         status["link"]["problem"]
             .as_str()
             .is_some_and(|problem| problem.contains("refused"))
     });
-    assert_eq!(
-        (&status["link"]["connected"], &status["agent"]["running"]),
-        (&json!(false), &json!(true))
-    );
+    assert_eq!(status["link"]["connected"], false);
+    assert_eq!(status["agent"]["running"], true);
     assert!(
         !status["link"]["since"].to_string().contains('.'),
         "times are in whole seconds: {status}"
     );
-    assert_contains(fetch(address, "/other"), " 404 ");
+
+    assert_contains(http_get(metrics_address, "/other"), " 404 ");
 }
 
 #[test]
-fn the_leader_exports_its_releases_and_logs_json() {
+fn only_the_leader_exports_release_metrics_and_every_log_line_is_json() {
     let hub = Hub::start(&["--log-format=json"]);
     let site = Site::of(&hub);
-    let addresses = [own_address(), own_address()];
-    let start = |at: usize| {
-        let flags = [
-            format!("--instance=pod-{at}"),
-            format!("--metrics-listen={}", addresses[at]),
-        ];
-        Daemon::start(
-            site.command(&hub.url())
-                .args(flags)
-                .env("TOWLINE_LOG_FORMAT", "json"),
-        )
+    let leader_address = own_address();
+    let standby_address = own_address();
+    let start_agent = |instance: &str, metrics_address: SocketAddr| {
+        let mut command = site.command(&hub.url());
+        command
+            .arg(format!("--instance={instance}"))
+            .arg(format!("--metrics-listen={metrics_address}"))
+            .env("TOWLINE_LOG_FORMAT", "json");
+        Daemon::start(&mut command)
     };
-    let leader = start(0);
-    hub.apply(&site.app(
-        "web",
-        "1.0.0",
-        &json!({"settings": {"password": "hunter2hunter2"}}),
-    ));
+
+    let leader = start_agent("pod-0", leader_address);
+    let values = json!({"settings": {"password": "hunter2hunter2"}});
+    hub.apply(&site.app("web", "1.0.0", &values));
     hub.wait("profile/web", "healthy");
-    let standby = start(1);
+    let standby = start_agent("pod-1", standby_address);
     standby.await_log("standing by");
 
-    let metrics = fetch(addresses[0], "/metrics");
+    // The leader exports the release and its own counters, and no values.
+    let leader_metrics = http_get(leader_address, "/metrics");
     let release = format!(r#"release_namespace="{}",release="web""#, site.namespace);
-    for line in [
+    for sample in [
         &format!(r#"release_status{{{release},profile="web",state="Applied",health="Healthy"}} 1"#),
         &format!("release_drifted{{{release}}} 0"),
         "leader 1",
@@ -105,31 +106,37 @@ fn the_leader_exports_its_releases_and_logs_json() {
         "deployments_total 1",
         "failures_total 0",
     ] {
-        assert_contains(&metrics, &format!("\ntowline_agent_{line}\n"));
+        assert_contains(&leader_metrics, &format!("\ntowline_agent_{sample}\n"));
     }
-    let idle = eventually(
-        || fetch(addresses[1], "/metrics"),
+    assert!(!leader_metrics.contains("hunter2"));
+
+    // The standby exports no release.
+    let standby_metrics = eventually(
+        || http_get(standby_address, "/metrics"),
         |metrics| metrics.contains("\ntowline_agent_leader 0\n"),
     );
-    assert!(!idle.contains("release_status") && !metrics.contains("hunter2"));
+    assert!(!standby_metrics.contains("release_status"));
 
-    let mut refused = Daemon::start(
-        site.command(&hub.url())
-            .args(["--log-format=json", "--metrics-listen=nonsense"]),
-    );
-    assert_eq!(refused.await_exit(), Some(1));
-    let logs = [hub.log(), leader.log(), refused.log()].concat();
-    let lines = Vec::from_iter(
-        logs.lines()
-            .map(|line| serde_json::from_str::<Value>(line).unwrap()),
-    );
+    // A third agent has a bad flag, and exits.
+    let mut command = site.command(&hub.url());
+    command.args(["--log-format=json", "--metrics-listen=nonsense"]);
+    let mut misconfigured = Daemon::start(&mut command);
+    assert_eq!(misconfigured.await_exit(), Some(1));
+
+    // Every line that the three have logged is JSON, even that fatal error.
+    let logs = [hub.log(), leader.log(), misconfigured.log()].concat();
+    let lines: Vec<Value> = logs
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     let applied = lines
         .iter()
         .find(|line| line["message"] == "applied app 1.0.0")
         .unwrap();
+    assert_eq!(applied["level"], "INFO");
     assert_eq!(
-        (&applied["level"], &applied["span"]["release"]),
-        (&json!("INFO"), &json!(format!("{}/web", site.namespace)))
+        applied["span"]["release"],
+        format!("{}/web", site.namespace)
     );
     assert_contains(
         &lines.last().unwrap()["message"],
@@ -138,30 +145,33 @@ fn the_leader_exports_its_releases_and_logs_json() {
 }
 
 #[test]
-fn status_shows_the_site_and_does_not_vouch_for_an_agent_that_is_gone() {
+fn status_shows_the_site_and_gives_health_as_unknown_once_the_agent_is_gone() {
     let mut hub = Hub::start(&[]);
     let site = Site::of(&hub);
     site.run("status")
         .fails(1, "no agent is running in the namespace");
+
+    // With an agent, the status agrees with the hub.
     let agent = Daemon::start(site.command(&hub.url()).arg("--lease-interval=2s"));
     hub.apply(&site.app("web", "1.0.0", &json!({})));
     let status = site.await_status(|status| status["releases"][0]["health"] == "Healthy");
-    let known = &hub.get("cluster edge")["status"];
-    assert_eq!(
-        (&status["keyFingerprint"], &status["assignment"]),
-        (&known["keyFingerprint"], &known["assignment"])
-    );
+    let status_at_hub = &hub.get("cluster edge")["status"];
+    assert_eq!(status["keyFingerprint"], status_at_hub["keyFingerprint"]);
+    assert_eq!(status["assignment"], status_at_hub["assignment"]);
+
+    // Its text form shows the link, and a row for the release.
     let text = site.run("status").ok();
     assert_contains(&text, &format!("connected to {}", hub.url()));
-    assert_contains(
-        text.split_whitespace().collect::<Vec<_>>().join(" "),
-        "web web 1.0.0 Applied Healthy",
-    );
+    let words: Vec<_> = text.split_whitespace().collect();
+    assert_contains(words.join(" "), "web web 1.0.0 Applied Healthy");
 
+    // Losing the hub does not change the release's health.
     hub.process = None;
     site.await_status(|status| {
         status["link"]["connected"] == false && status["releases"][0]["health"] == "Healthy"
     });
+
+    // Losing the agent does, since nothing watches the release any more.
     drop(agent);
     let status = site.await_status(|status| status["agent"]["running"] == false);
     assert_eq!(status["releases"][0]["health"], "Unknown");
