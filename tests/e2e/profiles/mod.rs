@@ -1,4 +1,7 @@
-//! The fields of a profile beyond one chart with fixed values.
+//! Tests of the fields of a profile that go beyond one chart with fixed values.
+//!
+//! Each module covers one group of fields, and this file holds the helpers that they share. Most
+//! tests build a profile with [`web_profile`], and then add the fields that they are about.
 
 mod classifiers;
 mod inputs;
@@ -12,48 +15,61 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn fleet() -> (Hub, Site, Daemon) {
+/// Starts a hub that has the test chart, and an agent for the cluster `edge`, labelled `env=fv`.
+fn start_hub_and_agent() -> (Hub, Site, Daemon) {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
     let agent = site.start(&hub.url());
     (hub, site, agent)
 }
 
-/// The test chart as the release `web`, with more fields in its entry and in the profile's spec.
-fn web(site: &Site, entry: &Value, spec: &Value) -> Value {
-    with(
-        &profile(
-            "web",
-            &[with(&site.entry("app", "1.0.0", "web", &json!({})), entry)],
-        ),
-        &json!({"spec": spec}),
-    )
+/// A profile `web` that installs version 1.0.0 of the test chart as the release `web`.
+fn web_profile(site: &Site) -> Value {
+    site.app("web", "1.0.0", &json!({}))
 }
 
+/// Merges `fields` into the profile's `spec`.
+fn with_spec(profile: Value, fields: Value) -> Value {
+    with(&profile, &json!({"spec": fields}))
+}
+
+/// Merges `fields` into the first entry of the profile's `helmCharts`.
+fn with_chart_fields(mut profile: Value, fields: Value) -> Value {
+    let entry = &mut profile["spec"]["helmCharts"][0];
+    *entry = with(entry, &fields);
+    profile
+}
+
+/// Marks a ConfigMap or a Secret at the hub as a template, which is rendered for each cluster.
+fn as_template(mut source: Value) -> Value {
+    source["metadata"]["annotations"] = json!({"projectsveltos.io/template": "ok"});
+    source
+}
+
+/// A ConfigMap for the namespace of the site's releases, with one key, `value`.
 fn config_map(site: &Site, name: &str, value: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": site.namespace}, "data": {"value": value}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": name, "namespace": site.namespace},
+        "data": {"value": value},
+    })
 }
 
-/// A profile that deploys the ConfigMap of its own name.
-fn listing(name: &str, spec: &Value) -> Value {
-    with(
-        &profile(name, &[]),
-        &json!({"spec": with(&json!({"policyRefs": [{"kind": "ConfigMap", "name": name}]}), spec)}),
-    )
+/// Creates an object in a collection such as `configmaps`, and its namespace if that is missing.
+fn create(site: &Site, collection: &str, object: &Value) {
+    let namespace = json!({"metadata": {"name": site.namespace}});
+    _ = site
+        .cluster
+        .try_request("POST", "/api/v1/namespaces", &namespace);
+    site.cluster.request("POST", &site.path(collection), object);
 }
 
-fn create(site: &Site, resource: &str, object: &Value) {
-    _ = site.cluster.try_request(
-        "POST",
-        "/api/v1/namespaces",
-        &json!({"metadata": {"name": site.namespace}}),
-    );
-    site.cluster.request("POST", &site.path(resource), object);
+/// `resource` is like `deployments/web`, in the namespace of the site's releases.
+fn exists(site: &Site, resource: &str) -> bool {
+    site.get(resource).is_object()
 }
 
-fn templated(source: &Value) -> Value {
-    with(
-        source,
-        &json!({"metadata": {"annotations": {"projectsveltos.io/template": "ok"}}}),
-    )
+fn uid(site: &Site, resource: &str) -> Value {
+    site.get(resource)["metadata"]["uid"].take()
 }

@@ -1,82 +1,122 @@
-//! Charts that the real cosign has signed, in a real registry.
+//! Tests of `signatureVerification`, with charts that the real cosign signs in a real registry.
 
+use std::path::Path;
 use std::process::Command;
 
 use super::*;
+
+/// Runs `helm` or `cosign` in `folder`, which is also its home. `line` is split at spaces.
+#[track_caller]
+fn run_tool(folder: &Path, program: &str, line: &str) {
+    let mut command = Command::new(program);
+    command
+        .args(line.split(' '))
+        .current_dir(folder)
+        .env("HOME", folder)
+        .env("COSIGN_PASSWORD", "")
+        // Any request that is not for loopback goes to a closed port.
+        .env("HTTPS_PROXY", format!("http://{}", own_address()))
+        .env("NO_PROXY", "127.0.0.0/8");
+    run(&mut command, b"").ok();
+}
+
+/// With the first two of these flags, cosign calls no service on the internet.
+const SIGN_FLAGS: &str =
+    "--use-signing-config=false --tlog-upload=false --allow-http-registry --yes";
+
+struct SignatureCase {
+    version: &'static str,
+    /// The key and the format with which cosign signs, or `None` for an unsigned chart.
+    signing_flags: Option<&'static str>,
+    /// A part of the hub's refusal, or `None` if the chart must be accepted.
+    refusal: Option<&'static str>,
+}
+
+/// The profile trusts the key `ours`. cosign has an old and a new format of signature.
+const CASES: [SignatureCase; 5] = [
+    SignatureCase {
+        version: "1.0.0",
+        signing_flags: Some("--key ours.key --new-bundle-format=false"),
+        refusal: None,
+    },
+    SignatureCase {
+        version: "2.0.0",
+        signing_flags: Some("--key ours.key --new-bundle-format=true"),
+        refusal: None,
+    },
+    SignatureCase {
+        version: "3.0.0",
+        signing_flags: Some("--key theirs.key --new-bundle-format=false"),
+        refusal: Some("no cosign signature on it is by the key"),
+    },
+    SignatureCase {
+        version: "4.0.0",
+        signing_flags: Some("--key theirs.key --new-bundle-format=true"),
+        refusal: Some("no cosign signature on it is by the key"),
+    },
+    SignatureCase {
+        version: "5.0.0",
+        signing_flags: None,
+        refusal: Some("it has no cosign signature"),
+    },
+];
 
 #[test]
 fn only_a_chart_that_the_key_has_signed_is_assigned() {
     let hub = Hub::start(&[]);
     let registry = Registry::plain(own_address());
-    let folder = tempfile::tempdir().unwrap();
-    let tool = |program: &str, line: &str| {
-        let mut command = Command::new(program);
-        // Anything but loopback goes to a closed port.
-        command
-            .env("HTTPS_PROXY", format!("http://{}", own_address()))
-            .env("NO_PROXY", "127.0.0.0/8");
-        run(
-            command
-                .args(line.split(' '))
-                .current_dir(&folder)
-                .env("HOME", folder.path())
-                .env("COSIGN_PASSWORD", ""),
-            b"",
-        )
-        .ok()
-    };
-    ["ours", "theirs"].iter().for_each(|name| {
-        _ = tool(
-            "cosign",
-            &format!("generate-key-pair --output-key-prefix {name}"),
-        )
-    });
-    let cases = [
-        ("1.0.0", Some("ours.key --new-bundle-format=false"), ""),
-        ("2.0.0", Some("ours.key --new-bundle-format=true"), ""),
-        (
-            "3.0.0",
-            Some("theirs.key --new-bundle-format=false"),
-            "no cosign signature on it is by the key",
-        ),
-        (
-            "4.0.0",
-            Some("theirs.key --new-bundle-format=true"),
-            "no cosign signature on it is by the key",
-        ),
-        ("5.0.0", None, "it has no cosign signature"),
-    ];
-    let key = std::fs::read_to_string(folder.path().join("ours.pub")).unwrap();
-    hub.apply(&secret("key", &json!({"cosign.pub": key})));
+    let temporary = tempfile::tempdir().unwrap();
+    let folder = temporary.path();
+
+    // cosign makes two key pairs, and the hub gets the public key of one.
+    run_tool(
+        folder,
+        "cosign",
+        "generate-key-pair --output-key-prefix ours",
+    );
+    run_tool(
+        folder,
+        "cosign",
+        "generate-key-pair --output-key-prefix theirs",
+    );
+    let public_key = std::fs::read_to_string(folder.join("ours.pub")).unwrap();
+    hub.apply(&secret("key", &json!({"cosign.pub": public_key})));
     hub.run("cluster create edge --offline --label env=fv").ok();
-    for (version, signing, refusal) in cases {
-        std::fs::write(folder.path().join("chart.tgz"), app(version)).unwrap();
-        tool(
+
+    for SignatureCase {
+        version,
+        signing_flags,
+        refusal,
+    } in CASES
+    {
+        // The chart is pushed to the registry, and perhaps signed there.
+        std::fs::write(folder.join("chart.tgz"), app(version)).unwrap();
+        run_tool(
+            folder,
             "helm",
             &format!("push chart.tgz {} --plain-http", registry.url()),
         );
-        // With these two, it asks no service on the internet.
-        let flags = "--use-signing-config=false --tlog-upload=false --allow-http-registry --yes";
-        signing.inspect(|signing| {
-            _ = tool(
+        if let Some(flags) = signing_flags {
+            let reference = format!("{}/charts/app:{version}", registry.address);
+            run_tool(
+                folder,
                 "cosign",
-                &format!(
-                    "sign {flags} --key {signing} {}/charts/app:{version}",
-                    registry.address
-                ),
-            )
-        });
-        // A copy that was never checked must not stand in.
-        hub.run_with(
-            &format!("chart push - --repository {}", registry.url()),
-            &app(version),
-        )
-        .ok();
+                &format!("sign {SIGN_FLAGS} {flags} {reference}"),
+            );
+        }
 
-        let mut profile = wanting("web", &registry.url(), "app", version);
-        let checked = json!({"registryCredentialsConfig": {"plainHTTP": true}, "signatureVerification": {"provider": "PublicKey", "secretRef": {"name": "key"}}});
-        profile["spec"]["helmCharts"][0] = with(&profile["spec"]["helmCharts"][0], &checked);
-        hub.apply(&profile);
+        // The hub also gets a copy that was never verified, which it must not use.
+        let push = format!("chart push - --repository {}", registry.url());
+        hub.run_with(&push, &app(version)).ok();
+
+        let verification = json!({
+            "registryCredentialsConfig": {"plainHTTP": true},
+            "signatureVerification": {"provider": "PublicKey", "secretRef": {"name": "key"}},
+        });
+        hub.apply(&with_chart_fields(
+            wanting("web", &registry.url(), "app", version),
+            verification,
+        ));
         let release = eventually(
             || hub.get("release web"),
             |release| {
@@ -85,11 +125,13 @@ fn only_a_chart_that_the_key_has_signed_is_assigned() {
                     .contains("is fetching")
             },
         );
-        assert_contains(&release["status"]["message"], refusal);
-        assert_eq!(
-            release["spec"]["digest"] != "",
-            refusal.is_empty(),
-            "{release}"
-        );
+
+        // The release has the digest of a chart only if that chart was accepted.
+        if let Some(refusal) = refusal {
+            assert_contains(&release["status"]["message"], refusal);
+            assert_eq!(release["spec"]["digest"], "", "{release}");
+        } else {
+            assert_ne!(release["spec"]["digest"], "", "{release}");
+        }
     }
 }
