@@ -1,66 +1,80 @@
-//! One image for every site, and boxes that are replaced.
+//! Tests of sites that enrol with a shared token and wait for an operator's approval, as they do
+//! when they all start from one disk image.
 
 use tonic::Code;
-use towline_link::trust::PrivateKey;
 
 use super::*;
 
+/// The fingerprint of the first key that waits for approval under this name, or null.
+fn applicant_fingerprint(hub: &Hub, cluster: &str) -> Value {
+    hub.get(&format!("cluster {cluster}"))["status"]["awaitingApproval"][0]["keyFingerprint"].take()
+}
+
 #[test]
-fn a_site_from_an_image_waits_for_approval_and_its_replacement_gets_everything() {
+fn a_new_site_waits_for_approval_and_a_replacement_gets_its_labels_and_releases() {
     let hub = Hub::start(&[]);
     hub.push(&app("1.0.0"));
-    let token = hub.token("--approval manual --uses 10 --label env=fv");
-    let site = Site::new(Cluster::first(), "shop-17", token.clone());
+    let shared_token = hub.token("--approval manual --uses 10 --label env=fv");
+    let site = Site::new(Cluster::first(), "shop-17", shared_token.clone());
     hub.apply(&site.app("web", "1.0.0", &json!({})));
-    let agent = Daemon::start(site.command(&hub.url()).arg("--keep-cluster-name"));
+    let start_agent =
+        |site: &Site| Daemon::start(site.command(&hub.url()).arg("--keep-cluster-name"));
+
+    // The site waits. Both sides show its key's fingerprint, so that an operator can compare them.
+    let agent = start_agent(&site);
     let status = site.await_status(|status| {
         status["link"]["problem"]
             .to_string()
             .contains("waits for approval")
     });
-    let key = status["keyFingerprint"].as_str().unwrap();
-    agent.await_log(key);
+    let fingerprint = status["keyFingerprint"].as_str().unwrap();
+    agent.await_log(fingerprint);
     assert_contains(
         hub.run("get clusters").ok(),
-        &format!("a site with the key {key} waits for approval"),
+        &format!("a site with the key {fingerprint} waits for approval"),
     );
-    assert_eq!(
-        hub.get("cluster shop-17")["status"]["awaitingApproval"][0]["keyFingerprint"],
-        key
-    );
+    assert_eq!(applicant_fingerprint(&hub, "shop-17"), fingerprint);
+
+    // Until it is approved, it is not connected and gets nothing.
     hub.run("wait cluster/shop-17 --for=connected --timeout 0")
         .fails(1, "towline cluster approve shop-17");
-    assert!(hub.items("releases").is_empty() && site.chunks().is_empty());
+    assert!(hub.items("releases").is_empty());
+    assert!(site.chunks().is_empty());
 
-    // Another node leads, and would call the cluster by its own name.
+    // Another node becomes the leader. It is given its own name, but keeps the cluster's first one.
     agent.stop();
     let mut other_node = Site {
         name: "node-2",
         namespace: String::new(),
         state_namespace: site.state_namespace.clone(),
-        token,
+        token: shared_token,
         ..site
     };
-    let start = |site: &Site| Daemon::start(site.command(&hub.url()).arg("--keep-cluster-name"));
-    let agent = start(&other_node);
+    let agent = start_agent(&other_node);
     agent.await_log("towline cluster approve shop-17");
+
+    // An operator approves the site, after one typo, and it gets its release.
     hub.run("cluster approve shop-71")
         .fails(1, "did you mean \"shop-17\"?");
-    assert_contains(hub.run("cluster approve shop-17").ok(), key);
+    assert_contains(hub.run("cluster approve shop-17").ok(), fingerprint);
     hub.wait("profile/web", "healthy");
     hub.run("label cluster shop-17 ring=canary").ok();
+
+    // After a restart it is still the same cluster.
     agent.stop();
-    let agent = start(&other_node);
+    let agent = start_agent(&other_node);
     agent.await_log("connected to the hub");
     assert_eq!(hub.items("clusters").len(), 1);
 
-    let token = hub.run("cluster reset shop-17").ok().trim().to_owned();
+    // A reset revokes the old key, and prints a token for new hardware. The replacement gets the
+    // cluster's release, labels and events.
+    let reset_token = hub.run("cluster reset shop-17").ok().trim().to_owned();
     agent.await_log("no longer accepts this identity");
     let replacement = Site {
         namespace: site.namespace.clone(),
-        ..Site::new(Cluster::second(), "shop-17", token)
+        ..Site::new(Cluster::second(), "shop-17", reset_token)
     };
-    let _agent = replacement.start(&hub.url());
+    let _replacement_agent = replacement.start(&hub.url());
     hub.wait("profile/web", "healthy");
     assert_eq!(replacement.history("web"), ["1 deployed"]);
     assert_eq!(
@@ -69,91 +83,106 @@ fn a_site_from_an_image_waits_for_approval_and_its_replacement_gets_everything()
     );
     assert_contains(hub.run("get events shop-17").ok(), "AwaitingApproval");
 
-    // The old box asks again, and shows the key that waits, not the one that was revoked.
+    // The old site applies again. Its status shows the key that waits, and not the revoked one.
     agent.stop();
     other_node.token = hub.token("--approval manual");
-    let _agent = start(&other_node);
-    let waiting =
-        || hub.get("cluster shop-17")["status"]["awaitingApproval"][0]["keyFingerprint"].clone();
-    let new_key = eventually(waiting, Value::is_string);
-    site.await_status(|status| status["keyFingerprint"] == new_key);
+    let _agent = start_agent(&other_node);
+    let new_fingerprint = eventually(|| applicant_fingerprint(&hub, "shop-17"), Value::is_string);
+    site.await_status(|status| status["keyFingerprint"] == new_fingerprint);
 }
 
 #[test]
-fn rivals_for_a_name_are_told_apart_by_key_and_the_queue_is_bounded() {
+fn applicants_for_one_name_are_told_apart_by_key_and_their_number_is_limited() {
     let postgres = Postgres::start();
-    for database in [None, Some(format!("--database-url={}", postgres.url()))] {
-        let hub = Hub::start(&Vec::from_iter(
-            database.as_deref().into_iter().chain(["--max-waiting=3"]),
-        ));
-        let _crowd = Crowd::of(&hub, &[hub.url()], 1);
-        let token = hub.token("--approval manual --uses 2 --label env=image --label new=yes");
-        let keys = [(); 5].map(|()| PrivateKey::generate().unwrap());
-        let code = |name, index: usize| {
-            hub.enrol(&token, name, &keys[index])
-                .map_or_else(|status| status.code(), |_| Code::Ok)
-        };
-        let print = |index: usize| keys[index].public().unwrap().fingerprint();
-        assert_eq!(
-            [code("a", 0), code("a", 1), code("site-0", 2), code("a", 0)],
-            [Code::FailedPrecondition; 4]
-        );
-        assert_eq!(code("b", 3), Code::ResourceExhausted);
+    check_competing_applicants(&Hub::start(&["--max-waiting=3"]));
 
-        hub.run("cluster approve a")
-            .fails(1, "choose one with --key");
-        hub.run(&format!(
-            "cluster approve a --key {}",
-            &print(1).hex()[..12]
-        ))
+    let database = format!("--database-url={}", postgres.url());
+    check_competing_applicants(&Hub::start(&[&database, "--max-waiting=3"]));
+}
+
+/// The hub must let at most three applicants wait.
+fn check_competing_applicants(hub: &Hub) {
+    const WAITING: Code = Code::FailedPrecondition;
+
+    // A simulated agent is already connected as `site-0`.
+    let _crowd = Crowd::of(hub, &[hub.url()], 1);
+    let token = hub.token("--approval manual --uses 2 --label env=image --label new=yes");
+    let enrol = |name, key: &PrivateKey| match hub.enrol(&token, name, key) {
+        Ok(_) => Code::Ok,
+        Err(status) => status.code(),
+    };
+    let fingerprint = |key: &PrivateKey| key.public().unwrap().fingerprint();
+    let first_for_a = new_key();
+    let second_for_a = new_key();
+    let for_site_0 = new_key();
+    let for_b = new_key();
+
+    // Three applicants fill the queue. One of them may ask again, but a fourth is refused.
+    assert_eq!(enrol("a", &first_for_a), WAITING);
+    assert_eq!(enrol("a", &second_for_a), WAITING);
+    assert_eq!(enrol("site-0", &for_site_0), WAITING);
+    assert_eq!(enrol("a", &first_for_a), WAITING);
+    assert_eq!(enrol("b", &for_b), Code::ResourceExhausted);
+
+    // With two applicants for `a`, the operator picks one by the start of its fingerprint, and
+    // rejects the other.
+    hub.run("cluster approve a")
+        .fails(1, "choose one with --key");
+    let prefix = &fingerprint(&second_for_a).hex()[..12];
+    hub.run(&format!("cluster approve a --key {prefix}")).ok();
+    hub.run("cluster reject a").ok();
+    assert_eq!(enrol("a", &first_for_a), Code::PermissionDenied);
+    assert_eq!(enrol("a", &second_for_a), Code::Ok);
+
+    // The queue now has room for `b`. Replacing the connected `site-0` needs the applicant's key.
+    hub.run("cluster approve site-0")
+        .fails(1, "another site is connected as site-0");
+    assert_eq!(enrol("b", &for_b), WAITING);
+    hub.run("cluster approve site-0 b --key x")
+        .fails(1, "with that key");
+    let new_fingerprint = fingerprint(&for_site_0).to_string();
+    hub.run(&format!("cluster approve site-0 --key {new_fingerprint}"))
         .ok();
-        hub.run("cluster reject a").ok();
-        assert_eq!(
-            [code("a", 0), code("a", 1)],
-            [Code::PermissionDenied, Code::Ok]
-        );
+    assert_eq!(
+        hub.get("cluster site-0")["status"]["keyFingerprint"],
+        new_fingerprint
+    );
 
-        hub.run("cluster approve site-0")
-            .fails(1, "another site is connected as site-0");
-        assert_eq!(code("b", 3), Code::FailedPrecondition);
-        hub.run("cluster approve site-0 b --key x")
-            .fails(1, "with that key");
-        hub.run(&format!("cluster approve site-0 --key {}", print(2)))
-            .ok();
-        assert_eq!(
-            hub.get("cluster site-0")["status"]["keyFingerprint"],
-            print(2).to_string()
-        );
-        let labels = |name: &str| {
-            ["env", "new"]
-                .map(|key| hub.get(&format!("cluster {name}"))["metadata"]["labels"][key].take())
-        };
-        assert_eq!(
-            json!([labels("a"), labels("site-0")]),
-            json!([["image", "yes"], ["fv", null]])
-        );
-        hub.run("cluster approve b").fails(1, "has no uses left");
-        hub.run(&format!("token revoke {token}")).ok();
-        hub.run("get cluster b").fails(1, "not found");
-    }
+    // The new cluster has the token's labels, while the replaced one keeps its own.
+    let labels = hub.get("cluster a")["metadata"]["labels"].take();
+    assert_eq!(labels["env"], "image");
+    assert_eq!(labels["new"], "yes");
+    let labels = hub.get("cluster site-0")["metadata"]["labels"].take();
+    assert_eq!(labels["env"], "fv");
+    assert_eq!(labels["new"], Value::Null);
+
+    // Those two approvals have used the token up. Revoking it drops its last applicant.
+    hub.run("cluster approve b").fails(1, "has no uses left");
+    hub.run(&format!("token revoke {token}")).ok();
+    hub.run("get cluster b").fails(1, "not found");
 }
 
 #[test]
-fn a_flood_of_enrolments_is_turned_away_and_holds_up_no_other_token() {
+fn enrolments_with_one_token_are_rate_limited_without_affecting_other_tokens() {
     let hub = Hub::start(&["--enrolment-rate=1"]);
-    let leaked = hub.token("--approval manual");
-    let stranger = hub.token("");
-    let stranger = stranger.replacen(stranger.split('.').nth(1).unwrap(), "000000000000", 1);
-    for token in [leaked, stranger] {
+    let leaked_token = hub.token("--approval manual");
+
+    // The second part of a token is its ID. With another ID, the hub does not know the token.
+    let genuine_token = hub.token("");
+    let id = genuine_token.split('.').nth(1).unwrap();
+    let unknown_token = genuine_token.replacen(id, "000000000000", 1);
+
+    // Repeated attempts with either token reach the limit, whose message names the flag.
+    for token in [leaked_token, unknown_token] {
         let attempt = || {
-            hub.enrol(&token, &unique("shop"), &PrivateKey::generate().unwrap())
+            hub.enrol(&token, &unique("shop"), &new_key())
                 .map(drop)
                 .unwrap_err()
         };
-        assert_contains(
-            eventually(attempt, |status| status.code() == Code::ResourceExhausted).message(),
-            "--enrolment-rate",
-        );
+        let refusal = eventually(attempt, |status| status.code() == Code::ResourceExhausted);
+        assert_contains(refusal.message(), "--enrolment-rate");
     }
+
+    // Another token still works at once.
     hub.enrol_new("honest");
 }

@@ -1,111 +1,115 @@
-//! The guard on removals, through every way that a change can reach the hub.
-
-use towline_link::trust::PrivateKey;
+//! Tests of the hub's guard on removals, which stops a mistake from uninstalling releases.
+//!
+//! They try each way in which a change can reach the hub: a label, a manifest, a token, a site's
+//! report, an undo and a source of manifests. In these tests `env=vf` is a typo for `env=fv`, which
+//! the profiles select.
 
 use super::*;
 
-const PODS: &str = "{apiVersion: v1, kind: Pod, metadata: {name: one}}\n---\n{apiVersion: v1, kind: Pod, metadata: {name: two}}";
+const POD_ONE: &str = "{apiVersion: v1, kind: Pod, metadata: {name: one}}";
+const POD_TWO: &str = "{apiVersion: v1, kind: Pod, metadata: {name: two}}";
 
-/// With the clusters `shop-0`, `shop-1` and so on, which have enrolled and never connect.
-fn hub_with(clusters: usize) -> Hub {
+fn both_pods() -> String {
+    format!("{POD_ONE}\n---\n{POD_TWO}")
+}
+
+/// Starts a hub with the clusters `shop-0`, `shop-1` and so on, which enrol but never connect.
+fn start_hub_with_clusters(count: usize) -> Hub {
     let hub = Hub::start(&[]);
     hub.push(&app("1.0.0"));
-    let token = hub.token(&format!("--label env=fv --uses {clusters}"));
-    for index in 0..clusters {
-        hub.enrol(
-            &token,
-            &format!("shop-{index}"),
-            &PrivateKey::generate().unwrap(),
-        )
-        .unwrap();
+    let token = hub.token(&format!("--label env=fv --uses {count}"));
+    for index in 0..count {
+        hub.enrol(&token, &format!("shop-{index}"), &new_key())
+            .unwrap();
     }
     hub
 }
 
-fn listing(name: &str, releases: &[&str]) -> Value {
-    let entry = |release: &&str| {
-        wanting(release, REPOSITORY, "app", "1.0.0")["spec"]["helmCharts"][0].take()
-    };
-    profile(name, &Vec::from_iter(releases.iter().map(entry)))
+/// A profile with a release of the test chart for each of these names, in the namespace `ns`.
+fn profile_with_releases(name: &str, releases: &[&str]) -> Value {
+    let entries: Vec<_> = releases
+        .iter()
+        .map(|release| app_profile(release)["spec"]["helmCharts"][0].take())
+        .collect();
+    profile(name, &entries)
 }
 
-fn plain(name: &str, reference: &Value) -> Value {
-    with(
-        &listing(name, &[]),
-        &json!({"spec": {"policyRefs": [reference]}}),
-    )
+/// A profile with no chart, and one entry in `policyRefs`.
+fn profile_with_manifests(name: &str, reference: Value) -> Value {
+    let mut profile = profile(name, &[]);
+    profile["spec"]["policyRefs"] = json!([reference]);
+    profile
 }
 
-fn cluster(name: &str, metadata: &Value) -> Value {
-    with(
-        &json!({"apiVersion": "towline.dev/v1", "kind": "Cluster", "metadata": {"name": name}}),
-        &json!({"metadata": metadata}),
-    )
+/// A ConfigMap for the hub. It holds the manifests of empty ConfigMaps with these names, which are
+/// for the site's namespace.
+fn manifests_source(site: &Site, name: &str, config_maps: &[&str]) -> Value {
+    let mut manifests = String::new();
+    for config_map in config_maps {
+        let metadata = format!("{{name: {config_map}, namespace: {}}}", site.namespace);
+        manifests += &format!("---\n{{apiVersion: v1, kind: ConfigMap, metadata: {metadata}}}\n");
+    }
+    source("ConfigMap", name, manifests)
 }
 
-fn apply(hub: &Hub, flags: &str, manifests: &Value) -> Outcome {
-    hub.run_with(
-        format!("apply -f - {flags}").trim(),
-        manifests.to_string().as_bytes(),
-    )
-}
-
-/// What a command that succeeds says on stderr.
+/// Asserts that the command has succeeded, and returns its standard error, where it lists removals.
 #[track_caller]
-fn said(outcome: Outcome) -> String {
+fn notices(outcome: Outcome) -> String {
     assert_eq!(outcome.code, Some(0), "{outcome:#?}");
     outcome.stderr
 }
 
-/// The releases that are assigned, and that have no order to uninstall.
-fn assigned(hub: &Hub, name: &str) -> usize {
-    let is_assigned = |release: &&Value| {
-        release["metadata"]["name"] == name && release["status"]["state"] != "Removing"
-    };
-    hub.items("releases").iter().filter(is_assigned).count()
+/// The number of clusters that have this release, with no order to uninstall it.
+fn count_assigned(hub: &Hub, release_name: &str) -> usize {
+    hub.items("releases")
+        .iter()
+        .filter(|release| release["metadata"]["name"] == release_name)
+        .filter(|release| release["status"]["state"] != "Removing")
+        .count()
 }
 
 #[test]
 fn a_label_uninstalls_nothing_until_it_is_confirmed() {
-    let hub = hub_with(2);
-    hub.apply(&listing("web", &["web"]));
+    let hub = start_hub_with_clusters(2);
+    hub.apply(&app_profile("web"));
+
+    // A harmless label needs no confirmation. One that would uninstall a release is refused.
     hub.run("label cluster shop-0 ring=canary").ok();
     hub.run("label cluster shop-0 env=vf")
         .fails(1, "ns/web of profile/web, on shop-0");
+
+    // A dry run shows the removal. Neither it nor the refused command has changed anything.
     assert_eq!(
         hub.run("label cluster shop-0 env- --dry-run").ok(),
-        "cluster/shop-0 labelled (dry run)\n1 cluster (shop-0) would lose ns/web (app 1.0.0) of profile/web\n"
+        "cluster/shop-0 labelled (dry run)\n\
+         1 cluster (shop-0) would lose ns/web (app 1.0.0) of profile/web\n"
     );
-    assert_eq!(
-        (
-            assigned(&hub, "web"),
-            hub.get("cluster shop-0")["metadata"]["labels"]["env"].take()
-        ),
-        (2, json!("fv"))
-    );
-    assert_contains(
-        said(hub.run("label cluster shop-0 env=vf --yes")),
-        "ns/web of profile/web, on shop-0",
-    );
+    assert_eq!(count_assigned(&hub, "web"), 2);
+    assert_eq!(hub.get("cluster shop-0")["metadata"]["labels"]["env"], "fv");
 
+    // With `--yes` the label is set, and the removal is listed.
+    let confirmed = hub.run("label cluster shop-0 env=vf --yes");
+    assert_contains(notices(confirmed), "ns/web of profile/web, on shop-0");
+
+    // A paused cluster needs the confirmation too. Its removal happens when it is resumed.
     hub.run("pause cluster shop-1").ok();
     hub.run("label cluster shop-1 env=vf")
         .fails(1, "once the rollout or the pause lets it");
     hub.run("label cluster shop-1 env=vf --yes").ok();
-    assert_contains(
-        said(hub.run("resume cluster shop-1")),
-        "ns/web of profile/web, on shop-1",
-    );
-    assert_eq!(assigned(&hub, "web"), 0);
+    let resumed = hub.run("resume cluster shop-1");
+    assert_contains(notices(resumed), "ns/web of profile/web, on shop-1");
+    assert_eq!(count_assigned(&hub, "web"), 0);
 }
 
 #[test]
-fn a_profile_that_stands_still_hides_no_wrong_label() {
-    let hub = hub_with(1);
+fn a_label_needs_confirmation_even_while_the_profile_is_paused_or_in_dry_run_mode() {
+    let hub = start_hub_with_clusters(1);
     let paused = json!({"metadata": {"annotations": {"profile.projectsveltos.io/paused": "true"}}});
-    for standstill in [paused, json!({"spec": {"syncMode": "DryRun"}})] {
-        hub.apply(&listing("web", &["web"]));
-        hub.apply(&with(&listing("web", &["web"]), &standstill));
+    let dry_run_mode = json!({"spec": {"syncMode": "DryRun"}});
+
+    for fields in [paused, dry_run_mode] {
+        hub.apply(&app_profile("web"));
+        hub.apply(&with(&app_profile("web"), &fields));
         hub.run("label cluster shop-0 env=vf")
             .fails(1, "ns/web of profile/web, on shop-0");
         hub.run("label cluster shop-0 ring=canary").ok();
@@ -113,106 +117,92 @@ fn a_profile_that_stands_still_hides_no_wrong_label() {
 }
 
 #[test]
-fn a_cluster_manifest_is_judged_like_a_label_and_only_for_what_it_causes() {
-    let hub = hub_with(1);
-    let selector = json!({"spec": {"clusterSelector": {"matchLabels": {"ring": "a"}}}});
-    let tenant = with(
-        &listing("own", &["own"]),
-        &json!({"kind": "Profile", "metadata": {"namespace": "default"}}),
-    );
-    let profiles = json!([
-        with(&listing("web", &["web"]), &selector),
-        listing("other", &["other"]),
-        tenant
-    ]);
-    hub.apply(&profiles);
-    apply(
-        &hub,
-        "--set git",
-        &cluster("shop-0", &json!({"labels": {"ring": "a"}})),
-    )
-    .ok();
+fn a_cluster_manifest_needs_confirmation_only_for_the_removals_that_it_causes() {
+    let hub = start_hub_with_clusters(1);
+    let shop = |metadata| cluster_manifest("shop-0", metadata);
 
-    apply(
-        &hub,
-        "",
-        &cluster("shop-0", &json!({"labels": {"ring": "b"}})),
-    )
-    .fails(1, "ns/web");
-    apply(
-        &hub,
-        "",
-        &cluster(
-            "shop-0",
-            &json!({"labels": {"ring": "a"}, "namespace": "team"}),
-        ),
-    )
-    .fails(1, "ns/own");
-    apply(
-        &hub,
-        "--set git --prune",
-        &source("ConfigMap", "unrelated", ""),
-    )
-    .fails(1, "ns/web");
+    // `web` needs a label from the cluster's manifest, and `own` needs the cluster's namespace.
+    let mut web = app_profile("web");
+    web["spec"]["clusterSelector"]["matchLabels"]["ring"] = "a".into();
+    let mut own = app_profile("own");
+    own["kind"] = "Profile".into();
+    own["metadata"]["namespace"] = "default".into();
+    hub.apply(&json!([web, app_profile("other"), own]));
+    try_apply(&hub, "--set git", &shop(json!({"labels": {"ring": "a"}}))).ok();
+
+    // Changing that label or the namespace is refused.
+    let other_label = shop(json!({"labels": {"ring": "b"}}));
+    try_apply(&hub, "", &other_label).fails(1, "ns/web");
+    let other_namespace = shop(json!({"labels": {"ring": "a"}, "namespace": "team"}));
+    try_apply(&hub, "", &other_namespace).fails(1, "ns/own");
+
+    // So is losing the manifest, whether it is pruned or its set is deleted.
+    let unrelated = source("ConfigMap", "unrelated", "");
+    try_apply(&hub, "--set git --prune", &unrelated).fails(1, "ns/web");
     hub.run("delete set git").fails(1, "ns/web");
-    let harmless = cluster("shop-0", &json!({"labels": {"ring": "a", "floor": "2"}}));
-    assert_contains(
-        said(apply(&hub, "", &json!([harmless, listing("other", &[])]))),
-        "ns/other",
-    );
-    assert_eq!(assigned(&hub, "web"), 1);
+
+    // A harmless manifest needs no confirmation, even beside a profile that drops a release.
+    let harmless = shop(json!({"labels": {"ring": "a", "floor": "2"}}));
+    let applied = try_apply(&hub, "", &json!([harmless, profile("other", &[])]));
+    assert_contains(notices(applied), "ns/other");
+    assert_eq!(count_assigned(&hub, "web"), 1);
 }
 
 #[test]
-fn the_limit_is_ten_uninstalls_in_all_also_when_a_pause_or_a_rollout_puts_them_off() {
-    let hub = hub_with(4);
-    hub.apply(&listing("web", &["a", "b", "c", "d"]));
-    apply(&hub, "", &listing("web", &["a"])).fails(1, "12 releases from 4 clusters");
+fn more_than_ten_uninstalls_need_confirmation_even_if_a_pause_or_a_rollout_defers_them() {
+    let hub = start_hub_with_clusters(4);
+    hub.apply(&profile_with_releases("web", &["a", "b", "c", "d"]));
+    let only_a = profile_with_releases("web", &["a"]);
+
+    // The limit counts the releases of all clusters together, and of paused ones too.
+    try_apply(&hub, "", &only_a).fails(1, "12 releases from 4 clusters");
     hub.run("pause cluster --all").ok();
     hub.run("delete profile web")
         .fails(1, "16 releases from 4 clusters");
     hub.run("resume cluster --all").ok();
 
-    let stages = json!([{"name": "all", "approval": "Manual"}]);
-    let spec = json!({"profile": "web", "stages": stages});
-    hub.apply(&json!({"apiVersion": "towline.dev/v1", "kind": "Rollout", "metadata": {"name": "web"}, "spec": spec}));
-    apply(&hub, "", &listing("web", &["a"])).fails(1, "12 releases from 4 clusters");
-    apply(&hub, "--yes", &listing("web", &["a"])).ok();
-    assert_eq!(
-        said(apply(
-            &hub,
-            "--max-removals 0",
-            &listing("unrelated", &["other"])
-        )),
-        ""
-    );
+    // With a rollout that waits for approval, the edit is still the thing to confirm.
+    hub.apply(&json!({
+        "apiVersion": "towline.dev/v1",
+        "kind": "Rollout",
+        "metadata": {"name": "web"},
+        "spec": {"profile": "web", "stages": [{"name": "all", "approval": "Manual"}]},
+    }));
+    try_apply(&hub, "", &only_a).fails(1, "12 releases from 4 clusters");
+    try_apply(&hub, "--yes", &only_a).ok();
+
+    // The deferred removals do not count against an unrelated change.
+    let unrelated = profile_with_releases("unrelated", &["other"]);
+    assert_eq!(notices(try_apply(&hub, "--max-removals 0", &unrelated)), "");
+
+    // The promotion carries them out, with no second confirmation.
+    let promoted = hub.run("rollout promote web");
     assert_contains(
-        said(hub.run("rollout promote web")),
+        notices(promoted),
         "uninstalls releases from 4 clusters, 12 in all",
     );
-    assert_eq!(assigned(&hub, "b"), 0);
+    assert_eq!(count_assigned(&hub, "b"), 0);
 }
 
 #[test]
 fn a_token_that_relabels_a_cluster_uninstalls_nothing_until_an_operator_confirms() {
-    let mut hub = hub_with(1);
-    hub.apply(&listing("web", &["web"]));
-    hub.enrol(
-        &hub.token("--cluster shop-0 --label env=vf"),
-        "shop-0",
-        &PrivateKey::generate().unwrap(),
-    )
-    .unwrap();
+    let mut hub = start_hub_with_clusters(1);
+    hub.apply(&app_profile("web"));
+
+    // The cluster enrols again with a wrong label, and the hub withholds the removal.
+    let token = hub.token("--cluster shop-0 --label env=vf");
+    hub.enrol(&token, "shop-0", &new_key()).unwrap();
     assert_eq!(hub.count_events("RemovalWithheld"), 1);
+
+    // Neither a restart nor a `--yes` for another change releases it.
     hub.restart();
+    let unrelated = profile_with_releases("unrelated", &["other"]);
     assert_eq!(
-        said(apply(
-            &hub,
-            "--yes --max-removals 0",
-            &listing("unrelated", &["other"])
-        )),
+        notices(try_apply(&hub, "--yes --max-removals 0", &unrelated)),
         ""
     );
+
+    // The release, the cluster and a metric all show that it is withheld.
     assert_contains(
         &hub.get("release web")["status"]["message"],
         "nobody has confirmed the change of labels",
@@ -223,20 +213,18 @@ fn a_token_that_relabels_a_cluster_uninstalls_nothing_until_an_operator_confirms
     );
     assert_eq!(hub.metric("clusters_with_withheld_removals"), 1);
 
-    assert_contains(
-        said(hub.run("cluster confirm-removals --all --profile unrelated")),
-        "nothing to confirm",
-    );
-    assert_contains(
-        said(hub.run("cluster confirm-removals shop-0 --dry-run")),
-        "ns/web",
-    );
-    assert_eq!(assigned(&hub, "web"), 1);
+    // Confirming for another profile does nothing, and nor does a dry run.
+    let other_profile = hub.run("cluster confirm-removals --all --profile unrelated");
+    assert_contains(notices(other_profile), "nothing to confirm");
+    let dry_run = hub.run("cluster confirm-removals shop-0 --dry-run");
+    assert_contains(notices(dry_run), "ns/web");
+    assert_eq!(count_assigned(&hub, "web"), 1);
+
     assert_eq!(
         hub.run("cluster confirm-removals shop-0").ok(),
         "cluster/shop-0 confirmed\n"
     );
-    assert_eq!(assigned(&hub, "web"), 0);
+    assert_eq!(count_assigned(&hub, "web"), 0);
 }
 
 #[test]
@@ -244,9 +232,13 @@ fn sites_that_report_one_by_one_uninstall_no_more_than_ten_releases() {
     let hub = Hub::start(&[]);
     hub.push(&app("1.0.0"));
     let crowd = Crowd::of(&hub, &[hub.url()], 12);
-    let old_version = json!({"spec": {"clusterSelector": {"matchLabels": {"projectsveltos.io/k8s-version": "v1.34.3"}}}});
-    hub.apply(&with(&listing("web", &["web"]), &old_version));
+    let mut web = app_profile("web");
+    web["spec"]["clusterSelector"]["matchLabels"]["projectsveltos.io/k8s-version"] =
+        "v1.34.3".into();
+    hub.apply(&web);
     hub.run("wait profile/web --for=healthy --min 12").ok();
+
+    // Each of twelve sites upgrades Kubernetes in turn, and so stops matching the profile.
     for member in &crowd.members {
         member
             .report
@@ -255,99 +247,91 @@ fn sites_that_report_one_by_one_uninstall_no_more_than_ten_releases() {
             status["kubernetesVersion"] == "v1.35.0"
         });
     }
-    assert_eq!(
-        (assigned(&hub, "web"), hub.count_events("RemovalWithheld")),
-        (2, 2)
+
+    // The last two removals are withheld, until an operator deletes the profile.
+    assert_eq!(count_assigned(&hub, "web"), 2);
+    assert_eq!(hub.count_events("RemovalWithheld"), 2);
+    assert_contains(
+        notices(hub.run("delete profile web")),
+        "on site-10, site-11",
     );
-    assert_contains(said(hub.run("delete profile web")), "on site-10, site-11");
     hub.wait("profile/web", "deleted");
 }
 
 #[test]
 fn an_undo_keeps_what_ran_before_and_counts_what_it_uninstalls() {
-    let hub = hub_with(11);
+    let hub = start_hub_with_clusters(11);
     hub.apply(&json!([
-        listing("base", &["moved"]),
-        listing("apps", &["a"])
+        profile_with_releases("base", &["moved"]),
+        profile_with_releases("apps", &["a"])
     ]));
-    apply(
-        &hub,
-        "--max-removals 0",
-        &json!([
-            listing("base", &[]),
-            listing("apps", &["a", "moved", "new"])
-        ]),
-    )
-    .ok();
+
+    // A revision of `apps` takes one release from `base`, which is no removal, and adds another.
+    let base = profile_with_releases("base", &[]);
+    let apps = profile_with_releases("apps", &["a", "moved", "new"]);
+    try_apply(&hub, "--max-removals 0", &json!([base, apps])).ok();
+
+    // Undoing it uninstalls only the added release, and eleven of those need confirmation.
     hub.run("rollout undo apps")
         .fails(1, "11 releases from 11 clusters");
-    let report = said(hub.run("rollout undo apps --yes"));
+    let report = notices(hub.run("rollout undo apps --yes"));
     let (uninstalled, kept) = report.split_once("kept running on 11 clusters").unwrap();
-    assert!(
-        uninstalled.contains("ns/new") && kept.contains("ns/moved"),
-        "{report}"
-    );
-    assert_eq!((assigned(&hub, "moved"), assigned(&hub, "new")), (11, 0));
+    assert!(uninstalled.contains("ns/new"), "{report}");
+    assert!(kept.contains("ns/moved"), "{report}");
+    assert_eq!(count_assigned(&hub, "moved"), 11);
+    assert_eq!(count_assigned(&hub, "new"), 0);
 
-    hub.apply(&listing("base", &["moved"]));
-    assert_eq!(
-        (
-            hub.items("releases moved --profile base").len(),
-            hub.metric("clusters_with_withheld_removals")
-        ),
-        (11, 0)
-    );
+    // When `base` lists the moved release again, it owns it, and nothing is withheld any more.
+    hub.apply(&profile_with_releases("base", &["moved"]));
+    assert_eq!(hub.items("releases moved --profile base").len(), 11);
+    assert_eq!(hub.metric("clusters_with_withheld_removals"), 0);
 }
 
 #[test]
-fn an_undo_at_a_real_site_spares_a_moved_object_and_an_adopted_release() {
+fn an_undo_at_a_real_site_keeps_a_moved_object_and_an_adopted_release() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
     let _agent = site.start(&hub.url());
-    let object = |name: &str| {
-        format!(
-            "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, namespace: {}}}}}\n",
-            site.namespace
-        )
-    };
-    let from = |name: &str| plain(name, &json!({"kind": "ConfigMap", "name": name}));
-    let left = with(
-        &site.app("web", "1.0.0", &json!({})),
-        &json!({"spec": {"stopMatchingBehavior": "LeavePolicies"}}),
-    );
-    let base = |objects: &str| source("ConfigMap", "base", object("stays") + objects);
+    let profile_of_source =
+        |name: &str| profile_with_manifests(name, json!({"kind": "ConfigMap", "name": name}));
+
+    // The profile `base` has two objects, `apps` is empty, and the release `web` is left an orphan.
+    let mut web = site.app("web", "1.0.0", &json!({}));
+    web["spec"]["stopMatchingBehavior"] = "LeavePolicies".into();
     hub.apply(&json!([
-        from("base"),
-        base(&object("moved")),
-        listing("apps", &[]),
-        left
+        profile_of_source("base"),
+        manifests_source(&site, "base", &["stays", "moved"]),
+        profile("apps", &[]),
+        web,
     ]));
-    ["profile/base", "profile/web"]
-        .iter()
-        .for_each(|profile| hub.wait(profile, "healthy"));
+    hub.wait("profile/base", "healthy");
+    hub.wait("profile/web", "healthy");
     hub.run("delete profile web").ok();
     hub.await_state("web", "Orphaned");
-    let uid = site.get("configmaps/moved")["metadata"]["uid"].take();
+    let moved_uid = site.get("configmaps/moved")["metadata"]["uid"].take();
 
-    let apps = with(
-        &from("apps"),
-        &json!({"spec": {"helmCharts": left["spec"]["helmCharts"]}}),
-    );
+    // A revision of `apps` takes an object from `base`, adopts the orphan, and adds an object.
+    let mut apps = profile_of_source("apps");
+    apps["spec"]["helmCharts"] = web["spec"]["helmCharts"].clone();
     hub.apply(&json!([
-        base(""),
+        manifests_source(&site, "base", &["stays"]),
         apps,
-        source("ConfigMap", "apps", object("moved") + &object("new"))
+        manifests_source(&site, "apps", &["moved", "new"]),
     ]));
     hub.wait("profile/apps", "healthy");
+
+    // Undoing it deletes only the added object.
     hub.run("rollout undo apps").ok();
     hub.wait("profile/apps", "healthy");
-    assert!(site.get("configmaps/new").is_null() && !site.get("deployments/web").is_null());
-    assert_eq!(site.get("configmaps/moved")["metadata"]["uid"], uid);
+    assert!(!exists(&site, "configmaps/new"));
+    assert!(exists(&site, "deployments/web"));
+    assert_eq!(site.get("configmaps/moved")["metadata"]["uid"], moved_uid);
 
+    // The other two are deleted once an operator confirms.
     hub.run("cluster confirm-removals edge").ok();
     eventually(
         || [site.get("configmaps/moved"), site.get("deployments/web")],
-        |left| left.iter().all(Value::is_null),
+        |objects| objects.iter().all(Value::is_null),
     );
 }
 
@@ -355,78 +339,74 @@ fn an_undo_at_a_real_site_spares_a_moved_object_and_an_adopted_release() {
 fn an_undo_leaves_the_plain_objects_that_the_site_had_before() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
+    let namespace = &site.namespace;
     let _agent = site.start(&hub.url());
-    let objects = |names: &[&str]| {
-        let object = |name| {
-            format!(
-                "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, namespace: {}}}}}\n",
-                site.namespace
-            )
-        };
-        source(
-            "ConfigMap",
-            "objects",
-            names.iter().map(object).collect::<String>(),
-        )
-    };
-    let exists = |name: &str| !site.get(&format!("configmaps/{name}")).is_null();
-    let profile = plain("apps", &json!({"kind": "ConfigMap", "name": "objects"}));
-    hub.apply(&listing("apps", &[]));
+    let manifests = |config_maps: &[&str]| manifests_source(&site, "objects", config_maps);
+    let apps = profile_with_manifests("apps", json!({"kind": "ConfigMap", "name": "objects"}));
+
+    // The profile starts empty, and the site has two ConfigMaps that were made by hand.
+    hub.apply(&profile("apps", &[]));
     site.cluster
-        .kubectl(&format!("create namespace {}", site.namespace), "")
+        .kubectl(&format!("create namespace {namespace}"), "")
         .ok();
     for name in ["first-by-hand", "second-by-hand"] {
         site.cluster
-            .kubectl(
-                &format!("create configmap {name} -n {}", site.namespace),
-                "",
-            )
+            .kubectl(&format!("create configmap {name} -n {namespace}"), "")
             .ok();
     }
 
-    // This undo takes the whole release away.
-    hub.apply(&json!([profile, objects(&["first-by-hand", "new"])]));
+    // The first undo removes the whole release, but leaves the object that it had taken over.
+    hub.apply(&json!([apps, manifests(&["first-by-hand", "new"])]));
     hub.wait("profile/apps", "healthy");
     hub.run("rollout undo apps").ok();
     eventually(|| hub.items("releases"), Vec::is_empty);
-    assert!(exists("first-by-hand") && !exists("new"));
+    assert!(exists(&site, "configmaps/first-by-hand"));
+    assert!(!exists(&site, "configmaps/new"));
 
-    hub.apply(&json!([profile, objects(&["stays"])]));
+    // The second undo goes back to an earlier list of objects, and leaves such an object too.
+    hub.apply(&json!([apps, manifests(&["stays"])]));
     hub.wait("profile/apps", "healthy");
-    hub.apply(&objects(&["stays", "second-by-hand", "new"]));
+    hub.apply(&manifests(&["stays", "second-by-hand", "new"]));
     hub.wait("profile/apps", "healthy");
     hub.run("rollout undo apps").ok();
     hub.wait("profile/apps", "healthy");
-    assert!(exists("second-by-hand") && !exists("new"));
+    assert!(exists(&site, "configmaps/second-by-hand"));
+    assert!(!exists(&site, "configmaps/new"));
 
-    // An edit is an order, and deletes what was taken over too.
-    for names in [&["stays", "second-by-hand"][..], &["stays", "last"]] {
-        hub.apply(&objects(names));
-        hub.wait("profile/apps", "healthy");
-    }
-    assert!(!exists("second-by-hand"));
+    // An ordinary edit that drops an object does delete it, even if it was taken over.
+    hub.apply(&manifests(&["stays", "second-by-hand"]));
+    hub.wait("profile/apps", "healthy");
+    hub.apply(&manifests(&["stays", "last"]));
+    hub.wait("profile/apps", "healthy");
+    assert!(!exists(&site, "configmaps/second-by-hand"));
 }
 
 #[test]
-fn an_undo_leaves_a_release_that_was_adopted_before_the_hub_had_heard_of_it() {
+fn an_undo_leaves_a_release_that_was_adopted_before_the_hub_knew_of_it() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
     let agent = site.start(&hub.url());
     hub.apply(&site.app("apps", "1.0.0", &json!({})));
     hub.wait("profile/apps", "healthy");
+
+    // Helm installs `old` while the agent is stopped, so the hub does not hear of it.
     agent.stop();
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/charts/app");
     site.cluster
         .helm(&site.namespace, &["install", "old", chart])
         .ok();
+
+    // The next revision adopts `old`, and installs `new`.
     let entries = ["apps", "old", "new"].map(|name| site.entry("app", "1.0.0", name, &json!({})));
     hub.apply(&profile("apps", &entries));
     let _agent = site.start(&hub.url());
     hub.wait("profile/apps", "healthy");
 
+    // The undo drops both from the profile, but the agent uninstalls only `new`.
     hub.run("rollout undo apps").ok();
     eventually(|| hub.items("releases").len(), |count| *count == 1);
-    assert!(site.get("deployments/new").is_null() && !site.get("deployments/old").is_null());
+    assert!(!exists(&site, "deployments/new"));
+    assert!(exists(&site, "deployments/old"));
     assert_contains(
         hub.run("get events").ok(),
         "it ran before the revision that was undone",
@@ -434,64 +414,70 @@ fn an_undo_leaves_a_release_that_was_adopted_before_the_hub_had_heard_of_it() {
 }
 
 #[test]
-fn an_emptied_source_needs_yes_and_a_dry_run_names_what_would_go() {
-    let hub = hub_with(2);
+fn emptying_a_source_needs_confirmation_and_a_dry_run_names_the_objects_to_delete() {
+    let hub = start_hub_with_clusters(2);
     let reference = json!({"kind": "Secret", "name": "pods", "optional": true});
-    hub.apply(&json!([
-        plain("plain", &reference),
-        source("Secret", "pods", PODS)
-    ]));
+    let profile = profile_with_manifests("plain", reference);
+    hub.apply(&json!([profile, source("Secret", "pods", both_pods())]));
+
+    // Emptying or deleting the source is refused, and `--max-removals` applies even with `--yes`.
     let emptied = source("Secret", "pods", "# nothing\n");
-    apply(&hub, "", &emptied).fails(1, "key in the Secret default/pods gives no object");
-    apply(&hub, "--yes --max-removals 1", &emptied).fails(1, "2 releases from 2 clusters");
+    try_apply(&hub, "", &emptied).fails(1, "key in the Secret default/pods gives no object");
+    try_apply(&hub, "--yes --max-removals 1", &emptied).fails(1, "2 releases from 2 clusters");
     hub.run("delete secret pods").fails(1, "comes out empty");
     assert_contains(
-        apply(&hub, "--dry-run", &emptied).ok(),
+        try_apply(&hub, "--dry-run", &emptied).ok(),
         "\n  Pod default/one would be deleted\n  Pod default/two would",
     );
 
-    let fewer = source("Secret", "pods", PODS.lines().next().unwrap());
-    let preview = apply(&hub, "--dry-run", &fewer).ok();
-    assert!(
-        preview.contains("Pod default/two would be deleted") && !preview.contains("default/one"),
-        "{preview}"
-    );
+    // Dropping one object of two is shown, but needs no confirmation and counts as no removal.
+    let one_pod = source("Secret", "pods", POD_ONE);
+    let preview = try_apply(&hub, "--dry-run", &one_pod).ok();
+    assert_contains(&preview, "Pod default/two would be deleted");
+    assert!(!preview.contains("default/one"), "{preview}");
+    let applied = try_apply(&hub, "--max-removals 0", &one_pod);
+    assert_contains(notices(applied), "deletes objects from 2 clusters");
+
+    // With `--yes` the source can be emptied.
     assert_contains(
-        said(apply(&hub, "--max-removals 0", &fewer)),
-        "deletes objects from 2 clusters",
+        notices(try_apply(&hub, "--yes", &emptied)),
+        "Pod default/one",
     );
-    assert_contains(said(apply(&hub, "--yes", &emptied)), "Pod default/one");
 }
 
 #[test]
 fn a_remote_url_that_comes_back_empty_removes_nothing() {
-    let hub = hub_with(1);
+    let hub = start_hub_with_clusters(1);
     let server = Repository::start();
-    let publish = |text: &'static str| {
+    let publish = |manifests: String| {
         server
             .content()
             .files
-            .insert("/all.yaml".into(), text.into())
+            .insert("/all.yaml".into(), manifests.into());
     };
-    let release = || hub.get("release remote.resources");
-    publish(PODS);
-    let remote = json!({"url": format!("{}/all.yaml", server.url()), "interval": "1s"});
-    hub.apply(&plain("remote", &json!({"remoteURL": remote})));
-    let generation = eventually(
-        || release()["metadata"]["generation"].take(),
-        |number| number.as_u64() > Some(0),
-    );
+    let read_generation = || hub.get("release remote.resources")["metadata"]["generation"].take();
 
-    publish("");
+    publish(both_pods());
+    let remote_url = json!({"url": format!("{}/all.yaml", server.url()), "interval": "1s"});
+    hub.apply(&profile_with_manifests(
+        "remote",
+        json!({"remoteURL": remote_url}),
+    ));
+    let generation = eventually(read_generation, |generation| generation.as_u64() > Some(0));
+
+    // While the file is empty, the hub withholds the removal.
+    publish(String::new());
     hub.await_words(
         "remote.resources",
         "it keeps Pod default/one, Pod default/two",
     );
     assert_eq!(hub.count_events("RemovalWithheld"), 1);
-    publish(PODS);
+
+    // When the content is back, the release has not changed at all.
+    publish(both_pods());
     eventually(
         || hub.metric("clusters_with_withheld_removals"),
         |count| *count == 0,
     );
-    assert_eq!(release()["metadata"]["generation"], generation);
+    assert_eq!(read_generation(), generation);
 }

@@ -1,145 +1,175 @@
-//! The link inside a WebSocket, through a real nginx.
+//! Tests of the link inside a WebSocket, with a real nginx as the ingress in front of the hub.
+
+use std::path::PathBuf;
 
 use super::*;
 
+/// Writes a copy of the admin's config that dials `url`, and returns its path.
+fn write_config_with_url(hub: &Hub, url: &str) -> PathBuf {
+    let path = hub.folder.path().join("remote.yaml");
+    let config = std::fs::read_to_string(hub.config()).unwrap();
+    std::fs::write(&path, config.replace(&hub.url(), url)).unwrap();
+    path
+}
+
+/// An operator who reaches the hub through the ingress.
+struct RemoteOperator {
+    config: PathBuf,
+    /// The CA of the ingress's certificate.
+    web_ca: PathBuf,
+}
+
+impl RemoteOperator {
+    /// `line` is split at spaces.
+    fn run(&self, line: &str, input: &[u8]) -> Outcome {
+        let mut command = towline(line.split(' '));
+        command
+            .env("TOWLINE_CONFIG", &self.config)
+            .env("TOWLINE_WEB_CA", &self.web_ca);
+        run(&mut command, input)
+    }
+
+    /// Applies the profile `web`, and waits until it is healthy.
+    #[track_caller]
+    fn apply_and_wait(&self, profile: &Value) {
+        self.run("apply -f -", profile.to_string().as_bytes()).ok();
+        self.run("wait profile/web --for=healthy --timeout=150s", b"")
+            .ok();
+    }
+}
+
 #[test]
-fn agents_and_operators_pass_an_ingress_that_ends_tls_and_learns_nothing() {
-    let web = own_address();
-    let hub = Hub::start(&["--heartbeat=1s", &format!("--web-listen={web}")]);
-    let tap = Proxy::to(web);
-    let mut nginx = Nginx::before(tap.address);
+fn agents_and_operators_connect_through_an_ingress_that_cannot_read_their_traffic() {
+    const PASSWORD: &str = "not-for-the-middle";
+
+    // nginx terminates TLS. The recorder behind it sees the same bytes as nginx does.
+    let web_address = own_address();
+    let hub = Hub::start(&["--heartbeat=1s", &format!("--web-listen={web_address}")]);
+    let recorder = Proxy::to(web_address);
+    let mut nginx = Nginx::before(recorder.address);
+
+    // The agent reaches nginx through an HTTP proxy with a login. The operator dials it directly.
     let site = Site::of(&hub);
-    let proxy = Proxy::tunnelling_to(nginx.address);
+    let http_proxy = Proxy::tunnelling_to(nginx.address);
     let mut command = site.command(&nginx.url());
     command
         .env(
             "HTTPS_PROXY",
-            format!("http://till:s3same@{}", proxy.address),
+            format!("http://till:s3same@{}", http_proxy.address),
         )
-        .env("TOWLINE_WEB_CA", nginx.ca());
-    let _agent = Daemon::start(command.arg("--allow-tunnel"));
+        .env("TOWLINE_WEB_CA", nginx.ca())
+        .arg("--allow-tunnel");
+    let _agent = Daemon::start(&mut command);
+    let operator = RemoteOperator {
+        config: write_config_with_url(&hub, &nginx.url()),
+        web_ca: nginx.ca(),
+    };
+    let values = json!({"settings": {"password": PASSWORD}});
 
-    let config = hub.folder.path().join("remote.yaml");
-    std::fs::write(
-        &config,
-        std::fs::read_to_string(hub.config())
-            .unwrap()
-            .replace(&hub.url(), &nginx.url()),
-    )
-    .unwrap();
-    let ca = nginx.ca();
-    let remotely = |arguments: &[&str], input: &Value| {
-        run(
-            towline(arguments)
-                .env("TOWLINE_CONFIG", &config)
-                .env("TOWLINE_WEB_CA", &ca),
-            input.to_string().as_bytes(),
-        )
-    };
-    let converge = |version: &str| {
-        let profile = site.app(
-            "web",
-            version,
-            &json!({"settings": {"password": "not-for-the-middle"}}),
-        );
-        remotely(&["apply", "-f", "-"], &profile).ok();
-        remotely(
-            &["wait", "profile/web", "--for=healthy", "--timeout=150s"],
-            &Value::Null,
-        )
-        .ok();
-    };
-    converge("1.0.0");
-    assert_eq!(site.setting("web", "password"), "not-for-the-middle");
+    // A release installs, and the HTTP proxy has been given the login `till:s3same`.
+    operator.apply_and_wait(&site.app("web", "1.0.0", &values));
+    assert_eq!(site.setting("web", "password"), PASSWORD);
     assert_contains(
-        proxy.heads()[0].to_lowercase(),
+        http_proxy.heads()[0].to_lowercase(),
         "proxy-authorization: basic dglsbdpzm3nhbwu=",
     );
-    let seen = String::from_utf8_lossy(&tap.recording()).into_owned();
-    assert_contains(&seen, "101 Switching Protocols");
-    assert!(!seen.contains("not-for-the-middle") && !seen.contains(&site.namespace));
 
-    // The server ends this watch after twice as long as nginx bears silence.
-    let idle = "/api/v1/namespaces?watch=1&timeoutSeconds=6&labelSelector=none=none";
-    let binding = "create clusterrolebinding idle-watch --clusterrole=view --user=towline:admin";
-    site.cluster.kubectl(binding, "").ok();
-    eventually(
-        || {
-            remotely(
-                &["connect", "edge", "--", "kubectl", "get", "--raw", idle],
-                &Value::Null,
-            )
-            .code
-        },
-        |code| *code == Some(0),
-    );
+    // nginx has seen the WebSocket's handshake, but nothing of the assignment.
+    let recording = String::from_utf8_lossy(&recorder.recording()).into_owned();
+    assert_contains(&recording, "101 Switching Protocols");
+    assert!(!recording.contains(PASSWORD));
+    assert!(!recording.contains(&site.namespace));
+
+    // A tunnel survives a watch that is silent for twice as long as nginx's idle timeout.
+    let silent_watch = "/api/v1/namespaces?watch=1&timeoutSeconds=6&labelSelector=none=none";
+    let grant = "create clusterrolebinding idle-watch --clusterrole=view --user=towline:admin";
+    site.cluster.kubectl(grant, "").ok();
+    let connect = format!("connect edge -- kubectl get --raw {silent_watch}");
+    eventually(|| operator.run(&connect, b"").code, |code| *code == Some(0));
     assert!(!nginx.log().contains("timed out"), "{}", nginx.log());
 
+    // After nginx restarts, a large chart passes through it, first to the hub and then to the site.
     nginx.restart();
-    let ballast = chart(
+    let large_chart = chart(
         "app",
         "2.0.0",
         &[("files/noise", &noise(600_000)), ("templates/a.yaml", b"")],
     );
-    run(
-        towline(["chart", "push", "-", "--repository", REPOSITORY])
-            .env("TOWLINE_CONFIG", &config)
-            .env("TOWLINE_WEB_CA", &ca),
-        &ballast,
-    )
-    .ok();
-    converge("2.0.0");
+    operator
+        .run(
+            &format!("chart push - --repository {REPOSITORY}"),
+            &large_chart,
+        )
+        .ok();
+    operator.apply_and_wait(&site.app("web", "2.0.0", &values));
+}
+
+/// A wrong way to dial a hub that is behind an ingress.
+struct WrongDial {
+    url: String,
+    /// Whether the client is given the ingress's CA with `--web-ca`.
+    trusts_ingress: bool,
+    /// The part of the error that says what happened.
+    cause: &'static str,
+    /// The part of the error that says what to do about it.
+    advice: &'static str,
 }
 
 #[test]
-fn each_wrong_way_through_an_ingress_says_what_to_do() {
+fn each_wrong_way_to_dial_through_an_ingress_gets_an_error_with_advice() {
+    // The client has the config of one hub, while nginx leads to another.
     let hub = Hub::start(&[]);
-    let web = own_address();
-    let _other = Hub::start(&[&format!("--web-listen={web}")]);
-    let nginx = Nginx::before(web);
-    let config = hub.folder.path().join("remote.yaml");
-    let with_ca = format!(" --web-ca {}", nginx.ca().display());
-    for (url, flags, complaints) in [
-        (
-            format!("https://{}", nginx.address),
-            "",
-            [
-                "\"CN=Corporate CA\"",
-                "--web-listen behind an ingress, and dial that as wss://",
-            ],
-        ),
-        (nginx.url(), "", ["no TLS with", "give that as --web-ca"]),
-        (
-            format!("wss://{}", nginx.address),
-            &with_ca,
-            ["the answer is 200 OK", "pass the Upgrade header"],
-        ),
-        (
-            nginx.url(),
-            &with_ca,
-            ["not from the CA that we trust", "it is another hub"],
-        ),
-        (
-            format!("ws://{web}"),
-            "",
-            ["not from the CA that we trust", "it is another hub"],
-        ),
-    ] {
-        std::fs::write(
-            &config,
-            std::fs::read_to_string(hub.config())
-                .unwrap()
-                .replace(&hub.url(), &url),
-        )
-        .unwrap();
-        hub.run(&format!(
-            "get clusters --config {}{flags}",
-            config.display()
-        ))
-        .fails(1, complaints[0])
-        .fails(1, complaints[1]);
+    let web_address = own_address();
+    let _other_hub = Hub::start(&[&format!("--web-listen={web_address}")]);
+    let nginx = Nginx::before(web_address);
+
+    let cases = [
+        // The client dials the ingress as if it were the hub itself.
+        WrongDial {
+            url: format!("https://{}", nginx.address),
+            trusts_ingress: false,
+            cause: "\"CN=Corporate CA\"",
+            advice: "--web-listen behind an ingress, and dial that as wss://",
+        },
+        // It does not know the ingress's CA.
+        WrongDial {
+            url: nginx.url(),
+            trusts_ingress: false,
+            cause: "no TLS with",
+            advice: "give that as --web-ca",
+        },
+        // It uses a path on which the ingress does not pass WebSockets.
+        WrongDial {
+            url: format!("wss://{}", nginx.address),
+            trusts_ingress: true,
+            cause: "the answer is 200 OK",
+            advice: "pass the Upgrade header",
+        },
+        // It reaches the wrong hub, first through the ingress and then directly.
+        WrongDial {
+            url: nginx.url(),
+            trusts_ingress: true,
+            cause: "not from the CA that we trust",
+            advice: "it is another hub",
+        },
+        WrongDial {
+            url: format!("ws://{web_address}"),
+            trusts_ingress: false,
+            cause: "not from the CA that we trust",
+            advice: "it is another hub",
+        },
+    ];
+    for case in cases {
+        let config = write_config_with_url(&hub, &case.url);
+        let mut line = format!("get clusters --config {}", config.display());
+        if case.trusts_ingress {
+            line += &format!(" --web-ca {}", nginx.ca().display());
+        }
+        hub.run(&line).fails(1, case.cause).fails(1, case.advice);
     }
+
+    // An agent that makes the first of these mistakes logs the same explanation.
     let site = Site::of(&hub);
-    site.start(&format!("https://{}", nginx.address))
-        .await_log("\"CN=Corporate CA\", not from the CA that we trust: something on the way");
+    let agent = site.start(&format!("https://{}", nginx.address));
+    agent.await_log("\"CN=Corporate CA\", not from the CA that we trust: something on the way");
 }
