@@ -290,7 +290,7 @@ fn run_deploy_script(hub: &Hub, pipeline: &Path, step: &str, max_removals: u32) 
         .env("PATH", path)
         .env("TOWLINE_CONFIG", hub.config())
         .env("MAX_REMOVALS", max_removals.to_string())
-        // A simulated agent cannot render a diff, so none is asked for one.
+        // A simulated agent cannot render objects, so the diff asks no cluster for them.
         .env("MAX_CLUSTERS", "0");
     run(&mut command, b"")
 }
