@@ -1,116 +1,82 @@
-//! One Helm release on one API server.
+//! Installs, upgrades, watches and uninstalls Helm releases on one API server, without Helm.
 //!
-//! The intent goes into the ledger before each operation and every step can be repeated, so an operation
-//! may be dropped at any point and the next one finishes the job.
+//! The intent goes into a release's ledger before each operation, and every step can be repeated.
+//! So an operation may be dropped at any point, and the next one finishes the job.
+//!
+//! # How one install goes
+//!
+//! The worker calls the entry type in `session.rs`, which only delegates.
+//!
+//! 1. `operations/survey.rs` compares the release with its ledger (`state`) and with Helm's records
+//!    (`helm`), and finds it outdated. `operations/deploy.rs` leads the steps from here on.
+//! 2. `render` turns the chart into a new record. It tells `masking` what in it came from Secrets.
+//! 3. `operations/preflight.rs` refuses objects that belong to someone else.
+//! 4. The ledger gets the intent, and every object that the install may make.
+//! 5. `operations/runner.rs` writes the record as pending. It runs the pre-install `hooks`, applies
+//!    the `objects` wave by wave, and prunes what is no longer wanted, of which `retention` keeps
+//!    the data. Then it runs the post-install hooks.
+//! 6. The record is marked as deployed, and `operations/settle.rs` notes that in the ledger. After
+//!    a failure, `operations/recover.rs` undoes the install if it is atomic.
+//! 7. From then on, `monitor` knows each object's health, and `drift` checks those that change.
+//!
+//! # The parts
+//!
+//! Each part uses only those above it.
+//!
+//! | Part | Its job |
+//! | --- | --- |
+//! | `error`, `json`, `concurrency`, `scope` | The error type, small helpers, the agent's limits |
+//! | `kubernetes` | Calls, discovery, watches and Events; Secrets as storage |
+//! | `helm` | Helm's records, manifests and marks; choosing the next revision |
+//! | `masking` | Keeping secrets out of text |
+//! | `attempt` | The deadline and the progress reports of one attempt |
+//! | `monitor` | Health and changes, from shared watches |
+//! | `state` | The ledger, and the copy of the deployed record |
+//! | `retention` | Keeping volumes and their passwords when objects are deleted |
+//! | `objects` | Applying and deleting objects |
+//! | `hooks` | Running Helm's hooks |
+//! | `render` | From a chart to a record |
+//! | `own_release` | The safeguards for upgrading the agent itself |
+//! | `operations` | Survey, deploy, roll back and uninstall |
+//! | `preview` | The diff of a change |
+//! | `site` | What all releases share; checks, SiteSecrets, blocking webhooks and the census |
+//! | `session` | The entry point for one release |
+//! | `drift` | Finding and repairing drift |
 
-#[path = "kubernetes/client.rs"]
-mod api;
-#[path = "objects/apply.rs"]
-mod apply;
-#[path = "objects/blanks.rs"]
-mod blanks;
-#[path = "site/census.rs"]
-mod census;
-#[path = "site/checks.rs"]
-mod checks;
-#[path = "retention/protect.rs"]
-mod data;
-#[path = "helm/decide.rs"]
-mod decide;
-#[path = "masking/decoy.rs"]
-mod decoy;
-#[path = "operations/deploy.rs"]
-mod deploy;
-#[path = "preview/diff.rs"]
-mod diff;
-#[path = "kubernetes/discovery.rs"]
-mod discovery;
+mod attempt;
+mod concurrency;
 mod drift;
-#[path = "error/mod.rs"]
 mod error;
-#[path = "kubernetes/events.rs"]
-mod events;
-#[path = "kubernetes/managed_fields.rs"]
-mod fields;
-#[path = "retention/kept_secrets.rs"]
-mod generated;
-#[path = "hooks/pod_failure.rs"]
-mod hook_failure;
-#[path = "hooks/run.rs"]
+mod helm;
 mod hooks;
-#[path = "objects/crds.rs"]
-mod kinds;
-#[path = "state/ledger.rs"]
-mod ledger;
-#[path = "render/lookup.rs"]
-mod lookup;
-#[path = "retention/generated_values.rs"]
-mod made_up;
-#[path = "helm/other_controllers.rs"]
-mod managers;
-#[path = "masking/masks.rs"]
-mod masks;
+mod json;
+mod kubernetes;
+mod masking;
 mod monitor;
-#[path = "helm/manifest.rs"]
-mod object;
-#[path = "operations/runner.rs"]
-mod operation;
-#[path = "objects/overlay.rs"]
-mod overlay;
-#[path = "own_release/mod.rs"]
-mod own;
-#[path = "retention/owners.rs"]
-mod owners;
-#[path = "helm/preinstalled.rs"]
-mod planted;
-#[path = "operations/prepare.rs"]
-mod prepare;
-#[path = "preview/compare.rs"]
+mod objects;
+mod operations;
+mod own_release;
 mod preview;
-#[path = "render/provenance.rs"]
-mod provenance;
-#[path = "helm/record.rs"]
-mod record;
-#[path = "masking/redactor.rs"]
-mod redact;
-#[path = "objects/delete.rs"]
-mod remove;
-#[path = "kubernetes/secrets.rs"]
-mod secrets;
+mod render;
+mod retention;
+mod scope;
 mod session;
-#[path = "site/secrets.rs"]
-mod site_secrets;
-#[path = "operations/survey.rs"]
-mod survey;
-#[path = "operations/uninstall.rs"]
-mod uninstall;
-#[path = "state/upkeep.rs"]
-mod upkeep;
-#[path = "helm/values.rs"]
-mod values;
-#[path = "objects/waves.rs"]
-mod waves;
-#[path = "site/webhooks.rs"]
-mod webhooks;
+mod site;
+mod state;
 
-pub use api::{ApiServer, Target, call};
-pub use census::{Readings, Sightings};
-pub use checks::Absence;
+pub use attempt::Note;
 pub use drift::Guard;
-use error::optional;
 pub use error::{Error, Result};
-pub use ledger::Ledger;
-pub use masks::Masks;
+pub use helm::as_installed;
+pub use helm::values::calls_for_upgrade;
+pub use kubernetes::{ApiServer, ObjectRef, StateKind, StateStore, Stored, call};
+pub use masking::{Masks, Redactor};
 pub use monitor::{Monitor, StateWatch, Tracked};
-pub use object::ObjectRef;
-pub use operation::Deployed;
-pub use own::is_on_trial;
-pub use planted::as_installed;
-pub use prepare::Source;
+pub use operations::{Deployed, Removable, Survey};
+pub use own_release::is_on_trial;
 pub use preview::Earlier;
-pub use redact::Redactor;
-pub use secrets::{StateKind, StateStore, Stored};
-pub use session::{AgentScope, Note, Session, Site};
-pub use survey::Survey;
-pub use uninstall::Removable;
-pub use values::calls_for_upgrade;
+pub use render::Source;
+pub use scope::AgentScope;
+pub use session::Session;
+pub use site::{Absence, Readings, Sightings, Site};
+pub use state::Ledger;

@@ -1,334 +1,308 @@
-//! What all releases of a cluster share, and what the steps of one attempt on one release share.
+//! The entry point for all work on one release.
+//!
+//! It owns the little state that the steps of one attempt share, and does no work itself. Each
+//! public method builds the small type that does the job, from just the handles that it needs.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Mutex;
 
-use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::Instant;
-use towline_model::{Journal, Namespace, ReleaseKey, ReleaseOptions};
+use towline_model::{Release, ReleaseKey, ReleaseOptions, Removal};
 
-use super::discovery::Discovery;
-use super::events::Events;
-use super::ledger::Entry;
-use super::object::Object;
-use super::record::Records;
-use super::{ApiServer, Error, Monitor, ObjectRef, Redactor, Result, StateStore, Target, Tracked};
+use super::attempt::{Note, OperationDeadline, Reporter};
+use super::error::Result;
+use super::helm::{ChartObject, History, ReleaseRecords};
+use super::kubernetes::{ApiServer, ApiTarget, ClusterAccess};
+use super::masking::{Masks, Redactor};
+use super::monitor::{Monitor, Tracked};
+use super::objects::{Applier, Deleter};
+use super::operations::{
+    self, Deployed, Deployer, OperationRunner, Removable, Survey, Surveyor, TakeoverCheck,
+    Uninstaller,
+};
+use super::preview::{Earlier, Previewer};
+use super::render::{self, ChartRenderer, Source};
+use super::site::Site;
+use super::state::{self, Ledger, StateUpkeep};
 
-/// How many calls one operation has in flight.
-pub(super) const PARALLEL_CALLS: usize = 8;
-
-/// Where the agent sits in its cluster.
-#[derive(Clone)]
-pub struct AgentScope {
-    /// Holds its state.
-    pub home: Namespace,
-    pub instance: String,
-    /// The release that the agent itself belongs to.
-    pub own_release: Option<ReleaseKey>,
-    /// If there are any, its rights end at these and at `home`.
-    pub namespaces: Vec<Namespace>,
-}
-
-impl AgentScope {
-    pub fn is_confined(&self) -> bool {
-        !self.namespaces.is_empty()
-    }
-
-    pub fn reaches(&self, namespace: &Namespace) -> bool {
-        !self.is_confined() || *namespace == self.home || self.namespaces.contains(namespace)
-    }
-
-    /// The records of `policyRefs` are in the agent's own namespace, which the hub does not know.
-    pub fn local(&self, key: &ReleaseKey) -> ReleaseKey {
-        if key.is_resources() {
-            ReleaseKey {
-                namespace: self.home.clone(),
-                ..key.clone()
-            }
-        } else {
-            key.clone()
-        }
-    }
-
-    /// The reverse of [`Self::local`].
-    pub fn at_hub(&self, key: ReleaseKey) -> ReleaseKey {
-        if self.holds_resources(&key) {
-            key.among_resources()
-        } else {
-            key
-        }
-    }
-
-    pub(super) fn holds_resources(&self, key: &ReleaseKey) -> bool {
-        key.is_resources_in(self.home.as_str())
-    }
-
-    pub fn is_own(&self, key: &ReleaseKey) -> bool {
-        self.own_release.as_ref() == Some(key)
-    }
-}
-
-pub struct Site {
-    pub api: ApiServer,
-    /// The agent's client with no identity from its kubeconfig's `as`, which would mix with a service account's.
-    pub impersonator: ApiServer,
-    pub store: StateStore,
-    pub monitor: Monitor,
-    pub seat: AgentScope,
-    /// Whether the agent lacks a link that it must have to vouch for a new version of itself.
-    pub lacks_link: watch::Sender<bool>,
-    pub journal: watch::Sender<Journal>,
-    pub(super) discovery: Discovery,
-    pub(super) events: Events,
-}
-
-impl Site {
-    pub fn new(api: ApiServer, seat: AgentScope) -> Self {
-        let journal = watch::Sender::default();
-        Self {
-            store: StateStore::new(&api, &seat.home),
-            monitor: Monitor::new(&api, seat.is_confined()),
-            lacks_link: watch::Sender::new(true),
-            discovery: Discovery::new(&api),
-            events: Events::start(&api, &seat.home, &seat.instance, journal.clone()),
-            journal,
-            seat,
-            impersonator: api.clone(),
-            api,
-        }
-    }
-
-    /// The client for all that a profile asks to read or write. It has the rights of the profile's service account.
-    pub fn api_for(&self, options: &ReleaseOptions) -> ApiServer {
-        if options.service_account.is_empty() {
-            self.api.clone()
-        } else {
-            self.impersonator.impersonating(&options.service_account)
-        }
-    }
-
-    /// For the journal alone.
-    pub fn note(&self, reason: &str, message: &str) {
-        tracing::info!("{message}");
-        self.journal.send_modify(|journal| {
-            journal.add(jiff::Timestamp::now().as_second(), false, reason, message)
-        });
-    }
-
-    /// Like `note`, as a warning.
-    pub fn note_trouble(&self, reason: &str, message: &str) {
-        tracing::warn!("{message}");
-        self.journal.send_modify(|journal| {
-            journal.add(jiff::Timestamp::now().as_second(), true, reason, message)
-        });
-    }
-
-    /// For one of the agent's own Secrets.
-    pub fn report_rebuilt(&self, name: &str) {
-        let message = format!(
-            "the Secret {}/{name} was lost, damaged or put back, and has been rebuilt",
-            self.seat.home
-        );
-        self.note_trouble("StateRebuilt", &message);
-    }
-
-    pub fn next_sequence(&self) -> u64 {
-        let mut sequence = 0;
-        self.journal.send_if_modified(|journal| {
-            sequence = journal.next_sequence();
-            false
-        });
-        sequence
-    }
-
-    /// As a chart would see them now.
-    pub async fn capabilities(&self) -> Result<Arc<towline_render::chart::Cluster>> {
-        self.discovery.capabilities(Instant::now()).await
-    }
-
-    /// Leaves a warning Event on the release.
-    pub fn warn(&self, key: &ReleaseKey, reason: &'static str, message: String) {
-        self.events.send(key, true, reason, message);
-    }
-
-    /// Finds where the objects of an inventory are, and watches them.
-    pub async fn locate(&self, inventory: &[Entry], since: Instant) -> Result<Vec<Tracked>> {
-        let mut tracked = Vec::new();
-        for entry in inventory {
-            tracked.push(
-                self.monitor.track(
-                    entry,
-                    self.discovery
-                        .find_in_any_version(&entry.object, since)
-                        .await?,
-                    None,
-                ),
-            );
-        }
-        Ok(tracked)
-    }
-}
-
-/// What to tell the operator.
-pub enum Note {
-    Step(String),
-    /// For something that may never come. It matters more than why the last attempt failed.
-    Stalled(String),
-}
-
+/// Works on one release. Make a new one for each attempt.
+///
+/// Every method may be cancelled at any point, and the next attempt finishes what it began. An
+/// error that could quote a value or a Secret is redacted.
 pub struct Session<'a> {
-    pub(super) site: &'a Site,
-    /// See [`Site::api_for`].
-    pub(super) api: ApiServer,
-    pub(super) key: &'a ReleaseKey,
-    pub(super) options: &'a ReleaseOptions,
-    pub(super) records: Records,
-    /// What is known of the cluster's APIs must be no older than this.
+    /// What is known of the cluster's APIs must be no older than this. Move it on after a long
+    /// wait.
     pub since: Instant,
     /// How many attempts in a row have failed before this one.
     pub failures: u32,
-    /// The objects that pass to another profile's `policyRefs`, and so are not deleted.
+    /// The ids of objects that must not be deleted, such as those that pass to another profile.
     pub spared: BTreeSet<String>,
-    progress: &'a (dyn Fn(Note) + Sync),
-    deadline: Mutex<Instant>,
-    redactor: Mutex<Redactor>,
-    /// The chart's CRDs that are not applied yet, in case something needs one before its turn.
-    definitions: Mutex<Vec<Object>>,
-    pub(super) applied_webhooks: AtomicBool,
-    /// Whether a template's `lookup` has found a Secret.
-    pub(super) has_looked_up_secret: AtomicBool,
-    /// What was left in place instead of being deleted.
-    pub(super) kept: Mutex<Vec<Target>>,
-}
-
-/// Nothing that these locks guard can be left half changed.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) records: ReleaseRecords,
+    pub(super) reporter: Reporter<'a>,
+    site: &'a Site,
+    key: &'a ReleaseKey,
+    options: &'a ReleaseOptions,
+    profile_api: ApiServer,
+    deadline: OperationDeadline,
+    /// The applier's state.
+    pending_crds: Mutex<Vec<ChartObject>>,
+    /// The deleter's state.
+    kept_objects: Mutex<Vec<ApiTarget>>,
 }
 
 impl<'a> Session<'a> {
+    /// Prepares to work on the release `key`, as the cluster knows it. It makes no call.
+    ///
+    /// `options` must be those of the release or the removal that the methods are then given.
     pub fn new(
         site: &'a Site,
         key: &'a ReleaseKey,
         options: &'a ReleaseOptions,
         redactor: Redactor,
-        progress: &'a (dyn Fn(Note) + Sync),
+        on_progress: &'a (dyn Fn(Note) + Sync),
     ) -> Self {
-        let api = site.api_for(options);
-        // The records of plain manifests are in the agent's own namespace, where a tenant has no rights.
-        let record_keeper = if site.seat.holds_resources(key) {
+        let now = Instant::now();
+        let profile_api = site.api_for(options);
+        // The records of plain manifests are in the agent's namespace, where a tenant has no
+        // rights.
+        let records_api = if site.seat.is_plain_manifests(key) {
             &site.api
         } else {
-            &api
+            &profile_api
         };
         Self {
+            since: now,
+            failures: 0,
+            spared: BTreeSet::new(),
+            records: ReleaseRecords::new(records_api, key),
+            reporter: Reporter::new(key, &site.events, redactor, on_progress),
             site,
             key,
             options,
-            records: Records::new(record_keeper, &key.namespace),
-            api,
-            has_looked_up_secret: AtomicBool::new(false),
-            since: Instant::now(),
-            failures: 0,
-            spared: BTreeSet::new(),
-            progress,
-            deadline: Mutex::new(Instant::now() + options.timeout()),
-            redactor: Mutex::new(redactor),
-            definitions: Mutex::default(),
-            applied_webhooks: AtomicBool::new(false),
-            kept: Mutex::default(),
+            profile_api,
+            deadline: OperationDeadline::new(options, now),
+            pending_crds: Mutex::default(),
+            kept_objects: Mutex::default(),
         }
     }
 
-    pub(super) fn step(&self, note: impl Into<String>) {
-        (self.progress)(Note::Step(self.mask_names(&note.into())));
+    /// Says what `release` needs. Where only the ledger is behind, it brings that up to date.
+    pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<Survey> {
+        let result = self.surveyor().survey(ledger, release).await;
+        self.finish(result).map_err(|mut error| {
+            // A survey applies nothing, so a webhook that was removed for it would not come back.
+            error.is_past_webhooks = true;
+            error
+        })
     }
 
-    /// For towline's own sentences, in which only the name of an object can have come from a Secret.
-    pub(super) fn mask_names(&self, text: &str) -> String {
-        self.redactor().masks().apply(text)
+    /// Installs or upgrades a release that a survey found outdated. A failure leaves what ran
+    /// before running.
+    pub async fn deploy(
+        &self,
+        ledger: &mut Ledger,
+        release: &Release,
+        history: History,
+        source: Source<'_>,
+    ) -> Result<Deployed> {
+        let deployer = self.deployer();
+        self.finish(Box::pin(deployer.deploy(ledger, release, history, source)).await)
     }
 
-    /// `cause` may quote values.
-    pub(super) fn waiting(&self, subject: &str, cause: &str) {
-        let cause = self.redactor().clean(cause);
-        self.step(format!("{subject}: {cause}"));
+    /// Installs the agent as `helm install` would, unless it is installed. Returns whether it did.
+    pub async fn bootstrap(&self, release: &Release, source: Source<'_>) -> Result<bool> {
+        operations::bootstrap(&self.surveyor(), &self.deployer(), release, source).await
     }
 
-    pub(super) fn stalled(&self, note: String) {
-        (self.progress)(Note::Stalled(self.mask_names(&note)));
+    /// Ends an unfinished deployment of a release that is no longer to be deployed. An upgrade of
+    /// the agent's own release is rolled back.
+    pub async fn abandon(&self, ledger: &Ledger) -> Result<()> {
+        operations::abandon(&self.runner(), ledger).await
     }
 
-    pub(super) fn event(&self, reason: &'static str, message: impl Into<String>) {
-        self.site
-            .events
-            .send(self.key, false, reason, self.mask_names(&message.into()));
+    /// Finds what `removal` has to uninstall.
+    pub async fn find_removable(&self, removal: &Removal) -> Result<Removable> {
+        let store = &self.site.store;
+        let takeover = self.takeover_check();
+        operations::find_removable(&self.cluster(), store, &takeover, self.key, removal).await
     }
 
-    pub(super) fn redactor(&self) -> MutexGuard<'_, Redactor> {
-        lock(&self.redactor)
+    /// Whether someone else installed the release, and the agent took it over.
+    pub async fn was_adopted(&self, ledger: &Ledger) -> Result<bool> {
+        operations::was_adopted(&self.site.api, self.key, ledger).await
     }
 
-    pub(super) fn definitions(&self) -> MutexGuard<'_, Vec<Object>> {
-        lock(&self.definitions)
-    }
-
-    /// Makes an error fit to be shown.
-    pub(super) fn conclude(&self, error: Error) -> Error {
-        Error {
-            past_webhooks: self.applied_webhooks.load(Relaxed),
-            ..error.redacted(&self.redactor())
-        }
-    }
-
-    pub(super) fn restart_clock(&self) {
-        *lock(&self.deadline) = Instant::now() + self.options.timeout();
-    }
-
-    pub(super) fn excuse(&self, time: Duration) {
-        *lock(&self.deadline) += time;
-    }
-
-    /// For a wait that begins now. Even past the operation's deadline, there is time to look once.
-    pub(super) fn deadline(&self) -> Instant {
-        (*lock(&self.deadline)).max(Instant::now() + Duration::from_secs(2))
-    }
-
-    pub(super) fn timed_out(&self) -> String {
-        format!("within the timeout of {} s", self.options.timeout_seconds)
-    }
-
-    pub(super) async fn find(&self, object: &ObjectRef) -> Result<Option<Target>> {
-        self.site.discovery.find(object, self.since).await
-    }
-
-    /// The object's metadata, if it exists.
-    pub(super) async fn find_live(&self, object: &ObjectRef) -> Result<Option<(Target, Value)>> {
-        let Some(target) = self
-            .site
-            .discovery
-            .find_in_any_version(object, self.since)
-            .await?
-        else {
-            return Ok(None);
+    /// Uninstalls the release. Returns the names of the objects that were kept.
+    pub async fn uninstall(&self, ledger: Ledger) -> Result<Vec<String>> {
+        let uninstaller = Uninstaller {
+            options: self.options,
+            reporter: &self.reporter,
+            records: &self.records,
+            store: &self.site.store,
+            applier: self.applier(),
+            monitor: self.monitor(),
         };
-        Ok(self
-            .api
-            .get_metadata(&target)
-            .await?
-            .map(|live| (target, live)))
+        self.finish(Box::pin(uninstaller.uninstall(ledger)).await)
+    }
+
+    /// Deletes the agent's state about the release, and leaves the release running. An unfinished
+    /// deployment is ended first.
+    pub async fn disown(&self, ledger: Ledger) -> Result<()> {
+        operations::disown(&self.runner(), &self.site.store, ledger).await
+    }
+
+    /// Returns the diff from the deployed revision to the `coming` release, or without one, the
+    /// diff of an uninstall. It writes nothing.
+    pub async fn preview(
+        &self,
+        coming: Option<(&Release, Source<'_>)>,
+        earlier: &[Earlier<'_>],
+    ) -> Result<String> {
+        let previewer = Previewer {
+            cluster: self.cluster(),
+            options: self.options,
+            reporter: &self.reporter,
+            records: &self.records,
+            store: &self.site.store,
+            renderer: self.renderer(),
+            takeover: self.takeover_check(),
+            spared_ids: &self.spared,
+        };
+        self.finish(Box::pin(previewer.preview(coming, earlier)).await)
+    }
+
+    /// Works out the masks of a running release whose ledger has none.
+    pub async fn find_masks(&self, release: &Release, source: Source<'_>) -> Result<Masks> {
+        let renderer = self.renderer();
+        let computing = Box::pin(render::compute_masks(
+            &renderer,
+            &self.records,
+            release,
+            &source,
+        ));
+        self.finish(computing.await)
+    }
+
+    /// Puts `masks` in the ledger of a release at rest, and writes it.
+    pub async fn store_masks(&self, ledger: &AsyncMutex<Ledger>, masks: Masks) -> Result<()> {
+        state::store_masks(&self.site.store, ledger, masks).await
+    }
+
+    /// Rebuilds the stored state of a release at rest whenever it is lost. Returns once that state
+    /// has changed together with Helm's records, so that the release needs a new survey.
+    pub async fn guard_state(&self, ledger: &AsyncMutex<Ledger>, release: &Release) -> Result<()> {
+        let upkeep = StateUpkeep {
+            store: &self.site.store,
+            records: &self.records,
+            monitor: self.monitor(),
+            agent_namespace: &self.site.seat.home,
+            on_rebuilt: &|secret_name| self.site.report_rebuilt(secret_name),
+        };
+        upkeep.run(ledger, release).await
+    }
+
+    /// Stores how each of these expiring Jobs ends. It returns only with an error.
+    pub async fn record_job_endings(
+        &self,
+        ledger: &AsyncMutex<Ledger>,
+        jobs: &[Tracked],
+    ) -> Result<()> {
+        state::record_job_outcomes(&self.site.store, self.monitor(), ledger, jobs).await
+    }
+
+    /// Begins another piece of work at `now`, with fresh discovery and the whole timeout.
+    pub(super) fn restart(&mut self, now: Instant) {
+        self.since = now;
+        self.deadline.restart(now);
+    }
+
+    fn finish<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| self.reporter.finish_error(error))
     }
 }
 
-/// Runs them a few at a time, and gives their results in order.
-pub(super) async fn in_parallel<T, F: Future<Output = Result<T>>>(work: Vec<F>) -> Result<Vec<T>> {
-    use futures::{StreamExt, TryStreamExt};
-    futures::stream::iter(work)
-        .buffered(PARALLEL_CALLS)
-        .try_collect()
-        .await
+/// The types that do the work, from the smallest to the largest.
+impl<'a> Session<'a> {
+    pub(super) fn monitor(&self) -> &'a Monitor {
+        &self.site.monitor
+    }
+
+    pub(super) fn cluster(&self) -> ClusterAccess<'_> {
+        ClusterAccess {
+            profile_api: &self.profile_api,
+            agent_api: &self.site.api,
+            discovery: &self.site.discovery,
+            discovery_since: self.since,
+        }
+    }
+
+    fn renderer(&self) -> ChartRenderer<'_> {
+        ChartRenderer::new(self.cluster(), &self.reporter, self.key, self.options)
+    }
+
+    fn takeover_check(&self) -> TakeoverCheck<'_> {
+        TakeoverCheck {
+            cluster: self.cluster(),
+            records: &self.records,
+            options: self.options,
+            scope: &self.site.seat,
+        }
+    }
+
+    fn surveyor(&self) -> Surveyor<'_> {
+        Surveyor {
+            cluster: self.cluster(),
+            records: &self.records,
+            store: &self.site.store,
+            reporter: &self.reporter,
+            takeover: self.takeover_check(),
+        }
+    }
+
+    fn deleter(&self) -> Deleter<'_> {
+        Deleter {
+            cluster: self.cluster(),
+            reporter: &self.reporter,
+            deadline: &self.deadline,
+            key: self.key,
+            agent_namespace: &self.site.seat.home,
+            spared_ids: &self.spared,
+            kept: &self.kept_objects,
+        }
+    }
+
+    pub(super) fn applier(&self) -> Applier<'_> {
+        Applier {
+            cluster: self.cluster(),
+            reporter: &self.reporter,
+            deadline: &self.deadline,
+            deleter: self.deleter(),
+            key: self.key,
+            options: self.options,
+            pending_crds: &self.pending_crds,
+        }
+    }
+
+    fn runner(&self) -> OperationRunner<'_> {
+        OperationRunner {
+            key: self.key,
+            options: self.options,
+            scope: &self.site.seat,
+            reporter: &self.reporter,
+            records: &self.records,
+            applier: self.applier(),
+            monitor: self.monitor(),
+            lacks_link: &self.site.lacks_link,
+        }
+    }
+
+    fn deployer(&self) -> Deployer<'_> {
+        Deployer {
+            runner: self.runner(),
+            renderer: self.renderer(),
+            store: &self.site.store,
+            earlier_failures: self.failures,
+        }
+    }
 }

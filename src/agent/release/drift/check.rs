@@ -1,107 +1,149 @@
-//! Whether one object has drifted from its release's stored manifest.
+//! Finds out whether one object has drifted from its release's stored manifest.
 
 use serde_json::Value;
 
-use super::compare;
-use crate::release::api::Write;
-use crate::release::object::{Object, annotation, is_being_deleted, owner};
-use crate::release::overlay::overlay;
-use crate::release::{Error, Result, Session, Target};
+use super::compare::{differing_paths, is_untouched};
+use crate::release::error::{Error, Result};
+use crate::release::helm::ChartObject;
+use crate::release::helm::marks::owning_release;
+use crate::release::kubernetes::metadata::{annotation, is_being_deleted, resource_version};
+use crate::release::kubernetes::{ApiTarget, WriteMode};
+use crate::release::objects::{Applier, desired, overlay};
 
-const IGNORE: &str = "projectsveltos.io/driftDetectionIgnore";
-/// How often to look again at an object that changes while it is compared.
-const MAX_LOOKS: usize = 3;
+/// An object with this annotation, in the chart or in the cluster, is never checked.
+const IGNORE_ANNOTATION: &str = "projectsveltos.io/driftDetectionIgnore";
+/// How often an object is compared if it keeps changing during the comparison.
+const MAX_COMPARISONS: usize = 3;
 
-pub struct Drift {
-    /// Such as `was deleted`.
+/// How one object departs from the manifest.
+pub struct ObjectDrift {
+    /// The rest of a sentence that starts with the object's name, such as "was deleted".
     pub description: String,
+    /// Whether applying the object again could mend it.
     pub is_repairable: bool,
     /// Why the comparison could not be made, if it could not. It then has to be tried again.
-    pub failure: Option<Error>,
+    pub comparison_error: Option<Error>,
 }
 
-fn drift(description: impl Into<String>, is_repairable: bool) -> Result<Option<Drift>> {
-    Ok(Some(Drift {
-        description: description.into(),
-        is_repairable,
-        failure: None,
-    }))
-}
+impl ObjectDrift {
+    fn repairable(description: impl Into<String>) -> Self {
+        Self {
+            description: description.into(),
+            is_repairable: true,
+            comparison_error: None,
+        }
+    }
 
-/// What can be said when the API server refuses the dry run. Only it knows which spellings mean the same.
-fn without_dry_run(wanted: &Value, live: &Value, error: Error) -> Drift {
-    let paths = compare::differences(&overlay(live, wanted, &[]), live).join(", ");
-    let (description, failure) = if paths.is_empty() {
-        ("could not be checked".to_owned(), Some(error))
-    } else if error.invalid_fields.is_empty() {
-        (
-            format!("could not be checked, and seems to differ in {paths}"),
-            Some(error),
-        )
-    } else {
-        (format!("differs in {paths}"), None)
-    };
-    Drift {
-        description,
-        is_repairable: true,
-        failure,
+    /// Describes drift that is only ever reported.
+    pub fn unrepairable(description: impl Into<String>) -> Self {
+        Self {
+            is_repairable: false,
+            ..Self::repairable(description)
+        }
+    }
+
+    fn in_fields(paths: &[String]) -> Self {
+        Self::repairable(format!("differs in {}", paths.join(", ")))
     }
 }
 
-impl Session<'_> {
-    /// `target` is `None` if the cluster does not serve its kind.
-    pub(super) async fn find_drift(
-        &self,
-        object: &Object,
-        target: Option<&Target>,
-    ) -> Result<Option<Drift>> {
-        let is_ignored = |value: &Value| annotation(value, IGNORE).is_some();
-        if is_ignored(&object.value()) {
+/// Compares the live object with what applying `object` would make of it, by a dry run. `target` is
+/// `None` if the cluster does not serve its kind.
+pub async fn find_drift(
+    applier: &Applier<'_>,
+    object: &ChartObject,
+    target: Option<&ApiTarget>,
+) -> Result<Option<ObjectDrift>> {
+    if is_ignored(&object.to_json()) {
+        return Ok(None);
+    }
+    let Some(target) = target else {
+        return Ok(Some(ObjectDrift::repairable("is gone, with its CRD")));
+    };
+
+    let may_vanish = object.entry.is_expiring_job;
+    let mut paths = Vec::new();
+    for _ in 0..MAX_COMPARISONS {
+        let live = match applier.cluster.profile_api.get(target).await? {
+            None if may_vanish => return Ok(None),
+            None => return Ok(Some(ObjectDrift::repairable("was deleted"))),
+            Some(live) => live,
+        };
+        if is_ignored(&live) || (may_vanish && is_being_deleted(&live)) {
             return Ok(None);
         }
-        let Some(target) = target else {
-            return drift("is gone, with its CRD", true);
+        if is_being_deleted(&live) {
+            return Ok(Some(ObjectDrift::unrepairable("is being deleted")));
+        }
+        if let Some(owner) = owning_release(&live)
+            && owner != *applier.key
+        {
+            let description = format!("was taken over by the release {owner}");
+            return Ok(Some(ObjectDrift::unrepairable(description)));
+        }
+
+        let wanted = wanted_json(applier, object, target, &live);
+        if is_untouched(&wanted, &live) {
+            return Ok(None);
+        }
+        let applied = match applier
+            .write(object, target, wanted, WriteMode::DryRun)
+            .await
+        {
+            Ok(applied) => applied,
+            Err(refusal) => {
+                let wanted = wanted_json(applier, object, target, &live);
+                return Ok(Some(drift_despite_refusal(&wanted, &live, refusal)));
+            }
         };
-        let mut paths = Vec::new();
-        for _ in 0..MAX_LOOKS {
-            let live = match self.api.get(target).await? {
-                None if object.entry.expires => return Ok(None),
-                None => return drift("was deleted", true),
-                Some(live) if is_ignored(&live) => return Ok(None),
-                Some(live) if is_being_deleted(&live) && object.entry.expires => return Ok(None),
-                Some(live) if is_being_deleted(&live) => return drift("is being deleted", false),
-                Some(live) => live,
-            };
-            if let Some(owner) = owner(&live).filter(|owner| owner != self.key) {
-                return drift(format!("was taken over by the release {owner}"), false);
-            }
-            let mut wanted = self.as_given(object, target);
-            self.leave_alone(&mut wanted, &live, Some(object), true);
-            if compare::is_untouched(&wanted, &live) {
-                return Ok(None);
-            }
-            let applied = match self.write(object, target, wanted, Write::DryRun).await {
-                Err(error) if !error.immutable.is_empty() => {
-                    return drift(format!("differs in {}", error.immutable.join(", ")), true);
-                }
-                Err(error) => {
-                    let mut wanted = self.as_given(object, target);
-                    self.leave_alone(&mut wanted, &live, Some(object), true);
-                    return Ok(Some(without_dry_run(&wanted, &live, error)));
-                }
-                Ok(applied) => applied,
-            };
-            paths = compare::differences(&applied, &live);
-            if paths.is_empty()
-                || applied["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"]
-            {
-                break;
-            }
-        }
+        paths = differing_paths(&applied, &live);
         if paths.is_empty() {
-            Ok(None)
-        } else {
-            drift(format!("differs in {}", paths.join(", ")), true)
+            return Ok(None);
         }
+        // With another version, the object changed between the read and the dry run.
+        if resource_version(&applied) == resource_version(&live) {
+            break;
+        }
+    }
+    Ok(Some(ObjectDrift::in_fields(&paths)))
+}
+
+fn is_ignored(object: &Value) -> bool {
+    annotation(object, IGNORE_ANNOTATION).is_some()
+}
+
+fn wanted_json(
+    applier: &Applier<'_>,
+    object: &ChartObject,
+    target: &ApiTarget,
+    live: &Value,
+) -> Value {
+    let mut wanted = desired::as_rendered(object, target, applier.key);
+    let exclusions = &applier.options.drift_exclusions;
+    desired::preserve_others_changes(&mut wanted, live, Some(object), exclusions);
+    wanted
+}
+
+/// Says what can be said when the API server refuses the dry run. That is not certain, since only
+/// the API server knows which spellings mean the same.
+fn drift_despite_refusal(wanted: &Value, live: &Value, refusal: Error) -> ObjectDrift {
+    if !refusal.immutable_fields().is_empty() {
+        return ObjectDrift::in_fields(refusal.immutable_fields());
+    }
+    let paths = differing_paths(&overlay(live, wanted, &[]), live);
+    let description = if paths.is_empty() {
+        "could not be checked".to_owned()
+    } else if refusal.invalid_fields().is_empty() {
+        format!(
+            "could not be checked, and seems to differ in {}",
+            paths.join(", ")
+        )
+    } else {
+        // The edit is what makes the merged object invalid, so the refusal itself shows the drift.
+        return ObjectDrift::in_fields(&paths);
+    };
+    ObjectDrift {
+        comparison_error: Some(refusal),
+        ..ObjectDrift::repairable(description)
     }
 }

@@ -1,92 +1,102 @@
-//! A live object beside what was applied. No I/O.
+//! Compares a live object with what was applied. Nothing here does I/O.
 
 use serde_json::Value;
 
-use crate::release::fields;
+use crate::release::kubernetes::managed_fields;
 
+/// How many differing fields a message names.
 const MAX_PATHS: usize = 3;
+/// The API server leaves these fields out when they are false. For others, absence may mean true.
+const OMITTED_WHEN_FALSE: [&str; 7] = [
+    "hostNetwork",
+    "hostPID",
+    "hostIPC",
+    "readOnly",
+    "paused",
+    "publishNotReadyAddresses",
+    "preserveUnknownFields",
+];
+/// The API server and controllers write these, so they are never drift.
+const IGNORED_PATHS: [&str; 4] = [
+    ".status",
+    ".metadata.managedFields",
+    ".metadata.resourceVersion",
+    ".metadata.generation",
+];
 
-/// Whether it is plain that an apply would change nothing, so that the API server need not be asked.
+/// Whether it is plain that applying `wanted` would change nothing, so that the API server need not
+/// be asked.
 ///
-/// Whoever changes a field becomes its manager. With no other manager, a field can only have been removed.
+/// Whoever changes a field becomes its manager. So with no manager but Helm, a field can only have
+/// been removed.
 pub fn is_untouched(wanted: &Value, live: &Value) -> bool {
-    let mut writers = fields::managers(live)
-        .filter(|entry| !matches!(fields::subresource(entry), "status" | "scale"))
-        .peekable();
-    let mut parts = wanted
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(key, _)| *key != "status");
-    writers.peek().is_some()
-        && writers.all(fields::is_helms)
-        && parts.all(|(key, part)| is_within(part, &live[key]))
+    let writers: Vec<_> = managed_fields::entries(live)
+        .iter()
+        .filter(|entry| !matches!(managed_fields::subresource(entry), "status" | "scale"))
+        .collect();
+    if writers.is_empty() || !writers.into_iter().all(managed_fields::is_helm) {
+        return false;
+    }
+    let mut fields = wanted.as_object().into_iter().flatten();
+    fields.all(|(key, value)| key == "status" || is_present_in(value, &live[key]))
 }
 
-/// The API server leaves these out when they are false. For other fields, absence may mean true.
-fn is_omitted(key: &str, value: &Value) -> bool {
-    *value == false
-        && "hostNetwork hostPID hostIPC readOnly paused publishNotReadyAddresses preserveUnknownFields"
-            .split(' ')
-            .any(|known| known == key)
-}
-
-fn is_within(wanted: &Value, live: &Value) -> bool {
-    let is_quantity = |value: &Value| {
-        value.is_number()
-            || value
-                .as_str()
-                .is_some_and(|text| text.starts_with(|c: char| c.is_ascii_digit() || c == '.'))
-    };
+/// Whether `live` has all that `wanted` has. It may have more, such as defaults.
+fn is_present_in(wanted: &Value, live: &Value) -> bool {
     match (wanted, live) {
         (Value::Null, _) => true,
-        (Value::Object(entries), Value::Object(_) | Value::Null) => {
-            entries.iter().all(|(key, value)| {
-                is_within(value, &live[key]) || (is_omitted(key, value) && live[key].is_null())
+        (Value::Object(fields), Value::Object(_) | Value::Null) => {
+            fields.iter().all(|(key, value)| {
+                let is_omitted = live[key].is_null()
+                    && *value == false
+                    && OMITTED_WHEN_FALSE.contains(&key.as_str());
+                is_omitted || is_present_in(value, &live[key])
             })
         }
-        (Value::Array(items), Value::Array(live)) => {
-            items.len() == live.len()
-                && items
-                    .iter()
-                    .zip(live)
-                    .all(|(item, live)| is_within(item, live))
+        (Value::Array(items), Value::Array(live_items)) => {
+            items.len() == live_items.len()
+                && std::iter::zip(items, live_items).all(|(item, live)| is_present_in(item, live))
         }
         (Value::Array(items), Value::Null) => items.is_empty(),
-        // The API server stores `1000m` as `1`.
-        _ => wanted == live || (is_quantity(wanted) && is_quantity(live)),
+        // The API server respells quantities, and stores `1000m` as `1`.
+        _ => wanted == live || (may_be_quantity(wanted) && may_be_quantity(live)),
     }
 }
 
-/// The first few fields in which they differ, such as `spec.containers[0].image`.
-pub fn differences(applied: &Value, live: &Value) -> Vec<String> {
-    let mut found = Vec::new();
-    visit(applied, live, "", &mut found);
-    found
+fn may_be_quantity(value: &Value) -> bool {
+    match value {
+        Value::Number(_) => true,
+        Value::String(text) => text.starts_with(|c: char| c.is_ascii_digit() || c == '.'),
+        _ => false,
+    }
 }
 
-fn visit(left: &Value, right: &Value, path: &str, found: &mut Vec<String>) {
-    const THE_SERVERS: [&str; 4] = [
-        ".status",
-        ".metadata.managedFields",
-        ".metadata.resourceVersion",
-        ".metadata.generation",
-    ];
-    match (left, right) {
-        _ if found.len() == MAX_PATHS || THE_SERVERS.contains(&path) || left == right => {}
-        (Value::Object(ours), Value::Object(theirs)) => {
-            for key in ours
+/// Returns the first few fields in which the objects differ, such as `spec.containers[0].image`.
+pub fn differing_paths(applied: &Value, live: &Value) -> Vec<String> {
+    let mut paths = Vec::new();
+    collect_differences(applied, live, "", &mut paths);
+    paths
+}
+
+fn collect_differences(applied: &Value, live: &Value, path: &str, paths: &mut Vec<String>) {
+    if paths.len() == MAX_PATHS || IGNORED_PATHS.contains(&path) || applied == live {
+        return;
+    }
+    match (applied, live) {
+        (Value::Object(applied_fields), Value::Object(live_fields)) => {
+            let added_keys = live_fields
                 .keys()
-                .chain(theirs.keys().filter(|key| !ours.contains_key(*key)))
-            {
-                visit(&left[key], &right[key], &format!("{path}.{key}"), found);
+                .filter(|key| !applied_fields.contains_key(*key));
+            for key in applied_fields.keys().chain(added_keys) {
+                collect_differences(&applied[key], &live[key], &format!("{path}.{key}"), paths);
             }
         }
-        (Value::Array(ours), Value::Array(theirs)) if ours.len() == theirs.len() => {
-            (0..ours.len())
-                .for_each(|at| visit(&ours[at], &theirs[at], &format!("{path}[{at}]"), found));
+        (Value::Array(applied), Value::Array(live)) if applied.len() == live.len() => {
+            for (index, (applied, live)) in applied.iter().zip(live).enumerate() {
+                collect_differences(applied, live, &format!("{path}[{index}]"), paths);
+            }
         }
-        _ => found.push(path.trim_start_matches('.').to_owned()),
+        _ => paths.push(path.trim_start_matches('.').to_owned()),
     }
 }
 
@@ -98,54 +108,59 @@ mod tests {
 
     #[test]
     fn only_what_is_plainly_untouched_skips_the_api_server() {
-        let wanted = json!({"spec": {"cpu": "1000m", "paused": false, "env": [], "ports": [{"name": "a"}, {"name": "b"}]}, "status": {"x": 1}});
-        let whole = json!({"cpu": "1", "defaulted": 3, "ports": [{"name": "a", "protocol": "TCP"}, {"name": "b"}]});
+        let wanted = json!({
+            "spec": {
+                "cpu": "1000m",
+                "paused": false,
+                "env": [],
+                "ports": [{"name": "a"}, {"name": "b"}],
+            },
+            "status": {"x": 1},
+        });
+        let ports = json!([{"name": "a", "protocol": "TCP"}, {"name": "b"}]);
+        let intact = json!({"cpu": "1", "defaulted": 3, "ports": ports});
+        let without_item = json!({"cpu": "1", "ports": [{"name": "a"}]});
+        let without_field = json!({"ports": ports});
         let helm = json!({"manager": "helm"});
-        let scaler = json!({"manager": "hpa", "subresource": "scale"});
-        for (case, managers, spec, expected) in [
-            ("normalised and scaled", json!([helm, scaler]), &whole, true),
+        let autoscaler = json!({"manager": "hpa", "subresource": "scale"});
+        let person = json!({"manager": "kubectl-edit"});
+        let cases = [
             (
-                "edited",
-                json!([helm, {"manager": "kubectl-edit"}]),
-                &whole,
-                false,
+                "normalised and scaled",
+                json!([helm, autoscaler]),
+                &intact,
+                true,
             ),
-            ("no managers", json!([]), &whole, false),
-            (
-                "an item removed",
-                json!([helm]),
-                &json!({"cpu": "1", "ports": [{"name": "a"}]}),
-                false,
-            ),
-            (
-                "a field removed",
-                json!([helm]),
-                &json!({"ports": whole["ports"]}),
-                false,
-            ),
-        ] {
-            assert_eq!(
-                is_untouched(
-                    &wanted,
-                    &json!({"metadata": {"managedFields": managers}, "spec": spec})
-                ),
-                expected,
-                "{case}"
-            );
+            ("edited", json!([helm, person]), &intact, false),
+            ("no managers", json!([]), &intact, false),
+            ("an item removed", json!([helm]), &without_item, false),
+            ("a field removed", json!([helm]), &without_field, false),
+        ];
+        for (case, managers, spec, expected) in cases {
+            let live = json!({"metadata": {"managedFields": managers}, "spec": spec});
+            assert_eq!(is_untouched(&wanted, &live), expected, "{case}");
         }
-        assert!(!is_within(
-            &json!({"allowPrivilegeEscalation": false}),
-            &json!({})
-        ));
+    }
+
+    #[test]
+    fn a_false_field_whose_absence_means_true_must_be_present() {
+        let wanted = json!({"allowPrivilegeEscalation": false});
+        assert!(!is_present_in(&wanted, &json!({})));
     }
 
     #[test]
     fn differences_are_named_by_path() {
-        let object = |image, version| json!({"metadata": {"resourceVersion": version}, "spec": {"containers": [{"image": image}]}});
+        let object = |image: &str, version: &str| {
+            json!({
+                "metadata": {"resourceVersion": version},
+                "spec": {"containers": [{"image": image}]},
+            })
+        };
+        let applied = object("a", "1");
         assert_eq!(
-            differences(&object("a", "1"), &object("b", "2")),
+            differing_paths(&applied, &object("b", "2")),
             ["spec.containers[0].image"]
         );
-        assert!(differences(&object("a", "1"), &object("a", "2")).is_empty());
+        assert!(differing_paths(&applied, &object("a", "2")).is_empty());
     }
 }

@@ -1,69 +1,75 @@
-//! Why a step failed.
+//! The error of every step on a release.
+//!
+//! An [`Error`] has a text for people and a kind for code. Callers decide by its methods and
+//! flags, and never by its text:
+//!
+//! | The error | What to do |
+//! | --- | --- |
+//! | `is_unusable` | Repeating the call cannot help until a person mends the stored state. |
+//! | `undone` | Retry slowly, since each attempt disturbs the workload twice. |
+//! | `is_conflict` | Read the object again, and retry. |
+//! | Any other | Retry with the usual backoff. |
 
-use kube::core::Status;
-use kube::core::response::StatusCause;
+mod api_refusal;
+
+use api_refusal::ApiRefusal;
+pub use api_refusal::UnreachableWebhook;
+use http::StatusCode;
 use towline_model::text::root_cause;
 use towline_render::chart;
 
-use super::Redactor;
+/// The result of a step on a release.
+pub type Result<T> = std::result::Result<T, Error>;
 
-/// What was being done, in our words, and why it failed, in words that may quote values.
+/// What could not be done, and why.
+///
+/// The text has two parts, because they are redacted differently before they leave the site.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{action}: {cause}")]
 pub struct Error {
-    pub(super) action: String,
-    pub(super) cause: String,
-    /// The API server's status, if it answered.
-    pub(super) code: Option<u16>,
-    /// The fields, if the only fault was that they cannot change.
-    pub(super) immutable: Vec<String>,
-    /// The fields that the API server found invalid, such as `spec.ports[1].name`.
-    pub(super) invalid_fields: Box<[String]>,
+    /// What failed, in towline's words. Only an object's name in it can come from a Secret.
+    pub(crate) action: String,
+    /// Why it failed. A chart or the API server may have written this, so it can quote any value.
+    pub(crate) cause: String,
+    kind: ErrorKind,
     /// The end of a failed pod's log. It can hold anything, so it is no part of the error's text.
     pub log: Option<Box<str>>,
-    /// The one that the API server could not call, if that was the fault.
-    pub(super) webhook: Option<Box<Webhook>>,
-    /// The attempt had applied the release's own webhook configurations by then, or never would have.
-    pub(super) past_webhooks: bool,
-    /// The attempt changed the cluster, and was taken back.
+    /// Whether the attempt changed the cluster, and was then taken back.
     pub undone: bool,
-    pub(super) is_unusable: bool,
+    /// Whether the attempt had already applied the release's own webhook configurations, or was
+    /// never going to apply them.
+    pub(crate) is_past_webhooks: bool,
 }
 
+/// The failures that callers tell apart.
 #[derive(Debug, Clone)]
-pub(super) struct Webhook {
-    pub name: String,
-    pub host: String,
+enum ErrorKind {
+    /// The API server answered a request with an error.
+    ApiRefusal(Box<ApiRefusal>),
+    /// One of the agent's own Secrets is damaged, or has a format that is too new.
+    UnusableState,
+    /// Anything else, such as a timeout, a failed hook or a chart that does not render.
+    Other,
 }
-
-pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Makes an error that reads `action: cause`, and that callers retry in the usual way.
     pub fn new(action: impl Into<String>, cause: impl ToString) -> Self {
         Self {
             action: action.into(),
             cause: cause.to_string(),
-            code: None,
-            immutable: Vec::new(),
-            invalid_fields: Box::default(),
+            kind: ErrorKind::Other,
             log: None,
-            webhook: None,
-            past_webhooks: false,
             undone: false,
-            is_unusable: false,
+            is_past_webhooks: false,
         }
     }
 
+    /// Makes the error for a call to the API server that failed.
     pub fn kube(action: impl Into<String>, error: &kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self {
-                code: Some(status.code),
-                immutable: immutable_fields(status),
-                invalid_fields: validation_causes(status)
-                    .iter()
-                    .map(|cause| cause.field.clone())
-                    .collect(),
-                webhook: unreachable_webhook(&status.message),
+                kind: ErrorKind::ApiRefusal(Box::new(ApiRefusal::from_status(status))),
                 ..Self::new(action, &status.message)
             },
             other => Self::new(
@@ -73,43 +79,85 @@ impl Error {
         }
     }
 
-    pub(super) fn within(self, context: &str) -> Self {
+    /// Makes the error for stored state that the agent cannot read.
+    pub(crate) fn unusable_state(action: String, cause: impl ToString) -> Self {
         Self {
-            action: format!("{context}: {}", self.action),
-            ..self
-        }
-    }
-
-    pub(super) fn redacted(self, redactor: &Redactor) -> Self {
-        Self {
-            action: redactor.masks().apply(&self.action),
-            cause: redactor.clean(&self.cause),
-            ..self
-        }
-    }
-
-    pub fn is_not_found(&self) -> bool {
-        self.code == Some(404)
-    }
-
-    /// Whether it is the state itself that is at fault, and not the way to it.
-    pub fn is_unusable(&self) -> bool {
-        self.is_unusable
-    }
-
-    pub(super) fn unusable(action: String, cause: impl ToString) -> Self {
-        Self {
-            is_unusable: true,
+            kind: ErrorKind::UnusableState,
             ..Self::new(action, cause)
         }
     }
 
-    pub fn is_forbidden(&self) -> bool {
-        self.code == Some(403)
+    /// Puts `context` in front of the text.
+    pub(crate) fn context(mut self, context: &str) -> Self {
+        self.action = format!("{context}: {}", self.action);
+        self
     }
 
+    /// Attaches the end of a failed pod's log.
+    pub(crate) fn with_log(mut self, log: Option<Box<str>>) -> Self {
+        self.log = log;
+        self
+    }
+
+    /// Whether the stored state itself is at fault, so that reading it again will not help.
+    pub fn is_unusable(&self) -> bool {
+        matches!(self.kind, ErrorKind::UnusableState)
+    }
+
+    /// Whether the API server answered that there is no such object or kind.
+    pub fn is_not_found(&self) -> bool {
+        self.has_status(StatusCode::NOT_FOUND)
+    }
+
+    /// Whether the API server answered that the caller lacks the right.
+    pub fn is_forbidden(&self) -> bool {
+        self.has_status(StatusCode::FORBIDDEN)
+    }
+
+    /// Whether the object already exists, or has changed since it was read.
     pub fn is_conflict(&self) -> bool {
-        self.code == Some(409)
+        self.has_status(StatusCode::CONFLICT)
+    }
+
+    /// Whether the attempt failed before it reached the release's own webhook configurations. If
+    /// one of those is what blocked it, the same attempt will be blocked again.
+    pub fn came_before_webhooks(&self) -> bool {
+        !self.is_past_webhooks
+    }
+
+    /// Returns the fields that a write may not change, if the write had no other fault.
+    pub(crate) fn immutable_fields(&self) -> &[String] {
+        self.api_refusal()
+            .map_or(&[], |refusal| &refusal.immutable_fields)
+    }
+
+    /// Returns the fields that failed validation, such as `spec.ports[1].name`.
+    pub(crate) fn invalid_fields(&self) -> &[String] {
+        self.api_refusal()
+            .map_or(&[], |refusal| &refusal.invalid_fields)
+    }
+
+    /// Returns the fields that the kind's schema lacks, such as `.spec.list[name="x"].b`.
+    pub(crate) fn undeclared_fields(&self) -> &[String] {
+        self.api_refusal()
+            .map_or(&[], |refusal| &refusal.undeclared_fields)
+    }
+
+    /// Returns the admission webhook that the API server could not call, if that was the fault.
+    pub(crate) fn unreachable_webhook(&self) -> Option<&UnreachableWebhook> {
+        self.api_refusal()?.unreachable_webhook.as_ref()
+    }
+
+    fn has_status(&self, status: StatusCode) -> bool {
+        self.api_refusal()
+            .is_some_and(|refusal| refusal.code == status)
+    }
+
+    fn api_refusal(&self) -> Option<&ApiRefusal> {
+        match &self.kind {
+            ErrorKind::ApiRefusal(refusal) => Some(refusal),
+            ErrorKind::UnusableState | ErrorKind::Other => None,
+        }
     }
 }
 
@@ -119,60 +167,20 @@ impl From<chart::Error> for Error {
     }
 }
 
-fn validation_causes(status: &Status) -> &[StatusCause] {
-    status
-        .details
-        .as_ref()
-        .filter(|_| status.code == 422)
-        .map_or(&[], |details| &details.causes)
-}
-
-/// The API server has no code for this, so it goes by the phrases that its validation uses.
-fn immutable_fields(status: &Status) -> Vec<String> {
-    const PHRASES: [&str; 7] = [
-        "immutable",
-        "may not change",
-        "cannot change",
-        "may not be changed",
-        "updates to statefulset spec",
-        "are forbidden",
-        "can not be less than",
-    ];
-    let causes = validation_causes(status);
-    let field = |cause: &StatusCause| {
-        PHRASES
-            .iter()
-            .any(|phrase| cause.message.contains(phrase))
-            .then(|| cause.field.clone())
-    };
-    let mut fields = causes
-        .iter()
-        .map(field)
-        .collect::<Option<Vec<_>>>()
-        .unwrap_or_default();
-    fields.dedup();
-    fields
-}
-
-fn unreachable_webhook(message: &str) -> Option<Box<Webhook>> {
-    let (name, rest) = message
-        .split_once("failed calling webhook \"")?
-        .1
-        .split_once('"')?;
-    let host = rest
-        .split_once("https://")
-        .and_then(|(_, url)| url.split([':', '/']).next())
-        .unwrap_or_default();
-    Some(Box::new(Webhook {
-        name: name.to_owned(),
-        host: host.to_owned(),
-    }))
-}
-
-/// Turns "not found" into `None`.
-pub(super) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
+/// Turns the API server's "not found" into `None`.
+pub fn none_if_not_found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
+        Ok(value) => Ok(Some(value)),
         Err(error) if error.is_not_found() => Ok(None),
-        other => other.map(Some),
+        Err(error) => Err(error),
+    }
+}
+
+/// Turns the API server's "forbidden" into `None`.
+pub fn none_if_forbidden<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.is_forbidden() => Ok(None),
+        Err(error) => Err(error),
     }
 }

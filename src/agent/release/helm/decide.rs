@@ -1,243 +1,254 @@
-//! From a release's history to the next step. No I/O.
+//! Chooses the next step from a release's revisions. Nothing here does I/O or reads the clock.
+//!
+//! Every history is oldest first, and every index is a position in the history that was passed in.
 
-/// How long a person's `helm` may stay silent before its operation counts as abandoned. Three of Helm's default timeouts.
-const ABANDONED_AFTER_SECONDS: i64 = 900;
+use jiff::Timestamp;
 
+use super::revision::{Revision, RevisionStatus};
+
+/// What to do next about a release.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    Deployed,
-    Superseded,
-    Failed,
-    PendingInstall,
-    PendingUpgrade,
-    PendingRollback,
-    Uninstalling,
-    Uninstalled,
-    Unknown,
+pub enum NextStep {
+    /// A person's `helm` is at work, and towline must not cross it.
+    WaitForHelm,
+    /// The latest revision is deployed. If it has the wanted chart and values, nothing is to be
+    /// done. If not, [`place_new_revision`] says where the upgrade goes.
+    CompareDeployed,
+    /// The latest revision is not deployed, or there is none, so a new one is needed.
+    Deploy,
 }
 
-const NAMES: [(Status, &str); 8] = [
-    (Status::Deployed, "deployed"),
-    (Status::Superseded, "superseded"),
-    (Status::Failed, "failed"),
-    (Status::PendingInstall, "pending-install"),
-    (Status::PendingUpgrade, "pending-upgrade"),
-    (Status::PendingRollback, "pending-rollback"),
-    (Status::Uninstalling, "uninstalling"),
-    (Status::Uninstalled, "uninstalled"),
-];
-
-impl Status {
-    pub fn parse(text: &str) -> Self {
-        NAMES
-            .iter()
-            .find(|(_, name)| *name == text)
-            .map_or(Self::Unknown, |(status, _)| *status)
-    }
-
-    pub fn as_str(self) -> &'static str {
-        NAMES
-            .iter()
-            .find(|(status, _)| *status == self)
-            .map_or("unknown", |(_, name)| name)
-    }
-
-    pub fn is_under_way(self) -> bool {
-        matches!(
-            self,
-            Self::PendingInstall
-                | Self::PendingUpgrade
-                | Self::PendingRollback
-                | Self::Uninstalling
-        )
+/// Chooses the next step by the latest revision.
+pub fn next_step(history: &[Revision], now: Timestamp) -> NextStep {
+    match history.last() {
+        Some(latest) if latest.is_helm_command_running(now) => NextStep::WaitForHelm,
+        Some(latest) if latest.status == RevisionStatus::Deployed => NextStep::CompareDeployed,
+        _ => NextStep::Deploy,
     }
 }
 
+/// Where a new revision goes in a history.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Revision {
+pub struct RevisionPlacement {
     pub number: u32,
-    pub status: Status,
-    /// towline began it, not a person's `helm`. While it is being uninstalled, this is about the uninstall.
-    pub ours: bool,
-    /// The generation of the order for which towline wrote it; 0 if its record does not say.
-    pub generation: u64,
-    pub idle_seconds: i64,
+    /// The index of the revision that is upgraded, or `None` for an install.
+    pub base_index: Option<usize>,
+    /// How many of the last records are towline's own unfinished attempts. The first of them is
+    /// overwritten and the others are deleted, which keeps retries from piling up revisions.
+    pub abandoned_count: usize,
 }
 
-impl Revision {
-    pub fn is_someone_elses_operation(&self) -> bool {
-        self.status.is_under_way() && !self.ours && self.idle_seconds < ABANDONED_AFTER_SECONDS
-    }
-}
-
-/// Positions are in the history that was passed in.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Step {
-    /// The latest revision is what is wanted.
-    Settle,
-    Wait,
-    Deploy {
-        revision: u32,
-        /// What is being upgraded; `None` for an install.
-        base: Option<usize>,
-        /// How many of the last records are our own unfinished attempts. The first is overwritten and the others
-        /// are deleted, which keeps retries from piling up revisions.
-        abandoned: usize,
-    },
-}
-
-/// `history` is oldest first. `latest_is_wanted` says that the latest record has the wanted chart and values.
-pub fn next_step(history: &[Revision], latest_is_wanted: bool) -> Step {
-    let Some(latest) = history.last() else {
-        return Step::Deploy {
-            revision: 1,
-            base: None,
-            abandoned: 0,
-        };
+/// Chooses the number of a new revision, and the records that it builds on and replaces.
+pub fn place_new_revision(history: &[Revision]) -> RevisionPlacement {
+    let abandoned_count = history
+        .iter()
+        .rev()
+        .take_while(|revision| revision.is_by_towline && revision.status.is_unfinished())
+        .count();
+    let first_abandoned = history.get(history.len() - abandoned_count);
+    let number = match (first_abandoned, history.last()) {
+        (Some(abandoned), _) => abandoned.number,
+        (None, Some(latest)) => latest.number.saturating_add(1),
+        (None, None) => 1,
     };
-    if latest.is_someone_elses_operation() {
-        return Step::Wait;
-    }
-    if latest.status == Status::Deployed && latest_is_wanted {
-        return Step::Settle;
-    }
-    let is_abandoned = |revision: &&Revision| {
-        revision.ours && (revision.status.is_under_way() || revision.status == Status::Failed)
-    };
-    let abandoned = history.iter().rev().take_while(is_abandoned).count();
-    let revision = history
-        .get(history.len() - abandoned)
-        .map_or(latest.number.saturating_add(1), |first| first.number);
-    Step::Deploy {
-        revision,
-        base: base(history),
-        abandoned,
+    RevisionPlacement {
+        number,
+        base_index: running_index(history),
+        abandoned_count,
     }
 }
 
-/// The revision that is running, as far as the records tell.
-pub fn base(history: &[Revision]) -> Option<usize> {
-    let newest = |status| {
-        history
-            .iter()
-            .rposition(|revision| revision.status == status)
+/// Returns the index of the revision that is running, as far as the records tell.
+pub fn running_index(history: &[Revision]) -> Option<usize> {
+    let start = current_install_start(history);
+    let newest_with = |status| {
+        (start..history.len())
+            .rev()
+            .find(|&index| history[index].status == status)
     };
-    let running = |status| newest(status).filter(|at| Some(*at) > newest(Status::Uninstalled));
-    running(Status::Deployed).or_else(|| running(Status::Superseded))
+    newest_with(RevisionStatus::Deployed).or_else(|| newest_with(RevisionStatus::Superseded))
 }
 
-/// Reads a history that ends in our `rollback` to `target` as it stood before that, so that another try at the same
-/// upgrade takes the same revisions. Whether it did.
-pub fn rewind(history: &mut [Revision], target: u32, rollback: u32) -> bool {
-    match history {
-        [.., before, failed, latest]
-            if (before.number, latest.number) == (target, rollback)
-                && latest.ours
-                && failed.ours
-                && latest.status == Status::Deployed =>
-        {
-            before.status = Status::Deployed;
-            latest.status = Status::Failed;
-            true
-        }
-        _ => false,
+/// Returns the index after the last uninstalled revision, or 0 if there is none. The revisions
+/// before it belong to an earlier release of the same name.
+pub fn current_install_start(history: &[Revision]) -> usize {
+    history
+        .iter()
+        .rposition(|revision| revision.status == RevisionStatus::Uninstalled)
+        .map_or(0, |index| index + 1)
+}
+
+/// If the history ends in towline's rollback to `target`, as the revision `rollback`, changes it to
+/// read as if that rollback had not finished. Returns whether it did.
+///
+/// Another try at the same upgrade then takes the same revision numbers, instead of two more.
+pub fn rewind_rollback(history: &mut [Revision], target: u32, rollback: u32) -> bool {
+    let [.., before, failed, latest] = history else {
+        return false;
+    };
+    let ends_in_rollback = before.number == target
+        && failed.is_by_towline
+        && latest.number == rollback
+        && latest.is_by_towline
+        && latest.status == RevisionStatus::Deployed;
+    if ends_in_rollback {
+        before.status = RevisionStatus::Deployed;
+        latest.status = RevisionStatus::Failed;
     }
+    ends_in_rollback
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Status::*;
+    use super::NextStep::*;
+    use super::RevisionStatus::*;
     use super::*;
+
+    const NOW: i64 = 1_000_000;
+
+    fn by_towline(number: u32, status: RevisionStatus) -> Revision {
+        Revision {
+            number,
+            status,
+            is_by_towline: true,
+            generation: 0,
+            modified_at: NOW,
+        }
+    }
+
+    fn by_person(number: u32, status: RevisionStatus, idle_seconds: i64) -> Revision {
+        Revision {
+            is_by_towline: false,
+            modified_at: NOW - idle_seconds,
+            ..by_towline(number, status)
+        }
+    }
+
+    fn placed(number: u32, base_index: Option<usize>, abandoned_count: usize) -> RevisionPlacement {
+        RevisionPlacement {
+            number,
+            base_index,
+            abandoned_count,
+        }
+    }
 
     #[test]
     fn each_history_has_one_next_step() {
-        let ours = |number, status| Revision {
-            number,
-            status,
-            ours: true,
-            generation: 0,
-            idle_seconds: 0,
-        };
-        let theirs = |number, status, idle_seconds| Revision {
-            number,
-            status,
-            ours: false,
-            generation: 0,
-            idle_seconds,
-        };
-        let deploy = |revision, base, abandoned| Step::Deploy {
-            revision,
-            base,
-            abandoned,
-        };
-        for (case, history, wanted, step) in [
-            ("first install", vec![], false, deploy(1, None, 0)),
-            ("up to date", vec![ours(1, Deployed)], true, Step::Settle),
-            (
-                "inputs changed",
-                vec![ours(1, Superseded), ours(2, Deployed)],
-                false,
-                deploy(3, Some(1), 0),
-            ),
+        let first = by_towline(1, Deployed);
+        let cases = [
+            ("first install", vec![], Deploy),
+            ("deployed", vec![first], CompareDeployed),
             (
                 "killed while installing",
-                vec![ours(1, PendingInstall)],
-                true,
-                deploy(1, None, 1),
+                vec![by_towline(1, PendingInstall)],
+                Deploy,
             ),
             (
-                "upgrade failed",
-                vec![ours(1, Deployed), ours(2, Failed)],
-                true,
-                deploy(2, Some(0), 1),
+                "the upgrade failed",
+                vec![first, by_towline(2, Failed)],
+                Deploy,
             ),
             (
                 "a person is upgrading",
-                vec![ours(1, Deployed), theirs(2, PendingUpgrade, 60)],
-                false,
-                Step::Wait,
+                vec![first, by_person(2, PendingUpgrade, 60)],
+                WaitForHelm,
+            ),
+            (
+                "a person is slow",
+                vec![first, by_person(2, PendingUpgrade, 899)],
+                WaitForHelm,
             ),
             (
                 "a person gave up",
-                vec![ours(1, Deployed), theirs(2, PendingUpgrade, 3_600)],
-                false,
-                deploy(3, Some(0), 0),
+                vec![first, by_person(2, PendingUpgrade, 900)],
+                Deploy,
             ),
             (
                 "a person's upgrade failed",
-                vec![ours(1, Deployed), theirs(2, Failed, 0)],
-                false,
-                deploy(3, Some(0), 0),
-            ),
-            (
-                "killed while rolling back",
-                vec![ours(1, Deployed), ours(2, Failed), ours(3, PendingRollback)],
-                false,
-                deploy(2, Some(0), 2),
-            ),
-            (
-                "a second install failed",
-                vec![ours(1, Superseded), ours(2, Uninstalled), ours(3, Failed)],
-                false,
-                deploy(3, None, 1),
+                vec![first, by_person(2, Failed, 0)],
+                Deploy,
             ),
             (
                 "a person is uninstalling",
-                vec![ours(2, Superseded), theirs(3, Uninstalling, 0)],
-                true,
-                Step::Wait,
+                vec![by_towline(2, Superseded), by_person(3, Uninstalling, 0)],
+                WaitForHelm,
             ),
             (
                 "uninstalled with history",
-                vec![theirs(4, Uninstalled, 0)],
-                true,
-                deploy(5, None, 0),
+                vec![by_person(4, Uninstalled, 0)],
+                Deploy,
             ),
-        ] {
-            assert_eq!(next_step(&history, wanted), step, "{case}");
+        ];
+        let now = Timestamp::from_second(NOW).unwrap();
+        for (case, history, expected) in cases {
+            assert_eq!(next_step(&history, now), expected, "{case}");
         }
-        let mut undone = [ours(1, Superseded), ours(2, Failed), ours(3, Deployed)];
-        assert!(!rewind(&mut undone, 1, 4) && rewind(&mut undone, 1, 3));
-        assert_eq!(next_step(&undone, false), deploy(2, Some(0), 2));
+    }
+
+    #[test]
+    fn a_new_revision_replaces_only_towlines_own_unfinished_attempts() {
+        let first = by_towline(1, Deployed);
+        let cases = [
+            ("first install", vec![], placed(1, None, 0)),
+            (
+                "the inputs changed",
+                vec![by_towline(1, Superseded), by_towline(2, Deployed)],
+                placed(3, Some(1), 0),
+            ),
+            (
+                "killed while installing",
+                vec![by_towline(1, PendingInstall)],
+                placed(1, None, 1),
+            ),
+            (
+                "the upgrade failed",
+                vec![first, by_towline(2, Failed)],
+                placed(2, Some(0), 1),
+            ),
+            (
+                "a person gave up",
+                vec![first, by_person(2, PendingUpgrade, 3_600)],
+                placed(3, Some(0), 0),
+            ),
+            (
+                "a person's upgrade failed",
+                vec![first, by_person(2, Failed, 0)],
+                placed(3, Some(0), 0),
+            ),
+            (
+                "killed while rolling back",
+                vec![first, by_towline(2, Failed), by_towline(3, PendingRollback)],
+                placed(2, Some(0), 2),
+            ),
+            (
+                "a second install failed",
+                vec![
+                    by_towline(1, Superseded),
+                    by_towline(2, Uninstalled),
+                    by_towline(3, Failed),
+                ],
+                placed(3, None, 1),
+            ),
+            (
+                "uninstalled with history",
+                vec![by_person(4, Uninstalled, 0)],
+                placed(5, None, 0),
+            ),
+        ];
+        for (case, history, expected) in cases {
+            assert_eq!(place_new_revision(&history), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_retry_after_a_rollback_takes_the_same_revision_numbers() {
+        let mut history = [
+            by_towline(1, Superseded),
+            by_towline(2, Failed),
+            by_towline(3, Deployed),
+        ];
+        assert!(!rewind_rollback(&mut history, 1, 4), "another rollback");
+        assert!(rewind_rollback(&mut history, 1, 3));
+        assert_eq!(place_new_revision(&history), placed(2, Some(0), 2));
     }
 }

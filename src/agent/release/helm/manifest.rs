@@ -1,79 +1,128 @@
-//! The objects of a chart, and their names.
+//! The objects of a rendered manifest, and what is remembered about each once it is applied.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towline_model::text::one_line;
-use towline_model::{DocumentId, Namespace, ReleaseKey};
+use towline_model::Namespace;
+use towline_model::health::HealthVerdict;
 use towline_render::chart;
 
-use super::ledger::Entry;
-use super::{Error, Result};
+use super::marks::has_keep_policy;
+use crate::release::concurrency::run_blocking;
+use crate::release::error::Result;
+use crate::release::json;
+use crate::release::kubernetes::ObjectRef;
+use crate::release::kubernetes::metadata::annotation;
 
-pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
-pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
-pub const KEPT_WITH_DATA: &str = "towline.dev/kept-with-data";
-
-/// One object as the chart has it. It is kept as text, which is a small part of the size of its tree.
-#[derive(Clone)]
-pub struct Object {
-    pub entry: Entry,
-    /// It gets the release's marks, which hooks and the files of `crds/` do not.
-    pub is_owned: bool,
-    /// It was accepted once, perhaps by Helm 3, which drops unknown fields.
-    pub is_lenient: bool,
-    /// What a CRD adds to `.Capabilities.APIVersions`, as `group/version/Kind`.
-    pub defines: Vec<String>,
-    pub(super) json: Arc<str>,
+/// What a ledger stores about one object: enough to watch it and to delete it without its manifest.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InventoryEntry {
+    #[serde(flatten)]
+    pub object: ObjectRef,
+    /// Whether the chart annotates it with `helm.sh/resource-policy: keep`.
+    #[serde(rename = "keep", default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_keep_policy: bool,
+    /// Whether it is a Job with a TTL, which the cluster deletes by itself once it has ended.
+    #[serde(
+        rename = "expires",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub is_expiring_job: bool,
+    /// How an expiring Job has ended, or `Progressing` until its end is seen. This is `None` if the
+    /// agent did not start the Job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_verdict: Option<HealthVerdict>,
+    /// Whether it is a ClusterRole whose rules a controller gathers from other roles.
+    #[serde(
+        rename = "aggregates",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub is_aggregated_role: bool,
+    /// Its Argo CD sync wave. Lower waves are applied first.
+    #[serde(default)]
+    pub wave: i64,
 }
 
-impl Object {
-    pub fn new(value: &Value, default_namespace: &Namespace) -> Result<Self> {
-        let object = ObjectRef::of(value, default_namespace)?;
-        let number = |key| annotation(value, key)?.trim().parse().ok();
+impl InventoryEntry {
+    fn new(object: ObjectRef, json: &Value) -> Self {
+        let number = |key| annotation(json, key)?.trim().parse().ok();
+        let wave = number("argocd.argoproj.io/sync-wave").or_else(|| number("helm.sh/hook-weight"));
+        Self {
+            has_keep_policy: has_keep_policy(json),
+            is_expiring_job: object.is_job() && !json["spec"]["ttlSecondsAfterFinished"].is_null(),
+            last_verdict: None,
+            is_aggregated_role: object.kind == "ClusterRole" && !json["aggregationRule"].is_null(),
+            wave: wave.unwrap_or(0),
+            object,
+        }
+    }
+}
+
+/// One object as a chart has rendered it.
+#[derive(Clone)]
+pub struct ChartObject {
+    pub entry: InventoryEntry,
+    /// Whether it gets the release's label and annotations. Hooks and the files of `crds/` do not.
+    pub is_owned: bool,
+    /// Whether fields that the cluster does not know are dropped instead of refused. This is for an
+    /// object that was accepted once, perhaps by Helm 3, which drops such fields.
+    pub drops_unknown_fields: bool,
+    /// What a CRD adds to `.Capabilities.APIVersions`, each as `group/version/Kind`.
+    pub defined_apis: Vec<String>,
+    /// The object is kept as text, which takes a small part of the memory that its tree would.
+    json_text: Arc<str>,
+}
+
+impl ChartObject {
+    /// Reads one object. Fails if its name is incomplete or malformed.
+    pub fn new(json: &Value, default_namespace: &Namespace) -> Result<Self> {
+        let reference = ObjectRef::of(json, default_namespace)?;
+        let defined_apis = if reference.is_crd() {
+            apis_defined_by(json)
+        } else {
+            Vec::new()
+        };
         Ok(Self {
+            entry: InventoryEntry::new(reference, json),
             is_owned: true,
-            is_lenient: false,
-            defines: if object.is_crd() {
-                apis_defined(value)
-            } else {
-                Vec::new()
-            },
-            entry: Entry {
-                keep: is_marked_keep(value),
-                expires: object.is_job() && !value["spec"]["ttlSecondsAfterFinished"].is_null(),
-                last_verdict: None,
-                aggregates: object.kind == "ClusterRole" && !value["aggregationRule"].is_null(),
-                wave: number("argocd.argoproj.io/sync-wave")
-                    .or_else(|| number("helm.sh/hook-weight"))
-                    .unwrap_or(0),
-                object,
-            },
-            json: value.to_string().into(),
+            drops_unknown_fields: false,
+            defined_apis,
+            json_text: json.to_string().into(),
         })
     }
 
-    /// Those in the documents of a manifest whose text is `wanted`. Of two with one name, the last.
-    pub fn all(
+    /// Reads all objects of a manifest. Of two with the same name, only the last counts.
+    pub fn parse_all(manifest: &str, default_namespace: &Namespace) -> Result<Vec<Self>> {
+        Self::parse_matching(manifest, default_namespace, |_| true)
+    }
+
+    /// Like [`Self::parse_all`], but skips the documents whose text `is_wanted` refuses.
+    pub fn parse_matching(
         manifest: &str,
-        namespace: &Namespace,
-        wanted: impl Fn(&str) -> bool,
+        default_namespace: &Namespace,
+        is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<Self>> {
         let mut objects = Vec::new();
-        let visit = |value| Self::new(&value, namespace).map(|object| objects.push(object));
-        super::record::compute(manifest.len(), || {
-            chart::each_object(manifest, wanted, visit)
+        let add = |json| -> Result<()> {
+            objects.push(Self::new(&json, default_namespace)?);
+            Ok(())
+        };
+        run_blocking(manifest.len(), || {
+            chart::each_object(manifest, is_wanted, add)
         })?;
+
         let mut seen = BTreeSet::new();
         objects.reverse();
-        objects.retain(|object| seen.insert(object.name().clone()));
+        objects.retain(|object| seen.insert(object.reference().clone()));
         objects.reverse();
         Ok(objects)
     }
 
+    /// Returns the same object, to be applied without the release's label and annotations.
     pub fn unowned(self) -> Self {
         Self {
             is_owned: false,
@@ -81,188 +130,40 @@ impl Object {
         }
     }
 
-    pub fn name(&self) -> &ObjectRef {
+    /// Returns its API version, kind, namespace and name.
+    pub fn reference(&self) -> &ObjectRef {
         &self.entry.object
     }
 
-    pub fn value(&self) -> Value {
-        // What was read from YAML is within the depth that this reads.
-        let mut reader = serde_json::Deserializer::from_str(&self.json);
-        reader.disable_recursion_limit();
-        Value::deserialize(&mut reader).unwrap_or_default()
+    /// Parses the object anew at each call.
+    pub fn to_json(&self) -> Value {
+        let mut deserializer = serde_json::Deserializer::from_str(&self.json_text);
+        // The YAML reader has bounded the depth already, and it allows more than `serde_json` does.
+        deserializer.disable_recursion_limit();
+        Value::deserialize(&mut deserializer).unwrap_or_default()
     }
 }
 
-pub fn apis_defined(crd: &Value) -> Vec<String> {
+/// Returns `group/version/Kind` for each version that a CRD serves.
+pub fn apis_defined_by(crd: &Value) -> Vec<String> {
     let spec = &crd["spec"];
-    let served = spec["versions"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|version| version["served"] == true);
-    let api = |version: &Value| {
-        Some(
-            [
-                spec["group"].as_str()?,
-                version["name"].as_str()?,
-                spec["names"]["kind"].as_str()?,
-            ]
-            .join("/"),
-        )
+    let (Some(group), Some(kind)) = (spec["group"].as_str(), spec["names"]["kind"].as_str()) else {
+        return Vec::new();
     };
-    served.filter_map(api).collect()
+    json::items(&spec["versions"])
+        .iter()
+        .filter(|version| version["served"] == true)
+        .filter_map(|version| version["name"].as_str())
+        .map(|version| format!("{group}/{version}/{kind}"))
+        .collect()
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ObjectRef {
-    pub api_version: String,
-    pub kind: String,
-    /// Always filled in, since only the API server knows whether the kind has namespaces.
-    pub namespace: String,
-    pub name: String,
-}
-
-impl ObjectRef {
-    /// The name by which an assignment knows an object of plain manifests.
-    pub(super) fn id(&self) -> String {
-        DocumentId::new(self.group(), &self.kind, &self.namespace, &self.name).to_string()
-    }
-
-    pub fn of(object: &Value, default_namespace: &Namespace) -> Result<Self> {
-        let text = |value: &Value| {
-            value
-                .as_str()
-                .filter(|text| !text.is_empty())
-                .map(str::to_owned)
-        };
-        let metadata = &object["metadata"];
-        let found = Self {
-            api_version: text(&object["apiVersion"]).unwrap_or_default(),
-            kind: text(&object["kind"]).unwrap_or_default(),
-            namespace: text(&metadata["namespace"])
-                .unwrap_or_else(|| default_namespace.to_string()),
-            name: text(&metadata["name"]).unwrap_or_default(),
-        };
-        // These become parts of a URL.
-        let is_segment = |text: &str| {
-            !matches!(text, "" | "." | "..")
-                && !text.contains(['/', '%'])
-                && !text.contains(char::is_control)
-        };
-        let is_word = |text: &str| {
-            text.bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"-./".contains(&b))
-        };
-        let parts = found.api_version.splitn(2, '/').chain([
-            found.kind.as_str(),
-            &found.namespace,
-            &found.name,
-        ]);
-        if !parts.into_iter().all(is_segment) || !is_word(&found.api_version) {
-            let action = format!(
-                "cannot use {} {:?}",
-                one_line(&found.kind, 80),
-                one_line(&found.name, 300)
-            );
-            return Err(Error::new(
-                action,
-                "its apiVersion, kind, namespace and name must be text, and a name cannot hold / or %",
-            ));
-        }
-        Ok(found)
-    }
-
-    pub fn group(&self) -> &str {
-        self.api_version
-            .split_once('/')
-            .map_or("", |(group, _)| group)
-    }
-
-    pub fn is(&self, group: &str, kind: &str) -> bool {
-        self.group() == group && self.kind == kind
-    }
-
-    pub fn is_crd(&self) -> bool {
-        self.is("apiextensions.k8s.io", "CustomResourceDefinition")
-    }
-
-    pub fn is_job(&self) -> bool {
-        self.is("batch", "Job")
-    }
-
-    pub fn is_secret(&self) -> bool {
-        self.is("", "Secret")
-    }
-
-    pub fn is_daemon_set(&self) -> bool {
-        self.is("apps", "DaemonSet")
-    }
-
-    pub fn is_namespace(&self) -> bool {
-        self.is("", "Namespace")
-    }
-
-    pub fn is_webhook(&self) -> bool {
-        self.group() == "admissionregistration.k8s.io"
-            && self.kind.ends_with("WebhookConfiguration")
-    }
-
-    /// Deleting one of these deletes data that no chart can bring back.
-    pub fn holds_data(&self) -> bool {
-        self.is_crd()
-            || self.is_namespace()
-            || self.is("", "PersistentVolumeClaim")
-            || self.is("", "PersistentVolume")
-    }
-}
-
-impl fmt::Display for ObjectRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.name)
-    }
-}
-
-/// Whether a document of a manifest may be a Secret. It spares parsing the others, which can be large.
-pub fn is_secret_document(text: &str) -> bool {
-    let mut values = text
-        .split("kind")
-        .skip(1)
-        .map(|rest| rest.trim_start_matches(['"', '\'', ':', ' ']));
-    values.any(|value| {
-        value
+/// Whether a YAML document may be a Secret. This spares parsing the others, which can be large.
+pub fn may_be_secret_document(document: &str) -> bool {
+    document.split("kind").skip(1).any(|after_key| {
+        after_key
+            .trim_start_matches(['"', '\'', ':', ' '])
             .strip_prefix("Secret")
             .is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
     })
-}
-
-pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
-    object["metadata"]["annotations"][key].as_str()
-}
-
-pub fn is_marked_keep(object: &Value) -> bool {
-    annotation(object, "helm.sh/resource-policy")
-        .is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
-}
-
-/// Whether it is a Secret that was left in place together with the claims that it may open.
-pub fn is_kept_with_data(live: &Value) -> bool {
-    !live["metadata"]["labels"][KEPT_WITH_DATA].is_null()
-}
-
-pub fn is_hook(object: &Value) -> bool {
-    annotation(object, "helm.sh/hook").is_some()
-}
-
-pub fn is_being_deleted(live: &Value) -> bool {
-    !live["metadata"]["deletionTimestamp"].is_null()
-}
-
-/// The release that an object's annotations name.
-pub fn owner(live: &Value) -> Option<ReleaseKey> {
-    ReleaseKey::parse(
-        annotation(live, RELEASE_NAMESPACE)?,
-        annotation(live, RELEASE_NAME)?,
-    )
-    .ok()
 }

@@ -1,225 +1,233 @@
-//! Recognises a release that another controller manages, by the marks that each leaves.
+//! Recognises a release that Fleet, Flux or k3s manages.
+//!
+//! There are two kinds of evidence: the marks that a controller leaves in a release's record, and
+//! the objects in the cluster that ask a controller for a release.
 
 use std::collections::BTreeSet;
 
-use kube::api::ListParams;
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_model::text::one_line;
 use towline_model::{Digest, ReleaseKey};
 
-use super::object::{Object, annotation};
+use super::manifest::ChartObject;
 use super::record::Record;
-use super::{ObjectRef, Result, Site};
+use crate::release::error::Result;
+use crate::release::json::non_empty_text;
+use crate::release::kubernetes::metadata::annotation;
+use crate::release::kubernetes::{ApiServer, Discovery, ObjectRef};
 
-/// Fleet adds it to the chart's metadata. All else of a bundle is in another cluster.
-pub(super) const FLEET_BUNDLE: &str = "fleet.cattle.io/bundle-id";
-/// Flux adds these labels to each object.
-const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
-const FLUX_NAME: &str = "helm.toolkit.fluxcd.io/name";
-/// With any value, k3s passes over a HelmChart.
-const K3S_UNMANAGED: &str = "helmcharts.helm.cattle.io/unmanaged";
-const MAX_NAME_BYTES: usize = 53;
+/// Flux labels each object with the namespace and the name of its HelmRelease.
+const FLUX_NAMESPACE_LABEL: &str = "helm.toolkit.fluxcd.io/namespace";
+const FLUX_NAME_LABEL: &str = "helm.toolkit.fluxcd.io/name";
+/// k3s ignores a HelmChart that has this annotation, with any value.
+const K3S_UNMANAGED_ANNOTATION: &str = "helmcharts.helm.cattle.io/unmanaged";
 
-/// What a release's record says of who made it.
+/// Helm's limit on a release's name. Flux shortens a longer one to a prefix and a hash.
+const MAX_RELEASE_NAME_BYTES: usize = 53;
+const FLUX_PREFIX_BYTES: usize = 40;
+const FLUX_HASH_DIGITS: usize = 12;
+const MAX_DESCRIPTION_BYTES: usize = 300;
+
+/// What a release's record says about the controller that made it.
 #[derive(Clone, Default)]
-pub(super) struct Marks {
+pub struct ControllerMarks {
+    /// This is the only sign of Fleet, since all else of a bundle is in another cluster.
     fleet_bundle: Option<String>,
-    helm_release: Option<String>,
+    /// The HelmRelease that the objects are labelled with, as `namespace/name`.
+    flux_helm_release: Option<String>,
 }
 
-impl Marks {
+impl ControllerMarks {
+    /// Reads the marks in a record of the release `key`.
     pub fn of(record: &Record, key: &ReleaseKey) -> Self {
-        let marked = Object::all(record.manifest(), &key.namespace, |text| {
-            text.contains(FLUX_NAME)
-        })
-        .unwrap_or_default();
-        let origin = |object: &Object| {
-            let labels = object.value()["metadata"]["labels"].take();
-            Some(format!(
-                "{}/{}",
-                labels[FLUX_NAMESPACE].as_str()?,
-                labels[FLUX_NAME].as_str()?
-            ))
-        };
+        let has_flux_label = |document: &str| document.contains(FLUX_NAME_LABEL);
+        let labelled =
+            ChartObject::parse_matching(record.manifest(), &key.namespace, has_flux_label)
+                .unwrap_or_default();
         Self {
-            fleet_bundle: record.chart_annotation(FLEET_BUNDLE).map(str::to_owned),
-            helm_release: marked.iter().find_map(origin),
+            fleet_bundle: record.fleet_bundle().map(str::to_owned),
+            flux_helm_release: labelled.iter().find_map(flux_helm_release_of),
         }
     }
 }
 
-/// The releases that Flux and k3s are asked for in this cluster, each with the name of the object that asks.
-pub(super) struct Claims {
-    /// `None` if there is no telling. Flux may also work from another cluster.
-    flux: Option<Vec<(String, String)>>,
-    k3s: Vec<(String, String)>,
+fn flux_helm_release_of(object: &ChartObject) -> Option<String> {
+    let json = object.to_json();
+    let labels = &json["metadata"]["labels"];
+    let namespace = labels[FLUX_NAMESPACE_LABEL].as_str()?;
+    let name = labels[FLUX_NAME_LABEL].as_str()?;
+    Some(format!("{namespace}/{name}"))
 }
 
-impl Claims {
-    pub fn manager(&self, key: &ReleaseKey, marks: &Marks) -> Option<String> {
-        let claimant = |claims: &[(String, String)]| {
-            claims
-                .iter()
-                .find(|(release, _)| *release == key.to_string())
-                .map(|(_, object)| object.clone())
+/// An object that asks a controller for a release. Both are given as `namespace/name`.
+struct ReleaseClaim {
+    release: String,
+    claimant: String,
+}
+
+/// The releases that Flux and k3s are asked for in this cluster.
+pub struct ControllerClaims {
+    /// This is `None` if HelmReleases cannot be listed. Flux may then still manage a release,
+    /// perhaps from another cluster, and only its marks can tell.
+    flux: Option<Vec<ReleaseClaim>>,
+    k3s: Vec<ReleaseClaim>,
+}
+
+impl ControllerClaims {
+    /// Lists the cluster's HelmReleases and HelmCharts. `since` bounds the age of discovery.
+    pub async fn list(api: &ApiServer, discovery: &Discovery, since: Instant) -> Result<Self> {
+        let flux_kind = kind("helm.toolkit.fluxcd.io/v2", "HelmRelease");
+        let flux = list_if_possible(api, discovery, &flux_kind, since)
+            .await?
+            .map(|objects| objects.iter().filter_map(flux_claims).flatten().collect());
+
+        let k3s_kind = kind("helm.cattle.io/v1", "HelmChart");
+        let helm_charts = list_if_possible(api, discovery, &k3s_kind, since).await?;
+        let k3s = helm_charts.iter().flatten().filter_map(k3s_claim).collect();
+        Ok(Self { flux, k3s })
+    }
+
+    /// Describes what manages the release, such as "Flux's HelmRelease shop/web", if anything does.
+    pub fn controller_of(&self, key: &ReleaseKey, marks: &ControllerMarks) -> Option<String> {
+        let flux_helm_release = match &self.flux {
+            Some(claims) => claimant_of(claims, key),
+            None => marks.flux_helm_release.as_deref(),
         };
-        let flux = self
-            .flux
-            .as_deref()
-            .map_or_else(|| marks.helm_release.clone(), claimant);
-        let named = (marks
-            .fleet_bundle
-            .as_ref()
-            .map(|bundle| format!("Fleet's bundle {bundle}")))
-        .or(flux.map(|object| format!("Flux's HelmRelease {object}")))
-        .or(claimant(&self.k3s).map(|object| format!("k3s's HelmChart {object}")));
-        named.map(|name| one_line(&name, 300))
+        let description = if let Some(bundle) = &marks.fleet_bundle {
+            format!("Fleet's bundle {bundle}")
+        } else if let Some(helm_release) = flux_helm_release {
+            format!("Flux's HelmRelease {helm_release}")
+        } else {
+            format!("k3s's HelmChart {}", claimant_of(&self.k3s, key)?)
+        };
+        Some(one_line(&description, MAX_DESCRIPTION_BYTES))
     }
 }
 
-fn texts<'a, const N: usize>(object: &'a Value, paths: [&str; N]) -> [Option<&'a str>; N] {
-    paths.map(|path| {
-        object
-            .pointer(path)
-            .and_then(Value::as_str)
-            .filter(|text| !text.is_empty())
+fn claimant_of<'a>(claims: &'a [ReleaseClaim], key: &ReleaseKey) -> Option<&'a str> {
+    let release = key.to_string();
+    let claim = claims.iter().find(|claim| claim.release == release)?;
+    Some(&claim.claimant)
+}
+
+fn kind(api_version: &str, kind: &str) -> ObjectRef {
+    ObjectRef {
+        api_version: api_version.to_owned(),
+        kind: kind.to_owned(),
+        namespace: String::new(),
+        name: String::new(),
+    }
+}
+
+/// Lists a kind in all namespaces. Returns `None` if it is not served, or may not be listed.
+async fn list_if_possible(
+    api: &ApiServer,
+    discovery: &Discovery,
+    kind: &ObjectRef,
+    since: Instant,
+) -> Result<Option<Vec<Value>>> {
+    let Some(mut collection) = discovery.resolve_in_any_version(kind, since).await? else {
+        return Ok(None);
+    };
+    collection.namespace = None;
+    match api.list_all(&collection).await {
+        Ok(objects) => Ok(Some(objects)),
+        Err(error) if error.is_forbidden() || error.is_not_found() => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Returns what a HelmRelease claims. Flux keeps the records beside the HelmRelease unless it is
+/// told otherwise, so one release may go by two namespaces.
+fn flux_claims(helm_release: &Value) -> Option<Vec<ReleaseClaim>> {
+    let spec = &helm_release["spec"];
+    let is_for_another_cluster = !spec["kubeConfig"].is_null();
+    if is_for_another_cluster {
+        return None;
+    }
+    let namespace = non_empty_text(&helm_release["metadata"]["namespace"])?;
+    let name = non_empty_text(&helm_release["metadata"]["name"])?;
+    let target_namespace = non_empty_text(&spec["targetNamespace"]);
+    let storage_namespace = non_empty_text(&spec["storageNamespace"]);
+
+    let mut release_name = match (non_empty_text(&spec["releaseName"]), target_namespace) {
+        (Some(release_name), _) => release_name.to_owned(),
+        (None, Some(target_namespace)) => format!("{target_namespace}-{name}"),
+        (None, None) => name.to_owned(),
+    };
+    if release_name.len() > MAX_RELEASE_NAME_BYTES {
+        let prefix = release_name.get(..FLUX_PREFIX_BYTES)?;
+        let hash = Digest::of(release_name.as_bytes()).hex();
+        release_name = format!("{prefix}-{}", &hash[..FLUX_HASH_DIGITS]);
+    }
+
+    let release_namespaces = BTreeSet::from([
+        target_namespace.unwrap_or(namespace),
+        storage_namespace.unwrap_or(namespace),
+    ]);
+    let claim_in = |release_namespace| ReleaseClaim {
+        release: format!("{release_namespace}/{release_name}"),
+        claimant: format!("{namespace}/{name}"),
+    };
+    Some(release_namespaces.into_iter().map(claim_in).collect())
+}
+
+fn k3s_claim(helm_chart: &Value) -> Option<ReleaseClaim> {
+    if annotation(helm_chart, K3S_UNMANAGED_ANNOTATION).is_some() {
+        return None;
+    }
+    let namespace = non_empty_text(&helm_chart["metadata"]["namespace"])?;
+    let name = non_empty_text(&helm_chart["metadata"]["name"])?;
+    let target_namespace = non_empty_text(&helm_chart["spec"]["targetNamespace"]);
+    Some(ReleaseClaim {
+        release: format!("{}/{name}", target_namespace.unwrap_or(namespace)),
+        claimant: format!("{namespace}/{name}"),
     })
 }
 
-/// Flux keeps the records beside the HelmRelease unless it is told otherwise, so a release may go by two namespaces.
-fn flux_claims(object: &Value) -> Option<Vec<(String, String)>> {
-    let [namespace, name, target, storage, release] = texts(
-        object,
-        [
-            "/metadata/namespace",
-            "/metadata/name",
-            "/spec/targetNamespace",
-            "/spec/storageNamespace",
-            "/spec/releaseName",
-        ],
-    );
-    let namespace = namespace?;
-    let name = name?;
-    let mut release = release.map_or_else(
-        || target.map_or(name.to_owned(), |target| format!("{target}-{name}")),
-        str::to_owned,
-    );
-    if release.len() > MAX_NAME_BYTES {
-        release = format!(
-            "{}-{}",
-            release.get(..40)?,
-            &Digest::of(release.as_bytes()).hex()[..12]
-        );
-    }
-    let places = BTreeSet::from([target, storage].map(|place| place.unwrap_or(namespace)));
-    let claims = places
-        .iter()
-        .map(|place| (format!("{place}/{release}"), format!("{namespace}/{name}")));
-    let is_for_this_cluster = object["spec"]["kubeConfig"].is_null();
-    is_for_this_cluster.then(|| claims.collect())
-}
-
-fn k3s_claims(object: &Value) -> Option<Vec<(String, String)>> {
-    let [namespace, name, target] = texts(
-        object,
-        [
-            "/metadata/namespace",
-            "/metadata/name",
-            "/spec/targetNamespace",
-        ],
-    );
-    let namespace = namespace?;
-    let name = name?;
-    let is_managed = annotation(object, K3S_UNMANAGED).is_none();
-    is_managed.then(|| {
-        vec![(
-            format!("{}/{name}", target.unwrap_or(namespace)),
-            format!("{namespace}/{name}"),
-        )]
-    })
-}
-
-impl Site {
-    /// `None` if the cluster has no such kind, or the agent may not list it.
-    async fn list_claims(
-        &self,
-        (api_version, kind): (&str, &str),
-        read: impl Fn(&Value) -> Option<Vec<(String, String)>>,
-        since: Instant,
-    ) -> Result<Option<Vec<(String, String)>>> {
-        let [api_version, kind, namespace, name] = [api_version, kind, "", ""].map(str::to_owned);
-        let kind = ObjectRef {
-            api_version,
-            kind,
-            namespace,
-            name,
-        };
-        let Some(mut target) = self.discovery.find_in_any_version(&kind, since).await? else {
-            return Ok(None);
-        };
-        target.namespace = None;
-        match self.api.list(&target, &ListParams::default()).await {
-            Err(error) if matches!(error.code, Some(403 | 404)) => Ok(None),
-            list => Ok(Some(
-                list?["items"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(read)
-                    .flatten()
-                    .collect(),
-            )),
-        }
-    }
-
-    pub(super) async fn claims(&self, since: Instant) -> Result<Claims> {
-        Ok(Claims {
-            flux: self
-                .list_claims(
-                    ("helm.toolkit.fluxcd.io/v2", "HelmRelease"),
-                    flux_claims,
-                    since,
-                )
-                .await?,
-            k3s: self
-                .list_claims(("helm.cattle.io/v1", "HelmChart"), k3s_claims, since)
-                .await?
-                .unwrap_or_default(),
-        })
-    }
-}
-
-#[test]
-fn a_helm_release_names_its_release_as_flux_does() {
+#[cfg(test)]
+mod tests {
     use serde_json::json;
-    let long = "a".repeat(60);
-    for (spec, expected) in [
-        (json!({}), "flux/web".to_owned()),
-        (
-            json!({"targetNamespace": "shop"}),
-            "flux/shop-web shop/shop-web".to_owned(),
-        ),
-        (
-            json!({"targetNamespace": "shop", "storageNamespace": "shop", "releaseName": "till"}),
-            "shop/till".to_owned(),
-        ),
-        (
-            json!({"releaseName": long}),
-            format!("flux/{}-11ee391211c6", &long[..40]),
-        ),
-        (
-            json!({"kubeConfig": {"secretRef": {"name": "other"}}}),
-            String::new(),
-        ),
-    ] {
-        let object = json!({"metadata": {"namespace": "flux", "name": "web"}, "spec": spec});
-        let releases = Vec::from_iter(
-            flux_claims(&object)
-                .into_iter()
-                .flatten()
-                .map(|(release, _)| release),
-        );
-        assert_eq!(releases.join(" "), expected);
+
+    use super::*;
+
+    #[test]
+    fn a_helm_release_names_its_release_as_flux_does() {
+        let long_name = "a".repeat(60);
+        let shortened = format!("flux/{}-11ee391211c6", &long_name[..40]);
+        let cases = [
+            ("defaults", json!({}), vec!["flux/web"]),
+            (
+                "a target namespace",
+                json!({"targetNamespace": "shop"}),
+                vec!["flux/shop-web", "shop/shop-web"],
+            ),
+            (
+                "all spelt out",
+                json!({
+                    "targetNamespace": "shop",
+                    "storageNamespace": "shop",
+                    "releaseName": "till",
+                }),
+                vec!["shop/till"],
+            ),
+            (
+                "a long name",
+                json!({"releaseName": long_name}),
+                vec![&shortened],
+            ),
+            (
+                "another cluster",
+                json!({"kubeConfig": {"secretRef": {"name": "other"}}}),
+                vec![],
+            ),
+        ];
+        for (case, spec, expected) in cases {
+            let object = json!({"metadata": {"namespace": "flux", "name": "web"}, "spec": spec});
+            let claims = flux_claims(&object).unwrap_or_default();
+            let releases: Vec<_> = claims.iter().map(|claim| claim.release.as_str()).collect();
+            assert_eq!(releases, expected, "{case}");
+        }
     }
 }

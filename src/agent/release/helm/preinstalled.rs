@@ -1,21 +1,67 @@
-//! A release as plain objects, for something other than Helm or towline to create.
+//! Turns a chart into plain objects that look like an installed release, for something other than
+//! Helm or towline to create.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 use towline_model::{Labels, ReleaseKey};
-use towline_render::chart::{Chart, Cluster, Inputs, RenderRequest, Renderer};
+use towline_render::chart::{Chart, Cluster, Inputs, RenderRequest, Rendered, Renderer};
+use towline_render::yaml;
 
-use super::apply::mark;
-use super::decide::Status;
-use super::record::{Record, Slot};
-use super::{Error, Result};
+use super::marks::set_owning_release;
+use super::record::{Record, RecordPosition};
+use super::revision::RevisionStatus;
+use super::storage::{RECORD_DATA_KEY, RECORD_SECRET_TYPE};
+use crate::release::error::{Error, Result};
 
-/// Its namespace, its objects and its record. The chart must have no hooks, and each object must name its namespace.
+/// Returns the release's Namespace, its objects, and the Secret with the record of revision 1.
+///
+/// The chart must have no hooks, and each of its objects must name its namespace.
 pub async fn as_installed(
     archive: &[u8],
     key: &ReleaseKey,
     values: Map<String, Value>,
 ) -> Result<Vec<Value>> {
+    let rendered = render_offline(archive, key, &values).await?;
+    let position = RecordPosition {
+        key,
+        number: 1,
+        base: None,
+        overwrites: None,
+        labels: &Labels::new(),
+    };
+    let mut record = Record::new(&Chart::load(archive)?, values, rendered, position)?;
+    record.set_status(RevisionStatus::Deployed, Some("Install complete"));
+
+    let mut objects = vec![json!({
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": {"name": key.namespace},
+    })];
+    for object in record.objects(key)? {
+        let mut json = object.to_json();
+        set_owning_release(&mut json, key);
+        objects.push(json);
+    }
+    objects.push(json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": RECORD_SECRET_TYPE,
+        "metadata": {
+            "name": record.secret().name,
+            "namespace": key.namespace,
+            "labels": record.secret().labels,
+        },
+        "data": {RECORD_DATA_KEY: BASE64_STANDARD.encode(record.encode()?)},
+    }));
+    Ok(objects)
+}
+
+/// Renders a first install without a cluster, so every `lookup` finds nothing.
+async fn render_offline(
+    archive: &[u8],
+    key: &ReleaseKey,
+    values: &Map<String, Value>,
+) -> Result<Rendered> {
     let inputs = Inputs {
         name: key.name.to_string(),
         namespace: key.namespace.to_string(),
@@ -28,32 +74,10 @@ pub async fn as_installed(
     let request = RenderRequest {
         inputs: &inputs,
         archive,
-        values: &towline_render::yaml::to_flow(&values.clone().into()),
+        values: &yaml::to_flow(&values.clone().into()),
     };
-    let rendered = Renderer::new(None, None)
+    Renderer::new(None, None)
         .render(request, async |_| Ok(json!({})))
-        .await;
-    let rendered = rendered.map_err(|error| Error::new("cannot render the chart", error))?;
-    let slot = Slot {
-        key,
-        revision: 1,
-        base: None,
-        replaces: None,
-        labels: &Labels::new(),
-    };
-    let mut record = Record::draft(&Chart::load(archive)?, values, rendered, slot)?;
-    record.set_status(Status::Deployed, "Install complete");
-    let mut objects =
-        vec![json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.namespace}})];
-    for object in record.objects(key)? {
-        mark(objects.push_mut(object.value()), key);
-    }
-    objects.push(json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "type": "helm.sh/release.v1",
-        "metadata": {"name": record.stored().name, "namespace": key.namespace, "labels": record.stored().labels},
-        "data": {"release": BASE64_STANDARD.encode(record.encode()?)},
-    }));
-    Ok(objects)
+        .await
+        .map_err(|error| Error::new("cannot render the chart", error))
 }

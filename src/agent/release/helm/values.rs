@@ -1,76 +1,101 @@
-//! A profile's values beside those in a release's record.
+//! Compares a profile's values with those in a release's record, and layers the two for upgrades
+//! that reuse values.
+
+use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 use towline_model::{Release, ValuesReuse};
 use towline_render::yaml::{self, layered};
 
 use super::record::Record;
-use super::{Error, Result};
+use crate::release::error::{Error, Result};
 
+/// Parses values in YAML, which must be a mapping.
+pub fn parse(text: &str) -> Result<Value> {
+    match yaml::parse_mapping(text, &mut yaml::Budget::default()) {
+        Ok(mapping) => Ok(mapping.into()),
+        Err(error) => Err(Error::new("cannot read the values", error)),
+    }
+}
+
+/// Parses the values of a release.
 pub fn of(release: &Release) -> Result<Value> {
-    let parsed = yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default());
-    Ok(parsed
-        .map_err(|error| Error::new("cannot read the values", error))?
-        .into())
+    parse(release.values.expose())
 }
 
-/// Whether going from one to the other changes more than comments and options.
+/// Whether going from one release to the other changes more than comments and options.
 pub fn calls_for_upgrade(from: &Release, to: &Release) -> bool {
-    (from.chart.digest, &from.patches, &from.site_values)
-        != (to.chart.digest, &to.patches, &to.site_values)
-        || !matches!((of(from), of(to)), (Ok(from), Ok(to)) if same(&from, &to))
+    if from.chart.digest != to.chart.digest
+        || from.patches != to.patches
+        || from.site_values != to.site_values
+    {
+        return true;
+    }
+    match (of(from), of(to)) {
+        (Ok(old_values), Ok(new_values)) => !are_equal(&old_values, &new_values),
+        _ => true,
+    }
 }
 
-/// Helm holds every number as a float, and rewrites a record that way.
-pub(super) fn same(left: &Value, right: &Value) -> bool {
+/// Compares values as Helm sees them. It holds every number as a float, and rewrites a record so.
+pub fn are_equal(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => left.as_f64() == right.as_f64(),
         (Value::Array(left), Value::Array(right)) => {
             left.len() == right.len()
-                && left
-                    .iter()
-                    .zip(right)
-                    .all(|(left, right)| same(left, right))
+                && std::iter::zip(left, right).all(|(left, right)| are_equal(left, right))
         }
         (Value::Object(left), Value::Object(right)) => {
             left.len() == right.len()
                 && left
                     .iter()
-                    .all(|(key, left)| right.get(key).is_some_and(|right| same(left, right)))
+                    .all(|(key, left)| right.get(key).is_some_and(|right| are_equal(left, right)))
         }
         _ => left == right,
     }
 }
 
-/// What the record of an upgrade of `base` holds as the user's values.
+/// Returns the user's values for the record of an upgrade of `base`.
 pub fn to_record(wanted: &Value, base: Option<&Record>, reuse: ValuesReuse) -> Map<String, Value> {
-    layered(&[
-        base.filter(|_| reuse != ValuesReuse::Nothing)
-            .map_or(&Value::Null, Record::values),
-        wanted,
-    ])
+    match base {
+        Some(base) if reuse != ValuesReuse::Nothing => layered(&[base.values(), wanted]),
+        _ => layered(&[wanted]),
+    }
 }
 
-/// What that upgrade is rendered with, if it is more than the profile's own text.
-pub fn to_render(wanted: &Value, base: Option<&Record>, reuse: ValuesReuse) -> Option<String> {
-    let layers = match (base?, reuse) {
-        (_, ValuesReuse::Nothing) => return None,
-        (base, ValuesReuse::Values) => [&Value::Null, base.values(), wanted],
-        (base, ValuesReuse::ValuesAndDefaults) => [base.defaults(), base.values(), wanted],
+/// Returns the YAML with which an upgrade of `base` is rendered. That is the profile's own text,
+/// unless values are reused.
+pub fn to_render<'a>(
+    release: &'a Release,
+    base: Option<&Record>,
+    reuse: ValuesReuse,
+) -> Result<Cow<'a, str>> {
+    let own_text = Cow::Borrowed(release.values.expose().as_str());
+    if reuse == ValuesReuse::Nothing {
+        return Ok(own_text);
+    }
+    let wanted = of(release)?;
+    let Some(base) = base else {
+        return Ok(own_text);
     };
-    Some(yaml::to_flow(&layered(&layers).into()))
+    let values = if reuse == ValuesReuse::ValuesAndDefaults {
+        layered(&[base.default_values(), base.values(), &wanted])
+    } else {
+        layered(&[base.values(), &wanted])
+    };
+    Ok(Cow::Owned(yaml::to_flow(&values.into())))
 }
 
-/// Whether an upgrade would change none. In a person's record, it makes no difference who spells out a default.
-pub fn are_in(record: &Record, is_ours: bool, wanted: &Value, reuse: ValuesReuse) -> bool {
-    let defaults = if is_ours {
+/// Whether an upgrade of `record` to the `wanted` values would change none of them.
+pub fn are_up_to_date(record: &Record, wanted: &Value, reuse: ValuesReuse) -> bool {
+    // In a person's record, it makes no difference which side spells out a default.
+    let defaults = if record.revision().is_by_towline {
         &Value::Null
     } else {
-        record.defaults()
+        record.default_values()
     };
     let upgraded = to_record(wanted, Some(record), reuse).into();
-    same(
-        &layered(&[defaults, record.values()]).into(),
-        &layered(&[defaults, &upgraded]).into(),
-    )
+    let before = layered(&[defaults, record.values()]);
+    let after = layered(&[defaults, &upgraded]);
+    are_equal(&before.into(), &after.into())
 }

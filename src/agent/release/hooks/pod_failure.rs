@@ -1,144 +1,131 @@
-//! What a hook's pods can say about why it does not finish.
+//! Finds out from a pod's status and log why it has failed or is stuck.
 
+use bytes::Bytes;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ListParams, LogParams};
+use kube::api::LogParams;
 use serde_json::Value;
-use tokio::sync::watch;
-use towline_model::health;
+use towline_model::{Selector, health};
 
-use super::api::call;
-use super::{Session, Target};
+use crate::release::attempt::Reporter;
+use crate::release::kubernetes::{ApiServer, ApiTarget, call};
 
 const LOG_LINES: i64 = 20;
-/// Leaves room in a status for the rest of the message.
-const LOG_BYTES_SHOWN: usize = 1_200;
-const LOG_BYTES_READ: i64 = 256 << 10;
+const MAX_LOG_BYTES_READ: i64 = 256 << 10;
+/// This leaves room in a status for the rest of the message.
+const MAX_LOG_BYTES_SHOWN: usize = 1_200;
 
-fn selector(target: &Target, live: &Value) -> Option<towline_model::Selector> {
-    health::pod_selector(&target.resource.group, &target.resource.kind, live)
-}
-
-/// What is known of a pod that has failed or is stuck.
+/// What is known about a pod that has failed or is stuck.
 #[derive(Default)]
-pub(super) struct LastWords {
-    /// How it ended or why it is stuck. Each part starts with a semicolon.
-    pub summary: String,
+pub struct PodDiagnosis {
+    /// Clauses that say how it ended or why it is stuck. They are not redacted yet.
+    findings: Vec<String>,
+    /// The end of its log as one line, which is redacted. This is `None` if there is none to show.
     pub log: Option<Box<str>>,
 }
 
-impl Session<'_> {
-    /// Says, for as long as it is polled, if the pod of the hook in `seen` is stuck. It notes what a crashing pod logs,
-    /// because a Job that gives up on restarts deletes that pod.
-    pub(super) async fn tell_of_trouble<T>(
-        &self,
-        target: &Target,
-        mut seen: watch::Receiver<Value>,
-        title: &str,
-        noted: &mut Option<LastWords>,
-    ) -> T {
-        let mut changes = self.site.monitor.subscribe();
-        let mut known = None;
-        let pods = self
-            .site
-            .monitor
-            .pods(target.namespace.as_deref().unwrap_or_default());
-        loop {
-            let trouble = {
-                let live = seen.borrow_and_update();
-                selector(target, &live).map_or_else(
-                    || health::pod_trouble(&live),
-                    |selector| pods.trouble(&selector),
-                )
-            };
-            if trouble != known {
-                match &trouble {
-                    Some(trouble) => {
-                        let live = seen.borrow().clone();
-                        *noted = self.last_words(target, &live).await.or(noted.take());
-                        self.waiting(&format!("running {title}"), &trouble.message);
-                    }
-                    None => self.step(format!("running {title}")),
-                }
-                known = trouble;
-            }
-            tokio::select! {
-                _ = changes.changed() => {}
-                Ok(()) = seen.changed() => {}
-            }
+impl PodDiagnosis {
+    /// Returns `sentence`, followed by each finding after a semicolon.
+    pub fn append_to(&self, mut sentence: String) -> String {
+        for finding in &self.findings {
+            sentence.push_str("; ");
+            sentence.push_str(finding);
         }
+        sentence
+    }
+}
+
+/// Returns the selector of a workload's pods, or `None` if `live` has none, as a Pod does not.
+pub fn pod_selector(target: &ApiTarget, live: &Value) -> Option<Selector> {
+    health::pod_selector(&target.resource.group, &target.resource.kind, live)
+}
+
+/// Diagnoses `live` if it is a Pod, and otherwise its newest pod. Returns `None` if there is
+/// nothing to say, or if the pod cannot be read.
+pub async fn diagnose_pod(
+    api: &ApiServer,
+    reporter: &Reporter<'_>,
+    target: &ApiTarget,
+    live: &Value,
+) -> Option<PodDiagnosis> {
+    let pods = ApiTarget::collection::<Pod>(target.namespace.as_deref());
+    let pod = match pod_selector(target, live) {
+        Some(selector) => newest(api.list_selected(&pods, &selector).await.ok()?)?,
+        None => live.clone(),
+    };
+
+    let mut diagnosis = PodDiagnosis::default();
+    let failed_container = health::failed_container(&pod);
+    if let Some(trouble) = health::pod_trouble(&pod) {
+        diagnosis.findings.push(trouble.message);
+    } else if let Some((name, termination)) = &failed_container {
+        diagnosis
+            .findings
+            .push(format!("container {name}: {termination}"));
     }
 
-    /// Of its newest pod.
-    pub(super) async fn last_words(&self, target: &Target, live: &Value) -> Option<LastWords> {
-        let pods = Target::of::<Pod>(target.namespace.as_deref(), "");
-        let pod = match selector(target, live) {
-            Some(selector) => {
-                let mut list = self
-                    .api
-                    .list(&pods, &ListParams::default().labels(&selector.to_string()))
-                    .await
-                    .ok()?;
-                let created = |pod: &&mut Value| {
-                    pod["metadata"]["creationTimestamp"]
-                        .as_str()
-                        .map(str::to_owned)
-                };
-                list.get_mut("items")?
-                    .as_array_mut()?
-                    .iter_mut()
-                    .max_by_key(created)?
-                    .take()
-            }
-            None => live.clone(),
-        };
-        let failed = health::failed_container(&pod);
-        let trouble = health::pod_trouble(&pod).map(|trouble| trouble.message);
-        let how = trouble.or_else(|| {
-            failed
-                .as_ref()
-                .map(|(name, end)| format!("container {name}: {end}"))
-        });
-        let summary = how.map(|how| format!("; {how}")).unwrap_or_default();
-        // A program can print its secrets in any form, so no masking is sure to find them.
-        if self.redactor().masks().has_site_data {
-            let summary = format!(
-                "{summary}; its log stays at the site, since the release uses a SiteSecret"
-            );
-            return Some(LastWords { summary, log: None });
-        }
-        let container = failed
-            .map(|(name, _)| name)
-            .or(pod["spec"]["containers"][0]["name"].as_str());
-        let params = LogParams {
-            container: container.map(str::to_owned),
-            tail_lines: Some(LOG_LINES),
-            limit_bytes: Some(LOG_BYTES_READ),
-            ..LogParams::default()
-        };
-        let request = pods
-            .request()
-            .logs(pod["metadata"]["name"].as_str()?, &params)
-            .ok()?;
-        let log = call(String::new, self.api.client.send(request.map(Into::into)))
-            .await
-            .ok()
-            .filter(|response| response.status().is_success());
-        let log = match log {
-            Some(response) => call(String::new, response.into_body().collect_bytes())
-                .await
-                .unwrap_or_default(),
-            None => Default::default(),
-        };
-        // Masked line by line before it is cut, so that a cut cannot leave part of a secret.
-        let lines = Vec::from_iter(
-            String::from_utf8_lossy(&log)
-                .lines()
-                .map(|line| self.redactor().clean(line))
-                .filter(|line| !line.is_empty()),
-        );
-        let log = lines.join(" | ");
-        let end = &log[log.ceil_char_boundary(log.len().saturating_sub(LOG_BYTES_SHOWN))..];
-        let log = Some(Box::<str>::from(end)).filter(|end| !end.is_empty());
-        (log.is_some() || !summary.is_empty()).then_some(LastWords { summary, log })
+    // A program can print its secrets in any form, so no masking is sure to find them.
+    if reporter.redactor().masks().has_site_data {
+        let note = "its log stays at the site, since the release uses a SiteSecret";
+        diagnosis.findings.push(note.to_owned());
+        return Some(diagnosis);
     }
+
+    let container = match failed_container {
+        Some((name, _)) => Some(name),
+        None => pod["spec"]["containers"][0]["name"].as_str(),
+    };
+    if let Some(log) = read_log(api, &pods, pod["metadata"]["name"].as_str()?, container).await {
+        diagnosis.log = redacted_end(&String::from_utf8_lossy(&log), reporter);
+    }
+    let is_empty = diagnosis.findings.is_empty() && diagnosis.log.is_none();
+    (!is_empty).then_some(diagnosis)
+}
+
+fn newest(pods: Vec<Value>) -> Option<Value> {
+    pods.into_iter().max_by_key(|pod| {
+        pod["metadata"]["creationTimestamp"]
+            .as_str()
+            .map(str::to_owned)
+    })
+}
+
+/// Reads the last lines of a container's log as bytes, since a log need not be UTF-8.
+async fn read_log(
+    api: &ApiServer,
+    pods: &ApiTarget,
+    pod_name: &str,
+    container: Option<&str>,
+) -> Option<Bytes> {
+    let params = LogParams {
+        container: container.map(str::to_owned),
+        tail_lines: Some(LOG_LINES),
+        limit_bytes: Some(MAX_LOG_BYTES_READ),
+        ..LogParams::default()
+    };
+    let request = pods.request().logs(pod_name, &params).ok()?;
+    // The errors are never shown, so they need no text.
+    let response = call(String::new, api.client.send(request.map(Into::into)))
+        .await
+        .ok()?;
+    if !response.status().is_success() {
+        return None;
+    }
+    call(String::new, response.into_body().collect_bytes())
+        .await
+        .ok()
+}
+
+fn redacted_end(log: &str, reporter: &Reporter<'_>) -> Option<Box<str>> {
+    // Each line is redacted before the log is cut, so that the cut cannot leave part of a secret.
+    let lines: Vec<_> = log
+        .lines()
+        .map(|line| reporter.redactor().clean(line))
+        .filter(|line| !line.is_empty())
+        .collect();
+    if lines.is_empty() {
+        return None;
+    }
+    let log = lines.join(" | ");
+    let start = log.ceil_char_boundary(log.len().saturating_sub(MAX_LOG_BYTES_SHOWN));
+    Some(log[start..].into())
 }

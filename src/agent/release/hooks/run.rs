@@ -2,259 +2,267 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use towline_model::health::Condition;
-use towline_model::{Digest, Propagation};
-use towline_render::chart::{self, Hook};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use towline_model::Propagation;
+use towline_model::health::{self, Condition};
 
-use super::api::Write;
-use super::ledger::HookObject;
-use super::object::{Object, is_being_deleted, is_hook};
-use super::record::Record;
-use super::{Error, Ledger, ObjectRef, Result, Session, Target};
+use super::pod_failure::{PodDiagnosis, diagnose_pod, pod_selector};
+use super::schedule::{DeletePolicy, HookEvent, ScheduledHook};
+use crate::release::error::{Error, Result};
+use crate::release::helm::{ChartObject, Record};
+use crate::release::kubernetes::metadata::is_being_deleted;
+use crate::release::kubernetes::{ApiTarget, LiveObject, ObjectRef};
+use crate::release::monitor::Monitor;
+use crate::release::objects::{Applier, resolve_when_served};
 
-const BEFORE_CREATION: &str = "before-hook-creation";
-const SUCCEEDED: &str = "hook-succeeded";
-const FAILED: &str = "hook-failed";
-
-/// A hook that is to run at one event.
-pub(super) struct Due {
-    /// Among the record's hooks.
-    index: usize,
-    event: String,
-    hook: Hook,
-    pub objects: Vec<Object>,
+/// Runs the hooks of one release.
+pub struct HookRunner<'a> {
+    pub applier: &'a Applier<'a>,
+    pub monitor: &'a Monitor,
 }
 
-impl Due {
-    fn has_policy(&self, policy: &str) -> bool {
-        match &self.hook.delete_policies[..] {
-            [] => policy == BEFORE_CREATION,
-            listed => listed.iter().any(|listed| listed == policy),
+/// An object that a hook has created, and that its delete policy may delete.
+struct CreatedObject<'a> {
+    hook: &'a ScheduledHook,
+    live: LiveObject,
+}
+
+/// How a hook's Job or Pod ended.
+enum HookOutcome {
+    Succeeded,
+    Failed { reason: String },
+}
+
+impl HookOutcome {
+    fn failed(reason: impl Into<String>) -> Self {
+        Self::Failed {
+            reason: reason.into(),
         }
     }
-}
 
-/// An object that a hook made.
-struct Made<'a> {
-    due: &'a Due,
-    object: &'a Object,
-    target: Target,
-    live: Value,
-}
-
-/// Any other kind is done once it exists.
-fn runs(object: &ObjectRef) -> bool {
-    object.is_job() || object.is("", "Pod")
-}
-
-/// How a Job or Pod ended; `None` while it runs.
-fn outcome(object: &ObjectRef, live: &Value) -> Option<std::result::Result<(), String>> {
-    if object.is_job() {
-        let failed =
-            Condition::holding(live, "Failed").map(|condition| Err(condition.explanation()));
-        return failed.or_else(|| Condition::holding(live, "Complete").map(|_| Ok(())));
-    }
-    match live["status"]["phase"].as_str() {
-        Some("Succeeded") => Some(Ok(())),
-        Some("Failed") => Some(Err("its phase is Failed".to_owned())),
-        _ => None,
-    }
-}
-
-impl Ledger {
-    /// Notes what these hooks may leave behind if the attempt goes no further.
-    pub(super) fn expect_hooks(&mut self, hooks: &[Due]) {
-        for (due, object) in hooks
-            .iter()
-            .flat_map(|due| due.objects.iter().map(move |object| (due, object.name())))
-        {
-            self.hook_objects.retain(|known| known.object != *object);
-            let transient = due.has_policy(SUCCEEDED) && !object.holds_data();
-            self.hook_objects
-                .extend((transient || object.is_webhook()).then(|| HookObject {
-                    object: object.clone(),
-                    transient,
-                }));
-        }
-    }
-}
-
-impl Session<'_> {
-    /// In the order in which they run within each event.
-    pub(super) fn hooks_due(&self, record: &Record, events: &[String]) -> Result<Vec<Due>> {
-        let mut all = Vec::new();
-        for (index, hook) in record.hooks().into_iter().enumerate() {
-            for event in events.iter().filter(|event| hook.events.contains(event)) {
-                let objects = self.hook_objects(
-                    &hook,
-                    &format!("{} {} {event} {index}", self.key, record.number()),
-                )?;
-                self.learn_secrets(record, &objects);
-                all.push(Due {
-                    index,
-                    event: event.clone(),
-                    hook: hook.clone(),
-                    objects,
-                });
+    /// Reads the status of a Job or a Pod. Returns `None` while it runs.
+    fn of(object: &ObjectRef, live: &Value) -> Option<Self> {
+        if object.is_job() {
+            if let Some(condition) = Condition::holding(live, "Failed") {
+                return Some(Self::failed(condition.explanation()));
             }
+            return Condition::holding(live, "Complete").map(|_| Self::Succeeded);
         }
-        // The sort is stable, so Helm's order of kinds settles ties.
-        all.sort_by(|left, right| {
-            (left.hook.weight, &left.hook.name).cmp(&(right.hook.weight, &right.hook.name))
-        });
-        Ok(all)
+        match live["status"]["phase"].as_str() {
+            Some("Succeeded") => Some(Self::Succeeded),
+            Some("Failed") => Some(Self::failed("its phase is Failed")),
+            _ => None,
+        }
     }
+}
 
-    /// A `generateName` is completed from `occasion`, so that retries replace the object instead of adding more.
-    fn hook_objects(&self, hook: &Hook, occasion: &str) -> Result<Vec<Object>> {
-        let mut objects = Vec::new();
-        let visit = |mut value: Value| {
-            if let (None, Some(prefix)) = (
-                value["metadata"]["name"].as_str(),
-                value["metadata"]["generateName"].as_str(),
-            ) {
-                let suffix = Digest::of(format!("{occasion} {}", objects.len()).as_bytes()).hex();
-                value["metadata"]["name"] =
-                    [&prefix[..prefix.floor_char_boundary(58)], &suffix[..5]]
-                        .concat()
-                        .into();
-            }
-            Object::new(&value, &self.key.namespace).map(|object| objects.push(object.unowned()))
-        };
-        chart::each_object(&hook.document.framed().concat(), |_| true, visit)?;
-        Ok(objects)
-    }
+/// Whether a hook has to wait for this object to end. Any other kind is done once it exists.
+fn runs_to_completion(object: &ObjectRef) -> bool {
+    object.is_job() || object.is_pod()
+}
 
-    pub(super) async fn run_hooks(
+impl HookRunner<'_> {
+    /// Runs those of `hooks` that are for `event`, and stops at the first that fails. It notes each
+    /// result in `record`, and follows the hooks' delete policies.
+    pub async fn run(
         &self,
         record: &mut Record,
-        hooks: &[Due],
-        event: &str,
+        hooks: &[ScheduledHook],
+        event: HookEvent,
     ) -> Result<()> {
         let mut succeeded = Vec::new();
         let mut result = Ok(());
-        for due in hooks.iter().filter(|due| due.event == event) {
-            let started = Timestamp::now();
-            let mut made = Vec::new();
-            result = Box::pin(self.run_hook(due, &mut made))
-                .await
-                .map_err(|error| error.within(&format!("{event} hook")));
-            record.note_hook_run(due.index, started, result.is_ok());
+        for hook in hooks {
+            if hook.event != event {
+                continue;
+            }
+            let started_at = Timestamp::now();
+            let mut created = Vec::new();
+            result = Box::pin(self.run_one(hook, &mut created)).await;
+            record.set_hook_result(hook.index, started_at, &result);
             if result.is_err() {
                 // The hook's own failure is the one to report.
-                _ = self.clean_up(&made, FAILED).await;
+                _ = self
+                    .delete_by_policy(&created, DeletePolicy::OnFailure)
+                    .await;
                 break;
             }
-            succeeded.extend(made);
+            succeeded.extend(created);
         }
-        let cleaned = self.clean_up(&succeeded, SUCCEEDED).await;
-        result.and(cleaned)
+
+        let cleanup = self
+            .delete_by_policy(&succeeded, DeletePolicy::OnSuccess)
+            .await;
+        result.map_err(|error| error.context(&format!("{event} hook")))?;
+        cleanup
     }
 
-    async fn run_hook<'a>(&self, due: &'a Due, made: &mut Vec<Made<'a>>) -> Result<()> {
-        for object in &due.objects {
-            let name = object.name();
-            let title = format!("the {} hook {}", due.event, object.name());
-            self.step(format!("running {title}"));
-            let target = self.require_served(name).await?;
-            let live = self.start(due, object, &target).await?;
-            made.push(Made {
-                due,
-                object,
-                target: target.clone(),
-                live,
-            });
-            if runs(name) {
-                self.event("HookStarted", format!("started {title}"));
-                self.await_hook(object, &target, &title).await?;
+    /// Runs one hook. What it creates is added to `created`, even if the hook then fails.
+    async fn run_one<'h>(
+        &self,
+        hook: &'h ScheduledHook,
+        created: &mut Vec<CreatedObject<'h>>,
+    ) -> Result<()> {
+        let reporter = self.applier.reporter;
+        for object in &hook.objects {
+            let reference = object.reference();
+            let title = format!("the {} hook {reference}", hook.event);
+            reporter.step(&format!("running {title}"));
+
+            let target = resolve_when_served(self.applier, reference).await?;
+            let json = self.create(hook, object, &target).await?;
+            // No policy deletes data.
+            if !reference.holds_data() {
+                let target = target.clone();
+                let live = LiveObject { target, json };
+                created.push(CreatedObject { hook, live });
             }
-            self.event("HookSucceeded", format!("ran {title}"));
+
+            if runs_to_completion(reference) {
+                reporter.event("HookStarted", &format!("started {title}"));
+                self.wait_for_success(object, &target, &title).await?;
+            }
+            reporter.event("HookSucceeded", &format!("ran {title}"));
         }
         Ok(())
     }
 
-    async fn await_hook(&self, object: &Object, target: &Target, title: &str) -> Result<()> {
-        let seen = tokio::sync::watch::Sender::new(Value::Null);
-        let mut noted = None;
-        let decide = |live: Option<&Value>| match live {
-            Some(live) => {
-                seen.send_replace(live.clone());
-                outcome(object.name(), live)
-            }
-            None if object.entry.expires => {
-                Some(Err("it was deleted before its end was seen".to_owned()))
-            }
-            None => Some(Err("it was deleted before it finished".to_owned())),
-        };
-        let ended = tokio::select! {
-            ended = self.api.wait(target, self.deadline(), decide) => ended,
-            never = self.tell_of_trouble(target, seen.subscribe(), title, &mut noted) => never,
-        };
-        let Err(reason) =
-            ended.unwrap_or_else(|| Err(format!("it did not finish {}", self.timed_out())))
-        else {
-            return Ok(());
-        };
-        let live = seen.borrow().clone();
-        let words = self
-            .last_words(target, &live)
-            .await
-            .or(noted)
-            .unwrap_or_default();
-        Err(Error {
-            log: words.log,
-            ..Error::new(format!("{target} failed"), reason + &words.summary)
-        })
-    }
-
-    /// Gives the new object's metadata.
-    async fn start(&self, due: &Due, object: &Object, target: &Target) -> Result<Value> {
-        let apply = || self.write(object, target, self.as_given(object, target), Write::Apply);
-        let leftover = if object.name().holds_data() {
-            None
-        } else {
-            self.api.get(target).await?
-        };
-        if let Some(leftover) = leftover {
-            // Whatever the policy says, a Job that has ended or that differs must not answer for this run.
-            let has_ended = runs(object.name()) && outcome(object.name(), &leftover).is_some();
-            if !has_ended && !is_being_deleted(&leftover) && !due.has_policy(BEFORE_CREATION) {
-                match apply().await {
-                    Err(error) if !error.immutable.is_empty() => {}
-                    other => return other,
+    /// Creates a hook's object, in the place of any earlier one. Returns its metadata.
+    async fn create(
+        &self,
+        hook: &ScheduledHook,
+        object: &ChartObject,
+        target: &ApiTarget,
+    ) -> Result<Value> {
+        let applier = self.applier;
+        let reference = object.reference();
+        if !reference.holds_data()
+            && let Some(earlier) = applier.cluster.profile_api.get(target).await?
+        {
+            // Whatever the policy says, a Job that has ended or that differs must not answer for
+            // this run.
+            let has_ended =
+                runs_to_completion(reference) && HookOutcome::of(reference, &earlier).is_some();
+            let may_reuse = !has_ended
+                && !is_being_deleted(&earlier)
+                && !hook.has_delete_policy(DeletePolicy::BeforeCreation);
+            if may_reuse {
+                match applier.apply_as_rendered(object, target).await {
+                    Err(error) if !error.immutable_fields().is_empty() => {}
+                    result => return result,
                 }
             }
-            self.delete_and_wait(target, &leftover, Propagation::Background)
+            applier
+                .deleter
+                .delete_and_wait(target, &earlier, Propagation::Background)
                 .await?;
         }
-        apply().await
+        applier.apply_as_rendered(object, target).await
     }
 
-    async fn clean_up(&self, made: &[Made<'_>], policy: &str) -> Result<()> {
-        for made in made
-            .iter()
-            .rev()
-            .filter(|made| made.due.has_policy(policy) && !made.object.name().holds_data())
-        {
-            self.delete_and_wait(&made.target, &made.live, Propagation::Background)
-                .await?;
-        }
-        Ok(())
-    }
-
-    /// Deletes what the hooks of attempts that were cut short have left.
-    pub(super) async fn sweep_hook_objects(
+    /// Waits for a Job or a Pod to end. If it does not succeed, the error says what its pod did.
+    async fn wait_for_success(
         &self,
-        ledger: &Ledger,
-        goes: fn(&HookObject) -> bool,
+        object: &ChartObject,
+        target: &ApiTarget,
+        title: &str,
     ) -> Result<()> {
-        for leftover in &ledger.hook_objects {
-            if goes(leftover)
-                && let Some((target, live)) = self.find_live(&leftover.object).await?
-                && is_hook(&live)
-            {
-                self.api
-                    .delete(&target, &live, Propagation::Background)
+        let Applier {
+            cluster,
+            reporter,
+            deadline,
+            ..
+        } = self.applier;
+        let last_state = watch::Sender::new(Value::Null);
+        let outcome_of = |live: Option<&Value>| match live {
+            Some(live) => {
+                last_state.send_replace(live.clone());
+                HookOutcome::of(object.reference(), live)
+            }
+            None if object.entry.is_expiring_job => Some(HookOutcome::failed(
+                "it was deleted before its end was seen",
+            )),
+            None => Some(HookOutcome::failed("it was deleted before it finished")),
+        };
+
+        let give_up_at = deadline.for_wait_from(Instant::now());
+        let states = last_state.subscribe();
+        let mut earlier_diagnosis = None;
+        let outcome = tokio::select! {
+            outcome = cluster.profile_api.watch_until(target, give_up_at, outcome_of) => outcome,
+            never = self.report_stuck_pods(target, states, title, &mut earlier_diagnosis) => never,
+        };
+        let reason = match outcome {
+            Some(HookOutcome::Succeeded) => return Ok(()),
+            Some(HookOutcome::Failed { reason }) => reason,
+            None => format!("it did not finish {}", deadline.within_timeout()),
+        };
+
+        let live = last_state.borrow().clone();
+        let diagnosis = diagnose_pod(cluster.profile_api, reporter, target, &live).await;
+        let diagnosis = diagnosis.or(earlier_diagnosis).unwrap_or_default();
+        let error = Error::new(format!("{target} failed"), diagnosis.append_to(reason));
+        Err(error.with_log(diagnosis.log))
+    }
+
+    /// Reports whenever the pod of the hook in `states` gets stuck or recovers. It never returns.
+    ///
+    /// It keeps the latest diagnosis of a crashing pod in `diagnosis`, because a Job that gives up
+    /// on restarts deletes that pod, and its log with it.
+    async fn report_stuck_pods<Never>(
+        &self,
+        target: &ApiTarget,
+        mut states: watch::Receiver<Value>,
+        title: &str,
+        diagnosis: &mut Option<PodDiagnosis>,
+    ) -> Never {
+        let api = self.applier.cluster.profile_api;
+        let reporter = self.applier.reporter;
+        let step = format!("running {title}");
+        let mut changes = self.monitor.subscribe();
+        let pods = self
+            .monitor
+            .watch_pods(target.namespace.as_deref().unwrap_or_default());
+        let mut reported_trouble = None;
+        loop {
+            let trouble = {
+                let live = states.borrow_and_update();
+                match pod_selector(target, &live) {
+                    Some(selector) => pods.worst_trouble(&selector),
+                    None => health::pod_trouble(&live),
+                }
+            };
+            if trouble != reported_trouble {
+                if let Some(trouble) = &trouble {
+                    let live = states.borrow().clone();
+                    if let Some(latest) = diagnose_pod(api, reporter, target, &live).await {
+                        *diagnosis = Some(latest);
+                    }
+                    reporter.step_with_cause(&step, &trouble.message);
+                } else {
+                    reporter.step(&step);
+                }
+                reported_trouble = trouble;
+            }
+            tokio::select! {
+                _ = changes.changed() => {}
+                Ok(()) = states.changed() => {}
+            }
+        }
+    }
+
+    /// Deletes those of the objects whose hook has `policy`, newest first.
+    async fn delete_by_policy(
+        &self,
+        created: &[CreatedObject<'_>],
+        policy: DeletePolicy,
+    ) -> Result<()> {
+        let deleter = &self.applier.deleter;
+        for CreatedObject { hook, live } in created.iter().rev() {
+            if hook.has_delete_policy(policy) {
+                deleter
+                    .delete_and_wait(&live.target, &live.json, Propagation::Background)
                     .await?;
             }
         }

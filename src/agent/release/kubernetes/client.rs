@@ -1,117 +1,84 @@
-//! Calls to the API server for objects of any kind. Each has a deadline.
+//! Calls to the API server for objects of any kind. Every call has a deadline.
 
-use std::fmt;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams,
-    PostParams, Preconditions,
+    DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams,
+    Preconditions,
 };
-use kube::core::{Request, request};
+use kube::core::request;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Resource};
-use serde_json::Value;
+use kube::{Api, Client};
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
-use towline_model::Propagation;
+use tokio::time::{Instant, timeout, timeout_at};
+use towline_model::{Propagation, Selector};
 
-use super::{Error, Result, optional};
+use super::managed_fields::{HELM_MANAGER, TOWLINE_MANAGER};
+use super::target::ApiTarget;
+use crate::release::error::{Error, Result, none_if_not_found};
+use crate::release::json;
 
-/// Helm's, so that the Helm CLI and towline can take turns.
-pub(super) const FIELD_MANAGER: &str = "helm";
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Each call in flight is a connection, and a thousand releases may start at once.
-static SLOTS: Semaphore = Semaphore::const_new(16);
+/// Bounds how many calls start at once. Each call in flight is a connection, and a thousand
+/// releases may start together.
+static CALL_SLOTS: Semaphore = Semaphore::const_new(16);
 /// A call that hangs on a webhook gives up its slot after this, so that it delays no other release.
-const SLOT_TIME: Duration = Duration::from_secs(1);
+const MAX_TIME_IN_SLOT: Duration = Duration::from_secs(1);
 
+/// Makes one request, within the limits on concurrency and time that all calls share.
+///
+/// `action` gives the first half of the error's text, such as "cannot read Pod shop/till".
 pub async fn call<T>(
     action: impl Fn() -> String,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T> {
-    let slot = SLOTS.acquire().await;
-    // On the heap, or every caller's future would grow by its size.
+    let slot = CALL_SLOTS.acquire().await;
+    // The request goes on the heap, or every caller's future would grow by its size.
     let mut request = Box::pin(request);
-    let mut answer = timeout(SLOT_TIME, &mut request).await;
+    let mut answer = timeout(MAX_TIME_IN_SLOT, &mut request).await;
     drop(slot);
     if answer.is_err() {
-        answer = timeout(CALL_TIMEOUT - SLOT_TIME, request).await;
-    }
-    let late = |_| {
-        Error::new(
-            action(),
-            format!(
-                "the API server did not answer within {} s",
-                CALL_TIMEOUT.as_secs()
-            ),
-        )
-    };
-    answer
-        .map_err(late)?
-        .map_err(|error| Error::kube(action(), &error))
-}
-
-/// An object whose kind the API server is known to serve.
-#[derive(Debug, Clone)]
-pub struct Target {
-    pub resource: ApiResource,
-    pub namespace: Option<String>,
-    pub name: String,
-    pub watchable: bool,
-}
-
-impl Target {
-    /// Of a kind that every cluster serves. With no name, it stands for all in the namespace.
-    pub(super) fn of<K: Resource<DynamicType = ()>>(namespace: Option<&str>, name: &str) -> Self {
-        Self {
-            resource: ApiResource::erase::<K>(&()),
-            namespace: namespace.map(str::to_owned),
-            name: name.to_owned(),
-            watchable: true,
-        }
+        answer = timeout(CALL_TIMEOUT - MAX_TIME_IN_SLOT, request).await;
     }
 
-    pub(super) fn request(&self) -> Request {
-        Request::new(DynamicObject::url_path(
-            &self.resource,
-            self.namespace.as_deref(),
-        ))
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.namespace {
-            Some(namespace) => write!(f, "{} {namespace}/{}", self.resource.kind, self.name),
-            None => write!(f, "{} {}", self.resource.kind, self.name),
+    match answer {
+        Ok(answer) => answer.map_err(|error| Error::kube(action(), &error)),
+        Err(_) => {
+            let seconds = CALL_TIMEOUT.as_secs();
+            let cause = format!("the API server did not answer within {seconds} s");
+            Err(Error::new(action(), cause))
         }
     }
 }
 
+/// How an object is sent to the API server.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Write {
-    /// Server-side. The answer is the object's metadata.
+pub enum WriteMode {
+    /// A forced server-side apply. The answer is the object's metadata.
     Apply,
     /// Nothing changes, and the answer is the whole object as an apply would leave it.
     DryRun,
-    /// The object must hold the version that it replaces.
+    /// The object is replaced whole. It must hold the `resourceVersion` that it replaces.
     Replace,
 }
 
+/// A connection to the API server, with the rights of one user.
 #[derive(Clone)]
 pub struct ApiServer {
     pub client: Client,
 }
 
-type Built = std::result::Result<http::Request<Vec<u8>>, request::Error>;
+/// What `kube`'s request builders return.
+type BuiltRequest = std::result::Result<http::Request<Vec<u8>>, request::Error>;
 
 impl ApiServer {
-    /// The same server and connections, with the rights of `user` alone.
-    pub(super) fn impersonating(&self, user: &str) -> Self {
+    /// Returns a client that shares these connections, and has the rights of `user` alone.
+    pub(crate) fn impersonating(&self, user: &str) -> Self {
         let client = self.client.clone();
         let user = user.to_owned();
         let service = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
@@ -127,155 +94,132 @@ impl ApiServer {
         }
     }
 
+    /// Returns the version of Kubernetes, such as `v1.33.1+k3s1`.
     pub async fn version(&self) -> Result<String> {
-        Ok(call(
-            || "cannot read the Kubernetes version".to_owned(),
-            self.client.apiserver_version(),
-        )
-        .await?
-        .git_version)
+        let action = || "cannot read the Kubernetes version".to_owned();
+        let info = call(action, self.client.apiserver_version()).await?;
+        Ok(info.git_version)
     }
 
+    /// Creates the namespace, unless it exists.
     pub async fn ensure_namespace(&self, name: &str) -> Result<()> {
-        self.ensure_namespace_through(self, name).await
+        self.ensure_namespace_as(self, name).await
     }
 
-    /// Looks with these rights and creates with those of `creator`, who may not be allowed to see namespaces.
-    pub(super) async fn ensure_namespace_through(&self, creator: &Self, name: &str) -> Result<()> {
-        let target = Target::of::<Namespace>(None, name);
+    /// Looks for the namespace with this client's rights, and creates it with those of `creator`,
+    /// who may not be allowed to see namespaces.
+    pub(crate) async fn ensure_namespace_as(&self, creator: &Self, name: &str) -> Result<()> {
+        let target = ApiTarget::object::<Namespace>(None, name);
         if self.get_metadata(&target).await?.is_some() {
             return Ok(());
         }
-        let namespace = serde_json::json!({"metadata": {"name": name, "labels": {"name": name}}});
+        let namespace = json!({"metadata": {"name": name, "labels": {"name": name}}});
         match creator.create(&target, &namespace).await {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),
         }
     }
 
-    async fn send(&self, verb: &str, target: &Target, request: Built) -> Result<Value> {
-        let action = || format!("cannot {verb} {target}");
-        call(
-            action,
-            self.client
-                .request(request.map_err(|error| Error::new(action(), error))?),
-        )
-        .await
+    /// Reads a whole object. Returns `None` if it does not exist.
+    pub(crate) async fn get(&self, target: &ApiTarget) -> Result<Option<Value>> {
+        let request = target.request().get(&target.name, &GetParams::default());
+        none_if_not_found(self.send("read", target, request).await)
     }
 
-    pub(super) async fn get(&self, target: &Target) -> Result<Option<Value>> {
-        optional(
-            self.send(
-                "read",
-                target,
-                target.request().get(&target.name, &GetParams::default()),
-            )
-            .await,
-        )
+    /// Like [`Self::get`], but only the object's `metadata` is filled in.
+    pub(crate) async fn get_metadata(&self, target: &ApiTarget) -> Result<Option<Value>> {
+        let request = target
+            .request()
+            .get_metadata(&target.name, &GetParams::default());
+        none_if_not_found(self.send("read", target, request).await)
     }
 
-    /// Only `metadata` is filled in.
-    pub(super) async fn get_metadata(&self, target: &Target) -> Result<Option<Value>> {
-        optional(
-            self.send(
-                "read",
-                target,
-                target
-                    .request()
-                    .get_metadata(&target.name, &GetParams::default()),
-            )
-            .await,
-        )
+    /// Lists a collection, and returns the list object as the API server sent it.
+    pub(crate) async fn list(&self, collection: &ApiTarget, params: &ListParams) -> Result<Value> {
+        let request = collection.request().list(params);
+        self.send("list", collection, request).await
     }
 
-    pub(super) async fn list(&self, target: &Target, params: &ListParams) -> Result<Value> {
-        self.send("list", target, target.request().list(params))
+    /// Returns every object of a collection.
+    pub(crate) async fn list_all(&self, collection: &ApiTarget) -> Result<Vec<Value>> {
+        let list = self.list(collection, &ListParams::default()).await?;
+        Ok(json::into_list_items(list))
+    }
+
+    /// Returns the objects of a collection whose labels match `selector`.
+    pub(crate) async fn list_selected(
+        &self,
+        collection: &ApiTarget,
+        selector: &Selector,
+    ) -> Result<Vec<Value>> {
+        let params = ListParams::default().labels(&selector.to_string());
+        let list = self.list(collection, &params).await?;
+        Ok(json::into_list_items(list))
+    }
+
+    /// Like [`Self::list_all`], but only each object's `metadata` is filled in.
+    pub(crate) async fn list_metadata(&self, collection: &ApiTarget) -> Result<Vec<Value>> {
+        let request = collection.request().list_metadata(&ListParams::default());
+        let list = self.send("list", collection, request).await?;
+        Ok(json::into_list_items(list))
+    }
+
+    /// Writes an object as Helm's field manager.
+    ///
+    /// It takes the object by value, so that its tree is freed before the wait for the answer.
+    pub(crate) async fn write(
+        &self,
+        target: &ApiTarget,
+        object: Value,
+        mode: WriteMode,
+    ) -> Result<Value> {
+        let verb = match mode {
+            WriteMode::Apply | WriteMode::Replace => "apply",
+            WriteMode::DryRun => "compare",
+        };
+        let request = write_request(target, object, mode);
+        self.send(verb, target, request).await
+    }
+
+    /// Creates an object. Fails with a conflict if it exists.
+    pub(crate) async fn create(&self, target: &ApiTarget, object: &Value) -> Result<Value> {
+        let body = object.to_string().into_bytes();
+        let request = target.request().create(&post_as_helm(), body);
+        self.send("create", target, request).await
+    }
+
+    /// Sends a JSON merge patch as Helm's field manager.
+    pub(crate) async fn merge(&self, target: &ApiTarget, patch: &Value) -> Result<()> {
+        self.merge_as(HELM_MANAGER, target, patch).await
+    }
+
+    /// Merges `metadata` into an object's own as towline's field manager, so that no later apply of
+    /// the chart takes the change back.
+    pub(crate) async fn merge_metadata_as_towline(
+        &self,
+        target: &ApiTarget,
+        metadata: Value,
+    ) -> Result<()> {
+        self.merge_as(TOWLINE_MANAGER, target, &json!({"metadata": metadata}))
             .await
     }
 
-    /// Only the `metadata` of each item is filled in.
-    pub(super) async fn list_metadata(&self, target: &Target) -> Result<Value> {
-        self.send(
-            "list",
-            target,
-            target.request().list_metadata(&ListParams::default()),
-        )
-        .await
-    }
-
-    /// Takes the object, so that its tree is freed before the wait for the answer.
-    pub(super) async fn write(&self, target: &Target, object: Value, how: Write) -> Result<Value> {
-        let request = target.request();
-        let name = &target.name;
-        let params = PatchParams::apply(FIELD_MANAGER)
-            .force()
-            .validation_strict();
-        let request = match (how, object) {
-            (Write::Apply, object) => request.patch_metadata(name, &params, &Patch::Apply(object)),
-            (Write::DryRun, object) => {
-                request.patch(name, &params.dry_run(), &Patch::Apply(object))
-            }
-            (Write::Replace, object) => {
-                request.replace(name, &as_helm(), object.to_string().into_bytes())
-            }
-        };
-        self.send(
-            if how == Write::DryRun {
-                "compare"
-            } else {
-                "apply"
-            },
-            target,
-            request,
-        )
-        .await
-    }
-
-    pub(super) async fn create(&self, target: &Target, object: &Value) -> Result<Value> {
-        self.send(
-            "create",
-            target,
-            target
-                .request()
-                .create(&as_helm(), object.to_string().into_bytes()),
-        )
-        .await
-    }
-
-    pub(super) async fn merge(&self, target: &Target, patch: &Value) -> Result<Value> {
-        self.merge_as(FIELD_MANAGER, target, patch).await
-    }
-
-    /// Changes metadata under towline's own name, so that no later apply of the chart takes the change back.
-    pub(super) async fn mark(&self, target: &Target, metadata: Value) -> Result<()> {
-        self.merge_as(
-            "towline",
-            target,
-            &serde_json::json!({"metadata": metadata}),
-        )
-        .await
-        .map(drop)
-    }
-
-    async fn merge_as(&self, manager: &str, target: &Target, patch: &Value) -> Result<Value> {
+    async fn merge_as(&self, manager: &str, target: &ApiTarget, patch: &Value) -> Result<()> {
         let params = PatchParams {
             field_manager: Some(manager.to_owned()),
             ..PatchParams::default()
         };
-        self.send(
-            "update",
-            target,
-            target
-                .request()
-                .patch_metadata(&target.name, &params, &Patch::Merge(patch)),
-        )
-        .await
+        let request = target
+            .request()
+            .patch_metadata(&target.name, &params, &Patch::Merge(patch));
+        self.send("update", target, request).await?;
+        Ok(())
     }
 
-    /// Deletes `live`, and never a later object of the same name.
-    pub(super) async fn delete(
+    /// Deletes `live`, and never a later object of the same name. It may be gone already.
+    pub(crate) async fn delete(
         &self,
-        target: &Target,
+        target: &ApiTarget,
         live: &Value,
         propagation: Propagation,
     ) -> Result<()> {
@@ -284,60 +228,68 @@ impl ApiServer {
             Propagation::Foreground => DeleteParams::foreground(),
             Propagation::Orphan => DeleteParams::orphan(),
         };
-        let uid = live["metadata"]["uid"].as_str().map(str::to_owned);
         let params = params.preconditions(Preconditions {
-            uid,
+            uid: live["metadata"]["uid"].as_str().map(str::to_owned),
             resource_version: None,
         });
-        optional(
-            self.send(
-                "delete",
-                target,
-                target.request().delete(&target.name, &params),
-            )
-            .await,
-        )
-        .map(drop)
+        let request = target.request().delete(&target.name, &params);
+        none_if_not_found(self.send("delete", target, request).await)?;
+        Ok(())
     }
 
-    /// Watches one object until `decide` gives an answer. It sees `None` while the object does not exist.
-    pub(super) async fn wait<T>(
+    /// Watches one object until `decide` gives an answer. Returns `None` at the deadline.
+    ///
+    /// `decide` sees each state of the object, which is `None` while it does not exist.
+    pub(crate) async fn watch_until<T>(
         &self,
-        target: &Target,
+        target: &ApiTarget,
         deadline: Instant,
         mut decide: impl FnMut(Option<&Value>) -> Option<T>,
     ) -> Option<T> {
+        let client = self.client.clone();
         let api: Api<DynamicObject> = match &target.namespace {
-            Some(namespace) => {
-                Api::namespaced_with(self.client.clone(), namespace, &target.resource)
-            }
-            None => Api::all_with(self.client.clone(), &target.resource),
+            Some(namespace) => Api::namespaced_with(client, namespace, &target.resource),
+            None => Api::all_with(client, &target.resource),
         };
-        let waiting = Box::pin(async {
+        let watching = Box::pin(async {
             let mut states = pin!(watcher::watch_object(api, &target.name).default_backoff());
             loop {
+                // The watcher retries by itself after an error.
                 let Ok(state) = states.next().await? else {
                     continue;
                 };
-                if let Some(answer) = decide(
-                    state
-                        .and_then(|object| serde_json::to_value(object).ok())
-                        .as_ref(),
-                ) {
+                let live = state.and_then(|object| serde_json::to_value(object).ok());
+                if let Some(answer) = decide(live.as_ref()) {
                     return Some(answer);
                 }
             }
         });
-        tokio::time::timeout_at(deadline, waiting)
-            .await
-            .ok()
-            .flatten()
+        timeout_at(deadline, watching).await.ok().flatten()
+    }
+
+    async fn send(&self, verb: &str, target: &ApiTarget, request: BuiltRequest) -> Result<Value> {
+        let action = || format!("cannot {verb} {target}");
+        let request = request.map_err(|error| Error::new(action(), error))?;
+        call(action, self.client.request(request)).await
     }
 }
 
-fn as_helm() -> PostParams {
+fn write_request(target: &ApiTarget, object: Value, mode: WriteMode) -> BuiltRequest {
+    let builder = target.request();
+    let name = &target.name;
+    let apply = PatchParams::apply(HELM_MANAGER).force().validation_strict();
+    match mode {
+        WriteMode::Apply => builder.patch_metadata(name, &apply, &Patch::Apply(object)),
+        WriteMode::DryRun => builder.patch(name, &apply.dry_run(), &Patch::Apply(object)),
+        WriteMode::Replace => {
+            builder.replace(name, &post_as_helm(), object.to_string().into_bytes())
+        }
+    }
+}
+
+fn post_as_helm() -> PostParams {
     PostParams {
-        field_manager: Some(FIELD_MANAGER.to_owned()),
+        field_manager: Some(HELM_MANAGER.to_owned()),
         ..PostParams::default()
     }
 }

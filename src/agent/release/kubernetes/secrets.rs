@@ -1,8 +1,9 @@
-//! Secrets as storage, for Helm's records and for towline's own state. Every write is a compare-and-swap.
+//! Secrets as storage, for Helm's records and for towline's own state, and the encoding of a
+//! Secret's data. Every write is a compare-and-swap.
 
 use std::collections::BTreeMap;
 
-use futures::stream::{BoxStream, StreamExt};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
@@ -10,25 +11,26 @@ use kube::api::{
     DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
 };
 use kube::core::PartialObjectMeta;
-use kube::runtime::{WatchStreamExt, watcher};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use towline_model::Namespace;
 
-use super::api::call;
-use super::{ApiServer, Error, Result, optional};
+use super::client::{ApiServer, call};
+use crate::release::error::{Result, none_if_not_found};
+use crate::release::json;
 
-/// A Secret's identity and labels. One without a version has not been created yet.
+/// A Secret's metadata as it was last read or written, which a later write is conditional on.
 #[derive(Debug, Clone, Default)]
 pub struct Stored {
     pub name: String,
     pub labels: BTreeMap<String, String>,
-    pub(super) created: Option<jiff::Timestamp>,
-    pub(super) uid: Option<String>,
-    version: Option<String>,
+    pub(crate) uid: Option<String>,
+    created_at: Option<jiff::Timestamp>,
+    /// This is `None` if the Secret has not been created yet.
+    resource_version: Option<String>,
 }
 
 impl Stored {
+    /// Describes a Secret that does not exist yet, so that a write creates it.
     pub fn named(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -36,23 +38,22 @@ impl Stored {
         }
     }
 
+    /// Whether the Secret existed when this metadata was taken.
     pub fn exists(&self) -> bool {
-        self.version.is_some()
+        self.resource_version.is_some()
     }
 
-    /// Whether a Secret of towline's own state still has the labels by which lists and watches find it.
-    pub fn is_labelled(&self) -> bool {
-        self.label(FORMAT_LABEL) == FORMAT.to_string() && !self.label(KIND_LABEL).is_empty()
+    /// Returns when the Secret was created, if it exists.
+    pub fn created(&self) -> Option<jiff::Timestamp> {
+        self.created_at
     }
 
+    /// Returns the value of a label, or `""` if the Secret lacks it.
     pub fn label(&self, key: &str) -> &str {
         self.labels.get(key).map_or("", String::as_str)
     }
 
-    pub fn created(&self) -> Option<jiff::Timestamp> {
-        self.created
-    }
-
+    /// Sets a label for the next write.
     pub fn set_label(&mut self, key: &str, value: impl ToString) {
         self.labels.insert(key.to_owned(), value.to_string());
     }
@@ -63,286 +64,141 @@ impl From<ObjectMeta> for Stored {
         Self {
             name: metadata.name.unwrap_or_default(),
             labels: metadata.labels.unwrap_or_default(),
-            created: metadata.creation_timestamp.map(|time| time.0),
             uid: metadata.uid,
-            version: metadata.resource_version,
+            created_at: metadata.creation_timestamp.map(|time| time.0),
+            resource_version: metadata.resource_version,
         }
     }
 }
 
-/// The Secrets of one type in one namespace, each with one key.
+/// The Secrets of one type in one namespace. Each holds its content under one key.
 #[derive(Clone)]
-pub(super) struct Secrets {
+pub struct SecretStorage {
     api: Api<Secret>,
     namespace: Namespace,
-    type_: &'static str,
-    key: &'static str,
+    secret_type: &'static str,
+    data_key: &'static str,
 }
 
-impl Secrets {
+impl SecretStorage {
+    /// Makes the storage. It makes no call.
     pub fn new(
         server: &ApiServer,
         namespace: &Namespace,
-        type_: &'static str,
-        key: &'static str,
+        secret_type: &'static str,
+        data_key: &'static str,
     ) -> Self {
         Self {
             api: Api::namespaced(server.client.clone(), namespace.as_str()),
             namespace: namespace.clone(),
-            type_,
-            key,
+            secret_type,
+            data_key,
         }
     }
 
-    pub fn action(&self, verb: &str, name: &str) -> String {
+    /// Returns the first half of an error's text, such as "cannot read the Secret shop/a".
+    pub fn cannot(&self, verb: &str, name: &str) -> String {
         format!("cannot {verb} the Secret {}/{name}", self.namespace)
     }
 
+    /// Returns a client that sees only the metadata of the namespace's Secrets.
+    pub fn metadata_api(&self) -> Api<PartialObjectMeta<Secret>> {
+        Api::namespaced(self.api.clone().into_client(), self.namespace.as_str())
+    }
+
+    /// Returns the metadata of the Secrets that match a label selector.
     pub async fn list(&self, selector: &str) -> Result<Vec<Stored>> {
         let params = ListParams::default().labels(selector);
-        let list = call(
-            || format!("cannot list Secrets in {}", self.namespace),
-            self.api.list_metadata(&params),
-        )
-        .await?;
-        Ok(list
-            .items
-            .into_iter()
-            .map(|item| item.metadata.into())
-            .collect())
+        let action = || format!("cannot list Secrets in {}", self.namespace);
+        let list = call(action, self.api.list_metadata(&params)).await?;
+        Ok(list.into_iter().map(|item| item.metadata.into()).collect())
     }
 
+    /// Returns a Secret's metadata and content, or `None` if it does not exist.
     pub async fn read(&self, name: &str) -> Result<Option<(Stored, Vec<u8>)>> {
-        let secret = call(|| self.action("read", name), self.api.get_opt(name)).await?;
-        Ok(secret.map(|secret| {
-            (
-                secret.metadata.into(),
-                secret
-                    .data
-                    .and_then(|mut data| data.remove(self.key))
-                    .unwrap_or_default()
-                    .0,
-            )
-        }))
+        let Some(secret) = call(|| self.cannot("read", name), self.api.get_opt(name)).await? else {
+            return Ok(None);
+        };
+        let content = secret.data.and_then(|mut data| data.remove(self.data_key));
+        let ByteString(content) = content.unwrap_or_default();
+        Ok(Some((secret.metadata.into(), content)))
     }
 
-    /// Fails with a conflict if the Secret is not as `stored` last saw it.
-    pub async fn write(&self, stored: &mut Stored, data: Vec<u8>) -> Result<()> {
-        let metadata = ObjectMeta {
-            name: Some(stored.name.clone()),
-            labels: Some(stored.labels.clone()),
-            resource_version: stored.version.clone(),
-            ..ObjectMeta::default()
-        };
-        let data = Some([(self.key.to_owned(), ByteString(data))].into());
+    /// Creates or replaces a Secret, and brings `stored` up to date.
+    ///
+    /// Fails with a conflict if the Secret has changed since `stored` was taken.
+    pub async fn write(&self, stored: &mut Stored, content: Vec<u8>) -> Result<()> {
         let secret = Secret {
-            metadata,
-            type_: Some(self.type_.to_owned()),
-            data,
+            metadata: ObjectMeta {
+                name: Some(stored.name.clone()),
+                labels: Some(stored.labels.clone()),
+                resource_version: stored.resource_version.clone(),
+                ..ObjectMeta::default()
+            },
+            type_: Some(self.secret_type.to_owned()),
+            data: Some([(self.data_key.to_owned(), ByteString(content))].into()),
             ..Secret::default()
         };
         let params = PostParams::default();
-        let action = || self.action("write", &stored.name);
-        let written = match stored.version {
-            Some(_) => call(action, self.api.replace(&stored.name, &params, &secret)).await?,
-            None => call(action, self.api.create(&params, &secret)).await?,
+        let action = || self.cannot("write", &stored.name);
+        let written = if stored.exists() {
+            call(action, self.api.replace(&stored.name, &params, &secret)).await?
+        } else {
+            call(action, self.api.create(&params, &secret)).await?
         };
         *stored = written.metadata.into();
         Ok(())
     }
 
-    /// Leaves its data and its other labels as they are.
+    /// Adds one label, and leaves the Secret's content and its other labels as they are.
     pub async fn add_label(&self, name: &str, key: &str, value: &str) -> Result<()> {
-        let patch = Patch::Merge(serde_json::json!({"metadata": {"labels": {key: value}}}));
-        call(
-            || self.action("label", name),
-            self.api
-                .patch_metadata(name, &PatchParams::default(), &patch),
-        )
-        .await
-        .map(drop)
+        let patch = Patch::Merge(json!({"metadata": {"labels": {key: value}}}));
+        let params = PatchParams::default();
+        let action = || self.cannot("label", name);
+        call(action, self.api.patch_metadata(name, &params, &patch)).await?;
+        Ok(())
     }
 
+    /// Deletes that Secret, and never a later one of the same name. It may be gone already.
     pub async fn delete(&self, stored: &Stored) -> Result<()> {
         let params = DeleteParams::default().preconditions(Preconditions {
             uid: stored.uid.clone(),
             resource_version: None,
         });
-        optional(
-            call(
-                || self.action("delete", &stored.name),
-                self.api.delete(&stored.name, &params),
-            )
-            .await,
-        )
-        .map(drop)
+        let action = || self.cannot("delete", &stored.name);
+        none_if_not_found(call(action, self.api.delete(&stored.name, &params)).await)?;
+        Ok(())
     }
 }
 
-const FORMAT: u64 = 1;
-const FORMAT_LABEL: &str = "towline.dev/format";
-pub(super) const KIND_LABEL: &str = "towline.dev/state";
-
-#[derive(Debug, Clone, Copy)]
-pub enum StateKind {
-    Identity,
-    Assignment,
-    Chunk,
-    Ledger,
-    Record,
-    SiteValues,
-    Status,
-    Request,
+/// Decodes one value of a Secret's `data`. Anything but valid base64 counts as empty.
+pub fn decode_secret_value(encoded: &Value) -> Vec<u8> {
+    BASE64_STANDARD
+        .decode(json::text(encoded))
+        .unwrap_or_default()
 }
 
-impl StateKind {
-    fn label(self) -> &'static str {
-        match self {
-            Self::Identity => "identity",
-            Self::Assignment => "assignment",
-            Self::Chunk => "chunk",
-            Self::Ledger => "ledger",
-            Self::Record => "record",
-            Self::SiteValues => "site-values",
-            Self::Status => "status",
-            Self::Request => "request",
+/// Moves a Secret's `stringData` into its `data`.
+///
+/// The API server does not store `stringData`, so it could neither prune a key that came that way
+/// nor show an edit to it. A malformed Secret is left as it is, for the API server to refuse.
+pub fn fold_string_data(secret: &mut Value) {
+    let Some(string_data) = secret["stringData"].as_object() else {
+        return;
+    };
+    if !matches!(secret["data"], Value::Null | Value::Object(_)) {
+        return;
+    }
+    let mut encoded = Vec::new();
+    for (key, value) in string_data {
+        if !matches!(value, Value::Null | Value::String(_)) {
+            return;
         }
-    }
-}
-
-/// towline's own state, in the agent's namespace. Each Secret is labelled with the version of its format.
-#[derive(Clone)]
-pub struct StateStore(Secrets);
-
-impl StateStore {
-    pub fn new(server: &ApiServer, namespace: &Namespace) -> Self {
-        Self(Secrets::new(
-            server,
-            namespace,
-            "towline.dev/state",
-            "state",
-        ))
+        encoded.push((key.clone(), BASE64_STANDARD.encode(json::text(value))));
     }
 
-    pub async fn list(&self, kind: StateKind) -> Result<Vec<Stored>> {
-        self.0.list(&format!("{KIND_LABEL}={}", kind.label())).await
+    for (key, value) in encoded {
+        secret["data"][key] = value.into();
     }
-
-    /// Gives something at first, and whenever one of that kind may have changed.
-    pub fn changes(&self, kind: StateKind) -> BoxStream<'static, ()> {
-        let api = Api::<PartialObjectMeta<Secret>>::namespaced(
-            self.0.api.clone().into_client(),
-            self.0.namespace.as_str(),
-        );
-        let events = watcher(
-            api,
-            watcher::Config::default().labels(&format!("{KIND_LABEL}={}", kind.label())),
-        );
-        events
-            .default_backoff()
-            .filter_map(|event| std::future::ready(event.ok().map(drop)))
-            .boxed()
-    }
-
-    /// The namespaces that hold state of that kind.
-    pub async fn homes(server: &ApiServer, kind: StateKind) -> Result<Vec<Namespace>> {
-        let api = Api::<Secret>::all(server.client.clone());
-        let params = ListParams::default().labels(&format!("{KIND_LABEL}={}", kind.label()));
-        let list = call(
-            || "cannot look for the agent".to_owned(),
-            api.list_metadata(&params),
-        )
-        .await?;
-        Ok(list
-            .items
-            .into_iter()
-            .filter_map(|item| item.metadata.namespace?.parse().ok())
-            .collect())
-    }
-
-    pub async fn read_bytes(&self, name: &str) -> Result<Option<(Stored, Vec<u8>)>> {
-        match self.0.read(name).await? {
-            Some((stored, _))
-                if stored
-                    .label(FORMAT_LABEL)
-                    .parse()
-                    .is_ok_and(|format: u64| format > FORMAT) =>
-            {
-                let cause = format!(
-                    "it has format {:?}, and this agent reads format {FORMAT}; run the newer agent that wrote it",
-                    stored.label(FORMAT_LABEL)
-                );
-                Err(Error::unusable(self.0.action("use", name), cause))
-            }
-            found => Ok(found),
-        }
-    }
-
-    /// What a write needs in order to replace it, whatever it holds.
-    pub async fn locate(&self, name: &str) -> Result<Stored> {
-        Ok(self
-            .read_bytes(name)
-            .await?
-            .map_or_else(|| Stored::named(name), |(stored, _)| stored))
-    }
-
-    /// If there is no such Secret, the `Stored` is ready to create it.
-    pub async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<(Stored, Option<T>)> {
-        let Some((stored, bytes)) = self.read_bytes(name).await? else {
-            return Ok((Stored::named(name), None));
-        };
-        // The parser's message could quote a key.
-        let value = serde_json::from_slice(&bytes).map_err(|_| {
-            Error::unusable(
-                self.0.action("use", name),
-                "its content is damaged; restore it from a backup, or delete it",
-            )
-        })?;
-        Ok((stored, Some(value)))
-    }
-
-    /// Like `read`, for state that can be rebuilt. Damaged content counts as none, and the next write replaces it.
-    pub async fn read_undamaged<T: DeserializeOwned>(
-        &self,
-        name: &str,
-    ) -> Result<(Stored, Option<T>)> {
-        let Some((stored, bytes)) = self.read_bytes(name).await? else {
-            return Ok((Stored::named(name), None));
-        };
-        Ok((stored, serde_json::from_slice(&bytes).ok()))
-    }
-
-    pub async fn write_bytes(
-        &self,
-        kind: StateKind,
-        stored: &mut Stored,
-        bytes: Vec<u8>,
-    ) -> Result<()> {
-        stored.set_label("app.kubernetes.io/managed-by", "towline");
-        stored.set_label(KIND_LABEL, kind.label());
-        stored.set_label(FORMAT_LABEL, FORMAT);
-        self.0.write(stored, bytes).await
-    }
-
-    pub async fn write(
-        &self,
-        kind: StateKind,
-        stored: &mut Stored,
-        value: &impl Serialize,
-    ) -> Result<()> {
-        let bytes = serde_json::to_vec(value)
-            .map_err(|error| Error::new(self.0.action("write", &stored.name), error))?;
-        self.write_bytes(kind, stored, bytes).await
-    }
-
-    pub async fn delete(&self, stored: &Stored) -> Result<()> {
-        self.0.delete(stored).await
-    }
-
-    pub async fn delete_named(&self, name: &str) -> Result<()> {
-        match self.read_bytes(name).await? {
-            Some((stored, _)) => self.delete(&stored).await,
-            None => Ok(()),
-        }
-    }
+    json::remove_at(secret, "/stringData");
 }

@@ -1,145 +1,164 @@
-//! Stand-ins for secret values. They have the same shape, so that a chart treats them as it treats the real ones. No I/O.
+//! Makes decoys for secret values. A decoy has the shape of its secret and none of its letters, so
+//! that a chart treats it as it treats the real one.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::Masks;
-use super::redact::{leaves, occurrences};
+use super::masks::Masks;
+use super::matching::occurrences;
+use crate::release::json;
+use crate::release::kubernetes::decode_secret_value;
 
-/// A shorter text is too often base64 by chance.
+/// A shorter text is too often valid base64 by chance.
 const MIN_BASE64_BYTES: usize = 8;
+/// The decoy for a number whose shifted digits are no longer a number.
+const FALLBACK_NUMBER: u8 = 7;
+const LAST_APPLIED_POINTER: &str =
+    "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
 
-/// Changes every letter and digit, and keeps the punctuation that URLs, keys and lists are parsed by.
-fn shift(text: &str) -> String {
+/// Returns the decoy for one secret. Text in base64 stays text in base64, since a chart may decode
+/// it.
+pub fn decoy_for(secret: &str) -> String {
+    match decode_base64_text(secret) {
+        Some(decoded) => BASE64_STANDARD.encode(shift_characters(&decoded)),
+        None => shift_characters(secret),
+    }
+}
+
+fn decode_base64_text(encoded: &str) -> Option<String> {
+    if encoded.len() < MIN_BASE64_BYTES {
+        return None;
+    }
+    let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
+    let is_binary = decoded.contains(|c: char| c < '\t');
+    (!is_binary).then_some(decoded)
+}
+
+/// Changes every letter and digit, and keeps the punctuation that URLs, keys and lists are parsed
+/// by. A text of nothing but punctuation loses that too.
+fn shift_characters(text: &str) -> String {
     let has_words = text.contains(char::is_alphanumeric);
-    let next = |c: char, first: u8, count: u8| char::from(first + (c as u8 - first + 1) % count);
-    let shifted = |c: char| match c {
-        // Hexadecimal stays so, and a number gains no leading zero.
-        'a'..='f' => next(c, b'a', 6),
-        'A'..='F' => next(c, b'A', 6),
-        'g'..='z' => next(c, b'g', 20),
-        'G'..='Z' => next(c, b'G', 20),
+    let shift = |c: char| match c {
+        // Hexadecimal stays hexadecimal, and a number gains no leading zero.
+        'a'..='f' => next_in_cycle(c, b'a', b'f'),
+        'A'..='F' => next_in_cycle(c, b'A', b'F'),
+        'g'..='z' => next_in_cycle(c, b'g', b'z'),
+        'G'..='Z' => next_in_cycle(c, b'G', b'Z'),
         '0' => '5',
-        '1'..='9' => next(c, b'1', 9),
+        '1'..='9' => next_in_cycle(c, b'1', b'9'),
         _ if c.is_whitespace() || (c.is_ascii() && has_words) => c,
         _ => 'x',
     };
-    text.chars().map(shifted).collect()
+    text.chars().map(shift).collect()
 }
 
-/// Text in base64 stays text in base64, since a chart may decode it.
-pub fn stand_in(text: &str) -> String {
-    let decoded = BASE64_STANDARD
-        .decode(text)
-        .ok()
-        .and_then(|bytes| String::from_utf8(bytes).ok());
-    match decoded
-        .filter(|decoded| text.len() >= MIN_BASE64_BYTES && !decoded.contains(|c: char| c < '\t'))
-    {
-        Some(decoded) => BASE64_STANDARD.encode(shift(&decoded)),
-        None => shift(text),
-    }
+fn next_in_cycle(c: char, first: u8, last: u8) -> char {
+    let byte = c as u8;
+    char::from(if byte == last { first } else { byte + 1 })
 }
 
-/// Replaces whatever in `values` is one of `secrets` or holds one, and any text in which `masks` finds a word.
-pub fn replace_secrets(values: &mut Value, secrets: &[&str], masks: &Masks) {
+/// Puts decoys in `values`, for whatever is one of `secrets` or holds one, and for any text in
+/// which `masks` finds a word.
+pub fn replace_secret_values(values: &mut Value, secrets: &[&str], masks: &Masks) {
     match values {
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|item| replace_secrets(item, secrets, masks)),
-        Value::Object(entries) => entries
-            .values_mut()
-            .for_each(|entry| replace_secrets(entry, secrets, masks)),
-        Value::Number(number) if secrets.contains(&number.to_string().as_str()) => {
-            *values = serde_json::from_str(&shift(&number.to_string())).unwrap_or(Value::from(7));
+        Value::Array(items) => {
+            for item in items {
+                replace_secret_values(item, secrets, masks);
+            }
         }
-        Value::String(text) if secrets.contains(&text.as_str()) => *text = stand_in(text),
+        Value::Object(entries) => {
+            for value in entries.values_mut() {
+                replace_secret_values(value, secrets, masks);
+            }
+        }
+        Value::Number(number) => {
+            let digits = number.to_string();
+            if secrets.contains(&digits.as_str()) {
+                let shifted = serde_json::from_str(&shift_characters(&digits));
+                *values = shifted.unwrap_or(FALLBACK_NUMBER.into());
+            }
+        }
+        Value::String(text) if secrets.contains(&text.as_str()) => *text = decoy_for(text),
         Value::String(text) => {
-            let replaced = replace_within(text, secrets);
+            let replaced = replace_within_text(text, secrets);
             if replaced != *text {
                 *text = replaced;
             } else if !masks.is_empty() && masks.apply(text) != *text {
-                *text = stand_in(text);
+                *text = decoy_for(text);
             }
         }
-        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        Value::Null | Value::Bool(_) => {}
     }
 }
 
-/// A key can be a secret too, as in `users: {TOKEN: admin}`. Replaces each that the chart does not know, and under which
-/// there are only secrets.
-pub fn replace_secret_keys(values: &mut Value, secrets: &[&str], is_known: &dyn Fn(&str) -> bool) {
+/// A longer text, such as a manifest, may hold a secret's lines as they are or as JSON quotes them.
+fn replace_within_text(text: &str, secrets: &[&str]) -> String {
+    let mut text = text.to_owned();
+    let lines = secrets.iter().flat_map(|secret| secret.lines());
+    for line in lines.map(str::trim).filter(|line| !line.is_empty()) {
+        let decoy = decoy_for(line);
+        replace_occurrences(&mut text, line, &decoy);
+        replace_occurrences(&mut text, &json::escape(line), &json::escape(&decoy));
+    }
+    text
+}
+
+fn replace_occurrences(text: &mut String, secret: &str, decoy: &str) {
+    let ranges: Vec<_> = occurrences(text, secret).collect();
+    for range in ranges.into_iter().rev() {
+        text.replace_range(range, decoy);
+    }
+}
+
+/// Puts decoys in the place of keys that may be secrets, as in `users: {TOKEN: admin}`. Those are
+/// the keys that the chart does not know, and under which there are only secrets.
+pub fn replace_secret_keys(
+    values: &mut Value,
+    secrets: &[&str],
+    is_known_to_chart: &dyn Fn(&str) -> bool,
+) {
     match values {
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|item| replace_secret_keys(item, secrets, is_known)),
+        Value::Array(items) => {
+            for item in items {
+                replace_secret_keys(item, secrets, is_known_to_chart);
+            }
+        }
         Value::Object(entries) => {
-            for (key, mut entry) in std::mem::take(entries) {
-                let is_secret = !is_known(&key)
-                    && leaves(&entry)
-                        .iter()
-                        .all(|leaf| secrets.contains(&leaf.as_str()));
-                replace_secret_keys(&mut entry, secrets, is_known);
-                entries.insert(if is_secret { stand_in(&key) } else { key }, entry);
+            for (key, mut value) in std::mem::take(entries) {
+                let is_secret = !is_known_to_chart(&key) && holds_only_secrets(&value, secrets);
+                replace_secret_keys(&mut value, secrets, is_known_to_chart);
+                let key = if is_secret { decoy_for(&key) } else { key };
+                entries.insert(key, value);
             }
         }
         Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => {}
     }
 }
 
-/// A longer text, such as a manifest, may hold a secret's lines as they are or as JSON quotes them.
-fn replace_within(text: &str, secrets: &[&str]) -> String {
-    let mut text = text.to_owned();
-    for line in secrets
+fn holds_only_secrets(value: &Value, secrets: &[&str]) -> bool {
+    json::leaves(value)
         .iter()
-        .flat_map(|secret| secret.lines())
-        .map(str::trim)
-        .filter(|line| !line.is_empty())
-    {
-        for (spelling, replacement) in [
-            (line.to_owned(), stand_in(line)),
-            (quoted(line), quoted(&stand_in(line))),
-        ] {
-            let places = Vec::from_iter(occurrences(&text, &spelling));
-            for place in places.into_iter().rev() {
-                text.replace_range(place, &replacement);
-            }
-        }
-    }
-    text
+        .all(|leaf| secrets.contains(&leaf.as_str()))
 }
 
-fn quoted(text: &str) -> String {
-    let json = Value::from(text).to_string();
-    json[1..json.len() - 1].to_owned()
-}
-
-/// For what `lookup` found, which may be a list. Its annotations can hold a copy of the data.
+/// Puts decoys in the Secrets that a template's `lookup` found, which may be one object or a list.
 pub fn replace_secret_data(found: &mut Value) {
-    if let Some(items) = found.get_mut("items").and_then(Value::as_array_mut) {
-        items.iter_mut().for_each(replace_secret_data);
+    if let Some(Value::Array(items)) = found.get_mut("items") {
+        for item in items {
+            replace_secret_data(item);
+        }
     }
     if found["kind"] != "Secret" {
         return;
     }
-    for encoded in found
-        .get_mut("data")
-        .and_then(Value::as_object_mut)
-        .into_iter()
-        .flat_map(|data| data.values_mut())
-    {
-        let bytes = BASE64_STANDARD
-            .decode(encoded.as_str().unwrap_or_default())
-            .unwrap_or_default();
-        *encoded = BASE64_STANDARD
-            .encode(stand_in(&String::from_utf8_lossy(&bytes)))
-            .into();
+    if let Some(Value::Object(data)) = found.get_mut("data") {
+        for encoded in data.values_mut() {
+            let decoy = decoy_for(&String::from_utf8_lossy(&decode_secret_value(encoded)));
+            *encoded = BASE64_STANDARD.encode(decoy).into();
+        }
     }
-    if let Some(copy) =
-        found.pointer_mut("/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration")
-    {
-        *copy = "{}".into();
-    }
+    // This annotation holds a copy of the data.
+    json::replace_at(found, LAST_APPLIED_POINTER, "{}".into());
 }
 
 #[cfg(test)]
@@ -149,17 +168,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stand_in_has_the_shape_of_its_secret_and_none_of_its_letters() {
-        for (secret, expected) in [
-            ("db://Zed:f09@host", "ec://Gfe:a51@iptu"),
-            ("!#%", "xxx"),
-            ("pé", "qx"),
+    fn a_decoy_has_the_shape_of_its_secret_and_none_of_its_letters() {
+        let cases = [
+            ("a URL", "db://Zed:f09@host", "ec://Gfe:a51@iptu"),
+            ("only punctuation", "!#%", "xxx"),
+            ("a letter outside ASCII", "pé", "qx"),
             (
+                "base64",
                 &BASE64_STANDARD.encode("hunter22"),
                 &BASE64_STANDARD.encode("ivoufs33"),
             ),
-        ] {
-            assert_eq!(stand_in(secret), expected);
+        ];
+        for (case, secret, expected) in cases {
+            assert_eq!(decoy_for(secret), expected, "{case}");
         }
     }
 
@@ -167,7 +188,7 @@ mod tests {
     fn only_what_came_from_a_secret_is_replaced() {
         let mut values =
             json!({"pin": 4711, "port": 80, "list": ["a", "banana"], "url": "db://hunter@db"});
-        replace_secrets(&mut values, &["4711", "a", "hunter"], &Masks::default());
+        replace_secret_values(&mut values, &["4711", "a", "hunter"], &Masks::default());
         assert_eq!(
             values,
             json!({"pin": 5822, "port": 80, "list": ["b", "banana"], "url": "db://ivoufs@db"})

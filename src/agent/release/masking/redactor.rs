@@ -1,191 +1,149 @@
 //! Takes values and Secret data out of text that charts, controllers and the API server wrote.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use towline_model::text::one_line;
 use towline_model::{MAX_MESSAGE_BYTES, Release, Sensitive};
-use towline_render::yaml;
 
-use super::Masks;
+use super::masks::Masks;
+use super::matching::{MASK, MIN_WHOLE_WORD_BYTES, Redaction};
+use crate::release::helm::{ChartObject, Record, values};
+use crate::release::json;
+use crate::release::kubernetes::decode_secret_value;
 
-pub(super) const MASK: &str = "[redacted]";
-/// A shorter value is masked only where it is a whole word, or it would shred every message.
-pub(super) const MASKED_ANYWHERE: usize = 8;
-/// A shorter one is masked only in quotes.
-pub(super) const MASKED_AS_WORD: usize = 4;
+/// Far more of a text is searched than is kept, so that the cut cannot leave the start of a secret.
+const MAX_SEARCHED_BYTES: usize = 64 * MAX_MESSAGE_BYTES;
 
+/// All that must be hidden in text about one release. It learns more as an attempt goes on.
 #[derive(Default, Clone)]
 pub struct Redactor {
-    /// From Secrets. Not even a diff shows these.
+    /// The spellings of what came from Secrets. Not even a diff shows these.
     secrets: BTreeSet<String>,
+    /// The spellings of all values. A diff shows these, and a message does not.
     values: BTreeSet<String>,
-    /// What the chart has made of Secrets.
+    /// What the chart has made of the secrets.
     masks: Masks,
-    /// Names that every status shows anyway.
-    public: Vec<String>,
+    /// Names that every status shows anyway, and so are never hidden.
+    public_names: Vec<String>,
 }
 
 impl Redactor {
+    /// Makes a redactor that knows the release's values and secrets.
     pub fn for_release(release: &Release) -> Self {
-        let public = vec![
-            release.key.name.to_string(),
-            release.key.namespace.to_string(),
-            release.chart.name.clone(),
-        ];
         let mut redactor = Self {
-            public,
+            public_names: vec![
+                release.key.name.to_string(),
+                release.key.namespace.to_string(),
+                release.chart.name.clone(),
+            ],
             ..Self::default()
         };
         redactor.add_secrets_of(release);
-        let values = yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default());
-        redactor.add_values(&values.unwrap_or_default().into());
+        if let Ok(values) = values::of(release) {
+            redactor.add_values(&values);
+        }
         redactor
     }
 
+    /// Learns those of the release's values that came from Secrets.
     pub fn add_secrets_of(&mut self, release: &Release) {
-        release
-            .secrets
-            .iter()
-            .flat_map(Sensitive::expose)
-            .for_each(|text| self.add(text, true));
+        for secret in release.secrets.iter().flat_map(Sensitive::expose) {
+            self.add_secret(secret);
+        }
         self.masks.has_site_data |= !release.site_values.is_empty();
     }
 
+    /// Returns the words that the chart has made of secrets.
     pub fn masks(&self) -> &Masks {
         &self.masks
     }
 
-    pub fn masks_mut(&mut self) -> &mut Masks {
+    /// Returns the same words, for adding to them.
+    pub(crate) fn masks_mut(&mut self) -> &mut Masks {
         &mut self.masks
     }
 
-    pub(super) fn add_values(&mut self, value: &Value) {
-        leaves(value).iter().for_each(|text| self.add(text, false));
+    /// Learns a revision's values, and the data of the Secrets among `objects`. Errors quote old
+    /// values as well as new ones, and what the chart generated.
+    pub(crate) fn add_revision(&mut self, record: &Record, objects: &[ChartObject]) {
+        self.add_values(record.values());
+        for object in objects {
+            if object.reference().is_secret() {
+                self.add_secret_object(&object.to_json());
+            }
+        }
     }
 
-    /// A chart can make secrets of its own.
-    pub(super) fn add_secret(&mut self, object: &Value) {
+    /// Learns every string and number in `values`.
+    pub(crate) fn add_values(&mut self, values: &Value) {
+        for value in json::leaves(values) {
+            add_spellings(&mut self.values, &value, &self.public_names);
+        }
+    }
+
+    /// Learns one secret text.
+    pub(crate) fn add_secret(&mut self, secret: &str) {
+        add_spellings(&mut self.secrets, secret, &self.public_names);
+    }
+
+    /// Learns the data of `object`, if it is a Secret. A chart can make secrets of its own.
+    pub(crate) fn add_secret_object(&mut self, object: &Value) {
         if object["kind"] != "Secret" {
             return;
         }
-        [&object["stringData"], &object["data"]]
-            .into_iter()
-            .flat_map(leaves)
-            .for_each(|text| self.add(&text, true));
-        for encoded in object["data"]
-            .as_object()
-            .into_iter()
-            .flat_map(|data| data.values())
-            .filter_map(Value::as_str)
-        {
-            self.add(
-                &String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()),
-                true,
-            );
+        for field in ["stringData", "data"] {
+            for text in json::leaves(&object[field]) {
+                self.add_secret(&text);
+            }
+        }
+        if let Some(data) = object["data"].as_object() {
+            for encoded in data.values() {
+                self.add_secret(&String::from_utf8_lossy(&decode_secret_value(encoded)));
+            }
         }
     }
 
-    pub(super) fn add(&mut self, text: &str, is_secret: bool) {
-        let known = if is_secret {
-            &mut self.secrets
-        } else {
-            &mut self.values
-        };
-        let is_plain = |line: &str| {
-            ["", "true", "false"].contains(&line) || self.public.iter().any(|name| name == line)
-        };
-        for line in text.lines().map(str::trim).filter(|line| !is_plain(line)) {
-            // As it is, as an error quotes it, and as `b64enc` leaves it.
-            let quoted = Value::from(line).to_string();
-            known.extend([line.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);
-            known.extend((line.len() >= MASKED_AS_WORD).then(|| BASE64_STANDARD.encode(line)));
-        }
-    }
-
-    /// Also makes it one line of bounded length.
+    /// Hides all values, secrets and masks in `text`, and makes it one line of bounded length.
     pub fn clean(&self, text: &str) -> String {
         self.clean_with(text, &self.masks)
     }
 
-    /// With the masks from a ledger in place of its own.
+    /// Like [`Self::clean`], with the masks from a ledger in place of the redactor's own.
     pub fn clean_with(&self, text: &str, masks: &Masks) -> String {
-        // Far more is searched than is kept, so that the cut cannot leave the start of a secret behind.
-        let text = &text[..text.floor_char_boundary(64 * MAX_MESSAGE_BYTES)];
-        let mut hidden = hidden_bytes(text, self.secrets.iter());
-        masks.hide(text, &mut hidden);
-        for found in self
-            .values
-            .iter()
-            .flat_map(|value| occurrences(text, value))
-        {
-            hidden[found].fill(true);
-        }
-        one_line(&replace_hidden(text, &hidden), MAX_MESSAGE_BYTES)
+        let mut redaction = Redaction::new(&text[..text.floor_char_boundary(MAX_SEARCHED_BYTES)]);
+        // The order matters, since a mask spreads to its neighbours unless it is hidden already.
+        redaction.hide_all(&self.secrets);
+        masks.hide_in(&mut redaction);
+        redaction.hide_all(&self.values);
+        one_line(&redaction.finish(), MAX_MESSAGE_BYTES)
     }
 
-    /// For one value of an object, which a short secret may be the whole of.
-    pub(super) fn mask_secrets(&self, text: &str) -> String {
-        if self.secrets.contains(text) {
+    /// Hides only the secrets in one value of an object. Even a short secret is hidden if it is the
+    /// whole value.
+    pub(crate) fn hide_secrets(&self, value: &str) -> String {
+        if self.secrets.contains(value) {
             return MASK.to_owned();
         }
-        replace_hidden(text, &hidden_bytes(text, self.secrets.iter()))
+        let mut redaction = Redaction::new(value);
+        redaction.hide_all(&self.secrets);
+        redaction.finish()
     }
 }
 
-pub(super) fn leaves(value: &Value) -> Vec<String> {
-    match value {
-        Value::String(text) => vec![text.clone()],
-        Value::Number(number) => vec![number.to_string()],
-        Value::Array(items) => items.iter().flat_map(leaves).collect(),
-        Value::Object(entries) => entries.values().flat_map(leaves).collect(),
-        Value::Null | Value::Bool(_) => Vec::new(),
-    }
-}
-
-/// Where `secret` stands in `text`, by the rules for its length.
-pub(super) fn occurrences<'a>(
-    text: &'a str,
-    secret: &'a str,
-) -> impl Iterator<Item = Range<usize>> + 'a {
-    text.match_indices(secret)
-        .map(|(start, found)| start..start + found.len())
-        .filter(|found| {
-            let sides = [
-                text[..found.start].chars().next_back(),
-                text[found.end..].chars().next(),
-            ];
-            let is_word = !sides.iter().flatten().any(|side| side.is_alphanumeric());
-            let is_quoted = sides
-                .iter()
-                .all(|side| side.is_some_and(|side| "\"'".contains(side)));
-            found.len() >= MASKED_ANYWHERE
-                || (is_word && found.len() >= MASKED_AS_WORD)
-                || is_quoted
-        })
-}
-
-fn hidden_bytes<'a>(text: &str, secrets: impl Iterator<Item = &'a String>) -> Vec<bool> {
-    let mut hidden = vec![false; text.len()];
-    for secret in secrets {
-        occurrences(text, secret).for_each(|found| hidden[found].fill(true));
-    }
-    hidden
-}
-
-/// Puts one mask in the place of each run of hidden bytes.
-pub(super) fn replace_hidden(text: &str, hidden: &[bool]) -> String {
-    let mut cleaned = String::new();
-    for (offset, character) in text.char_indices() {
-        match hidden[offset] {
-            false => cleaned.push(character),
-            true if offset == 0 || !hidden[offset - 1] => cleaned.push_str(MASK),
-            true => {}
+/// Adds each line of `text` as it is, as an error quotes it, and as `b64enc` leaves it.
+fn add_spellings(spellings: &mut BTreeSet<String>, text: &str, public_names: &[String]) {
+    for line in text.lines().map(str::trim) {
+        if matches!(line, "" | "true" | "false") || public_names.iter().any(|name| name == line) {
+            continue;
+        }
+        spellings.insert(line.to_owned());
+        spellings.insert(json::escape(line));
+        if line.len() >= MIN_WHOLE_WORD_BYTES {
+            spellings.insert(BASE64_STANDARD.encode(line));
         }
     }
-    cleaned
 }
 
 #[cfg(test)]
@@ -197,29 +155,47 @@ mod tests {
     #[test]
     fn values_and_secret_data_are_masked_and_the_rest_stays_readable() {
         let mut redactor = Redactor {
-            public: vec!["shop".to_owned()],
+            public_names: vec!["shop".to_owned()],
             ..Redactor::default()
         };
-        redactor.add_values(
-            &json!({"db": {"password": "hunter\"22", "pin": 4711, "tier": "a"}, "list": ["read"], "name": "shop"}),
-        );
-        redactor.add_secret(
-            &json!({"kind": "Secret", "data": {"key": BASE64_STANDARD.encode("generated")}}),
-        );
-        for (text, cleaned) in [
-            ("url=db:hunter\"22x", "url=db:[redacted]x"),
+        redactor.add_values(&json!({
+            "db": {"password": "hunter\"22", "pin": 4711, "tier": "a"},
+            "list": ["read"],
+            "name": "shop",
+        }));
+        redactor.add_secret_object(&json!({
+            "kind": "Secret",
+            "data": {"key": BASE64_STANDARD.encode("generated")},
+        }));
+        let cases = [
             (
+                "a long value within a word",
+                "url=db:hunter\"22x",
+                "url=db:[redacted]x",
+            ),
+            (
+                "a value as an error quotes it",
                 "Invalid value: \"hunter\\\"22\"",
                 "Invalid value: \"[redacted]\"",
             ),
-            ("got aHVudGVyIjIy and 4711", "got [redacted] and [redacted]"),
-            ("key generated\n is bad", "key [redacted] is bad"),
             (
+                "base64 and a number",
+                "got aHVudGVyIjIy and 4711",
+                "got [redacted] and [redacted]",
+            ),
+            (
+                "a Secret's data",
+                "key generated\n is bad",
+                "key [redacted] is bad",
+            ),
+            (
+                "short values and a public name",
                 "shop/templates/a.yaml:3: \"a\" is not a ready tier",
                 "shop/templates/a.yaml:3: \"[redacted]\" is not a ready tier",
             ),
-        ] {
-            assert_eq!(redactor.clean(text), cleaned);
+        ];
+        for (case, text, expected) in cases {
+            assert_eq!(redactor.clean(text), expected, "{case}");
         }
     }
 }

@@ -1,37 +1,46 @@
-//! Remembers how a Job ended, since its TTL then deletes the only evidence.
+//! Remembers how a Job with a TTL ended, since the cluster then deletes the only evidence.
 
 use std::sync::Mutex;
 
 use towline_model::Health;
 use towline_model::health::HealthVerdict;
 
-use crate::release::session::lock;
+use crate::release::concurrency::lock;
 
-/// The last that a watch showed of one Job: its UID, and its verdict.
+/// The last that a watch showed of the Job with one name.
 #[derive(Default)]
-pub struct LastSeen(Mutex<Option<(String, HealthVerdict)>>);
+pub struct LastSeenJob(Mutex<Option<JobState>>);
 
-impl LastSeen {
-    pub fn note(&self, uid: &str, verdict: HealthVerdict) {
-        *lock(&self.0) = Some((uid.to_owned(), verdict));
+struct JobState {
+    uid: String,
+    verdict: HealthVerdict,
+}
+
+impl LastSeenJob {
+    /// Replaces what was last seen.
+    pub fn set(&self, uid: &str, verdict: HealthVerdict) {
+        let uid = uid.to_owned();
+        *lock(&self.0) = Some(JobState { uid, verdict });
     }
 
-    /// With a UID, an earlier Job of the same name does not count.
+    /// Returns the last verdict. If a UID is given, an earlier Job of the same name does not count.
     pub fn verdict(&self, uid: Option<&str>) -> Option<HealthVerdict> {
-        lock(&self.0)
-            .clone()
-            .filter(|(seen, _)| uid.is_none_or(|uid| uid == seen))
-            .map(|(_, verdict)| verdict)
+        let state = lock(&self.0);
+        let state = state.as_ref()?;
+        let is_same_job = uid.is_none_or(|uid| uid == state.uid);
+        is_same_job.then(|| state.verdict.clone())
     }
 }
 
+/// Whether a Job with this verdict has completed or failed.
 pub fn has_ended(verdict: &HealthVerdict) -> bool {
     matches!(verdict.health, Health::Healthy | Health::Degraded)
 }
 
-/// Of a Job that is gone. `last` is `None` for one that ran before this agent had the release.
-pub fn verdict_when_gone(last: Option<HealthVerdict>) -> HealthVerdict {
-    match last {
+/// Returns the verdict on an expiring Job that is gone. `last_verdict` is `None` for a Job that ran
+/// before this agent had the release.
+pub fn verdict_when_gone(last_verdict: Option<HealthVerdict>) -> HealthVerdict {
+    match last_verdict {
         None => HealthVerdict::HEALTHY,
         Some(verdict) if has_ended(&verdict) => verdict,
         Some(_) => HealthVerdict::new(

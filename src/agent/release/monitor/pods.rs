@@ -1,4 +1,4 @@
-//! The stuck pods of one namespace. It is watched only while a workload or hook there needs explaining.
+//! Watches one namespace for pods that are stuck, to explain a workload or a hook that is not well.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -9,93 +9,118 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ApiResource;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use towline_model::health::{self, HealthVerdict, ObjectDetail};
 use towline_model::{Labels, Selector};
 
-use super::Monitor;
-use super::stream::{self, News, Subject};
-use crate::release::session::lock;
+use crate::release::concurrency::lock;
+use crate::release::kubernetes::watch::{WatchEvent, WatchRequest, watch_forever};
+use crate::release::kubernetes::{ApiServer, metadata};
 
-/// Most workloads are healthy by then, and no pod needs to be listed.
-const DELAY: Duration = Duration::from_secs(2);
+/// Most workloads are healthy within this time, and then no pod needs to be listed.
+const START_DELAY: Duration = Duration::from_secs(2);
 
-/// By the pod's name.
-type Troubles = BTreeMap<String, (Labels, HealthVerdict)>;
-
-pub struct Pods {
-    troubles: Arc<Mutex<Troubles>>,
+/// A watch on the pods of one namespace, which ends when it is dropped.
+pub struct PodWatch {
+    stuck_pods: Arc<Mutex<StuckPods>>,
     _task: AbortOnDropHandle<()>,
 }
 
-/// Whether that changed anything.
-fn note(troubles: &mut Troubles, pod: &Value, trouble: Option<HealthVerdict>) -> bool {
-    let name = pod["metadata"]["name"].as_str().unwrap_or_default();
-    let Some(trouble) = trouble else {
-        return troubles.remove(name).is_some();
-    };
-    troubles.insert(
-        name.to_owned(),
-        (
-            Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default(),
-            trouble,
-        ),
-    );
-    true
-}
-
-impl Pods {
-    pub(super) fn watch(monitor: Monitor, namespace: String) -> Self {
-        let troubles = Arc::<Mutex<Troubles>>::default();
-        let shared = troubles.clone();
-        let filling = async move {
-            tokio::time::sleep(DELAY).await;
-            let subject = Subject {
-                resource: ApiResource::erase::<Pod>(&()),
-                namespace: Some(namespace),
-                selector: "",
-                detail: ObjectDetail::Status,
-            };
-            let mut stream = stream::follow(monitor.0.api.clone(), subject);
-            let mut listing = Troubles::new();
-            while let Some(news) = stream.next().await {
-                let is_news = match news {
-                    News::Listing => {
-                        listing.clear();
-                        false
-                    }
-                    News::Listed(pod) => {
-                        note(&mut listing, &pod, health::pod_trouble(&pod));
-                        false
-                    }
-                    News::ListEnded => {
-                        *lock(&shared) = std::mem::take(&mut listing);
-                        true
-                    }
-                    News::Changed(pod) => note(&mut lock(&shared), &pod, health::pod_trouble(&pod)),
-                    News::Deleted(pod) => note(&mut lock(&shared), &pod, None),
-                    News::Failed(_) => !std::mem::take(&mut *lock(&shared)).is_empty(),
-                };
-                if is_news {
-                    monitor.0.changes.send_replace(());
-                }
-            }
-        };
+impl PodWatch {
+    /// Starts the watch. It signals `changes` whenever its answers may have changed.
+    pub(super) fn start(api: ApiServer, namespace: String, changes: watch::Sender<()>) -> Self {
+        let stuck_pods = Arc::default();
+        let task = tokio::spawn(follow_pods(
+            api,
+            namespace,
+            Arc::clone(&stuck_pods),
+            changes,
+        ));
         Self {
-            troubles,
-            _task: AbortOnDropHandle::new(tokio::spawn(filling)),
+            stuck_pods,
+            _task: AbortOnDropHandle::new(task),
         }
     }
 
-    /// The worst among the pods that `selector` finds.
-    pub fn trouble(&self, selector: &Selector) -> Option<HealthVerdict> {
-        let troubles = lock(&self.troubles);
-        let selected = troubles
+    /// Returns the worst verdict among the stuck pods that `selector` matches.
+    pub fn worst_trouble(&self, selector: &Selector) -> Option<HealthVerdict> {
+        lock(&self.stuck_pods)
+            .by_name
             .values()
-            .filter(|(labels, _)| selector.matches(labels));
-        selected
-            .map(|(_, verdict)| verdict)
+            .filter(|pod| selector.matches(&pod.labels))
+            .map(|pod| &pod.verdict)
             .max_by_key(|verdict| verdict.health)
             .cloned()
+    }
+}
+
+#[derive(Default)]
+struct StuckPods {
+    by_name: BTreeMap<String, StuckPod>,
+}
+
+struct StuckPod {
+    labels: Labels,
+    verdict: HealthVerdict,
+}
+
+impl StuckPods {
+    /// Takes in a pod's new state. Returns whether that may have changed anything.
+    fn update(&mut self, pod: &Value) -> bool {
+        let Some(verdict) = health::pod_trouble(pod) else {
+            return self.remove(pod);
+        };
+        let name = metadata::name(pod).to_owned();
+        let labels = Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default();
+        self.by_name.insert(name, StuckPod { labels, verdict });
+        true
+    }
+
+    /// Forgets a pod. Returns whether it was stuck.
+    fn remove(&mut self, pod: &Value) -> bool {
+        self.by_name.remove(metadata::name(pod)).is_some()
+    }
+}
+
+async fn follow_pods(
+    api: ApiServer,
+    namespace: String,
+    stuck_pods: Arc<Mutex<StuckPods>>,
+    changes: watch::Sender<()>,
+) {
+    tokio::time::sleep(START_DELAY).await;
+    let request = WatchRequest {
+        resource: ApiResource::erase::<Pod>(&()),
+        namespace: Some(namespace),
+        label_selector: "",
+        detail: ObjectDetail::Status,
+    };
+    let mut events = watch_forever(api, request);
+    let mut partial_list = StuckPods::default();
+    while let Some(event) = events.next().await {
+        let has_changed = match event {
+            WatchEvent::ListStarted => {
+                partial_list = StuckPods::default();
+                false
+            }
+            WatchEvent::Listed(pod) => {
+                partial_list.update(&pod);
+                false
+            }
+            WatchEvent::ListEnded => {
+                *lock(&stuck_pods) = std::mem::take(&mut partial_list);
+                true
+            }
+            WatchEvent::Changed(pod) => lock(&stuck_pods).update(&pod),
+            WatchEvent::Deleted(pod) => lock(&stuck_pods).remove(&pod),
+            WatchEvent::Failed(_) => {
+                let forgotten = std::mem::take(&mut *lock(&stuck_pods));
+                !forgotten.by_name.is_empty()
+            }
+        };
+        if has_changed {
+            changes.send_replace(());
+        }
     }
 }

@@ -1,63 +1,65 @@
-//! Tells when some of the agent's own Secrets have changed or gone. One watch on their metadata serves all who ask.
+//! Tells when some of the agent's own Secrets have changed or gone. One watch on their metadata
+//! serves all who ask.
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::ApiResource;
 use tokio::sync::watch;
 use towline_model::Namespace;
 
-use super::table::Look;
-use super::{Kind, Monitor};
-use crate::release::Target;
-use crate::release::secrets::KIND_LABEL;
+use super::fingerprint::Fingerprint;
+use super::kind_watch::KindWatch;
+use crate::release::kubernetes::ApiTarget;
 
+/// Follows a fixed set of the agent's own Secrets.
 pub struct StateWatch {
-    kind: Arc<Kind>,
-    /// Each Secret, with the fingerprint at which it was last reported. That is 0 for one that does not exist.
-    secrets: Vec<(Target, Option<u64>)>,
+    watch: Arc<KindWatch>,
+    secrets: Vec<WatchedSecret>,
     changes: watch::Receiver<()>,
 }
 
-impl Monitor {
-    pub fn watch_state(
-        &self,
-        home: &Namespace,
-        names: impl IntoIterator<Item = String>,
-    ) -> StateWatch {
-        StateWatch {
-            kind: self.kind(
-                &ApiResource::erase::<Secret>(&()),
-                Some(home.as_str()),
-                KIND_LABEL,
-            ),
-            secrets: names
-                .into_iter()
-                .map(|name| (Target::of::<Secret>(Some(home.as_str()), &name), None))
-                .collect(),
-            changes: self.subscribe(),
-        }
-    }
+struct WatchedSecret {
+    target: ApiTarget,
+    /// The fingerprint at which it was last reported, or `None` if it has not been.
+    reported: Option<Fingerprint>,
 }
 
 impl StateWatch {
-    /// The names of those that have changed since the last call, by the agent's own writes too. At first that is all.
+    pub(super) fn new(
+        watch: Arc<KindWatch>,
+        namespace: &Namespace,
+        names: impl IntoIterator<Item = String>,
+        changes: watch::Receiver<()>,
+    ) -> Self {
+        let unreported = |name: String| WatchedSecret {
+            target: ApiTarget::object::<Secret>(Some(namespace.as_str()), &name),
+            reported: None,
+        };
+        Self {
+            watch,
+            secrets: names.into_iter().map(unreported).collect(),
+            changes,
+        }
+    }
+
+    /// Waits until some of the Secrets have changed since the last call, and returns their names.
+    ///
+    /// The agent's own writes count as changes too. The first call returns all names.
     pub async fn changed(&mut self) -> Vec<String> {
         loop {
             self.changes.mark_unchanged();
-            let mut changed = Vec::new();
-            for (target, reported) in &mut self.secrets {
-                let now = self.kind.read(|table| match table.look(target, None) {
-                    Look::Unsure(_) => *reported,
-                    Look::Absent => Some(0),
-                    Look::Present(fingerprint, _) => Some(fingerprint),
-                });
-                if std::mem::replace(reported, now) != now {
-                    changed.push(target.name.clone());
+            let mut changed_names = Vec::new();
+            for secret in &mut self.secrets {
+                let current = self
+                    .watch
+                    .read(|table| table.observe(&secret.target, None).fingerprint());
+                if current.is_some() && current != secret.reported {
+                    secret.reported = current;
+                    changed_names.push(secret.target.name.clone());
                 }
             }
-            if !changed.is_empty() {
-                return changed;
+            if !changed_names.is_empty() {
+                return changed_names;
             }
             _ = self.changes.changed().await;
         }

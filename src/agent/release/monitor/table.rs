@@ -1,46 +1,42 @@
-//! What is remembered of one kind: a verdict and a fingerprint for each object, never the object.
+//! What is remembered of one kind: a fingerprint and a verdict for each object, never the object.
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
-use futures::StreamExt;
-use kube::api::ObjectMeta;
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_model::health::{self, HealthEvaluator, HealthVerdict};
+use towline_model::health::HealthVerdict;
 use towline_model::{Health, ReleaseKey, Selector};
 
-use super::stream::{self, News, Subject};
-use super::{Monitor, Pods, RECORDS, Scope};
-use crate::release::decide::Revision;
-use crate::release::session::lock;
-use crate::release::{Target, fields, record};
+use super::fingerprint::{Fingerprint, WriteResult, numeric_resource_version};
+use super::pods::PodWatch;
+use crate::release::helm::{Revision, record_name_prefix};
+use crate::release::kubernetes::ApiTarget;
+use crate::release::kubernetes::metadata::NamespacedName;
 
-/// How long a script's process outlasts its last object.
-const SCRIPT_IDLE_TIME: Duration = Duration::from_secs(5);
+const NOT_SEEN_YET: &str = "it has not been looked at yet";
 
-/// Namespace and name.
-type Place = (String, String);
-
-pub struct Sighting {
+/// What there is to say about one object, besides its fingerprint.
+pub struct ObjectSummary {
     pub verdict: HealthVerdict,
-    /// Of a workload that is not healthy.
-    pods: Option<Box<(Selector, Arc<Pods>)>>,
-    /// Of one of Helm's records.
-    revision: Option<Revision>,
+    /// Only a workload that is not healthy has this. It is boxed, since that is rare.
+    pub pods: Option<Box<WorkloadPods>>,
+    /// Only one of Helm's records has this.
+    pub revision: Option<Revision>,
 }
 
-impl Sighting {
-    /// With what its pods say.
-    pub fn explained(&self) -> HealthVerdict {
-        match self
-            .pods
-            .as_deref()
-            .and_then(|(selector, pods)| pods.trouble(selector))
-        {
+/// Finds the pods of a workload, and keeps their namespace watched.
+pub struct WorkloadPods {
+    pub selector: Selector,
+    pub watch: Arc<PodWatch>,
+}
+
+impl ObjectSummary {
+    /// Returns the verdict, together with the trouble of the object's pods if they have any.
+    pub fn verdict_with_pods(&self) -> HealthVerdict {
+        let pods = self.pods.as_deref();
+        match pods.and_then(|pods| pods.watch.worst_trouble(&pods.selector)) {
             Some(trouble) => HealthVerdict::new(
                 self.verdict.health.max(trouble.health),
                 format!("{}: {}", self.verdict.message, trouble.message),
@@ -50,247 +46,173 @@ impl Sighting {
     }
 }
 
-/// What is kept of the answer to a write.
-#[derive(Clone)]
-pub struct Written {
-    pub uid: String,
-    pub fingerprint: u64,
-    version: u64,
-    at: Instant,
+/// What a watch can tell about one object.
+pub enum Observation<'a> {
+    /// The watch cannot tell. This holds the verdict to give meanwhile.
+    Unknown(HealthVerdict),
+    Absent,
+    Present {
+        fingerprint: Fingerprint,
+        /// This is `None` if the object is simply healthy.
+        summary: Option<&'a ObjectSummary>,
+    },
 }
 
-impl Written {
-    pub fn of(live: &Value) -> Self {
-        let uid = live["metadata"]["uid"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned();
-        Self {
-            uid,
-            fingerprint: fingerprint(live),
-            version: version(live),
-            at: Instant::now(),
+impl Observation<'_> {
+    /// Returns the object's fingerprint, or `None` if the watch cannot tell.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        match self {
+            Self::Unknown(_) => None,
+            Self::Absent => Some(Fingerprint::ABSENT),
+            Self::Present { fingerprint, .. } => Some(*fingerprint),
         }
     }
 }
 
-/// Kubernetes' own versions are numbers that grow. Any other counts as 0, which every watch has reached.
-fn version(live: &Value) -> u64 {
-    live["metadata"]["resourceVersion"]
-        .as_str()
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(0)
+/// What the watch on Helm's records can tell about one release.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LatestRevision {
+    /// The watch has not listed the records yet, or is failing.
+    Unknown,
+    NoRecords,
+    Is(Revision),
 }
 
-fn fingerprint(live: &Value) -> u64 {
-    let metadata = &live["metadata"];
-    let mut hasher = DefaultHasher::new();
-    (
-        &metadata["uid"],
-        &metadata["generation"],
-        &metadata["labels"],
-    )
-        .hash(&mut hasher);
-    // Only a kind with a generation tells a change of its status from any other.
-    metadata["generation"]
-        .is_null()
-        .then(|| &metadata["resourceVersion"])
-        .hash(&mut hasher);
-    let annotations = metadata["annotations"].as_object().into_iter().flatten();
-    annotations
-        .filter(|(key, _)| *key != "deployment.kubernetes.io/revision")
-        .for_each(|pair| pair.hash(&mut hasher));
-    for entry in fields::managers(live).filter(|entry| fields::subresource(entry) != "status") {
-        (&entry["manager"], &entry["fieldsV1"]).hash(&mut hasher);
-    }
-    hasher.finish().max(1)
-}
-
+/// The state of all objects that one watch covers.
 #[derive(Default)]
-pub struct Table {
-    /// By a hash of the place. Other tools' releases are in the watch too, and must cost next to nothing.
-    fingerprints: HashMap<u64, u64>,
-    hasher: RandomState,
-    /// Only where there is more to say than that it is healthy.
-    sightings: BTreeMap<Place, Sighting>,
-    /// When the last whole list began.
-    listed: Option<Instant>,
-    /// The newest version that has been seen since.
-    reached: u64,
+pub struct WatchTable {
+    /// The key is a hash of the namespace and name. Other tools' releases are in the watch too, and
+    /// must cost next to nothing.
+    fingerprints: HashMap<u64, Fingerprint>,
+    name_hasher: RandomState,
+    /// An object is in here only if there is more to say than that it is healthy.
+    summaries: BTreeMap<NamespacedName, ObjectSummary>,
+    /// When the list began from which the table was filled, or `None` before the first.
+    listed_at: Option<Instant>,
+    /// The highest `resourceVersion` that has been seen since then.
+    newest_version: u64,
+    /// Why the last list failed, until another succeeds.
     failure: Option<String>,
 }
 
-pub enum Look<'a> {
-    /// With what to say meanwhile.
-    Unsure(HealthVerdict),
-    Absent,
-    /// With its fingerprint. `None` stands for healthy.
-    Present(u64, Option<&'a Sighting>),
-}
-
-impl Table {
-    /// A watch may trail a write, and must not answer with what came before it.
-    pub fn look(&self, target: &Target, written: Option<&Written>) -> Look<'_> {
-        match (&self.failure, self.listed, written) {
-            (Some(cause), ..) => Look::Unsure(HealthVerdict::new(Health::Unknown, cause)),
-            (_, listed, Some(written))
-                if listed
-                    .is_none_or(|listed| listed < written.at && self.reached < written.version) =>
-            {
-                Look::Unsure(HealthVerdict::new(
-                    Health::Progressing,
-                    "it has not been looked at yet",
-                ))
-            }
-            (_, None, _) => Look::Unsure(HealthVerdict::new(
-                Health::Unknown,
-                "it has not been looked at yet",
-            )),
-            _ => {
-                let place = (
-                    target.namespace.clone().unwrap_or_default(),
-                    target.name.clone(),
-                );
-                let fingerprint = self.fingerprints.get(&self.hasher.hash_one(&place));
-                fingerprint.map_or(Look::Absent, |fingerprint| {
-                    Look::Present(*fingerprint, self.sightings.get(&place))
-                })
-            }
+impl WatchTable {
+    /// Makes an empty table for a list that began at that time.
+    pub fn new(listed_at: Option<Instant>) -> Self {
+        Self {
+            listed_at,
+            ..Self::default()
         }
     }
 
-    pub fn latest_revision(&self, key: &ReleaseKey) -> Option<Option<Revision>> {
-        let [first, last] =
-            ["", ":"].map(|end| (key.namespace.to_string(), record::name_prefix(key) + end));
-        // The records of a release named `NAME.v1` sort among them.
-        let is_own = |name: &str| {
-            name[first.1.len()..]
-                .bytes()
-                .all(|byte| byte.is_ascii_digit())
-        };
-        let records = self
-            .sightings
-            .range(first.clone()..last)
-            .filter(|((_, name), _)| is_own(name));
-        let latest = records
-            .filter_map(|(_, sighting)| sighting.revision)
-            .max_by_key(|revision| revision.number);
-        (self.listed.is_some() && self.failure.is_none()).then_some(latest)
+    /// Returns when the list began from which the table was filled.
+    pub fn listed_at(&self) -> Option<Instant> {
+        self.listed_at
     }
-}
 
-fn place(live: &Value) -> Place {
-    ["namespace", "name"]
-        .map(|key| {
-            live["metadata"][key]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned()
+    /// Takes in the new state of an object.
+    pub fn insert(&mut self, live: &Value, summary: ObjectSummary) {
+        self.newest_version = self.newest_version.max(numeric_resource_version(live));
+        let name = NamespacedName::of(live);
+        self.fingerprints
+            .insert(self.name_hasher.hash_one(&name), Fingerprint::of(live));
+        if summary.verdict == HealthVerdict::HEALTHY && summary.revision.is_none() {
+            self.summaries.remove(&name);
+        } else {
+            self.summaries.insert(name, summary);
+        }
+    }
+
+    /// Forgets an object that was deleted.
+    pub fn remove(&mut self, live: &Value) {
+        self.newest_version = self.newest_version.max(numeric_resource_version(live));
+        let name = NamespacedName::of(live);
+        self.fingerprints.remove(&self.name_hasher.hash_one(&name));
+        self.summaries.remove(&name);
+    }
+
+    /// Makes every object unknown, for that reason.
+    pub fn set_failure(&mut self, reason: String) {
+        self.failure = Some(reason);
+    }
+
+    /// Looks up one object. A watch may trail `our_write`, and never answers with what came before.
+    pub fn observe(&self, target: &ApiTarget, our_write: Option<&WriteResult>) -> Observation<'_> {
+        if let Some(reason) = &self.failure {
+            return Observation::Unknown(HealthVerdict::new(Health::Unknown, reason));
+        }
+        if our_write.is_some_and(|write| !self.has_seen(write)) {
+            return Observation::Unknown(HealthVerdict::new(Health::Progressing, NOT_SEEN_YET));
+        }
+        if self.listed_at.is_none() {
+            return Observation::Unknown(HealthVerdict::new(Health::Unknown, NOT_SEEN_YET));
+        }
+
+        let name = NamespacedName {
+            namespace: target.namespace.clone().unwrap_or_default(),
+            name: target.name.clone(),
+        };
+        match self.fingerprints.get(&self.name_hasher.hash_one(&name)) {
+            Some(&fingerprint) => Observation::Present {
+                fingerprint,
+                summary: self.summaries.get(&name),
+            },
+            None => Observation::Absent,
+        }
+    }
+
+    fn has_seen(&self, write: &WriteResult) -> bool {
+        self.listed_at.is_some_and(|listed_at| {
+            listed_at >= write.written_at || self.newest_version >= write.resource_version
         })
-        .into()
-}
+    }
 
-/// Keeps `table` up to date.
-pub async fn fill(
-    monitor: Monitor,
-    Scope {
-        resource,
-        namespace,
-        selector,
-    }: Scope,
-    mut judge: HealthEvaluator,
-    table: Arc<Mutex<Table>>,
-) {
-    let subject = Subject {
-        resource: resource.clone(),
-        namespace,
-        selector,
-        detail: judge.detail(),
-    };
-    let mut stream = stream::follow(monitor.0.api.clone(), subject);
-    let sighting = |live: &Value, verdict: HealthVerdict| {
-        let pods = health::pod_selector(&resource.group, &resource.kind, live)
-            .filter(|_| verdict.health > Health::Suspended);
-        let metadata = (selector == RECORDS)
-            .then(|| ObjectMeta::deserialize(&live["metadata"]).ok())
-            .flatten();
-        Sighting {
-            verdict,
-            pods: pods.map(|selector| Box::new((selector, monitor.pods(&place(live).0)))),
-            revision: metadata.map(|metadata| Revision {
-                idle_seconds: 0,
-                ..record::revision(&metadata.into())
-            }),
+    /// Looks up a release in the table of Helm's records.
+    pub fn latest_revision(&self, key: &ReleaseKey) -> LatestRevision {
+        if self.listed_at.is_none() || self.failure.is_some() {
+            return LatestRevision::Unknown;
         }
-    };
-    let mut listing = Table::default();
-    loop {
-        let news = match tokio::time::timeout(SCRIPT_IDLE_TIME, stream.next()).await {
-            Ok(news) => news,
-            Err(_) => {
-                judge.rest();
-                stream.next().await
-            }
+        let prefix = record_name_prefix(key);
+        let record_name = |suffix: &str| NamespacedName {
+            namespace: key.namespace.to_string(),
+            name: format!("{prefix}{suffix}"),
         };
-        if let Some(News::Listed(live) | News::Changed(live) | News::Deleted(live)) = &news
-            && (resource.group.as_str(), resource.kind.as_str()) == ("batch", "Job")
-            && let Some(last_seen) = monitor.0.jobs.find(&place(live))
-        {
-            // That it is being deleted says nothing of how it ended.
-            let mut job = live.clone();
-            job["metadata"]["deletionTimestamp"] = Value::Null;
-            last_seen.note(
-                live["metadata"]["uid"].as_str().unwrap_or_default(),
-                judge.judge(&job).await,
-            );
-        }
-        match news {
-            None => return,
-            Some(News::Listing) => {
-                listing = Table {
-                    listed: Some(Instant::now()),
-                    ..Table::default()
-                };
-                continue;
-            }
-            Some(News::Listed(live)) => {
-                listing.see(&live, Some(sighting(&live, judge.judge(&live).await)));
-                continue;
-            }
-            Some(News::ListEnded) => *lock(&table) = std::mem::take(&mut listing),
-            Some(News::Changed(live)) => {
-                let seen = sighting(&live, judge.judge(&live).await);
-                lock(&table).see(&live, Some(seen));
-            }
-            Some(News::Deleted(live)) => lock(&table).see(&live, None),
-            // Its CRD is gone, and so are its objects.
-            Some(News::Failed(error)) if error.is_not_found() => {
-                *lock(&table) = Table {
-                    listed: listing.listed,
-                    ..Table::default()
-                }
-            }
-            Some(News::Failed(error)) => lock(&table).failure = Some(error.to_string()),
-        }
-        monitor.0.changes.send_replace(());
+        // The colon sorts just after the digits. The records of a release called `NAME.v1` are in
+        // that range too, so the rest of each name must be a number.
+        let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+        self.summaries
+            .range(record_name("")..record_name(":"))
+            .filter(|(record, _)| is_number(&record.name[prefix.len()..]))
+            .filter_map(|(_, summary)| summary.revision)
+            .max_by_key(|revision| revision.number)
+            .map_or(LatestRevision::NoRecords, LatestRevision::Is)
     }
 }
 
-impl Table {
-    fn see(&mut self, live: &Value, sighting: Option<Sighting>) {
-        self.reached = self.reached.max(version(live));
-        let place = place(live);
-        match sighting {
-            Some(_) => self
-                .fingerprints
-                .insert(self.hasher.hash_one(&place), fingerprint(live)),
-            None => self.fingerprints.remove(&self.hasher.hash_one(&place)),
-        };
-        match sighting.filter(|sighting| {
-            sighting.verdict != HealthVerdict::HEALTHY || sighting.revision.is_some()
-        }) {
-            Some(sighting) => self.sightings.insert(place, sighting),
-            None => self.sightings.remove(&place),
-        };
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_write_counts_as_seen_once_the_watch_has_caught_up() {
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let write = WriteResult::new(&json!({"metadata": {"resourceVersion": "20"}}), at(5));
+        let cases = [
+            ("not listed yet", None, 0, false),
+            ("the watch trails the write", Some(at(1)), 19, false),
+            ("the watch has reached the write", Some(at(1)), 20, true),
+            ("listed after the write", Some(at(6)), 0, true),
+        ];
+        for (case, listed_at, newest_version, expected) in cases {
+            let table = WatchTable {
+                newest_version,
+                ..WatchTable::new(listed_at)
+            };
+            assert_eq!(table.has_seen(&write), expected, "{case}");
+        }
     }
 }

@@ -1,310 +1,324 @@
-//! Puts one object into the cluster.
+//! Puts one object into the cluster, and deals with the ways in which the API server refuses that.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use towline_model::health::Condition;
-use towline_model::{FORCE_RECREATE, Propagation, RECREATE, ReleaseKey};
+use towline_model::{FORCE_RECREATE, Propagation, RECREATE, ReleaseKey, ReleaseOptions};
 
-use super::api::Write;
-use super::blanks::{Sending, keep_filled};
-use super::monitor::Written;
-use super::object::{
-    Object, RELEASE_NAME, RELEASE_NAMESPACE, annotation, is_being_deleted, is_marked_keep,
-};
+use super::blanks::copy_filled_fields;
+use super::delete::Deleter;
+use super::desired;
 use super::overlay::overlay;
-use super::waves::Ground;
-use super::{Error, Result, Session, Target, fields};
+use crate::release::attempt::{OperationDeadline, Reporter};
+use crate::release::concurrency::lock;
+use crate::release::error::{Error, Result};
+use crate::release::helm::ChartObject;
+use crate::release::helm::marks::has_keep_policy;
+use crate::release::kubernetes::metadata::{annotation, is_being_deleted, resource_version};
+use crate::release::kubernetes::{ApiTarget, ClusterAccess, ObjectRef, WriteMode, managed_fields};
+use crate::release::monitor::WriteResult;
 
-/// The API server names only some of the unknown fields at a time.
-const MAX_ROUNDS: usize = 20;
+/// How often a write is repeated without its unknown fields. The API server names only some of them
+/// at a time.
+const MAX_UNKNOWN_FIELD_ROUNDS: usize = 20;
 
-impl Session<'_> {
-    pub(super) async fn apply(
+/// What objects are applied onto, and what may be done to it.
+#[derive(Default)]
+pub struct ApplyOptions<'a> {
+    /// The objects of the revision that is running.
+    pub previous: &'a [ChartObject],
+    /// The objects that may exist, which spares reading the others. With `None`, any may.
+    pub existing: Option<&'a BTreeSet<ObjectRef>>,
+    /// Whether an earlier attempt at this revision did not succeed.
+    pub is_retry: bool,
+    /// Whether objects are replaced whole, as by `helm upgrade --force`.
+    pub replaces: bool,
+    /// Whether an object may be deleted and made anew in order to change an immutable field.
+    pub may_recreate: bool,
+}
+
+/// Writes the objects of one release.
+#[derive(Clone, Copy)]
+pub struct Applier<'a> {
+    pub cluster: ClusterAccess<'a>,
+    pub reporter: &'a Reporter<'a>,
+    pub deadline: &'a OperationDeadline,
+    pub deleter: Deleter<'a>,
+    pub key: &'a ReleaseKey,
+    pub options: &'a ReleaseOptions,
+    /// The chart's CRDs that are not applied yet, in case an object needs one before its turn.
+    pub pending_crds: &'a Mutex<Vec<ChartObject>>,
+}
+
+impl Applier<'_> {
+    /// Makes the live object agree with `object`, creating it if it does not exist.
+    pub async fn apply(
         &self,
-        object: &Object,
-        target: &Target,
-        ground: &Ground<'_>,
-    ) -> Result<Written> {
-        let mut live = None;
-        if ground
+        object: &ChartObject,
+        target: &ApiTarget,
+        how: &ApplyOptions<'_>,
+    ) -> Result<WriteResult> {
+        let reference = object.reference();
+        let may_exist = how
             .existing
-            .is_none_or(|existing| existing.contains(object.name()))
-        {
-            live = Box::pin(self.clear_way(object, target, ground)).await?;
-        }
-        let replaces = live.is_some() && ground.replaces && !object.name().holds_data();
-        let wanted = |live: Option<&Value>| {
-            let mut wanted = self.as_given(object, target);
-            match live {
-                Some(live) if replaces => {
-                    keep_filled(&mut wanted, live, Sending::Whole);
-                    wanted["metadata"]["resourceVersion"] =
-                        live["metadata"]["resourceVersion"].clone();
-                }
-                Some(live) => {
-                    let previous = ground
-                        .previous
-                        .iter()
-                        .find(|previous| previous.name() == object.name());
-                    self.leave_alone(&mut wanted, live, previous, self.options.repair_drift);
-                }
-                None => {}
-            }
-            wanted
-        };
-        let how = if replaces {
-            Write::Replace
+            .is_none_or(|existing| existing.contains(reference));
+        let live = if may_exist {
+            Box::pin(self.prepare_live_object(object, target, how)).await?
         } else {
-            Write::Apply
+            None
         };
-        let answer = match self.write(object, target, wanted(live.as_ref()), how).await {
-            Err(error) if !error.immutable.is_empty() => {
-                Box::pin(self.recreate(object, target, error, ground.may_recreate)).await?
-            }
-            Err(error) if !error.invalid_fields.is_empty() && live.is_some() && !replaces => {
-                Box::pin(self.apply_over_edits(object, target, wanted(live.as_ref()), error))
-                    .await?
-            }
-            other => other?,
+        let mode = if live.is_some() && how.replaces && !reference.holds_data() {
+            WriteMode::Replace
+        } else {
+            WriteMode::Apply
         };
-        if object.name().is_crd() {
-            self.definitions()
-                .retain(|definition| definition.name() != object.name());
+
+        let wanted = || self.wanted_json(object, target, live.as_ref(), mode, how);
+        let answer = match self.write(object, target, wanted(), mode).await {
+            Ok(answer) => answer,
+            Err(error) if !error.immutable_fields().is_empty() => {
+                Box::pin(self.recreate(object, target, error, how)).await?
+            }
+            Err(error)
+                if !error.invalid_fields().is_empty()
+                    && live.is_some()
+                    && mode == WriteMode::Apply =>
+            {
+                Box::pin(self.apply_over_edits(object, target, wanted(), error)).await?
+            }
+            Err(error) => return Err(error),
+        };
+
+        if reference.is_crd() {
+            lock(self.pending_crds).retain(|crd| crd.reference() != reference);
         }
-        self.applied_webhooks
-            .fetch_or(object.name().is_webhook(), Relaxed);
-        Ok(Written::of(&answer))
+        if reference.is_webhook_configuration() {
+            self.reporter.note_webhooks_applied();
+        }
+        Ok(WriteResult::new(&answer, Instant::now()))
     }
 
-    /// For an apply that was refused as invalid, which an edit of the live object can cause. If it is the chart's object
-    /// that is invalid, this is refused too, and the first error stands.
-    async fn apply_over_edits(
+    /// Applies `object` just as the chart has it, without a look at the live one. Returns the
+    /// metadata of the result.
+    pub async fn apply_as_rendered(
         &self,
-        object: &Object,
-        target: &Target,
-        wanted: Value,
-        error: Error,
+        object: &ChartObject,
+        target: &ApiTarget,
     ) -> Result<Value> {
-        let Some(live) = self.api.get(target).await? else {
-            return Err(error);
-        };
-        let restored = overlay(&live, &wanted, &error.invalid_fields);
-        if restored == live {
-            return Err(error);
-        }
-        self.api
-            .write(target, restored, Write::Replace)
-            .await
-            .map_err(|_| error)?;
-        self.write(object, target, wanted, Write::Apply).await
+        let wanted = desired::as_rendered(object, target, self.key);
+        self.write(object, target, wanted, WriteMode::Apply).await
     }
 
-    /// Deals with whatever in the live object would defeat an apply, and gives what is left of it.
-    async fn clear_way(
+    /// Sends `wanted`. Where validation is off, this drops the fields that the cluster does not
+    /// know, as a client-side apply does.
+    pub async fn write(
         &self,
-        object: &Object,
-        target: &Target,
-        ground: &Ground<'_>,
-    ) -> Result<Option<Value>> {
-        let api = &self.api;
-        let needs_all = object.name().is_job()
-            || (self.options.repair_drift && !self.options.drift_exclusions.is_empty());
-        let mut found = if needs_all {
-            api.get(target).await?
-        } else {
-            api.get_metadata(target).await?
-        };
-        // Another manager may have filled in what the chart leaves empty.
-        if !needs_all
-            && found
-                .as_ref()
-                .is_some_and(|live| fields::other_managers(live).next().is_some())
+        object: &ChartObject,
+        target: &ApiTarget,
+        mut wanted: Value,
+        mode: WriteMode,
+    ) -> Result<Value> {
+        let api = self.cluster.profile_api;
+        if self.options.skip_field_validation
+            || object.drops_unknown_fields
+            || has_validation_turned_off(&wanted)
         {
-            found = api.get(target).await?;
+            for _ in 0..MAX_UNKNOWN_FIELD_ROUNDS {
+                let error = match api.write(target, wanted.clone(), mode).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(error) => error,
+                };
+                if !desired::remove_undeclared_fields(&mut wanted, error.undeclared_fields()) {
+                    return Err(error);
+                }
+            }
         }
-        let Some(live) = found else { return Ok(None) };
-        // A Job runs once, so one that failed would fail every retry.
-        let has_failed = ground.is_retry
-            && object.name().is_job()
-            && Condition::holding(&live, "Failed").is_some();
-        if has_failed || is_being_deleted(&live) {
-            return self
+        api.write(target, wanted, mode).await
+    }
+
+    /// Deals with whatever in the live object would defeat an apply. Returns the object, unless it
+    /// does not exist or had to be deleted.
+    async fn prepare_live_object(
+        &self,
+        object: &ChartObject,
+        target: &ApiTarget,
+        how: &ApplyOptions<'_>,
+    ) -> Result<Option<Value>> {
+        let Some(live) = self.read_live_object(object, target).await? else {
+            return Ok(None);
+        };
+
+        // A Job runs only once, so one that has failed would fail every retry.
+        let is_failed_job =
+            object.reference().is_job() && Condition::holding(&live, "Failed").is_some();
+        if (how.is_retry && is_failed_job) || is_being_deleted(&live) {
+            self.deleter
                 .delete_and_wait(target, &live, Propagation::Background)
-                .await
-                .map(|()| None);
+                .await?;
+            return Ok(None);
         }
-        if let Some(managers) = fields::migrated(&live).filter(|_| !ground.replaces) {
-            let metadata = json!({"managedFields": managers, "resourceVersion": live["metadata"]["resourceVersion"]});
-            api.merge(target, &json!({"metadata": metadata})).await?;
+
+        if !how.replaces
+            && let Some(entries) = managed_fields::merge_helm_entries(&live)
+        {
+            let patch = json!({"metadata": {
+                "managedFields": entries,
+                "resourceVersion": resource_version(&live),
+            }});
+            self.cluster.profile_api.merge(target, &patch).await?;
         }
         Ok(Some(live))
     }
 
-    /// As it stands in the chart, in the form that is sent.
-    pub(super) fn as_given(&self, object: &Object, target: &Target) -> Value {
-        let mut value = object.value();
-        value["metadata"]["namespace"] = target.namespace.clone().into();
-        if object.name().is_secret() {
-            fold_string_data(&mut value);
+    /// Reads only the metadata, unless something else of the object is needed.
+    async fn read_live_object(
+        &self,
+        object: &ChartObject,
+        target: &ApiTarget,
+    ) -> Result<Option<Value>> {
+        let api = self.cluster.profile_api;
+        let has_exclusions = self.options.repair_drift && !self.options.drift_exclusions.is_empty();
+        if object.reference().is_job() || has_exclusions {
+            return api.get(target).await;
         }
-        if object.is_owned {
-            mark(&mut value, self.key);
+        let Some(metadata) = api.get_metadata(target).await? else {
+            return Ok(None);
+        };
+        // Another manager may have filled in what the chart leaves empty.
+        if managed_fields::entries_of_others(&metadata)
+            .next()
+            .is_some()
+        {
+            return api.get(target).await;
         }
-        value
+        Ok(Some(metadata))
     }
 
-    /// Keeps an apply from undoing what others may change: controllers, an autoscaler, and if `excludes`, the profile's
-    /// `driftExclusions`. A new number of replicas in the chart does overrule an autoscaler.
-    pub(super) fn leave_alone(
+    fn wanted_json(
         &self,
-        wanted: &mut Value,
-        live: &Value,
-        previous: Option<&Object>,
-        excludes: bool,
-    ) {
-        let namespace = live["metadata"]["namespace"].as_str().unwrap_or_default();
-        let exclusions = self
-            .options
-            .drift_exclusions
+        object: &ChartObject,
+        target: &ApiTarget,
+        live: Option<&Value>,
+        mode: WriteMode,
+        how: &ApplyOptions<'_>,
+    ) -> Value {
+        let mut wanted = desired::as_rendered(object, target, self.key);
+        let Some(live) = live else {
+            return wanted;
+        };
+        if mode == WriteMode::Replace {
+            copy_filled_fields(&mut wanted, live);
+            wanted["metadata"]["resourceVersion"] = resource_version(live).clone();
+            return wanted;
+        }
+
+        let previous = how
+            .previous
             .iter()
-            .filter(|exclusion| excludes && exclusion.target.matches(wanted, namespace));
-        // With the live value, since an apply deletes a field that only we own and no longer name.
-        for pointer in Vec::from_iter(exclusions.flat_map(|exclusion| &exclusion.paths)) {
-            fields::overwrite(wanted, pointer, live.pointer(pointer).cloned());
-        }
-        for pointer in fields::scaled(live) {
-            if previous.is_some_and(|previous| {
-                previous.value().pointer(&pointer) == wanted.pointer(&pointer)
-            }) {
-                fields::overwrite(wanted, &pointer, None);
-            }
-        }
-        fields::remove_placeholders(wanted);
-        keep_filled(wanted, live, Sending::Apply);
+            .find(|previous| previous.reference() == object.reference());
+        let exclusions = if self.options.repair_drift {
+            self.options.drift_exclusions.as_slice()
+        } else {
+            &[]
+        };
+        desired::preserve_others_changes(&mut wanted, live, previous, exclusions);
+        wanted
     }
 
-    /// Where validation is off, it drops the fields that the cluster does not know, as a client-side apply does.
-    pub(super) async fn write(
+    /// Follows an apply that was refused as invalid, which an edit of the live object can cause. If
+    /// it is the chart's object that is invalid, this is refused too, and `refusal` stands.
+    async fn apply_over_edits(
         &self,
-        object: &Object,
-        target: &Target,
-        mut wanted: Value,
-        how: Write,
+        object: &ChartObject,
+        target: &ApiTarget,
+        wanted: Value,
+        refusal: Error,
     ) -> Result<Value> {
-        let options = annotation(&wanted, "argocd.argoproj.io/sync-options").unwrap_or_default();
-        let is_lenient = self.options.skip_field_validation
-            || object.is_lenient
-            || options
-                .split(',')
-                .any(|option| option.trim() == "Validate=false");
-        for _ in 0..if is_lenient { MAX_ROUNDS } else { 0 } {
-            match self.api.write(target, wanted.clone(), how).await {
-                Err(error) if fields::remove_undeclared(&mut wanted, &error.cause) => {}
-                other => return other,
-            }
+        let api = self.cluster.profile_api;
+        let Some(live) = api.get(target).await? else {
+            return Err(refusal);
+        };
+        let restored = overlay(&live, &wanted, refusal.invalid_fields());
+        if restored == live
+            || api
+                .write(target, restored, WriteMode::Replace)
+                .await
+                .is_err()
+        {
+            return Err(refusal);
         }
-        self.api.write(target, wanted, how).await
+        self.write(object, target, wanted, WriteMode::Apply).await
     }
 
+    /// Follows a write that was refused for its immutable fields. Deletes the object and makes it
+    /// anew, if that is allowed and loses no data.
     async fn recreate(
         &self,
-        object: &Object,
-        target: &Target,
-        error: Error,
-        is_allowed: bool,
+        object: &ChartObject,
+        target: &ApiTarget,
+        mut refusal: Error,
+        how: &ApplyOptions<'_>,
     ) -> Result<Value> {
-        let name = object.name();
-        let mut wanted = self.as_given(object, target);
-        let refuse = |remedy: &str| {
-            let action = format!(
-                "cannot change {} of {target}, which is immutable",
-                error.immutable.join(" and ")
+        let Some(live) = self.cluster.profile_api.get(target).await? else {
+            return Err(refusal);
+        };
+        let mut wanted = desired::as_rendered(object, target, self.key);
+        let fields = refusal.immutable_fields().join(" and ");
+        refusal.action = format!("cannot change {fields} of {target}, which is immutable");
+
+        let must_stay = object.reference().holds_data()
+            || object.entry.has_keep_policy
+            || has_keep_policy(&live);
+        let propagation = match propagation_that_keeps_volumes(&live, &wanted) {
+            Some(propagation) if !must_stay => propagation,
+            _ => {
+                refusal.cause = "towline will not delete what holds data or is marked to be kept; \
+                    undo the change, or rename the object"
+                    .to_owned();
+                return Err(refusal);
+            }
+        };
+        if !how.may_recreate && annotation(&wanted, FORCE_RECREATE).is_none() {
+            refusal.cause = format!(
+                "undo the change, or let towline recreate the object by annotating the profile \
+                 with {RECREATE}: \"true\""
             );
-            Err(Error {
-                action,
-                cause: remedy.to_owned(),
-                ..error.clone()
-            })
-        };
-        let Some(live) = self.api.get(target).await? else {
-            return Err(error);
-        };
-        let Some(propagation) = keeping_volumes(&live, &wanted)
-            .filter(|_| !name.holds_data() && !object.entry.keep && !is_marked_keep(&live))
-        else {
-            return refuse(
-                "towline will not delete what holds data or is marked to be kept; undo the change, or rename the object",
-            );
-        };
-        if !is_allowed && annotation(&wanted, FORCE_RECREATE).is_none() {
-            return refuse(&format!(
-                "undo the change, or let towline recreate the object by annotating the profile with {RECREATE}: \"true\""
-            ));
+            return Err(refusal);
         }
-        keep_filled(&mut wanted, &live, Sending::Whole);
-        self.delete_and_wait(target, &live, propagation).await?;
-        self.event(
+
+        copy_filled_fields(&mut wanted, &live);
+        self.deleter
+            .delete_and_wait(target, &live, propagation)
+            .await?;
+        self.reporter.event(
             "Recreated",
-            format!(
-                "deleted {target}, to change {}",
-                error.immutable.join(" and ")
-            ),
+            &format!("deleted {target}, to change {fields}"),
         );
-        self.write(object, target, wanted, Write::Apply).await
+        self.write(object, target, wanted, WriteMode::Apply).await
     }
 }
 
-/// How to delete `live` so that no volume goes with it, if there is a way.
-fn keeping_volumes(live: &Value, wanted: &Value) -> Option<Propagation> {
-    match live["kind"].as_str() {
+/// Whether the object has Argo CD's sync option `Validate=false`.
+fn has_validation_turned_off(object: &Value) -> bool {
+    annotation(object, "argocd.argoproj.io/sync-options").is_some_and(|options| {
+        options
+            .split(',')
+            .any(|option| option.trim() == "Validate=false")
+    })
+}
+
+/// Returns how to delete `live` so that no volume goes with it, if there is a way.
+fn propagation_that_keeps_volumes(live: &Value, wanted: &Value) -> Option<Propagation> {
+    let spec = &live["spec"];
+    if live["kind"] == "StatefulSet" && spec["selector"] == wanted["spec"]["selector"] {
         // Its successor adopts the pods, which go on running.
-        Some("StatefulSet") if live["spec"]["selector"] == wanted["spec"]["selector"] => {
-            Some(Propagation::Orphan)
-        }
-        _ if live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" => {
-            None
-        }
-        _ => Some(Propagation::Background),
-    }
-}
-
-/// The API server does not store `stringData`, so it could neither prune a key that came that way nor show an edit to it.
-pub(super) fn fold_string_data(secret: &mut Value) {
-    let Some(entries) = secret["stringData"].as_object() else {
-        return;
-    };
-    let encoded = entries.iter().map(|(key, text)| {
-        let text = if text.is_null() { "" } else { text.as_str()? };
-        Some((key.clone(), BASE64_STANDARD.encode(text)))
-    });
-    // Anything but text in a map is left for the API server to refuse.
-    if let (Some(encoded), Value::Null | Value::Object(_)) =
-        (encoded.collect::<Option<Vec<_>>>(), &secret["data"])
-    {
-        encoded
-            .into_iter()
-            .for_each(|(key, text)| secret["data"][key] = text.into());
-        fields::overwrite(secret, "/stringData", None);
-    }
-}
-
-/// As Helm marks what belongs to a release.
-pub(super) fn mark(object: &mut Value, key: &ReleaseKey) {
-    set_metadata(object, "labels", "app.kubernetes.io/managed-by", "Helm");
-    set_metadata(object, "annotations", RELEASE_NAME, key.name.as_str());
-    set_metadata(
-        object,
-        "annotations",
-        RELEASE_NAMESPACE,
-        key.namespace.as_str(),
-    );
-}
-
-fn set_metadata(object: &mut Value, map: &str, key: &str, value: &str) {
-    // Anything but a map or null is left for the API server to refuse.
-    if let entries @ (Value::Null | Value::Object(_)) = &mut object["metadata"][map] {
-        entries[key] = value.into();
+        Some(Propagation::Orphan)
+    } else if spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" {
+        None
+    } else {
+        Some(Propagation::Background)
     }
 }

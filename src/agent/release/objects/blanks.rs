@@ -1,107 +1,144 @@
-//! Leaves alone what a chart ships empty and someone else has filled, such as the keys of a webhook's Secret. No I/O.
+//! Leaves alone what a chart ships empty and someone else has filled in, such as the keys in a
+//! webhook's Secret.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::fields;
+use crate::release::json;
+use crate::release::kubernetes::managed_fields;
 
+/// How a filled field is kept from being erased.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sending {
-    /// A field that is left out stays with its other manager, who can then go on changing it.
-    Apply,
-    /// The object is replaced or made anew, so it needs the live values in it.
-    Whole,
+enum KeepBy {
+    /// The field is left out of an apply, so it stays with its other manager, who can go on
+    /// changing it. Where that manager owns a whole list, the live value is copied instead.
+    LeavingOut,
+    /// The live value is copied into the object.
+    Copying,
 }
 
-fn is_blank(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        // The second is a line break in base64.
-        Value::String(text) => text.trim().is_empty() || text == "Cg==",
-        Value::Array(items) => items.is_empty(),
-        Value::Object(entries) => entries.is_empty(),
-        Value::Bool(_) | Value::Number(_) => false,
-    }
+/// Changes `wanted` so that applying it erases nothing that was filled in.
+pub fn keep_filled_fields(wanted: &mut Value, live: &Value) {
+    let field_sets = field_sets_of_fillers(wanted, live);
+    keep_filled(wanted, live, &field_sets, KeepBy::LeavingOut);
 }
 
-/// Changes `wanted` so that sending it erases nothing that was filled in.
-pub fn keep_filled(wanted: &mut Value, live: &Value, sending: Sending) {
-    // A person who gives a value to an empty setting has made it drift. One who supplies a key has not.
-    let holds_keys = wanted["apiVersion"] == "v1"
+/// Copies what was filled in into `wanted`, which is to replace the live object whole.
+pub fn copy_filled_fields(wanted: &mut Value, live: &Value) {
+    let field_sets = field_sets_of_fillers(wanted, live);
+    keep_filled(wanted, live, &field_sets, KeepBy::Copying);
+}
+
+/// Returns the set of fields of each manager who may fill in blanks.
+fn field_sets_of_fillers<'a>(wanted: &Value, live: &'a Value) -> Vec<&'a Value> {
+    // A person who gives a value to an empty setting has made it drift. One who supplies a key to a
+    // Secret or a ConfigMap has not.
+    let may_person_fill = wanted["apiVersion"] == "v1"
         && (wanted["kind"] == "Secret" || wanted["kind"] == "ConfigMap");
-    let is_filler = |entry: &&Value| {
-        holds_keys
-            || !entry["manager"]
-                .as_str()
-                .unwrap_or_default()
-                .starts_with("kubectl")
-    };
-    let owned = fields::other_managers(live)
-        .filter(is_filler)
-        .map(|entry| &entry["fieldsV1"]);
-    let owned = Vec::from_iter(owned.filter(|set| !is_blank(set)));
-    visit(wanted, live, &owned, sending);
+    managed_fields::entries_of_others(live)
+        .filter(|entry| may_person_fill || !json::text(&entry["manager"]).starts_with("kubectl"))
+        .map(|entry| &entry["fieldsV1"])
+        .filter(|set| !is_blank(set))
+        .collect()
 }
 
-/// `owned` has, for each other manager, its set of fields below this place. An empty set stands for all that is here.
-fn visit(wanted: &mut Value, live: &Value, owned: &[&Value], sending: Sending) {
-    if owned.is_empty() {
+/// Walks `wanted` and `live` together. `field_sets` has each other manager's set of fields below
+/// this place, where an empty set means that the manager owns all that is here.
+fn keep_filled(wanted: &mut Value, live: &Value, field_sets: &[&Value], keep_by: KeepBy) {
+    if field_sets.is_empty() {
         return;
     }
     match wanted {
-        Value::Object(entries) => entries.retain(|key, value| {
-            let field = format!("f:{key}");
-            let below = Vec::from_iter(owned.iter().filter_map(|set| {
-                if is_blank(set) {
-                    Some(*set)
-                } else {
-                    set.get(&field)
-                }
-            }));
-            if !is_blank(value) || is_blank(&live[key]) || below.is_empty() {
-                visit(value, &live[key], &below, sending);
-                return true;
-            }
-            *value = live[key].clone();
-            sending == Sending::Whole || owned.iter().all(|set| set.get(&field).is_none())
-        }),
+        Value::Object(entries) => keep_filled_in_map(entries, live, field_sets, keep_by),
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                let namesake = live
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .find(|other| other["name"] == item["name"]);
-                let live = if item["name"].is_string() {
-                    namesake.unwrap_or(&Value::Null)
-                } else {
-                    &live[index]
-                };
-                visit(
-                    item,
-                    live,
-                    &Vec::from_iter(owned.iter().filter_map(|set| set_of_item(set, live))),
-                    sending,
-                );
+                let live_item = matching_item(live, item, index);
+                let item_sets: Vec<_> = field_sets
+                    .iter()
+                    .filter_map(|set| set_for_item(set, live_item))
+                    .collect();
+                keep_filled(item, live_item, &item_sets, keep_by);
             }
         }
         _ => {}
     }
 }
 
-/// A set names an item of a list by its keys, as in `k:{"name":"app"}`.
-fn set_of_item<'a>(set: &'a Value, item: &Value) -> Option<&'a Value> {
+fn keep_filled_in_map(
+    wanted: &mut Map<String, Value>,
+    live: &Value,
+    field_sets: &[&Value],
+    keep_by: KeepBy,
+) {
+    let mut keys_to_leave_out = Vec::new();
+    for (key, value) in wanted.iter_mut() {
+        let field = format!("f:{key}");
+        let sets_below: Vec<_> = field_sets
+            .iter()
+            .filter_map(|set| set_for_field(set, &field))
+            .collect();
+        let is_filled = is_blank(value) && !is_blank(&live[key]) && !sets_below.is_empty();
+        let is_owned_singly = field_sets.iter().any(|set| set.get(&field).is_some());
+        if !is_filled {
+            keep_filled(value, &live[key], &sets_below, keep_by);
+        } else if keep_by == KeepBy::LeavingOut && is_owned_singly {
+            keys_to_leave_out.push(key.clone());
+        } else {
+            *value = live[key].clone();
+        }
+    }
+    for key in keys_to_leave_out {
+        wanted.remove(&key);
+    }
+}
+
+/// Finds the live counterpart of a list's item: by name if it has one, and otherwise by position.
+fn matching_item<'a>(live_list: &'a Value, item: &Value, index: usize) -> &'a Value {
+    if !item["name"].is_string() {
+        return &live_list[index];
+    }
+    json::items(live_list)
+        .iter()
+        .find(|live_item| live_item["name"] == item["name"])
+        .unwrap_or(&Value::Null)
+}
+
+fn set_for_field<'a>(set: &'a Value, field: &str) -> Option<&'a Value> {
+    if is_blank(set) {
+        Some(set)
+    } else {
+        set.get(field)
+    }
+}
+
+fn set_for_item<'a>(set: &'a Value, item: &Value) -> Option<&'a Value> {
     if is_blank(set) {
         return Some(set);
     }
-    let names_item = |name: &str| {
-        let keys: serde_json::Map<String, Value> =
-            serde_json::from_str(name.strip_prefix("k:")?).ok()?;
-        Some(keys.iter().all(|(key, value)| item[key] == *value))
-    };
-    set.as_object()?
+    let (_, item_set) = set
+        .as_object()?
         .iter()
-        .find(|(name, _)| names_item(name) == Some(true))
-        .map(|(_, below)| below)
+        .find(|(key, _)| names_item(key, item))?;
+    Some(item_set)
+}
+
+/// Whether a key of a set, such as `k:{"name":"app"}`, names that item of a list.
+fn names_item(set_key: &str, item: &Value) -> bool {
+    let Some(json_keys) = set_key.strip_prefix("k:") else {
+        return false;
+    };
+    serde_json::from_str::<Map<String, Value>>(json_keys)
+        .is_ok_and(|keys| keys.iter().all(|(key, value)| item[key] == *value))
+}
+
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        // `Cg==` is a line break in base64.
+        Value::String(text) => text.trim().is_empty() || text == "Cg==",
+        Value::Array(items) => items.is_empty(),
+        Value::Object(entries) => entries.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
 }
 
 #[cfg(test)]
@@ -110,86 +147,78 @@ mod tests {
 
     use super::*;
 
-    fn sent(
-        kind: &str,
-        manager: &str,
-        wanted: &Value,
-        live: &Value,
-        owned: &Value,
-        sending: Sending,
-    ) -> Value {
-        let managers = json!([{"manager": manager, "fieldsV1": {"f:data": owned}}]);
-        let mut wanted = json!({"apiVersion": "v1", "kind": kind, "data": wanted});
-        keep_filled(
-            &mut wanted,
-            &json!({"metadata": {"managedFields": managers}, "data": live}),
-            sending,
-        );
-        wanted["data"].take()
+    /// Makes a live object whose `data` has those fields owned by `manager`.
+    fn live_object(data: &Value, manager: &str, owned: &Value) -> Value {
+        let entry = json!({"manager": manager, "fieldsV1": {"f:data": owned}});
+        json!({"metadata": {"managedFields": [entry]}, "data": data})
+    }
+
+    fn wanted_object(kind: &str, data: &Value) -> Value {
+        json!({"apiVersion": "v1", "kind": kind, "data": data})
     }
 
     #[test]
     fn a_blank_that_another_has_filled_is_not_sent() {
-        let wanted = json!({"key": "", "null": null, "ours": "", "set": "a"});
+        let rendered = json!({"key": "", "null": null, "ours": "", "set": "a"});
         let live =
             json!({"key": "k", "null": "n", "ours": "dropped by the chart", "set": "edited"});
         let owned = json!({"f:key": {}, "f:null": {}, "f:set": {}});
-        for (kind, manager, sending, expected) in [
+        let left_out = json!({"ours": "", "set": "a"});
+        let cases = [
             (
+                "an operator filled a Secret",
                 "Secret",
                 "operator",
-                Sending::Apply,
-                json!({"ours": "", "set": "a"}),
+                &left_out,
             ),
             (
+                "a person filled a Secret",
                 "Secret",
                 "kubectl-patch",
-                Sending::Apply,
-                json!({"ours": "", "set": "a"}),
+                &left_out,
             ),
             (
-                "Secret",
-                "operator",
-                Sending::Whole,
-                json!({"key": "k", "null": "n", "ours": "", "set": "a"}),
+                "a person changed a setting",
+                "Widget",
+                "kubectl-edit",
+                &rendered,
             ),
-            ("Widget", "kubectl-edit", Sending::Apply, wanted.clone()),
-            ("Secret", "helm", Sending::Apply, wanted.clone()),
-        ] {
-            assert_eq!(
-                sent(kind, manager, &wanted, &live, &owned, sending),
-                expected,
-                "{kind} by {manager}"
-            );
+            ("an earlier revision set it", "Secret", "helm", &rendered),
+        ];
+        for (case, kind, manager, expected) in cases {
+            let mut wanted = wanted_object(kind, &rendered);
+            keep_filled_fields(&mut wanted, &live_object(&live, manager, &owned));
+            assert_eq!(wanted["data"], *expected, "{case}");
         }
+
+        let mut replacement = wanted_object("Secret", &rendered);
+        copy_filled_fields(&mut replacement, &live_object(&live, "operator", &owned));
+        assert_eq!(
+            replacement["data"],
+            json!({"key": "k", "null": "n", "ours": "", "set": "a"})
+        );
     }
 
     #[test]
     fn within_a_list_it_is_left_out_or_copied_as_the_list_is_merged() {
-        let wanted = json!([{"name": "a", "ca": ""}]);
+        let rendered = json!([{"name": "a", "ca": ""}]);
         let live = json!([{"name": "z"}, {"name": "a", "ca": "filled"}]);
-        let by_key = json!({r#"k:{"name":"a"}"#: {"f:ca": {}}});
-        assert_eq!(
-            sent(
-                "Widget",
-                "operator",
-                &wanted,
-                &live,
-                &by_key,
-                Sending::Apply
+        let cases = [
+            (
+                "merged by key",
+                json!({r#"k:{"name":"a"}"#: {"f:ca": {}}}),
+                json!([{"name": "a"}]),
             ),
-            json!([{"name": "a"}])
-        );
-        assert_eq!(
-            sent(
-                "Widget",
-                "operator",
-                &wanted,
-                &live,
-                &json!({}),
-                Sending::Apply
+            (
+                "owned whole",
+                json!({}),
+                json!([{"name": "a", "ca": "filled"}]),
             ),
-            json!([live[1]])
-        );
+        ];
+        for (case, owned, expected) in cases {
+            let mut wanted = wanted_object("Widget", &rendered);
+            keep_filled_fields(&mut wanted, &live_object(&live, "operator", &owned));
+            assert_eq!(wanted["data"], expected, "{case}");
+        }
     }
 }

@@ -1,252 +1,432 @@
-//! Deletes a release's objects. Data outlives releases: Namespaces, CRDs, volumes the Secrets that open them and
-//! whatever is marked `keep` stay.
+//! Deletes a release's objects.
+//!
+//! Data outlives releases. Unless the profile says otherwise, Namespaces, CRDs, volumes and the
+//! Secrets that open them stay. Whatever has Helm's `keep` policy always stays.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 
 use serde_json::Value;
+use tokio::time::Instant;
 use towline_model::text::counted;
-use towline_model::{Propagation, health};
+use towline_model::{Namespace, Propagation, ReleaseKey, health};
 use towline_render::chart::uninstall_rank;
 
-use super::ledger::Entry;
-use super::object::{is_being_deleted, is_kept_with_data, is_marked_keep, owner};
-use super::record::{Record, Records};
-use super::session::{in_parallel, lock};
-use super::{Error, Result, Session, Target, Tracked};
+use crate::release::attempt::{OperationDeadline, Reporter};
+use crate::release::concurrency::{in_parallel, lock};
+use crate::release::error::{Error, Result};
+use crate::release::helm::marks::{has_keep_policy, is_kept_with_data, is_owned_by};
+use crate::release::helm::{InventoryEntry, Record, namespace_has_records};
+use crate::release::json;
+use crate::release::kubernetes::metadata::is_being_deleted;
+use crate::release::kubernetes::{ApiTarget, ClusterAccess, LiveObject, ObjectRef};
+use crate::release::monitor::Tracked;
+use crate::release::retention::{
+    DataPolicy, PlannedDeletion, ProtectedData, list_data_near, may_use_data, protect_data,
+};
 
+/// How a set of objects is deleted.
 #[derive(Default, Clone, Copy)]
-pub(super) struct Removing<'a> {
-    /// Also for the last objects to go.
-    pub waits: bool,
-    pub deletes_data: bool,
+pub struct DeleteOptions<'a> {
+    /// Whether to wait until the objects of the last stage are gone too.
+    pub waits_for_all: bool,
+    pub data_policy: DataPolicy,
     pub propagation: Propagation,
-    /// Objects that stay, though one of their names is to go.
-    pub staying: &'a [Tracked],
-    /// The revision that the objects are from. Without it, any Secret may be one that the chart made up.
+    /// The objects that the release goes on having. None of them is deleted under another name.
+    pub remaining: &'a [Tracked],
+    /// The revision that the objects are from. Without it, any Secret may hold generated data.
     pub record: Option<&'a Record>,
 }
 
-enum Fate {
-    Deleted(Box<Target>, Value),
-    Kept(String),
-    /// Gone already, or not this release's to delete.
-    Untouched,
+/// Deletes the objects of one release.
+#[derive(Clone, Copy)]
+pub struct Deleter<'a> {
+    pub cluster: ClusterAccess<'a>,
+    pub reporter: &'a Reporter<'a>,
+    pub deadline: &'a OperationDeadline,
+    pub key: &'a ReleaseKey,
+    /// This Namespace is never deleted.
+    pub agent_namespace: &'a Namespace,
+    /// The ids of objects that must not be deleted, such as those that pass to another profile.
+    pub spared_ids: &'a BTreeSet<String>,
+    /// All that this attempt has left in place so far instead of deleting it.
+    pub kept: &'a Mutex<Vec<ApiTarget>>,
 }
 
-/// Each stage is gone before the next starts to go: webhooks before their backends, and custom resources while the
-/// operators that clear their finalizers still run.
-fn stage(entry: &Entry) -> (u8, Reverse<i64>) {
-    match &entry.object {
-        object if object.is_webhook() => (0, Reverse(entry.wave)),
-        object if !health::is_built_in(object.group()) => (1, Reverse(entry.wave)),
-        object if !object.holds_data() => (2, Reverse(entry.wave)),
-        // Whatever their waves, a claim goes before its volume, and a Namespace last.
-        _ => (3, Reverse(0)),
+/// Objects are deleted in stages, in this order. Each stage is gone before the next starts to go.
+/// Within one class of objects, higher waves go first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum DeletionStage {
+    /// Webhooks go before their backends.
+    Webhooks(Reverse<i64>),
+    /// Custom resources go while the operators that clear their finalizers still run.
+    CustomResources(Reverse<i64>),
+    BuiltIn(Reverse<i64>),
+    /// Whatever their waves, a claim goes before its volume, and a Namespace goes last.
+    Data,
+}
+
+impl DeletionStage {
+    fn of(entry: &InventoryEntry) -> Self {
+        let wave = Reverse(entry.wave);
+        if entry.object.is_webhook_configuration() {
+            Self::Webhooks(wave)
+        } else if !health::is_built_in(entry.object.group()) {
+            Self::CustomResources(wave)
+        } else if entry.object.holds_data() {
+            Self::Data
+        } else {
+            Self::BuiltIn(wave)
+        }
     }
 }
 
-impl Session<'_> {
-    /// Deletes what the inventory has and `current` lacks. Returns what was kept instead.
-    pub(super) async fn prune(
+/// Returns an object's place within its stage, which is Helm's order of kinds.
+fn order_within_stage(entry: &InventoryEntry) -> (usize, bool) {
+    // An aggregated role goes first. If a role that it gathers from went before it, Kubernetes'
+    // controller could write the aggregate back.
+    (
+        uninstall_rank(&entry.object.kind),
+        !entry.is_aggregated_role,
+    )
+}
+
+enum DeletionOutcome {
+    Deleted(LiveObject),
+    Kept(ApiTarget),
+    /// The object is gone already, or is not this release's to delete.
+    Untouched,
+}
+
+/// What became of the objects of one stage.
+#[derive(Default)]
+struct StageOutcome {
+    deleted: Vec<LiveObject>,
+    kept: Vec<String>,
+}
+
+impl Deleter<'_> {
+    /// Deletes the objects of `inventory` that are not among `remaining`. Returns the names of what
+    /// was kept instead.
+    pub async fn prune(
         &self,
-        inventory: &[Entry],
-        current: &[Tracked],
-        how: Removing<'_>,
+        inventory: &[InventoryEntry],
+        remaining: &[Tracked],
+        data_policy: DataPolicy,
     ) -> Result<Vec<String>> {
-        let listed: BTreeSet<_> = current
+        let wanted: BTreeSet<_> = remaining
             .iter()
             .map(|tracked| &tracked.entry.object)
             .collect();
         let dropped = inventory
             .iter()
-            .filter(|entry| !listed.contains(&entry.object))
+            .filter(|entry| !wanted.contains(&entry.object))
             .collect();
-        Box::pin(self.remove(
-            dropped,
-            Removing {
-                staying: current,
-                ..how
-            },
-        ))
-        .await
+        let how = DeleteOptions {
+            data_policy,
+            remaining,
+            ..DeleteOptions::default()
+        };
+        Box::pin(self.delete_all(dropped, how)).await
     }
 
-    /// Returns what was kept instead.
-    pub(super) async fn remove(
+    /// Deletes the objects that are still this release's. Returns the names of what was kept
+    /// instead, with data first, since a message may be cut short.
+    pub async fn delete_all(
         &self,
-        mut entries: Vec<&Entry>,
-        how: Removing<'_>,
+        mut entries: Vec<&InventoryEntry>,
+        how: DeleteOptions<'_>,
     ) -> Result<Vec<String>> {
-        let data = Box::pin(self.secure_data(&entries, &how)).await?;
-        let keeps_secrets = !how.deletes_data || data.has_data_left;
-        // If a role that it gathers from went first, Kubernetes' controller could write the aggregate back.
-        let rank = |entry: &Entry| (uninstall_rank(&entry.object.kind), !entry.aggregates);
-        entries.sort_by_key(|entry| (stage(entry), rank(entry)));
-        let last = entries.last().map(|entry| stage(entry));
-        let mut kept = Vec::new();
+        let protected = Box::pin(self.protect_data_of_all(&entries, &how)).await?;
+        entries.sort_by_key(|entry| (DeletionStage::of(entry), order_within_stage(entry)));
+        let stages: Vec<_> = entries
+            .chunk_by(|left, right| DeletionStage::of(left) == DeletionStage::of(right))
+            .collect();
+
         let mut deleted = Vec::new();
-        for group in entries.chunk_by(|left, right| stage(left) == stage(right)) {
-            let mut going = Vec::new();
-            let mut staying = Vec::new();
-            for run in group.chunk_by(|left, right| rank(left) == rank(right)) {
-                for fate in in_parallel(
-                    run.iter()
-                        .map(|entry| self.delete_one(entry, &how, keeps_secrets))
-                        .collect(),
-                )
-                .await?
-                {
-                    match fate {
-                        Fate::Deleted(target, live) => going.push((target, live)),
-                        Fate::Kept(object) => staying.push(object),
-                        Fate::Untouched => {}
-                    }
+        let mut kept = Vec::new();
+        for (index, stage) in stages.iter().enumerate() {
+            let outcome = self.delete_stage(stage, &how, &protected).await?;
+            let is_last_stage = index + 1 == stages.len();
+            for object in outcome.deleted {
+                if how.waits_for_all || !is_last_stage {
+                    self.wait_until_gone(&object.target, &object.json).await?;
                 }
+                deleted.push(object.target.to_string());
             }
-            // Data comes first in a message that may be cut short.
-            kept.splice(..0, staying);
-            for (target, live) in going {
-                if how.waits || Some(stage(group[0])) != last {
-                    self.await_gone(&target, &live).await?;
-                }
-                deleted.push(target.to_string());
-            }
+            kept.splice(..0, outcome.kept);
         }
-        kept.splice(..0, data.kept);
-        let kept = Vec::from_iter(kept.iter().map(|object| self.mask_names(object)));
-        for (reason, objects) in [("Deleted", &deleted), ("Kept", &kept)]
-            .into_iter()
-            .filter(|(_, objects)| !objects.is_empty())
-        {
-            self.event(
-                reason,
-                format!(
-                    "{} {}: {}",
-                    reason.to_lowercase(),
-                    counted(objects.len(), "object"),
-                    objects.join(", ")
-                ),
-            );
-        }
+
+        let kept: Vec<_> = protected
+            .other_objects
+            .iter()
+            .chain(&kept)
+            .map(|name| self.reporter.mask_names(name))
+            .collect();
+        self.report("Deleted", &deleted);
+        self.report("Kept", &kept);
         Ok(kept)
     }
 
-    /// The object's metadata, if it exists and is this release's to delete.
-    pub(super) async fn find_own(
+    /// Deletes one object, whoever owns it, and waits until it is gone. This is for a hook, and for
+    /// an object that is to be made anew.
+    pub async fn delete_and_wait(
         &self,
-        entry: &Entry,
-        how: &Removing<'_>,
-    ) -> Result<Option<(Target, Value)>> {
-        if self.spared.contains(&entry.object.id()) {
-            return Ok(None);
-        }
-        // One object can go by two names, such as an old and a new apiVersion.
-        let is_own = |(target, live): &(Target, Value)| {
-            owner(live).as_ref() == Some(self.key)
-                && !how.staying.iter().any(|tracked| tracked.is(target, live))
-        };
-        Ok(self.find_live(&entry.object).await?.filter(is_own))
-    }
-
-    async fn delete_one(
-        &self,
-        entry: &Entry,
-        how: &Removing<'_>,
-        keeps_secrets: bool,
-    ) -> Result<Fate> {
-        let Some((target, live)) = self.find_own(entry, how).await? else {
-            return Ok(Fate::Untouched);
-        };
-        let is_data =
-            entry.object.holds_data() && (!how.deletes_data || self.is_shared(entry, how).await?);
-        if entry.keep
-            || is_marked_keep(&live)
-            || is_data
-            || (keeps_secrets && is_kept_with_data(&live))
-        {
-            lock(&self.kept).push(target.clone());
-            return Ok(Fate::Kept(target.to_string()));
-        }
-        if !is_being_deleted(&live) {
-            self.api.delete(&target, &live, how.propagation).await?;
-        }
-        Ok(Fate::Deleted(Box::new(target), live))
-    }
-
-    /// Whether it is a Namespace or CRD that would take with it the agent, any release, or an object that stays.
-    async fn is_shared(&self, entry: &Entry, how: &Removing<'_>) -> Result<bool> {
-        let Entry { object, .. } = entry;
-        let is_within = |Target {
-                             resource,
-                             namespace,
-                             ..
-                         }: &Target| match object.is_crd() {
-            true => object.name == format!("{}.{}", resource.plural, resource.group),
-            false => object.is_namespace() && namespace.as_ref() == Some(&object.name),
-        };
-        if how
-            .staying
-            .iter()
-            .flat_map(|tracked| &tracked.target)
-            .chain(&*lock(&self.kept))
-            .any(is_within)
-        {
-            return Ok(true);
-        }
-        let (true, Ok(namespace)) = (object.is_namespace(), object.name.parse()) else {
-            return Ok(false);
-        };
-        Ok(namespace == self.site.seat.home
-            || Records::new(&self.site.api, &namespace).has_any().await?)
-    }
-
-    pub(super) async fn delete_and_wait(
-        &self,
-        target: &Target,
+        target: &ApiTarget,
         live: &Value,
         propagation: Propagation,
     ) -> Result<()> {
         if !is_being_deleted(live) {
-            Box::pin(self.secure_data_of(target, live)).await?;
-            self.api.delete(target, live, propagation).await?;
+            if target.is_custom_resource() {
+                Box::pin(self.protect_data_of_one(target, live)).await?;
+            }
+            self.cluster
+                .profile_api
+                .delete(target, live, propagation)
+                .await?;
         }
-        self.await_gone(target, live).await
+        self.wait_until_gone(target, live).await
     }
 
-    pub(super) async fn await_gone(&self, target: &Target, deleted: &Value) -> Result<()> {
-        let mut holders = String::new();
-        let mut look = |live: Option<&Value>| {
-            let Some(live) =
-                live.filter(|live| live["metadata"]["uid"] == deleted["metadata"]["uid"])
-            else {
-                return Some(());
-            };
-            let finalizers = Vec::from_iter(
-                live["metadata"]["finalizers"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(Value::as_str),
-            );
-            holders = if finalizers.is_empty() {
-                String::new()
-            } else {
-                format!(", held by the finalizer {}", finalizers.join(" and "))
-            };
-            self.step(format!("waiting for {target} to go{holders}"));
-            None
+    /// Waits until `deleted` is gone, or another object has taken its name.
+    pub async fn wait_until_gone(&self, target: &ApiTarget, deleted: &Value) -> Result<()> {
+        let mut held_by = String::new();
+        let mut is_gone = |live: Option<&Value>| match live {
+            Some(live) if live["metadata"]["uid"] == deleted["metadata"]["uid"] => {
+                held_by = describe_finalizers(live);
+                self.reporter
+                    .step(&format!("waiting for {target} to go{held_by}"));
+                false
+            }
+            _ => true,
         };
+
         // Most objects go at once, and a read is cheaper than a watch.
-        let api = &self.api;
-        if look(api.get_metadata(target).await?.as_ref()).is_some()
-            || api.wait(target, self.deadline(), &mut look).await.is_some()
-        {
+        let api = self.cluster.profile_api;
+        if is_gone(api.get_metadata(target).await?.as_ref()) {
             return Ok(());
         }
-        Err(Error::new(
-            format!("{target} is deleted and still there{holders}"),
-            format!("it did not go {}", self.timed_out()),
-        ))
+        let give_up_at = self.deadline.for_wait_from(Instant::now());
+        let gone = api
+            .watch_until(target, give_up_at, |live| is_gone(live).then_some(()))
+            .await;
+        gone.ok_or_else(|| {
+            Error::new(
+                format!("{target} is deleted and still there{held_by}"),
+                format!("it did not go {}", self.deadline.within_timeout()),
+            )
+        })
     }
+
+    async fn delete_stage(
+        &self,
+        stage: &[&InventoryEntry],
+        how: &DeleteOptions<'_>,
+        protected: &ProtectedData,
+    ) -> Result<StageOutcome> {
+        let batches: Vec<_> = stage
+            .chunk_by(|left, right| order_within_stage(left) == order_within_stage(right))
+            .collect();
+        let mut stage_outcome = StageOutcome::default();
+        for batch in batches {
+            let deletions = batch
+                .iter()
+                .map(|entry| self.delete_or_keep(entry, how, protected))
+                .collect();
+            for outcome in in_parallel(deletions).await? {
+                match outcome {
+                    DeletionOutcome::Deleted(object) => stage_outcome.deleted.push(object),
+                    DeletionOutcome::Kept(target) => stage_outcome.kept.push(target.to_string()),
+                    DeletionOutcome::Untouched => {}
+                }
+            }
+        }
+        Ok(stage_outcome)
+    }
+
+    async fn delete_or_keep(
+        &self,
+        entry: &InventoryEntry,
+        how: &DeleteOptions<'_>,
+        protected: &ProtectedData,
+    ) -> Result<DeletionOutcome> {
+        let Some(live) = self.find_deletable(entry, how).await? else {
+            return Ok(DeletionOutcome::Untouched);
+        };
+        let keeps_data = how.data_policy == DataPolicy::Keep;
+        let is_kept_data =
+            entry.object.holds_data() && (keeps_data || self.is_shared(&entry.object, how).await?);
+        let is_kept_secret = is_kept_with_data(&live.json) && (keeps_data || protected.has_volumes);
+        if entry.has_keep_policy || has_keep_policy(&live.json) || is_kept_data || is_kept_secret {
+            lock(self.kept).push(live.target.clone());
+            return Ok(DeletionOutcome::Kept(live.target));
+        }
+
+        if !is_being_deleted(&live.json) {
+            let api = self.cluster.profile_api;
+            api.delete(&live.target, &live.json, how.propagation)
+                .await?;
+        }
+        Ok(DeletionOutcome::Deleted(live))
+    }
+
+    /// Returns the object's metadata, if it exists and is this release's to delete.
+    async fn find_deletable(
+        &self,
+        entry: &InventoryEntry,
+        how: &DeleteOptions<'_>,
+    ) -> Result<Option<LiveObject>> {
+        if self.spared_ids.contains(&entry.object.id()) {
+            return Ok(None);
+        }
+        let live = self.cluster.find_live(&entry.object).await?;
+        Ok(live.filter(|live| {
+            // One object can go by two names, such as an old and a new apiVersion.
+            let remains = how
+                .remaining
+                .iter()
+                .any(|tracked| tracked.is_same_object(live));
+            is_owned_by(&live.json, self.key) && !remains
+        }))
+    }
+
+    /// Whether `object` is a Namespace or a CRD that would take with it the agent, any release, or
+    /// an object that stays.
+    async fn is_shared(&self, object: &ObjectRef, how: &DeleteOptions<'_>) -> Result<bool> {
+        let holds_what_stays = remaining_targets(how)
+            .chain(lock(self.kept).iter())
+            .any(|staying| is_deleted_with(staying, object));
+        if holds_what_stays {
+            return Ok(true);
+        }
+        if !object.is_namespace() {
+            return Ok(false);
+        }
+        let Ok(namespace) = object.name.parse::<Namespace>() else {
+            return Ok(false);
+        };
+        Ok(namespace == *self.agent_namespace
+            || namespace_has_records(self.cluster.agent_api, &namespace).await?)
+    }
+
+    async fn protect_data_of_all(
+        &self,
+        entries: &[&InventoryEntry],
+        how: &DeleteOptions<'_>,
+    ) -> Result<ProtectedData> {
+        let mut targets = Vec::new();
+        for entry in entries {
+            if let Some(target) = self.cluster.resolve_in_any_version(&entry.object).await? {
+                targets.push(target);
+            }
+        }
+        let nearby_data = list_data_near(self.cluster.agent_api, &targets).await?;
+        let may_keep_any = entries
+            .iter()
+            .any(|entry| entry.has_keep_policy || entry.object.holds_data());
+        if nearby_data.is_empty() && !may_keep_any {
+            return Ok(ProtectedData::default());
+        }
+
+        let deletion = self.plan_deletion(entries, how).await?;
+        protect_data(self.cluster, self.key, &deletion, &nearby_data).await
+    }
+
+    async fn plan_deletion<'h>(
+        &self,
+        entries: &[&InventoryEntry],
+        how: &DeleteOptions<'h>,
+    ) -> Result<PlannedDeletion<'h>> {
+        let mut deletion = PlannedDeletion {
+            remaining: remaining_targets(how).collect(),
+            data_policy: how.data_policy,
+            record: how.record,
+            ..PlannedDeletion::default()
+        };
+        let reads = entries
+            .iter()
+            .map(|entry| self.read_deletable(entry, how))
+            .collect();
+        let objects = in_parallel(reads).await?;
+        for (entry, live) in entries.iter().zip(objects) {
+            let Some(live) = live else { continue };
+            let is_kept_data = entry.object.holds_data() && how.data_policy == DataPolicy::Keep;
+            if entry.has_keep_policy || has_keep_policy(&live.json) || is_kept_data {
+                deletion.to_keep.push(live);
+            } else {
+                deletion.to_delete.push(live);
+            }
+        }
+        Ok(deletion)
+    }
+
+    /// Like [`Self::find_deletable`], with the whole object if it can name a claim or a Secret.
+    async fn read_deletable(
+        &self,
+        entry: &InventoryEntry,
+        how: &DeleteOptions<'_>,
+    ) -> Result<Option<LiveObject>> {
+        let Some(mut live) = self.find_deletable(entry, how).await? else {
+            return Ok(None);
+        };
+        if may_use_data(&live.target)
+            && let Some(whole) = self.cluster.profile_api.get(&live.target).await?
+        {
+            live.json = whole;
+        }
+        Ok(Some(live))
+    }
+
+    async fn protect_data_of_one(&self, target: &ApiTarget, live: &Value) -> Result<()> {
+        let nearby_data =
+            list_data_near(self.cluster.agent_api, std::slice::from_ref(target)).await?;
+        let deletion = PlannedDeletion {
+            to_delete: vec![LiveObject {
+                target: target.clone(),
+                json: live.clone(),
+            }],
+            ..PlannedDeletion::default()
+        };
+        protect_data(self.cluster, self.key, &deletion, &nearby_data).await?;
+        Ok(())
+    }
+
+    /// Records an Event such as "deleted 2 objects: …", unless there are none.
+    fn report(&self, reason: &'static str, names: &[String]) {
+        if names.is_empty() {
+            return;
+        }
+        let verb = reason.to_lowercase();
+        let count = counted(names.len(), "object");
+        self.reporter
+            .event(reason, &format!("{verb} {count}: {}", names.join(", ")));
+    }
+}
+
+fn remaining_targets<'a>(how: &DeleteOptions<'a>) -> impl Iterator<Item = &'a ApiTarget> + use<'a> {
+    how.remaining
+        .iter()
+        .filter_map(|tracked| tracked.target.as_ref())
+}
+
+/// Whether `container` is the CRD or the Namespace of `object`.
+fn is_deleted_with(object: &ApiTarget, container: &ObjectRef) -> bool {
+    if container.is_crd() {
+        container.name == format!("{}.{}", object.resource.plural, object.resource.group)
+    } else {
+        container.is_namespace() && object.namespace.as_ref() == Some(&container.name)
+    }
+}
+
+/// Returns a clause such as ", held by the finalizer a and b", which is empty if there is none.
+fn describe_finalizers(live: &Value) -> String {
+    let finalizers: Vec<_> = json::items(&live["metadata"]["finalizers"])
+        .iter()
+        .filter_map(Value::as_str)
+        .collect();
+    if finalizers.is_empty() {
+        return String::new();
+    }
+    format!(", held by the finalizer {}", finalizers.join(" and "))
 }

@@ -1,197 +1,235 @@
-//! The order in which a revision's objects are applied: wave by wave, and kind by kind within a wave.
+//! Applies all objects of a revision: wave by wave, and kind by kind within a wave.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use tokio::time::{Instant, timeout_at};
 use towline_model::Health;
 use towline_model::text::counted;
 
-use super::object::Object;
-use super::session::in_parallel;
-use super::{Error, ObjectRef, Result, Session, Tracked};
+use super::apply::{Applier, ApplyOptions};
+use super::crds::wait_for_any_kind;
+use crate::release::concurrency::in_parallel;
+use crate::release::error::{Error, Result};
+use crate::release::helm::ChartObject;
+use crate::release::kubernetes::ApiTarget;
+use crate::release::monitor::{Monitor, Tracked, WriteResult};
 
-/// What the objects are applied onto, and what may be done to it.
-#[derive(Default)]
-pub(super) struct Ground<'a> {
-    /// The revision that is running.
-    pub previous: &'a [Object],
-    /// The objects that may exist. `None` if any may.
-    pub existing: Option<&'a BTreeSet<ObjectRef>>,
-    /// An earlier attempt at this revision did not succeed.
-    pub is_retry: bool,
-    /// Objects are replaced whole.
-    pub replaces: bool,
-    pub may_recreate: bool,
+/// Applies objects in order, and waits for them to become healthy.
+pub struct WaveApplier<'a> {
+    pub applier: &'a Applier<'a>,
+    pub monitor: &'a Monitor,
 }
 
-/// A Namespace goes no later than the first object in it. Within a wave, the order stays.
-fn waves(objects: &[Object]) -> BTreeMap<i64, Vec<&Object>> {
+/// An object that has been written, and is not tracked yet.
+struct AppliedObject<'a> {
+    object: &'a ChartObject,
+    target: ApiTarget,
+    write: WriteResult,
+    /// An expiring Job is watched from before its write, so that its end is not missed.
+    _early_watch: Option<Tracked>,
+}
+
+impl WaveApplier<'_> {
+    /// Applies `objects`, and returns them as tracked. Each wave but the last must become healthy
+    /// before the next begins.
+    pub async fn apply_all(
+        &self,
+        objects: &[ChartObject],
+        how: &ApplyOptions<'_>,
+    ) -> Result<Vec<Tracked>> {
+        let reporter = self.applier.reporter;
+        let waves = group_into_waves(objects);
+        let has_several_waves = waves.len() > 1;
+        let last_wave = waves.keys().next_back().copied();
+
+        let mut all_tracked = Vec::new();
+        for (wave, objects) in waves {
+            if has_several_waves {
+                reporter.step(&format!("applying wave {wave}"));
+            } else {
+                reporter.step("applying the chart's objects");
+            }
+            let tracked = self.apply_wave(objects, how).await?;
+            if has_several_waves {
+                let count = counted(tracked.len(), "object");
+                reporter.event("Applied", &format!("applied wave {wave}: {count}"));
+            }
+            if Some(wave) != last_wave {
+                let awaited: Vec<_> = tracked.iter().collect();
+                self.wait_until_healthy(&awaited, Some(wave)).await?;
+            }
+            all_tracked.extend(tracked);
+        }
+        Ok(all_tracked)
+    }
+
+    /// Applies one wave. An object of a kind that is not served waits until the others are applied,
+    /// since one of them may bring that kind.
+    async fn apply_wave(
+        &self,
+        mut pending: Vec<&ChartObject>,
+        how: &ApplyOptions<'_>,
+    ) -> Result<Vec<Tracked>> {
+        let mut applied = Vec::new();
+        while !pending.is_empty() {
+            let mut not_served = Vec::new();
+            let batches: Vec<_> = pending
+                .chunk_by(|left, right| left.reference().kind == right.reference().kind)
+                .collect();
+            for batch in batches {
+                let applies = batch
+                    .iter()
+                    .map(|object| self.apply_if_served(object, how))
+                    .collect();
+                let outcomes = in_parallel(applies).await?;
+                for (&object, outcome) in batch.iter().zip(outcomes) {
+                    match outcome {
+                        Some(done) => applied.push(done),
+                        None => not_served.push(object),
+                    }
+                }
+            }
+            let references: Vec<_> = not_served.iter().map(|object| object.reference()).collect();
+            wait_for_any_kind(self.applier, &references).await?;
+            pending = not_served;
+        }
+
+        let mut tracked = Vec::new();
+        for done in applied {
+            tracked.push(self.monitor.track(
+                &done.object.entry,
+                Some(done.target),
+                Some(done.write),
+            ));
+        }
+        Ok(tracked)
+    }
+
+    async fn apply_if_served<'o>(
+        &self,
+        object: &'o ChartObject,
+        how: &ApplyOptions<'_>,
+    ) -> Result<Option<AppliedObject<'o>>> {
+        let Some(target) = self.applier.cluster.resolve(object.reference()).await? else {
+            return Ok(None);
+        };
+        let early_watch = if object.entry.is_expiring_job {
+            Some(
+                self.monitor
+                    .track_job_in_advance(&object.entry, &target)
+                    .await,
+            )
+        } else {
+            None
+        };
+        let write = self.applier.apply(object, &target, how).await?;
+        Ok(Some(AppliedObject {
+            object,
+            target,
+            write,
+            _early_watch: early_watch,
+        }))
+    }
+
+    /// Waits until all `objects` are healthy. A suspended one passes, since only a person would end
+    /// that. Messages name the `wave`, if one is given.
+    pub async fn wait_until_healthy(&self, objects: &[&Tracked], wave: Option<i64>) -> Result<()> {
+        let Applier {
+            reporter, deadline, ..
+        } = self.applier;
+        let of_wave = wave
+            .map(|wave| format!(" of wave {wave}"))
+            .unwrap_or_default();
+        let mut changes = self.monitor.subscribe();
+        let give_up_at = deadline.for_wait_from(Instant::now());
+        loop {
+            if let Some(failed) = objects.iter().find(|object| object.has_failed_for_good()) {
+                let action = format!("{failed}{of_wave} has failed");
+                return Err(Error::new(action, failed.verdict().message));
+            }
+
+            // Of several that are equally bad, `max_by_key` takes the last, and we want the first.
+            let worst = objects
+                .iter()
+                .rev()
+                .map(|object| (object, object.verdict()))
+                .filter(|(_, verdict)| verdict.health > Health::Suspended)
+                .max_by_key(|(_, verdict)| verdict.health);
+            let Some((object, verdict)) = worst else {
+                return Ok(());
+            };
+            reporter.step_with_cause(&format!("waiting for {object}{of_wave}"), &verdict.message);
+
+            if timeout_at(give_up_at, changes.changed()).await.is_err() {
+                let within_timeout = deadline.within_timeout();
+                let action = format!("{object}{of_wave} did not become healthy {within_timeout}");
+                return Err(Error::new(action, verdict.message));
+            }
+        }
+    }
+}
+
+/// Groups objects by their wave. Within a wave, they keep their order.
+fn group_into_waves(objects: &[ChartObject]) -> BTreeMap<i64, Vec<&ChartObject>> {
     let mut waves = BTreeMap::<_, Vec<_>>::new();
     for object in objects {
-        let tenants = objects
-            .iter()
-            .take_while(|_| object.name().is_namespace())
-            .filter(|other| other.name().namespace == object.name().name);
         waves
-            .entry(
-                tenants
-                    .map(|other| other.entry.wave)
-                    .fold(object.entry.wave, i64::min),
-            )
+            .entry(wave_of(object, objects))
             .or_default()
             .push(object);
     }
     waves
 }
 
-impl Session<'_> {
-    pub(super) async fn apply_waves(
-        &self,
-        objects: &[Object],
-        ground: &Ground<'_>,
-    ) -> Result<Vec<Tracked>> {
-        let waves = waves(objects);
-        let mut all = Vec::new();
-        let count = waves.len();
-        let last = waves.keys().next_back().copied();
-        for (number, wave) in waves {
-            self.step(if count > 1 {
-                format!("applying wave {number}")
-            } else {
-                "applying the chart's objects".to_owned()
-            });
-            let tracked = self.apply_wave(wave, ground).await?;
-            if count > 1 {
-                self.event(
-                    "Applied",
-                    format!(
-                        "applied wave {number}: {}",
-                        counted(tracked.len(), "object")
-                    ),
-                );
-            }
-            if Some(number) != last {
-                self.await_health(&Vec::from_iter(&tracked), &format!(" of wave {number}"))
-                    .await?;
-            }
-            all.extend(tracked);
-        }
-        Ok(all)
+/// Returns the object's own wave, except that a Namespace goes no later than the first object in
+/// it.
+fn wave_of(object: &ChartObject, all: &[ChartObject]) -> i64 {
+    if !object.reference().is_namespace() {
+        return object.entry.wave;
     }
-
-    /// An object of a kind that is not served waits until the others are applied, since one of them may bring it.
-    async fn apply_wave(
-        &self,
-        mut left: Vec<&Object>,
-        ground: &Ground<'_>,
-    ) -> Result<Vec<Tracked>> {
-        let apply = async |object: &Object| match self.find(object.name()).await? {
-            Some(target) => {
-                let monitor = &self.site.monitor;
-                let expected = if object.entry.expires {
-                    Some(monitor.expect_job(&object.entry, &target).await)
-                } else {
-                    None
-                };
-                Ok(Some((
-                    self.apply(object, &target, ground).await?,
-                    target,
-                    expected,
-                )))
-            }
-            None => Ok(None),
-        };
-        let mut applied = Vec::new();
-        while !left.is_empty() {
-            for run in std::mem::take(&mut left)
-                .chunk_by(|one, other| one.name().kind == other.name().kind)
-            {
-                let outcomes =
-                    in_parallel(run.iter().map(|object| apply(object)).collect()).await?;
-                for (object, outcome) in run.iter().zip(outcomes) {
-                    match outcome {
-                        Some((written, target, expected)) => {
-                            applied.push((&object.entry, target, written, expected))
-                        }
-                        None => left.push(object),
-                    }
-                }
-            }
-            self.await_any_kind(&Vec::from_iter(left.iter().map(|object| object.name())))
-                .await?;
-        }
-        Ok(applied
-            .into_iter()
-            .map(|(entry, target, written, _expected)| {
-                self.site.monitor.track(entry, Some(target), Some(written))
-            })
-            .collect())
-    }
-
-    /// What is suspended passes, since only a person would end that. `whose` follows an object's name in messages.
-    pub(super) async fn await_health(&self, objects: &[&Tracked], whose: &str) -> Result<()> {
-        let mut changes = self.site.monitor.subscribe();
-        let deadline = self.deadline();
-        loop {
-            if let Some(lost) = objects.iter().find(|tracked| tracked.is_lost()) {
-                return Err(Error::new(
-                    format!("{lost}{whose} has failed"),
-                    lost.verdict().message,
-                ));
-            }
-            let verdicts = objects
-                .iter()
-                .rev()
-                .map(|tracked| (tracked, tracked.verdict()));
-            let worst = verdicts
-                .filter(|(_, verdict)| verdict.health > Health::Suspended)
-                .max_by_key(|(_, verdict)| verdict.health);
-            let Some((tracked, verdict)) = worst else {
-                return Ok(());
-            };
-            self.waiting(&format!("waiting for {tracked}{whose}"), &verdict.message);
-            if tokio::time::timeout_at(deadline, changes.changed())
-                .await
-                .is_err()
-            {
-                return Err(Error::new(
-                    format!(
-                        "{tracked}{whose} did not become healthy {}",
-                        self.timed_out()
-                    ),
-                    verdict.message,
-                ));
-            }
-        }
-    }
+    all.iter()
+        .filter(|other| other.reference().namespace == object.reference().name)
+        .map(|other| other.entry.wave)
+        .fold(object.entry.wave, i64::min)
 }
 
-#[test]
-fn waves_go_by_annotation_and_a_namespace_precedes_its_tenants() {
-    let object = |(kind, name, annotations): (&str, &str, serde_json::Value)| {
-        let value = serde_json::json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "annotations": annotations}});
-        Object::new(&value, &"shop".parse().unwrap()).unwrap()
-    };
-    let wave = |text: &str| serde_json::json!({"argocd.argoproj.io/sync-wave": text});
-    let objects = [
-        ("Namespace", "shop", wave("0")),
-        ("Namespace", "later", wave("3")),
-        ("Secret", "early", wave("-2")),
-        ("Secret", "unreadable", wave("first")),
-        (
-            "Secret",
-            "weighted",
-            serde_json::json!({"helm.sh/hook-weight": "3"}),
-        ),
-    ]
-    .map(object);
-    let names = |(number, wave): (i64, Vec<&Object>)| {
-        format!(
-            "{number}: {}",
-            Vec::from_iter(wave.iter().map(|object| &*object.name().name)).join(" ")
-        )
-    };
-    assert_eq!(
-        Vec::from_iter(waves(&objects).into_iter().map(names)),
-        ["-2: shop early", "0: unreadable", "3: later weighted"]
-    );
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const SYNC_WAVE: &str = "argocd.argoproj.io/sync-wave";
+
+    fn object(kind: &str, name: &str, annotation: &str, value: &str) -> ChartObject {
+        let json = json!({
+            "apiVersion": "v1",
+            "kind": kind,
+            "metadata": {"name": name, "annotations": {annotation: value}},
+        });
+        ChartObject::new(&json, &"shop".parse().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn waves_go_by_annotation_and_a_namespace_precedes_its_objects() {
+        let objects = [
+            object("Namespace", "shop", SYNC_WAVE, "0"),
+            object("Namespace", "later", SYNC_WAVE, "3"),
+            object("Secret", "early", SYNC_WAVE, "-2"),
+            object("Secret", "unreadable", SYNC_WAVE, "first"),
+            object("Secret", "weighted", "helm.sh/hook-weight", "3"),
+        ];
+        let mut order = Vec::new();
+        for (wave, objects) in group_into_waves(&objects) {
+            let names: Vec<_> = objects
+                .iter()
+                .map(|object| &*object.reference().name)
+                .collect();
+            order.push(format!("{wave}: {}", names.join(" ")));
+        }
+        assert_eq!(
+            order,
+            ["-2: shop early", "0: unreadable", "3: later weighted"]
+        );
+    }
 }

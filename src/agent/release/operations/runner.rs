@@ -1,250 +1,235 @@
-//! The steps that an install, an upgrade and a rollback share, from the pending record to the last hook.
+//! The steps that an install, an upgrade and a rollback share, from the pending record to the last
+//! hook.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
+use tokio::sync::watch;
+use tokio::time::Instant;
 use towline_model::text::counted;
-use towline_model::{Propagation, health};
+use towline_model::{Propagation, ReleaseKey, ReleaseOptions, health};
 
-use super::decide::Status;
-use super::hooks::Due;
-use super::object::Object;
-use super::record::{Record, revision};
-use super::remove::Removing;
-use super::waves::Ground;
-use super::{Ledger, Result, Session, Target, Tracked};
+use super::candidate::{Candidate, Operation};
+use crate::release::attempt::Reporter;
+use crate::release::concurrency::lock;
+use crate::release::error::Result;
+use crate::release::helm::{ChartObject, InventoryEntry, Record, ReleaseRecords, RevisionStatus};
+use crate::release::hooks::{HookEvent, HookRunner};
+use crate::release::kubernetes::{ApiTarget, ObjectRef, metadata};
+use crate::release::monitor::{Monitor, Tracked};
+use crate::release::objects::{Applier, ApplyOptions, WaveApplier};
+use crate::release::own_release::wait_for_new_agents;
+use crate::release::retention::DataPolicy;
+use crate::release::scope::AgentScope;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operation {
-    Install,
-    Upgrade,
-    /// An upgrade of objects that run with no record.
-    TakeOver,
-    Rollback {
-        to: u64,
-    },
-}
-
-impl Operation {
-    /// As in the names of its hook events.
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Install => "install",
-            Self::Upgrade | Self::TakeOver => "upgrade",
-            Self::Rollback { .. } => "rollback",
-        }
-    }
-
-    /// Its pending status, Helm's word for it, and the reasons of the Events at its start and end.
-    fn words(self) -> (Status, &'static str, &'static str, &'static str) {
-        match self {
-            Self::Install => (Status::PendingInstall, "Install", "Installing", "Installed"),
-            Self::Upgrade => (Status::PendingUpgrade, "Upgrade", "Upgrading", "Upgraded"),
-            Self::TakeOver => (
-                Status::PendingInstall,
-                "Take-over",
-                "TakingOver",
-                "TookOver",
-            ),
-            Self::Rollback { .. } => (
-                Status::PendingRollback,
-                "Rollback",
-                "RollingBack",
-                "RolledBack",
-            ),
-        }
-    }
-}
-
-/// A revision that is not deployed yet.
-pub(super) struct Candidate {
-    pub operation: Operation,
-    pub record: Record,
-    pub objects: Vec<Object>,
-    /// Those that this operation runs.
-    pub hooks: Vec<Due>,
-    /// It is a fresh render, and not an earlier record again, so what came from Secrets in it is known.
-    pub is_rendered: bool,
-    is_recorded_as_failed: bool,
-}
-
-impl Candidate {
-    pub fn has_failed(&self) -> bool {
-        self.is_recorded_as_failed
-    }
-
-    fn summary(&self) -> String {
-        let installed = self.record.installed();
-        format!(
-            "{} {} as revision {}",
-            installed.chart,
-            installed.version,
-            revision(self.record.stored()).number
-        )
-    }
-}
-
+/// The result of an operation that succeeded.
 pub struct Deployed {
+    /// The revision's objects, which are being watched.
     pub tracked: Vec<Tracked>,
-    /// Objects that the chart dropped and that were left in place.
+    /// The names of the objects that the chart dropped, and that were left in place.
     pub kept: Vec<String>,
 }
 
-impl Session<'_> {
-    pub(super) fn candidate(&self, record: Record, operation: Operation) -> Result<Candidate> {
-        let skips = if operation == Operation::Install {
-            self.options.skip_install_hooks
-        } else {
-            self.options.skip_upgrade_hooks
-        };
-        let mut events = if skips {
-            Vec::new()
-        } else {
-            ["pre-", "post-"]
-                .map(|when| [when, operation.noun()].concat())
-                .into()
-        };
-        events.extend(
-            (self.options.run_tests && !matches!(operation, Operation::Rollback { .. }))
-                .then(|| "test".to_owned()),
-        );
-        let objects = record.objects(self.key)?;
-        self.learn_secrets(&record, &objects);
-        Ok(Candidate {
-            operation,
-            hooks: self.hooks_due(&record, &events)?,
-            record,
-            objects,
-            is_rendered: false,
-            is_recorded_as_failed: false,
-        })
+/// Carries out an operation in the cluster and in Helm's records. It never writes the ledger.
+pub struct OperationRunner<'a> {
+    pub key: &'a ReleaseKey,
+    pub options: &'a ReleaseOptions,
+    pub scope: &'a AgentScope,
+    pub reporter: &'a Reporter<'a>,
+    pub records: &'a ReleaseRecords,
+    pub applier: Applier<'a>,
+    pub monitor: &'a Monitor,
+    /// Whether the agent lacks the link to the hub by which its own upgrade is judged.
+    pub lacks_link: &'a watch::Sender<bool>,
+}
+
+impl OperationRunner<'_> {
+    /// Prepares `record` to be deployed by `operation`.
+    pub fn candidate(&self, record: Record, operation: Operation) -> Result<Candidate> {
+        Candidate::new(record, operation, self.key, self.options, self.reporter)
     }
 
-    /// Leaves the record pending, for [`Session::finish`], or failed.
-    pub(super) async fn enact(
+    /// Writes the candidate's record as pending, and changes the cluster. Whatever of `inventory`
+    /// the candidate lacks is pruned.
+    ///
+    /// After a success the record is still pending, for [`Self::mark_deployed`]. After a failure it
+    /// is marked as failed.
+    pub async fn run(
         &self,
-        ledger: &Ledger,
         candidate: &mut Candidate,
-        ground: &Ground<'_>,
+        inventory: &[InventoryEntry],
+        how: &ApplyOptions<'_>,
     ) -> Result<Deployed> {
-        let (pending, word, begun, _) = candidate.operation.words();
-        self.restart_clock();
+        let names = candidate.operation.names();
+        self.applier.deadline.restart(Instant::now());
+        let description = format!("{} under way", names.title);
         self.records
-            .write(&mut candidate.record, pending, &format!("{word} under way"))
+            .write(
+                &mut candidate.record,
+                names.pending_status,
+                Some(&description),
+            )
             .await?;
-        self.event(begun, candidate.summary());
-        let result = Box::pin(self.change_cluster(ledger, candidate, ground)).await;
+        self.reporter
+            .event(names.started_reason, &candidate.summary());
+
+        let result = Box::pin(self.change_cluster(candidate, inventory, how)).await;
         if let Err(error) = &result {
-            let description = format!("{word} failed: {}", self.conclude(error.clone()));
-            // If this write fails too, the next attempt finds the pending record and takes it up.
-            candidate.is_recorded_as_failed = self
+            let error = self.reporter.finish_error(error.clone());
+            let description = format!("{} failed: {error}", names.title);
+            // If this write fails too, the next attempt finds the pending record and replaces it.
+            let written = self
                 .records
-                .write(&mut candidate.record, Status::Failed, &description)
-                .await
-                .is_ok();
+                .write(
+                    &mut candidate.record,
+                    RevisionStatus::Failed,
+                    Some(&description),
+                )
+                .await;
+            candidate.is_recorded_as_failed = written.is_ok();
         }
         result
     }
 
-    pub(super) async fn finish(&self, candidate: &mut Candidate) -> Result<()> {
-        let (_, word, _, done) = candidate.operation.words();
+    /// Writes the record of a candidate that has run successfully as deployed.
+    pub async fn mark_deployed(&self, candidate: &mut Candidate) -> Result<()> {
+        let names = candidate.operation.names();
         let description = match candidate.operation {
             Operation::Rollback { to } => format!("Rollback to {to}"),
-            _ if self.options.description.is_empty() => format!("{word} complete"),
+            _ if self.options.description.is_empty() => format!("{} complete", names.title),
             _ => self.options.description.clone(),
         };
         self.records
-            .write(&mut candidate.record, Status::Deployed, &description)
+            .write(
+                &mut candidate.record,
+                RevisionStatus::Deployed,
+                Some(&description),
+            )
             .await?;
-        self.event(done, candidate.summary());
+        self.reporter
+            .event(names.finished_reason, &candidate.summary());
+        Ok(())
+    }
+
+    /// Deletes whatever of `inventory` is not among `wanted`, other than data. This is for cleaning
+    /// up after attempts that failed.
+    pub async fn prune_all_but(
+        &self,
+        inventory: &[InventoryEntry],
+        wanted: &[&[ChartObject]],
+    ) -> Result<()> {
+        let entries: Vec<_> = wanted
+            .iter()
+            .copied()
+            .flatten()
+            .map(|object| object.entry.clone())
+            .collect();
+        let cluster = &self.applier.cluster;
+        let remaining = self
+            .monitor
+            .track_all(&entries, cluster.discovery, cluster.discovery_since)
+            .await?;
+        self.applier
+            .deleter
+            .prune(inventory, &remaining, DataPolicy::Keep)
+            .await?;
         Ok(())
     }
 
     async fn change_cluster(
         &self,
-        ledger: &Ledger,
         candidate: &mut Candidate,
-        ground: &Ground<'_>,
+        inventory: &[InventoryEntry],
+        how: &ApplyOptions<'_>,
     ) -> Result<Deployed> {
-        let Candidate {
-            operation,
-            record,
-            objects,
-            hooks,
-            ..
-        } = candidate;
-        let all = objects
-            .iter()
-            .chain(hooks.iter().flat_map(|hook| &hook.objects));
-        *self.definitions() = all
-            .filter(|object| object.name().is_crd())
-            .cloned()
-            .collect();
+        let applier = &self.applier;
+        let monitor = self.monitor;
+        let hooks = HookRunner { applier, monitor };
+        let waves = WaveApplier { applier, monitor };
+        let names = candidate.operation.names();
+        let is_upgrade = candidate.operation == Operation::Upgrade;
+        *lock(applier.pending_crds) = crds_of(candidate);
 
-        self.run_hooks(record, hooks, &format!("pre-{}", operation.noun()))
+        hooks
+            .run(&mut candidate.record, &candidate.hooks, names.pre_hook)
             .await?;
-        let tracked = self.apply_waves(objects, ground).await?;
-        // Before pruning, which could take away what a rollback needs.
-        if self.site.seat.is_own(self.key) && *operation == Operation::Upgrade {
-            Box::pin(self.await_new_agents(objects)).await?;
+        let tracked = waves.apply_all(&candidate.objects, how).await?;
+        // This comes before pruning, which could take away what a rollback needs.
+        if is_upgrade && self.scope.is_own(self.key) {
+            Box::pin(wait_for_new_agents(
+                applier,
+                self.lacks_link,
+                &candidate.objects,
+            ))
+            .await?;
         }
-        let kept = self
-            .prune(
-                &ledger.inventory,
-                &tracked,
-                Removing {
-                    deletes_data: self.options.delete_data,
-                    ..Removing::default()
-                },
-            )
+        let data_policy = DataPolicy::of(self.options);
+        let kept = applier
+            .deleter
+            .prune(inventory, &tracked, data_policy)
             .await?;
-        if self.options.restart_pods && *operation == Operation::Upgrade {
-            self.restart_pods(objects).await?;
+
+        if is_upgrade && self.options.restart_pods {
+            self.restart_pods(&candidate.objects).await?;
         }
         if self.options.wait {
-            let is_awaited = |tracked: &&Tracked| match &tracked.entry.object {
-                job if job.is_job() => self.options.wait_for_jobs,
-                // An APIService may need what a post hook makes, and Helm does not wait for one either.
-                other => health::is_built_in(other.group()) && other.kind != "APIService",
-            };
-            self.await_health(&Vec::from_iter(tracked.iter().filter(is_awaited)), "")
-                .await?;
+            let awaited: Vec<_> = tracked
+                .iter()
+                .filter(|tracked| self.is_awaited(&tracked.entry.object))
+                .collect();
+            waves.wait_until_healthy(&awaited, None).await?;
         }
-        self.run_hooks(record, hooks, &format!("post-{}", operation.noun()))
+        hooks
+            .run(&mut candidate.record, &candidate.hooks, names.post_hook)
             .await?;
-        self.run_hooks(record, hooks, "test").await?;
+        hooks
+            .run(&mut candidate.record, &candidate.hooks, HookEvent::Test)
+            .await?;
         Ok(Deployed { tracked, kept })
     }
 
-    async fn restart_pods(&self, objects: &[Object]) -> Result<()> {
-        let mut count = 0;
-        for object in objects
-            .iter()
-            .filter(|object| object.name().group() == "apps")
-        {
-            let name = object.name();
-            let Some(selector) = health::pod_selector("apps", &name.kind, &object.value()) else {
+    /// Whether the option `wait` covers this object.
+    fn is_awaited(&self, object: &ObjectRef) -> bool {
+        if object.is_job() {
+            return self.options.wait_for_jobs;
+        }
+        // An APIService may need what a post hook makes, and Helm does not wait for one either.
+        health::is_built_in(object.group()) && object.kind != "APIService"
+    }
+
+    /// Deletes the pods of every workload in the group `apps`.
+    async fn restart_pods(&self, objects: &[ChartObject]) -> Result<()> {
+        let api = self.applier.cluster.profile_api;
+        let mut deleted_count = 0;
+        for object in objects {
+            let workload = object.reference();
+            if workload.group() != "apps" {
+                continue;
+            }
+            let Some(selector) = health::pod_selector("apps", &workload.kind, &object.to_json())
+            else {
                 continue;
             };
-            let pod = |pod: &str| Target::of::<Pod>(Some(&name.namespace), pod);
-            let pods = self
-                .api
-                .list(
-                    &pod(""),
-                    &ListParams::default().labels(&selector.to_string()),
-                )
-                .await?;
-            for live in pods["items"].as_array().map_or(&[][..], Vec::as_slice) {
-                self.api
-                    .delete(
-                        &pod(live["metadata"]["name"].as_str().unwrap_or_default()),
-                        live,
-                        Propagation::Background,
-                    )
-                    .await?;
-                count += 1;
+            let namespace = Some(workload.namespace.as_str());
+            let pods = ApiTarget::collection::<Pod>(namespace);
+            for pod in api.list_selected(&pods, &selector).await? {
+                let target = ApiTarget::object::<Pod>(namespace, metadata::name(&pod));
+                api.delete(&target, &pod, Propagation::Background).await?;
+                deleted_count += 1;
             }
         }
-        self.event("Restarted", format!("deleted {}", counted(count, "pod")));
+        self.reporter.event(
+            "Restarted",
+            &format!("deleted {}", counted(deleted_count, "pod")),
+        );
         Ok(())
     }
+}
+
+fn crds_of(candidate: &Candidate) -> Vec<ChartObject> {
+    candidate
+        .objects
+        .iter()
+        .chain(candidate.hook_objects())
+        .filter(|object| object.reference().is_crd())
+        .cloned()
+        .collect()
 }

@@ -1,201 +1,220 @@
-//! Refuses a revision that would end every running agent before a new one had started, leaving none to roll it back.
+//! Refuses a revision that would end every running agent before a new one had started, which would
+//! leave none to roll it back.
 
-use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement, PodSpec, Taint, Toleration};
+use k8s_openapi::api::core::v1::{
+    Node, NodeSelectorRequirement, NodeSelectorTerm, PodSpec, Taint, Toleration,
+};
+use kube::ResourceExt;
 use kube::api::{Api, ListParams};
 use serde::Deserialize;
-use towline_model::Labels;
 
-use crate::release::api::call;
-use crate::release::object::Object;
-use crate::release::{Error, Result, Session};
+use crate::release::error::{Error, Result, none_if_forbidden};
+use crate::release::helm::ChartObject;
+use crate::release::kubernetes::{ApiServer, call};
 
 const NODES_PER_PAGE: u32 = 20;
 
-fn holds(requirement: &NodeSelectorRequirement, found: Option<&String>) -> bool {
+/// Fails unless each DaemonSet among `running` is in `wanted` too, and can be updated safely.
+pub async fn check_own_upgrade(
+    api: &ApiServer,
+    running: &[ChartObject],
+    wanted: &[ChartObject],
+) -> Result<()> {
+    for old in running {
+        let reference = old.reference();
+        if !reference.is_daemon_set() {
+            continue;
+        }
+        let refuse = |cause| {
+            let action = format!("will not change the agent's own {reference}");
+            Err(Error::new(action, cause))
+        };
+        let Some(new) = wanted.iter().find(|new| new.reference() == reference) else {
+            return refuse("the new chart does not have it, so it may not be agent-chart");
+        };
+        let spec = &new.to_json()["spec"];
+        if spec["updateStrategy"]["rollingUpdate"]["maxUnavailable"] != 0 {
+            return refuse("without maxUnavailable: 0, no old pod would be left to roll it back");
+        }
+        // What cannot be read is left for the API server to refuse.
+        let pod = PodSpec::deserialize(&spec["template"]["spec"]).unwrap_or_default();
+        if !has_node_for(api, &pod).await? {
+            return refuse("no node fits its new nodeSelector, affinity and tolerations");
+        }
+    }
+    Ok(())
+}
+
+/// Whether some node fits the pod. An agent that may not list nodes assumes so.
+async fn has_node_for(api: &ApiServer, pod: &PodSpec) -> Result<bool> {
+    let nodes = Api::<Node>::all(api.client.clone());
+    let mut params = ListParams::default().limit(NODES_PER_PAGE);
+    loop {
+        let listed = call(|| "cannot list the nodes".to_owned(), nodes.list(&params)).await;
+        let Some(page) = none_if_forbidden(listed)? else {
+            return Ok(true);
+        };
+        if page.iter().any(|node| may_stay_on(pod, node)) {
+            return Ok(true);
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(false);
+        }
+    }
+}
+
+/// Whether the DaemonSet's controller would leave such a pod running on the node.
+fn may_stay_on(pod: &PodSpec, node: &Node) -> bool {
+    let matches_selector = pod
+        .node_selector
+        .iter()
+        .flatten()
+        .all(|(key, value)| node.labels().get(key) == Some(value));
+    let matches_affinity = required_affinity_terms(pod)
+        .is_none_or(|terms| terms.iter().any(|term| matches_term(term, node)));
+    matches_selector && matches_affinity && !is_evicted_by_taint(pod, node)
+}
+
+fn required_affinity_terms(pod: &PodSpec) -> Option<&[NodeSelectorTerm]> {
+    let node_affinity = pod.affinity.as_ref()?.node_affinity.as_ref()?;
+    let required = node_affinity
+        .required_during_scheduling_ignored_during_execution
+        .as_ref()?;
+    Some(&required.node_selector_terms)
+}
+
+/// A term with no requirements matches no node.
+fn matches_term(term: &NodeSelectorTerm, node: &Node) -> bool {
+    let on_labels = term.match_expressions.as_deref().unwrap_or_default();
+    let on_name = term.match_fields.as_deref().unwrap_or_default();
+    let is_empty = on_labels.is_empty() && on_name.is_empty();
+    !is_empty
+        && on_labels
+            .iter()
+            .all(|requirement| is_met(requirement, node.labels().get(&requirement.key)))
+        && on_name
+            .iter()
+            .all(|requirement| is_met(requirement, node.metadata.name.as_ref()))
+}
+
+/// Whether a label's value meets the requirement. `actual` is `None` if the node lacks the label.
+fn is_met(requirement: &NodeSelectorRequirement, actual: Option<&String>) -> bool {
     let values = requirement.values.as_deref().unwrap_or_default();
+    let is_listed = actual.is_some_and(|actual| values.contains(actual));
     let number = |text: Option<&String>| text?.parse::<i64>().ok();
-    let order = number(found)
-        .zip(number(values.first()))
-        .map(|(found, bound)| found.cmp(&bound));
+    let numbers = number(actual).zip(number(values.first()));
     match requirement.operator.as_str() {
-        "In" => found.is_some_and(|found| values.contains(found)),
-        "NotIn" => !found.is_some_and(|found| values.contains(found)),
-        "Exists" => found.is_some(),
-        "DoesNotExist" => found.is_none(),
-        "Gt" => order.is_some_and(|order| order.is_gt()),
-        "Lt" => order.is_some_and(|order| order.is_lt()),
+        "In" => is_listed,
+        "NotIn" => !is_listed,
+        "Exists" => actual.is_some(),
+        "DoesNotExist" => actual.is_none(),
+        "Gt" => numbers.is_some_and(|(actual, bound)| actual > bound),
+        "Lt" => numbers.is_some_and(|(actual, bound)| actual < bound),
         _ => false,
     }
 }
 
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let text = |field: &Option<String>| field.clone().unwrap_or_default();
-    [String::new(), taint.effect.clone()].contains(&text(&toleration.effect))
-        && [String::new(), taint.key.clone()].contains(&text(&toleration.key))
-        && (text(&toleration.operator) == "Exists" || text(&toleration.value) == text(&taint.value))
-}
-
-/// Whether the DaemonSet's controller would leave a pod running there.
-fn may_stay(pod: &PodSpec, node: &Node) -> bool {
-    let none = Labels::new();
-    let labels = node.metadata.labels.as_ref().unwrap_or(&none);
-    let affinity = pod.affinity.as_ref().and_then(|affinity| {
-        affinity
-            .node_affinity
-            .as_ref()?
-            .required_during_scheduling_ignored_during_execution
-            .as_ref()
-    });
-    let is_attracted = affinity.is_none_or(|affinity| {
-        affinity.node_selector_terms.iter().any(|term| {
-            let by_label = term
-                .match_expressions
+fn is_evicted_by_taint(pod: &PodSpec, node: &Node) -> bool {
+    let taints = node.spec.as_ref().and_then(|spec| spec.taints.as_deref());
+    let tolerations = pod.tolerations.as_deref().unwrap_or_default();
+    taints.unwrap_or_default().iter().any(|taint| {
+        // The DaemonSet's controller adds tolerations for Kubernetes' own taints.
+        taint.effect == "NoExecute"
+            && !taint.key.starts_with("node.kubernetes.io/")
+            && !tolerations
                 .iter()
-                .flatten()
-                .map(|one| holds(one, labels.get(&one.key)));
-            let by_name = term
-                .match_fields
-                .iter()
-                .flatten()
-                .map(|one| holds(one, node.metadata.name.as_ref()));
-            by_label
-                .chain(by_name)
-                .reduce(|left, right| left && right)
-                .unwrap_or(false)
-        })
-    });
-    let taints = node
-        .spec
-        .iter()
-        .flat_map(|spec| spec.taints.iter().flatten());
-    // The controller adds tolerations for Kubernetes' own.
-    let mut evicting = taints.filter(|taint| {
-        taint.effect == "NoExecute" && !taint.key.starts_with("node.kubernetes.io/")
-    });
-    pod.node_selector
-        .iter()
-        .flatten()
-        .all(|(key, value)| labels.get(key) == Some(value))
-        && is_attracted
-        && evicting.all(|taint| {
-            pod.tolerations
-                .iter()
-                .flatten()
                 .any(|toleration| tolerates(toleration, taint))
-        })
+    })
 }
 
-impl Session<'_> {
-    pub(in crate::release) async fn check_own(
-        &self,
-        running: &[Object],
-        wanted: &[Object],
-    ) -> Result<()> {
-        for old in running
-            .iter()
-            .filter(|object| object.name().is_daemon_set())
-        {
-            let refuse = |cause: &str| {
-                Err(Error::new(
-                    format!("will not change the agent's own {}", old.name()),
-                    cause,
-                ))
-            };
-            let Some(new) = wanted
-                .iter()
-                .find(|object| object.name() == old.name())
-                .map(Object::value)
-            else {
-                return refuse("the new chart does not have it, so it may not be agent-chart");
-            };
-            let update = &new["spec"]["updateStrategy"]["rollingUpdate"];
-            if update["maxUnavailable"] != 0 {
-                return refuse(
-                    "without maxUnavailable: 0, no old pod would be left to roll it back",
-                );
-            }
-            // What cannot be read is left for the API server to refuse.
-            let pod = PodSpec::deserialize(&new["spec"]["template"]["spec"]).unwrap_or_default();
-            if !self.has_node_for(&pod).await? {
-                return refuse("no node fits its new nodeSelector, affinity and tolerations");
-            }
-        }
-        Ok(())
-    }
-
-    /// An agent that may not list nodes can only hope.
-    async fn has_node_for(&self, pod: &PodSpec) -> Result<bool> {
-        let nodes = Api::<Node>::all(self.site.api.client.clone());
-        let mut params = ListParams::default().limit(NODES_PER_PAGE);
-        loop {
-            let page = match call(|| "cannot list the nodes".to_owned(), nodes.list(&params)).await
-            {
-                Err(error) if error.code == Some(403) => return Ok(true),
-                other => other?,
-            };
-            if page.iter().any(|node| may_stay(pod, node)) {
-                return Ok(true);
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(false);
-            }
-        }
-    }
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let effect = toleration.effect.as_deref().unwrap_or_default();
+    let key = toleration.key.as_deref().unwrap_or_default();
+    let value = toleration.value.as_deref().unwrap_or_default();
+    let matches_value = toleration.operator.as_deref() == Some("Exists")
+        || value == taint.value.as_deref().unwrap_or_default();
+    (effect.is_empty() || effect == taint.effect)
+        && (key.is_empty() || key == taint.key)
+        && matches_value
 }
 
-#[test]
-fn a_pod_stays_where_its_selectors_match_and_no_taint_evicts_it() {
-    use serde_json::json;
-    let taints = json!([
-        {"key": "till", "value": "yes", "effect": "NoExecute"}, {"key": "busy", "effect": "NoSchedule"},
-        {"key": "node.kubernetes.io/not-ready", "effect": "NoExecute"},
-    ]);
-    let node = json!({"metadata": {"name": "n1", "labels": {"zone": "a", "cores": "4"}}, "spec": {"taints": taints}});
-    let terms = |terms| json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}});
-    let term = |list: &str, key: &str, operator: &str, value: &str| json!({list: [{"key": key, "operator": operator, "values": [value]}]});
-    for (mut pod, stays) in [
-        (json!({}), true),
-        (json!({"nodeSelector": {"zone": "a"}}), true),
-        (json!({"nodeSelector": {"zone": "b"}}), false),
-        (json!({"tolerations": []}), false),
-        (
-            json!({"tolerations": [{"key": "till", "value": "no"}]}),
-            false,
-        ),
-        (
-            json!({"tolerations": [{"key": "till", "value": "yes", "effect": "NoExecute"}]}),
-            true,
-        ),
-        (terms(json!([{}])), false),
-        (
-            terms(json!([term("matchExpressions", "zone", "NotIn", "a")])),
-            false,
-        ),
-        (
-            terms(json!([
-                term("matchExpressions", "zone", "In", "b"),
-                term("matchExpressions", "cores", "Gt", "2")
-            ])),
-            true,
-        ),
-        (
-            terms(json!([term("matchFields", "metadata.name", "In", "n2")])),
-            false,
-        ),
-    ] {
-        pod["containers"] = json!([]);
-        pod.as_object_mut()
-            .unwrap()
-            .entry("tolerations")
-            .or_insert(json!([{"operator": "Exists"}]));
-        assert_eq!(
-            may_stay(
-                &PodSpec::deserialize(&pod).unwrap(),
-                &Node::deserialize(&node).unwrap()
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn affinity(terms: &[Value]) -> Value {
+        json!({"affinity": {"nodeAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms},
+        }}})
+    }
+
+    fn label_term(key: &str, operator: &str, value: &str) -> Value {
+        json!({"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]})
+    }
+
+    #[test]
+    fn a_pod_stays_where_its_selectors_match_and_no_taint_evicts_it() {
+        let node = Node::deserialize(json!({
+            "metadata": {"name": "n1", "labels": {"zone": "a", "cores": "4"}},
+            "spec": {"taints": [
+                {"key": "till", "value": "yes", "effect": "NoExecute"},
+                {"key": "busy", "effect": "NoSchedule"},
+                {"key": "node.kubernetes.io/not-ready", "effect": "NoExecute"},
+            ]},
+        }))
+        .unwrap();
+        let other_name = json!({
+            "matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n2"]}],
+        });
+        let cases = [
+            ("no constraints", json!({}), true),
+            (
+                "the selector matches",
+                json!({"nodeSelector": {"zone": "a"}}),
+                true,
             ),
-            stays,
-            "{pod}"
-        );
+            (
+                "the selector does not match",
+                json!({"nodeSelector": {"zone": "b"}}),
+                false,
+            ),
+            ("no tolerations", json!({"tolerations": []}), false),
+            (
+                "another value is tolerated",
+                json!({"tolerations": [{"key": "till", "value": "no"}]}),
+                false,
+            ),
+            (
+                "the evicting taint is tolerated",
+                json!({"tolerations": [{"key": "till", "value": "yes", "effect": "NoExecute"}]}),
+                true,
+            ),
+            ("an empty term", affinity(&[json!({})]), false),
+            (
+                "the zone is excluded",
+                affinity(&[label_term("zone", "NotIn", "a")]),
+                false,
+            ),
+            (
+                "one of two terms matches",
+                affinity(&[
+                    label_term("zone", "In", "b"),
+                    label_term("cores", "Gt", "2"),
+                ]),
+                true,
+            ),
+            ("another node is named", affinity(&[other_name]), false),
+        ];
+        for (case, mut spec, expected) in cases {
+            spec["containers"] = json!([]);
+            if spec["tolerations"].is_null() {
+                spec["tolerations"] = json!([{"operator": "Exists"}]);
+            }
+            let pod = PodSpec::deserialize(spec).unwrap();
+            assert_eq!(may_stay_on(&pod, &node), expected, "{case}");
+        }
     }
 }

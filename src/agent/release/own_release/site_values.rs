@@ -1,134 +1,187 @@
-//! The values that the site gave the agent's release. They lie beneath the profile's, which know nothing of the site.
+//! Keeps the values that someone at the site gave the agent's release, such as the hub's address.
+//!
+//! They lie beneath the profile's values, which know nothing of the site. They are read from the
+//! last revision that a person deployed, and stored, since that record is pruned in time.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use towline_model::{Release, ReleaseOptions, Values, ValuesReuse};
 use towline_render::yaml;
 
-use crate::release::decide::Status;
-use crate::release::record::{Records, revision};
-use crate::release::{Error, Result, Site, StateKind, StateStore, Stored, decide, values};
+use crate::release::error::{Error, Result};
+use crate::release::helm::{History, ReleaseRecords, Revision, RevisionStatus, decide, values};
+use crate::release::kubernetes::{ApiServer, StateKind, StateStore, Stored};
 
-const SECRET: &str = "towline.site-values";
+const SECRET_NAME: &str = "towline.site-values";
 
 #[derive(Serialize, Deserialize)]
 struct SiteValues {
-    /// The UID of the record that they were read from.
-    record: Option<String>,
+    /// The UID of the Helm record that the values were read from.
+    #[serde(rename = "record")]
+    record_uid: Option<String>,
     values: Value,
 }
 
-pub async fn forget(store: &StateStore) -> Result<()> {
-    store.delete_named(SECRET).await
+/// Deletes the stored values, for an agent that is installed anew.
+pub async fn forget_site_values(store: &StateStore) -> Result<()> {
+    store.delete_named(SECRET_NAME).await
 }
 
-/// `helm upgrade --reuse-values` copies the profile's values into a person's record, which does not make them the site's.
-/// So where `given` only repeats what was `running`, the site's value stays as it was `before`.
-fn revised(given: &Map<String, Value>, running: &Value, before: &Value) -> Map<String, Value> {
-    let own = |(key, value): (&String, &Value)| {
-        let value = match (value, running.get(key)) {
-            (Value::Object(given), Some(running @ Value::Object(_))) => {
-                Some(revised(given, running, &before[key]))
-                    .filter(|left| !left.is_empty())?
-                    .into()
-            }
-            (_, Some(running)) if values::same(value, running) => before.get(key)?.clone(),
-            _ => value.clone(),
-        };
-        Some((key.clone(), value))
+/// Returns what to deploy when a profile asks for `release`, and that is the agent's own.
+pub async fn with_own_site_values(
+    api: &ApiServer,
+    store: &StateStore,
+    release: &Release,
+) -> Result<Release> {
+    let profile_values = values::of(release)?;
+    let records = ReleaseRecords::new(api, &release.key);
+    let site_values = load_site_values(&records, store).await?;
+    let values = yaml::layered(&[&site_values, &profile_values]);
+    Ok(Release {
+        values: Values::new(yaml::to_flow(&values.into())),
+        options: ReleaseOptions {
+            atomic: true,
+            reuse: ValuesReuse::Nothing,
+            // The upgrade has a wait of its own, which a node that is off does not fail.
+            wait: false,
+            // These would end the pods that have to roll it back.
+            restart_pods: false,
+            recreate: false,
+            ..release.options.clone()
+        },
+        ..release.clone()
+    })
+}
+
+/// Returns the site's values, and stores them first if a person has given new ones.
+async fn load_site_values(records: &ReleaseRecords, store: &StateStore) -> Result<Value> {
+    let history = records.history().await?;
+    let revisions = history.revisions();
+    let Some(running_index) = decide::running_index(&revisions) else {
+        return Err(Error::new(
+            "cannot upgrade the agent, since its release has no Helm record",
+            "install it with `helm install` or `towline site install`",
+        ));
     };
-    given.iter().filter_map(own).collect()
+    let last_manual_index = (decide::current_install_start(&revisions)..=running_index)
+        .rfind(|&index| !revisions[index].is_by_towline && has_run(&revisions[index]));
+
+    let (mut secret, stored) = store.read_undamaged::<SiteValues>(SECRET_NAME).await?;
+    if let Some(stored) = &stored {
+        let stored_index = history
+            .records
+            .iter()
+            .position(|record| record.uid == stored.record_uid);
+        // If not, a person has given values since, or an older copy of the Secret was put back. A
+        // record that is gone is `None`, and so counts as older than all others.
+        if stored_index >= last_manual_index {
+            return Ok(stored.values.clone());
+        }
+    }
+
+    let source_index = last_manual_index.unwrap_or(running_index);
+    let site_values = read_site_values(records, &history, source_index, stored.as_ref()).await?;
+    store
+        .write(StateKind::SiteValues, &mut secret, &site_values)
+        .await?;
+    Ok(site_values.values)
 }
 
-fn has_run(stored: &Stored) -> bool {
+/// Reads the site's values from the record at `source_index`. `stored` is what they were before.
+async fn read_site_values(
+    records: &ReleaseRecords,
+    history: &History,
+    source_index: usize,
+    stored: Option<&SiteValues>,
+) -> Result<SiteValues> {
+    let source = &history.records[source_index];
+    let mut values = records.read(source).await?.values().clone();
+    if let Some(stored) = stored
+        && let Some(given) = values.as_object()
+        && let Some(earlier) = last_accounted_for(&history.records[..source_index], stored)
+    {
+        let earlier = records.read(earlier).await?;
+        values = without_repeated(given, earlier.values(), &stored.values).into();
+    }
+    Ok(SiteValues {
+        record_uid: source.uid.clone(),
+        values,
+    })
+}
+
+/// Returns the last record that holds no site values but the `stored` ones. That is one which
+/// towline deployed, or the one from which they were read.
+fn last_accounted_for<'a>(records: &'a [Stored], stored: &SiteValues) -> Option<&'a Stored> {
+    records.iter().rfind(|record| {
+        let revision = Revision::of(record);
+        (revision.is_by_towline && has_run(&revision)) || record.uid == stored.record_uid
+    })
+}
+
+fn has_run(revision: &Revision) -> bool {
     matches!(
-        revision(stored).status,
-        Status::Deployed | Status::Superseded
+        revision.status,
+        RevisionStatus::Deployed | RevisionStatus::Superseded
     )
 }
 
-impl Site {
-    /// What to deploy when a profile asks for `release`, and that is the agent's own.
-    pub async fn as_own(&self, release: &Release) -> Result<Release> {
-        let records = Records::new(&self.api, &release.key.namespace);
-        let wanted = values::of(release)?;
-        let history = records.history(&release.key).await?;
-        let Some(running) = decide::base(&Vec::from_iter(history.iter().map(revision))) else {
-            return Err(Error::new(
-                "cannot upgrade the agent, since its release has no Helm record",
-                "install it with `helm install` or `towline site install`",
-            ));
-        };
-        let (mut stored, kept) = self.store.read_undamaged::<SiteValues>(SECRET).await?;
-        let uninstalled_at = history
-            .iter()
-            .rposition(|stored| revision(stored).status == Status::Uninstalled);
-        let is_persons = |stored: &Stored| !revision(stored).ours && has_run(stored);
-        let given_at = history[..=running]
-            .iter()
-            .rposition(is_persons)
-            .filter(|at| Some(*at) > uninstalled_at);
-        let read_at = kept
-            .as_ref()
-            .and_then(|kept| history.iter().position(|stored| stored.uid == kept.record));
-        let site = match kept {
-            // Otherwise a person has given values since, or an older copy of the Secret was put back.
-            Some(kept) if read_at >= given_at => kept,
-            kept => {
-                let source = given_at.unwrap_or(running);
-                let mut values = records.read(&history[source]).await?.values().clone();
-                let is_known = |earlier: &&Stored| {
-                    (revision(earlier).ours && has_run(earlier))
-                        || kept.as_ref().is_some_and(|kept| kept.record == earlier.uid)
-                };
-                if let (Some(kept), Some(given), Some(earlier)) = (
-                    &kept,
-                    values.as_object(),
-                    history[..source].iter().rfind(is_known),
-                ) {
-                    values =
-                        revised(given, records.read(earlier).await?.values(), &kept.values).into();
+/// Returns the site's values after a person has upgraded with `given`.
+///
+/// `helm upgrade --reuse-values` copies the profile's values into a person's record, which does not
+/// make them the site's. So where `given` only repeats what was `running`, the site's value stays
+/// as it was `before`.
+fn without_repeated(
+    given: &Map<String, Value>,
+    running: &Value,
+    before: &Value,
+) -> Map<String, Value> {
+    let mut site_values = Map::new();
+    for (key, value) in given {
+        match (value, running.get(key)) {
+            (Value::Object(given), Some(running @ Value::Object(_))) => {
+                let nested = without_repeated(given, running, &before[key]);
+                if !nested.is_empty() {
+                    site_values.insert(key.clone(), nested.into());
                 }
-                let site = SiteValues {
-                    record: history[source].uid.clone(),
-                    values,
-                };
-                self.store
-                    .write(StateKind::SiteValues, &mut stored, &site)
-                    .await?;
-                site
             }
-        };
-        Ok(Release {
-            values: Values::new(yaml::to_flow(
-                &yaml::layered(&[&site.values, &wanted]).into(),
-            )),
-            options: ReleaseOptions {
-                atomic: true,
-                reuse: ValuesReuse::Nothing,
-                // The trial has a wait of its own, which a node that is off does not fail.
-                wait: false,
-                // These would end the pods that have to roll it back.
-                restart_pods: false,
-                recreate: false,
-                ..release.options.clone()
-            },
-            ..release.clone()
-        })
+            (_, Some(running)) if values::are_equal(value, running) => {
+                if let Some(before) = before.get(key) {
+                    site_values.insert(key.clone(), before.clone());
+                }
+            }
+            _ => {
+                site_values.insert(key.clone(), value.clone());
+            }
+        }
     }
+    site_values
 }
 
-#[test]
-fn a_value_that_only_repeats_what_ran_is_not_the_sites() {
+#[cfg(test)]
+mod tests {
     use serde_json::json;
-    let given = json!({"hub": {"url": "a"}, "image": {"tag": "2", "registry": "r"}, "log": {"level": "debug"}, "proxy": "p"});
-    let running = json!({"hub": {"url": "a"}, "image": {"tag": "2"}, "log": {"level": "debug"}, "proxy": "other"});
-    assert_eq!(
-        Value::from(revised(
-            given.as_object().unwrap(),
-            &running,
-            &json!({"hub": {"url": "b"}})
-        )),
-        json!({"hub": {"url": "b"}, "image": {"registry": "r"}, "proxy": "p"})
-    );
+
+    use super::*;
+
+    #[test]
+    fn a_value_that_only_repeats_what_ran_is_not_the_sites() {
+        let before = json!({"hub": {"url": "b"}});
+        let running = json!({
+            "hub": {"url": "a"},
+            "image": {"tag": "2"},
+            "log": {"level": "debug"},
+            "proxy": "other",
+        });
+        let given = json!({
+            "hub": {"url": "a"},
+            "image": {"tag": "2", "registry": "r"},
+            "log": {"level": "debug"},
+            "proxy": "p",
+        });
+        let site_values = without_repeated(given.as_object().unwrap(), &running, &before);
+        assert_eq!(
+            Value::from(site_values),
+            json!({"hub": {"url": "b"}, "image": {"registry": "r"}, "proxy": "p"})
+        );
+    }
 }

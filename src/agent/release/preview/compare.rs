@@ -1,183 +1,249 @@
-//! What a change would do to a release's objects, as a diff from its deployed revision. It writes nothing.
+//! Compares what a release would become with its deployed revision.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::patch::apply_patches;
-use towline_model::{DocumentId, Release};
+use towline_model::{Release, ReleaseOptions};
+use towline_render::chart::Rendered;
 
-use super::diff::{Masking, PublicLines};
-use super::object::Object;
-use super::prepare::Place;
-use super::record::{compute, revision};
-use super::{Ledger, Result, Session, Source, decide};
+use super::diff::MaskedDiff;
+use super::public_lines::PublicLines;
+use crate::release::attempt::Reporter;
+use crate::release::concurrency::run_blocking_on_compressed;
+use crate::release::error::Result;
+use crate::release::helm::{ChartObject, NextRevision, ReleaseRecords};
+use crate::release::kubernetes::{ClusterAccess, StateStore};
+use crate::release::operations::{Candidate, Operation, TakeoverCheck, read_base};
+use crate::release::render::{
+    ChartRenderer, Source, may_have_read_secrets, render_revision, render_with_decoys,
+};
+use crate::release::state::Ledger;
 
-/// An entry of the stored assignment from which the deployed revision may be.
+/// A release in the stored assignment, from which the deployed revision may have been rendered.
 pub struct Earlier<'a> {
     pub release: &'a Release,
-    /// `None` if its chart or its SiteSecrets are not to be had.
+    /// This is `None` if its chart or its SiteSecrets are not available.
     pub source: Option<Source<'a>>,
 }
 
-impl Session<'_> {
-    /// Without a release to come, it is uninstalled.
+/// Previews changes to one release.
+pub struct Previewer<'a> {
+    pub cluster: ClusterAccess<'a>,
+    pub options: &'a ReleaseOptions,
+    pub reporter: &'a Reporter<'a>,
+    pub records: &'a ReleaseRecords,
+    pub store: &'a StateStore,
+    pub renderer: ChartRenderer<'a>,
+    pub takeover: TakeoverCheck<'a>,
+    /// The ids of objects that would not be deleted, since they pass to another profile.
+    pub spared_ids: &'a BTreeSet<String>,
+}
+
+/// A release that one side of the diff is or may be rendered from.
+struct DiffInput<'a> {
+    release: &'a Release,
+    source: Option<&'a Source<'a>>,
+}
+
+/// One object before and after the change. At least one of the two exists.
+#[derive(Default)]
+struct ObjectChange<'a> {
+    old: Option<&'a ChartObject>,
+    new: Option<&'a ChartObject>,
+}
+
+impl Previewer<'_> {
+    /// Returns the diff from the deployed revision to the `coming` release. Without one, it is the
+    /// diff of an uninstall.
     pub async fn preview(
         &self,
         coming: Option<(&Release, Source<'_>)>,
         earlier: &[Earlier<'_>],
     ) -> Result<String> {
-        Box::pin(self.compare(coming, earlier))
-            .await
-            .map_err(|error| self.conclude(error))
-    }
-
-    async fn compare(
-        &self,
-        coming: Option<(&Release, Source<'_>)>,
-        earlier: &[Earlier<'_>],
-    ) -> Result<String> {
-        let history = self.history().await?;
+        let inputs = diff_inputs(coming.as_ref(), earlier);
+        let history = self.records.history().await?;
         let mut diff = String::new();
-        if let Some(release) = coming
-            .as_ref()
-            .map(|(release, _)| *release)
-            .or(earlier.first().map(|one| one.release))
-        {
-            let ledger = Ledger::load(&self.site.store, self.key, &release.profile).await?;
-            self.recall_masks(&ledger);
+        if let Some(input) = inputs.first() {
+            let ledger =
+                Ledger::load(self.store, self.records.key(), &input.release.profile).await?;
+            self.reporter.add_stored_masks(ledger.masks.as_ref());
             if coming.is_some()
-                && let Some(manager) = Box::pin(self.other_manager(&ledger, &history)).await?
+                && let Some(controller) =
+                    Box::pin(self.takeover.other_controller(&ledger, &history)).await?
             {
-                diff += &format!("# {manager} manages this release, so it would be Blocked\n");
+                diff += &format!("# {controller} manages this release, so it would be Blocked\n");
             }
         }
-        let revisions = Vec::from_iter(history.records.iter().map(revision));
-        let base = match decide::base(&revisions) {
-            Some(at) => Some(self.records.read(&history.records[at]).await?),
-            None => None,
-        };
-        let running = base
-            .as_ref()
-            .map_or(Ok(Vec::new()), |base| base.objects(self.key))?;
-        if let Some(base) = &base {
-            self.learn_secrets(base, &running);
-        }
-        let place = Place::after(
-            revisions.last().map_or(0, |last| last.number),
-            base,
-            running,
-        );
 
-        let mut wanted = Vec::new();
-        if let Some((release, source)) = &coming {
-            let (candidate, definitions) = self.render(release, source, &place, self.since).await?;
-            for definition in definitions
-                .objects
-                .into_iter()
-                .filter(|_| place.base.is_none() || self.options.upgrade_crds)
-            {
-                if self.options.upgrade_crds || self.find_live(definition.name()).await?.is_none() {
-                    wanted.push(definition);
-                }
-            }
-            wanted.extend(candidate.objects);
-        }
-        let public = self
-            .public_lines(coming.as_ref(), earlier, &place, &wanted)
-            .await?;
-        let redactor = self.redactor();
-        let masking = Masking {
+        let (base, base_objects) =
+            read_base(self.records, self.reporter, history.running_record()).await?;
+        let last_number = history.latest_revision().map_or(0, |latest| latest.number);
+        let next = NextRevision::dry_run(last_number, base, base_objects);
+        let wanted = match &coming {
+            Some((release, source)) => self.render_wanted(release, source, &next).await?,
+            None => Vec::new(),
+        };
+        let public = self.public_lines(&inputs, &next, &wanted).await?;
+
+        let redactor = self.reporter.redactor();
+        let masked = MaskedDiff {
             redactor: &redactor,
             public: public.as_ref(),
         };
-        let [old, new] = [&place.running, &wanted].map(|objects| {
-            BTreeMap::from_iter(objects.iter().map(|object| (title(object), object)))
-        });
-        for title in BTreeSet::from_iter(old.keys().chain(new.keys())) {
-            let sides = [old.get(title), new.get(title)];
-            let name = sides
-                .iter()
-                .flatten()
-                .next()
-                .map_or("", |object| object.name().name.as_str());
-            let shown_title = masking.title(title, name);
-            let stays = |object: &&Object| {
-                object.entry.keep
-                    || (object.name().holds_data()
-                        && !(coming.is_none() && self.options.delete_data))
+        let deletes_data = coming.is_none() && self.options.delete_data;
+        for change in pair_objects(&next.base_objects, &wanted) {
+            let Some(object) = change.old.or(change.new) else {
+                continue;
             };
-            if sides[1].is_none() && (sides[0].is_some_and(stays) || self.spared.contains(title)) {
-                diff += &format!("# {shown_title} leaves the release, and is kept\n");
+            let title = masked.title(object.reference());
+            let is_kept = object.entry.has_keep_policy
+                || (object.reference().holds_data() && !deletes_data)
+                || self.spared_ids.contains(&object.reference().id());
+            if change.new.is_none() && is_kept {
+                diff += &format!("# {title} leaves the release, and is kept\n");
             } else {
-                diff += &masking.diff(
-                    &shown_title,
-                    sides.map(|side| side.map(|object| object.value()).unwrap_or_default()),
-                );
+                let old = change.old.map(ChartObject::to_json).unwrap_or_default();
+                let new = change.new.map(ChartObject::to_json).unwrap_or_default();
+                diff += &masked.diff(&title, &old, &new);
             }
         }
         Ok(diff)
     }
 
-    /// What may be shown of both sides. `None` if no Secret went into either.
+    /// Returns the objects that deploying `release` would write, without its hooks.
+    async fn render_wanted(
+        &self,
+        release: &Release,
+        source: &Source<'_>,
+        next: &NextRevision,
+    ) -> Result<Vec<ChartObject>> {
+        let since = self.cluster.discovery_since;
+        let rendered = render_revision(&self.renderer, release, source, next, since).await?;
+        let operation = Operation::for_render(next);
+        let key = self.records.key();
+        let candidate =
+            Candidate::new(rendered.record, operation, key, self.options, self.reporter)?;
+
+        let mut wanted = Vec::new();
+        for crd in rendered.crds.objects {
+            if self.options.upgrade_crds || self.cluster.find_live(crd.reference()).await?.is_none()
+            {
+                wanted.push(crd);
+            }
+        }
+        wanted.extend(candidate.objects);
+        Ok(wanted)
+    }
+
+    /// Works out what may be shown of both sides. Returns `None` if no Secret went into either.
     async fn public_lines(
         &self,
-        coming: Option<&(&Release, Source<'_>)>,
-        earlier: &[Earlier<'_>],
-        place: &Place,
-        wanted: &[Object],
+        inputs: &[DiffInput<'_>],
+        next: &NextRevision,
+        wanted: &[ChartObject],
     ) -> Result<Option<PublicLines>> {
-        let coming = coming.map(|(release, source)| (*release, Some(source)));
-        let entries = Vec::from_iter(
-            coming
-                .into_iter()
-                .chain(earlier.iter().map(|one| (one.release, one.source.as_ref()))),
-        );
-        let had_secrets = !self.redactor().masks().is_empty();
-        if !had_secrets
-            && !entries
-                .iter()
-                .any(|(release, _)| self.has_read_secrets(release))
-        {
+        let has_masks = !self.reporter.redactor().masks().is_empty();
+        let has_read_secrets = inputs
+            .iter()
+            .any(|input| may_have_read_secrets(&self.renderer, input.release));
+        if !has_masks && !has_read_secrets {
             return Ok(None);
         }
+
         let mut public = PublicLines::default();
-        for (release, source) in entries {
-            public.add_names(release);
-            let Some(source) = source else { continue };
-            let mut decoy = Box::pin(self.render_decoy(release, source, place)).await?;
-            let mut redactor = self.redactor().clone();
-            decoy
-                .decoys
-                .iter()
-                .for_each(|text| redactor.add(text, true));
-            compute(8 * source.archive.len(), || {
-                let objects = decoy.outcome.as_mut().ok().and_then(|rendered| {
-                    let namespace = &self.key.namespace;
-                    apply_patches(rendered, release.patches.expose(), namespace.as_str(), true)
-                        .ok()?;
-                    Object::all(&rendered.manifest, namespace, |_| true).ok()
-                });
-                match objects {
-                    Some(objects) => public.add_objects(&objects, redactor),
-                    None => public.words.add_inputs(source.archive, &decoy),
-                }
-            });
+        for input in inputs {
+            public.add_names(input.release);
+            if let Some(source) = input.source {
+                Box::pin(self.add_decoy_render(&mut public, input.release, source, next)).await?;
+            }
         }
-        // The files of `crds/` are no templates.
-        let definitions = Vec::from_iter(wanted.iter().filter(|object| !object.is_owned).cloned());
-        public.add_objects(&definitions, self.redactor().clone());
-        // Nobody knows where the values of a person's revision came from, but its chart's own text is no secret.
-        if let Some(base) = place
-            .base
-            .as_ref()
-            .filter(|base| !revision(base.stored()).ours)
+        // The files of `crds/` are not templates, so no secret can get into them.
+        let crds: Vec<_> = wanted
+            .iter()
+            .filter(|object| !object.is_owned)
+            .cloned()
+            .collect();
+        public.add_objects(&crds, self.reporter.redactor().clone());
+        // Nobody knows where the values of a person's revision came from, but its chart's own text
+        // is no secret.
+        if let Some(base) = &next.base
+            && !base.revision().is_by_towline
         {
             public.words.add(&base.chart_text());
         }
         Ok(Some(public))
     }
+
+    async fn add_decoy_render(
+        &self,
+        public: &mut PublicLines,
+        release: &Release,
+        source: &Source<'_>,
+        next: &NextRevision,
+    ) -> Result<()> {
+        let mut render = render_with_decoys(&self.renderer, release, source, next).await?;
+        let mut redactor = self.reporter.redactor().clone();
+        for decoy in &render.decoys {
+            redactor.add_secret(decoy);
+        }
+        run_blocking_on_compressed(source.archive.len(), || {
+            if let Ok(rendered) = &mut render.outcome
+                && let Some(objects) = self.patch_and_parse(rendered, release)
+            {
+                public.add_objects(&objects, redactor);
+            } else {
+                render.add_inputs_to(&mut public.words, source.archive);
+            }
+        });
+        Ok(())
+    }
+
+    fn patch_and_parse(
+        &self,
+        rendered: &mut Rendered,
+        release: &Release,
+    ) -> Option<Vec<ChartObject>> {
+        let namespace = &self.records.key().namespace;
+        // A diff shows no hooks.
+        let skips_hooks = true;
+        apply_patches(
+            rendered,
+            release.patches.expose(),
+            namespace.as_str(),
+            skips_hooks,
+        )
+        .ok()?;
+        ChartObject::parse_all(&rendered.manifest, namespace).ok()
+    }
 }
 
-fn title(object: &Object) -> String {
-    let name = object.name();
-    DocumentId::new(name.group(), &name.kind, &name.namespace, &name.name).to_string()
+/// Lists the coming release, if there is one, and then the earlier ones.
+fn diff_inputs<'a>(
+    coming: Option<&'a (&Release, Source<'_>)>,
+    earlier: &'a [Earlier<'_>],
+) -> Vec<DiffInput<'a>> {
+    let mut inputs = Vec::new();
+    if let Some((release, source)) = coming {
+        let source = Some(source);
+        inputs.push(DiffInput { release, source });
+    }
+    for stored in earlier {
+        inputs.push(DiffInput {
+            release: stored.release,
+            source: stored.source.as_ref(),
+        });
+    }
+    inputs
+}
+
+/// Pairs the objects that have the same id, and sorts the pairs by it.
+fn pair_objects<'a>(old: &'a [ChartObject], new: &'a [ChartObject]) -> Vec<ObjectChange<'a>> {
+    let mut changes = BTreeMap::<_, ObjectChange>::new();
+    for object in old {
+        changes.entry(object.reference().id()).or_default().old = Some(object);
+    }
+    for object in new {
+        changes.entry(object.reference().id()).or_default().new = Some(object);
+    }
+    changes.into_values().collect()
 }

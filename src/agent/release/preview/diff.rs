@@ -1,203 +1,152 @@
-//! The diff of one object, without what came from Secrets. No I/O.
+//! Writes the diff of one object, without what came from Secrets. Nothing here does I/O.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
-use towline_model::Release;
+use similar::TextDiff;
 
-use super::Redactor;
-use super::masks::each_word;
-use super::object::Object;
-use super::provenance::PublicWords;
-use super::redact::MASK;
+use super::public_lines::{PublicLines, unquoted};
+use crate::release::kubernetes::ObjectRef;
+use crate::release::masking::{MASK, Redactor};
 
-/// The lines of keys and values that are known not to have come from a Secret.
-#[derive(Default)]
-pub(super) struct PublicLines {
-    lines: HashSet<String>,
-    /// For a chart that could not be rendered with decoys. A line that has no other words is public too.
-    pub words: PublicWords,
-}
+/// After this long, the diff of one object settles for a result that is longer than it need be.
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
-fn plain(value: &Value) -> String {
-    value
-        .as_str()
-        .map_or_else(|| value.to_string(), str::to_owned)
-}
-
-impl PublicLines {
-    pub fn add_names(&mut self, release: &Release) {
-        self.words.add(&format!(
-            "{} {} {}",
-            release.key, release.chart.name, release.chart.version
-        ));
-        let names = release
-            .resources()
-            .into_keys()
-            .chain([release.key.to_string()]);
-        for id in names {
-            self.lines.extend(id.split([' ', '/']).map(str::to_owned));
-        }
-    }
-
-    /// `objects` were rendered with decoys, which `redactor` knows. A line that holds a secret as it was given is public
-    /// around its mask.
-    pub fn add_objects(&mut self, objects: &[Object], mut redactor: Redactor) {
-        let values = Vec::from_iter(objects.iter().map(Object::value));
-        values.iter().for_each(|value| redactor.add_secret(value));
-        let mut pending = Vec::from_iter(&values);
-        while let Some(value) = pending.pop() {
-            match value {
-                Value::Array(items) => pending.extend(items),
-                Value::Object(fields) => {
-                    fields.keys().for_each(|key| self.add_text(key, &redactor));
-                    pending.extend(fields.values());
-                }
-                leaf => self.add_text(&plain(leaf), &redactor),
-            }
-        }
-    }
-
-    fn add_text(&mut self, text: &str, redactor: &Redactor) {
-        for line in text.split('\n').map(str::trim) {
-            if self.lines.insert(line.to_owned()) {
-                self.lines.insert(redactor.mask_secrets(line));
-            }
-        }
-    }
-
-    fn allows(&self, line: &str) -> bool {
-        let mut has_words = false;
-        each_word(line, |_| has_words = true);
-        line.is_empty()
-            || self.lines.contains(line)
-            || (has_words && self.words.covers(&line.replace(MASK, " ")))
-    }
-}
-
-pub(super) struct Masking<'a> {
+/// Writes diffs in which secrets are masked.
+pub struct MaskedDiff<'a> {
     pub redactor: &'a Redactor,
-    /// `None` if all is public that the redactor does not know.
+    /// With `None`, all is public that the redactor does not know.
     pub public: Option<&'a PublicLines>,
 }
 
-/// One side of a diff, at one place in an object.
+/// Where in a diff a value stands.
 #[derive(Clone, Copy)]
-struct Side {
-    name: &'static str,
+struct ValuePosition {
+    /// This is "before" or "after".
+    side: &'static str,
+    /// Whether it is within the `data` or `stringData` of a Secret, of which nothing is shown.
     is_secret_data: bool,
 }
 
-impl Masking<'_> {
-    /// `name` is the object's, with which the title ends.
-    pub fn title(&self, title: &str, name: &str) -> String {
-        format!(
-            "{}{}",
-            title.strip_suffix(name).unwrap_or(title),
-            self.name(name)
-        )
+impl MaskedDiff<'_> {
+    /// Returns the object's id, with its name masked if that may be secret.
+    pub fn title(&self, object: &ObjectRef) -> String {
+        let id = object.id();
+        let prefix = id.strip_suffix(&object.name).unwrap_or(&id);
+        format!("{prefix}{}", self.mask_name(&object.name))
     }
 
-    /// An object that is absent is null.
-    pub fn diff(&self, title: &str, [old, new]: [Value; 2]) -> String {
+    /// Returns the unified diff of two versions of an object as YAML. An absent object is null.
+    pub fn diff(&self, title: &str, old: &Value, new: &Value) -> String {
         if old == new {
             return String::new();
         }
-        let heading = |object: &Value| if object.is_null() { "/dev/null" } else { title };
-        let before = self.object_text(&old, &new, "before");
-        let after = self.object_text(&new, &old, "after");
-        let lines = similar::TextDiff::configure()
-            .timeout(Duration::from_secs(1))
-            .diff_lines(&before, &after);
-        lines
+        let header = |object: &Value| if object.is_null() { "/dev/null" } else { title };
+        let old_yaml = self.to_masked_yaml(old, new, "before");
+        let new_yaml = self.to_masked_yaml(new, old, "after");
+        TextDiff::configure()
+            .timeout(DIFF_TIMEOUT)
+            .diff_lines(&old_yaml, &new_yaml)
             .unified_diff()
-            .header(heading(&old), heading(&new))
+            .header(header(old), header(new))
             .to_string()
     }
 
-    fn object_text(&self, object: &Value, other: &Value, name: &'static str) -> String {
+    fn to_masked_yaml(&self, object: &Value, other_side: &Value, side: &'static str) -> String {
         let Some(fields) = object.as_object() else {
             return String::new();
         };
         let mut shown = Map::new();
-        for (field, value) in fields {
-            let is_secret_data =
-                object["kind"] == "Secret" && ["data", "stringData"].contains(&field.as_str());
-            let is_type = ["apiVersion", "kind"].contains(&field.as_str());
-            let side = Side {
-                name,
-                is_secret_data,
+        for (key, value) in fields {
+            let position = ValuePosition {
+                side,
+                is_secret_data: object["kind"] == "Secret"
+                    && (key == "data" || key == "stringData"),
             };
-            shown.insert(
-                field.clone(),
-                if is_type {
-                    value.clone()
-                } else {
-                    self.value(value, &other[field], side)
-                },
-            );
+            let masked = if key == "apiVersion" || key == "kind" {
+                value.clone()
+            } else {
+                self.mask_value(value, &other_side[key], position)
+            };
+            shown.insert(key.clone(), masked);
         }
         serde_saphyr::to_string(&shown).unwrap_or_default()
     }
 
-    /// `other` is the same place on the other side. A secret that changes must still show as a change.
-    fn value(&self, value: &Value, other: &Value, side: Side) -> Value {
-        let mask = |value: &Value| {
-            if side.is_secret_data {
-                MASK.to_owned()
-            } else {
-                self.text(&plain(value))
-            }
-        };
+    /// Masks `value` at any depth. `other_side` is what the other side has in the same place.
+    fn mask_value(&self, value: &Value, other_side: &Value, position: ValuePosition) -> Value {
         match value {
             Value::Object(fields) => {
                 let mut shown = Map::new();
                 for (index, (key, field)) in fields.iter().enumerate() {
-                    let name = self.name(key);
-                    let name = if name == *key {
-                        name
-                    } else {
-                        format!("{name} ({})", index + 1)
-                    };
-                    shown.insert(name, self.value(field, &other[key], side));
+                    let mut shown_key = self.mask_name(key);
+                    // A number keeps masked keys apart.
+                    if shown_key != *key {
+                        shown_key = format!("{shown_key} ({})", index + 1);
+                    }
+                    shown.insert(
+                        shown_key,
+                        self.mask_value(field, &other_side[key], position),
+                    );
                 }
                 shown.into()
             }
             Value::Array(items) => items
                 .iter()
                 .enumerate()
-                .map(|(at, item)| self.value(item, &other[at], side))
+                .map(|(index, item)| self.mask_value(item, &other_side[index], position))
                 .collect(),
             Value::Null => Value::Null,
-            Value::Bool(_) if !side.is_secret_data => value.clone(),
-            _ if mask(value) == plain(value) => value.clone(),
-            _ if value != other && !other.is_null() && mask(value) == mask(other) => {
-                format!("{} ({})", mask(value), side.name).into()
+            Value::Bool(_) if !position.is_secret_data => value.clone(),
+            _ => self.mask_scalar(value, other_side, position),
+        }
+    }
+
+    fn mask_scalar(&self, value: &Value, other_side: &Value, position: ValuePosition) -> Value {
+        let mask = |value: &Value| {
+            if position.is_secret_data {
+                MASK.to_owned()
+            } else {
+                self.mask_text(&unquoted(value))
             }
-            _ => mask(value).into(),
-        }
-    }
-
-    /// A key or an object's name stays readable where it merely looks like a secret.
-    fn name(&self, name: &str) -> String {
-        if self.public.is_none_or(|public| public.lines.contains(name)) {
-            name.to_owned()
-        } else {
-            self.text(name)
-        }
-    }
-
-    fn text(&self, text: &str) -> String {
-        let mask_line = |line: &str| {
-            let content = line.trim();
-            let masked = self.redactor.mask_secrets(content);
-            let is_public = self
-                .public
-                .is_none_or(|public| public.lines.contains(content) || public.allows(&masked));
-            line.replacen(content, if is_public { &masked } else { MASK }, 1)
         };
-        Vec::from_iter(text.split('\n').map(mask_line)).join("\n")
+        let masked = mask(value);
+        if masked == unquoted(value) {
+            return value.clone();
+        }
+        // A secret that changes must still show as a change.
+        let hides_change =
+            value != other_side && !other_side.is_null() && masked == mask(other_side);
+        if hides_change {
+            format!("{masked} ({})", position.side).into()
+        } else {
+            masked.into()
+        }
+    }
+
+    /// Masks a key or an object's name. It stays readable where it merely looks like a secret.
+    fn mask_name(&self, name: &str) -> String {
+        match self.public {
+            Some(public) if !public.contains(name) => self.mask_text(name),
+            _ => name.to_owned(),
+        }
+    }
+
+    fn mask_text(&self, text: &str) -> String {
+        let lines: Vec<_> = text.split('\n').map(|line| self.mask_line(line)).collect();
+        lines.join("\n")
+    }
+
+    /// Masks the known secrets in a line, or all of it if the rest is not public. Its indentation
+    /// stays.
+    fn mask_line(&self, line: &str) -> String {
+        let content = line.trim();
+        let masked = self.redactor.hide_secrets(content);
+        let is_rest_public = self
+            .public
+            .is_none_or(|public| public.contains(content) || public.allows_masked(&masked));
+        let shown = if is_rest_public { &masked } else { MASK };
+        line.replacen(content, shown, 1)
     }
 }
 
@@ -206,65 +155,72 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::release::helm::ChartObject;
+
+    fn secret(password: &str) -> Value {
+        json!({"kind": "Secret", "stringData": {"password": password, "user": "x"}})
+    }
+
+    fn pod(password: &str, replicas: u32) -> Value {
+        json!({"kind": "Pod", "url": format!("db://{password}@db"), "replicas": replicas})
+    }
 
     #[test]
     fn a_diff_shows_that_a_secret_changes_and_never_what_it_is() {
-        let secret =
-            |password| json!({"kind": "Secret", "stringData": {"password": password, "user": "x"}});
-        let pod = |password, replicas| json!({"kind": "Pod", "url": format!("db://{password}@db"), "replicas": replicas});
         let mut redactor = Redactor::default();
-        ["old-password", "new-password"]
-            .into_iter()
-            .for_each(|password| redactor.add_secret(&secret(password)));
+        redactor.add_secret_object(&secret("old-password"));
+        redactor.add_secret_object(&secret("new-password"));
         redactor.add_values(&json!({"replicas": 12345}));
-        let masking = Masking {
+        let masked = MaskedDiff {
             redactor: &redactor,
             public: None,
         };
-        let diff = masking.diff("a", [secret("old-password"), secret("new-password")])
-            + &masking.diff("b", [pod("old-password", 1), pod("new-password", 12345)]);
+
+        let mut diff = masked.diff("a", &secret("old-password"), &secret("new-password"));
+        diff += &masked.diff("b", &pod("old-password", 1), &pod("new-password", 12345));
+
         assert!(!diff.contains("-password"), "{diff}");
-        assert_eq!(
-            (
-                diff.matches("(before)").count(),
-                diff.matches("(after)").count()
-            ),
-            (2, 2),
-            "{diff}"
-        );
+        assert_eq!(diff.matches("(before)").count(), 2, "{diff}");
+        assert_eq!(diff.matches("(after)").count(), 2, "{diff}");
         assert!(diff.contains("+replicas: 12345"), "{diff}");
+    }
+
+    /// Makes a ConfigMap that has the password as it is, with spaces, and in capitals as a key.
+    fn config_map(password: &str) -> Value {
+        let letters: Vec<_> = password.chars().map(String::from).collect();
+        let file = format!(
+            "port: 80\nurl: db://{password}@db\n  spelt: {}\n",
+            letters.join(" ")
+        );
+        json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "a"},
+            "data": {"file": file, password.to_uppercase(): "x"},
+        })
     }
 
     #[test]
     fn only_lines_that_the_decoy_has_too_are_shown() {
-        let config = |password: &str| {
-            let spaced = Vec::from_iter(password.chars().map(String::from)).join(" ");
-            let file = format!("port: 80\nurl: db://{password}@db\n  spelt: {spaced}\n");
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"file": file, password.to_uppercase(): "x"}})
-        };
         let mut redactor = Redactor::default();
-        redactor.add("hunter", true);
-        let mut with_decoy = redactor.clone();
-        with_decoy.add("ivoufs", true);
+        redactor.add_secret("hunter");
+        let mut decoy_redactor = redactor.clone();
+        decoy_redactor.add_secret("ivoufs");
+        let decoy = ChartObject::new(&config_map("ivoufs"), &"ns".parse().unwrap()).unwrap();
         let mut public = PublicLines::default();
-        public.add_objects(
-            &[Object::new(&config("ivoufs"), &"ns".parse().unwrap()).unwrap()],
-            with_decoy,
-        );
-        let masking = Masking {
+        public.add_objects(&[decoy], decoy_redactor);
+        let masked = MaskedDiff {
             redactor: &redactor,
             public: Some(&public),
         };
-        assert_eq!(
-            masking.value(
-                &config("hunter")["data"],
-                &Value::Null,
-                Side {
-                    name: "after",
-                    is_secret_data: false
-                }
-            ),
-            json!({"[redacted] (1)": "x", "file": "port: 80\nurl: db://[redacted]@db\n  [redacted]\n"})
-        );
+        let position = ValuePosition {
+            side: "after",
+            is_secret_data: false,
+        };
+
+        let shown = masked.mask_value(&config_map("hunter")["data"], &Value::Null, position);
+
+        let file = "port: 80\nurl: db://[redacted]@db\n  [redacted]\n";
+        assert_eq!(shown, json!({"[redacted] (1)": "x", "file": file}));
     }
 }

@@ -1,234 +1,202 @@
 //! Finds out what in a render came from a Secret, however the chart encoded it.
 //!
-//! The chart is rendered once more, with a decoy in place of each secret value. What both renders have cannot depend on
-//! a secret, and all else is masked. If the chart refuses the decoys, only the words of its own files and of the other
-//! values are known to be public.
-
-use std::collections::HashSet;
-use std::sync::atomic::Ordering::Relaxed;
+//! The chart is rendered once more, with a decoy in the place of each secret value. A word that
+//! both renders have cannot depend on a secret, and every other word is masked. If the chart
+//! refuses the decoys, only the words of its own files and of the other values are known to be
+//! public.
 
 use serde_json::Value;
-use towline_model::{Release, Sensitive, ValuesReuse};
-use towline_render::chart::{Chart, RenderRequest, Rendered};
+use towline_model::{Release, ReleaseKey, Sensitive, ValuesReuse};
+use towline_render::chart::{self, RenderRequest, Rendered};
 use towline_render::yaml;
 
-use super::masks::each_word;
-use super::prepare::Place;
-use super::record::compute;
-use super::redact::MASKED_AS_WORD;
-use super::{Error, Ledger, Masks, Result, Session, Source, decide, decoy, record};
+use super::templates::{ChartRenderer, Source};
+use crate::release::concurrency::run_blocking_on_compressed;
+use crate::release::error::Result;
+use crate::release::helm::{NextRevision, ReleaseRecords, Revision, values};
+use crate::release::masking::{
+    MIN_WHOLE_WORD_BYTES, Masks, PublicWords, WordOrigin, decoy, for_each_word,
+};
 
 /// What a chart makes of a release without knowing its secrets.
-pub(super) struct DecoyRender {
-    pub outcome: std::result::Result<Rendered, String>,
-    /// The values that it was given, as YAML.
-    values: String,
-    /// The decoys themselves.
+pub struct DecoyRender {
+    pub outcome: std::result::Result<Rendered, chart::Error>,
+    /// The decoys that stood in for the release's secrets.
     pub decoys: Vec<String>,
+    /// The values that the chart was given, as YAML.
+    values: String,
 }
 
-/// Words that are known not to have come from a Secret.
-#[derive(Default)]
-pub(super) struct PublicWords(HashSet<String>);
-
-impl PublicWords {
-    pub fn add(&mut self, text: &str) {
-        each_word(text, |word| {
-            if !self.0.contains(word) {
-                self.0.insert(word.to_owned());
-            }
-        });
-    }
-
-    /// All that the chart was given, apart from the secrets.
-    pub fn add_inputs(&mut self, archive: &[u8], decoy: &DecoyRender) {
-        self.add(&decoy.values);
-        self.add_chart(archive);
-    }
-
-    fn add_chart(&mut self, archive: &[u8]) {
-        let Ok(chart) = Chart::load(archive) else {
-            return;
-        };
-        for (path, bytes) in chart.all_files() {
-            self.add(path);
-            self.add(&String::from_utf8_lossy(bytes));
-        }
-    }
-
-    pub fn covers(&self, text: &str) -> bool {
-        let mut covers = true;
-        each_word(text, |word| covers &= self.0.contains(word));
-        covers
+impl DecoyRender {
+    /// Adds all that the chart was given to `public`. None of it is secret.
+    pub fn add_inputs_to(&self, public: &mut PublicWords, archive: &[u8]) {
+        public.add(&self.values);
+        public.add_chart_files(archive);
     }
 }
 
-impl Session<'_> {
-    pub(super) fn recall_masks(&self, ledger: &Ledger) {
-        if let Some(masks) = &ledger.masks {
-            self.redactor().masks_mut().recall(masks);
-        }
+/// Whether a Secret may have gone into a render of `release` that `renderer` has made.
+pub fn may_have_read_secrets(renderer: &ChartRenderer<'_>, release: &Release) -> bool {
+    release.has_secrets()
+        || renderer.has_looked_up_secret()
+        || !masks_of_reused_values(renderer).is_empty()
+}
+
+/// Values that an upgrade reuses may be from a Secret that the profile no longer names. Only the
+/// masks of the last revision can still tell.
+fn masks_of_reused_values(renderer: &ChartRenderer<'_>) -> Masks {
+    if renderer.options.reuse == ValuesReuse::Nothing {
+        return Masks::default();
     }
+    renderer.reporter.redactor().masks().for_storage()
+}
 
-    /// Whether a Secret may have gone into a render of `release` that has been made.
-    pub(super) fn has_read_secrets(&self, release: &Release) -> bool {
-        release.has_secrets()
-            || self.has_looked_up_secret.load(Relaxed)
-            || !self.masks_of_reused_values().is_empty()
+/// Renders the chart with a decoy in the place of each secret, in its values and in its lookups.
+pub async fn render_with_decoys(
+    renderer: &ChartRenderer<'_>,
+    release: &Release,
+    source: &Source<'_>,
+    next: &NextRevision,
+) -> Result<DecoyRender> {
+    let secrets = secrets_of(release, renderer.key);
+    let real_values = values::to_render(release, next.base.as_ref(), renderer.options.reuse)?;
+    let mut values = values::parse(&real_values)?;
+    if !release.site_values.is_empty() {
+        replace_keys_unknown_to_chart(&mut values, &secrets, source.archive);
     }
+    decoy::replace_secret_values(&mut values, &secrets, &masks_of_reused_values(renderer));
+    let values = yaml::to_flow(&values);
 
-    /// Values that an upgrade takes over from the last revision may be from a Secret that the profile no longer names.
-    fn masks_of_reused_values(&self) -> Masks {
-        if self.options.reuse == ValuesReuse::Nothing {
-            Masks::default()
-        } else {
-            self.redactor().masks().bounded()
-        }
-    }
-
-    pub(super) async fn render_decoy(
-        &self,
-        release: &Release,
-        source: &Source<'_>,
-        place: &Place,
-    ) -> Result<DecoyRender> {
-        let is_public = |text: &&str| {
-            [
-                "true",
-                "false",
-                self.key.name.as_str(),
-                self.key.namespace.as_str(),
-            ]
-            .contains(text)
-        };
-        let secrets = release
-            .secrets
-            .iter()
-            .flat_map(Sensitive::expose)
-            .map(String::as_str);
-        let secrets = Vec::from_iter(secrets.filter(|text| !is_public(text)));
-        let real = self.values_to_render(release, place)?;
-        let parsed = yaml::parse_mapping(&real, &mut yaml::Budget::default());
-        let mut values =
-            Value::from(parsed.map_err(|error| Error::new("cannot read the values", error))?);
-        if !release.site_values.is_empty() {
-            let mut known = PublicWords::default();
-            compute(8 * source.archive.len(), || known.add_chart(source.archive));
-            decoy::replace_secret_keys(&mut values, &secrets, &|key| known.covers(key));
-        }
-        decoy::replace_secrets(&mut values, &secrets, &self.masks_of_reused_values());
-        let values = yaml::to_flow(&values);
-
-        let lookup = |query| async move {
-            let mut found = self
-                .lookup(query)
-                .await
-                .map_err(|error| error.to_string())?;
-            decoy::replace_secret_data(&mut found);
-            Ok(found)
-        };
-        let inputs = self.render_inputs(place, self.since).await?;
-        let request = RenderRequest {
-            inputs: &inputs,
-            archive: source.archive,
-            values: &values,
-        };
-        let outcome = Box::pin(source.renderer.render_as(
-            &self.options.service_account,
-            request,
-            lookup,
-        ))
+    let inputs = renderer
+        .inputs(next, renderer.cluster.discovery_since)
+        .await?;
+    let request = RenderRequest {
+        inputs: &inputs,
+        archive: source.archive,
+        values: &values,
+    };
+    let outcome = renderer
+        .render_with_decoy_lookups(source.renderer, request)
         .await;
-        let decoys = secrets.into_iter().map(decoy::stand_in).collect();
-        Ok(DecoyRender {
-            outcome: outcome.map_err(|error| error.0),
-            values,
-            decoys,
-        })
-    }
+    Ok(DecoyRender {
+        outcome,
+        decoys: secrets.into_iter().map(decoy::decoy_for).collect(),
+        values,
+    })
+}
 
-    /// Teaches the redactor what in `real` is secret.
-    pub(super) async fn learn_derived_secrets(
-        &self,
-        release: &Release,
-        source: &Source<'_>,
-        place: &Place,
-        real: std::result::Result<&Rendered, &Error>,
-    ) -> Result<()> {
-        let decoy = self.render_decoy(release, source, place).await?;
-        compute(8 * source.archive.len(), || {
-            let mut public = self.public_names(release);
-            match &decoy.outcome {
-                Ok(rendered) => rendered.texts().for_each(|text| public.add(&text)),
-                Err(error) => public.add(error),
+/// Returns the release's secret values, without those that say nothing.
+fn secrets_of<'a>(release: &'a Release, key: &ReleaseKey) -> Vec<&'a str> {
+    let public = ["true", "false", key.name.as_str(), key.namespace.as_str()];
+    release
+        .secrets
+        .iter()
+        .flat_map(Sensitive::expose)
+        .map(String::as_str)
+        .filter(|secret| !public.contains(secret))
+        .collect()
+}
+
+/// A SiteSecret holds a whole values file, whose keys may be secret too.
+fn replace_keys_unknown_to_chart(values: &mut Value, secrets: &[&str], archive: &[u8]) {
+    let mut chart_words = PublicWords::default();
+    run_blocking_on_compressed(archive.len(), || chart_words.add_chart_files(archive));
+    decoy::replace_secret_keys(values, secrets, &|key| chart_words.covers(key));
+}
+
+/// Adds to the reporter's masks what in `real`, a render or its error, came from a secret.
+pub async fn learn_masks(
+    renderer: &ChartRenderer<'_>,
+    release: &Release,
+    source: &Source<'_>,
+    next: &NextRevision,
+    real: &Result<Rendered>,
+) -> Result<()> {
+    let decoy = render_with_decoys(renderer, release, source, next).await?;
+    run_blocking_on_compressed(source.archive.len(), || {
+        let mut public = names_shown_by_hub(release, renderer.key);
+        match &decoy.outcome {
+            Ok(rendered) => {
+                for text in rendered.texts() {
+                    public.add(&text);
+                }
             }
-            if decoy.outcome.is_err() || real.is_err() {
-                public.add_inputs(source.archive, &decoy);
+            Err(error) => public.add(&error.to_string()),
+        }
+        if decoy.outcome.is_err() || real.is_err() {
+            decoy.add_inputs_to(&mut public, source.archive);
+        }
+
+        let mut redactor = renderer.reporter.redactor();
+        match real {
+            Ok(rendered) => {
+                for text in rendered.texts() {
+                    mask_words_of_manifest(redactor.masks_mut(), &text, &public);
+                }
             }
-            let mut redactor = self.redactor();
-            let masks = redactor.masks_mut();
-            match real {
-                Ok(rendered) => rendered
-                    .texts()
-                    .for_each(|text| add_secret_words(masks, &text, &public)),
-                Err(error) => each_word(&error.cause, |word| {
-                    // The renderer's own line numbers are in no chart.
-                    let is_position = word.len() < MASKED_AS_WORD
-                        && word.bytes().all(|byte| byte.is_ascii_digit());
-                    if !is_position && !public.0.contains(word) {
-                        masks.add_word(word, false);
-                    }
-                }),
+            Err(error) => mask_words_of_error(redactor.masks_mut(), &error.cause, &public),
+        }
+    });
+    Ok(())
+}
+
+/// Works out the masks of a release that runs and whose masks were never stored, as after an
+/// adoption or the loss of its ledger.
+pub async fn compute_masks(
+    renderer: &ChartRenderer<'_>,
+    records: &ReleaseRecords,
+    release: &Release,
+    source: &Source<'_>,
+) -> Result<Masks> {
+    let history = records.history().await?;
+    if let Some(running) = history.running_record() {
+        let record = records.read(running).await?;
+        let real = Ok(Rendered {
+            manifest: record.manifest().to_owned(),
+            hooks: record.hooks(),
+            ..Rendered::default()
+        });
+        let next = NextRevision::dry_run(Revision::of(running).number, Some(record), Vec::new());
+        learn_masks(renderer, release, source, &next, &real).await?;
+    }
+    Ok(renderer.reporter.redactor().masks().for_storage())
+}
+
+fn names_shown_by_hub(release: &Release, key: &ReleaseKey) -> PublicWords {
+    let mut public = PublicWords::default();
+    public.add(&key.to_string());
+    public.add_chart_name(release);
+    for object_id in release.resources().keys() {
+        public.add(object_id);
+    }
+    public
+}
+
+fn mask_words_of_manifest(masks: &mut Masks, manifest: &str, public: &PublicWords) {
+    for document in manifest.split("\n---\n") {
+        let origin = if document
+            .lines()
+            .any(|line| line.trim_end() == "kind: Secret")
+        {
+            WordOrigin::SecretObject
+        } else {
+            WordOrigin::Elsewhere
+        };
+        for_each_word(document, |word| {
+            if !public.contains(word) {
+                masks.add_word(word, origin);
             }
         });
-        Ok(())
-    }
-
-    /// The names that the hub shows anyway.
-    pub(super) fn public_names(&self, release: &Release) -> PublicWords {
-        let mut public = PublicWords::default();
-        public.add(&format!(
-            "{} {} {}",
-            self.key, release.chart.name, release.chart.version
-        ));
-        release.resources().keys().for_each(|id| public.add(id));
-        public
-    }
-
-    /// For a release that runs and whose masks were never stored, as after an adoption or the loss of its ledger.
-    pub async fn find_masks(&self, release: &Release, source: Source<'_>) -> Result<Masks> {
-        let finding = async {
-            let history = self.history().await?.records;
-            let revisions = Vec::from_iter(history.iter().map(record::revision));
-            let Some(running) = decide::base(&revisions) else {
-                return Ok(());
-            };
-            let record = self.records.read(&history[running]).await?;
-            let real = Rendered {
-                manifest: record.manifest().to_owned(),
-                hooks: record.hooks(),
-                ..Rendered::default()
-            };
-            let place = Place::after(revisions[running].number, Some(record), Vec::new());
-            self.learn_derived_secrets(release, &source, &place, Ok(&real))
-                .await
-        };
-        Box::pin(finding)
-            .await
-            .map_err(|error| self.conclude(error))?;
-        Ok(self.redactor().masks().bounded())
     }
 }
 
-fn add_secret_words(masks: &mut Masks, manifest: &str, public: &PublicWords) {
-    for document in manifest.split("\n---\n") {
-        let is_secret = document
-            .lines()
-            .any(|line| line.trim_end() == "kind: Secret");
-        each_word(document, |word| {
-            if !public.0.contains(word) {
-                masks.add_word(word, is_secret);
-            }
-        });
-    }
+fn mask_words_of_error(masks: &mut Masks, message: &str, public: &PublicWords) {
+    for_each_word(message, |word| {
+        // The renderer's own line and column numbers are in no chart.
+        let is_position =
+            word.len() < MIN_WHOLE_WORD_BYTES && word.bytes().all(|byte| byte.is_ascii_digit());
+        if !is_position && !public.contains(word) {
+            masks.add_word(word, WordOrigin::Elsewhere);
+        }
+    });
 }

@@ -1,146 +1,184 @@
-//! Keeps the passwords that a chart makes up, where new ones would lock it out of data that is already there.
+//! Reuses the passwords that a chart once generated, where new ones would lock it out of its data.
 //!
-//! That is so for a Secret that an uninstall kept with its claims, and for one from an earlier try at a first install.
-//! A chart that uses `lookup` does this by itself. For any other, a second render shows which values are made up.
+//! That is so for a Secret that an uninstall kept with its claims, and for one from an earlier try
+//! at a first install. A chart that uses `lookup` does this by itself. For any other, a second
+//! render shows which values are generated.
 
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use towline_model::patch::apply_patches;
-use towline_model::{Namespace, ObjectFilter, Patch};
-use towline_render::chart::{RenderRequest, Rendered, Renderer};
+use towline_model::{Namespace, ObjectFilter, Patch, ReleaseKey};
+use towline_render::chart::Rendered;
 use towline_render::yaml;
 
-use super::apply::fold_string_data;
-use super::made_up::{self, Data, Replacement, Versions};
-use super::object::{Object, is_hook, is_kept_with_data, is_secret_document, owner};
-use super::prepare::Place;
-use super::session::in_parallel;
-use super::{Error, ObjectRef, Result, Session};
+use super::generated_values::{Replacement, SecretData, SecretVersions, reuse_generated_values};
+use crate::release::attempt::Reporter;
+use crate::release::concurrency::in_parallel;
+use crate::release::error::{Error, Result};
+use crate::release::helm::marks::{is_hook, is_kept_with_data, is_owned_by};
+use crate::release::helm::{ChartObject, NextRevision, may_be_secret_document};
+use crate::release::kubernetes::{ClusterAccess, ObjectRef, fold_string_data};
 
-fn data_of(secret: &Value) -> Data {
-    let mut secret = secret.clone();
-    fold_string_data(&mut secret);
-    let entries = secret["data"].as_object().into_iter().flatten();
-    entries
-        .filter_map(|(key, text)| Some((key.clone(), BASE64_STANDARD.decode(text.as_str()?).ok()?)))
-        .collect()
+/// The Secrets of a render that exist in the cluster with other data, which may open a volume.
+pub struct KeptSecrets(Vec<KeptSecret>);
+
+struct KeptSecret {
+    reference: ObjectRef,
+    rendered: SecretData,
+    live: SecretData,
 }
 
-/// A manifest that cannot be read has none here, and is refused later with the reason.
-fn secrets_in(rendered: &Rendered, namespace: &Namespace) -> BTreeMap<ObjectRef, Data> {
-    let objects = rendered
-        .texts()
-        .flat_map(|text| Object::all(&text, namespace, is_secret_document).unwrap_or_default());
-    objects
-        .filter(|object| object.name().is_secret())
-        .map(|object| (object.name().clone(), data_of(&object.value())))
-        .collect()
-}
-
-fn patch_setting(secret: &ObjectRef, key: &str, bytes: &[u8]) -> Patch {
-    let target = ObjectFilter {
-        kind: secret.kind.clone(),
-        namespace: regex::escape(&secret.namespace),
-        name: regex::escape(&secret.name),
-        ..ObjectFilter::default()
-    };
-    let merge = json!({"data": {key: BASE64_STANDARD.encode(bytes)}, "stringData": {key: null}});
-    Patch {
-        patch: yaml::to_flow(&merge),
-        target: Some(target),
+impl KeptSecrets {
+    /// Reads the Secrets of `rendered` from the cluster. Returns `None` if none has to be reused.
+    pub async fn find(
+        cluster: ClusterAccess<'_>,
+        reporter: &Reporter<'_>,
+        key: &ReleaseKey,
+        next: &NextRevision,
+        rendered: &Rendered,
+    ) -> Result<Option<Self>> {
+        let finder = KeptSecretFinder {
+            cluster,
+            reporter,
+            key,
+            is_retried_install: next.base.is_none() && next.is_retry(),
+        };
+        let reads = secrets_in(rendered, &key.namespace)
+            .into_iter()
+            .map(|(reference, data)| finder.find(reference, data))
+            .collect();
+        let secrets: Vec<_> = in_parallel(reads).await?.into_iter().flatten().collect();
+        Ok((!secrets.is_empty()).then_some(Self(secrets)))
     }
-}
 
-/// The chart may have put the same password in other objects, which must go on agreeing with the Secret.
-fn replace_everywhere(rendered: &mut Rendered, Replacement { new, old }: &Replacement) {
-    // Any other text may be quoted in the manifest, or need to be.
-    let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    if !is_plain(new) || !is_plain(old) {
-        return;
-    }
-    for text in rendered
-        .hooks
-        .iter_mut()
-        .map(|hook| &mut hook.document.text)
-        .chain([&mut rendered.manifest])
-    {
-        *text = text.replace(new, old);
-    }
-}
-
-impl Session<'_> {
-    pub(super) async fn reuse_generated_secrets(
+    /// Puts the live values into `rendered`, wherever `second_render` shows a value to be
+    /// generated.
+    pub fn reuse_in(
         &self,
         rendered: &mut Rendered,
-        place: &Place,
-        renderer: &Renderer,
-        request: RenderRequest<'_>,
+        second_render: &Rendered,
+        namespace: &Namespace,
     ) -> Result<()> {
-        let is_retried_install = place.base.is_none() && !place.abandoned.is_empty();
-        let first = secrets_in(rendered, &self.key.namespace);
-        let lookups = first
-            .iter()
-            .map(|(secret, data)| self.data_to_keep(secret, data, is_retried_install))
-            .collect();
-        let kept = in_parallel(lookups).await?;
-        if kept.iter().all(Option::is_none) {
-            return Ok(());
-        }
-        let second = secrets_in(
-            &self.run_renderer(renderer, request).await?,
-            &self.key.namespace,
-        );
-        let mut names = Vec::new();
+        let second_secrets = secrets_in(second_render, namespace);
+        let mut references = Vec::new();
         let mut versions = Vec::new();
-        for ((secret, first), live) in first.iter().zip(&kept) {
-            if let Some((live, second)) = live.as_ref().zip(second.get(secret)) {
-                names.push(secret);
-                versions.push(Versions {
-                    first,
+        for secret in &self.0 {
+            if let Some(second) = second_secrets.get(&secret.reference) {
+                references.push(&secret.reference);
+                versions.push(SecretVersions {
+                    first: &secret.rendered,
                     second,
-                    live,
+                    live: &secret.live,
                 });
             }
         }
-        let (results, replacements) = made_up::take_up(&versions);
-        replacements
-            .iter()
-            .for_each(|replacement| replace_everywhere(rendered, replacement));
-        let mut patches = Vec::new();
-        for (secret, data) in names.into_iter().zip(results) {
-            patches.extend(
-                data.iter()
-                    .map(|(key, bytes)| patch_setting(secret, key, bytes)),
-            );
-        }
-        let patched = apply_patches(rendered, &patches, self.key.namespace.as_str(), false);
-        patched.map_err(|error| Error::new("cannot take up the Secrets that were kept", error))
-    }
+        let reused = reuse_generated_values(&versions);
 
-    /// What the Secret holds in the cluster, if that may open data and is not what the chart has just made.
-    async fn data_to_keep(
-        &self,
-        secret: &ObjectRef,
-        made: &Data,
-        is_retried_install: bool,
-    ) -> Result<Option<Data>> {
-        let Some(target) = self.find(secret).await? else {
+        for replacement in &reused.replacements {
+            replace_everywhere(rendered, replacement);
+        }
+        let mut patches = Vec::new();
+        for (reference, changed_data) in references.into_iter().zip(&reused.changed_data) {
+            for (data_key, value) in changed_data {
+                patches.push(patch_to_set(reference, data_key, value));
+            }
+        }
+        let skips_hooks = false;
+        apply_patches(rendered, &patches, namespace.as_str(), skips_hooks)
+            .map_err(|error| Error::new("cannot take up the Secrets that were kept", error))
+    }
+}
+
+struct KeptSecretFinder<'a> {
+    cluster: ClusterAccess<'a>,
+    reporter: &'a Reporter<'a>,
+    key: &'a ReleaseKey,
+    is_retried_install: bool,
+}
+
+impl KeptSecretFinder<'_> {
+    async fn find(&self, reference: ObjectRef, rendered: SecretData) -> Result<Option<KeptSecret>> {
+        let Some(target) = self.cluster.resolve(&reference).await? else {
             return Ok(None);
         };
-        let Some(live) = self.api.get(&target).await? else {
+        let Some(secret) = self.cluster.profile_api.get(&target).await? else {
             return Ok(None);
         };
         let is_from_earlier_try =
-            is_retried_install && (owner(&live).as_ref() == Some(self.key) || is_hook(&live));
-        if !is_kept_with_data(&live) && !is_from_earlier_try {
+            self.is_retried_install && (is_owned_by(&secret, self.key) || is_hook(&secret));
+        if !is_kept_with_data(&secret) && !is_from_earlier_try {
             return Ok(None);
         }
-        self.redactor().add_secret(&live);
-        Ok(Some(data_of(&live)).filter(|data| {
-            made.iter()
-                .any(|(key, new)| data.get(key).is_some_and(|old| old != new))
+
+        self.reporter.redactor().add_secret_object(&secret);
+        let live = decoded_data(secret);
+        let differs = rendered
+            .iter()
+            .any(|(data_key, new)| live.get(data_key).is_some_and(|old| old != new));
+        Ok(differs.then_some(KeptSecret {
+            reference,
+            rendered,
+            live,
         }))
+    }
+}
+
+/// Returns the Secrets in a render's manifest and hooks. A manifest that cannot be read has none
+/// here, and is refused later with the reason.
+fn secrets_in(rendered: &Rendered, namespace: &Namespace) -> BTreeMap<ObjectRef, SecretData> {
+    let mut secrets = BTreeMap::new();
+    for text in rendered.texts() {
+        let objects = ChartObject::parse_matching(&text, namespace, may_be_secret_document);
+        for object in objects.unwrap_or_default() {
+            if object.reference().is_secret() {
+                secrets.insert(object.reference().clone(), decoded_data(object.to_json()));
+            }
+        }
+    }
+    secrets
+}
+
+fn decoded_data(mut secret: Value) -> SecretData {
+    fold_string_data(&mut secret);
+    let mut data = SecretData::new();
+    for (key, encoded) in secret["data"].as_object().into_iter().flatten() {
+        if let Some(encoded) = encoded.as_str()
+            && let Ok(bytes) = BASE64_STANDARD.decode(encoded)
+        {
+            data.insert(key.clone(), bytes);
+        }
+    }
+    data
+}
+
+/// Replaces a password in all objects, since those that repeat it must agree with the Secret.
+fn replace_everywhere(rendered: &mut Rendered, replacement: &Replacement) {
+    // Any other text may be quoted in the manifest, or need to be.
+    let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if !is_plain(&replacement.generated) || !is_plain(&replacement.live) {
+        return;
+    }
+    rendered.manifest = replacement.apply_to(&rendered.manifest);
+    for hook in &mut rendered.hooks {
+        hook.document.text = replacement.apply_to(&hook.document.text);
+    }
+}
+
+/// Makes a patch that sets one key of a Secret, whether the chart has it in `data` or `stringData`.
+fn patch_to_set(secret: &ObjectRef, data_key: &str, value: &[u8]) -> Patch {
+    let merge = json!({
+        "data": {data_key: BASE64_STANDARD.encode(value)},
+        "stringData": {data_key: null},
+    });
+    Patch {
+        patch: yaml::to_flow(&merge),
+        target: Some(ObjectFilter {
+            kind: secret.kind.clone(),
+            namespace: regex::escape(&secret.namespace),
+            name: regex::escape(&secret.name),
+            ..ObjectFilter::default()
+        }),
     }
 }

@@ -1,322 +1,182 @@
-//! Watches what a cluster has besides towline's releases: its nodes, and every Helm release.
+//! Takes the census: what a cluster has besides this agent's releases, namely its nodes and all
+//! other Helm releases.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::stream::{self, StreamExt};
-use k8s_openapi::api::core::v1::{Node as NodeKind, Secret};
-use kube::api::{ApiResource, ObjectMeta};
-use serde::Deserialize;
-use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use towline_model::health::ObjectDetail;
 use towline_model::{
     Census, InstalledRevision, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, NodeSummary, ReleaseKey,
     UnmanagedRelease,
 };
 
-use super::decide::Status;
-use super::managers::Marks;
-use super::monitor::RECORDS;
-use super::monitor::stream::{News, Subject, follow};
-use super::record::{Records, revision};
-use super::{Site, Stored};
+use super::census_watch::{ListState, RecordLabels, Sightings, WatchedList};
+use crate::release::helm::{ControllerClaims, ControllerMarks, ReleaseRecords, RevisionStatus};
+use crate::release::kubernetes::{ApiServer, Discovery, Stored};
+use crate::release::scope::AgentScope;
 
-/// What one watch has shown, by namespace and name.
-struct Seen<T> {
-    items: BTreeMap<(String, String), T>,
-    listing: BTreeMap<(String, String), T>,
-    /// `None` until the first list has ended or failed; then why it failed, if it did.
-    outcome: Option<Option<String>>,
-}
+/// The pause after each record that is read, since the census is the least of the agent's work.
+const READ_PAUSE: Duration = Duration::from_millis(20);
 
-impl<T> Default for Seen<T> {
-    fn default() -> Self {
-        Self {
-            items: BTreeMap::new(),
-            listing: BTreeMap::new(),
-            outcome: None,
-        }
-    }
-}
-
-impl<T: PartialEq> Seen<T> {
-    /// Whether that may have changed anything.
-    fn take_in(&mut self, news: News, read: fn(&Value) -> Option<T>) -> bool {
-        let place = |object: &Value| {
-            ["namespace", "name"]
-                .map(|key| {
-                    object["metadata"][key]
-                        .as_str()
-                        .unwrap_or_default()
-                        .to_owned()
-                })
-                .into()
-        };
-        match news {
-            News::Listing => self.listing.clear(),
-            News::Listed(object) => self
-                .listing
-                .extend(read(&object).map(|item| (place(&object), item))),
-            News::ListEnded => {
-                self.items = std::mem::take(&mut self.listing);
-                self.outcome = Some(None);
-                return true;
-            }
-            News::Changed(object) => {
-                let changed =
-                    read(&object).filter(|item| self.items.get(&place(&object)) != Some(item));
-                return changed
-                    .map(|item| self.items.insert(place(&object), item))
-                    .is_some();
-            }
-            News::Deleted(object) => return self.items.remove(&place(&object)).is_some(),
-            News::Failed(error) => return self.outcome.replace(Some(error.cause)) != self.outcome,
-        }
-        false
-    }
-}
-
-fn node(object: &Value) -> Option<NodeSummary> {
-    let conditions = object["status"]["conditions"]
-        .as_array()
-        .map_or(&[][..], Vec::as_slice);
-    let ready = conditions
-        .iter()
-        .find(|condition| condition["type"] == "Ready")
-        .unwrap_or(&Value::Null);
-    let text = |key: &str| ready[key].as_str().unwrap_or_default().to_owned();
-    Some(NodeSummary {
-        name: object["metadata"]["name"].as_str()?.to_owned(),
-        ready: ready["status"] == "True",
-        reason: text("reason"),
-        message: text("message"),
-        since: text("lastTransitionTime")
-            .parse()
-            .map_or(0, jiff::Timestamp::as_second),
-    })
-}
-
-#[derive(Clone, PartialEq)]
-struct Header {
-    key: ReleaseKey,
-    number: u32,
-    status: Status,
-    is_towlines: bool,
-    uid: Option<String>,
-}
-
-fn header(object: &Value) -> Option<Header> {
-    let stored = Stored::from(ObjectMeta::deserialize(&object["metadata"]).ok()?);
-    let key = ReleaseKey::parse(
-        object["metadata"]["namespace"].as_str()?,
-        stored.label("name"),
-    )
-    .ok()?;
-    let revision = revision(&stored);
-    Some(Header {
-        key,
-        number: revision.number,
-        status: revision.status,
-        is_towlines: revision.ours,
-        uid: stored.uid,
-    })
-}
-
+/// What has been read of each record in the last census, by the record's UID. A record can be a
+/// megabyte, and its chart never changes.
 #[derive(Default)]
-pub struct Sightings {
-    nodes: Seen<NodeSummary>,
-    /// One for each watch.
-    records: BTreeMap<usize, Seen<Header>>,
+pub struct Readings(BTreeMap<Option<String>, RecordSummary>);
+
+/// What the census needs of a record's content.
+struct RecordSummary {
+    installed: InstalledRevision,
+    marks: ControllerMarks,
 }
 
-/// What has been read of each record, by its UID. A record can be a megabyte, and its chart never changes.
-#[derive(Default)]
-pub struct Readings(BTreeMap<Option<String>, (InstalledRevision, Marks)>);
+/// Takes a census. It only reads.
+pub struct CensusTaker<'a> {
+    pub api: &'a ApiServer,
+    pub discovery: &'a Discovery,
+    pub scope: &'a AgentScope,
+}
 
-impl Site {
-    /// Never returns.
-    pub async fn watch_surroundings(&self, sightings: &watch::Sender<Sightings>) {
-        let watch = |resource, namespace, selector, detail| {
-            follow(
-                self.api.clone(),
-                Subject {
-                    resource,
-                    namespace,
-                    selector,
-                    detail,
-                },
-            )
-        };
-        let own = std::collections::BTreeSet::from_iter(
-            self.seat.namespaces.iter().chain([&self.seat.home]),
-        );
-        let namespaces = if self.seat.is_confined() {
-            own.iter().map(|name| Some(name.to_string())).collect()
-        } else {
-            vec![None]
-        };
-        sightings.send_modify(|all| {
-            all.records = (0..namespaces.len())
-                .map(|at| (at, Seen::default()))
-                .collect()
-        });
-        let records = namespaces.into_iter().enumerate().map(|(at, namespace)| {
-            watch(
-                ApiResource::erase::<Secret>(&()),
-                namespace,
-                RECORDS,
-                ObjectDetail::Metadata,
-            )
-            .map(move |news| (Some(at), news))
-            .boxed()
-        });
-        let nodes = match self.seat.is_confined() {
-            true => stream::iter([News::Failed(super::Error::new(
-                "",
-                "the agent is confined to some namespaces",
-            ))])
-            .boxed(),
-            false => watch(
-                ApiResource::erase::<NodeKind>(&()),
-                None,
-                "",
-                ObjectDetail::Status,
-            ),
-        };
-        let mut all = stream::select_all(records.chain([nodes.map(|news| (None, news)).boxed()]));
-        while let Some((at, news)) = all.next().await {
-            sightings.send_if_modified(|all| match at {
-                Some(at) => all.records.entry(at).or_default().take_in(news, header),
-                None => all.nodes.take_in(news, node),
-            });
-        }
-    }
-
-    /// `None` until every watch has begun.
-    pub async fn take_census(
+impl CensusTaker<'_> {
+    /// Returns `None` until every watch has begun. What cannot be found out is named in the
+    /// census's `gaps`.
+    pub async fn take(
         &self,
-        sightings: &watch::Sender<Sightings>,
+        observations: &watch::Sender<Sightings>,
         is_managed: impl Fn(&ReleaseKey) -> bool,
-        readings: &mut Readings,
+        cache: &mut Readings,
     ) -> Option<Census> {
-        let (mut census, headers) = count(&sightings.borrow(), is_managed)?;
-        let mut known = std::mem::take(&mut readings.0);
+        let (mut census, latest_records) = summarize(&observations.borrow(), is_managed)?;
         let mut claims = None;
-        if headers.iter().any(|(_, header)| !header.is_towlines) {
-            let failed = |error: &super::Error| {
-                census
+        if latest_records.iter().any(|record| !record.is_by_towline) {
+            match ControllerClaims::list(self.api, self.discovery, Instant::now()).await {
+                Ok(listed) => claims = Some(listed),
+                Err(error) => census
                     .gaps
-                    .push(format!("cannot tell who manages releases: {error}"))
-            };
-            claims = self.claims(Instant::now()).await.inspect_err(failed).ok();
-        }
-        for (
-            secret,
-            Header {
-                key,
-                number,
-                status,
-                is_towlines,
-                uid,
-            },
-        ) in headers
-        {
-            let mut reading = known.remove(&uid);
-            if reading.is_none() && !is_towlines {
-                let record = Records::new(&self.api, &key.namespace)
-                    .read(&Stored::named(secret))
-                    .await;
-                reading = record
-                    .ok()
-                    .map(|record| (record.installed(), Marks::of(&record, &key)));
-                // This is the least of the agent's work.
-                tokio::time::sleep(Duration::from_millis(20)).await;
+                    .push(format!("cannot tell who manages releases: {error}")),
             }
-            let marks = reading
-                .as_ref()
-                .map(|(_, marks)| marks.clone())
-                .unwrap_or_default();
-            let manager = match is_towlines {
-                true if self.seat.is_own(&key) => None,
-                true => Some("towline, but not this agent".to_owned()),
-                false => claims
-                    .as_ref()
-                    .and_then(|claims| claims.manager(&key, &marks)),
-            };
-            let (chart, version) = reading
-                .as_ref()
-                .map(|(what, _)| (what.chart.clone(), what.version.clone()))
-                .unwrap_or_default();
-            let status = status.as_str().to_owned();
-            let manager = manager.unwrap_or_default();
-            census.unmanaged.push(UnmanagedRelease {
-                key,
-                chart,
-                version,
-                revision: number,
-                status,
-                manager,
-            });
-            readings.0.extend(reading.map(|reading| (uid, reading)));
+        }
+
+        // Only the summaries that are still needed go back into the cache.
+        let mut earlier_summaries = std::mem::take(&mut cache.0);
+        for record in latest_records {
+            let mut summary = earlier_summaries.remove(&record.uid);
+            if summary.is_none() && !record.is_by_towline {
+                summary = self.read_summary(&record).await;
+                tokio::time::sleep(READ_PAUSE).await;
+            }
+            census
+                .unmanaged
+                .push(self.describe(&record, summary.as_ref(), claims.as_ref()));
+            if let Some(summary) = summary {
+                cache.0.insert(record.uid, summary);
+            }
         }
         Some(census)
     }
-}
 
-/// A census without its releases, and the last record of each that belongs in it.
-fn count(
-    Sightings { nodes, records }: &Sightings,
-    is_managed: impl Fn(&ReleaseKey) -> bool,
-) -> Option<(Census, Vec<(String, Header)>)> {
-    let mut gaps = Vec::from_iter(
-        nodes
-            .outcome
-            .as_ref()?
-            .iter()
-            .map(|cause| format!("cannot list nodes: {cause}")),
-    );
-    let mut latest = BTreeMap::<&ReleaseKey, (&String, &Header)>::new();
-    for seen in records.values() {
-        gaps.extend(
-            seen.outcome
-                .as_ref()?
-                .iter()
-                .map(|cause| format!("cannot list releases: {cause}")),
-        );
-        for ((_, secret), header) in &seen.items {
-            if latest
-                .get(&header.key)
-                .is_none_or(|(_, other)| other.number < header.number)
-            {
-                latest.insert(&header.key, (secret, header));
-            }
+    async fn read_summary(&self, labels: &RecordLabels) -> Option<RecordSummary> {
+        let records = ReleaseRecords::new(self.api, &labels.key);
+        let record = records
+            .read(&Stored::named(&labels.secret_name))
+            .await
+            .ok()?;
+        Some(RecordSummary {
+            installed: record.installed(),
+            marks: ControllerMarks::of(&record, &labels.key),
+        })
+    }
+
+    fn describe(
+        &self,
+        record: &RecordLabels,
+        summary: Option<&RecordSummary>,
+        claims: Option<&ControllerClaims>,
+    ) -> UnmanagedRelease {
+        let manager = if !record.is_by_towline {
+            let marks = summary
+                .map(|summary| summary.marks.clone())
+                .unwrap_or_default();
+            claims.and_then(|claims| claims.controller_of(&record.key, &marks))
+        } else if self.scope.is_own(&record.key) {
+            None
+        } else {
+            Some("towline, but not this agent".to_owned())
+        };
+        let installed = summary.map(|summary| &summary.installed);
+        UnmanagedRelease {
+            key: record.key.clone(),
+            chart: installed
+                .map(|installed| installed.chart.clone())
+                .unwrap_or_default(),
+            version: installed
+                .map(|installed| installed.version.clone())
+                .unwrap_or_default(),
+            revision: record.number,
+            status: record.status.as_str().to_owned(),
+            manager: manager.unwrap_or_default(),
         }
     }
-    latest.retain(|key, (_, header)| header.status != Status::Uninstalled && !is_managed(key));
-    if latest.len() > MAX_UNMANAGED_LISTED {
+}
+
+/// Returns a census without its releases, and the latest record of each release that belongs in it.
+/// Returns `None` while a first list is pending.
+fn summarize(
+    observed: &Sightings,
+    is_managed: impl Fn(&ReleaseKey) -> bool,
+) -> Option<(Census, Vec<RecordLabels>)> {
+    let mut gaps = Vec::new();
+    let mut states = vec![("nodes", &observed.nodes.state)];
+    states.extend(
+        observed
+            .records
+            .iter()
+            .map(|list| ("releases", &list.state)),
+    );
+    for (what, state) in states {
+        match state {
+            ListState::Pending => return None,
+            ListState::Listed => {}
+            ListState::Failed { cause } => gaps.push(format!("cannot list {what}: {cause}")),
+        }
+    }
+
+    let mut releases = latest_records(&observed.records);
+    releases
+        .retain(|record| record.status != RevisionStatus::Uninstalled && !is_managed(&record.key));
+    if releases.len() > MAX_UNMANAGED_LISTED {
         gaps.push(format!(
             "cannot list releases past the limit of {MAX_UNMANAGED_LISTED}"
         ));
     }
-    let mut sorted = Vec::from_iter(nodes.items.values());
-    sorted.sort_by_key(|node| node.ready);
+    // Where the lists are cut, other tools' releases and the nodes that are not ready come first.
+    releases.sort_by_key(|record| record.is_by_towline);
+    let mut nodes: Vec<&NodeSummary> = observed.nodes.items.values().collect();
+    nodes.sort_by_key(|node| node.ready);
+
     let census = Census {
-        node_count: sorted.len() as u32,
-        ready_nodes: sorted.iter().filter(|node| node.ready).count() as u32,
-        nodes: sorted.into_iter().take(MAX_NODES_LISTED).cloned().collect(),
+        node_count: nodes.len() as u32,
+        ready_nodes: nodes.iter().filter(|node| node.ready).count() as u32,
+        nodes: nodes.into_iter().take(MAX_NODES_LISTED).cloned().collect(),
         unmanaged: Vec::new(),
         gaps,
     };
-    let mut headers = Vec::from_iter(latest.into_values());
-    headers.sort_by_key(|(_, header)| header.is_towlines);
-    Some((
-        census,
-        headers
-            .into_iter()
-            .take(MAX_UNMANAGED_LISTED)
-            .map(|(secret, header)| (secret.clone(), header.clone()))
-            .collect(),
-    ))
+    let releases = releases
+        .into_iter()
+        .take(MAX_UNMANAGED_LISTED)
+        .cloned()
+        .collect();
+    Some((census, releases))
+}
+
+/// Returns the record with the highest number for each release, sorted by the release.
+fn latest_records(lists: &[WatchedList<RecordLabels>]) -> Vec<&RecordLabels> {
+    let mut latest_by_key = BTreeMap::new();
+    for record in lists.iter().flat_map(|list| list.items.values()) {
+        let latest = latest_by_key.entry(&record.key).or_insert(record);
+        if record.number > latest.number {
+            *latest = record;
+        }
+    }
+    latest_by_key.into_values().collect()
 }

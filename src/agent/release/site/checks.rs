@@ -1,253 +1,259 @@
-//! Answers a profile's checks and a Classifier's selectors. Objects are listed a page at a time, and not kept.
+//! Answers a profile's checks and a Classifier's selectors. Objects are listed a page at a time,
+//! and are not kept.
 
-use std::ops::ControlFlow;
+use std::collections::VecDeque;
 
 use kube::api::ListParams;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_model::health::{ScriptProgram, ScriptRunner};
-use towline_model::{Check, Classification, Health, ReleaseOptions};
+use towline_model::{Check, Classification, Health};
 
-use super::lookup::is_well_formed;
-use super::{ApiServer, Error, ObjectRef, Result, Site};
+use crate::release::error::{Error, Result};
+use crate::release::json;
+use crate::release::kubernetes::{ApiServer, ApiTarget, Discovery, ObjectRef, is_safe_query};
 
-const PAGE: u32 = 100;
-/// Of the objects that one `aggregatedClassification` is given.
+const PAGE_SIZE: u32 = 100;
+/// The limit on all objects that one `aggregatedClassification` is given.
 const MAX_AGGREGATE_BYTES: usize = 8 << 20;
+/// The fields in which Lua gives its answer to a profile's check, and to a Classifier.
+const CHECK_ANSWER: &str = "healthy";
+const CLASSIFIER_ANSWER: &str = "matching";
 
 /// What it means when a check finds no object.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Absence {
+    /// The check does not pass, as around a deployment.
     Fails,
+    /// The check passes, as around a removal.
     Passes,
 }
 
-/// Its scripts, all of which must say yes. `answer` is the field that Lua says so in.
-struct Judges(Vec<ScriptRunner>);
+/// Runs the checks in order, and says why the first that fails does. A check that cannot be made
+/// fails.
+pub async fn first_failure(
+    api: &ApiServer,
+    discovery: &Discovery,
+    checks: &[Check],
+    absence: Absence,
+) -> Option<String> {
+    for check in checks {
+        let reason = match run_check(api, discovery, check, absence).await {
+            Ok(None) => continue,
+            Ok(Some(reason)) => reason,
+            Err(error) => error.to_string(),
+        };
+        return Some(format!("the check {} does not pass: {reason}", check.title));
+    }
+    None
+}
 
-impl Judges {
-    fn new(lua: &str, cel: &[String], answer: &str) -> Self {
-        let lua = (!lua.is_empty()).then(|| ScriptProgram::Evaluate {
-            lua: lua.to_owned(),
-            answer: answer.to_owned(),
-        });
-        Self(
-            lua.into_iter()
-                .chain((!cel.is_empty()).then(|| ScriptProgram::AnyOf(cel.to_vec())))
-                .map(ScriptRunner::new)
-                .collect(),
-        )
+/// Returns why the check does not pass, or `None` if it does.
+async fn run_check(
+    api: &ApiServer,
+    discovery: &Discovery,
+    check: &Check,
+    absence: Absence,
+) -> Result<Option<String>> {
+    let needs_object = absence == Absence::Fails;
+    let Some(mut objects) = ObjectPager::open(api, discovery, check).await? else {
+        let reason = format!(
+            "the cluster does not serve {} in {}",
+            check.kind, check.api_version
+        );
+        return Ok(needs_object.then_some(reason));
+    };
+
+    let mut scripts = Scripts::new(&check.lua, &check.cel, CHECK_ANSWER);
+    let mut has_object = false;
+    while let Some(object) = objects.next().await? {
+        has_object = true;
+        if let Some(rejection) = scripts.reject(&object).await? {
+            let reason = format!("{} is not healthy: {rejection}", describe(&object));
+            // A script need not give a reason.
+            return Ok(Some(reason.trim_end_matches([':', ' ']).to_owned()));
+        }
+    }
+    if needs_object && !has_object {
+        return Ok(Some(format!("it finds no {}", check.kind)));
+    }
+    Ok(None)
+}
+
+/// Whether the cluster matches. With an aggregate script, that decides over all selected objects.
+/// Without one, each selector must select some object.
+pub async fn classify(
+    api: &ApiServer,
+    discovery: &Discovery,
+    classification: &Classification,
+) -> Result<bool> {
+    if classification.aggregate.is_empty() {
+        for selector in &classification.selectors {
+            if !selects_any(api, discovery, selector).await? {
+                return Ok(false);
+            }
+        }
+        return Ok(true);
+    }
+    let selected = select_all(api, discovery, &classification.selectors).await?;
+    let mut aggregate = Scripts::new(&classification.aggregate, &[], CLASSIFIER_ANSWER);
+    Ok(aggregate.reject(&selected.into()).await?.is_none())
+}
+
+async fn selects_any(api: &ApiServer, discovery: &Discovery, selector: &Check) -> Result<bool> {
+    let Some(mut objects) = ObjectPager::open(api, discovery, selector).await? else {
+        return Ok(false);
+    };
+    let mut scripts = Scripts::new(&selector.lua, &selector.cel, CLASSIFIER_ANSWER);
+    Ok(objects.next_accepted_by(&mut scripts).await?.is_some())
+}
+
+async fn select_all(
+    api: &ApiServer,
+    discovery: &Discovery,
+    selectors: &[Check],
+) -> Result<Vec<Value>> {
+    let mut selected = Vec::new();
+    let mut total_bytes = 0;
+    for selector in selectors {
+        let Some(mut objects) = ObjectPager::open(api, discovery, selector).await? else {
+            continue;
+        };
+        let mut scripts = Scripts::new(&selector.lua, &selector.cel, CLASSIFIER_ANSWER);
+        while let Some(object) = objects.next_accepted_by(&mut scripts).await? {
+            total_bytes += object.to_string().len();
+            if total_bytes > MAX_AGGREGATE_BYTES {
+                let cause = format!("the limit is {} MiB of objects", MAX_AGGREGATE_BYTES >> 20);
+                return Err(Error::new("it selects too much", cause));
+            }
+            selected.push(object);
+        }
+    }
+    Ok(selected)
+}
+
+/// The Lua and CEL of one check, all of which must accept an object.
+struct Scripts(Vec<ScriptRunner>);
+
+impl Scripts {
+    /// Either kind of script may be empty. Lua answers in the field `answer_field`.
+    fn new(lua: &str, cel: &[String], answer_field: &str) -> Self {
+        let mut runners = Vec::new();
+        if !lua.is_empty() {
+            runners.push(ScriptRunner::new(ScriptProgram::Evaluate {
+                lua: lua.to_owned(),
+                answer: answer_field.to_owned(),
+            }));
+        }
+        if !cel.is_empty() {
+            runners.push(ScriptRunner::new(ScriptProgram::AnyOf(cel.to_vec())));
+        }
+        Self(runners)
     }
 
-    /// What one that says no gives as its reason.
-    async fn objection(&mut self, subject: &Value) -> Result<Option<String>> {
+    /// Returns the reason of the first script that rejects `input`. Fails if a script cannot run.
+    async fn reject(&mut self, input: &Value) -> Result<Option<String>> {
         for runner in &mut self.0 {
-            match runner.run(subject).await {
-                verdict if verdict.health == Health::Healthy => {}
-                verdict if verdict.health == Health::Unknown => {
-                    return Err(Error::new(title(subject), verdict.message));
-                }
-                verdict => return Ok(Some(verdict.message)),
+            let verdict = runner.run(input).await;
+            match verdict.health {
+                Health::Healthy => {}
+                Health::Unknown => return Err(Error::new(describe(input), verdict.message)),
+                _ => return Ok(Some(verdict.message)),
             }
         }
         Ok(None)
     }
 }
 
-fn title(object: &Value) -> String {
-    let [kind, namespace, name] = ["/kind", "/metadata/namespace", "/metadata/name"]
-        .map(|path| object.pointer(path).and_then(Value::as_str));
-    format!(
-        "{} {}",
-        kind.unwrap_or("all"),
-        Vec::from_iter(namespace.into_iter().chain(name.or(Some("objects")))).join("/")
-    )
+/// Names a script's input, which is one object or, for an aggregate, "all objects".
+fn describe(input: &Value) -> String {
+    let kind = input["kind"].as_str().unwrap_or("all");
+    let name = input["metadata"]["name"].as_str().unwrap_or("objects");
+    match input["metadata"]["namespace"].as_str() {
+        Some(namespace) => format!("{kind} {namespace}/{name}"),
+        None => format!("{kind} {name}"),
+    }
 }
 
-/// Reads the objects of one check.
-struct Pages<'a> {
+/// Reads the objects that one check names, a page at a time.
+struct ObjectPager<'a> {
     api: &'a ApiServer,
     check: &'a Check,
-    target: super::Target,
-    items: std::vec::IntoIter<Value>,
-    next: ControlFlow<(), Option<String>>,
+    collection: ApiTarget,
+    /// The parameters for the next page, or `None` once the last has been read.
+    next_page: Option<ListParams>,
+    unread: VecDeque<Value>,
 }
 
-impl<'a> Pages<'a> {
-    /// `None` if the cluster does not know the kind.
-    async fn open(site: &Site, api: &'a ApiServer, check: &'a Check) -> Result<Option<Self>> {
-        let Check {
-            api_version,
-            kind,
-            namespace,
-            name,
-            ..
-        } = check.clone();
-        if !is_well_formed(&api_version, &namespace, &name) {
+impl<'a> ObjectPager<'a> {
+    /// Returns `None` if the cluster does not serve the check's kind.
+    async fn open(
+        api: &'a ApiServer,
+        discovery: &Discovery,
+        check: &'a Check,
+    ) -> Result<Option<Self>> {
+        let mut query = ObjectRef {
+            api_version: check.api_version.clone(),
+            kind: check.kind.clone(),
+            namespace: check.namespace.clone(),
+            name: check.name.clone(),
+        };
+        if !is_safe_query(&query) {
             return Err(Error::new(
-                format!("cannot list {kind}"),
+                format!("cannot list {}", check.kind),
                 "the group, version, namespace or name is malformed",
             ));
         }
-        let found = site
-            .discovery
-            .find(
-                &ObjectRef {
-                    api_version,
-                    kind,
-                    namespace,
-                    name: String::new(),
-                },
-                Instant::now(),
-            )
-            .await?;
-        Ok(found.map(|mut target| {
-            target.namespace.take_if(|namespace| namespace.is_empty());
-            Self {
-                api,
-                check,
-                target,
-                items: Vec::new().into_iter(),
-                next: ControlFlow::Continue(None),
-            }
+        query.name.clear();
+        let Some(mut collection) = discovery.resolve(&query, Instant::now()).await? else {
+            return Ok(None);
+        };
+        if check.namespace.is_empty() {
+            collection.namespace = None;
+        }
+
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        if !check.label_selector.is_empty() {
+            params = params.labels(&check.label_selector);
+        }
+        if !check.name.is_empty() {
+            params = params.fields(&format!("metadata.name={}", check.name));
+        }
+        Ok(Some(Self {
+            api,
+            check,
+            collection,
+            next_page: Some(params),
+            unread: VecDeque::new(),
         }))
     }
 
     async fn next(&mut self) -> Result<Option<Value>> {
-        let Check {
-            api_version,
-            kind,
-            name,
-            label_selector,
-            ..
-        } = self.check;
         loop {
-            if let Some(mut item) = self.items.find(Value::is_object) {
+            if let Some(mut object) = self.unread.pop_front() {
                 // The API server leaves these out of the items of built-in kinds.
-                item["apiVersion"] = json!(api_version);
-                item["kind"] = json!(kind);
-                return Ok(Some(item));
+                object["apiVersion"] = json!(self.check.api_version);
+                object["kind"] = json!(self.check.kind);
+                return Ok(Some(object));
             }
-            let ControlFlow::Continue(continue_token) = self.next.clone() else {
+            let Some(params) = self.next_page.take() else {
                 return Ok(None);
             };
-            let params = ListParams {
-                label_selector: Some(label_selector.clone())
-                    .filter(|selector| !selector.is_empty()),
-                field_selector: (!name.is_empty()).then(|| format!("metadata.name={name}")),
-                limit: Some(PAGE),
-                continue_token,
-                ..ListParams::default()
-            };
-            let mut page = self.api.list(&self.target, &params).await?;
-            let token = page["metadata"]["continue"]
-                .as_str()
-                .filter(|token| !token.is_empty());
-            self.next = token.map_or(ControlFlow::Break(()), |token| {
-                ControlFlow::Continue(Some(token.to_owned()))
-            });
-            self.items = page
-                .get_mut("items")
-                .and_then(Value::as_array_mut)
-                .map(std::mem::take)
-                .unwrap_or_default()
-                .into_iter();
+            let page = self.api.list(&self.collection, &params).await?;
+            if let Some(token) = json::non_empty_text(&page["metadata"]["continue"]) {
+                self.next_page = Some(params.continue_token(token));
+            }
+            self.unread = json::into_list_items(page).into();
+            self.unread.retain(Value::is_object);
         }
     }
-}
 
-impl Site {
-    /// Why the first that fails does. The text may quote an object.
-    pub async fn first_failure(
-        &self,
-        checks: &[Check],
-        absence: Absence,
-        options: &ReleaseOptions,
-    ) -> Option<String> {
-        let api = self.api_for(options);
-        for check in checks {
-            let failure = self
-                .failure(&api, check, absence)
-                .await
-                .unwrap_or_else(|error| Some(error.to_string()));
-            if let Some(failure) = failure {
-                return Some(format!(
-                    "the check {} does not pass: {failure}",
-                    check.title
-                ));
+    async fn next_accepted_by(&mut self, scripts: &mut Scripts) -> Result<Option<Value>> {
+        while let Some(object) = self.next().await? {
+            if scripts.reject(&object).await?.is_none() {
+                return Ok(Some(object));
             }
         }
-        None
-    }
-
-    async fn failure(
-        &self,
-        api: &ApiServer,
-        check: &Check,
-        absence: Absence,
-    ) -> Result<Option<String>> {
-        let Some(mut pages) = Pages::open(self, api, check).await? else {
-            let unserved = format!(
-                "the cluster does not serve {} in {}",
-                check.kind, check.api_version
-            );
-            return Ok((absence == Absence::Fails).then_some(unserved));
-        };
-        let mut judges = Judges::new(&check.lua, &check.cel, "healthy");
-        let mut has_any = false;
-        while let Some(object) = pages.next().await? {
-            has_any = true;
-            if let Some(reason) = judges.objection(&object).await? {
-                return Ok(Some(
-                    format!("{} is not healthy: {reason}", title(&object))
-                        .trim_end_matches([':', ' '])
-                        .to_owned(),
-                ));
-            }
-        }
-        Ok((!has_any && absence == Absence::Fails).then(|| format!("it finds no {}", check.kind)))
-    }
-
-    pub async fn classify(
-        &self,
-        Classification {
-            selectors,
-            aggregate,
-            ..
-        }: &Classification,
-    ) -> Result<bool> {
-        let mut selected = Vec::new();
-        let mut bytes = 0;
-        for check in selectors {
-            let mut judges = Judges::new(&check.lua, &check.cel, "matching");
-            let before = selected.len();
-            let mut pages = Pages::open(self, &self.api, check).await?;
-            while let Some(object) = if let Some(pages) = &mut pages {
-                pages.next().await?
-            } else {
-                None
-            } {
-                if judges.objection(&object).await?.is_some() {
-                    continue;
-                }
-                bytes += object.to_string().len();
-                selected.push(object);
-                if aggregate.is_empty() {
-                    break;
-                } else if bytes > MAX_AGGREGATE_BYTES {
-                    return Err(Error::new(
-                        "it selects too much",
-                        format!("the limit is {} MiB of objects", MAX_AGGREGATE_BYTES >> 20),
-                    ));
-                }
-            }
-            if aggregate.is_empty() && selected.len() == before {
-                return Ok(false);
-            }
-        }
-        Ok(Judges::new(aggregate, &[], "matching")
-            .objection(&selected.into())
-            .await?
-            .is_none())
+        Ok(None)
     }
 }

@@ -1,90 +1,97 @@
-//! Values from Secrets that exist only in this cluster. They never leave it.
+//! Reads values from SiteSecrets, which exist only in this cluster and never leave it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_model::{Reference, Release, Sensitive, Values};
 use towline_render::yaml;
 
-use super::redact::leaves;
-use super::{Error, Result, Site, Target, values};
+use crate::release::error::{Error, Result};
+use crate::release::helm::values;
+use crate::release::json;
+use crate::release::kubernetes::{ApiServer, ApiTarget, decode_secret_value, metadata};
 
-fn target(reference: &Reference) -> Target {
-    Target::of::<Secret>(Some(&reference.namespace), &reference.name)
+/// A watch on a SiteSecret is started afresh after this long.
+const WATCH_LIFETIME: Duration = Duration::from_secs(3_600);
+
+/// Returns `release` with the values of its SiteSecrets laid over the others. All of those values
+/// count as secrets of the result.
+pub async fn with_site_secrets(api: &ApiServer, release: &Release) -> Result<Release> {
+    let profile_values = values::of(release)?;
+    let mut site_values = Vec::new();
+    for reference in &release.site_values {
+        site_values.extend(read_values_files(api, reference).await?);
+    }
+
+    let mut secrets: Vec<_> = release
+        .secrets
+        .iter()
+        .flat_map(Sensitive::expose)
+        .cloned()
+        .collect();
+    secrets.extend(site_values.iter().flat_map(json::leaves));
+    let mut layers = vec![&profile_values];
+    layers.extend(&site_values);
+    Ok(Release {
+        secrets: Some(Sensitive::new(secrets.into_iter().collect())),
+        values: Values::new(yaml::to_flow(&yaml::layered(&layers).into())),
+        ..release.clone()
+    })
 }
 
-impl Site {
-    /// `release`, with the values of its site Secrets over the others.
-    pub async fn with_site_secrets(&self, release: &Release) -> Result<Release> {
-        let api = self.api_for(&release.options);
-        let mut layers = vec![values::of(release)?];
-        for reference in &release.site_values {
-            let target = target(reference);
-            let secret = match api.get(&target).await? {
-                None if !reference.optional => {
-                    return Err(Error::new(
-                        format!("the {target} is not in the cluster"),
-                        "create it there, with a values file under any key",
-                    ));
-                }
-                found => found.unwrap_or_default(),
-            };
-            for (key, encoded) in std::collections::BTreeMap::from_iter(
-                secret["data"].as_object().into_iter().flatten(),
-            ) {
-                let bytes = BASE64_STANDARD
-                    .decode(encoded.as_str().unwrap_or_default())
-                    .unwrap_or_default();
-                let parsed = yaml::decode(&bytes)
-                    .and_then(|text| yaml::parse_mapping(&text, &mut yaml::Budget::default()));
-                layers.push(
-                    parsed
-                        .map_err(|error| {
-                            Error::new(
-                                format!("cannot read {key} in the {target} as values"),
-                                error,
-                            )
-                        })?
-                        .into(),
-                );
-            }
+/// Parses each key of the Secret as a values file, in the order of the keys.
+async fn read_values_files(api: &ApiServer, reference: &Reference) -> Result<Vec<Value>> {
+    let target = target_of(reference);
+    let secret = match api.get(&target).await? {
+        Some(secret) => secret,
+        None if reference.optional => return Ok(Vec::new()),
+        None => {
+            return Err(Error::new(
+                format!("the {target} is not in the cluster"),
+                "create it there, with a values file under any key",
+            ));
         }
-        let from_hub = release.secrets.iter().flat_map(Sensitive::expose).cloned();
-        Ok(Release {
-            secrets: Some(Sensitive::new(
-                from_hub
-                    .chain(layers[1..].iter().flat_map(leaves))
-                    .collect(),
-            )),
-            values: Values::new(yaml::to_flow(
-                &yaml::layered(&Vec::from_iter(&layers)).into(),
-            )),
-            ..release.clone()
-        })
-    }
+    };
 
-    /// Returns when the Secret is at another version than `seen`, which it then holds. It starts as `None`.
-    pub async fn await_site_secret(&self, reference: &Reference, seen: &mut Option<Value>) {
-        loop {
-            let version = |live: Option<&Value>| {
-                Some(live.map_or(Value::Null, |live| {
-                    live["metadata"]["resourceVersion"].clone()
-                }))
-            };
-            let deadline = Instant::now() + Duration::from_secs(3_600);
-            if let Some(now) = self
-                .api
-                .wait(&target(reference), deadline, |live| {
-                    version(live).filter(|now| Some(now) != seen.as_ref())
-                })
-                .await
-            {
-                *seen = Some(now);
-                return;
-            }
+    let data: BTreeMap<_, _> = secret["data"].as_object().into_iter().flatten().collect();
+    let mut files = Vec::new();
+    for (key, encoded) in data {
+        let values = yaml::decode(&decode_secret_value(encoded))
+            .and_then(|text| yaml::parse_mapping(&text, &mut yaml::Budget::default()))
+            .map_err(|error| {
+                Error::new(
+                    format!("cannot read {key} in the {target} as values"),
+                    error,
+                )
+            })?;
+        files.push(values.into());
+    }
+    Ok(files)
+}
+
+/// Waits until the Secret's `resourceVersion` is not `known`, and returns it. It is null while the
+/// Secret does not exist.
+pub async fn wait_for_new_version(
+    api: &ApiServer,
+    reference: &Reference,
+    known: Option<&Value>,
+) -> Value {
+    let target = target_of(reference);
+    let new_version = |live: Option<&Value>| {
+        let version = live.map_or(&Value::Null, metadata::resource_version);
+        (Some(version) != known).then(|| version.clone())
+    };
+    loop {
+        let restart_at = Instant::now() + WATCH_LIFETIME;
+        if let Some(version) = api.watch_until(&target, restart_at, new_version).await {
+            return version;
         }
     }
+}
+
+fn target_of(reference: &Reference) -> ApiTarget {
+    ApiTarget::object::<Secret>(Some(&reference.namespace), &reference.name)
 }

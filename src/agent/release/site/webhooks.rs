@@ -1,155 +1,178 @@
-//! A write that fails because an admission webhook cannot be reached: who it is, and what would mend it.
+//! Explains a write that failed because an admission webhook cannot be reached: whose webhook it
+//! is, and what would mend it.
 
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
 use k8s_openapi::api::core::v1::Service;
-use kube::api::ListParams;
 use serde_json::Value;
 use towline_model::{Propagation, ReleaseKey};
 
-use super::object::{is_hook, is_marked_keep, owner};
-use super::{Error, Ledger, Site, Target};
+use crate::release::error::{Error, UnreachableWebhook};
+use crate::release::helm::marks::{has_keep_policy, is_hook, owning_release};
+use crate::release::json;
+use crate::release::kubernetes::{
+    ApiServer, ApiTarget, EventRecorder, EventType, LiveObject, ObjectRef,
+};
+use crate::release::state::Ledger;
 
 /// A webhook that the API server could not call.
-pub struct Blocker {
-    configuration: Target,
-    live: Value,
-    /// What to tell the operator.
+pub struct BlockingWebhook {
+    configuration: LiveObject,
+    /// A clause that tells the operator what is wrong, and what to do.
     explanation: String,
 }
 
-impl Blocker {
+impl BlockingWebhook {
+    /// Returns the release that the webhook's configuration is annotated with.
     pub fn owner(&self) -> Option<ReleaseKey> {
-        owner(&self.live)
+        owning_release(&self.configuration.json)
     }
 
-    /// Whether it belongs to that release, as one of its objects or of its unfinished hooks.
+    /// Whether that release may delete the configuration, as one of its objects or as a leftover of
+    /// its hooks.
     pub fn is_of(&self, key: &ReleaseKey, ledger: &Ledger) -> bool {
-        let is_this = |object: &super::ObjectRef| {
-            object.kind == self.configuration.resource.kind
-                && object.name == self.configuration.name
-        };
+        let LiveObject { target, json } = &self.configuration;
+        let is_this =
+            |object: &ObjectRef| object.kind == target.resource.kind && object.name == target.name;
         match self.owner() {
             Some(owner) => {
                 owner == *key
-                    && !is_marked_keep(&self.live)
+                    && !has_keep_policy(json)
                     && ledger.inventory.iter().any(|entry| is_this(&entry.object))
             }
             None => {
-                is_hook(&self.live) && ledger.hook_objects.iter().any(|hook| is_this(&hook.object))
+                is_hook(json)
+                    && ledger
+                        .hook_leftovers
+                        .iter()
+                        .any(|hook| is_this(&hook.object))
             }
         }
     }
 
-    pub fn explain(&self, error: Error) -> Error {
-        Error {
-            action: format!("{}, since {}", error.action, self.explanation),
-            ..error
-        }
-    }
-}
-
-impl Error {
-    /// Whether a webhook of the release's own would be in the way of the same attempt again.
-    pub fn came_before_webhooks(&self) -> bool {
-        !self.past_webhooks
-    }
-}
-
-impl Site {
-    pub async fn find_blocker(&self, error: &Error) -> Option<Blocker> {
-        let name = error.webhook.as_ref()?;
-        let kinds = [
-            Target::of::<MutatingWebhookConfiguration>(None, ""),
-            Target::of::<ValidatingWebhookConfiguration>(None, ""),
-        ];
-        let mut candidates = Vec::new();
-        for kind in kinds {
-            let mut list = self.api.list(&kind, &ListParams::default()).await.ok()?;
-            for live in std::mem::take(list.get_mut("items")?.as_array_mut()?) {
-                let webhook = live["webhooks"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .find(|webhook| webhook["name"] == name.name);
-                let Some(webhook) = webhook.filter(|webhook| webhook["failurePolicy"] != "Ignore")
-                else {
-                    continue;
-                };
-                let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-                let service = &webhook["clientConfig"]["service"];
-                let service = service
-                    .is_object()
-                    .then(|| (text(&service["namespace"]), text(&service["name"])));
-                candidates.push((
-                    Target {
-                        name: text(&live["metadata"]["name"]),
-                        ..kind.clone()
-                    },
-                    service,
-                    live,
-                ));
-            }
-        }
-        // Two configurations may use one name for their webhooks.
-        let was_called = |(namespace, service): &(String, String)| {
-            name.host.starts_with(&format!("{service}.{namespace}."))
-        };
-        let (configuration, service, live) = candidates
-            .into_iter()
-            .rev()
-            .max_by_key(|(_, service, _)| service.as_ref().is_some_and(was_called))?;
-        let (problem, remedy) = match service {
-            Some((namespace, service)) => {
-                let service = Target::of::<Service>(Some(&namespace), &service);
-                match self.api.get_metadata(&service).await.ok()? {
-                    Some(_) => (
-                        format!("{service}, which does not answer"),
-                        "mend the pods behind it",
-                    ),
-                    None => (
-                        format!("{service}, which does not exist"),
-                        "restore the Service",
-                    ),
-                }
-            }
-            None => (
-                "a URL that does not answer".to_owned(),
-                "restore what served it",
-            ),
-        };
-        let explanation = format!(
-            "the webhook {} of {configuration} calls {problem}; {remedy}, or if its product is gone, run `kubectl delete {} {}`",
-            name.name,
-            configuration.resource.kind.to_lowercase(),
-            configuration.name
-        );
-        Some(Blocker {
-            configuration,
-            live,
-            explanation,
-        })
+    /// Adds the explanation to the error that the webhook caused.
+    pub fn explain(&self, mut error: Error) -> Error {
+        error.action = format!("{}, since {}", error.action, self.explanation);
+        error
     }
 
-    /// For a configuration that is the release's own. If the release still wants it, its next attempt puts it back.
-    pub async fn clear_blocker(&self, key: &ReleaseKey, blocker: &Blocker) {
-        if self
-            .api
-            .delete(
-                &blocker.configuration,
-                &blocker.live,
-                Propagation::Background,
-            )
+    /// Deletes the configuration, and warns of that on the release `key`. A failure is ignored,
+    /// since the release's next attempt meets the same webhook.
+    pub(super) async fn delete(&self, api: &ApiServer, events: &EventRecorder, key: &ReleaseKey) {
+        let LiveObject { target, json } = &self.configuration;
+        if api
+            .delete(target, json, Propagation::Background)
             .await
-            .is_ok()
+            .is_err()
         {
-            let message = format!(
-                "deleted the release's own {}, which blocked it and whose backend does not answer",
-                blocker.configuration
-            );
-            tracing::warn!("{message}");
-            self.warn(key, "WebhookRemoved", message);
+            return;
+        }
+        let message = format!(
+            "deleted the release's own {target}, which blocked it and whose backend does not answer"
+        );
+        tracing::warn!("{message}");
+        events.record(key, EventType::Warning, "WebhookRemoved", &message);
+    }
+}
+
+/// A configuration that has a webhook with the name in question.
+struct MatchingConfiguration {
+    configuration: LiveObject,
+    /// The Service that the webhook calls, or `None` if it calls a URL.
+    service: Option<ApiTarget>,
+}
+
+impl MatchingConfiguration {
+    fn calls_host(&self, host: Option<&str>) -> bool {
+        let (Some(service), Some(host)) = (&self.service, host) else {
+            return false;
+        };
+        let namespace = service.namespace.as_deref().unwrap_or_default();
+        host.starts_with(&format!("{}.{namespace}.", service.name))
+    }
+}
+
+/// Finds the configuration of `webhook`. Returns `None` if there is none, or it cannot be read.
+pub async fn find_blocking_webhook(
+    api: &ApiServer,
+    webhook: &UnreachableWebhook,
+) -> Option<BlockingWebhook> {
+    let mut matches = list_matching_configurations(api, &webhook.name).await?;
+    if matches.is_empty() {
+        return None;
+    }
+    // Two configurations may use one name for their webhooks.
+    let called_index = matches
+        .iter()
+        .position(|candidate| candidate.calls_host(webhook.host.as_deref()));
+    let MatchingConfiguration {
+        configuration,
+        service,
+    } = matches.swap_remove(called_index.unwrap_or(0));
+
+    let problem_and_remedy = match service {
+        Some(service) => match api.get_metadata(&service).await.ok()? {
+            Some(_) => format!("{service}, which does not answer; mend the pods behind it"),
+            None => format!("{service}, which does not exist; restore the Service"),
+        },
+        None => "a URL that does not answer; restore what served it".to_owned(),
+    };
+    let target = &configuration.target;
+    let explanation = format!(
+        "the webhook {} of {target} calls {problem_and_remedy}, or if its product is gone, \
+         run `kubectl delete {} {}`",
+        webhook.name,
+        target.resource.kind.to_lowercase(),
+        target.name
+    );
+    Some(BlockingWebhook {
+        configuration,
+        explanation,
+    })
+}
+
+/// Lists the configurations that have a webhook of that name, whose failure blocks a request.
+async fn list_matching_configurations(
+    api: &ApiServer,
+    webhook_name: &str,
+) -> Option<Vec<MatchingConfiguration>> {
+    let collections = [
+        ApiTarget::collection::<MutatingWebhookConfiguration>(None),
+        ApiTarget::collection::<ValidatingWebhookConfiguration>(None),
+    ];
+    let mut matches = Vec::new();
+    for collection in collections {
+        for json in api.list_all(&collection).await.ok()? {
+            let webhooks = json::items(&json["webhooks"]);
+            let Some(webhook) = webhooks
+                .iter()
+                .find(|webhook| webhook["name"] == webhook_name)
+            else {
+                continue;
+            };
+            if webhook["failurePolicy"] == "Ignore" {
+                continue;
+            }
+            let service = service_of(webhook);
+            let target = collection.item(&json);
+            matches.push(MatchingConfiguration {
+                configuration: LiveObject { target, json },
+                service,
+            });
         }
     }
+    Some(matches)
+}
+
+fn service_of(webhook: &Value) -> Option<ApiTarget> {
+    let service = &webhook["clientConfig"]["service"];
+    if !service.is_object() {
+        return None;
+    }
+    let namespace = json::text(&service["namespace"]);
+    Some(ApiTarget::object::<Service>(
+        Some(namespace),
+        json::text(&service["name"]),
+    ))
 }

@@ -1,0 +1,29 @@
+//! Access to the API server, for objects of any kind. Nothing here knows how a release is deployed.
+//!
+//! Start at `client`, which makes the calls. An `ObjectRef` names an object as a manifest does, and
+//! `discovery` resolves it to an `ApiTarget`, which has a URL. `access` bundles the two for the
+//! steps on one release. `metadata` and `managed_fields` read what the API server returns.
+//!
+//! `secrets` uses Secrets as storage, and `state_store` keeps the agent's own state in them.
+//! `watch` follows a kind without end, and `events` writes Kubernetes Events.
+
+mod access;
+mod client;
+mod discovery;
+mod events;
+pub mod managed_fields;
+pub mod metadata;
+mod object_ref;
+mod secrets;
+mod state_store;
+mod target;
+pub mod watch;
+
+pub use access::ClusterAccess;
+pub use client::{ApiServer, WriteMode, call};
+pub use discovery::Discovery;
+pub use events::{EventRecorder, EventType};
+pub use object_ref::{ObjectRef, is_safe_query};
+pub use secrets::{SecretStorage, Stored, decode_secret_value, fold_string_data};
+pub use state_store::{STATE_KIND_LABEL, StateKind, StateStore};
+pub use target::{ApiTarget, LiveObject};

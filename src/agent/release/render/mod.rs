@@ -1,0 +1,14 @@
+//! Renders a release's chart into the record of a new revision. It changes nothing in the cluster.
+//!
+//! Start at `revision`, which has the steps in order. `templates` runs the renderer, and `lookup`
+//! answers a template's questions about the cluster. `provenance` finds what in a render came from
+//! a Secret, so that it can be masked.
+
+mod lookup;
+mod provenance;
+mod revision;
+mod templates;
+
+pub use provenance::{compute_masks, may_have_read_secrets, render_with_decoys};
+pub use revision::render_revision;
+pub use templates::{ChartRenderer, Source};

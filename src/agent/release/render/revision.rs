@@ -1,0 +1,104 @@
+//! Turns a release and its chart into the Helm record of the next revision.
+
+use tokio::time::Instant;
+use towline_model::Release;
+use towline_model::patch::apply_patches;
+use towline_render::chart::{Chart, RenderRequest, Rendered};
+
+use super::provenance::{learn_masks, may_have_read_secrets};
+use super::templates::{ChartRenderer, Source};
+use crate::release::concurrency::run_blocking_on_compressed;
+use crate::release::error::{Error, Result};
+use crate::release::helm::{ChartObject, NextRevision, Record, values};
+use crate::release::objects::CrdsFolder;
+use crate::release::retention::KeptSecrets;
+
+/// A revision that has been rendered, and is not stored or applied yet.
+pub struct RenderedRevision {
+    pub record: Record,
+    /// This has no objects if the options say that the operation leaves CRDs alone.
+    pub crds: CrdsFolder,
+}
+
+/// Renders and patches the chart. The capabilities that it sees are no older than `since`.
+///
+/// Whether it succeeds or not, the reporter then knows what the chart made of any secrets.
+pub async fn render_revision(
+    renderer: &ChartRenderer<'_>,
+    release: &Release,
+    source: &Source<'_>,
+    next: &NextRevision,
+    since: Instant,
+) -> Result<RenderedRevision> {
+    let ChartRenderer { key, options, .. } = *renderer;
+    renderer.reporter.step("rendering the chart");
+    let wanted_values = values::of(release)?;
+    let inputs = renderer.inputs(next, since).await?;
+    let values_text = values::to_render(release, next.base.as_ref(), options.reuse)?;
+    let request = RenderRequest {
+        inputs: &inputs,
+        archive: source.archive,
+        values: &values_text,
+    };
+
+    let mut outcome = renderer.render(source.renderer, request).await;
+    if let Ok(rendered) = &mut outcome {
+        Box::pin(reuse_kept_secrets(
+            renderer, source, next, request, rendered,
+        ))
+        .await?;
+    }
+    if may_have_read_secrets(renderer, release) {
+        Box::pin(learn_masks(renderer, release, source, next, &outcome)).await?;
+    }
+    let mut rendered = outcome?;
+
+    let patches = release.patches.expose();
+    run_blocking_on_compressed(source.archive.len(), || {
+        apply_patches(
+            &mut rendered,
+            patches,
+            key.namespace.as_str(),
+            options.skip_hook_patches,
+        )
+    })
+    .map_err(|error| Error::new("cannot apply the patches", error))?;
+
+    let installs_crds = !options.skip_crds && (next.base.is_none() || options.upgrade_crds);
+    let crd_objects =
+        ChartObject::parse_matching(&rendered.crds, &key.namespace, |_| installs_crds)?;
+    let crds = CrdsFolder {
+        objects: crd_objects.into_iter().map(ChartObject::unowned).collect(),
+        capabilities: inputs.cluster,
+    };
+
+    let record = run_blocking_on_compressed(source.archive.len(), || {
+        let chart = Chart::load(source.archive)
+            .map_err(|error| Error::new("cannot load the chart", error))?;
+        let values = values::to_record(&wanted_values, next.base.as_ref(), options.reuse);
+        Record::new(
+            &chart,
+            values,
+            rendered,
+            next.record_position(key, &options.labels),
+        )
+    })?;
+    Ok(RenderedRevision { record, crds })
+}
+
+/// Keeps the passwords of Secrets that are in the cluster already, and may open its data.
+async fn reuse_kept_secrets(
+    renderer: &ChartRenderer<'_>,
+    source: &Source<'_>,
+    next: &NextRevision,
+    request: RenderRequest<'_>,
+    rendered: &mut Rendered,
+) -> Result<()> {
+    let key = renderer.key;
+    let kept = KeptSecrets::find(renderer.cluster, renderer.reporter, key, next, rendered).await?;
+    let Some(kept) = kept else {
+        return Ok(());
+    };
+    let second_render = renderer.render(source.renderer, request).await?;
+    kept.reuse_in(rendered, &second_render, &key.namespace)
+}

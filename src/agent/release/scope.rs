@@ -1,0 +1,63 @@
+//! Where the agent runs in its cluster, and which namespaces it may work in.
+
+use towline_model::{Namespace, ReleaseKey};
+
+/// The agent's own namespace and release, and the limits of its rights.
+#[derive(Clone)]
+pub struct AgentScope {
+    /// The namespace that holds the agent's state.
+    pub home: Namespace,
+    /// The name of this agent process, which tells it from the site's other agents.
+    pub instance: String,
+    /// The release that the agent itself belongs to, if Helm installed it.
+    pub own_release: Option<ReleaseKey>,
+    /// The namespaces that the agent may work in besides its own. If this is empty, it may work in
+    /// the whole cluster.
+    pub namespaces: Vec<Namespace>,
+}
+
+impl AgentScope {
+    /// Whether the agent has rights in some namespaces only.
+    pub fn is_confined(&self) -> bool {
+        !self.namespaces.is_empty()
+    }
+
+    /// Whether the agent may work in `namespace`.
+    pub fn reaches(&self, namespace: &Namespace) -> bool {
+        !self.is_confined() || *namespace == self.home || self.namespaces.contains(namespace)
+    }
+
+    /// Translates an assignment's key to the one that the release has in the cluster.
+    ///
+    /// The two differ only for plain manifests (`policyRefs`). Their Helm records are in the
+    /// agent's own namespace, which the hub does not know.
+    pub fn local(&self, key: &ReleaseKey) -> ReleaseKey {
+        if key.is_resources() {
+            ReleaseKey {
+                namespace: self.home.clone(),
+                ..key.clone()
+            }
+        } else {
+            key.clone()
+        }
+    }
+
+    /// Translates a release's key in the cluster to the one that the hub knows it by.
+    pub fn at_hub(&self, key: ReleaseKey) -> ReleaseKey {
+        if self.is_plain_manifests(&key) {
+            key.among_resources()
+        } else {
+            key
+        }
+    }
+
+    /// Whether `key`, as the cluster knows it, is the release of a profile's plain manifests.
+    pub(crate) fn is_plain_manifests(&self, key: &ReleaseKey) -> bool {
+        key.is_resources_in(self.home.as_str())
+    }
+
+    /// Whether `key` is the release that the agent itself belongs to.
+    pub fn is_own(&self, key: &ReleaseKey) -> bool {
+        self.own_release.as_ref() == Some(key)
+    }
+}
