@@ -1,20 +1,20 @@
 //! What the tests share. All traffic stays on loopback, and every process is ended by its handle.
 
+mod api_proxy;
 mod browser;
 mod charts;
 mod cluster;
-mod crowd;
-mod gate;
 mod hub;
-mod images;
 mod nginx;
 #[path = "../../rig/postgres.rs"]
 mod postgres;
 mod process;
-mod proxy;
 mod registry;
+mod registry_images;
 mod repository;
+mod simulated_agents;
 mod site;
+mod tcp_proxy;
 
 use std::fmt::Debug;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -22,22 +22,22 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use api_proxy::{Fault, Gate};
 pub use browser::Browser;
 pub use charts::*;
 pub use cluster::Cluster;
-pub use crowd::{Crowd, bare_link, flood};
-pub use gate::{Fault, Gate};
 pub use hub::Hub;
-pub use images::untar;
 pub use nginx::Nginx;
 pub use postgres::Postgres;
 pub use process::{Daemon, Outcome, run, towline};
-pub use proxy::{Certificates, Proxy};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 pub use registry::Registry;
+pub use registry_images::untar;
 pub use repository::Repository;
+pub use simulated_agents::{Crowd, bare_link, flood};
 pub use site::Site;
+pub use tcp_proxy::{Certificates, Proxy};
 use towline_link::trust::random;
 
 /// Only reached when a test is about to fail.
