@@ -1,4 +1,5 @@
-//! A 5 GB bundle, made and imported, beside copying and hashing it. `scripts/bench bundle` runs it.
+//! Times the making and importing of a 5 GB bundle, and compares that with merely copying and
+//! hashing it. `scripts/bench bundle` runs this.
 
 mod common;
 #[path = "../tests/e2e/support/mod.rs"]
@@ -9,6 +10,7 @@ mod common;
 )]
 mod support;
 
+use std::fs;
 use std::process::Command;
 use std::time::Instant;
 
@@ -16,15 +18,25 @@ use common::measure;
 use serde_json::json;
 use support::*;
 
-const LAYERS: u8 = 50;
+const LAYERS: usize = 50;
 const LAYER_BYTES: usize = 100_000_000;
+/// OpenSSL uses the processor's SHA instructions, which some builds of sha256sum do not.
+const COPY_AND_HASH: &str = "cp --reflink=never bundle copy && sync copy && openssl sha256 copy";
 
-/// Seconds and MiB. Each starts with nothing left to write back.
-fn timed(command: &mut Command) -> (f64, f64) {
+struct Timing {
+    seconds: f64,
+    peak_mebibytes: f64,
+}
+
+/// Times a command, after flushing what earlier ones have left to be written to disk.
+fn time(command: &mut Command) -> Timing {
     rustix::fs::sync();
     let started = Instant::now();
-    let memory = measure(command).mebibytes;
-    (started.elapsed().as_secs_f64(), memory)
+    let cost = measure(command);
+    Timing {
+        seconds: started.elapsed().as_secs_f64(),
+        peak_mebibytes: cost.peak_mebibytes,
+    }
 }
 
 fn main() {
@@ -33,47 +45,50 @@ fn main() {
     let site = Site::of(&hub);
     let source = Registry::plain(own_address());
     let mirror = Registry::plain(own_address());
-    let layers = Vec::from_iter((0..LAYERS).map(|_| source.push_layer("big", &noise(LAYER_BYTES))));
+    let layers: Vec<_> = (0..LAYERS)
+        .map(|_| source.push_layer("big", &noise(LAYER_BYTES)))
+        .collect();
     source.push_index("big", "1", &layers, &json!({}));
     let _agent = site.start(&hub.url());
     site.await_status(|status| status["bundleKey"].is_string());
-    // A child's peak starts at its parent's, and this process has held layers.
-    std::fs::write("/proc/self/clear_refs", "5").unwrap();
-    let ours = |line: &str| {
-        let mut command = towline(line.split(' '));
+
+    // A child's peak memory starts at that of its parent, which has just held the layers. Writing 5
+    // to this file resets the peak.
+    fs::write("/proc/self/clear_refs", "5").unwrap();
+    let time_towline = |line: &str| {
+        let mut command = hub.command(line);
         command
-            .env("TOWLINE_CONFIG", hub.config())
-            .env("TOWLINE_NAMESPACE", &site.state_namespace);
-        timed(
-            command
-                .env("KUBECONFIG", &site.cluster.kubeconfig)
-                .current_dir(&folder),
-        )
+            .env("TOWLINE_NAMESPACE", &site.state_namespace)
+            .env("KUBECONFIG", &site.cluster.kubeconfig)
+            .current_dir(&folder);
+        time(&mut command)
     };
-    let create = ours(&format!(
-        "bundle create --cluster edge -o bundle --images --image {}/big:1",
-        source.address
+
+    // Each copy of the data is deleted as soon as possible, to save disk space.
+    let image = format!("{}/big:1", source.address);
+    let create = time_towline(&format!(
+        "bundle create --cluster edge -o bundle --images --image {image}"
     ));
     drop(source);
-    // OpenSSL uses the processor's SHA instructions, which some builds of sha256sum do not.
-    let script = "cp --reflink=never bundle copy && sync copy && openssl sha256 copy";
-    let (peer, _) = timed(Command::new("sh").args(["-c", script]).current_dir(&folder));
-    std::fs::remove_file(folder.path().join("copy")).unwrap();
-    let archive = ours("bundle import bundle --image-archive images.tar");
-    std::fs::remove_file(folder.path().join("images.tar")).unwrap();
-    let registry = ours(&format!(
-        "bundle import bundle --registry http://{}",
-        mirror.address
-    ));
-    println!("copying and hashing: {peer:.1} s");
-    for (name, (seconds, memory)) in [
+    let mut shell = Command::new("sh");
+    let baseline = time(shell.args(["-c", COPY_AND_HASH]).current_dir(&folder));
+    fs::remove_file(folder.path().join("copy")).unwrap();
+    let to_archive = time_towline("bundle import bundle --image-archive images.tar");
+    fs::remove_file(folder.path().join("images.tar")).unwrap();
+    let registry = format!("http://{}", mirror.address);
+    let to_registry = time_towline(&format!("bundle import bundle --registry {registry}"));
+
+    println!("copying and hashing: {:.1} s", baseline.seconds);
+    for (name, timing) in [
         ("create", create),
-        ("import to an archive", archive),
-        ("import to a registry", registry),
+        ("import to an archive", to_archive),
+        ("import to a registry", to_registry),
     ] {
         println!(
-            "{name}: {seconds:.1} s, {:.2} of that, in {memory:.0} MiB",
-            seconds / peer
+            "{name}: {:.1} s, {:.2} of that, in {:.0} MiB",
+            timing.seconds,
+            timing.seconds / baseline.seconds,
+            timing.peak_mebibytes
         );
     }
 }

@@ -1,5 +1,6 @@
-//! What the agent costs at rest, beside one process that watches the same cluster, and how soon a dead leader is replaced.
-//! `scripts/bench footprint` runs it.
+//! Measures the agent's memory and traffic at rest, and how soon a dead leader is replaced. Its
+//! memory is compared with a `kubectl get --watch` on the same cluster. `scripts/bench footprint`
+//! runs this.
 
 mod common;
 #[path = "../tests/e2e/support/mod.rs"]
@@ -13,140 +14,137 @@ mod support;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use common::memory;
+use common::anonymous_mebibytes;
 use rustix::process::Signal;
 use serde_json::json;
 use support::*;
 
 const SMALL_RELEASES: usize = 20;
-/// Of ConfigMaps, and as many of Secrets.
-const UNRELATED: usize = 10_000;
-/// Long enough for the agent to return its free memory.
+/// The cluster gets this many ConfigMaps that belong to no release, and as many Secrets.
+const UNRELATED_OBJECTS: usize = 10_000;
+/// This is long enough for the agent to return its free memory to the system.
 const SETTLING_TIME: Duration = Duration::from_secs(15);
-/// Holds whole heartbeats, and one of the hub's transport pings.
+/// This spans a whole number of heartbeats, and one of the hub's transport pings.
 const IDLE_TIME: Duration = Duration::from_secs(300);
-/// IPv4, and TCP with timestamps.
-const HEADER_BYTES: u64 = 52;
-
-/// Both ways, with the headers of every packet.
-fn link_bytes(hub: &Hub) -> u64 {
-    let sockets = run(
-        Command::new("ss").args([
-            "-tinH",
-            "state",
-            "established",
-            "dst",
-            &hub.address.to_string(),
-        ]),
-        b"",
-    )
-    .ok();
-    let count = |name: &str| {
-        sockets
-            .split_whitespace()
-            .find_map(|word| word.strip_prefix(name)?.parse::<u64>().ok())
-            .unwrap()
-    };
-    count("bytes_sent:")
-        + count("bytes_received:")
-        + HEADER_BYTES * (count("segs_out:") + count("segs_in:"))
-}
-
-/// Half of them have Helm's label, as another tool's releases do, and so pass through the agent's watches.
-fn add_unrelated(cluster: &Cluster) {
-    cluster.request(
-        "POST",
-        "/api/v1/namespaces",
-        &json!({"metadata": {"name": "unrelated"}}),
-    );
-    let fill = |resource: &str| {
-        for number in 0..UNRELATED {
-            let labels = json!({"app.kubernetes.io/managed-by": if number % 2 == 0 { "Helm" } else { "hand" }});
-            let object = json!({"metadata": {"name": format!("object-{number}"), "labels": labels}, "data": {"key": "abcd".repeat(256)}});
-            cluster.request(
-                "POST",
-                &format!("/api/v1/namespaces/unrelated/{resource}"),
-                &object,
-            );
-        }
-    };
-    std::thread::scope(|scope| {
-        ["configmaps", "secrets"]
-            .map(|resource| scope.spawn(move || fill(resource)))
-            .map(drop)
-    });
-}
+/// The size of an IPv4 header and a TCP header with timestamps.
+const PACKET_HEADER_BYTES: u64 = 52;
+const SECONDS_PER_DAY: f64 = 86_400.0;
 
 fn main() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
-    let start = |instance: &str| {
-        Daemon::start(site.command(&hub.url()).args([
-            "--instance",
-            instance,
-            "--metrics-listen",
-            &own_address().to_string(),
-        ]))
-    };
-    let await_leader = |instance: &str| {
-        let started = Instant::now();
-        hub.await_cluster("edge", |status| {
-            status["agent"]["instance"] == instance && status["connected"] == true
-        });
-        started.elapsed().as_secs_f64()
-    };
+    apply_profile(&hub, &site);
+    let first = start_agent(&hub, &site, "first");
+    hub.wait("profile/all", "healthy");
+    let second = start_agent(&hub, &site, "second");
+    let mut watch = site.cluster.command("kubectl", "default");
+    let kubectl = Daemon::start(watch.args(["get", "deployments", "--all-namespaces", "--watch"]));
+
+    // Memory should not depend on what else is in the cluster.
+    print_memory("after installing", &first, &second, &kubectl);
+    create_unrelated_objects(site.cluster);
+    print_memory("with unrelated objects", &first, &second, &kubectl);
+
+    // The leader ends cleanly, so it can hand its Lease over.
+    first.signal(Signal::TERM);
+    let seconds = seconds_until_connected(&hub, "second");
+    println!("a new leader is connected {seconds:.1} s after SIGTERM");
+    hub.wait("profile/all", "healthy");
+    let third = start_agent(&hub, &site, "third");
+    print_memory("after taking over", &second, &third, &kubectl);
+
+    let bytes_before = link_bytes(&hub);
+    std::thread::sleep(IDLE_TIME);
+    let idle_bytes = (link_bytes(&hub) - bytes_before) as f64;
+    let daily_bytes = idle_bytes * SECONDS_PER_DAY / IDLE_TIME.as_secs_f64();
+    println!("the idle link carries {:.2} MB a day", daily_bytes / 1e6);
+    print_memory("five minutes later", &second, &third, &kubectl);
+
+    // In the worst case the leader freezes just after renewing its Lease, with its link still open.
+    let renew_time = || site.cluster.get(&site.lease_path())["spec"]["renewTime"].take();
+    let last_renewal = renew_time();
+    eventually(renew_time, |renewal| *renewal != last_renewal);
+    second.signal(Signal::STOP);
+    let seconds = seconds_until_connected(&hub, "third");
+    println!("a new leader is connected {seconds:.1} s after the old one falls silent");
+}
+
+/// Applies the profile `all`, which has Kyverno and the small releases, with drift detection.
+fn apply_profile(hub: &Hub, site: &Site) {
     hub.push(&std::fs::read(corpus("charts/kyverno-3.2.5.tgz")).unwrap());
-    let mut entries = Vec::from_iter(
-        (0..SMALL_RELEASES)
-            .map(|number| site.entry("app", "1.0.0", &format!("small-{number}"), &json!({}))),
-    );
+    let mut entries: Vec<_> = (0..SMALL_RELEASES)
+        .map(|number| site.entry("app", "1.0.0", &format!("small-{number}"), &json!({})))
+        .collect();
     entries.push(site.entry("kyverno", "3.2.5", "kyverno", &json!({})));
     let mut all = profile("all", &entries);
     all["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
     hub.apply(&all);
-    let first = start("first");
-    hub.wait("profile/all", "healthy");
-    let second = start("second");
-    let peer = Daemon::start(site.cluster.command("kubectl", "default").args([
-        "get",
-        "deployments",
-        "--all-namespaces",
-        "--watch",
-    ]));
-    let report = |when: &str, leader: &Daemon, standby: &Daemon| {
-        std::thread::sleep(SETTLING_TIME);
-        let [leader, standby, peer] =
-            [leader, standby, &peer].map(|process| memory(&process.id().to_string(), "RssAnon:"));
-        println!(
-            "{when}: leader {leader:.1} MiB, standby {standby:.1} MiB, `kubectl get --watch` {peer:.1} MiB; the leader is {:.2} of that",
-            leader / peer
-        );
+}
+
+fn start_agent(hub: &Hub, site: &Site, instance: &str) -> Daemon {
+    Daemon::start(
+        site.command(&hub.url())
+            .args(["--instance", instance])
+            .args(["--metrics-listen", &own_address().to_string()]),
+    )
+}
+
+fn seconds_until_connected(hub: &Hub, instance: &str) -> f64 {
+    let started = Instant::now();
+    hub.await_cluster("edge", |status| {
+        status["agent"]["instance"] == instance && status["connected"] == true
+    });
+    started.elapsed().as_secs_f64()
+}
+
+fn print_memory(when: &str, leader: &Daemon, standby: &Daemon, kubectl: &Daemon) {
+    std::thread::sleep(SETTLING_TIME);
+    let leader = anonymous_mebibytes(leader.id());
+    let standby = anonymous_mebibytes(standby.id());
+    let kubectl = anonymous_mebibytes(kubectl.id());
+    println!(
+        "{when}: leader {leader:.1} MiB, standby {standby:.1} MiB, \
+         `kubectl get --watch` {kubectl:.1} MiB; the leader is {:.2} of that",
+        leader / kubectl
+    );
+}
+
+/// Returns how many bytes the agent's link has carried both ways, with every packet's headers.
+fn link_bytes(hub: &Hub) -> u64 {
+    let mut ss = Command::new("ss");
+    ss.args(["-tinH", "state", "established", "dst"])
+        .arg(hub.address.to_string());
+    let socket = run(&mut ss, b"").ok();
+    let counter = |name: &str| {
+        socket
+            .split_whitespace()
+            .find_map(|word| word.strip_prefix(name)?.parse::<u64>().ok())
+            .unwrap()
     };
-    report("after installing", &first, &second);
-    add_unrelated(site.cluster);
-    report("with unrelated objects", &first, &second);
+    let packets = counter("segs_out:") + counter("segs_in:");
+    counter("bytes_sent:") + counter("bytes_received:") + PACKET_HEADER_BYTES * packets
+}
 
-    first.signal(Signal::TERM);
-    println!(
-        "a new leader is connected {:.1} s after SIGTERM",
-        await_leader("second")
-    );
-    hub.wait("profile/all", "healthy");
-    let third = start("third");
-    report("after taking over", &second, &third);
-    let before = link_bytes(&hub);
-    std::thread::sleep(IDLE_TIME);
-    let daily = (link_bytes(&hub) - before) as f64 * 86_400.0 / IDLE_TIME.as_secs_f64();
-    println!("the idle link carries {:.2} MB a day", daily / 1e6);
-    report("five minutes later", &second, &third);
-
-    // The worst case: just after a renewal, and with a connection that stays open.
-    let lease = || site.cluster.get(&site.lease_path())["spec"]["renewTime"].take();
-    let last = lease();
-    eventually(lease, |renewed| *renewed != last);
-    second.signal(Signal::STOP);
-    println!(
-        "a new leader is connected {:.1} s after the old one falls silent",
-        await_leader("third")
-    );
+/// Fills a namespace with objects. Half of them have Helm's label, as another tool's releases
+/// would, and so pass through the agent's watches.
+fn create_unrelated_objects(cluster: &Cluster) {
+    cluster.create_namespace("unrelated");
+    let create_all = |resource: &str| {
+        let path = format!("/api/v1/namespaces/unrelated/{resource}");
+        for number in 0..UNRELATED_OBJECTS {
+            let manager = if number % 2 == 0 { "Helm" } else { "hand" };
+            let object = json!({
+                "metadata": {
+                    "name": format!("object-{number}"),
+                    "labels": {"app.kubernetes.io/managed-by": manager},
+                },
+                "data": {"key": "abcd".repeat(256)},
+            });
+            cluster.request("POST", &path, &object);
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| create_all("configmaps"));
+        scope.spawn(|| create_all("secrets"));
+    });
 }

@@ -1,148 +1,192 @@
-//! Runs `towline template` and `helm template` in turn on the corpus, and prints what Helm costs for each unit of ours.
-//! `scripts/bench render` runs it.
+//! Measures how `towline template` scales with a chart's size, and how many times as much
+//! `helm template` costs on the corpus. `scripts/bench render` runs this.
 
 mod common;
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use common::{Cost, measure, median};
+use tempfile::TempDir;
 
 const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");
 const RUNS: usize = 5;
+/// The table shows this many of the charts that cost Helm most.
+const CHARTS_IN_TABLE: usize = 5;
 
-/// The median of each, with the runs interleaved so that both meet the same machine.
-fn compare<const N: usize>(commands: [(&str, &[String]); N]) -> [Cost; N] {
-    let runs: [_; RUNS] = std::array::from_fn(|_| {
-        commands.map(|(program, arguments)| measure(Command::new(program).args(arguments)))
-    });
-    std::array::from_fn(|at| Cost {
-        milliseconds: median(runs.map(|run| run[at].milliseconds)),
-        mebibytes: median(runs.map(|run| run[at].mebibytes)),
-    })
-}
-
-fn arguments(chart: &Path, values: Option<PathBuf>) -> Vec<String> {
-    let fixed = [
-        "template",
-        "rel",
-        "-n",
-        "demo",
-        "--kube-version",
-        "1.34.3",
-        "--include-crds",
-    ]
-    .map(str::to_owned);
-    fixed
-        .into_iter()
-        .chain([chart.display().to_string()])
-        .chain(values.map(|file| format!("--values={}", file.display())))
-        .collect()
-}
-
-fn corpus(folder: &Path, list: &str) {
-    let mut costliest = BTreeMap::<String, (String, Cost, Cost)>::new();
-    let mut ratios = Vec::new();
-    for row in fs::read_to_string(folder.join(list))
-        .expect(list)
-        .lines()
-        .skip(1)
-    {
-        let [case, archive, values] = Vec::from_iter(row.split('\t'))[..] else {
-            panic!("{list}: {row}")
-        };
-        let arguments = arguments(
-            &folder.join(archive),
-            (values != "-").then(|| folder.join(values)),
-        );
-        let [helm, ours] = compare([("helm", &arguments), (TOWLINE, &arguments)]);
-        ratios.push((helm.milliseconds / ours.milliseconds, case.to_owned()));
-        if costliest
-            .get(archive)
-            .is_none_or(|(_, known, _)| known.milliseconds < helm.milliseconds)
-        {
-            costliest.insert(archive.to_owned(), (case.to_owned(), helm, ours));
-        }
-    }
-    ratios.sort_by(|left, right| left.0.total_cmp(&right.0));
-    let mean =
-        (ratios.iter().map(|(ratio, _)| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-    println!(
-        "\n{list}: {} cases, CPU {mean:.1}x as a geometric mean, and at least {:.1}x ({})",
-        ratios.len(),
-        ratios[0].0,
-        ratios[0].1
+fn main() {
+    println!("ten times the size costs:");
+    print_scaling(
+        "templates",
+        &synthetic_chart(2000, 10),
+        &synthetic_chart(20_000, 10),
     );
-    println!(
-        "{:<64} {:>8} {:>8} {:>6} {:>9} {:>8} {:>6}",
-        "the charts that cost Helm most", "helm ms", "ours", "ratio", "helm MiB", "ours", "ratio"
+    print_scaling(
+        "values",
+        &synthetic_chart(10, 5000),
+        &synthetic_chart(10, 50_000),
     );
-    let mut charts = Vec::from_iter(costliest.into_values());
-    charts.sort_by(|left, right| right.1.milliseconds.total_cmp(&left.1.milliseconds));
-    for (case, helm, ours) in charts.iter().take(5) {
-        let [cpu, memory] = [
-            (helm.milliseconds, ours.milliseconds),
-            (helm.mebibytes, ours.mebibytes),
-        ]
-        .map(|(helm, ours)| format!("{helm:>8.0} {ours:>8.1} {:>5.1}x", helm / ours));
-        println!("{case:<64} {cpu}  {memory}");
+
+    let corpus = env::var_os("TOWLINE_CORPUS").expect("TOWLINE_CORPUS names the corpus");
+    let folder = PathBuf::from(corpus).join("charts");
+    for list in ["CASES.tsv", "CASES-random.tsv"] {
+        let results = measure_cases(&folder, list);
+        print_mean_ratio(list, &results);
+        print_costliest_charts(&results);
     }
 }
 
-/// A chart whose templates each use a helper of their own, and one that walks through all the values.
-fn synthetic(templates: usize, values: usize) -> tempfile::TempDir {
+/// Prepares `PROGRAM template` for a chart.
+fn template_command(program: &str, chart: &Path, values_file: Option<&Path>) -> Command {
+    let mut command = Command::new(program);
+    command
+        .args(["template", "rel", "-n", "demo"])
+        .args(["--kube-version", "1.34.3", "--include-crds"])
+        .arg(chart);
+    if let Some(file) = values_file {
+        command.arg(format!("--values={}", file.display()));
+    }
+    command
+}
+
+/// Returns the median cost of each command. They take turns, so that both meet the same load.
+fn median_costs(mut first: Command, mut second: Command) -> (Cost, Cost) {
+    let mut first_costs = Vec::new();
+    let mut second_costs = Vec::new();
+    for _ in 0..RUNS {
+        first_costs.push(measure(&mut first));
+        second_costs.push(measure(&mut second));
+    }
+    let median_of = |costs: &[Cost]| Cost {
+        cpu_milliseconds: median(costs.iter().map(|cost| cost.cpu_milliseconds)),
+        peak_mebibytes: median(costs.iter().map(|cost| cost.peak_mebibytes)),
+    };
+    (median_of(&first_costs), median_of(&second_costs))
+}
+
+/// Makes a chart with `templates` files that each use a helper of their own, and one more file that
+/// walks through all of its `values` entries.
+fn synthetic_chart(templates: usize, values: usize) -> TempDir {
+    const WALKS_VALUES: &str = "kind: ConfigMap\n\
+        data: {{ toYaml .Values | nindent 2 }}\n\
+        {{ range .Values.items }}# {{ tpl .host $ }}\n{{ end }}";
+    const USES_HELPER: &str = "{{ define \"NUMBER\" }}\
+        {{ tpl .Values.items.item1.host . }}-N{{ end }}\
+        kind: Service\nmetadata:\n  name: {{ include \"NUMBER\" . | quote }}\n";
+
     let folder = tempfile::tempdir().unwrap();
     let write = |path: &str, text: &str| fs::write(folder.path().join(path), text).unwrap();
-    fs::create_dir(folder.path().join("templates")).unwrap();
     write(
         "Chart.yaml",
         "apiVersion: v2\nname: large\nversion: 1.0.0\n",
     );
+
     let mut defaults = "items:\n".to_owned();
-    (0..values).for_each(|number| {
-        _ = writeln!(
-            defaults,
-            "  item{number}: {{port: {number}, host: '{{{{ .Release.Name }}}}-{number}'}}"
-        )
-    });
+    for number in 0..values {
+        let host = format!("{{{{ .Release.Name }}}}-{number}");
+        defaults.push_str(&format!(
+            "  item{number}: {{port: {number}, host: '{host}'}}\n"
+        ));
+    }
     write("values.yaml", &defaults);
-    write(
-        "templates/all.yaml",
-        "kind: ConfigMap\ndata: {{ toYaml .Values | nindent 2 }}\n{{ range .Values.items }}# {{ tpl .host $ }}\n{{ end }}",
-    );
-    let template = "{{ define \"N\" }}{{ tpl .Values.items.item1.host . }}-N{{ end }}kind: Service\nmetadata:\n  name: {{ include \"N\" . | quote }}\n";
-    (0..templates).for_each(|number| {
-        write(
-            &format!("templates/{number}.yaml"),
-            &template.replace("N\"", &format!("{number}\"")),
-        )
-    });
+
+    fs::create_dir(folder.path().join("templates")).unwrap();
+    write("templates/all.yaml", WALKS_VALUES);
+    for number in 0..templates {
+        let template = USES_HELPER.replace("NUMBER", &number.to_string());
+        write(&format!("templates/{number}.yaml"), &template);
+    }
     folder
 }
 
-fn main() {
-    println!("ten times the size costs:");
-    for (what, small, large) in [
-        ("templates", (2000, 10), (20_000, 10)),
-        ("values", (10, 5000), (10, 50_000)),
-    ] {
-        let charts = [small, large].map(|(templates, values)| synthetic(templates, values));
-        let [small, large] = charts.each_ref().map(|chart| arguments(chart.path(), None));
-        let [small, large] = compare([(TOWLINE, &small), (TOWLINE, &large)]);
-        let cpu = large.milliseconds / small.milliseconds;
-        let memory = large.mebibytes / small.mebibytes;
-        println!(
-            "  {what:<10} {cpu:.1}x the CPU ({:.0} to {:.0} ms), {memory:.1}x the memory",
-            small.milliseconds, large.milliseconds
-        );
+fn print_scaling(dimension: &str, small_chart: &TempDir, large_chart: &TempDir) {
+    let (small, large) = median_costs(
+        template_command(TOWLINE, small_chart.path(), None),
+        template_command(TOWLINE, large_chart.path(), None),
+    );
+    let cpu = large.cpu_milliseconds / small.cpu_milliseconds;
+    let memory = large.peak_mebibytes / small.peak_mebibytes;
+    println!(
+        "  {dimension:<10} {cpu:.1}x the CPU ({:.0} to {:.0} ms), {memory:.1}x the memory",
+        small.cpu_milliseconds, large.cpu_milliseconds
+    );
+}
+
+/// What one row of a list of cases has cost each program.
+struct CaseResult {
+    name: String,
+    archive: String,
+    helm: Cost,
+    towline: Cost,
+}
+
+impl CaseResult {
+    fn cpu_ratio(&self) -> f64 {
+        self.helm.cpu_milliseconds / self.towline.cpu_milliseconds
     }
-    let folder =
-        PathBuf::from(env::var_os("TOWLINE_CORPUS").expect("TOWLINE_CORPUS names the corpus"))
-            .join("charts");
-    ["CASES.tsv", "CASES-random.tsv"]
-        .into_iter()
-        .for_each(|list| corpus(&folder, list));
+}
+
+fn measure_cases(folder: &Path, list: &str) -> Vec<CaseResult> {
+    let mut results = Vec::new();
+    let rows = fs::read_to_string(folder.join(list)).expect(list);
+    for row in rows.lines().skip(1) {
+        let [name, archive, values] = row.split('\t').collect::<Vec<_>>()[..] else {
+            panic!("{list}: {row}")
+        };
+        let chart = folder.join(archive);
+        let values_file = (values != "-").then(|| folder.join(values));
+        let (helm, towline) = median_costs(
+            template_command("helm", &chart, values_file.as_deref()),
+            template_command(TOWLINE, &chart, values_file.as_deref()),
+        );
+        results.push(CaseResult {
+            name: name.to_owned(),
+            archive: archive.to_owned(),
+            helm,
+            towline,
+        });
+    }
+    results
+}
+
+fn print_mean_ratio(list: &str, results: &[CaseResult]) {
+    let count = results.len();
+    let sum_of_logarithms: f64 = results.iter().map(|case| case.cpu_ratio().ln()).sum();
+    let mean = (sum_of_logarithms / count as f64).exp();
+    let worst = results
+        .iter()
+        .min_by(|left, right| left.cpu_ratio().total_cmp(&right.cpu_ratio()))
+        .unwrap();
+    println!(
+        "\n{list}: {count} cases, CPU {mean:.1}x as a geometric mean, and at least {:.1}x ({})",
+        worst.cpu_ratio(),
+        worst.name
+    );
+}
+
+/// Prints a table in which each chart appears once, with the case that costs Helm most.
+fn print_costliest_charts(results: &[CaseResult]) {
+    let helm_cpu = |case: &CaseResult| case.helm.cpu_milliseconds;
+    let mut costliest_by_archive = BTreeMap::new();
+    for case in results {
+        let costliest = costliest_by_archive.entry(&case.archive).or_insert(case);
+        if helm_cpu(case) > helm_cpu(costliest) {
+            *costliest = case;
+        }
+    }
+    let mut cases: Vec<_> = costliest_by_archive.into_values().collect();
+    cases.sort_by(|left, right| helm_cpu(right).total_cmp(&helm_cpu(left)));
+
+    println!(
+        "{:<64} {:>8} {:>8} {:>6} {:>9} {:>8} {:>6}",
+        "the charts that cost Helm most", "helm ms", "ours", "ratio", "helm MiB", "ours", "ratio"
+    );
+    let columns = |helm: f64, ours: f64| format!("{helm:>8.0} {ours:>8.1} {:>5.1}x", helm / ours);
+    for case in cases.iter().take(CHARTS_IN_TABLE) {
+        let cpu = columns(case.helm.cpu_milliseconds, case.towline.cpu_milliseconds);
+        let memory = columns(case.helm.peak_mebibytes, case.towline.peak_mebibytes);
+        println!("{:<64} {cpu}  {memory}", case.name);
+    }
 }

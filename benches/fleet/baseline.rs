@@ -1,5 +1,8 @@
-//! A tonic server that plans and stores nothing. It sends one encoded assignment down every stream, and counts the replies.
-//! It runs in a process of its own, as the hub does, and the agents are the same.
+//! A bare gRPC server that plans and stores nothing, to compare the hub with. It sends one encoded
+//! assignment down every stream, and counts the reports that come back.
+//!
+//! Like the hub, it runs in a process of its own, and it has the same simulated agents. [`measure`]
+//! starts that process, which runs [`serve`].
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
@@ -21,74 +24,85 @@ use towline_link::wire::v1::*;
 use towline_link::{net, wire};
 use towline_model::{ClusterName, Digest};
 
-use super::common::{median, memory};
-use super::support::own_address;
-use super::{ROUNDS, gather, seconds};
+use crate::common::{anonymous_mebibytes, median};
+use crate::support::own_address;
+use crate::timing::{ROUNDS, connect_fleet, seconds_for};
 
+/// This variable gives the server its CA, in PEM.
+const CA_VARIABLE: &str = "BARE_CA";
+const HEARTBEAT_MILLIS: u32 = 20_000;
+const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(86_400);
+
+/// The assignment that is being sent, and the count of the agents that have yet to report on it.
 #[derive(Default)]
-struct Bare {
-    message: watch::Sender<Bytes>,
-    awaited: AtomicUsize,
-    all_in: Notify,
+struct Broadcast {
+    assignment: watch::Sender<Bytes>,
+    missing_reports: AtomicUsize,
+    all_reported: Notify,
+}
+
+impl Broadcast {
+    /// Returns the answer to an agent's message, if it needs one. `time` is the server's clock.
+    fn answer(&self, message: Option<Inbound>, time: i64) -> Option<Outbound> {
+        match message {
+            Some(Inbound::Hello(_)) => Some(Outbound::Welcome(Welcome {
+                heartbeat_millis: HEARTBEAT_MILLIS,
+                time,
+                ..Welcome::default()
+            })),
+            Some(Inbound::Heartbeat(heartbeat)) => Some(Outbound::Heartbeat(heartbeat)),
+            // The simulated agents send nothing else but reports.
+            _ => {
+                let was_last = self.missing_reports.fetch_sub(1, Relaxed) == 1;
+                if was_last {
+                    self.all_reported.notify_one();
+                }
+                None
+            }
+        }
+    }
+
+    /// Returns a stream of each later assignment, in one part.
+    fn assignments(&self) -> BoxStream<'static, Outbound> {
+        let parts = stream::unfold(self.assignment.subscribe(), |mut assignment| async move {
+            assignment.changed().await.ok()?;
+            let data = assignment.borrow_and_update().clone();
+            let part = AssignmentPart {
+                size: data.len() as u64,
+                data,
+                ..Default::default()
+            };
+            Some((Outbound::AssignmentPart(part), assignment))
+        });
+        parts.boxed()
+    }
 }
 
 type Reply<T> = Result<Response<T>, Status>;
-type Items<T> = BoxStream<'static, Result<T, Status>>;
+type ReplyStream<T> = BoxStream<'static, Result<T, Status>>;
 
-struct Service(Arc<Bare>);
+struct BareService(Arc<Broadcast>);
 
 #[tonic::async_trait]
-impl AgentService for Service {
-    type SyncStream = Items<SyncResponse>;
-    type FetchChartStream = Items<FetchChartResponse>;
-    type FetchPreviewStream = Items<FetchPreviewResponse>;
-
-    type CarryTunnelStream = Items<CarryTunnelResponse>;
-
-    async fn carry_tunnel(
-        &self,
-        _: Request<Streaming<CarryTunnelRequest>>,
-    ) -> Reply<Self::CarryTunnelStream> {
-        Err(Status::not_found("it has no tunnels"))
-    }
+impl AgentService for BareService {
+    type SyncStream = ReplyStream<SyncResponse>;
+    type FetchChartStream = ReplyStream<FetchChartResponse>;
+    type FetchPreviewStream = ReplyStream<FetchPreviewResponse>;
+    type CarryTunnelStream = ReplyStream<CarryTunnelResponse>;
 
     async fn sync(&self, request: Request<Streaming<SyncRequest>>) -> Reply<Self::SyncStream> {
-        let bare = self.0.clone();
+        let broadcast = self.0.clone();
         let time = jiff::Timestamp::now().as_second();
         let answers = request.into_inner().filter_map(move |request| {
-            std::future::ready(match request.ok().and_then(|request| request.message) {
-                Some(Inbound::Hello(_)) => Some(Outbound::Welcome(Welcome {
-                    heartbeat_millis: 20_000,
-                    time,
-                    ..Welcome::default()
-                })),
-                Some(Inbound::Heartbeat(beat)) => Some(Outbound::Heartbeat(beat)),
-                _ => (bare.awaited.fetch_sub(1, Relaxed) == 1)
-                    .then(|| bare.all_in.notify_one())
-                    .and(None),
+            let message = request.ok().and_then(|request| request.message);
+            std::future::ready(broadcast.answer(message, time))
+        });
+        let responses = stream::select(answers, self.0.assignments()).map(|message| {
+            Ok(SyncResponse {
+                message: Some(message),
             })
         });
-        let parts = stream::unfold(self.0.message.subscribe(), |mut message| async move {
-            message.changed().await.ok()?;
-            let data = message.borrow_and_update().clone();
-            Some((
-                Outbound::AssignmentPart(AssignmentPart {
-                    size: data.len() as u64,
-                    data,
-                    ..Default::default()
-                }),
-                message,
-            ))
-        });
-        Ok(Response::new(
-            stream::select(answers, parts)
-                .map(|message| {
-                    Ok(SyncResponse {
-                        message: Some(message),
-                    })
-                })
-                .boxed(),
-        ))
+        Ok(Response::new(responses.boxed()))
     }
 
     async fn fetch_chart(&self, _: Request<FetchChartRequest>) -> Reply<Self::FetchChartStream> {
@@ -108,90 +122,118 @@ impl AgentService for Service {
     ) -> Reply<AnswerPreviewResponse> {
         Err(Status::not_found("it has no previews"))
     }
+
+    async fn carry_tunnel(
+        &self,
+        _: Request<Streaming<CarryTunnelRequest>>,
+    ) -> Reply<Self::CarryTunnelStream> {
+        Err(Status::not_found("it has no tunnels"))
+    }
 }
 
-/// Each line on its input is a number of replies and a message in hex, and it answers with a line when they are in.
+/// Runs the server, and prints a line once it listens. Each line on its standard input has a number
+/// of agents and an assignment in hex. It prints another line when that many have reported on it.
 pub async fn serve(address: &str) {
     let authorities = Authorities {
         earlier: Vec::new(),
-        current: Authority::from_pem(&std::env::var("BARE_CA").unwrap()).unwrap(),
+        current: Authority::from_pem(&std::env::var(CA_VARIABLE).unwrap()).unwrap(),
     };
-    let config = watch::Sender::new(Arc::new(
-        net::server_config(authorities.into(), Vec::new()).unwrap(),
-    ));
-    let bare = Arc::<Bare>::default();
-    let connections = net::accept(
-        net::sockets(net::listen(address).await.unwrap()),
-        config.subscribe(),
-    );
-    let server = tonic::transport::Server::builder()
-        .add_service(AgentServiceServer::new(Service(bare.clone())));
+    let tls = net::server_config(authorities.into(), Vec::new()).unwrap();
+    let tls = watch::Sender::new(Arc::new(tls));
+    let listener = net::listen(address).await.unwrap();
+    let connections = net::accept(net::sockets(listener), tls.subscribe());
+
+    let broadcast = Arc::<Broadcast>::default();
+    let service = AgentServiceServer::new(BareService(broadcast.clone()));
+    let server = tonic::transport::Server::builder().add_service(service);
     tokio::spawn(server.serve_with_incoming(connections.map(Ok::<_, std::io::Error>)));
     println!("listening");
+
     for line in std::io::stdin().lines().map(Result::unwrap) {
-        let (count, message) = line.split_once(' ').unwrap();
-        bare.awaited.store(count.parse().unwrap(), Relaxed);
-        bare.message
-            .send_replace(hex::decode(message).unwrap().into());
-        bare.all_in.notified().await;
+        let (agents, assignment) = line.split_once(' ').unwrap();
+        broadcast
+            .missing_reports
+            .store(agents.parse().unwrap(), Relaxed);
+        let assignment = hex::decode(assignment).unwrap();
+        broadcast.assignment.send_replace(assignment.into());
+        broadcast.all_reported.notified().await;
         println!("all in");
     }
 }
 
-/// Gives the time of a change to one release of `assignment`, and the KiB for each stream.
-pub fn measure(clusters: usize, assignment: &[u8]) -> (f64, f64) {
-    let pem = Authority::generate_pem().unwrap();
+/// What the bare server needs for the work that the hub is measured on.
+pub struct BaselineCost {
+    /// The median time until every agent has reported on a change to one release.
+    pub change_seconds: f64,
+    pub kibibytes_per_stream: f64,
+}
+
+/// Starts the server with `clusters` agents, and sends them changes to the encoded `assignment`.
+pub fn measure(clusters: usize, assignment: &[u8]) -> BaselineCost {
+    let ca_pem = Authority::generate_pem().unwrap();
     let address = own_address();
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    let mut server = command
+    let mut server = Command::new(std::env::current_exe().unwrap())
         .arg(format!("--serve={address}"))
-        .env("BARE_CA", &pem)
+        .env(CA_VARIABLE, &ca_pem)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
     let mut input = server.stdin.take().unwrap();
     let mut output = BufReader::new(server.stdout.take().unwrap()).lines();
-    output.next().unwrap().unwrap();
-    let authority = Authority::from_pem(&pem).unwrap();
-    let empty = memory(&server.id().to_string(), "RssAnon:");
-    let identity = |name: &ClusterName, key: &PrivateKey| {
-        let certificate = authority
-            .certify(
-                PeerRole::Agent,
-                name.as_str(),
-                &key.public().unwrap(),
-                Duration::from_secs(86_400),
-            )
-            .unwrap();
-        Some(Identity {
-            cluster: name.clone(),
-            authority: authority.fingerprint(),
-            key: key.clone(),
-            certificate,
-            token: Digest::of(b""),
-        })
-    };
-    let _crowd = gather(clusters, |crowd| {
-        crowd.add(&[format!("https://{address}")], None, identity)
+    let mut await_line = || output.next().unwrap().unwrap();
+    await_line();
+    let empty_mebibytes = anonymous_mebibytes(server.id());
+
+    // The server enrols nobody, so each agent starts with an identity.
+    let authority = Authority::from_pem(&ca_pem).unwrap();
+    let urls = [format!("https://{address}")];
+    let _fleet = connect_fleet(clusters, |fleet| {
+        fleet.add(&urls, None, |name, key| {
+            Some(identity(&authority, name, key))
+        });
     });
+
     let mut assignment = wire::decode_assignment(assignment).unwrap();
-    let mut change = |_| {
+    let mut time_one_change = || {
         assignment.stamp.counter += 1;
         assignment.releases[0].generation = assignment.stamp.counter;
-        let line = format!(
-            "{clusters} {}\n",
-            hex::encode(wire::encode_assignment(&assignment))
-        );
-        seconds(|| {
+        let encoded = hex::encode(wire::encode_assignment(&assignment));
+        let line = format!("{clusters} {encoded}\n");
+        seconds_for(|| {
             input.write_all(line.as_bytes()).unwrap();
-            output.next().unwrap().unwrap();
+            await_line();
         })
     };
-    // The first reports every release, and the others only the one that changes.
-    change(0);
-    let time = median::<ROUNDS>(std::array::from_fn(change));
-    let grown = memory(&server.id().to_string(), "RssAnon:") - empty;
-    server.kill().and_then(|()| server.wait()).unwrap();
-    (time, 1024.0 * grown / clusters as f64)
+    // The first round is not counted. Its reports have every release, and later ones have only the
+    // release that changed.
+    time_one_change();
+    let change_seconds = median((0..ROUNDS).map(|_| time_one_change()));
+    let grown_mebibytes = anonymous_mebibytes(server.id()) - empty_mebibytes;
+
+    server.kill().unwrap();
+    server.wait().unwrap();
+    BaselineCost {
+        change_seconds,
+        kibibytes_per_stream: 1024.0 * grown_mebibytes / clusters as f64,
+    }
+}
+
+fn identity(authority: &Authority, name: &ClusterName, key: &PrivateKey) -> Identity {
+    let public_key = key.public().unwrap();
+    let certificate = authority
+        .certify(
+            PeerRole::Agent,
+            name.as_str(),
+            &public_key,
+            CERTIFICATE_LIFETIME,
+        )
+        .unwrap();
+    Identity {
+        cluster: name.clone(),
+        authority: authority.fingerprint(),
+        key: key.clone(),
+        certificate,
+        token: Digest::of(b""),
+    }
 }

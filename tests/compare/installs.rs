@@ -1,15 +1,18 @@
-//! Each chart of the corpus, installed by Helm on one bare control plane and by towline on its twin.
+//! Installs each chart of the corpus with Helm on one control plane and with towline on another,
+//! and compares the live objects field by field. The release is always called `rel`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::{Value, json};
-use towline_render::chart::Chart;
+use towline_render::chart::{self, Chart};
 
 use crate::support::*;
 
-/// What each API server picks for itself.
-const PICKED: [&str; 12] = [
+/// Each API server sets these fields for itself, so they are not compared at any depth.
+const SERVER_FIELDS: [&str; 12] = [
     "status",
     "uid",
     "resourceVersion",
@@ -23,226 +26,263 @@ const PICKED: [&str; 12] = [
     "controller-uid",
     "batch.kubernetes.io/controller-uid",
 ];
+const MAX_REPORTED_FIELDS: usize = 8;
 
-fn flatten(value: &Value, path: String, fields: &mut BTreeMap<String, Value>) {
-    match value {
-        Value::Object(entries) if !entries.is_empty() => {
-            for (key, value) in entries
-                .iter()
-                .filter(|(key, _)| !PICKED.contains(&key.as_str()))
+/// The leaves of some objects, by paths such as `"Service" "rel".spec.ports[0].port`.
+type Fields = BTreeMap<String, Value>;
+
+/// A chart, and the values to install it with.
+struct ChartCase {
+    archive: PathBuf,
+    /// This is `None` for the chart's defaults.
+    values_file: Option<PathBuf>,
+}
+
+impl ChartCase {
+    /// Returns one case for each archive, by the archive's name. That is the chart's defaults if
+    /// the corpus lists them, and otherwise its first case.
+    fn one_for_each_chart() -> BTreeMap<String, Self> {
+        let folder = corpus("charts");
+        let mut cases = BTreeMap::new();
+        for list in ["CASES.tsv", "CASES-random.tsv"] {
+            for row in fs::read_to_string(folder.join(list))
+                .unwrap()
+                .lines()
+                .skip(1)
             {
-                flatten(value, format!("{path}.{key}"), fields);
+                let [_, archive, values] = row.split('\t').collect::<Vec<_>>()[..] else {
+                    panic!("{row}")
+                };
+                let case = Self {
+                    archive: folder.join(archive),
+                    values_file: (values != "-").then(|| folder.join(values)),
+                };
+                if case.values_file.is_none() || !cases.contains_key(archive) {
+                    cases.insert(archive.to_owned(), case);
+                }
             }
         }
-        Value::Array(items) if !items.is_empty() => items
-            .iter()
-            .enumerate()
-            .for_each(|(at, item)| flatten(item, format!("{path}[{at}]"), fields)),
-        _ => _ = fields.insert(path, value.clone()),
+        cases
+    }
+
+    /// Runs Helm with `command`, followed by the release's name, the chart and the values.
+    fn run_helm(&self, cluster: &Cluster, namespace: &str, command: &[&str]) -> Outcome {
+        let mut arguments = command.to_vec();
+        arguments.extend(["rel", self.archive.to_str().unwrap()]);
+        if let Some(file) = &self.values_file {
+            arguments.extend(["--values", file.to_str().unwrap()]);
+        }
+        cluster.helm(namespace, &arguments)
+    }
+
+    /// Installs the chart through a profile, and returns the release's status once it has been
+    /// applied or has failed.
+    fn install_with_towline(&self, hub: &Hub, site: &Site) -> Value {
+        let archive = fs::read(&self.archive).unwrap();
+        let metadata = Chart::load(&archive).unwrap().metadata;
+        hub.push(&archive);
+
+        let yaml = match &self.values_file {
+            Some(file) => fs::read_to_string(file).unwrap(),
+            None => String::new(),
+        };
+        let values = towline_render::yaml::parse_mapping(&yaml, &mut Default::default()).unwrap();
+        // A profile's values are a template. JSON's escape for a brace keeps a template that is
+        // meant for the chart from being run as one of the profile's.
+        let values = format!("{:#}", Value::from(values)).replace("{{", "{\\u007b");
+
+        let mut entry = site.entry(&metadata.name, &metadata.version, "rel", &json!({}));
+        entry["values"] = values.into();
+        entry["options"] = json!({"uninstallOptions": {"disableHooks": true}});
+        hub.apply(&profile("rel", &[entry]));
+        hub.await_release("rel", |status| {
+            status["state"] == "Applied" || status["state"] == "Failed"
+        })
+    }
+
+    /// Returns the paths of the fields that differ between two of Helm's own renders.
+    fn random_fields(&self, cluster: &Cluster, namespace: &str) -> BTreeSet<String> {
+        let render = || {
+            let manifest = self.run_helm(cluster, namespace, &["template"]).ok();
+            let mut objects = Vec::new();
+            let collect = |object| {
+                objects.push(object);
+                Ok::<_, chart::Error>(())
+            };
+            chart::each_object(&manifest, |_| true, collect).unwrap();
+            fields_of(&objects)
+        };
+        let first = render();
+        let second = render();
+        first
+            .into_iter()
+            .filter(|(path, value)| second.get(path) != Some(value))
+            // The API server stores a Secret's `stringData` as `data`.
+            .map(|(path, _)| path.replace(".stringData.", ".data."))
+            .collect()
     }
 }
 
-fn fields_of(objects: &[Value]) -> BTreeMap<String, Value> {
-    let mut fields = BTreeMap::new();
-    objects.iter().for_each(|object| {
-        flatten(
-            object,
-            format!("{} {}", object["kind"], object["metadata"]["name"]),
-            &mut fields,
-        )
-    });
+fn fields_of(objects: &[Value]) -> Fields {
+    let mut fields = Fields::new();
+    for object in objects {
+        let root = format!("{} {}", object["kind"], object["metadata"]["name"]);
+        add_leaves(object, root, &mut fields);
+    }
     fields
 }
 
+/// Adds each scalar, empty map and empty list within `value` to `fields`.
+fn add_leaves(value: &Value, path: String, fields: &mut Fields) {
+    match value {
+        Value::Object(entries) if !entries.is_empty() => {
+            for (key, value) in entries {
+                if !SERVER_FIELDS.contains(&key.as_str()) {
+                    add_leaves(value, format!("{path}.{key}"), fields);
+                }
+            }
+        }
+        Value::Array(items) if !items.is_empty() => {
+            for (index, item) in items.iter().enumerate() {
+                add_leaves(item, format!("{path}[{index}]"), fields);
+            }
+        }
+        _ => {
+            fields.insert(path, value.clone());
+        }
+    }
+}
+
+/// Runs kubectl with `namespace` as its default. That is set in a kubeconfig, because with
+/// `--namespace` kubectl refuses a manifest that has objects of other namespaces.
 fn kubectl(cluster: &Cluster, namespace: &str, line: &str, input: &str) -> Outcome {
-    // Not by the flag, which refuses objects of other namespaces.
-    let config = tempfile::NamedTempFile::new().unwrap();
-    let mut content: Value =
-        serde_json::from_slice(&fs::read(&cluster.kubeconfig).unwrap()).unwrap();
-    content["contexts"][0]["context"]["namespace"] = namespace.into();
-    serde_json::to_writer(&config, &content).unwrap();
-    run(
-        std::process::Command::new("kubectl")
-            .env("KUBECONFIG", config.path())
-            .args(line.split(' ')),
-        input.as_bytes(),
-    )
+    let original = fs::read(&cluster.kubeconfig).unwrap();
+    let mut config: Value = serde_json::from_slice(&original).unwrap();
+    config["contexts"][0]["context"]["namespace"] = namespace.into();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    serde_json::to_writer(&file, &config).unwrap();
+
+    let mut command = Command::new("kubectl");
+    command.env("KUBECONFIG", file.path()).args(line.split(' '));
+    run(&mut command, input.as_bytes())
 }
 
-/// The live objects of the release's manifest and hooks, and every CRD.
-fn installed(cluster: &Cluster, namespace: &str) -> BTreeMap<String, Value> {
-    let manifest = ["manifest", "hooks"]
-        .map(|part| cluster.helm(namespace, &["get", part, "rel"]).ok())
-        .concat();
-    let objects = [
-        ("get --ignore-not-found -o json -f -", manifest.as_str()),
-        ("get crds -o json", ""),
-    ]
-    .map(|(line, input)| {
-        let found: Value = serde_json::from_str(&kubectl(cluster, namespace, line, input).stdout)
-            .unwrap_or_default();
-        found["items"]
-            .as_array()
-            .cloned()
-            .unwrap_or_else(|| Vec::from_iter(found.is_object().then_some(found)))
-    });
-    fields_of(&objects.concat())
+/// Returns the fields of the live objects in the release's manifest and hooks, and of every CRD.
+fn installed_fields(cluster: &Cluster, namespace: &str) -> Fields {
+    let get_objects = |line: &str, input: &str| {
+        // kubectl prints a list, a single object, or nothing.
+        let output = kubectl(cluster, namespace, line, input).stdout;
+        let found: Value = serde_json::from_str(&output).unwrap_or_default();
+        match found["items"].as_array() {
+            Some(items) => items.clone(),
+            None if found.is_object() => vec![found],
+            None => Vec::new(),
+        }
+    };
+    let helm_get = |part| cluster.helm(namespace, &["get", part, "rel"]).ok();
+    let manifest = helm_get("manifest") + &helm_get("hooks");
+
+    let mut objects = get_objects("get --ignore-not-found -o json -f -", &manifest);
+    objects.extend(get_objects("get crds -o json", ""));
+    fields_of(&objects)
 }
 
-/// The fields that differ between two of Helm's own renders.
-fn random_fields(namespace: &str, arguments: &[&str]) -> BTreeSet<String> {
-    let [first, second] = [(); 2].map(|()| {
-        let printed = Cluster::second()
-            .helm(namespace, &[&["template"], arguments].concat())
-            .ok();
-        let mut objects = Vec::new();
-        let visit = |object| {
-            objects.push(object);
-            Ok::<_, towline_render::chart::Error>(())
-        };
-        towline_render::chart::each_object(&printed, |_| true, visit).unwrap();
-        fields_of(&objects)
-    });
-    let varying = first
-        .into_iter()
-        .filter(|(path, value)| second.get(path) != Some(value));
-    varying
-        .map(|(path, _)| path.replace(".stringData.", ".data."))
-        .collect()
+/// Returns the paths at which the two installs differ. A random field only has to exist in both.
+fn differing_paths(ours: &Fields, helms: &Fields, random: &BTreeSet<String>) -> BTreeSet<String> {
+    let differs = |path: &&String| {
+        if random.contains(*path) {
+            ours.contains_key(*path) != helms.contains_key(*path)
+        } else {
+            ours.get(*path) != helms.get(*path)
+        }
+    };
+    let all_paths = ours.keys().chain(helms.keys());
+    all_paths.filter(differs).cloned().collect()
+}
+
+/// Installs a chart that Helm has installed on `helm_cluster`, compares the two, and uninstalls it.
+/// It prints the result, and returns whether they were the same.
+fn towline_installs_the_same(
+    name: &str,
+    case: &ChartCase,
+    hub: &Hub,
+    site: &Site,
+    helm_cluster: &Cluster,
+) -> bool {
+    let status = case.install_with_towline(hub, site);
+    let ours = installed_fields(site.cluster, &site.namespace);
+    let helms = installed_fields(helm_cluster, &site.namespace);
+    let random = case.random_fields(helm_cluster, &site.namespace);
+    let paths = differing_paths(&ours, &helms, &random);
+
+    let is_same = paths.is_empty() && status["state"] == "Applied" && status["drifted"] == false;
+    if is_same {
+        println!("{name}: the same {} fields", ours.len());
+    } else {
+        let examples: Vec<_> = paths
+            .iter()
+            .take(MAX_REPORTED_FIELDS)
+            .map(|path| (path, ours.get(path), helms.get(path)))
+            .collect();
+        println!("{name}: DIFFERS: {} {examples:#?}", status["message"]);
+    }
+
+    hub.run("delete profile rel").ok();
+    hub.wait("profile/rel", "deleted");
+    is_same
+}
+
+/// Removes whatever of a release could affect the next chart.
+fn clean_up(cluster: &Cluster, namespace: &str) {
+    let run_kubectl = |line: &str| kubectl(cluster, namespace, line, "");
+    run_kubectl("delete validatingwebhookconfigurations,mutatingwebhookconfigurations --all").ok();
+    let uninstall = ["uninstall", "rel", "--no-hooks", "--ignore-not-found"];
+    cluster.helm(namespace, &uninstall);
+
+    // Kubernetes may write an aggregated role back as Helm deletes it.
+    for role in run_kubectl("get clusterroles -o name").ok().lines() {
+        if role.contains("/rel-") {
+            run_kubectl(&format!("delete {role}"));
+        }
+    }
+    run_kubectl("delete crds --all --wait=false").ok();
+    eventually(|| run_kubectl("get crds -o name").ok(), String::is_empty);
 }
 
 #[test]
 fn every_chart_gives_the_same_objects_as_with_helm() {
     let hub = Hub::start(&[]);
     let mut site = Site::of(&hub);
-    let twin = Cluster::second();
+    let helm_cluster = Cluster::second();
     let _agent = site.start(&hub.url());
-    // Istio's charts expect it.
-    [site.cluster, twin].iter().for_each(|cluster| {
-        _ = kubectl(cluster, "default", "create namespace istio-system", "").ok()
-    });
-    // Its defaults where they are a case, and else its first case.
-    let mut charts = BTreeMap::new();
-    for row in ["CASES.tsv", "CASES-random.tsv"]
-        .map(|list| fs::read_to_string(corpus("charts").join(list)).unwrap())
-        .iter()
-        .flat_map(|rows| rows.lines().skip(1))
-    {
-        let [_, archive, values] = Vec::from_iter(row.split('\t'))[..] else {
-            panic!("{row}")
-        };
-        if values == "-" || !charts.contains_key(archive) {
-            charts.insert(
-                archive.to_owned(),
-                (values != "-").then(|| corpus("charts").join(values)),
-            );
-        }
-    }
+    // Istio's charts expect this namespace.
+    site.cluster.create_namespace("istio-system");
+    helm_cluster.create_namespace("istio-system");
+
     let mut same = 0;
-    let mut refused = 0;
+    let mut refused_by_helm = 0;
     let mut different = Vec::new();
-    for (name, values) in charts {
+    for (name, case) in ChartCase::one_for_each_chart() {
         site.namespace = unique("apps");
-        let path = corpus("charts").join(&name);
-        let namespace = &site.namespace;
-        let mut arguments = vec!["rel", path.to_str().unwrap()];
-        arguments.extend(
-            values
-                .iter()
-                .flat_map(|file| ["--values", file.to_str().unwrap()]),
-        );
-        let outcome = twin.helm(
-            namespace,
-            &[
-                &["install", "--create-namespace", "--timeout=60s"],
-                &arguments[..],
-            ]
-            .concat(),
-        );
-        if outcome.code == Some(0) {
-            let archive = fs::read(&path).unwrap();
-            let metadata = Chart::load(&archive).unwrap().metadata;
-            hub.push(&archive);
-            let mut entry = site.entry(&metadata.name, &metadata.version, "rel", &json!({}));
-            // JSON's escape for a brace, so that a template in a chart's values is not taken for one of the profile's.
-            let text = values
-                .as_ref()
-                .map(|file| fs::read_to_string(file).unwrap())
-                .unwrap_or_default();
-            let parsed = Value::from(
-                towline_render::yaml::parse_mapping(&text, &mut Default::default()).unwrap(),
-            );
-            entry["values"] = format!("{parsed:#}").replace("{{", "{\\u007b").into();
-            entry["options"] = json!({"uninstallOptions": {"disableHooks": true}});
-            hub.apply(&profile("rel", &[entry]));
-            let status = hub.await_release("rel", |status| {
-                status["state"] == "Applied" || status["state"] == "Failed"
-            });
-            let ours = installed(site.cluster, namespace);
-            let helms = installed(twin, namespace);
-            let random = random_fields(namespace, &arguments);
-            let differs = |path: &&String| {
-                if random.contains(*path) {
-                    ours.contains_key(*path) != helms.contains_key(*path)
-                } else {
-                    ours.get(*path) != helms.get(*path)
-                }
-            };
-            let paths = BTreeSet::from_iter(ours.keys().chain(helms.keys()).filter(differs));
-            if paths.is_empty() && status["state"] == "Applied" && status["drifted"] == false {
-                println!("{name}: the same {} fields", ours.len());
-                same += 1;
-            } else {
-                println!(
-                    "{name}: DIFFERS: {} {:#?}",
-                    status["message"],
-                    Vec::from_iter(paths.iter().take(8).map(|path| (
-                        path,
-                        ours.get(*path),
-                        helms.get(*path)
-                    )))
-                );
-                different.push(name);
-            }
-            hub.run("delete profile rel").ok();
-            hub.wait("profile/rel", "deleted");
+        let install = ["install", "--create-namespace", "--timeout=60s"];
+        let by_helm = case.run_helm(helm_cluster, &site.namespace, &install);
+        if by_helm.code != Some(0) {
+            let reason = towline_model::text::one_line(&by_helm.stderr, 200);
+            println!("{name}: Helm cannot install it: {reason}");
+            refused_by_helm += 1;
+        } else if towline_installs_the_same(&name, &case, &hub, &site, helm_cluster) {
+            same += 1;
         } else {
-            println!(
-                "{name}: Helm cannot install it: {}",
-                towline_model::text::one_line(&outcome.stderr, 200)
-            );
-            refused += 1;
+            different.push(name);
         }
-        for cluster in [site.cluster, twin] {
-            kubectl(
-                cluster,
-                namespace,
-                "delete validatingwebhookconfigurations,mutatingwebhookconfigurations --all",
-                "",
-            )
-            .ok();
-            cluster.helm(
-                namespace,
-                &["uninstall", "rel", "--no-hooks", "--ignore-not-found"],
-            );
-            // Kubernetes may write an aggregated role back as Helm deletes it.
-            for role in kubectl(cluster, namespace, "get clusterroles -o name", "")
-                .ok()
-                .lines()
-                .filter(|role| role.contains("/rel-"))
-            {
-                kubectl(cluster, namespace, &format!("delete {role}"), "");
-            }
-            kubectl(cluster, namespace, "delete crds --all --wait=false", "").ok();
-            eventually(
-                || kubectl(cluster, namespace, "get crds -o name", "").ok(),
-                String::is_empty,
-            );
-        }
+        clean_up(site.cluster, &site.namespace);
+        clean_up(helm_cluster, &site.namespace);
     }
+
     println!(
-        "{same} charts are the same, {} differ, and Helm cannot install {refused}",
+        "{same} charts are the same, {} differ, and Helm cannot install {refused_by_helm}",
         different.len()
     );
-    assert!(same > 0 && different.is_empty(), "{different:?}");
+    assert!(same > 0);
+    assert!(different.is_empty(), "{different:?}");
 }

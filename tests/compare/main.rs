@@ -1,4 +1,5 @@
-//! towline beside its peers. `scripts/compare` runs this.
+//! Slow comparisons of towline with Helm and Argo CD, on files from the corpus. `scripts/compare`
+//! runs one of these modules at a time.
 
 mod health;
 mod installs;

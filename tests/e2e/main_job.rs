@@ -1,99 +1,86 @@
-//! A labelled cluster gets its charts and reports their health.
+//! towline's main job: a labelled cluster gets its charts, and reports their health.
 
 use std::fs;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 #[test]
 #[ignore = "needs TOWLINE_CORPUS"]
-fn kyverno_is_installed_watched_spread_upgraded_and_removed() {
+fn kyverno_is_installed_monitored_added_to_a_second_cluster_upgraded_and_removed() {
+    const UPSTREAM: &str = "https://kyverno.github.io/kyverno/";
     const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kyverno/deployments";
+    const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    const REPORTS_PODS: &str = "app.kubernetes.io/component=reports-controller";
     let controllers = ["admission", "background", "cleanup", "reports"]
         .map(|name| format!("kyverno-{name}-controller"));
+
+    // A local repository mirrors Kyverno's own, so that a public profile works unchanged.
     let repository = Repository::start();
     for version in ["3.2.5", "3.2.8"] {
-        repository.publish_under(
-            "https://kyverno.github.io/kyverno/",
-            &fs::read(corpus(&format!("charts/kyverno-{version}.tgz"))).unwrap(),
-        );
+        let archive = fs::read(corpus(&format!("charts/kyverno-{version}.tgz"))).unwrap();
+        repository.publish_under(UPSTREAM, &archive);
     }
-    let hub = Hub::start(&[
-        "--chart-mirror",
-        &format!("https://kyverno.github.io/kyverno/={}/", repository.url()),
-    ]);
+    let mirror = format!("{UPSTREAM}={}/", repository.url());
+    let hub = Hub::start(&["--chart-mirror", &mirror]);
     let fv = Site::new(Cluster::first(), "fv", hub.token("--label env=fv"));
     let prod = Site::new(Cluster::second(), "prod", hub.token("--label env=prod"));
     let _agents = [fv.start(&hub.url()), prod.start(&hub.url())];
     hub.wait("cluster/prod", "connected");
 
+    // The profile selects `env=fv`, so only that cluster gets the release. Helm can see it there.
     let manifest = fs::read_to_string(corpus("profiles/first/kyverno.yaml")).unwrap();
     let apply = |text: &str| hub.run_with("apply -f -", text.as_bytes()).ok();
+    let helm_release = || fv.cluster.helm("kyverno", &["list", "-o", "json"]).json()[0].take();
     assert_eq!(apply(&manifest), "profile/kyverno created\n");
     hub.wait("profile/kyverno", "healthy");
     assert_eq!(fv.cluster.names(DEPLOYMENTS), controllers);
     assert!(prod.cluster.names(DEPLOYMENTS).is_empty());
-    let listed = || {
-        serde_json::from_str::<Value>(&fv.cluster.helm("kyverno", &["list", "-o", "json"]).ok())
-            .unwrap()[0]
-            .clone()
-    };
-    assert_eq!(
-        ["name", "status", "chart"].map(|key| listed()[key].clone()),
-        ["kyverno-latest", "deployed", "kyverno-3.2.5"]
-    );
+    let release = helm_release();
+    assert_eq!(release["name"], "kyverno-latest");
+    assert_eq!(release["status"], "deployed");
+    assert_eq!(release["chart"], "kyverno-3.2.5");
 
-    fv.cluster.simulate(
-        "kyverno",
-        "app.kubernetes.io/component=reports-controller",
-        "unready",
-    );
+    // An unready pod degrades the release, and the message names its Deployment.
+    fv.cluster.simulate("kyverno", REPORTS_PODS, "unready");
     let status = hub.await_release("kyverno-latest", |status| status["health"] == "Degraded");
     assert_eq!(
         status["message"],
         "Deployment kyverno/kyverno-reports-controller: 0 of 1 replicas are ready"
     );
-    fv.cluster.simulate(
-        "kyverno",
-        "app.kubernetes.io/component=reports-controller",
-        "ready",
-    );
+    fv.cluster.simulate("kyverno", REPORTS_PODS, "ready");
 
+    // Labelling the second cluster installs it there too, from the chart that the hub already has.
     hub.run("label cluster prod env=fv").ok();
     hub.wait("profile/kyverno", "healthy");
     assert_eq!(prod.cluster.names(DEPLOYMENTS), controllers);
-    assert_eq!(repository.hits("/kyverno-3.2.5.tgz"), 1);
+    assert_eq!(repository.request_count("/kyverno-3.2.5.tgz"), 1);
 
+    // A new chart version upgrades the release, and so do new values.
     let upgraded = manifest.replace("v3.2.5", "3.2.8");
     apply(&upgraded);
     hub.wait("profile/kyverno", "healthy");
-    assert_eq!(listed()["chart"], "kyverno-3.2.8");
-    apply(&format!(
-        "{}\n      values: 'admissionController: {{replicas: 3}}'",
-        upgraded.trim_end()
-    ));
+    assert_eq!(helm_release()["chart"], "kyverno-3.2.8");
+    let values = "      values: 'admissionController: {replicas: 3}'";
+    apply(&format!("{}\n{values}", upgraded.trim_end()));
     hub.wait("profile/kyverno", "healthy");
-    assert_eq!(
-        prod.cluster
-            .get(&format!("{DEPLOYMENTS}/kyverno-admission-controller"))["status"]["readyReplicas"],
-        3
-    );
+    let admission = format!("{DEPLOYMENTS}/kyverno-admission-controller");
+    assert_eq!(prod.cluster.get(&admission)["status"]["readyReplicas"], 3);
     assert_eq!(
         prod.cluster.helm_history("kyverno", "kyverno-latest"),
         ["2 superseded", "3 deployed"]
     );
 
+    // Deleting the profile uninstalls it everywhere. The CRDs are kept, and an event says so.
     hub.run("delete profile kyverno").ok();
     hub.wait("profile/kyverno", "deleted");
     for cluster in [fv.cluster, prod.cluster] {
         assert!(cluster.names(DEPLOYMENTS).is_empty());
         assert_eq!(cluster.helm("kyverno", &["list", "--short"]).ok(), "");
-        assert!(
-            cluster
-                .get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/clusterpolicies.kyverno.io")
-                .is_object()
-        );
+        let crd = cluster.get(&format!("{CRDS}/clusterpolicies.kyverno.io"));
+        assert!(crd.is_object());
     }
     assert_contains(
         hub.run("get events fv").ok(),
@@ -102,11 +89,13 @@ fn kyverno_is_installed_watched_spread_upgraded_and_removed() {
 }
 
 #[test]
-fn a_release_follows_labels_and_its_health_is_shown_everywhere() {
+fn a_release_follows_the_clusters_labels_and_every_command_shows_its_health() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
     let agent = site.start(&hub.url());
     hub.wait("cluster/edge", "connected");
+
+    // The profile needs a label that the cluster lacks, so it matches nothing.
     let mut profile = site.app("web", "1.0.0", &json!({"replicas": 2}));
     profile["spec"]["clusterSelector"]["matchExpressions"] =
         json!([{"key": "ring", "operator": "In", "values": ["a", "b"]}]);
@@ -114,75 +103,76 @@ fn a_release_follows_labels_and_its_health_is_shown_everywhere() {
     hub.run("wait profile/web --for=applied --timeout 0")
         .fails(1, "no cluster matches");
 
+    // Adding the label installs the release, which the list filters then find.
     hub.run("label cluster edge ring=b").ok();
     hub.wait("profile/web", "healthy");
-    assert_eq!(
-        hub.get("profile web")["status"],
-        json!({"matched": 1, "applied": 1, "healthy": 1, "failed": 0, "unreachable": 0, "message": "", "revision": 1, "rolling": false})
-    );
+    let expected_status = json!({
+        "matched": 1,
+        "applied": 1,
+        "healthy": 1,
+        "failed": 0,
+        "unreachable": 0,
+        "message": "",
+        "revision": 1,
+        "rolling": false,
+    });
+    assert_eq!(hub.get("profile web")["status"], expected_status);
     let release = hub.get("release web --cluster edge --profile web -l ring=b");
-    assert_eq!(
-        [
-            &release["metadata"]["namespace"],
-            &release["spec"]["cluster"],
-            &release["spec"]["profile"]
-        ],
-        [&site.namespace, "edge", "web"]
-    );
+    assert_eq!(release["metadata"]["namespace"], site.namespace);
+    assert_eq!(release["spec"]["cluster"], "edge");
+    assert_eq!(release["spec"]["profile"], "web");
     assert!(hub.items("releases -l ring=a").is_empty());
 
-    let watcher =
-        Daemon::start(towline(["get", "releases", "-w"]).env("TOWLINE_CONFIG", hub.config()));
-    watcher.await_log("Healthy");
+    // When the pods turn unready, `get -w`, `describe` and `wait` all name the Deployment.
+    let watch = Daemon::start(&mut hub.command("get releases -w"));
+    watch.await_log("Healthy");
     site.cluster.simulate(&site.namespace, "app=web", "unready");
-    let fault = format!("Deployment {}/web", site.namespace);
-    watcher.await_log(&format!("{fault}: 0 of 2 replicas are ready"));
+    let deployment = format!("Deployment {}/web", site.namespace);
+    watch.await_log(&format!("{deployment}: 0 of 2 replicas are ready"));
     assert_eq!(hub.get("cluster edge")["status"]["health"], "Degraded");
-    for subject in ["cluster edge", "profile/web"] {
-        assert_contains(
-            hub.run(&format!("describe {subject}")).ok(),
-            &format!("└─{fault}"),
-        );
+    for line in ["describe cluster edge", "describe profile/web"] {
+        assert_contains(hub.run(line).ok(), &format!("└─{deployment}"));
     }
     hub.run("wait profile/web --for=healthy --timeout 0")
-        .fails(1, &fault);
+        .fails(1, &deployment);
     site.cluster.simulate(&site.namespace, "app=web", "ready");
     hub.wait("profile/web", "healthy");
 
-    site.cluster
-        .request("DELETE", &site.path("configmaps/web"), &Value::Null);
-    assert_contains(
-        &hub.await_release("web", |status| status["health"] == "Missing")["message"],
-        "ConfigMap",
-    );
+    // An object that someone deletes is reported as missing.
+    let config_map = site.path("configmaps/web");
+    site.cluster.request("DELETE", &config_map, &Value::Null);
+    let status = hub.await_release("web", |status| status["health"] == "Missing");
+    assert_contains(&status["message"], "ConfigMap");
 
+    // Removing the label uninstalls the release. The agent drops the chart and the ledger, and
+    // keeps four Secrets: its identity, its status, and the assignment with its one chunk.
     hub.run("label cluster edge ring- --yes").ok();
     eventually(|| hub.items("releases"), Vec::is_empty);
     assert!(site.get("deployments/web").is_null());
-    // The identity, the status, and the assignment with its one chunk: no chart and no ledger is left.
     eventually(
         || site.cluster.names(&site.state_path()),
-        |names| names.len() == 4,
+        |secrets| secrets.len() == 4,
     );
     agent.stop();
 }
 
 #[test]
-fn health_is_never_that_of_the_version_before() {
+fn an_outdated_report_never_counts_as_healthy() {
     let hub = Hub::start(&[]);
     let site = Site::of(&hub);
     let agent = site.start(&hub.url());
-    hub.apply(&site.app("web", "1.0.0", &json!({})));
-    hub.wait("profile/web", "healthy");
+    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
 
-    agent.signal(rustix::process::Signal::STOP);
+    // A frozen agent cannot receive a change, and its last report does not count for that change.
+    agent.signal(Signal::STOP);
     hub.apply(&site.app("web", "1.0.0", &json!({"replicas": 5})));
     hub.run("wait profile/web --for=applied --timeout 0")
         .fails(1, "waiting for the agent to receive this change");
-    agent.signal(rustix::process::Signal::CONT);
+    agent.signal(Signal::CONT);
     hub.wait("profile/web", "healthy");
     assert_eq!(site.get("deployments/web")["status"]["readyReplicas"], 5);
 
+    // Once the agent is gone, the release's health is unknown.
     agent.stop();
     let status = hub.await_release("web", |status| status["health"] == "Unknown");
     assert_contains(

@@ -1,10 +1,10 @@
 //! Named operators: what each role may call and see, and the audit log.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::Path;
 
 use prost::Message;
-use serde_json::{Value, json};
+use serde_json::json;
 use tonic::Code;
 use tonic::transport::Channel;
 use towline_link::net::Credentials;
@@ -12,114 +12,162 @@ use towline_link::trust::{Fingerprint, OperatorConfig, certificate_from_pem};
 
 use crate::support::*;
 
-fn admit(hub: &Hub, name: &str, role: &str) -> PathBuf {
-    let path = hub.folder.path().join(format!("{name}.yaml"));
-    std::fs::write(
-        &path,
-        hub.run(&format!("operator create {name} --role {role}"))
-            .ok(),
-    )
-    .unwrap();
-    path
+/// A group of gRPC methods, and the only callers who may use them.
+struct Permission {
+    callers: &'static [&'static str],
+    methods: &'static [&'static str],
 }
 
-fn run_as(hub: &Hub, name: &str, line: &str, input: &Value) -> Outcome {
-    let config = hub.folder.path().join(format!("{name}.yaml"));
-    run(
-        towline(line.split(' ')).env("TOWLINE_CONFIG", config),
-        input.to_string().as_bytes(),
-    )
+/// Every method in `proto/` must be listed here.
+const PERMISSIONS: &[Permission] = &[
+    Permission {
+        callers: &["nobody", "agent", "viewer", "operator", "admin"],
+        methods: &["Enrol", "Relay"],
+    },
+    Permission {
+        callers: &["agent"],
+        methods: &[
+            "Renew",
+            "Sync",
+            "FetchChart",
+            "FetchPreview",
+            "AnswerPreview",
+            "CarryTunnel",
+        ],
+    },
+    Permission {
+        callers: &["viewer", "operator", "admin"],
+        methods: &[
+            "ListClusters",
+            "ListProfiles",
+            "ListReleases",
+            "ListCharts",
+            "ListSecrets",
+            "ListHealthRules",
+            "ListObjects",
+            "ListEvents",
+            "ListAudit",
+            "ListApplicants",
+            "ListCensuses",
+            "GetRollout",
+            "GetBundleKey",
+            "Tunnel",
+        ],
+    },
+    Permission {
+        callers: &["operator", "admin"],
+        methods: &[
+            "Apply",
+            "Diff",
+            "Delete",
+            "LabelCluster",
+            "PreviewLabels",
+            "ConfirmRemovals",
+            "CreateCluster",
+            "ResetCluster",
+            "PauseClusters",
+            "ResumeClusters",
+            "JudgeApplicants",
+            "SteerRollout",
+            "CreateToken",
+            "ListTokens",
+            "RevokeToken",
+            "PushChart",
+            "PullChart",
+            "ListWorkloads",
+            "SignBundle",
+            "AcknowledgeReceipt",
+        ],
+    },
+    Permission {
+        callers: &["admin"],
+        methods: &[
+            "CreateOperator",
+            "ListOperators",
+            "RevokeOperator",
+            "Backup",
+            "ManageAuthorities",
+        ],
+    },
+];
+
+/// Runs a command as the operator whose config is at `config`. `line` is split at spaces.
+fn run_as(config: &Path, line: &str, input: &str) -> Outcome {
+    let mut command = towline(line.split(' '));
+    run(command.env("TOWLINE_CONFIG", config), input.as_bytes())
 }
 
-/// With one empty message. Gives how the call begins.
-fn call(channel: &Channel, path: &str) -> Code {
-    block_on(async {
+fn read_config(path: &Path) -> OperatorConfig {
+    serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
+}
+
+/// Starts a call with one empty message, and says whether it gets past the check of its caller.
+fn is_admitted(channel: &Channel, path: &str) -> bool {
+    let answer = block_on(async {
         let mut client = tonic::client::Grpc::new(channel.clone());
         client.ready().await.unwrap();
         let request = tonic::Request::new(futures::stream::iter([()]));
-        let answer = client
-            .streaming(
-                request,
-                path.parse().unwrap(),
-                tonic_prost::ProstCodec::<(), ()>::default(),
-            )
-            .await;
-        answer.map_or_else(|status| status.code(), |_| Code::Ok)
-    })
+        let codec = tonic_prost::ProstCodec::<(), ()>::default();
+        let response = client.streaming(request, path.parse().unwrap(), codec);
+        response.await.map(drop)
+    });
+    let code = answer.err().map(|status| status.code());
+    !matches!(code, Some(Code::PermissionDenied | Code::Unauthenticated))
+}
+
+/// Returns what `operator` has done, as lines of `ACTION: SUBJECT`.
+fn audit_lines(hub: &Hub, operator: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for entry in hub.items(&format!("audit {operator}")) {
+        let action = entry["spec"]["action"].as_str().unwrap();
+        let subject = entry["spec"]["subject"].as_str().unwrap();
+        lines.push(format!("{action}: {subject}"));
+    }
+    lines
 }
 
 #[test]
-fn every_call_is_open_to_exactly_its_callers() {
+fn every_grpc_method_admits_exactly_the_listed_callers() {
     let hub = Hub::start(&[]);
-    let read = |path| {
-        serde_saphyr::from_str::<OperatorConfig>(&std::fs::read_to_string(path).unwrap()).unwrap()
-    };
-    let authority = Fingerprint::of(&certificate_from_pem(&read(hub.config()).ca).unwrap());
-    let with_role = |role: &str| {
-        let config = read(admit(&hub, &format!("an-{role}"), role));
+    let ca = certificate_from_pem(&read_config(&hub.config()).ca).unwrap();
+    let authority = Fingerprint::of(&ca);
+    let operator_with_role = |role: &str| {
+        let config = read_config(&hub.create_operator(&format!("an-{role}"), role));
         Credentials::new(authority, Some((&config.certificate, &config.key))).unwrap()
     };
-    let callers = [
+    let credentials = [
         ("nobody", Credentials::new(authority, None).unwrap()),
         ("agent", hub.enrol_new("shop")),
-        ("viewer", with_role("viewer")),
-        ("operator", with_role("operator")),
-        ("admin", with_role("admin")),
-    ]
-    .map(|(name, credentials)| (name, hub.dial(&credentials)));
-    let expected = [
-        ("nobody agent viewer operator admin", "Enrol Relay"),
-        (
-            "agent",
-            "Renew Sync FetchChart FetchPreview AnswerPreview CarryTunnel",
-        ),
-        (
-            "viewer operator admin",
-            "ListClusters ListProfiles ListReleases ListCharts ListSecrets ListHealthRules ListObjects ListEvents ListAudit ListApplicants ListCensuses GetRollout GetBundleKey Tunnel",
-        ),
-        (
-            "operator admin",
-            "Apply Diff Delete LabelCluster PreviewLabels ConfirmRemovals CreateCluster ResetCluster PauseClusters ResumeClusters JudgeApplicants SteerRollout",
-        ),
-        (
-            "operator admin",
-            "CreateToken ListTokens RevokeToken PushChart PullChart ListWorkloads SignBundle AcknowledgeReceipt",
-        ),
-        (
-            "admin",
-            "CreateOperator ListOperators RevokeOperator Backup ManageAuthorities",
-        ),
+        ("viewer", operator_with_role("viewer")),
+        ("operator", operator_with_role("operator")),
+        ("admin", operator_with_role("admin")),
     ];
-    let mut left = BTreeSet::from_iter(expected.iter().flat_map(|(_, methods)| methods.split(' ')));
-    let files = prost_types::FileDescriptorSet::decode(towline_link::wire::DESCRIPTORS)
-        .unwrap()
-        .file;
-    for service in files.iter().flat_map(|file| &file.service) {
+    let callers = credentials.map(|(name, credentials)| (name, hub.dial(&credentials)));
+
+    // Each kind of caller tries every method that the protocol defines.
+    let listed_methods = PERMISSIONS.iter().flat_map(|group| group.methods);
+    let mut untried: BTreeSet<&str> = listed_methods.copied().collect();
+    let protocol = prost_types::FileDescriptorSet::decode(towline_link::wire::DESCRIPTORS).unwrap();
+    for service in protocol.file.iter().flat_map(|file| &file.service) {
         for method in service.method.iter().map(|method| method.name()) {
             let path = format!("/towline.v1.{}/{method}", service.name());
-            let admitted = callers.iter().filter(|(_, channel)| {
-                !matches!(
-                    call(channel, &path),
-                    Code::PermissionDenied | Code::Unauthenticated
-                )
-            });
-            let allowed = expected
+            let admitted: Vec<_> = callers
                 .iter()
-                .find(|(_, methods)| methods.split(' ').any(|one| one == method));
-            assert_eq!(
-                Some(
-                    Vec::from_iter(admitted.map(|(name, _)| *name))
-                        .join(" ")
-                        .as_str()
-                ),
-                allowed.map(|(names, _)| *names),
-                "{path}"
-            );
-            left.remove(method);
+                .filter(|(_, channel)| is_admitted(channel, &path))
+                .map(|(name, _)| *name)
+                .collect();
+            let permission = PERMISSIONS
+                .iter()
+                .find(|group| group.methods.contains(&method))
+                .unwrap_or_else(|| panic!("{path} is not in PERMISSIONS"));
+            assert_eq!(admitted, permission.callers, "{path}");
+            untried.remove(method);
         }
     }
-    assert_eq!(left, BTreeSet::new());
-    run_as(&hub, "an-operator", "bundle key --rotate", &json!({})).fails(
+    assert_eq!(untried, BTreeSet::new());
+
+    // A viewer may read the bundle key, but rotating it through the same method needs an admin.
+    run_as(&hub.file("an-operator.yaml"), "bundle key --rotate", "").fails(
         1,
         "this needs the role admin, and an-operator has the role operator",
     );
@@ -128,28 +176,31 @@ fn every_call_is_open_to_exactly_its_callers() {
 #[test]
 fn a_viewer_sees_no_values_and_what_it_sees_cannot_be_applied() {
     let hub = Hub::start(&[]);
-    let none = json!({});
-    admit(&hub, "vera", "viewer");
+    let viewer = hub.create_operator("vera", "viewer");
+
+    // The word `s3same` goes into every field that can hold a secret.
     let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
     profile["spec"]["helmCharts"][0]["values"] = "password: s3same".into();
     profile["metadata"]["annotations"] = json!({"copy": "s3same"});
-    let cluster = json!({"apiVersion": "towline.dev/v1", "kind": "Cluster", "metadata": {"name": "shop", "labels": {"env": "fv"}}, "spec": {"variables": {"pin": "s3same"}}});
+    let mut cluster = labelled_cluster("shop", &json!({"env": "fv"}));
+    cluster["spec"] = json!({"variables": {"pin": "s3same"}});
     hub.apply(&json!([
         profile,
         cluster,
         source("ConfigMap", "settings", "password: s3same"),
-        source("Secret", "login", "password: s3same")
+        source("Secret", "login", "password: s3same"),
     ]));
+
+    // An admin sees the word. The viewer's copy lacks it, and applying that copy is refused.
     for what in ["profile web", "cluster shop", "configmap settings"] {
         assert_contains(hub.get(what), "s3same");
-        let seen = run_as(&hub, "vera", &format!("get {what} -o json"), &none).ok();
-        assert!(!seen.contains("s3same"), "{seen}");
-        assert_eq!(
-            hub.run_with("apply -f -", seen.as_bytes()).code,
-            Some(1),
-            "{seen}"
-        );
+        let redacted = run_as(&viewer, &format!("get {what} -o json"), "").ok();
+        assert_not_contains(&redacted, "s3same");
+        let applied = hub.run_with("apply -f -", redacted.as_bytes());
+        assert_eq!(applied.code, Some(1), "{redacted}");
     }
+
+    // No other command shows the word to the viewer, who can change nothing.
     for line in [
         "get secrets -o json",
         "get releases -o json",
@@ -158,33 +209,33 @@ fn a_viewer_sees_no_values_and_what_it_sees_cannot_be_applied() {
         "describe cluster shop",
         "rollout history web -o json",
     ] {
-        assert!(
-            !run_as(&hub, "vera", line, &none).ok().contains("s3same"),
-            "{line}"
-        );
+        let output = run_as(&viewer, line, "").ok();
+        assert!(!output.contains("s3same"), "{line}");
     }
-    run_as(&hub, "vera", "delete profile web", &none).fails(
+    run_as(&viewer, "delete profile web", "").fails(
         1,
         "this needs the role operator, and vera has the role viewer",
     );
 }
 
 #[test]
-fn the_audit_log_says_who_changed_what_and_a_revoked_operator_is_out() {
+fn the_audit_log_says_who_changed_what_and_a_revoked_operator_is_refused() {
     let postgres = Postgres::start();
-    for flags in [
-        Vec::new(),
-        vec![format!("--database-url={}", postgres.url())],
-    ] {
-        let hub = Hub::start(&Vec::from_iter(flags.iter().map(String::as_str)));
-        let profile = wanting("web", REPOSITORY, "app", "1.0.0");
-        admit(&hub, "otto", "operator");
+    let on_postgres = ["--database-url", &postgres.url()];
+    for flags in [&[][..], &on_postgres] {
+        let hub = Hub::start(flags);
+        let otto = hub.create_operator("otto", "operator");
+
+        // A name cannot be used twice, a role must exist, and an admin cannot revoke itself.
         hub.run("operator create otto --role admin")
             .fails(1, "the operator otto exists");
         hub.run("operator create eve --role root")
             .fails(2, "use admin, operator or viewer");
         hub.run("operator revoke admin")
             .fails(1, "revoke it as another admin");
+
+        // Only changes are logged: not the dry run, the repeated apply, or the failed delete.
+        let profile = wanting("web", REPOSITORY, "app", "1.0.0").to_string();
         for line in [
             "apply -f - --dry-run",
             "apply -f -",
@@ -194,33 +245,29 @@ fn the_audit_log_says_who_changed_what_and_a_revoked_operator_is_out() {
             "pause cluster shop",
             "delete profile web",
         ] {
-            run_as(&hub, "otto", line, &profile).ok();
+            run_as(&otto, line, &profile).ok();
         }
-        run_as(&hub, "otto", "delete profile web", &profile).fails(1, "not found");
-        let entries = |what| {
-            Vec::from_iter(hub.items(what).iter().map(|entry| {
-                format!("{}: {}", entry["spec"]["action"], entry["spec"]["subject"])
-                    .replace('"', "")
-            }))
-        };
+        run_as(&otto, "delete profile web", "").fails(1, "not found");
         assert_eq!(
-            entries("audit otto"),
+            audit_lines(&hub, "otto"),
             [
                 "apply: profile/web created",
                 "cluster create: cluster/shop",
                 "label: cluster/shop ring=canary old-",
                 "pause: cluster/shop",
-                "delete: profile/web"
+                "delete: profile/web",
             ]
         );
+
+        // Revoking takes effect at once, and is logged under the admin's name.
         assert_eq!(hub.get("operator otto")["spec"]["role"], "operator");
         hub.run("operator revoke otto").ok();
-        run_as(&hub, "otto", "get clusters", &profile).fails(1, "was revoked");
+        run_as(&otto, "get clusters", "").fails(1, "was revoked");
         assert_eq!(
-            entries("audit admin"),
+            audit_lines(&hub, "admin"),
             [
                 "operator create: operator/otto as operator",
-                "operator revoke: operator/otto"
+                "operator revoke: operator/otto",
             ]
         );
     }

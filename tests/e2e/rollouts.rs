@@ -1,190 +1,187 @@
-//! Rollouts over two real control planes.
+//! Staged rollouts over two real control planes, of which one is the canary.
 
 use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// What a test adds to the Rollout, which has the two stages `canary` and `rest`.
+struct RolloutFields {
+    canary_stage: Value,
+    rest_stage: Value,
+    spec: Value,
+}
+
+/// A hub with the clusters `canary` and `other`, which both run the profile `web`.
 struct Fleet {
     hub: Hub,
-    /// The canary, then the other.
-    sites: [Site; 2],
-    agents: Vec<Daemon>,
+    canary: Site,
+    other: Site,
+    canary_agent: Option<Daemon>,
+    _other_agent: Daemon,
 }
 
 impl Fleet {
-    /// Healthy on its first revision, with a Rollout for the next.
-    fn start(canary: &Value, rest: &Value, spec: &Value) -> Self {
+    /// Makes the profile's first revision healthy, and then adds a Rollout for later revisions.
+    fn start(fields: &RolloutFields) -> Self {
         let hub = Hub::start(&[]);
-        ["1.0.0", "2.0.0"]
-            .iter()
-            .for_each(|version| hub.push(&app(version)));
-        let first = Site::new(
-            Cluster::first(),
-            "canary",
-            hub.token("--label env=fv --label ring=canary"),
-        );
-        let second = Site {
-            namespace: first.namespace.clone(),
+        hub.push(&app("1.0.0"));
+        hub.push(&app("2.0.0"));
+        let canary_token = hub.token("--label env=fv --label ring=canary");
+        let canary = Site::new(Cluster::first(), "canary", canary_token);
+        let other = Site {
+            namespace: canary.namespace.clone(),
             ..Site::new(Cluster::second(), "other", hub.token("--label env=fv"))
         };
         let fleet = Self {
-            agents: vec![first.start(&hub.url()), second.start(&hub.url())],
+            canary_agent: Some(canary.start(&hub.url())),
+            _other_agent: other.start(&hub.url()),
             hub,
-            sites: [first, second],
-        };
-        ["cluster/canary", "cluster/other"]
-            .iter()
-            .for_each(|cluster| fleet.hub.wait(cluster, "connected"));
-        fleet.hub.run("cluster approve canary other").ok();
-        fleet.hub.apply(&json!([
-            source("ConfigMap", "shared", "settings: {colour: red}"),
-            fleet.web("1.0.0", "ready")
-        ]));
-        fleet.hub.wait("profile/web", "healthy");
-        let canary = with(
-            &json!({"name": "canary", "clusterSelector": {"matchLabels": {"ring": "canary"}}}),
             canary,
-        );
-        let spec = with(
-            &json!({"profile": "web", "stages": [canary, with(&json!({"name": "rest"}), rest)]}),
-            spec,
-        );
-        fleet.hub.apply(
-            &json!({"apiVersion": "towline.dev/v1", "kind": "Rollout", "metadata": {"name": "web"}, "spec": spec}),
-        );
+            other,
+        };
+
+        let hub = &fleet.hub;
+        hub.wait("cluster/canary", "connected");
+        hub.wait("cluster/other", "connected");
+        hub.run("cluster approve canary other").ok();
+        let shared = source("ConfigMap", "shared", "settings: {colour: red}");
+        hub.apply(&json!([shared, fleet.web_profile("1.0.0", "ready")]));
+        hub.wait("profile/web", "healthy");
+        hub.apply(&rollout(fields));
         fleet
     }
 
-    fn web(&self, version: &str, simulate: &str) -> Value {
-        let sources = json!([{"kind": "ConfigMap", "name": "shared"}, {"kind": "Secret", "name": "{{ .ClusterName }}", "optional": true}]);
-        profile(
-            "web",
-            &[with(
-                &self.sites[0].entry("app", version, "web", &json!({"simulate": simulate})),
-                &json!({"valuesFrom": sources}),
-            )],
-        )
+    /// Returns the profile, whose pods the simulated kubelet makes `ready` or `unready`. It takes
+    /// values from a shared ConfigMap, and from a Secret that is named after each cluster.
+    fn web_profile(&self, version: &str, pod_state: &str) -> Value {
+        let values = json!({"simulate": pod_state});
+        let mut entry = self.canary.entry("app", version, "web", &values);
+        entry["valuesFrom"] = json!([
+            {"kind": "ConfigMap", "name": "shared"},
+            {"kind": "Secret", "name": "{{ .ClusterName }}", "optional": true},
+        ]);
+        profile("web", &[entry])
     }
 
-    fn settings(&self, key: &str) -> [String; 2] {
-        self.sites.each_ref().map(|site| site.setting("web", key))
+    /// Returns a setting of the release at the canary, and then at the other cluster.
+    fn setting_at_both(&self, key: &str) -> [String; 2] {
+        [&self.canary, &self.other].map(|site| site.setting("web", key))
     }
 
+    /// Waits until the rollout has `phase`, and returns its status.
     #[track_caller]
     fn await_phase(&self, phase: &str) -> Value {
         eventually(
-            || {
-                serde_json::from_str::<Value>(&self.hub.run("rollout status web -o json").ok())
-                    .unwrap()
-            },
+            || self.hub.run("rollout status web -o json").json(),
             |status| status["phase"] == phase,
         )
     }
 }
 
+fn rollout(fields: &RolloutFields) -> Value {
+    let canary = json!({"name": "canary", "clusterSelector": {"matchLabels": {"ring": "canary"}}});
+    let stages = [
+        with(&canary, &fields.canary_stage),
+        with(&json!({"name": "rest"}), &fields.rest_stage),
+    ];
+    let spec = with(&json!({"profile": "web", "stages": stages}), &fields.spec);
+    towline_manifest("Rollout", "web", &spec)
+}
+
 #[test]
 fn a_broken_version_stops_at_the_canary_and_is_undone() {
-    let fleet = Fleet::start(
-        &json!({"timeout": "5s"}),
-        &json!({}),
-        &json!({"onFailure": "Rollback"}),
-    );
+    let fleet = Fleet::start(&RolloutFields {
+        canary_stage: json!({"timeout": "5s"}),
+        rest_stage: json!({}),
+        spec: json!({"onFailure": "Rollback"}),
+    });
     let hub = &fleet.hub;
-    let broken = fleet.web("2.0.0", "unready");
+
+    // Version 2.0.0 never becomes ready, so the rollout fails and is undone.
+    let broken = fleet.web_profile("2.0.0", "unready");
     hub.apply(&broken);
-    assert_contains(
-        hub.run("rollout status web").fails(1, "").stdout,
-        "revision 2 was undone",
-    );
+    let status = hub.run("rollout status web").fails(1, "");
+    assert_contains(status.stdout, "revision 2 was undone");
+
+    // The canary is back on 1.0.0, and the other cluster was never touched.
     hub.wait("profile/web", "healthy");
-    assert_eq!(
-        (fleet.settings("version"), fleet.sites[1].history("web")),
-        (
-            ["1.0.0"; 2].map(String::from),
-            vec!["1 deployed".to_owned()]
-        )
-    );
-    assert_eq!(
-        hub.get("profile web")["spec"]["helmCharts"][0]["chartVersion"],
-        "1.0.0"
-    );
+    assert_eq!(fleet.setting_at_both("version"), ["1.0.0", "1.0.0"]);
+    assert_eq!(fleet.other.history("web"), ["1 deployed"]);
+    let stored = hub.get("profile web");
+    assert_eq!(stored["spec"]["helmCharts"][0]["chartVersion"], "1.0.0");
     assert_contains(
         hub.run("get events").ok(),
         "revision 2 failed on 1 cluster; canary: not healthy within 5s",
     );
 
-    hub.run_with("apply -f -", broken.to_string().as_bytes())
-        .fails(1, "towline rollout retry web");
+    // The same manifest is refused until an operator asks for a retry, which makes a new revision.
+    hub.try_apply(&broken).fails(1, "towline rollout retry web");
     hub.run("rollout pause web").ok();
     hub.run("rollout retry web").ok();
     hub.apply(&broken);
     let history = hub.run("rollout history web").ok();
-    ["Undone", "3 (current)", "revision 2 is tried again"]
-        .iter()
-        .for_each(|part| assert_contains(&history, part));
+    assert_contains(&history, "Undone");
+    assert_contains(&history, "3 (current)");
+    assert_contains(&history, "revision 2 is tried again");
 }
 
 #[test]
-fn a_shared_input_is_staged_across_a_restart_and_a_clusters_own_is_not() {
-    let mut fleet = Fleet::start(
-        &json!({"soak": "2s"}),
-        &json!({"approval": "Manual"}),
-        &json!({}),
-    );
+fn a_shared_config_map_is_rolled_out_in_stages_and_a_per_cluster_secret_at_once() {
+    let mut fleet = Fleet::start(&RolloutFields {
+        canary_stage: json!({"soak": "2s"}),
+        rest_stage: json!({"approval": "Manual"}),
+        spec: json!({}),
+    });
+
+    // A change to the shared ConfigMap starts a rollout, which survives a restart of the hub.
     let blue = source("ConfigMap", "shared", "settings: {colour: blue}");
     fleet.hub.apply(&blue);
     fleet.hub.restart();
     fleet.await_phase("AwaitingApproval");
-    fleet
-        .hub
-        .apply(&source("Secret", "other", "settings: {password: own}"));
-    eventually(
-        || fleet.settings("password"),
-        |passwords| passwords[1] == "own",
-    );
-    assert_eq!(fleet.settings("colour"), ["blue", "red"]);
-    assert_eq!(fleet.hub.get("profile web")["status"]["applied"], 1);
+
+    // The other cluster gets its own Secret at once, while it still waits for the shared change.
+    let hub = &fleet.hub;
+    hub.apply(&source("Secret", "other", "settings: {password: own}"));
+    eventually_eq(|| fleet.other.setting("web", "password"), "own");
+    assert_eq!(fleet.setting_at_both("colour"), ["blue", "red"]);
+    assert_eq!(hub.get("profile web")["status"]["applied"], 1);
     assert_contains(
-        fleet.hub.run("describe cluster other").ok(),
+        hub.run("describe cluster other").ok(),
         "waiting for its turn at revision 2, in the stage rest",
     );
 
-    fleet.hub.run("rollout approve web").ok();
-    assert_contains(
-        fleet.hub.run("rollout status web").ok(),
-        "revision 2: Complete",
-    );
-    assert_eq!(fleet.settings("colour"), ["blue", "blue"]);
-    fleet.hub.run("rollout undo web").ok();
-    fleet.hub.wait("profile/web", "healthy");
-    assert_eq!(
-        (fleet.settings("colour"), &*fleet.settings("password")[1]),
-        (["red"; 2].map(String::from), "own")
-    );
-    fleet
-        .hub
-        .run_with("apply -f -", blue.to_string().as_bytes())
+    // Approval completes the rollout.
+    hub.run("rollout approve web").ok();
+    assert_contains(hub.run("rollout status web").ok(), "revision 2: Complete");
+    assert_eq!(fleet.setting_at_both("colour"), ["blue", "blue"]);
+
+    // An undo takes back only the shared change, which cannot then be applied again by accident.
+    hub.run("rollout undo web").ok();
+    hub.wait("profile/web", "healthy");
+    assert_eq!(fleet.setting_at_both("colour"), ["red", "red"]);
+    assert_eq!(fleet.other.setting("web", "password"), "own");
+    hub.try_apply(&blue)
         .fails(1, "revision 2 of profile/web, which was undone");
 }
 
 #[test]
 fn a_canary_that_goes_silent_pauses_the_rollout_until_it_is_promoted() {
-    let mut fleet = Fleet::start(
-        &json!({"soak": "1h", "timeout": "3s"}),
-        &json!({}),
-        &json!({}),
-    );
-    fleet.hub.apply(&fleet.web("2.0.0", "ready"));
-    fleet.agents.remove(0);
+    let mut fleet = Fleet::start(&RolloutFields {
+        canary_stage: json!({"soak": "1h", "timeout": "3s"}),
+        rest_stage: json!({}),
+        spec: json!({}),
+    });
+
+    // The canary's agent dies during its stage, which fails the rollout.
+    fleet.hub.apply(&fleet.web_profile("2.0.0", "ready"));
+    drop(fleet.canary_agent.take());
     assert_contains(&fleet.await_phase("Failed")["message"], "went silent");
-    fleet
-        .hub
-        .run("rollout resume web")
+
+    // `resume` does not get past a failure, but `promote` does.
+    let hub = &fleet.hub;
+    hub.run("rollout resume web")
         .fails(1, "no operator has paused it");
-    assert_eq!(fleet.settings("version")[1], "1.0.0");
-    fleet.hub.run("rollout promote web").ok();
-    eventually(
-        || fleet.settings("version"),
-        |versions| versions[1] == "2.0.0",
-    );
+    assert_eq!(fleet.other.setting("web", "version"), "1.0.0");
+    hub.run("rollout promote web").ok();
+    eventually_eq(|| fleet.other.setting("web", "version"), "2.0.0");
 }

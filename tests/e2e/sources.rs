@@ -5,55 +5,61 @@ use std::process::Command;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use towline_model::Digest;
+use towline_render::version::{self, Constraint};
 
 use crate::support::*;
 
-/// With one cluster, so that there are releases to look at.
-fn hub(flags: &[&str]) -> Hub {
+/// Starts a hub with one enrolled cluster, so that profiles have releases to look at.
+fn hub_with_one_cluster(flags: &[&str]) -> Hub {
     let hub = Hub::start(flags);
     hub.enrol_new("edge");
     hub
 }
 
+/// Waits until the hub has assigned exactly this chart archive to the release.
 #[track_caller]
 fn await_assigned(hub: &Hub, release: &str, archive: &[u8]) {
+    let digest = Digest::of(archive).to_string();
     eventually(
         || hub.get(&format!("release {release}")),
-        |release| release["spec"]["digest"] == Digest::of(archive).to_string(),
+        |release| release["spec"]["digest"] == digest,
     );
 }
 
-/// Waits for the reason, and checks that it stands wherever an operator would look.
+/// Waits until the release fails for `reason`, and checks that the reason is shown wherever an
+/// operator would look.
 #[track_caller]
-fn await_failure(hub: &Hub, release: &str, reason: &str) {
-    hub.await_release(release, |status| {
-        status["state"] == "Failed" && status["message"].as_str().unwrap().contains(reason)
-    });
-    for line in [
-        "get charts",
-        "get profiles",
-        "get events",
-        &format!("describe profile {release}"),
-    ] {
+fn await_fetch_failure(hub: &Hub, release: &str, reason: &str) {
+    hub.await_failure(release, reason);
+    let describe = format!("describe profile {release}");
+    for line in ["get charts", "get profiles", "get events", &describe] {
         assert_contains(hub.run(line).ok(), reason);
     }
 }
 
-fn with_access(mut profile: Value, access: &Value) -> Value {
-    profile["spec"]["helmCharts"][0]["registryCredentialsConfig"] = access.clone();
+/// Makes the profile's chart trust the CA in the Secret `ca`, and use the Secret `login`.
+fn with_ca_and_login(mut profile: Value) -> Value {
+    profile["spec"]["helmCharts"][0]["registryCredentialsConfig"] =
+        json!({"ca": {"name": "ca"}, "credentials": {"name": "login"}});
     profile
+}
+
+fn login_secret(password: &str) -> Value {
+    secret("login", &json!({"username": "robot", "password": password}))
 }
 
 #[test]
 fn a_missing_version_is_reported_and_found_once_it_is_published() {
-    let hub = hub(&[]);
+    let hub = hub_with_one_cluster(&[]);
     let repository = Repository::start();
+    let url = repository.url();
     repository.publish(&app("1.0.0"));
-    hub.apply(&wanting("web", &repository.url(), "app", "v1.0.0"));
+    hub.apply(&wanting("web", &url, "app", "v1.0.0"));
     await_assigned(&hub, "web", &app("1.0.0"));
 
+    // A version that is newer than the hub's copy of the index is found without a failure first.
     repository.publish(&app("1.1.0"));
-    hub.apply(&wanting("web", &repository.url(), "app", "1.1.0"));
+    hub.apply(&wanting("web", &url, "app", "1.1.0"));
     await_assigned(&hub, "web", &app("1.1.0"));
     assert_eq!(
         hub.count_events("ChartUnavailable"),
@@ -61,79 +67,64 @@ fn a_missing_version_is_reported_and_found_once_it_is_published() {
         "the miss was answered from the old index"
     );
 
+    // A missing version and a missing chart each get their own reason.
     hub.apply(&json!([
-        wanting("web", &repository.url(), "app", "1.2.0"),
-        wanting("typo", &repository.url(), "apq", "1.0.0")
+        wanting("web", &url, "app", "1.2.0"),
+        wanting("typo", &url, "apq", "1.0.0"),
     ]));
-    await_failure(&hub, "web", "no such version; its newest are 1.1.0, 1.0.0");
-    await_failure(&hub, "typo", "no such chart");
+    await_fetch_failure(&hub, "web", "no such version; its newest are 1.1.0, 1.0.0");
+    await_fetch_failure(&hub, "typo", "no such chart");
+
+    // The hub keeps trying, so publishing the version is enough.
     repository.publish(&app("1.2.0"));
     await_assigned(&hub, "web", &app("1.2.0"));
     let listed = &hub.items("charts app")[2];
-    assert_eq!(
-        listed["spec"],
-        json!({"version": "1.2.0", "source": repository.url()})
-    );
-    assert_eq!(
-        (
-            &listed["status"]["valid"],
-            listed["status"]["digest"].as_str()
-        ),
-        (&json!(true), Some(&*Digest::of(&app("1.2.0")).to_string()))
-    );
+    assert_eq!(listed["spec"], json!({"version": "1.2.0", "source": url}));
+    assert_eq!(listed["status"]["valid"], true);
+    let digest = Digest::of(&app("1.2.0"));
+    assert_eq!(listed["status"]["digest"], digest.to_string());
 }
 
 #[test]
-fn a_range_follows_the_repository_forwards_and_never_back() {
-    let hub = hub(&["--chart-refresh=1s"]);
+fn a_version_range_follows_new_versions_and_never_downgrades() {
+    let hub = hub_with_one_cluster(&["--chart-refresh=1s"]);
     let repository = Repository::start();
-    ["1.0.0", "1.2.0", "1.3.0-rc.1", "2.0.0"]
-        .iter()
-        .for_each(|version| repository.publish(&app(version)));
+    for version in ["1.0.0", "1.2.0", "1.3.0-rc.1", "2.0.0"] {
+        repository.publish(&app(version));
+    }
+
+    // The range takes the newest version that is not a pre-release, and follows a newer one.
     hub.apply(&wanting("web", &repository.url(), "app", "^1"));
     await_assigned(&hub, "web", &app("1.2.0"));
     repository.publish(&app("1.10.0"));
     await_assigned(&hub, "web", &app("1.10.0"));
 
+    // The index loses its newer versions, and then refuses the hub. The release stays as it is.
     repository.content().entries.clear();
     repository.publish(&app("1.0.0"));
-    eventually(
-        || hub.run("get events").ok(),
-        |events| events.contains("app 1.0.0 from"),
-    );
+    eventually_contains(|| hub.run("get events").ok(), "app 1.0.0 from");
     repository.content().authorization = Some("nobody has this".to_owned());
-    eventually(
-        || hub.run("get charts").ok(),
-        |charts| charts.contains("needs credentials"),
-    );
+    eventually_contains(|| hub.run("get charts").ok(), "needs credentials");
     assert_eq!(hub.get("release web")["spec"]["version"], "1.10.0");
-    assert_eq!(repository.hits("/app-1.10.0.tgz"), 1);
+    assert_eq!(repository.request_count("/app-1.10.0.tgz"), 1);
 }
 
 #[test]
 fn a_repository_that_is_down_or_hangs_delays_no_other_and_is_tried_again() {
-    let hub = hub(&[]);
-    let address = own_address();
+    let hub = hub_with_one_cluster(&[]);
+
+    // One repository accepts connections and never answers. The other is not running yet.
     let hanging = std::net::TcpListener::bind(own_address()).unwrap();
-    hub.apply(&wanting(
-        "stuck",
-        &format!("http://{}", hanging.local_addr().unwrap()),
-        "app",
-        "1.0.0",
-    ));
-    hub.apply(&wanting(
-        "web",
-        &format!("http://{address}"),
-        "app",
-        "1.0.0",
-    ));
-    await_failure(
-        &hub,
-        "web",
-        &format!(
-            "chart app 1.0.0 from http://{address}: cannot reach the repository: Connection refused"
-        ),
-    );
+    let hanging_url = format!("http://{}", hanging.local_addr().unwrap());
+    let address = own_address();
+    let url = format!("http://{address}");
+    hub.apply(&wanting("stuck", &hanging_url, "app", "1.0.0"));
+    hub.apply(&wanting("web", &url, "app", "1.0.0"));
+    let reason =
+        format!("chart app 1.0.0 from {url}: cannot reach the repository: Connection refused");
+    await_fetch_failure(&hub, "web", &reason);
+
+    // Once it runs, its chart arrives while the first one still hangs.
     let repository = Repository::start_at(address);
     repository.publish(&app("1.0.0"));
     await_assigned(&hub, "web", &app("1.0.0"));
@@ -141,19 +132,24 @@ fn a_repository_that_is_down_or_hangs_delays_no_other_and_is_tried_again() {
 }
 
 #[test]
-fn a_download_that_is_not_what_the_index_promised_is_refused() {
-    let hub = hub(&[]);
+fn a_download_that_does_not_match_the_index_is_refused() {
+    let hub = hub_with_one_cluster(&[]);
     let repository = Repository::start();
     repository.publish(&app("1.0.0"));
-    {
-        let mut content = repository.content();
-        content
-            .files
-            .insert("/app-1.0.0.tgz".to_owned(), app("6.6.6").into());
-        content.files.insert("/login".to_owned(), "<html>".into());
-        let undigested = "  - {version: 2.0.0, urls: [app-1.0.0.tgz]}\n  - {version: 3.0.0, urls: [login]}\n  - {version: 4.0.0, urls: [lost]}\n";
-        content.entries.get_mut("app").unwrap().push_str(undigested);
-    }
+
+    // The archive is swapped for another. Three more versions, which have no digest, point to that
+    // archive, to a web page and to nothing.
+    let mut content = repository.content();
+    content.files.extend([
+        ("/app-1.0.0.tgz".to_owned(), app("6.6.6").into()),
+        ("/login".to_owned(), "<html>".into()),
+    ]);
+    let versions = content.entries.get_mut("app").unwrap();
+    versions.push_str("  - {version: 2.0.0, urls: [app-1.0.0.tgz]}\n");
+    versions.push_str("  - {version: 3.0.0, urls: [login]}\n");
+    versions.push_str("  - {version: 4.0.0, urls: [lost]}\n");
+    drop(content);
+
     for (version, reason) in [
         ("1.0.0", "and the repository lists sha256:"),
         ("2.0.0", "holds app 6.6.6"),
@@ -161,267 +157,241 @@ fn a_download_that_is_not_what_the_index_promised_is_refused() {
         ("4.0.0", "404 Not Found"),
     ] {
         hub.apply(&wanting("web", &repository.url(), "app", version));
-        await_failure(&hub, "web", reason);
+        await_fetch_failure(&hub, "web", reason);
         assert_eq!(hub.get("chart app")["status"]["valid"], false);
     }
 }
 
+/// Returns index entries of more than `bytes` in all, for charts that nobody asks for.
+fn filler_entries(bytes: usize) -> String {
+    let description = "words ".repeat(400);
+    let version = format!("  - {{version: 1.0.0, urls: [x.tgz], description: {description}}}\n");
+    let versions = version.repeat(100);
+    (0..=bytes / versions.len())
+        .map(|index| format!("  filler{index}:\n{versions}"))
+        .collect()
+}
+
 #[test]
-fn one_reading_of_a_100_mb_index_serves_every_profile() {
-    let hub = hub(&[]);
+fn one_download_of_a_100_mb_index_serves_every_profile() {
+    let hub = hub_with_one_cluster(&[]);
     let repository = Repository::start();
-    let entry = format!(
-        "  - {{version: 1.0.0, urls: [x.tgz], description: {}}}\n",
-        "words ".repeat(400)
-    )
-    .repeat(100);
-    repository.content().padding = (0..(100_000_000 / entry.len() + 1))
-        .map(|index| format!("  filler{index}:\n{entry}"))
-        .collect();
+    repository.content().padding = filler_entries(100_000_000);
     let names = ["a", "b", "c", "d", "e", "f"];
-    names
-        .iter()
-        .for_each(|name| repository.publish(&chart(name, "1.0.0", &[])));
-    hub.apply(
-        &names
-            .map(|name| wanting(name, &repository.url(), name, "1.x"))
-            .into_iter()
-            .collect(),
-    );
-    names
-        .iter()
-        .for_each(|name| await_assigned(&hub, name, &chart(name, "1.0.0", &[])));
-    assert_eq!(repository.hits("/index.yaml"), 1);
+    for name in names {
+        repository.publish(&chart(name, "1.0.0", &[]));
+    }
+
+    let profiles = names.map(|name| wanting(name, &repository.url(), name, "1.x"));
+    hub.apply(&json!(profiles));
+    for name in names {
+        await_assigned(&hub, name, &chart(name, "1.0.0", &[]));
+    }
+    assert_eq!(repository.request_count("/index.yaml"), 1);
 }
 
 #[test]
 fn a_private_repository_needs_its_ca_and_its_credentials_go_nowhere_else() {
-    let hub = hub(&[]);
+    // The index is behind a private CA and a login, and points to archives on another host.
+    let hub = hub_with_one_cluster(&[]);
     let repository = Repository::start();
-    let mirror = Repository::start();
-    let (front, ca) = Proxy::terminating_for(repository.address);
-    repository.content().authorization =
-        Some(format!("Basic {}", BASE64_STANDARD.encode("robot:hunter2")));
-    repository.publish_under(&format!("{}/", mirror.url()), &app("1.0.0"));
-    mirror.publish(&app("1.0.0"));
-    let web = wanting("web", &front.url(), "app", "1.0.0");
+    let other_host = Repository::start();
+    let (tls_proxy, ca) = Proxy::terminating_for(repository.address);
+    let login = BASE64_STANDARD.encode("robot:hunter2");
+    repository.content().authorization = Some(format!("Basic {login}"));
+    let publish = |version| {
+        repository.publish_under(&format!("{}/", other_host.url()), &app(version));
+        other_host.publish(&app(version));
+    };
+    publish("1.0.0");
 
+    // Each failure says what to add next.
+    let web = wanting("web", &tls_proxy.url(), "app", "1.0.0");
     hub.apply(&web);
-    await_failure(&hub, "web", "registryCredentialsConfig.ca");
-    hub.apply(&with_access(
-        web,
-        &json!({"ca": {"name": "ca"}, "credentials": {"name": "login"}}),
-    ));
-    await_failure(&hub, "web", "the Secret default/ca is not at the hub");
-    hub.apply(&json!([
-        secret("ca", &json!({"ca.crt": ca})),
-        secret(
-            "login",
-            &json!({"username": "robot", "password": "hunter2\n"})
-        )
-    ]));
+    await_fetch_failure(&hub, "web", "registryCredentialsConfig.ca");
+    hub.apply(&with_ca_and_login(web));
+    await_fetch_failure(&hub, "web", "the Secret default/ca is not at the hub");
+
+    // With the Secrets the chart arrives, even though the password ends in a line break. The other
+    // host gets no credentials.
+    let ca_secret = secret("ca", &json!({"ca.crt": ca}));
+    hub.apply(&json!([ca_secret, login_secret("hunter2\n")]));
     await_assigned(&hub, "web", &app("1.0.0"));
     assert_eq!(
-        mirror.content().requests,
+        other_host.content().requests,
         [("/app-1.0.0.tgz".to_owned(), false)]
     );
-    assert!(!hub.run("get secrets -o yaml").ok().contains("hunter2"));
+    assert_not_contains(hub.run("get secrets -o yaml").ok(), "hunter2");
 
-    repository.publish_under(&format!("{}/", mirror.url()), &app("2.0.0"));
-    mirror.publish(&app("2.0.0"));
-    let mut trusting = with_access(
-        wanting("web", &front.url(), "app", "2.0.0"),
-        &json!({"ca": {"name": "ca"}, "credentials": {"name": "login"}}),
-    );
-    trusting["spec"]["helmCharts"][0]["options"] = json!({"passCredentialsAll": true});
-    hub.apply(&trusting);
+    // With `passCredentialsAll`, the other host gets them too.
+    publish("2.0.0");
+    let mut web = with_ca_and_login(wanting("web", &tls_proxy.url(), "app", "2.0.0"));
+    web["spec"]["helmCharts"][0]["options"] = json!({"passCredentialsAll": true});
+    hub.apply(&web);
     await_assigned(&hub, "web", &app("2.0.0"));
     assert_eq!(
-        mirror.content().requests[1..],
+        other_host.content().requests[1..],
         [("/app-2.0.0.tgz".to_owned(), true)]
     );
 }
 
 #[test]
-fn missing_subcharts_are_fetched_when_asked_for_and_get_no_credentials() {
+fn missing_subcharts_are_fetched_with_dependency_update_and_without_credentials() {
     let hub = Hub::start(&[]);
     let repository = Repository::start();
-    let elsewhere = Repository::start();
+    let subchart_repository = Repository::start();
     let site = Site::of(&hub);
     let _agent = site.start(&hub.url());
-    ["1.0.0", "1.1.0", "2.0.0"]
-        .iter()
-        .for_each(|version| elsewhere.publish(&app(version)));
+
+    // The chart `umbrella` depends on `app` from another repository, and does not include it.
+    for version in ["1.0.0", "1.1.0", "2.0.0"] {
+        subchart_repository.publish(&app(version));
+    }
     let requirements = format!(
         "dependencies: [{{name: app, version: ^1, repository: '{}'}}]",
-        elsewhere.url()
+        subchart_repository.url()
     );
-    repository.content().files.insert(
-        "/umbrella.tgz".to_owned(),
-        chart(
-            "umbrella",
-            "1.0.0",
-            &[("requirements.yaml", requirements.as_bytes())],
-        )
-        .into(),
-    );
-    repository.content().entries.insert(
-        "umbrella".to_owned(),
-        "  - {version: 1.0.0, urls: [umbrella.tgz]}\n".to_owned(),
-    );
+    let files = [("requirements.yaml", requirements.as_bytes())];
+    let umbrella = chart("umbrella", "1.0.0", &files).into();
+    let versions = "  - {version: 1.0.0, urls: [umbrella.tgz]}\n".to_owned();
+    let mut content = repository.content();
+    content.files.insert("/umbrella.tgz".to_owned(), umbrella);
+    content.entries.insert("umbrella".to_owned(), versions);
+    drop(content);
+
+    // The failure names the option that is needed.
     let mut entry = site.entry("umbrella", "1.0.0", "web", &json!({}));
     entry["repositoryURL"] = repository.url().into();
     entry["registryCredentialsConfig"] = json!({"credentials": {"name": "login"}});
-    hub.apply(&json!([
-        profile("web", &[entry.clone()]),
-        secret(
-            "login",
-            &json!({"username": "robot", "password": "hunter2"})
-        )
-    ]));
-    await_failure(&hub, "web", "options.dependencyUpdate");
+    let web = profile("web", &[entry.clone()]);
+    hub.apply(&json!([web, login_secret("hunter2")]));
+    await_fetch_failure(&hub, "web", "options.dependencyUpdate");
 
+    // With it, the hub fetches the newest subchart in the range, and sends no credentials for it.
     entry["options"] = json!({"dependencyUpdate": true});
-    hub.apply(&profile("web", &[entry]));
-    hub.wait("profile/web", "healthy");
+    hub.apply_until_healthy(&profile("web", &[entry]));
     assert_eq!(site.get("configmaps/web")["data"]["version"], "1.1.0");
     assert_eq!(
-        elsewhere.content().requests,
+        subchart_repository.content().requests,
         ["/index.yaml", "/app-1.1.0.tgz"].map(|path| (path.to_owned(), false))
     );
 }
 
 #[test]
-fn a_registry_is_read_with_whatever_credentials_are_current() {
-    let hub = hub(&[]);
+fn an_oci_registry_is_read_with_the_current_credentials() {
+    let hub = hub_with_one_cluster(&[]);
     let mut registry = Registry::start("first-password");
-    ["1.0.0", "1.1.0+build.7", "2.0.0"]
-        .iter()
-        .for_each(|version| registry.push(&app(version)));
+    for version in ["1.0.0", "1.1.0+build.7", "2.0.0"] {
+        registry.push(&app(version));
+    }
     let url = registry.url();
-    let access = json!({"ca": {"name": "ca"}, "credentials": {"name": "login"}});
-    let web = |version| with_access(wanting("web", &url, "app", version), &access);
-    let login = secret(
-        "login",
-        &json!({"username": "robot", "password": "first-password"}),
-    );
+    let web_at = |version| with_ca_and_login(wanting("web", &url, "app", version));
+
+    // A range is resolved against the registry's tags, and `1.0` is not taken for a range.
     hub.apply(&json!([
-        web("~1"),
+        web_at("~1"),
         secret("ca", &json!({"ca.crt": registry.ca})),
-        login
+        login_secret("first-password"),
     ]));
     await_assigned(&hub, "web", &app("1.1.0+build.7"));
-    hub.apply(&web("1.0"));
-    await_failure(
-        &hub,
-        "web",
-        "no such version; its newest are 2.0.0, 1.1.0+build.7, 1.0.0",
-    );
+    hub.apply(&web_at("1.0"));
+    let reason = "no such version; its newest are 2.0.0, 1.1.0+build.7, 1.0.0";
+    await_fetch_failure(&hub, "web", reason);
 
+    // After the password changes, fetching fails until the Secret has it, now as a Docker config.
     registry.set_password("second-password");
-    hub.apply(&web("2.0.0"));
-    await_failure(&hub, "web", "refused the credentials");
-    let docker_config = json!({"auths": {registry.address.to_string(): {"auth": BASE64_STANDARD.encode("robot:second-password")}}});
-    hub.apply(&secret(
-        "login",
-        &json!({".dockerconfigjson": docker_config.to_string()}),
-    ));
+    hub.apply(&web_at("2.0.0"));
+    await_fetch_failure(&hub, "web", "refused the credentials");
+    let auth = BASE64_STANDARD.encode("robot:second-password");
+    let docker_config = json!({"auths": {registry.address.to_string(): {"auth": auth}}});
+    let data = json!({".dockerconfigjson": docker_config.to_string()});
+    hub.apply(&secret("login", &data));
     await_assigned(&hub, "web", &app("2.0.0"));
-    assert!(
-        ![hub.log(), hub.run("get events").ok()]
-            .concat()
-            .contains("-password")
-    );
+
+    // Neither password has leaked.
+    assert_not_contains(hub.log(), "-password");
+    assert_not_contains(hub.run("get events").ok(), "-password");
 }
 
 #[test]
-fn a_pushed_chart_stands_in_for_its_repository() {
-    let hub = hub(&[]);
+fn a_pushed_chart_is_used_in_place_of_its_repository() {
+    let hub = hub_with_one_cluster(&[]);
     hub.apply(&wanting("web", &format!("{REPOSITORY}/"), "app", "1.0.0"));
-    await_failure(&hub, "web", "cannot reach the repository");
-    hub.run(&format!(
-        "chart push tests/charts/app --repository {REPOSITORY}"
-    ))
-    .ok();
-    assert_eq!(
-        hub.get("release web")["spec"]["digest"],
-        Digest::of(&towline_render::chart::pack("tests/charts/app".as_ref()).unwrap()).to_string()
-    );
+    await_fetch_failure(&hub, "web", "cannot reach the repository");
+
+    // Pushing the chart's folder assigns it at once, although the profile's URL ends in a slash.
+    let push_folder = |path| hub.run(&format!("chart push {path} --repository {REPOSITORY}"));
+    push_folder("tests/charts/app").ok();
+    let packed = towline_render::chart::pack("tests/charts/app".as_ref()).unwrap();
+    let digest = Digest::of(&packed).to_string();
+    assert_eq!(hub.get("release web")["spec"]["digest"], digest);
     assert_eq!(hub.get("chart app")["status"]["pushed"], true);
 
-    let line = format!("chart push - --repository {REPOSITORY}");
+    // Other content under the same version replaces it, with a warning.
     let changed = chart("app", "1.0.0", &[]);
-    assert_contains(
-        hub.run_with(&line, &changed).stderr,
-        "replaces other content",
-    );
+    assert_contains(hub.try_push(&changed).stderr, "replaces other content");
     await_assigned(&hub, "web", &changed);
-    hub.run_with(&line, b"not a chart")
-        .fails(1, "not a gzip archive");
-    hub.run(&format!("chart push tests --repository {REPOSITORY}"))
-        .fails(1, "no Chart.yaml");
+
+    // What is not a chart is refused.
+    hub.try_push(b"not a chart").fails(1, "not a gzip archive");
+    push_folder("tests").fails(1, "no Chart.yaml");
+}
+
+/// Returns every operator with every form of version, and some compound ranges.
+fn sample_ranges() -> Vec<String> {
+    let operators = ["", "=", ">", ">= ", "<", "<=", "~", "~>", "^", "!="];
+    let operands = "* 0 0.0 0.0.0 0.0.3 0.2 0.2.3 1 1.x 1.2 v1.2.X 1.2.3 1.2.3-alpha 1.2.0-0";
+    let compound = [
+        ">=1.2 <2",
+        ">=1.2.0-0, <2",
+        "1.2 - 1.3",
+        "0.2.3 - 1.2.3 || 3",
+        "<1 || >=2.0.0-0",
+        "=>1 =<1.2",
+    ];
+
+    let mut ranges = Vec::new();
+    for operator in operators {
+        for operand in operands.split(' ') {
+            ranges.push(format!("{operator}{operand}"));
+        }
+    }
+    ranges.extend(compound.map(str::to_owned));
+    ranges
 }
 
 #[test]
-fn version_ranges_mean_what_they_mean_to_helm() {
-    let versions = "0.0.0 0.0.3 0.0.4 0.2.3 0.2.9 0.3.0 1.0.0 1.2.0-rc.1 1.2.0 1.2.3-beta 1.2.3 1.2.3+b v1.2.4 1.3.0 1.9.9 2.0.0-0 2.0.0 3.1";
-    let targets = "* 0 0.0 0.0.0 0.0.3 0.2 0.2.3 1 1.x 1.2 v1.2.X 1.2.3 1.2.3-alpha 1.2.0-0";
-    let signs = ["", "=", ">", ">= ", "<", "<=", "~", "~>", "^", "!="];
-    let mut ranges: Vec<_> = signs
-        .iter()
-        .flat_map(|sign| {
-            targets
-                .split(' ')
-                .map(move |target| format!("{sign}{target}"))
-        })
+fn version_ranges_match_the_same_versions_as_in_helm() {
+    let ranges = sample_ranges();
+    let versions: Vec<_> = "0.0.0 0.0.3 0.0.4 0.2.3 0.2.9 0.3.0 1.0.0 1.2.0-rc.1 1.2.0 1.2.3-beta \
+                            1.2.3 1.2.3+b v1.2.4 1.3.0 1.9.9 2.0.0-0 2.0.0 3.1"
+        .split(' ')
         .collect();
-    ranges.extend(
-        [
-            ">=1.2 <2",
-            ">=1.2.0-0, <2",
-            "1.2 - 1.3",
-            "0.2.3 - 1.2.3 || 3",
-            "<1 || >=2.0.0-0",
-            "=>1 =<1.2",
-        ]
-        .map(str::to_owned),
-    );
-    let template = "result: |\n{{- range $range := .Values.ranges }}{{ range $.Values.versions }}\n  {{ $range }};{{ . }};{{ semverCompare $range . }}{{ end }}{{ end }}";
-    let values =
-        json!({"ranges": ranges, "versions": versions.split(' ').collect::<Vec<_>>()}).to_string();
-    let file = tempfile::Builder::new().suffix(".tgz").tempfile().unwrap();
-    std::fs::write(
-        &file,
-        chart(
-            "ranges",
-            "1.0.0",
-            &[
-                ("templates/a.yaml", template.as_bytes()),
-                ("values.yaml", values.as_bytes()),
-            ],
-        ),
-    )
-    .unwrap();
 
+    // Helm prints a line of `RANGE;VERSION;MATCHES` for each pair.
+    let template = "result: |
+{{- range $range := .Values.ranges }}{{ range $.Values.versions }}
+  {{ $range }};{{ . }};{{ semverCompare $range . }}{{ end }}{{ end }}";
+    let values = json!({"ranges": ranges, "versions": versions}).to_string();
+    let files = [
+        ("templates/a.yaml", template.as_bytes()),
+        ("values.yaml", values.as_bytes()),
+    ];
+    let file = tempfile::Builder::new().suffix(".tgz").tempfile().unwrap();
+    std::fs::write(&file, chart("ranges", "1.0.0", &files)).unwrap();
     let output = run(Command::new("helm").arg("template").arg(file.path()), b"").ok();
-    let cases: Vec<Vec<_>> = output
-        .lines()
-        .filter(|line| line.contains(';'))
-        .map(|line| line.trim().split(';').collect())
-        .collect();
-    let ours = |case: &[&str]| {
-        case[0]
-            .parse::<towline_render::version::Constraint>()
-            .unwrap()
-            .allows(&towline_render::version::parse(case[1]).unwrap())
-    };
-    let differing: Vec<_> = cases
-        .iter()
-        .filter(|case| ours(case).to_string() != case[2])
-        .map(|case| case.join(" "))
-        .collect();
-    assert_eq!(
-        (differing, cases.len()),
-        (vec![], ranges.len() * versions.split(' ').count())
-    );
+
+    let lines: Vec<_> = output.lines().filter(|line| line.contains(';')).collect();
+    let mut differing = Vec::new();
+    for line in &lines {
+        let (range, rest) = line.trim().split_once(';').unwrap();
+        let (candidate, matches_in_helm) = rest.split_once(';').unwrap();
+        let range: Constraint = range.parse().unwrap();
+        let matches = range.allows(&version::parse(candidate).unwrap());
+        if matches.to_string() != matches_in_helm {
+            differing.push(line);
+        }
+    }
+    assert!(differing.is_empty(), "{differing:#?}");
+    assert_eq!(lines.len(), ranges.len() * versions.len());
 }

@@ -1,158 +1,140 @@
-//! `connect`, with the real kubectl and helm on a real API server. `nodes` has what needs a kubelet.
+//! `towline connect`, with the real kubectl and Helm on a real API server. The cases that need a
+//! kubelet, such as `kubectl exec`, are in `nodes`.
 
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
 
+/// Prepares `towline connect edge -- LINE` for the operator whose config is at `config`.
 fn connect(config: &Path, line: &str) -> Command {
     let mut command = towline(["connect", "edge", "--"]);
     command.args(line.split(' ')).env("TOWLINE_CONFIG", config);
     command
 }
 
-fn open_site(hub: &Hub, url: &str) -> (Site, Daemon) {
+/// Starts an agent that allows tunnels and dials `url`. The release `web` runs in the site's
+/// namespace, where the hub's admins have all rights.
+fn site_allowing_tunnels(hub: &Hub, url: &str) -> (Site, Daemon) {
     let site = Site::of(hub);
     let agent = Daemon::start(site.command(url).arg("--allow-tunnel"));
     hub.push(&app("1.0.0"));
-    hub.apply(&site.app("web", "1.0.0", &json!({})));
-    hub.wait("profile/web", "healthy");
+    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+
+    let rbac = "rbac.authorization.k8s.io";
     let binding = json!({
         "metadata": {"name": "tunnel"},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
-        "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "towline:admins"}],
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"apiGroup": rbac, "kind": "Group", "name": "towline:admins"}],
     });
-    site.cluster.request(
-        "POST",
-        &format!(
-            "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings",
-            site.namespace
-        ),
-        &binding,
-    );
+    let path = format!("/apis/{rbac}/v1/namespaces/{}/rolebindings", site.namespace);
+    site.cluster.request("POST", &path, &binding);
     (site, agent)
 }
 
-fn whoami(config: &Path, flags: &str) -> Value {
-    let answer = run(
-        &mut connect(config, &format!("kubectl auth whoami -o json{flags}")),
-        b"",
-    )
-    .ok();
-    serde_json::from_str::<Value>(&answer).unwrap()["status"]["userInfo"].take()
-}
-
 #[test]
-fn a_tunnel_needs_the_sites_consent_and_its_rbac_decides() {
+fn a_tunnel_needs_allow_tunnel_at_the_site_and_obeys_its_rbac() {
     let hub = Hub::start(&[]);
-    let (site, agent) = open_site(&hub, &hub.url());
+    let (site, agent) = site_allowing_tunnels(&hub, &hub.url());
     let admin = hub.config();
-    let viewer = hub.folder.path().join("vera.yaml");
+    let viewer = hub.create_operator("vera", "viewer");
     let namespace = &site.namespace;
-    std::fs::write(&viewer, hub.run("operator create vera --role viewer").ok()).unwrap();
-    let through = |config: &Path, line: &str| {
+    let run_as = |config: &Path, line: &str| {
         run(&mut connect(config, &format!("{line} -n {namespace}")), b"")
     };
 
-    eventually(
-        || through(&admin, "kubectl get deployments -o name").stdout,
-        |names| names.contains("deployment.apps/web"),
+    // Once the RoleBinding has taken effect, kubectl and Helm work for the admin.
+    eventually_contains(
+        || run_as(&admin, "kubectl get deployments -o name").stdout,
+        "deployment.apps/web",
     );
-    assert_eq!(through(&admin, "helm list --short").ok(), "web\n");
-    let large = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "large"}, "data": {"text": "0123456789".repeat(90_000)}});
-    run(
-        &mut connect(&admin, &format!("kubectl create -n {namespace} -f -")),
-        large.to_string().as_bytes(),
-    )
-    .ok();
+    assert_eq!(run_as(&admin, "helm list --short").ok(), "web\n");
+
+    // A large object crosses the tunnel in both directions.
+    let large = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "large"},
+        "data": {"text": "0123456789".repeat(90_000)},
+    });
+    let mut create = connect(&admin, &format!("kubectl create -n {namespace} -f -"));
+    run(&mut create, large.to_string().as_bytes()).ok();
+    let read_back = "kubectl get configmap large -o jsonpath={.data.text}";
+    assert_eq!(run_as(&admin, read_back).ok().len(), 900_000);
+
+    // The viewer has no rights at the site, and cannot claim another identity there.
+    run_as(&viewer, "kubectl get secrets").fails(1, "User \"towline:vera\" cannot list");
+    let whoami = "kubectl auth whoami -o json --as=root --as-group=system:masters --token=stolen";
     assert_eq!(
-        through(
-            &admin,
-            "kubectl get configmap large -o jsonpath={.data.text}"
-        )
-        .ok()
-        .len(),
-        900_000
+        run(&mut connect(&viewer, whoami), b"").json()["status"]["userInfo"],
+        json!({"username": "towline:vera", "groups": ["towline:viewers", "system:authenticated"]})
     );
-    through(&viewer, "kubectl get secrets").fails(1, "User \"towline:vera\" cannot list");
-    let expected =
-        json!({"username": "towline:vera", "groups": ["towline:viewers", "system:authenticated"]});
-    assert_eq!(
-        whoami(
-            &viewer,
-            " --as=root --as-group=system:masters --token=stolen"
-        ),
-        expected
-    );
-    assert_eq!(
-        run(connect(&admin, "sh -c").arg("exit 7"), b"").code,
-        Some(7)
-    );
+
+    // `connect` passes on its command's exit code, and is audited.
+    let exited = run(connect(&admin, "sh -c").arg("exit 7"), b"");
+    assert_eq!(exited.code, Some(7));
     assert_eq!(
         hub.items("audit vera")[0]["spec"],
         json!({"operator": "vera", "action": "connect", "subject": "cluster/edge"})
     );
 
-    // Another user of the machine has the port, and not the key.
-    let stranger = "server=$(kubectl config view -o jsonpath={..server}); KUBECONFIG=/dev/null kubectl get --raw /version -s $server --insecure-skip-tls-verify --token=x";
-    assert_eq!(
-        run(connect(&admin, "sh -c").arg(stranger), b"").code,
-        Some(1)
-    );
+    // Another user of the operator's machine can find the local port, but lacks the key for it.
+    let without_key = "server=$(kubectl config view -o jsonpath={..server}); \
+        KUBECONFIG=/dev/null kubectl get --raw /version -s $server \
+        --insecure-skip-tls-verify --token=x";
+    let refused = run(connect(&admin, "sh -c").arg(without_key), b"");
+    assert_eq!(refused.code, Some(1));
 
+    // There is no tunnel without an agent, or with one that lacks the flag.
     agent.stop();
-    hub.await_cluster("edge", |status| status["connected"] == false);
-    through(&admin, "kubectl get pods").fails(1, "the cluster edge is not connected");
+    hub.await_disconnected("edge");
+    run_as(&admin, "kubectl get pods").fails(1, "the cluster edge is not connected");
     let _agent = site.start(&hub.url());
     hub.wait("cluster/edge", "connected");
-    through(&admin, "kubectl get pods").fails(1, "its agent needs --allow-tunnel");
+    run_as(&admin, "kubectl get pods").fails(1, "its agent needs --allow-tunnel");
 }
 
 #[test]
-fn a_watch_crosses_replicas_outlasts_a_stalled_tunnel_and_ends_with_its_operator() {
+fn a_watch_works_across_replicas_and_beside_a_stalled_tunnel_until_its_operator_is_revoked() {
+    // The operator uses the first replica, and the agent uses the second.
     let postgres = Postgres::start();
     let first = Hub::start(&["--database-url", &postgres.url()]);
     let second = first.replica();
-    let (site, _agent) = open_site(&first, &second.url());
-    let config = first.folder.path().join("ada.yaml");
-    let namespace = &site.namespace;
-    std::fs::write(&config, first.run("operator create ada --role admin").ok()).unwrap();
-    let create = |name: &str, text: String| {
-        site.cluster.request(
-            "POST",
-            &site.path("configmaps"),
-            &json!({"metadata": {"name": name}, "data": {"text": text}}),
-        )
-    };
-    let may_list = || {
-        run(
-            &mut connect(&config, &format!("kubectl get configmaps -n {namespace}")),
-            b"",
-        )
-        .code
-    };
-    eventually(may_list, |code| *code == Some(0));
+    let (site, _agent) = site_allowing_tunnels(&first, &second.url());
+    let ada = first.create_operator("ada", "admin");
+    let list = format!("kubectl get configmaps -n {}", site.namespace);
+    eventually_succeeds(|| run(&mut connect(&ada, &list), b""));
 
-    let mut watch = Daemon::start(connect(&config, "sh -c").arg(format!(
-        "exec kubectl get configmaps -n {namespace} -w -o name >&2"
-    )));
-    create("one", String::new());
+    // A watch through the tunnel sees a new ConfigMap.
+    let config_maps = site.path("configmaps");
+    let create_config_map = |name: &str, text: &str| {
+        let config_map = json!({"metadata": {"name": name}, "data": {"text": text}});
+        site.cluster.request("POST", &config_maps, &config_map);
+    };
+    let watch_script = format!("exec {list} -w -o name >&2");
+    let mut watch = Daemon::start(connect(&ada, "sh -c").arg(watch_script));
+    create_config_map("one", "");
     watch.await_log("configmap/one");
-    // Nothing reads this one's output past the first line.
-    let stall = format!(
-        "kubectl get --raw '{}?watch=1' | (head -c 1 >&2; echo stalled >&2; while kill -0 $PPID; do sleep 1; done)",
-        site.path("configmaps")
+
+    // A second watch stops reading after its first byte, and 20 MB of changes pile up behind it.
+    let stall_script = format!(
+        "kubectl get --raw '{config_maps}?watch=1' | \
+         (head -c 1 >&2; echo stalled >&2; while kill -0 $PPID; do sleep 1; done)"
     );
-    let stalled = Daemon::start(connect(&config, "sh -c").arg(stall));
+    let stalled = Daemon::start(connect(&ada, "sh -c").arg(stall_script));
     stalled.await_log("stalled");
-    (0..20).for_each(|index| _ = create(&format!("large-{index}"), "x".repeat(1_000_000)));
+    for index in 0..20 {
+        create_config_map(&format!("large-{index}"), &"x".repeat(1_000_000));
+    }
+
+    // That holds up neither the first watch nor the agent's link.
     watch.await_log("configmap/large-19");
-    first.apply(&site.app("web", "1.0.0", &json!({"replicas": 2})));
-    first.wait("profile/web", "healthy");
+    first.apply_until_healthy(&site.app("web", "1.0.0", &json!({"replicas": 2})));
     assert_eq!(first.count_events("Disconnected"), 0);
 
+    // Revoking the operator ends its open tunnel.
     first.run("operator revoke ada").ok();
     watch.await_exit();
 }

@@ -1,4 +1,4 @@
-//! etcd, kube-apiserver and kube-controller-manager, from PATH.
+//! Runs etcd, kube-apiserver and kube-controller-manager, which must be on `PATH`.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -16,79 +16,109 @@ use serde_json::json;
 use towline_link::trust::{random, random_id};
 
 const START_TIMEOUT: Duration = Duration::from_secs(180);
-const POLL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How much of a process's log is shown when it ends unexpectedly.
+const LOG_TAIL_BYTES: usize = 2_000;
 
+/// The three processes, which are killed when this is dropped.
 pub struct ControlPlane {
+    /// The working directory of the processes, with their credentials, data and logs.
     folder: PathBuf,
+    /// Each process with the name of its program, in the order of starting.
     processes: Vec<(&'static str, Child)>,
 }
 
-/// Below the range that the kernel hands out, so that nothing takes one between this check and its use.
+/// Finds three free ports. They are below the range that the kernel hands out, so that no outgoing
+/// connection takes one between this check and its use.
 fn free_ports() -> [u16; 3] {
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
     loop {
         let first = 20_000 + u16::from_le_bytes(random()) % 12_000;
         let ports = [first, first + 1, first + 2];
-        if ports
-            .iter()
-            .all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        {
+        if ports.iter().all(is_free) {
             return ports;
         }
     }
 }
 
 impl ControlPlane {
+    /// Starts the control plane in `folder`, and returns it with an administrator's client. The
+    /// file `kubeconfig` appears there only when everything is ready.
     pub async fn start(folder: &Path) -> anyhow::Result<(Self, kube::Client)> {
         let mut plane = Self {
             folder: folder.to_owned(),
             processes: Vec::new(),
         };
-        let [etcd, peer, api] = free_ports();
-        plane.write_credentials(api)?;
-        plane.spawn(
-            "etcd",
-            &format!(
-                "--data-dir=etcd --listen-client-urls=http://127.0.0.1:{etcd} --advertise-client-urls=http://127.0.0.1:{etcd}
-                 --listen-peer-urls=http://127.0.0.1:{peer} --initial-advertise-peer-urls=http://127.0.0.1:{peer}
-                 --initial-cluster=default=http://127.0.0.1:{peer} --unsafe-no-fsync"
-            ),
-        )?;
-        // With aggregator routing, a webhook is reached through its endpoints. Pods here have no address,
-        // so there are none, and the API server never dials a Service.
-        plane.spawn(
-            "kube-apiserver",
-            &format!(
-                "--etcd-servers=http://127.0.0.1:{etcd} --secure-port={api} --bind-address=127.0.0.1
-                 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --enable-aggregator-routing
-                 --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv
-                 --service-account-key-file=sa.pub --service-account-signing-key-file=sa.key
-                 --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=10.96.0.0/16
-                 --authorization-mode=RBAC --allow-privileged"
-            ),
-        )?;
+        let [etcd_port, etcd_peer_port, api_port] = free_ports();
+        plane.write_credentials(api_port)?;
+        plane.spawn_etcd(etcd_port, etcd_peer_port)?;
+        plane.spawn_api_server(etcd_port, api_port)?;
+
         let kubeconfig = Kubeconfig::read_from(folder.join("admin.conf"))?;
         let mut config =
             kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
         let client = kube::Client::try_from(config)?;
         plane.await_path(&client, "/readyz").await?;
-        plane.spawn(
-            "kube-controller-manager",
-            "--kubeconfig=admin.conf --leader-elect=false --secure-port=0 --service-account-private-key-file=sa.key
-             --root-ca-file=ca.crt --kube-api-qps=200 --kube-api-burst=400",
-        )?;
-        // The controllers make this, so it shows that they run.
-        plane
-            .await_path(
-                &client,
-                "/api/v1/namespaces/default/serviceaccounts/default",
-            )
-            .await?;
+
+        // The controllers make this ServiceAccount, so it shows that they are running.
+        plane.spawn_controller_manager()?;
+        let default_account = "/api/v1/namespaces/default/serviceaccounts/default";
+        plane.await_path(&client, default_account).await?;
+
         fs::hard_link(folder.join("admin.conf"), folder.join("kubeconfig"))?;
         Ok((plane, client))
     }
 
-    /// The certificates never expire, so that a test may give an agent any clock.
+    fn spawn_etcd(&mut self, port: u16, peer_port: u16) -> anyhow::Result<()> {
+        let arguments = format!(
+            "--data-dir=etcd
+             --listen-client-urls=http://127.0.0.1:{port}
+             --advertise-client-urls=http://127.0.0.1:{port}
+             --listen-peer-urls=http://127.0.0.1:{peer_port}
+             --initial-advertise-peer-urls=http://127.0.0.1:{peer_port}
+             --initial-cluster=default=http://127.0.0.1:{peer_port}
+             --unsafe-no-fsync"
+        );
+        self.spawn("etcd", &arguments)
+    }
+
+    fn spawn_api_server(&mut self, etcd_port: u16, port: u16) -> anyhow::Result<()> {
+        // With aggregator routing, a webhook is reached through its endpoints. Pods here have no
+        // address, so there are no endpoints, and the API server never dials a Service.
+        let arguments = format!(
+            "--etcd-servers=http://127.0.0.1:{etcd_port}
+             --secure-port={port}
+             --bind-address=127.0.0.1
+             --advertise-address=127.0.0.1
+             --endpoint-reconciler-type=none
+             --enable-aggregator-routing
+             --tls-cert-file=server.crt
+             --tls-private-key-file=server.key
+             --token-auth-file=tokens.csv
+             --service-account-key-file=sa.pub
+             --service-account-signing-key-file=sa.key
+             --service-account-issuer=https://kubernetes.default.svc
+             --service-cluster-ip-range=10.96.0.0/16
+             --authorization-mode=RBAC
+             --allow-privileged"
+        );
+        self.spawn("kube-apiserver", &arguments)
+    }
+
+    fn spawn_controller_manager(&mut self) -> anyhow::Result<()> {
+        let arguments = "--kubeconfig=admin.conf
+             --leader-elect=false
+             --secure-port=0
+             --service-account-private-key-file=sa.key
+             --root-ca-file=ca.crt
+             --kube-api-qps=200
+             --kube-api-burst=400";
+        self.spawn("kube-controller-manager", arguments)
+    }
+
+    /// Writes the keys, the certificates and an administrator's kubeconfig. The certificates never
+    /// expire, so that a test may give an agent any clock.
     fn write_credentials(&self, port: u16) -> anyhow::Result<()> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -101,22 +131,28 @@ impl ControlPlane {
         let token = random_id();
         let server =
             CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&server_key, &authority)?;
+
+        let cluster = json!({
+            "server": format!("https://127.0.0.1:{port}"),
+            "certificate-authority": self.folder.join("ca.crt"),
+        });
         let kubeconfig = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "local",
-            "clusters": [{"name": "local", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": self.folder.join("ca.crt")}}],
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "local",
+            "clusters": [{"name": "local", "cluster": cluster}],
             "users": [{"name": "admin", "user": {"token": token}}],
             "contexts": [{"name": "local", "context": {"cluster": "local", "user": "admin"}}],
         });
+        let tokens = format!("{token},admin,admin,system:masters\n");
+
         for (name, content) in [
             ("ca.crt", authority.pem()),
             ("server.crt", server.pem()),
             ("server.key", server_key.serialize_pem()),
             ("sa.key", account_key.serialize_pem()),
             ("sa.pub", account_key.public_key_pem()),
-            (
-                "tokens.csv",
-                format!("{token},admin,admin,system:masters\n"),
-            ),
+            ("tokens.csv", tokens),
             ("admin.conf", kubeconfig.to_string()),
         ] {
             fs::write(self.folder.join(name), content)?;
@@ -125,6 +161,7 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// Starts a process that dies with this one. `arguments` is split at white space.
     fn spawn(&mut self, program: &'static str, arguments: &str) -> anyhow::Result<()> {
         let log = File::create(self.folder.join(format!("{program}.log")))?;
         let mut command = Command::new(program);
@@ -134,7 +171,7 @@ impl ControlPlane {
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
-        // SAFETY: it makes one system call, and touches no memory.
+        // SAFETY: The closure makes one system call, and touches no memory.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
         let child = command
             .process_group(0)
@@ -144,40 +181,40 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// Waits until the API server answers a `GET` of `path` with success.
     async fn await_path(&mut self, client: &kube::Client, path: &str) -> anyhow::Result<()> {
         let started = Instant::now();
-        while client
-            .request_text(http::Request::get(path).body(Vec::new())?)
-            .await
-            .is_err()
-        {
+        loop {
+            let request = http::Request::get(path).body(Vec::new())?;
+            if client.request_text(request).await.is_ok() {
+                return Ok(());
+            }
             self.check_processes()?;
             ensure!(
                 started.elapsed() < START_TIMEOUT,
                 "the API server did not serve {path} within {START_TIMEOUT:?}"
             );
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
-        Ok(())
     }
 
+    /// Fails if any process has ended, with the end of its log.
     fn check_processes(&mut self) -> anyhow::Result<()> {
         for (program, child) in &mut self.processes {
             if let Some(status) = child.try_wait()? {
                 let log = fs::read_to_string(self.folder.join(format!("{program}.log")))?;
-                bail!(
-                    "{program} ended with {status}:\n{}",
-                    &log[log.floor_char_boundary(log.len().saturating_sub(2_000))..]
-                );
+                let tail_start = log.floor_char_boundary(log.len().saturating_sub(LOG_TAIL_BYTES));
+                bail!("{program} ended with {status}:\n{}", &log[tail_start..]);
             }
         }
         Ok(())
     }
 
+    /// Runs until one of the processes ends, and then fails.
     pub async fn watch_processes(&mut self) -> anyhow::Result<()> {
         loop {
             self.check_processes()?;
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

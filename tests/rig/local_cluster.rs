@@ -1,7 +1,7 @@
 //! A real Kubernetes control plane on loopback, with a simulated kubelet. It needs no root.
 //!
-//! `local-cluster DIR` writes `DIR/kubeconfig` once it is ready. It runs until it gets SIGTERM or SIGINT, or with
-//! `--until-stdin-closes` until that happens, and then removes DIR.
+//! `local-cluster DIR` writes `DIR/kubeconfig` once it is ready. It runs until it gets SIGTERM or
+//! SIGINT, or, with `--until-stdin-closes`, until its standard input closes. It then removes `DIR`.
 
 mod control_plane;
 mod kubelet;
@@ -15,31 +15,34 @@ use tokio::signal::unix::{SignalKind, signal};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     towline_link::net::install_crypto();
-    let folder = PathBuf::from(
-        std::env::args_os()
-            .nth(1)
-            .context("usage: local-cluster DIR [--until-stdin-closes]")?,
-    );
-    // It is removed afterwards, so it must be our own.
+    let folder = std::env::args_os()
+        .nth(1)
+        .map(PathBuf::from)
+        .context("usage: local-cluster DIR [--until-stdin-closes]")?;
+    // The folder is removed afterwards, so it must not be one that already exists.
     std::fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let (closed, stdin_closed) = tokio::sync::oneshot::channel();
+    let (notify_closed, stdin_closed) = tokio::sync::oneshot::channel();
     if std::env::args().any(|argument| argument == "--until-stdin-closes") {
         std::thread::spawn(|| {
-            closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()))
+            _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            notify_closed.send(())
         });
     }
+
     let result = tokio::select! {
         failed = serve(&folder) => failed,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
-        Ok(_) = stdin_closed => Ok(()),
+        Ok(()) = stdin_closed => Ok(()),
     };
     std::fs::remove_dir_all(&folder)?;
     result
 }
 
+/// Runs the control plane and the simulated kubelet, until one of the processes ends.
 async fn serve(folder: &Path) -> anyhow::Result<()> {
     let (mut plane, client) = ControlPlane::start(&folder.canonicalize()?).await?;
     tokio::select! {

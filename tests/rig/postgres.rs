@@ -1,4 +1,4 @@
-//! A real PostgreSQL on loopback. It does not run as root, so root starts it as `nobody`.
+//! A real PostgreSQL on loopback. It refuses to run as root, so root starts it as `nobody`.
 #![allow(
     dead_code,
     reason = "the unit tests and the end-to-end tests each use some of it"
@@ -12,57 +12,123 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
+/// The user and group id of `nobody`.
 const NOBODY: u32 = 65_534;
+const PORT: u16 = 15_432;
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
+/// A server with a database called `towline`. It stops when this is dropped.
 pub struct Postgres {
     folder: TempDir,
     address: SocketAddr,
+    /// This is `None` while the server is stopped.
     server: Option<Child>,
 }
 
-/// Its programs stand together, and only one need be on PATH.
-fn program(name: &str) -> PathBuf {
-    let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap())
-        .find_map(|folder| folder.join("initdb").canonicalize().ok());
-    on_path
-        .expect("initdb is not on PATH; use scripts/test")
-        .with_file_name(name)
-}
-
 impl Postgres {
+    /// Starts a new server on a random loopback address, so that no other test has its port.
     pub fn start() -> Self {
-        let [a, b, c] = rand::random::<[u8; 3]>();
         let folder = TempDir::new().unwrap();
         std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700)).unwrap();
         if geteuid().is_root() {
             chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
+        let [second, third, fourth] = rand::random::<[u8; 3]>();
+        let ip = [127, second.clamp(1, 254), third, fourth.clamp(1, 254)];
         let mut postgres = Self {
             folder,
-            address: ([127, a.clamp(1, 254), b, c.clamp(1, 254)], 15_432).into(),
+            address: (ip, PORT).into(),
             server: None,
         };
-        let made = postgres
-            .as_owner("initdb")
-            .args([
-                "--no-sync",
-                "--auth=trust",
-                "--username=towline",
-                "--encoding=UTF8",
-                "--locale=C",
-            ])
+
+        let initdb = postgres
+            .command_as_owner("initdb")
+            .args(["--no-sync", "--auth=trust", "--username=towline"])
+            .args(["--encoding=UTF8", "--locale=C"])
             .output()
             .unwrap();
-        assert!(made.status.success(), "{made:?}");
+        assert!(initdb.status.success(), "{initdb:?}");
+
         postgres.restart();
         postgres.sql("postgres", "CREATE DATABASE towline");
         postgres
     }
 
-    fn as_owner(&self, name: &str) -> Command {
-        let mut command = Command::new(program(name));
+    /// Stops the server at once, as a crash would.
+    pub fn stop(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            kill_process(Pid::from_child(&server), Signal::QUIT).unwrap();
+            server.wait().unwrap();
+        }
+    }
+
+    /// Stops the server if it is running, starts it, and waits until it accepts connections.
+    pub fn restart(&mut self) {
+        self.stop();
+        let started = Instant::now();
+        let server = self
+            .command_as_owner("postgres")
+            .args(["-h", &self.address.ip().to_string()])
+            .args(["-p", &self.address.port().to_string()])
+            // An empty directory turns the Unix socket off.
+            .args(["-k", ""])
+            .stderr(Stdio::null())
+            .spawn();
+        self.server = Some(server.unwrap());
+
+        while !self.is_ready() {
+            assert!(
+                started.elapsed() < START_TIMEOUT,
+                "PostgreSQL did not start"
+            );
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+
+    /// Returns the URL of the database `towline`.
+    pub fn url(&self) -> String {
+        self.url_of("towline")
+    }
+
+    /// Runs statements in `database`. They must succeed.
+    pub fn sql(&self, database: &str, sql: &str) {
+        let url = self.url_of(database);
+        run_client("psql", &["-v", "ON_ERROR_STOP=1", "-c", sql, "-d", &url]);
+    }
+
+    /// Dumps the database `towline` with `pg_dump`.
+    pub fn dump(&self) -> NamedTempFile {
+        let dump = NamedTempFile::new().unwrap();
+        let path = dump.path().to_str().unwrap();
+        run_client("pg_dump", &["--clean", "--file", path, "-d", &self.url()]);
+        dump
+    }
+
+    /// Replaces the tables with those in `dump`, in one transaction.
+    pub fn load_dump(&self, dump: &NamedTempFile) {
+        let path = dump.path().to_str().unwrap();
+        let options = ["--single-transaction", "-v", "ON_ERROR_STOP=1"];
+        let target = ["-f", path, "-d", &self.url()];
+        run_client("psql", &[&options[..], &target].concat());
+    }
+
+    fn url_of(&self, database: &str) -> String {
+        format!("postgres://towline@{}/{database}", self.address)
+    }
+
+    fn is_ready(&self) -> bool {
+        let status = Command::new(program_path("pg_isready"))
+            .args(["-q", "-d", &self.url_of("postgres")])
+            .status();
+        status.unwrap().success()
+    }
+
+    /// Prepares a program that must run as the owner of the data directory.
+    fn command_as_owner(&self, name: &str) -> Command {
+        let mut command = Command::new(program_path(name));
         command
             .env("PGDATA", self.folder.path().join("data"))
             .current_dir(&self.folder);
@@ -71,74 +137,24 @@ impl Postgres {
         }
         command
     }
-
-    /// As a crash would.
-    pub fn stop(&mut self) {
-        if let Some(mut server) = self.server.take() {
-            kill_process(Pid::from_child(&server), Signal::QUIT).unwrap();
-            server.wait().unwrap();
-        }
-    }
-
-    pub fn restart(&mut self) {
-        self.stop();
-        let host = self.address.ip().to_string();
-        let port = self.address.port().to_string();
-        let began = Instant::now();
-        self.server = Some(
-            self.as_owner("postgres")
-                .args(["-h", &host, "-p", &port, "-k", ""])
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap(),
-        );
-        while !Command::new(program("pg_isready"))
-            .args(["-q", "-d", &self.url_of("postgres")])
-            .status()
-            .unwrap()
-            .success()
-        {
-            assert!(
-                began.elapsed() < Duration::from_secs(120),
-                "PostgreSQL did not start"
-            );
-            std::thread::sleep(Duration::from_millis(50));
-        }
-    }
-
-    pub fn url(&self) -> String {
-        self.url_of("towline")
-    }
-
-    fn url_of(&self, database: &str) -> String {
-        format!("postgres://towline@{}/{database}", self.address)
-    }
-
-    pub fn sql(&self, database: &str, sql: &str) {
-        self.tool(
-            "psql",
-            &[
-                "-v",
-                "ON_ERROR_STOP=1",
-                "-c",
-                sql,
-                "-d",
-                &self.url_of(database),
-            ],
-        );
-    }
-
-    pub fn tool(&self, name: &str, arguments: &[&str]) {
-        let output = Command::new(program(name))
-            .args(arguments)
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{output:?}");
-    }
 }
 
 impl Drop for Postgres {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+/// Finds one of PostgreSQL's programs. They share a folder, so only `initdb` need be on `PATH`.
+fn program_path(name: &str) -> PathBuf {
+    let initdb = std::env::split_paths(&std::env::var_os("PATH").unwrap())
+        .find_map(|folder| folder.join("initdb").canonicalize().ok())
+        .expect("initdb is not on PATH; use scripts/test");
+    initdb.with_file_name(name)
+}
+
+fn run_client(name: &str, arguments: &[&str]) {
+    let output = Command::new(program_path(name)).args(arguments).output();
+    let output = output.unwrap();
+    assert!(output.status.success(), "{output:?}");
 }

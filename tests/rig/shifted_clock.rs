@@ -1,14 +1,17 @@
-//! An `LD_PRELOAD` library that gives one process a wrong wall clock, by `CLOCK_SHIFT_SECONDS`.
+//! An `LD_PRELOAD` library that gives one process a wrong wall clock. The variable
+//! `CLOCK_SHIFT_SECONDS` says how far ahead the clock is, or how far behind if it is negative.
 
 use std::sync::LazyLock;
 
-static SHIFT: LazyLock<libc::time_t> = LazyLock::new(|| {
+static SHIFT_SECONDS: LazyLock<libc::time_t> = LazyLock::new(|| {
     std::env::var("CLOCK_SHIFT_SECONDS")
         .ok()
         .and_then(|text| text.parse().ok())
         .unwrap_or(0)
 });
 
+/// Replaces libc's function of the same name. Monotonic clocks are left as they are.
+///
 /// # Safety
 /// `time` must point to a writable `timespec`, as for libc's own.
 #[unsafe(no_mangle)]
@@ -16,11 +19,12 @@ pub unsafe extern "C" fn clock_gettime(
     clock: libc::clockid_t,
     time: *mut libc::timespec,
 ) -> libc::c_int {
-    // SAFETY: the caller's pointer goes to the kernel, and is written to only if the kernel could.
+    // SAFETY: The caller's pointer goes to the kernel, and this code writes through it only after
+    // the kernel has done so.
     unsafe {
         let result = libc::syscall(libc::SYS_clock_gettime, clock, time) as libc::c_int;
         if result == 0 && clock == libc::CLOCK_REALTIME {
-            (*time).tv_sec += *SHIFT;
+            (*time).tv_sec += *SHIFT_SECONDS;
         }
         result
     }

@@ -1,264 +1,260 @@
-//! Backups, and hubs that are killed or run out of disk.
+//! Backups and restores, and hubs that are killed or run out of disk.
 
 use std::fs;
-use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::*;
+use super::storage::*;
+use super::{hub_with_chart, web_in_round};
+use crate::support::*;
 
 const PASSPHRASE: &str = "correct horse battery";
 
-fn restore(backup: &Path, folder: &Path, flags: &[&str], passphrase: &str) -> Outcome {
-    run(
-        towline(["restore"])
-            .arg(backup)
-            .arg("--data-dir")
-            .arg(folder)
-            .args(flags)
-            .env("TOWLINE_PASSPHRASE", passphrase),
-        b"",
-    )
-}
-
 #[test]
 fn a_fleet_moves_from_sqlite_to_postgresql_and_back_without_a_change() {
-    let mut hub = hub(&[]);
+    let mut hub = hub_with_chart(&[]);
     let postgres = Postgres::start();
-    let files = TempDir::new().unwrap();
     let site = Site::of(&hub);
-    let backup = files.path().join("backup");
-    let old_config = files.path().join("admin.yaml");
     let agent = site.start(&hub.url());
-    converge(&hub, &site.app("web", "1.0.0", &json!({})));
-    fs::copy(hub.config(), &old_config).unwrap();
-    let url = postgres.url();
-    for flags in [&["--database-url", &url][..], &[]] {
-        hub.run_with(
-            &format!("backup -o {} --passphrase-file -", backup.display()),
-            PASSPHRASE.as_bytes(),
-        )
-        .ok();
+    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let files = TempDir::new().unwrap();
+    let backup = files.path().join("backup");
+    let original_config = files.path().join("admin.yaml");
+    fs::copy(hub.config(), &original_config).unwrap();
+
+    // Each move is an encrypted backup, and a restore for a new hub at the same address.
+    let on_postgres = ["--database-url", &postgres.url()];
+    let on_sqlite = [];
+    for flags in [&on_postgres[..], &on_sqlite] {
+        let line = format!("backup -o {} --passphrase-file -", backup.display());
+        hub.run_with(&line, PASSPHRASE.as_bytes()).ok();
         let address = hub.address;
-        let folder = TempDir::new().unwrap();
         drop(hub);
-        restore(&backup, folder.path(), flags, "").fails(1, "it is encrypted");
-        restore(&backup, folder.path(), flags, "another passphrase")
-            .fails(1, "the passphrase is wrong");
-        restore(&backup, folder.path(), flags, PASSPHRASE).ok();
-        restore(&backup, folder.path(), flags, PASSPHRASE).fails(1, "is not empty");
-        storage::at_hub(folder.path(), &format!("confirm --all {}", flags.join(" "))).ok();
+
+        // A restore needs the right passphrase, and does not overwrite an earlier one.
+        let folder = TempDir::new().unwrap();
+        let restore_with = |passphrase| restore(&backup, folder.path(), flags, passphrase);
+        restore_with("").fails(1, "it is encrypted");
+        restore_with("another passphrase").fails(1, "the passphrase is wrong");
+        restore_with(PASSPHRASE).ok();
+        restore_with(PASSPHRASE).fails(1, "is not empty");
+
+        run_on_data_dir(folder.path(), &format!("confirm --all {}", flags.join(" "))).ok();
         hub = Hub::start_in(folder, address, flags);
         hub.wait("profile/web", "healthy");
     }
-    restore(
-        &backup,
-        &files.path().join("again"),
-        &["--database-url", &url],
-        PASSPHRASE,
-    )
-    .fails(1, "has a hub already");
-    assert_contains(
-        hub.run(&format!("--config {} get clusters", old_config.display()))
-            .ok(),
-        "edge",
-    );
-    assert_eq!(
-        (
-            site.history("web").len(),
-            hub.count_events("Held"),
-            hub.metric("assignments_sent_total")
-        ),
-        (1, 0, 0)
-    );
-    converge(&hub, &site.app("web", "1.0.0", &json!({"replicas": 2})));
+
+    // A restore does not overwrite a PostgreSQL database either.
+    let new_folder = files.path().join("again");
+    restore(&backup, &new_folder, &on_postgres, PASSPHRASE).fails(1, "has a hub already");
+
+    // The first admin's config still works, the site has noticed nothing, and changes reach it.
+    let list = format!("--config {} get clusters", original_config.display());
+    assert_contains(hub.run(&list).ok(), "edge");
+    assert_eq!(site.history("web").len(), 1);
+    assert_eq!(hub.count_events("Held"), 0);
+    assert_eq!(hub.metric("assignments_sent_total"), 0);
+    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({"replicas": 2})));
     agent.stop();
 }
 
 #[test]
 fn a_backup_that_fails_says_whether_the_hub_or_the_disk_refused() {
-    let hub = hub(&[]);
+    let hub = hub_with_chart(&[]);
     let files = TempDir::new().unwrap();
-    let [viewer, backup] =
-        ["viewer.yaml", "backup"].map(|name| files.path().join(name).display().to_string());
-    fs::write(&viewer, hub.run("operator create ann --role viewer").ok()).unwrap();
-    let refused = hub.run(&format!("--config {viewer} backup -o {backup}"));
-    assert!(
-        !refused.stderr.contains("cannot write"),
-        "{}",
-        refused.stderr
+    let backup = files.path().join("backup");
+
+    // The hub refuses a viewer.
+    let viewer = hub.create_operator("ann", "viewer");
+    let line = format!(
+        "--config {} backup -o {}",
+        viewer.display(),
+        backup.display()
     );
-    refused.fails(1, "viewer");
-    hub.run(&format!("backup -o {backup}/missing"))
-        .fails(1, "cannot write");
-    assert!(!Path::new(&backup).exists());
+    assert_not_contains(hub.run(&line).fails(1, "viewer").stderr, "cannot write");
+
+    // The disk refuses a folder that does not exist. Neither attempt leaves a file.
+    back_up(&hub, &backup.join("missing")).fails(1, "cannot write");
+    assert!(!backup.exists());
 }
 
 #[test]
-fn a_backup_that_is_damaged_restores_nothing() {
-    let hub = hub(&[]);
+fn a_damaged_backup_restores_nothing() {
+    let hub = hub_with_chart(&[]);
     let files = TempDir::new().unwrap();
     let backup = files.path().join("backup");
     let folder = files.path().join("hub");
-    hub.run(&format!("backup -o {}", backup.display()))
-        .fails(0, "is not encrypted");
-    let whole = fs::read(&backup).unwrap();
-    let flipped = |at: usize| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat();
-    for bytes in [
-        whole[..whole.len() / 2].to_vec(),
-        whole[..whole.len() - 1].to_vec(),
-        flipped(whole.len() / 2),
-        flipped(whole.len() - 6),
+    back_up(&hub, &backup).succeeds_saying("is not encrypted");
+
+    let intact = fs::read(&backup).unwrap();
+    let length = intact.len();
+    let with_byte_flipped = |offset: usize| {
+        let mut bytes = intact.clone();
+        bytes[offset] = !bytes[offset];
+        bytes
+    };
+    for damaged in [
+        intact[..length / 2].to_vec(),
+        intact[..length - 1].to_vec(),
+        with_byte_flipped(length / 2),
+        // This byte is in gzip's checksum, so all of the data is read before the error shows.
+        with_byte_flipped(length - 6),
         b"text".to_vec(),
         Vec::new(),
     ] {
-        fs::write(&backup, bytes).unwrap();
+        fs::write(&backup, damaged).unwrap();
         restore(&backup, &folder, &[], "").fails(1, "cannot restore");
-        assert!(fs::read_dir(&folder).map_or(true, |mut entries| entries.next().is_none()));
+        let files_left = fs::read_dir(&folder).map_or(0, Iterator::count);
+        assert_eq!(files_left, 0);
     }
 }
 
 #[test]
 fn an_offline_site_takes_no_bundle_from_a_hub_that_has_lost_history() {
-    let mut hub = hub(&[]);
+    let mut hub = hub_with_chart(&[]);
     let files = TempDir::new().unwrap();
+    let path = |name: &str| files.path().join(name).display().to_string();
     let site = Site::new(Cluster::first(), "far", String::new());
-    let file = |name: &str| files.path().join(name).display().to_string();
     hub.run("cluster create far --offline --label env=fv").ok();
-    fs::write(file("key"), hub.run("bundle key").ok()).unwrap();
-    let mut agent = towline([
-        "agent",
-        "--cluster-name=far",
-        "--bundle-key",
-        &file("key"),
-        "--namespace",
-        &site.state_namespace,
-        "--kubeconfig",
-    ]);
-    let agent = Daemon::start(agent.arg(&site.cluster.kubeconfig));
+    fs::write(path("key"), hub.run("bundle key").ok()).unwrap();
+    let agent = Daemon::start(
+        towline(["agent", "--cluster-name=far"])
+            .args(["--bundle-key", &path("key")])
+            .args(["--namespace", &site.state_namespace])
+            .arg("--kubeconfig")
+            .arg(&site.cluster.kubeconfig),
+    );
     agent.await_log("the agent has started");
-    let carry = |hub: &Hub, replicas: u32| {
-        hub.apply(&site.app("web", "1.0.0", &json!({"replicas": replicas})));
-        hub.run(&format!(
-            "bundle create --cluster far -o {}",
-            file("bundle")
-        ))
-        .ok();
-        site.run(&format!("bundle import {} --wait", file("bundle")))
+
+    let web = |replicas: u32| site.app("web", "1.0.0", &json!({"replicas": replicas}));
+    let create_bundle = format!("bundle create --cluster far -o {}", path("bundle"));
+    let import_bundle = format!("bundle import {} --wait", path("bundle"));
+    let create_receipt = format!("bundle receipt -o {}", path("receipt"));
+    let acknowledge_receipt = format!("bundle acknowledge {}", path("receipt"));
+    let deliver = |hub: &Hub, profile: &Value| {
+        hub.apply(profile);
+        hub.run(&create_bundle).ok();
+        site.run(&import_bundle)
     };
-    hub.run(&format!("backup -o {}", file("backup"))).ok();
-    carry(&hub, 2).ok();
 
-    // One that is restored knows, and one that is copied back does not.
+    // The site gets a bundle that the backup does not know of.
+    let backup = files.path().join("backup");
+    back_up(&hub, &backup).ok();
+    deliver(&hub, &web(2)).ok();
+
+    // The restored hub makes no bundle until the cluster is both resumed and confirmed, and takes
+    // no receipt until it is confirmed.
     let folder = TempDir::new().unwrap();
-    restore(file("backup").as_ref(), folder.path(), &[], "")
-        .fails(0, "1 offline site will get no bundle");
+    restore(&backup, folder.path(), &[], "").succeeds_saying("1 offline site will get no bundle");
     hub = Hub::start_in(folder, own_address(), &[]);
-    hub.run(&format!(
-        "bundle create --cluster far -o {}",
-        file("bundle")
-    ))
-    .fails(1, "is held");
+    hub.run(&create_bundle).fails(1, "is held");
     hub.run("resume cluster far").ok();
-    hub.run(&format!(
-        "bundle create --cluster far -o {}",
-        file("bundle")
-    ))
-    .fails(1, "is not confirmed");
-    site.run(&format!("bundle receipt -o {}", file("receipt")))
-        .ok();
-    hub.run(&format!("bundle acknowledge {}", file("receipt")))
-        .fails(1, "is not confirmed");
-    storage::at_hub(hub.folder.path(), "confirm cluster/far").ok();
-    (3..6).for_each(|replicas| {
-        _ = hub.apply(&site.app("web", "1.0.0", &json!({"replicas": replicas})))
-    });
-    carry(&hub, 1).fails(1, "it has lost history; take it a receipt");
+    hub.run(&create_bundle).fails(1, "is not confirmed");
+    site.run(&create_receipt).ok();
+    hub.run(&acknowledge_receipt).fails(1, "is not confirmed");
+    run_on_data_dir(hub.folder.path(), "confirm cluster/far").ok();
 
-    site.run(&format!("bundle receipt -o {}", file("receipt")))
-        .ok();
-    hub.run(&format!("bundle acknowledge {}", file("receipt")))
-        .ok();
+    // The hub now acts like one whose files were copied back, which cannot know of its loss. The
+    // site refuses its bundle, even though the hub's counter has passed the site's.
+    for replicas in 3..6 {
+        hub.apply(&web(replicas));
+    }
+    deliver(&hub, &web(1)).fails(1, "it has lost history; take it a receipt");
+
+    // A receipt tells the hub what the site has. Once the cluster is resumed, bundles work again.
+    site.run(&create_receipt).ok();
+    hub.run(&acknowledge_receipt).ok();
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 2);
     hub.run("resume cluster far").ok();
-    carry(&hub, 1).ok();
+    deliver(&hub, &web(1)).ok();
+}
+
+/// Returns change number `index`, which adds a ConfigMap and sets the profile's round to `index`.
+fn numbered_change(index: usize) -> Value {
+    let name = format!("c{index:04}");
+    let config_map = source("ConfigMap", &name, hex::encode(noise(20_000)));
+    json!([config_map, web_in_round(index)])
+}
+
+/// Returns how many numbered changes the hub has stored. It must have every acknowledged one. It
+/// may have the one that was under way too, but only whole.
+#[track_caller]
+fn count_stored_changes(hub: &Hub, acknowledged: usize) -> usize {
+    let stored = hub.items("configmaps").len();
+    assert!(
+        stored == acknowledged || stored == acknowledged + 1,
+        "{acknowledged} changes were acknowledged, and {stored} stored"
+    );
+    let values = hub.get("profile web")["spec"]["helmCharts"][0]["values"].take();
+    assert_eq!(values, format!("round: {}", stored - 1));
+    stored
+}
+
+/// Applies numbered changes from `first` on, and kills the hub in the middle of that. It returns
+/// the number of the first change that was not acknowledged.
+fn kill_during_changes(hub: &mut Hub, first: usize) -> usize {
+    let next = AtomicUsize::new(first);
+    let mut apply = hub.command("apply -f -");
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            loop {
+                let change = numbered_change(next.load(Relaxed)).to_string();
+                if run(&mut apply, change.as_bytes()).code != Some(0) {
+                    break;
+                }
+                next.fetch_add(1, Relaxed);
+            }
+        });
+        eventually(|| next.load(Relaxed), |next| *next > first + 2);
+        hub.kill();
+    });
+    next.into_inner()
+}
+
+/// Limits the size of any file that the hub writes, which stands in for a full disk.
+fn limit_file_size(hub: &Hub, bytes: Option<u64>) {
+    let process = Pid::from_raw(hub.process.as_ref().unwrap().id() as i32);
+    let limit = Rlimit {
+        current: bytes,
+        maximum: None,
+    };
+    prlimit(process, Resource::Fsize, limit).unwrap();
 }
 
 #[test]
 fn neither_a_kill_nor_a_full_disk_loses_what_was_acknowledged() {
-    let mut hub = hub(&[]);
-    let _crowd = Crowd::of(&hub, &[hub.url()], 5);
-    let config = hub.config();
-    let apply = |index: usize| {
-        let manifests = json!([
-            source(
-                "ConfigMap",
-                &format!("c{index:04}"),
-                hex::encode(noise(20_000))
-            ),
-            web(index)
-        ]);
-        run(
-            towline(["apply", "-f", "-"]).env("TOWLINE_CONFIG", &config),
-            manifests.to_string().as_bytes(),
-        )
-    };
-    let check = |hub: &Hub, acknowledged: usize| {
-        let stored = names(hub, "configmaps").len();
-        let values = hub.get("profile web")["spec"]["helmCharts"][0]["values"].take();
-        // The one that was under way may have been stored too, but only whole.
-        assert!(
-            (acknowledged..=acknowledged + 1).contains(&stored)
-                && values == format!("round: {}", stored - 1),
-            "{acknowledged} {stored} {values}"
-        );
-        stored
-    };
+    let mut hub = hub_with_chart(&[]);
+    let _fleet = Crowd::of(&hub, &[hub.url()], 5);
+
     let mut stored = 0;
     for _ in 0..3 {
-        let count = std::sync::atomic::AtomicUsize::new(stored);
-        let first = stored;
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                (first..)
-                    .take_while(|index| apply(*index).code == Some(0))
-                    .for_each(|_| _ = count.fetch_add(1, Relaxed))
-            });
-            eventually(|| count.load(Relaxed), |count| *count > first + 2);
-            hub.process = None;
-        });
+        let acknowledged = kill_during_changes(&mut hub, stored);
         hub.restart();
-        stored = check(&hub, count.into_inner());
+        stored = count_stored_changes(&hub, acknowledged);
     }
 
-    let process = Pid::from_raw(hub.process.as_ref().unwrap().id() as i32);
-    let limit = |bytes| {
-        prlimit(
-            process,
-            Resource::Fsize,
-            Rlimit {
-                current: bytes,
-                maximum: None,
-            },
-        )
-        .unwrap()
+    // The disk fills after a few more changes. The change that does not fit leaves no trace.
+    let log_size = fs::metadata(hub.file("hub.db-wal")).unwrap().len();
+    limit_file_size(&hub, Some(log_size + 200_000));
+    let refusal = loop {
+        let outcome = hub.try_apply(&numbered_change(stored));
+        if outcome.code != Some(0) {
+            break outcome;
+        }
+        stored += 1;
     };
-    limit(Some(
-        fs::metadata(hub.folder.path().join("hub.db-wal"))
-            .unwrap()
-            .len()
-            + 200_000,
-    ));
-    let (acknowledged, refusal) = (stored..)
-        .map(|index| (index, apply(index)))
-        .find(|(_, outcome)| outcome.code != Some(0))
-        .unwrap();
     refusal.fails(1, "the hub's database failed");
-    assert_eq!(check(&hub, acknowledged), acknowledged);
-    limit(None);
-    apply(acknowledged).ok();
+    assert_eq!(count_stored_changes(&hub, stored), stored);
+
+    // Once there is room, the same process stores that change, and it survives a kill.
+    limit_file_size(&hub, None);
+    hub.apply(&numbered_change(stored));
+    stored += 1;
     hub.restart();
-    assert_eq!(check(&hub, acknowledged + 1), acknowledged + 1);
+    assert_eq!(count_stored_changes(&hub, stored), stored);
     hub.wait("profile/web", "healthy");
 }

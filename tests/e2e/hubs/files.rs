@@ -1,131 +1,145 @@
-//! The hub's database as a whole, and its keys, are lost, damaged or put back.
+//! The hub's whole database, or its keys, are lost, damaged or put back. `tables` does the same to
+//! single tables.
 
 use std::fs;
 use std::path::Path;
 
+use serde_json::Value;
 use tempfile::TempDir;
 
+use super::hub_with_chart;
 use super::storage::*;
-use super::*;
+use crate::support::*;
 
-fn keys_alone(from: &Path, names: &[&str]) -> TempDir {
+/// Makes a data directory that has only these files from the folder `keys` of `original`.
+fn data_dir_with_keys(original: &Path, names: &[&str]) -> TempDir {
     let folder = TempDir::new().unwrap();
-    fs::create_dir(folder.path().join("keys")).unwrap();
+    let keys = folder.path().join("keys");
+    fs::create_dir(&keys).unwrap();
     for name in names {
-        fs::copy(
-            from.join("keys").join(name),
-            folder.path().join("keys").join(name),
-        )
-        .unwrap();
+        fs::copy(original.join("keys").join(name), keys.join(name)).unwrap();
     }
     folder
 }
 
 #[test]
 fn a_lost_or_damaged_database_file_is_refused_at_every_start() {
-    let mut hub = hub(&[]);
+    let mut hub = hub_with_chart(&[]);
     hub.run("cluster create far --offline").ok();
-    let sound = snapshot(&mut hub);
-    let whole = fs::read(sound.path().join("hub.db")).unwrap();
-    let mut torn = whole.clone();
-    torn[whole.len() / 4..whole.len() / 2].fill(0x55);
-    let without_tables = sound.path().join("other.db");
-    fs::write(&without_tables, "").unwrap();
-    sqlite(
-        &without_tables,
+    let intact = snapshot(&mut hub);
+
+    let bytes = fs::read(intact.path().join("hub.db")).unwrap();
+    let truncated = bytes[..bytes.len() / 2].to_vec();
+    let mut partly_overwritten = bytes.clone();
+    partly_overwritten[bytes.len() / 4..bytes.len() / 2].fill(0x55);
+    let other_database = intact.path().join("other.db");
+    fs::write(&other_database, "").unwrap();
+    run_sql(
+        &other_database,
         "CREATE TABLE other (a TEXT); DROP TABLE other",
     );
-    for (content, words) in [
+    let without_tables = fs::read(&other_database).unwrap();
+
+    // Each case is what `hub.db` holds, if it exists, and part of the message.
+    for (content, message) in [
         (None, "hub.db is missing"),
         (Some(Vec::new()), "hub.db is empty"),
-        (Some(fs::read(&without_tables).unwrap()), "hub.db is empty"),
-        (
-            Some(whole[..whole.len() / 2].to_vec()),
-            "hub.db, is damaged",
-        ),
-        (Some(torn), "hub.db, is damaged"),
+        (Some(without_tables), "hub.db is empty"),
+        (Some(truncated), "hub.db, is damaged"),
+        (Some(partly_overwritten), "hub.db, is damaged"),
         (Some(noise(8_192)), "hub.db, is damaged"),
     ] {
-        let folder = copy_of(sound.path());
+        let folder = copy_of(intact.path());
         let database = folder.path().join("hub.db");
-        content
-            .map_or_else(
-                || fs::remove_file(&database),
-                |content| fs::write(&database, content),
-            )
-            .unwrap();
-        assert_contains(refusal(folder.path(), &[]), words);
-        at_hub(folder.path(), "admin-config").fails(1, words);
-        assert_contains(refusal(folder.path(), &[]), words);
+        match content {
+            Some(content) => fs::write(&database, content).unwrap(),
+            None => fs::remove_file(&database).unwrap(),
+        }
+        // Neither a start nor another command may leave files that let the next start succeed.
+        assert_start_is_refused(folder.path(), &[], message);
+        run_on_data_dir(folder.path(), "admin-config").fails(1, message);
+        assert_start_is_refused(folder.path(), &[], message);
     }
 
-    // A copy of the keys is enough to tell, and an admin can start afresh with them.
-    let folder = keys_alone(sound.path(), &["ca.pem", "data.key", "in-use"]);
-    assert_contains(refusal(folder.path(), &[]), "towline hub accept-loss");
-    at_hub(folder.path(), "accept-loss").ok();
-    assert!(
-        Hub::start_in(folder, own_address(), &[])
-            .items("clusters")
-            .is_empty()
-    );
+    // The keys alone show that a database was lost, and an admin can start afresh with them.
+    let folder = data_dir_with_keys(intact.path(), &["ca.pem", "data.key", "in-use"]);
+    assert_start_is_refused(folder.path(), &[], "towline hub accept-loss");
+    run_on_data_dir(folder.path(), "accept-loss").ok();
+    let fresh = Hub::start_in(folder, own_address(), &[]);
+    assert!(fresh.items("clusters").is_empty());
 }
 
 #[test]
-fn a_first_start_is_no_loss() {
+fn new_keys_or_an_interrupted_first_start_are_not_taken_for_a_lost_database() {
     let keys = TempDir::new().unwrap();
-    at_hub(keys.path(), "init-keys").ok();
-    // As a first start leaves it when it is killed before and after it has made the file.
-    for files in [&[][..], &["first-start"], &["first-start", "hub.db"]] {
+    run_on_data_dir(keys.path(), "init-keys").ok();
+
+    // A first start leaves these files if it is killed before, or after, it has made the database.
+    for leftovers in [&[][..], &["first-start"], &["first-start", "hub.db"]] {
         let folder = copy_of(keys.path());
-        for name in files {
+        for name in leftovers {
             fs::write(folder.path().join(name), "").unwrap();
         }
         let hub = Hub::start_in(folder, own_address(), &[]);
-        assert!(
-            hub.items("clusters").is_empty() && !hub.folder.path().join("first-start").exists()
-        );
+        assert!(hub.items("clusters").is_empty());
+        assert!(!hub.file("first-start").exists());
     }
 }
 
+/// What someone does to `hub.db` while the hub has it open.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum FileChange {
+    Delete,
+    RenameOlderOverIt,
+    Truncate,
+    CopyOlderIntoIt,
+}
+
 #[test]
-fn a_running_hub_stops_when_its_file_is_taken_away() {
-    let mut first = hub(&[]);
-    let older = snapshot(&mut first);
-    let older_database = older.path().join("hub.db");
-    first.run("cluster create far --offline").ok();
-    let newer = snapshot(&mut first);
+fn a_running_hub_exits_when_its_database_file_is_deleted_or_replaced() {
+    let mut original = hub_with_chart(&[]);
+    let older = snapshot(&mut original);
+    original.run("cluster create far --offline").ok();
+    let newer = snapshot(&mut original);
+    // Each hub that starts on a copy then writes a config for its own address.
     fs::remove_file(newer.path().join("admin.yaml")).unwrap();
-    for fate in ["deleted", "replaced", "cut to nothing", "overwritten"] {
+
+    for (change, message) in [
+        (FileChange::Delete, "hub.db was deleted"),
+        (FileChange::RenameOlderOverIt, "hub.db was replaced"),
+        (FileChange::Truncate, "hub.db was cut to nothing"),
+        (FileChange::CopyOlderIntoIt, "hub.db was overwritten"),
+    ] {
         let mut hub = Hub::start_in(copy_of(newer.path()), own_address(), &[]);
         hub.run("label cluster far kept=yes").ok();
-        let database = hub.folder.path().join("hub.db");
-        if fate == "overwritten" {
-            // Another program's checkpoint is no harm. It also leaves the log no pages to lay over the older file.
-            sqlite_checkpoint(&database);
-            hub.run("label cluster far kept=yes").ok();
-            sqlite_checkpoint(&database);
-        }
-        match fate {
-            "deleted" => fs::remove_file(&database).unwrap(),
-            "replaced" => {
-                fs::rename(copy_of(older.path()).path().join("hub.db"), &database).unwrap()
+        let database = hub.file("hub.db");
+        match change {
+            FileChange::Delete => fs::remove_file(&database).unwrap(),
+            FileChange::RenameOlderOverIt => {
+                fs::rename(copy_of(older.path()).path().join("hub.db"), &database).unwrap();
             }
-            "cut to nothing" => fs::write(&database, "").unwrap(),
-            _ => _ = fs::copy(&older_database, &database).unwrap(),
+            FileChange::Truncate => fs::write(&database, "").unwrap(),
+            FileChange::CopyOlderIntoIt => {
+                // Another program's checkpoint must do no harm. It also empties the write-ahead
+                // log, whose pages would otherwise hide those of the older file.
+                checkpoint_sqlite(&database);
+                hub.run("label cluster far kept=yes").ok();
+                checkpoint_sqlite(&database);
+                fs::copy(older.path().join("hub.db"), &database).unwrap();
+            }
         }
-        assert_ne!(
-            hub.run("label cluster far lost=yes").code,
-            Some(0),
-            "{fate}"
-        );
+
+        // The hub acknowledges no further change, and says why it exits.
+        let labelled = hub.run("label cluster far lost=yes");
+        assert_ne!(labelled.code, Some(0), "{change:?}");
         let mut process = hub.process.take().unwrap();
-        assert_eq!(process.await_exit(), Some(1), "{fate}");
-        assert_contains(process.log(), &format!("hub.db was {fate}"));
-        if ["deleted", "replaced"].contains(&fate) {
-            for name in ["hub.db-wal", "hub.db-shm"] {
-                _ = fs::remove_file(hub.folder.path().join(name));
-            }
-            fs::rename(hub.folder.path().join("hub.db.rescued"), &database).unwrap();
+        assert_eq!(process.await_exit(), Some(1), "{change:?}");
+        assert_contains(process.log(), message);
+
+        // If its open file was still intact, the hub has saved a copy that works.
+        if matches!(change, FileChange::Delete | FileChange::RenameOlderOverIt) {
+            remove_write_ahead_log(&hub);
+            fs::rename(hub.file("hub.db.rescued"), &database).unwrap();
             hub.restart();
             assert_eq!(hub.get("cluster far")["metadata"]["labels"]["kept"], "yes");
         }
@@ -133,95 +147,87 @@ fn a_running_hub_stops_when_its_file_is_taken_away() {
 }
 
 #[test]
-fn a_running_hub_keeps_its_keys_and_backs_up_the_right_ones() {
-    let hub = hub(&[]);
-    let data_key = hub.folder.path().join("keys/data.key");
-    let right = fs::read(&data_key).unwrap();
-    fs::write(&data_key, hex::encode([7; 32])).unwrap();
-    hub.process
-        .as_ref()
-        .unwrap()
-        .await_log("data.key is not what this hub started with");
-    let restored = back_up_and_restore(&hub, || {});
-    assert_eq!(
-        fs::read(restored.path().join("keys/data.key")).unwrap(),
-        right
-    );
+fn a_running_hub_backs_up_the_keys_that_it_started_with_and_rewrites_missing_ones() {
+    let hub = hub_with_chart(&[]);
+    let data_key = hub.file("keys/data.key");
+    let original_key = fs::read(&data_key).unwrap();
 
-    fs::rename(
-        hub.folder.path().join("keys"),
-        hub.folder.path().join("moved"),
-    )
-    .unwrap();
-    eventually(
-        || hub.folder.path().join("keys/ca.pem").exists(),
-        |exists| *exists,
-    );
-    eventually(
-        || fs::read(&data_key).ok(),
-        |found| found.as_ref() == Some(&right),
-    );
+    // The hub notices that the file has changed, and a backup has the key from its memory.
+    fs::write(&data_key, hex::encode([7; 32])).unwrap();
+    hub.await_log("data.key is not what this hub started with");
+    let restored = back_up_and_restore(&hub, || {});
+    let restored_key = fs::read(restored.path().join("keys/data.key")).unwrap();
+    assert_eq!(restored_key, original_key);
+
+    // When the whole folder is gone, the hub writes it again.
+    fs::rename(hub.file("keys"), hub.file("moved")).unwrap();
+    eventually_eq(|| hub.file("keys/ca.pem").exists(), true);
+    eventually_eq(|| fs::read(&data_key).ok(), Some(original_key));
     assert_contains(hub.log(), "KeyFileDamaged");
 }
 
 #[test]
 fn an_emptied_postgresql_database_is_refused() {
+    const EIGHT_DAYS: i64 = 8 * 86_400;
     let postgres = Postgres::start();
     let flags = ["--database-url", &postgres.url()];
-    let mut hub = hub(&flags);
-    postgres.sql(
-        "towline",
-        "DROP SCHEMA public CASCADE; CREATE SCHEMA public",
-    );
-    eventually(
+    let mut hub = hub_with_chart(&flags);
+
+    // Both the running hub and its next start refuse to work.
+    let empty_database = "DROP SCHEMA public CASCADE; CREATE SCHEMA public";
+    postgres.sql("towline", empty_database);
+    eventually_contains(
         || hub.run("get clusters").stderr,
-        |said| said.contains("the hub's database is empty"),
+        "the hub's database is empty",
     );
-    hub.process = None;
-    assert_contains(refusal(hub.folder.path(), &flags), "is empty, but");
+    hub.kill();
+    assert_start_is_refused(hub.folder.path(), &flags, "is empty, but");
 
-    // A pod has only the keys of its Secret, which were copied before any hub used them.
-    let pod = keys_alone(hub.folder.path(), &["ca.pem", "data.key"]);
-    let mut later = towline(["hub", "--listen", &own_address().to_string(), "--data-dir"]);
-    later.arg(pod.path()).args(flags);
-    later
-        .env("LD_PRELOAD", rig("libshifted_clock.so"))
-        .env("CLOCK_SHIFT_SECONDS", (8 * 86_400).to_string());
-    Daemon::start(&mut later).await_log("the keys are 8d old");
+    // A pod has only the keys of its Secret, which were copied before any hub used them. It can
+    // tell from their age that this is no first start.
+    let pod = data_dir_with_keys(hub.folder.path(), &["ca.pem", "data.key"]);
+    let mut command = hub_command(pod.path());
+    shift_clock(command.args(flags), EIGHT_DAYS);
+    Daemon::start(&mut command).await_log("the keys are 8d old");
 
-    at_hub(pod.path(), &format!("accept-loss {}", flags.join(" "))).ok();
+    // Accepting the loss in one place lets any replica start.
+    run_on_data_dir(pod.path(), &format!("accept-loss {}", flags.join(" "))).ok();
     hub.restart();
     assert!(hub.items("charts").is_empty());
 }
 
+fn last_event_sequence(hub: &Hub) -> Value {
+    hub.items("events").last().unwrap()["status"]["sequence"].clone()
+}
+
+fn event_reasons_after(hub: &Hub, sequence: &Value) -> Vec<Value> {
+    hub.items(&format!("events --after {sequence}"))
+        .iter()
+        .map(|event| event["spec"]["reason"].clone())
+        .collect()
+}
+
 #[test]
-fn a_reader_of_events_learns_of_its_gap_when_a_whole_directory_is_copied_back() {
-    let mut hub = hub(&[]);
-    let last_sequence =
-        |hub: &Hub| hub.items("events").last().unwrap()["status"]["sequence"].clone();
-    let reasons_after = |hub: &Hub, sequence: &Value| {
-        let events = hub.items(&format!("events --after {sequence}"));
-        Vec::from_iter(
-            events
-                .into_iter()
-                .map(|mut event| event["spec"]["reason"].take()),
-        )
-    };
+fn a_reader_of_events_is_told_of_the_gap_when_an_older_data_directory_is_put_back() {
+    // One event happens before the copy is made, and one after.
+    let mut hub = hub_with_chart(&[]);
     hub.enrol_new("kept");
-    let kept = last_sequence(&hub);
+    let kept = last_event_sequence(&hub);
     let older = snapshot(&mut hub);
     hub.enrol_new("forgotten");
-    let forgotten = last_sequence(&hub);
-    assert_eq!(reasons_after(&hub, &kept), ["Enrolled"]);
+    let forgotten = last_event_sequence(&hub);
+    assert_eq!(event_reasons_after(&hub, &kept), ["Enrolled"]);
 
     let address = hub.address;
     drop(hub);
     let hub = Hub::start_in(older, address, &[]);
     hub.enrol_new("first");
     hub.enrol_new("second");
+
+    // Both readers get both new events. The one that saw the forgotten event also gets a warning.
     assert_eq!(
-        reasons_after(&hub, &forgotten),
+        event_reasons_after(&hub, &forgotten),
         ["EventsLost", "Enrolled", "Enrolled"]
     );
-    assert_eq!(reasons_after(&hub, &kept), ["Enrolled", "Enrolled"]);
+    assert_eq!(event_reasons_after(&hub, &kept), ["Enrolled", "Enrolled"]);
 }

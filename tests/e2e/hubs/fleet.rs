@@ -1,143 +1,133 @@
-//! What keeps one hub quick with many clusters. `scripts/bench fleet` has the figures.
+//! What keeps one hub quick with many clusters. These tests count work and do not time it, which
+//! `scripts/bench fleet` does.
 
-use super::*;
+use regex::Regex;
+use serde_json::{Value, json};
+use towline_link::wire::v1;
+
+use super::{hub_with_chart, web_in_round};
+use crate::support::*;
 
 #[test]
 fn a_relabel_plans_one_cluster_and_a_restart_sends_nothing_again() {
-    let mut hub = hub(&[]);
-    let crowd = Crowd::of(&hub, &[hub.url()], 30);
+    // The fleet has 30 simulated agents and a real one, which also fetches the chart.
+    let mut hub = hub_with_chart(&[]);
+    let fleet = Crowd::of(&hub, &[hub.url()], 30);
     let site = Site::of(&hub);
     let _agent = site.start(&hub.url());
     hub.wait("cluster/edge", "connected");
-    let series = hub.scrape("/metrics").lines().count();
-    converge(&hub, &site.app("web", "1.0.0", &json!({})));
-    let plans = hub.metric("plans_total");
-    let sent = hub.metric("assignments_sent_total");
+    let metric_lines = hub.scrape("/metrics").lines().count();
+    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+
+    // One cluster leaves the profile. It is planned and sent an assignment twice: once for the
+    // label, and once when it has reported the removal.
+    let plans_before = hub.metric("plans_total");
+    let sent_before = hub.metric("assignments_sent_total");
     hub.run("label cluster site-7 env=other --yes").ok();
     eventually(|| hub.items("releases --cluster site-7"), Vec::is_empty);
-    // Once for the label, and once for the removal that it has reported.
-    assert_eq!(
-        (
-            hub.metric("plans_total") - plans,
-            hub.metric("releases{state=\"Applied\"}")
-        ),
-        (2, 30)
-    );
-    eventually(
-        || hub.metric("assignments_sent_total") - sent,
-        |sent| *sent == 2,
-    );
+    assert_eq!(hub.metric("plans_total") - plans_before, 2);
+    assert_eq!(hub.metric("releases{state=\"Applied\"}"), 30);
+    eventually_eq(|| hub.metric("assignments_sent_total") - sent_before, 2);
+    let is_up_to_date = |cluster: &Value| cluster["status"]["behind"] == false;
     eventually(
         || hub.items("clusters"),
-        |clusters| {
-            clusters
-                .iter()
-                .all(|cluster| cluster["status"]["behind"] == false)
-        },
+        |clusters| clusters.iter().all(is_up_to_date),
     );
 
+    // Every agent reconnects to the restarted hub, which plans and sends nothing. It has as many
+    // metrics as it had before there were any releases.
     hub.restart();
     hub.wait("profile/web", "healthy");
-    crowd.await_connected();
-    assert_eq!(
-        [
-            "plans_total",
-            "assignments_sent_total",
-            "chart_bytes_sent_total"
-        ]
-        .map(|name| hub.metric(name)),
-        [0; 3]
-    );
-    assert_eq!(hub.scrape("/metrics").lines().count(), series);
+    fleet.await_connected();
+    assert!(fleet.connections_made() >= 2 * 30);
+    assert_eq!(hub.metric("plans_total"), 0);
+    assert_eq!(hub.metric("assignments_sent_total"), 0);
+    assert_eq!(hub.metric("chart_bytes_sent_total"), 0);
+    assert_eq!(hub.scrape("/metrics").lines().count(), metric_lines);
 }
 
 #[test]
-fn clusters_that_look_alike_keep_their_own_numbers_and_values() {
-    let hub = hub(&[]);
-    let crowd = Crowd::of(&hub, &[hub.url()], 3);
+fn clusters_with_the_same_labels_keep_their_own_generations_and_templated_names() {
+    let hub = hub_with_chart(&[]);
+    let fleet = Crowd::of(&hub, &[hub.url()], 3);
+
+    // site-0 misses two changes, and then has the same labels as the others again.
     hub.run("label cluster site-0 env=other").ok();
-    (1..3).for_each(|round| converge(&hub, &web(round)));
+    hub.apply_until_healthy(&web_in_round(1));
+    hub.apply_until_healthy(&web_in_round(2));
     hub.run("label cluster site-0 env=fv").ok();
-    let mut second = wanting("second", REPOSITORY, "app", "1.0.0");
-    second["spec"]["helmCharts"][0]["releaseName"] = "{{ .ClusterName }}".into();
-    hub.apply(&second);
-    hub.wait("profile/second", "healthy");
-    let held = |index: usize| {
-        Vec::from_iter(
-            crowd.members[index]
-                .report
-                .borrow()
-                .releases
-                .iter()
-                .map(|(key, status)| format!("{} {}", key.name, status.generation)),
-        )
+
+    // A second profile names its release after each cluster.
+    let mut templated = wanting("second", REPOSITORY, "app", "1.0.0");
+    templated["spec"]["helmCharts"][0]["releaseName"] = "{{ .ClusterName }}".into();
+    hub.apply_until_healthy(&templated);
+
+    let names_and_generations = |index: usize| -> Vec<_> {
+        let report = fleet.members[index].report.borrow();
+        let releases = report.releases.iter();
+        releases
+            .map(|(key, status)| format!("{} {}", key.name, status.generation))
+            .collect()
     };
-    assert_eq!(
-        [held(1), held(2)],
-        [["site-1 4", "web 3"], ["site-2 4", "web 3"]]
-    );
-    assert_eq!(held(0), ["site-0 3", "web 2"]);
+    assert_eq!(names_and_generations(1), ["site-1 4", "web 3"]);
+    assert_eq!(names_and_generations(2), ["site-2 4", "web 3"]);
+    assert_eq!(names_and_generations(0), ["site-0 3", "web 2"]);
 }
 
 #[test]
 fn an_agent_that_floods_or_falls_silent_stops_no_other() {
-    let hub = hub(&["--heartbeat=1s"]);
-    let _crowd = Crowd::of(&hub, &[hub.url()], 3);
-    let _silent = bare_link(&hub, "silent");
-    let (sent, _flooding) = flood(&hub, "flood");
-    eventually(|| sent.load(Relaxed), |sent| *sent > 100);
-    hub.await_cluster("silent", |status| status["connected"] == false);
-    hub.apply(&web(1));
-    eventually(
-        || hub.get("profile web")["status"]["healthy"].take(),
-        |healthy| *healthy == 3,
-    );
+    let hub = hub_with_chart(&["--heartbeat=1s"]);
+    let _fleet = Crowd::of(&hub, &[hub.url()], 3);
+    let _silent = RawLink::enrol(&hub, "silent");
+    let flood = ReportFlood::start(&hub, "flood");
+    eventually(|| flood.sent(), |sent| *sent > 100);
+
+    // During the flood, the hub notices the silent agent and brings a change to the other three.
+    hub.await_disconnected("silent");
+    hub.apply(&web_in_round(1));
+    eventually_eq(|| hub.get("profile web")["status"]["healthy"].take(), 3);
     assert_eq!(hub.get("cluster flood")["status"]["connected"], true);
 }
 
 #[test]
-fn long_lists_come_whole_and_a_watch_follows_them_across_a_restart() {
-    let mut hub = hub(&[]);
-    let cluster = |index| json!({"apiVersion": "towline.dev/v1", "kind": "Cluster", "metadata": {"name": format!("c{index:04}"), "labels": {"env": "fv", "odd": (index % 2 == 1).to_string()}}});
-    hub.apply(&(0..2_100).map(cluster).chain([web(1)]).collect());
-    assert_eq!(
-        names(&hub, "clusters"),
-        Vec::from_iter((0..2_100).map(|index| format!("c{index:04}")))
-    );
-    assert_eq!(
-        (
-            hub.items("releases").len(),
-            hub.items("releases -l odd=true").len()
-        ),
-        (2_100, 1_050)
-    );
+fn long_lists_are_complete_and_a_watch_continues_across_a_restart() {
+    let mut hub = hub_with_chart(&[]);
+    let names: Vec<_> = (0..2_100).map(|index| format!("c{index:04}")).collect();
+    let clusters = names.iter().enumerate().map(|(index, name)| {
+        let odd = (index % 2 == 1).to_string();
+        labelled_cluster(name, &json!({"env": "fv", "odd": odd}))
+    });
+    hub.apply(&clusters.chain([web_in_round(1)]).collect());
+    assert_eq!(hub.names("clusters"), names);
+    assert_eq!(hub.items("releases").len(), 2_100);
+    assert_eq!(hub.items("releases -l odd=true").len(), 1_050);
 
-    let watch = |what: &str| {
-        Daemon::start(
-            towline(format!("get {what} -w").split(' ')).env("TOWLINE_CONFIG", hub.config()),
-        )
-    };
-    let clusters = watch("clusters -l odd=maybe");
-    let events = watch("events -o json");
+    // Two watches see changes from before and after a restart of the hub.
+    let cluster_watch = Daemon::start(&mut hub.command("get clusters -l odd=maybe -w"));
+    let event_watch = Daemon::start(&mut hub.command("get events -o json -w"));
     hub.run("label cluster c0001 odd=maybe").ok();
-    clusters.await_log("c0001");
+    cluster_watch.await_log("c0001");
     hub.restart();
     hub.run("label cluster c0002 odd=maybe").ok();
     hub.run("pause cluster c0003").ok();
-    clusters.await_log("c0002");
-    events.await_log("\"reason\":\"Paused\"");
-    assert_eq!(
-        ["c0001", "c0003", "NAME"].map(|word| clusters.log().matches(word).count()),
-        [1, 0, 1]
-    );
+    cluster_watch.await_log("c0002");
+    event_watch.await_log("\"reason\":\"Paused\"");
+
+    // The watch repeats neither a row nor its heading, and keeps to its selector.
+    let output = cluster_watch.log();
+    assert_eq!(output.matches("c0001").count(), 1, "{output}");
+    assert_eq!(output.matches("NAME").count(), 1, "{output}");
+    assert_not_contains(output, "c0003");
 }
 
 #[test]
-fn what_nothing_uses_is_collected() {
-    let hub = hub(&["--retention=2s"]);
+fn unused_charts_expired_tokens_and_old_events_are_deleted() {
+    let hub = hub_with_chart(&["--retention=2s"]);
     let repository = Repository::start();
     hub.run("cluster create far --offline --label env=fv").ok();
     hub.token("--ttl 1s");
+
+    // The hub fetches two more versions of the chart, and then one loses its profile.
     for (name, version) in [("kept", "2.0.0"), ("dropped", "3.0.0")] {
         repository.publish(&app(version));
         hub.apply(&wanting(name, &repository.url(), "app", version));
@@ -147,68 +137,55 @@ fn what_nothing_uses_is_collected() {
         );
     }
     hub.run("delete profile dropped").ok();
-    let versions = || {
-        Vec::from_iter(
-            hub.items("charts")
-                .iter()
-                .map(|chart| chart["spec"]["version"].to_string()),
-        )
-        .concat()
+
+    // The version in use stays and can still be read. The pushed one stays too.
+    let stored_versions = || -> Vec<_> {
+        hub.items("charts")
+            .iter()
+            .map(|chart| chart["spec"]["version"].clone())
+            .collect()
     };
-    eventually(versions, |versions| versions == "\"2.0.0\"\"1.0.0\"");
-    eventually(
-        || (hub.items("tokens").len(), hub.count_events("Created")),
-        |counts| *counts == (0, 0),
-    );
+    eventually_eq(stored_versions, ["2.0.0", "1.0.0"]);
+    eventually(|| hub.items("tokens"), Vec::is_empty);
+    eventually_eq(|| hub.count_events("Created"), 0);
     hub.run("images --cluster far").ok();
 }
 
 #[test]
 fn the_example_alerts_name_only_metrics_that_exist() {
-    let metrics = hub(&[]).scrape("/metrics");
+    let metrics = hub_with_chart(&[]).scrape("/metrics");
     let alerts = std::fs::read_to_string("examples/prometheus/alerts.yaml").unwrap();
-    let series = regex::Regex::new(r#"towline_hub_\w+(\{\w+="\w+"\})?"#).unwrap();
-    assert!(
-        series
-            .find_iter(&alerts)
-            .inspect(|name| assert_contains(&metrics, &format!("\n{}", name.as_str())))
-            .count()
-            > 5
-    );
+    let series = Regex::new(r#"towline_hub_\w+(\{\w+="\w+"\})?"#).unwrap();
+
+    let named: Vec<_> = series.find_iter(&alerts).collect();
+    assert!(named.len() > 5);
+    for name in named {
+        assert_contains(&metrics, &format!("\n{}", name.as_str()));
+    }
 }
 
 #[test]
-fn releases_that_were_never_there_make_no_room_for_others() {
-    use towline_link::wire::v1;
-    let hub = hub(&[]);
-    let (outbox, mut inbound) = bare_link(&hub, "greedy");
-    let ended = block_on(async {
-        for round in 0..5 {
-            let key = |prefix, index| v1::ReleaseKey {
-                namespace: format!("{prefix}-{round}"),
-                name: format!("r{index}"),
-            };
-            let status = |index| v1::ReleaseStatus {
-                key: Some(key("new", index)),
-                profile: "p".to_owned(),
-                ..Default::default()
-            };
-            let report = v1::Report {
-                releases: (0..2_000).map(status).collect(),
-                gone: (0..2_000).map(|index| key("never", index)).collect(),
-                ..Default::default()
-            };
-            _ = outbox
-                .send(v1::SyncRequest {
-                    message: Some(v1::sync_request::Message::Report(report)),
-                })
-                .await;
-        }
-        loop {
-            if let Err(status) = inbound.message().await {
-                return status;
-            }
-        }
-    });
-    assert_contains(ended.message(), "more releases than the limit");
+fn reporting_unknown_releases_as_gone_does_not_raise_the_limit_on_releases() {
+    let hub = hub_with_chart(&[]);
+    let mut link = RawLink::enrol(&hub, "greedy");
+
+    // Each report adds 2,000 releases, and says that 2,000 which never existed are gone.
+    for round in 0..5 {
+        let key = |prefix, index| v1::ReleaseKey {
+            namespace: format!("{prefix}-{round}"),
+            name: format!("r{index}"),
+        };
+        let status = |index| v1::ReleaseStatus {
+            key: Some(key("new", index)),
+            profile: "p".to_owned(),
+            ..Default::default()
+        };
+        // The hub may already have ended the link.
+        link.try_send(v1::sync_request::Message::Report(v1::Report {
+            releases: (0..2_000).map(status).collect(),
+            gone: (0..2_000).map(|index| key("never", index)).collect(),
+            ..Default::default()
+        }));
+    }
+    assert_contains(link.await_error().message(), "more releases than the limit");
 }

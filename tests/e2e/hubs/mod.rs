@@ -1,4 +1,7 @@
-//! Running a hub: many clusters, replicas, backups, its CA, and what earlier versions stored.
+//! Running a hub over the years: many clusters, replicas, backups, lost data and a new CA.
+//!
+//! Most of these tests use simulated agents, since only the hub is under test. `storage` has the
+//! helpers for tests that work on a hub's files and database, and every other file has tests.
 
 mod authority;
 mod backups;
@@ -10,35 +13,25 @@ mod replicas;
 mod storage;
 mod tables;
 
-use std::sync::atomic::Ordering::Relaxed;
+use serde_json::Value;
 
-use serde_json::{Value, json};
+use crate::support::{Hub, REPOSITORY, app, wanting};
 
-use crate::support::*;
-
-/// With the test chart.
-fn hub(flags: &[&str]) -> Hub {
+/// Starts a hub that has version 1.0.0 of the test chart.
+fn hub_with_chart(flags: &[&str]) -> Hub {
     let hub = Hub::start(flags);
     hub.push(&app("1.0.0"));
     hub
 }
 
-/// For agents that only say that they have installed it.
-fn web(round: usize) -> Value {
-    let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
+/// Returns the profile `web` for simulated agents, with this version of the test chart.
+fn web_at_version(version: &str) -> Value {
+    wanting("web", REPOSITORY, "app", version)
+}
+
+/// Returns the profile `web` for simulated agents. Each `round` gives it different values.
+fn web_in_round(round: usize) -> Value {
+    let mut profile = web_at_version("1.0.0");
     profile["spec"]["helmCharts"][0]["values"] = format!("round: {round}").into();
     profile
-}
-
-fn names(hub: &Hub, what: &str) -> Vec<String> {
-    hub.items(what)
-        .iter()
-        .map(|item| item["metadata"]["name"].as_str().unwrap().to_owned())
-        .collect()
-}
-
-#[track_caller]
-fn converge(hub: &Hub, profile: &Value) {
-    hub.apply(profile);
-    hub.wait("profile/web", "healthy");
 }

@@ -1,247 +1,187 @@
 //! Several hubs on one real PostgreSQL.
 
-use super::*;
+use std::fs;
+use std::path::Path;
 
-fn pair() -> (Postgres, Hub, Hub) {
+use serde_json::json;
+
+use super::storage::*;
+use super::{hub_with_chart, web_in_round};
+use crate::support::*;
+
+fn two_replicas() -> (Postgres, Hub, Hub) {
     let postgres = Postgres::start();
-    let first = hub(&["--database-url", &postgres.url()]);
+    let first = hub_with_chart(&["--database-url", &postgres.url()]);
     let second = first.replica();
     (postgres, first, second)
 }
 
 #[test]
 fn an_operator_and_an_agent_may_use_different_replicas() {
-    let (postgres, first, second) = pair();
+    let (postgres, first, mut second) = two_replicas();
     let site = Site::of(&first);
     let agent = site.start(&second.url());
-    converge(&first, &site.app("web", "1.0.0", &json!({})));
-    let diff = first.run_with(
-        "diff -f -",
-        site.app("web", "1.0.0", &json!({"replicas": 7}))
-            .to_string()
-            .as_bytes(),
-    );
+    first.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+
+    // A diff needs a preview from the other replica's agent. It exits with 1 if anything differs.
+    let changed = site.app("web", "1.0.0", &json!({"replicas": 7}));
+    let diff = first.run_with("diff -f -", changed.to_string().as_bytes());
     assert_contains(diff.fails(1, "").stdout, "+  replicas: 7");
+
+    // What one replica has acknowledged, the other shows at once.
     for round in 0..10 {
         first.run(&format!("label cluster edge round={round}")).ok();
-        assert_eq!(
-            second.get("cluster edge")["metadata"]["labels"]["round"],
-            round.to_string()
-        );
+        let cluster = second.get("cluster edge");
+        assert_eq!(cluster["metadata"]["labels"]["round"], round.to_string());
     }
 
+    // A clone is noticed across replicas, and so is a revocation.
     let clone = site.clone_to(Cluster::second());
     clone.start(&first.url()).await_log("is taken for a clone");
     first.run("delete cluster edge").ok();
     agent.await_log("the hub no longer accepts this identity");
-    assert!(second.items("clusters").is_empty() && !second.folder.path().join("hub.db").exists());
+    assert!(second.items("clusters").is_empty());
+    assert!(!second.file("hub.db").exists());
 
-    let stranger = tempfile::tempdir().unwrap();
-    let address = own_address().to_string();
-    let start = |folder: &std::path::Path, url: &str| {
-        run(
-            towline(["hub", "--listen", &address, "--data-dir"])
-                .arg(folder)
-                .env("TOWLINE_DATABASE_URL", url),
-            b"",
-        )
-    };
-    start(stranger.path(), &postgres.url()).fails(1, "lacks its keys; copy keys/");
-    assert!(
-        !start(stranger.path(), "mysql://me:hunter2@127.0.0.1/db")
-            .fails(2, "must be of the form")
-            .stderr
-            .contains("hunter2")
-    );
-    let Hub {
-        folder, process, ..
-    } = second;
-    drop(process);
-    start(folder.path(), "").fails(1, "belongs to a hub on PostgreSQL");
+    // A hub does not start without the keys, or with a wrong URL, whose password it does not show.
+    let start =
+        |folder: &Path, url: &str| run(hub_command(folder).env("TOWLINE_DATABASE_URL", url), b"");
+    let without_keys = tempfile::tempdir().unwrap();
+    start(without_keys.path(), &postgres.url()).fails(1, "lacks its keys; copy keys/");
+    let refused = start(without_keys.path(), "mysql://me:hunter2@127.0.0.1/db");
+    assert_not_contains(refused.fails(2, "must be of the form").stderr, "hunter2");
+
+    // A replica that is started without its URL does not fall back on an empty SQLite database.
+    second.kill();
+    start(second.folder.path(), "").fails(1, "belongs to a hub on PostgreSQL");
 }
 
 #[test]
 fn a_rollout_keeps_its_limit_through_the_death_of_a_replica_and_of_the_database() {
-    let (mut postgres, mut first, second) = pair();
-    let mut crowd = Crowd::default();
-    let token = first.token("--label env=fv --uses 12");
-    let urls = [first.url(), second.url()];
-    (0..12).for_each(|index| {
-        crowd.add(
-            &[urls[index % 2].clone(), urls[1 - index % 2].clone()],
-            Some(&token),
-            |_, _| None,
-        )
-    });
-    crowd.await_connected();
-    converge(&first, &web(1));
-    crowd.tally.is_slow.store(true, Relaxed);
-    let stages = json!([{"name": "all", "maxUpdate": 2}]);
-    first.apply(&json!([web(2), {"apiVersion": "towline.dev/v1", "kind": "Rollout", "metadata": {"name": "web"}, "spec": {"profile": "web", "stages": stages}}]));
+    const CLUSTERS: usize = 12;
+    const MAX_UPDATE: usize = 2;
+    let (mut postgres, mut first, second) = two_replicas();
 
-    let updating = || {
-        let updating = Vec::from_iter(
-            crowd
-                .members
-                .iter()
-                .filter(|member| member.is_progressing()),
-        );
-        assert!(updating.len() <= 2, "{} update at once", updating.len());
+    // Every agent knows both replicas, and half of them try each one first.
+    let mut fleet = Crowd::default();
+    let token = first.token(&format!("--label env=fv --uses {CLUSTERS}"));
+    let mut urls = [first.url(), second.url()];
+    for _ in 0..CLUSTERS {
+        fleet.add_with_token(&urls, &token);
+        urls.reverse();
+    }
+    fleet.await_connected();
+    first.apply_until_healthy(&web_in_round(1));
+
+    // A rollout begins, in which each cluster keeps updating until the test lets it finish.
+    fleet.stay_progressing();
+    let spec = json!({"profile": "web", "stages": [{"name": "all", "maxUpdate": MAX_UPDATE}]});
+    let rollout = towline_manifest("Rollout", "web", &spec);
+    first.apply(&json!([web_in_round(2), rollout]));
+
+    // Every look at the fleet checks the limit.
+    let updating_agents = || {
+        let agents = fleet.members.iter();
+        let updating: Vec<_> = agents.filter(|agent| agent.is_progressing()).collect();
+        let count = updating.len();
+        assert!(count <= MAX_UPDATE, "{count} update at once");
         updating
     };
-    for done in 0..12 {
-        eventually(|| updating().len(), |count| *count == 2.min(12 - done));
-        match done {
-            3 => {
-                first.run("label cluster site-5 said=before-the-kill").ok();
-                first.process = None;
-            }
-            6 => {
-                second
-                    .run("label cluster site-6 said=before-the-crash")
-                    .ok();
-                postgres.stop();
-                eventually(|| second.metric("database_up"), |up| *up == 0);
-                assert_contains(second.scrape("/readyz"), "503");
-                postgres.restart();
-            }
-            _ => {}
+    for done in 0..CLUSTERS {
+        eventually_eq(|| updating_agents().len(), MAX_UPDATE.min(CLUSTERS - done));
+        if done == 3 {
+            first.run("label cluster site-5 said=before-the-kill").ok();
+            first.kill();
         }
-        updating()[0].become_healthy();
+        if done == 6 {
+            let label = "label cluster site-6 said=before-the-crash";
+            second.run(label).ok();
+            postgres.stop();
+            eventually_eq(|| second.metric("database_up"), 0);
+            assert_contains(second.scrape("/readyz"), "503");
+            postgres.restart();
+        }
+        updating_agents()[0].become_healthy();
     }
+
+    // The rollout ends, and the labels that were set just before each failure are still there.
     second.wait("profile/web", "healthy");
     assert_contains(second.run("rollout status web").ok(), "12/12");
-    assert_eq!(names(&second, "clusters -l said"), ["site-5", "site-6"]);
+    assert_eq!(second.names("clusters -l said"), ["site-5", "site-6"]);
 }
 
 #[test]
 fn a_dump_that_is_put_back_under_running_hubs_downgrades_nothing() {
-    let (postgres, first, second) = pair();
-    let crowd = Crowd::of(&first, &[second.url()], 2);
-    let dump = tempfile::NamedTempFile::new().unwrap();
-    let url = postgres.url();
-    let path = dump.path().to_str().unwrap();
-    converge(&first, &web(1));
-    postgres.tool("pg_dump", &["--clean", "--file", path, "-d", &url]);
-    converge(&first, &web(2));
-    let stamps = || {
-        Vec::from_iter(
-            crowd
-                .members
-                .iter()
-                .map(|member| member.report.borrow().stamp.clone()),
-        )
-    };
-    let before = stamps();
+    let (postgres, first, second) = two_replicas();
+    let fleet = Crowd::of(&first, &[second.url()], 2);
+    first.apply_until_healthy(&web_in_round(1));
+    let dump = postgres.dump();
+    first.apply_until_healthy(&web_in_round(2));
+    let stamps_before = fleet.stamps();
 
-    postgres.tool(
-        "psql",
-        &[
-            "--single-transaction",
-            "-v",
-            "ON_ERROR_STOP=1",
-            "-f",
-            path,
-            "-d",
-            &url,
-        ],
-    );
-    // Its counters overtake the agents'.
-    (3..7).for_each(|round| {
-        _ = eventually(
-            || {
-                first
-                    .run_with("apply -f -", web(round).to_string().as_bytes())
-                    .code
-            },
-            |code| *code == Some(0),
-        )
-    });
-    ["site-0", "site-1"]
-        .iter()
-        .for_each(|name| _ = first.await_cluster(name, |status| status["held"] == true));
-    assert_eq!(stamps(), before);
+    // After the dump is loaded, four changes take the hub's counters past those of the agents.
+    postgres.load_dump(&dump);
+    for round in 3..7 {
+        eventually_succeeds(|| first.try_apply(&web_in_round(round)));
+    }
+
+    // Both clusters are held, and get nothing until they are resumed.
+    for name in ["site-0", "site-1"] {
+        first.await_cluster(name, |status| status["held"] == true);
+    }
+    assert_eq!(fleet.stamps(), stamps_before);
     first.run("resume cluster --all").ok();
     second.wait("profile/web", "healthy");
 }
 
 #[test]
-fn a_link_that_only_an_old_dump_knows_is_ended() {
-    let (postgres, first, second) = pair();
-    let crowd = Crowd::of(&first, &[second.url()], 1);
-    let dump = tempfile::NamedTempFile::new().unwrap();
-    let url = postgres.url();
-    let path = dump.path().to_str().unwrap();
+fn a_cluster_that_is_connected_only_in_a_loaded_dump_shows_as_disconnected() {
+    let (postgres, first, second) = two_replicas();
+    let fleet = Crowd::of(&first, &[second.url()], 1);
     first.run("label cluster site-0 era=old").ok();
-    postgres.tool("pg_dump", &["--clean", "--file", path, "-d", &url]);
-    drop(crowd);
-    first.await_cluster("site-0", |status| status["connected"] == false);
+    let dump = postgres.dump();
+
+    // The agent leaves after the dump was made. The label shows which state the hub is serving.
+    drop(fleet);
+    first.await_disconnected("site-0");
     first.run("label cluster site-0 era=new").ok();
-    postgres.tool(
-        "psql",
-        &[
-            "--single-transaction",
-            "-v",
-            "ON_ERROR_STOP=1",
-            "-f",
-            path,
-            "-d",
-            &url,
-        ],
+
+    postgres.load_dump(&dump);
+    let expected = ["era=old", "database was put back", "no, last seen"];
+    eventually(
+        || first.run("describe cluster site-0").stdout,
+        |description| expected.iter().all(|part| description.contains(part)),
     );
-    let reasons = || first.run("describe cluster site-0").stdout;
-    eventually(reasons, |text| {
-        ["era=old", "database was put back", "no, last seen"]
-            .iter()
-            .all(|part| text.contains(part))
-    });
 }
 
 #[test]
-fn running_hubs_take_up_a_restore_into_their_emptied_database() {
-    let (postgres, first, second) = pair();
-    let _crowd = Crowd::of(&first, &[second.url()], 2);
-    let folder = tempfile::TempDir::new().unwrap();
-    converge(&first, &web(1));
-    let [backup, keys] =
-        ["backup", "restored"].map(|name| folder.path().join(name).display().to_string());
-    first.run(&format!("backup -o {backup}")).ok();
+fn running_hubs_recover_when_a_backup_is_restored_into_their_emptied_database() {
+    let (postgres, first, second) = two_replicas();
+    let _fleet = Crowd::of(&first, &[second.url()], 2);
+    first.apply_until_healthy(&web_in_round(1));
+    let files = tempfile::tempdir().unwrap();
+    let backup = files.path().join("backup");
+    back_up(&first, &backup).ok();
     postgres.sql("postgres", "DROP DATABASE towline WITH (FORCE)");
     postgres.sql("postgres", "CREATE DATABASE towline");
-    let restore = |file: &str| {
-        run(
-            &mut towline([
-                "restore",
-                file,
-                "--data-dir",
-                &keys,
-                "--database-url",
-                &postgres.url(),
-            ]),
-            b"",
-        )
-    };
-    // One that fails leaves the tables empty, for the hubs to see.
-    let whole = std::fs::read(&backup).unwrap();
-    std::fs::write(format!("{backup}.cut"), &whole[..whole.len() - 20]).unwrap();
-    restore(&format!("{backup}.cut")).fails(1, "cut short");
-    [&first, &second].iter().for_each(|hub| {
-        hub.process
-            .as_ref()
-            .unwrap()
-            .await_log("the hub's database is empty")
-    });
-    restore(&backup).ok();
-    storage::at_hub(
-        keys.as_ref(),
-        &format!("confirm --all --database-url {}", postgres.url()),
-    )
-    .ok();
+
+    // A restore that fails leaves empty tables, which both hubs notice.
+    let url = postgres.url();
+    let flags = ["--database-url", &url];
+    let data_dir = files.path().join("restored");
+    let truncated = files.path().join("backup.cut");
+    let bytes = fs::read(&backup).unwrap();
+    fs::write(&truncated, &bytes[..bytes.len() - 20]).unwrap();
+    restore(&truncated, &data_dir, &flags, "").fails(1, "cut short");
+    first.await_log("the hub's database is empty");
+    second.await_log("the hub's database is empty");
+
+    // After a good restore and a confirmation, both hubs work again without a restart.
+    restore(&backup, &data_dir, &flags, "").ok();
+    run_on_data_dir(&data_dir, &format!("confirm --all --database-url {url}")).ok();
     for hub in [&first, &second] {
-        eventually(
-            || hub.run("get clusters").stdout.matches("site-").count(),
-            |count| *count == 2,
-        );
+        let count_clusters = || hub.run("get clusters").stdout.matches("site-").count();
+        eventually_eq(count_clusters, 2);
     }
-    converge(&first, &web(2));
+    first.apply_until_healthy(&web_in_round(2));
 }

@@ -1,22 +1,28 @@
-//! What the tests of lost and damaged data share.
+//! Helpers for the tests that copy, damage and restore a hub's data.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Row};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Row, SqliteConnection};
 use tempfile::TempDir;
+use towline_link::trust::JoinToken;
 
-use super::*;
+use crate::support::*;
 
-/// Runs statements on a SQLite file, as another process would. Gives the first column of the rows, which must be text.
-pub fn sqlite(file: &Path, statements: &str) -> Vec<String> {
+async fn open_sqlite(file: &Path) -> SqliteConnection {
+    let options = SqliteConnectOptions::new()
+        .filename(file)
+        .busy_timeout(PATIENCE);
+    options.connect().await.unwrap()
+}
+
+/// Runs statements on a SQLite file, as another process would. It returns the first column of the
+/// rows, which must be text.
+pub fn run_sql(file: &Path, statements: &str) -> Vec<String> {
     block_on(async {
-        let options = SqliteConnectOptions::new()
-            .filename(file)
-            .busy_timeout(PATIENCE);
-        let mut connection = options.connect().await.unwrap();
+        let mut connection = open_sqlite(file).await;
         let rows = sqlx::raw_sql(AssertSqlSafe(statements))
             .fetch_all(&mut connection)
             .await
@@ -26,97 +32,10 @@ pub fn sqlite(file: &Path, statements: &str) -> Vec<String> {
     })
 }
 
-pub fn copy_of(folder: &Path) -> TempDir {
-    let copy = TempDir::new().unwrap();
-    run(
-        Command::new("cp")
-            .arg("-a")
-            .arg(folder.join("."))
-            .arg(copy.path()),
-        b"",
-    )
-    .ok();
-    copy
-}
-
-/// Stops the hub for as long as it takes to copy its directory.
-pub fn snapshot(hub: &mut Hub) -> TempDir {
-    hub.process.take().unwrap().stop();
-    let copy = copy_of(hub.folder.path());
-    hub.restart();
-    copy
-}
-
-/// Starts a hub that must refuse to run, and gives what it said.
-#[track_caller]
-pub fn refusal(folder: &Path, flags: &[&str]) -> String {
-    let mut command = towline(["hub", "--listen", &own_address().to_string(), "--data-dir"]);
-    let mut hub = Daemon::start(command.arg(folder).args(flags));
-    let log = eventually(
-        || hub.log(),
-        |log| log.to_lowercase().contains("error") || log.contains("the hub listens"),
-    );
-    assert!(!log.contains("the hub listens"), "{log}");
-    assert_eq!(hub.await_exit(), Some(1));
-    hub.log()
-}
-
-/// Runs `towline hub WORDS` on a data directory.
-pub fn at_hub(folder: &Path, words: &str) -> Outcome {
-    run(
-        towline(["hub"])
-            .args(words.split_whitespace())
-            .arg("--data-dir")
-            .arg(folder),
-        b"",
-    )
-}
-
-/// Gives the restored directory.
-pub fn back_up_and_restore(hub: &Hub, meanwhile: impl FnOnce()) -> TempDir {
-    let files = TempDir::new().unwrap();
-    let backup = files.path().join("backup");
-    hub.run(&format!("backup -o {}", backup.display())).ok();
-    meanwhile();
-    let restored = TempDir::new().unwrap();
-    let outcome = run(
-        towline(["restore"])
-            .arg(&backup)
-            .arg("--data-dir")
-            .arg(restored.path()),
-        b"",
-    );
-    outcome.fails(0, "towline hub confirm --data-dir");
-    restored
-}
-
-/// `config` is the text of an operator config.
-pub fn list_clusters_as(hub: &Hub, config: &str) -> Outcome {
-    hub.run_with("get clusters --config -", config.as_bytes())
-}
-
-pub fn admin_config(hub: &Hub) -> String {
-    fs::read_to_string(hub.config()).unwrap()
-}
-
-/// A profile for the simulated agents, with this version of the test chart.
-pub fn web_at(version: &str) -> Value {
-    wanting("web", REPOSITORY, "app", version)
-}
-
-pub fn token_id(token: &str) -> String {
-    token.parse::<towline_link::trust::JoinToken>().unwrap().id
-}
-
-/// Moves all of SQLite's log into the file, as tools that replicate it do.
-pub fn sqlite_checkpoint(file: &Path) {
+/// Moves all of SQLite's write-ahead log into the file, as tools that replicate it do.
+pub fn checkpoint_sqlite(file: &Path) {
     block_on(async {
-        let mut connection = SqliteConnectOptions::new()
-            .filename(file)
-            .busy_timeout(PATIENCE)
-            .connect()
-            .await
-            .unwrap();
+        let mut connection = open_sqlite(file).await;
         let row = sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)")
             .fetch_one(&mut connection)
             .await
@@ -124,4 +43,97 @@ pub fn sqlite_checkpoint(file: &Path) {
         assert_eq!(row.get::<i64, _>(0), 0, "the checkpoint was blocked");
         connection.close().await.unwrap();
     });
+}
+
+/// Removes what a killed hub leaves of SQLite's write-ahead log, so that another `hub.db` can be
+/// put in place.
+pub fn remove_write_ahead_log(hub: &Hub) {
+    _ = fs::remove_file(hub.file("hub.db-wal"));
+    _ = fs::remove_file(hub.file("hub.db-shm"));
+}
+
+/// Copies a folder with its permissions.
+pub fn copy_of(folder: &Path) -> TempDir {
+    let copy = TempDir::new().unwrap();
+    let mut command = Command::new("cp");
+    command.arg("-a").arg(folder.join(".")).arg(copy.path());
+    run(&mut command, b"").ok();
+    copy
+}
+
+/// Stops the hub, copies its data directory, and starts it again.
+pub fn snapshot(hub: &mut Hub) -> TempDir {
+    hub.stop();
+    let copy = copy_of(hub.folder.path());
+    hub.restart();
+    copy
+}
+
+/// Prepares `towline hub` on a data directory, for a test that expects it not to start.
+pub fn hub_command(folder: &Path) -> Command {
+    let mut command = towline(["hub", "--listen", &own_address().to_string()]);
+    command.arg("--data-dir").arg(folder);
+    command
+}
+
+/// Starts a hub on `folder`, and asserts that it exits with an error that contains `message`.
+#[track_caller]
+pub fn assert_start_is_refused(folder: &Path, flags: &[&str], message: &str) {
+    let mut hub = Daemon::start(hub_command(folder).args(flags));
+    let log = eventually(
+        || hub.log(),
+        |log| log.to_lowercase().contains("error") || log.contains("the hub listens"),
+    );
+    assert_not_contains(log, "the hub listens");
+    assert_eq!(hub.await_exit(), Some(1));
+    assert_contains(hub.log(), message);
+}
+
+/// Runs a subcommand of `towline hub`, such as `confirm --all`, on a data directory.
+pub fn run_on_data_dir(folder: &Path, line: &str) -> Outcome {
+    let mut command = towline(["hub"]);
+    command
+        .args(line.split_whitespace())
+        .arg("--data-dir")
+        .arg(folder);
+    run(&mut command, b"")
+}
+
+/// Runs `towline backup`, without a passphrase.
+pub fn back_up(hub: &Hub, backup: &Path) -> Outcome {
+    hub.run(&format!("backup -o {}", backup.display()))
+}
+
+/// Runs `towline restore` into the data directory `folder`. An empty `passphrase` means none.
+pub fn restore(backup: &Path, folder: &Path, flags: &[&str], passphrase: &str) -> Outcome {
+    let mut command = towline(["restore"]);
+    command
+        .arg(backup)
+        .arg("--data-dir")
+        .arg(folder)
+        .args(flags)
+        .env("TOWLINE_PASSPHRASE", passphrase);
+    run(&mut command, b"")
+}
+
+/// Backs the hub up, calls `after_backup`, and returns a new data directory with the backup in it.
+pub fn back_up_and_restore(hub: &Hub, after_backup: impl FnOnce()) -> TempDir {
+    let files = TempDir::new().unwrap();
+    let backup = files.path().join("backup");
+    back_up(hub, &backup).ok();
+    after_backup();
+
+    let restored = TempDir::new().unwrap();
+    restore(&backup, restored.path(), &[], "").succeeds_saying("towline hub confirm --data-dir");
+    restored
+}
+
+/// Runs `get clusters` with the operator config whose text is `config`.
+pub fn list_clusters_as(hub: &Hub, config: &str) -> Outcome {
+    hub.run_with("get clusters --config -", config.as_bytes())
+}
+
+/// Returns the part of a join token that is not secret, by which commands name it.
+pub fn token_id(token: &str) -> String {
+    token.parse::<JoinToken>().unwrap().id
 }

@@ -1,30 +1,35 @@
-//! Every table of the hub is emptied, damaged and put back from an older copy, with the hub stopped and running.
+//! Every table of the hub's database is emptied, corrupted and put back from an older copy, both
+//! while the hub is stopped and while it runs. A new table needs a row in [`TABLES`].
 
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
 
+use serde_json::json;
 use tempfile::TempDir;
-use towline_link::trust::PrivateKey;
-use towline_link::wire::v1::{ApiList, Census, SyncRequest, sync_request};
+use towline_link::wire::decode_assignment;
+use towline_link::wire::v1::{ApiList, Census, sync_request};
 
 use super::storage::*;
-use super::*;
+use super::{hub_with_chart, web_at_version, web_in_round};
+use crate::support::*;
 
+/// How the hub must react to damage in a table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Expected {
+enum Reaction {
     /// The hub does no work, and names the table.
     Refused,
     /// The hub says that it has rebuilt the table, and goes on as before.
     Rebuilt,
     /// The hub goes on as before.
     Harmless,
-    /// The hub goes on as before, and serves no such chart.
+    /// The hub goes on as before, but refuses to serve the damaged charts.
     ChartRefused,
 }
 
-use Expected::*;
+use Reaction::*;
 
-const TABLES: [(&str, Expected); 28] = [
+const TABLES: [(&str, Reaction); 28] = [
     ("applicants", Rebuilt),
     ("archives", Harmless),
     ("audit", Rebuilt),
@@ -56,354 +61,369 @@ const TABLES: [(&str, Expected); 28] = [
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Harm {
+enum Damage {
+    /// All rows are deleted.
     Emptied,
-    Damaged,
-    Older,
+    /// The last column of every row is changed.
+    Corrupted,
+    /// The rows are replaced with those of the older snapshot.
+    Outdated,
 }
 
-/// One hub's directory at two times, between which every table that has rows has changed.
-struct History {
+#[derive(Debug)]
+struct DamageCase {
+    table: &'static str,
+    damage: Damage,
+    /// Whether the damage is done while the hub runs, or before it starts.
+    while_running: bool,
+    expected: Reaction,
+}
+
+/// One hub's data directory at two times, between which every table that has rows has changed.
+struct Snapshots {
     older: TempDir,
     newer: TempDir,
-    /// The config of an operator who was revoked in between, and the address that it names.
+    /// The config of an operator who was revoked in between.
     revoked_config: String,
+    /// The hub's address in that config.
     address: String,
 }
 
-/// Adds a row to every table that an operator or a site can fill, and takes the fleet to `version`.
-fn work(hub: &Hub, round: &str, version: &str) {
+impl Snapshots {
+    fn make() -> Self {
+        // The hub begins as a restored one with two tokens, so that `unconfirmed` has rows.
+        let original = Hub::start(&[]);
+        let token_to_confirm = token_id(&original.token(""));
+        original.token("");
+        let mut hub = Hub::start_in(back_up_and_restore(&original, || {}), own_address(), &[]);
+
+        let fleet = Crowd::of(&hub, &[hub.url()], 1);
+        let revoked_config = hub.run("operator create eve --role admin").ok();
+        change_every_table(&hub, "first", "1.0.0");
+        let older = snapshot(&mut hub);
+
+        hub.run("operator revoke eve").ok();
+        let confirm = format!("confirm token/{token_to_confirm}");
+        run_on_data_dir(hub.folder.path(), &confirm).ok();
+        change_every_table(&hub, "second", "2.0.0");
+        drop(fleet);
+        let newer = snapshot(&mut hub);
+
+        // Each hub that starts on a copy then writes a config for its own address.
+        fs::remove_file(newer.path().join("admin.yaml")).unwrap();
+        Self {
+            older,
+            newer,
+            revoked_config,
+            address: hub.address.to_string(),
+        }
+    }
+}
+
+/// Adds a row to every table that an operator or a site can fill, and takes the release `web` to
+/// `version`. The new rows are named after `round`.
+fn change_every_table(hub: &Hub, round: &str, version: &str) {
     hub.push(&app(version));
-    hub.apply(&web_at(version));
-    let is_installed =
-        |releases: &Vec<Value>| releases[0]["status"]["installed"]["version"] == version;
-    eventually(|| hub.items("releases --cluster site-0"), is_installed);
+    hub.apply(&web_at_version(version));
+    eventually(
+        || hub.items("releases --cluster site-0"),
+        |releases| releases[0]["status"]["installed"]["version"] == version,
+    );
+
+    // These add a revoked key, a bundle key and an applicant.
     hub.enrol_new("replaced");
     hub.run("delete cluster replaced").ok();
     hub.run("bundle key --rotate").ok();
-    let applying = hub.enrol(
-        &hub.token("--approval manual"),
-        &format!("waits-{round}"),
-        &PrivateKey::generate().unwrap(),
-    );
-    assert!(applying.is_err());
-    let mut unreachable = wanting(round, REPOSITORY, round, "1.0.0");
-    unreachable["spec"]["clusterSelector"]["matchLabels"]["env"] = "none".into();
-    hub.apply(&unreachable);
+    let token = hub.token("--approval manual");
+    let application = hub.enrol_with_new_key(&token, &format!("waits-{round}"));
+    assert!(application.is_err());
 
+    // A chart that cannot be fetched adds a lookup.
+    let mut unavailable = wanting(round, REPOSITORY, round, "1.0.0");
+    unavailable["spec"]["clusterSelector"]["matchLabels"]["env"] = "none".into();
+    hub.apply(&unavailable);
+
+    // An agent's list of APIs adds an inventory, and its census adds a census.
     let name = format!("bare-{round}");
-    let (outbox, _inbound) = bare_link(hub, &name);
-    let apis = ApiList {
+    let link = RawLink::enrol(hub, &name);
+    link.send(sync_request::Message::ApiList(ApiList {
         api_versions: vec!["v1".to_owned()],
-    };
-    for message in [
-        sync_request::Message::ApiList(apis),
-        sync_request::Message::Census(Census::default()),
-    ] {
-        outbox
-            .blocking_send(SyncRequest {
-                message: Some(message),
-            })
-            .unwrap();
-    }
-    let stored = format!(
+    }));
+    link.send(sync_request::Message::Census(Census::default()));
+
+    // The hub writes those last three rows in the background.
+    let query = format!(
         "SELECT cluster FROM censuses JOIN inventories USING (cluster) WHERE cluster = '{name}'
          AND EXISTS (SELECT 1 FROM lookups WHERE request LIKE '%\"{round}\"%')"
     );
     eventually(
-        || sqlite(&hub.folder.path().join("hub.db"), &stored),
+        || run_sql(&hub.file("hub.db"), &query),
         |rows| !rows.is_empty(),
     );
 }
 
-fn history() -> History {
-    let first = Hub::start(&[]);
-    let tokens = [(); 2].map(|()| token_id(&first.token("")));
-    let mut hub = Hub::start_in(back_up_and_restore(&first, || {}), own_address(), &[]);
-    let crowd = Crowd::of(&hub, &[hub.url()], 1);
-    let revoked_config = hub.run("operator create eve --role admin").ok();
-    work(&hub, "first", "1.0.0");
-    let older = snapshot(&mut hub);
-    hub.run("operator revoke eve").ok();
-    at_hub(hub.folder.path(), &format!("confirm token/{}", tokens[0])).ok();
-    work(&hub, "second", "2.0.0");
-    drop(crowd);
-    let newer = snapshot(&mut hub);
-    // Each hub that starts on a copy writes one for its own address.
-    fs::remove_file(newer.path().join("admin.yaml")).unwrap();
-    History {
-        older,
-        newer,
-        revoked_config,
-        address: hub.address.to_string(),
+impl DamageCase {
+    fn all() -> Vec<Self> {
+        let mut cases = Vec::new();
+        for (table, reaction) in TABLES {
+            for damage in [Damage::Emptied, Damage::Corrupted, Damage::Outdated] {
+                // Both snapshots have the same formats, so that table cannot be outdated.
+                let changes_nothing = table == "formats" && damage == Damage::Outdated;
+                let expected = if changes_nothing { Harmless } else { reaction };
+                for while_running in [false, true] {
+                    cases.push(Self {
+                        table,
+                        damage,
+                        while_running,
+                        expected,
+                    });
+                }
+            }
+        }
+        cases
+    }
+
+    fn damage_table(&self, database: &Path, snapshots: &Snapshots) {
+        let table = self.table;
+        match self.damage {
+            Damage::Emptied => {
+                run_sql(database, &format!("DELETE FROM {table}"));
+            }
+            Damage::Corrupted => {
+                let list_columns = format!("SELECT name FROM pragma_table_info('{table}')");
+                let column = run_sql(database, &list_columns).pop().unwrap();
+                let statement = format!(
+                    "UPDATE {table} SET {column} = CASE typeof({column})
+                     WHEN 'integer' THEN {column} + 1000
+                     WHEN 'text' THEN {column} || '0'
+                     ELSE X'00' END"
+                );
+                run_sql(database, &statement);
+            }
+            Damage::Outdated => {
+                let older = copy_of(snapshots.older.path());
+                let statements = format!(
+                    "ATTACH '{}' AS older;
+                     BEGIN IMMEDIATE;
+                     DELETE FROM {table};
+                     INSERT INTO {table} SELECT * FROM older.{table};
+                     COMMIT",
+                    older.path().join("hub.db").display()
+                );
+                run_sql(database, &statements);
+            }
+        }
+    }
+
+    /// Damages a copy of the newer snapshot, and checks the hub's reaction.
+    fn check(&self, snapshots: &Snapshots) {
+        println!("{self:?}");
+        let folder = copy_of(snapshots.newer.path());
+        let database = folder.path().join("hub.db");
+        let backup = folder.path().join("backup");
+        let table_words = format!("table {}", self.table);
+
+        if !self.while_running {
+            self.damage_table(&database, snapshots);
+            if self.expected == Refused {
+                assert_start_is_refused(folder.path(), &[], &table_words);
+                return;
+            }
+        }
+        let hub = Hub::start_in(folder, own_address(), &[]);
+        if self.while_running {
+            self.damage_table(&database, snapshots);
+            if ["profiles", "objects", "charts"].contains(&self.table) {
+                // Plans are made from these tables, so the hub may not use them even in the moments
+                // before its next inspection. A push makes it plan.
+                hub.try_push(&app("0.1.0")).fails(1, &table_words);
+            }
+            // A backup begins with an inspection, which saves waiting for the periodic one.
+            match self.expected {
+                Refused => {
+                    eventually(
+                        || back_up(&hub, &backup),
+                        |outcome| outcome.code == Some(1) && outcome.stderr.contains(&table_words),
+                    );
+                    return;
+                }
+                Rebuilt | Harmless => {
+                    eventually_succeeds(|| back_up(&hub, &backup));
+                }
+                ChartRefused => {}
+            }
+        }
+
+        match self.expected {
+            Rebuilt => assert_contains(hub.log(), &format!("TableRebuilt: the {table_words} ")),
+            Harmless => assert_not_contains(hub.log(), "TableRebuilt"),
+            ChartRefused => {
+                hub.run("images --cluster site-0").fails(1, &table_words);
+                back_up(&hub, &backup).fails(1, &table_words);
+            }
+            Refused => unreachable!("the refusal was checked above"),
+        }
+        assert_nothing_is_rolled_back(&hub, snapshots);
     }
 }
 
-fn inflict(harm: Harm, table: &str, folder: &Path, history: &History) {
-    let database = folder.join("hub.db");
-    let statements = match harm {
-        Harm::Emptied => format!("DELETE FROM {table}"),
-        Harm::Damaged => {
-            let column = sqlite(
-                &database,
-                &format!("SELECT name FROM pragma_table_info('{table}')"),
-            )
-            .pop()
-            .unwrap();
-            format!(
-                "UPDATE {table} SET {column} = CASE typeof({column})
-                 WHEN 'integer' THEN {column} + 1000 WHEN 'text' THEN {column} || '0' ELSE X'00' END"
-            )
-        }
-        Harm::Older => {
-            let older = copy_of(history.older.path());
-            let older_database = older.path().join("hub.db");
-            let statements = format!(
-                "ATTACH '{}' AS older; BEGIN IMMEDIATE; DELETE FROM {table}; INSERT INTO {table} SELECT * FROM older.{table}; COMMIT",
-                older_database.display()
-            );
-            sqlite(&database, &statements);
-            return;
-        }
-    };
-    sqlite(&database, &statements);
-}
-
-/// Planning everything again neither changes nor removes the release, and no older report or revoked config is back.
-fn assert_as_before(hub: &Hub, history: &History) {
+/// Makes the hub plan everything again, which must neither change nor remove the release. Neither
+/// the older report nor the revoked operator may be back.
+fn assert_nothing_is_rolled_back(hub: &Hub, snapshots: &Snapshots) {
     hub.push(&app("0.1.0"));
     let release = hub.items("releases --cluster site-0").remove(0);
+    let status = &release["status"];
     assert_eq!(release["spec"]["version"], "2.0.0", "{release}");
-    assert_ne!(release["status"]["state"], "Removing", "{release}");
-    assert_ne!(
-        release["status"]["installed"]["version"], "1.0.0",
-        "{release}"
-    );
-    let config = history
+    assert_ne!(status["state"], "Removing", "{release}");
+    assert_ne!(status["installed"]["version"], "1.0.0", "{release}");
+
+    let config = snapshots
         .revoked_config
-        .replace(&history.address, &hub.address.to_string());
+        .replace(&snapshots.address, &hub.address.to_string());
     list_clusters_as(hub, &config).fails(1, "was revoked");
 }
 
-fn check(table: &str, expected: Expected, harm: Harm, is_running: bool, history: &History) {
-    println!("{table}: {harm:?}, running: {is_running}");
-    let folder = copy_of(history.newer.path());
-    let named = format!("table {table}");
-    if !is_running {
-        inflict(harm, table, folder.path(), history);
-        if expected == Refused {
-            return assert_contains(refusal(folder.path(), &[]), &named);
-        }
-    }
-    let hub = Hub::start_in(folder, own_address(), &[]);
-    // A backup begins with an inspection, which saves waiting for the next one.
-    let back_up = || {
-        hub.run(&format!(
-            "backup -o {}",
-            hub.folder.path().join("backup").display()
-        ))
-    };
-    if is_running {
-        inflict(harm, table, hub.folder.path(), history);
-        if ["profiles", "objects", "charts"].contains(&table) {
-            // Plans are made from these, so not even the moments before an inspection may use them.
-            let push = format!("chart push - --repository {REPOSITORY}");
-            hub.run_with(&push, &app("0.1.0")).fails(1, &named);
-        }
-        if expected == Refused {
-            eventually(back_up, |outcome| {
-                outcome.code == Some(1) && outcome.stderr.contains(&named)
-            });
-            return;
-        }
-        if expected != ChartRefused {
-            eventually(back_up, |outcome| outcome.code == Some(0));
-        }
-    }
-    match expected {
-        Rebuilt => assert_contains(hub.log(), &format!("TableRebuilt: the {named} ")),
-        ChartRefused => {
-            hub.run("images --cluster site-0").fails(1, &named);
-            back_up().fails(1, &named);
-        }
-        _ => assert!(!hub.log().contains("TableRebuilt")),
-    }
-    assert_as_before(&hub, history);
-}
-
 #[test]
-fn every_table_is_rebuilt_or_refused_by_name() {
-    let history = history();
-    let database = history.newer.path().join("hub.db");
-    let present = sqlite(
-        &database,
-        "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name",
-    );
+fn every_damaged_table_is_rebuilt_or_refused_by_name() {
+    const THREADS: usize = 3;
+    let snapshots = Snapshots::make();
+    let list_tables = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name";
     assert_eq!(
-        present,
+        run_sql(&snapshots.newer.path().join("hub.db"), list_tables),
         TABLES.map(|(table, _)| table),
         "each table needs a row in this test"
     );
 
-    let mut cases = Vec::new();
-    for (table, expected) in TABLES {
-        for harm in [Harm::Emptied, Harm::Damaged, Harm::Older] {
-            // Both copies have the same formats.
-            let expected = if (table, harm) == ("formats", Harm::Older) {
-                Harmless
-            } else {
-                expected
-            };
-            cases.extend([false, true].map(|is_running| (table, expected, harm, is_running)));
-        }
-    }
-    // Most of a case's time is spent waiting for a process.
-    let queue = std::sync::Mutex::new(cases);
-    let next = || queue.lock().unwrap().pop();
+    // Most of a case's time is spent waiting for a process, so several run at once.
+    let cases = Mutex::new(DamageCase::all());
+    let next_case = || cases.lock().unwrap().pop();
     std::thread::scope(|scope| {
-        for _ in 0..3 {
+        for _ in 0..THREADS {
             scope.spawn(|| {
-                while let Some((table, expected, harm, is_running)) = next() {
-                    check(table, expected, harm, is_running, &history);
+                while let Some(case) = next_case() {
+                    case.check(&snapshots);
                 }
             });
         }
     });
+
+    // A table that is missing altogether is always refused.
     for (table, _) in TABLES {
-        let folder = copy_of(history.newer.path());
-        sqlite(
-            &folder.path().join("hub.db"),
-            &format!("DROP TABLE {table}"),
-        );
-        assert_contains(
-            refusal(folder.path(), &[]),
-            &format!("the table {table} is missing"),
-        );
+        let folder = copy_of(snapshots.newer.path());
+        let database = folder.path().join("hub.db");
+        run_sql(&database, &format!("DROP TABLE {table}"));
+        let message = format!("the table {table} is missing");
+        assert_start_is_refused(folder.path(), &[], &message);
     }
 }
 
 #[test]
 fn replicas_refuse_lost_rows_and_go_on_when_they_are_back() {
     let postgres = Postgres::start();
+    let sql = |statements: &str| postgres.sql("towline", statements);
     let flags = ["--database-url", &postgres.url()];
-    let first = hub(&flags);
+    let first = hub_with_chart(&flags);
     let second = first.replica();
-    let crowd = Crowd::of(&first, &[second.url()], 2);
-    let mut profile = web(1);
+    let fleet = Crowd::of(&first, &[second.url()], 2);
+
+    // The profile reads a Secret, whose old row is kept in a table of the test's.
+    let mut profile = web_in_round(1);
     profile["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "Secret", "name": "login"}]);
     first.apply(&source("Secret", "login", "password: old"));
-    converge(&first, &profile);
-    postgres.sql(
-        "towline",
-        "CREATE TABLE older AS SELECT * FROM objects WHERE kind = 'Secret'",
-    );
+    first.apply_until_healthy(&profile);
+    sql("CREATE TABLE older AS SELECT * FROM objects WHERE kind = 'Secret'");
     first.apply(&source("Secret", "login", "password: new"));
     first.wait("profile/web", "healthy");
-    let assignments = crowd.tally.assignments.load(Relaxed);
+    let assignments_before = fleet.assignments_received();
 
-    let older_secret =
+    let put_old_secret_back =
         "DELETE FROM objects WHERE kind = 'Secret'; INSERT INTO objects SELECT * FROM older";
-    for (table, harm) in [
+    for (table, damage) in [
         ("profiles", "DELETE FROM profiles"),
-        ("objects", older_secret),
+        ("objects", put_old_secret_back),
     ] {
-        postgres.sql(
-            "towline",
-            &format!("CREATE TABLE saved AS SELECT * FROM {table}; {harm}"),
-        );
-        let named = format!("the table {table} ");
-        second
-            .run_with(
-                &format!("chart push - --repository {REPOSITORY}"),
-                &app("0.1.0"),
-            )
-            .fails(1, &named);
-        eventually(
-            || second.scrape("/readyz"),
-            |answer| answer.contains(&named),
-        );
-        assert_contains(refusal(copy_of(first.folder.path()).path(), &flags), &named);
-        postgres.sql(
-            "towline",
-            &format!(
-                "DELETE FROM {table}; INSERT INTO {table} SELECT * FROM saved; DROP TABLE saved"
-            ),
-        );
-        for hub in [&first, &second] {
-            eventually(|| hub.run("get profiles").code, |code| *code == Some(0));
-        }
+        // A running replica refuses to plan and is no longer ready, and a new one does not start.
+        sql(&format!(
+            "CREATE TABLE saved AS SELECT * FROM {table}; {damage}"
+        ));
+        let table_words = format!("the table {table} ");
+        second.try_push(&app("0.1.0")).fails(1, &table_words);
+        eventually_contains(|| second.scrape("/readyz"), &table_words);
+        assert_start_is_refused(copy_of(first.folder.path()).path(), &flags, &table_words);
+
+        // Both replicas recover by themselves when the rows are back.
+        sql(&format!(
+            "DELETE FROM {table}; INSERT INTO {table} SELECT * FROM saved; DROP TABLE saved"
+        ));
+        eventually_succeeds(|| first.run("get profiles"));
+        eventually_succeeds(|| second.run("get profiles"));
     }
 
-    postgres.sql("towline", "UPDATE statuses SET body = 'rot'");
-    first
-        .run(&format!(
-            "backup -o {}",
-            first.folder.path().join("backup").display()
-        ))
-        .ok();
-    eventually(
+    // Either replica may rebuild a table. No agent was sent anything in all this time.
+    sql("UPDATE statuses SET body = 'rot'");
+    back_up(&first, &first.file("backup")).ok();
+    eventually_contains(
         || first.log() + &second.log(),
-        |log| log.contains("TableRebuilt: the table statuses"),
+        "TableRebuilt: the table statuses",
     );
     first.wait("profile/web", "healthy");
-    assert_eq!(crowd.tally.assignments.load(Relaxed), assignments);
+    assert_eq!(fleet.assignments_received(), assignments_before);
 }
 
 #[test]
-fn a_damaged_chart_is_mended_by_a_push_or_from_its_repository() {
+fn a_damaged_chart_is_repaired_from_its_repository_or_by_a_push() {
+    // Version 1.0.0 is pushed, and version 2.0.0 comes from a repository.
     let repository = Repository::start();
     repository.publish(&app("2.0.0"));
-    let mut hub = hub(&[&format!("--chart-mirror={REPOSITORY}={}", repository.url())]);
-    let _crowd = Crowd::of(&hub, &[hub.url()], 1);
-    converge(&hub, &web_at(">=1.0.0"));
+    let mut hub = hub_with_chart(&[&format!("--chart-mirror={REPOSITORY}={}", repository.url())]);
+    let _fleet = Crowd::of(&hub, &[hub.url()], 1);
+    hub.apply_until_healthy(&web_at_version(">=1.0.0"));
     hub.await_release("web", |status| status["installed"]["version"] == "2.0.0");
-    hub.process = None;
-    sqlite(
-        &hub.folder.path().join("hub.db"),
-        "UPDATE chart_parts SET data = X'00'",
-    );
+
+    // All charts are damaged. The hub repairs two: its built-in one, and the repository's.
+    hub.kill();
+    run_sql(&hub.file("hub.db"), "UPDATE chart_parts SET data = X'00'");
     hub.restart();
-    // The hub's own chart, and the one that the repository has.
-    eventually(|| hub.count_events("ChartRepaired"), |count| *count == 2);
+    eventually_eq(|| hub.count_events("ChartRepaired"), 2);
     hub.run("images --cluster site-0").ok();
 
-    converge(&hub, &web_at("1.0.0"));
+    // What reads the pushed chart fails until that is pushed again.
+    let backup = hub.file("backup");
+    hub.apply_until_healthy(&web_at_version("1.0.0"));
     hub.run("images --cluster site-0").fails(1, "push it again");
-    let back_up = format!("backup -o {}", hub.folder.path().join("backup").display());
-    hub.run(&back_up).fails(1, "push it again");
+    back_up(&hub, &backup).fails(1, "push it again");
     hub.push(&app("1.0.0"));
-    hub.run(&back_up).ok();
+    back_up(&hub, &backup).ok();
     hub.run("images --cluster site-0").ok();
 }
 
 #[test]
-fn a_loss_that_is_accepted_removes_nothing() {
-    let mut hub = hub(&[]);
-    let crowd = Crowd::of(&hub, &[hub.url()], 1);
-    converge(&hub, &web(1));
-    hub.process.take().unwrap().stop();
-    at_hub(hub.folder.path(), "accept-loss").fails(1, "is sound");
-    sqlite(
-        &hub.folder.path().join("hub.db"),
-        "DROP TABLE profiles; DROP TABLE events; DROP TABLE commits",
-    );
-    assert_contains(refusal(hub.folder.path(), &[]), "towline hub accept-loss");
+fn accepting_the_loss_of_tables_uninstalls_nothing() {
+    let mut hub = hub_with_chart(&[]);
+    let fleet = Crowd::of(&hub, &[hub.url()], 1);
+    hub.apply_until_healthy(&web_in_round(1));
+    hub.stop();
+    run_on_data_dir(hub.folder.path(), "accept-loss").fails(1, "is sound");
 
-    at_hub(hub.folder.path(), "accept-loss").ok();
-    at_hub(hub.folder.path(), "confirm --all").ok();
+    // The profiles are lost, and the hub's refusal names the command that gets it going again.
+    let drop_tables = "DROP TABLE profiles; DROP TABLE events; DROP TABLE commits";
+    run_sql(&hub.file("hub.db"), drop_tables);
+    assert_start_is_refused(hub.folder.path(), &[], "towline hub accept-loss");
+    run_on_data_dir(hub.folder.path(), "accept-loss").ok();
+    run_on_data_dir(hub.folder.path(), "confirm --all").ok();
     hub.restart();
     hub.await_cluster("site-0", |status| {
         status["connected"] == true && status["held"] == true
     });
-    let before = crowd.tally.assignments.load(Relaxed);
+
+    // Even after the cluster is resumed, its assignment has no removal.
+    let assignments_before = fleet.assignments_received();
     hub.run("resume cluster --all").ok();
     eventually(
-        || crowd.tally.assignments.load(Relaxed),
-        |count| *count > before,
+        || fleet.assignments_received(),
+        |count| *count > assignments_before,
     );
-    let assignment =
-        towline_link::wire::decode_assignment(&crowd.tally.first_assignment.lock().unwrap())
-            .unwrap();
+    let assignment = decode_assignment(&fleet.site_0_assignment()).unwrap();
     assert!(assignment.removals.is_empty());
-    converge(&hub, &web(1));
+    hub.apply_until_healthy(&web_in_round(1));
 }

@@ -1,55 +1,49 @@
-//! The image, the charts and real pods on real nodes. `scripts/test-nodes` runs these.
+//! The container image and towline's own charts, with real pods on real kubelets.
+//!
+//! These tests need root, and `scripts/test-nodes` runs them. `rig` starts a cluster for each test,
+//! so read it first. This file has the profiles that the tests share.
 
 mod agent;
 mod air_gap;
 mod hub;
 mod rig;
 
-use rig::{HOME, PLANE, on_nodes};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{REPOSITORY, profile};
+use rig::TOWLINE_NAMESPACE;
 
-const IMAGE: &str = "image.registry=localhost,image.tag=v1";
+/// The `--set` values that make either of towline's charts use the image that every node has.
+const IMAGE_VALUES: &str = "image.registry=localhost,image.tag=v1";
 
-fn release(chart: &str, version: &str, name: &str, namespace: &str, values: &Value) -> Value {
+/// Returns a profile with one release. Both are called `name`.
+fn chart_profile(chart: &str, version: &str, name: &str, namespace: &str, values: &Value) -> Value {
     let entry = json!({
-        "repositoryURL": REPOSITORY, "chartName": chart, "chartVersion": version,
-        "releaseName": name, "releaseNamespace": namespace, "values": values.to_string(),
+        "repositoryURL": REPOSITORY,
+        "chartName": chart,
+        "chartVersion": version,
+        "releaseName": name,
+        "releaseNamespace": namespace,
+        "values": values.to_string(),
     });
     profile(name, &[entry])
 }
 
-fn busy(values: &Value) -> Value {
-    release("busy", "1.0.0", "busy", "apps", values)
+/// Returns a profile for `tests/charts/busy`, which runs BusyBox in the namespace `apps`.
+fn busy_profile(values: &Value) -> Value {
+    chart_profile("busy", "1.0.0", "busy", "apps", values)
 }
 
+/// Returns a profile by which the agent upgrades its own release, within `timeout`.
 fn agent_profile(values: &Value, timeout: &str) -> Value {
-    let mut profile = release(
+    let version = env!("CARGO_PKG_VERSION");
+    let mut profile = chart_profile(
         "towline-agent",
-        env!("CARGO_PKG_VERSION"),
+        version,
         "towline",
-        HOME,
+        TOWLINE_NAMESPACE,
         values,
     );
     profile["spec"]["helmCharts"][0]["options"] = json!({"timeout": timeout});
     profile
-}
-
-#[track_caller]
-fn converge(hub: &Hub, profile: &Value) {
-    hub.apply(profile);
-    hub.wait(
-        &format!("profile/{}", profile["metadata"]["name"].as_str().unwrap()),
-        "healthy",
-    );
-}
-
-#[track_caller]
-fn await_message(hub: &Hub, release: &str, words: &[&str]) -> Value {
-    hub.await_release(release, |status| {
-        words
-            .iter()
-            .all(|word| status["message"].as_str().unwrap().contains(word))
-    })
 }

@@ -1,127 +1,151 @@
-//! Generated keys and certificates: Helm's Go can use ours, we can use its, and they say the same.
+//! The template functions that make keys and certificates. Their output is random, so these tests
+//! check that each program can use the other's keys, and that the certificates say the same.
 
+use serde_json::{Value, json};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::{folder, helms, ours};
+use super::{Helm, Towline, chart_folder};
 
-/// With `.Values.ca` and `.Values.key`, from the other program, it signs with that CA and for that key.
+/// Prints JSON with certificates of every kind in `all`, and a `ca` and a `key` for the other
+/// program. If it is given such a `ca` and `key` as values, it also signs with them.
 const TEMPLATE: &str = r#"
 {{- $ca := genCAWithKey "Shop CA" 3650 (genPrivateKey .Values.kind) }}
 {{- if eq .Values.kind "ecdsa" }}{{ $ca = genCA "Shop_CA é" 36500 }}{{ end }}
-{{- $own := list $ca (genSignedCert "till" (list "10.0.0.1" "::1") (list "till.shop" "*.shop") 30 $ca) (genSelfSignedCert "" nil (list "a") 1) }}
-{{- with .Values.ca }}{{ $given := buildCustomCert (b64enc .Cert) (b64enc .Key) }}
-{{- $own = concat $own (list $given (genSignedCertWithKey "b" nil nil 1 $given $.Values.key) (genSelfSignedCertWithKey "c" nil nil 1 $given.Key)) }}{{ end }}
-# {{ dict "all" $own "ca" (genCAWithKey "d" 1 $ca.Key) "key" (genPrivateKey "ecdsa") | toJson }}"#;
+{{- $signed := genSignedCert "till" (list "10.0.0.1" "::1") (list "till.shop" "*.shop") 30 $ca }}
+{{- $all := list $ca $signed (genSelfSignedCert "" nil (list "a") 1) }}
+{{- with .Values.ca }}
+  {{- $given := buildCustomCert (b64enc .Cert) (b64enc .Key) }}
+  {{- $signedByGiven := genSignedCertWithKey "b" nil nil 1 $given $.Values.key }}
+  {{- $withGivenKey := genSelfSignedCertWithKey "c" nil nil 1 $given.Key }}
+  {{- $all = concat $all (list $given $signedByGiven $withGivenKey) }}
+{{- end }}
+# {{ dict "all" $all "ca" (genCAWithKey "d" 1 $ca.Key) "key" (genPrivateKey "ecdsa") | toJson }}"#;
 
+/// The OIDs of the subject's and the authority's key identifier, which depend on the keys.
+const KEY_IDENTIFIERS: [&str; 2] = ["2.5.29.14", "2.5.29.35"];
+
+/// Whether `certificate` names `issuer` and has a valid signature from its key.
 pub fn is_signed_by(certificate: &X509Certificate, issuer: &X509Certificate) -> bool {
-    certificate.issuer().as_raw() == issuer.subject().as_raw()
-        && certificate
-            .verify_signature(Some(issuer.public_key()))
-            .is_ok()
+    let signature = || certificate.verify_signature(Some(issuer.public_key()));
+    certificate.issuer().as_raw() == issuer.subject().as_raw() && signature().is_ok()
 }
 
-/// All that does not depend on the key or the moment.
+/// Describes everything in a certificate that depends neither on its key nor on when it was made.
 pub fn summary(certificate: &X509Certificate) -> String {
-    let is_key_id = |oid: String| ["2.5.29.14", "2.5.29.35"].contains(&oid.as_str());
-    let extensions = certificate.extensions().iter().map(|extension| {
-        (
-            extension.oid.to_string(),
-            extension.critical,
-            if is_key_id(extension.oid.to_string()) {
-                extension.value.len().to_string()
-            } else {
-                hex::encode(extension.value)
-            },
-        )
-    });
-    let days = (certificate.validity.not_after.timestamp()
-        - certificate.validity.not_before.timestamp()
-        + 60)
-        / 86_400;
-    let algorithms = (
-        &certificate.signature_algorithm.algorithm,
-        &certificate.public_key().algorithm.algorithm,
-        certificate.public_key().raw.len(),
-    );
+    let mut extensions = Vec::new();
+    for extension in certificate.extensions() {
+        let oid = extension.oid.to_string();
+        let value = if KEY_IDENTIFIERS.contains(&oid.as_str()) {
+            format!("{} bytes", extension.value.len())
+        } else {
+            hex::encode(extension.value)
+        };
+        extensions.push(format!("{oid} critical={} {value}", extension.critical));
+    }
+
+    // The extra minute allows for the time between computing the start and the end.
+    let validity = &certificate.validity;
+    let seconds = validity.not_after.timestamp() - validity.not_before.timestamp();
+    let days = (seconds + 60) / 86_400;
+
+    let subject = certificate.subject().as_raw();
+    let issuer = certificate.issuer().as_raw();
+    let signature_algorithm = &certificate.signature_algorithm.algorithm;
+    let key_algorithm = &certificate.public_key().algorithm.algorithm;
+    let key_length = certificate.public_key().raw.len();
     format!(
-        "{:?} {:?} {days} {algorithms:?} {:?}",
-        certificate.subject().as_raw(),
-        certificate.issuer().as_raw(),
-        Vec::from_iter(extensions)
+        "{subject:?} {issuer:?} {days} days, {signature_algorithm:?} {key_algorithm:?} \
+         {key_length} bytes, {extensions:?}"
     )
 }
 
-fn checked(printed: &str) -> (serde_json::Value, Vec<String>) {
-    let made: serde_json::Value =
-        serde_json::from_str(printed.trim().rsplit_once("\n# ").unwrap().1).unwrap();
-    let blocks = |field: &str| {
-        Vec::from_iter(
-            made["all"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|each| pem::parse(each[field].as_str().unwrap()).unwrap()),
-        )
-    };
-    let encoded = blocks("Cert");
-    let keys = blocks("Key");
-    let certificates = Vec::from_iter(
-        encoded
+/// Returns the JSON that a template has printed as its last comment.
+fn last_comment(output: &str) -> &str {
+    output.trim().rsplit_once("\n# ").unwrap().1
+}
+
+/// What [`TEMPLATE`] has printed.
+struct Generated {
+    json: Value,
+    /// For each entry of `all`, the summary of its certificate and the PEM type of its key.
+    summaries: Vec<String>,
+}
+
+impl Generated {
+    /// Parses the output, and asserts that each certificate is signed by one of those in it.
+    fn verified(output: &str) -> Self {
+        let json: Value = serde_json::from_str(last_comment(output)).unwrap();
+        let pem_blocks = |field: &str| -> Vec<_> {
+            let pairs = json["all"].as_array().unwrap().iter();
+            pairs
+                .map(|pair| pem::parse(pair[field].as_str().unwrap()).unwrap())
+                .collect()
+        };
+        let certificate_blocks = pem_blocks("Cert");
+        let certificates: Vec<_> = certificate_blocks
             .iter()
-            .map(|block| X509Certificate::from_der(block.contents()).unwrap().1),
-    );
-    for certificate in &certificates {
-        assert!(
-            certificates
-                .iter()
-                .any(|issuer| is_signed_by(certificate, issuer)),
-            "{}",
-            certificate.subject()
-        );
+            .map(|block| X509Certificate::from_der(block.contents()).unwrap().1)
+            .collect();
+
+        let mut summaries = Vec::new();
+        for (certificate, key) in certificates.iter().zip(pem_blocks("Key")) {
+            let is_issuer = |issuer| is_signed_by(certificate, issuer);
+            assert!(
+                certificates.iter().any(is_issuer),
+                "{}",
+                certificate.subject()
+            );
+            summaries.push(format!("{} {}", summary(certificate), key.tag()));
+        }
+        Self { json, summaries }
     }
-    let summaries = certificates
-        .iter()
-        .zip(keys)
-        .map(|(certificate, key)| format!("{} {}", summary(certificate), key.tag()))
-        .collect();
-    (made, summaries)
+
+    /// Returns the values that make [`TEMPLATE`] sign with this output's CA and key.
+    fn as_values(&self, kind: &str) -> String {
+        json!({"kind": kind, "ca": self.json["ca"], "key": self.json["key"]}).to_string()
+    }
 }
 
 #[test]
 fn each_program_signs_with_the_others_keys_and_the_certificates_agree() {
-    let chart = folder([("templates/a.yaml", TEMPLATE)]);
+    let chart = chart_folder([("templates/a.yaml", TEMPLATE)]);
     for kind in ["ecdsa", "ed25519"] {
-        let first = [ours, helms].map(|program| {
-            checked(&program(chart.path(), &["--set", &format!("kind={kind}")]).ok()).0
-        });
-        let given = |from: usize| {
-            serde_json::json!({"kind": kind, "ca": first[from]["ca"], "key": first[from]["key"]})
-                .to_string()
-        };
-        let ours = ours(chart.path(), &["--set-json", &given(1)]).ok();
-        let helms = helms(chart.path(), &["--set-json", &given(0)]).ok();
-        assert_eq!(checked(&ours).1, checked(&helms).1);
+        let set_kind = ["--set", &format!("kind={kind}")];
+        let our_keys = Generated::verified(&Towline.render(&chart, &set_kind).ok());
+        let helms_keys = Generated::verified(&Helm.render(&chart, &set_kind).ok());
+
+        let ours = Towline.render(&chart, &["--set-json", &helms_keys.as_values(kind)]);
+        let helms = Helm.render(&chart, &["--set-json", &our_keys.as_values(kind)]);
+        assert_eq!(
+            Generated::verified(&ours.ok()).summaries,
+            Generated::verified(&helms.ok()).summaries
+        );
     }
 }
 
 #[test]
-fn large_and_old_kinds_of_key_are_read_by_go() {
-    let made = folder([(
-        "templates/a.yaml",
-        r#"# {{ dict "rsa" (genPrivateKey "rsa") "dsa" (genPrivateKey "dsa") | toJson }}"#,
-    )]);
-    let keys = ours(made.path(), &[]).ok();
-    let reading = r#"{{ $ca := genCAWithKey "a" 1 .Values.rsa }}{{ $_ := buildCustomCert (b64enc $ca.Cert) (b64enc .Values.dsa) }}# {{ eq $ca.Key .Values.rsa }} {{ gt (len $ca.Key) 3000 }}"#;
-    let read = helms(
-        folder([("templates/a.yaml", reading)]).path(),
-        &["--set-json", keys.rsplit_once("\n# ").unwrap().1],
-    )
-    .ok();
-    assert!(read.ends_with("# true true\n"), "{read}");
+fn helm_can_read_our_rsa_and_dsa_keys() {
+    let generate =
+        r#"# {{ dict "rsa" (genPrivateKey "rsa") "dsa" (genPrivateKey "dsa") | toJson }}"#;
+    let chart = chart_folder([("templates/a.yaml", generate)]);
+    let keys = Towline.render(&chart, &[]).ok();
+
+    // Helm parses both keys. It writes the RSA key back unchanged, and that has 4,096 bits.
+    let read = concat!(
+        r#"{{ $ca := genCAWithKey "a" 1 .Values.rsa }}"#,
+        "{{ $_ := buildCustomCert (b64enc $ca.Cert) (b64enc .Values.dsa) }}",
+        "# {{ eq $ca.Key .Values.rsa }} {{ gt (len $ca.Key) 3000 }}",
+    );
+    let chart = chart_folder([("templates/a.yaml", read)]);
+    let output = Helm
+        .render(&chart, &["--set-json", last_comment(&keys)])
+        .ok();
+    assert!(output.ends_with("# true true\n"), "{output}");
 }
 
 #[test]
 fn a_name_that_a_certificate_cannot_hold_is_refused() {
+    // Each case is a call that lacks only its key, and part of towline's message.
     for (call, cause) in [
         (r#"genCAWithKey "\xff" 1"#, "not UTF-8"),
         (r#"genSelfSignedCertWithKey "a\xc3" nil nil 1"#, "not UTF-8"),
@@ -130,21 +154,13 @@ fn a_name_that_a_certificate_cannot_hold_is_refused() {
             "not a string of ASCII",
         ),
     ] {
-        let chart = folder([(
-            "templates/a.yaml",
-            format!(r#"{{{{ $_ := {call} (genPrivateKey "ecdsa") }}}}"#),
-        )]);
-        let ours = ours(chart.path(), &[]);
-        let helms = helms(chart.path(), &[]);
+        let template = format!(r#"{{{{ $_ := {call} (genPrivateKey "ecdsa") }}}}"#);
+        let chart = chart_folder([("templates/a.yaml", template)]);
+        Towline.render(&chart, &[]).fails(1, cause);
+        let helms = Helm.render(&chart, &[]).stderr;
         assert!(
-            ours.code == Some(1) && ours.stderr.contains(cause),
-            "{call}: {}",
-            ours.stderr
-        );
-        assert!(
-            helms.stderr.contains("error creating certificate"),
-            "{call}: {}",
-            helms.stderr
+            helms.contains("error creating certificate"),
+            "{call}: {helms}"
         );
     }
 }

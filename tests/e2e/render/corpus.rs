@@ -1,111 +1,132 @@
-//! Public charts, as listed in the corpus's `CASES.tsv` and `CASES-random.tsv`.
+//! Renders the public charts that the corpus lists in `CASES.tsv` and `CASES-random.tsv`. The
+//! charts of the second list print random data, such as passwords and certificates.
 
 use std::fs;
+use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::certificates::{is_signed_by, summary};
-use super::{assert_same, helms, ours};
+use super::{Helm, Renderer, Towline, assert_same_text};
 use crate::support::corpus;
 
-/// Gives each case's name, and a function that renders it with Helm or with towline.
-fn each_case(list: &str, check: impl Fn(&str, &dyn Fn(bool) -> String)) {
-    let rows = fs::read_to_string(corpus("charts").join(list)).unwrap();
-    assert!(rows.lines().count() > 1);
-    for row in rows.lines().skip(1) {
-        let [name, archive, values] = Vec::from_iter(row.split('\t'))[..] else {
-            panic!("{row}")
-        };
-        let archive = corpus("charts").join(archive);
-        let file = corpus("charts").join(values);
-        let arguments = [
-            "-n",
-            "demo",
-            "--kube-version",
-            "1.34.3",
-            "--include-crds",
-            "-f",
-            file.to_str().unwrap(),
-        ];
-        let arguments = &arguments[..if values == "-" { 5 } else { 7 }];
-        check(name, &|by_helm| {
-            if by_helm {
-                helms(&archive, arguments)
-            } else {
-                ours(&archive, arguments)
-            }
-            .ok()
-        });
+/// Some of Helm's output varies only now and then, with the order of a map, so it gets many tries.
+const MAX_HELM_RERUNS: usize = 150;
+
+/// One row of a list of cases.
+struct CorpusCase {
+    name: String,
+    archive: PathBuf,
+    /// This is `None` for the chart's defaults.
+    values_file: Option<PathBuf>,
+}
+
+impl CorpusCase {
+    fn read_list(list: &str) -> Vec<Self> {
+        let folder = corpus("charts");
+        let mut cases = Vec::new();
+        for row in fs::read_to_string(folder.join(list))
+            .unwrap()
+            .lines()
+            .skip(1)
+        {
+            let [name, archive, values] = row.split('\t').collect::<Vec<_>>()[..] else {
+                panic!("{row}")
+            };
+            cases.push(Self {
+                name: name.to_owned(),
+                archive: folder.join(archive),
+                values_file: (values != "-").then(|| folder.join(values)),
+            });
+        }
+        assert!(!cases.is_empty());
+        cases
+    }
+
+    fn render(&self, renderer: Renderer) -> String {
+        let mut arguments = vec!["-n", "demo", "--kube-version", "1.34.3", "--include-crds"];
+        if let Some(file) = &self.values_file {
+            arguments.extend(["-f", file.to_str().unwrap()]);
+        }
+        renderer.render(&self.archive, &arguments).ok()
     }
 }
 
 #[test]
 #[ignore = "needs TOWLINE_CORPUS"]
-fn every_fixed_case_is_helms_byte_for_byte() {
-    each_case("CASES.tsv", |name, render| {
-        assert_same(&render(false), &render(true), name)
-    });
+fn every_deterministic_case_matches_helm_byte_for_byte() {
+    for case in CorpusCase::read_list("CASES.tsv") {
+        assert_same_text(&case.render(Towline), &case.render(Helm), &case.name);
+    }
 }
 
-/// What each certificate says, having checked it against its issuer if that was printed too.
-fn certificates(printed: &str) -> Vec<String> {
-    let encoded = Regex::new("LS0tLS1CRUdJTiBDRVJUSUZJQ0FUR[A-Za-z0-9+/=]+").unwrap();
-    let blocks = Vec::from_iter(
-        encoded
-            .find_iter(printed)
-            .map(|found| pem::parse(BASE64_STANDARD.decode(found.as_str()).unwrap()).unwrap()),
-    );
-    let all = Vec::from_iter(
-        blocks
+/// Returns a summary of each certificate that `output` has in base64. If its issuer is there too,
+/// its signature is checked.
+fn certificate_summaries(output: &str) -> Vec<String> {
+    // This is how `-----BEGIN CERTIFICATE` starts in base64.
+    let encoded_pem = Regex::new("LS0tLS1CRUdJTiBDRVJUSUZJQ0FUR[A-Za-z0-9+/=]+").unwrap();
+    let blocks: Vec<_> = encoded_pem
+        .find_iter(output)
+        .map(|found| pem::parse(BASE64_STANDARD.decode(found.as_str()).unwrap()).unwrap())
+        .collect();
+    let certificates: Vec<_> = blocks
+        .iter()
+        .map(|block| X509Certificate::from_der(block.contents()).unwrap().1)
+        .collect();
+
+    for certificate in &certificates {
+        let issuers: Vec<_> = certificates
             .iter()
-            .map(|block| X509Certificate::from_der(block.contents()).unwrap().1),
-    );
-    for certificate in &all {
-        let issuers = Vec::from_iter(
-            all.iter()
-                .filter(|issuer| issuer.subject() == certificate.issuer()),
-        );
-        assert!(
-            issuers.is_empty()
-                || issuers
-                    .iter()
-                    .any(|issuer| is_signed_by(certificate, issuer)),
-            "{}",
-            certificate.subject()
-        );
+            .filter(|issuer| issuer.subject() == certificate.issuer())
+            .collect();
+        let is_signed = issuers
+            .iter()
+            .any(|issuer| is_signed_by(certificate, issuer));
+        assert!(issuers.is_empty() || is_signed, "{}", certificate.subject());
     }
-    all.iter().map(summary).collect()
+    certificates.iter().map(summary).collect()
+}
+
+/// Whether another run of Helm explains why towline's line differs from that of Helm's first run.
+/// It does if it prints towline's line, or if Helm's line varies and towline's has the same key.
+fn rerun_explains(ours: &str, first_run: &str, rerun: &str) -> bool {
+    fn key(line: &str) -> Option<&str> {
+        line.split_once(':').map(|(key, _)| key)
+    }
+    rerun == ours || (rerun != first_run && key(ours) == key(first_run))
 }
 
 #[test]
 #[ignore = "needs TOWLINE_CORPUS"]
 fn every_random_case_differs_from_helm_only_where_helm_differs_from_itself() {
-    each_case("CASES-random.tsv", |name, render| {
-        let ours = render(false);
-        let first = render(true);
-        assert_eq!(certificates(&ours), certificates(&first), "{name}");
-        let ours = Vec::from_iter(ours.split('\n'));
-        let first = Vec::from_iter(first.split('\n'));
-        assert_eq!(ours.len(), first.len(), "{name}");
-        let mut unexplained = Vec::from_iter((0..ours.len()).filter(|at| ours[*at] != first[*at]));
-        // Some of Helm's output varies only now and then, with the order of a map.
-        for _ in 0..150 {
+    for case in CorpusCase::read_list("CASES-random.tsv") {
+        let name = &case.name;
+        let ours = case.render(Towline);
+        let helms = case.render(Helm);
+        let our_certificates = certificate_summaries(&ours);
+        assert_eq!(our_certificates, certificate_summaries(&helms), "{name}");
+
+        let ours: Vec<_> = ours.split('\n').collect();
+        let helms: Vec<_> = helms.split('\n').collect();
+        assert_eq!(ours.len(), helms.len(), "{name}");
+        let mut unexplained: Vec<_> = (0..ours.len())
+            .filter(|&line| ours[line] != helms[line])
+            .collect();
+        for _ in 0..MAX_HELM_RERUNS {
             if unexplained.is_empty() {
-                return;
+                break;
             }
-            let again = render(true);
-            let again = Vec::from_iter(again.split('\n'));
-            let label = |line: &str| line.split_once(':').map(|(label, _)| label.to_owned());
-            unexplained.retain(|at| {
-                again[*at] != ours[*at]
-                    && (again[*at] == first[*at] || label(ours[*at]) != label(first[*at]))
-            });
+            let rerun = case.render(Helm);
+            let rerun: Vec<_> = rerun.split('\n').collect();
+            unexplained.retain(|&line| !rerun_explains(ours[line], helms[line], rerun[line]));
         }
-        panic!(
-            "{name}: {:#?}",
-            Vec::from_iter(unexplained.iter().map(|at| (ours[*at], first[*at])))
-        );
-    });
+
+        let differing: Vec<_> = unexplained
+            .into_iter()
+            .map(|line| (ours[line], helms[line]))
+            .collect();
+        assert!(differing.is_empty(), "{name}: {differing:#?}");
+    }
 }

@@ -1,15 +1,19 @@
-//! Every function, with arguments of the right types and the wrong ones; and the language itself.
+//! Calls every template function with random arguments of the right and the wrong types, and
+//! renders the snippets in `snippets.txt`. Each pool below holds arguments as template source.
 
 use rand::seq::IndexedRandom;
 use rand::{Rng, RngExt};
 use towline_render::template::{Param, Templates};
 
-use super::oracle::compare;
-use super::{cases, generator};
+use super::case_count;
+use super::oracle::compare_with_helm;
+use crate::support::generator;
 
+/// The `.Values` of every snippet. Helm reads its numbers as floats.
 const VALUES: &str = "{million: 1000000, three: 3, none: null, list: [1, null, {a: b}]}";
 
-const WRONG: &[&str] = &[
+/// Any typed parameter sometimes gets one of these, which probably has another type.
+const WRONG_TYPES: &[&str] = &[
     "nil",
     ".Values.absent",
     "(.Values.absent)",
@@ -46,7 +50,8 @@ const MAPS: &[&str] = &[
     r#"(dict "a" (dict "b" nil "c" false) "" (list 1))"#,
     r#"(dict "a" (dict "c" "é") "42" 0.5 "host" "h")"#,
 ];
-const OTHERS: &[&str] = &[
+/// A parameter of any type gets one of these, a map, or one of [`WRONG_TYPES`].
+const ANY_VALUES: &[&str] = &[
     "true",
     "false",
     "0",
@@ -73,8 +78,9 @@ const OTHERS: &[&str] = &[
 ];
 const TIME: &str = r#"(toDate "2006-01-02 15:04:05" "2024-02-29 13:04:05.12")"#;
 
-/// What differs from run to run is compared by its type alone. The snippets below test the rest.
-const VARYING: &[&str] = &[
+/// Prefixes of the functions whose results differ from run to run, so that only their types are
+/// compared. `snippets.txt` tests what else can be said about them.
+const COMPARED_BY_TYPE: &[&str] = &[
     "rand",
     "gen",
     "uuid",
@@ -89,21 +95,22 @@ const VARYING: &[&str] = &[
     "bcrypt",
     "htpasswd",
     "encrypt",
-    // The words of its errors are another library's.
+    // Its result can hold an error message, whose words come from another library.
     "fromToml",
 ];
-const SLOW: &[&str] = &["gen", "bcrypt", "htpasswd", "derivePassword"];
+/// Prefixes of the functions that are so slow that each gets only two calls.
+const SLOW_FUNCTIONS: &[&str] = &["gen", "bcrypt", "htpasswd", "derivePassword"];
 
-fn argument(param: Param, generator: &mut impl Rng) -> String {
+/// Returns a random argument for `param`. A variadic parameter gets up to three.
+fn random_argument(param: Param, rng: &mut impl Rng) -> String {
     let pool = match param {
-        Param::Rest(each) => {
-            return Vec::from_iter(
-                (0..generator.random_range(0..4)).map(|_| argument(*each, generator)),
-            )
-            .join(" ");
+        Param::Rest(element) => {
+            let count = rng.random_range(0..4);
+            let arguments: Vec<_> = (0..count).map(|_| random_argument(*element, rng)).collect();
+            return arguments.join(" ");
         }
-        Param::Any => &[OTHERS, MAPS, WRONG].concat(),
-        _ if generator.random_ratio(1, 12) => WRONG,
+        Param::Any => &[ANY_VALUES, MAPS, WRONG_TYPES].concat(),
+        _ if rng.random_ratio(1, 12) => WRONG_TYPES,
         Param::Text => TEXTS,
         Param::Bool => &["true", "false"],
         Param::Int | Param::Int64 | Param::Uint32 | Param::NamedInt(_) => INTS,
@@ -112,44 +119,53 @@ fn argument(param: Param, generator: &mut impl Rng) -> String {
         Param::Named("time.Time") => &[TIME],
         Param::Named(_) => &["nil", r#"(list "10.0.0.1")"#],
     };
-    pool.choose(generator).unwrap().to_string()
+    pool.choose(rng).unwrap().to_string()
 }
 
 #[test]
-fn every_function_does_what_helms_does_with_any_arguments() {
+fn every_function_matches_helm_on_random_arguments() {
+    let mut rng = generator();
     let templates = Templates::new(Vec::new());
-    let mut generator = generator();
-    let mut snippets = Vec::new();
-    let mut signatures = Vec::from_iter(templates.signatures());
+    let mut signatures: Vec<_> = templates.signatures().collect();
+    // A fixed order makes the same seed give the same snippets.
     signatures.sort_by_key(|(name, _)| *name);
+
+    let mut snippets = Vec::new();
     for (name, params) in signatures {
         let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-        for _ in 0..if is_among(SLOW) { 2 } else { cases(60) } {
-            let call = Vec::from_iter(params.iter().map(|param| argument(*param, &mut generator)))
-                .join(" ");
-            let shown = if is_among(VARYING) {
-                ""
-            } else {
-                "{{ $r }} {{ toJson $r }}"
-            };
+        let calls = if is_among(SLOW_FUNCTIONS) {
+            2
+        } else {
+            case_count(60)
+        };
+        let print_result = if is_among(COMPARED_BY_TYPE) {
+            ""
+        } else {
+            "{{ $r }} {{ toJson $r }}"
+        };
+        for _ in 0..calls {
+            let arguments: Vec<_> = params
+                .iter()
+                .map(|param| random_argument(*param, &mut rng))
+                .collect();
+            let arguments = arguments.join(" ");
             snippets.push(format!(
-                "{{{{ $r := {name} {call} }}}}{{{{ typeOf $r }}}} {shown}"
+                "{{{{ $r := {name} {arguments} }}}}{{{{ typeOf $r }}}} {print_result}"
             ));
         }
     }
     snippets.sort();
     snippets.dedup();
-    compare(&snippets, VALUES, cases(150));
+    compare_with_helm(&snippets, VALUES, case_count(150));
 }
 
 #[test]
-fn the_snippets_that_were_written_by_hand_render_as_in_helm() {
-    let lines = include_str!("snippets.txt")
+fn every_line_of_snippets_txt_renders_as_in_helm() {
+    let snippets: Vec<_> = include_str!("snippets.txt")
         .lines()
-        .filter(|line| !line.is_empty() && !line.starts_with("# "));
-    compare(
-        &Vec::from_iter(lines.map(|line| line.replace('⏎', "\n"))),
-        VALUES,
-        usize::from(u16::MAX),
-    );
+        .filter(|line| !line.is_empty() && !line.starts_with("# "))
+        .map(|line| line.replace('⏎', "\n"))
+        .collect();
+    // Helm is asked about every distinct refusal.
+    compare_with_helm(&snippets, VALUES, snippets.len());
 }

@@ -1,119 +1,59 @@
-//! A proxy between an agent and the real API server, which notes each write and can make one of them go wrong.
+//! An HTTP proxy between an agent and the real API server. It records each write, and can make one
+//! of them fail or hang.
 
 use std::sync::{Arc, Mutex};
 
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
+use axum::serve::ListenerExt;
+use http::StatusCode;
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cluster, RUNTIME, block_on, own_address};
+use super::environment::RUNTIME;
+use super::{Cluster, block_on, own_address};
 
+/// How a request goes wrong.
 #[derive(Debug, Clone, Copy)]
 pub struct Fault {
-    /// Whether the write reaches the API server first.
+    /// Whether the request reaches the API server all the same.
     pub takes_effect: bool,
-    /// The status to answer with. With none, there is never an answer.
+    /// The HTTP status of the answer. With `None`, there is never an answer.
     pub code: Option<u16>,
-    /// Whether every later request hangs too, until [`Gate::open`].
+    /// Whether every later request hangs too, until the fault is cleared.
     pub closes: bool,
 }
 
-#[derive(Default)]
-struct Log {
-    writes: Vec<String>,
-    /// How many writes pass before it. Events do not count, since they come at no fixed point.
-    trap: Option<(usize, Fault)>,
-    sprung: Option<String>,
-    is_closed: bool,
-    withholds_lease: bool,
-}
+/// The request is neither forwarded nor answered.
+const HANG: Fault = Fault {
+    takes_effect: false,
+    code: None,
+    closes: false,
+};
 
+/// The proxy, which stops when this is dropped.
 pub struct Gate {
+    /// A kubeconfig that leads through the proxy.
     pub kubeconfig: NamedTempFile,
-    log: Arc<Mutex<Log>>,
+    state: Arc<Mutex<ProxyState>>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
 }
 
-impl Log {
-    fn note(&mut self, request: &Request) -> Option<Fault> {
-        let is_lease = request.uri().path().contains("/leases");
-        if self.is_closed || (is_lease && self.withholds_lease) {
-            return Some(Fault {
-                takes_effect: false,
-                code: None,
-                closes: false,
-            });
-        }
-        // These two come at no fixed point, and change no release.
-        if request.method() == "GET"
-            || is_lease
-            || request.uri().path().ends_with("/towline.status")
-        {
-            return None;
-        }
-        let line = format!("{} {}", request.method(), request.uri());
-        self.writes.push(line.clone());
-        let (left, fault) = self.trap.take_if(|_| !line.contains("/events"))?;
-        if left > 0 {
-            self.trap = Some((left - 1, fault));
-            return None;
-        }
-        self.is_closed = fault.closes;
-        Some(fault)
-    }
-}
-
-async fn pass(
-    State((client, log)): State<(kube::Client, Arc<Mutex<Log>>)>,
-    request: Request,
-) -> Response {
-    let line = format!("{} {}", request.method(), request.uri().path());
-    let fault = log.lock().unwrap().note(&request);
-    let (mut head, body) = request.into_parts();
-    ["host", "accept-encoding"]
-        .into_iter()
-        .for_each(|name| _ = head.headers.remove(name));
-    let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
-    let forward = client.send(http::Request::from_parts(head, body.to_vec().into()));
-    let Some(fault) = fault else {
-        return forward.await.map_or_else(
-            |_| http::StatusCode::BAD_GATEWAY.into_response(),
-            |answer| answer.map(Body::new),
-        );
-    };
-    if fault.takes_effect {
-        _ = forward.await;
-    }
-    if fault.closes || fault.code.is_some() || !log.lock().unwrap().is_closed {
-        log.lock().unwrap().sprung = Some(line);
-    }
-    let Some(code) = fault.code else {
-        return std::future::pending().await;
-    };
-    let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": "Injected", "message": "injected"});
-    (
-        http::StatusCode::from_u16(code).unwrap(),
-        status.to_string(),
-    )
-        .into_response()
-}
-
 impl Gate {
+    /// Starts a proxy that forwards to `cluster` with an administrator's credentials.
     pub fn before(cluster: &Cluster) -> Self {
         let address = own_address();
-        let log = Arc::<Mutex<Log>>::default();
-        let listener = block_on(tokio::net::TcpListener::bind(address)).unwrap();
-        let listener =
-            axum::serve::ListenerExt::tap_io(listener, |stream| _ = stream.set_nodelay(true));
-        let server = axum::serve(
-            listener,
-            axum::Router::new()
-                .fallback(pass)
-                .with_state((cluster.client.clone(), log.clone())),
-        );
+        let state = Arc::<Mutex<ProxyState>>::default();
+        let listener = block_on(tokio::net::TcpListener::bind(address))
+            .unwrap()
+            .tap_io(|stream| _ = stream.set_nodelay(true));
+        let router = axum::Router::new()
+            .fallback(serve)
+            .with_state((cluster.client.clone(), state.clone()));
+        let server = RUNTIME.spawn(axum::serve(listener, router).into_future());
+
         let kubeconfig = NamedTempFile::new().unwrap();
         let config = json!({
             "current-context": "gate",
@@ -124,35 +64,135 @@ impl Gate {
         serde_json::to_writer(&kubeconfig, &config).unwrap();
         Self {
             kubeconfig,
-            log,
-            _server: AbortOnDropHandle::new(RUNTIME.spawn(server.into_future())),
+            state,
+            _server: AbortOnDropHandle::new(server),
         }
     }
 
-    /// Those since the last call, as method and URL.
+    /// Returns the method and URL of each write since the last call.
     pub fn take_writes(&self) -> Vec<String> {
-        std::mem::take(&mut self.log.lock().unwrap().writes)
+        std::mem::take(&mut self.state.lock().unwrap().writes)
     }
 
+    /// Lets `after_writes` more writes through, and gives the next one `fault`. Writes of Events do
+    /// not count, since they come at no fixed point.
     pub fn set_trap(&self, after_writes: usize, fault: Fault) {
-        self.log.lock().unwrap().trap = Some((after_writes, fault));
+        self.state.lock().unwrap().scheduled = Some(ScheduledFault {
+            after_writes,
+            fault,
+        });
     }
 
-    /// While it does, no call about a Lease is answered.
+    /// Sets whether requests about Leases hang.
     pub fn withhold_lease(&self, withholds: bool) {
-        self.log.lock().unwrap().withholds_lease = withholds;
+        self.state.lock().unwrap().hangs_lease_requests = withholds;
     }
 
-    /// The write that met the trap, once its fate is sealed.
+    /// Returns the method and path of the request that got the fault. If that request is to take
+    /// effect, this stays `None` until the API server has answered it.
     pub fn sprung(&self) -> Option<String> {
-        self.log.lock().unwrap().sprung.clone()
+        self.state.lock().unwrap().faulted_request.clone()
     }
 
-    /// Also takes away a trap that has not sprung. Whether it was closed.
+    /// Lets requests through again, and cancels a fault that has not happened yet. It returns
+    /// whether all requests were hanging.
     pub fn open(&self) -> bool {
-        let mut log = self.log.lock().unwrap();
-        log.trap = None;
-        log.sprung = None;
-        std::mem::take(&mut log.is_closed)
+        let mut state = self.state.lock().unwrap();
+        state.scheduled = None;
+        state.faulted_request = None;
+        std::mem::take(&mut state.hangs_all_requests)
     }
+}
+
+struct ScheduledFault {
+    after_writes: usize,
+    fault: Fault,
+}
+
+#[derive(Default)]
+struct ProxyState {
+    writes: Vec<String>,
+    scheduled: Option<ScheduledFault>,
+    faulted_request: Option<String>,
+    hangs_all_requests: bool,
+    hangs_lease_requests: bool,
+}
+
+impl ProxyState {
+    /// Records the request if it is a write, and returns the fault that it must get.
+    fn record(&mut self, request: &Request) -> Option<Fault> {
+        let path = request.uri().path();
+        let is_lease = path.contains("/leases");
+        if self.hangs_all_requests || (is_lease && self.hangs_lease_requests) {
+            return Some(HANG);
+        }
+        // The Lease and the status Secret are written at no fixed point, and change no release.
+        if request.method() == "GET" || is_lease || path.ends_with("/towline.status") {
+            return None;
+        }
+
+        let write = format!("{} {}", request.method(), request.uri());
+        let is_event = write.contains("/events");
+        self.writes.push(write);
+        if is_event {
+            return None;
+        }
+
+        let scheduled = self.scheduled.as_mut()?;
+        if scheduled.after_writes > 0 {
+            scheduled.after_writes -= 1;
+            return None;
+        }
+        let fault = scheduled.fault;
+        self.scheduled = None;
+        self.hangs_all_requests = fault.closes;
+        Some(fault)
+    }
+}
+
+async fn serve(
+    State((client, state)): State<(kube::Client, Arc<Mutex<ProxyState>>)>,
+    request: Request,
+) -> Response {
+    let description = format!("{} {}", request.method(), request.uri().path());
+    let fault = state.lock().unwrap().record(&request);
+
+    let (mut head, body) = request.into_parts();
+    head.headers.remove("host");
+    head.headers.remove("accept-encoding");
+    let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let forward = client.send(http::Request::from_parts(head, body.to_vec().into()));
+
+    let Some(fault) = fault else {
+        return match forward.await {
+            Ok(answer) => answer.map(Body::new),
+            Err(_) => StatusCode::BAD_GATEWAY.into_response(),
+        };
+    };
+    if fault.takes_effect {
+        _ = forward.await;
+    }
+
+    // A request that hangs only because of an earlier fault must not replace that one's record.
+    let follows_earlier_fault =
+        !fault.closes && fault.code.is_none() && state.lock().unwrap().hangs_all_requests;
+    if !follows_earlier_fault {
+        state.lock().unwrap().faulted_request = Some(description);
+    }
+    match fault.code {
+        Some(code) => injected_failure(code),
+        None => std::future::pending().await,
+    }
+}
+
+fn injected_failure(code: u16) -> Response {
+    let status = json!({
+        "kind": "Status",
+        "apiVersion": "v1",
+        "status": "Failure",
+        "code": code,
+        "reason": "Injected",
+        "message": "injected",
+    });
+    (StatusCode::from_u16(code).unwrap(), status.to_string()).into_response()
 }

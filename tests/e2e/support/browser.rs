@@ -1,4 +1,4 @@
-//! Headless Chromium, by WebDriver. It can resolve no name, so it reaches nothing but loopback.
+//! Headless Chromium, driven over WebDriver. It can resolve no name, so it reaches only loopback.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,150 +8,152 @@ use serde_json::{Value, json};
 
 use super::{Daemon, block_on, eventually};
 
+const CHROMIUM_FLAGS: &[&str] = &[
+    "--headless",
+    "--disable-gpu",
+    "--disable-dev-shm-usage",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--remote-debugging-pipe",
+    "--hide-scrollbars",
+    "--window-size=1280,1000",
+];
+
+/// One browser window, which closes when this is dropped.
 pub struct Browser {
-    session: String,
+    session_url: String,
     _driver: Daemon,
 }
 
-fn send(method: &str, url: &str, body: &Value) -> reqwest::Result<Value> {
-    block_on(async {
-        let request = reqwest::Client::builder()
-            .no_proxy()
-            .build()?
-            .request(method.parse().unwrap(), url);
-        let request = if body.is_null() {
-            request
-        } else {
-            request.body(body.to_string())
-        };
-        Ok(serde_json::from_slice::<Value>(&request.send().await?.bytes().await?).unwrap()["value"].take())
-    })
-}
-
 impl Browser {
+    /// WebDriver's code for the Tab key.
     pub const TAB: &str = "\u{e004}";
+    /// WebDriver's code for the Enter key.
     pub const ENTER: &str = "\u{e007}";
+    /// WebDriver's code for the right arrow key.
     pub const RIGHT: &str = "\u{e014}";
 
+    /// Starts chromedriver and opens a blank window.
     pub fn start() -> Self {
-        const STARTED: &str = "started successfully on port ";
         let driver = Daemon::start(Command::new("chromedriver").arg("--port=0"));
-        let port = || {
-            Some(
-                driver
-                    .log()
-                    .split_once(STARTED)?
-                    .1
-                    .split_once('.')?
-                    .0
-                    .to_owned(),
-            )
+        let port = eventually(|| port_in_log(&driver.log()), Option::is_some).unwrap();
+        let sessions_url = format!("http://127.0.0.1:{port}/session");
+
+        let mut flags = CHROMIUM_FLAGS.to_vec();
+        if rustix::process::geteuid().is_root() {
+            flags.push("--no-sandbox");
+        }
+        let request = json!({
+            "capabilities": {
+                "alwaysMatch": {
+                    "goog:chromeOptions": {"args": flags},
+                    "goog:loggingPrefs": {"browser": "ALL"},
+                },
+            },
+        });
+        let session = send("POST", &sessions_url, &request).unwrap();
+        let Some(id) = session["sessionId"].as_str() else {
+            panic!("{session}")
         };
-        let base = format!(
-            "http://127.0.0.1:{}/session",
-            eventually(port, Option::is_some).unwrap()
-        );
-        let mut flags = vec![
-            "--headless",
-            "--disable-gpu",
-            "--disable-dev-shm-usage",
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--no-proxy-server",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-            "--remote-debugging-pipe",
-            "--hide-scrollbars",
-            "--window-size=1280,1000",
-        ];
-        flags.extend(
-            rustix::process::geteuid()
-                .is_root()
-                .then_some("--no-sandbox"),
-        );
-        let wanted =
-            json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let made = send(
-            "POST",
-            &base,
-            &json!({"capabilities": {"alwaysMatch": wanted}}),
-        )
-        .unwrap();
         Self {
-            session: format!(
-                "{base}/{}",
-                made["sessionId"]
-                    .as_str()
-                    .unwrap_or_else(|| panic!("{made}"))
-            ),
+            session_url: format!("{sessions_url}/{id}"),
             _driver: driver,
         }
     }
 
+    /// Sends a WebDriver command that must succeed.
     #[track_caller]
-    fn call(&self, method: &str, path: &str, body: &Value) -> Value {
-        let answer = send(method, &format!("{}/{path}", self.session), body).unwrap();
+    fn post(&self, path: &str, body: &Value) -> Value {
+        let answer = send("POST", &format!("{}/{path}", self.session_url), body).unwrap();
         assert!(answer["error"].is_null(), "{answer}");
         answer
     }
 
+    /// Goes to `url`, and waits until the page has loaded.
     pub fn open(&self, url: &str) {
-        self.call("POST", "url", &json!({"url": url}));
+        self.post("url", &json!({"url": url}));
     }
 
+    /// Returns the value of a JavaScript expression in the page.
     #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {
-        self.call(
-            "POST",
-            "execute/sync",
-            &json!({"script": format!("return {expression}"), "args": []}),
-        )
+        let script = json!({"script": format!("return {expression}"), "args": []});
+        self.post("execute/sync", &script)
     }
 
-    /// Waits until the page shows `words`, however they are spaced.
+    /// Waits until the page shows `words`. Any white space in the page counts as one space.
     #[track_caller]
     pub fn await_text(&self, words: &str) {
-        let script =
-            json!({"script": "return document.body.innerText.replace(/\\s+/g, ' ')", "args": []});
+        let url = format!("{}/execute/sync", self.session_url);
+        let script = json!({
+            "script": "return document.body.innerText.replace(/\\s+/g, ' ')",
+            "args": [],
+        });
+        // The script can fail while the page is loading, so this does not use `evaluate`.
         eventually(
-            || send("POST", &format!("{}/execute/sync", self.session), &script).unwrap(),
+            || send("POST", &url, &script).unwrap(),
             |text| text.as_str().is_some_and(|text| text.contains(words)),
         );
     }
 
+    /// Presses and releases each key in turn.
     pub fn press(&self, keys: &str) {
-        let strokes =
-            Vec::from_iter(keys.chars().flat_map(|key| {
-                ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}))
-            }));
-        self.call(
-            "POST",
-            "actions",
-            &json!({"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]}),
-        );
+        let mut strokes = Vec::new();
+        for key in keys.chars() {
+            strokes.push(json!({"type": "keyDown", "value": key}));
+            strokes.push(json!({"type": "keyUp", "value": key}));
+        }
+        let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes});
+        self.post("actions", &json!({"actions": [keyboard]}));
     }
 
-    /// What the page has written to the console since this was last asked.
-    pub fn complaints(&self) -> Value {
-        self.call("POST", "se/log", &json!({"type": "browser"}))
+    /// Returns what the page has written to the console since the last call.
+    pub fn take_console_messages(&self) -> Value {
+        self.post("se/log", &json!({"type": "browser"}))
     }
 
+    /// Saves the whole page as a PNG file, including what is below the window.
     pub fn save_screenshot(&self, path: &Path) {
         let height = self.evaluate("document.documentElement.getBoundingClientRect().height");
-        let clip = json!({"x": 0, "y": 0, "width": self.evaluate("innerWidth"), "height": height, "scale": 1});
-        let command = json!({"cmd": "Page.captureScreenshot", "params": {"captureBeyondViewport": true, "clip": clip}});
-        let image = self.call("POST", "goog/cdp/execute", &command);
-        std::fs::write(
-            path,
-            BASE64_STANDARD
-                .decode(image["data"].as_str().unwrap())
-                .unwrap(),
-        )
-        .unwrap();
+        let width = self.evaluate("innerWidth");
+        let command = json!({
+            "cmd": "Page.captureScreenshot",
+            "params": {
+                "captureBeyondViewport": true,
+                "clip": {"x": 0, "y": 0, "width": width, "height": height, "scale": 1},
+            },
+        });
+        let image = self.post("goog/cdp/execute", &command);
+        let png = BASE64_STANDARD.decode(image["data"].as_str().unwrap());
+        std::fs::write(path, png.unwrap()).unwrap();
     }
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        _ = send("DELETE", &self.session, &Value::Null);
+        _ = send("DELETE", &self.session_url, &Value::Null);
     }
+}
+
+/// Finds the port that chromedriver chose, once it has started.
+fn port_in_log(log: &str) -> Option<String> {
+    let (_, rest) = log.split_once("started successfully on port ")?;
+    let (port, _) = rest.split_once('.')?;
+    Some(port.to_owned())
+}
+
+/// Sends a request to chromedriver, and returns the `value` of its answer.
+fn send(method: &str, url: &str, body: &Value) -> reqwest::Result<Value> {
+    block_on(async {
+        let client = reqwest::Client::builder().no_proxy().build()?;
+        let mut request = client.request(method.parse().unwrap(), url);
+        if !body.is_null() {
+            request = request.body(body.to_string());
+        }
+        let bytes = request.send().await?.bytes().await?;
+        let mut answer: Value = serde_json::from_slice(&bytes).unwrap();
+        Ok(answer["value"].take())
+    })
 }

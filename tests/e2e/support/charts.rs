@@ -1,89 +1,116 @@
-//! Charts and profiles for tests.
+//! Builds the charts and manifests that tests give to a hub.
 
 use std::fs;
 use std::path::Path;
 
+use aws_lc_rs::rand::{SecureRandom, SystemRandom};
 use serde_json::{Value, json};
 
-/// No such host can exist. Every test hub mirrors it to loopback.
+/// The repository that tests push their charts under. No such host can exist, and every test hub
+/// mirrors it to loopback.
 pub const REPOSITORY: &str = "https://charts.invalid";
 
+/// Packs a chart from a minimal `Chart.yaml` and `files`, which are paths with their contents.
 pub fn chart(name: &str, version: &str, files: &[(&str, &[u8])]) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
-    let metadata = format!("apiVersion: v2\nname: {name}\nversion: {version}\n");
-    for (path, content) in files.iter().chain([&("Chart.yaml", metadata.as_bytes())]) {
+    for (path, content) in files {
         let path = folder.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
     }
+    let metadata = format!("apiVersion: v2\nname: {name}\nversion: {version}\n");
+    fs::write(folder.path().join("Chart.yaml"), metadata).unwrap();
     towline_render::chart::pack(folder.path()).unwrap()
 }
 
-/// `tests/charts/app`, at any version.
+/// Packs the test chart, `tests/charts/app`, as any version. It makes a Deployment and a ConfigMap
+/// that are named after the release, and its `values.yaml` explains the rest.
 pub fn app(version: &str) -> Vec<u8> {
-    let paths = ["values.yaml", "templates/app.yaml", "templates/hooks.yaml"];
-    let contents = paths.map(|path| {
-        fs::read(
-            Path::new(env!("CARGO_MANIFEST_DIR"))
-                .join("tests/charts/app")
-                .join(path),
-        )
-        .unwrap()
-    });
-    chart(
-        "app",
-        version,
-        &paths
-            .into_iter()
-            .zip(contents.iter().map(Vec::as_slice))
-            .collect::<Vec<_>>(),
-    )
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/charts/app");
+    let read = |path| fs::read(folder.join(path)).unwrap();
+    let files: [(&str, &[u8]); 3] = [
+        ("values.yaml", &read("values.yaml")),
+        ("templates/app.yaml", &read("templates/app.yaml")),
+        ("templates/hooks.yaml", &read("templates/hooks.yaml")),
+    ];
+    chart("app", version, &files)
 }
 
-/// Bytes that do not compress.
+/// Returns random bytes, which do not compress.
 pub fn noise(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
-    aws_lc_rs::rand::SecureRandom::fill(&aws_lc_rs::rand::SystemRandom::new(), &mut bytes).unwrap();
+    SystemRandom::new().fill(&mut bytes).unwrap();
     bytes
 }
 
-/// For clusters labelled `env=fv`.
+/// Returns a ClusterProfile with these `helmCharts`, for the clusters labelled `env=fv`.
 pub fn profile(name: &str, charts: &[Value]) -> Value {
     json!({
-        "apiVersion": "config.projectsveltos.io/v1beta1", "kind": "ClusterProfile", "metadata": {"name": name},
+        "apiVersion": "config.projectsveltos.io/v1beta1",
+        "kind": "ClusterProfile",
+        "metadata": {"name": name},
         "spec": {"clusterSelector": {"matchLabels": {"env": "fv"}}, "helmCharts": charts},
     })
 }
 
-/// A profile for tests in which no agent installs it.
+/// Returns a profile with one release, which is also called `name`. Its namespace is always `ns`,
+/// so this is only for tests in which no real agent installs it.
 pub fn wanting(name: &str, repository: &str, chart: &str, version: &str) -> Value {
-    profile(
-        name,
-        &[
-            json!({"repositoryURL": repository, "chartName": chart, "chartVersion": version, "releaseName": name, "releaseNamespace": "ns"}),
-        ],
-    )
+    let entry = json!({
+        "repositoryURL": repository,
+        "chartName": chart,
+        "chartVersion": version,
+        "releaseName": name,
+        "releaseNamespace": "ns",
+    });
+    profile(name, &[entry])
 }
 
+/// Returns a manifest of one of towline's own kinds, such as a Rollout.
+pub fn towline_manifest(kind: &str, name: &str, spec: &Value) -> Value {
+    json!({
+        "apiVersion": "towline.dev/v1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec,
+    })
+}
+
+/// Returns the manifest of a Cluster that has only a name and labels.
+pub fn labelled_cluster(name: &str, labels: &Value) -> Value {
+    json!({
+        "apiVersion": "towline.dev/v1",
+        "kind": "Cluster",
+        "metadata": {"name": name, "labels": labels},
+    })
+}
+
+/// Returns a Secret with this `stringData`, such as the login for a repository.
 pub fn secret(name: &str, data: &Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
 }
 
-/// A ConfigMap, or a Secret whose data may go to clusters, with one key.
+/// Returns a ConfigMap or a Secret that a profile can refer to, with `text` under the key `key`.
+/// The Secret has the type that allows its data to go to clusters.
 pub fn source(kind: &str, name: &str, text: impl ToString) -> Value {
+    let data = json!({"key": text.to_string()});
     let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}});
-    object[if kind == "Secret" {
-        "stringData"
-    } else {
-        "data"
-    }] = json!({"key": text.to_string()});
     if kind == "Secret" {
         object["type"] = "addons.projectsveltos.io/cluster-profile".into();
+        object["stringData"] = data;
+    } else {
+        object["data"] = data;
     }
     object
 }
 
-/// `object`, with `fields` merged in.
+/// Returns `object` with `fields` merged in. Maps are merged, and lists are replaced.
 pub fn with(object: &Value, fields: &Value) -> Value {
     towline_render::yaml::layered(&[object, fields]).into()
+}
+
+/// Returns an object's `metadata.name`.
+#[track_caller]
+pub fn name_of(object: &Value) -> String {
+    object["metadata"]["name"].as_str().unwrap().to_owned()
 }

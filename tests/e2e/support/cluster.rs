@@ -1,113 +1,90 @@
-//! Two real control planes, which all tests share. Each test works in namespaces of its own.
+//! Real Kubernetes control planes, from `tests/rig`. All tests share two of them, and each test
+//! works in namespaces of its own.
 
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{Outcome, Proxy, block_on, eventually, rig, run, unique};
+use super::{
+    Outcome, Proxy, block_on, eventually, eventually_eq, eventually_succeeds, name_of, rig, run,
+    unique,
+};
 
+/// A control plane, with an administrator's access to it.
 pub struct Cluster {
     pub kubeconfig: PathBuf,
     pub client: kube::Client,
-    /// It cleans up when its standard input closes, which the end of this process does.
-    _rig: Option<Child>,
+    /// The `local-cluster` process. It cleans up when its standard input closes, which happens at
+    /// the latest when this process ends.
+    control_plane: Option<Child>,
 }
 
 impl Cluster {
+    /// Returns the shared cluster that most tests use. The first call starts it.
     pub fn first() -> &'static Self {
         static CLUSTER: OnceLock<Cluster> = OnceLock::new();
         CLUSTER.get_or_init(Self::start)
     }
 
+    /// Returns the other shared cluster, for tests that need two.
     pub fn second() -> &'static Self {
         static CLUSTER: OnceLock<Cluster> = OnceLock::new();
         CLUSTER.get_or_init(Self::start)
     }
 
-    /// For a test that changes a whole cluster. It ends when the second part is dropped.
+    /// Starts a private cluster, for a test that changes cluster-wide state. The cluster ends when
+    /// the returned process handle is dropped.
     pub fn own() -> (&'static Self, Option<Child>) {
         let mut cluster = Self::start();
-        let rig = cluster._rig.take();
-        (Box::leak(Box::new(cluster)), rig)
+        let control_plane = cluster.control_plane.take();
+        (Box::leak(Box::new(cluster)), control_plane)
     }
 
-    /// `line` is split at spaces.
-    pub fn kubectl(&self, line: &str, input: impl ToString) -> Outcome {
-        let mut command = Command::new("kubectl");
-        command
-            .args(line.split(' '))
-            .env("KUBECONFIG", &self.kubeconfig)
-            .env("KUBECACHEDIR", self.kubeconfig.with_file_name("cache"));
-        run(&mut command, input.to_string().as_bytes())
-    }
-
-    /// A namespaced kind of someone else's, with any content.
-    pub fn define(&self, api_version: &str, kind: &str) {
-        let (group, version) = api_version.split_once('/').unwrap();
-        let plural = format!("{}s", kind.to_lowercase());
-        let schema = serde_json::json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let spec = serde_json::json!({
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-        });
-        let crd =
-            serde_json::json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
-        self.request(
-            "POST",
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-            &crd,
-        );
-        eventually(
-            || self.kubectl(&format!("get {plural}.{group}"), "").code,
-            |code| *code == Some(0),
-        );
-    }
-
-    fn start() -> Self {
-        let folder = std::env::temp_dir().join(unique("towline-cluster"));
-        let kubeconfig = folder.join("kubeconfig");
-        let mut rig = Command::new(rig("local-cluster"))
-            .arg(folder)
-            .arg("--until-stdin-closes")
-            .stdin(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let (ended, _) = eventually(
-            || (rig.try_wait().unwrap(), kubeconfig.exists()),
-            |(ended, ready)| ended.is_some() || *ready,
-        );
-        assert_eq!(ended, None, "the control plane did not start");
-        Self {
-            _rig: Some(rig),
-            ..Self::at(kubeconfig)
-        }
-    }
-
-    /// One that something else runs.
+    /// Connects to a cluster that something else runs.
     pub fn at(kubeconfig: PathBuf) -> Self {
         let client = block_on(async {
             let file = Kubeconfig::read_from(&kubeconfig).unwrap();
-            let mut config =
-                kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                    .await
-                    .unwrap();
+            let options = KubeConfigOptions::default();
+            let mut config = kube::Config::from_custom_kubeconfig(file, &options)
+                .await
+                .unwrap();
             config.proxy_url = None;
             config.try_into().unwrap()
         });
         Self {
             kubeconfig,
             client,
-            _rig: None,
+            control_plane: None,
         }
     }
 
-    /// A proxy in front of the API server, and a kubeconfig that goes through it.
+    fn start() -> Self {
+        let folder = std::env::temp_dir().join(unique("towline-cluster"));
+        let kubeconfig = folder.join("kubeconfig");
+        let mut process = Command::new(rig("local-cluster"))
+            .arg(folder)
+            .arg("--until-stdin-closes")
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+
+        // The kubeconfig appears once the control plane is ready.
+        let (exit_status, _) = eventually(
+            || (process.try_wait().unwrap(), kubeconfig.exists()),
+            |(exit_status, is_ready)| exit_status.is_some() || *is_ready,
+        );
+        assert_eq!(exit_status, None, "the control plane did not start");
+        Self {
+            control_plane: Some(process),
+            ..Self::at(kubeconfig)
+        }
+    }
+
+    /// Starts a proxy in front of the API server, and returns it with a kubeconfig that uses it.
     pub fn behind_proxy(&self) -> (Proxy, NamedTempFile) {
         let mut config = Kubeconfig::read_from(&self.kubeconfig).unwrap();
         let cluster = config.clusters[0].cluster.as_mut().unwrap();
@@ -115,35 +92,32 @@ impl Cluster {
         let server = cluster.server.as_mut().unwrap();
         let proxy = Proxy::to(server.trim_start_matches("https://").parse().unwrap());
         *server = proxy.url();
+
         let file = NamedTempFile::new().unwrap();
         serde_json::to_writer(&file, &config).unwrap();
         (proxy, file)
     }
 
+    /// Sends a request to the API server. A null `body` sends none, and `PATCH` is a merge patch.
     pub fn try_request(&self, method: &str, path: &str, body: &Value) -> kube::Result<Value> {
-        let content_type = if method == "PATCH" {
-            "application/merge-patch+json"
-        } else {
-            "application/json"
+        let content_type = match method {
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let body = match body {
+            Value::Null => Vec::new(),
+            _ => body.to_string().into_bytes(),
         };
         let request = http::Request::builder()
             .method(method)
             .uri(path)
-            .header("content-type", content_type);
-        block_on(
-            self.client.request(
-                request
-                    .body(if body.is_null() {
-                        Vec::new()
-                    } else {
-                        body.to_string().into_bytes()
-                    })
-                    .unwrap(),
-            ),
-        )
+            .header("content-type", content_type)
+            .body(body)
+            .unwrap();
+        block_on(self.client.request(request))
     }
 
-    /// Null if there is no such object.
+    /// Sends a request that must succeed, except that a `GET` of a missing object returns null.
     #[track_caller]
     pub fn request(&self, method: &str, path: &str, body: &Value) -> Value {
         match self.try_request(method, path, body) {
@@ -154,47 +128,72 @@ impl Cluster {
         }
     }
 
+    /// Returns the object at `path`, or null if there is none.
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
         self.request("GET", path, &Value::Null)
     }
 
+    /// Returns the objects in the list at `path`.
     #[track_caller]
     pub fn items(&self, path: &str) -> Vec<Value> {
-        self.get(path)["items"]
-            .as_array()
-            .cloned()
-            .unwrap_or_default()
+        let list = self.get(path);
+        list["items"].as_array().cloned().unwrap_or_default()
     }
 
+    /// Returns the names of the objects in the list at `path`.
     #[track_caller]
     pub fn names(&self, path: &str) -> Vec<String> {
-        self.items(path)
-            .iter()
-            .map(|item| item["metadata"]["name"].as_str().unwrap().to_owned())
-            .collect()
+        self.items(path).iter().map(name_of).collect()
     }
 
-    /// Tells the simulated kubelet what to make of the pods that `selector` finds.
+    /// Creates a namespace, which must not exist yet.
+    #[track_caller]
+    pub fn create_namespace(&self, name: &str) {
+        let namespace = json!({"metadata": {"name": name}});
+        self.request("POST", "/api/v1/namespaces", &namespace);
+    }
+
+    /// Creates the CRD of a namespaced kind that accepts any content, and waits until it is served.
+    pub fn define(&self, api_version: &str, kind: &str) {
+        let (group, version) = api_version.split_once('/').unwrap();
+        let plural = format!("{}s", kind.to_lowercase());
+        let any_object = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let crd = json!({
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": [{
+                    "name": version,
+                    "served": true,
+                    "storage": true,
+                    "schema": {"openAPIV3Schema": any_object},
+                }],
+            },
+        });
+        let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+        self.request("POST", path, &crd);
+        eventually_succeeds(|| self.kubectl(&format!("get {plural}.{group}"), ""));
+    }
+
+    /// Waits for pods that match `selector`, and tells the simulated kubelet what status to give
+    /// them. `behaviour` is `unready` or `fail`, and any other word makes them ready or complete.
     pub fn simulate(&self, namespace: &str, selector: &str, behaviour: &str) {
-        eventually(
-            || self.try_simulate(namespace, selector, behaviour),
-            |has_worked| *has_worked,
-        );
+        eventually_eq(|| self.try_simulate(namespace, selector, behaviour), true);
     }
 
-    /// False if there is no such pod, or one has just gone.
+    /// Does the same without waiting. It returns false if no pod matches, or one has just gone.
     pub fn try_simulate(&self, namespace: &str, selector: &str, behaviour: &str) -> bool {
         let path = format!("/api/v1/namespaces/{namespace}/pods");
-        let patch = serde_json::json!({"metadata": {"annotations": {"simulate": behaviour}}});
+        let patch = json!({"metadata": {"annotations": {"simulate": behaviour}}});
+        let annotate = |pod: &String| self.try_request("PATCH", &format!("{path}/{pod}"), &patch);
         let pods = self.names(&format!("{path}?labelSelector={selector}"));
-        !pods.is_empty()
-            && pods.iter().all(|pod| {
-                self.try_request("PATCH", &format!("{path}/{pod}"), &patch)
-                    .is_ok()
-            })
+        !pods.is_empty() && pods.iter().all(|pod| annotate(pod).is_ok())
     }
 
+    /// Prepares `kubectl`, `helm` or `helm3` to work in a namespace of this cluster.
     pub fn command(&self, program: &str, namespace: &str) -> Command {
         let mut command = Command::new(program);
         command
@@ -203,27 +202,30 @@ impl Cluster {
         command
     }
 
+    /// Runs `kubectl` with `line`, which is split at spaces, and with `input` on standard input.
+    pub fn kubectl(&self, line: &str, input: impl ToString) -> Outcome {
+        let mut command = Command::new("kubectl");
+        command
+            .args(line.split(' '))
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("KUBECACHEDIR", self.kubeconfig.with_file_name("cache"));
+        run(&mut command, input.to_string().as_bytes())
+    }
+
+    /// Runs the real Helm 4.
     pub fn helm(&self, namespace: &str, arguments: &[&str]) -> Outcome {
         run(self.command("helm", namespace).args(arguments), b"")
     }
 
-    /// Such as `["1 superseded", "2 deployed"]`, as the real Helm reads the records.
+    /// Returns a release's revisions as Helm reads them, such as `["1 superseded", "2 deployed"]`.
     pub fn helm_history(&self, namespace: &str, release: &str) -> Vec<String> {
-        let history: Vec<Value> = serde_json::from_str(
-            &self
-                .helm(namespace, &["history", release, "-o", "json"])
-                .ok(),
-        )
-        .unwrap();
-        history
-            .iter()
-            .map(|entry| {
-                format!(
-                    "{} {}",
-                    entry["revision"],
-                    entry["status"].as_str().unwrap()
-                )
-            })
-            .collect()
+        let history = self
+            .helm(namespace, &["history", release, "-o", "json"])
+            .json();
+        let describe = |entry: &Value| {
+            let status = entry["status"].as_str().unwrap();
+            format!("{} {status}", entry["revision"])
+        };
+        history.as_array().unwrap().iter().map(describe).collect()
     }
 }

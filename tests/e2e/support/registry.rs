@@ -1,4 +1,4 @@
-//! A real OCI registry.
+//! A real OCI registry, and pushing charts to it. `registry_images` adds container images.
 
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
@@ -7,25 +7,32 @@ use std::process::Command;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Certificates, Daemon, chart, eventually, own_address, run};
+use super::certificates::Certificates;
+use super::{Daemon, chart, eventually, own_address, run};
 
+/// A running `docker-registry`, which stores its content in a temporary folder.
 pub struct Registry {
     pub address: SocketAddr,
+    /// The private CA's certificate in PEM. It is empty if the registry has no TLS.
     pub ca: String,
     folder: TempDir,
     process: Option<Daemon>,
+    /// The password of the user `robot`. It is empty if the registry needs no login.
     pub(super) password: String,
 }
 
 impl Registry {
-    /// With no TLS and no login.
+    /// Starts a registry with no TLS and no login.
     pub fn plain(address: SocketAddr) -> Self {
         let folder = TempDir::new().unwrap();
         let config = json!({
-            "version": "0.1", "log": {"level": "warn", "accesslog": {"disabled": true}}, "http": {"addr": address},
+            "version": "0.1",
+            "log": {"level": "warn", "accesslog": {"disabled": true}},
             "storage": {"filesystem": {"rootdirectory": folder.path().join("data")}},
+            "http": {"addr": address},
         });
         fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
+
         let mut registry = Self {
             address,
             ca: String::new(),
@@ -33,19 +40,16 @@ impl Registry {
             process: None,
             password: String::new(),
         };
-        registry.serve();
+        registry.restart();
         registry
     }
 
-    /// Behind a private CA. Its user is `robot`.
+    /// Starts a registry with TLS from a private CA. It admits only `robot`, with `password`.
     pub fn start(password: &str) -> Self {
         let address = own_address();
         let folder = TempDir::new().unwrap();
-        let Certificates {
-            ca,
-            certificate,
-            key,
-        } = Certificates::new(address.ip());
+        let certificates = Certificates::new(address.ip());
+        certificates.write_to(folder.path());
         let config = json!({
             "version": "0.1",
             "log": {"level": "warn"},
@@ -53,17 +57,11 @@ impl Registry {
             "http": {"addr": address, "tls": {"certificate": "tls.crt", "key": "tls.key"}},
             "auth": {"htpasswd": {"realm": "test", "path": "htpasswd"}},
         });
-        for (name, content) in [
-            ("ca.crt", &ca),
-            ("tls.crt", &certificate),
-            ("tls.key", &key),
-            ("config.yml", &config.to_string()),
-        ] {
-            fs::write(folder.path().join(name), content).unwrap();
-        }
+        fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
+
         let mut registry = Self {
             address,
-            ca,
+            ca: certificates.ca,
             folder,
             process: None,
             password: String::new(),
@@ -72,7 +70,40 @@ impl Registry {
         registry
     }
 
-    fn helm(&self, archive: &[u8], arguments: &[&str]) -> String {
+    /// Changes the password of `robot`, and restarts the registry.
+    pub fn set_password(&mut self, password: &str) {
+        // The registry wants a bcrypt hash, which Helm's function `htpasswd` can make.
+        let template = format!("line: {{{{ htpasswd \"robot\" {password:?} }}}}");
+        let files = [("templates/line.yaml", template.as_bytes())];
+        let output = self.run_helm(&chart("hash", "1.0.0", &files), &["template", "chart.tgz"]);
+        let (_, line) = output.split_once("line: ").unwrap();
+        fs::write(self.folder.path().join("htpasswd"), line).unwrap();
+
+        self.password = password.to_owned();
+        self.restart();
+    }
+
+    /// Returns the `repositoryURL` of the charts that [`Self::push`] stores.
+    pub fn url(&self) -> String {
+        format!("oci://{}/charts", self.address)
+    }
+
+    /// Stores a chart with `helm push`.
+    pub fn push(&self, archive: &[u8]) {
+        let arguments = [
+            "push",
+            "chart.tgz",
+            &self.url(),
+            "--ca-file=ca.crt",
+            "--username=robot",
+            "--password",
+            &self.password,
+        ];
+        self.run_helm(archive, &arguments);
+    }
+
+    /// Saves `archive` as `chart.tgz`, and runs Helm beside it without the developer's logins.
+    fn run_helm(&self, archive: &[u8], arguments: &[&str]) -> String {
         fs::write(self.folder.path().join("chart.tgz"), archive).unwrap();
         let mut command = Command::new("helm");
         command
@@ -83,52 +114,13 @@ impl Registry {
         run(&mut command, b"").ok()
     }
 
-    pub fn set_password(&mut self, password: &str) {
-        // The registry wants bcrypt, which Helm's templates have.
-        let template = format!("line: {{{{ htpasswd \"robot\" {password:?} }}}}");
-        let output = self.helm(
-            &chart(
-                "hash",
-                "1.0.0",
-                &[("templates/line.yaml", template.as_bytes())],
-            ),
-            &["template", "chart.tgz"],
-        );
-        fs::write(
-            self.folder.path().join("htpasswd"),
-            output.split_once("line: ").unwrap().1,
-        )
-        .unwrap();
+    fn restart(&mut self) {
         self.process = None;
-        self.password = password.to_owned();
-        self.serve();
-    }
-
-    fn serve(&mut self) {
-        self.process = Some(Daemon::start(
-            Command::new("docker-registry")
-                .args(["serve", "config.yml"])
-                .current_dir(&self.folder),
-        ));
+        let mut command = Command::new("docker-registry");
+        command
+            .args(["serve", "config.yml"])
+            .current_dir(&self.folder);
+        self.process = Some(Daemon::start(&mut command));
         eventually(|| TcpStream::connect(self.address), Result::is_ok).unwrap();
-    }
-
-    pub fn url(&self) -> String {
-        format!("oci://{}/charts", self.address)
-    }
-
-    pub fn push(&self, archive: &[u8]) {
-        self.helm(
-            archive,
-            &[
-                "push",
-                "chart.tgz",
-                &self.url(),
-                "--ca-file=ca.crt",
-                "--username=robot",
-                "--password",
-                &self.password,
-            ],
-        );
     }
 }

@@ -1,4 +1,5 @@
-//! Images in a real registry, put there and read back with nothing of towline's.
+//! Pushes container images to a real registry and reads them back. It makes the HTTP calls itself,
+//! so that towline's own registry client is not checked against itself.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -10,101 +11,41 @@ use towline_model::Digest;
 
 use super::{Registry, block_on};
 
-const INDEX: &str = "application/vnd.oci.image.index.v1+json";
-const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-
-pub fn untar(path: &Path) -> BTreeMap<String, Vec<u8>> {
-    let mut archive = tar::Archive::new(std::fs::File::open(path).unwrap());
-    let read = |mut entry: tar::Entry<_>| {
-        let mut bytes = Vec::new();
-        entry.read_to_end(&mut bytes).unwrap();
-        (entry.path().unwrap().display().to_string(), bytes)
-    };
-    archive
-        .entries()
-        .unwrap()
-        .map(Result::unwrap)
-        .map(read)
-        .collect()
-}
-
-fn descriptor(media_type: &str, bytes: &[u8]) -> Value {
-    json!({"mediaType": media_type, "digest": Digest::of(bytes), "size": bytes.len()})
-}
+const INDEX_TYPE: &str = "application/vnd.oci.image.index.v1+json";
+const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
+const CONFIG_TYPE: &str = "application/vnd.oci.image.config.v1+json";
+const LAYER_TYPE: &str = "application/vnd.oci.image.layer.v1.tar";
+const BYTES_TYPE: &str = "application/octet-stream";
 
 impl Registry {
-    fn call(
-        &self,
-        method: Method,
-        url: &str,
-        content_type: &str,
-        body: Vec<u8>,
-    ) -> reqwest::Response {
-        let mut client = reqwest::Client::builder().no_proxy();
-        let scheme = if self.ca.is_empty() { "http" } else { "https" };
-        client = client
-            .tls_certs_only(reqwest::Certificate::from_pem_bundle(self.ca.as_bytes()).unwrap());
-        let url = if url.starts_with("http") {
-            url.to_owned()
-        } else {
-            format!("{scheme}://{}/v2/{url}", self.address)
-        };
-        let request = client
-            .build()
-            .unwrap()
-            .request(method, url)
-            .basic_auth("robot", Some(&self.password));
-        let request = request
-            .header("content-type", content_type)
-            .header("accept", [INDEX, MANIFEST].join(", "));
-        block_on(async { request.body(body).send().await }).unwrap()
-    }
-
-    /// Such as `app/manifests/1`.
+    /// Reads a path under `/v2/`, such as `app/manifests/1`. It returns `None` if that is refused.
     pub fn fetch(&self, path: &str) -> Option<Vec<u8>> {
-        let response = self.call(Method::GET, path, "text/plain", Vec::new());
-        response
-            .status()
-            .is_success()
-            .then(|| block_on(response.bytes()).unwrap().to_vec())
+        let response = self.send(Method::GET, path, "text/plain", Vec::new());
+        if !response.status().is_success() {
+            return None;
+        }
+        Some(block_on(response.bytes()).unwrap().to_vec())
     }
 
+    /// Uploads a blob, and returns its OCI descriptor.
     pub fn push_blob(&self, repository: &str, media_type: &str, bytes: &[u8]) -> Value {
-        const RAW: &str = "application/octet-stream";
-        let started = self.call(
-            Method::POST,
-            &format!("{repository}/blobs/uploads/"),
-            RAW,
-            Vec::new(),
-        );
-        let url = format!(
-            "{}&digest={}",
-            started.headers()["location"].to_str().unwrap(),
-            Digest::of(bytes)
-        );
-        self.call(Method::PUT, &url, RAW, bytes.to_vec())
+        let uploads = format!("{repository}/blobs/uploads/");
+        let started = self.send(Method::POST, &uploads, BYTES_TYPE, Vec::new());
+        let location = started.headers()["location"].to_str().unwrap();
+        let url = format!("{location}&digest={}", Digest::of(bytes));
+        self.send(Method::PUT, &url, BYTES_TYPE, bytes.to_vec())
             .error_for_status()
             .unwrap();
         descriptor(media_type, bytes)
     }
 
-    /// With white space that no serialiser would write again.
-    fn push_manifest(&self, repository: &str, tag: Option<&str>, manifest: &Value) -> Value {
-        let bytes = format!("{manifest:#} \n\t").into_bytes();
-        let media_type = manifest["mediaType"].as_str().unwrap();
-        let reference = tag.map_or_else(|| Digest::of(&bytes).to_string(), str::to_owned);
-        let url = format!("{repository}/manifests/{reference}");
-        self.call(Method::PUT, &url, media_type, bytes.clone())
-            .error_for_status()
-            .unwrap();
-        descriptor(media_type, &bytes)
-    }
-
+    /// Uploads an uncompressed layer, and returns its OCI descriptor.
     pub fn push_layer(&self, repository: &str, bytes: &[u8]) -> Value {
-        self.push_blob(repository, "application/vnd.oci.image.layer.v1.tar", bytes)
+        self.push_blob(repository, LAYER_TYPE, bytes)
     }
 
-    /// An index of two platforms, which share `layers`. Gives its digest.
+    /// Uploads an index of an amd64 and an arm64 image, and returns its digest. Both images have
+    /// the layers that `layers` describes, and the runtime settings in `config`.
     pub fn push_index(
         &self,
         repository: &str,
@@ -112,32 +53,24 @@ impl Registry {
         layers: &[Value],
         config: &Value,
     ) -> String {
-        let sums = Vec::from_iter(layers.iter().map(|layer| &layer["digest"]));
-        let manifests = ["amd64", "arm64"].map(|architecture| {
-            let config = json!({"architecture": architecture, "os": "linux", "config": config, "rootfs": {"type": "layers", "diff_ids": sums}});
-            let config = self.push_blob(repository, "application/vnd.oci.image.config.v1+json", config.to_string().as_bytes());
-            let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers});
-            let mut entry = self.push_manifest(repository, None, &manifest);
-            entry["platform"] = json!({"architecture": architecture, "os": "linux"});
-            entry
-        });
-        let index = json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests});
-        self.push_manifest(repository, Some(tag), &index)["digest"]
-            .as_str()
-            .unwrap()
-            .to_owned()
+        let manifests = ["amd64", "arm64"]
+            .map(|architecture| self.push_platform(repository, architecture, layers, config));
+        let index = json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": manifests});
+        let descriptor = self.push_manifest(repository, Some(tag), &index);
+        descriptor["digest"].as_str().unwrap().to_owned()
     }
 
+    /// Uploads these layers and an index of two platforms, and returns the index's digest.
     pub fn push_image(&self, repository: &str, tag: &str, layers: &[&[u8]]) -> String {
-        let layers = Vec::from_iter(
-            layers
-                .iter()
-                .map(|layer| self.push_layer(repository, layer)),
-        );
+        let layers: Vec<_> = layers
+            .iter()
+            .map(|layer| self.push_layer(repository, layer))
+            .collect();
         self.push_index(repository, tag, &layers, &json!({}))
     }
 
-    /// The first image of a docker-archive, with one more layer that holds `/greeting`.
+    /// Uploads the first image of a docker-archive, with one more layer that holds the file
+    /// `/greeting`. It returns the index's digest.
     pub fn push_archive(
         &self,
         archive: &Path,
@@ -146,30 +79,112 @@ impl Registry {
         greeting: &str,
     ) -> String {
         let files = untar(archive);
-        let json = |name: &str| serde_json::from_slice::<Value>(&files[name]).unwrap();
-        let image = json("manifest.json")[0].take();
-        let mut top = tar::Builder::new(Vec::new());
-        let mut header = tar::Header::new_ustar();
-        header.set_size(greeting.len() as u64);
-        header.set_mode(0o644);
-        top.append_data(&mut header, "greeting", greeting.as_bytes())
-            .unwrap();
-        let top = top.into_inner().unwrap();
-        let layers = image["Layers"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|name| &files[name.as_str().unwrap()]);
-        let layers = Vec::from_iter(
-            layers
-                .chain([&top])
-                .map(|layer| self.push_layer(repository, layer)),
-        );
-        self.push_index(
-            repository,
-            tag,
-            &layers,
-            &json(image["Config"].as_str().unwrap())["config"],
-        )
+        let read_json = |name: &str| serde_json::from_slice::<Value>(&files[name]).unwrap();
+        let image = read_json("manifest.json")[0].take();
+
+        let mut layers = Vec::new();
+        for name in image["Layers"].as_array().unwrap() {
+            layers.push(self.push_layer(repository, &files[name.as_str().unwrap()]));
+        }
+        layers.push(self.push_layer(repository, &greeting_layer(greeting)));
+
+        let config = read_json(image["Config"].as_str().unwrap());
+        self.push_index(repository, tag, &layers, &config["config"])
     }
+
+    /// Uploads the config and manifest of one platform, and returns its entry for an index.
+    fn push_platform(
+        &self,
+        repository: &str,
+        architecture: &str,
+        layers: &[Value],
+        config: &Value,
+    ) -> Value {
+        let layer_digests: Vec<_> = layers.iter().map(|layer| &layer["digest"]).collect();
+        let config = json!({
+            "architecture": architecture,
+            "os": "linux",
+            "config": config,
+            "rootfs": {"type": "layers", "diff_ids": layer_digests},
+        });
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": MANIFEST_TYPE,
+            "config": self.push_blob(repository, CONFIG_TYPE, config.to_string().as_bytes()),
+            "layers": layers,
+        });
+        let mut entry = self.push_manifest(repository, None, &manifest);
+        entry["platform"] = json!({"architecture": architecture, "os": "linux"});
+        entry
+    }
+
+    /// Uploads a manifest under `tag`, or else under its digest. It gets white space that no
+    /// serialiser would write, so that a copy has the same digest only if it has the same bytes.
+    fn push_manifest(&self, repository: &str, tag: Option<&str>, manifest: &Value) -> Value {
+        let bytes = format!("{manifest:#} \n\t").into_bytes();
+        let media_type = manifest["mediaType"].as_str().unwrap();
+        let reference = tag.map_or_else(|| Digest::of(&bytes).to_string(), str::to_owned);
+        let path = format!("{repository}/manifests/{reference}");
+        self.send(Method::PUT, &path, media_type, bytes.clone())
+            .error_for_status()
+            .unwrap();
+        descriptor(media_type, &bytes)
+    }
+
+    /// Sends a request to `target`, which is a whole URL or a path under `/v2/`.
+    fn send(
+        &self,
+        method: Method,
+        target: &str,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> reqwest::Response {
+        let scheme = if self.ca.is_empty() { "http" } else { "https" };
+        let url = if target.starts_with("http") {
+            target.to_owned()
+        } else {
+            format!("{scheme}://{}/v2/{target}", self.address)
+        };
+        let trusted = reqwest::Certificate::from_pem_bundle(self.ca.as_bytes()).unwrap();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only(trusted)
+            .build()
+            .unwrap();
+        let request = client
+            .request(method, url)
+            .basic_auth("robot", Some(&self.password))
+            .header("content-type", content_type)
+            .header("accept", [INDEX_TYPE, MANIFEST_TYPE].join(", "))
+            .body(body);
+        block_on(async { request.send().await }).unwrap()
+    }
+}
+
+/// Reads every file of an uncompressed tar archive, by its path.
+pub fn untar(path: &Path) -> BTreeMap<String, Vec<u8>> {
+    let mut archive = tar::Archive::new(std::fs::File::open(path).unwrap());
+    let mut files = BTreeMap::new();
+    for entry in archive.entries().unwrap() {
+        let mut entry = entry.unwrap();
+        let mut bytes = Vec::new();
+        entry.read_to_end(&mut bytes).unwrap();
+        files.insert(entry.path().unwrap().display().to_string(), bytes);
+    }
+    files
+}
+
+fn descriptor(media_type: &str, bytes: &[u8]) -> Value {
+    json!({"mediaType": media_type, "digest": Digest::of(bytes), "size": bytes.len()})
+}
+
+fn greeting_layer(greeting: &str) -> Vec<u8> {
+    let mut header = tar::Header::new_ustar();
+    header.set_size(greeting.len() as u64);
+    header.set_mode(0o644);
+    let mut layer = tar::Builder::new(Vec::new());
+    layer
+        .append_data(&mut header, "greeting", greeting.as_bytes())
+        .unwrap();
+    layer.into_inner().unwrap()
 }

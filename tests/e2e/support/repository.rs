@@ -1,4 +1,4 @@
-//! An HTTP chart repository.
+//! An HTTP chart repository, whose content a test can change while it is being served.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -11,25 +11,99 @@ use tokio_util::task::AbortOnDropHandle;
 use towline_model::Digest;
 use towline_render::chart::{Chart, Metadata};
 
-use super::{RUNTIME, block_on, own_address};
+use super::environment::RUNTIME;
+use super::{block_on, own_address};
 
+/// What the repository serves, and what it has been asked for.
 #[derive(Default)]
 pub struct Content {
+    /// The files other than the index, by their path with its leading slash.
     pub files: HashMap<String, Bytes>,
-    /// By chart, the lines of its entries.
+    /// For each chart's name, the YAML lines that list its versions in the index.
     pub entries: HashMap<String, String>,
-    /// Goes under `entries` too.
+    /// More YAML for the index's `entries`, which comes before the charts and makes it large.
     pub padding: String,
-    /// The `Authorization` header that it insists on.
+    /// The `Authorization` header that every request must have, if any.
     pub authorization: Option<String>,
-    /// Each path, with whether credentials came with it.
+    /// The path of each request so far, and whether credentials came with it.
     pub requests: Vec<(String, bool)>,
 }
 
+impl Content {
+    fn index(&self) -> String {
+        let mut index = format!("apiVersion: v1\nentries:\n{}", self.padding);
+        for (name, versions) in &self.entries {
+            index.push_str(&format!("  {name}:\n{versions}"));
+        }
+        index
+    }
+}
+
+/// A server in this process, which stops when this is dropped.
 pub struct Repository {
     pub address: SocketAddr,
     content: Arc<Mutex<Content>>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl Repository {
+    /// Starts an empty repository.
+    pub fn start() -> Self {
+        Self::start_at(own_address())
+    }
+
+    /// Starts an empty repository on a given address.
+    pub fn start_at(address: SocketAddr) -> Self {
+        let content = Arc::<Mutex<Content>>::default();
+        let listener = block_on(tokio::net::TcpListener::bind(address)).unwrap();
+        let router = axum::Router::new()
+            .fallback(serve)
+            .with_state(content.clone());
+        let server = RUNTIME.spawn(axum::serve(listener, router).into_future());
+        Self {
+            address,
+            content,
+            _server: AbortOnDropHandle::new(server),
+        }
+    }
+
+    /// Returns the `repositoryURL` for profiles.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Locks the content. The server answers nothing until the guard is dropped.
+    pub fn content(&self) -> MutexGuard<'_, Content> {
+        self.content.lock().unwrap()
+    }
+
+    /// Serves a chart, and lists it in the index with a relative URL.
+    pub fn publish(&self, archive: &[u8]) {
+        self.publish_under("", archive);
+    }
+
+    /// Serves a chart, and lists it in the index as `base_url` followed by its file name.
+    pub fn publish_under(&self, base_url: &str, archive: &[u8]) {
+        let Metadata { name, version, .. } = Chart::load(archive).unwrap().metadata;
+        let file = format!("{name}-{version}.tgz");
+        let digest = Digest::of(archive).hex();
+        let entry =
+            format!("  - {{version: {version}, digest: '{digest}', urls: ['{base_url}{file}']}}\n");
+
+        let mut content = self.content();
+        let bytes = Bytes::copy_from_slice(archive);
+        content.files.insert(format!("/{file}"), bytes);
+        content.entries.entry(name).or_default().push_str(&entry);
+    }
+
+    /// Returns how many requests there have been for `path`.
+    pub fn request_count(&self, path: &str) -> usize {
+        self.content()
+            .requests
+            .iter()
+            .filter(|(requested, _)| requested == path)
+            .count()
+    }
 }
 
 async fn serve(
@@ -38,87 +112,18 @@ async fn serve(
 ) -> Result<Bytes, StatusCode> {
     let mut content = content.lock().unwrap();
     let path = request.uri().path();
-    let authorization = request
-        .headers()
-        .get("authorization")
-        .map(|value| value.to_str().unwrap());
-    content
-        .requests
-        .push((path.to_owned(), authorization.is_some()));
-    if content
-        .authorization
-        .as_deref()
-        .is_some_and(|needed| Some(needed) != authorization)
+    let header = request.headers().get("authorization");
+    let authorization = header.map(|value| value.to_str().unwrap());
+    content.requests.push((path.to_owned(), header.is_some()));
+
+    if let Some(required) = &content.authorization
+        && authorization != Some(required)
     {
         return Err(StatusCode::UNAUTHORIZED);
     }
     if path == "/index.yaml" {
-        let entries: String = content
-            .entries
-            .iter()
-            .map(|(name, lines)| format!("  {name}:\n{lines}"))
-            .collect();
-        return Ok(format!("apiVersion: v1\nentries:\n{}{entries}", content.padding).into());
+        return Ok(content.index().into());
     }
-    content
-        .files
-        .get(path)
-        .cloned()
-        .ok_or(StatusCode::NOT_FOUND)
-}
-
-impl Repository {
-    pub fn start() -> Self {
-        Self::start_at(own_address())
-    }
-
-    pub fn start_at(address: SocketAddr) -> Self {
-        let content = Arc::<Mutex<Content>>::default();
-        let listener = block_on(tokio::net::TcpListener::bind(address)).unwrap();
-        let server = axum::serve(
-            listener,
-            axum::Router::new()
-                .fallback(serve)
-                .with_state(content.clone()),
-        );
-        Self {
-            address,
-            content,
-            _server: AbortOnDropHandle::new(RUNTIME.spawn(server.into_future())),
-        }
-    }
-
-    pub fn url(&self) -> String {
-        format!("http://{}", self.address)
-    }
-
-    pub fn content(&self) -> MutexGuard<'_, Content> {
-        self.content.lock().unwrap()
-    }
-
-    pub fn publish(&self, archive: &[u8]) {
-        self.publish_under("", archive);
-    }
-
-    /// The index points to `base` and the file's name.
-    pub fn publish_under(&self, base: &str, archive: &[u8]) {
-        let Metadata { name, version, .. } = Chart::load(archive).unwrap().metadata;
-        let file = format!("{name}-{version}.tgz");
-        let digest = Digest::of(archive).hex();
-        let mut content = self.content();
-        content
-            .files
-            .insert(format!("/{file}"), archive.to_vec().into());
-        content.entries.entry(name).or_default().push_str(&format!(
-            "  - {{version: {version}, digest: '{digest}', urls: ['{base}{file}']}}\n"
-        ));
-    }
-
-    pub fn hits(&self, path: &str) -> usize {
-        self.content()
-            .requests
-            .iter()
-            .filter(|(requested, _)| requested == path)
-            .count()
-    }
+    let file = content.files.get(path);
+    file.cloned().ok_or(StatusCode::NOT_FOUND)
 }

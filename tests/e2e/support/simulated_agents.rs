@@ -1,94 +1,193 @@
-//! Agents with no cluster. They run the real link, and report whatever they are assigned as applied.
+//! Simulated agents, for tests of the hub that need many sites and no cluster. They run the agent's
+//! real link code, and report whatever they are assigned as applied.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use bytes::Bytes;
 use futures::{Stream, stream};
-use tokio::sync::{mpsc, watch};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::sync::watch;
 use tokio_util::task::{AbortOnDropHandle, LocalPoolHandle};
-use tonic::Streaming;
 use towline_agent::link::{self, Ended, Failure, Host, Identity, Welcomed};
 use towline_link::trust::{JoinToken, PrivateKey};
-use towline_link::wire::v1::agent_service_client::AgentServiceClient;
-use towline_link::wire::v1::{Hello, SyncRequest, SyncResponse, sync_request};
+use towline_link::wire::decode_assignment;
+use towline_link::wire::v1::Hello;
 use towline_model::{
-    Assignment, ClusterName, Health, InstalledRevision, ReleaseState, ReleaseStatus, Report,
+    Assignment, ClusterName, Health, InstalledRevision, ReleaseState, ReleaseStatus, Report, Stamp,
     UnhealthyObject,
 };
 
-use super::{Hub, RUNTIME, block_on};
+use super::{Hub, eventually_eq};
 
+/// The link's future is not `Send`, so the agents cannot run on the shared runtime.
+static AGENT_THREADS: LazyLock<LocalPoolHandle> = LazyLock::new(|| LocalPoolHandle::new(2));
+
+/// Simulated agents named `site-0`, `site-1` and so on. They stop when this is dropped.
 #[derive(Default)]
-pub struct Tally {
-    pub connected: AtomicUsize,
-    pub connections: AtomicUsize,
-    pub assignments: AtomicUsize,
-    /// While this is set, what is assigned stays `Progressing`.
-    pub is_slow: AtomicBool,
-    pub first_assignment: Mutex<Bytes>,
+pub struct Crowd {
+    pub members: Vec<Arc<SimulatedAgent>>,
+    shared: Arc<FleetState>,
+    tasks: Vec<AbortOnDropHandle<()>>,
 }
 
-pub struct Simulated {
+/// The counters and settings that all agents of one simulated fleet share.
+#[derive(Default)]
+struct FleetState {
+    connected_now: AtomicUsize,
+    connections_made: AtomicUsize,
+    assignments_received: AtomicUsize,
+    stays_progressing: AtomicBool,
+    site_0_assignment: Mutex<Bytes>,
+}
+
+impl Crowd {
+    /// Enrols `count` agents with the label `env=fv`, and waits until all are connected. They dial
+    /// `urls`, which may belong to a proxy or to another replica than `hub`.
+    pub fn of(hub: &Hub, urls: &[String], count: usize) -> Self {
+        let mut fleet = Self::default();
+        let token = hub.token(&format!("--label env=fv --uses {count}"));
+        for _ in 0..count {
+            fleet.add_with_token(urls, &token);
+        }
+        fleet.await_connected();
+        fleet
+    }
+
+    /// Starts one more agent, which enrols with `token`. It does not wait for the agent.
+    pub fn add_with_token(&mut self, urls: &[String], token: &str) {
+        self.add(urls, Some(token), |_, _| None);
+    }
+
+    /// Starts one more agent. `make_identity` gets its name and key, and may return an identity,
+    /// in which case the agent needs no token.
+    pub fn add(
+        &mut self,
+        urls: &[String],
+        token: Option<&str>,
+        make_identity: impl Fn(&ClusterName, &PrivateKey) -> Option<Identity>,
+    ) {
+        let name = format!("site-{}", self.members.len()).parse().unwrap();
+        let key = PrivateKey::generate().unwrap();
+        let empty_report = Report {
+            complete: true,
+            ..Report::default()
+        };
+        let agent = Arc::new(SimulatedAgent {
+            identity: Mutex::new(make_identity(&name, &key)),
+            name,
+            token: token.map(|token| token.parse().unwrap()),
+            key,
+            report: watch::Sender::new(empty_report),
+            fleet: self.shared.clone(),
+        });
+        self.members.push(agent.clone());
+
+        let urls: Vec<_> = urls.iter().map(|url| url.parse().unwrap()).collect();
+        let task = AGENT_THREADS.spawn_pinned(|| async move {
+            _ = link::run(&*agent, &urls).await;
+        });
+        self.tasks.push(AbortOnDropHandle::new(task));
+    }
+
+    /// Disconnects the agent at `index` for good.
+    pub fn stop(&self, index: usize) {
+        self.tasks[index].abort();
+    }
+
+    /// Waits until every agent is connected.
+    #[track_caller]
+    pub fn await_connected(&self) {
+        eventually_eq(|| self.connected_now(), self.members.len());
+    }
+
+    /// Makes the agents report later assignments as `Progressing`, each until
+    /// [`SimulatedAgent::become_healthy`] is called.
+    pub fn stay_progressing(&self) {
+        self.shared.stays_progressing.store(true, Relaxed);
+    }
+
+    /// Returns how many agents are connected.
+    pub fn connected_now(&self) -> usize {
+        self.shared.connected_now.load(Relaxed)
+    }
+
+    /// Returns how many times any agent has connected.
+    pub fn connections_made(&self) -> usize {
+        self.shared.connections_made.load(Relaxed)
+    }
+
+    /// Returns how many assignments have arrived at all agents together.
+    pub fn assignments_received(&self) -> usize {
+        self.shared.assignments_received.load(Relaxed)
+    }
+
+    /// Returns the last assignment that `site-0` received, as the hub encoded it.
+    pub fn site_0_assignment(&self) -> Bytes {
+        self.shared.site_0_assignment.lock().unwrap().clone()
+    }
+
+    /// Returns the stamp of each agent's current assignment.
+    pub fn stamps(&self) -> Vec<Stamp> {
+        self.members
+            .iter()
+            .map(|agent| agent.report.borrow().stamp.clone())
+            .collect()
+    }
+}
+
+/// One agent that installs nothing, and keeps its identity in memory.
+pub struct SimulatedAgent {
     pub name: ClusterName,
+    /// The agent's current report. Any change to it is sent to the hub.
+    pub report: watch::Sender<Report>,
     token: Option<JoinToken>,
     key: PrivateKey,
     identity: Mutex<Option<Identity>>,
-    pub report: watch::Sender<Report>,
-    tally: Arc<Tally>,
+    fleet: Arc<FleetState>,
 }
 
-impl Simulated {
+impl SimulatedAgent {
+    /// Whether the agent reports any release as `Progressing`.
     pub fn is_progressing(&self) -> bool {
-        self.report
-            .borrow()
-            .releases
-            .values()
-            .any(|status| status.health == Health::Progressing)
+        let report = self.report.borrow();
+        let mut statuses = report.releases.values();
+        statuses.any(|status| status.health == Health::Progressing)
     }
 
-    /// With one Deployment at fault.
+    /// Reports `release` as `Degraded`, because of one Deployment whose message is `cause`.
     pub fn degrade(&self, release: &str, cause: &str) {
         self.report.send_modify(|report| {
-            for (key, status) in report
-                .releases
-                .iter_mut()
-                .filter(|(key, _)| key.name.as_str() == release)
-            {
-                let finding = UnhealthyObject {
+            for (key, status) in &mut report.releases {
+                if key.name.as_str() != release {
+                    continue;
+                }
+                let deployment = UnhealthyObject {
                     object: format!("Deployment {key}"),
                     health: Health::Degraded,
                     message: cause.to_owned(),
                     since: 0,
                 };
                 status.health = Health::Degraded;
-                status.message = format!("{}: {cause}", finding.object);
-                status.findings = vec![finding];
+                status.message = format!("{}: {cause}", deployment.object);
+                status.findings = vec![deployment];
             }
         });
     }
 
+    /// Reports every release as `Healthy`.
     pub fn become_healthy(&self) {
-        let heal = |status: &mut ReleaseStatus| {
-            (status.health, status.message, status.findings) =
-                (Health::Healthy, String::new(), Vec::new())
-        };
-        self.report
-            .send_modify(|report| report.releases.values_mut().for_each(heal));
+        self.report.send_modify(|report| {
+            for status in report.releases.values_mut() {
+                status.health = Health::Healthy;
+                status.message.clear();
+                status.findings.clear();
+            }
+        });
     }
 }
 
-struct Connected<'a>(&'a Tally);
-
-impl Drop for Connected<'_> {
-    fn drop(&mut self) {
-        self.0.connected.fetch_sub(1, Relaxed);
-    }
-}
-
-impl Host for Simulated {
+impl Host for SimulatedAgent {
     fn cluster(&self) -> &ClusterName {
         &self.name
     }
@@ -124,203 +223,80 @@ impl Host for Simulated {
 
     fn changes(&self) -> impl Stream<Item = ()> + Send {
         stream::unfold(self.report.subscribe(), |mut report| async move {
-            report.changed().await.ok().map(|()| ((), report))
+            report.changed().await.ok()?;
+            Some(((), report))
         })
     }
 
     fn receive(&self, bytes: Bytes) {
-        let Assignment {
-            stamp,
-            releases,
-            removals,
-            ..
-        } = towline_link::wire::decode_assignment(&bytes).unwrap();
-        let health = if self.tally.is_slow.load(Relaxed) {
+        let assignment = decode_assignment(&bytes).unwrap();
+        let health = if self.fleet.stays_progressing.load(Relaxed) {
             Health::Progressing
         } else {
             Health::Healthy
         };
-        let status = |profile, generation, state, installed| ReleaseStatus {
-            profile,
-            generation,
-            state,
-            health,
-            message: String::new(),
-            findings: Vec::new(),
-            installed,
-            drifted: false,
-            held: false,
-            log: String::new(),
-            past: Default::default(),
-        };
-        let applied = releases.into_iter().map(|release| {
-            let installed = InstalledRevision {
-                chart: release.chart.name,
-                version: release.chart.version,
-                revision: release.generation as u32,
-            };
-            (
-                release.key,
-                status(
-                    release.profile,
-                    release.generation,
-                    ReleaseState::Applied,
-                    Some(installed),
-                ),
-            )
-        });
-        let removed = removals.into_iter().map(|removal| {
-            (
-                removal.key,
-                status(
-                    removal.profile,
-                    removal.generation,
-                    ReleaseState::Removed,
-                    None,
-                ),
-            )
-        });
         self.report.send_if_modified(|report| {
-            let is_newer = stamp.counter > report.stamp.counter;
+            let is_newer = assignment.stamp.counter > report.stamp.counter;
             if is_newer {
-                report.stamp = stamp;
-                report.releases = applied.chain(removed).collect();
+                report_as_done(report, assignment, health);
             }
             is_newer
         });
+
         if self.name.as_str().ends_with("-0") {
-            *self.tally.first_assignment.lock().unwrap() = bytes;
+            *self.fleet.site_0_assignment.lock().unwrap() = bytes;
         }
-        self.tally.assignments.fetch_add(1, Relaxed);
+        self.fleet.assignments_received.fetch_add(1, Relaxed);
     }
 
     async fn attend(&self, _: Welcomed<'_>) -> Ended {
-        self.tally.connections.fetch_add(1, Relaxed);
-        self.tally.connected.fetch_add(1, Relaxed);
-        let _connected = Connected(&self.tally);
+        self.fleet.connections_made.fetch_add(1, Relaxed);
+        self.fleet.connected_now.fetch_add(1, Relaxed);
+        let _connected = CountedAsConnected(&self.fleet);
         std::future::pending().await
     }
 
     fn note_problem(&self, _: String) {}
 }
 
-/// The link's future is not `Send`.
-static THREADS: std::sync::LazyLock<LocalPoolHandle> =
-    std::sync::LazyLock::new(|| LocalPoolHandle::new(2));
+/// Takes an agent off the count of connected ones when its connection's future is dropped.
+struct CountedAsConnected<'a>(&'a FleetState);
 
-/// Its members are `site-0`, `site-1` and so on. They stop when it is dropped.
-#[derive(Default)]
-pub struct Crowd {
-    pub tally: Arc<Tally>,
-    pub members: Vec<Arc<Simulated>>,
-    tasks: Vec<AbortOnDropHandle<()>>,
-}
-
-impl Crowd {
-    /// With the label `env=fv`, and connected.
-    pub fn of(hub: &Hub, urls: &[String], count: usize) -> Self {
-        let mut crowd = Self::default();
-        let token = hub.token(&format!("--label env=fv --uses {count}"));
-        (0..count).for_each(|_| crowd.add(urls, Some(&token), |_, _| None));
-        crowd.await_connected();
-        crowd
-    }
-
-    pub fn add(
-        &mut self,
-        urls: &[String],
-        token: Option<&str>,
-        identity: impl Fn(&ClusterName, &PrivateKey) -> Option<Identity>,
-    ) {
-        let name = format!("site-{}", self.members.len()).parse().unwrap();
-        let key = PrivateKey::generate().unwrap();
-        let identity = Mutex::new(identity(&name, &key));
-        let report = watch::Sender::new(Report {
-            complete: true,
-            ..Report::default()
-        });
-        let member = Arc::new(Simulated {
-            name,
-            token: token.map(|token| token.parse().unwrap()),
-            key,
-            identity,
-            report,
-            tally: self.tally.clone(),
-        });
-        let host = member.clone();
-        let urls = Vec::from_iter(urls.iter().map(|url| url.parse().unwrap()));
-        self.tasks.push(AbortOnDropHandle::new(
-            THREADS.spawn_pinned(|| async move { _ = link::run(&*host, &urls).await }),
-        ));
-        self.members.push(member);
-    }
-
-    /// That member goes dark.
-    pub fn stop(&self, index: usize) {
-        self.tasks[index].abort();
-    }
-
-    #[track_caller]
-    pub fn await_connected(&self) {
-        super::eventually(
-            || self.tally.connected.load(Relaxed),
-            |connected| *connected == self.members.len(),
-        );
+impl Drop for CountedAsConnected<'_> {
+    fn drop(&mut self) {
+        self.0.connected_now.fetch_sub(1, Relaxed);
     }
 }
 
-/// A link that has said hello, and does only what its owner makes it do.
-pub fn bare_link(hub: &Hub, name: &str) -> (mpsc::Sender<SyncRequest>, Streaming<SyncResponse>) {
-    let (outbox, outbound) = mpsc::channel(2);
-    let mut client = AgentServiceClient::new(hub.dial(&hub.enrol_new(name)));
-    outbox
-        .try_send(SyncRequest {
-            message: Some(sync_request::Message::Hello(Hello::default())),
-        })
-        .unwrap();
-    let mut inbound = block_on(client.sync(ReceiverStream::new(outbound)))
-        .unwrap()
-        .into_inner();
-    block_on(inbound.message()).unwrap();
-    (outbox, inbound)
-}
-
-/// Sends reports of 1,000 changing statuses as fast as the hub takes them, and reads nothing. Gives how many it has sent.
-pub fn flood(hub: &Hub, name: &str) -> (Arc<AtomicUsize>, AbortOnDropHandle<()>) {
-    use towline_link::wire::v1;
-    let (outbox, inbound) = bare_link(hub, name);
-    let sent = Arc::<AtomicUsize>::default();
-    let count = sent.clone();
-    let flooding = async move {
-        let _unread = inbound;
-        loop {
-            let message = count.fetch_add(1, Relaxed).to_string();
-            let key = |index| {
-                Some(v1::ReleaseKey {
-                    namespace: "flood".to_owned(),
-                    name: format!("r{index}"),
-                })
-            };
-            let releases = (0..1_000).map(|index| v1::ReleaseStatus {
-                key: key(index),
-                profile: "p".to_owned(),
-                message: message.clone(),
-                ..Default::default()
-            });
-            let report = v1::Report {
-                releases: releases.collect(),
-                ..Default::default()
-            };
-            if outbox
-                .send(SyncRequest {
-                    message: Some(sync_request::Message::Report(report)),
-                })
-                .await
-                .is_err()
-            {
-                return;
-            }
-        }
+/// Makes `report` say that every release of `assignment` is applied and every removal is done.
+fn report_as_done(report: &mut Report, assignment: Assignment, health: Health) {
+    let status = |profile, generation, state| ReleaseStatus {
+        profile,
+        generation,
+        state,
+        health,
+        message: String::new(),
+        findings: Vec::new(),
+        installed: None,
+        drifted: false,
+        held: false,
+        log: String::new(),
+        past: Default::default(),
     };
-    (sent, AbortOnDropHandle::new(RUNTIME.spawn(flooding)))
+
+    report.stamp = assignment.stamp;
+    report.releases.clear();
+    for release in assignment.releases {
+        let mut applied = status(release.profile, release.generation, ReleaseState::Applied);
+        applied.installed = Some(InstalledRevision {
+            chart: release.chart.name,
+            version: release.chart.version,
+            revision: release.generation as u32,
+        });
+        report.releases.insert(release.key, applied);
+    }
+    for removal in assignment.removals {
+        let removed = status(removal.profile, removal.generation, ReleaseState::Removed);
+        report.releases.insert(removal.key, removed);
+    }
 }

@@ -1,10 +1,13 @@
-//! A middle box that can misbehave. It forwards to one address only, whatever it is asked for.
+//! A TCP proxy that can stand in for a bad network or a corporate proxy. It forwards to one address
+//! only, whatever a client asks for.
 
-use std::net::{IpAddr, SocketAddr};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -14,250 +17,254 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{RUNTIME, block_on, own_address};
+use super::certificates::Certificates;
+use super::environment::RUNTIME;
+use super::{block_on, own_address};
 
-/// A private CA, and a server certificate from it, in PEM.
-pub struct Certificates {
-    pub ca: String,
-    pub certificate: String,
-    pub key: String,
-}
+const MAX_RECORDED_BYTES: usize = 1 << 20;
 
-impl Certificates {
-    pub fn new(host: IpAddr) -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params
-            .distinguished_name
-            .push(DnType::CommonName, "Corporate CA");
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new([host.to_string()])
-            .unwrap()
-            .signed_by(&key, &authority)
-            .unwrap();
-        Self {
-            ca: authority.pem(),
-            certificate: certificate.pem(),
-            key: key.serialize_pem(),
-        }
-    }
-}
-
-#[derive(Clone)]
-enum Front {
-    Plain,
-    Connect,
-    Tls(TlsAcceptor),
-    TlsConnect(TlsAcceptor),
-}
-
-/// What befalls the connections that are open now. Later ones get a new one.
-#[derive(Clone, Default)]
-struct Fate {
-    swallowed: CancellationToken,
-    reset: CancellationToken,
-}
-
-#[derive(Default)]
-struct Shared {
-    fate: Mutex<Fate>,
-    heads: Mutex<Vec<String>>,
-    /// The first megabyte that has gone towards clients.
-    recording: Mutex<Vec<u8>>,
-    bytes_down: AtomicUsize,
-    /// 0 for no limit.
-    bytes_per_connection: AtomicUsize,
-    /// The same.
-    bytes_in_all: AtomicUsize,
-}
-
+/// The proxy, which stops when this is dropped. "Down" is the direction from server to client.
 pub struct Proxy {
     pub address: SocketAddr,
-    shared: Arc<Shared>,
+    state: Arc<ProxyState>,
     _server: AbortOnDropHandle<()>,
 }
 
+/// What the proxy speaks with a client before it starts to forward bytes.
+#[derive(Clone)]
+enum Handshake {
+    None,
+    Connect,
+    Tls(TlsAcceptor),
+    TlsThenConnect(TlsAcceptor),
+}
+
+/// Signals to the connections that are open. Each connection takes a copy when it opens, so
+/// replacing a token spares later connections.
+#[derive(Clone, Default)]
+struct ConnectionSignals {
+    /// The connection stays open and forwards nothing more.
+    freeze: CancellationToken,
+    close: CancellationToken,
+}
+
+#[derive(Default)]
+struct ProxyState {
+    signals: Mutex<ConnectionSignals>,
+    connect_requests: Mutex<Vec<String>>,
+    recording: Mutex<Vec<u8>>,
+    bytes_down: AtomicUsize,
+    close_after: ByteLimit,
+    stall_after: ByteLimit,
+}
+
+/// A limit that can change while connections are open. Zero means no limit.
+#[derive(Default)]
+struct ByteLimit(AtomicUsize);
+
+impl ByteLimit {
+    fn set(&self, bytes: usize) {
+        self.0.store(bytes, SeqCst);
+    }
+
+    fn is_reached_by(&self, bytes: usize) -> bool {
+        let limit = self.0.load(SeqCst);
+        limit != 0 && bytes >= limit
+    }
+}
+
 impl Proxy {
+    /// Starts a proxy that forwards bytes as they are.
     pub fn to(target: SocketAddr) -> Self {
-        Self::start(own_address(), target, Front::Plain)
+        Self::start(own_address(), target, Handshake::None)
     }
 
-    /// Speaks HTTP CONNECT.
+    /// Starts a proxy that speaks HTTP CONNECT.
     pub fn tunnelling_to(target: SocketAddr) -> Self {
-        Self::start(own_address(), target, Front::Connect)
+        Self::start(own_address(), target, Handshake::Connect)
     }
 
-    /// Terminates TLS with a certificate from a private CA, which it returns.
+    /// Starts a proxy that terminates TLS, and returns it with its private CA's certificate.
     pub fn terminating_for(target: SocketAddr) -> (Self, String) {
-        Self::with_tls(target, Front::Tls)
+        Self::start_with_tls(target, Handshake::Tls)
     }
 
-    /// Speaks HTTP CONNECT over such TLS.
-    pub fn securely_tunnelling_to(target: SocketAddr) -> (Self, String) {
-        Self::with_tls(target, Front::TlsConnect)
+    /// Starts a proxy that speaks HTTP CONNECT over TLS, and returns it with its CA's certificate.
+    pub fn tunnelling_over_tls_to(target: SocketAddr) -> (Self, String) {
+        Self::start_with_tls(target, Handshake::TlsThenConnect)
     }
 
-    fn with_tls(target: SocketAddr, front: fn(TlsAcceptor) -> Front) -> (Self, String) {
+    fn start_with_tls(
+        target: SocketAddr,
+        handshake: fn(TlsAcceptor) -> Handshake,
+    ) -> (Self, String) {
         let address = own_address();
-        let Certificates {
-            ca,
-            certificate,
-            key,
-        } = Certificates::new(address.ip());
-        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
-        towline_link::net::install_crypto();
-        let builder = rustls::ServerConfig::builder_with_provider(
-            rustls::crypto::CryptoProvider::get_default()
-                .unwrap()
-                .clone(),
-        );
-        let config = builder
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, key)
-            .unwrap();
-        (
-            Self::start(address, target, front(Arc::new(config).into())),
-            ca,
-        )
+        let certificates = Certificates::new(address.ip());
+        let proxy = Self::start(address, target, handshake(tls_acceptor(&certificates)));
+        (proxy, certificates.ca)
     }
 
-    fn start(address: SocketAddr, target: SocketAddr, front: Front) -> Self {
+    fn start(address: SocketAddr, target: SocketAddr, handshake: Handshake) -> Self {
         let listener = block_on(TcpListener::bind(address)).unwrap();
-        let shared = Arc::<Shared>::default();
-        let state = shared.clone();
+        let state = Arc::<ProxyState>::default();
+        let shared = state.clone();
         let server = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(serve(client, target, front.clone(), state.clone()));
+                connections.spawn(serve(client, target, handshake.clone(), shared.clone()));
             }
         });
         Self {
             address,
-            shared,
+            state,
             _server: AbortOnDropHandle::new(server),
         }
     }
 
+    /// Returns the proxy's address as an HTTPS URL.
     pub fn url(&self) -> String {
         format!("https://{}", self.address)
     }
 
-    /// Open connections stay open, and nothing more gets through them.
-    pub fn swallow(&self) {
-        std::mem::take(&mut self.shared.fate.lock().unwrap().swallowed).cancel();
+    /// Makes the open connections forward nothing more, without closing them. New ones work.
+    pub fn hang_open_connections(&self) {
+        let mut signals = self.state.signals.lock().unwrap();
+        std::mem::take(&mut signals.freeze).cancel();
     }
 
-    /// The same for later connections too, until `reset`.
+    /// Makes both open and new connections forward nothing, until [`Self::reset`].
     pub fn hang(&self) {
-        self.shared.fate.lock().unwrap().swallowed.cancel();
+        self.state.signals.lock().unwrap().freeze.cancel();
     }
 
+    /// Closes the open connections. New ones work.
     pub fn reset(&self) {
-        std::mem::take(&mut *self.shared.fate.lock().unwrap())
-            .reset
-            .cancel();
+        let mut signals = self.state.signals.lock().unwrap();
+        std::mem::take(&mut *signals).close.cancel();
     }
 
-    /// Ends each connection once it has carried this much towards the client.
+    /// Closes each connection once it has carried this many bytes down. Zero lifts the limit.
     pub fn cut_after(&self, bytes: usize) {
-        self.shared
-            .bytes_per_connection
-            .store(bytes, Ordering::SeqCst);
+        self.state.close_after.set(bytes);
     }
 
-    /// Carries nothing more towards clients once `bytes_down` has reached this.
+    /// Carries nothing more down once [`Self::bytes_down`] has reached this. Zero lifts the limit
+    /// for connections that have not stalled yet.
     pub fn stall_after(&self, bytes: usize) {
-        self.shared.bytes_in_all.store(bytes, Ordering::SeqCst);
+        self.state.stall_after.set(bytes);
     }
 
+    /// Returns how many bytes all connections together have carried down.
     pub fn bytes_down(&self) -> usize {
-        self.shared.bytes_down.load(Ordering::SeqCst)
+        self.state.bytes_down.load(SeqCst)
     }
 
+    /// Returns up to the first mebibyte that was carried down.
     pub fn recording(&self) -> Vec<u8> {
-        self.shared.recording.lock().unwrap().clone()
+        self.state.recording.lock().unwrap().clone()
     }
 
-    /// The CONNECT requests that it has seen.
+    /// Returns each CONNECT request so far, with its headers.
     pub fn heads(&self) -> Vec<String> {
-        self.shared.heads.lock().unwrap().clone()
+        self.state.connect_requests.lock().unwrap().clone()
     }
+}
+
+fn tls_acceptor(certificates: &Certificates) -> TlsAcceptor {
+    let certificate = CertificateDer::from_pem_slice(certificates.certificate.as_bytes()).unwrap();
+    let key = PrivateKeyDer::from_pem_slice(certificates.key.as_bytes()).unwrap();
+    towline_link::net::install_crypto();
+    let provider = CryptoProvider::get_default().unwrap().clone();
+    let config = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)
+        .unwrap();
+    Arc::new(config).into()
 }
 
 async fn serve(
     client: TcpStream,
     target: SocketAddr,
-    front: Front,
-    shared: Arc<Shared>,
-) -> std::io::Result<()> {
+    handshake: Handshake,
+    state: Arc<ProxyState>,
+) -> io::Result<()> {
     client.set_nodelay(true)?;
-    match front {
-        Front::Plain => relay(client, target, &shared).await,
-        Front::Connect => tunnel(client, target, &shared).await,
-        Front::Tls(acceptor) => relay(acceptor.accept(client).await?, target, &shared).await,
-        Front::TlsConnect(acceptor) => {
-            tunnel(acceptor.accept(client).await?, target, &shared).await
+    match handshake {
+        Handshake::None => relay(client, target, &state).await,
+        Handshake::Connect => answer_connect_and_relay(client, target, &state).await,
+        Handshake::Tls(acceptor) => relay(acceptor.accept(client).await?, target, &state).await,
+        Handshake::TlsThenConnect(acceptor) => {
+            answer_connect_and_relay(acceptor.accept(client).await?, target, &state).await
         }
     }
 }
 
-async fn tunnel(
+async fn answer_connect_and_relay(
     mut client: impl AsyncRead + AsyncWrite + Unpin,
     target: SocketAddr,
-    shared: &Shared,
-) -> std::io::Result<()> {
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        head.push(client.read_u8().await?.into());
+    state: &ProxyState,
+) -> io::Result<()> {
+    let mut request = String::new();
+    while !request.ends_with("\r\n\r\n") {
+        request.push(client.read_u8().await?.into());
     }
-    shared.heads.lock().unwrap().push(head);
+    state.connect_requests.lock().unwrap().push(request);
+
     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
     client.flush().await?;
-    relay(client, target, shared).await
+    relay(client, target, state).await
 }
 
+/// Forwards bytes both ways, until either side ends or the test closes the connection.
 async fn relay(
     client: impl AsyncRead + AsyncWrite,
     target: SocketAddr,
-    shared: &Shared,
-) -> std::io::Result<()> {
-    let fate = shared.fate.lock().unwrap().clone();
+    state: &ProxyState,
+) -> io::Result<()> {
+    let signals = state.signals.lock().unwrap().clone();
     let server = TcpStream::connect(target).await?;
     server.set_nodelay(true)?;
     let (mut from_client, mut to_client) = tokio::io::split(client);
     let (mut from_server, mut to_server) = server.into_split();
-    let down = async {
-        let mut buffer = vec![0; 64 << 10];
-        let mut carried = 0;
-        while let length @ 1.. = from_server.read(&mut buffer).await? {
-            to_client.write_all(&buffer[..length]).await?;
-            to_client.flush().await?;
-            let total = shared.bytes_down.fetch_add(length, Ordering::SeqCst) + length;
-            if (1..=total).contains(&shared.bytes_in_all.load(Ordering::SeqCst)) {
-                std::future::pending::<()>().await;
-            }
-            if total <= 1 << 20 {
-                shared.recording.lock().unwrap().extend(&buffer[..length]);
-            }
-            carried += length;
-            if (1..=carried).contains(&shared.bytes_per_connection.load(Ordering::SeqCst)) {
-                break;
-            }
-        }
-        Ok(())
-    };
+
     tokio::select! {
         biased;
-        () = fate.reset.cancelled() => Ok(()),
-        () = fate.swallowed.cancelled() => {
-            fate.reset.cancelled().await;
+        () = signals.close.cancelled() => Ok(()),
+        () = signals.freeze.cancelled() => {
+            signals.close.cancelled().await;
             Ok(())
         }
         ended = tokio::io::copy(&mut from_client, &mut to_server) => ended.map(drop),
-        ended = down => ended,
+        ended = copy_down(&mut from_server, &mut to_client, state) => ended,
     }
+}
+
+/// Copies from server to client, counting and recording the bytes and applying the limits.
+async fn copy_down(
+    from_server: &mut (impl AsyncRead + Unpin),
+    to_client: &mut (impl AsyncWrite + Unpin),
+    state: &ProxyState,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    let mut on_this_connection = 0;
+    while let length @ 1.. = from_server.read(&mut buffer).await? {
+        let bytes = &buffer[..length];
+        to_client.write_all(bytes).await?;
+        to_client.flush().await?;
+
+        let total = state.bytes_down.fetch_add(length, SeqCst) + length;
+        if state.stall_after.is_reached_by(total) {
+            std::future::pending::<()>().await;
+        }
+        if total <= MAX_RECORDED_BYTES {
+            state.recording.lock().unwrap().extend(bytes);
+        }
+        on_this_connection += length;
+        if state.close_after.is_reached_by(on_this_connection) {
+            break;
+        }
+    }
+    Ok(())
 }
