@@ -42,14 +42,14 @@ fn time(command: &mut Command) -> Timing {
 fn main() {
     let hub = Hub::start(&[]);
     let folder = tempfile::tempdir().unwrap();
-    let site = Site::of(&hub);
-    let source = Registry::plain(own_address());
-    let mirror = Registry::plain(own_address());
+    let site = Site::for_hub(&hub);
+    let source = Registry::start_plain(unique_address());
+    let mirror = Registry::start_plain(unique_address());
     let layers: Vec<_> = (0..LAYERS)
-        .map(|_| source.push_layer("big", &noise(LAYER_BYTES)))
+        .map(|_| source.push_layer("big", &random_bytes(LAYER_BYTES)))
         .collect();
     source.push_index("big", "1", &layers, &json!({}));
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     site.await_status(|status| status["bundleKey"].is_string());
 
     // A child's peak memory starts at that of its parent, which has just held the layers. Writing 5

@@ -32,7 +32,7 @@ const SECONDS_PER_DAY: f64 = 86_400.0;
 
 fn main() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     apply_profile(&hub, &site);
     let first = start_agent(&hub, &site, "first");
     hub.wait("profile/all", "healthy");
@@ -71,11 +71,11 @@ fn main() {
 
 /// Applies the profile `all`, which has Kyverno and the small releases, with drift detection.
 fn apply_profile(hub: &Hub, site: &Site) {
-    hub.push(&std::fs::read(corpus("charts/kyverno-3.2.5.tgz")).unwrap());
+    hub.push(&std::fs::read(corpus_path("charts/kyverno-3.2.5.tgz")).unwrap());
     let mut entries: Vec<_> = (0..SMALL_RELEASES)
-        .map(|number| site.entry("app", "1.0.0", &format!("small-{number}"), &json!({})))
+        .map(|number| site.chart_entry("app", "1.0.0", &format!("small-{number}"), &json!({})))
         .collect();
-    entries.push(site.entry("kyverno", "3.2.5", "kyverno", &json!({})));
+    entries.push(site.chart_entry("kyverno", "3.2.5", "kyverno", &json!({})));
     let mut all = profile("all", &entries);
     all["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
     hub.apply(&all);
@@ -83,9 +83,9 @@ fn apply_profile(hub: &Hub, site: &Site) {
 
 fn start_agent(hub: &Hub, site: &Site, instance: &str) -> Daemon {
     Daemon::start(
-        site.command(&hub.url())
+        site.agent_command(&hub.url())
             .args(["--instance", instance])
-            .args(["--metrics-listen", &own_address().to_string()]),
+            .args(["--metrics-listen", &unique_address().to_string()]),
     )
 }
 

@@ -81,9 +81,9 @@ fn run_and_print(subject: &str, unit: &str, compare: fn() -> Comparison) {
 /// Compares the processor time for one large chart.
 fn install_kyverno() -> Comparison {
     const CLUSTER_ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
-    let path = corpus("charts/kyverno-3.2.5.tgz");
+    let path = corpus_path("charts/kyverno-3.2.5.tgz");
     let cluster = Cluster::second();
-    let namespace = unique("apps");
+    let namespace = unique_name("apps");
     let helm = measure(
         cluster
             .command("helm", &namespace)
@@ -103,7 +103,7 @@ fn install_kyverno() -> Comparison {
     }
 
     let agent = install_with_agent(&fs::read(path).unwrap(), |site| {
-        let entry = site.entry("kyverno", "3.2.5", "kyverno", &json!({}));
+        let entry = site.chart_entry("kyverno", "3.2.5", "kyverno", &json!({}));
         profile("bench", &[entry])
     });
     Comparison {
@@ -116,7 +116,7 @@ fn install_kyverno() -> Comparison {
 /// Compares the elapsed time for many small releases.
 fn install_small_releases() -> Comparison {
     let cluster = Cluster::second();
-    let namespace = unique("apps");
+    let namespace = unique_name("apps");
     cluster.create_namespace(&namespace);
     let names: Vec<_> = (0..SMALL_RELEASES)
         .map(|number| format!("small-{number}"))
@@ -138,11 +138,11 @@ fn install_small_releases() -> Comparison {
     let helm_seconds = started.elapsed().as_secs_f64();
     clean_up(cluster, &namespace);
 
-    let archive = towline_render::chart::pack(SMALL_CHART.as_ref()).unwrap();
+    let archive = towline_render::chart::pack_folder(SMALL_CHART.as_ref()).unwrap();
     let agent = install_with_agent(&archive, |site| {
         let entries: Vec<_> = names
             .iter()
-            .map(|name| site.entry("hello", "0.1.0", name, &json!({})))
+            .map(|name| site.chart_entry("hello", "0.1.0", name, &json!({})))
             .collect();
         let mut profile = profile("bench", &entries);
         // With this, no release waits for the one before it.
@@ -159,9 +159,9 @@ fn install_small_releases() -> Comparison {
 /// Starts a new hub and agent, installs the profile `bench`, and removes it again.
 fn install_with_agent(archive: &[u8], make_profile: impl Fn(&Site) -> Value) -> AgentCost {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     hub.push(archive);
-    let agent = site.start(&hub.url());
+    let agent = site.start_agent(&hub.url());
     hub.wait("cluster/edge", "connected");
     let profile = make_profile(&site);
     let pid = agent.id();

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use tokio::sync::{Notify, watch};
 use tonic::{Request, Response, Status, Streaming};
-use towline_agent::link::Identity;
+use towline_agent::link::SiteIdentity;
 use towline_link::trust::{Authorities, Authority, PeerRole, PrivateKey};
 use towline_link::wire::v1::agent_service_server::{AgentService, AgentServiceServer};
 use towline_link::wire::v1::sync_request::Message as Inbound;
@@ -25,7 +25,7 @@ use towline_link::{net, wire};
 use towline_model::{ClusterName, Digest};
 
 use crate::common::{anonymous_mebibytes, median};
-use crate::support::own_address;
+use crate::support::unique_address;
 use crate::timing::{ROUNDS, connect_fleet, seconds_for};
 
 /// This variable gives the server its CA, in PEM.
@@ -141,7 +141,7 @@ pub async fn serve(address: &str) {
     let tls = net::server_config(authorities.into(), Vec::new()).unwrap();
     let tls = watch::Sender::new(Arc::new(tls));
     let listener = net::listen(address).await.unwrap();
-    let connections = net::accept(net::sockets(listener), tls.subscribe());
+    let connections = net::accept_tls(net::tcp_transports(listener), tls.subscribe());
 
     let broadcast = Arc::<Broadcast>::default();
     let service = AgentServiceServer::new(BareService(broadcast.clone()));
@@ -171,7 +171,7 @@ pub struct BaselineCost {
 /// Starts the server with `clusters` agents, and sends them changes to the encoded `assignment`.
 pub fn measure(clusters: usize, assignment: &[u8]) -> BaselineCost {
     let ca_pem = Authority::generate_pem().unwrap();
-    let address = own_address();
+    let address = unique_address();
     let mut server = Command::new(std::env::current_exe().unwrap())
         .arg(format!("--serve={address}"))
         .env(CA_VARIABLE, &ca_pem)
@@ -219,7 +219,7 @@ pub fn measure(clusters: usize, assignment: &[u8]) -> BaselineCost {
     }
 }
 
-fn identity(authority: &Authority, name: &ClusterName, key: &PrivateKey) -> Identity {
+fn identity(authority: &Authority, name: &ClusterName, key: &PrivateKey) -> SiteIdentity {
     let public_key = key.public().unwrap();
     let certificate = authority
         .certify(
@@ -229,11 +229,11 @@ fn identity(authority: &Authority, name: &ClusterName, key: &PrivateKey) -> Iden
             CERTIFICATE_LIFETIME,
         )
         .unwrap();
-    Identity {
+    SiteIdentity {
         cluster: name.clone(),
         authority: authority.fingerprint(),
         key: key.clone(),
         certificate,
-        token: Digest::of(b""),
+        token_hash: Digest::of(b""),
     }
 }

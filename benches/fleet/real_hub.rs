@@ -14,7 +14,7 @@ pub const PROFILES: usize = 20;
 /// A hub whose simulated agents are all connected and healthy.
 pub struct HubWithFleet {
     hub: Hub,
-    pub fleet: Crowd,
+    pub fleet: SimulatedFleet,
     pub enrolment_seconds: f64,
     /// The hub's memory before any cluster enrolled.
     empty_mebibytes: f64,
@@ -33,7 +33,7 @@ fn numbered_profile(index: usize, round: usize, site: &str) -> Value {
             "limits": {"cpu": "500m", "memory": "256Mi"},
         },
     });
-    let mut profile = wanting(&format!("profile-{index}"), REPOSITORY, "app", "1.0.0");
+    let mut profile = profile_for_chart(&format!("profile-{index}"), REPOSITORY, "app", "1.0.0");
     profile["spec"]["helmCharts"][0]["values"] = format!("{values:#}").into();
     profile
 }
@@ -57,7 +57,7 @@ impl HubWithFleet {
             flags.extend(["--database-url", url]);
         }
         let hub = Hub::start(&flags);
-        hub.push(&app("1.0.0"));
+        hub.push(&app_chart("1.0.0"));
         let mut profiles: Vec<_> = (0..PROFILES)
             .map(|index| numbered_profile(index, 0, "any"))
             .collect();
@@ -67,7 +67,7 @@ impl HubWithFleet {
         hub.apply(&json!(profiles));
         let empty_mebibytes = anonymous_mebibytes(pid(&hub));
 
-        let token = hub.token(&format!("--label env=fv --uses {clusters}"));
+        let token = hub.create_token(&format!("--label env=fv --uses {clusters}"));
         let urls = [hub.url()];
         let started = Instant::now();
         let fleet = connect_fleet(clusters, |fleet| fleet.add_with_token(&urls, &token));
@@ -82,7 +82,7 @@ impl HubWithFleet {
     }
 
     fn clusters(&self) -> usize {
-        self.fleet.members.len()
+        self.fleet.agents.len()
     }
 
     /// Returns the hub's anonymous memory.

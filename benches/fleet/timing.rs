@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::Crowd;
+use crate::support::SimulatedFleet;
 
 /// Each change is timed this often, and the median is reported.
 pub const ROUNDS: usize = 5;
@@ -31,8 +31,11 @@ pub fn seconds_for<T>(work: impl FnOnce() -> T) -> f64 {
 }
 
 /// Calls `add_agent` once for each cluster, and waits until all agents are connected.
-pub fn connect_fleet(clusters: usize, mut add_agent: impl FnMut(&mut Crowd)) -> Crowd {
-    let mut fleet = Crowd::default();
+pub fn connect_fleet(
+    clusters: usize,
+    mut add_agent: impl FnMut(&mut SimulatedFleet),
+) -> SimulatedFleet {
+    let mut fleet = SimulatedFleet::default();
     for added in 0..clusters {
         wait_until(|| fleet.connected_now() + MAX_CONNECTING > added);
         add_agent(&mut fleet);

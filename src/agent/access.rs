@@ -9,7 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use towline_link::net;
 
 /// Returns the agent's configuration: that in `kubeconfig`, or else the pod's own credentials.
-pub async fn for_agent(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
+pub async fn agent_config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     match kubeconfig {
         Some(path) => from_path(path).await,
         None => Config::incluster().map_err(|error| {
@@ -19,7 +19,7 @@ pub async fn for_agent(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
 }
 
 /// Returns a client for a command. Without `kubeconfig`, it looks where kubectl does.
-pub async fn for_person(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
+pub async fn command_client(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
     let config = match kubeconfig {
         Some(path) => from_path(path).await?,
         None => from_environment().await?,

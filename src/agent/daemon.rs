@@ -15,7 +15,7 @@ use crate::leader::{Leader, TermClients};
 use crate::leadership::{Election, Term};
 use crate::release::ApiServer;
 use crate::retry::retry_forever;
-use crate::settings::Settings;
+use crate::settings::AgentSettings;
 use crate::supervisor::{Supervisor, Task};
 use crate::telemetry::Telemetry;
 use crate::{access, self_upgrade};
@@ -28,7 +28,7 @@ const PAUSE_AFTER_TASK_FAILURE: Duration = Duration::from_secs(5);
 ///
 /// The future is boxed so that its code is compiled in this crate, and not again in the caller's.
 pub fn run(
-    settings: Settings,
+    settings: AgentSettings,
     shutdown: CancellationToken,
 ) -> LocalBoxFuture<'static, anyhow::Result<()>> {
     async move {
@@ -41,7 +41,7 @@ pub fn run(
 
 /// What lasts for the whole process. A standby holds nothing else.
 struct Daemon {
-    settings: Settings,
+    settings: AgentSettings,
     kube_config: kube::Config,
     /// A client that passes no fence, for what an agent does before it leads.
     api: ApiServer,
@@ -61,11 +61,11 @@ enum TermEnd {
 }
 
 impl Daemon {
-    async fn new(settings: Settings, shutdown: CancellationToken) -> anyhow::Result<Self> {
+    async fn new(settings: AgentSettings, shutdown: CancellationToken) -> anyhow::Result<Self> {
         if let Some(helm) = &settings.helm_binary {
             check_helm_binary(helm).await?;
         }
-        let kube_config = access::for_agent(settings.kubeconfig.as_deref()).await?;
+        let kube_config = access::agent_config(settings.kubeconfig.as_deref()).await?;
 
         // The election times its own retries, and has its own connections.
         let mut without_retries = kube_config.clone();
@@ -75,7 +75,7 @@ impl Daemon {
             .context("cannot set up the Kubernetes client")?;
 
         let telemetry = Telemetry::default();
-        if settings.seat.own_release.is_some() {
+        if settings.scope.own_release.is_some() {
             // This pod may be a self-upgrade, until the check for that says otherwise.
             let reason = "it is starting".to_owned();
             telemetry.readiness.set_unproven(Some(reason));
@@ -110,15 +110,16 @@ impl Daemon {
 
     /// Leads whenever this agent wins the Lease, until the shutdown.
     async fn run_elections(&self) -> anyhow::Result<()> {
-        let scope = &self.settings.seat;
+        let scope = &self.settings.scope;
         if !scope.is_confined() {
-            let creating = retry_forever(|| self.api.ensure_namespace(scope.home.as_str()));
+            let creating =
+                retry_forever(|| self.api.ensure_namespace(scope.agent_namespace.as_str()));
             self.shutdown.run_until_cancelled(creating).await;
         }
 
         let mut election = Election::new(
             self.api.client.clone(),
-            &scope.home,
+            &scope.agent_namespace,
             &scope.instance,
             self.settings.lease_interval,
         );

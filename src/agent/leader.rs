@@ -17,8 +17,8 @@ use crate::observers::{ApiServerCheck, CensusTaker, FactCollector};
 use crate::release::{ApiServer, Ledger, Site};
 use crate::requests::{MailboxServer, RequestHandler};
 use crate::retry::retry_forever;
-use crate::settings::Settings;
-use crate::state::blobs::Blobs;
+use crate::settings::AgentSettings;
+use crate::state::blobs::BlobStore;
 use crate::state::{
     AssignmentIntake, AssignmentSnapshot, AssignmentStore, BlobUpkeep, ChartStore, KeyStore,
     Keyring, StateRepair, StatusPublisher, restore_journal,
@@ -66,7 +66,7 @@ impl TermClients {
 
 /// The inputs of one term.
 pub struct Leader<'a> {
-    pub settings: &'a Settings,
+    pub settings: &'a AgentSettings,
     pub telemetry: &'a Telemetry,
     pub clients: TermClients,
     pub fence: &'a Fence,
@@ -122,7 +122,7 @@ impl Leader<'_> {
 
     fn open_stores(&self, inheritance: Inheritance) -> Stores {
         let has_hub = !self.settings.hubs.is_empty();
-        let mut site = Site::new(self.clients.api.clone(), self.settings.seat.clone());
+        let mut site = Site::new(self.clients.api.clone(), self.settings.scope.clone());
         site.impersonator = self.clients.impersonator.clone();
         site.lacks_link.send_replace(has_hub);
         let site = Arc::new(site);
@@ -142,7 +142,7 @@ impl Leader<'_> {
                 statuses.clone(),
                 inheritance.assignment,
             ),
-            charts: Arc::new(ChartStore::new(Blobs::new(site.store.clone()))),
+            charts: Arc::new(ChartStore::new(BlobStore::new(site.store.clone()))),
             site,
             statuses,
             conditions,
@@ -275,7 +275,7 @@ impl Leader<'_> {
             dispatched,
             releases_with_ledgers,
         );
-        let instance = &site.seat.instance;
+        let instance = &site.scope.instance;
         tracing::info!(%cluster, "the agent has started, and leads as {instance}");
 
         let linking = link::run(&host, &settings.hubs).map(|Err(error)| Stop::CannotEnrol(error));
@@ -299,6 +299,6 @@ async fn list_releases_with_ledgers(site: &Site) -> Vec<ReleaseKey> {
     let local_keys = retry_forever(|| Ledger::keys(&site.store)).await;
     local_keys
         .into_iter()
-        .map(|key| site.seat.at_hub(key))
+        .map(|key| site.scope.to_hub_key(key))
         .collect()
 }

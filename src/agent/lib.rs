@@ -48,7 +48,7 @@ mod worker;
 
 pub use daemon::run;
 pub use requests::mailbox;
-pub use settings::Settings;
+pub use settings::AgentSettings;
 pub use state::blobs;
 pub use state::head::delivered_images;
 pub use status::site_status as notice;

@@ -8,9 +8,9 @@ use towline_link::net::HubUrl;
 use crate::link;
 use crate::release::{self, ApiServer, StateStore};
 use crate::retry::WarningLog;
-use crate::settings::Settings;
+use crate::settings::AgentSettings;
 use crate::state::head::AssignmentHead;
-use crate::state::{Identity, Keyring};
+use crate::state::{Keyring, SiteIdentity};
 use crate::status::site_status;
 use crate::telemetry::Readiness;
 
@@ -38,11 +38,11 @@ enum TakeoverError {
 
 /// Keeps the agent unready for as long as it is an upgrade that could not take over. Returns once
 /// it could, or at once if no upgrade is under way.
-pub async fn check(settings: &Settings, api: &ApiServer, readiness: &Readiness) {
-    let Some(own_release) = &settings.seat.own_release else {
+pub async fn check(settings: &AgentSettings, api: &ApiServer, readiness: &Readiness) {
+    let Some(own_release) = &settings.scope.own_release else {
         return;
     };
-    let store = StateStore::new(api, &settings.seat.home);
+    let store = StateStore::new(api, &settings.scope.agent_namespace);
     let check_once = async || {
         if release::is_on_trial(api, own_release).await? {
             check_takeover(settings, &store).await
@@ -62,14 +62,14 @@ pub async fn check(settings: &Settings, api: &ApiServer, readiness: &Readiness) 
 }
 
 /// Checks that this agent can read the stored state, agrees with it, and reaches the hub.
-async fn check_takeover(settings: &Settings, store: &StateStore) -> Result<(), TakeoverError> {
+async fn check_takeover(settings: &AgentSettings, store: &StateStore) -> Result<(), TakeoverError> {
     AssignmentHead::read(store).await?;
     let keys = Keyring::read(store).await?;
     let last_status = site_status::read_last(store)
         .await?
         .ok_or(TakeoverError::NoStatus)?;
 
-    if !settings.keeps_name && last_status.cluster != settings.cluster_name {
+    if !settings.keep_cluster_name && last_status.cluster != settings.cluster_name {
         return Err(TakeoverError::WrongClusterName);
     }
     let known_bundle_keys = [keys.installed_bundle_key, keys.bundle_key];
@@ -87,7 +87,7 @@ async fn check_takeover(settings: &Settings, store: &StateStore) -> Result<(), T
     }
 }
 
-async fn check_hub(hubs: &[HubUrl], identity: &Identity) -> Result<(), TakeoverError> {
+async fn check_hub(hubs: &[HubUrl], identity: &SiteIdentity) -> Result<(), TakeoverError> {
     let mut failures = Vec::new();
     for url in hubs {
         // Renewing is the one call that proves the identity and does not disturb the leader's link.

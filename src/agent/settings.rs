@@ -10,7 +10,7 @@ use towline_model::ClusterName;
 use crate::release::AgentScope;
 
 /// The flags of `towline agent`, parsed.
-pub struct Settings {
+pub struct AgentSettings {
     /// The addresses of the hub, which are tried in turn. A site that bundles serve has none.
     pub hubs: Vec<HubUrl>,
     /// The token to enrol with, if the site has no identity or the hub rejects the one it has.
@@ -20,11 +20,11 @@ pub struct Settings {
     /// The name under which the hub knows this cluster.
     pub cluster_name: ClusterName,
     /// Whether a name that the site already has takes precedence over `cluster_name`.
-    pub keeps_name: bool,
+    pub keep_cluster_name: bool,
     /// `None` means the pod's own credentials.
     pub kubeconfig: Option<PathBuf>,
     /// The agent's namespace, its name in the election, and the namespaces that it may use.
-    pub seat: AgentScope,
+    pub scope: AgentScope,
     /// How often the leader renews its Lease.
     pub lease_interval: Duration,
     /// The TCP address on which to serve metrics and probes.

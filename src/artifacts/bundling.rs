@@ -12,7 +12,7 @@ use towline_link::bundle::{
     self, ASSIGNMENT_PATH, AgentInstaller, BundleContents, BundleManifest, BundlePart,
     BundleWriter, GAPS_PATH, ImageGaps, LOCKED_KEY_PATH, SignedManifest,
 };
-use towline_link::client::{BoxError, Client, ClientError, call};
+use towline_link::client::{BoxError, ClientError, HubClient, call};
 use towline_link::trust::DecryptionKey;
 use towline_link::wire;
 use towline_link::wire::v1::{
@@ -21,7 +21,7 @@ use towline_link::wire::v1::{
 use towline_model::{Assignment, ChartRef, ClusterName, Digest, Invalid, SiteArtifacts};
 
 use crate::images::{
-    self, Findings, ImageError, ImageMirror, ImageResolver, Registries, ResolvedImages,
+    self, FoundImages, ImageError, ImageMirror, ImageResolver, Registries, ResolvedImages,
 };
 use crate::workloads::{self, WorkloadError, WorkloadOptions};
 use crate::{OutputError, OutputFile, Progress, Transfer};
@@ -90,7 +90,7 @@ pub enum BundlingError {
     LockKey(BoxError),
     /// What the hub signed is not a valid list of contents.
     #[error(transparent)]
-    InvalidManifest(#[from] bundle::Error),
+    InvalidManifest(#[from] bundle::BundleError),
     /// The hub dropped fields that it does not know from the list of contents.
     #[error("the hub is too old for what this bundle holds; upgrade it")]
     HubTooOld,
@@ -105,7 +105,7 @@ pub enum BundlingError {
 
 /// Makes the bundle that `options` describe, and finishes `output` with it.
 pub async fn create_bundle(
-    client: &mut Client,
+    client: &mut HubClient,
     options: &BundleOptions,
     output: BufWriter<OutputFile>,
     progress: &dyn Progress,
@@ -139,7 +139,7 @@ pub async fn create_bundle(
     };
     let signed = call(client.admin().sign_bundle(request)).await?;
     let manifest = SignedManifest::open(&signed.manifest, &signed.signature)?.manifest;
-    if manifest.cargo != contents {
+    if manifest.contents != contents {
         return Err(BundlingError::HubTooOld);
     }
 
@@ -164,7 +164,7 @@ pub async fn create_bundle(
 }
 
 async fn get_workload(
-    client: &mut Client,
+    client: &mut HubClient,
     options: &BundleOptions,
     progress: &dyn Progress,
 ) -> Result<Workload, BundlingError> {
@@ -179,7 +179,7 @@ async fn get_workload(
 
 /// Decides which images the bundle holds, and reads their manifests from the registries.
 async fn resolve_images(
-    client: &mut Client,
+    client: &mut HubClient,
     workload: &Workload,
     options: &BundleOptions,
     progress: &dyn Progress,
@@ -187,7 +187,7 @@ async fn resolve_images(
     let mut findings = if options.images.search_releases {
         workloads::find_images(client, workload, &options.workload, progress).await?
     } else {
-        Findings::default()
+        FoundImages::default()
     };
     for name in &options.images.added {
         findings.declare(name.clone());
@@ -201,7 +201,7 @@ async fn resolve_images(
         let removed = findings.images.remove(name);
         // The bundle lists what was excluded. An operator may have excluded a guess because it is
         // a secret and no image, so only a name that is plainly an image's is listed.
-        if removed.is_some_and(|found| found.is_plain) {
+        if removed.is_some_and(|found| found.is_unmistakable) {
             excluded.push(name.clone());
         }
     }
@@ -244,7 +244,7 @@ impl PartSources {
         };
         let key = DecryptionKey::generate();
         let locked_key = key
-            .lock(passphrase)
+            .encrypt_with_passphrase(passphrase)
             .map_err(|error| BundlingError::LockKey(error.into()))?;
         self.in_memory
             .insert(LOCKED_KEY_PATH.to_owned(), locked_key);
@@ -321,7 +321,7 @@ impl PartSources {
 }
 
 async fn write_parts<W: Write>(
-    client: &mut Client,
+    client: &mut HubClient,
     signed: &SignBundleResponse,
     parts: &[BundlePart],
     sources: &PartSources,

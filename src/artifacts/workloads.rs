@@ -7,14 +7,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use towline_link::client::{Client, ClientError, collect};
+use towline_link::client::{ClientError, HubClient, collect};
 use towline_link::wire;
 use towline_link::wire::v1::{ListWorkloadsRequest, Workload};
 use towline_model::{Invalid, Release};
-use towline_render::chart::{self, Cluster};
+use towline_render::chart::{self, ClusterCapabilities};
 
 use crate::Progress;
-use crate::images::{self, Findings, InvalidImageName, RenderError};
+use crate::images::{self, FoundImages, InvalidImageName, RenderError};
 
 /// How long to wait for the hub to fetch the charts of a workload.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(300);
@@ -57,12 +57,12 @@ pub enum WorkloadError {
 
 /// Finds the images of every workload that `request` selects.
 pub async fn find_all_images(
-    client: &mut Client,
+    client: &mut HubClient,
     request: ListWorkloadsRequest,
     options: &WorkloadOptions,
     progress: &dyn Progress,
-) -> Result<Findings, WorkloadError> {
-    let mut findings = Findings::default();
+) -> Result<FoundImages, WorkloadError> {
+    let mut findings = FoundImages::default();
     for workload in list_workloads(client, request, options, progress).await? {
         findings.merge(find_images(client, &workload, options, progress).await?);
     }
@@ -71,7 +71,7 @@ pub async fn find_all_images(
 
 /// Lists workloads once the hub has their charts, and checks that they are complete.
 pub(crate) async fn list_workloads(
-    client: &mut Client,
+    client: &mut HubClient,
     request: ListWorkloadsRequest,
     options: &WorkloadOptions,
     progress: &dyn Progress,
@@ -94,7 +94,7 @@ pub(crate) async fn list_workloads(
 
 /// Returns the workloads when the hub is fetching none of their charts, or at the timeout.
 async fn wait_for_charts(
-    client: &mut Client,
+    client: &mut HubClient,
     request: ListWorkloadsRequest,
     progress: &dyn Progress,
 ) -> Result<Vec<Workload>, ClientError> {
@@ -118,15 +118,15 @@ async fn wait_for_charts(
 
 /// Finds the images that a workload's annotations list, and those that its releases render to.
 pub(crate) async fn find_images(
-    client: &mut Client,
+    client: &mut HubClient,
     workload: &Workload,
     options: &WorkloadOptions,
     progress: &dyn Progress,
-) -> Result<Findings, WorkloadError> {
+) -> Result<FoundImages, WorkloadError> {
     let cluster = Arc::new(cluster_to_render_for(workload, options, progress)?);
     let mut releases = wire::decode_assignment(&workload.assignment)?.releases;
 
-    let mut findings = Findings::default();
+    let mut findings = FoundImages::default();
     for name in &workload.images {
         let name = images::normalised(name).map_err(WorkloadError::InvalidAnnotation)?;
         findings.declare(name);
@@ -164,14 +164,14 @@ fn cluster_to_render_for(
     workload: &Workload,
     options: &WorkloadOptions,
     progress: &dyn Progress,
-) -> Result<Cluster, WorkloadError> {
+) -> Result<ClusterCapabilities, WorkloadError> {
     let reported_version = match workload.kubernetes_version.as_str() {
         "" => None,
         version => Some(version),
     };
     let version = options.kube_version.as_deref().or(reported_version);
-    let mut cluster =
-        Cluster::offline(version, Vec::new()).map_err(WorkloadError::InvalidKubeVersion)?;
+    let mut cluster = ClusterCapabilities::offline(version, Vec::new())
+        .map_err(WorkloadError::InvalidKubeVersion)?;
     if !workload.api_versions.is_empty() {
         cluster.api_versions = workload.api_versions.clone();
     }

@@ -4,7 +4,7 @@
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
-use towline_model::{ClassifierSpec, ProfileSpec, RolloutSpec, group_of};
+use towline_model::{ClassifierSpec, ProfileSpec, RolloutSpec, api_group_of};
 
 use super::kinds::WatchedKind;
 use super::object::elements;
@@ -39,7 +39,7 @@ fn crd(kind: WatchedKind) -> Option<Value> {
             "status": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
         },
     });
-    let group = group_of(kind.api_version());
+    let group = api_group_of(kind.api_version());
     let singular = kind.name().to_lowercase();
     let plural = format!("{singular}s");
     let scope = match kind {

@@ -1,7 +1,7 @@
 //! Turns a management cluster's objects into manifests for the hub. There is no I/O here.
 
 use serde_json::{Value, json};
-use towline_model::TEMPLATE_RESOURCE;
+use towline_model::TEMPLATE_RESOURCE_ANNOTATION;
 
 use super::keys::{CONFIRM_REMOVAL_ANNOTATION, STATUS_ANNOTATION, WRITTEN_LABELS_ANNOTATION};
 use super::object::ObjectExt;
@@ -41,7 +41,7 @@ pub fn of_referenced(object: &Value, namespace: &str) -> Value {
     let is_config_map_or_secret = object["apiVersion"] == "v1"
         && matches!(object["kind"].as_str(), Some("ConfigMap" | "Secret"));
     if !is_config_map_or_secret {
-        manifest["metadata"]["annotations"][TEMPLATE_RESOURCE] = "true".into();
+        manifest["metadata"]["annotations"][TEMPLATE_RESOURCE_ANNOTATION] = "true".into();
     }
     manifest
 }

@@ -35,7 +35,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kinds::WatchedKind;
 use management::ObjectLists;
 use references::ReferenceCache;
-pub use settings::Settings;
+pub use settings::BridgeSettings;
 use sync::{Pass, PassMemory};
 use tokio::sync::watch;
 use towline_link::client::{self, FleetCache, HubAddress};
@@ -48,7 +48,11 @@ const MAX_PAUSE: Duration = Duration::from_secs(5);
 const RESYNC_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Runs the bridge until it is dropped. It returns only if the settings are wrong.
-pub async fn run(hub: &HubAddress, api: kube::Client, settings: Settings) -> anyhow::Result<()> {
+pub async fn run(
+    hub: &HubAddress,
+    api: kube::Client,
+    settings: BridgeSettings,
+) -> anyhow::Result<()> {
     capi::check_agent_values(&settings)
         .await
         .map_err(|error| anyhow::anyhow!("--agent-values: {error}"))?;
@@ -58,7 +62,7 @@ pub async fn run(hub: &HubAddress, api: kube::Client, settings: Settings) -> any
     let references = ReferenceCache::new(api.clone());
     let watches = WatchedKind::ALL.map(|kind| management::watch_kind(&api, kind, &lists));
     tokio::select! {
-        never = client::follow(hub, &fleet) => match never {},
+        never = client::follow_fleet(hub, &fleet) => match never {},
         () = run_passes(&api, &settings, &references, &fleet, &lists) => {}
         _ = join_all(watches) => {}
         () = references.evict_on_change::<Secret>() => {}
@@ -70,7 +74,7 @@ pub async fn run(hub: &HubAddress, api: kube::Client, settings: Settings) -> any
 /// Makes a pass whenever something has changed at the hub or in the management cluster.
 async fn run_passes(
     api: &kube::Client,
-    settings: &Settings,
+    settings: &BridgeSettings,
     references: &ReferenceCache,
     fleet: &watch::Sender<FleetCache>,
     lists: &watch::Sender<ObjectLists>,

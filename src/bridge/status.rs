@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Event;
 use serde_json::{Value, json};
 use towline_link::wire::v1;
 use towline_model::text::one_line;
-use towline_model::{Digest, Health, MAX_MESSAGE_BYTES};
+use towline_model::{Digest, Health, MAX_STATUS_MESSAGE_BYTES};
 
 use super::error::{BridgeError, Result};
 use super::keys::{CONFIRM_REMOVAL_ANNOTATION, FIELD_MANAGER, STATUS_ANNOTATION};
@@ -50,7 +50,7 @@ impl ObjectStatus {
             is_ready: false,
             needs_attention: false,
             reason,
-            message: one_line(message, MAX_MESSAGE_BYTES),
+            message: one_line(message, MAX_STATUS_MESSAGE_BYTES),
             details: json!({}),
         }
     }
@@ -222,7 +222,7 @@ impl ObjectStatus {
     /// creates no second one.
     fn to_event(&self, object: &Value) -> Value {
         let uid = &object["metadata"]["uid"];
-        let id = Digest::of(format!("{uid}{}", self.message).as_bytes()).short();
+        let id = Digest::of(format!("{uid}{}", self.message).as_bytes()).short_hex();
         let event_namespace = match object.namespace() {
             "" => "default",
             namespace => namespace,

@@ -3,7 +3,7 @@
 use towline_console::display::since;
 use towline_console::facts::{cluster_facts, cluster_tree, profile_facts};
 use towline_console::tree::{self, Branch};
-use towline_link::client::{Client, HubAddress};
+use towline_link::client::{HubAddress, HubClient};
 use towline_link::wire::v1::{ListReleasesRequest, ProfileVerdict};
 use towline_model::Namespace;
 
@@ -41,7 +41,7 @@ pub async fn run(hub: &HubAddress, args: DescribeArgs) -> anyhow::Result<()> {
 }
 
 async fn describe_cluster(
-    client: &mut Client,
+    client: &mut HubClient,
     name: &str,
     args: &DescribeArgs,
 ) -> anyhow::Result<Vec<String>> {
@@ -79,7 +79,7 @@ fn profile_verdict_row(verdict: &ProfileVerdict) -> Vec<String> {
 }
 
 async fn describe_profile(
-    client: &mut Client,
+    client: &mut HubClient,
     name: &str,
     args: &DescribeArgs,
 ) -> anyhow::Result<Vec<String>> {
@@ -124,7 +124,7 @@ fn add_branch_rows(rows: &mut Vec<Vec<String>>, branch: &Branch, prefix: &str, c
     };
     rows.push(vec![
         format!("{prefix}{}", branch.name),
-        branch.ready().to_owned(),
+        branch.ready_status().to_owned(),
         branch.reason.clone(),
         age,
         branch.message.clone(),

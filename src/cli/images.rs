@@ -33,7 +33,10 @@ pub async fn run(hub: &HubAddress, args: ImagesArgs) -> anyhow::Result<()> {
 
     for (name, found) in &findings.images {
         if found.certainty == Certainty::Possible {
-            say(format!("note: {name} is a guess; it is in {}", found.place));
+            say(format!(
+                "note: {name} is a guess; it is in {}",
+                found.location
+            ));
         }
     }
     for doubt in findings.doubts() {

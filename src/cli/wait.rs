@@ -7,7 +7,7 @@ use towline_link::client::HubAddress;
 use towline_link::client::wait::{
     ClusterMinimum, ClusterScope, Unmet, WaitGoal, WaitOutcome, wait_for,
 };
-use towline_model::{Invalid, Namespace, Selector};
+use towline_model::{Invalid, LabelSelector, Namespace};
 
 use super::exit::usage_error;
 use super::input::duration::parse_duration;
@@ -40,7 +40,7 @@ pub struct WaitArgs {
     namespace: Option<Namespace>,
     /// Count only the clusters with these labels
     #[arg(short = 'l', long)]
-    selector: Option<Selector>,
+    selector: Option<LabelSelector>,
     /// Count only the clusters that are connected
     #[arg(long)]
     connected_only: bool,

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use towline_link::wire::v1;
-use towline_model::text::age;
+use towline_model::text::format_age;
 use towline_model::{Health, Labels, ReleaseState};
 
 /// What is shown in place of an empty value, as kubectl does.
@@ -10,7 +10,7 @@ pub(crate) const NONE: &str = "<none>";
 
 /// Escapes, as JSON does, the characters that could control a terminal or reverse the direction of
 /// text. Use it on any text that comes from a cluster or a chart. It does not escape HTML.
-pub fn harmless(text: &str) -> String {
+pub fn escape_control_characters(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if needs_escaping(character) {
@@ -64,7 +64,7 @@ pub fn since(unix_seconds: i64) -> String {
     }
     // The hub's clock may be ahead of this machine's.
     let elapsed_seconds = (Timestamp::now().as_second() - unix_seconds).max(0);
-    age(elapsed_seconds as u64)
+    format_age(elapsed_seconds as u64)
 }
 
 /// Converts the protocol's health to the model's, which can be displayed.
@@ -73,12 +73,12 @@ pub fn health(health: v1::Health) -> Health {
 }
 
 /// Returns a release's state as the model's type, which can be displayed.
-pub fn state(release: &v1::Release) -> ReleaseState {
+pub fn release_state(release: &v1::Release) -> ReleaseState {
     release.state().into()
 }
 
 /// Formats a release's key as `NAMESPACE/NAME`.
-pub fn key(release: &v1::Release) -> String {
+pub fn release_key(release: &v1::Release) -> String {
     match &release.key {
         Some(key) => format!("{}/{}", key.namespace, key.name),
         None => String::new(),

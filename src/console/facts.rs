@@ -1,9 +1,9 @@
 //! The facts that `towline describe` and the web page show about a cluster or a profile.
 
 use serde_json::Value;
-use towline_link::client::Client;
+use towline_link::client::HubClient;
 use towline_link::wire::v1::{self, ListReleasesRequest};
-use towline_model::Selector;
+use towline_model::LabelSelector;
 
 use super::display::{self, or_none, since};
 use super::tree::{self, Branch};
@@ -18,7 +18,7 @@ pub(crate) const NAME: &str = "Name";
 pub(crate) const LABELS: &str = "Labels";
 
 /// Asks the hub for a cluster's releases and its census, and arranges them as a tree.
-pub async fn cluster_tree(client: &mut Client, cluster: &v1::Cluster) -> anyhow::Result<Branch> {
+pub async fn cluster_tree(client: &mut HubClient, cluster: &v1::Cluster) -> anyhow::Result<Branch> {
     let request = ListReleasesRequest {
         cluster: cluster.name.clone(),
         ..Default::default()
@@ -90,7 +90,7 @@ fn describe_assignment(cluster: &v1::Cluster) -> String {
 /// Lists what the hub knows about a profile. Its charts' values are left out.
 pub fn profile_facts(profile: v1::Profile) -> Facts {
     let spec: Value = serde_json::from_str(&profile.spec_json).unwrap_or_default();
-    let selector: Selector =
+    let selector: LabelSelector =
         serde_json::from_value(spec["clusterSelector"].clone()).unwrap_or_default();
 
     let mut facts = vec![

@@ -11,7 +11,7 @@ use towline_model::{Digest, Operator, OperatorRole};
 use crate::clock::Clock;
 use crate::error::{AccessError, Result};
 use crate::keys::KeyRing;
-use crate::store::{self, CredentialKind, Row, Store};
+use crate::store::{self, ClusterRow, CredentialKind, Store};
 
 /// A caller whose certificate is accepted.
 pub enum Caller {
@@ -53,7 +53,7 @@ impl Authenticator {
     }
 
     async fn check_site(&self, cluster: &str, key: Digest) -> Result<()> {
-        let mirror = &self.store.mirror;
+        let mirror = &self.store.cache;
         let is_known = require_cluster_key(mirror.row(&cluster.parse()?), cluster, key).is_ok();
         if is_known && !mirror.is_unconfirmed(key) && !mirror.is_stale() {
             return Ok(());
@@ -61,7 +61,7 @@ impl Authenticator {
 
         // The site may have enrolled or been confirmed at another replica a moment ago. Opening a
         // transaction brings the copy in memory up to date.
-        require_cluster_key(self.store.read().await?.find(cluster), cluster, key)?;
+        require_cluster_key(self.store.read().await?.find_row(cluster), cluster, key)?;
         if mirror.is_unconfirmed(key) {
             return Err(unconfirmed(CredentialKind::Cluster, cluster).into());
         }
@@ -86,10 +86,10 @@ fn unconfirmed(kind: CredentialKind, name: &str) -> AccessError {
 
 /// Returns the cluster's row, unless the cluster was deleted or now has another key than `key`.
 pub fn require_cluster_key(
-    row: Option<Arc<Row>>,
+    row: Option<Arc<ClusterRow>>,
     cluster: &str,
     key: Digest,
-) -> Result<Arc<Row>, AccessError> {
+) -> Result<Arc<ClusterRow>, AccessError> {
     match row {
         Some(row) if row.cluster.key == Some(key) => Ok(row),
         _ => Err(AccessError::SiteRevoked {
@@ -100,13 +100,13 @@ pub fn require_cluster_key(
 
 /// Fails unless the operator has the role `needed` or a higher one.
 pub fn require_role(operator: &Operator, needed: OperatorRole) -> Result<(), AccessError> {
-    if operator.rank >= needed {
+    if operator.role >= needed {
         return Ok(());
     }
     Err(AccessError::RoleTooLow {
         operator: operator.name.clone(),
         needed,
-        actual: operator.rank,
+        actual: operator.role,
     })
 }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
-use towline_artifacts::source::Sources;
+use towline_artifacts::source::SourceFetcher;
 use towline_link::net::HubUrl;
 use towline_link::trust::random_id;
 
@@ -20,7 +20,7 @@ use crate::keys::KeyRing;
 use crate::links::{AgentRouter, Connectivity, Links, Previews};
 use crate::reconciler::Reconciler;
 use crate::reports::ReportWriter;
-use crate::settings::Settings;
+use crate::settings::HubSettings;
 use crate::store::Store;
 
 /// The URLs at which this hub is reached.
@@ -55,7 +55,7 @@ impl HubAddresses {
 
 /// One running hub.
 pub struct Hub {
-    pub settings: Settings,
+    pub settings: HubSettings,
     pub addresses: HubAddresses,
     /// A random name for this process among the replicas of one database.
     pub replica_id: String,
@@ -72,7 +72,7 @@ pub struct Hub {
     pub router: Arc<AgentRouter>,
     pub reconciler: Arc<Reconciler>,
     pub report_writer: ReportWriter,
-    pub sources: Arc<Sources>,
+    pub sources: Arc<SourceFetcher>,
     pub archives: Arc<Archives>,
     /// This is cancelled when the process is asked to stop.
     pub shutdown: CancellationToken,
@@ -81,7 +81,7 @@ pub struct Hub {
 impl Hub {
     /// Builds the parts over an open data directory. It starts no task.
     pub async fn new(
-        settings: Settings,
+        settings: HubSettings,
         addresses: HubAddresses,
         data_dir: DataDir,
         report_writer: ReportWriter,
@@ -103,7 +103,7 @@ impl Hub {
         });
 
         let links = Arc::new(Links::default());
-        store.mirror.listen({
+        store.cache.set_link_listener({
             let links = links.clone();
             move |cluster| links.notify_cluster_changed(cluster)
         });
@@ -124,7 +124,7 @@ impl Hub {
             counters.clone(),
             clock,
         ));
-        let sources = Arc::new(Sources::new(settings.mirrors.clone()));
+        let sources = Arc::new(SourceFetcher::new(settings.mirrors.clone()));
         let archives = Arc::new(Archives::new(store.clone(), counters.clone()));
 
         Ok(Self {

@@ -29,7 +29,7 @@ impl Keys {
         Ok(Self {
             issuers: authorities.all().map(Authority::name).collect(),
             authorities,
-            bundle_key: tx.signer().await?.key().to_string(),
+            bundle_key: tx.bundle_signer().await?.key().to_string(),
         })
     }
 
@@ -113,11 +113,13 @@ impl KeyRing {
     /// Reloads the keys after each change to the database that may concern them, since another
     /// replica may have rotated one. It never returns.
     pub async fn reload_on_change(self: Arc<Self>) {
-        let mut changes = self.store.mirror.subscribe();
+        let mut changes = self.store.cache.subscribe();
         loop {
-            let seen = changes.borrow_and_update().inputs;
+            let seen = changes.borrow_and_update().planning_inputs;
             if self.reload().await.is_ok() {
-                _ = changes.wait_for(|latest| latest.inputs != seen).await;
+                _ = changes
+                    .wait_for(|latest| latest.planning_inputs != seen)
+                    .await;
             } else {
                 tokio::time::sleep(RELOAD_RETRY_DELAY).await;
             }
@@ -127,7 +129,7 @@ impl KeyRing {
     /// Issues an agent's certificate from the current CA of `keys`. Returns it in PEM, followed by
     /// the certificate of that CA.
     pub fn certify_agent(&self, keys: &Keys, cluster: &str, key: &PublicKey) -> Result<String> {
-        if self.store.mirror.is_unconfirmed(key.fingerprint()) {
+        if self.store.cache.is_unconfirmed(key.fingerprint()) {
             let refusal = store::Error::Unconfirmed(CredentialKind::Cluster, cluster.to_owned());
             return Err(refusal.into());
         }

@@ -50,7 +50,8 @@ mod supervisor;
 mod tasks;
 
 pub use data_dir::{
-    Choice, Confirmed, accept_loss, confirm, make_keys, new_admin_config, restore, write_private,
+    ConfirmationOutcome, CredentialChoice, accept_loss, confirm_credentials, make_keys,
+    new_admin_config, restore, write_private_file,
 };
 pub use server::run;
-pub use settings::Settings;
+pub use settings::HubSettings;

@@ -58,7 +58,7 @@ impl Observable for Hub {
         register_counters(&self.counters, &mut registry);
 
         let mut gauges = FleetGauges::new();
-        for row in self.store.mirror.rows() {
+        for row in self.store.cache.rows() {
             gauges.count_cluster(&self.connectivity.observe(row));
         }
         if let Some(fleet) = self.reconciler.last_fleet() {
@@ -186,12 +186,12 @@ impl FleetGauges {
         if row.cluster.held {
             self.stopped_clusters.add("held");
         }
-        if row.cluster.entry.paused {
+        if row.cluster.attributes.paused {
             self.stopped_clusters.add("paused");
         }
 
-        let mut placements = row.placement.shape.outline.standings.values();
-        if placements.any(|placement| !placement.withheld.is_empty()) {
+        let mut placements = row.plan.shared.outline.placements.values();
+        if placements.any(|placement| !placement.withheld_removals.is_empty()) {
             self.clusters_with_withheld_removals += 1;
         }
         for release in &view.releases {
@@ -201,7 +201,7 @@ impl FleetGauges {
 
     fn count_profiles(&mut self, fleet: &Fleet) {
         for state in fleet.profile_states() {
-            for request in state.profile.plain_requests() {
+            for request in state.profile.static_chart_requests() {
                 if let ChartResolution::Failed(_) = fleet.catalog().resolve(&request) {
                     self.unavailable_charts += 1;
                 }
@@ -254,7 +254,7 @@ impl FleetGauges {
 /// Returns one of [`ROLLOUT_PHASES`], or `None` if no rollout is under way.
 fn rollout_phase(history: &RevisionHistory) -> Option<&'static str> {
     let progress = history.progress.as_ref()?;
-    Some(if progress.halted.is_some() {
+    Some(if progress.halt_reason.is_some() {
         "failed"
     } else if progress.gate.is_some() || history.paused {
         "waiting"

@@ -17,8 +17,8 @@ use crate::clock::Clock;
 use crate::data_dir::{self, DataDir};
 use crate::hub::{Hub, HubAddresses};
 use crate::reports::ReportWriter;
-use crate::settings::Settings;
-use crate::store::Location;
+use crate::settings::HubSettings;
+use crate::store::DatabaseLocation;
 use crate::supervisor::Supervisor;
 use crate::{services, tasks};
 
@@ -30,14 +30,14 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 /// The future is boxed so that its code is compiled in this crate. The body of an `async fn` would
 /// be compiled again in the caller's crate after every change to the hub.
 pub fn run(
-    settings: Settings,
+    settings: HubSettings,
     shutdown: CancellationToken,
 ) -> LocalBoxFuture<'static, anyhow::Result<()>> {
     Box::pin(start_and_serve(settings, Clock::SYSTEM, shutdown))
 }
 
 async fn start_and_serve(
-    settings: Settings,
+    settings: HubSettings,
     clock: Clock,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -74,12 +74,12 @@ async fn start_and_serve(
     let hub = Arc::new(hub);
     let own_url = hub.addresses.for_replicas.to_string();
     hub.store
-        .mark_alive(&hub.replica_id, &own_url, clock.now())
+        .record_heartbeat(&hub.replica_id, &own_url, clock.now())
         .await?;
     hub.reconciler.prepare_database().await?;
 
     let mut supervisor = tasks::spawn_all(&hub, report_queue);
-    if hub.store.mirror.awaits_confirmation() {
+    if hub.store.cache.awaits_confirmation() {
         tracing::warn!("the hub was restored, and refuses its sites until `towline hub confirm`");
     }
     tracing::info!(
@@ -97,7 +97,7 @@ async fn start_and_serve(
 /// Returns `Ok` after a requested shutdown, and otherwise the reason why the hub cannot go on.
 async fn serve_until_stopped(
     hub: &Arc<Hub>,
-    sockets: net::Sockets,
+    sockets: net::IncomingTransports,
     supervisor: &mut Supervisor,
 ) -> anyhow::Result<()> {
     let grace_period_over = async {
@@ -131,9 +131,9 @@ async fn listen(address: &str) -> anyhow::Result<TcpListener> {
 /// Returns the connections to `listener`, together with those to `--web-listen` if that is set.
 async fn incoming_sockets(
     listener: TcpListener,
-    settings: &Settings,
-) -> anyhow::Result<net::Sockets> {
-    let tcp_sockets = net::sockets(listener);
+    settings: &HubSettings,
+) -> anyhow::Result<net::IncomingTransports> {
+    let tcp_sockets = net::tcp_transports(listener);
     let Some(web_address) = &settings.web_listen else {
         return Ok(tcp_sockets);
     };
@@ -142,14 +142,17 @@ async fn incoming_sockets(
     tracing::info!("taking WebSockets on {}", web_listener.local_addr()?);
     // This is longer than the heartbeat interval, so a working link never needs a ping.
     let ping_interval = settings.heartbeat * 5 / 4;
-    let web_sockets = net::web_sockets(web_listener, ping_interval);
+    let web_sockets = net::web_socket_transports(web_listener, ping_interval);
     Ok(stream::select(tcp_sockets, web_sockets).boxed())
 }
 
 /// Returns `--peer-address`. Without it, a hub that listens on every address gives the one from
 /// which it reaches PostgreSQL.
-async fn url_for_replicas(settings: &Settings, mut address: SocketAddr) -> anyhow::Result<HubUrl> {
-    if let Some(Location::Server(server)) = &settings.database
+async fn url_for_replicas(
+    settings: &HubSettings,
+    mut address: SocketAddr,
+) -> anyhow::Result<HubUrl> {
+    if let Some(DatabaseLocation::Postgres(server)) = &settings.database
         && address.ip().is_unspecified()
     {
         // Connecting a UDP socket picks the route, and sends nothing.

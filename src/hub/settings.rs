@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use towline_artifacts::source::Mirror;
+use towline_artifacts::source::ChartMirror;
 use towline_link::net::HubUrl;
 
-use crate::store::Location;
+use crate::store::DatabaseLocation;
 
 /// The configuration of one hub process.
-pub struct Settings {
+pub struct HubSettings {
     /// The directory with the keys, `admin.yaml` and, unless `database` is set, the database.
     pub data_dir: PathBuf,
     /// The PostgreSQL database that replicas share, or `None` for SQLite in `data_dir`.
-    pub database: Option<Location>,
+    pub database: Option<DatabaseLocation>,
     /// The address of the TLS port that serves gRPC.
     pub listen: String,
     /// The address at which the same connections are accepted inside WebSockets, if any.
@@ -25,7 +25,7 @@ pub struct Settings {
     /// The URL at which other replicas reach this one, or `None` to work it out.
     pub peer_address: Option<HubUrl>,
     /// The mirrors from which charts are fetched in place of their own repositories.
-    pub mirrors: Vec<Mirror>,
+    pub mirrors: Vec<ChartMirror>,
     /// How often a range of chart versions is looked up again.
     pub chart_refresh: Duration,
     /// How often agents are told to send a heartbeat.

@@ -4,16 +4,20 @@
 //! release. Add a capability with each new field that an older agent would otherwise ignore.
 
 /// The capabilities that every agent of this version has.
-pub const CAPABILITIES: &[&str] = &[HELM_RELEASE, PREVIEW, SERVICE_ACCOUNT];
+pub const AGENT_CAPABILITIES: &[&str] = &[
+    HELM_RELEASE_CAPABILITY,
+    PREVIEW_CAPABILITY,
+    SERVICE_ACCOUNT_CAPABILITY,
+];
 
 /// The agent opens tunnels. It states this only if its site allows them.
-pub const TUNNEL: &str = "tunnel";
+pub const TUNNEL_CAPABILITY: &str = "tunnel";
 
 /// The agent installs Helm releases. Every release requires this.
-pub const HELM_RELEASE: &str = "helm-release";
+pub const HELM_RELEASE_CAPABILITY: &str = "helm-release";
 
 /// The agent renders previews for `towline diff`.
-pub const PREVIEW: &str = "preview";
+pub const PREVIEW_CAPABILITY: &str = "preview";
 
 /// The agent can deploy a release with the rights of a service account.
-pub const SERVICE_ACCOUNT: &str = "service-account";
+pub const SERVICE_ACCOUNT_CAPABILITY: &str = "service-account";

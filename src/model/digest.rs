@@ -18,15 +18,15 @@ const SHORT_DIGEST_BYTES: usize = 20;
 pub struct Digest([u8; DIGEST_BYTES]);
 
 /// Computes the [`Digest`] of data that arrives in pieces.
-pub struct Hasher(aws_lc_rs::digest::Context);
+pub struct DigestHasher(aws_lc_rs::digest::Context);
 
-impl Default for Hasher {
+impl Default for DigestHasher {
     fn default() -> Self {
         Self(aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256))
     }
 }
 
-impl Hasher {
+impl DigestHasher {
     /// Adds the next piece of the data.
     pub fn update(&mut self, bytes: &[u8]) {
         self.0.update(bytes);
@@ -43,7 +43,7 @@ impl Hasher {
 impl Digest {
     /// Computes the digest of `bytes`.
     pub fn of(bytes: &[u8]) -> Self {
-        let mut hasher = Hasher::default();
+        let mut hasher = DigestHasher::default();
         hasher.update(bytes);
         hasher.finish()
     }
@@ -54,7 +54,7 @@ impl Digest {
     }
 
     /// Returns the first 160 bits in hex, which fit in a Kubernetes label value.
-    pub fn short(&self) -> String {
+    pub fn short_hex(&self) -> String {
         hex::encode(&self.0[..SHORT_DIGEST_BYTES])
     }
 }

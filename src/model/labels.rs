@@ -83,16 +83,16 @@ pub fn parse_label(text: &str) -> Result<(String, String), Invalid> {
 /// A Kubernetes `LabelSelector`. It parses from, and displays in, the syntax of `kubectl -l`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Selector {
+pub struct LabelSelector {
     /// Labels that must all be present, with exactly these values.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: Labels,
     /// Requirements that must all be met too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub match_expressions: Vec<Requirement>,
+    pub match_expressions: Vec<LabelRequirement>,
 }
 
-impl Selector {
+impl LabelSelector {
     /// Returns whether the selector asks for nothing.
     pub fn is_empty(&self) -> bool {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
@@ -114,7 +114,7 @@ impl Selector {
 
     /// Finds the first condition that `labels` do not satisfy. Returns that condition in selector
     /// syntax, and the label key that it is about.
-    pub fn first_miss(&self, labels: &Labels) -> Option<(String, String)> {
+    pub fn first_unmet_condition(&self, labels: &Labels) -> Option<(String, String)> {
         for (key, value) in &self.match_labels {
             if labels.get(key) != Some(value) {
                 return Some((format!("{key}={value}"), key.clone()));
@@ -128,19 +128,22 @@ impl Selector {
     }
 }
 
-impl fmt::Display for Selector {
+impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let labels = self
             .match_labels
             .iter()
             .map(|(key, value)| format!("{key}={value}"));
-        let expressions = self.match_expressions.iter().map(Requirement::to_string);
+        let expressions = self
+            .match_expressions
+            .iter()
+            .map(LabelRequirement::to_string);
         let conditions: Vec<_> = labels.chain(expressions).collect();
         f.write_str(&conditions.join(","))
     }
 }
 
-impl FromStr for Selector {
+impl FromStr for LabelSelector {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -168,24 +171,28 @@ impl FromStr for Selector {
 
 /// One entry of a selector's `matchExpressions`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Requirement {
+pub struct LabelRequirement {
     /// The key of the label that is tested.
     pub key: String,
-    pub operator: Relation,
+    pub operator: SelectorOperator,
     /// The values for `In` and `NotIn`. The other operators take none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<String>,
 }
 
-impl Requirement {
+impl LabelRequirement {
     /// Makes a requirement, if the key and values are valid and the values suit the operator.
-    pub fn new(key: String, operator: Relation, values: Vec<String>) -> Result<Self, Invalid> {
+    pub fn new(
+        key: String,
+        operator: SelectorOperator,
+        values: Vec<String>,
+    ) -> Result<Self, Invalid> {
         check_label_key(&key)?;
         for value in &values {
             check_label_value(value)?;
         }
 
-        let takes_values = matches!(operator, Relation::In | Relation::NotIn);
+        let takes_values = matches!(operator, SelectorOperator::In | SelectorOperator::NotIn);
         if takes_values && values.is_empty() {
             return Err(Invalid(format!("{operator:?} needs at least one value")));
         }
@@ -199,7 +206,11 @@ impl Requirement {
         })
     }
 
-    fn from_untrimmed(key: &str, operator: Relation, values: &[&str]) -> Result<Self, Invalid> {
+    fn from_untrimmed(
+        key: &str,
+        operator: SelectorOperator,
+        values: &[&str],
+    ) -> Result<Self, Invalid> {
         let values = values.iter().map(|value| value.trim().to_owned());
         Self::new(key.trim().to_owned(), operator, values.collect())
     }
@@ -208,35 +219,35 @@ impl Requirement {
         let value = labels.get(&self.key);
         let is_listed = value.is_some_and(|value| self.values.contains(value));
         match self.operator {
-            Relation::In => is_listed,
-            Relation::NotIn => !is_listed,
-            Relation::Exists => value.is_some(),
-            Relation::DoesNotExist => value.is_none(),
+            SelectorOperator::In => is_listed,
+            SelectorOperator::NotIn => !is_listed,
+            SelectorOperator::Exists => value.is_some(),
+            SelectorOperator::DoesNotExist => value.is_none(),
         }
     }
 }
 
-impl fmt::Display for Requirement {
+impl fmt::Display for LabelRequirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let key = &self.key;
         match self.operator {
-            Relation::In => write!(f, "{key} in ({})", self.values.join(",")),
-            Relation::NotIn => write!(f, "{key} notin ({})", self.values.join(",")),
-            Relation::Exists => write!(f, "{key}"),
-            Relation::DoesNotExist => write!(f, "!{key}"),
+            SelectorOperator::In => write!(f, "{key} in ({})", self.values.join(",")),
+            SelectorOperator::NotIn => write!(f, "{key} notin ({})", self.values.join(",")),
+            SelectorOperator::Exists => write!(f, "{key}"),
+            SelectorOperator::DoesNotExist => write!(f, "!{key}"),
         }
     }
 }
 
-impl FromStr for Requirement {
+impl FromStr for LabelRequirement {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         // `=` comes last, because the other two signs contain it.
-        const SIGNS: [(&str, Relation); 3] = [
-            ("!=", Relation::NotIn),
-            ("==", Relation::In),
-            ("=", Relation::In),
+        const SIGNS: [(&str, SelectorOperator); 3] = [
+            ("!=", SelectorOperator::NotIn),
+            ("==", SelectorOperator::In),
+            ("=", SelectorOperator::In),
         ];
 
         let text = text.trim();
@@ -246,8 +257,8 @@ impl FromStr for Requirement {
             let words: Vec<_> = head.split_whitespace().collect();
             let values: Vec<_> = list.split(',').collect();
             return match words[..] {
-                [key, "in"] => Self::from_untrimmed(key, Relation::In, &values),
-                [key, "notin"] => Self::from_untrimmed(key, Relation::NotIn, &values),
+                [key, "in"] => Self::from_untrimmed(key, SelectorOperator::In, &values),
+                [key, "notin"] => Self::from_untrimmed(key, SelectorOperator::NotIn, &values),
                 _ => Err(Invalid(format!(
                     "{text:?} is not a requirement: write `key in (a,b)` or `key notin (a,b)`"
                 ))),
@@ -261,15 +272,15 @@ impl FromStr for Requirement {
         }
 
         match text.strip_prefix('!') {
-            Some(key) => Self::from_untrimmed(key, Relation::DoesNotExist, &[]),
-            None => Self::from_untrimmed(text, Relation::Exists, &[]),
+            Some(key) => Self::from_untrimmed(key, SelectorOperator::DoesNotExist, &[]),
+            None => Self::from_untrimmed(text, SelectorOperator::Exists, &[]),
         }
     }
 }
 
 /// How a [`Requirement`] tests its label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Relation {
+pub enum SelectorOperator {
     /// The label has one of the values.
     In,
     /// The label is absent, or has none of the values.
@@ -280,7 +291,7 @@ pub enum Relation {
     DoesNotExist,
 }
 
-impl FromStr for Relation {
+impl FromStr for SelectorOperator {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -318,7 +329,7 @@ mod tests {
             ("zone notin (eu)", true),
             ("zone", false),
         ] {
-            let selector: Selector = text.parse().unwrap();
+            let selector: LabelSelector = text.parse().unwrap();
             assert_eq!(selector.matches(&labels), expected, "{text}");
         }
     }
@@ -333,7 +344,7 @@ mod tests {
             ("empty requirement", "a,,b"),
             ("two prefixes", "a/b/c=d"),
         ] {
-            assert!(text.parse::<Selector>().is_err(), "{case}");
+            assert!(text.parse::<LabelSelector>().is_err(), "{case}");
         }
     }
 }

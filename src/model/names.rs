@@ -33,7 +33,7 @@ fn is_profile_name(text: &str) -> bool {
 }
 
 /// Returns whether `text` can be a chart's name, or one folder of a chart's path in a registry.
-pub fn is_chart_word(text: &str) -> bool {
+pub fn is_chart_name_segment(text: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     text.starts_with(|first: char| first.is_ascii_alphanumeric()) && text.bytes().all(is_allowed)
 }
@@ -175,14 +175,14 @@ impl ProfileName {
     }
 
     /// Returns the name without its namespace, as `metadata.name` has it.
-    pub fn short(&self) -> &str {
+    pub fn without_namespace(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
     /// Returns the same name in `namespace`. With `None` the name is unchanged.
-    pub fn within(&self, namespace: Option<&Namespace>) -> Self {
+    pub fn in_namespace(&self, namespace: Option<&Namespace>) -> Self {
         match namespace {
-            Some(namespace) => Self(format!("{namespace}/{}", self.short())),
+            Some(namespace) => Self(format!("{namespace}/{}", self.without_namespace())),
             None => self.clone(),
         }
     }

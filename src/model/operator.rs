@@ -51,10 +51,10 @@ impl FromStr for OperatorRole {
 pub struct Operator {
     pub name: OperatorName,
     /// What this operator may do.
-    pub rank: OperatorRole,
+    pub role: OperatorRole,
 }
 
 impl Operator {
     /// The operator name in the client configs that come from the hub's data directory.
-    pub const BUILT_IN: &str = "admin";
+    pub const BUILT_IN_NAME: &str = "admin";
 }

@@ -34,7 +34,7 @@ impl ReleaseKey {
 
     /// Returns the key of a profile's resources release, which is the release that holds the plain
     /// objects of its `policyRefs`.
-    pub fn of_resources(profile: &ProfileName) -> Self {
+    pub fn for_resources(profile: &ProfileName) -> Self {
         Self {
             namespace: Namespace(RESOURCES_NAMESPACE.to_owned()),
             name: ReleaseName(resources_stem(profile) + RESOURCES_SUFFIX),
@@ -42,7 +42,7 @@ impl ReleaseKey {
     }
 
     /// Turns the key that a resources release has at a site into the key that it has at the hub.
-    pub fn among_resources(self) -> Self {
+    pub fn into_hub_resources_key(self) -> Self {
         Self {
             namespace: Namespace(RESOURCES_NAMESPACE.to_owned()),
             ..self
@@ -68,7 +68,7 @@ fn resources_stem(profile: &ProfileName) -> String {
         return full_name.to_owned();
     }
 
-    let name = profile.short();
+    let name = profile.without_namespace();
     let kept_bytes = name
         .len()
         .min(MAX_STEM_BYTES - "-".len() - STEM_HASH_DIGITS);

@@ -19,7 +19,11 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 
 /// Returns a message that says that there is no `kind` called `name`. It suggests the nearest of
 /// the `known` names, if `name` looks like a misspelling of that.
-pub fn not_found<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub fn not_found_message<'a>(
+    kind: &str,
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> String {
     let name = one_line(name, 320);
     let lower_case = name.to_lowercase();
     let nearest = known
@@ -47,7 +51,7 @@ pub fn counted(count: usize, noun: &str) -> String {
 }
 
 /// Lists at most `limit` of `names`, and says how many are left out, as in "a, b and 7 more".
-pub fn some_of(names: impl ExactSizeIterator<Item: ToString>, limit: usize) -> String {
+pub fn list_at_most(names: impl ExactSizeIterator<Item: ToString>, limit: usize) -> String {
     let left_out = names.len().saturating_sub(limit);
     let shown: Vec<_> = names.take(limit).map(|name| name.to_string()).collect();
     let list = shown.join(", ");
@@ -60,7 +64,7 @@ pub fn some_of(names: impl ExactSizeIterator<Item: ToString>, limit: usize) -> S
 
 /// Formats a length of time in one unit, as kubectl shows ages: "45s", "12m", "3d". A unit is used
 /// once there are two of it.
-pub fn age(seconds: u64) -> String {
+pub fn format_age(seconds: u64) -> String {
     const MINUTE: u64 = 60;
     const HOUR: u64 = 60 * MINUTE;
     const DAY: u64 = 24 * HOUR;

@@ -71,7 +71,7 @@ impl Catalog {
 
     /// The chart that `request` names by its exact version, if the hub holds it. The repository
     /// then need not be asked.
-    pub fn pinned(&self, request: &ChartRequest) -> Option<&ChartRef> {
+    pub fn exact_match(&self, request: &ChartRequest) -> Option<&ChartRef> {
         self.best_match(request)
             .filter(|chart| is_named_exactly(chart, request))
     }
@@ -82,7 +82,11 @@ impl Catalog {
     pub fn versions(&self, request: &ChartRequest) -> Vec<&ChartRef> {
         let mut seen_versions = BTreeSet::new();
         let mut versions = Vec::new();
-        for repository in [request.source(), request.shelf(), request.public_shelf()] {
+        for repository in [
+            request.base_catalog_key(),
+            request.catalog_key(),
+            request.public_catalog_key(),
+        ] {
             let Some(charts) = self.charts.get(&(repository, request.name.clone())) else {
                 continue;
             };
@@ -103,7 +107,7 @@ impl Catalog {
 }
 
 fn is_named_exactly(chart: &ChartRef, request: &ChartRequest) -> bool {
-    chart.version == request.version || version::same(&chart.version, &request.version)
+    chart.version == request.version || version::is_same(&chart.version, &request.version)
 }
 
 /// Whether a later publication could change the answer to `request`.
@@ -113,7 +117,7 @@ fn is_range(request: &ChartRequest) -> bool {
         version::parse(&request.version).is_ok()
     } else {
         // Only a full version, with all three numbers, is the same as itself.
-        version::same(&request.version, &request.version)
+        version::is_same(&request.version, &request.version)
     };
     !is_exact
 }

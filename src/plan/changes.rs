@@ -24,9 +24,9 @@ pub struct PlanDifference {
     pub profile: ProfileName,
     pub effect: ChangeEffect,
     /// The name and version of the chart that was assigned. Empty if none was.
-    pub from: String,
+    pub old_chart: String,
     /// The name and version of the chart that is wanted. Empty if none is.
-    pub to: String,
+    pub new_chart: String,
     /// Why the release cannot be assigned. Empty if it can.
     pub obstacle: String,
     /// The ids of the plain objects that would be deleted.
@@ -63,7 +63,7 @@ impl ReleaseOutline {
             chart: format!("{} {}", release.chart.name, release.chart.version),
             assigned: Some(Digest::of(json.as_bytes())),
             obstacle: None,
-            objects: release.resources().into_keys().collect(),
+            objects: release.resource_objects().into_keys().collect(),
         }
     }
 
@@ -136,14 +136,14 @@ impl PlanOutline {
                 key: key.clone(),
                 profile: profile.clone(),
                 effect: ChangeEffect::Gain,
-                from: String::new(),
-                to: after.chart.clone(),
+                old_chart: String::new(),
+                new_chart: after.chart.clone(),
                 obstacle: after.obstacle.clone().unwrap_or_default(),
                 removed_objects: Vec::new(),
             };
             if let Some(before) = before {
                 difference.effect = ChangeEffect::Change;
-                difference.from = before.chart.clone();
+                difference.old_chart = before.chart.clone();
                 difference.removed_objects = before.objects_not_in(remaining_objects);
             }
             differences.push(difference);
@@ -163,7 +163,7 @@ impl PlanOutline {
                 continue;
             }
             let has_removal = assignment.keys().any(|listed| listed == key);
-            let is_left_running = !has_removal && !new_plan.standings.contains_key(profile);
+            let is_left_running = !has_removal && !new_plan.placements.contains_key(profile);
             let (effect, removed_objects) = if is_left_running {
                 (ChangeEffect::Leave, Vec::new())
             } else {
@@ -174,8 +174,8 @@ impl PlanOutline {
                 key: key.clone(),
                 profile: profile.clone(),
                 effect,
-                from: before.chart.clone(),
-                to: String::new(),
+                old_chart: before.chart.clone(),
+                new_chart: String::new(),
                 obstacle: String::new(),
                 removed_objects,
             });

@@ -1,11 +1,11 @@
 //! Derives a cluster's labels from what its agent reports: its Kubernetes version, and its answers
 //! to the Classifiers' questions.
 
-use towline_model::{Classifier, ClusterFacts, DEFAULT_LABELS, Labels};
-use towline_render::version::{self, Constraint, Version};
+use towline_model::{BUILT_IN_LABEL_KEYS, Classifier, ClusterFacts, Labels};
+use towline_render::version::{self, Version, VersionRange};
 
 /// Whether the Classifier matches the cluster. It does not while the site has yet to answer.
-pub fn classifies(classifier: &Classifier, facts: &ClusterFacts) -> bool {
+pub fn classifier_matches(classifier: &Classifier, facts: &ClusterFacts) -> bool {
     allows_version(classifier, facts) && has_resources(classifier, facts) == Some(true)
 }
 
@@ -19,7 +19,7 @@ pub fn derived_labels(
     facts: &ClusterFacts,
     labels_before: &Labels,
 ) -> Labels {
-    let [agent_key, version_key] = DEFAULT_LABELS.map(str::to_owned);
+    let [agent_key, version_key] = BUILT_IN_LABEL_KEYS.map(str::to_owned);
     let mut labels = Labels::from([(agent_key, "present".to_owned())]);
     if let Some(version) = kubernetes_version(facts) {
         labels.insert(version_key, format!("v{version}"));
@@ -63,7 +63,7 @@ fn allows_version(classifier: &Classifier, facts: &ClusterFacts) -> bool {
         return false;
     };
     constraints.iter().all(|constraint| {
-        let range = constraint.range().parse::<Constraint>();
+        let range = constraint.to_range().parse::<VersionRange>();
         range.is_ok_and(|range| range.allows(&version))
     })
 }

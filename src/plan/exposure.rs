@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::{
-    ChartEntry, Classifier, DEFAULT_LABELS, DocumentId, PolicyRef, Profile, ProfileName, Relation,
-    Selector, is_template,
+    BUILT_IN_LABEL_KEYS, ChartEntry, Classifier, DocumentId, LabelSelector, PolicyRef, Profile,
+    ProfileName, SelectorOperator, is_template,
 };
 
 /// A Secret that a site can get by what it says about itself.
@@ -27,12 +27,12 @@ pub struct SecretExposure {
 
 /// Finds the exposures in `profiles`. For each profile it gives at most one through the selector,
 /// and one through a Secret's name.
-pub fn exposures(profiles: &[&Profile], classifiers: &[Classifier]) -> Vec<SecretExposure> {
+pub fn secret_exposures(profiles: &[&Profile], classifiers: &[Classifier]) -> Vec<SecretExposure> {
     let derived_keys: BTreeSet<&str> = classifiers
         .iter()
         .flat_map(|classifier| &classifier.spec.classifier_labels)
         .map(|label| label.key.as_str())
-        .chain(DEFAULT_LABELS)
+        .chain(BUILT_IN_LABEL_KEYS)
         .collect();
     let profiles_by_name = profiles
         .iter()
@@ -91,8 +91,14 @@ fn exposure_by_name(profile: &Profile, derived_keys: &BTreeSet<&str>) -> Option<
 
 /// The derived labels in `selector`. `None` if it has none, or if it also needs a label that only
 /// an operator can give. An operator's label that must be absent is no protection.
-fn deciding_keys(selector: &Selector, derived_keys: &BTreeSet<&str>) -> Option<BTreeSet<String>> {
-    let equalities = selector.match_labels.keys().map(|key| (key, Relation::In));
+fn deciding_keys(
+    selector: &LabelSelector,
+    derived_keys: &BTreeSet<&str>,
+) -> Option<BTreeSet<String>> {
+    let equalities = selector
+        .match_labels
+        .keys()
+        .map(|key| (key, SelectorOperator::In));
     let expressions = selector
         .match_expressions
         .iter()
@@ -102,7 +108,7 @@ fn deciding_keys(selector: &Selector, derived_keys: &BTreeSet<&str>) -> Option<B
     for (key, relation) in equalities.chain(expressions) {
         if derived_keys.contains(key.as_str()) {
             keys.insert(key.clone());
-        } else if matches!(relation, Relation::In | Relation::Exists) {
+        } else if matches!(relation, SelectorOperator::In | SelectorOperator::Exists) {
             return None;
         }
     }

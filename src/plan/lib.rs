@@ -24,15 +24,15 @@ mod rollout;
 mod view;
 
 pub use assign::{
-    ClusterToPlan, Horizon, Loss, LossExtent, LossVerdict, PlanResult, Planner, RemovalTerms,
-    Reopened,
+    ClusterToPlan, Loss, LossExtent, LossVerdict, PlanResult, Planner, PlanningHorizon,
+    RemovalTerms, ReopenedProfiles,
 };
 pub use catalog::{Catalog, ChartResolution};
 pub use changes::{ChangeEffect, PlanDifference, PlanOutline};
-pub use classify::{classifies, derived_labels};
-pub use exposure::{SecretExposure, exposures};
+pub use classify::{classifier_matches, derived_labels};
+pub use exposure::{SecretExposure, secret_exposures};
 pub use rollout::{
-    MemberCondition, PolicyStage, ProfileState, Retried, RolloutActions, RolloutClock,
+    MemberCondition, PolicyStage, ProfileState, RetryOutcome, RolloutActions, RolloutClock,
     RolloutMember, RolloutPolicy,
 };
 pub use view::{ClusterSnapshot, ClusterView, ProfileCounts, ReleaseView};

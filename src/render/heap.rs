@@ -10,7 +10,7 @@ use std::time::Duration;
 /// By default glibc gives each thread a heap of its own. It also raises the size above which a
 /// block is mapped by itself whenever such a block is freed, and then keeps large blocks in those
 /// heaps. This turns both off.
-pub fn keep_small() {
+pub fn configure_allocator() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: these settings change how memory is obtained, and not what it holds.
     unsafe {

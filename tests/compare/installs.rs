@@ -109,7 +109,7 @@ impl ChartCase {
                 objects.push(object);
                 Ok::<_, chart::Error>(())
             };
-            chart::each_object(&manifest, |_| true, collect).unwrap();
+            chart::for_each_object(&manifest, |_| true, collect).unwrap();
             fields_of(&objects)
         };
         let first = render();

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tonic::{Code, Status};
-use towline_link::net::Credentials;
+use towline_link::net::HubCredentials;
 use towline_link::trust::{Authority, JoinToken, PeerRole, PrivateKey};
 use towline_link::wire::v1::enrolment_service_client::EnrolmentServiceClient;
 use towline_link::wire::v1::{self, sync_request};
@@ -37,15 +37,15 @@ struct BadEnrolment {
 fn each_bad_token_gives_one_clear_message_at_the_site_and_at_the_hub() {
     let hub = Hub::start(&[]);
     let other_hub = Hub::start(&[]);
-    let expired = hub.token("--ttl 1s");
-    let spent = hub.token("");
-    let revoked = hub.token("");
+    let expired = hub.create_token("--ttl 1s");
+    let spent = hub.create_token("");
+    let revoked = hub.create_token("");
     hub.enrol_with_new_key(&spent, "taken").unwrap();
     hub.run(&format!("token revoke {revoked}")).ok();
     eventually_contains(|| hub.run("token list").ok(), "expired");
 
     // The third part of a token is its secret.
-    let mut parts: Vec<_> = hub.token("").split('.').map(str::to_owned).collect();
+    let mut parts: Vec<_> = hub.create_token("").split('.').map(str::to_owned).collect();
     parts[2] = "0".repeat(32);
     let wrong_secret = parts.join(".");
 
@@ -59,7 +59,7 @@ fn each_bad_token_gives_one_clear_message_at_the_site_and_at_the_hub() {
         reaches_hub: false,
         ..refused_by_hub(token, message)
     };
-    let for_another_name = hub.token("--cluster elsewhere");
+    let for_another_name = hub.create_token("--cluster elsewhere");
     let cases = [
         refused_by_hub(wrong_secret, "is not one that this hub made"),
         refused_by_hub(spent, "is spent"),
@@ -68,9 +68,9 @@ fn each_bad_token_gives_one_clear_message_at_the_site_and_at_the_hub() {
         refused_by_hub(for_another_name, "is for the cluster elsewhere"),
         BadEnrolment {
             cluster_name: "taken",
-            ..refused_by_hub(hub.token(""), "already in use by another site")
+            ..refused_by_hub(hub.create_token(""), "already in use by another site")
         },
-        refused_by_agent(other_hub.token(""), "was not made by this hub"),
+        refused_by_agent(other_hub.create_token(""), "was not made by this hub"),
         refused_by_agent("tl1.cut-short".to_owned(), "the join token is not valid"),
     ];
 
@@ -78,7 +78,7 @@ fn each_bad_token_gives_one_clear_message_at_the_site_and_at_the_hub() {
     for case in cases {
         let message = case.message;
         let site = Site::new(Cluster::first(), case.cluster_name, case.token.clone());
-        let mut agent = site.start(&hub.url());
+        let mut agent = site.start_agent(&hub.url());
         assert_eq!(agent.await_exit(), Some(1), "{message}");
         let log = agent.log();
         assert_eq!(log.matches(message).count(), 1, "{message}: {log}");
@@ -93,7 +93,7 @@ fn each_bad_token_gives_one_clear_message_at_the_site_and_at_the_hub() {
 #[test]
 fn a_repeated_enrolment_spends_no_use_and_only_a_token_for_the_name_replaces_a_site() {
     let hub = Hub::start(&[]);
-    let token = hub.token("--label env=fv --uses 2");
+    let token = hub.create_token("--label env=fv --uses 2");
     let key = PrivateKey::generate().unwrap();
     let renew = |credentials| {
         let mut client = EnrolmentServiceClient::new(hub.dial(credentials));
@@ -109,7 +109,7 @@ fn a_repeated_enrolment_spends_no_use_and_only_a_token_for_the_name_replaces_a_s
     assert_eq!(renew(&original), Code::Ok);
 
     // A token for that name replaces the site, and adds its labels to those of the cluster.
-    let token_for_edge = hub.token("--cluster edge --label ring=1");
+    let token_for_edge = hub.create_token("--cluster edge --label ring=1");
     let replacement = hub.enrol_with_new_key(&token_for_edge, "edge").unwrap();
     assert_eq!(renew(&original), Code::PermissionDenied);
     assert_eq!(renew(&replacement), Code::Ok);
@@ -124,7 +124,7 @@ fn a_repeated_enrolment_spends_no_use_and_only_a_token_for_the_name_replaces_a_s
 }
 
 /// Calls any method with an empty message, and waits for the first message of its answer.
-fn call(hub: &Hub, credentials: &Credentials, path: &str) -> Code {
+fn call(hub: &Hub, credentials: &HubCredentials, path: &str) -> Code {
     let mut client = tonic::client::Grpc::new(hub.dial(credentials));
     code_of(block_on(async {
         let ready = client.ready().await;
@@ -150,13 +150,13 @@ fn method_paths(service: &str) -> Vec<String> {
 #[test]
 fn the_admin_service_admits_only_operators_and_the_agent_service_only_agents() {
     let hub = Hub::start(&[]);
-    let authority = hub.token("").parse::<JoinToken>().unwrap().authority;
+    let authority = hub.create_token("").parse::<JoinToken>().unwrap().authority;
     let mut config = read_admin_config(&hub);
     let key = serde_json::from_value(config["key"].clone()).unwrap();
     let certificate = config["certificate"].as_str().unwrap();
-    let operator = Credentials::new(authority, Some((certificate, &key))).unwrap();
+    let operator = HubCredentials::new(authority, Some((certificate, &key))).unwrap();
     let agent = hub.enrol_new("edge");
-    let stranger = Credentials::new(authority, None).unwrap();
+    let stranger = HubCredentials::new(authority, None).unwrap();
 
     let mut methods_tried = 0;
     for (service, right_role, wrong_role) in
@@ -177,7 +177,7 @@ fn the_admin_service_admits_only_operators_and_the_agent_service_only_agents() {
     // Even with a key that the hub knows, a certificate from another CA gets no further than TLS.
     let other_ca = Authority::from_pem(&Authority::generate_pem().unwrap()).unwrap();
     let public_key = key.public().unwrap();
-    let forged = other_ca.certify(PeerRole::Operator, "admin", &public_key, PATIENCE);
+    let forged = other_ca.certify(PeerRole::Operator, "admin", &public_key, WAIT_TIMEOUT);
     config["certificate"] = forged.unwrap().into();
     fs::write(hub.config(), config.to_string()).unwrap();
     hub.run("get clusters").fails(1, "error: ");
@@ -214,11 +214,11 @@ fn fetch_chart(link: &RawLink, session: &str, archive: &[u8]) -> Code {
 #[test]
 fn an_agent_fetches_only_its_own_charts_and_its_reports_are_bounded() {
     let hub = Hub::start(&[]);
-    let assigned = app("1.0.0");
-    let unassigned = app("2.0.0");
+    let assigned = app_chart("1.0.0");
+    let unassigned = app_chart("2.0.0");
     hub.push(&assigned);
     hub.push(&unassigned);
-    hub.apply(&wanting("web", REPOSITORY, "app", "1.0.0"));
+    hub.apply(&profile_for_chart("web", REPOSITORY, "app", "1.0.0"));
     hub.enrol_new("bystander");
     let mut link = RawLink::enrol(&hub, "edge");
 
@@ -247,32 +247,32 @@ fn an_agent_fetches_only_its_own_charts_and_its_reports_are_bounded() {
 #[test]
 fn an_agent_that_never_reads_delays_no_other() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
 
     // One agent is sent 7 MB, which is more than its connection buffers, and reads none of it.
-    let credentials = hub.enrol_with_new_key(&hub.token("--label env=deaf"), "deaf");
+    let credentials = hub.enrol_with_new_key(&hub.create_token("--label env=deaf"), "deaf");
     let _unread_link = RawLink::connect(&hub, &credentials.unwrap());
     let values = json!({"a": "x".repeat(1_000_000)});
     let entries: Vec<_> = (0..7)
-        .map(|index| site.entry("app", "1.0.0", &format!("r{index}"), &values))
+        .map(|index| site.chart_entry("app", "1.0.0", &format!("r{index}"), &values))
         .collect();
     let mut large = profile("heavy", &entries);
     large["spec"]["clusterSelector"]["matchLabels"]["env"] = "deaf".into();
     hub.apply(&large);
 
     // Another agent still gets its release.
-    let _agent = site.start(&hub.url());
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let _agent = site.start_agent(&hub.url());
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
 }
 
 #[test]
 fn removing_from_more_than_ten_clusters_needs_yes() {
     let hub = Hub::start(&[]);
-    hub.push(&app("1.0.0"));
+    hub.push(&app_chart("1.0.0"));
     for index in 0..11 {
         hub.enrol_new(&format!("shop-{index}"));
     }
-    let web = wanting("web", REPOSITORY, "app", "1.0.0");
+    let web = profile_for_chart("web", REPOSITORY, "app", "1.0.0");
     hub.apply(&web);
     let count_removing = || {
         hub.items("releases")
@@ -287,7 +287,7 @@ fn removing_from_more_than_ten_clusters_needs_yes() {
     let refusal = "from 11 clusters, so nothing was changed; repeat it with --yes";
     hub.try_apply(&mistyped).fails(1, refusal);
     hub.try_apply(&profile("web", &[])).fails(1, refusal);
-    let dry_run = hub.run_with("apply -f - --dry-run", mistyped.to_string().as_bytes());
+    let dry_run = hub.run_with_input("apply -f - --dry-run", mistyped.to_string().as_bytes());
     assert_contains(dry_run.stderr, "would uninstall releases from 11 clusters");
     hub.run("delete profile web").fails(1, "from 11 clusters");
     assert_eq!(count_removing(), 0);
@@ -300,7 +300,8 @@ fn removing_from_more_than_ten_clusters_needs_yes() {
     // Once the profile is on only ten clusters, deleting it needs no `--yes`.
     hub.apply(&web);
     hub.run("label cluster shop-0 env- --yes").ok();
-    hub.run_with("delete -f -", web.to_string().as_bytes()).ok();
+    hub.run_with_input("delete -f -", web.to_string().as_bytes())
+        .ok();
     assert_eq!(count_removing(), 11);
 }
 
@@ -319,7 +320,7 @@ fn the_hubs_files_are_private_and_admin_configs_can_be_replaced_while_it_runs() 
     }
 
     // A second admin config works beside the first.
-    let list_with = |config: &str| hub.run_with("get clusters --config -", config.as_bytes());
+    let list_with = |config: &str| hub.run_with_input("get clusters --config -", config.as_bytes());
     let data_dir = hub.folder.path().display();
     let make_config = format!("hub admin-config --data-dir {data_dir}");
     let second = hub.run(&make_config).ok();

@@ -111,18 +111,18 @@ fn decoded(secret: &Value, key: &str) -> String {
 /// on what the earlier ones have left.
 #[test]
 fn a_management_cluster_drives_the_fleet() {
-    let (cluster, _control_plane) = Cluster::own();
+    let (cluster, _control_plane) = Cluster::start_private();
     let management = Management(cluster);
     let mut hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let _agent = site.start(&hub.url());
+    let site = Site::for_hub(&hub);
+    let _agent = site.start_agent(&hub.url());
 
     // The bridge starts before any CRD exists, so it must notice each kind when that appears.
     let bridge = management.start_bridge(&hub);
     management.apply(run(&mut towline(["bridge", "--print-crds"]), b"").ok());
-    cluster.define("cluster.x-k8s.io/v1beta2", "Cluster");
-    cluster.define("infrastructure.cluster.x-k8s.io/v1beta2", "BoxCluster");
-    cluster.define("addons.cluster.x-k8s.io/v1beta2", "ClusterResourceSet");
+    cluster.create_crd("cluster.x-k8s.io/v1beta2", "Cluster");
+    cluster.create_crd("infrastructure.cluster.x-k8s.io/v1beta2", "BoxCluster");
+    cluster.create_crd("addons.cluster.x-k8s.io/v1beta2", "ClusterResourceSet");
     management.kubectl("create namespace shops");
     management.kubectl("create namespace others");
     hub.wait("cluster/edge", "connected");
@@ -156,7 +156,7 @@ fn a_management_cluster_drives_the_fleet() {
 
 /// Returns a profile whose values come from the Cluster, its BoxCluster, a Secret and a ConfigMap.
 fn web_profile(site: &Site) -> Value {
-    let mut entry = site.entry("app", "1.0.0", "web", &json!({}));
+    let mut entry = site.chart_entry("app", "1.0.0", "web", &json!({}));
     entry["values"] = concat!(
         r#"settings: {pods: "{{ index .Cluster.spec.clusterNetwork.pods.cidrBlocks 0 }}", "#,
         r#"rack: "{{ .InfrastructureProvider.spec.rack }}"}"#,
@@ -180,10 +180,10 @@ fn a_profile_is_copied_with_what_it_refers_to(management: &Management, site: &Si
     for object in [
         &capi_cluster("v1beta2", "shops", "edge"),
         &box_cluster,
-        &source("Secret", "edge-login", "settings: {password: first}"),
-        &source("Secret", "unrelated", "a: b"),
-        &source("ConfigMap", "shared", "settings: {colour: red}"),
-        &with(web, &typo),
+        &referenced_object("Secret", "edge-login", "settings: {password: first}"),
+        &referenced_object("Secret", "unrelated", "a: b"),
+        &referenced_object("ConfigMap", "shared", "settings: {colour: red}"),
+        &merged(web, &typo),
         web,
     ] {
         management.apply_in_shops(object);
@@ -207,7 +207,7 @@ fn a_profile_is_copied_with_what_it_refers_to(management: &Management, site: &Si
 }
 
 fn changes_to_referenced_objects_are_copied(management: &Management, hub: &Hub, site: &Site) {
-    let login = source("Secret", "edge-login", "settings: {password: second}");
+    let login = referenced_object("Secret", "edge-login", "settings: {password: second}");
     management.apply_in_shops(&login);
     management.kubectl("delete -n shops configmap shared");
     eventually_eq(
@@ -279,7 +279,7 @@ fn labels_pass_both_ways(management: &Management, hub: &Hub) {
     await_label_on_both_sides("ring", Some("canary"));
 
     // This profile depends on the label `ring`.
-    let mut ringed = wanting("ringed", REPOSITORY, "app", "1.0.0");
+    let mut ringed = profile_for_chart("ringed", REPOSITORY, "app", "1.0.0");
     ringed["spec"]["clusterSelector"]["matchLabels"]["ring"] = "canary".into();
     hub.apply(&ringed);
     assert_eq!(hub.get("profile ringed")["status"]["matched"], 1);
@@ -344,9 +344,9 @@ fn a_labelled_cluster_gets_an_agent(management: &Management, hub: &Hub) {
 
     // The token works only for that cluster's name, and it is the only one that the bridge made.
     let token = decoded(&management.get("-n towline-system secret towline"), "token");
-    let mut impostor = Site::new(cluster, "other", token.clone()).start(&hub.url());
+    let mut impostor = Site::new(cluster, "other", token.clone()).start_agent(&hub.url());
     assert_eq!(impostor.await_exit(), Some(1));
-    let agent = Site::new(cluster, "new", token).start(&hub.url());
+    let agent = Site::new(cluster, "new", token).start_agent(&hub.url());
     management.await_reason("-n shops cluster new", "Healthy");
     let mut named_tokens = hub.items("tokens");
     named_tokens.retain(|token| token["spec"]["cluster"] != "");
@@ -379,7 +379,7 @@ fn a_cluster_entry_waits_for_its_name_and_is_deleted_at_the_hub(
     management.await_reason(TILL, "NotEnrolled");
 
     // Deleting the object deletes the enrolled cluster at the hub.
-    let token = hub.token("--cluster till");
+    let token = hub.create_token("--cluster till");
     hub.enrol_with_new_key(&token, "till").unwrap();
     management.kubectl(&format!("delete {TILL}"));
     hub.run("get cluster till").fails(1, "not found");
@@ -427,8 +427,8 @@ fn an_undone_revision_and_a_large_removal_need_an_operator(management: &Manageme
 
     // The profile runs on eleven simulated clusters, which is one more than the guard allows.
     hub.run("label cluster edge env-").ok();
-    let _fleet = Crowd::of(hub, &[hub.url()], 11);
-    let mut wide = wanting("wide", REPOSITORY, "app", "1.0.0");
+    let _fleet = SimulatedFleet::start(hub, &[hub.url()], 11);
+    let mut wide = profile_for_chart("wide", REPOSITORY, "app", "1.0.0");
     management.apply(&wide);
     management.await_reason(WIDE, "Healthy");
 
@@ -454,33 +454,34 @@ fn an_undone_revision_and_a_large_removal_need_an_operator(management: &Manageme
 fn with_the_crds_of_sveltos_a_label_and_a_profile_install_kyverno_in_the_workload_cluster() {
     const UPSTREAM: &str = "https://kyverno.github.io/kyverno/";
     let repository = Repository::start();
-    let kyverno = std::fs::read(corpus("charts/kyverno-3.2.5.tgz")).unwrap();
+    let kyverno = std::fs::read(corpus_path("charts/kyverno-3.2.5.tgz")).unwrap();
     repository.publish_under(UPSTREAM, &kyverno);
     let mirror = format!("{UPSTREAM}={}/", repository.url());
     let hub = Hub::start(&["--chart-mirror", &mirror]);
-    let (cluster, _control_plane) = Cluster::own();
+    let (cluster, _control_plane) = Cluster::start_private();
     let management = Management(cluster);
-    let (workload, _workload_control_plane) = Cluster::own();
+    let (workload, _workload_control_plane) = Cluster::start_private();
 
     // The CRDs come from Sveltos's own chart, and Cluster API has an older version.
     let mut unpack = Command::new("tar");
     unpack
         .arg("-xzf")
-        .arg(corpus("charts/projectsveltos-1.13.0.tgz"))
+        .arg(corpus_path("charts/projectsveltos-1.13.0.tgz"))
         .current_dir(&hub.folder);
     run(&mut unpack, b"").ok();
     for kind in ["clusterprofile", "profile", "classifier"] {
         let crd = hub.file(&format!("projectsveltos/crds/{kind}-crd.yaml"));
         management.kubectl(&format!("create -f {}", crd.display()));
     }
-    cluster.define("cluster.x-k8s.io/v1beta1", "Cluster");
+    cluster.create_crd("cluster.x-k8s.io/v1beta1", "Cluster");
     let _bridge = management.start_bridge(&hub);
-    let _agent = Site::new(workload, "shop", hub.token("--cluster shop")).start(&hub.url());
+    let _agent =
+        Site::new(workload, "shop", hub.create_token("--cluster shop")).start_agent(&hub.url());
 
     // A label and a public profile are all that it takes.
     management.apply(capi_cluster("v1beta1", "default", "shop"));
     management.kubectl("label cluster shop env=fv");
-    let manifest = corpus("profiles/first/kyverno.yaml");
+    let manifest = corpus_path("profiles/first/kyverno.yaml");
     management.kubectl(&format!("apply -f {}", manifest.display()));
     management.await_reason("clusterprofile kyverno", "Healthy");
     let deployments = workload.names("/apis/apps/v1/namespaces/kyverno/deployments");

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::support::*;
 
 fn public_profiles() -> Vec<PathBuf> {
-    let paths: Vec<_> = fs::read_dir(corpus("profiles"))
+    let paths: Vec<_> = fs::read_dir(corpus_path("profiles"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.extension() == Some("yaml".as_ref()))

@@ -12,9 +12,9 @@ use crate::support::*;
 
 /// Starts the site `edge` and its agent, and waits until the release `web` is healthy there.
 fn site_running_web(hub: &Hub) -> (Site, Daemon) {
-    let site = Site::of(hub);
-    let agent = site.start(&hub.url());
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let site = Site::for_hub(hub);
+    let agent = site.start_agent(&hub.url());
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
     (site, agent)
 }
 
@@ -34,8 +34,8 @@ fn an_empty_hub_removes_nothing_and_takes_over_with_no_new_revision() {
     // running both before and after the cluster is resumed.
     let is_healthy_orphan =
         |status: &Value| status["state"] == "Orphaned" && status["health"] == "Healthy";
-    site.token = hub.token("--label env=fv");
-    let _agent = site.start(&hub.url());
+    site.token = hub.create_token("--label env=fv");
+    let _agent = site.start_agent(&hub.url());
     hub.wait("cluster/edge", "connected");
     hub.await_release("web", is_healthy_orphan);
     assert_contains(hub.run("resume cluster edge").ok(), "/web: is left running");
@@ -45,9 +45,9 @@ fn an_empty_hub_removes_nothing_and_takes_over_with_no_new_revision() {
     hub.await_release("web", is_healthy_orphan);
 
     // The same profile takes the release over without an upgrade.
-    hub.push(&app("1.0.0"));
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    hub.push(&app_chart("1.0.0"));
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 }
 
 #[test]
@@ -60,8 +60,8 @@ fn a_hub_put_back_from_an_old_copy_holds_the_cluster_until_it_is_resumed() {
     hub.stop();
     let old_copy = fs::read(&database).unwrap();
     hub.restart();
-    hub.push(&app("2.0.0"));
-    hub.apply_until_healthy(&site.app("web", "2.0.0", &json!({})));
+    hub.push(&app_chart("2.0.0"));
+    hub.apply_until_healthy(&site.app_profile("web", "2.0.0", &json!({})));
     agent.stop();
     hub.stop();
 
@@ -70,11 +70,11 @@ fn a_hub_put_back_from_an_old_copy_holds_the_cluster_until_it_is_resumed() {
     fs::write(&database, old_copy).unwrap();
     hub.restart();
     for replicas in 2..6 {
-        hub.apply(&site.app("web", "1.0.0", &json!({"replicas": replicas})));
+        hub.apply(&site.app_profile("web", "1.0.0", &json!({"replicas": replicas})));
     }
 
     // The hub holds the cluster and sends it nothing. A dry run shows the downgrade to come.
-    let agent = site.start(&hub.url());
+    let agent = site.start_agent(&hub.url());
     let status = hub.await_cluster("edge", |status| status["held"] == true);
     assert_contains(&status["warnings"], "never issued");
     hub.await_state("web", "Blocked");
@@ -104,10 +104,10 @@ fn deleting_a_cluster_revokes_its_agent_and_a_new_token_brings_it_back() {
     agent.stop();
 
     // It enrols again, and the release needs no upgrade.
-    site.token = hub.token("--label env=fv");
-    let _agent = site.start(&hub.url());
+    site.token = hub.create_token("--label env=fv");
+    let _agent = site.start_agent(&hub.url());
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 }
 
 #[test]
@@ -118,13 +118,13 @@ fn a_broken_file_or_an_unreachable_repository_changes_nothing_at_the_site() {
     let assignment_before = assignment();
 
     // A manifest with a mistyped field is refused.
-    let mut broken = site.app("web", "1.0.0", &json!({}));
+    let mut broken = site.app_profile("web", "1.0.0", &json!({}));
     broken["spec"]["clusterSelectr"] = broken["spec"]["clusterSelector"].take();
     hub.try_apply(&broken)
         .fails(1, "did you mean `clusterSelector`?");
 
     // The hub cannot fetch version 2.0.0, so the site keeps its assignment and runs 1.0.0.
-    hub.apply(&site.app("web", "2.0.0", &json!({})));
+    hub.apply(&site.app_profile("web", "2.0.0", &json!({})));
     let status = hub.await_release("web", |status| status["state"] == "Failed");
     assert_contains(&status["message"], "cannot reach the repository");
     assert_eq!(status["health"], "Healthy");
@@ -146,9 +146,9 @@ fn digests_computed_differently_cause_no_new_revision() {
     });
     hub.await_disconnected("edge");
 
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 }
 
 /// Replaces the stored assignment with one that a later hub might send. Its release has new values
@@ -157,7 +157,7 @@ fn digests_computed_differently_cause_no_new_revision() {
 fn store_assignment_from_a_later_hub(site: &Site) {
     /// This is protobuf's encoding of field 127 with the value 1.
     const UNKNOWN_FIELD: [u8; 3] = [0xF8, 0x07, 0x01];
-    let chunk_name = |digest: &Digest| format!("towline.chunk.{}.0", digest.short());
+    let chunk_name = |digest: &Digest| format!("towline.chunk.{}.0", digest.short_hex());
 
     site.edit_state("towline.assignment", |head| {
         let old_digest = head["digest"].as_str().unwrap().parse().unwrap();
@@ -171,7 +171,7 @@ fn store_assignment_from_a_later_hub(site: &Site) {
         let labels = json!({
             "towline.dev/format": "1",
             "towline.dev/state": "chunk",
-            "towline.dev/digest": digest.short(),
+            "towline.dev/digest": digest.short_hex(),
         });
         let data = json!({"state": BASE64_STANDARD.encode(&bytes)});
         site.create_state(&chunk_name(&digest), &labels, &data);
@@ -188,7 +188,7 @@ fn an_agent_blocks_a_release_that_needs_an_unknown_capability_and_names_it() {
     agent.stop();
     store_assignment_from_a_later_hub(&site);
 
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     let message = hub.await_state("web", "Blocked");
     assert_contains(message, "does not support time-travel");
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 1);
@@ -213,16 +213,16 @@ fn damaged_state_is_fetched_again_and_state_of_a_newer_format_is_refused() {
     for chunk in site.chunks() {
         patch_secret(&chunk, &damage);
     }
-    hub.apply(&site.app("web", "1.0.0", &json!({"replicas": 2})));
-    let agent = site.start(&hub.url());
+    hub.apply(&site.app_profile("web", "1.0.0", &json!({"replicas": 2})));
+    let agent = site.start_agent(&hub.url());
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
     agent.stop();
 
     // An assignment in a later format is not taken for damage.
     let later_format = json!({"metadata": {"labels": {"towline.dev/format": "2"}}});
     patch_secret("towline.assignment", &later_format);
-    let agent = site.start(&hub.url());
+    let agent = site.start_agent(&hub.url());
     agent.await_log("it has format \"2\", and this agent reads format 1");
 }
 
@@ -232,7 +232,7 @@ fn a_hub_refuses_a_data_directory_that_is_in_use_or_has_lost_its_keys() {
     let other_hub = Hub::start(&[]);
     let folder = hub.folder.path().to_owned();
     let start_another = || {
-        let mut command = towline(["hub", "--listen", &own_address().to_string()]);
+        let mut command = towline(["hub", "--listen", &unique_address().to_string()]);
         run(command.env("TOWLINE_DATA_DIR", &folder), b"")
     };
 

@@ -15,9 +15,9 @@ const URL_BEHIND_PROXY: &str = "https://hub.invalid:8443";
 #[test]
 fn both_ends_notice_a_hung_or_reset_connection_and_the_agent_reconnects() {
     let mut hub = Hub::start(&["--heartbeat=2s"]);
-    let site = Site::of(&hub);
-    let proxy = Proxy::to(hub.address);
-    let agent = site.start(&proxy.url());
+    let site = Site::for_hub(&hub);
+    let proxy = TcpProxy::to(hub.address);
+    let agent = site.start_agent(&proxy.url());
     hub.wait("cluster/edge", "connected");
 
     // With the agent frozen, only the hub's own deadline can end the link.
@@ -29,48 +29,48 @@ fn both_ends_notice_a_hung_or_reset_connection_and_the_agent_reconnects() {
 
     // The connection stays open and carries nothing. The agent notices, and gets the next change.
     proxy.hang_open_connections();
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
     agent.await_log("nothing was heard for 5s");
 
     // It also comes back after the connection is closed, and after the hub restarts.
     proxy.reset();
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({"replicas": 2})));
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({"replicas": 2})));
     hub.stop();
     hub.restart();
     hub.wait("profile/web", "healthy");
 
     // No reconnection was taken for a clone, or caused an upgrade.
     assert_eq!(hub.count_events("CloneRefused"), 0);
-    assert_eq!(site.history("web").len(), 2);
+    assert_eq!(site.helm_history("web").len(), 2);
 }
 
 #[test]
 fn changes_made_while_the_agent_is_away_arrive_as_one() {
     let mut hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let agent = site.start(&hub.url());
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let site = Site::for_hub(&hub);
+    let agent = site.start_agent(&hub.url());
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
     agent.stop();
     for replicas in [2, 3, 4] {
-        hub.apply(&site.app("web", "1.0.0", &json!({"replicas": replicas})));
+        hub.apply(&site.app_profile("web", "1.0.0", &json!({"replicas": replicas})));
     }
 
     // The token is spent by now, but the restarted agent has its identity. It gets only the last
     // change, and a restart of the hub does not send that again.
-    let agent = site.start(&hub.url());
+    let agent = site.start_agent(&hub.url());
     hub.wait("profile/web", "healthy");
     hub.restart();
     hub.wait("profile/web", "healthy");
     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 4);
-    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
     assert_eq!(agent.log().matches("stored assignment").count(), 1);
 }
 
 #[test]
 fn a_28_mb_chart_crosses_a_link_that_keeps_breaking() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let proxy = Proxy::to(hub.address);
+    let site = Site::for_hub(&hub);
+    let proxy = TcpProxy::to(hub.address);
 
     // The chart has seven random files, and writes the checksum of the last one to a ConfigMap.
     let template = br#"apiVersion: v1
@@ -78,7 +78,7 @@ kind: ConfigMap
 metadata: {name: big}
 data: {sum: {{ .Files.Get "files/6" | sha256sum | quote }} }"#;
     let random_files: Vec<_> = (0..7)
-        .map(|index| (format!("files/{index}"), noise(4_000_000)))
+        .map(|index| (format!("files/{index}"), random_bytes(4_000_000)))
         .collect();
     let mut files = vec![("templates/a.yaml", &template[..])];
     for (path, content) in &random_files {
@@ -88,14 +88,14 @@ data: {sum: {{ .Files.Get "files/6" | sha256sum | quote }} }"#;
     hub.push(&archive);
 
     // No one connection can carry the chart, so it arrives only if transfers resume.
-    proxy.cut_after(10_000_000);
-    let _agent = site.start(&proxy.url());
-    let entry = site.entry("big", "1.0.0", "big", &json!({}));
+    proxy.close_after(10_000_000);
+    let _agent = site.start_agent(&proxy.url());
+    let entry = site.chart_entry("big", "1.0.0", "big", &json!({}));
     hub.apply_until_healthy(&profile("big", &[entry]));
     let (_, last_file) = &random_files[6];
     let checksum = Digest::of(last_file).hex();
     assert_eq!(site.get("configmaps/big")["data"]["sum"], checksum);
-    assert_eq!(site.history("big"), ["1 deployed"]);
+    assert_eq!(site.helm_history("big"), ["1 deployed"]);
     let sent = proxy.bytes_down();
     assert!(sent < archive.len() * 5 / 4, "{sent} bytes were sent");
 
@@ -107,11 +107,11 @@ data: {sum: {{ .Files.Get "files/6" | sha256sum | quote }} }"#;
 #[test]
 fn an_assignment_larger_than_a_grpc_message_or_a_secret_arrives() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let _agent = site.start(&hub.url());
+    let site = Site::for_hub(&hub);
+    let _agent = site.start_agent(&hub.url());
     let values = json!({"unused": "x".repeat(1_000_000)});
     let entries: Vec<_> = (0..6)
-        .map(|index| site.entry("app", "1.0.0", &format!("web{index}"), &values))
+        .map(|index| site.chart_entry("app", "1.0.0", &format!("web{index}"), &values))
         .collect();
 
     hub.apply_until_healthy(&profile("web", &entries));
@@ -121,9 +121,9 @@ fn an_assignment_larger_than_a_grpc_message_or_a_secret_arrives() {
 #[test]
 fn the_agent_works_from_its_stored_copy_while_the_hub_is_gone() {
     let mut hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let agent = site.start(&hub.url());
-    hub.push(&app("2.0.0"));
+    let site = Site::for_hub(&hub);
+    let agent = site.start_agent(&hub.url());
+    hub.push(&app_chart("2.0.0"));
 
     // The first release waits for a hook that does not end, and the second waits for the first.
     let hook = json!({
@@ -133,8 +133,8 @@ fn the_agent_works_from_its_stored_copy_while_the_hub_is_gone() {
         "simulate": "unready",
     });
     let entries = [
-        site.entry("app", "1.0.0", "first", &json!({"hooks": [hook]})),
-        site.entry("app", "2.0.0", "second", &json!({})),
+        site.chart_entry("app", "1.0.0", "first", &json!({"hooks": [hook]})),
+        site.chart_entry("app", "2.0.0", "second", &json!({})),
     ];
     hub.apply(&profile("web", &entries));
 
@@ -148,10 +148,10 @@ fn the_agent_works_from_its_stored_copy_while_the_hub_is_gone() {
 
     // A new agent installs both releases. It resumes the Job if that still runs, and replaces it if
     // it has ended, so the test completes the Job's pod again at each look.
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     let complete_hook_and_read_version = || {
         site.cluster
-            .try_simulate(&site.namespace, "job-name=gate", "success");
+            .try_simulate_pods(&site.namespace, "job-name=gate", "success");
         site.get("configmaps/second")["data"]["version"].clone()
     };
     eventually_eq(complete_hook_and_read_version, "2.0.0");
@@ -162,15 +162,15 @@ fn the_agent_works_from_its_stored_copy_while_the_hub_is_gone() {
 #[test]
 fn https_proxy_is_used_with_its_credentials_unless_no_proxy_matches() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let proxy = Proxy::tunnelling_to(hub.address);
+    let site = Site::for_hub(&hub);
+    let proxy = TcpProxy::tunnelling_to(hub.address);
     let proxy_url = format!("http://shop:s3same@{}", proxy.address);
 
     // The agent gives the proxy its password, and does not log it.
-    let mut command = site.command(URL_BEHIND_PROXY);
+    let mut command = site.agent_command(URL_BEHIND_PROXY);
     let agent = Daemon::start(command.env("HTTPS_PROXY", &proxy_url));
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
-    for request in proxy.heads() {
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
+    for request in proxy.connect_requests() {
         assert_contains(&request, "CONNECT hub.invalid:8443 ");
         assert_contains(&request, &BASE64_STANDARD.encode("shop:s3same"));
     }
@@ -178,24 +178,24 @@ fn https_proxy_is_used_with_its_credentials_unless_no_proxy_matches() {
     agent.stop();
 
     // With the hub's address in `NO_PROXY`, the proxy gets no more requests.
-    let requests_before = proxy.heads().len();
+    let requests_before = proxy.connect_requests().len();
     let agent = Daemon::start(
-        site.command(&hub.url())
+        site.agent_command(&hub.url())
             .env("HTTPS_PROXY", &proxy_url)
             .env("NO_PROXY", "127.0.0.0/8"),
     );
     agent.await_log("connected to the hub");
-    assert_eq!(proxy.heads().len(), requests_before);
+    assert_eq!(proxy.connect_requests().len(), requests_before);
 }
 
 #[test]
 fn an_https_proxy_is_trusted_through_an_extra_ca() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let (proxy, ca) = Proxy::tunnelling_over_tls_to(hub.address);
+    let site = Site::for_hub(&hub);
+    let (proxy, ca) = TcpProxy::tunnelling_over_tls_to(hub.address);
     let trusted = tempfile::tempdir().unwrap();
     let agent = Daemon::start(
-        site.command(URL_BEHIND_PROXY)
+        site.agent_command(URL_BEHIND_PROXY)
             .env("HTTPS_PROXY", proxy.url())
             .env("SSL_CERT_DIR", trusted.path()),
     );
@@ -204,19 +204,19 @@ fn an_https_proxy_is_trusted_through_an_extra_ca() {
     // The agent picks the CA up without a restart.
     std::fs::write(trusted.path().join("ca.crt"), ca).unwrap();
     hub.wait("cluster/edge", "connected");
-    assert_contains(&proxy.heads()[0], "CONNECT hub.invalid:8443 ");
+    assert_contains(&proxy.connect_requests()[0], "CONNECT hub.invalid:8443 ");
 }
 
 #[test]
 fn the_agent_tries_each_hub_address_and_logs_the_issuer_of_a_foreign_certificate() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
 
     // The first address intercepts TLS, the second is closed, and only the third is the hub.
-    let (interceptor, _) = Proxy::terminating_for(hub.address);
+    let (interceptor, _) = TcpProxy::terminating_for(hub.address);
     let agent = Daemon::start(
-        site.command(&interceptor.url())
-            .args(["--hub", &own_address().to_string()])
+        site.agent_command(&interceptor.url())
+            .args(["--hub", &unique_address().to_string()])
             .args(["--hub", &hub.url()]),
     );
     hub.wait("cluster/edge", "connected");
@@ -229,9 +229,9 @@ fn a_wrong_clock_at_the_site_causes_only_a_warning() {
     const MINUTE: i64 = 60;
     const DAY: i64 = 24 * 60 * MINUTE;
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     let start_with_shift =
-        |seconds| Daemon::start(shift_clock(&mut site.command(&hub.url()), seconds));
+        |seconds| Daemon::start(shift_clock(&mut site.agent_command(&hub.url()), seconds));
 
     // With each clock a change still arrives, and `lastSeen` goes by the hub's clock.
     let cases = [
@@ -242,7 +242,7 @@ fn a_wrong_clock_at_the_site_causes_only_a_warning() {
     ];
     for (replicas, (shift, warning)) in cases.into_iter().enumerate() {
         let agent = start_with_shift(shift);
-        hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({"replicas": replicas})));
+        hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({"replicas": replicas})));
         let status = hub.get("cluster edge")["status"].take();
         assert_contains(&status["warnings"], warning);
         let last_seen: Timestamp = status["lastSeen"].as_str().unwrap().parse().unwrap();
@@ -258,15 +258,15 @@ fn a_wrong_clock_at_the_site_causes_only_a_warning() {
 #[test]
 fn an_agent_renews_its_certificate_even_after_it_has_expired() {
     let hub = Hub::start(&["--certificate-lifetime=4s", "--heartbeat=1s"]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     let stored_identity = || {
         let state = site.read_state("towline.identity");
         serde_json::from_slice::<Value>(&state).unwrap()["identity"].take()
     };
 
     // A running agent renews its certificate by itself.
-    let agent = site.start(&hub.url());
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let agent = site.start_agent(&hub.url());
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
     let original = stored_identity();
     eventually(
         || stored_identity()["certificate"].take(),
@@ -281,24 +281,24 @@ fn an_agent_renews_its_certificate_even_after_it_has_expired() {
     eventually(|| Timestamp::now().as_second(), |now| *now > expiry);
 
     // It comes back with the same key, and leaves its release as it is.
-    let agent = site.start(&hub.url());
+    let agent = site.start_agent(&hub.url());
     agent.await_log("renewed a certificate that had expired");
     hub.wait("profile/web", "healthy");
     assert_eq!(stored_identity()["key"], original["key"]);
-    assert_eq!(site.history("web").len(), 1);
+    assert_eq!(site.helm_history("web").len(), 1);
 }
 
 #[test]
 fn a_clone_gets_nothing_until_the_original_is_gone() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let original = site.start(&hub.url());
+    let site = Site::for_hub(&hub);
+    let original = site.start_agent(&hub.url());
     original.await_log("stored assignment");
     let cloned_site = site.clone_to(Cluster::second());
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
 
     // A second agent with the same identity is refused and reported. The first stays connected.
-    let clone = Daemon::start(cloned_site.command(&hub.url()).arg("--instance=copy"));
+    let clone = Daemon::start(cloned_site.agent_command(&hub.url()).arg("--instance=copy"));
     clone.await_log("is taken for a clone");
     assert_contains(hub.run("get clusters").ok(), "a clone (instance copy)");
     assert_eq!(hub.count_events("Disconnected"), 0);
@@ -315,10 +315,11 @@ fn a_clone_gets_nothing_until_the_original_is_gone() {
 #[test]
 fn an_api_server_that_hangs_makes_health_unknown_and_the_hub_says_why() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     let (proxy, kubeconfig) = site.cluster.behind_proxy();
-    let _agent = Daemon::start(&mut site.command_with(&hub.url(), kubeconfig.path()));
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let _agent =
+        Daemon::start(&mut site.agent_command_with_kubeconfig(&hub.url(), kubeconfig.path()));
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
 
     proxy.hang();
     let status = hub.await_release("web", |status| status["health"] == "Unknown");

@@ -34,10 +34,10 @@
 //! #[test]
 //! fn the_replicas_in_a_profile_reach_the_deployment() {
 //!     let hub = Hub::start(&[]);
-//!     let site = Site::of(&hub);
-//!     let _agent = site.start(&hub.url());
+//!     let site = Site::for_hub(&hub);
+//!     let _agent = site.start_agent(&hub.url());
 //!
-//!     hub.apply(&site.app("web", "1.0.0", &json!({"replicas": 2})));
+//!     hub.apply(&site.app_profile("web", "1.0.0", &json!({"replicas": 2})));
 //!     hub.wait("profile/web", "healthy");
 //!     assert_eq!(site.get("deployments/web")["spec"]["replicas"], 2);
 //! }
@@ -47,7 +47,7 @@
 //!   in your site's namespaces, or start a private control plane if you must change the whole
 //!   cluster.
 //! - The control planes have no kubelet. A simulated one makes pods ready, and
-//!   `Cluster::simulate` makes them unready or failed.
+//!   `Cluster::simulate_pods` makes them unready or failed.
 //! - A process is killed when its handle is dropped, so bind it to `_agent` and never to `_`. A
 //!   failing test prints the logs of all its processes.
 //! - Never sleep. Wait for a condition with `Hub::wait`, an `await_*` method or `eventually`.

@@ -20,19 +20,23 @@ fn kyverno_is_installed_monitored_added_to_a_second_cluster_upgraded_and_removed
     // A local repository mirrors Kyverno's own, so that a public profile works unchanged.
     let repository = Repository::start();
     for version in ["3.2.5", "3.2.8"] {
-        let archive = fs::read(corpus(&format!("charts/kyverno-{version}.tgz"))).unwrap();
+        let archive = fs::read(corpus_path(&format!("charts/kyverno-{version}.tgz"))).unwrap();
         repository.publish_under(UPSTREAM, &archive);
     }
     let mirror = format!("{UPSTREAM}={}/", repository.url());
     let hub = Hub::start(&["--chart-mirror", &mirror]);
-    let fv = Site::new(Cluster::first(), "fv", hub.token("--label env=fv"));
-    let prod = Site::new(Cluster::second(), "prod", hub.token("--label env=prod"));
-    let _agents = [fv.start(&hub.url()), prod.start(&hub.url())];
+    let fv = Site::new(Cluster::first(), "fv", hub.create_token("--label env=fv"));
+    let prod = Site::new(
+        Cluster::second(),
+        "prod",
+        hub.create_token("--label env=prod"),
+    );
+    let _agents = [fv.start_agent(&hub.url()), prod.start_agent(&hub.url())];
     hub.wait("cluster/prod", "connected");
 
     // The profile selects `env=fv`, so only that cluster gets the release. Helm can see it there.
-    let manifest = fs::read_to_string(corpus("profiles/first/kyverno.yaml")).unwrap();
-    let apply = |text: &str| hub.run_with("apply -f -", text.as_bytes()).ok();
+    let manifest = fs::read_to_string(corpus_path("profiles/first/kyverno.yaml")).unwrap();
+    let apply = |text: &str| hub.run_with_input("apply -f -", text.as_bytes()).ok();
     let helm_release = || fv.cluster.helm("kyverno", &["list", "-o", "json"]).json()[0].take();
     assert_eq!(apply(&manifest), "profile/kyverno created\n");
     hub.wait("profile/kyverno", "healthy");
@@ -44,13 +48,13 @@ fn kyverno_is_installed_monitored_added_to_a_second_cluster_upgraded_and_removed
     assert_eq!(release["chart"], "kyverno-3.2.5");
 
     // An unready pod degrades the release, and the message names its Deployment.
-    fv.cluster.simulate("kyverno", REPORTS_PODS, "unready");
+    fv.cluster.simulate_pods("kyverno", REPORTS_PODS, "unready");
     let status = hub.await_release("kyverno-latest", |status| status["health"] == "Degraded");
     assert_eq!(
         status["message"],
         "Deployment kyverno/kyverno-reports-controller: 0 of 1 replicas are ready"
     );
-    fv.cluster.simulate("kyverno", REPORTS_PODS, "ready");
+    fv.cluster.simulate_pods("kyverno", REPORTS_PODS, "ready");
 
     // Labelling the second cluster installs it there too, from the chart that the hub already has.
     hub.run("label cluster prod env=fv").ok();
@@ -91,12 +95,12 @@ fn kyverno_is_installed_monitored_added_to_a_second_cluster_upgraded_and_removed
 #[test]
 fn a_release_follows_the_clusters_labels_and_every_command_shows_its_health() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let agent = site.start(&hub.url());
+    let site = Site::for_hub(&hub);
+    let agent = site.start_agent(&hub.url());
     hub.wait("cluster/edge", "connected");
 
     // The profile needs a label that the cluster lacks, so it matches nothing.
-    let mut profile = site.app("web", "1.0.0", &json!({"replicas": 2}));
+    let mut profile = site.app_profile("web", "1.0.0", &json!({"replicas": 2}));
     profile["spec"]["clusterSelector"]["matchExpressions"] =
         json!([{"key": "ring", "operator": "In", "values": ["a", "b"]}]);
     hub.apply(&profile);
@@ -126,7 +130,8 @@ fn a_release_follows_the_clusters_labels_and_every_command_shows_its_health() {
     // When the pods turn unready, `get -w`, `describe` and `wait` all name the Deployment.
     let watch = Daemon::start(&mut hub.command("get releases -w"));
     watch.await_log("Healthy");
-    site.cluster.simulate(&site.namespace, "app=web", "unready");
+    site.cluster
+        .simulate_pods(&site.namespace, "app=web", "unready");
     let deployment = format!("Deployment {}/web", site.namespace);
     watch.await_log(&format!("{deployment}: 0 of 2 replicas are ready"));
     assert_eq!(hub.get("cluster edge")["status"]["health"], "Degraded");
@@ -135,7 +140,8 @@ fn a_release_follows_the_clusters_labels_and_every_command_shows_its_health() {
     }
     hub.run("wait profile/web --for=healthy --timeout 0")
         .fails(1, &deployment);
-    site.cluster.simulate(&site.namespace, "app=web", "ready");
+    site.cluster
+        .simulate_pods(&site.namespace, "app=web", "ready");
     hub.wait("profile/web", "healthy");
 
     // An object that someone deletes is reported as missing.
@@ -159,13 +165,13 @@ fn a_release_follows_the_clusters_labels_and_every_command_shows_its_health() {
 #[test]
 fn an_outdated_report_never_counts_as_healthy() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let agent = site.start(&hub.url());
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let site = Site::for_hub(&hub);
+    let agent = site.start_agent(&hub.url());
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
 
     // A frozen agent cannot receive a change, and its last report does not count for that change.
     agent.signal(Signal::STOP);
-    hub.apply(&site.app("web", "1.0.0", &json!({"replicas": 5})));
+    hub.apply(&site.app_profile("web", "1.0.0", &json!({"replicas": 5})));
     hub.run("wait profile/web --for=applied --timeout 0")
         .fails(1, "waiting for the agent to receive this change");
     agent.signal(Signal::CONT);

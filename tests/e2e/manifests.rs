@@ -53,7 +53,7 @@ fn a_profile_is_the_same_however_it_was_saved_or_exported() {
     let labels = "  labels: {a: 'no', b: '010', c: '1e3', 'y': '1_0'}\n";
     let mut text = hello_example().replace(name, &format!("{name}{labels}"));
     text.push_str("        text: \"é\\ttab\"  \n\n        # end\n");
-    let created = hub.run_with("apply -f -", text.as_bytes()).ok();
+    let created = hub.run_with_input("apply -f -", text.as_bytes()).ok();
     assert_eq!(created, "profile/hello created\n");
 
     let export = |what| hub.run(&format!("get {what}")).ok().into_bytes();
@@ -65,7 +65,7 @@ fn a_profile_is_the_same_however_it_was_saved_or_exported() {
         as_saved_by_powershell(&text),
     ] {
         assert_eq!(
-            hub.run_with("apply -f -", &copy).ok(),
+            hub.run_with_input("apply -f -", &copy).ok(),
             "profile/hello unchanged\n",
             "{}",
             String::from_utf8_lossy(&copy)
@@ -123,7 +123,7 @@ fn alias_bomb(levels: usize) -> String {
 }
 
 fn profile_with_values(values: &str) -> String {
-    let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
+    let mut profile = profile_for_chart("web", REPOSITORY, "app", "1.0.0");
     profile["spec"]["helmCharts"][0]["values"] = values.into();
     profile.to_string()
 }
@@ -150,7 +150,7 @@ fn oversized_or_malformed_input_is_refused_with_the_reason() {
         (String::new(), "no manifests found in <stdin>"),
     ] {
         let validated = run_offline("validate -f -", input.as_bytes());
-        let applied = hub.run_with("apply -f -", input.as_bytes());
+        let applied = hub.run_with_input("apply -f -", input.as_bytes());
         assert_not_contains(validated.fails(1, message).stderr, "panicked");
         assert_not_contains(applied.fails(1, message).stderr, "panicked");
     }
@@ -223,7 +223,7 @@ fn wait_keeps_waiting_across_a_restart_of_the_hub() {
 #[test]
 fn a_profile_that_is_cut_off_before_its_charts_removes_none() {
     let hub = Hub::start(&[]);
-    let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
+    let mut profile = profile_for_chart("web", REPOSITORY, "app", "1.0.0");
     hub.apply(&profile);
 
     // Without `helmCharts` the update is refused.

@@ -7,7 +7,7 @@ use prost::Message;
 use serde_json::json;
 use tonic::Code;
 use tonic::transport::Channel;
-use towline_link::net::Credentials;
+use towline_link::net::HubCredentials;
 use towline_link::trust::{Fingerprint, OperatorConfig, certificate_from_pem};
 
 use crate::support::*;
@@ -133,10 +133,10 @@ fn every_grpc_method_admits_exactly_the_listed_callers() {
     let authority = Fingerprint::of(&ca);
     let operator_with_role = |role: &str| {
         let config = read_config(&hub.create_operator(&format!("an-{role}"), role));
-        Credentials::new(authority, Some((&config.certificate, &config.key))).unwrap()
+        HubCredentials::new(authority, Some((&config.certificate, &config.key))).unwrap()
     };
     let credentials = [
-        ("nobody", Credentials::new(authority, None).unwrap()),
+        ("nobody", HubCredentials::new(authority, None).unwrap()),
         ("agent", hub.enrol_new("shop")),
         ("viewer", operator_with_role("viewer")),
         ("operator", operator_with_role("operator")),
@@ -179,7 +179,7 @@ fn a_viewer_sees_no_values_and_what_it_sees_cannot_be_applied() {
     let viewer = hub.create_operator("vera", "viewer");
 
     // The word `s3same` goes into every field that can hold a secret.
-    let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
+    let mut profile = profile_for_chart("web", REPOSITORY, "app", "1.0.0");
     profile["spec"]["helmCharts"][0]["values"] = "password: s3same".into();
     profile["metadata"]["annotations"] = json!({"copy": "s3same"});
     let mut cluster = labelled_cluster("shop", &json!({"env": "fv"}));
@@ -187,8 +187,8 @@ fn a_viewer_sees_no_values_and_what_it_sees_cannot_be_applied() {
     hub.apply(&json!([
         profile,
         cluster,
-        source("ConfigMap", "settings", "password: s3same"),
-        source("Secret", "login", "password: s3same"),
+        referenced_object("ConfigMap", "settings", "password: s3same"),
+        referenced_object("Secret", "login", "password: s3same"),
     ]));
 
     // An admin sees the word. The viewer's copy lacks it, and applying that copy is refused.
@@ -196,7 +196,7 @@ fn a_viewer_sees_no_values_and_what_it_sees_cannot_be_applied() {
         assert_contains(hub.get(what), "s3same");
         let redacted = run_as(&viewer, &format!("get {what} -o json"), "").ok();
         assert_not_contains(&redacted, "s3same");
-        let applied = hub.run_with("apply -f -", redacted.as_bytes());
+        let applied = hub.run_with_input("apply -f -", redacted.as_bytes());
         assert_eq!(applied.code, Some(1), "{redacted}");
     }
 
@@ -235,7 +235,7 @@ fn the_audit_log_says_who_changed_what_and_a_revoked_operator_is_refused() {
             .fails(1, "revoke it as another admin");
 
         // Only changes are logged: not the dry run, the repeated apply, or the failed delete.
-        let profile = wanting("web", REPOSITORY, "app", "1.0.0").to_string();
+        let profile = profile_for_chart("web", REPOSITORY, "app", "1.0.0").to_string();
         for line in [
             "apply -f - --dry-run",
             "apply -f -",

@@ -24,17 +24,21 @@ impl Fleet {
     /// Makes the profile's first revision healthy, and then adds a Rollout for later revisions.
     fn start(fields: &RolloutFields) -> Self {
         let hub = Hub::start(&[]);
-        hub.push(&app("1.0.0"));
-        hub.push(&app("2.0.0"));
-        let canary_token = hub.token("--label env=fv --label ring=canary");
+        hub.push(&app_chart("1.0.0"));
+        hub.push(&app_chart("2.0.0"));
+        let canary_token = hub.create_token("--label env=fv --label ring=canary");
         let canary = Site::new(Cluster::first(), "canary", canary_token);
         let other = Site {
             namespace: canary.namespace.clone(),
-            ..Site::new(Cluster::second(), "other", hub.token("--label env=fv"))
+            ..Site::new(
+                Cluster::second(),
+                "other",
+                hub.create_token("--label env=fv"),
+            )
         };
         let fleet = Self {
-            canary_agent: Some(canary.start(&hub.url())),
-            _other_agent: other.start(&hub.url()),
+            canary_agent: Some(canary.start_agent(&hub.url())),
+            _other_agent: other.start_agent(&hub.url()),
             hub,
             canary,
             other,
@@ -44,7 +48,7 @@ impl Fleet {
         hub.wait("cluster/canary", "connected");
         hub.wait("cluster/other", "connected");
         hub.run("cluster approve canary other").ok();
-        let shared = source("ConfigMap", "shared", "settings: {colour: red}");
+        let shared = referenced_object("ConfigMap", "shared", "settings: {colour: red}");
         hub.apply(&json!([shared, fleet.web_profile("1.0.0", "ready")]));
         hub.wait("profile/web", "healthy");
         hub.apply(&rollout(fields));
@@ -55,7 +59,7 @@ impl Fleet {
     /// values from a shared ConfigMap, and from a Secret that is named after each cluster.
     fn web_profile(&self, version: &str, pod_state: &str) -> Value {
         let values = json!({"simulate": pod_state});
-        let mut entry = self.canary.entry("app", version, "web", &values);
+        let mut entry = self.canary.chart_entry("app", version, "web", &values);
         entry["valuesFrom"] = json!([
             {"kind": "ConfigMap", "name": "shared"},
             {"kind": "Secret", "name": "{{ .ClusterName }}", "optional": true},
@@ -81,10 +85,10 @@ impl Fleet {
 fn rollout(fields: &RolloutFields) -> Value {
     let canary = json!({"name": "canary", "clusterSelector": {"matchLabels": {"ring": "canary"}}});
     let stages = [
-        with(&canary, &fields.canary_stage),
-        with(&json!({"name": "rest"}), &fields.rest_stage),
+        merged(&canary, &fields.canary_stage),
+        merged(&json!({"name": "rest"}), &fields.rest_stage),
     ];
-    let spec = with(&json!({"profile": "web", "stages": stages}), &fields.spec);
+    let spec = merged(&json!({"profile": "web", "stages": stages}), &fields.spec);
     towline_manifest("Rollout", "web", &spec)
 }
 
@@ -106,7 +110,7 @@ fn a_broken_version_stops_at_the_canary_and_is_undone() {
     // The canary is back on 1.0.0, and the other cluster was never touched.
     hub.wait("profile/web", "healthy");
     assert_eq!(fleet.setting_at_both("version"), ["1.0.0", "1.0.0"]);
-    assert_eq!(fleet.other.history("web"), ["1 deployed"]);
+    assert_eq!(fleet.other.helm_history("web"), ["1 deployed"]);
     let stored = hub.get("profile web");
     assert_eq!(stored["spec"]["helmCharts"][0]["chartVersion"], "1.0.0");
     assert_contains(
@@ -134,14 +138,18 @@ fn a_shared_config_map_is_rolled_out_in_stages_and_a_per_cluster_secret_at_once(
     });
 
     // A change to the shared ConfigMap starts a rollout, which survives a restart of the hub.
-    let blue = source("ConfigMap", "shared", "settings: {colour: blue}");
+    let blue = referenced_object("ConfigMap", "shared", "settings: {colour: blue}");
     fleet.hub.apply(&blue);
     fleet.hub.restart();
     fleet.await_phase("AwaitingApproval");
 
     // The other cluster gets its own Secret at once, while it still waits for the shared change.
     let hub = &fleet.hub;
-    hub.apply(&source("Secret", "other", "settings: {password: own}"));
+    hub.apply(&referenced_object(
+        "Secret",
+        "other",
+        "settings: {password: own}",
+    ));
     eventually_eq(|| fleet.other.setting("web", "password"), "own");
     assert_eq!(fleet.setting_at_both("colour"), ["blue", "red"]);
     assert_eq!(hub.get("profile web")["status"]["applied"], 1);

@@ -5,7 +5,7 @@ use std::process::Command;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use towline_model::Digest;
-use towline_render::version::{self, Constraint};
+use towline_render::version::{self, VersionRange};
 
 use crate::support::*;
 
@@ -53,14 +53,14 @@ fn a_missing_version_is_reported_and_found_once_it_is_published() {
     let hub = hub_with_one_cluster(&[]);
     let repository = Repository::start();
     let url = repository.url();
-    repository.publish(&app("1.0.0"));
-    hub.apply(&wanting("web", &url, "app", "v1.0.0"));
-    await_assigned(&hub, "web", &app("1.0.0"));
+    repository.publish(&app_chart("1.0.0"));
+    hub.apply(&profile_for_chart("web", &url, "app", "v1.0.0"));
+    await_assigned(&hub, "web", &app_chart("1.0.0"));
 
     // A version that is newer than the hub's copy of the index is found without a failure first.
-    repository.publish(&app("1.1.0"));
-    hub.apply(&wanting("web", &url, "app", "1.1.0"));
-    await_assigned(&hub, "web", &app("1.1.0"));
+    repository.publish(&app_chart("1.1.0"));
+    hub.apply(&profile_for_chart("web", &url, "app", "1.1.0"));
+    await_assigned(&hub, "web", &app_chart("1.1.0"));
     assert_eq!(
         hub.count_events("ChartUnavailable"),
         0,
@@ -69,19 +69,19 @@ fn a_missing_version_is_reported_and_found_once_it_is_published() {
 
     // A missing version and a missing chart each get their own reason.
     hub.apply(&json!([
-        wanting("web", &url, "app", "1.2.0"),
-        wanting("typo", &url, "apq", "1.0.0"),
+        profile_for_chart("web", &url, "app", "1.2.0"),
+        profile_for_chart("typo", &url, "apq", "1.0.0"),
     ]));
     await_fetch_failure(&hub, "web", "no such version; its newest are 1.1.0, 1.0.0");
     await_fetch_failure(&hub, "typo", "no such chart");
 
     // The hub keeps trying, so publishing the version is enough.
-    repository.publish(&app("1.2.0"));
-    await_assigned(&hub, "web", &app("1.2.0"));
+    repository.publish(&app_chart("1.2.0"));
+    await_assigned(&hub, "web", &app_chart("1.2.0"));
     let listed = &hub.items("charts app")[2];
     assert_eq!(listed["spec"], json!({"version": "1.2.0", "source": url}));
     assert_eq!(listed["status"]["valid"], true);
-    let digest = Digest::of(&app("1.2.0"));
+    let digest = Digest::of(&app_chart("1.2.0"));
     assert_eq!(listed["status"]["digest"], digest.to_string());
 }
 
@@ -90,18 +90,18 @@ fn a_version_range_follows_new_versions_and_never_downgrades() {
     let hub = hub_with_one_cluster(&["--chart-refresh=1s"]);
     let repository = Repository::start();
     for version in ["1.0.0", "1.2.0", "1.3.0-rc.1", "2.0.0"] {
-        repository.publish(&app(version));
+        repository.publish(&app_chart(version));
     }
 
     // The range takes the newest version that is not a pre-release, and follows a newer one.
-    hub.apply(&wanting("web", &repository.url(), "app", "^1"));
-    await_assigned(&hub, "web", &app("1.2.0"));
-    repository.publish(&app("1.10.0"));
-    await_assigned(&hub, "web", &app("1.10.0"));
+    hub.apply(&profile_for_chart("web", &repository.url(), "app", "^1"));
+    await_assigned(&hub, "web", &app_chart("1.2.0"));
+    repository.publish(&app_chart("1.10.0"));
+    await_assigned(&hub, "web", &app_chart("1.10.0"));
 
     // The index loses its newer versions, and then refuses the hub. The release stays as it is.
     repository.content().entries.clear();
-    repository.publish(&app("1.0.0"));
+    repository.publish(&app_chart("1.0.0"));
     eventually_contains(|| hub.run("get events").ok(), "app 1.0.0 from");
     repository.content().authorization = Some("nobody has this".to_owned());
     eventually_contains(|| hub.run("get charts").ok(), "needs credentials");
@@ -114,20 +114,20 @@ fn a_repository_that_is_down_or_hangs_delays_no_other_and_is_tried_again() {
     let hub = hub_with_one_cluster(&[]);
 
     // One repository accepts connections and never answers. The other is not running yet.
-    let hanging = std::net::TcpListener::bind(own_address()).unwrap();
+    let hanging = std::net::TcpListener::bind(unique_address()).unwrap();
     let hanging_url = format!("http://{}", hanging.local_addr().unwrap());
-    let address = own_address();
+    let address = unique_address();
     let url = format!("http://{address}");
-    hub.apply(&wanting("stuck", &hanging_url, "app", "1.0.0"));
-    hub.apply(&wanting("web", &url, "app", "1.0.0"));
+    hub.apply(&profile_for_chart("stuck", &hanging_url, "app", "1.0.0"));
+    hub.apply(&profile_for_chart("web", &url, "app", "1.0.0"));
     let reason =
         format!("chart app 1.0.0 from {url}: cannot reach the repository: Connection refused");
     await_fetch_failure(&hub, "web", &reason);
 
     // Once it runs, its chart arrives while the first one still hangs.
     let repository = Repository::start_at(address);
-    repository.publish(&app("1.0.0"));
-    await_assigned(&hub, "web", &app("1.0.0"));
+    repository.publish(&app_chart("1.0.0"));
+    await_assigned(&hub, "web", &app_chart("1.0.0"));
     assert_eq!(hub.get("release stuck")["spec"]["digest"], "");
 }
 
@@ -135,13 +135,13 @@ fn a_repository_that_is_down_or_hangs_delays_no_other_and_is_tried_again() {
 fn a_download_that_does_not_match_the_index_is_refused() {
     let hub = hub_with_one_cluster(&[]);
     let repository = Repository::start();
-    repository.publish(&app("1.0.0"));
+    repository.publish(&app_chart("1.0.0"));
 
     // The archive is swapped for another. Three more versions, which have no digest, point to that
     // archive, to a web page and to nothing.
     let mut content = repository.content();
     content.files.extend([
-        ("/app-1.0.0.tgz".to_owned(), app("6.6.6").into()),
+        ("/app-1.0.0.tgz".to_owned(), app_chart("6.6.6").into()),
         ("/login".to_owned(), "<html>".into()),
     ]);
     let versions = content.entries.get_mut("app").unwrap();
@@ -156,7 +156,7 @@ fn a_download_that_does_not_match_the_index_is_refused() {
         ("3.0.0", "not a gzip archive"),
         ("4.0.0", "404 Not Found"),
     ] {
-        hub.apply(&wanting("web", &repository.url(), "app", version));
+        hub.apply(&profile_for_chart("web", &repository.url(), "app", version));
         await_fetch_failure(&hub, "web", reason);
         assert_eq!(hub.get("chart app")["status"]["valid"], false);
     }
@@ -182,7 +182,7 @@ fn one_download_of_a_100_mb_index_serves_every_profile() {
         repository.publish(&chart(name, "1.0.0", &[]));
     }
 
-    let profiles = names.map(|name| wanting(name, &repository.url(), name, "1.x"));
+    let profiles = names.map(|name| profile_for_chart(name, &repository.url(), name, "1.x"));
     hub.apply(&json!(profiles));
     for name in names {
         await_assigned(&hub, name, &chart(name, "1.0.0", &[]));
@@ -196,17 +196,17 @@ fn a_private_repository_needs_its_ca_and_its_credentials_go_nowhere_else() {
     let hub = hub_with_one_cluster(&[]);
     let repository = Repository::start();
     let other_host = Repository::start();
-    let (tls_proxy, ca) = Proxy::terminating_for(repository.address);
+    let (tls_proxy, ca) = TcpProxy::terminating_for(repository.address);
     let login = BASE64_STANDARD.encode("robot:hunter2");
     repository.content().authorization = Some(format!("Basic {login}"));
     let publish = |version| {
-        repository.publish_under(&format!("{}/", other_host.url()), &app(version));
-        other_host.publish(&app(version));
+        repository.publish_under(&format!("{}/", other_host.url()), &app_chart(version));
+        other_host.publish(&app_chart(version));
     };
     publish("1.0.0");
 
     // Each failure says what to add next.
-    let web = wanting("web", &tls_proxy.url(), "app", "1.0.0");
+    let web = profile_for_chart("web", &tls_proxy.url(), "app", "1.0.0");
     hub.apply(&web);
     await_fetch_failure(&hub, "web", "registryCredentialsConfig.ca");
     hub.apply(&with_ca_and_login(web));
@@ -216,7 +216,7 @@ fn a_private_repository_needs_its_ca_and_its_credentials_go_nowhere_else() {
     // host gets no credentials.
     let ca_secret = secret("ca", &json!({"ca.crt": ca}));
     hub.apply(&json!([ca_secret, login_secret("hunter2\n")]));
-    await_assigned(&hub, "web", &app("1.0.0"));
+    await_assigned(&hub, "web", &app_chart("1.0.0"));
     assert_eq!(
         other_host.content().requests,
         [("/app-1.0.0.tgz".to_owned(), false)]
@@ -225,10 +225,10 @@ fn a_private_repository_needs_its_ca_and_its_credentials_go_nowhere_else() {
 
     // With `passCredentialsAll`, the other host gets them too.
     publish("2.0.0");
-    let mut web = with_ca_and_login(wanting("web", &tls_proxy.url(), "app", "2.0.0"));
+    let mut web = with_ca_and_login(profile_for_chart("web", &tls_proxy.url(), "app", "2.0.0"));
     web["spec"]["helmCharts"][0]["options"] = json!({"passCredentialsAll": true});
     hub.apply(&web);
-    await_assigned(&hub, "web", &app("2.0.0"));
+    await_assigned(&hub, "web", &app_chart("2.0.0"));
     assert_eq!(
         other_host.content().requests[1..],
         [("/app-2.0.0.tgz".to_owned(), true)]
@@ -240,12 +240,12 @@ fn missing_subcharts_are_fetched_with_dependency_update_and_without_credentials(
     let hub = Hub::start(&[]);
     let repository = Repository::start();
     let subchart_repository = Repository::start();
-    let site = Site::of(&hub);
-    let _agent = site.start(&hub.url());
+    let site = Site::for_hub(&hub);
+    let _agent = site.start_agent(&hub.url());
 
     // The chart `umbrella` depends on `app` from another repository, and does not include it.
     for version in ["1.0.0", "1.1.0", "2.0.0"] {
-        subchart_repository.publish(&app(version));
+        subchart_repository.publish(&app_chart(version));
     }
     let requirements = format!(
         "dependencies: [{{name: app, version: ^1, repository: '{}'}}]",
@@ -260,7 +260,7 @@ fn missing_subcharts_are_fetched_with_dependency_update_and_without_credentials(
     drop(content);
 
     // The failure names the option that is needed.
-    let mut entry = site.entry("umbrella", "1.0.0", "web", &json!({}));
+    let mut entry = site.chart_entry("umbrella", "1.0.0", "web", &json!({}));
     entry["repositoryURL"] = repository.url().into();
     entry["registryCredentialsConfig"] = json!({"credentials": {"name": "login"}});
     let web = profile("web", &[entry.clone()]);
@@ -280,12 +280,12 @@ fn missing_subcharts_are_fetched_with_dependency_update_and_without_credentials(
 #[test]
 fn an_oci_registry_is_read_with_the_current_credentials() {
     let hub = hub_with_one_cluster(&[]);
-    let mut registry = Registry::start("first-password");
+    let mut registry = Registry::start_with_login("first-password");
     for version in ["1.0.0", "1.1.0+build.7", "2.0.0"] {
-        registry.push(&app(version));
+        registry.push(&app_chart(version));
     }
     let url = registry.url();
-    let web_at = |version| with_ca_and_login(wanting("web", &url, "app", version));
+    let web_at = |version| with_ca_and_login(profile_for_chart("web", &url, "app", version));
 
     // A range is resolved against the registry's tags, and `1.0` is not taken for a range.
     hub.apply(&json!([
@@ -293,7 +293,7 @@ fn an_oci_registry_is_read_with_the_current_credentials() {
         secret("ca", &json!({"ca.crt": registry.ca})),
         login_secret("first-password"),
     ]));
-    await_assigned(&hub, "web", &app("1.1.0+build.7"));
+    await_assigned(&hub, "web", &app_chart("1.1.0+build.7"));
     hub.apply(&web_at("1.0"));
     let reason = "no such version; its newest are 2.0.0, 1.1.0+build.7, 1.0.0";
     await_fetch_failure(&hub, "web", reason);
@@ -306,7 +306,7 @@ fn an_oci_registry_is_read_with_the_current_credentials() {
     let docker_config = json!({"auths": {registry.address.to_string(): {"auth": auth}}});
     let data = json!({".dockerconfigjson": docker_config.to_string()});
     hub.apply(&secret("login", &data));
-    await_assigned(&hub, "web", &app("2.0.0"));
+    await_assigned(&hub, "web", &app_chart("2.0.0"));
 
     // Neither password has leaked.
     assert_not_contains(hub.log(), "-password");
@@ -316,13 +316,18 @@ fn an_oci_registry_is_read_with_the_current_credentials() {
 #[test]
 fn a_pushed_chart_is_used_in_place_of_its_repository() {
     let hub = hub_with_one_cluster(&[]);
-    hub.apply(&wanting("web", &format!("{REPOSITORY}/"), "app", "1.0.0"));
+    hub.apply(&profile_for_chart(
+        "web",
+        &format!("{REPOSITORY}/"),
+        "app",
+        "1.0.0",
+    ));
     await_fetch_failure(&hub, "web", "cannot reach the repository");
 
     // Pushing the chart's folder assigns it at once, although the profile's URL ends in a slash.
     let push_folder = |path| hub.run(&format!("chart push {path} --repository {REPOSITORY}"));
     push_folder("tests/charts/app").ok();
-    let packed = towline_render::chart::pack("tests/charts/app".as_ref()).unwrap();
+    let packed = towline_render::chart::pack_folder("tests/charts/app".as_ref()).unwrap();
     let digest = Digest::of(&packed).to_string();
     assert_eq!(hub.get("release web")["spec"]["digest"], digest);
     assert_eq!(hub.get("chart app")["status"]["pushed"], true);
@@ -386,7 +391,7 @@ fn version_ranges_match_the_same_versions_as_in_helm() {
     for line in &lines {
         let (range, rest) = line.trim().split_once(';').unwrap();
         let (candidate, matches_in_helm) = rest.split_once(';').unwrap();
-        let range: Constraint = range.parse().unwrap();
+        let range: VersionRange = range.parse().unwrap();
         let matches = range.allows(&version::parse(candidate).unwrap());
         if matches.to_string() != matches_in_helm {
             differing.push(line);

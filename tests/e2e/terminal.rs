@@ -10,9 +10,9 @@ use crate::support::*;
 #[test]
 fn a_mistyped_name_gets_a_suggestion_and_problems_can_be_listed_alone() {
     let hub = Hub::start(&[]);
-    hub.push(&app("1.0.0"));
-    let _fleet = Crowd::of(&hub, &[hub.url()], 5);
-    hub.apply_until_healthy(&wanting("website", REPOSITORY, "app", "1.0.0"));
+    hub.push(&app_chart("1.0.0"));
+    let _fleet = SimulatedFleet::start(&hub, &[hub.url()], 5);
+    hub.apply_until_healthy(&profile_for_chart("website", REPOSITORY, "app", "1.0.0"));
 
     // A name that is close to a real one gets a suggestion, and any other gets a hint.
     for line in [
@@ -74,19 +74,19 @@ fn described_tree(hub: &Hub, site: &Site, line: &str) -> Vec<String> {
 #[test]
 fn describe_shows_a_cluster_as_a_tree_and_collapses_what_is_healthy() {
     // Nodes belong to the whole cluster, so this test needs one of its own.
-    let (cluster, _control_plane) = Cluster::own();
+    let (cluster, _control_plane) = Cluster::start_private();
     let hub = Hub::start(&[]);
-    let site = Site::new(cluster, "edge", hub.token("--label env=fv"));
-    hub.push(&app("1.0.0"));
-    let profiles = ["web", "well"].map(|name| site.app(name, "1.0.0", &json!({})));
+    let site = Site::new(cluster, "edge", hub.create_token("--label env=fv"));
+    hub.push(&app_chart("1.0.0"));
+    let profiles = ["web", "well"].map(|name| site.app_profile(name, "1.0.0", &json!({})));
     hub.apply(&json!(profiles));
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     hub.wait("profile/web", "healthy");
     hub.wait("profile/well", "healthy");
 
     // One release degrades, and a node is not ready. Its message has characters that would clear
     // the screen and reverse the text.
-    cluster.simulate(&site.namespace, "app=web", "unready");
+    cluster.simulate_pods(&site.namespace, "app=web", "unready");
     let node = json!({
         "metadata": {"name": "back"},
         "status": {

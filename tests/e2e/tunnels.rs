@@ -18,10 +18,10 @@ fn connect(config: &Path, line: &str) -> Command {
 /// Starts an agent that allows tunnels and dials `url`. The release `web` runs in the site's
 /// namespace, where the hub's admins have all rights.
 fn site_allowing_tunnels(hub: &Hub, url: &str) -> (Site, Daemon) {
-    let site = Site::of(hub);
-    let agent = Daemon::start(site.command(url).arg("--allow-tunnel"));
-    hub.push(&app("1.0.0"));
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let site = Site::for_hub(hub);
+    let agent = Daemon::start(site.agent_command(url).arg("--allow-tunnel"));
+    hub.push(&app_chart("1.0.0"));
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
 
     let rbac = "rbac.authorization.k8s.io";
     let binding = json!({
@@ -91,7 +91,7 @@ fn a_tunnel_needs_allow_tunnel_at_the_site_and_obeys_its_rbac() {
     agent.stop();
     hub.await_disconnected("edge");
     run_as(&admin, "kubectl get pods").fails(1, "the cluster edge is not connected");
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     hub.wait("cluster/edge", "connected");
     run_as(&admin, "kubectl get pods").fails(1, "its agent needs --allow-tunnel");
 }
@@ -131,7 +131,7 @@ fn a_watch_works_across_replicas_and_beside_a_stalled_tunnel_until_its_operator_
 
     // That holds up neither the first watch nor the agent's link.
     watch.await_log("configmap/large-19");
-    first.apply_until_healthy(&site.app("web", "1.0.0", &json!({"replicas": 2})));
+    first.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({"replicas": 2})));
     assert_eq!(first.count_events("Disconnected"), 0);
 
     // Revoking the operator ends its open tunnel.

@@ -89,10 +89,10 @@ fn only_a_caller_with_the_secret_and_a_local_host_name_is_answered() {
 fn the_page_updates_live_works_by_keyboard_and_escapes_html() {
     // The fleet has 120 healthy clusters with three profiles each.
     let mut hub = Hub::start(&["--enrolment-rate=1000"]);
-    hub.push(&app("1.0.0"));
-    let fleet = Crowd::of(&hub, &[hub.url()], 120);
+    hub.push(&app_chart("1.0.0"));
+    let fleet = SimulatedFleet::start(&hub, &[hub.url()], 120);
     let profile_names = ["till", "ingress", "metrics"];
-    let profiles = profile_names.map(|name| wanting(name, REPOSITORY, "app", "1.0.0"));
+    let profiles = profile_names.map(|name| profile_for_chart(name, REPOSITORY, "app", "1.0.0"));
     hub.apply(&(0..120).map(site_manifest).chain(profiles).collect());
     for name in profile_names {
         hub.wait(&format!("profile/{name}"), "healthy");
@@ -162,29 +162,29 @@ fn start_rollout_that_waits_for_approval(hub: &Hub) {
             {"name": "rest", "approval": "Manual"},
         ],
     });
-    hub.push(&app("1.1.0"));
+    hub.push(&app_chart("1.1.0"));
     hub.apply(&json!([
         towline_manifest("Rollout", "till", &spec),
-        wanting("till", REPOSITORY, "app", "1.1.0"),
+        profile_for_chart("till", REPOSITORY, "app", "1.1.0"),
     ]));
     hub.run("wait profile/till --for=healthy -l ring=canary")
         .ok();
 }
 
-fn degrade_14_clusters_and_disconnect_3(fleet: &Crowd) {
+fn degrade_14_clusters_and_disconnect_3(fleet: &SimulatedFleet) {
     // These thirteen are all in the region `south`, and share one cause.
     let cause = "ImagePullBackOff on registry.example.com/metrics:2.4";
-    for agent in fleet.members.iter().skip(7).step_by(9) {
+    for agent in fleet.agents.iter().skip(7).step_by(9) {
         agent.degrade("metrics", cause);
     }
-    fleet.members[20].degrade("ingress", "CrashLoopBackOff, exit code 1");
+    fleet.agents[20].degrade("ingress", "CrashLoopBackOff, exit code 1");
     for index in [30, 32, 50] {
         fleet.stop(index);
     }
 }
 
 /// Goes from the fleet's page to that of site-115. On the way, site-1 reports [`HTML_MESSAGE`].
-fn open_a_cluster_by_keyboard(browser: &Browser, fleet: &Crowd) {
+fn open_a_cluster_by_keyboard(browser: &Browser, fleet: &SimulatedFleet) {
     // The slash puts the focus in the filter.
     browser.press(&format!("/region=south{}", Browser::ENTER));
     browser.await_text("40 clusters of 120");
@@ -199,7 +199,7 @@ fn open_a_cluster_by_keyboard(browser: &Browser, fleet: &Crowd) {
     browser.press(Browser::RIGHT);
 
     // An update to the page does not move the focus.
-    fleet.members[1].degrade("metrics", HTML_MESSAGE);
+    fleet.agents[1].degrade("metrics", HTML_MESSAGE);
     browser.await_text(HTML_MESSAGE);
     assert_eq!(focused_label(), "Degraded: site-115");
 
@@ -211,10 +211,10 @@ fn open_a_cluster_by_keyboard(browser: &Browser, fleet: &Crowd) {
 fn ten_thousand_clusters_make_a_small_page_that_shows_the_degraded_one() {
     let hub = Hub::start(&[]);
     hub.apply(&(1..10_000).map(shop_manifest).collect());
-    hub.push(&app("1.0.0"));
-    let fleet = Crowd::of(&hub, &[hub.url()], 1);
-    hub.apply_until_healthy(&wanting("web", REPOSITORY, "app", "1.0.0"));
-    fleet.members[0].degrade("web", "it crashes");
+    hub.push(&app_chart("1.0.0"));
+    let fleet = SimulatedFleet::start(&hub, &[hub.url()], 1);
+    hub.apply_until_healthy(&profile_for_chart("web", REPOSITORY, "app", "1.0.0"));
+    fleet.agents[0].degrade("web", "it crashes");
 
     // The degraded cluster has its own cell on the map, although the page has few elements.
     let (_ui, url) = start_ui(&hub);

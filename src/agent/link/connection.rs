@@ -10,7 +10,7 @@ use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 use tonic::transport::Channel;
-use towline_link::net::{self, HubUrl, Proxies};
+use towline_link::net::{self, HubUrl, ProxyPolicy};
 use towline_link::wire;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::sync_request::Message as Outbound;
@@ -18,16 +18,16 @@ use towline_link::wire::v1::sync_response::Message as Inbound;
 use towline_link::wire::v1::{
     Heartbeat, Hello, Probe, SyncRequest, SyncResponse, TunnelCall, Welcome,
 };
-use towline_model::text::age;
-use towline_model::{CAPABILITIES, Report};
+use towline_model::text::format_age;
+use towline_model::{AGENT_CAPABILITIES, Report};
 
 use super::assignment_buffer::AssignmentBuffer;
-use super::error::{Disconnect, Ended, Failure};
-use super::host::{Host, Outbox, Welcomed};
+use super::error::{ConnectionEnd, Disconnect, LinkError};
+use super::host::{LinkHost, OpenConnection, Outbox};
 use super::liveness::{self, JournalDelivery, SilenceTimer};
 use super::reconnect::ReconnectSpread;
 use crate::retry::retry_forever;
-use crate::state::Identity;
+use crate::state::SiteIdentity;
 
 /// This leaves the hub time to probe an earlier connection of the same site.
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(30);
@@ -47,15 +47,16 @@ pub struct CarryOver {
 /// Dials `url`, and serves the connection until it ends. If the hub renews the certificate
 /// meanwhile, that is stored and put into `identity`.
 pub async fn run(
-    host: &impl Host,
+    host: &impl LinkHost,
     url: &HubUrl,
-    identity: &mut Identity,
+    identity: &mut SiteIdentity,
     carry_over: &mut CarryOver,
-) -> Ended {
+) -> ConnectionEnd {
     let hello = host.hello().await;
     let hello_sequence = hello.sequence;
-    let credentials = identity.credentials().map_err(Failure::Credentials)?;
-    let mut client = AgentServiceClient::new(net::dial(url, &credentials, Proxies::Always).await?);
+    let credentials = identity.credentials().map_err(LinkError::Credentials)?;
+    let mut client =
+        AgentServiceClient::new(net::dial(url, &credentials, ProxyPolicy::Always).await?);
     drop(credentials);
 
     let (outbox, outbound) = mpsc::channel(MAX_QUEUED_MESSAGES);
@@ -70,7 +71,7 @@ pub async fn run(
     };
 
     // Subscribing before the first report is made means that no change is missed.
-    let report_changes = host.changes();
+    let report_changes = host.report_changes();
     let first_report = host.report();
     let hello = complete_hello(hello, host, &first_report, &carry_over.assignment);
     connection.outbox.send(Outbound::Hello(hello)).await;
@@ -85,7 +86,7 @@ pub async fn run(
     log_welcome(url, &welcome);
 
     let heartbeat_interval = liveness::heartbeat_interval(welcome.heartbeat_millis);
-    let link = Welcomed {
+    let link = OpenConnection {
         url,
         client,
         welcome,
@@ -97,7 +98,7 @@ pub async fn run(
     let assignment = &mut carry_over.assignment;
     tokio::select! {
         biased;
-        ended = host.attend(link) => ended,
+        ended = host.while_connected(link) => ended,
         ended = connection.send_heartbeats(heartbeat_interval) => ended,
         ended = connection.send_reports(report_changes, first_report) => ended,
         ended = connection.store_new_certificates(identity) => ended,
@@ -108,11 +109,11 @@ pub async fn run(
 /// Adds the protocol's own fields to the host's part of the hello.
 fn complete_hello(
     hello: Hello,
-    host: &impl Host,
+    host: &impl LinkHost,
     report: &Report,
     assignment: &AssignmentBuffer,
 ) -> Hello {
-    let built_in = CAPABILITIES.iter().map(ToString::to_string);
+    let built_in = AGENT_CAPABILITIES.iter().map(ToString::to_string);
     Hello {
         version: wire::VERSION.to_owned(),
         capabilities: built_in.chain(hello.capabilities).collect(),
@@ -128,9 +129,9 @@ fn complete_hello(
 async fn open_stream(
     client: &mut AgentServiceClient<Channel>,
     outbound: mpsc::Receiver<SyncRequest>,
-) -> Result<(Streaming<SyncResponse>, Welcome), Failure> {
+) -> Result<(Streaming<SyncResponse>, Welcome), LinkError> {
     let response = client.sync(ReceiverStream::new(outbound)).await;
-    let mut inbound = response.map_err(Failure::from_status)?.into_inner();
+    let mut inbound = response.map_err(LinkError::from_status)?.into_inner();
     match next_message(&mut inbound).await? {
         Some(Inbound::Welcome(welcome)) => Ok((inbound, welcome)),
         _ => Err(Disconnect::NoWelcome.into()),
@@ -138,8 +139,8 @@ async fn open_stream(
 }
 
 /// Returns the next message, or `None` for one of a kind that only a newer hub knows.
-async fn next_message(inbound: &mut Streaming<SyncResponse>) -> Result<Option<Inbound>, Failure> {
-    let response = inbound.message().await.map_err(Failure::from_status)?;
+async fn next_message(inbound: &mut Streaming<SyncResponse>) -> Result<Option<Inbound>, LinkError> {
+    let response = inbound.message().await.map_err(LinkError::from_status)?;
     Ok(response.ok_or(Disconnect::StreamClosed)?.message)
 }
 
@@ -149,10 +150,10 @@ fn log_welcome(url: &HubUrl, welcome: &Welcome) {
         "connected to the hub at {url}"
     );
     let skew_seconds = unix_time().abs_diff(welcome.time);
-    if skew_seconds >= wire::SKEW_WORTH_A_WARNING {
+    if skew_seconds >= wire::CLOCK_SKEW_WARNING_SECONDS {
         tracing::warn!(
             "clock skew: this machine's clock and the hub's differ by {}",
-            age(skew_seconds)
+            format_age(skew_seconds)
         );
     }
 }
@@ -175,13 +176,13 @@ struct Connection<'a, H> {
     tunnel_calls: mpsc::Sender<TunnelCall>,
 }
 
-impl<H: Host> Connection<'_, H> {
+impl<H: LinkHost> Connection<'_, H> {
     async fn receive_messages(
         &self,
         mut inbound: Streaming<SyncResponse>,
         heartbeat_interval: Duration,
         assignment: &mut AssignmentBuffer,
-    ) -> Ended {
+    ) -> ConnectionEnd {
         let mut silence = SilenceTimer::new(heartbeat_interval, Instant::now());
         let mut journal = JournalDelivery::default();
         loop {
@@ -209,7 +210,7 @@ impl<H: Host> Connection<'_, H> {
         match message {
             Inbound::AssignmentPart(part) => {
                 if let Some(whole) = assignment.add(part)? {
-                    self.host.receive(whole);
+                    self.host.receive_assignment(whole);
                 }
             }
             Inbound::Heartbeat(_) => {
@@ -234,7 +235,7 @@ impl<H: Host> Connection<'_, H> {
     }
 
     /// Sends a heartbeat at each interval and whenever the outage changes, and answers probes.
-    async fn send_heartbeats(&self, interval: Duration) -> Ended {
+    async fn send_heartbeats(&self, interval: Duration) -> ConnectionEnd {
         let mut ticks = tokio::time::interval(interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut outages = pin!(self.host.outages());
@@ -258,7 +259,11 @@ impl<H: Host> Connection<'_, H> {
     }
 
     /// Sends what has changed since `last_sent`, which is the complete report that the hub has.
-    async fn send_reports(&self, changes: impl Stream<Item = ()>, mut last_sent: Report) -> Ended {
+    async fn send_reports(
+        &self,
+        changes: impl Stream<Item = ()>,
+        mut last_sent: Report,
+    ) -> ConnectionEnd {
         let mut changes = pin!(changes);
         loop {
             changes.next().await;
@@ -267,7 +272,7 @@ impl<H: Host> Connection<'_, H> {
             changes.next().now_or_never();
 
             let current = self.host.report();
-            if let Some(delta) = current.since(&last_sent) {
+            if let Some(delta) = current.changes_since(&last_sent) {
                 self.outbox.send(Outbound::Report((&delta).into())).await;
                 last_sent = current;
             }
@@ -275,15 +280,15 @@ impl<H: Host> Connection<'_, H> {
     }
 
     /// Stores each certificate that the hub sends, and then puts it into `identity`.
-    async fn store_new_certificates(&self, identity: &mut Identity) -> Ended {
+    async fn store_new_certificates(&self, identity: &mut SiteIdentity) -> ConnectionEnd {
         let mut certificates = self.new_certificate.subscribe();
         loop {
             let certificate = certificates.borrow_and_update().clone();
             if let Some(certificate) = certificate {
                 let renewed = identity.clone().with_certificate(certificate);
                 // A certificate that cannot be used must not replace one that can.
-                renewed.credentials().map_err(Failure::Credentials)?;
-                Box::pin(retry_forever(|| self.host.save(&renewed))).await;
+                renewed.credentials().map_err(LinkError::Credentials)?;
+                Box::pin(retry_forever(|| self.host.save_identity(&renewed))).await;
                 tracing::debug!("renewed the certificate");
 
                 let has_new_authority = renewed.authority != identity.authority;

@@ -9,17 +9,17 @@ use towline_link::net::{HubUrl, Retry};
 
 use super::connection::{self, CarryOver};
 use super::enrolment::{enrol, renew_certificate};
-use super::error::{Ended, Failure};
-use super::host::Host;
+use super::error::{ConnectionEnd, LinkError};
+use super::host::LinkHost;
 use super::reconnect::{self, IdentityRemedy, ReconnectSpread};
 use crate::retry::WarningLog;
-use crate::state::Identity;
+use crate::state::SiteIdentity;
 
 /// Keeps a link to one of `hubs` until it is dropped. With no hubs, it does nothing.
 ///
 /// It returns only if the site has no identity, cannot get one and has no other work. A person has
 /// to see that.
-pub async fn run(host: &impl Host, hubs: &[HubUrl]) -> anyhow::Result<Infallible> {
+pub async fn run(host: &impl LinkHost, hubs: &[HubUrl]) -> anyhow::Result<Infallible> {
     if hubs.is_empty() {
         return std::future::pending().await;
     }
@@ -49,7 +49,7 @@ pub async fn run(host: &impl Host, hubs: &[HubUrl]) -> anyhow::Result<Infallible
 struct Dialer<'a, H> {
     host: &'a H,
     /// `None` until the site has enrolled.
-    identity: Option<Identity>,
+    identity: Option<SiteIdentity>,
     carry_over: CarryOver,
     /// What the hub asked for in its last welcome.
     spread: ReconnectSpread,
@@ -57,7 +57,7 @@ struct Dialer<'a, H> {
     warnings: WarningLog,
 }
 
-impl<H: Host> Dialer<'_, H> {
+impl<H: LinkHost> Dialer<'_, H> {
     /// Connects to each address, for as long as that connection lasts. It fails if every address
     /// rejects the token of a site that has nothing else to do.
     async fn try_each_address(&mut self, hubs: &[HubUrl]) -> anyhow::Result<()> {
@@ -84,15 +84,15 @@ impl<H: Host> Dialer<'_, H> {
 
             if let Some(spread) = welcomed_with {
                 self.spread = spread;
-                self.host.note_problem(problems.join("; "));
+                self.host.note_link_problem(problems.join("; "));
                 sleep(spread.pause_after_disconnect(rand::random())).await;
             }
         }
-        self.host.note_problem(problems.join("; "));
+        self.host.note_link_problem(problems.join("; "));
         Ok(())
     }
 
-    fn describe(&self, failure: &Failure) -> String {
+    fn describe(&self, failure: &LinkError) -> String {
         if self.identity.is_none() && failure.is_another_hub() {
             format!("the join token was not made by this hub: {failure}")
         } else {
@@ -101,7 +101,7 @@ impl<H: Host> Dialer<'_, H> {
     }
 
     /// Makes one attempt at one address, with at most one renewal or enrolment on the way.
-    async fn connect(&mut self, url: &HubUrl) -> Ended {
+    async fn connect(&mut self, url: &HubUrl) -> ConnectionEnd {
         let host = self.host;
         let new_identity = match &mut self.identity {
             Some(identity) if identity.cluster == *host.cluster() => {
@@ -110,11 +110,11 @@ impl<H: Host> Dialer<'_, H> {
             }
             _ => match host.token() {
                 Some(token) => enrol(host, url, token).await?,
-                None => return Err(Failure::NoToken(host.cluster().clone())),
+                None => return Err(LinkError::NoToken(host.cluster().clone())),
             },
         };
 
-        host.save(&new_identity).await?;
+        host.save_identity(&new_identity).await?;
         let identity = self.identity.insert(new_identity);
         connection::run(host, url, identity, &mut self.carry_over).await
     }
@@ -122,12 +122,14 @@ impl<H: Host> Dialer<'_, H> {
 
 /// Renews the certificate or enrols again, if that can overcome `failure`, and else returns it.
 async fn replace_identity(
-    host: &impl Host,
+    host: &impl LinkHost,
     url: &HubUrl,
-    identity: &Identity,
-    failure: Failure,
-) -> Result<Identity, Failure> {
-    let new_token = host.token().filter(|token| token.hash() != identity.token);
+    identity: &SiteIdentity,
+    failure: LinkError,
+) -> Result<SiteIdentity, LinkError> {
+    let new_token = host
+        .token()
+        .filter(|token| token.hash() != identity.token_hash);
     let remedy = reconnect::identity_remedy(&failure, new_token.is_some());
     match (remedy, new_token) {
         (Some(IdentityRemedy::RenewCertificate), _) => {

@@ -14,11 +14,11 @@ use crate::release;
 const MAX_STATUS_MESSAGE_BYTES: usize = 1_000;
 
 /// The result of something that runs for as long as the connection does.
-pub type Ended = Result<Infallible, Failure>;
+pub type ConnectionEnd = Result<Infallible, LinkError>;
 
 /// Why a connection could not be made, or has ended.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum LinkError {
     #[error("{0}")]
     Dial(#[from] DialError),
     /// The hub itself said no, and will again.
@@ -77,7 +77,7 @@ pub enum Disconnect {
     NewAuthority,
 }
 
-impl Failure {
+impl LinkError {
     /// Classifies the status of a failed call.
     pub(super) fn from_status(status: Status) -> Self {
         let message = describe(&status);

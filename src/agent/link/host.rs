@@ -13,12 +13,12 @@ use towline_link::wire::v1::sync_request::Message as Outbound;
 use towline_link::wire::v1::{Hello, SyncRequest, TunnelCall, Welcome};
 use towline_model::{ClusterName, Report};
 
-use super::error::{Ended, Failure};
-use crate::state::Identity;
+use super::error::{ConnectionEnd, LinkError};
+use crate::state::SiteIdentity;
 
 /// What the link works for: the agent, or a simulated site in a test or a benchmark. The methods
 /// with defaults are those that a simulated site does not need.
-pub trait Host: Sync {
+pub trait LinkHost: Sync {
     /// Returns the name that the site goes by.
     fn cluster(&self) -> &ClusterName;
 
@@ -26,16 +26,19 @@ pub trait Host: Sync {
     fn token(&self) -> Option<&JoinToken>;
 
     /// Returns the stored identity, or `None` if the site has not enrolled.
-    fn identity(&self) -> Option<Identity>;
+    fn identity(&self) -> Option<SiteIdentity>;
 
     /// Returns the key to enrol with. It must be the same at each try with one token.
     fn enrolment_key(
         &self,
         token: &JoinToken,
-    ) -> impl Future<Output = Result<PrivateKey, Failure>> + Send;
+    ) -> impl Future<Output = Result<PrivateKey, LinkError>> + Send;
 
     /// Stores a new or renewed identity. The link uses it only once this has succeeded.
-    fn save(&self, identity: &Identity) -> impl Future<Output = Result<(), Failure>> + Send;
+    fn save_identity(
+        &self,
+        identity: &SiteIdentity,
+    ) -> impl Future<Output = Result<(), LinkError>> + Send;
 
     /// Returns the site's part of the first message. The link adds the protocol's own fields, and
     /// the report.
@@ -45,17 +48,20 @@ pub trait Host: Sync {
     fn report(&self) -> Report;
 
     /// Returns a stream that yields whenever the report may have changed.
-    fn changes(&self) -> impl Stream<Item = ()> + Send;
+    fn report_changes(&self) -> impl Stream<Item = ()> + Send;
 
     /// Takes a whole assignment, as the hub encoded it. It must not block.
-    fn receive(&self, assignment: Bytes);
+    fn receive_assignment(&self, assignment: Bytes);
 
     /// Does all else that needs the link. The future is dropped when the connection ends, and ends
     /// the connection if it returns.
-    fn attend(&self, link: Welcomed<'_>) -> impl Future<Output = Ended> + Send;
+    fn while_connected(
+        &self,
+        link: OpenConnection<'_>,
+    ) -> impl Future<Output = ConnectionEnd> + Send;
 
     /// Records why there is no link.
-    fn note_problem(&self, problem: String);
+    fn note_link_problem(&self, problem: String);
 
     /// Returns whether the site has a reason to keep running even if it cannot enrol.
     fn can_work_without_hub(&self) -> bool {
@@ -87,7 +93,7 @@ pub trait Host: Sync {
 }
 
 /// A connection on which the hub has sent its welcome.
-pub struct Welcomed<'a> {
+pub struct OpenConnection<'a> {
     /// The address that was dialled.
     pub url: &'a HubUrl,
     /// A client for further calls on the same connection.

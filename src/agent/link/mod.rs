@@ -23,11 +23,11 @@ mod tunnel;
 
 pub use dialer::run;
 pub(crate) use enrolment::renew_certificate;
-pub use error::{Disconnect, Ended, Failure, Refusal};
-pub use host::{Host, Outbox, Welcomed};
+pub use error::{ConnectionEnd, Disconnect, LinkError, Refusal};
+pub use host::{LinkHost, OpenConnection, Outbox};
 pub(crate) use preview::Previewer;
 pub(crate) use services::LinkServices;
 pub(crate) use site_host::SiteHost;
 pub(crate) use tunnel::tunnel_client;
 
-pub use crate::state::Identity;
+pub use crate::state::SiteIdentity;

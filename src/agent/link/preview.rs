@@ -13,7 +13,7 @@ use towline_model::{
 };
 use towline_render::chart::Renderer;
 
-use crate::release::{self, Earlier, Redactor, Session, Site, Source};
+use crate::release::{self, EarlierRelease, Redactor, ReleaseClient, RenderableChart, Site};
 use crate::state::{AssignmentStore, ChartStore, StoredAssignment};
 use crate::worker::{objects_of_other_profiles, with_site_values};
 
@@ -104,7 +104,7 @@ impl Previewer<'_> {
         let mut earlier = Vec::new();
         for version in &versions {
             redactor.add_secrets_of(&version.release);
-            earlier.push(Earlier {
+            earlier.push(EarlierRelease {
                 release: &version.release,
                 source: version.archive.as_ref().map(|chart| self.source(chart)),
             });
@@ -115,9 +115,9 @@ impl Previewer<'_> {
         {
             archive = self.charts.get(&release.chart).await?;
         }
-        let local_key = self.site.seat.local(key);
-        let mut session = Session::new(self.site, &local_key, options, redactor, &drop);
-        session.spared = objects_of_other_profiles(&stored.assignment, key);
+        let local_key = self.site.scope.to_cluster_key(key);
+        let mut session = ReleaseClient::new(self.site, &local_key, options, redactor, &drop);
+        session.spared_ids = objects_of_other_profiles(&stored.assignment, key);
         let proposed = proposed.map(|release| (release, self.source(&archive)));
         session.preview(proposed, &earlier).await
     }
@@ -145,8 +145,8 @@ impl Previewer<'_> {
         Ok(versions)
     }
 
-    fn source<'a>(&'a self, archive: &'a [u8]) -> Source<'a> {
-        Source {
+    fn source<'a>(&'a self, archive: &'a [u8]) -> RenderableChart<'a> {
+        RenderableChart {
             archive,
             renderer: self.renderer,
         }

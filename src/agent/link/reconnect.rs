@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::error::{Failure, Refusal};
+use super::error::{LinkError, Refusal};
 
 /// A connection that lasted longer than this was a good one.
 const STABLE_AFTER: Duration = Duration::from_secs(3);
@@ -19,7 +19,7 @@ pub enum IdentityRemedy {
 
 /// Decides whether a new identity would help after `failure`. `has_new_token` says whether the
 /// agent was given another token than the one that its identity came from.
-pub fn identity_remedy(failure: &Failure, has_new_token: bool) -> Option<IdentityRemedy> {
+pub fn identity_remedy(failure: &LinkError, has_new_token: bool) -> Option<IdentityRemedy> {
     let refusal = failure.refusal();
     let is_rejected = refusal == Some(Refusal::PermissionDenied) || failure.is_another_hub();
     if refusal == Some(Refusal::CertificateExpired) {
@@ -32,7 +32,7 @@ pub fn identity_remedy(failure: &Failure, has_new_token: bool) -> Option<Identit
 }
 
 /// Returns whether an enrolment that ended in `failure` would fail again with the same token.
-pub fn is_token_rejected(failure: &Failure) -> bool {
+pub fn is_token_rejected(failure: &LinkError) -> bool {
     failure.refusal().is_some() || failure.is_another_hub()
 }
 
@@ -70,8 +70,8 @@ mod tests {
 
     use super::*;
 
-    fn enrolment_failure(code: Code) -> Failure {
-        Failure::from_enrolment_status(Status::new(code, "no"))
+    fn enrolment_failure(code: Code) -> LinkError {
+        LinkError::from_enrolment_status(Status::new(code, "no"))
     }
 
     #[test]
@@ -91,7 +91,7 @@ mod tests {
             ("a bad hello", InvalidArgument, true, None),
             ("the hub is down", Unavailable, true, None),
         ] {
-            let failure = Failure::from_status(Status::new(code, "no"));
+            let failure = LinkError::from_status(Status::new(code, "no"));
             assert_eq!(identity_remedy(&failure, has_new_token), expected, "{case}");
         }
     }

@@ -12,8 +12,8 @@ use towline_link::wire::v1::sync_request::Message as Outbound;
 use towline_model::Census;
 use towline_render::heap;
 
-use super::error::Ended;
-use super::host::Welcomed;
+use super::error::ConnectionEnd;
+use super::host::OpenConnection;
 use super::preview::Previewer;
 use super::tunnel;
 use crate::release::Site;
@@ -37,7 +37,7 @@ pub struct LinkServices<'a> {
 
 impl LinkServices<'_> {
     /// Serves a new connection until it is dropped.
-    pub async fn run(&self, link: &Welcomed<'_>) -> Ended {
+    pub async fn run(&self, link: &OpenConnection<'_>) -> ConnectionEnd {
         self.counters.hub_connections.inc();
         tokio::select! {
             ended = self.answer_previews(link) => ended,
@@ -49,7 +49,7 @@ impl LinkServices<'_> {
 
     /// Answers one preview at a time. The hub asks for the next only when it no longer waits for
     /// the last, so a new id cancels the one before.
-    async fn answer_previews(&self, link: &Welcomed<'_>) -> Ended {
+    async fn answer_previews(&self, link: &OpenConnection<'_>) -> ConnectionEnd {
         let mut ids = link.preview_ids.clone();
         loop {
             let id = ids.borrow_and_update().clone();
@@ -69,7 +69,7 @@ impl LinkServices<'_> {
 
     /// Opens the tunnels that the hub asks for. They end with the link, and so also when the hub
     /// stops accepting this site.
-    async fn serve_tunnels(&self, link: &Welcomed<'_>) -> Ended {
+    async fn serve_tunnels(&self, link: &OpenConnection<'_>) -> ConnectionEnd {
         let mut calls = link.tunnel_calls.lock().await;
         let mut open = FuturesUnordered::new();
         loop {
@@ -94,7 +94,7 @@ impl LinkServices<'_> {
 
     /// Exchanges what bundles will need, should the link go for good. The site learns which key
     /// signs them, and the hub learns which APIs their charts will see.
-    async fn prepare_for_bundles(&self, link: &Welcomed<'_>) -> Ended {
+    async fn prepare_for_bundles(&self, link: &OpenConnection<'_>) -> ConnectionEnd {
         if let Ok(key) = link.welcome.bundle_key.parse() {
             retry_forever(|| self.keys.trust_bundle_key(key)).await;
         }
@@ -108,7 +108,7 @@ impl LinkServices<'_> {
                 && let Ok(capabilities) = self.site.capabilities().await
             {
                 deployments_at_last_look = deployments;
-                let digest = wire::digest_of_apis(&capabilities.api_versions);
+                let digest = wire::digest_of_api_versions(&capabilities.api_versions);
                 if digest != digest_at_hub {
                     digest_at_hub = digest;
                     let api_versions = capabilities.api_versions.clone();
@@ -121,7 +121,7 @@ impl LinkServices<'_> {
     }
 
     /// Sends the census whenever it differs from the one that the hub has.
-    async fn send_censuses(&self, link: &Welcomed<'_>) -> Ended {
+    async fn send_censuses(&self, link: &OpenConnection<'_>) -> ConnectionEnd {
         let mut censuses = self.census.subscribe();
         let mut digest_at_hub = link.welcome.census_digest.parse().ok();
         loop {

@@ -8,16 +8,16 @@ use tokio::sync::watch;
 use towline_link::net::HubUrl;
 use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire::v1::Hello;
-use towline_model::{ClusterName, Report, TUNNEL};
+use towline_model::{ClusterName, Report, TUNNEL_CAPABILITY};
 
-use super::error::{Ended, Failure};
-use super::host::{Host, Welcomed};
+use super::error::{ConnectionEnd, LinkError};
+use super::host::{LinkHost, OpenConnection};
 use super::services::LinkServices;
 use crate::channels::{changes_of, replace_if_changed};
 use crate::leadership::Fence;
 use crate::release::Site;
-use crate::settings::Settings;
-use crate::state::{ChartSource, ChartStore, Identity, KeyStore};
+use crate::settings::AgentSettings;
+use crate::state::{ChartSource, ChartStore, KeyStore, SiteIdentity};
 use crate::status::{Conditions, LinkState, StatusTable};
 
 /// How long a hello waits for the version of Kubernetes. The link is how the hub learns that the
@@ -26,7 +26,7 @@ const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the link needs of the leader.
 pub struct SiteHost<'a> {
-    pub settings: &'a Settings,
+    pub settings: &'a AgentSettings,
     pub cluster: &'a ClusterName,
     pub site: &'a Site,
     pub keys: &'a KeyStore,
@@ -66,7 +66,7 @@ impl Drop for LinkDownOnDrop<'_> {
     }
 }
 
-impl Host for SiteHost<'_> {
+impl LinkHost for SiteHost<'_> {
     fn cluster(&self) -> &ClusterName {
         self.cluster
     }
@@ -75,15 +75,15 @@ impl Host for SiteHost<'_> {
         self.settings.token.as_ref()
     }
 
-    fn identity(&self) -> Option<Identity> {
+    fn identity(&self) -> Option<SiteIdentity> {
         self.keys.current().identity
     }
 
-    async fn enrolment_key(&self, token: &JoinToken) -> Result<PrivateKey, Failure> {
+    async fn enrolment_key(&self, token: &JoinToken) -> Result<PrivateKey, LinkError> {
         Ok(self.keys.enrolment_key(self.cluster, token).await?)
     }
 
-    async fn save(&self, identity: &Identity) -> Result<(), Failure> {
+    async fn save_identity(&self, identity: &SiteIdentity) -> Result<(), LinkError> {
         Ok(self.keys.save_identity(identity).await?)
     }
 
@@ -91,13 +91,13 @@ impl Host for SiteHost<'_> {
         let version = tokio::time::timeout(VERSION_TIMEOUT, self.site.api.version()).await;
         let mut capabilities = Vec::new();
         if self.settings.allow_tunnel {
-            capabilities.push(TUNNEL.to_owned());
+            capabilities.push(TUNNEL_CAPABILITY.to_owned());
         }
 
         let sequence = self.site.next_sequence();
         let journal = self.site.journal.borrow();
         Hello {
-            instance: self.site.seat.instance.clone(),
+            instance: self.site.scope.instance.clone(),
             kubernetes_version: version.ok().and_then(Result::ok).unwrap_or_default(),
             recipient: self.keys.current().recipient(),
             sequence,
@@ -111,18 +111,18 @@ impl Host for SiteHost<'_> {
         self.statuses.report()
     }
 
-    fn changes(&self) -> impl Stream<Item = ()> + Send {
+    fn report_changes(&self) -> impl Stream<Item = ()> + Send {
         stream::select(
             changes_of(self.statuses.subscribe()),
             changes_of(self.site.monitor.subscribe()),
         )
     }
 
-    fn receive(&self, assignment: Bytes) {
+    fn receive_assignment(&self, assignment: Bytes) {
         self.received.send_replace(assignment);
     }
 
-    async fn attend(&self, link: Welcomed<'_>) -> Ended {
+    async fn while_connected(&self, link: OpenConnection<'_>) -> ConnectionEnd {
         let url = link.url;
         let _on_drop = LinkDownOnDrop { host: self, url };
         let source = ChartSource {
@@ -133,7 +133,7 @@ impl Host for SiteHost<'_> {
         self.services.run(&link).await
     }
 
-    fn note_problem(&self, problem: String) {
+    fn note_link_problem(&self, problem: String) {
         let link = &self.conditions.link;
         link.send_if_modified(|link| replace_if_changed(&mut link.problem, problem));
     }

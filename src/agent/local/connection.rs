@@ -8,8 +8,8 @@ use towline_model::Namespace;
 
 use super::error::LocalError;
 use crate::access;
-use crate::mailbox::{self, Answer, Request};
-use crate::notice::{self, Notice};
+use crate::mailbox::{self, SiteAnswer, SiteRequest};
+use crate::notice::{self, SiteStatus};
 use crate::release::{ApiServer, StateKind, StateStore};
 
 /// How long to wait for an agent that is starting, or for a leader that is being replaced.
@@ -35,7 +35,7 @@ pub struct LocalAgent {
 impl AgentLocator {
     /// Connects to the cluster and picks the agent's namespace. No agent has to be running there.
     pub async fn locate(&self) -> Result<LocalAgent, LocalError> {
-        let client = access::for_person(self.kubeconfig.as_deref())
+        let client = access::command_client(self.kubeconfig.as_deref())
             .await
             .map_err(|error| LocalError::Kubeconfig(error.into()))?;
         let api = ApiServer { client };
@@ -55,7 +55,7 @@ impl AgentLocator {
         &self,
         timeout: Duration,
         progress: &dyn Progress,
-    ) -> Result<(LocalAgent, Notice), LocalError> {
+    ) -> Result<(LocalAgent, SiteStatus), LocalError> {
         let started = Instant::now();
         let mut has_announced_wait = false;
         loop {
@@ -81,7 +81,7 @@ impl AgentLocator {
 async fn discover_namespace(api: &ApiServer) -> Result<Namespace, LocalError> {
     let default: Namespace = DEFAULT_NAMESPACE.parse()?;
     // Not everyone may list Secrets in all namespaces. For them, the default has to do.
-    let listed = StateStore::homes(api, StateKind::Status).await;
+    let listed = StateStore::namespaces_with(api, StateKind::Status).await;
     let mut with_agent = listed.unwrap_or_default();
 
     if with_agent.contains(&default) {
@@ -95,7 +95,7 @@ async fn discover_namespace(api: &ApiServer) -> Result<Namespace, LocalError> {
 
 impl LocalAgent {
     /// Returns the published status, or `None` unless the agent that wrote it still leads.
-    pub(super) async fn read_current_status(&self) -> Result<Option<Notice>, LocalError> {
+    pub(super) async fn read_current_status(&self) -> Result<Option<SiteStatus>, LocalError> {
         match notice::read(&self.api, &self.namespace).await? {
             Some((status, is_current)) if is_current => Ok(Some(status)),
             _ => Ok(None),
@@ -105,18 +105,20 @@ impl LocalAgent {
     /// Sends a request to the agent, and returns its answer even if that is a refusal.
     pub(super) async fn send(
         &self,
-        request: &Request,
+        request: &SiteRequest,
         timeout: Duration,
-    ) -> Result<Answer, LocalError> {
+    ) -> Result<SiteAnswer, LocalError> {
         let answer = mailbox::ask(&self.store, request, timeout).await;
         answer.map_err(|error| LocalError::NoAnswer(error.into()))
     }
 
     /// Has the agent carry out a request, and returns the text of its answer.
-    pub(super) async fn execute(&self, request: &Request) -> Result<String, LocalError> {
+    pub(super) async fn execute(&self, request: &SiteRequest) -> Result<String, LocalError> {
         match self.send(request, AGENT_TIMEOUT).await? {
-            Answer::Done(text) => Ok(text),
-            Answer::Refused(reason) | Answer::Lacking(reason) => Err(LocalError::Refused(reason)),
+            SiteAnswer::Done(text) => Ok(text),
+            SiteAnswer::Refused(reason) | SiteAnswer::Missing(reason) => {
+                Err(LocalError::Refused(reason))
+            }
         }
     }
 }

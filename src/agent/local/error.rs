@@ -52,7 +52,7 @@ pub enum LocalError {
     #[error(transparent)]
     InvalidName(#[from] Invalid),
     #[error(transparent)]
-    InvalidReceipt(bundle::Error),
+    InvalidReceipt(bundle::BundleError),
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]

@@ -6,7 +6,7 @@ use towline_render::chart::{Chart, Renderer};
 
 use super::connection::LocalAgent;
 use super::error::LocalError;
-use crate::release::{AgentScope, Note, Redactor, Session, Site, Source};
+use crate::release::{AgentScope, ProgressNote, Redactor, ReleaseClient, RenderableChart, Site};
 
 /// The name of the agent's own release, unless another is chosen.
 pub const DEFAULT_AGENT_RELEASE: &str = "towline";
@@ -34,20 +34,20 @@ impl LocalAgent {
         self.api.ensure_namespace(self.namespace.as_str()).await?;
 
         let scope = AgentScope {
-            home: self.namespace.clone(),
+            agent_namespace: self.namespace.clone(),
             instance: INSTALLER_NAME.to_owned(),
             own_release: None,
-            namespaces: Vec::new(),
+            granted_namespaces: Vec::new(),
         };
         let site = Site::new(self.api.clone(), scope);
-        let report = |note: Note| {
-            let (Note::Step(message) | Note::Stalled(message)) = note;
+        let report = |note: ProgressNote| {
+            let (ProgressNote::Step(message) | ProgressNote::Stalled(message)) = note;
             progress.note(&message);
         };
         let redactor = Redactor::for_release(&release);
-        let session = Session::new(&site, &release.key, &release.options, redactor, &report);
+        let session = ReleaseClient::new(&site, &release.key, &release.options, redactor, &report);
 
-        let source = Source {
+        let source = RenderableChart {
             archive,
             renderer: &Renderer::new(None, None),
         };

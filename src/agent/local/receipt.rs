@@ -9,7 +9,7 @@ use towline_link::trust::Fingerprint;
 
 use super::connection::{AGENT_TIMEOUT, AgentLocator};
 use super::error::LocalError;
-use crate::mailbox::Request;
+use crate::mailbox::SiteRequest;
 
 /// A receipt that has been written to a file.
 pub struct WrittenReceipt {
@@ -28,7 +28,7 @@ pub async fn write_receipt(
     let mut output = OutputFile::create(path)?;
 
     let (agent, _) = locator.wait_for_agent(AGENT_TIMEOUT, progress).await?;
-    let text = agent.execute(&Request::Receipt).await?;
+    let text = agent.execute(&SiteRequest::Receipt).await?;
     let (receipt, key) = Receipt::open(text.as_bytes()).map_err(LocalError::InvalidReceipt)?;
 
     output.write_all(text.as_bytes())?;

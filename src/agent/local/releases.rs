@@ -8,7 +8,7 @@ use towline_model::{Health, Namespace, ReleaseKey, ReleaseName, ReleaseState, Re
 
 use super::connection::{AGENT_TIMEOUT, AgentLocator, LocalAgent};
 use super::error::{LocalError, UnreadyReleases};
-use crate::mailbox::Request;
+use crate::mailbox::SiteRequest;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The agent has had several tries at a release that has been failed for this long.
@@ -63,14 +63,14 @@ pub async fn change_hold(
 ) -> Result<ReleaseKey, LocalError> {
     // The published status trails the agent a little, and may not list a new release yet.
     let (agent, _) = locator.wait_for_agent(AGENT_TIMEOUT, progress).await?;
-    agent.execute(&Request::Refresh).await?;
+    agent.execute(&SiteRequest::Refresh).await?;
     let (agent, status) = locator.wait_for_agent(AGENT_TIMEOUT, progress).await?;
     let key = query.find_in(&status.releases)?;
 
     let request = match action {
-        HoldAction::Hold => Request::Hold(key.clone()),
-        HoldAction::Rollback => Request::Rollback(key.clone()),
-        HoldAction::Resume => Request::Resume(key.clone()),
+        HoldAction::Hold => SiteRequest::Hold(key.clone()),
+        HoldAction::Rollback => SiteRequest::Rollback(key.clone()),
+        HoldAction::Resume => SiteRequest::Resume(key.clone()),
     };
     agent.execute(&request).await?;
 

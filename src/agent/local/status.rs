@@ -1,17 +1,17 @@
 //! Reads the status that the agent has published, for a person at the site.
 
-use towline_model::{Health, ReleaseState, with_log};
+use towline_model::{Health, ReleaseState, join_hook_log};
 
 use super::connection::LocalAgent;
 use super::error::LocalError;
-use crate::notice::{self, LinkState, Notice};
+use crate::notice::{self, LinkState, SiteStatus};
 
 /// A site as its own agent sees it, or last saw it.
 pub struct LocalStatus {
     /// Whether the agent that published the status still leads.
     pub is_running: bool,
     /// The status, without the releases that were removed. Each release's message includes its log.
-    pub published: Notice,
+    pub published: SiteStatus,
 }
 
 impl LocalAgent {
@@ -25,7 +25,7 @@ impl LocalAgent {
         let releases = &mut published.releases;
         releases.retain(|(_, status)| status.state != ReleaseState::Removed);
         for (_, status) in releases {
-            status.message = with_log(&status.message, &status.log);
+            status.message = join_hook_log(&status.message, &status.log);
         }
 
         if !is_running {
@@ -39,7 +39,7 @@ impl LocalAgent {
 }
 
 /// Takes back what only a running agent can vouch for: the link, and each release's health.
-fn mark_as_stale(published: &mut Notice) {
+fn mark_as_stale(published: &mut SiteStatus) {
     published.link = LinkState {
         hub: published.link.hub.clone(),
         offline: published.link.offline,

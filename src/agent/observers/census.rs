@@ -9,7 +9,7 @@ use towline_link::wire;
 use towline_model::{Census, ReleaseKey, ReleaseState};
 
 use crate::channels::send_if_changed;
-use crate::release::{Readings, Sightings, Site};
+use crate::release::{CensusObservations, RecordSummaryCache, Site};
 use crate::status::StatusTable;
 
 /// The pause after a change, so that changes which come together are counted once.
@@ -30,18 +30,18 @@ pub struct CensusTaker<'a> {
 impl CensusTaker<'_> {
     /// Runs until it is cancelled.
     pub async fn run(&self) {
-        let sightings = watch::Sender::<Sightings>::default();
+        let sightings = watch::Sender::<CensusObservations>::default();
         tokio::select! {
             biased;
-            () = Box::pin(self.site.watch_surroundings(&sightings)) => {}
+            () = Box::pin(self.site.watch_for_census(&sightings)) => {}
             () = Box::pin(self.count_at_each_change(&sightings)) => {}
         }
     }
 
-    async fn count_at_each_change(&self, sightings: &watch::Sender<Sightings>) {
+    async fn count_at_each_change(&self, sightings: &watch::Sender<CensusObservations>) {
         let mut sighting_changes = sightings.subscribe();
         let mut status_changes = self.statuses.subscribe();
-        let mut readings = Readings::default();
+        let mut readings = RecordSummaryCache::default();
         loop {
             sighting_changes.mark_unchanged();
             let managed = self.managed_releases();
@@ -74,7 +74,7 @@ impl CensusTaker<'_> {
         for (key, status) in self.statuses.report().releases {
             let is_inactive = matches!(status.state, ReleaseState::Blocked | ReleaseState::Removed);
             if status.installed.is_some() || !is_inactive {
-                managed.insert(self.site.seat.local(&key));
+                managed.insert(self.site.scope.to_cluster_key(&key));
             }
         }
         managed

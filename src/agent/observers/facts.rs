@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use towline_model::text::one_line;
-use towline_model::{Assignment, ClusterFacts, MAX_FINDING_BYTES};
+use towline_model::{Assignment, ClusterFacts, MAX_UNHEALTHY_OBJECT_BYTES};
 
 use crate::release::Site;
 use crate::state::AssignmentStore;
@@ -57,7 +57,7 @@ impl FactCollector<'_> {
                     facts.matches.insert(name, matches);
                 }
                 Err(error) => {
-                    let problem = one_line(&error.to_string(), MAX_FINDING_BYTES);
+                    let problem = one_line(&error.to_string(), MAX_UNHEALTHY_OBJECT_BYTES);
                     facts.problems.insert(name, problem);
                 }
             }

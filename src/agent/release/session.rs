@@ -10,19 +10,19 @@ use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::Instant;
 use towline_model::{Release, ReleaseKey, ReleaseOptions, Removal};
 
-use super::attempt::{Note, OperationDeadline, Reporter};
+use super::attempt::{OperationDeadline, ProgressNote, Reporter};
 use super::error::Result;
 use super::helm::{ChartObject, History, ReleaseRecords};
 use super::kubernetes::{ApiServer, ApiTarget, ClusterAccess};
 use super::masking::{Masks, Redactor};
-use super::monitor::{Monitor, Tracked};
+use super::monitor::{Monitor, TrackedObject};
 use super::objects::{Applier, Deleter};
 use super::operations::{
-    self, Deployed, Deployer, OperationRunner, Removable, Survey, Surveyor, TakeoverCheck,
-    Uninstaller,
+    self, DeployOutcome, Deployer, OperationRunner, Removable, SurveyOutcome, Surveyor,
+    TakeoverCheck, Uninstaller,
 };
-use super::preview::{Earlier, Previewer};
-use super::render::{self, ChartRenderer, Source};
+use super::preview::{EarlierRelease, Previewer};
+use super::render::{self, ChartRenderer, RenderableChart};
 use super::site::Site;
 use super::state::{self, Ledger, StateUpkeep};
 
@@ -30,14 +30,14 @@ use super::state::{self, Ledger, StateUpkeep};
 ///
 /// Every method may be cancelled at any point, and the next attempt finishes what it began. An
 /// error that could quote a value or a Secret is redacted.
-pub struct Session<'a> {
+pub struct ReleaseClient<'a> {
     /// What is known of the cluster's APIs must be no older than this. Move it on after a long
     /// wait.
-    pub since: Instant,
+    pub discovery_since: Instant,
     /// How many attempts in a row have failed before this one.
-    pub failures: u32,
+    pub earlier_failures: u32,
     /// The ids of objects that must not be deleted, such as those that pass to another profile.
-    pub spared: BTreeSet<String>,
+    pub spared_ids: BTreeSet<String>,
     pub(super) records: ReleaseRecords,
     pub(super) reporter: Reporter<'a>,
     site: &'a Site,
@@ -51,7 +51,7 @@ pub struct Session<'a> {
     kept_objects: Mutex<Vec<ApiTarget>>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> ReleaseClient<'a> {
     /// Prepares to work on the release `key`, as the cluster knows it. It makes no call.
     ///
     /// `options` must be those of the release or the removal that the methods are then given.
@@ -60,21 +60,21 @@ impl<'a> Session<'a> {
         key: &'a ReleaseKey,
         options: &'a ReleaseOptions,
         redactor: Redactor,
-        on_progress: &'a (dyn Fn(Note) + Sync),
+        on_progress: &'a (dyn Fn(ProgressNote) + Sync),
     ) -> Self {
         let now = Instant::now();
         let profile_api = site.api_for(options);
         // The records of plain manifests are in the agent's namespace, where a tenant has no
         // rights.
-        let records_api = if site.seat.is_plain_manifests(key) {
+        let records_api = if site.scope.is_plain_manifests(key) {
             &site.api
         } else {
             &profile_api
         };
         Self {
-            since: now,
-            failures: 0,
-            spared: BTreeSet::new(),
+            discovery_since: now,
+            earlier_failures: 0,
+            spared_ids: BTreeSet::new(),
             records: ReleaseRecords::new(records_api, key),
             reporter: Reporter::new(key, &site.events, redactor, on_progress),
             site,
@@ -88,7 +88,7 @@ impl<'a> Session<'a> {
     }
 
     /// Says what `release` needs. Where only the ledger is behind, it brings that up to date.
-    pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<Survey> {
+    pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<SurveyOutcome> {
         let result = self.surveyor().survey(ledger, release).await;
         self.finish(result).map_err(|mut error| {
             // A survey applies nothing, so a webhook that was removed for it would not come back.
@@ -104,14 +104,14 @@ impl<'a> Session<'a> {
         ledger: &mut Ledger,
         release: &Release,
         history: History,
-        source: Source<'_>,
-    ) -> Result<Deployed> {
+        source: RenderableChart<'_>,
+    ) -> Result<DeployOutcome> {
         let deployer = self.deployer();
         self.finish(Box::pin(deployer.deploy(ledger, release, history, source)).await)
     }
 
     /// Installs the agent as `helm install` would, unless it is installed. Returns whether it did.
-    pub async fn bootstrap(&self, release: &Release, source: Source<'_>) -> Result<bool> {
+    pub async fn bootstrap(&self, release: &Release, source: RenderableChart<'_>) -> Result<bool> {
         operations::bootstrap(&self.surveyor(), &self.deployer(), release, source).await
     }
 
@@ -156,8 +156,8 @@ impl<'a> Session<'a> {
     /// diff of an uninstall. It writes nothing.
     pub async fn preview(
         &self,
-        coming: Option<(&Release, Source<'_>)>,
-        earlier: &[Earlier<'_>],
+        coming: Option<(&Release, RenderableChart<'_>)>,
+        earlier: &[EarlierRelease<'_>],
     ) -> Result<String> {
         let previewer = Previewer {
             cluster: self.cluster(),
@@ -167,13 +167,17 @@ impl<'a> Session<'a> {
             store: &self.site.store,
             renderer: self.renderer(),
             takeover: self.takeover_check(),
-            spared_ids: &self.spared,
+            spared_ids: &self.spared_ids,
         };
         self.finish(Box::pin(previewer.preview(coming, earlier)).await)
     }
 
     /// Works out the masks of a running release whose ledger has none.
-    pub async fn find_masks(&self, release: &Release, source: Source<'_>) -> Result<Masks> {
+    pub async fn compute_masks(
+        &self,
+        release: &Release,
+        source: RenderableChart<'_>,
+    ) -> Result<Masks> {
         let renderer = self.renderer();
         let computing = Box::pin(render::compute_masks(
             &renderer,
@@ -191,29 +195,33 @@ impl<'a> Session<'a> {
 
     /// Rebuilds the stored state of a release at rest whenever it is lost. Returns once that state
     /// has changed together with Helm's records, so that the release needs a new survey.
-    pub async fn guard_state(&self, ledger: &AsyncMutex<Ledger>, release: &Release) -> Result<()> {
+    pub async fn keep_state_intact(
+        &self,
+        ledger: &AsyncMutex<Ledger>,
+        release: &Release,
+    ) -> Result<()> {
         let upkeep = StateUpkeep {
             store: &self.site.store,
             records: &self.records,
             monitor: self.monitor(),
-            agent_namespace: &self.site.seat.home,
+            agent_namespace: &self.site.scope.agent_namespace,
             on_rebuilt: &|secret_name| self.site.report_rebuilt(secret_name),
         };
         upkeep.run(ledger, release).await
     }
 
     /// Stores how each of these expiring Jobs ends. It returns only with an error.
-    pub async fn record_job_endings(
+    pub async fn record_job_outcomes(
         &self,
         ledger: &AsyncMutex<Ledger>,
-        jobs: &[Tracked],
+        jobs: &[TrackedObject],
     ) -> Result<()> {
         state::record_job_outcomes(&self.site.store, self.monitor(), ledger, jobs).await
     }
 
     /// Begins another piece of work at `now`, with fresh discovery and the whole timeout.
     pub(super) fn restart(&mut self, now: Instant) {
-        self.since = now;
+        self.discovery_since = now;
         self.deadline.restart(now);
     }
 
@@ -223,7 +231,7 @@ impl<'a> Session<'a> {
 }
 
 /// The types that do the work, from the smallest to the largest.
-impl<'a> Session<'a> {
+impl<'a> ReleaseClient<'a> {
     pub(super) fn monitor(&self) -> &'a Monitor {
         &self.site.monitor
     }
@@ -233,7 +241,7 @@ impl<'a> Session<'a> {
             profile_api: &self.profile_api,
             agent_api: &self.site.api,
             discovery: &self.site.discovery,
-            discovery_since: self.since,
+            discovery_since: self.discovery_since,
         }
     }
 
@@ -246,7 +254,7 @@ impl<'a> Session<'a> {
             cluster: self.cluster(),
             records: &self.records,
             options: self.options,
-            scope: &self.site.seat,
+            scope: &self.site.scope,
         }
     }
 
@@ -266,8 +274,8 @@ impl<'a> Session<'a> {
             reporter: &self.reporter,
             deadline: &self.deadline,
             key: self.key,
-            agent_namespace: &self.site.seat.home,
-            spared_ids: &self.spared,
+            agent_namespace: &self.site.scope.agent_namespace,
+            spared_ids: &self.spared_ids,
             kept: &self.kept_objects,
         }
     }
@@ -288,7 +296,7 @@ impl<'a> Session<'a> {
         OperationRunner {
             key: self.key,
             options: self.options,
-            scope: &self.site.seat,
+            scope: &self.site.scope,
             reporter: &self.reporter,
             records: &self.records,
             applier: self.applier(),
@@ -302,7 +310,7 @@ impl<'a> Session<'a> {
             runner: self.runner(),
             renderer: self.renderer(),
             store: &self.site.store,
-            earlier_failures: self.failures,
+            earlier_failures: self.earlier_failures,
         }
     }
 }

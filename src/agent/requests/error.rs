@@ -28,7 +28,7 @@ pub enum RequestError {
     #[error("the agent has no bundle key: give it --bundle-key, or let it connect to its hub once")]
     NoBundleKey,
     #[error(transparent)]
-    InvalidBundle(#[from] bundle::Error),
+    InvalidBundle(#[from] bundle::BundleError),
     #[error("its assignment is too large")]
     AssignmentTooLarge,
     #[error("it is encrypted for another key than this site's; take the hub a receipt")]

@@ -7,14 +7,14 @@ use tokio::sync::{Notify, watch};
 use towline_link::bundle::{Receipt, SignedManifest};
 use towline_link::wire;
 use towline_model::{
-    Assignment, CAPABILITIES, Census, ChartRef, ClusterName, Digest, MAX_ASSIGNMENT_BYTES,
+    AGENT_CAPABILITIES, Assignment, Census, ChartRef, ClusterName, Digest, MAX_ASSIGNMENT_BYTES,
     ReleaseKey, SiteArtifacts,
 };
 
 use super::error::RequestError;
-use super::mailbox::{Answer, Offer, Request};
+use super::mailbox::{BundleImport, SiteAnswer, SiteRequest};
 use crate::release::Site;
-use crate::state::blobs::{Blob, Blobs};
+use crate::state::blobs::{Blob, BlobStore};
 use crate::state::head::{ImageDelivery, delivered_images};
 use crate::state::{AssignmentStore, Hold, KeyStore, StatusPublisher, StoredAssignment};
 use crate::status::StatusTable;
@@ -42,19 +42,19 @@ pub struct RequestHandler<'a> {
 
 impl RequestHandler<'_> {
     /// Carries out a request. Whatever it changed shows in the status Secret when this returns.
-    pub async fn handle(&self, request: Request) -> Result<Answer> {
+    pub async fn handle(&self, request: SiteRequest) -> Result<SiteAnswer> {
         let answer = match request {
-            Request::Receipt => return Ok(Answer::Done(self.make_receipt().await?)),
-            Request::Import(offer) => {
+            SiteRequest::Receipt => return Ok(SiteAnswer::Done(self.make_receipt().await?)),
+            SiteRequest::Import(offer) => {
                 let outcome = self.import(offer).await;
                 // This also drops what a refused bundle brought.
                 self.unused_blobs.notify_one();
                 outcome?
             }
-            Request::Refresh => done(),
-            Request::Hold(key) => self.hold(key).await?,
-            Request::Rollback(key) => self.roll_back(key).await?,
-            Request::Resume(key) => self.resume(key).await?,
+            SiteRequest::Refresh => done(),
+            SiteRequest::Hold(key) => self.hold(key).await?,
+            SiteRequest::Rollback(key) => self.roll_back(key).await?,
+            SiteRequest::Resume(key) => self.resume(key).await?,
         };
 
         self.wait_until_dispatched().await;
@@ -69,11 +69,11 @@ impl RequestHandler<'_> {
         _ = self.dispatched.subscribe().wait_for(is_current).await;
     }
 
-    fn blobs(&self) -> Blobs {
-        Blobs::new(self.site.store.clone())
+    fn blobs(&self) -> BlobStore {
+        BlobStore::new(self.site.store.clone())
     }
 
-    async fn hold(&self, key: ReleaseKey) -> Result<Answer> {
+    async fn hold(&self, key: ReleaseKey) -> Result<SiteAnswer> {
         self.check_release_exists(&key)?;
         let hold = Hold {
             key,
@@ -82,7 +82,7 @@ impl RequestHandler<'_> {
         self.store_hold(hold, "held at the site").await
     }
 
-    async fn roll_back(&self, key: ReleaseKey) -> Result<Answer> {
+    async fn roll_back(&self, key: ReleaseKey) -> Result<SiteAnswer> {
         self.check_release_exists(&key)?;
         let stored = self.assignments.current();
         let Some(previous) = stored.previous.release(&key) else {
@@ -110,38 +110,39 @@ impl RequestHandler<'_> {
     }
 
     /// Stores a hold, and adds `event` to the journal.
-    async fn store_hold(&self, hold: Hold, event: &str) -> Result<Answer> {
+    async fn store_hold(&self, hold: Hold, event: &str) -> Result<SiteAnswer> {
         let key = hold.key.clone();
         self.assignments.set_hold(&key, Some(hold)).await?;
-        self.site.note("HeldAtSite", &format!("{key}: {event}"));
+        self.site
+            .journal_info("HeldAtSite", &format!("{key}: {event}"));
         Ok(done())
     }
 
-    async fn resume(&self, key: ReleaseKey) -> Result<Answer> {
+    async fn resume(&self, key: ReleaseKey) -> Result<SiteAnswer> {
         if self.assignments.current().hold(&key).is_none() {
             return Err(RequestError::NotHeld(key));
         }
         self.assignments.set_hold(&key, None).await?;
         let event = format!("{key}: handed back at the site");
-        self.site.note("Resumed", &event);
+        self.site.journal_info("Resumed", &event);
         Ok(done())
     }
 
     /// Checks a bundle's signature and contents, and puts its assignment into effect.
-    async fn import(&self, offer: Offer) -> Result<Answer> {
+    async fn import(&self, offer: BundleImport) -> Result<SiteAnswer> {
         let blobs = self.blobs();
         let keys = self.keys.current();
         let trusted_key = keys.bundle_key.ok_or(RequestError::NoBundleKey)?;
 
-        let Some(manifest) = blobs.read_whole(offer.manifest).await? else {
-            return Ok(Answer::Lacking("its list of contents".to_owned()));
+        let Some(manifest) = blobs.read_verified(offer.manifest).await? else {
+            return Ok(SiteAnswer::Missing("its list of contents".to_owned()));
         };
         let signed = SignedManifest::open(&manifest, offer.signature.as_bytes())?;
         let old_stamp = self.assignments.current().assignment.stamp.clone();
         signed.check_site(trusted_key, self.cluster, &old_stamp)?;
 
-        let Some(mut encoded) = blobs.read_whole(assignment_blob(&signed)?).await? else {
-            return Ok(Answer::Lacking("its assignment".to_owned()));
+        let Some(mut encoded) = blobs.read_verified(assignment_blob(&signed)?).await? else {
+            return Ok(SiteAnswer::Missing("its assignment".to_owned()));
         };
         if signed.manifest.encrypted {
             let mut decryption_keys = keys.decryption.iter().chain(&offer.key);
@@ -151,7 +152,7 @@ impl RequestHandler<'_> {
         let assignment = wire::decode_assignment(&encoded)?;
         if let Some(chart) = self.first_missing_chart(&assignment).await? {
             let missing = format!("the chart {} {}", chart.name, chart.version);
-            return Ok(Answer::Lacking(missing));
+            return Ok(SiteAnswer::Missing(missing));
         }
 
         let delivery = offer.images_in_registry.map(|in_registry| ImageDelivery {
@@ -167,7 +168,7 @@ impl RequestHandler<'_> {
         let stamp = &signed.manifest.stamp;
         if *stamp != old_stamp {
             let event = format!("assignment {} came in a bundle", stamp.counter);
-            self.site.note("Imported", &event);
+            self.site.journal_info("Imported", &event);
         }
         Ok(done())
     }
@@ -182,7 +183,7 @@ impl RequestHandler<'_> {
         for release in &assignment.releases {
             let chart = &release.chart;
             let is_unchecked = checked.insert(chart.digest);
-            if is_unchecked && blobs.read_whole(chart.into()).await?.is_none() {
+            if is_unchecked && blobs.read_verified(chart.into()).await?.is_none() {
                 return Ok(Some(chart));
             }
         }
@@ -202,9 +203,9 @@ impl RequestHandler<'_> {
             cluster: status.cluster,
             bundle_key: keys.bundle_key,
             sequence,
-            made: jiff::Timestamp::now(),
+            created: jiff::Timestamp::now(),
             agent_version: status.version,
-            capabilities: CAPABILITIES.iter().map(ToString::to_string).collect(),
+            capabilities: AGENT_CAPABILITIES.iter().map(ToString::to_string).collect(),
             instance: status.instance,
             kubernetes_version: capabilities.version.clone(),
             api_versions: capabilities.api_versions.clone(),
@@ -214,7 +215,7 @@ impl RequestHandler<'_> {
             assignment: status.assignment,
             releases: status.releases,
             journal: self.site.journal.borrow().entries.clone(),
-            holdings: SiteArtifacts {
+            artifacts: SiteArtifacts {
                 charts: charts.into_iter().collect(),
                 images,
                 in_registry,
@@ -243,8 +244,8 @@ impl RequestHandler<'_> {
     }
 }
 
-fn done() -> Answer {
-    Answer::Done(String::new())
+fn done() -> SiteAnswer {
+    SiteAnswer::Done(String::new())
 }
 
 /// Returns the blob that holds a bundle's assignment.

@@ -15,7 +15,7 @@ use serde_json::Value;
 use towline_link::trust::{DecryptionKey, random};
 use towline_model::ReleaseKey;
 
-use crate::release::{Result, StateKind, StateStore, Stored};
+use crate::release::{Result, SecretMetadata, StateKind, StateStore};
 use crate::state::blobs::Blob;
 
 const ANSWER_POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -25,7 +25,7 @@ const MAX_DECODED_BYTES: u64 = 32 << 20;
 /// A bundle to import, whose blobs the command has already stored in the cluster.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Offer {
+pub struct BundleImport {
     /// The bundle's list of contents.
     pub manifest: Blob,
     /// The hub's signature of the manifest.
@@ -39,9 +39,9 @@ pub struct Offer {
 /// What the leader can be asked to do.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Request {
+pub enum SiteRequest {
     /// Check a bundle, and put its assignment into effect.
-    Import(Offer),
+    Import(BundleImport),
     /// Answer with a signed receipt.
     Receipt,
     /// Only bring the status Secret up to date.
@@ -57,14 +57,14 @@ pub enum Request {
 /// What the leader answers.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Answer {
+pub enum SiteAnswer {
     /// Holds the receipt if one was asked for, and is empty otherwise.
     Done(String),
     /// Holds the reason.
     Refused(String),
     /// Names something that the request refers to and that is not stored.
     #[serde(rename = "lacking")]
-    Lacking(String),
+    Missing(String),
 }
 
 /// The content of a request's Secret, which is stored as JSON in gzip.
@@ -74,7 +74,7 @@ pub(super) struct Envelope {
     /// knows.
     pub request: Value,
     /// `None` until the leader has answered.
-    pub answer: Option<Answer>,
+    pub answer: Option<SiteAnswer>,
 }
 
 impl Envelope {
@@ -87,7 +87,7 @@ impl Envelope {
     }
 
     /// Returns `None` if the Secret is gone or holds something else.
-    pub async fn read(store: &StateStore, name: &str) -> Result<Option<(Stored, Self)>> {
+    pub async fn read(store: &StateStore, name: &str) -> Result<Option<(SecretMetadata, Self)>> {
         let Some((secret, compressed)) = store.read_bytes(name).await? else {
             return Ok(None);
         };
@@ -100,11 +100,11 @@ impl Envelope {
 /// Sends a request to the leader, and waits up to `timeout` for its answer.
 pub async fn ask(
     store: &StateStore,
-    request: &Request,
+    request: &SiteRequest,
     timeout: Duration,
-) -> anyhow::Result<Answer> {
+) -> anyhow::Result<SiteAnswer> {
     let id = hex::encode(random::<8>());
-    let mut secret = Stored::named(format!("towline.request.{id}"));
+    let mut secret = SecretMetadata::named(format!("towline.request.{id}"));
     let envelope = Envelope {
         request: serde_json::to_value(request)?,
         answer: None,
@@ -122,7 +122,7 @@ pub async fn ask(
     answer
 }
 
-async fn wait_for_answer(store: &StateStore, secret_name: &str) -> anyhow::Result<Answer> {
+async fn wait_for_answer(store: &StateStore, secret_name: &str) -> anyhow::Result<SiteAnswer> {
     loop {
         let (_, envelope) = Envelope::read(store, secret_name)
             .await?

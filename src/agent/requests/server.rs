@@ -11,8 +11,8 @@ use tokio::time::Instant;
 
 use super::error::RequestError;
 use super::handler::RequestHandler;
-use super::mailbox::{Answer, Envelope};
-use crate::release::{Result, StateKind, StateStore, Stored};
+use super::mailbox::{Envelope, SiteAnswer};
+use crate::release::{Result, SecretMetadata, StateKind, StateStore};
 use crate::retry::retry_forever;
 use crate::state::none_if_unusable;
 
@@ -49,7 +49,7 @@ impl MailboxServer<'_> {
 
     async fn answer_all(&self, finished_since: &FinishedSince) -> Result<()> {
         let mut secrets = self.store.list(StateKind::Request).await?;
-        secrets.sort_by_key(Stored::created);
+        secrets.sort_by_key(SecretMetadata::created);
         finished_since
             .borrow_mut()
             .retain(|name, _| secrets.iter().any(|secret| secret.name == *name));
@@ -69,7 +69,7 @@ impl MailboxServer<'_> {
         Ok(())
     }
 
-    async fn answer(&self, request: Value) -> Answer {
+    async fn answer(&self, request: Value) -> SiteAnswer {
         let Ok(request) = serde_json::from_value(request) else {
             return refusal(RequestError::UnknownRequest);
         };
@@ -77,7 +77,7 @@ impl MailboxServer<'_> {
         outcome.unwrap_or_else(refusal)
     }
 
-    async fn write_answer(&self, mut secret: Stored, answer: Answer) -> Result<()> {
+    async fn write_answer(&self, mut secret: SecretMetadata, answer: SiteAnswer) -> Result<()> {
         let mut encoded = encode_answer(answer);
         if encoded.len() > MAX_ANSWER_BYTES {
             encoded = encode_answer(refusal(RequestError::AnswerTooLarge));
@@ -102,11 +102,11 @@ fn has_expired(finished_since: &FinishedSince, secret_name: &str, now: Instant) 
 }
 
 /// Puts an error, with all its causes, into an answer.
-fn refusal(error: RequestError) -> Answer {
-    Answer::Refused(format!("{:#}", anyhow::Error::from(error)))
+fn refusal(error: RequestError) -> SiteAnswer {
+    SiteAnswer::Refused(format!("{:#}", anyhow::Error::from(error)))
 }
 
-fn encode_answer(answer: Answer) -> Vec<u8> {
+fn encode_answer(answer: SiteAnswer) -> Vec<u8> {
     let envelope = Envelope {
         request: Value::Null,
         answer: Some(answer),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use towline_model::{Assignment, Release, ReleaseKey};
 
-use crate::release::calls_for_upgrade;
+use crate::release::needs_upgrade;
 
 /// Someone at the site has taken a release out of the hub's control.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ impl StoredAssignment {
     pub fn replaced_by<'a>(&'a self, next: &'a Assignment) -> impl Iterator<Item = &'a Release> {
         let assigned = self.assignment.releases.iter();
         assigned.filter(|old| match next.release(&old.key) {
-            Some(new) => new != *old && calls_for_upgrade(old, new),
+            Some(new) => new != *old && needs_upgrade(old, new),
             None => true,
         })
     }

@@ -8,17 +8,17 @@ use towline_link::wire;
 use towline_model::{Assignment, Release, ReleaseKey, Stamp};
 
 use super::assignment::{Hold, StoredAssignment};
-use super::blobs::{Blob, Blobs};
+use super::blobs::{Blob, BlobStore};
 use super::head::{AssignmentHead, HEAD_SECRET, ImageDelivery};
 use super::unusable::none_if_unusable;
 use crate::release::{Error, Ledger, Result, Site};
 use crate::status::StatusTable;
-use crate::status::site_status::{self, Notice};
+use crate::status::site_status::{self, SiteStatus};
 
 /// Reads and writes the stored assignment, and publishes it to the tasks that act on it.
 pub struct AssignmentStore {
     site: Arc<Site>,
-    blobs: Blobs,
+    blobs: BlobStore,
     statuses: StatusTable,
     /// The only assignment that is acted on.
     current: watch::Sender<Arc<StoredAssignment>>,
@@ -50,7 +50,7 @@ impl AssignmentStore {
     /// Makes a store that starts from `snapshot`. Call [`Self::restore`] before anything else.
     pub fn new(site: Arc<Site>, statuses: StatusTable, snapshot: AssignmentSnapshot) -> Self {
         Self {
-            blobs: Blobs::new(site.store.clone()),
+            blobs: BlobStore::new(site.store.clone()),
             site,
             statuses,
             current: watch::Sender::new(snapshot.current),
@@ -118,9 +118,9 @@ impl AssignmentStore {
             let message = format!(
                 "the assignment in the Secret {}/{HEAD_SECRET} is lost, damaged or out of date; \
                  releases stay as they are until the hub or a bundle brings it again",
-                self.site.seat.home
+                self.site.scope.agent_namespace
             );
-            self.site.note_trouble("AssignmentLost", &message);
+            self.site.journal_warning("AssignmentLost", &message);
         }
         *self.known.lock().await = known;
         self.current.send_replace(Arc::new(restored));
@@ -129,7 +129,7 @@ impl AssignmentStore {
 
     /// Returns `None` if the blob is lost or damaged.
     async fn load(&self, blob: Blob) -> Result<Option<Assignment>> {
-        let bytes = self.blobs.read_whole(blob).await?;
+        let bytes = self.blobs.read_verified(blob).await?;
         Ok(bytes.and_then(|bytes| wire::decode_assignment(&bytes).ok()))
     }
 
@@ -229,8 +229,8 @@ impl AssignmentStore {
 
     /// Returns whether this version of a release is the one that was applied last.
     async fn was_applied(&self, release: &Release) -> Result<bool> {
-        let scope = &self.site.seat;
-        let found = Ledger::find(&self.site.store, &scope.local(&release.key)).await;
+        let scope = &self.site.scope;
+        let found = Ledger::find(&self.site.store, &scope.to_cluster_key(&release.key)).await;
         // A ledger that cannot be used must not hold up the other releases.
         let Some(ledger) = none_if_unusable(found)? else {
             return Ok(false);
@@ -238,12 +238,12 @@ impl AssignmentStore {
 
         // The ledger describes what was applied with the site's values added, so in that case it
         // cannot be compared with what was assigned.
-        let has_site_values = scope.is_own(&release.key) || !release.site_values.is_empty();
+        let has_site_values = scope.is_own_release(&release.key) || !release.site_values.is_empty();
         if has_site_values {
             let is_at_rest = ledger.intent.is_none() && ledger.applied.is_some();
             Ok(is_at_rest && self.statuses.has_applied(release))
         } else {
-            Ok(ledger.last_applied(release))
+            Ok(ledger.is_last_applied(release))
         }
     }
 
@@ -289,7 +289,7 @@ impl AssignmentStore {
         let was_rewound = found.as_ref().is_none_or(|found| found.stamp != head.stamp);
 
         let current = self.current();
-        let mut is_damaged = found.as_ref() != Some(&head) || !secret.is_labelled();
+        let mut is_damaged = found.as_ref() != Some(&head) || !secret.has_state_labels();
         is_damaged |= self
             .rewrite_if_damaged(&mut head.assignment, &current.assignment)
             .await?;
@@ -307,7 +307,7 @@ impl AssignmentStore {
 
     /// Replaces `blob` by a new copy of `content` if it cannot be read. Returns whether it did.
     async fn rewrite_if_damaged(&self, blob: &mut Blob, content: &Assignment) -> Result<bool> {
-        let is_damaged = self.blobs.read_whole(*blob).await?.is_none();
+        let is_damaged = self.blobs.read_verified(*blob).await?.is_none();
         if is_damaged {
             *blob = self.write_blob(content).await?;
         }
@@ -354,7 +354,7 @@ impl KnownState {
 
 /// Recovers the holds from a status, when the head that listed them is lost. The previous versions
 /// are lost with it, so a release that was rolled back is now only left alone.
-fn holds_shown_in(status: Notice) -> Vec<Hold> {
+fn holds_shown_in(status: SiteStatus) -> Vec<Hold> {
     let releases = status.releases.into_iter();
     releases
         .filter(|(_, release)| release.held)

@@ -42,7 +42,7 @@ impl BlobUpkeep<'_> {
             .map(|release| (release.chart.digest, &release.chart))
             .collect();
         let all_chunks = charts.values().flat_map(|chart| chunk_names(chart));
-        let home = &self.site.seat.home;
+        let home = &self.site.scope.agent_namespace;
         let mut chunks = self.site.monitor.watch_state(home, all_chunks);
 
         // The watch starts first, so that it sees what happens to one chart while the next is being

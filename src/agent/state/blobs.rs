@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use towline_model::{ChartRef, Digest};
 
-use crate::release::{Result, StateKind, StateStore, Stored};
+use crate::release::{Result, SecretMetadata, StateKind, StateStore};
 
 /// The size of each chunk but the last.
 pub const CHUNK_BYTES: usize = 512 << 10;
@@ -42,15 +42,15 @@ impl Blob {
 }
 
 fn chunk_name(digest: Digest, index: usize) -> String {
-    format!("towline.chunk.{}.{index}", digest.short())
+    format!("towline.chunk.{}.{index}", digest.short_hex())
 }
 
 /// The blobs in the agent's namespace.
-pub struct Blobs {
+pub struct BlobStore {
     store: StateStore,
 }
 
-impl Blobs {
+impl BlobStore {
     /// Opens the blobs in `store`. This makes no call.
     pub fn new(store: StateStore) -> Self {
         Self { store }
@@ -70,7 +70,7 @@ impl Blobs {
 
     /// Reads a blob and checks its digest. If it is incomplete or damaged, this deletes its chunks,
     /// so that it can be written afresh, and returns `None`.
-    pub async fn read_whole(&self, blob: Blob) -> Result<Option<Vec<u8>>> {
+    pub async fn read_verified(&self, blob: Blob) -> Result<Option<Vec<u8>>> {
         let bytes = self.read(blob).await?;
         if Digest::of(&bytes) == blob.digest {
             return Ok(Some(bytes));
@@ -100,8 +100,8 @@ impl Blobs {
 
     /// Stores one chunk of the blob with this digest. The earlier chunks must be stored already.
     pub async fn write_chunk(&self, digest: Digest, index: usize, chunk: &[u8]) -> Result<()> {
-        let mut secret = Stored::named(chunk_name(digest, index));
-        secret.set_label(DIGEST_LABEL, digest.short());
+        let mut secret = SecretMetadata::named(chunk_name(digest, index));
+        secret.set_label(DIGEST_LABEL, digest.short_hex());
         let writing = self
             .store
             .write_bytes(StateKind::Chunk, &mut secret, chunk.to_vec());
@@ -114,12 +114,12 @@ impl Blobs {
 
     /// Deletes the blob with this digest.
     pub async fn delete(&self, digest: Digest) -> Result<()> {
-        self.delete_where(|short| short == digest.short()).await
+        self.delete_where(|short| short == digest.short_hex()).await
     }
 
     /// Deletes every blob but those with these digests.
     pub async fn keep_only(&self, digests: impl Iterator<Item = Digest>) -> Result<()> {
-        let wanted: BTreeSet<_> = digests.map(|digest| digest.short()).collect();
+        let wanted: BTreeSet<_> = digests.map(|digest| digest.short_hex()).collect();
         self.delete_where(|short| !wanted.contains(short)).await
     }
 

@@ -15,7 +15,7 @@ use towline_link::wire::v1::FetchChartRequest;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_model::{ChartRef, Digest};
 
-use super::blobs::{Blobs, CHUNK_BYTES};
+use super::blobs::{BlobStore, CHUNK_BYTES};
 use crate::release::{Error, Result};
 use crate::retry::WarningLog;
 
@@ -35,7 +35,7 @@ type SharedArchive = tokio::sync::Mutex<Option<Bytes>>;
 
 /// The charts of this site.
 pub struct ChartStore {
-    blobs: Blobs,
+    blobs: BlobStore,
     /// Holds `None` while the link is down.
     source: watch::Sender<Option<ChartSource>>,
     /// The charts that are being read, so that all who want one at the same time share one read.
@@ -81,7 +81,7 @@ impl From<tonic::Status> for TransferError {
 
 impl ChartStore {
     /// Makes a store that has no link to fetch from yet.
-    pub fn new(blobs: Blobs) -> Self {
+    pub fn new(blobs: BlobStore) -> Self {
         Self {
             blobs,
             source: watch::Sender::default(),

@@ -6,8 +6,8 @@ use towline_link::bundle::BundleContents;
 use towline_model::{Digest, Image, Stamp};
 
 use super::assignment::Hold;
-use super::blobs::{Blob, Blobs};
-use crate::release::{Result, StateKind, StateStore, Stored};
+use super::blobs::{Blob, BlobStore};
+use crate::release::{Result, SecretMetadata, StateKind, StateStore};
 
 pub const HEAD_SECRET: &str = "towline.assignment";
 
@@ -40,12 +40,12 @@ pub struct ImageDelivery {
 
 impl AssignmentHead {
     /// Reads the head, with the version of its Secret for a later write. A damaged head is `None`.
-    pub async fn read(store: &StateStore) -> Result<(Stored, Option<Self>)> {
-        store.read_undamaged(HEAD_SECRET).await
+    pub async fn read(store: &StateStore) -> Result<(SecretMetadata, Option<Self>)> {
+        store.read_unless_damaged(HEAD_SECRET).await
     }
 
     /// Writes the head. It fails with a conflict if the Secret has changed since `secret` was read.
-    pub async fn write(&self, store: &StateStore, mut secret: Stored) -> Result<()> {
+    pub async fn write(&self, store: &StateStore, mut secret: SecretMetadata) -> Result<()> {
         store.write(StateKind::Assignment, &mut secret, self).await
     }
 
@@ -70,8 +70,8 @@ pub async fn delivered_images(store: &StateStore) -> Result<(Vec<Image>, bool)> 
         return Ok((Vec::new(), false));
     };
 
-    let blobs = Blobs::new(store.clone());
-    let manifest = blobs.read_whole(delivery.manifest).await?;
+    let blobs = BlobStore::new(store.clone());
+    let manifest = blobs.read_verified(delivery.manifest).await?;
     let contents: BundleContents = manifest
         .and_then(|bytes| serde_json::from_slice(&bytes).ok())
         .unwrap_or_default();

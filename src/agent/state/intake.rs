@@ -12,7 +12,7 @@ use super::assignment::has_removal;
 use super::assignment_store::AssignmentStore;
 use super::blob_upkeep::BlobUpkeep;
 use crate::channels::send_if_changed;
-use crate::release::{Error, Ledger, Result, Site, calls_for_upgrade};
+use crate::release::{Error, Ledger, Result, Site, needs_upgrade};
 use crate::retry::retry_forever;
 
 /// How many attempts may fail before the agent looks for the cause and tells the hub.
@@ -85,7 +85,7 @@ impl AssignmentIntake<'_> {
     /// release. In that case the webhook is deleted.
     async fn handle_blocking_webhook(&self, error: Error, encoded: &[u8]) -> Error {
         let site = self.site;
-        let Some(blocker) = site.find_blocker(&error).await else {
+        let Some(blocker) = site.find_blocking_webhook(&error).await else {
             return error;
         };
 
@@ -93,10 +93,10 @@ impl AssignmentIntake<'_> {
         if let Some(owner) = blocker.owner()
             && let Ok(offered) = wire::decode_assignment(encoded)
             && let Ok(Some(ledger)) = Ledger::find(&site.store, &owner).await
-            && blocker.is_of(&owner, &ledger)
-            && upgrades_or_removes(&stored, &offered, &site.seat.at_hub(owner.clone()))
+            && blocker.belongs_to(&owner, &ledger)
+            && upgrades_or_removes(&stored, &offered, &site.scope.to_hub_key(owner.clone()))
         {
-            site.clear_blocker(&owner, &blocker).await;
+            site.delete_blocking_webhook(&owner, &blocker).await;
         }
         blocker.explain(error)
     }
@@ -105,7 +105,7 @@ impl AssignmentIntake<'_> {
 /// Returns whether going from `stored` to `offered` upgrades or removes a release.
 fn upgrades_or_removes(stored: &Assignment, offered: &Assignment, key: &ReleaseKey) -> bool {
     let is_upgraded = match (stored.release(key), offered.release(key)) {
-        (Some(old), Some(new)) => calls_for_upgrade(old, new),
+        (Some(old), Some(new)) => needs_upgrade(old, new),
         _ => false,
     };
     is_upgraded || has_removal(offered, key)

@@ -7,10 +7,10 @@ use tokio::sync::{Mutex, watch};
 use towline_link::trust::{BundleKey, JoinToken, PrivateKey};
 use towline_model::ClusterName;
 
-use super::keyring::{IDENTITY_SECRET, Identity, Keyring};
+use super::keyring::{IDENTITY_SECRET, Keyring, SiteIdentity};
 use crate::channels::send_if_changed;
 use crate::release::{Error, Result, Site, StateKind};
-use crate::settings::Settings;
+use crate::settings::AgentSettings;
 use crate::status::LinkState;
 
 /// Reads and changes the keyring.
@@ -45,7 +45,7 @@ impl KeyStore {
 
     /// Reads the keyring and completes it from the settings. Returns the name that the site goes
     /// by.
-    pub async fn prepare(&self, settings: &Settings) -> Result<ClusterName> {
+    pub async fn prepare(&self, settings: &AgentSettings) -> Result<ClusterName> {
         let fresh_key = generate_key()?;
         self.edit(|keyring| {
             keyring.apply_settings(settings, fresh_key);
@@ -67,7 +67,7 @@ impl KeyStore {
     }
 
     /// Stores a new or renewed identity.
-    pub async fn save_identity(&self, identity: &Identity) -> Result<()> {
+    pub async fn save_identity(&self, identity: &SiteIdentity) -> Result<()> {
         self.edit(|keyring| keyring.set_identity(identity)).await
     }
 
@@ -88,9 +88,11 @@ impl KeyStore {
     pub async fn repair(&self, link: &watch::Sender<LinkState>) -> Result<()> {
         let editing = self.edit_lock.lock().await;
         let store = &self.site.store;
-        let (secret, found) = store.read_undamaged::<Keyring>(IDENTITY_SECRET).await?;
+        let (secret, found) = store
+            .read_unless_damaged::<Keyring>(IDENTITY_SECRET)
+            .await?;
         let before = self.current();
-        if secret.is_labelled() && found.as_ref() == Some(&before) {
+        if secret.has_state_labels() && found.as_ref() == Some(&before) {
             return Ok(());
         }
         drop(editing);
@@ -98,7 +100,7 @@ impl KeyStore {
         if !secret.exists() && !link.borrow().connected {
             tracing::warn!(
                 "the Secret {}/{IDENTITY_SECRET} is gone, so a restart would lose this site's keys",
-                self.site.seat.home
+                self.site.scope.agent_namespace
             );
             return Ok(());
         }
@@ -120,7 +122,9 @@ impl KeyStore {
         // With no copy in memory, a damaged Secret is an error. Replacing it by new keys would lock
         // the site out for good.
         let (mut secret, found) = if is_loaded {
-            store.read_undamaged::<Keyring>(IDENTITY_SECRET).await?
+            store
+                .read_unless_damaged::<Keyring>(IDENTITY_SECRET)
+                .await?
         } else {
             store.read::<Keyring>(IDENTITY_SECRET).await?
         };
@@ -129,7 +133,7 @@ impl KeyStore {
         }
 
         let result = change(&mut keyring);
-        if found.as_ref() != Some(&keyring) || !secret.is_labelled() {
+        if found.as_ref() != Some(&keyring) || !secret.has_state_labels() {
             store
                 .write(StateKind::Identity, &mut secret, &keyring)
                 .await?;

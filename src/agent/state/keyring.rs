@@ -1,12 +1,12 @@
 //! The site's keys, and whom it trusts. The private keys never leave the cluster.
 
 use serde::{Deserialize, Serialize};
-use towline_link::net::Credentials;
+use towline_link::net::HubCredentials;
 use towline_link::trust::{self, BundleKey, DecryptionKey, Fingerprint, JoinToken, PrivateKey};
 use towline_model::{ClusterName, Digest};
 
 use crate::release::{Result, StateStore};
-use crate::settings::Settings;
+use crate::settings::AgentSettings;
 
 pub const IDENTITY_SECRET: &str = "towline.identity";
 
@@ -15,7 +15,7 @@ pub const IDENTITY_SECRET: &str = "towline.identity";
 #[serde(rename_all = "camelCase")]
 pub struct Keyring {
     /// `None` until the site has enrolled.
-    pub identity: Option<Identity>,
+    pub identity: Option<SiteIdentity>,
     /// An enrolment that the hub has not answered. The old identity stays until it does.
     pending: Option<PendingEnrolment>,
     /// The key that signs the receipts of a site that has never enrolled.
@@ -34,7 +34,7 @@ pub struct Keyring {
 /// What an enrolled site connects to its hub with.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Identity {
+pub struct SiteIdentity {
     pub cluster: ClusterName,
     /// The fingerprint of the CA that the hub must present.
     pub authority: Fingerprint,
@@ -43,7 +43,7 @@ pub struct Identity {
     pub certificate: String,
     /// The hash of the join token that the site enrolled with, to tell a new token from that one.
     #[serde(rename = "token")]
-    pub token: Digest,
+    pub token_hash: Digest,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -54,19 +54,19 @@ struct PendingEnrolment {
     key: PrivateKey,
 }
 
-impl Identity {
+impl SiteIdentity {
     /// Returns this identity with a new certificate from the hub, and with the CA that it names.
     pub fn with_certificate(self, certificate: String) -> Self {
         Self {
-            authority: trust::authority_after(&certificate).unwrap_or(self.authority),
+            authority: trust::authority_in_chain(&certificate).unwrap_or(self.authority),
             certificate,
             ..self
         }
     }
 
     /// Returns the TLS credentials with which to dial the hub.
-    pub fn credentials(&self) -> anyhow::Result<Credentials> {
-        Credentials::new(self.authority, Some((&self.certificate, &self.key)))
+    pub fn credentials(&self) -> anyhow::Result<HubCredentials> {
+        HubCredentials::new(self.authority, Some((&self.certificate, &self.key)))
     }
 }
 
@@ -109,7 +109,7 @@ impl Keyring {
 
     /// Adds the keys that the site lacks, and takes up a new `--bundle-key`. `fresh_key` is used if
     /// the site takes bundles and has no key to sign its receipts with.
-    pub(super) fn apply_settings(&mut self, settings: &Settings, fresh_key: PrivateKey) {
+    pub(super) fn apply_settings(&mut self, settings: &AgentSettings, fresh_key: PrivateKey) {
         self.decryption.get_or_insert_with(DecryptionKey::generate);
         if settings.bundle_key.is_some() {
             if settings.bundle_key != self.installed_bundle_key {
@@ -120,15 +120,15 @@ impl Keyring {
                 self.offline_key = Some(fresh_key);
             }
         }
-        if settings.keeps_name && settings.hubs.is_empty() && self.offline_name.is_none() {
+        if settings.keep_cluster_name && settings.hubs.is_empty() && self.offline_name.is_none() {
             self.offline_name = Some(settings.cluster_name.clone());
         }
     }
 
     /// Returns the name that the site goes by. With `--keep-cluster-name`, that is the one that it
     /// already has or has applied for.
-    pub(super) fn cluster_name<'a>(&'a self, settings: &'a Settings) -> &'a ClusterName {
-        if !settings.keeps_name {
+    pub(super) fn cluster_name<'a>(&'a self, settings: &'a AgentSettings) -> &'a ClusterName {
+        if !settings.keep_cluster_name {
             &settings.cluster_name
         } else if let Some(identity) = &self.identity {
             &identity.cluster
@@ -163,7 +163,7 @@ impl Keyring {
     }
 
     /// Takes up a new or renewed identity, and drops the keys that it makes obsolete.
-    pub(super) fn set_identity(&mut self, identity: &Identity) {
+    pub(super) fn set_identity(&mut self, identity: &SiteIdentity) {
         self.pending.take_if(|pending| pending.key == identity.key);
         self.identity = Some(identity.clone());
         self.offline_key = None;

@@ -26,7 +26,7 @@ pub use blob_upkeep::BlobUpkeep;
 pub use charts::{ChartSource, ChartStore};
 pub use intake::AssignmentIntake;
 pub use key_store::KeyStore;
-pub use keyring::{Identity, Keyring};
+pub use keyring::{Keyring, SiteIdentity};
 pub use repair::StateRepair;
 pub use status_publisher::{StatusPublisher, restore_journal};
 pub use unusable::none_if_unusable;

@@ -57,7 +57,7 @@ impl StateRepair<'_> {
     }
 
     fn watch(&self, secret_names: impl IntoIterator<Item = String>) -> StateWatch {
-        let home = &self.site.seat.home;
+        let home = &self.site.scope.agent_namespace;
         self.site.monitor.watch_state(home, secret_names)
     }
 

@@ -7,13 +7,13 @@ use tokio::sync::Mutex;
 use towline_link::trust::JoinToken;
 use towline_link::wire;
 use towline_model::text::one_line;
-use towline_model::{ClusterName, Journal, MAX_MESSAGE_BYTES, ReleaseStatus};
+use towline_model::{ClusterName, Journal, MAX_STATUS_MESSAGE_BYTES, ReleaseStatus};
 
 use super::key_store::KeyStore;
 use super::unusable::none_if_unusable;
 use crate::release::{Result, Site, StateKind};
 use crate::retry::retry_forever;
-use crate::status::site_status::{self, Notice, STATUS_SECRET};
+use crate::status::site_status::{self, STATUS_SECRET, SiteStatus};
 use crate::status::{Conditions, StatusTable};
 
 /// The pause after a change, so that changes which come together go into one write.
@@ -47,7 +47,7 @@ pub struct StatusPublisher<'a> {
     /// When this agent took the Lease.
     pub term_start: Option<Timestamp>,
     /// The status that was written last. The lock is held during a write.
-    pub published: Mutex<Option<Notice>>,
+    pub published: Mutex<Option<SiteStatus>>,
 }
 
 impl StatusPublisher<'_> {
@@ -81,7 +81,7 @@ impl StatusPublisher<'_> {
         }
 
         let store = &self.site.store;
-        let mut secret = store.locate(STATUS_SECRET).await?;
+        let mut secret = store.metadata_for_write(STATUS_SECRET).await?;
         // The status may have changed again during that call.
         let status = self.current_status();
         store.write(StateKind::Status, &mut secret, &status).await?;
@@ -93,8 +93,10 @@ impl StatusPublisher<'_> {
     pub async fn repair(&self) -> Result<()> {
         let mut published = self.published.lock().await;
         let store = &self.site.store;
-        let (secret, found) = store.read_undamaged::<Notice>(STATUS_SECRET).await?;
-        if found != *published || !secret.is_labelled() {
+        let (secret, found) = store
+            .read_unless_damaged::<SiteStatus>(STATUS_SECRET)
+            .await?;
+        if found != *published || !secret.has_state_labels() {
             *published = None;
         }
         drop(published);
@@ -102,7 +104,7 @@ impl StatusPublisher<'_> {
     }
 
     /// Returns the status as it would be written now.
-    pub fn current_status(&self) -> Notice {
+    pub fn current_status(&self) -> SiteStatus {
         let keys = self.keys.current();
         let link = self.conditions.link.borrow().clone();
         let storage_problem = self.conditions.storage_problem.borrow().clone();
@@ -117,22 +119,22 @@ impl StatusPublisher<'_> {
         }
 
         let share = MESSAGE_BUDGET_BYTES / report.releases.len().max(1);
-        let max_bytes = share.min(MAX_MESSAGE_BYTES);
+        let max_bytes = share.min(MAX_STATUS_MESSAGE_BYTES);
         let releases = report
             .releases
             .into_iter()
             .map(|(key, status)| (key, shorten(status, max_bytes)))
             .collect();
-        Notice {
+        SiteStatus {
             cluster: self.cluster.clone(),
             version: wire::VERSION.to_owned(),
-            instance: self.site.seat.instance.clone(),
-            term: self.term_start,
+            instance: self.site.scope.instance.clone(),
+            term_start: self.term_start,
             link,
-            key: keys.fingerprint(enrolling_with),
+            key_fingerprint: keys.fingerprint(enrolling_with),
             bundle_key: keys.bundle_key,
             recipient: keys.recipient(),
-            backlog: storage_problem.unwrap_or_default(),
+            storage_problem: storage_problem.unwrap_or_default(),
             assignment: report.stamp,
             releases,
             journal: journal.entries,
@@ -151,7 +153,7 @@ fn shorten(status: ReleaseStatus, max_bytes: usize) -> ReleaseStatus {
     ReleaseStatus {
         message,
         log: status.log[log_start..].to_owned(),
-        findings: Vec::new(),
+        unhealthy_objects: Vec::new(),
         ..status
     }
 }

@@ -6,7 +6,7 @@ use crate::release::Result;
 /// Secret is passed on.
 pub fn none_if_unusable<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     match read {
-        Err(error) if error.is_unusable() => Ok(None),
+        Err(error) if error.is_unusable_state() => Ok(None),
         other => other,
     }
 }

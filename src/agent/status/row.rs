@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use towline_model::health::HealthVerdict;
 use towline_model::text::one_line;
 use towline_model::{
-    Health, InstalledRevision, MAX_FINDING_BYTES, MAX_FINDINGS, MAX_MESSAGE_BYTES, ProfileName,
-    ReleaseState, ReleaseStatus, UnhealthyObject,
+    Health, InstalledRevision, MAX_STATUS_MESSAGE_BYTES, MAX_UNHEALTHY_OBJECT_BYTES,
+    MAX_UNHEALTHY_OBJECTS, ProfileName, ReleaseState, ReleaseStatus, UnhealthyObject,
 };
 
 use crate::channels::replace_if_changed;
-use crate::release::{Masks, Redactor, Tracked};
+use crate::release::{Masks, Redactor, TrackedObject};
 
 /// What a worker last said about its order.
 #[derive(PartialEq)]
@@ -34,7 +34,7 @@ pub struct StatusRow {
     pub hook_log: String,
     pub installed: Option<InstalledRevision>,
     /// The watched objects that the health comes from. It is `None` until the ledger is read.
-    pub objects: Option<Vec<Tracked>>,
+    pub objects: Option<Vec<TrackedObject>>,
     /// How the cluster differs from what was applied.
     pub drift: Vec<String>,
     /// `None` if this run of the agent has not seen the release's values.
@@ -87,10 +87,10 @@ impl StatusRow {
             health: self.health(&findings),
             message: self.message(&findings),
             log: self.hook_log.clone(),
-            findings: findings.listed,
+            unhealthy_objects: findings.listed,
             installed: self.installed.clone(),
             drifted: self.is_drifted(),
-            past: Default::default(),
+            history: Default::default(),
         })
     }
 
@@ -107,8 +107,8 @@ impl StatusRow {
         let objects = self.objects.iter().flatten();
         let mut listed: Vec<_> = objects.filter_map(finding_of).collect();
         listed.sort_by_key(|finding| Reverse(finding.health));
-        let unlisted_count = listed.len().saturating_sub(MAX_FINDINGS);
-        listed.truncate(MAX_FINDINGS);
+        let unlisted_count = listed.len().saturating_sub(MAX_UNHEALTHY_OBJECTS);
+        listed.truncate(MAX_UNHEALTHY_OBJECTS);
 
         for finding in &mut listed {
             self.redact(finding);
@@ -124,8 +124,8 @@ impl StatusRow {
     fn redact(&self, finding: &mut UnhealthyObject) {
         finding.message = match (&self.redactor, &self.masks) {
             (Some(redactor), Some(masks)) => {
-                let redacted = redactor.clean_with(&finding.message, masks);
-                one_line(&redacted, MAX_FINDING_BYTES)
+                let redacted = redactor.redact_with(&finding.message, masks);
+                one_line(&redacted, MAX_UNHEALTHY_OBJECT_BYTES)
             }
             _ => finding.health.to_string(),
         };
@@ -163,7 +163,7 @@ impl StatusRow {
             sentences.push(&progress.message);
         }
         sentences.retain(|sentence| !sentence.is_empty());
-        one_line(&sentences.join("; "), MAX_MESSAGE_BYTES)
+        one_line(&sentences.join("; "), MAX_STATUS_MESSAGE_BYTES)
     }
 
     fn problems(&self, findings: &Findings) -> Vec<String> {
@@ -184,7 +184,7 @@ impl StatusRow {
 }
 
 /// Returns `None` for a healthy object.
-fn finding_of(object: &Tracked) -> Option<UnhealthyObject> {
+fn finding_of(object: &TrackedObject) -> Option<UnhealthyObject> {
     let HealthVerdict { health, message } = object.verdict();
     (health != Health::Healthy).then(|| UnhealthyObject {
         object: object.to_string(),

@@ -13,7 +13,7 @@ use towline_model::{ClusterName, JournalEntry, Namespace, ReleaseKey, ReleaseSta
 
 pub use super::conditions::LinkState;
 use crate::lease;
-use crate::release::{ApiServer, Result, StateStore, call};
+use crate::release::{ApiServer, Result, StateStore, call_api};
 
 pub(crate) const STATUS_SECRET: &str = "towline.status";
 
@@ -24,7 +24,7 @@ const MAX_LEADER_WAIT: Duration = Duration::from_secs(30);
 /// The content of the status Secret. It is what `towline status` shows.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Notice {
+pub struct SiteStatus {
     pub cluster: ClusterName,
     /// The version of the agent that wrote this.
     pub version: String,
@@ -32,18 +32,18 @@ pub struct Notice {
     pub instance: String,
     /// When that agent took the Lease.
     #[serde(rename = "term")]
-    pub term: Option<Timestamp>,
+    pub term_start: Option<Timestamp>,
     pub link: LinkState,
     /// The fingerprint of the key that the site has, or is trying to enrol.
     #[serde(rename = "key")]
-    pub key: Option<Fingerprint>,
+    pub key_fingerprint: Option<Fingerprint>,
     /// The key whose bundles the site accepts.
     pub bundle_key: Option<BundleKey>,
     /// The public key for which the site's bundles are encrypted.
     pub recipient: String,
     /// Why the newest assignment cannot be stored. It is empty if it can.
     #[serde(rename = "backlog")]
-    pub backlog: String,
+    pub storage_problem: String,
     /// The stamp of the assignment that the workers follow.
     pub assignment: Stamp,
     /// The statuses, with shortened messages and without findings.
@@ -55,7 +55,7 @@ pub struct Notice {
 }
 
 /// Reads the stored status, whichever agent wrote it and however long ago.
-pub async fn read_last(store: &StateStore) -> Result<Option<Notice>> {
+pub async fn read_last(store: &StateStore) -> Result<Option<SiteStatus>> {
     let (_, status) = store.read(STATUS_SECRET).await?;
     Ok(status)
 }
@@ -63,7 +63,7 @@ pub async fn read_last(store: &StateStore) -> Result<Option<Notice>> {
 /// Reads the stored status, and returns it with whether the agent that wrote it still leads.
 ///
 /// This machine's clock may be wrong, so a Lease that looks old gets time to be renewed.
-pub async fn read(api: &ApiServer, home: &Namespace) -> Result<Option<(Notice, bool)>> {
+pub async fn read(api: &ApiServer, home: &Namespace) -> Result<Option<(SiteStatus, bool)>> {
     let store = StateStore::new(api, home);
     let first_lease = read_lease(api, home).await?;
     let max_wait = lease::duration(&first_lease).min(MAX_LEADER_WAIT);
@@ -76,7 +76,7 @@ pub async fn read(api: &ApiServer, home: &Namespace) -> Result<Option<(Notice, b
         let status = read_last(&store).await?;
         let is_from_this_term = status
             .as_ref()
-            .is_some_and(|status| status.term == lease::acquired_at(&lease));
+            .is_some_and(|status| status.term_start == lease::acquired_at(&lease));
 
         let is_current = is_held && is_alive && is_from_this_term;
         if is_current || !is_held || started.elapsed() > max_wait {
@@ -91,7 +91,7 @@ pub async fn read(api: &ApiServer, home: &Namespace) -> Result<Option<(Notice, b
 async fn read_lease(api: &ApiServer, home: &Namespace) -> Result<Lease> {
     let leases = Api::<Lease>::namespaced(api.client.clone(), home.as_str());
     let action = || format!("cannot read the Lease {home}/{}", lease::NAME);
-    let lease = call(action, leases.get_opt(lease::NAME)).await?;
+    let lease = call_api(action, leases.get_opt(lease::NAME)).await?;
     Ok(lease.unwrap_or_default())
 }
 

@@ -9,7 +9,7 @@ use towline_model::{
 
 use super::row::StatusRow;
 use crate::channels::replace_if_changed;
-use crate::release::{Masks, Redactor, Tracked};
+use crate::release::{Masks, Redactor, TrackedObject};
 
 /// A handle to the table. Clones share it. Releases are listed under the keys that the hub uses.
 #[derive(Clone, Default)]
@@ -110,7 +110,7 @@ impl StatusTable {
             .collect();
         Report {
             stamp: table.stamp.clone(),
-            complete: true,
+            is_complete: true,
             releases,
             gone: Vec::new(),
             facts: table.facts.clone(),
@@ -183,7 +183,7 @@ impl StatusWriter<'_> {
         &self,
         profile: &ProfileName,
         installed: Option<InstalledRevision>,
-        objects: Vec<Tracked>,
+        objects: Vec<TrackedObject>,
     ) {
         self.edit(|row| {
             row.profile.get_or_insert_with(|| profile.clone());

@@ -10,7 +10,7 @@ use towline_model::{ReleaseKey, ReleaseState};
 use towline_render::chart::Renderer;
 
 use super::inputs::objects_of_other_profiles;
-use crate::release::{Ledger, Note, Result, Site, Source, Tracked};
+use crate::release::{Ledger, ProgressNote, RenderableChart, Result, Site, TrackedObject};
 use crate::state::{ChartStore, StoredAssignment};
 use crate::status::{StatusTable, StatusWriter};
 use crate::telemetry::Counters;
@@ -33,8 +33,8 @@ impl WorkerContext {
     }
 
     /// Pairs a chart's archive with the renderer.
-    pub(super) fn chart_source<'a>(&'a self, archive: &'a [u8]) -> Source<'a> {
-        Source {
+    pub(super) fn chart_source<'a>(&'a self, archive: &'a [u8]) -> RenderableChart<'a> {
+        RenderableChart {
             archive,
             renderer: &self.renderer,
         }
@@ -56,14 +56,14 @@ impl<'a> Reconciler<'a> {
         Self {
             context,
             site: &context.site,
-            local_key: context.site.seat.local(key),
+            local_key: context.site.scope.to_cluster_key(key),
             status: context.statuses.writer(key, generation),
         }
     }
 
     /// Returns whether this is the release that the agent itself belongs to.
     pub fn is_agents_own_release(&self) -> bool {
-        self.site.seat.is_own(&self.local_key)
+        self.site.scope.is_own_release(&self.local_key)
     }
 
     /// Watches the objects in a ledger, and makes the status follow their health. What is known of
@@ -72,8 +72,11 @@ impl<'a> Reconciler<'a> {
         &self,
         ledger: &Ledger,
         apis_since: Instant,
-    ) -> Result<Vec<Tracked>> {
-        let objects = self.site.locate(&ledger.inventory, apis_since).await?;
+    ) -> Result<Vec<TrackedObject>> {
+        let objects = self
+            .site
+            .track_inventory(&ledger.inventory, apis_since)
+            .await?;
         self.status.set_masks(ledger.masks.clone());
         self.status
             .set_installed(&ledger.profile, ledger.installed(), objects.clone());
@@ -81,10 +84,10 @@ impl<'a> Reconciler<'a> {
     }
 
     /// Returns a callback that shows an operation's progress in the status, under `state`.
-    pub fn progress_reporter(&self, state: ReleaseState) -> impl Fn(Note) + Sync {
+    pub fn progress_reporter(&self, state: ReleaseState) -> impl Fn(ProgressNote) + Sync {
         move |note| match note {
-            Note::Step(message) => self.status.set_state_unless_failed(state, message),
-            Note::Stalled(message) => self.status.set_state(state, message),
+            ProgressNote::Step(message) => self.status.set_state_unless_failed(state, message),
+            ProgressNote::Stalled(message) => self.status.set_state(state, message),
         }
     }
 

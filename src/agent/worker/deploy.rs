@@ -13,7 +13,8 @@ use super::context::{Reconciler, WorkerContext, describe_kept};
 use super::inputs::with_site_values;
 use super::order::Order;
 use crate::release::{
-    Deployed, Ledger, Masks, Redactor, Result, Session, Survey, Tracked, is_on_trial,
+    DeployOutcome, Ledger, Masks, Redactor, ReleaseClient, Result, SurveyOutcome, TrackedObject,
+    is_on_trial,
 };
 
 /// The pause before a release is surveyed again, as while a person's `helm` is at work on it.
@@ -33,14 +34,14 @@ pub struct AppliedRelease<'a> {
     /// The same with the site's values, which is what was applied.
     pub release: Cow<'a, Release>,
     pub ledger: Ledger,
-    pub objects: Vec<Tracked>,
+    pub objects: Vec<TrackedObject>,
 }
 
 /// How one pass of an attempt ended, if it did not fail.
 enum PassOutcome {
     Applied {
         ledger: Box<Ledger>,
-        objects: Vec<Tracked>,
+        objects: Vec<TrackedObject>,
     },
     /// Someone else is at work on the release, or it may have changed during a wait.
     SurveyAgain,
@@ -93,8 +94,8 @@ impl Reconciler<'_> {
         let key = &self.local_key;
         let progress = self.progress_reporter(ReleaseState::Applying);
         let redactor = Redactor::for_release(release);
-        let mut session = Session::new(self.site, key, &release.options, redactor, &progress);
-        session.failures = failures;
+        let mut session = ReleaseClient::new(self.site, key, &release.options, redactor, &progress);
+        session.earlier_failures = failures;
 
         let mut ledger = Box::new(Ledger::load(&self.site.store, key, &release.profile).await?);
         if !release.has_secrets() && ledger.masks.is_none() {
@@ -102,25 +103,25 @@ impl Reconciler<'_> {
             ledger.masks = Some(Masks::default());
         }
         let survey = session.survey(&mut ledger, release).await?;
-        let objects = self.track_objects(&ledger, session.since).await?;
+        let objects = self.track_objects(&ledger, session.discovery_since).await?;
         let history = match survey {
-            Survey::Outdated(history) => history,
-            Survey::Current => {
+            SurveyOutcome::Outdated(history) => history,
+            SurveyOutcome::UpToDate => {
                 self.show_applied(release, &ledger, String::new());
                 return Ok(PassOutcome::Applied { ledger, objects });
             }
-            Survey::Busy(reason) => {
+            SurveyOutcome::HelmRunning(reason) => {
                 self.status.set_state(ReleaseState::Blocked, reason);
                 return Ok(PassOutcome::SurveyAgain);
             }
-            Survey::Foreign(reason) => {
+            SurveyOutcome::Blocked(reason) => {
                 self.status.set_state(ReleaseState::Blocked, reason);
                 sleep(FOREIGN_OWNER_PAUSE).await;
                 return Ok(PassOutcome::SurveyAgain);
             }
         };
 
-        if !ledger.last_applied(release)
+        if !ledger.is_last_applied(release)
             && self.wait_for_charts(release, &ledger).await? == ChartWait::MaintainedOldVersion
         {
             return Ok(PassOutcome::SurveyAgain);
@@ -128,9 +129,9 @@ impl Reconciler<'_> {
         Box::pin(self.wait_before_deploy(release)).await;
         if has_predecessors(release) {
             // The releases that went first may have brought new APIs.
-            session.since = Instant::now();
+            session.discovery_since = Instant::now();
         }
-        session.spared = self.objects_to_spare(&release.key, &ledger);
+        session.spared_ids = self.objects_to_spare(&release.key, &ledger);
 
         self.show_pending("getting the chart");
         let archive = self.context.charts.get(&release.chart).await?;
@@ -150,13 +151,13 @@ impl Reconciler<'_> {
             }
             Err(error) => {
                 // What the attempt did create counts towards the health too.
-                _ = self.track_objects(&ledger, session.since).await;
+                _ = self.track_objects(&ledger, session.discovery_since).await;
                 Err(error)
             }
         }
     }
 
-    fn report_deployed(&self, release: &Release, ledger: &Ledger, deployed: &Deployed) {
+    fn report_deployed(&self, release: &Release, ledger: &Ledger, deployed: &DeployOutcome) {
         tracing::info!("applied {} {}", release.chart.name, release.chart.version);
         let objects = deployed.tracked.clone();
         self.status.set_masks(ledger.masks.clone());
@@ -199,9 +200,9 @@ impl Reconciler<'_> {
         }
 
         match stored.previous.release(&release.key) {
-            Some(running) if ledger.last_applied(running) => tokio::select! {
+            Some(running) if ledger.is_last_applied(running) => tokio::select! {
                 outcome = storing => outcome.map(|()| ChartWait::MaintainedOldVersion),
-                () = maintain_unreported(self.context, running.alone()) => {
+                () = maintain_unreported(self.context, running.without_prerequisites()) => {
                     Ok(ChartWait::MaintainedOldVersion)
                 }
             },

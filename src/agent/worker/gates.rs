@@ -6,41 +6,45 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use towline_link::net::Retry;
-use towline_model::{Check, Release, ReleaseOptions, ReleaseState, Removal};
+use towline_model::{ObjectCheck, Release, ReleaseOptions, ReleaseState, Removal};
 
 use super::context::Reconciler;
 use super::queue::{Prerequisites, Queue};
 use super::retries::state_of_failing_check;
-use crate::release::{Absence, Ledger, Redactor};
+use crate::release::{Ledger, Redactor, WhenAbsent};
 use crate::retry::retry_forever;
 
 /// Some of a profile's checks, and how to run them.
 struct CheckGate<'a> {
-    checks: &'a [Check],
+    checks: &'a [ObjectCheck],
     options: &'a ReleaseOptions,
     /// What it means if the object of a check does not exist.
-    absence: Absence,
+    absence: WhenAbsent,
     /// The state to show while a check fails.
     waiting_state: ReleaseState,
     redactor: Redactor,
 }
 
 impl<'a> CheckGate<'a> {
-    fn of_release(release: &'a Release, checks: &'a [Check], waiting_state: ReleaseState) -> Self {
+    fn of_release(
+        release: &'a Release,
+        checks: &'a [ObjectCheck],
+        waiting_state: ReleaseState,
+    ) -> Self {
         Self {
             checks,
             options: &release.options,
-            absence: Absence::Fails,
+            absence: WhenAbsent::Fails,
             waiting_state,
             redactor: Redactor::for_release(release),
         }
     }
 
-    fn of_removal(removal: &'a Removal, checks: &'a [Check]) -> Self {
+    fn of_removal(removal: &'a Removal, checks: &'a [ObjectCheck]) -> Self {
         Self {
             checks,
             options: &removal.options,
-            absence: Absence::Passes,
+            absence: WhenAbsent::Passes,
             waiting_state: ReleaseState::Removing,
             redactor: Redactor::default(),
         }
@@ -85,7 +89,7 @@ impl Reconciler<'_> {
 
         retry_forever(|| async {
             let mut ledger = ledger.lock().await;
-            ledger.note_checked(&self.site.store, release).await
+            ledger.save_checks_passed(&self.site.store, release).await
         })
         .await;
         self.status.set_state(ReleaseState::Applied, "");
@@ -160,11 +164,11 @@ impl Reconciler<'_> {
         let mut backoff = Retry::new(Duration::from_millis(500), Duration::from_secs(10));
         while let Some(failure) = self
             .site
-            .first_failure(gate.checks, gate.absence, gate.options)
+            .first_failing_check(gate.checks, gate.absence, gate.options)
             .await
         {
             let state = state_of_failing_check(Instant::now(), deadline, gate.waiting_state);
-            self.status.set_state(state, gate.redactor.clean(&failure));
+            self.status.set_state(state, gate.redactor.redact(&failure));
             backoff.wait().await;
         }
     }

@@ -17,8 +17,8 @@ pub async fn with_site_values<'a>(site: &Site, assigned: &'a Release) -> Result<
     if !release.site_values.is_empty() {
         release = Cow::Owned(Box::pin(site.with_site_secrets(&release)).await?);
     }
-    if site.seat.is_own(&release.key) {
-        release = Cow::Owned(Box::pin(site.as_own(&release)).await?);
+    if site.scope.is_own_release(&release.key) {
+        release = Cow::Owned(Box::pin(site.with_own_site_values(&release)).await?);
     }
     Ok(release)
 }
@@ -37,7 +37,8 @@ pub async fn wait_for_new_site_values(site: &Site, assigned: &Release, applied: 
             let mut last_seen = None;
             loop {
                 let is_first_look = last_seen.is_none();
-                site.await_site_secret(reference, &mut last_seen).await;
+                site.wait_for_site_secret_change(reference, &mut last_seen)
+                    .await;
                 let is_unchanged = match applied {
                     Some(applied) => with_site_values(site, assigned)
                         .await
@@ -60,7 +61,7 @@ pub fn objects_of_other_profiles(assignment: &Assignment, key: &ReleaseKey) -> B
     if key.is_resources() {
         for other in &assignment.releases {
             if other.key != *key {
-                ids.extend(other.resources().into_keys());
+                ids.extend(other.resource_objects().into_keys());
             }
         }
         ids.extend(assignment.reserved_objects.iter().cloned());

@@ -10,7 +10,7 @@ use super::context::Reconciler;
 use super::deploy::AppliedRelease;
 use super::inputs::{wait_for_new_site_values, with_site_values};
 use super::retries::quick_backoff;
-use crate::release::{Error, Guard, Ledger, Redactor, Session};
+use crate::release::{DriftWatcher, Error, Ledger, Redactor, ReleaseClient};
 use crate::retry::{WarningLog, retry_forever};
 
 impl Reconciler<'_> {
@@ -19,12 +19,15 @@ impl Reconciler<'_> {
         let assigned = applied.assigned;
         let release = &*applied.release;
         let objects = applied.objects.iter();
-        let expiring_jobs: Vec<_> = objects.filter(|job| job.expires()).cloned().collect();
+        let expiring_jobs: Vec<_> = objects
+            .filter(|job| job.is_expiring_job())
+            .cloned()
+            .collect();
         let lacks_masks = applied.ledger.masks.is_none();
 
         let state_session = self.silent_session(release, Redactor::default());
         let drift_session = self.silent_session(release, Redactor::for_release(release));
-        let drift_watch = Guard::new(drift_session, &applied.ledger, applied.objects);
+        let drift_watch = DriftWatcher::new(drift_session, &applied.ledger, applied.objects);
         let ledger = Mutex::new(applied.ledger);
 
         let checking = async {
@@ -43,16 +46,16 @@ impl Reconciler<'_> {
             () = self.watch_for_drift(assigned, release, drift_watch) => {}
             () = checking => {}
             () = masks_stored => {}
-            () = retry_forever(|| state_session.guard_state(&ledger, release)) => {}
-            () = retry_forever(|| state_session.record_job_endings(&ledger, &expiring_jobs)) => {}
+            () = retry_forever(|| state_session.keep_state_intact(&ledger, release)) => {}
+            () = retry_forever(|| state_session.record_job_outcomes(&ledger, &expiring_jobs)) => {}
             () = Box::pin(wait_for_new_site_values(self.site, assigned, Some(release))) => {}
         }
     }
 
     /// Makes a session that shows no progress in the status.
-    fn silent_session<'s>(&'s self, release: &'s Release, redactor: Redactor) -> Session<'s> {
+    fn silent_session<'s>(&'s self, release: &'s Release, redactor: Redactor) -> ReleaseClient<'s> {
         let key = &self.local_key;
-        Session::new(self.site, key, &release.options, redactor, &drop)
+        ReleaseClient::new(self.site, key, &release.options, redactor, &drop)
     }
 
     /// Works out which words in the objects came from Secrets. Until then, the status gives the
@@ -62,7 +65,7 @@ impl Reconciler<'_> {
         retry_forever(|| async {
             let archive = self.context.charts.get(&release.chart).await?;
             let source = self.context.chart_source(&archive);
-            let masks = session.find_masks(release, source).await?;
+            let masks = session.compute_masks(release, source).await?;
             session.store_masks(ledger, masks).await
         })
         .await;
@@ -70,11 +73,16 @@ impl Reconciler<'_> {
 
     /// Checks the objects at each change, and shows their drift. Returns if the whole release has
     /// to be deployed again.
-    async fn watch_for_drift(&self, assigned: &Release, release: &Release, mut watch: Guard<'_>) {
+    async fn watch_for_drift(
+        &self,
+        assigned: &Release,
+        release: &Release,
+        mut watch: DriftWatcher<'_>,
+    ) {
         let mut backoff = quick_backoff();
         let mut warnings = WarningLog::default();
         loop {
-            watch.await_change().await;
+            watch.wait_for_change().await;
             let outcome = watch.check().await;
             let drift = watch.drift();
 
@@ -84,7 +92,7 @@ impl Reconciler<'_> {
                 return;
             }
             // With `helm upgrade`, the site can give the agent's own release new values.
-            if watch.is_replaced() && self.has_new_site_values(assigned, release).await {
+            if watch.has_history_changed() && self.has_new_site_values(assigned, release).await {
                 return;
             }
 
@@ -97,7 +105,7 @@ impl Reconciler<'_> {
                     backoff.reset();
                 }
                 Err(mut error) => {
-                    if let Some(blocker) = Box::pin(self.site.find_blocker(&error)).await {
+                    if let Some(blocker) = Box::pin(self.site.find_blocking_webhook(&error)).await {
                         error = blocker.explain(error);
                     }
                     warnings.warn(&error);
@@ -115,10 +123,14 @@ impl Reconciler<'_> {
 }
 
 /// Returns why the release has to be deployed again, if Helm's records are no longer the agent's.
-fn reason_to_restore(watch: &Guard<'_>, release: &Release, drift: &[String]) -> Option<String> {
+fn reason_to_restore(
+    watch: &DriftWatcher<'_>,
+    release: &Release,
+    drift: &[String],
+) -> Option<String> {
     if watch.is_rewound() {
         Some("its Helm records were put back to another revision".to_owned())
-    } else if watch.is_replaced() && release.options.repair_drift {
+    } else if watch.has_history_changed() && release.options.repair_drift {
         Some(drift.concat())
     } else {
         None

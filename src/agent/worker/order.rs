@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_model::{CAPABILITIES, ProfileName, Release, ReleaseKey, Removal};
+use towline_model::{AGENT_CAPABILITIES, ProfileName, Release, ReleaseKey, Removal};
 
 use crate::state::StoredAssignment;
 
@@ -77,7 +77,7 @@ impl Order {
         };
         let missing_capabilities: Vec<_> = required
             .iter()
-            .filter(|name| !CAPABILITIES.contains(&name.as_str()))
+            .filter(|name| !AGENT_CAPABILITIES.contains(&name.as_str()))
             .cloned()
             .collect();
         if missing_capabilities.is_empty() {
@@ -136,7 +136,7 @@ fn apply_hold(stored: &StoredAssignment, key: &ReleaseKey, order: Order) -> Plan
         let release = Release {
             generation,
             profile: profile.unwrap_or_else(|| previous.profile.clone()),
-            ..previous.alone()
+            ..previous.without_prerequisites()
         };
         let message = format!(
             "rolled back at the site to {} {}, and held; {HOW_TO_RESUME}",
@@ -159,7 +159,7 @@ fn apply_hold(stored: &StoredAssignment, key: &ReleaseKey, order: Order) -> Plan
 
 #[cfg(test)]
 mod tests {
-    use towline_model::{Assignment, HELM_RELEASE, ReleaseOptions};
+    use towline_model::{Assignment, HELM_RELEASE_CAPABILITY, ReleaseOptions};
 
     use super::*;
     use crate::state::Hold;
@@ -183,9 +183,9 @@ mod tests {
     fn only_an_explicit_removal_that_is_understood_removes() {
         let assignment = Assignment {
             removals: vec![
-                removal("removed", HELM_RELEASE),
+                removal("removed", HELM_RELEASE_CAPABILITY),
                 removal("unsupported", "teleport"),
-                removal("held", HELM_RELEASE),
+                removal("held", HELM_RELEASE_CAPABILITY),
             ],
             ..Assignment::default()
         };
@@ -211,7 +211,10 @@ mod tests {
             generation: 1,
         };
         for (name, expected) in [
-            ("removed", Order::Remove(removal("removed", HELM_RELEASE))),
+            (
+                "removed",
+                Order::Remove(removal("removed", HELM_RELEASE_CAPABILITY)),
+            ),
             ("unsupported", refusal),
             ("absent", Order::Orphan),
             ("held", hold),

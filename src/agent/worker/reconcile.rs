@@ -18,7 +18,7 @@ use super::deploy::AppliedRelease;
 use super::inputs::wait_for_new_site_values;
 use super::order::Order;
 use super::retries::{self, BlockedOperation, FailureEffect, NextAttempt, RetrySchedule};
-use crate::release::{Error, Ledger, Redactor, Result, Session};
+use crate::release::{Error, Ledger, Redactor, ReleaseClient, Result};
 use crate::retry::WarningLog;
 use crate::supervisor::{TaskFailure, Worker};
 
@@ -48,7 +48,7 @@ impl Worker for ReleaseWorker {
         let message = format!("{failure}, and will start again; see the agent's log");
         self.context.counters.failures.inc();
         let site = reconciler.site;
-        site.warn(&reconciler.local_key, "Failed", message.clone());
+        site.warn_on_release(&reconciler.local_key, "Failed", message.clone());
         reconciler.status.set_failed(message, None);
     }
 }
@@ -75,7 +75,8 @@ impl Reconciler<'_> {
                     let handling = self.handle_blocking_webhook(error, order, schedule.failures());
                     let error = Box::pin(handling).await;
                     warnings.warn(&error);
-                    self.site.warn(&self.local_key, "Failed", error.to_string());
+                    self.site
+                        .warn_on_release(&self.local_key, "Failed", error.to_string());
                     self.fail_and_wait(order, &error, &mut schedule).await;
                 }
             }
@@ -89,7 +90,7 @@ impl Reconciler<'_> {
         order: &'o Order,
         failures: u32,
     ) -> Result<Option<Box<AppliedRelease<'o>>>> {
-        if !self.site.seat.reaches(&self.local_key.namespace) {
+        if !self.site.scope.may_work_in(&self.local_key.namespace) {
             self.report_forbidden_namespace(order).await?;
             return Ok(None);
         }
@@ -110,7 +111,7 @@ impl Reconciler<'_> {
     /// Shows a failure, and waits until the next attempt is due. A change to the site's values ends
     /// the wait, also after the worker has given up.
     async fn fail_and_wait(&self, order: &Order, error: &Error, schedule: &mut RetrySchedule) {
-        let effect = if error.undone {
+        let effect = if error.was_undone {
             FailureEffect::Undone
         } else {
             FailureEffect::LeftInPlace
@@ -141,20 +142,22 @@ impl Reconciler<'_> {
     /// Adds to `error` the name of the webhook that caused it, if one did. The webhook is deleted
     /// if it is the release's own and would block every retry.
     async fn handle_blocking_webhook(&self, error: Error, order: &Order, failures: u32) -> Error {
-        let Some(blocker) = self.site.find_blocker(&error).await else {
+        let Some(blocker) = self.site.find_blocking_webhook(&error).await else {
             return error;
         };
         if let Ok(Some(ledger)) = self.find_ledger().await
-            && blocker.is_of(&self.local_key, &ledger)
+            && blocker.belongs_to(&self.local_key, &ledger)
             && error.came_before_webhooks()
         {
             let operation = match order {
                 Order::Remove(_) => BlockedOperation::Removal,
-                _ if ledger.is_untried() => BlockedOperation::FirstInstall,
+                _ if ledger.has_never_run() => BlockedOperation::FirstInstall,
                 _ => BlockedOperation::Upgrade,
             };
             if retries::should_delete_webhook(operation, failures) {
-                self.site.clear_blocker(&self.local_key, &blocker).await;
+                self.site
+                    .delete_blocking_webhook(&self.local_key, &blocker)
+                    .await;
             }
         }
         blocker.explain(error)
@@ -227,7 +230,7 @@ impl Reconciler<'_> {
         self.track_objects(ledger, Instant::now()).await?;
         let options = ReleaseOptions::default();
         let redactor = Redactor::default();
-        let session = Session::new(self.site, &self.local_key, &options, redactor, &drop);
+        let session = ReleaseClient::new(self.site, &self.local_key, &options, redactor, &drop);
         session.abandon(ledger).await
     }
 }

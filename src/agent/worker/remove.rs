@@ -4,7 +4,7 @@ use tokio::time::Instant;
 use towline_model::{ReleaseState, Removal};
 
 use super::context::{Reconciler, describe_kept};
-use crate::release::{Ledger, Redactor, Removable, Result, Session};
+use crate::release::{Ledger, Redactor, ReleaseClient, Removable, Result};
 
 /// What became of a release that the hub ordered removed.
 enum RemovalOutcome {
@@ -66,7 +66,7 @@ impl Reconciler<'_> {
 
         let key = &self.local_key;
         let progress = self.progress_reporter(ReleaseState::Removing);
-        let session = Session::new(self.site, key, &removal.options, redactor, &progress);
+        let session = ReleaseClient::new(self.site, key, &removal.options, redactor, &progress);
         match session.find_removable(removal).await? {
             Removable::Nothing => Ok(RemovalOutcome::Uninstalled { kept: Vec::new() }),
             Removable::SomeoneElses => Ok(RemovalOutcome::NotOurs),
@@ -80,15 +80,15 @@ impl Reconciler<'_> {
 
     async fn uninstall(
         &self,
-        mut session: Session<'_>,
+        mut session: ReleaseClient<'_>,
         removal: &Removal,
         ledger: Ledger,
     ) -> Result<RemovalOutcome> {
         // Health that cannot be watched is no reason to hold up a removal.
         _ = self.track_objects(&ledger, Instant::now()).await;
         Box::pin(self.wait_before_removal(removal, &ledger)).await;
-        session.since = Instant::now();
-        session.spared = self.objects_to_spare(&removal.key, &ledger);
+        session.discovery_since = Instant::now();
+        session.spared_ids = self.objects_to_spare(&removal.key, &ledger);
 
         if self.is_agents_own_release() {
             session.disown(ledger).await?;

@@ -14,7 +14,7 @@ pub enum ImageError {
     #[error(transparent)]
     Registry(#[from] RegistryError),
     #[error(transparent)]
-    Bundle(#[from] bundle::Error),
+    Bundle(#[from] bundle::BundleError),
     #[error(transparent)]
     Io(#[from] std::io::Error),
 

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::error::ImageError;
-use super::find::{Certainty, Findings, Found, Wording};
+use super::find::{Certainty, FoundImage, FoundImages, NameCompleteness};
 use super::pull::{ImageResolver, ResolvedImages};
 use super::registry::{RegistryError, RegistryFailure};
 
@@ -47,7 +47,7 @@ enum OnFailure {
 /// needs cannot be had.
 pub async fn gather(
     mut resolver: ImageResolver,
-    findings: &Findings,
+    findings: &FoundImages,
 ) -> Result<GatheredImages, ImageError> {
     let mut gathered = GatheredImages {
         doubts: findings.doubts(),
@@ -88,7 +88,7 @@ impl GatheredImages {
     fn record_failure(
         &mut self,
         name: &str,
-        found: &Found,
+        found: &FoundImage,
         host: HostEvidence,
         error: RegistryError,
     ) -> Result<(), ImageError> {
@@ -98,13 +98,15 @@ impl GatheredImages {
         } else {
             name
         };
-        let place = &found.place;
+        let place = &found.location;
 
         match on_failure(found.certainty, error.failure, host) {
             // The parts may well name an image, if they are joined in another way.
-            OnFailure::Dismiss if found.wording == Wording::Inferred => self.doubts.push(format!(
-                "{shown}, joined from parts in {place}, was not found"
-            )),
+            OnFailure::Dismiss if found.completeness == NameCompleteness::Inferred => {
+                self.doubts.push(format!(
+                    "{shown}, joined from parts in {place}, was not found"
+                ))
+            }
             OnFailure::Dismiss => self.dismissed.push(format!(
                 "{shown} in {place} looks like an image, but is left out: {error}"
             )),

@@ -22,7 +22,7 @@ mod registry;
 mod render;
 
 pub use error::ImageError;
-pub use find::{Certainty, Finder, Findings, Found, Place, Wording};
+pub use find::{Certainty, FoundImage, FoundImages, ImageFinder, NameCompleteness, ObjectLocation};
 pub use gather::{GatheredImages, gather};
 pub use layout::{is_complete, layout_files, write_archive};
 pub use name::{InvalidImageName, agent_chart_values, normalised};

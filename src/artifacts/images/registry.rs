@@ -112,7 +112,7 @@ impl Registry {
                  --insecure-registry",
                 root_cause(&error)
             ),
-            (_, other) => source::describe(other),
+            (_, other) => source::describe_registry_error(other),
         };
         RegistryError::new(failure, message)
     }

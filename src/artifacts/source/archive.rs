@@ -16,14 +16,14 @@ pub struct PublishedArchive {
 }
 
 /// An archive that is known to hold a valid chart.
-pub struct Download {
+pub struct ChartArchive {
     pub chart: ChartRef,
     /// The chart as a gzipped tar file.
     pub archive: Vec<u8>,
 }
 
 /// Checks that `archive` is a chart that can be installed, and reads its name and version.
-pub async fn check(archive: Vec<u8>) -> Result<Download, Error> {
+pub async fn check_chart(archive: Vec<u8>) -> Result<ChartArchive, Error> {
     run_blocking(|| {
         let metadata = Chart::load(&archive)?.metadata;
         let chart = ChartRef {
@@ -32,14 +32,14 @@ pub async fn check(archive: Vec<u8>) -> Result<Download, Error> {
             digest: Digest::of(&archive),
             size: archive.len() as u64,
         };
-        Ok(Download { chart, archive })
+        Ok(ChartArchive { chart, archive })
     })
     .await
 }
 
 /// Builds the chart that carries a profile's `policyRefs`. It renders each item of its value
 /// `objects` as one object.
-pub async fn resources_chart() -> Result<Download, Error> {
+pub async fn resources_chart() -> Result<ChartArchive, Error> {
     let ChartRequest { name, version, .. } = ChartRequest::for_resources();
     let metadata = format!("apiVersion: v2\nname: {name}\nversion: {version}\n");
     let files = [
@@ -48,7 +48,7 @@ pub async fn resources_chart() -> Result<Download, Error> {
     ];
     let archive =
         chart::pack_files(&files).map_err(|error| Error::PackingFailed(error.to_string()))?;
-    check(archive).await
+    check_chart(archive).await
 }
 
 /// Runs work that unpacks a chart on a blocking thread. Its failure means that the chart is

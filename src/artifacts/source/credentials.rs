@@ -11,7 +11,7 @@ use super::error::Error;
 /// The Secrets of a chart's `registryCredentialsConfig`, as they are at the time of one fetch. Each
 /// is `None` if the profile names none, or if the hub does not have the one that it names.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Secrets {
+pub struct RepositorySecrets {
     /// The Secret that holds a username and a password, or a Docker configuration.
     pub credentials: Option<Secret>,
     /// The Secret that holds the repository's CA, under `ca.crt`.
@@ -24,7 +24,7 @@ pub struct Login {
     pub password: String,
 }
 
-impl Secrets {
+impl RepositorySecrets {
     /// Returns the login to send to `host`, or `None` if the profile names no credentials.
     ///
     /// If `host` is a mirror, `original_host` is the repository that it stands in for. That one's

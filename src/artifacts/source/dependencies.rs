@@ -4,23 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use towline_model::text::one_line;
-use towline_model::{ChartRequest, MAX_CHART_BYTES, Repository, RepositoryAccess, is_chart_word};
+use towline_model::{
+    ChartRequest, MAX_CHART_BYTES, Repository, RepositoryAccess, is_chart_name_segment,
+};
 use towline_render::chart::{self, Dependency};
 
 use super::archive::{PublishedArchive, run_blocking};
 use super::credentials::host_of;
-use super::{Error, Fetch, Secrets, Sources};
+use super::{ChartFetch, Error, RepositorySecrets, SourceFetcher};
 
 const MAX_DEPENDENCIES: usize = 64;
 /// How much of a dependency's name or version an error quotes.
 const MAX_QUOTED_BYTES: usize = 80;
 
-impl Sources {
+impl SourceFetcher {
     /// Returns the archive with its missing subcharts added. One that lacks none is unchanged.
     pub(super) async fn add_missing_dependencies(
         &self,
         archive: Vec<u8>,
-        parent: &Fetch<'_>,
+        parent: &ChartFetch<'_>,
     ) -> Result<Vec<u8>, Error> {
         let archive = Bytes::from(archive);
         let shared_archive = archive.clone();
@@ -55,18 +57,18 @@ impl Sources {
     async fn download_dependency(
         &self,
         dependency: &Dependency,
-        parent: &Fetch<'_>,
+        parent: &ChartFetch<'_>,
     ) -> Result<PublishedArchive, Error> {
         let repository: Repository = dependency
             .repository
             .parse()
             .map_err(Error::InvalidDependencyRepository)?;
-        if !is_chart_word(&dependency.name) {
+        if !is_chart_name_segment(&dependency.name) {
             return Err(Error::InvalidDependencyName);
         }
 
         let mut access = RepositoryAccess::default();
-        let mut secrets = Secrets::default();
+        let mut secrets = RepositorySecrets::default();
         if may_receive_credentials(&repository, parent.request) {
             access = parent.request.access.clone();
             secrets = parent.secrets.clone();
@@ -84,12 +86,12 @@ impl Sources {
             fetches_dependencies: false,
             signer: None,
         };
-        let fetch = Fetch {
+        let fetch = ChartFetch {
             request: &request,
             secrets,
-            held: BTreeSet::new(),
-            siblings: BTreeSet::new(),
-            asked: parent.asked,
+            stored_versions: BTreeSet::new(),
+            wanted_from_repository: BTreeSet::new(),
+            requested_at: parent.requested_at,
         };
         let download = self.download(&fetch).await?;
         download.ok_or(Error::DependencyNotDownloaded)
@@ -111,5 +113,5 @@ fn may_receive_credentials(repository: &Repository, parent: &ChartRequest) -> bo
     let parent_url = parent.repository.as_str();
     let is_same_host = host_of(url) == host_of(parent_url);
     let is_same_security = url.starts_with("http://") == parent_url.starts_with("http://");
-    parent.access.to_any_host || (is_same_host && is_same_security)
+    parent.access.sends_credentials_to_any_host || (is_same_host && is_same_security)
 }

@@ -6,7 +6,7 @@ use towline_model::{Invalid, Repository};
 
 /// A rule that replaces the start of a URL.
 #[derive(Debug, Clone)]
-pub struct Mirror {
+pub struct ChartMirror {
     from: Repository,
     to: Repository,
 }
@@ -20,7 +20,7 @@ pub enum InvalidMirror {
     Url(#[from] Invalid),
 }
 
-impl FromStr for Mirror {
+impl FromStr for ChartMirror {
     type Err = InvalidMirror;
 
     fn from_str(text: &str) -> Result<Self, InvalidMirror> {
@@ -32,7 +32,7 @@ impl FromStr for Mirror {
     }
 }
 
-impl Mirror {
+impl ChartMirror {
     /// Returns what follows `FROM` in a URL that this mirror applies to. `FROM` must end where a
     /// segment of the URL ends, so that `charts` does not capture `charts-dev`.
     fn rest_of<'a>(&self, url: &'a str) -> Option<&'a str> {
@@ -42,7 +42,7 @@ impl Mirror {
 }
 
 /// Rewrites a URL by the mirror with the longest matching `FROM`. If none matches, it is unchanged.
-pub fn apply(mirrors: &[Mirror], url: &str) -> String {
+pub fn apply(mirrors: &[ChartMirror], url: &str) -> String {
     let longest_match = mirrors
         .iter()
         .filter_map(|mirror| Some((mirror, mirror.rest_of(url)?)))

@@ -20,29 +20,29 @@ use std::time::Duration;
 use towline_render::version;
 
 use archive::PublishedArchive;
-pub use archive::{Download, check, resources_chart};
+pub use archive::{ChartArchive, check_chart, resources_chart};
 pub use client::USER_AGENT;
-pub use credentials::Secrets;
+pub use credentials::RepositorySecrets;
 pub use error::Error;
-pub use mirror::{InvalidMirror, Mirror};
+pub use mirror::{ChartMirror, InvalidMirror};
 use registry::Transport;
-pub use registry::{describe, is_denied, is_not_found};
+pub use registry::{describe_registry_error, is_denied, is_not_found};
 use repository::IndexCache;
-pub use request::Fetch;
+pub use request::ChartFetch;
 
 /// The time limit for fetching one chart with all its dependencies.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Fetches charts and manifests. One of these serves a whole hub, so that fetches from the same
 /// repository share its index.
-pub struct Sources {
-    mirrors: Vec<Mirror>,
+pub struct SourceFetcher {
+    mirrors: Vec<ChartMirror>,
     indexes: IndexCache,
 }
 
-impl Sources {
+impl SourceFetcher {
     /// Makes a fetcher that redirects its requests by these mirrors.
-    pub fn new(mirrors: Vec<Mirror>) -> Self {
+    pub fn new(mirrors: Vec<ChartMirror>) -> Self {
         Self {
             mirrors,
             indexes: IndexCache::default(),
@@ -51,7 +51,7 @@ impl Sources {
 
     /// Resolves the requested version, and downloads and checks the chart. Returns `None` if the
     /// request resolves to a version that the caller already has.
-    pub async fn fetch(&self, fetch: Fetch<'_>) -> Result<Option<Download>, Error> {
+    pub async fn fetch_chart(&self, fetch: ChartFetch<'_>) -> Result<Option<ChartArchive>, Error> {
         let cause = match tokio::time::timeout(FETCH_TIMEOUT, self.download_and_check(&fetch)).await
         {
             Ok(Ok(download)) => return Ok(download),
@@ -73,7 +73,10 @@ impl Sources {
         })
     }
 
-    async fn download_and_check(&self, fetch: &Fetch<'_>) -> Result<Option<Download>, Error> {
+    async fn download_and_check(
+        &self,
+        fetch: &ChartFetch<'_>,
+    ) -> Result<Option<ChartArchive>, Error> {
         let request = fetch.request;
         let Some(PublishedArchive { version, mut bytes }) = self.download(fetch).await? else {
             return Ok(None);
@@ -81,7 +84,7 @@ impl Sources {
         if request.fetches_dependencies {
             bytes = self.add_missing_dependencies(bytes, fetch).await?;
         }
-        let mut download = check(bytes).await?;
+        let mut download = check_chart(bytes).await?;
 
         // A registry's paths and tags are free to differ from what the chart calls itself.
         let is_as_listed = download.chart.name == request.name
@@ -102,7 +105,7 @@ impl Sources {
 
     /// Downloads the requested archive without opening it. Returns `None` if the request resolves
     /// to a version that the caller already has.
-    async fn download(&self, fetch: &Fetch<'_>) -> Result<Option<PublishedArchive>, Error> {
+    async fn download(&self, fetch: &ChartFetch<'_>) -> Result<Option<PublishedArchive>, Error> {
         let request = fetch.request;
         let location = mirror::apply(&self.mirrors, request.repository.as_str());
         let (scheme, address) = location.split_once("://").unwrap_or_default();

@@ -9,16 +9,16 @@ use towline_render::yaml;
 
 use super::client::http_client;
 use super::credentials::require_if_named;
-use super::{Error, Sources, mirror};
+use super::{Error, SourceFetcher, mirror};
 
 const MAX_FILE_BYTES: usize = 4 << 20;
 /// The time limit for the whole request, including its body.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
-impl Sources {
+impl SourceFetcher {
     /// Downloads a file as text. `secret` is the Secret that `remote` names, if the hub has it. It
     /// may hold `caFile`, and either `token` or `username` and `password`.
-    pub async fn fetch_text(
+    pub async fn fetch_remote_url(
         &self,
         remote: &RemoteUrl,
         secret: Option<Secret>,

@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use towline_agent::release;
-use towline_link::client::{Client, answer, items};
+use towline_link::client::{HubClient, answer, items};
 use towline_link::wire::v1::{CreateTokenRequest, ListTokensRequest, RevokeTokenRequest};
 use towline_model::ReleaseKey;
 use towline_render::{chart, yaml};
@@ -15,7 +15,7 @@ use crate::bridge::error::{BridgeError, Result};
 use crate::bridge::keys::{CLUSTER_ID_LABEL, TOKEN_EXPIRES_ANNOTATION};
 use crate::bridge::management::KindApi;
 use crate::bridge::object::{ObjectExt, elements};
-use crate::bridge::settings::Settings;
+use crate::bridge::settings::BridgeSettings;
 
 /// The path and the content of each file of agent-chart, which `build.rs` collects.
 const AGENT_CHART: &[(&str, &str)] = &include!(concat!(env!("OUT_DIR"), "/agent_chart.rs"));
@@ -28,7 +28,7 @@ struct Enrolment<'a> {
 }
 
 /// Renders agent-chart once, so that wrong values are noticed at the start.
-pub async fn check_agent_values(settings: &Settings) -> Result<()> {
+pub async fn check_agent_values(settings: &BridgeSettings) -> Result<()> {
     let enrolment = Enrolment {
         hub_urls: &["https://hub.invalid".to_owned()],
         cluster_name: "trial",
@@ -39,16 +39,16 @@ pub async fn check_agent_values(settings: &Settings) -> Result<()> {
 
 /// Returns agent-chart as a stream of YAML documents. It is a whole Helm release with its record,
 /// so that Helm and a profile can upgrade it.
-async fn render_agent(settings: &Settings, enrolment: &Enrolment<'_>) -> Result<String> {
+async fn render_agent(settings: &BridgeSettings, enrolment: &Enrolment<'_>) -> Result<String> {
     // The agent runs bare by default, since a new cluster has no pod network until a profile brings
     // one.
     let defaults = json!({"hub": {"url": enrolment.hub_urls.join(",")}, "bare": {"enabled": true}});
     let identity = json!({"clusterName": enrolment.cluster_name, "token": enrolment.token});
-    let values = yaml::layered(&[&defaults, &settings.agent_values, &identity]);
+    let values = yaml::merge_layers(&[&defaults, &settings.agent_values, &identity]);
 
     let archive = chart::pack_files(AGENT_CHART).map_err(chart_error)?;
     let key = ReleaseKey::parse("towline-system", "towline").map_err(chart_error)?;
-    let objects = release::as_installed(&archive, &key, values).await;
+    let objects = release::preinstalled_objects(&archive, &key, values).await;
 
     let mut documents = String::new();
     for object in objects.map_err(chart_error)? {
@@ -65,8 +65,8 @@ fn chart_error(error: impl std::fmt::Display) -> BridgeError {
 /// Prepares the installation of the agent in one cluster.
 pub struct AgentInstaller<'a> {
     pub api: &'a kube::Client,
-    pub hub: Client,
-    pub settings: &'a Settings,
+    pub hub: HubClient,
+    pub settings: &'a BridgeSettings,
     /// The Cluster API cluster.
     pub cluster: &'a Value,
 }
@@ -204,7 +204,7 @@ impl AgentInstaller<'_> {
             "metadata": self.object_metadata(),
             "type": "addons.cluster.x-k8s.io/resource-set",
         });
-        let secret = yaml::layered(&[&empty, &content]);
+        let secret = yaml::merge_layers(&[&empty, &content]);
         self.secrets().create(secret.into()).await
     }
 }
@@ -216,7 +216,7 @@ fn token_expiry(secret: &Value) -> Option<i64> {
 }
 
 /// Revokes the active tokens for a cluster's name. A token must not outlast its cluster.
-pub async fn revoke_tokens(hub: &mut Client, cluster_name: &str) -> Result<()> {
+pub async fn revoke_tokens(hub: &mut HubClient, cluster_name: &str) -> Result<()> {
     let tokens = items(hub.0.list_tokens(ListTokensRequest {}), |item| item.token)
         .await
         .map_err(BridgeError::from_hub)?;

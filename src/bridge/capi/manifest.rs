@@ -1,7 +1,7 @@
 //! Turns a Cluster API cluster into a towline `Cluster` manifest.
 
 use serde_json::{Map, Value, json};
-use towline_model::{TEMPLATE_DATA, TOWLINE_API_VERSION};
+use towline_model::{TEMPLATE_DATA_FIELD, TOWLINE_API_VERSION};
 
 use super::labels::operator_labels;
 use crate::bridge::manifests;
@@ -26,7 +26,7 @@ pub fn manifest_of(cluster: &Value, related: Map<String, Value>) -> Value {
             "namespace": cluster.namespace(),
             "labels": operator_labels(cluster),
         },
-        "spec": {TEMPLATE_DATA: template_data},
+        "spec": {TEMPLATE_DATA_FIELD: template_data},
     })
 }
 

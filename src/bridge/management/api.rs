@@ -4,7 +4,7 @@ use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::discovery::Scope;
 use kube::{Api, Client};
 use serde_json::Value;
-use towline_agent::release::call;
+use towline_agent::release::call_api;
 
 use crate::bridge::error::{BridgeError, Result};
 use crate::bridge::keys::FIELD_MANAGER;
@@ -30,7 +30,7 @@ impl KindApi {
                 found => found.map(Some),
             }
         };
-        let Some(group) = call(|| format!("cannot discover {kind}"), discovering).await? else {
+        let Some(group) = call_api(|| format!("cannot discover {kind}"), discovering).await? else {
             return Ok(None);
         };
 
@@ -70,7 +70,7 @@ impl KindApi {
     pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<Value>> {
         let api = self.in_namespace(namespace);
         let action = || self.describe_failure("read", namespace, name);
-        let found = call(action, api.get_opt(name)).await?;
+        let found = call_api(action, api.get_opt(name)).await?;
         Ok(found.map(|object| self.to_json(object)))
     }
 
@@ -86,7 +86,7 @@ impl KindApi {
 
         let api = self.in_namespace(object.namespace());
         let action = || self.describe_failure("create", object.namespace(), object.name());
-        call(action, api.create(&params, &decoded)).await?;
+        call_api(action, api.create(&params, &decoded)).await?;
         Ok(())
     }
 
@@ -105,9 +105,9 @@ impl KindApi {
         let api = self.in_namespace(object.namespace());
         let action = || self.describe_failure("update", object.namespace(), name);
         let patched = if is_status {
-            call(action, api.patch_status(name, &params, &patch)).await?
+            call_api(action, api.patch_status(name, &params, &patch)).await?
         } else {
-            call(action, api.patch(name, &params, &patch)).await?
+            call_api(action, api.patch(name, &params, &patch)).await?
         };
         Ok(self.to_json(patched))
     }

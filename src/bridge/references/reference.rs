@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towline_model::{ChartEntry, PolicyRef, Profile, SourceKind};
+use towline_model::{ChartEntry, PolicyRef, Profile, ReferenceKind};
 
 /// Names an object in the management cluster.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,7 +71,7 @@ fn content_references(profile: &Profile) -> Vec<ObjectReference> {
     values
         .chain(policies)
         .chain(spec.patches_from.clone())
-        .filter(|reference| reference.kind != SourceKind::SiteSecret)
+        .filter(|reference| reference.kind != ReferenceKind::SiteSecret)
         .map(|reference| reference.id())
         .map(|id| ObjectReference::core(&id.kind, &id.namespace, &id.name))
         .collect()

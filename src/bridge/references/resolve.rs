@@ -82,14 +82,14 @@ fn render_for_cluster(
         namespace,
         labels: cluster.labels.clone(),
         // It is the hub that decides whether the cluster's name may select a Secret.
-        naming: NameOrigin::Approved,
+        name_origin: NameOrigin::Approved,
     };
     let manifest = serde_json::from_str(&cluster.manifest_json).unwrap_or_default();
     let data = template_data(&target, manifest);
 
     let mut rendered = Vec::new();
     for reference in references {
-        limits::start_afresh(STEPS_PER_REFERENCE);
+        limits::reset_budget(STEPS_PER_REFERENCE);
         let namespace = templates.render(&reference.namespace, &data);
         let name = templates.render(&reference.name, &data);
         if let (Ok(namespace), Ok(name)) = (namespace, name) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use towline_link::client::FleetCache;
-use towline_model::{TEMPLATE_DATA, group_of};
+use towline_model::{TEMPLATE_DATA_FIELD, api_group_of};
 
 use crate::bridge::kinds::WatchedKind;
 use crate::bridge::object::ObjectExt;
@@ -40,7 +40,7 @@ impl<'a> ClusterNames<'a> {
                 "the Cluster {}/{name} of {} has the same name, and names are unique at a hub; \
                  this one is not copied",
                 other.namespace(),
-                group_of(other["apiVersion"].as_str().unwrap_or_default())
+                api_group_of(other["apiVersion"].as_str().unwrap_or_default())
             )),
         }
     }
@@ -69,6 +69,6 @@ pub fn is_copied_to_hub(kind: WatchedKind, cluster: &Value, fleet: &FleetCache) 
     let Ok(manifest) = serde_json::from_str::<Value>(&at_hub.manifest_json) else {
         return false;
     };
-    let is_from_capi = !manifest["spec"][TEMPLATE_DATA].is_null();
+    let is_from_capi = !manifest["spec"][TEMPLATE_DATA_FIELD].is_null();
     at_hub.namespace == cluster.namespace() && is_from_capi == (kind == WatchedKind::CapiCluster)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use towline_model::Profile;
-use towline_model::manifest::{self, File, Object};
+use towline_model::manifest::{self, ManifestFile, ManifestObject};
 use towline_render::yaml;
 
 use super::conflicts::is_copied_to_hub;
@@ -155,12 +155,12 @@ fn set_name(kind: WatchedKind, object: &Value) -> String {
 }
 
 fn decode_profile(profile_manifest: &Value) -> Option<Box<Profile>> {
-    let file = File {
+    let file = ManifestFile {
         name: manifests::file_name(profile_manifest),
         bytes: yaml::to_flow(profile_manifest).into(),
     };
     match manifest::decode(&[file]).ok()?.objects.pop()? {
-        Object::Profile(profile) => Some(profile),
+        ManifestObject::Profile(profile) => Some(profile),
         _ => None,
     }
 }

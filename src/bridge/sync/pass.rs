@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use towline_link::client::{Client, FleetCache, answer};
+use towline_link::client::{FleetCache, HubClient, answer};
 use towline_link::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, SetChoice};
 use towline_model::Digest;
 use towline_render::yaml;
@@ -14,13 +14,13 @@ use crate::bridge::keys::CONFIRM_REMOVAL_ANNOTATION;
 use crate::bridge::manifests;
 use crate::bridge::object::ObjectExt;
 use crate::bridge::references::ReferenceCache;
-use crate::bridge::settings::Settings;
+use crate::bridge::settings::BridgeSettings;
 
 /// One pass. The other files of this module add its steps.
 pub struct Pass<'a> {
     /// The client of the management cluster.
     pub api: &'a kube::Client,
-    pub settings: &'a Settings,
+    pub settings: &'a BridgeSettings,
     pub references: &'a ReferenceCache,
     /// The hub's clusters and profiles as they were when the pass began.
     pub fleet: FleetCache,
@@ -29,7 +29,7 @@ pub struct Pass<'a> {
 
 impl Pass<'_> {
     /// Returns the hub's client, or why there is no connection.
-    pub(super) fn hub(&self) -> Result<Client> {
+    pub(super) fn hub(&self) -> Result<HubClient> {
         let client = self.fleet.client.clone();
         client.ok_or_else(|| BridgeError::HubUnreachable(self.fleet.problem.clone()))
     }
@@ -137,7 +137,7 @@ fn manifest_file(manifest: &Value) -> ManifestFile {
 
 /// Makes the call, and logs what it changed. The hub's warnings are logged only with a change, so
 /// that sending the same again does not repeat them.
-async fn apply(mut hub: Client, request: ApplyRequest) -> Result<()> {
+async fn apply(mut hub: HubClient, request: ApplyRequest) -> Result<()> {
     let applied = answer(hub.0.apply(request))
         .await
         .map_err(BridgeError::from_hub)?;

@@ -27,7 +27,7 @@ impl Pass<'_> {
         if is_first_dial {
             return;
         }
-        self.memory.note_connection(self.fleet.connections);
+        self.memory.note_connection(self.fleet.connection_count);
 
         let objects = flatten(lists);
         let is_listed = |kind| lists.contains_key(&kind);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use towline_console::display::timestamp;
-use towline_link::client::{Client, HubAddress, call};
+use towline_link::client::{HubAddress, HubClient, call};
 use towline_link::trust::JoinToken;
 use towline_link::wire::v1::{CreateTokenRequest, RevokeTokenRequest};
 use towline_model::text::counted;
@@ -81,7 +81,7 @@ pub async fn run(hub: &HubAddress, command: TokenCommand) -> anyhow::Result<()> 
 
 /// Prints a new token alone on standard output, and how to use it on standard error.
 pub async fn create_and_print(
-    client: &mut Client,
+    client: &mut HubClient,
     request: CreateTokenRequest,
 ) -> anyhow::Result<()> {
     let created = call(client.admin().create_token(request)).await?;

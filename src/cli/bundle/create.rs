@@ -115,7 +115,7 @@ fn report(bundle: &CreatedBundle, path: &Path) {
         manifest.cluster,
         path.display(),
         counted(bundle.release_count, "release"),
-        counted(manifest.cargo.images.len(), "image"),
+        counted(manifest.contents.images.len(), "image"),
         DecimalBytes(bundle.content_bytes)
     ));
     if !bundle.gaps.doubts.is_empty() {

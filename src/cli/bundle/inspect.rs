@@ -74,13 +74,13 @@ impl InspectedBundle {
         let Some(chart) = &listing.chart else {
             return false;
         };
-        self.bundle.place(&chart_path(chart.digest)).is_some()
+        self.bundle.locate(&chart_path(chart.digest)).is_some()
     }
 
     fn included_blobs(&self, image: &Image) -> IncludedBlobs {
         let mut included = IncludedBlobs::default();
         for &digest in &image.blobs {
-            if let Some((_offset, size)) = self.bundle.place(&blob_path(digest)) {
+            if let Some((_offset, size)) = self.bundle.locate(&blob_path(digest)) {
                 included.count += 1;
                 included.bytes += size;
             }
@@ -91,7 +91,11 @@ impl InspectedBundle {
     fn to_json(&self) -> Value {
         let manifest = &self.bundle.signed.manifest;
         let releases = manifest.releases.iter().map(|one| self.release_json(one));
-        let images = manifest.cargo.images.iter().map(|one| self.image_json(one));
+        let images = manifest
+            .contents
+            .images
+            .iter()
+            .map(|one| self.image_json(one));
         json!({
             "apiVersion": TOWLINE_API_VERSION,
             "kind": "Bundle",
@@ -100,7 +104,7 @@ impl InspectedBundle {
                 "format": manifest.format,
                 "assignment": manifest.stamp,
                 "encrypted": manifest.encrypted,
-                "agent": manifest.cargo.agent,
+                "agent": manifest.contents.agent,
                 "releases": releases.collect::<Vec<_>>(),
                 "images": images.collect::<Vec<_>>(),
                 "excludedImages": self.gaps.excluded,
@@ -141,7 +145,7 @@ impl InspectedBundle {
             sections.push(table(&["RELEASE", "PROFILE", "CHART", "CONTENT"], rows));
         }
 
-        let images = manifest.cargo.images.iter();
+        let images = manifest.contents.images.iter();
         let mut image_rows: Vec<_> = images.map(|image| self.image_row(image)).collect();
         for name in &self.gaps.excluded {
             image_rows.push(vec![name.clone(), "left out on request".to_owned()]);
@@ -160,7 +164,7 @@ impl InspectedBundle {
     fn summary(&self) -> String {
         let bundle = &self.bundle;
         let manifest = &bundle.signed.manifest;
-        let encryption = match (&manifest.recipient, bundle.place(LOCKED_KEY_PATH)) {
+        let encryption = match (&manifest.recipient, bundle.locate(LOCKED_KEY_PATH)) {
             (Some(_), Some(_)) => "encrypted for the site, and under a passphrase",
             (Some(_), None) => "encrypted for the site",
             (None, Some(_)) => "encrypted under a passphrase",
@@ -177,7 +181,7 @@ impl InspectedBundle {
             ("Values", encryption.to_owned()),
             ("Size", DecimalBytes(bundle.length).to_string()),
         ];
-        if let Some(installer) = &manifest.cargo.agent {
+        if let Some(installer) = &manifest.contents.agent {
             lines.push(("Installs", installer.image.clone()));
         }
         facts(lines)

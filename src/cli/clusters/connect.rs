@@ -37,7 +37,7 @@ pub async fn run(hub: &HubAddress, args: ConnectArgs) -> anyhow::Result<()> {
         .permissions(Permissions::from_mode(OWNER_ONLY))
         .tempdir()?;
     let kubeconfig = folder.path().join("kubeconfig");
-    towline_hub::write_private(&kubeconfig, port.kubeconfig())?;
+    towline_hub::write_private_file(&kubeconfig, port.kubeconfig())?;
 
     let mut command = Command::new(&args.command[0]);
     command

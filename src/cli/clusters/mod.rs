@@ -8,7 +8,7 @@ pub mod pause;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
-use towline_link::client::{Client, HubAddress, call};
+use towline_link::client::{HubAddress, HubClient, call};
 use towline_link::wire::v1::{
     ConfirmRemovalsRequest, CreateClusterRequest, CreateTokenRequest, JudgeApplicantsRequest,
     ResetClusterRequest,
@@ -102,7 +102,7 @@ pub async fn run(hub: &HubAddress, command: ClusterCommand) -> anyhow::Result<()
 }
 
 async fn decide(
-    client: &mut Client,
+    client: &mut HubClient,
     args: ApplicantArgs,
     decision: ApplicantDecision,
 ) -> anyhow::Result<()> {
@@ -127,7 +127,7 @@ async fn decide(
     Ok(())
 }
 
-async fn confirm_removals(client: &mut Client, args: ConfirmRemovalsArgs) -> anyhow::Result<()> {
+async fn confirm_removals(client: &mut HubClient, args: ConfirmRemovalsArgs) -> anyhow::Result<()> {
     let request = ConfirmRemovalsRequest {
         names: args.names.iter().map(ToString::to_string).collect(),
         all: args.all,
@@ -147,7 +147,7 @@ async fn confirm_removals(client: &mut Client, args: ConfirmRemovalsArgs) -> any
     Ok(())
 }
 
-async fn create(client: &mut Client, args: CreateClusterArgs) -> anyhow::Result<()> {
+async fn create(client: &mut HubClient, args: CreateClusterArgs) -> anyhow::Result<()> {
     let request = CreateClusterRequest {
         name: args.name.to_string(),
         labels: args.labels.into_iter().collect(),
@@ -156,7 +156,11 @@ async fn create(client: &mut Client, args: CreateClusterArgs) -> anyhow::Result<
     print(format!("cluster/{} created", args.name))
 }
 
-async fn reset(client: &mut Client, name: &ClusterName, token_ttl: Duration) -> anyhow::Result<()> {
+async fn reset(
+    client: &mut HubClient,
+    name: &ClusterName,
+    token_ttl: Duration,
+) -> anyhow::Result<()> {
     let request = ResetClusterRequest {
         name: name.to_string(),
     };

@@ -80,7 +80,7 @@ pub async fn resume(hub: &HubAddress, args: PauseArgs) -> anyhow::Result<()> {
     for cluster in &response.clusters {
         print(format!("cluster/{} resumed{suffix}", cluster.name))?;
         for release in &cluster.releases {
-            let key = display::key(release);
+            let key = display::release_key(release);
             print(format!("  {key}: {}", effect_of_resuming(release)))?;
         }
         for change in &cluster.changes {

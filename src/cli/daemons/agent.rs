@@ -97,7 +97,7 @@ fn parse_cluster_name(text: &str) -> Result<ClusterName, Invalid> {
 
 pub fn run(args: AgentArgs, hub: &HubAccessArgs) -> anyhow::Result<()> {
     // This tunes the allocator, which has to happen before any thread starts.
-    towline_render::heap::keep_small();
+    towline_render::heap::configure_allocator();
 
     let web_ca = hub.address()?.web_ca;
     block_on(run_daemon(args.logs, async |shutdown| {
@@ -105,7 +105,7 @@ pub fn run(args: AgentArgs, hub: &HubAccessArgs) -> anyhow::Result<()> {
     }))
 }
 
-fn settings(args: AgentArgs, web_ca: &WebCa) -> anyhow::Result<towline_agent::Settings> {
+fn settings(args: AgentArgs, web_ca: &WebCa) -> anyhow::Result<towline_agent::AgentSettings> {
     let instance = args.instance.unwrap_or_else(host_name);
     ensure!(!instance.is_empty(), "--instance is empty");
     let own_release = args.own_release.map(|name| ReleaseKey {
@@ -114,12 +114,12 @@ fn settings(args: AgentArgs, web_ca: &WebCa) -> anyhow::Result<towline_agent::Se
     });
     let scope = AgentScope {
         own_release,
-        home: args.namespace,
+        agent_namespace: args.namespace,
         instance,
-        namespaces: args.namespaces,
+        granted_namespaces: args.namespaces,
     };
 
-    let hubs = args.hubs.into_iter().map(|url| url.trusting(web_ca));
+    let hubs = args.hubs.into_iter().map(|url| url.with_web_ca(web_ca));
     let bundle_key = read_bundle_key(args.bundle_key.as_deref())?;
     // The token is parsed here, because clap's error would show one that is nearly right.
     let token = match args.token.as_deref() {
@@ -127,14 +127,14 @@ fn settings(args: AgentArgs, web_ca: &WebCa) -> anyhow::Result<towline_agent::Se
         Some(token) => Some(token.parse()?),
     };
 
-    Ok(towline_agent::Settings {
+    Ok(towline_agent::AgentSettings {
         hubs: hubs.collect(),
-        keeps_name: args.keep_cluster_name,
+        keep_cluster_name: args.keep_cluster_name,
         bundle_key,
         token,
         cluster_name: args.cluster_name,
         kubeconfig: args.kubeconfig,
-        seat: scope,
+        scope,
         lease_interval: args.lease_interval,
         metrics_listen: args.metrics_listen.map(with_default_host),
         probe_socket: args.probe_socket,

@@ -78,13 +78,13 @@ async fn serve(
     args: &BridgeArgs,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let settings = bridge::Settings {
+    let settings = bridge::BridgeSettings {
         agent_values: read_agent_values(args.agent_values.as_deref())?,
         token_ttl: args.token_ttl,
     };
     // The bridge waits for a hub that is down, but a broken operator config has to fail at once.
     hub.configured_urls()?;
-    let api = access::for_person(args.kubeconfig.as_deref()).await?;
+    let api = access::command_client(args.kubeconfig.as_deref()).await?;
 
     let running = bridge::run(hub, api, settings);
     let result = shutdown.run_until_cancelled(running).await;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
-use towline_artifacts::source::Mirror;
+use towline_artifacts::source::ChartMirror;
 use towline_link::net::HubUrl;
 
 use super::logs::LogArgs;
@@ -84,7 +84,7 @@ pub struct HubArgs {
         value_name = "FROM=TO",
         value_delimiter = ','
     )]
-    chart_mirror: Vec<Mirror>,
+    chart_mirror: Vec<ChartMirror>,
     /// How often version ranges are resolved again
     #[arg(
         long,
@@ -170,7 +170,7 @@ pub fn run(mut args: HubArgs) -> anyhow::Result<()> {
 }
 
 async fn serve(args: HubArgs) -> anyhow::Result<()> {
-    let settings = towline_hub::Settings {
+    let settings = towline_hub::HubSettings {
         // clap requires this flag whenever there is no subcommand.
         data_dir: args.data_dir.context("--data-dir is required")?,
         listen: with_default_host(args.listen),

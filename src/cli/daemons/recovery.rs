@@ -3,8 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use towline_hub::store::{CredentialKind, Unconfirmed};
-use towline_hub::{Choice, Confirmed};
+use towline_hub::store::{CredentialKind, UnconfirmedCredential};
+use towline_hub::{ConfirmationOutcome, CredentialChoice};
 use towline_model::text::counted;
 
 use crate::cli::input::DatabaseArgs;
@@ -39,13 +39,16 @@ pub struct ConfirmArgs {
 /// Has the hub trust the credentials from a backup again.
 pub async fn confirm(args: ConfirmArgs) -> anyhow::Result<()> {
     let choice = if args.all {
-        Choice::AllExcept(args.except)
+        CredentialChoice::AllExcept(args.except)
     } else {
-        Choice::Only(args.names)
+        CredentialChoice::Only(args.names)
     };
     let database = args.database.location()?;
-    let Confirmed { confirmed, left } =
-        towline_hub::confirm(&args.data_dir, database.as_ref(), &choice, args.dry_run).await?;
+    let ConfirmationOutcome {
+        confirmed,
+        still_waiting: left,
+    } = towline_hub::confirm_credentials(&args.data_dir, database.as_ref(), &choice, args.dry_run)
+        .await?;
     if confirmed.is_empty() && left.is_empty() {
         return print("nothing waits to be confirmed");
     }
@@ -70,7 +73,7 @@ pub async fn confirm(args: ConfirmArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn count_by_kind(credentials: &[Unconfirmed]) -> String {
+fn count_by_kind(credentials: &[UnconfirmedCredential]) -> String {
     let count = |kind| credentials.iter().filter(|one| one.kind == kind).count();
     format!(
         "{}, {} and {}",

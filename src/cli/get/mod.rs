@@ -8,8 +8,8 @@ mod rows;
 mod watch;
 
 use serde_json::json;
-use towline_link::client::{Client, HubAddress};
-use towline_model::{Namespace, Selector, text};
+use towline_link::client::{HubAddress, HubClient};
+use towline_model::{LabelSelector, Namespace, text};
 
 use self::query::ListQuery;
 use self::rows::ListStyle;
@@ -61,7 +61,7 @@ impl GetArgs {
         self.check_flags_apply_to(kind)?;
 
         let selector = self.selector.clone().unwrap_or_default();
-        if let Err(error) = selector.parse::<Selector>() {
+        if let Err(error) = selector.parse::<LabelSelector>() {
             return Err(usage_error(format!("--selector: {error}")));
         }
 
@@ -162,7 +162,11 @@ fn nothing_found_message(query: &ListQuery) -> String {
 }
 
 /// Returns the error for an object that does not exist, with a similar name if the hub has one.
-pub async fn not_found_error(client: &mut Client, kind: ObjectKind, name: &str) -> anyhow::Error {
+pub async fn not_found_error(
+    client: &mut HubClient,
+    kind: ObjectKind,
+    name: &str,
+) -> anyhow::Error {
     // A whole fleet's releases are too many to fetch for a hint.
     let rows = if kind == ObjectKind::Release {
         Vec::new()
@@ -172,5 +176,5 @@ pub async fn not_found_error(client: &mut Client, kind: ObjectKind, name: &str) 
     let known_names = rows
         .iter()
         .filter_map(|row| row.json["metadata"]["name"].as_str());
-    anyhow::Error::msg(text::not_found(&kind.name(), name, known_names))
+    anyhow::Error::msg(text::not_found_message(&kind.name(), name, known_names))
 }

@@ -1,6 +1,6 @@
 //! Says which objects `get` is to list, and fetches them as rows.
 
-use towline_link::client::{Client, ClientError, collect};
+use towline_link::client::{ClientError, HubClient, collect};
 use towline_link::wire::v1::{
     ListChartsRequest, ListHealthRulesRequest, ListObjectsRequest, ListOperatorsRequest,
     ListReleasesRequest, ListSecretsRequest, ListTokensRequest,
@@ -73,7 +73,7 @@ impl ListQuery {
     }
 
     /// Asks the hub once, and returns a row for each object that matches.
-    pub async fn fetch(&self, client: &mut Client) -> Result<Vec<Row>, ClientError> {
+    pub async fn fetch(&self, client: &mut HubClient) -> Result<Vec<Row>, ClientError> {
         let name = self.name.clone();
         let mut rows = match self.kind {
             ObjectKind::Cluster => into_rows(client.list_sites(&name, &self.selector).await?),
@@ -126,7 +126,7 @@ impl ListQuery {
     }
 
     /// Lists the unmanaged releases in each cluster's census, and warns of what may be missing.
-    async fn fetch_unmanaged(&self, client: &mut Client) -> Result<Vec<Row>, ClientError> {
+    async fn fetch_unmanaged(&self, client: &mut HubClient) -> Result<Vec<Row>, ClientError> {
         let censuses = client.list_censuses(&self.cluster, &self.selector).await?;
         let clusters = client.list_clusters(&self.cluster, &self.selector).await?;
         if clusters.len() > censuses.len() {
@@ -159,7 +159,7 @@ fn is_about_nodes(gap: &str) -> bool {
 }
 
 async fn fetch_objects(
-    client: &mut Client,
+    client: &mut HubClient,
     kind: &str,
     name: String,
 ) -> Result<Vec<Row>, ClientError> {

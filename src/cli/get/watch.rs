@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tonic::Streaming;
-use towline_link::client::{Client, ClientError, HubAddress, call};
+use towline_link::client::{ClientError, HubAddress, HubClient, call};
 use towline_link::wire::v1::{
     ListAuditRequest, ListClustersRequest, ListEventsRequest, ListProfilesRequest,
     ListReleasesRequest,
@@ -43,7 +43,7 @@ pub async fn run(hub: &HubAddress, query: &ListQuery, style: ListStyle) -> anyho
     }
 }
 
-async fn reconnect(hub: &HubAddress) -> Result<Client, ClientError> {
+async fn reconnect(hub: &HubAddress) -> Result<HubClient, ClientError> {
     loop {
         match hub.connect().await {
             Err(ClientError::Unreachable(_)) => tokio::time::sleep(RETRY_INTERVAL).await,
@@ -72,7 +72,7 @@ struct Watcher<'a> {
 }
 
 impl Watcher<'_> {
-    async fn print_until_stream_ends(&mut self, client: &mut Client) -> anyhow::Result<()> {
+    async fn print_until_stream_ends(&mut self, client: &mut HubClient) -> anyhow::Result<()> {
         let mut items = open_stream(client, self.query, self.last_event_sequence).await?;
         while let Some(item) = items.try_next().await? {
             match item {
@@ -143,7 +143,7 @@ fn content_digest(row: &Row) -> Digest {
 /// The hub streams the lists that grow with the fleet. The others are short, so their stream ends
 /// after one batch, and they are asked for again.
 async fn open_stream(
-    client: &mut Client,
+    client: &mut HubClient,
     query: &ListQuery,
     last_event_sequence: i64,
 ) -> Result<WatchStream, ClientError> {

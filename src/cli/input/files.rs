@@ -59,7 +59,7 @@ pub fn read_bundle_key(path: Option<&Path>) -> anyhow::Result<Option<BundleKey>>
 /// Reads a chart's archive, or packs a chart's folder into one, and checks that it loads.
 pub fn read_chart_archive(path: &Path) -> anyhow::Result<Bytes> {
     let archive = if path.is_dir() {
-        chart::pack(path)?
+        chart::pack_folder(path)?
     } else {
         read_limited(path, MAX_CHART_BYTES)?
     };

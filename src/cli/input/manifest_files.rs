@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, bail};
-use towline_link::wire::v1::ManifestFile;
-use towline_model::manifest::{self, File, MAX_FILE_BYTES, MAX_TOTAL_BYTES};
+use towline_link::wire::v1;
+use towline_model::manifest::{self, MAX_FILE_BYTES, MAX_TOTAL_BYTES, ManifestFile};
 
 use super::files::{is_dash, read_limited};
 
@@ -30,7 +30,7 @@ pub struct ManifestFileArgs {
 impl ManifestFileArgs {
     /// Reads each file once, and those of a folder in the order of their names. It fails if there
     /// are none.
-    pub fn read(&self) -> anyhow::Result<Vec<File>> {
+    pub fn read(&self) -> anyhow::Result<Vec<ManifestFile>> {
         let mut collector = ManifestCollector {
             recursive: self.recursive,
             ..ManifestCollector::default()
@@ -54,8 +54,8 @@ impl ManifestFileArgs {
 
     /// Reads the files to send them undecoded, so that the hub's version, and not this program's,
     /// decides which fields exist.
-    pub fn read_for_hub(&self) -> anyhow::Result<Vec<ManifestFile>> {
-        let files = self.read()?.into_iter().map(|file| ManifestFile {
+    pub fn read_for_hub(&self) -> anyhow::Result<Vec<v1::ManifestFile>> {
+        let files = self.read()?.into_iter().map(|file| v1::ManifestFile {
             name: file.name,
             content: file.bytes.into(),
         });
@@ -66,7 +66,7 @@ impl ManifestFileArgs {
 #[derive(Default)]
 struct ManifestCollector {
     recursive: bool,
-    files: Vec<File>,
+    files: Vec<ManifestFile>,
     /// The real paths that were visited. Links can lead to one file twice, or in a circle.
     visited: BTreeSet<PathBuf>,
     total_bytes: usize,
@@ -121,7 +121,7 @@ impl ManifestCollector {
         if self.total_bytes > MAX_TOTAL_BYTES {
             bail!(manifest::Error::TooLarge);
         }
-        self.files.push(File { name, bytes });
+        self.files.push(ManifestFile { name, bytes });
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use towline_agent::local::AgentLocator;
 use towline_agent::release::Redactor;
 use towline_artifacts::workloads::WorkloadOptions;
-use towline_hub::store::Location;
+use towline_hub::store::DatabaseLocation;
 use towline_link::client::HubAddress;
 use towline_link::net::WebCa;
 use towline_model::Namespace;
@@ -57,7 +57,7 @@ pub struct DatabaseArgs {
 impl DatabaseArgs {
     /// Returns `None` for SQLite. The URL is parsed here, because clap's error would show its
     /// password.
-    pub fn location(&self) -> anyhow::Result<Option<Location>> {
+    pub fn location(&self) -> anyhow::Result<Option<DatabaseLocation>> {
         let Some(url) = &self.database_url else {
             return Ok(None);
         };
@@ -102,7 +102,7 @@ impl WorkloadArgs {
         WorkloadOptions {
             kube_version: self.kube_version.clone(),
             allow_partial: self.partial,
-            redact: |release, message| Redactor::for_release(release).clean(message),
+            redact: |release, message| Redactor::for_release(release).redact(message),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use towline_render::chart;
-use towline_render::chart::values::{self, Assignment};
+use towline_render::chart::values::{self, SetFlag};
 use towline_render::template::{Map, Value, limits};
 
 use super::files::read_limited;
@@ -51,18 +51,18 @@ impl ValueArgs {
     pub fn merge(&self) -> anyhow::Result<Map> {
         let merged = Map::default();
         for path in &self.files {
-            limits::working_on(&path.to_string_lossy());
+            limits::set_current_file(&path.to_string_lossy());
             values::merge_file(&merged, &read_values_file(path)?)
                 .with_context(|| path.display().to_string())?;
         }
 
         let read_file = |path: &str| read_values_file(Path::new(path));
         let flags = [
-            ("--set-json", &self.set_json, Assignment::Json),
-            ("--set", &self.set, Assignment::Typed),
-            ("--set-string", &self.set_string, Assignment::Text),
-            ("--set-file", &self.set_file, Assignment::File(&read_file)),
-            ("--set-literal", &self.set_literal, Assignment::Literal),
+            ("--set-json", &self.set_json, SetFlag::Json),
+            ("--set", &self.set, SetFlag::Typed),
+            ("--set-string", &self.set_string, SetFlag::Text),
+            ("--set-file", &self.set_file, SetFlag::File(&read_file)),
+            ("--set-literal", &self.set_literal, SetFlag::Literal),
         ];
         for (flag, arguments, syntax) in flags {
             for argument in arguments {
@@ -76,7 +76,7 @@ impl ValueArgs {
 fn read_values_file(path: &Path) -> Result<Vec<u8>, chart::Error> {
     let name = path.display();
     // Standard input may be slow to come, and that must not count against the time limit.
-    let bytes = limits::off_the_clock(|| read_limited(path, MAX_VALUES_BYTES))
+    let bytes = limits::with_clock_paused(|| read_limited(path, MAX_VALUES_BYTES))
         .map_err(|error| chart::Error(format!("cannot read {name}: {error}")))?;
     if bytes.len() > MAX_VALUES_BYTES {
         let limit = MAX_VALUES_BYTES >> 20;

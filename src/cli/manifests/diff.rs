@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use towline_console::display::harmless;
+use towline_console::display::escape_control_characters;
 use towline_link::client::{HubAddress, call};
 use towline_link::wire::v1::{DiffRequest, ReleaseChange};
 
@@ -77,7 +77,9 @@ fn print_release_change(change: &ReleaseChange) -> anyhow::Result<()> {
     let use_colour = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     for line in change.diff.lines() {
         match colour_of(line) {
-            Some(colour) if use_colour => print_verbatim(&[colour, &harmless(line), RESET, "\n"])?,
+            Some(colour) if use_colour => {
+                print_verbatim(&[colour, &escape_control_characters(line), RESET, "\n"])?
+            }
             _ => print(line)?,
         }
     }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
 use towline_model::health::HealthEvaluator;
-use towline_model::manifest::{self, MAX_FILE_BYTES, Object};
-use towline_model::{Rule, Script};
+use towline_model::manifest::{self, MAX_FILE_BYTES, ManifestObject};
+use towline_model::{HealthRuleBody, HealthScript};
 use towline_render::yaml;
 
 use crate::cli::input::files::read_limited;
@@ -35,9 +35,9 @@ pub struct HealthArgs {
 pub fn run(args: &HealthArgs) -> anyhow::Result<()> {
     let object = read_object(&args.object)?;
     let mut evaluator = if let Some(path) = &args.lua {
-        HealthEvaluator::by_script_alone(Script::Lua(read_text(path)?))
+        HealthEvaluator::for_script(HealthScript::Lua(read_text(path)?))
     } else if let Some(path) = &args.cel {
-        HealthEvaluator::by_script_alone(Script::Cel(read_text(path)?))
+        HealthEvaluator::for_script(HealthScript::Cel(read_text(path)?))
     } else {
         evaluator_for_kind(&object, args)?
     };
@@ -61,24 +61,24 @@ fn evaluator_for_kind(object: &Value, args: &HealthArgs) -> anyhow::Result<Healt
     let group = api_version.split_once('/').map_or("", |(group, _)| group);
 
     if args.rules.is_empty() {
-        return Ok(HealthEvaluator::of_kind(group, kind, None));
+        return Ok(HealthEvaluator::for_kind(group, kind, None));
     }
     let rules = read_rules(&args.rules)?;
-    let rule = Rule::choose(&rules, group, kind);
+    let rule = HealthRuleBody::choose(&rules, group, kind);
     if rule.is_none() {
         warn("no HealthRule is for this group and kind, so the built-in rules decide");
     }
-    Ok(HealthEvaluator::of_kind(group, kind, rule))
+    Ok(HealthEvaluator::for_kind(group, kind, rule))
 }
 
-fn read_rules(paths: &[PathBuf]) -> anyhow::Result<Vec<Rule>> {
+fn read_rules(paths: &[PathBuf]) -> anyhow::Result<Vec<HealthRuleBody>> {
     let files = ManifestFileArgs {
         files: paths.to_vec(),
         recursive: false,
     };
     let mut rules = Vec::new();
     for object in manifest::decode(&files.read()?)?.objects {
-        if let Object::Rule(health_rule) = object {
+        if let ManifestObject::HealthRule(health_rule) = object {
             rules.push(health_rule.rule);
         }
     }

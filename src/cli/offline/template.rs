@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use towline_model::{MAX_CHART_BYTES, ReleaseName};
-use towline_render::chart::{self, Chart, Cluster, Inputs, Output};
+use towline_render::chart::{self, Chart, ClusterCapabilities, RenderInputs, RenderOutput};
 use towline_render::template::{limits, tune_for_one_render};
 
 use crate::cli::input::files::read_limited;
@@ -65,10 +65,10 @@ pub fn run(args: TemplateArgs) -> anyhow::Result<()> {
     let patterns = args.show_only.clone();
     let output = limits::confine(move || render(args))??;
     if patterns.is_empty() {
-        return print_verbatim(&output.printed());
+        return print_verbatim(&output.helm_template_parts());
     }
 
-    let text = output.printed().concat();
+    let text = output.helm_template_parts().concat();
     let mut selected = Vec::new();
     for pattern in &patterns {
         selected.push(select_documents(&text, pattern)?);
@@ -76,15 +76,15 @@ pub fn run(args: TemplateArgs) -> anyhow::Result<()> {
     print_verbatim(&selected)
 }
 
-fn render(args: TemplateArgs) -> anyhow::Result<Output> {
+fn render(args: TemplateArgs) -> anyhow::Result<RenderOutput> {
     let (name, chart_path) = match &args.second {
         Some(chart_path) => (args.first.to_string_lossy(), chart_path),
         None => (DEFAULT_RELEASE_NAME.into(), &args.first),
     };
     let name: ReleaseName = name.parse().context("the release's name")?;
-    let cluster = Cluster::offline(args.kube_version.as_deref(), args.api_versions)
+    let cluster = ClusterCapabilities::offline(args.kube_version.as_deref(), args.api_versions)
         .context("--kube-version")?;
-    let inputs = Inputs {
+    let inputs = RenderInputs {
         name: name.to_string(),
         namespace: args.namespace,
         revision: 1,
@@ -95,7 +95,7 @@ fn render(args: TemplateArgs) -> anyhow::Result<Output> {
     };
     let values = args.values.merge()?;
 
-    limits::working_on(&chart_path.to_string_lossy());
+    limits::set_current_file(&chart_path.to_string_lossy());
     let chart =
         load_chart(chart_path).with_context(|| format!("cannot load {}", chart_path.display()))?;
     // There is no cluster, so `lookup` finds nothing.
@@ -133,7 +133,7 @@ fn select_documents(text: &str, pattern: &glob::Pattern) -> anyhow::Result<Strin
         ..glob::MatchOptions::new()
     };
     let mut selected = String::new();
-    for document in Output::pieces(text) {
+    for document in RenderOutput::split_documents(text) {
         if template_path(document).is_some_and(|path| pattern.matches_with(path, options)) {
             selected.extend(["---\n", document, "\n"]);
         }

@@ -9,7 +9,7 @@ mod table;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
-use towline_console::display::harmless;
+use towline_console::display::escape_control_characters;
 
 pub use self::progress::TerminalProgress;
 pub use self::table::{facts, table, table_without_headings};
@@ -30,7 +30,7 @@ pub enum DocumentFormat {
 
 /// Prints `text` and a newline to standard output.
 pub fn print(text: impl Display) -> anyhow::Result<()> {
-    print_verbatim(&[&harmless(&text.to_string()), "\n"])
+    print_verbatim(&[&escape_control_characters(&text.to_string()), "\n"])
 }
 
 /// Prints `parts` to standard output byte for byte, with nothing escaped and nothing added.
@@ -64,7 +64,11 @@ pub fn print_document(document: &serde_json::Value, format: DocumentFormat) -> a
 
 /// Prints a line to standard error. A failure is ignored, since there is nowhere to report it.
 pub fn say(text: impl Display) {
-    _ = writeln!(io::stderr().lock(), "{}", harmless(&text.to_string()));
+    _ = writeln!(
+        io::stderr().lock(),
+        "{}",
+        escape_control_characters(&text.to_string())
+    );
 }
 
 /// Prints each of `lines` to standard error.

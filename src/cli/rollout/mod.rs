@@ -8,7 +8,7 @@ mod status;
 
 use std::time::Duration;
 
-use towline_link::client::{Client, HubAddress, call};
+use towline_link::client::{HubAddress, HubClient, call};
 use towline_link::wire::v1::{RolloutAction, SteerRolloutRequest};
 use towline_model::Namespace;
 
@@ -125,7 +125,11 @@ pub async fn run(hub: &HubAddress, command: RolloutCommand) -> anyhow::Result<()
     }
 }
 
-async fn steer(client: &mut Client, action: RolloutAction, args: SteerArgs) -> anyhow::Result<()> {
+async fn steer(
+    client: &mut HubClient,
+    action: RolloutAction,
+    args: SteerArgs,
+) -> anyhow::Result<()> {
     let profile = args.profile.name();
     let request = SteerRolloutRequest {
         profile: profile.clone(),

@@ -7,7 +7,7 @@ use anyhow::bail;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use towline_link::client::{Client, ClientError, HubAddress};
+use towline_link::client::{ClientError, HubAddress, HubClient};
 use towline_link::wire::v1::{GetRolloutResponse, StageProgress};
 
 use crate::cli::exit::SilentFailure;
@@ -51,7 +51,7 @@ enum DoneColumn {
 
 /// Prints the status as a document, or as a table if there is no `format`.
 pub async fn print_once(
-    client: &mut Client,
+    client: &mut HubClient,
     profile: &str,
     format: Option<DocumentFormat>,
 ) -> anyhow::Result<()> {
@@ -66,7 +66,7 @@ pub async fn print_once(
 /// a restart of the hub. A `timeout` of zero means none.
 pub async fn follow(
     hub: &HubAddress,
-    client: &mut Client,
+    client: &mut HubClient,
     profile: &str,
     timeout: Option<Duration>,
 ) -> anyhow::Result<()> {

@@ -43,8 +43,8 @@ fn status_json(status: &LocalStatus) -> Value {
     link.since = link.since.and_then(|time| timestamp(time.as_second()));
 
     let mut warnings = Vec::new();
-    if !published.backlog.is_empty() {
-        warnings.push(&published.backlog);
+    if !published.storage_problem.is_empty() {
+        warnings.push(&published.storage_problem);
     }
     let releases: Vec<_> = published.releases.iter().map(release_json).collect();
 
@@ -59,7 +59,7 @@ fn status_json(status: &LocalStatus) -> Value {
                 "instance": published.instance,
             },
             "link": link,
-            "keyFingerprint": published.key.map(String::from),
+            "keyFingerprint": published.key_fingerprint.map(String::from),
             "bundleKey": published.bundle_key,
             "assignment": published.assignment,
             "warnings": warnings,
@@ -88,7 +88,10 @@ fn summary(status: &LocalStatus) -> String {
     if !status.is_running {
         agent = format!("not running; the last was {agent}");
     }
-    let key = published.key.map(String::from).unwrap_or_default();
+    let key = published
+        .key_fingerprint
+        .map(String::from)
+        .unwrap_or_default();
     let assignment = match published.assignment.counter {
         0 => String::new(),
         counter => format!("{counter} ({})", published.assignment.id),
@@ -101,8 +104,8 @@ fn summary(status: &LocalStatus) -> String {
         ("Key", or_none(key)),
         ("Assignment", or_none(assignment)),
     ];
-    if !published.backlog.is_empty() {
-        lines.push(("Warning", published.backlog.clone()));
+    if !published.storage_problem.is_empty() {
+        lines.push(("Warning", published.storage_problem.clone()));
     }
     facts(lines)
 }

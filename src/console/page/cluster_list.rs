@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use maud::{Markup, html};
 use towline_link::wire::v1;
-use towline_model::DEFAULT_LABELS;
+use towline_model::BUILT_IN_LABEL_KEYS;
 
 use super::condition::Condition;
 use super::context::{CLUSTER_LIST_PATH, PageContext};
@@ -44,7 +44,7 @@ pub fn page(context: &PageContext) -> Page {
 
 fn cluster_row(context: &PageContext, cluster: &v1::Cluster) -> Markup {
     let mut labels = cluster.labels.clone();
-    labels.retain(|key, _| !DEFAULT_LABELS.contains(&key.as_str()));
+    labels.retain(|key, _| !BUILT_IN_LABEL_KEYS.contains(&key.as_str()));
     // A cluster that needs no attention may still say what it is waiting for.
     let message = problem_of(cluster).unwrap_or(&cluster.problem);
     html! {

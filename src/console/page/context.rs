@@ -1,6 +1,6 @@
 //! What a page is made from, and why making one can fail.
 
-use towline_link::client::{Client, FleetCache};
+use towline_link::client::{FleetCache, HubClient};
 use towline_link::wire::v1;
 
 use super::filter::Filter;
@@ -37,7 +37,7 @@ pub struct PageContext {
 
 impl PageContext {
     /// Returns a client for asking the hub what `fleet` does not hold.
-    pub fn client(&self) -> Result<Client, PageError> {
+    pub fn client(&self) -> Result<HubClient, PageError> {
         self.fleet.client.clone().ok_or(PageError::HubDisconnected)
     }
 

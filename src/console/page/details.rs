@@ -8,7 +8,7 @@ use super::context::PageContext;
 use super::widgets::{age, cluster_link, label_links, number, profile_link, untrusted_text};
 use crate::display;
 use crate::facts::{self, Facts};
-use crate::tree::{Branch, Subject};
+use crate::tree::{Branch, BranchSubject};
 
 /// A fact whose value is longer than this gets a line to itself.
 const MAX_NARROW_FACT_BYTES: usize = 40;
@@ -56,14 +56,14 @@ pub fn tree_section(context: &PageContext, title: &str, root: &Branch) -> Markup
 /// Renders a branch, which can be unfolded if there is anything below it. It starts unfolded if it
 /// needs attention. `page.js` recognises it by `data-name`, to keep it as the reader has set it.
 fn render_branch(context: &PageContext, branch: &Branch) -> Markup {
-    let lists_clusters = matches!(branch.subject, Subject::Clusters(_));
+    let lists_clusters = matches!(branch.subject, BranchSubject::Clusters(_));
     if branch.children.is_empty() && !lists_clusters {
         return html! { .line { (branch_line(branch)) } };
     }
 
     let hidden_count = branch.children.len().saturating_sub(MAX_CHILDREN_SHOWN);
     html! {
-        details open[!branch.is_quiet()] data-name=(branch.name) {
+        details open[!branch.needs_no_attention()] data-name=(branch.name) {
             summary.line { (branch_line(branch)) }
             .below {
                 @for child in branch.children.iter().take(MAX_CHILDREN_SHOWN) {
@@ -77,7 +77,7 @@ fn render_branch(context: &PageContext, branch: &Branch) -> Markup {
 }
 
 fn branch_line(branch: &Branch) -> Markup {
-    let message = if branch.is_quiet() {
+    let message = if branch.needs_no_attention() {
         branch.summary()
     } else {
         branch.message.clone()
@@ -91,12 +91,12 @@ fn branch_line(branch: &Branch) -> Markup {
 }
 
 /// Renders links to the pages of whatever a branch stands for, if that has any.
-fn subject_links(context: &PageContext, subject: &Subject) -> Markup {
+fn subject_links(context: &PageContext, subject: &BranchSubject) -> Markup {
     match subject {
-        Subject::Profile(name) => html! {
+        BranchSubject::Profile(name) => html! {
             p.links { "On all clusters: " (profile_link(context, name)) }
         },
-        Subject::Clusters(names) => html! {
+        BranchSubject::Clusters(names) => html! {
             p.links {
                 @for name in names.iter().take(MAX_CLUSTER_LINKS) {
                     (cluster_link(context, name)) " "
@@ -106,6 +106,6 @@ fn subject_links(context: &PageContext, subject: &Subject) -> Markup {
                 }
             }
         },
-        Subject::Node | Subject::Release | Subject::Other => Markup::default(),
+        BranchSubject::Node | BranchSubject::Release | BranchSubject::Other => Markup::default(),
     }
 }

@@ -1,7 +1,7 @@
 //! The filter in a URL's query, which chooses the clusters that a page shows.
 
 use towline_link::wire::v1;
-use towline_model::{Invalid, Selector};
+use towline_model::{Invalid, LabelSelector};
 use url::form_urlencoded;
 
 use super::condition::Condition;
@@ -77,7 +77,7 @@ impl Filter {
         !self.selector.is_empty() || !self.name_part.is_empty()
     }
 
-    pub fn parse_selector(&self) -> Result<Selector, Invalid> {
+    pub fn parse_selector(&self) -> Result<LabelSelector, Invalid> {
         self.selector.parse()
     }
 

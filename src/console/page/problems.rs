@@ -24,7 +24,7 @@ pub fn problem_of(cluster: &v1::Cluster) -> Option<&str> {
 /// Returns a short id for URLs, which is the same for all clusters that have the same problem.
 pub fn problem_id(cluster: &v1::Cluster) -> Option<String> {
     let general_message = without_site_details(problem_of(cluster)?, &cluster.name);
-    Some(Digest::of(general_message.as_bytes()).short())
+    Some(Digest::of(general_message.as_bytes()).short_hex())
 }
 
 /// The clusters that have one problem.

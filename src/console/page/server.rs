@@ -84,7 +84,7 @@ pub async fn serve(
     let fleet = watch::Sender::<FleetCache>::default();
     tokio::select! {
         result = serve_once_connected(listener, fleet.subscribe(), announce) => result,
-        never = client::follow(hub, &fleet) => match never {},
+        never = client::follow_fleet(hub, &fleet) => match never {},
     }
 }
 

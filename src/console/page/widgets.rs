@@ -6,7 +6,7 @@ use towline_model::Labels;
 use super::condition::Condition;
 use super::context::{OVERVIEW_PATH, PageContext};
 use super::filter::Filter;
-use crate::display::{harmless, since, timestamp};
+use crate::display::{escape_control_characters, since, timestamp};
 
 /// Formats a number with commas between its thousands.
 pub fn number(count: usize) -> String {
@@ -26,7 +26,7 @@ pub fn cluster_count(count: usize) -> String {
 /// Renders text from a site or a chart. Besides maud's escaping of HTML, its control characters are
 /// spelt out, and it is isolated so that it cannot change the direction of the text around it.
 pub fn untrusted_text(text: &str) -> Markup {
-    html! { bdi { (harmless(text)) } }
+    html! { bdi { (escape_control_characters(text)) } }
 }
 
 /// Renders how long ago a time was, with the exact time as a tooltip. It renders nothing for 0.

@@ -24,13 +24,13 @@ pub struct Branch {
     /// The details, which may be empty. They can come from a cluster, and are not escaped.
     pub message: String,
     pub children: Vec<Branch>,
-    pub subject: Subject,
+    pub subject: BranchSubject,
 }
 
 /// What a branch stands for. That decides which branches fold together, and where the web page's
 /// links lead.
 #[derive(Debug, Clone)]
-pub enum Subject {
+pub enum BranchSubject {
     Node,
     /// The profile that has this name.
     Profile(String),
@@ -40,7 +40,7 @@ pub enum Subject {
     Other,
 }
 
-impl Subject {
+impl BranchSubject {
     /// Returns the noun by which branches of this kind are counted, if they can fold together.
     fn noun(&self) -> Option<&'static str> {
         match self {
@@ -66,7 +66,7 @@ impl Branch {
             since,
             message,
             children: Vec::new(),
-            subject: Subject::Other,
+            subject: BranchSubject::Other,
         }
     }
 
@@ -96,12 +96,12 @@ impl Branch {
             since: since_of_group(health, times),
             message: String::new(),
             children,
-            subject: Subject::Other,
+            subject: BranchSubject::Other,
         }
     }
 
     /// Returns the health as the status of a Kubernetes condition: `True`, `False` or `Unknown`.
-    pub fn ready(&self) -> &'static str {
+    pub fn ready_status(&self) -> &'static str {
         match self.health {
             Health::Healthy => "True",
             Health::Unknown => "Unknown",
@@ -111,10 +111,10 @@ impl Branch {
 
     /// Returns whether this branch and all below it are healthy and have no other reason, such as
     /// `Drifted`, to be looked at.
-    pub fn is_quiet(&self) -> bool {
+    pub fn needs_no_attention(&self) -> bool {
         self.health == Health::Healthy
             && self.reason == Health::Healthy.to_string()
-            && self.children.iter().all(Self::is_quiet)
+            && self.children.iter().all(Self::needs_no_attention)
     }
 
     /// Returns what this branch says when it is folded: its message, or else its children's names.
@@ -129,7 +129,7 @@ impl Branch {
     /// Folds away the details of everything below this branch that needs no attention.
     pub fn fold(&mut self) {
         for child in &mut self.children {
-            if child.is_quiet() {
+            if child.needs_no_attention() {
                 child.collapse();
             }
             child.fold();
@@ -147,7 +147,8 @@ impl Branch {
 
     /// Replaces the healthy children of one kind with a single line, if there are many.
     fn merge_healthy_children(&mut self, noun: &str) {
-        let is_mergeable = |child: &Self| child.subject.noun() == Some(noun) && child.is_quiet();
+        let is_mergeable =
+            |child: &Self| child.subject.noun() == Some(noun) && child.needs_no_attention();
         let count = self
             .children
             .iter()

@@ -3,7 +3,7 @@
 use towline_link::wire::v1;
 use towline_model::Health;
 
-use super::branch::{Branch, Subject};
+use super::branch::{Branch, BranchSubject};
 use super::messages::is_gap_about_nodes;
 use super::release::{message_repeats_children, release_branch};
 
@@ -50,7 +50,7 @@ fn profile_branch(releases: &[v1::Release]) -> Branch {
 
     let profile = &releases[0].profile;
     let mut branch = Branch::parent(format!("profile/{profile}"), children);
-    branch.subject = Subject::Profile(profile.clone());
+    branch.subject = BranchSubject::Profile(profile.clone());
     branch
 }
 
@@ -74,7 +74,7 @@ fn nodes_branch(cluster: &v1::Cluster, census: &v1::Census) -> Branch {
 fn node_branch(node: &v1::Node) -> Branch {
     let name = format!("node/{}", node.name);
     let mut branch = Branch::leaf(name, Health::Healthy, node.since, String::new());
-    branch.subject = Subject::Node;
+    branch.subject = BranchSubject::Node;
     if !node.ready {
         branch.health = Health::Degraded;
         branch.message = node.message.clone();

@@ -11,7 +11,7 @@ mod messages;
 mod profile;
 mod release;
 
-pub use branch::{Branch, Subject};
+pub use branch::{Branch, BranchSubject};
 pub use cluster::of_cluster;
 pub(crate) use messages::{kubernetes_reason_in, without_site_details};
 pub use profile::of_profile;

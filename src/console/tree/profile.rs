@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use towline_link::wire::v1;
 use towline_model::text::counted;
 
-use super::branch::{Branch, Subject, list_with_ellipsis, since_of_group};
+use super::branch::{Branch, BranchSubject, list_with_ellipsis, since_of_group};
 use super::messages::without_site_details;
 use super::release::{message_repeats_children, release_branch};
 use crate::display;
@@ -41,7 +41,7 @@ pub fn of_profile(name: &str, releases: &[v1::Release]) -> Branch {
     let mut by_release_key: BTreeMap<String, Vec<&v1::Release>> = BTreeMap::new();
     for release in releases {
         by_release_key
-            .entry(display::key(release))
+            .entry(display::release_key(release))
             .or_default()
             .push(release);
     }
@@ -50,7 +50,7 @@ pub fn of_profile(name: &str, releases: &[v1::Release]) -> Branch {
     for (key, on_each_cluster) in by_release_key {
         let groups = group_clusters(&on_each_cluster);
         let mut child = Branch::parent(format!("release/{key}"), groups);
-        child.subject = Subject::Release;
+        child.subject = BranchSubject::Release;
         children.push(child);
     }
     Branch::parent(format!("profile/{name}"), children)
@@ -83,7 +83,7 @@ fn group_branch(members: &[&v1::Release]) -> Branch {
     let mut branch = release_branch(example);
     branch.name = format!("{}: {some_names}", counted(clusters.len(), "cluster"));
     branch.since = since_of_group(branch.health, members.iter().map(|release| release.since));
-    branch.subject = Subject::Clusters(clusters);
+    branch.subject = BranchSubject::Clusters(clusters);
     if example.message.is_empty() {
         branch.message = format!("version {}", example.version);
     } else if message_repeats_children(example) {

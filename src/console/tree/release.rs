@@ -3,23 +3,23 @@
 use towline_link::wire::v1;
 use towline_model::{Health, ReleaseState};
 
-use super::branch::{Branch, Subject};
+use super::branch::{Branch, BranchSubject};
 use super::messages::summarises_objects;
 use crate::display;
 
 /// Makes a release's branch, whose children are its unhealthy objects.
 pub fn release_branch(release: &v1::Release) -> Branch {
-    let mut name = format!("release/{}", display::key(release));
+    let mut name = format!("release/{}", display::release_key(release));
     if !release.version.is_empty() {
         name = format!("{name} {}", release.version);
     }
     let health = display::health(release.health());
     let mut branch = Branch::leaf(name, health, release.since, release.message.clone());
-    branch.subject = Subject::Release;
+    branch.subject = BranchSubject::Release;
     branch.children = release.findings.iter().map(object_branch).collect();
 
     // The reported health is that of the objects. It says all only once the release is applied.
-    let state = display::state(release);
+    let state = display::release_state(release);
     match state {
         _ if health == Health::Unknown => branch.reason = "Unknown".to_owned(),
         ReleaseState::Applied if release.drifted && health == Health::Healthy => {

@@ -8,7 +8,7 @@ use towline_link::wire::v1::{
     self, JudgeApplicantsRequest, JudgeApplicantsResponse, ListApplicantsRequest,
     ListApplicantsResponse,
 };
-use towline_model::text::{not_found, one_line};
+use towline_model::text::{not_found_message, one_line};
 use towline_model::{Digest, Operator};
 
 use super::common::matches_name;
@@ -150,7 +150,7 @@ fn resolve_name<'a>(
     if chosen.is_empty()
         && decision == Decision::Approve
         && let Some(cluster) = tx.cluster(name)
-        && cluster.entry.is_name_unapproved
+        && cluster.attributes.is_name_unapproved
     {
         if key_prefix.matches(cluster.key) {
             return Ok(NamedSites::UnapprovedName(Box::new(cluster)));
@@ -162,7 +162,7 @@ fn resolve_name<'a>(
     }
     if named.is_empty() {
         let known = waiting.iter().map(|applicant| applicant.name.as_str());
-        let hint = not_found("cluster", name, known);
+        let hint = not_found_message("cluster", name, known);
         return Err(ApprovalError::NoSuchApplicant { hint });
     }
 
@@ -199,7 +199,7 @@ async fn approve(
     }
 
     let token = match change.tx.token(&applicant.token_id).await? {
-        Some(token) if token.used < token.uses => token,
+        Some(token) if token.times_used < token.max_uses => token,
         _ => {
             let token_id = applicant.token_id.clone();
             return Err(ApprovalError::TokenSpent { token_id, name }.into());
@@ -223,7 +223,7 @@ async fn approve_name(
         labels: cluster.labels.clone(),
         created: cluster.created,
     };
-    cluster.entry.is_name_unapproved = false;
+    cluster.attributes.is_name_unapproved = false;
     change.tx.save_cluster(cluster);
 
     let message = "an operator approved the name that the site chose";

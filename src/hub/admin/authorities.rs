@@ -10,7 +10,7 @@ use crate::error::{CommandError, KeyError, Result};
 use crate::event::NO_CLUSTER;
 use crate::hub::Hub;
 use crate::reconciler::Change;
-use crate::store::Row;
+use crate::store::ClusterRow;
 
 /// The number of CAs is bounded because each is sent in every TLS handshake.
 const MAX_AUTHORITIES: usize = 4;
@@ -53,7 +53,7 @@ pub async fn manage(
     Ok(ManageAuthoritiesResponse { authorities })
 }
 
-fn unusable(error: trust::Error) -> KeyError {
+fn unusable(error: trust::TrustError) -> KeyError {
     KeyError::UnusableAuthority(error.to_string())
 }
 
@@ -83,7 +83,7 @@ async fn retire_earlier(change: &mut Change, pems: &mut Vec<Sensitive<String>>) 
 fn check_nobody_is_locked_out(
     authorities: &Authorities,
     caller: &Peer,
-    rows: &[Arc<Row>],
+    rows: &[Arc<ClusterRow>],
 ) -> Result<(), CommandError> {
     let current = authorities.current.name();
     if caller.issuer != current {
@@ -102,7 +102,7 @@ fn check_nobody_is_locked_out(
 }
 
 /// Describes a CA, with the clusters that last connected with one of its certificates.
-fn authority_message(authority: &Authority, rows: &[Arc<Row>]) -> v1::Authority {
+fn authority_message(authority: &Authority, rows: &[Arc<ClusterRow>]) -> v1::Authority {
     let name = authority.name();
     let users = rows.iter().filter(|row| row.cluster.issuer == name);
     v1::Authority {

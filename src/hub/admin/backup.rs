@@ -64,7 +64,7 @@ async fn dump_database(store: Store, lines: mpsc::Sender<String>) -> Result<()> 
     let mut tx = store.read().await?;
     tx.verify_for_backup().await?;
     content::require_sound_charts(&mut tx).await?;
-    Ok(tx.dump(&lines).await?)
+    Ok(tx.dump_backup(&lines).await?)
 }
 
 fn into_messages(lines: &[String]) -> Vec<BackupResponse> {

@@ -29,7 +29,7 @@ struct ChartCoordinates {
 
 impl ChartCoordinates {
     fn of(entry: &CatalogEntry) -> Self {
-        let source = entry.repository.fetched_from();
+        let source = entry.repository.without_fetcher();
         Self {
             source: source.unwrap_or_else(|| entry.repository.clone()),
             name: entry.chart.name.clone(),
@@ -77,7 +77,7 @@ pub async fn push(
         digest,
         archive,
     } = upload;
-    let download = source::check(archive)
+    let download = source::check_chart(archive)
         .await
         .map_err(|error| CommandError::InvalidChart(error.to_string()))?;
     if download.chart.digest != digest {
@@ -93,7 +93,7 @@ pub async fn push(
     let replaced = replaced_digest(change.tx.charts().await?, &entry);
     change.tx.save_chart(&entry, &download.archive).await?;
     change.replan_all().await?;
-    change.tx.refetch();
+    change.tx.request_refetch();
 
     let removals = change.removals();
     let subject = format!(

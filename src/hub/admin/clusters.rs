@@ -9,8 +9,8 @@ use towline_link::wire::v1::{
     PauseClustersRequest, PauseClustersResponse, ReleaseChange, ResetClusterRequest,
     ResetClusterResponse, ResumeClustersRequest, ResumeClustersResponse, ResumedCluster,
 };
-use towline_model::{ClusterName, Operator, Plan, ProfileName, TUNNEL, check_labels};
-use towline_plan::{Horizon, PlanOutline};
+use towline_model::{ClusterName, Operator, Plan, ProfileName, TUNNEL_CAPABILITY, check_labels};
+use towline_plan::{PlanOutline, PlanningHorizon};
 
 use super::common::{find_cluster, format_labels};
 use super::forecast::release_change;
@@ -18,7 +18,7 @@ use super::lists::release_messages;
 use crate::error::{CommandError, Result, TunnelError};
 use crate::hub::Hub;
 use crate::reconciler::{Confirmation, Forecast};
-use crate::store::{Cluster, Row, Tx};
+use crate::store::{Cluster, ClusterRow, Tx};
 
 /// Registers an offline site, which is served by bundles.
 pub async fn create(
@@ -63,7 +63,7 @@ pub async fn reset(
     change.tx.forget_site(&old.name).await?;
     change.tx.save_cluster(Cluster {
         offline: old.offline,
-        entry: old.entry,
+        attributes: old.attributes,
         token_id: old.token_id,
         ..Cluster::new(old.name, old.labels, old.created)
     });
@@ -85,7 +85,7 @@ struct ClusterArguments<'a> {
 
 impl ClusterArguments<'_> {
     /// Returns each cluster's row once, sorted by name. An unknown name is an error.
-    fn rows(&self, tx: &Tx) -> Result<Vec<Arc<Row>>> {
+    fn rows(&self, tx: &Tx) -> Result<Vec<Arc<ClusterRow>>> {
         if self.all {
             return Ok(tx.rows());
         }
@@ -156,10 +156,10 @@ pub async fn confirm_removals(
 }
 
 /// Returns whether removals of `profile`, or of any profile, are withheld on the cluster.
-fn has_withheld_removals(row: &Row, profile: Option<&ProfileName>) -> bool {
-    let mut placements = row.placement.shape.outline.standings.iter();
+fn has_withheld_removals(row: &ClusterRow, profile: Option<&ProfileName>) -> bool {
+    let mut placements = row.plan.shared.outline.placements.iter();
     placements.any(|(name, placement)| {
-        !placement.withheld.is_empty() && profile.is_none_or(|profile| profile == name)
+        !placement.withheld_removals.is_empty() && profile.is_none_or(|profile| profile == name)
     })
 }
 
@@ -176,11 +176,11 @@ pub async fn pause(
     let mut change = hub.reconciler.begin().await?;
     let mut paused = Vec::new();
     for row in arguments.rows(&change.tx)? {
-        if row.cluster.entry.paused {
+        if row.cluster.attributes.paused {
             continue;
         }
         let mut cluster = Cluster::clone(&row.cluster);
-        cluster.entry.paused = true;
+        cluster.attributes.paused = true;
         let message = "an operator keeps it at its assignment";
         change.note(cluster.name.as_str(), "Paused", message);
         paused.push(cluster.name.clone());
@@ -211,10 +211,10 @@ pub async fn resume(
     let mut change = hub.reconciler.begin_confirmable(confirmation).await?;
     let mut forecast = hub
         .reconciler
-        .forecast(&mut change.tx, Horizon::Now)
+        .forecast(&mut change.tx, PlanningHorizon::Now)
         .await?;
     let mut rows = arguments.rows(&change.tx)?;
-    rows.retain(|row| row.cluster.held || row.cluster.entry.paused);
+    rows.retain(|row| row.cluster.held || row.cluster.attributes.paused);
 
     let mut clusters = Vec::new();
     for row in &mut rows {
@@ -225,8 +225,10 @@ pub async fn resume(
         if row.cluster.held {
             resumed.releases = release_messages(hub.connectivity.observe(row.clone())).collect();
         }
-        if row.cluster.entry.paused {
-            Arc::make_mut(&mut Arc::make_mut(row).cluster).entry.paused = false;
+        if row.cluster.attributes.paused {
+            Arc::make_mut(&mut Arc::make_mut(row).cluster)
+                .attributes
+                .paused = false;
             resumed.changes = changes_since_pause(&mut forecast, &mut change.tx, row).await?;
             change.tx.save_cluster(Cluster::clone(&row.cluster));
             change.note(&resumed.name, "Resumed", "an operator ended the pause");
@@ -254,9 +256,9 @@ pub async fn resume(
 async fn changes_since_pause(
     forecast: &mut Forecast,
     tx: &mut Tx,
-    row: &Arc<Row>,
+    row: &Arc<ClusterRow>,
 ) -> Result<Vec<ReleaseChange>> {
-    let mut stored = Plan::clone(&*tx.whole(&row.placement.shape).await?);
+    let mut stored = Plan::clone(&*tx.full_plan(&row.plan.shared).await?);
     // Only what the cluster really has counts, and not the releases that waited for the pause.
     stored.waiting.clear();
     let old = PlanOutline::of(&stored);
@@ -277,7 +279,10 @@ pub async fn permit_tunnel(hub: &Hub, operator: &Operator, name: &str) -> Result
         return Err(TunnelError::NotConnected { cluster }.into());
     }
     let capabilities = &row.cluster.agent.capabilities;
-    if !capabilities.iter().any(|capability| capability == TUNNEL) {
+    if !capabilities
+        .iter()
+        .any(|capability| capability == TUNNEL_CAPABILITY)
+    {
         let cluster = name.to_owned();
         return Err(TunnelError::NotAllowed { cluster }.into());
     }

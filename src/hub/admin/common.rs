@@ -5,11 +5,11 @@ use std::sync::Arc;
 use towline_model::Labels;
 
 use crate::error::{CommandError, Result};
-use crate::store::{Row, Tx};
+use crate::store::{ClusterRow, Tx};
 
 /// Returns the named cluster's row, or an error that suggests a similar name.
-pub fn find_cluster(tx: &Tx, name: &str) -> Result<Arc<Row>> {
-    if let Some(row) = tx.find(name) {
+pub fn find_cluster(tx: &Tx, name: &str) -> Result<Arc<ClusterRow>> {
+    if let Some(row) = tx.find_row(name) {
         return Ok(row);
     }
     let rows = tx.rows();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use prost::Message;
 use towline_link::wire::v1::ReleaseChange;
 use towline_model::{ClusterName, Digest, Plan};
-use towline_plan::{Horizon, PlanDifference, PlanOutline};
+use towline_plan::{PlanDifference, PlanOutline, PlanningHorizon};
 
 use crate::error::Result;
 use crate::reconciler::{PLAN_BATCH_SIZE, Reconciler};
@@ -23,7 +23,7 @@ pub async fn visit_eventual_plans(
     only: Option<&ClusterName>,
     mut visit: impl FnMut(&Cluster, &Arc<Plan>),
 ) -> Result<()> {
-    let mut forecast = reconciler.forecast(tx, Horizon::Eventually).await?;
+    let mut forecast = reconciler.forecast(tx, PlanningHorizon::Eventually).await?;
     let rows = match only {
         Some(name) => tx.row(name).into_iter().collect(),
         None => tx.rows(),
@@ -121,8 +121,8 @@ pub fn release_change(difference: PlanDifference) -> ReleaseChange {
         key: Some((&difference.key).into()),
         profile: difference.profile.to_string(),
         effect: format!("{:?}", difference.effect).to_lowercase(),
-        from: difference.from,
-        to: difference.to,
+        from: difference.old_chart,
+        to: difference.new_chart,
         note: difference.obstacle,
         removed_objects: difference.removed_objects,
         ..ReleaseChange::default()

@@ -62,7 +62,8 @@ async fn relabel(change: &mut Change, request: LabelClusterRequest) -> Result<La
 
     let mut cluster = Cluster::clone(&find_cluster(&change.tx, &name)?.cluster);
     for key in &remove {
-        if cluster.entry.derived.contains_key(key) && !cluster.labels.contains_key(key) {
+        if cluster.attributes.derived_labels.contains_key(key) && !cluster.labels.contains_key(key)
+        {
             return Err(CommandError::LabelIsDerived { key: key.clone() }.into());
         }
     }

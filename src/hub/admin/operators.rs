@@ -19,11 +19,11 @@ pub async fn create(
 ) -> Result<CreateOperatorResponse> {
     let operator = Operator {
         name: request.name.parse()?,
-        rank: request.role.parse()?,
+        role: request.role.parse()?,
     };
     let name = &operator.name;
     let key = PublicKey::from_signing_request(&request.signing_request).map_err(bad_request)?;
-    if name.as_str() == Operator::BUILT_IN {
+    if name.as_str() == Operator::BUILT_IN_NAME {
         return Err(CommandError::OperatorNameReserved.into());
     }
 
@@ -51,7 +51,7 @@ pub async fn create(
         .tx
         .add_operator(key.fingerprint(), &operator, now)
         .await?;
-    let subject = format!("operator/{name} as {}", operator.rank);
+    let subject = format!("operator/{name} as {}", operator.role);
     change
         .commit_as(caller, "operator create", &subject)
         .await?;
@@ -63,7 +63,7 @@ pub async fn create(
     })
 }
 
-fn bad_request(error: trust::Error) -> KeyError {
+fn bad_request(error: trust::TrustError) -> KeyError {
     KeyError::BadSigningRequest(error.to_string())
 }
 
@@ -75,7 +75,7 @@ pub async fn list(hub: &Hub) -> Result<Vec<ListOperatorsResponse>> {
         .map(|(operator, created)| ListOperatorsResponse {
             operator: Some(v1::Operator {
                 name: operator.name.to_string(),
-                role: operator.rank.to_string(),
+                role: operator.role.to_string(),
                 created,
             }),
         });

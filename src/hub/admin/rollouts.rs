@@ -6,7 +6,7 @@ use towline_link::wire::v1::{
 };
 use towline_model::text::counted;
 use towline_model::{ClusterProgress, Operator, Revision, RevisionOutcome};
-use towline_plan::{MemberCondition, ProfileState, Retried, RolloutMember};
+use towline_plan::{MemberCondition, ProfileState, RetryOutcome, RolloutMember};
 
 use crate::error::CommandError::{self, RolloutActionRefused};
 use crate::error::Result;
@@ -47,7 +47,7 @@ fn phase_of(state: &ProfileState) -> (RolloutPhase, String) {
     let name = &state.profile.name;
     let history = &state.history;
     if let Some(progress) = &history.progress
-        && let Some(reason) = &progress.halted
+        && let Some(reason) = &progress.halt_reason
     {
         let explanation = format!(
             "{reason}; it is paused until a newer revision, `towline rollout undo {name}` or \
@@ -62,7 +62,7 @@ fn phase_of(state: &ProfileState) -> (RolloutPhase, String) {
     }
 
     if let Some(progress) = &history.progress {
-        if state.profile.stands_still() {
+        if state.profile.is_paused_or_dry_run() {
             let explanation = "the profile has the paused annotation, or is a dry run";
             return (RolloutPhase::Paused, explanation.to_owned());
         }
@@ -74,7 +74,7 @@ fn phase_of(state: &ProfileState) -> (RolloutPhase, String) {
     }
 
     if let Some(last) = history.revisions.last()
-        && last.fate == RevisionOutcome::Undone
+        && last.outcome == RevisionOutcome::Undone
     {
         let explanation = format!(
             "revision {} was undone, and {} is current again",
@@ -92,7 +92,7 @@ pub async fn status(hub: &Hub, request: GetRolloutRequest) -> Result<GetRolloutR
     let members = hub.reconciler.rollout_members(&tx, &state);
 
     let (phase, message) = phase_of(&state);
-    let rollout_name = state.policy.source.as_ref().map(ToString::to_string);
+    let rollout_name = state.policy.rollout_name.as_ref().map(ToString::to_string);
     let revisions = state.history.revisions.iter();
     Ok(GetRolloutResponse {
         revision: state.history.target,
@@ -111,7 +111,7 @@ pub async fn status(hub: &Hub, request: GetRolloutRequest) -> Result<GetRolloutR
 /// rollout has ended, this follows from how the cluster is now.
 fn progress_of(state: &ProfileState, member: &RolloutMember) -> Option<ClusterProgress> {
     if let Some(progress) = &state.history.progress {
-        return progress.turns.get(&member.name).cloned();
+        return progress.clusters.get(&member.name).cloned();
     }
     if !member.connected || member.is_exempt {
         return None;
@@ -188,7 +188,7 @@ fn revision_message(revision: &Revision, members: &[RolloutMember]) -> v1::Revis
         number: revision.number,
         created: revision.created,
         cause: revision.cause.clone(),
-        outcome: format!("{:?}", revision.fate),
+        outcome: format!("{:?}", revision.outcome),
         clusters: clusters.count() as u32,
     }
 }
@@ -213,7 +213,7 @@ pub async fn steer(
     if state.history.target != old_target {
         change.save_reverted_profile(&mut state).await?;
     }
-    change.tx.put(&state.history).await?;
+    change.tx.save_object(&state.history).await?;
     let event_message = format!("profile {profile}: {message}");
     change.note(NO_CLUSTER, "RolloutSteered", &event_message);
     change.replan_all().await?;
@@ -275,11 +275,11 @@ fn resume(state: &mut ProfileState) -> Result<String, CommandError> {
 
 fn retry(state: &mut ProfileState, now: i64) -> Result<String, CommandError> {
     Ok(match state.retry(now).map_err(RolloutActionRefused)? {
-        Retried::Failures(count) => format!("retried on {}", counted(count, "cluster")),
-        Retried::Revision(number) => {
+        RetryOutcome::Failures(count) => format!("retried on {}", counted(count, "cluster")),
+        RetryOutcome::Revision(number) => {
             let target = state.history.target;
             format!("retried: revision {number} starts again as {target}")
         }
-        Retried::Unbarred => "retried: undone revisions can be applied again".to_owned(),
+        RetryOutcome::Unbarred => "retried: undone revisions can be applied again".to_owned(),
     })
 }

@@ -11,7 +11,7 @@ use towline_model::{Operator, check_labels};
 use super::common::format_labels;
 use crate::error::{CommandError, Result};
 use crate::hub::Hub;
-use crate::store::{Token, TokenState};
+use crate::store::{StoredToken, TokenState};
 
 const MAX_TTL_SECONDS: u64 = 10 * 366 * 86_400;
 
@@ -32,15 +32,15 @@ pub async fn create(
 
     let secret = JoinToken::generate(hub.keys.current().authorities.current.fingerprint());
     let now = hub.clock.now();
-    let token = Token {
+    let token = StoredToken {
         id: secret.id.clone(),
         hash: secret.hash(),
         labels: request.labels,
         cluster,
         created: now,
         expires: now + request.ttl_seconds as i64,
-        uses: request.uses,
-        used: 0,
+        max_uses: request.uses,
+        times_used: 0,
         revoked: false,
         needs_approval: request.needs_approval,
     };
@@ -57,10 +57,10 @@ pub async fn create(
     })
 }
 
-fn audit_subject(token: &Token) -> String {
+fn audit_subject(token: &StoredToken) -> String {
     let scope = match &token.cluster {
         Some(name) => format!("cluster/{name}"),
-        None => counted(token.uses as usize, "cluster"),
+        None => counted(token.max_uses as usize, "cluster"),
     };
     format!(
         "token/{} for {scope} {}",
@@ -106,7 +106,7 @@ pub async fn revoke(
     Ok(RevokeTokenResponse {})
 }
 
-fn token_message(token: Token, now: i64) -> v1::Token {
+fn token_message(token: StoredToken, now: i64) -> v1::Token {
     let state = match token.state(now) {
         TokenState::Active => "active",
         TokenState::Spent => "spent",
@@ -121,8 +121,8 @@ fn token_message(token: Token, now: i64) -> v1::Token {
             .map(|name| name.to_string())
             .unwrap_or_default(),
         expires: token.expires,
-        uses: token.uses,
-        used: token.used,
+        uses: token.max_uses,
+        used: token.times_used,
         state: state.to_owned(),
         needs_approval: token.needs_approval,
     }

@@ -99,7 +99,7 @@ pub async fn stored_charts(
         charts.insert(entry.chart.digest, entry.chart);
     }
     for row in tx.rows() {
-        for release in &row.placement.shape.outline.assignment.releases {
+        for release in &row.plan.shared.outline.assignment.releases {
             charts
                 .entry(release.chart.digest)
                 .or_insert_with(|| release.chart.clone());

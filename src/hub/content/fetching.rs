@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use towline_artifacts::source::{Fetch, Secrets, Sources};
+use towline_artifacts::source::{ChartFetch, RepositorySecrets, SourceFetcher};
 use towline_model::text::one_line;
-use towline_model::{ChartRequest, MAX_MESSAGE_BYTES, Profile, RemoteUrl, Secret};
+use towline_model::{ChartRequest, MAX_STATUS_MESSAGE_BYTES, Profile, RemoteUrl, Secret};
 use towline_plan::Catalog;
 
 use crate::reconciler::inputs;
@@ -14,7 +14,10 @@ use crate::store::{self, Tx};
 /// Returns every chart that a profile names, or that the plan of a cluster needs.
 pub async fn wanted_charts(tx: &mut Tx) -> store::Result<BTreeSet<ChartRequest>> {
     let profiles = tx.profiles().await?;
-    let mut requests: BTreeSet<_> = profiles.iter().flat_map(Profile::plain_requests).collect();
+    let mut requests: BTreeSet<_> = profiles
+        .iter()
+        .flat_map(Profile::static_chart_requests)
+        .collect();
     let planned = inputs::planned_chart_requests(tx);
     requests.extend(planned.into_iter().map(|(_, request)| request));
     Ok(requests)
@@ -27,7 +30,7 @@ pub async fn open_chart_requests(
     catalog: &Catalog,
 ) -> store::Result<BTreeSet<ChartRequest>> {
     let mut requests = wanted_charts(tx).await?;
-    requests.retain(|request| catalog.pinned(request).is_none());
+    requests.retain(|request| catalog.exact_match(request).is_none());
     Ok(requests)
 }
 
@@ -49,8 +52,8 @@ pub async fn prepare_chart_fetch<'a>(
     request: &'a ChartRequest,
     siblings: BTreeSet<String>,
     asked: Instant,
-) -> store::Result<Fetch<'a>> {
-    let secrets = Secrets {
+) -> store::Result<ChartFetch<'a>> {
+    let secrets = RepositorySecrets {
         credentials: tx.secret(request.access.credentials.as_ref()).await?,
         ca: tx.secret(request.access.ca.as_ref()).await?,
     };
@@ -59,12 +62,12 @@ pub async fn prepare_chart_fetch<'a>(
         .iter()
         .map(|chart| chart.version.clone())
         .collect();
-    Ok(Fetch {
+    Ok(ChartFetch {
         request,
         secrets,
-        held: stored_versions,
-        siblings,
-        asked,
+        stored_versions,
+        wanted_from_repository: siblings,
+        requested_at: asked,
     })
 }
 
@@ -76,12 +79,15 @@ pub async fn remote_urls(tx: &mut Tx) -> store::Result<Vec<RemoteUrl>> {
 
 /// Fetches the text behind a `remoteURL`. The error is the message that is stored in its place.
 pub async fn fetch_remote_text(
-    sources: &Sources,
+    sources: &SourceFetcher,
     url: &RemoteUrl,
     secret: Option<Secret>,
 ) -> Result<String, String> {
-    sources.fetch_text(url, secret).await.map_err(|error| {
-        let message = format!("cannot fetch {}: {error}", url.url);
-        one_line(&message, MAX_MESSAGE_BYTES)
-    })
+    sources
+        .fetch_remote_url(url, secret)
+        .await
+        .map_err(|error| {
+            let message = format!("cannot fetch {}: {error}", url.url);
+            one_line(&message, MAX_STATUS_MESSAGE_BYTES)
+        })
 }

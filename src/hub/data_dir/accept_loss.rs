@@ -11,13 +11,13 @@ use super::key_files::KeyFiles;
 use super::open::{DataDir, Loading};
 use crate::clock::Clock;
 use crate::event::{self, NO_CLUSTER};
-use crate::store::{self, Damage, Location};
+use crate::store::{self, Damage, DatabaseLocation};
 
 /// Makes a damaged or lost database usable again with the keys at `path`. Returns whether nothing
 /// was left of it. It refuses a database that is sound.
 pub fn accept_loss<'a>(
     path: &'a Path,
-    database: Option<&'a Location>,
+    database: Option<&'a DatabaseLocation>,
 ) -> LocalBoxFuture<'a, anyhow::Result<bool>> {
     Box::pin(async move {
         ensure!(
@@ -74,7 +74,8 @@ async fn start_over(data_dir: &DataDir) -> anyhow::Result<()> {
 
     let now = clock.now();
     tx.start_over(now).await?;
-    tx.audit(now, AUDIT_OPERATOR, "hub accept-loss", "").await?;
+    tx.add_audit_entry(now, AUDIT_OPERATOR, "hub accept-loss", "")
+        .await?;
     let message = "an admin at the hub accepted the loss of stored data";
     tx.add_event(event::warning(now, NO_CLUSTER, "HistoryLost", message));
     Ok(tx.commit().await?)

@@ -10,10 +10,10 @@ use towline_link::net::HubUrl;
 use towline_link::trust::{Authorities, OperatorConfig, PeerRole, PrivateKey};
 use towline_model::{Operator, OperatorRole};
 
-use super::files::{ADMIN_CONFIG_FILE, AUDIT_OPERATOR, write_private};
+use super::files::{ADMIN_CONFIG_FILE, AUDIT_OPERATOR, write_private_file};
 use super::open::DataDir;
 use crate::clock::Clock;
-use crate::store::Location;
+use crate::store::DatabaseLocation;
 
 /// Operators' certificates are not renewed. They end by being revoked.
 pub const OPERATOR_CERTIFICATE_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
@@ -30,7 +30,7 @@ enum OtherConfigs {
 /// Returns a new config for the built-in admin of the hub at `path`, in YAML.
 pub fn new_admin_config<'a>(
     path: &'a Path,
-    database: Option<&'a Location>,
+    database: Option<&'a DatabaseLocation>,
     revoke_others: bool,
 ) -> LocalBoxFuture<'a, anyhow::Result<String>> {
     Box::pin(async move {
@@ -70,7 +70,7 @@ impl DataDir {
             let config = self
                 .issue_admin_config(Some(urls), OtherConfigs::Keep)
                 .await?;
-            write_private(&path, &config)?;
+            write_private_file(&path, &config)?;
         }
         Ok(())
     }
@@ -94,7 +94,7 @@ impl DataDir {
         }
         // The database does not know the key. That may be due to lost history, but a config that an
         // admin has revoked stays so.
-        let has_lost_history = tx.trust_reset().await? > 0;
+        let has_lost_history = tx.trust_reset_time().await? > 0;
         Ok(has_lost_history && !tx.is_revoked(key).await?)
     }
 
@@ -108,8 +108,8 @@ impl DataDir {
         let private_key = PrivateKey::generate()?;
         let public_key = private_key.public()?;
         let admin = Operator {
-            name: Operator::BUILT_IN.parse()?,
-            rank: OperatorRole::Admin,
+            name: Operator::BUILT_IN_NAME.parse()?,
+            role: OperatorRole::Admin,
         };
 
         let mut tx = self.store.write().await?;
@@ -123,7 +123,7 @@ impl DataDir {
             OtherConfigs::Keep => "operator/admin",
             OtherConfigs::Revoke => "operator/admin, revoking the others",
         };
-        tx.audit(now, AUDIT_OPERATOR, "hub admin-config", subject)
+        tx.add_audit_entry(now, AUDIT_OPERATOR, "hub admin-config", subject)
             .await?;
 
         let authority = Authorities::from_pems(&tx.authorities().await?)?.current;
@@ -136,7 +136,7 @@ impl DataDir {
         };
         let certificate = authority.certify(
             PeerRole::Operator,
-            Operator::BUILT_IN,
+            Operator::BUILT_IN_NAME,
             &public_key,
             OPERATOR_CERTIFICATE_LIFETIME,
         )?;

@@ -14,26 +14,26 @@ use super::files::AUDIT_OPERATOR;
 use super::open::DataDir;
 use crate::clock::Clock;
 use crate::event::{self, NO_CLUSTER};
-use crate::store::{Location, Unconfirmed};
+use crate::store::{DatabaseLocation, UnconfirmedCredential};
 
 /// The limit for names from the command line that are repeated in an error or an event.
 const MAX_QUOTED_BYTES: usize = 300;
 
 /// Which of the waiting credentials to confirm. Each name has the form `KIND/NAME`.
-pub enum Choice {
+pub enum CredentialChoice {
     AllExcept(Vec<String>),
     Only(Vec<String>),
 }
 
 /// The credentials that were waiting, divided by a [`Choice`].
-pub struct Confirmed {
+pub struct ConfirmationOutcome {
     /// Those that are confirmed now, or would be without the dry run.
-    pub confirmed: Vec<Unconfirmed>,
+    pub confirmed: Vec<UnconfirmedCredential>,
     /// Those that go on waiting.
-    pub left: Vec<Unconfirmed>,
+    pub still_waiting: Vec<UnconfirmedCredential>,
 }
 
-impl Choice {
+impl CredentialChoice {
     /// Divides `waiting` into those to confirm and the rest. A name that fits nothing is an error,
     /// since a typo in an exception would trust what was meant to be left out.
     fn partition<T: ToString>(&self, waiting: Vec<T>) -> anyhow::Result<(Vec<T>, Vec<T>)> {
@@ -68,12 +68,12 @@ impl Choice {
 }
 
 /// Confirms the chosen credentials of the hub at `path`. A dry run only says which those are.
-pub fn confirm<'a>(
+pub fn confirm_credentials<'a>(
     path: &'a Path,
-    database: Option<&'a Location>,
-    choice: &'a Choice,
+    database: Option<&'a DatabaseLocation>,
+    choice: &'a CredentialChoice,
     is_dry_run: bool,
-) -> LocalBoxFuture<'a, anyhow::Result<Confirmed>> {
+) -> LocalBoxFuture<'a, anyhow::Result<ConfirmationOutcome>> {
     Box::pin(async move {
         let data_dir = DataDir::open_existing(path, database, Clock::SYSTEM).await?;
         let result = confirm_chosen(&data_dir, choice, is_dry_run).await;
@@ -84,17 +84,17 @@ pub fn confirm<'a>(
 
 async fn confirm_chosen(
     data_dir: &DataDir,
-    choice: &Choice,
+    choice: &CredentialChoice,
     is_dry_run: bool,
-) -> anyhow::Result<Confirmed> {
+) -> anyhow::Result<ConfirmationOutcome> {
     let mut tx = data_dir.store.write().await?;
-    let (confirmed, left) = choice.partition(tx.unconfirmed().await?)?;
+    let (confirmed, left) = choice.partition(tx.unconfirmed_credentials().await?)?;
 
     if !is_dry_run && !confirmed.is_empty() {
         let now = data_dir.clock.now();
         let subject = choice.describe();
         tx.confirm(&confirmed).await?;
-        tx.audit(now, AUDIT_OPERATOR, "hub confirm", &subject)
+        tx.add_audit_entry(now, AUDIT_OPERATOR, "hub confirm", &subject)
             .await?;
         let message = format!(
             "an admin at the hub confirmed {}",
@@ -103,7 +103,10 @@ async fn confirm_chosen(
         tx.add_event(event::normal(now, NO_CLUSTER, "Confirmed", &message));
         tx.commit().await?;
     }
-    Ok(Confirmed { confirmed, left })
+    Ok(ConfirmationOutcome {
+        confirmed,
+        still_waiting: left,
+    })
 }
 
 #[cfg(test)]
@@ -117,8 +120,8 @@ mod tests {
     #[test]
     fn a_choice_divides_what_waits_and_refuses_a_name_that_fits_nothing() {
         let waiting = "cluster/a operator/a operator/admin operator/admin";
-        let all_except = |text| Choice::AllExcept(names(text));
-        let only = |text| Choice::Only(names(text));
+        let all_except = |text| CredentialChoice::AllExcept(names(text));
+        let only = |text| CredentialChoice::Only(names(text));
 
         for (case, choice, expected) in [
             ("everything", all_except(""), Some(waiting)),

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 
-use crate::store::Location;
+use crate::store::DatabaseLocation;
 
 /// The SQLite database. SQLite makes the next two files beside it.
 pub const DATABASE_FILE: &str = "hub.db";
@@ -62,7 +62,7 @@ pub fn lock(path: &Path) -> anyhow::Result<File> {
 }
 
 /// Writes a file that appears whole or not at all, and that only its owner can read.
-pub fn write_private(path: &Path, content: &str) -> anyhow::Result<()> {
+pub fn write_private_file(path: &Path, content: &str) -> anyhow::Result<()> {
     write_atomically(path, content).with_context(|| format!("cannot write {}", path.display()))
 }
 
@@ -76,7 +76,7 @@ fn write_atomically(path: &Path, content: &str) -> io::Result<()> {
 
 /// Fails if the directory was made for SQLite and `database` names PostgreSQL, or the other way
 /// round.
-pub fn check_database_kind(path: &Path, database: Option<&Location>) -> anyhow::Result<()> {
+pub fn check_database_kind(path: &Path, database: Option<&DatabaseLocation>) -> anyhow::Result<()> {
     let has_sqlite_file = path.join(DATABASE_FILE).exists();
     if database.is_some() && has_sqlite_file {
         bail!(
@@ -96,7 +96,7 @@ pub fn check_database_kind(path: &Path, database: Option<&Location>) -> anyhow::
 
 /// Records that the directory belongs to a hub on PostgreSQL.
 pub fn write_postgresql_marker(path: &Path) -> anyhow::Result<()> {
-    write_private(
+    write_private_file(
         &path.join(POSTGRESQL_MARKER_FILE),
         "This hub's database is in PostgreSQL.\n",
     )
@@ -104,13 +104,16 @@ pub fn write_postgresql_marker(path: &Path) -> anyhow::Result<()> {
 
 /// Returns where the database is. A missing SQLite file is made here, readable only by its owner,
 /// because SQLite gives its other files the mode of that one.
-pub fn prepare_location(path: &Path, database: Option<&Location>) -> anyhow::Result<Location> {
+pub fn prepare_location(
+    path: &Path,
+    database: Option<&DatabaseLocation>,
+) -> anyhow::Result<DatabaseLocation> {
     if let Some(database) = database {
         return Ok(database.clone());
     }
     let file = path.join(DATABASE_FILE);
     if !file.exists() {
-        write_private(&file, "")?;
+        write_private_file(&file, "")?;
     }
-    Ok(Location::File(file))
+    Ok(DatabaseLocation::Sqlite(file))
 }

@@ -9,8 +9,8 @@ use anyhow::{Context, ensure};
 use towline_link::trust::{self, Authority};
 use towline_model::{Digest, Sensitive};
 
-use super::files::{self, CA_FILE, DATA_KEY_FILE, KEYS_IN_USE_FILE, write_private};
-use crate::store::{Damage, DataKey, Location, Store, Tx};
+use super::files::{self, CA_FILE, DATA_KEY_FILE, KEYS_IN_USE_FILE, write_private_file};
+use crate::store::{Damage, DataKey, DatabaseLocation, Store, Tx};
 
 pub const DATA_KEY_BYTES: usize = 32;
 
@@ -27,12 +27,12 @@ pub fn make_keys(path: &Path) -> anyhow::Result<()> {
     create_keys_folder(path)?;
     let ca_file = path.join(CA_FILE);
     if !ca_file.exists() {
-        write_private(&ca_file, &Authority::generate_pem()?)?;
+        write_private_file(&ca_file, &Authority::generate_pem()?)?;
     }
     let data_key_file = path.join(DATA_KEY_FILE);
     if !data_key_file.exists() {
         let data_key = trust::random::<DATA_KEY_BYTES>();
-        write_private(&data_key_file, &hex::encode(data_key))?;
+        write_private_file(&data_key_file, &hex::encode(data_key))?;
     }
     Ok(())
 }
@@ -42,7 +42,7 @@ pub fn mark_in_use(path: &Path) {
     let file = path.join(KEYS_IN_USE_FILE);
     if !file.exists() {
         // This fails for keys from a Kubernetes Secret, which are read-only.
-        _ = write_private(
+        _ = write_private_file(
             &file,
             "A hub has used these keys, so an empty database is a lost one.\n",
         );
@@ -134,10 +134,12 @@ impl KeyFiles {
         &self,
         store: &Store,
         path: &Path,
-        location: &Location,
+        location: &DatabaseLocation,
     ) -> anyhow::Result<()> {
         let fingerprint = self.data_key_fingerprint();
-        let is_foreign = store.has_foreign_key(DATA_KEY_FILE, &fingerprint).await?;
+        let is_foreign = store
+            .has_data_key_of_other_hub(DATA_KEY_FILE, &fingerprint)
+            .await?;
         ensure!(
             !is_foreign,
             foreign_key_message(path, DATA_KEY_FILE, location)
@@ -151,7 +153,7 @@ impl KeyFiles {
         &self,
         tx: &mut Tx,
         path: &Path,
-        location: &Location,
+        location: &DatabaseLocation,
     ) -> anyhow::Result<()> {
         for (name, fingerprint) in self.fingerprints() {
             let Some(stored) = tx.setting(name).await? else {
@@ -176,7 +178,7 @@ impl KeyFiles {
             .into());
         }
         // Reading the bundle key fails if it is missing.
-        tx.signer().await?;
+        tx.bundle_signer().await?;
         Ok(())
     }
 
@@ -193,7 +195,7 @@ impl KeyFiles {
             let pem = Sensitive::new(self.authority_pem.clone());
             tx.save_authorities(&[pem]).await?;
         }
-        Ok(tx.ensure_signer().await?)
+        Ok(tx.ensure_bundle_signer().await?)
     }
 
     /// Compares the files at `path` with these keys, and returns warnings for operators.
@@ -219,7 +221,7 @@ fn repair_file(path: &Path, name: &str, text: &str) -> Option<String> {
              away, and the running hub writes the right one"
         ),
         Err(error) if error.kind() == ErrorKind::NotFound && path.exists() => {
-            match create_keys_folder(path).and_then(|()| write_private(&file, text)) {
+            match create_keys_folder(path).and_then(|()| write_private_file(&file, text)) {
                 Ok(()) => format!("{shown} was gone, and has been written again"),
                 Err(error) => format!("{shown} is gone, so take a backup now: {error:#}"),
             }
@@ -229,7 +231,7 @@ fn repair_file(path: &Path, name: &str, text: &str) -> Option<String> {
     Some(warning)
 }
 
-fn foreign_key_message(path: &Path, name: &str, location: &Location) -> String {
+fn foreign_key_message(path: &Path, name: &str, location: &DatabaseLocation) -> String {
     format!(
         "{} belongs to another hub than {location} does, or is damaged; restore it from a backup \
          of this hub",

@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::anyhow;
-use towline_model::text::age;
+use towline_model::text::format_age;
 
 use super::files::{
     ADMIN_CONFIG_FILE, DATABASE_FILE, FIRST_START_FILE, KEYS_IN_USE_FILE, MARK_FILE,
@@ -68,7 +68,10 @@ impl EarlierUse {
         if key_age <= MAX_UNUSED_KEY_AGE_SECONDS {
             return None;
         }
-        Some(Self(format!("the keys are {} old", age(key_age as u64))))
+        Some(Self(format!(
+            "the keys are {} old",
+            format_age(key_age as u64)
+        )))
     }
 
     /// Returns the error that says that `database` has been lost, and what can be done.

@@ -16,8 +16,8 @@ mod restore;
 
 pub use accept_loss::accept_loss;
 pub use admin_config::{OPERATOR_CERTIFICATE_LIFETIME, new_admin_config};
-pub use confirm::{Choice, Confirmed, confirm};
-pub use files::{lock, write_private};
+pub use confirm::{ConfirmationOutcome, CredentialChoice, confirm_credentials};
+pub use files::{lock, write_private_file};
 pub use key_files::make_keys;
 pub use open::DataDir;
 pub use restore::restore;

@@ -9,13 +9,13 @@ use super::files::{self, DATABASE_FILE, FIRST_START_FILE, MARK_FILE, POSTGRESQL_
 use super::key_files::{self, KeyFiles, make_keys};
 use super::loss::{Absence, EarlierUse, sqlite_file_absence};
 use crate::clock::Clock;
-use crate::store::{DataKey, Location, Store};
+use crate::store::{DataKey, DatabaseLocation, Store};
 
 /// An open data directory.
 pub struct DataDir {
     pub store: Store,
     pub(super) path: PathBuf,
-    pub(super) location: Location,
+    pub(super) location: DatabaseLocation,
     /// The keys as they were read at the start, whatever has become of their files since.
     pub(super) key_files: KeyFiles,
     pub(super) clock: Clock,
@@ -36,7 +36,7 @@ impl DataDir {
     /// new keys over an old one would lock every site out.
     pub async fn open_or_create(
         path: &Path,
-        database: Option<&Location>,
+        database: Option<&DatabaseLocation>,
         clock: Clock,
     ) -> anyhow::Result<Self> {
         files::check_database_kind(path, database)?;
@@ -70,7 +70,7 @@ impl DataDir {
     /// Opens an existing hub's directory for a command, which works whether that hub runs or not.
     pub(super) async fn open_existing(
         path: &Path,
-        database: Option<&Location>,
+        database: Option<&DatabaseLocation>,
         clock: Clock,
     ) -> anyhow::Result<Self> {
         if database.is_none()
@@ -102,7 +102,7 @@ impl DataDir {
     /// Reads the keys and connects to the database, without checking what it holds.
     pub(super) async fn connect(
         path: &Path,
-        database: Option<&Location>,
+        database: Option<&DatabaseLocation>,
         clock: Clock,
     ) -> anyhow::Result<Self> {
         let key_files = KeyFiles::read(path)?;
@@ -112,7 +112,7 @@ impl DataDir {
     /// Does as [`Self::connect`], with keys that need not be on disk.
     pub(super) async fn connect_with_keys(
         path: &Path,
-        database: Option<&Location>,
+        database: Option<&DatabaseLocation>,
         key_files: KeyFiles,
         clock: Clock,
     ) -> anyhow::Result<Self> {
@@ -147,8 +147,8 @@ impl DataDir {
             .refuse_foreign_data_key(&self.store, &self.path, &self.location)
             .await?;
         match loading {
-            Loading::WholeFleet => self.store.load().await?,
-            Loading::CheckOnly => self.store.recover().await?,
+            Loading::WholeFleet => self.store.load_cache().await?,
+            Loading::CheckOnly => self.store.inspect_and_repair().await?,
         }
         let mut tx = self.store.read().await?;
         self.key_files
@@ -171,7 +171,7 @@ fn prepare_for_sqlite(path: &Path, earlier_use: Option<&EarlierUse>) -> anyhow::
         let file = path.join(DATABASE_FILE);
         return Err(earlier_use.lost_database_error(file.display(), absence));
     }
-    files::write_private(
+    files::write_private_file(
         &path.join(FIRST_START_FILE),
         "The first start of this hub has not finished.\n",
     )?;
@@ -181,7 +181,7 @@ fn prepare_for_sqlite(path: &Path, earlier_use: Option<&EarlierUse>) -> anyhow::
 /// Makes keys if the directory has none, provided that the database is a new one.
 async fn prepare_for_postgresql(
     path: &Path,
-    database: &Location,
+    database: &DatabaseLocation,
     earlier_use: Option<&EarlierUse>,
 ) -> anyhow::Result<()> {
     if KeyFiles::exist(path) {

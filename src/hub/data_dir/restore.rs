@@ -17,7 +17,7 @@ use super::files::{
 use super::key_files::{self, KeyFiles};
 use super::open::DataDir;
 use crate::clock::Clock;
-use crate::store::{self, Location};
+use crate::store::{self, DatabaseLocation};
 
 const BACKUP_FORMAT: u64 = 1;
 
@@ -58,7 +58,7 @@ impl DataDir {
 /// was made, in Unix seconds, and how many offline sites it holds. A failure leaves `path` empty.
 pub fn restore<'a>(
     path: &'a Path,
-    database: Option<&'a Location>,
+    database: Option<&'a DatabaseLocation>,
     mut lines: mpsc::Receiver<String>,
 ) -> LocalBoxFuture<'a, anyhow::Result<(i64, usize)>> {
     Box::pin(async move {
@@ -105,7 +105,7 @@ fn parse_header(line: &str) -> anyhow::Result<BackupHeader> {
 /// number of offline sites.
 async fn fill_directory(
     path: &Path,
-    database: Option<&Location>,
+    database: Option<&DatabaseLocation>,
     header: &BackupHeader,
     lines: &mut mpsc::Receiver<String>,
 ) -> anyhow::Result<usize> {
@@ -123,7 +123,7 @@ async fn fill_directory(
     }
     key_files::mark_in_use(path);
     for (name, text) in data_dir.key_files.texts() {
-        files::write_private(&path.join(name), text)?;
+        files::write_private_file(&path.join(name), text)?;
     }
     Ok(offline_sites)
 }
@@ -139,7 +139,7 @@ async fn fill_database(
         "{location} has a hub already; a backup is restored into an empty one"
     );
 
-    let offline_sites = tx.restore(lines).await?;
+    let offline_sites = tx.restore_backup(lines).await?;
     // The keys are in the backup and not yet on disk, so an error names them without a directory.
     let verified = data_dir
         .key_files

@@ -6,7 +6,7 @@ use towline_model::{ClusterName, Digest};
 use crate::error::{EnrolmentError, Result};
 use crate::event::NO_CLUSTER;
 use crate::reconciler::Change;
-use crate::store::{self, Applicant, Token};
+use crate::store::{self, Applicant, StoredToken};
 
 /// A waiting site asks every few seconds, and that is stored only this often.
 const SEEN_INTERVAL_SECONDS: i64 = 300;
@@ -24,7 +24,7 @@ pub(super) async fn add(
     mut change: Change,
     name: ClusterName,
     key: Digest,
-    token: &Token,
+    token: &StoredToken,
     limit: u64,
 ) -> Result<EnrolmentError> {
     let now = change.now();
@@ -60,7 +60,7 @@ async fn make_room(change: &mut Change, limit: u64) -> store::Result<bool> {
         return Ok(true);
     }
     let cutoff = change.now() - MAX_SILENCE_SECONDS;
-    change.tx.drop_applicants_silent_since(cutoff).await?;
+    change.tx.delete_applicants_silent_since(cutoff).await?;
     Ok(change.tx.count_applicants().await? < limit)
 }
 
@@ -70,5 +70,5 @@ pub async fn reject(change: &mut Change, applicant: &Applicant) -> store::Result
     change.tx.revoke_key(key).await?;
     let message = format!("an operator turned away the site with the key {key}");
     change.note(applicant.name.as_str(), "Rejected", &message);
-    change.tx.drop_applicant(key).await
+    change.tx.delete_applicant(key).await
 }

@@ -16,8 +16,8 @@ use crate::error::{EnrolmentError, KeyError, Result};
 use crate::event::NO_CLUSTER;
 use crate::keys::KeyRing;
 use crate::reconciler::{Change, Reconciler};
-use crate::settings::Settings;
-use crate::store::{self, Store, Token, TokenState, Tx};
+use crate::settings::HubSettings;
+use crate::store::{self, Store, StoredToken, TokenState, Tx};
 
 /// Only a few enrolments queue for the write lock at once, so that an operator's command never
 /// waits behind those of a whole fleet.
@@ -36,7 +36,7 @@ pub struct Enroller {
 
 impl Enroller {
     pub fn new(
-        settings: &Settings,
+        settings: &HubSettings,
         store: Store,
         reconciler: Arc<Reconciler>,
         keys: Arc<KeyRing>,
@@ -150,7 +150,7 @@ impl Enroller {
 }
 
 /// Returns the stored token with the presented id, if the presented secret is right.
-async fn find_token(tx: &mut Tx, presented: &JoinToken) -> store::Result<Option<Token>> {
+async fn find_token(tx: &mut Tx, presented: &JoinToken) -> store::Result<Option<StoredToken>> {
     let token = tx.token(&presented.id).await?;
     Ok(token.filter(|token| token.hash == presented.hash()))
 }

@@ -4,7 +4,7 @@ use towline_model::{ClusterName, Digest, Labels};
 
 use crate::error::Result;
 use crate::reconciler::Change;
-use crate::store::{Cluster, Token};
+use crate::store::{Cluster, StoredToken};
 
 /// A site that has been admitted.
 pub struct NewSite<'a> {
@@ -17,12 +17,16 @@ pub struct NewSite<'a> {
 
 /// Spends one use of `token`, gives the cluster's name to `site`, and plans the cluster. If another
 /// site had the name, that site's key is revoked.
-pub async fn register_site(change: &mut Change, site: NewSite<'_>, mut token: Token) -> Result<()> {
+pub async fn register_site(
+    change: &mut Change,
+    site: NewSite<'_>,
+    mut token: StoredToken,
+) -> Result<()> {
     let NewSite { name, key, issuer } = site;
     let existing = change.tx.cluster(name.as_str());
-    token.used += 1;
+    token.times_used += 1;
     change.tx.save_token(&token).await?;
-    change.tx.drop_applicant(key).await?;
+    change.tx.delete_applicant(key).await?;
 
     let mut message = format!("joined with the token {}", token.id);
     if let Some(old_key) = existing.as_ref().and_then(|cluster| cluster.key)
@@ -38,19 +42,19 @@ pub async fn register_site(change: &mut Change, site: NewSite<'_>, mut token: To
         Some(existing) => {
             let labels = labels_after_enrolment(&existing, &token);
             Cluster {
-                entry: existing.entry,
+                attributes: existing.attributes,
                 ..Cluster::new(name.clone(), labels, existing.created)
             }
         }
         None => {
             let mut cluster = Cluster::new(name.clone(), token.labels.clone(), change.now());
-            cluster.entry.is_name_unapproved = true;
+            cluster.attributes.is_name_unapproved = true;
             cluster
         }
     };
     // An operator has agreed to the name by putting it in the token, or by approving the site.
     if token.cluster.is_some() || token.needs_approval {
-        cluster.entry.is_name_unapproved = false;
+        cluster.attributes.is_name_unapproved = false;
     }
     cluster.key = Some(key);
     cluster.token_id = token.id;
@@ -63,7 +67,7 @@ pub async fn register_site(change: &mut Change, site: NewSite<'_>, mut token: To
 }
 
 /// Returns the labels of an existing cluster after a site has enrolled as it with `token`.
-fn labels_after_enrolment(existing: &Cluster, token: &Token) -> Labels {
+fn labels_after_enrolment(existing: &Cluster, token: &StoredToken) -> Labels {
     let mut labels = existing.labels.clone();
     let is_token_of_shared_image = token.needs_approval && token.cluster.is_none();
     if !is_token_of_shared_image {

@@ -3,11 +3,11 @@
 use towline_model::{ClusterName, Digest};
 
 use crate::error::{EnrolmentError, TokenProblem};
-use crate::store::{Cluster, Token, TokenState};
+use crate::store::{Cluster, StoredToken, TokenState};
 
 /// The facts about one request whose token this hub made.
 pub struct EnrolmentAttempt<'a> {
-    pub token: &'a Token,
+    pub token: &'a StoredToken,
     pub name: &'a ClusterName,
     /// The fingerprint of the site's key.
     pub key: Digest,
@@ -97,22 +97,22 @@ mod tests {
         "site".parse().unwrap()
     }
 
-    fn token() -> Token {
-        Token {
+    fn token() -> StoredToken {
+        StoredToken {
             id: "token".to_owned(),
             hash: Digest::of(b"secret"),
             labels: Labels::new(),
             cluster: None,
             created: 0,
             expires: EXPIRY,
-            uses: 1,
-            used: 0,
+            max_uses: 1,
+            times_used: 0,
             revoked: false,
             needs_approval: false,
         }
     }
 
-    fn attempt<'a>(token: &'a Token, name: &'a ClusterName) -> EnrolmentAttempt<'a> {
+    fn attempt<'a>(token: &'a StoredToken, name: &'a ClusterName) -> EnrolmentAttempt<'a> {
         EnrolmentAttempt {
             token,
             name,
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn an_expired_token_admits_only_sites_that_wait_already() {
-        let token = Token {
+        let token = StoredToken {
             needs_approval: true,
             ..token()
         };
@@ -159,9 +159,9 @@ mod tests {
             ("revoked", true, 0, refused(TokenProblem::Revoked)),
             ("spent", false, 1, refused(TokenProblem::Spent)),
         ] {
-            let token = Token {
+            let token = StoredToken {
                 revoked,
-                used,
+                times_used: used,
                 ..token()
             };
             assert_eq!(admit(&attempt(&token, &name()), 0), expected, "{case}");
@@ -186,7 +186,7 @@ mod tests {
                 Ok(Admission::Enrol),
             ),
         ] {
-            let token = Token {
+            let token = StoredToken {
                 cluster: token_cluster,
                 ..token()
             };

@@ -67,7 +67,7 @@ pub enum CommandError {
 impl CommandError {
     /// Says that no `kind` has this name, and suggests the closest of the `known` names.
     pub fn not_found<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::NotFound(text::not_found(kind, name, known))
+        Self::NotFound(text::not_found_message(kind, name, known))
     }
 }
 

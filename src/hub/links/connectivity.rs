@@ -8,7 +8,7 @@ use towline_plan::{ClusterSnapshot, ClusterView};
 use super::liveness::{self, Contact, RemoteReplica};
 use super::registry::Links;
 use crate::clock::Clock;
-use crate::store::{Cluster, Presence, Row, Store};
+use crate::store::{Cluster, ClusterRow, LinkOwner, Store};
 
 /// Answers from this process's links and from the database's copy in memory, without I/O.
 pub struct Connectivity {
@@ -23,7 +23,7 @@ pub struct Connectivity {
 
 /// A cluster as operators see it at one moment.
 pub struct ObservedCluster {
-    pub row: Arc<Row>,
+    pub row: Arc<ClusterRow>,
     pub contact: Contact,
     /// The state and health of its releases, from what is assigned and what was reported.
     pub view: ClusterView,
@@ -51,14 +51,19 @@ impl Connectivity {
     }
 
     /// Returns the cluster's link if another replica has it, and that replica runs.
-    pub(super) fn remote_link(&self, cluster: &ClusterName) -> Option<Presence> {
-        let link = self.store.mirror.row(cluster)?.cluster.link.clone()?;
+    pub(super) fn remote_link(&self, cluster: &ClusterName) -> Option<LinkOwner> {
+        let link = self.store.cache.row(cluster)?.cluster.link.clone()?;
         let is_remote = link.replica != self.replica_id && self.replica(&link.replica).is_running;
         is_remote.then_some(link)
     }
 
     pub(super) fn replica(&self, replica_id: &str) -> RemoteReplica {
-        let last_heartbeat = self.store.mirror.replicas().get(replica_id).copied();
+        let last_heartbeat = self
+            .store
+            .cache
+            .replica_heartbeats()
+            .get(replica_id)
+            .copied();
         let is_running = self.is_database_shared
             && last_heartbeat
                 .is_some_and(|time| liveness::is_replica_running(time, self.clock.now()));
@@ -69,29 +74,29 @@ impl Connectivity {
     }
 
     /// Returns the cluster with all of its releases.
-    pub fn observe(&self, row: Arc<Row>) -> ObservedCluster {
+    pub fn observe(&self, row: Arc<ClusterRow>) -> ObservedCluster {
         self.observe_profiles(row, |_| true)
     }
 
     /// Returns the cluster with only the releases of the profiles that are wanted.
     pub fn observe_profiles(
         &self,
-        row: Arc<Row>,
+        row: Arc<ClusterRow>,
         is_wanted: impl Fn(&ProfileName) -> bool,
     ) -> ObservedCluster {
         let cluster = &row.cluster;
         let contact = self.contact(cluster);
         let snapshot = ClusterSnapshot {
-            plan: &row.placement.shape.outline,
-            generations: &row.placement.generations,
-            rules_generation: row.placement.rules_generation,
+            plan: &row.plan.shared.outline,
+            generations: &row.plan.generations,
+            rules_generation: row.plan.rules_generation,
             reported: &row.statuses,
             reported_counter: cluster.reported.counter,
             connected: contact.connected,
             offline: cluster.offline,
             seconds_since_seen: contact.seconds_away(self.clock.now()),
             held: cluster.held,
-            outage: &cluster.agent.outage,
+            api_server_error: &cluster.agent.outage,
         };
         let view = snapshot.view_of(is_wanted);
         ObservedCluster { row, contact, view }

@@ -13,7 +13,7 @@ use towline_link::trust::random_id;
 use towline_link::wire::MAX_DIFF_BYTES;
 use towline_link::wire::v1::AnswerPreviewRequest;
 use towline_model::text::one_line;
-use towline_model::{ClusterName, MAX_MESSAGE_BYTES};
+use towline_model::{ClusterName, MAX_STATUS_MESSAGE_BYTES};
 
 use super::registry::Link;
 use crate::error::{AgentCallError, LinkError, Result};
@@ -84,7 +84,7 @@ impl Previews {
             .ok_or(AgentCallError::Disconnected)?;
 
         if !answer.error.is_empty() {
-            let error = one_line(&answer.error, MAX_MESSAGE_BYTES);
+            let error = one_line(&answer.error, MAX_STATUS_MESSAGE_BYTES);
             return Err(AgentCallError::Remote(error));
         }
         Ok(printable_diff(&answer.diff))

@@ -171,13 +171,15 @@ impl AgentRouter {
         timeout: Duration,
     ) -> store::Result<Option<ForwardedAnswer>> {
         let Connectivity { store, clock, .. } = &*self.connectivity;
-        let request_id = store.send_errand(replica_id, request, clock.now()).await?;
+        let request_id = store
+            .send_replica_request(replica_id, request, clock.now())
+            .await?;
 
         let deadline = Instant::now() + timeout;
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let is_last_poll = Instant::now() > deadline;
-            let answer = store.take_answer(&request_id, is_last_poll).await?;
+            let answer = store.take_replica_answer(&request_id, is_last_poll).await?;
             if answer.is_some() || is_last_poll {
                 return Ok(answer);
             }
@@ -191,7 +193,7 @@ impl AgentRouter {
 
         // If the answer cannot be stored, the replica that asked times out.
         let store = &self.connectivity.store;
-        _ = store.answer_errand(&request_id, &answer).await;
+        _ = store.answer_replica_request(&request_id, &answer).await;
     }
 
     async fn ask_own_agent(&self, request: ForwardedRequest) -> Result<String, AgentCallError> {

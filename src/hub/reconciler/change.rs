@@ -14,7 +14,7 @@ use super::report::Wording;
 use super::state::Reconciler;
 use crate::error::Result;
 use crate::event;
-use crate::store::{self, Cluster, Event, Placement, Row, Tx};
+use crate::store::{self, Cluster, ClusterPlan, ClusterRow, Event, Tx};
 
 /// A write transaction. It holds the write lock until it is committed or dropped.
 pub struct Change {
@@ -125,7 +125,7 @@ impl Change {
     ) -> store::Result<()> {
         let now = self.now();
         self.tx
-            .audit(now, operator.name.as_str(), action, subject)
+            .add_audit_entry(now, operator.name.as_str(), action, subject)
             .await
     }
 
@@ -210,20 +210,20 @@ impl Change {
     /// Ends a hold. The site's assignment becomes part of this hub's history, and the hub's counter
     /// continues above the site's. The hub's assignment gets a new stamp even though its content is
     /// the same, so that no report from another history can be taken for an answer to it.
-    pub fn end_hold(&mut self, row: &Row) {
+    pub fn end_hold(&mut self, row: &ClusterRow) {
         let cluster = &row.cluster;
-        let counter = row.placement.stamp.counter.max(cluster.reported.counter) + 1;
-        let placement = Placement {
+        let counter = row.plan.stamp.counter.max(cluster.reported.counter) + 1;
+        let placement = ClusterPlan {
             stamp: Stamp {
                 counter,
                 id: random_id(),
             },
-            generations: vec![counter; row.placement.generations.len()],
-            ..Placement::clone(&row.placement)
+            generations: vec![counter; row.plan.generations.len()],
+            ..ClusterPlan::clone(&row.plan)
         };
 
         self.tx.mark_issued(&cluster.name, &cluster.reported);
-        self.tx.save_placement(row, placement);
+        self.tx.save_cluster_plan(row, placement);
         self.tx.save_cluster(Cluster {
             held: false,
             ..Cluster::clone(cluster)
@@ -241,8 +241,8 @@ impl Change {
         let now = self.now();
         self.tx.save_profile(&state.profile, now).await?;
         let content = inputs::current_content(&mut self.tx, state).await?;
-        state.accept(&content);
-        self.tx.refetch();
+        state.mark_seen(&content);
+        self.tx.request_refetch();
         Ok(())
     }
 }

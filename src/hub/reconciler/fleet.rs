@@ -16,12 +16,12 @@ pub struct Fleet {
 
 impl Fleet {
     pub(super) async fn read(tx: &mut Tx) -> store::Result<Self> {
-        let rule_manifests = tx.all::<HealthRule>().await?;
+        let rule_manifests = tx.objects::<HealthRule>().await?;
         let rules = rule_manifests
             .into_iter()
             .map(|manifest| manifest.rule)
             .collect();
-        let classifiers = tx.all().await?;
+        let classifiers = tx.objects().await?;
         let profiles = inputs::profile_states(tx).await?;
         let catalog = inputs::catalog(tx).await?;
         Ok(Self {
@@ -32,7 +32,7 @@ impl Fleet {
 
     /// Returns every profile, with its revisions and its rollout policy.
     pub fn profile_states(&self) -> impl Iterator<Item = &ProfileState> {
-        self.planner.courses()
+        self.planner.profiles()
     }
 
     /// Returns the stored charts.

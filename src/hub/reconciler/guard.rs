@@ -9,7 +9,7 @@
 use std::collections::BTreeSet;
 
 use towline_model::text::counted;
-use towline_model::{ClusterName, KeepReason, MAX_UNCONFIRMED_UNINSTALLS};
+use towline_model::{ClusterName, MAX_UNCONFIRMED_UNINSTALLS, WithholdReason};
 use towline_plan::{Loss, LossExtent, LossVerdict, RemovalTerms};
 
 use super::report::{LossTally, Wording};
@@ -63,7 +63,7 @@ pub struct RemovalGuard {
     /// What the planner is told about removals.
     pub terms: RemovalTerms,
     /// Why the command needs a confirmation, apart from its number of uninstalls.
-    objections: BTreeSet<KeepReason>,
+    objections: BTreeSet<WithholdReason>,
     /// The losses that the command itself causes, and is judged by.
     caused: LossTally,
     /// All that goes, including what earlier changes caused and this one carries out.
@@ -80,12 +80,12 @@ pub fn new_uninstalls(losses: &[Loss]) -> impl Iterator<Item = &Loss> {
 
 impl RemovalGuard {
     /// Returns why one cluster's losses need a confirmation however few they are, if they do.
-    pub fn objection(&self, losses: &[Loss], cause: LossCause) -> Option<KeepReason> {
+    pub fn objection(&self, losses: &[Loss], cause: LossCause) -> Option<WithholdReason> {
         if cause == LossCause::Labels {
             let is_covered = self
                 .confirmation
                 .is_some_and(|confirmation| confirmation.covers_labels);
-            return (!is_covered).then_some(KeepReason::Labels);
+            return (!is_covered).then_some(WithholdReason::LabelChange);
         }
 
         // An undo goes back to a source as it was, and takes away only what was added since.
@@ -94,11 +94,11 @@ impl RemovalGuard {
         }
         let has_empty_source =
             new_uninstalls(losses).any(|loss| matches!(loss.extent, LossExtent::EmptySource(_)));
-        has_empty_source.then_some(KeepReason::EmptySource)
+        has_empty_source.then_some(WithholdReason::EmptySource)
     }
 
     /// Keeps an objection, if there is one, for [`Self::check`].
-    pub fn note_objection(&mut self, objection: Option<KeepReason>) {
+    pub fn note_objection(&mut self, objection: Option<WithholdReason>) {
         if let Some(objection) = objection {
             self.objections.insert(objection);
         }
@@ -163,7 +163,7 @@ impl RemovalGuard {
         }
 
         let cause = match self.objections.first() {
-            Some(KeepReason::Labels) => "this change of labels",
+            Some(WithholdReason::LabelChange) => "this change of labels",
             Some(_) => "a source of plain manifests comes out empty, and this",
             None if uninstalls > MAX_UNCONFIRMED_UNINSTALLS => "this",
             None => return Ok(()),

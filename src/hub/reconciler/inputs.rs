@@ -16,10 +16,10 @@ pub async fn catalog(tx: &mut Tx) -> store::Result<Catalog> {
 /// Returns every profile, with its revisions and its rollout policy.
 pub async fn profile_states(tx: &mut Tx) -> store::Result<Vec<ProfileState>> {
     let mut histories = BTreeMap::new();
-    for history in tx.all::<RevisionHistory>().await? {
+    for history in tx.objects::<RevisionHistory>().await? {
         histories.insert(history.profile.clone(), history);
     }
-    let rollouts = tx.all::<Rollout>().await?;
+    let rollouts = tx.objects::<Rollout>().await?;
 
     let mut states = Vec::new();
     for profile in tx.profiles().await? {
@@ -44,7 +44,7 @@ pub async fn current_content(tx: &mut Tx, state: &ProfileState) -> store::Result
             documents.push(document);
         }
     }
-    Ok(state.live(&documents))
+    Ok(state.current_content(&documents))
 }
 
 /// Returns the charts that clusters' plans need and that their profiles do not name outright,
@@ -54,22 +54,22 @@ pub fn planned_chart_requests(tx: &Tx) -> BTreeSet<(ProfileName, ChartRequest)> 
     // Most clusters ask for the same charts, so duplicates are dropped before anything is cloned.
     let distinct: BTreeSet<_> = rows
         .iter()
-        .flat_map(|row| &row.placement.shape.outline.requests)
+        .flat_map(|row| &row.plan.shared.outline.requests)
         .collect();
     distinct.into_iter().cloned().collect()
 }
 
 /// Returns what selectors and templates see of a cluster.
 pub(super) fn target_cluster(cluster: &Cluster) -> TargetCluster {
-    let naming = if cluster.entry.is_name_unapproved {
+    let naming = if cluster.attributes.is_name_unapproved {
         NameOrigin::Chosen
     } else {
         NameOrigin::Approved
     };
     TargetCluster {
         name: cluster.name.clone(),
-        namespace: cluster.entry.namespace.clone(),
+        namespace: cluster.attributes.namespace.clone(),
         labels: cluster.all_labels(),
-        naming,
+        name_origin: naming,
     }
 }

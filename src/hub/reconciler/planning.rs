@@ -12,14 +12,14 @@ use towline_link::trust::random_id;
 use towline_model::{
     Digest, MAX_UNMANAGED_LISTED, Namespace, Plan, ReleaseKey, ReleaseState, Stamp,
 };
-use towline_plan::expand::{Documents, Expander};
-use towline_plan::{ClusterToPlan, Horizon, Loss, PlanResult, RemovalTerms};
+use towline_plan::expand::{Expander, HubDocuments};
+use towline_plan::{ClusterToPlan, Loss, PlanResult, PlanningHorizon, RemovalTerms};
 use towline_render::template::limits;
 
 use super::fleet::Fleet;
 use super::inputs::target_cluster;
 use crate::error::{PlanningError, Result};
-use crate::store::{self, Placement, Row, Shape, Tx};
+use crate::store::{self, ClusterPlan, ClusterRow, SharedPlan, Tx};
 
 /// How many clusters' plans are in memory at once, and how many are kept for clusters that are
 /// alike.
@@ -36,7 +36,7 @@ pub struct PlanOutcome {
     /// The releases that the plan counts as introduced by a revision, as in [`PlanResult`].
     introduces: BTreeSet<ReleaseKey>,
     /// The plan's stored form, once it has been stored.
-    pub stored_shape: OnceLock<Arc<Shape>>,
+    pub stored_shape: OnceLock<Arc<SharedPlan>>,
     has_new_assignment: bool,
     has_new_rules: bool,
     /// For each release and removal, its index in the previous assignment if it is unchanged.
@@ -73,7 +73,7 @@ impl PlanOutcome {
             is_unchanged: plan == *previous,
             plan: Arc::new(plan),
             losses: result.losses,
-            introduces: result.introduces,
+            introduces: result.introduced_releases,
             stored_shape: OnceLock::new(),
             has_new_assignment,
             has_new_rules,
@@ -85,10 +85,10 @@ impl PlanOutcome {
     /// the rest keeps the numbers of `previous`.
     pub fn placement(
         &self,
-        shape: Arc<Shape>,
-        previous: &Placement,
+        shape: Arc<SharedPlan>,
+        previous: &ClusterPlan,
         next_counter: u64,
-    ) -> Placement {
+    ) -> ClusterPlan {
         let stamp = if self.has_new_assignment {
             Stamp {
                 counter: next_counter,
@@ -108,8 +108,8 @@ impl PlanOutcome {
         } else {
             previous.rules_generation
         };
-        Placement {
-            shape,
+        ClusterPlan {
+            shared: shape,
             stamp,
             generations,
             rules_generation,
@@ -121,14 +121,14 @@ impl PlanOutcome {
 /// means.
 async fn preexisting_releases(
     tx: &mut Tx,
-    row: &Row,
+    row: &ClusterRow,
     releases: &BTreeSet<ReleaseKey>,
 ) -> store::Result<BTreeSet<ReleaseKey>> {
     if releases.is_empty() {
         return Ok(BTreeSet::new());
     }
 
-    let assignment = &row.placement.shape.outline.assignment;
+    let assignment = &row.plan.shared.outline.assignment;
     let mut running = BTreeSet::new();
     for (key, status) in row.statuses.iter() {
         let is_running = status.state != ReleaseState::Removed
@@ -183,7 +183,7 @@ struct PlannedCluster {
 /// Plans batches of clusters against one snapshot of the fleet.
 pub struct BatchPlanner {
     fleet: Arc<Fleet>,
-    horizon: Horizon,
+    horizon: PlanningHorizon,
     terms: RemovalTerms,
     /// Orphans bear on a plan only if some profile asks for a release to be uninstalled.
     considers_orphans: bool,
@@ -191,12 +191,12 @@ pub struct BatchPlanner {
 }
 
 impl BatchPlanner {
-    pub fn new(fleet: &Arc<Fleet>, horizon: Horizon, terms: RemovalTerms) -> Self {
+    pub fn new(fleet: &Arc<Fleet>, horizon: PlanningHorizon, terms: RemovalTerms) -> Self {
         Self {
             fleet: fleet.clone(),
             horizon,
             terms,
-            considers_orphans: fleet.planner.has_uninstalls(),
+            considers_orphans: fleet.planner.has_uninstall_entries(),
             shared_outcomes: HashMap::new(),
         }
     }
@@ -207,7 +207,7 @@ impl BatchPlanner {
     pub async fn plan_for_storing(
         &mut self,
         tx: &mut Tx,
-        rows: &[Arc<Row>],
+        rows: &[Arc<ClusterRow>],
     ) -> Result<Vec<Arc<PlanOutcome>>> {
         let mut outcomes = self.plan(tx, rows).await?;
         for (row, outcome) in rows.iter().zip(&mut outcomes) {
@@ -227,20 +227,16 @@ impl BatchPlanner {
         Ok(outcomes)
     }
 
-    fn sharing_key(&self, row: &Row) -> SharingKey {
+    fn sharing_key(&self, row: &ClusterRow) -> SharingKey {
         let cluster = &row.cluster;
         let mut removed = BTreeSet::new();
         let mut orphans = BTreeSet::new();
 
         // The reports of a held cluster answer an assignment from another history.
         if !cluster.held {
-            let assignment = &row.placement.shape.outline.assignment;
+            let assignment = &row.plan.shared.outline.assignment;
             // The generations of the removals follow those of the releases.
-            let generations = row
-                .placement
-                .generations
-                .iter()
-                .skip(assignment.releases.len());
+            let generations = row.plan.generations.iter().skip(assignment.releases.len());
             for (removal, generation) in assignment.removals.iter().zip(generations) {
                 let status = row.statuses.get(&removal.key);
                 if status.is_some_and(|status| status.acknowledges_removal(*generation)) {
@@ -258,18 +254,22 @@ impl BatchPlanner {
         }
 
         SharingKey {
-            previous_shape: row.placement.shape.digest,
-            namespace: cluster.entry.namespace.clone(),
-            is_paused: cluster.entry.paused,
-            is_name_unapproved: cluster.entry.is_name_unapproved,
-            selection: self.fleet.planner.likeness(&target_cluster(cluster)),
+            previous_shape: row.plan.shared.digest,
+            namespace: cluster.attributes.namespace.clone(),
+            is_paused: cluster.attributes.paused,
+            is_name_unapproved: cluster.attributes.is_name_unapproved,
+            selection: self.fleet.planner.selection_key(&target_cluster(cluster)),
             removed,
             orphans,
         }
     }
 
     /// Returns an outcome for each row, in order. Pass at most [`PLAN_BATCH_SIZE`] rows.
-    pub async fn plan(&mut self, tx: &mut Tx, rows: &[Arc<Row>]) -> Result<Vec<Arc<PlanOutcome>>> {
+    pub async fn plan(
+        &mut self,
+        tx: &mut Tx,
+        rows: &[Arc<ClusterRow>],
+    ) -> Result<Vec<Arc<PlanOutcome>>> {
         if self.shared_outcomes.len() > PLAN_BATCH_SIZE {
             self.shared_outcomes.clear();
         }
@@ -307,21 +307,21 @@ impl BatchPlanner {
     async fn cluster_to_plan(
         &self,
         tx: &mut Tx,
-        row: &Row,
+        row: &ClusterRow,
         key: &SharingKey,
     ) -> store::Result<ClusterToPlan> {
-        let previous = tx.whole(&row.placement.shape).await?;
+        let previous = tx.full_plan(&row.plan.shared).await?;
         Ok(ClusterToPlan {
-            place: target_cluster(&row.cluster),
+            cluster: target_cluster(&row.cluster),
             is_paused: key.is_paused,
             previous,
-            removed: key.removed.clone(),
+            acknowledged_removals: key.removed.clone(),
             orphans: key.orphans.clone(),
-            next: Stamp {
+            next_stamp: Stamp {
                 counter: CHANGED,
                 id: String::new(),
             },
-            terms: self.terms.clone(),
+            removal_terms: self.terms.clone(),
         })
     }
 
@@ -336,7 +336,7 @@ impl BatchPlanner {
             return Ok(Vec::new());
         }
         let clusters = Arc::new(clusters);
-        let mut documents = Documents::default();
+        let mut documents = HubDocuments::default();
         loop {
             let fleet = self.fleet.clone();
             let clusters = clusters.clone();
@@ -363,16 +363,16 @@ impl BatchPlanner {
 fn plan_clusters(
     fleet: &Fleet,
     clusters: &[ClusterToPlan],
-    horizon: &Horizon,
-    documents: Documents,
-) -> (Vec<PlannedCluster>, Documents) {
+    horizon: &PlanningHorizon,
+    documents: HubDocuments,
+) -> (Vec<PlannedCluster>, HubDocuments) {
     let mut expander = Expander::new(documents);
     let mut planned = Vec::with_capacity(clusters.len());
     for cluster in clusters {
         let result = fleet.planner.plan(cluster, horizon, &mut expander);
         planned.push(PlannedCluster {
             outcome: Arc::new(PlanOutcome::new(&cluster.previous, result)),
-            is_shareable: !std::mem::take(&mut expander.was_personal),
+            is_shareable: !std::mem::take(&mut expander.was_cluster_specific),
         });
     }
     (planned, expander.documents)

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use towline_model::{ClusterName, KeepReason};
-use towline_plan::{Horizon, LossVerdict, RemovalTerms};
+use towline_model::{ClusterName, WithholdReason};
+use towline_plan::{LossVerdict, PlanningHorizon, RemovalTerms};
 
 use super::change::Change;
 use super::fleet::Fleet;
@@ -12,20 +12,20 @@ use super::guard::{self, LossCause};
 use super::inputs::{self, target_cluster};
 use super::planning::{BatchPlanner, PLAN_BATCH_SIZE, PlanOutcome};
 use crate::error::Result;
-use crate::store::{self, Cluster, Row};
+use crate::store::{self, Cluster, ClusterRow};
 
 /// The clusters that would lose something by a change that has nobody to ask. They are stored last,
 /// once the number of uninstalls in the whole change is known.
 #[derive(Default)]
 struct UndecidedClusters {
     /// For the clusters under `None` there is no objection, and the number of uninstalls decides.
-    by_objection: BTreeMap<Option<KeepReason>, Vec<Arc<Row>>>,
+    by_objection: BTreeMap<Option<WithholdReason>, Vec<Arc<ClusterRow>>>,
     /// The number of uninstalls on the clusters with no objection.
     uninstalls: usize,
 }
 
 impl UndecidedClusters {
-    fn add(&mut self, row: Arc<Row>, objection: Option<KeepReason>, uninstalls: usize) {
+    fn add(&mut self, row: Arc<ClusterRow>, objection: Option<WithholdReason>, uninstalls: usize) {
         self.by_objection.entry(objection).or_default().push(row);
         if objection.is_none() {
             self.uninstalls += uninstalls;
@@ -52,12 +52,12 @@ impl Change {
     }
 
     /// Plans the clusters of `rows`, which must be as this transaction has them now.
-    pub async fn replan_rows(&mut self, mut rows: Vec<Arc<Row>>) -> Result<()> {
+    pub async fn replan_rows(&mut self, mut rows: Vec<Arc<ClusterRow>>) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
         let fleet = self.reconciler.fleet(&mut self.tx).await?;
-        let mut planner = BatchPlanner::new(&fleet, Horizon::Now, self.guard.terms.clone());
+        let mut planner = BatchPlanner::new(&fleet, PlanningHorizon::Now, self.guard.terms.clone());
         let mut undecided = UndecidedClusters::default();
         let mut needs_other_charts = false;
 
@@ -93,7 +93,7 @@ impl Change {
         if needs_other_charts {
             // This pins the new requests that the catalog can answer already.
             self.revise_profiles().await?;
-            self.tx.refetch();
+            self.tx.request_refetch();
         }
         Ok(())
     }
@@ -112,32 +112,37 @@ impl Change {
                 .collect();
             state.revise(content, &requests, &catalog, self.now());
             if state.history != old_history {
-                self.tx.put(&state.history).await?;
+                self.tx.save_object(&state.history).await?;
             }
         }
         Ok(())
     }
 
     /// Sets the labels that Classifiers give the cluster, in `row` and in the transaction.
-    fn update_derived_labels(&mut self, fleet: &Fleet, row: &mut Arc<Row>) {
-        let entry = &row.cluster.entry;
+    fn update_derived_labels(&mut self, fleet: &Fleet, row: &mut Arc<ClusterRow>) {
+        let entry = &row.cluster.attributes;
         let derived =
-            towline_plan::derived_labels(&fleet.classifiers, &entry.facts, &entry.derived);
-        if derived != entry.derived {
+            towline_plan::derived_labels(&fleet.classifiers, &entry.facts, &entry.derived_labels);
+        if derived != entry.derived_labels {
             let cluster = Arc::make_mut(&mut Arc::make_mut(row).cluster);
-            cluster.entry.derived = derived;
+            cluster.attributes.derived_labels = derived;
             self.tx.save_cluster(cluster.clone());
         }
     }
 
     /// Returns the row as it was before this change. The copy in memory moves only at the commit.
-    fn committed_row(&self, cluster: &ClusterName) -> Option<Arc<Row>> {
-        self.reconciler.store.mirror.row(cluster)
+    fn committed_row(&self, cluster: &ClusterName) -> Option<Arc<ClusterRow>> {
+        self.reconciler.store.cache.row(cluster)
     }
 
     /// Shows the guard what a change of labels will take away once paused and `DryRun` profiles go
     /// on. Those stay in place whatever the labels say, and would hide a wrong label until then.
-    fn judge_losses_behind_pauses(&mut self, fleet: &Fleet, row: &Row, outcome: &PlanOutcome) {
+    fn judge_losses_behind_pauses(
+        &mut self,
+        fleet: &Fleet,
+        row: &ClusterRow,
+        outcome: &PlanOutcome,
+    ) {
         if self.guard.confirmation.is_none() {
             return;
         }
@@ -146,11 +151,11 @@ impl Change {
         };
         let old = &committed.cluster;
         let new = &row.cluster;
-        if old.labels == new.labels && old.entry.namespace == new.entry.namespace {
+        if old.labels == new.labels && old.attributes.namespace == new.attributes.namespace {
             return;
         }
 
-        let losses = fleet.planner.losses_behind_pauses(
+        let losses = fleet.planner.losses_after_pauses(
             &target_cluster(old),
             &target_cluster(new),
             &outcome.plan,
@@ -167,7 +172,7 @@ impl Change {
     async fn cause_of_losses(
         &mut self,
         planner: &mut BatchPlanner,
-        row: &Row,
+        row: &ClusterRow,
         outcome: &PlanOutcome,
     ) -> Result<LossCause> {
         let new_losses: Vec<_> = outcome
@@ -184,12 +189,12 @@ impl Change {
 
         let mut with_old_labels = Cluster::clone(&row.cluster);
         with_old_labels.labels = committed.cluster.labels.clone();
-        with_old_labels.entry.namespace = committed.cluster.entry.namespace.clone();
+        with_old_labels.attributes.namespace = committed.cluster.attributes.namespace.clone();
         if with_old_labels == *row.cluster {
             return Ok(LossCause::Other);
         }
 
-        let row_with_old_labels = Arc::new(Row {
+        let row_with_old_labels = Arc::new(ClusterRow {
             cluster: Arc::new(with_old_labels),
             ..row.clone()
         });
@@ -221,7 +226,7 @@ impl Change {
                     .allows_unattended(&mut self.tx, undecided.uninstalls, now)
                     .await?;
                 if !is_allowed {
-                    withhold = Some(KeepReason::Count);
+                    withhold = Some(WithholdReason::TooManyUninstalls);
                 }
             }
 
@@ -229,7 +234,7 @@ impl Change {
                 withhold,
                 ..self.guard.terms.clone()
             };
-            let mut planner = BatchPlanner::new(fleet, Horizon::Now, terms);
+            let mut planner = BatchPlanner::new(fleet, PlanningHorizon::Now, terms);
             for batch in rows.chunks(PLAN_BATCH_SIZE) {
                 let outcomes = planner.plan_for_storing(&mut self.tx, batch).await?;
                 let planned: Vec<_> = batch.iter().cloned().zip(outcomes).collect();
@@ -244,7 +249,7 @@ impl Change {
     /// any cluster needs other charts than before.
     async fn save_plans(
         &mut self,
-        planned: &[(Arc<Row>, Arc<PlanOutcome>)],
+        planned: &[(Arc<ClusterRow>, Arc<PlanOutcome>)],
     ) -> store::Result<bool> {
         for (row, outcome) in planned {
             self.guard.record(&row.cluster.name, &outcome.losses);
@@ -262,10 +267,10 @@ impl Change {
             let address = Arc::as_ptr(outcome).addr();
             if outcome.stored_shape.get().is_none() && seen_outcomes.insert(address) {
                 unstored_outcomes.push(outcome);
-                unstored_plans.push((&outcome.plan, row.placement.shape.digest));
+                unstored_plans.push((&outcome.plan, row.plan.shared.digest));
             }
         }
-        let shapes = self.tx.save_shapes(&unstored_plans).await?;
+        let shapes = self.tx.save_shared_plans(&unstored_plans).await?;
         for (outcome, shape) in unstored_outcomes.into_iter().zip(shapes) {
             _ = outcome.stored_shape.set(shape);
         }
@@ -275,13 +280,13 @@ impl Change {
             let Some(shape) = outcome.stored_shape.get().cloned() else {
                 continue;
             };
-            needs_other_charts |= shape.outline.requests != row.placement.shape.outline.requests;
-            let last_counter = match row.placement.stamp.counter {
+            needs_other_charts |= shape.outline.requests != row.plan.shared.outline.requests;
+            let last_counter = match row.plan.stamp.counter {
                 0 => self.tx.highest_counter(&row.cluster.name).await?,
                 counter => counter,
             };
-            let placement = outcome.placement(shape, &row.placement, last_counter + 1);
-            self.tx.save_placement(row, placement);
+            let placement = outcome.placement(shape, &row.plan, last_counter + 1);
+            self.tx.save_cluster_plan(row, placement);
         }
         Ok(needs_other_charts)
     }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::ClusterName;
-use towline_model::text::{counted, one_line, some_of};
+use towline_model::text::{counted, list_at_most, one_line};
 use towline_plan::{Loss, LossExtent, LossVerdict};
 
 /// A refusal's text travels twice in HTTP/2 headers, and may take three times its length there.
@@ -154,13 +154,13 @@ impl LossTally {
 
 fn describe(loss: &Loss, clusters: &BTreeSet<ClusterName>) -> String {
     let Loss { profile, key, .. } = loss;
-    let objects = some_of(loss.objects.iter(), MAX_OBJECTS_NAMED);
+    let objects = list_at_most(loss.objects.iter(), MAX_OBJECTS_NAMED);
     let what = match &loss.extent {
         LossExtent::Release if loss.objects.is_empty() => key.to_string(),
         LossExtent::Release => format!("{key} ({objects})"),
         LossExtent::EmptySource(_) | LossExtent::Objects => format!("{objects} in {key}"),
     };
-    let clusters = some_of(clusters.iter(), MAX_CLUSTERS_NAMED);
+    let clusters = list_at_most(clusters.iter(), MAX_CLUSTERS_NAMED);
 
     let mut line = format!("{what} of profile/{profile}, on {clusters}");
     if let LossExtent::EmptySource(source) = &loss.extent {

@@ -10,7 +10,7 @@ use super::state::Reconciler;
 use crate::error::Result;
 use crate::event::NO_CLUSTER;
 use crate::links::ObservedCluster;
-use crate::store::{self, Row, Tx};
+use crate::store::{self, ClusterRow, Tx};
 
 /// A rollout that can advance, with its clusters as they are now.
 struct ActiveRollout {
@@ -28,11 +28,11 @@ impl Reconciler {
             .collect()
     }
 
-    fn rollout_member(&self, row: &Arc<Row>, state: &ProfileState) -> Option<RolloutMember> {
+    fn rollout_member(&self, row: &Arc<ClusterRow>, state: &ProfileState) -> Option<RolloutMember> {
         let profile = &state.profile;
-        let placement = row.placement.shape.outline.standings.get(&profile.name)?;
+        let placement = row.plan.shared.outline.placements.get(&profile.name)?;
         let is_final = profile.spec.sync_mode == SyncMode::OneTime
-            && placement.complete
+            && placement.fully_assigned
             && placement.revision != Some(state.history.target);
         if !placement.matched || is_final {
             return None;
@@ -42,9 +42,9 @@ impl Reconciler {
         let ObservedCluster { contact, view, .. } = self
             .connectivity
             .observe_profiles(row.clone(), |name| *name == profile.name);
-        let is_exempt = cluster.entry.paused
+        let is_exempt = cluster.attributes.paused
             || cluster.held
-            || placement.contested
+            || placement.has_conflict
             || view.releases.iter().any(|release| release.held);
         Some(RolloutMember {
             name: cluster.name.clone(),
@@ -63,7 +63,7 @@ impl Reconciler {
 
     async fn active_rollouts(&self, tx: &mut Tx) -> store::Result<Vec<ActiveRollout>> {
         let fleet = self.fleet(tx).await?;
-        let active = fleet.profile_states().filter(|state| state.can_move());
+        let active = fleet.profile_states().filter(|state| state.can_advance());
         let rollouts = active.map(|state| ActiveRollout {
             state: state.clone(),
             members: self.rollout_members(tx, state),
@@ -170,7 +170,7 @@ impl Change {
             self.save_reverted_profile(&mut state).await?;
         }
         if state.history != old_history {
-            self.tx.put(&state.history).await?;
+            self.tx.save_object(&state.history).await?;
         }
 
         // The plan of a cluster that still waits says why, so a halt changes those plans too.

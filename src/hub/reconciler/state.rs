@@ -55,14 +55,14 @@ impl Reconciler {
     pub async fn fleet(&self, tx: &mut Tx) -> store::Result<Arc<Fleet>> {
         let cached = self.lock_cache().clone();
         if let Some(cached) = cached
-            && tx.inputs() == Some(cached.inputs_version)
+            && tx.planning_inputs_version() == Some(cached.inputs_version)
         {
             return Ok(cached.fleet);
         }
 
         let fleet = Arc::new(Fleet::read(tx).await?);
         // A transaction that has changed the inputs has no version, since it may never commit.
-        if let Some(inputs_version) = tx.inputs() {
+        if let Some(inputs_version) = tx.planning_inputs_version() {
             *self.lock_cache() = Some(CachedFleet {
                 inputs_version,
                 fleet: fleet.clone(),

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use towline_artifacts::source;
-use towline_model::{CatalogEntry, ChartRef, ChartRequest, KeepReason};
+use towline_model::{CatalogEntry, ChartRef, ChartRequest, WithholdReason};
 
 use super::change::Change;
 use super::guard::Confirmation;
@@ -32,7 +32,7 @@ async fn add_built_in_chart(reconciler: &Arc<Reconciler>) -> Result<()> {
     let mut change = reconciler.begin().await?;
     let request = ChartRequest::for_resources();
     let catalog = inputs::catalog(&mut change.tx).await?;
-    if catalog.pinned(&request).is_some() {
+    if catalog.exact_match(&request).is_some() {
         return Ok(());
     }
 
@@ -76,10 +76,10 @@ async fn keep_releases_of_lost_profiles(change: &mut Change) -> Result<()> {
 
     let mut rows = change.tx.rows();
     rows.retain(|row| {
-        let mut placements = row.placement.shape.outline.standings.iter();
+        let mut placements = row.plan.shared.outline.placements.iter();
         placements.any(|(name, placement)| placement.matched && !stored_names.contains(name))
     });
-    change.guard.terms.withhold = Some(KeepReason::LostProfile);
+    change.guard.terms.withhold = Some(WithholdReason::LostProfile);
     change.replan_rows(rows).await
 }
 
@@ -116,12 +116,14 @@ fn entries_with_audiences(
     let mut entries = Vec::new();
     for (request, chart) in pins {
         let was_fetched = stored.iter().any(|old| {
-            !old.has_known_audience() && old.repository == request.source() && old.chart == *chart
+            !old.has_known_audience()
+                && old.repository == request.base_catalog_key()
+                && old.chart == *chart
         });
         let is_entitled = request.access.credentials.is_some()
             || !possibly_private.contains(&(&request.repository, &request.name));
         let entry = CatalogEntry {
-            repository: request.shelf(),
+            repository: request.catalog_key(),
             chart: chart.clone(),
             pushed: false,
         };
@@ -138,8 +140,9 @@ async fn accept_deferred_removals(reconciler: &Arc<Reconciler>) -> Result<()> {
     let mut change = reconciler.begin_confirmable(Confirmation::GIVEN).await?;
     let mut rows = change.tx.rows();
     rows.retain(|row| {
-        let mut placements = row.placement.shape.outline.standings.values();
-        row.cluster.entry.paused || placements.any(|placement| !placement.behind.is_empty())
+        let mut placements = row.plan.shared.outline.placements.values();
+        row.cluster.attributes.paused
+            || placements.any(|placement| !placement.behind_reason.is_empty())
     });
     if rows.is_empty() {
         return Ok(());

@@ -5,13 +5,13 @@ use towline_model::text::one_line;
 use towline_model::{MAX_JOURNAL_MESSAGE_BYTES, ReleaseKey, ReleaseState, ReleaseStatus};
 
 use crate::event;
-use crate::store::{Cluster, Event, Row};
+use crate::store::{Cluster, ClusterRow, Event};
 
 /// The limit for one report, so that one site cannot push all other events out of the log.
 const MAX_RELEASE_EVENTS: usize = 50;
 
 /// Returns the events for what a report has changed between two states of a cluster's row.
-pub fn health_events(old: &Row, new: &Row, now: i64) -> Vec<Event> {
+pub fn health_events(old: &ClusterRow, new: &ClusterRow, now: i64) -> Vec<Event> {
     let mut events: Vec<_> = new
         .statuses
         .iter()
@@ -25,9 +25,14 @@ pub fn health_events(old: &Row, new: &Row, now: i64) -> Vec<Event> {
 }
 
 /// Returns an event if the release has got into trouble, into other trouble, or out of it.
-fn release_event(old: &Row, key: &ReleaseKey, status: &ReleaseStatus, now: i64) -> Option<Event> {
-    let old_trouble = old.statuses.get(key).and_then(|old| old.past.trouble);
-    let trouble = status.past.trouble;
+fn release_event(
+    old: &ClusterRow,
+    key: &ReleaseKey,
+    status: &ReleaseStatus,
+    now: i64,
+) -> Option<Event> {
+    let old_trouble = old.statuses.get(key).and_then(|old| old.history.fault);
+    let trouble = status.history.fault;
     if trouble == old_trouble || status.state == ReleaseState::Removed {
         return None;
     }

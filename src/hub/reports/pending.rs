@@ -1,10 +1,11 @@
 //! Gathers an agent's messages between two writes, and bounds what they may hold.
 
-use towline_link::wire::SKEW_WORTH_A_WARNING;
+use towline_link::wire::CLOCK_SKEW_WARNING_SECONDS;
 use towline_link::wire::v1::{Heartbeat, Hello};
 use towline_model::text::one_line;
 use towline_model::{
-    Census, JournalEntry, MAX_JOURNAL_ENTRIES, MAX_MESSAGE_BYTES, MAX_RELEASES_PER_CLUSTER, Report,
+    Census, JournalEntry, MAX_JOURNAL_ENTRIES, MAX_RELEASES_PER_CLUSTER, MAX_STATUS_MESSAGE_BYTES,
+    Report,
 };
 
 use crate::error::{LinkError, Result};
@@ -67,7 +68,7 @@ impl PendingReport {
 
     /// Adds a newer report. It fails if the agent has reported too many releases.
     pub fn merge(&mut self, newer: Report) -> Result<()> {
-        if newer.complete {
+        if newer.is_complete {
             self.report = empty_complete_report();
         }
 
@@ -76,7 +77,7 @@ impl PendingReport {
             merged.releases.remove(key);
         }
         // A complete report says that a release is gone by leaving it out.
-        if !merged.complete {
+        if !merged.is_complete {
             merged.gone.extend(newer.gone);
         }
         merged.releases.extend(newer.releases);
@@ -90,7 +91,7 @@ impl PendingReport {
 
     /// Takes in a heartbeat that arrived at `now`, and returns whether there is anything to store.
     pub fn merge_heartbeat(&mut self, heartbeat: &Heartbeat, now: i64) -> bool {
-        let outage = one_line(&heartbeat.outage, MAX_MESSAGE_BYTES);
+        let outage = one_line(&heartbeat.outage, MAX_STATUS_MESSAGE_BYTES);
         let skew_seconds = clock_skew(self.agent.skew_seconds, heartbeat.time, now);
         let has_changed = outage != self.agent.outage || skew_seconds != self.agent.skew_seconds;
         self.agent.outage = outage;
@@ -119,7 +120,7 @@ impl PendingReport {
 
 fn empty_complete_report() -> Report {
     Report {
-        complete: true,
+        is_complete: true,
         ..Report::default()
     }
 }
@@ -139,10 +140,10 @@ pub fn check_status_count(count: usize) -> Result<(), LinkError> {
 /// stays unless the new measurement is far from it.
 fn clock_skew(known: i64, site_time: i64, now: i64) -> i64 {
     let mut measured = site_time.saturating_sub(now);
-    if measured.unsigned_abs() < SKEW_WORTH_A_WARNING {
+    if measured.unsigned_abs() < CLOCK_SKEW_WARNING_SECONDS {
         measured = 0;
     }
-    if measured.abs_diff(known) >= SKEW_WORTH_A_WARNING {
+    if measured.abs_diff(known) >= CLOCK_SKEW_WARNING_SECONDS {
         measured
     } else {
         known

@@ -12,7 +12,7 @@ use super::{alerts, warnings};
 use crate::access::require_cluster_key;
 use crate::error::{Error, LinkError, Result};
 use crate::reconciler::{Change, Reconciler};
-use crate::store::{self, AgentFacts, CloneSighting, Cluster, Event, Row, Tx};
+use crate::store::{self, AgentFacts, CloneSighting, Cluster, ClusterRow, Event, Tx};
 
 /// What became of one report in a transaction that is still usable.
 pub enum ReportOutcome {
@@ -27,14 +27,14 @@ pub enum ReportOutcome {
 /// `row.cluster` with the caller's own changes, and is saved here.
 pub async fn record_report(
     change: &mut Change,
-    row: &Row,
+    row: &ClusterRow,
     mut cluster: Cluster,
     pending: &PendingReport,
 ) -> store::Result<ReportOutcome> {
     let old = &row.cluster;
     let report = &pending.report;
     // A hello and a receipt are complete. All other reports follow a hello that passed this check.
-    if report.complete {
+    if report.is_complete {
         match change.tx.require_confirmed_site(old).await {
             Ok(()) => {}
             Err(refusal @ store::Error::Unconfirmed(..)) => {
@@ -66,7 +66,8 @@ pub async fn record_report(
     }
     // A profile may ask for an orphan to be uninstalled.
     let has_orphans = !cluster.held && has_release_in(report, ReleaseState::Orphaned);
-    let needs_replanning = has_removed || has_orphans || cluster.entry.facts != old.entry.facts;
+    let needs_replanning =
+        has_removed || has_orphans || cluster.attributes.facts != old.attributes.facts;
 
     let now = change.now();
     change.tx.save_statuses(&old.name, report, now);
@@ -90,8 +91,8 @@ fn has_release_in(report: &Report, state: ReleaseState) -> bool {
 
 /// Refuses a partial report that adds statuses to the stored ones beyond the limit. A complete
 /// report replaces them all, and was checked as it arrived.
-fn check_growth(row: &Row, report: &Report) -> Result<(), LinkError> {
-    if report.complete {
+fn check_growth(row: &ClusterRow, report: &Report) -> Result<(), LinkError> {
+    if report.is_complete {
         return Ok(());
     }
     let added = report
@@ -112,9 +113,9 @@ fn check_growth(row: &Row, report: &Report) -> Result<(), LinkError> {
 }
 
 /// Returns whether this hub issued the assignment that a site reports, or has judged it before.
-async fn is_known_stamp(tx: &mut Tx, row: &Row, stamp: &Stamp) -> store::Result<bool> {
+async fn is_known_stamp(tx: &mut Tx, row: &ClusterRow, stamp: &Stamp) -> store::Result<bool> {
     let has_no_assignment = stamp.counter == 0;
-    if has_no_assignment || *stamp == row.placement.stamp || *stamp == row.cluster.reported {
+    if has_no_assignment || *stamp == row.plan.stamp || *stamp == row.cluster.reported {
         return Ok(true);
     }
     tx.was_issued(&row.cluster.name, stamp).await
@@ -126,10 +127,10 @@ fn update_facts(cluster: &mut Cluster, pending: &PendingReport, now: i64) {
         kubernetes_version: pending.agent.kubernetes_version.clone(),
         ..ClusterFacts::default()
     };
-    let facts = cluster.entry.facts.updated(&facts_of_hello);
-    cluster.entry.facts = facts.updated(&pending.report.facts);
+    let facts = cluster.attributes.facts.updated_with(&facts_of_hello);
+    cluster.attributes.facts = facts.updated_with(&pending.report.facts);
     cluster.agent = AgentFacts {
-        kubernetes_version: cluster.entry.facts.kubernetes_version.clone(),
+        kubernetes_version: cluster.attributes.facts.kubernetes_version.clone(),
         ..pending.agent.clone()
     };
     cluster.reported = pending.report.stamp.clone();
@@ -159,7 +160,7 @@ async fn save_inventory(
     }
     if let Some(api_versions) = &pending.api_versions {
         inventory.api_versions = api_versions.clone();
-        cluster.apis_digest = wire::digest_of_apis(api_versions);
+        cluster.apis_digest = wire::digest_of_api_versions(api_versions);
     }
     tx.save_inventory(&cluster.name, &inventory).await
 }
@@ -218,14 +219,10 @@ async fn add_new_warnings(change: &mut Change, old: &Cluster, new: &Cluster) -> 
 }
 
 /// Adds an event for each removal that the report acknowledges.
-fn note_finished_removals(change: &mut Change, row: &Row, report: &Report) {
-    let assignment = &row.placement.shape.outline.assignment;
+fn note_finished_removals(change: &mut Change, row: &ClusterRow, report: &Report) {
+    let assignment = &row.plan.shared.outline.assignment;
     // The generations of the removals follow those of the releases.
-    let generations = row
-        .placement
-        .generations
-        .iter()
-        .skip(assignment.releases.len());
+    let generations = row.plan.generations.iter().skip(assignment.releases.len());
     for (removal, generation) in assignment.removals.iter().zip(generations) {
         if let Some(status) = report.releases.get(&removal.key)
             && status.acknowledges_removal(*generation)
@@ -243,7 +240,7 @@ fn note_finished_removals(change: &mut Change, row: &Row, report: &Report) {
 pub async fn record_clone(reconciler: &Arc<Reconciler>, peer: &Peer, instance: &str) -> Result<()> {
     let mut change = reconciler.begin().await?;
     let key = peer.key.fingerprint();
-    let row = require_cluster_key(change.tx.find(&peer.name), &peer.name, key)?;
+    let row = require_cluster_key(change.tx.find_row(&peer.name), &peer.name, key)?;
 
     let sighting = CloneSighting {
         time: change.now(),
@@ -251,7 +248,7 @@ pub async fn record_clone(reconciler: &Arc<Reconciler>, peer: &Peer, instance: &
     };
     let warning = warnings::clone_refused(&sighting);
     change.tx.save_cluster(Cluster {
-        clone: Some(sighting),
+        clone_sighting: Some(sighting),
         ..Cluster::clone(&row.cluster)
     });
     change.warn(&peer.name, "CloneRefused", &warning).await?;

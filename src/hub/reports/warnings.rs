@@ -1,7 +1,7 @@
 //! The warnings that `towline describe cluster` shows. Events use the same texts.
 
 use towline_model::ClusterName;
-use towline_model::text::age;
+use towline_model::text::format_age;
 
 use crate::store::{AgentFacts, CloneSighting, Cluster};
 
@@ -14,7 +14,7 @@ pub fn of_cluster(cluster: &Cluster, now: i64) -> Vec<String> {
     if !cluster.agent.outage.is_empty() {
         warnings.push(cluster.agent.outage.clone());
     }
-    if cluster.entry.paused {
+    if cluster.attributes.paused {
         warnings.push(format!(
             "paused: it keeps its assignment until `towline resume cluster {}`",
             cluster.name
@@ -23,7 +23,7 @@ pub fn of_cluster(cluster: &Cluster, now: i64) -> Vec<String> {
     if cluster.held {
         warnings.push(hold(&cluster.name));
     }
-    if let Some(sighting) = &cluster.clone
+    if let Some(sighting) = &cluster.clone_sighting
         && now - sighting.time < CLONE_WARNING_SECONDS
     {
         warnings.push(clone_refused(sighting));
@@ -31,7 +31,7 @@ pub fn of_cluster(cluster: &Cluster, now: i64) -> Vec<String> {
     if let Some(warning) = clock_skew(&cluster.agent) {
         warnings.push(warning);
     }
-    for (classifier, problem) in &cluster.entry.facts.problems {
+    for (classifier, problem) in &cluster.attributes.facts.problems {
         warnings.push(format!("classifier {classifier}: {problem}"));
     }
     warnings
@@ -60,7 +60,7 @@ pub(super) fn clock_skew(agent: &AgentFacts) -> Option<String> {
         1.. => "ahead of",
         _ => "behind",
     };
-    let amount = age(agent.skew_seconds.unsigned_abs());
+    let amount = format_age(agent.skew_seconds.unsigned_abs());
     Some(format!(
         "clock skew: the site's clock is {amount} {direction} the hub's"
     ))
@@ -76,7 +76,7 @@ mod tests {
     fn a_clone_is_warned_of_for_ten_minutes() {
         let seen = 1_000;
         let mut cluster = Cluster::new("site".parse().unwrap(), Labels::new(), 0);
-        cluster.clone = Some(CloneSighting {
+        cluster.clone_sighting = Some(CloneSighting {
             time: seen,
             instance: "agent-2".to_owned(),
         });

@@ -16,7 +16,7 @@ use crate::counters::Counters;
 use crate::error::{Error, LinkError, PlanningError, Result};
 use crate::event;
 use crate::reconciler::{Change, Reconciler};
-use crate::store::{self, Cluster, Presence};
+use crate::store::{self, Cluster, LinkOwner};
 
 /// Batches are bounded so that an operator's command never waits long for the write lock.
 const MAX_BATCH_SIZE: usize = 2_000;
@@ -184,7 +184,7 @@ async fn record_event(
         LinkEvent::Connected { report, issuer } => {
             cluster.offline = false;
             cluster.issuer = issuer.clone();
-            cluster.link = Some(Presence {
+            cluster.link = Some(LinkOwner {
                 replica: replica_id.to_owned(),
                 session: link.session_id.clone(),
             });
@@ -247,7 +247,7 @@ mod tests {
             ("no link is stored", None, StoredLink::Absent),
         ] {
             let mut cluster = Cluster::new("site".parse().unwrap(), Labels::new(), 0);
-            cluster.link = stored_session.map(|session| Presence {
+            cluster.link = stored_session.map(|session| LinkOwner {
                 replica: "replica".to_owned(),
                 session: session.to_owned(),
             });

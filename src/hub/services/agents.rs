@@ -40,8 +40,8 @@ impl AgentApi {
             return Err(LinkError::NotLinkHolder.into());
         }
 
-        let is_assigned = self.hub.store.mirror.row(&cluster).is_some_and(|row| {
-            let mut releases = row.placement.shape.outline.assignment.releases.iter();
+        let is_assigned = self.hub.store.cache.row(&cluster).is_some_and(|row| {
+            let mut releases = row.plan.shared.outline.assignment.releases.iter();
             releases.any(|release| release.chart.digest == digest)
         });
         if !is_assigned {

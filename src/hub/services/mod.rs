@@ -45,7 +45,7 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(300);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Serves all services over TLS on `sockets`, until the hub is asked to stop and its calls end.
-pub async fn serve(hub: &Arc<Hub>, sockets: net::Sockets) -> anyhow::Result<()> {
+pub async fn serve(hub: &Arc<Hub>, sockets: net::IncomingTransports) -> anyhow::Result<()> {
     let tunnels = Arc::new(Tunnels::new(hub.clone()));
     let enrolment = EnrolmentServiceServer::new(EnrolmentApi::new(hub))
         .max_decoding_message_size(MAX_ENROLMENT_MESSAGE_BYTES);
@@ -65,7 +65,7 @@ pub async fn serve(hub: &Arc<Hub>, sockets: net::Sockets) -> anyhow::Result<()> 
     health.set_serving::<AgentServiceServer<AgentApi>>().await;
     health.set_serving::<AdminServiceServer<AdminApi>>().await;
 
-    let connections = net::accept(sockets, hub.keys.watch_tls_config());
+    let connections = net::accept_tls(sockets, hub.keys.watch_tls_config());
     let connections = connections.map(Ok::<_, std::io::Error>);
     Server::builder()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)

@@ -5,7 +5,7 @@
 use futures::stream::{BoxStream, Stream, StreamExt, TryStreamExt};
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Response, Status};
-use towline_model::UNCONFIRMED_METADATA;
+use towline_model::UNCONFIRMED_METADATA_KEY;
 
 use crate::error::{
     AccessError, ApprovalError, BundleError, CommandError, EnrolmentError, Error, KeyError,
@@ -36,7 +36,7 @@ impl From<Error> for Status {
             let value = MetadataValue::from_bytes(effect.as_bytes());
             status
                 .metadata_mut()
-                .insert_bin(UNCONFIRMED_METADATA, value);
+                .insert_bin(UNCONFIRMED_METADATA_KEY, value);
         }
         status
     }
@@ -226,7 +226,7 @@ mod tests {
             status.message(),
             "it goes; repeat it with --yes to go ahead:\n  web/app"
         );
-        let effect = status.metadata().get_bin(UNCONFIRMED_METADATA).unwrap();
+        let effect = status.metadata().get_bin(UNCONFIRMED_METADATA_KEY).unwrap();
         assert_eq!(effect.to_bytes().unwrap(), "it goes:\n  web/app");
     }
 }

@@ -13,7 +13,7 @@ use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use tokio::sync::oneshot;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
-use towline_link::net::{self, Credentials, Proxies, pipe};
+use towline_link::net::{self, HubCredentials, ProxyPolicy, pipe};
 use towline_link::trust::{Peer, random_id};
 use towline_link::wire::v1::relay_service_client::RelayServiceClient;
 use towline_link::wire::v1::{RelayRequest, Ticket, TunnelCall};
@@ -104,7 +104,7 @@ impl Tunnels {
                 replica: hub.replica_id.clone(),
             }),
             operator: operator.name.to_string(),
-            role: operator.rank.to_string(),
+            role: operator.role.to_string(),
         };
         hub.router
             .call_for_tunnel(&cluster, call)
@@ -146,7 +146,7 @@ impl Tunnels {
                 ..RelayRequest::default()
             });
         let response = RelayServiceClient::new(channel)
-            .relay(pipe::Requests::new(first, rest))
+            .relay(pipe::RequestStream::new(first, rest))
             .await?;
         Ok(response.into_inner().map_ok(|message| message.data).boxed())
     }
@@ -169,7 +169,7 @@ impl Tunnels {
     }
 
     async fn connect_to_replica(&self, replica_id: &str) -> Result<Channel> {
-        let url = self.hub.store.url_of(replica_id).await?;
+        let url = self.hub.store.replica_url(replica_id).await?;
         let url = url.ok_or(TunnelError::UnknownTicket)?;
         self.dial(&url).await.map_err(|error| {
             tracing::warn!(
@@ -181,9 +181,9 @@ impl Tunnels {
 
     async fn dial(&self, url: &str) -> anyhow::Result<Channel> {
         let authority = self.hub.keys.current().authorities.current.fingerprint();
-        let credentials = Credentials::new(authority, None)?;
+        let credentials = HubCredentials::new(authority, None)?;
         let url = url.parse().map_err(anyhow::Error::msg)?;
-        net::dial_apart(url, credentials, Proxies::Never).await
+        net::dial_on_thread(url, credentials, ProxyPolicy::Never).await
     }
 }
 

@@ -129,6 +129,6 @@ async fn record_end_of_link(
 }
 
 fn is_listed_as_connected(hub: &Hub, identity: &LinkIdentity) -> bool {
-    let row = hub.store.mirror.row(&identity.cluster);
+    let row = hub.store.cache.row(&identity.cluster);
     row.is_some_and(|row| StoredLink::of(&row.cluster, &identity.session_id) == StoredLink::This)
 }

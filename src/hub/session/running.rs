@@ -19,7 +19,7 @@ use towline_link::wire::v1::{
     AssignmentPart, Heartbeat, PartialAssignment, Probe, SyncRequest, Welcome,
 };
 use towline_link::wire::{self, PART_BYTES};
-use towline_model::{CAPABILITIES, Digest, Stamp};
+use towline_model::{AGENT_CAPABILITIES, Digest, Stamp};
 
 use super::inbound::{Inbound, ReadThrottle};
 use super::outbox::Outbox;
@@ -29,7 +29,7 @@ use crate::hub::Hub;
 use crate::keys::Keys;
 use crate::links::Link;
 use crate::reports::{LinkEvent, LinkIdentity, PendingReport, StoredLink};
-use crate::store::Row;
+use crate::store::ClusterRow;
 
 /// The least time between two writes for one agent.
 const MIN_WRITE_INTERVAL: Duration = Duration::from_millis(100);
@@ -85,7 +85,7 @@ impl<'a> AgentSession<'a> {
             identity,
             link,
             outbox,
-            rewinds_at_hello: hub.store.mirror.news().rewinds,
+            rewinds_at_hello: hub.store.cache.counters().reloads,
             pending: Mutex::new(hello_report),
             report_ready: Notify::new(),
             heartbeat_received: Notify::new(),
@@ -133,15 +133,15 @@ impl<'a> AgentSession<'a> {
 
     /// Returns the cluster's row. It fails if this is no longer the cluster's link, or if the
     /// database has been put back, since the hello was then checked against another history.
-    fn current_row(&self) -> Result<Arc<Row>> {
+    fn current_row(&self) -> Result<Arc<ClusterRow>> {
         let LinkIdentity {
             cluster,
             key,
             session_id,
         } = self.identity;
-        let mirror = &self.hub.store.mirror;
+        let mirror = &self.hub.store.cache;
         let row = mirror.row(cluster);
-        if mirror.news().rewinds != self.rewinds_at_hello {
+        if mirror.counters().reloads != self.rewinds_at_hello {
             return Err(LinkError::DatabaseRewound.into());
         }
 
@@ -155,10 +155,10 @@ impl<'a> AgentSession<'a> {
     fn welcome(&self) -> Result<Welcome> {
         let hub = self.hub;
         let cluster = &self.current_row()?.cluster;
-        let spread_millis = hub.store.mirror.count() * RECONNECT_SPREAD_MILLIS_PER_CLUSTER;
+        let spread_millis = hub.store.cache.cluster_count() * RECONNECT_SPREAD_MILLIS_PER_CLUSTER;
         Ok(Welcome {
             version: wire::VERSION.to_owned(),
-            capabilities: CAPABILITIES.iter().map(ToString::to_string).collect(),
+            capabilities: AGENT_CAPABILITIES.iter().map(ToString::to_string).collect(),
             session: self.link.session_id.clone(),
             heartbeat_millis: hub.settings.heartbeat.as_millis() as u32,
             time: hub.clock.now(),
@@ -190,7 +190,7 @@ impl<'a> AgentSession<'a> {
                 true
             }
             Some(FromAgent::ApiList(list)) => {
-                self.pending().api_versions = Some(wire::bounded_apis(list.api_versions));
+                self.pending().api_versions = Some(wire::bounded_api_versions(list.api_versions));
                 true
             }
             Some(FromAgent::Census(census)) => {
@@ -270,7 +270,7 @@ impl<'a> AgentSession<'a> {
     /// updates `certificate` to describe the new one.
     async fn renew_certificate_if_due(&self, certificate: &mut Peer, keys: &Keys) -> Result<()> {
         let hub = self.hub;
-        let is_due = certificate.is_half_spent(hub.clock.now())
+        let is_due = certificate.is_due_for_renewal(hub.clock.now())
             || certificate.issuer != keys.current_issuer();
         if !is_due {
             return Ok(());
@@ -311,12 +311,12 @@ impl<'a> AgentSession<'a> {
     /// Returns the cluster's assignment, unless the agent has it already or the cluster is held.
     async fn next_assignment(&self, agent_stamp: &Stamp) -> Result<Option<EncodedAssignment>> {
         let row = self.current_row()?;
-        let placement = &row.placement;
+        let placement = &row.plan;
         if row.cluster.held || placement.stamp == *agent_stamp {
             return Ok(None);
         }
 
-        let plan = self.hub.store.whole(&placement.shape).await?;
+        let plan = self.hub.store.full_plan(&placement.shared).await?;
         Ok(Some(EncodedAssignment {
             stamp: placement.stamp.clone(),
             bytes: wire::encode_assignment(&placement.assignment(&plan)),

@@ -56,7 +56,7 @@ impl Tx {
     }
 
     /// Sends every line of a backup to `lines`.
-    pub async fn dump(&mut self, lines: &mpsc::Sender<String>) -> Result<()> {
+    pub async fn dump_backup(&mut self, lines: &mpsc::Sender<String>) -> Result<()> {
         let mut line_count = 0;
         for table in BACKED_UP {
             let heading = json!({"table": table.name, "columns": table.columns});
@@ -77,7 +77,7 @@ impl Tx {
     /// site, operator config and token is unconfirmed afterwards.
     ///
     /// A backup of an earlier format may lack tables or columns, which then get their defaults.
-    pub async fn restore(&mut self, lines: &mut mpsc::Receiver<String>) -> Result<usize> {
+    pub async fn restore_backup(&mut self, lines: &mut mpsc::Receiver<String>) -> Result<usize> {
         self.insert_backup_rows(lines).await?;
 
         // The rows' versions counted the commits of another database.
@@ -129,7 +129,7 @@ async fn send_line(lines: &mpsc::Sender<String>, line: Json) -> Result<()> {
     lines
         .send_timeout(line.to_string(), SEND_TIMEOUT)
         .await
-        .map_err(|_| Error::UnreadBackup)
+        .map_err(|_| Error::BackupNotRead)
 }
 
 /// Returns the batched statement for the rows under a heading. The heading's text goes into SQL, so

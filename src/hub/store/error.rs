@@ -28,16 +28,16 @@ pub enum Error {
         "the database has format {0} by its table formats, which a newer towline wrote and this \
          one cannot use; run that version, or restore a backup"
     )]
-    TooNew(i64),
+    FormatTooNew(i64),
     #[error("--database-url must be of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE")]
     BadUrl,
     #[error("cannot copy the database before migrating it: {0}")]
-    Copy(std::io::Error),
+    CopyBeforeMigration(std::io::Error),
     /// The backup that is being restored is not valid. The caller puts its name before the message.
     #[error("it is damaged or cut short")]
     DamagedBackup,
     #[error("a backup was given up, because its reader left or took nothing for five minutes")]
-    UnreadBackup,
+    BackupNotRead,
     /// A row cannot be decoded. The text says where and not why, because a parser's message could
     /// quote secret values.
     #[error("the hub's database holds a row that cannot be read ({0})")]
@@ -69,7 +69,9 @@ fn sqlite_corruption(error: &sqlx::Error) -> Option<Damage> {
     let cause: &SqliteError = error.as_database_error()?.try_downcast_ref()?;
     let extended_code: i32 = cause.code()?.parse().ok()?;
     match extended_code & SQLITE_PRIMARY_CODE_MASK {
-        SQLITE_CORRUPT | SQLITE_NOTADB => Some(Damage::Pages(cause.message().to_owned())),
+        SQLITE_CORRUPT | SQLITE_NOTADB => {
+            Some(Damage::CorruptSqliteFile(cause.message().to_owned()))
+        }
         _ => None,
     }
 }
@@ -106,7 +108,7 @@ pub enum Damage {
     },
     /// SQLite says that its file is corrupt, with this message.
     #[error("the hub's database, hub.db, is damaged: {0}; {RESTORE_ADVICE}")]
-    Pages(String),
+    CorruptSqliteFile(String),
     /// The database was replaced by one of this older format while the hub ran.
     #[error(
         "the hub's database was put back to format {0}, by its table formats; \

@@ -22,7 +22,7 @@ const MIN_AUDIT_RETENTION_SECONDS: i64 = 400 * 86_400;
 impl Tx {
     /// Deletes what has been unused or expired for `retention_seconds`, and returns how many chart
     /// archives that included. `needed_archives` are those that plans and revisions name.
-    pub async fn collect(
+    pub async fn collect_garbage(
         &mut self,
         needed_archives: &BTreeSet<Digest>,
         now: i64,
@@ -39,7 +39,7 @@ impl Tx {
         self.delete_audit_entries_before(audit_cutoff).await?;
         self.delete_old_replica_requests(now).await?;
         self.delete_events_where("time < $1", args![cutoff]).await?;
-        self.drop_applicants_silent_since(cutoff).await?;
+        self.delete_applicants_silent_since(cutoff).await?;
         self.mark_archives_used(needed_archives, now).await?;
         self.delete_archives_unused_since(cutoff).await
     }

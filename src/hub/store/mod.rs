@@ -46,19 +46,21 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 pub use backup::BACKUP_FORMAT;
-pub use cache::{Mirror, News};
-pub use connection::{Location, Signals};
+pub use cache::{CacheCounters, ClusterCache};
+pub use connection::{DatabaseLocation, WriteListener};
 use connection::{Pools, SqlTx};
 pub use encryption::DataKey;
 pub use error::{CredentialKind, Damage, Error, Result};
 use integrity::{Integrity, MarkFile, SqliteFile};
 pub use records::{
-    AgentFacts, CloneSighting, Cluster, Entry, Placement, Presence, ReceiptMark, Row, Shape,
+    AcknowledgedReceipt, AgentFacts, CloneSighting, Cluster, ClusterAttributes, ClusterPlan,
+    ClusterRow, LinkOwner, SharedPlan,
 };
 pub use schema::migrate::FORMAT;
 use schema::migrate::{MIGRATIONS, migrate};
 pub use tables::{
-    Applicant, AuditEntry, Event, Inventory, Kept, Set, Token, TokenState, Unconfirmed,
+    Applicant, ApplySet, AuditEntry, Event, SiteInventory, StoredObject, StoredToken, TokenState,
+    UnconfirmedCredential,
 };
 pub use transaction::Tx;
 
@@ -76,20 +78,24 @@ pub struct Store {
     key: Arc<DataKey>,
     integrity: Arc<Integrity>,
     /// The in-memory copy of every cluster, which can be read without a transaction.
-    pub mirror: Arc<Mirror>,
+    pub cache: Arc<ClusterCache>,
 }
 
 impl Store {
     /// Connects to the database and migrates it to this version's format.
     ///
     /// `mark_path` names the file by which the store recognises an older copy of the database.
-    pub async fn open(location: &Location, key: DataKey, mark_path: Option<&Path>) -> Result<Self> {
+    pub async fn open(
+        location: &DatabaseLocation,
+        key: DataKey,
+        mark_path: Option<&Path>,
+    ) -> Result<Self> {
         let pools = Pools::connect(location).await?;
         migrate(&pools, location, MIGRATIONS).await?;
 
         let sqlite_file = match location {
-            Location::File(path) => Some(SqliteFile::watch(path).await?),
-            Location::Server(_) => None,
+            DatabaseLocation::Sqlite(path) => Some(SqliteFile::watch(path).await?),
+            DatabaseLocation::Postgres(_) => None,
         };
         let integrity = Integrity::new(MarkFile::open(mark_path), sqlite_file);
         Ok(Self {
@@ -97,13 +103,13 @@ impl Store {
             write_lock: Arc::default(),
             key: Arc::new(key),
             integrity: Arc::new(integrity),
-            mirror: Arc::default(),
+            cache: Arc::default(),
         })
     }
 
     /// Checks and repairs the database, and reads every cluster into the cache. Until this is
     /// called, transactions see no clusters.
-    pub async fn load(&self) -> Result<()> {
+    pub async fn load_cache(&self) -> Result<()> {
         let _write_lock = self.write_lock.lock().await;
         self.reload().await
     }
@@ -121,7 +127,7 @@ impl Store {
                 .map_err(|_| Error::Database(sqlx::Error::PoolTimedOut))?;
             // The lock's previous holder may have reloaded the cache already, or found damage.
             self.integrity.check()?;
-            if self.mirror.is_stale() {
+            if self.cache.is_stale() {
                 Box::pin(self.reload()).await?;
             }
         }
@@ -144,7 +150,7 @@ impl Store {
 
     /// Saves the history mark and closes every connection.
     pub async fn close(&self) {
-        self.save_mark().await;
+        self.save_history_mark().await;
         if let Some(file) = &self.integrity.sqlite_file {
             file.close().await;
         }
@@ -155,7 +161,7 @@ impl Store {
     /// cannot follow the database's commits, and has to be reloaded first.
     async fn try_begin(&self, mut db: SqlTx) -> Result<Option<Tx>> {
         let counters = self
-            .mirror
+            .cache
             .catch_up(&mut db, &self.key, &self.integrity.mark)
             .await
             // The database may only be unreachable, but its tables may also be gone.
@@ -171,10 +177,10 @@ impl Store {
 
     /// Checks and repairs the database, and fills the cache anew. The caller holds the write lock.
     async fn reload(&self) -> Result<()> {
-        self.mirror.invalidate();
+        self.cache.invalidate();
         self.recover_locked().await?;
         let mut db = self.pools.begin_read().await?;
-        self.mirror.load(&mut db, &self.key).await
+        self.cache.load(&mut db, &self.key).await
     }
 }
 

@@ -18,7 +18,8 @@ use super::connection::{Pools, args};
 use super::schema::all_tables;
 use super::schema::migrate::{MIGRATIONS, Migration, migrate, read_format};
 use super::{
-    Cluster, Damage, DataKey, Error, Event, FORMAT, Location, Placement, Result, Set, Store,
+    ApplySet, Cluster, ClusterPlan, Damage, DataKey, DatabaseLocation, Error, Event, FORMAT,
+    Result, Store,
 };
 
 /// Declares a test on each database for each of the named functions, which take a new database.
@@ -28,7 +29,7 @@ macro_rules! test_on_both_databases {
             $(#[tokio::test]
             async fn $name() {
                 let folder = super::TempDir::new().unwrap();
-                super::$name(&super::Location::File(folder.path().join("hub.db"))).await;
+                super::$name(&super::DatabaseLocation::Sqlite(folder.path().join("hub.db"))).await;
             })*
         }
 
@@ -58,14 +59,14 @@ const DATA_KEY: [u8; 32] = [1; 32];
 const OTHER_DATA_KEY: [u8; 32] = [2; 32];
 const SECONDS_PER_DAY: i64 = 86_400;
 
-async fn open_without_loading(location: &Location, key: &[u8]) -> Result<Store> {
+async fn open_without_loading(location: &DatabaseLocation, key: &[u8]) -> Result<Store> {
     Store::open(location, DataKey::new(key).unwrap(), None).await
 }
 
 /// Opens the store as a hub that has just started would.
-async fn open(location: &Location) -> Store {
+async fn open(location: &DatabaseLocation) -> Store {
     let store = open_without_loading(location, &DATA_KEY).await.unwrap();
-    store.load().await.unwrap();
+    store.load_cache().await.unwrap();
     store
 }
 
@@ -144,7 +145,7 @@ fn complete_report(releases: &[&str], message: &str) -> Report {
         (release_key(name), status)
     });
     Report {
-        complete: true,
+        is_complete: true,
         releases: statuses.collect(),
         ..Report::default()
     }
@@ -156,13 +157,16 @@ async fn commit_clusters(store: &Store, numbers: Range<u64>, values: &str, relea
     let mut tx = store.write().await.unwrap();
     let plan = plan_with_values(values);
     let previous_digest = Digest::of(b"");
-    let shared_plans = tx.save_shapes(&[(&plan, previous_digest)]).await.unwrap();
+    let shared_plans = tx
+        .save_shared_plans(&[(&plan, previous_digest)])
+        .await
+        .unwrap();
     let report = complete_report(releases, values);
 
     for number in numbers {
         let name: ClusterName = format!("c{number}").parse().unwrap();
-        let cluster_plan = Placement {
-            shape: shared_plans[0].clone(),
+        let cluster_plan = ClusterPlan {
+            shared: shared_plans[0].clone(),
             stamp: Stamp {
                 counter: 1,
                 id: values.to_owned(),
@@ -171,7 +175,7 @@ async fn commit_clusters(store: &Store, numbers: Range<u64>, values: &str, relea
             rules_generation: 0,
         };
         tx.save_cluster(Cluster::new(name.clone(), Labels::new(), 0));
-        tx.save_placement(&tx.row(&name).unwrap(), cluster_plan);
+        tx.save_cluster_plan(&tx.row(&name).unwrap(), cluster_plan);
         tx.save_statuses(&name, &report, 0);
     }
     tx.commit().await.unwrap();
@@ -198,26 +202,31 @@ async fn read_clusters(store: &Store) -> Vec<ClusterContent> {
     clusters
 }
 
-async fn a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list(location: &Location) {
+async fn a_row_that_cannot_be_read_is_an_error_and_not_an_empty_list(location: &DatabaseLocation) {
     let mut tx = open(location).await.write().await.unwrap();
-    tx.put(&secret("ab")).await.unwrap();
-    tx.put(&secret("a-c")).await.unwrap();
+    tx.save_object(&secret("ab")).await.unwrap();
+    tx.save_object(&secret("a-c")).await.unwrap();
     tx.commit().await.unwrap();
 
     // The order is that of the bytes, which PostgreSQL's usual collations would not give.
     let mut tx = open(location).await.read().await.unwrap();
-    let secrets = tx.all::<Secret>().await.unwrap();
+    let secrets = tx.objects::<Secret>().await.unwrap();
     assert_eq!(secrets, [secret("a-c"), secret("ab")]);
     drop(tx);
 
     let with_other_key = open_without_loading(location, &OTHER_DATA_KEY)
         .await
         .unwrap();
-    let result = with_other_key.read().await.unwrap().all::<Secret>().await;
+    let result = with_other_key
+        .read()
+        .await
+        .unwrap()
+        .objects::<Secret>()
+        .await;
     assert!(matches!(result, Err(Error::Damaged(_))));
 }
 
-async fn a_later_format_is_used_until_it_says_that_it_cannot_be(location: &Location) {
+async fn a_later_format_is_used_until_it_says_that_it_cannot_be(location: &DatabaseLocation) {
     let running = open(location).await;
     let our_format = FORMAT as i64;
 
@@ -240,9 +249,11 @@ async fn a_later_format_is_used_until_it_says_that_it_cannot_be(location: &Locat
     }
 
     // SQLite's file was copied before it was migrated.
-    if let Location::File(path) = location {
+    if let DatabaseLocation::Sqlite(path) = location {
         let copy_path = path.with_extension(format!("db.format-{FORMAT}"));
-        let copy = Pools::connect(&Location::File(copy_path)).await.unwrap();
+        let copy = Pools::connect(&DatabaseLocation::Sqlite(copy_path))
+            .await
+            .unwrap();
         let mut db = copy.begin_read().await.unwrap();
         assert_eq!(read_format(&mut db, FORMAT).await.unwrap(), FORMAT);
     }
@@ -256,10 +267,10 @@ async fn a_later_format_is_used_until_it_says_that_it_cannot_be(location: &Locat
         .await
         .unwrap();
     let result = open_without_loading(location, &DATA_KEY).await;
-    assert!(matches!(result, Err(Error::TooNew(format)) if format == our_format + 2));
+    assert!(matches!(result, Err(Error::FormatTooNew(format)) if format == our_format + 2));
 }
 
-async fn an_archive_is_read_from_any_offset(location: &Location) {
+async fn an_archive_is_read_from_any_offset(location: &DatabaseLocation) {
     let store = open(location).await;
     let archive: Vec<u8> = (0..600_000).map(|index| (index % 251) as u8).collect();
     let mut tx = store.write().await.unwrap();
@@ -283,7 +294,7 @@ async fn an_archive_is_read_from_any_offset(location: &Location) {
     }
 }
 
-async fn events_are_bounded_and_repeats_are_counted(location: &Location) {
+async fn events_are_bounded_and_repeats_are_counted(location: &DatabaseLocation) {
     let event = |cluster: &str, message: &str| Event::new(1, cluster, false, "Test", message);
     let store = open(location).await;
 
@@ -305,7 +316,7 @@ async fn events_are_bounded_and_repeats_are_counted(location: &Location) {
     assert_eq!(newest.count, 2);
 }
 
-async fn clusters_come_back_as_they_were_committed(location: &Location) {
+async fn clusters_come_back_as_they_were_committed(location: &DatabaseLocation) {
     let store = open(location).await;
     let replica = open(location).await;
     commit_clusters(&store, 0..300, "first", &["a", "b"]).await;
@@ -341,7 +352,7 @@ async fn clusters_come_back_as_they_were_committed(location: &Location) {
     assert_eq!(read_clusters(&replica).await, expected);
 }
 
-async fn garbage_collection_keeps_what_is_in_use(location: &Location) {
+async fn garbage_collection_keeps_what_is_in_use(location: &DatabaseLocation) {
     let store = open(location).await;
     let later = jiff::Timestamp::now().as_second() + 100;
     commit_clusters(&store, 0..2, "first", &["a"]).await;
@@ -358,8 +369,8 @@ async fn garbage_collection_keeps_what_is_in_use(location: &Location) {
     tx.save_chart(&fetched_chart(b"old"), b"old").await.unwrap();
 
     let needed = BTreeSet::from([Digest::of(b"used")]);
-    let deleted_with_long_retention = tx.collect(&needed, later, 1_000).await.unwrap();
-    let deleted_with_short_retention = tx.collect(&needed, later, 10).await.unwrap();
+    let deleted_with_long_retention = tx.collect_garbage(&needed, later, 1_000).await.unwrap();
+    let deleted_with_short_retention = tx.collect_garbage(&needed, later, 10).await.unwrap();
     assert_eq!(deleted_with_long_retention, 0);
     assert_eq!(deleted_with_short_retention, 1);
 
@@ -378,7 +389,7 @@ async fn garbage_collection_keeps_what_is_in_use(location: &Location) {
     assert_eq!(read_clusters(&open(location).await).await, expected);
 }
 
-async fn the_schema_lists_every_table_and_column(location: &Location) {
+async fn the_schema_lists_every_table_and_column(location: &DatabaseLocation) {
     let mut tx = open(location).await.read().await.unwrap();
     let select = if tx.db.is_postgres() {
         "SELECT table_name::text, column_name::text FROM information_schema.columns \
@@ -400,13 +411,13 @@ async fn the_schema_lists_every_table_and_column(location: &Location) {
     assert_eq!(in_database, listed);
 }
 
-async fn writes_keep_every_checksum(location: &Location) {
+async fn writes_keep_every_checksum(location: &DatabaseLocation) {
     let store = open(location).await;
     commit_clusters(&store, 0..300, "first", &["a", "b"]).await;
     commit_clusters(&store, 100..200, "second", &["b", "c"]).await;
     let much_later = jiff::Timestamp::now().as_second() + 500 * SECONDS_PER_DAY;
     let cluster: ClusterName = "c1".parse().unwrap();
-    let set = Set {
+    let set = ApplySet {
         name: "git".to_owned(),
         members: BTreeSet::new(),
     };
@@ -414,15 +425,18 @@ async fn writes_keep_every_checksum(location: &Location) {
     // The first round inserts rows, the second replaces them, and the third also deletes them.
     for round in 0..3 {
         let mut tx = store.write().await.unwrap();
-        tx.put(&set).await.unwrap();
+        tx.save_object(&set).await.unwrap();
         tx.save_chart(&fetched_chart(b"old"), b"old").await.unwrap();
         tx.save_census(&cluster, &Census::default()).await.unwrap();
-        tx.audit(round, "ada", "apply", "").await.unwrap();
+        tx.add_audit_entry(round, "ada", "apply", "").await.unwrap();
         tx.add_event(Event::new(round, "c1", false, "Test", "the same"));
         if round == 2 {
-            assert!(tx.remove::<Set>("git").await.unwrap());
+            assert!(tx.delete_object::<ApplySet>("git").await.unwrap());
             tx.delete_cluster(&cluster).await.unwrap();
-            let deleted_archives = tx.collect(&BTreeSet::new(), much_later, 10).await.unwrap();
+            let deleted_archives = tx
+                .collect_garbage(&BTreeSet::new(), much_later, 10)
+                .await
+                .unwrap();
             assert_eq!(deleted_archives, 1);
         }
         tx.commit().await.unwrap();
@@ -443,7 +457,7 @@ fn assert_settings_damaged<T>(result: Result<T>) {
     assert_eq!(table, "settings");
 }
 
-async fn commits_without_checksums_are_not_damage(location: &Location) {
+async fn commits_without_checksums_are_not_damage(location: &DatabaseLocation) {
     let store = open(location).await;
     let mut tx = store.write().await.unwrap();
     tx.set_setting("urls", "new").await.unwrap();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::OwnedMutexGuard;
 use towline_model::Digest;
 
-use super::cache::{ClusterEdits, Mirror, News};
+use super::cache::{CacheCounters, ClusterCache, ClusterEdits};
 use super::commit_log::{self, CommitFlags};
 use super::connection::{SqlTx, Value};
 use super::integrity::{Checksums, HistoryMark, Integrity};
@@ -18,7 +18,7 @@ use super::{DataKey, Error, Event, Result, Store};
 pub struct Tx {
     pub(super) db: SqlTx,
     pub(super) key: Arc<DataKey>,
-    pub(super) cache: Arc<Mirror>,
+    pub(super) cache: Arc<ClusterCache>,
     pub(super) integrity: Arc<Integrity>,
     /// The tables' checksums. They are `None` until the method of this name first reads them.
     pub(super) checksums: Option<Checksums>,
@@ -26,7 +26,7 @@ pub struct Tx {
     /// alone, and the cache later reads the commit as it reads another hub's.
     pub(super) bypasses_cache: bool,
     /// The cache's counters when this transaction began.
-    pub(super) counters_at_start: News,
+    pub(super) counters_at_start: CacheCounters,
     /// The clusters that the commit will write or delete.
     pub(super) cluster_edits: ClusterEdits,
     /// The rows that the commit will add to `issued_assignments`.
@@ -48,11 +48,11 @@ impl Tx {
         Self {
             db,
             key: store.key.clone(),
-            cache: store.mirror.clone(),
+            cache: store.cache.clone(),
             integrity: store.integrity.clone(),
             checksums: None,
             bypasses_cache: false,
-            counters_at_start: store.mirror.news(),
+            counters_at_start: store.cache.counters(),
             cluster_edits: ClusterEdits::new(),
             pending_issued: Vec::new(),
             pending_events: Vec::new(),
@@ -64,11 +64,11 @@ impl Tx {
 
     /// Returns a number that changes whenever the planner's inputs do, by which a caller can cache
     /// them. It is `None` once this transaction has changed an input itself.
-    pub fn inputs(&self) -> Option<u64> {
+    pub fn planning_inputs_version(&self) -> Option<u64> {
         if self.flags.has(CommitFlags::PLANNING_INPUTS) {
             None
         } else {
-            Some(self.counters_at_start.inputs)
+            Some(self.counters_at_start.planning_inputs)
         }
     }
 
@@ -79,7 +79,7 @@ impl Tx {
     }
 
     /// Makes every hub ask every repository again, once this transaction commits.
-    pub fn refetch(&mut self) {
+    pub fn request_refetch(&mut self) {
         self.flags |= CommitFlags::REFETCH;
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use towline_artifacts::source::{self, Download, Sources};
+use towline_artifacts::source::{self, ChartArchive, SourceFetcher};
 use towline_model::{ChartRef, ChartRequest};
 
 use super::integrity::{REST_FACTOR, URGENT_REST_FACTOR};
@@ -23,7 +23,7 @@ const MIN_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 pub struct ArchiveRepair {
     pub store: Store,
     pub reconciler: Arc<Reconciler>,
-    pub sources: Arc<Sources>,
+    pub sources: Arc<SourceFetcher>,
     pub archives: Arc<Archives>,
 }
 
@@ -95,7 +95,7 @@ impl ArchiveRepair {
     ///
     /// The chart's entry stays in the catalog meanwhile, since a range of versions would otherwise
     /// fall back to an older one.
-    async fn fetch_again(&self, chart: &ChartRef) -> Result<Option<Download>> {
+    async fn fetch_again(&self, chart: &ChartRef) -> Result<Option<ChartArchive>> {
         if let Ok(built_in) = source::resources_chart().await
             && built_in.chart.digest == chart.digest
         {
@@ -120,13 +120,13 @@ impl ArchiveRepair {
                 content::prepare_chart_fetch(&mut tx, &catalog, request, siblings, Instant::now())
                     .await?;
             // A version that counts as stored would not be downloaded.
-            fetch.held.clear();
+            fetch.stored_versions.clear();
             fetches.push(fetch);
         }
         drop(tx);
 
         for fetch in fetches {
-            if let Ok(Some(download)) = self.sources.fetch(fetch).await
+            if let Ok(Some(download)) = self.sources.fetch_chart(fetch).await
                 && download.chart.digest == chart.digest
             {
                 return Ok(Some(download));

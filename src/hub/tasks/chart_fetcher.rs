@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
-use towline_artifacts::source::{Download, Fetch, Sources};
+use towline_artifacts::source::{ChartArchive, ChartFetch, SourceFetcher};
 use towline_model::text::one_line;
-use towline_model::{CatalogEntry, ChartLookup, ChartRequest, MAX_MESSAGE_BYTES, Repository};
+use towline_model::{
+    CatalogEntry, ChartLookup, ChartRequest, MAX_STATUS_MESSAGE_BYTES, Repository,
+};
 
 use crate::content::{self, RefreshSchedule};
 use crate::error::Result;
@@ -25,7 +27,7 @@ const DATABASE_RETRY_DELAY: Duration = Duration::from_secs(5);
 pub struct ChartFetcher {
     pub store: Store,
     pub reconciler: Arc<Reconciler>,
-    pub sources: Arc<Sources>,
+    pub sources: Arc<SourceFetcher>,
     /// How often a range of versions is looked up again.
     pub refresh_interval: Duration,
 }
@@ -42,7 +44,7 @@ impl ChartFetcher {
     /// Keeps one worker running for each open request.
     pub async fn run(self) {
         let fetcher = Arc::new(self);
-        let mut changes = fetcher.store.mirror.subscribe();
+        let mut changes = fetcher.store.cache.subscribe();
         let wanted = watch::Sender::new(WantedCharts {
             asked: Instant::now(),
             requests: BTreeSet::new(),
@@ -104,7 +106,7 @@ impl ChartFetcher {
             }
         }
 
-        let has_deleted_any = tx.inputs().is_none();
+        let has_deleted_any = tx.planning_inputs_version().is_none();
         if has_deleted_any {
             tx.commit().await?;
         }
@@ -154,13 +156,13 @@ impl ChartWorker {
             return Ok(FetchOutcome::Pinned);
         };
 
-        match self.fetcher.sources.fetch(fetch).await {
+        match self.fetcher.sources.fetch_chart(fetch).await {
             Ok(download) => {
                 self.save_lookup(download, None).await?;
                 Ok(FetchOutcome::UpToDate)
             }
             Err(error) => {
-                let error = one_line(&error.to_string(), MAX_MESSAGE_BYTES);
+                let error = one_line(&error.to_string(), MAX_STATUS_MESSAGE_BYTES);
                 self.save_lookup(None, Some(error)).await?;
                 Ok(FetchOutcome::Failed)
             }
@@ -168,10 +170,10 @@ impl ChartWorker {
     }
 
     /// Returns `None` if the catalog has the exact version by now.
-    async fn prepare(&self, asked: Instant) -> store::Result<Option<Fetch<'_>>> {
+    async fn prepare(&self, asked: Instant) -> store::Result<Option<ChartFetch<'_>>> {
         let mut tx = self.fetcher.store.read().await?;
         let catalog = inputs::catalog(&mut tx).await?;
-        if catalog.pinned(&self.request).is_some() {
+        if catalog.exact_match(&self.request).is_some() {
             return Ok(None);
         }
         let siblings = content::sibling_charts(&self.request, &self.wanted.borrow().requests);
@@ -180,7 +182,11 @@ impl ChartWorker {
     }
 
     /// Stores a new chart or the lookup's error, and plans the fleet again if anything changed.
-    async fn save_lookup(&self, download: Option<Download>, error: Option<String>) -> Result<()> {
+    async fn save_lookup(
+        &self,
+        download: Option<ChartArchive>,
+        error: Option<String>,
+    ) -> Result<()> {
         let request = &self.request;
         let mut change = self.fetcher.reconciler.begin().await?;
         let lookup = ChartLookup {
@@ -200,7 +206,7 @@ impl ChartWorker {
                 .iter()
                 .any(|chart| chart.version == version)
         };
-        if let Some(Download { chart, archive }) = download
+        if let Some(ChartArchive { chart, archive }) = download
             && !is_stored(&chart.version)
         {
             let message = format!(
@@ -208,7 +214,7 @@ impl ChartWorker {
                 chart.name, chart.version, request.repository
             );
             let entry = CatalogEntry {
-                repository: request.shelf(),
+                repository: request.catalog_key(),
                 chart,
                 pushed: false,
             };

@@ -33,7 +33,10 @@ async fn collect(reconciler: &Arc<Reconciler>, retention: Duration) -> Result<()
 
     let now = change.now();
     let retention_seconds = retention.as_secs() as i64;
-    let dropped = change.tx.collect(&needed, now, retention_seconds).await?;
+    let dropped = change
+        .tx
+        .collect_garbage(&needed, now, retention_seconds)
+        .await?;
     if dropped > 0 {
         let charts = counted(dropped as usize, "chart");
         let message = format!("dropped {charts} that nothing has used for a while");
@@ -52,7 +55,7 @@ fn charts_in_use(fleet: &Fleet, tx: &Tx) -> BTreeSet<Digest> {
         .map(|(_, chart)| chart.digest)
         .collect();
     for row in tx.rows() {
-        let releases = &row.placement.shape.outline.assignment.releases;
+        let releases = &row.plan.shared.outline.assignment.releases;
         digests.extend(releases.iter().map(|release| release.chart.digest));
     }
     digests
@@ -61,7 +64,7 @@ fn charts_in_use(fleet: &Fleet, tx: &Tx) -> BTreeSet<Digest> {
 /// Gives free memory back to the system after commits. A change to a large fleet leaves a sixth of
 /// the heap free.
 pub async fn trim_heap(store: Store) {
-    let mut changes = store.mirror.subscribe();
+    let mut changes = store.cache.subscribe();
     loop {
         _ = changes.changed().await;
         tokio::time::sleep(TRIM_DELAY).await;

@@ -28,15 +28,15 @@ impl DataDirUpkeep {
     /// Checks the files once a second. A step that fails is tried again the next time.
     pub async fn run(self) {
         let store = &self.data_dir.store;
-        let mut handled_rewinds = store.mirror.news().rewinds;
+        let mut handled_rewinds = store.cache.counters().reloads;
         let mut reported_warnings = Vec::new();
         loop {
             // Sites that the hub refuses are silent, and no rollout may fail or be undone for that.
-            if store.mirror.awaits_confirmation() || store.damage().is_some() {
+            if store.cache.awaits_confirmation() || store.damage().is_some() {
                 self.availability.note_interruption(self.clock.now());
             }
             tokio::time::sleep(CHECK_INTERVAL).await;
-            store.save_mark().await;
+            store.save_history_mark().await;
 
             let warnings = self.data_dir.repair_key_files();
             if warnings != reported_warnings && self.report(&warnings).await.is_ok() {
@@ -44,7 +44,7 @@ impl DataDirUpkeep {
             }
 
             // A database that was put back to an older copy may not know the present admin.yaml.
-            let rewinds = store.mirror.news().rewinds;
+            let rewinds = store.cache.counters().reloads;
             if rewinds != handled_rewinds {
                 let renewal = self.data_dir.renew_admin_config(&self.admin_config_urls);
                 if renewal.await.is_ok() {

@@ -52,7 +52,7 @@ async fn wait_until_inspection_is_due(store: &Store, cost: Duration) {
     let rest = (cost * REST_FACTOR).clamp(MIN_INSPECTION_INTERVAL, MAX_INSPECTION_INTERVAL);
     let due = Instant::now() + rest;
     while store.damage().is_none() && Instant::now() < due {
-        let suspicion = tokio::time::timeout(POLL_INTERVAL, store.await_suspicion()).await;
+        let suspicion = tokio::time::timeout(POLL_INTERVAL, store.inspection_requested()).await;
         if suspicion.is_ok() {
             return;
         }
@@ -64,12 +64,14 @@ async fn wait_until_inspection_is_due(store: &Store, cost: Duration) {
 pub async fn wait_for_lost_database_file(store: &Store) -> anyhow::Error {
     let damage = loop {
         tokio::time::sleep(POLL_INTERVAL).await;
-        if let Err(store::Error::Damaged(damage @ Damage::File { .. })) = store.check_file().await {
+        if let Err(store::Error::Damaged(damage @ Damage::File { .. })) =
+            store.check_sqlite_file().await
+        {
             break damage;
         }
     };
 
-    let remedy = match store.rescue().await {
+    let remedy = match store.rescue_sqlite_file().await {
         Some(copy) => format!(
             "all that it held is saved in {}, which can take its place",
             copy.display()

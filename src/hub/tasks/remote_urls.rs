@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
-use towline_artifacts::source::Sources;
+use towline_artifacts::source::SourceFetcher;
 use towline_model::text::parse_duration;
 use towline_model::{Document, DocumentId, RemoteUrl};
 
@@ -24,7 +24,7 @@ const DATABASE_RETRY_DELAY: Duration = Duration::from_secs(5);
 pub struct RemoteUrlFetcher {
     pub store: Store,
     pub reconciler: Arc<Reconciler>,
-    pub sources: Arc<Sources>,
+    pub sources: Arc<SourceFetcher>,
 }
 
 /// Identifies a worker. A URL whose interval changes gets a new one.
@@ -37,7 +37,7 @@ struct WorkerKey {
 impl RemoteUrlFetcher {
     /// Keeps one worker running for each URL that a profile names.
     pub async fn run(self) {
-        let mut changes = self.store.mirror.subscribe();
+        let mut changes = self.store.cache.subscribe();
         let mut workers: BTreeMap<WorkerKey, AbortOnDropHandle<()>> = BTreeMap::new();
         loop {
             let seen_refetches = changes.borrow_and_update().refetches;
@@ -77,7 +77,7 @@ impl RemoteUrlFetcher {
             let mut tx = self.store.write().await?;
             let still_named = document_ids(&content::remote_urls(&mut tx).await?);
             for id in followed.difference(&still_named) {
-                tx.remove::<Document>(&id.to_string()).await?;
+                tx.delete_object::<Document>(&id.to_string()).await?;
             }
             tx.commit().await?;
         }
@@ -133,7 +133,7 @@ impl RemoteUrlFetcher {
             None => true,
         };
         if must_store {
-            change.tx.put(&new).await?;
+            change.tx.save_object(&new).await?;
             change.replan_all().await?;
         }
         change.commit().await?;

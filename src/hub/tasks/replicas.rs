@@ -41,7 +41,7 @@ impl ReplicaHeartbeat {
 
             let result = self
                 .store
-                .mark_alive(&self.replica_id, &self.url, self.clock.now())
+                .record_heartbeat(&self.replica_id, &self.url, self.clock.now())
                 .await;
             let has_outage = result.is_err();
             let outage = result.err().map(|error| error.to_string());
@@ -69,15 +69,15 @@ pub struct ReplicaFollower {
 
 impl ReplicaFollower {
     pub async fn run(self) {
-        let Some(mut signals) = self.store.signals() else {
+        let Some(mut signals) = self.store.write_listener() else {
             return future::pending().await;
         };
         let mut workers: Vec<AbortOnDropHandle<()>> = Vec::new();
-        let mut handled_rewinds = self.store.mirror.news().rewinds;
+        let mut handled_rewinds = self.store.cache.counters().reloads;
         loop {
-            signals.next().await;
+            signals.wait().await;
 
-            let rewinds = self.store.mirror.news().rewinds;
+            let rewinds = self.store.cache.counters().reloads;
             if rewinds != handled_rewinds && self.end_stale_links().await {
                 handled_rewinds = rewinds;
             }
@@ -88,7 +88,7 @@ impl ReplicaFollower {
             if self.store.read().await.is_err() {
                 continue;
             }
-            let requests = self.store.take_errands(&self.replica_id).await;
+            let requests = self.store.take_replica_requests(&self.replica_id).await;
             for (id, request) in requests.unwrap_or_default() {
                 let answering = self.router.clone().answer_forwarded(id, request);
                 let worker = supervisor::spawn_worker("forwarded request", answering);
@@ -101,7 +101,7 @@ impl ReplicaFollower {
     /// This stores their end, and returns whether it succeeded for all of them.
     async fn end_stale_links(&self) -> bool {
         let mut writes = Vec::new();
-        for row in self.store.mirror.rows() {
+        for row in self.store.cache.rows() {
             if let Some(link) = self.stale_link(&row.cluster) {
                 let event = LinkEvent::Disconnected {
                     last_heard: row.cluster.last_seen.unwrap_or(0),

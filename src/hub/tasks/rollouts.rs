@@ -38,10 +38,10 @@ fn next_check(result: CheckResult, cost: Duration) -> NextCheck {
 
 /// Keeps the rollouts moving.
 pub async fn run(store: Store, reconciler: Arc<Reconciler>) {
-    let mut changes = store.mirror.subscribe();
+    let mut changes = store.cache.subscribe();
     loop {
         let began = Instant::now();
-        let seen_inputs = changes.borrow_and_update().inputs;
+        let seen_inputs = changes.borrow_and_update().planning_inputs;
         let result = match reconciler.check_rollouts().await {
             Ok(true) => CheckResult::RolloutsActive,
             Ok(false) => CheckResult::NoRollouts,
@@ -55,7 +55,7 @@ pub async fn run(store: Store, reconciler: Arc<Reconciler>) {
             NextCheck::After(delay) => tokio::time::sleep(delay).await,
             NextCheck::WhenInputsChange => {
                 _ = changes
-                    .wait_for(|latest| latest.inputs != seen_inputs)
+                    .wait_for(|latest| latest.planning_inputs != seen_inputs)
                     .await;
             }
         }

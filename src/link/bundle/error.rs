@@ -3,10 +3,10 @@
 /// Why a bundle or a receipt is not accepted. Each message calls the file "it", and the caller puts
 /// the file's name before that.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum BundleError {
     /// The file is something else altogether. The text says what was expected.
     #[error("it is not a towline {0}")]
-    Foreign(&'static str),
+    Unrecognised(&'static str),
 
     #[error("it has format {0}, which a newer towline wrote; use that version")]
     TooNew(u64),
@@ -37,11 +37,11 @@ pub enum Error {
         "the hub that made it does not know the site's assignment {0}, so it has lost history; \
          take it a receipt"
     )]
-    Forked(u64),
+    UnknownLineage(u64),
 
     /// The bundle was made on the assumption that the site has this chart or image, and it has not.
     #[error("it leaves out {0}, which the site lacks; make it again with --full")]
-    Lacking(String),
+    MissingAtSite(String),
 
     #[error(transparent)]
     Io(#[from] std::io::Error),

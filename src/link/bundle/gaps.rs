@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::error::Error;
+use super::error::BundleError;
 use super::layout::GAPS_PATH;
 use super::reader::Bundle;
 
@@ -20,11 +20,11 @@ pub struct ImageGaps {
 
 impl Bundle {
     /// Reads the bundle's gaps. A bundle without that part has none.
-    pub fn gaps(&self) -> Result<ImageGaps, Error> {
+    pub fn gaps(&self) -> Result<ImageGaps, BundleError> {
         let Some(bytes) = self.read(GAPS_PATH)? else {
             return Ok(ImageGaps::default());
         };
         serde_json::from_slice(&bytes)
-            .map_err(|_| Error::Damaged(format!("{GAPS_PATH} cannot be read")))
+            .map_err(|_| BundleError::Damaged(format!("{GAPS_PATH} cannot be read")))
     }
 }

@@ -5,7 +5,7 @@ use towline_model::{
     Assignment, ChartRef, ClusterName, Digest, Image, ProfileName, ReleaseKey, Stamp,
 };
 
-use crate::trust::Signer;
+use crate::trust::BundleSigner;
 
 /// The contents of `towline/bundle.json`. It is never encrypted, so it holds no values.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,13 +32,13 @@ pub struct BundleManifest {
     pub recipient: Option<String>,
     /// Everything else in the bundle. Its fields stand directly in the manifest's JSON.
     #[serde(flatten)]
-    pub cargo: BundleContents,
+    pub contents: BundleContents,
 }
 
 impl BundleManifest {
     /// Every part, in the order in which they follow the signature in the file.
     pub fn parts(&self) -> impl Iterator<Item = &BundlePart> {
-        std::iter::once(&self.assignment).chain(&self.cargo.parts)
+        std::iter::once(&self.assignment).chain(&self.contents.parts)
     }
 
     /// The chart of each release, whether or not the bundle holds it.
@@ -49,7 +49,7 @@ impl BundleManifest {
     }
 
     /// Returns the bytes of the manifest, and then those of its signature.
-    pub fn sign(&self, signer: &Signer) -> serde_json::Result<(Vec<u8>, Vec<u8>)> {
+    pub fn sign(&self, signer: &BundleSigner) -> serde_json::Result<(Vec<u8>, Vec<u8>)> {
         let manifest_bytes = serde_json::to_vec(self)?;
         let signature_bytes = serde_json::to_vec(&signer.sign(&manifest_bytes))?;
         Ok((manifest_bytes, signature_bytes))
@@ -110,7 +110,7 @@ pub struct ReleaseListing {
 }
 
 /// Lists the assignment's releases, and then its removals.
-pub fn listings(assignment: &Assignment) -> Vec<ReleaseListing> {
+pub fn release_listings(assignment: &Assignment) -> Vec<ReleaseListing> {
     let releases = assignment.releases.iter().map(|release| ReleaseListing {
         key: release.key.clone(),
         profile: release.profile.clone(),

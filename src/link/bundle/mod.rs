@@ -15,16 +15,16 @@ mod receipt;
 mod signed;
 mod writer;
 
-pub use error::Error;
+pub use error::BundleError;
 pub use format::FORMAT;
 pub use gaps::ImageGaps;
 pub use layout::{
     ASSIGNMENT_PATH, GAPS_PATH, LOCKED_KEY_PATH, MAX_MANIFEST_BYTES, blob_path, chart_path,
 };
 pub use manifest::{
-    AgentInstaller, BundleContents, BundleManifest, BundlePart, ReleaseListing, listings,
+    AgentInstaller, BundleContents, BundleManifest, BundlePart, ReleaseListing, release_listings,
 };
-pub use reader::{Bundle, read_part};
+pub use reader::{Bundle, read_range};
 pub use receipt::{MAX_RECEIPT_BYTES, Receipt};
 pub use signed::SignedManifest;
 pub use writer::BundleWriter;

@@ -6,9 +6,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use towline_model::{Digest, Hasher};
+use towline_model::{Digest, DigestHasher};
 
-use super::error::Error;
+use super::error::BundleError;
 use super::layout::{
     BLOCK_BYTES, END_OF_ARCHIVE, MANIFEST_PATH, MAX_MANIFEST_BYTES, SIGNATURE_PATH, tar_header,
     tar_padding,
@@ -45,7 +45,7 @@ struct PartLocation {
 
 impl Bundle {
     /// Reads the manifest, checks its signature, and finds the parts. It does not check who signed.
-    pub fn open(file: File) -> Result<Self, Error> {
+    pub fn open(file: File) -> Result<Self, BundleError> {
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             let message = "it is not a plain file, and a bundle has to be read twice";
@@ -62,7 +62,10 @@ impl Bundle {
         for part in signed.manifest.parts() {
             let location = scanner.skip_part(part)?;
             if locations.insert(part.path.clone(), location).is_some() {
-                return Err(Error::Damaged(format!("it lists {} twice", part.path)));
+                return Err(BundleError::Damaged(format!(
+                    "it lists {} twice",
+                    part.path
+                )));
             }
         }
         scanner.check_end()?;
@@ -78,24 +81,24 @@ impl Bundle {
     }
 
     /// The offset in `file` and the size of a part. `None` if the bundle leaves it out.
-    pub fn place(&self, path: &str) -> Option<(u64, u64)> {
+    pub fn locate(&self, path: &str) -> Option<(u64, u64)> {
         let location = self.locations.get(path)?;
         Some((location.offset, location.size))
     }
 
     /// Reads a part that fits in memory, and checks its digest, even if that was verified before.
     /// `None` if the bundle leaves it out.
-    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
+    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>, BundleError> {
         let Some(part) = self.signed.manifest.parts().find(|part| part.path == path) else {
             return Ok(None);
         };
         if part.size > MAX_IN_MEMORY_BYTES {
-            return Err(Error::Damaged(format!(
+            return Err(BundleError::Damaged(format!(
                 "{path} is over the limit of {} MiB",
                 MAX_IN_MEMORY_BYTES >> 20
             )));
         }
-        let bytes = read_part(&self.file, self.locations[path].offset, part.size)?;
+        let bytes = read_range(&self.file, self.locations[path].offset, part.size)?;
         check_digest(part, Digest::of(&bytes))?;
         Ok(Some(bytes))
     }
@@ -112,7 +115,7 @@ impl Bundle {
 
     /// Reads every part, and checks its framing and its digest. `on_progress` is called with the
     /// size of each piece that is read.
-    pub fn verify(&self, on_progress: impl Fn(u64) + Sync) -> Result<(), Error> {
+    pub fn verify(&self, on_progress: impl Fn(u64) + Sync) -> Result<(), BundleError> {
         let parts: Vec<&BundlePart> = self.signed.manifest.parts().collect();
         let next_index = AtomicUsize::new(0);
         let verify_remaining_parts = || {
@@ -144,11 +147,11 @@ impl Bundle {
         part: &BundlePart,
         buffer: &mut [u8],
         on_progress: impl Fn(u64),
-    ) -> Result<(), Error> {
+    ) -> Result<(), BundleError> {
         let location = self.locations[&part.path];
         check_framing(&self.file, &part.path, location)?;
 
-        let mut hasher = Hasher::default();
+        let mut hasher = DigestHasher::default();
         for start in (0..location.size).step_by(VERIFY_BUFFER_BYTES as usize) {
             let piece_size = VERIFY_BUFFER_BYTES.min(location.size - start);
             let piece = &mut buffer[..piece_size as usize];
@@ -162,7 +165,7 @@ impl Bundle {
 
 /// Reads exactly `size` bytes at `offset`. It does not move the file's cursor, so threads can share
 /// the file.
-pub fn read_part(file: &File, offset: u64, size: u64) -> io::Result<Vec<u8>> {
+pub fn read_range(file: &File, offset: u64, size: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; size as usize];
     file.read_exact_at(&mut bytes, offset)?;
     Ok(bytes)
@@ -178,10 +181,10 @@ struct EntryScanner<'a> {
 
 impl<'a> EntryScanner<'a> {
     /// Checks that the file starts like a bundle. A tar header starts with the entry's path.
-    fn start(file: &'a File, file_length: u64) -> Result<Self, Error> {
-        let first_bytes = read_part(file, 0, file_length.min(MANIFEST_PATH.len() as u64))?;
+    fn start(file: &'a File, file_length: u64) -> Result<Self, BundleError> {
+        let first_bytes = read_range(file, 0, file_length.min(MANIFEST_PATH.len() as u64))?;
         if !MANIFEST_PATH.as_bytes().starts_with(&first_bytes) {
-            return Err(Error::Foreign("bundle, or its start is damaged"));
+            return Err(BundleError::Unrecognised("bundle, or its start is damaged"));
         }
         Ok(Self {
             file,
@@ -191,7 +194,7 @@ impl<'a> EntryScanner<'a> {
     }
 
     /// Reads the manifest or its signature. Only their own headers say how large they are.
-    fn read_unlisted_entry(&mut self, path: &str) -> Result<Vec<u8>, Error> {
+    fn read_unlisted_entry(&mut self, path: &str) -> Result<Vec<u8>, BundleError> {
         let header = self.read_header().map_err(|_| self.truncated())?;
         let Ok(size) = tar::Header::from_byte_slice(&header).entry_size() else {
             return Err(missing_entry(path));
@@ -205,12 +208,12 @@ impl<'a> EntryScanner<'a> {
             return Err(self.truncated());
         }
         check_framing(self.file, path, location)?;
-        Ok(read_part(self.file, location.offset, size)?)
+        Ok(read_range(self.file, location.offset, size)?)
     }
 
     /// Checks the header of `part`, and moves past its content. A file that ends within this entry
     /// is noticed at the next step.
-    fn skip_part(&mut self, part: &BundlePart) -> Result<PartLocation, Error> {
+    fn skip_part(&mut self, part: &BundlePart) -> Result<PartLocation, BundleError> {
         if let Ok(header) = self.read_header()
             && !is_header_of(&header, &part.path, part.size)
         {
@@ -224,22 +227,24 @@ impl<'a> EntryScanner<'a> {
     }
 
     /// Checks that the rest of the file is exactly the end of a tar archive.
-    fn check_end(&self) -> Result<(), Error> {
+    fn check_end(&self) -> Result<(), BundleError> {
         let end_size = END_OF_ARCHIVE.len() as u64;
         let Some(excess) = self.file_length.checked_sub(self.position + end_size) else {
             return Err(self.truncated());
         };
         if excess > 0 {
-            return Err(Error::Damaged(format!("{excess} bytes follow its end")));
+            return Err(BundleError::Damaged(format!(
+                "{excess} bytes follow its end"
+            )));
         }
-        if read_part(self.file, self.position, end_size)? != END_OF_ARCHIVE {
-            return Err(Error::Damaged("its last bytes are wrong".to_owned()));
+        if read_range(self.file, self.position, end_size)? != END_OF_ARCHIVE {
+            return Err(BundleError::Damaged("its last bytes are wrong".to_owned()));
         }
         Ok(())
     }
 
     fn read_header(&self) -> io::Result<Vec<u8>> {
-        read_part(self.file, self.position, BLOCK_BYTES)
+        read_range(self.file, self.position, BLOCK_BYTES)
     }
 
     /// Moves past an entry with `size` bytes of content, and returns where that content is.
@@ -249,8 +254,8 @@ impl<'a> EntryScanner<'a> {
         PartLocation { offset, size }
     }
 
-    fn truncated(&self) -> Error {
-        Error::Truncated(self.file_length)
+    fn truncated(&self) -> BundleError {
+        BundleError::Truncated(self.file_length)
     }
 }
 
@@ -279,20 +284,22 @@ fn is_header_of(header: &[u8], path: &str, size: u64) -> bool {
 }
 
 /// Checks the header before an entry's content, and the padding after it.
-fn check_framing(file: &File, path: &str, location: PartLocation) -> Result<(), Error> {
+fn check_framing(file: &File, path: &str, location: PartLocation) -> Result<(), BundleError> {
     let PartLocation { offset, size } = location;
     let padding = tar_padding(size);
-    let is_intact = read_part(file, offset - BLOCK_BYTES, BLOCK_BYTES)? == tar_header(path, size)?
-        && read_part(file, offset + size, padding.len() as u64)? == padding;
+    let is_intact = read_range(file, offset - BLOCK_BYTES, BLOCK_BYTES)? == tar_header(path, size)?
+        && read_range(file, offset + size, padding.len() as u64)? == padding;
     if !is_intact {
-        return Err(Error::Damaged(format!("the bytes around {path} are wrong")));
+        return Err(BundleError::Damaged(format!(
+            "the bytes around {path} are wrong"
+        )));
     }
     Ok(())
 }
 
-fn check_digest(part: &BundlePart, actual: Digest) -> Result<(), Error> {
+fn check_digest(part: &BundlePart, actual: Digest) -> Result<(), BundleError> {
     if actual != part.digest {
-        return Err(Error::Damaged(format!(
+        return Err(BundleError::Damaged(format!(
             "{} does not have the digest that was signed",
             part.path
         )));
@@ -300,8 +307,8 @@ fn check_digest(part: &BundlePart, actual: Digest) -> Result<(), Error> {
     Ok(())
 }
 
-fn missing_entry(path: &str) -> Error {
-    Error::Damaged(format!(
+fn missing_entry(path: &str) -> BundleError {
+    BundleError::Damaged(format!(
         "{path} is missing, or the bytes around it are wrong"
     ))
 }

@@ -9,7 +9,7 @@ use towline_model::{
     Stamp,
 };
 
-use super::error::Error;
+use super::error::BundleError;
 use super::format::{FORMAT, check_format};
 use crate::trust::{BundleKey, PrivateKey, PublicKey};
 
@@ -41,7 +41,7 @@ pub struct Receipt {
     pub sequence: u64,
     /// When the receipt was made, by the site's clock. Receipts are not ordered by it.
     #[serde(rename = "made")]
-    pub made: jiff::Timestamp,
+    pub created: jiff::Timestamp,
     pub agent_version: String,
     /// What releases may require of this agent.
     pub capabilities: Vec<String>,
@@ -59,7 +59,7 @@ pub struct Receipt {
     pub journal: Vec<JournalEntry>,
     /// The charts and images that the site has, which the next bundle can leave out.
     #[serde(rename = "holdings")]
-    pub holdings: SiteArtifacts,
+    pub artifacts: SiteArtifacts,
     /// The site's answers to the Classifiers.
     #[serde(default)]
     pub facts: ClusterFacts,
@@ -97,18 +97,20 @@ impl Receipt {
 
     /// Reads a receipt's file, and checks its signature. It also returns the key that signed, and
     /// the caller must check that this is the site's.
-    pub fn open(bytes: &[u8]) -> Result<(Self, PublicKey), Error> {
+    pub fn open(bytes: &[u8]) -> Result<(Self, PublicKey), BundleError> {
         let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
         let file = parse_file(bytes)?;
 
         let key = decode_key(&file.key)?;
         let signature = BASE64_STANDARD.decode(&file.signature).unwrap_or_default();
         if !key.has_signed(&signed_message(file.receipt), &signature) {
-            return Err(Error::Damaged("its signature does not match".to_owned()));
+            return Err(BundleError::Damaged(
+                "its signature does not match".to_owned(),
+            ));
         }
 
-        let receipt =
-            serde_json::from_str(file.receipt.get()).map_err(|_| Error::Foreign("receipt"))?;
+        let receipt = serde_json::from_str(file.receipt.get())
+            .map_err(|_| BundleError::Unrecognised("receipt"))?;
         Ok((receipt, key))
     }
 }
@@ -117,31 +119,33 @@ fn signed_message(receipt: &RawValue) -> Vec<u8> {
     [SIGNATURE_CONTEXT, receipt.get().as_bytes()].concat()
 }
 
-fn parse_file(bytes: &[u8]) -> Result<ReceiptFile<'_>, Error> {
+fn parse_file(bytes: &[u8]) -> Result<ReceiptFile<'_>, BundleError> {
     match check_format(bytes, "receipt") {
         Ok(()) => serde_json::from_slice(bytes).map_err(|_| diagnose_unreadable(bytes)),
-        Err(Error::Foreign(_)) => Err(diagnose_unreadable(bytes)),
+        Err(BundleError::Unrecognised(_)) => Err(diagnose_unreadable(bytes)),
         Err(error) => Err(error),
     }
 }
 
 /// Tells a damaged receipt from a file that never was one, by how it starts.
-fn diagnose_unreadable(bytes: &[u8]) -> Error {
+fn diagnose_unreadable(bytes: &[u8]) -> BundleError {
     if FILE_START.starts_with(bytes) {
-        Error::Truncated(bytes.len() as u64)
+        BundleError::Truncated(bytes.len() as u64)
     } else if bytes.starts_with(FILE_START) {
-        Error::Damaged("it is cut short, or not valid JSON".to_owned())
+        BundleError::Damaged("it is cut short, or not valid JSON".to_owned())
     } else {
-        Error::Foreign("receipt")
+        BundleError::Unrecognised("receipt")
     }
 }
 
 /// Decodes the key, and checks the DER around its curve point. The signature would hold even if
 /// those bytes were damaged, and a site's first receipt would then pin a wrong fingerprint.
-fn decode_key(base64: &str) -> Result<PublicKey, Error> {
+fn decode_key(base64: &str) -> Result<PublicKey, BundleError> {
     let der = BASE64_STANDARD.decode(base64).unwrap_or_default();
     if der.len() != P256_KEY_BYTES || !der.starts_with(P256_KEY_PREFIX) {
-        return Err(Error::Damaged("its key is not a P-256 key".to_owned()));
+        return Err(BundleError::Damaged(
+            "its key is not a P-256 key".to_owned(),
+        ));
     }
     Ok(PublicKey::from_der(der))
 }

@@ -2,7 +2,7 @@
 
 use towline_model::{ClusterName, Stamp};
 
-use super::error::Error;
+use super::error::BundleError;
 use super::format::check_format;
 use super::manifest::BundleManifest;
 use crate::trust::{BundleKey, Signature};
@@ -18,15 +18,15 @@ pub struct SignedManifest {
 
 impl SignedManifest {
     /// Checks the signature, and only then decodes the manifest.
-    pub fn open(manifest_bytes: &[u8], signature_bytes: &[u8]) -> Result<Self, Error> {
+    pub fn open(manifest_bytes: &[u8], signature_bytes: &[u8]) -> Result<Self, BundleError> {
         let mismatch =
-            || Error::Damaged("its signature does not match its list of contents".to_owned());
+            || BundleError::Damaged("its signature does not match its list of contents".to_owned());
         let signature = parse_canonical(signature_bytes).ok_or_else(mismatch)?;
         let signer = signature.signer(manifest_bytes).ok_or_else(mismatch)?;
 
         check_format(manifest_bytes, "bundle")?;
-        let manifest =
-            serde_json::from_slice(manifest_bytes).map_err(|_| Error::Foreign("bundle"))?;
+        let manifest = serde_json::from_slice(manifest_bytes)
+            .map_err(|_| BundleError::Unrecognised("bundle"))?;
         Ok(Self {
             manifest,
             signer,
@@ -35,9 +35,9 @@ impl SignedManifest {
     }
 
     /// Checks that the signer is `trusted`, or a successor of it.
-    pub fn check_signer(&self, trusted: BundleKey) -> Result<(), Error> {
+    pub fn check_signer(&self, trusted: BundleKey) -> Result<(), BundleError> {
         if !self.signature.descends_from(trusted) {
-            return Err(Error::Untrusted);
+            return Err(BundleError::Untrusted);
         }
         Ok(())
     }
@@ -49,10 +49,10 @@ impl SignedManifest {
         trusted: BundleKey,
         cluster: &ClusterName,
         stored: &Stamp,
-    ) -> Result<(), Error> {
+    ) -> Result<(), BundleError> {
         self.check_signer(trusted)?;
         if self.manifest.cluster != *cluster {
-            return Err(Error::OtherCluster {
+            return Err(BundleError::OtherCluster {
                 made_for: self.manifest.cluster.to_string(),
                 here: cluster.to_string(),
             });
@@ -61,13 +61,13 @@ impl SignedManifest {
     }
 
     /// Checks that the bundle's assignment is the `stored` one, or a descendant of it.
-    fn check_follows(&self, stored: &Stamp) -> Result<(), Error> {
+    fn check_follows(&self, stored: &Stamp) -> Result<(), BundleError> {
         let offered = &self.manifest.stamp;
         if offered == stored {
             return Ok(());
         }
         if offered.counter < stored.counter {
-            return Err(Error::Older {
+            return Err(BundleError::Older {
                 offered: offered.counter,
                 stored: stored.counter,
             });
@@ -76,7 +76,7 @@ impl SignedManifest {
         // A site whose counter is 0 has no assignment yet, so any may follow.
         let is_known = stored.counter == 0 || self.manifest.lineage.contains(&stored.id);
         if offered.counter == stored.counter || !is_known {
-            return Err(Error::Forked(stored.counter));
+            return Err(BundleError::UnknownLineage(stored.counter));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::io::Write;
 use towline_model::Stamp;
 
 use super::*;
-use crate::trust::Signer;
+use crate::trust::BundleSigner;
 
 const ASSIGNMENT: &[u8] = b"orders";
 /// It takes more than one tar block, and does not fill the last.
@@ -20,7 +20,7 @@ fn stamp(counter: u64, id: &str) -> Stamp {
 }
 
 /// A bundle for the cluster `ship`, with the stamp 5 `a`, an empty lineage and one chart.
-fn bundle_bytes(signer: &Signer, format: u64) -> Vec<u8> {
+fn bundle_bytes(signer: &BundleSigner, format: u64) -> Vec<u8> {
     let manifest = BundleManifest {
         format,
         cluster: "ship".parse().unwrap(),
@@ -31,7 +31,7 @@ fn bundle_bytes(signer: &Signer, format: u64) -> Vec<u8> {
         assignment: BundlePart::of(ASSIGNMENT_PATH, ASSIGNMENT),
         encrypted: false,
         recipient: None,
-        cargo: BundleContents {
+        contents: BundleContents {
             parts: vec![BundlePart::of("chart", CHART)],
             ..BundleContents::default()
         },
@@ -46,12 +46,12 @@ fn bundle_bytes(signer: &Signer, format: u64) -> Vec<u8> {
 
 /// A valid bundle whose signature has an endorsement in it, so that every field is there.
 fn bundle_of_rotated_key() -> Vec<u8> {
-    let mut signer = Signer::generate();
+    let mut signer = BundleSigner::generate();
     signer.rotate();
     bundle_bytes(&signer, FORMAT)
 }
 
-fn open_and_verify(bytes: &[u8]) -> Result<Bundle, Error> {
+fn open_and_verify(bytes: &[u8]) -> Result<Bundle, BundleError> {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
     let bundle = Bundle::open(file)?;
@@ -78,32 +78,41 @@ fn no_byte_of_a_bundle_can_change_go_or_be_added() {
 
     for offset in 0..whole.len() {
         let result = open_and_verify(&whole[..offset]);
-        let is_truncated = matches!(result, Err(Error::Truncated(_)));
+        let is_truncated = matches!(result, Err(BundleError::Truncated(_)));
         assert!(is_truncated, "cut at {offset}");
 
         for bit in [LOWEST_BIT, LETTER_CASE_BIT] {
             let mut changed = whole.clone();
             changed[offset] ^= bit;
             let result = open_and_verify(&changed);
-            let is_refused = matches!(result, Err(Error::Damaged(_) | Error::Foreign(_)));
+            let is_refused = matches!(
+                result,
+                Err(BundleError::Damaged(_) | BundleError::Unrecognised(_))
+            );
             assert!(is_refused, "changed at {offset}");
         }
     }
 
     let extended = [&whole[..], &[0]].concat();
-    assert!(matches!(open_and_verify(&extended), Err(Error::Damaged(_))));
+    assert!(matches!(
+        open_and_verify(&extended),
+        Err(BundleError::Damaged(_))
+    ));
 }
 
 #[test]
 fn a_later_format_is_not_taken_for_damage() {
-    let later = bundle_bytes(&Signer::generate(), FORMAT + 1);
-    assert!(matches!(open_and_verify(&later), Err(Error::TooNew(2))));
+    let later = bundle_bytes(&BundleSigner::generate(), FORMAT + 1);
+    assert!(matches!(
+        open_and_verify(&later),
+        Err(BundleError::TooNew(2))
+    ));
 }
 
 #[test]
 fn a_part_that_was_taken_out_is_named() {
     const GNU_TAR_RECORD_BYTES: usize = 10_240;
-    let whole = bundle_bytes(&Signer::generate(), FORMAT);
+    let whole = bundle_bytes(&BundleSigner::generate(), FORMAT);
     let mut archive = tar::Archive::new(&whole[..]);
 
     // Without its first entry, the file would not be known for a bundle.
@@ -123,10 +132,10 @@ fn a_part_that_was_taken_out_is_named() {
 
 #[test]
 fn a_site_takes_only_its_own_hubs_newer_bundles() {
-    let signer = Signer::generate();
+    let signer = BundleSigner::generate();
     let bundle = open_and_verify(&bundle_bytes(&signer, FORMAT)).unwrap();
     let own_key = signer.key();
-    let other_key = Signer::generate().key();
+    let other_key = BundleSigner::generate().key();
 
     for (case, trusted, cluster, stored, expected_refusal) in [
         ("a new site", own_key, "ship", Stamp::default(), None),
@@ -202,7 +211,10 @@ fn a_receipt_that_is_changed_is_refused() {
         let mut changed = whole.to_vec();
         changed[offset] ^= 1;
         let result = Receipt::open(&changed);
-        let is_refused = matches!(result, Err(Error::Damaged(_) | Error::Foreign(_)));
+        let is_refused = matches!(
+            result,
+            Err(BundleError::Damaged(_) | BundleError::Unrecognised(_))
+        );
         assert!(is_refused, "changed at {offset}");
     }
 }

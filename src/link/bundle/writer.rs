@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
-use towline_model::Hasher;
+use towline_model::DigestHasher;
 
 use super::layout::{END_OF_ARCHIVE, MANIFEST_PATH, SIGNATURE_PATH, tar_header, tar_padding};
 use super::manifest::BundlePart;
@@ -21,7 +21,7 @@ pub struct BundleWriter<W> {
 struct OpenPart {
     expected: BundlePart,
     bytes_written: u64,
-    hasher: Hasher,
+    hasher: DigestHasher,
 }
 
 impl<W: Write> BundleWriter<W> {
@@ -57,17 +57,17 @@ impl<W: Write> BundleWriter<W> {
     }
 
     /// Begins the entry for `part`.
-    pub fn begin(&mut self, part: &BundlePart) -> io::Result<()> {
+    pub fn begin_part(&mut self, part: &BundlePart) -> io::Result<()> {
         self.open_part = Some(OpenPart {
             expected: part.clone(),
             bytes_written: 0,
-            hasher: Hasher::default(),
+            hasher: DigestHasher::default(),
         });
         self.output.write_all(&tar_header(&part.path, part.size)?)
     }
 
     /// Writes the next piece of the entry that was begun. It fails if that makes it too long.
-    pub fn extend(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub fn write_to_part(&mut self, bytes: &[u8]) -> io::Result<()> {
         let part = self.open_part.as_mut().ok_or(ErrorKind::InvalidInput)?;
         let BundlePart { path, size, .. } = &part.expected;
         part.bytes_written += bytes.len() as u64;
@@ -80,7 +80,7 @@ impl<W: Write> BundleWriter<W> {
     }
 
     /// Ends the entry that was begun. It fails unless the pieces have the part's size and digest.
-    pub fn end(&mut self) -> io::Result<()> {
+    pub fn end_part(&mut self) -> io::Result<()> {
         let part = self.open_part.take().ok_or(ErrorKind::InvalidInput)?;
         let BundlePart { path, size, digest } = part.expected;
         if part.bytes_written != size || part.hasher.finish() != digest {

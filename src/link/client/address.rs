@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 
 use towline_render::yaml;
 
-use super::calls::Client;
+use super::calls::HubClient;
 use super::error::{ClientError, ConfigError, Unreachable};
-use crate::net::{self, Credentials, HubUrl, Proxies, WebCa};
+use crate::net::{self, HubCredentials, HubUrl, ProxyPolicy, WebCa};
 use crate::trust::{self, Fingerprint, OperatorConfig};
 
 /// The path of the operator config, within the home directory, if none is given.
@@ -29,12 +29,12 @@ pub struct HubAddress {
 /// An operator config that has been checked.
 struct LoadedConfig {
     urls: Vec<HubUrl>,
-    credentials: Credentials,
+    credentials: HubCredentials,
 }
 
 impl HubAddress {
     /// Dials each of the hub's addresses in turn, and returns the first connection that works.
-    pub async fn connect(&self) -> Result<Client, ClientError> {
+    pub async fn connect(&self) -> Result<HubClient, ClientError> {
         let config = self.load_config()?;
         let urls = if self.urls.is_empty() {
             config.urls
@@ -44,9 +44,9 @@ impl HubAddress {
 
         let mut failures = Vec::new();
         for url in urls {
-            let url = url.trusting(&self.web_ca);
-            match net::dial(&url, &config.credentials, Proxies::ExceptLoopback).await {
-                Ok(channel) => return Ok(Client::new(channel)),
+            let url = url.with_web_ca(&self.web_ca);
+            match net::dial(&url, &config.credentials, ProxyPolicy::ExceptLoopback).await {
+                Ok(channel) => return Ok(HubClient::new(channel)),
                 Err(error) => failures.push(error.to_string()),
             }
         }
@@ -101,9 +101,9 @@ fn load_config(path: &Path) -> Result<LoadedConfig, ConfigError> {
     Ok(LoadedConfig { urls, credentials })
 }
 
-fn credentials_of(config: &OperatorConfig) -> anyhow::Result<Credentials> {
+fn credentials_of(config: &OperatorConfig) -> anyhow::Result<HubCredentials> {
     let authority = Fingerprint::of(&trust::certificate_from_pem(&config.ca)?);
-    let credentials = Credentials::new(authority, Some((&config.certificate, &config.key)))?;
+    let credentials = HubCredentials::new(authority, Some((&config.certificate, &config.key)))?;
     Ok(credentials)
 }
 

@@ -13,7 +13,7 @@ use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 use tokio::sync::mpsc;
 
-use super::calls::{Client, call};
+use super::calls::{HubClient, call};
 use super::error::{BoxError, ClientError};
 use crate::trust;
 use crate::wire::v1::BackupRequest;
@@ -47,7 +47,7 @@ pub enum BackupError {
 /// Saves a backup of the hub at `path`. The file appears whole or not at all, and only its owner
 /// can read it.
 pub async fn save_to_file(
-    client: &mut Client,
+    client: &mut HubClient,
     path: &Path,
     passphrase: Option<&str>,
 ) -> Result<(), BackupError> {
@@ -61,7 +61,7 @@ pub async fn save_to_file(
 }
 
 async fn write_and_rename(
-    client: &mut Client,
+    client: &mut HubClient,
     path: &Path,
     passphrase: Option<&str>,
 ) -> Result<(), BackupError> {
@@ -79,19 +79,19 @@ async fn write_and_rename(
 
 /// Writes a backup of the hub to `output`, and returns `output` without flushing it.
 pub async fn write<W: Write>(
-    client: &mut Client,
+    client: &mut HubClient,
     output: W,
     passphrase: Option<&str>,
 ) -> Result<W, BackupError> {
     let Some(passphrase) = passphrase else {
         return write_compressed(client, output).await;
     };
-    let encrypting = trust::locking(passphrase, output).map_err(io::Error::other)?;
+    let encrypting = trust::passphrase_writer(passphrase, output).map_err(io::Error::other)?;
     let encrypting = write_compressed(client, encrypting).await?;
     Ok(encrypting.finish()?)
 }
 
-async fn write_compressed<W: Write>(client: &mut Client, output: W) -> Result<W, BackupError> {
+async fn write_compressed<W: Write>(client: &mut HubClient, output: W) -> Result<W, BackupError> {
     let mut parts = call(client.admin().backup(BackupRequest {})).await?;
     let mut compressing = GzEncoder::new(output, Compression::fast());
     while let Some(part) = parts.message().await.map_err(ClientError::from)? {
@@ -136,7 +136,7 @@ fn decrypt_if_needed<'a>(
     }
 
     let passphrase = passphrase.ok_or(BackupError::NeedsPassphrase)?;
-    match trust::unlocking(passphrase, input) {
+    match trust::passphrase_reader(passphrase, input) {
         Ok(decrypted) => Ok(Box::new(decrypted)),
         Err(error) => Err(BackupError::Decrypt(error.into())),
     }

@@ -15,9 +15,9 @@ const MAX_RESPONSE_BYTES: usize = 128 << 20;
 
 /// A connection to the hub. Clones share it.
 #[derive(Clone)]
-pub struct Client(pub AdminServiceClient<Channel>);
+pub struct HubClient(pub AdminServiceClient<Channel>);
 
-impl Client {
+impl HubClient {
     pub(super) fn new(channel: Channel) -> Self {
         Self(AdminServiceClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES))
     }

@@ -3,14 +3,14 @@
 use bytes::Bytes;
 use towline_model::{ChartRef, Digest, Repository};
 
-use super::calls::{Client, call, collect};
+use super::calls::{HubClient, call, collect};
 use super::error::ClientError;
 use crate::wire::v1::{PullChartRequest, PushChartRequest, PushChartResponse};
 
 /// How much of an archive goes into one gRPC message.
 const PART_BYTES: usize = 256 << 10;
 
-impl Client {
+impl HubClient {
     /// Puts a chart in the catalog as if the hub had fetched it from `repository`.
     pub async fn push_chart(
         &mut self,

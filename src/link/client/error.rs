@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tonic::{Code, Status};
 use towline_model::text::root_cause;
-use towline_model::{Invalid, UNCONFIRMED_METADATA};
+use towline_model::{Invalid, UNCONFIRMED_METADATA_KEY};
 use towline_render::yaml;
 
 use crate::trust::{self, OperatorConfig};
@@ -39,7 +39,7 @@ pub enum ClientError {
     DamagedChart { name: String, version: String },
     /// The key for a new operator config could not be made.
     #[error(transparent)]
-    NewKey(#[from] trust::Error),
+    NewKey(#[from] trust::TrustError),
 }
 
 /// The hub could not be reached, or the connection broke. The same call may work later.
@@ -98,7 +98,7 @@ impl From<Status> for ClientError {
 /// Returns the effect that the hub attaches to a refusal which a confirmation would lift. A hub
 /// that predates this metadata sends none, so its refusal is an ordinary one.
 fn unconfirmed_effect(status: &Status) -> Option<String> {
-    let value = status.metadata().get_bin(UNCONFIRMED_METADATA)?;
+    let value = status.metadata().get_bin(UNCONFIRMED_METADATA_KEY)?;
     let bytes = value.to_bytes().ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -9,7 +9,7 @@ use futures::stream::{self, Stream, StreamExt, TryStreamExt};
 use tokio::sync::watch;
 
 use super::address::HubAddress;
-use super::calls::{Client, call};
+use super::calls::{HubClient, call};
 use super::error::{ClientError, Unreachable};
 use crate::net::Retry;
 use crate::wire::v1::{self, ListClustersRequest, ListProfilesRequest};
@@ -28,15 +28,15 @@ pub struct FleetCache {
     /// Every profile, by name.
     pub profiles: Arc<BTreeMap<String, Arc<v1::Profile>>>,
     /// The connection that feeds the cache. While it is `None`, the lists may be out of date.
-    pub client: Option<Client>,
+    pub client: Option<HubClient>,
     /// Why there is no client. It is empty if there is one, and until the first attempt has ended.
     pub problem: String,
     /// How many connections have delivered both lists in full. It changes after each reconnect.
-    pub connections: u64,
+    pub connection_count: u64,
 }
 
 /// Keeps `cache` up to date for as long as the future is polled.
-pub async fn follow(hub: &HubAddress, cache: &watch::Sender<FleetCache>) -> Infallible {
+pub async fn follow_fleet(hub: &HubAddress, cache: &watch::Sender<FleetCache>) -> Infallible {
     let mut retry = Retry::new(FIRST_RETRY_DELAY, MAX_RETRY_DELAY);
     loop {
         let Err(error) = follow_one_connection(hub, cache, &mut retry).await;
@@ -87,7 +87,7 @@ enum FleetMessage {
 }
 
 async fn watch_fleet(
-    client: &mut Client,
+    client: &mut HubClient,
 ) -> Result<impl Stream<Item = Result<FleetMessage, tonic::Status>> + Unpin + use<>, ClientError> {
     let request = ListClustersRequest {
         watch: true,
@@ -111,7 +111,7 @@ impl FleetCache {
     /// Takes over the lists of one connection, and returns whether anything changed.
     fn update(
         &mut self,
-        client: &Client,
+        client: &HubClient,
         clusters: &WatchedList<v1::Cluster>,
         profiles: &WatchedList<v1::Profile>,
     ) -> bool {
@@ -125,7 +125,7 @@ impl FleetCache {
         self.profiles = profiles.items.clone();
         self.problem.clear();
         if is_new_connection {
-            self.connections += 1;
+            self.connection_count += 1;
         }
         is_new_connection || !lists_are_unchanged
     }

@@ -4,9 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use towline_model::{Namespace, Selector};
+use towline_model::{LabelSelector, Namespace};
 
-use super::calls::{Client, call, collect};
+use super::calls::{HubClient, call, collect};
 use super::error::ClientError;
 use crate::wire::v1;
 
@@ -32,7 +32,7 @@ impl From<v1::Cluster> for ClusterWithApplicants {
 /// The name of a cluster, and its census.
 pub type ClusterCensus = (String, v1::Census);
 
-impl Client {
+impl HubClient {
     /// Lists the clusters that have enrolled or were registered, by name.
     pub async fn list_clusters(
         &mut self,
@@ -72,7 +72,7 @@ impl Client {
         }
 
         // The hub does not filter applicants by label.
-        let selector: Selector = selector.parse().map_err(ClientError::InvalidSelector)?;
+        let selector: LabelSelector = selector.parse().map_err(ClientError::InvalidSelector)?;
         for applicant in self.list_applicants(name).await? {
             if !sites.contains_key(&applicant.name) && selector.matches(&applicant.labels) {
                 let placeholder = placeholder_cluster(&applicant);

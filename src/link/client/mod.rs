@@ -25,8 +25,8 @@ mod untyped;
 pub mod wait;
 
 pub use address::HubAddress;
-pub use calls::{Client, call, collect};
+pub use calls::{HubClient, call, collect};
 pub use error::{BoxError, ClientError, ConfigError, Unconfirmed, Unreachable};
-pub use fleet::{FleetCache, follow};
+pub use fleet::{FleetCache, follow_fleet};
 pub use lists::{ClusterCensus, ClusterWithApplicants};
 pub use untyped::{answer, items};

@@ -32,7 +32,7 @@ pub enum TunnelError {
     #[error(transparent)]
     Listen(#[from] std::io::Error),
     #[error(transparent)]
-    Certificate(#[from] trust::Error),
+    Certificate(#[from] trust::TrustError),
     #[error(transparent)]
     Tls(BoxError),
 }
@@ -86,7 +86,7 @@ impl<'a> TunnelPort<'a> {
     /// can be opened is dropped, and `on_error` is told why.
     pub async fn serve(self, on_error: impl Fn(ClientError)) {
         let tls = watch::Sender::new(Arc::new(self.tls));
-        let connections = net::accept(net::sockets(self.listener), tls.subscribe());
+        let connections = net::accept_tls(net::tcp_transports(self.listener), tls.subscribe());
         // The hub's TLS settings admit clients without a certificate, since those enrol there.
         let authenticated = connections.filter(|connection| {
             let (_, session) = connection.get_ref();
@@ -117,7 +117,7 @@ async fn open_tunnel(
     hub: &HubAddress,
     cluster: &ClusterName,
 ) -> Result<Box<dyn Transport>, ClientError> {
-    let (writer, written_bytes) = pipe::outlet();
+    let (writer, written_bytes) = pipe::outbound_parts();
     let header = TunnelRequest {
         cluster: cluster.to_string(),
         ..Default::default()
@@ -128,7 +128,12 @@ async fn open_tunnel(
     });
 
     let mut client = hub.connect().await?;
-    let responses = call(client.admin().tunnel(pipe::Requests::new(header, data))).await?;
+    let responses = call(
+        client
+            .admin()
+            .tunnel(pipe::RequestStream::new(header, data)),
+    )
+    .await?;
     let received_bytes = responses.map_ok(|response| response.data);
     Ok(Box::new(pipe::join(received_bytes, writer)))
 }
@@ -137,7 +142,7 @@ fn kubeconfig(
     cluster: &ClusterName,
     port: u16,
     authority: &Authority,
-) -> Result<String, trust::Error> {
+) -> Result<String, trust::TrustError> {
     let key = PrivateKey::generate()?;
     let certificate = authority.certify(
         PeerRole::Operator,

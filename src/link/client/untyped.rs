@@ -6,7 +6,7 @@
 
 use tonic::{Response, Status, Streaming};
 
-use super::calls::{Client, call, collect};
+use super::calls::{HubClient, call, collect};
 use super::error::ClientError;
 use super::lists::{ClusterCensus, ClusterWithApplicants};
 use crate::wire::v1;
@@ -26,7 +26,7 @@ pub async fn items<M, T>(
     collect(request, item_of).await.map_err(into_anyhow)
 }
 
-impl Client {
+impl HubClient {
     /// Does what [`Self::list_clusters`] does.
     pub async fn clusters(
         &mut self,

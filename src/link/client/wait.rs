@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use towline_model::text::counted;
-use towline_model::{ClusterName, Health, ProfileName, ReleaseState, Selector};
+use towline_model::{ClusterName, Health, LabelSelector, ProfileName, ReleaseState};
 
 use super::address::HubAddress;
-use super::calls::{Client, collect};
+use super::calls::{HubClient, collect};
 use super::error::ClientError;
 use crate::wire::v1::{self, ListProfilesRequest, ListReleasesRequest};
 
@@ -37,7 +37,7 @@ pub enum WaitGoal {
 #[derive(Default)]
 pub struct ClusterScope {
     /// Only clusters with these labels count.
-    pub selector: Option<Selector>,
+    pub selector: Option<LabelSelector>,
     /// Only connected clusters count. This applies to the goals about profiles.
     pub connected_only: bool,
     /// `None` means that all of them have to meet the goal.
@@ -162,7 +162,7 @@ pub async fn wait_for(
 /// completes, so the next poll reconnects after an error or a timeout.
 async fn poll(
     hub: &HubAddress,
-    connection: &mut Option<Client>,
+    connection: &mut Option<HubClient>,
     goal: &WaitGoal,
     scope: &ClusterScope,
 ) -> Result<Option<Unmet>, ClientError> {
@@ -187,7 +187,7 @@ async fn poll(
 
 /// Checks the cluster called `name`, or the whole fleet.
 async fn check_connected(
-    client: &mut Client,
+    client: &mut HubClient,
     name: Option<&ClusterName>,
     scope: &ClusterScope,
 ) -> Result<Option<Unmet>, ClientError> {
@@ -223,7 +223,7 @@ async fn check_connected(
 
 /// Checks that enough of a profile's clusters are done, as `count_done` counts them.
 async fn check_profile(
-    client: &mut Client,
+    client: &mut HubClient,
     name: &ProfileName,
     scope: &ClusterScope,
     count_done: fn(&v1::Profile) -> u32,
@@ -266,7 +266,7 @@ fn no_cluster_matches(scope: &ClusterScope) -> Unmet {
 }
 
 async fn check_deleted(
-    client: &mut Client,
+    client: &mut HubClient,
     name: &ProfileName,
     scope: &ClusterScope,
 ) -> Result<Option<Unmet>, ClientError> {
@@ -290,7 +290,7 @@ async fn check_deleted(
 
 /// Returns the profile, with counts that cover only the clusters in `scope`.
 async fn get_profile(
-    client: &mut Client,
+    client: &mut HubClient,
     name: &ProfileName,
     scope: &ClusterScope,
 ) -> Result<Option<v1::Profile>, ClientError> {
@@ -306,7 +306,7 @@ async fn get_profile(
 
 /// Returns the first few releases of a profile that are not both applied and healthy.
 async fn unsettled_releases(
-    client: &mut Client,
+    client: &mut HubClient,
     profile: &ProfileName,
     scope: &ClusterScope,
 ) -> Result<Vec<v1::Release>, ClientError> {

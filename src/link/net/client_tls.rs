@@ -19,9 +19,9 @@ use crate::trust::{self, Fingerprint, HUB_NAME, PrivateKey};
 
 /// What a caller needs to recognise its hub, and to prove who it is.
 #[derive(Clone)]
-pub struct Credentials(Arc<ClientConfig>);
+pub struct HubCredentials(Arc<ClientConfig>);
 
-impl Credentials {
+impl HubCredentials {
     /// `authority` is the fingerprint of the hub's CA. `identity` is the caller's certificate in
     /// PEM, with its key. A caller without one can do little more than enrol.
     pub fn new(

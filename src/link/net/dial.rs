@@ -19,7 +19,7 @@ use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 use tower::{Service, ServiceExt};
 
-use super::client_tls::{Credentials, UntrustedHub};
+use super::client_tls::{HubCredentials, UntrustedHub};
 use super::transport::Transport;
 use super::url::{HubScheme, HubUrl, is_loopback, without_brackets};
 use super::web_ca::WebCa;
@@ -33,7 +33,7 @@ const STREAM_WINDOW_BYTES: u32 = 128 << 10;
 
 /// When the proxy in `HTTPS_PROXY` is used. `NO_PROXY` exempts hosts in every case.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Proxies {
+pub enum ProxyPolicy {
     Always,
     /// A hub on a loopback address is dialled directly, as kubectl does it.
     ExceptLoopback,
@@ -109,8 +109,8 @@ impl DialFailure {
 /// sees every break.
 pub async fn dial(
     url: &HubUrl,
-    credentials: &Credentials,
-    proxies: Proxies,
+    credentials: &HubCredentials,
+    proxies: ProxyPolicy,
 ) -> Result<Channel, DialError> {
     let proxy = choose_proxy(url, proxies);
     let connecting = connect(url, credentials, proxy.as_ref());
@@ -127,10 +127,10 @@ pub async fn dial(
 
 /// Like [`dial`], for a caller whose future must be `Send`. The compiler cannot prove that of
 /// [`dial`], so this runs it on a blocking thread.
-pub async fn dial_apart(
+pub async fn dial_on_thread(
     url: HubUrl,
-    credentials: Credentials,
-    proxies: Proxies,
+    credentials: HubCredentials,
+    proxies: ProxyPolicy,
 ) -> anyhow::Result<Channel> {
     let runtime = tokio::runtime::Handle::current();
     let dialling = tokio::task::spawn_blocking(move || {
@@ -141,11 +141,11 @@ pub async fn dial_apart(
 }
 
 /// Finds the proxy for `url` in the environment. `None` means that the hub is dialled directly.
-fn choose_proxy(url: &HubUrl, proxies: Proxies) -> Option<Intercept> {
+fn choose_proxy(url: &HubUrl, proxies: ProxyPolicy) -> Option<Intercept> {
     let may_use_proxy = match proxies {
-        Proxies::Always => true,
-        Proxies::ExceptLoopback => !is_loopback(url.host()),
-        Proxies::Never => false,
+        ProxyPolicy::Always => true,
+        ProxyPolicy::ExceptLoopback => !is_loopback(url.host()),
+        ProxyPolicy::Never => false,
     };
     if !may_use_proxy {
         return None;
@@ -163,7 +163,7 @@ fn choose_proxy(url: &HubUrl, proxies: Proxies) -> Option<Intercept> {
 /// Sets up every layer of the connection, from the outside in.
 async fn connect(
     url: &HubUrl,
-    credentials: &Credentials,
+    credentials: &HubCredentials,
     proxy: Option<&Intercept>,
 ) -> Result<Channel, DialFailure> {
     let mut stream = match proxy {

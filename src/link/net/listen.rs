@@ -26,7 +26,7 @@ const MAX_HANDSHAKES: usize = 4_096;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// An endless stream of connections on which the hub's TLS has yet to start.
-pub type Sockets = BoxStream<'static, Box<dyn Transport>>;
+pub type IncomingTransports = BoxStream<'static, Box<dyn Transport>>;
 
 /// Binds `address`, with room for a fleet that connects all at once. It also raises this process's
 /// limit on open files as far as the system allows.
@@ -43,7 +43,7 @@ pub async fn listen(address: &str) -> io::Result<TcpListener> {
 }
 
 /// The TCP connections of `listener`.
-pub fn sockets(listener: TcpListener) -> Sockets {
+pub fn tcp_transports(listener: TcpListener) -> IncomingTransports {
     let connections = stream::unfold(listener, |listener| async {
         let socket = next_socket(&listener).await;
         Some((socket, listener))
@@ -69,8 +69,8 @@ async fn next_socket(listener: &TcpListener) -> Box<dyn Transport> {
 
 /// The connections of `listener` that upgrade to a WebSocket. One on which the hub has written
 /// nothing for `ping_after` gets a ping, so that nothing on the way closes it as idle.
-pub fn web_sockets(listener: TcpListener, ping_after: Duration) -> Sockets {
-    sockets(listener)
+pub fn web_socket_transports(listener: TcpListener, ping_after: Duration) -> IncomingTransports {
+    tcp_transports(listener)
         .map(move |socket| timeout(HANDSHAKE_TIMEOUT, web_socket::accept(socket, ping_after)))
         .buffer_unordered(MAX_HANDSHAKES)
         .filter_map(|upgraded| ready(upgraded.ok().flatten()))
@@ -79,8 +79,8 @@ pub fn web_sockets(listener: TcpListener, ping_after: Duration) -> Sockets {
 
 /// The connections among `sockets` that finish the hub's TLS handshake. Each uses the `config` that
 /// is current when it arrives, so a new CA needs no restart.
-pub fn accept(
-    sockets: Sockets,
+pub fn accept_tls(
+    sockets: IncomingTransports,
     config: watch::Receiver<Arc<ServerConfig>>,
 ) -> impl Stream<Item = TlsStream<Box<dyn Transport>>> {
     let start_handshake = move |socket| {

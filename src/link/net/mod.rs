@@ -23,10 +23,10 @@ mod url;
 mod web_ca;
 mod web_socket;
 
-pub use client_tls::Credentials;
+pub use client_tls::HubCredentials;
 pub use crypto::install_crypto;
-pub use dial::{DialError, Proxies, dial, dial_apart};
-pub use listen::{Sockets, accept, listen, sockets, web_sockets};
+pub use dial::{DialError, ProxyPolicy, dial, dial_on_thread};
+pub use listen::{IncomingTransports, accept_tls, listen, tcp_transports, web_socket_transports};
 pub use retry::Retry;
 pub use server_tls::server_config;
 pub use transport::Transport;

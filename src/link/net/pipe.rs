@@ -18,7 +18,7 @@ pub const PART_BYTES: usize = 32 << 10;
 
 /// Returns a writer, and a stream of the parts that are written to it. The stream ends when the
 /// writer is shut down or dropped.
-pub fn outlet() -> (DuplexStream, impl Stream<Item = Bytes> + Send + 'static) {
+pub fn outbound_parts() -> (DuplexStream, impl Stream<Item = Bytes> + Send + 'static) {
     let (writer, reader) = tokio::io::duplex(PART_BYTES);
     let parts = ReaderStream::with_capacity(reader, PART_BYTES)
         .filter_map(|part| std::future::ready(part.ok()));
@@ -74,16 +74,16 @@ async fn copy_to_end(
 ///
 /// This type hides that of the stream inside. If a request's type has a lifetime or a closure in
 /// it, the compiler cannot see that the gRPC call is `Send`.
-pub struct Requests<T>(BoxStream<'static, T>);
+pub struct RequestStream<T>(BoxStream<'static, T>);
 
-impl<T: Send + 'static> Requests<T> {
+impl<T: Send + 'static> RequestStream<T> {
     /// Sends the message `first`, which opens the call, and then the `rest`.
     pub fn new(first: T, rest: impl Stream<Item = T> + Send + 'static) -> Self {
         Self(stream::iter([first]).chain(rest).boxed())
     }
 }
 
-impl<T> Stream for Requests<T> {
+impl<T> Stream for RequestStream<T> {
     type Item = T;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T>> {

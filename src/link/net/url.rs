@@ -36,7 +36,7 @@ impl HubUrl {
     }
 
     /// Returns the same address, with `web_ca` trusted for an ingress or a proxy on the way.
-    pub fn trusting(self, web_ca: &WebCa) -> Self {
+    pub fn with_web_ca(self, web_ca: &WebCa) -> Self {
         Self {
             web_ca: web_ca.clone(),
             ..self

@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 use towline_model::Sensitive;
 
 use super::certificate::{certificate_from_pem, issuer_of, validity_of};
-use super::error::Error;
+use super::error::TrustError;
 use super::keys::{Fingerprint, PublicKey, generate_key_pair};
 use super::peer::PeerRole;
 use super::random::random;
@@ -47,7 +47,7 @@ pub struct ServerIdentity {
 
 impl Authority {
     /// Makes a new CA. The PEM text has its certificate, and then its private key.
-    pub fn generate_pem() -> Result<String, Error> {
+    pub fn generate_pem() -> Result<String, TrustError> {
         let key = generate_key_pair()?;
         let name = format!("towline CA {}", hex::encode(random::<4>()));
         let certificate = authority_params(&name).self_signed(&key)?;
@@ -55,8 +55,10 @@ impl Authority {
     }
 
     /// Loads what [`Self::generate_pem`] gave.
-    pub fn from_pem(pem: &str) -> Result<Self, Error> {
-        let (before_end, key_pem) = pem.split_once(CERTIFICATE_END).ok_or(Error::Foreign)?;
+    pub fn from_pem(pem: &str) -> Result<Self, TrustError> {
+        let (before_end, key_pem) = pem
+            .split_once(CERTIFICATE_END)
+            .ok_or(TrustError::NotIssuedByHub)?;
         let certificate_pem = format!("{before_end}{CERTIFICATE_END}\n");
         let certificate = certificate_from_pem(&certificate_pem)?;
         let key = KeyPair::from_pem(key_pem)?;
@@ -101,7 +103,7 @@ impl Authority {
         name: &str,
         key: &PublicKey,
         lifetime: Duration,
-    ) -> Result<String, Error> {
+    ) -> Result<String, TrustError> {
         let mut params = common_params(name, Duration::ZERO, lifetime);
         params
             .distinguished_name
@@ -120,7 +122,7 @@ impl Authority {
         &self,
         hosts: &[String],
         earlier: &[Self],
-    ) -> Result<ServerIdentity, Error> {
+    ) -> Result<ServerIdentity, TrustError> {
         let fixed_names = [HUB_NAME, "localhost", "127.0.0.1", "::1"].map(str::to_owned);
         let names = [&fixed_names, hosts].concat();
         let mut params = common_params("towline hub", BACKDATING, SERVER_LIFETIME);
@@ -143,7 +145,7 @@ impl Authority {
     }
 
     /// A certificate for this CA's name and key, issued by `predecessor`.
-    fn cross_signed_by(&self, predecessor: &Self) -> Result<CertificateDer<'static>, Error> {
+    fn cross_signed_by(&self, predecessor: &Self) -> Result<CertificateDer<'static>, TrustError> {
         let params = authority_params(self.name().trim_start_matches("CN="));
         let certificate = params.signed_by(self.issuer.key(), &predecessor.issuer)?;
         Ok(certificate.der().clone())
@@ -160,12 +162,12 @@ pub struct Authorities {
 
 impl Authorities {
     /// Loads CAs that are given oldest first. There must be at least one.
-    pub fn from_pems(pems: &[Sensitive<String>]) -> Result<Self, Error> {
+    pub fn from_pems(pems: &[Sensitive<String>]) -> Result<Self, TrustError> {
         let mut earlier = Vec::new();
         for pem in pems {
             earlier.push(Authority::from_pem(pem.expose())?);
         }
-        let current = earlier.pop().ok_or(Error::Foreign)?;
+        let current = earlier.pop().ok_or(TrustError::NotIssuedByHub)?;
         Ok(Self { earlier, current })
     }
 
@@ -226,7 +228,7 @@ mod tests {
         assert_eq!(peer.name, "shop-17");
         let key_fingerprint = Fingerprint::of(&key.subject_public_key_info());
         assert_eq!(peer.key.fingerprint(), key_fingerprint);
-        assert!(!peer.is_half_spent(peer.expires - 51));
-        assert!(peer.is_half_spent(peer.expires - 50));
+        assert!(!peer.is_due_for_renewal(peer.expires - 51));
+        assert!(peer.is_due_for_renewal(peer.expires - 50));
     }
 }

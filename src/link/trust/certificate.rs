@@ -7,14 +7,14 @@ use rustls::pki_types::pem::PemObject;
 use towline_model::text::one_line;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::error::Error;
+use super::error::TrustError;
 use super::keys::Fingerprint;
 
 /// An issuer's name may be a stranger's text, and goes into messages.
 const MAX_ISSUER_BYTES: usize = 200;
 
 /// Decodes the first certificate in `pem`.
-pub fn certificate_from_pem(pem: &str) -> Result<CertificateDer<'static>, Error> {
+pub fn certificate_from_pem(pem: &str) -> Result<CertificateDer<'static>, TrustError> {
     Ok(CertificateDer::from_pem_slice(pem.as_bytes())?)
 }
 
@@ -22,7 +22,7 @@ pub fn certificate_from_pem(pem: &str) -> Result<CertificateDer<'static>, Error>
 ///
 /// The hub sends an agent's new certificate together with that of the CA which the agent is to
 /// trust from then on.
-pub fn authority_after(chain_pem: &str) -> Option<Fingerprint> {
+pub fn authority_in_chain(chain_pem: &str) -> Option<Fingerprint> {
     let mut certificates = CertificateDer::pem_slice_iter(chain_pem.as_bytes());
     let authority = certificates.nth(1)?.ok()?;
     Some(Fingerprint::of(&authority))

@@ -58,15 +58,15 @@ impl DecryptionKey {
     }
 
     /// Encrypts the key itself with a passphrase.
-    pub fn lock(&self, passphrase: &str) -> anyhow::Result<Vec<u8>> {
-        let mut writer = locking(passphrase, Vec::new())?;
+    pub fn encrypt_with_passphrase(&self, passphrase: &str) -> anyhow::Result<Vec<u8>> {
+        let mut writer = passphrase_writer(passphrase, Vec::new())?;
         writer.write_all(self.0.expose().as_bytes())?;
         Ok(writer.finish()?)
     }
 
     /// Decrypts what [`Self::lock`] gave. `None` if the passphrase is wrong.
-    pub fn unlock(ciphertext: &[u8], passphrase: &str) -> Option<Self> {
-        let reader = unlocking(passphrase, ciphertext).ok()?;
+    pub fn decrypt_with_passphrase(ciphertext: &[u8], passphrase: &str) -> Option<Self> {
+        let reader = passphrase_reader(passphrase, ciphertext).ok()?;
         let text = io::read_to_string(reader).ok()?;
         Some(Self(Sensitive::new(text)))
     }
@@ -88,7 +88,7 @@ pub fn encrypt(recipients: &[Recipient], plaintext: &[u8]) -> anyhow::Result<Vec
 
 /// Returns a writer that encrypts into `output` with a passphrase. The caller must call its
 /// `finish`, or the output cannot be decrypted.
-pub fn locking<W: Write>(passphrase: &str, output: W) -> anyhow::Result<StreamWriter<W>> {
+pub fn passphrase_writer<W: Write>(passphrase: &str, output: W) -> anyhow::Result<StreamWriter<W>> {
     let mut recipient = scrypt::Recipient::new(passphrase.into());
     recipient.set_work_factor(SCRYPT_WORK_FACTOR);
     let recipients = std::iter::once(&recipient as &dyn age::Recipient);
@@ -96,7 +96,10 @@ pub fn locking<W: Write>(passphrase: &str, output: W) -> anyhow::Result<StreamWr
 }
 
 /// Returns a reader that decrypts `input` with a passphrase.
-pub fn unlocking<R: BufRead>(passphrase: &str, input: R) -> anyhow::Result<impl Read + use<R>> {
+pub fn passphrase_reader<R: BufRead>(
+    passphrase: &str,
+    input: R,
+) -> anyhow::Result<impl Read + use<R>> {
     let mut identity = scrypt::Identity::new(passphrase.into());
     identity.set_max_work_factor(MAX_SCRYPT_WORK_FACTOR);
     let identities = std::iter::once(&identity as &dyn age::Identity);

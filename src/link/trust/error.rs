@@ -2,7 +2,7 @@
 
 /// Why a key or a certificate cannot be made or used.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum TrustError {
     /// Generating, parsing or signing has failed.
     #[error("unusable key or certificate: {0}")]
     Certificate(#[from] rcgen::Error),
@@ -11,5 +11,5 @@ pub enum Error {
     Pem(#[from] rustls::pki_types::pem::Error),
     /// The certificate is missing, or lacks something that a hub puts into all of its own.
     #[error("the certificate is not one that a towline hub issues")]
-    Foreign,
+    NotIssuedByHub,
 }

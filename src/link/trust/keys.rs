@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use towline_model::Sensitive;
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
-use super::error::Error;
+use super::error::TrustError;
 
 /// The SHA-256 of a certificate, or of a public key's SubjectPublicKeyInfo.
 pub type Fingerprint = towline_model::Digest;
 
 /// Makes a P-256 key. The curve is named, because rcgen's default is another one.
-pub(super) fn generate_key_pair() -> Result<KeyPair, Error> {
+pub(super) fn generate_key_pair() -> Result<KeyPair, TrustError> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
@@ -27,7 +27,7 @@ pub struct PrivateKey(Sensitive<String>);
 
 impl PrivateKey {
     /// Makes a new random key.
-    pub fn generate() -> Result<Self, Error> {
+    pub fn generate() -> Result<Self, TrustError> {
         let pem = generate_key_pair()?.serialize_pem();
         Ok(Self(Sensitive::new(pem)))
     }
@@ -38,28 +38,28 @@ impl PrivateKey {
     }
 
     /// The key as rustls takes it.
-    pub fn der(&self) -> Result<PrivateKeyDer<'static>, Error> {
+    pub fn der(&self) -> Result<PrivateKeyDer<'static>, TrustError> {
         Ok(PrivateKeyDer::from_pem_slice(self.pem().as_bytes())?)
     }
 
     /// The public half of the key.
-    pub fn public(&self) -> Result<PublicKey, Error> {
+    pub fn public(&self) -> Result<PublicKey, TrustError> {
         Ok(PublicKey(self.key_pair()?.subject_public_key_info()))
     }
 
     /// Signs `message`, so that [`PublicKey::has_signed`] can check it.
-    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Error> {
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, TrustError> {
         Ok(self.key_pair()?.sign(message)?)
     }
 
     /// Makes a certificate signing request, in DER. It only proves that the caller has the key,
     /// since the hub chooses everything else in the certificate.
-    pub fn signing_request(&self) -> Result<Vec<u8>, Error> {
+    pub fn signing_request(&self) -> Result<Vec<u8>, TrustError> {
         let request = CertificateParams::default().serialize_request(&self.key_pair()?)?;
         Ok(request.der().to_vec())
     }
 
-    fn key_pair(&self) -> Result<KeyPair, Error> {
+    fn key_pair(&self) -> Result<KeyPair, TrustError> {
         Ok(KeyPair::from_pem(self.pem())?)
     }
 }
@@ -71,7 +71,7 @@ pub struct PublicKey(Vec<u8>);
 impl PublicKey {
     /// Takes the key from a certificate signing request, after checking the request's signature.
     /// The names and rights that the request asks for are dropped.
-    pub fn from_signing_request(der: &[u8]) -> Result<Self, Error> {
+    pub fn from_signing_request(der: &[u8]) -> Result<Self, TrustError> {
         let request = CertificateSigningRequestParams::from_der(&der.into())?;
         Ok(Self(request.public_key.subject_public_key_info()))
     }

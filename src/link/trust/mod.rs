@@ -20,12 +20,14 @@ mod signing;
 mod token;
 
 pub use authority::{Authorities, Authority, HUB_NAME, ServerIdentity};
-pub use certificate::{authority_after, certificate_from_pem, issuer_of, validity_of};
-pub use encryption::{AGE_MAGIC, DecryptionKey, Recipient, encrypt, locking, unlocking};
-pub use error::Error;
+pub use certificate::{authority_in_chain, certificate_from_pem, issuer_of, validity_of};
+pub use encryption::{
+    AGE_MAGIC, DecryptionKey, Recipient, encrypt, passphrase_reader, passphrase_writer,
+};
+pub use error::TrustError;
 pub use keys::{Fingerprint, PrivateKey, PublicKey};
 pub use operator_config::OperatorConfig;
 pub use peer::{Peer, PeerRole};
 pub use random::{random, random_id};
-pub use signing::{BundleKey, Signature, Signer};
+pub use signing::{BundleKey, BundleSigner, Signature};
 pub use token::JoinToken;

@@ -3,7 +3,7 @@
 use x509_parser::prelude::AttributeTypeAndValue;
 
 use super::certificate::{issuer_name, parse};
-use super::error::Error;
+use super::error::TrustError;
 use super::keys::PublicKey;
 
 /// Which of the hub's services a certificate is for.
@@ -46,13 +46,13 @@ pub struct Peer {
 
 impl Peer {
     /// Reads a certificate in DER. It fails unless the certificate has a role and a name.
-    pub fn from_certificate(der: &[u8]) -> Result<Self, Error> {
-        let certificate = parse(der).ok_or(Error::Foreign)?;
+    pub fn from_certificate(der: &[u8]) -> Result<Self, TrustError> {
+        let certificate = parse(der).ok_or(TrustError::NotIssuedByHub)?;
         let subject = certificate.subject();
         let role = first_text(subject.iter_organizational_unit())
             .and_then(PeerRole::parse)
-            .ok_or(Error::Foreign)?;
-        let name = first_text(subject.iter_common_name()).ok_or(Error::Foreign)?;
+            .ok_or(TrustError::NotIssuedByHub)?;
+        let name = first_text(subject.iter_common_name()).ok_or(TrustError::NotIssuedByHub)?;
 
         Ok(Self {
             role,
@@ -66,7 +66,7 @@ impl Peer {
 
     /// Whether half of the certificate's lifetime has passed at `now`, so that it is due for
     /// renewal.
-    pub fn is_half_spent(&self, now: i64) -> bool {
+    pub fn is_due_for_renewal(&self, now: i64) -> bool {
         now >= self.issued.midpoint(self.expires)
     }
 }

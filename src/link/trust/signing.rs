@@ -119,14 +119,14 @@ impl Signature {
 
 /// The hub's private key for bundles. It keeps only the public halves of its earlier keys.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Signer {
+pub struct BundleSigner {
     /// The current private key.
     seed: Sensitive<[u8; 32]>,
     /// Every key so far, oldest first. The last is the public half of `seed`.
     keys: Vec<EndorsedKey>,
 }
 
-impl Signer {
+impl BundleSigner {
     /// Makes a new random key, with no predecessor.
     pub fn generate() -> Self {
         let seed = random();
@@ -155,7 +155,7 @@ impl Signer {
     }
 
     /// Whether `key` is the current key, or one of its predecessors.
-    pub fn has_had(&self, key: BundleKey) -> bool {
+    pub fn is_current_or_earlier_key(&self, key: BundleKey) -> bool {
         self.keys.iter().any(|endorsed| endorsed.key == key)
     }
 
@@ -200,7 +200,7 @@ mod tests {
 
     const MANIFEST: &[u8] = b"manifest";
 
-    fn successor_of(signer: &Signer) -> Signer {
+    fn successor_of(signer: &BundleSigner) -> BundleSigner {
         let mut successor = signer.clone();
         successor.rotate();
         successor
@@ -208,21 +208,21 @@ mod tests {
 
     #[test]
     fn trust_passes_to_a_successor_and_to_nobody_else() {
-        let old = Signer::generate();
+        let old = BundleSigner::generate();
         let new = successor_of(&old);
 
         let signature = new.sign(MANIFEST);
         assert_eq!(signature.signer(MANIFEST), Some(new.key()));
         assert_eq!(signature.signer(b"another manifest"), None);
         assert!(signature.descends_from(old.key()));
-        assert!(!signature.descends_from(Signer::generate().key()));
+        assert!(!signature.descends_from(BundleSigner::generate().key()));
         assert!(!old.sign(MANIFEST).descends_from(new.key()));
     }
 
     #[test]
     fn a_key_cannot_join_a_chain_without_an_endorsement() {
-        let trusted = Signer::generate();
-        let mut impostor = Signer::generate();
+        let trusted = BundleSigner::generate();
+        let mut impostor = BundleSigner::generate();
         impostor.keys = [trusted.keys, impostor.keys].concat();
 
         assert_eq!(impostor.sign(MANIFEST).signer(MANIFEST), None);
@@ -230,7 +230,7 @@ mod tests {
 
     #[test]
     fn no_key_can_be_taken_off_a_chain() {
-        let mut signature = successor_of(&Signer::generate()).sign(MANIFEST);
+        let mut signature = successor_of(&BundleSigner::generate()).sign(MANIFEST);
         signature.keys.remove(0);
 
         assert_eq!(signature.signer(MANIFEST), None);

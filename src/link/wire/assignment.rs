@@ -4,8 +4,9 @@
 use bytes::Bytes;
 use prost::Message;
 use towline_model::{
-    Assignment, ChartRef, Classification, Invalid, MAX_CHART_BYTES, Namespace, Patch, Reference,
-    Release, Removal, Rule, Script, SecretName, Sensitive, SourceKind, Values,
+    Assignment, ChartRef, Classification, DataReference, HealthRuleBody, HealthScript, Invalid,
+    MAX_CHART_BYTES, Namespace, Patch, ReferenceKind, Release, Removal, SecretName, Sensitive,
+    Values,
 };
 
 use super::convert::convert_all;
@@ -39,7 +40,7 @@ pub fn decode_assignment(bytes: &[u8]) -> Result<Assignment, Invalid> {
         stamp: decode_stamp(message.stamp)?,
         releases: decode_all(message.releases, decode_release)?,
         removals: decode_all(message.removals, decode_removal)?,
-        rules: decode_all(message.rules, Rule::try_from)?,
+        rules: decode_all(message.rules, HealthRuleBody::try_from)?,
         rules_generation: message.rules_generation,
         classifications: convert_all(message.classifications),
         reserved_objects: message.reserved_objects,
@@ -138,7 +139,7 @@ fn decode_chart(chart: v1::ChartRef) -> Result<ChartRef, Invalid> {
     })
 }
 
-fn encode_site_secret(reference: &Reference) -> v1::SiteSecret {
+fn encode_site_secret(reference: &DataReference) -> v1::SiteSecret {
     v1::SiteSecret {
         namespace: reference.namespace.clone(),
         name: reference.name.clone(),
@@ -146,12 +147,12 @@ fn encode_site_secret(reference: &Reference) -> v1::SiteSecret {
     }
 }
 
-fn decode_site_secret(secret: v1::SiteSecret) -> Result<Reference, Invalid> {
+fn decode_site_secret(secret: v1::SiteSecret) -> Result<DataReference, Invalid> {
     // A reference holds plain strings, so the names are parsed only to check them.
     secret.namespace.parse::<Namespace>()?;
     secret.name.parse::<SecretName>()?;
-    Ok(Reference {
-        kind: SourceKind::SiteSecret,
+    Ok(DataReference {
+        kind: ReferenceKind::SiteSecret,
         namespace: secret.namespace,
         name: secret.name,
         optional: secret.optional,
@@ -196,11 +197,11 @@ impl From<v1::Classification> for Classification {
     }
 }
 
-impl From<&Rule> for v1::Rule {
-    fn from(rule: &Rule) -> Self {
+impl From<&HealthRuleBody> for v1::Rule {
+    fn from(rule: &HealthRuleBody) -> Self {
         let script = match rule.script.clone() {
-            Script::Lua(text) => v1::rule::Script::Lua(text),
-            Script::Cel(text) => v1::rule::Script::Cel(text),
+            HealthScript::Lua(text) => v1::rule::Script::Lua(text),
+            HealthScript::Cel(text) => v1::rule::Script::Cel(text),
         };
         Self {
             name: rule.name.to_string(),
@@ -211,14 +212,14 @@ impl From<&Rule> for v1::Rule {
     }
 }
 
-impl TryFrom<v1::Rule> for Rule {
+impl TryFrom<v1::Rule> for HealthRuleBody {
     type Error = Invalid;
 
     fn try_from(rule: v1::Rule) -> Result<Self, Invalid> {
         let script = match rule.script {
-            Some(v1::rule::Script::Lua(text)) => Script::Lua(text),
-            Some(v1::rule::Script::Cel(text)) => Script::Cel(text),
-            None => Script::Lua(UNSUPPORTED_LANGUAGE_SCRIPT.to_owned()),
+            Some(v1::rule::Script::Lua(text)) => HealthScript::Lua(text),
+            Some(v1::rule::Script::Cel(text)) => HealthScript::Cel(text),
+            None => HealthScript::Lua(UNSUPPORTED_LANGUAGE_SCRIPT.to_owned()),
         };
         Ok(Self {
             name: rule.name.try_into()?,

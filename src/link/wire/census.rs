@@ -5,8 +5,8 @@
 use prost::Message;
 use towline_model::text::one_line;
 use towline_model::{
-    Census, Digest, MAX_FINDING_BYTES, MAX_NODES_LISTED, MAX_UNMANAGED_LISTED, NodeSummary,
-    UnmanagedRelease,
+    Census, Digest, MAX_NODES_LISTED, MAX_UNHEALTHY_OBJECT_BYTES, MAX_UNMANAGED_LISTED,
+    NodeSummary, UnmanagedRelease,
 };
 
 use super::identifiers::decode_release_key;
@@ -32,7 +32,7 @@ impl From<Census> for v1::Census {
             node_count: census.node_count,
             ready_nodes: census.ready_nodes,
             unmanaged: census.unmanaged.into_iter().map(encode_release).collect(),
-            gaps: census.gaps,
+            gaps: census.omissions,
         }
     }
 }
@@ -47,7 +47,7 @@ impl From<v1::Census> for Census {
             node_count: census.node_count,
             ready_nodes: census.ready_nodes.min(census.node_count),
             unmanaged: releases.filter_map(decode_release).collect(),
-            gaps: gaps.map(|gap| bounded(gap)).collect(),
+            omissions: gaps.map(|gap| bounded(gap)).collect(),
         }
     }
 }
@@ -96,5 +96,5 @@ fn decode_release(release: v1::UnmanagedRelease) -> Option<UnmanagedRelease> {
 }
 
 fn bounded(text: &str) -> String {
-    one_line(text, MAX_FINDING_BYTES)
+    one_line(text, MAX_UNHEALTHY_OBJECT_BYTES)
 }

@@ -45,7 +45,7 @@ use std::time::Duration;
 
 pub use assignment::{decode_assignment, encode_assignment};
 pub use census::{bounded_census, digest_of_census};
-pub use status::{bounded_apis, digest_of_apis};
+pub use status::{bounded_api_versions, digest_of_api_versions};
 
 /// The messages, clients and servers that are generated from `proto/towline/v1`.
 #[allow(clippy::large_enum_variant, reason = "generated code")]
@@ -67,7 +67,7 @@ pub const PART_BYTES: usize = 32 << 10;
 pub const MAX_DIFF_BYTES: usize = 1 << 20;
 
 /// From this many seconds on, a difference between a site's clock and the hub's gets a warning.
-pub const SKEW_WORTH_A_WARNING: u64 = 120;
+pub const CLOCK_SKEW_WARNING_SECONDS: u64 = 120;
 
 /// How long either end of the link waits in silence before it gives the connection up. That is two
 /// and a half intervals, so one heartbeat can be lost.

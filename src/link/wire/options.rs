@@ -1,7 +1,7 @@
 //! Converts a release's options, with the checks and drift exclusions among them.
 
 use towline_model::{
-    Check, DriftExclusion, ObjectFilter, Propagation, ReleaseOptions, ValuesReuse,
+    DeletionPropagation, DriftExclusion, ObjectCheck, ObjectFilter, ReleaseOptions, ValuesReuse,
 };
 
 use super::convert::{convert_all, copy_fields, map_variants};
@@ -88,10 +88,10 @@ map_variants!(
 );
 
 map_variants!(
-    Propagation,
+    DeletionPropagation,
     v1::Propagation,
     [Background, Foreground, Orphan],
-    Propagation::Background
+    DeletionPropagation::Background
 );
 
 copy_fields!(
@@ -109,7 +109,7 @@ copy_fields!(
 );
 
 copy_fields!(
-    Check,
+    ObjectCheck,
     v1::Check,
     [
         title,

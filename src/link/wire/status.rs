@@ -6,8 +6,9 @@
 use towline_model::text::one_line;
 use towline_model::{
     ClusterFacts, Digest, Health, InstalledRevision, Invalid, JournalEntry, MAX_CLASSIFIERS,
-    MAX_FINDING_BYTES, MAX_FINDINGS, MAX_JOURNAL_MESSAGE_BYTES, MAX_MESSAGE_BYTES, ReleaseKey,
-    ReleaseState, ReleaseStatus, Report, UnhealthyObject, split_log,
+    MAX_JOURNAL_MESSAGE_BYTES, MAX_STATUS_MESSAGE_BYTES, MAX_UNHEALTHY_OBJECT_BYTES,
+    MAX_UNHEALTHY_OBJECTS, ReleaseKey, ReleaseState, ReleaseStatus, Report, UnhealthyObject,
+    split_hook_log,
 };
 
 use super::convert::map_variants;
@@ -44,7 +45,7 @@ impl From<&Report> for v1::Report {
         let statuses = report.releases.iter();
         Self {
             stamp: Some((&report.stamp).into()),
-            complete: report.complete,
+            complete: report.is_complete,
             facts: Some(encode_facts(&report.facts)),
             releases: statuses
                 .map(|(key, status)| encode_status(key, status))
@@ -62,7 +63,7 @@ impl TryFrom<v1::Report> for Report {
         let gone_keys = report.gone.into_iter().map(Some).map(decode_release_key);
         Ok(Self {
             stamp: decode_stamp(report.stamp)?,
-            complete: report.complete,
+            is_complete: report.complete,
             facts: decode_facts(report.facts.unwrap_or_default()),
             releases: statuses.collect::<Result<_, _>>()?,
             gone: gone_keys.collect::<Result<_, _>>()?,
@@ -88,7 +89,12 @@ fn decode_facts(facts: v1::Facts) -> ClusterFacts {
             .map(|(name, is_match)| (classifier(&name), is_match))
             .collect(),
         problems: problems
-            .map(|(name, problem)| (classifier(&name), one_line(&problem, MAX_FINDING_BYTES)))
+            .map(|(name, problem)| {
+                (
+                    classifier(&name),
+                    one_line(&problem, MAX_UNHEALTHY_OBJECT_BYTES),
+                )
+            })
             .collect(),
     }
 }
@@ -102,7 +108,7 @@ fn encode_status(key: &ReleaseKey, status: &ReleaseStatus) -> v1::ReleaseStatus 
         health: v1::Health::from(status.health).into(),
         message: status.message.clone(),
         log: status.log.clone(),
-        findings: status.findings.iter().map(Into::into).collect(),
+        findings: status.unhealthy_objects.iter().map(Into::into).collect(),
         installed: status.installed.as_ref().map(Into::into),
         drifted: status.drifted,
         held: status.held,
@@ -112,27 +118,27 @@ fn encode_status(key: &ReleaseKey, status: &ReleaseStatus) -> v1::ReleaseStatus 
 fn decode_status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus), Invalid> {
     // An older agent appends a failed hook's log to the message. Not every role may see a log, so
     // the two are kept apart.
-    let (message, log_in_message) = split_log(&status.message);
+    let (message, log_in_message) = split_hook_log(&status.message);
     let log = if status.log.is_empty() {
         log_in_message
     } else {
         &status.log
     };
 
-    let findings = status.findings.iter().take(MAX_FINDINGS);
+    let findings = status.findings.iter().take(MAX_UNHEALTHY_OBJECTS);
     let decoded = ReleaseStatus {
         profile: status.profile.parse()?,
         generation: status.generation,
         state: status.state().into(),
         health: status.health().into(),
-        message: one_line(message, MAX_MESSAGE_BYTES),
-        log: one_line(log, MAX_MESSAGE_BYTES),
-        findings: findings.map(decode_finding).collect(),
+        message: one_line(message, MAX_STATUS_MESSAGE_BYTES),
+        log: one_line(log, MAX_STATUS_MESSAGE_BYTES),
+        unhealthy_objects: findings.map(decode_finding).collect(),
         installed: status.installed.as_ref().map(decode_installed),
         drifted: status.drifted,
         held: status.held,
         // The hub keeps the history itself.
-        past: Default::default(),
+        history: Default::default(),
     };
     Ok((decode_release_key(status.key)?, decoded))
 }
@@ -150,9 +156,9 @@ impl From<&UnhealthyObject> for v1::Finding {
 
 fn decode_finding(finding: &v1::Finding) -> UnhealthyObject {
     UnhealthyObject {
-        object: one_line(&finding.object, MAX_FINDING_BYTES),
+        object: one_line(&finding.object, MAX_UNHEALTHY_OBJECT_BYTES),
         health: finding.health().into(),
-        message: one_line(&finding.message, MAX_FINDING_BYTES),
+        message: one_line(&finding.message, MAX_UNHEALTHY_OBJECT_BYTES),
         // The hub sets this by its own clock.
         since: 0,
     }
@@ -192,7 +198,7 @@ impl From<&JournalEntry> for v1::JournalEntry {
 impl From<&v1::JournalEntry> for JournalEntry {
     fn from(entry: &v1::JournalEntry) -> Self {
         // An older agent may have appended a hook's log, which not every role may see.
-        let (message, _log) = split_log(&entry.message);
+        let (message, _log) = split_hook_log(&entry.message);
         Self {
             sequence: entry.sequence,
             time: entry.time,
@@ -205,7 +211,7 @@ impl From<&v1::JournalEntry> for JournalEntry {
 }
 
 /// Cuts the list of a cluster's API versions down to what the hub stores.
-pub fn bounded_apis(api_versions: Vec<String>) -> Vec<String> {
+pub fn bounded_api_versions(api_versions: Vec<String>) -> Vec<String> {
     api_versions
         .into_iter()
         .filter(|name| name.len() <= MAX_API_VERSION_BYTES)
@@ -214,7 +220,7 @@ pub fn bounded_apis(api_versions: Vec<String>) -> Vec<String> {
 }
 
 /// A digest by which hub and agent can tell whether they have the same API versions, in any order.
-pub fn digest_of_apis(api_versions: &[String]) -> String {
+pub fn digest_of_api_versions(api_versions: &[String]) -> String {
     let mut sorted = api_versions.to_vec();
     sorted.sort();
     Digest::of(sorted.join(" ").as_bytes()).to_string()

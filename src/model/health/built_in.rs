@@ -36,13 +36,13 @@ fn rule_for(group: &str, kind: &str) -> Option<(BuiltInRule, ObjectDetail)> {
         ("apiextensions.k8s.io", "CustomResourceDefinition") => (judge_crd, Status),
         ("apiregistration.k8s.io", "APIService") => (judge_api_service, Status),
         ("operators.coreos.com", "Subscription") => (subscription::judge_subscription, Whole),
-        _ if is_built_in(group) => return None,
+        _ if is_built_in_group(group) => return None,
         _ => (judge_by_conditions, Status),
     })
 }
 
 /// Returns whether Kubernetes itself defines this API group, so that no CRD will add it.
-pub fn is_built_in(group: &str) -> bool {
+pub fn is_built_in_group(group: &str) -> bool {
     const K8S_IO_GROUPS: [&str; 14] = [
         "rbac.authorization",
         "apiextensions",
@@ -88,19 +88,20 @@ pub fn judge(group: &str, kind: &str, object: &Value) -> HealthVerdict {
 /// Judges a custom resource by the conventional conditions. As in kstatus, a resource that has none
 /// of them is healthy.
 fn judge_by_conditions(object: &Value) -> HealthVerdict {
-    let readiness = Condition::of(object, "Ready").or_else(|| Condition::of(object, "Available"));
+    let readiness =
+        Condition::find(object, "Ready").or_else(|| Condition::find(object, "Available"));
     if readiness.is_some_and(|condition| condition.is_stale(object)) {
         return HealthVerdict::not_yet_observed();
     }
 
     for type_ in ["Stalled", "Degraded"] {
-        if let Some(failure) = Condition::holding(object, type_) {
+        if let Some(failure) = Condition::find_true(object, type_) {
             return HealthVerdict::degraded(failure.explanation());
         }
     }
 
     let unready = readiness.filter(|condition| !condition.is_true());
-    match unready.or_else(|| Condition::holding(object, "Reconciling")) {
+    match unready.or_else(|| Condition::find_true(object, "Reconciling")) {
         Some(condition) => HealthVerdict::progressing(condition.explanation()),
         None => HealthVerdict::HEALTHY,
     }
@@ -124,19 +125,19 @@ fn judge_service(service: &Value) -> HealthVerdict {
 }
 
 fn judge_crd(crd: &Value) -> HealthVerdict {
-    if let Some(names_accepted) = Condition::of(crd, "NamesAccepted")
+    if let Some(names_accepted) = Condition::find(crd, "NamesAccepted")
         && !names_accepted.is_true()
     {
         return HealthVerdict::degraded(names_accepted.explanation());
     }
-    match Condition::holding(crd, "Established") {
+    match Condition::find_true(crd, "Established") {
         Some(_) => HealthVerdict::HEALTHY,
         None => HealthVerdict::progressing("it is not established"),
     }
 }
 
 fn judge_api_service(service: &Value) -> HealthVerdict {
-    match Condition::of(service, "Available") {
+    match Condition::find(service, "Available") {
         Some(_) => judge_by_conditions(service),
         None => HealthVerdict::progressing("it is not available yet"),
     }

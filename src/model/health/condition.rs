@@ -8,7 +8,7 @@ pub struct Condition<'a>(&'a Value);
 
 impl<'a> Condition<'a> {
     /// Finds the object's condition of this type, whatever its status.
-    pub fn of(object: &'a Value, type_: &str) -> Option<Self> {
+    pub fn find(object: &'a Value, type_: &str) -> Option<Self> {
         let conditions = object["status"]["conditions"].as_array()?;
         conditions
             .iter()
@@ -17,8 +17,8 @@ impl<'a> Condition<'a> {
     }
 
     /// Finds the object's condition of this type, but only if its status is `True`.
-    pub fn holding(object: &'a Value, type_: &str) -> Option<Self> {
-        Self::of(object, type_).filter(Self::is_true)
+    pub fn find_true(object: &'a Value, type_: &str) -> Option<Self> {
+        Self::find(object, type_).filter(Self::is_true)
     }
 
     /// Returns one of the condition's fields, or an empty string if it is absent.

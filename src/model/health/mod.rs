@@ -13,14 +13,14 @@ mod subscription;
 mod verdict;
 mod workloads;
 
-pub use built_in::{ObjectDetail, is_built_in};
+pub use built_in::{ObjectDetail, is_built_in_group};
 pub use condition::Condition;
-pub use pods::{failed_container, pod_selector, pod_trouble};
-pub use script::{CompileError, ScriptProgram, ScriptRunner, check, serve_parent};
+pub use pods::{failed_container, pod_problem, pod_selector};
+pub use script::{CompileError, ScriptProgram, ScriptRunner, check_script, serve_parent};
 use serde_json::Value;
 pub use verdict::HealthVerdict;
 
-use crate::{Rule, Script};
+use crate::{HealthRuleBody, HealthScript};
 
 /// Judges the objects of one kind.
 pub struct HealthEvaluator {
@@ -38,7 +38,7 @@ enum Method {
 
 impl HealthEvaluator {
     /// Makes the evaluator for a kind. It uses `rule` if there is one, or else the built-in rule.
-    pub fn of_kind(group: &str, kind: &str, rule: Option<&Rule>) -> Self {
+    pub fn for_kind(group: &str, kind: &str, rule: Option<&HealthRuleBody>) -> Self {
         let method = match rule {
             Some(rule) => Method::Rule(ScriptRunner::new(ScriptProgram::Rule(rule.script.clone()))),
             None => Method::BuiltIn {
@@ -51,14 +51,14 @@ impl HealthEvaluator {
 
     /// Makes an evaluator that returns exactly what `script` says, even about an object that is
     /// being deleted.
-    pub fn by_script_alone(script: Script) -> Self {
+    pub fn for_script(script: HealthScript) -> Self {
         Self {
             method: Method::ScriptOnly(ScriptRunner::new(ScriptProgram::Rule(script))),
         }
     }
 
     /// Returns how much of an object this evaluator reads.
-    pub fn detail(&self) -> ObjectDetail {
+    pub fn needed_detail(&self) -> ObjectDetail {
         match &self.method {
             Method::BuiltIn { group, kind } => built_in::detail(group, kind),
             Method::Rule(_) | Method::ScriptOnly(_) => ObjectDetail::Whole,
@@ -77,9 +77,9 @@ impl HealthEvaluator {
     }
 
     /// Ends the script's child process, if there is one. The next object starts another.
-    pub fn rest(&mut self) {
+    pub fn stop_script_process(&mut self) {
         if let Method::Rule(runner) | Method::ScriptOnly(runner) = &mut self.method {
-            runner.rest();
+            runner.stop_process();
         }
     }
 }

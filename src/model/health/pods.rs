@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::condition::Condition;
 use super::verdict::HealthVerdict;
-use crate::{Labels, Selector};
+use crate::{LabelSelector, Labels};
 
 /// Judges a Pod that is itself an object of a release.
 pub fn judge_pod(pod: &Value) -> HealthVerdict {
@@ -20,9 +20,9 @@ pub fn judge_pod(pod: &Value) -> HealthVerdict {
         };
     }
 
-    if let Some(problem) = pod_trouble(pod) {
+    if let Some(problem) = pod_problem(pod) {
         problem
-    } else if Condition::holding(pod, "Ready").is_some() {
+    } else if Condition::find_true(pod, "Ready").is_some() {
         HealthVerdict::HEALTHY
     } else {
         HealthVerdict::progressing("it is not ready")
@@ -31,7 +31,7 @@ pub fn judge_pod(pod: &Value) -> HealthVerdict {
 
 /// Returns the verdict for a pod that has a stuck container, or that cannot be scheduled. Returns
 /// `None` if the pod is being deleted, or if nothing is wrong that time would not mend.
-pub fn pod_trouble(pod: &Value) -> Option<HealthVerdict> {
+pub fn pod_problem(pod: &Value) -> Option<HealthVerdict> {
     if !pod["metadata"]["deletionTimestamp"].is_null() {
         return None;
     }
@@ -39,7 +39,7 @@ pub fn pod_trouble(pod: &Value) -> Option<HealthVerdict> {
         return Some(HealthVerdict::degraded(cause));
     }
 
-    let scheduled = Condition::of(pod, "PodScheduled")?;
+    let scheduled = Condition::find(pod, "PodScheduled")?;
     if scheduled.is_true() {
         return None;
     }
@@ -57,13 +57,13 @@ pub fn failed_container(pod: &Value) -> Option<(&str, String)> {
 
 /// Returns the selector that finds a workload's pods. Returns `None` for a kind that has no pods,
 /// and for an empty selector, which would find every pod.
-pub fn pod_selector(group: &str, kind: &str, object: &Value) -> Option<Selector> {
+pub fn pod_selector(group: &str, kind: &str, object: &Value) -> Option<LabelSelector> {
     let written = &object["spec"]["selector"];
     let selector = match (group, kind) {
-        ("apps", _) | ("batch", "Job") => Selector::deserialize(written).ok()?,
-        ("", "ReplicationController") => Selector {
+        ("apps", _) | ("batch", "Job") => LabelSelector::deserialize(written).ok()?,
+        ("", "ReplicationController") => LabelSelector {
             match_labels: Labels::deserialize(written).ok()?,
-            ..Selector::default()
+            ..LabelSelector::default()
         },
         _ => return None,
     };

@@ -24,7 +24,7 @@ pub fn judge_subscription(subscription: &Value) -> HealthVerdict {
         _ => {}
     }
 
-    match Condition::holding(subscription, "InstallPlanPending") {
+    match Condition::find_true(subscription, "InstallPlanPending") {
         Some(pending) if runs_while_awaiting_approval(subscription, pending) => {
             HealthVerdict::HEALTHY
         }
@@ -42,12 +42,12 @@ fn failed_condition(subscription: &Value) -> Option<Condition<'_>> {
         "InstallPlanFailed",
         "CatalogSourcesUnhealthy",
     ] {
-        if let Some(failure) = Condition::holding(subscription, type_) {
+        if let Some(failure) = Condition::find_true(subscription, type_) {
             return Some(failure);
         }
     }
     // OLM deletes old install plans, and then gives this reason. That is no failure.
-    Condition::of(subscription, "InstallPlanMissing")
+    Condition::find(subscription, "InstallPlanMissing")
         .filter(|missing| missing.reason() != "ReferencedInstallPlanNotFound")
 }
 

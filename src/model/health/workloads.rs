@@ -12,9 +12,10 @@ pub fn judge_deployment(deployment: &Value) -> HealthVerdict {
     if deployment["spec"]["paused"] == true {
         return HealthVerdict::new(Health::Suspended, "it is paused");
     }
-    let progress = Condition::of(deployment, "Progressing");
+    let progress = Condition::find(deployment, "Progressing");
     let timed_out = progress.filter(|condition| condition.reason() == "ProgressDeadlineExceeded");
-    if let Some(failure) = timed_out.or_else(|| Condition::holding(deployment, "ReplicaFailure")) {
+    if let Some(failure) = timed_out.or_else(|| Condition::find_true(deployment, "ReplicaFailure"))
+    {
         return HealthVerdict::degraded(failure.explanation());
     }
     if is_never_observed(deployment) {
@@ -39,7 +40,7 @@ pub fn judge_deployment(deployment: &Value) -> HealthVerdict {
     // If it had rolled out and has since dropped below its minimum, that is an outage.
     let had_rolled_out =
         progress.is_some_and(|condition| condition.reason() == "NewReplicaSetAvailable");
-    if had_rolled_out && Condition::holding(deployment, "Available").is_none() {
+    if had_rolled_out && Condition::find_true(deployment, "Available").is_none() {
         verdict.health = Health::Degraded;
     }
     verdict
@@ -85,7 +86,7 @@ pub fn judge_daemon_set(set: &Value) -> HealthVerdict {
 
 /// A ReplicaSet or a ReplicationController is healthy when all its replicas are available.
 pub fn judge_replica_set(set: &Value) -> HealthVerdict {
-    if let Some(failure) = Condition::holding(set, "ReplicaFailure") {
+    if let Some(failure) = Condition::find_true(set, "ReplicaFailure") {
         return HealthVerdict::degraded(failure.explanation());
     }
     let available = status_count(set, "availableReplicas");
@@ -95,9 +96,9 @@ pub fn judge_replica_set(set: &Value) -> HealthVerdict {
 
 /// A Job is healthy once it is complete.
 pub fn judge_job(job: &Value) -> HealthVerdict {
-    if let Some(failure) = Condition::holding(job, "Failed") {
+    if let Some(failure) = Condition::find_true(job, "Failed") {
         HealthVerdict::degraded(failure.explanation())
-    } else if Condition::holding(job, "Complete").is_some() {
+    } else if Condition::find_true(job, "Complete").is_some() {
         HealthVerdict::HEALTHY
     } else if job["spec"]["suspend"] == true {
         HealthVerdict::new(Health::Suspended, "it is suspended")

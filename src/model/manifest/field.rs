@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value};
 use towline_render::template::{self, ProfileTemplates, limits};
-use towline_render::yaml::{self, Content, Node};
+use towline_render::yaml::{self, Node, NodeContent};
 
 use super::diagnostics::{Diagnostics, Severity};
 use crate::text::{one_line, parse_duration};
@@ -77,7 +77,7 @@ impl<'a> Field<'a> {
     /// Records a diagnostic about one line of the text that this field holds, such as a script.
     pub fn record_in_text(&self, severity: Severity, text_line: usize, message: impl Display) {
         // Only in a `|` or `>` block do the lines of the text match lines of the file.
-        if matches!(&self.node.content, Content::Scalar(scalar) if scalar.block) {
+        if matches!(&self.node.content, NodeContent::Scalar(scalar) if scalar.is_block) {
             let file_line = self.node.line + text_line;
             self.diagnostics
                 .record(severity, file_line, &self.path, message);
@@ -103,7 +103,7 @@ impl<'a> Field<'a> {
 
     /// Returns whether the value is a YAML sequence.
     pub fn is_list(&self) -> bool {
-        matches!(self.node.content, Content::List(_))
+        matches!(self.node.content, NodeContent::List(_))
     }
 
     /// Returns the size of the value in bytes, as JSON.
@@ -211,7 +211,7 @@ impl<'a> Field<'a> {
 impl<'a> Field<'a> {
     /// Reads a list. Any other value is refused, and gives no items.
     pub fn items(&self) -> Vec<Field<'a>> {
-        let Content::List(items) = &self.node.content else {
+        let NodeContent::List(items) = &self.node.content else {
             return self.refuse_type("a list").unwrap_or_default();
         };
         items
@@ -228,7 +228,7 @@ impl<'a> Field<'a> {
 
     /// Reads a map whose keys are data, rather than field names. A repeated key is refused.
     pub fn entries(&self) -> Option<Vec<(&'a str, Field<'a>)>> {
-        let Content::Map(nodes) = &self.node.content else {
+        let NodeContent::Map(nodes) = &self.node.content else {
             return self.refuse_type("a map");
         };
 

@@ -12,7 +12,7 @@ use super::paste_errors;
 use crate::text::counted;
 
 /// A file of manifests, in YAML or JSON.
-pub struct File {
+pub struct ManifestFile {
     /// What messages call the file.
     pub name: String,
     /// The content, in UTF-8, or in UTF-16 with a byte-order mark.
@@ -32,7 +32,7 @@ type ObjectVisitor<'a> = dyn FnMut(ManifestKind, &Field, Mapping) + 'a;
 /// Calls `decode` for every object in `files`, with the arguments of an [`ObjectVisitor`]. It fails
 /// if any problem is recorded, or if there is no object.
 pub fn decode_each<T>(
-    files: &[File],
+    files: &[ManifestFile],
     mut decode: impl FnMut(ManifestKind, &Field, Mapping) -> Option<T>,
 ) -> Result<Decoded<T>, Error> {
     check_sizes(files)?;
@@ -71,7 +71,7 @@ pub fn decode_each<T>(
     Ok(Decoded { objects, warnings })
 }
 
-fn check_sizes(files: &[File]) -> Result<(), Error> {
+fn check_sizes(files: &[ManifestFile]) -> Result<(), Error> {
     if let Some(file) = files.iter().find(|file| file.bytes.len() > MAX_FILE_BYTES) {
         return Err(Error::FileTooLarge(file.name.clone()));
     }
@@ -82,7 +82,7 @@ fn check_sizes(files: &[File]) -> Result<(), Error> {
     Ok(())
 }
 
-fn find_paste_error(file: &File, diagnostics: &Diagnostics) -> Option<Problem> {
+fn find_paste_error(file: &ManifestFile, diagnostics: &Diagnostics) -> Option<Problem> {
     let text = yaml::decode(&file.bytes).ok()?;
     let (line, advice) = paste_errors::find_first(&text)?;
     Some(Problem {
@@ -93,7 +93,7 @@ fn find_paste_error(file: &File, diagnostics: &Diagnostics) -> Option<Problem> {
     })
 }
 
-fn visit_file(file: &File, diagnostics: &Diagnostics, visitor: &mut ObjectVisitor) {
+fn visit_file(file: &ManifestFile, diagnostics: &Diagnostics, visitor: &mut ObjectVisitor) {
     let parsed = yaml::decode(&file.bytes)
         .and_then(|text| yaml::parse(&text, &mut diagnostics.yaml_budget.borrow_mut()));
     match parsed {

@@ -22,10 +22,10 @@ use std::collections::BTreeMap;
 use diagnostics::Diagnostics;
 pub use error::{Error, MAX_FILE_BYTES, MAX_TOTAL_BYTES, Problem};
 use field::Field;
-pub use files::File;
+pub use files::ManifestFile;
 use kinds::profile;
 pub use kinds::profile::MAX_VALUES_BYTES;
-pub use object::{Object, dependency_cycle};
+pub use object::{ManifestObject, dependency_cycle};
 use towline_render::yaml;
 
 use crate::{HelmChart, Invalid, ObjectId, Patch, ProfileName};
@@ -34,16 +34,16 @@ use crate::{HelmChart, Invalid, ObjectId, Patch, ProfileName};
 #[derive(Debug)]
 pub struct Manifests {
     /// The objects, in the order in which they were written.
-    pub objects: Vec<Object>,
+    pub objects: Vec<ManifestObject>,
     pub warnings: Vec<Problem>,
     /// Each profile that does not mention `helmCharts` or `policyRefs`, with the name of that
     /// field. A file that was cut short looks like this, so the hub does not take it for an order
     /// to uninstall without a confirmation.
-    pub lacking: Vec<(ProfileName, &'static str)>,
+    pub omitted_lists: Vec<(ProfileName, &'static str)>,
 }
 
 /// Decodes all of `files`, or reports everything that is wrong with them.
-pub fn decode(files: &[File]) -> Result<Manifests, Error> {
+pub fn decode(files: &[ManifestFile]) -> Result<Manifests, Error> {
     let mut locations = BTreeMap::new();
     let mut prerequisites = BTreeMap::new();
     let mut omitted_lists = Vec::new();
@@ -51,7 +51,7 @@ pub fn decode(files: &[File]) -> Result<Manifests, Error> {
     let decoded = files::decode_each(files, |kind, document, fields| {
         let object = kind.decode(document, fields)?;
 
-        if let Object::Profile(profile) = &object {
+        if let ManifestObject::Profile(profile) = &object {
             for list in ["helmCharts", "policyRefs"] {
                 let written = document.descendant(&["spec", list]);
                 if written.is_none_or(yaml::Node::is_null) {
@@ -77,12 +77,12 @@ pub fn decode(files: &[File]) -> Result<Manifests, Error> {
     Ok(Manifests {
         objects: decoded.objects,
         warnings: decoded.warnings,
-        lacking: omitted_lists,
+        omitted_lists,
     })
 }
 
 /// Reads only the kinds and names of the objects, which is all that deleting them needs.
-pub fn identify(files: &[File]) -> Result<Vec<ObjectId>, Error> {
+pub fn identify(files: &[ManifestFile]) -> Result<Vec<ObjectId>, Error> {
     let decoded = files::decode_each(files, |kind, document, fields| {
         kind.identify(document, fields)
     })?;

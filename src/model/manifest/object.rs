@@ -4,30 +4,31 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::text::one_line;
 use crate::{
-    Classifier, ClusterEntry, Document, HealthRule, ObjectId, Profile, ProfileName, Rollout, Secret,
+    Classifier, ClusterManifest, Document, HealthRule, ObjectId, Profile, ProfileName, Rollout,
+    Secret,
 };
 
 /// An object of any kind that the hub stores.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Object {
+pub enum ManifestObject {
     /// A ClusterProfile or a Profile.
     Profile(Box<Profile>),
     Secret(Secret),
-    Rule(HealthRule),
+    HealthRule(HealthRule),
     /// A ConfigMap, or an object of any kind that is kept for templates.
     Document(Document),
-    Cluster(ClusterEntry),
+    Cluster(ClusterManifest),
     Classifier(Classifier),
     Rollout(Rollout),
 }
 
-impl Object {
+impl ManifestObject {
     /// Returns the object's kind and name.
     pub fn id(&self) -> ObjectId {
         match self {
             Self::Profile(profile) => ObjectId::Profile(profile.name.clone()),
             Self::Secret(secret) => ObjectId::Secret(secret.id.clone()),
-            Self::Rule(manifest) => ObjectId::Rule(manifest.rule.name.clone()),
+            Self::HealthRule(manifest) => ObjectId::Rule(manifest.rule.name.clone()),
             Self::Document(document) => ObjectId::Document(document.id.clone()),
             Self::Cluster(cluster) => ObjectId::Cluster(cluster.name.clone()),
             Self::Classifier(classifier) => ObjectId::Classifier(classifier.name.clone()),

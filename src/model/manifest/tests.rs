@@ -26,22 +26,22 @@ spec:
         zip: \"01234\"
 ";
 
-fn file(bytes: impl Into<Vec<u8>>) -> File {
-    File {
+fn file(bytes: impl Into<Vec<u8>>) -> ManifestFile {
+    ManifestFile {
         name: "p.yaml".to_owned(),
         bytes: bytes.into(),
     }
 }
 
 /// Returns the objects in a file called `p.yaml`, or the error as an operator would see it.
-fn decode_file(bytes: impl Into<Vec<u8>>) -> Result<Vec<Object>, String> {
+fn decode_file(bytes: impl Into<Vec<u8>>) -> Result<Vec<ManifestObject>, String> {
     let manifests = decode(&[file(bytes)]).map_err(|error| error.to_string())?;
     Ok(manifests.objects)
 }
 
 fn decode_profile(text: &str) -> Profile {
     match &decode_file(text).unwrap()[..] {
-        [Object::Profile(profile)] => (**profile).clone(),
+        [ManifestObject::Profile(profile)] => (**profile).clone(),
         other => panic!("expected one profile, found {other:?}"),
     }
 }
@@ -59,7 +59,7 @@ fn to_manifest_json(profile: &Profile) -> Value {
 #[test]
 fn the_url_is_normalised_and_the_version_and_values_stay_as_written() {
     let profile = decode_profile(PROFILE);
-    let chart = profile.spec.helm_charts[0].plain().unwrap();
+    let chart = profile.spec.helm_charts[0].as_plain().unwrap();
     let request = chart.request(None);
 
     assert_eq!(
@@ -146,7 +146,9 @@ spec:
     for (form, bytes) in forms {
         assert_eq!(
             decode_file(bytes),
-            Ok(vec![Object::Profile(decode_profile(PROFILE).into())]),
+            Ok(vec![ManifestObject::Profile(
+                decode_profile(PROFILE).into()
+            )]),
             "{form}"
         );
     }

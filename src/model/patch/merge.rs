@@ -3,14 +3,14 @@
 
 use serde_json::{Map, Value};
 
-use crate::group_of;
+use crate::api_group_of;
 
 /// The key with which a patch asks to `delete` or `replace` a value, instead of merging into it.
 const DIRECTIVE: &str = "$patch";
 
 /// Merges `patch` into `object`, which becomes null if the patch deletes it.
 pub fn merge_object(object: &mut Value, patch: &Value) {
-    let group = group_of(object["apiVersion"].as_str().unwrap_or_default());
+    let group = api_group_of(object["apiVersion"].as_str().unwrap_or_default());
     let merger = Merger {
         merges_lists: has_merge_keys(group),
     };

@@ -8,10 +8,10 @@ mod operations;
 
 use json_patch::PatchOperation;
 use serde_json::Value;
-use towline_render::chart::{self, Rendered};
+use towline_render::chart::{self, RenderedChart};
 use towline_render::yaml;
 
-use crate::{Invalid, ObjectFilter, Patch, group_of};
+use crate::{Invalid, ObjectFilter, Patch, api_group_of};
 
 /// Why a patch cannot be parsed. No message quotes the patch, which may be secret.
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +43,7 @@ enum PatchBody {
 /// Patches the objects that a chart rendered to, and its hooks unless `skips_hooks` is set.
 /// `namespace` is where an object goes if it names none.
 pub fn apply_patches(
-    rendered: &mut Rendered,
+    rendered: &mut RenderedChart,
     patches: &[Patch],
     namespace: &str,
     skips_hooks: bool,
@@ -128,7 +128,7 @@ fn parse_document(
 fn implied_target(merge: &Value) -> Option<ObjectFilter> {
     let metadata = &merge["metadata"];
     Some(ObjectFilter {
-        group: regex::escape(group_of(merge["apiVersion"].as_str()?)),
+        group: regex::escape(api_group_of(merge["apiVersion"].as_str()?)),
         kind: regex::escape(merge["kind"].as_str()?),
         name: regex::escape(metadata["name"].as_str()?),
         namespace: regex::escape(metadata["namespace"].as_str().unwrap_or_default()),

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ChartRef, Classification, HELM_RELEASE, Patch, ProfileName, Reference, ReleaseKey,
-    ReleaseOptions, Rule, Sensitive, Values,
+    ChartRef, Classification, DataReference, HELM_RELEASE_CAPABILITY, HealthRuleBody, Patch,
+    ProfileName, ReleaseKey, ReleaseOptions, Sensitive, Values,
 };
 
 /// The most releases that one assignment may hold.
 pub const MAX_RELEASES_PER_CLUSTER: usize = 1_000;
 /// The limit in bytes on the values of all the releases in one assignment.
-pub const MAX_VALUES_PER_CLUSTER: usize = 48 << 20;
+pub const MAX_VALUES_BYTES_PER_CLUSTER: usize = 48 << 20;
 /// The limit on an encoded assignment. It has room for the values and for everything else.
 pub const MAX_ASSIGNMENT_BYTES: usize = 64 << 20;
 
@@ -36,7 +36,7 @@ pub struct Assignment {
     pub removals: Vec<Removal>,
     /// All the HealthRules at the hub.
     #[serde(default)]
-    pub rules: Vec<Rule>,
+    pub rules: Vec<HealthRuleBody>,
     /// The counter of the assignment in which `rules` last changed. Health that was judged under an
     /// earlier assignment is out of date.
     #[serde(default)]
@@ -95,7 +95,7 @@ pub struct Release {
     pub values: Values,
     /// Secrets at the site, whose values override `values`.
     #[serde(default)]
-    pub site_values: Vec<Reference>,
+    pub site_values: Vec<DataReference>,
     /// The patches to apply to the rendered objects.
     #[serde(default)]
     pub patches: Sensitive<Vec<Patch>>,
@@ -124,7 +124,7 @@ impl Release {
             secrets: None,
             options: ReleaseOptions::default(),
             independent: false,
-            requires: BTreeSet::from([HELM_RELEASE.to_owned()]),
+            requires: BTreeSet::from([HELM_RELEASE_CAPABILITY.to_owned()]),
         }
     }
 
@@ -139,7 +139,7 @@ impl Release {
 
     /// Returns a copy that waits for no other release and has no checks to pass. This suits a
     /// version that is installed already, and only has to be kept running.
-    pub fn alone(&self) -> Self {
+    pub fn without_prerequisites(&self) -> Self {
         let mut release = self.clone();
         release.independent = true;
         release.options.after = Vec::new();
@@ -150,7 +150,7 @@ impl Release {
 
     /// Returns the size in bytes of the parts that an operator can make large: the values, the
     /// patches, the secrets and the scripts of the checks.
-    pub fn weight(&self) -> usize {
+    pub fn payload_bytes(&self) -> usize {
         let checks = self
             .options
             .checks_before
@@ -166,7 +166,7 @@ impl Release {
 
     /// Returns the objects of a resources release, as [`ResourceValues::objects`] has them. The
     /// release of an ordinary chart has none.
-    pub fn resources(&self) -> BTreeMap<String, String> {
+    pub fn resource_objects(&self) -> BTreeMap<String, String> {
         if !self.key.is_resources() {
             return BTreeMap::new();
         }

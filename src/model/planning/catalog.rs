@@ -31,7 +31,7 @@ impl CatalogEntry {
     /// Returns whether it is known which profiles may use this chart. The database of an earlier
     /// hub does not say which login fetched a chart, and such an entry answers no request.
     pub fn has_known_audience(&self) -> bool {
-        self.pushed || self.repository.fetched_from().is_some()
+        self.pushed || self.repository.without_fetcher().is_some()
     }
 }
 

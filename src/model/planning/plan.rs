@@ -9,7 +9,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::some_of;
+use crate::text::list_at_most;
 use crate::{Assignment, ChartRequest, HealthCheck, ProfileName, ReleaseKey, ReleaseState};
 
 /// How many releases, on all clusters together, one change may uninstall without an operator's
@@ -18,7 +18,7 @@ pub const MAX_UNCONFIRMED_UNINSTALLS: usize = 10;
 
 /// The gRPC metadata key that marks a refusal which a confirmation would lift. Its value says, in
 /// UTF-8, what the change would do.
-pub const UNCONFIRMED_METADATA: &str = "towline-unconfirmed-bin";
+pub const UNCONFIRMED_METADATA_KEY: &str = "towline-unconfirmed-bin";
 
 /// A cluster's assignment, with what the hub needs in order to explain it and to plan the next one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub struct Plan {
     pub waiting: Vec<WaitingRelease>,
     /// The state of each profile that applies to the cluster, or that still has something there.
     #[serde(default, rename = "standings")]
-    pub standings: BTreeMap<ProfileName, ProfilePlacement>,
+    pub placements: BTreeMap<ProfileName, ProfilePlacement>,
     /// The charts that this cluster needs, and that cannot be read off its profiles, such as those
     /// whose name is a template. Each is listed with the profile that asks for it.
     #[serde(default)]
@@ -44,19 +44,19 @@ sparse_struct! {
         pub matched: bool,
         /// Whether another profile owns one of the releases or objects that this one lists.
         #[serde(rename = "contested")]
-        pub contested: bool,
+        pub has_conflict: bool,
         /// The number of the revision that the assigned releases come from, if there is one.
         pub revision: Option<u64>,
         /// Why the cluster does not have what the profile now says. It is empty if the cluster is
         /// up to date.
         #[serde(rename = "behind")]
-        pub behind: String,
+        pub behind_reason: String,
         /// Whether everything that the profile asked for has been assigned.
         #[serde(rename = "complete")]
-        pub complete: bool,
+        pub fully_assigned: bool,
         /// Whether the releases keep running when the profile is deleted or stops matching.
         #[serde(rename = "leaves")]
-        pub leaves: bool,
+        pub leaves_releases: bool,
         /// The profiles in this one's `dependsOn`, which are removed after it.
         pub prerequisites: Vec<ProfileName>,
         /// The checks that must pass before the profile's removal starts.
@@ -68,42 +68,42 @@ sparse_struct! {
         /// For each item that was new to the cluster, the revision that added it. An undo takes
         /// away no other items.
         #[serde(rename = "introduced")]
-        pub introduced: BTreeMap<String, u64>,
+        pub introduced_by: BTreeMap<String, u64>,
         /// The items whose removal has been accepted, and will happen when the rollout reaches the
         /// cluster or its pause ends.
         #[serde(rename = "accepted")]
-        pub accepted: BTreeSet<String>,
+        pub accepted_removals: BTreeSet<String>,
         /// The items that the profile no longer asks for, and that stay until an operator confirms
         /// their removal.
         #[serde(rename = "withheld")]
-        pub withheld: BTreeMap<String, KeepReason>,
+        pub withheld_removals: BTreeMap<String, WithholdReason>,
     }
 }
 
 impl ProfilePlacement {
     /// Returns the status message for a release whose removal is withheld, or for a resources
     /// release with objects whose removal is. Returns `None` for any other release.
-    pub fn withheld_note(&self, key: &ReleaseKey) -> Option<String> {
+    pub fn withheld_message(&self, key: &ReleaseKey) -> Option<String> {
         const REMEDY: &str = "`towline cluster confirm-removals NAME`";
         const MAX_OBJECTS_NAMED: usize = 3;
 
-        if self.withheld.is_empty() {
+        if self.withheld_removals.is_empty() {
             return None;
         }
         if !key.is_resources() {
-            let reason = self.withheld.get(&key.to_string())?;
+            let reason = self.withheld_removals.get(&key.to_string())?;
             return Some(format!(
                 "it is kept, since {reason}; list it in a profile, or uninstall it with {REMEDY}"
             ));
         }
 
         let objects: Vec<_> = self
-            .withheld
+            .withheld_removals
             .iter()
             .filter(|(item, _)| is_object_id(item))
             .collect();
         let (_, reason) = objects.first()?;
-        let names = some_of(objects.iter().map(|(id, _)| id), MAX_OBJECTS_NAMED);
+        let names = list_at_most(objects.iter().map(|(id, _)| id), MAX_OBJECTS_NAMED);
         Some(format!(
             "it keeps {names}, since {reason}; list them in a profile, or delete them with {REMEDY}"
         ))
@@ -119,29 +119,29 @@ fn is_object_id(item: &str) -> bool {
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
-pub enum KeepReason {
+pub enum WithholdReason {
     /// An undo would remove something that ran before the undone revision.
     Undo,
     /// The cluster's labels changed, and nobody has confirmed the change.
     #[serde(rename = "Labels")]
-    Labels,
+    LabelChange,
     /// A source in `policyRefs` that used to give objects now gives none.
     EmptySource,
     /// The change would uninstall more than [`MAX_UNCONFIRMED_UNINSTALLS`] releases.
     #[serde(rename = "Count")]
-    Count,
+    TooManyUninstalls,
     /// The profile is missing from the hub's database, although nobody deleted it.
     LostProfile,
 }
 
-impl fmt::Display for KeepReason {
+impl fmt::Display for WithholdReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Undo => f.write_str("an undo removes nothing that ran before the change"),
-            Self::Labels => f.write_str("nobody has confirmed the change of labels"),
+            Self::LabelChange => f.write_str("nobody has confirmed the change of labels"),
             Self::EmptySource => f.write_str("a source of plain manifests came out empty"),
             Self::LostProfile => f.write_str("the hub's database has lost the profile"),
-            Self::Count => write!(
+            Self::TooManyUninstalls => write!(
                 f,
                 "more than {MAX_UNCONFIRMED_UNINSTALLS} uninstalls need a confirmation"
             ),
@@ -166,5 +166,5 @@ pub struct WaitingRelease {
     pub reason: String,
     /// Whether `profile` owns the release. It is false if another profile does.
     #[serde(rename = "owner")]
-    pub owner: bool,
+    pub is_owner: bool,
 }

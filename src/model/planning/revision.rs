@@ -26,13 +26,13 @@ pub struct RevisionContent {
 
 impl RevisionContent {
     /// Returns the chart that `request` is pinned to, or `None` if it has not resolved yet.
-    pub fn pin(&self, request: &ChartRequest) -> Option<&ChartRef> {
+    pub fn pinned_chart(&self, request: &ChartRequest) -> Option<&ChartRef> {
         let (_, chart) = self.pins.iter().find(|(pinned, _)| pinned == request)?;
         Some(chart)
     }
 
     /// Returns the digest of what operators wrote: the profile and the documents, but not the pins.
-    pub fn sources(&self) -> Digest {
+    pub fn sources_digest(&self) -> Digest {
         let sources = serde_json::json!([self.profile, self.documents]);
         Digest::of(sources.to_string().as_bytes())
     }
@@ -61,10 +61,10 @@ pub struct Revision {
     /// What changed, as a message for operators.
     pub cause: String,
     #[serde(rename = "fate")]
-    pub fate: RevisionOutcome,
+    pub outcome: RevisionOutcome,
     /// The digest of the content's sources. It outlasts the content.
     #[serde(rename = "sources")]
-    pub sources: Digest,
+    pub sources_digest: Digest,
     /// Whether the revision was undone, so that applying the same sources again starts no rollout.
     pub barred: bool,
     /// It is `None` once no cluster has the revision and no undo can reach it.
@@ -74,7 +74,7 @@ pub struct Revision {
 impl Revision {
     /// Returns whether an undo can go back to this revision.
     fn is_restorable(&self) -> bool {
-        self.fate == RevisionOutcome::Completed && self.content.is_some()
+        self.outcome == RevisionOutcome::Completed && self.content.is_some()
     }
 }
 
@@ -90,7 +90,7 @@ pub struct RevisionHistory {
     /// The digest of the profile's sources as they last stood at the hub. After an undo it may
     /// differ from the target's.
     #[serde(rename = "seen")]
-    pub seen: Option<Digest>,
+    pub last_seen_sources: Option<Digest>,
     /// The digests of the charts that a version range resolved to in an undone revision. Ranges do
     /// not resolve to them again.
     pub barred_charts: BTreeSet<Digest>,
@@ -107,7 +107,7 @@ impl RevisionHistory {
             profile,
             revisions: Vec::new(),
             target: 0,
-            seen: None,
+            last_seen_sources: None,
             barred_charts: BTreeSet::new(),
             paused: false,
             progress: None,
@@ -144,7 +144,7 @@ impl RevisionHistory {
 
     /// Returns the number of the last revision before the target that reached every cluster, and
     /// whose content is still kept.
-    pub fn baseline(&self) -> Option<u64> {
+    pub fn previous_completed(&self) -> Option<u64> {
         self.revisions
             .iter()
             .rfind(|revision| revision.number < self.target && revision.is_restorable())
@@ -153,23 +153,23 @@ impl RevisionHistory {
 
     /// Returns the number of the undone revision that has these sources, and so bars them. The
     /// sources of the target are never barred.
-    pub fn bars(&self, sources: Digest) -> Option<u64> {
+    pub fn revision_barring(&self, sources: Digest) -> Option<u64> {
         let target = self.revision(self.target);
-        if target.is_some_and(|target| target.sources == sources) {
+        if target.is_some_and(|target| target.sources_digest == sources) {
             return None;
         }
         self.revisions
             .iter()
-            .rfind(|revision| revision.barred && revision.sources == sources)
+            .rfind(|revision| revision.barred && revision.sources_digest == sources)
             .map(|revision| revision.number)
     }
 
     /// Adds a revision, makes it the target and starts its rollout. `now` is in Unix seconds.
-    pub fn begin(&mut self, content: RevisionContent, cause: String, now: i64) {
+    pub fn start_revision(&mut self, content: RevisionContent, cause: String, now: i64) {
         if let Some(previous) = self.target_mut()
-            && previous.fate == RevisionOutcome::Started
+            && previous.outcome == RevisionOutcome::Started
         {
-            previous.fate = RevisionOutcome::Superseded;
+            previous.outcome = RevisionOutcome::Superseded;
         }
 
         self.target = self.revisions.last().map_or(1, |last| last.number + 1);
@@ -177,8 +177,8 @@ impl RevisionHistory {
             number: self.target,
             created: now,
             cause,
-            fate: RevisionOutcome::Started,
-            sources: content.sources(),
+            outcome: RevisionOutcome::Started,
+            sources_digest: content.sources_digest(),
             barred: false,
             content: Some(content),
         });
@@ -186,17 +186,17 @@ impl RevisionHistory {
     }
 
     /// Ends the rollout, so that the target is for every cluster, and prunes the history.
-    pub fn complete(&mut self) {
+    pub fn complete_rollout(&mut self) {
         if let Some(target) = self.target_mut() {
-            target.fate = RevisionOutcome::Completed;
+            target.outcome = RevisionOutcome::Completed;
         }
         self.progress = None;
-        self.tidy(&BTreeSet::new());
+        self.prune(&BTreeSet::new());
     }
 
     /// Drops the content that no cluster, `undo` or `retry` needs, and then the old revisions that
     /// have no content. `in_use` has the numbers of the revisions that clusters are on.
-    pub fn tidy(&mut self, in_use: &BTreeSet<u64>) {
+    pub fn prune(&mut self, in_use: &BTreeSet<u64>) {
         self.drop_unneeded_content(in_use);
 
         let first_listed = self.revisions.len().saturating_sub(REVISIONS_LISTED);
@@ -211,7 +211,7 @@ impl RevisionHistory {
     fn drop_unneeded_content(&mut self, in_use: &BTreeSet<u64>) {
         let mut completed_seen = 0;
         for (age, revision) in self.revisions.iter_mut().rev().enumerate() {
-            let is_completed = revision.fate == RevisionOutcome::Completed;
+            let is_completed = revision.outcome == RevisionOutcome::Completed;
             if is_completed {
                 completed_seen += 1;
             }

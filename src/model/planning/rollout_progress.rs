@@ -12,18 +12,18 @@ use crate::ClusterName;
 pub struct RolloutProgress {
     /// The names of the stages that are finished.
     #[serde(rename = "passed")]
-    pub passed: BTreeSet<String>,
+    pub passed_stages: BTreeSet<String>,
     /// The names of the stages that an operator has approved.
     #[serde(rename = "approved")]
-    pub approved: BTreeSet<String>,
+    pub approved_stages: BTreeSet<String>,
     /// The stage at which the rollout waits for an operator, if it does.
     pub gate: Option<RolloutGate>,
     /// Why the rollout has stopped by itself, or `None` if it has not.
     #[serde(rename = "halted")]
-    pub halted: Option<String>,
+    pub halt_reason: Option<String>,
     /// The progress of each cluster that has been given the target revision.
     #[serde(rename = "turns")]
-    pub turns: BTreeMap<ClusterName, ClusterProgress>,
+    pub clusters: BTreeMap<ClusterName, ClusterProgress>,
 }
 
 /// Why a rollout waits for an operator. Each variant holds the name of the stage.

@@ -23,7 +23,7 @@ pub struct Census {
     pub unmanaged: Vec<UnmanagedRelease>,
     /// Messages about what the agent could not list, or has left out.
     #[serde(rename = "gaps")]
-    pub gaps: Vec<String>,
+    pub omissions: Vec<String>,
 }
 
 /// A node and its `Ready` condition.

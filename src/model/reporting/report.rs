@@ -13,7 +13,7 @@ pub struct Report {
     /// The stamp of the assignment that the agent has stored, or the default if it has none.
     pub stamp: Stamp,
     /// Whether `releases` replaces all that was reported before. If not, it holds only changes.
-    pub complete: bool,
+    pub is_complete: bool,
     pub releases: ReleaseStatuses,
     /// In a report of changes, the releases that no longer have a status.
     pub gone: Vec<ReleaseKey>,
@@ -23,7 +23,7 @@ pub struct Report {
 impl Report {
     /// Returns the report of changes that turns `earlier` into `self`, or `None` if the two are
     /// equal. Both must be complete reports.
-    pub fn since(&self, earlier: &Report) -> Option<Report> {
+    pub fn changes_since(&self, earlier: &Report) -> Option<Report> {
         if self == earlier {
             return None;
         }
@@ -39,7 +39,7 @@ impl Report {
             .filter(|key| !self.releases.contains_key(key));
         Some(Report {
             stamp: self.stamp.clone(),
-            complete: false,
+            is_complete: false,
             releases: changed.collect(),
             gone: gone.cloned().collect(),
             facts: self.facts.clone(),
@@ -62,7 +62,7 @@ pub struct ClusterFacts {
 impl ClusterFacts {
     /// Returns the `reported` facts, with the version and the matches that they leave out filled
     /// in from `self`. Earlier problems are not carried over.
-    pub fn updated(&self, reported: &Self) -> Self {
+    pub fn updated_with(&self, reported: &Self) -> Self {
         // An agent that keeps reporting new names must not make the map grow without end.
         const MAX_MATCHES_CARRIED_OVER: usize = 2 * MAX_CLASSIFIERS;
 

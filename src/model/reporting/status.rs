@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::{ProfileName, ReleaseKey, is_default};
 
 /// The length to which a status message is cut.
-pub const MAX_MESSAGE_BYTES: usize = 2_000;
+pub const MAX_STATUS_MESSAGE_BYTES: usize = 2_000;
 /// The most unhealthy objects that a status lists.
-pub const MAX_FINDINGS: usize = 10;
+pub const MAX_UNHEALTHY_OBJECTS: usize = 10;
 /// The length to which the text about one unhealthy object is cut.
-pub const MAX_FINDING_BYTES: usize = 300;
+pub const MAX_UNHEALTHY_OBJECT_BYTES: usize = 300;
 
 /// Separates a message from the hook log that belongs to it, where the two are one text.
 const LOG_SEPARATOR: &str = "; its log ends: ";
@@ -85,7 +85,7 @@ pub struct ReleaseStatus {
     pub message: String,
     /// Some of the release's objects that are not healthy.
     #[serde(rename = "findings")]
-    pub findings: Vec<UnhealthyObject>,
+    pub unhealthy_objects: Vec<UnhealthyObject>,
     /// It is `None` if no install has succeeded.
     pub installed: Option<InstalledRevision>,
     /// Whether objects in the cluster differ from what was applied.
@@ -100,27 +100,27 @@ pub struct ReleaseStatus {
     pub log: String,
     /// The hub fills this in. It has its default value in what an agent sends.
     #[serde(default, skip_serializing_if = "is_default", rename = "past")]
-    pub past: StatusHistory,
+    pub history: StatusHistory,
 }
 
 impl ReleaseStatus {
     /// Fills in the fields that only the hub keeps, given the `earlier` status of the same release.
     /// What is unchanged keeps its time, and what is new gets the time `now`, in Unix seconds.
-    pub fn following(mut self, earlier: Option<&Self>, now: i64) -> Self {
+    pub fn with_history(mut self, earlier: Option<&Self>, now: i64) -> Self {
         let since = match earlier {
             Some(earlier) if earlier.state == self.state && earlier.health == self.health => {
-                earlier.past.since
+                earlier.history.since
             }
             _ => now,
         };
-        let earlier_fault = earlier.and_then(|earlier| earlier.past.trouble);
-        self.past = StatusHistory {
+        let earlier_fault = earlier.and_then(|earlier| earlier.history.fault);
+        self.history = StatusHistory {
             since,
-            trouble: self.fault_after(earlier_fault),
+            fault: self.fault_after(earlier_fault),
         };
 
-        let earlier_objects = earlier.map_or(&[][..], |earlier| &earlier.findings);
-        for unhealthy in &mut self.findings {
+        let earlier_objects = earlier.map_or(&[][..], |earlier| &earlier.unhealthy_objects);
+        for unhealthy in &mut self.unhealthy_objects {
             let unchanged = earlier_objects
                 .iter()
                 .find(|known| known.object == unhealthy.object && known.health == unhealthy.health);
@@ -185,7 +185,7 @@ pub struct StatusHistory {
     /// The fault that the release has not yet recovered from. It lasts through `Progressing`, so
     /// that the hub can tell a recovery from a first success.
     #[serde(default, skip_serializing_if = "is_default", rename = "trouble")]
-    pub trouble: Option<FaultKind>,
+    pub fault: Option<FaultKind>,
 }
 
 /// The states and healths that count as a fault.
@@ -202,7 +202,7 @@ pub enum FaultKind {
 }
 
 /// Joins a status message and its hook log, for someone who may see values.
-pub fn with_log(message: &str, log: &str) -> String {
+pub fn join_hook_log(message: &str, log: &str) -> String {
     if log.is_empty() {
         message.to_owned()
     } else {
@@ -212,6 +212,6 @@ pub fn with_log(message: &str, log: &str) -> String {
 
 /// Splits what [`with_log`] joined into the message and the log. Older agents send the two as one
 /// text.
-pub fn split_log(text: &str) -> (&str, &str) {
+pub fn split_hook_log(text: &str) -> (&str, &str) {
     text.split_once(LOG_SEPARATOR).unwrap_or((text, ""))
 }

@@ -2,7 +2,7 @@
 //! [`ReleaseOptions`], with the defaults filled in.
 
 use crate::text::parse_duration;
-use crate::{Labels, Propagation, ReleaseOptions, ValuesReuse};
+use crate::{DeletionPropagation, Labels, ReleaseOptions, ValuesReuse};
 
 sparse_struct! {
     /// The `options` of an entry in `helmCharts`. Most stand for the Helm flag of the same name.
@@ -95,7 +95,7 @@ sparse_struct! {
     pub struct UninstallOptions {
         /// Keeps Helm's release records, marked `uninstalled`.
         pub keep_history: bool,
-        pub deletion_propagation: Propagation,
+        pub deletion_propagation: DeletionPropagation,
         /// Skips the delete hooks.
         pub disable_hooks: bool,
     }
@@ -104,7 +104,7 @@ sparse_struct! {
 impl ChartOptions {
     /// Converts the options to the form that agents get. The settings that come from the rest of
     /// the profile are left at their defaults.
-    pub fn with_defaults(&self) -> ReleaseOptions {
+    pub fn to_release_options(&self) -> ReleaseOptions {
         let defaults = ReleaseOptions::default();
         let install = &self.install_options;
         let upgrade = &self.upgrade_options;

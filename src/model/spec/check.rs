@@ -6,11 +6,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Relation, Requirement, Selector, is_default};
+use crate::{Invalid, LabelRequirement, LabelSelector, SelectorOperator, is_default};
 
 /// A check in the form that an agent gets: which objects to list, and how to test each of them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Check {
+pub struct ObjectCheck {
     /// What messages call the check.
     pub title: String,
     /// The API version of the objects to list, such as `apps/v1`.
@@ -36,7 +36,7 @@ pub struct HealthCheck {
     pub name: String,
     /// The part of the profile that waits for this check.
     #[serde(rename = "featureID")]
-    pub feature: Feature,
+    pub feature: ProfileFeature,
     /// A Lua script that defines a function `evaluate`. It is empty if there is none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub script: String,
@@ -46,20 +46,20 @@ pub struct HealthCheck {
 }
 
 /// Picks the checks that are for `feature`, and converts them to the form that an agent gets.
-pub fn checks_of(feature: Feature, all: &[HealthCheck]) -> Vec<Check> {
+pub fn checks_for_feature(feature: ProfileFeature, all: &[HealthCheck]) -> Vec<ObjectCheck> {
     all.iter()
         .filter(|check| check.feature == feature)
         .map(|check| {
             check
                 .query
-                .to_check(&check.name, Selector::default(), &check.script)
+                .to_check(&check.name, LabelSelector::default(), &check.script)
         })
         .collect()
 }
 
 /// Sveltos's `featureID`, which names one of the two things that a profile deploys.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Feature {
+pub enum ProfileFeature {
     /// The releases of `helmCharts`.
     #[default]
     Helm,
@@ -87,7 +87,12 @@ sparse_struct! {
 
 impl ObjectQuery {
     /// Makes a check of the objects that pass both `selector` and the label filters.
-    pub(super) fn to_check(&self, title: &str, mut selector: Selector, lua: &str) -> Check {
+    pub(super) fn to_check(
+        &self,
+        title: &str,
+        mut selector: LabelSelector,
+        lua: &str,
+    ) -> ObjectCheck {
         // The filters were validated when their manifest was decoded.
         let requirements = self
             .label_filters
@@ -100,7 +105,7 @@ impl ObjectQuery {
         } else {
             format!("{}/{}", self.group, self.version)
         };
-        Check {
+        ObjectCheck {
             title: title.to_owned(),
             api_version,
             kind: self.kind.clone(),
@@ -139,14 +144,14 @@ pub struct LabelFilter {
 
 impl LabelFilter {
     /// Converts the filter to a Kubernetes requirement. It fails if the key or value is invalid.
-    pub fn requirement(&self) -> Result<Requirement, Invalid> {
+    pub fn requirement(&self) -> Result<LabelRequirement, Invalid> {
         let (operator, values) = match self.operation {
-            LabelOperation::Equal => (Relation::In, vec![self.value.clone()]),
-            LabelOperation::Different => (Relation::NotIn, vec![self.value.clone()]),
-            LabelOperation::Has => (Relation::Exists, Vec::new()),
-            LabelOperation::DoesNotHave => (Relation::DoesNotExist, Vec::new()),
+            LabelOperation::Equal => (SelectorOperator::In, vec![self.value.clone()]),
+            LabelOperation::Different => (SelectorOperator::NotIn, vec![self.value.clone()]),
+            LabelOperation::Has => (SelectorOperator::Exists, Vec::new()),
+            LabelOperation::DoesNotHave => (SelectorOperator::DoesNotExist, Vec::new()),
         };
-        Requirement::new(self.key.clone(), operator, values)
+        LabelRequirement::new(self.key.clone(), operator, values)
     }
 }
 

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Check, Labels, ObjectQuery, RuleName, Selector};
+use crate::{LabelSelector, Labels, ObjectCheck, ObjectQuery, RuleName};
 
 /// The `apiVersion` of a Classifier.
 pub const CLASSIFIER_API_VERSION: &str = "lib.projectsveltos.io/v1beta1";
 /// The keys of the two labels that every cluster gets without a Classifier. The first says that it
 /// has an agent, and the second holds its version of Kubernetes.
-pub const DEFAULT_LABELS: [&str; 2] = ["sveltos-agent", "projectsveltos.io/k8s-version"];
+pub const BUILT_IN_LABEL_KEYS: [&str; 2] = ["sveltos-agent", "projectsveltos.io/k8s-version"];
 /// The most Classifiers that a hub stores.
 pub const MAX_CLASSIFIERS: usize = 200;
 
@@ -69,20 +69,20 @@ pub struct ClassifierLabel {
 pub struct VersionConstraint {
     /// The version to compare with, such as `1.32.0`.
     pub version: String,
-    pub comparison: Comparison,
+    pub comparison: VersionComparison,
 }
 
 impl VersionConstraint {
     /// Returns the constraint as a range in Helm's syntax, such as `>=1.32.0`. A pre-release or
     /// build suffix of the version is dropped.
-    pub fn range(&self) -> String {
+    pub fn to_range(&self) -> String {
         let sign = match self.comparison {
-            Comparison::Equal => "=",
-            Comparison::NotEqual => "!=",
-            Comparison::GreaterThan => ">",
-            Comparison::GreaterThanOrEqualTo => ">=",
-            Comparison::LessThan => "<",
-            Comparison::LessThanOrEqualTo => "<=",
+            VersionComparison::Equal => "=",
+            VersionComparison::NotEqual => "!=",
+            VersionComparison::GreaterThan => ">",
+            VersionComparison::GreaterThanOrEqualTo => ">=",
+            VersionComparison::LessThan => "<",
+            VersionComparison::LessThanOrEqualTo => "<=",
         };
         let numbers = self.version.split(['-', '+']).next().unwrap_or_default();
         format!("{sign}{numbers}")
@@ -91,7 +91,7 @@ impl VersionConstraint {
 
 /// How a cluster's version must compare with the version in a [`VersionConstraint`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Comparison {
+pub enum VersionComparison {
     Equal,
     NotEqual,
     GreaterThan,
@@ -116,7 +116,7 @@ sparse_struct! {
         /// Limits the objects to one name, unless it is empty.
         pub name: String,
         /// Limits the objects by their labels.
-        pub selector: Selector,
+        pub selector: LabelSelector,
         /// A Lua script that decides whether one object is selected. It may be empty.
         pub evaluate: String,
         /// The kind of the objects, and further limits on them.
@@ -126,11 +126,11 @@ sparse_struct! {
 }
 
 impl ResourceSelector {
-    fn to_check(&self) -> Check {
+    fn to_check(&self) -> ObjectCheck {
         let untitled = self
             .query
             .to_check("", self.selector.clone(), &self.evaluate);
-        Check {
+        ObjectCheck {
             name: self.name.clone(),
             ..untitled
         }
@@ -143,7 +143,7 @@ pub struct Classification {
     /// The Classifier's name, under which the agent reports its answer.
     pub name: String,
     /// Each selector must find an object, unless `aggregate` is given.
-    pub selectors: Vec<Check>,
+    pub selectors: Vec<ObjectCheck>,
     /// A Lua script that decides from all the objects that the selectors find. It may be empty.
     pub aggregate: String,
 }

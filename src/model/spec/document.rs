@@ -15,18 +15,18 @@ pub const TOWLINE_GROUP: &str = "towline.dev";
 /// The `apiVersion` of towline's own kinds: Cluster, HealthRule and Rollout.
 pub const TOWLINE_API_VERSION: &str = "towline.dev/v1";
 /// An annotation that, with any value, makes the data of a ConfigMap or Secret a template.
-pub const TEMPLATE: &str = "projectsveltos.io/template";
+pub const TEMPLATE_ANNOTATION: &str = "projectsveltos.io/template";
 /// An annotation that, with the value `true`, makes the hub store an object of any kind, so that
 /// `templateResourceRefs` can name it.
-pub const TEMPLATE_RESOURCE: &str = "towline.dev/template-resource";
+pub const TEMPLATE_RESOURCE_ANNOTATION: &str = "towline.dev/template-resource";
 /// The field of a Cluster's `spec` that holds Cluster API's objects, under the names by which
 /// templates know them.
-pub const TEMPLATE_DATA: &str = "templateData";
+pub const TEMPLATE_DATA_FIELD: &str = "templateData";
 /// The `type` that a Secret must have for its data to go to clusters as it is.
 pub const PROFILE_SECRET_TYPE: &str = "addons.projectsveltos.io/cluster-profile";
 
 /// Returns the API group of an `apiVersion`. The core group is the empty string.
-pub fn group_of(api_version: &str) -> &str {
+pub fn api_group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
@@ -65,7 +65,7 @@ impl DocumentId {
             None | Some("") => "default",
             Some(namespace) => namespace,
         };
-        Self::new(group_of(api_version), kind, namespace, name)
+        Self::new(api_group_of(api_version), kind, namespace, name)
     }
 
     /// Returns the id of the document that holds what templates see of a cluster, besides its name
@@ -179,7 +179,7 @@ pub fn metadata_json(
 
 /// A Cluster manifest, which is a site's entry in the hub's inventory.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ClusterEntry {
+pub struct ClusterManifest {
     pub name: ClusterName,
     /// The cluster's namespace at the hub. A Profile applies only to the clusters in its own.
     pub namespace: Namespace,

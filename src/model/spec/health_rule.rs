@@ -18,31 +18,31 @@ pub struct HealthRule {
     pub labels: Labels,
     pub annotations: BTreeMap<String, String>,
     /// The name and `spec`, which are all that agents are sent.
-    pub rule: Rule,
+    pub rule: HealthRuleBody,
 }
 
 /// A health script, and the kinds of object that it is for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rule {
+pub struct HealthRuleBody {
     pub name: RuleName,
     /// The API group, in which `*` stands for any text. It is empty for the core group.
     pub group: String,
     /// The kind, in which `*` stands for any text.
     pub kind: String,
-    pub script: Script,
+    pub script: HealthScript,
 }
 
 /// The source of a health script, in one of the two languages. It sees the object as `obj`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Script {
+pub enum HealthScript {
     /// A Lua script in Argo CD's style.
     Lua(String),
     /// A CEL expression.
     Cel(String),
 }
 
-impl Script {
+impl HealthScript {
     /// Returns the source, whatever the language.
     pub fn text(&self) -> &str {
         match self {
@@ -51,7 +51,7 @@ impl Script {
     }
 }
 
-impl Rule {
+impl HealthRuleBody {
     /// Chooses the rule for a kind of object. Of the rules that match, one without wildcards beats
     /// any other. After that, the rule with the most literal text wins.
     pub fn choose<'a>(rules: &'a [Self], group: &str, kind: &str) -> Option<&'a Self> {
@@ -80,12 +80,12 @@ fn wildcard_matches(pattern: &str, text: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn rule(name: &str, group: &str, kind: &str) -> Rule {
-        Rule {
+    fn rule(name: &str, group: &str, kind: &str) -> HealthRuleBody {
+        HealthRuleBody {
             name: name.parse().unwrap(),
             group: group.into(),
             kind: kind.into(),
-            script: Script::Cel("true".into()),
+            script: HealthScript::Cel("true".into()),
         }
     }
 
@@ -104,7 +104,7 @@ mod tests {
             ("", "Pod", Some("core")),
             ("example.com", "Pod", None),
         ] {
-            let chosen = Rule::choose(&rules, group, kind).map(|rule| rule.name.as_str());
+            let chosen = HealthRuleBody::choose(&rules, group, kind).map(|rule| rule.name.as_str());
             assert_eq!(chosen, expected, "{group} {kind}");
         }
     }

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ChartOptions, ChartRequest, Namespace, Reference, ReleaseKey, ReleaseName, Repository,
-    RepositoryAccess, SecretRef, Sensitive, SourceKind, Values, is_default, is_template,
+    ChartOptions, ChartRequest, DataReference, Namespace, ReferenceKind, ReleaseKey, ReleaseName,
+    Repository, RepositoryAccess, SecretRef, Sensitive, Values, is_default, is_template,
 };
 
 /// An entry of `helmCharts` as the hub stores it, before any template in it is rendered.
@@ -25,7 +25,7 @@ impl ChartEntry {
     pub const VALUES_FIELDS: [&str; 2] = ["values", "valuesFrom"];
 
     /// Returns the chart, or `None` if the entry has to be rendered for a cluster first.
-    pub fn plain(&self) -> Option<&HelmChart> {
+    pub fn as_plain(&self) -> Option<&HelmChart> {
         match self {
             Self::Plain(chart) => Some(chart),
             Self::Templated(_) => None,
@@ -33,7 +33,7 @@ impl ChartEntry {
     }
 
     /// Returns the entry's `valuesFrom`, whose names and namespaces may be templates.
-    pub fn values_from(&self) -> Vec<Reference> {
+    pub fn values_from(&self) -> Vec<DataReference> {
         match self {
             Self::Plain(chart) => chart.values_from.clone(),
             Self::Templated(entry) => {
@@ -44,14 +44,14 @@ impl ChartEntry {
 
     /// Returns the ConfigMaps and Secrets that the entry names for its values and its signature
     /// key. The Secrets for logging in to a repository are not included.
-    pub fn references(&self) -> Vec<Reference> {
+    pub fn references(&self) -> Vec<DataReference> {
         let mut references = self.values_from();
 
         // Going through JSON serves both variants.
         let entry = serde_json::to_value(self).unwrap_or_default();
-        if let Ok(key) = Reference::deserialize(&entry["signatureVerification"]["secretRef"]) {
-            references.push(Reference {
-                kind: SourceKind::Secret,
+        if let Ok(key) = DataReference::deserialize(&entry["signatureVerification"]["secretRef"]) {
+            references.push(DataReference {
+                kind: ReferenceKind::Secret,
                 ..key
             });
         }
@@ -96,7 +96,7 @@ pub enum ChartAction {
 /// An entry's `signatureVerification`, which says how the hub checks the chart's cosign signature.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "provider", rename_all_fields = "camelCase")]
-pub enum Verification {
+pub enum SignatureVerification {
     /// The chart must be signed by the key under `cosign.pub` in this Secret.
     PublicKey { secret_ref: SecretRef },
 }
@@ -123,7 +123,7 @@ pub struct HelmChart {
     pub values: Values,
     /// ConfigMaps and Secrets with more values.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub values_from: Vec<Reference>,
+    pub values_from: Vec<DataReference>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub options: ChartOptions,
     /// How the hub logs in to the repository. It applies to HTTP repositories too.
@@ -131,12 +131,12 @@ pub struct HelmChart {
     pub registry_credentials_config: RepositoryAccess,
     /// With `None`, the chart need not be signed.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub signature_verification: Option<Verification>,
+    pub signature_verification: Option<SignatureVerification>,
 }
 
 impl HelmChart {
     /// Returns the key of the release that this entry is for.
-    pub fn key(&self) -> ReleaseKey {
+    pub fn release_key(&self) -> ReleaseKey {
         ReleaseKey {
             namespace: self.release_namespace.clone(),
             name: self.release_name.clone(),
@@ -152,7 +152,7 @@ impl HelmChart {
         let (repository, name) = self.repository_and_name();
 
         let mut access = self.registry_credentials_config.clone();
-        access.to_any_host = self.options.pass_credentials_all;
+        access.sends_credentials_to_any_host = self.options.pass_credentials_all;
         if let Some(namespace) = namespace {
             for secret in access.credentials.iter_mut().chain(&mut access.ca) {
                 secret.namespace = namespace.clone();

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::text::one_line;
-use crate::{Invalid, Labels, Selector, is_default};
+use crate::{Invalid, LabelSelector, Labels, is_default};
 
 /// One entry of a profile's `driftExclusions`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,7 +40,7 @@ sparse_struct! {
 
 impl ObjectFilter {
     /// Compiles one of a filter's regular expressions, so that it matches only a whole text.
-    pub fn pattern(text: &str) -> Result<Regex, Invalid> {
+    pub fn compile_pattern(text: &str) -> Result<Regex, Invalid> {
         Regex::new(&format!("^(?:{text})$")).map_err(|_| {
             let text = one_line(text, 80);
             Invalid(format!("{text:?} is not a regular expression"))
@@ -67,13 +67,14 @@ impl ObjectFilter {
 }
 
 fn pattern_matches(pattern: &str, text: &str) -> bool {
-    pattern.is_empty() || ObjectFilter::pattern(pattern).is_ok_and(|regex| regex.is_match(text))
+    pattern.is_empty()
+        || ObjectFilter::compile_pattern(pattern).is_ok_and(|regex| regex.is_match(text))
 }
 
 fn selector_matches(selector: &str, labels: &Value) -> bool {
     let labels = Labels::deserialize(labels).unwrap_or_default();
     selector
-        .parse::<Selector>()
+        .parse::<LabelSelector>()
         .is_ok_and(|selector| selector.matches(&labels))
 }
 

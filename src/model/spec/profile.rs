@@ -10,9 +10,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ChartAction, ChartEntry, ChartRequest, DocumentId, DriftExclusion, HealthCheck, HelmChart,
-    Labels, Namespace, Patch, PolicyRef, ProfileName, Reference, ReleaseOptions, RemoteUrl,
-    Selector, Sensitive, Share, SourceKind, TemplateResourceRef, is_template,
+    ChartAction, ChartEntry, ChartRequest, CountOrPercent, DataReference, DocumentId,
+    DriftExclusion, HealthCheck, HelmChart, LabelSelector, Labels, Namespace, Patch, PolicyRef,
+    ProfileName, ReferenceKind, ReleaseOptions, RemoteUrl, Sensitive, TemplateResourceRef,
+    is_template,
 };
 
 /// The `apiVersion` of a ClusterProfile or a Profile.
@@ -21,31 +22,36 @@ pub const PROFILE_API_VERSION: &str = "config.projectsveltos.io/v1beta1";
 pub const DEFAULT_TIER: u32 = 100;
 
 /// A profile annotation. With `true`, Namespaces, CRDs and volume claims are deleted too.
-pub const DELETE_DATA: &str = "towline.dev/delete-data";
+pub const DELETE_DATA_ANNOTATION: &str = "towline.dev/delete-data";
 /// A profile annotation. With `true`, an object is recreated if an immutable field changes.
-pub const RECREATE: &str = "towline.dev/recreate";
+pub const RECREATE_ANNOTATION: &str = "towline.dev/recreate";
 /// A profile annotation. With `true`, a release is taken over from another controller.
-pub const TAKE_OVER: &str = "towline.dev/take-over";
+pub const TAKE_OVER_ANNOTATION: &str = "towline.dev/take-over";
 /// A profile annotation that lists the images which no rendering shows, such as those that a
 /// Kubernetes operator pulls.
-pub const IMAGES: &str = "towline.dev/images";
+pub const IMAGES_ANNOTATION: &str = "towline.dev/images";
 /// All of towline's own profile annotations. They affect what is installed, so unlike other
 /// annotations they are part of a revision.
-pub(crate) const CONTENT_ANNOTATIONS: [&str; 4] = [DELETE_DATA, RECREATE, TAKE_OVER, IMAGES];
+pub(crate) const CONTENT_ANNOTATIONS: [&str; 4] = [
+    DELETE_DATA_ANNOTATION,
+    RECREATE_ANNOTATION,
+    TAKE_OVER_ANNOTATION,
+    IMAGES_ANNOTATION,
+];
 
 /// An annotation on a deployed object. With any value, the object is recreated if an immutable
 /// field changes.
-pub const FORCE_RECREATE: &str = "projectsveltos.io/forceRecreate";
+pub const FORCE_RECREATE_ANNOTATION: &str = "projectsveltos.io/forceRecreate";
 /// A profile annotation that, with any value, pauses the profile.
-pub const PAUSED: &str = "profile.projectsveltos.io/paused";
+pub const PAUSED_ANNOTATION: &str = "profile.projectsveltos.io/paused";
 /// This pauses a profile too, because Sveltos copies a profile's annotations to objects that this
 /// annotation pauses.
 const CLUSTER_API_PAUSED: &str = "cluster.x-k8s.io/paused";
 
 /// A profile label that names the service account with whose rights the releases are deployed.
-pub const SERVICE_ACCOUNT_NAME: &str = "projectsveltos.io/serviceaccount-name";
+pub const SERVICE_ACCOUNT_NAME_LABEL: &str = "projectsveltos.io/serviceaccount-name";
 /// A profile label that names the namespace of that service account.
-pub const SERVICE_ACCOUNT_NAMESPACE: &str = "projectsveltos.io/serviceaccount-namespace";
+pub const SERVICE_ACCOUNT_NAMESPACE_LABEL: &str = "projectsveltos.io/serviceaccount-namespace";
 
 /// A ClusterProfile, or a Profile if its name has a namespace. A Profile applies only to the
 /// clusters in its namespace, and can read only the objects there.
@@ -60,11 +66,12 @@ pub struct Profile {
 impl Profile {
     /// Returns whether an annotation pauses the profile.
     pub fn is_paused(&self) -> bool {
-        self.annotations.contains_key(PAUSED) || self.annotations.contains_key(CLUSTER_API_PAUSED)
+        self.annotations.contains_key(PAUSED_ANNOTATION)
+            || self.annotations.contains_key(CLUSTER_API_PAUSED)
     }
 
     /// Returns whether the profile asks that nothing changes on its clusters.
-    pub fn stands_still(&self) -> bool {
+    pub fn is_paused_or_dry_run(&self) -> bool {
         self.is_paused() || self.spec.sync_mode == SyncMode::DryRun
     }
 
@@ -72,11 +79,11 @@ impl Profile {
     /// an empty string if they name none. The account's namespace defaults to the profile's own.
     pub fn service_account(&self) -> String {
         let label = |key| self.labels.get(key).filter(|value| !value.is_empty());
-        let Some(name) = label(SERVICE_ACCOUNT_NAME) else {
+        let Some(name) = label(SERVICE_ACCOUNT_NAME_LABEL) else {
             return String::new();
         };
         let own_namespace = self.name.namespace().unwrap_or_default().to_string();
-        let namespace = label(SERVICE_ACCOUNT_NAMESPACE).unwrap_or(&own_namespace);
+        let namespace = label(SERVICE_ACCOUNT_NAMESPACE_LABEL).unwrap_or(&own_namespace);
         format!("system:serviceaccount:{namespace}:{name}")
     }
 
@@ -86,7 +93,7 @@ impl Profile {
         self.spec
             .depends_on
             .iter()
-            .map(move |name| name.within(namespace.as_ref()))
+            .map(move |name| name.in_namespace(namespace.as_ref()))
     }
 
     /// Returns the remote URLs in `policyRefs`, with a Profile's logins confined to its namespace.
@@ -112,7 +119,7 @@ impl Profile {
         let references = of_charts
             .chain(of_policies)
             .chain(spec.patches_from.iter().cloned())
-            .filter(|reference| reference.kind != SourceKind::SiteSecret)
+            .filter(|reference| reference.kind != ReferenceKind::SiteSecret)
             .map(|reference| reference.id());
         let template_resources = spec
             .template_resource_refs
@@ -142,30 +149,33 @@ impl Profile {
 
     /// Returns the images that the `towline.dev/images` annotation lists.
     pub fn extra_images(&self) -> impl Iterator<Item = &str> {
-        let list = self.annotations.get(IMAGES).map_or("", String::as_str);
+        let list = self
+            .annotations
+            .get(IMAGES_ANNOTATION)
+            .map_or("", String::as_str);
         list.split(|character: char| character == ',' || character.is_whitespace())
             .filter(|name| !name.is_empty())
     }
 
     /// Returns the requests for the charts that are the same for every cluster and need no
     /// signature key. The hub can fetch these without looking at any cluster or document.
-    pub fn plain_requests(&self) -> impl Iterator<Item = ChartRequest> {
+    pub fn static_chart_requests(&self) -> impl Iterator<Item = ChartRequest> {
         let namespace = self.name.namespace();
         self.spec
             .helm_charts
             .iter()
-            .filter_map(ChartEntry::plain)
+            .filter_map(ChartEntry::as_plain)
             .filter(|chart| chart.helm_chart_action == ChartAction::Install)
             .filter(|chart| chart.signature_verification.is_none())
             .map(move |chart| chart.request(namespace.as_ref()))
     }
 
     /// Returns `options` with the settings that the profile makes for all of its releases.
-    pub fn complete(&self, options: ReleaseOptions) -> ReleaseOptions {
+    pub fn apply_to_options(&self, options: ReleaseOptions) -> ReleaseOptions {
         ReleaseOptions {
-            delete_data: self.is_annotated_true(DELETE_DATA),
-            recreate: self.is_annotated_true(RECREATE),
-            take_over: self.is_annotated_true(TAKE_OVER),
+            delete_data: self.is_annotated_true(DELETE_DATA_ANNOTATION),
+            recreate: self.is_annotated_true(RECREATE_ANNOTATION),
+            take_over: self.is_annotated_true(TAKE_OVER_ANNOTATION),
             repair_drift: self.spec.sync_mode == SyncMode::ContinuousWithDriftDetection,
             drift_exclusions: self.spec.drift_exclusions.clone(),
             max_failures: self.spec.max_consecutive_failures,
@@ -184,7 +194,7 @@ impl Profile {
     /// The content is what a profile installs. The targeting is everything else: which clusters it
     /// is for, how it spreads to them, and its labels and other annotations. Only the content is
     /// part of a revision, and with `None` the result has the content alone.
-    pub fn aimed_like(&self, other: Option<&Self>) -> Self {
+    pub fn with_targeting_of(&self, other: Option<&Self>) -> Self {
         let is_content = |key: &String| CONTENT_ANNOTATIONS.contains(&key.as_str());
         let mut annotations = self.annotations.clone();
         annotations.retain(|key, _| is_content(key));
@@ -223,7 +233,7 @@ sparse_struct! {
     /// A profile's `spec`. `docs/profiles.md` describes each field for operators.
     pub struct ProfileSpec {
         /// Selects clusters by their labels. An empty selector selects none.
-        pub cluster_selector: Selector,
+        pub cluster_selector: LabelSelector,
         /// Further clusters, by name.
         pub cluster_refs: Vec<ClusterRef>,
         /// The profiles that are applied before this one, and removed after it. The names have no
@@ -233,8 +243,8 @@ sparse_struct! {
         /// it. `None` means [`DEFAULT_TIER`].
         pub tier: Option<u32>,
         /// How many clusters may move to a new revision at once. `None` means all of them.
-        pub max_update: Option<Share>,
-        pub stop_matching_behavior: StopMatching,
+        pub max_update: Option<CountOrPercent>,
+        pub stop_matching_behavior: StopMatchingBehavior,
         /// Lets the other charts and objects go ahead when another profile owns one of them.
         pub continue_on_conflict: bool,
         /// Lets the charts proceed in parallel, so that one that fails holds back no other.
@@ -254,7 +264,7 @@ sparse_struct! {
         /// Patches for the objects of both `helm_charts` and `policy_refs`.
         pub patches: Sensitive<Vec<Patch>>,
         /// ConfigMaps and Secrets with more patches.
-        pub patches_from: Vec<Reference>,
+        pub patches_from: Vec<DataReference>,
         /// Labels to add to every deployed object.
         pub extra_labels: Labels,
         /// Annotations to add to every deployed object.
@@ -286,7 +296,7 @@ pub enum SyncMode {
 
 /// What becomes of a profile's releases when it is deleted, or stops matching a cluster.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum StopMatching {
+pub enum StopMatchingBehavior {
     /// They are uninstalled.
     #[default]
     WithdrawPolicies,

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     Digest, Document, DocumentId, Namespace, ObjectFilter, SecretRef, Sensitive, TOWLINE_GROUP,
-    group_of, is_default,
+    api_group_of, is_default,
 };
 
 /// Returns whether `text` has a Go template action in it.
@@ -17,7 +17,7 @@ pub fn is_template(text: &str) -> bool {
 
 /// The kind of object that a [`Reference`] names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum SourceKind {
+pub enum ReferenceKind {
     /// A ConfigMap at the hub.
     #[default]
     ConfigMap,
@@ -30,8 +30,8 @@ pub enum SourceKind {
 /// Names a ConfigMap or a Secret, as the entries of `valuesFrom` and `patchesFrom` do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Reference {
-    pub kind: SourceKind,
+pub struct DataReference {
+    pub kind: ReferenceKind,
     pub name: String,
     /// If it is empty, the cluster's namespace is used.
     #[serde(skip_serializing_if = "is_default")]
@@ -41,13 +41,13 @@ pub struct Reference {
     pub optional: bool,
 }
 
-impl Reference {
+impl DataReference {
     /// Returns the id as it is written, with no template rendered and no namespace filled in.
     pub fn id(&self) -> DocumentId {
         let kind = match self.kind {
-            SourceKind::ConfigMap => "ConfigMap",
-            SourceKind::Secret => "Secret",
-            SourceKind::SiteSecret => "SiteSecret",
+            ReferenceKind::ConfigMap => "ConfigMap",
+            ReferenceKind::Secret => "Secret",
+            ReferenceKind::SiteSecret => "SiteSecret",
         };
         DocumentId::new("", kind, &self.namespace, &self.name)
     }
@@ -57,7 +57,7 @@ sparse_struct! {
     /// One entry of `policyRefs`: a ConfigMap, a Secret or a URL that holds plain objects.
     pub struct PolicyRef {
         /// It is `None` if `remote_url` is given.
-        pub kind: Option<SourceKind>,
+        pub kind: Option<ReferenceKind>,
         /// It is empty if `remote_url` is given.
         pub name: String,
         /// If it is empty, the cluster's namespace is used.
@@ -79,8 +79,8 @@ sparse_struct! {
 impl PolicyRef {
     /// Returns the ConfigMap or Secret that the entry names. The result means nothing for an entry
     /// with a `remote_url`.
-    pub fn reference(&self) -> Reference {
-        Reference {
+    pub fn reference(&self) -> DataReference {
+        DataReference {
             kind: self.kind.unwrap_or_default(),
             name: self.name.clone(),
             namespace: self.namespace.clone(),
@@ -107,7 +107,7 @@ sparse_struct! {
 
 impl RemoteUrl {
     /// The kind of the documents in which the hub keeps what it has fetched.
-    pub const KIND: &str = "RemoteURL";
+    pub const DOCUMENT_KIND: &str = "RemoteURL";
 
     /// Returns a copy whose Secret is in `namespace`, because a Profile may use only the Secrets in
     /// its own namespace. With `None`, for a ClusterProfile, the copy is unchanged.
@@ -138,8 +138,8 @@ impl RemoteUrl {
     /// same way.
     pub fn id(&self) -> DocumentId {
         let access = json!([self.url, self.secret_ref, self.insecure_skip_tls_verify]);
-        let name = Digest::of(access.to_string().as_bytes()).short();
-        DocumentId::new(TOWLINE_GROUP, Self::KIND, "", &name)
+        let name = Digest::of(access.to_string().as_bytes()).short_hex();
+        DocumentId::new(TOWLINE_GROUP, Self::DOCUMENT_KIND, "", &name)
     }
 }
 
@@ -175,7 +175,7 @@ impl TemplateResourceRef {
     pub fn id(&self) -> DocumentId {
         let resource = &self.resource;
         DocumentId::new(
-            group_of(&resource.api_version),
+            api_group_of(&resource.api_version),
             &resource.kind,
             &resource.namespace,
             &resource.name,

@@ -6,7 +6,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Check, DriftExclusion, HELM_RELEASE, Labels, SERVICE_ACCOUNT, is_default};
+use crate::{
+    DriftExclusion, HELM_RELEASE_CAPABILITY, Labels, ObjectCheck, SERVICE_ACCOUNT_CAPABILITY,
+    is_default,
+};
 
 /// How the agent is to treat one release. It combines the chart's [`crate::ChartOptions`] with the
 /// settings of the whole profile, and has every default filled in.
@@ -93,7 +96,7 @@ pub struct ReleaseOptions {
     pub keep_history: bool,
     /// The propagation policy with which an uninstall deletes objects.
     #[serde(skip_serializing_if = "is_default")]
-    pub propagation: Propagation,
+    pub propagation: DeletionPropagation,
     /// Lets pruning and uninstalling delete Namespaces, CRDs and volume claims too.
     #[serde(skip_serializing_if = "is_default")]
     pub delete_data: bool,
@@ -121,10 +124,10 @@ pub struct ReleaseOptions {
     pub after: Vec<String>,
     /// The checks that must pass before the operation starts.
     #[serde(skip_serializing_if = "is_default")]
-    pub checks_before: Vec<Check>,
+    pub checks_before: Vec<ObjectCheck>,
     /// The checks that must pass before the operation counts as finished.
     #[serde(skip_serializing_if = "is_default")]
-    pub checks_after: Vec<Check>,
+    pub checks_after: Vec<ObjectCheck>,
     /// An opaque digest of what `checks_after` vouch for. When it changes, they have to pass again.
     #[serde(skip_serializing_if = "is_default")]
     pub checked_state: String,
@@ -152,7 +155,7 @@ pub enum ValuesReuse {
 /// Kubernetes' deletion propagation policy, which says what becomes of an object's dependents.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Propagation {
+pub enum DeletionPropagation {
     /// The dependents are deleted after the object.
     #[default]
     Background,
@@ -170,9 +173,9 @@ impl ReleaseOptions {
 
     /// Returns the capabilities that an agent needs in order to honour these options.
     pub fn required_capabilities(&self) -> BTreeSet<String> {
-        let mut required = BTreeSet::from([HELM_RELEASE.to_owned()]);
+        let mut required = BTreeSet::from([HELM_RELEASE_CAPABILITY.to_owned()]);
         if !self.service_account.is_empty() {
-            required.insert(SERVICE_ACCOUNT.to_owned());
+            required.insert(SERVICE_ACCOUNT_CAPABILITY.to_owned());
         }
         required
     }
@@ -208,7 +211,7 @@ impl Default for ReleaseOptions {
             upgrade_crds: false,
             restart_pods: false,
             keep_history: false,
-            propagation: Propagation::default(),
+            propagation: DeletionPropagation::default(),
             delete_data: false,
             recreate: false,
             repair_drift: false,

@@ -44,7 +44,7 @@ pub struct RepositoryAccess {
     /// [`ChartRequest`], because a profile says this in `options.passCredentialsAll`.
     #[serde(skip_serializing_if = "is_default", rename = "to_any_host")]
     #[schemars(skip)]
-    pub to_any_host: bool,
+    pub sends_credentials_to_any_host: bool,
 }
 
 /// A chart as a profile asks for it, before its version is resolved.
@@ -80,23 +80,23 @@ impl ChartRequest {
     /// Returns the catalog key for a chart that is fetched for this request. A chart that a login
     /// fetched is filed under that login's namespace, since the repository might refuse it to any
     /// other.
-    pub fn shelf(&self) -> Repository {
+    pub fn catalog_key(&self) -> Repository {
         let Some(login) = &self.access.credentials else {
-            return self.public_shelf();
+            return self.public_catalog_key();
         };
-        let source = self.source();
+        let source = self.base_catalog_key();
         Repository(format!("{source}{FETCHED_BY}namespace/{}", login.namespace))
     }
 
     /// Returns the catalog key for the charts that the repository gave out with no login.
-    pub fn public_shelf(&self) -> Repository {
-        Repository(format!("{}{FETCHED_BY}anyone", self.source()))
+    pub fn public_catalog_key(&self) -> Repository {
+        Repository(format!("{}{FETCHED_BY}anyone", self.base_catalog_key()))
     }
 
     /// Returns the start of every catalog key for this request: the repository, and the signer if
     /// there is one. Charts that were checked against a key are filed apart from all others, so
     /// that no other chart can stand in for one of them.
-    pub fn source(&self) -> Repository {
+    pub fn base_catalog_key(&self) -> Repository {
         let Some(signer) = &self.signer else {
             return self.repository.clone();
         };
@@ -129,7 +129,7 @@ impl Repository {
 
     /// If this is the catalog key of a fetched chart, returns it without the suffix that says who
     /// fetched the chart.
-    pub fn fetched_from(&self) -> Option<Self> {
+    pub fn without_fetcher(&self) -> Option<Self> {
         let (source, _) = self.0.rsplit_once(FETCHED_BY)?;
         Some(Self(source.to_owned()))
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Labels, ProfileName, RuleName, Selector, Share};
+use crate::{CountOrPercent, LabelSelector, Labels, ProfileName, RuleName};
 
 /// A Rollout manifest. The state of a rollout that is under way is a [`crate::RolloutProgress`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,11 +22,11 @@ sparse_struct! {
         /// The one profile that the Rollout governs.
         pub profile: Option<ProfileName>,
         /// Selects the governed profiles by their labels. An empty selector selects every profile.
-        pub profile_selector: Option<Selector>,
+        pub profile_selector: Option<LabelSelector>,
         /// The stages, in order. A cluster belongs to the first stage that selects it.
-        pub stages: Vec<Stage>,
+        pub stages: Vec<RolloutStage>,
         /// How many clusters may fail before `on_failure` applies.
-        pub max_failures: Option<Share>,
+        pub max_failures: Option<CountOrPercent>,
         pub on_failure: OnFailure,
     }
 }
@@ -43,17 +43,17 @@ pub enum OnFailure {
 
 sparse_struct! {
     /// A group of clusters that get a revision before those of the later stages.
-    pub struct Stage {
+    pub struct RolloutStage {
         /// It is unique within the Rollout.
         pub name: String,
         /// An empty selector selects every cluster that no earlier stage has.
-        pub cluster_selector: Selector,
+        pub cluster_selector: LabelSelector,
         /// How long a cluster must stay healthy before it counts as done, as a Go duration.
         pub soak: Option<String>,
         /// How long a cluster may take to turn healthy before it fails, as a Go duration.
         pub timeout: Option<String>,
         /// How many of the stage's clusters may move to the revision at once.
-        pub max_update: Option<Share>,
+        pub max_update: Option<CountOrPercent>,
         pub approval: Approval,
     }
 }

@@ -12,17 +12,17 @@ use crate::text::one_line;
 /// A part of a group of clusters. It serialises like Kubernetes' `IntOrString`, as `3` or `"10%"`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Value", into = "Value")]
-pub enum Share {
+pub enum CountOrPercent {
     /// This many clusters.
     Count(u32),
     /// This percentage of the clusters, from 0 to 100.
     Percent(u32),
 }
 
-impl Share {
+impl CountOrPercent {
     /// Returns how many of `total` clusters may update at once. A percentage is rounded up, so that
     /// there is always progress. Zero means that there is no limit, and gives `None`.
-    pub fn limit(self, total: usize) -> Option<usize> {
+    pub fn batch_size(self, total: usize) -> Option<usize> {
         match self {
             Self::Count(0) | Self::Percent(0) => None,
             Self::Count(count) => Some(count as usize),
@@ -31,7 +31,7 @@ impl Share {
     }
 
     /// Returns how many of `total` clusters may fail. A percentage is rounded down.
-    pub fn allowance(self, total: usize) -> usize {
+    pub fn failure_budget(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count as usize,
             Self::Percent(percent) => total * percent as usize / 100,
@@ -39,7 +39,7 @@ impl Share {
     }
 }
 
-impl FromStr for Share {
+impl FromStr for CountOrPercent {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -58,7 +58,7 @@ impl FromStr for Share {
     }
 }
 
-impl TryFrom<Value> for Share {
+impl TryFrom<Value> for CountOrPercent {
     type Error = Invalid;
 
     fn try_from(value: Value) -> Result<Self, Invalid> {
@@ -69,11 +69,11 @@ impl TryFrom<Value> for Share {
     }
 }
 
-impl From<Share> for Value {
-    fn from(share: Share) -> Self {
+impl From<CountOrPercent> for Value {
+    fn from(share: CountOrPercent) -> Self {
         match share {
-            Share::Count(count) => count.into(),
-            Share::Percent(percent) => format!("{percent}%").into(),
+            CountOrPercent::Count(count) => count.into(),
+            CountOrPercent::Percent(percent) => format!("{percent}%").into(),
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use towline_model::{Assignment, Classification, Plan, Release, ReleaseKey, Removal, Rule};
+use towline_model::{
+    Assignment, Classification, HealthRuleBody, Plan, Release, ReleaseKey, Removal,
+};
 
 use super::builder::PlanBuilder;
 use super::claim::{Claim, withdrawn_placement};
@@ -22,7 +24,7 @@ pub(super) struct Assembler<'a> {
     pub profiles: &'a ProfileStates,
     pub catalog: &'a Catalog,
     /// The HealthRules that the assignment is to carry.
-    pub rules: &'a [Rule],
+    pub rules: &'a [HealthRuleBody],
     /// The Classifiers' questions that the assignment is to carry.
     pub classifications: &'a [Classification],
 }
@@ -35,7 +37,8 @@ impl Assembler<'_> {
         let previous = &input.previous;
 
         let owners = Owners::settle(self.claims, previous);
-        let mut builder = PlanBuilder::new(previous, &owners, self.catalog, input.next.counter);
+        let mut builder =
+            PlanBuilder::new(previous, &owners, self.catalog, input.next_stamp.counter);
         for claim in self.claims {
             builder.add(claim);
         }
@@ -70,7 +73,7 @@ impl Assembler<'_> {
         Plan {
             assignment: self.stamped_assignment(parts.releases, removals, reserved),
             waiting: parts.waiting,
-            standings: parts.placements,
+            placements: parts.placements,
             requests: parts.requests,
         }
     }
@@ -83,7 +86,7 @@ impl Assembler<'_> {
         reserved_objects: Vec<String>,
     ) -> Assignment {
         let old = &self.input.previous.assignment;
-        let next_stamp = &self.input.next;
+        let next_stamp = &self.input.next_stamp;
         let rules_generation = if self.rules == old.rules {
             old.rules_generation
         } else {

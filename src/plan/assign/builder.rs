@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::{
-    ChartRequest, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_PER_CLUSTER, Plan, ProfileName,
+    ChartRequest, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_BYTES_PER_CLUSTER, Plan, ProfileName,
     ProfilePlacement, Release, ReleaseKey, RevisionContent, WaitingRelease,
 };
 
@@ -52,8 +52,9 @@ impl ClusterUsage {
         if release_count > MAX_RELEASES_PER_CLUSTER {
             return Err(Obstacle::TooManyReleases);
         }
-        let bytes = self.bytes - assigned.map_or(0, Release::weight) + release.weight();
-        if bytes > MAX_VALUES_PER_CLUSTER {
+        let bytes =
+            self.bytes - assigned.map_or(0, Release::payload_bytes) + release.payload_bytes();
+        if bytes > MAX_VALUES_BYTES_PER_CLUSTER {
             return Err(Obstacle::ValuesTooLarge);
         }
         *self = Self {
@@ -108,7 +109,10 @@ impl<'a> PlanBuilder<'a> {
             .collect();
         let usage = ClusterUsage {
             release_count: assigned.len(),
-            bytes: assigned.values().map(|release| release.weight()).sum(),
+            bytes: assigned
+                .values()
+                .map(|release| release.payload_bytes())
+                .sum(),
         };
         Self {
             previous,
@@ -159,7 +163,7 @@ impl<'a> PlanBuilder<'a> {
         for (entry, wanted) in claim.expansion.entries.iter().zip(wanted_releases) {
             let is_owner = self.owners.owns_release(&claim.profile, &entry.key);
             let object_conflict = self.object_conflict(claim, entry);
-            placement.contested |= !is_owner || object_conflict.is_some();
+            placement.has_conflict |= !is_owner || object_conflict.is_some();
 
             let held_back_by = if entry.key.is_resources() {
                 prerequisite.as_ref()
@@ -202,7 +206,7 @@ impl<'a> PlanBuilder<'a> {
         self.keep_unlisted(claim);
 
         let nothing_waits = self.parts.waiting.len() == waiting_before;
-        placement.complete = nothing_waits && claim.is_syncing() && prerequisite.is_none();
+        placement.fully_assigned = nothing_waits && claim.is_syncing() && prerequisite.is_none();
     }
 
     /// Keeps the releases that the claim has and does not list. If one of its entries has no name,
@@ -261,10 +265,10 @@ impl<'a> PlanBuilder<'a> {
             self.add_waiting(claim, entry.into(), &Obstacle::Frozen(reason, change));
         }
 
-        let last_placement = previous.standings.get(&claim.profile);
+        let last_placement = previous.placements.get(&claim.profile);
         for release in claim.assigned_releases(previous) {
             let is_withheld =
-                last_placement.is_some_and(|last| last.withheld_note(&release.key).is_some());
+                last_placement.is_some_and(|last| last.withheld_message(&release.key).is_some());
             if !is_withheld && !claim.expansion.lists(&release.key) {
                 let obstacle = Obstacle::Frozen(reason, FrozenChange::Uninstall);
                 self.add_waiting(claim, release.into(), &obstacle);
@@ -273,7 +277,7 @@ impl<'a> PlanBuilder<'a> {
         }
 
         if self.parts.waiting.len() > waiting_before {
-            placement.behind = reason.to_string();
+            placement.behind_reason = reason.to_string();
         }
     }
 
@@ -330,7 +334,7 @@ impl<'a> PlanBuilder<'a> {
     /// The first prerequisite that is not completely assigned. It holds back all of the profile.
     fn unmet_prerequisite(&self, claim: &Claim) -> Option<Obstacle> {
         let obstacle_from = |name: &ProfileName| match self.parts.placements.get(name) {
-            Some(placement) if placement.matched && placement.complete => None,
+            Some(placement) if placement.matched && placement.fully_assigned => None,
             Some(placement) if placement.matched => Some(Obstacle::Prerequisite(name.clone())),
             _ => Some(Obstacle::MissingPrerequisite(name.clone())),
         };
@@ -396,7 +400,7 @@ impl<'a> PlanBuilder<'a> {
         if key.is_resources() {
             kept.values = self
                 .owners
-                .uncontested_values(&claim.profile, assigned.resources());
+                .uncontested_values(&claim.profile, assigned.resource_objects());
         }
         if kept.profile != claim.profile {
             kept.profile = claim.profile.clone();
@@ -422,7 +426,7 @@ impl<'a> PlanBuilder<'a> {
             version: label.version.to_owned(),
             state: obstacle.state(),
             reason: obstacle.to_string(),
-            owner: self.owners.owns_release(&claim.profile, label.key),
+            is_owner: self.owners.owns_release(&claim.profile, label.key),
         });
     }
 }

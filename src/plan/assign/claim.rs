@@ -89,11 +89,15 @@ pub(super) struct Claim<'a> {
 /// The placement of a profile that no longer applies to the cluster, but still has releases
 /// assigned there. It keeps the checks that their removal will need.
 pub(super) fn withdrawn_placement(profile: &ProfileName, previous: &Plan) -> ProfilePlacement {
-    let last = previous.standings.get(profile).cloned().unwrap_or_default();
+    let last = previous
+        .placements
+        .get(profile)
+        .cloned()
+        .unwrap_or_default();
     ProfilePlacement {
         matched: false,
         revision: None,
-        behind: String::new(),
+        behind_reason: String::new(),
         ..last
     }
 }
@@ -180,7 +184,7 @@ impl Claim<'_> {
             return self.expansion.object_ids().cloned().collect();
         }
         self.assigned_releases(previous)
-            .flat_map(|release| release.resources().into_keys())
+            .flat_map(|release| release.resource_objects().into_keys())
             .collect()
     }
 

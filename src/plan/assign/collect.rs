@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
-use towline_model::{DEFAULT_TIER, ProfilePlacement, RevisionContent, StopMatching, SyncMode};
+use towline_model::{
+    DEFAULT_TIER, ProfilePlacement, RevisionContent, StopMatchingBehavior, SyncMode,
+};
 
 use super::claim::{Claim, ClaimMode, FreezeReason, StayReason};
 use super::handover::reserve_releases;
-use super::inputs::{ClusterToPlan, Horizon};
+use super::inputs::{ClusterToPlan, PlanningHorizon};
 use super::targets::{
     TargetProfile, has_releases, is_in_use, prerequisites, reached_by_chosen_name, target_profiles,
 };
@@ -17,10 +19,10 @@ use crate::rollout::{ProfileState, ProfileStates, RevisionChoice};
 pub(super) fn collect_claims<'a>(
     profiles: &'a ProfileStates,
     input: &ClusterToPlan,
-    horizon: &Horizon,
+    horizon: &PlanningHorizon,
     expander: &mut Expander,
 ) -> Vec<Claim<'a>> {
-    let cluster = &input.place;
+    let cluster = &input.cluster;
     let previous = &input.previous;
     let context = ClaimContext {
         profiles,
@@ -28,11 +30,13 @@ pub(super) fn collect_claims<'a>(
         horizon,
     };
     let targets = match horizon {
-        Horizon::Only(name) => vec![TargetProfile {
+        PlanningHorizon::Only(name) => vec![TargetProfile {
             name: name.clone(),
             needed_by: None,
         }],
-        Horizon::Now | Horizon::Eventually => target_profiles(profiles, cluster, previous),
+        PlanningHorizon::Now | PlanningHorizon::Eventually => {
+            target_profiles(profiles, cluster, previous)
+        }
     };
     let selected_by_name = reached_by_chosen_name(profiles, cluster, previous);
 
@@ -41,7 +45,7 @@ pub(super) fn collect_claims<'a>(
         let claim = match profiles.get(&target.name) {
             Some(state) if selected_by_name.contains(&target.name) => {
                 let without_secrets = TargetCluster {
-                    naming: NameOrigin::ChosenAndSelects,
+                    name_origin: NameOrigin::ChosenAndSelects,
                     ..cluster.clone()
                 };
                 context.claim(state, &without_secrets, expander)
@@ -55,7 +59,7 @@ pub(super) fn collect_claims<'a>(
     }
 
     if context.is_cluster_paused() {
-        for name in previous.standings.keys() {
+        for name in previous.placements.keys() {
             let applies = targets.iter().any(|target| target.name == *name);
             if !applies && has_releases(name, previous) {
                 claims.push(Claim::withdrawn(name, previous, StayReason::ClusterPaused));
@@ -71,7 +75,7 @@ pub(super) fn collect_claims<'a>(
 struct ClaimContext<'a> {
     profiles: &'a ProfileStates,
     input: &'a ClusterToPlan,
-    horizon: &'a Horizon,
+    horizon: &'a PlanningHorizon,
 }
 
 impl ClaimContext<'_> {
@@ -122,16 +126,18 @@ impl ClaimContext<'_> {
     }
 
     fn choose_revision(&self, state: &ProfileState) -> RevisionChoice {
-        if *self.horizon != Horizon::Now {
+        if *self.horizon != PlanningHorizon::Now {
             return RevisionChoice::target(&state.history);
         }
         let last_revision = self.last_placement(state).and_then(|last| last.revision);
-        state.revision_for(&self.input.place, last_revision)
+        state.revision_for(&self.input.cluster, last_revision)
     }
 
     fn mode(&self, state: &ProfileState, choice: &RevisionChoice) -> ClaimMode {
         let sync_mode = state.profile.spec.sync_mode;
-        let was_complete = self.last_placement(state).is_some_and(|last| last.complete);
+        let was_complete = self
+            .last_placement(state)
+            .is_some_and(|last| last.fully_assigned);
 
         if self.plans_one_profile() {
             ClaimMode::Syncing
@@ -177,9 +183,10 @@ impl ClaimContext<'_> {
         ProfilePlacement {
             matched: true,
             revision,
-            behind,
-            complete: last.is_some_and(|last| last.complete),
-            leaves: profile.spec.stop_matching_behavior == StopMatching::LeavePolicies,
+            behind_reason: behind,
+            fully_assigned: last.is_some_and(|last| last.fully_assigned),
+            leaves_releases: profile.spec.stop_matching_behavior
+                == StopMatchingBehavior::LeavePolicies,
             prerequisites,
             pre_delete_checks: content.profile.spec.pre_delete_checks.clone(),
             post_delete_checks: content.profile.spec.post_delete_checks.clone(),
@@ -191,14 +198,14 @@ impl ClaimContext<'_> {
     }
 
     fn last_placement(&self, state: &ProfileState) -> Option<&ProfilePlacement> {
-        self.input.previous.standings.get(&state.profile.name)
+        self.input.previous.placements.get(&state.profile.name)
     }
 
     fn is_cluster_paused(&self) -> bool {
-        self.input.is_paused && *self.horizon == Horizon::Now
+        self.input.is_paused && *self.horizon == PlanningHorizon::Now
     }
 
     fn plans_one_profile(&self) -> bool {
-        matches!(self.horizon, Horizon::Only(_))
+        matches!(self.horizon, PlanningHorizon::Only(_))
     }
 }

@@ -106,7 +106,7 @@ pub(super) fn objects_being_handed_over(
         .releases
         .iter()
         .filter(is_still_managed)
-        .flat_map(|old| old.resources().into_keys())
+        .flat_map(|old| old.resource_objects().into_keys())
         .filter(|id| reserved.contains(id) && will_be_taken(id))
         .collect()
 }
@@ -118,9 +118,9 @@ pub(super) fn explain_handovers(claims: &[Claim], plan: &mut Plan) {
     for release in &plan.assignment.releases {
         let has_claim = claims.iter().any(|claim| claim.profile == release.profile);
         let is_withheld = plan
-            .standings
+            .placements
             .get(&release.profile)
-            .is_some_and(|placement| placement.withheld_note(&release.key).is_some());
+            .is_some_and(|placement| placement.withheld_message(&release.key).is_some());
         if has_claim || is_withheld {
             continue;
         }
@@ -131,7 +131,7 @@ pub(super) fn explain_handovers(claims: &[Claim], plan: &mut Plan) {
             version: release.chart.version.clone(),
             state: obstacle.state(),
             reason: obstacle.to_string(),
-            owner: true,
+            is_owner: true,
         });
     }
 }
@@ -145,5 +145,5 @@ fn expand_target(
 ) -> Option<Rc<Expansion>> {
     let history = &profiles.get(&claim.profile)?.history;
     let content = history.content(history.target)?;
-    Some(expander.expand(history.target, content, &input.place))
+    Some(expander.expand(history.target, content, &input.cluster))
 }

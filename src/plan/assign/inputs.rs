@@ -3,31 +3,31 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use towline_model::{KeepReason, Plan, ProfileName, ReleaseKey, Stamp};
+use towline_model::{Plan, ProfileName, ReleaseKey, Stamp, WithholdReason};
 
 use crate::expand::TargetCluster;
 
 /// The cluster to plan for.
 pub struct ClusterToPlan {
     /// Its name, namespace and labels.
-    pub place: TargetCluster,
+    pub cluster: TargetCluster,
     /// Whether an operator has paused it, so that its assignment must not change.
     pub is_paused: bool,
     /// Its last plan, or the default if it has had none.
     pub previous: Arc<Plan>,
     /// The removals of `previous` that its agent has acknowledged.
-    pub removed: BTreeSet<ReleaseKey>,
+    pub acknowledged_removals: BTreeSet<ReleaseKey>,
     /// The releases that its agent reports running without an assignment.
     pub orphans: BTreeSet<ReleaseKey>,
     /// The stamp that the assignment gets if it changes. Its counter is also the generation of
     /// every release and removal that changes.
-    pub next: Stamp,
-    pub terms: RemovalTerms,
+    pub next_stamp: Stamp,
+    pub removal_terms: RemovalTerms,
 }
 
 /// The moment for which a plan is made.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Horizon {
+pub enum PlanningHorizon {
     /// The plan that the cluster gets now, with rollouts and pauses as they are.
     Now,
     /// The plan that it will get when every rollout and the cluster's pause have ended.
@@ -44,8 +44,8 @@ pub struct RemovalTerms {
     /// Whether the change is an undo, which takes away only what the undone revisions introduced.
     pub is_undo: bool,
     /// If this is set, every new loss is withheld for this reason.
-    pub withhold: Option<KeepReason>,
-    pub reopened: Reopened,
+    pub withhold: Option<WithholdReason>,
+    pub reopened: ReopenedProfiles,
     /// The releases that the site is known to run without an assignment. A revision that lists one
     /// adopts it, so an undo of that revision leaves it running.
     pub preexisting: BTreeSet<ReleaseKey>,
@@ -53,13 +53,13 @@ pub struct RemovalTerms {
 
 /// The profiles whose withheld losses are to be judged again, as when an operator confirms them.
 #[derive(Debug, Clone, Default)]
-pub struct Reopened {
+pub struct ReopenedProfiles {
     /// Whether that goes for every profile, whatever `profiles` holds.
     pub all: bool,
     pub profiles: BTreeSet<ProfileName>,
 }
 
-impl Reopened {
+impl ReopenedProfiles {
     pub(super) fn includes(&self, profile: &ProfileName) -> bool {
         self.all || self.profiles.contains(profile)
     }

@@ -22,10 +22,10 @@ pub(super) fn keep_items(
 
     for old in &input.previous.assignment.releases {
         if old.key.is_resources() {
-            let mut objects = old.resources();
+            let mut objects = old.resource_objects();
             objects.retain(|id, _| items.contains(id) && !listed_objects.contains(id));
             if !objects.is_empty() {
-                keep_objects(old, objects, input.next.counter, releases);
+                keep_objects(old, objects, input.next_stamp.counter, releases);
             }
         } else {
             let is_listed = releases.iter().any(|release| release.key == old.key);
@@ -82,6 +82,6 @@ fn merge_objects(new: &mut Release, old: &Release, mut objects: BTreeMap<String,
     }
     new.options.namespaces = namespaces.into_iter().collect();
 
-    objects.extend(new.resources());
+    objects.extend(new.resource_objects());
     new.values = values_of(objects);
 }

@@ -35,6 +35,6 @@ mod targets;
 mod wanted;
 
 pub(crate) use claim::DRY_RUN_REASON;
-pub use inputs::{ClusterToPlan, Horizon, RemovalTerms, Reopened};
+pub use inputs::{ClusterToPlan, PlanningHorizon, RemovalTerms, ReopenedProfiles};
 pub use losses::{Loss, LossExtent, LossVerdict};
 pub use planner::{PlanResult, Planner};

@@ -8,7 +8,7 @@ use towline_model::{Release, ResourceValues, Values};
 pub(super) fn object_ids(releases: &[Release]) -> BTreeSet<String> {
     releases
         .iter()
-        .flat_map(|release| release.resources().into_keys())
+        .flat_map(|release| release.resource_objects().into_keys())
         .collect()
 }
 

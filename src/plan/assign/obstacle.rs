@@ -3,7 +3,7 @@
 use std::fmt;
 
 use towline_model::{
-    MAX_RELEASES_PER_CLUSTER, MAX_VALUES_PER_CLUSTER, ProfileName, ReleaseKey, ReleaseState,
+    MAX_RELEASES_PER_CLUSTER, MAX_VALUES_BYTES_PER_CLUSTER, ProfileName, ReleaseKey, ReleaseState,
     Repository,
 };
 
@@ -113,7 +113,7 @@ impl fmt::Display for Obstacle {
             Self::ValuesTooLarge => write!(
                 f,
                 "the cluster's values would pass their limit of {} MiB in all",
-                MAX_VALUES_PER_CLUSTER >> 20
+                MAX_VALUES_BYTES_PER_CLUSTER >> 20
             ),
             Self::Frozen(reason, change) => write!(f, "{reason}; {change}"),
             Self::Withdrawn(reason) => write!(f, "it is withdrawn, and stays since {reason}"),

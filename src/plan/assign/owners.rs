@@ -31,12 +31,12 @@ impl Owners {
         for release in &previous.assignment.releases {
             let holder = &release.profile;
             releases.holders.insert(release.key.clone(), holder);
-            for id in release.resources().into_keys() {
+            for id in release.resource_objects().into_keys() {
                 objects.holders.insert(id, holder);
             }
         }
         // A profile that has won a release holds it even while it cannot be assigned.
-        for waiting in previous.waiting.iter().filter(|waiting| waiting.owner) {
+        for waiting in previous.waiting.iter().filter(|waiting| waiting.is_owner) {
             let holder = &waiting.profile;
             releases.holders.insert(waiting.key.clone(), holder);
         }

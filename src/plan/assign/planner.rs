@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use towline_model::{
-    ChartAction, ChartEntry, Classification, Classifier, Plan, ProfileName, ReleaseKey, Rule,
-    StopMatching,
+    ChartAction, ChartEntry, Classification, Classifier, HealthRuleBody, Plan, ProfileName,
+    ReleaseKey, StopMatchingBehavior,
 };
 
 use super::assemble::Assembler;
 use super::claim::Claim;
 use super::collect::collect_claims;
 use super::handover::{explain_handovers, objects_being_handed_over};
-use super::inputs::{ClusterToPlan, Horizon, RemovalTerms};
+use super::inputs::{ClusterToPlan, PlanningHorizon, RemovalTerms};
 use super::losses::{self, Judgement, Loss, LossExtent, LossVerdict};
 use super::selection::{explain_selection, selects, selects_by_chosen_name};
 use super::targets::target_profiles;
@@ -26,7 +26,7 @@ pub struct Planner {
     pub catalog: Catalog,
     profiles: ProfileStates,
     /// The HealthRules, which every assignment carries.
-    rules: Vec<Rule>,
+    rules: Vec<HealthRuleBody>,
     /// The Classifiers' questions, which every assignment carries.
     classifications: Vec<Classification>,
 }
@@ -39,7 +39,7 @@ pub struct PlanResult {
     pub losses: Vec<Loss>,
     /// The releases that the plan takes to be new at the site, or to have objects that are new. An
     /// undo would take those away again.
-    pub introduces: BTreeSet<ReleaseKey>,
+    pub introduced_releases: BTreeSet<ReleaseKey>,
 }
 
 /// A look ahead to the time when every rollout and pause has ended.
@@ -53,7 +53,7 @@ impl Planner {
     /// Makes a planner from a snapshot of the hub.
     pub fn new(
         profiles: Vec<ProfileState>,
-        rules: Vec<Rule>,
+        rules: Vec<HealthRuleBody>,
         classifiers: &[Classifier],
         catalog: Catalog,
     ) -> Self {
@@ -76,10 +76,10 @@ impl Planner {
     pub fn plan(
         &self,
         input: &ClusterToPlan,
-        horizon: &Horizon,
+        horizon: &PlanningHorizon,
         expander: &mut Expander,
     ) -> PlanResult {
-        let is_paused = input.is_paused && *horizon == Horizon::Now;
+        let is_paused = input.is_paused && *horizon == PlanningHorizon::Now;
         let claims = collect_claims(&self.profiles, input, horizon, expander);
         let assembler = self.assembler(input, &claims, is_paused);
         let mut plan = assembler.assemble(&BTreeSet::new(), expander);
@@ -113,7 +113,7 @@ impl Planner {
         PlanResult {
             plan,
             losses: judgement.into_losses(),
-            introduces,
+            introduced_releases: introduces,
         }
     }
 
@@ -125,15 +125,20 @@ impl Planner {
         expander: &mut Expander,
     ) -> Forecast<'_> {
         let later = ClusterToPlan {
-            place: input.place.clone(),
+            cluster: input.cluster.clone(),
             is_paused: false,
             previous: Arc::new(next_plan.clone()),
-            removed: BTreeSet::new(),
+            acknowledged_removals: BTreeSet::new(),
             orphans: input.orphans.clone(),
-            next: input.next.clone(),
-            terms: RemovalTerms::default(),
+            next_stamp: input.next_stamp.clone(),
+            removal_terms: RemovalTerms::default(),
         };
-        let claims = collect_claims(&self.profiles, &later, &Horizon::Eventually, expander);
+        let claims = collect_claims(
+            &self.profiles,
+            &later,
+            &PlanningHorizon::Eventually,
+            expander,
+        );
         let final_plan = self
             .assembler(&later, &claims, later.is_paused)
             .assemble(&BTreeSet::new(), expander);
@@ -166,14 +171,14 @@ impl Planner {
     }
 
     /// Every profile, in the order of their names.
-    pub fn courses(&self) -> impl Iterator<Item = &ProfileState> {
+    pub fn profiles(&self) -> impl Iterator<Item = &ProfileState> {
         self.profiles.values()
     }
 
     /// Whether a profile may have an entry whose action is `Uninstall`. Only then does a plan
     /// depend on [`ClusterToPlan::orphans`].
-    pub fn has_uninstalls(&self) -> bool {
-        let may_uninstall = |entry: &ChartEntry| match entry.plain() {
+    pub fn has_uninstall_entries(&self) -> bool {
+        let may_uninstall = |entry: &ChartEntry| match entry.as_plain() {
             Some(chart) => chart.helm_chart_action == ChartAction::Uninstall,
             // The action of a templated entry is not known until it is rendered.
             None => true,
@@ -187,14 +192,14 @@ impl Planner {
     /// An opaque key for how the profiles' selectors and rollouts treat `cluster`. Two clusters of
     /// one namespace with the same key, previous plan and reports get the same plan, unless a
     /// template looks at them.
-    pub fn likeness(&self, cluster: &TargetCluster) -> Vec<usize> {
+    pub fn selection_key(&self, cluster: &TargetCluster) -> Vec<usize> {
         let mut key = Vec::with_capacity(self.profiles.len());
         for state in self.profiles.values() {
             key.push(usize::from(selects(&state.profile, cluster)));
             key.push(usize::from(selects_by_chosen_name(&state.profile, cluster)));
             if let Some(progress) = &state.history.progress {
                 key.push(state.policy.stage_of(&cluster.labels));
-                key.push(usize::from(progress.turns.contains_key(&cluster.name)));
+                key.push(usize::from(progress.clusters.contains_key(&cluster.name)));
             }
         }
         key
@@ -229,7 +234,7 @@ impl Planner {
     /// What a cluster that changes from `before` to `after` will lose once its paused and `DryRun`
     /// profiles go on. [`Self::plan`] does not report that, since such a profile stays regardless
     /// of its selector.
-    pub fn losses_behind_pauses(
+    pub fn losses_after_pauses(
         &self,
         before: &TargetCluster,
         after: &TargetCluster,
@@ -240,8 +245,8 @@ impl Planner {
             let Some(ProfileState { profile, .. }) = self.profiles.get(&release.profile) else {
                 continue;
             };
-            let will_be_uninstalled = profile.stands_still()
-                && profile.spec.stop_matching_behavior != StopMatching::LeavePolicies
+            let will_be_uninstalled = profile.is_paused_or_dry_run()
+                && profile.spec.stop_matching_behavior != StopMatchingBehavior::LeavePolicies
                 && selects(profile, before)
                 && !selects(profile, after);
             if will_be_uninstalled {
@@ -249,7 +254,7 @@ impl Planner {
                     profile: release.profile.clone(),
                     key: release.key.clone(),
                     extent: LossExtent::Release,
-                    objects: release.resources().into_keys().collect(),
+                    objects: release.resource_objects().into_keys().collect(),
                     is_deferred: true,
                     verdict: LossVerdict::New,
                 });

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use towline_model::{
-    Feature, Plan, ProfileName, ProfilePlacement, ReleaseKey, ReleaseOptions, Removal, checks_of,
+    Plan, ProfileFeature, ProfileName, ProfilePlacement, ReleaseKey, ReleaseOptions, Removal,
+    checks_for_feature,
 };
 
 use super::claim::Claim;
@@ -24,7 +25,7 @@ pub(super) fn plan_removals(
 ) -> Vec<Removal> {
     let previous = &input.previous;
     let withdrawn: BTreeMap<&ProfileName, &ProfilePlacement> = previous
-        .standings
+        .placements
         .iter()
         .filter(|(profile, _)| !placements.contains_key(*profile))
         .collect();
@@ -38,7 +39,9 @@ pub(super) fn plan_removals(
         .assignment
         .removals
         .iter()
-        .filter(|removal| !input.removed.contains(&removal.key) && !stays(&removal.key))
+        .filter(|removal| {
+            !input.acknowledged_removals.contains(&removal.key) && !stays(&removal.key)
+        })
         .cloned()
         .collect();
     removals.extend(new_removals);
@@ -48,8 +51,8 @@ pub(super) fn plan_removals(
 
     // A prerequisite is uninstalled only after the dependents that are being uninstalled too.
     for removal in &mut removals {
-        if removal.generation == input.next.counter {
-            removal.options.after = dependents(&removal.profile, &previous.standings)
+        if removal.generation == input.next_stamp.counter {
+            removal.options.after = dependents(&removal.profile, &previous.placements)
                 .into_iter()
                 .filter(|dependent| being_removed.contains_key(dependent))
                 .map(ToString::to_string)
@@ -83,7 +86,7 @@ fn new_removals(
     stays: &impl Fn(&ReleaseKey) -> bool,
 ) -> Vec<Removal> {
     let previous = &input.previous;
-    let generation = input.next.counter;
+    let generation = input.next_stamp.counter;
     let uninstalls = uninstall_entries(claims);
     let mut removals = Vec::new();
 
@@ -92,7 +95,7 @@ fn new_removals(
         // `LeavePolicies` leaves the releases of a withdrawn profile running, with no order at all.
         let is_left_running = withdrawn
             .get(&release.profile)
-            .is_some_and(|placement| placement.leaves);
+            .is_some_and(|placement| placement.leaves_releases);
         if stays(&release.key) || (is_left_running && uninstall.is_none()) {
             continue;
         }
@@ -180,9 +183,9 @@ fn add_delete_checks(
     profile: &ProfileName,
     placement: &ProfilePlacement,
 ) {
-    for feature in [Feature::Helm, Feature::Resources] {
-        let checks_before = checks_of(feature, &placement.pre_delete_checks);
-        let checks_after = checks_of(feature, &placement.post_delete_checks);
+    for feature in [ProfileFeature::Helm, ProfileFeature::Resources] {
+        let checks_before = checks_for_feature(feature, &placement.pre_delete_checks);
+        let checks_after = checks_for_feature(feature, &placement.post_delete_checks);
         if checks_before.is_empty() && checks_after.is_empty() {
             continue;
         }
@@ -190,7 +193,7 @@ fn add_delete_checks(
         let mut of_feature: Vec<&mut Removal> = removals
             .iter_mut()
             .filter(|removal| removal.profile == *profile)
-            .filter(|removal| removal.key.is_resources() == (feature == Feature::Resources))
+            .filter(|removal| removal.key.is_resources() == (feature == ProfileFeature::Resources))
             .collect();
         // The checks gate the whole profile only if its removals run one after another.
         for removal in &mut of_feature {

@@ -19,7 +19,7 @@ pub(super) fn selects_by_labels(profile: &Profile, cluster: &TargetCluster) -> b
 
 /// Whether the profile asks for the cluster only by a name that the site chose itself.
 pub(super) fn selects_by_chosen_name(profile: &Profile, cluster: &TargetCluster) -> bool {
-    cluster.naming != NameOrigin::Approved
+    cluster.name_origin != NameOrigin::Approved
         && selects(profile, cluster)
         && !selector_matches(profile, cluster)
 }
@@ -55,7 +55,7 @@ pub(super) fn explain_selection(
         });
     }
 
-    let Some((requirement, key)) = selector.first_miss(&cluster.labels) else {
+    let Some((requirement, key)) = selector.first_unmet_condition(&cluster.labels) else {
         return Ok(format!("its selector {selector} matches"));
     };
     let actual = match cluster.labels.get(&key) {

@@ -34,7 +34,7 @@ pub(super) fn target_profiles(
     let mut needed_by: BTreeMap<ProfileName, Option<ProfileName>> = BTreeMap::new();
     for (name, state) in profiles {
         // A paused or `DryRun` profile changes nothing, so it stays whatever its selector says.
-        let stays = || state.profile.stands_still() && is_in_use(profiles, name, previous);
+        let stays = || state.profile.is_paused_or_dry_run() && is_in_use(profiles, name, previous);
         if selects(&state.profile, cluster) || stays() {
             needed_by.insert(name.clone(), None);
         }
@@ -75,18 +75,18 @@ pub(super) fn prerequisites(
     previous: &Plan,
 ) -> Vec<ProfileName> {
     if let Some(state) = profiles.get(name)
-        && !state.profile.stands_still()
+        && !state.profile.is_paused_or_dry_run()
     {
         return state.profile.prerequisites().collect();
     }
-    let Some(placement) = previous.standings.get(name) else {
+    let Some(placement) = previous.placements.get(name) else {
         return Vec::new();
     };
 
     // A profile that is being uninstalled lists its prerequisites only to order the removals.
     let removals = &previous.assignment.removals;
     let is_being_uninstalled = !placement.matched
-        && !placement.complete
+        && !placement.fully_assigned
         && removals.iter().any(|removal| removal.profile == *name);
     if is_being_uninstalled {
         return Vec::new();

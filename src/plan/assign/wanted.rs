@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use towline_model::{
-    ChartRef, ChartRequest, Digest, Feature, Release, ReleaseKey, ReleaseOptions, RevisionContent,
-    checks_of,
+    ChartRef, ChartRequest, Digest, ProfileFeature, Release, ReleaseKey, ReleaseOptions,
+    RevisionContent, checks_for_feature,
 };
 
 use super::claim::Claim;
@@ -34,7 +34,7 @@ impl WantedReleases<'_> {
     pub fn build(&self) -> Vec<Result<Release, Obstacle>> {
         let entries = &self.claim.expansion.entries;
         let mut releases: Vec<_> = entries.iter().map(|entry| self.release(entry)).collect();
-        for feature in [Feature::Helm, Feature::Resources] {
+        for feature in [ProfileFeature::Helm, ProfileFeature::Resources] {
             self.add_health_checks(feature, &mut releases);
         }
         releases
@@ -79,7 +79,7 @@ impl WantedReleases<'_> {
 
     /// The revision's pin comes before the catalog, so that a range moves only with a rollout.
     fn chart(&self, request: &ChartRequest) -> Result<ChartRef, Obstacle> {
-        if let Some(pinned) = self.content.pin(request) {
+        if let Some(pinned) = self.content.pinned_chart(request) {
             return Ok(pinned.clone());
         }
         match self.catalog.resolve(request) {
@@ -93,15 +93,19 @@ impl WantedReleases<'_> {
     ///
     /// That release also gets a digest of all the feature's releases. It therefore changes, and
     /// runs the checks again, whenever one before it changes.
-    fn add_health_checks(&self, feature: Feature, releases: &mut [Result<Release, Obstacle>]) {
-        let checks = checks_of(feature, &self.content.profile.spec.validate_healths);
+    fn add_health_checks(
+        &self,
+        feature: ProfileFeature,
+        releases: &mut [Result<Release, Obstacle>],
+    ) {
+        let checks = checks_for_feature(feature, &self.content.profile.spec.validate_healths);
         if checks.is_empty() {
             return;
         }
 
         let mut of_feature = Vec::new();
         for (entry, release) in self.claim.expansion.entries.iter().zip(releases) {
-            let is_of_feature = entry.key.is_resources() == (feature == Feature::Resources);
+            let is_of_feature = entry.key.is_resources() == (feature == ProfileFeature::Resources);
             if is_of_feature && !self.claim.reserved.contains(&entry.key) {
                 of_feature.push(release);
             }
@@ -115,7 +119,7 @@ impl WantedReleases<'_> {
         let digest = Digest::of(serde_json::json!(inputs).to_string().as_bytes());
         if let Some(Ok(last)) = of_feature.last_mut() {
             last.options.checks_after = checks;
-            last.options.checked_state = digest.short();
+            last.options.checked_state = digest.short_hex();
         }
     }
 }
@@ -138,7 +142,7 @@ pub(super) fn cluster_requests<'a>(
             if claim.is_target {
                 !expanded.is_request_static
             } else {
-                content.pin(&expanded.request).is_none()
+                content.pinned_chart(&expanded.request).is_none()
             }
         })
         .map(|expanded| &expanded.request)

@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::Value;
 use towline_model::{
-    ChartAction, ChartEntry, ChartRequest, DocumentId, Feature, HelmChart, Invalid, Namespace,
-    Reference, ReleaseKey, ReleaseOptions, SecretName, Sensitive, SourceKind, Values, Verification,
-    checks_of, is_template, manifest,
+    ChartAction, ChartEntry, ChartRequest, DataReference, DocumentId, HelmChart, Invalid,
+    Namespace, ProfileFeature, ReferenceKind, ReleaseKey, ReleaseOptions, SecretName, Sensitive,
+    SignatureVerification, Values, checks_for_feature, is_template, manifest,
 };
 use towline_render::yaml;
 
@@ -40,8 +40,8 @@ impl ExpansionScope<'_> {
             };
 
             if chart.helm_chart_action == ChartAction::Uninstall {
-                let options = profile.complete(chart.options.with_defaults());
-                expansion.uninstalls.push((chart.key(), options));
+                let options = profile.apply_to_options(chart.options.to_release_options());
+                expansion.uninstalls.push((chart.release_key(), options));
                 continue;
             }
 
@@ -51,7 +51,7 @@ impl ExpansionScope<'_> {
                 (None, Ok(patches)) => self.expand_release(entry, &chart, patches),
             };
             expansion.entries.push(ExpandedEntry {
-                key: chart.key(),
+                key: chart.release_key(),
                 chart: chart.request(None).name,
                 version: chart.chart_version.clone(),
                 release,
@@ -71,7 +71,7 @@ impl ExpansionScope<'_> {
             ChartEntry::Plain(chart) => HelmChart::clone(chart),
             ChartEntry::Templated(fields) => self.render_fields(index, fields.expose().clone())?,
         };
-        let key = chart.key();
+        let key = chart.release_key();
         if earlier.lists(&key) {
             return Err(ExpandError::DuplicateRelease { index, key });
         }
@@ -196,7 +196,7 @@ impl ExpansionScope<'_> {
         let (site_sources, hub_sources): (Vec<_>, Vec<_>) = chart
             .values_from
             .iter()
-            .partition(|source| source.kind == SourceKind::SiteSecret);
+            .partition(|source| source.kind == ReferenceKind::SiteSecret);
         let values = self.merge_values(chart, hub_sources)?;
         let site_values = site_sources
             .into_iter()
@@ -211,7 +211,7 @@ impl ExpansionScope<'_> {
         let secrets = self.secrets_in(patch_texts.chain([&values]));
         Ok(ExpandedRelease {
             request,
-            is_request_static: entry.plain().is_some() && chart.signature_verification.is_none(),
+            is_request_static: entry.as_plain().is_some() && chart.signature_verification.is_none(),
             values: Values::new(values),
             objects: Default::default(),
             empty_sources: Default::default(),
@@ -219,8 +219,11 @@ impl ExpansionScope<'_> {
             patches: Sensitive::new(patches.patches.clone()),
             secrets,
             options: ReleaseOptions {
-                checks_before: checks_of(Feature::Helm, &profile.spec.pre_deploy_checks),
-                ..profile.complete(chart.options.with_defaults())
+                checks_before: checks_for_feature(
+                    ProfileFeature::Helm,
+                    &profile.spec.pre_deploy_checks,
+                ),
+                ..profile.apply_to_options(chart.options.to_release_options())
             },
         })
     }
@@ -230,9 +233,9 @@ impl ExpansionScope<'_> {
     fn merge_values(
         &mut self,
         chart: &HelmChart,
-        sources: Vec<&Reference>,
+        sources: Vec<&DataReference>,
     ) -> Result<String, ExpandError> {
-        let origin = format!("the values of {}", chart.key());
+        let origin = format!("the values of {}", chart.release_key());
         let written = chart.values.expose();
 
         // The sources are asked for even if the inline values fail, so that the hub reads them all
@@ -259,7 +262,7 @@ impl ExpansionScope<'_> {
             layers.push(self.parse_values(overlay)?);
         }
         let layers: Vec<&Value> = layers.iter().collect();
-        Ok(yaml::to_flow(&yaml::layered(&layers).into()))
+        Ok(yaml::to_flow(&yaml::merge_layers(&layers).into()))
     }
 
     /// Parses one layer of values, and notes its contents as secret if it is a Secret's.
@@ -284,9 +287,9 @@ impl ExpansionScope<'_> {
     /// release's.
     fn render_site_secret(
         &mut self,
-        source: &Reference,
+        source: &DataReference,
         chart: &HelmChart,
-    ) -> Result<Reference, ExpandError> {
+    ) -> Result<DataReference, ExpandError> {
         let what = "the name of a SiteSecret";
         let name = self.render(what, &source.name)?;
         let namespace = self.render(what, &source.namespace)?;
@@ -301,7 +304,7 @@ impl ExpansionScope<'_> {
             "" => chart.release_namespace.clone(),
             text => text.parse().map_err(invalid)?,
         };
-        Ok(Reference {
+        Ok(DataReference {
             name: name.to_string(),
             namespace: namespace.to_string(),
             ..source.clone()
@@ -311,7 +314,8 @@ impl ExpansionScope<'_> {
     /// Reads the cosign public key, in PEM, that must have signed the chart. `None` if the entry
     /// asks for no signature.
     fn read_signer_key(&mut self, chart: &HelmChart) -> Result<Option<String>, ExpandError> {
-        let Some(Verification::PublicKey { secret_ref }) = &chart.signature_verification else {
+        let Some(SignatureVerification::PublicKey { secret_ref }) = &chart.signature_verification
+        else {
             return Ok(None);
         };
         let id = DocumentId::new(

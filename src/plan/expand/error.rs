@@ -4,7 +4,7 @@
 use std::fmt::Display;
 
 use towline_model::text::one_line;
-use towline_model::{ClusterName, MAX_MESSAGE_BYTES, PROFILE_SECRET_TYPE, ReleaseKey};
+use towline_model::{ClusterName, MAX_STATUS_MESSAGE_BYTES, PROFILE_SECRET_TYPE, ReleaseKey};
 
 /// The most that one template may render to.
 pub(super) const MAX_RENDERED_BYTES: usize = 4 << 20;
@@ -106,7 +106,7 @@ pub(crate) enum ErrorDetail {
 impl ErrorDetail {
     /// Keeps a message that holds nothing of a Secret. A template can make it any length.
     pub(super) fn shown(message: impl Display) -> Self {
-        Self::Shown(one_line(&message.to_string(), MAX_MESSAGE_BYTES))
+        Self::Shown(one_line(&message.to_string(), MAX_STATUS_MESSAGE_BYTES))
     }
 
     /// Keeps `error`, which may quote the text that it is about. If a Secret went into that text,
@@ -125,5 +125,5 @@ impl ErrorDetail {
 /// Formats "cannot VERB OBJECT: CAUSE" as one line that fits in a status message.
 fn cannot(verb: &str, object: impl Display, cause: impl Display) -> String {
     let message = format!("cannot {verb} {object}: {cause}");
-    one_line(&message, MAX_MESSAGE_BYTES)
+    one_line(&message, MAX_STATUS_MESSAGE_BYTES)
 }

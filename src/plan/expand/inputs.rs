@@ -12,7 +12,7 @@ pub struct TargetCluster {
     /// The labels that operators gave it, together with those that Classifiers derived.
     pub labels: Labels,
     /// Who chose `name`.
-    pub naming: NameOrigin,
+    pub name_origin: NameOrigin,
 }
 
 /// Where a cluster's name came from. A name that a site chose for itself selects no Secret.
@@ -31,7 +31,7 @@ pub enum NameOrigin {
 ///
 /// Templates decide which objects a cluster needs, so the hub cannot read them all beforehand.
 #[derive(Default)]
-pub struct Documents {
+pub struct HubDocuments {
     /// The objects that the hub has looked up. The value is `None` for one that does not exist.
     pub known: BTreeMap<DocumentId, Option<Document>>,
     /// The objects that an expansion asked for and that are not in `known`. While there are any,
@@ -39,7 +39,7 @@ pub struct Documents {
     pub unread: BTreeSet<DocumentId>,
 }
 
-impl Documents {
+impl HubDocuments {
     /// Returns the object if it is known to exist. Notes it as unread if it was never looked up.
     pub(super) fn get_or_request(&mut self, id: &DocumentId) -> Option<Document> {
         let Some(known) = self.known.get(id) else {

@@ -31,7 +31,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 pub(crate) use error::ExpandError;
-pub use inputs::{Documents, NameOrigin, TargetCluster};
+pub use inputs::{HubDocuments, NameOrigin, TargetCluster};
 pub(crate) use output::{ExpandedEntry, Expansion};
 use scope::ExpansionScope;
 pub use template_data::template_data;
@@ -49,10 +49,10 @@ const MAX_TEMPLATE_STEPS: u64 = 2_000_000;
 #[derive(Default)]
 pub struct Expander {
     /// The objects that references can reach. Check [`Documents::unread`] after expanding.
-    pub documents: Documents,
+    pub documents: HubDocuments,
     /// Set by any expansion that renders a template, whose result therefore holds for one cluster
     /// only. The caller clears it.
-    pub was_personal: bool,
+    pub was_cluster_specific: bool,
     templates: ProfileTemplates,
     /// The expansions that used no template, and so serve a whole namespace of clusters.
     cache: BTreeMap<CacheKey, Rc<Expansion>>,
@@ -69,7 +69,7 @@ struct CacheKey {
 
 impl Expander {
     /// Makes an expander that has the objects which were read so far.
-    pub fn new(documents: Documents) -> Self {
+    pub fn new(documents: HubDocuments) -> Self {
         Self {
             documents,
             ..Self::default()
@@ -87,13 +87,13 @@ impl Expander {
             profile: content.profile.name.clone(),
             revision,
             namespace: cluster.namespace.clone(),
-            name_origin: cluster.naming,
+            name_origin: cluster.name_origin,
         };
         if let Some(cached) = self.cache.get(&key) {
             return cached.clone();
         }
 
-        limits::start_afresh(MAX_TEMPLATE_STEPS);
+        limits::reset_budget(MAX_TEMPLATE_STEPS);
         let mut scope =
             ExpansionScope::new(&mut self.templates, &mut self.documents, content, cluster);
 
@@ -109,7 +109,7 @@ impl Expander {
 
         let expansion = Rc::new(expansion);
         if scope.is_cluster_specific() {
-            self.was_personal = true;
+            self.was_cluster_specific = true;
         } else {
             self.cache.insert(key, expansion.clone());
         }

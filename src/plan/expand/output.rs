@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::{
-    ChartRequest, Patch, Reference, ReleaseKey, ReleaseOptions, Sensitive, Values,
+    ChartRequest, DataReference, Patch, ReleaseKey, ReleaseOptions, Sensitive, Values,
 };
 
 use super::error::ExpandError;
@@ -60,7 +60,7 @@ pub(crate) struct ExpandedRelease {
     /// The sources of `policyRefs`, or keys within one, that gave no object.
     pub empty_sources: BTreeSet<String>,
     /// The Secrets at the site whose values the agent lays over `values`.
-    pub site_values: Vec<Reference>,
+    pub site_values: Vec<DataReference>,
     pub patches: Sensitive<Vec<Patch>>,
     /// The texts that came from Secrets, for the agent to mask. `None` if no Secret was involved.
     pub secrets: Option<Sensitive<Vec<String>>>,

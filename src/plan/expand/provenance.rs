@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-use towline_render::template::{self, Cause, ProfileTemplates};
+use towline_render::template::{self, ErrorCause, ProfileTemplates};
 use towline_render::yaml;
 
 use super::template_data::MGMT_RESOURCES;
@@ -54,9 +54,9 @@ pub(super) fn mask_error(error: &template::Error, decoy_error: Option<&template:
     }
     let summary = match error.cause() {
         // The message of a limit has only numbers in it.
-        Cause::Limit => return text,
-        Cause::Refusal => "it calls `fail` or `required`",
-        Cause::Fault => "it fails",
+        ErrorCause::LimitExceeded => return text,
+        ErrorCause::ExplicitFailure => "it calls `fail` or `required`",
+        ErrorCause::Mistake => "it fails",
     };
 
     let masked = format!("{summary}, with a message that may quote a Secret: [redacted]");

@@ -5,7 +5,9 @@
 //! hub can then read every object that is still unread in one round.
 
 use towline_model::text::one_line;
-use towline_model::{Document, DocumentId, PROFILE_SECRET_TYPE, Reference, TEMPLATE};
+use towline_model::{
+    DataReference, Document, DocumentId, PROFILE_SECRET_TYPE, TEMPLATE_ANNOTATION,
+};
 
 use super::error::{ExpandError, SelectedByName};
 use super::render::{RenderedText, TemplateOrigin};
@@ -135,7 +137,10 @@ impl ExpansionScope<'_> {
     }
 
     /// Reads one ConfigMap or Secret. An optional one that is missing has no texts.
-    pub fn read_source(&mut self, reference: &Reference) -> Result<SourceContents, ExpandError> {
+    pub fn read_source(
+        &mut self,
+        reference: &DataReference,
+    ) -> Result<SourceContents, ExpandError> {
         let resolved = self.resolve_reference(&reference.id(), reference.optional)?;
         let title = resolved.title;
         let Some(document) = resolved.document else {
@@ -152,7 +157,7 @@ impl ExpansionScope<'_> {
         }
         self.may_hold_secret |= is_in_secret;
 
-        let is_templated = document.annotation(TEMPLATE).is_some();
+        let is_templated = document.annotation(TEMPLATE_ANNOTATION).is_some();
         let template_origin = if is_in_secret {
             TemplateOrigin::Secret
         } else if resolved.is_selected_by_name {
@@ -194,7 +199,7 @@ impl ExpansionScope<'_> {
     /// Reads several ConfigMaps and Secrets, and returns all of their texts.
     pub fn read_sources<'r>(
         &mut self,
-        references: impl IntoIterator<Item = &'r Reference>,
+        references: impl IntoIterator<Item = &'r DataReference>,
         order: SourceOrder,
     ) -> Result<Vec<SourceText>, ExpandError> {
         let lookups: Vec<_> = references

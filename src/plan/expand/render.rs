@@ -98,7 +98,7 @@ impl ExpansionScope<'_> {
             decoy_output.as_deref().unwrap_or(&text)
         };
         let holds_secret = is_in_secret || public_output != text;
-        if holds_secret && self.cluster.naming != NameOrigin::Approved {
+        if holds_secret && self.cluster.name_origin != NameOrigin::Approved {
             let secret_words = provenance::secret_words(&text, public_output);
             if self.name_may_select(&secret_words, origin, template) {
                 return Err(self.unapproved_name(SelectedByName::SecretData {
@@ -112,7 +112,7 @@ impl ExpansionScope<'_> {
     /// Whether `template`, which gave `output`, might give something else had the site chosen
     /// another name. Always false once the name is approved.
     pub fn depends_on_chosen_name(&mut self, template: &str, output: &str) -> bool {
-        if self.cluster.naming == NameOrigin::Approved || !is_template(template) {
+        if self.cluster.name_origin == NameOrigin::Approved || !is_template(template) {
             return false;
         }
         let (other_names, templates) = self.other_names_and_templates();

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use towline_model::{
-    ChartRequest, DEFAULT_TIER, DocumentId, FORCE_RECREATE, Feature, PolicyRef, ReleaseKey,
-    ReleaseOptions, RemoteUrl, Sensitive, Values, checks_of,
+    ChartRequest, DEFAULT_TIER, DocumentId, FORCE_RECREATE_ANNOTATION, PolicyRef, ProfileFeature,
+    ReleaseKey, ReleaseOptions, RemoteUrl, Sensitive, Values, checks_for_feature,
 };
 use towline_render::{chart, yaml};
 
@@ -40,7 +40,7 @@ impl CollectedObjects {
         let metadata = &mut object["metadata"];
         metadata["namespace"] = id.namespace.as_str().into();
         if policy.force && matches!(metadata["annotations"], Value::Null | Value::Object(_)) {
-            metadata["annotations"][FORCE_RECREATE] = "true".into();
+            metadata["annotations"][FORCE_RECREATE_ANNOTATION] = "true".into();
         }
         if let Some(fields) = metadata.as_object_mut() {
             fields.retain(|_, value| !value.is_null());
@@ -82,7 +82,7 @@ impl ExpansionScope<'_> {
         };
         let request = ChartRequest::for_resources();
         Some(ExpandedEntry {
-            key: ReleaseKey::of_resources(&profile.name),
+            key: ReleaseKey::for_resources(&profile.name),
             chart: request.name,
             version: request.version,
             release,
@@ -99,10 +99,13 @@ impl ExpansionScope<'_> {
 
         let patch_texts = patches.patches.iter().map(|patch| &patch.patch);
         let secrets = self.secrets_in(collected.objects.values().chain(patch_texts));
-        let options = profile.complete(ReleaseOptions {
+        let options = profile.apply_to_options(ReleaseOptions {
             create_namespace: false,
             namespaces: collected.namespaces_to_create(),
-            checks_before: checks_of(Feature::Resources, &profile.spec.pre_deploy_checks),
+            checks_before: checks_for_feature(
+                ProfileFeature::Resources,
+                &profile.spec.pre_deploy_checks,
+            ),
             ..ReleaseOptions::default()
         });
         Ok(ExpandedRelease {
@@ -146,7 +149,7 @@ impl ExpansionScope<'_> {
         policy: &PolicyRef,
         collected: &mut CollectedObjects,
     ) -> Result<(), ExpandError> {
-        let objects = chart::objects_in(&source.text).map_err(|error| {
+        let objects = chart::parse_objects(&source.text).map_err(|error| {
             let summary = "it is not YAML documents that each have apiVersion, kind and metadata";
             ExpandError::InvalidYaml {
                 origin: source.origin.clone(),

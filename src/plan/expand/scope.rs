@@ -8,7 +8,7 @@ use towline_model::{Document, DocumentId, Profile, RevisionContent, Sensitive};
 use towline_render::template::ProfileTemplates;
 
 use super::error::{ExpandError, SelectedByName};
-use super::inputs::{Documents, NameOrigin, TargetCluster};
+use super::inputs::{HubDocuments, NameOrigin, TargetCluster};
 use super::provenance::OtherNames;
 use super::secret_texts::SecretTexts;
 use super::template_data::template_data;
@@ -17,7 +17,7 @@ use super::template_data::template_data;
 pub(super) struct ExpansionScope<'a> {
     pub templates: &'a mut ProfileTemplates,
     pub cluster: &'a TargetCluster,
-    documents: &'a mut Documents,
+    documents: &'a mut HubDocuments,
     content: &'a RevisionContent,
     /// The objects that the profile names without a template. The revision holds a copy of each.
     shared_inputs: BTreeSet<DocumentId>,
@@ -38,7 +38,7 @@ pub(super) struct ExpansionScope<'a> {
 impl<'a> ExpansionScope<'a> {
     pub fn new(
         templates: &'a mut ProfileTemplates,
-        documents: &'a mut Documents,
+        documents: &'a mut HubDocuments,
         content: &'a RevisionContent,
         cluster: &'a TargetCluster,
     ) -> Self {
@@ -94,7 +94,7 @@ impl<'a> ExpansionScope<'a> {
 
     /// Refuses every Secret to a profile that applies only because of a name that the site chose.
     pub fn check_secrets_allowed(&self) -> Result<(), ExpandError> {
-        if self.cluster.naming == NameOrigin::ChosenAndSelects {
+        if self.cluster.name_origin == NameOrigin::ChosenAndSelects {
             return Err(self.unapproved_name(SelectedByName::Profile));
         }
         Ok(())

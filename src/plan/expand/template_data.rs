@@ -1,7 +1,7 @@
 //! The data that a profile's templates see as `.`, laid out as in Sveltos.
 
 use serde_json::{Value, json};
-use towline_model::{TEMPLATE_DATA, TOWLINE_API_VERSION, TemplateResourceRef};
+use towline_model::{TEMPLATE_DATA_FIELD, TOWLINE_API_VERSION, TemplateResourceRef};
 use towline_render::yaml;
 
 use super::inputs::TargetCluster;
@@ -19,7 +19,7 @@ pub fn template_data(cluster: &TargetCluster, mut manifest: Value) -> Value {
     let supplied = manifest
         .get_mut("spec")
         .and_then(Value::as_object_mut)
-        .and_then(|spec| spec.remove(TEMPLATE_DATA))
+        .and_then(|spec| spec.remove(TEMPLATE_DATA_FIELD))
         .unwrap_or_default();
     let defaults = json!({
         "apiVersion": TOWLINE_API_VERSION,
@@ -36,11 +36,11 @@ pub fn template_data(cluster: &TargetCluster, mut manifest: Value) -> Value {
     });
 
     json!({
-        "Cluster": yaml::layered(&[&defaults, &manifest, &supplied["Cluster"], &identity]),
+        "Cluster": yaml::merge_layers(&[&defaults, &manifest, &supplied["Cluster"], &identity]),
         "ClusterName": cluster.name,
         "ClusterNamespace": cluster.namespace,
-        "InfrastructureProvider": yaml::layered(&[&supplied["InfrastructureProvider"]]),
-        "KubeadmControlPlane": yaml::layered(&[&supplied["KubeadmControlPlane"]]),
+        "InfrastructureProvider": yaml::merge_layers(&[&supplied["InfrastructureProvider"]]),
+        "KubeadmControlPlane": yaml::merge_layers(&[&supplied["KubeadmControlPlane"]]),
         MGMT_RESOURCES: {},
     })
 }
@@ -62,7 +62,7 @@ pub(super) fn visible_fields(object: &Value, reference: &TemplateResourceRef) ->
         .filter_map(|path| only_field(object, path))
         .collect();
     let layers: Vec<&Value> = parts.iter().collect();
-    yaml::layered(&layers).into()
+    yaml::merge_layers(&layers).into()
 }
 
 /// A copy of `object` that has only the field at the dotted `path`. `None` if there is none.

@@ -1,12 +1,14 @@
 //! Expands manifests, written as an operator writes them, for a cluster with the name `shop`.
 
 use serde_json::{Value, json};
-use towline_model::manifest::{self, File, Object};
-use towline_model::{Document, Namespace, PROFILE_SECRET_TYPE, RevisionContent, TEMPLATE};
+use towline_model::manifest::{self, ManifestFile, ManifestObject};
+use towline_model::{
+    Document, Namespace, PROFILE_SECRET_TYPE, RevisionContent, TEMPLATE_ANNOTATION,
+};
 use towline_render::yaml;
 
 use super::output::ExpandedRelease;
-use super::{Documents, ExpandError, Expander, NameOrigin, TargetCluster};
+use super::{ExpandError, Expander, HubDocuments, NameOrigin, TargetCluster};
 use crate::tests::fixtures::with_fields;
 
 /// A ConfigMap that has `text` under the key `key`.
@@ -33,7 +35,7 @@ fn secret(name: &str, text: &str) -> Value {
 
 /// Marks the texts of a ConfigMap or Secret as templates.
 fn templated(mut source: Value) -> Value {
-    source["metadata"]["annotations"] = json!({TEMPLATE: ""});
+    source["metadata"]["annotations"] = json!({TEMPLATE_ANNOTATION: ""});
     source
 }
 
@@ -105,7 +107,7 @@ fn decode(profile: &Value, others: &[impl ToString]) -> RevisionContent {
     for other in others {
         text = format!("{text}\n---\n{}", other.to_string());
     }
-    let file = File {
+    let file = ManifestFile {
         name: "test".into(),
         bytes: text.into(),
     };
@@ -114,10 +116,10 @@ fn decode(profile: &Value, others: &[impl ToString]) -> RevisionContent {
     let mut documents = Vec::new();
     for object in manifest::decode(&[file]).unwrap().objects {
         match object {
-            Object::Profile(decoded) => profile = Some(*decoded),
-            Object::Secret(secret) => documents.push(Document::from(&secret)),
-            Object::Document(document) => documents.push(document),
-            Object::Cluster(entry) => documents.push(entry.document),
+            ManifestObject::Profile(decoded) => profile = Some(*decoded),
+            ManifestObject::Secret(secret) => documents.push(Document::from(&secret)),
+            ManifestObject::Document(document) => documents.push(document),
+            ManifestObject::Cluster(entry) => documents.push(entry.document),
             _ => panic!("the test has a manifest of an unexpected kind"),
         }
     }
@@ -139,7 +141,7 @@ fn expand_with_name(
     others: &[impl ToString],
 ) -> Result<ExpandedRelease, ExpandError> {
     let content = decode(profile, others);
-    let mut documents = Documents::default();
+    let mut documents = HubDocuments::default();
     for document in &content.documents {
         let id = document.id.clone();
         documents.known.insert(id, Some(document.clone()));
@@ -148,7 +150,7 @@ fn expand_with_name(
         name: "shop".parse().unwrap(),
         namespace: Namespace::default(),
         labels: [("env".into(), "fv".into())].into(),
-        naming: name_origin,
+        name_origin,
     };
 
     let expansion = Expander::new(documents).expand(1, &content, &cluster);

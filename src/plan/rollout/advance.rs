@@ -40,7 +40,7 @@ impl RolloutActions {
 impl ProfileState {
     /// Whether a rollout is under way that can change without an operator. One that has stopped
     /// still follows the clusters that it had started.
-    pub fn can_move(&self) -> bool {
+    pub fn can_advance(&self) -> bool {
         let Some(progress) = &self.history.progress else {
             return false;
         };
@@ -50,7 +50,7 @@ impl ProfileState {
                 ClusterProgress::Moving { .. } | ClusterProgress::Soaking { .. }
             )
         };
-        !self.is_stopped(progress) || progress.turns.values().any(is_unfinished)
+        !self.is_stopped(progress) || progress.clusters.values().any(is_unfinished)
     }
 
     /// Updates the history to what follows from `members`, which are all the clusters to which the
@@ -70,9 +70,9 @@ impl ProfileState {
         self.history.progress = Some(progress);
 
         let revisions_in_use = members.iter().filter_map(|member| member.revision);
-        self.history.tidy(&revisions_in_use.collect());
+        self.history.prune(&revisions_in_use.collect());
         if actions.is_complete {
-            self.history.complete();
+            self.history.complete_rollout();
             let message = format!("revision {} is for every cluster", self.history.target);
             actions.add_event("RolloutComplete", message);
         }
@@ -81,7 +81,7 @@ impl ProfileState {
 
     /// Whether the rollout may start no further cluster.
     fn is_stopped(&self, progress: &RolloutProgress) -> bool {
-        progress.halted.is_some() || self.is_paused_by_operator()
+        progress.halt_reason.is_some() || self.is_paused_by_operator()
     }
 
     /// Updates the progress of each cluster that has the revision, and forgets those that are no
@@ -97,7 +97,7 @@ impl ProfileState {
         let mut updated = BTreeMap::new();
         for group in groups {
             for member in &group.members {
-                let current = match progress.turns.get(&member.name) {
+                let current = match progress.clusters.get(&member.name) {
                     Some(current) => current,
                     None if self.has_joined_with_target(member) => &just_started,
                     None => continue,
@@ -118,7 +118,7 @@ impl ProfileState {
                 updated.insert(member.name.clone(), next);
             }
         }
-        progress.turns = updated;
+        progress.clusters = updated;
     }
 
     /// Whether the cluster has the revision although the rollout never started it, as a newcomer
@@ -133,18 +133,18 @@ impl ProfileState {
         fleet_size: usize,
         actions: &mut RolloutActions,
     ) {
-        if progress.halted.is_some() {
+        if progress.halt_reason.is_some() {
             return;
         }
         let failures: Vec<_> = progress
-            .turns
+            .clusters
             .iter()
             .filter_map(|(name, cluster)| match cluster {
                 ClusterProgress::Failed(reason) => Some((name, reason)),
                 _ => None,
             })
             .collect();
-        if failures.len() <= self.policy.max_failures.allowance(fleet_size) {
+        if failures.len() <= self.policy.max_failures.failure_budget(fleet_size) {
             return;
         }
 
@@ -155,10 +155,10 @@ impl ProfileState {
             counted(failures.len(), "cluster")
         );
         actions.has_halted = true;
-        actions.must_undo =
-            self.policy.on_failure == OnFailure::Rollback && self.history.baseline().is_some();
+        actions.must_undo = self.policy.on_failure == OnFailure::Rollback
+            && self.history.previous_completed().is_some();
         actions.add_warning("RolloutFailed", message.clone());
-        progress.halted = Some(message);
+        progress.halt_reason = Some(message);
         progress.gate = None;
     }
 

@@ -6,7 +6,7 @@
 use std::fmt;
 
 use towline_model::ClusterProgress;
-use towline_model::text::{age, one_line};
+use towline_model::text::{format_age, one_line};
 
 use super::member::{MemberCondition, RolloutMember};
 use super::policy::PolicyStage;
@@ -53,7 +53,11 @@ impl fmt::Display for ClusterFailure<'_> {
         match *self {
             Self::Unassigned { problem } => f.write_str(problem),
             Self::TimedOut { seconds, problem } => {
-                write!(f, "not healthy within {}: {problem}", age(seconds as u64))
+                write!(
+                    f,
+                    "not healthy within {}: {problem}",
+                    format_age(seconds as u64)
+                )
             }
             Self::Relapsed { problem } => write!(f, "it did not stay healthy: {problem}"),
         }

@@ -9,7 +9,7 @@ use super::revisions::changed_pins;
 use super::state::ProfileState;
 
 /// What [`ProfileState::retry`] has done.
-pub enum Retried {
+pub enum RetryOutcome {
     /// The rollout goes on, and this many failed clusters get their timeout again.
     Failures(usize),
     /// The undone revision with this number starts again, under a new number.
@@ -38,43 +38,43 @@ impl ProfileState {
             history.barred_charts.extend(undone_charts);
         }
         if let Some(undone) = history.target_mut() {
-            undone.fate = RevisionOutcome::Undone;
+            undone.outcome = RevisionOutcome::Undone;
             // If only a chart had changed, what the operator wrote is not at fault.
-            undone.barred = undone.sources != restored.sources();
+            undone.barred = undone.sources_digest != restored.sources_digest();
         }
 
         history.target = number;
         history.progress = None;
-        self.profile = restored.profile.aimed_like(Some(&self.profile));
+        self.profile = restored.profile.with_targeting_of(Some(&self.profile));
         Ok(())
     }
 
     /// Lifts every bar that an undo has set. It then starts the newest revision again if that was
     /// undone, or else gives the failed clusters of the rollout another attempt from `now`.
-    pub fn retry(&mut self, now: i64) -> Result<Retried, Invalid> {
+    pub fn retry(&mut self, now: i64) -> Result<RetryOutcome, Invalid> {
         let was_barred = self.lift_bars();
 
         if let Some(newest) = self.history.revisions.last()
-            && newest.fate == RevisionOutcome::Undone
+            && newest.outcome == RevisionOutcome::Undone
             && let Some(content) = newest.content.clone()
         {
             let number = newest.number;
-            self.profile = content.profile.aimed_like(Some(&self.profile));
+            self.profile = content.profile.with_targeting_of(Some(&self.profile));
             let cause = format!("revision {number} is tried again");
-            self.history.begin(content, cause, now);
-            return Ok(Retried::Revision(number));
+            self.history.start_revision(content, cause, now);
+            return Ok(RetryOutcome::Revision(number));
         }
 
         if let Some(progress) = &mut self.history.progress {
-            let was_halted = progress.halted.take().is_some();
+            let was_halted = progress.halt_reason.take().is_some();
             let restarted = restart_failed_clusters(progress, now);
             if was_halted || restarted > 0 {
-                return Ok(Retried::Failures(restarted));
+                return Ok(RetryOutcome::Failures(restarted));
             }
         }
 
         if was_barred {
-            return Ok(Retried::Unbarred);
+            return Ok(RetryOutcome::Unbarred);
         }
         Err(Invalid(format!(
             "profile {} has no failed or undone revision",
@@ -91,15 +91,15 @@ impl ProfileState {
 
         let stage_name = match progress.gate.take() {
             Some(RolloutGate::Unproven(stage_name)) => {
-                progress.passed.insert(stage_name.clone());
+                progress.passed_stages.insert(stage_name.clone());
                 return Ok(stage_name);
             }
             Some(RolloutGate::Approval(stage_name)) => stage_name,
             None => {
                 let next_manual = self.policy.stages.iter().find(|stage| {
                     stage.is_manual
-                        && !progress.passed.contains(&stage.name)
-                        && !progress.approved.contains(&stage.name)
+                        && !progress.passed_stages.contains(&stage.name)
+                        && !progress.approved_stages.contains(&stage.name)
                 });
                 let Some(stage) = next_manual else {
                     let message = "no stage of this rollout waits for approval";
@@ -108,7 +108,7 @@ impl ProfileState {
                 stage.name.clone()
             }
         };
-        progress.approved.insert(stage_name.clone());
+        progress.approved_stages.insert(stage_name.clone());
         Ok(stage_name)
     }
 
@@ -123,13 +123,13 @@ impl ProfileState {
                 self.profile.name
             )));
         }
-        self.history.complete();
+        self.history.complete_rollout();
         Ok(())
     }
 
     /// The number and content of the revision that an undo goes back to.
     fn baseline(&self) -> Option<(u64, RevisionContent)> {
-        let number = self.history.baseline()?;
+        let number = self.history.previous_completed()?;
         Some((number, self.history.content(number)?.clone()))
     }
 
@@ -153,7 +153,7 @@ impl ProfileState {
 /// Returns how many clusters had failed.
 fn restart_failed_clusters(progress: &mut RolloutProgress, now: i64) -> usize {
     let mut count = 0;
-    for cluster in progress.turns.values_mut() {
+    for cluster in progress.clusters.values_mut() {
         if matches!(cluster, ClusterProgress::Failed(_)) {
             *cluster = started_at(now);
             count += 1;

@@ -60,7 +60,9 @@ impl MemberCondition {
         });
         match unsettled {
             Some(release) => Self::Unsettled(describe(release)),
-            None if !placement.behind.is_empty() => Self::Unsettled(placement.behind.clone()),
+            None if !placement.behind_reason.is_empty() => {
+                Self::Unsettled(placement.behind_reason.clone())
+            }
             None => Self::Healthy,
         }
     }

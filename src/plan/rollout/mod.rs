@@ -21,7 +21,7 @@ mod state;
 
 pub use advance::RolloutActions;
 pub use cluster_progress::RolloutClock;
-pub use commands::Retried;
+pub use commands::RetryOutcome;
 pub use member::{MemberCondition, RolloutMember};
 pub use policy::{PolicyStage, RolloutPolicy};
 pub use state::ProfileState;

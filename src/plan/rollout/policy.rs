@@ -2,7 +2,8 @@
 
 use towline_model::text::parse_duration;
 use towline_model::{
-    Approval, Labels, OnFailure, Profile, Rollout, RuleName, Selector, Share, Stage,
+    Approval, CountOrPercent, LabelSelector, Labels, OnFailure, Profile, Rollout, RolloutStage,
+    RuleName,
 };
 
 /// How long a cluster has to become healthy, in a stage of a Rollout that sets no timeout.
@@ -16,13 +17,13 @@ const REMAINDER_STAGE_NAME: &str = "(others)";
 #[derive(Debug, Clone)]
 pub struct RolloutPolicy {
     /// The Rollout that the policy is from. `None` if none applies to the profile.
-    pub source: Option<RuleName>,
+    pub rollout_name: Option<RuleName>,
     /// The stages in their order. There is at least one, and the last takes every cluster left.
     pub stages: Vec<PolicyStage>,
     /// The profile's own batch limit, which counts over all stages. `None` if it has none.
-    pub max_update: Option<Share>,
+    pub max_update: Option<CountOrPercent>,
     /// How many clusters may fail before the rollout halts.
-    pub max_failures: Share,
+    pub max_failures: CountOrPercent,
     /// What happens when the rollout halts.
     pub on_failure: OnFailure,
 }
@@ -32,20 +33,20 @@ pub struct RolloutPolicy {
 pub struct PolicyStage {
     pub name: String,
     /// A cluster belongs to the first stage whose selector matches it.
-    pub selector: Selector,
+    pub selector: LabelSelector,
     /// How long a cluster must stay healthy before it is done.
     pub soak_seconds: i64,
     /// How long a cluster has to become healthy. Without a Rollout this is `None`, and a cluster
     /// keeps its slot until it is healthy, as in Sveltos.
     pub timeout_seconds: Option<i64>,
     /// How many of the stage's clusters may be updating at once. `None` and zero mean all.
-    pub max_update: Option<Share>,
+    pub max_update: Option<CountOrPercent>,
     /// Whether the stage waits for an operator's approval before it starts.
     pub is_manual: bool,
 }
 
-impl From<&Stage> for PolicyStage {
-    fn from(stage: &Stage) -> Self {
+impl From<&RolloutStage> for PolicyStage {
+    fn from(stage: &RolloutStage) -> Self {
         let timeout_seconds = seconds_in(stage.timeout.as_deref());
         Self {
             name: stage.name.clone(),
@@ -64,13 +65,13 @@ impl RolloutPolicy {
         let max_update = profile.spec.max_update.filter(|share| is_limit(*share));
         let Some(rollout) = rollout_for(profile, rollouts) else {
             return Self {
-                source: None,
+                rollout_name: None,
                 stages: vec![PolicyStage {
                     name: ONLY_STAGE_NAME.to_owned(),
                     ..PolicyStage::default()
                 }],
                 max_update,
-                max_failures: Share::Percent(100),
+                max_failures: CountOrPercent::Percent(100),
                 on_failure: OnFailure::default(),
             };
         };
@@ -85,10 +86,13 @@ impl RolloutPolicy {
             });
         }
         Self {
-            source: Some(rollout.name.clone()),
+            rollout_name: Some(rollout.name.clone()),
             stages,
             max_update,
-            max_failures: rollout.spec.max_failures.unwrap_or(Share::Count(0)),
+            max_failures: rollout
+                .spec
+                .max_failures
+                .unwrap_or(CountOrPercent::Count(0)),
             on_failure: rollout.spec.on_failure,
         }
     }
@@ -103,7 +107,7 @@ impl RolloutPolicy {
 
     /// Whether a new revision spreads gradually. Otherwise every cluster gets it at once.
     pub(super) fn is_staged(&self) -> bool {
-        self.source.is_some() || self.max_update.is_some()
+        self.rollout_name.is_some() || self.max_update.is_some()
     }
 
     /// Whether the profile or `stage` limits how many clusters may be updating at once.
@@ -124,8 +128,8 @@ fn rollout_for<'a>(profile: &Profile, rollouts: &'a [Rollout]) -> Option<&'a Rol
 }
 
 /// Whether a `maxUpdate` limits anything. Zero does not.
-fn is_limit(share: Share) -> bool {
-    share.limit(1).is_some()
+fn is_limit(share: CountOrPercent) -> bool {
+    share.batch_size(1).is_some()
 }
 
 fn seconds_in(duration: Option<&str>) -> Option<i64> {

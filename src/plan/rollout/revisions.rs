@@ -17,7 +17,7 @@ const MAX_CHANGES_NAMED: usize = 5;
 impl ProfileState {
     /// The content of the profile as it now stands at the hub, with no pins. `documents` must hold
     /// those of its shared inputs that exist.
-    pub fn live(&self, documents: &[Document]) -> RevisionContent {
+    pub fn current_content(&self, documents: &[Document]) -> RevisionContent {
         let shared_inputs = self
             .profile
             .shared_inputs()
@@ -26,7 +26,7 @@ impl ProfileState {
             .cloned()
             .collect();
         RevisionContent {
-            profile: self.profile.aimed_like(None),
+            profile: self.profile.with_targeting_of(None),
             documents: shared_inputs,
             pins: Vec::new(),
         }
@@ -35,16 +35,16 @@ impl ProfileState {
     /// The number of the undone revision that `current` would bring back, after an `apply` of the
     /// objects in `applied`. Inputs that an undo merely left at the hub do not count, unless they
     /// are applied again.
-    pub fn repeats(
+    pub fn repeated_undone_revision(
         &self,
         current: &RevisionContent,
         applied: &BTreeSet<DocumentId>,
     ) -> Option<u64> {
         let target = self.history.content(self.history.target)?;
-        let sources = current.sources();
-        let undone_number = self.history.bars(sources)?;
+        let sources = current.sources_digest();
+        let undone_number = self.history.revision_barring(sources)?;
 
-        let has_changed = self.history.seen != Some(sources);
+        let has_changed = self.history.last_seen_sources != Some(sources);
         let is_applied_again = current
             .documents
             .iter()
@@ -54,9 +54,9 @@ impl ProfileState {
 
     /// Finds a shared input that an edit would take over from the revision that was just undone.
     /// An undo restores the profile, but leaves its inputs at the hub as they are.
-    pub fn revives<'a>(&self, current: &'a RevisionContent) -> Option<&'a DocumentId> {
+    pub fn revived_undone_input<'a>(&self, current: &'a RevisionContent) -> Option<&'a DocumentId> {
         let newest = self.history.revisions.last()?;
-        if !newest.barred || self.history.seen == Some(current.sources()) {
+        if !newest.barred || self.history.last_seen_sources == Some(current.sources_digest()) {
             return None;
         }
         let undone = newest.content.as_ref()?;
@@ -70,8 +70,8 @@ impl ProfileState {
 
     /// Notes `current` as seen, so that what an undo or a retry has left at the hub is not taken
     /// for an edit.
-    pub fn accept(&mut self, current: &RevisionContent) {
-        self.history.seen = Some(current.sources());
+    pub fn mark_seen(&mut self, current: &RevisionContent) {
+        self.history.last_seen_sources = Some(current.sources_digest());
     }
 
     /// Starts a revision at `now` if `current` is an edit, or if a request resolves to another
@@ -83,12 +83,12 @@ impl ProfileState {
         catalog: &Catalog,
         now: i64,
     ) {
-        let sources = current.sources();
-        let last_seen = self.history.seen.replace(sources);
+        let sources = current.sources_digest();
+        let last_seen = self.history.last_seen_sources.replace(sources);
         let target = self.history.content(self.history.target);
         let is_edit = last_seen != Some(sources)
-            && self.history.bars(sources).is_none()
-            && target.is_none_or(|target| target.sources() != sources);
+            && self.history.revision_barring(sources).is_none()
+            && target.is_none_or(|target| target.sources_digest() != sources);
         let mut content = match target {
             Some(target) if !is_edit => target.clone(),
             _ => current,
@@ -100,7 +100,7 @@ impl ProfileState {
 
         if is_edit || has_chart_changed {
             let cause = describe_cause(target, &content);
-            self.history.begin(content, cause, now);
+            self.history.start_revision(content, cause, now);
         } else if let Some(target) = self.history.target_mut() {
             // A request that resolves for the first time is pinned without a new revision.
             target.content = Some(content);
@@ -116,7 +116,7 @@ impl ProfileState {
         catalog: &Catalog,
     ) -> Vec<(ChartRequest, ChartRef)> {
         let mut requests = cluster_requests.clone();
-        requests.extend(content.profile.plain_requests());
+        requests.extend(content.profile.static_chart_requests());
 
         let mut pins = Vec::new();
         for request in requests {
@@ -131,7 +131,7 @@ impl ProfileState {
     /// answer, or answers with a chart that an undo has barred.
     fn resolve_pin(&self, request: &ChartRequest, catalog: &Catalog) -> Option<ChartRef> {
         let target = self.history.content(self.history.target);
-        let pinned = target.and_then(|target| target.pin(request));
+        let pinned = target.and_then(|target| target.pinned_chart(request));
         let ChartResolution::Ready(chart) = catalog.resolve(request) else {
             return pinned.cloned();
         };
@@ -147,9 +147,9 @@ impl ProfileState {
             return;
         };
         // Deleting a Rollout must not spread a revision that has failed under it.
-        let has_failed = progress.halted.is_some();
+        let has_failed = progress.halt_reason.is_some();
         if !has_failed && !self.policy.is_staged() && !self.is_paused_by_operator() {
-            self.history.complete();
+            self.history.complete_rollout();
         }
     }
 }
@@ -159,8 +159,11 @@ pub(super) fn changed_pins<'a>(
     other: &'a RevisionContent,
     pins: &'a [(ChartRequest, ChartRef)],
 ) -> impl Iterator<Item = &'a (ChartRequest, ChartRef)> {
-    pins.iter()
-        .filter(|(request, chart)| other.pin(request).is_some_and(|pinned| pinned != chart))
+    pins.iter().filter(|(request, chart)| {
+        other
+            .pinned_chart(request)
+            .is_some_and(|pinned| pinned != chart)
+    })
 }
 
 /// Adds `pins` to `content`, in place of any that it has for the same requests.

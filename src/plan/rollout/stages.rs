@@ -1,7 +1,7 @@
 //! Walks through a rollout's stages in order: it starts the clusters for which there is room, and
 //! stops at the first stage that the later ones must wait for.
 
-use towline_model::{ClusterName, ClusterProgress, RolloutGate, RolloutProgress, Share};
+use towline_model::{ClusterName, ClusterProgress, CountOrPercent, RolloutGate, RolloutProgress};
 
 use super::cluster_progress::{RolloutClock, started_at};
 use super::member::RolloutMember;
@@ -55,7 +55,7 @@ pub(super) fn walk_stages(
 ) -> WalkOutcome {
     let fleet_size = groups.iter().map(|group| group.members.len()).sum();
     let mut walk = StageWalk {
-        fleet_slots: free_slots(policy.max_update, fleet_size, progress.turns.values()),
+        fleet_slots: free_slots(policy.max_update, fleet_size, progress.clusters.values()),
         progress,
         clock,
         started: Vec::new(),
@@ -94,7 +94,7 @@ impl StageWalk<'_> {
             }
 
             let has_finished = !group.members.iter().any(|member| self.waits_for(member));
-            if self.progress.passed.contains(name) {
+            if self.progress.passed_stages.contains(name) {
                 // A latecomer to a stage that has passed delays only the end of the rollout.
                 all_have_finished &= has_finished;
                 continue;
@@ -106,7 +106,7 @@ impl StageWalk<'_> {
                 self.progress.gate = Some(RolloutGate::Unproven(name.clone()));
                 return false;
             }
-            self.progress.passed.insert(name.clone());
+            self.progress.passed_stages.insert(name.clone());
         }
         all_have_finished
     }
@@ -115,7 +115,7 @@ impl StageWalk<'_> {
     fn needs_approval(&self, group: &StageMembers<'_>) -> bool {
         group.stage.is_manual
             && !group.members.is_empty()
-            && !self.progress.approved.contains(&group.stage.name)
+            && !self.progress.approved_stages.contains(&group.stage.name)
     }
 
     /// Starts as many of the stage's clusters as both batch limits allow.
@@ -134,7 +134,7 @@ impl StageWalk<'_> {
                 stage_slots -= 1;
                 self.fleet_slots -= 1;
                 self.progress
-                    .turns
+                    .clusters
                     .insert(member.name.clone(), started_at(self.clock.now));
                 self.started.push(member.name.clone());
             }
@@ -163,7 +163,7 @@ impl StageWalk<'_> {
 
     /// Whether passing this finished stage would hand on a revision that no cluster has proved.
     fn is_unproven(&self, group: &StageMembers<'_>, later_groups: &[StageMembers<'_>]) -> bool {
-        let mut all_progress = self.progress.turns.values();
+        let mut all_progress = self.progress.clusters.values();
         let is_proven = all_progress.any(|progress| *progress == ClusterProgress::Done);
         if is_proven || group.members.is_empty() {
             return false;
@@ -177,17 +177,17 @@ impl StageWalk<'_> {
 
     /// `None` if the cluster has not been given the revision.
     fn progress_of(&self, member: &RolloutMember) -> Option<&ClusterProgress> {
-        self.progress.turns.get(&member.name)
+        self.progress.clusters.get(&member.name)
     }
 }
 
 /// How many more of `cluster_count` clusters may start, given those that have started already.
 fn free_slots<'a>(
-    max_update: Option<Share>,
+    max_update: Option<CountOrPercent>,
     cluster_count: usize,
     started: impl Iterator<Item = &'a ClusterProgress>,
 ) -> usize {
-    let Some(limit) = max_update.and_then(|share| share.limit(cluster_count)) else {
+    let Some(limit) = max_update.and_then(|share| share.batch_size(cluster_count)) else {
         return usize::MAX;
     };
     let moving = started

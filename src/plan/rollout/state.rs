@@ -73,12 +73,12 @@ impl ProfileState {
         let Some(progress) = &history.progress else {
             return RevisionChoice::target(history);
         };
-        if progress.turns.contains_key(&cluster.name) || last_revision == Some(target) {
+        if progress.clusters.contains_key(&cluster.name) || last_revision == Some(target) {
             return RevisionChoice::target(history);
         }
 
         let stage_index = self.policy.stage_of(&cluster.labels);
-        let is_paused = history.paused || progress.halted.is_some();
+        let is_paused = history.paused || progress.halt_reason.is_some();
         // A newcomer has nothing to lose, and would otherwise install one version only to upgrade.
         if last_revision.is_none() && !is_paused && self.admits_newcomer(progress, stage_index) {
             return RevisionChoice::target(history);
@@ -92,7 +92,7 @@ impl ProfileState {
         };
         let revision = last_revision
             .filter(|number| history.content(*number).is_some())
-            .or(history.baseline());
+            .or(history.previous_completed());
         RevisionChoice {
             revision,
             wait: Some(wait),
@@ -105,15 +105,15 @@ impl ProfileState {
         let stage = &self.policy.stages[stage_index];
         let earlier_have_passed = self.policy.stages[..stage_index]
             .iter()
-            .all(|earlier| progress.passed.contains(&earlier.name));
-        let is_approved = !stage.is_manual || progress.approved.contains(&stage.name);
-        let has_passed = progress.passed.contains(&stage.name);
+            .all(|earlier| progress.passed_stages.contains(&earlier.name));
+        let is_approved = !stage.is_manual || progress.approved_stages.contains(&stage.name);
+        let has_passed = progress.passed_stages.contains(&stage.name);
 
         earlier_have_passed && is_approved && (has_passed || !self.policy.has_batch_limit(stage))
     }
 
     /// Whether an operator has paused the rollout or the profile, or made the profile a dry run.
     pub(super) fn is_paused_by_operator(&self) -> bool {
-        self.history.paused || self.profile.stands_still()
+        self.history.paused || self.profile.is_paused_or_dry_run()
     }
 }

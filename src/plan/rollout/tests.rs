@@ -232,10 +232,12 @@ fn begin_rollout(profile_fields: &Value, mut rollout_spec: Value) -> ProfileStat
         history: RevisionHistory::new(profile.name.clone()),
         profile,
     };
-    let content = state.live(&[]);
-    state.history.begin(content.clone(), String::new(), 0);
-    state.history.complete();
-    state.history.begin(content, String::new(), START);
+    let content = state.current_content(&[]);
+    state
+        .history
+        .start_revision(content.clone(), String::new(), 0);
+    state.history.complete_rollout();
+    state.history.start_revision(content, String::new(), START);
     state
 }
 
@@ -254,7 +256,7 @@ fn progress_of(state: &mut ProfileState) -> &mut RolloutProgress {
 
 fn set_progress(state: &mut ProfileState, cluster: &str, progress: ClusterProgress) {
     let name = cluster.parse().unwrap();
-    progress_of(state).turns.insert(name, progress);
+    progress_of(state).clusters.insert(name, progress);
 }
 
 /// Advances a fleet of the cluster `canary`, as it is `observed`, and the healthy cluster `rest`.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use towline_model::{
-    ChartEntry, MAX_VALUES_PER_CLUSTER, Plan, Profile, ReleaseState, ReleaseStatuses, Selector,
-    Values,
+    ChartEntry, LabelSelector, MAX_VALUES_BYTES_PER_CLUSTER, Plan, Profile, ReleaseState,
+    ReleaseStatuses, Values,
 };
 
 use super::fixtures::{UNREACHABLE_VERSION, chart_request, profile, report, summary};
@@ -46,7 +46,7 @@ fn only_what_changes_gets_a_new_generation() {
 #[test]
 fn an_empty_selector_selects_nothing() {
     let mut without_selector = profile("p", &[("a", "1.0.0")]);
-    without_selector.spec.cluster_selector = Selector::default();
+    without_selector.spec.cluster_selector = LabelSelector::default();
     assert!(summary(&first_plan(&[without_selector])).is_empty());
 }
 
@@ -146,7 +146,7 @@ fn a_release_over_a_limit_fails_alone() {
         chart.values = Values::new("#".repeat(bytes));
         profile
     };
-    let almost_full = with_values("z", MAX_VALUES_PER_CLUSTER - 1);
+    let almost_full = with_values("z", MAX_VALUES_BYTES_PER_CLUSTER - 1);
     let before = first_plan(std::slice::from_ref(&almost_full));
 
     let profiles = [with_values("a", 2), with_values("b", 1), almost_full];

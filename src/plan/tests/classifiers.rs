@@ -4,7 +4,7 @@ use serde_json::json;
 use towline_model::{Classifier, ClusterFacts, Labels};
 
 use super::fixtures::{manifest, profile, selector, with_spec};
-use crate::{derived_labels, exposures};
+use crate::{derived_labels, secret_exposures};
 
 #[test]
 fn classifiers_go_by_the_version_without_its_suffix() {
@@ -124,7 +124,7 @@ fn derived_labels_that_decide_who_gets_a_secret_are_found() {
             "clusterSelector": cluster_selector,
             "policyRefs": [{"kind": kind, "name": name}],
         });
-        let found = exposures(&[&with_spec(profile("p", &[]), &spec)], &classifiers);
+        let found = secret_exposures(&[&with_spec(profile("p", &[]), &spec)], &classifiers);
         let label = found.first().and_then(|exposure| exposure.labels.first());
         assert_eq!(label.map(String::as_str), expected_label, "{case}");
     }

@@ -109,12 +109,12 @@ pub fn release_status(
         state,
         health,
         message: String::new(),
-        findings: Vec::new(),
+        unhealthy_objects: Vec::new(),
         installed: None,
         drifted: false,
         held: false,
         log: String::new(),
-        past: Default::default(),
+        history: Default::default(),
     }
 }
 
@@ -137,7 +137,7 @@ pub fn assigned_items(plan: &Plan) -> BTreeSet<String> {
     let mut items = BTreeSet::new();
     for release in &plan.assignment.releases {
         if release.key.is_resources() {
-            items.extend(release.resources().into_keys());
+            items.extend(release.resource_objects().into_keys());
         } else {
             items.insert(release.key.to_string());
         }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use serde_json::json;
 use towline_model::{
-    CatalogEntry, ChartLookup, ChartRef, ChartRequest, Digest, Document, Health, KeepReason,
-    Labels, Namespace, Plan, Profile, ProfileName, ReleaseKey, ReleaseState, ReleaseStatuses,
-    RevisionHistory, Rollout, Stamp,
+    CatalogEntry, ChartLookup, ChartRef, ChartRequest, Digest, Document, Health, Labels, Namespace,
+    Plan, Profile, ProfileName, ReleaseKey, ReleaseState, ReleaseStatuses, RevisionHistory,
+    Rollout, Stamp, WithholdReason,
 };
 
 use super::fixtures::{BROKEN_VERSION, UNREACHABLE_VERSION, chart_request, release_status};
-use crate::expand::{Documents, Expander, NameOrigin, TargetCluster};
+use crate::expand::{Expander, HubDocuments, NameOrigin, TargetCluster};
 use crate::{
-    Catalog, ClusterSnapshot, ClusterToPlan, ClusterView, Horizon, Loss, MemberCondition, Planner,
-    ProfileState, RemovalTerms, RolloutClock, RolloutMember, RolloutPolicy,
+    Catalog, ClusterSnapshot, ClusterToPlan, ClusterView, Loss, MemberCondition, Planner,
+    PlanningHorizon, ProfileState, RemovalTerms, RolloutClock, RolloutMember, RolloutPolicy,
 };
 
 /// A cluster with its agent, and what the hub stores about it.
@@ -66,13 +66,13 @@ impl Site {
 
     /// The revision of `profile` that the site is assigned, if the profile applies to it.
     pub fn revision(&self, profile: &ProfileName) -> Option<u64> {
-        let placement = self.plan.standings.get(profile)?;
+        let placement = self.plan.placements.get(profile)?;
         placement.revision.filter(|_| placement.matched)
     }
 
     /// How `profile` is doing at the site. `None` if it does not apply there.
     pub fn condition(&self, profile: &ProfileName) -> Option<MemberCondition> {
-        let placement = self.plan.standings.get(profile)?;
+        let placement = self.plan.placements.get(profile)?;
         if !placement.matched {
             return None;
         }
@@ -82,8 +82,8 @@ impl Site {
 
     /// Whether the site would take no change of `profile` now.
     pub fn is_exempt(&self, profile: &ProfileName) -> bool {
-        let placement = self.plan.standings.get(profile);
-        self.is_paused || placement.is_some_and(|placement| placement.contested)
+        let placement = self.plan.placements.get(profile);
+        self.is_paused || placement.is_some_and(|placement| placement.has_conflict)
     }
 
     fn view_of(&self, is_wanted: impl Fn(&ProfileName) -> bool) -> ClusterView {
@@ -145,7 +145,7 @@ pub fn connected_snapshot<'a>(
         offline: false,
         seconds_since_seen: Some(0),
         held: false,
-        outage: "",
+        api_server_error: "",
     }
 }
 
@@ -204,7 +204,7 @@ impl Fleet {
             name: format!("c{}", self.sites.len()).parse().unwrap(),
             namespace: Namespace::default(),
             labels: Labels::from([("env".into(), "fv".into()), ("ring".into(), ring.into())]),
-            naming: NameOrigin::Approved,
+            name_origin: NameOrigin::Approved,
         };
         self.sites.push(Site {
             cluster,
@@ -227,7 +227,7 @@ impl Fleet {
     /// A catalog of `chart_versions`. The lookups of `UNREACHABLE_VERSION` and `^1` have failed.
     pub fn catalog(&self) -> Catalog {
         let entry = |request: ChartRequest| CatalogEntry {
-            repository: request.shelf(),
+            repository: request.catalog_key(),
             chart: ChartRef {
                 name: request.name,
                 digest: Digest::of(request.version.as_bytes()),
@@ -269,8 +269,11 @@ impl Fleet {
             profile,
             history,
         };
-        let content = state.live(&self.documents);
-        if state.repeats(&content, &BTreeSet::new()).is_none() {
+        let content = state.current_content(&self.documents);
+        if state
+            .repeated_undone_revision(&content, &BTreeSet::new())
+            .is_none()
+        {
             self.profiles.insert(state.profile.name.clone(), state);
         }
     }
@@ -308,7 +311,7 @@ impl Fleet {
     pub fn revise(&mut self) {
         let catalog = self.catalog();
         for state in self.profiles.values_mut() {
-            let content = state.live(&self.documents);
+            let content = state.current_content(&self.documents);
             state.revise(content, &BTreeSet::new(), &catalog, self.clock.now);
         }
     }
@@ -317,7 +320,7 @@ impl Fleet {
     pub fn undo(&mut self, name: &str) {
         let state = self.profiles.get_mut(&name.parse().unwrap()).unwrap();
         if state.undo().is_ok() {
-            state.accept(&state.live(&self.documents));
+            state.mark_seen(&state.current_content(&self.documents));
             self.revise();
             self.replan_after_undo();
             self.advance_rollouts();
@@ -330,7 +333,7 @@ impl Fleet {
     }
 
     /// Plans every site, and withholds every new loss.
-    pub fn replan_withholding(&mut self, reason: KeepReason) {
+    pub fn replan_withholding(&mut self, reason: WithholdReason) {
         self.replan_with(&RemovalTerms {
             withhold: Some(reason),
             ..RemovalTerms::default()
@@ -347,22 +350,22 @@ impl Fleet {
     pub fn replan_with(&mut self, terms: &RemovalTerms) {
         let profiles = self.profiles.values().cloned().collect();
         let planner = Planner::new(profiles, Vec::new(), &[], self.catalog());
-        self.expander.documents = Documents::default();
+        self.expander.documents = HubDocuments::default();
 
         for site in &mut self.sites {
             let input = ClusterToPlan {
-                place: site.cluster.clone(),
+                cluster: site.cluster.clone(),
                 is_paused: site.is_paused,
                 previous: site.plan.clone(),
-                removed: site.acknowledged_removals(),
+                acknowledged_removals: site.acknowledged_removals(),
                 orphans: BTreeSet::new(),
-                next: Stamp {
+                next_stamp: Stamp {
                     counter: site.plan.assignment.stamp.counter + 1,
                     id: String::new(),
                 },
-                terms: terms.clone(),
+                removal_terms: terms.clone(),
             };
-            let result = planner.plan(&input, &Horizon::Now, &mut self.expander);
+            let result = planner.plan(&input, &PlanningHorizon::Now, &mut self.expander);
             site.plan = Arc::new(result.plan);
             site.losses = result.losses;
         }
@@ -383,7 +386,7 @@ impl Fleet {
         let mut has_moved = false;
         let mut has_undone = false;
         for (name, state) in &mut self.profiles {
-            if !state.can_move() {
+            if !state.can_advance() {
                 continue;
             }
             let sites = self.sites.iter();
@@ -391,7 +394,7 @@ impl Fleet {
             let actions = state.advance(&members, self.clock);
             if actions.must_undo {
                 state.undo().unwrap();
-                state.accept(&state.live(&self.documents));
+                state.mark_seen(&state.current_content(&self.documents));
                 has_undone = true;
             }
             has_moved |= actions.is_complete || actions.has_halted || !actions.started.is_empty();

@@ -1,7 +1,9 @@
 //! What a change takes away, and what an undo or a withheld removal leaves running.
 
 use serde_json::{Value, json};
-use towline_model::{Document, Health, KeepReason, Profile, ReleaseKey, ReleaseState, TEMPLATE};
+use towline_model::{
+    Document, Health, Profile, ReleaseKey, ReleaseState, TEMPLATE_ANNOTATION, WithholdReason,
+};
 
 use super::fixtures::{
     BROKEN_VERSION, assigned_items, config_map, document, pods, profile, rollout, selector,
@@ -182,7 +184,7 @@ fn a_deferred_loss_is_judged_once_with_the_change_that_causes_it() {
     assert_eq!(fleet.sites[0].losses, []);
 
     fleet.sites[0].is_paused = false;
-    fleet.replan_withholding(KeepReason::Count);
+    fleet.replan_withholding(WithholdReason::TooManyUninstalls);
     assert_eq!(losses(&fleet.sites[0]), ["a Release AcceptedEarlier"]);
 }
 
@@ -191,7 +193,7 @@ fn a_withheld_release_stays_as_it_is_until_its_profile_comes_back() {
     let mut fleet = Fleet::of_one();
     let before = fleet.apply(&[profile("p", &[("a", V1)])]);
     fleet.sites[0].cluster.labels.remove("env");
-    fleet.replan_withholding(KeepReason::Count);
+    fleet.replan_withholding(WithholdReason::TooManyUninstalls);
 
     for is_paused in [false, true, false] {
         fleet.sites[0].is_paused = is_paused;
@@ -210,7 +212,7 @@ fn templated_source(data: Value) -> Vec<Document> {
     vec![document(json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": {"name": "p", "annotations": {TEMPLATE: ""}},
+        "metadata": {"name": "p", "annotations": {TEMPLATE_ANNOTATION: ""}},
         "data": data,
     }))]
 }
@@ -263,7 +265,7 @@ fn a_source_that_comes_out_empty_is_told_apart_from_one_that_loses_some_objects(
 
         fleet.documents = documents;
         fleet.revise();
-        fleet.replan_withholding(KeepReason::EmptySource);
+        fleet.replan_withholding(WithholdReason::EmptySource);
 
         let site = &fleet.sites[0];
         let extent = site.losses.first().map(|loss| loss.extent.clone());

@@ -1,7 +1,7 @@
 //! Several profiles on one cluster, and the fields that decide whether a profile may change it.
 
 use serde_json::{Value, json};
-use towline_model::{PAUSED, Profile};
+use towline_model::{PAUSED_ANNOTATION, Profile};
 
 use super::fixtures::{
     UNREACHABLE_VERSION, config_map, document, profile, selector, summary, with_spec,
@@ -20,7 +20,9 @@ fn prerequisite(name: &str, releases: &[(&str, &str)]) -> Profile {
 }
 
 fn paused(mut profile: Profile) -> Profile {
-    profile.annotations.insert(PAUSED.to_owned(), String::new());
+    profile
+        .annotations
+        .insert(PAUSED_ANNOTATION.to_owned(), String::new());
     profile
 }
 
@@ -134,8 +136,8 @@ fn one_time_dry_run_and_paused_profiles_keep_what_a_cluster_has() {
 
         let plan = fleet.apply(&[changed]);
         assert_eq!(summary(&plan), expected, "{case}");
-        let mut placements = plan.standings.values();
-        let is_behind = placements.any(|placement| !placement.behind.is_empty());
+        let mut placements = plan.placements.values();
+        let is_behind = placements.any(|placement| !placement.behind_reason.is_empty());
         assert_eq!(is_behind, expects_behind, "{case}");
     }
 }
@@ -237,7 +239,9 @@ fn an_object_belongs_to_one_profile() {
         let plan = fleet.apply(&[rival, listing_objects("z")]);
 
         let releases = plan.assignment.releases.iter();
-        let counts: Vec<usize> = releases.map(|release| release.resources().len()).collect();
+        let counts: Vec<usize> = releases
+            .map(|release| release.resource_objects().len())
+            .collect();
         assert_eq!(counts, expected_counts, "{step}");
         let waiting: Vec<&str> = plan.waiting.iter().map(|w| w.profile.as_str()).collect();
         assert_eq!(waiting, [expected_waiting], "{step}");
@@ -288,7 +292,7 @@ fn cluster_refs_give_no_secret_to_a_site_that_chose_the_name() {
         let mut fleet = Fleet::of_one();
         fleet.documents = vec![secret.clone()];
 
-        fleet.sites[0].cluster.naming = NameOrigin::Chosen;
+        fleet.sites[0].cluster.name_origin = NameOrigin::Chosen;
         let plan = fleet.apply(&profiles);
         let blocked = plan
             .waiting
@@ -297,7 +301,7 @@ fn cluster_refs_give_no_secret_to_a_site_that_chose_the_name() {
             .map(|waiting| waiting.profile.as_str());
         assert_eq!(blocked, expected_blocked, "{case}");
 
-        fleet.sites[0].cluster.naming = NameOrigin::Approved;
+        fleet.sites[0].cluster.name_origin = NameOrigin::Approved;
         let plan = fleet.apply(&profiles);
         assert_eq!(plan.assignment.releases.len(), 2, "{case}");
     }

@@ -39,7 +39,7 @@ fn set_version(fleet: &mut Fleet, version: &str) {
 /// Why the rollout of `p` has halted, if it has.
 fn halt_reason(fleet: &mut Fleet) -> Option<String> {
     let progress = fleet.profile_state("p").history.progress.as_ref()?;
-    progress.halted.clone()
+    progress.halt_reason.clone()
 }
 
 #[test]
@@ -216,7 +216,7 @@ fn a_release_that_moves_to_a_profile_in_mid_rollout_is_not_uninstalled() {
 fn an_object_that_moves_to_a_profile_in_mid_rollout_stays_with_the_first_until_then() {
     fn object_holder(site: &Site) -> &str {
         let mut releases = site.plan.assignment.releases.iter();
-        let with_objects = releases.find(|release| !release.resources().is_empty());
+        let with_objects = releases.find(|release| !release.resource_objects().is_empty());
         with_objects.unwrap().profile.as_str()
     }
     let mut fleet = staged_fleet(&json!({}));

@@ -30,7 +30,7 @@ impl ProfileCounts {
         cluster: &ClusterView,
     ) {
         let releases = || cluster.releases_of(profile);
-        let is_applied = placement.behind.is_empty()
+        let is_applied = placement.behind_reason.is_empty()
             && releases().all(|release| release.state == ReleaseState::Applied);
         let is_healthy = is_applied
             && cluster.connected

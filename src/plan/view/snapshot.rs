@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towline_model::text::age;
+use towline_model::text::format_age;
 use towline_model::{
     Health, Plan, ProfileName, Release, ReleaseKey, ReleaseState, ReleaseStatus, ReleaseStatuses,
     WaitingRelease,
@@ -38,7 +38,7 @@ pub struct ClusterSnapshot<'a> {
     /// reports then mean nothing here.
     pub held: bool,
     /// Why the agent cannot use its API server. Empty if it can.
-    pub outage: &'a str,
+    pub api_server_error: &'a str,
 }
 
 impl ClusterSnapshot<'_> {
@@ -56,14 +56,14 @@ impl ClusterSnapshot<'_> {
             if !self.connected {
                 release.health = Health::Unknown;
                 release.message = joined(&self.describe_silence(release), &release.message);
-            } else if !self.outage.is_empty() {
+            } else if !self.api_server_error.is_empty() {
                 release.health = Health::Unknown;
-                release.message = self.outage.to_owned();
+                release.message = self.api_server_error.to_owned();
             }
         }
         releases.sort_by(|a, b| (&a.profile, &a.key).cmp(&(&b.profile, &b.key)));
 
-        let health = if self.connected && self.outage.is_empty() {
+        let health = if self.connected && self.api_server_error.is_empty() {
             let healths = releases.iter().map(ReleaseView::health_for_cluster);
             healths.max().unwrap_or(Health::Healthy)
         } else {
@@ -84,7 +84,7 @@ impl ClusterSnapshot<'_> {
         // If a release's owner has a change waiting, that is shown in place of the old version.
         let mut shown_as_waiting = BTreeSet::new();
         for waiting in &self.plan.waiting {
-            if waiting.owner {
+            if waiting.is_owner {
                 shown_as_waiting.insert(&waiting.key);
             }
             if is_wanted(&waiting.profile) {
@@ -115,7 +115,7 @@ impl ClusterSnapshot<'_> {
 
     fn waiting_view(&self, waiting: &WaitingRelease) -> ReleaseView {
         // If another profile owns the release, the report is about that profile's version.
-        let report = self.reported.get(&waiting.key).filter(|_| waiting.owner);
+        let report = self.reported.get(&waiting.key).filter(|_| waiting.is_owner);
         let view = ReleaseView::new(
             &waiting.key,
             &waiting.profile,
@@ -187,8 +187,8 @@ impl ClusterSnapshot<'_> {
 
     /// Says so if the release, or some of its objects, are withheld from removal.
     fn add_withheld_note(&self, release: &mut ReleaseView) {
-        if let Some(placement) = self.plan.standings.get(&release.profile)
-            && let Some(note) = placement.withheld_note(&release.key)
+        if let Some(placement) = self.plan.placements.get(&release.profile)
+            && let Some(note) = placement.withheld_message(&release.key)
         {
             release.message = joined(&release.message, &note);
         }
@@ -196,7 +196,7 @@ impl ClusterSnapshot<'_> {
 
     /// Says how old the hub's knowledge of a release on a disconnected cluster is.
     fn describe_silence(&self, release: &ReleaseView) -> String {
-        let elapsed = self.seconds_since_seen.map(age);
+        let elapsed = self.seconds_since_seen.map(format_age);
         match (elapsed, release.reported_health) {
             (Some(elapsed), Some(health)) if self.offline => {
                 format!("the site is offline, and its receipt of {elapsed} ago said {health}")

@@ -17,7 +17,7 @@ pub struct ClusterView {
 
 impl ClusterView {
     /// The first release that gives the cluster its health. `None` if the cluster is healthy.
-    pub fn worst(&self) -> Option<&ReleaseView> {
+    pub fn worst_release(&self) -> Option<&ReleaseView> {
         if self.health == Health::Healthy {
             return None;
         }
@@ -116,13 +116,13 @@ impl ReleaseView {
             self.version = installed.version.clone();
         }
         self.health = report.health;
-        self.findings = report.findings.clone();
+        self.findings = report.unhealthy_objects.clone();
         self.installed = report.installed.clone();
         self.drifted = report.drifted;
         self.held = report.held;
         self.reported_health = Some(report.health);
         self.reported_generation = report.generation;
-        self.since = report.past.since;
+        self.since = report.history.since;
     }
 
     /// What the release contributes to its cluster's health. That goes by its state too: a cluster

@@ -1,14 +1,14 @@
 //! A chart that has been loaded into memory.
 
 use super::files::{Files, find_file};
-use super::metadata::Metadata;
+use super::metadata::ChartMetadata;
 use crate::template::{Map, Text};
 
 /// A chart with its subcharts. It shares its files and values with its templates through reference
 /// counts, and so cannot leave the thread that loaded it.
 pub struct Chart {
     /// The content of `Chart.yaml`.
-    pub metadata: Metadata,
+    pub metadata: ChartMetadata,
     /// The content of `values.yaml`. A `Map` is shared and mutable, so copy it before a change.
     pub(super) defaults: Map,
     /// The chart's own files, without those of its subcharts.
@@ -31,7 +31,7 @@ impl Chart {
     }
 
     /// Returns the path and content of each file that templates can read through `.Files`.
-    pub fn other_files(&self) -> impl Iterator<Item = &(String, Text)> {
+    pub fn readable_files(&self) -> impl Iterator<Item = &(String, Text)> {
         self.files.iter().filter(|(path, _)| match path.as_str() {
             "Chart.yaml" | "Chart.lock" | "values.yaml" | "values.schema.json" => false,
             "requirements.yaml" | "requirements.lock" => self.metadata.api_version == "v1",

@@ -13,7 +13,7 @@ const MAX_FOLDER_DEPTH: usize = 32;
 
 /// Packs a chart's folder into an archive. The same files always give the same bytes, so pushing a
 /// folder twice changes nothing.
-pub fn pack(folder: &Path) -> Result<Vec<u8>, Error> {
+pub fn pack_folder(folder: &Path) -> Result<Vec<u8>, Error> {
     let files = read(folder)?;
     Ok(archive::pack(&files).map_err(LoadError::Pack)?)
 }

@@ -7,7 +7,7 @@ use super::archive::{self, ExpansionBudget};
 use super::contents::Chart;
 use super::error::{Error, LoadError};
 use super::files::{Files, find_file};
-use super::metadata::{Dependency, Metadata};
+use super::metadata::{ChartMetadata, Dependency};
 use super::{directory, values};
 use crate::yaml;
 
@@ -74,7 +74,7 @@ impl Chart {
         }
         let grouped = GroupedFiles::new(all_files, &mut budget.expansion)?;
 
-        let metadata = Metadata::read(&grouped.own, &mut budget.yaml)?;
+        let metadata = ChartMetadata::read(&grouped.own, &mut budget.yaml)?;
         let values_yaml = find_file(&grouped.own, "values.yaml").unwrap_or_default();
         let defaults = values::parse(values_yaml, &mut budget.yaml)
             .map_err(LoadError::in_file("values.yaml"))?;

@@ -16,7 +16,7 @@ const MAX_NAME_BYTES: usize = 250;
 /// The content of `Chart.yaml`, field for field. A text field that is absent is empty.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Metadata {
+pub struct ChartMetadata {
     /// The chart format, which is `v1` or `v2`.
     pub api_version: String,
     pub name: String,
@@ -83,7 +83,7 @@ pub struct Import {
     pub parent: String,
 }
 
-impl Metadata {
+impl ChartMetadata {
     /// Reads `Chart.yaml`, and the `requirements.yaml` of older charts, from a chart's own files.
     pub(super) fn read(files: &Files, budget: &mut yaml::Budget) -> Result<Self, LoadError> {
         let chart_yaml =
@@ -164,8 +164,8 @@ fn parse_file(
     Ok(document.filter(|document| !document.is_null()))
 }
 
-fn decode_metadata(node: &Node) -> Result<Metadata, yaml::Error> {
-    Ok(Metadata {
+fn decode_metadata(node: &Node) -> Result<ChartMetadata, yaml::Error> {
+    Ok(ChartMetadata {
         api_version: text_field_or(node, "apiVersion", "v1")?,
         name: text_field(node, "name")?,
         version: text_field(node, "version")?,
@@ -182,7 +182,7 @@ fn decode_metadata(node: &Node) -> Result<Metadata, yaml::Error> {
         keywords: list_field(node, "keywords", sanitised_text)?.unwrap_or_default(),
         maintainers: list_field(node, "maintainers", decode_maintainer)?.unwrap_or_default(),
         annotations: node
-            .field("annotations")?
+            .struct_field("annotations")?
             .map(Node::as_text_map)
             .transpose()?,
         dependencies: list_field(node, "dependencies", decode_dependency)?,
@@ -230,7 +230,7 @@ fn decode_import(node: &Node) -> Result<Import, yaml::Error> {
 /// Reads a scalar, and cleans it as Helm does: each white space character becomes a space, and what
 /// cannot be printed is dropped.
 fn sanitised_text(node: &Node) -> Result<String, yaml::Error> {
-    let text = node.coerced()?.unwrap_or_default();
+    let text = node.coerce_to_string()?.unwrap_or_default();
     Ok(text
         .chars()
         .map(|character| {
@@ -245,7 +245,8 @@ fn sanitised_text(node: &Node) -> Result<String, yaml::Error> {
 }
 
 fn text_field(node: &Node, key: &str) -> Result<String, yaml::Error> {
-    node.field(key)?.map_or(Ok(String::new()), sanitised_text)
+    node.struct_field(key)?
+        .map_or(Ok(String::new()), sanitised_text)
 }
 
 fn text_field_or(node: &Node, key: &str, if_empty: &str) -> Result<String, yaml::Error> {
@@ -258,13 +259,13 @@ fn text_field_or(node: &Node, key: &str, if_empty: &str) -> Result<String, yaml:
 }
 
 fn boolean_field(node: &Node, key: &str) -> Result<bool, yaml::Error> {
-    let Some(value) = node.field(key)? else {
+    let Some(value) = node.struct_field(key)? else {
         return Ok(false);
     };
     value
         .to_json()?
         .as_bool()
-        .ok_or_else(|| value.expected("true or false"))
+        .ok_or_else(|| value.type_error("true or false"))
 }
 
 /// Returns `None` if the field is absent.
@@ -273,11 +274,11 @@ fn list_field<T>(
     key: &str,
     decode_item: fn(&Node) -> Result<T, yaml::Error>,
 ) -> Result<Option<Vec<T>>, yaml::Error> {
-    let Some(list) = node.field(key)? else {
+    let Some(list) = node.struct_field(key)? else {
         return Ok(None);
     };
-    let yaml::Content::List(items) = &list.content else {
-        return Err(list.expected("a list"));
+    let yaml::NodeContent::List(items) = &list.content else {
+        return Err(list.type_error("a list"));
     };
     let decoded = items.iter().map(decode_item).collect::<Result<_, _>>()?;
     Ok(Some(decoded))

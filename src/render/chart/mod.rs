@@ -25,15 +25,17 @@ pub mod values;
 
 pub use archive::pack_files;
 pub use contents::Chart;
-pub use directory::pack;
+pub use directory::pack_folder;
 pub use error::Error;
 pub use files::MAX_CHART_BYTES;
 pub use load::{missing_dependencies, with_subcharts};
-pub use metadata::{Dependency, Metadata};
+pub use metadata::{ChartMetadata, Dependency};
 pub use order::uninstall_rank;
-pub use output::{Document, Hook, Output};
-pub use render::{Cluster, Inputs, Query, RenderRequest, Renderer, render, serve_parent};
-pub use rendered::{Rendered, each_object, objects_in};
+pub use output::{Hook, RenderOutput, RenderedDocument};
+pub use render::{
+    ClusterCapabilities, LookupQuery, RenderInputs, RenderRequest, Renderer, render, serve_parent,
+};
+pub use rendered::{RenderedChart, for_each_object, parse_objects};
 
 #[cfg(test)]
 mod tests;

@@ -26,11 +26,11 @@ const HOOK_EVENTS: [&str; 9] = [
 
 /// The documents that a chart renders to.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Output {
+pub struct RenderOutput {
     /// The files of the `crds/` folders. Each is whole, however many YAML documents it has.
-    pub crd_files: Vec<Document>,
+    pub crd_files: Vec<RenderedDocument>,
     /// The documents that are not hooks, each with its kind, in the order of installation.
-    pub manifests: Vec<(String, Document)>,
+    pub manifests: Vec<(String, RenderedDocument)>,
     pub hooks: Vec<Hook>,
     /// The rendered `NOTES.txt`.
     pub notes: String,
@@ -38,7 +38,7 @@ pub struct Output {
 
 /// One YAML document that a chart rendered.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Document {
+pub struct RenderedDocument {
     /// The template that it came from, such as `web/templates/service.yaml`.
     pub path: String,
     pub text: String,
@@ -47,7 +47,7 @@ pub struct Document {
 /// A document with the annotation `helm.sh/hook`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hook {
-    pub document: Document,
+    pub document: RenderedDocument,
     /// The object's kind.
     pub kind: String,
     /// The object's name.
@@ -60,15 +60,15 @@ pub struct Hook {
     pub delete_policies: Vec<String>,
 }
 
-impl Document {
+impl RenderedDocument {
     /// Returns the document as it stands in a manifest, under its `# Source:` header. It comes in
     /// parts, so that the caller can join or write them without a copy in between.
-    pub fn framed(&self) -> [&str; 5] {
+    pub fn manifest_parts(&self) -> [&str; 5] {
         [SOURCE_HEADER, &self.path, "\n", &self.text, "\n"]
     }
 }
 
-impl Output {
+impl RenderOutput {
     /// Adds all the documents that the template at `path` printed.
     pub(super) fn add_file(
         &mut self,
@@ -79,7 +79,7 @@ impl Output {
         let text = str::from_utf8(printed).map_err(|_| RenderError::OutputNotUtf8 {
             path: path.to_owned(),
         })?;
-        for document in Self::pieces(text) {
+        for document in Self::split_documents(text) {
             self.add_document(path, document, budget)?;
         }
         Ok(())
@@ -97,7 +97,7 @@ impl Output {
                 path: path.to_owned(),
                 source,
             })?;
-        let document = Document {
+        let document = RenderedDocument {
             path: path.to_owned(),
             text: text.to_owned(),
         };
@@ -127,7 +127,7 @@ impl Output {
 
     /// Sorts by kind and then by path. The documents of one kind in one file keep their order.
     pub(super) fn sort(&mut self) {
-        let sort_key = |kind: &String, document: &Document| {
+        let sort_key = |kind: &String, document: &RenderedDocument| {
             (install_rank(kind), kind.clone(), document.path.clone())
         };
         self.manifests
@@ -137,13 +137,13 @@ impl Output {
     }
 
     /// Returns what `helm template` prints, in parts that the caller joins or writes.
-    pub fn printed(&self) -> Vec<&str> {
+    pub fn helm_template_parts(&self) -> Vec<&str> {
         let manifests = self.manifests.iter().map(|(_, document)| document);
         let mut parts: Vec<_> = self
             .crd_files
             .iter()
             .chain(manifests)
-            .flat_map(Document::framed)
+            .flat_map(RenderedDocument::manifest_parts)
             .collect();
 
         // Helm trims the white space from the end of the manifests, and adds one line break.
@@ -155,13 +155,17 @@ impl Output {
         }
         parts.push("\n");
 
-        parts.extend(self.hooks.iter().flat_map(|hook| hook.document.framed()));
+        parts.extend(
+            self.hooks
+                .iter()
+                .flat_map(|hook| hook.document.manifest_parts()),
+        );
         parts
     }
 
     /// Splits text into documents as Helm does: at every `---` that starts a line, whatever follows
     /// it, and without regard to YAML. Empty documents are dropped.
-    pub fn pieces(text: &str) -> impl Iterator<Item = &str> {
+    pub fn split_documents(text: &str) -> impl Iterator<Item = &str> {
         // These are the characters of `\s` in Go's regular expressions.
         const SPACES: [char; 5] = [' ', '\t', '\n', '\x0C', '\r'];
         const SEPARATOR: &[u8] = b"\n---";
@@ -202,14 +206,14 @@ impl DocumentHead {
             Some(document) if !document.is_null() => document,
             _ => return Ok(head),
         };
-        document.check()?;
+        document.check_json_compatible()?;
 
         // The API version is not used here, but Helm refuses one that is not a scalar.
         text_field(&document, "apiVersion")?;
         head.kind = text_field(&document, "kind")?;
-        if let Some(metadata) = document.field("metadata")? {
+        if let Some(metadata) = document.struct_field("metadata")? {
             head.name = text_field(metadata, "name")?;
-            if let Some(annotations) = metadata.field("annotations")? {
+            if let Some(annotations) = metadata.struct_field("annotations")? {
                 head.annotations = annotations.as_text_map()?;
             }
         }
@@ -242,8 +246,8 @@ impl DocumentHead {
 }
 
 fn text_field(node: &Node, key: &str) -> Result<String, yaml::Error> {
-    match node.field(key)? {
-        Some(value) => Ok(value.coerced()?.unwrap_or_default().into_owned()),
+    match node.struct_field(key)? {
+        Some(value) => Ok(value.coerce_to_string()?.unwrap_or_default().into_owned()),
         None => Ok(String::new()),
     }
 }

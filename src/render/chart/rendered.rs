@@ -7,12 +7,12 @@ use std::iter;
 use serde_json::Value;
 
 use super::error::Error;
-use super::output::{Document, Hook, Output, SOURCE_HEADER};
+use super::output::{Hook, RenderOutput, RenderedDocument, SOURCE_HEADER};
 use crate::yaml;
 
 /// What an agent needs of a render in order to install it, and to write the release record.
 #[derive(Debug, Default)]
-pub struct Rendered {
+pub struct RenderedChart {
     /// The files of the `crds/` folders, in the same format as `manifest`.
     pub crds: String,
     /// The documents that are not hooks, in the order of installation, each under a `# Source:`
@@ -26,12 +26,18 @@ pub struct Rendered {
     pub defaults: Value,
 }
 
-impl Rendered {
-    pub(super) fn new(output: Output, defaults: Value) -> Self {
+impl RenderedChart {
+    pub(super) fn new(output: RenderOutput, defaults: Value) -> Self {
         let manifests = output.manifests.iter().map(|(_, document)| document);
         Self {
-            crds: output.crd_files.iter().flat_map(Document::framed).collect(),
-            manifest: manifests.flat_map(Document::framed).collect(),
+            crds: output
+                .crd_files
+                .iter()
+                .flat_map(RenderedDocument::manifest_parts)
+                .collect(),
+            manifest: manifests
+                .flat_map(RenderedDocument::manifest_parts)
+                .collect(),
             hooks: output.hooks,
             notes: output.notes,
             defaults,
@@ -39,11 +45,11 @@ impl Rendered {
     }
 
     /// Returns the manifest and then each hook, all in the format that [`each_object`] reads.
-    pub fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
+    pub fn manifest_and_hooks(&self) -> impl Iterator<Item = Cow<'_, str>> {
         let hooks = self
             .hooks
             .iter()
-            .map(|hook| Cow::Owned(hook.document.framed().concat()));
+            .map(|hook| Cow::Owned(hook.document.manifest_parts().concat()));
         iter::once(Cow::Borrowed(self.manifest.as_str())).chain(hooks)
     }
 
@@ -62,7 +68,7 @@ impl Rendered {
             match edit_document(original, &mut edit)? {
                 Some(text) => {
                     let path = source_path(original).unwrap_or_default().to_owned();
-                    manifest.extend(Document { path, text }.framed());
+                    manifest.extend(RenderedDocument { path, text }.manifest_parts());
                 }
                 None => manifest.push_str(original),
             }
@@ -71,7 +77,9 @@ impl Rendered {
 
         if !skips_hooks {
             for hook in &mut self.hooks {
-                if let Some(text) = edit_document(&hook.document.framed().concat(), &mut edit)? {
+                if let Some(text) =
+                    edit_document(&hook.document.manifest_parts().concat(), &mut edit)?
+                {
                     hook.document.text = text;
                 }
             }
@@ -94,7 +102,7 @@ fn edit_document(
         }
         Ok::<_, Error>(())
     };
-    each_object(text, |_| true, edit_one)?;
+    for_each_object(text, |_| true, edit_one)?;
     Ok(is_changed.then(|| kept_objects.join("\n---\n")))
 }
 
@@ -141,7 +149,7 @@ impl From<ObjectError<'_>> for Error {
 ///
 /// A document is parsed only if `wanted` accepts its text. Only one document is held as a tree at
 /// any time, because a tree is many times the size of its text.
-pub fn each_object<E: From<Error>>(
+pub fn for_each_object<E: From<Error>>(
     manifest: &str,
     wanted: impl Fn(&str) -> bool,
     mut visit: impl FnMut(Value) -> Result<(), E>,
@@ -177,7 +185,7 @@ fn rendered_objects(
 
 /// Returns the objects in YAML that a person wrote, with line numbers in the errors. A `List` gives
 /// its items.
-pub fn objects_in(text: &str) -> Result<Vec<Value>, Error> {
+pub fn parse_objects(text: &str) -> Result<Vec<Value>, Error> {
     let mut objects = Vec::new();
     for node in
         yaml::parse(text, &mut yaml::Budget::default()).map_err(ObjectError::WrittenNotYaml)?

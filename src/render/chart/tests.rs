@@ -108,7 +108,7 @@ fn a_folder_packs_to_the_same_bytes_without_what_it_ignores() {
         write(ignored, "");
     }
 
-    let packed = pack(folder.path()).unwrap();
+    let packed = pack_folder(folder.path()).unwrap();
     let chart = Chart::load(&packed).unwrap();
     let paths: Vec<_> = chart.files.iter().map(|(path, _)| path).collect();
     assert_eq!(
@@ -124,7 +124,7 @@ fn a_folder_packs_to_the_same_bytes_without_what_it_ignores() {
 
     // Writing a file again changes its time, which must not show in the archive.
     write("Chart.yaml", CHART_YAML);
-    assert_eq!(pack(folder.path()).unwrap(), packed);
+    assert_eq!(pack_folder(folder.path()).unwrap(), packed);
 }
 
 fn object_names(manifest: &str) -> Vec<Value> {
@@ -133,7 +133,7 @@ fn object_names(manifest: &str) -> Vec<Value> {
         names.push(object["metadata"]["name"].clone());
         Ok::<_, Error>(())
     };
-    each_object(manifest, |_| true, add_name).unwrap();
+    for_each_object(manifest, |_| true, add_name).unwrap();
     names
 }
 
@@ -168,7 +168,7 @@ metadata:
     let printed = format!("---\n# Source: web/crds/all.yaml\n{crd_file}\n{manifest}{hook}");
 
     let output = helm_binary::output::parse(&printed, &chart).unwrap();
-    let rendered = Rendered::new(output, Value::Null);
+    let rendered = RenderedChart::new(output, Value::Null);
     assert_eq!(object_names(&rendered.crds), ["crd1", "crd2"]);
     assert_eq!(object_names(&rendered.manifest), ["a", "b"]);
     assert_eq!(rendered.manifest, manifest);
@@ -247,7 +247,7 @@ proptest! {
 
     #[test]
     fn no_set_argument_panics(text in r#"([a.,=\[\]{}\\" é-]|[0-9]{1,6}|null){0,16}"#) {
-        use values::Assignment::{Json, Literal, Typed};
+        use values::SetFlag::{Json, Literal, Typed};
         let values = Map::default();
         for flag in [Typed, Json, Literal] {
             if let Err(error) = values::set(&values, &text, flag) {

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::rc::Rc;
 
 use super::print::{self, NO_VALUE};
-use super::{Cause, Error, Function, Result, Text, Value, functions};
+use super::{Error, ErrorCause, Function, Result, Text, Value, functions};
 use crate::golang::{letters, url};
 
 /// The functions of this module.
@@ -36,7 +36,7 @@ pub static FUNCTIONS: &[Function] = functions! {
 };
 
 fn fail(message: &Text) -> Result<Value> {
-    Err(Error::caused_by(Cause::Refusal, message))
+    Err(Error::caused_by(ErrorCause::ExplicitFailure, message))
 }
 
 /// Fails for nil and for the empty string. Other empty values, such as `0`, pass.

@@ -12,14 +12,14 @@ const SHOWN_CALLERS: usize = 4;
 
 /// The kind of an [`Error`]. Callers decide by this, and never by the message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum ErrorCause {
     /// There is a mistake in the template, or in the data that it was given.
-    Fault,
+    Mistake,
     /// The template itself called `fail`, or `required` with an empty value.
-    Refusal,
+    ExplicitFailure,
     /// The render went past one of its limits. Functions such as `toYaml` and `fromJson` swallow
     /// other errors, but must pass this one on.
-    Limit,
+    LimitExceeded,
 }
 
 /// A failure to parse or run a template.
@@ -31,7 +31,7 @@ pub struct Error(Box<Details>);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Details {
-    cause: Cause,
+    cause: ErrorCause,
     message: String,
     /// Where the error arose, and then each call that led there, from the innermost outwards.
     locations: Vec<String>,
@@ -42,16 +42,16 @@ struct Details {
 impl Error {
     /// Makes an error for a mistake in the template or its data.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self::caused_by(Cause::Fault, message)
+        Self::caused_by(ErrorCause::Mistake, message)
     }
 
     /// Makes an error for a limit that the render went past.
     pub fn limit(message: impl fmt::Display) -> Self {
-        Self::caused_by(Cause::Limit, message)
+        Self::caused_by(ErrorCause::LimitExceeded, message)
     }
 
     /// Makes an error that has no location yet.
-    pub fn caused_by(cause: Cause, message: impl fmt::Display) -> Self {
+    pub fn caused_by(cause: ErrorCause, message: impl fmt::Display) -> Self {
         Self(Box::new(Details {
             cause,
             message: message.to_string(),
@@ -69,7 +69,7 @@ impl Error {
     }
 
     /// Returns the kind of the error.
-    pub fn cause(&self) -> Cause {
+    pub fn cause(&self) -> ErrorCause {
         self.0.cause
     }
 
@@ -90,15 +90,15 @@ impl Error {
 
     /// Swallows the error and returns its message, for the functions that report a failure in their
     /// result. A [`Cause::Limit`] cannot be swallowed, and is returned as an error again.
-    pub fn into_message(self) -> Result<String> {
+    pub fn message_unless_limit(self) -> Result<String> {
         match self.cause() {
-            Cause::Limit => Err(self),
-            Cause::Fault | Cause::Refusal => Ok(self.0.message),
+            ErrorCause::LimitExceeded => Err(self),
+            ErrorCause::Mistake | ErrorCause::ExplicitFailure => Ok(self.0.message),
         }
     }
 
     /// Adds a location. The first says where the error arose, and each later one names a caller.
-    pub fn at(mut self, location: impl fmt::Display) -> Self {
+    pub fn with_location(mut self, location: impl fmt::Display) -> Self {
         self.0.locations.push(location.to_string());
         self
     }
@@ -139,16 +139,18 @@ mod tests {
     fn the_location_is_the_innermost_one() {
         assert_eq!(Error::new("a: b").location(), None);
 
-        let error = Error::new("a: b").at("inner:1:2").at("outer:3:4");
+        let error = Error::new("a: b")
+            .with_location("inner:1:2")
+            .with_location("outer:3:4");
         assert_eq!(error.location(), Some("inner:1:2"));
         assert_eq!(error.to_string(), "inner:1:2: a: b\n  from outer:3:4");
     }
 
     #[test]
     fn errors_differ_by_message_and_by_location() {
-        let error = Error::new("a").at("file:1:0");
-        assert_eq!(error, Error::new("a").at("file:1:0"));
-        assert_ne!(error, Error::new("b").at("file:1:0"));
-        assert_ne!(error, Error::new("a").at("file:2:0"));
+        let error = Error::new("a").with_location("file:1:0");
+        assert_eq!(error, Error::new("a").with_location("file:1:0"));
+        assert_ne!(error, Error::new("b").with_location("file:1:0"));
+        assert_ne!(error, Error::new("a").with_location("file:2:0"));
     }
 }

@@ -30,7 +30,7 @@ pub struct Function {
 
 /// A function that the engine's caller supplies, such as `lookup`. It may capture state, which a
 /// [`Function`] cannot.
-pub struct Extra {
+pub struct ExtraFunction {
     /// The name by which a template calls it.
     pub name: &'static str,
     /// Its Go signature.
@@ -63,7 +63,7 @@ pub enum Param {
     /// function as an `int64`.
     NamedInt(&'static str),
     /// `...T`, which takes all the remaining arguments. It must be the last parameter.
-    Rest(&'static Param),
+    Variadic(&'static Param),
 }
 
 impl Param {
@@ -79,7 +79,7 @@ impl Param {
             Self::Text => "string",
             Self::Map => ANY_MAP.name,
             Self::Named(name) | Self::NamedInt(name) => name,
-            Self::Rest(element) => element.type_name(),
+            Self::Variadic(element) => element.type_name(),
         }
     }
 }
@@ -134,7 +134,7 @@ impl<'a> Arg<'a> for &'a Value {
 }
 
 impl<'a> Arg<'a> for &'a [Value] {
-    const PARAM: Param = Param::Rest(&Param::Any);
+    const PARAM: Param = Param::Variadic(&Param::Any);
 
     fn from_value(value: &'a Value) -> Option<Self> {
         Some(std::slice::from_ref(value))
@@ -146,7 +146,7 @@ impl<'a> Arg<'a> for &'a [Value] {
 }
 
 impl<'a, T: Arg<'a>> Arg<'a> for Vec<T> {
-    const PARAM: Param = Param::Rest(&T::PARAM);
+    const PARAM: Param = Param::Variadic(&T::PARAM);
 
     fn from_value(value: &'a Value) -> Option<Self> {
         T::from_value(value).map(|only| vec![only])

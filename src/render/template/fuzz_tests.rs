@@ -76,7 +76,7 @@ fn random_argument(param: Param) -> BoxedStrategy<String> {
     match param {
         Param::Text => text.boxed(),
         Param::Int | Param::Int64 => integer.boxed(),
-        Param::Rest(element) => proptest::collection::vec(random_argument(*element), 0..4)
+        Param::Variadic(element) => proptest::collection::vec(random_argument(*element), 0..4)
             .prop_map(|arguments| arguments.join(" "))
             .boxed(),
         _ => prop_oneof![text, integer, other].boxed(),

@@ -158,7 +158,7 @@ pub fn confine<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> 
 
     let result = confinement.watch(&receiver);
     result.map_err(|error| match confinement.current_file() {
-        Some(file) => error.at(file),
+        Some(file) => error.with_location(file),
         None => error,
     })
 }
@@ -174,7 +174,7 @@ fn report_out_of_memory() {
 
 /// Resets the counts of steps, time and memory, and sets the step limit. This gives each of several
 /// pieces of work in one call of [`confine`] limits of its own.
-pub fn start_afresh(max_steps: u64) {
+pub fn reset_budget(max_steps: u64) {
     STEPS_SPENT.set(0);
     NEXT_CHECK_AT_STEP.set(0);
     STEP_LIMIT.set(max_steps);
@@ -186,7 +186,7 @@ pub fn start_afresh(max_steps: u64) {
 }
 
 /// Names the file that the error will point to if [`confine`] has to stop the thread.
-pub fn working_on(file: &str) {
+pub fn set_current_file(file: &str) {
     if_confined(|confinement| {
         if let Ok(mut current_file) = confinement.current_file.lock() {
             file.clone_into(current_file.get_or_insert_default());
@@ -196,7 +196,7 @@ pub fn working_on(file: &str) {
 
 /// Runs `work` without counting its time. Something else must bound it: a deadline of its own, or
 /// steps that the caller has spent on it.
-pub fn off_the_clock<T>(work: impl FnOnce() -> T) -> T {
+pub fn with_clock_paused<T>(work: impl FnOnce() -> T) -> T {
     let paused_at = Instant::now();
     if_confined(|confinement| confinement.is_clock_paused.store(true, Relaxed));
 
@@ -215,7 +215,7 @@ pub fn off_the_clock<T>(work: impl FnOnce() -> T) -> T {
 /// Counts work, and fails if the render is past its limit of steps, time or memory. A step is about
 /// one action of a template, or one item that a function visits.
 #[inline]
-pub fn spend(steps: usize) -> Result<()> {
+pub fn spend_steps(steps: usize) -> Result<()> {
     let total = STEPS_SPENT.get().saturating_add(steps as u64);
     STEPS_SPENT.set(total);
     if total >= NEXT_CHECK_AT_STEP.get() {
@@ -242,7 +242,7 @@ fn check_steps_and_clock(steps_spent: u64) -> Result<()> {
 
 /// Fails if a text of this length is too long. Call it before making a text, or while one grows.
 #[inline]
-pub fn check_text(bytes: usize) -> Result<()> {
+pub fn check_text_length(bytes: usize) -> Result<()> {
     if bytes > MAX_TEXT_BYTES {
         return Err(LimitExceeded::TextLength.into());
     }
@@ -256,7 +256,7 @@ pub fn check_items(count: usize) -> Result<()> {
     if needed_bytes.saturating_add(heap::bytes_in_use()) > MAX_HEAP_BYTES {
         return Err(LimitExceeded::Memory.into());
     }
-    spend(count)
+    spend_steps(count)
 }
 
 /// Spends a step and returns `depth + 1`, or fails if that is too deep.
@@ -268,7 +268,7 @@ pub fn descend(depth: usize) -> Result<usize> {
     if depth >= MAX_VALUE_DEPTH {
         return Err(LimitExceeded::ValueDepth.into());
     }
-    spend(1)?;
+    spend_steps(1)?;
     Ok(depth + 1)
 }
 

@@ -30,16 +30,16 @@ mod templates;
 mod value;
 
 pub use codecs::{json, to_yaml};
-pub use error::{Cause, Error, Result};
-pub use function::{Arg, Extra, Function, Param};
+pub use error::{Error, ErrorCause, Result};
+pub use function::{Arg, ExtraFunction, Function, Param};
 pub(crate) use function::{function, functions};
 pub use heap::tune_for_one_render;
 pub use profile::ProfileTemplates;
 pub use sprig::base_name;
 pub use templates::Templates;
 pub use value::{
-    ANY_LIST, ANY_MAP, Complex, Element, Entries, Field, INT_LIST, IntType, List, Map, Object,
-    Struct, TEXT_LIST, TEXT_MAP, Text, Type, Value,
+    ANY_LIST, ANY_MAP, CollectionType, Complex, ElementType, Entries, Field, INT_LIST, IntType,
+    List, Map, Object, PlainStruct, TEXT_LIST, TEXT_MAP, Text, Value,
 };
 
 #[cfg(test)]

@@ -8,13 +8,13 @@ use foldhash::HashMap;
 
 use super::parse::{self, ParsedSource};
 use super::syntax::{Callee, Callees, Definitions, SourceFile, Template};
-use super::{Extra, Param, Result, Text, builtins, codecs, limits, sprig};
+use super::{ExtraFunction, Param, Result, Text, builtins, codecs, limits, sprig};
 
 /// Named templates that can call one another, such as all the templates of a chart.
 pub struct Templates {
     pub(super) callees: Callees,
     /// The caller's own functions. [`Callee::Extra`] holds an index into this list.
-    pub(super) extras: Vec<Extra>,
+    pub(super) extras: Vec<ExtraFunction>,
     pub(super) definitions: Definitions,
     /// Each text that `tpl` has parsed, since charts pass it the same text many times.
     pub(super) tpl_cache: RefCell<HashMap<Text, Rc<ParsedSource>>>,
@@ -24,7 +24,7 @@ pub struct Templates {
 
 impl Templates {
     /// Makes an empty set that has the functions of Go, Sprig and Helm, and `extras`.
-    pub fn new(extras: Vec<Extra>) -> Self {
+    pub fn new(extras: Vec<ExtraFunction>) -> Self {
         Self {
             callees: all_callees(&extras),
             extras,
@@ -47,7 +47,7 @@ impl Templates {
 
     /// Parses a file, and adds it under `name` along with the templates that it defines.
     pub fn add(&mut self, name: &str, text: Text) -> Result<()> {
-        limits::working_on(name);
+        limits::set_current_file(name);
         let source = SourceFile {
             name: name.to_owned(),
             text,
@@ -70,7 +70,7 @@ impl Templates {
 }
 
 /// Builds the table of function names. An extra replaces a standard function of the same name.
-fn all_callees(extras: &[Extra]) -> Callees {
+fn all_callees(extras: &[ExtraFunction]) -> Callees {
     let tables = [builtins::FUNCTIONS, codecs::FUNCTIONS]
         .into_iter()
         .chain(sprig::TABLES.iter().copied());

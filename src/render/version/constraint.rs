@@ -12,12 +12,12 @@ const MAX_CONSTRAINT_BYTES: usize = 256;
 
 /// A version range, such as `>=1.2 <2 || 3.x`.
 #[derive(Debug, Clone)]
-pub struct Constraint {
+pub struct VersionRange {
     /// A version is in the range if it meets every term of any one alternative.
     alternatives: Vec<Vec<Term>>,
 }
 
-impl Constraint {
+impl VersionRange {
     /// Returns whether `version` is in the range. A pre-release can meet only an alternative that
     /// itself names a pre-release.
     pub fn allows(&self, version: &Version) -> bool {
@@ -29,7 +29,7 @@ impl Constraint {
     }
 }
 
-impl FromStr for Constraint {
+impl FromStr for VersionRange {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
@@ -214,7 +214,7 @@ mod tests {
             ("a trailing comma", "1.2.3,"),
             ("a number that overflows", "99999999999999999999"),
         ] {
-            assert!(text.parse::<Constraint>().is_err(), "{case}");
+            assert!(text.parse::<VersionRange>().is_err(), "{case}");
         }
     }
 }

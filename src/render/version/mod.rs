@@ -8,14 +8,14 @@ mod loose;
 
 use std::cmp::Ordering;
 
-pub use constraint::Constraint;
+pub use constraint::VersionRange;
 pub use loose::{Error, parse};
 use loose::{FULL_VERSION_PARTS, split_suffix};
 pub use semver::Version;
 
 /// Returns whether two texts are the same version, with all three numbers given in both. `v3.2.5`
 /// is the same as `3.2.5`, but `3.2` is a range and not the same as `3.2.0`.
-pub fn same(left: &str, right: &str) -> bool {
+pub fn is_same(left: &str, right: &str) -> bool {
     is_full_version(left)
         && is_full_version(right)
         && parse(left).is_ok_and(|left| parse(right) == Ok(left))
@@ -39,13 +39,13 @@ pub fn choose<'a, T>(
     let exact = identical.or_else(|| {
         candidates
             .iter()
-            .find(|candidate| same(version_of(candidate), wanted))
+            .find(|candidate| is_same(version_of(candidate), wanted))
     });
     if exact.is_some() {
         return exact;
     }
 
-    let range: Constraint = wanted.parse().ok()?;
+    let range: VersionRange = wanted.parse().ok()?;
     let (_, highest) = candidates
         .iter()
         .filter_map(|candidate| Some((parse(version_of(candidate)).ok()?, candidate)))

@@ -6,10 +6,10 @@ use std::io::BufRead;
 use super::error::Error;
 use super::events::{Event, Events};
 use super::limits::{Budget, check_depth};
-use super::node::{Content, Node};
+use super::node::{Node, NodeContent};
 
 /// Builds nodes from events, and counts them against a budget.
-pub struct Builder<'a> {
+pub struct TreeBuilder<'a> {
     budget: &'a mut Budget,
     anchors: HashMap<String, Anchored>,
 }
@@ -37,13 +37,13 @@ impl TreeSize {
             depth: 0,
         };
         match &node.content {
-            Content::Scalar(scalar) => size.bytes = scalar.text.len(),
-            Content::List(items) => {
+            NodeContent::Scalar(scalar) => size.bytes = scalar.text.len(),
+            NodeContent::List(items) => {
                 for item in items {
                     size.add_child(item);
                 }
             }
-            Content::Map(entries) => {
+            NodeContent::Map(entries) => {
                 for (key, value) in entries {
                     size.add_child(key);
                     size.add_child(value);
@@ -61,7 +61,7 @@ impl TreeSize {
     }
 }
 
-impl<'a> Builder<'a> {
+impl<'a> TreeBuilder<'a> {
     /// Makes a builder that knows no anchors yet.
     pub fn new(budget: &'a mut Budget) -> Self {
         Self {
@@ -89,14 +89,14 @@ impl<'a> Builder<'a> {
         self.budget.spend_node(line)?;
 
         let (content, anchor) = match first {
-            Event::Scalar { scalar, anchor } => (Content::Scalar(scalar), anchor),
+            Event::Scalar { scalar, anchor } => (NodeContent::Scalar(scalar), anchor),
             Event::ListStart { anchor } => {
                 let items = self.build_children(events, depth + 1)?;
-                (Content::List(items), anchor)
+                (NodeContent::List(items), anchor)
             }
             Event::MapStart { anchor } => {
                 let children = self.build_children(events, depth + 1)?;
-                (Content::Map(map_entries(children)?), anchor)
+                (NodeContent::Map(map_entries(children)?), anchor)
             }
             Event::Alias(name) => return self.copy_anchored(&name, depth, line),
             Event::End => return Err(Error::new(line, "a value is missing")),
@@ -153,7 +153,7 @@ fn map_entries(children: Vec<Node>) -> Result<Vec<(Node, Node)>, Error> {
     let mut merged_indices = Vec::new();
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
-        let Content::Scalar(key_scalar) = &key.content else {
+        let NodeContent::Scalar(key_scalar) = &key.content else {
             let problem = "a key must be a single value; quote text that starts with { or [";
             return Err(Error::new(key.line, problem));
         };
@@ -176,11 +176,11 @@ fn map_entries(children: Vec<Node>) -> Result<Vec<(Node, Node)>, Error> {
 /// Appends the entries of the map, or the list of maps, that is the `value` of a `<<`.
 fn append_merged(entries: &mut Vec<(Node, Node)>, value: Node) -> Result<(), Error> {
     let maps = match value.content {
-        Content::List(maps) => maps,
+        NodeContent::List(maps) => maps,
         _ => vec![value],
     };
     for map in maps.into_iter().rev() {
-        let Content::Map(merged) = map.content else {
+        let NodeContent::Map(merged) = map.content else {
             return Err(Error::new(map.line, "`<<` takes a map or a list of maps"));
         };
         entries.extend(merged);

@@ -42,7 +42,7 @@ pub fn parse_mapping(text: &str, budget: &mut Budget) -> Result<Map<String, Valu
 
     match document.to_json()? {
         Value::Object(map) => Ok(map),
-        _ => Err(document.expected("`key: value` pairs")),
+        _ => Err(document.type_error("`key: value` pairs")),
     }
 }
 

@@ -17,7 +17,7 @@ pub enum ErrorKind {
     /// The text is not YAML. This holds go-yaml's own message, which a template can see.
     Syntax(String),
     /// The text is YAML, but its content cannot be used, as when a key is a list.
-    Meaning,
+    Content,
     /// The input is too large or too deep.
     Limit,
 }
@@ -28,7 +28,7 @@ impl Error {
         Self {
             line,
             problem: problem.into(),
-            kind: ErrorKind::Meaning,
+            kind: ErrorKind::Content,
         }
     }
 

@@ -103,7 +103,7 @@ impl<R: BufRead> Events<R> {
                     ..
                 } => {
                     let scalar = self.make_scalar(value, tag.as_deref(), style);
-                    if scalar.block {
+                    if scalar.is_block {
                         self.last_block_end_line = line_of(parsed.end_mark);
                     }
                     Event::Scalar { scalar, anchor }

@@ -8,7 +8,7 @@ use serde_json::{Deserializer, Map, Value};
 
 /// Merges layers of values, each over those before it. Maps are merged deeply, and any other value
 /// replaces. A layer that is not a map, such as null, adds nothing.
-pub fn layered(layers: &[&Value]) -> Map<String, Value> {
+pub fn merge_layers(layers: &[&Value]) -> Map<String, Value> {
     let mut merged = Map::new();
     for layer in layers.iter().filter_map(|layer| layer.as_object()) {
         merge_into(&mut merged, layer);

@@ -6,11 +6,11 @@
 
 use std::borrow::Cow;
 
-use super::builder::Builder;
+use super::builder::TreeBuilder;
 use super::error::{Error, line_at_end};
 use super::events::{COLON_PLACEHOLDER, Events};
 use super::limits::Budget;
-use super::node::{Content, Node};
+use super::node::{Node, NodeContent};
 
 /// Each rewrite makes libyaml start again. This bounds how much it reads again in all.
 const MAX_REREAD_BYTES: usize = 32 << 20;
@@ -64,7 +64,7 @@ fn read_documents(
     max_documents: usize,
 ) -> Result<Vec<Node>, Error> {
     let was_line_break_added = !unterminated_line(text).is_empty();
-    let mut builder = Builder::new(budget);
+    let mut builder = TreeBuilder::new(budget);
     let mut documents = Vec::new();
     while documents.len() < max_documents
         && let Some(first) = events.read()?
@@ -149,12 +149,12 @@ fn remove_added_line_break(document: &mut Node, text: &str) -> Result<(), Error>
 /// Returns the text of the last scalar in `node`, if that is a `|` or `>` block.
 fn final_block_text(node: &mut Node) -> Option<&mut String> {
     match &mut node.content {
-        Content::List(items) => final_block_text(items.last_mut()?),
-        Content::Map(entries) => {
+        NodeContent::List(items) => final_block_text(items.last_mut()?),
+        NodeContent::Map(entries) => {
             let (_, value) = entries.last_mut()?;
             final_block_text(value)
         }
-        Content::Scalar(scalar) if scalar.block => Some(&mut scalar.text),
-        Content::Scalar(_) => None,
+        NodeContent::Scalar(scalar) if scalar.is_block => Some(&mut scalar.text),
+        NodeContent::Scalar(_) => None,
     }
 }

@@ -23,18 +23,18 @@ mod scalar;
 mod style;
 mod writer;
 
-pub use builder::Builder;
+pub use builder::TreeBuilder;
 pub use documents::{parse, parse_first, parse_mapping};
 pub use encoding::decode;
 pub use error::{Error, ErrorKind};
 pub use events::{Event, Events};
-pub use json::{layered, to_flow};
+pub use json::{merge_layers, to_flow};
 pub use key_order::sort_by_key;
 pub use limits::Budget;
-pub use node::{Content, Node};
-pub use scalar::Typed;
+pub use node::{Node, NodeContent};
+pub use scalar::ScalarValue;
 pub use style::Dialect;
-pub use writer::{Place, Writer};
+pub use writer::{ValuePosition, Writer};
 
 #[cfg(test)]
 mod tests;

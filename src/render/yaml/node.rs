@@ -8,19 +8,19 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::error::Error;
-use super::scalar::{Scalar, ScalarError, Typed};
+use super::scalar::{Scalar, ScalarError, ScalarValue};
 
 /// A YAML value, with its aliases and merge keys resolved.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Node {
     /// The line on which the value starts, counted from 1.
     pub line: usize,
-    pub content: Content,
+    pub content: NodeContent,
 }
 
 /// The three shapes that a YAML value can have.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Content {
+pub enum NodeContent {
     Scalar(Scalar),
     List(Vec<Node>),
     /// The keys and values in the order in which they were written, repeated keys included. Every
@@ -32,14 +32,14 @@ pub enum Content {
 impl Node {
     /// Returns whether the node is null, which an empty value is too.
     pub fn is_null(&self) -> bool {
-        matches!(&self.content, Content::Scalar(scalar) if scalar.is_null())
+        matches!(&self.content, NodeContent::Scalar(scalar) if scalar.is_null())
     }
 
     /// Returns a scalar as it was written, whatever its type, so `1.10` stays `1.10`. Returns
     /// `None` for null, a list or a map.
     pub fn text(&self) -> Option<&str> {
         match &self.content {
-            Content::Scalar(scalar) if !scalar.is_null() => Some(&scalar.text),
+            NodeContent::Scalar(scalar) if !scalar.is_null() => Some(&scalar.text),
             _ => None,
         }
     }
@@ -47,7 +47,7 @@ impl Node {
     /// Returns the value under exactly this key, if the node is a map. Of a repeated key, the last
     /// counts.
     pub fn get(&self, key: &str) -> Option<&Node> {
-        let Content::Map(entries) = &self.content else {
+        let NodeContent::Map(entries) = &self.content else {
             return None;
         };
         let (_, value) = entries.iter().rfind(|(name, _)| name.text() == Some(key))?;
@@ -57,7 +57,7 @@ impl Node {
     /// Returns the items of a list. Any other node has none.
     pub fn items(&self) -> &[Node] {
         match &self.content {
-            Content::List(items) => items,
+            NodeContent::List(items) => items,
             _ => &[],
         }
     }
@@ -65,23 +65,23 @@ impl Node {
     /// Returns the keys and values of a map, and fails for any other node.
     pub fn entries(&self) -> Result<&[(Node, Node)], Error> {
         match &self.content {
-            Content::Map(entries) => Ok(entries),
-            _ => Err(self.expected("`key: value` pairs")),
+            NodeContent::Map(entries) => Ok(entries),
+            _ => Err(self.type_error("`key: value` pairs")),
         }
     }
 
     /// Names the node's shape for a message, as in "found a list".
     pub fn description(&self) -> &'static str {
         match &self.content {
-            Content::Scalar(scalar) if scalar.is_null() => "nothing",
-            Content::Scalar(_) => "a single value",
-            Content::List(_) => "a list",
-            Content::Map(_) => "a map",
+            NodeContent::Scalar(scalar) if scalar.is_null() => "nothing",
+            NodeContent::Scalar(_) => "a single value",
+            NodeContent::List(_) => "a list",
+            NodeContent::Map(_) => "a map",
         }
     }
 
     /// Makes the error for a node that has another shape than the `wanted` one.
-    pub fn expected(&self, wanted: &str) -> Error {
+    pub fn type_error(&self, wanted: &str) -> Error {
         Error::new(
             self.line,
             format!("expected {wanted}, found {}", self.description()),
@@ -97,24 +97,24 @@ impl Node {
 impl Node {
     /// Reads a scalar as Go reads it into a string: it is typed and then printed, so `1.10` becomes
     /// `1.1`. Returns `None` for null.
-    pub fn coerced(&self) -> Result<Option<Cow<'_, str>>, Error> {
+    pub fn coerce_to_string(&self) -> Result<Option<Cow<'_, str>>, Error> {
         match &self.content {
-            Content::Scalar(scalar) => scalar
+            NodeContent::Scalar(scalar) => scalar
                 .coerce_to_string()
                 .map_err(|error| self.scalar_error(error)),
-            _ => Err(self.expected("text")),
+            _ => Err(self.type_error("text")),
         }
     }
 
     /// Reads a scalar as the key of a JSON object.
     pub fn as_key(&self) -> Result<Cow<'_, str>, Error> {
-        self.coerced()?
+        self.coerce_to_string()?
             .ok_or_else(|| Error::new(self.line, "a key cannot be empty or null; quote it"))
     }
 
     /// Finds the value that Go would put in the struct field `name`. If no key matches exactly, one
     /// in another case does. Returns `None` if the value is absent or null.
-    pub fn field(&self, name: &str) -> Result<Option<&Node>, Error> {
+    pub fn struct_field(&self, name: &str) -> Result<Option<&Node>, Error> {
         let entries = self.entries()?;
         let in_any_case = || {
             let (_, value) = entries
@@ -131,7 +131,7 @@ impl Node {
         let mut map = BTreeMap::new();
         for (key, value) in self.entries()? {
             let key = key.as_key()?.into_owned();
-            let value = value.coerced()?.unwrap_or_default().into_owned();
+            let value = value.coerce_to_string()?.unwrap_or_default().into_owned();
             map.insert(key, value);
         }
         Ok(map)
@@ -148,7 +148,7 @@ impl Node {
     }
 
     /// Fails where [`Node::to_json`] would, but builds nothing.
-    pub fn check(&self) -> Result<(), Error> {
+    pub fn check_json_compatible(&self) -> Result<(), Error> {
         self.convert(|_| (), |_| (), drop, |_: ((), ())| ())
     }
 
@@ -158,7 +158,7 @@ impl Node {
     /// Of a repeated key, the value that should win is the last to be collected into `M`.
     pub fn convert<T, K, M: FromIterator<(K, T)>>(
         &self,
-        make_scalar: fn(Typed) -> T,
+        make_scalar: fn(ScalarValue) -> T,
         make_key: fn(Cow<str>) -> K,
         make_list: fn(Vec<T>) -> T,
         make_map: fn(M) -> T,
@@ -166,15 +166,15 @@ impl Node {
         let convert_child =
             |child: &Node| child.convert(make_scalar, make_key, make_list, make_map);
         match &self.content {
-            Content::Scalar(scalar) => match scalar.json_value() {
+            NodeContent::Scalar(scalar) => match scalar.json_value() {
                 Ok(typed) => Ok(make_scalar(typed)),
                 Err(error) => Err(self.scalar_error(error)),
             },
-            Content::List(items) => {
+            NodeContent::List(items) => {
                 let items = items.iter().map(convert_child).collect::<Result<_, _>>()?;
                 Ok(make_list(items))
             }
-            Content::Map(entries) => {
+            NodeContent::Map(entries) => {
                 convert_entries(entries, make_key, convert_child).map(make_map)
             }
         }
@@ -183,9 +183,9 @@ impl Node {
     /// Checks only that each scalar has the type that its tag names.
     fn check_tags(&self) -> Result<(), Error> {
         match &self.content {
-            Content::Scalar(_) => self.coerced().map(drop),
-            Content::List(items) => items.iter().try_for_each(Self::check_tags),
-            Content::Map(entries) => entries.iter().try_for_each(|(key, value)| {
+            NodeContent::Scalar(_) => self.coerce_to_string().map(drop),
+            NodeContent::List(items) => items.iter().try_for_each(Self::check_tags),
+            NodeContent::Map(entries) => entries.iter().try_for_each(|(key, value)| {
                 key.check_tags()?;
                 value.check_tags()
             }),

@@ -16,7 +16,7 @@ pub struct Scalar {
     /// The text, with its quotes, escapes and line folding resolved.
     pub text: String,
     /// Whether it was written with `|` or `>`, so that its text starts on the next line.
-    pub block: bool,
+    pub is_block: bool,
     tag: Tag,
 }
 
@@ -45,7 +45,7 @@ enum Tag {
 
 /// The value of a scalar, once its type is decided.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Typed<'a> {
+pub enum ScalarValue<'a> {
     Null,
     Bool(bool),
     /// This is wide enough for both Go's `int64` and its `uint64`.
@@ -83,7 +83,7 @@ impl Scalar {
         };
         Self {
             text,
-            block: style == ScalarStyle::Block,
+            is_block: style == ScalarStyle::Block,
             tag,
         }
     }
@@ -97,9 +97,9 @@ impl Scalar {
     }
 
     /// Returns the value, if JSON can hold it.
-    pub(super) fn json_value(&self) -> Result<Typed<'_>, ScalarError> {
+    pub(super) fn json_value(&self) -> Result<ScalarValue<'_>, ScalarError> {
         match self.typed()? {
-            Typed::Float(number) if !number.is_finite() => Err(ScalarError::NotFinite),
+            ScalarValue::Float(number) if !number.is_finite() => Err(ScalarError::NotFinite),
             typed => Ok(typed),
         }
     }
@@ -108,52 +108,54 @@ impl Scalar {
     /// `1.1`, and `on` becomes `true`. Returns `None` for null.
     pub(super) fn coerce_to_string(&self) -> Result<Option<Cow<'_, str>>, ScalarError> {
         Ok(match self.typed()? {
-            Typed::Null => None,
-            Typed::Bool(boolean) => Some(boolean.to_string().into()),
-            Typed::Int(number) => Some(number.to_string().into()),
-            Typed::Float(number) => Some(numbers::shortest_single(number).into()),
-            Typed::Text(text) => Some(text),
+            ScalarValue::Null => None,
+            ScalarValue::Bool(boolean) => Some(boolean.to_string().into()),
+            ScalarValue::Int(number) => Some(number.to_string().into()),
+            ScalarValue::Float(number) => Some(numbers::shortest_float32(number).into()),
+            ScalarValue::Text(text) => Some(text),
         })
     }
 
-    fn typed(&self) -> Result<Typed<'_>, ScalarError> {
+    fn typed(&self) -> Result<ScalarValue<'_>, ScalarError> {
         match self.tag {
             Tag::Inferred => Ok(infer_type(&self.text)),
-            Tag::Text => Ok(Typed::Text(Cow::Borrowed(&self.text))),
+            Tag::Text => Ok(ScalarValue::Text(Cow::Borrowed(&self.text))),
             Tag::Binary => {
                 let unwrapped = self.text.replace(['\r', '\n'], "");
                 let bytes = BASE64_STANDARD
                     .decode(unwrapped)
                     .map_err(|_| ScalarError::NotBase64)?;
-                Ok(Typed::Text(letters::chars(&bytes).collect()))
+                Ok(ScalarValue::Text(letters::chars(&bytes).collect()))
             }
             tag => match (tag, infer_type(&self.text)) {
-                (Tag::Float, Typed::Int(number)) => Ok(Typed::Float(number as f64)),
-                (Tag::Null, typed @ Typed::Null)
-                | (Tag::Bool, typed @ Typed::Bool(_))
-                | (Tag::Int, typed @ Typed::Int(_))
-                | (Tag::Float, typed @ Typed::Float(_)) => Ok(typed),
+                (Tag::Float, ScalarValue::Int(number)) => Ok(ScalarValue::Float(number as f64)),
+                (Tag::Null, typed @ ScalarValue::Null)
+                | (Tag::Bool, typed @ ScalarValue::Bool(_))
+                | (Tag::Int, typed @ ScalarValue::Int(_))
+                | (Tag::Float, typed @ ScalarValue::Float(_)) => Ok(typed),
                 _ => Err(ScalarError::TagMismatch),
             },
         }
     }
 }
 
-impl From<Typed<'_>> for Value {
-    fn from(typed: Typed) -> Self {
+impl From<ScalarValue<'_>> for Value {
+    fn from(typed: ScalarValue) -> Self {
         /// Below this, a float holds every whole number exactly.
         const EXACT_INTEGER_LIMIT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
         match typed {
-            Typed::Null => Self::Null,
-            Typed::Bool(boolean) => boolean.into(),
-            Typed::Int(number) => Number::from_i128(number).into(),
+            ScalarValue::Null => Self::Null,
+            ScalarValue::Bool(boolean) => boolean.into(),
+            ScalarValue::Int(number) => Number::from_i128(number).into(),
             // Go writes a whole float to JSON as an integer, which is why `replicas: 2.0` works.
-            Typed::Float(number) if number.fract() == 0.0 && number.abs() < EXACT_INTEGER_LIMIT => {
+            ScalarValue::Float(number)
+                if number.fract() == 0.0 && number.abs() < EXACT_INTEGER_LIMIT =>
+            {
                 (number as i64).into()
             }
-            Typed::Float(number) => number.into(),
-            Typed::Text(text) => text.into(),
+            ScalarValue::Float(number) => number.into(),
+            ScalarValue::Text(text) => text.into(),
         }
     }
 }
@@ -163,29 +165,29 @@ fn is_spelt_as_null(text: &str) -> bool {
 }
 
 /// Returns the value of a plain scalar that has no tag.
-pub(super) fn infer_type(text: &str) -> Typed<'_> {
+pub(super) fn infer_type(text: &str) -> ScalarValue<'_> {
     match text {
-        _ if is_spelt_as_null(text) => Typed::Null,
+        _ if is_spelt_as_null(text) => ScalarValue::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => {
-            Typed::Bool(true)
+            ScalarValue::Bool(true)
         }
         "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => {
-            Typed::Bool(false)
+            ScalarValue::Bool(false)
         }
-        ".nan" | ".NaN" | ".NAN" => Typed::Float(f64::NAN),
-        ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Typed::Float(f64::INFINITY),
-        "-.inf" | "-.Inf" | "-.INF" => Typed::Float(f64::NEG_INFINITY),
-        _ => parse_number(text).unwrap_or(Typed::Text(Cow::Borrowed(text))),
+        ".nan" | ".NaN" | ".NAN" => ScalarValue::Float(f64::NAN),
+        ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => ScalarValue::Float(f64::INFINITY),
+        "-.inf" | "-.Inf" | "-.INF" => ScalarValue::Float(f64::NEG_INFINITY),
+        _ => parse_number(text).unwrap_or(ScalarValue::Text(Cow::Borrowed(text))),
     }
 }
 
-fn parse_number(text: &str) -> Option<Typed<'static>> {
+fn parse_number(text: &str) -> Option<ScalarValue<'static>> {
     match text.as_bytes().first()? {
-        b'.' => numbers::parse_float(text).map(Typed::Float),
+        b'.' => numbers::parse_float(text).map(ScalarValue::Float),
         b'0'..=b'9' | b'+' | b'-' => {
             let text = text.replace('_', "");
             if let Some(integer) = numbers::parse_int(&text) {
-                return Some(Typed::Int(integer));
+                return Some(ScalarValue::Int(integer));
             }
             // Go could parse `+inf` and hexadecimal floats, but to go-yaml they are text.
             let is_decimal = text
@@ -194,7 +196,7 @@ fn parse_number(text: &str) -> Option<Typed<'static>> {
             if !is_decimal {
                 return None;
             }
-            numbers::parse_float(&text).map(Typed::Float)
+            numbers::parse_float(&text).map(ScalarValue::Float)
         }
         _ => None,
     }

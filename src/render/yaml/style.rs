@@ -1,7 +1,7 @@
 //! Chooses how a string is written: plain, in quotes, or as a literal block. The choice must be
 //! exactly go-yaml's.
 
-use super::scalar::{Typed, infer_type};
+use super::scalar::{ScalarValue, infer_type};
 use crate::golang::layout;
 
 /// The major version of go-yaml whose output is reproduced.
@@ -97,7 +97,7 @@ fn looks_like_syntax(text: &str) -> bool {
 
 /// Returns whether some reader would take `text`, without quotes, for anything but a string.
 fn reads_as_another_type(text: &str) -> bool {
-    if !matches!(infer_type(text), Typed::Text(_)) {
+    if !matches!(infer_type(text), ScalarValue::Text(_)) {
         return true;
     }
     let starts_like_number =

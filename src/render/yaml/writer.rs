@@ -18,14 +18,14 @@ const MAX_COLUMNS_PER_BYTE: usize = 4;
 
 /// Where a value stands in the document that is being written.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct ValuePosition {
     /// The indentation of the list or map that holds the value. It is `None` at the top.
     parent_indent: Option<usize>,
     /// Whether the value follows `key:`, rather than `-`, `?` or a lone `:`.
     is_after_key: bool,
 }
 
-impl Place {
+impl ValuePosition {
     /// The place of the document's top value.
     pub const ROOT: Self = Self {
         parent_indent: None,
@@ -66,7 +66,7 @@ impl Writer {
     }
 
     /// Returns how many bytes have been written so far.
-    pub fn written(&self) -> usize {
+    pub fn bytes_written(&self) -> usize {
         self.output.len()
     }
 
@@ -77,7 +77,7 @@ impl Writer {
     }
 
     /// Begins an item of the list at `place`, and returns the place of the item.
-    pub fn item(&mut self, place: Place) -> Place {
+    pub fn begin_item(&mut self, place: ValuePosition) -> ValuePosition {
         let indent = match place.parent_indent {
             None => 0,
             Some(parent) if place.is_after_key && self.dialect == Dialect::V2 => parent,
@@ -87,34 +87,34 @@ impl Writer {
     }
 
     /// Begins an entry of the map at `place`, and returns the place of the entry's value.
-    pub fn key(&mut self, place: Place, key: &[u8]) -> Place {
+    pub fn begin_entry(&mut self, place: ValuePosition, key: &[u8]) -> ValuePosition {
         let indent = place.parent_indent.map_or(0, |parent| parent + INDENT_STEP);
         match str::from_utf8(key) {
             Ok(key) if key.len() <= MAX_SIMPLE_KEY_BYTES && !key.contains(is_line_break) => {
                 self.start_line(indent);
                 self.write_string(key, indent, Folding::Never);
                 self.push(":");
-                Place {
+                ValuePosition {
                     parent_indent: Some(indent),
                     is_after_key: true,
                 }
             }
             _ => {
                 let key_place = self.write_indicator(indent, "?");
-                self.text(key_place, key);
+                self.write_text(key_place, key);
                 self.write_indicator(indent, ":")
             }
         }
     }
 
     /// Writes a token that needs no quotes: a number, a boolean, `null`, `[]` or `{}`.
-    pub fn word(&mut self, word: &str) {
+    pub fn write_token(&mut self, word: &str) {
         self.push_separator();
         self.push(word);
     }
 
     /// Writes a string as the value at `place`. Bytes that are not UTF-8 are written as `!!binary`.
-    pub fn text(&mut self, place: Place, text: &[u8]) {
+    pub fn write_text(&mut self, place: ValuePosition, text: &[u8]) {
         let indent = place.parent_indent.unwrap_or(0) + INDENT_STEP;
         let folding = match self.dialect {
             Dialect::V2 => Folding::Allowed,
@@ -127,22 +127,22 @@ impl Writer {
     }
 
     /// Writes `-`, `?` or `:` at the start of a line, and returns the place that follows it.
-    fn write_indicator(&mut self, indent: usize, indicator: &str) -> Place {
+    fn write_indicator(&mut self, indent: usize, indicator: &str) -> ValuePosition {
         self.start_line(indent);
         self.push(indicator);
         // A nested list or map begins on this same line, as in `- - a` and `- key: a`.
         self.is_at_line_start = true;
-        Place {
+        ValuePosition {
             parent_indent: Some(indent),
             is_after_key: false,
         }
     }
 
     fn write_binary(&mut self, bytes: &[u8], indent: usize) {
-        self.word("!!binary");
+        self.write_token("!!binary");
         let encoded = BASE64_STANDARD.encode(bytes);
         if encoded.len() < BASE64_LINE_LENGTH {
-            self.word(&encoded);
+            self.write_token(&encoded);
             return;
         }
 

@@ -14,7 +14,7 @@ data: {version: {{ .Chart.Version }} }";
         version,
         &[
             ("templates/a.yaml", TEMPLATE),
-            ("ballast", &noise(padding_bytes)),
+            ("ballast", &random_bytes(padding_bytes)),
         ],
     )
 }
@@ -22,10 +22,11 @@ data: {version: {{ .Chart.Version }} }";
 #[test]
 fn a_disconnected_site_repairs_and_retries_by_itself_and_reports_that_afterwards() {
     let hub = Hub::start(&["--heartbeat=1s"]);
-    let site = Site::of(&hub);
-    let link = Proxy::to(hub.address);
+    let site = Site::for_hub(&hub);
+    let link = TcpProxy::to(hub.address);
     let (api_server, kubeconfig) = site.cluster.behind_proxy();
-    let start_agent = || Daemon::start(&mut site.command_with(&link.url(), kubeconfig.path()));
+    let start_agent =
+        || Daemon::start(&mut site.agent_command_with_kubeconfig(&link.url(), kubeconfig.path()));
     let agent = start_agent();
 
     // The release `web` is healthy. The release `late` fails, since a ConfigMap is in its way.
@@ -34,7 +35,7 @@ fn a_disconnected_site_repairs_and_retries_by_itself_and_reports_that_afterwards
     let obstacle = json!({"metadata": {"name": "late"}});
     site.cluster
         .request("POST", &site.path("configmaps"), &obstacle);
-    hub.apply(&site.app("late", "1.0.0", &json!({})));
+    hub.apply(&site.app_profile("late", "1.0.0", &json!({})));
     hub.await_state("late", "Failed");
 
     // With the link down, the agent repairs drift, and stores the event in its journal.
@@ -81,23 +82,23 @@ fn a_disconnected_site_repairs_and_retries_by_itself_and_reports_that_afterwards
 #[test]
 fn downloads_resume_over_a_link_that_keeps_breaking_and_a_stored_chart_is_not_sent_again() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let link = Proxy::to(hub.address);
+    let site = Site::for_hub(&hub);
+    let link = TcpProxy::to(hub.address);
     hub.push(&padded_chart("big", "1.0.0", 400_000));
-    let entry = |release, values: Value| site.entry("big", "1.0.0", release, &values);
+    let entry = |release, values: Value| site.chart_entry("big", "1.0.0", release, &values);
 
     // No connection lasts long enough to carry even one chunk of the chart.
-    link.cut_after(250_000);
-    let large_values = json!({"unused": hex::encode(noise(150_000))});
+    link.close_after(250_000);
+    let large_values = json!({"unused": hex::encode(random_bytes(150_000))});
     hub.apply(&profile("big", &[entry("one", large_values)]));
-    let agent = site.start(&link.url());
+    let agent = site.start_agent(&link.url());
     hub.wait("profile/big", "healthy");
 
     // On a link with no limit, a restart and a second release of that chart cost few bytes.
-    link.cut_after(0);
+    link.close_after(0);
     agent.stop();
     let bytes_before = link.bytes_down();
-    let _agent = site.start(&link.url());
+    let _agent = site.start_agent(&link.url());
     hub.apply(&profile(
         "big",
         &[entry("one", json!({})), entry("two", json!({}))],
@@ -111,19 +112,19 @@ fn downloads_resume_over_a_link_that_keeps_breaking_and_a_stored_chart_is_not_se
 fn an_upgrade_starts_only_when_all_its_charts_are_stored() {
     const STALL_AT_BYTES: usize = 1_000_000;
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let link = Proxy::to(hub.address);
-    hub.push(&app("2.0.0"));
+    let site = Site::for_hub(&hub);
+    let link = TcpProxy::to(hub.address);
+    hub.push(&app_chart("2.0.0"));
     hub.push(&padded_chart("big", "1.0.0", 10));
     hub.push(&padded_chart("big", "2.0.0", 4_000_000));
     let both_charts_at = |version| {
         let entries = [
-            site.entry("app", version, "web", &json!({})),
-            site.entry("big", version, "big", &json!({})),
+            site.chart_entry("app", version, "web", &json!({})),
+            site.chart_entry("big", version, "big", &json!({})),
         ];
         with_drift_repair(profile("both", &entries))
     };
-    let _agent = site.start(&link.url());
+    let _agent = site.start_agent(&link.url());
     hub.apply(&both_charts_at("1.0.0"));
     hub.wait("profile/both", "healthy");
 

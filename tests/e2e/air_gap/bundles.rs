@@ -25,7 +25,7 @@ fn a_site_that_never_connects_installs_upgrades_and_uninstalls() {
         "cluster/edge is healthy",
     );
     gap.at_site("bundle import ./first --wait").ok();
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
     assert_contains(hub.run("get clusters").ok(), "offline, behind");
 
     // A receipt gives the hub the site's key and its status. It holds no values.
@@ -160,12 +160,12 @@ fn a_site_goes_from_offline_to_connected_and_back_without_reinstalling_anything(
 
     // The site connects. It makes no new revision, and does not report those events again.
     gap.agent = None;
-    gap.site.token = gap.hub.token("--cluster edge");
-    let link = Proxy::to(gap.hub.address);
-    gap.agent = Some(gap.site.start(&link.url()));
+    gap.site.token = gap.hub.create_token("--cluster edge");
+    let link = TcpProxy::to(gap.hub.address);
+    gap.agent = Some(gap.site.start_agent(&link.url()));
     gap.hub.wait("profile/web", "healthy");
     assert_eq!(gap.hub.get("cluster edge")["status"]["offline"], false);
-    assert_eq!(gap.site.history("web"), ["1 deployed"]);
+    assert_eq!(gap.site.helm_history("web"), ["1 deployed"]);
     let events = events_while_away(&gap.hub);
     // A repeated event would have a higher count, and so would no longer be equal.
     assert!(
@@ -177,7 +177,7 @@ fn a_site_goes_from_offline_to_connected_and_back_without_reinstalling_anything(
 
     // While the link is down, a bundle upgrades the release. The hub agrees once the link is back.
     link.hang();
-    gap.hub.push(&app("2.0.0"));
+    gap.hub.push(&app_chart("2.0.0"));
     gap.apply_and_import(&web_at(&gap.site, "2.0.0"));
     link.reset();
     gap.hub.wait("profile/web", "healthy");
@@ -189,18 +189,18 @@ fn a_site_goes_from_offline_to_connected_and_back_without_reinstalling_anything(
     gap.apply_and_import(&web_at(&gap.site, "2.0.0"));
     gap.return_receipt();
     assert_eq!(gap.hub.get("cluster edge")["status"]["offline"], true);
-    assert_eq!(gap.site.history("web"), ["1 superseded", "2 deployed"]);
+    assert_eq!(gap.site.helm_history("web"), ["1 superseded", "2 deployed"]);
 }
 
 #[test]
 fn a_site_that_enrolled_with_a_token_accepts_encrypted_bundles() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let link = Proxy::to(hub.address);
+    let site = Site::for_hub(&hub);
+    let link = TcpProxy::to(hub.address);
     let folder = TempDir::new().unwrap();
 
     // The agent learns the bundle key over the link, which then goes down.
-    let _agent = site.start(&link.url());
+    let _agent = site.start_agent(&link.url());
     site.await_status(|status| status["bundleKey"].is_string());
     link.hang();
 
@@ -217,11 +217,11 @@ fn a_site_that_enrolled_with_a_token_accepts_encrypted_bundles() {
 
 /// A towline command at the site, whose clock is `days` ahead. It reaches the API server through
 /// the gate, which speaks plain HTTP, since the server's certificate is not valid on such a day.
-fn with_shifted_clock(site: &Site, gate: &Gate, days: i64, arguments: &[&str]) -> Command {
+fn with_shifted_clock(site: &Site, gate: &ApiProxy, days: i64, arguments: &[&str]) -> Command {
     const SECONDS_PER_DAY: i64 = 86_400;
     let mut command = towline(arguments);
     command
-        .env("LD_PRELOAD", rig("libshifted_clock.so"))
+        .env("LD_PRELOAD", rig_path("libshifted_clock.so"))
         .env("CLOCK_SHIFT_SECONDS", (days * SECONDS_PER_DAY).to_string())
         .env("TOWLINE_NAMESPACE", &site.state_namespace)
         .env("TOWLINE_KUBECONFIG", gate.kubeconfig.path());
@@ -238,7 +238,7 @@ fn bundles_and_receipts_work_when_the_sites_clock_is_years_off() {
     // The site's clock is first ten years ahead, and then twenty years behind.
     for (replicas, days) in [(1, 3_650), (2, -7_300)] {
         gap.agent = None;
-        let gate = Gate::before(gap.site.cluster);
+        let gate = ApiProxy::in_front_of(gap.site.cluster);
         let shifted = |arguments: &[&str]| with_shifted_clock(&gap.site, &gate, days, arguments);
         let _agent = Daemon::start(&mut shifted(&[
             "agent",

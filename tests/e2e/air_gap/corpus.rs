@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use towline_artifacts::images::{Finder, normalised};
+use towline_artifacts::images::{ImageFinder, normalised};
 use towline_render::chart;
 
 use super::*;
@@ -44,7 +44,7 @@ impl ChartCase {
     fn all() -> Vec<Self> {
         let mut cases = Vec::new();
         for table in ["CASES.tsv", "CASES-random.tsv"] {
-            let text = std::fs::read_to_string(corpus("charts").join(table)).unwrap();
+            let text = std::fs::read_to_string(corpus_path("charts").join(table)).unwrap();
             for row in text.lines().skip(1) {
                 let columns: Vec<_> = row.split('\t').collect();
                 let [name, archive, values_file] = columns[..] else {
@@ -66,7 +66,7 @@ impl ChartCase {
         if self.values_file != "-" {
             command.args(["-f", &self.values_file]);
         }
-        run(command.current_dir(corpus("charts")), b"").ok()
+        run(command.current_dir(corpus_path("charts")), b"").ok()
     }
 }
 
@@ -101,12 +101,12 @@ fn every_image_in_the_public_charts_is_found_and_nothing_else() {
             continue;
         }
         let manifests = case.render();
-        let mut finder = Finder::default();
+        let mut finder = ImageFinder::default();
         let add_object = |object| {
             finder.add(&object);
             Ok::<_, chart::Error>(())
         };
-        chart::each_object(&manifests, |_| true, add_object).unwrap();
+        chart::for_each_object(&manifests, |_| true, add_object).unwrap();
         let findings = finder.finish();
 
         // The finder must agree with the text search, and must have no doubts.

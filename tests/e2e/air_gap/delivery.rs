@@ -25,8 +25,8 @@ fn create_bundle_with_images(gap: &AirGap, source: &Registry, replicas: u32, ima
 #[test]
 fn each_new_image_must_be_delivered_once() {
     let gap = AirGap::start();
-    let source = Registry::plain(own_address());
-    let site_registry = Registry::plain(own_address());
+    let source = Registry::start_plain(unique_address());
+    let site_registry = Registry::start_plain(unique_address());
 
     // A bundle with no images needs no delivery.
     create_bundle_with_images(&gap, &source, 1, &[]);
@@ -72,8 +72,8 @@ fn each_new_image_must_be_delivered_once() {
 #[test]
 fn images_that_were_delivered_beforehand_count_for_that_bundle_alone() {
     let gap = AirGap::start();
-    let source = Registry::plain(own_address());
-    let site_registry = Registry::plain(own_address());
+    let source = Registry::start_plain(unique_address());
+    let site_registry = Registry::start_plain(unique_address());
     let deliver_images = "bundle import ./bundle --images-only --key ./key";
     let write_archive = format!("{deliver_images} --image-archive ./images.tar");
     let push_to_registry = format!(

@@ -43,7 +43,7 @@ async fn answer(State(state): State<Arc<Mutex<MockRegistryState>>>, request: Req
 impl MockRegistry {
     /// It answers 404 at first.
     fn start() -> Self {
-        let address = own_address();
+        let address = unique_address();
         let state = Arc::new(Mutex::new(MockRegistryState {
             status: StatusCode::NOT_FOUND,
             token_url: None,
@@ -143,7 +143,7 @@ spec:
   containers: [{name: main, image: "source.invalid/operator:1", args: {{ toJson .Values.args }}}]"#;
 
 fn operator_profile() -> Value {
-    wanting("operator", REPOSITORY, "operator", "1.0.0")
+    profile_for_chart("operator", REPOSITORY, "operator", "1.0.0")
 }
 
 fn profile_with_arguments(arguments: &[&str]) -> Value {
@@ -201,7 +201,9 @@ spec:
     ]);
     profile["spec"]["policyRefs"] =
         json!([{"kind": "ConfigMap", "name": "things", "namespace": "default"}]);
-    maker.hub.apply(&source("ConfigMap", "things", manifest));
+    maker
+        .hub
+        .apply(&referenced_object("ConfigMap", "things", manifest));
     maker.hub.apply(&profile);
 
     // `towline images` lists exactly the five images.
@@ -213,7 +215,7 @@ spec:
     );
 
     // A bundle carries all five.
-    let registry = Registry::plain(own_address());
+    let registry = Registry::start_plain(unique_address());
     for repository in repositories {
         registry.push_image(repository, "1", &[b"layer"]);
     }
@@ -234,7 +236,7 @@ fn a_wrong_guess_is_reported_and_a_registry_with_no_clear_answer_fails_the_bundl
     const POSSIBLE_IMAGE: &str = "--helper=other.invalid/helper:1.0";
 
     let maker = BundleMaker::with_chart(&[("templates/pod.yaml", POD_TEMPLATE)]);
-    let source = Registry::plain(own_address());
+    let source = Registry::start_plain(unique_address());
     let mock = MockRegistry::start();
     source.push_image("operator", "1", &[b"layer"]);
     let mirror_flags = |other: SocketAddr| {
@@ -266,7 +268,7 @@ fn a_wrong_guess_is_reported_and_a_registry_with_no_clear_answer_fails_the_bundl
             assert!(!std::fs::exists(maker.path("bundle")).unwrap(), "{status}");
         }
         maker
-            .create_bundle(&mirror_flags(own_address()))
+            .create_bundle(&mirror_flags(unique_address()))
             .fails(1, "cannot reach the registry");
     }
 
@@ -293,7 +295,7 @@ fn a_wrong_guess_is_reported_and_a_registry_with_no_clear_answer_fails_the_bundl
 
     // A weak guess may name a host that is no registry at all, so having no answer is only a doubt.
     // This host is on loopback, and nothing listens there.
-    let weak_guess = format!("{}/reports:daily", own_address());
+    let weak_guess = format!("{}/reports:daily", unique_address());
     maker.hub.apply(&profile_with_arguments(&[&format!(
         "--image-topic={weak_guess}"
     )]));
@@ -328,7 +330,9 @@ data:
   config: {{ b64enc "image: source.invalid/inner:1.0" }}"#;
     let maker = BundleMaker::with_chart(&[("templates/a.yaml", TEMPLATE)]);
     let values = json!({"dsn": "TEAM/HUNTER2:2.0", "helper": "source.invalid/helper:1.0"});
-    maker.hub.apply(&source("Secret", "login", values));
+    maker
+        .hub
+        .apply(&referenced_object("Secret", "login", values));
     let mut profile = operator_profile();
     profile["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "Secret", "name": "login"}]);
     maker.hub.apply(&profile);
@@ -344,7 +348,7 @@ data:
     );
 
     // Only one of the three exists. A mock stands in for Docker Hub, and records what it is asked.
-    let registry = Registry::plain(own_address());
+    let registry = Registry::start_plain(unique_address());
     let docker_hub = MockRegistry::start();
     registry.push_image("helper", "1.0", &[b"layer"]);
     std::fs::write(maker.path("passphrase"), "correct horse battery").unwrap();

@@ -6,8 +6,8 @@ use super::*;
 #[test]
 fn a_rollback_at_the_site_survives_restarts_and_bundles_until_it_is_resumed() {
     let mut gap = AirGap::start();
-    gap.hub.push(&app("2.0.0"));
-    gap.hub.push(&app("3.0.0"));
+    gap.hub.push(&app_chart("2.0.0"));
+    gap.hub.push(&app_chart("3.0.0"));
 
     // A first version cannot be rolled back, and a misspelt release cannot be held.
     gap.apply_and_import(&web_at(&gap.site, "1.0.0"));
@@ -18,13 +18,13 @@ fn a_rollback_at_the_site_survives_restarts_and_bundles_until_it_is_resumed() {
     // Version 2 never becomes healthy, and the import suggests a rollback.
     gap.hub.apply(
         &gap.site
-            .app("web", "2.0.0", &json!({"simulate": "unready"})),
+            .app_profile("web", "2.0.0", &json!({"simulate": "unready"})),
     );
     gap.create_bundle("bad", "");
     gap.at_site("bundle import ./bad --wait --timeout 3s")
         .fails(1, "`towline site rollback` backs out");
     eventually(
-        || gap.site.history("web"),
+        || gap.site.helm_history("web"),
         |history| *history == ["1 superseded", "2 deployed"],
     );
 
@@ -57,8 +57,8 @@ fn a_rollback_at_the_site_survives_restarts_and_bundles_until_it_is_resumed() {
 #[test]
 fn a_held_release_is_neither_repaired_nor_removed_and_the_hub_is_told() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let _agent = site.start(&hub.url());
+    let site = Site::for_hub(&hub);
+    let _agent = site.start_agent(&hub.url());
     hub.apply(&with_drift_repair(web_at(&site, "1.0.0")));
     hub.wait("profile/web", "healthy");
 

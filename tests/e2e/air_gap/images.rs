@@ -31,7 +31,7 @@ spec:
 
 /// A profile that runs `image`. Its annotation asks for one more image, which no manifest names.
 fn shop_profile(site: &Site, image: &str) -> Value {
-    let entry = site.entry("workload", "1.0.0", "shop", &json!({"image": image}));
+    let entry = site.chart_entry("workload", "1.0.0", "shop", &json!({"image": image}));
     let mut profile = profile("shop", &[entry]);
     profile["metadata"]["annotations"] =
         json!({"towline.dev/images": format!("{SOURCE}/operand:1")});
@@ -50,8 +50,8 @@ fn bytes_included(bundle: &Value, repository: &str) -> u64 {
 #[test]
 fn images_reach_the_sites_registry_byte_for_byte_and_only_once() {
     let gap = AirGap::start();
-    let source = Registry::plain(own_address());
-    let site_registry = Registry::plain(own_address());
+    let source = Registry::start_plain(unique_address());
+    let site_registry = Registry::start_plain(unique_address());
     let import_command = |bundle: &str, registry: &Registry| {
         format!(
             "bundle import ./{bundle} --registry http://{}",
@@ -60,7 +60,7 @@ fn images_reach_the_sites_registry_byte_for_byte_and_only_once() {
     };
 
     // The source registry has four images. The profile pins the largest by its digest.
-    let base_layer = noise(300_000);
+    let base_layer = random_bytes(300_000);
     let base_digest = Digest::of(&base_layer);
     let cluster_version = gap.site.cluster.get("/version");
     let minor = cluster_version["minor"].as_str().unwrap();
@@ -127,7 +127,7 @@ fn images_reach_the_sites_registry_byte_for_byte_and_only_once() {
     assert!((1..2_000).contains(&bytes_included(&second, "shop/next")));
 
     // Importing that bundle into a registry without those layers fails, and changes nothing.
-    let empty_registry = Registry::plain(own_address());
+    let empty_registry = Registry::start_plain(unique_address());
     let state_before = gap.agent_state();
     gap.at_site(&import_command("second", &empty_registry))
         .fails(1, "which the site lacks");
@@ -176,16 +176,16 @@ fn a_registry_with_a_login_and_a_private_ca_works_at_both_ends_and_a_broken_pull
     let gap = AirGap::start();
 
     // One image is in a registry with a login and a private CA.
-    let private = Registry::start(PASSWORD);
+    let private = Registry::start_with_login(PASSWORD);
     private.push_image("app", "1", &[b"layer"]);
     gap.write("ca.crt", &private.ca);
 
     // Another is behind a proxy that cuts each connection after a third of its layer.
-    let public = Registry::plain(own_address());
-    let layer = noise(3_000_000);
-    let flaky_proxy = Proxy::to(public.address);
+    let public = Registry::start_plain(unique_address());
+    let layer = random_bytes(3_000_000);
+    let flaky_proxy = TcpProxy::to(public.address);
     public.push_image("big", "1", &[&layer]);
-    flaky_proxy.cut_after(1_000_000);
+    flaky_proxy.close_after(1_000_000);
 
     // A wrong password is refused, and is not printed.
     let create = format!(

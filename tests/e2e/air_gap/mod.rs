@@ -31,7 +31,7 @@ struct AirGap {
 impl AirGap {
     fn start() -> Self {
         let hub = Hub::start(&[]);
-        let site = Site::of(&hub);
+        let site = Site::for_hub(&hub);
         hub.run("cluster create edge --offline --label env=fv").ok();
         let mut gap = Self {
             hub,
@@ -135,12 +135,12 @@ impl AirGap {
 
 /// A profile `web` that installs this version of the test chart with its default values.
 fn web_at(site: &Site, version: &str) -> Value {
-    site.app("web", version, &json!({}))
+    site.app_profile("web", version, &json!({}))
 }
 
 /// A profile `web` that installs version 1.0.0 of the test chart with these values.
 fn web_with(site: &Site, values: Value) -> Value {
-    site.app("web", "1.0.0", &values)
+    site.app_profile("web", "1.0.0", &values)
 }
 
 /// Makes the agent repair drift, which it otherwise only reports.

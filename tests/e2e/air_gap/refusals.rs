@@ -1,7 +1,7 @@
 //! Tests of bundles and receipts that must be refused, and of imports that are interrupted.
 
-use towline_agent::blobs::Blobs;
-use towline_agent::mailbox::{self, Answer, Offer, Request};
+use towline_agent::blobs::BlobStore;
+use towline_agent::mailbox::{self, BundleImport, SiteAnswer, SiteRequest};
 use towline_agent::release::{ApiServer, StateStore};
 use towline_link::bundle::{ASSIGNMENT_PATH, Bundle};
 use towline_model::Digest;
@@ -57,7 +57,7 @@ fn a_bad_bundle_is_refused_with_its_reason_and_changes_nothing() {
     gap.create_bundle("older", "");
     gap.apply_and_import(&web_at(site, "1.0.0"));
     gap.return_receipt();
-    hub.push(&app("2.0.0"));
+    hub.push(&app_chart("2.0.0"));
     hub.apply(&web_at(site, "2.0.0"));
     gap.create_bundle("good", "");
 
@@ -103,7 +103,7 @@ fn a_bad_bundle_is_refused_with_its_reason_and_changes_nothing() {
     let chunk = format!(
         "{}/towline.chunk.{}.0",
         site.state_path(),
-        chart_digest.short()
+        chart_digest.short_hex()
     );
     site.cluster.request("DELETE", &chunk, &Value::Null);
 
@@ -130,7 +130,7 @@ fn an_older_bundle_or_receipt_undoes_nothing() {
     gap.create_bundle("removal", "");
     gap.at_site("bundle import ./removal --wait").ok();
     gap.at_site("bundle receipt -o ./removed").ok();
-    hub.push(&app("2.0.0"));
+    hub.push(&app_chart("2.0.0"));
     gap.apply_and_import(&web_at(site, "2.0.0"));
 
     // The site refuses both of the earlier bundles.
@@ -172,22 +172,22 @@ fn an_older_bundle_or_receipt_undoes_nothing() {
 }
 
 /// Hands a bundle to the agent as `bundle import` does, but without that command's own checks.
-async fn offer_unchecked(site: &Site, bundle: Bundle) -> Answer {
+async fn offer_unchecked(site: &Site, bundle: Bundle) -> SiteAnswer {
     let api = ApiServer {
         client: site.cluster.client.clone(),
     };
     let store = StateStore::new(&api, &site.state_namespace.parse().unwrap());
-    let blobs = Blobs::new(store.clone());
+    let blobs = BlobStore::new(store.clone());
 
     let assignment = bundle.read(ASSIGNMENT_PATH).unwrap().unwrap();
     blobs.write(&assignment).await.unwrap();
-    let offer = Offer {
+    let offer = BundleImport {
         manifest: blobs.write(&bundle.manifest_bytes).await.unwrap(),
         signature: String::from_utf8(bundle.signature_bytes).unwrap(),
         key: None,
         images_in_registry: None,
     };
-    mailbox::ask(&store, &Request::Import(offer), PATIENCE)
+    mailbox::ask(&store, &SiteRequest::Import(offer), WAIT_TIMEOUT)
         .await
         .unwrap()
 }
@@ -202,7 +202,7 @@ fn the_agent_checks_the_signature_itself() {
     // The agent refuses the bundle, and deletes what was stored of it.
     let bundle = Bundle::open(std::fs::File::open(gap.path("foreign")).unwrap()).unwrap();
     let answer = block_on(offer_unchecked(&gap.site, bundle));
-    assert!(matches!(answer, Answer::Refused(reason) if reason.contains("another hub's key")));
+    assert!(matches!(answer, SiteAnswer::Refused(reason) if reason.contains("another hub's key")));
     eventually(|| gap.site.chunks(), Vec::is_empty);
 }
 
@@ -218,26 +218,26 @@ fn an_import_can_be_killed_at_any_write_and_run_again() {
 
     // In each round one write takes effect and is never answered. The import is killed when the
     // round ends.
-    let gate = Gate::before(gap.site.cluster);
+    let gate = ApiProxy::in_front_of(gap.site.cluster);
     let hang_after_write = Fault {
         takes_effect: true,
         code: None,
-        closes: true,
+        hangs_later_requests: true,
     };
     for earlier_writes in 0..WRITES {
-        gate.set_trap(earlier_writes, hang_after_write);
+        gate.schedule_fault(earlier_writes, hang_after_write);
         let mut command = towline(["bundle", "import", &gap.path("bundle")]);
         command
             .args(["--agent-namespace", &gap.site.state_namespace])
             .env("KUBECONFIG", gate.kubeconfig.path());
         let _import = Daemon::start(&mut command);
-        eventually(|| gate.sprung(), Option::is_some);
-        gate.open();
+        eventually(|| gate.faulted_request(), Option::is_some);
+        gate.clear_fault();
     }
 
     // An undisturbed import then succeeds, and the release was installed only once.
     gap.at_site("bundle import ./bundle --wait").ok();
-    assert_eq!(gap.site.history("web"), ["1 deployed"]);
+    assert_eq!(gap.site.helm_history("web"), ["1 deployed"]);
 }
 
 #[test]

@@ -37,17 +37,17 @@ fn confined_kubeconfig(site: &Site) -> NamedTempFile {
 #[test]
 fn an_agent_without_cluster_wide_rights_works_in_its_namespaces_and_names_what_it_lacks() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     let namespace = json!({"metadata": {"name": site.namespace}});
     site.cluster
         .request("POST", "/api/v1/namespaces", &namespace);
     let kubeconfig = confined_kubeconfig(&site);
-    let mut command = site.command_with(&hub.url(), kubeconfig.path());
+    let mut command = site.agent_command_with_kubeconfig(&hub.url(), kubeconfig.path());
     let _agent = Daemon::start(command.env("TOWLINE_ONLY_NAMESPACE", &site.namespace));
 
     // In its namespace the agent installs a release, runs its hook, and repairs its drift.
     let values = json!({"hooks": [{"name": "prepare", "event": "pre-install"}]});
-    let mut web = site.app("web", "1.0.0", &values);
+    let mut web = site.app_profile("web", "1.0.0", &values);
     web["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
     hub.apply(&web);
     hub.wait("profile/web", "healthy");
@@ -56,7 +56,7 @@ fn an_agent_without_cluster_wide_rights_works_in_its_namespaces_and_names_what_i
     eventually(|| site.get("configmaps/web"), Value::is_object);
 
     // A release in another namespace is blocked, and its message names the value to change.
-    let mut elsewhere = site.app("elsewhere", "1.0.0", &json!({}));
+    let mut elsewhere = site.app_profile("elsewhere", "1.0.0", &json!({}));
     elsewhere["spec"]["helmCharts"][0]["releaseNamespace"] = "default".into();
     hub.apply(&elsewhere);
     assert_contains(
@@ -68,9 +68,9 @@ fn an_agent_without_cluster_wide_rights_works_in_its_namespaces_and_names_what_i
     let role = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRole",
-        "metadata": {"name": unique("wide")},
+        "metadata": {"name": unique_name("wide")},
     });
-    hub.apply(&site.app("wide", "1.0.0", &json!({"extra": [role.to_string()]})));
+    hub.apply(&site.app_profile("wide", "1.0.0", &json!({"extra": [role.to_string()]})));
     assert_contains(hub.await_state("wide", "Failed"), "is forbidden");
     assert!(site.get("configmaps/wide").is_null());
 

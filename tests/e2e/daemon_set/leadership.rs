@@ -26,7 +26,7 @@ fn start_agent_with(
     instance: &str,
     lease_interval: &str,
 ) -> Daemon {
-    let mut command = site.command_with(&hub.url(), kubeconfig);
+    let mut command = site.agent_command_with_kubeconfig(&hub.url(), kubeconfig);
     Daemon::start(command.args(["--instance", instance, "--lease-interval", lease_interval]))
 }
 
@@ -57,7 +57,7 @@ fn hook_uid(site: &Site) -> Value {
 /// Starts an install whose hook, `gate`, does not end by itself. Returns the UID of the hook's Job.
 fn start_install_that_waits_in_a_hook(hub: &Hub, site: &Site) -> Value {
     let hook = json!({"name": "gate", "event": "pre-install", "simulate": "unready"});
-    hub.apply(&site.app("web", "1.0.0", &json!({"hooks": [hook]})));
+    hub.apply(&site.app_profile("web", "1.0.0", &json!({"hooks": [hook]})));
     eventually(|| hook_uid(site), Value::is_string)
 }
 
@@ -65,13 +65,14 @@ fn start_install_that_waits_in_a_hook(hub: &Hub, site: &Site) -> Value {
 fn finish_restarted_hook(site: &Site, first_uid: &Value) {
     let second_uid = eventually(|| hook_uid(site), |uid| uid.is_string() && uid != first_uid);
     let its_pods = format!("controller-uid={}", second_uid.as_str().unwrap());
-    site.cluster.simulate(&site.namespace, &its_pods, "success");
+    site.cluster
+        .simulate_pods(&site.namespace, &its_pods, "success");
 }
 
 #[test]
 fn a_leader_that_is_told_to_stop_hands_over_at_once_and_its_work_is_finished() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     let first = start_agent(&hub, &site, "first", "1h");
     await_leader(&hub, "first");
     let standbys = ["second", "third"].map(|name| start_standby(&hub, &site, name, "1h"));
@@ -90,7 +91,7 @@ fn a_leader_that_is_told_to_stop_hands_over_at_once_and_its_work_is_finished() {
     first.stop();
     finish_restarted_hook(&site, &first_hook);
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
     assert_eq!(count_standbys_that_logged("leads as"), 1);
 
     // To the hub it is the same cluster, and not a new one or a clone.
@@ -101,13 +102,13 @@ fn a_leader_that_is_told_to_stop_hands_over_at_once_and_its_work_is_finished() {
 #[test]
 fn a_killed_leader_resumes_under_its_name_or_is_replaced_when_its_lease_expires() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     let first = start_agent(&hub, &site, "first", "1h");
     await_leader(&hub, "first");
 
     // An agent with the name of the killed leader does not wait for the Lease to expire.
     drop(first);
-    let first = Daemon::start(site.command(&hub.url()).arg("--instance=first"));
+    let first = Daemon::start(site.agent_command(&hub.url()).arg("--instance=first"));
     first.await_log("connected to the hub");
 
     // This one has the default interval. Adding the five seconds that the hub gives a silent
@@ -124,8 +125,8 @@ fn a_killed_leader_resumes_under_its_name_or_is_replaced_when_its_lease_expires(
 #[test]
 fn a_leader_that_is_frozen_until_it_has_been_replaced_makes_no_further_write() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let gate = Gate::before(Cluster::first());
+    let site = Site::for_hub(&hub);
+    let gate = ApiProxy::in_front_of(Cluster::first());
     let first = start_agent_with(&hub, &site, gate.kubeconfig.path(), "first", "2s");
     await_leader(&hub, "first");
     let first_hook = start_install_that_waits_in_a_hook(&hub, &site);
@@ -146,7 +147,7 @@ fn a_leader_that_is_frozen_until_it_has_been_replaced_makes_no_further_write() {
     // The old leader wakes to find its hook finished. It cannot read the Lease, so only its own
     // clock can tell it to stop.
     gate.take_writes();
-    gate.withhold_lease(true);
+    gate.set_lease_requests_hang(true);
     let log_length = first.log().len();
     first.signal(Signal::CONT);
     eventually(
@@ -158,17 +159,17 @@ fn a_leader_that_is_frozen_until_it_has_been_replaced_makes_no_further_write() {
     );
 
     // Once it can read the Lease it stands by, and it has written nothing since it woke.
-    gate.withhold_lease(false);
+    gate.set_lease_requests_hang(false);
     first.await_log("standing by, while second leads");
     assert_eq!(gate.take_writes(), Vec::<String>::new());
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
     assert_eq!(hub.count_events("CloneRefused"), 0);
 }
 
 #[test]
 fn a_leader_that_reaches_the_hub_but_not_the_api_server_is_replaced() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     let (api_proxy, kubeconfig) = site.cluster.behind_proxy();
     let first = start_agent_with(&hub, &site, kubeconfig.path(), "first", "2s");
     await_leader(&hub, "first");
@@ -177,7 +178,7 @@ fn a_leader_that_reaches_the_hub_but_not_the_api_server_is_replaced() {
     api_proxy.hang();
     let second = start_standby(&hub, &site, "second", "1h");
     await_leader(&hub, "second");
-    hub.apply(&site.app("web", "1.0.0", &json!({})));
+    hub.apply(&site.app_profile("web", "1.0.0", &json!({})));
     hub.wait("profile/web", "healthy");
 
     // With the API server back, the old leader stands by until the new one stops.
@@ -192,7 +193,7 @@ fn a_leader_that_reaches_the_hub_but_not_the_api_server_is_replaced() {
 #[test]
 fn a_deleted_lease_stays_with_its_holder_and_two_agents_with_one_name_do_not_fight_over_it() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     let first = start_agent(&hub, &site, "twin", "4s");
     await_leader(&hub, "twin");
 

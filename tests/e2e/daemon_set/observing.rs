@@ -18,9 +18,9 @@ fn http_get(address: SocketAddr, path: &str) -> String {
 #[test]
 fn readiness_needs_the_api_server_and_not_the_hub() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let metrics_address = own_address();
-    let probe_socket = unique("towline-probe");
+    let site = Site::for_hub(&hub);
+    let metrics_address = unique_address();
+    let probe_socket = unique_name("towline-probe");
     let probe = |endpoint| {
         let mut command = towline(["probe", endpoint]);
         run(command.env("TOWLINE_PROBE_SOCKET", &probe_socket), b"")
@@ -31,8 +31,8 @@ fn readiness_needs_the_api_server_and_not_the_hub() {
     let (api_proxy, kubeconfig) = site.cluster.behind_proxy();
     api_proxy.hang();
     let old_pod = TcpListener::bind(metrics_address).unwrap();
-    let unreachable_hub = own_address().to_string();
-    let mut command = site.command_with(&unreachable_hub, kubeconfig.path());
+    let unreachable_hub = unique_address().to_string();
+    let mut command = site.agent_command_with_kubeconfig(&unreachable_hub, kubeconfig.path());
     command
         .args(["--metrics-listen", &metrics_address.to_string()])
         .args(["--probe-socket", &probe_socket]);
@@ -75,11 +75,11 @@ fn readiness_needs_the_api_server_and_not_the_hub() {
 #[test]
 fn only_the_leader_exports_release_metrics_and_every_log_line_is_json() {
     let hub = Hub::start(&["--log-format=json"]);
-    let site = Site::of(&hub);
-    let leader_address = own_address();
-    let standby_address = own_address();
+    let site = Site::for_hub(&hub);
+    let leader_address = unique_address();
+    let standby_address = unique_address();
     let start_agent = |instance: &str, metrics_address: SocketAddr| {
-        let mut command = site.command(&hub.url());
+        let mut command = site.agent_command(&hub.url());
         command
             .arg(format!("--instance={instance}"))
             .arg(format!("--metrics-listen={metrics_address}"))
@@ -89,7 +89,7 @@ fn only_the_leader_exports_release_metrics_and_every_log_line_is_json() {
 
     let leader = start_agent("pod-0", leader_address);
     let values = json!({"settings": {"password": "hunter2hunter2"}});
-    hub.apply(&site.app("web", "1.0.0", &values));
+    hub.apply(&site.app_profile("web", "1.0.0", &values));
     hub.wait("profile/web", "healthy");
     let standby = start_agent("pod-1", standby_address);
     standby.await_log("standing by");
@@ -118,7 +118,7 @@ fn only_the_leader_exports_release_metrics_and_every_log_line_is_json() {
     assert!(!standby_metrics.contains("release_status"));
 
     // A third agent has a bad flag, and exits.
-    let mut command = site.command(&hub.url());
+    let mut command = site.agent_command(&hub.url());
     command.args(["--log-format=json", "--metrics-listen=nonsense"]);
     let mut misconfigured = Daemon::start(&mut command);
     assert_eq!(misconfigured.await_exit(), Some(1));
@@ -147,13 +147,13 @@ fn only_the_leader_exports_release_metrics_and_every_log_line_is_json() {
 #[test]
 fn status_shows_the_site_and_gives_health_as_unknown_once_the_agent_is_gone() {
     let mut hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     site.run("status")
         .fails(1, "no agent is running in the namespace");
 
     // With an agent, the status agrees with the hub.
-    let agent = Daemon::start(site.command(&hub.url()).arg("--lease-interval=2s"));
-    hub.apply(&site.app("web", "1.0.0", &json!({})));
+    let agent = Daemon::start(site.agent_command(&hub.url()).arg("--lease-interval=2s"));
+    hub.apply(&site.app_profile("web", "1.0.0", &json!({})));
     let status = site.await_status(|status| status["releases"][0]["health"] == "Healthy");
     let status_at_hub = &hub.get("cluster edge")["status"];
     assert_eq!(status["keyFingerprint"], status_at_hub["keyFingerprint"]);

@@ -13,12 +13,12 @@ fn applicant_fingerprint(hub: &Hub, cluster: &str) -> Value {
 #[test]
 fn a_new_site_waits_for_approval_and_a_replacement_gets_its_labels_and_releases() {
     let hub = Hub::start(&[]);
-    hub.push(&app("1.0.0"));
-    let shared_token = hub.token("--approval manual --uses 10 --label env=fv");
+    hub.push(&app_chart("1.0.0"));
+    let shared_token = hub.create_token("--approval manual --uses 10 --label env=fv");
     let site = Site::new(Cluster::first(), "shop-17", shared_token.clone());
-    hub.apply(&site.app("web", "1.0.0", &json!({})));
+    hub.apply(&site.app_profile("web", "1.0.0", &json!({})));
     let start_agent =
-        |site: &Site| Daemon::start(site.command(&hub.url()).arg("--keep-cluster-name"));
+        |site: &Site| Daemon::start(site.agent_command(&hub.url()).arg("--keep-cluster-name"));
 
     // The site waits. Both sides show its key's fingerprint, so that an operator can compare them.
     let agent = start_agent(&site);
@@ -74,9 +74,9 @@ fn a_new_site_waits_for_approval_and_a_replacement_gets_its_labels_and_releases(
         namespace: site.namespace.clone(),
         ..Site::new(Cluster::second(), "shop-17", reset_token)
     };
-    let _replacement_agent = replacement.start(&hub.url());
+    let _replacement_agent = replacement.start_agent(&hub.url());
     hub.wait("profile/web", "healthy");
-    assert_eq!(replacement.history("web"), ["1 deployed"]);
+    assert_eq!(replacement.helm_history("web"), ["1 deployed"]);
     assert_eq!(
         hub.get("cluster shop-17")["metadata"]["labels"]["ring"],
         "canary"
@@ -85,7 +85,7 @@ fn a_new_site_waits_for_approval_and_a_replacement_gets_its_labels_and_releases(
 
     // The old site applies again. Its status shows the key that waits, and not the revoked one.
     agent.stop();
-    other_node.token = hub.token("--approval manual");
+    other_node.token = hub.create_token("--approval manual");
     let _agent = start_agent(&other_node);
     let new_fingerprint = eventually(|| applicant_fingerprint(&hub, "shop-17"), Value::is_string);
     site.await_status(|status| status["keyFingerprint"] == new_fingerprint);
@@ -105,8 +105,8 @@ fn check_competing_applicants(hub: &Hub) {
     const WAITING: Code = Code::FailedPrecondition;
 
     // A simulated agent is already connected as `site-0`.
-    let _crowd = Crowd::of(hub, &[hub.url()], 1);
-    let token = hub.token("--approval manual --uses 2 --label env=image --label new=yes");
+    let _crowd = SimulatedFleet::start(hub, &[hub.url()], 1);
+    let token = hub.create_token("--approval manual --uses 2 --label env=image --label new=yes");
     let enrol = |name, key: &PrivateKey| match hub.enrol(&token, name, key) {
         Ok(_) => Code::Ok,
         Err(status) => status.code(),
@@ -165,17 +165,17 @@ fn check_competing_applicants(hub: &Hub) {
 #[test]
 fn enrolments_with_one_token_are_rate_limited_without_affecting_other_tokens() {
     let hub = Hub::start(&["--enrolment-rate=1"]);
-    let leaked_token = hub.token("--approval manual");
+    let leaked_token = hub.create_token("--approval manual");
 
     // The second part of a token is its ID. With another ID, the hub does not know the token.
-    let genuine_token = hub.token("");
+    let genuine_token = hub.create_token("");
     let id = genuine_token.split('.').nth(1).unwrap();
     let unknown_token = genuine_token.replacen(id, "000000000000", 1);
 
     // Repeated attempts with either token reach the limit, whose message names the flag.
     for token in [leaked_token, unknown_token] {
         let attempt = || {
-            hub.enrol(&token, &unique("shop"), &new_key())
+            hub.enrol(&token, &unique_name("shop"), &new_key())
                 .map(drop)
                 .unwrap_err()
         };

@@ -9,10 +9,10 @@ use tempfile::TempDir;
 use super::*;
 
 /// Starts a hub that has the test chart, and simulated agents called `site-0`, `site-1` and so on.
-fn start_hub_and_crowd(sites: usize) -> (Hub, Crowd) {
+fn start_hub_and_crowd(sites: usize) -> (Hub, SimulatedFleet) {
     let hub = Hub::start(&[]);
-    hub.push(&app("1.0.0"));
-    let crowd = Crowd::of(&hub, &[hub.url()], sites);
+    hub.push(&app_chart("1.0.0"));
+    let crowd = SimulatedFleet::start(&hub, &[hub.url()], sites);
     (hub, crowd)
 }
 
@@ -33,7 +33,7 @@ fn pruning_deletes_what_has_left_its_set_and_nothing_else() {
 
     // The set `git` gets three profiles, a Secret, an enrolled cluster and a planned one. One
     // profile then moves to another set, and a fourth is applied in no set.
-    let login = source("Secret", "login", "a: b");
+    let login = referenced_object("Secret", "login", "a: b");
     apply(
         "--prune --set git",
         &[
@@ -55,7 +55,7 @@ fn pruning_deletes_what_has_left_its_set_and_nothing_else() {
     let folder = empty_folder.path().display();
     hub.run(&format!("apply -f {folder} --prune --set git --yes"))
         .fails(1, "no .yaml");
-    hub.run_with("apply -f - --prune --set git --yes", b"# nothing\n")
+    hub.run_with_input("apply -f - --prune --set git --yes", b"# nothing\n")
         .fails(1, "no manifests found");
 
     // `--max-removals` applies even with `--yes`, and in a dry run.
@@ -71,7 +71,7 @@ fn pruning_deletes_what_has_left_its_set_and_nothing_else() {
     let dry_run = apply("--prune --set git --dry-run", &[&kept]).ok();
     assert_contains(dry_run, "profile/dropped pruned (dry run)");
     let diff = hub
-        .run_with(
+        .run_with_input(
             "diff -f - --prune --set git --max-clusters 0",
             kept.to_string().as_bytes(),
         )
@@ -114,7 +114,11 @@ fn pruning_deletes_what_has_left_its_set_and_nothing_else() {
     // Pruning also keeps an offline cluster, and one whose site waits for approval.
     hub.run("cluster create ship --offline").ok();
     apply("--set git", &[&cluster("ship"), &cluster("waiting")]).ok();
-    let enrolment = hub.enrol(&hub.token("--approval manual"), "waiting", &new_key());
+    let enrolment = hub.enrol(
+        &hub.create_token("--approval manual"),
+        "waiting",
+        &new_key(),
+    );
     assert!(enrolment.is_err());
     apply("--prune --set git", &[&dropped]).ok();
     hub.run("get cluster ship").ok();
@@ -131,7 +135,7 @@ fn wait_can_leave_out_sites_that_are_disconnected_or_unhealthy() {
     hub.apply(&app_profile("web"));
     hub.run("wait profile/web --for=healthy --connected-only")
         .ok();
-    crowd.members[3].degrade("web", "it crashes");
+    crowd.agents[3].degrade("web", "it crashes");
     hub.await_cluster("site-3", |status| status["health"] == "Degraded");
 
     // Each case is the arguments of `wait`, and a part of its error. `None` means that it succeeds.
@@ -225,7 +229,7 @@ fn the_event_stream_has_each_change_once_across_restarts_and_reports_lost_events
 
     // A watch gets one event when a release becomes degraded.
     let watch = EventWatch::start_after(&hub, &last_sequence(&hub));
-    crowd.members[0].degrade("web", "ImagePullBackOff");
+    crowd.agents[0].degrade("web", "ImagePullBackOff");
     let expected = json!({
         "cluster": "site-0",
         "release": "ns/web",
@@ -241,7 +245,7 @@ fn the_event_stream_has_each_change_once_across_restarts_and_reports_lost_events
     drop(watch);
 
     // A new watch catches up on what happened while none ran.
-    crowd.members[0].become_healthy();
+    crowd.agents[0].become_healthy();
     hub.wait("profile/web", "healthy");
     crowd.stop(0);
     EventWatch::start_after(&hub, &last_seen["status"]["sequence"])
@@ -264,7 +268,7 @@ fn the_event_stream_has_each_change_once_across_restarts_and_reports_lost_events
         restored_folder.path().display()
     ))
     .ok();
-    let restored_hub = Hub::start_in(restored_folder, own_address(), &[]);
+    let restored_hub = Hub::start_in(restored_folder, unique_address(), &[]);
 
     // It then has more new events than were lost. A reader is told of the loss, and gets them all.
     restored_hub.enrol_new("first");
@@ -302,7 +306,7 @@ fn the_example_pipeline_checks_applies_prunes_and_waits() {
     let fleet_folder = pipeline.path().join("fleet");
     hub.run("chart push examples/charts/hello --repository https://charts.example.com")
         .ok();
-    let _crowd = Crowd::of(&hub, &[hub.url()], 3);
+    let _crowd = SimulatedFleet::start(&hub, &[hub.url()], 3);
     run(
         Command::new("cp")
             .args(["-r", "examples/pipeline/."])

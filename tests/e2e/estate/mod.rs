@@ -18,7 +18,7 @@ use crate::support::*;
 
 /// A profile for the test chart, for tests with no real agent. Its release is `ns/<name>`.
 fn app_profile(name: &str) -> Value {
-    wanting(name, REPOSITORY, "app", "1.0.0")
+    profile_for_chart(name, REPOSITORY, "app", "1.0.0")
 }
 
 /// A Cluster manifest. `metadata` holds its fields other than the name.
@@ -29,7 +29,7 @@ fn cluster_manifest(name: &str, mut metadata: Value) -> Value {
 
 /// Runs `towline apply` on the manifests. Unlike [`Hub::apply`], it takes flags and may fail.
 fn try_apply(hub: &Hub, flags: &str, manifests: &Value) -> Outcome {
-    hub.run_with(
+    hub.run_with_input(
         format!("apply -f - {flags}").trim(),
         manifests.to_string().as_bytes(),
     )

@@ -57,7 +57,10 @@ fn till_chart(extra_metadata: &str) -> Vec<u8> {
 }
 
 fn till_profile(site: &Site, release: &str) -> Value {
-    profile(release, &[site.entry("till", "1.0.0", release, &json!({}))])
+    profile(
+        release,
+        &[site.chart_entry("till", "1.0.0", release, &json!({}))],
+    )
 }
 
 /// The file from which Helm reads the chart.
@@ -112,7 +115,7 @@ fn install_existing_releases(hub: &Hub, site: &Site) {
     delete_helm_record_and_hook(site, "lost");
 
     // k3s leaves the release unmarked, but has a HelmChart object for it.
-    site.cluster.define("helm.cattle.io/v1", "HelmChart");
+    site.cluster.create_crd("helm.cattle.io/v1", "HelmChart");
     let helm_chart = json!({
         "apiVersion": "helm.cattle.io/v1",
         "kind": "HelmChart",
@@ -159,15 +162,15 @@ fn unmanaged_releases(hub: &Hub) -> Vec<Value> {
 
 #[test]
 fn releases_of_other_tools_are_listed_blocked_and_then_taken_over_without_a_restart() {
-    let (cluster, _control_plane) = Cluster::own();
+    let (cluster, _control_plane) = Cluster::start_private();
     let hub = Hub::start(&[]);
-    let site = Site::new(cluster, "edge", hub.token("--label env=fv"));
+    let site = Site::new(cluster, "edge", hub.create_token("--label env=fv"));
     hub.push(&till_chart(""));
     install_existing_releases(&hub, &site);
     let workloads = Workloads::read(&site);
 
     // The agent lists each release that has a Helm record, with its manager.
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     let managed_by_others = MANAGERS.map(|(release, manager)| json!([release, "1.0.0", manager]));
     let mut all_listed = managed_by_others.to_vec();
     all_listed.push(json!(["plain", "1.0.0", ""]));
@@ -176,7 +179,8 @@ fn releases_of_other_tools_are_listed_blocked_and_then_taken_over_without_a_rest
     // A profile for a release of another tool is blocked, as a diff predicts.
     let k3s_profile = till_profile(&site, "k3s").to_string();
     assert_contains(
-        hub.run_with("diff -f -", k3s_profile.as_bytes()).stdout,
+        hub.run_with_input("diff -f -", k3s_profile.as_bytes())
+            .stdout,
         "k3s's HelmChart kube-system/k3s manages this release, so it would be Blocked",
     );
     hub.apply(&json!(RELEASES.map(|release| till_profile(&site, release))));
@@ -214,7 +218,7 @@ fn releases_of_other_tools_are_listed_blocked_and_then_taken_over_without_a_rest
     // No pod or password has changed. Only `flux` was upgraded, since its values differed.
     assert_eq!(Workloads::read(&site), workloads);
     assert_eq!(
-        RELEASES.map(|release| site.history(release).len()),
+        RELEASES.map(|release| site.helm_history(release).len()),
         [1, 2, 1, 1, 1]
     );
     eventually(|| unmanaged_releases(&hub), Vec::is_empty);

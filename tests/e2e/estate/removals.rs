@@ -16,8 +16,8 @@ fn both_pods() -> String {
 /// Starts a hub with the clusters `shop-0`, `shop-1` and so on, which enrol but never connect.
 fn start_hub_with_clusters(count: usize) -> Hub {
     let hub = Hub::start(&[]);
-    hub.push(&app("1.0.0"));
-    let token = hub.token(&format!("--label env=fv --uses {count}"));
+    hub.push(&app_chart("1.0.0"));
+    let token = hub.create_token(&format!("--label env=fv --uses {count}"));
     for index in 0..count {
         hub.enrol(&token, &format!("shop-{index}"), &new_key())
             .unwrap();
@@ -49,7 +49,7 @@ fn manifests_source(site: &Site, name: &str, config_maps: &[&str]) -> Value {
         let metadata = format!("{{name: {config_map}, namespace: {}}}", site.namespace);
         manifests += &format!("---\n{{apiVersion: v1, kind: ConfigMap, metadata: {metadata}}}\n");
     }
-    source("ConfigMap", name, manifests)
+    referenced_object("ConfigMap", name, manifests)
 }
 
 /// Asserts that the command has succeeded, and returns its standard error, where it lists removals.
@@ -109,7 +109,7 @@ fn a_label_needs_confirmation_even_while_the_profile_is_paused_or_in_dry_run_mod
 
     for fields in [paused, dry_run_mode] {
         hub.apply(&app_profile("web"));
-        hub.apply(&with(&app_profile("web"), &fields));
+        hub.apply(&merged(&app_profile("web"), &fields));
         hub.run("label cluster shop-0 env=vf")
             .fails(1, "ns/web of profile/web, on shop-0");
         hub.run("label cluster shop-0 ring=canary").ok();
@@ -137,7 +137,7 @@ fn a_cluster_manifest_needs_confirmation_only_for_the_removals_that_it_causes() 
     try_apply(&hub, "", &other_namespace).fails(1, "ns/own");
 
     // So is losing the manifest, whether it is pruned or its set is deleted.
-    let unrelated = source("ConfigMap", "unrelated", "");
+    let unrelated = referenced_object("ConfigMap", "unrelated", "");
     try_apply(&hub, "--set git --prune", &unrelated).fails(1, "ns/web");
     hub.run("delete set git").fails(1, "ns/web");
 
@@ -190,7 +190,7 @@ fn a_token_that_relabels_a_cluster_uninstalls_nothing_until_an_operator_confirms
     hub.apply(&app_profile("web"));
 
     // The cluster enrols again with a wrong label, and the hub withholds the removal.
-    let token = hub.token("--cluster shop-0 --label env=vf");
+    let token = hub.create_token("--cluster shop-0 --label env=vf");
     hub.enrol(&token, "shop-0", &new_key()).unwrap();
     assert_eq!(hub.count_events("RemovalWithheld"), 1);
 
@@ -230,8 +230,8 @@ fn a_token_that_relabels_a_cluster_uninstalls_nothing_until_an_operator_confirms
 #[test]
 fn sites_that_report_one_by_one_uninstall_no_more_than_ten_releases() {
     let hub = Hub::start(&[]);
-    hub.push(&app("1.0.0"));
-    let crowd = Crowd::of(&hub, &[hub.url()], 12);
+    hub.push(&app_chart("1.0.0"));
+    let crowd = SimulatedFleet::start(&hub, &[hub.url()], 12);
     let mut web = app_profile("web");
     web["spec"]["clusterSelector"]["matchLabels"]["projectsveltos.io/k8s-version"] =
         "v1.34.3".into();
@@ -239,7 +239,7 @@ fn sites_that_report_one_by_one_uninstall_no_more_than_ten_releases() {
     hub.run("wait profile/web --for=healthy --min 12").ok();
 
     // Each of twelve sites upgrades Kubernetes in turn, and so stops matching the profile.
-    for member in &crowd.members {
+    for member in &crowd.agents {
         member
             .report
             .send_modify(|report| report.facts.kubernetes_version = "v1.35.0".to_owned());
@@ -290,13 +290,13 @@ fn an_undo_keeps_what_ran_before_and_counts_what_it_uninstalls() {
 #[test]
 fn an_undo_at_a_real_site_keeps_a_moved_object_and_an_adopted_release() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let _agent = site.start(&hub.url());
+    let site = Site::for_hub(&hub);
+    let _agent = site.start_agent(&hub.url());
     let profile_of_source =
         |name: &str| profile_with_manifests(name, json!({"kind": "ConfigMap", "name": name}));
 
     // The profile `base` has two objects, `apps` is empty, and the release `web` is left an orphan.
-    let mut web = site.app("web", "1.0.0", &json!({}));
+    let mut web = site.app_profile("web", "1.0.0", &json!({}));
     web["spec"]["stopMatchingBehavior"] = "LeavePolicies".into();
     hub.apply(&json!([
         profile_of_source("base"),
@@ -338,9 +338,9 @@ fn an_undo_at_a_real_site_keeps_a_moved_object_and_an_adopted_release() {
 #[test]
 fn an_undo_leaves_the_plain_objects_that_the_site_had_before() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     let namespace = &site.namespace;
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     let manifests = |config_maps: &[&str]| manifests_source(&site, "objects", config_maps);
     let apps = profile_with_manifests("apps", json!({"kind": "ConfigMap", "name": "objects"}));
 
@@ -384,9 +384,9 @@ fn an_undo_leaves_the_plain_objects_that_the_site_had_before() {
 #[test]
 fn an_undo_leaves_a_release_that_was_adopted_before_the_hub_knew_of_it() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let agent = site.start(&hub.url());
-    hub.apply(&site.app("apps", "1.0.0", &json!({})));
+    let site = Site::for_hub(&hub);
+    let agent = site.start_agent(&hub.url());
+    hub.apply(&site.app_profile("apps", "1.0.0", &json!({})));
     hub.wait("profile/apps", "healthy");
 
     // Helm installs `old` while the agent is stopped, so the hub does not hear of it.
@@ -397,9 +397,10 @@ fn an_undo_leaves_a_release_that_was_adopted_before_the_hub_knew_of_it() {
         .ok();
 
     // The next revision adopts `old`, and installs `new`.
-    let entries = ["apps", "old", "new"].map(|name| site.entry("app", "1.0.0", name, &json!({})));
+    let entries =
+        ["apps", "old", "new"].map(|name| site.chart_entry("app", "1.0.0", name, &json!({})));
     hub.apply(&profile("apps", &entries));
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     hub.wait("profile/apps", "healthy");
 
     // The undo drops both from the profile, but the agent uninstalls only `new`.
@@ -418,10 +419,13 @@ fn emptying_a_source_needs_confirmation_and_a_dry_run_names_the_objects_to_delet
     let hub = start_hub_with_clusters(2);
     let reference = json!({"kind": "Secret", "name": "pods", "optional": true});
     let profile = profile_with_manifests("plain", reference);
-    hub.apply(&json!([profile, source("Secret", "pods", both_pods())]));
+    hub.apply(&json!([
+        profile,
+        referenced_object("Secret", "pods", both_pods())
+    ]));
 
     // Emptying or deleting the source is refused, and `--max-removals` applies even with `--yes`.
-    let emptied = source("Secret", "pods", "# nothing\n");
+    let emptied = referenced_object("Secret", "pods", "# nothing\n");
     try_apply(&hub, "", &emptied).fails(1, "key in the Secret default/pods gives no object");
     try_apply(&hub, "--yes --max-removals 1", &emptied).fails(1, "2 releases from 2 clusters");
     hub.run("delete secret pods").fails(1, "comes out empty");
@@ -431,7 +435,7 @@ fn emptying_a_source_needs_confirmation_and_a_dry_run_names_the_objects_to_delet
     );
 
     // Dropping one object of two is shown, but needs no confirmation and counts as no removal.
-    let one_pod = source("Secret", "pods", POD_ONE);
+    let one_pod = referenced_object("Secret", "pods", POD_ONE);
     let preview = try_apply(&hub, "--dry-run", &one_pod).ok();
     assert_contains(&preview, "Pod default/two would be deleted");
     assert!(!preview.contains("default/one"), "{preview}");
@@ -467,7 +471,7 @@ fn a_remote_url_that_comes_back_empty_removes_nothing() {
 
     // While the file is empty, the hub withholds the removal.
     publish(String::new());
-    hub.await_words(
+    hub.await_message(
         "remote.resources",
         "it keeps Pod default/one, Pod default/two",
     );

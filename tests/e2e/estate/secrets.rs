@@ -26,7 +26,7 @@ fn tenant_manifests(
     version: &str,
     password: Option<&str>,
 ) -> Value {
-    let mut profile = wanting("web", &repository.url(), "app", version);
+    let mut profile = profile_for_chart("web", &repository.url(), "app", version);
     profile["kind"] = "Profile".into();
     profile["metadata"]["namespace"] = namespace.into();
     if password.is_some() {
@@ -45,7 +45,7 @@ fn tenant_manifests(
 fn a_chart_that_was_fetched_with_a_login_is_available_only_in_that_logins_namespace() {
     let hub = Hub::start(&[]);
     let repository = Repository::start();
-    let archive = app("1.0.0");
+    let archive = app_chart("1.0.0");
     repository.publish(&archive);
     // This is the user `a` with the password `right`.
     repository.content().authorization = Some("Basic YTpyaWdodA==".into());
@@ -69,7 +69,7 @@ fn a_chart_that_was_fetched_with_a_login_is_available_only_in_that_logins_namesp
         ("d", "1.0.0", Some("wrong"), "refused the credentials"),
     ] {
         let manifests = tenant_manifests(&repository, namespace, version, password);
-        let diff = hub.run_with("diff -f -", manifests.to_string().as_bytes());
+        let diff = hub.run_with_input("diff -f -", manifests.to_string().as_bytes());
         assert_contains(diff.stdout, reason);
 
         hub.apply(&manifests);
@@ -91,7 +91,7 @@ fn a_chart_that_was_fetched_with_a_login_is_available_only_in_that_logins_namesp
 
     // A chart that an operator pushes is available to every tenant.
     let push = format!("chart push - --repository {}", repository.url());
-    hub.run_with(&push, &archive).ok();
+    hub.run_with_input(&push, &archive).ok();
     await_chart_assigned("b");
     await_chart_assigned("c");
 }
@@ -107,14 +107,14 @@ fn clusters_with_a_blocked_release(hub: &Hub) -> Vec<String> {
 #[test]
 fn a_cluster_name_selects_a_secret_only_once_an_operator_has_given_or_approved_it() {
     let mut hub = Hub::start(&[]);
-    hub.push(&app("1.0.0"));
+    hub.push(&app_chart("1.0.0"));
 
     // Each cluster gets the Secret that is named after it. A site that calls itself `database`
     // would thus get one that was never meant for a site.
     let mut web = app_profile("web");
     web["spec"]["helmCharts"][0]["valuesFrom"] =
         json!([{"kind": "Secret", "name": "{{ .ClusterName }}-login", "optional": true}]);
-    let database_login = source("Secret", "database-login", "password: head-office");
+    let database_login = referenced_object("Secret", "database-login", "password: head-office");
     hub.apply(&json!([web, database_login]));
 
     // Three sites choose their own names.
@@ -124,13 +124,13 @@ fn a_cluster_name_selects_a_secret_only_once_an_operator_has_given_or_approved_i
 
     // An operator gives three more names: in a token, by approval, and to an offline cluster.
     hub.enrol(
-        &hub.token("--label env=fv --cluster given"),
+        &hub.create_token("--label env=fv --cluster given"),
         "given",
         &new_key(),
     )
     .unwrap();
     let enrolment = hub.enrol(
-        &hub.token("--label env=fv --approval manual"),
+        &hub.create_token("--label env=fv --approval manual"),
         "waited",
         &new_key(),
     );
@@ -154,8 +154,12 @@ fn a_cluster_name_selects_a_secret_only_once_an_operator_has_given_or_approved_i
     // A Cluster manifest approves a name, with a warning. So does a token for that name.
     let applied = try_apply(&hub, "", &declared_cluster("declared", "default"));
     assert_contains(applied.stderr, "approves names that sites chose themselves");
-    hub.enrol(&hub.token("--cluster replaced"), "replaced", &new_key())
-        .unwrap();
+    hub.enrol(
+        &hub.create_token("--cluster replaced"),
+        "replaced",
+        &new_key(),
+    )
+    .unwrap();
 
     // `cluster approve` does too, unless it is given the wrong key.
     let cluster = hub.get("cluster database");
@@ -196,6 +200,9 @@ fn apply_warns_when_a_classifier_alone_decides_who_gets_a_secret() {
             warnings(second),
             "profile/web: Classifier labels (gpu) alone decide who gets the Secret licence",
         );
-        assert_eq!(warnings(&source("ConfigMap", "unrelated", "")), "");
+        assert_eq!(
+            warnings(&referenced_object("ConfigMap", "unrelated", "")),
+            ""
+        );
     }
 }

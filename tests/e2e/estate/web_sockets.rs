@@ -43,15 +43,15 @@ fn agents_and_operators_connect_through_an_ingress_that_cannot_read_their_traffi
     const PASSWORD: &str = "not-for-the-middle";
 
     // nginx terminates TLS. The recorder behind it sees the same bytes as nginx does.
-    let web_address = own_address();
+    let web_address = unique_address();
     let hub = Hub::start(&["--heartbeat=1s", &format!("--web-listen={web_address}")]);
-    let recorder = Proxy::to(web_address);
-    let mut nginx = Nginx::before(recorder.address);
+    let recorder = TcpProxy::to(web_address);
+    let mut nginx = Nginx::in_front_of(recorder.address);
 
     // The agent reaches nginx through an HTTP proxy with a login. The operator dials it directly.
-    let site = Site::of(&hub);
-    let http_proxy = Proxy::tunnelling_to(nginx.address);
-    let mut command = site.command(&nginx.url());
+    let site = Site::for_hub(&hub);
+    let http_proxy = TcpProxy::tunnelling_to(nginx.address);
+    let mut command = site.agent_command(&nginx.url());
     command
         .env(
             "HTTPS_PROXY",
@@ -67,10 +67,10 @@ fn agents_and_operators_connect_through_an_ingress_that_cannot_read_their_traffi
     let values = json!({"settings": {"password": PASSWORD}});
 
     // A release installs, and the HTTP proxy has been given the login `till:s3same`.
-    operator.apply_and_wait(&site.app("web", "1.0.0", &values));
+    operator.apply_and_wait(&site.app_profile("web", "1.0.0", &values));
     assert_eq!(site.setting("web", "password"), PASSWORD);
     assert_contains(
-        http_proxy.heads()[0].to_lowercase(),
+        http_proxy.connect_requests()[0].to_lowercase(),
         "proxy-authorization: basic dglsbdpzm3nhbwu=",
     );
 
@@ -93,7 +93,10 @@ fn agents_and_operators_connect_through_an_ingress_that_cannot_read_their_traffi
     let large_chart = chart(
         "app",
         "2.0.0",
-        &[("files/noise", &noise(600_000)), ("templates/a.yaml", b"")],
+        &[
+            ("files/noise", &random_bytes(600_000)),
+            ("templates/a.yaml", b""),
+        ],
     );
     operator
         .run(
@@ -101,7 +104,7 @@ fn agents_and_operators_connect_through_an_ingress_that_cannot_read_their_traffi
             &large_chart,
         )
         .ok();
-    operator.apply_and_wait(&site.app("web", "2.0.0", &values));
+    operator.apply_and_wait(&site.app_profile("web", "2.0.0", &values));
 }
 
 /// A wrong way to dial a hub that is behind an ingress.
@@ -119,9 +122,9 @@ struct WrongDial {
 fn each_wrong_way_to_dial_through_an_ingress_gets_an_error_with_advice() {
     // The client has the config of one hub, while nginx leads to another.
     let hub = Hub::start(&[]);
-    let web_address = own_address();
+    let web_address = unique_address();
     let _other_hub = Hub::start(&[&format!("--web-listen={web_address}")]);
-    let nginx = Nginx::before(web_address);
+    let nginx = Nginx::in_front_of(web_address);
 
     let cases = [
         // The client dials the ingress as if it were the hub itself.
@@ -169,7 +172,7 @@ fn each_wrong_way_to_dial_through_an_ingress_gets_an_error_with_advice() {
     }
 
     // An agent that makes the first of these mistakes logs the same explanation.
-    let site = Site::of(&hub);
-    let agent = site.start(&format!("https://{}", nginx.address));
+    let site = Site::for_hub(&hub);
+    let agent = site.start_agent(&format!("https://{}", nginx.address));
     agent.await_log("\"CN=Corporate CA\", not from the CA that we trust: something on the way");
 }

@@ -42,12 +42,12 @@ fn sites_follow_a_rotated_ca_and_the_old_one_can_then_be_retired() {
     // Under the first CA there is a token, a site that is switched off, a connected site and a
     // second operator.
     let mut hub = hub_with_chart(&[]);
-    let site = Site::of(&hub);
-    let old_token = hub.token("--label env=fv --uses 9");
-    let agent = site.start(&hub.url());
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let site = Site::for_hub(&hub);
+    let old_token = hub.create_token("--label env=fv --uses 9");
+    let agent = site.start_agent(&hub.url());
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
     agent.stop();
-    let mut fleet = Crowd::of(&hub, &[hub.url()], 1);
+    let mut fleet = SimulatedFleet::start(&hub, &[hub.url()], 1);
     hub.run("operator create early --role viewer").ok();
 
     // After two rotations, the connected site has followed and the old token still enrols one more.
@@ -69,9 +69,9 @@ fn sites_follow_a_rotated_ca_and_the_old_one_can_then_be_retired() {
     hub.run("ca retire").fails(1, "that would lock out 1 site");
 
     // The last site comes back and follows, after which the old CAs can go.
-    let agent = site.start(&hub.url());
+    let agent = site.start_agent(&hub.url());
     eventually(|| sites_by_ca(&hub), |lines| lines[2] == "current 3");
-    let new_token = hub.token("");
+    let new_token = hub.create_token("");
     hub.run("ca retire").ok();
 
     // The tokens and operator configs of the old CAs have gone with them.
@@ -92,8 +92,8 @@ fn sites_follow_a_rotated_ca_and_the_old_one_can_then_be_retired() {
     eventually_succeeds(|| hub.run("get clusters"));
 
     // The site still works, and each of the four clusters has enrolled only once.
-    let _agent = site.start(&hub.url());
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({"replicas": 2})));
+    let _agent = site.start_agent(&hub.url());
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({"replicas": 2})));
     assert_eq!(hub.count_events("Enrolled"), 4);
     assert_eq!(sites_by_ca(&hub), ["current 3"]);
 }

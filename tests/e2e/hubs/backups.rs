@@ -18,9 +18,9 @@ const PASSPHRASE: &str = "correct horse battery";
 fn a_fleet_moves_from_sqlite_to_postgresql_and_back_without_a_change() {
     let mut hub = hub_with_chart(&[]);
     let postgres = Postgres::start();
-    let site = Site::of(&hub);
-    let agent = site.start(&hub.url());
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let site = Site::for_hub(&hub);
+    let agent = site.start_agent(&hub.url());
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
     let files = TempDir::new().unwrap();
     let backup = files.path().join("backup");
     let original_config = files.path().join("admin.yaml");
@@ -31,7 +31,7 @@ fn a_fleet_moves_from_sqlite_to_postgresql_and_back_without_a_change() {
     let on_sqlite = [];
     for flags in [&on_postgres[..], &on_sqlite] {
         let line = format!("backup -o {} --passphrase-file -", backup.display());
-        hub.run_with(&line, PASSPHRASE.as_bytes()).ok();
+        hub.run_with_input(&line, PASSPHRASE.as_bytes()).ok();
         let address = hub.address;
         drop(hub);
 
@@ -55,10 +55,10 @@ fn a_fleet_moves_from_sqlite_to_postgresql_and_back_without_a_change() {
     // The first admin's config still works, the site has noticed nothing, and changes reach it.
     let list = format!("--config {} get clusters", original_config.display());
     assert_contains(hub.run(&list).ok(), "edge");
-    assert_eq!(site.history("web").len(), 1);
+    assert_eq!(site.helm_history("web").len(), 1);
     assert_eq!(hub.count_events("Held"), 0);
     assert_eq!(hub.metric("assignments_sent_total"), 0);
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({"replicas": 2})));
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({"replicas": 2})));
     agent.stop();
 }
 
@@ -130,7 +130,7 @@ fn an_offline_site_takes_no_bundle_from_a_hub_that_has_lost_history() {
     );
     agent.await_log("the agent has started");
 
-    let web = |replicas: u32| site.app("web", "1.0.0", &json!({"replicas": replicas}));
+    let web = |replicas: u32| site.app_profile("web", "1.0.0", &json!({"replicas": replicas}));
     let create_bundle = format!("bundle create --cluster far -o {}", path("bundle"));
     let import_bundle = format!("bundle import {} --wait", path("bundle"));
     let create_receipt = format!("bundle receipt -o {}", path("receipt"));
@@ -150,7 +150,7 @@ fn an_offline_site_takes_no_bundle_from_a_hub_that_has_lost_history() {
     // no receipt until it is confirmed.
     let folder = TempDir::new().unwrap();
     restore(&backup, folder.path(), &[], "").succeeds_saying("1 offline site will get no bundle");
-    hub = Hub::start_in(folder, own_address(), &[]);
+    hub = Hub::start_in(folder, unique_address(), &[]);
     hub.run(&create_bundle).fails(1, "is held");
     hub.run("resume cluster far").ok();
     hub.run(&create_bundle).fails(1, "is not confirmed");
@@ -176,7 +176,7 @@ fn an_offline_site_takes_no_bundle_from_a_hub_that_has_lost_history() {
 /// Returns change number `index`, which adds a ConfigMap and sets the profile's round to `index`.
 fn numbered_change(index: usize) -> Value {
     let name = format!("c{index:04}");
-    let config_map = source("ConfigMap", &name, hex::encode(noise(20_000)));
+    let config_map = referenced_object("ConfigMap", &name, hex::encode(random_bytes(20_000)));
     json!([config_map, web_in_round(index)])
 }
 
@@ -228,7 +228,7 @@ fn limit_file_size(hub: &Hub, bytes: Option<u64>) {
 #[test]
 fn neither_a_kill_nor_a_full_disk_loses_what_was_acknowledged() {
     let mut hub = hub_with_chart(&[]);
-    let _fleet = Crowd::of(&hub, &[hub.url()], 5);
+    let _fleet = SimulatedFleet::start(&hub, &[hub.url()], 5);
 
     let mut stored = 0;
     for _ in 0..3 {

@@ -24,15 +24,15 @@ fn a_restored_hub_trusts_only_what_an_admin_confirms() {
     // The old hub has two connected agents, three admins, three tokens, an enrolled cluster with no
     // agent, and an applicant that waits for approval.
     let old_hub = hub_with_chart(&[]);
-    let fleet = Crowd::of(&old_hub, &[old_hub.url()], 2);
+    let fleet = SimulatedFleet::start(&old_hub, &[old_hub.url()], 2);
     old_hub.apply_until_healthy(&web_in_round(1));
     let ada = old_hub.run("operator create ada --role admin").ok();
     let eve = old_hub.run("operator create eve --role admin").ok();
     let old_admin = fs::read_to_string(old_hub.config()).unwrap();
-    let kept_token = old_hub.token("--uses 5");
-    let revoked_token = old_hub.token("--uses 5");
+    let kept_token = old_hub.create_token("--uses 5");
+    let revoked_token = old_hub.create_token("--uses 5");
     let revoked_id = token_id(&revoked_token);
-    let approval_token = old_hub.token("--approval manual");
+    let approval_token = old_hub.create_token("--approval manual");
     let idle_key = new_key();
     let idle_cluster = old_hub.enrol(&kept_token, "idle", &idle_key).unwrap();
     let application = old_hub.enrol_with_new_key(&approval_token, "applicant");
@@ -108,7 +108,7 @@ fn a_restored_hub_trusts_only_what_an_admin_confirms() {
 
     // A site that takes the name with a new token needs no confirmation, and nor does what is
     // revoked again.
-    let new_token = hub.token("--cluster site-1");
+    let new_token = hub.create_token("--cluster site-1");
     hub.enrol_with_new_key(&new_token, "site-1").unwrap();
     hub.run("operator revoke eve").ok();
     hub.run(&format!("token revoke {revoked_id}")).ok();
@@ -157,7 +157,7 @@ fn a_dump_from_before_a_revocation_admits_nobody_at_any_replica() {
     let url = postgres.url();
     let mut first = hub_with_chart(&["--database-url", &url]);
     let mut second = first.replica();
-    let fleet = Crowd::of(&first, &[second.url()], 2);
+    let fleet = SimulatedFleet::start(&first, &[second.url()], 2);
     let eve = second.run("operator create eve --role admin").ok();
     let dump = postgres.dump();
 

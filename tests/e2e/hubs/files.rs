@@ -47,7 +47,7 @@ fn a_lost_or_damaged_database_file_is_refused_at_every_start() {
         (Some(without_tables), "hub.db is empty"),
         (Some(truncated), "hub.db, is damaged"),
         (Some(partly_overwritten), "hub.db, is damaged"),
-        (Some(noise(8_192)), "hub.db, is damaged"),
+        (Some(random_bytes(8_192)), "hub.db, is damaged"),
     ] {
         let folder = copy_of(intact.path());
         let database = folder.path().join("hub.db");
@@ -65,7 +65,7 @@ fn a_lost_or_damaged_database_file_is_refused_at_every_start() {
     let folder = data_dir_with_keys(intact.path(), &["ca.pem", "data.key", "in-use"]);
     assert_start_is_refused(folder.path(), &[], "towline hub accept-loss");
     run_on_data_dir(folder.path(), "accept-loss").ok();
-    let fresh = Hub::start_in(folder, own_address(), &[]);
+    let fresh = Hub::start_in(folder, unique_address(), &[]);
     assert!(fresh.items("clusters").is_empty());
 }
 
@@ -80,7 +80,7 @@ fn new_keys_or_an_interrupted_first_start_are_not_taken_for_a_lost_database() {
         for name in leftovers {
             fs::write(folder.path().join(name), "").unwrap();
         }
-        let hub = Hub::start_in(folder, own_address(), &[]);
+        let hub = Hub::start_in(folder, unique_address(), &[]);
         assert!(hub.items("clusters").is_empty());
         assert!(!hub.file("first-start").exists());
     }
@@ -110,7 +110,7 @@ fn a_running_hub_exits_when_its_database_file_is_deleted_or_replaced() {
         (FileChange::Truncate, "hub.db was cut to nothing"),
         (FileChange::CopyOlderIntoIt, "hub.db was overwritten"),
     ] {
-        let mut hub = Hub::start_in(copy_of(newer.path()), own_address(), &[]);
+        let mut hub = Hub::start_in(copy_of(newer.path()), unique_address(), &[]);
         hub.run("label cluster far kept=yes").ok();
         let database = hub.file("hub.db");
         match change {

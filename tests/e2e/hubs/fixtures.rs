@@ -47,13 +47,13 @@ impl Fixture {
     /// Writes the fixture's files with the current build.
     fn create(&self) {
         let mut hub = hub_with_chart(&[]);
-        let site = self.site(Cluster::second(), hub.token("--label env=fv"));
-        let agent = site.start(&hub.url());
+        let site = self.site(Cluster::second(), hub.create_token("--label env=fv"));
+        let agent = site.start_agent(&hub.url());
         fs::create_dir(fixtures_folder().join(&self.name)).unwrap();
 
         // The site is saved at revision 1.
         let login = "settings: {password: from-the-fixture}";
-        hub.apply(&source("Secret", "login", login));
+        hub.apply(&referenced_object("Secret", "login", login));
         hub.apply_until_healthy(&web_profile(&site, 1));
         let receipt = self.file("receipt.json");
         site.run(&format!("bundle receipt -o {receipt}")).ok();
@@ -106,8 +106,8 @@ impl Fixture {
         // The data directory and the backup each give a hub with the same content.
         let restored = TempDir::new().unwrap();
         restore(self.file("backup").as_ref(), restored.path(), &[], "").ok();
-        let hub = Hub::start_in(self.unpack_data_dir(), own_address(), &[]);
-        let restored_hub = Hub::start_in(restored, own_address(), &[]);
+        let hub = Hub::start_in(self.unpack_data_dir(), unique_address(), &[]);
+        let restored_hub = Hub::start_in(restored, unique_address(), &[]);
         for hub in [&hub, &restored_hub] {
             assert_eq!(hub.names("secrets"), ["login"]);
             assert_eq!(hub.get("profile web")["status"]["revision"], 2);
@@ -121,16 +121,16 @@ impl Fixture {
 
         // An agent that reaches no hub takes up the site's state, and upgrades from the bundle.
         let site = self.import_site();
-        let offline_agent = site.start(&format!("https://{}", own_address()));
+        let offline_agent = site.start_agent(&format!("https://{}", unique_address()));
         offline_agent.await_log("the agent has started");
         let import = format!("bundle import {} --wait", self.file("bundle.tar"));
         site.run(&import).ok();
-        assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+        assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
         assert_eq!(site.setting("web", "password"), "from-the-fixture");
         offline_agent.stop();
 
         // Hub and site still know each other, and the next change goes through.
-        let _agent = site.start(&hub.url());
+        let _agent = site.start_agent(&hub.url());
         hub.wait("profile/web", "healthy");
         hub.apply_until_healthy(&web_profile(&site, 3));
         assert_eq!(hub.count_events("Held"), 0);
@@ -138,7 +138,7 @@ impl Fixture {
 }
 
 fn web_profile(site: &Site, replicas: u32) -> Value {
-    let mut entry = site.entry("app", "1.0.0", "web", &json!({"replicas": replicas}));
+    let mut entry = site.chart_entry("app", "1.0.0", "web", &json!({"replicas": replicas}));
     entry["valuesFrom"] = json!([{"kind": "Secret", "name": "login"}]);
     profile("web", &[entry])
 }
@@ -189,7 +189,7 @@ fn a_profile_that_was_lost_before_there_were_checksums_is_not_uninstalled() {
     };
     let folder = fixture.unpack_data_dir();
     run_sql(&folder.path().join("hub.db"), "DELETE FROM profiles");
-    let hub = Hub::start_in(folder, own_address(), &[]);
+    let hub = Hub::start_in(folder, unique_address(), &[]);
 
     // Any new profile makes the hub plan every cluster again.
     hub.apply(&profile("unrelated", &[]));

@@ -12,12 +12,12 @@ use crate::support::*;
 fn a_relabel_plans_one_cluster_and_a_restart_sends_nothing_again() {
     // The fleet has 30 simulated agents and a real one, which also fetches the chart.
     let mut hub = hub_with_chart(&[]);
-    let fleet = Crowd::of(&hub, &[hub.url()], 30);
-    let site = Site::of(&hub);
-    let _agent = site.start(&hub.url());
+    let fleet = SimulatedFleet::start(&hub, &[hub.url()], 30);
+    let site = Site::for_hub(&hub);
+    let _agent = site.start_agent(&hub.url());
     hub.wait("cluster/edge", "connected");
     let metric_lines = hub.scrape("/metrics").lines().count();
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
 
     // One cluster leaves the profile. It is planned and sent an assignment twice: once for the
     // label, and once when it has reported the removal.
@@ -49,7 +49,7 @@ fn a_relabel_plans_one_cluster_and_a_restart_sends_nothing_again() {
 #[test]
 fn clusters_with_the_same_labels_keep_their_own_generations_and_templated_names() {
     let hub = hub_with_chart(&[]);
-    let fleet = Crowd::of(&hub, &[hub.url()], 3);
+    let fleet = SimulatedFleet::start(&hub, &[hub.url()], 3);
 
     // site-0 misses two changes, and then has the same labels as the others again.
     hub.run("label cluster site-0 env=other").ok();
@@ -58,12 +58,12 @@ fn clusters_with_the_same_labels_keep_their_own_generations_and_templated_names(
     hub.run("label cluster site-0 env=fv").ok();
 
     // A second profile names its release after each cluster.
-    let mut templated = wanting("second", REPOSITORY, "app", "1.0.0");
+    let mut templated = profile_for_chart("second", REPOSITORY, "app", "1.0.0");
     templated["spec"]["helmCharts"][0]["releaseName"] = "{{ .ClusterName }}".into();
     hub.apply_until_healthy(&templated);
 
     let names_and_generations = |index: usize| -> Vec<_> {
-        let report = fleet.members[index].report.borrow();
+        let report = fleet.agents[index].report.borrow();
         let releases = report.releases.iter();
         releases
             .map(|(key, status)| format!("{} {}", key.name, status.generation))
@@ -77,7 +77,7 @@ fn clusters_with_the_same_labels_keep_their_own_generations_and_templated_names(
 #[test]
 fn an_agent_that_floods_or_falls_silent_stops_no_other() {
     let hub = hub_with_chart(&["--heartbeat=1s"]);
-    let _fleet = Crowd::of(&hub, &[hub.url()], 3);
+    let _fleet = SimulatedFleet::start(&hub, &[hub.url()], 3);
     let _silent = RawLink::enrol(&hub, "silent");
     let flood = ReportFlood::start(&hub, "flood");
     eventually(|| flood.sent(), |sent| *sent > 100);
@@ -125,12 +125,12 @@ fn unused_charts_expired_tokens_and_old_events_are_deleted() {
     let hub = hub_with_chart(&["--retention=2s"]);
     let repository = Repository::start();
     hub.run("cluster create far --offline --label env=fv").ok();
-    hub.token("--ttl 1s");
+    hub.create_token("--ttl 1s");
 
     // The hub fetches two more versions of the chart, and then one loses its profile.
     for (name, version) in [("kept", "2.0.0"), ("dropped", "3.0.0")] {
-        repository.publish(&app(version));
-        hub.apply(&wanting(name, &repository.url(), "app", version));
+        repository.publish(&app_chart(version));
+        hub.apply(&profile_for_chart(name, &repository.url(), "app", version));
         eventually(
             || hub.get(&format!("release {name}"))["spec"]["digest"].take(),
             |digest| digest != "",

@@ -15,18 +15,18 @@ mod tables;
 
 use serde_json::Value;
 
-use crate::support::{Hub, REPOSITORY, app, wanting};
+use crate::support::{Hub, REPOSITORY, app_chart, profile_for_chart};
 
 /// Starts a hub that has version 1.0.0 of the test chart.
 fn hub_with_chart(flags: &[&str]) -> Hub {
     let hub = Hub::start(flags);
-    hub.push(&app("1.0.0"));
+    hub.push(&app_chart("1.0.0"));
     hub
 }
 
 /// Returns the profile `web` for simulated agents, with this version of the test chart.
 fn web_at_version(version: &str) -> Value {
-    wanting("web", REPOSITORY, "app", version)
+    profile_for_chart("web", REPOSITORY, "app", version)
 }
 
 /// Returns the profile `web` for simulated agents. Each `round` gives it different values.

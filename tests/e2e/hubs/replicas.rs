@@ -19,13 +19,13 @@ fn two_replicas() -> (Postgres, Hub, Hub) {
 #[test]
 fn an_operator_and_an_agent_may_use_different_replicas() {
     let (postgres, first, mut second) = two_replicas();
-    let site = Site::of(&first);
-    let agent = site.start(&second.url());
-    first.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
+    let site = Site::for_hub(&first);
+    let agent = site.start_agent(&second.url());
+    first.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
 
     // A diff needs a preview from the other replica's agent. It exits with 1 if anything differs.
-    let changed = site.app("web", "1.0.0", &json!({"replicas": 7}));
-    let diff = first.run_with("diff -f -", changed.to_string().as_bytes());
+    let changed = site.app_profile("web", "1.0.0", &json!({"replicas": 7}));
+    let diff = first.run_with_input("diff -f -", changed.to_string().as_bytes());
     assert_contains(diff.fails(1, "").stdout, "+  replicas: 7");
 
     // What one replica has acknowledged, the other shows at once.
@@ -37,7 +37,9 @@ fn an_operator_and_an_agent_may_use_different_replicas() {
 
     // A clone is noticed across replicas, and so is a revocation.
     let clone = site.clone_to(Cluster::second());
-    clone.start(&first.url()).await_log("is taken for a clone");
+    clone
+        .start_agent(&first.url())
+        .await_log("is taken for a clone");
     first.run("delete cluster edge").ok();
     agent.await_log("the hub no longer accepts this identity");
     assert!(second.items("clusters").is_empty());
@@ -63,8 +65,8 @@ fn a_rollout_keeps_its_limit_through_the_death_of_a_replica_and_of_the_database(
     let (mut postgres, mut first, second) = two_replicas();
 
     // Every agent knows both replicas, and half of them try each one first.
-    let mut fleet = Crowd::default();
-    let token = first.token(&format!("--label env=fv --uses {CLUSTERS}"));
+    let mut fleet = SimulatedFleet::default();
+    let token = first.create_token(&format!("--label env=fv --uses {CLUSTERS}"));
     let mut urls = [first.url(), second.url()];
     for _ in 0..CLUSTERS {
         fleet.add_with_token(&urls, &token);
@@ -81,7 +83,7 @@ fn a_rollout_keeps_its_limit_through_the_death_of_a_replica_and_of_the_database(
 
     // Every look at the fleet checks the limit.
     let updating_agents = || {
-        let agents = fleet.members.iter();
+        let agents = fleet.agents.iter();
         let updating: Vec<_> = agents.filter(|agent| agent.is_progressing()).collect();
         let count = updating.len();
         assert!(count <= MAX_UPDATE, "{count} update at once");
@@ -113,7 +115,7 @@ fn a_rollout_keeps_its_limit_through_the_death_of_a_replica_and_of_the_database(
 #[test]
 fn a_dump_that_is_put_back_under_running_hubs_downgrades_nothing() {
     let (postgres, first, second) = two_replicas();
-    let fleet = Crowd::of(&first, &[second.url()], 2);
+    let fleet = SimulatedFleet::start(&first, &[second.url()], 2);
     first.apply_until_healthy(&web_in_round(1));
     let dump = postgres.dump();
     first.apply_until_healthy(&web_in_round(2));
@@ -137,7 +139,7 @@ fn a_dump_that_is_put_back_under_running_hubs_downgrades_nothing() {
 #[test]
 fn a_cluster_that_is_connected_only_in_a_loaded_dump_shows_as_disconnected() {
     let (postgres, first, second) = two_replicas();
-    let fleet = Crowd::of(&first, &[second.url()], 1);
+    let fleet = SimulatedFleet::start(&first, &[second.url()], 1);
     first.run("label cluster site-0 era=old").ok();
     let dump = postgres.dump();
 
@@ -157,7 +159,7 @@ fn a_cluster_that_is_connected_only_in_a_loaded_dump_shows_as_disconnected() {
 #[test]
 fn running_hubs_recover_when_a_backup_is_restored_into_their_emptied_database() {
     let (postgres, first, second) = two_replicas();
-    let _fleet = Crowd::of(&first, &[second.url()], 2);
+    let _fleet = SimulatedFleet::start(&first, &[second.url()], 2);
     first.apply_until_healthy(&web_in_round(1));
     let files = tempfile::tempdir().unwrap();
     let backup = files.path().join("backup");

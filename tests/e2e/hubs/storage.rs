@@ -14,7 +14,7 @@ use crate::support::*;
 async fn open_sqlite(file: &Path) -> SqliteConnection {
     let options = SqliteConnectOptions::new()
         .filename(file)
-        .busy_timeout(PATIENCE);
+        .busy_timeout(WAIT_TIMEOUT);
     options.connect().await.unwrap()
 }
 
@@ -71,7 +71,7 @@ pub fn snapshot(hub: &mut Hub) -> TempDir {
 
 /// Prepares `towline hub` on a data directory, for a test that expects it not to start.
 pub fn hub_command(folder: &Path) -> Command {
-    let mut command = towline(["hub", "--listen", &own_address().to_string()]);
+    let mut command = towline(["hub", "--listen", &unique_address().to_string()]);
     command.arg("--data-dir").arg(folder);
     command
 }
@@ -130,7 +130,7 @@ pub fn back_up_and_restore(hub: &Hub, after_backup: impl FnOnce()) -> TempDir {
 
 /// Runs `get clusters` with the operator config whose text is `config`.
 pub fn list_clusters_as(hub: &Hub, config: &str) -> Outcome {
-    hub.run_with("get clusters --config -", config.as_bytes())
+    hub.run_with_input("get clusters --config -", config.as_bytes())
 }
 
 /// Returns the part of a join token that is not secret, by which commands name it.

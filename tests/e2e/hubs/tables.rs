@@ -93,11 +93,11 @@ impl Snapshots {
     fn make() -> Self {
         // The hub begins as a restored one with two tokens, so that `unconfirmed` has rows.
         let original = Hub::start(&[]);
-        let token_to_confirm = token_id(&original.token(""));
-        original.token("");
-        let mut hub = Hub::start_in(back_up_and_restore(&original, || {}), own_address(), &[]);
+        let token_to_confirm = token_id(&original.create_token(""));
+        original.create_token("");
+        let mut hub = Hub::start_in(back_up_and_restore(&original, || {}), unique_address(), &[]);
 
-        let fleet = Crowd::of(&hub, &[hub.url()], 1);
+        let fleet = SimulatedFleet::start(&hub, &[hub.url()], 1);
         let revoked_config = hub.run("operator create eve --role admin").ok();
         change_every_table(&hub, "first", "1.0.0");
         let older = snapshot(&mut hub);
@@ -123,7 +123,7 @@ impl Snapshots {
 /// Adds a row to every table that an operator or a site can fill, and takes the release `web` to
 /// `version`. The new rows are named after `round`.
 fn change_every_table(hub: &Hub, round: &str, version: &str) {
-    hub.push(&app(version));
+    hub.push(&app_chart(version));
     hub.apply(&web_at_version(version));
     eventually(
         || hub.items("releases --cluster site-0"),
@@ -134,12 +134,12 @@ fn change_every_table(hub: &Hub, round: &str, version: &str) {
     hub.enrol_new("replaced");
     hub.run("delete cluster replaced").ok();
     hub.run("bundle key --rotate").ok();
-    let token = hub.token("--approval manual");
+    let token = hub.create_token("--approval manual");
     let application = hub.enrol_with_new_key(&token, &format!("waits-{round}"));
     assert!(application.is_err());
 
     // A chart that cannot be fetched adds a lookup.
-    let mut unavailable = wanting(round, REPOSITORY, round, "1.0.0");
+    let mut unavailable = profile_for_chart(round, REPOSITORY, round, "1.0.0");
     unavailable["spec"]["clusterSelector"]["matchLabels"]["env"] = "none".into();
     hub.apply(&unavailable);
 
@@ -230,13 +230,13 @@ impl DamageCase {
                 return;
             }
         }
-        let hub = Hub::start_in(folder, own_address(), &[]);
+        let hub = Hub::start_in(folder, unique_address(), &[]);
         if self.while_running {
             self.damage_table(&database, snapshots);
             if ["profiles", "objects", "charts"].contains(&self.table) {
                 // Plans are made from these tables, so the hub may not use them even in the moments
                 // before its next inspection. A push makes it plan.
-                hub.try_push(&app("0.1.0")).fails(1, &table_words);
+                hub.try_push(&app_chart("0.1.0")).fails(1, &table_words);
             }
             // A backup begins with an inspection, which saves waiting for the periodic one.
             match self.expected {
@@ -270,7 +270,7 @@ impl DamageCase {
 /// Makes the hub plan everything again, which must neither change nor remove the release. Neither
 /// the older report nor the revoked operator may be back.
 fn assert_nothing_is_rolled_back(hub: &Hub, snapshots: &Snapshots) {
-    hub.push(&app("0.1.0"));
+    hub.push(&app_chart("0.1.0"));
     let release = hub.items("releases --cluster site-0").remove(0);
     let status = &release["status"];
     assert_eq!(release["spec"]["version"], "2.0.0", "{release}");
@@ -324,15 +324,15 @@ fn replicas_refuse_lost_rows_and_go_on_when_they_are_back() {
     let flags = ["--database-url", &postgres.url()];
     let first = hub_with_chart(&flags);
     let second = first.replica();
-    let fleet = Crowd::of(&first, &[second.url()], 2);
+    let fleet = SimulatedFleet::start(&first, &[second.url()], 2);
 
     // The profile reads a Secret, whose old row is kept in a table of the test's.
     let mut profile = web_in_round(1);
     profile["spec"]["helmCharts"][0]["valuesFrom"] = json!([{"kind": "Secret", "name": "login"}]);
-    first.apply(&source("Secret", "login", "password: old"));
+    first.apply(&referenced_object("Secret", "login", "password: old"));
     first.apply_until_healthy(&profile);
     sql("CREATE TABLE older AS SELECT * FROM objects WHERE kind = 'Secret'");
-    first.apply(&source("Secret", "login", "password: new"));
+    first.apply(&referenced_object("Secret", "login", "password: new"));
     first.wait("profile/web", "healthy");
     let assignments_before = fleet.assignments_received();
 
@@ -347,7 +347,7 @@ fn replicas_refuse_lost_rows_and_go_on_when_they_are_back() {
             "CREATE TABLE saved AS SELECT * FROM {table}; {damage}"
         ));
         let table_words = format!("the table {table} ");
-        second.try_push(&app("0.1.0")).fails(1, &table_words);
+        second.try_push(&app_chart("0.1.0")).fails(1, &table_words);
         eventually_contains(|| second.scrape("/readyz"), &table_words);
         assert_start_is_refused(copy_of(first.folder.path()).path(), &flags, &table_words);
 
@@ -374,9 +374,9 @@ fn replicas_refuse_lost_rows_and_go_on_when_they_are_back() {
 fn a_damaged_chart_is_repaired_from_its_repository_or_by_a_push() {
     // Version 1.0.0 is pushed, and version 2.0.0 comes from a repository.
     let repository = Repository::start();
-    repository.publish(&app("2.0.0"));
+    repository.publish(&app_chart("2.0.0"));
     let mut hub = hub_with_chart(&[&format!("--chart-mirror={REPOSITORY}={}", repository.url())]);
-    let _fleet = Crowd::of(&hub, &[hub.url()], 1);
+    let _fleet = SimulatedFleet::start(&hub, &[hub.url()], 1);
     hub.apply_until_healthy(&web_at_version(">=1.0.0"));
     hub.await_release("web", |status| status["installed"]["version"] == "2.0.0");
 
@@ -392,7 +392,7 @@ fn a_damaged_chart_is_repaired_from_its_repository_or_by_a_push() {
     hub.apply_until_healthy(&web_at_version("1.0.0"));
     hub.run("images --cluster site-0").fails(1, "push it again");
     back_up(&hub, &backup).fails(1, "push it again");
-    hub.push(&app("1.0.0"));
+    hub.push(&app_chart("1.0.0"));
     back_up(&hub, &backup).ok();
     hub.run("images --cluster site-0").ok();
 }
@@ -400,7 +400,7 @@ fn a_damaged_chart_is_repaired_from_its_repository_or_by_a_push() {
 #[test]
 fn accepting_the_loss_of_tables_uninstalls_nothing() {
     let mut hub = hub_with_chart(&[]);
-    let fleet = Crowd::of(&hub, &[hub.url()], 1);
+    let fleet = SimulatedFleet::start(&hub, &[hub.url()], 1);
     hub.apply_until_healthy(&web_in_round(1));
     hub.stop();
     run_on_data_dir(hub.folder.path(), "accept-loss").fails(1, "is sound");

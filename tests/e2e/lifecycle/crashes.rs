@@ -93,7 +93,7 @@ struct Injection {
 struct CrashTest {
     hub: Hub,
     site: Site,
-    gate: Gate,
+    gate: ApiProxy,
     agent: Option<Daemon>,
 }
 
@@ -101,7 +101,7 @@ impl CrashTest {
     /// Returns once the agent has finished starting, so that later writes belong to an operation.
     fn start() -> Self {
         let hub = Hub::start(&[]);
-        let site = Site::of(&hub);
+        let site = Site::for_hub(&hub);
         push_template(&hub, &site, "steps", "1.0.0", TEMPLATE);
 
         // A pod is refused until its namespace has a default service account.
@@ -109,7 +109,7 @@ impl CrashTest {
         wait_until(|| exists(&site, "serviceaccounts/default"));
 
         let mut test = Self {
-            gate: Gate::before(site.cluster),
+            gate: ApiProxy::in_front_of(site.cluster),
             hub,
             site,
             agent: None,
@@ -126,10 +126,10 @@ impl CrashTest {
     /// Kills the agent first, if it runs.
     fn restart_agent(&mut self) {
         self.agent = None;
-        self.gate.open();
+        self.gate.clear_fault();
         let mut command = self
             .site
-            .command_with(&self.hub.url(), self.gate.kubeconfig.path());
+            .agent_command_with_kubeconfig(&self.hub.url(), self.gate.kubeconfig.path());
         self.agent = Some(Daemon::start(&mut command));
     }
 
@@ -151,7 +151,7 @@ impl CrashTest {
         });
         let profile = profile(
             "steps",
-            &[self.site.entry("steps", "1.0.0", "steps", &values)],
+            &[self.site.chart_entry("steps", "1.0.0", "steps", &values)],
         );
         self.hub.apply(&with_options(
             with_drift_repair(profile),
@@ -210,18 +210,19 @@ impl CrashTest {
         // Start the operation, and wait until it meets the fault or ends.
         self.gate.take_writes();
         if let Some(injection) = injection {
-            self.gate.set_trap(injection.after_writes, injection.fault);
+            self.gate
+                .schedule_fault(injection.after_writes, injection.fault);
         }
         self.request(operation);
         let expected = operation.expected_snapshot();
         let (faulty_write, _) = eventually(
-            || (self.gate.sprung(), self.snapshot()),
+            || (self.gate.faulted_request(), self.snapshot()),
             |(faulty_write, snapshot)| faulty_write.is_some() || *snapshot == expected,
         );
         println!("{operation:?} {injection:?} at {faulty_write:?}");
 
         // A fault that closes the gate stands for the death of the agent.
-        let was_closed = self.gate.open();
+        let was_closed = self.gate.clear_fault();
         if was_closed {
             self.restart_agent();
         }
@@ -245,7 +246,7 @@ fn text(value: &Value) -> &str {
 const KILL_BEFORE_WRITE: Fault = Fault {
     takes_effect: false,
     code: None,
-    closes: true,
+    hangs_later_requests: true,
 };
 const KILL_AFTER_WRITE: Fault = Fault {
     takes_effect: true,
@@ -257,7 +258,7 @@ const fn refused_with(code: u16) -> Fault {
     Fault {
         takes_effect: false,
         code: Some(code),
-        closes: false,
+        hangs_later_requests: false,
     }
 }
 
@@ -283,7 +284,7 @@ fn inject_faults_at_each_write(operation: Operation) {
     let writes = test.run(operation, None);
     assert!(writes > 10, "{writes}");
 
-    let mut generator = generator();
+    let mut generator = seeded_rng();
     for after_writes in 0..writes {
         let error = ERRORS[after_writes % ERRORS.len()];
         for fault in [KILL_BEFORE_WRITE, KILL_AFTER_WRITE, error] {
@@ -326,7 +327,7 @@ fn a_write_that_is_never_answered_times_out_and_is_repeated() {
     let never_answered = Fault {
         takes_effect: true,
         code: None,
-        closes: false,
+        hangs_later_requests: false,
     };
     let injection = Injection {
         after_writes: 10,

@@ -69,7 +69,7 @@ fn a_kept_volume_keeps_its_password_for_any_later_release_until_data_is_deleted(
     assert_eq!(names(&site, "secrets"), ["login"]);
 
     // A release of another name gets the same claim and password, but its own user, `root`.
-    let entry = site.entry("db", "1.0.0", "other", &json!({"user": "root"}));
+    let entry = site.chart_entry("db", "1.0.0", "other", &json!({"user": "root"}));
     let mut other = profile("other", &[entry]);
     apply_and_wait(&hub, &with_drift_repair(other.clone()));
     assert_eq!(
@@ -145,7 +145,7 @@ spec: {restartPolicy: Never, containers: [{name: check, image: check}]}";
 fn claims_and_their_secrets_survive_the_custom_resource_that_owns_them() {
     let (hub, site, _agent) = start_hub_and_agent();
     site.cluster
-        .define(&format!("{}/v1", api_group(&site)), "Widget");
+        .create_crd(&format!("{}/v1", api_group(&site)), "Widget");
     let widget_names = ["uninstalled", "pruned"];
     let widgets = widget_names.map(|name| custom_resource(&site, "Widget", json!({"name": name})));
     apply_and_wait(&hub, &web_profile(&site, json!({"extra": widgets})));
@@ -198,7 +198,7 @@ fn a_crd_that_exists_is_left_alone_unless_upgrades_are_asked_for() {
     let path = format!("{CRDS}/widgets.{}", api_group(&site));
     let mut older = labelled_crd("older");
     let versions = older["spec"]["versions"].as_array_mut().unwrap();
-    versions.push(with(
+    versions.push(merged(
         &versions[0],
         &json!({"name": "v1beta1", "storage": false}),
     ));
@@ -210,8 +210,12 @@ fn a_crd_that_exists_is_left_alone_unless_upgrades_are_asked_for() {
             &[("crds/widget.yaml", older.as_bytes())],
         ));
     }
-    let defs_profile =
-        |version| profile("defs", &[site.entry("defs", version, "defs", &json!({}))]);
+    let defs_profile = |version| {
+        profile(
+            "defs",
+            &[site.chart_entry("defs", version, "defs", &json!({}))],
+        )
+    };
 
     // An install leaves the cluster's copy as it is.
     apply_and_wait(&hub, &defs_profile("1.0.0"));

@@ -89,7 +89,7 @@ fn edits_and_deletions_are_repaired_with_no_new_revision() {
     eventually(|| current_image(&site), |image| image == "app:1.0.0");
     assert_eq!(web_replicas(&site), 3);
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
     wait_until(|| has_event(&site, "DriftRepaired"));
 
     // An upgrade leaves the autoscaler's number too, unless it changes the chart's own number.
@@ -123,7 +123,7 @@ fn a_release_that_helm_changes_or_removes_comes_back_with_its_password() {
         format!(r#"upgrade web tests/charts/app --set settings.a=b --set-json extra=["{added}"]"#);
     site.helm("helm", &upgrade);
     eventually(
-        || site.history("web"),
+        || site.helm_history("web"),
         |history| *history == ["2 superseded", "3 deployed"],
     );
     assert_eq!(data(&site, "configmaps/web"), json!({"version": "1.0.0"}));
@@ -136,7 +136,7 @@ fn a_release_that_helm_changes_or_removes_comes_back_with_its_password() {
         status["installed"]["revision"] == 1 && status["health"] == "Healthy"
     });
     assert_eq!(data(&site, "secrets/web"), password);
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
     assert_ne!(uid(&site, "jobs/setup"), first_setup_job);
 }
 
@@ -149,7 +149,7 @@ fn in_continuous_mode_drift_is_reported_but_not_repaired() {
     scale(&site, 2);
     agent.stop();
     set_image(&site, "other");
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     let expected = format!(
         "drifted: Deployment {}/web differs in spec.template.spec.containers[0].image",
         site.namespace
@@ -167,7 +167,7 @@ fn in_continuous_mode_drift_is_reported_but_not_repaired() {
 
     // A deletion is reported.
     delete(&site, "configmaps/web");
-    let status = hub.await_words("web", "/web was deleted");
+    let status = hub.await_message("web", "/web was deleted");
     assert_eq!(status["health"], "Missing");
 
     // An upgrade with Helm is reported, and stays in effect.
@@ -175,7 +175,7 @@ fn in_continuous_mode_drift_is_reported_but_not_repaired() {
         "helm",
         "upgrade web tests/charts/app --force-conflicts --set settings.a=b",
     );
-    hub.await_words(
+    hub.await_message(
         "web",
         "drifted: Helm was used on it, and revision 2 is deployed",
     );
@@ -221,9 +221,11 @@ fn excluded_fields_and_objects_are_not_repaired() {
 #[test]
 fn without_drift_the_agent_writes_nothing_even_across_a_restart() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let gate = Gate::before(Cluster::first());
-    let start_agent = || Daemon::start(&mut site.command_with(&hub.url(), gate.kubeconfig.path()));
+    let site = Site::for_hub(&hub);
+    let gate = ApiProxy::in_front_of(Cluster::first());
+    let start_agent = || {
+        Daemon::start(&mut site.agent_command_with_kubeconfig(&hub.url(), gate.kubeconfig.path()))
+    };
     let agent = start_agent();
 
     // Writes are counted from the moment when the install has made its last one.
@@ -236,7 +238,8 @@ fn without_drift_the_agent_writes_nothing_even_across_a_restart() {
 
     // Scaling, a change of health and a restart must cause no write.
     scale(&site, 2);
-    site.cluster.simulate(&site.namespace, "app=web", "unready");
+    site.cluster
+        .simulate_pods(&site.namespace, "app=web", "unready");
     hub.await_release("web", |status| status["health"] != "Healthy");
     agent.stop();
     let _agent = start_agent();
@@ -275,7 +278,7 @@ fn a_release_comes_back_only_once_helm_has_finished_uninstalling_it() {
         hub.await_release("web", |status| {
             status["state"] == "Applied" && status["health"] == "Healthy"
         });
-        assert_eq!(site.history("web"), ["1 deployed"]);
+        assert_eq!(site.helm_history("web"), ["1 deployed"]);
         assert_eq!(data(&site, "secrets/web"), password);
         assert!(!has_event(&site, "Failed"));
     }
@@ -333,8 +336,8 @@ fn edits_that_no_apply_can_merge_are_reported_and_then_repaired() {
         "services/web",
         &json!({"spec": {"ports": [{"name": "http", "port": 81}]}}),
     );
-    hub.await_words("web", "/web differs in spec.ports[0].port");
-    let status = hub.await_words("web", "/web differs in spec.strategy");
+    hub.await_message("web", "/web differs in spec.ports[0].port");
+    let status = hub.await_message("web", "/web differs in spec.strategy");
     assert_eq!(status["drifted"], true);
 
     // A repair restores both specs exactly, and keeps the number of replicas.
@@ -343,7 +346,7 @@ fn edits_that_no_apply_can_merge_are_reported_and_then_repaired() {
     hub.await_release("web", |status| {
         status["drifted"] == false && status["health"] == "Healthy"
     });
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 }
 
 #[test]
@@ -374,7 +377,7 @@ fn an_edit_is_reported_and_repaired_even_if_the_api_server_refuses_dry_runs() {
 
     // The edit counts as drift, and the message says why it could not be confirmed.
     patch(&site, "configmaps/web", &edit);
-    let status = hub.await_words(
+    let status = hub.await_message(
         "web",
         "could not be checked, and seems to differ in data.version",
     );

@@ -72,11 +72,12 @@ fn the_message_of_an_unready_deployment_gives_the_cause_from_its_pods() {
             "Deployment {}/web: 0 of 1 replicas are ready: {cause}",
             site.namespace
         );
-        assert_eq!(hub.await_words("web", &message)["health"], health);
+        assert_eq!(hub.await_message("web", &message)["health"], health);
     }
 
     // The release becomes healthy when the pod does.
-    site.cluster.simulate(&site.namespace, "app=web", "ready");
+    site.cluster
+        .simulate_pods(&site.namespace, "app=web", "ready");
     hub.wait("profile/web", "healthy");
 }
 
@@ -98,7 +99,7 @@ fn a_health_rule_decides_the_health_of_its_kind_and_an_endless_one_affects_nothi
     );
     hub.run("wait profile/web --for=healthy --timeout 0")
         .fails(1, "timed out");
-    let status = hub.await_words("web", "/one: Widget is cold");
+    let status = hub.await_message("web", "/one: Widget is cold");
     assert_eq!(status["health"], "Degraded");
 
     // The rule runs again when the object changes.
@@ -110,7 +111,7 @@ fn a_health_rule_decides_the_health_of_its_kind_and_an_endless_one_affects_nothi
     // A rule can be in CEL, and what `get` prints of it can be applied again.
     let cel = "{'status': obj.status.warmth - 1 > 5 ? 'Healthy' : 'Suspended', 'message': 'tepid'}";
     hub.apply(&widget_rule(&site, "cel", cel));
-    assert_eq!(hub.await_words("web", "tepid")["health"], "Suspended");
+    assert_eq!(hub.await_message("web", "tepid")["health"], "Suspended");
     assert_eq!(
         hub.apply(&hub.get("healthrule widgets")),
         "healthrule/widgets unchanged\n"
@@ -119,19 +120,19 @@ fn a_health_rule_decides_the_health_of_its_kind_and_an_endless_one_affects_nothi
     // A second rule for the same kind is refused.
     let mut second_rule = widget_rule(&site, "cel", "true");
     second_rule["metadata"]["name"] = "rival".into();
-    hub.run_with("apply -f -", second_rule.to_string().as_bytes())
+    hub.run_with_input("apply -f -", second_rule.to_string().as_bytes())
         .fails(1, "are for the same group and kind");
 
     // An endless script makes this release's health unknown, and another release still installs.
     hub.apply(&widget_rule(&site, "lua", "while true do end"));
-    let status = hub.await_words("web", "ran past the limit of 1 s");
+    let status = hub.await_message("web", "ran past the limit of 1 s");
     assert_eq!(status["health"], "Unknown");
-    apply_and_wait(&hub, &site.app("other", "1.0.0", &json!({})));
+    apply_and_wait(&hub, &site.app_profile("other", "1.0.0", &json!({})));
 
     // Without the rule the release is healthy again. No change of rule has upgraded it.
     hub.run("delete healthrule widgets").ok();
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 }
 
 /// Runs `towline health` on the object, and returns the JSON that it prints. `script` is the name
@@ -277,7 +278,7 @@ fn the_result_of_an_expired_job_is_remembered_across_a_restart() {
         ("unseen", "unready", "Unknown"),
     ];
     for (name, simulate, _) in cases {
-        hub.apply(&site.app(
+        hub.apply(&site.app_profile(
             name,
             "1.0.0",
             &json!({"extra": [expiring_job(name, simulate)]}),
@@ -299,13 +300,13 @@ fn the_result_of_an_expired_job_is_remembered_across_a_restart() {
     agent.stop();
     hub.await_cluster("edge", |status| status["connected"] == false);
     site.cluster
-        .simulate(&site.namespace, "job-name=unseen", "fail");
+        .simulate_pods(&site.namespace, "job-name=unseen", "fail");
     wait_until(|| !exists(&site, "jobs/unseen"));
 
     // The restarted agent knows the first two results, and does not guess the third.
-    let agent = site.start(&hub.url());
-    hub.await_words("unseen", "it was deleted before its end was seen");
-    hub.await_words("fails", "BackoffLimitExceeded");
+    let agent = site.start_agent(&hub.url());
+    hub.await_message("unseen", "it was deleted before its end was seen");
+    hub.await_message("fails", "BackoffLimitExceeded");
     for (name, _, health) in cases {
         hub.await_release(name, |status| status["health"] == health);
     }
@@ -318,6 +319,6 @@ fn the_result_of_an_expired_job_is_remembered_across_a_restart() {
         site.state_namespace
     );
     site.cluster.kubectl(&delete_ledger, "").ok();
-    let _agent = site.start(&hub.url());
-    hub.await_words("fails", "it was deleted before its end was seen");
+    let _agent = site.start_agent(&hub.url());
+    hub.await_message("fails", "it was deleted before its end was seen");
 }

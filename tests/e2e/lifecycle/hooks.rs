@@ -39,7 +39,7 @@ fn hooks_run_in_order_are_awaited_and_follow_their_delete_policies() {
         await_hook(&hub, "web", hook);
         eventually(|| names(&site, "jobs"), |jobs| *jobs == expected_jobs);
         assert_eq!(exists(&site, "deployments/web"), has_deployment, "{hook}");
-        assert_eq!(site.history("web"), ["1 pending-install"], "{hook}");
+        assert_eq!(site.helm_history("web"), ["1 pending-install"], "{hook}");
         finish_hook(&site, hook);
     }
     hub.wait("profile/web", "healthy");
@@ -89,7 +89,7 @@ fn a_failing_hook_is_named_and_retried_in_one_revision_until_it_is_corrected() {
     // The corrected profile installs as revision 1.
     hub.apply(&profile_with_hook("success"));
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 }
 
 /// Registers a node, named after the site's namespace, whose kubelet listens at `kubelet`.
@@ -125,7 +125,7 @@ fn a_failed_hook_shows_the_end_of_its_log_with_values_masked() {
 
     // The API server gets a pod's log from its kubelet. Here that is a file server on loopback.
     let log_server = Repository::start();
-    let (kubelet, _) = Proxy::terminating_for(log_server.address);
+    let (kubelet, _) = TcpProxy::terminating_for(log_server.address);
     create_node(&site, kubelet.address);
 
     // A hook starts on that node, and its log contains one of the release's values.
@@ -155,7 +155,7 @@ fn a_failed_hook_shows_the_end_of_its_log_with_values_masked() {
 
     // The release reports the crash while the Job is still running.
     set_crash_looping(&site, &pod, 0);
-    hub.await_words(
+    hub.await_message(
         "web",
         "hook Job migrate: container hook: CrashLoopBackOff after exit code 3",
     );
@@ -228,12 +228,12 @@ fn rancher_turtles_runs_its_clean_up_hooks_in_order() {
     feature_crd["spec"]["scope"] = "Cluster".into();
     site.cluster.request("POST", CRDS, &feature_crd);
 
-    hub.push(&std::fs::read(corpus("charts/rancher-turtles-0.24.4.tgz")).unwrap());
+    hub.push(&std::fs::read(corpus_path("charts/rancher-turtles-0.24.4.tgz")).unwrap());
     let values = json!({
         "rancherTurtles": {"namespace": site.namespace},
         "cluster-api-operator": {"enabled": false},
     });
-    let entry = site.entry("rancher-turtles", "0.24.4", "turtles", &values);
+    let entry = site.chart_entry("rancher-turtles", "0.24.4", "turtles", &values);
     hub.apply(&profile("turtles", &[entry]));
 
     // The hooks run one after another, and then the chart's own objects are applied.
@@ -304,5 +304,5 @@ fn a_release_that_is_applied_again_during_its_delete_hook_is_upgraded() {
     await_hook(&hub, "web", "farewell");
     apply_and_wait(&hub, &profile);
     assert_eq!(uid(&site, "jobs/setup"), setup_job);
-    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
 }

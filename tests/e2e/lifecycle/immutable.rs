@@ -79,7 +79,7 @@ fn changing_an_immutable_field_fails_unless_recreating_is_allowed_which_keeps_vo
     hub.wait("profile/web", "applied");
     assert_eq!(data(&site, "configmaps/frozen")["a"], "2");
     assert_eq!(pod_and_claim_uids(), uids);
-    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
 
     // A claim is not recreated even then.
     let changed_claim = volume_claim("own").replace("ReadWriteOnce", "ReadWriteMany");
@@ -115,5 +115,5 @@ fn an_install_that_never_succeeded_clears_its_own_leftovers() {
     let corrected = json!({"extra": [immutable_config_map("right")]});
     apply_and_wait(&hub, &with_options(web_profile(&site, corrected), &options));
     assert_eq!(data(&site, "configmaps/frozen")["a"], "right");
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 }

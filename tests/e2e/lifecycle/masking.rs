@@ -73,19 +73,19 @@ fn assert_has_no_password(text: &str) {
 /// A profile for the chart `web` that takes more values from the Secret `login`. `kind` is `Secret`
 /// for one at the hub, and `SiteSecret` for one in the cluster.
 fn profile_with_login(site: &Site, kind: &str, values: Value) -> Value {
-    let mut entry = site.entry("web", "1.0.0", "web", &values);
+    let mut entry = site.chart_entry("web", "1.0.0", "web", &values);
     entry["valuesFrom"] = json!([{"kind": kind, "name": "login"}]);
     profile("web", &[entry])
 }
 
 fn login_secret(password: &str) -> Value {
-    source("Secret", "login", json!({"db": {"password": password}}))
+    referenced_object("Secret", "login", json!({"db": {"password": password}}))
 }
 
 /// Runs `towline diff`, which must find a difference, and returns its output.
 #[track_caller]
 fn diff(hub: &Hub, manifests: &Value) -> String {
-    hub.run_with("diff -f -", manifests.to_string().as_bytes())
+    hub.run_with_input("diff -f -", manifests.to_string().as_bytes())
         .fails(1, "")
         .stdout
 }
@@ -141,7 +141,7 @@ fn a_diff_masks_the_deployed_value_of_a_site_secret_that_has_since_changed() {
     // Upgrades are made to fail before the Secret changes. The deployed revision thus keeps a
     // password that is nowhere else.
     hub.apply(&profile_with(json!({"greeting": "hello", "fails": true})));
-    hub.await_words("web", "cannot use [redacted]");
+    hub.await_message("web", "cannot use [redacted]");
     let change = json!({"stringData": login_secret(NEW_PASSWORD)["stringData"]});
     patch(&site, "secrets/login", &change);
 
@@ -171,10 +171,10 @@ metadata:
     create(
         &site,
         "secrets",
-        &source("Secret", "login", "users: {Tr0ub4dorToken: admin}"),
+        &referenced_object("Secret", "login", "users: {Tr0ub4dorToken: admin}"),
     );
     hub.apply(&profile_with_login(&site, "SiteSecret", json!({})));
-    hub.await_words("web", "Invalid value");
+    hub.await_message("web", "Invalid value");
     assert_has_no_password(&hub.get("release web").to_string());
 }
 
@@ -197,7 +197,7 @@ fn errors_are_masked_in_statuses_events_and_logs() {
         ),
     ] {
         hub.apply(&profile_with_login(&site, "Secret", values));
-        statuses += &hub.await_words("web", error).to_string();
+        statuses += &hub.await_message("web", error).to_string();
     }
     let site_events = eventually(
         || site.get("events").to_string(),
@@ -223,7 +223,7 @@ fn a_hook_log_is_not_sent_to_the_hub_when_the_release_uses_a_site_secret() {
     profile["spec"]["helmCharts"][0]["valuesFrom"] =
         json!([{"kind": "SiteSecret", "name": "login"}]);
     hub.apply(&profile);
-    hub.await_words(
+    hub.await_message(
         "web",
         "its log stays at the site, since the release uses a SiteSecret",
     );

@@ -41,9 +41,9 @@ fn start_hub_and_agent_on(cluster: &'static Cluster) -> (Hub, Site, Daemon) {
     let hub = Hub::start(&[]);
     let site = Site {
         cluster,
-        ..Site::of(&hub)
+        ..Site::for_hub(&hub)
     };
-    let agent = site.start(&hub.url());
+    let agent = site.start_agent(&hub.url());
     (hub, site, agent)
 }
 
@@ -51,7 +51,7 @@ fn start_hub_and_agent_on(cluster: &'static Cluster) -> (Hub, Site, Daemon) {
 
 /// A profile `web` that installs version 1.0.0 of the test chart as the release `web`.
 fn web_profile(site: &Site, values: Value) -> Value {
-    site.app("web", "1.0.0", &values)
+    site.app_profile("web", "1.0.0", &values)
 }
 
 /// Sets the `options` of the profile's first chart.
@@ -71,7 +71,7 @@ fn with_drift_repair(mut profile: Value) -> Value {
 fn push_template(hub: &Hub, site: &Site, name: &str, version: &str, template: &str) -> Value {
     let files = [("templates/all.yaml", template.as_bytes())];
     hub.push(&chart(name, version, &files));
-    profile(name, &[site.entry(name, version, name, &json!({}))])
+    profile(name, &[site.chart_entry(name, version, name, &json!({}))])
 }
 
 /// Applies the profile, and waits until it is healthy.
@@ -282,7 +282,7 @@ fn await_hook(hub: &Hub, release: &str, hook: &str) {
 /// Lets the pod of a running hook Job succeed.
 fn finish_hook(site: &Site, hook: &str) {
     site.cluster
-        .simulate(&site.namespace, &format!("job-name={hook}"), "success");
+        .simulate_pods(&site.namespace, &format!("job-name={hook}"), "success");
 }
 
 /// The agent logs a warning for each attempt that fails.

@@ -38,7 +38,7 @@ fn wait_delays_the_post_hooks_and_a_changed_profile_interrupts_the_waiting() {
         "/web did not become healthy within the timeout of 1 s: 0 of 1 replicas are ready",
     );
     apply("unready", json!({"wait": true, "timeout": "1h"}));
-    let status = hub.await_words("web", "waiting for Deployment");
+    let status = hub.await_message("web", "waiting for Deployment");
     assert_eq!(status["state"], "Applying");
 
     // A corrected profile does not wait for that hour. It waits for the Job, before the hook.
@@ -46,22 +46,23 @@ fn wait_delays_the_post_hooks_and_a_changed_profile_interrupts_the_waiting() {
         "fine",
         json!({"wait": true, "waitForJobs": true, "timeout": "1h"}),
     );
-    hub.await_words("web", "waiting for Job");
+    hub.await_message("web", "waiting for Job");
     assert!(!exists(&site, "jobs/after"));
 
     // The Job fails, and the next attempt creates it again.
     let first_job = uid(&site, "jobs/seed");
     site.cluster
-        .simulate(&site.namespace, "job-name=seed", "fail");
-    hub.await_words("web", "/seed has failed: BackoffLimitExceeded");
+        .simulate_pods(&site.namespace, "job-name=seed", "fail");
+    hub.await_message("web", "/seed has failed: BackoffLimitExceeded");
     let second_job = await_recreated(&site, "jobs/seed", &first_job);
 
     // When that one succeeds, the hook runs.
     let its_pods = format!("controller-uid={}", second_job.as_str().unwrap());
-    site.cluster.simulate(&site.namespace, &its_pods, "success");
+    site.cluster
+        .simulate_pods(&site.namespace, &its_pods, "success");
     hub.wait("profile/web", "healthy");
     assert!(exists(&site, "jobs/after"));
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 }
 
 #[test]
@@ -76,7 +77,7 @@ fn atomic_undoes_a_failure_and_its_retries_add_no_revisions() {
 
     // A failed install is uninstalled, along with its Helm record.
     apply_atomic(json!({"hooks": [hook("check", "post-install", "fail")]}));
-    hub.await_words(
+    hub.await_message(
         "web",
         "the install failed, and was uninstalled: post-install hook",
     );
@@ -97,7 +98,7 @@ fn atomic_undoes_a_failure_and_its_retries_add_no_revisions() {
         "extra": [config_map("brief", &json!({}))],
         "hooks": [hook("check", "post-upgrade", "fail")],
     }));
-    hub.await_words(
+    hub.await_message(
         "web",
         "the upgrade failed, and was rolled back to revision 1",
     );
@@ -108,7 +109,7 @@ fn atomic_undoes_a_failure_and_its_retries_add_no_revisions() {
     eventually(
         || {
             (
-                site.history("web"),
+                site.helm_history("web"),
                 web_replicas(&site),
                 site.get("configmaps/brief"),
             )
@@ -162,7 +163,8 @@ fn an_upgrade_reuses_values_only_when_told_to() {
         ];
         hub.push(&chart("all", &version, &files));
 
-        let mut entry = site.entry("all", &version, "web", &json!({format!("given{round}"): 1}));
+        let mut entry =
+            site.chart_entry("all", &version, "web", &json!({format!("given{round}"): 1}));
         entry["options"] = json!({"upgradeOptions": upgrade_options});
         apply_and_wait(&hub, &profile("web", &[entry]));
         assert_eq!(data(&site, "configmaps/web")["all"], expected);
@@ -182,7 +184,7 @@ fn the_helm_record_has_labels_notes_and_a_description_and_can_be_kept_after_an_u
         ],
     ));
     let apply_with_options = |options: Value| {
-        let mut entry = site.entry("outer", "1.0.0", "web", &json!({}));
+        let mut entry = site.chart_entry("outer", "1.0.0", "web", &json!({}));
         entry["options"] = options;
         hub.apply(&profile("web", &[entry]));
     };
@@ -207,7 +209,7 @@ fn the_helm_record_has_labels_notes_and_a_description_and_can_be_kept_after_an_u
 
     // `keepHistory` leaves the record after an uninstall.
     delete_and_wait(&hub, "web");
-    assert_eq!(site.history("web"), ["1 uninstalled"]);
+    assert_eq!(site.helm_history("web"), ["1 uninstalled"]);
 
     // Installing over that record needs `replace`, which is on by default.
     apply_with_options(json!({"installOptions": {"replace": false}}));
@@ -217,7 +219,7 @@ fn the_helm_record_has_labels_notes_and_a_description_and_can_be_kept_after_an_u
     );
     apply_with_options(json!({}));
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 uninstalled", "2 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 uninstalled", "2 deployed"]);
 }
 
 #[test]
@@ -287,7 +289,7 @@ fn an_upgrade_follows_take_ownership_force_recreate_and_cleanup_on_fail() {
     let profile_with_later = web_profile(&site, json!({"extra": [later]}));
     let old_pods = names(&site, "pods");
     hub.apply(&with_options(profile_with_later.clone(), &take_on_install));
-    hub.await_words("web", "cannot take over ConfigMap");
+    hub.await_message("web", "cannot take over ConfigMap");
 
     // The upgrade's own option does. `force` drops the foreign key, and `recreate` the old pod.
     let options =
@@ -303,7 +305,7 @@ fn an_upgrade_follows_take_ownership_force_recreate_and_cleanup_on_fail() {
     });
     let options = json!({"upgradeOptions": {"cleanupOnFail": true}});
     hub.apply(&with_options(web_profile(&site, values), &options));
-    hub.await_words("web", "the upgrade failed, and was cleaned up");
+    hub.await_message("web", "the upgrade failed, and was cleaned up");
     wait_until(|| !exists(&site, "configmaps/brief"));
     assert!(exists(&site, "configmaps/later"));
 }
@@ -345,7 +347,7 @@ fn an_unknown_field_fails_unless_validation_is_off_and_a_removed_kind_always_fai
         hub.await_state("web", "Failed"),
         "does not serve PodSecurityPolicy in policy/v1beta1",
     );
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 }
 
 #[test]
@@ -375,7 +377,7 @@ fn the_crds_folder_can_be_skipped_on_install_and_is_applied_on_upgrade_only_when
             &[("crds/widget.yaml", definition.as_bytes())],
         ));
 
-        let mut entry = site.entry("operator", &version, "op", &json!({}));
+        let mut entry = site.chart_entry("operator", &version, "op", &json!({}));
         entry["options"] = options;
         apply_and_wait(&hub, &profile("op", &[entry]));
         let live_crd = site.cluster.get(&format!("{CRDS}/widgets.{group}"));
@@ -390,8 +392,8 @@ fn delete_data_deletes_claims_crds_and_namespaces_but_not_a_namespace_that_is_in
 
     // The release has three namespaces. One is empty, one holds an object with the keep policy,
     // and its own also holds another release.
-    let empty_namespace = unique("spare");
-    let namespace_with_kept_object = unique("vault");
+    let empty_namespace = unique_name("spare");
+    let namespace_with_kept_object = unique_name("vault");
     let kept_elsewhere = json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -414,7 +416,7 @@ fn delete_data_deletes_claims_crds_and_namespaces_but_not_a_namespace_that_is_in
     profile["metadata"]["annotations"] = json!({"towline.dev/delete-data": "true"});
     hub.apply(&profile);
     hub.wait("profile/web", "applied");
-    apply_and_wait(&hub, &site.app("neighbour", "1.0.0", &json!({})));
+    apply_and_wait(&hub, &site.app_profile("neighbour", "1.0.0", &json!({})));
 
     // The uninstall deletes the claim, the CRD and the empty namespace.
     delete_and_wait(&hub, "web");

@@ -39,7 +39,7 @@ fn a_kind_that_an_olm_subscription_will_define_is_waited_for_past_the_timeout() 
     let gadget = custom_resource(&site, "Gadget", json!({"name": "one"}));
     let profile = web_profile(&site, json!({"extra": [gadget, subscription.to_string()]}));
     hub.apply(&with_options(profile, &json!({"timeout": "1s"})));
-    let status = hub.await_words(
+    let status = hub.await_message(
         "web",
         &format!("Gadget one needs the kind Gadget in {group}/v1"),
     );
@@ -73,11 +73,12 @@ fn each_wave_waits_for_the_health_of_the_one_before() {
         "waiting for Deployment {}/web of wave 0: 0 of 1 replicas are ready",
         site.namespace
     );
-    hub.await_words("web", &waiting);
+    hub.await_message("web", &waiting);
     assert!(exists(&site, "configmaps/early"));
     assert!(!exists(&site, "configmaps/late"));
 
-    site.cluster.simulate(&site.namespace, "app=web", "ready");
+    site.cluster
+        .simulate_pods(&site.namespace, "app=web", "ready");
     hub.wait("profile/web", "healthy");
     assert!(exists(&site, "configmaps/late"));
 }
@@ -115,8 +116,8 @@ fn a_custom_resource_is_deleted_before_any_deployment_and_its_finalizer_is_named
         custom_resource(&site, "Widget", metadata),
     ];
     let entries = [
-        site.entry("app", "1.0.0", "base", &json!({})),
-        site.entry("app", "1.0.0", "web", &json!({"extra": extra})),
+        site.chart_entry("app", "1.0.0", "base", &json!({})),
+        site.chart_entry("app", "1.0.0", "web", &json!({"extra": extra})),
     ];
     apply_and_wait(&hub, &profile("both", &entries));
 
@@ -126,8 +127,8 @@ fn a_custom_resource_is_deleted_before_any_deployment_and_its_finalizer_is_named
         "Widget {}/one to go, held by the finalizer example.com/drain",
         site.namespace
     );
-    hub.await_words("web", &waiting);
-    hub.await_words("base", "which goes first");
+    hub.await_message("web", &waiting);
+    hub.await_message("base", "which goes first");
     assert_eq!(names(&site, "deployments"), ["base", "web"]);
 
     // Once the finalizer is removed, both releases are uninstalled.
@@ -146,12 +147,12 @@ fn a_custom_resource_is_deleted_before_any_deployment_and_its_finalizer_is_named
 fn the_virtualization_operator_chart_installs_in_one_revision() {
     let (hub, site, _agent) = start_hub_and_agent();
     install_olm_crds(site.cluster);
-    hub.push(&std::fs::read(corpus("charts/virtualization-operator-0.2.3.tgz")).unwrap());
+    hub.push(&std::fs::read(corpus_path("charts/virtualization-operator-0.2.3.tgz")).unwrap());
 
     // The release first waits for its Subscription.
-    let entry = site.entry("virtualization-operator", "0.2.3", "virt", &json!({}));
+    let entry = site.chart_entry("virtualization-operator", "0.2.3", "virt", &json!({}));
     hub.apply(&profile("virt", &[entry]));
-    hub.await_words(
+    hub.await_message(
         "virt",
         "waiting for Subscription openshift-cnv/kubevirt-hyperconverged of wave 1: \
          OLM has not reported",
@@ -159,7 +160,7 @@ fn the_virtualization_operator_chart_installs_in_one_revision() {
 
     // It then waits for the kind that the operator defines.
     resolve_subscription(site.cluster, "openshift-cnv", "kubevirt-hyperconverged");
-    let status = hub.await_words("virt", "needs the kind HyperConverged");
+    let status = hub.await_message("virt", "needs the kind HyperConverged");
     assert_eq!(status["health"], "Progressing");
 
     // With that kind it becomes healthy, and can be uninstalled.
@@ -169,6 +170,6 @@ fn the_virtualization_operator_chart_installs_in_one_revision() {
         &crd("hco.kubevirt.io", "v1beta1", "HyperConverged"),
     );
     hub.wait("profile/virt", "healthy");
-    assert_eq!(site.history("virt"), ["1 deployed"]);
+    assert_eq!(site.helm_history("virt"), ["1 deployed"]);
     delete_and_wait(&hub, "virt");
 }

@@ -9,9 +9,9 @@ fn a_stuck_release_delays_only_the_later_releases_of_its_profile() {
     let (hub, site, _agent) = start_hub_and_agent();
     let stuck = |name| {
         let values = json!({"hooks": [hook(name, "pre-install", "unready")]});
-        site.entry("app", "1.0.0", name, &values)
+        site.chart_entry("app", "1.0.0", name, &values)
     };
-    let plain = |name| site.entry("app", "1.0.0", name, &json!({}));
+    let plain = |name| site.chart_entry("app", "1.0.0", name, &json!({}));
 
     let ordered = profile("ordered", &[stuck("slow"), plain("behind")]);
     let mut parallel = profile("parallel", &[stuck("slow-too"), plain("beside")]);
@@ -45,14 +45,17 @@ fn an_agent_that_is_killed_during_an_upgrade_finishes_that_revision_after_a_rest
     hub.apply(&web_profile(&site, values));
     await_hook(&hub, "web", "wait");
     drop(agent);
-    assert_eq!(site.history("web"), ["1 deployed", "2 pending-upgrade"]);
+    assert_eq!(
+        site.helm_history("web"),
+        ["1 deployed", "2 pending-upgrade"]
+    );
 
     // The profile drops that ConfigMap. It must be pruned, though no finished revision ever had it.
     let values = json!({"hooks": [hook("wait", "post-upgrade", "success")]});
     hub.apply(&web_profile(&site, values));
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
     assert!(!exists(&site, "configmaps/brief"));
 }
 
@@ -138,7 +141,7 @@ fn a_crd_and_its_resource_install_together() {
     let profile_with_release = |release| {
         profile(
             "op",
-            &[site.entry("operator", "1.0.0", release, &json!({}))],
+            &[site.chart_entry("operator", "1.0.0", release, &json!({}))],
         )
     };
     apply_and_wait(&hub, &profile_with_release("op"));
@@ -201,20 +204,20 @@ fn values_have_the_types_that_helm_gives_them_and_only_a_real_change_upgrades() 
 
     // Adding a comment makes no revision, while removing the values does.
     apply_values(&format!("# only a comment\n{values}"));
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
     apply_values("");
-    assert_eq!(site.history("web").len(), 2);
+    assert_eq!(site.helm_history("web").len(), 2);
     assert_eq!(data(&site, "configmaps/web"), json!({"version": "1.0.0"}));
 }
 
 #[test]
 fn yaml_pitfalls_in_values_get_a_warning_that_does_not_show_the_value() {
     let hub = Hub::start(&[]);
-    let mut profile = wanting("web", REPOSITORY, "app", "1.0.0");
+    let mut profile = profile_for_chart("web", REPOSITORY, "app", "1.0.0");
     profile["spec"]["helmCharts"][0]["values"] = "pin: 7654321\non: 1".into();
 
     for command in ["validate -f -", "apply -f -"] {
-        let outcome = hub.run_with(command, profile.to_string().as_bytes());
+        let outcome = hub.run_with_input(command, profile.to_string().as_bytes());
         let warnings = outcome.fails(0, "the key `on` is read as `true`").stderr;
         assert_contains(&warnings, "`pin` is a million or more");
         assert!(!warnings.contains("7654321"), "{warnings}");
@@ -227,7 +230,7 @@ fn switching_to_another_chart_is_one_upgrade_even_if_its_files_do_not_fit_the_he
     apply_and_wait(&hub, &web_profile(&site, json!({})));
 
     // The new chart has a file of 1 MiB, which is too much for the Secret that holds a record.
-    let large_file = noise(1 << 20);
+    let large_file = random_bytes(1 << 20);
     let template = config_map("web", &json!({}));
     let files = [
         ("files/noise", large_file.as_slice()),
@@ -236,9 +239,12 @@ fn switching_to_another_chart_is_one_upgrade_even_if_its_files_do_not_fit_the_he
     hub.push(&chart("heavy", "1.0.0", &files));
     apply_and_wait(
         &hub,
-        &profile("web", &[site.entry("heavy", "1.0.0", "web", &json!({}))]),
+        &profile(
+            "web",
+            &[site.chart_entry("heavy", "1.0.0", "web", &json!({}))],
+        ),
     );
-    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
     assert!(!exists(&site, "deployments/web"));
 
     // The Events show one install, one upgrade and one uninstall.
@@ -269,7 +275,7 @@ fn a_failed_upgrade_leaves_the_release_running_and_shows_no_values() {
     assert_contains(&status["message"], "app/templates/app.yaml:");
     assert_contains(&status["message"], "cannot use [redacted]");
     assert_eq!(status["health"], "Healthy");
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 
     // The API server refuses the password as a number of replicas.
     hub.apply(&web_profile(&site, json!({"replicas": PASSWORD})));
@@ -301,7 +307,7 @@ fn a_failed_upgrade_leaves_the_release_running_and_shows_no_values() {
 
     // Going back to the good values leaves no failed revision in the history.
     apply_and_wait(&hub, &good_profile);
-    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
 }
 
 #[test]
@@ -338,7 +344,7 @@ fn an_aggregated_role_is_taken_over_from_its_controller_and_its_rules_are_not_dr
     // The release takes that role over, and the controller fills in its rules from another role.
     let labels = json!({"part-of": site.namespace});
     aggregate["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": labels}]});
-    let mut part = cluster_role(&unique("part"));
+    let mut part = cluster_role(&unique_name("part"));
     part["metadata"]["labels"] = labels;
     part["rules"] = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
     let extra = [aggregate.to_string(), part.to_string()];
@@ -350,7 +356,7 @@ fn an_aggregated_role_is_taken_over_from_its_controller_and_its_rules_are_not_dr
 
     // When the test causes real drift, that is all that is reported.
     delete(&site, "configmaps/web");
-    let status = hub.await_words("web", "drifted: ");
+    let status = hub.await_message("web", "drifted: ");
     let message = status["message"].as_str().unwrap();
     let only_drift = format!("drifted: ConfigMap {}/web was deleted", site.namespace);
     assert!(message.ends_with(&only_drift), "{message}");
@@ -392,7 +398,7 @@ fn a_chart_that_exceeds_a_limit_changes_nothing_and_does_not_affect_other_releas
                    {{ $all = append $all (repeat 100000000 \"x\") }}{{ end }}";
     let bulky = format!(
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: bulky}}\ndata: {{noise: '{}'}}",
-        hex::encode(noise(900 << 10))
+        hex::encode(random_bytes(900 << 10))
     );
     let schema = br#"{"$ref": "file:///nonexistent.json"}"#;
     hub.push(&chart("greedy", "1.0.0", &[("templates/a.yaml", greedy)]));
@@ -411,7 +417,7 @@ fn a_chart_that_exceeds_a_limit_changes_nothing_and_does_not_affect_other_releas
     ] {
         hub.apply(&profile(
             "bad",
-            &[site.entry(name, "1.0.0", name, &json!({}))],
+            &[site.chart_entry(name, "1.0.0", name, &json!({}))],
         ));
         assert_contains(hub.await_state(name, "Failed"), reason);
     }

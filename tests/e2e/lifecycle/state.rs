@@ -97,17 +97,17 @@ fn stored_assignment(site: &Site) -> Value {
 /// Installs version 1.0.0 and upgrades to 2.0.0, with drift repair on. Returns the agent's Secrets
 /// as they were before the upgrade.
 fn install_and_upgrade(hub: &Hub, site: &Site) -> Vec<Value> {
-    hub.push(&app("2.0.0"));
+    hub.push(&app_chart("2.0.0"));
     apply_and_wait(
         hub,
-        &with_drift_repair(site.app("web", "1.0.0", &json!({}))),
+        &with_drift_repair(site.app_profile("web", "1.0.0", &json!({}))),
     );
     site.await_status(|status| status["releases"][0]["health"] == "Healthy");
     let old_secrets = state_secrets(site);
 
     apply_and_wait(
         hub,
-        &with_drift_repair(site.app("web", "2.0.0", &json!({}))),
+        &with_drift_repair(site.app_profile("web", "2.0.0", &json!({}))),
     );
     site.await_status(|status| status["releases"][0]["installed"]["version"] == "2.0.0");
     old_secrets
@@ -116,7 +116,7 @@ fn install_and_upgrade(hub: &Hub, site: &Site) -> Vec<Value> {
 #[track_caller]
 fn assert_version_2_is_deployed_as_revision_2(site: &Site) {
     assert_eq!(site.setting("web", "version"), "2.0.0");
-    assert_eq!(site.history("web").last().unwrap(), "2 deployed");
+    assert_eq!(site.helm_history("web").last().unwrap(), "2 deployed");
 }
 
 #[test]
@@ -149,8 +149,8 @@ fn a_running_agent_rebuilds_each_of_its_secrets() {
         .parse()
         .unwrap();
     let secrets = state_secrets(&site);
-    for digest in [assignment_digest, Digest::of(&app("2.0.0"))] {
-        let name = format!("towline.chunk.{}.0", digest.short());
+    for digest in [assignment_digest, Digest::of(&app_chart("2.0.0"))] {
+        let name = format!("towline.chunk.{}.0", digest.short_hex());
         let chunk = secrets
             .iter()
             .find(|secret| secret["metadata"]["name"] == name)
@@ -169,7 +169,7 @@ fn a_running_agent_rebuilds_each_of_its_secrets() {
     let hub_url = hub.url();
     drop(hub);
     agent.stop();
-    let _agent = site.start(&hub_url);
+    let _agent = site.start_agent(&hub_url);
     site.helm("helm", "uninstall web");
     eventually(|| data(&site, "secrets/web"), |data| *data == password);
     eventually(
@@ -204,7 +204,7 @@ fn an_assignment_that_is_damaged_again_while_the_agent_reloads_keeps_its_rollbac
 fn an_agent_that_starts_on_damaged_state_downgrades_nothing_and_catches_up() {
     let (hub, site, mut agent) = start_hub_and_agent();
     let old_secrets = install_and_upgrade(&hub, &site);
-    let unreachable_hub = format!("https://{}", own_address());
+    let unreachable_hub = format!("https://{}", unique_address());
 
     // Each case is the damage, the kinds of Secret that suffer it, and the state that the release
     // must have while the agent cannot reach the hub.
@@ -235,7 +235,7 @@ fn an_agent_that_starts_on_damaged_state_downgrades_nothing_and_catches_up() {
         }
 
         // Without the hub, the agent leaves the release as it is.
-        let disconnected_agent = site.start(&unreachable_hub);
+        let disconnected_agent = site.start_agent(&unreachable_hub);
         site.await_status(|status| {
             status["agent"]["running"] == true && status["releases"][0]["state"] == expected_state
         });
@@ -243,7 +243,7 @@ fn an_agent_that_starts_on_damaged_state_downgrades_nothing_and_catches_up() {
         disconnected_agent.stop();
 
         // With the hub, it recovers and makes no new revision.
-        agent = site.start(&hub.url());
+        agent = site.start_agent(&hub.url());
         hub.await_release("web", |status| {
             status["health"] == "Healthy" && status["installed"]["version"] == "2.0.0"
         });
@@ -261,9 +261,9 @@ fn a_release_whose_ledger_is_lost_is_still_uninstalled_when_its_profile_is_delet
         "install adopted tests/charts/app --create-namespace",
     );
     for name in ["adopted", "installed", "damaged"] {
-        apply_and_wait(&hub, &site.app(name, "1.0.0", &json!({})));
+        apply_and_wait(&hub, &site.app_profile(name, "1.0.0", &json!({})));
     }
-    assert_eq!(site.history("adopted"), ["1 deployed"]);
+    assert_eq!(site.helm_history("adopted"), ["1 deployed"]);
 
     // While the agent is stopped, one ledger is corrupted and the others are deleted.
     agent.stop();
@@ -280,12 +280,12 @@ fn a_release_whose_ledger_is_lost_is_still_uninstalled_when_its_profile_is_delet
 
     // Helm installs a fourth release, whose profile comes and goes before the agent sees it.
     site.helm("helm", "install theirs tests/charts/app");
-    hub.apply(&site.app("theirs", "1.0.0", &json!({})));
+    hub.apply(&site.app_profile("theirs", "1.0.0", &json!({})));
     hub.run("delete profile adopted installed damaged theirs")
         .ok();
 
     // The agent uninstalls its own three releases, and leaves the fourth.
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     for name in ["adopted", "installed", "damaged", "theirs"] {
         hub.wait(&format!("profile/{name}"), "deleted");
     }
@@ -299,11 +299,11 @@ fn a_release_whose_ledger_is_lost_is_still_uninstalled_when_its_profile_is_delet
 #[test]
 fn a_cluster_that_is_restored_from_a_backup_under_a_running_agent_is_upgraded_again() {
     let (hub, site, agent) = start_hub_and_agent();
-    hub.push(&app("2.0.0"));
-    apply_and_wait(&hub, &site.app("web", "1.0.0", &json!({})));
+    hub.push(&app_chart("2.0.0"));
+    apply_and_wait(&hub, &site.app_profile("web", "1.0.0", &json!({})));
     let agent_secrets = state_secrets(&site);
     let release_secrets = site.cluster.items(&site.path("secrets"));
-    apply_and_wait(&hub, &site.app("web", "2.0.0", &json!({})));
+    apply_and_wait(&hub, &site.app_profile("web", "2.0.0", &json!({})));
 
     // The first restore covers all of etcd, as far as the agent can tell. The second covers only
     // the release's namespace.
@@ -323,7 +323,7 @@ fn a_cluster_that_is_restored_from_a_backup_under_a_running_agent_is_upgraded_ag
         agent.signal(Signal::CONT);
 
         eventually(
-            || site.history("web"),
+            || site.helm_history("web"),
             |history| *history == ["1 superseded", "2 deployed"],
         );
         hub.await_release("web", |status| {

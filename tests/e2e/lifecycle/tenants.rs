@@ -35,7 +35,7 @@ fn a_tenant_installs_reads_and_deletes_only_what_its_account_may() {
     hub.apply(&tenant_web(
         json!({"extra": [cluster_role(namespace).to_string()]}),
     ));
-    hub.await_words("web", &format!("{refusal} get resource \"clusterroles\""));
+    hub.await_message("web", &format!("{refusal} get resource \"clusterroles\""));
 
     // It cannot read the agent's identity through `lookup`.
     let secrets_refusal = format!("{refusal} get resource \"secrets\"");
@@ -45,22 +45,22 @@ fn a_tenant_installs_reads_and_deletes_only_what_its_account_may() {
         &site,
         push_template(&hub, &site, "prying", "1.0.0", &template),
     ));
-    hub.await_words("prying", &secrets_refusal);
+    hub.await_message("prying", &secrets_refusal);
 
     // Nor can it read the identity through `valuesFrom`.
-    let mut borrowing = as_tenant(&site, site.app("borrowing", "1.0.0", &json!({})));
+    let mut borrowing = as_tenant(&site, site.app_profile("borrowing", "1.0.0", &json!({})));
     borrowing["spec"]["helmCharts"][0]["valuesFrom"] = json!([{
         "kind": "SiteSecret",
         "namespace": site.state_namespace,
         "name": "towline.identity",
     }]);
     hub.apply(&borrowing);
-    hub.await_words("borrowing", &secrets_refusal);
+    hub.await_message("borrowing", &secrets_refusal);
 
     // It can apply plain manifests in its namespace.
     let mut manifest: Value = serde_json::from_str(&config_map("plain", &json!({}))).unwrap();
     manifest["metadata"]["namespace"] = json!(namespace);
-    hub.apply(&source("ConfigMap", "manifests", manifest));
+    hub.apply(&referenced_object("ConfigMap", "manifests", manifest));
     let mut plain = profile("plain", &[]);
     plain["spec"]["policyRefs"] = json!([{"kind": "ConfigMap", "name": "manifests"}]);
     apply_and_wait(&hub, &as_tenant(&site, plain));

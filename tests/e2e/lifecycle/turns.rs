@@ -26,7 +26,7 @@ fn take_turns_with(program: &str) {
     apply_and_wait(&hub, &with_drift_repair(web_profile(&site, same_values)));
     delete(&site, "secrets/web");
     eventually(|| data(&site, "secrets/web"), |data| *data == password);
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
     assert_eq!(names(&site, "pods"), pods);
 
     // towline upgrades, and removes the fields that only Helm's revision had.
@@ -89,5 +89,5 @@ fn a_pending_revision_made_by_helm_blocks_the_agent_until_it_is_stale() {
     // Once the record dates from 1970, the agent marks it as failed and upgrades.
     label_helm_record(json!({"modifiedAt": "1"}));
     hub.wait("profile/web", "healthy");
-    assert_eq!(site.history("web"), ["2 failed", "3 deployed"]);
+    assert_eq!(site.helm_history("web"), ["2 failed", "3 deployed"]);
 }

@@ -77,13 +77,13 @@ fn a_dead_webhook_of_someone_else_is_named_and_the_release_recovers_once_it_is_d
              which does not exist"
         );
         let remedy = format!("kubectl delete validatingwebhookconfiguration {namespace}");
-        assert_contains(&hub.await_words("web", &cause)["message"], &remedy);
+        assert_contains(&hub.await_message("web", &cause)["message"], &remedy);
 
         // The agent has left the webhook in place, or this deletion would fail.
         site.cluster
             .request("DELETE", &webhook_path(&site), &Value::Null);
         hub.wait("profile/web", "healthy");
-        assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+        assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
     }
 }
 
@@ -144,7 +144,7 @@ fn an_upgrade_that_a_policy_rejects_is_retried_without_ever_uninstalling() {
         },
     );
     assert_eq!(failures.len(), 1);
-    assert_eq!(hub.await_words("web", "frozen")["health"], "Healthy");
+    assert_eq!(hub.await_message("web", "frozen")["health"], "Healthy");
 
     // Without the policy, the upgrade succeeds on the same Deployment.
     let binding = format!(
@@ -154,5 +154,5 @@ fn an_upgrade_that_a_policy_rejects_is_retried_without_ever_uninstalling() {
     site.cluster.request("DELETE", &binding, &Value::Null);
     hub.wait("profile/web", "healthy");
     assert_eq!(uid(&site, "deployments/web"), deployment);
-    assert_eq!(site.history("web").len(), 2);
+    assert_eq!(site.helm_history("web").len(), 2);
 }

@@ -75,7 +75,7 @@ fn real_failures_of_pods_are_explained_and_tunnels_work(nodes: &NodeCluster, hub
     hub.apply(&busy_profile(
         &json!({"image": "localhost/busybox:missing"}),
     ));
-    let status = hub.await_words("busy", "ImagePullBackOff");
+    let status = hub.await_message("busy", "ImagePullBackOff");
     assert_eq!(status["health"], "Degraded");
     hub.apply_until_healthy(&busy_profile(&json!({})));
 }
@@ -146,7 +146,7 @@ fn the_agent_upgrades_itself_and_survives_the_loss_of_its_leader(nodes: &NodeClu
     let ready_images: Vec<_> = nodes
         .agent_pods()
         .iter()
-        .filter(|pod| Condition::holding(pod, "Ready").is_some())
+        .filter(|pod| Condition::find_true(pod, "Ready").is_some())
         .map(image_of)
         .collect();
     assert_eq!(ready_images, ["localhost/towline:v1"]);
@@ -179,7 +179,7 @@ fn a_node_without_a_cni_gets_one_and_survives_bad_versions_of_its_agent() {
     on_nodes(1, &options, |nodes| {
         // The agent connects although its node is not ready.
         let hub = nodes.start_hub(&[]);
-        let k3s_manifest = k3s_example(&hub.token("--label env=fv"));
+        let k3s_manifest = k3s_example(&hub.create_token("--label env=fv"));
         nodes.apply(&k3s_manifest);
         hub.wait("cluster/edge", "connected");
         assert_contains(nodes.kubectl(TOWLINE_NAMESPACE, "get nodes"), "NotReady");
@@ -233,7 +233,7 @@ fn bad_upgrades_leave_the_old_agent_running(nodes: &NodeCluster, hub: &Hub) {
     // An upgrade that would leave no pod at all is refused.
     let on_no_node = json!({"nodeSelector": {"no": "such-node"}});
     hub.apply(&agent_profile(&on_no_node, "15s"));
-    hub.await_words("towline", "no node fits");
+    hub.await_message("towline", "no node fits");
 
     // A new pod that cannot be pulled, cannot start or cannot reach the hub is rolled back.
     let missing_image = json!({"image": {"tag": "missing"}});

@@ -29,7 +29,7 @@ fn an_offline_node_runs_its_agent_and_a_workload_from_bundles_alone() {
         let gap = AirGap {
             nodes,
             hub: Hub::start(&[]),
-            source: Registry::plain(own_address()),
+            source: Registry::start_plain(unique_address()),
             towline_image: std::env::var("TOWLINE_IMAGE").unwrap().into(),
         };
         the_first_bundle_installs_the_agent_from_an_image_archive(&gap);
@@ -91,7 +91,7 @@ fn site_registry_url() -> String {
 
 /// Starts a registry that the node can reach, and makes containerd use it for `source.invalid`.
 fn start_site_registry(nodes: &NodeCluster) -> Registry {
-    let registry = Registry::plain(format!("{CONTROL_PLANE_IP}:5000").parse().unwrap());
+    let registry = Registry::start_plain(format!("{CONTROL_PLANE_IP}:5000").parse().unwrap());
     let url = site_registry_url();
     let hosts =
         format!("server = \"{url}\"\n[host.\"{url}\"]\ncapabilities = [\"pull\", \"resolve\"]\n");
@@ -105,7 +105,7 @@ fn the_first_bundle_installs_the_agent_from_an_image_archive(gap: &AirGap) {
     let nodes = gap.nodes;
     let version = env!("CARGO_PKG_VERSION");
     gap.publish_towline_image(version, "");
-    let busy_chart = towline_render::chart::pack("tests/charts/busy".as_ref()).unwrap();
+    let busy_chart = towline_render::chart::pack_folder("tests/charts/busy".as_ref()).unwrap();
     gap.hub.push(&busy_chart);
     gap.release_workload("1", "carried");
 

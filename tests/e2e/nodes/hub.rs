@@ -125,8 +125,8 @@ fn the_bridge_works_with_only_the_rights_from_the_chart(nodes: &NodeCluster, adm
     // The bridge needs its CRDs, Cluster API's kinds, and an operator config in a Secret.
     let cluster = nodes.cluster;
     nodes.apply(&admin.run("bridge --print-crds").ok());
-    cluster.define("cluster.x-k8s.io/v1beta2", "Cluster");
-    cluster.define("addons.cluster.x-k8s.io/v1beta2", "ClusterResourceSet");
+    cluster.create_crd("cluster.x-k8s.io/v1beta2", "Cluster");
+    cluster.create_crd("addons.cluster.x-k8s.io/v1beta2", "ClusterResourceSet");
     let config = admin.run("operator create bridge --role operator").ok();
     let create_secret = format!(
         "create secret generic hub-bridge -n {TOWLINE_NAMESPACE} --from-file=config.yaml=/dev/stdin"

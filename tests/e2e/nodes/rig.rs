@@ -25,7 +25,9 @@ pub const TOWLINE_NAMESPACE: &str = "towline-system";
 pub fn on_nodes(node_count: usize, options: &[(&str, &str)], test: impl FnOnce(&NodeCluster)) {
     if let Some(folder) = std::env::var_os(FOLDER_VARIABLE).map(PathBuf::from) {
         std::thread::spawn(serve_dns);
-        let cluster = Box::leak(Box::new(Cluster::at(folder.join("kubeconfig"))));
+        let cluster = Box::leak(Box::new(Cluster::from_kubeconfig(
+            folder.join("kubeconfig"),
+        )));
         test(&NodeCluster { cluster, folder });
     } else {
         StartedCluster::start(node_count, options).run_current_test_inside();
@@ -168,7 +170,7 @@ impl NodeCluster {
     pub fn start_hub(&self, flags: &[&str]) -> Hub {
         let hub = Hub::start_at(format!("{CONTROL_PLANE_IP}:8443").parse().unwrap(), flags);
         for chart in ["agent-chart", "tests/charts/busy", "tests/charts/cni"] {
-            hub.push(&towline_render::chart::pack(chart.as_ref()).unwrap());
+            hub.push(&towline_render::chart::pack_folder(chart.as_ref()).unwrap());
         }
         hub
     }

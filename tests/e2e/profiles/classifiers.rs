@@ -19,7 +19,7 @@ fn classifier(site: &Site, name: &str, selector_fields: Value, aggregate: &str) 
         "spec": {
             "classifierLabels": [{"key": name, "value": "yes"}],
             "deployedResourceConstraint": {
-                "resourceSelectors": [with(&config_maps, &selector_fields)],
+                "resourceSelectors": [merged(&config_maps, &selector_fields)],
                 "aggregatedClassification": aggregate,
             },
             "kubernetesVersionConstraints": [{"version": "1.25.0", "comparison": "GreaterThan"}],
@@ -71,7 +71,7 @@ fn a_classifier_labels_a_cluster_for_as_long_as_it_matches() {
     // The labels survive a restart of both sides, so nothing is uninstalled.
     agent.stop();
     hub.restart();
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     hub.wait("profile/web", "healthy");
     assert_eq!(hub.count_events("Uninstalled"), 0);
 

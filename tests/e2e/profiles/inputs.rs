@@ -9,12 +9,12 @@ use super::*;
 fn values_follow_their_sources_and_a_missing_source_uninstalls_nothing() {
     let (hub, site, agent) = start_hub_and_agent();
     let apply_sources = |colour: &str, password: &str| {
-        let shared = source(
+        let shared = referenced_object(
             "ConfigMap",
             "shared",
             format!("settings: {{colour: {colour}}}"),
         );
-        let login = source(
+        let login = referenced_object(
             "Secret",
             "edge-login",
             json!({"settings": {"password": password}}),
@@ -51,9 +51,13 @@ fn values_follow_their_sources_and_a_missing_source_uninstalls_nothing() {
     // Neither a deleted Secret nor one that fails the render touches the running release.
     hub.run("delete secret edge-login").ok();
     hub.await_state("web", "Blocked");
-    hub.apply(&source("Secret", "edge-login", "fail: third-password"));
+    hub.apply(&referenced_object(
+        "Secret",
+        "edge-login",
+        "fail: third-password",
+    ));
     assert_contains(hub.await_state("web", "Failed"), "cannot use [redacted]");
-    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
 
     // None of the three passwords is in a log or an event.
     for text in [hub.log(), agent.log(), hub.run("get events").ok()] {
@@ -80,8 +84,8 @@ fn cluster_manifest(name: &str, labels: Value, variables: Value) -> Value {
 fn templates_use_a_declared_clusters_labels_and_variables_and_an_error_blocks_only_that_cluster() {
     let hub = Hub::start(&[]);
     let site = Site {
-        token: hub.token("--cluster edge"),
-        ..Site::of(&hub)
+        token: hub.create_token("--cluster edge"),
+        ..Site::for_hub(&hub)
     };
 
     // Two clusters are declared before they enrol. The cluster `bare` lacks the variable `till`.
@@ -113,7 +117,7 @@ fn templates_use_a_declared_clusters_labels_and_variables_and_an_error_blocks_on
     hub.apply(&json!([edge, bare, login, web]));
 
     // The release installs on `edge`, and is blocked on `bare`.
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     hub.await_state("canary", "Applied");
     assert_eq!(site.setting("canary", "till"), "10.0.17.5");
     assert_eq!(site.setting("canary", "user"), "robot");
@@ -139,10 +143,14 @@ fn templates_use_a_declared_clusters_labels_and_variables_and_an_error_blocks_on
     let labels = hub.get("cluster edge")["metadata"]["labels"].take();
     assert!(labels["old"].is_null(), "{labels}");
     assert_eq!(labels["byhand"], "yes");
-    assert_eq!(site.history("canary"), ["1 deployed"]);
+    assert_eq!(site.helm_history("canary"), ["1 deployed"]);
 
     // A token that was not made for a declared cluster cannot enrol under its name.
-    let enrolment = hub.enrol(&hub.token(""), "bare", &PrivateKey::generate().unwrap());
+    let enrolment = hub.enrol(
+        &hub.create_token(""),
+        "bare",
+        &PrivateKey::generate().unwrap(),
+    );
     assert!(enrolment.is_err());
 }
 
@@ -161,7 +169,7 @@ fn values_follow_a_secret_at_the_site_which_never_reaches_the_hub() {
         "valuesFrom": [{"kind": "SiteSecret", "name": "local"}],
     });
     hub.apply(&with_chart_fields(web_profile(&site), fields));
-    hub.await_words("web", "/local is not in the cluster");
+    hub.await_message("web", "/local is not in the cluster");
     let local = secret(
         "local",
         &json!({"values.yaml": "settings: {pin: first-pin}"}),
@@ -176,7 +184,7 @@ fn values_follow_a_secret_at_the_site_which_never_reaches_the_hub() {
 
     // Even an error that quotes the Secret takes none of its values to the hub.
     edit_secret("fail: third-pin");
-    hub.await_words("web", "cannot use [redacted]");
+    hub.await_message("web", "cannot use [redacted]");
     for text in [hub.log(), hub.run("get events").ok()] {
         assert!(!text.contains("-pin"), "{text}");
     }
@@ -194,10 +202,10 @@ fn a_namespaced_profile_selects_only_the_clusters_of_its_namespace() {
     };
 
     // The Profile's selector matches both clusters. A ClusterProfile refers to one by its name.
-    let mut namespaced = wanting("web", REPOSITORY, "app", "1.0.0");
+    let mut namespaced = profile_for_chart("web", REPOSITORY, "app", "1.0.0");
     namespaced["kind"] = "Profile".into();
     namespaced["metadata"]["namespace"] = "team".into();
-    let mut by_name = wanting("named", REPOSITORY, "app", "1.0.0");
+    let mut by_name = profile_for_chart("named", REPOSITORY, "app", "1.0.0");
     by_name["spec"]["clusterSelector"] = Value::Null;
     by_name["spec"]["clusterRefs"] = json!([{"kind": "SveltosCluster", "name": "theirs"}]);
     let ours = cluster_in("team", "ours");

@@ -18,25 +18,25 @@ use crate::support::*;
 /// Starts a hub that has the test chart, and an agent for the cluster `edge`, labelled `env=fv`.
 fn start_hub_and_agent() -> (Hub, Site, Daemon) {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
-    let agent = site.start(&hub.url());
+    let site = Site::for_hub(&hub);
+    let agent = site.start_agent(&hub.url());
     (hub, site, agent)
 }
 
 /// A profile `web` that installs version 1.0.0 of the test chart as the release `web`.
 fn web_profile(site: &Site) -> Value {
-    site.app("web", "1.0.0", &json!({}))
+    site.app_profile("web", "1.0.0", &json!({}))
 }
 
 /// Merges `fields` into the profile's `spec`.
 fn with_spec(profile: Value, fields: Value) -> Value {
-    with(&profile, &json!({"spec": fields}))
+    merged(&profile, &json!({"spec": fields}))
 }
 
 /// Merges `fields` into the first entry of the profile's `helmCharts`.
 fn with_chart_fields(mut profile: Value, fields: Value) -> Value {
     let entry = &mut profile["spec"]["helmCharts"][0];
-    *entry = with(entry, &fields);
+    *entry = merged(entry, &fields);
     profile
 }
 

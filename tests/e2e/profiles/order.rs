@@ -39,7 +39,7 @@ fn selecting_nothing(profile: Value) -> Value {
 #[test]
 fn a_dependent_is_installed_after_its_prerequisites_checks_pass_and_is_removed_before_it() {
     let (hub, site, _agent) = start_hub_and_agent();
-    let mut base = selecting_nothing(site.app("base", "1.0.0", &json!({})));
+    let mut base = selecting_nothing(site.app_profile("base", "1.0.0", &json!({})));
     base["spec"]["preDeployChecks"] = checks(&site, "start");
     base["spec"]["validateHealths"] = checks(&site, "proof");
     let mut web = web_profile(&site);
@@ -49,14 +49,14 @@ fn a_dependent_is_installed_after_its_prerequisites_checks_pass_and_is_removed_b
 
     // The dependent waits for its prerequisite to exist. One that would make a cycle is refused.
     hub.apply(&web);
-    hub.await_words("web", "which does not exist");
+    hub.await_message("web", "which does not exist");
     let cyclic = with_spec(base.clone(), json!({"dependsOn": ["web"]}));
-    hub.run_with("apply -f -", cyclic.to_string().as_bytes())
+    hub.run_with_input("apply -f -", cyclic.to_string().as_bytes())
         .fails(1, "cycle, base -> web -> base");
 
     // The prerequisite waits for its first check before it is installed.
     hub.apply(&base);
-    hub.await_words(
+    hub.await_message(
         "base",
         "the check start does not pass: it finds no ConfigMap",
     );
@@ -64,7 +64,7 @@ fn a_dependent_is_installed_after_its_prerequisites_checks_pass_and_is_removed_b
     // It is then installed, but the dependent waits until its health check passes too.
     set_check_input(&site, "proof", "shut");
     set_check_input(&site, "start", "open");
-    let status = hub.await_words("base", "/proof is not healthy: it is shut");
+    let status = hub.await_message("base", "/proof is not healthy: it is shut");
     assert_eq!(status["state"], "Applying");
     assert!(!exists(&site, "deployments/web"));
     assert!(exists(&site, "deployments/base"));
@@ -81,7 +81,7 @@ fn a_dependent_is_installed_after_its_prerequisites_checks_pass_and_is_removed_b
     set_check_input(&site, "left", "shut");
     hub.run("delete profile web").ok();
     for (check, is_web_installed) in [("leave", true), ("left", false)] {
-        hub.await_words("web", &format!("the check {check} does not pass"));
+        hub.await_message("web", &format!("the check {check} does not pass"));
         assert_eq!(
             exists(&site, "deployments/web"),
             is_web_installed,
@@ -96,7 +96,7 @@ fn a_dependent_is_installed_after_its_prerequisites_checks_pass_and_is_removed_b
 #[test]
 fn the_prerequisite_of_a_deleted_prerequisite_stays_until_the_dependent_is_deleted() {
     let (hub, site, _agent) = start_hub_and_agent();
-    let base = selecting_nothing(site.app("base", "1.0.0", &json!({})));
+    let base = selecting_nothing(site.app_profile("base", "1.0.0", &json!({})));
     let middle = with_spec(
         selecting_nothing(profile("middle", &[])),
         json!({"dependsOn": ["base"]}),
@@ -111,7 +111,7 @@ fn the_prerequisite_of_a_deleted_prerequisite_stays_until_the_dependent_is_delet
         hub.run(&format!("label cluster edge round={round}")).ok();
         assert_ne!(hub.get("release base")["status"]["state"], "Removing");
     }
-    assert_eq!(site.history("base"), ["1 deployed"]);
+    assert_eq!(site.helm_history("base"), ["1 deployed"]);
 
     hub.run("delete profile web").ok();
     eventually(|| hub.items("releases"), Vec::is_empty);
@@ -155,7 +155,7 @@ fn a_release_passes_between_profiles_with_its_history() {
     // Each of the three handovers was an upgrade, and not a reinstall.
     assert_eq!(site.setting("web", "by"), "new");
     assert_eq!(uid(&site, "deployments/web"), deployment);
-    assert_eq!(site.history("web"), ["3 superseded", "4 deployed"]);
+    assert_eq!(site.helm_history("web"), ["3 superseded", "4 deployed"]);
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn with_leave_policies_a_release_keeps_running_until_a_profile_uninstalls_it() {
     hub.run("delete profile web").ok();
     hub.wait("profile/web", "deleted");
     hub.await_state("web", "Orphaned");
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
 
     // A profile with the action `Uninstall` removes it.
     hub.apply(&with_chart_fields(
@@ -204,5 +204,5 @@ fn a_paused_cluster_gets_no_change_and_retries_stop_at_max_consecutive_failures(
 
     // Once it is resumed, the change fails twice and is not tried again.
     hub.run("resume cluster --all").ok();
-    hub.await_words("web", "gave up after 2 failures");
+    hub.await_message("web", "gave up after 2 failures");
 }

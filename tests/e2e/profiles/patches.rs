@@ -24,7 +24,7 @@ fn patches_reach_a_release_and_editing_one_upgrades_it() {
     };
     let json_patch_source = |operations: &str| {
         let patch = json!({"target": {"kind": "ConfigMap"}, "patch": operations});
-        source("ConfigMap", "more", patch)
+        referenced_object("ConfigMap", "more", patch)
     };
     let add_cluster_name = "[{op: add, path: /data/site, value: '{{ .ClusterName }}'}]";
     hub.apply(&as_template(json_patch_source(add_cluster_name)));
@@ -43,7 +43,7 @@ fn patches_reach_a_release_and_editing_one_upgrades_it() {
         hub.await_state("web", "Failed"),
         "cannot patch ConfigMap web at /data/absent",
     );
-    assert_eq!(site.history("web"), ["1 superseded", "2 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 superseded", "2 deployed"]);
 }
 
 /// The Deployment `web` with this pod spec. It serves as an object, and as a merge patch for one.
@@ -70,7 +70,7 @@ fn patch_with_kustomize(object: &Value, patches: &Value) -> Value {
         b"",
     )
     .ok();
-    towline_render::chart::objects_in(&output)
+    towline_render::chart::parse_objects(&output)
         .unwrap()
         .remove(0)
 }

@@ -12,7 +12,7 @@ fn manifests(site: &Site, repository: &Repository, version: &str, password: &str
         "valuesFrom": [{"kind": "Secret", "name": "login"}],
         "values": json!({"extra": [rendered_secret.to_string()]}).to_string(),
     });
-    let login = source(
+    let login = referenced_object(
         "Secret",
         "login",
         json!({"settings": {"password": password}}),
@@ -25,7 +25,7 @@ fn a_diff_groups_clusters_masks_secrets_and_changes_nothing() {
     let (hub, site, _agent) = start_hub_and_agent();
     let repository = Repository::start();
     let run_on = |command: &str, manifests: &Value| {
-        hub.run_with(&format!("{command} -f -"), manifests.to_string().as_bytes())
+        hub.run_with_input(&format!("{command} -f -"), manifests.to_string().as_bytes())
     };
     // `diff` exits with 1 when it finds a difference.
     let nonempty_diff = |manifests: &Value| run_on("diff", manifests).fails(1, "").stdout;
@@ -33,11 +33,15 @@ fn a_diff_groups_clusters_masks_secrets_and_changes_nothing() {
     // A second cluster, `twin`, gets the same releases in the same namespace.
     let twin = Site {
         namespace: site.namespace.clone(),
-        ..Site::new(Cluster::second(), "twin", hub.token("--label env=fv"))
+        ..Site::new(
+            Cluster::second(),
+            "twin",
+            hub.create_token("--label env=fv"),
+        )
     };
-    let _twin_agent = twin.start(&hub.url());
-    repository.publish(&app("1.0.0"));
-    repository.publish(&app("2.0.0"));
+    let _twin_agent = twin.start_agent(&hub.url());
+    repository.publish(&app_chart("1.0.0"));
+    repository.publish(&app_chart("2.0.0"));
     hub.wait("cluster/twin", "connected");
     hub.wait("cluster/edge", "connected");
     let old = manifests(&site, &repository, "1.0.0", "old-password");
@@ -86,6 +90,6 @@ fn a_diff_groups_clusters_masks_secrets_and_changes_nothing() {
     // No preview has stored a chart or made a revision. The hub has only the chart that it started
     // with, and the one that was installed.
     assert_eq!(hub.items("charts").len(), 2);
-    assert_eq!(site.history("web"), ["1 deployed"]);
+    assert_eq!(site.helm_history("web"), ["1 deployed"]);
     assert_eq!(hub.get("profile web")["status"]["revision"], 1);
 }

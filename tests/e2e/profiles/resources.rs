@@ -44,7 +44,7 @@ fn plain_manifests_are_applied_checked_for_health_repaired_and_pruned() {
         "/apis/rbac.authorization.k8s.io/v1/clusterroles/{}",
         site.namespace
     );
-    let manifests = source(
+    let manifests = referenced_object(
         "ConfigMap",
         "plain",
         format!("{kept}\n---\n{pod}\n---\n{role}"),
@@ -77,7 +77,11 @@ fn plain_manifests_are_applied_checked_for_health_repaired_and_pruned() {
 
     // The source becomes a template with only the ConfigMap, so the other objects are pruned.
     let template = config_map(&site, "kept", "{{ .ClusterName }}");
-    hub.apply(&as_template(source("ConfigMap", "plain", template)));
+    hub.apply(&as_template(referenced_object(
+        "ConfigMap",
+        "plain",
+        template,
+    )));
     hub.wait("profile/plain", "healthy");
     assert_eq!(config_map_value(&site, "kept"), "edge");
     assert_eq!(site.cluster.get(&role_path), Value::Null);
@@ -96,8 +100,8 @@ fn an_object_passes_between_profiles_without_being_deleted() {
 
     // Two profiles list that ConfigMap, each with its own name as the value. The first takes it
     // over, and the second is blocked.
-    let sources =
-        ["first", "second"].map(|name| source("ConfigMap", name, config_map(&site, "both", name)));
+    let sources = ["first", "second"]
+        .map(|name| referenced_object("ConfigMap", name, config_map(&site, "both", name)));
     hub.apply(&json!([sources, manifests_profile("first")]));
     hub.wait("profile/first", "healthy");
     hub.apply(&manifests_profile("second"));
@@ -113,7 +117,7 @@ fn an_object_passes_between_profiles_without_being_deleted() {
 
     // Deleting it gives the same object back to the first, even after the agent has restarted.
     agent.stop();
-    let agent = site.start(&hub.url());
+    let agent = site.start_agent(&hub.url());
     hub.run("delete profile second").ok();
     hub.wait("profile/second", "deleted");
     hub.wait("profile/first", "healthy");
@@ -138,7 +142,7 @@ fn a_remote_url_is_polled_and_its_failure_changes_nothing() {
     let fields = json!({"policyRefs": [{"remoteURL": remote_url, "force": true}]});
     let token = secret("token", &json!({"token": "letmein"}));
     hub.apply(&json!([with_spec(profile("remote", &[]), fields), token]));
-    hub.await_words("remote.resources", "the server answered 404");
+    hub.await_message("remote.resources", "the server answered 404");
 
     // Each version of the file is applied. The ConfigMap is immutable, so that needs `force`.
     for text in ["one", "two"] {

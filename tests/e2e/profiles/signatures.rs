@@ -15,7 +15,7 @@ fn run_tool(folder: &Path, program: &str, line: &str) {
         .env("HOME", folder)
         .env("COSIGN_PASSWORD", "")
         // Any request that is not for loopback goes to a closed port.
-        .env("HTTPS_PROXY", format!("http://{}", own_address()))
+        .env("HTTPS_PROXY", format!("http://{}", unique_address()))
         .env("NO_PROXY", "127.0.0.0/8");
     run(&mut command, b"").ok();
 }
@@ -64,7 +64,7 @@ const CASES: [SignatureCase; 5] = [
 #[test]
 fn only_a_chart_that_the_key_has_signed_is_assigned() {
     let hub = Hub::start(&[]);
-    let registry = Registry::plain(own_address());
+    let registry = Registry::start_plain(unique_address());
     let temporary = tempfile::tempdir().unwrap();
     let folder = temporary.path();
 
@@ -90,7 +90,7 @@ fn only_a_chart_that_the_key_has_signed_is_assigned() {
     } in CASES
     {
         // The chart is pushed to the registry, and perhaps signed there.
-        std::fs::write(folder.join("chart.tgz"), app(version)).unwrap();
+        std::fs::write(folder.join("chart.tgz"), app_chart(version)).unwrap();
         run_tool(
             folder,
             "helm",
@@ -107,14 +107,14 @@ fn only_a_chart_that_the_key_has_signed_is_assigned() {
 
         // The hub also gets a copy that was never verified, which it must not use.
         let push = format!("chart push - --repository {}", registry.url());
-        hub.run_with(&push, &app(version)).ok();
+        hub.run_with_input(&push, &app_chart(version)).ok();
 
         let verification = json!({
             "registryCredentialsConfig": {"plainHTTP": true},
             "signatureVerification": {"provider": "PublicKey", "secretRef": {"name": "key"}},
         });
         hub.apply(&with_chart_fields(
-            wanting("web", &registry.url(), "app", version),
+            profile_for_chart("web", &registry.url(), "app", version),
             verification,
         ));
         let release = eventually(

@@ -46,15 +46,18 @@ fn probe_chart() -> Vec<u8> {
 }
 
 fn probe_profile(site: &Site, values: &Value) -> Value {
-    profile("probe", &[site.entry("probe", "1.0.0", "probe", values)])
+    profile(
+        "probe",
+        &[site.chart_entry("probe", "1.0.0", "probe", values)],
+    )
 }
 
 #[test]
 fn a_chart_sees_the_same_cluster_as_with_helm_and_keeps_its_password() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     hub.push(&probe_chart());
-    let agent = site.start(&hub.url());
+    let agent = site.start_agent(&hub.url());
 
     // The built-in renderer installs the chart, and then upgrades it.
     hub.apply_until_healthy(&probe_profile(&site, &json!({"round": 1})));
@@ -69,7 +72,7 @@ fn a_chart_sees_the_same_cluster_as_with_helm_and_keeps_its_password() {
     // An agent that renders with the real Helm gets the same objects, apart from the round.
     agent.stop();
     let _agent = Daemon::start(
-        site.command(&hub.url())
+        site.agent_command(&hub.url())
             .env("PATH", std::env::var_os("PATH").unwrap())
             .arg("--helm-binary=helm"),
     );
@@ -82,9 +85,9 @@ fn a_chart_sees_the_same_cluster_as_with_helm_and_keeps_its_password() {
 #[test]
 fn a_chart_that_fails_to_render_affects_no_other_and_shows_no_secret() {
     let hub = Hub::start(&[]);
-    let site = Site::of(&hub);
+    let site = Site::for_hub(&hub);
     hub.push(&probe_chart());
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     hub.apply_until_healthy(&probe_profile(&site, &json!({})));
 
     let exhaust_memory = r#"repeat 20000000000 "x""#;
@@ -105,11 +108,11 @@ fn a_chart_that_fails_to_render_affects_no_other_and_shows_no_secret() {
     }
 
     // The agent still works, and the failures have made no Helm revision.
-    hub.apply_until_healthy(&site.app("web", "1.0.0", &json!({})));
-    assert_eq!(site.history("probe"), ["1 deployed"]);
+    hub.apply_until_healthy(&site.app_profile("web", "1.0.0", &json!({})));
+    assert_eq!(site.helm_history("probe"), ["1 deployed"]);
 
     // An agent that is told to use a missing Helm says so when it starts.
-    let mut command = site.command(&hub.url());
+    let mut command = site.agent_command(&hub.url());
     command.arg("--helm-binary=/nonexistent");
     run(&mut command, b"").fails(1, "cannot run --helm-binary /nonexistent");
 }

@@ -10,7 +10,7 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::certificates::{is_signed_by, summary};
 use super::{Helm, Renderer, Towline, assert_same_text};
-use crate::support::corpus;
+use crate::support::corpus_path;
 
 /// Some of Helm's output varies only now and then, with the order of a map, so it gets many tries.
 const MAX_HELM_RERUNS: usize = 150;
@@ -25,7 +25,7 @@ struct CorpusCase {
 
 impl CorpusCase {
     fn read_list(list: &str) -> Vec<Self> {
-        let folder = corpus("charts");
+        let folder = corpus_path("charts");
         let mut cases = Vec::new();
         for row in fs::read_to_string(folder.join(list))
             .unwrap()

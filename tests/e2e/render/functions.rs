@@ -7,7 +7,7 @@ use towline_render::template::{Param, Templates};
 
 use super::case_count;
 use super::oracle::compare_with_helm;
-use crate::support::generator;
+use crate::support::seeded_rng;
 
 /// The `.Values` of every snippet. Helm reads its numbers as floats.
 const VALUES: &str = "{million: 1000000, three: 3, none: null, list: [1, null, {a: b}]}";
@@ -104,7 +104,7 @@ const SLOW_FUNCTIONS: &[&str] = &["gen", "bcrypt", "htpasswd", "derivePassword"]
 /// Returns a random argument for `param`. A variadic parameter gets up to three.
 fn random_argument(param: Param, rng: &mut impl Rng) -> String {
     let pool = match param {
-        Param::Rest(element) => {
+        Param::Variadic(element) => {
             let count = rng.random_range(0..4);
             let arguments: Vec<_> = (0..count).map(|_| random_argument(*element, rng)).collect();
             return arguments.join(" ");
@@ -124,7 +124,7 @@ fn random_argument(param: Param, rng: &mut impl Rng) -> String {
 
 #[test]
 fn every_function_matches_helm_on_random_arguments() {
-    let mut rng = generator();
+    let mut rng = seeded_rng();
     let templates = Templates::new(Vec::new());
     let mut signatures: Vec<_> = templates.signatures().collect();
     // A fixed order makes the same seed give the same snippets.

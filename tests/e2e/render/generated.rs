@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::case_count;
 use super::merging::random_values;
 use super::oracle::compare_with_helm;
-use crate::support::generator;
+use crate::support::seeded_rng;
 
 fn pick<'a>(pool: &[&'a str], rng: &mut impl Rng) -> &'a str {
     pool.choose(rng).unwrap()
@@ -81,7 +81,7 @@ fn a_float_between_two_shortest_forms_takes_the_even_one() {
 
 #[test]
 fn data_is_written_as_helm_writes_it() {
-    let mut rng = generator();
+    let mut rng = seeded_rng();
     let all: Vec<_> = (0..case_count(1000))
         .map(|_| random_data(3, &mut rng))
         .collect();
@@ -123,7 +123,7 @@ fn random_printf(rng: &mut impl Rng) -> String {
 
 #[test]
 fn printf_formats_as_in_go() {
-    let mut rng = generator();
+    let mut rng = seeded_rng();
     let snippets: Vec<_> = (0..case_count(4000))
         .map(|_| random_printf(&mut rng))
         .collect();
@@ -133,7 +133,7 @@ fn printf_formats_as_in_go() {
 #[test]
 fn maps_merge_as_in_sprig() {
     const KEYS: &[&str] = &["a", "b", "c"];
-    let mut rng = generator();
+    let mut rng = seeded_rng();
     let mut snippets = Vec::new();
     for _ in 0..case_count(1000) {
         let target = go_literal(&random_values(3, KEYS, &mut rng).to_string());
@@ -147,7 +147,7 @@ fn maps_merge_as_in_sprig() {
 
 #[test]
 fn text_is_recased_wrapped_and_matched_as_in_sprig() {
-    let mut rng = generator();
+    let mut rng = seeded_rng();
     let mut snippets = Vec::new();
     for _ in 0..case_count(400) {
         let text = go_literal(&random_text(IDENTIFIER_PIECES, 7, &mut rng));
@@ -168,7 +168,7 @@ fn text_is_recased_wrapped_and_matched_as_in_sprig() {
 fn yaml_is_read_as_helm_reads_it() {
     // The two parsers word their errors differently, so a refusal is printed as one word.
     const PRINT: &str = "{{ if $read.Error }}refused{{ else }}{{ toJson $read }}{{ end }}";
-    let mut rng = generator();
+    let mut rng = seeded_rng();
     let mut snippets = Vec::new();
     for _ in 0..case_count(4000) {
         let yaml = go_literal(&format!("k: {}", random_text(YAML_PIECES, 9, &mut rng)));
@@ -198,7 +198,7 @@ fn a_block_scalar_at_the_end_of_the_input_keeps_the_same_white_space_as_in_helm(
 fn actions_are_parsed_as_go_parses_them() {
     // In Helm, `.` and `$` hold more than they do in the oracle's own render, so both are replaced.
     const SET_UP: &str = "{{ $v := 1 }}{{ $ = dict `a` 2 }}{{ with $ }}";
-    let mut rng = generator();
+    let mut rng = seeded_rng();
     let mut snippets = Vec::new();
     for _ in 0..case_count(6000) {
         let tokens = random_text(ACTION_TOKENS, 6, &mut rng);

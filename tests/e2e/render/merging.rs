@@ -5,7 +5,7 @@ use rand::{Rng, RngExt};
 use serde_json::{Map, Value, json};
 
 use super::{assert_same_as_helm, case_count, chart_folder};
-use crate::support::{assert_contains, generator};
+use crate::support::{assert_contains, seeded_rng};
 
 /// A template that prints the values and dependencies that its chart ends up with.
 const DUMP: &str = "# {{ .Template.Name }} {{ toJson .Values }} {{ toJson .Chart.Dependencies }}\n";
@@ -103,7 +103,7 @@ fn random_chart_tree(rng: &mut impl Rng) -> Vec<(String, String)> {
 
 #[test]
 fn values_merge_through_subcharts_as_in_helm() {
-    let mut rng = generator();
+    let mut rng = seeded_rng();
     let total = case_count(120);
     let mut rendered = 0;
     for _ in 0..total {

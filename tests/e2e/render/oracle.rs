@@ -13,7 +13,7 @@ use towline_render::chart::values::merge_file;
 use towline_render::template::{Map, Templates, limits};
 
 use super::{Helm, Renderer, Towline, assert_same_text, case_count, chart_folder};
-use crate::support::{Outcome, generator};
+use crate::support::{Outcome, seeded_rng};
 
 const MAX_REPORTED_DIFFERENCES: usize = 40;
 const MIN_BATCH_SIZE: usize = 2000;
@@ -71,7 +71,7 @@ impl Batch<'_> {
 
         let mut differences = self.differences_in_rendered(rendered);
         let refusals = refused_by_message.into_iter();
-        for (message, index) in refusals.sample(&mut generator(), max_refusals) {
+        for (message, index) in refusals.sample(&mut seeded_rng(), max_refusals) {
             if render_chart(Helm, &self.chart([index])).code == Some(0) {
                 let snippet = &self.snippets[index];
                 differences.push(format!("{snippet}\n  towline alone refuses: {message}"));

@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::environment::RUNTIME;
-use super::{Cluster, block_on, own_address};
+use super::{Cluster, block_on, unique_address};
 
 /// How a request goes wrong.
 #[derive(Debug, Clone, Copy)]
@@ -23,28 +23,28 @@ pub struct Fault {
     /// The HTTP status of the answer. With `None`, there is never an answer.
     pub code: Option<u16>,
     /// Whether every later request hangs too, until the fault is cleared.
-    pub closes: bool,
+    pub hangs_later_requests: bool,
 }
 
 /// The request is neither forwarded nor answered.
 const HANG: Fault = Fault {
     takes_effect: false,
     code: None,
-    closes: false,
+    hangs_later_requests: false,
 };
 
 /// The proxy, which stops when this is dropped.
-pub struct Gate {
+pub struct ApiProxy {
     /// A kubeconfig that leads through the proxy.
     pub kubeconfig: NamedTempFile,
     state: Arc<Mutex<ProxyState>>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
 }
 
-impl Gate {
+impl ApiProxy {
     /// Starts a proxy that forwards to `cluster` with an administrator's credentials.
-    pub fn before(cluster: &Cluster) -> Self {
-        let address = own_address();
+    pub fn in_front_of(cluster: &Cluster) -> Self {
+        let address = unique_address();
         let state = Arc::<Mutex<ProxyState>>::default();
         let listener = block_on(tokio::net::TcpListener::bind(address))
             .unwrap()
@@ -76,7 +76,7 @@ impl Gate {
 
     /// Lets `after_writes` more writes through, and gives the next one `fault`. Writes of Events do
     /// not count, since they come at no fixed point.
-    pub fn set_trap(&self, after_writes: usize, fault: Fault) {
+    pub fn schedule_fault(&self, after_writes: usize, fault: Fault) {
         self.state.lock().unwrap().scheduled = Some(ScheduledFault {
             after_writes,
             fault,
@@ -84,19 +84,19 @@ impl Gate {
     }
 
     /// Sets whether requests about Leases hang.
-    pub fn withhold_lease(&self, withholds: bool) {
+    pub fn set_lease_requests_hang(&self, withholds: bool) {
         self.state.lock().unwrap().hangs_lease_requests = withholds;
     }
 
     /// Returns the method and path of the request that got the fault. If that request is to take
     /// effect, this stays `None` until the API server has answered it.
-    pub fn sprung(&self) -> Option<String> {
+    pub fn faulted_request(&self) -> Option<String> {
         self.state.lock().unwrap().faulted_request.clone()
     }
 
     /// Lets requests through again, and cancels a fault that has not happened yet. It returns
     /// whether all requests were hanging.
-    pub fn open(&self) -> bool {
+    pub fn clear_fault(&self) -> bool {
         let mut state = self.state.lock().unwrap();
         state.scheduled = None;
         state.faulted_request = None;
@@ -145,7 +145,7 @@ impl ProxyState {
         }
         let fault = scheduled.fault;
         self.scheduled = None;
-        self.hangs_all_requests = fault.closes;
+        self.hangs_all_requests = fault.hangs_later_requests;
         Some(fault)
     }
 }
@@ -174,8 +174,9 @@ async fn serve(
     }
 
     // A request that hangs only because of an earlier fault must not replace that one's record.
-    let follows_earlier_fault =
-        !fault.closes && fault.code.is_none() && state.lock().unwrap().hangs_all_requests;
+    let follows_earlier_fault = !fault.hangs_later_requests
+        && fault.code.is_none()
+        && state.lock().unwrap().hangs_all_requests;
     if !follows_earlier_fault {
         state.lock().unwrap().faulted_request = Some(description);
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Outcome;
 
 /// How long any wait may take. Only a test that is about to fail waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(150);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -21,7 +21,7 @@ pub fn eventually<T: Debug>(mut observe: impl FnMut() -> T, is_expected: impl Fn
             return observed;
         }
         assert!(
-            started.elapsed() < PATIENCE,
+            started.elapsed() < WAIT_TIMEOUT,
             "gave up waiting; last saw {observed:#?}"
         );
         std::thread::sleep(POLL_INTERVAL);

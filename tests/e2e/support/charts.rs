@@ -20,12 +20,12 @@ pub fn chart(name: &str, version: &str, files: &[(&str, &[u8])]) -> Vec<u8> {
     }
     let metadata = format!("apiVersion: v2\nname: {name}\nversion: {version}\n");
     fs::write(folder.path().join("Chart.yaml"), metadata).unwrap();
-    towline_render::chart::pack(folder.path()).unwrap()
+    towline_render::chart::pack_folder(folder.path()).unwrap()
 }
 
 /// Packs the test chart, `tests/charts/app`, as any version. It makes a Deployment and a ConfigMap
 /// that are named after the release, and its `values.yaml` explains the rest.
-pub fn app(version: &str) -> Vec<u8> {
+pub fn app_chart(version: &str) -> Vec<u8> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/charts/app");
     let read = |path| fs::read(folder.join(path)).unwrap();
     let files: [(&str, &[u8]); 3] = [
@@ -37,7 +37,7 @@ pub fn app(version: &str) -> Vec<u8> {
 }
 
 /// Returns random bytes, which do not compress.
-pub fn noise(length: usize) -> Vec<u8> {
+pub fn random_bytes(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     SystemRandom::new().fill(&mut bytes).unwrap();
     bytes
@@ -55,7 +55,7 @@ pub fn profile(name: &str, charts: &[Value]) -> Value {
 
 /// Returns a profile with one release, which is also called `name`. Its namespace is always `ns`,
 /// so this is only for tests in which no real agent installs it.
-pub fn wanting(name: &str, repository: &str, chart: &str, version: &str) -> Value {
+pub fn profile_for_chart(name: &str, repository: &str, chart: &str, version: &str) -> Value {
     let entry = json!({
         "repositoryURL": repository,
         "chartName": chart,
@@ -92,7 +92,7 @@ pub fn secret(name: &str, data: &Value) -> Value {
 
 /// Returns a ConfigMap or a Secret that a profile can refer to, with `text` under the key `key`.
 /// The Secret has the type that allows its data to go to clusters.
-pub fn source(kind: &str, name: &str, text: impl ToString) -> Value {
+pub fn referenced_object(kind: &str, name: &str, text: impl ToString) -> Value {
     let data = json!({"key": text.to_string()});
     let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}});
     if kind == "Secret" {
@@ -105,8 +105,8 @@ pub fn source(kind: &str, name: &str, text: impl ToString) -> Value {
 }
 
 /// Returns `object` with `fields` merged in. Maps are merged, and lists are replaced.
-pub fn with(object: &Value, fields: &Value) -> Value {
-    towline_render::yaml::layered(&[object, fields]).into()
+pub fn merged(object: &Value, fields: &Value) -> Value {
+    towline_render::yaml::merge_layers(&[object, fields]).into()
 }
 
 /// Returns an object's `metadata.name`.

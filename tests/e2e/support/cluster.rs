@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::{
-    Outcome, Proxy, block_on, eventually, eventually_eq, eventually_succeeds, name_of, rig, run,
-    unique,
+    Outcome, TcpProxy, block_on, eventually, eventually_eq, eventually_succeeds, name_of, rig_path,
+    run, unique_name,
 };
 
 /// A control plane, with an administrator's access to it.
@@ -38,14 +38,14 @@ impl Cluster {
 
     /// Starts a private cluster, for a test that changes cluster-wide state. The cluster ends when
     /// the returned process handle is dropped.
-    pub fn own() -> (&'static Self, Option<Child>) {
+    pub fn start_private() -> (&'static Self, Option<Child>) {
         let mut cluster = Self::start();
         let control_plane = cluster.control_plane.take();
         (Box::leak(Box::new(cluster)), control_plane)
     }
 
     /// Connects to a cluster that something else runs.
-    pub fn at(kubeconfig: PathBuf) -> Self {
+    pub fn from_kubeconfig(kubeconfig: PathBuf) -> Self {
         let client = block_on(async {
             let file = Kubeconfig::read_from(&kubeconfig).unwrap();
             let options = KubeConfigOptions::default();
@@ -63,9 +63,9 @@ impl Cluster {
     }
 
     fn start() -> Self {
-        let folder = std::env::temp_dir().join(unique("towline-cluster"));
+        let folder = std::env::temp_dir().join(unique_name("towline-cluster"));
         let kubeconfig = folder.join("kubeconfig");
-        let mut process = Command::new(rig("local-cluster"))
+        let mut process = Command::new(rig_path("local-cluster"))
             .arg(folder)
             .arg("--until-stdin-closes")
             .stdin(Stdio::piped())
@@ -80,17 +80,17 @@ impl Cluster {
         assert_eq!(exit_status, None, "the control plane did not start");
         Self {
             control_plane: Some(process),
-            ..Self::at(kubeconfig)
+            ..Self::from_kubeconfig(kubeconfig)
         }
     }
 
     /// Starts a proxy in front of the API server, and returns it with a kubeconfig that uses it.
-    pub fn behind_proxy(&self) -> (Proxy, NamedTempFile) {
+    pub fn behind_proxy(&self) -> (TcpProxy, NamedTempFile) {
         let mut config = Kubeconfig::read_from(&self.kubeconfig).unwrap();
         let cluster = config.clusters[0].cluster.as_mut().unwrap();
         cluster.tls_server_name = Some("127.0.0.1".to_owned());
         let server = cluster.server.as_mut().unwrap();
-        let proxy = Proxy::to(server.trim_start_matches("https://").parse().unwrap());
+        let proxy = TcpProxy::to(server.trim_start_matches("https://").parse().unwrap());
         *server = proxy.url();
 
         let file = NamedTempFile::new().unwrap();
@@ -155,7 +155,7 @@ impl Cluster {
     }
 
     /// Creates the CRD of a namespaced kind that accepts any content, and waits until it is served.
-    pub fn define(&self, api_version: &str, kind: &str) {
+    pub fn create_crd(&self, api_version: &str, kind: &str) {
         let (group, version) = api_version.split_once('/').unwrap();
         let plural = format!("{}s", kind.to_lowercase());
         let any_object = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
@@ -180,12 +180,15 @@ impl Cluster {
 
     /// Waits for pods that match `selector`, and tells the simulated kubelet what status to give
     /// them. `behaviour` is `unready` or `fail`, and any other word makes them ready or complete.
-    pub fn simulate(&self, namespace: &str, selector: &str, behaviour: &str) {
-        eventually_eq(|| self.try_simulate(namespace, selector, behaviour), true);
+    pub fn simulate_pods(&self, namespace: &str, selector: &str, behaviour: &str) {
+        eventually_eq(
+            || self.try_simulate_pods(namespace, selector, behaviour),
+            true,
+        );
     }
 
     /// Does the same without waiting. It returns false if no pod matches, or one has just gone.
-    pub fn try_simulate(&self, namespace: &str, selector: &str, behaviour: &str) -> bool {
+    pub fn try_simulate_pods(&self, namespace: &str, selector: &str, behaviour: &str) -> bool {
         let path = format!("/api/v1/namespaces/{namespace}/pods");
         let patch = json!({"metadata": {"annotations": {"simulate": behaviour}}});
         let annotate = |pod: &String| self.try_request("PATCH", &format!("{path}/{pod}"), &patch);

@@ -22,19 +22,19 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 /// Returns a random address in 127.0.0.0/8. Since no other test has that IP address, a server can
 /// stop and start there without a race for its port.
-pub fn own_address() -> SocketAddr {
+pub fn unique_address() -> SocketAddr {
     let [second, third, fourth, port_offset] = random();
     let ip = Ipv4Addr::new(127, second.clamp(1, 254), third, fourth.clamp(1, 254));
     SocketAddr::from((ip, 19_000 + u16::from(port_offset)))
 }
 
 /// Returns `prefix` with a random suffix.
-pub fn unique(prefix: &str) -> String {
+pub fn unique_name(prefix: &str) -> String {
     format!("{prefix}-{}", hex::encode(random::<4>()))
 }
 
 /// Returns the path of a program or library from `tests/rig`, which Cargo builds as an example.
-pub fn rig(name: &str) -> PathBuf {
+pub fn rig_path(name: &str) -> PathBuf {
     let path = PathBuf::from(env!("CARGO_BIN_EXE_towline"))
         .with_file_name("examples")
         .join(name);
@@ -48,14 +48,14 @@ pub fn rig(name: &str) -> PathBuf {
 
 /// Returns the path of a file in the corpus of public charts and profiles, which
 /// `docs/development.md` describes.
-pub fn corpus(path: &str) -> PathBuf {
+pub fn corpus_path(path: &str) -> PathBuf {
     let root = std::env::var_os("TOWLINE_CORPUS").expect("TOWLINE_CORPUS is set");
     PathBuf::from(root).join(path)
 }
 
 /// Returns a random number generator, and prints its seed so that a failure can be repeated.
 /// `scripts/test` fixes the seed, and `scripts/test --full` does not.
-pub fn generator() -> StdRng {
+pub fn seeded_rng() -> StdRng {
     let seed = match std::env::var("PROPTEST_RNG_SEED") {
         Ok(seed) => seed.parse().unwrap(),
         Err(_) => rand::random(),

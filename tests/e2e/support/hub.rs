@@ -8,13 +8,14 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 use tonic::transport::Channel;
-use towline_link::net::{self, Credentials, Proxies};
+use towline_link::net::{self, HubCredentials, ProxyPolicy};
 use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire::v1::EnrolRequest;
 use towline_link::wire::v1::enrolment_service_client::EnrolmentServiceClient;
 
 use super::{
-    Daemon, Outcome, PATIENCE, REPOSITORY, block_on, eventually, name_of, own_address, run, towline,
+    Daemon, Outcome, REPOSITORY, WAIT_TIMEOUT, block_on, eventually, name_of, run, towline,
+    unique_address,
 };
 
 /// A `towline hub` process with its data directory. Commands run as its first admin.
@@ -32,7 +33,7 @@ pub struct Hub {
 impl Hub {
     /// Starts a new hub with these extra flags, and waits until it listens.
     pub fn start(flags: &[&str]) -> Self {
-        Self::start_at(own_address(), flags)
+        Self::start_at(unique_address(), flags)
     }
 
     /// Starts a new hub on a given address.
@@ -44,14 +45,14 @@ impl Hub {
     /// unless `flags` give it a mirror, so the hub never dials out.
     pub fn start_in(folder: TempDir, address: SocketAddr, flags: &[&str]) -> Self {
         let mut flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
-        let closed_port = own_address();
+        let closed_port = unique_address();
         flags.push(format!("--chart-mirror={REPOSITORY}=http://{closed_port}"));
 
         let mut hub = Self {
             process: None,
             folder,
             address,
-            metrics_address: own_address(),
+            metrics_address: unique_address(),
             flags,
         };
         hub.restart();
@@ -67,7 +68,7 @@ impl Hub {
         run(&mut copy, b"").ok();
 
         let flags: Vec<_> = self.flags.iter().map(String::as_str).collect();
-        Self::start_in(folder, own_address(), &flags)
+        Self::start_in(folder, unique_address(), &flags)
     }
 
     /// Kills the hub if it is running, starts it, and waits until it listens.
@@ -152,17 +153,17 @@ impl Hub {
 
     /// Runs a `towline` command.
     pub fn run(&self, line: &str) -> Outcome {
-        self.run_with(line, b"")
+        self.run_with_input(line, b"")
     }
 
     /// Runs a `towline` command with `input` on its standard input.
-    pub fn run_with(&self, line: &str, input: &[u8]) -> Outcome {
+    pub fn run_with_input(&self, line: &str, input: &[u8]) -> Outcome {
         run(&mut self.command(line), input)
     }
 
     /// Runs `token create` with `flags`, and returns the join token.
     #[track_caller]
-    pub fn token(&self, flags: &str) -> String {
+    pub fn create_token(&self, flags: &str) -> String {
         let output = self.run(format!("token create {flags}").trim()).ok();
         output.trim().to_owned()
     }
@@ -179,7 +180,7 @@ impl Hub {
 
     /// Applies a manifest or an array of them, whether or not the hub accepts that.
     pub fn try_apply(&self, manifest: &Value) -> Outcome {
-        self.run_with("apply -f -", manifest.to_string().as_bytes())
+        self.run_with_input("apply -f -", manifest.to_string().as_bytes())
     }
 
     /// Applies a manifest or an array of them, and returns what the command printed.
@@ -197,7 +198,7 @@ impl Hub {
 
     /// Pushes a chart under [`REPOSITORY`], whether or not the hub accepts it.
     pub fn try_push(&self, archive: &[u8]) -> Outcome {
-        self.run_with(&format!("chart push - --repository {REPOSITORY}"), archive)
+        self.run_with_input(&format!("chart push - --repository {REPOSITORY}"), archive)
     }
 
     /// Pushes a chart under [`REPOSITORY`].
@@ -236,7 +237,7 @@ impl Hub {
     /// Runs `towline wait`, as in `wait("profile/web", "healthy")`, and asserts that it succeeds.
     #[track_caller]
     pub fn wait(&self, subject: &str, condition: &str) {
-        let seconds = PATIENCE.as_secs();
+        let seconds = WAIT_TIMEOUT.as_secs();
         let line = format!("wait {subject} --for={condition} --timeout {seconds}s");
         self.run(&line).ok();
     }
@@ -258,7 +259,7 @@ impl Hub {
 
     /// Waits until the release's message contains `words`, and returns its status.
     #[track_caller]
-    pub fn await_words(&self, name: &str, words: &str) -> Value {
+    pub fn await_message(&self, name: &str, words: &str) -> Value {
         self.await_release(name, |status| {
             status["message"].as_str().unwrap().contains(words)
         })
@@ -296,9 +297,9 @@ impl Hub {
 // Calls over gRPC, for tests that need no cluster or that play the agent themselves.
 impl Hub {
     /// Opens a gRPC connection with these credentials.
-    pub fn dial(&self, credentials: &Credentials) -> Channel {
+    pub fn dial(&self, credentials: &HubCredentials) -> Channel {
         let url = self.url().parse().unwrap();
-        block_on(net::dial(&url, credentials, Proxies::ExceptLoopback)).unwrap()
+        block_on(net::dial(&url, credentials, ProxyPolicy::ExceptLoopback)).unwrap()
     }
 
     /// Enrols the cluster `name` as an agent would, and returns its credentials.
@@ -307,9 +308,9 @@ impl Hub {
         token: &str,
         name: &str,
         key: &PrivateKey,
-    ) -> Result<Credentials, tonic::Status> {
+    ) -> Result<HubCredentials, tonic::Status> {
         let authority = token.parse::<JoinToken>().unwrap().authority;
-        let anonymous = Credentials::new(authority, None).unwrap();
+        let anonymous = HubCredentials::new(authority, None).unwrap();
         let mut client = EnrolmentServiceClient::new(self.dial(&anonymous));
         let request = EnrolRequest {
             token: token.to_owned(),
@@ -317,7 +318,7 @@ impl Hub {
             signing_request: key.signing_request().unwrap().into(),
         };
         let response = block_on(client.enrol(request))?.into_inner();
-        Ok(Credentials::new(authority, Some((&response.certificate_pem, key))).unwrap())
+        Ok(HubCredentials::new(authority, Some((&response.certificate_pem, key))).unwrap())
     }
 
     /// Enrols the cluster `name` with a key that it makes for the purpose.
@@ -325,13 +326,13 @@ impl Hub {
         &self,
         token: &str,
         name: &str,
-    ) -> Result<Credentials, tonic::Status> {
+    ) -> Result<HubCredentials, tonic::Status> {
         self.enrol(token, name, &PrivateKey::generate().unwrap())
     }
 
     /// Enrols the cluster `name` with the label `env=fv`, and returns its credentials.
-    pub fn enrol_new(&self, name: &str) -> Credentials {
-        let token = self.token("--label env=fv");
+    pub fn enrol_new(&self, name: &str) -> HubCredentials {
+        let token = self.create_token("--label env=fv");
         self.enrol_with_new_key(&token, name).unwrap()
     }
 }

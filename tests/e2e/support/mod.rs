@@ -26,7 +26,7 @@ mod simulated_agents;
 mod site;
 mod tcp_proxy;
 
-pub use api_proxy::{Fault, Gate};
+pub use api_proxy::{ApiProxy, Fault};
 pub use assertions::*;
 pub use browser::Browser;
 pub use charts::*;
@@ -40,6 +40,6 @@ pub use raw_link::{RawLink, ReportFlood};
 pub use registry::Registry;
 pub use registry_images::untar;
 pub use repository::Repository;
-pub use simulated_agents::Crowd;
+pub use simulated_agents::SimulatedFleet;
 pub use site::Site;
-pub use tcp_proxy::Proxy;
+pub use tcp_proxy::TcpProxy;

@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::certificates::Certificates;
-use super::{Daemon, eventually, own_address};
+use super::{Daemon, eventually, unique_address};
 
 /// An nginx that terminates TLS with a certificate from a private CA, speaks no HTTP/2, and closes
 /// a WebSocket that is idle for three seconds. Only the path `/towline` passes WebSockets on.
@@ -19,8 +19,8 @@ pub struct Nginx {
 
 impl Nginx {
     /// Starts an nginx that forwards to `upstream`.
-    pub fn before(upstream: SocketAddr) -> Self {
-        let address = own_address();
+    pub fn in_front_of(upstream: SocketAddr) -> Self {
+        let address = unique_address();
         let folder = TempDir::new().unwrap();
         Certificates::new(address.ip()).write_to(folder.path());
         std::fs::write(folder.path().join("nginx.conf"), config(address, upstream)).unwrap();

@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{assert_contains, eventually, eventually_contains, rig};
+use super::{assert_contains, eventually, eventually_contains, rig_path};
 
 /// Prepares the binary under test. It inherits none of the developer's `TOWLINE_*` and proxy
 /// variables.
@@ -26,7 +26,7 @@ pub fn towline(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
 /// Makes the wall clock of `command` run ahead by `seconds`, or behind if that is negative.
 pub fn shift_clock(command: &mut Command, seconds: i64) -> &mut Command {
     command
-        .env("LD_PRELOAD", rig("libshifted_clock.so"))
+        .env("LD_PRELOAD", rig_path("libshifted_clock.so"))
         .env("CLOCK_SHIFT_SECONDS", seconds.to_string())
 }
 

@@ -9,7 +9,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
-use towline_link::net::Credentials;
+use towline_link::net::HubCredentials;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::{self, SyncRequest, SyncResponse, sync_request, sync_response};
 
@@ -34,7 +34,7 @@ impl RawLink {
     }
 
     /// Connects as an agent that has already enrolled.
-    pub fn connect(hub: &Hub, credentials: &Credentials) -> Self {
+    pub fn connect(hub: &Hub, credentials: &HubCredentials) -> Self {
         let mut client = AgentServiceClient::new(hub.dial(credentials));
         let (outbound, requests) = mpsc::channel(2);
         let hello = sync_request::Message::Hello(v1::Hello::default());

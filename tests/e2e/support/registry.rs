@@ -8,7 +8,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::certificates::Certificates;
-use super::{Daemon, chart, eventually, own_address, run};
+use super::{Daemon, chart, eventually, run, unique_address};
 
 /// A running `docker-registry`, which stores its content in a temporary folder.
 pub struct Registry {
@@ -23,7 +23,7 @@ pub struct Registry {
 
 impl Registry {
     /// Starts a registry with no TLS and no login.
-    pub fn plain(address: SocketAddr) -> Self {
+    pub fn start_plain(address: SocketAddr) -> Self {
         let folder = TempDir::new().unwrap();
         let config = json!({
             "version": "0.1",
@@ -45,8 +45,8 @@ impl Registry {
     }
 
     /// Starts a registry with TLS from a private CA. It admits only `robot`, with `password`.
-    pub fn start(password: &str) -> Self {
-        let address = own_address();
+    pub fn start_with_login(password: &str) -> Self {
+        let address = unique_address();
         let folder = TempDir::new().unwrap();
         let certificates = Certificates::new(address.ip());
         certificates.write_to(folder.path());

@@ -9,14 +9,14 @@ use axum::http::StatusCode;
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 use towline_model::Digest;
-use towline_render::chart::{Chart, Metadata};
+use towline_render::chart::{Chart, ChartMetadata};
 
 use super::environment::RUNTIME;
-use super::{block_on, own_address};
+use super::{block_on, unique_address};
 
 /// What the repository serves, and what it has been asked for.
 #[derive(Default)]
-pub struct Content {
+pub struct RepositoryContent {
     /// The files other than the index, by their path with its leading slash.
     pub files: HashMap<String, Bytes>,
     /// For each chart's name, the YAML lines that list its versions in the index.
@@ -29,7 +29,7 @@ pub struct Content {
     pub requests: Vec<(String, bool)>,
 }
 
-impl Content {
+impl RepositoryContent {
     fn index(&self) -> String {
         let mut index = format!("apiVersion: v1\nentries:\n{}", self.padding);
         for (name, versions) in &self.entries {
@@ -42,19 +42,19 @@ impl Content {
 /// A server in this process, which stops when this is dropped.
 pub struct Repository {
     pub address: SocketAddr,
-    content: Arc<Mutex<Content>>,
+    content: Arc<Mutex<RepositoryContent>>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
 }
 
 impl Repository {
     /// Starts an empty repository.
     pub fn start() -> Self {
-        Self::start_at(own_address())
+        Self::start_at(unique_address())
     }
 
     /// Starts an empty repository on a given address.
     pub fn start_at(address: SocketAddr) -> Self {
-        let content = Arc::<Mutex<Content>>::default();
+        let content = Arc::<Mutex<RepositoryContent>>::default();
         let listener = block_on(tokio::net::TcpListener::bind(address)).unwrap();
         let router = axum::Router::new()
             .fallback(serve)
@@ -73,7 +73,7 @@ impl Repository {
     }
 
     /// Locks the content. The server answers nothing until the guard is dropped.
-    pub fn content(&self) -> MutexGuard<'_, Content> {
+    pub fn content(&self) -> MutexGuard<'_, RepositoryContent> {
         self.content.lock().unwrap()
     }
 
@@ -84,7 +84,7 @@ impl Repository {
 
     /// Serves a chart, and lists it in the index as `base_url` followed by its file name.
     pub fn publish_under(&self, base_url: &str, archive: &[u8]) {
-        let Metadata { name, version, .. } = Chart::load(archive).unwrap().metadata;
+        let ChartMetadata { name, version, .. } = Chart::load(archive).unwrap().metadata;
         let file = format!("{name}-{version}.tgz");
         let digest = Digest::of(archive).hex();
         let entry =
@@ -107,7 +107,7 @@ impl Repository {
 }
 
 async fn serve(
-    State(content): State<Arc<Mutex<Content>>>,
+    State(content): State<Arc<Mutex<RepositoryContent>>>,
     request: Request,
 ) -> Result<Bytes, StatusCode> {
     let mut content = content.lock().unwrap();

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures::{Stream, stream};
 use tokio::sync::watch;
 use tokio_util::task::{AbortOnDropHandle, LocalPoolHandle};
-use towline_agent::link::{self, Ended, Failure, Host, Identity, Welcomed};
+use towline_agent::link::{self, ConnectionEnd, LinkError, LinkHost, OpenConnection, SiteIdentity};
 use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire::decode_assignment;
 use towline_link::wire::v1::Hello;
@@ -25,8 +25,8 @@ static AGENT_THREADS: LazyLock<LocalPoolHandle> = LazyLock::new(|| LocalPoolHand
 
 /// Simulated agents named `site-0`, `site-1` and so on. They stop when this is dropped.
 #[derive(Default)]
-pub struct Crowd {
-    pub members: Vec<Arc<SimulatedAgent>>,
+pub struct SimulatedFleet {
+    pub agents: Vec<Arc<SimulatedAgent>>,
     shared: Arc<FleetState>,
     tasks: Vec<AbortOnDropHandle<()>>,
 }
@@ -41,12 +41,12 @@ struct FleetState {
     site_0_assignment: Mutex<Bytes>,
 }
 
-impl Crowd {
+impl SimulatedFleet {
     /// Enrols `count` agents with the label `env=fv`, and waits until all are connected. They dial
     /// `urls`, which may belong to a proxy or to another replica than `hub`.
-    pub fn of(hub: &Hub, urls: &[String], count: usize) -> Self {
+    pub fn start(hub: &Hub, urls: &[String], count: usize) -> Self {
         let mut fleet = Self::default();
-        let token = hub.token(&format!("--label env=fv --uses {count}"));
+        let token = hub.create_token(&format!("--label env=fv --uses {count}"));
         for _ in 0..count {
             fleet.add_with_token(urls, &token);
         }
@@ -65,12 +65,12 @@ impl Crowd {
         &mut self,
         urls: &[String],
         token: Option<&str>,
-        make_identity: impl Fn(&ClusterName, &PrivateKey) -> Option<Identity>,
+        make_identity: impl Fn(&ClusterName, &PrivateKey) -> Option<SiteIdentity>,
     ) {
-        let name = format!("site-{}", self.members.len()).parse().unwrap();
+        let name = format!("site-{}", self.agents.len()).parse().unwrap();
         let key = PrivateKey::generate().unwrap();
         let empty_report = Report {
-            complete: true,
+            is_complete: true,
             ..Report::default()
         };
         let agent = Arc::new(SimulatedAgent {
@@ -81,7 +81,7 @@ impl Crowd {
             report: watch::Sender::new(empty_report),
             fleet: self.shared.clone(),
         });
-        self.members.push(agent.clone());
+        self.agents.push(agent.clone());
 
         let urls: Vec<_> = urls.iter().map(|url| url.parse().unwrap()).collect();
         let task = AGENT_THREADS.spawn_pinned(|| async move {
@@ -98,7 +98,7 @@ impl Crowd {
     /// Waits until every agent is connected.
     #[track_caller]
     pub fn await_connected(&self) {
-        eventually_eq(|| self.connected_now(), self.members.len());
+        eventually_eq(|| self.connected_now(), self.agents.len());
     }
 
     /// Makes the agents report later assignments as `Progressing`, each until
@@ -129,7 +129,7 @@ impl Crowd {
 
     /// Returns the stamp of each agent's current assignment.
     pub fn stamps(&self) -> Vec<Stamp> {
-        self.members
+        self.agents
             .iter()
             .map(|agent| agent.report.borrow().stamp.clone())
             .collect()
@@ -143,7 +143,7 @@ pub struct SimulatedAgent {
     pub report: watch::Sender<Report>,
     token: Option<JoinToken>,
     key: PrivateKey,
-    identity: Mutex<Option<Identity>>,
+    identity: Mutex<Option<SiteIdentity>>,
     fleet: Arc<FleetState>,
 }
 
@@ -170,7 +170,7 @@ impl SimulatedAgent {
                 };
                 status.health = Health::Degraded;
                 status.message = format!("{}: {cause}", deployment.object);
-                status.findings = vec![deployment];
+                status.unhealthy_objects = vec![deployment];
             }
         });
     }
@@ -181,13 +181,13 @@ impl SimulatedAgent {
             for status in report.releases.values_mut() {
                 status.health = Health::Healthy;
                 status.message.clear();
-                status.findings.clear();
+                status.unhealthy_objects.clear();
             }
         });
     }
 }
 
-impl Host for SimulatedAgent {
+impl LinkHost for SimulatedAgent {
     fn cluster(&self) -> &ClusterName {
         &self.name
     }
@@ -196,15 +196,15 @@ impl Host for SimulatedAgent {
         self.token.as_ref()
     }
 
-    fn identity(&self) -> Option<Identity> {
+    fn identity(&self) -> Option<SiteIdentity> {
         self.identity.lock().unwrap().clone()
     }
 
-    async fn enrolment_key(&self, _: &JoinToken) -> Result<PrivateKey, Failure> {
+    async fn enrolment_key(&self, _: &JoinToken) -> Result<PrivateKey, LinkError> {
         Ok(self.key.clone())
     }
 
-    async fn save(&self, identity: &Identity) -> Result<(), Failure> {
+    async fn save_identity(&self, identity: &SiteIdentity) -> Result<(), LinkError> {
         *self.identity.lock().unwrap() = Some(identity.clone());
         Ok(())
     }
@@ -221,14 +221,14 @@ impl Host for SimulatedAgent {
         self.report.borrow().clone()
     }
 
-    fn changes(&self) -> impl Stream<Item = ()> + Send {
+    fn report_changes(&self) -> impl Stream<Item = ()> + Send {
         stream::unfold(self.report.subscribe(), |mut report| async move {
             report.changed().await.ok()?;
             Some(((), report))
         })
     }
 
-    fn receive(&self, bytes: Bytes) {
+    fn receive_assignment(&self, bytes: Bytes) {
         let assignment = decode_assignment(&bytes).unwrap();
         let health = if self.fleet.stays_progressing.load(Relaxed) {
             Health::Progressing
@@ -249,14 +249,14 @@ impl Host for SimulatedAgent {
         self.fleet.assignments_received.fetch_add(1, Relaxed);
     }
 
-    async fn attend(&self, _: Welcomed<'_>) -> Ended {
+    async fn while_connected(&self, _: OpenConnection<'_>) -> ConnectionEnd {
         self.fleet.connections_made.fetch_add(1, Relaxed);
         self.fleet.connected_now.fetch_add(1, Relaxed);
         let _connected = CountedAsConnected(&self.fleet);
         std::future::pending().await
     }
 
-    fn note_problem(&self, _: String) {}
+    fn note_link_problem(&self, _: String) {}
 }
 
 /// Takes an agent off the count of connected ones when its connection's future is dropped.
@@ -276,12 +276,12 @@ fn report_as_done(report: &mut Report, assignment: Assignment, health: Health) {
         state,
         health,
         message: String::new(),
-        findings: Vec::new(),
+        unhealthy_objects: Vec::new(),
         installed: None,
         drifted: false,
         held: false,
         log: String::new(),
-        past: Default::default(),
+        history: Default::default(),
     };
 
     report.stamp = assignment.stamp;

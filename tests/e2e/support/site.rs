@@ -7,8 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::{
-    Cluster, Daemon, Hub, Outcome, REPOSITORY, app, eventually, name_of, profile, run, towline,
-    unique,
+    Cluster, Daemon, Hub, Outcome, REPOSITORY, app_chart, eventually, name_of, profile, run,
+    towline, unique_name,
 };
 
 /// What an agent is started with. The agent itself is the [`Daemon`] that [`Site::start`] returns,
@@ -32,27 +32,27 @@ impl Site {
         Self {
             cluster,
             name,
-            namespace: unique("apps"),
-            state_namespace: unique("towline"),
+            namespace: unique_name("apps"),
+            state_namespace: unique_name("towline"),
             token,
         }
     }
 
     /// Describes the usual site, which is `edge` with the label `env=fv` on the first shared
     /// cluster. It also pushes version 1.0.0 of the test chart to the hub.
-    pub fn of(hub: &Hub) -> Self {
-        hub.push(&app("1.0.0"));
-        Self::new(Cluster::first(), "edge", hub.token("--label env=fv"))
+    pub fn for_hub(hub: &Hub) -> Self {
+        hub.push(&app_chart("1.0.0"));
+        Self::new(Cluster::first(), "edge", hub.create_token("--label env=fv"))
     }
 
     /// Prepares the agent's command, for a test that adds flags or variables.
-    pub fn command(&self, hub_url: &str) -> Command {
-        self.command_with(hub_url, &self.cluster.kubeconfig)
+    pub fn agent_command(&self, hub_url: &str) -> Command {
+        self.agent_command_with_kubeconfig(hub_url, &self.cluster.kubeconfig)
     }
 
     /// Prepares the agent's command with another kubeconfig. The agent's `PATH` is empty, which
     /// shows that it needs no Helm.
-    pub fn command_with(&self, hub_url: &str, kubeconfig: &Path) -> Command {
+    pub fn agent_command_with_kubeconfig(&self, hub_url: &str, kubeconfig: &Path) -> Command {
         let mut command = towline(["agent", "--log-level=debug"]);
         command
             .args(["--hub", hub_url])
@@ -66,8 +66,8 @@ impl Site {
     }
 
     /// Starts the agent, without waiting for it to connect.
-    pub fn start(&self, hub_url: &str) -> Daemon {
-        Daemon::start(&mut self.command(hub_url))
+    pub fn start_agent(&self, hub_url: &str) -> Daemon {
+        Daemon::start(&mut self.agent_command(hub_url))
     }
 
     /// Runs a `towline` command as someone at the site would. `line` is split at spaces.
@@ -94,7 +94,7 @@ impl Site {
 // The site's releases.
 impl Site {
     /// Returns an entry of `helmCharts` that installs into this site's namespace.
-    pub fn entry(&self, chart: &str, version: &str, release: &str, values: &Value) -> Value {
+    pub fn chart_entry(&self, chart: &str, version: &str, release: &str, values: &Value) -> Value {
         json!({
             "repositoryURL": REPOSITORY,
             "chartName": chart,
@@ -106,8 +106,8 @@ impl Site {
     }
 
     /// Returns a profile that installs the test chart. Profile and release are both called `name`.
-    pub fn app(&self, name: &str, version: &str, values: &Value) -> Value {
-        profile(name, &[self.entry("app", version, name, values)])
+    pub fn app_profile(&self, name: &str, version: &str, values: &Value) -> Value {
+        profile(name, &[self.chart_entry("app", version, name, values)])
     }
 
     /// Returns the API path of a resource in the releases' namespace, such as `configmaps/web`.
@@ -143,7 +143,7 @@ impl Site {
     }
 
     /// Returns a release's Helm revisions, such as `["1 superseded", "2 deployed"]`.
-    pub fn history(&self, release: &str) -> Vec<String> {
+    pub fn helm_history(&self, release: &str) -> Vec<String> {
         self.cluster.helm_history(&self.namespace, release)
     }
 }

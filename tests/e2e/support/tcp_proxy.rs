@@ -19,12 +19,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::certificates::Certificates;
 use super::environment::RUNTIME;
-use super::{block_on, own_address};
+use super::{block_on, unique_address};
 
 const MAX_RECORDED_BYTES: usize = 1 << 20;
 
 /// The proxy, which stops when this is dropped. "Down" is the direction from server to client.
-pub struct Proxy {
+pub struct TcpProxy {
     pub address: SocketAddr,
     state: Arc<ProxyState>,
     _server: AbortOnDropHandle<()>,
@@ -73,15 +73,15 @@ impl ByteLimit {
     }
 }
 
-impl Proxy {
+impl TcpProxy {
     /// Starts a proxy that forwards bytes as they are.
     pub fn to(target: SocketAddr) -> Self {
-        Self::start(own_address(), target, Handshake::None)
+        Self::start(unique_address(), target, Handshake::None)
     }
 
     /// Starts a proxy that speaks HTTP CONNECT.
     pub fn tunnelling_to(target: SocketAddr) -> Self {
-        Self::start(own_address(), target, Handshake::Connect)
+        Self::start(unique_address(), target, Handshake::Connect)
     }
 
     /// Starts a proxy that terminates TLS, and returns it with its private CA's certificate.
@@ -98,7 +98,7 @@ impl Proxy {
         target: SocketAddr,
         handshake: fn(TlsAcceptor) -> Handshake,
     ) -> (Self, String) {
-        let address = own_address();
+        let address = unique_address();
         let certificates = Certificates::new(address.ip());
         let proxy = Self::start(address, target, handshake(tls_acceptor(&certificates)));
         (proxy, certificates.ca)
@@ -144,7 +144,7 @@ impl Proxy {
     }
 
     /// Closes each connection once it has carried this many bytes down. Zero lifts the limit.
-    pub fn cut_after(&self, bytes: usize) {
+    pub fn close_after(&self, bytes: usize) {
         self.state.close_after.set(bytes);
     }
 
@@ -165,7 +165,7 @@ impl Proxy {
     }
 
     /// Returns each CONNECT request so far, with its headers.
-    pub fn heads(&self) -> Vec<String> {
+    pub fn connect_requests(&self) -> Vec<String> {
         self.state.connect_requests.lock().unwrap().clone()
     }
 }

@@ -8,7 +8,7 @@ mod proxy;
 
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use proxy::ApiProxy;
-use towline_link::net::{self, HubUrl, Proxies, pipe};
+use towline_link::net::{self, HubUrl, ProxyPolicy, pipe};
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::{CarryTunnelRequest, TunnelCall};
 use towline_model::Invalid;
@@ -54,7 +54,7 @@ pub async fn serve(
     let proxy = ApiProxy::new(api.clone(), call.operator.parse()?, call.role.parse()?);
     let identity = keys.current().identity.ok_or(TunnelError::NoIdentity)?;
     let credentials = identity.credentials().map_err(TunnelError::Dial)?;
-    let channel = net::dial_apart(url.clone(), credentials, Proxies::Always)
+    let channel = net::dial_on_thread(url.clone(), credentials, ProxyPolicy::Always)
         .await
         .map_err(TunnelError::Dial)?;
 
@@ -63,11 +63,11 @@ pub async fn serve(
         ticket: call.ticket,
         ..Default::default()
     };
-    let (to_hub, outbound) = pipe::outlet();
+    let (to_hub, outbound) = pipe::outbound_parts();
     let data_messages = outbound.map(|data| CarryTunnelRequest { ticket: None, data });
     let mut hub = AgentServiceClient::new(channel);
     let response = hub
-        .carry_tunnel(pipe::Requests::new(first_message, data_messages))
+        .carry_tunnel(pipe::RequestStream::new(first_message, data_messages))
         .await
         .map_err(|status| TunnelError::CallFailed(status.message().to_owned()))?;
     let from_hub = response.into_inner().map_ok(|part| part.data);

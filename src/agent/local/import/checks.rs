@@ -8,17 +8,17 @@ use towline_model::Image;
 
 use super::error::BundleRejection;
 use super::options::{ImportMode, ImportOptions};
-use crate::blobs::Blobs;
+use crate::blobs::BlobStore;
 use crate::delivered_images;
 use crate::local::connection::{AGENT_TIMEOUT, LocalAgent};
 use crate::local::error::LocalError;
-use crate::notice::{self, Notice};
+use crate::notice::{self, SiteStatus};
 
 /// What is known of a site before the import changes anything.
 pub(super) struct SiteSnapshot {
     pub agent: LocalAgent,
     /// The agent's last published status. It is `None` on a cluster that never had an agent.
-    pub status: Option<Notice>,
+    pub status: Option<SiteStatus>,
     /// The images that earlier imports have recorded as delivered.
     pub delivered_images: Vec<Image>,
 }
@@ -65,20 +65,20 @@ impl SiteSnapshot {
         }
 
         let installs_agent = matches!(options.mode, ImportMode::InstallAgent { .. });
-        if installs_agent && signed.manifest.cargo.agent.is_none() {
+        if installs_agent && signed.manifest.contents.agent.is_none() {
             return Err(BundleRejection::NoAgentInBundle);
         }
 
-        let stored = Blobs::new(self.agent.store.clone());
+        let stored = BlobStore::new(self.agent.store.clone());
         for chart in signed.manifest.charts() {
-            let is_in_bundle = bundle.place(&chart_path(chart.digest)).is_some();
+            let is_in_bundle = bundle.locate(&chart_path(chart.digest)).is_some();
             if is_in_bundle {
                 continue;
             }
             let is_at_site = stored.is_complete(chart.into()).await;
             if !is_at_site.map_err(LocalError::from)? {
                 let missing = format!("the chart {} {}", chart.name, chart.version);
-                return Err(bundle::Error::Lacking(missing).into());
+                return Err(bundle::BundleError::MissingAtSite(missing).into());
             }
         }
         Ok(())
@@ -106,7 +106,7 @@ impl SiteSnapshot {
         let Some(passphrase) = read_passphrase().map_err(BundleRejection::ReadPassphrase)? else {
             return Err(BundleRejection::NeedsPassphrase);
         };
-        match DecryptionKey::unlock(&locked_key, &passphrase) {
+        match DecryptionKey::decrypt_with_passphrase(&locked_key, &passphrase) {
             Some(key) => Ok(Some(key)),
             None => Err(BundleRejection::WrongPassphrase),
         }

@@ -38,7 +38,7 @@ impl<'a> ImageDelivery<'a> {
         site: Option<&SiteSnapshot>,
     ) -> Result<Self, BundleRejection> {
         let delivered = site.map_or(&[][..], |site| &site.delivered_images);
-        let images = bundle.signed.manifest.cargo.images.iter();
+        let images = bundle.signed.manifest.contents.images.iter();
         let note = if options.images.has_any() {
             None
         } else {
@@ -65,7 +65,7 @@ impl<'a> ImageDelivery<'a> {
 
     /// A new image may lack layers only if they are in a registry, or if a person vouches for it.
     /// The plan of a push checks the registry for itself.
-    fn check_new_images_are_complete(&self) -> Result<(), bundle::Error> {
+    fn check_new_images_are_complete(&self) -> Result<(), bundle::BundleError> {
         let destinations = &self.options.images;
         let only_pushes = destinations.registry.is_some() && destinations.archive.is_none();
         if only_pushes || destinations.delivered_otherwise || self.was_pushed_earlier() {
@@ -75,7 +75,7 @@ impl<'a> ImageDelivery<'a> {
         for image in &self.new_images {
             if !self.is_complete(image) {
                 let missing = format!("all or part of the image {}", image.name);
-                return Err(bundle::Error::Lacking(missing));
+                return Err(bundle::BundleError::MissingAtSite(missing));
             }
         }
         Ok(())
@@ -187,12 +187,12 @@ impl<'a> ImageDelivery<'a> {
     }
 
     fn all_images(&self) -> &'a [Image] {
-        &self.bundle.signed.manifest.cargo.images
+        &self.bundle.signed.manifest.contents.images
     }
 
     /// Returns whether the bundle holds every manifest and layer of `image`.
     fn is_complete(&self, image: &Image) -> bool {
-        images::is_complete(image, |path| self.bundle.place(path).is_some())
+        images::is_complete(image, |path| self.bundle.locate(path).is_some())
     }
 }
 

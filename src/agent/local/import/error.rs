@@ -30,7 +30,7 @@ pub enum ImportError {
     #[error(transparent)]
     Push(ImageError),
     #[error(transparent)]
-    ReadAgentChart(bundle::Error),
+    ReadAgentChart(bundle::BundleError),
     #[error("the bundle lacks the agent's chart")]
     NoAgentChart,
     #[error(transparent)]
@@ -45,7 +45,7 @@ pub enum ImportError {
 pub enum BundleRejection {
     /// The bundle is damaged, is not for this site, or leaves out something that the site lacks.
     #[error(transparent)]
-    Bundle(#[from] bundle::Error),
+    Bundle(#[from] bundle::BundleError),
     /// The cluster or its agent could not be asked.
     #[error(transparent)]
     Site(#[from] LocalError),

@@ -11,11 +11,11 @@ use towline_render::chart::Chart;
 use towline_render::yaml;
 
 use super::error::{BundleRejection, ImportError};
-use crate::blobs::Blobs;
+use crate::blobs::BlobStore;
 use crate::local::connection::LocalAgent;
 use crate::local::error::LocalError;
 use crate::local::install::{AgentInstallation, DEFAULT_AGENT_RELEASE};
-use crate::mailbox::{Answer, Offer, Request};
+use crate::mailbox::{BundleImport, SiteAnswer, SiteRequest};
 
 /// The agent deletes the blobs that nothing refers to, and may do so just before it hears of the
 /// bundle. The blobs are then stored again.
@@ -41,7 +41,7 @@ pub(super) async fn install_agent(
         "bundleKey": key,
         "image": images::agent_chart_values(&installer.image, &metadata.app_version)?,
     });
-    let values = Value::from(yaml::layered(&[&defaults, values]));
+    let values = Value::from(yaml::merge_layers(&[&defaults, values]));
 
     let name = DEFAULT_AGENT_RELEASE.parse().map_err(LocalError::from)?;
     Ok(agent.install(name, &archive, &values, progress).await?)
@@ -58,31 +58,33 @@ pub(super) async fn offer_bundle(
     images_in_registry: Option<bool>,
     timeout: Duration,
 ) -> Result<(), BundleRejection> {
-    let blobs = Blobs::new(agent.store.clone());
+    let blobs = BlobStore::new(agent.store.clone());
     let signature = String::from_utf8(bundle.signature_bytes.clone())?;
 
     let mut attempt = 1;
     loop {
         store_assignment_and_charts(&blobs, bundle).await?;
         let manifest = blobs.write(&bundle.manifest_bytes).await;
-        let offer = Offer {
+        let offer = BundleImport {
             manifest: manifest.map_err(LocalError::from)?,
             signature: signature.clone(),
             key: key.cloned(),
             images_in_registry,
         };
 
-        match agent.send(&Request::Import(offer), timeout).await? {
-            Answer::Done(_) => return Ok(()),
-            Answer::Refused(reason) => return Err(BundleRejection::RefusedByAgent(reason)),
-            Answer::Lacking(_) if attempt < MAX_ATTEMPTS => attempt += 1,
-            Answer::Lacking(missing) => return Err(bundle::Error::Lacking(missing).into()),
+        match agent.send(&SiteRequest::Import(offer), timeout).await? {
+            SiteAnswer::Done(_) => return Ok(()),
+            SiteAnswer::Refused(reason) => return Err(BundleRejection::RefusedByAgent(reason)),
+            SiteAnswer::Missing(_) if attempt < MAX_ATTEMPTS => attempt += 1,
+            SiteAnswer::Missing(missing) => {
+                return Err(bundle::BundleError::MissingAtSite(missing).into());
+            }
         }
     }
 }
 
 async fn store_assignment_and_charts(
-    blobs: &Blobs,
+    blobs: &BlobStore,
     bundle: &Bundle,
 ) -> Result<(), BundleRejection> {
     let mut paths = BTreeSet::from([ASSIGNMENT_PATH.to_owned()]);

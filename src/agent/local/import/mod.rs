@@ -101,7 +101,7 @@ impl<'a> CheckedImport<'a> {
             let status = at_site.map(|(_, status)| status);
             (&listing.key, ImportEffect::of(listing, status))
         });
-        let images = manifest.cargo.images.iter().map(|image| PreviewedImage {
+        let images = manifest.contents.images.iter().map(|image| PreviewedImage {
             name: &image.name,
             is_new: self.images.is_new(image),
         });
@@ -138,7 +138,7 @@ impl<'a> CheckedImport<'a> {
         let options = self.options;
         let timeout = options.long_timeout();
         if let ImportMode::InstallAgent { values } = &options.mode
-            && let Some(installer) = &bundle.signed.manifest.cargo.agent
+            && let Some(installer) = &bundle.signed.manifest.contents.agent
             && let Some(key) = options.key
         {
             let installation =
@@ -157,7 +157,7 @@ impl<'a> CheckedImport<'a> {
 }
 
 /// Reads the whole bundle, and checks each part against its signed digest.
-pub fn verify_bundle(bundle: &Bundle, progress: &dyn Progress) -> Result<(), bundle::Error> {
+pub fn verify_bundle(bundle: &Bundle, progress: &dyn Progress) -> Result<(), bundle::BundleError> {
     progress.start_transfer(Transfer::Verifying, bundle.length);
     bundle.verify(|bytes| progress.advance(bytes))?;
     progress.finish_transfer();

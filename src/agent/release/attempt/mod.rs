@@ -5,4 +5,4 @@ mod deadline;
 mod reporter;
 
 pub use deadline::OperationDeadline;
-pub use reporter::{Note, Reporter};
+pub use reporter::{ProgressNote, Reporter};

@@ -12,7 +12,7 @@ use crate::release::kubernetes::{EventRecorder, EventType};
 use crate::release::masking::{Masks, Redactor};
 
 /// A line for the release's status, which has been redacted.
-pub enum Note {
+pub enum ProgressNote {
     /// What the attempt is doing now.
     Step(String),
     /// The attempt waits for something that may never come. This matters more to the operator than
@@ -24,7 +24,7 @@ pub enum Note {
 pub struct Reporter<'a> {
     key: &'a ReleaseKey,
     events: &'a EventRecorder,
-    on_progress: &'a (dyn Fn(Note) + Sync),
+    on_progress: &'a (dyn Fn(ProgressNote) + Sync),
     redactor: Mutex<Redactor>,
     has_applied_webhooks: AtomicBool,
 }
@@ -35,7 +35,7 @@ impl<'a> Reporter<'a> {
         key: &'a ReleaseKey,
         events: &'a EventRecorder,
         redactor: Redactor,
-        on_progress: &'a (dyn Fn(Note) + Sync),
+        on_progress: &'a (dyn Fn(ProgressNote) + Sync),
     ) -> Self {
         Self {
             key,
@@ -65,18 +65,18 @@ impl<'a> Reporter<'a> {
 
     /// Reports what the attempt is doing now, in towline's own words.
     pub fn step(&self, sentence: &str) {
-        (self.on_progress)(Note::Step(self.mask_names(sentence)));
+        (self.on_progress)(ProgressNote::Step(self.mask_names(sentence)));
     }
 
     /// Reports a step together with a `cause` that someone else wrote, and that may quote values.
     pub fn step_with_cause(&self, sentence: &str, cause: &str) {
-        let cause = self.redactor().clean(cause);
+        let cause = self.redactor().redact(cause);
         self.step(&format!("{sentence}: {cause}"));
     }
 
     /// Reports a wait that may never end.
     pub fn stalled(&self, sentence: &str) {
-        (self.on_progress)(Note::Stalled(self.mask_names(sentence)));
+        (self.on_progress)(ProgressNote::Stalled(self.mask_names(sentence)));
     }
 
     /// Records a normal Event on the release, in towline's own words.
@@ -102,7 +102,7 @@ impl<'a> Reporter<'a> {
     pub fn finish_error(&self, mut error: Error) -> Error {
         let redactor = self.redactor();
         error.action = redactor.masks().apply(&error.action);
-        error.cause = redactor.clean(&error.cause);
+        error.cause = redactor.redact(&error.cause);
         error.is_past_webhooks = self.has_applied_webhooks.load(Relaxed);
         error
     }

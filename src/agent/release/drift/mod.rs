@@ -10,4 +10,4 @@ mod compare;
 mod pacing;
 mod watcher;
 
-pub use watcher::Guard;
+pub use watcher::DriftWatcher;

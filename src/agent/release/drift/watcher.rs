@@ -12,20 +12,20 @@ use super::check::{ObjectDrift, find_drift};
 use super::pacing::RepairPacing;
 use crate::release::error::{Error, Result};
 use crate::release::helm::{ChartObject, History, Revision, RevisionStatus};
-use crate::release::kubernetes::{ApiTarget, Stored};
-use crate::release::monitor::{Fingerprint, KindWatch, LatestRevision, Tracked};
+use crate::release::kubernetes::{ApiTarget, SecretMetadata};
+use crate::release::monitor::{Fingerprint, KindWatch, LatestRevision, TrackedObject};
 use crate::release::objects::ApplyOptions;
-use crate::release::session::Session;
+use crate::release::session::ReleaseClient;
 use crate::release::state::{AppliedRevision, Ledger, record_decoding_permit};
 
 /// How often to look for a kind that is not served, since no watch can announce it.
 const MISSING_KIND_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Watches a release for drift. Its owner waits for a change and checks it, in a loop.
-pub struct Guard<'a> {
-    client: Session<'a>,
+pub struct DriftWatcher<'a> {
+    client: ReleaseClient<'a>,
     applied: Option<AppliedRevision>,
-    tracked: Vec<Tracked>,
+    tracked: Vec<TrackedObject>,
     /// For each of `tracked`, the fingerprint at which it was last checked.
     checked_fingerprints: Vec<Option<Fingerprint>>,
     /// The drift that has not been repaired, by index in `tracked`.
@@ -56,9 +56,9 @@ struct ChangedObject {
     fingerprint: Fingerprint,
 }
 
-impl<'a> Guard<'a> {
+impl<'a> DriftWatcher<'a> {
     /// Starts to watch the `tracked` objects. One that has just been written counts as checked.
-    pub fn new(client: Session<'a>, ledger: &Ledger, tracked: Vec<Tracked>) -> Self {
+    pub fn new(client: ReleaseClient<'a>, ledger: &Ledger, tracked: Vec<TrackedObject>) -> Self {
         client.reporter.add_stored_masks(ledger.masks.as_ref());
         let monitor = client.monitor();
         Self {
@@ -79,7 +79,7 @@ impl<'a> Guard<'a> {
     }
 
     /// Returns the release's objects. A check may replace some of them.
-    pub fn tracked(&self) -> &[Tracked] {
+    pub fn tracked(&self) -> &[TrackedObject] {
         &self.tracked
     }
 
@@ -93,7 +93,7 @@ impl<'a> Guard<'a> {
 
     /// Whether Helm's records have been changed or removed, as by a person's `helm`. No repair of
     /// single objects will do then.
-    pub fn is_replaced(&self) -> bool {
+    pub fn has_history_changed(&self) -> bool {
         self.history_change.is_some()
     }
 
@@ -116,7 +116,7 @@ impl<'a> Guard<'a> {
     }
 
     /// Returns when there is something to check.
-    pub async fn await_change(&mut self) {
+    pub async fn wait_for_change(&mut self) {
         let look_for_kinds_at = Instant::now() + MISSING_KIND_INTERVAL;
         loop {
             self.changes.mark_unchanged();
@@ -152,7 +152,7 @@ impl<'a> Guard<'a> {
         }
         let have_records_changed =
             watched != LatestRevision::Unknown && watched != self.checked_revision;
-        have_records_changed || (!self.is_replaced() && !self.changed_objects().is_empty())
+        have_records_changed || (!self.has_history_changed() && !self.changed_objects().is_empty())
     }
 
     fn watched_revision(&self) -> LatestRevision {
@@ -161,7 +161,7 @@ impl<'a> Guard<'a> {
 
     /// Whether both the watch and the last check show the applied revision as Helm's latest.
     fn is_history_as_applied(&self, watched: LatestRevision) -> bool {
-        !self.is_replaced()
+        !self.has_history_changed()
             && matches!(watched, LatestRevision::Is(latest) if self.is_applied(&latest))
     }
 
@@ -196,7 +196,7 @@ impl<'a> Guard<'a> {
         let history = self.client.records.history().await?;
         self.check_history(&history).await?;
         self.checked_revision = watched;
-        if self.is_replaced() || changed.is_empty() {
+        if self.has_history_changed() || changed.is_empty() {
             return Ok(());
         }
         let Some(record) = history.records.last() else {
@@ -282,7 +282,7 @@ impl<'a> Guard<'a> {
     /// documents that name them.
     async fn read_manifest_objects(
         &self,
-        record: &Stored,
+        record: &SecretMetadata,
         changed: &[ChangedObject],
     ) -> Result<Vec<ChartObject>> {
         let _permit = record_decoding_permit().await;
@@ -389,7 +389,8 @@ impl<'a> Guard<'a> {
             .client
             .monitor()
             .track(&object.entry, Some(target), Some(write));
-        self.pacing.note_repair(self.client.since, Instant::now());
+        self.pacing
+            .note_repair(self.client.discovery_since, Instant::now());
         Ok(())
     }
 

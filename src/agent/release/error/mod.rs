@@ -35,7 +35,7 @@ pub struct Error {
     /// The end of a failed pod's log. It can hold anything, so it is no part of the error's text.
     pub log: Option<Box<str>>,
     /// Whether the attempt changed the cluster, and was then taken back.
-    pub undone: bool,
+    pub was_undone: bool,
     /// Whether the attempt had already applied the release's own webhook configurations, or was
     /// never going to apply them.
     pub(crate) is_past_webhooks: bool,
@@ -60,7 +60,7 @@ impl Error {
             cause: cause.to_string(),
             kind: ErrorKind::Other,
             log: None,
-            undone: false,
+            was_undone: false,
             is_past_webhooks: false,
         }
     }
@@ -100,7 +100,7 @@ impl Error {
     }
 
     /// Whether the stored state itself is at fault, so that reading it again will not help.
-    pub fn is_unusable(&self) -> bool {
+    pub fn is_unusable_state(&self) -> bool {
         matches!(self.kind, ErrorKind::UnusableState)
     }
 

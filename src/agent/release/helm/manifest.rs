@@ -112,7 +112,7 @@ impl ChartObject {
             Ok(())
         };
         run_blocking(manifest.len(), || {
-            chart::each_object(manifest, is_wanted, add)
+            chart::for_each_object(manifest, is_wanted, add)
         })?;
 
         let mut seen = BTreeSet::new();

@@ -23,7 +23,7 @@ pub mod values;
 pub use manifest::{ChartObject, InventoryEntry, apis_defined_by, may_be_secret_document};
 pub use next_revision::NextRevision;
 pub use other_controllers::{ControllerClaims, ControllerMarks};
-pub use preinstalled::as_installed;
+pub use preinstalled::preinstalled_objects;
 pub use record::{Record, RecordPosition};
 pub use revision::{Revision, RevisionStatus, has_towline_label, record_name_prefix};
 pub use storage::{History, RECORD_SELECTOR, ReleaseRecords, namespace_has_records};

@@ -4,7 +4,7 @@ use towline_model::{Labels, ReleaseKey};
 
 use super::manifest::ChartObject;
 use super::record::{Record, RecordPosition};
-use crate::release::kubernetes::Stored;
+use crate::release::kubernetes::SecretMetadata;
 
 /// What an install or upgrade starts from.
 #[derive(Default)]
@@ -17,9 +17,9 @@ pub struct NextRevision {
     /// The objects of a revision after `base` that a person's `helm` did not finish.
     pub stray_objects: Vec<ChartObject>,
     /// The records of towline's own unfinished attempts, which this revision replaces.
-    pub abandoned_records: Vec<Stored>,
+    pub abandoned_records: Vec<SecretMetadata>,
     /// All other records, oldest first.
-    pub older_records: Vec<Stored>,
+    pub older_records: Vec<SecretMetadata>,
     /// Whether one of the abandoned records is a finished rollback to `base`. That left `base`
     /// marked as superseded, so it has to be marked as deployed again.
     pub replaces_rollback: bool,

@@ -4,7 +4,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 use towline_model::{Labels, ReleaseKey};
-use towline_render::chart::{Chart, Cluster, Inputs, RenderRequest, Rendered, Renderer};
+use towline_render::chart::{
+    Chart, ClusterCapabilities, RenderInputs, RenderRequest, RenderedChart, Renderer,
+};
 use towline_render::yaml;
 
 use super::marks::set_owning_release;
@@ -16,7 +18,7 @@ use crate::release::error::{Error, Result};
 /// Returns the release's Namespace, its objects, and the Secret with the record of revision 1.
 ///
 /// The chart must have no hooks, and each of its objects must name its namespace.
-pub async fn as_installed(
+pub async fn preinstalled_objects(
     archive: &[u8],
     key: &ReleaseKey,
     values: Map<String, Value>,
@@ -61,15 +63,15 @@ async fn render_offline(
     archive: &[u8],
     key: &ReleaseKey,
     values: &Map<String, Value>,
-) -> Result<Rendered> {
-    let inputs = Inputs {
+) -> Result<RenderedChart> {
+    let inputs = RenderInputs {
         name: key.name.to_string(),
         namespace: key.namespace.to_string(),
         revision: 1,
         is_upgrade: false,
         checks_schema: true,
         sub_notes: false,
-        cluster: Cluster::offline(None, Vec::new())?.into(),
+        cluster: ClusterCapabilities::offline(None, Vec::new())?.into(),
     };
     let request = RenderRequest {
         inputs: &inputs,

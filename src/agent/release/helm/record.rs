@@ -11,7 +11,7 @@ use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use towline_model::{Digest, InstalledRevision, Labels, ReleaseKey};
-use towline_render::chart::{Chart, Document, Hook, Rendered};
+use towline_render::chart::{Chart, Hook, RenderedChart, RenderedDocument};
 
 use super::manifest::ChartObject;
 use super::revision::{
@@ -20,7 +20,7 @@ use super::revision::{
 use crate::release::concurrency::{run_blocking, run_blocking_on_compressed};
 use crate::release::error::{Error, Result};
 use crate::release::json;
-use crate::release::kubernetes::Stored;
+use crate::release::kubernetes::SecretMetadata;
 
 /// A Secret holds 1 MiB. The rest is room for the statuses and times that later writes add.
 const MAX_ENCODED_BYTES: usize = (1 << 20) - (8 << 10);
@@ -34,7 +34,7 @@ const FLEET_BUNDLE_ANNOTATION: &str = "fleet.cattle.io/bundle-id";
 
 /// One revision's record. Changes stay in memory until `ReleaseRecords` writes it.
 pub struct Record {
-    pub(super) secret: Stored,
+    pub(super) secret: SecretMetadata,
     json: Value,
 }
 
@@ -46,7 +46,7 @@ pub struct RecordPosition<'a> {
     /// The running revision, whose labels and time of first deployment the new record inherits.
     pub base: Option<&'a Record>,
     /// towline's own unfinished attempt at this revision, which the new record overwrites.
-    pub overwrites: Option<Stored>,
+    pub overwrites: Option<SecretMetadata>,
     /// The labels that the profile wants on the record.
     pub labels: &'a Labels,
 }
@@ -57,7 +57,7 @@ impl Record {
     pub fn new(
         chart: &Chart,
         values: Map<String, Value>,
-        rendered: Rendered,
+        rendered: RenderedChart,
         position: RecordPosition,
     ) -> Result<Self> {
         let schema = chart
@@ -79,7 +79,7 @@ impl Record {
         json["hooks"] = rendered.hooks.iter().map(hook_to_json).collect();
         json["chart"]["values"] = rendered.defaults;
         json["chart"]["templates"] = chart.templates().map(file_json).collect();
-        json["chart"]["files"] = chart.other_files().map(file_json).collect();
+        json["chart"]["files"] = chart.readable_files().map(file_json).collect();
 
         let mut record = Self::at_position(json, position);
         record.shrink_to_fit_secret()?;
@@ -111,7 +111,9 @@ impl Record {
         json["apply_method"] = "ssa".into();
 
         let name = format!("{}{}", record_name_prefix(position.key), position.number);
-        let mut secret = position.overwrites.unwrap_or_else(|| Stored::named(name));
+        let mut secret = position
+            .overwrites
+            .unwrap_or_else(|| SecretMetadata::named(name));
         secret.labels = match position.base {
             Some(base) => base.secret.labels.clone(),
             None => Labels::new(),
@@ -153,7 +155,7 @@ impl Record {
     }
 
     /// Reads the content of a Secret. Returns `None` if it is not a Helm record.
-    pub fn decode(secret: Stored, content: &[u8]) -> Option<Self> {
+    pub fn decode(secret: SecretMetadata, content: &[u8]) -> Option<Self> {
         let bytes = BASE64_STANDARD.decode(content).ok()?;
         let json: Value = run_blocking_on_compressed(bytes.len(), || {
             serde_json::from_slice(&decompress(bytes).ok()?).ok()
@@ -192,7 +194,7 @@ impl Record {
 
     /// Labels the record with the digest of its chart and patches.
     pub fn set_chart_digest(&mut self, digest: Digest) {
-        self.secret.set_label(CHART_LABEL, digest.short());
+        self.secret.set_label(CHART_LABEL, digest.short_hex());
     }
 
     /// Whether the record is labelled with that digest. Returns `None` if the record cannot say.
@@ -202,7 +204,7 @@ impl Record {
         if label.is_empty() || !self.revision().is_by_towline {
             return None;
         }
-        Some(label == digest.short())
+        Some(label == digest.short_hex())
     }
 
     /// Notes how a hook has just ended. `index` is its position in [`Self::hooks`].
@@ -224,7 +226,7 @@ impl Record {
     }
 
     /// Returns the metadata of the record's Secret.
-    pub fn secret(&self) -> &Stored {
+    pub fn secret(&self) -> &SecretMetadata {
         &self.secret
     }
 
@@ -332,7 +334,7 @@ fn hook_from_json(hook: &Value) -> Hook {
     let string = |value: &Value| json::text(value).to_owned();
     let strings = |value: &Value| json::items(value).iter().map(string).collect();
     Hook {
-        document: Document {
+        document: RenderedDocument {
             path: string(&hook["path"]),
             text: string(&hook["manifest"]),
         },

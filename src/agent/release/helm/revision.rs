@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use towline_model::ReleaseKey;
 
-use crate::release::kubernetes::Stored;
+use crate::release::kubernetes::SecretMetadata;
 
 /// Says that towline wrote a revision. It holds the revision's number, because a person's
 /// `helm upgrade` copies labels to the next revision.
@@ -96,7 +96,7 @@ pub struct Revision {
 
 impl Revision {
     /// Reads the labels of a record.
-    pub fn of(record: &Stored) -> Self {
+    pub fn of(record: &SecretMetadata) -> Self {
         let status = RevisionStatus::parse(record.label("status"));
         let is_written_by_towline = record.label(AUTHOR_LABEL) == record.label("version");
         let is_manual_uninstall =
@@ -128,7 +128,7 @@ impl Revision {
 }
 
 /// Whether towline wrote or adopted this record, or one from which Helm has copied its labels.
-pub fn has_towline_label(record: &Stored) -> bool {
+pub fn has_towline_label(record: &SecretMetadata) -> bool {
     !record.label(AUTHOR_LABEL).is_empty()
 }
 

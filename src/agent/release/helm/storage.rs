@@ -7,7 +7,7 @@ use super::decide;
 use super::record::Record;
 use super::revision::{AUTHOR_LABEL, Revision, RevisionStatus, has_towline_label};
 use crate::release::error::{Error, Result};
-use crate::release::kubernetes::{ApiServer, SecretStorage, Stored};
+use crate::release::kubernetes::{ApiServer, SecretMetadata, SecretStorage};
 
 /// The label selector that matches all of Helm's records.
 pub const RECORD_SELECTOR: &str = "owner=helm";
@@ -19,7 +19,7 @@ pub const RECORD_DATA_KEY: &str = "release";
 /// The metadata of a release's records, as one list returned it.
 pub struct History {
     /// The records, oldest first.
-    pub(crate) records: Vec<Stored>,
+    pub(crate) records: Vec<SecretMetadata>,
     pub(crate) listed_at: Instant,
 }
 
@@ -35,7 +35,7 @@ impl History {
     }
 
     /// Returns the record of the revision that is running, as far as the records tell.
-    pub(crate) fn running_record(&self) -> Option<&Stored> {
+    pub(crate) fn running_record(&self) -> Option<&SecretMetadata> {
         decide::running_index(&self.revisions()).map(|index| &self.records[index])
     }
 }
@@ -70,7 +70,7 @@ impl ReleaseRecords {
     }
 
     /// Reads the content of a record that was listed.
-    pub async fn read(&self, listed: &Stored) -> Result<Record> {
+    pub async fn read(&self, listed: &SecretMetadata) -> Result<Record> {
         let error = |cause| Error::new(self.secrets.cannot("use", &listed.name), cause);
         let Some((secret, content)) = self.secrets.read(&listed.name).await? else {
             return Err(error("it was deleted meanwhile"));
@@ -91,7 +91,7 @@ impl ReleaseRecords {
     }
 
     /// Labels a person's revision as one that towline manages.
-    pub async fn mark_as_adopted(&self, record: &Stored) -> Result<()> {
+    pub async fn mark_as_adopted(&self, record: &SecretMetadata) -> Result<()> {
         if has_towline_label(record) {
             return Ok(());
         }
@@ -102,7 +102,7 @@ impl ReleaseRecords {
     }
 
     /// Deletes a record. It may be gone already.
-    pub async fn delete(&self, record: &Stored) -> Result<()> {
+    pub async fn delete(&self, record: &SecretMetadata) -> Result<()> {
         self.secrets.delete(record).await
     }
 
@@ -110,7 +110,7 @@ impl ReleaseRecords {
     ///
     /// It deletes those beyond `max_history`, a limit that counts the new revision too. It leaves
     /// none of the others deployed or under way.
-    pub async fn retire(&self, older: &[Stored], max_history: u32) -> Result<()> {
+    pub async fn retire(&self, older: &[SecretMetadata], max_history: u32) -> Result<()> {
         let max_older = max_history.saturating_sub(1) as usize;
         let (excess, kept) = older.split_at(older.len().saturating_sub(max_older));
         for record in excess {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 use towline_model::{Release, ValuesReuse};
-use towline_render::yaml::{self, layered};
+use towline_render::yaml::{self, merge_layers};
 
 use super::record::Record;
 use crate::release::error::{Error, Result};
@@ -24,7 +24,7 @@ pub fn of(release: &Release) -> Result<Value> {
 }
 
 /// Whether going from one release to the other changes more than comments and options.
-pub fn calls_for_upgrade(from: &Release, to: &Release) -> bool {
+pub fn needs_upgrade(from: &Release, to: &Release) -> bool {
     if from.chart.digest != to.chart.digest
         || from.patches != to.patches
         || from.site_values != to.site_values
@@ -58,8 +58,8 @@ pub fn are_equal(left: &Value, right: &Value) -> bool {
 /// Returns the user's values for the record of an upgrade of `base`.
 pub fn to_record(wanted: &Value, base: Option<&Record>, reuse: ValuesReuse) -> Map<String, Value> {
     match base {
-        Some(base) if reuse != ValuesReuse::Nothing => layered(&[base.values(), wanted]),
-        _ => layered(&[wanted]),
+        Some(base) if reuse != ValuesReuse::Nothing => merge_layers(&[base.values(), wanted]),
+        _ => merge_layers(&[wanted]),
     }
 }
 
@@ -79,9 +79,9 @@ pub fn to_render<'a>(
         return Ok(own_text);
     };
     let values = if reuse == ValuesReuse::ValuesAndDefaults {
-        layered(&[base.default_values(), base.values(), &wanted])
+        merge_layers(&[base.default_values(), base.values(), &wanted])
     } else {
-        layered(&[base.values(), &wanted])
+        merge_layers(&[base.values(), &wanted])
     };
     Ok(Cow::Owned(yaml::to_flow(&values.into())))
 }
@@ -95,7 +95,7 @@ pub fn are_up_to_date(record: &Record, wanted: &Value, reuse: ValuesReuse) -> bo
         record.default_values()
     };
     let upgraded = to_record(wanted, Some(record), reuse).into();
-    let before = layered(&[defaults, record.values()]);
-    let after = layered(&[defaults, &upgraded]);
+    let before = merge_layers(&[defaults, record.values()]);
+    let after = merge_layers(&[defaults, &upgraded]);
     are_equal(&before.into(), &after.into())
 }

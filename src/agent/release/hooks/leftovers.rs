@@ -1,6 +1,6 @@
 //! Cleans up after hooks whose attempt was cut short before their delete policies were followed.
 
-use towline_model::Propagation;
+use towline_model::DeletionPropagation;
 
 use super::schedule::{DeletePolicy, ScheduledHook};
 use crate::release::error::Result;
@@ -51,7 +51,7 @@ pub async fn delete_hook_leftovers(
             && is_hook(&live.json)
         {
             let api = cluster.profile_api;
-            api.delete(&live.target, &live.json, Propagation::Background)
+            api.delete(&live.target, &live.json, DeletionPropagation::Background)
                 .await?;
         }
     }

@@ -4,10 +4,10 @@ use bytes::Bytes;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use serde_json::Value;
-use towline_model::{Selector, health};
+use towline_model::{LabelSelector, health};
 
 use crate::release::attempt::Reporter;
-use crate::release::kubernetes::{ApiServer, ApiTarget, call};
+use crate::release::kubernetes::{ApiServer, ApiTarget, call_api};
 
 const LOG_LINES: i64 = 20;
 const MAX_LOG_BYTES_READ: i64 = 256 << 10;
@@ -35,7 +35,7 @@ impl PodDiagnosis {
 }
 
 /// Returns the selector of a workload's pods, or `None` if `live` has none, as a Pod does not.
-pub fn pod_selector(target: &ApiTarget, live: &Value) -> Option<Selector> {
+pub fn pod_selector(target: &ApiTarget, live: &Value) -> Option<LabelSelector> {
     health::pod_selector(&target.resource.group, &target.resource.kind, live)
 }
 
@@ -55,7 +55,7 @@ pub async fn diagnose_pod(
 
     let mut diagnosis = PodDiagnosis::default();
     let failed_container = health::failed_container(&pod);
-    if let Some(trouble) = health::pod_trouble(&pod) {
+    if let Some(trouble) = health::pod_problem(&pod) {
         diagnosis.findings.push(trouble.message);
     } else if let Some((name, termination)) = &failed_container {
         diagnosis
@@ -104,13 +104,13 @@ async fn read_log(
     };
     let request = pods.request().logs(pod_name, &params).ok()?;
     // The errors are never shown, so they need no text.
-    let response = call(String::new, api.client.send(request.map(Into::into)))
+    let response = call_api(String::new, api.client.send(request.map(Into::into)))
         .await
         .ok()?;
     if !response.status().is_success() {
         return None;
     }
-    call(String::new, response.into_body().collect_bytes())
+    call_api(String::new, response.into_body().collect_bytes())
         .await
         .ok()
 }
@@ -119,7 +119,7 @@ fn redacted_end(log: &str, reporter: &Reporter<'_>) -> Option<Box<str>> {
     // Each line is redacted before the log is cut, so that the cut cannot leave part of a secret.
     let lines: Vec<_> = log
         .lines()
-        .map(|line| reporter.redactor().clean(line))
+        .map(|line| reporter.redactor().redact(line))
         .filter(|line| !line.is_empty())
         .collect();
     if lines.is_empty() {

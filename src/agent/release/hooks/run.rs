@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use towline_model::Propagation;
+use towline_model::DeletionPropagation;
 use towline_model::health::{self, Condition};
 
 use super::pod_failure::{PodDiagnosis, diagnose_pod, pod_selector};
@@ -44,10 +44,10 @@ impl HookOutcome {
     /// Reads the status of a Job or a Pod. Returns `None` while it runs.
     fn of(object: &ObjectRef, live: &Value) -> Option<Self> {
         if object.is_job() {
-            if let Some(condition) = Condition::holding(live, "Failed") {
+            if let Some(condition) = Condition::find_true(live, "Failed") {
                 return Some(Self::failed(condition.explanation()));
             }
-            return Condition::holding(live, "Complete").map(|_| Self::Succeeded);
+            return Condition::find_true(live, "Complete").map(|_| Self::Succeeded);
         }
         match live["status"]["phase"].as_str() {
             Some("Succeeded") => Some(Self::Succeeded),
@@ -155,7 +155,7 @@ impl HookRunner<'_> {
             }
             applier
                 .deleter
-                .delete_and_wait(target, &earlier, Propagation::Background)
+                .delete_and_wait(target, &earlier, DeletionPropagation::Background)
                 .await?;
         }
         applier.apply_as_rendered(object, target).await
@@ -230,7 +230,7 @@ impl HookRunner<'_> {
                 let live = states.borrow_and_update();
                 match pod_selector(target, &live) {
                     Some(selector) => pods.worst_trouble(&selector),
-                    None => health::pod_trouble(&live),
+                    None => health::pod_problem(&live),
                 }
             };
             if trouble != reported_trouble {
@@ -262,7 +262,7 @@ impl HookRunner<'_> {
         for CreatedObject { hook, live } in created.iter().rev() {
             if hook.has_delete_policy(policy) {
                 deleter
-                    .delete_and_wait(&live.target, &live.json, Propagation::Background)
+                    .delete_and_wait(&live.target, &live.json, DeletionPropagation::Background)
                     .await?;
             }
         }

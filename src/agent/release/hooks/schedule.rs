@@ -130,7 +130,7 @@ fn parse_hook(hook: &Hook, key: &ReleaseKey, name_seed: &str) -> Result<Vec<Char
         objects.push(ChartObject::new(&json, &key.namespace)?.unowned());
         Ok(())
     };
-    chart::each_object(&hook.document.framed().concat(), |_| true, add)?;
+    chart::for_each_object(&hook.document.manifest_parts().concat(), |_| true, add)?;
     Ok(objects)
 }
 

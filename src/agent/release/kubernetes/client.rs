@@ -15,7 +15,7 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
-use towline_model::{Propagation, Selector};
+use towline_model::{DeletionPropagation, LabelSelector};
 
 use super::managed_fields::{HELM_MANAGER, TOWLINE_MANAGER};
 use super::target::ApiTarget;
@@ -33,7 +33,7 @@ const MAX_TIME_IN_SLOT: Duration = Duration::from_secs(1);
 /// Makes one request, within the limits on concurrency and time that all calls share.
 ///
 /// `action` gives the first half of the error's text, such as "cannot read Pod shop/till".
-pub async fn call<T>(
+pub async fn call_api<T>(
     action: impl Fn() -> String,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T> {
@@ -97,7 +97,7 @@ impl ApiServer {
     /// Returns the version of Kubernetes, such as `v1.33.1+k3s1`.
     pub async fn version(&self) -> Result<String> {
         let action = || "cannot read the Kubernetes version".to_owned();
-        let info = call(action, self.client.apiserver_version()).await?;
+        let info = call_api(action, self.client.apiserver_version()).await?;
         Ok(info.git_version)
     }
 
@@ -150,7 +150,7 @@ impl ApiServer {
     pub(crate) async fn list_selected(
         &self,
         collection: &ApiTarget,
-        selector: &Selector,
+        selector: &LabelSelector,
     ) -> Result<Vec<Value>> {
         let params = ListParams::default().labels(&selector.to_string());
         let list = self.list(collection, &params).await?;
@@ -221,12 +221,12 @@ impl ApiServer {
         &self,
         target: &ApiTarget,
         live: &Value,
-        propagation: Propagation,
+        propagation: DeletionPropagation,
     ) -> Result<()> {
         let params = match propagation {
-            Propagation::Background => DeleteParams::background(),
-            Propagation::Foreground => DeleteParams::foreground(),
-            Propagation::Orphan => DeleteParams::orphan(),
+            DeletionPropagation::Background => DeleteParams::background(),
+            DeletionPropagation::Foreground => DeleteParams::foreground(),
+            DeletionPropagation::Orphan => DeleteParams::orphan(),
         };
         let params = params.preconditions(Preconditions {
             uid: live["metadata"]["uid"].as_str().map(str::to_owned),
@@ -270,7 +270,7 @@ impl ApiServer {
     async fn send(&self, verb: &str, target: &ApiTarget, request: BuiltRequest) -> Result<Value> {
         let action = || format!("cannot {verb} {target}");
         let request = request.map_err(|error| Error::new(action(), error))?;
-        call(action, self.client.request(request)).await
+        call_api(action, self.client.request(request)).await
     }
 }
 

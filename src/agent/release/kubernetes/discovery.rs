@@ -13,7 +13,7 @@ use kube::api::{ApiResource, GroupVersionKind};
 use tokio::time::Instant;
 use towline_render::chart;
 
-use super::client::{ApiServer, call};
+use super::client::{ApiServer, call_api};
 use super::object_ref::ObjectRef;
 use super::target::ApiTarget;
 use crate::release::concurrency::lock;
@@ -27,7 +27,7 @@ const MAX_CACHED_VERSIONS: usize = 512;
 /// The discovery cache that all of a site's releases share.
 pub struct Discovery {
     client: Client,
-    capabilities: Cached<chart::Cluster>,
+    capabilities: Cached<chart::ClusterCapabilities>,
     groups: Cached<Vec<APIGroup>>,
     resources_by_api_version: Mutex<HashMap<String, Arc<CachedResources>>>,
 }
@@ -97,32 +97,32 @@ impl Discovery {
     }
 
     /// Returns what a template sees as `.Capabilities`.
-    pub async fn capabilities(&self, since: Instant) -> Result<Arc<chart::Cluster>> {
+    pub async fn capabilities(&self, since: Instant) -> Result<Arc<chart::ClusterCapabilities>> {
         let fetching = Box::pin(self.fetch_capabilities());
         self.capabilities.get_or_fetch(since, fetching).await
     }
 
     async fn fetch_groups(&self) -> Result<Vec<APIGroup>> {
-        let list = call(cannot_list_apis, self.client.list_api_groups()).await?;
+        let list = call_api(cannot_list_apis, self.client.list_api_groups()).await?;
         Ok(list.groups)
     }
 
     async fn fetch_resources(&self, api_version: &str) -> Result<Vec<APIResource>> {
         let action = || format!("cannot discover {api_version}");
         let list = if api_version.contains('/') {
-            call(action, self.client.list_api_group_resources(api_version)).await
+            call_api(action, self.client.list_api_group_resources(api_version)).await
         } else {
-            call(action, self.client.list_core_api_resources(api_version)).await
+            call_api(action, self.client.list_core_api_resources(api_version)).await
         };
         Ok(none_if_not_found(list)?.map_or_else(Vec::new, |list| list.resources))
     }
 
-    async fn fetch_capabilities(&self) -> Result<chart::Cluster> {
+    async fn fetch_capabilities(&self) -> Result<chart::ClusterCapabilities> {
         let client = &self.client;
         let (core, groups, kubernetes) = tokio::try_join!(
-            call(cannot_list_apis, client.list_core_api_versions_aggregated()),
-            call(cannot_list_apis, client.list_api_groups_aggregated()),
-            call(cannot_list_apis, client.apiserver_version())
+            call_api(cannot_list_apis, client.list_core_api_versions_aggregated()),
+            call_api(cannot_list_apis, client.list_api_groups_aggregated()),
+            call_api(cannot_list_apis, client.apiserver_version())
         )?;
 
         // Helm lists each `group/version`, and also each `group/version/Kind`.
@@ -153,7 +153,7 @@ impl Discovery {
                 api_versions.push(api_version);
             }
         }
-        Ok(chart::Cluster {
+        Ok(chart::ClusterCapabilities {
             version: kubernetes.git_version,
             major: kubernetes.major,
             minor: kubernetes.minor,

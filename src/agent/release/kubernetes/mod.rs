@@ -20,10 +20,10 @@ mod target;
 pub mod watch;
 
 pub use access::ClusterAccess;
-pub use client::{ApiServer, WriteMode, call};
+pub use client::{ApiServer, WriteMode, call_api};
 pub use discovery::Discovery;
 pub use events::{EventRecorder, EventType};
 pub use object_ref::{ObjectRef, is_safe_query};
-pub use secrets::{SecretStorage, Stored, decode_secret_value, fold_string_data};
+pub use secrets::{SecretMetadata, SecretStorage, decode_secret_value, fold_string_data};
 pub use state_store::{STATE_KIND_LABEL, StateKind, StateStore};
 pub use target::{ApiTarget, LiveObject};

@@ -14,13 +14,13 @@ use kube::core::PartialObjectMeta;
 use serde_json::{Value, json};
 use towline_model::Namespace;
 
-use super::client::{ApiServer, call};
+use super::client::{ApiServer, call_api};
 use crate::release::error::{Result, none_if_not_found};
 use crate::release::json;
 
 /// A Secret's metadata as it was last read or written, which a later write is conditional on.
 #[derive(Debug, Clone, Default)]
-pub struct Stored {
+pub struct SecretMetadata {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub(crate) uid: Option<String>,
@@ -29,7 +29,7 @@ pub struct Stored {
     resource_version: Option<String>,
 }
 
-impl Stored {
+impl SecretMetadata {
     /// Describes a Secret that does not exist yet, so that a write creates it.
     pub fn named(name: impl Into<String>) -> Self {
         Self {
@@ -59,7 +59,7 @@ impl Stored {
     }
 }
 
-impl From<ObjectMeta> for Stored {
+impl From<ObjectMeta> for SecretMetadata {
     fn from(metadata: ObjectMeta) -> Self {
         Self {
             name: metadata.name.unwrap_or_default(),
@@ -107,16 +107,17 @@ impl SecretStorage {
     }
 
     /// Returns the metadata of the Secrets that match a label selector.
-    pub async fn list(&self, selector: &str) -> Result<Vec<Stored>> {
+    pub async fn list(&self, selector: &str) -> Result<Vec<SecretMetadata>> {
         let params = ListParams::default().labels(selector);
         let action = || format!("cannot list Secrets in {}", self.namespace);
-        let list = call(action, self.api.list_metadata(&params)).await?;
+        let list = call_api(action, self.api.list_metadata(&params)).await?;
         Ok(list.into_iter().map(|item| item.metadata.into()).collect())
     }
 
     /// Returns a Secret's metadata and content, or `None` if it does not exist.
-    pub async fn read(&self, name: &str) -> Result<Option<(Stored, Vec<u8>)>> {
-        let Some(secret) = call(|| self.cannot("read", name), self.api.get_opt(name)).await? else {
+    pub async fn read(&self, name: &str) -> Result<Option<(SecretMetadata, Vec<u8>)>> {
+        let Some(secret) = call_api(|| self.cannot("read", name), self.api.get_opt(name)).await?
+        else {
             return Ok(None);
         };
         let content = secret.data.and_then(|mut data| data.remove(self.data_key));
@@ -127,7 +128,7 @@ impl SecretStorage {
     /// Creates or replaces a Secret, and brings `stored` up to date.
     ///
     /// Fails with a conflict if the Secret has changed since `stored` was taken.
-    pub async fn write(&self, stored: &mut Stored, content: Vec<u8>) -> Result<()> {
+    pub async fn write(&self, stored: &mut SecretMetadata, content: Vec<u8>) -> Result<()> {
         let secret = Secret {
             metadata: ObjectMeta {
                 name: Some(stored.name.clone()),
@@ -142,9 +143,9 @@ impl SecretStorage {
         let params = PostParams::default();
         let action = || self.cannot("write", &stored.name);
         let written = if stored.exists() {
-            call(action, self.api.replace(&stored.name, &params, &secret)).await?
+            call_api(action, self.api.replace(&stored.name, &params, &secret)).await?
         } else {
-            call(action, self.api.create(&params, &secret)).await?
+            call_api(action, self.api.create(&params, &secret)).await?
         };
         *stored = written.metadata.into();
         Ok(())
@@ -155,18 +156,18 @@ impl SecretStorage {
         let patch = Patch::Merge(json!({"metadata": {"labels": {key: value}}}));
         let params = PatchParams::default();
         let action = || self.cannot("label", name);
-        call(action, self.api.patch_metadata(name, &params, &patch)).await?;
+        call_api(action, self.api.patch_metadata(name, &params, &patch)).await?;
         Ok(())
     }
 
     /// Deletes that Secret, and never a later one of the same name. It may be gone already.
-    pub async fn delete(&self, stored: &Stored) -> Result<()> {
+    pub async fn delete(&self, stored: &SecretMetadata) -> Result<()> {
         let params = DeleteParams::default().preconditions(Preconditions {
             uid: stored.uid.clone(),
             resource_version: None,
         });
         let action = || self.cannot("delete", &stored.name);
-        none_if_not_found(call(action, self.api.delete(&stored.name, &params)).await)?;
+        none_if_not_found(call_api(action, self.api.delete(&stored.name, &params)).await)?;
         Ok(())
     }
 }

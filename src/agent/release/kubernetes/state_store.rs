@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use towline_model::Namespace;
 
-use super::client::{ApiServer, call};
-use super::secrets::{SecretStorage, Stored};
+use super::client::{ApiServer, call_api};
+use super::secrets::{SecretMetadata, SecretStorage};
 use crate::release::error::{Error, Result};
 
 /// The version of the format that this agent writes. It refuses state with a higher one.
@@ -31,7 +31,7 @@ pub enum StateKind {
     /// One release's ledger.
     Ledger,
     /// The copy of one release's deployed Helm record.
-    Record,
+    RecordCopy,
     /// The values that the site gave the agent's own release.
     SiteValues,
     /// What `towline status` shows.
@@ -47,7 +47,7 @@ impl StateKind {
             Self::Assignment => "assignment",
             Self::Chunk => "chunk",
             Self::Ledger => "ledger",
-            Self::Record => "record",
+            Self::RecordCopy => "record",
             Self::SiteValues => "site-values",
             Self::Status => "status",
             Self::Request => "request",
@@ -59,9 +59,9 @@ impl StateKind {
     }
 }
 
-impl Stored {
+impl SecretMetadata {
     /// Whether one of the agent's Secrets still has the labels by which lists and watches find it.
-    pub fn is_labelled(&self) -> bool {
+    pub fn has_state_labels(&self) -> bool {
         self.label(FORMAT_LABEL) == FORMAT.to_string() && !self.label(STATE_KIND_LABEL).is_empty()
     }
 }
@@ -81,11 +81,11 @@ impl StateStore {
     }
 
     /// Searches the whole cluster for the namespaces that hold state of that kind.
-    pub async fn homes(server: &ApiServer, kind: StateKind) -> Result<Vec<Namespace>> {
+    pub async fn namespaces_with(server: &ApiServer, kind: StateKind) -> Result<Vec<Namespace>> {
         let api = Api::<Secret>::all(server.client.clone());
         let params = ListParams::default().labels(&kind.selector());
         let action = || "cannot look for the agent".to_owned();
-        let list = call(action, api.list_metadata(&params)).await?;
+        let list = call_api(action, api.list_metadata(&params)).await?;
         Ok(list
             .into_iter()
             .filter_map(|item| item.metadata.namespace?.parse().ok())
@@ -93,7 +93,7 @@ impl StateStore {
     }
 
     /// Returns the metadata of all Secrets of that kind.
-    pub async fn list(&self, kind: StateKind) -> Result<Vec<Stored>> {
+    pub async fn list(&self, kind: StateKind) -> Result<Vec<SecretMetadata>> {
         self.secrets.list(&kind.selector()).await
     }
 
@@ -109,7 +109,7 @@ impl StateStore {
     /// Returns a Secret's metadata and content, or `None` if it does not exist.
     ///
     /// Fails as unusable if a newer agent wrote it in a newer format.
-    pub async fn read_bytes(&self, name: &str) -> Result<Option<(Stored, Vec<u8>)>> {
+    pub async fn read_bytes(&self, name: &str) -> Result<Option<(SecretMetadata, Vec<u8>)>> {
         let Some((stored, bytes)) = self.secrets.read(name).await? else {
             return Ok(None);
         };
@@ -128,19 +128,22 @@ impl StateStore {
     }
 
     /// Returns the metadata with which a write creates or replaces the Secret, whatever it holds.
-    pub async fn locate(&self, name: &str) -> Result<Stored> {
+    pub async fn metadata_for_write(&self, name: &str) -> Result<SecretMetadata> {
         match self.read_bytes(name).await? {
             Some((stored, _)) => Ok(stored),
-            None => Ok(Stored::named(name)),
+            None => Ok(SecretMetadata::named(name)),
         }
     }
 
     /// Reads a Secret as JSON. If it does not exist, the metadata is ready to create it.
     ///
     /// Fails as unusable if its content is damaged.
-    pub async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<(Stored, Option<T>)> {
+    pub async fn read<T: DeserializeOwned>(
+        &self,
+        name: &str,
+    ) -> Result<(SecretMetadata, Option<T>)> {
         let Some((stored, bytes)) = self.read_bytes(name).await? else {
-            return Ok((Stored::named(name), None));
+            return Ok((SecretMetadata::named(name), None));
         };
         // The parser's message is left out, since it could quote a key.
         let value = serde_json::from_slice(&bytes).map_err(|_| {
@@ -154,12 +157,12 @@ impl StateStore {
 
     /// Like [`Self::read`], for state that can be rebuilt. Damaged content counts as none, and the
     /// next write replaces it.
-    pub async fn read_undamaged<T: DeserializeOwned>(
+    pub async fn read_unless_damaged<T: DeserializeOwned>(
         &self,
         name: &str,
-    ) -> Result<(Stored, Option<T>)> {
+    ) -> Result<(SecretMetadata, Option<T>)> {
         let Some((stored, bytes)) = self.read_bytes(name).await? else {
-            return Ok((Stored::named(name), None));
+            return Ok((SecretMetadata::named(name), None));
         };
         Ok((stored, serde_json::from_slice(&bytes).ok()))
     }
@@ -170,7 +173,7 @@ impl StateStore {
     pub async fn write_bytes(
         &self,
         kind: StateKind,
-        stored: &mut Stored,
+        stored: &mut SecretMetadata,
         bytes: Vec<u8>,
     ) -> Result<()> {
         stored.set_label("app.kubernetes.io/managed-by", "towline");
@@ -183,7 +186,7 @@ impl StateStore {
     pub async fn write(
         &self,
         kind: StateKind,
-        stored: &mut Stored,
+        stored: &mut SecretMetadata,
         value: &impl Serialize,
     ) -> Result<()> {
         let bytes = serde_json::to_vec(value)
@@ -192,7 +195,7 @@ impl StateStore {
     }
 
     /// Deletes that Secret, and never a later one of the same name. It may be gone already.
-    pub async fn delete(&self, stored: &Stored) -> Result<()> {
+    pub async fn delete(&self, stored: &SecretMetadata) -> Result<()> {
         self.secrets.delete(stored).await
     }
 

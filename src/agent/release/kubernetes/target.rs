@@ -49,7 +49,7 @@ impl ApiTarget {
 
     /// Whether the kind is not one of Kubernetes' own.
     pub fn is_custom_resource(&self) -> bool {
-        !health::is_built_in(&self.resource.group)
+        !health::is_built_in_group(&self.resource.group)
     }
 
     /// Whether both address one object, perhaps in different versions of its API.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use towline_model::text::one_line;
-use towline_model::{MAX_MESSAGE_BYTES, Release, Sensitive};
+use towline_model::{MAX_STATUS_MESSAGE_BYTES, Release, Sensitive};
 
 use super::masks::Masks;
 use super::matching::{MASK, MIN_WHOLE_WORD_BYTES, Redaction};
@@ -14,7 +14,7 @@ use crate::release::json;
 use crate::release::kubernetes::decode_secret_value;
 
 /// Far more of a text is searched than is kept, so that the cut cannot leave the start of a secret.
-const MAX_SEARCHED_BYTES: usize = 64 * MAX_MESSAGE_BYTES;
+const MAX_SEARCHED_BYTES: usize = 64 * MAX_STATUS_MESSAGE_BYTES;
 
 /// All that must be hidden in text about one release. It learns more as an attempt goes on.
 #[derive(Default, Clone)]
@@ -106,18 +106,18 @@ impl Redactor {
     }
 
     /// Hides all values, secrets and masks in `text`, and makes it one line of bounded length.
-    pub fn clean(&self, text: &str) -> String {
-        self.clean_with(text, &self.masks)
+    pub fn redact(&self, text: &str) -> String {
+        self.redact_with(text, &self.masks)
     }
 
     /// Like [`Self::clean`], with the masks from a ledger in place of the redactor's own.
-    pub fn clean_with(&self, text: &str, masks: &Masks) -> String {
+    pub fn redact_with(&self, text: &str, masks: &Masks) -> String {
         let mut redaction = Redaction::new(&text[..text.floor_char_boundary(MAX_SEARCHED_BYTES)]);
         // The order matters, since a mask spreads to its neighbours unless it is hidden already.
         redaction.hide_all(&self.secrets);
         masks.hide_in(&mut redaction);
         redaction.hide_all(&self.values);
-        one_line(&redaction.finish(), MAX_MESSAGE_BYTES)
+        one_line(&redaction.finish(), MAX_STATUS_MESSAGE_BYTES)
     }
 
     /// Hides only the secrets in one value of an object. Even a short secret is hidden if it is the
@@ -195,7 +195,7 @@ mod tests {
             ),
         ];
         for (case, text, expected) in cases {
-            assert_eq!(redactor.clean(text), expected, "{case}");
+            assert_eq!(redactor.redact(text), expected, "{case}");
         }
     }
 }

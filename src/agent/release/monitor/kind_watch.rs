@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use towline_model::health::{self, HealthEvaluator};
-use towline_model::{Health, ReleaseKey, Rule};
+use towline_model::{Health, HealthRuleBody, ReleaseKey};
 
 use super::jobs::LastSeenJob;
 use super::pods::PodWatch;
@@ -59,11 +59,11 @@ pub struct WatchScope {
 
 impl WatchScope {
     /// Returns the HealthRule that judges these objects, if one does.
-    fn choose_rule<'a>(&self, rules: &'a [Rule]) -> Option<&'a Rule> {
+    fn choose_rule<'a>(&self, rules: &'a [HealthRuleBody]) -> Option<&'a HealthRuleBody> {
         if self.purpose != WatchPurpose::ReleaseObjects {
             return None;
         }
-        Rule::choose(rules, &self.resource.group, &self.resource.kind)
+        HealthRuleBody::choose(rules, &self.resource.group, &self.resource.kind)
     }
 }
 
@@ -92,14 +92,18 @@ pub struct KindWatch(Mutex<RunningWatch>);
 
 struct RunningWatch {
     /// The HealthRule by which the table's verdicts were made.
-    rule: Option<Rule>,
+    rule: Option<HealthRuleBody>,
     table: Arc<Mutex<WatchTable>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl KindWatch {
     /// Starts the watch, with whichever of `rules` is for its kind.
-    pub(super) fn start(context: &Arc<WatchContext>, scope: &WatchScope, rules: &[Rule]) -> Self {
+    pub(super) fn start(
+        context: &Arc<WatchContext>,
+        scope: &WatchScope,
+        rules: &[HealthRuleBody],
+    ) -> Self {
         let running = RunningWatch::start(context, scope, scope.choose_rule(rules));
         Self(Mutex::new(running))
     }
@@ -109,7 +113,7 @@ impl KindWatch {
         &self,
         context: &Arc<WatchContext>,
         scope: &WatchScope,
-        rules: &[Rule],
+        rules: &[HealthRuleBody],
     ) {
         let rule = scope.choose_rule(rules);
         let mut running = lock(&self.0);
@@ -133,12 +137,16 @@ impl KindWatch {
 }
 
 impl RunningWatch {
-    fn start(context: &Arc<WatchContext>, scope: &WatchScope, rule: Option<&Rule>) -> Self {
+    fn start(
+        context: &Arc<WatchContext>,
+        scope: &WatchScope,
+        rule: Option<&HealthRuleBody>,
+    ) -> Self {
         let table = Arc::default();
         let updater = TableUpdater {
             context: context.clone(),
             scope: scope.clone(),
-            evaluator: HealthEvaluator::of_kind(&scope.resource.group, &scope.resource.kind, rule),
+            evaluator: HealthEvaluator::for_kind(&scope.resource.group, &scope.resource.kind, rule),
             table: Arc::clone(&table),
         };
         Self {
@@ -162,7 +170,7 @@ impl TableUpdater {
             resource: self.scope.resource.clone(),
             namespace: self.scope.namespace.clone(),
             label_selector: self.scope.purpose.label_selector(),
-            detail: self.evaluator.detail(),
+            detail: self.evaluator.needed_detail(),
         };
         let mut events = watch_forever(self.context.api.clone(), request);
         // A list fills a table of its own, so that readers never see half of one.
@@ -208,7 +216,7 @@ impl TableUpdater {
         if let Ok(event) = tokio::time::timeout(SCRIPT_IDLE_TIME, events.next()).await {
             return event;
         }
-        self.evaluator.rest();
+        self.evaluator.stop_script_process();
         events.next().await
     }
 

@@ -22,5 +22,5 @@ pub use fingerprint::{Fingerprint, WriteResult};
 pub use kind_watch::KindWatch;
 pub use state::StateWatch;
 pub use table::LatestRevision;
-pub use tracked::Tracked;
+pub use tracked::TrackedObject;
 pub use watches::Monitor;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use towline_model::health::{self, HealthVerdict, ObjectDetail};
-use towline_model::{Labels, Selector};
+use towline_model::{LabelSelector, Labels};
 
 use crate::release::concurrency::lock;
 use crate::release::kubernetes::watch::{WatchEvent, WatchRequest, watch_forever};
@@ -44,7 +44,7 @@ impl PodWatch {
     }
 
     /// Returns the worst verdict among the stuck pods that `selector` matches.
-    pub fn worst_trouble(&self, selector: &Selector) -> Option<HealthVerdict> {
+    pub fn worst_trouble(&self, selector: &LabelSelector) -> Option<HealthVerdict> {
         lock(&self.stuck_pods)
             .by_name
             .values()
@@ -68,7 +68,7 @@ struct StuckPod {
 impl StuckPods {
     /// Takes in a pod's new state. Returns whether that may have changed anything.
     fn update(&mut self, pod: &Value) -> bool {
-        let Some(verdict) = health::pod_trouble(pod) else {
+        let Some(verdict) = health::pod_problem(pod) else {
             return self.remove(pod);
         };
         let name = metadata::name(pod).to_owned();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_model::health::HealthVerdict;
-use towline_model::{Health, ReleaseKey, Selector};
+use towline_model::{Health, LabelSelector, ReleaseKey};
 
 use super::fingerprint::{Fingerprint, WriteResult, numeric_resource_version};
 use super::pods::PodWatch;
@@ -28,7 +28,7 @@ pub struct ObjectSummary {
 
 /// Finds the pods of a workload, and keeps their namespace watched.
 pub struct WorkloadPods {
-    pub selector: Selector,
+    pub selector: LabelSelector,
     pub watch: Arc<PodWatch>,
 }
 

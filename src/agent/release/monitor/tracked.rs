@@ -15,7 +15,7 @@ use crate::release::kubernetes::{ApiTarget, LiveObject};
 
 /// One object whose health counts towards its release's. It is watched while this value lives.
 #[derive(Clone)]
-pub struct Tracked {
+pub struct TrackedObject {
     pub(crate) entry: InventoryEntry,
     /// This is `None` if the cluster does not serve the object's kind.
     pub(crate) target: Option<ApiTarget>,
@@ -27,7 +27,7 @@ pub struct Tracked {
     pub(super) last_seen_job: Option<Arc<LastSeenJob>>,
 }
 
-impl Tracked {
+impl TrackedObject {
     /// Returns the object's health now. The message may quote values.
     pub fn verdict(&self) -> HealthVerdict {
         self.observe(|observation| match observation {
@@ -41,7 +41,7 @@ impl Tracked {
     }
 
     /// Whether it is a Job that the cluster deletes once it has ended.
-    pub fn expires(&self) -> bool {
+    pub fn is_expiring_job(&self) -> bool {
         self.entry.is_expiring_job
     }
 
@@ -122,7 +122,7 @@ impl Tracked {
     }
 }
 
-impl fmt::Display for Tracked {
+impl fmt::Display for TrackedObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.target {
             Some(target) => target.fmt(f),

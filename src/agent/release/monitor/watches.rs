@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::ApiResource;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use towline_model::{Namespace, ReleaseKey, Rule};
+use towline_model::{HealthRuleBody, Namespace, ReleaseKey};
 
 use super::fingerprint::WriteResult;
 use super::jobs::LastSeenJob;
@@ -15,7 +15,7 @@ use super::kind_watch::{KindWatch, WatchContext, WatchPurpose, WatchScope};
 use super::pods::PodWatch;
 use super::registry::WeakRegistry;
 use super::state::StateWatch;
-use super::tracked::Tracked;
+use super::tracked::TrackedObject;
 use crate::release::concurrency::lock;
 use crate::release::error::Result;
 use crate::release::helm::InventoryEntry;
@@ -31,7 +31,7 @@ const JOB_WATCH_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Monitor {
     context: Arc<WatchContext>,
     /// Lock this before `watches`, so that no watch starts with rules that are being replaced.
-    rules: Arc<Mutex<Vec<Rule>>>,
+    rules: Arc<Mutex<Vec<HealthRuleBody>>>,
     watches: Arc<WeakRegistry<WatchScope, KindWatch>>,
     /// Whether each namespace needs watches of its own, for want of the right to watch them all.
     is_confined: bool,
@@ -60,7 +60,7 @@ impl Monitor {
     }
 
     /// Replaces the HealthRules. No verdict by an earlier rule is given after this returns.
-    pub fn set_rules(&self, rules: &[Rule]) {
+    pub fn set_rules(&self, rules: &[HealthRuleBody]) {
         let mut current_rules = lock(&self.rules);
         rules.clone_into(&mut current_rules);
         self.watches
@@ -96,7 +96,7 @@ impl Monitor {
         entry: &InventoryEntry,
         target: Option<ApiTarget>,
         last_write: Option<WriteResult>,
-    ) -> Tracked {
+    ) -> TrackedObject {
         let watch = match &target {
             Some(target) if target.is_watchable => Some(self.watch_kind(
                 &target.resource,
@@ -106,7 +106,7 @@ impl Monitor {
             _ => None,
         };
         let last_seen_job = entry.is_expiring_job.then(|| self.remember_job(entry));
-        Tracked {
+        TrackedObject {
             entry: entry.clone(),
             target,
             last_write,
@@ -122,7 +122,7 @@ impl Monitor {
         entries: &[InventoryEntry],
         discovery: &Discovery,
         since: Instant,
-    ) -> Result<Vec<Tracked>> {
+    ) -> Result<Vec<TrackedObject>> {
         let mut tracked = Vec::new();
         for entry in entries {
             let target = discovery
@@ -139,7 +139,7 @@ impl Monitor {
         &self,
         entry: &InventoryEntry,
         target: &ApiTarget,
-    ) -> Tracked {
+    ) -> TrackedObject {
         let tracked = self.track(entry, Some(target.clone()), None);
         let mut changes = self.subscribe();
         let listed = async {

@@ -6,7 +6,9 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_model::health::Condition;
-use towline_model::{FORCE_RECREATE, Propagation, RECREATE, ReleaseKey, ReleaseOptions};
+use towline_model::{
+    DeletionPropagation, FORCE_RECREATE_ANNOTATION, RECREATE_ANNOTATION, ReleaseKey, ReleaseOptions,
+};
 
 use super::blanks::copy_filled_fields;
 use super::delete::Deleter;
@@ -153,10 +155,10 @@ impl Applier<'_> {
 
         // A Job runs only once, so one that has failed would fail every retry.
         let is_failed_job =
-            object.reference().is_job() && Condition::holding(&live, "Failed").is_some();
+            object.reference().is_job() && Condition::find_true(&live, "Failed").is_some();
         if (how.is_retry && is_failed_job) || is_being_deleted(&live) {
             self.deleter
-                .delete_and_wait(target, &live, Propagation::Background)
+                .delete_and_wait(target, &live, DeletionPropagation::Background)
                 .await?;
             return Ok(None);
         }
@@ -281,10 +283,10 @@ impl Applier<'_> {
                 return Err(refusal);
             }
         };
-        if !how.may_recreate && annotation(&wanted, FORCE_RECREATE).is_none() {
+        if !how.may_recreate && annotation(&wanted, FORCE_RECREATE_ANNOTATION).is_none() {
             refusal.cause = format!(
                 "undo the change, or let towline recreate the object by annotating the profile \
-                 with {RECREATE}: \"true\""
+                 with {RECREATE_ANNOTATION}: \"true\""
             );
             return Err(refusal);
         }
@@ -311,14 +313,14 @@ fn has_validation_turned_off(object: &Value) -> bool {
 }
 
 /// Returns how to delete `live` so that no volume goes with it, if there is a way.
-fn propagation_that_keeps_volumes(live: &Value, wanted: &Value) -> Option<Propagation> {
+fn propagation_that_keeps_volumes(live: &Value, wanted: &Value) -> Option<DeletionPropagation> {
     let spec = &live["spec"];
     if live["kind"] == "StatefulSet" && spec["selector"] == wanted["spec"]["selector"] {
         // Its successor adopts the pods, which go on running.
-        Some(Propagation::Orphan)
+        Some(DeletionPropagation::Orphan)
     } else if spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" {
         None
     } else {
-        Some(Propagation::Background)
+        Some(DeletionPropagation::Background)
     }
 }

@@ -27,7 +27,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 pub struct CrdsFolder {
     pub objects: Vec<ChartObject>,
     /// What the cluster served when the chart was rendered.
-    pub capabilities: Arc<chart::Cluster>,
+    pub capabilities: Arc<chart::ClusterCapabilities>,
 }
 
 /// Installs the folder's objects. Returns whether they brought the cluster any new API, which is
@@ -61,7 +61,7 @@ pub async fn install_crds_folder(applier: &Applier<'_>, folder: CrdsFolder) -> R
 async fn install_from_folder(
     applier: &Applier<'_>,
     object: &ChartObject,
-    capabilities: &chart::Cluster,
+    capabilities: &chart::ClusterCapabilities,
 ) -> Result<Vec<String>> {
     let cluster = &applier.cluster;
     let target = resolve_when_served(applier, object.reference()).await?;
@@ -114,7 +114,10 @@ async fn wait_for_apis(discovery: &Discovery, apis: &[String]) -> Result<()> {
     }
 }
 
-fn first_missing_api<'a>(apis: &'a [String], capabilities: &chart::Cluster) -> Option<&'a String> {
+fn first_missing_api<'a>(
+    apis: &'a [String],
+    capabilities: &chart::ClusterCapabilities,
+) -> Option<&'a String> {
     // An API server that is too old for aggregated discovery lists nothing at all.
     if capabilities.api_versions.is_empty() {
         return None;
@@ -128,7 +131,7 @@ pub async fn refuse_missing_built_in(
     cluster: &ClusterAccess<'_>,
     object: &ObjectRef,
 ) -> Result<()> {
-    if !health::is_built_in(object.group()) || cluster.resolve(object).await?.is_some() {
+    if !health::is_built_in_group(object.group()) || cluster.resolve(object).await?.is_some() {
         return Ok(());
     }
     Err(Error::new(

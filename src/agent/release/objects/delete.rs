@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_model::text::counted;
-use towline_model::{Namespace, Propagation, ReleaseKey, health};
+use towline_model::{DeletionPropagation, Namespace, ReleaseKey, health};
 use towline_render::chart::uninstall_rank;
 
 use crate::release::attempt::{OperationDeadline, Reporter};
@@ -21,7 +21,7 @@ use crate::release::helm::{InventoryEntry, Record, namespace_has_records};
 use crate::release::json;
 use crate::release::kubernetes::metadata::is_being_deleted;
 use crate::release::kubernetes::{ApiTarget, ClusterAccess, LiveObject, ObjectRef};
-use crate::release::monitor::Tracked;
+use crate::release::monitor::TrackedObject;
 use crate::release::retention::{
     DataPolicy, PlannedDeletion, ProtectedData, list_data_near, may_use_data, protect_data,
 };
@@ -32,9 +32,9 @@ pub struct DeleteOptions<'a> {
     /// Whether to wait until the objects of the last stage are gone too.
     pub waits_for_all: bool,
     pub data_policy: DataPolicy,
-    pub propagation: Propagation,
+    pub propagation: DeletionPropagation,
     /// The objects that the release goes on having. None of them is deleted under another name.
-    pub remaining: &'a [Tracked],
+    pub remaining: &'a [TrackedObject],
     /// The revision that the objects are from. Without it, any Secret may hold generated data.
     pub record: Option<&'a Record>,
 }
@@ -72,7 +72,7 @@ impl DeletionStage {
         let wave = Reverse(entry.wave);
         if entry.object.is_webhook_configuration() {
             Self::Webhooks(wave)
-        } else if !health::is_built_in(entry.object.group()) {
+        } else if !health::is_built_in_group(entry.object.group()) {
             Self::CustomResources(wave)
         } else if entry.object.holds_data() {
             Self::Data
@@ -112,7 +112,7 @@ impl Deleter<'_> {
     pub async fn prune(
         &self,
         inventory: &[InventoryEntry],
-        remaining: &[Tracked],
+        remaining: &[TrackedObject],
         data_policy: DataPolicy,
     ) -> Result<Vec<String>> {
         let wanted: BTreeSet<_> = remaining
@@ -175,7 +175,7 @@ impl Deleter<'_> {
         &self,
         target: &ApiTarget,
         live: &Value,
-        propagation: Propagation,
+        propagation: DeletionPropagation,
     ) -> Result<()> {
         if !is_being_deleted(live) {
             if target.is_custom_resource() {

@@ -12,7 +12,7 @@ use crate::release::concurrency::in_parallel;
 use crate::release::error::{Error, Result};
 use crate::release::helm::ChartObject;
 use crate::release::kubernetes::ApiTarget;
-use crate::release::monitor::{Monitor, Tracked, WriteResult};
+use crate::release::monitor::{Monitor, TrackedObject, WriteResult};
 
 /// Applies objects in order, and waits for them to become healthy.
 pub struct WaveApplier<'a> {
@@ -26,7 +26,7 @@ struct AppliedObject<'a> {
     target: ApiTarget,
     write: WriteResult,
     /// An expiring Job is watched from before its write, so that its end is not missed.
-    _early_watch: Option<Tracked>,
+    _early_watch: Option<TrackedObject>,
 }
 
 impl WaveApplier<'_> {
@@ -36,7 +36,7 @@ impl WaveApplier<'_> {
         &self,
         objects: &[ChartObject],
         how: &ApplyOptions<'_>,
-    ) -> Result<Vec<Tracked>> {
+    ) -> Result<Vec<TrackedObject>> {
         let reporter = self.applier.reporter;
         let waves = group_into_waves(objects);
         let has_several_waves = waves.len() > 1;
@@ -69,7 +69,7 @@ impl WaveApplier<'_> {
         &self,
         mut pending: Vec<&ChartObject>,
         how: &ApplyOptions<'_>,
-    ) -> Result<Vec<Tracked>> {
+    ) -> Result<Vec<TrackedObject>> {
         let mut applied = Vec::new();
         while !pending.is_empty() {
             let mut not_served = Vec::new();
@@ -133,7 +133,11 @@ impl WaveApplier<'_> {
 
     /// Waits until all `objects` are healthy. A suspended one passes, since only a person would end
     /// that. Messages name the `wave`, if one is given.
-    pub async fn wait_until_healthy(&self, objects: &[&Tracked], wave: Option<i64>) -> Result<()> {
+    pub async fn wait_until_healthy(
+        &self,
+        objects: &[&TrackedObject],
+        wave: Option<i64>,
+    ) -> Result<()> {
         let Applier {
             reporter, deadline, ..
         } = self.applier;

@@ -18,7 +18,7 @@ pub async fn abandon(runner: &OperationRunner<'_>, ledger: &Ledger) -> Result<()
     if !matches!(ledger.intent, Some(Intent::Deploy { .. })) {
         return Ok(());
     }
-    if !runner.scope.is_own(runner.key) {
+    if !runner.scope.is_own_release(runner.key) {
         return fail_pending_record(runner.records).await;
     }
     Box::pin(roll_back_own_upgrade(runner, ledger))

@@ -3,10 +3,10 @@
 use towline_model::Release;
 
 use super::deploy::Deployer;
-use super::survey::{Survey, Surveyor};
+use super::survey::{SurveyOutcome, Surveyor};
 use crate::release::error::{Error, Result};
 use crate::release::own_release::forget_site_values;
-use crate::release::render::Source;
+use crate::release::render::RenderableChart;
 use crate::release::state::Ledger;
 
 /// Installs the agent as `helm install` would, unless it is installed. Returns whether it did.
@@ -16,7 +16,7 @@ pub async fn bootstrap(
     surveyor: &Surveyor<'_>,
     deployer: &Deployer<'_>,
     release: &Release,
-    source: Source<'_>,
+    source: RenderableChart<'_>,
 ) -> Result<bool> {
     let Surveyor {
         records,
@@ -39,7 +39,7 @@ pub async fn bootstrap(
             .survey(&mut ledger, release)
             .await
             .map_err(redact)?;
-        if let Survey::Busy(reason) = survey {
+        if let SurveyOutcome::HelmRunning(reason) = survey {
             return Err(Error::new("cannot install", reason));
         }
         Box::pin(deployer.deploy(&mut ledger, release, history, source))

@@ -8,14 +8,14 @@ use super::candidate::{Candidate, Operation};
 use super::history::find_next_revision;
 use super::prepare::{Preparation, PreparedRevision};
 use super::recover::{FailedAttempt, may_recreate_objects};
-use super::runner::{Deployed, OperationRunner};
+use super::runner::{DeployOutcome, OperationRunner};
 use super::settle::settle;
 use crate::release::error::Result;
 use crate::release::helm::{ChartObject, History, NextRevision, RevisionStatus};
 use crate::release::hooks::{LeftoverSelection, delete_hook_leftovers, expect_hook_leftovers};
 use crate::release::kubernetes::StateStore;
 use crate::release::objects::{ApplyOptions, resolve_when_served};
-use crate::release::render::{ChartRenderer, Source};
+use crate::release::render::{ChartRenderer, RenderableChart};
 use crate::release::state::{InputDigests, Intent, Ledger};
 
 /// How many objects failed attempts may leave before they are deleted. A chart that generates names
@@ -38,8 +38,8 @@ impl Deployer<'_> {
         ledger: &mut Ledger,
         release: &Release,
         history: History,
-        source: Source<'_>,
-    ) -> Result<Deployed> {
+        source: RenderableChart<'_>,
+    ) -> Result<DeployOutcome> {
         let runner = &self.runner;
         let OperationRunner {
             key,
@@ -74,7 +74,7 @@ impl Deployer<'_> {
         candidate
             .record
             .set_chart_digest(InputDigests::of(release).chart);
-        let has_never_run = ledger.is_untried() && next.base.is_none();
+        let has_never_run = ledger.has_never_run() && next.base.is_none();
         let how = ApplyOptions {
             previous: &next.base_objects,
             existing: Some(&prepared.existing),

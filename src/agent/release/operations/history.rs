@@ -11,7 +11,7 @@ use crate::release::helm::decide::{self, NextStep};
 use crate::release::helm::{
     ChartObject, History, NextRevision, Record, ReleaseRecords, Revision, RevisionStatus,
 };
-use crate::release::kubernetes::Stored;
+use crate::release::kubernetes::SecretMetadata;
 use crate::release::state::{Intent, Ledger};
 
 /// A history that is older than this is listed again. The wait for a chart can take days.
@@ -90,7 +90,7 @@ pub async fn find_next_revision(
 pub async fn read_base(
     records: &ReleaseRecords,
     reporter: &Reporter<'_>,
-    running: Option<&Stored>,
+    running: Option<&SecretMetadata>,
 ) -> Result<(Option<Record>, Vec<ChartObject>)> {
     let Some(running) = running else {
         return Ok((None, Vec::new()));
@@ -108,7 +108,7 @@ pub async fn read_base(
 async fn cancel_unfinished_uninstall(
     records: &ReleaseRecords,
     ledger: &Ledger,
-    latest_record: &mut Stored,
+    latest_record: &mut SecretMetadata,
     now: Timestamp,
 ) -> Result<()> {
     let latest = Revision::of(latest_record);

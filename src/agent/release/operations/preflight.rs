@@ -48,7 +48,7 @@ impl Preflight<'_> {
         next: &NextRevision,
         ledger: &Ledger,
     ) -> Result<BTreeSet<ObjectRef>> {
-        if self.scope.is_own(self.key) {
+        if self.scope.is_own_release(self.key) {
             let api = self.cluster.agent_api;
             Box::pin(check_own_upgrade(
                 api,

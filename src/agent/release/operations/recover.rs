@@ -91,7 +91,7 @@ impl FailedAttempt<'_> {
             _ => return error,
         };
 
-        error.undone = true;
+        error.was_undone = true;
         match outcome {
             Ok(()) => {
                 let noun = operation.names().noun;
@@ -99,7 +99,7 @@ impl FailedAttempt<'_> {
             }
             Err(second_error) => {
                 // Cleaning shortens the first cause, which leaves the second one a chance to show.
-                let cause = self.runner.reporter.redactor().clean(&error.cause);
+                let cause = self.runner.reporter.redactor().redact(&error.cause);
                 error.cause = format!("{cause}; it could not be {what_was_done}: {second_error}");
                 error
             }

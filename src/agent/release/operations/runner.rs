@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use towline_model::text::counted;
-use towline_model::{Propagation, ReleaseKey, ReleaseOptions, health};
+use towline_model::{DeletionPropagation, ReleaseKey, ReleaseOptions, health};
 
 use super::candidate::{Candidate, Operation};
 use crate::release::attempt::Reporter;
@@ -14,16 +14,16 @@ use crate::release::error::Result;
 use crate::release::helm::{ChartObject, InventoryEntry, Record, ReleaseRecords, RevisionStatus};
 use crate::release::hooks::{HookEvent, HookRunner};
 use crate::release::kubernetes::{ApiTarget, ObjectRef, metadata};
-use crate::release::monitor::{Monitor, Tracked};
+use crate::release::monitor::{Monitor, TrackedObject};
 use crate::release::objects::{Applier, ApplyOptions, WaveApplier};
 use crate::release::own_release::wait_for_new_agents;
 use crate::release::retention::DataPolicy;
 use crate::release::scope::AgentScope;
 
 /// The result of an operation that succeeded.
-pub struct Deployed {
+pub struct DeployOutcome {
     /// The revision's objects, which are being watched.
-    pub tracked: Vec<Tracked>,
+    pub tracked: Vec<TrackedObject>,
     /// The names of the objects that the chart dropped, and that were left in place.
     pub kept: Vec<String>,
 }
@@ -57,7 +57,7 @@ impl OperationRunner<'_> {
         candidate: &mut Candidate,
         inventory: &[InventoryEntry],
         how: &ApplyOptions<'_>,
-    ) -> Result<Deployed> {
+    ) -> Result<DeployOutcome> {
         let names = candidate.operation.names();
         self.applier.deadline.restart(Instant::now());
         let description = format!("{} under way", names.title);
@@ -139,7 +139,7 @@ impl OperationRunner<'_> {
         candidate: &mut Candidate,
         inventory: &[InventoryEntry],
         how: &ApplyOptions<'_>,
-    ) -> Result<Deployed> {
+    ) -> Result<DeployOutcome> {
         let applier = &self.applier;
         let monitor = self.monitor;
         let hooks = HookRunner { applier, monitor };
@@ -153,7 +153,7 @@ impl OperationRunner<'_> {
             .await?;
         let tracked = waves.apply_all(&candidate.objects, how).await?;
         // This comes before pruning, which could take away what a rollback needs.
-        if is_upgrade && self.scope.is_own(self.key) {
+        if is_upgrade && self.scope.is_own_release(self.key) {
             Box::pin(wait_for_new_agents(
                 applier,
                 self.lacks_link,
@@ -183,7 +183,7 @@ impl OperationRunner<'_> {
         hooks
             .run(&mut candidate.record, &candidate.hooks, HookEvent::Test)
             .await?;
-        Ok(Deployed { tracked, kept })
+        Ok(DeployOutcome { tracked, kept })
     }
 
     /// Whether the option `wait` covers this object.
@@ -192,7 +192,7 @@ impl OperationRunner<'_> {
             return self.options.wait_for_jobs;
         }
         // An APIService may need what a post hook makes, and Helm does not wait for one either.
-        health::is_built_in(object.group()) && object.kind != "APIService"
+        health::is_built_in_group(object.group()) && object.kind != "APIService"
     }
 
     /// Deletes the pods of every workload in the group `apps`.
@@ -212,7 +212,8 @@ impl OperationRunner<'_> {
             let pods = ApiTarget::collection::<Pod>(namespace);
             for pod in api.list_selected(&pods, &selector).await? {
                 let target = ApiTarget::object::<Pod>(namespace, metadata::name(&pod));
-                api.delete(&target, &pod, Propagation::Background).await?;
+                api.delete(&target, &pod, DeletionPropagation::Background)
+                    .await?;
                 deleted_count += 1;
             }
         }

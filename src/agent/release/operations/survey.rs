@@ -2,7 +2,7 @@
 //! Helm's records. Where only the ledger is behind, it brings that up to date.
 
 use jiff::Timestamp;
-use towline_model::{Release, TAKE_OVER};
+use towline_model::{Release, TAKE_OVER_ANNOTATION};
 use towline_render::version;
 
 use super::settle::settle;
@@ -11,17 +11,17 @@ use crate::release::attempt::Reporter;
 use crate::release::error::Result;
 use crate::release::helm::decide::{self, NextStep};
 use crate::release::helm::{History, Record, ReleaseRecords, Revision, values};
-use crate::release::kubernetes::{ClusterAccess, StateStore, Stored};
+use crate::release::kubernetes::{ClusterAccess, SecretMetadata, StateStore};
 use crate::release::state::{InputDigests, Intent, Ledger};
 
 /// What a release needs. Each text is for the operator.
-pub enum Survey {
+pub enum SurveyOutcome {
     /// The cluster has what is wanted, and the ledger says so.
-    Current,
+    UpToDate,
     /// A person's `helm` is at work on the release, and is expected to end soon.
-    Busy(String),
+    HelmRunning(String),
     /// Another controller manages the release, or a later generation has been deployed already.
-    Foreign(String),
+    Blocked(String),
     /// The release has to be deployed, starting from this history.
     Outdated(History),
 }
@@ -37,41 +37,43 @@ pub struct Surveyor<'a> {
 
 impl Surveyor<'_> {
     /// Says what `release` needs. It may change `ledger`, and write it.
-    pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<Survey> {
+    pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<SurveyOutcome> {
         let history = self.records.history().await?;
         if let Some(latest) = history.latest_revision() {
             if ledger.is_older_than(&latest) && release.generation < latest.generation {
-                return Ok(Survey::Foreign(ledger.restored_copy_message()));
+                return Ok(SurveyOutcome::Blocked(ledger.restored_copy_message()));
             }
             align_with_records(ledger, &latest, release);
         }
 
-        let is_applied = ledger.intent.is_none() && ledger.last_applied(release);
+        let is_applied = ledger.intent.is_none() && ledger.is_last_applied(release);
         if is_applied && self.confirm_applied(ledger, release, &history).await? {
-            return Ok(Survey::Current);
+            return Ok(SurveyOutcome::UpToDate);
         }
         if let Some(controller) = Box::pin(self.takeover.other_controller(ledger, &history)).await?
         {
-            return Ok(Survey::Foreign(format!(
+            return Ok(SurveyOutcome::Blocked(format!(
                 "{controller} manages this release; stop that, then annotate the profile with \
-                 {TAKE_OVER}: \"true\""
+                 {TAKE_OVER_ANNOTATION}: \"true\""
             )));
         }
 
         let Some((latest, older)) = history.records.split_last() else {
-            return Ok(Survey::Outdated(history));
+            return Ok(SurveyOutcome::Outdated(history));
         };
         match decide::next_step(&history.revisions(), Timestamp::now()) {
-            NextStep::WaitForHelm => Ok(Survey::Busy(Revision::of(latest).busy_message())),
-            NextStep::Deploy => Ok(Survey::Outdated(history)),
+            NextStep::WaitForHelm => Ok(SurveyOutcome::HelmRunning(
+                Revision::of(latest).busy_message(),
+            )),
+            NextStep::Deploy => Ok(SurveyOutcome::Outdated(history)),
             NextStep::CompareDeployed => {
                 let record = self.records.read(latest).await?;
                 if !is_up_to_date(&record, ledger, release)? {
-                    return Ok(Survey::Outdated(history));
+                    return Ok(SurveyOutcome::Outdated(history));
                 }
                 self.accept_deployed(ledger, release, &record, older)
                     .await?;
-                Ok(Survey::Current)
+                Ok(SurveyOutcome::UpToDate)
             }
         }
     }
@@ -106,7 +108,7 @@ impl Surveyor<'_> {
         ledger: &mut Ledger,
         release: &Release,
         record: &Record,
-        older_records: &[Stored],
+        older_records: &[SecretMetadata],
     ) -> Result<()> {
         let key = self.records.key();
         let revision = record.revision();
@@ -190,7 +192,7 @@ fn has_wanted_chart(record: &Record, ledger: &Ledger, release: &Release) -> bool
                 .has_chart_digest(wanted_chart)
                 .unwrap_or(has_no_patches)
                 && installed.chart == release.chart.name
-                && version::same(&installed.version, &release.chart.version)
+                && version::is_same(&installed.version, &release.chart.version)
         }
     }
 }

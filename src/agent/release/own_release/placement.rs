@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::release::error::{Error, Result, none_if_forbidden};
 use crate::release::helm::ChartObject;
-use crate::release::kubernetes::{ApiServer, call};
+use crate::release::kubernetes::{ApiServer, call_api};
 
 const NODES_PER_PAGE: u32 = 20;
 
@@ -50,7 +50,7 @@ async fn has_node_for(api: &ApiServer, pod: &PodSpec) -> Result<bool> {
     let nodes = Api::<Node>::all(api.client.clone());
     let mut params = ListParams::default().limit(NODES_PER_PAGE);
     loop {
-        let listed = call(|| "cannot list the nodes".to_owned(), nodes.list(&params)).await;
+        let listed = call_api(|| "cannot list the nodes".to_owned(), nodes.list(&params)).await;
         let Some(page) = none_if_forbidden(listed)? else {
             return Ok(true);
         };

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use towline_model::Selector;
+use towline_model::LabelSelector;
 use towline_model::health::{self, Condition};
 use towline_model::text::counted;
 
@@ -104,7 +104,7 @@ impl AgentPods {
         let mut counts = Self::default();
         for pod in pods {
             let is_new = pod["metadata"]["labels"][TEMPLATE_HASH_LABEL] == *new_template_hash;
-            let is_ready = Condition::holding(&pod, "Ready").is_some();
+            let is_ready = Condition::find_true(&pod, "Ready").is_some();
             // A pod that has started says more than one on a node that is off.
             let has_started = pod["status"]["containerStatuses"].is_array();
             if !is_new {
@@ -139,7 +139,7 @@ impl AgentPods {
             return None;
         }
         Some(match &self.new_unready {
-            Some(pod) => match health::pod_trouble(pod) {
+            Some(pod) => match health::pod_problem(pod) {
                 Some(trouble) => format!("{}: {}", pod_target(pod), trouble.message),
                 None => format!("{}: it is not ready", pod_target(pod)),
             },
@@ -182,7 +182,7 @@ async fn read_pods(api: &ApiServer, target: &ApiTarget) -> Result<AgentPods> {
 async fn list_owned_by(
     api: &ApiServer,
     collection: &ApiTarget,
-    selector: &Selector,
+    selector: &LabelSelector,
     owner: &Value,
 ) -> Result<Vec<Value>> {
     let mut objects = api.list_selected(collection, selector).await?;

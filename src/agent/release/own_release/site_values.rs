@@ -10,7 +10,7 @@ use towline_render::yaml;
 
 use crate::release::error::{Error, Result};
 use crate::release::helm::{History, ReleaseRecords, Revision, RevisionStatus, decide, values};
-use crate::release::kubernetes::{ApiServer, StateKind, StateStore, Stored};
+use crate::release::kubernetes::{ApiServer, SecretMetadata, StateKind, StateStore};
 
 const SECRET_NAME: &str = "towline.site-values";
 
@@ -36,7 +36,7 @@ pub async fn with_own_site_values(
     let profile_values = values::of(release)?;
     let records = ReleaseRecords::new(api, &release.key);
     let site_values = load_site_values(&records, store).await?;
-    let values = yaml::layered(&[&site_values, &profile_values]);
+    let values = yaml::merge_layers(&[&site_values, &profile_values]);
     Ok(Release {
         values: Values::new(yaml::to_flow(&values.into())),
         options: ReleaseOptions {
@@ -66,7 +66,7 @@ async fn load_site_values(records: &ReleaseRecords, store: &StateStore) -> Resul
     let last_manual_index = (decide::current_install_start(&revisions)..=running_index)
         .rfind(|&index| !revisions[index].is_by_towline && has_run(&revisions[index]));
 
-    let (mut secret, stored) = store.read_undamaged::<SiteValues>(SECRET_NAME).await?;
+    let (mut secret, stored) = store.read_unless_damaged::<SiteValues>(SECRET_NAME).await?;
     if let Some(stored) = &stored {
         let stored_index = history
             .records
@@ -111,7 +111,10 @@ async fn read_site_values(
 
 /// Returns the last record that holds no site values but the `stored` ones. That is one which
 /// towline deployed, or the one from which they were read.
-fn last_accounted_for<'a>(records: &'a [Stored], stored: &SiteValues) -> Option<&'a Stored> {
+fn last_accounted_for<'a>(
+    records: &'a [SecretMetadata],
+    stored: &SiteValues,
+) -> Option<&'a SecretMetadata> {
     records.iter().rfind(|record| {
         let revision = Revision::of(record);
         (revision.is_by_towline && has_run(&revision)) || record.uid == stored.record_uid

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::patch::apply_patches;
 use towline_model::{Release, ReleaseOptions};
-use towline_render::chart::Rendered;
+use towline_render::chart::RenderedChart;
 
 use super::diff::MaskedDiff;
 use super::public_lines::PublicLines;
@@ -15,15 +15,15 @@ use crate::release::helm::{ChartObject, NextRevision, ReleaseRecords};
 use crate::release::kubernetes::{ClusterAccess, StateStore};
 use crate::release::operations::{Candidate, Operation, TakeoverCheck, read_base};
 use crate::release::render::{
-    ChartRenderer, Source, may_have_read_secrets, render_revision, render_with_decoys,
+    ChartRenderer, RenderableChart, may_have_read_secrets, render_revision, render_with_decoys,
 };
 use crate::release::state::Ledger;
 
 /// A release in the stored assignment, from which the deployed revision may have been rendered.
-pub struct Earlier<'a> {
+pub struct EarlierRelease<'a> {
     pub release: &'a Release,
     /// This is `None` if its chart or its SiteSecrets are not available.
-    pub source: Option<Source<'a>>,
+    pub source: Option<RenderableChart<'a>>,
 }
 
 /// Previews changes to one release.
@@ -42,7 +42,7 @@ pub struct Previewer<'a> {
 /// A release that one side of the diff is or may be rendered from.
 struct DiffInput<'a> {
     release: &'a Release,
-    source: Option<&'a Source<'a>>,
+    source: Option<&'a RenderableChart<'a>>,
 }
 
 /// One object before and after the change. At least one of the two exists.
@@ -57,8 +57,8 @@ impl Previewer<'_> {
     /// diff of an uninstall.
     pub async fn preview(
         &self,
-        coming: Option<(&Release, Source<'_>)>,
-        earlier: &[Earlier<'_>],
+        coming: Option<(&Release, RenderableChart<'_>)>,
+        earlier: &[EarlierRelease<'_>],
     ) -> Result<String> {
         let inputs = diff_inputs(coming.as_ref(), earlier);
         let history = self.records.history().await?;
@@ -114,7 +114,7 @@ impl Previewer<'_> {
     async fn render_wanted(
         &self,
         release: &Release,
-        source: &Source<'_>,
+        source: &RenderableChart<'_>,
         next: &NextRevision,
     ) -> Result<Vec<ChartObject>> {
         let since = self.cluster.discovery_since;
@@ -178,7 +178,7 @@ impl Previewer<'_> {
         &self,
         public: &mut PublicLines,
         release: &Release,
-        source: &Source<'_>,
+        source: &RenderableChart<'_>,
         next: &NextRevision,
     ) -> Result<()> {
         let mut render = render_with_decoys(&self.renderer, release, source, next).await?;
@@ -200,7 +200,7 @@ impl Previewer<'_> {
 
     fn patch_and_parse(
         &self,
-        rendered: &mut Rendered,
+        rendered: &mut RenderedChart,
         release: &Release,
     ) -> Option<Vec<ChartObject>> {
         let namespace = &self.records.key().namespace;
@@ -219,8 +219,8 @@ impl Previewer<'_> {
 
 /// Lists the coming release, if there is one, and then the earlier ones.
 fn diff_inputs<'a>(
-    coming: Option<&'a (&Release, Source<'_>)>,
-    earlier: &'a [Earlier<'_>],
+    coming: Option<&'a (&Release, RenderableChart<'_>)>,
+    earlier: &'a [EarlierRelease<'_>],
 ) -> Vec<DiffInput<'a>> {
     let mut inputs = Vec::new();
     if let Some((release, source)) = coming {

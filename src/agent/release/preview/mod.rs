@@ -8,4 +8,4 @@ mod compare;
 mod diff;
 mod public_lines;
 
-pub use compare::{Earlier, Previewer};
+pub use compare::{EarlierRelease, Previewer};

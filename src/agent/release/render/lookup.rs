@@ -3,14 +3,14 @@
 
 use kube::api::ListParams;
 use serde_json::{Value, json};
-use towline_render::chart::Query;
+use towline_render::chart::LookupQuery;
 
 use crate::release::error::{Error, Result, none_if_not_found};
 use crate::release::kubernetes::{ClusterAccess, ObjectRef, is_safe_query};
 
 /// Reads one object, or a list if the query has no name, with the profile's rights. As in Helm, the
 /// answer is an empty map if there is no such object or kind.
-pub async fn lookup(cluster: &ClusterAccess<'_>, query: Query) -> Result<Value> {
+pub async fn lookup(cluster: &ClusterAccess<'_>, query: LookupQuery) -> Result<Value> {
     let query = ObjectRef {
         api_version: query.api_version,
         kind: query.kind,

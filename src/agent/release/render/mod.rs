@@ -11,4 +11,4 @@ mod templates;
 
 pub use provenance::{compute_masks, may_have_read_secrets, render_with_decoys};
 pub use revision::render_revision;
-pub use templates::{ChartRenderer, Source};
+pub use templates::{ChartRenderer, RenderableChart};

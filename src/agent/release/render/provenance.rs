@@ -7,10 +7,10 @@
 
 use serde_json::Value;
 use towline_model::{Release, ReleaseKey, Sensitive, ValuesReuse};
-use towline_render::chart::{self, RenderRequest, Rendered};
+use towline_render::chart::{self, RenderRequest, RenderedChart};
 use towline_render::yaml;
 
-use super::templates::{ChartRenderer, Source};
+use super::templates::{ChartRenderer, RenderableChart};
 use crate::release::concurrency::run_blocking_on_compressed;
 use crate::release::error::Result;
 use crate::release::helm::{NextRevision, ReleaseRecords, Revision, values};
@@ -20,7 +20,7 @@ use crate::release::masking::{
 
 /// What a chart makes of a release without knowing its secrets.
 pub struct DecoyRender {
-    pub outcome: std::result::Result<Rendered, chart::Error>,
+    pub outcome: std::result::Result<RenderedChart, chart::Error>,
     /// The decoys that stood in for the release's secrets.
     pub decoys: Vec<String>,
     /// The values that the chart was given, as YAML.
@@ -55,7 +55,7 @@ fn masks_of_reused_values(renderer: &ChartRenderer<'_>) -> Masks {
 pub async fn render_with_decoys(
     renderer: &ChartRenderer<'_>,
     release: &Release,
-    source: &Source<'_>,
+    source: &RenderableChart<'_>,
     next: &NextRevision,
 ) -> Result<DecoyRender> {
     let secrets = secrets_of(release, renderer.key);
@@ -108,16 +108,16 @@ fn replace_keys_unknown_to_chart(values: &mut Value, secrets: &[&str], archive: 
 pub async fn learn_masks(
     renderer: &ChartRenderer<'_>,
     release: &Release,
-    source: &Source<'_>,
+    source: &RenderableChart<'_>,
     next: &NextRevision,
-    real: &Result<Rendered>,
+    real: &Result<RenderedChart>,
 ) -> Result<()> {
     let decoy = render_with_decoys(renderer, release, source, next).await?;
     run_blocking_on_compressed(source.archive.len(), || {
         let mut public = names_shown_by_hub(release, renderer.key);
         match &decoy.outcome {
             Ok(rendered) => {
-                for text in rendered.texts() {
+                for text in rendered.manifest_and_hooks() {
                     public.add(&text);
                 }
             }
@@ -130,7 +130,7 @@ pub async fn learn_masks(
         let mut redactor = renderer.reporter.redactor();
         match real {
             Ok(rendered) => {
-                for text in rendered.texts() {
+                for text in rendered.manifest_and_hooks() {
                     mask_words_of_manifest(redactor.masks_mut(), &text, &public);
                 }
             }
@@ -146,15 +146,15 @@ pub async fn compute_masks(
     renderer: &ChartRenderer<'_>,
     records: &ReleaseRecords,
     release: &Release,
-    source: &Source<'_>,
+    source: &RenderableChart<'_>,
 ) -> Result<Masks> {
     let history = records.history().await?;
     if let Some(running) = history.running_record() {
         let record = records.read(running).await?;
-        let real = Ok(Rendered {
+        let real = Ok(RenderedChart {
             manifest: record.manifest().to_owned(),
             hooks: record.hooks(),
-            ..Rendered::default()
+            ..RenderedChart::default()
         });
         let next = NextRevision::dry_run(Revision::of(running).number, Some(record), Vec::new());
         learn_masks(renderer, release, source, &next, &real).await?;
@@ -166,7 +166,7 @@ fn names_shown_by_hub(release: &Release, key: &ReleaseKey) -> PublicWords {
     let mut public = PublicWords::default();
     public.add(&key.to_string());
     public.add_chart_name(release);
-    for object_id in release.resources().keys() {
+    for object_id in release.resource_objects().keys() {
         public.add(object_id);
     }
     public

@@ -3,10 +3,10 @@
 use tokio::time::Instant;
 use towline_model::Release;
 use towline_model::patch::apply_patches;
-use towline_render::chart::{Chart, RenderRequest, Rendered};
+use towline_render::chart::{Chart, RenderRequest, RenderedChart};
 
 use super::provenance::{learn_masks, may_have_read_secrets};
-use super::templates::{ChartRenderer, Source};
+use super::templates::{ChartRenderer, RenderableChart};
 use crate::release::concurrency::run_blocking_on_compressed;
 use crate::release::error::{Error, Result};
 use crate::release::helm::{ChartObject, NextRevision, Record, values};
@@ -26,7 +26,7 @@ pub struct RenderedRevision {
 pub async fn render_revision(
     renderer: &ChartRenderer<'_>,
     release: &Release,
-    source: &Source<'_>,
+    source: &RenderableChart<'_>,
     next: &NextRevision,
     since: Instant,
 ) -> Result<RenderedRevision> {
@@ -89,10 +89,10 @@ pub async fn render_revision(
 /// Keeps the passwords of Secrets that are in the cluster already, and may open its data.
 async fn reuse_kept_secrets(
     renderer: &ChartRenderer<'_>,
-    source: &Source<'_>,
+    source: &RenderableChart<'_>,
     next: &NextRevision,
     request: RenderRequest<'_>,
-    rendered: &mut Rendered,
+    rendered: &mut RenderedChart,
 ) -> Result<()> {
     let key = renderer.key;
     let kept = KeptSecrets::find(renderer.cluster, renderer.reporter, key, next, rendered).await?;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_model::{ReleaseKey, ReleaseOptions};
-use towline_render::chart::{self, RenderRequest, Rendered, Renderer};
+use towline_render::chart::{self, RenderRequest, RenderedChart, Renderer};
 
 use super::lookup::lookup;
 use crate::release::attempt::Reporter;
@@ -17,7 +17,7 @@ use crate::release::kubernetes::ClusterAccess;
 use crate::release::masking::decoy;
 
 /// A chart, and the renderer to run it in.
-pub struct Source<'a> {
+pub struct RenderableChart<'a> {
     /// The chart as a gzipped tar archive.
     pub archive: &'a [u8],
     pub renderer: &'a Renderer,
@@ -60,8 +60,8 @@ impl<'a> ChartRenderer<'a> {
         &self,
         next: &NextRevision,
         since: Instant,
-    ) -> Result<chart::Inputs> {
-        Ok(chart::Inputs {
+    ) -> Result<chart::RenderInputs> {
+        Ok(chart::RenderInputs {
             name: self.key.name.to_string(),
             namespace: self.key.namespace.to_string(),
             revision: next.number,
@@ -78,7 +78,7 @@ impl<'a> ChartRenderer<'a> {
         &self,
         renderer: &Renderer,
         request: RenderRequest<'_>,
-    ) -> Result<Rendered> {
+    ) -> Result<RenderedChart> {
         self.render_with(renderer, request, |found| self.learn_secrets_in(found))
             .await
             .map_err(|error| Error::new("cannot render the chart", error))
@@ -89,7 +89,7 @@ impl<'a> ChartRenderer<'a> {
         &self,
         renderer: &Renderer,
         request: RenderRequest<'_>,
-    ) -> std::result::Result<Rendered, chart::Error> {
+    ) -> std::result::Result<RenderedChart, chart::Error> {
         self.render_with(renderer, request, decoy::replace_secret_data)
             .await
     }
@@ -100,7 +100,7 @@ impl<'a> ChartRenderer<'a> {
         renderer: &Renderer,
         request: RenderRequest<'_>,
         on_lookup: impl Fn(&mut Value),
-    ) -> std::result::Result<Rendered, chart::Error> {
+    ) -> std::result::Result<RenderedChart, chart::Error> {
         let on_lookup = &on_lookup;
         let answer = |query| async move {
             // The renderer runs in a child process, to which an error goes as text.

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use towline_model::patch::apply_patches;
 use towline_model::{Namespace, ObjectFilter, Patch, ReleaseKey};
-use towline_render::chart::Rendered;
+use towline_render::chart::RenderedChart;
 use towline_render::yaml;
 
 use super::generated_values::{Replacement, SecretData, SecretVersions, reuse_generated_values};
@@ -37,7 +37,7 @@ impl KeptSecrets {
         reporter: &Reporter<'_>,
         key: &ReleaseKey,
         next: &NextRevision,
-        rendered: &Rendered,
+        rendered: &RenderedChart,
     ) -> Result<Option<Self>> {
         let finder = KeptSecretFinder {
             cluster,
@@ -57,8 +57,8 @@ impl KeptSecrets {
     /// generated.
     pub fn reuse_in(
         &self,
-        rendered: &mut Rendered,
-        second_render: &Rendered,
+        rendered: &mut RenderedChart,
+        second_render: &RenderedChart,
         namespace: &Namespace,
     ) -> Result<()> {
         let second_secrets = secrets_in(second_render, namespace);
@@ -127,9 +127,9 @@ impl KeptSecretFinder<'_> {
 
 /// Returns the Secrets in a render's manifest and hooks. A manifest that cannot be read has none
 /// here, and is refused later with the reason.
-fn secrets_in(rendered: &Rendered, namespace: &Namespace) -> BTreeMap<ObjectRef, SecretData> {
+fn secrets_in(rendered: &RenderedChart, namespace: &Namespace) -> BTreeMap<ObjectRef, SecretData> {
     let mut secrets = BTreeMap::new();
-    for text in rendered.texts() {
+    for text in rendered.manifest_and_hooks() {
         let objects = ChartObject::parse_matching(&text, namespace, may_be_secret_document);
         for object in objects.unwrap_or_default() {
             if object.reference().is_secret() {
@@ -154,7 +154,7 @@ fn decoded_data(mut secret: Value) -> SecretData {
 }
 
 /// Replaces a password in all objects, since those that repeat it must agree with the Secret.
-fn replace_everywhere(rendered: &mut Rendered, replacement: &Replacement) {
+fn replace_everywhere(rendered: &mut RenderedChart, replacement: &Replacement) {
     // Any other text may be quoted in the manifest, or need to be.
     let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric());
     if !is_plain(&replacement.generated) || !is_plain(&replacement.live) {

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use towline_model::{Propagation, ReleaseKey, ReleaseOptions};
+use towline_model::{DeletionPropagation, ReleaseKey, ReleaseOptions};
 
 use super::owners::{OwnerGraph, remove_anchor, surviving_objects};
 use super::passwords::{self, VolumeSecrets};
@@ -193,7 +193,7 @@ async fn find_affected_data(
             if set_owner_uid.is_some() {
                 cluster
                     .profile_api
-                    .delete(&data.target, &data.json, Propagation::Background)
+                    .delete(&data.target, &data.json, DeletionPropagation::Background)
                     .await?;
             } else if owner_uid.is_some() {
                 remove_anchor(cluster.agent_api, data).await?;

@@ -11,9 +11,9 @@ use towline_model::{
     UnmanagedRelease,
 };
 
-use super::census_watch::{ListState, RecordLabels, Sightings, WatchedList};
+use super::census_watch::{CensusObservations, ListState, RecordLabels, WatchedList};
 use crate::release::helm::{ControllerClaims, ControllerMarks, ReleaseRecords, RevisionStatus};
-use crate::release::kubernetes::{ApiServer, Discovery, Stored};
+use crate::release::kubernetes::{ApiServer, Discovery, SecretMetadata};
 use crate::release::scope::AgentScope;
 
 /// The pause after each record that is read, since the census is the least of the agent's work.
@@ -22,7 +22,7 @@ const READ_PAUSE: Duration = Duration::from_millis(20);
 /// What has been read of each record in the last census, by the record's UID. A record can be a
 /// megabyte, and its chart never changes.
 #[derive(Default)]
-pub struct Readings(BTreeMap<Option<String>, RecordSummary>);
+pub struct RecordSummaryCache(BTreeMap<Option<String>, RecordSummary>);
 
 /// What the census needs of a record's content.
 struct RecordSummary {
@@ -42,9 +42,9 @@ impl CensusTaker<'_> {
     /// census's `gaps`.
     pub async fn take(
         &self,
-        observations: &watch::Sender<Sightings>,
+        observations: &watch::Sender<CensusObservations>,
         is_managed: impl Fn(&ReleaseKey) -> bool,
-        cache: &mut Readings,
+        cache: &mut RecordSummaryCache,
     ) -> Option<Census> {
         let (mut census, latest_records) = summarize(&observations.borrow(), is_managed)?;
         let mut claims = None;
@@ -52,7 +52,7 @@ impl CensusTaker<'_> {
             match ControllerClaims::list(self.api, self.discovery, Instant::now()).await {
                 Ok(listed) => claims = Some(listed),
                 Err(error) => census
-                    .gaps
+                    .omissions
                     .push(format!("cannot tell who manages releases: {error}")),
             }
         }
@@ -78,7 +78,7 @@ impl CensusTaker<'_> {
     async fn read_summary(&self, labels: &RecordLabels) -> Option<RecordSummary> {
         let records = ReleaseRecords::new(self.api, &labels.key);
         let record = records
-            .read(&Stored::named(&labels.secret_name))
+            .read(&SecretMetadata::named(&labels.secret_name))
             .await
             .ok()?;
         Some(RecordSummary {
@@ -98,7 +98,7 @@ impl CensusTaker<'_> {
                 .map(|summary| summary.marks.clone())
                 .unwrap_or_default();
             claims.and_then(|claims| claims.controller_of(&record.key, &marks))
-        } else if self.scope.is_own(&record.key) {
+        } else if self.scope.is_own_release(&record.key) {
             None
         } else {
             Some("towline, but not this agent".to_owned())
@@ -122,7 +122,7 @@ impl CensusTaker<'_> {
 /// Returns a census without its releases, and the latest record of each release that belongs in it.
 /// Returns `None` while a first list is pending.
 fn summarize(
-    observed: &Sightings,
+    observed: &CensusObservations,
     is_managed: impl Fn(&ReleaseKey) -> bool,
 ) -> Option<(Census, Vec<RecordLabels>)> {
     let mut gaps = Vec::new();
@@ -159,7 +159,7 @@ fn summarize(
         ready_nodes: nodes.iter().filter(|node| node.ready).count() as u32,
         nodes: nodes.into_iter().take(MAX_NODES_LISTED).cloned().collect(),
         unmanaged: Vec::new(),
-        gaps,
+        omissions: gaps,
     };
     let releases = releases
         .into_iter()

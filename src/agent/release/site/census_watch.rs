@@ -17,12 +17,12 @@ use crate::release::helm::{RECORD_SELECTOR, Revision, RevisionStatus};
 use crate::release::json;
 use crate::release::kubernetes::metadata::NamespacedName;
 use crate::release::kubernetes::watch::{WatchEvent, WatchRequest, watch_forever};
-use crate::release::kubernetes::{ApiServer, Stored};
+use crate::release::kubernetes::{ApiServer, SecretMetadata};
 use crate::release::scope::AgentScope;
 
 /// All that the census's watches have shown.
 #[derive(Default)]
-pub struct Sightings {
+pub struct CensusObservations {
     pub(super) nodes: WatchedList<NodeSummary>,
     /// There is one list for each watch: one for the cluster, or one for each namespace.
     pub(super) records: Vec<WatchedList<RecordLabels>>,
@@ -122,7 +122,7 @@ enum CensusEvent {
 pub async fn watch_cluster(
     api: &ApiServer,
     scope: &AgentScope,
-    observations: &watch::Sender<Sightings>,
+    observations: &watch::Sender<CensusObservations>,
 ) {
     let namespaces = record_namespaces(scope);
     observations.send_modify(|observed| {
@@ -156,7 +156,11 @@ fn record_namespaces(scope: &AgentScope) -> Vec<Option<String>> {
     if !scope.is_confined() {
         return vec![None];
     }
-    let namespaces: BTreeSet<_> = scope.namespaces.iter().chain([&scope.home]).collect();
+    let namespaces: BTreeSet<_> = scope
+        .granted_namespaces
+        .iter()
+        .chain([&scope.agent_namespace])
+        .collect();
     namespaces
         .iter()
         .map(|namespace| Some(namespace.to_string()))
@@ -206,7 +210,7 @@ fn summarize_node(node: &Value) -> Option<NodeSummary> {
 }
 
 fn summarize_record(record: &Value) -> Option<RecordLabels> {
-    let secret = Stored::from(ObjectMeta::deserialize(&record["metadata"]).ok()?);
+    let secret = SecretMetadata::from(ObjectMeta::deserialize(&record["metadata"]).ok()?);
     let namespace = record["metadata"]["namespace"].as_str()?;
     let key = ReleaseKey::parse(namespace, secret.label("name")).ok()?;
     let revision = Revision::of(&secret);

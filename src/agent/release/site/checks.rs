@@ -7,7 +7,7 @@ use kube::api::ListParams;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_model::health::{ScriptProgram, ScriptRunner};
-use towline_model::{Check, Classification, Health};
+use towline_model::{Classification, Health, ObjectCheck};
 
 use crate::release::error::{Error, Result};
 use crate::release::json;
@@ -22,7 +22,7 @@ const CLASSIFIER_ANSWER: &str = "matching";
 
 /// What it means when a check finds no object.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Absence {
+pub enum WhenAbsent {
     /// The check does not pass, as around a deployment.
     Fails,
     /// The check passes, as around a removal.
@@ -34,8 +34,8 @@ pub enum Absence {
 pub async fn first_failure(
     api: &ApiServer,
     discovery: &Discovery,
-    checks: &[Check],
-    absence: Absence,
+    checks: &[ObjectCheck],
+    absence: WhenAbsent,
 ) -> Option<String> {
     for check in checks {
         let reason = match run_check(api, discovery, check, absence).await {
@@ -52,10 +52,10 @@ pub async fn first_failure(
 async fn run_check(
     api: &ApiServer,
     discovery: &Discovery,
-    check: &Check,
-    absence: Absence,
+    check: &ObjectCheck,
+    absence: WhenAbsent,
 ) -> Result<Option<String>> {
-    let needs_object = absence == Absence::Fails;
+    let needs_object = absence == WhenAbsent::Fails;
     let Some(mut objects) = ObjectPager::open(api, discovery, check).await? else {
         let reason = format!(
             "the cluster does not serve {} in {}",
@@ -100,7 +100,11 @@ pub async fn classify(
     Ok(aggregate.reject(&selected.into()).await?.is_none())
 }
 
-async fn selects_any(api: &ApiServer, discovery: &Discovery, selector: &Check) -> Result<bool> {
+async fn selects_any(
+    api: &ApiServer,
+    discovery: &Discovery,
+    selector: &ObjectCheck,
+) -> Result<bool> {
     let Some(mut objects) = ObjectPager::open(api, discovery, selector).await? else {
         return Ok(false);
     };
@@ -111,7 +115,7 @@ async fn selects_any(api: &ApiServer, discovery: &Discovery, selector: &Check) -
 async fn select_all(
     api: &ApiServer,
     discovery: &Discovery,
-    selectors: &[Check],
+    selectors: &[ObjectCheck],
 ) -> Result<Vec<Value>> {
     let mut selected = Vec::new();
     let mut total_bytes = 0;
@@ -178,7 +182,7 @@ fn describe(input: &Value) -> String {
 /// Reads the objects that one check names, a page at a time.
 struct ObjectPager<'a> {
     api: &'a ApiServer,
-    check: &'a Check,
+    check: &'a ObjectCheck,
     collection: ApiTarget,
     /// The parameters for the next page, or `None` once the last has been read.
     next_page: Option<ListParams>,
@@ -190,7 +194,7 @@ impl<'a> ObjectPager<'a> {
     async fn open(
         api: &'a ApiServer,
         discovery: &Discovery,
-        check: &'a Check,
+        check: &'a ObjectCheck,
     ) -> Result<Option<Self>> {
         let mut query = ObjectRef {
             api_version: check.api_version.clone(),

@@ -7,19 +7,20 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use towline_model::{
-    Census, Check, Classification, Journal, Reference, Release, ReleaseKey, ReleaseOptions,
+    Census, Classification, DataReference, Journal, ObjectCheck, Release, ReleaseKey,
+    ReleaseOptions,
 };
 use towline_render::chart;
 
-use super::census::{CensusTaker, Readings};
-use super::census_watch::{self, Sightings};
-use super::checks::{self, Absence};
+use super::census::{CensusTaker, RecordSummaryCache};
+use super::census_watch::{self, CensusObservations};
+use super::checks::{self, WhenAbsent};
 use super::secrets;
 use super::webhooks::{self, BlockingWebhook};
 use crate::release::error::{Error, Result};
 use crate::release::helm::InventoryEntry;
 use crate::release::kubernetes::{ApiServer, Discovery, EventRecorder, EventType, StateStore};
-use crate::release::monitor::{Monitor, Tracked};
+use crate::release::monitor::{Monitor, TrackedObject};
 use crate::release::own_release::with_own_site_values;
 use crate::release::scope::AgentScope;
 
@@ -32,7 +33,7 @@ pub struct Site {
     pub impersonator: ApiServer,
     pub store: StateStore,
     pub monitor: Monitor,
-    pub seat: AgentScope,
+    pub scope: AgentScope,
     /// Whether the agent lacks a link to the hub, which it needs to vouch for its own upgrade.
     pub lacks_link: watch::Sender<bool>,
     /// The notable events at the site, which are reported to the hub.
@@ -46,13 +47,18 @@ impl Site {
     pub fn new(api: ApiServer, scope: AgentScope) -> Self {
         let journal = watch::Sender::default();
         Self {
-            store: StateStore::new(&api, &scope.home),
+            store: StateStore::new(&api, &scope.agent_namespace),
             monitor: Monitor::new(&api, &scope),
             lacks_link: watch::Sender::new(true),
             discovery: Discovery::new(&api),
-            events: EventRecorder::start(&api, &scope.home, &scope.instance, journal.clone()),
+            events: EventRecorder::start(
+                &api,
+                &scope.agent_namespace,
+                &scope.instance,
+                journal.clone(),
+            ),
             journal,
-            seat: scope,
+            scope,
             impersonator: api.clone(),
             api,
         }
@@ -69,13 +75,13 @@ impl Site {
     }
 
     /// Logs a message and adds it to the journal. It makes no Kubernetes Event.
-    pub fn note(&self, reason: &str, message: &str) {
+    pub fn journal_info(&self, reason: &str, message: &str) {
         tracing::info!("{message}");
         self.add_to_journal(EventType::Normal, reason, message);
     }
 
     /// Logs a warning and adds it to the journal. It makes no Kubernetes Event.
-    pub fn note_trouble(&self, reason: &str, message: &str) {
+    pub fn journal_warning(&self, reason: &str, message: &str) {
         tracing::warn!("{message}");
         self.add_to_journal(EventType::Warning, reason, message);
     }
@@ -91,9 +97,9 @@ impl Site {
     pub fn report_rebuilt(&self, secret_name: &str) {
         let message = format!(
             "the Secret {}/{secret_name} was lost, damaged or put back, and has been rebuilt",
-            self.seat.home
+            self.scope.agent_namespace
         );
-        self.note_trouble("StateRebuilt", &message);
+        self.journal_warning("StateRebuilt", &message);
     }
 
     /// Takes the journal's next sequence number, without waking those who watch the journal.
@@ -107,23 +113,23 @@ impl Site {
     }
 
     /// Records a warning Event on a release. The caller must have redacted `message`.
-    pub fn warn(&self, key: &ReleaseKey, reason: &'static str, message: String) {
+    pub fn warn_on_release(&self, key: &ReleaseKey, reason: &'static str, message: String) {
         self.events
             .record(key, EventType::Warning, reason, &message);
     }
 
     /// Returns what a chart would see as `.Capabilities` now.
-    pub async fn capabilities(&self) -> Result<Arc<chart::Cluster>> {
+    pub async fn capabilities(&self) -> Result<Arc<chart::ClusterCapabilities>> {
         self.discovery.capabilities(Instant::now()).await
     }
 
     /// Watches the objects of an inventory. What is known of the cluster's APIs must be no older
     /// than `since`.
-    pub async fn locate(
+    pub async fn track_inventory(
         &self,
         inventory: &[InventoryEntry],
         since: Instant,
-    ) -> Result<Vec<Tracked>> {
+    ) -> Result<Vec<TrackedObject>> {
         self.monitor
             .track_all(inventory, &self.discovery, since)
             .await
@@ -131,10 +137,10 @@ impl Site {
 
     /// Runs a profile's checks in order, and says why the first that fails does. The text may quote
     /// an object, and is not redacted.
-    pub async fn first_failure(
+    pub async fn first_failing_check(
         &self,
-        checks: &[Check],
-        absence: Absence,
+        checks: &[ObjectCheck],
+        absence: WhenAbsent,
         options: &ReleaseOptions,
     ) -> Option<String> {
         checks::first_failure(&self.api_for(options), &self.discovery, checks, absence).await
@@ -152,43 +158,47 @@ impl Site {
 
     /// Waits until a SiteSecret is at another version than `seen`, and stores that version there.
     /// Start with `None`, for which this returns as soon as the Secret has been looked for.
-    pub async fn await_site_secret(&self, reference: &Reference, seen: &mut Option<Value>) {
+    pub async fn wait_for_site_secret_change(
+        &self,
+        reference: &DataReference,
+        seen: &mut Option<Value>,
+    ) {
         *seen = Some(secrets::wait_for_new_version(&self.api, reference, seen.as_ref()).await);
     }
 
     /// Returns what to deploy when a profile asks for `release`, and that is the agent's own.
-    pub async fn as_own(&self, release: &Release) -> Result<Release> {
+    pub async fn with_own_site_values(&self, release: &Release) -> Result<Release> {
         with_own_site_values(&self.api, &self.store, release).await
     }
 
     /// Finds the admission webhook that caused `error` by not answering, if one did.
-    pub async fn find_blocker(&self, error: &Error) -> Option<BlockingWebhook> {
+    pub async fn find_blocking_webhook(&self, error: &Error) -> Option<BlockingWebhook> {
         webhooks::find_blocking_webhook(&self.api, error.unreachable_webhook()?).await
     }
 
     /// Deletes the configuration of a blocking webhook, which must be the release's own. If the
     /// release still wants it, its next attempt puts it back.
-    pub async fn clear_blocker(&self, key: &ReleaseKey, blocker: &BlockingWebhook) {
+    pub async fn delete_blocking_webhook(&self, key: &ReleaseKey, blocker: &BlockingWebhook) {
         blocker.delete(&self.api, &self.events, key).await;
     }
 
     /// Keeps `observations` up to date with the cluster's nodes and Helm records. It never returns.
-    pub async fn watch_surroundings(&self, observations: &watch::Sender<Sightings>) {
-        census_watch::watch_cluster(&self.api, &self.seat, observations).await;
+    pub async fn watch_for_census(&self, observations: &watch::Sender<CensusObservations>) {
+        census_watch::watch_cluster(&self.api, &self.scope, observations).await;
     }
 
     /// Takes a census, which leaves out the releases for which `is_managed` holds. Returns `None`
     /// until every watch has begun.
     pub async fn take_census(
         &self,
-        observations: &watch::Sender<Sightings>,
+        observations: &watch::Sender<CensusObservations>,
         is_managed: impl Fn(&ReleaseKey) -> bool,
-        cache: &mut Readings,
+        cache: &mut RecordSummaryCache,
     ) -> Option<Census> {
         let taker = CensusTaker {
             api: &self.api,
             discovery: &self.discovery,
-            scope: &self.seat,
+            scope: &self.scope,
         };
         taker.take(observations, is_managed, cache).await
     }

@@ -15,7 +15,7 @@ mod handles;
 mod secrets;
 mod webhooks;
 
-pub use census::Readings;
-pub use census_watch::Sightings;
-pub use checks::Absence;
+pub use census::RecordSummaryCache;
+pub use census_watch::CensusObservations;
+pub use checks::WhenAbsent;
 pub use handles::Site;

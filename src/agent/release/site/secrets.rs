@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_model::{Reference, Release, Sensitive, Values};
+use towline_model::{DataReference, Release, Sensitive, Values};
 use towline_render::yaml;
 
 use crate::release::error::{Error, Result};
@@ -37,13 +37,13 @@ pub async fn with_site_secrets(api: &ApiServer, release: &Release) -> Result<Rel
     layers.extend(&site_values);
     Ok(Release {
         secrets: Some(Sensitive::new(secrets.into_iter().collect())),
-        values: Values::new(yaml::to_flow(&yaml::layered(&layers).into())),
+        values: Values::new(yaml::to_flow(&yaml::merge_layers(&layers).into())),
         ..release.clone()
     })
 }
 
 /// Parses each key of the Secret as a values file, in the order of the keys.
-async fn read_values_files(api: &ApiServer, reference: &Reference) -> Result<Vec<Value>> {
+async fn read_values_files(api: &ApiServer, reference: &DataReference) -> Result<Vec<Value>> {
     let target = target_of(reference);
     let secret = match api.get(&target).await? {
         Some(secret) => secret,
@@ -76,7 +76,7 @@ async fn read_values_files(api: &ApiServer, reference: &Reference) -> Result<Vec
 /// Secret does not exist.
 pub async fn wait_for_new_version(
     api: &ApiServer,
-    reference: &Reference,
+    reference: &DataReference,
     known: Option<&Value>,
 ) -> Value {
     let target = target_of(reference);
@@ -92,6 +92,6 @@ pub async fn wait_for_new_version(
     }
 }
 
-fn target_of(reference: &Reference) -> ApiTarget {
+fn target_of(reference: &DataReference) -> ApiTarget {
     ApiTarget::object::<Secret>(Some(&reference.namespace), &reference.name)
 }

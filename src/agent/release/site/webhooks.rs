@@ -6,7 +6,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::core::v1::Service;
 use serde_json::Value;
-use towline_model::{Propagation, ReleaseKey};
+use towline_model::{DeletionPropagation, ReleaseKey};
 
 use crate::release::error::{Error, UnreachableWebhook};
 use crate::release::helm::marks::{has_keep_policy, is_hook, owning_release};
@@ -31,7 +31,7 @@ impl BlockingWebhook {
 
     /// Whether that release may delete the configuration, as one of its objects or as a leftover of
     /// its hooks.
-    pub fn is_of(&self, key: &ReleaseKey, ledger: &Ledger) -> bool {
+    pub fn belongs_to(&self, key: &ReleaseKey, ledger: &Ledger) -> bool {
         let LiveObject { target, json } = &self.configuration;
         let is_this =
             |object: &ObjectRef| object.kind == target.resource.kind && object.name == target.name;
@@ -62,7 +62,7 @@ impl BlockingWebhook {
     pub(super) async fn delete(&self, api: &ApiServer, events: &EventRecorder, key: &ReleaseKey) {
         let LiveObject { target, json } = &self.configuration;
         if api
-            .delete(target, json, Propagation::Background)
+            .delete(target, json, DeletionPropagation::Background)
             .await
             .is_err()
         {

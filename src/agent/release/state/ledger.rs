@@ -10,7 +10,7 @@ use towline_model::{Digest, Health, InstalledRevision, ProfileName, Release, Rel
 
 use crate::release::error::Result;
 use crate::release::helm::{ChartObject, InventoryEntry, Revision, RevisionStatus};
-use crate::release::kubernetes::{ObjectRef, StateKind, StateStore, Stored};
+use crate::release::kubernetes::{ObjectRef, SecretMetadata, StateKind, StateStore};
 use crate::release::masking::Masks;
 
 const SECRET_NAME_PREFIX: &str = "towline.release.";
@@ -67,7 +67,7 @@ pub struct Ledger {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub masks: Option<Masks>,
     #[serde(skip)]
-    secret: Stored,
+    secret: SecretMetadata,
 }
 
 /// A revision that was deployed successfully.
@@ -177,7 +177,7 @@ impl Ledger {
     /// Reads a release's ledger. If it has none, or a damaged one, this returns an empty ledger,
     /// and Helm's records then say what the release has.
     pub async fn load(store: &StateStore, key: &ReleaseKey, profile: &ProfileName) -> Result<Self> {
-        let (secret, ledger) = store.read_undamaged::<Self>(&secret_name(key)).await?;
+        let (secret, ledger) = store.read_unless_damaged::<Self>(&secret_name(key)).await?;
         if let Some(ledger) = ledger {
             return Ok(Self { secret, ..ledger });
         }
@@ -232,7 +232,7 @@ impl Ledger {
     }
 
     /// Returns the metadata of the ledger's Secret, which may not exist yet.
-    pub(crate) fn secret(&self) -> &Stored {
+    pub(crate) fn secret(&self) -> &SecretMetadata {
         &self.secret
     }
 
@@ -248,13 +248,13 @@ impl Ledger {
     /// Writes the ledger over whatever has become of its Secret. This is for a release at rest,
     /// whose ledger in memory is known to be right.
     pub(crate) async fn overwrite(&mut self, store: &StateStore) -> Result<()> {
-        self.secret = store.locate(&self.secret.name).await?;
+        self.secret = store.metadata_for_write(&self.secret.name).await?;
         self.save(store).await
     }
 
     /// Whether the Secret holds what this ledger in memory does.
     pub(crate) async fn matches_secret(&self, store: &StateStore) -> Result<bool> {
-        let (secret, stored) = store.read_undamaged::<Self>(&self.secret.name).await?;
+        let (secret, stored) = store.read_unless_damaged::<Self>(&self.secret.name).await?;
         let Some(mut stored) = stored else {
             return Ok(false);
         };
@@ -263,7 +263,7 @@ impl Ledger {
         if stored.masks.is_none() && self.masks.as_ref().is_some_and(Masks::is_empty) {
             stored.masks = self.masks.clone();
         }
-        Ok(secret.is_labelled() && json!(stored) == json!(self))
+        Ok(secret.has_state_labels() && json!(stored) == json!(self))
     }
 
     /// Deletes the ledger's Secret, after which the agent no longer has the release.
@@ -272,7 +272,11 @@ impl Ledger {
     }
 
     /// Notes that the checks of this generation have passed, and writes the ledger.
-    pub async fn note_checked(&mut self, store: &StateStore, release: &Release) -> Result<()> {
+    pub async fn save_checks_passed(
+        &mut self,
+        store: &StateStore,
+        release: &Release,
+    ) -> Result<()> {
         self.checked_generation = Some(release.generation);
         self.overwrite(store).await
     }
@@ -286,7 +290,7 @@ impl Ledger {
     }
 
     /// Whether `release` is the last one that succeeded, whatever has been tried since.
-    pub fn last_applied(&self, release: &Release) -> bool {
+    pub fn is_last_applied(&self, release: &Release) -> bool {
         self.applied
             .as_ref()
             .is_some_and(|applied| applied.inputs == InputDigests::of(release))
@@ -310,7 +314,7 @@ impl Ledger {
     }
 
     /// Whether the release has never run, and all of its objects are of the agent's own making.
-    pub fn is_untried(&self) -> bool {
+    pub fn has_never_run(&self) -> bool {
         self.applied.is_none() && !self.has_inherited_objects
     }
 

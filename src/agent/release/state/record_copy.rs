@@ -10,7 +10,7 @@ use towline_model::{Release, ReleaseKey};
 use super::ledger::{InputDigests, Ledger};
 use crate::release::error::Result;
 use crate::release::helm::Record;
-use crate::release::kubernetes::{StateKind, StateStore, Stored};
+use crate::release::kubernetes::{SecretMetadata, StateKind, StateStore};
 
 /// Waits for a turn to decode a record of a release at rest. After a start, all of them do so at
 /// once, and each record takes much memory.
@@ -49,13 +49,13 @@ impl<'a> RecordCopy<'a> {
 
     /// Replaces the copy with `record`, which was rendered from `inputs`.
     pub async fn save(&self, inputs: InputDigests, record: &Record) -> Result<()> {
-        let mut secret = self.store.locate(&self.secret_name).await?;
+        let mut secret = self.store.metadata_for_write(&self.secret_name).await?;
         let copy = StoredCopy {
             inputs,
             record: record.encode()?,
         };
         self.store
-            .write(StateKind::Record, &mut secret, &copy)
+            .write(StateKind::RecordCopy, &mut secret, &copy)
             .await
     }
 
@@ -71,11 +71,11 @@ impl<'a> RecordCopy<'a> {
         }
         let (_, copy) = self
             .store
-            .read_undamaged::<StoredCopy>(&self.secret_name)
+            .read_unless_damaged::<StoredCopy>(&self.secret_name)
             .await?;
         Ok(copy
             .filter(|copy| copy.inputs == inputs)
-            .and_then(|copy| Record::decode(Stored::default(), copy.record.as_bytes())))
+            .and_then(|copy| Record::decode(SecretMetadata::default(), copy.record.as_bytes())))
     }
 
     /// Deletes the copy, if there is one.

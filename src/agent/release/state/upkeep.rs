@@ -9,7 +9,7 @@ use crate::release::error::Result;
 use crate::release::helm::{ReleaseRecords, Revision};
 use crate::release::kubernetes::StateStore;
 use crate::release::masking::Masks;
-use crate::release::monitor::{Monitor, Tracked};
+use crate::release::monitor::{Monitor, TrackedObject};
 
 /// Rebuilds a release's Secrets from memory when they are deleted, damaged or put back.
 pub struct StateUpkeep<'a> {
@@ -90,7 +90,7 @@ pub async fn record_job_outcomes(
     store: &StateStore,
     monitor: &Monitor,
     ledger: &Mutex<Ledger>,
-    jobs: &[Tracked],
+    jobs: &[TrackedObject],
 ) -> Result<()> {
     if jobs.is_empty() {
         return std::future::pending().await;
@@ -105,7 +105,7 @@ pub async fn record_job_outcomes(
 async fn store_new_outcomes(
     store: &StateStore,
     ledger: &Mutex<Ledger>,
-    jobs: &[Tracked],
+    jobs: &[TrackedObject],
 ) -> Result<()> {
     let mut ledger = ledger.lock().await;
     // The ledger in memory changes only after the write, so that a failed write is tried again.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::candidate::{Candidate, FieldKind};
-use super::findings::{Certainty, Found, Place, Wording};
+use super::findings::{Certainty, FoundImage, NameCompleteness, ObjectLocation};
 use super::key::KeyHint;
 use super::spelling::Spelling;
 use crate::images::name::normalised;
@@ -15,13 +15,16 @@ const ISTIO_PLACEHOLDER: &str = "auto";
 /// not an image. The caller fills in where it was found.
 ///
 /// `known_origins` are the registries and Docker Hub accounts that the release is known to use.
-pub fn assess(candidate: &Candidate, known_origins: &BTreeSet<&str>) -> Option<(String, Found)> {
+pub fn assess(
+    candidate: &Candidate,
+    known_origins: &BTreeSet<&str>,
+) -> Option<(String, FoundImage)> {
     let evidence = Evidence::new(candidate, known_origins);
-    let image = Found {
+    let image = FoundImage {
         certainty: evidence.certainty()?,
-        wording: evidence.completeness(),
-        place: Place::default(),
-        is_plain: evidence.is_unmistakable(),
+        completeness: evidence.completeness(),
+        location: ObjectLocation::default(),
+        is_unmistakable: evidence.is_unmistakable(),
         is_secret: candidate.is_secret,
     };
     Some((normalised(evidence.name).ok()?, image))
@@ -181,14 +184,14 @@ impl<'a> Evidence<'a> {
         self.candidate.hint == KeyHint::MentionsImages
     }
 
-    fn completeness(&self) -> Wording {
+    fn completeness(&self) -> NameCompleteness {
         // A container's image without a tag is complete, because the kubelet adds `latest`.
         if !self.spelling.has_tag_or_digest() && !self.is_container_image() {
-            Wording::Untagged
+            NameCompleteness::Untagged
         } else if self.candidate.is_inferred && !self.candidate.is_alternative {
-            Wording::Inferred
+            NameCompleteness::Inferred
         } else {
-            Wording::Written
+            NameCompleteness::Written
         }
     }
 

@@ -20,7 +20,7 @@ pub enum Certainty {
 
 /// How much of an image's name the object spells out, from least to most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Wording {
+pub enum NameCompleteness {
     /// The text has no tag. The name that was found says `latest`, but the program that reads the
     /// text may add another.
     Untagged,
@@ -33,7 +33,7 @@ pub enum Wording {
 
 /// The object in which a text was found. It displays as a phrase, such as "the Pod a of ns/web".
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct ObjectLocation {
     /// The release that the object belongs to, or empty if the caller has not set it.
     pub release: String,
     pub kind: String,
@@ -41,7 +41,7 @@ pub struct Place {
     pub name: String,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for ObjectLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.name.is_empty() {
             write!(f, "a {}", self.kind)?;
@@ -57,50 +57,50 @@ impl fmt::Display for Place {
 
 /// What is known about one image that was found.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Found {
+pub struct FoundImage {
     pub certainty: Certainty,
-    pub wording: Wording,
+    pub completeness: NameCompleteness,
     /// Where the image was found with the most certainty.
-    pub place: Place,
+    pub location: ObjectLocation,
     /// Whether no password would be spelt and placed like this. If so, the name may be shown even
     /// if it came from a Secret.
-    pub is_plain: bool,
+    pub is_unmistakable: bool,
     /// Whether it was found only in text that came from a Secret.
     pub is_secret: bool,
 }
 
-impl Found {
+impl FoundImage {
     /// Takes in another sighting of the same image, and keeps the stronger evidence of the two.
     fn merge(&mut self, other: Self) {
         if other.certainty > self.certainty {
             self.certainty = other.certainty;
-            self.place = other.place;
+            self.location = other.location;
         }
-        self.wording = self.wording.max(other.wording);
-        self.is_plain |= other.is_plain;
+        self.completeness = self.completeness.max(other.completeness);
+        self.is_unmistakable |= other.is_unmistakable;
         self.is_secret &= other.is_secret;
     }
 }
 
 /// The images of one or more releases, and the reasons why the list may be incomplete.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Findings {
+pub struct FoundImages {
     /// The images by their normalised names.
-    pub images: BTreeMap<String, Found>,
+    pub images: BTreeMap<String, FoundImage>,
     /// The objects in which a secret text may be an image. The text itself is not kept.
-    pub withheld: BTreeSet<Place>,
+    pub withheld: BTreeSet<ObjectLocation>,
     /// The releases that could not be rendered as an upgrade, which may have hooks of its own.
     pub without_upgrade: BTreeSet<String>,
 }
 
-impl Findings {
+impl FoundImages {
     /// Adds an image that an operator asks for, by its normalised name.
     pub fn declare(&mut self, name: String) {
-        let image = Found {
+        let image = FoundImage {
             certainty: Certainty::Declared,
-            wording: Wording::Written,
-            place: Place::default(),
-            is_plain: true,
+            completeness: NameCompleteness::Written,
+            location: ObjectLocation::default(),
+            is_unmistakable: true,
             is_secret: false,
         };
         self.insert(name, image);
@@ -125,9 +125,9 @@ impl Findings {
     }
 
     /// Applies `edit` to the location of every image, and of every text that was withheld.
-    pub fn edit_places(&mut self, edit: impl Fn(&mut Place)) {
+    pub fn edit_locations(&mut self, edit: impl Fn(&mut ObjectLocation)) {
         for image in self.images.values_mut() {
-            edit(&mut image.place);
+            edit(&mut image.location);
         }
         for mut location in std::mem::take(&mut self.withheld) {
             edit(&mut location);
@@ -139,8 +139,8 @@ impl Findings {
     pub fn doubts(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         for (name, image) in &self.images {
-            if image.wording == Wording::Untagged {
-                let location = &image.place;
+            if image.completeness == NameCompleteness::Untagged {
+                let location = &image.location;
                 warnings.push(format!(
                     "{name} has no tag in {location}, so the site may ask for another"
                 ));
@@ -160,7 +160,7 @@ impl Findings {
         warnings
     }
 
-    pub(super) fn insert(&mut self, name: String, image: Found) {
+    pub(super) fn insert(&mut self, name: String, image: FoundImage) {
         if let Some(known) = self.images.get_mut(&name) {
             known.merge(image);
         } else {
@@ -173,9 +173,9 @@ impl Findings {
     pub(super) fn withhold_possible_secrets(&mut self) {
         let possible_secrets = self
             .images
-            .extract_if(.., |_, image| image.is_secret && !image.is_plain);
+            .extract_if(.., |_, image| image.is_secret && !image.is_unmistakable);
         for (_, image) in possible_secrets {
-            self.withheld.insert(image.place);
+            self.withheld.insert(image.location);
         }
     }
 }

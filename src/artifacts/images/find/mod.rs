@@ -34,24 +34,24 @@ use towline_model::text::one_line;
 
 use assess::assess;
 use candidate::Candidate;
-pub use findings::{Certainty, Findings, Found, Place, Wording};
+pub use findings::{Certainty, FoundImage, FoundImages, NameCompleteness, ObjectLocation};
 
 const MAX_KIND_BYTES: usize = 63;
 const MAX_NAME_BYTES: usize = 253;
 
 /// Finds the images of one release. Give it each of the release's objects, and then finish it.
 #[derive(Default)]
-pub struct Finder {
+pub struct ImageFinder {
     /// Each candidate, with the first object in which it was seen.
-    candidates: BTreeMap<Candidate, Place>,
+    candidates: BTreeMap<Candidate, ObjectLocation>,
 }
 
-impl Finder {
+impl ImageFinder {
     /// Searches one Kubernetes object.
     pub fn add(&mut self, object: &Value) {
         let kind = object["kind"].as_str().unwrap_or_default();
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
-        let location = Place {
+        let location = ObjectLocation {
             release: String::new(),
             kind: one_line(kind, MAX_KIND_BYTES),
             name: one_line(name, MAX_NAME_BYTES),
@@ -64,12 +64,12 @@ impl Finder {
     }
 
     /// Decides which of the texts that were seen are images.
-    pub fn finish(self) -> Findings {
+    pub fn finish(self) -> FoundImages {
         let known_origins = self.origins_of_likely_images();
-        let mut findings = Findings::default();
+        let mut findings = FoundImages::default();
         for (candidate, location) in &self.candidates {
             if let Some((name, mut image)) = assess(candidate, &known_origins) {
-                image.place = location.clone();
+                image.location = location.clone();
                 findings.insert(name, image);
             }
         }

@@ -6,10 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use towline_render::yaml;
 
-use super::{Certainty, Finder, Findings};
+use super::{Certainty, FoundImages, ImageFinder};
 
-fn find(objects: &[Value]) -> Findings {
-    let mut finder = Finder::default();
+fn find(objects: &[Value]) -> FoundImages {
+    let mut finder = ImageFinder::default();
     for object in objects {
         finder.add(object);
     }
@@ -17,7 +17,7 @@ fn find(objects: &[Value]) -> Findings {
 }
 
 /// Returns the images' names in one line, sorted and without Docker Hub's prefixes.
-fn short_names(findings: &Findings) -> String {
+fn short_names(findings: &FoundImages) -> String {
     let names: BTreeSet<&str> = findings
         .images
         .keys()

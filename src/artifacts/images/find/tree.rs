@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use toml::de::DeValue;
-use towline_render::yaml::{Content, Node};
+use towline_render::yaml::{Node, NodeContent};
 
 /// A document, or a value in one.
 #[derive(Debug, Clone)]
@@ -70,9 +70,9 @@ impl Tree {
     pub fn from_yaml(node: &Node) -> Self {
         let text_of = |node: &Node| node.text().unwrap_or_default().to_owned();
         match &node.content {
-            Content::Scalar(_) => Self::Text(text_of(node)),
-            Content::List(items) => Self::List(items.iter().map(Self::from_yaml).collect()),
-            Content::Map(fields) => {
+            NodeContent::Scalar(_) => Self::Text(text_of(node)),
+            NodeContent::List(items) => Self::List(items.iter().map(Self::from_yaml).collect()),
+            NodeContent::Map(fields) => {
                 let entries = fields
                     .iter()
                     .map(|(key, value)| (text_of(key), Self::from_yaml(value)));

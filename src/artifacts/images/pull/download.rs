@@ -105,7 +105,7 @@ impl RemoteBlob {
             bytes_to_skip -= skipped;
 
             let new = &chunk[skipped as usize..];
-            writer.extend(new)?;
+            writer.write_to_part(new)?;
             progress.advance(new.len() as u64);
             new_bytes += new.len() as u64;
         };

@@ -237,15 +237,15 @@ impl ResolvedImages {
         writer: &mut BundleWriter<impl Write>,
         progress: &dyn Progress,
     ) -> Result<(), ImageError> {
-        writer.begin(part)?;
+        writer.begin_part(part)?;
         match self.contents.get(&part.digest) {
             Some(ImageContent::Manifest(bytes)) => {
-                writer.extend(bytes)?;
+                writer.write_to_part(bytes)?;
                 progress.advance(part.size);
             }
             Some(ImageContent::Blob(blob)) => blob.download(part.digest, writer, progress).await?,
             None => return Err(ImageError::UnknownPart),
         }
-        Ok(writer.end()?)
+        Ok(writer.end_part()?)
     }
 }

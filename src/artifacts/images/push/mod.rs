@@ -50,7 +50,7 @@ impl<'a> PushPlan<'a> {
         target: &TargetRegistry,
         registries: &mut Registries,
     ) -> Result<Option<Self>, ImageError> {
-        let images = name_images(&bundle.signed.manifest.cargo.images, target)?;
+        let images = name_images(&bundle.signed.manifest.contents.images, target)?;
         let Some(first) = images.first() else {
             return Ok(None);
         };
@@ -84,7 +84,7 @@ impl<'a> PushPlan<'a> {
                 }
                 let Some(source) = self.locate_blob(digest, delivered, target).await? else {
                     let layer = format!("the layer {digest} of {}", push.image.name);
-                    return Err(bundle::Error::Lacking(layer).into());
+                    return Err(bundle::BundleError::MissingAtSite(layer).into());
                 };
                 let upload = BlobUpload {
                     repository: push.repository.clone(),
@@ -104,13 +104,13 @@ impl<'a> PushPlan<'a> {
         delivered: &[Image],
         target: &TargetRegistry,
     ) -> Result<Option<BlobSource>, ImageError> {
-        if let Some((offset, size)) = self.bundle.place(&blob_path(digest)) {
+        if let Some((offset, size)) = self.bundle.locate(&blob_path(digest)) {
             return Ok(Some(BlobSource::Bundle { offset, size }));
         }
 
         // Without a cluster `delivered` is empty, and only the bundle's own list of images shows
         // where an earlier bundle may have left a layer.
-        let listed = &self.bundle.signed.manifest.cargo.images;
+        let listed = &self.bundle.signed.manifest.contents.images;
         for image in delivered.iter().chain(listed) {
             if !image.blobs.contains(&digest) {
                 continue;

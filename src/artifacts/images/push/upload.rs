@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use oci_client::Reference;
 use tokio::time::Instant;
-use towline_link::bundle::{Bundle, read_part};
+use towline_link::bundle::{Bundle, read_range};
 use towline_model::Digest;
 
 use crate::Progress;
@@ -72,7 +72,7 @@ impl BlobUpload {
         let chunk_starts = (0..size).step_by(CHUNK_BYTES as usize);
         let chunks = stream::iter(chunk_starts.map(move |start| {
             let length = CHUNK_BYTES.min(size - start);
-            read_part(&file, offset + start, length).map(Bytes::from)
+            read_range(&file, offset + start, length).map(Bytes::from)
         }));
         let on_sent = |bytes| progress.advance(bytes);
         self.send(registry, Some(size), chunks, on_sent).await

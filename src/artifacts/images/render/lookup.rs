@@ -2,10 +2,14 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use towline_render::chart::{self, Query, Rendered};
+use towline_render::chart::{self, LookupQuery, RenderedChart};
 
 /// Returns the object that `query` names, or a list of objects if it gives no name.
-pub(super) fn find(install: &Rendered, release_namespace: &str, query: &Query) -> Option<Value> {
+pub(super) fn find(
+    install: &RenderedChart,
+    release_namespace: &str,
+    query: &LookupQuery,
+) -> Option<Value> {
     let mut found = Vec::new();
     let mut visit = |mut object: Value| {
         if matches_query(&object, release_namespace, query) {
@@ -19,7 +23,7 @@ pub(super) fn find(install: &Rendered, release_namespace: &str, query: &Query) -
     let may_match = |text: &str| text.contains(&query.kind) && text.contains(&query.name);
     let hooks = install.hooks.iter().map(|hook| &hook.document.text);
     for text in hooks.chain([&install.manifest]) {
-        chart::each_object(text, may_match, &mut visit).ok()?;
+        chart::for_each_object(text, may_match, &mut visit).ok()?;
     }
 
     if query.name.is_empty() {
@@ -29,7 +33,7 @@ pub(super) fn find(install: &Rendered, release_namespace: &str, query: &Query) -
     }
 }
 
-fn matches_query(object: &Value, release_namespace: &str, query: &Query) -> bool {
+fn matches_query(object: &Value, release_namespace: &str, query: &LookupQuery) -> bool {
     let metadata = &object["metadata"];
     let namespace = metadata["namespace"].as_str().unwrap_or(release_namespace);
     object["kind"] == query.kind

@@ -15,10 +15,12 @@ use serde_json::{Value, json};
 use towline_link::client::BoxError;
 use towline_model::Release;
 use towline_model::patch::apply_patches;
-use towline_render::chart::{self, Cluster, Inputs, Query, RenderRequest, Rendered, Renderer};
+use towline_render::chart::{
+    self, ClusterCapabilities, LookupQuery, RenderInputs, RenderRequest, RenderedChart, Renderer,
+};
 use towline_render::yaml;
 
-use super::find::{Certainty, Finder, Findings};
+use super::find::{Certainty, FoundImages, ImageFinder};
 
 const AGENT_CHART_NAME: &str = "towline-agent";
 
@@ -41,8 +43,8 @@ pub enum RenderError {
 pub async fn find_in_release(
     release: &Release,
     archive: &[u8],
-    cluster: &Arc<Cluster>,
-) -> Result<Findings, RenderError> {
+    cluster: &Arc<ClusterCapabilities>,
+) -> Result<FoundImages, RenderError> {
     let mut findings = render_and_search(release, archive, cluster).await?;
 
     if let Some(secrets) = &release.secrets {
@@ -52,7 +54,7 @@ pub async fn find_in_release(
             .images
             .values()
             .any(|found| found.certainty != Certainty::Declared);
-        let mut public = Findings::default();
+        let mut public = FoundImages::default();
         if has_guesses {
             let decoy = decoy::without_secrets(release, secrets.expose())?;
             let searched = render_and_search(&decoy, archive, cluster).await;
@@ -60,18 +62,18 @@ pub async fn find_in_release(
         }
         findings.mark_secret(|name| !public.images.contains_key(name));
         // An object's name can come from a secret too.
-        findings.edit_places(|place| place.name.clear());
+        findings.edit_locations(|place| place.name.clear());
     }
 
-    findings.edit_places(|place| place.release = release.key.to_string());
+    findings.edit_locations(|place| place.release = release.key.to_string());
     Ok(findings)
 }
 
 async fn render_and_search(
     release: &Release,
     archive: &[u8],
-    cluster: &Arc<Cluster>,
-) -> Result<Findings, RenderError> {
+    cluster: &Arc<ClusterCapabilities>,
+) -> Result<FoundImages, RenderError> {
     let renderer = ReleaseRenderer {
         renderer: Renderer::new(None, None),
         release,
@@ -101,7 +103,10 @@ async fn render_and_search(
     Ok(findings)
 }
 
-fn search(install: &Rendered, upgrades: &[Rendered]) -> Result<Findings, chart::Error> {
+fn search(
+    install: &RenderedChart,
+    upgrades: &[RenderedChart],
+) -> Result<FoundImages, chart::Error> {
     // An upgrade mostly renders the same texts as the install, and each is searched only once.
     let mut texts = BTreeSet::from([&install.crds]);
     for rendered in upgrades.iter().chain([install]) {
@@ -109,13 +114,13 @@ fn search(install: &Rendered, upgrades: &[Rendered]) -> Result<Findings, chart::
         texts.extend(rendered.hooks.iter().map(|hook| &hook.document.text));
     }
 
-    let mut finder = Finder::default();
+    let mut finder = ImageFinder::default();
     for text in texts {
         let visit = |object| {
             finder.add(&object);
             Ok::<_, chart::Error>(())
         };
-        chart::each_object(text, |_| true, visit)?;
+        chart::for_each_object(text, |_| true, visit)?;
     }
     Ok(finder.finish())
 }
@@ -141,7 +146,7 @@ enum Scenario<'a> {
     Install,
     UpgradeInEmptyCluster,
     /// The cluster holds the objects of this install, and nothing else.
-    UpgradeOf(&'a Rendered),
+    UpgradeOf(&'a RenderedChart),
 }
 
 /// Renders one release, for one scenario at a time.
@@ -149,7 +154,7 @@ struct ReleaseRenderer<'a> {
     renderer: Renderer,
     release: &'a Release,
     archive: &'a [u8],
-    cluster: &'a Arc<Cluster>,
+    cluster: &'a Arc<ClusterCapabilities>,
     values: String,
     /// Whether any render so far has called `lookup`.
     chart_used_lookup: AtomicBool,
@@ -157,10 +162,10 @@ struct ReleaseRenderer<'a> {
 
 impl ReleaseRenderer<'_> {
     /// Renders the chart, and applies the release's patches.
-    async fn render(&self, scenario: Scenario<'_>) -> Result<Rendered, RenderError> {
+    async fn render(&self, scenario: Scenario<'_>) -> Result<RenderedChart, RenderError> {
         let release = self.release;
         let is_upgrade = !matches!(scenario, Scenario::Install);
-        let inputs = Inputs {
+        let inputs = RenderInputs {
             name: release.key.name.to_string(),
             namespace: release.key.namespace.to_string(),
             revision: if is_upgrade { 2 } else { 1 },
@@ -175,7 +180,7 @@ impl ReleaseRenderer<'_> {
             values: &self.values,
         };
 
-        let answer_lookup = |query: Query| {
+        let answer_lookup = |query: LookupQuery| {
             self.chart_used_lookup.store(true, Relaxed);
             let found = match scenario {
                 Scenario::UpgradeOf(install) => lookup::find(install, &inputs.namespace, &query),

@@ -14,11 +14,11 @@ use serde_json::Value;
 use towline_model::text::root_cause;
 use towline_model::{Digest, RepositoryAccess};
 
-use super::errors::{describe, is_denied, is_not_found};
+use super::errors::{describe_registry_error, is_denied, is_not_found};
 use crate::source::archive::{append_within_limit, verify_digest};
 use crate::source::client::{CONNECT_TIMEOUT, READ_TIMEOUT, USER_AGENT};
 use crate::source::error::Error;
-use crate::source::request::Fetch;
+use crate::source::request::ChartFetch;
 
 const TAGS_PER_PAGE: usize = 1_000;
 const MAX_TAG_PAGES: usize = 100;
@@ -65,7 +65,7 @@ impl RegistryClient {
         address: &str,
         transport: Transport,
         authentication: Authentication,
-        fetch: &Fetch<'_>,
+        fetch: &ChartFetch<'_>,
     ) -> Result<Self, Error> {
         let access = &fetch.request.access;
         let (host, repository) = address.split_once('/').unwrap_or((address, ""));
@@ -209,7 +209,7 @@ impl RegistryClient {
 
     fn convert_error(&self, error: OciDistributionError) -> Error {
         if !is_denied(&error) {
-            Error::Registry(describe(error))
+            Error::Registry(describe_registry_error(error))
         } else if self.auth == RegistryAuth::Anonymous {
             Error::CredentialsRequired
         } else {

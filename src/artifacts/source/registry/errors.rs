@@ -11,7 +11,7 @@ const MAX_MESSAGE_BYTES: usize = 300;
 
 /// Describes an error for an operator. A registry's own message is never passed on, because some
 /// registries echo the credentials that they refuse.
-pub fn describe(error: OciDistributionError) -> String {
+pub fn describe_registry_error(error: OciDistributionError) -> String {
     match error {
         OciDistributionError::RequestError(error) => {
             Error::unreachable(&error.without_url()).to_string()

@@ -14,11 +14,11 @@ use towline_render::version;
 
 use super::archive::PublishedArchive;
 use super::error::Error;
-use super::request::Fetch;
+use super::request::ChartFetch;
 use client::RegistryClient;
 pub use client::{Authentication, Transport};
 use cosign::PublicKey;
-pub use errors::{describe, is_denied, is_not_found};
+pub use errors::{describe_registry_error, is_denied, is_not_found};
 use signatures::require_signature;
 
 /// The media types of the layer that holds a chart. Early versions of Helm used the second.
@@ -32,12 +32,12 @@ const CHART_MEDIA_TYPES: [&str; 2] = [
 pub async fn download(
     address: &str,
     transport: Transport,
-    fetch: &Fetch<'_>,
+    fetch: &ChartFetch<'_>,
 ) -> Result<Option<PublishedArchive>, Error> {
     let authentication = Authentication::ProfileCredentials;
     let client = RegistryClient::log_in(address, transport, authentication, fetch).await?;
     let version = resolve_version(&client, &fetch.request.version).await?;
-    if fetch.held.contains(&version) {
+    if fetch.stored_versions.contains(&version) {
         return Ok(None);
     }
 
@@ -51,7 +51,7 @@ pub async fn download_reference(
     reference: &str,
     version: &str,
     authentication: Authentication,
-    fetch: &Fetch<'_>,
+    fetch: &ChartFetch<'_>,
 ) -> Result<Vec<u8>, Error> {
     let (address, tag) = match reference.rsplit_once(':') {
         // A colon that has a slash after it belongs to the host's port.

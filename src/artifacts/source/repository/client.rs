@@ -17,7 +17,7 @@ use crate::source::client::http_client;
 use crate::source::credentials::{Login, host_of};
 use crate::source::error::Error;
 use crate::source::registry::Authentication;
-use crate::source::request::Fetch;
+use crate::source::request::ChartFetch;
 
 const MAX_INDEX_BYTES: usize = 512 << 20;
 const INDEX_BUFFER_BYTES: usize = 64 << 10;
@@ -36,7 +36,7 @@ pub struct RepositoryClient {
 
 impl RepositoryClient {
     /// Makes a client for the repository at `location`. It sends no request yet.
-    pub fn new(location: &str, fetch: &Fetch) -> Result<Self, Error> {
+    pub fn new(location: &str, fetch: &ChartFetch) -> Result<Self, Error> {
         let access = &fetch.request.access;
         let base = Url::parse(&format!("{location}/")).map_err(Error::InvalidUrl)?;
 
@@ -48,7 +48,7 @@ impl RepositoryClient {
             http: http_client(roots, access.insecure_skip_tls_verify)?,
             base,
             login: fetch.login_for(location)?,
-            sends_login_to_any_host: access.to_any_host,
+            sends_login_to_any_host: access.sends_credentials_to_any_host,
         })
     }
 

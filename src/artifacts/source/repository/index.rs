@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 
-use towline_render::yaml::{Budget, Builder, Error, Event, Events};
+use towline_render::yaml::{Budget, Error, Event, Events, TreeBuilder};
 
 const MAX_VERSIONS_PER_CHART: usize = 100_000;
 /// A version, URL or digest that is longer than this counts as missing.
@@ -119,7 +119,7 @@ fn read_entry<R: BufRead>(
 
 /// Reads a scalar, or the first item of a list. Returns `None` if that is empty or too long.
 fn read_text<R: BufRead>(events: &mut Events<R>, start: Event) -> Result<Option<String>, Error> {
-    let node = Builder::new(&mut Budget::default()).build(events, start)?;
+    let node = TreeBuilder::new(&mut Budget::default()).build(events, start)?;
     let scalar = node.items().first().unwrap_or(&node);
     let text = scalar
         .text()

@@ -10,7 +10,7 @@ use towline_render::version;
 use super::client::RepositoryClient;
 use super::index::{Index, IndexEntry};
 use crate::source::error::Error;
-use crate::source::request::Fetch;
+use crate::source::request::ChartFetch;
 
 /// How long an index is kept. For that long, it answers for any exact version that it lists.
 const INDEX_LIFETIME: Duration = Duration::from_secs(300);
@@ -24,8 +24,8 @@ struct CachedIndex {
 
 impl CachedIndex {
     /// Returns whether a fetch can use this, and needs no new download.
-    fn serves(&self, fetch: &Fetch) -> bool {
-        let is_fresh = self.download_started >= fetch.asked;
+    fn serves(&self, fetch: &ChartFetch) -> bool {
+        let is_fresh = self.download_started >= fetch.requested_at;
         let Ok(index) = &self.result else {
             return is_fresh;
         };
@@ -35,7 +35,7 @@ impl CachedIndex {
         };
         let lists_exact_version = entries
             .iter()
-            .any(|entry| version::same(&entry.version, &fetch.request.version));
+            .any(|entry| version::is_same(&entry.version, &fetch.request.version));
         lists_exact_version || is_fresh
     }
 }
@@ -67,7 +67,7 @@ impl IndexCache {
     pub(super) async fn resolve(
         &self,
         client: &RepositoryClient,
-        fetch: &Fetch<'_>,
+        fetch: &ChartFetch<'_>,
     ) -> Result<IndexEntry, Error> {
         let request = fetch.request;
         let slot = self.slot(fetch);
@@ -76,7 +76,7 @@ impl IndexCache {
         let cached = match slot_content.take().filter(|cached| cached.serves(fetch)) {
             Some(cached) => cached,
             None => {
-                let mut chart_names = fetch.siblings.clone();
+                let mut chart_names = fetch.wanted_from_repository.clone();
                 chart_names.insert(request.name.clone());
                 CachedIndex {
                     download_started: Instant::now(),
@@ -101,13 +101,13 @@ impl IndexCache {
     }
 
     /// Drops the index that a fetch used, so that the next fetch downloads it again.
-    pub(super) async fn forget(&self, fetch: &Fetch<'_>) {
+    pub(super) async fn forget(&self, fetch: &ChartFetch<'_>) {
         let slot = self.slot(fetch);
         *slot.lock().await = None;
     }
 
     /// Returns the slot for a fetch's repository, after evicting the indexes that have expired.
-    fn slot(&self, fetch: &Fetch) -> Slot {
+    fn slot(&self, fetch: &ChartFetch) -> Slot {
         let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         slots.retain(|_, slot| !can_evict(slot));
 

@@ -8,9 +8,9 @@ mod index_cache;
 
 use super::archive::{PublishedArchive, verify_digest};
 use super::error::Error;
-use super::mirror::{self, Mirror};
+use super::mirror::{self, ChartMirror};
 use super::registry;
-use super::request::Fetch;
+use super::request::ChartFetch;
 use client::RepositoryClient;
 use index::IndexEntry;
 pub use index_cache::IndexCache;
@@ -19,13 +19,13 @@ pub use index_cache::IndexCache;
 /// `None` if the request resolves to a version that the caller already has.
 pub async fn download(
     location: &str,
-    mirrors: &[Mirror],
+    mirrors: &[ChartMirror],
     indexes: &IndexCache,
-    fetch: &Fetch<'_>,
+    fetch: &ChartFetch<'_>,
 ) -> Result<Option<PublishedArchive>, Error> {
     let client = RepositoryClient::new(location, fetch)?;
     let entry = indexes.resolve(&client, fetch).await?;
-    if fetch.held.contains(&entry.version) {
+    if fetch.stored_versions.contains(&entry.version) {
         return Ok(None);
     }
 
@@ -44,9 +44,9 @@ pub async fn download(
 
 async fn download_entry(
     client: &RepositoryClient,
-    mirrors: &[Mirror],
+    mirrors: &[ChartMirror],
     entry: &IndexEntry,
-    fetch: &Fetch<'_>,
+    fetch: &ChartFetch<'_>,
 ) -> Result<Vec<u8>, Error> {
     // A mirror's copy of an index still points at the original repository's archives.
     let url = client.resolve(&mirror::apply(mirrors, &entry.url))?;

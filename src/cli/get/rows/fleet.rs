@@ -1,10 +1,12 @@
 //! The rows of clusters, profiles and releases.
 
 use serde_json::{Value, json};
-use towline_console::display::{health, is_behind, labels, offline_state, state, timestamp};
+use towline_console::display::{
+    health, is_behind, labels, offline_state, release_state, timestamp,
+};
 use towline_link::client::ClusterWithApplicants;
 use towline_link::wire::v1;
-use towline_model::{DEFAULT_LABELS, Labels, PROFILE_API_VERSION, TOWLINE_API_VERSION};
+use towline_model::{BUILT_IN_LABEL_KEYS, Labels, PROFILE_API_VERSION, TOWLINE_API_VERSION};
 
 use super::{Cell, Row};
 
@@ -55,7 +57,7 @@ impl From<ClusterWithApplicants> for Row {
 fn labels_worth_showing(cluster: &v1::Cluster) -> Labels {
     let mut labels = cluster.labels.clone();
     labels.retain(|key, _| {
-        let is_default = DEFAULT_LABELS.contains(&key.as_str());
+        let is_default = BUILT_IN_LABEL_KEYS.contains(&key.as_str());
         !(is_default && cluster.derived_labels.contains(key))
     });
     labels
@@ -180,7 +182,7 @@ impl From<v1::Release> for Row {
             Cell::wide("CHART", &release.chart),
             Cell::or_none("VERSION", &release.version),
             Cell::wide("REVISION", helm_revision),
-            Cell::new("STATE", state(&release)),
+            Cell::new("STATE", release_state(&release)),
             Cell::new("HEALTH", health(release.health())),
             Cell::new("MESSAGE", &release.message),
         ];
@@ -228,7 +230,7 @@ fn release_status(release: &v1::Release) -> Value {
         })
     });
     json!({
-        "state": state(release),
+        "state": release_state(release),
         "health": health(release.health()),
         "message": release.message,
         "since": timestamp(release.since),

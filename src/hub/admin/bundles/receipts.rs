@@ -9,7 +9,7 @@ use crate::admin::common::find_cluster;
 use crate::error::{BundleError, Result};
 use crate::hub::Hub;
 use crate::reports::{PendingReport, ReportOutcome, record_report};
-use crate::store::{self, Cluster, ReceiptMark, Tx};
+use crate::store::{self, AcknowledgedReceipt, Cluster, Tx};
 
 /// Stores what an offline site reports in a receipt. Its first receipt pins the site's key.
 pub async fn acknowledge_receipt(
@@ -52,9 +52,9 @@ pub async fn acknowledge_receipt(
     cluster.key = Some(key);
     let is_connected = hub.connectivity.is_connected(&cluster);
     cluster.offline = !is_connected;
-    cluster.receipt = Some(ReceiptMark {
+    cluster.receipt = Some(AcknowledgedReceipt {
         acknowledged: change.now(),
-        made: receipt.made.as_second(),
+        made: receipt.created.as_second(),
         sequence: receipt.sequence,
     });
     save_inventory(&mut change.tx, &mut cluster, receipt).await?;
@@ -86,7 +86,7 @@ pub async fn acknowledge_receipt(
 fn report_of(receipt: &Receipt, now: i64) -> Result<PendingReport> {
     let report = Report {
         stamp: receipt.assignment.clone(),
-        complete: true,
+        is_complete: true,
         releases: receipt.releases.iter().cloned().collect(),
         gone: Vec::new(),
         facts: receipt.facts.clone(),
@@ -135,14 +135,14 @@ async fn check_signer(
         return Err(BundleError::ReceiptKeyRevoked { key }.into());
     }
     match receipt.bundle_key {
-        Some(trusted) if tx.signer().await?.has_had(trusted) => Ok(()),
+        Some(trusted) if tx.bundle_signer().await?.is_current_or_earlier_key(trusted) => Ok(()),
         _ => Err(BundleError::ReceiptForOtherHub.into()),
     }
 }
 
 fn is_repeat(receipt: &Receipt, cluster: &Cluster) -> bool {
     cluster.receipt.is_some_and(|last| {
-        last.sequence == receipt.sequence && last.made == receipt.made.as_second()
+        last.sequence == receipt.sequence && last.made == receipt.created.as_second()
     })
 }
 
@@ -157,8 +157,8 @@ fn is_outdated(receipt: &Receipt, cluster: &Cluster) -> bool {
 /// Stores which APIs the site serves, and which charts and images it holds.
 async fn save_inventory(tx: &mut Tx, cluster: &mut Cluster, receipt: Receipt) -> store::Result<()> {
     let mut inventory = tx.inventory(&cluster.name).await?;
-    inventory.api_versions = wire::bounded_apis(receipt.api_versions);
-    inventory.holdings = receipt.holdings;
-    cluster.apis_digest = wire::digest_of_apis(&inventory.api_versions);
+    inventory.api_versions = wire::bounded_api_versions(receipt.api_versions);
+    inventory.artifacts = receipt.artifacts;
+    cluster.apis_digest = wire::digest_of_api_versions(&inventory.api_versions);
     tx.save_inventory(&cluster.name, &inventory).await
 }

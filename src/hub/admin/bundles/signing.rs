@@ -29,15 +29,22 @@ pub async fn get_or_rotate_key(
     request: GetBundleKeyRequest,
 ) -> Result<GetBundleKeyResponse> {
     if !request.rotate {
-        let key = hub.store.read().await?.signer().await?.key().to_string();
+        let key = hub
+            .store
+            .read()
+            .await?
+            .bundle_signer()
+            .await?
+            .key()
+            .to_string();
         return Ok(GetBundleKeyResponse { key });
     }
 
     require_role(operator, OperatorRole::Admin)?;
     let mut change = hub.reconciler.begin().await?;
-    let mut signer = change.tx.signer().await?;
+    let mut signer = change.tx.bundle_signer().await?;
     signer.rotate();
-    change.tx.save_signer(&signer).await?;
+    change.tx.save_bundle_signer(&signer).await?;
 
     let key = signer.key().to_string();
     let message = format!("bundles are now signed by {key}");
@@ -80,15 +87,18 @@ pub async fn sign(
         format: bundle::FORMAT,
         cluster: name.clone(),
         stamp: assignment.stamp.clone(),
-        lineage: change.tx.lineage(&row.cluster, MAX_LINEAGE).await?,
+        lineage: change
+            .tx
+            .recent_assignment_ids(&row.cluster, MAX_LINEAGE)
+            .await?,
         created: jiff::Timestamp::from_second(change.now()).unwrap_or_default(),
-        releases: bundle::listings(&assignment),
+        releases: bundle::release_listings(&assignment),
         assignment: BundlePart::of(ASSIGNMENT_PATH, &assignment_bytes),
         encrypted: !recipients.is_empty(),
         recipient: (!site_key.is_empty()).then_some(site_key),
-        cargo: contents,
+        contents,
     };
-    let signer = change.tx.signer().await?;
+    let signer = change.tx.bundle_signer().await?;
     let (manifest_bytes, signature) = manifest.sign(&signer).map_err(store::Error::from)?;
     if manifest_bytes.len() > MAX_MANIFEST_BYTES {
         return Err(BundleError::ContentsTooLarge.into());

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use towline_link::wire;
 use towline_link::wire::v1::{ListWorkloadsRequest, ListWorkloadsResponse, Workload};
 use towline_model::{Digest, Plan, Profile};
-use towline_plan::{Catalog, ChartResolution, Horizon};
+use towline_plan::{Catalog, ChartResolution, PlanningHorizon};
 
 use crate::admin::common::find_cluster;
 use crate::error::{CommandError, Result};
 use crate::hub::Hub;
 use crate::reconciler::{PLAN_BATCH_SIZE, inputs};
-use crate::store::{self, Cluster, Row, Tx};
+use crate::store::{self, Cluster, ClusterRow, Tx};
 
 /// The cluster that a profile is planned for if it selects no real one.
 const PLACEHOLDER_CLUSTER: &str = "any-cluster";
@@ -51,11 +51,11 @@ async fn workload_of_cluster(
     let row = find_cluster(tx, name)?;
     let plan = Plan {
         assignment: tx.assignment(&row).await?,
-        ..row.placement.shape.outline.clone()
+        ..row.plan.shared.outline.clone()
     };
     let own_profiles: Vec<_> = profiles
         .iter()
-        .filter(|profile| plan.standings.contains_key(&profile.name))
+        .filter(|profile| plan.placements.contains_key(&profile.name))
         .collect();
     Ok(workload(tx, &row.cluster, &plan, &own_profiles, catalog).await?)
 }
@@ -68,7 +68,7 @@ async fn workloads_of_profile(
     profile: &Profile,
     catalog: &Catalog,
 ) -> Result<Vec<Workload>> {
-    let horizon = Horizon::Only(profile.name.clone());
+    let horizon = PlanningHorizon::Only(profile.name.clone());
     let mut forecast = hub.reconciler.forecast(tx, horizon).await?;
     let rows = unplanned_rows_of(tx, profile)?;
 
@@ -81,7 +81,7 @@ async fn workloads_of_profile(
             workload.holdings_json.clear();
             let render_inputs = (
                 workload.kubernetes_version.clone(),
-                wire::digest_of_apis(&workload.api_versions),
+                wire::digest_of_api_versions(&workload.api_versions),
                 Digest::of(&workload.assignment),
             );
             if seen.insert(render_inputs) {
@@ -94,18 +94,18 @@ async fn workloads_of_profile(
 
 /// Returns the clusters that the profile selects, as if they had no plan yet. If it selects none,
 /// this makes one up that has the selector's labels.
-fn unplanned_rows_of(tx: &Tx, profile: &Profile) -> Result<Vec<Arc<Row>>> {
+fn unplanned_rows_of(tx: &Tx, profile: &Profile) -> Result<Vec<Arc<ClusterRow>>> {
     let mut rows = Vec::new();
     for row in tx.rows() {
-        let placement = row.placement.shape.outline.standings.get(&profile.name);
+        let placement = row.plan.shared.outline.placements.get(&profile.name);
         if placement.is_some_and(|placement| placement.matched) {
-            rows.push(Arc::new(Row::new(row.cluster.clone())));
+            rows.push(Arc::new(ClusterRow::new(row.cluster.clone())));
         }
     }
     if rows.is_empty() {
         let labels = profile.spec.cluster_selector.match_labels.clone();
         let cluster = Cluster::new(PLACEHOLDER_CLUSTER.parse()?, labels, 0);
-        rows.push(Arc::new(Row::new(Arc::new(cluster))));
+        rows.push(Arc::new(ClusterRow::new(Arc::new(cluster))));
     }
     Ok(rows)
 }
@@ -121,7 +121,7 @@ async fn workload(
     let inventory = tx.inventory(&cluster.name).await?;
     let is_fetching = profiles
         .iter()
-        .flat_map(|profile| profile.plain_requests())
+        .flat_map(|profile| profile.static_chart_requests())
         .chain(plan.requests.iter().map(|(_, request)| request.clone()))
         .any(|request| catalog.resolve(&request) == ChartResolution::Fetching);
     let unassigned = plan.waiting.iter().map(|release| {
@@ -139,6 +139,6 @@ async fn workload(
         images: extra_images.map(str::to_owned).collect(),
         kubernetes_version: cluster.agent.kubernetes_version.clone(),
         api_versions: inventory.api_versions,
-        holdings_json: serde_json::to_string(&inventory.holdings)?,
+        holdings_json: serde_json::to_string(&inventory.artifacts)?,
     })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures::future;
-use towline_artifacts::source::{Download, Fetch, Sources};
+use towline_artifacts::source::{ChartArchive, ChartFetch, SourceFetcher};
 use towline_link::wire::v1::SetChoice;
 use towline_model::manifest::Manifests;
 use towline_model::{CatalogEntry, ChartLookup, ChartRequest, Digest, Document, RemoteUrl, Secret};
@@ -25,7 +25,7 @@ const CHART_FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 struct FetchedChart {
     lookup: ChartLookup,
     /// This is `None` if the lookup failed, or found a version that the hub has.
-    download: Option<Download>,
+    download: Option<ChartArchive>,
 }
 
 /// The charts and the texts of URLs that were fetched for one diff.
@@ -70,9 +70,9 @@ impl Prefetched {
     pub async fn add_to(&self, tx: &mut Tx) -> store::Result<()> {
         for FetchedChart { lookup, download } in &self.charts {
             tx.save_lookup(lookup).await?;
-            if let Some(Download { chart, archive }) = download {
+            if let Some(ChartArchive { chart, archive }) = download {
                 let entry = CatalogEntry {
-                    repository: lookup.request.shelf(),
+                    repository: lookup.request.catalog_key(),
                     chart: chart.clone(),
                     pushed: false,
                 };
@@ -80,7 +80,7 @@ impl Prefetched {
             }
         }
         for document in &self.documents {
-            tx.put(document).await?;
+            tx.save_object(document).await?;
         }
         Ok(())
     }
@@ -97,7 +97,7 @@ async fn prepare_missing_charts<'a>(
     tx: &mut Tx,
     catalog: &Catalog,
     requests: &'a BTreeSet<ChartRequest>,
-) -> store::Result<Vec<Fetch<'a>>> {
+) -> store::Result<Vec<ChartFetch<'a>>> {
     let mut fetches = Vec::new();
     for request in requests {
         if catalog.resolve(request) == ChartResolution::Fetching {
@@ -121,11 +121,11 @@ async fn missing_urls(tx: &mut Tx) -> store::Result<Vec<(RemoteUrl, Option<Secre
     Ok(missing)
 }
 
-async fn fetch_charts(sources: &Sources, fetches: Vec<Fetch<'_>>) -> Vec<FetchedChart> {
+async fn fetch_charts(sources: &SourceFetcher, fetches: Vec<ChartFetch<'_>>) -> Vec<FetchedChart> {
     let mut charts = Vec::new();
     for fetch in fetches {
         let request = fetch.request.clone();
-        let outcome = tokio::time::timeout(CHART_FETCH_TIMEOUT, sources.fetch(fetch)).await;
+        let outcome = tokio::time::timeout(CHART_FETCH_TIMEOUT, sources.fetch_chart(fetch)).await;
         let (download, error) = match outcome {
             Ok(Ok(download)) => (download, None),
             Ok(Err(error)) => (None, Some(error.to_string())),
@@ -138,7 +138,7 @@ async fn fetch_charts(sources: &Sources, fetches: Vec<Fetch<'_>>) -> Vec<Fetched
 }
 
 async fn fetch_documents(
-    sources: &Sources,
+    sources: &SourceFetcher,
     urls: Vec<(RemoteUrl, Option<Secret>)>,
 ) -> Vec<Document> {
     let mut fetches = Vec::new();

@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 use prost::Message;
 use towline_link::wire;
 use towline_link::wire::v1::{Preview, ReleaseChange};
-use towline_model::{Assignment, ClusterName, Digest, PREVIEW, Plan, ReleaseKey};
+use towline_model::{Assignment, ClusterName, Digest, PREVIEW_CAPABILITY, Plan, ReleaseKey};
 use towline_plan::{ChangeEffect, PlanDifference};
 
 use super::prefetch::Prefetched;
@@ -71,7 +71,7 @@ impl<'a> PreviewSorter<'a> {
         let capabilities = &cluster.agent.capabilities;
         if !self.connectivity.is_connected(cluster) {
             Some("no objects are shown, since the cluster is not connected")
-        } else if !capabilities.iter().any(|name| name == PREVIEW) {
+        } else if !capabilities.iter().any(|name| name == PREVIEW_CAPABILITY) {
             Some("no objects are shown, since the agent is too old")
         } else if self.to_preview.len() >= self.max_clusters {
             Some("no objects are shown, since --max-clusters have been asked")
@@ -149,10 +149,10 @@ impl ClusterPreviews {
 }
 
 fn assigned_charts(hub: &Hub, cluster: &ClusterName) -> Vec<Digest> {
-    let Some(row) = hub.store.mirror.row(cluster) else {
+    let Some(row) = hub.store.cache.row(cluster) else {
         return Vec::new();
     };
-    let releases = &row.placement.shape.outline.assignment.releases;
+    let releases = &row.plan.shared.outline.assignment.releases;
     releases
         .iter()
         .map(|release| release.chart.digest)

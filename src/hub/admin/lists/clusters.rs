@@ -6,7 +6,7 @@ use futures::stream::{self, Stream, StreamExt, TryStreamExt};
 use towline_link::wire::v1::{
     self, ListCensusesRequest, ListCensusesResponse, ListClustersRequest, ListClustersResponse,
 };
-use towline_model::text::some_of;
+use towline_model::text::list_at_most;
 use towline_model::{DocumentId, Health, ReleaseState};
 
 use super::selection::{ClusterSelection, limit_or_max};
@@ -16,7 +16,7 @@ use crate::hub::Hub;
 use crate::links::ObservedCluster;
 use crate::reconciler::Fleet;
 use crate::reports::warnings;
-use crate::store::{self, Cluster, Row, Store, Tx};
+use crate::store::{self, Cluster, ClusterRow, Store, Tx};
 
 const MAX_WITHHELD_NAMED: usize = 3;
 
@@ -87,7 +87,7 @@ impl Listing for ClusterListing {
 
 /// Returns the cluster's Cluster manifest, if it has one.
 async fn manifest_json(tx: &mut Tx, cluster: &Cluster) -> store::Result<Option<String>> {
-    if !cluster.entry.is_declared {
+    if !cluster.attributes.is_declared {
         return Ok(None);
     }
     let document = tx.document(&DocumentId::of_cluster(&cluster.name)).await?;
@@ -106,20 +106,20 @@ fn cluster_message(observed: &ObservedCluster, now: i64) -> v1::Cluster {
         );
         is_running && release.health == Health::Healthy
     });
-    let problem = match view.worst() {
+    let problem = match view.worst_release() {
         Some(release) if view.connected => format!("{}: {}", release.key, release.message),
         _ => String::new(),
     };
     let derived_labels = cluster
-        .entry
-        .derived
+        .attributes
+        .derived_labels
         .keys()
         .filter(|key| !cluster.labels.contains_key(*key));
 
     v1::Cluster {
         name: cluster.name.to_string(),
-        name_unapproved: cluster.entry.is_name_unapproved,
-        namespace: cluster.entry.namespace.to_string(),
+        name_unapproved: cluster.attributes.is_name_unapproved,
+        namespace: cluster.attributes.namespace.to_string(),
         labels: cluster.all_labels(),
         derived_labels: derived_labels.cloned().collect(),
         created: cluster.created,
@@ -131,9 +131,9 @@ fn cluster_message(observed: &ObservedCluster, now: i64) -> v1::Cluster {
         receipt_acknowledged: cluster.receipt.map_or(0, |receipt| receipt.acknowledged),
         receipt_made: cluster.receipt.map_or(0, |receipt| receipt.made),
 
-        paused: cluster.entry.paused,
+        paused: cluster.attributes.paused,
         held: cluster.held,
-        assigned: Some((&row.placement.stamp).into()),
+        assigned: Some((&row.plan.stamp).into()),
         reported: Some((&cluster.reported).into()),
         health: v1::Health::from(view.health).into(),
         releases: view.releases.len() as u32,
@@ -160,14 +160,14 @@ fn cluster_warnings(observed: &ObservedCluster, now: i64) -> Vec<String> {
         }
     }
 
-    let placements = row.placement.shape.outline.standings.values();
+    let placements = row.plan.shared.outline.placements.values();
     let withheld: Vec<_> = placements
-        .flat_map(|placement| placement.withheld.keys())
+        .flat_map(|placement| placement.withheld_removals.keys())
         .collect();
     if !withheld.is_empty() {
         warnings.push(format!(
             "the removal of {} waits for `towline cluster confirm-removals {}`",
-            some_of(withheld.iter(), MAX_WITHHELD_NAMED),
+            list_at_most(withheld.iter(), MAX_WITHHELD_NAMED),
             row.cluster.name
         ));
     }
@@ -175,8 +175,8 @@ fn cluster_warnings(observed: &ObservedCluster, now: i64) -> Vec<String> {
 }
 
 /// Says for each profile whether it applies to the cluster, why, and at which revision.
-fn profile_verdicts(fleet: &Fleet, row: &Row) -> Vec<v1::ProfileVerdict> {
-    let placements = &row.placement.shape.outline.standings;
+fn profile_verdicts(fleet: &Fleet, row: &ClusterRow) -> Vec<v1::ProfileVerdict> {
+    let placements = &row.plan.shared.outline.placements;
     let mut verdicts = Vec::new();
     for (profile, explanation) in fleet.explain(&row.cluster) {
         let placement = placements.get(&profile).cloned().unwrap_or_default();
@@ -187,7 +187,7 @@ fn profile_verdicts(fleet: &Fleet, row: &Row) -> Vec<v1::ProfileVerdict> {
             applies,
             reason,
             revision: placement.revision.unwrap_or(0),
-            behind: placement.behind,
+            behind: placement.behind_reason,
         });
     }
     verdicts
@@ -206,7 +206,7 @@ pub async fn censuses(
     Ok(rows.try_filter_map(move |row| read_census(store.clone(), row)))
 }
 
-async fn read_census(store: Store, row: Arc<Row>) -> Result<Option<ListCensusesResponse>> {
+async fn read_census(store: Store, row: Arc<ClusterRow>) -> Result<Option<ListCensusesResponse>> {
     let name = &row.cluster.name;
     let census = store.read().await?.census(name).await?;
     Ok(census.map(|census| ListCensusesResponse {

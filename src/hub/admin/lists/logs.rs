@@ -47,7 +47,7 @@ impl Listing for EventListing {
 
     async fn next_pass(&mut self, hub: &Hub) -> Result<Items<Self::Item>> {
         let mut tx = hub.store.read().await?;
-        let stored = tx.event_span().await?;
+        let stored = tx.resumable_sequences().await?;
         let newest_sequence = *stored.end();
 
         let mut events = Vec::new();

@@ -7,20 +7,20 @@ use towline_link::wire::v1::{
 };
 use towline_model::text::counted;
 use towline_model::{
-    CLASSIFIER_API_VERSION, Classifier, Document, HealthRule, Rollout, Secret, TEMPLATE_RESOURCE,
-    TOWLINE_API_VERSION, TOWLINE_GROUP, metadata_json,
+    CLASSIFIER_API_VERSION, Classifier, Document, HealthRule, Rollout, Secret,
+    TEMPLATE_RESOURCE_ANNOTATION, TOWLINE_API_VERSION, TOWLINE_GROUP, metadata_json,
 };
-use towline_plan::classifies;
+use towline_plan::classifier_matches;
 
 use crate::admin::common::matches_name;
 use crate::error::Result;
 use crate::hub::Hub;
 use crate::reconciler::inputs;
-use crate::store::{self, Kept, Set, Tx};
+use crate::store::{self, ApplySet, StoredObject, Tx};
 
 /// Lists the Secrets, with the names of their keys and none of their data.
 pub async fn secrets(hub: &Hub, request: ListSecretsRequest) -> Result<Vec<ListSecretsResponse>> {
-    let mut secrets = hub.store.read().await?.all::<Secret>().await?;
+    let mut secrets = hub.store.read().await?.objects::<Secret>().await?;
     secrets.retain(|secret| matches_name(&request.name, secret.id.name.as_str()));
     let responses = secrets.into_iter().map(|secret| ListSecretsResponse {
         secret: Some(SecretName {
@@ -38,7 +38,7 @@ pub async fn health_rules(
     hub: &Hub,
     request: ListHealthRulesRequest,
 ) -> Result<Vec<ListHealthRulesResponse>> {
-    let mut manifests = hub.store.read().await?.all::<HealthRule>().await?;
+    let mut manifests = hub.store.read().await?.objects::<HealthRule>().await?;
     manifests.retain(|manifest| matches_name(&request.name, manifest.rule.name.as_str()));
     let responses = manifests
         .into_iter()
@@ -63,7 +63,7 @@ pub async fn objects(hub: &Hub, request: ListObjectsRequest) -> Result<Vec<ListO
     let mut objects = match request.kind.as_str() {
         Classifier::KIND => classifiers(&mut tx).await?,
         Rollout::KIND => rollouts(&mut tx).await?,
-        Set::KIND => sets(&mut tx).await?,
+        ApplySet::KIND => sets(&mut tx).await?,
         "" => template_resources(&mut tx).await?,
         kind => documents_of_kind(&mut tx, kind).await?,
     };
@@ -81,10 +81,10 @@ pub async fn objects(hub: &Hub, request: ListObjectsRequest) -> Result<Vec<ListO
 async fn classifiers(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
     let rows = tx.rows();
     let mut objects = Vec::new();
-    for classifier in tx.all::<Classifier>().await? {
+    for classifier in tx.objects::<Classifier>().await? {
         let matched = rows
             .iter()
-            .filter(|row| classifies(&classifier, &row.cluster.entry.facts))
+            .filter(|row| classifier_matches(&classifier, &row.cluster.attributes.facts))
             .count();
         let Classifier {
             name,
@@ -115,7 +115,7 @@ async fn classifiers(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
 async fn rollouts(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
     let states = inputs::profile_states(tx).await?;
     let mut objects = Vec::new();
-    for rollout in tx.all::<Rollout>().await? {
+    for rollout in tx.objects::<Rollout>().await? {
         let Rollout {
             name,
             labels,
@@ -124,7 +124,7 @@ async fn rollouts(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
         } = rollout;
         let profiles: Vec<_> = states
             .iter()
-            .filter(|state| state.policy.source.as_ref() == Some(&name))
+            .filter(|state| state.policy.rollout_name.as_ref() == Some(&name))
             .map(|state| state.profile.name.as_str())
             .collect();
         let stages: Vec<_> = spec
@@ -153,12 +153,12 @@ async fn rollouts(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
 
 async fn sets(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
     let mut objects = Vec::new();
-    for set in tx.all::<Set>().await? {
+    for set in tx.objects::<ApplySet>().await? {
         let members: Vec<_> = set.members.iter().map(ToString::to_string).collect();
         let summary = counted(members.len(), "object");
         let manifest = json!({
             "apiVersion": TOWLINE_API_VERSION,
-            "kind": Set::KIND,
+            "kind": ApplySet::KIND,
             "metadata": {"name": set.name},
             "spec": {"members": members},
             "status": {},
@@ -172,13 +172,13 @@ async fn sets(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
 /// needs in order to take it again.
 async fn template_resources(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
     let mut objects = Vec::new();
-    for document in tx.all::<Document>().await? {
+    for document in tx.objects::<Document>().await? {
         let kind = &document.id.kind;
         if kind == "ConfigMap" || kind.ends_with(TOWLINE_GROUP) {
             continue;
         }
         let mut manifest = document.object.expose().clone();
-        manifest["metadata"]["annotations"][TEMPLATE_RESOURCE] = "true".into();
+        manifest["metadata"]["annotations"][TEMPLATE_RESOURCE_ANNOTATION] = "true".into();
         let summary = kind.clone();
         objects.push(ListedObject { manifest, summary });
     }
@@ -188,7 +188,7 @@ async fn template_resources(tx: &mut Tx) -> store::Result<Vec<ListedObject>> {
 /// Lists the documents of one kind, such as ConfigMaps, each summarised by the keys of its data.
 async fn documents_of_kind(tx: &mut Tx, kind: &str) -> store::Result<Vec<ListedObject>> {
     let mut objects = Vec::new();
-    for document in tx.all::<Document>().await? {
+    for document in tx.objects::<Document>().await? {
         if document.id.kind == kind {
             let keys: Vec<_> = document.data().into_keys().collect();
             objects.push(ListedObject {

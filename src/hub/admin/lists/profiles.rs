@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use towline_link::wire::v1::{self, ListProfilesRequest, ListProfilesResponse};
-use towline_model::{Digest, Profile, ProfileName, Selector};
+use towline_model::{Digest, LabelSelector, Profile, ProfileName};
 use towline_plan::{ChartResolution, ProfileCounts};
 
 use super::selection::selects;
@@ -15,14 +15,14 @@ use crate::error::Result;
 use crate::hub::Hub;
 use crate::links::{Connectivity, ObservedCluster};
 use crate::reconciler::Fleet;
-use crate::store::{self, Row, Tx};
+use crate::store::{self, ClusterRow, Tx};
 
 /// The state of one `ListProfiles` call.
 pub struct ProfileListing {
     request: ListProfilesRequest,
-    profile_selector: Selector,
+    profile_selector: LabelSelector,
     /// Only the clusters that this selects are counted.
-    cluster_selector: Selector,
+    cluster_selector: LabelSelector,
     /// The digest of the message that was last sent for each profile.
     sent: BTreeMap<ProfileName, Digest>,
 }
@@ -37,7 +37,7 @@ impl ProfileListing {
         })
     }
 
-    fn clusters_to_count(&self, connectivity: &Connectivity, tx: &Tx) -> Vec<Arc<Row>> {
+    fn clusters_to_count(&self, connectivity: &Connectivity, tx: &Tx) -> Vec<Arc<ClusterRow>> {
         let mut rows = tx.rows();
         rows.retain(|row| selects(&self.cluster_selector, row));
         if self.request.connected_only {
@@ -57,7 +57,7 @@ impl Listing for ProfileListing {
     async fn next_pass(&mut self, hub: &Hub) -> Result<Items<Self::Item>> {
         let mut tx = hub.store.read().await?;
         let fleet = hub.reconciler.fleet(&mut tx).await?;
-        let mut profiles = tx.dated_profiles().await?;
+        let mut profiles = tx.profiles_with_creation_times().await?;
         profiles.retain(|(profile, _)| {
             matches_name(&self.request.name, profile.name.as_str())
                 && self.profile_selector.matches(&profile.labels)
@@ -109,13 +109,13 @@ struct ClusterTally {
 /// Adds the cluster to the tally of each profile that selects it.
 fn count_cluster(
     connectivity: &Connectivity,
-    row: Arc<Row>,
+    row: Arc<ClusterRow>,
     tallies: &mut BTreeMap<ProfileName, ClusterTally>,
 ) {
     let ObservedCluster { row, view, .. } =
         connectivity.observe_profiles(row, |name| tallies.contains_key(name));
     for (name, tally) in tallies {
-        let placement = match row.placement.shape.outline.standings.get(name) {
+        let placement = match row.plan.shared.outline.placements.get(name) {
             Some(placement) if placement.matched => placement,
             _ => continue,
         };
@@ -143,7 +143,7 @@ fn profile_message(
         .find(|state| state.profile.name == profile.name)
         .map(|state| &state.history);
     let progress = history.and_then(|history| history.progress.as_ref());
-    let halt_reason = progress.and_then(|progress| progress.halted.clone());
+    let halt_reason = progress.and_then(|progress| progress.halt_reason.clone());
     let gate = progress.and_then(|progress| progress.gate.as_ref());
     // There is room for one message, so the most basic problem goes first.
     let message = first_chart_error(&profile, fleet)
@@ -171,7 +171,7 @@ fn profile_message(
 }
 
 fn first_chart_error(profile: &Profile, fleet: &Fleet) -> Option<String> {
-    for request in profile.plain_requests() {
+    for request in profile.static_chart_requests() {
         if let ChartResolution::Failed(error) = fleet.catalog().resolve(&request) {
             return Some(error);
         }

@@ -40,7 +40,7 @@ pub fn redacted_for<T: Redact + 'static>(
     caller: &Operator,
     items: BoxStream<'static, Result<T>>,
 ) -> BoxStream<'static, Result<T>> {
-    if caller.rank != OperatorRole::Viewer {
+    if caller.role != OperatorRole::Viewer {
         return items;
     }
     let redacted = items.map_ok(|mut item| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use towline_link::wire::v1::{self, ListReleasesRequest, ListReleasesResponse};
-use towline_model::{Health, Operator, OperatorRole, ReleaseState, with_log};
+use towline_model::{Health, Operator, OperatorRole, ReleaseState, join_hook_log};
 
 use super::selection::{ClusterSelection, limit_or_max};
 use super::watch::{Items, Listing};
@@ -11,7 +11,7 @@ use crate::admin::common::matches_name;
 use crate::error::Result;
 use crate::hub::Hub;
 use crate::links::{Connectivity, ObservedCluster};
-use crate::store::Row;
+use crate::store::ClusterRow;
 
 /// The state of one `ListReleases` call.
 pub struct ReleaseListing {
@@ -31,7 +31,7 @@ impl ReleaseListing {
         Ok(Self {
             request,
             selection,
-            shows_hook_logs: caller.rank > OperatorRole::Viewer,
+            shows_hook_logs: caller.role > OperatorRole::Viewer,
         })
     }
 }
@@ -77,7 +77,7 @@ impl Listing for ReleaseListing {
 /// Returns the cluster with only the releases that pass the request's filters.
 fn observe_requested(
     connectivity: &Connectivity,
-    row: Arc<Row>,
+    row: Arc<ClusterRow>,
     request: &ListReleasesRequest,
 ) -> ObservedCluster {
     let mut observed =
@@ -101,7 +101,7 @@ fn add_hook_logs(observed: &mut ObservedCluster) {
             && let Some(status) = observed.row.statuses.get(&release.key)
             && status.generation == release.generation
         {
-            release.message = with_log(&release.message, &status.log);
+            release.message = join_hook_log(&release.message, &status.log);
         }
     }
 }

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use towline_model::{ClusterName, Selector};
+use towline_model::{ClusterName, LabelSelector};
 
 use crate::error::Result;
 use crate::links::Connectivity;
-use crate::store::{Row, Tx};
+use crate::store::{ClusterRow, Tx};
 
 /// A cluster as it was at the last pass of a watch.
 struct SeenCluster {
-    row: Arc<Row>,
+    row: Arc<ClusterRow>,
     is_connected: bool,
 }
 
@@ -21,7 +21,7 @@ pub struct ClusterSelection {
     name: String,
     /// Only clusters whose names sort after this are picked, which is how a list is paged.
     after: String,
-    selector: Selector,
+    selector: LabelSelector,
     /// This is `None` unless the list is watched.
     seen: Option<HashMap<ClusterName, SeenCluster>>,
 }
@@ -52,11 +52,16 @@ impl ClusterSelection {
     }
 
     /// Returns at most `limit` rows, sorted by name.
-    pub fn pick(&mut self, connectivity: &Connectivity, tx: &Tx, limit: usize) -> Vec<Arc<Row>> {
+    pub fn pick(
+        &mut self,
+        connectivity: &Connectivity,
+        tx: &Tx,
+        limit: usize,
+    ) -> Vec<Arc<ClusterRow>> {
         let rows = if self.name.is_empty() {
             tx.rows()
         } else {
-            tx.find(&self.name).into_iter().collect()
+            tx.find_row(&self.name).into_iter().collect()
         };
         let start = rows.partition_point(|row| row.cluster.name.as_str() <= self.after.as_str());
 
@@ -73,7 +78,7 @@ impl ClusterSelection {
     }
 
     /// Remembers the row, and returns whether it or its connection differs from the last pass.
-    fn note_if_changed(&mut self, connectivity: &Connectivity, row: &Arc<Row>) -> bool {
+    fn note_if_changed(&mut self, connectivity: &Connectivity, row: &Arc<ClusterRow>) -> bool {
         let Some(seen) = &mut self.seen else {
             return true;
         };
@@ -91,7 +96,7 @@ impl ClusterSelection {
 }
 
 /// Returns whether the selector matches the cluster. An empty one spares merging its labels.
-pub fn selects(selector: &Selector, row: &Row) -> bool {
+pub fn selects(selector: &LabelSelector, row: &ClusterRow) -> bool {
     selector.is_empty() || selector.matches(&row.cluster.all_labels())
 }
 

@@ -9,7 +9,7 @@ use towline_link::trust::Peer;
 
 use crate::error::{Error, Result};
 use crate::hub::Hub;
-use crate::store::News;
+use crate::store::CacheCounters;
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 /// A watch rests this many times as long as its last pass took.
@@ -42,7 +42,7 @@ pub async fn stream<L: Listing>(
         hub: hub.clone(),
         caller,
         listing,
-        commits: hub.store.mirror.subscribe(),
+        commits: hub.store.cache.subscribe(),
         last_pass_cost: Duration::ZERO,
     };
     let first_pass = watcher.timed_pass().await?;
@@ -63,7 +63,7 @@ struct Watcher<L> {
     hub: Arc<Hub>,
     caller: Peer,
     listing: L,
-    commits: watch::Receiver<News>,
+    commits: watch::Receiver<CacheCounters>,
     last_pass_cost: Duration,
 }
 

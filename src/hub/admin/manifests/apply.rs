@@ -1,7 +1,7 @@
 //! `apply`, which stores all of its manifests or none.
 
 use towline_link::wire::v1::{ApplyRequest, ApplyResponse};
-use towline_model::manifest::{Manifests, Object};
+use towline_model::manifest::{ManifestObject, Manifests};
 use towline_model::{ClusterName, Operator};
 
 use super::decode::{DecodedFiles, decode_files};
@@ -58,7 +58,7 @@ pub async fn apply(hub: &Hub, operator: &Operator, request: ApplyRequest) -> Res
     }
 
     response.removals = change.removals();
-    change.tx.refetch();
+    change.tx.request_refetch();
     // Each changed object has an entry in the audit log, so an `apply` that changes none has none.
     for object in saved {
         if object.outcome != ApplyOutcome::Unchanged {
@@ -73,7 +73,7 @@ pub async fn apply(hub: &Hub, operator: &Operator, request: ApplyRequest) -> Res
 /// Refuses a profile that has no `helmCharts` or `policyRefs` at all while the stored one has
 /// entries there. A file that was cut short looks like that, and would uninstall them.
 async fn refuse_missing_lists(tx: &mut Tx, manifests: &Manifests) -> Result<()> {
-    for (name, list) in &manifests.lacking {
+    for (name, list) in &manifests.omitted_lists {
         let Some(stored) = tx.profile(name).await? else {
             continue;
         };
@@ -107,7 +107,7 @@ fn only_affected_clusters(
     }
     let mut clusters = Vec::new();
     for object in &manifests.objects {
-        let Object::Cluster(entry) = object else {
+        let ManifestObject::Cluster(entry) = object else {
             return None;
         };
         clusters.push(entry.name.clone());

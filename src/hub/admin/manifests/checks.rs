@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_model::manifest::{self, Manifests, Object};
-use towline_model::text::{one_line, some_of};
+use towline_model::manifest::{self, ManifestObject, Manifests};
+use towline_model::text::{list_at_most, one_line};
 use towline_model::{
     Classifier, Document, DocumentId, HealthRule, MAX_CLASSIFIERS, MAX_RULES_BYTES, Rollout,
 };
@@ -23,9 +23,9 @@ pub async fn check_stored_objects(
     applied: &Manifests,
     warnings: &mut Vec<String>,
 ) -> Result<()> {
-    check_health_rules(&tx.all().await?)?;
-    check_rollouts(&tx.all().await?)?;
-    let classifiers = tx.all::<Classifier>().await?;
+    check_health_rules(&tx.objects().await?)?;
+    check_rollouts(&tx.objects().await?)?;
+    let classifiers = tx.objects::<Classifier>().await?;
     if classifiers.len() > MAX_CLASSIFIERS {
         return Err(ManifestError::TooManyClassifiers.into());
     }
@@ -34,7 +34,7 @@ pub async fn check_stored_objects(
     check_profiles(tx, &states, applied, warnings).await?;
 
     let profiles: Vec<_> = states.iter().map(|state| &state.profile).collect();
-    let mut exposures = towline_plan::exposures(&profiles, &classifiers);
+    let mut exposures = towline_plan::secret_exposures(&profiles, &classifiers);
     exposures.retain(|exposure| {
         applied
             .objects
@@ -108,12 +108,12 @@ async fn check_profiles(
         }
 
         let content = inputs::current_content(tx, state).await?;
-        if let Some(id) = state.revives(&content) {
+        if let Some(id) = state.revived_undone_input(&content) {
             warnings.push(format!(
                 "profile/{name} now gets the {id} as it was in the revision that was undone"
             ));
         }
-        if let Some(revision) = state.repeats(&content, &applied_documents) {
+        if let Some(revision) = state.repeated_undone_revision(&content, &applied_documents) {
             let profile = name.clone();
             return Err(ManifestError::RepeatsUndoneRevision { profile, revision }.into());
         }
@@ -122,21 +122,21 @@ async fn check_profiles(
 }
 
 /// Returns the id under which profiles read the object, if they can read it.
-fn document_id(object: &Object) -> Option<DocumentId> {
+fn document_id(object: &ManifestObject) -> Option<DocumentId> {
     match object {
-        Object::Document(document) => Some(document.id.clone()),
-        Object::Secret(secret) => Some(Document::from(secret).id),
+        ManifestObject::Document(document) => Some(document.id.clone()),
+        ManifestObject::Secret(secret) => Some(Document::from(secret).id),
         _ => None,
     }
 }
 
 /// Returns whether the object has a part in the exposure. An `apply` warns only of such exposures.
-fn is_involved(object: &Object, exposure: &SecretExposure) -> bool {
+fn is_involved(object: &ManifestObject, exposure: &SecretExposure) -> bool {
     match object {
-        Object::Profile(profile) => {
+        ManifestObject::Profile(profile) => {
             profile.name == exposure.profile || profile.name == exposure.holder
         }
-        Object::Classifier(classifier) => {
+        ManifestObject::Classifier(classifier) => {
             let mut labels = classifier.spec.classifier_labels.iter();
             labels.any(|label| exposure.labels.contains(&label.key))
         }
@@ -149,7 +149,7 @@ fn exposure_warning(exposure: &SecretExposure) -> String {
     let SecretExposure {
         profile, holder, ..
     } = exposure;
-    let labels = some_of(exposure.labels.iter(), MAX_LABELS_IN_WARNING);
+    let labels = list_at_most(exposure.labels.iter(), MAX_LABELS_IN_WARNING);
     let secret = one_line(&exposure.secret, MAX_SECRET_NAME_BYTES);
 
     let (effect, remedy) = if exposure.is_by_name {

@@ -1,7 +1,7 @@
 //! Parses the files of an `apply` or a `diff`.
 
-use towline_link::wire::v1::ManifestFile;
-use towline_model::manifest::{self, File, Manifests};
+use towline_link::wire::v1;
+use towline_model::manifest::{self, ManifestFile, Manifests};
 
 use crate::error::{ManifestError, Result};
 
@@ -18,10 +18,10 @@ pub struct DecodedFiles {
 }
 
 /// Parses and checks the files on a thread of its own, since they may be large.
-pub async fn decode_files(files: Vec<ManifestFile>) -> Result<DecodedFiles> {
+pub async fn decode_files(files: Vec<v1::ManifestFile>) -> Result<DecodedFiles> {
     let files: Vec<_> = files
         .into_iter()
-        .map(|file| File {
+        .map(|file| ManifestFile {
             name: file.name,
             bytes: file.content.into(),
         })

@@ -9,7 +9,7 @@ use super::{objects, sets};
 use crate::error::{CommandError, Result};
 use crate::hub::Hub;
 use crate::reconciler::Confirmation;
-use crate::store::{Kept, Set};
+use crate::store::{ApplySet, StoredObject};
 
 /// Deletes all the named objects or none, and replans the clusters.
 pub async fn delete(
@@ -36,7 +36,7 @@ pub async fn delete(
 
     let mut deleted_names = Vec::new();
     for name in request.sets.into_iter().collect::<BTreeSet<_>>() {
-        if change.tx.get::<Set>(&name).await?.is_some() {
+        if change.tx.object::<ApplySet>(&name).await?.is_some() {
             deleted_names.push(format!("set/{name}"));
             deleted.extend(sets::delete(&mut change, name).await?);
             needs_replanning = true;
@@ -49,7 +49,7 @@ pub async fn delete(
 
     if needs_replanning {
         change.replan_all().await?;
-        change.tx.refetch();
+        change.tx.request_refetch();
     }
     let removals = change.removals();
     for name in &deleted_names {

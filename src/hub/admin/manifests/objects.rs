@@ -1,14 +1,14 @@
 //! Stores and deletes single objects, whatever their kind.
 
-use towline_model::manifest::Object;
+use towline_model::manifest::ManifestObject;
 use towline_model::{
-    Classifier, ClusterEntry, ClusterName, Document, DocumentId, HealthRule, Labels, Namespace,
+    Classifier, ClusterManifest, ClusterName, Document, DocumentId, HealthRule, Labels, Namespace,
     ObjectId, RevisionHistory, Rollout, Secret,
 };
 
 use crate::enrolment::applicants;
 use crate::reconciler::Change;
-use crate::store::{self, Cluster, Kept, Tx};
+use crate::store::{self, Cluster, StoredObject, Tx};
 
 /// What an `apply` did to one object, in kubectl's words.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,39 +40,39 @@ impl ApplyOutcome {
 }
 
 /// Creates the object, or replaces the one with its name.
-pub async fn save(change: &mut Change, object: &Object) -> store::Result<ApplyOutcome> {
+pub async fn save(change: &mut Change, object: &ManifestObject) -> store::Result<ApplyOutcome> {
     let now = change.now();
     let tx = &mut change.tx;
     match object {
-        Object::Profile(profile) => {
+        ManifestObject::Profile(profile) => {
             let old = tx.profile(&profile.name).await?;
             tx.save_profile(profile, now).await?;
             Ok(ApplyOutcome::of(old.as_ref(), profile))
         }
-        Object::Secret(secret) => put_if_changed(tx, secret).await,
-        Object::Rule(rule) => put_if_changed(tx, rule).await,
-        Object::Document(document) => put_if_changed(tx, document).await,
-        Object::Classifier(classifier) => put_if_changed(tx, classifier).await,
-        Object::Rollout(rollout) => put_if_changed(tx, rollout).await,
-        Object::Cluster(manifest) => save_cluster_manifest(tx, manifest, now).await,
+        ManifestObject::Secret(secret) => put_if_changed(tx, secret).await,
+        ManifestObject::HealthRule(rule) => put_if_changed(tx, rule).await,
+        ManifestObject::Document(document) => put_if_changed(tx, document).await,
+        ManifestObject::Classifier(classifier) => put_if_changed(tx, classifier).await,
+        ManifestObject::Rollout(rollout) => put_if_changed(tx, rollout).await,
+        ManifestObject::Cluster(manifest) => save_cluster_manifest(tx, manifest, now).await,
     }
 }
 
-async fn put_if_changed<T: Kept + PartialEq>(
+async fn put_if_changed<T: StoredObject + PartialEq>(
     tx: &mut Tx,
     object: &T,
 ) -> store::Result<ApplyOutcome> {
-    let old = tx.get(&object.id()).await?;
+    let old = tx.object(&object.id()).await?;
     let outcome = ApplyOutcome::of(old.as_ref(), object);
     if outcome != ApplyOutcome::Unchanged {
-        tx.put(object).await?;
+        tx.save_object(object).await?;
     }
     Ok(outcome)
 }
 
 async fn save_cluster_manifest(
     tx: &mut Tx,
-    manifest: &ClusterEntry,
+    manifest: &ClusterManifest,
     now: i64,
 ) -> store::Result<ApplyOutcome> {
     let old = tx.cluster(manifest.name.as_str());
@@ -90,7 +90,7 @@ async fn save_cluster_manifest(
     // Which labels count as declared is left out of this, so that applying what `get` printed for a
     // cluster is not reported as a change of its labels.
     let is_unchanged = old.labels == cluster.labels
-        && old.entry.namespace == cluster.entry.namespace
+        && old.attributes.namespace == cluster.attributes.namespace
         && document_outcome == ApplyOutcome::Unchanged;
     Ok(if is_unchanged {
         ApplyOutcome::Unchanged
@@ -101,19 +101,20 @@ async fn save_cluster_manifest(
 
 /// Gives a cluster the labels and namespace of its manifest. As with `kubectl apply`, a label that
 /// the last manifest had and this one lacks goes, and a label that was set in another way stays.
-fn declare(cluster: &mut Cluster, manifest: &ClusterEntry) {
+fn declare(cluster: &mut Cluster, manifest: &ClusterManifest) {
     // An exported manifest has the labels from Classifiers too, which must go on following the
     // cluster.
     let mut declared = manifest.labels.clone();
     declared.retain(|key, value| {
-        cluster.labels.contains_key(key) || cluster.entry.derived.get(key) != Some(value)
+        cluster.labels.contains_key(key)
+            || cluster.attributes.derived_labels.get(key) != Some(value)
     });
 
-    let entry = &mut cluster.entry;
+    let entry = &mut cluster.attributes;
     cluster
         .labels
-        .retain(|key, _| !entry.declared.contains(key));
-    entry.declared = declared.keys().cloned().collect();
+        .retain(|key, _| !entry.declared_label_keys.contains(key));
+    entry.declared_label_keys = declared.keys().cloned().collect();
     entry.namespace = manifest.namespace.clone();
     entry.is_declared = true;
     entry.is_name_unapproved = false;
@@ -123,17 +124,17 @@ fn declare(cluster: &mut Cluster, manifest: &ClusterEntry) {
 /// Takes back what the cluster's manifest gave it, and leaves the cluster enrolled.
 pub async fn remove_cluster_manifest(tx: &mut Tx, mut cluster: Cluster) -> store::Result<()> {
     let name = cluster.name.clone();
-    let declared = std::mem::take(&mut cluster.entry.declared);
+    let declared = std::mem::take(&mut cluster.attributes.declared_label_keys);
     cluster.labels.retain(|key, _| !declared.contains(key));
-    cluster.entry.is_declared = false;
-    cluster.entry.namespace = Namespace::default();
+    cluster.attributes.is_declared = false;
+    cluster.attributes.namespace = Namespace::default();
     tx.save_cluster(cluster);
     remove_cluster_document(tx, &name).await
 }
 
 async fn remove_cluster_document(tx: &mut Tx, name: &ClusterName) -> store::Result<()> {
     let id = DocumentId::of_cluster(name).to_string();
-    tx.remove::<Document>(&id).await?;
+    tx.delete_object::<Document>(&id).await?;
     Ok(())
 }
 
@@ -143,14 +144,17 @@ pub async fn delete(change: &mut Change, id: &ObjectId) -> store::Result<bool> {
         ObjectId::Profile(name) => {
             // What was withheld of the profile goes too, if the guard lets this change through.
             change.reopen_withheld_removals_of(name.clone());
-            change.tx.remove::<RevisionHistory>(name.as_str()).await?;
+            change
+                .tx
+                .delete_object::<RevisionHistory>(name.as_str())
+                .await?;
             change.tx.delete_profile(name).await
         }
-        ObjectId::Secret(id) => change.tx.remove::<Secret>(&id.to_string()).await,
-        ObjectId::Rule(name) => change.tx.remove::<HealthRule>(name.as_str()).await,
-        ObjectId::Document(id) => change.tx.remove::<Document>(&id.to_string()).await,
-        ObjectId::Classifier(name) => change.tx.remove::<Classifier>(name.as_str()).await,
-        ObjectId::Rollout(name) => change.tx.remove::<Rollout>(name.as_str()).await,
+        ObjectId::Secret(id) => change.tx.delete_object::<Secret>(&id.to_string()).await,
+        ObjectId::Rule(name) => change.tx.delete_object::<HealthRule>(name.as_str()).await,
+        ObjectId::Document(id) => change.tx.delete_object::<Document>(&id.to_string()).await,
+        ObjectId::Classifier(name) => change.tx.delete_object::<Classifier>(name.as_str()).await,
+        ObjectId::Rollout(name) => change.tx.delete_object::<Rollout>(name.as_str()).await,
         ObjectId::Cluster(name) => {
             let had_applicants = reject_applicants(change, name).await?;
             let had_cluster = delete_cluster(change, name).await?;

@@ -2,8 +2,8 @@
 
 use towline_link::wire::v1::{AppliedObject, SetChoice};
 use towline_model::ObjectId;
-use towline_model::manifest::{Manifests, Object};
-use towline_model::text::some_of;
+use towline_model::manifest::{ManifestObject, Manifests};
+use towline_model::text::list_at_most;
 
 use super::objects::{self, ApplyOutcome};
 use super::{checks, sets};
@@ -50,7 +50,7 @@ pub async fn save_manifests(
         });
     }
     if let Some(set) = set {
-        let members = manifests.objects.iter().map(Object::id).collect();
+        let members = manifests.objects.iter().map(ManifestObject::id).collect();
         for id in sets::update(change, set, members, warnings).await? {
             saved.push(SavedObject {
                 id,
@@ -67,9 +67,9 @@ pub async fn save_manifests(
 fn name_approval_warning(tx: &Tx, manifests: &Manifests) -> Option<String> {
     let mut approved = Vec::new();
     for object in &manifests.objects {
-        if let Object::Cluster(entry) = object
+        if let ManifestObject::Cluster(entry) = object
             && let Some(row) = tx.row(&entry.name)
-            && row.cluster.entry.is_name_unapproved
+            && row.cluster.attributes.is_name_unapproved
         {
             approved.push(&entry.name);
         }
@@ -77,7 +77,7 @@ fn name_approval_warning(tx: &Tx, manifests: &Manifests) -> Option<String> {
     if approved.is_empty() {
         return None;
     }
-    let names = some_of(approved.iter(), MAX_NAMES_IN_WARNING);
+    let names = list_at_most(approved.iter(), MAX_NAMES_IN_WARNING);
     Some(format!(
         "this approves names that sites chose themselves, which can now select Secrets: {names}"
     ))

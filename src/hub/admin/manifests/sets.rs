@@ -9,7 +9,7 @@ use towline_model::ObjectId;
 use super::objects;
 use crate::error::{ManifestError, Result};
 use crate::reconciler::Change;
-use crate::store::{self, Set, Tx};
+use crate::store::{self, ApplySet, Tx};
 
 const MAX_NAME_BYTES: usize = 400;
 
@@ -24,12 +24,12 @@ fn check_name(name: &str) -> Result<(), ManifestError> {
 }
 
 /// Stores a set, or deletes it if it has no members.
-async fn save(tx: &mut Tx, set: &Set) -> store::Result<()> {
+async fn save(tx: &mut Tx, set: &ApplySet) -> store::Result<()> {
     if set.members.is_empty() {
-        tx.remove::<Set>(&set.name).await?;
+        tx.delete_object::<ApplySet>(&set.name).await?;
         return Ok(());
     }
-    tx.put(set).await
+    tx.save_object(set).await
 }
 
 /// Makes `applied` members of the set. If `choice` says so, its other members are pruned, unless
@@ -43,7 +43,7 @@ pub async fn update(
     check_name(&choice.name)?;
     let old = change
         .tx
-        .get::<Set>(&choice.name)
+        .object::<ApplySet>(&choice.name)
         .await?
         .unwrap_or_default();
     let mut members = applied;
@@ -56,9 +56,9 @@ pub async fn update(
 
     let mut left_out = &old.members - &members;
     let name = choice.name.clone();
-    save(&mut change.tx, &Set { name, members }).await?;
+    save(&mut change.tx, &ApplySet { name, members }).await?;
     if !left_out.is_empty() {
-        for other in change.tx.all::<Set>().await? {
+        for other in change.tx.objects::<ApplySet>().await? {
             left_out.retain(|id| !other.members.contains(id));
         }
     }
@@ -105,7 +105,7 @@ async fn prune(
 
 /// Takes deleted objects out of every set. If one is later made by hand, no set may prune it.
 pub async fn remove_from_all(tx: &mut Tx, deleted: &BTreeSet<ObjectId>) -> store::Result<()> {
-    for mut set in tx.all::<Set>().await? {
+    for mut set in tx.objects::<ApplySet>().await? {
         if !set.members.is_disjoint(deleted) {
             set.members.retain(|id| !deleted.contains(id));
             save(tx, &set).await?;

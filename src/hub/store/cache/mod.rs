@@ -16,34 +16,34 @@ use tokio::sync::{Mutex, watch};
 use towline_model::{ClusterName, Digest};
 
 use super::commit_log::{Commit, CommitFlags};
-use super::records::Row;
+use super::records::ClusterRow;
 use super::tables::UnconfirmedSites;
 use plans::PlanCache;
 pub use plans::plan_label;
 
 /// New rows by cluster name. `None` deletes the cluster.
-pub type ClusterEdits = BTreeMap<ClusterName, Option<Arc<Row>>>;
+pub type ClusterEdits = BTreeMap<ClusterName, Option<Arc<ClusterRow>>>;
 
 type LinkListener = Box<dyn Fn(&ClusterName) + Send + Sync>;
 
 /// Counters that go up as the cache changes. A task compares one with its earlier value to learn
 /// whether it has work to do. They belong to this process, and are not stored.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct News {
+pub struct CacheCounters {
     /// This goes up whenever the cache takes in one or more commits.
     pub commits: u64,
     /// This goes up when something that plans are made from, other than a cluster, has changed.
-    pub inputs: u64,
+    pub planning_inputs: u64,
     /// This goes up when repositories should be asked again.
     pub refetches: u64,
     /// This goes up when the whole cache is loaded. The database may then have been put back to an
     /// earlier state, so nothing that was concluded from it before still holds.
-    pub rewinds: u64,
+    pub reloads: u64,
 }
 
 #[derive(Default)]
 struct CachedRows {
-    by_name: BTreeMap<ClusterName, Arc<Row>>,
+    by_name: BTreeMap<ClusterName, Arc<ClusterRow>>,
     /// The newest commit that the rows reflect.
     last_commit: Commit,
 }
@@ -51,7 +51,7 @@ struct CachedRows {
 /// Every cluster's row as of the last commit that this hub has seen, with a few other facts that
 /// are needed too often to query.
 #[derive(Default)]
-pub struct Mirror {
+pub struct ClusterCache {
     rows: RwLock<CachedRows>,
     /// Whether the cache has ever been loaded. Commands that need no clusters never load it.
     is_loaded: AtomicBool,
@@ -62,7 +62,7 @@ pub struct Mirror {
     /// This is held while a commit is made or read, so that commits are applied once and in order.
     pub(super) update_lock: Mutex<()>,
     pub(super) plans: PlanCache,
-    counters: watch::Sender<News>,
+    counters: watch::Sender<CacheCounters>,
     link_listener: OnceLock<LinkListener>,
 }
 
@@ -74,40 +74,40 @@ fn write_lock<T>(lock: &RwLock<T>) -> RwLockWriteGuard<'_, T> {
     lock.write().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Mirror {
+impl ClusterCache {
     /// Returns a cluster's committed row.
-    pub fn row(&self, name: &ClusterName) -> Option<Arc<Row>> {
+    pub fn row(&self, name: &ClusterName) -> Option<Arc<ClusterRow>> {
         read_lock(&self.rows).by_name.get(name).cloned()
     }
 
     /// Returns every cluster's committed row, sorted by name.
-    pub fn rows(&self) -> Vec<Arc<Row>> {
+    pub fn rows(&self) -> Vec<Arc<ClusterRow>> {
         read_lock(&self.rows).by_name.values().cloned().collect()
     }
 
     /// Returns the number of clusters.
-    pub fn count(&self) -> usize {
+    pub fn cluster_count(&self) -> usize {
         read_lock(&self.rows).by_name.len()
     }
 
     /// Returns the time of each hub's last heartbeat in Unix seconds, by replica id.
-    pub fn replicas(&self) -> RwLockReadGuard<'_, BTreeMap<String, i64>> {
+    pub fn replica_heartbeats(&self) -> RwLockReadGuard<'_, BTreeMap<String, i64>> {
         read_lock(&self.replica_heartbeats)
     }
 
     /// Returns a receiver that sees each change of the counters.
-    pub fn subscribe(&self) -> watch::Receiver<News> {
+    pub fn subscribe(&self) -> watch::Receiver<CacheCounters> {
         self.counters.subscribe()
     }
 
     /// Returns the counters' present values.
-    pub fn news(&self) -> News {
+    pub fn counters(&self) -> CacheCounters {
         *self.counters.borrow()
     }
 
     /// Registers the function to call for each cluster whose link may have to act on a change, such
     /// as a new assignment. Only the first call has an effect.
-    pub fn listen(&self, listener: impl Fn(&ClusterName) + Send + Sync + 'static) {
+    pub fn set_link_listener(&self, listener: impl Fn(&ClusterName) + Send + Sync + 'static) {
         _ = self.link_listener.set(Box::new(listener));
     }
 
@@ -179,7 +179,7 @@ impl Mirror {
         self.counters.send_modify(|counters| {
             counters.commits += 1;
             if flags.has(CommitFlags::PLANNING_INPUTS) {
-                counters.inputs += 1;
+                counters.planning_inputs += 1;
             }
             if flags.has(CommitFlags::REFETCH) {
                 counters.refetches += 1;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use towline_model::{Digest, Plan};
 
 use crate::store::connection::{SqlTx, args};
-use crate::store::records::Shape;
+use crate::store::records::SharedPlan;
 use crate::store::schema::SHARED_PLANS;
 use crate::store::{DataKey, Result};
 
@@ -26,7 +26,7 @@ pub struct PlanCache(Mutex<CachedPlans>);
 #[derive(Default)]
 struct CachedPlans {
     /// These references are weak, so that an outline is freed when no cluster has it any more.
-    outlines: HashMap<Digest, Weak<Shape>>,
+    outlines: HashMap<Digest, Weak<SharedPlan>>,
     full_plans: HashMap<Digest, Arc<Plan>>,
     /// The digest and size of each full plan, oldest first.
     eviction_queue: VecDeque<(Digest, usize)>,
@@ -34,7 +34,7 @@ struct CachedPlans {
 }
 
 impl CachedPlans {
-    fn outline(&self, digest: Digest) -> Option<Arc<Shape>> {
+    fn outline(&self, digest: Digest) -> Option<Arc<SharedPlan>> {
         self.outlines.get(&digest)?.upgrade()
     }
 
@@ -78,21 +78,21 @@ impl PlanCache {
 
     /// Returns the one shared plan with this digest, and makes it from `full_plan` if there is
     /// none.
-    pub fn intern(&self, digest: Digest, full_plan: &Plan) -> Arc<Shape> {
+    pub fn intern(&self, digest: Digest, full_plan: &Plan) -> Arc<SharedPlan> {
         let mut cached = self.lock();
         if let Some(shared_plan) = cached.outline(digest) {
             return shared_plan;
         }
 
         cached.sweep_outlines_if_full();
-        let shared_plan = Arc::new(Shape::new(digest, full_plan));
+        let shared_plan = Arc::new(SharedPlan::new(digest, full_plan));
         cached.outlines.insert(digest, Arc::downgrade(&shared_plan));
         shared_plan
     }
 
     /// Returns a full plan if that needs no query.
     pub fn full_if_cached(&self, digest: Digest) -> Option<Arc<Plan>> {
-        if digest == Shape::empty().digest {
+        if digest == SharedPlan::empty().digest {
             return Some(Arc::default());
         }
         self.lock().full_plans.get(&digest).cloned()
@@ -123,7 +123,7 @@ impl PlanCache {
         db: &mut SqlTx,
         key: &DataKey,
         digest: Digest,
-    ) -> Result<Arc<Shape>> {
+    ) -> Result<Arc<SharedPlan>> {
         if let Some(shared_plan) = self.lock().outline(digest) {
             return Ok(shared_plan);
         }

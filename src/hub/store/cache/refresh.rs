@@ -9,16 +9,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures::TryStreamExt;
 use towline_model::{ClusterName, ReleaseKey, ReleaseStatus};
 
-use super::{ClusterEdits, Mirror, News, read_lock, write_lock};
+use super::{CacheCounters, ClusterCache, ClusterEdits, read_lock, write_lock};
 use crate::store::commit_log::{self, Commit, CommitFlags};
 use crate::store::connection::{SqlTx, args};
 use crate::store::integrity::{HistoryMark, MarkFile};
-use crate::store::records::{Cluster, Placement, Row};
+use crate::store::records::{Cluster, ClusterPlan, ClusterRow};
 use crate::store::schema::COMMITS;
 use crate::store::tables::UnconfirmedSites;
 use crate::store::{DataKey, Result};
 
-impl Mirror {
+impl ClusterCache {
     /// Replaces everything in the cache. The caller has checked the database for damage.
     pub(in crate::store) async fn load(&self, db: &mut SqlTx, key: &DataKey) -> Result<()> {
         let _update_lock = self.update_lock.lock().await;
@@ -40,7 +40,7 @@ impl Mirror {
 
         // The counter moves before the rows do, so that no link can act on the rows of an older
         // copy of the database without noticing the reload.
-        self.counters.send_modify(|counters| counters.rewinds += 1);
+        self.counters.send_modify(|counters| counters.reloads += 1);
         self.apply(edits, &[last_commit]);
         self.is_loaded.store(true, Relaxed);
         self.is_stale.store(false, Relaxed);
@@ -57,9 +57,9 @@ impl Mirror {
         db: &mut SqlTx,
         key: &DataKey,
         mark: &MarkFile,
-    ) -> Result<Option<News>> {
+    ) -> Result<Option<CacheCounters>> {
         if !self.is_loaded.load(Relaxed) {
-            return Ok(Some(self.news()));
+            return Ok(Some(self.counters()));
         }
         let _update_lock = self.update_lock.lock().await;
         if self.is_stale() {
@@ -98,7 +98,7 @@ impl Mirror {
         }
 
         self.apply(edits, new_commits);
-        Ok(Some(self.news()))
+        Ok(Some(self.counters()))
     }
 
     /// Adds a deletion to `edits` for each cached cluster that the database no longer has.
@@ -136,15 +136,15 @@ fn commits_to_apply<'a>(commits: &'a [Commit], last_seen: &Commit) -> Option<&'a
 
 /// Joins the tables `clusters`, `placements` and `statuses` into rows.
 struct RowLoader<'a> {
-    cache: &'a Mirror,
+    cache: &'a ClusterCache,
     /// With a version, only what later commits wrote is read, and is laid over the cached rows.
     /// With `None`, everything is read and the cached rows are ignored.
     since_version: Option<i64>,
-    rows: BTreeMap<ClusterName, Row>,
+    rows: BTreeMap<ClusterName, ClusterRow>,
 }
 
 impl<'a> RowLoader<'a> {
-    fn new(cache: &'a Mirror, since_version: Option<i64>) -> Self {
+    fn new(cache: &'a ClusterCache, since_version: Option<i64>) -> Self {
         Self {
             cache,
             since_version,
@@ -167,13 +167,13 @@ impl<'a> RowLoader<'a> {
 
     /// Returns the row to update, which starts as a copy of the cached one. It returns `None` for a
     /// cluster that is not known.
-    fn row_mut(&mut self, name: ClusterName) -> Option<&mut Row> {
+    fn row_mut(&mut self, name: ClusterName) -> Option<&mut ClusterRow> {
         match self.rows.entry(name) {
             Entry::Occupied(entry) => Some(entry.into_mut()),
             Entry::Vacant(_) if self.since_version.is_none() => None,
             Entry::Vacant(entry) => {
                 let cached = self.cache.row(entry.key())?;
-                Some(entry.insert(Row::clone(&cached)))
+                Some(entry.insert(ClusterRow::clone(&cached)))
             }
         }
     }
@@ -186,7 +186,8 @@ impl<'a> RowLoader<'a> {
             if let Some(row) = self.row_mut(cluster.name.clone()) {
                 row.cluster = cluster;
             } else {
-                self.rows.insert(cluster.name.clone(), Row::new(cluster));
+                self.rows
+                    .insert(cluster.name.clone(), ClusterRow::new(cluster));
             }
         }
         Ok(())
@@ -204,10 +205,10 @@ impl<'a> RowLoader<'a> {
             db.fetch_all(select, args![after_version]).await?;
         for (name, digest, body) in stored {
             let shared_plan = self.cache.plans.shared(db, key, digest.parse()?).await?;
-            let mut cluster_plan: Placement = serde_json::from_str(&body)?;
-            cluster_plan.shape = shared_plan;
+            let mut cluster_plan: ClusterPlan = serde_json::from_str(&body)?;
+            cluster_plan.shared = shared_plan;
             if let Some(row) = self.row_mut(name.parse()?) {
-                row.placement = Arc::new(cluster_plan);
+                row.plan = Arc::new(cluster_plan);
             }
         }
         Ok(())

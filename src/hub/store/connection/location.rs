@@ -10,14 +10,14 @@ use crate::store::{Error, Result};
 
 /// The database to open. It is displayed without any password.
 #[derive(Clone)]
-pub enum Location {
+pub enum DatabaseLocation {
     /// An SQLite file.
-    File(PathBuf),
+    Sqlite(PathBuf),
     /// A PostgreSQL server, which several hubs can share.
-    Server(Box<PgConnectOptions>),
+    Postgres(Box<PgConnectOptions>),
 }
 
-impl FromStr for Location {
+impl FromStr for DatabaseLocation {
     type Err = Error;
 
     /// Parses a PostgreSQL URL. The error never quotes the URL, because that holds a password.
@@ -26,15 +26,17 @@ impl FromStr for Location {
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
             return Err(Error::BadUrl);
         }
-        Ok(Self::Server(Box::new(options.application_name("towline"))))
+        Ok(Self::Postgres(Box::new(
+            options.application_name("towline"),
+        )))
     }
 }
 
-impl fmt::Display for Location {
+impl fmt::Display for DatabaseLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::File(path) => path.display().fmt(f),
-            Self::Server(options) => write!(
+            Self::Sqlite(path) => path.display().fmt(f),
+            Self::Postgres(options) => write!(
                 f,
                 "the database {} on {}:{}",
                 options.get_database().unwrap_or(options.get_username()),

@@ -9,8 +9,8 @@ mod pools;
 mod sql_tx;
 mod value;
 
-pub use location::Location;
-pub use notifications::Signals;
+pub use location::DatabaseLocation;
+pub use notifications::WriteListener;
 pub use pools::Pools;
 pub use sql_tx::SqlTx;
 pub(super) use value::args;

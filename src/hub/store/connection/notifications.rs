@@ -24,13 +24,13 @@ impl SqlTx {
 }
 
 /// Tells a hub when another hub may have written to the database.
-pub struct Signals {
+pub struct WriteListener {
     pool: PgPool,
     /// This is `None` before the first wait, and after the connection has failed.
     listener: Option<PgListener>,
 }
 
-impl Signals {
+impl WriteListener {
     pub(in crate::store) fn new(pool: PgPool) -> Self {
         Self {
             pool,
@@ -40,7 +40,7 @@ impl Signals {
 
     /// Waits for a notification. It returns after about a second even without one, because a
     /// notification can be lost.
-    pub async fn next(&mut self) {
+    pub async fn wait(&mut self) {
         let deadline = Instant::now() + POLL_INTERVAL;
         if self.listener.is_none()
             && let Ok(Ok(listener)) = timeout_at(deadline + POLL_INTERVAL, listen(&self.pool)).await

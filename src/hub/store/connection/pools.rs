@@ -9,7 +9,7 @@ use sqlx::sqlite::{
     SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteSynchronous,
 };
 
-use super::location::Location;
+use super::location::DatabaseLocation;
 use super::sql_tx::SqlTx;
 use crate::store::Result;
 
@@ -37,10 +37,10 @@ pub enum Pools {
 
 impl Pools {
     /// Connects, and creates SQLite's file if it is missing.
-    pub async fn connect(location: &Location) -> Result<Self> {
+    pub async fn connect(location: &DatabaseLocation) -> Result<Self> {
         match location {
-            Location::File(path) => Self::connect_sqlite(path).await,
-            Location::Server(options) => Self::connect_postgres(options).await,
+            DatabaseLocation::Sqlite(path) => Self::connect_sqlite(path).await,
+            DatabaseLocation::Postgres(options) => Self::connect_postgres(options).await,
         }
     }
 

@@ -44,7 +44,7 @@ impl HistoryMark {
 
 impl Store {
     /// Writes the history mark to its file, if the file is missing or out of date.
-    pub async fn save_mark(&self) {
+    pub async fn save_history_mark(&self) {
         self.integrity.mark.save().await;
     }
 }
@@ -64,7 +64,7 @@ impl Tx {
     }
 
     /// Returns when all credentials last became unconfirmed, in Unix milliseconds, or 0 if never.
-    pub async fn trust_reset(&mut self) -> Result<i64> {
+    pub async fn trust_reset_time(&mut self) -> Result<i64> {
         Ok(parse_trust_reset(self.setting(TRUST_RESET).await?))
     }
 
@@ -129,7 +129,7 @@ impl Tx {
     pub(in crate::store) async fn reset_trust(&mut self) -> Result<()> {
         let now_millis = jiff::Timestamp::now().as_millisecond();
         // Each reset is later than the one before, even if the clock has gone back.
-        let time = now_millis.max(self.trust_reset().await? + 1);
+        let time = now_millis.max(self.trust_reset_time().await? + 1);
         self.set_setting(TRUST_RESET, &time.to_string()).await?;
         self.note_revocation().await?;
         self.flags |= CommitFlags::RELOAD;

@@ -41,7 +41,7 @@ impl Store {
 
     /// Inspects and repairs the database without loading the cache. This is for commands that work
     /// on the database beside the hub.
-    pub async fn recover(&self) -> Result<()> {
+    pub async fn inspect_and_repair(&self) -> Result<()> {
         let _write_lock = self.write_lock.lock().await;
         self.recover_locked().await
     }
@@ -58,7 +58,7 @@ impl Store {
     }
 
     /// Waits until a query has met something that may be damage, and an inspection is urgent.
-    pub async fn await_suspicion(&self) {
+    pub async fn inspection_requested(&self) {
         self.integrity.inspection_requested.notified().await;
     }
 
@@ -71,7 +71,7 @@ impl Store {
     }
 
     /// Fails if SQLite's file was deleted, replaced or overwritten.
-    pub async fn check_file(&self) -> Result<()> {
+    pub async fn check_sqlite_file(&self) -> Result<()> {
         if self.integrity.sqlite_file.is_none() {
             return Ok(());
         }
@@ -110,7 +110,7 @@ impl Store {
 
     /// Saves what this process can still read of an SQLite file that was deleted or replaced.
     /// Returns the path of the copy, if one could be made.
-    pub async fn rescue(&self) -> Option<PathBuf> {
+    pub async fn rescue_sqlite_file(&self) -> Option<PathBuf> {
         self.integrity.sqlite_file.as_ref()?.rescue().await
     }
 
@@ -125,7 +125,7 @@ impl Store {
             Ok(_) => *self.integrity.known_damage() = None,
             Err(Error::Damaged(damage)) => {
                 *self.integrity.known_damage() = Some(damage.clone());
-                self.mirror.invalidate();
+                self.cache.invalidate();
             }
             // A failed query says nothing about the database's content.
             Err(_) => {}
@@ -203,7 +203,7 @@ async fn check_sqlite_pages(db: &mut SqlTx) -> Result<()> {
         .await?;
     match answer {
         Some(problem) if problem != "ok" => {
-            Err(Damage::Pages(one_line(&problem, MAX_SQLITE_MESSAGE_BYTES)).into())
+            Err(Damage::CorruptSqliteFile(one_line(&problem, MAX_SQLITE_MESSAGE_BYTES)).into())
         }
         _ => Ok(()),
     }
@@ -222,7 +222,7 @@ async fn check_schema(db: &mut SqlTx) -> Result<()> {
             Ok(0) => return Err(FORMAT_UNKNOWN.into()),
             Ok(format) if format < FORMAT => return Err(Damage::OlderFormat(format).into()),
             Ok(_) => {}
-            Err(Error::TooNew(format)) => return Err(Damage::NewerFormat(format).into()),
+            Err(Error::FormatTooNew(format)) => return Err(Damage::NewerFormat(format).into()),
             Err(other) => return Err(other),
         }
     }

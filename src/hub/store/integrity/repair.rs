@@ -69,7 +69,7 @@ impl Store {
         if needs_commit {
             tx.commit().await?;
         }
-        self.save_mark().await;
+        self.save_history_mark().await;
         Ok(())
     }
 
@@ -127,7 +127,8 @@ impl Tx {
             // What is left of the audit log is worth more than an empty one.
             AUDIT => {
                 self.recompute_checksum(table).await?;
-                self.audit(now, "(hub)", "damage found", &message).await?;
+                self.add_audit_entry(now, "(hub)", "damage found", &message)
+                    .await?;
             }
             _ => {
                 self.prepare_to_clear(table, now).await?;

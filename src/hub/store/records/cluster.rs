@@ -21,7 +21,7 @@ pub struct Cluster {
     /// When the site was last heard. While it is connected, its link has a more recent time.
     pub last_seen: Option<i64>,
     /// The hub that the site is connected to, if any.
-    pub link: Option<Presence>,
+    pub link: Option<LinkOwner>,
     /// The CA of the certificate that the site last used, or empty if it has no certificate.
     pub issuer: String,
     /// The digest of the list of API versions in the site's stored inventory.
@@ -38,18 +38,18 @@ pub struct Cluster {
     pub agent: AgentFacts,
     /// The last time that a second agent connected with this cluster's identity.
     #[serde(rename = "clone")]
-    pub clone: Option<CloneSighting>,
+    pub clone_sighting: Option<CloneSighting>,
     /// Whether the site is served by bundles. That ends when it next connects.
     #[serde(default)]
     pub offline: bool,
     /// The last receipt that was acknowledged.
     #[serde(default)]
-    pub receipt: Option<ReceiptMark>,
+    pub receipt: Option<AcknowledgedReceipt>,
     /// The site's sequence number in the newest report or receipt that the hub has from it.
     #[serde(default)]
     pub sequence: u64,
     #[serde(rename = "entry")]
-    pub entry: Entry,
+    pub attributes: ClusterAttributes,
 }
 
 impl Cluster {
@@ -70,17 +70,17 @@ impl Cluster {
             reported: Stamp::default(),
             held: false,
             agent: AgentFacts::default(),
-            clone: None,
+            clone_sighting: None,
             offline: false,
             receipt: None,
             sequence: 0,
-            entry: Entry::default(),
+            attributes: ClusterAttributes::default(),
         }
     }
 
     /// Returns the labels that selectors see: the derived ones, overridden by the operators' own.
     pub fn all_labels(&self) -> Labels {
-        let mut labels = self.entry.derived.clone();
+        let mut labels = self.attributes.derived_labels.clone();
         labels.extend(self.labels.clone());
         labels
     }
@@ -89,12 +89,12 @@ impl Cluster {
 /// The attributes that belong to a cluster's name. They are kept when another site takes that name.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Entry {
+pub struct ClusterAttributes {
     /// The namespace of the cluster's Cluster manifest.
     pub namespace: Namespace,
     /// The keys of the labels that come from the Cluster manifest.
     #[serde(rename = "declared")]
-    pub declared: BTreeSet<String>,
+    pub declared_label_keys: BTreeSet<String>,
     /// Whether the cluster has a Cluster manifest.
     pub is_declared: bool,
     /// Whether an operator has paused changes to the cluster.
@@ -103,7 +103,7 @@ pub struct Entry {
     pub facts: ClusterFacts,
     /// The labels that are derived from `facts` and from Classifiers.
     #[serde(rename = "derived")]
-    pub derived: Labels,
+    pub derived_labels: Labels,
     /// Whether the site chose this name itself and no operator has approved it. Such a name selects
     /// no Secret.
     pub is_name_unapproved: bool,
@@ -111,7 +111,7 @@ pub struct Entry {
 
 /// Identifies a receipt that the hub has acknowledged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ReceiptMark {
+pub struct AcknowledgedReceipt {
     /// When the hub acknowledged the receipt.
     pub acknowledged: i64,
     /// When the receipt was made, by the site's clock.
@@ -146,7 +146,7 @@ pub struct CloneSighting {
 
 /// Says which hub has a cluster's link. It means nothing once that hub has stopped.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Presence {
+pub struct LinkOwner {
     /// The hub's id in the table `replicas`.
     pub replica: String,
     /// The id of the link, which is new for each connection.

@@ -12,14 +12,14 @@ use towline_model::{
 };
 
 /// The part of a shared plan that always stays in memory. The store loads the full plan on demand.
-pub struct Shape {
+pub struct SharedPlan {
     /// The keyed digest of the full plan's JSON, under which that is stored.
     pub digest: Digest,
     /// The plan without its values, options, scripts and everything else that no view needs.
     pub outline: Plan,
 }
 
-impl Shape {
+impl SharedPlan {
     pub(in crate::store) fn new(digest: Digest, full_plan: &Plan) -> Self {
         Self {
             digest,
@@ -29,8 +29,8 @@ impl Shape {
 
     /// Returns the plan of a cluster that has not been planned yet. It has no row in the database.
     pub(in crate::store) fn empty() -> Arc<Self> {
-        static EMPTY: LazyLock<Arc<Shape>> = LazyLock::new(|| {
-            Arc::new(Shape {
+        static EMPTY: LazyLock<Arc<SharedPlan>> = LazyLock::new(|| {
+            Arc::new(SharedPlan {
                 digest: Digest::of(b""),
                 outline: Plan::default(),
             })
@@ -39,16 +39,16 @@ impl Shape {
     }
 }
 
-fn empty_shared_plan() -> Arc<Shape> {
-    Shape::empty()
+fn empty_shared_plan() -> Arc<SharedPlan> {
+    SharedPlan::empty()
 }
 
 /// One cluster's plan: a shared plan, and the numbers that are the cluster's own.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Placement {
+pub struct ClusterPlan {
     /// The shared plan. It is not in the JSON, because its digest has a column of its own.
     #[serde(skip, default = "empty_shared_plan")]
-    pub shape: Arc<Shape>,
+    pub shared: Arc<SharedPlan>,
     /// The stamp of the cluster's assignment. Its counter is 0 until the cluster is first planned.
     pub stamp: Stamp,
     /// The generation of each release in the plan, followed by that of each removal.
@@ -57,10 +57,10 @@ pub struct Placement {
     pub rules_generation: u64,
 }
 
-impl Default for Placement {
+impl Default for ClusterPlan {
     fn default() -> Self {
         Self {
-            shape: empty_shared_plan(),
+            shared: empty_shared_plan(),
             stamp: Stamp::default(),
             generations: Vec::new(),
             rules_generation: 0,
@@ -68,7 +68,7 @@ impl Default for Placement {
     }
 }
 
-impl Placement {
+impl ClusterPlan {
     /// Returns the cluster's assignment. `full_plan` must be the full form of its shared plan.
     pub fn assignment(&self, full_plan: &Plan) -> Assignment {
         let mut assignment = Assignment {
@@ -92,8 +92,8 @@ fn outline_of_plan(plan: &Plan) -> Plan {
             ..Assignment::default()
         },
         waiting: plan.waiting.clone(),
-        standings: plan
-            .standings
+        placements: plan
+            .placements
             .iter()
             .map(|(name, placement)| (name.clone(), outline_of_profile(placement)))
             .collect(),

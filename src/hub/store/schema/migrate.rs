@@ -7,7 +7,7 @@ use regex::Regex;
 use sqlx::SqlitePool;
 
 use super::{CLUSTER_PLANS, COMMITS, FORMATS, all_tables};
-use crate::store::connection::{Location, Pools, SqlTx, args};
+use crate::store::connection::{DatabaseLocation, Pools, SqlTx, args};
 use crate::store::{Damage, Error, Result};
 
 /// The step from one format of the database to the next.
@@ -43,13 +43,17 @@ pub const FORMAT_UNKNOWN: Damage = Damage::Schema {
 
 /// Runs those of `migrations` that the database lacks, in one transaction. An SQLite file that
 /// already has a format is copied first.
-pub async fn migrate(pools: &Pools, location: &Location, migrations: &[Migration]) -> Result<()> {
+pub async fn migrate(
+    pools: &Pools,
+    location: &DatabaseLocation,
+    migrations: &[Migration],
+) -> Result<()> {
     let newest_format = migrations.len();
     let mut db = pools.begin_write().await?;
     let mut format = prepare_formats_table(&mut db, newest_format).await?;
 
     if let Pools::Sqlite { writer, .. } = pools
-        && let Location::File(path) = location
+        && let DatabaseLocation::Sqlite(path) = location
         && (1..newest_format).contains(&format)
     {
         // SQLite cannot make the copy inside a transaction.
@@ -78,7 +82,7 @@ pub async fn read_format(db: &mut SqlTx, our_format: usize) -> Result<usize> {
     let row: Option<(i64, i64)> = db.fetch_optional(select, args![]).await?;
     let (format, usable_from) = row.unwrap_or_default();
     if usable_from > our_format as i64 {
-        return Err(Error::TooNew(format));
+        return Err(Error::FormatTooNew(format));
     }
     Ok(format as usize)
 }
@@ -104,7 +108,7 @@ async fn prepare_formats_table(db: &mut SqlTx, our_format: usize) -> Result<usiz
 async fn copy_sqlite_file(writer: &SqlitePool, path: &Path, format: usize) -> Result<()> {
     // The temporary file is private, and takes the final name only once it is complete.
     let folder = path.parent().unwrap_or(path);
-    let copy = tempfile::NamedTempFile::new_in(folder).map_err(Error::Copy)?;
+    let copy = tempfile::NamedTempFile::new_in(folder).map_err(Error::CopyBeforeMigration)?;
     sqlx::query("VACUUM INTO $1")
         .bind(copy.path().to_string_lossy().into_owned())
         .execute(writer)
@@ -112,8 +116,8 @@ async fn copy_sqlite_file(writer: &SqlitePool, path: &Path, format: usize) -> Re
 
     let file = copy
         .persist(path.with_extension(format!("db.format-{format}")))
-        .map_err(|error| Error::Copy(error.into()))?;
-    file.sync_all().map_err(Error::Copy)
+        .map_err(|error| Error::CopyBeforeMigration(error.into()))?;
+    file.sync_all().map_err(Error::CopyBeforeMigration)
 }
 
 /// Adapts a migration's script to the database of `db`.

@@ -72,7 +72,7 @@ impl Tx {
     }
 
     /// Deletes the applicant that has this key, if there is one.
-    pub async fn drop_applicant(&mut self, key: Digest) -> Result<()> {
+    pub async fn delete_applicant(&mut self, key: Digest) -> Result<()> {
         self.delete_keys(&APPLICANTS, args![key]).await
     }
 
@@ -85,7 +85,7 @@ impl Tx {
 
     /// Deletes the applicants that have not asked since `time`. A site that was only switched off
     /// applies again when it is back.
-    pub async fn drop_applicants_silent_since(&mut self, time: i64) -> Result<()> {
+    pub async fn delete_applicants_silent_since(&mut self, time: i64) -> Result<()> {
         self.delete_where(&APPLICANTS, "seen < $1", args![time])
             .await?;
         Ok(())

@@ -35,7 +35,11 @@ impl Tx {
     ///
     /// Every bundle carries these ids, so this is where a bundle for an unconfirmed site is
     /// refused.
-    pub async fn lineage(&mut self, cluster: &Cluster, limit: i64) -> Result<Vec<String>> {
+    pub async fn recent_assignment_ids(
+        &mut self,
+        cluster: &Cluster,
+        limit: i64,
+    ) -> Result<Vec<String>> {
         self.require_confirmed_site(cluster).await?;
 
         let select = "SELECT id FROM issued_assignments WHERE cluster = $1 \
@@ -47,7 +51,7 @@ impl Tx {
         // The table may have lost rows, but two stamps are known to be this hub's without it: the
         // current one, and the one that the site reported, unless the site is held.
         if let Some(row) = self.row(&cluster.name) {
-            prepend_if_missing(&mut ids, &row.placement.stamp);
+            prepend_if_missing(&mut ids, &row.plan.stamp);
         }
         if !cluster.held {
             prepend_if_missing(&mut ids, &cluster.reported);

@@ -40,7 +40,7 @@ impl AuditEntry {
 
 impl Tx {
     /// Appends an entry to the audit log. A long subject is cut short.
-    pub async fn audit(
+    pub async fn add_audit_entry(
         &mut self,
         now: i64,
         operator: &str,

@@ -3,7 +3,7 @@
 
 use futures::TryStreamExt;
 use towline_model::{
-    CatalogEntry, ChartLookup, ChartRef, ChartRequest, Digest, Hasher, Repository,
+    CatalogEntry, ChartLookup, ChartRef, ChartRequest, Digest, DigestHasher, Repository,
 };
 
 use crate::store::connection::{Record, args};
@@ -81,7 +81,7 @@ impl Tx {
     pub async fn has_sound_archive(&mut self, digest: Digest) -> Result<bool> {
         let select = "SELECT start, data FROM chart_parts WHERE digest = $1 ORDER BY start";
         let mut parts = self.db.fetch::<(i64, Vec<u8>)>(select, args![digest]);
-        let mut hasher = Hasher::default();
+        let mut hasher = DigestHasher::default();
         let mut expected_start = 0;
         loop {
             let (start, data) = match parts.try_next().await {

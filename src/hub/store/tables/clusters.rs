@@ -10,7 +10,7 @@ use towline_model::{ClusterName, ReleaseKey, ReleaseStatuses, Report};
 use crate::store::commit_log::CommitFlags;
 use crate::store::connection::{Record, Value, args};
 use crate::store::schema::{CENSUSES, CLUSTER_PLANS, CLUSTERS, INVENTORIES, STATUSES};
-use crate::store::{Cluster, CredentialKind, Placement, Result, Row, Tx};
+use crate::store::{Cluster, ClusterPlan, ClusterRow, CredentialKind, Result, Tx};
 
 const BODY_COLUMN: usize = 2;
 
@@ -26,7 +26,7 @@ fn cluster_to_row(cluster: &Cluster, version: i64) -> Result<Vec<Value>> {
 
 impl Tx {
     /// Returns a cluster's row, including this transaction's edits.
-    pub fn row(&self, name: &ClusterName) -> Option<Arc<Row>> {
+    pub fn row(&self, name: &ClusterName) -> Option<Arc<ClusterRow>> {
         match self.cluster_edits.get(name) {
             Some(edited) => edited.clone(),
             None => self.cache.row(name),
@@ -34,7 +34,7 @@ impl Tx {
     }
 
     /// Returns every cluster's row, including this transaction's edits, sorted by name.
-    pub fn rows(&self) -> Vec<Arc<Row>> {
+    pub fn rows(&self) -> Vec<Arc<ClusterRow>> {
         let mut rows = self.cache.rows();
         if !self.cluster_edits.is_empty() {
             rows.retain(|row| !self.cluster_edits.contains_key(&row.cluster.name));
@@ -45,17 +45,17 @@ impl Tx {
     }
 
     /// Returns a cluster's row by a name that has not been validated. An invalid name finds none.
-    pub fn find(&self, name: &str) -> Option<Arc<Row>> {
+    pub fn find_row(&self, name: &str) -> Option<Arc<ClusterRow>> {
         self.row(&name.parse().ok()?)
     }
 
     /// Returns a copy of a cluster's record, to change and pass to [`Self::save_cluster`].
     pub fn cluster(&self, name: &str) -> Option<Cluster> {
-        self.find(name).map(|row| Cluster::clone(&row.cluster))
+        self.find_row(name).map(|row| Cluster::clone(&row.cluster))
     }
 
     /// Edits a copy of a cluster's row. It does nothing if there is no such cluster.
-    fn edit_row(&mut self, name: &ClusterName, edit: impl FnOnce(&mut Row)) {
+    fn edit_row(&mut self, name: &ClusterName, edit: impl FnOnce(&mut ClusterRow)) {
         if let Some(mut row) = self.row(name) {
             edit(Arc::make_mut(&mut row));
             self.cluster_edits.insert(name.clone(), Some(row));
@@ -69,24 +69,24 @@ impl Tx {
             Some(row) if *row.cluster == cluster => {}
             Some(_) => self.edit_row(&name, |row| row.cluster = Arc::new(cluster)),
             None => {
-                let row = Row::new(Arc::new(cluster));
+                let row = ClusterRow::new(Arc::new(cluster));
                 self.cluster_edits.insert(name, Some(Arc::new(row)));
             }
         }
     }
 
     /// Replaces the plan of the cluster in `row`. A new stamp is recorded as issued.
-    pub fn save_placement(&mut self, row: &Row, plan: Placement) {
-        if plan.stamp != row.placement.stamp {
+    pub fn save_cluster_plan(&mut self, row: &ClusterRow, plan: ClusterPlan) {
+        if plan.stamp != row.plan.stamp {
             self.mark_issued(&row.cluster.name, &plan.stamp);
         }
-        self.edit_row(&row.cluster.name, |row| row.placement = Arc::new(plan));
+        self.edit_row(&row.cluster.name, |row| row.plan = Arc::new(plan));
     }
 
     /// Stores the statuses in a report. A complete report replaces all of the cluster's statuses,
     /// and any other changes only those that it names.
     pub fn save_statuses(&mut self, cluster: &ClusterName, report: &Report, now: i64) {
-        if !report.complete && report.releases.is_empty() && report.gone.is_empty() {
+        if !report.is_complete && report.releases.is_empty() && report.gone.is_empty() {
             return;
         }
         self.edit_row(cluster, |row| {
@@ -164,7 +164,7 @@ impl Tx {
 }
 
 fn statuses_after_report(before: &ReleaseStatuses, report: &Report, now: i64) -> ReleaseStatuses {
-    let mut statuses = if report.complete {
+    let mut statuses = if report.is_complete {
         ReleaseStatuses::new()
     } else {
         before.clone()
@@ -173,7 +173,7 @@ fn statuses_after_report(before: &ReleaseStatuses, report: &Report, now: i64) ->
         statuses.remove(release);
     }
     for (release, reported) in &report.releases {
-        let status = reported.clone().following(before.get(release), now);
+        let status = reported.clone().with_history(before.get(release), now);
         statuses.insert(release.clone(), status);
     }
     statuses
@@ -202,8 +202,8 @@ impl ClusterWrites {
     fn add_difference(
         &mut self,
         name: &ClusterName,
-        old: Option<&Row>,
-        new: Option<&Row>,
+        old: Option<&ClusterRow>,
+        new: Option<&ClusterRow>,
     ) -> Result<()> {
         let no_statuses = ReleaseStatuses::new();
         let old_statuses = old.map_or(&no_statuses, |row| &row.statuses);
@@ -220,9 +220,9 @@ impl ClusterWrites {
             self.clusters
                 .push(cluster_to_row(&new.cluster, self.version)?);
         }
-        if old.is_none_or(|old| !Arc::ptr_eq(&old.placement, &new.placement)) {
-            let digest = new.placement.shape.digest;
-            let body = serde_json::to_string(&new.placement)?;
+        if old.is_none_or(|old| !Arc::ptr_eq(&old.plan, &new.plan)) {
+            let digest = new.plan.shared.digest;
+            let body = serde_json::to_string(&new.plan)?;
             self.plans
                 .push(args![name.as_str(), self.version, digest, body]);
         }

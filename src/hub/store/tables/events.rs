@@ -68,19 +68,19 @@ impl Event {
     /// Returns the event's key in the table. Events with the same key are repeats of each other.
     fn id(&self) -> String {
         let identity = format!("{}\n{}\n{}", self.cluster, self.reason, self.message);
-        Digest::of(identity.as_bytes()).short()
+        Digest::of(identity.as_bytes()).short_hex()
     }
 }
 
 /// The sequences from which a reader can continue without missing an event.
-pub struct EventSpan {
+pub struct ResumableSequences {
     highest_deleted: i64,
     last: i64,
     /// Each gap lies strictly between its two sequences.
     gaps: Vec<(i64, i64)>,
 }
 
-impl EventSpan {
+impl ResumableSequences {
     /// Returns whether a reader that has seen `sequence` can continue from it. A sequence inside a
     /// gap was given out by a history that is lost, so it cannot.
     pub fn contains(&self, sequence: &i64) -> bool {
@@ -187,7 +187,7 @@ impl Tx {
     }
 
     /// Returns the sequences from which a reader can continue.
-    pub async fn event_span(&mut self) -> Result<EventSpan> {
+    pub async fn resumable_sequences(&mut self) -> Result<ResumableSequences> {
         let highest_deleted = self
             .setting(HIGHEST_DELETED)
             .await?
@@ -199,7 +199,7 @@ impl Tx {
             Some(json) => serde_json::from_str(&json)?,
             None => Vec::new(),
         };
-        Ok(EventSpan {
+        Ok(ResumableSequences {
             highest_deleted,
             last: highest_stored.max(highest_deleted),
             gaps,
@@ -211,7 +211,7 @@ impl Tx {
     /// This is for a restore. The hub that was lost gave out later sequences than the backup has,
     /// and a reader that holds one of them must learn that it has missed events.
     pub async fn skip_event_sequences(&mut self, now: i64) -> Result<()> {
-        let last = self.event_span().await?.last;
+        let last = self.resumable_sequences().await?.last;
         // `now` is rounded down, so sequences may have been given out up to a second past it.
         let clock_sequence = (now + 1) * SEQUENCES_PER_SECOND;
         let highest = last.saturating_add(1).max(clock_sequence);
@@ -225,7 +225,7 @@ impl Tx {
             return Ok(());
         }
 
-        let span = self.event_span().await?;
+        let span = self.resumable_sequences().await?;
         let last_before = if self.cache.has_written_events() {
             span.last
         } else {
@@ -253,7 +253,7 @@ impl Tx {
     ///
     /// A hub cannot tell that its whole data directory is an old copy. So each run counts on from
     /// the clock, past all that an earlier run can have given out, and records the gap it leaves.
-    async fn advance_sequence_to_clock(&mut self, span: EventSpan) -> Result<i64> {
+    async fn advance_sequence_to_clock(&mut self, span: ResumableSequences) -> Result<i64> {
         let now_millis = jiff::Timestamp::now().as_millisecond();
         let clock_sequence = now_millis * SEQUENCES_PER_SECOND / 1_000;
         if clock_sequence <= span.last {
@@ -300,7 +300,7 @@ impl Tx {
         condition: &'static str,
         args: Vec<Value>,
     ) -> Result<()> {
-        let highest_before = self.event_span().await?.highest_deleted;
+        let highest_before = self.resumable_sequences().await?.highest_deleted;
         let select = format!("SELECT COALESCE(MAX(sequence), 0) FROM events WHERE {condition}");
         let highest = self
             .db

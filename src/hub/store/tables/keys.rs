@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use towline_link::trust::Signer;
+use towline_link::trust::BundleSigner;
 use towline_model::{Digest, Sensitive};
 
 use super::settings::unchecked_setting;
@@ -24,7 +24,11 @@ impl Store {
     ///
     /// That takes two signs: the setting `setting_name` holds something other than the key's
     /// `fingerprint`, and the key decrypts none of the hub's own keys. One sign alone is damage.
-    pub async fn has_foreign_key(&self, setting_name: &str, fingerprint: &str) -> Result<bool> {
+    pub async fn has_data_key_of_other_hub(
+        &self,
+        setting_name: &str,
+        fingerprint: &str,
+    ) -> Result<bool> {
         let mut db = self.pools.begin_read().await?;
         let stored_fingerprint = unchecked_setting(&mut db, setting_name).await?;
         if stored_fingerprint.is_none_or(|stored| stored == fingerprint) {
@@ -53,21 +57,21 @@ impl Tx {
     }
 
     /// Generates the key that signs bundles, unless there is one.
-    pub async fn ensure_signer(&mut self) -> Result<()> {
-        if self.hub_key::<Signer>(BUNDLE_SIGNER).await?.is_none() {
-            self.save_signer(&Signer::generate()).await?;
+    pub async fn ensure_bundle_signer(&mut self) -> Result<()> {
+        if self.hub_key::<BundleSigner>(BUNDLE_SIGNER).await?.is_none() {
+            self.save_bundle_signer(&BundleSigner::generate()).await?;
         }
         Ok(())
     }
 
     /// Returns the key that signs bundles. A hub that has started always has one.
-    pub async fn signer(&mut self) -> Result<Signer> {
+    pub async fn bundle_signer(&mut self) -> Result<BundleSigner> {
         let signer = self.hub_key(BUNDLE_SIGNER).await?;
         signer.ok_or_else(|| KEYS.damage("lacks the bundle key").into())
     }
 
     /// Replaces the key that signs bundles.
-    pub async fn save_signer(&mut self, signer: &Signer) -> Result<()> {
+    pub async fn save_bundle_signer(&mut self, signer: &BundleSigner) -> Result<()> {
         self.save_hub_key(BUNDLE_SIGNER, signer).await
     }
 

@@ -17,7 +17,7 @@ use crate::store::{Result, Tx};
 const ID_COLUMN: usize = 1;
 
 /// A type that is stored in the table `objects`. A new kind needs only this, and no migration.
-pub trait Kept: Serialize + DeserializeOwned + Send + Sync {
+pub trait StoredObject: Serialize + DeserializeOwned + Send + Sync {
     /// The kind's name in the database, which must never change.
     const KIND: &str;
 
@@ -28,12 +28,12 @@ pub trait Kept: Serialize + DeserializeOwned + Send + Sync {
 /// The objects that were applied together under one name. Those that the next apply under that name
 /// leaves out can be pruned.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Set {
+pub struct ApplySet {
     pub name: String,
     pub members: BTreeSet<ObjectId>,
 }
 
-impl Kept for Classifier {
+impl StoredObject for Classifier {
     const KIND: &str = "Classifier";
 
     fn id(&self) -> String {
@@ -41,7 +41,7 @@ impl Kept for Classifier {
     }
 }
 
-impl Kept for Document {
+impl StoredObject for Document {
     const KIND: &str = "Document";
 
     fn id(&self) -> String {
@@ -49,7 +49,7 @@ impl Kept for Document {
     }
 }
 
-impl Kept for HealthRule {
+impl StoredObject for HealthRule {
     const KIND: &str = "HealthRule";
 
     fn id(&self) -> String {
@@ -57,7 +57,7 @@ impl Kept for HealthRule {
     }
 }
 
-impl Kept for RevisionHistory {
+impl StoredObject for RevisionHistory {
     const KIND: &str = "History";
 
     fn id(&self) -> String {
@@ -65,7 +65,7 @@ impl Kept for RevisionHistory {
     }
 }
 
-impl Kept for Rollout {
+impl StoredObject for Rollout {
     const KIND: &str = "Rollout";
 
     fn id(&self) -> String {
@@ -73,7 +73,7 @@ impl Kept for Rollout {
     }
 }
 
-impl Kept for Secret {
+impl StoredObject for Secret {
     const KIND: &str = "Secret";
 
     fn id(&self) -> String {
@@ -81,7 +81,7 @@ impl Kept for Secret {
     }
 }
 
-impl Kept for Set {
+impl StoredObject for ApplySet {
     const KIND: &str = "Set";
 
     fn id(&self) -> String {
@@ -90,13 +90,13 @@ impl Kept for Set {
 }
 
 /// Returns the label under which an object is sealed.
-fn seal_label<T: Kept>(id: &str) -> String {
+fn seal_label<T: StoredObject>(id: &str) -> String {
     format!("{}/{id}", T::KIND)
 }
 
 impl Tx {
     /// Returns every object of one kind, sorted by id.
-    pub async fn all<T: Kept>(&mut self) -> Result<Vec<T>> {
+    pub async fn objects<T: StoredObject>(&mut self) -> Result<Vec<T>> {
         let mut objects = Vec::new();
         for row in self.checked_objects(T::KIND).await? {
             let label = seal_label::<T>(row.text(ID_COLUMN)?);
@@ -106,7 +106,7 @@ impl Tx {
     }
 
     /// Returns the object of one kind that has this id.
-    pub async fn get<T: Kept>(&mut self, id: &str) -> Result<Option<T>> {
+    pub async fn object<T: StoredObject>(&mut self, id: &str) -> Result<Option<T>> {
         // A template can ask for any name, and PostgreSQL refuses text that holds a NUL.
         if id.contains('\0') {
             return Ok(None);
@@ -119,7 +119,7 @@ impl Tx {
     }
 
     /// Creates or replaces an object.
-    pub async fn put<T: Kept>(&mut self, object: &T) -> Result<()> {
+    pub async fn save_object<T: StoredObject>(&mut self, object: &T) -> Result<()> {
         self.note_inputs_changed();
         let id = object.id();
         let sealed = self.key.seal(&seal_label::<T>(&id), object)?;
@@ -127,7 +127,7 @@ impl Tx {
     }
 
     /// Deletes an object, and returns whether it existed.
-    pub async fn remove<T: Kept>(&mut self, id: &str) -> Result<bool> {
+    pub async fn delete_object<T: StoredObject>(&mut self, id: &str) -> Result<bool> {
         self.note_inputs_changed();
         let deleted_count = self
             .delete_where(&OBJECTS, "kind = $1 AND id = $2", args![T::KIND, id])
@@ -138,7 +138,7 @@ impl Tx {
     /// Returns the Secret that an optional reference names, if there is both.
     pub async fn secret(&mut self, reference: Option<&SecretRef>) -> Result<Option<Secret>> {
         match reference {
-            Some(reference) => self.get(&reference.to_string()).await,
+            Some(reference) => self.object(&reference.to_string()).await,
             None => Ok(None),
         }
     }
@@ -146,9 +146,11 @@ impl Tx {
     /// Returns a document. Secrets are stored as a kind of their own, but this finds them too.
     pub async fn document(&mut self, id: &DocumentId) -> Result<Option<Document>> {
         if !id.is_secret() {
-            return self.get(&id.to_string()).await;
+            return self.object(&id.to_string()).await;
         }
-        let secret: Option<Secret> = self.get(&format!("{}/{}", id.namespace, id.name)).await?;
+        let secret: Option<Secret> = self
+            .object(&format!("{}/{}", id.namespace, id.name))
+            .await?;
         Ok(secret.as_ref().map(Document::from))
     }
 }
@@ -166,6 +168,6 @@ mod tests {
         assert_eq!(RevisionHistory::KIND, "History");
         assert_eq!(Rollout::KIND, "Rollout");
         assert_eq!(Secret::KIND, "Secret");
-        assert_eq!(Set::KIND, "Set");
+        assert_eq!(ApplySet::KIND, "Set");
     }
 }

@@ -32,7 +32,7 @@ impl OperatorRow {
     fn operator(&self) -> Result<Operator> {
         Ok(Operator {
             name: self.name.parse()?,
-            rank: self.role.parse()?,
+            role: self.role.parse()?,
         })
     }
 }
@@ -40,7 +40,7 @@ impl OperatorRow {
 impl Tx {
     /// Stores the operator config whose key has this fingerprint.
     pub async fn add_operator(&mut self, key: Digest, operator: &Operator, now: i64) -> Result<()> {
-        let row = args![key, operator.name.as_str(), operator.rank.to_string(), now];
+        let row = args![key, operator.name.as_str(), operator.role.to_string(), now];
         self.put_row(&OPERATORS, row).await
     }
 
@@ -59,13 +59,13 @@ impl Tx {
         for row in self.operator_rows().await? {
             let operator = row.operator()?;
             let newest = newest_configs
-                .entry((operator.name, operator.rank))
+                .entry((operator.name, operator.role))
                 .or_insert(row.created);
             *newest = row.created.max(*newest);
         }
         Ok(newest_configs
             .into_iter()
-            .map(|((name, role), created)| (Operator { name, rank: role }, created))
+            .map(|((name, role), created)| (Operator { name, role }, created))
             .collect())
     }
 

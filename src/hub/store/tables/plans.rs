@@ -7,12 +7,12 @@ use towline_model::{Assignment, Digest, Plan};
 use crate::store::cache::plan_label;
 use crate::store::connection::{Value, args};
 use crate::store::schema::SHARED_PLANS;
-use crate::store::{Result, Row, Shape, Store, Tx};
+use crate::store::{ClusterRow, Result, SharedPlan, Store, Tx};
 
 impl Store {
     /// Returns a shared plan in full. It takes a connection only if the plan is not in memory.
-    pub async fn whole(&self, shared_plan: &Shape) -> Result<Arc<Plan>> {
-        let plans = &self.mirror.plans;
+    pub async fn full_plan(&self, shared_plan: &SharedPlan) -> Result<Arc<Plan>> {
+        let plans = &self.cache.plans;
         if let Some(plan) = plans.full_if_cached(shared_plan.digest) {
             return Ok(plan);
         }
@@ -23,7 +23,7 @@ impl Store {
 
 impl Tx {
     /// Returns a shared plan in full.
-    pub async fn whole(&mut self, shared_plan: &Shape) -> Result<Arc<Plan>> {
+    pub async fn full_plan(&mut self, shared_plan: &SharedPlan) -> Result<Arc<Plan>> {
         let plans = &self.cache.plans;
         plans
             .full(&mut self.db, &self.key, shared_plan.digest)
@@ -31,16 +31,19 @@ impl Tx {
     }
 
     /// Returns a cluster's complete assignment.
-    pub async fn assignment(&mut self, row: &Row) -> Result<Assignment> {
-        let full_plan = self.whole(&row.placement.shape).await?;
-        Ok(row.placement.assignment(&full_plan))
+    pub async fn assignment(&mut self, row: &ClusterRow) -> Result<Assignment> {
+        let full_plan = self.full_plan(&row.plan.shared).await?;
+        Ok(row.plan.assignment(&full_plan))
     }
 
     /// Stores plans, and returns their shared forms in the same order.
     ///
     /// Each plan comes with the digest of the plan that it replaces. That one is known to be
     /// stored, so a plan that has not changed costs no query.
-    pub async fn save_shapes(&mut self, plans: &[(&Arc<Plan>, Digest)]) -> Result<Vec<Arc<Shape>>> {
+    pub async fn save_shared_plans(
+        &mut self,
+        plans: &[(&Arc<Plan>, Digest)],
+    ) -> Result<Vec<Arc<SharedPlan>>> {
         let mut shared_plans = Vec::new();
         let mut rows = Vec::new();
         for (plan, previous_digest) in plans {

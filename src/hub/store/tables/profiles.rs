@@ -16,7 +16,7 @@ fn seal_label(name: &str) -> String {
 
 impl Tx {
     /// Returns every profile with the time at which it was first applied, sorted by name.
-    pub async fn dated_profiles(&mut self) -> Result<Vec<(Profile, i64)>> {
+    pub async fn profiles_with_creation_times(&mut self) -> Result<Vec<(Profile, i64)>> {
         let mut profiles = Vec::new();
         for row in self.checked_rows(&PROFILES).await? {
             let created = row.int(CREATED_COLUMN)?;
@@ -29,7 +29,7 @@ impl Tx {
 
     /// Returns every profile, sorted by name.
     pub async fn profiles(&mut self) -> Result<Vec<Profile>> {
-        let dated = self.dated_profiles().await?;
+        let dated = self.profiles_with_creation_times().await?;
         Ok(dated.into_iter().map(|(profile, _)| profile).collect())
     }
 

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use towline_link::trust::random_id;
 
 use crate::store::connection::{Pools, args};
-use crate::store::{Result, Signals, Store};
+use crate::store::{Result, Store, WriteListener};
 
 /// Returns the label under which a request, and later its answer, is sealed.
 fn seal_label(request_id: &str) -> String {
@@ -18,15 +18,15 @@ fn seal_label(request_id: &str) -> String {
 
 impl Store {
     /// Returns a listener for other hubs' writes, or `None` on SQLite, where there are no others.
-    pub fn signals(&self) -> Option<Signals> {
+    pub fn write_listener(&self) -> Option<WriteListener> {
         match &self.pools {
-            Pools::Postgres { readers, .. } => Some(Signals::new(readers.clone())),
+            Pools::Postgres { readers, .. } => Some(WriteListener::new(readers.clone())),
             Pools::Sqlite { .. } => None,
         }
     }
 
     /// Records a hub's heartbeat, with the URL at which other hubs can dial it.
-    pub async fn mark_alive(&self, replica: &str, url: &str, now: i64) -> Result<()> {
+    pub async fn record_heartbeat(&self, replica: &str, url: &str, now: i64) -> Result<()> {
         let _write_lock = match self.pools {
             Pools::Sqlite { .. } => Some(self.write_lock.lock().await),
             Pools::Postgres { .. } => None,
@@ -42,7 +42,7 @@ impl Store {
     }
 
     /// Returns the URL at which a hub can be dialled, or `None` if there is no such hub.
-    pub async fn url_of(&self, replica: &str) -> Result<Option<String>> {
+    pub async fn replica_url(&self, replica: &str) -> Result<Option<String>> {
         // PostgreSQL refuses text that holds a NUL.
         let replica = replica.replace('\0', "");
         let mut db = self.pools.begin_read().await?;
@@ -51,7 +51,7 @@ impl Store {
     }
 
     /// Sends a request to another hub, and returns the request's id.
-    pub async fn send_errand(
+    pub async fn send_replica_request(
         &self,
         replica: &str,
         request: &(impl Serialize + Sync),
@@ -70,7 +70,7 @@ impl Store {
     }
 
     /// Returns the new requests to a hub, with their ids. Each request is returned only once.
-    pub async fn take_errands<T: DeserializeOwned>(
+    pub async fn take_replica_requests<T: DeserializeOwned>(
         &self,
         replica: &str,
     ) -> Result<Vec<(String, T)>> {
@@ -91,7 +91,11 @@ impl Store {
     }
 
     /// Stores the answer to a request. It does nothing if the sender has given up.
-    pub async fn answer_errand(&self, id: &str, answer: &(impl Serialize + Sync)) -> Result<()> {
+    pub async fn answer_replica_request(
+        &self,
+        id: &str,
+        answer: &(impl Serialize + Sync),
+    ) -> Result<()> {
         let sealed = self.key.seal(&seal_label(id), answer)?;
         let update = "UPDATE errands SET state = 'answered', sealed = $2 WHERE id = $1";
         let mut db = self.pools.begin_concurrent_write().await?;
@@ -101,7 +105,7 @@ impl Store {
 
     /// Returns the answer to a request, if there is one yet. The request is deleted if it has an
     /// answer, and also if this is the sender's last attempt.
-    pub async fn take_answer<T: DeserializeOwned>(
+    pub async fn take_replica_answer<T: DeserializeOwned>(
         &self,
         id: &str,
         is_last_attempt: bool,

@@ -11,7 +11,7 @@ const BODY_COLUMN: usize = 2;
 
 /// A join token, without its secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Token {
+pub struct StoredToken {
     pub id: String,
     /// The digest of the token's secret.
     pub hash: Digest,
@@ -23,10 +23,10 @@ pub struct Token {
     pub expires: i64,
     /// How many enrolments the token allows.
     #[serde(rename = "uses")]
-    pub uses: u32,
+    pub max_uses: u32,
     /// How many enrolments it has been used for.
     #[serde(rename = "used")]
-    pub used: u32,
+    pub times_used: u32,
     pub revoked: bool,
     /// Whether a site that uses it waits for an operator's approval.
     pub needs_approval: bool,
@@ -42,12 +42,12 @@ pub enum TokenState {
     Revoked,
 }
 
-impl Token {
+impl StoredToken {
     /// Returns the token's state at the time `now`.
     pub fn state(&self, now: i64) -> TokenState {
         if self.revoked {
             TokenState::Revoked
-        } else if self.used >= self.uses {
+        } else if self.times_used >= self.max_uses {
             TokenState::Spent
         } else if now >= self.expires {
             TokenState::Expired
@@ -63,16 +63,16 @@ impl Token {
 
 impl Tx {
     /// Returns the token that has this id, whatever its state.
-    pub async fn token(&mut self, id: &str) -> Result<Option<Token>> {
+    pub async fn token(&mut self, id: &str) -> Result<Option<StoredToken>> {
         let row = self.checked_row(&TOKENS, args![id]).await?;
-        row.as_ref().map(Token::from_row).transpose()
+        row.as_ref().map(StoredToken::from_row).transpose()
     }
 
     /// Returns every token, oldest first.
-    pub async fn tokens(&mut self) -> Result<Vec<Token>> {
+    pub async fn tokens(&mut self) -> Result<Vec<StoredToken>> {
         let mut tokens = Vec::new();
         for row in self.checked_rows(&TOKENS).await? {
-            tokens.push(Token::from_row(&row)?);
+            tokens.push(StoredToken::from_row(&row)?);
         }
         tokens.sort_by_key(|token| token.created);
         Ok(tokens)
@@ -80,7 +80,7 @@ impl Tx {
 
     /// Creates or replaces a token. Every enrolment and approval records its use of a token through
     /// this method, so this is where an unconfirmed token is refused.
-    pub async fn save_token(&mut self, token: &Token) -> Result<()> {
+    pub async fn save_token(&mut self, token: &StoredToken) -> Result<()> {
         self.require_confirmed_token(&token.id).await?;
         let body = serde_json::to_string(token)?;
         self.put_row(&TOKENS, args![&token.id, token.created, body])
@@ -88,7 +88,7 @@ impl Tx {
     }
 
     /// Revokes a token, and deletes the applicants that used it.
-    pub async fn revoke_token(&mut self, mut token: Token) -> Result<()> {
+    pub async fn revoke_token(&mut self, mut token: StoredToken) -> Result<()> {
         self.note_revocation().await?;
         self.forget_unconfirmed(CredentialKind::Token, &token.id)
             .await?;

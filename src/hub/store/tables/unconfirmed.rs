@@ -11,7 +11,7 @@ use towline_model::Digest;
 use super::clusters::cluster_from_row;
 use super::operators::OperatorRow;
 use super::settings::unchecked_setting;
-use super::tokens::Token;
+use super::tokens::StoredToken;
 use crate::store::commit_log::CommitFlags;
 use crate::store::connection::{SqlTx, args};
 use crate::store::schema::{CLUSTERS, UNCONFIRMED};
@@ -44,7 +44,7 @@ fn format_time(unix_seconds: i64) -> String {
 
 /// A site, an operator config or a token that waits to be confirmed. It displays as `KIND/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Unconfirmed {
+pub struct UnconfirmedCredential {
     pub kind: CredentialKind,
     /// A cluster's name, an operator's name or a token's id. Several operator configs can have the
     /// same name.
@@ -54,7 +54,7 @@ pub struct Unconfirmed {
     id: String,
 }
 
-impl Unconfirmed {
+impl UnconfirmedCredential {
     fn for_cluster(cluster: &Cluster) -> Self {
         Self {
             kind: CredentialKind::Cluster,
@@ -76,18 +76,21 @@ impl Unconfirmed {
         }
     }
 
-    fn for_token(token: &Token) -> Self {
+    fn for_token(token: &StoredToken) -> Self {
         let expiry = format_time(token.expires);
         Self {
             kind: CredentialKind::Token,
             name: token.id.clone(),
-            details: format!("used {} of {}, until {expiry}", token.used, token.uses),
+            details: format!(
+                "used {} of {}, until {expiry}",
+                token.times_used, token.max_uses
+            ),
             id: credential_id(CredentialKind::Token, &token.id),
         }
     }
 }
 
-impl fmt::Display for Unconfirmed {
+impl fmt::Display for UnconfirmedCredential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind, self.name)
     }
@@ -136,7 +139,7 @@ impl Tx {
             rows.push(args![id, NO_KEY]);
         }
         for token in self.tokens().await? {
-            if !token.revoked && token.used < token.uses {
+            if !token.revoked && token.times_used < token.max_uses {
                 let id = credential_id(CredentialKind::Token, &token.id);
                 rows.push(args![id, NO_KEY]);
             }
@@ -211,7 +214,7 @@ impl Tx {
     }
 
     /// Returns the credentials that wait for confirmation, sorted by kind and name.
-    pub async fn unconfirmed(&mut self) -> Result<Vec<Unconfirmed>> {
+    pub async fn unconfirmed_credentials(&mut self) -> Result<Vec<UnconfirmedCredential>> {
         let mut keys_by_id = BTreeMap::new();
         for row in self.checked_rows(&UNCONFIRMED).await? {
             let id = row.text(ID_COLUMN)?.to_owned();
@@ -224,16 +227,16 @@ impl Tx {
         let mut credentials = Vec::new();
         for row in self.checked_rows(&CLUSTERS).await? {
             let cluster = cluster_from_row(&row)?;
-            let credential = Unconfirmed::for_cluster(&cluster);
+            let credential = UnconfirmedCredential::for_cluster(&cluster);
             if keys_by_id.get(&credential.id) == Some(&key_column_of(&cluster)) {
                 credentials.push(credential);
             }
         }
         for operator in self.operator_rows().await? {
-            credentials.push(Unconfirmed::for_operator(operator));
+            credentials.push(UnconfirmedCredential::for_operator(operator));
         }
         for token in self.tokens().await? {
-            credentials.push(Unconfirmed::for_token(&token));
+            credentials.push(UnconfirmedCredential::for_token(&token));
         }
 
         credentials.retain(|credential| keys_by_id.contains_key(&credential.id));
@@ -242,7 +245,7 @@ impl Tx {
     }
 
     /// Confirms credentials, so that they work again.
-    pub async fn confirm(&mut self, credentials: &[Unconfirmed]) -> Result<()> {
+    pub async fn confirm(&mut self, credentials: &[UnconfirmedCredential]) -> Result<()> {
         let mut ids = Vec::new();
         let mut cluster_names = BTreeSet::new();
         for credential in credentials {

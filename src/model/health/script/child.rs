@@ -13,14 +13,14 @@ use super::error::{CompileError, ScriptError};
 use super::program::ScriptProgram;
 use super::{cel, lua};
 use crate::health::verdict::HealthVerdict;
-use crate::{MAX_MESSAGE_BYTES, Script};
+use crate::{HealthScript, MAX_STATUS_MESSAGE_BYTES};
 
 /// The limit for one object. It is on CPU time, so that a busy machine does not change a verdict.
 pub const MAX_CPU_SECONDS: libc::time_t = 1;
 /// The limit on the memory of the whole process.
 pub const MAX_DATA_BYTES: u64 = 256 << 20;
 /// This is far more than a status shows, so that the agent still finds whole secrets to mask.
-const MAX_VERDICT_MESSAGE_BYTES: usize = 32 * MAX_MESSAGE_BYTES;
+const MAX_VERDICT_MESSAGE_BYTES: usize = 32 * MAX_STATUS_MESSAGE_BYTES;
 
 /// Runs the hidden `run-health-script` command, until the parent closes standard input.
 pub fn serve_parent() -> io::Result<()> {
@@ -67,11 +67,13 @@ fn answer_requests() -> io::Result<()> {
 /// Compiles the CEL expressions of `program`. A Lua program has none.
 fn compile_cel(program: &ScriptProgram) -> Result<Vec<cel::Program>, CompileError> {
     match program {
-        ScriptProgram::Rule(Script::Cel(source)) => Ok(vec![cel::compile(source)?]),
+        ScriptProgram::Rule(HealthScript::Cel(source)) => Ok(vec![cel::compile(source)?]),
         ScriptProgram::AnyOf(sources) => {
             sources.iter().map(|source| cel::compile(source)).collect()
         }
-        ScriptProgram::Rule(Script::Lua(_)) | ScriptProgram::Evaluate { .. } => Ok(Vec::new()),
+        ScriptProgram::Rule(HealthScript::Lua(_)) | ScriptProgram::Evaluate { .. } => {
+            Ok(Vec::new())
+        }
     }
 }
 
@@ -81,8 +83,8 @@ fn run(
     object: &Value,
 ) -> Result<HealthVerdict, ScriptError> {
     match program {
-        ScriptProgram::Rule(Script::Lua(source)) => lua::run_health_rule(source, object),
-        ScriptProgram::Rule(Script::Cel(_)) => cel::run_health_rule(&cel_programs[0], object),
+        ScriptProgram::Rule(HealthScript::Lua(source)) => lua::run_health_rule(source, object),
+        ScriptProgram::Rule(HealthScript::Cel(_)) => cel::run_health_rule(&cel_programs[0], object),
         ScriptProgram::Evaluate { lua, answer } => lua::run_evaluate(lua, answer, object),
         ScriptProgram::AnyOf(_) => Ok(cel::run_any_of(cel_programs, object)),
     }

@@ -4,10 +4,10 @@ use std::thread;
 
 use super::error::CompileError;
 use super::{cel, lua};
-use crate::{MAX_SCRIPT_BYTES, Script};
+use crate::{HealthScript, MAX_SCRIPT_BYTES};
 
 /// Checks that `script` is within the size limit and compiles.
-pub fn check(script: &Script) -> Result<(), CompileError> {
+pub fn check_script(script: &HealthScript) -> Result<(), CompileError> {
     if script.text().len() > MAX_SCRIPT_BYTES {
         return Err(CompileError::whole_script(format!(
             "the script is larger than the limit of {} KiB",
@@ -16,8 +16,8 @@ pub fn check(script: &Script) -> Result<(), CompileError> {
     }
 
     let result = on_large_stack(|| match script {
-        Script::Lua(source) => lua::check_syntax(source),
-        Script::Cel(source) => cel::compile(source).map(drop),
+        HealthScript::Lua(source) => lua::check_syntax(source),
+        HealthScript::Cel(source) => cel::compile(source).map(drop),
     });
     result.unwrap_or_else(|| Err(CompileError::whole_script("the script cannot be parsed")))
 }

@@ -15,7 +15,7 @@ mod program;
 mod runner;
 
 pub use child::serve_parent;
-pub use compile::check;
+pub use compile::check_script;
 pub use error::CompileError;
 pub use program::ScriptProgram;
 pub use runner::ScriptRunner;

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use super::error::ScriptError;
 use crate::health::verdict::HealthVerdict;
 use crate::text::one_line;
-use crate::{Health, Script};
+use crate::{Health, HealthScript};
 
 /// A script, and the convention by which it is called.
 #[derive(Serialize, Deserialize)]
 pub enum ScriptProgram {
     /// The script of a HealthRule, which may give any health.
-    Rule(Script),
+    Rule(HealthScript),
     /// A Lua script in Sveltos's style, which answers yes or no. Yes is reported as `Healthy`, and
     /// no as `Progressing`.
     Evaluate {

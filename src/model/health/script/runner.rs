@@ -62,7 +62,7 @@ impl ScriptRunner {
     }
 
     /// Ends the child process, to free its memory. The next run starts another.
-    pub fn rest(&mut self) {
+    pub fn stop_process(&mut self) {
         self.idle_process = None;
     }
 

@@ -7,20 +7,20 @@ use crate::labels::check_label;
 use crate::manifest::field::Field;
 use crate::manifest::mapping::Mapping;
 use crate::{
-    Classifier, ClassifierLabel, ClassifierSpec, Comparison, ResourceConstraint, ResourceSelector,
-    VersionConstraint,
+    Classifier, ClassifierLabel, ClassifierSpec, ResourceConstraint, ResourceSelector,
+    VersionComparison, VersionConstraint,
 };
 
 /// The limit is low because every cluster is sent the scripts of every Classifier.
 const MAX_SPEC_BYTES: usize = 64 << 10;
 
-const COMPARISONS: [Comparison; 6] = [
-    Comparison::Equal,
-    Comparison::NotEqual,
-    Comparison::GreaterThan,
-    Comparison::GreaterThanOrEqualTo,
-    Comparison::LessThan,
-    Comparison::LessThanOrEqualTo,
+const COMPARISONS: [VersionComparison; 6] = [
+    VersionComparison::Equal,
+    VersionComparison::NotEqual,
+    VersionComparison::GreaterThan,
+    VersionComparison::GreaterThanOrEqualTo,
+    VersionComparison::LessThan,
+    VersionComparison::LessThanOrEqualTo,
 ];
 
 /// Decodes the top-level fields of a Classifier.

@@ -11,8 +11,8 @@ use super::secret::{self, MAX_DATA_BYTES};
 use crate::manifest::field::Field;
 use crate::manifest::mapping::Mapping;
 use crate::{
-    ClusterEntry, ClusterName, Document, DocumentId, Namespace, Sensitive, TEMPLATE, TEMPLATE_DATA,
-    TEMPLATE_RESOURCE, group_of, metadata_json,
+    ClusterManifest, ClusterName, Document, DocumentId, Namespace, Sensitive, TEMPLATE_ANNOTATION,
+    TEMPLATE_DATA_FIELD, TEMPLATE_RESOURCE_ANNOTATION, api_group_of, metadata_json,
 };
 
 /// The names by which Sveltos's templates know Cluster API's objects.
@@ -22,7 +22,7 @@ const CLUSTER_API_OBJECTS: [&str; 3] = ["Cluster", "InfrastructureProvider", "Ku
 pub fn read_id(document: &Field, metadata: &mut Mapping) -> Option<DocumentId> {
     let namespace = metadata::read_namespace(metadata)?;
     let name = metadata.require("name")?.text()?;
-    let group = group_of(document.peek_text("apiVersion")?);
+    let group = api_group_of(document.peek_text("apiVersion")?);
     let kind = document.peek_text("kind")?;
     Some(DocumentId::new(group, kind, namespace.as_str(), name))
 }
@@ -32,9 +32,9 @@ pub fn decode_config_map(document: &mut Mapping) -> Option<Document> {
     let text_entries = document.or_default("data", Field::entries);
     let binary_entries = document.or_default("binaryData", Field::entries);
     document.unsupported("immutable", "remove it");
-    let metadata = metadata::decode(document, secret::read_ref, &[TEMPLATE_RESOURCE])?;
+    let metadata = metadata::decode(document, secret::read_ref, &[TEMPLATE_RESOURCE_ANNOTATION])?;
 
-    let is_template = metadata.annotations.contains_key(TEMPLATE);
+    let is_template = metadata.annotations.contains_key(TEMPLATE_ANNOTATION);
     let mut data = BTreeMap::new();
     for (key, field) in &text_entries {
         if let Some(text) = field.text() {
@@ -87,9 +87,9 @@ pub fn decode_template_resource(document: &Field, fields: &mut Mapping) -> Optio
     let mut metadata = metadata::decode(
         fields,
         |metadata| read_id(document, metadata),
-        &[TEMPLATE_RESOURCE],
+        &[TEMPLATE_RESOURCE_ANNOTATION],
     )?;
-    metadata.annotations.remove(TEMPLATE_RESOURCE);
+    metadata.annotations.remove(TEMPLATE_RESOURCE_ANNOTATION);
 
     let id = metadata.id;
     let mut object = document.json()?;
@@ -103,7 +103,7 @@ pub fn decode_template_resource(document: &Field, fields: &mut Mapping) -> Optio
 }
 
 /// Decodes the top-level fields of a Cluster.
-pub fn decode_cluster(document: &mut Mapping) -> Option<ClusterEntry> {
+pub fn decode_cluster(document: &mut Mapping) -> Option<ClusterManifest> {
     let spec = document.nested("spec", decode_cluster_spec);
     let metadata = metadata::decode(document, read_cluster_id, &[])?;
 
@@ -113,7 +113,7 @@ pub fn decode_cluster(document: &mut Mapping) -> Option<ClusterEntry> {
         "spec": spec.unwrap_or_else(|| json!({"variables": {}})),
     });
     let document = document_within_limit(document, DocumentId::of_cluster(&name), object)?;
-    Some(ClusterEntry {
+    Some(ClusterManifest {
         name,
         namespace,
         labels: metadata.labels,
@@ -130,8 +130,8 @@ fn read_cluster_id(metadata: &mut Mapping) -> Option<(Namespace, ClusterName)> {
 fn decode_cluster_spec(fields: &mut Mapping) -> Option<Value> {
     let variables = take_map(fields, "variables").and_then(|field| read_variable(&field));
     let mut spec = json!({"variables": variables.unwrap_or(json!({}))});
-    if let Some(template_data) = fields.nested(TEMPLATE_DATA, decode_template_data) {
-        spec[TEMPLATE_DATA] = template_data;
+    if let Some(template_data) = fields.nested(TEMPLATE_DATA_FIELD, decode_template_data) {
+        spec[TEMPLATE_DATA_FIELD] = template_data;
     }
     Some(spec)
 }

@@ -4,14 +4,14 @@ use super::{metadata, script};
 use crate::manifest::field::Field;
 use crate::manifest::mapping::Mapping;
 use crate::text::one_line;
-use crate::{HealthRule, Rule, Script};
+use crate::{HealthRule, HealthRuleBody, HealthScript};
 
 const MAX_PATTERN_BYTES: usize = 253;
 
 struct HealthRuleSpec {
     group: String,
     kind: String,
-    script: Script,
+    script: HealthScript,
 }
 
 /// Decodes the top-level fields of a HealthRule.
@@ -22,7 +22,7 @@ pub fn decode(document: &mut Mapping) -> Option<HealthRule> {
     Some(HealthRule {
         labels: metadata.labels,
         annotations: metadata.annotations,
-        rule: Rule {
+        rule: HealthRuleBody {
             name: metadata.id,
             group: spec.group,
             kind: spec.kind,
@@ -38,8 +38,8 @@ fn decode_spec(fields: &mut Mapping) -> Option<HealthRuleSpec> {
     };
     let kind = fields.required("kind", read_kind_pattern);
     let script = match (fields.take("lua"), fields.take("cel")) {
-        (Some(lua), None) => script::read(&lua, Script::Lua),
-        (None, Some(cel)) => script::read(&cel, Script::Cel),
+        (Some(lua), None) => script::read(&lua, HealthScript::Lua),
+        (None, Some(cel)) => script::read(&cel, HealthScript::Cel),
         _ => fields.refuse("give either `lua` or `cel`"),
     };
     Some(HealthRuleSpec {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use crate::labels::check_label;
 use crate::manifest::field::Field;
 use crate::manifest::mapping::Mapping;
-use crate::{IMAGES, Invalid, Labels, Namespace, check_label_key};
+use crate::{IMAGES_ANNOTATION, Invalid, Labels, Namespace, check_label_key};
 
 /// kubectl's copy of the whole object. It is dropped, because it includes values and Secret data.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -128,7 +128,7 @@ fn check_towline_annotation(key: &str, value: &str) -> Result<(), Invalid> {
             || character.is_whitespace()
             || ",./:@_-".contains(character)
     };
-    if key == IMAGES {
+    if key == IMAGES_ANNOTATION {
         if !value.chars().all(is_image_list_character) {
             let expected = "expected names of images, separated by commas or spaces";
             return Err(Invalid(expected.to_owned()));

@@ -20,10 +20,11 @@ use towline_render::yaml::Node;
 
 use super::field::Field;
 use super::mapping::Mapping;
-use super::object::Object;
+use super::object::ManifestObject;
 use crate::text::one_line;
 use crate::{
-    CLASSIFIER_API_VERSION, ObjectId, PROFILE_API_VERSION, TEMPLATE_RESOURCE, TOWLINE_API_VERSION,
+    CLASSIFIER_API_VERSION, ObjectId, PROFILE_API_VERSION, TEMPLATE_RESOURCE_ANNOTATION,
+    TOWLINE_API_VERSION,
 };
 
 /// The kind of a manifest, which chooses its decoder.
@@ -77,7 +78,8 @@ impl ManifestKind {
         let name = kind_field.text()?;
         let api_version = version_field.text()?;
 
-        let annotation = document.descendant(&["metadata", "annotations", TEMPLATE_RESOURCE]);
+        let annotation =
+            document.descendant(&["metadata", "annotations", TEMPLATE_RESOURCE_ANNOTATION]);
         let is_for_templates = annotation.and_then(Node::text) == Some("true");
 
         match KNOWN_KINDS.iter().find(|(known, ..)| *known == name) {
@@ -91,7 +93,7 @@ impl ManifestKind {
             None => kind_field.refuse(format!(
                 "{:?} is not a kind that the hub stores; use {}. To deploy it, put it in a \
                  ConfigMap for policyRefs; to read it in a template, annotate it with \
-                 {TEMPLATE_RESOURCE}: \"true\"",
+                 {TEMPLATE_RESOURCE_ANNOTATION}: \"true\"",
                 one_line(name, 80),
                 KNOWN_KINDS.map(|(name, ..)| name).join(", ")
             )),
@@ -99,21 +101,23 @@ impl ManifestKind {
     }
 
     /// Decodes `document`, which is of this kind. `fields` are those that have not been read yet.
-    pub fn decode(self, document: &Field, mut fields: Mapping) -> Option<Object> {
+    pub fn decode(self, document: &Field, mut fields: Mapping) -> Option<ManifestObject> {
         let object = match self {
             Self::Profile(scope) => profile::decode(&mut fields, scope)
                 .map(Box::new)
-                .map(Object::Profile),
-            Self::Secret => secret::decode(&mut fields).map(Object::Secret),
-            Self::HealthRule => health_rule::decode(&mut fields).map(Object::Rule),
-            Self::ConfigMap => documents::decode_config_map(&mut fields).map(Object::Document),
-            Self::Cluster => documents::decode_cluster(&mut fields).map(Object::Cluster),
-            Self::Classifier => classifier::decode(&mut fields).map(Object::Classifier),
-            Self::Rollout => rollout::decode(&mut fields).map(Object::Rollout),
+                .map(ManifestObject::Profile),
+            Self::Secret => secret::decode(&mut fields).map(ManifestObject::Secret),
+            Self::HealthRule => health_rule::decode(&mut fields).map(ManifestObject::HealthRule),
+            Self::ConfigMap => {
+                documents::decode_config_map(&mut fields).map(ManifestObject::Document)
+            }
+            Self::Cluster => documents::decode_cluster(&mut fields).map(ManifestObject::Cluster),
+            Self::Classifier => classifier::decode(&mut fields).map(ManifestObject::Classifier),
+            Self::Rollout => rollout::decode(&mut fields).map(ManifestObject::Rollout),
             Self::TemplateResource => {
                 // It may have any fields, so none is refused as unknown.
                 return documents::decode_template_resource(document, &mut fields)
-                    .map(Object::Document);
+                    .map(ManifestObject::Document);
             }
         };
 

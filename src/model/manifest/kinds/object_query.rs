@@ -3,7 +3,7 @@
 use super::script;
 use crate::manifest::field::Field;
 use crate::manifest::mapping::Mapping;
-use crate::{CelRule, LabelFilter, LabelOperation, Namespace, ObjectQuery, Script};
+use crate::{CelRule, HealthScript, LabelFilter, LabelOperation, Namespace, ObjectQuery};
 
 /// Takes the query's fields out of `fields`, and leaves the others to the caller.
 pub fn decode(fields: &mut Mapping) -> Option<ObjectQuery> {
@@ -57,7 +57,7 @@ fn decode_label_filter(fields: &mut Mapping) -> Option<LabelFilter> {
 
 fn decode_cel_rule(fields: &mut Mapping) -> Option<CelRule> {
     let name = fields.text("name");
-    let expression = script::read(&fields.require("rule")?, Script::Cel)?;
+    let expression = script::read(&fields.require("rule")?, HealthScript::Cel)?;
     Some(CelRule {
         name,
         rule: expression.text().to_owned(),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{metadata, selector};
 use crate::manifest::field::Field;
 use crate::manifest::mapping::Mapping;
-use crate::{Approval, OnFailure, Rollout, RolloutSpec, RuleName, Stage};
+use crate::{Approval, OnFailure, Rollout, RolloutSpec, RolloutStage, RuleName};
 
 /// Decodes the top-level fields of a Rollout.
 pub fn decode(document: &mut Mapping) -> Option<Rollout> {
@@ -42,7 +42,7 @@ fn decode_spec(fields: &mut Mapping) -> Option<RolloutSpec> {
 }
 
 /// Checks the stages against each other. Mistakes are recorded about `spec` as a whole.
-fn check_stages(spec: &Mapping, stages: &[Stage]) -> Option<()> {
+fn check_stages(spec: &Mapping, stages: &[RolloutStage]) -> Option<()> {
     let Some((_last, earlier_stages)) = stages.split_last() else {
         return spec.refuse("it needs at least one of `stages`");
     };
@@ -66,8 +66,8 @@ fn check_stages(spec: &Mapping, stages: &[Stage]) -> Option<()> {
     Some(())
 }
 
-fn decode_stage(fields: &mut Mapping) -> Option<Stage> {
-    Some(Stage {
+fn decode_stage(fields: &mut Mapping) -> Option<RolloutStage> {
+    Some(RolloutStage {
         cluster_selector: fields
             .nested("clusterSelector", selector::decode)
             .unwrap_or_default(),

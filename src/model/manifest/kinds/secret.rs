@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::metadata;
 use crate::manifest::field::Field;
 use crate::manifest::mapping::Mapping;
-use crate::{Secret, SecretRef, Sensitive, TEMPLATE_RESOURCE};
+use crate::{Secret, SecretRef, Sensitive, TEMPLATE_RESOURCE_ANNOTATION};
 
 /// The limit on the data of a Secret or a ConfigMap. The figure is Kubernetes' own.
 pub const MAX_DATA_BYTES: usize = 1 << 20;
@@ -27,7 +27,7 @@ pub fn decode(document: &mut Mapping) -> Option<Secret> {
     let type_ = document.optional("type", Field::parse);
     let data = read_data(document);
     document.unsupported("immutable", "remove it");
-    let metadata = metadata::decode(document, read_ref, &[TEMPLATE_RESOURCE])?;
+    let metadata = metadata::decode(document, read_ref, &[TEMPLATE_RESOURCE_ANNOTATION])?;
 
     let bytes: usize = data.values().map(Vec::len).sum();
     if bytes > MAX_DATA_BYTES {

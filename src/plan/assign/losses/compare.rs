@@ -94,8 +94,8 @@ fn possible_extent(old: &Release, before: &Plan, after: &Plan) -> Option<LossExt
 /// The empty source to blame for what `release` has lost. One that was already empty is blamed only
 /// if the release has no objects left at all.
 fn emptied_source<'a>(release: &Release, before: &Plan, after: &'a Plan) -> Option<&'a String> {
-    let empty_now = &after.standings.get(&release.profile)?.empty_sources;
-    let last_placement = before.standings.get(&release.profile);
+    let empty_now = &after.placements.get(&release.profile)?.empty_sources;
+    let last_placement = before.placements.get(&release.profile);
     let was_empty =
         |source: &String| last_placement.is_some_and(|last| last.empty_sources.contains(source));
 
@@ -103,5 +103,5 @@ fn emptied_source<'a>(release: &Release, before: &Plan, after: &'a Plan) -> Opti
         return Some(newly_empty);
     }
     let first = empty_now.first()?;
-    release.resources().is_empty().then_some(first)
+    release.resource_objects().is_empty().then_some(first)
 }

@@ -23,8 +23,8 @@ pub fn record_introductions(
     // Listing the items parses every release's objects, and most plans introduce none.
     let ran_before = LazyCell::new(|| running_items(previous));
     let mut newly_noted = BTreeSet::new();
-    for placement in plan.standings.values_mut() {
-        placement.introduced.clear();
+    for placement in plan.placements.values_mut() {
+        placement.introduced_by.clear();
     }
 
     for release in &plan.assignment.releases {
@@ -33,22 +33,22 @@ pub fn record_introductions(
         else {
             continue;
         };
-        let Some(last) = previous.standings.get(&release.profile) else {
+        let Some(last) = previous.placements.get(&release.profile) else {
             continue;
         };
-        let Some(placement) = plan.standings.get_mut(&release.profile) else {
+        let Some(placement) = plan.placements.get_mut(&release.profile) else {
             continue;
         };
 
         let old_release = previous.assignment.release(&release.key);
         let has_same_items = old_release.is_some_and(|old| old.values == release.values);
-        if has_same_items && last.introduced.is_empty() {
+        if has_same_items && last.introduced_by.is_empty() {
             continue;
         }
         let may_have_new_items = !has_same_items && may_be_new(&release.key, last, input);
 
         for item in items_of(release) {
-            let noted_revision = last.introduced.get(&item).copied();
+            let noted_revision = last.introduced_by.get(&item).copied();
             let introduced_by = match noted_revision {
                 Some(revision) => Some(revision),
                 None if may_have_new_items && !ran_before.contains(&item) => placement.revision,
@@ -57,7 +57,7 @@ pub fn record_introductions(
             if let Some(revision) = introduced_by
                 && revision > oldest_restorable
             {
-                placement.introduced.insert(item, revision);
+                placement.introduced_by.insert(item, revision);
                 if noted_revision.is_none() {
                     newly_noted.insert(release.key.clone());
                 }
@@ -73,8 +73,8 @@ fn may_be_new(key: &ReleaseKey, last: &ProfilePlacement, input: &ClusterToPlan) 
     // When a profile first comes to a cluster, the hub may not know yet what the site runs.
     let is_first_revision = last.revision.is_none();
     let removals = &input.previous.assignment.removals;
-    let is_still_installed =
-        removals.iter().any(|removal| removal.key == *key) && !input.removed.contains(key);
+    let is_still_installed = removals.iter().any(|removal| removal.key == *key)
+        && !input.acknowledged_removals.contains(key);
 
-    !is_first_revision && !is_still_installed && !input.terms.preexisting.contains(key)
+    !is_first_revision && !is_still_installed && !input.removal_terms.preexisting.contains(key)
 }

@@ -7,7 +7,7 @@ use towline_model::{Plan, Release};
 /// The key of a chart's release, or the ids of the objects in a release of `policyRefs`.
 pub(super) fn items_of(release: &Release) -> Vec<String> {
     if release.key.is_resources() {
-        release.resources().into_keys().collect()
+        release.resource_objects().into_keys().collect()
     } else {
         vec![release.key.to_string()]
     }

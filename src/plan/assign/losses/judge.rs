@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_model::{KeepReason, Plan, ProfileName};
+use towline_model::{Plan, ProfileName, WithholdReason};
 
 use super::items::{is_object, items_of, running_items};
 use super::loss::{Loss, LossVerdict};
@@ -26,7 +26,7 @@ pub struct Judgement {
 /// Whose item is withheld from removal, and why.
 struct Withholding {
     profile: ProfileName,
-    reason: KeepReason,
+    reason: WithholdReason,
 }
 
 /// What is known of one lost item.
@@ -68,14 +68,14 @@ impl Judgement {
 
     /// Writes the verdicts that a later plan needs into `plan`.
     pub fn record_in(&self, plan: &mut Plan) {
-        for (name, placement) in &mut plan.standings {
-            placement.accepted = self
+        for (name, placement) in &mut plan.placements {
+            placement.accepted_removals = self
                 .accepted
                 .iter()
                 .filter(|(_, profile)| *profile == name)
                 .map(|(item, _)| item.clone())
                 .collect();
-            placement.withheld = self
+            placement.withheld_removals = self
                 .withheld
                 .iter()
                 .filter(|(_, withholding)| withholding.profile == *name)
@@ -137,15 +137,16 @@ impl ItemFacts {
         input: &ClusterToPlan,
         profiles: &ProfileStates,
     ) -> Self {
-        let placement = input.previous.standings.get(&loss.profile);
-        let was_accepted = placement.is_some_and(|placement| placement.accepted.contains(item));
+        let placement = input.previous.placements.get(&loss.profile);
+        let was_accepted =
+            placement.is_some_and(|placement| placement.accepted_removals.contains(item));
         // A cluster that joins in the middle of a rollout gets the old revision first. It loses
         // nothing of its own when it moves on from that.
         let is_transient = loss.is_deferred
             && !assigned_items.contains(item)
             && !input.orphans.contains(&loss.key);
 
-        let introduced_by = placement.and_then(|placement| placement.introduced.get(item));
+        let introduced_by = placement.and_then(|placement| placement.introduced_by.get(item));
         let is_undone = match (introduced_by, profiles.get(&loss.profile)) {
             (Some(&revision), Some(state)) => revision > state.history.target,
             _ => false,
@@ -159,9 +160,9 @@ impl ItemFacts {
     fn verdict(&self, input: &ClusterToPlan) -> LossVerdict {
         if self.is_accepted {
             LossVerdict::AcceptedEarlier
-        } else if input.terms.is_undo && !self.is_undone {
-            LossVerdict::Withheld(KeepReason::Undo)
-        } else if let Some(reason) = input.terms.withhold {
+        } else if input.removal_terms.is_undo && !self.is_undone {
+            LossVerdict::Withheld(WithholdReason::Undo)
+        } else if let Some(reason) = input.removal_terms.withhold {
             LossVerdict::Withheld(reason)
         } else {
             LossVerdict::New
@@ -201,9 +202,12 @@ fn still_withheld(
     losses: &[Loss],
     final_claims: &[Claim],
 ) -> BTreeMap<String, Withholding> {
-    let placements = &input.previous.standings;
+    let placements = &input.previous.placements;
     let mut withheld = BTreeMap::new();
-    if placements.values().all(|last| last.withheld.is_empty()) {
+    if placements
+        .values()
+        .all(|last| last.withheld_removals.is_empty())
+    {
         return withheld;
     }
 
@@ -213,11 +217,11 @@ fn still_withheld(
             .iter()
             .any(|claim| claim.profile == *profile && claim.placement.matched);
         let is_being_withdrawn = last.matched && !will_apply;
-        if is_being_withdrawn || input.terms.reopened.includes(profile) {
+        if is_being_withdrawn || input.removal_terms.reopened.includes(profile) {
             continue;
         }
 
-        for (item, &reason) in &last.withheld {
+        for (item, &reason) in &last.withheld_removals {
             if unlisted.contains(item) {
                 let profile = profile.clone();
                 withheld.insert(item.clone(), Withholding { profile, reason });

@@ -1,6 +1,6 @@
 //! The description of one loss, as the hub's removal guard sees it.
 
-use towline_model::{KeepReason, ProfileName, ReleaseKey};
+use towline_model::{ProfileName, ReleaseKey, WithholdReason};
 
 /// How much of a release a cluster loses.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,7 @@ pub enum LossVerdict {
     /// An earlier change caused it, and the rollout or pause that put it off has now ended.
     AcceptedEarlier,
     /// This change would cause it, and may not.
-    Withheld(KeepReason),
+    Withheld(WithholdReason),
 }
 
 /// What one cluster loses of one release.

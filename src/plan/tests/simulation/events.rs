@@ -74,7 +74,7 @@ pub fn random_event(fleet: &mut Fleet, random: &mut StdRng) -> Option<Consequenc
         (30 | 97..100, Some(_)) => fleet.undo(name.as_str()),
         (31, Some(state)) => {
             if state.retry(fleet.clock.now).is_ok() {
-                state.accept(&state.live(&fleet.documents));
+                state.mark_seen(&state.current_content(&fleet.documents));
             }
         }
         (32..34, _) => fleet.restart_hub(),

@@ -67,7 +67,7 @@ fn check_single_owners(plan: &Plan) {
 
     let mut ids = BTreeSet::new();
     for release in &plan.assignment.releases {
-        for id in release.resources().into_keys() {
+        for id in release.resource_objects().into_keys() {
             assert!(ids.insert(id), "an object has two owners");
         }
     }
@@ -81,10 +81,10 @@ fn listed_releases(fleet: &Fleet, site: &Site) -> BTreeSet<ReleaseKey> {
             continue;
         };
         let spec = &state.profile.spec;
-        let charts = spec.helm_charts.iter().filter_map(ChartEntry::plain);
-        keys.extend(charts.map(HelmChart::key));
+        let charts = spec.helm_charts.iter().filter_map(ChartEntry::as_plain);
+        keys.extend(charts.map(HelmChart::release_key));
         if !spec.policy_refs.is_empty() {
-            keys.insert(ReleaseKey::of_resources(&name));
+            keys.insert(ReleaseKey::for_resources(&name));
         }
     }
     keys
@@ -117,7 +117,7 @@ fn prerequisites(fleet: &Fleet, site: &Site, name: &ProfileName) -> Vec<ProfileN
     // The profile is deleted. If it is kept for a dependent, only the plan knows what it needed.
     let removals = &site.plan.assignment.removals;
     let is_being_removed = removals.iter().any(|removal| removal.profile == *name);
-    match site.plan.standings.get(name) {
+    match site.plan.placements.get(name) {
         Some(placement) if !is_being_removed => placement.prerequisites.clone(),
         _ => Vec::new(),
     }

@@ -110,7 +110,8 @@ impl RolloutRecord {
             let now = rollout.fleet.clock.now;
             self.healthy_since.entry(index).or_insert(now);
         }
-        if let Some(ClusterProgress::Failed(_)) = rollout.progress.turns.get(&site.cluster.name) {
+        if let Some(ClusterProgress::Failed(_)) = rollout.progress.clusters.get(&site.cluster.name)
+        {
             self.failed.insert(index);
         }
 
@@ -130,7 +131,7 @@ impl RolloutRecord {
 
         let members = rollout.members_of(stage_index);
         if let Some(max_update) = stage.max_update
-            && let Some(limit) = max_update.limit(members.len())
+            && let Some(limit) = max_update.batch_size(members.len())
         {
             let in_flight = self.in_flight.intersection(&members).count();
             assert!(in_flight <= limit, "a batch limit was passed");
@@ -160,7 +161,7 @@ impl RolloutSnapshot<'_> {
 
     fn revision_before(&self, site: usize) -> Option<u64> {
         let plan = self.plans_before.get(site)?;
-        plan.standings.get(self.profile_name())?.revision
+        plan.placements.get(self.profile_name())?.revision
     }
 
     fn has_target(&self, site: usize) -> bool {
@@ -175,8 +176,9 @@ impl RolloutSnapshot<'_> {
 
     /// A paused site may have been started long before the revision reached its plan.
     fn is_or_was_paused(&self, site: usize) -> bool {
-        let placement_before = &self.plans_before[site].standings[self.profile_name()];
-        self.fleet.sites[site].is_paused || placement_before.behind == "the cluster is paused"
+        let placement_before = &self.plans_before[site].placements[self.profile_name()];
+        self.fleet.sites[site].is_paused
+            || placement_before.behind_reason == "the cluster is paused"
     }
 
     fn stage_of(&self, site: usize) -> usize {

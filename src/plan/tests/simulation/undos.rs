@@ -108,8 +108,8 @@ fn check_site(site: usize, before: &Plan, after: &Plan, undone: &[&ItemsBySite])
         let will_go = is_due_for_removal(after, &item);
         assert!(!will_go, "an undo will take away {item}");
 
-        let mut placements = after.standings.values();
-        if placements.any(|placement| placement.withheld.contains_key(&item)) {
+        let mut placements = after.placements.values();
+        if placements.any(|placement| placement.withheld_removals.contains_key(&item)) {
             survivors += 1;
         }
     }
@@ -117,6 +117,6 @@ fn check_site(site: usize, before: &Plan, after: &Plan, undone: &[&ItemsBySite])
 }
 
 fn is_due_for_removal(plan: &Plan, item: &str) -> bool {
-    let mut placements = plan.standings.values();
-    placements.any(|placement| placement.accepted.contains(item))
+    let mut placements = plan.placements.values();
+    placements.any(|placement| placement.accepted_removals.contains(item))
 }

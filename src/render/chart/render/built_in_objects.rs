@@ -2,17 +2,18 @@
 //! chart's scope, which is the value of `.` at the top of each of its templates.
 
 use super::files;
-use super::request::Inputs;
+use super::request::RenderInputs;
 use crate::chart::metadata::{Dependency, Import, Maintainer};
 use crate::chart::values::{ChartInstance, leaf_at, map_at};
 use crate::template::{
-    ANY_MAP, Element, Error, Map, Result, TEXT_MAP, Text, Type, Value, function, to_yaml,
+    ANY_MAP, CollectionType, ElementType, Error, Map, Result, TEXT_MAP, Text, Value, function,
+    to_yaml,
 };
 
 /// The Go type that Helm gives to `.Values`, and to the scope itself.
-pub static VALUES_TYPE: Type = Type {
+pub static VALUES_TYPE: CollectionType = CollectionType {
     name: "common.Values",
-    element: Element::Any,
+    element: ElementType::Any,
     methods: &[
         function!("AsMap", |values: &Map| values.viewed_as(&ANY_MAP)),
         function!("YAML", |values: &Map| values_as_yaml(values)?),
@@ -42,7 +43,7 @@ fn path_value(values: &Map, path: &Text) -> Result<Value> {
 }
 
 /// Returns `.Release` and `.Capabilities`, which every chart of a render shares.
-pub fn shared_objects(inputs: &Inputs) -> Map {
+pub fn shared_objects(inputs: &RenderInputs) -> Map {
     let release = Map::from_iter([
         ("Name", Value::from(inputs.name.as_str())),
         ("Namespace", inputs.namespace.as_str().into()),

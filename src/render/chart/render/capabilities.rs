@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::chart::error::{Error, RenderError};
 use crate::template::{
-    Element, Field, Function, List, Object, Struct, Text, Type, Value, function,
+    CollectionType, ElementType, Field, Function, List, Object, PlainStruct, Text, Value, function,
 };
-use crate::version::{self, Constraint};
+use crate::version::{self, VersionRange};
 
 /// The version of Kubernetes that Helm 4.2.0 assumes without a cluster. It is that of its client.
 const OFFLINE_VERSION: &str = "v1.36.0";
@@ -38,9 +38,9 @@ const OFFLINE_GROUPS: [(&str, &str); 23] = [
 ];
 
 /// The Go type of `.Capabilities.APIVersions`.
-static VERSION_SET_TYPE: Type = Type {
+static VERSION_SET_TYPE: CollectionType = CollectionType {
     name: "common.VersionSet",
-    element: Element::Text,
+    element: ElementType::Text,
     methods: &[function!("Has", |set: &List, name: &Text| {
         set.iter().any(|member| member.as_text() == Some(name))
     })],
@@ -48,7 +48,7 @@ static VERSION_SET_TYPE: Type = Type {
 
 /// The facts about a cluster from which `.Capabilities` is built.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Cluster {
+pub struct ClusterCapabilities {
     /// The API server's full version, such as `v1.34.3+k3s1`.
     pub version: String,
     /// The major version, such as `1`.
@@ -62,7 +62,7 @@ pub struct Cluster {
     pub api_versions: Vec<String>,
 }
 
-impl Cluster {
+impl ClusterCapabilities {
     /// Returns the cluster that `helm template` assumes. The arguments are those of its flags
     /// `--kube-version` and `--api-versions`.
     pub fn offline(version: Option<&str>, more_api_versions: Vec<String>) -> Result<Self, Error> {
@@ -95,7 +95,7 @@ impl Cluster {
         } else {
             &self.plain_version
         };
-        if let Ok(constraint) = range.parse::<Constraint>()
+        if let Ok(constraint) = range.parse::<VersionRange>()
             && let Ok(version) = version::parse(compared)
             && constraint.allows(&version)
         {
@@ -155,13 +155,13 @@ fn offline_api_versions() -> Vec<String> {
 /// Returns `.Capabilities.HelmVersion`, which describes the Helm whose output towline reproduces.
 fn helm_version() -> Value {
     let fields = [
-        Field::optional("Version", "version", "v4.2.0"),
-        Field::optional("GitCommit", "git_commit", ""),
-        Field::optional("GitTreeState", "git_tree_state", "clean"),
-        Field::optional("GoVersion", "go_version", "go1.26"),
-        Field::optional("KubeClientVersion", "kube_client_version", "v1.36"),
+        Field::with_omitempty("Version", "version", "v4.2.0"),
+        Field::with_omitempty("GitCommit", "git_commit", ""),
+        Field::with_omitempty("GitTreeState", "git_tree_state", "clean"),
+        Field::with_omitempty("GoVersion", "go_version", "go1.26"),
+        Field::with_omitempty("KubeClientVersion", "kube_client_version", "v1.36"),
     ];
-    Value::object(Struct {
+    Value::object(PlainStruct {
         type_name: "version.BuildInfo",
         fields: fields.into(),
     })
@@ -179,7 +179,7 @@ impl Object for Capabilities {
         &self.0
     }
 
-    fn copied(&self) -> Option<Value> {
+    fn deep_copy_result(&self) -> Option<Value> {
         let mut fields = self.0.clone();
         let [kube_version, ..] = &mut fields;
         kube_version.value = kube_version.value.deep_copy().ok()?;
@@ -203,7 +203,7 @@ impl KubeVersion {
     fn string(receiver: &Value) -> Text {
         receiver
             .as_object::<Self>()
-            .and_then(Self::printed)
+            .and_then(Self::action_text)
             .unwrap_or_default()
     }
 }
@@ -227,7 +227,7 @@ impl Object for KubeVersion {
     }
 
     /// It prints as the normalised version if it has one, and otherwise as the full version.
-    fn printed(&self) -> Option<Text> {
+    fn action_text(&self) -> Option<Text> {
         let [version, normalised, ..] = &self.0;
         match normalised.value.as_text() {
             Some(text) if !text.is_empty() => Some(text.clone()),
@@ -236,7 +236,7 @@ impl Object for KubeVersion {
     }
 
     /// A copy in Go loses the normalised version, because that field is not exported.
-    fn copied(&self) -> Option<Value> {
+    fn deep_copy_result(&self) -> Option<Value> {
         let mut fields = self.0.clone();
         let [_, normalised, ..] = &mut fields;
         normalised.value = "".into();

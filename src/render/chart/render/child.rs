@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 
 use super::engine;
-use super::request::{Inputs, LookupResult, OutputAndDefaults, Query, RenderRequest};
+use super::request::{LookupQuery, LookupResult, OutputAndDefaults, RenderInputs, RenderRequest};
 use crate::chart::contents::Chart;
 use crate::chart::error::{Error, RenderError};
 use crate::chart::values;
@@ -27,7 +27,7 @@ const PIPE_BUFFER_BYTES: usize = 64 << 10;
 /// The parent's first message.
 #[derive(Serialize, Deserialize)]
 struct RenderJob {
-    inputs: Inputs,
+    inputs: RenderInputs,
     /// The user's values, as YAML.
     values: String,
     /// The length of the archive that follows this message.
@@ -37,7 +37,7 @@ struct RenderJob {
 #[derive(Serialize, Deserialize)]
 enum ChildMessage {
     /// The parent answers this with a [`LookupResult`].
-    Lookup(Query),
+    Lookup(LookupQuery),
     /// This is the last message. It has the result, or the text of the error.
     Done(Result<OutputAndDefaults, String>),
 }
@@ -45,7 +45,7 @@ enum ChildMessage {
 /// Starts a child process, and has it render `request`. Dropping the future kills the child.
 pub async fn render<F: Future<Output = LookupResult>>(
     request: &RenderRequest<'_>,
-    lookup: impl Fn(Query) -> F,
+    lookup: impl Fn(LookupQuery) -> F,
 ) -> Result<OutputAndDefaults, Error> {
     let PipedChild {
         mut child,
@@ -73,7 +73,7 @@ async fn talk_to_child<F: Future<Output = LookupResult>>(
     mut stdin: ChildStdin,
     stdout: ChildStdout,
     request: &RenderRequest<'_>,
-    lookup: impl Fn(Query) -> F,
+    lookup: impl Fn(LookupQuery) -> F,
 ) -> io::Result<Result<OutputAndDefaults, Error>> {
     let job = RenderJob {
         inputs: request.inputs.clone(),
@@ -123,7 +123,7 @@ fn run_job(job: &RenderJob, archive: &[u8]) -> Result<OutputAndDefaults, Error> 
     Ok((output, Value::from(defaults).to_json()))
 }
 
-fn look_up_through_parent(query: Query) -> LookupResult {
+fn look_up_through_parent(query: LookupQuery) -> LookupResult {
     send_to_parent(&ChildMessage::Lookup(query)).map_err(|error| error.to_string())?;
     receive_from_parent().map_err(|error| error.to_string())?
 }

@@ -9,12 +9,12 @@ use std::collections::BTreeMap;
 use bstr::ByteSlice;
 
 use super::built_in_objects::{self, VALUES_TYPE};
-use super::request::{Inputs, LookupResult, Query};
+use super::request::{LookupQuery, LookupResult, RenderInputs};
 use crate::chart::contents::Chart;
 use crate::chart::error::{Error, RenderError};
-use crate::chart::output::{Document, Output};
+use crate::chart::output::{RenderOutput, RenderedDocument};
 use crate::chart::values::{ChartInstance, check_schemas, coalesce, map_at};
-use crate::template::{self, Extra, Map, Param, Templates, Text, Value, limits};
+use crate::template::{self, ExtraFunction, Map, Param, Templates, Text, Value, limits};
 use crate::yaml;
 
 /// What one `lookup` costs of the render's steps. The clock stands still during a lookup, so this
@@ -31,10 +31,10 @@ const CRD_BYTES_PER_STEP: usize = 8;
 pub fn render(
     chart: &Chart,
     given: &Map,
-    inputs: &Inputs,
-    lookup: impl Fn(Query) -> LookupResult + 'static,
-) -> Result<(Output, Map), Error> {
-    limits::working_on("values.yaml");
+    inputs: &RenderInputs,
+    lookup: impl Fn(LookupQuery) -> LookupResult + 'static,
+) -> Result<(RenderOutput, Map), Error> {
+    limits::set_current_file("values.yaml");
     let root = ChartInstance::resolve(chart, given)?;
     let values = coalesce(&root, given)?;
     if inputs.checks_schema {
@@ -58,9 +58,9 @@ pub fn render(
     }
 
     let root_notes_path = format!("{}/templates/NOTES.txt", root.name);
-    let mut output = Output {
+    let mut output = RenderOutput {
         crd_files: collector.crd_files,
-        ..Output::default()
+        ..RenderOutput::default()
     };
     let mut total_bytes = 0;
     let mut yaml_budget = yaml::Budget::default();
@@ -68,7 +68,7 @@ pub fn render(
     for (path, file) in files.iter().filter(|(path, _)| !is_partial(path)) {
         let printed = file.run(path, &templates)?;
         total_bytes += printed.len();
-        limits::check_text(total_bytes).map_err(|error| error.at(path))?;
+        limits::check_text_length(total_bytes).map_err(|error| error.with_location(path))?;
 
         if path.ends_with("NOTES.txt") {
             if inputs.sub_notes || *path == root_notes_path {
@@ -139,7 +139,7 @@ struct FileCollector<'a> {
     shared_objects: Map,
     /// The keys are full paths, such as `web/charts/db/templates/service.yaml`.
     templates: BTreeMap<String, TemplateFile<'a>>,
-    crd_files: Vec<Document>,
+    crd_files: Vec<RenderedDocument>,
 }
 
 impl<'a> FileCollector<'a> {
@@ -155,9 +155,10 @@ impl<'a> FileCollector<'a> {
         let is_root = !chart_path.contains('/');
         let scope = built_in_objects::chart_scope(instance, is_root, &self.shared_objects, &values);
 
-        for (name, content) in chart.other_files().filter(|(name, _)| is_crd_file(name)) {
-            limits::spend(content.len() / CRD_BYTES_PER_STEP).map_err(|error| error.at(name))?;
-            self.crd_files.push(Document {
+        for (name, content) in chart.readable_files().filter(|(name, _)| is_crd_file(name)) {
+            limits::spend_steps(content.len() / CRD_BYTES_PER_STEP)
+                .map_err(|error| error.with_location(name))?;
+            self.crd_files.push(RenderedDocument {
                 path: format!("{chart_path}/{name}"),
                 text: content.to_str_lossy().into_owned(),
             });
@@ -199,26 +200,26 @@ fn is_crd_file(path: &str) -> bool {
 }
 
 /// Makes the template function `lookup`, which gets its answers from the caller of [`render`].
-fn lookup_function(lookup: impl Fn(Query) -> LookupResult + 'static) -> Extra {
+fn lookup_function(lookup: impl Fn(LookupQuery) -> LookupResult + 'static) -> ExtraFunction {
     let call = move |arguments: &[Value]| {
         let argument = |index: usize| {
             let text = arguments.get(index).and_then(Value::as_text);
             text.map(ToString::to_string).unwrap_or_default()
         };
-        let query = Query {
+        let query = LookupQuery {
             api_version: argument(0),
             kind: argument(1),
             namespace: argument(2),
             name: argument(3),
         };
 
-        limits::spend(STEPS_PER_LOOKUP)?;
-        let found = limits::off_the_clock(|| lookup(query)).map_err(template::Error::new)?;
+        limits::spend_steps(STEPS_PER_LOOKUP)?;
+        let found = limits::with_clock_paused(|| lookup(query)).map_err(template::Error::new)?;
         // Kubernetes' client decodes whole numbers as integers, unlike the reader of values.
         let keeps_integers = true;
         Ok(Value::from_json(&found, keeps_integers))
     };
-    Extra {
+    ExtraFunction {
         name: "lookup",
         params: &[Param::Text; 4],
         call: Box::new(call),

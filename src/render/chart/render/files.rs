@@ -10,7 +10,8 @@ use regex::bytes::Regex;
 
 use crate::chart::contents::Chart;
 use crate::template::{
-    Element, Error, List, Map, Result, Text, Type, Value, base_name, function, limits, to_yaml,
+    CollectionType, ElementType, Error, List, Map, Result, Text, Value, base_name, function,
+    limits, to_yaml,
 };
 
 /// What compiling a pattern costs of the render's steps, at least and for each of its bytes.
@@ -18,9 +19,9 @@ const STEPS_PER_GLOB: usize = 1000;
 const STEPS_PER_GLOB_BYTE: usize = 16;
 
 /// The Go type of `.Files`: a map from paths to bytes, with methods.
-static FILES_TYPE: Type = Type {
+static FILES_TYPE: CollectionType = CollectionType {
     name: "engine.files",
-    element: Element::Bytes,
+    element: ElementType::Bytes,
     methods: &[
         function!("Get", |files: &Map, path: &Text| {
             content_of(files, path).unwrap_or_default()
@@ -38,7 +39,7 @@ static FILES_TYPE: Type = Type {
 /// Returns `.Files` for a chart.
 pub fn files_object(chart: &Chart) -> Map {
     let files: Map = chart
-        .other_files()
+        .readable_files()
         .map(|(path, content)| (path.as_str(), Value::Bytes(content.clone())))
         .collect();
     files.viewed_as(&FILES_TYPE)
@@ -77,12 +78,12 @@ fn as_data_yaml(files: &Map, encode: fn(&Text) -> Text) -> Result<Vec<u8>> {
     }
 
     // Like `toYaml`, this prints nothing on a failure, unless the failure is a limit.
-    to_yaml(&data.into()).or_else(|error| error.into_message().map(|_| Vec::new()))
+    to_yaml(&data.into()).or_else(|error| error.message_unless_limit().map(|_| Vec::new()))
 }
 
 /// Returns the files whose paths match `pattern`. As in Helm, an invalid pattern matches them all.
 fn glob(files: &Map, pattern: &Text) -> Result<Map> {
-    limits::spend(STEPS_PER_GLOB + STEPS_PER_GLOB_BYTE * pattern.len() + files.len())?;
+    limits::spend_steps(STEPS_PER_GLOB + STEPS_PER_GLOB_BYTE * pattern.len() + files.len())?;
     let regex = glob_to_regex(&pattern.to_string()).and_then(|regex| Regex::new(&regex).ok());
     let matching: Map = files
         .snapshot()

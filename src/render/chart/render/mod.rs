@@ -17,16 +17,16 @@ mod request;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use capabilities::Cluster;
+pub use capabilities::ClusterCapabilities;
 pub use child::serve_parent;
 pub use engine::render;
 use helm_binary::HelmBinary;
 use request::LookupResult;
-pub use request::{Inputs, Query, RenderRequest};
+pub use request::{LookupQuery, RenderInputs, RenderRequest};
 use tokio::sync::Semaphore;
 
 use super::error::{Error, RenderError};
-use super::rendered::Rendered;
+use super::rendered::RenderedChart;
 
 /// Unlike the engine's own limit, this includes the time for which `lookup` waits for the cluster.
 const RENDER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -54,8 +54,8 @@ impl Renderer {
     pub async fn render<F: Future<Output = LookupResult>>(
         &self,
         request: RenderRequest<'_>,
-        lookup: impl Fn(Query) -> F,
-    ) -> Result<Rendered, Error> {
+        lookup: impl Fn(LookupQuery) -> F,
+    ) -> Result<RenderedChart, Error> {
         self.render_as("", request, lookup).await
     }
 
@@ -65,8 +65,8 @@ impl Renderer {
         &self,
         user: &str,
         request: RenderRequest<'_>,
-        lookup: impl Fn(Query) -> F,
-    ) -> Result<Rendered, Error> {
+        lookup: impl Fn(LookupQuery) -> F,
+    ) -> Result<RenderedChart, Error> {
         let _permit = self.permits.acquire().await;
         let rendering = async {
             match &self.helm {
@@ -80,6 +80,6 @@ impl Renderer {
             return Err(RenderError::TimedOut { limit_seconds }.into());
         };
         let (output, defaults) = result?;
-        Ok(Rendered::new(output, defaults))
+        Ok(RenderedChart::new(output, defaults))
     }
 }

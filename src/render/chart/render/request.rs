@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::capabilities::Cluster;
-use crate::chart::output::Output;
+use super::capabilities::ClusterCapabilities;
+use crate::chart::output::RenderOutput;
 
 /// Everything that a [`super::Renderer`] needs for one render.
 #[derive(Clone, Copy)]
 pub struct RenderRequest<'a> {
-    pub inputs: &'a Inputs,
+    pub inputs: &'a RenderInputs,
     /// The chart's `.tgz` archive.
     pub archive: &'a [u8],
     /// The user's values, as YAML.
@@ -19,7 +19,7 @@ pub struct RenderRequest<'a> {
 
 /// What a render depends on, besides the chart and its values.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Inputs {
+pub struct RenderInputs {
     /// The release's name, for `.Release.Name`.
     pub name: String,
     /// The release's namespace, for `.Release.Namespace`.
@@ -33,12 +33,12 @@ pub struct Inputs {
     /// Whether the notes include those of subcharts.
     pub sub_notes: bool,
     /// What `.Capabilities` says about the cluster.
-    pub cluster: Arc<Cluster>,
+    pub cluster: Arc<ClusterCapabilities>,
 }
 
 /// The arguments of a template's call to `lookup`.
 #[derive(Serialize, Deserialize)]
-pub struct Query {
+pub struct LookupQuery {
     pub api_version: String,
     pub kind: String,
     /// It is empty for a cluster-scoped kind, or to list across all namespaces.
@@ -52,4 +52,4 @@ pub struct Query {
 pub type LookupResult = Result<serde_json::Value, String>;
 
 /// A render's documents, and the default values of the chart and its subcharts.
-pub type OutputAndDefaults = (Output, serde_json::Value);
+pub type OutputAndDefaults = (RenderOutput, serde_json::Value);

@@ -95,7 +95,7 @@ pub fn merge_under(upper: &Map, lower: &Map, nulls: Nulls) -> Result<()> {
 
 fn merge_under_at_depth(upper: &Map, lower: &Map, nulls: Nulls, depth: usize) -> Result<()> {
     let lower_entries = lower.snapshot();
-    limits::spend(upper.len())?;
+    limits::spend_steps(upper.len())?;
 
     // The keys are collected first, because `upper` and `lower` may be the same map.
     let null_keys: Vec<_> = upper

@@ -7,13 +7,13 @@ use super::maps::{deep_copy, leaf_at, map_at};
 use crate::chart::contents::Chart;
 use crate::chart::metadata::Dependency;
 use crate::template::{self, Map, Value, limits};
-use crate::version::{self, Constraint};
+use crate::version::{self, VersionRange};
 
 impl<'a> ChartInstance<'a> {
     /// Applies the aliases, conditions, tags and imports of `chart` and its subcharts. `given` has
     /// the user's values, which the conditions and tags read.
     pub fn resolve(chart: &'a Chart, given: &Map) -> template::Result<Self> {
-        let in_chart_yaml = |error: template::Error| error.at("Chart.yaml");
+        let in_chart_yaml = |error: template::Error| error.with_location("Chart.yaml");
         let mut instance = Self::unresolved(chart);
         instance
             .keep_enabled_subcharts(given, "")
@@ -64,7 +64,7 @@ impl<'a> ChartInstance<'a> {
         }
 
         for dependency in dependencies {
-            limits::spend(available.len())?;
+            limits::spend_steps(available.len())?;
             let name = dependency.alias_or_name().to_owned();
             if let Some(subchart) = available
                 .iter()
@@ -85,7 +85,7 @@ impl<'a> ChartInstance<'a> {
         if self.name != dependency.name {
             return false;
         }
-        let Ok(range) = dependency.version.parse::<Constraint>() else {
+        let Ok(range) = dependency.version.parse::<VersionRange>() else {
             return false;
         };
         version::parse(&self.chart.metadata.version).is_ok_and(|version| range.allows(&version))

@@ -56,6 +56,6 @@ fn parse_part(text: &str, budget: &mut yaml::Budget) -> Result<Map, yaml::Error>
     };
     match Value::from_yaml(&document)?.as_map() {
         Some(map) => Ok(map.clone()),
-        None => Err(document.expected("`key: value` pairs")),
+        None => Err(document.type_error("`key: value` pairs")),
     }
 }

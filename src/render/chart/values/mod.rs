@@ -23,4 +23,4 @@ pub(super) use file::parse;
 pub(super) use instance::ChartInstance;
 pub(super) use maps::{leaf_at, map_at};
 pub(super) use schema::check_schemas;
-pub use set::{Assignment, set};
+pub use set::{SetFlag, set};

@@ -58,7 +58,7 @@ fn report_violations(
 
 /// `file` is the schema's path, for messages.
 fn compile_schema(schema: &[u8], file: &str) -> Result<Validator, RenderError> {
-    limits::working_on(file);
+    limits::set_current_file(file);
     let unusable = |problem: String| RenderError::UnusableSchema {
         file: file.to_owned(),
         problem,

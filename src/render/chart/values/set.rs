@@ -12,7 +12,7 @@ const MAX_SEGMENTS: usize = 100;
 
 /// Which flag an argument belongs to, which decides how its values are read.
 #[derive(Clone, Copy)]
-pub enum Assignment<'a> {
+pub enum SetFlag<'a> {
     /// `--set`: booleans, null and integers are recognised, and anything else is a string.
     Typed,
     /// `--set-string`: every value is a string.
@@ -54,8 +54,8 @@ enum PathSegment {
 }
 
 /// Applies one argument, `text`, to `values`. An error names the key, and never the value.
-pub fn set(values: &Map, text: &str, kind: Assignment) -> Result<(), Error> {
-    if matches!(kind, Assignment::Json) && text.trim_start().starts_with('{') {
+pub fn set(values: &Map, text: &str, kind: SetFlag) -> Result<(), Error> {
+    if matches!(kind, SetFlag::Json) && text.trim_start().starts_with('{') {
         if let Some(object) = json::read(text.as_bytes())?.as_map() {
             merge(values, object);
         }
@@ -131,14 +131,14 @@ fn empty_container_for(path: &[PathSegment]) -> Value {
 struct SetParser<'a> {
     /// The part of the argument that has not been read yet.
     rest: &'a str,
-    kind: Assignment<'a>,
+    kind: SetFlag<'a>,
 }
 
 impl SetParser<'_> {
     /// Reads through the first of `delimiters` that is not escaped. Returns the text before it, and
     /// the delimiter, which is `None` at the end of the argument.
     fn read_until(&mut self, delimiters: &str) -> (String, Option<char>) {
-        let is_literal = matches!(self.kind, Assignment::Literal);
+        let is_literal = matches!(self.kind, SetFlag::Literal);
         let mut characters = self.rest.chars();
         let mut text = String::new();
         let delimiter = loop {
@@ -206,9 +206,9 @@ impl SetParser<'_> {
     /// Reads a value, and the comma after it.
     fn read_value(&mut self) -> Result<Value, SetError> {
         match self.kind {
-            Assignment::Literal => return Ok(std::mem::take(&mut self.rest).into()),
-            Assignment::Json => return self.read_json(),
-            Assignment::Typed | Assignment::Text | Assignment::File(_) => {}
+            SetFlag::Literal => return Ok(std::mem::take(&mut self.rest).into()),
+            SetFlag::Json => return self.read_json(),
+            SetFlag::Typed | SetFlag::Text | SetFlag::File(_) => {}
         }
 
         if self.rest.is_empty() {
@@ -250,10 +250,8 @@ impl SetParser<'_> {
 
     fn to_value(&self, text: String) -> Result<Value, SetError> {
         Ok(match self.kind {
-            Assignment::File(read_file) => {
-                read_file(&text).map_err(SetError::UnreadableFile)?.into()
-            }
-            Assignment::Typed => infer_type(text),
+            SetFlag::File(read_file) => read_file(&text).map_err(SetError::UnreadableFile)?.into(),
+            SetFlag::Typed => infer_type(text),
             _ => text.into(),
         })
     }

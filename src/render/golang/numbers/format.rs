@@ -24,7 +24,7 @@ pub fn shortest(number: f64) -> String {
 }
 
 /// Rounds `number` to a `float32`, and writes that as [`shortest`] does.
-pub fn shortest_single(number: f64) -> String {
+pub fn shortest_float32(number: f64) -> String {
     let single = number as f32;
     if !single.is_finite() {
         return shortest(single.into());

@@ -3,7 +3,7 @@
 mod format;
 mod parse;
 
-pub use format::{DecimalDigits, format_float, json_float, shortest, shortest_single};
+pub use format::{DecimalDigits, format_float, json_float, shortest, shortest_float32};
 pub use parse::{parse_float, parse_int};
 
 /// 2⁶³. The whole part of a float of a smaller magnitude fits an `i64`.

@@ -53,7 +53,7 @@ fn read_json_list(text: &[u8]) -> Result<Value> {
 /// Turns any error but a limit into an empty string.
 fn empty_on_error(result: Result<Vec<u8>>) -> Result<Vec<u8>> {
     result.or_else(|error| {
-        error.into_message()?;
+        error.message_unless_limit()?;
         Ok(Vec::new())
     })
 }
@@ -62,7 +62,7 @@ fn empty_on_error(result: Result<Vec<u8>>) -> Result<Vec<u8>> {
 fn error_as_map(result: Result<Value>) -> Result<Value> {
     result.or_else(|error| {
         let map = Map::default();
-        map.insert("Error", error.into_message()?);
+        map.insert("Error", error.message_unless_limit()?);
         Ok(map.into())
     })
 }
@@ -70,7 +70,7 @@ fn error_as_map(result: Result<Value>) -> Result<Value> {
 /// Turns any error but a limit into a list whose one item is the message.
 fn error_as_list(result: Result<Value>) -> Result<Value> {
     result.or_else(|error| {
-        let message = Value::from(error.into_message()?);
+        let message = Value::from(error.message_unless_limit()?);
         Ok(vec![message].into())
     })
 }

@@ -31,7 +31,7 @@ pub struct ParsedSource {
 
 /// Parses `source`. A call to a function that is not in `callees` is an error.
 pub fn parse(source: SourceFile, callees: &Callees) -> Result<ParsedSource> {
-    limits::check_text(source.text.len())?;
+    limits::check_text_length(source.text.len())?;
     let source = Rc::new(source);
     let mut parser = Parser {
         source: &source,
@@ -95,7 +95,7 @@ impl Parser<'_> {
                 break Terminator::EndOfSource;
             }
 
-            limits::spend(1).map_err(|error| self.scanner.error(error))?;
+            limits::spend_steps(1).map_err(|error| self.scanner.error(error))?;
             if self.scanner.take("/*") {
                 self.scanner.skip_comment()?;
                 continue;

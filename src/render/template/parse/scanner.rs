@@ -66,7 +66,9 @@ impl<'a> Scanner<'a> {
     /// Gives `error` the current position as its location.
     #[cold]
     pub fn error(&self, error: impl Into<Error>) -> Error {
-        error.into().at(self.source.location(self.offset as u32))
+        error
+            .into()
+            .with_location(self.source.location(self.offset as u32))
     }
 
     /// Makes the error for what comes next, which has no place in `construct`.

@@ -22,7 +22,7 @@ fn append(out: &mut Vec<u8>, value: &Value) -> Result<()> {
         Value::Text(text) => out.extend_from_slice(text),
         _ => Printer::new(out).print_value(value, 'v', 0)?,
     }
-    limits::check_text(out.len())
+    limits::check_text_length(out.len())
 }
 
 /// Appends `value` as an action prints it. Unlike `%v`, an action follows a pointer, and so does
@@ -31,7 +31,7 @@ pub fn append_action_result(out: &mut Vec<u8>, value: &Value) -> Result<()> {
     let Value::Object(object) = value else {
         return append(out, value);
     };
-    match object.printed() {
+    match object.action_text() {
         Some(text) => append(out, &text.into()),
         None => Printer::new(out).print_fields(&**object, 'v', 0),
     }

@@ -79,7 +79,7 @@ impl<'a> Printer<'a> {
 
     /// Prints `value`, which lies inside `depth` lists, maps and structs.
     pub fn print_value(&mut self, value: &Value, verb: char, depth: usize) -> Result<()> {
-        limits::check_text(self.out.len())?;
+        limits::check_text_length(self.out.len())?;
         let printed = match value {
             Value::Nil => self.print_nil(verb, depth),
             _ if verb == 'T' => self.print_text(value.type_name().as_bytes(), 's'),
@@ -198,12 +198,12 @@ impl<'a> Printer<'a> {
     /// object as a number or as a struct.
     fn print_object(&mut self, object: &dyn Object, verb: char, depth: usize) -> Result<()> {
         if !self.flags.go_syntax
-            && let Some(text) = object.string()
+            && let Some(text) = object.string_method()
             && self.print_text(&text, verb).is_ok()
         {
             return Ok(());
         }
-        if let Some(number) = object.underlying() {
+        if let Some(number) = object.underlying_number() {
             return self.print_value(&number, verb, depth);
         }
         if object.is_pointer() {

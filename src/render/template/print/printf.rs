@@ -26,7 +26,7 @@ pub fn sprintf(format: &[u8], arguments: &[Value]) -> Result<Vec<u8>> {
         has_bad_index: false,
     };
     formatter.run()?;
-    limits::check_text(formatter.out.len())?;
+    limits::check_text_length(formatter.out.len())?;
     Ok(formatter.out)
 }
 

@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use crate::template::{ANY_MAP, Error, Extra, Map, Param, Result, Value, to_yaml};
+use crate::template::{ANY_MAP, Error, ExtraFunction, Map, Param, Result, Value, to_yaml};
 
 /// The objects by their identifiers. The functions hold this, and each render replaces its content.
 pub type SharedResources = Rc<RefCell<Map>>;
@@ -16,7 +16,7 @@ pub type SharedResources = Rc<RefCell<Map>>;
 type Operation = fn(Value, &[Value]) -> Result<Value>;
 
 /// Makes the functions, which look for their objects in `resources`.
-pub fn functions(resources: &SharedResources) -> Vec<Extra> {
+pub fn functions(resources: &SharedResources) -> Vec<ExtraFunction> {
     use Param::{Any, Text};
     vec![
         get_resource(resources),
@@ -34,9 +34,9 @@ fn find(resources: &SharedResources, identifier: &Value) -> Option<Value> {
 }
 
 /// Makes `getResource`, which gives a nil map for an unknown identifier.
-fn get_resource(resources: &SharedResources) -> Extra {
+fn get_resource(resources: &SharedResources) -> ExtraFunction {
     let resources = resources.clone();
-    Extra {
+    ExtraFunction {
         name: "getResource",
         params: &[Param::Text],
         call: Box::new(move |arguments| {
@@ -52,9 +52,9 @@ fn by_identifier(
     name: &'static str,
     params: &'static [Param],
     operation: Operation,
-) -> Extra {
+) -> ExtraFunction {
     let resources = resources.clone();
-    Extra {
+    ExtraFunction {
         name,
         params,
         call: Box::new(move |arguments| match find(&resources, &arguments[0]) {
@@ -65,8 +65,8 @@ fn by_identifier(
 }
 
 /// Makes a function that edits the object which is its first argument, and returns that object.
-fn chained(name: &'static str, params: &'static [Param]) -> Extra {
-    Extra {
+fn chained(name: &'static str, params: &'static [Param]) -> ExtraFunction {
+    ExtraFunction {
         name,
         params,
         call: Box::new(|arguments| edit(arguments[0].clone(), &arguments[1..])),

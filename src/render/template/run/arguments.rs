@@ -6,7 +6,7 @@
 use super::MaybeValue;
 use crate::template::syntax::{NumberLiteral, Operand, Term};
 use crate::template::{
-    ANY_LIST, ANY_MAP, Element, Error, IntType, List, Map, Param, Result, Value,
+    ANY_LIST, ANY_MAP, ElementType, Error, IntType, List, Map, Param, Result, Value,
 };
 
 /// The arguments of a command, before they are evaluated.
@@ -29,8 +29,8 @@ impl Arguments<'_> {
 /// Fails unless a function with these parameters takes `given` arguments.
 pub fn check_count(params: &[Param], given: usize) -> Result<()> {
     let wanted = match params {
-        [fixed @ .., Param::Rest(_)] if given >= fixed.len() => return Ok(()),
-        [fixed @ .., Param::Rest(_)] => format!("at least {}", fixed.len()),
+        [fixed @ .., Param::Variadic(_)] if given >= fixed.len() => return Ok(()),
+        [fixed @ .., Param::Variadic(_)] => format!("at least {}", fixed.len()),
         _ if given == params.len() => return Ok(()),
         _ => params.len().to_string(),
     };
@@ -41,7 +41,7 @@ pub fn check_count(params: &[Param], given: usize) -> Result<()> {
 /// Returns the type that the argument at `index` must have.
 pub fn param_at(params: &[Param], index: usize) -> Param {
     match params.get(index).or(params.last()) {
-        Some(Param::Rest(element)) => **element,
+        Some(Param::Variadic(element)) => **element,
         Some(param) => *param,
         None => Param::Any,
     }
@@ -58,7 +58,7 @@ pub fn convert_value(value: MaybeValue, param: Param) -> Result<Value> {
         | (Param::Text, Value::Text(_))
         | (Param::Int, Value::Int(_, IntType::Int)) => Ok(value),
         // Go can assign a named map type, such as that of `.Values`, to its underlying type.
-        (Param::Map, Value::Map(map)) if map.type_().element == Element::Any => {
+        (Param::Map, Value::Map(map)) if map.type_().element == ElementType::Any => {
             Ok(map.viewed_as(&ANY_MAP).into())
         }
         _ if value.type_name() == param.type_name() => Ok(value),

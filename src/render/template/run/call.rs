@@ -6,7 +6,7 @@ use super::MaybeValue;
 use super::arguments::{Arguments, check_count, convert_constant, convert_value, param_at};
 use super::frame::Frame;
 use crate::template::syntax::{Callee, Span, Term};
-use crate::template::{Cause, Error, Function, Param, Result, Text, Value, limits};
+use crate::template::{Error, ErrorCause, Function, Param, Result, Text, Value, limits};
 
 /// The evaluated arguments of a call. Most calls have so few that this does not allocate.
 type ArgumentValues = SmallVec<[Value; 4]>;
@@ -25,7 +25,7 @@ impl<'a> Frame<'a, '_> {
     ) -> Result<MaybeValue> {
         let templates = self.interpreter.templates;
         // The location is added even to an error that has one, to show the chain of callers.
-        let add_caller = |error: Error| error.at(self.source.location(span.start));
+        let add_caller = |error: Error| error.with_location(self.source.location(span.start));
         let mut values = ArgumentValues::new();
 
         let result = match callee {
@@ -114,7 +114,10 @@ impl<'a> Frame<'a, '_> {
         dot: &MaybeValue,
         arguments: Arguments<'a>,
     ) -> Result<MaybeValue> {
-        check_count(&[Param::Any, Param::Rest(&Param::Any)], arguments.count())?;
+        check_count(
+            &[Param::Any, Param::Variadic(&Param::Any)],
+            arguments.count(),
+        )?;
 
         let mut value = None;
         for operand in arguments.operands {
@@ -147,16 +150,18 @@ fn finish_call(function_name: &str, result: Result<Value>) -> Result<Value> {
     result
         .and_then(count_result)
         .map_err(|error| match error.cause() {
-            Cause::Refusal => error,
-            Cause::Fault | Cause::Limit => with_function_name(error, function_name),
+            ErrorCause::ExplicitFailure => error,
+            ErrorCause::Mistake | ErrorCause::LimitExceeded => {
+                with_function_name(error, function_name)
+            }
         })
 }
 
 /// A long text is many steps of work, although a single call made it.
 fn count_result(value: Value) -> Result<Value> {
     let length = value.as_text().map_or(0, |text| text.len());
-    limits::check_text(length)?;
-    limits::spend(length / RESULT_BYTES_PER_STEP)?;
+    limits::check_text_length(length)?;
+    limits::spend_steps(length / RESULT_BYTES_PER_STEP)?;
     Ok(value)
 }
 

@@ -19,7 +19,10 @@ impl<'a> Frame<'a, '_> {
         dot: &MaybeValue,
     ) -> Result<MaybeValue> {
         self.locate(pipeline.offset, limits::check_stack())?;
-        self.locate(pipeline.offset, limits::spend(pipeline.commands.len()))?;
+        self.locate(
+            pipeline.offset,
+            limits::spend_steps(pipeline.commands.len()),
+        )?;
 
         let mut piped = None;
         for command in &pipeline.commands {

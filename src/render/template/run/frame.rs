@@ -53,7 +53,7 @@ impl<'a, 't> Frame<'a, 't> {
     pub fn locate<T>(&self, offset: u32, result: Result<T>) -> Result<T> {
         result.map_err(|error| match error.location() {
             Some(_) => error,
-            None => error.at(self.source.location(offset)),
+            None => error.with_location(self.source.location(offset)),
         })
     }
 
@@ -115,7 +115,7 @@ impl<'a, 't> Frame<'a, 't> {
 
     fn run_text(&self, text: Span, out: &mut Vec<u8>) -> Result<Flow> {
         out.extend_from_slice(self.source.slice(text));
-        self.locate(text.start, limits::check_text(out.len()))?;
+        self.locate(text.start, limits::check_text_length(out.len()))?;
         Ok(Flow::Completed)
     }
 
@@ -144,8 +144,8 @@ impl<'a, 't> Frame<'a, 't> {
         };
 
         // The location is added even to an error that has one, to show the chain of callers.
-        let add_caller = |error: Error| error.at(self.source.location(call.offset));
-        limits::spend(1).map_err(add_caller)?;
+        let add_caller = |error: Error| error.with_location(self.source.location(call.offset));
+        limits::spend_steps(1).map_err(add_caller)?;
         let template = self.interpreter.find_template(&call.name);
         let template = template.map_err(add_caller)?;
         let result = self.interpreter.execute(&template, data, out);
@@ -183,7 +183,7 @@ impl<'a, 't> Frame<'a, 't> {
         let mut is_empty = true;
         for (key, item) in items {
             is_empty = false;
-            self.locate(pipeline.offset, limits::spend(1))?;
+            self.locate(pipeline.offset, limits::spend_steps(1))?;
             // The last variable gets the item. If there are two, the first gets its key or index.
             for (name, value) in pipeline.variables.iter().rev().zip([&item, &key]) {
                 *self.variable_mut(*name)? = Some(value.clone());
@@ -243,5 +243,5 @@ fn print_result(value: MaybeValue, out: &mut Vec<u8>) -> Result<()> {
         None => out.extend_from_slice(NO_VALUE.as_bytes()),
         Some(value) => print::append_action_result(out, value)?,
     }
-    limits::check_text(out.len())
+    limits::check_text_length(out.len())
 }

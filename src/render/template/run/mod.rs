@@ -42,7 +42,7 @@ impl Templates {
     /// Runs the template called `name`, with `data` as its dot. As Helm does, this deletes every
     /// `<no value>` from the output, unless the templates are a profile's.
     pub fn render(&self, name: &str, data: Value) -> Result<Vec<u8>> {
-        limits::working_on(name);
+        limits::set_current_file(name);
         let mut interpreter = Interpreter {
             templates: self,
             tpl_scopes: Vec::new(),
@@ -51,7 +51,7 @@ impl Templates {
         match interpreter.include(name.as_bytes(), &data) {
             Ok(output) if self.is_strict => Ok(output),
             Ok(output) => Ok(delete_no_value(output)),
-            Err(error) if error.location().is_none() => Err(error.at(name)),
+            Err(error) if error.location().is_none() => Err(error.with_location(name)),
             Err(error) => Err(error),
         }
     }

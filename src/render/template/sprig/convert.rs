@@ -82,7 +82,7 @@ pub fn to_strings(value: &Value) -> Result<Vec<Text>> {
     let items = to_items(value).unwrap_or_else(|_| std::slice::from_ref(value).into());
     let mut texts = Vec::new();
     for item in items.iter().filter(|item| !item.is_nil()) {
-        limits::spend(1)?;
+        limits::spend_steps(1)?;
         texts.push(to_string(item)?);
     }
     Ok(texts)

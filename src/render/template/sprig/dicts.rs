@@ -5,7 +5,7 @@
 
 use super::convert::to_string;
 use crate::template::{
-    ANY_MAP, Element, Error, Function, List, Map, Result, Text, Value, functions, limits,
+    ANY_MAP, ElementType, Error, Function, List, Map, Result, Text, Value, functions, limits,
 };
 
 /// The functions of this module.
@@ -96,7 +96,7 @@ fn keys(maps: &[&Map]) -> Result<List> {
 }
 
 fn values(map: &Map) -> Result<Vec<Value>> {
-    limits::spend(map.len())?;
+    limits::spend_steps(map.len())?;
     Ok(map.entries().values().cloned().collect())
 }
 
@@ -107,7 +107,7 @@ fn pick(map: &Map, keys: &[&Text]) -> Map {
 }
 
 fn omit(map: &Map, keys: &[&Text]) -> Result<Map> {
-    limits::spend(map.len())?;
+    limits::spend_steps(map.len())?;
     let entries = map.snapshot().into_iter();
     Ok(entries.filter(|(key, _)| !keys.contains(&key)).collect())
 }
@@ -169,7 +169,7 @@ fn merge(target: &Map, source: &Map, winner: Winner, depth: usize) -> Result<()>
 /// Fails if the target's Go type cannot hold the source's values.
 fn check_values_fit(target: &Map, source: &Map) -> Result<()> {
     let element = target.type_().element;
-    if element == Element::Any || element == source.type_().element {
+    if element == ElementType::Any || element == source.type_().element {
         return Ok(());
     }
     Err(Error::new(format!(

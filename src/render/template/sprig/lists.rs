@@ -7,11 +7,11 @@ use foldhash::HashSet;
 
 use super::convert::{to_int, to_items};
 use crate::template::{
-    ANY_LIST, Element, Error, Function, List, Result, Type, Value, functions, limits,
+    ANY_LIST, CollectionType, ElementType, Error, Function, List, Result, Value, functions, limits,
 };
 
 /// The type that `chunk` returns.
-static LIST_OF_LISTS: Type = Type::new("[][]interface {}", Element::Other);
+static LIST_OF_LISTS: CollectionType = CollectionType::new("[][]interface {}", ElementType::Other);
 
 /// Copying or comparing an item is only a small part of a step. Counting more would stop the charts
 /// that build long lists with `append`, which copies the whole list each time.
@@ -39,7 +39,7 @@ pub static FUNCTIONS: &[Function] = functions! {
 /// Returns the items of `list`, and spends the steps that copying them takes.
 fn items_to_copy(list: &Value) -> Result<Cow<'_, [Value]>> {
     let items = to_items(list)?;
-    limits::spend(items.len() / ITEMS_PER_STEP)?;
+    limits::spend_steps(items.len() / ITEMS_PER_STEP)?;
     Ok(items)
 }
 
@@ -81,7 +81,7 @@ fn reverse(items: &[Value]) -> Vec<Value> {
 
 /// Compares as `deepEqual` does.
 fn contains(items: &[Value], wanted: &Value) -> Result<bool> {
-    limits::spend(items.len() / ITEMS_PER_STEP)?;
+    limits::spend_steps(items.len() / ITEMS_PER_STEP)?;
     for item in items {
         if item.deep_equals(wanted)? {
             return Ok(true);

@@ -22,7 +22,7 @@ pub static FUNCTIONS: &[Function] = functions! {
 /// Draws from the printable ASCII characters that `is_allowed` accepts. A negative length gives an
 /// empty text.
 fn random_text(length: i64, is_allowed: fn(&u8) -> bool) -> Result<Vec<u8>> {
-    limits::check_text(length.max(0) as usize)?;
+    limits::check_text_length(length.max(0) as usize)?;
     let alphabet: Vec<u8> = (b' '..=b'~').filter(is_allowed).collect();
     let mut generator = rand::rng();
     let text = (0..length).filter_map(|_| alphabet.choose(&mut generator).copied());
@@ -31,7 +31,7 @@ fn random_text(length: i64, is_allowed: fn(&u8) -> bool) -> Result<Vec<u8>> {
 
 fn random_bytes(count: i64) -> Result<Vec<u8>> {
     let count = usize::try_from(count).map_err(|_| Error::new("negative count"))?;
-    limits::check_text(count)?;
+    limits::check_text_length(count)?;
     let mut bytes = vec![0; count];
     rand::fill(&mut bytes[..]);
     Ok(bytes)

@@ -4,7 +4,7 @@
 use std::cmp::Ordering;
 
 use crate::template::{Arg, Error, Field, Function, Object, Param, Result, Text, Value, functions};
-use crate::version::{self, Constraint, Version};
+use crate::version::{self, Version, VersionRange};
 
 /// The functions of this module.
 pub static FUNCTIONS: &[Function] = functions! {
@@ -42,7 +42,7 @@ fn parse_version(text: &Text) -> Result<Version> {
         .map_err(|_| Error::new(format!("invalid semantic version: {text:?}")))
 }
 
-fn parse_constraint(text: &Text) -> Result<Constraint> {
+fn parse_constraint(text: &Text) -> Result<VersionRange> {
     text.to_string()
         .parse()
         .map_err(|_| Error::new(format!("improper constraint: {text:?}")))
@@ -142,16 +142,16 @@ impl Object for SemVer {
         METHODS
     }
 
-    fn string(&self) -> Option<Text> {
+    fn string_method(&self) -> Option<Text> {
         Some(self.version.to_string().into())
     }
 
-    fn marshalled(&self) -> Option<Value> {
-        self.string().map(Value::Text)
+    fn marshal_json(&self) -> Option<Value> {
+        self.string_method().map(Value::Text)
     }
 
     /// All the fields are unexported, so a copy is the zero version.
-    fn copied(&self) -> Option<Value> {
+    fn deep_copy_result(&self) -> Option<Value> {
         Some(Self::new(Version::new(0, 0, 0), String::new()).into())
     }
 }

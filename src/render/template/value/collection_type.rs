@@ -5,17 +5,17 @@ use crate::template::Function;
 /// The Go type of a list or map. A template can see it through `typeOf`, through equality, and
 /// through what a missing key gives.
 #[derive(Debug)]
-pub struct Type {
+pub struct CollectionType {
     /// The name that `%T` prints. Two types are equal if their names are.
     pub name: &'static str,
-    pub element: Element,
+    pub element: ElementType,
     /// Each method takes the list or map as its first argument.
     pub methods: &'static [Function],
 }
 
 /// The Go type of a list's items or a map's values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Element {
+pub enum ElementType {
     /// `interface {}`.
     Any,
     /// `string`.
@@ -26,9 +26,9 @@ pub enum Element {
     Other,
 }
 
-impl Type {
+impl CollectionType {
     /// Makes a type that has no methods.
-    pub const fn new(name: &'static str, element: Element) -> Self {
+    pub const fn new(name: &'static str, element: ElementType) -> Self {
         Self {
             name,
             element,
@@ -37,19 +37,20 @@ impl Type {
     }
 }
 
-impl PartialEq for Type {
+impl PartialEq for CollectionType {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
 /// The type of the lists in a chart's values, and of what `list` returns.
-pub static ANY_LIST: Type = Type::new("[]interface {}", Element::Any);
+pub static ANY_LIST: CollectionType = CollectionType::new("[]interface {}", ElementType::Any);
 /// The type that functions such as `splitList` and `keys` return.
-pub static TEXT_LIST: Type = Type::new("[]string", Element::Text);
+pub static TEXT_LIST: CollectionType = CollectionType::new("[]string", ElementType::Text);
 /// The type that `until` and `untilStep` return.
-pub static INT_LIST: Type = Type::new("[]int", Element::Other);
+pub static INT_LIST: CollectionType = CollectionType::new("[]int", ElementType::Other);
 /// The type of the maps in a chart's values, and of what `dict` returns.
-pub static ANY_MAP: Type = Type::new("map[string]interface {}", Element::Any);
+pub static ANY_MAP: CollectionType =
+    CollectionType::new("map[string]interface {}", ElementType::Any);
 /// The type of a chart's annotations, and of what `split` returns.
-pub static TEXT_MAP: Type = Type::new("map[string]string", Element::Text);
+pub static TEXT_MAP: CollectionType = CollectionType::new("map[string]string", ElementType::Text);

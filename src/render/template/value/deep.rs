@@ -47,7 +47,7 @@ impl Value {
         match self {
             Self::Bool(boolean) => (*boolean).into(),
             Self::Int(number, _) => (*number).into(),
-            Self::Float(number) => crate::yaml::Typed::Float(*number).into(),
+            Self::Float(number) => crate::yaml::ScalarValue::Float(*number).into(),
             Self::Text(text) => text.to_string().into(),
             Self::List(list) => list.iter().map(Self::to_json).collect(),
             Self::Map(map) => map
@@ -98,7 +98,8 @@ fn maps_equal(left: &Map, right: &Map, depth: usize) -> Result<bool> {
 fn objects_equal(left: &dyn Object, right: &dyn Object, depth: usize) -> Result<bool> {
     let left_values = left.fields().iter().map(|field| &field.value);
     let right_values = right.fields().iter().map(|field| &field.value);
-    Ok(left.string() == right.string() && all_equal(left_values.zip(right_values), depth)?)
+    Ok(left.string_method() == right.string_method()
+        && all_equal(left_values.zip(right_values), depth)?)
 }
 
 fn all_equal<'a>(
@@ -117,7 +118,7 @@ fn copy_value(value: &Value, depth: usize) -> Result<Value> {
     match value {
         Value::List(list) if !list.is_nil() => copy_list(list, depth).map(Value::List),
         Value::Map(map) if !map.is_nil() => copy_map(map, depth).map(Value::Map),
-        Value::Object(object) => Ok(object.copied().unwrap_or_else(|| value.clone())),
+        Value::Object(object) => Ok(object.deep_copy_result().unwrap_or_else(|| value.clone())),
         _ => Ok(value.clone()),
     }
 }
@@ -138,6 +139,6 @@ fn copy_map(map: &Map, depth: usize) -> Result<Map> {
             *value = copy_value(value, limits::descend(depth)?)?;
         }
     }
-    limits::spend(entries.len())?;
+    limits::spend_steps(entries.len())?;
     Ok(Map::new(map.type_(), entries))
 }

@@ -4,21 +4,21 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use super::nested_drop::drop_without_overflow;
-use super::{TEXT_LIST, Text, Type, Value};
+use super::{CollectionType, TEXT_LIST, Text, Value};
 
 /// A Go slice. It cannot be changed, and its clones share its items.
 #[derive(Clone)]
 pub struct List(Rc<SharedList>);
 
 struct SharedList {
-    type_: &'static Type,
+    type_: &'static CollectionType,
     is_nil: bool,
     items: Vec<Value>,
 }
 
 impl List {
     /// Makes a list that is not nil, even if it has no items.
-    pub fn new(type_: &'static Type, items: Vec<Value>) -> Self {
+    pub fn new(type_: &'static CollectionType, items: Vec<Value>) -> Self {
         Self(Rc::new(SharedList {
             type_,
             is_nil: false,
@@ -27,7 +27,7 @@ impl List {
     }
 
     /// Makes a nil slice. It is empty, but JSON and YAML write it as `null`.
-    pub fn nil(type_: &'static Type) -> Self {
+    pub fn nil(type_: &'static CollectionType) -> Self {
         Self(Rc::new(SharedList {
             type_,
             is_nil: true,
@@ -42,7 +42,7 @@ impl List {
     }
 
     /// Returns the list's Go type.
-    pub fn type_(&self) -> &'static Type {
+    pub fn type_(&self) -> &'static CollectionType {
         self.0.type_
     }
 

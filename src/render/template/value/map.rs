@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::nested_drop::drop_without_overflow;
-use super::{ANY_MAP, Element, Text, Type, Value};
+use super::{ANY_MAP, CollectionType, ElementType, Text, Value};
 
 /// The content of a map. It is in the byte order of the keys, as `range`, `%v` and JSON need it.
 pub type Entries = BTreeMap<Text, Value>;
@@ -14,7 +14,7 @@ pub type Entries = BTreeMap<Text, Value>;
 #[derive(Clone)]
 pub struct Map {
     /// The type is not shared, because Go can see one map as two types.
-    type_: &'static Type,
+    type_: &'static CollectionType,
     shared: Rc<SharedMap>,
 }
 
@@ -25,7 +25,7 @@ struct SharedMap {
 
 impl Map {
     /// Makes a map that is not nil, even if it has no entries.
-    pub fn new(type_: &'static Type, entries: Entries) -> Self {
+    pub fn new(type_: &'static CollectionType, entries: Entries) -> Self {
         let shared = Rc::new(SharedMap {
             is_nil: false,
             entries: RefCell::new(entries),
@@ -34,7 +34,7 @@ impl Map {
     }
 
     /// Makes a nil map. It is empty, but JSON and YAML write it as `null`.
-    pub fn nil(type_: &'static Type) -> Self {
+    pub fn nil(type_: &'static CollectionType) -> Self {
         let shared = Rc::new(SharedMap {
             is_nil: true,
             entries: RefCell::default(),
@@ -43,7 +43,7 @@ impl Map {
     }
 
     /// Returns a reference to the same entries that has another Go type.
-    pub fn viewed_as(&self, type_: &'static Type) -> Self {
+    pub fn viewed_as(&self, type_: &'static CollectionType) -> Self {
         Self {
             type_,
             shared: self.shared.clone(),
@@ -51,7 +51,7 @@ impl Map {
     }
 
     /// Returns the Go type of this reference to the map.
-    pub fn type_(&self) -> &'static Type {
+    pub fn type_(&self) -> &'static CollectionType {
         self.type_
     }
 
@@ -101,9 +101,9 @@ impl Map {
     /// Returns the value of `key`. As in Go, a missing key gives the element type's zero value.
     pub fn get_or_zero(&self, key: &[u8]) -> Value {
         self.get(key).unwrap_or_else(|| match self.type_.element {
-            Element::Text => Value::Text(Text::default()),
-            Element::Bytes => Value::Bytes(Text::default()),
-            Element::Any | Element::Other => Value::Nil,
+            ElementType::Text => Value::Text(Text::default()),
+            ElementType::Bytes => Value::Bytes(Text::default()),
+            ElementType::Any | ElementType::Other => Value::Nil,
         })
     }
 

@@ -15,10 +15,12 @@ mod text;
 use std::any::Any;
 use std::rc::Rc;
 
-pub use collection_type::{ANY_LIST, ANY_MAP, Element, INT_LIST, TEXT_LIST, TEXT_MAP, Type};
+pub use collection_type::{
+    ANY_LIST, ANY_MAP, CollectionType, ElementType, INT_LIST, TEXT_LIST, TEXT_MAP,
+};
 pub use list::List;
 pub use map::{Entries, Map};
-pub use object::{Field, Object, Struct};
+pub use object::{Field, Object, PlainStruct};
 pub use text::Text;
 
 use super::Function;
@@ -132,7 +134,9 @@ impl Value {
             Self::Text(bytes) | Self::Bytes(bytes) => !bytes.is_empty(),
             Self::List(list) => !list.is_empty(),
             Self::Map(map) => !map.is_empty(),
-            Self::Object(object) => object.underlying().is_none_or(|number| number.is_true()),
+            Self::Object(object) => object
+                .underlying_number()
+                .is_none_or(|number| number.is_true()),
         }
     }
 
@@ -141,7 +145,7 @@ impl Value {
         match self {
             Self::Int(bits, IntType::Uint64) => Some((*bits as u64).into()),
             Self::Int(number, _) => Some((*number).into()),
-            Self::Object(object) => object.underlying()?.integer(),
+            Self::Object(object) => object.underlying_number()?.integer(),
             _ => None,
         }
     }
@@ -212,7 +216,9 @@ impl Value {
             Self::Bytes(_) | Self::List(_) => "slice",
             Self::Map(_) => "map",
             Self::Object(object) if object.is_pointer() => "ptr",
-            Self::Object(object) => object.underlying().map_or("struct", |number| number.kind()),
+            Self::Object(object) => object
+                .underlying_number()
+                .map_or("struct", |number| number.kind()),
         }
     }
 }

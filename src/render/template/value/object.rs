@@ -26,29 +26,29 @@ pub trait Object: Any {
     }
 
     /// Returns the result of the type's `String` method, or `None` if it has no such method.
-    fn string(&self) -> Option<Text> {
+    fn string_method(&self) -> Option<Text> {
         None
     }
 
     /// Returns what `{{ . }}` prints, or `None` to print the fields. An action can take the value's
     /// address, so it may find a `String` method that functions such as `quote` cannot.
-    fn printed(&self) -> Option<Text> {
-        self.string()
+    fn action_text(&self) -> Option<Text> {
+        self.string_method()
     }
 
     /// Returns the result of `deepCopy`, which loses unexported fields. `None` means that the copy
     /// is the same as the original.
-    fn copied(&self) -> Option<Value> {
+    fn deep_copy_result(&self) -> Option<Value> {
         None
     }
 
     /// Returns what the type's `MarshalJSON` method writes, or `None` if it has no such method.
-    fn marshalled(&self) -> Option<Value> {
+    fn marshal_json(&self) -> Option<Value> {
         None
     }
 
     /// Returns the plain number, if the type is a named number such as `time.Duration`.
-    fn underlying(&self) -> Option<Value> {
+    fn underlying_number(&self) -> Option<Value> {
         None
     }
 }
@@ -77,7 +77,11 @@ impl Field {
     }
 
     /// Makes a field that has the tag `json:"json_name,omitempty"`.
-    pub fn optional(name: &'static str, json_name: &'static str, value: impl Into<Value>) -> Self {
+    pub fn with_omitempty(
+        name: &'static str,
+        json_name: &'static str,
+        value: impl Into<Value>,
+    ) -> Self {
         Self {
             name,
             json_name,
@@ -93,13 +97,13 @@ impl Field {
 }
 
 /// A Go struct that has fields and no methods.
-pub struct Struct {
+pub struct PlainStruct {
     /// The name that `%T` prints.
     pub type_name: &'static str,
     pub fields: Vec<Field>,
 }
 
-impl Object for Struct {
+impl Object for PlainStruct {
     fn type_name(&self) -> &'static str {
         self.type_name
     }

@@ -15,7 +15,7 @@ use cursor::{Cursor, Indent, NO_INDENT};
 use scalars::Context;
 
 use super::limits::{Budget, MAX_DEPTH};
-use super::node::{Content, Node};
+use super::node::{Node, NodeContent};
 use super::scalar::{Scalar, ScalarStyle};
 
 /// libyaml looks no further than 1024 characters for the colon of a key.
@@ -152,7 +152,7 @@ impl QuickReader<'_> {
         if self.cursor.indent() > indent {
             return None;
         }
-        self.node(line, Content::List(items))
+        self.node(line, NodeContent::List(items))
     }
 
     fn is_at_list_item(&self, indent: Indent) -> bool {
@@ -185,7 +185,7 @@ impl QuickReader<'_> {
             return None;
         }
         let entries = self.open_entries.split_off(first_entry);
-        self.node(line, Content::Map(entries))
+        self.node(line, NodeContent::Map(entries))
     }
 
     /// Reads a key, and the colon after it.
@@ -221,12 +221,12 @@ impl QuickReader<'_> {
             b'[' => {
                 let items =
                     self.nested(|reader| reader.read_flow_items(b']', Self::read_flow_value))?;
-                self.node(line, Content::List(items))
+                self.node(line, NodeContent::List(items))
             }
             b'{' => {
                 let entries =
                     self.nested(|reader| reader.read_flow_items(b'}', Self::read_flow_entry))?;
-                self.node(line, Content::Map(entries))
+                self.node(line, NodeContent::Map(entries))
             }
             _ => {
                 let (text, style) = self.cursor.read_scalar(Context::Flow)?;
@@ -290,7 +290,7 @@ impl QuickReader<'_> {
     }
 
     /// Makes a node, within the limit on their number.
-    fn node(&mut self, line: usize, content: Content) -> Option<Node> {
+    fn node(&mut self, line: usize, content: NodeContent) -> Option<Node> {
         self.node_count += 1;
         if self.node_count > self.max_nodes {
             return None;
@@ -299,7 +299,7 @@ impl QuickReader<'_> {
     }
 
     fn scalar_node(&mut self, line: usize, text: String, style: ScalarStyle) -> Option<Node> {
-        self.node(line, Content::Scalar(Scalar::new(text, None, style)))
+        self.node(line, NodeContent::Scalar(Scalar::new(text, None, style)))
     }
 
     fn null_node(&mut self, line: usize) -> Option<Node> {

@@ -3,7 +3,9 @@
 use crate::manifest::field::Field;
 use crate::manifest::kinds::metadata::read_labels;
 use crate::manifest::mapping::Mapping;
-use crate::{ChartOptions, InstallOptions, Labels, Propagation, UninstallOptions, UpgradeOptions};
+use crate::{
+    ChartOptions, DeletionPropagation, InstallOptions, Labels, UninstallOptions, UpgradeOptions,
+};
 
 const MAX_DESCRIPTION_BYTES: usize = 512;
 const MAX_RECORD_LABELS: usize = 20;
@@ -18,10 +20,10 @@ const HELM_RECORD_LABELS: [&str; 6] = [
     "modifiedAt",
 ];
 
-const PROPAGATION_POLICIES: [(&str, Propagation); 3] = [
-    ("background", Propagation::Background),
-    ("foreground", Propagation::Foreground),
-    ("orphan", Propagation::Orphan),
+const PROPAGATION_POLICIES: [(&str, DeletionPropagation); 3] = [
+    ("background", DeletionPropagation::Background),
+    ("foreground", DeletionPropagation::Foreground),
+    ("orphan", DeletionPropagation::Orphan),
 ];
 
 /// Decodes the fields of `options`.

@@ -13,8 +13,8 @@ use crate::manifest::kinds::secret;
 use crate::manifest::mapping::Mapping;
 use crate::text::one_line;
 use crate::{
-    ChartAction, ChartEntry, HelmChart, MAX_RELEASES_PER_CLUSTER, RepositoryAccess, Values,
-    Verification, is_chart_word, is_template,
+    ChartAction, ChartEntry, HelmChart, MAX_RELEASES_PER_CLUSTER, RepositoryAccess,
+    SignatureVerification, Values, is_chart_name_segment, is_template,
 };
 
 /// The limit on the `values` of one chart.
@@ -37,12 +37,12 @@ pub fn read_entries(list: &Field) -> Vec<ChartEntry> {
         let Some(entry) = read_entry(item) else {
             continue;
         };
-        if let Some(chart) = entry.plain()
-            && let Some(earlier) = locations.insert(chart.key(), item.location())
+        if let Some(chart) = entry.as_plain()
+            && let Some(earlier) = locations.insert(chart.release_key(), item.location())
         {
             item.report(format!(
                 "the release {} is also listed at {earlier}",
-                chart.key()
+                chart.release_key()
             ));
         } else {
             entries.push(entry);
@@ -118,7 +118,7 @@ pub fn decode_chart(entry: &Field) -> Option<HelmChart> {
             "{name:?} is not a chart name; write NAME, or the repositoryName, a slash and NAME"
         ));
     }
-    let key = chart.key();
+    let key = chart.release_key();
     if key.is_resources() {
         return entry.refuse(format!("the release {key} is kept for policyRefs"));
     }
@@ -130,7 +130,7 @@ pub fn decode_chart(entry: &Field) -> Option<HelmChart> {
 
 fn has_valid_chart_name(chart: &HelmChart, entry: &Field) -> bool {
     let name = &chart.chart_name;
-    if name.len() > MAX_CHART_NAME_BYTES || !name.split('/').all(is_chart_word) {
+    if name.len() > MAX_CHART_NAME_BYTES || !name.split('/').all(is_chart_name_segment) {
         return false;
     }
     // No slash may be left once the alias and a registry's folders are taken off. That cannot be
@@ -153,7 +153,7 @@ fn read_action(field: &Field) -> Option<ChartAction> {
 fn read_chart_version(field: &Field) -> Option<String> {
     let text = field.text()?.trim();
     if !field.accept_template()
-        && let Err(error) = text.parse::<version::Constraint>()
+        && let Err(error) = text.parse::<version::VersionRange>()
     {
         return field.refuse(format!("{:?} is {error}", one_line(text, 80)));
     }
@@ -193,11 +193,11 @@ fn decode_repository_access(fields: &mut Mapping) -> Option<RepositoryAccess> {
         ca: fields.nested("ca", secret::read_ref),
         insecure_skip_tls_verify: fields.flag("insecureSkipTLSVerify"),
         plain_http: fields.flag("plainHTTP"),
-        to_any_host: false,
+        sends_credentials_to_any_host: false,
     })
 }
 
-fn decode_verification(fields: &mut Mapping) -> Option<Verification> {
+fn decode_verification(fields: &mut Mapping) -> Option<SignatureVerification> {
     const INSTEAD: &str = "sign the chart with a key, and use the provider PublicKey";
 
     fields.unsupported("matchOIDCIdentity", INSTEAD);
@@ -209,5 +209,5 @@ fn decode_verification(fields: &mut Mapping) -> Option<Verification> {
     let secret_ref = fields
         .require("secretRef")?
         .decode_mapping(secret::read_ref)?;
-    Some(Verification::PublicKey { secret_ref })
+    Some(SignatureVerification::PublicKey { secret_ref })
 }

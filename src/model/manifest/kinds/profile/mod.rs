@@ -18,8 +18,8 @@ use super::{metadata, object_query, script, selector};
 use crate::manifest::field::Field;
 use crate::manifest::mapping::Mapping;
 use crate::{
-    CONTENT_ANNOTATIONS, DEFAULT_TIER, Feature, HealthCheck, Profile, ProfileName, ProfileSpec,
-    Sensitive, StopMatching, SyncMode,
+    CONTENT_ANNOTATIONS, DEFAULT_TIER, HealthCheck, Profile, ProfileFeature, ProfileName,
+    ProfileSpec, Sensitive, StopMatchingBehavior, SyncMode,
 };
 
 const SYNC_MODES: [SyncMode; 4] = [
@@ -28,8 +28,10 @@ const SYNC_MODES: [SyncMode; 4] = [
     SyncMode::OneTime,
     SyncMode::DryRun,
 ];
-const STOP_MATCHING_BEHAVIORS: [StopMatching; 2] =
-    [StopMatching::WithdrawPolicies, StopMatching::LeavePolicies];
+const STOP_MATCHING_BEHAVIORS: [StopMatchingBehavior; 2] = [
+    StopMatchingBehavior::WithdrawPolicies,
+    StopMatchingBehavior::LeavePolicies,
+];
 
 /// Tells a ClusterProfile from a Profile.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +63,7 @@ pub fn read_name(metadata: &mut Mapping, scope: ProfileScope) -> Option<ProfileN
         ProfileScope::Cluster => None,
     };
     let name: ProfileName = metadata::read_name(metadata)?;
-    let full_name = name.within(namespace.as_ref());
+    let full_name = name.in_namespace(namespace.as_ref());
     // The namespace may have made the name too long, so it is validated again.
     metadata.ok_or_refuse(full_name.as_str().parse())
 }
@@ -140,7 +142,7 @@ fn decode_check(fields: &mut Mapping) -> Option<HealthCheck> {
 
     let name = fields.required("name", Field::parse);
     let feature = fields.required("featureID", |field| {
-        field.variant(&[Feature::Helm, Feature::Resources])
+        field.variant(&[ProfileFeature::Helm, ProfileFeature::Resources])
     });
     let script = fields.or_default("script", script::read_sveltos_lua);
     let query = object_query::decode(fields);
@@ -168,8 +170,8 @@ fn warn_of_parts_without_effect(fields: &Mapping, spec: &ProfileSpec) {
     ];
     for check in check_lists.into_iter().flatten() {
         let is_feature_unused = match check.feature {
-            Feature::Helm => spec.helm_charts.is_empty(),
-            Feature::Resources => spec.policy_refs.is_empty(),
+            ProfileFeature::Helm => spec.helm_charts.is_empty(),
+            ProfileFeature::Resources => spec.policy_refs.is_empty(),
         };
         if is_feature_unused {
             fields.warn(format!(

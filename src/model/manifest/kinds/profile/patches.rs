@@ -5,7 +5,7 @@ use std::slice;
 use crate::manifest::field::Field;
 use crate::manifest::mapping::Mapping;
 use crate::patch::Patches;
-use crate::{DriftExclusion, ObjectFilter, Patch, Selector};
+use crate::{DriftExclusion, LabelSelector, ObjectFilter, Patch};
 
 /// The limit for one profile. It is low because each of the profile's releases has a copy.
 const MAX_DRIFT_EXCLUSION_BYTES: usize = 8 << 10;
@@ -67,13 +67,13 @@ fn decode_target(fields: &mut Mapping) -> Option<ObjectFilter> {
         kind: fields.or_default("kind", read_regex),
         namespace: fields.or_default("namespace", read_regex),
         name: fields.or_default("name", read_regex),
-        label_selector: fields.validated_text::<Selector>("labelSelector"),
-        annotation_selector: fields.validated_text::<Selector>("annotationSelector"),
+        label_selector: fields.validated_text::<LabelSelector>("labelSelector"),
+        annotation_selector: fields.validated_text::<LabelSelector>("annotationSelector"),
     })
 }
 
 fn read_regex(field: &Field) -> Option<String> {
     let text = field.text()?;
-    field.ok_or_refuse(ObjectFilter::pattern(text))?;
+    field.ok_or_refuse(ObjectFilter::compile_pattern(text))?;
     Some(text.to_owned())
 }

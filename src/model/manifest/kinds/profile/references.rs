@@ -4,37 +4,40 @@ use crate::manifest::field::Field;
 use crate::manifest::kinds::secret;
 use crate::manifest::mapping::Mapping;
 use crate::{
-    ClusterName, ClusterRef, Namespace, PolicyRef, Reference, RemoteUrl, Repository, ResourceName,
-    SecretName, SourceKind, TemplateResourceRef,
+    ClusterName, ClusterRef, DataReference, Namespace, PolicyRef, ReferenceKind, RemoteUrl,
+    Repository, ResourceName, SecretName, TemplateResourceRef,
 };
 
 /// The fields of a Kubernetes `ObjectReference` that play no part in finding the object.
 const OBJECT_REFERENCE_EXTRAS: &[&str] = &["uid", "resourceVersion", "fieldPath"];
 
 /// Decodes a reference to a ConfigMap or a Secret at the hub.
-pub fn decode_hub_reference(fields: &mut Mapping) -> Option<Reference> {
-    decode_reference(fields, &[SourceKind::ConfigMap, SourceKind::Secret])
+pub fn decode_hub_reference(fields: &mut Mapping) -> Option<DataReference> {
+    decode_reference(fields, &[ReferenceKind::ConfigMap, ReferenceKind::Secret])
 }
 
 /// Decodes an entry of `valuesFrom`, which may also name a Secret at the site.
-pub fn decode_values_reference(fields: &mut Mapping) -> Option<Reference> {
+pub fn decode_values_reference(fields: &mut Mapping) -> Option<DataReference> {
     decode_reference(
         fields,
         &[
-            SourceKind::ConfigMap,
-            SourceKind::Secret,
-            SourceKind::SiteSecret,
+            ReferenceKind::ConfigMap,
+            ReferenceKind::Secret,
+            ReferenceKind::SiteSecret,
         ],
     )
 }
 
-fn decode_reference(fields: &mut Mapping, allowed_kinds: &[SourceKind]) -> Option<Reference> {
+fn decode_reference(
+    fields: &mut Mapping,
+    allowed_kinds: &[ReferenceKind],
+) -> Option<DataReference> {
     fields.allow_templates_in(&["name", "namespace"]);
     let kind = fields.required("kind", |field| read_source_kind(field, allowed_kinds));
     let name = fields.required("name", Field::validated_text::<SecretName>);
     let namespace = fields.validated_text::<Namespace>("namespace");
     let optional = fields.flag("optional");
-    Some(Reference {
+    Some(DataReference {
         kind: kind?,
         name: name?,
         namespace,
@@ -42,7 +45,7 @@ fn decode_reference(fields: &mut Mapping, allowed_kinds: &[SourceKind]) -> Optio
     })
 }
 
-fn read_source_kind(field: &Field, allowed_kinds: &[SourceKind]) -> Option<SourceKind> {
+fn read_source_kind(field: &Field, allowed_kinds: &[ReferenceKind]) -> Option<ReferenceKind> {
     if matches!(field.text()?, "GitRepository" | "OCIRepository" | "Bucket") {
         return field.refuse(
             "Flux sources are not supported; \

@@ -2,7 +2,7 @@
 //! names the key, and never the value, which may be secret.
 
 use serde_json::Value;
-use towline_render::yaml::{self, Content, Node};
+use towline_render::yaml::{self, Node, NodeContent};
 
 use crate::text::one_line;
 
@@ -30,12 +30,12 @@ fn visit(node: &Node, nearest_key: &str, warnings: &mut Vec<ValuesWarning>) {
         return;
     }
     match &node.content {
-        Content::List(items) => {
+        NodeContent::List(items) => {
             for item in items {
                 visit(item, nearest_key, warnings);
             }
         }
-        Content::Map(entries) => {
+        NodeContent::Map(entries) => {
             for (key, value) in entries {
                 if warnings.len() < MAX_WARNINGS
                     && let Some(warning) = boolean_key_warning(key)
@@ -45,7 +45,7 @@ fn visit(node: &Node, nearest_key: &str, warnings: &mut Vec<ValuesWarning>) {
                 visit(value, key.text().unwrap_or_default(), warnings);
             }
         }
-        Content::Scalar(_) => {
+        NodeContent::Scalar(_) => {
             if let Some(warning) = large_number_warning(node, nearest_key) {
                 warnings.push(warning);
             }

@@ -10,7 +10,7 @@ use tokio::process::Command;
 
 use super::error::HelmError;
 use crate::chart::error::RenderError;
-use crate::chart::render::request::{Inputs, RenderRequest};
+use crate::chart::render::request::{RenderInputs, RenderRequest};
 use crate::process::{PipedChild, spawn_piped};
 use crate::template::limits::MAX_TEXT_BYTES;
 
@@ -70,7 +70,12 @@ impl HelmBinary {
         }
     }
 
-    fn template_command(&self, inputs: &Inputs, scratch: &Path, extra_flags: &[String]) -> Command {
+    fn template_command(
+        &self,
+        inputs: &RenderInputs,
+        scratch: &Path,
+        extra_flags: &[String],
+    ) -> Command {
         let mut command = Command::new(&self.path);
         command
             .args(["template", &inputs.name])

@@ -15,7 +15,7 @@ use command::CHART_FILE;
 pub use command::HelmBinary;
 use error::HelmError;
 
-use super::capabilities::Cluster;
+use super::capabilities::ClusterCapabilities;
 use super::request::{OutputAndDefaults, RenderRequest};
 use crate::chart::contents::Chart;
 use crate::chart::error::{Error, RenderError};
@@ -102,7 +102,7 @@ fn online_flags(user: &str) -> Vec<String> {
 }
 
 /// Returns the flags that describe the cluster to Helm, so that it need not ask.
-fn offline_flags(cluster: &Cluster) -> Vec<String> {
+fn offline_flags(cluster: &ClusterCapabilities) -> Vec<String> {
     let mut flags: Vec<_> = cluster
         .api_versions
         .chunks(API_VERSIONS_PER_FLAG)

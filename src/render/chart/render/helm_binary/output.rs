@@ -3,14 +3,14 @@
 use super::error::HelmError;
 use crate::chart::contents::Chart;
 use crate::chart::error::Error;
-use crate::chart::output::{Document, Output, SOURCE_HEADER};
+use crate::chart::output::{RenderOutput, RenderedDocument, SOURCE_HEADER};
 use crate::yaml;
 
 /// Sorts the documents that Helm printed for `chart` into CRD files, manifests and hooks.
-pub fn parse(printed: &str, chart: &Chart) -> Result<Output, Error> {
+pub fn parse(printed: &str, chart: &Chart) -> Result<RenderOutput, Error> {
     let chart_files = chart.all_files();
     let next_header = format!("\n{SOURCE_HEADER}");
-    let mut output = Output::default();
+    let mut output = RenderOutput::default();
     let mut budget = yaml::Budget::default();
 
     let mut unread = printed.trim_start();
@@ -31,7 +31,7 @@ pub fn parse(printed: &str, chart: &Chart) -> Result<Output, Error> {
         let (text, rest) = body.split_at(end);
         let text = text.strip_suffix('\n').unwrap_or(text);
         if is_crd {
-            output.crd_files.push(Document {
+            output.crd_files.push(RenderedDocument {
                 path: path.to_owned(),
                 text: text.to_owned(),
             });

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::golang::letters;
 use crate::golang::quoting::{NonAscii, quote};
-use crate::template::{ANY_MAP, Entries, Error, Map, Result, Text, Type, Value, limits};
+use crate::template::{ANY_MAP, CollectionType, Entries, Error, Map, Result, Text, Value, limits};
 
 /// The UTF-16 code units that start a surrogate pair.
 const HIGH_SURROGATES: Range<u16> = 0xD800..0xDC00;
@@ -30,7 +30,7 @@ pub fn read_prefix(text: &mut &[u8]) -> Result<Value> {
 
 /// Returns `value` if it has the type `wanted`. Otherwise it fails as Go does when it decodes such
 /// a value into a variable of that type.
-pub fn expect_type(value: Value, wanted: &Type) -> Result<Value> {
+pub fn expect_type(value: Value, wanted: &CollectionType) -> Result<Value> {
     if value.type_name() == wanted.name {
         return Ok(value);
     }

@@ -41,7 +41,7 @@ pub enum ObjectEncoding {
 
 /// Decides how `object` is written.
 pub fn encode_object(object: &dyn Object) -> ObjectEncoding {
-    if let Some(value) = object.marshalled().or_else(|| object.underlying()) {
+    if let Some(value) = object.marshal_json().or_else(|| object.underlying_number()) {
         return ObjectEncoding::Value(value);
     }
     let fields = object
@@ -91,7 +91,7 @@ impl JsonWriter {
                 }
             },
         }
-        limits::check_text(self.out.len())
+        limits::check_text_length(self.out.len())
     }
 
     fn write_array(&mut self, items: &[Value], depth: usize) -> Result<()> {

@@ -3,10 +3,13 @@
 use toml::de::{DeArray, DeTable, DeValue};
 
 use crate::template::sprig::Time;
-use crate::template::{ANY_LIST, Element, Error, List, Map, Result, Type, Value, limits};
+use crate::template::{
+    ANY_LIST, CollectionType, ElementType, Error, List, Map, Result, Value, limits,
+};
 
 /// The Go type of an array whose tables have `[[name]]` headers.
-static TABLE_LIST: Type = Type::new("[]map[string]interface {}", Element::Other);
+static TABLE_LIST: CollectionType =
+    CollectionType::new("[]map[string]interface {}", ElementType::Other);
 
 /// The Go layouts of TOML's four kinds of date and time.
 const DATETIME_LAYOUTS: [&str; 4] = [

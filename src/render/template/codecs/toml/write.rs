@@ -29,7 +29,7 @@ pub fn write(value: &Value) -> Result<Vec<u8>> {
 /// nil, as Helm does, and on a limit.
 pub fn write_or_describe_error(value: &Value) -> Result<Vec<u8>> {
     match write(value) {
-        Err(error) if !value.is_nil() => error.into_message().map(String::into_bytes),
+        Err(error) if !value.is_nil() => error.message_unless_limit().map(String::into_bytes),
         result => result,
     }
 }
@@ -49,7 +49,7 @@ enum Layout {
 fn is_table(value: &Value) -> bool {
     match value {
         Value::Map(_) => true,
-        Value::Object(object) => object.string().is_none(),
+        Value::Object(object) => object.string_method().is_none(),
         _ => false,
     }
 }
@@ -139,7 +139,7 @@ impl TomlWriter {
                 }
             }
         }
-        limits::check_text(self.out.len())
+        limits::check_text_length(self.out.len())
     }
 
     /// Writes a blank line, except at the start of the document.
@@ -200,7 +200,7 @@ impl TomlWriter {
             },
             _ => self.out.extend_from_slice(&print::to_text(value)?),
         }
-        limits::check_text(self.out.len())
+        limits::check_text_length(self.out.len())
     }
 
     /// A whole number gets a `.0`, so that it does not read back as an integer.

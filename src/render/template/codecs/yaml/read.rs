@@ -2,8 +2,10 @@
 //! the numbers and in the error messages.
 
 use crate::template::codecs::json;
-use crate::template::{ANY_LIST, ANY_MAP, Entries, Error, Map, Result, Text, Type, Value, limits};
-use crate::yaml::{self, ErrorKind, Node, Typed};
+use crate::template::{
+    ANY_LIST, ANY_MAP, CollectionType, Entries, Error, Map, Result, Text, Value, limits,
+};
+use crate::yaml::{self, ErrorKind, Node, ScalarValue};
 
 /// Parsing counts as one step for each this many bytes.
 const BYTES_PER_STEP: usize = 16;
@@ -20,13 +22,13 @@ impl Value {
     }
 }
 
-fn convert_scalar(scalar: Typed) -> Value {
+fn convert_scalar(scalar: ScalarValue) -> Value {
     match scalar {
-        Typed::Null => Value::Nil,
-        Typed::Bool(boolean) => Value::Bool(boolean),
-        Typed::Int(number) => Value::Float(number as f64),
-        Typed::Float(number) => Value::Float(number),
-        Typed::Text(text) => Value::from(&*text),
+        ScalarValue::Null => Value::Nil,
+        ScalarValue::Bool(boolean) => Value::Bool(boolean),
+        ScalarValue::Int(number) => Value::Float(number as f64),
+        ScalarValue::Float(number) => Value::Float(number),
+        ScalarValue::Text(text) => Value::from(&*text),
     }
 }
 
@@ -47,7 +49,7 @@ pub fn read_list(text: &[u8]) -> Result<Value> {
 }
 
 fn read_first_document(text: &[u8]) -> Result<Value> {
-    limits::spend(text.len() / BYTES_PER_STEP)?;
+    limits::spend_steps(text.len() / BYTES_PER_STEP)?;
     let document = yaml::parse_first(text, &mut yaml::Budget::default()).map_err(to_helm_error)?;
     match document {
         Some(node) => Value::from_yaml(&node).map_err(to_helm_error),
@@ -60,11 +62,11 @@ fn to_helm_error(error: yaml::Error) -> Error {
     match &error.kind {
         ErrorKind::Limit => Error::limit(error),
         ErrorKind::Syntax(go_message) => Error::new(go_message).prefixed(PREFIX),
-        ErrorKind::Meaning => Error::new(error).prefixed(PREFIX),
+        ErrorKind::Content => Error::new(error).prefixed(PREFIX),
     }
 }
 
-fn expect_type(value: Value, wanted: &Type) -> Result<Value> {
+fn expect_type(value: Value, wanted: &CollectionType) -> Result<Value> {
     json::expect_type(value, wanted)
         .map_err(|error| error.prefixed("error unmarshaling JSON: while decoding JSON"))
 }

@@ -12,7 +12,7 @@ use crate::golang::{letters, numbers};
 use crate::template::codecs::json::{self, ObjectEncoding};
 use crate::template::sprig::Time;
 use crate::template::{Error, Object, Result, Text, Value, limits, print};
-use crate::yaml::{self, Dialect, Place, Writer};
+use crate::yaml::{self, Dialect, ValuePosition, Writer};
 
 /// JSON leaves this character as it is, and YAML 1.1 reads it as a line break.
 const NEXT_LINE: char = '\u{85}';
@@ -32,7 +32,7 @@ fn write(value: &Value, dialect: Dialect) -> Result<Vec<u8>> {
         writer: Writer::new(dialect),
         dialect,
     };
-    encoder.write_value(value, Place::ROOT, 0)?;
+    encoder.write_value(value, ValuePosition::ROOT, 0)?;
 
     let mut text = encoder.writer.finish();
     text.pop_if(|last| *last == b'\n');
@@ -50,22 +50,22 @@ impl YamlEncoder {
         self.dialect == Dialect::V2
     }
 
-    fn write_value(&mut self, value: &Value, place: Place, depth: usize) -> Result<()> {
+    fn write_value(&mut self, value: &Value, place: ValuePosition, depth: usize) -> Result<()> {
         let via_json = self.is_via_json();
         match value {
-            Value::Nil => self.writer.word("null"),
-            _ if via_json && value.is_null() => self.writer.word("null"),
-            Value::Text(text) if via_json => self.writer.text(place, &text_via_json(text)?),
-            Value::Text(text) => self.writer.text(place, text),
-            Value::Float(number) if via_json => self.writer.word(&float_via_json(*number)?),
-            Value::Float(number) => self.writer.word(&plain_float(*number)),
+            Value::Nil => self.writer.write_token("null"),
+            _ if via_json && value.is_null() => self.writer.write_token("null"),
+            Value::Text(text) if via_json => self.writer.write_text(place, &text_via_json(text)?),
+            Value::Text(text) => self.writer.write_text(place, text),
+            Value::Float(number) if via_json => self.writer.write_token(&float_via_json(*number)?),
+            Value::Float(number) => self.writer.write_token(&plain_float(*number)),
             Value::Bool(_) | Value::Int(..) => {
-                self.writer.word(&print::to_text(value)?.to_string())
+                self.writer.write_token(&print::to_text(value)?.to_string())
             }
             Value::Complex(_) => return Err(json::unsupported_type(value)),
             Value::Bytes(bytes) if via_json => {
                 let encoded = BASE64_STANDARD.encode(bytes);
-                self.writer.text(place, encoded.as_bytes());
+                self.writer.write_text(place, encoded.as_bytes());
             }
             Value::Bytes(bytes) => {
                 let numbers: Vec<_> = bytes.iter().copied().map(Value::byte).collect();
@@ -79,26 +79,36 @@ impl YamlEncoder {
                 // go-yaml v3 knows times, and writes them without quotes.
                 Some(time) if !via_json => {
                     self.writer
-                        .word(&String::from_utf8_lossy(&time.to_rfc3339()));
+                        .write_token(&String::from_utf8_lossy(&time.to_rfc3339()));
                 }
                 _ => self.write_object(&**object, place, depth)?,
             },
         }
-        limits::check_text(self.writer.written())
+        limits::check_text_length(self.writer.bytes_written())
     }
 
-    fn write_sequence(&mut self, items: &[Value], place: Place, depth: usize) -> Result<()> {
+    fn write_sequence(
+        &mut self,
+        items: &[Value],
+        place: ValuePosition,
+        depth: usize,
+    ) -> Result<()> {
         if items.is_empty() {
-            self.writer.word("[]");
+            self.writer.write_token("[]");
         }
         for item in items {
-            let item_place = self.writer.item(place);
+            let item_place = self.writer.begin_item(place);
             self.write_value(item, item_place, limits::descend(depth)?)?;
         }
         Ok(())
     }
 
-    fn write_object(&mut self, object: &dyn Object, place: Place, depth: usize) -> Result<()> {
+    fn write_object(
+        &mut self,
+        object: &dyn Object,
+        place: ValuePosition,
+        depth: usize,
+    ) -> Result<()> {
         match json::encode_object(object) {
             ObjectEncoding::Value(value) => self.write_value(&value, place, depth),
             ObjectEncoding::Fields(fields) if self.is_via_json() => {
@@ -114,7 +124,7 @@ impl YamlEncoder {
     fn write_untagged_struct(
         &mut self,
         object: &dyn Object,
-        place: Place,
+        place: ValuePosition,
         depth: usize,
     ) -> Result<()> {
         let fields: Vec<(Text, &Value)> = object
@@ -130,7 +140,7 @@ impl YamlEncoder {
     fn write_sorted_mapping(
         &mut self,
         mut entries: Vec<(&Text, &Value)>,
-        place: Place,
+        place: ValuePosition,
         depth: usize,
     ) -> Result<()> {
         yaml::sort_by_key(&mut entries, &|(key, _)| key, self.dialect);
@@ -140,17 +150,17 @@ impl YamlEncoder {
     fn write_mapping(
         &mut self,
         entries: &[(&Text, &Value)],
-        place: Place,
+        place: ValuePosition,
         depth: usize,
     ) -> Result<()> {
         if entries.is_empty() {
-            self.writer.word("{}");
+            self.writer.write_token("{}");
         }
         for &(key, value) in entries {
             let value_place = if self.is_via_json() {
-                self.writer.key(place, &text_via_json(key)?)
+                self.writer.begin_entry(place, &text_via_json(key)?)
             } else {
-                self.writer.key(place, key)
+                self.writer.begin_entry(place, key)
             };
             self.write_value(value, value_place, limits::descend(depth)?)?;
         }

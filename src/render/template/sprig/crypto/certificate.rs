@@ -4,7 +4,7 @@ use x509_parser::prelude::{FromDer, ParsedExtension, X509Certificate};
 
 use super::keys::PrivateKey;
 use crate::template::sprig::encodings::decode_base64;
-use crate::template::{Arg, Error, Field, Param, Result, Struct, Text, Value};
+use crate::template::{Arg, Error, Field, Param, PlainStruct, Result, Text, Value};
 
 /// The Go struct `sprig.certificate`, whose fields a template reads as `.Cert` and `.Key`.
 pub struct Certificate {
@@ -66,7 +66,7 @@ impl Arg<'_> for Certificate {
     const PARAM: Param = Param::Named("sprig.certificate");
 
     fn from_value(value: &Value) -> Option<Self> {
-        let [certificate, key] = &value.as_object::<Struct>()?.fields[..] else {
+        let [certificate, key] = &value.as_object::<PlainStruct>()?.fields[..] else {
             return None;
         };
         Some(Self {
@@ -78,7 +78,7 @@ impl Arg<'_> for Certificate {
 
 impl From<Certificate> for Value {
     fn from(certificate: Certificate) -> Self {
-        Self::object(Struct {
+        Self::object(PlainStruct {
             type_name: Certificate::PARAM.type_name(),
             fields: vec![
                 Field::new("Cert", certificate.certificate_pem),

@@ -85,9 +85,9 @@ pub fn generate_pem(algorithm: &[u8]) -> Result<Text> {
 
 /// Makes a DSA key in OpenSSL's format. It is no [`PrivateKey`], because nothing signs with one.
 fn generate_dsa_pem() -> Result<Text> {
-    limits::spend(cost::DSA_KEY)?;
+    limits::spend_steps(cost::DSA_KEY)?;
     let mut generator = rand::rng();
-    let Ok(parameters) = limits::off_the_clock(|| {
+    let Ok(parameters) = limits::with_clock_paused(|| {
         let size = dsa::KeySize::DSA_2048_256;
         dsa::Components::try_generate_from_rng_with_key_size(&mut generator, size)
     });
@@ -126,8 +126,8 @@ impl PrivateKey {
 
     /// The key costs `steps` and no time, for the reason that the `cost` module gives.
     fn generate_rsa(size: KeySize, steps: usize) -> Result<Self> {
-        limits::spend(steps)?;
-        let pkcs8 = limits::off_the_clock(|| RsaKeyPair::generate(size)?.as_der())
+        limits::spend_steps(steps)?;
+        let pkcs8 = limits::with_clock_paused(|| RsaKeyPair::generate(size)?.as_der())
             .map_err(|_| Error::new("cannot generate an RSA key"))?;
         Self::from_pkcs8(pkcs8.as_ref())
     }
@@ -342,18 +342,18 @@ impl Sec1Key {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::template::Cause;
+    use crate::template::ErrorCause;
 
     #[test]
     fn a_loop_of_rsa_keys_stops_at_the_step_limit() {
         let third_key_error = limits::confine(|| {
-            limits::start_afresh(2 * cost::RSA_2048_KEY as u64);
+            limits::reset_budget(2 * cost::RSA_2048_KEY as u64);
             PrivateKey::for_certificate().unwrap();
             PrivateKey::for_certificate().unwrap();
             PrivateKey::for_certificate().err()
         });
         let error = third_key_error.unwrap().expect("the third key is refused");
-        assert_eq!(error.cause(), Cause::Limit);
+        assert_eq!(error.cause(), ErrorCause::LimitExceeded);
     }
 
     /// Writes a P-256 key in SEC 1, whose curve and public key are optional.

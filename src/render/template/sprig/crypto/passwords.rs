@@ -24,7 +24,7 @@ pub fn bcrypt(password: &[u8]) -> Result<String> {
             "failed to encrypt string with bcrypt: bcrypt: password length exceeds 72 bytes";
         return Ok(message.to_owned());
     }
-    limits::spend(cost::PASSWORD_HASH)?;
+    limits::spend_steps(cost::PASSWORD_HASH)?;
     let hash = bcrypt::hash_with_salt(password, BCRYPT_COST, rand::random()).map_err(Error::new)?;
     Ok(hash.format_for_version(bcrypt::Version::TwoA))
 }
@@ -49,7 +49,7 @@ pub fn derive(
     let Some(patterns) = patterns_of(kind) else {
         return Ok([b"cannot find password template ", kind].concat());
     };
-    limits::spend(cost::PASSWORD_HASH)?;
+    limits::spend_steps(cost::PASSWORD_HASH)?;
 
     let master_key = master_key(master_password, user)?;
     let message = [&with_scope(site)[..], &counter.to_be_bytes()].concat();

@@ -80,7 +80,7 @@ impl CertificateRequest {
 
     /// Issues a certificate for `key` that is signed by that same key.
     pub fn self_sign(&self, key: &PrivateKey) -> Result<Certificate> {
-        limits::spend(cost::CERTIFICATE)?;
+        limits::spend_steps(cost::CERTIFICATE)?;
         let subject_der = self.subject_der()?;
         let issuer = Issuer {
             key,
@@ -92,7 +92,7 @@ impl CertificateRequest {
 
     /// Issues a certificate for `key` that is signed by `ca`.
     pub fn sign_with_ca(&self, key: &PrivateKey, ca: &Certificate) -> Result<Certificate> {
-        limits::spend(cost::CERTIFICATE)?;
+        limits::spend_steps(cost::CERTIFICATE)?;
         let subject_der = self.subject_der()?;
         let ca = ca.parse()?;
         if ca.public_key != ca.key.public_key() {

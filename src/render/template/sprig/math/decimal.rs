@@ -23,7 +23,7 @@ pub fn fold(first: f64, others: impl Iterator<Item = f64>, operation: Operation)
     let mut result = Decimal::from_float(first)?;
     for operand in others {
         let operand = Decimal::from_float(operand)?;
-        limits::spend(result.steps_per_operation())?;
+        limits::spend_steps(result.steps_per_operation())?;
         result = match operation {
             Operation::Add => result.plus(&operand),
             Operation::Subtract => result.plus(&operand.negated()),

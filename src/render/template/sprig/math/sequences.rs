@@ -47,7 +47,7 @@ fn seq(arguments: &[i64]) -> Result<Vec<u8>> {
             out.push(b' ');
         }
         _ = write!(out, "{number}");
-        limits::check_text(out.len())?;
+        limits::check_text_length(out.len())?;
     }
     Ok(out)
 }

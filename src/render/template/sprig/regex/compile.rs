@@ -37,7 +37,7 @@ pub fn compile(pattern: &Text) -> Result<Rc<Regex>> {
 }
 
 fn compile_uncached(pattern: &Text) -> Result<Regex> {
-    limits::spend(STEPS_PER_PATTERN + STEPS_PER_BYTE * pattern.len())?;
+    limits::spend_steps(STEPS_PER_PATTERN + STEPS_PER_BYTE * pattern.len())?;
     let source = str::from_utf8(pattern).map_err(|_| invalid_pattern(pattern, "invalid UTF-8"))?;
     let translated = translate(source).map_err(|error| invalid_pattern(pattern, error))?;
 

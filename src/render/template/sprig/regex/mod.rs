@@ -43,7 +43,7 @@ fn to_limit(count: i64) -> usize {
 fn is_valid_and_matches(pattern: &Text, text: &[u8]) -> Result<bool> {
     match compile(pattern) {
         Ok(regex) => Ok(regex.is_match(text)),
-        Err(error) => error.into_message().map(|_| false),
+        Err(error) => error.message_unless_limit().map(|_| false),
     }
 }
 
@@ -74,7 +74,7 @@ fn find_matches(regex: &Regex, text: &[u8], max_matches: usize) -> Result<Vec<Ra
         let Some(found) = regex.find_at(text, position) else {
             break;
         };
-        limits::spend(1)?;
+        limits::spend_steps(1)?;
 
         let follows_match = matches.last().is_some_and(|last| last.end == found.start());
         if !(found.is_empty() && follows_match) {
@@ -149,7 +149,7 @@ fn replace_all(pattern: &Text, text: &[u8], replacement: Replacement) -> Result<
                 }
             }
         }
-        limits::check_text(out.len())?;
+        limits::check_text_length(out.len())?;
         copied_up_to = found.end;
     }
     out.extend_from_slice(&text[copied_up_to..]);
@@ -165,7 +165,7 @@ fn expand_references(replacement: &[u8], groups: &Captures, out: &mut Vec<u8>) -
 
         if let Some((name, after_reference)) = split_reference(rest) {
             out.extend_from_slice(group_text(groups, &name));
-            limits::check_text(out.len())?;
+            limits::check_text_length(out.len())?;
             rest = after_reference;
         } else {
             // A `$` that starts no reference stands for itself, and so does `$$`.

@@ -68,7 +68,7 @@ fn substring(start: i64, end: i64, text: &[u8]) -> Result<&[u8]> {
 
 fn repeat(count: i64, text: &[u8]) -> Result<Vec<u8>> {
     let count = usize::try_from(count).map_err(|_| Error::new("negative count"))?;
-    limits::check_text(count.saturating_mul(text.len()))?;
+    limits::check_text_length(count.saturating_mul(text.len()))?;
     Ok(text.repeat(count))
 }
 
@@ -87,7 +87,7 @@ fn indent(prefix: &[u8], width: i64, text: &[u8]) -> Result<Vec<u8>> {
     let padding = repeat(width, b" ")?;
     let line_count = memchr::memchr_iter(b'\n', text).count() + 1;
     let length = prefix.len() + text.len() + padding.len().saturating_mul(line_count);
-    limits::check_text(length)?;
+    limits::check_text_length(length)?;
 
     let mut out = Vec::with_capacity(length);
     out.extend_from_slice(prefix);
@@ -116,7 +116,7 @@ fn quote_each(
             out.push(b' ');
         }
         write_quoted(&mut out, value)?;
-        limits::check_text(out.len())?;
+        limits::check_text_length(out.len())?;
     }
     Ok(out)
 }

@@ -48,7 +48,7 @@ fn split_into_runes(max_parts: usize, text: &[u8]) -> Result<Vec<&[u8]>> {
 fn numbered_map(parts: Vec<&[u8]>) -> Result<Map> {
     let map = Map::default();
     for (index, part) in parts.into_iter().enumerate() {
-        limits::spend(1)?;
+        limits::spend_steps(1)?;
         map.insert(format!("_{index}"), part);
     }
     Ok(map.viewed_as(&TEXT_MAP))
@@ -62,7 +62,7 @@ pub fn join(separator: &[u8], parts: impl IntoIterator<Item: AsRef<[u8]>>) -> Re
             out.extend_from_slice(separator);
         }
         out.extend_from_slice(part.as_ref());
-        limits::check_text(out.len())?;
+        limits::check_text_length(out.len())?;
     }
     Ok(out)
 }

@@ -47,7 +47,7 @@ fn wrap(width: i64, line_break: &[u8], text: &[u8], long_words: LongWords) -> Re
         };
         out.extend_from_slice(line);
         out.extend_from_slice(line_break);
-        limits::check_text(out.len())?;
+        limits::check_text_length(out.len())?;
         rest = after_line;
     }
     out.extend_from_slice(rest);

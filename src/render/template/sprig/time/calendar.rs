@@ -27,7 +27,7 @@ impl Object for CalendarName {
         METHODS
     }
 
-    fn string(&self) -> Option<Text> {
+    fn string_method(&self) -> Option<Text> {
         let name = match *self {
             Self::Month(month) => MONTHS[month as usize - 1],
             Self::Weekday(day) => WEEKDAYS[day as usize],
@@ -35,7 +35,7 @@ impl Object for CalendarName {
         Some(name.into())
     }
 
-    fn underlying(&self) -> Option<Value> {
+    fn underlying_number(&self) -> Option<Value> {
         let (Self::Month(number) | Self::Weekday(number)) = *self;
         Some(Value::int(number.into()))
     }

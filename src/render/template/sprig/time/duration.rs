@@ -70,11 +70,11 @@ impl Object for Duration {
         METHODS
     }
 
-    fn string(&self) -> Option<Text> {
+    fn string_method(&self) -> Option<Text> {
         Some(self.to_string().into())
     }
 
-    fn underlying(&self) -> Option<Value> {
+    fn underlying_number(&self) -> Option<Value> {
         Some(Value::int64(self.0))
     }
 }

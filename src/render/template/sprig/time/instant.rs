@@ -275,11 +275,11 @@ impl Object for Time {
         METHODS
     }
 
-    fn string(&self) -> Option<Text> {
+    fn string_method(&self) -> Option<Text> {
         Some(self.format(STRING_LAYOUT).into())
     }
 
-    fn marshalled(&self) -> Option<Value> {
+    fn marshal_json(&self) -> Option<Value> {
         Some(self.to_rfc3339().into())
     }
 }
