@@ -11,6 +11,7 @@ ARG BINARY=compiled
 FROM ${BUILDER} AS compiled
 WORKDIR /source
 COPY Cargo.toml Cargo.lock build.rs ./
+COPY .cargo .cargo
 COPY proto proto
 COPY agent-chart agent-chart
 COPY src src

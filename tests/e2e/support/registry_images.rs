@@ -145,6 +145,8 @@ impl Registry {
         } else {
             format!("{scheme}://{}/v2/{target}", self.address)
         };
+        // This may be the first use of TLS in the test's process.
+        towline_link::net::install_crypto();
         let trusted = reqwest::Certificate::from_pem_bundle(self.ca.as_bytes()).unwrap();
         let client = reqwest::Client::builder()
             .no_proxy()
