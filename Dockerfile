@@ -15,7 +15,7 @@ COPY .cargo .cargo
 COPY proto proto
 COPY agent-chart agent-chart
 COPY src src
-RUN cargo rustc --locked --profile image --bin towline -- -C target-feature=+crt-static \
+RUN cargo rustc --locked --profile image --package towline --bin towline -- -C target-feature=+crt-static \
     && cp target/image/towline /towline
 
 FROM ${BINARY} AS binary

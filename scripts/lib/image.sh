@@ -25,8 +25,11 @@ build_image() {
 
 build_image_around_debug_binary() {
   local work=$1
-  cargo rustc --locked --bin towline -- -C target-feature=+crt-static -C strip=symbols
-  install -D "$(target_dir)/debug/towline" "$work/ready/root/towline"
+  # With tokio's feature as in the tests, only the binary's own crate is compiled again. The result goes to a folder of
+  # its own, so that it does not replace the binary that other tests are running.
+  CARGO_BUILD_BUILD_DIR=$(target_dir) cargo rustc --locked --package towline --bin towline --features tokio/test-util \
+    --target-dir "$work/target" -- -C target-feature=+crt-static -C strip=symbols
+  install -D "$work/target/debug/towline" "$work/ready/root/towline"
   install -D --mode 644 "$CA_ROOTS" "$work/ready/root$CA_ROOTS"
   base_image "$work" ready
   build_image "$work" --quiet --build-arg BUILDER=localhost/ready:test --build-arg BINARY=localhost/ready:test
