@@ -37,7 +37,7 @@ fn kyverno_is_installed_monitored_added_to_a_second_cluster_upgraded_and_removed
     // The profile selects `env=fv`, so only that cluster gets the release. Helm can see it there.
     let manifest = fs::read_to_string(corpus_path("profiles/first/kyverno.yaml")).unwrap();
     let apply = |text: &str| hub.run_with_input("apply -f -", text.as_bytes()).ok();
-    let helm_release = || fv.cluster.helm("kyverno", &["list", "-o", "json"]).json()[0].take();
+    let helm_release = || fv.cluster.helm("kyverno", &["list", "-o", "json"]).json()[0].clone();
     assert_eq!(apply(&manifest), "profile/kyverno created\n");
     hub.wait("profile/kyverno", "healthy");
     assert_eq!(fv.cluster.names(DEPLOYMENTS), controllers);

@@ -7,7 +7,8 @@ use super::*;
 
 /// The fingerprint of the first key that waits for approval under this name, or null.
 fn applicant_fingerprint(hub: &Hub, cluster: &str) -> Value {
-    hub.get(&format!("cluster {cluster}"))["status"]["awaitingApproval"][0]["keyFingerprint"].clone()
+    hub.get(&format!("cluster {cluster}"))["status"]["awaitingApproval"][0]["keyFingerprint"]
+        .clone()
 }
 
 #[test]

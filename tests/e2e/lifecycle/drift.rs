@@ -11,7 +11,7 @@ fn set_image(site: &Site, image: &str) {
 }
 
 fn current_image(site: &Site) -> Value {
-    site.get("deployments/web")["spec"]["template"]["spec"]["containers"][0]["image"].take()
+    site.get("deployments/web")["spec"]["template"]["spec"]["containers"][0]["image"].clone()
 }
 
 /// Scales the Deployment `web` through its subresource, as an autoscaler does.
