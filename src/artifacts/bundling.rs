@@ -294,7 +294,7 @@ impl PartSources {
     /// Adds the charts that the site lacks. The agent's own may be in the bundle already.
     fn add_charts(&mut self, assignment: &Assignment, at_site: &SiteArtifacts) {
         for release in &assignment.releases {
-            let chart = &release.chart;
+            let chart = release.content.encoded_chart();
             let path = bundle::chart_path(chart.digest);
             if !at_site.charts.contains(&chart.digest) && !self.in_memory.contains_key(&path) {
                 self.charts.insert(path, chart.clone());

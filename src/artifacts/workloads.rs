@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use towline_link::client::{ClientError, HubClient, collect};
 use towline_link::wire;
 use towline_link::wire::v1::{ListWorkloadsRequest, Workload};
-use towline_model::{Invalid, Release};
+use towline_model::{ChartRef, Invalid, Release, ReleaseContent};
 use towline_render::chart::{self, ClusterCapabilities};
 
 use crate::Progress;
@@ -133,9 +133,12 @@ pub(crate) async fn find_images(
     }
 
     // Releases are grouped by chart, so that each chart is downloaded once.
-    releases.sort_by_key(|release| release.chart.digest);
-    for same_chart in releases.chunk_by(|left, right| left.chart == right.chart) {
-        let archive = client.pull_chart(&same_chart[0].chart).await?;
+    releases.sort_by_key(|release| release.content.encoded_chart().digest);
+    for same_chart in releases.chunk_by(|left, right| chart_of(left) == chart_of(right)) {
+        let archive = match chart_of(&same_chart[0]) {
+            Some(chart) => client.pull_chart(chart).await?,
+            None => Vec::new(),
+        };
         for release in same_chart {
             match images::find_in_release(release, &archive, &cluster).await {
                 Ok(found) => findings.merge(found),
@@ -144,6 +147,14 @@ pub(crate) async fn find_images(
         }
     }
     Ok(findings)
+}
+
+/// Returns the chart that has to be downloaded to search `release`. Plain objects need none.
+fn chart_of(release: &Release) -> Option<&ChartRef> {
+    match &release.content {
+        ReleaseContent::Chart { chart, .. } => Some(chart),
+        ReleaseContent::Objects(_) => None,
+    }
 }
 
 fn redacted_error(

@@ -60,10 +60,14 @@ impl ReleaseOutline {
         };
         let json = serde_json::json!(without_generation).to_string();
         Self {
-            chart: format!("{} {}", release.chart.name, release.chart.version),
+            chart: format!(
+                "{} {}",
+                release.content.encoded_chart().name,
+                release.content.encoded_chart().version
+            ),
             assigned: Some(Digest::of(json.as_bytes())),
             obstacle: None,
-            objects: release.resource_objects().into_keys().collect(),
+            objects: release.content.object_ids().cloned().collect(),
         }
     }
 

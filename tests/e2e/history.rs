@@ -6,7 +6,7 @@ use std::fs;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use towline_link::wire::{decode_assignment, encode_assignment};
-use towline_model::{Digest, Values};
+use towline_model::{Digest, ReleaseContent, Values};
 
 use crate::support::*;
 
@@ -164,7 +164,10 @@ fn store_assignment_from_a_later_hub(site: &Site) {
         let mut assignment = decode_assignment(&site.read_state(&chunk_name(&old_digest))).unwrap();
         let release = &mut assignment.releases[0];
         release.requires.insert("time-travel".to_owned());
-        release.values = Values::new("replicas: 9".to_owned());
+        let ReleaseContent::Chart { values, .. } = &mut release.content else {
+            panic!("the release should be a chart");
+        };
+        *values = Values::new("replicas: 9".to_owned());
 
         let bytes = [&encode_assignment(&assignment)[..], &UNKNOWN_FIELD].concat();
         let digest = Digest::of(&bytes);

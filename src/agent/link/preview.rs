@@ -9,11 +9,11 @@ use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::{AnswerPreviewRequest, FetchPreviewRequest, Preview};
 use towline_link::wire::{self, MAX_DIFF_BYTES};
 use towline_model::{
-    Assignment, Invalid, MAX_ASSIGNMENT_BYTES, MAX_CHART_BYTES, Release, ReleaseKey,
+    Assignment, Invalid, MAX_ASSIGNMENT_BYTES, MAX_CHART_BYTES, Release, ReleaseContent, ReleaseKey,
 };
 use towline_render::chart::Renderer;
 
-use crate::release::{self, EarlierRelease, Redactor, ReleaseClient, RenderableChart, Site};
+use crate::release::{self, EarlierRelease, Redactor, ReleaseClient, RenderSource, Site};
 use crate::state::{AssignmentStore, ChartStore, StoredAssignment};
 use crate::worker::{objects_of_other_profiles, with_site_values};
 
@@ -47,8 +47,20 @@ pub struct Previewer<'a> {
 /// The assigned or the previous version of a release. One of those is what runs now.
 struct StoredVersion<'a> {
     release: Cow<'a, Release>,
-    /// `None` if the version cannot be rendered, for lack of its chart or of its site's values.
-    archive: Option<Vec<u8>>,
+    /// `None` for plain objects, and for a chart that cannot be rendered for lack of its archive or
+    /// of its site's values.
+    archive: Option<Bytes>,
+}
+
+impl StoredVersion<'_> {
+    /// Returns what the version is rendered from, or `None` if it cannot be rendered.
+    fn source<'a>(&'a self, renderer: &'a Renderer) -> Option<RenderSource<'a>> {
+        if let ReleaseContent::Objects(objects) = &self.release.content {
+            return Some(RenderSource::Objects(objects));
+        }
+        let archive = self.archive.clone()?;
+        Some(RenderSource::with_archive(&self.release, archive, renderer))
+    }
 }
 
 impl Previewer<'_> {
@@ -84,7 +96,7 @@ impl Previewer<'_> {
 
     /// Compares the cluster with the one release or removal in `proposal`. An empty `archive` means
     /// that the chart is to be had in the usual way.
-    async fn diff(&self, proposal: &Assignment, mut archive: Bytes) -> release::Result<String> {
+    async fn diff(&self, proposal: &Assignment, archive: Bytes) -> release::Result<String> {
         let proposed = match proposal.releases.first() {
             Some(release) => Some(with_site_values(self.site, release).await?),
             None => None,
@@ -106,19 +118,17 @@ impl Previewer<'_> {
             redactor.add_secrets_of(&version.release);
             earlier.push(EarlierRelease {
                 release: &version.release,
-                source: version.archive.as_ref().map(|chart| self.source(chart)),
+                source: version.source(self.renderer),
             });
         }
 
-        if let Some(release) = proposed
-            && archive.is_empty()
-        {
-            archive = self.charts.get(&release.chart).await?;
-        }
+        let proposed = match proposed {
+            Some(release) => Some((release, self.proposed_source(release, archive).await?)),
+            None => None,
+        };
         let local_key = self.site.scope.to_cluster_key(key);
         let mut session = ReleaseClient::new(self.site, &local_key, options, redactor, &drop);
         session.spared_ids = objects_of_other_profiles(&stored.assignment, key);
-        let proposed = proposed.map(|release| (release, self.source(&archive)));
         session.preview(proposed, &earlier).await
     }
 
@@ -133,9 +143,15 @@ impl Previewer<'_> {
                 continue;
             }
             let completed = with_site_values(self.site, release).await;
-            let archive = self.charts.get_if_stored(&release.chart).await?;
+            let archive = match &release.content {
+                ReleaseContent::Chart { chart, .. } => self.charts.get_if_stored(chart).await?,
+                ReleaseContent::Objects(_) => None,
+            };
             versions.push(match completed {
-                Ok(release) => StoredVersion { release, archive },
+                Ok(release) => StoredVersion {
+                    release,
+                    archive: archive.map(Bytes::from),
+                },
                 Err(_) => StoredVersion {
                     release: Cow::Borrowed(release),
                     archive: None,
@@ -145,11 +161,19 @@ impl Previewer<'_> {
         Ok(versions)
     }
 
-    fn source<'a>(&'a self, archive: &'a [u8]) -> RenderableChart<'a> {
-        RenderableChart {
-            archive,
-            renderer: self.renderer,
+    async fn proposed_source<'a>(
+        &'a self,
+        release: &'a Release,
+        sent_archive: Bytes,
+    ) -> release::Result<RenderSource<'a>> {
+        if sent_archive.is_empty() {
+            return self.charts.render_source(release, self.renderer).await;
         }
+        Ok(RenderSource::with_archive(
+            release,
+            sent_archive,
+            self.renderer,
+        ))
     }
 }
 

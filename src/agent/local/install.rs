@@ -1,12 +1,13 @@
 //! Installs the agent's own chart as a Helm release, on a cluster that has no Helm and no agent.
 
+use bytes::Bytes;
 use towline_artifacts::Progress;
-use towline_model::{ChartRef, Digest, Release, ReleaseKey, ReleaseName, Values};
+use towline_model::{ChartRef, Digest, Release, ReleaseContent, ReleaseKey, ReleaseName, Values};
 use towline_render::chart::{Chart, Renderer};
 
 use super::connection::LocalAgent;
 use super::error::LocalError;
-use crate::release::{AgentScope, ProgressNote, Redactor, ReleaseClient, RenderableChart, Site};
+use crate::release::{AgentScope, ProgressNote, Redactor, ReleaseClient, RenderSource, Site};
 
 /// The name of the agent's own release, unless another is chosen.
 pub const DEFAULT_AGENT_RELEASE: &str = "towline";
@@ -47,10 +48,9 @@ impl LocalAgent {
         let redactor = Redactor::for_release(&release);
         let session = ReleaseClient::new(&site, &release.key, &release.options, redactor, &report);
 
-        let source = RenderableChart {
-            archive,
-            renderer: &Renderer::new(None, None),
-        };
+        let renderer = Renderer::new(None, None);
+        let source =
+            RenderSource::with_archive(&release, Bytes::copy_from_slice(archive), &renderer);
         let is_new = session.bootstrap(&release, source).await?;
         Ok(AgentInstallation {
             release: release.key.clone(),
@@ -75,9 +75,9 @@ impl LocalAgent {
             namespace: self.namespace.clone(),
             name,
         };
-        let values = Values::new(values.to_string());
+        let content = ReleaseContent::chart(chart, Values::new(values.to_string()));
 
-        let mut release = Release::new(key, INSTALLER_NAME.parse()?, chart, values);
+        let mut release = Release::new(key, INSTALLER_NAME.parse()?, content);
         release.independent = true;
         Ok(release)
     }

@@ -9,7 +9,8 @@
 //!
 //! 1. `operations/survey.rs` compares the release with its ledger (`state`) and with Helm's records
 //!    (`helm`), and finds it outdated. `operations/deploy.rs` leads the steps from here on.
-//! 2. `render` turns the chart into a new record. It tells `masking` what in it came from Secrets.
+//! 2. `render` turns the chart or the plain objects into a new record. It tells `masking` what in
+//!    it came from Secrets.
 //! 3. `operations/preflight.rs` refuses objects that belong to someone else.
 //! 4. The ledger gets the intent, and every object that the install may make.
 //! 5. `operations/runner.rs` writes the record as pending. It runs the pre-install `hooks`, applies
@@ -35,7 +36,7 @@
 //! | `retention` | Keeping volumes and their passwords when objects are deleted |
 //! | `objects` | Applying and deleting objects |
 //! | `hooks` | Running Helm's hooks |
-//! | `render` | From a chart to a record |
+//! | `render` | From a chart or plain objects to a record |
 //! | `own_release` | The safeguards for upgrading the agent itself |
 //! | `operations` | Survey, deploy, roll back and uninstall |
 //! | `preview` | The diff of a change |
@@ -75,7 +76,7 @@ pub use monitor::{Monitor, StateWatch, TrackedObject};
 pub use operations::{DeployOutcome, Removable, SurveyOutcome};
 pub use own_release::is_on_trial;
 pub use preview::EarlierRelease;
-pub use render::RenderableChart;
+pub use render::RenderSource;
 pub use scope::AgentScope;
 pub use session::ReleaseClient;
 pub use site::{CensusObservations, RecordSummaryCache, Site, WhenAbsent};

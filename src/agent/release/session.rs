@@ -22,7 +22,7 @@ use super::operations::{
     TakeoverCheck, Uninstaller,
 };
 use super::preview::{EarlierRelease, Previewer};
-use super::render::{self, ChartRenderer, RenderableChart};
+use super::render::{self, ChartRenderer, RenderSource};
 use super::site::Site;
 use super::state::{self, Ledger, StateUpkeep};
 
@@ -104,14 +104,14 @@ impl<'a> ReleaseClient<'a> {
         ledger: &mut Ledger,
         release: &Release,
         history: History,
-        source: RenderableChart<'_>,
+        source: RenderSource<'_>,
     ) -> Result<DeployOutcome> {
         let deployer = self.deployer();
         self.finish(Box::pin(deployer.deploy(ledger, release, history, source)).await)
     }
 
     /// Installs the agent as `helm install` would, unless it is installed. Returns whether it did.
-    pub async fn bootstrap(&self, release: &Release, source: RenderableChart<'_>) -> Result<bool> {
+    pub async fn bootstrap(&self, release: &Release, source: RenderSource<'_>) -> Result<bool> {
         operations::bootstrap(&self.surveyor(), &self.deployer(), release, source).await
     }
 
@@ -156,7 +156,7 @@ impl<'a> ReleaseClient<'a> {
     /// diff of an uninstall. It writes nothing.
     pub async fn preview(
         &self,
-        coming: Option<(&Release, RenderableChart<'_>)>,
+        coming: Option<(&Release, RenderSource<'_>)>,
         earlier: &[EarlierRelease<'_>],
     ) -> Result<String> {
         let previewer = Previewer {
@@ -176,7 +176,7 @@ impl<'a> ReleaseClient<'a> {
     pub async fn compute_masks(
         &self,
         release: &Release,
-        source: RenderableChart<'_>,
+        source: RenderSource<'_>,
     ) -> Result<Masks> {
         let renderer = self.renderer();
         let computing = Box::pin(render::compute_masks(

@@ -89,7 +89,7 @@ impl RequestHandler<'_> {
             return Err(RequestError::NoPreviousVersion(key));
         };
 
-        let chart = &previous.chart;
+        let chart = previous.content.encoded_chart();
         let event = format!(
             "rolled back at the site to {} {}",
             chart.name, chart.version
@@ -181,7 +181,7 @@ impl RequestHandler<'_> {
         let blobs = self.blobs();
         let mut checked = BTreeSet::new();
         for release in &assignment.releases {
-            let chart = &release.chart;
+            let chart = release.content.encoded_chart();
             let is_unchecked = checked.insert(chart.digest);
             if is_unchecked && blobs.read_verified(chart.into()).await?.is_none() {
                 return Ok(Some(chart));
@@ -231,7 +231,7 @@ impl RequestHandler<'_> {
         let stored = self.assignments.current();
         let mut digests = BTreeSet::new();
         for release in stored.all_versions() {
-            let chart = &release.chart;
+            let chart = release.content.encoded_chart();
             if digests.contains(&chart.digest) {
                 continue;
             }

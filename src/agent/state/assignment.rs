@@ -79,7 +79,7 @@ pub fn has_removal(assignment: &Assignment, key: &ReleaseKey) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use towline_model::{ChartRef, Digest, Values};
+    use towline_model::{ChartRef, Digest, ReleaseContent, Values};
 
     use super::*;
 
@@ -97,7 +97,8 @@ mod tests {
                 digest: Digest::of(version.as_bytes()),
                 size: 1,
             };
-            let release = Release::new(key(), "p".parse().unwrap(), chart, Values::default());
+            let content = ReleaseContent::chart(chart, Values::default());
+            let release = Release::new(key(), "p".parse().unwrap(), content);
             assignment.releases.push(release);
         }
         assignment

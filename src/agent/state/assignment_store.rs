@@ -238,7 +238,8 @@ impl AssignmentStore {
 
         // The ledger describes what was applied with the site's values added, so in that case it
         // cannot be compared with what was assigned.
-        let has_site_values = scope.is_own_release(&release.key) || !release.site_values.is_empty();
+        let has_site_values =
+            scope.is_own_release(&release.key) || !release.content.site_values().is_empty();
         if has_site_values {
             let is_at_rest = ledger.intent.is_none() && ledger.applied.is_some();
             Ok(is_at_rest && self.statuses.has_applied(release))
@@ -328,7 +329,9 @@ impl AssignmentStore {
     pub async fn delete_unused_blobs(&self) -> Result<()> {
         let known = self.known.lock().await;
         let current = self.current();
-        let charts = current.all_versions().map(|release| release.chart.digest);
+        let charts = current
+            .all_versions()
+            .map(|release| release.content.encoded_chart().digest);
 
         let (_, found) = AssignmentHead::read(&self.site.store).await?;
         match found {

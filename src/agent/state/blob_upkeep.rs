@@ -36,10 +36,13 @@ impl BlobUpkeep<'_> {
         retry_forever(|| self.assignments.delete_unused_blobs()).await;
 
         let assignment = self.assignments.current().assignment.clone();
+        // This includes the carrier of plain objects, which an earlier agent needs after a
+        // rollback.
         let charts: BTreeMap<_, _> = assignment
             .releases
             .iter()
-            .map(|release| (release.chart.digest, &release.chart))
+            .map(|release| release.content.encoded_chart())
+            .map(|chart| (chart.digest, chart))
             .collect();
         let all_chunks = charts.values().flat_map(|chart| chunk_names(chart));
         let home = &self.site.scope.agent_namespace;

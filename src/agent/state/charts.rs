@@ -13,10 +13,11 @@ use tonic::transport::Channel;
 use towline_link::net::Retry;
 use towline_link::wire::v1::FetchChartRequest;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
-use towline_model::{ChartRef, Digest};
+use towline_model::{ChartRef, Digest, Release, ReleaseContent};
+use towline_render::chart::Renderer;
 
 use super::blobs::{BlobStore, CHUNK_BYTES};
-use crate::release::{Error, Result};
+use crate::release::{Error, RenderSource, Result};
 use crate::retry::WarningLog;
 
 /// These are few enough to leave a slow link room for heartbeats.
@@ -127,6 +128,22 @@ impl ChartStore {
         let archive = Bytes::from(download.stored);
         *shared = Some(archive.clone());
         Ok(archive)
+    }
+
+    /// Returns what `release` is rendered from. It waits for a chart as [`Self::get`] does, and
+    /// never for plain objects.
+    pub async fn render_source<'a>(
+        &self,
+        release: &'a Release,
+        renderer: &'a Renderer,
+    ) -> Result<RenderSource<'a>> {
+        match &release.content {
+            ReleaseContent::Chart { chart, .. } => {
+                let archive = self.get(chart).await?;
+                Ok(RenderSource::with_archive(release, archive, renderer))
+            }
+            ReleaseContent::Objects(objects) => Ok(RenderSource::Objects(objects)),
+        }
     }
 
     /// Returns a chart's archive if it is stored whole. It fetches and deletes nothing.

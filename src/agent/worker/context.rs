@@ -6,11 +6,11 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use towline_model::text::counted;
-use towline_model::{ReleaseKey, ReleaseState};
+use towline_model::{Release, ReleaseKey, ReleaseState};
 use towline_render::chart::Renderer;
 
 use super::inputs::objects_of_other_profiles;
-use crate::release::{Ledger, ProgressNote, RenderableChart, Result, Site, TrackedObject};
+use crate::release::{Ledger, ProgressNote, RenderSource, Result, Site, TrackedObject};
 use crate::state::{ChartStore, StoredAssignment};
 use crate::status::{StatusTable, StatusWriter};
 use crate::telemetry::Counters;
@@ -32,12 +32,12 @@ impl WorkerContext {
         self.stored.borrow().clone()
     }
 
-    /// Pairs a chart's archive with the renderer.
-    pub(super) fn chart_source<'a>(&'a self, archive: &'a [u8]) -> RenderableChart<'a> {
-        RenderableChart {
-            archive,
-            renderer: &self.renderer,
-        }
+    /// Returns what `release` is rendered from, once its chart is stored if it has one.
+    pub(super) async fn render_source<'a>(
+        &'a self,
+        release: &'a Release,
+    ) -> Result<RenderSource<'a>> {
+        self.charts.render_source(release, &self.renderer).await
     }
 }
 

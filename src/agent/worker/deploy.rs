@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::time::{Instant, sleep, timeout};
-use towline_model::{Assignment, ChartRef, Release, ReleaseState};
+use towline_model::{Assignment, ChartRef, Release, ReleaseContent, ReleaseState};
 
 use super::context::{Reconciler, WorkerContext, describe_kept};
 use super::inputs::with_site_values;
@@ -66,7 +66,7 @@ impl Reconciler<'_> {
     ) -> Result<Box<AppliedRelease<'o>>> {
         loop {
             let release = with_site_values(self.site, assigned).await?;
-            if !assigned.site_values.is_empty() {
+            if !assigned.content.site_values().is_empty() {
                 self.status.set_redactor(Redactor::for_release(&release));
             }
             match self.survey_and_apply(assigned, &release, failures).await? {
@@ -133,8 +133,10 @@ impl Reconciler<'_> {
         }
         session.spared_ids = self.objects_to_spare(&release.key, &ledger);
 
-        self.show_pending("getting the chart");
-        let archive = self.context.charts.get(&release.chart).await?;
+        if matches!(release.content, ReleaseContent::Chart { .. }) {
+            self.show_pending("getting the chart");
+        }
+        let source = self.context.render_source(release).await?;
         if self.is_agents_own_release() {
             self.wait_for_link().await?;
             if *with_site_values(self.site, assigned).await? != *release {
@@ -142,7 +144,6 @@ impl Reconciler<'_> {
             }
         }
 
-        let source = self.context.chart_source(&archive);
         match session.deploy(&mut ledger, release, history, source).await {
             Ok(deployed) => {
                 self.report_deployed(release, &ledger, &deployed);
@@ -158,7 +159,8 @@ impl Reconciler<'_> {
     }
 
     fn report_deployed(&self, release: &Release, ledger: &Ledger, deployed: &DeployOutcome) {
-        tracing::info!("applied {} {}", release.chart.name, release.chart.version);
+        let chart = release.content.encoded_chart();
+        tracing::info!("applied {} {}", chart.name, chart.version);
         let objects = deployed.tracked.clone();
         self.status.set_masks(ledger.masks.clone());
         self.status
@@ -188,6 +190,9 @@ impl Reconciler<'_> {
     async fn wait_for_charts(&self, release: &Release, ledger: &Ledger) -> Result<ChartWait> {
         let stored = self.context.stored_assignment();
         let charts = charts_needed_first(&stored.assignment, release);
+        if charts.is_empty() {
+            return Ok(ChartWait::Undisturbed);
+        }
         self.show_pending("getting the chart");
         let mut storing = pin!(async {
             for chart in charts {
@@ -231,17 +236,21 @@ fn has_predecessors(release: &Release) -> bool {
 }
 
 /// Returns the charts that have to be stored before `release` is deployed, in the order of their
-/// digests: its own, and unless it is independent, the others of its profile.
+/// digests: its own if it has one, and unless it is independent, the others of its profile.
 fn charts_needed_first<'a>(assignment: &'a Assignment, release: &'a Release) -> Vec<&'a ChartRef> {
     let mut charts = BTreeMap::new();
     if !release.independent {
         for other in &assignment.releases {
-            if other.profile == release.profile && !other.key.is_resources() {
-                charts.insert(other.chart.digest, &other.chart);
+            if other.profile == release.profile
+                && let ReleaseContent::Chart { chart, .. } = &other.content
+            {
+                charts.insert(chart.digest, chart);
             }
         }
     }
-    charts.insert(release.chart.digest, &release.chart);
+    if let ReleaseContent::Chart { chart, .. } = &release.content {
+        charts.insert(chart.digest, chart);
+    }
     charts.into_values().collect()
 }
 

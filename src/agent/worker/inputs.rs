@@ -14,7 +14,7 @@ use crate::release::{Result, Site};
 /// the agent's own release with the values that the site gave it.
 pub async fn with_site_values<'a>(site: &Site, assigned: &'a Release) -> Result<Cow<'a, Release>> {
     let mut release = Cow::Borrowed(assigned);
-    if !release.site_values.is_empty() {
+    if !release.content.site_values().is_empty() {
         release = Cow::Owned(Box::pin(site.with_site_secrets(&release)).await?);
     }
     if site.scope.is_own_release(&release.key) {
@@ -28,11 +28,11 @@ pub async fn with_site_values<'a>(site: &Site, assigned: &'a Release) -> Result<
 /// Without `applied`, any change to one of those Secrets ends the wait. For a release that refers
 /// to none, the wait never ends.
 pub async fn wait_for_new_site_values(site: &Site, assigned: &Release, applied: Option<&Release>) {
-    if assigned.site_values.is_empty() {
+    if assigned.content.site_values().is_empty() {
         return pending().await;
     }
     let mut waits = Vec::new();
-    for reference in &assigned.site_values {
+    for reference in assigned.content.site_values() {
         waits.push(Box::pin(async move {
             let mut last_seen = None;
             loop {
@@ -61,7 +61,7 @@ pub fn objects_of_other_profiles(assignment: &Assignment, key: &ReleaseKey) -> B
     if key.is_resources() {
         for other in &assignment.releases {
             if other.key != *key {
-                ids.extend(other.resource_objects().into_keys());
+                ids.extend(other.content.object_ids().cloned());
             }
         }
         ids.extend(assignment.reserved_objects.iter().cloned());

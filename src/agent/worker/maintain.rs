@@ -63,8 +63,7 @@ impl Reconciler<'_> {
     async fn find_and_store_masks(&self, release: &Release, ledger: &Mutex<Ledger>) {
         let session = self.silent_session(release, Redactor::for_release(release));
         retry_forever(|| async {
-            let archive = self.context.charts.get(&release.chart).await?;
-            let source = self.context.chart_source(&archive);
+            let source = self.context.render_source(release).await?;
             let masks = session.compute_masks(release, source).await?;
             session.store_masks(ledger, masks).await
         })

@@ -138,9 +138,10 @@ fn apply_hold(stored: &StoredAssignment, key: &ReleaseKey, order: Order) -> Plan
             profile: profile.unwrap_or_else(|| previous.profile.clone()),
             ..previous.without_prerequisites()
         };
+        let chart = previous.content.encoded_chart();
         let message = format!(
             "rolled back at the site to {} {}, and held; {HOW_TO_RESUME}",
-            previous.chart.name, previous.chart.version
+            chart.name, chart.version
         );
         PlannedOrder {
             order: Order::Deploy(release),

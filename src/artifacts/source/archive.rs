@@ -1,12 +1,9 @@
 //! Chart archives: limiting their size, verifying their digests and checking their content.
 
-use towline_model::{ChartRef, ChartRequest, Digest, MAX_CHART_BYTES};
+use towline_model::{ChartRef, Digest, MAX_CHART_BYTES, carrier};
 use towline_render::chart::{self, Chart};
 
 use super::error::Error;
-
-/// The only template of [`resources_chart`].
-const RESOURCES_TEMPLATE: &str = "{{- range .Values.objects }}\n---\n{{ . }}\n{{- end }}\n";
 
 /// A download that has not been opened, and so may not be a chart at all.
 pub struct PublishedArchive {
@@ -37,17 +34,9 @@ pub async fn check_chart(archive: Vec<u8>) -> Result<ChartArchive, Error> {
     .await
 }
 
-/// Builds the chart that carries a profile's `policyRefs`. It renders each item of its value
-/// `objects` as one object.
-pub async fn resources_chart() -> Result<ChartArchive, Error> {
-    let ChartRequest { name, version, .. } = ChartRequest::for_resources();
-    let metadata = format!("apiVersion: v2\nname: {name}\nversion: {version}\n");
-    let files = [
-        ("Chart.yaml", metadata.as_str()),
-        ("templates/objects.yaml", RESOURCES_TEMPLATE),
-    ];
-    let archive =
-        chart::pack_files(&files).map_err(|error| Error::PackingFailed(error.to_string()))?;
+/// Builds the [`carrier`] chart, which the hub serves for releases of plain objects.
+pub async fn carrier_chart() -> Result<ChartArchive, Error> {
+    let archive = carrier::pack().map_err(|error| Error::PackingFailed(error.to_string()))?;
     check_chart(archive).await
 }
 

@@ -20,7 +20,7 @@ use std::time::Duration;
 use towline_render::version;
 
 use archive::PublishedArchive;
-pub use archive::{ChartArchive, check_chart, resources_chart};
+pub use archive::{ChartArchive, carrier_chart, check_chart};
 pub use client::USER_AGENT;
 pub use credentials::RepositorySecrets;
 pub use error::Error;

@@ -9,7 +9,7 @@ use towline_link::wire::v1::{
     PushChartRequest, PushChartResponse,
 };
 use towline_model::{
-    CatalogEntry, ChartLookup, ChartRequest, Digest, MAX_CHART_BYTES, Operator, Repository,
+    CatalogEntry, ChartLookup, ChartRequest, Digest, MAX_CHART_BYTES, Operator, Repository, carrier,
 };
 use towline_plan::Catalog;
 use towline_render::version;
@@ -138,10 +138,9 @@ pub async fn list(hub: &Hub, request: ListChartsRequest) -> Result<Vec<ListChart
     let lookups = tx.lookups().await?;
     let catalog = Catalog::new(entries.clone(), lookups.clone());
 
-    let built_in = ChartRequest::for_resources().repository;
     let mut charts: Vec<_> = entries_in_use(entries)
         .iter()
-        .filter(|entry| entry.repository != built_in)
+        .filter(|entry| entry.repository.as_str() != carrier::REPOSITORY)
         .map(stored_chart_message)
         .collect();
     for wanted in content::open_chart_requests(&mut tx, &catalog).await? {

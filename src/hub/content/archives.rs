@@ -101,8 +101,8 @@ pub async fn stored_charts(
     for row in tx.rows() {
         for release in &row.plan.shared.outline.assignment.releases {
             charts
-                .entry(release.chart.digest)
-                .or_insert_with(|| release.chart.clone());
+                .entry(release.content.encoded_chart().digest)
+                .or_insert_with(|| release.content.encoded_chart().clone());
         }
     }
     Ok(charts)

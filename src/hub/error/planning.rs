@@ -9,9 +9,9 @@ pub enum PlanningError {
     /// The planner's thread panicked or was cancelled. This holds the cause.
     #[error("{0}")]
     PlannerCrashed(String),
-    /// The built-in chart for plain manifests could not be packed. This holds the cause.
+    /// The carrier chart of plain objects could not be packed. This holds the cause.
     #[error("{0}")]
-    BuiltInChart(String),
+    CarrierChart(String),
     /// The change takes away enough to need `--yes`. `losses` has one line for each loss.
     #[error("{problem}; repeat it with --yes to go ahead:\n{losses}")]
     RemovalsUnconfirmed { problem: String, losses: String },

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use towline_artifacts::source;
-use towline_model::{CatalogEntry, ChartRef, ChartRequest, WithholdReason};
+use towline_model::{CatalogEntry, ChartRef, ChartRequest, WithholdReason, carrier};
 
 use super::change::Change;
 use super::guard::Confirmation;
@@ -20,25 +20,25 @@ use crate::store::{self, Tx};
 const UPGRADE_DONE_SETTING: &str = "upgrades/audiences-and-removals";
 
 impl Reconciler {
-    /// Upgrades stored data, and adds the built-in chart. Call it before serving.
+    /// Upgrades stored data, and adds the carrier chart. Call it before serving.
     pub async fn prepare_database(self: &Arc<Self>) -> Result<()> {
         upgrade_once(self).await?;
-        add_built_in_chart(self).await
+        add_carrier_chart(self).await
     }
 }
 
-/// Stores the chart that carries a profile's `policyRefs`, unless the catalog has it.
-async fn add_built_in_chart(reconciler: &Arc<Reconciler>) -> Result<()> {
+/// Stores the [`carrier`] chart of plain objects, unless the catalog has it.
+async fn add_carrier_chart(reconciler: &Arc<Reconciler>) -> Result<()> {
     let mut change = reconciler.begin().await?;
-    let request = ChartRequest::for_resources();
+    let request = carrier::catalog_request();
     let catalog = inputs::catalog(&mut change.tx).await?;
     if catalog.exact_match(&request).is_some() {
         return Ok(());
     }
 
-    let download = source::resources_chart()
+    let download = source::carrier_chart()
         .await
-        .map_err(|error| PlanningError::BuiltInChart(error.to_string()))?;
+        .map_err(|error| PlanningError::CarrierChart(error.to_string()))?;
     let entry = CatalogEntry {
         repository: request.repository,
         chart: download.chart,
@@ -162,7 +162,7 @@ mod tests {
         let mut request = ChartRequest {
             repository: Repository::unchecked("https://charts.example.com"),
             name: name.to_owned(),
-            ..ChartRequest::for_resources()
+            ..carrier::catalog_request()
         };
         request.access.credentials = login_namespace.map(|namespace| SecretRef {
             namespace: namespace.parse().unwrap(),

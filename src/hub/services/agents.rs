@@ -42,7 +42,7 @@ impl AgentApi {
 
         let is_assigned = self.hub.store.cache.row(&cluster).is_some_and(|row| {
             let mut releases = row.plan.shared.outline.assignment.releases.iter();
-            releases.any(|release| release.chart.digest == digest)
+            releases.any(|release| release.content.encoded_chart().digest == digest)
         });
         if !is_assigned {
             return Err(LinkError::ChartNotAssigned { digest, cluster }.into());

@@ -152,7 +152,7 @@ fn planning_code(error: &PlanningError) -> Code {
         TemplateLimit(_) | RemovalsUnconfirmed { .. } | TooManyRemovals { .. } => {
             Code::FailedPrecondition
         }
-        PlannerCrashed(_) | BuiltInChart(_) => Code::Internal,
+        PlannerCrashed(_) | CarrierChart(_) => Code::Internal,
     }
 }
 

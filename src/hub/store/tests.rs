@@ -11,7 +11,8 @@ use postgres::Postgres;
 use tempfile::TempDir;
 use towline_model::{
     Assignment, CatalogEntry, Census, ChartRef, ClusterName, Digest, Labels, Plan, Release,
-    ReleaseKey, ReleaseStatuses, Report, Secret, SecretRef, Sensitive, Stamp, Values,
+    ReleaseContent, ReleaseKey, ReleaseStatuses, Report, Secret, SecretRef, Sensitive, Stamp,
+    Values,
 };
 
 use super::connection::{Pools, args};
@@ -119,8 +120,7 @@ fn plan_with_values(values: &str) -> Arc<Plan> {
     let release = Release::new(
         release_key("web"),
         "p".parse().unwrap(),
-        fetched_chart(b"used").chart,
-        Values::new(values.to_owned()),
+        ReleaseContent::chart(fetched_chart(b"used").chart, Values::new(values.to_owned())),
     );
     Arc::new(Plan {
         assignment: Assignment {
@@ -346,7 +346,10 @@ async fn clusters_come_back_as_they_were_committed(location: &DatabaseLocation) 
     let c100 = &expected[3];
     assert_eq!(expected.len(), 300);
     assert_eq!(c1.statuses.len(), 0);
-    assert_eq!(c100.assignment.releases[0].values.expose(), "second");
+    assert_eq!(
+        c100.assignment.releases[0].content.encoded_values(),
+        "second"
+    );
 
     assert_eq!(read_clusters(&open(location).await).await, expected);
     assert_eq!(read_clusters(&replica).await, expected);

@@ -96,10 +96,10 @@ impl ArchiveRepair {
     /// The chart's entry stays in the catalog meanwhile, since a range of versions would otherwise
     /// fall back to an older one.
     async fn fetch_again(&self, chart: &ChartRef) -> Result<Option<ChartArchive>> {
-        if let Ok(built_in) = source::resources_chart().await
-            && built_in.chart.digest == chart.digest
+        if let Ok(carrier) = source::carrier_chart().await
+            && carrier.chart.digest == chart.digest
         {
-            return Ok(Some(built_in));
+            return Ok(Some(carrier));
         }
 
         let mut tx = self.store.read().await?;

@@ -56,7 +56,11 @@ fn charts_in_use(fleet: &Fleet, tx: &Tx) -> BTreeSet<Digest> {
         .collect();
     for row in tx.rows() {
         let releases = &row.plan.shared.outline.assignment.releases;
-        digests.extend(releases.iter().map(|release| release.chart.digest));
+        digests.extend(
+            releases
+                .iter()
+                .map(|release| release.content.encoded_chart().digest),
+        );
     }
     digests
 }

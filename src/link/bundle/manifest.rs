@@ -115,7 +115,7 @@ pub fn release_listings(assignment: &Assignment) -> Vec<ReleaseListing> {
         key: release.key.clone(),
         profile: release.profile.clone(),
         generation: release.generation,
-        chart: Some(release.chart.clone()),
+        chart: Some(release.content.encoded_chart().clone()),
     });
     let removals = assignment.removals.iter().map(|removal| ReleaseListing {
         key: removal.key.clone(),

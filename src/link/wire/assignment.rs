@@ -5,8 +5,8 @@ use bytes::Bytes;
 use prost::Message;
 use towline_model::{
     Assignment, ChartRef, Classification, DataReference, HealthRuleBody, HealthScript, Invalid,
-    MAX_CHART_BYTES, Namespace, Patch, ReferenceKind, Release, Removal, SecretName, Sensitive,
-    Values,
+    MAX_CHART_BYTES, Namespace, Patch, ReferenceKind, Release, ReleaseContent, Removal, SecretName,
+    Sensitive, Values,
 };
 
 use super::convert::convert_all;
@@ -65,12 +65,17 @@ fn encode_release(release: &Release) -> v1::AssignedRelease {
         key: Some((&release.key).into()),
         profile: release.profile.to_string(),
         generation: release.generation,
-        chart: Some(encode_chart(&release.chart)),
-        values_yaml: release.values.expose().clone(),
+        chart: Some(encode_chart(release.content.encoded_chart())),
+        values_yaml: release.content.encoded_values().into_owned(),
         options: Some((&release.options).into()),
         independent: release.independent,
         requires: release.requires.iter().cloned().collect(),
-        site_values: release.site_values.iter().map(encode_site_secret).collect(),
+        site_values: release
+            .content
+            .site_values()
+            .iter()
+            .map(encode_site_secret)
+            .collect(),
         patches: convert_all(release.patches.expose().clone()),
         // Protobuf cannot tell an empty list from none, so a flag does.
         from_secrets: release.secrets.is_some(),
@@ -80,16 +85,18 @@ fn encode_release(release: &Release) -> v1::AssignedRelease {
 
 fn decode_release(release: v1::AssignedRelease) -> Result<Release, Invalid> {
     let secrets = Sensitive::new(release.secrets);
+    let chart = decode_chart(release.chart.unwrap_or_default())?;
+    let key = decode_release_key(release.key)?;
+    let values = Values::new(release.values_yaml);
+    let site_values = decode_all(release.site_values, decode_site_secret)?;
     Ok(Release {
-        chart: decode_chart(release.chart.unwrap_or_default())?,
-        key: decode_release_key(release.key)?,
+        content: ReleaseContent::decode(&key, chart, values, site_values),
+        key,
         profile: release.profile.try_into()?,
         generation: release.generation,
-        values: Values::new(release.values_yaml),
         options: release.options.map(Into::into).unwrap_or_default(),
         independent: release.independent,
         requires: release.requires.into_iter().collect(),
-        site_values: decode_all(release.site_values, decode_site_secret)?,
         patches: Sensitive::new(convert_all(release.patches)),
         secrets: release.from_secrets.then_some(secrets),
     })

@@ -1,12 +1,12 @@
 //! The assignment: the one document that tells a cluster what to run and what to remove.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ChartRef, Classification, DataReference, HELM_RELEASE_CAPABILITY, HealthRuleBody, Patch,
-    ProfileName, ReleaseKey, ReleaseOptions, Sensitive, Values,
+    Classification, HELM_RELEASE_CAPABILITY, HealthRuleBody, Patch, ProfileName, ReleaseContent,
+    ReleaseKey, ReleaseOptions, Sensitive,
 };
 
 /// The most releases that one assignment may hold.
@@ -81,8 +81,9 @@ impl Assignment {
     }
 }
 
-/// A Helm release that a cluster is to run, with an exact chart and final values.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// A Helm release that a cluster is to run, with its final content. Its JSON is defined in
+/// [`crate::carrier`].
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Release {
     pub key: ReleaseKey,
     /// The profile that owns the release on this cluster.
@@ -90,18 +91,11 @@ pub struct Release {
     /// The counter of the assignment in which this entry last changed. A status names the
     /// generation that it is about.
     pub generation: u64,
-    pub chart: ChartRef,
-    /// The values, with their templates rendered and the hub's `valuesFrom` merged in.
-    pub values: Values,
-    /// Secrets at the site, whose values override `values`.
-    #[serde(default)]
-    pub site_values: Vec<DataReference>,
+    pub content: ReleaseContent,
     /// The patches to apply to the rendered objects.
-    #[serde(default)]
     pub patches: Sensitive<Vec<Patch>>,
     /// The strings in this release that came from Secrets at the hub, which messages must mask.
     /// It is `None` if no such Secret went into the release.
-    #[serde(default)]
     pub secrets: Option<Sensitive<Vec<String>>>,
     pub options: ReleaseOptions,
     /// Whether the release goes ahead while an earlier release of its profile is not yet applied.
@@ -112,14 +106,12 @@ pub struct Release {
 
 impl Release {
     /// Makes a release of generation 0, with default options.
-    pub fn new(key: ReleaseKey, profile: ProfileName, chart: ChartRef, values: Values) -> Self {
+    pub fn new(key: ReleaseKey, profile: ProfileName, content: ReleaseContent) -> Self {
         Self {
             key,
             profile,
             generation: 0,
-            chart,
-            values,
-            site_values: Vec::new(),
+            content,
             patches: Sensitive::default(),
             secrets: None,
             options: ReleaseOptions::default(),
@@ -134,7 +126,7 @@ impl Release {
             .secrets
             .as_ref()
             .is_some_and(|secrets| !secrets.expose().is_empty());
-        has_hub_secrets || !self.site_values.is_empty()
+        has_hub_secrets || !self.content.site_values().is_empty()
     }
 
     /// Returns a copy that waits for no other release and has no checks to pass. This suits a
@@ -148,8 +140,8 @@ impl Release {
         release
     }
 
-    /// Returns the size in bytes of the parts that an operator can make large: the values, the
-    /// patches, the secrets and the scripts of the checks.
+    /// Returns the size in bytes of the parts that an operator can make large: the values or
+    /// objects, the patches, the secrets and the scripts of the checks.
     pub fn payload_bytes(&self) -> usize {
         let checks = self
             .options
@@ -161,25 +153,8 @@ impl Release {
         let secrets = self.secrets.iter().flat_map(Sensitive::expose);
 
         let other_bytes: usize = scripts.chain(patches).chain(secrets).map(String::len).sum();
-        self.values.expose().len() + other_bytes
+        self.content.encoded_values().len() + other_bytes
     }
-
-    /// Returns the objects of a resources release, as [`ResourceValues::objects`] has them. The
-    /// release of an ordinary chart has none.
-    pub fn resource_objects(&self) -> BTreeMap<String, String> {
-        if !self.key.is_resources() {
-            return BTreeMap::new();
-        }
-        let values: ResourceValues = serde_json::from_str(self.values.expose()).unwrap_or_default();
-        values.objects
-    }
-}
-
-/// The values of the hub's built-in chart, which deploys a profile's `policyRefs`.
-#[derive(Default, Serialize, Deserialize)]
-pub struct ResourceValues {
-    /// Each object as JSON text, under its displayed [`crate::DocumentId`].
-    pub objects: BTreeMap<String, String>,
 }
 
 /// An explicit order to uninstall a release. An agent never removes a release for any other reason,

@@ -2,16 +2,20 @@
 //!
 //! Each change to a profile becomes a [`Revision`]. From the revisions and the chart catalog the
 //! hub computes a [`Plan`] for each cluster. The [`Assignment`] is the part of the plan that the
-//! cluster's agent is sent, and is the place to start reading.
+//! cluster's agent is sent, and is the place to start reading. Each of its releases has a
+//! [`ReleaseContent`]: a chart, or plain objects.
 
 mod assignment;
+pub mod carrier;
 mod catalog;
+mod content;
 mod plan;
 mod revision;
 mod rollout_progress;
 
 pub use assignment::*;
 pub use catalog::*;
+pub use content::*;
 pub use plan::*;
 pub use revision::*;
 pub use rollout_progress::*;

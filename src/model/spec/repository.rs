@@ -65,18 +65,6 @@ pub struct ChartRequest {
 }
 
 impl ChartRequest {
-    /// Returns the request for the hub's built-in chart, which deploys a profile's `policyRefs`.
-    pub fn for_resources() -> Self {
-        Self {
-            repository: Repository("towline".to_owned()),
-            name: "resources".to_owned(),
-            version: "1.0.0".to_owned(),
-            access: RepositoryAccess::default(),
-            fetches_dependencies: false,
-            signer: None,
-        }
-    }
-
     /// Returns the catalog key for a chart that is fetched for this request. A chart that a login
     /// fetched is filed under that login's namespace, since the repository might refuse it to any
     /// other.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use towline_model::{
     ChartRequest, MAX_RELEASES_PER_CLUSTER, MAX_VALUES_BYTES_PER_CLUSTER, Plan, ProfileName,
-    ProfilePlacement, Release, ReleaseKey, RevisionContent, WaitingRelease,
+    ProfilePlacement, Release, ReleaseContent, ReleaseKey, RevisionContent, WaitingRelease,
 };
 
 use super::claim::{Claim, ClaimMode, FreezeReason};
@@ -14,7 +14,7 @@ use super::obstacle::{FrozenChange, Obstacle};
 use super::owners::Owners;
 use super::wanted::{WantedReleases, cluster_requests};
 use crate::catalog::Catalog;
-use crate::expand::ExpandedEntry;
+use crate::expand::{ExpandedContent, ExpandedEntry};
 
 /// The parts of a plan that follow from the claims alone.
 #[derive(Default)]
@@ -86,8 +86,8 @@ impl<'a> From<&'a Release> for ReleaseLabel<'a> {
     fn from(release: &'a Release) -> Self {
         Self {
             key: &release.key,
-            chart: &release.chart.name,
-            version: &release.chart.version,
+            chart: &release.content.encoded_chart().name,
+            version: &release.content.encoded_chart().version,
         }
     }
 }
@@ -178,10 +178,10 @@ impl<'a> PlanBuilder<'a> {
 
             match outcome {
                 Ok(release) => {
-                    if entry.key.is_resources()
-                        && let Ok(expanded) = &entry.release
+                    if let Ok(expanded) = &entry.release
+                        && let ExpandedContent::Objects { empty_sources, .. } = &expanded.content
                     {
-                        placement.empty_sources.clone_from(&expanded.empty_sources);
+                        placement.empty_sources.clone_from(empty_sources);
                     }
                     self.assign(release);
                     // The release goes ahead without the contested objects, and says so.
@@ -360,7 +360,7 @@ impl<'a> PlanBuilder<'a> {
     /// The first of the entry's plain objects that another profile has won.
     fn object_conflict(&self, claim: &Claim, entry: &ExpandedEntry) -> Option<Obstacle> {
         let expanded = entry.release.as_ref().ok()?;
-        expanded.objects.keys().find_map(|id| {
+        expanded.object_ids().find_map(|id| {
             let owner = self.owners.rival_for_object(&claim.profile, id)?;
             Some(Obstacle::ObjectTaken {
                 id: id.clone(),
@@ -397,10 +397,8 @@ impl<'a> PlanBuilder<'a> {
         }
 
         let mut kept = assigned.clone();
-        if key.is_resources() {
-            kept.values = self
-                .owners
-                .uncontested_values(&claim.profile, assigned.resource_objects());
+        if let ReleaseContent::Objects(objects) = &mut kept.content {
+            *objects = self.owners.uncontested(&claim.profile, objects);
         }
         if kept.profile != claim.profile {
             kept.profile = claim.profile.clone();

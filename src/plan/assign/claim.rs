@@ -184,7 +184,7 @@ impl Claim<'_> {
             return self.expansion.object_ids().cloned().collect();
         }
         self.assigned_releases(previous)
-            .flat_map(|release| release.resource_objects().into_keys())
+            .flat_map(|release| release.content.object_ids().cloned())
             .collect()
     }
 

@@ -106,7 +106,7 @@ pub(super) fn objects_being_handed_over(
         .releases
         .iter()
         .filter(is_still_managed)
-        .flat_map(|old| old.resource_objects().into_keys())
+        .flat_map(|old| old.content.object_ids().cloned())
         .filter(|id| reserved.contains(id) && will_be_taken(id))
         .collect()
 }
@@ -127,8 +127,8 @@ pub(super) fn explain_handovers(claims: &[Claim], plan: &mut Plan) {
         plan.waiting.push(WaitingRelease {
             key: release.key.clone(),
             profile: release.profile.clone(),
-            chart: release.chart.name.clone(),
-            version: release.chart.version.clone(),
+            chart: release.content.encoded_chart().name.clone(),
+            version: release.content.encoded_chart().version.clone(),
             state: obstacle.state(),
             reason: obstacle.to_string(),
             is_owner: true,

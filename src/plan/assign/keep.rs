@@ -1,12 +1,12 @@
 //! Keeps releases and plain objects that no profile lists at present, exactly as they were last
 //! assigned.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use towline_model::{Release, Sensitive};
+use towline_model::{PlainObjects, Release, ReleaseContent, Sensitive};
 
 use super::inputs::ClusterToPlan;
-use super::objects::{object_ids, values_of};
+use super::objects::object_ids;
 
 /// Adds `items`, which are keys of releases and ids of objects, from the previous plan to
 /// `releases`. Each goes after the listed releases of its profile, so that it delays none of them.
@@ -21,16 +21,19 @@ pub(super) fn keep_items(
     let listed_objects = object_ids(releases);
 
     for old in &input.previous.assignment.releases {
-        if old.key.is_resources() {
-            let mut objects = old.resource_objects();
-            objects.retain(|id, _| items.contains(id) && !listed_objects.contains(id));
-            if !objects.is_empty() {
-                keep_objects(old, objects, input.next_stamp.counter, releases);
+        match &old.content {
+            ReleaseContent::Objects(objects) => {
+                let kept =
+                    objects.filtered(|id, _| items.contains(id) && !listed_objects.contains(id));
+                if !kept.by_id().is_empty() {
+                    keep_objects(old, kept, input.next_stamp.counter, releases);
+                }
             }
-        } else {
-            let is_listed = releases.iter().any(|release| release.key == old.key);
-            if !is_listed && items.contains(&old.key.to_string()) {
-                releases.push(old.clone());
+            ReleaseContent::Chart { .. } => {
+                let is_listed = releases.iter().any(|release| release.key == old.key);
+                if !is_listed && items.contains(&old.key.to_string()) {
+                    releases.push(old.clone());
+                }
             }
         }
     }
@@ -40,17 +43,17 @@ pub(super) fn keep_items(
 /// none. The result gets `new_generation` unless it is the same as `old`.
 fn keep_objects(
     old: &Release,
-    objects: BTreeMap<String, String>,
+    objects: PlainObjects,
     new_generation: u64,
     releases: &mut Vec<Release>,
 ) {
     let kept = match releases.iter_mut().find(|release| release.key == old.key) {
         Some(new) => {
-            merge_objects(new, old, objects);
+            merge_objects(new, old, &objects);
             new
         }
         None => releases.push_mut(Release {
-            values: values_of(objects),
+            content: ReleaseContent::Objects(objects),
             ..old.clone()
         }),
     };
@@ -63,7 +66,7 @@ fn keep_objects(
 
 /// Adds `objects` of `old` to `new`. They bring along the secret texts of `old`, and its request to
 /// create their namespaces.
-fn merge_objects(new: &mut Release, old: &Release, mut objects: BTreeMap<String, String>) {
+fn merge_objects(new: &mut Release, old: &Release, objects: &PlainObjects) {
     if let Some(old_secrets) = &old.secrets {
         let mut texts: BTreeSet<String> = old_secrets.expose().iter().cloned().collect();
         if let Some(new_secrets) = &new.secrets {
@@ -76,12 +79,15 @@ fn merge_objects(new: &mut Release, old: &Release, mut objects: BTreeMap<String,
     for namespace in &old.options.namespaces {
         // An object's id has the form `KIND NAMESPACE/NAME`.
         let part_of_id = format!(" {namespace}/");
-        if objects.keys().any(|id| id.contains(&part_of_id)) {
+        if objects.by_id().keys().any(|id| id.contains(&part_of_id)) {
             namespaces.insert(namespace.clone());
         }
     }
     new.options.namespaces = namespaces.into_iter().collect();
 
-    objects.extend(new.resource_objects());
-    new.values = values_of(objects);
+    if let ReleaseContent::Objects(listed) = &mut new.content {
+        let mut merged = objects.by_id().clone();
+        merged.extend(listed.by_id().clone());
+        *listed = listed.with_objects(merged);
+    }
 }

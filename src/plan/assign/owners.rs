@@ -5,10 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use towline_model::{Plan, ProfileName, ReleaseKey, Values};
+use towline_model::{PlainObjects, Plan, ProfileName, ReleaseKey};
 
 use super::claim::Claim;
-use super::objects::values_of;
 
 /// The profile that has won a release or an object.
 #[derive(Clone)]
@@ -31,7 +30,7 @@ impl Owners {
         for release in &previous.assignment.releases {
             let holder = &release.profile;
             releases.holders.insert(release.key.clone(), holder);
-            for id in release.resource_objects().into_keys() {
+            for id in release.content.object_ids().cloned() {
                 objects.holders.insert(id, holder);
             }
         }
@@ -77,14 +76,9 @@ impl Owners {
             .filter(|owner| owner.profile != *profile)
     }
 
-    /// Encodes as values those of `objects` that no other profile than `profile` has won.
-    pub fn uncontested_values(
-        &self,
-        profile: &ProfileName,
-        mut objects: BTreeMap<String, String>,
-    ) -> Values {
-        objects.retain(|id, _| self.rival_for_object(profile, id).is_none());
-        values_of(objects)
+    /// Leaves out those of `objects` that another profile than `profile` has won.
+    pub fn uncontested(&self, profile: &ProfileName, objects: &PlainObjects) -> PlainObjects {
+        objects.filtered(|id, _| self.rival_for_object(profile, id).is_none())
     }
 }
 

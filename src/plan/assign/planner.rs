@@ -254,7 +254,7 @@ impl Planner {
                     profile: release.profile.clone(),
                     key: release.key.clone(),
                     extent: LossExtent::Release,
-                    objects: release.resource_objects().into_keys().collect(),
+                    objects: release.content.object_ids().cloned().collect(),
                     is_deferred: true,
                     verdict: LossVerdict::New,
                 });

@@ -5,15 +5,15 @@
 use std::collections::BTreeMap;
 
 use towline_model::{
-    ChartRef, ChartRequest, Digest, ProfileFeature, Release, ReleaseKey, ReleaseOptions,
-    RevisionContent, checks_for_feature,
+    ChartRef, ChartRequest, Digest, PlainObjects, ProfileFeature, Release, ReleaseContent,
+    ReleaseKey, ReleaseOptions, RevisionContent, carrier, checks_for_feature,
 };
 
 use super::claim::Claim;
 use super::obstacle::Obstacle;
 use super::owners::Owners;
 use crate::catalog::{Catalog, ChartResolution};
-use crate::expand::ExpandedEntry;
+use crate::expand::{ExpandedContent, ExpandedEntry};
 
 /// What the releases of one claim are made from.
 pub(super) struct WantedReleases<'a> {
@@ -46,15 +46,8 @@ impl WantedReleases<'_> {
             Ok(expanded) => expanded,
             Err(error) => return Err(Obstacle::Expansion(error.clone())),
         };
-        let chart = self.chart(&expanded.request)?;
-
-        let is_resources = entry.key.is_resources();
-        let values = if is_resources {
-            self.owners
-                .uncontested_values(&claim.profile, expanded.objects.clone())
-        } else {
-            expanded.values.clone()
-        };
+        let content = self.release_content(&expanded.content)?;
+        let is_plain_objects = matches!(content, ReleaseContent::Objects(_));
         let options = ReleaseOptions {
             after: self.prerequisites.clone(),
             service_account: claim.service_account.clone(),
@@ -66,15 +59,34 @@ impl WantedReleases<'_> {
             key: entry.key.clone(),
             profile: claim.profile.clone(),
             generation: assigned.map_or(0, |release| release.generation),
-            chart,
-            values,
-            site_values: expanded.site_values.clone(),
+            content,
             patches: expanded.patches.clone(),
             secrets: expanded.secrets.clone(),
             requires: options.required_capabilities(),
             options,
-            independent: self.content.profile.spec.continue_on_error || is_resources,
+            independent: self.content.profile.spec.continue_on_error || is_plain_objects,
         })
+    }
+
+    fn release_content(&self, expanded: &ExpandedContent) -> Result<ReleaseContent, Obstacle> {
+        match expanded {
+            ExpandedContent::Chart {
+                request,
+                values,
+                site_values,
+                ..
+            } => Ok(ReleaseContent::Chart {
+                chart: self.chart(request)?,
+                values: values.clone(),
+                site_values: site_values.clone(),
+            }),
+            ExpandedContent::Objects { objects, .. } => {
+                let carrier = self.chart(&carrier::catalog_request())?;
+                let listed = PlainObjects::new(objects.clone(), carrier);
+                let uncontested = self.owners.uncontested(&self.claim.profile, &listed);
+                Ok(ReleaseContent::Objects(uncontested))
+            }
+        }
     }
 
     /// The revision's pin comes before the catalog, so that a range moves only with a rollout.
@@ -114,7 +126,14 @@ impl WantedReleases<'_> {
         let inputs: Vec<_> = of_feature
             .iter()
             .filter_map(|release| release.as_ref().ok())
-            .map(|release| (&release.chart, &release.values, &release.patches))
+            .map(|release| {
+                let content = &release.content;
+                (
+                    content.encoded_chart(),
+                    content.encoded_values(),
+                    &release.patches,
+                )
+            })
             .collect();
         let digest = Digest::of(serde_json::json!(inputs).to_string().as_bytes());
         if let Some(Ok(last)) = of_feature.last_mut() {
@@ -132,18 +151,20 @@ pub(super) fn cluster_requests<'a>(
     claim: &'a Claim<'_>,
     content: &'a RevisionContent,
 ) -> impl Iterator<Item = &'a ChartRequest> {
-    claim
-        .expansion
-        .entries
-        .iter()
-        .filter(|entry| !entry.key.is_resources())
-        .filter_map(|entry| entry.release.as_ref().ok())
-        .filter(|expanded| {
-            if claim.is_target {
-                !expanded.is_request_static
-            } else {
-                content.pinned_chart(&expanded.request).is_none()
-            }
-        })
-        .map(|expanded| &expanded.request)
+    claim.expansion.entries.iter().filter_map(|entry| {
+        let ExpandedContent::Chart {
+            request,
+            is_request_static,
+            ..
+        } = &entry.release.as_ref().ok()?.content
+        else {
+            return None;
+        };
+        let is_known_to_hub = if claim.is_target {
+            *is_request_static
+        } else {
+            content.pinned_chart(request).is_some()
+        };
+        (!is_known_to_hub).then_some(request.as_ref())
+    })
 }

@@ -10,7 +10,7 @@ use towline_model::{
 use towline_render::yaml;
 
 use super::error::{ErrorDetail, ExpandError, SelectedByName};
-use super::output::{ExpandedEntry, ExpandedRelease, Expansion};
+use super::output::{ExpandedContent, ExpandedEntry, ExpandedRelease, Expansion};
 use super::patches::ProfilePatches;
 use super::references::{SourceOrder, SourceText};
 use super::scope::ExpansionScope;
@@ -210,12 +210,13 @@ impl ExpansionScope<'_> {
         let patch_texts = patches.patches.iter().map(|patch| &patch.patch);
         let secrets = self.secrets_in(patch_texts.chain([&values]));
         Ok(ExpandedRelease {
-            request,
-            is_request_static: entry.as_plain().is_some() && chart.signature_verification.is_none(),
-            values: Values::new(values),
-            objects: Default::default(),
-            empty_sources: Default::default(),
-            site_values,
+            content: ExpandedContent::Chart {
+                request: Box::new(request),
+                is_request_static: entry.as_plain().is_some()
+                    && chart.signature_verification.is_none(),
+                values: Values::new(values),
+                site_values,
+            },
             patches: Sensitive::new(patches.patches.clone()),
             secrets,
             options: ReleaseOptions {

@@ -32,7 +32,7 @@ use std::rc::Rc;
 
 pub(crate) use error::ExpandError;
 pub use inputs::{HubDocuments, NameOrigin, TargetCluster};
-pub(crate) use output::{ExpandedEntry, Expansion};
+pub(crate) use output::{ExpandedContent, ExpandedEntry, Expansion};
 use scope::ExpansionScope;
 pub use template_data::template_data;
 use towline_model::{Namespace, ProfileName, RevisionContent};

@@ -1,9 +1,9 @@
 //! The result of expanding one revision for one cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use towline_model::{
-    ChartRequest, DataReference, Patch, ReleaseKey, ReleaseOptions, Sensitive, Values,
+    ChartRequest, DataReference, ObjectsById, Patch, ReleaseKey, ReleaseOptions, Sensitive, Values,
 };
 
 use super::error::ExpandError;
@@ -31,7 +31,7 @@ impl Expansion {
         self.entries
             .iter()
             .filter_map(|entry| entry.release.as_ref().ok())
-            .flat_map(|release| release.objects.keys())
+            .flat_map(ExpandedRelease::object_ids)
     }
 }
 
@@ -49,20 +49,42 @@ pub(crate) struct ExpandedEntry {
 /// Everything about a release except the chart archive, which the catalog supplies.
 #[derive(Clone)]
 pub(crate) struct ExpandedRelease {
-    pub request: ChartRequest,
-    /// Whether `request` can be read off the profile alone, so that the hub already fetches it. It
-    /// cannot if a template or a signer's key went into it.
-    pub is_request_static: bool,
-    pub values: Values,
-    /// For `policyRefs`, in place of `values`: each object's text, by its id. Another profile may
-    /// still win some of them.
-    pub objects: BTreeMap<String, String>,
-    /// The sources of `policyRefs`, or keys within one, that gave no object.
-    pub empty_sources: BTreeSet<String>,
-    /// The Secrets at the site whose values the agent lays over `values`.
-    pub site_values: Vec<DataReference>,
+    pub content: ExpandedContent,
     pub patches: Sensitive<Vec<Patch>>,
     /// The texts that came from Secrets, for the agent to mask. `None` if no Secret was involved.
     pub secrets: Option<Sensitive<Vec<String>>>,
     pub options: ReleaseOptions,
+}
+
+impl ExpandedRelease {
+    /// The ids of the release's plain objects. A chart has none.
+    pub fn object_ids(&self) -> impl Iterator<Item = &String> {
+        let objects = match &self.content {
+            ExpandedContent::Chart { .. } => None,
+            ExpandedContent::Objects { objects, .. } => Some(objects),
+        };
+        objects.into_iter().flat_map(ObjectsById::keys)
+    }
+}
+
+/// What a profile asks a release to deploy. It becomes a [`towline_model::ReleaseContent`].
+#[derive(Clone)]
+pub(crate) enum ExpandedContent {
+    /// One entry of `helmCharts`.
+    Chart {
+        request: Box<ChartRequest>,
+        /// Whether `request` can be read off the profile alone, so that the hub already fetches it.
+        /// It cannot if a template or a signer's key went into it.
+        is_request_static: bool,
+        values: Values,
+        /// The Secrets at the site whose values the agent lays over `values`.
+        site_values: Vec<DataReference>,
+    },
+    /// All of `policyRefs`.
+    Objects {
+        /// Another profile may still win some of these.
+        objects: ObjectsById,
+        /// The sources, or keys within one, that gave no object.
+        empty_sources: BTreeSet<String>,
+    },
 }

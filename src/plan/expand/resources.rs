@@ -1,19 +1,18 @@
 //! Expands a profile's `policyRefs`, its plain manifests, for one cluster.
 //!
-//! All of them become one release of a chart that is built into the hub. That chart prints the
-//! objects that it finds in its values, so the agent installs them like any other release.
+//! All of them become one release, whose content is the objects themselves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 use towline_model::{
-    ChartRequest, DEFAULT_TIER, DocumentId, FORCE_RECREATE_ANNOTATION, PolicyRef, ProfileFeature,
-    ReleaseKey, ReleaseOptions, RemoteUrl, Sensitive, Values, checks_for_feature,
+    DEFAULT_TIER, DocumentId, FORCE_RECREATE_ANNOTATION, ObjectsById, PolicyRef, ProfileFeature,
+    ReleaseKey, ReleaseOptions, RemoteUrl, Sensitive, carrier, checks_for_feature,
 };
 use towline_render::{chart, yaml};
 
 use super::error::{ErrorDetail, ExpandError};
-use super::output::{ExpandedEntry, ExpandedRelease};
+use super::output::{ExpandedContent, ExpandedEntry, ExpandedRelease};
 use super::patches::ProfilePatches;
 use super::references::SourceText;
 use super::render::RenderedText;
@@ -22,8 +21,7 @@ use super::scope::ExpansionScope;
 /// The objects of a profile's `policyRefs`, as far as they have been read.
 #[derive(Default)]
 struct CollectedObjects {
-    /// Each object's text, by its id.
-    objects: BTreeMap<String, String>,
+    objects: ObjectsById,
     /// The namespaces that the objects are in, and that the agent may create.
     namespaces: BTreeSet<String>,
     /// The origins of the texts that held no object.
@@ -80,11 +78,10 @@ impl ExpansionScope<'_> {
             Ok(patches) => self.expand_resources_release(patches),
             Err(error) => Err(error.clone()),
         };
-        let request = ChartRequest::for_resources();
         Some(ExpandedEntry {
             key: ReleaseKey::for_resources(&profile.name),
-            chart: request.name,
-            version: request.version,
+            chart: carrier::NAME.to_owned(),
+            version: carrier::VERSION.to_owned(),
             release,
         })
     }
@@ -109,12 +106,10 @@ impl ExpansionScope<'_> {
             ..ReleaseOptions::default()
         });
         Ok(ExpandedRelease {
-            request: ChartRequest::for_resources(),
-            is_request_static: true,
-            values: Values::default(),
-            objects: collected.objects,
-            empty_sources: collected.empty_sources,
-            site_values: Vec::new(),
+            content: ExpandedContent::Objects {
+                objects: collected.objects,
+                empty_sources: collected.empty_sources,
+            },
             patches: Sensitive::new(patches.patches.clone()),
             secrets,
             options,

@@ -7,7 +7,7 @@ use towline_model::{
 };
 use towline_render::yaml;
 
-use super::output::ExpandedRelease;
+use super::output::{ExpandedContent, ExpandedRelease};
 use super::{ExpandError, Expander, HubDocuments, NameOrigin, TargetCluster};
 use crate::tests::fixtures::with_fields;
 
@@ -169,7 +169,10 @@ fn error_message(profile: &Value, others: &[Value]) -> String {
 }
 
 fn parsed_values(release: &ExpandedRelease) -> Value {
-    let parsed = yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default());
+    let ExpandedContent::Chart { values, .. } = &release.content else {
+        panic!("the release should be a chart");
+    };
+    let parsed = yaml::parse_mapping(values.expose(), &mut yaml::Budget::default());
     parsed.unwrap().into()
 }
 
@@ -233,7 +236,10 @@ fn within_a_profile_the_lower_tier_has_an_object() {
     }));
 
     let release = expand(&profile, &[source("a", "first"), source("b", "second")]).unwrap();
-    assert!(release.objects["ConfigMap made/x"].contains("second"));
+    let ExpandedContent::Objects { objects, .. } = &release.content else {
+        panic!("the release should be plain objects");
+    };
+    assert!(objects["ConfigMap made/x"].contains("second"));
     assert_eq!(release.options.namespaces, ["made"]);
 }
 

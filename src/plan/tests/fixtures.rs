@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use towline_model::{
     ChartRequest, Document, DocumentId, Health, InstalledRevision, Plan, Profile, ProfileName,
     ReleaseKey, ReleaseState, ReleaseStatus, ReleaseStatuses, Repository, Rollout, Sensitive,
+    carrier,
 };
 
 const REPOSITORY: &str = "https://charts.example.com";
@@ -93,7 +94,7 @@ pub fn chart_request(version: &str) -> ChartRequest {
         repository: Repository::unchecked(REPOSITORY),
         name: "web".into(),
         version: version.into(),
-        ..ChartRequest::for_resources()
+        ..carrier::catalog_request()
     }
 }
 
@@ -137,7 +138,7 @@ pub fn assigned_items(plan: &Plan) -> BTreeSet<String> {
     let mut items = BTreeSet::new();
     for release in &plan.assignment.releases {
         if release.key.is_resources() {
-            items.extend(release.resource_objects().into_keys());
+            items.extend(release.content.object_ids().cloned());
         } else {
             items.insert(release.key.to_string());
         }
@@ -153,7 +154,10 @@ pub fn summary(plan: &Plan) -> Vec<String> {
     for release in &plan.assignment.releases {
         lines.push(format!(
             "{} {} {} g{}",
-            release.profile, release.key.name, release.chart.version, release.generation
+            release.profile,
+            release.key.name,
+            release.content.encoded_chart().version,
+            release.generation
         ));
     }
     for removal in &plan.assignment.removals {

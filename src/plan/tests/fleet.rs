@@ -7,7 +7,7 @@ use serde_json::json;
 use towline_model::{
     CatalogEntry, ChartLookup, ChartRef, ChartRequest, Digest, Document, Health, Labels, Namespace,
     Plan, Profile, ProfileName, ReleaseKey, ReleaseState, ReleaseStatuses, RevisionHistory,
-    Rollout, Stamp, WithholdReason,
+    Rollout, Stamp, WithholdReason, carrier,
 };
 
 use super::fixtures::{BROKEN_VERSION, UNREACHABLE_VERSION, chart_request, release_status};
@@ -39,11 +39,12 @@ impl Site {
         }
         self.reported.clear();
         for release in &self.plan.assignment.releases {
-            let health = if self.is_faulty || release.chart.version == BROKEN_VERSION {
-                Health::Degraded
-            } else {
-                Health::Healthy
-            };
+            let health =
+                if self.is_faulty || release.content.encoded_chart().version == BROKEN_VERSION {
+                    Health::Degraded
+                } else {
+                    Health::Healthy
+                };
             let state = ReleaseState::Applied;
             let status = release_status(&release.profile, release.generation, state, health);
             self.reported.insert(release.key.clone(), status);
@@ -240,7 +241,7 @@ impl Fleet {
             .chart_versions
             .iter()
             .map(|version| chart_request(version))
-            .chain([ChartRequest::for_resources()])
+            .chain([carrier::catalog_request()])
             .map(entry)
             .collect();
         let failed_lookups = [UNREACHABLE_VERSION, "^1"].map(|version| ChartLookup {
@@ -443,7 +444,9 @@ impl Fleet {
         let mut majors = Vec::new();
         for site in &self.sites {
             let first_release = site.plan.assignment.releases.first();
-            majors.push(first_release.map_or("-", |release| &release.chart.version[..1]));
+            majors.push(
+                first_release.map_or("-", |release| &release.content.encoded_chart().version[..1]),
+            );
         }
         majors.join(" ")
     }

@@ -240,7 +240,7 @@ fn an_object_belongs_to_one_profile() {
 
         let releases = plan.assignment.releases.iter();
         let counts: Vec<usize> = releases
-            .map(|release| release.resource_objects().len())
+            .map(|release| release.content.object_ids().count())
             .collect();
         assert_eq!(counts, expected_counts, "{step}");
         let waiting: Vec<&str> = plan.waiting.iter().map(|w| w.profile.as_str()).collect();

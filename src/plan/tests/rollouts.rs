@@ -128,7 +128,10 @@ fn a_newer_revision_ends_a_halt_but_not_an_operators_pause() {
 #[test]
 fn a_range_that_was_undone_stays_put_until_a_retry_or_a_newer_version() {
     fn canary_version(fleet: &Fleet) -> &str {
-        &fleet.sites[0].plan.assignment.releases[0].chart.version
+        &fleet.sites[0].plan.assignment.releases[0]
+            .content
+            .encoded_chart()
+            .version
     }
     let mut fleet = staged_fleet(&json!({"onFailure": "Rollback"}));
     set_version(&mut fleet, "^1");
@@ -216,7 +219,7 @@ fn a_release_that_moves_to_a_profile_in_mid_rollout_is_not_uninstalled() {
 fn an_object_that_moves_to_a_profile_in_mid_rollout_stays_with_the_first_until_then() {
     fn object_holder(site: &Site) -> &str {
         let mut releases = site.plan.assignment.releases.iter();
-        let with_objects = releases.find(|release| !release.resource_objects().is_empty());
+        let with_objects = releases.find(|release| release.content.object_ids().next().is_some());
         with_objects.unwrap().profile.as_str()
     }
     let mut fleet = staged_fleet(&json!({}));

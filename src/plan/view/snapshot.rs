@@ -135,9 +135,9 @@ impl ClusterSnapshot<'_> {
     fn assigned_view(&self, release: &Release, generation: u64) -> ReleaseView {
         let state = ReleaseState::Pending;
         ReleaseView {
-            chart: release.chart.name.clone(),
-            version: release.chart.version.clone(),
-            digest: Some(release.chart.digest),
+            chart: release.content.encoded_chart().name.clone(),
+            version: release.content.encoded_chart().version.clone(),
+            digest: Some(release.content.encoded_chart().digest),
             ..self.ordered_view(&release.key, &release.profile, generation, state)
         }
     }

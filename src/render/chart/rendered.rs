@@ -44,6 +44,15 @@ impl RenderedChart {
         }
     }
 
+    /// Makes what a chart without default values renders to, if its only template is at `path` and
+    /// prints `documents`.
+    pub fn from_documents(path: &str, documents: &str) -> Result<Self, Error> {
+        let mut output = RenderOutput::default();
+        output.add_file(path, documents.as_bytes(), &mut yaml::Budget::default())?;
+        output.sort();
+        Ok(Self::new(output, Value::Object(serde_json::Map::new())))
+    }
+
     /// Returns the manifest and then each hook, all in the format that [`each_object`] reads.
     pub fn manifest_and_hooks(&self) -> impl Iterator<Item = Cow<'_, str>> {
         let hooks = self

@@ -289,8 +289,8 @@ fn report_as_done(report: &mut Report, assignment: Assignment, health: Health) {
     for release in assignment.releases {
         let mut applied = status(release.profile, release.generation, ReleaseState::Applied);
         applied.installed = Some(InstalledRevision {
-            chart: release.chart.name,
-            version: release.chart.version,
+            chart: release.content.encoded_chart().name.clone(),
+            version: release.content.encoded_chart().version.clone(),
             revision: release.generation as u32,
         });
         report.releases.insert(release.key, applied);

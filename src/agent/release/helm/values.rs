@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use serde_json::{Map, Value};
-use towline_model::{Release, ValuesReuse};
+use towline_model::{Release, ReleaseContent, Values, ValuesReuse};
 use towline_render::yaml::{self, merge_layers};
 
 use super::record::Record;
@@ -18,16 +18,29 @@ pub fn parse(text: &str) -> Result<Value> {
     }
 }
 
-/// Parses the values of a release.
+/// Returns the values of a release, as its Helm record has them.
 pub fn of(release: &Release) -> Result<Value> {
-    parse(release.values.expose())
+    match &release.content {
+        ReleaseContent::Chart { values, .. } => parse(values.expose()),
+        ReleaseContent::Objects(objects) => Ok(objects.carrier_values()),
+    }
+}
+
+/// Returns the release's content with other values for its chart. Plain objects take no values, and
+/// stay as they are.
+pub fn replaced_in(release: &Release, new_values: Map<String, Value>) -> ReleaseContent {
+    let mut content = release.content.clone();
+    if let ReleaseContent::Chart { values, .. } = &mut content {
+        *values = Values::new(yaml::to_flow(&new_values.into()));
+    }
+    content
 }
 
 /// Whether going from one release to the other changes more than comments and options.
 pub fn needs_upgrade(from: &Release, to: &Release) -> bool {
-    if from.chart.digest != to.chart.digest
+    if from.content.encoded_chart().digest != to.content.encoded_chart().digest
         || from.patches != to.patches
-        || from.site_values != to.site_values
+        || from.content.site_values() != to.content.site_values()
     {
         return true;
     }
@@ -66,15 +79,15 @@ pub fn to_record(wanted: &Value, base: Option<&Record>, reuse: ValuesReuse) -> M
 /// Returns the YAML with which an upgrade of `base` is rendered. That is the profile's own text,
 /// unless values are reused.
 pub fn to_render<'a>(
-    release: &'a Release,
+    own_values: &'a Values,
     base: Option<&Record>,
     reuse: ValuesReuse,
 ) -> Result<Cow<'a, str>> {
-    let own_text = Cow::Borrowed(release.values.expose().as_str());
+    let own_text = Cow::Borrowed(own_values.expose().as_str());
     if reuse == ValuesReuse::Nothing {
         return Ok(own_text);
     }
-    let wanted = of(release)?;
+    let wanted = parse(&own_text)?;
     let Some(base) = base else {
         return Ok(own_text);
     };

@@ -78,16 +78,22 @@ pub fn replace_secret_values(values: &mut Value, secrets: &[&str], masks: &Masks
                 *values = shifted.unwrap_or(FALLBACK_NUMBER.into());
             }
         }
-        Value::String(text) if secrets.contains(&text.as_str()) => *text = decoy_for(text),
-        Value::String(text) => {
-            let replaced = replace_within_text(text, secrets);
-            if replaced != *text {
-                *text = replaced;
-            } else if !masks.is_empty() && masks.apply(text) != *text {
-                *text = decoy_for(text);
-            }
-        }
+        Value::String(text) => replace_secrets_in_text(text, secrets, masks),
         Value::Null | Value::Bool(_) => {}
+    }
+}
+
+/// Does what [`replace_secret_values`] does, for one text.
+pub fn replace_secrets_in_text(text: &mut String, secrets: &[&str], masks: &Masks) {
+    if secrets.contains(&text.as_str()) {
+        *text = decoy_for(text);
+        return;
+    }
+    let replaced = replace_within_text(text, secrets);
+    if replaced != *text {
+        *text = replaced;
+    } else if !masks.is_empty() && masks.apply(text) != *text {
+        *text = decoy_for(text);
     }
 }
 

@@ -24,15 +24,12 @@ impl PublicWords {
 
     /// Adds the name and version of the release's chart, which the hub shows anyway.
     pub fn add_chart_name(&mut self, release: &Release) {
-        self.add(&release.chart.name);
-        self.add(&release.chart.version);
+        self.add(&release.content.encoded_chart().name);
+        self.add(&release.content.encoded_chart().version);
     }
 
-    /// Adds the names and contents of all files in a chart. A damaged archive adds nothing.
-    pub fn add_chart_files(&mut self, archive: &[u8]) {
-        let Ok(chart) = Chart::load(archive) else {
-            return;
-        };
+    /// Adds the names and contents of all files in a chart.
+    pub fn add_chart_files(&mut self, chart: &Chart) {
         for (path, bytes) in chart.all_files() {
             self.add(path);
             self.add(&String::from_utf8_lossy(bytes));

@@ -36,7 +36,7 @@ impl Redactor {
             public_names: vec![
                 release.key.name.to_string(),
                 release.key.namespace.to_string(),
-                release.chart.name.clone(),
+                release.content.encoded_chart().name.clone(),
             ],
             ..Self::default()
         };
@@ -52,7 +52,7 @@ impl Redactor {
         for secret in release.secrets.iter().flat_map(Sensitive::expose) {
             self.add_secret(secret);
         }
-        self.masks.has_site_data |= !release.site_values.is_empty();
+        self.masks.has_site_data |= !release.content.site_values().is_empty();
     }
 
     /// Returns the words that the chart has made of secrets.

@@ -6,7 +6,7 @@ use super::deploy::Deployer;
 use super::survey::{SurveyOutcome, Surveyor};
 use crate::release::error::{Error, Result};
 use crate::release::own_release::forget_site_values;
-use crate::release::render::RenderableChart;
+use crate::release::render::RenderSource;
 use crate::release::state::Ledger;
 
 /// Installs the agent as `helm install` would, unless it is installed. Returns whether it did.
@@ -16,7 +16,7 @@ pub async fn bootstrap(
     surveyor: &Surveyor<'_>,
     deployer: &Deployer<'_>,
     release: &Release,
-    source: RenderableChart<'_>,
+    source: RenderSource<'_>,
 ) -> Result<bool> {
     let Surveyor {
         records,

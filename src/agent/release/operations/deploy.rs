@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towline_model::Release;
+use towline_model::{Release, ReleaseContent};
 
 use super::candidate::{Candidate, Operation};
 use super::history::find_next_revision;
@@ -15,7 +15,7 @@ use crate::release::helm::{ChartObject, History, NextRevision, RevisionStatus};
 use crate::release::hooks::{LeftoverSelection, delete_hook_leftovers, expect_hook_leftovers};
 use crate::release::kubernetes::StateStore;
 use crate::release::objects::{ApplyOptions, resolve_when_served};
-use crate::release::render::{ChartRenderer, RenderableChart};
+use crate::release::render::{ChartRenderer, RenderSource};
 use crate::release::state::{InputDigests, Intent, Ledger};
 
 /// How many objects failed attempts may leave before they are deleted. A chart that generates names
@@ -38,7 +38,7 @@ impl Deployer<'_> {
         ledger: &mut Ledger,
         release: &Release,
         history: History,
-        source: RenderableChart<'_>,
+        source: RenderSource<'_>,
     ) -> Result<DeployOutcome> {
         let runner = &self.runner;
         let OperationRunner {
@@ -265,7 +265,7 @@ fn note_inherited_objects(
     if !next.stray_objects.is_empty() || inherited.iter().any(|object| !object.holds_data()) {
         ledger.has_inherited_objects = true;
     }
-    if release.key.is_resources() || next.base.is_none() {
+    if matches!(release.content, ReleaseContent::Objects(_)) || next.base.is_none() {
         ledger
             .taken_over
             .extend(inherited.iter().map(|object| object.id()));

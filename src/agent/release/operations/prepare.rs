@@ -14,7 +14,7 @@ use crate::release::error::Result;
 use crate::release::helm::{NextRevision, Record};
 use crate::release::kubernetes::{ObjectRef, StateStore};
 use crate::release::objects::{CrdsFolder, install_crds_folder};
-use crate::release::render::{ChartRenderer, RenderableChart, render_revision};
+use crate::release::render::{ChartRenderer, RenderSource, render_revision};
 use crate::release::state::{Ledger, RecordCopy};
 
 /// A candidate that has passed its checks.
@@ -41,7 +41,7 @@ impl Preparation<'_> {
     /// renders the chart. It notes in `next` if the release turns out to run without records.
     pub async fn prepare(
         &self,
-        source: &RenderableChart<'_>,
+        source: &RenderSource<'_>,
         next: &mut NextRevision,
     ) -> Result<PreparedRevision> {
         let copy = RecordCopy::new(self.store, self.runner.key);
@@ -79,7 +79,7 @@ impl Preparation<'_> {
 
     async fn render_and_install_crds(
         &self,
-        source: &RenderableChart<'_>,
+        source: &RenderSource<'_>,
         next: &mut NextRevision,
     ) -> Result<PreparedRevision> {
         let applier = &self.runner.applier;
@@ -103,7 +103,7 @@ impl Preparation<'_> {
 
     async fn render(
         &self,
-        source: &RenderableChart<'_>,
+        source: &RenderSource<'_>,
         next: &NextRevision,
         since: Instant,
     ) -> Result<(PreparedRevision, CrdsFolder)> {

@@ -36,7 +36,7 @@ pub async fn settle(
         has_record_copy,
     });
     if let Some(masks) = &mut ledger.masks {
-        masks.has_site_data = !release.site_values.is_empty();
+        masks.has_site_data = !release.content.site_values().is_empty();
     }
     ledger.atomic_rollback = None;
     ledger.hook_leftovers = Vec::new();

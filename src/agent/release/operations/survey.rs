@@ -191,8 +191,8 @@ fn has_wanted_chart(record: &Record, ledger: &Ledger, release: &Release) -> bool
             record
                 .has_chart_digest(wanted_chart)
                 .unwrap_or(has_no_patches)
-                && installed.chart == release.chart.name
-                && version::is_same(&installed.version, &release.chart.version)
+                && installed.chart == release.content.encoded_chart().name
+                && version::is_same(&installed.version, &release.content.encoded_chart().version)
         }
     }
 }

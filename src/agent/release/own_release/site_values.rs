@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use towline_model::{Release, ReleaseOptions, Values, ValuesReuse};
+use towline_model::{Release, ReleaseOptions, ValuesReuse};
 use towline_render::yaml;
 
 use crate::release::error::{Error, Result};
@@ -38,7 +38,7 @@ pub async fn with_own_site_values(
     let site_values = load_site_values(&records, store).await?;
     let values = yaml::merge_layers(&[&site_values, &profile_values]);
     Ok(Release {
-        values: Values::new(yaml::to_flow(&values.into())),
+        content: values::replaced_in(release, values),
         options: ReleaseOptions {
             atomic: true,
             reuse: ValuesReuse::Nothing,

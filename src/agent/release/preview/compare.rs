@@ -9,13 +9,12 @@ use towline_render::chart::RenderedChart;
 use super::diff::MaskedDiff;
 use super::public_lines::PublicLines;
 use crate::release::attempt::Reporter;
-use crate::release::concurrency::run_blocking_on_compressed;
 use crate::release::error::Result;
 use crate::release::helm::{ChartObject, NextRevision, ReleaseRecords};
 use crate::release::kubernetes::{ClusterAccess, StateStore};
 use crate::release::operations::{Candidate, Operation, TakeoverCheck, read_base};
 use crate::release::render::{
-    ChartRenderer, RenderableChart, may_have_read_secrets, render_revision, render_with_decoys,
+    ChartRenderer, RenderSource, may_have_read_secrets, render_revision, render_with_decoys,
 };
 use crate::release::state::Ledger;
 
@@ -23,7 +22,7 @@ use crate::release::state::Ledger;
 pub struct EarlierRelease<'a> {
     pub release: &'a Release,
     /// This is `None` if its chart or its SiteSecrets are not available.
-    pub source: Option<RenderableChart<'a>>,
+    pub source: Option<RenderSource<'a>>,
 }
 
 /// Previews changes to one release.
@@ -42,7 +41,7 @@ pub struct Previewer<'a> {
 /// A release that one side of the diff is or may be rendered from.
 struct DiffInput<'a> {
     release: &'a Release,
-    source: Option<&'a RenderableChart<'a>>,
+    source: Option<&'a RenderSource<'a>>,
 }
 
 /// One object before and after the change. At least one of the two exists.
@@ -57,7 +56,7 @@ impl Previewer<'_> {
     /// diff of an uninstall.
     pub async fn preview(
         &self,
-        coming: Option<(&Release, RenderableChart<'_>)>,
+        coming: Option<(&Release, RenderSource<'_>)>,
         earlier: &[EarlierRelease<'_>],
     ) -> Result<String> {
         let inputs = diff_inputs(coming.as_ref(), earlier);
@@ -114,7 +113,7 @@ impl Previewer<'_> {
     async fn render_wanted(
         &self,
         release: &Release,
-        source: &RenderableChart<'_>,
+        source: &RenderSource<'_>,
         next: &NextRevision,
     ) -> Result<Vec<ChartObject>> {
         let since = self.cluster.discovery_since;
@@ -178,7 +177,7 @@ impl Previewer<'_> {
         &self,
         public: &mut PublicLines,
         release: &Release,
-        source: &RenderableChart<'_>,
+        source: &RenderSource<'_>,
         next: &NextRevision,
     ) -> Result<()> {
         let mut render = render_with_decoys(&self.renderer, release, source, next).await?;
@@ -186,13 +185,13 @@ impl Previewer<'_> {
         for decoy in &render.decoys {
             redactor.add_secret(decoy);
         }
-        run_blocking_on_compressed(source.archive.len(), || {
+        source.run_blocking(|| {
             if let Ok(rendered) = &mut render.outcome
                 && let Some(objects) = self.patch_and_parse(rendered, release)
             {
                 public.add_objects(&objects, redactor);
             } else {
-                render.add_inputs_to(&mut public.words, source.archive);
+                render.add_inputs_to(&mut public.words, source);
             }
         });
         Ok(())
@@ -219,7 +218,7 @@ impl Previewer<'_> {
 
 /// Lists the coming release, if there is one, and then the earlier ones.
 fn diff_inputs<'a>(
-    coming: Option<&'a (&Release, RenderableChart<'_>)>,
+    coming: Option<&'a (&Release, RenderSource<'_>)>,
     earlier: &'a [EarlierRelease<'_>],
 ) -> Vec<DiffInput<'a>> {
     let mut inputs = Vec::new();

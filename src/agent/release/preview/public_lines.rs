@@ -25,7 +25,7 @@ impl PublicLines {
         let key = release.key.to_string();
         self.words.add(&key);
         self.words.add_chart_name(release);
-        for id in release.resource_objects().keys().chain([&key]) {
+        for id in release.content.object_ids().chain([&key]) {
             self.lines.extend(id.split([' ', '/']).map(str::to_owned));
         }
     }

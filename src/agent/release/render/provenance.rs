@@ -6,11 +6,12 @@
 //! public.
 
 use serde_json::Value;
-use towline_model::{Release, ReleaseKey, Sensitive, ValuesReuse};
-use towline_render::chart::{self, RenderRequest, RenderedChart};
+use towline_model::{PlainObjects, Release, ReleaseKey, Sensitive, ValuesReuse};
+use towline_render::chart::{self, Chart, RenderRequest, RenderedChart};
 use towline_render::yaml;
 
-use super::templates::{ChartRenderer, RenderableChart};
+use super::source::{RenderSource, RenderableChart};
+use super::templates::ChartRenderer;
 use crate::release::concurrency::run_blocking_on_compressed;
 use crate::release::error::Result;
 use crate::release::helm::{NextRevision, ReleaseRecords, Revision, values};
@@ -23,15 +24,17 @@ pub struct DecoyRender {
     pub outcome: std::result::Result<RenderedChart, chart::Error>,
     /// The decoys that stood in for the release's secrets.
     pub decoys: Vec<String>,
-    /// The values that the chart was given, as YAML.
+    /// The values that the chart was given, or the plain objects, as YAML.
     values: String,
 }
 
 impl DecoyRender {
     /// Adds all that the chart was given to `public`. None of it is secret.
-    pub fn add_inputs_to(&self, public: &mut PublicWords, archive: &[u8]) {
+    pub fn add_inputs_to(&self, public: &mut PublicWords, source: &RenderSource<'_>) {
         public.add(&self.values);
-        public.add_chart_files(archive);
+        if let Ok(chart) = source.load_recorded_chart() {
+            public.add_chart_files(&chart);
+        }
     }
 }
 
@@ -51,20 +54,38 @@ fn masks_of_reused_values(renderer: &ChartRenderer<'_>) -> Masks {
     renderer.reporter.redactor().masks().for_storage()
 }
 
-/// Renders the chart with a decoy in the place of each secret, in its values and in its lookups.
+/// Renders the release with a decoy in the place of each secret.
 pub async fn render_with_decoys(
     renderer: &ChartRenderer<'_>,
     release: &Release,
-    source: &RenderableChart<'_>,
+    source: &RenderSource<'_>,
     next: &NextRevision,
 ) -> Result<DecoyRender> {
     let secrets = secrets_of(release, renderer.key);
-    let real_values = values::to_render(release, next.base.as_ref(), renderer.options.reuse)?;
-    let mut values = values::parse(&real_values)?;
-    if !release.site_values.is_empty() {
-        replace_keys_unknown_to_chart(&mut values, &secrets, source.archive);
+    match source {
+        RenderSource::Chart(chart) => {
+            render_chart_with_decoys(renderer, release, chart, next, &secrets).await
+        }
+        RenderSource::Objects(objects) => {
+            Ok(source.run_blocking(|| render_objects_with_decoys(objects, &secrets)))
+        }
     }
-    decoy::replace_secret_values(&mut values, &secrets, &masks_of_reused_values(renderer));
+}
+
+/// The decoys go into the chart's values and into its lookups.
+async fn render_chart_with_decoys(
+    renderer: &ChartRenderer<'_>,
+    release: &Release,
+    chart: &RenderableChart<'_>,
+    next: &NextRevision,
+    secrets: &[&str],
+) -> Result<DecoyRender> {
+    let real_values = values::to_render(chart.values, next.base.as_ref(), renderer.options.reuse)?;
+    let mut values = values::parse(&real_values)?;
+    if !release.content.site_values().is_empty() {
+        replace_keys_unknown_to_chart(&mut values, secrets, &chart.archive);
+    }
+    decoy::replace_secret_values(&mut values, secrets, &masks_of_reused_values(renderer));
     let values = yaml::to_flow(&values);
 
     let inputs = renderer
@@ -72,17 +93,30 @@ pub async fn render_with_decoys(
         .await?;
     let request = RenderRequest {
         inputs: &inputs,
-        archive: source.archive,
+        archive: &chart.archive,
         values: &values,
     };
     let outcome = renderer
-        .render_with_decoy_lookups(source.renderer, request)
+        .render_with_decoy_lookups(chart.renderer, request)
         .await;
     Ok(DecoyRender {
         outcome,
-        decoys: secrets.into_iter().map(decoy::decoy_for).collect(),
+        decoys: secrets.iter().copied().map(decoy::decoy_for).collect(),
         values,
     })
+}
+
+fn render_objects_with_decoys(objects: &PlainObjects, secrets: &[&str]) -> DecoyRender {
+    let mut by_id = objects.by_id().clone();
+    for text in by_id.values_mut() {
+        decoy::replace_secrets_in_text(text, secrets, &Masks::default());
+    }
+    let objects = objects.with_objects(by_id);
+    DecoyRender {
+        outcome: objects.to_manifest(),
+        decoys: secrets.iter().copied().map(decoy::decoy_for).collect(),
+        values: yaml::to_flow(&objects.carrier_values()),
+    }
 }
 
 /// Returns the release's secret values, without those that say nothing.
@@ -100,7 +134,11 @@ fn secrets_of<'a>(release: &'a Release, key: &ReleaseKey) -> Vec<&'a str> {
 /// A SiteSecret holds a whole values file, whose keys may be secret too.
 fn replace_keys_unknown_to_chart(values: &mut Value, secrets: &[&str], archive: &[u8]) {
     let mut chart_words = PublicWords::default();
-    run_blocking_on_compressed(archive.len(), || chart_words.add_chart_files(archive));
+    run_blocking_on_compressed(archive.len(), || {
+        if let Ok(chart) = Chart::load(archive) {
+            chart_words.add_chart_files(&chart);
+        }
+    });
     decoy::replace_secret_keys(values, secrets, &|key| chart_words.covers(key));
 }
 
@@ -108,12 +146,12 @@ fn replace_keys_unknown_to_chart(values: &mut Value, secrets: &[&str], archive: 
 pub async fn learn_masks(
     renderer: &ChartRenderer<'_>,
     release: &Release,
-    source: &RenderableChart<'_>,
+    source: &RenderSource<'_>,
     next: &NextRevision,
     real: &Result<RenderedChart>,
 ) -> Result<()> {
     let decoy = render_with_decoys(renderer, release, source, next).await?;
-    run_blocking_on_compressed(source.archive.len(), || {
+    source.run_blocking(|| {
         let mut public = names_shown_by_hub(release, renderer.key);
         match &decoy.outcome {
             Ok(rendered) => {
@@ -124,7 +162,7 @@ pub async fn learn_masks(
             Err(error) => public.add(&error.to_string()),
         }
         if decoy.outcome.is_err() || real.is_err() {
-            decoy.add_inputs_to(&mut public, source.archive);
+            decoy.add_inputs_to(&mut public, source);
         }
 
         let mut redactor = renderer.reporter.redactor();
@@ -146,7 +184,7 @@ pub async fn compute_masks(
     renderer: &ChartRenderer<'_>,
     records: &ReleaseRecords,
     release: &Release,
-    source: &RenderableChart<'_>,
+    source: &RenderSource<'_>,
 ) -> Result<Masks> {
     let history = records.history().await?;
     if let Some(running) = history.running_record() {
@@ -166,7 +204,7 @@ fn names_shown_by_hub(release: &Release, key: &ReleaseKey) -> PublicWords {
     let mut public = PublicWords::default();
     public.add(&key.to_string());
     public.add_chart_name(release);
-    for object_id in release.resource_objects().keys() {
+    for object_id in release.content.object_ids() {
         public.add(object_id);
     }
     public

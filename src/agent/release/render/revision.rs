@@ -1,13 +1,13 @@
-//! Turns a release and its chart into the Helm record of the next revision.
+//! Turns a release's chart or plain objects into the Helm record of the next revision.
 
 use tokio::time::Instant;
 use towline_model::Release;
 use towline_model::patch::apply_patches;
-use towline_render::chart::{Chart, RenderRequest, RenderedChart};
+use towline_render::chart::{RenderRequest, RenderedChart};
 
 use super::provenance::{learn_masks, may_have_read_secrets};
-use super::templates::{ChartRenderer, RenderableChart};
-use crate::release::concurrency::run_blocking_on_compressed;
+use super::source::{RenderSource, RenderableChart};
+use super::templates::ChartRenderer;
 use crate::release::error::{Error, Result};
 use crate::release::helm::{ChartObject, NextRevision, Record, values};
 use crate::release::objects::CrdsFolder;
@@ -20,13 +20,13 @@ pub struct RenderedRevision {
     pub crds: CrdsFolder,
 }
 
-/// Renders and patches the chart. The capabilities that it sees are no older than `since`.
+/// Renders and patches the release. The capabilities that a chart sees are no older than `since`.
 ///
 /// Whether it succeeds or not, the reporter then knows what the chart made of any secrets.
 pub async fn render_revision(
     renderer: &ChartRenderer<'_>,
     release: &Release,
-    source: &RenderableChart<'_>,
+    source: &RenderSource<'_>,
     next: &NextRevision,
     since: Instant,
 ) -> Result<RenderedRevision> {
@@ -34,35 +34,42 @@ pub async fn render_revision(
     renderer.reporter.step("rendering the chart");
     let wanted_values = values::of(release)?;
     let inputs = renderer.inputs(next, since).await?;
-    let values_text = values::to_render(release, next.base.as_ref(), options.reuse)?;
-    let request = RenderRequest {
-        inputs: &inputs,
-        archive: source.archive,
-        values: &values_text,
-    };
 
-    let mut outcome = renderer.render(source.renderer, request).await;
-    if let Ok(rendered) = &mut outcome {
-        Box::pin(reuse_kept_secrets(
-            renderer, source, next, request, rendered,
-        ))
-        .await?;
-    }
+    let outcome = match source {
+        RenderSource::Chart(chart) => {
+            let values = values::to_render(chart.values, next.base.as_ref(), options.reuse)?;
+            let request = RenderRequest {
+                inputs: &inputs,
+                archive: &chart.archive,
+                values: &values,
+            };
+            let mut outcome = renderer.render(chart.renderer, request).await;
+            if let Ok(rendered) = &mut outcome {
+                Box::pin(reuse_kept_secrets(renderer, chart, next, request, rendered)).await?;
+            }
+            outcome
+        }
+        // Nothing in plain objects is generated, so they have no passwords to keep.
+        RenderSource::Objects(objects) => source
+            .run_blocking(|| objects.to_manifest())
+            .map_err(|error| Error::new("cannot render the chart", error)),
+    };
     if may_have_read_secrets(renderer, release) {
         Box::pin(learn_masks(renderer, release, source, next, &outcome)).await?;
     }
     let mut rendered = outcome?;
 
     let patches = release.patches.expose();
-    run_blocking_on_compressed(source.archive.len(), || {
-        apply_patches(
-            &mut rendered,
-            patches,
-            key.namespace.as_str(),
-            options.skip_hook_patches,
-        )
-    })
-    .map_err(|error| Error::new("cannot apply the patches", error))?;
+    source
+        .run_blocking(|| {
+            apply_patches(
+                &mut rendered,
+                patches,
+                key.namespace.as_str(),
+                options.skip_hook_patches,
+            )
+        })
+        .map_err(|error| Error::new("cannot apply the patches", error))?;
 
     let installs_crds = !options.skip_crds && (next.base.is_none() || options.upgrade_crds);
     let crd_objects =
@@ -72,9 +79,8 @@ pub async fn render_revision(
         capabilities: inputs.cluster,
     };
 
-    let record = run_blocking_on_compressed(source.archive.len(), || {
-        let chart = Chart::load(source.archive)
-            .map_err(|error| Error::new("cannot load the chart", error))?;
+    let record = source.run_blocking(|| {
+        let chart = source.load_recorded_chart()?;
         let values = values::to_record(&wanted_values, next.base.as_ref(), options.reuse);
         Record::new(
             &chart,
@@ -89,7 +95,7 @@ pub async fn render_revision(
 /// Keeps the passwords of Secrets that are in the cluster already, and may open its data.
 async fn reuse_kept_secrets(
     renderer: &ChartRenderer<'_>,
-    source: &RenderableChart<'_>,
+    chart: &RenderableChart<'_>,
     next: &NextRevision,
     request: RenderRequest<'_>,
     rendered: &mut RenderedChart,
@@ -99,6 +105,6 @@ async fn reuse_kept_secrets(
     let Some(kept) = kept else {
         return Ok(());
     };
-    let second_render = renderer.render(source.renderer, request).await?;
+    let second_render = renderer.render(chart.renderer, request).await?;
     kept.reuse_in(rendered, &second_render, &key.namespace)
 }

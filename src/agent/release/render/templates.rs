@@ -16,13 +16,6 @@ use crate::release::json;
 use crate::release::kubernetes::ClusterAccess;
 use crate::release::masking::decoy;
 
-/// A chart, and the renderer to run it in.
-pub struct RenderableChart<'a> {
-    /// The chart as a gzipped tar archive.
-    pub archive: &'a [u8],
-    pub renderer: &'a Renderer,
-}
-
 /// Renders charts for one release.
 pub struct ChartRenderer<'a> {
     pub(super) cluster: ClusterAccess<'a>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_model::{DataReference, Release, Sensitive, Values};
+use towline_model::{DataReference, Release, Sensitive};
 use towline_render::yaml;
 
 use crate::release::error::{Error, Result};
@@ -22,7 +22,7 @@ const WATCH_LIFETIME: Duration = Duration::from_secs(3_600);
 pub async fn with_site_secrets(api: &ApiServer, release: &Release) -> Result<Release> {
     let profile_values = values::of(release)?;
     let mut site_values = Vec::new();
-    for reference in &release.site_values {
+    for reference in release.content.site_values() {
         site_values.extend(read_values_files(api, reference).await?);
     }
 
@@ -37,7 +37,7 @@ pub async fn with_site_secrets(api: &ApiServer, release: &Release) -> Result<Rel
     layers.extend(&site_values);
     Ok(Release {
         secrets: Some(Sensitive::new(secrets.into_iter().collect())),
-        values: Values::new(yaml::to_flow(&yaml::merge_layers(&layers).into())),
+        content: values::replaced_in(release, yaml::merge_layers(&layers)),
         ..release.clone()
     })
 }

@@ -106,10 +106,10 @@ impl InputDigests {
     /// Takes the digests of what `release` asks for.
     pub fn of(release: &Release) -> Self {
         let chart = if release.patches.expose().is_empty() {
-            release.chart.digest
+            release.content.encoded_chart().digest
         } else {
             let patched_chart = json!([
-                release.chart.digest,
+                release.content.encoded_chart().digest,
                 release.patches,
                 release.options.skip_hook_patches
             ]);
@@ -117,7 +117,7 @@ impl InputDigests {
         };
         Self {
             chart,
-            values: Digest::of(release.values.expose().as_bytes()),
+            values: Digest::of(release.content.encoded_values().as_bytes()),
         }
     }
 }

@@ -2,7 +2,7 @@
 //! be shown, and looked up in a registry, without giving a secret away.
 
 use serde_json::Value;
-use towline_model::{Release, Sensitive, Values};
+use towline_model::{Release, ReleaseContent, Sensitive, Values};
 use towline_render::yaml;
 
 /// A shorter secret is looked for only as a whole value, or it would be found everywhere.
@@ -16,30 +16,25 @@ pub(super) fn without_secrets(
     release: &Release,
     secrets: &[String],
 ) -> Result<Release, yaml::Error> {
-    let values = yaml::parse_mapping(release.values.expose(), &mut yaml::Budget::default())?;
-    let mut values = Value::from(values);
-    if release.key.is_resources() {
-        remove_secret_objects(&mut values, secrets);
-    } else {
-        replace_secrets(&mut values, secrets);
+    let mut decoy = release.clone();
+    match &mut decoy.content {
+        ReleaseContent::Chart { values, .. } => {
+            let mapping = yaml::parse_mapping(values.expose(), &mut yaml::Budget::default())?;
+            let mut parsed = Value::from(mapping);
+            replace_secrets(&mut parsed, secrets);
+            *values = Values::new(parsed.to_string());
+        }
+        ReleaseContent::Objects(objects) => {
+            *objects = objects.filtered(|_, text| !holds_secret(text, secrets));
+        }
     }
 
     let mut patches = release.patches.expose().clone();
     patches.retain(|patch| !holds_secret(&patch.patch, secrets));
-
-    let mut decoy = release.clone();
-    decoy.values = Values::new(values.to_string());
     decoy.patches = Sensitive::new(patches);
     // The decoys need not fit the chart's schema.
     decoy.options.skip_schema_validation = true;
     Ok(decoy)
-}
-
-/// A release of plain manifests keeps the text of each object in its values, under `objects`.
-fn remove_secret_objects(values: &mut Value, secrets: &[String]) {
-    if let Some(Value::Object(objects)) = values.get_mut("objects") {
-        objects.retain(|_, text| !holds_secret(text.as_str().unwrap_or_default(), secrets));
-    }
 }
 
 fn replace_secrets(value: &mut Value, secrets: &[String]) {

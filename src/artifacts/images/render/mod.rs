@@ -13,8 +13,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Value, json};
 use towline_link::client::BoxError;
-use towline_model::Release;
 use towline_model::patch::apply_patches;
+use towline_model::{ChartRef, Release, ReleaseContent, Values};
 use towline_render::chart::{
     self, ClusterCapabilities, LookupQuery, RenderInputs, RenderRequest, RenderedChart, Renderer,
 };
@@ -39,7 +39,7 @@ pub enum RenderError {
 }
 
 /// Finds the images that `release` needs for an install and for an upgrade, with all hooks and
-/// `crds/`. `archive` is its chart.
+/// `crds/`. `archive` is its chart, and is empty for plain objects.
 pub async fn find_in_release(
     release: &Release,
     archive: &[u8],
@@ -74,12 +74,20 @@ async fn render_and_search(
     archive: &[u8],
     cluster: &Arc<ClusterCapabilities>,
 ) -> Result<FoundImages, RenderError> {
+    let values = match &release.content {
+        ReleaseContent::Chart { chart, values, .. } => values_to_render(chart, values)?,
+        ReleaseContent::Objects(objects) => {
+            // Plain objects are the same in an install and in an upgrade.
+            let manifest = objects.to_manifest().map_err(RenderError::Render)?;
+            return Ok(search(&patched(manifest, release)?, &[])?);
+        }
+    };
     let renderer = ReleaseRenderer {
         renderer: Renderer::new(None, None),
         release,
         archive,
         cluster,
-        values: values_to_render(release)?,
+        values,
         chart_used_lookup: AtomicBool::new(false),
     };
     let install = renderer.render(Scenario::Install).await?;
@@ -125,11 +133,11 @@ fn search(
     Ok(finder.finish())
 }
 
-/// Returns the release's values as text. The agent's own chart also requires some values that only
-/// the site has. They name no image, so placeholders will do.
-fn values_to_render(release: &Release) -> Result<String, yaml::Error> {
-    let values = release.values.expose();
-    if release.chart.name != AGENT_CHART_NAME {
+/// Returns a chart's values as text. The agent's own chart also requires some values that only the
+/// site has. They name no image, so placeholders will do.
+fn values_to_render(chart: &ChartRef, values: &Values) -> Result<String, yaml::Error> {
+    let values = values.expose();
+    if chart.name != AGENT_CHART_NAME {
         return Ok(values.clone());
     }
 
@@ -190,15 +198,17 @@ impl ReleaseRenderer<'_> {
             std::future::ready(Ok(found.unwrap_or_else(|| json!({}))))
         };
         let rendering = self.renderer.render(request, answer_lookup);
-        let mut rendered = rendering.await.map_err(RenderError::Render)?;
-
-        apply_patches(
-            &mut rendered,
-            release.patches.expose(),
-            &inputs.namespace,
-            release.options.skip_hook_patches,
-        )
-        .map_err(|error| RenderError::Patch(error.into()))?;
-        Ok(rendered)
+        patched(rendering.await.map_err(RenderError::Render)?, release)
     }
+}
+
+fn patched(mut rendered: RenderedChart, release: &Release) -> Result<RenderedChart, RenderError> {
+    apply_patches(
+        &mut rendered,
+        release.patches.expose(),
+        release.key.namespace.as_str(),
+        release.options.skip_hook_patches,
+    )
+    .map_err(|error| RenderError::Patch(error.into()))?;
+    Ok(rendered)
 }

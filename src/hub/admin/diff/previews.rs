@@ -122,7 +122,7 @@ impl ClusterPreviews {
             let unassigned_chart = assignment
                 .releases
                 .iter()
-                .map(|release| release.chart.digest)
+                .map(|release| release.content.encoded_chart().digest)
                 .find(|digest| !assigned_charts.contains(digest));
             let archive = match unassigned_chart {
                 Some(digest) => read_archive(hub, prefetched, digest).await?,
@@ -155,7 +155,7 @@ fn assigned_charts(hub: &Hub, cluster: &ClusterName) -> Vec<Digest> {
     let releases = &row.plan.shared.outline.assignment.releases;
     releases
         .iter()
-        .map(|release| release.chart.digest)
+        .map(|release| release.content.encoded_chart().digest)
         .collect()
 }
 

@@ -8,7 +8,8 @@ use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 use towline_model::{
-    Assignment, Digest, Plan, ProfilePlacement, Release, ReleaseOptions, Removal, Stamp, Values,
+    Assignment, Digest, ObjectsById, Plan, ProfilePlacement, Release, ReleaseContent,
+    ReleaseOptions, Removal, Stamp, Values,
 };
 
 /// The part of a shared plan that always stays in memory. The store loads the full plan on demand.
@@ -102,12 +103,15 @@ fn outline_of_plan(plan: &Plan) -> Plan {
 }
 
 fn outline_of_release(release: &Release) -> Release {
-    let mut outline = Release::new(
-        release.key.clone(),
-        release.profile.clone(),
-        release.chart.clone(),
-        Values::default(),
-    );
+    let content = match &release.content {
+        ReleaseContent::Chart { chart, .. } => {
+            ReleaseContent::chart(chart.clone(), Values::default())
+        }
+        ReleaseContent::Objects(objects) => {
+            ReleaseContent::Objects(objects.with_objects(ObjectsById::new()))
+        }
+    };
+    let mut outline = Release::new(release.key.clone(), release.profile.clone(), content);
     outline.requires.clear();
     outline
 }

@@ -4,7 +4,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
-use towline_model::{Plan, Release, ReleaseKey};
+use towline_model::{Plan, Release, ReleaseContent, ReleaseKey};
 
 use super::items::{items_of, running_items};
 use super::loss::{Loss, LossExtent, LossVerdict};
@@ -47,12 +47,12 @@ fn lost_charts(before: &Plan, after: &Plan) -> Vec<Loss> {
 }
 
 fn lost_objects(before: &Plan, after: &Plan) -> Vec<Loss> {
-    // Listing the items parses every release's objects, and most plans lose none.
+    // Listing the items copies every object's id, and most plans lose none.
     let remaining = LazyCell::new(|| running_items(after));
     let mut losses = Vec::new();
 
     for old in &before.assignment.releases {
-        if !old.key.is_resources() {
+        if !matches!(old.content, ReleaseContent::Objects(_)) {
             continue;
         }
         let Some(extent) = possible_extent(old, before, after) else {
@@ -82,7 +82,7 @@ fn possible_extent(old: &Release, before: &Plan, after: &Plan) -> Option<LossExt
         let is_removed = removals.iter().any(|removal| removal.key == old.key);
         return is_removed.then_some(LossExtent::Release);
     };
-    if new.values == old.values {
+    if new.content.object_ids().eq(old.content.object_ids()) {
         return None;
     }
     Some(match emptied_source(new, before, after) {
@@ -103,5 +103,6 @@ fn emptied_source<'a>(release: &Release, before: &Plan, after: &'a Plan) -> Opti
         return Some(newly_empty);
     }
     let first = empty_now.first()?;
-    release.resource_objects().is_empty().then_some(first)
+    let has_no_objects = release.content.object_ids().next().is_none();
+    has_no_objects.then_some(first)
 }

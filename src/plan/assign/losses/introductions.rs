@@ -20,7 +20,7 @@ pub fn record_introductions(
     plan: &mut Plan,
 ) -> BTreeSet<ReleaseKey> {
     let previous = &input.previous;
-    // Listing the items parses every release's objects, and most plans introduce none.
+    // Listing the items copies every object's id, and most plans introduce none.
     let ran_before = LazyCell::new(|| running_items(previous));
     let mut newly_noted = BTreeSet::new();
     for placement in plan.placements.values_mut() {
@@ -41,7 +41,8 @@ pub fn record_introductions(
         };
 
         let old_release = previous.assignment.release(&release.key);
-        let has_same_items = old_release.is_some_and(|old| old.values == release.values);
+        let has_same_items = old_release
+            .is_some_and(|old| old.content.object_ids().eq(release.content.object_ids()));
         if has_same_items && last.introduced_by.is_empty() {
             continue;
         }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use towline_model::{Plan, Release};
+use towline_model::{Plan, Release, ReleaseContent};
 
 /// The key of a chart's release, or the ids of the objects in a release of `policyRefs`.
 pub(super) fn items_of(release: &Release) -> Vec<String> {
-    if release.key.is_resources() {
-        release.resource_objects().into_keys().collect()
-    } else {
-        vec![release.key.to_string()]
+    match &release.content {
+        ReleaseContent::Chart { .. } => vec![release.key.to_string()],
+        ReleaseContent::Objects(objects) => objects.by_id().keys().cloned().collect(),
     }
 }
 

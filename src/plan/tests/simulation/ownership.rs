@@ -67,7 +67,7 @@ fn check_single_owners(plan: &Plan) {
 
     let mut ids = BTreeSet::new();
     for release in &plan.assignment.releases {
-        for id in release.resource_objects().into_keys() {
+        for id in release.content.object_ids().cloned() {
             assert!(ids.insert(id), "an object has two owners");
         }
     }
