@@ -236,3 +236,32 @@ impl TryFrom<v1::Rule> for HealthRuleBody {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use towline_model::{Digest, ObjectsById, PlainObjects, ReleaseKey};
+
+    use super::*;
+
+    #[test]
+    fn plain_objects_are_sent_as_the_carrier_chart_and_its_values() {
+        let carrier = ChartRef {
+            name: "resources".to_owned(),
+            version: "1.0.0".to_owned(),
+            digest: Digest::of(b"an archive that another build packed"),
+            size: 7,
+        };
+        let by_id = ObjectsById::from([("Pod ns/a".to_owned(), r#"{"kind":"Pod"}"#.to_owned())]);
+        let content = ReleaseContent::Objects(PlainObjects::new(by_id, carrier.clone()));
+        let profile = "p".parse().unwrap();
+        let release = Release::new(ReleaseKey::for_resources(&profile), profile, content);
+
+        let message = encode_release(&release);
+        assert_eq!(message.chart, Some(encode_chart(&carrier)));
+        assert_eq!(
+            message.values_yaml,
+            r#"{"objects":{"Pod ns/a":"{\"kind\":\"Pod\"}"}}"#
+        );
+        assert_eq!(decode_release(message), Ok(release));
+    }
+}
