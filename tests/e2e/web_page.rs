@@ -175,9 +175,10 @@ fn degrade_14_clusters_and_disconnect_3(fleet: &SimulatedFleet) {
     // These thirteen are all in the region `south`, and share one cause.
     let cause = "ImagePullBackOff on registry.example.com/metrics:2.4";
     for agent in fleet.agents.iter().skip(7).step_by(9) {
-        agent.degrade("metrics", cause);
+        agent.degrade_with_reason("metrics", cause, Some("ImagePullBackOff"));
     }
-    fleet.agents[20].degrade("ingress", "CrashLoopBackOff, exit code 1");
+    let crash = "CrashLoopBackOff, exit code 1";
+    fleet.agents[20].degrade_with_reason("ingress", crash, Some("CrashLoopBackOff"));
     for index in [30, 32, 50] {
         fleet.stop(index);
     }

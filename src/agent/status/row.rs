@@ -122,13 +122,17 @@ impl StatusRow {
     /// Removes secrets from a finding. A controller's message may quote any of them, so it is left
     /// out for as long as they are not all known.
     fn redact(&self, finding: &mut UnhealthyObject) {
-        finding.message = match (&self.redactor, &self.masks) {
-            (Some(redactor), Some(masks)) => {
-                let redacted = redactor.redact_with(&finding.message, masks);
-                one_line(&redacted, MAX_UNHEALTHY_OBJECT_BYTES)
-            }
-            _ => finding.health.to_string(),
-        };
+        if let (Some(redactor), Some(masks)) = (&self.redactor, &self.masks) {
+            let redacted = redactor.redact_with(&finding.message, masks);
+            finding.message = one_line(&redacted, MAX_UNHEALTHY_OBJECT_BYTES);
+            // The reason is a word of the message, and goes if that word was redacted or cut off.
+            finding
+                .reason
+                .take_if(|reason| !finding.message.contains(reason.as_str()));
+        } else {
+            finding.message = finding.health.to_string();
+            finding.reason = None;
+        }
         if let Some(masks) = &self.masks {
             finding.object = masks.apply(&finding.object);
         }
@@ -185,11 +189,16 @@ impl StatusRow {
 
 /// Returns `None` for a healthy object.
 fn finding_of(object: &TrackedObject) -> Option<UnhealthyObject> {
-    let HealthVerdict { health, message } = object.verdict();
+    let HealthVerdict {
+        health,
+        message,
+        reason,
+    } = object.verdict();
     (health != Health::Healthy).then(|| UnhealthyObject {
         object: object.to_string(),
         health,
         message,
+        reason,
         since: 0,
     })
 }

@@ -138,7 +138,7 @@ impl ListQuery {
 
         let mut rows = Vec::new();
         for (cluster, census) in censuses {
-            for gap in census.gaps.iter().filter(|gap| !is_about_nodes(gap)) {
+            for gap in census.gaps.iter().filter(|gap| **gap != census.nodes_gap) {
                 warn(format!("{cluster}: {gap}"));
             }
             for release in census.unmanaged {
@@ -150,12 +150,6 @@ impl ListQuery {
         }
         Ok(rows)
     }
-}
-
-/// The protocol gives a census's gaps as sentences alone, so only the text tells their subject. A
-/// wrong guess shows or hides a warning, and changes nothing else.
-fn is_about_nodes(gap: &str) -> bool {
-    gap.contains("nodes")
 }
 
 async fn fetch_objects(

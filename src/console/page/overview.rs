@@ -12,7 +12,6 @@ use super::widgets::{
     cluster_count, cluster_link, number, profile_link, progress, table, untrusted_text,
 };
 use super::{events, health_map};
-use crate::tree::kubernetes_reason_in;
 
 const MAX_PROBLEM_ROWS: usize = 8;
 const MAX_EVENT_ROWS: usize = 5;
@@ -105,7 +104,7 @@ fn problems_section(context: &PageContext, clusters: &[&v1::Cluster]) -> Markup 
 
 fn problem_row(context: &PageContext, group: &ProblemGroup) -> Markup {
     let condition = group.condition();
-    let reason = kubernetes_reason_in(group.message()).unwrap_or(condition.name());
+    let reason = group.failure_reason().unwrap_or(condition.name());
     let filter = Filter {
         problem_id: group.id.clone(),
         ..context.filter.persistent()

@@ -42,6 +42,13 @@ impl ProblemGroup<'_> {
     pub fn message(&self) -> &str {
         problem_of(self.clusters[0]).unwrap_or_default()
     }
+
+    /// Returns Kubernetes' one word for the problem, if it is a release's and the hub sent one.
+    pub fn failure_reason(&self) -> Option<&str> {
+        let cluster = self.clusters[0];
+        let is_about_release = matches!(self.condition(), Condition::Degraded | Condition::Unknown);
+        (is_about_release && !cluster.problem_reason.is_empty()).then_some(&cluster.problem_reason)
+    }
 }
 
 /// Groups the clusters that need attention. The worst problems come first, and among equally bad

@@ -5,8 +5,6 @@ use std::cmp::Reverse;
 use towline_model::Health;
 use towline_model::text::counted;
 
-use super::messages::kubernetes_reason_in;
-
 /// If there are more healthy siblings than this, they are folded into one line. That line names
 /// this many of them.
 const MAX_HEALTHY_SIBLINGS: usize = 5;
@@ -53,20 +51,23 @@ impl BranchSubject {
 }
 
 impl Branch {
-    /// Makes a branch without children.
+    /// Makes a branch without children, whose reason is its health.
     pub(super) fn leaf(name: String, health: Health, since: i64, message: String) -> Self {
-        let reason = match kubernetes_reason_in(&message) {
-            Some(reason) if health != Health::Healthy => reason.to_owned(),
-            _ => health.to_string(),
-        };
         Self {
             name,
             health,
-            reason,
+            reason: health.to_string(),
             since,
             message,
             children: Vec::new(),
             subject: BranchSubject::Other,
+        }
+    }
+
+    /// Shows Kubernetes' reason in place of the health, unless it is empty or all is well.
+    pub(super) fn set_failure_reason(&mut self, reason: &str) {
+        if !reason.is_empty() && self.health != Health::Healthy {
+            self.reason = reason.to_owned();
         }
     }
 

@@ -4,7 +4,6 @@ use towline_link::wire::v1;
 use towline_model::Health;
 
 use super::branch::{Branch, BranchSubject};
-use super::messages::is_gap_about_nodes;
 use super::release::{message_repeats_children, release_branch};
 
 /// Builds a cluster's tree. The releases of one profile must be next to each other, as they are
@@ -56,8 +55,13 @@ fn profile_branch(releases: &[v1::Release]) -> Branch {
 
 fn nodes_branch(cluster: &v1::Cluster, census: &v1::Census) -> Branch {
     let name = "nodes".to_owned();
-    if let Some(gap) = census.gaps.iter().find(|gap| is_gap_about_nodes(gap)) {
-        return Branch::leaf(name, Health::Unknown, 0, gap.clone());
+    if !census.nodes_gap.is_empty() {
+        return Branch::leaf(name, Health::Unknown, 0, census.nodes_gap.clone());
+    }
+    // An older agent or hub does not say which gap is about the nodes. A census with a gap and no
+    // nodes must still not pass for a healthy one.
+    if census.node_count == 0 && !census.gaps.is_empty() {
+        return Branch::leaf(name, Health::Unknown, 0, census.gaps[0].clone());
     }
 
     let readiness = format!("{} of {} ready", census.ready_nodes, census.node_count);

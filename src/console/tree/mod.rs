@@ -13,7 +13,7 @@ mod release;
 
 pub use branch::{Branch, BranchSubject};
 pub use cluster::of_cluster;
-pub(crate) use messages::{kubernetes_reason_in, without_site_details};
+pub(crate) use messages::without_site_details;
 pub use profile::of_profile;
 
 #[cfg(test)]

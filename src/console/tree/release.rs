@@ -17,6 +17,9 @@ pub fn release_branch(release: &v1::Release) -> Branch {
     let mut branch = Branch::leaf(name, health, release.since, release.message.clone());
     branch.subject = BranchSubject::Release;
     branch.children = release.findings.iter().map(object_branch).collect();
+    if let Some(finding) = release.findings.iter().find(|one| !one.reason.is_empty()) {
+        branch.set_failure_reason(&finding.reason);
+    }
 
     // The reported health is that of the objects. It says all only once the release is applied.
     let state = display::release_state(release);
@@ -49,10 +52,12 @@ pub fn message_repeats_children(release: &v1::Release) -> bool {
 }
 
 fn object_branch(finding: &v1::Finding) -> Branch {
-    Branch::leaf(
+    let mut branch = Branch::leaf(
         finding.object.clone(),
         display::health(finding.health()),
         finding.since,
         finding.message.clone(),
-    )
+    );
+    branch.set_failure_reason(&finding.reason);
+    branch
 }

@@ -39,11 +39,19 @@ fn child_lines(branch: &Branch) -> Vec<String> {
 #[test]
 fn clusters_with_the_same_problem_share_a_line() {
     let degraded = |cluster, message| applied_release(cluster, "web", Health::Degraded, message);
+    let cannot_pull = |cluster, message| v1::Release {
+        findings: vec![v1::Finding {
+            object: "Deployment apps/web".to_owned(),
+            reason: "ImagePullBackOff".to_owned(),
+            ..Default::default()
+        }],
+        ..degraded(cluster, message)
+    };
     let releases = [
         applied_release("a", "web", Health::Healthy, ""),
         degraded("b", "pod web-7c5ddbdf54-x2v9k: exit code 1"),
-        degraded("c", "pod web-7c5ddbdf54-q8hnm: ImagePullBackOff for 5m"),
-        degraded("d", "pod web-6f8b9d7c4-zzt7p: ImagePullBackOff for 90s"),
+        cannot_pull("c", "pod web-7c5ddbdf54-q8hnm: ImagePullBackOff for 5m"),
+        cannot_pull("d", "pod web-6f8b9d7c4-zzt7p: ImagePullBackOff for 90s"),
         degraded("e", "pod web-7c5ddbdf54-x2v9k: exit code 2"),
     ];
 
@@ -100,5 +108,36 @@ fn a_message_that_repeats_the_objects_is_shown_only_if_the_release_drifted() {
 
         let profile = &tree.children[0];
         assert_eq!(profile.children[0].message, expected, "{case}");
+    }
+}
+
+#[test]
+fn without_a_reason_a_release_shows_its_health() {
+    let release = applied_release("shop", "web", Health::Degraded, "ImagePullBackOff");
+
+    let tree = of_cluster(&connected_cluster(), None, &[release]);
+
+    assert_eq!(tree.reason, "Degraded");
+}
+
+#[test]
+fn nodes_are_unknown_only_if_they_could_not_be_listed() {
+    let gap = "cannot list nodes: forbidden";
+    let other_gap = "cannot list releases: the namespace nodes is forbidden";
+    for (case, node_count, gap, nodes_gap, expected) in [
+        ("marked", 1, gap, gap, "Unknown"),
+        ("from an older agent", 0, gap, "", "Unknown"),
+        ("about something else", 1, other_gap, "", "Healthy"),
+    ] {
+        let census = v1::Census {
+            node_count,
+            gaps: vec![gap.to_owned()],
+            nodes_gap: nodes_gap.to_owned(),
+            ..Default::default()
+        };
+
+        let tree = of_cluster(&connected_cluster(), Some(&census), &[]);
+
+        assert_eq!(tree.children[0].reason, expected, "{case}");
     }
 }

@@ -33,6 +33,7 @@ impl From<Census> for v1::Census {
             ready_nodes: census.ready_nodes,
             unmanaged: census.unmanaged.into_iter().map(encode_release).collect(),
             gaps: census.omissions,
+            nodes_gap: census.nodes_omission.unwrap_or_default(),
         }
     }
 }
@@ -48,6 +49,7 @@ impl From<v1::Census> for Census {
             ready_nodes: census.ready_nodes.min(census.node_count),
             unmanaged: releases.filter_map(decode_release).collect(),
             omissions: gaps.map(|gap| bounded(gap)).collect(),
+            nodes_omission: (!census.nodes_gap.is_empty()).then(|| bounded(&census.nodes_gap)),
         }
     }
 }

@@ -149,6 +149,7 @@ impl From<&UnhealthyObject> for v1::Finding {
             object: finding.object.clone(),
             health: v1::Health::from(finding.health).into(),
             message: finding.message.clone(),
+            reason: finding.reason.clone().unwrap_or_default(),
             since: finding.since,
         }
     }
@@ -159,6 +160,8 @@ fn decode_finding(finding: &v1::Finding) -> UnhealthyObject {
         object: one_line(&finding.object, MAX_UNHEALTHY_OBJECT_BYTES),
         health: finding.health().into(),
         message: one_line(&finding.message, MAX_UNHEALTHY_OBJECT_BYTES),
+        reason: (!finding.reason.is_empty())
+            .then(|| one_line(&finding.reason, MAX_UNHEALTHY_OBJECT_BYTES)),
         // The hub sets this by its own clock.
         since: 0,
     }

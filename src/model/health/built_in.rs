@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::condition::Condition;
 use super::verdict::HealthVerdict;
 use super::{pods, subscription, workloads};
+use crate::Health;
 
 /// How much of an object a verdict needs, and so how much of it the agent has to watch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,13 +97,13 @@ fn judge_by_conditions(object: &Value) -> HealthVerdict {
 
     for type_ in ["Stalled", "Degraded"] {
         if let Some(failure) = Condition::find_true(object, type_) {
-            return HealthVerdict::degraded(failure.explanation());
+            return failure.verdict(Health::Degraded);
         }
     }
 
     let unready = readiness.filter(|condition| !condition.is_true());
     match unready.or_else(|| Condition::find_true(object, "Reconciling")) {
-        Some(condition) => HealthVerdict::progressing(condition.explanation()),
+        Some(condition) => condition.verdict(Health::Progressing),
         None => HealthVerdict::HEALTHY,
     }
 }
@@ -128,7 +129,7 @@ fn judge_crd(crd: &Value) -> HealthVerdict {
     if let Some(names_accepted) = Condition::find(crd, "NamesAccepted")
         && !names_accepted.is_true()
     {
-        return HealthVerdict::degraded(names_accepted.explanation());
+        return names_accepted.verdict(Health::Degraded);
     }
     match Condition::find_true(crd, "Established") {
         Some(_) => HealthVerdict::HEALTHY,

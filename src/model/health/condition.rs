@@ -2,6 +2,10 @@
 
 use serde_json::Value;
 
+use super::reason::failure_reason_in;
+use super::verdict::HealthVerdict;
+use crate::Health;
+
 /// One entry of `status.conditions`.
 #[derive(Clone, Copy)]
 pub struct Condition<'a>(&'a Value);
@@ -48,6 +52,16 @@ impl<'a> Condition<'a> {
             (text, "") | ("", text) => text.to_owned(),
             (reason, message) => format!("{reason}: {message}"),
         }
+    }
+
+    /// Makes a verdict that this condition explains.
+    pub(super) fn verdict(&self, health: Health) -> HealthVerdict {
+        HealthVerdict::new(health, self.explanation()).with_reason(self.failure_reason())
+    }
+
+    /// Returns the word by which the controller names a failure, if it uses one.
+    pub fn failure_reason(&self) -> Option<&str> {
+        failure_reason_in(self.reason()).or_else(|| failure_reason_in(self.field("message")))
     }
 
     /// Returns the type, the reason and the message, leaving out any that is empty.

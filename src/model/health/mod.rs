@@ -8,6 +8,7 @@
 mod built_in;
 mod condition;
 mod pods;
+mod reason;
 mod script;
 mod subscription;
 mod verdict;

@@ -1,11 +1,14 @@
 //! Finds out why a pod does not run, which is usually also why its workload is not healthy.
 
+use std::fmt;
+
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::condition::Condition;
+use super::reason::failure_reason_in;
 use super::verdict::HealthVerdict;
-use crate::{LabelSelector, Labels};
+use crate::{Health, LabelSelector, Labels};
 
 /// Judges a Pod that is itself an object of a release.
 pub fn judge_pod(pod: &Value) -> HealthVerdict {
@@ -14,10 +17,9 @@ pub fn judge_pod(pod: &Value) -> HealthVerdict {
         return HealthVerdict::HEALTHY;
     }
     if phase == "Failed" {
-        return match failed_container(pod) {
-            Some((name, exit)) => HealthVerdict::degraded(format!("container {name}: {exit}")),
-            None => HealthVerdict::degraded("it has failed"),
-        };
+        return container_statuses(pod)
+            .find_map(judge_failed_container)
+            .unwrap_or_else(|| HealthVerdict::degraded("it has failed"));
     }
 
     if let Some(problem) = pod_problem(pod) {
@@ -35,15 +37,15 @@ pub fn pod_problem(pod: &Value) -> Option<HealthVerdict> {
     if !pod["metadata"]["deletionTimestamp"].is_null() {
         return None;
     }
-    if let Some(cause) = container_statuses(pod).find_map(why_stuck) {
-        return Some(HealthVerdict::degraded(cause));
+    if let Some(verdict) = container_statuses(pod).find_map(judge_stuck_container) {
+        return Some(verdict);
     }
 
     let scheduled = Condition::find(pod, "PodScheduled")?;
     if scheduled.is_true() {
         return None;
     }
-    Some(HealthVerdict::progressing(scheduled.explanation()))
+    Some(scheduled.verdict(Health::Progressing))
 }
 
 /// Finds the first container that has exited with an error. Returns its name, and a description of
@@ -51,7 +53,7 @@ pub fn pod_problem(pod: &Value) -> Option<HealthVerdict> {
 pub fn failed_container(pod: &Value) -> Option<(&str, String)> {
     container_statuses(pod).find_map(|container| {
         let exit = latest_failed_exit(container)?;
-        Some((text_of(&container["name"]), exit))
+        Some((text_of(&container["name"]), exit.to_string()))
     })
 }
 
@@ -82,52 +84,73 @@ fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
         .flatten()
 }
 
-/// Explains why a container cannot start or keeps crashing, if that is so.
+/// Returns the verdict for a container that has exited with an error, if it has.
+fn judge_failed_container(container: &Value) -> Option<HealthVerdict> {
+    let name = text_of(&container["name"]);
+    let exit = latest_failed_exit(container)?;
+    let verdict = HealthVerdict::degraded(format!("container {name}: {exit}"));
+    Some(verdict.with_reason(failure_reason_in(exit.reason)))
+}
+
+/// Returns the verdict for a container that cannot start or keeps crashing, if that is so.
 ///
 /// The kubelet alternates between trying and backing off, both for pulls and for restarts. The two
 /// phases get the same message here, so that the release's status does not flap with them.
-fn why_stuck(container: &Value) -> Option<String> {
+fn judge_stuck_container(container: &Value) -> Option<HealthVerdict> {
     let name = text_of(&container["name"]);
     let waiting = &container["state"]["waiting"];
     let reason = text_of(&waiting["reason"]);
 
     if matches!(reason, "ErrImagePull" | "ImagePullBackOff") {
         let image = text_of(&container["image"]);
-        return Some(format!("container {name}: ImagePullBackOff for {image}"));
+        let message = format!("container {name}: ImagePullBackOff for {image}");
+        return Some(HealthVerdict::degraded(message).with_reason(Some("ImagePullBackOff")));
     }
 
     let has_restarted = container["restartCount"].as_u64().unwrap_or(0) > 0;
     let has_crashed_again = has_restarted && failed_exit(&container["state"]).is_some();
     if reason == "CrashLoopBackOff" || has_crashed_again {
-        return Some(match latest_failed_exit(container) {
+        let message = match latest_failed_exit(container) {
             Some(exit) => format!("container {name}: CrashLoopBackOff after {exit}"),
             None => format!("container {name}: CrashLoopBackOff"),
-        });
+        };
+        return Some(HealthVerdict::degraded(message).with_reason(Some("CrashLoopBackOff")));
     }
 
     // These are reasons such as `CreateContainerConfigError` and `InvalidImageName`.
     if reason.contains("Err") || reason.starts_with("Invalid") {
         let message = text_of(&waiting["message"]);
-        return Some(format!("container {name}: {reason}: {message}"));
+        let verdict = HealthVerdict::degraded(format!("container {name}: {reason}: {message}"));
+        return Some(verdict.with_reason(failure_reason_in(reason)));
     }
     None
 }
 
-fn latest_failed_exit(container: &Value) -> Option<String> {
+/// A container's termination with an exit code other than 0.
+struct FailedExit<'a> {
+    code: i64,
+    /// The kubelet's reason, such as `OOMKilled`. It may be empty.
+    reason: &'a str,
+}
+
+impl fmt::Display for FailedExit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.reason {
+            "" | "Error" => write!(f, "exit code {}", self.code),
+            reason => write!(f, "exit code {} ({reason})", self.code),
+        }
+    }
+}
+
+fn latest_failed_exit(container: &Value) -> Option<FailedExit<'_>> {
     failed_exit(&container["state"]).or_else(|| failed_exit(&container["lastState"]))
 }
 
-/// Describes a container state, if it is a termination with an exit code other than 0.
-fn failed_exit(state: &Value) -> Option<String> {
+fn failed_exit(state: &Value) -> Option<FailedExit<'_>> {
     let terminated = &state["terminated"];
-    match (
-        terminated["exitCode"].as_i64()?,
-        text_of(&terminated["reason"]),
-    ) {
-        (0, _) => None,
-        (code, "" | "Error") => Some(format!("exit code {code}")),
-        (code, reason) => Some(format!("exit code {code} ({reason})")),
-    }
+    let code = terminated["exitCode"].as_i64()?;
+    let reason = text_of(&terminated["reason"]);
+    (code != 0).then_some(FailedExit { code, reason })
 }
 
 fn text_of(value: &Value) -> &str {

@@ -13,7 +13,8 @@ pub fn judge_subscription(subscription: &Value) -> HealthVerdict {
         return HealthVerdict::progressing("OLM has not reported on it yet");
     }
     if let Some(failure) = failed_condition(subscription) {
-        return HealthVerdict::degraded(failure.explanation_with_type());
+        return HealthVerdict::degraded(failure.explanation_with_type())
+            .with_reason(failure.failure_reason());
     }
 
     let state = status["state"].as_str().unwrap_or_default();
@@ -28,7 +29,8 @@ pub fn judge_subscription(subscription: &Value) -> HealthVerdict {
         Some(pending) if runs_while_awaiting_approval(subscription, pending) => {
             HealthVerdict::HEALTHY
         }
-        Some(pending) => HealthVerdict::progressing(pending.explanation_with_type()),
+        Some(pending) => HealthVerdict::progressing(pending.explanation_with_type())
+            .with_reason(pending.failure_reason()),
         None if state == "UpgradePending" => {
             HealthVerdict::progressing("its state is UpgradePending")
         }

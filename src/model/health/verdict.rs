@@ -4,12 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::Health;
 
-/// The health of one object, and the reason for it.
+/// The health of one object, and what explains it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HealthVerdict {
     pub health: Health,
     /// Explains the health to an operator. It may be empty.
     pub message: String,
+    /// Kubernetes' one word for the failure, such as `ImagePullBackOff`, if it has given one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 impl HealthVerdict {
@@ -17,6 +20,7 @@ impl HealthVerdict {
     pub const HEALTHY: Self = Self {
         health: Health::Healthy,
         message: String::new(),
+        reason: None,
     };
 
     /// Makes a verdict with any health.
@@ -24,7 +28,14 @@ impl HealthVerdict {
         Self {
             health,
             message: message.into(),
+            reason: None,
         }
+    }
+
+    /// Returns the same verdict with this reason.
+    pub fn with_reason(mut self, reason: Option<&str>) -> Self {
+        self.reason = reason.map(str::to_owned);
+        self
     }
 
     pub(super) fn progressing(message: impl Into<String>) -> Self {

@@ -16,7 +16,7 @@ pub fn judge_deployment(deployment: &Value) -> HealthVerdict {
     let timed_out = progress.filter(|condition| condition.reason() == "ProgressDeadlineExceeded");
     if let Some(failure) = timed_out.or_else(|| Condition::find_true(deployment, "ReplicaFailure"))
     {
-        return HealthVerdict::degraded(failure.explanation());
+        return failure.verdict(Health::Degraded);
     }
     if is_never_observed(deployment) {
         return HealthVerdict::not_yet_observed();
@@ -87,7 +87,7 @@ pub fn judge_daemon_set(set: &Value) -> HealthVerdict {
 /// A ReplicaSet or a ReplicationController is healthy when all its replicas are available.
 pub fn judge_replica_set(set: &Value) -> HealthVerdict {
     if let Some(failure) = Condition::find_true(set, "ReplicaFailure") {
-        return HealthVerdict::degraded(failure.explanation());
+        return failure.verdict(Health::Degraded);
     }
     let available = status_count(set, "availableReplicas");
     shortfall(available, desired_replicas(set), "replicas are ready")
@@ -97,7 +97,7 @@ pub fn judge_replica_set(set: &Value) -> HealthVerdict {
 /// A Job is healthy once it is complete.
 pub fn judge_job(job: &Value) -> HealthVerdict {
     if let Some(failure) = Condition::find_true(job, "Failed") {
-        HealthVerdict::degraded(failure.explanation())
+        failure.verdict(Health::Degraded)
     } else if Condition::find_true(job, "Complete").is_some() {
         HealthVerdict::HEALTHY
     } else if job["spec"]["suspend"] == true {

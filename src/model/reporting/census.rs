@@ -24,6 +24,10 @@ pub struct Census {
     /// Messages about what the agent could not list, or has left out.
     #[serde(rename = "gaps")]
     pub omissions: Vec<String>,
+    /// The one of `omissions` which says that the nodes could not be listed. It is `None` if they
+    /// could, or if the agent is too old to say.
+    #[serde(rename = "nodesGap", skip_serializing_if = "Option::is_none")]
+    pub nodes_omission: Option<String>,
 }
 
 /// A node and its `Ready` condition.

@@ -161,6 +161,10 @@ pub struct UnhealthyObject {
     pub object: String,
     pub health: Health,
     pub message: String,
+    /// Kubernetes' one word for the failure, such as `ImagePullBackOff`. It is `None` if there is
+    /// none, or if the agent is too old to send it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// When the hub first heard of this health, in Unix seconds. It is 0 outside the hub.
     #[serde(default, skip_serializing_if = "is_default")]
     pub since: i64,

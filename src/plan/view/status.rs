@@ -77,6 +77,18 @@ impl ReleaseView {
         matches!(self.state, ReleaseState::Failed | ReleaseState::Blocked)
     }
 
+    /// Returns Kubernetes' one word for what is wrong with the release's objects. It is `None` if
+    /// there is none, or if the release's message is about something else, such as a wait.
+    pub fn failure_reason(&self) -> Option<&str> {
+        match self.state {
+            ReleaseState::Applied | ReleaseState::Orphaned | ReleaseState::Failed => self
+                .findings
+                .iter()
+                .find_map(|finding| finding.reason.as_deref()),
+            _ => None,
+        }
+    }
+
     /// Makes a view with the given state and message. All else is from the last `report`.
     pub(super) fn new(
         key: &ReleaseKey,

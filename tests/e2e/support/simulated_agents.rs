@@ -157,6 +157,11 @@ impl SimulatedAgent {
 
     /// Reports `release` as `Degraded`, because of one Deployment whose message is `cause`.
     pub fn degrade(&self, release: &str, cause: &str) {
+        self.degrade_with_reason(release, cause, None);
+    }
+
+    /// Does the same as [`Self::degrade`], and also sends Kubernetes' reason.
+    pub fn degrade_with_reason(&self, release: &str, cause: &str, reason: Option<&str>) {
         self.report.send_modify(|report| {
             for (key, status) in &mut report.releases {
                 if key.name.as_str() != release {
@@ -166,6 +171,7 @@ impl SimulatedAgent {
                     object: format!("Deployment {key}"),
                     health: Health::Degraded,
                     message: cause.to_owned(),
+                    reason: reason.map(str::to_owned),
                     since: 0,
                 };
                 status.health = Health::Degraded;

@@ -40,7 +40,8 @@ impl ObjectSummary {
             Some(trouble) => HealthVerdict::new(
                 self.verdict.health.max(trouble.health),
                 format!("{}: {}", self.verdict.message, trouble.message),
-            ),
+            )
+            .with_reason(self.verdict.reason.as_deref().or(trouble.reason.as_deref())),
             None => self.verdict.clone(),
         }
     }

@@ -39,7 +39,7 @@ pub struct CensusTaker<'a> {
 
 impl CensusTaker<'_> {
     /// Returns `None` until every watch has begun. What cannot be found out is named in the
-    /// census's `gaps`.
+    /// census's `omissions`.
     pub async fn take(
         &self,
         observations: &watch::Sender<CensusObservations>,
@@ -125,19 +125,20 @@ fn summarize(
     observed: &CensusObservations,
     is_managed: impl Fn(&ReleaseKey) -> bool,
 ) -> Option<(Census, Vec<RecordLabels>)> {
-    let mut gaps = Vec::new();
-    let mut states = vec![("nodes", &observed.nodes.state)];
-    states.extend(
-        observed
-            .records
-            .iter()
-            .map(|list| ("releases", &list.state)),
-    );
-    for (what, state) in states {
-        match state {
+    let nodes_omission = match &observed.nodes.state {
+        ListState::Pending => return None,
+        ListState::Listed => None,
+        ListState::Failed { cause } => Some(format!("cannot list nodes: {cause}")),
+    };
+    let mut omissions = Vec::new();
+    if let Some(omission) = &nodes_omission {
+        omissions.push(omission.clone());
+    }
+    for list in &observed.records {
+        match &list.state {
             ListState::Pending => return None,
             ListState::Listed => {}
-            ListState::Failed { cause } => gaps.push(format!("cannot list {what}: {cause}")),
+            ListState::Failed { cause } => omissions.push(format!("cannot list releases: {cause}")),
         }
     }
 
@@ -145,7 +146,7 @@ fn summarize(
     releases
         .retain(|record| record.status != RevisionStatus::Uninstalled && !is_managed(&record.key));
     if releases.len() > MAX_UNMANAGED_LISTED {
-        gaps.push(format!(
+        omissions.push(format!(
             "cannot list releases past the limit of {MAX_UNMANAGED_LISTED}"
         ));
     }
@@ -159,7 +160,8 @@ fn summarize(
         ready_nodes: nodes.iter().filter(|node| node.ready).count() as u32,
         nodes: nodes.into_iter().take(MAX_NODES_LISTED).cloned().collect(),
         unmanaged: Vec::new(),
-        omissions: gaps,
+        omissions,
+        nodes_omission,
     };
     let releases = releases
         .into_iter()

@@ -106,10 +106,9 @@ fn cluster_message(observed: &ObservedCluster, now: i64) -> v1::Cluster {
         );
         is_running && release.health == Health::Healthy
     });
-    let problem = match view.worst_release() {
-        Some(release) if view.connected => format!("{}: {}", release.key, release.message),
-        _ => String::new(),
-    };
+    let worst_release = view.worst_release().filter(|_| view.connected);
+    let problem = worst_release.map(|release| format!("{}: {}", release.key, release.message));
+    let problem_reason = worst_release.and_then(|release| release.failure_reason());
     let derived_labels = cluster
         .attributes
         .derived_labels
@@ -138,7 +137,8 @@ fn cluster_message(observed: &ObservedCluster, now: i64) -> v1::Cluster {
         health: v1::Health::from(view.health).into(),
         releases: view.releases.len() as u32,
         healthy_releases: healthy_releases.count() as u32,
-        problem,
+        problem: problem.unwrap_or_default(),
+        problem_reason: problem_reason.unwrap_or_default().to_owned(),
         warnings: cluster_warnings(observed, now),
 
         agent_version: agent.version,

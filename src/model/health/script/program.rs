@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::error::ScriptError;
+use crate::health::reason::failure_reason_in;
 use crate::health::verdict::HealthVerdict;
 use crate::text::one_line;
 use crate::{Health, HealthScript};
@@ -28,5 +29,5 @@ pub enum ScriptProgram {
 pub fn verdict_from_status(status: &str, message: String) -> Result<HealthVerdict, ScriptError> {
     let health: Health = serde_json::from_value(status.into())
         .map_err(|_| ScriptError::UnknownStatus(one_line(status, 40)))?;
-    Ok(HealthVerdict { health, message })
+    Ok(HealthVerdict::new(health, &message).with_reason(failure_reason_in(&message)))
 }
