@@ -1,7 +1,7 @@
 //! Why an object could not be brought in step with the hub.
 
 use towline_agent::release;
-use towline_link::client::{Unconfirmed, Unreachable};
+use towline_link::client::{ClientError, Unconfirmed};
 
 pub type Result<T> = std::result::Result<T, BridgeError>;
 
@@ -46,18 +46,17 @@ pub enum BridgeError {
     AgentInstallFailedRecently(String),
 }
 
-impl BridgeError {
-    /// Classifies an error from the hub's client.
-    pub fn from_hub(error: anyhow::Error) -> Self {
-        if let Some(unconfirmed) = error.downcast_ref::<Unconfirmed>() {
-            Self::Unconfirmed(unconfirmed.clone())
-        } else if error.is::<Unreachable>() {
-            Self::HubUnreachable(format!("{error:#}"))
-        } else {
-            Self::HubRefused(format!("{error:#}"))
+impl From<ClientError> for BridgeError {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Unconfirmed(unconfirmed) => Self::Unconfirmed(unconfirmed),
+            ClientError::Unreachable(cause) => Self::HubUnreachable(cause.to_string()),
+            refusal => Self::HubRefused(refusal.to_string()),
         }
     }
+}
 
+impl BridgeError {
     /// Returns whether an object in the management cluster had changed since it was read.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::ManagementCluster(error) if error.is_conflict())

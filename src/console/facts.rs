@@ -1,7 +1,7 @@
 //! The facts that `towline describe` and the web page show about a cluster or a profile.
 
 use serde_json::Value;
-use towline_link::client::HubClient;
+use towline_link::client::{ClientError, HubClient};
 use towline_link::wire::v1::{self, ListReleasesRequest};
 use towline_model::LabelSelector;
 
@@ -18,13 +18,16 @@ pub(crate) const NAME: &str = "Name";
 pub(crate) const LABELS: &str = "Labels";
 
 /// Asks the hub for a cluster's releases and its census, and arranges them as a tree.
-pub async fn cluster_tree(client: &mut HubClient, cluster: &v1::Cluster) -> anyhow::Result<Branch> {
+pub async fn cluster_tree(
+    client: &mut HubClient,
+    cluster: &v1::Cluster,
+) -> Result<Branch, ClientError> {
     let request = ListReleasesRequest {
         cluster: cluster.name.clone(),
         ..Default::default()
     };
-    let releases = client.releases(request).await?;
-    let censuses = client.censuses(&cluster.name, "").await?;
+    let releases = client.list_releases(request).await?;
+    let censuses = client.list_censuses(&cluster.name, "").await?;
     let census = censuses.last().map(|(_, census)| census);
     Ok(tree::of_cluster(cluster, census, &releases))
 }

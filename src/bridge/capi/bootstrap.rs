@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use towline_agent::release;
-use towline_link::client::{HubClient, answer, items};
+use towline_link::client::{HubClient, call, collect};
 use towline_link::wire::v1::{CreateTokenRequest, ListTokensRequest, RevokeTokenRequest};
 use towline_model::ReleaseKey;
 use towline_render::{chart, yaml};
@@ -154,9 +154,7 @@ impl AgentInstaller<'_> {
             cluster: self.cluster.name().to_owned(),
             ..Default::default()
         };
-        let created = answer(self.hub.0.create_token(request))
-            .await
-            .map_err(BridgeError::from_hub)?;
+        let created = call(self.hub.admin().create_token(request)).await?;
         let details = created.details.unwrap_or_default();
         self.warn_if_only_loopback(&created.hub_urls);
 
@@ -168,7 +166,7 @@ impl AgentInstaller<'_> {
         let writing = self.write_secret(existing_secret, &enrolment, details.expires);
         if let Err(error) = writing.await {
             let request = RevokeTokenRequest { id: details.id };
-            _ = answer(self.hub.0.revoke_token(request)).await;
+            _ = call(self.hub.admin().revoke_token(request)).await;
             return Err(error);
         }
         Ok(details.expires)
@@ -217,14 +215,17 @@ fn token_expiry(secret: &Value) -> Option<i64> {
 
 /// Revokes the active tokens for a cluster's name. A token must not outlast its cluster.
 pub async fn revoke_tokens(hub: &mut HubClient, cluster_name: &str) -> Result<()> {
-    let tokens = items(hub.0.list_tokens(ListTokensRequest {}), |item| item.token)
-        .await
-        .map_err(BridgeError::from_hub)?;
+    let tokens = collect(hub.admin().list_tokens(ListTokensRequest {}), |item| {
+        item.token
+    })
+    .await?;
     for token in tokens {
         if token.cluster == cluster_name && token.state == "active" {
-            answer(hub.0.revoke_token(RevokeTokenRequest { id: token.id }))
-                .await
-                .map_err(BridgeError::from_hub)?;
+            call(
+                hub.admin()
+                    .revoke_token(RevokeTokenRequest { id: token.id }),
+            )
+            .await?;
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! Copies and withdraws Cluster API's clusters. They get no finalizer and are in no set.
 
 use serde_json::{Value, json};
-use towline_link::client::answer;
+use towline_link::client::call;
 use towline_link::wire::v1::{self, DeleteRequest};
 use towline_model::Labels;
 
@@ -69,8 +69,7 @@ impl Pass<'_> {
         }
 
         // A token for this name would displace a site that has enrolled since the pass began.
-        let at_hub = hub.clusters(cluster.name(), "").await;
-        let at_hub = at_hub.map_err(BridgeError::from_hub)?;
+        let at_hub = hub.list_clusters(cluster.name(), "").await?;
         if at_hub.iter().any(is_enrolled) {
             return Ok(());
         }
@@ -115,9 +114,7 @@ impl Pass<'_> {
             ignore_not_found: true,
             ..Default::default()
         };
-        let deleted = answer(hub.0.delete(request))
-            .await
-            .map_err(BridgeError::from_hub)?;
+        let deleted = call(hub.admin().delete(request)).await?;
         for name in &deleted.objects {
             tracing::info!("{name} deleted");
         }

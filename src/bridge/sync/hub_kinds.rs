@@ -89,8 +89,7 @@ impl Pass<'_> {
             return Ok(ObjectStatus::of_profile(profile));
         }
 
-        let found = self.hub()?.profiles(name, "").await;
-        let profile = found.map_err(BridgeError::from_hub)?.pop();
+        let profile = self.hub()?.list_profiles(name, "").await?.pop();
         let profile = profile.ok_or(BridgeError::DeletedAtHub)?;
         Ok(ObjectStatus::of_profile(&profile))
     }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use towline_link::client::{FleetCache, HubClient, answer};
+use towline_link::client::{FleetCache, HubClient, call};
 use towline_link::wire::v1::{ApplyRequest, DeleteRequest, ManifestFile, SetChoice};
 use towline_model::Digest;
 use towline_render::yaml;
@@ -78,9 +78,7 @@ impl Pass<'_> {
         };
         let mut hub = self.hub()?;
         let deleting = async {
-            let deleted = answer(hub.0.delete(request))
-                .await
-                .map_err(BridgeError::from_hub)?;
+            let deleted = call(hub.admin().delete(request)).await?;
             for name in &deleted.objects {
                 tracing::info!("{name} deleted");
             }
@@ -138,9 +136,7 @@ fn manifest_file(manifest: &Value) -> ManifestFile {
 /// Makes the call, and logs what it changed. The hub's warnings are logged only with a change, so
 /// that sending the same again does not repeat them.
 async fn apply(mut hub: HubClient, request: ApplyRequest) -> Result<()> {
-    let applied = answer(hub.0.apply(request))
-        .await
-        .map_err(BridgeError::from_hub)?;
+    let applied = call(hub.admin().apply(request)).await?;
 
     let mut changes = applied.objects;
     changes.retain(|object| object.outcome != "unchanged");

@@ -1,6 +1,6 @@
 //! What a page is made from, and why making one can fail.
 
-use towline_link::client::{FleetCache, HubClient};
+use towline_link::client::{ClientError, FleetCache, HubClient};
 use towline_link::wire::v1;
 
 use super::filter::Filter;
@@ -22,7 +22,7 @@ pub enum PageError {
     #[error("The hub does not answer.")]
     HubTimedOut,
     #[error(transparent)]
-    HubCallFailed(#[from] anyhow::Error),
+    HubCallFailed(#[from] ClientError),
 }
 
 /// Everything that the answer to one request is made from.

@@ -23,7 +23,7 @@ pub async fn page(context: &PageContext) -> Result<Page, PageError> {
 /// Fetches and renders the newest events. After a search, only those about the selected clusters
 /// are shown.
 pub async fn recent(context: &PageContext, max_rows: usize) -> Result<Markup, PageError> {
-    let mut events = context.client()?.events("", 0, EVENTS_FETCHED).await?;
+    let mut events = context.client()?.list_events("", 0, EVENTS_FETCHED).await?;
     if context.filter.has_search() {
         let clusters = context.selected_clusters();
         events.retain(|event| {

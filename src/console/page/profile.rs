@@ -1,7 +1,7 @@
 //! The page of one profile, with its rollout.
 
 use maud::{Markup, html};
-use towline_link::client::answer;
+use towline_link::client::call;
 use towline_link::wire::v1::{
     self, GetRolloutRequest, GetRolloutResponse, ListReleasesRequest, StageProgress,
 };
@@ -23,7 +23,7 @@ pub async fn page(context: &PageContext, name: &str) -> Result<Page, PageError> 
         profile: name.to_owned(),
         ..Default::default()
     };
-    let releases = client.releases(releases_request).await?;
+    let releases = client.list_releases(releases_request).await?;
     let tree = tree::of_profile(name, &releases);
     let releases_section = tree_section(context, "How its releases fare", &tree);
 
@@ -42,7 +42,7 @@ pub async fn page(context: &PageContext, name: &str) -> Result<Page, PageError> 
     let rollout_request = GetRolloutRequest {
         profile: name.to_owned(),
     };
-    let rollout = answer(client.0.get_rollout(rollout_request)).await?;
+    let rollout = call(client.admin().get_rollout(rollout_request)).await?;
     let facts = profile_facts(v1::Profile::clone(profile));
     // A label's link leads to the clusters that have it, so a profile's labels are not linked.
     let linked_labels = Labels::new();

@@ -21,7 +21,6 @@ mod fleet;
 mod lists;
 mod operators;
 pub mod tunnel;
-mod untyped;
 pub mod wait;
 
 pub use address::HubAddress;
@@ -29,4 +28,3 @@ pub use calls::{HubClient, call, collect};
 pub use error::{BoxError, ClientError, ConfigError, Unconfirmed, Unreachable};
 pub use fleet::{FleetCache, follow_fleet};
 pub use lists::{ClusterCensus, ClusterWithApplicants};
-pub use untyped::{answer, items};
