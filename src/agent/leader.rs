@@ -107,7 +107,13 @@ impl Leader<'_> {
         let mut inheritance = Inheritance::default();
         loop {
             let stores = self.open_stores(inheritance);
-            match self.run_tasks(&stores).await? {
+            let stop = tokio::select! {
+                biased;
+                // Without one of its watches, the leader would report statuses that are stale.
+                failure = stores.site.background.wait_for_panic() => return Err(failure),
+                stop = self.run_tasks(&stores) => stop?,
+            };
+            match stop {
                 Stop::CannotEnrol(error) => return Ok(error),
                 Stop::StateRewound => tracing::warn!(
                     "the agent's state was put back or lost, so it reads the cluster afresh"

@@ -25,6 +25,7 @@
 //! | `observers` | Gathers facts about the cluster itself. |
 //! | `telemetry` | Answers readiness probes and Prometheus. |
 //! | `self_upgrade` | Checks a new version of the agent before it takes over. |
+//! | [`local`] | Runs in the command line at a site, and reaches the agent through its Secrets. |
 
 pub mod access;
 mod channels;
@@ -51,4 +52,4 @@ pub use requests::mailbox;
 pub use settings::AgentSettings;
 pub use state::blobs;
 pub use state::head::delivered_images;
-pub use status::site_status as notice;
+pub use status::site_status;

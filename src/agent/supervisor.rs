@@ -2,6 +2,8 @@
 //!
 //! A [`Task`] is something that the agent cannot do without: when one ends, all that run beside it
 //! are cancelled. A [`Worker`] looks after one release: when one panics, it alone is restarted.
+//! [`BackgroundTasks`] come and go with their owners, such as watches: when one panics, the
+//! leader's term ends.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -12,12 +14,13 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use towline_link::net::Retry;
 use towline_model::ReleaseKey;
 
 /// A task stopped in a way that only a bug explains. The supervisor has already logged it.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TaskFailure {
     /// The panic's message is left out, since it may quote values and this text goes into statuses.
     #[error("the task \"{task}\" panicked")]
@@ -119,6 +122,41 @@ impl Supervisor {
             workers.remove(release);
         }
         is_finished
+    }
+}
+
+/// Spawns tasks that last only as long as their owners, and reports a panic in any of them. Clones
+/// report to the same place.
+#[derive(Clone, Default)]
+pub struct BackgroundTasks {
+    failure: watch::Sender<Option<TaskFailure>>,
+}
+
+impl BackgroundTasks {
+    /// Runs `task` until it returns, or until the handle is dropped.
+    pub fn spawn(
+        &self,
+        name: &'static str,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) -> AbortOnDropHandle<()> {
+        let report = self.failure.clone();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            if let Err(failure) = catch_panic(name, task).await {
+                report.send_replace(Some(failure));
+            }
+        }))
+    }
+
+    /// Waits until one of the tasks has panicked.
+    pub async fn wait_for_panic(&self) -> TaskFailure {
+        let mut failures = self.failure.subscribe();
+        loop {
+            if let Some(failure) = failures.borrow_and_update().clone() {
+                return failure;
+            }
+            // This cannot fail, because `self` holds a sender.
+            _ = failures.changed().await;
+        }
     }
 }
 
@@ -295,6 +333,23 @@ mod tests {
             ["db started", failure, failure, "web started"]
         );
         assert!(!supervisor.remove_finished_worker(&key("web")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_background_task_is_reported_only_if_it_panics() {
+        let background = BackgroundTasks::default();
+        let _finished = background.spawn("finished", async {});
+        drop(background.spawn("cancelled", pending()));
+        settle().await;
+        assert_eq!(background.wait_for_panic().now_or_never(), None);
+
+        let _broken = background.spawn("broken", async { panic!("a bug") });
+
+        let task = "broken".to_owned();
+        assert_eq!(
+            background.wait_for_panic().await,
+            TaskFailure::Panicked { task }
+        );
     }
 
     #[tokio::test(start_paused = true)]

@@ -9,8 +9,8 @@ use towline_model::Namespace;
 use super::error::LocalError;
 use crate::access;
 use crate::mailbox::{self, SiteAnswer, SiteRequest};
-use crate::notice::{self, SiteStatus};
 use crate::release::{ApiServer, StateKind, StateStore};
+use crate::site_status::{self, SiteStatus};
 
 /// How long to wait for an agent that is starting, or for a leader that is being replaced.
 pub const AGENT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -96,7 +96,7 @@ async fn discover_namespace(api: &ApiServer) -> Result<Namespace, LocalError> {
 impl LocalAgent {
     /// Returns the published status, or `None` unless the agent that wrote it still leads.
     pub(super) async fn read_current_status(&self) -> Result<Option<SiteStatus>, LocalError> {
-        match notice::read(&self.api, &self.namespace).await? {
+        match site_status::read(&self.api, &self.namespace).await? {
             Some((status, is_current)) if is_current => Ok(Some(status)),
             _ => Ok(None),
         }

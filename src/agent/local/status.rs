@@ -4,7 +4,7 @@ use towline_model::{Health, ReleaseState, join_hook_log};
 
 use super::connection::LocalAgent;
 use super::error::LocalError;
-use crate::notice::{self, LinkState, SiteStatus};
+use crate::site_status::{self, LinkState, SiteStatus};
 
 /// A site as its own agent sees it, or last saw it.
 pub struct LocalStatus {
@@ -17,7 +17,7 @@ pub struct LocalStatus {
 impl LocalAgent {
     /// Reads the status without waiting. It fails if no agent has ever published one.
     pub async fn status(&self) -> Result<LocalStatus, LocalError> {
-        let read = notice::read(&self.api, &self.namespace).await?;
+        let read = site_status::read(&self.api, &self.namespace).await?;
         let Some((mut published, is_running)) = read else {
             return Err(LocalError::NoAgent(self.namespace.clone()));
         };

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use towline_agent::local::LocalStatus;
-use towline_agent::notice::LinkState;
+use towline_agent::site_status::LinkState;
 use towline_console::display::{or_none, since, timestamp};
 use towline_model::{ReleaseKey, ReleaseStatus, TOWLINE_API_VERSION};
 

@@ -12,7 +12,7 @@ use crate::blobs::BlobStore;
 use crate::delivered_images;
 use crate::local::connection::{AGENT_TIMEOUT, LocalAgent};
 use crate::local::error::LocalError;
-use crate::notice::{self, SiteStatus};
+use crate::site_status::{self, SiteStatus};
 
 /// What is known of a site before the import changes anything.
 pub(super) struct SiteSnapshot {
@@ -33,7 +33,7 @@ impl SiteSnapshot {
             ImportMode::ImagesOnly => return Ok(None),
             ImportMode::InstallAgent { .. } => {
                 let agent = options.agent.locate().await?;
-                let last_status = notice::read_last(&agent.store).await?;
+                let last_status = site_status::read_last(&agent.store).await?;
                 (agent, last_status)
             }
             ImportMode::ToRunningAgent => {

@@ -14,6 +14,7 @@ use towline_model::{Journal, Namespace, ReleaseKey, TOWLINE_API_VERSION};
 use super::client::ApiServer;
 use super::target::ApiTarget;
 use crate::release::error::{Result, none_if_not_found};
+use crate::supervisor::BackgroundTasks;
 
 /// While this many events wait to be written, new ones are dropped.
 const MAX_QUEUED: usize = 2_048;
@@ -61,6 +62,7 @@ impl EventRecorder {
         agent_namespace: &Namespace,
         instance: &str,
         journal: watch::Sender<Journal>,
+        background: &BackgroundTasks,
     ) -> Self {
         let (queue, queued) = mpsc::channel(MAX_QUEUED);
         let writer = EventWriter {
@@ -72,7 +74,7 @@ impl EventRecorder {
         Self {
             queue,
             journal,
-            _writer: AbortOnDropHandle::new(tokio::spawn(writer.run(queued))),
+            _writer: background.spawn("writer of Events", writer.run(queued)),
         }
     }
 

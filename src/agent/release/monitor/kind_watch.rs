@@ -23,6 +23,7 @@ use crate::release::helm::{RECORD_SELECTOR, Revision};
 use crate::release::kubernetes::metadata::{self, NamespacedName};
 use crate::release::kubernetes::watch::{WatchEvent, WatchRequest, watch_forever};
 use crate::release::kubernetes::{ApiServer, STATE_KIND_LABEL};
+use crate::supervisor::BackgroundTasks;
 
 /// How long the process of a health script outlasts the last object that it judged.
 const SCRIPT_IDLE_TIME: Duration = Duration::from_secs(5);
@@ -70,6 +71,7 @@ impl WatchScope {
 /// What the tasks of all watches share.
 pub struct WatchContext {
     pub api: ApiServer,
+    pub background: BackgroundTasks,
     /// This is signalled whenever anything that is watched may have changed.
     pub changes: watch::Sender<()>,
     /// The Jobs with a TTL that some release tracks.
@@ -80,8 +82,14 @@ pub struct WatchContext {
 impl WatchContext {
     /// Returns the watch on the pods of `namespace`, and starts it if there is none.
     pub fn watch_pods(&self, namespace: &str) -> Arc<PodWatch> {
-        let start =
-            || PodWatch::start(self.api.clone(), namespace.to_owned(), self.changes.clone());
+        let start = || {
+            PodWatch::start(
+                self.api.clone(),
+                namespace.to_owned(),
+                self.changes.clone(),
+                &self.background,
+            )
+        };
         self.pods_by_namespace
             .get_or_create(namespace.to_owned(), start)
     }
@@ -152,7 +160,7 @@ impl RunningWatch {
         Self {
             rule: rule.cloned(),
             table,
-            _task: AbortOnDropHandle::new(tokio::spawn(updater.run())),
+            _task: context.background.spawn("watch on a kind", updater.run()),
         }
     }
 }

@@ -17,6 +17,7 @@ use towline_model::{LabelSelector, Labels};
 use crate::release::concurrency::lock;
 use crate::release::kubernetes::watch::{WatchEvent, WatchRequest, watch_forever};
 use crate::release::kubernetes::{ApiServer, metadata};
+use crate::supervisor::BackgroundTasks;
 
 /// Most workloads are healthy within this time, and then no pod needs to be listed.
 const START_DELAY: Duration = Duration::from_secs(2);
@@ -29,17 +30,17 @@ pub struct PodWatch {
 
 impl PodWatch {
     /// Starts the watch. It signals `changes` whenever its answers may have changed.
-    pub(super) fn start(api: ApiServer, namespace: String, changes: watch::Sender<()>) -> Self {
+    pub(super) fn start(
+        api: ApiServer,
+        namespace: String,
+        changes: watch::Sender<()>,
+        background: &BackgroundTasks,
+    ) -> Self {
         let stuck_pods = Arc::default();
-        let task = tokio::spawn(follow_pods(
-            api,
-            namespace,
-            Arc::clone(&stuck_pods),
-            changes,
-        ));
+        let task = follow_pods(api, namespace, Arc::clone(&stuck_pods), changes);
         Self {
             stuck_pods,
-            _task: AbortOnDropHandle::new(task),
+            _task: background.spawn("watch on pods", task),
         }
     }
 

@@ -22,6 +22,7 @@ use crate::release::helm::InventoryEntry;
 use crate::release::kubernetes::metadata::NamespacedName;
 use crate::release::kubernetes::{ApiServer, ApiTarget, Discovery};
 use crate::release::scope::AgentScope;
+use crate::supervisor::BackgroundTasks;
 
 /// How long an expiring Job is held back for its watch to begin.
 const JOB_WATCH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,9 +40,10 @@ pub struct Monitor {
 
 impl Monitor {
     /// Makes a monitor that watches nothing yet.
-    pub(crate) fn new(api: &ApiServer, scope: &AgentScope) -> Self {
+    pub(crate) fn new(api: &ApiServer, scope: &AgentScope, background: &BackgroundTasks) -> Self {
         let context = WatchContext {
             api: api.clone(),
+            background: background.clone(),
             changes: watch::Sender::default(),
             expiring_jobs: WeakRegistry::default(),
             pods_by_namespace: WeakRegistry::default(),

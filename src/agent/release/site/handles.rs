@@ -23,6 +23,7 @@ use crate::release::kubernetes::{ApiServer, Discovery, EventRecorder, EventType,
 use crate::release::monitor::{Monitor, TrackedObject};
 use crate::release::own_release::with_own_site_values;
 use crate::release::scope::AgentScope;
+use crate::supervisor::BackgroundTasks;
 
 /// The agent's clients, caches and watches for its cluster.
 pub struct Site {
@@ -40,15 +41,18 @@ pub struct Site {
     pub journal: watch::Sender<Journal>,
     pub(crate) discovery: Discovery,
     pub(crate) events: EventRecorder,
+    /// Runs the watches and the writer of Events.
+    pub(crate) background: BackgroundTasks,
 }
 
 impl Site {
     /// Makes the handles, and starts the task that writes Events. It makes no call yet.
     pub fn new(api: ApiServer, scope: AgentScope) -> Self {
         let journal = watch::Sender::default();
+        let background = BackgroundTasks::default();
         Self {
             store: StateStore::new(&api, &scope.agent_namespace),
-            monitor: Monitor::new(&api, &scope),
+            monitor: Monitor::new(&api, &scope, &background),
             lacks_link: watch::Sender::new(true),
             discovery: Discovery::new(&api),
             events: EventRecorder::start(
@@ -56,7 +60,9 @@ impl Site {
                 &scope.agent_namespace,
                 &scope.instance,
                 journal.clone(),
+                &background,
             ),
+            background,
             journal,
             scope,
             impersonator: api.clone(),
