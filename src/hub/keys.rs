@@ -92,19 +92,18 @@ impl KeyRing {
 
     /// Reads the keys again, and tells the receivers if they have changed.
     pub async fn reload(&self) -> Result<()> {
-        let reload_error = |error| KeyError::Reload(format!("{error:#}"));
         let _reloading = self.reloading.lock().await;
 
         let old = self.current();
         let new = Keys::read(&mut self.store.read().await?)
             .await
-            .map_err(reload_error)?;
+            .map_err(|error| KeyError::Reload(format!("{error:#}")))?;
         if old.issuers == new.issuers && old.bundle_key == new.bundle_key {
             return Ok(());
         }
 
         let tls_config = net::server_config(new.authorities.clone(), self.hosts.clone())
-            .map_err(reload_error)?;
+            .map_err(|error| KeyError::Reload(error.to_string()))?;
         self.tls_config.send_replace(Arc::new(tls_config));
         self.keys.send_replace(Arc::new(new));
         Ok(())

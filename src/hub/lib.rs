@@ -50,8 +50,8 @@ mod supervisor;
 mod tasks;
 
 pub use data_dir::{
-    ConfirmationOutcome, CredentialChoice, accept_loss, confirm_credentials, make_keys,
-    new_admin_config, restore, write_private_file,
+    ConfirmationOutcome, CredentialChoice, RestoredBackup, accept_loss, confirm_credentials,
+    make_keys, new_admin_config, restore, write_private_file,
 };
 pub use server::run;
 pub use settings::HubSettings;

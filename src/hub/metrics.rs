@@ -6,7 +6,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
-use towline_link::net::endpoints::Observable;
+use towline_link::net::endpoints::{NotReady, Observable};
 use towline_link::wire;
 use towline_model::{Health, ReleaseState, RevisionHistory};
 use towline_plan::ChartResolution;
@@ -72,9 +72,9 @@ impl Observable for Hub {
         text
     }
 
-    fn readiness(&self) -> Result<(), String> {
+    fn readiness(&self) -> Result<(), NotReady> {
         match self.availability.outage() {
-            Some(cause) => Err(cause),
+            Some(reason) => Err(NotReady { reason }),
             None => Ok(()),
         }
     }

@@ -178,5 +178,5 @@ fn local_url(mut address: SocketAddr) -> anyhow::Result<HubUrl> {
         };
         address.set_ip(loopback);
     }
-    address.to_string().parse().map_err(anyhow::Error::msg)
+    Ok(address.to_string().parse()?)
 }

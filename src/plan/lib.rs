@@ -24,8 +24,8 @@ mod rollout;
 mod view;
 
 pub use assign::{
-    ClusterToPlan, Loss, LossExtent, LossVerdict, PlanResult, Planner, PlanningHorizon,
-    RemovalTerms, ReopenedProfiles,
+    Applicability, ClusterToPlan, Loss, LossExtent, LossVerdict, PlanResult, Planner,
+    PlanningHorizon, RemovalTerms, ReopenedProfiles,
 };
 pub use catalog::{Catalog, ChartResolution};
 pub use changes::{ChangeEffect, PlanDifference, PlanOutline};

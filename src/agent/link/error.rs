@@ -5,7 +5,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use tonic::{Code, Status};
-use towline_link::net::DialError;
+use towline_link::net::{DialError, TlsConfigError};
 use towline_model::text::{one_line, root_cause};
 use towline_model::{ClusterName, MAX_ASSIGNMENT_BYTES};
 
@@ -35,8 +35,8 @@ pub enum LinkError {
     #[error("{0}")]
     Storage(#[from] release::Error),
     /// A key or a certificate cannot be used for TLS.
-    #[error("{0:#}")]
-    Credentials(anyhow::Error),
+    #[error("{0}")]
+    Credentials(TlsConfigError),
 }
 
 /// What the hub objected to.

@@ -1,6 +1,7 @@
 //! Why the leader refuses a request from someone at the site.
 
 use towline_link::bundle;
+use towline_link::bundle::ReceiptSigningError;
 use towline_model::{Invalid, ReleaseKey};
 
 use crate::release;
@@ -41,5 +42,5 @@ pub enum RequestError {
     #[error("the site has no key yet, since its agent has not enrolled")]
     NoSigningKey,
     #[error(transparent)]
-    Signing(anyhow::Error),
+    Signing(ReceiptSigningError),
 }

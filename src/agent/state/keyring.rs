@@ -1,7 +1,7 @@
 //! The site's keys, and whom it trusts. The private keys never leave the cluster.
 
 use serde::{Deserialize, Serialize};
-use towline_link::net::HubCredentials;
+use towline_link::net::{HubCredentials, TlsConfigError};
 use towline_link::trust::{self, BundleKey, DecryptionKey, Fingerprint, JoinToken, PrivateKey};
 use towline_model::{ClusterName, Digest};
 
@@ -65,7 +65,7 @@ impl SiteIdentity {
     }
 
     /// Returns the TLS credentials with which to dial the hub.
-    pub fn credentials(&self) -> anyhow::Result<HubCredentials> {
+    pub fn credentials(&self) -> std::result::Result<HubCredentials, TlsConfigError> {
         HubCredentials::new(self.authority, Some((&self.certificate, &self.key)))
     }
 }

@@ -7,7 +7,7 @@ mod readiness;
 pub use metrics::{Counters, LeaderStatus};
 pub use readiness::Readiness;
 use tokio::sync::watch;
-use towline_link::net::endpoints::Observable;
+use towline_link::net::endpoints::{NotReady, Observable};
 
 /// The source of `/readyz` and `/metrics`. It lasts for the whole process.
 #[derive(Default)]
@@ -27,9 +27,9 @@ impl Telemetry {
 }
 
 impl Observable for Telemetry {
-    fn readiness(&self) -> Result<(), String> {
+    fn readiness(&self) -> Result<(), NotReady> {
         match self.readiness.why_not_ready() {
-            Some(reason) => Err(reason),
+            Some(reason) => Err(NotReady { reason }),
             None => Ok(()),
         }
     }

@@ -68,18 +68,18 @@ pub async fn restore(args: RestoreArgs) -> anyhow::Result<()> {
     // If the file cannot be read, the hub only sees its lines end, so the reader's error is first.
     let failure = || format!("cannot restore {}", args.file.display());
     reading.await?.with_context(failure)?;
-    let (backup_time, held_sites) = restored.with_context(failure)?;
+    let restored = restored.with_context(failure)?;
 
     explain_confirmation(&args.data_dir, database.is_some());
-    if held_sites > 0 {
+    if restored.offline_sites > 0 {
         say(format!(
             "{} will get no bundle until `towline resume cluster`; acknowledge a receipt first",
-            counted(held_sites, "offline site")
+            counted(restored.offline_sites, "offline site")
         ));
     }
     print(format!(
         "restored the hub of {} into {}",
-        timestamp(backup_time).unwrap_or_default(),
+        timestamp(restored.created).unwrap_or_default(),
         args.data_dir.display()
     ))
 }

@@ -20,4 +20,4 @@ pub use confirm::{ConfirmationOutcome, CredentialChoice, confirm_credentials};
 pub use files::{lock, write_private_file};
 pub use key_files::make_keys;
 pub use open::DataDir;
-pub use restore::restore;
+pub use restore::{RestoredBackup, restore};

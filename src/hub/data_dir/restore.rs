@@ -54,13 +54,21 @@ impl DataDir {
     }
 }
 
-/// Restores the `lines` of a backup into an empty directory and database. Returns when the backup
-/// was made, in Unix seconds, and how many offline sites it holds. A failure leaves `path` empty.
+/// What [`restore`] has learnt about a backup.
+pub struct RestoredBackup {
+    /// When the backup was made, in Unix seconds.
+    pub created: i64,
+    /// How many offline sites it holds. They get no bundle until an operator resumes them.
+    pub offline_sites: usize,
+}
+
+/// Restores the `lines` of a backup into an empty directory and database. A failure leaves `path`
+/// empty.
 pub fn restore<'a>(
     path: &'a Path,
     database: Option<&'a DatabaseLocation>,
     mut lines: mpsc::Receiver<String>,
-) -> LocalBoxFuture<'a, anyhow::Result<(i64, usize)>> {
+) -> LocalBoxFuture<'a, anyhow::Result<RestoredBackup>> {
     Box::pin(async move {
         ensure!(
             is_empty(path),
@@ -71,7 +79,10 @@ pub fn restore<'a>(
 
         let _lock = files::lock(path)?;
         match fill_directory(path, database, &header, &mut lines).await {
-            Ok(offline_sites) => Ok((header.created, offline_sites)),
+            Ok(offline_sites) => Ok(RestoredBackup {
+                created: header.created,
+                offline_sites,
+            }),
             Err(error) => {
                 remove_restored_files(path);
                 Err(error)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use towline_model::{Classifier, HealthRule, ProfileName};
-use towline_plan::{Catalog, Planner, ProfileState};
+use towline_plan::{Applicability, Catalog, Planner, ProfileState};
 
 use super::inputs;
 use crate::store::{self, Cluster, Tx};
@@ -40,8 +40,8 @@ impl Fleet {
         &self.planner.catalog
     }
 
-    /// Returns for each profile why it applies to the cluster (`Ok`), or why it does not (`Err`).
-    pub fn explain(&self, cluster: &Cluster) -> BTreeMap<ProfileName, Result<String, String>> {
+    /// Returns for each profile why it applies to the cluster, or why it does not.
+    pub fn explain(&self, cluster: &Cluster) -> BTreeMap<ProfileName, Applicability> {
         self.planner.explain(&inputs::target_cluster(cluster))
     }
 }

@@ -182,7 +182,7 @@ impl Tunnels {
     async fn dial(&self, url: &str) -> anyhow::Result<Channel> {
         let authority = self.hub.keys.current().authorities.current.fingerprint();
         let credentials = HubCredentials::new(authority, None)?;
-        let url = url.parse().map_err(anyhow::Error::msg)?;
+        let url = url.parse()?;
         net::dial_on_thread(url, credentials, ProxyPolicy::Never).await
     }
 }

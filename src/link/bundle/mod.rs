@@ -25,7 +25,7 @@ pub use manifest::{
     AgentInstaller, BundleContents, BundleManifest, BundlePart, ReleaseListing, release_listings,
 };
 pub use reader::{Bundle, read_range};
-pub use receipt::{MAX_RECEIPT_BYTES, Receipt};
+pub use receipt::{MAX_RECEIPT_BYTES, Receipt, ReceiptSigningError};
 pub use signed::SignedManifest;
 pub use writer::BundleWriter;
 

@@ -11,7 +11,7 @@ use towline_model::{
 
 use super::error::BundleError;
 use super::format::{FORMAT, check_format};
-use crate::trust::{BundleKey, PrivateKey, PublicKey};
+use crate::trust::{BundleKey, PrivateKey, PublicKey, TrustError};
 
 /// The largest receipt file that is accepted.
 pub const MAX_RECEIPT_BYTES: usize = 16 << 20;
@@ -81,9 +81,20 @@ struct ReceiptFile<'a> {
     signature: String,
 }
 
+/// Why a receipt's file cannot be made.
+#[derive(Debug, thiserror::Error)]
+pub enum ReceiptSigningError {
+    /// The receipt cannot be written as JSON.
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    /// The site's key is unusable.
+    #[error(transparent)]
+    Key(#[from] TrustError),
+}
+
 impl Receipt {
     /// Returns the text of the receipt's file, signed with the site's key.
-    pub fn sign(&self, key: &PrivateKey) -> anyhow::Result<String> {
+    pub fn sign(&self, key: &PrivateKey) -> Result<String, ReceiptSigningError> {
         let receipt = serde_json::value::to_raw_value(self)?;
         let signature = key.sign(&signed_message(&receipt))?;
         let file = ReceiptFile {

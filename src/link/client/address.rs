@@ -9,7 +9,7 @@ use towline_render::yaml;
 
 use super::calls::HubClient;
 use super::error::{ClientError, ConfigError, Unreachable};
-use crate::net::{self, HubCredentials, HubUrl, ProxyPolicy, WebCa};
+use crate::net::{self, HubCredentials, HubUrl, ProxyPolicy, TlsConfigError, WebCa};
 use crate::trust::{self, Fingerprint, OperatorConfig};
 
 /// The path of the operator config, within the home directory, if none is given.
@@ -94,17 +94,15 @@ fn load_config(path: &Path) -> Result<LoadedConfig, ConfigError> {
 
     let mut urls = Vec::new();
     for url in &config.hubs {
-        let url = url.parse::<HubUrl>();
-        urls.push(url.map_err(|error| ConfigError::HubUrl(error.into()))?);
+        urls.push(url.parse()?);
     }
     let credentials = credentials_of(&config).map_err(ConfigError::Credentials)?;
     Ok(LoadedConfig { urls, credentials })
 }
 
-fn credentials_of(config: &OperatorConfig) -> anyhow::Result<HubCredentials> {
+fn credentials_of(config: &OperatorConfig) -> Result<HubCredentials, TlsConfigError> {
     let authority = Fingerprint::of(&trust::certificate_from_pem(&config.ca)?);
-    let credentials = HubCredentials::new(authority, Some((&config.certificate, &config.key)))?;
-    Ok(credentials)
+    HubCredentials::new(authority, Some((&config.certificate, &config.key)))
 }
 
 fn read_config(path: &Path) -> io::Result<Vec<u8>> {

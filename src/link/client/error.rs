@@ -7,6 +7,7 @@ use towline_model::text::root_cause;
 use towline_model::{Invalid, UNCONFIRMED_METADATA_KEY};
 use towline_render::yaml;
 
+use crate::net::{InvalidHubUrl, TlsConfigError};
 use crate::trust::{self, OperatorConfig};
 
 /// A cause that is only ever shown, and never matched on.
@@ -68,10 +69,10 @@ pub enum ConfigError {
     #[error("its apiVersion is not {}", OperatorConfig::API_VERSION)]
     WrongApiVersion,
     #[error(transparent)]
-    HubUrl(BoxError),
+    HubUrl(#[from] InvalidHubUrl),
     /// The CA, the certificate or the key is unusable.
-    #[error("{0:#}")]
-    Credentials(anyhow::Error),
+    #[error("{0}")]
+    Credentials(TlsConfigError),
 }
 
 impl From<Status> for ClientError {

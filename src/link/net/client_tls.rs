@@ -14,7 +14,7 @@ use rustls::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::crypto::{ALPN_HTTP2, provider};
+use super::crypto::{ALPN_HTTP2, TlsConfigError, provider};
 use crate::trust::{self, Fingerprint, HUB_NAME, PrivateKey};
 
 /// What a caller needs to recognise its hub, and to prove who it is.
@@ -27,7 +27,7 @@ impl HubCredentials {
     pub fn new(
         authority: Fingerprint,
         identity: Option<(&str, &PrivateKey)>,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self, TlsConfigError> {
         let verifier = HubVerifier {
             authority,
             algorithms: provider().signature_verification_algorithms,

@@ -18,3 +18,17 @@ pub fn install_crypto() {
 pub(super) fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }
+
+/// Why keys and certificates do not make a TLS configuration.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsConfigError {
+    /// A key or a certificate cannot be read or issued.
+    #[error(transparent)]
+    Trust(#[from] crate::trust::TrustError),
+    /// rustls refuses them, as it does a key that is not the certificate's.
+    #[error(transparent)]
+    Refused(#[from] rustls::Error),
+    /// The CAs cannot be used to check callers.
+    #[error(transparent)]
+    Verifier(#[from] rustls::server::VerifierBuilderError),
+}

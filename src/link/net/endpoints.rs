@@ -29,8 +29,16 @@ pub trait Observable: Sync {
     /// Its metrics, in the OpenMetrics text format.
     fn metrics(&self) -> String;
 
-    /// Whether it is ready. The error is the reason why not, which `/readyz` shows.
-    fn readiness(&self) -> Result<(), String>;
+    /// Whether it is ready.
+    fn readiness(&self) -> Result<(), NotReady>;
+}
+
+/// A process is not ready.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct NotReady {
+    /// The sentence that `/readyz` shows.
+    pub reason: String,
 }
 
 /// Serves on a TCP port. It returns only if `address` can never be used.
@@ -104,7 +112,7 @@ fn respond(path: &str, process: &dyn Observable) -> Response<String> {
         "/healthz" => line_response(StatusCode::OK, "ok"),
         "/readyz" => match process.readiness() {
             Ok(()) => line_response(StatusCode::OK, "ok"),
-            Err(reason) => line_response(StatusCode::SERVICE_UNAVAILABLE, &reason),
+            Err(NotReady { reason }) => line_response(StatusCode::SERVICE_UNAVAILABLE, &reason),
         },
         _ => line_response(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
     }

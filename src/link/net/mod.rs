@@ -24,11 +24,11 @@ mod web_ca;
 mod web_socket;
 
 pub use client_tls::HubCredentials;
-pub use crypto::install_crypto;
+pub use crypto::{TlsConfigError, install_crypto};
 pub use dial::{DialError, ProxyPolicy, dial, dial_on_thread};
 pub use listen::{IncomingTransports, accept_tls, listen, tcp_transports, web_socket_transports};
 pub use retry::Retry;
 pub use server_tls::server_config;
 pub use transport::Transport;
-pub use url::{HubUrl, is_loopback};
-pub use web_ca::WebCa;
+pub use url::{HubUrl, InvalidHubUrl, is_loopback};
+pub use web_ca::{WebCa, WebCaError};

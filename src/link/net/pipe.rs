@@ -13,8 +13,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-/// The most bytes that one message carries, and that are buffered in each direction.
-pub const PART_BYTES: usize = 32 << 10;
+use crate::wire::PART_BYTES;
 
 /// Returns a writer, and a stream of the parts that are written to it. The stream ends when the
 /// writer is shut down or dropped.

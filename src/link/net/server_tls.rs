@@ -16,7 +16,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use super::crypto::{ALPN_HTTP2, provider};
+use super::crypto::{ALPN_HTTP2, TlsConfigError, provider};
 use crate::trust::{self, Authorities};
 
 /// The age at which the hub's certificate is replaced.
@@ -27,7 +27,7 @@ const RENEW_AFTER: Duration = Duration::from_secs(86_400);
 pub fn server_config(
     authorities: Arc<Authorities>,
     hosts: Vec<String>,
-) -> anyhow::Result<ServerConfig> {
+) -> Result<ServerConfig, TlsConfigError> {
     let mut roots = RootCertStore::empty();
     for authority in authorities.all() {
         roots.add(authority.certificate().clone())?;
@@ -59,7 +59,11 @@ struct IssuedCertificate {
 }
 
 impl IssuedCertificate {
-    fn new(authorities: &Authorities, hosts: &[String], now: Instant) -> anyhow::Result<Self> {
+    fn new(
+        authorities: &Authorities,
+        hosts: &[String],
+        now: Instant,
+    ) -> Result<Self, TlsConfigError> {
         let identity = authorities
             .current
             .server_identity(hosts, &authorities.earlier)?;
@@ -76,7 +80,7 @@ impl RenewingCertificate {
         authorities: Arc<Authorities>,
         hosts: Vec<String>,
         now: Instant,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self, TlsConfigError> {
         let first = IssuedCertificate::new(&authorities, &hosts, now)?;
         Ok(Self {
             authorities,

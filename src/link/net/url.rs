@@ -59,16 +59,19 @@ impl HubUrl {
     }
 }
 
+/// A text is not an address of a hub.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "write the hub's address as https://HOST:PORT, or wss://HOST[:PORT][/PATH] for a WebSocket"
+)]
+pub struct InvalidHubUrl;
+
 impl FromStr for HubUrl {
-    type Err = String;
+    type Err = InvalidHubUrl;
 
     /// Takes `https://HOST:PORT`, just `HOST:PORT`, or the URL of a WebSocket.
-    fn from_str(text: &str) -> Result<Self, String> {
-        let Some(uri) = normalise(text.trim()) else {
-            let advice = "write the hub's address as https://HOST:PORT, \
-                          or wss://HOST[:PORT][/PATH] for a WebSocket";
-            return Err(advice.to_owned());
-        };
+    fn from_str(text: &str) -> Result<Self, InvalidHubUrl> {
+        let uri = normalise(text.trim()).ok_or(InvalidHubUrl)?;
         Ok(Self {
             uri,
             web_ca: WebCa::default(),

@@ -2,12 +2,11 @@
 //!
 //! TLS with those proves nothing about the hub. The hub's own TLS runs inside it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Context;
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::{ClientConfig, RootCertStore};
 
 use super::crypto::provider;
@@ -16,20 +15,32 @@ use super::crypto::provider;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct WebCa(Arc<[CertificateDer<'static>]>);
 
+/// Why the file of `--web-ca` cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum WebCaError {
+    #[error("cannot read --web-ca {}", path.display())]
+    Unreadable { path: PathBuf, source: pem::Error },
+    #[error("--web-ca {} holds no certificate in PEM", path.display())]
+    NoCertificate { path: PathBuf },
+}
+
 impl WebCa {
     /// Reads a PEM file, which must have at least one certificate. With no path there are no CAs.
-    pub fn read(path: Option<&Path>) -> anyhow::Result<Self> {
+    pub fn read(path: Option<&Path>) -> Result<Self, WebCaError> {
         let Some(path) = path else {
             return Ok(Self::default());
         };
         let certificates: Arc<[CertificateDer]> = CertificateDer::pem_file_iter(path)
             .and_then(|certificates| certificates.collect())
-            .with_context(|| format!("cannot read --web-ca {}", path.display()))?;
-        anyhow::ensure!(
-            !certificates.is_empty(),
-            "--web-ca {} holds no certificate in PEM",
-            path.display()
-        );
+            .map_err(|source| WebCaError::Unreadable {
+                path: path.to_owned(),
+                source,
+            })?;
+        if certificates.is_empty() {
+            return Err(WebCaError::NoCertificate {
+                path: path.to_owned(),
+            });
+        }
         Ok(Self(certificates))
     }
 

@@ -19,6 +19,22 @@ const SCRYPT_WORK_FACTOR: u8 = 16;
 /// The highest work factor that a file may ask for. It leaves room for a later version.
 const MAX_SCRYPT_WORK_FACTOR: u8 = 20;
 
+/// Why something cannot be encrypted or decrypted.
+#[derive(Debug, thiserror::Error)]
+pub enum EncryptionError {
+    /// age refuses the recipients, as it does if there are none.
+    #[error(transparent)]
+    Recipients(#[from] age::EncryptError),
+    /// The encrypted output cannot be written.
+    #[error(transparent)]
+    Write(#[from] io::Error),
+    /// The input does not start with a valid age header.
+    #[error(transparent)]
+    Header(#[from] age::DecryptError),
+    #[error("the passphrase is wrong")]
+    WrongPassphrase,
+}
+
 /// The public half of a [`DecryptionKey`]. It is written `age1pq1…`.
 #[derive(Debug, Clone)]
 pub struct Recipient(pq::Recipient);
@@ -58,13 +74,13 @@ impl DecryptionKey {
     }
 
     /// Encrypts the key itself with a passphrase.
-    pub fn encrypt_with_passphrase(&self, passphrase: &str) -> anyhow::Result<Vec<u8>> {
+    pub fn encrypt_with_passphrase(&self, passphrase: &str) -> Result<Vec<u8>, EncryptionError> {
         let mut writer = passphrase_writer(passphrase, Vec::new())?;
         writer.write_all(self.0.expose().as_bytes())?;
         Ok(writer.finish()?)
     }
 
-    /// Decrypts what [`Self::lock`] gave. `None` if the passphrase is wrong.
+    /// Decrypts what [`Self::encrypt_with_passphrase`] gave. `None` if the passphrase is wrong.
     pub fn decrypt_with_passphrase(ciphertext: &[u8], passphrase: &str) -> Option<Self> {
         let reader = passphrase_reader(passphrase, ciphertext).ok()?;
         let text = io::read_to_string(reader).ok()?;
@@ -77,7 +93,7 @@ impl DecryptionKey {
 }
 
 /// Encrypts `plaintext` so that the key of any one of `recipients` can decrypt it.
-pub fn encrypt(recipients: &[Recipient], plaintext: &[u8]) -> anyhow::Result<Vec<u8>> {
+pub fn encrypt(recipients: &[Recipient], plaintext: &[u8]) -> Result<Vec<u8>, EncryptionError> {
     let recipients = recipients
         .iter()
         .map(|recipient| &recipient.0 as &dyn age::Recipient);
@@ -88,7 +104,10 @@ pub fn encrypt(recipients: &[Recipient], plaintext: &[u8]) -> anyhow::Result<Vec
 
 /// Returns a writer that encrypts into `output` with a passphrase. The caller must call its
 /// `finish`, or the output cannot be decrypted.
-pub fn passphrase_writer<W: Write>(passphrase: &str, output: W) -> anyhow::Result<StreamWriter<W>> {
+pub fn passphrase_writer<W: Write>(
+    passphrase: &str,
+    output: W,
+) -> Result<StreamWriter<W>, EncryptionError> {
     let mut recipient = scrypt::Recipient::new(passphrase.into());
     recipient.set_work_factor(SCRYPT_WORK_FACTOR);
     let recipients = std::iter::once(&recipient as &dyn age::Recipient);
@@ -99,11 +118,11 @@ pub fn passphrase_writer<W: Write>(passphrase: &str, output: W) -> anyhow::Resul
 pub fn passphrase_reader<R: BufRead>(
     passphrase: &str,
     input: R,
-) -> anyhow::Result<impl Read + use<R>> {
+) -> Result<impl Read + use<R>, EncryptionError> {
     let mut identity = scrypt::Identity::new(passphrase.into());
     identity.set_max_work_factor(MAX_SCRYPT_WORK_FACTOR);
     let identities = std::iter::once(&identity as &dyn age::Identity);
     Decryptor::new_buffered(input)?
         .decrypt(identities)
-        .map_err(|_| anyhow::anyhow!("the passphrase is wrong"))
+        .map_err(|_| EncryptionError::WrongPassphrase)
 }

@@ -22,7 +22,8 @@ mod token;
 pub use authority::{Authorities, Authority, HUB_NAME, ServerIdentity};
 pub use certificate::{authority_in_chain, certificate_from_pem, issuer_of, validity_of};
 pub use encryption::{
-    AGE_MAGIC, DecryptionKey, Recipient, encrypt, passphrase_reader, passphrase_writer,
+    AGE_MAGIC, DecryptionKey, EncryptionError, Recipient, encrypt, passphrase_reader,
+    passphrase_writer,
 };
 pub use error::TrustError;
 pub use keys::{Fingerprint, PrivateKey, PublicKey};

@@ -59,8 +59,8 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 /// The version of this program, which it tells its peers.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The size of the parts in which assignments and charts travel. It is small enough that a
-/// heartbeat never waits long behind one on a slow link.
+/// The size of the parts in which assignments, charts and a tunnel's bytes travel. It is small
+/// enough that a heartbeat never waits long behind one on a slow link.
 pub const PART_BYTES: usize = 32 << 10;
 
 /// The largest diff of one release that an agent sends.

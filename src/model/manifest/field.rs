@@ -8,7 +8,7 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
 use serde_json::{Map, Value};
-use towline_render::template::{self, ProfileTemplates, limits};
+use towline_render::template::{ProfileTemplates, limits};
 use towline_render::yaml::{self, Node, NodeContent};
 
 use super::diagnostics::{Diagnostics, Severity};
@@ -312,14 +312,9 @@ impl Field<'_> {
         let text = text.to_owned();
         let parsed = limits::confine(move || ProfileTemplates::default().parse(&text)).flatten();
         if let Err(error) = parsed {
-            let line = template_error_line(&error).unwrap_or(1);
+            let line = error.line().unwrap_or(1);
             let message = format!("in the template: {}", one_line(error.message(), 300));
             self.record_in_text(Severity::Error, line, message);
         }
     }
-}
-
-/// Reads the line from the error's location, which is `template:LINE:COLUMN`.
-fn template_error_line(error: &template::Error) -> Option<usize> {
-    error.location()?.split(':').nth(1)?.parse().ok()
 }

@@ -38,3 +38,4 @@ pub(crate) use claim::DRY_RUN_REASON;
 pub use inputs::{ClusterToPlan, PlanningHorizon, RemovalTerms, ReopenedProfiles};
 pub use losses::{Loss, LossExtent, LossVerdict};
 pub use planner::{PlanResult, Planner};
+pub use selection::Applicability;

@@ -14,7 +14,7 @@ use super::collect::collect_claims;
 use super::handover::{explain_handovers, objects_being_handed_over};
 use super::inputs::{ClusterToPlan, PlanningHorizon, RemovalTerms};
 use super::losses::{self, Judgement, Loss, LossExtent, LossVerdict};
-use super::selection::{explain_selection, selects, selects_by_chosen_name};
+use super::selection::{Applicability, explain_selection, selects, selects_by_chosen_name};
 use super::targets::target_profiles;
 use crate::catalog::Catalog;
 use crate::expand::{Expander, TargetCluster};
@@ -205,12 +205,9 @@ impl Planner {
         key
     }
 
-    /// Tells an operator, for every profile, why it applies to `cluster` (`Ok`) or why it does not
-    /// (`Err`). A prerequisite that does not exist is listed too.
-    pub fn explain(
-        &self,
-        cluster: &TargetCluster,
-    ) -> BTreeMap<ProfileName, Result<String, String>> {
+    /// Tells an operator, for every profile, why it applies to `cluster` or why it does not. A
+    /// prerequisite that does not exist is listed too.
+    pub fn explain(&self, cluster: &TargetCluster) -> BTreeMap<ProfileName, Applicability> {
         let mut explanations = BTreeMap::new();
         for (name, state) in &self.profiles {
             explanations.insert(name.clone(), explain_selection(&state.profile, cluster));
@@ -222,9 +219,9 @@ impl Planner {
             };
             let reason = format!("profile {dependent} depends on it");
             let explanation = if self.profiles.contains_key(&target.name) {
-                Ok(reason)
+                Applicability::Applies(reason)
             } else {
-                Err(format!("{reason}, and it does not exist"))
+                Applicability::DoesNotApply(format!("{reason}, and it does not exist"))
             };
             explanations.insert(target.name, explanation);
         }

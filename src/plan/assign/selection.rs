@@ -24,29 +24,32 @@ pub(super) fn selects_by_chosen_name(profile: &Profile, cluster: &TargetCluster)
         && !selector_matches(profile, cluster)
 }
 
-/// Gives the same answer as [`selects`], as a sentence for an operator: `Ok` says why the profile
-/// asks for the cluster, and `Err` why it does not.
-pub(super) fn explain_selection(
-    profile: &Profile,
-    cluster: &TargetCluster,
-) -> Result<String, String> {
+/// Whether a profile applies to a cluster. Each variant holds the reason, for an operator.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Applicability {
+    Applies(String),
+    DoesNotApply(String),
+}
+
+/// Gives the same answer as [`selects`], with a sentence for an operator.
+pub(super) fn explain_selection(profile: &Profile, cluster: &TargetCluster) -> Applicability {
     let namespace = &cluster.namespace;
     if let Some(own) = profile.name.namespace()
         && own != *namespace
     {
-        return Err(format!(
+        return Applicability::DoesNotApply(format!(
             "it is a Profile of the namespace {own}, and the cluster is in {namespace}"
         ));
     }
     if refs_name(profile, cluster) {
-        return Ok("its clusterRefs name the cluster".to_owned());
+        return Applicability::Applies("its clusterRefs name the cluster".to_owned());
     }
 
     let selector = &profile.spec.cluster_selector;
     if selector.is_empty() {
         let mut references = profile.spec.cluster_refs.iter();
         let namesake = references.find(|reference| reference.name == cluster.name.as_str());
-        return Err(match namesake {
+        return Applicability::DoesNotApply(match namesake {
             Some(reference) => format!(
                 "its clusterRefs look in the namespace {}, and the cluster is in {namespace}",
                 reference.namespace
@@ -56,13 +59,13 @@ pub(super) fn explain_selection(
     }
 
     let Some((requirement, key)) = selector.first_unmet_condition(&cluster.labels) else {
-        return Ok(format!("its selector {selector} matches"));
+        return Applicability::Applies(format!("its selector {selector} matches"));
     };
     let actual = match cluster.labels.get(&key) {
         Some(value) => format!("{key}={value}"),
         None => format!("no label {key}"),
     };
-    Err(format!(
+    Applicability::DoesNotApply(format!(
         "its selector needs {requirement}, and the cluster has {actual}"
     ))
 }

@@ -49,7 +49,7 @@ fn replace_values_with_decoys(secret: &mut Value) {
 /// message quotes no Secret. Pass `None` if the template's own text is secret.
 pub(super) fn mask_error(error: &template::Error, decoy_error: Option<&template::Error>) -> String {
     let text = error.to_string();
-    if decoy_error.is_some_and(|decoy_error| decoy_error.to_string() == text) {
+    if decoy_error == Some(error) {
         return text;
     }
     let summary = match error.cause() {
@@ -60,10 +60,9 @@ pub(super) fn mask_error(error: &template::Error, decoy_error: Option<&template:
     };
 
     let masked = format!("{summary}, with a message that may quote a Secret: [redacted]");
-    let has_position = text != error.message();
-    match text.split_once(": ") {
-        Some((position, _)) if has_position => format!("{position}: {masked}"),
-        _ => masked,
+    match error.location() {
+        Some(location) => format!("{location}: {masked}"),
+        None => masked,
     }
 }
 

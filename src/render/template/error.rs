@@ -22,6 +22,31 @@ pub enum ErrorCause {
     LimitExceeded,
 }
 
+/// A place in a template. It is shown as `name:line:column`, or as the name alone.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    /// The name of the file or of the template.
+    pub name: String,
+    /// It is `None` if the error is about the file as a whole.
+    pub position: Option<Position>,
+}
+
+/// A place in a file. As in Helm, lines count from 1, and columns count bytes from 0.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.position {
+            Some(Position { line, column }) => write!(out, "{}:{line}:{column}", self.name),
+            None => out.write_str(&self.name),
+        }
+    }
+}
+
 /// A failure to parse or run a template.
 ///
 /// Two errors are equal if they have the same cause, message and locations.
@@ -34,7 +59,7 @@ struct Details {
     cause: ErrorCause,
     message: String,
     /// Where the error arose, and then each call that led there, from the innermost outwards.
-    locations: Vec<String>,
+    locations: Vec<Location>,
     /// The function's name, if the template calls one that does not exist.
     undefined_function: Option<String>,
 }
@@ -79,8 +104,13 @@ impl Error {
     }
 
     /// Returns where the error arose, such as `web/templates/a.yaml:3:7`, if that is known.
-    pub fn location(&self) -> Option<&str> {
-        self.0.locations.first().map(String::as_str)
+    pub fn location(&self) -> Option<&Location> {
+        self.0.locations.first()
+    }
+
+    /// Returns the line in which the error arose, counted from 1, if that is known.
+    pub fn line(&self) -> Option<usize> {
+        Some(self.location()?.position?.line)
     }
 
     /// Returns the function's name, if the template calls one that does not exist.
@@ -89,7 +119,7 @@ impl Error {
     }
 
     /// Swallows the error and returns its message, for the functions that report a failure in their
-    /// result. A [`Cause::Limit`] cannot be swallowed, and is returned as an error again.
+    /// result. A [`ErrorCause::LimitExceeded`] cannot be swallowed, and is returned again.
     pub fn message_unless_limit(self) -> Result<String> {
         match self.cause() {
             ErrorCause::LimitExceeded => Err(self),
@@ -98,9 +128,17 @@ impl Error {
     }
 
     /// Adds a location. The first says where the error arose, and each later one names a caller.
-    pub fn with_location(mut self, location: impl fmt::Display) -> Self {
-        self.0.locations.push(location.to_string());
+    pub fn with_location(mut self, location: Location) -> Self {
+        self.0.locations.push(location);
         self
+    }
+
+    /// Adds a location that is a whole file or template.
+    pub fn in_file(self, name: impl fmt::Display) -> Self {
+        self.with_location(Location {
+            name: name.to_string(),
+            position: None,
+        })
     }
 
     /// Puts `prefix` and a colon before the message.
@@ -135,22 +173,30 @@ impl std::error::Error for Error {}
 mod tests {
     use super::*;
 
+    fn at(name: &str, line: usize, column: usize) -> Location {
+        Location {
+            name: name.to_owned(),
+            position: Some(Position { line, column }),
+        }
+    }
+
     #[test]
     fn the_location_is_the_innermost_one() {
         assert_eq!(Error::new("a: b").location(), None);
 
         let error = Error::new("a: b")
-            .with_location("inner:1:2")
-            .with_location("outer:3:4");
-        assert_eq!(error.location(), Some("inner:1:2"));
+            .with_location(at("inner", 1, 2))
+            .with_location(at("outer", 3, 4));
+        assert_eq!(error.location(), Some(&at("inner", 1, 2)));
+        assert_eq!(error.line(), Some(1));
         assert_eq!(error.to_string(), "inner:1:2: a: b\n  from outer:3:4");
     }
 
     #[test]
     fn errors_differ_by_message_and_by_location() {
-        let error = Error::new("a").with_location("file:1:0");
-        assert_eq!(error, Error::new("a").with_location("file:1:0"));
-        assert_ne!(error, Error::new("b").with_location("file:1:0"));
-        assert_ne!(error, Error::new("a").with_location("file:2:0"));
+        let error = Error::new("a").with_location(at("file", 1, 0));
+        assert_eq!(error, Error::new("a").with_location(at("file", 1, 0)));
+        assert_ne!(error, Error::new("b").with_location(at("file", 1, 0)));
+        assert_ne!(error, Error::new("a").with_location(at("file", 2, 0)));
     }
 }

@@ -158,7 +158,7 @@ pub fn confine<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> 
 
     let result = confinement.watch(&receiver);
     result.map_err(|error| match confinement.current_file() {
-        Some(file) => error.with_location(file),
+        Some(file) => error.in_file(file),
         None => error,
     })
 }

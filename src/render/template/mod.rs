@@ -30,7 +30,7 @@ mod templates;
 mod value;
 
 pub use codecs::{json, to_yaml};
-pub use error::{Error, ErrorCause, Result};
+pub use error::{Error, ErrorCause, Location, Position, Result};
 pub use function::{Arg, ExtraFunction, Function, Param};
 pub(crate) use function::{function, functions};
 pub use heap::tune_for_one_render;

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
-use super::{Function, Text, Value};
+use super::{Function, Location, Position, Text, Value};
 
 /// Templates by the names under which `include` and `template` find them.
 pub type Definitions = HashMap<Text, Rc<Template>>;
@@ -30,14 +30,16 @@ impl SourceFile {
         &self.text[span.start as usize..span.end as usize]
     }
 
-    /// Describes a byte offset as `name:line:column`. As in Helm, lines count from 1, and columns
-    /// count bytes from 0.
-    pub fn location(&self, offset: u32) -> String {
+    /// Returns the line and column of a byte offset, with the name of this file.
+    pub fn location(&self, offset: u32) -> Location {
         let before = &self.text[..offset as usize];
         let line = memchr::memchr_iter(b'\n', before).count() + 1;
         let line_start = before.rfind_byte(b'\n').map_or(0, |newline| newline + 1);
         let column = before.len() - line_start;
-        format!("{}:{line}:{column}", self.name)
+        Location {
+            name: self.name.to_string(),
+            position: Some(Position { line, column }),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod proxy;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use proxy::ApiProxy;
 use towline_link::net::{self, HubUrl, ProxyPolicy, pipe};
+use towline_link::wire::PART_BYTES;
 use towline_link::wire::v1::agent_service_client::AgentServiceClient;
 use towline_link::wire::v1::{CarryTunnelRequest, TunnelCall};
 use towline_model::Invalid;
@@ -25,6 +26,8 @@ pub enum TunnelError {
     InvalidOperator(#[from] Invalid),
     #[error("it has no identity")]
     NoIdentity,
+    #[error("{0}")]
+    Credentials(net::TlsConfigError),
     #[error("{0:#}")]
     Dial(anyhow::Error),
     /// Holds the message of the call's status.
@@ -53,7 +56,7 @@ pub async fn serve(
     let api = api.ok_or(TunnelError::NotAllowed)?;
     let proxy = ApiProxy::new(api.clone(), call.operator.parse()?, call.role.parse()?);
     let identity = keys.current().identity.ok_or(TunnelError::NoIdentity)?;
-    let credentials = identity.credentials().map_err(TunnelError::Dial)?;
+    let credentials = identity.credentials().map_err(TunnelError::Credentials)?;
     let channel = net::dial_on_thread(url.clone(), credentials, ProxyPolicy::Always)
         .await
         .map_err(TunnelError::Dial)?;
@@ -75,7 +78,7 @@ pub async fn serve(
 
     // When the proxy is done, its last bytes still have to reach the hub, so only the splice ends
     // the tunnel.
-    let (hub_side, proxy_side) = tokio::io::duplex(pipe::PART_BYTES);
+    let (hub_side, proxy_side) = tokio::io::duplex(PART_BYTES);
     tokio::select! {
         () = pipe::splice(pipe::join(from_hub, to_hub), hub_side) => {}
         () = proxy.serve(proxy_side).then(|_| std::future::pending()) => {}

@@ -8,6 +8,7 @@ use towline_link::wire::v1::{
 };
 use towline_model::text::list_at_most;
 use towline_model::{DocumentId, Health, ReleaseState};
+use towline_plan::Applicability;
 
 use super::selection::{ClusterSelection, limit_or_max};
 use super::watch::{Items, Listing};
@@ -180,8 +181,8 @@ fn profile_verdicts(fleet: &Fleet, row: &ClusterRow) -> Vec<v1::ProfileVerdict> 
     let mut verdicts = Vec::new();
     for (profile, explanation) in fleet.explain(&row.cluster) {
         let placement = placements.get(&profile).cloned().unwrap_or_default();
-        let applies = explanation.is_ok();
-        let (Ok(reason) | Err(reason)) = explanation;
+        let applies = matches!(explanation, Applicability::Applies(_));
+        let (Applicability::Applies(reason) | Applicability::DoesNotApply(reason)) = explanation;
         verdicts.push(v1::ProfileVerdict {
             profile: profile.to_string(),
             applies,

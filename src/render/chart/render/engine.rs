@@ -68,7 +68,7 @@ pub fn render(
     for (path, file) in files.iter().filter(|(path, _)| !is_partial(path)) {
         let printed = file.run(path, &templates)?;
         total_bytes += printed.len();
-        limits::check_text_length(total_bytes).map_err(|error| error.with_location(path))?;
+        limits::check_text_length(total_bytes).map_err(|error| error.in_file(path))?;
 
         if path.ends_with("NOTES.txt") {
             if inputs.sub_notes || *path == root_notes_path {
@@ -157,7 +157,7 @@ impl<'a> FileCollector<'a> {
 
         for (name, content) in chart.readable_files().filter(|(name, _)| is_crd_file(name)) {
             limits::spend_steps(content.len() / CRD_BYTES_PER_STEP)
-                .map_err(|error| error.with_location(name))?;
+                .map_err(|error| error.in_file(name))?;
             self.crd_files.push(RenderedDocument {
                 path: format!("{chart_path}/{name}"),
                 text: content.to_str_lossy().into_owned(),

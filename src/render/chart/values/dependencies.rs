@@ -13,7 +13,7 @@ impl<'a> ChartInstance<'a> {
     /// Applies the aliases, conditions, tags and imports of `chart` and its subcharts. `given` has
     /// the user's values, which the conditions and tags read.
     pub fn resolve(chart: &'a Chart, given: &Map) -> template::Result<Self> {
-        let in_chart_yaml = |error: template::Error| error.with_location("Chart.yaml");
+        let in_chart_yaml = |error: template::Error| error.in_file("Chart.yaml");
         let mut instance = Self::unresolved(chart);
         instance
             .keep_enabled_subcharts(given, "")

@@ -51,7 +51,7 @@ impl Templates {
         match interpreter.include(name.as_bytes(), &data) {
             Ok(output) if self.is_strict => Ok(output),
             Ok(output) => Ok(delete_no_value(output)),
-            Err(error) if error.location().is_none() => Err(error.with_location(name)),
+            Err(error) if error.location().is_none() => Err(error.in_file(name)),
             Err(error) => Err(error),
         }
     }
