@@ -278,7 +278,7 @@ impl FromStr for LabelRequirement {
     }
 }
 
-/// How a [`Requirement`] tests its label.
+/// How a [`LabelRequirement`] tests its label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum SelectorOperator {
     /// The label has one of the values.

@@ -46,10 +46,10 @@ pub async fn confirm(args: ConfirmArgs) -> anyhow::Result<()> {
     let database = args.database.location()?;
     let ConfirmationOutcome {
         confirmed,
-        still_waiting: left,
+        still_waiting,
     } = towline_hub::confirm_credentials(&args.data_dir, database.as_ref(), &choice, args.dry_run)
         .await?;
-    if confirmed.is_empty() && left.is_empty() {
+    if confirmed.is_empty() && still_waiting.is_empty() {
         return print("nothing waits to be confirmed");
     }
 
@@ -63,11 +63,11 @@ pub async fn confirm(args: ConfirmArgs) -> anyhow::Result<()> {
         print(format!("confirmed {}", count_by_kind(&confirmed)))?;
     }
 
-    if !left.is_empty() {
+    if !still_waiting.is_empty() {
         say(format!(
             "{} stay unconfirmed; end those that were revoked with `towline delete cluster`, \
              `operator revoke` or `token revoke`, so that no later --all trusts them",
-            count_by_kind(&left)
+            count_by_kind(&still_waiting)
         ));
     }
     Ok(())

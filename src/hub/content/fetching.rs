@@ -44,14 +44,14 @@ pub fn sibling_charts(request: &ChartRequest, all: &BTreeSet<ChartRequest>) -> B
 
 /// Reads what a fetch needs from the database, so that the fetch itself holds no transaction.
 ///
-/// `siblings` names the charts that one reading of the repository's index should serve. An index
-/// that was read after `asked` is fresh enough.
+/// `wanted_from_repository` names the charts that one reading of the repository's index should
+/// serve. An index that was read after `requested_at` is fresh enough.
 pub async fn prepare_chart_fetch<'a>(
     tx: &mut Tx,
     catalog: &Catalog,
     request: &'a ChartRequest,
-    siblings: BTreeSet<String>,
-    asked: Instant,
+    wanted_from_repository: BTreeSet<String>,
+    requested_at: Instant,
 ) -> store::Result<ChartFetch<'a>> {
     let secrets = RepositorySecrets {
         credentials: tx.secret(request.access.credentials.as_ref()).await?,
@@ -66,8 +66,8 @@ pub async fn prepare_chart_fetch<'a>(
         request,
         secrets,
         stored_versions,
-        wanted_from_repository: siblings,
-        requested_at: asked,
+        wanted_from_repository,
+        requested_at,
     })
 }
 

@@ -25,7 +25,7 @@ pub enum CredentialChoice {
     Only(Vec<String>),
 }
 
-/// The credentials that were waiting, divided by a [`Choice`].
+/// The credentials that were waiting, divided by a [`CredentialChoice`].
 pub struct ConfirmationOutcome {
     /// Those that are confirmed now, or would be without the dry run.
     pub confirmed: Vec<UnconfirmedCredential>,
@@ -88,7 +88,7 @@ async fn confirm_chosen(
     is_dry_run: bool,
 ) -> anyhow::Result<ConfirmationOutcome> {
     let mut tx = data_dir.store.write().await?;
-    let (confirmed, left) = choice.partition(tx.unconfirmed_credentials().await?)?;
+    let (confirmed, still_waiting) = choice.partition(tx.unconfirmed_credentials().await?)?;
 
     if !is_dry_run && !confirmed.is_empty() {
         let now = data_dir.clock.now();
@@ -105,7 +105,7 @@ async fn confirm_chosen(
     }
     Ok(ConfirmationOutcome {
         confirmed,
-        still_waiting: left,
+        still_waiting,
     })
 }
 

@@ -154,14 +154,14 @@ mod tests {
 
     #[test]
     fn a_revoked_or_spent_token_admits_nobody() {
-        for (case, revoked, used, expected) in [
+        for (case, revoked, times_used, expected) in [
             ("unused", false, 0, Ok(Admission::Enrol)),
             ("revoked", true, 0, refused(TokenProblem::Revoked)),
             ("spent", false, 1, refused(TokenProblem::Spent)),
         ] {
             let token = StoredToken {
                 revoked,
-                times_used: used,
+                times_used,
                 ..token()
             };
             assert_eq!(admit(&attempt(&token, &name()), 0), expected, "{case}");

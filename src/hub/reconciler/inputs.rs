@@ -61,7 +61,7 @@ pub fn planned_chart_requests(tx: &Tx) -> BTreeSet<(ProfileName, ChartRequest)> 
 
 /// Returns what selectors and templates see of a cluster.
 pub(super) fn target_cluster(cluster: &Cluster) -> TargetCluster {
-    let naming = if cluster.attributes.is_name_unapproved {
+    let name_origin = if cluster.attributes.is_name_unapproved {
         NameOrigin::Chosen
     } else {
         NameOrigin::Approved
@@ -70,6 +70,6 @@ pub(super) fn target_cluster(cluster: &Cluster) -> TargetCluster {
         name: cluster.name.clone(),
         namespace: cluster.attributes.namespace.clone(),
         labels: cluster.all_labels(),
-        name_origin: naming,
+        name_origin,
     }
 }

@@ -36,7 +36,7 @@ pub struct PlanOutcome {
     /// The releases that the plan counts as introduced by a revision, as in [`PlanResult`].
     introduces: BTreeSet<ReleaseKey>,
     /// The plan's stored form, once it has been stored.
-    pub stored_shape: OnceLock<Arc<SharedPlan>>,
+    pub stored_plan: OnceLock<Arc<SharedPlan>>,
     has_new_assignment: bool,
     has_new_rules: bool,
     /// For each release and removal, its index in the previous assignment if it is unchanged.
@@ -74,7 +74,7 @@ impl PlanOutcome {
             plan: Arc::new(plan),
             losses: result.losses,
             introduces: result.introduced_releases,
-            stored_shape: OnceLock::new(),
+            stored_plan: OnceLock::new(),
             has_new_assignment,
             has_new_rules,
             previous_indexes,
@@ -85,7 +85,7 @@ impl PlanOutcome {
     /// the rest keeps the numbers of `previous`.
     pub fn placement(
         &self,
-        shape: Arc<SharedPlan>,
+        shared: Arc<SharedPlan>,
         previous: &ClusterPlan,
         next_counter: u64,
     ) -> ClusterPlan {
@@ -109,7 +109,7 @@ impl PlanOutcome {
             previous.rules_generation
         };
         ClusterPlan {
-            shared: shape,
+            shared,
             stamp,
             generations,
             rules_generation,
@@ -162,7 +162,7 @@ async fn preexisting_releases(
 /// Clusters with equal keys can share one plan.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct SharingKey {
-    previous_shape: Digest,
+    previous_plan_digest: Digest,
     namespace: Namespace,
     is_paused: bool,
     is_name_unapproved: bool,
@@ -254,7 +254,7 @@ impl BatchPlanner {
         }
 
         SharingKey {
-            previous_shape: row.plan.shared.digest,
+            previous_plan_digest: row.plan.shared.digest,
             namespace: cluster.attributes.namespace.clone(),
             is_paused: cluster.attributes.paused,
             is_name_unapproved: cluster.attributes.is_name_unapproved,

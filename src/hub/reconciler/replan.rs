@@ -265,27 +265,27 @@ impl Change {
         let mut unstored_plans = Vec::new();
         for (row, outcome) in &changed {
             let address = Arc::as_ptr(outcome).addr();
-            if outcome.stored_shape.get().is_none() && seen_outcomes.insert(address) {
+            if outcome.stored_plan.get().is_none() && seen_outcomes.insert(address) {
                 unstored_outcomes.push(outcome);
                 unstored_plans.push((&outcome.plan, row.plan.shared.digest));
             }
         }
-        let shapes = self.tx.save_shared_plans(&unstored_plans).await?;
-        for (outcome, shape) in unstored_outcomes.into_iter().zip(shapes) {
-            _ = outcome.stored_shape.set(shape);
+        let shared_plans = self.tx.save_shared_plans(&unstored_plans).await?;
+        for (outcome, shared) in unstored_outcomes.into_iter().zip(shared_plans) {
+            _ = outcome.stored_plan.set(shared);
         }
 
         let mut needs_other_charts = false;
         for (row, outcome) in changed {
-            let Some(shape) = outcome.stored_shape.get().cloned() else {
+            let Some(shared) = outcome.stored_plan.get().cloned() else {
                 continue;
             };
-            needs_other_charts |= shape.outline.requests != row.plan.shared.outline.requests;
+            needs_other_charts |= shared.outline.requests != row.plan.shared.outline.requests;
             let last_counter = match row.plan.stamp.counter {
                 0 => self.tx.highest_counter(&row.cluster.name).await?,
                 counter => counter,
             };
-            let placement = outcome.placement(shape, &row.plan, last_counter + 1);
+            let placement = outcome.placement(shared, &row.plan, last_counter + 1);
             self.tx.save_cluster_plan(row, placement);
         }
         Ok(needs_other_charts)

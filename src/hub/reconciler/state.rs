@@ -22,7 +22,7 @@ pub struct Reconciler {
 
 #[derive(Clone)]
 struct CachedFleet {
-    /// The value of [`Tx::inputs`] at which the fleet was read.
+    /// The value of [`Tx::planning_inputs_version`] at which the fleet was read.
     inputs_version: u64,
     fleet: Arc<Fleet>,
 }

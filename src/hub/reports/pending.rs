@@ -23,7 +23,8 @@ const MAX_INSTANCE_BYTES: usize = 253;
 pub struct PendingReport {
     /// What the agent says of itself.
     pub agent: AgentFacts,
-    /// The statuses of its releases. Unless the report is `complete`, these are only the changes.
+    /// The statuses of its releases. Unless the report is `is_complete`, these are only the
+    /// changes.
     pub report: Report,
     /// The number of the newest entry in the site's journal when the agent connected.
     pub(super) journal_sequence: u64,

@@ -10,8 +10,8 @@ use super::manifest::BundlePart;
 /// Writes a tar archive, one entry after another.
 ///
 /// Content that is at hand goes in with [`Self::add`]. Content that arrives in pieces goes in with
-/// [`Self::begin`], [`Self::extend`] and [`Self::end`], which check it against its digest. In a
-/// bundle, the entries must follow in the order of the manifest's parts.
+/// [`Self::begin_part`], [`Self::write_to_part`] and [`Self::end_part`], which check it against its
+/// digest. In a bundle, the entries must follow in the order of the manifest's parts.
 pub struct BundleWriter<W> {
     output: W,
     open_part: Option<OpenPart>,

@@ -1,6 +1,6 @@
 //! An operator's connection to the hub's Admin API, for the commands, the web page and the bridge.
 //!
-//! Start at [`HubAddress::connect`], which reads the operator config and returns a [`Client`]. A
+//! Start at [`HubAddress::connect`], which reads the operator config and returns a [`HubClient`]. A
 //! single gRPC call is made as `call(client.admin().some_method(request))`, which adds a timeout
 //! and turns the gRPC status into a [`ClientError`]. Whatever takes more than one call has a file
 //! of its own:

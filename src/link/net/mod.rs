@@ -3,9 +3,9 @@
 //! Every connection is gRPC in mutual TLS. That TLS runs from end to end on any byte stream, called
 //! a [`Transport`]: plain TCP, a proxy's tunnel, or a WebSocket that passes through an ingress.
 //!
-//! - A caller starts at [`dial()`], with a [`HubUrl`] and its [`Credentials`].
-//! - The hub gets transports from [`sockets`] or [`web_sockets`], and passes them to [`accept`]
-//!   with a [`server_config`].
+//! - A caller starts at [`dial()`], with a [`HubUrl`] and its [`HubCredentials`].
+//! - The hub gets transports from [`tcp_transports`] or [`web_socket_transports`], and passes them
+//!   to [`accept_tls`] with a [`server_config`].
 //!
 //! Three helpers stand apart. [`Retry`] spaces out attempts, [`pipe`] carries a tunnel's bytes in
 //! gRPC messages, and [`endpoints`] serves metrics and probes.

@@ -1,7 +1,8 @@
 //! Carries a stream of bytes in a two-way gRPC call, as tunnels do.
 //!
-//! Make an [`outlet`], send its stream of parts in [`Requests`], and [`join`] its writer with the
-//! call's responses. The result is a byte stream, which [`splice`] can connect to another.
+//! Call [`outbound_parts`], send its stream of parts in [`RequestStream`], and [`join`] its
+//! writer with the call's responses. The result is a byte stream, which [`splice`] can connect to
+//! another.
 
 use std::io;
 use std::pin::Pin;
@@ -24,7 +25,8 @@ pub fn outbound_parts() -> (DuplexStream, impl Stream<Item = Bytes> + Send + 'st
     (writer, parts)
 }
 
-/// Makes a byte stream that reads the `inbound` parts of a call, and writes to an [`outlet`].
+/// Makes a byte stream that reads the `inbound` parts of a call, and writes to the writer from
+/// [`outbound_parts`].
 pub fn join(
     inbound: impl Stream<Item = Result<Bytes, tonic::Status>> + Send + 'static,
     outbound: DuplexStream,

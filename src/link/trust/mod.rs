@@ -5,8 +5,8 @@
 //! later connection the hub reads a [`Peer`] from that certificate. An operator's certificate and
 //! key are in an [`OperatorConfig`] file.
 //!
-//! Bundles have keys of their own. The hub's [`Signer`] signs them, and a site's [`DecryptionKey`]
-//! opens the assignment in them.
+//! Bundles have keys of their own. The hub's [`BundleSigner`] signs them, and a site's
+//! [`DecryptionKey`] opens the assignment in them.
 
 mod authority;
 mod certificate;

@@ -20,7 +20,7 @@ const KEY_PREFIX: &str = "tlb1";
 const BUNDLE_CONTEXT: &[u8] = b"towline bundle\0";
 const ENDORSEMENT_CONTEXT: &[u8] = b"towline bundle key\0";
 
-/// The public half of a [`Signer`]'s key. It is written `tlb1.<hex>`.
+/// The public half of a [`BundleSigner`]'s key. It is written `tlb1.<hex>`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct BundleKey([u8; 32]);

@@ -26,8 +26,8 @@
 //! 4. If an agent sends it and it is a text or a list, bound its size where it is decoded, as
 //!    `status` does with `one_line` and `take`.
 //! 5. If an older agent would do harm by ignoring it, add a name to
-//!    [`towline_model::CAPABILITIES`], and put that in `requires` of each release that uses the
-//!    field. Such an agent then refuses the release by name.
+//!    [`towline_model::AGENT_CAPABILITIES`], and put that in `requires` of each release that uses
+//!    the field. Such an agent then refuses the release by name.
 //! 6. If it holds a token or values, make sure that its message is in `SECRET_MESSAGES` in
 //!    `build.rs`, and see `redaction`.
 //!

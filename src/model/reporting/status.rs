@@ -214,8 +214,8 @@ pub fn join_hook_log(message: &str, log: &str) -> String {
     }
 }
 
-/// Splits what [`with_log`] joined into the message and the log. Older agents send the two as one
-/// text.
+/// Splits what [`join_hook_log`] joined into the message and the log. Older agents send the two as
+/// one text.
 pub fn split_hook_log(text: &str) -> (&str, &str) {
     text.split_once(LOG_SEPARATOR).unwrap_or((text, ""))
 }

@@ -1,7 +1,7 @@
 //! Checks: questions about a cluster's objects, which profiles and Classifiers ask.
 //!
 //! Operators write a [`HealthCheck`] or a Classifier's resource selector. The hub turns both into
-//! a [`Check`], which the agent evaluates.
+//! an [`ObjectCheck`], which the agent evaluates.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

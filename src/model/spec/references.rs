@@ -15,7 +15,7 @@ pub fn is_template(text: &str) -> bool {
     text.contains("{{")
 }
 
-/// The kind of object that a [`Reference`] names.
+/// The kind of object that a [`DataReference`] names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ReferenceKind {
     /// A ConfigMap at the hub.

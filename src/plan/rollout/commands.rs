@@ -20,7 +20,7 @@ pub enum RetryOutcome {
 
 impl ProfileState {
     /// Goes back to the last revision that reached every cluster, in `profile` too. The caller must
-    /// store the profile, and pass its content to [`Self::accept`].
+    /// store the profile, and pass its content to [`Self::mark_seen`].
     pub fn undo(&mut self) -> Result<(), Invalid> {
         let Some((number, restored)) = self.baseline() else {
             return Err(Invalid(format!(

@@ -53,7 +53,7 @@ impl RenderedChart {
         Ok(Self::new(output, Value::Object(serde_json::Map::new())))
     }
 
-    /// Returns the manifest and then each hook, all in the format that [`each_object`] reads.
+    /// Returns the manifest and then each hook, all in the format that [`for_each_object`] reads.
     pub fn manifest_and_hooks(&self) -> impl Iterator<Item = Cow<'_, str>> {
         let hooks = self
             .hooks

@@ -1,7 +1,7 @@
 //! The limits on the steps, time, memory and stack that one render may use.
 //!
 //! They are enforced in two ways. Code that loops, recurses or multiplies its input first calls
-//! [`spend`], [`descend`] or a `check_` function, and gets an ordinary error that has a line
+//! [`spend_steps`], [`descend`] or a `check_` function, and gets an ordinary error that has a line
 //! number. Code that overruns a limit without calling them, such as a library, is stopped by
 //! [`confine`], which watches the render from another thread.
 
@@ -72,11 +72,11 @@ struct Confinement {
     started: Instant,
     /// The time that does not count against the limit, such as that spent waiting for a cluster.
     uncounted_millis: AtomicU64,
-    /// Whether the confined thread is inside [`off_the_clock`].
+    /// Whether the confined thread is inside [`with_clock_paused`].
     is_clock_paused: AtomicBool,
     /// Whether the allocator has stopped the confined thread.
     is_out_of_memory: AtomicBool,
-    /// The name that was last given to [`working_on`].
+    /// The name that was last given to [`set_current_file`].
     current_file: Mutex<Option<String>>,
 }
 

@@ -1,7 +1,7 @@
 //! Chart versions and version ranges, with the meaning that Helm gets from Masterminds/semver.
 //!
-//! [`parse`] reads a version, [`Constraint`] is a range, and [`choose`] picks the published version
-//! that Helm would pick.
+//! [`parse`] reads a version, [`VersionRange`] is a range, and [`choose`] picks the published
+//! version that Helm would pick.
 
 mod constraint;
 mod loose;

@@ -40,8 +40,8 @@ enum Folding {
     Never,
 }
 
-/// Writes one document. The caller walks its own tree, from [`Place::ROOT`]. It begins each item
-/// and each entry through the writer, which returns the place for the value that follows.
+/// Writes one document. The caller walks its own tree, from [`ValuePosition::ROOT`]. It begins each
+/// item and each entry through the writer, which returns the place for the value that follows.
 pub struct Writer {
     output: Vec<u8>,
     dialect: Dialect,

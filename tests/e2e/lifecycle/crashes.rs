@@ -89,11 +89,11 @@ struct Injection {
     fault: Fault,
 }
 
-/// A hub, and an agent whose requests to the API server pass through a [`Gate`].
+/// A hub, and an agent whose requests to the API server pass through an [`ApiProxy`].
 struct CrashTest {
     hub: Hub,
     site: Site,
-    gate: ApiProxy,
+    proxy: ApiProxy,
     agent: Option<Daemon>,
 }
 
@@ -109,7 +109,7 @@ impl CrashTest {
         wait_until(|| exists(&site, "serviceaccounts/default"));
 
         let mut test = Self {
-            gate: ApiProxy::in_front_of(site.cluster),
+            proxy: ApiProxy::in_front_of(site.cluster),
             hub,
             site,
             agent: None,
@@ -126,10 +126,10 @@ impl CrashTest {
     /// Kills the agent first, if it runs.
     fn restart_agent(&mut self) {
         self.agent = None;
-        self.gate.clear_fault();
+        self.proxy.clear_fault();
         let mut command = self
             .site
-            .agent_command_with_kubeconfig(&self.hub.url(), self.gate.kubeconfig.path());
+            .agent_command_with_kubeconfig(&self.hub.url(), self.proxy.kubeconfig.path());
         self.agent = Some(Daemon::start(&mut command));
     }
 
@@ -208,26 +208,26 @@ impl CrashTest {
         }
 
         // Start the operation, and wait until it meets the fault or ends.
-        self.gate.take_writes();
+        self.proxy.take_writes();
         if let Some(injection) = injection {
-            self.gate
+            self.proxy
                 .schedule_fault(injection.after_writes, injection.fault);
         }
         self.request(operation);
         let expected = operation.expected_snapshot();
         let (faulty_write, _) = eventually(
-            || (self.gate.faulted_request(), self.snapshot()),
+            || (self.proxy.faulted_request(), self.snapshot()),
             |(faulty_write, snapshot)| faulty_write.is_some() || *snapshot == expected,
         );
         println!("{operation:?} {injection:?} at {faulty_write:?}");
 
-        // A fault that closes the gate stands for the death of the agent.
-        let was_closed = self.gate.clear_fault();
+        // A fault that closes the proxy stands for the death of the agent.
+        let was_closed = self.proxy.clear_fault();
         if was_closed {
             self.restart_agent();
         }
         eventually(|| self.snapshot(), |snapshot| *snapshot == expected);
-        let writes = self.gate.take_writes();
+        let writes = self.proxy.take_writes();
 
         self.hub.run("delete profile steps --ignore-not-found").ok();
         eventually(|| self.snapshot(), Vec::is_empty);

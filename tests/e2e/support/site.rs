@@ -11,8 +11,8 @@ use super::{
     towline, unique_name,
 };
 
-/// What an agent is started with. The agent itself is the [`Daemon`] that [`Site::start`] returns,
-/// so a test can stop it and start another on the same state.
+/// What an agent is started with. The agent itself is the [`Daemon`] that [`Site::start_agent`]
+/// returns, so a test can stop it and start another on the same state.
 pub struct Site {
     pub cluster: &'static Cluster,
     /// The cluster's name at the hub.

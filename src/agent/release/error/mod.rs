@@ -5,8 +5,8 @@
 //!
 //! | The error | What to do |
 //! | --- | --- |
-//! | `is_unusable` | Repeating the call cannot help until a person mends the stored state. |
-//! | `undone` | Retry slowly, since each attempt disturbs the workload twice. |
+//! | `is_unusable_state` | Repeating the call cannot help until a person mends the stored state. |
+//! | `was_undone` | Retry slowly, since each attempt disturbs the workload twice. |
 //! | `is_conflict` | Read the object again, and retry. |
 //! | Any other | Retry with the usual backoff. |
 

@@ -110,7 +110,7 @@ impl Redactor {
         self.redact_with(text, &self.masks)
     }
 
-    /// Like [`Self::clean`], with the masks from a ledger in place of the redactor's own.
+    /// Like [`Self::redact`], with the masks from a ledger in place of the redactor's own.
     pub fn redact_with(&self, text: &str, masks: &Masks) -> String {
         let mut redaction = Redaction::new(&text[..text.floor_char_boundary(MAX_SEARCHED_BYTES)]);
         // The order matters, since a mask spreads to its neighbours unless it is hidden already.

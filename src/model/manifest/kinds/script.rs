@@ -7,7 +7,7 @@ use crate::{HealthScript, health};
 /// The Lua modules that Sveltos offers its scripts, and towline does not.
 const UNSUPPORTED_LUA_MODULES: [&str; 3] = ["strings", "runes", "sprig"];
 
-/// Reads a script. `language` is `Script::Lua` or `Script::Cel`.
+/// Reads a script. `language` is `HealthScript::Lua` or `HealthScript::Cel`.
 pub fn read(field: &Field, language: fn(String) -> HealthScript) -> Option<HealthScript> {
     let script = language(field.text()?.to_owned());
     if let Err(error) = health::check_script(&script) {

@@ -47,8 +47,8 @@ pub struct LookupQuery {
     pub name: String,
 }
 
-/// The object or list that a [`Query`] found, or an empty object if it found nothing. The error is
-/// the message with which the template fails if the cluster cannot answer.
+/// The object or list that a [`LookupQuery`] found, or an empty object if it found nothing. The
+/// error is the message with which the template fails if the cluster cannot answer.
 pub type LookupResult = Result<serde_json::Value, String>;
 
 /// A render's documents, and the default values of the chart and its subcharts.
