@@ -32,6 +32,8 @@ pub struct StatusRow {
     pub progress: Option<Progress>,
     /// The end of the log of the hook whose failure `progress` describes.
     pub hook_log: String,
+    /// Kubernetes' one word for the failure that `progress` describes, if there is one.
+    pub failure_reason: Option<String>,
     pub installed: Option<InstalledRevision>,
     /// The watched objects that the health comes from. It is `None` until the ledger is read.
     pub objects: Option<Vec<TrackedObject>>,
@@ -64,6 +66,7 @@ impl StatusRow {
     pub fn set_progress(&mut self, state: ReleaseState, message: String) -> bool {
         self.drift.clear();
         self.hook_log.clear();
+        self.failure_reason = None;
         replace_if_changed(&mut self.progress, Some(Progress { state, message }))
     }
 
@@ -87,6 +90,7 @@ impl StatusRow {
             health: self.health(&findings),
             message: self.message(&findings),
             log: self.hook_log.clone(),
+            reason: self.failure_reason.clone(),
             unhealthy_objects: findings.listed,
             installed: self.installed.clone(),
             drifted: self.is_drifted(),

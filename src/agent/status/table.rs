@@ -9,7 +9,7 @@ use towline_model::{
 
 use super::row::StatusRow;
 use crate::channels::replace_if_changed;
-use crate::release::{Masks, Redactor, TrackedObject};
+use crate::release::{Error, Masks, Redactor, TrackedObject};
 
 /// A handle to the table. Clones share it. Releases are listed under the keys that the hub uses.
 #[derive(Clone, Default)]
@@ -81,6 +81,7 @@ impl StatusTable {
                 row.progress = None;
                 row.drift = Vec::new();
                 row.hook_log.clear();
+                row.failure_reason = None;
             }
         });
     }
@@ -149,11 +150,18 @@ impl StatusWriter<'_> {
         });
     }
 
-    /// Shows a failure, with the log of the hook that caused it, if one did.
-    pub fn set_failed(&self, message: String, hook_log: Option<&str>) {
+    /// Shows a failure, with the log and the reason of the error that caused it, if one did. The
+    /// caller must have redacted `message`.
+    pub fn set_failed(&self, message: String, error: Option<&Error>) {
+        let hook_log = error.and_then(|error| error.log.as_deref());
+        // The reason is a word of the message, and goes if that word was redacted.
+        let reason = error
+            .and_then(|error| error.reason.as_deref())
+            .filter(|reason| message.contains(reason));
         self.edit(|row| {
             row.set_progress(ReleaseState::Failed, message);
             row.hook_log = hook_log.unwrap_or_default().to_owned();
+            row.failure_reason = reason.map(str::to_owned);
             true
         });
     }

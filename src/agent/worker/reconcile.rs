@@ -123,17 +123,16 @@ impl Reconciler<'_> {
             }
         });
 
-        let hook_log = error.log.as_deref();
         match schedule.next_attempt(effect) {
             NextAttempt::After(delay) => {
-                self.status.set_failed(error.to_string(), hook_log);
+                self.status.set_failed(error.to_string(), Some(error));
                 _ = tokio::time::timeout(delay, site_values_changed).await;
             }
             NextAttempt::GiveUp(failures) => {
                 let failures = counted(failures as usize, "failure");
                 let message =
                     format!("gave up after {failures}, until the release changes: {error}");
-                self.status.set_failed(message, hook_log);
+                self.status.set_failed(message, Some(error));
                 site_values_changed.await;
             }
         }

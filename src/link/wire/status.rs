@@ -108,6 +108,7 @@ fn encode_status(key: &ReleaseKey, status: &ReleaseStatus) -> v1::ReleaseStatus 
         health: v1::Health::from(status.health).into(),
         message: status.message.clone(),
         log: status.log.clone(),
+        reason: status.reason.clone().unwrap_or_default(),
         findings: status.unhealthy_objects.iter().map(Into::into).collect(),
         installed: status.installed.as_ref().map(Into::into),
         drifted: status.drifted,
@@ -133,6 +134,7 @@ fn decode_status(status: v1::ReleaseStatus) -> Result<(ReleaseKey, ReleaseStatus
         health: status.health().into(),
         message: one_line(message, MAX_STATUS_MESSAGE_BYTES),
         log: one_line(log, MAX_STATUS_MESSAGE_BYTES),
+        reason: decode_reason(&status.reason),
         unhealthy_objects: findings.map(decode_finding).collect(),
         installed: status.installed.as_ref().map(decode_installed),
         drifted: status.drifted,
@@ -160,11 +162,14 @@ fn decode_finding(finding: &v1::Finding) -> UnhealthyObject {
         object: one_line(&finding.object, MAX_UNHEALTHY_OBJECT_BYTES),
         health: finding.health().into(),
         message: one_line(&finding.message, MAX_UNHEALTHY_OBJECT_BYTES),
-        reason: (!finding.reason.is_empty())
-            .then(|| one_line(&finding.reason, MAX_UNHEALTHY_OBJECT_BYTES)),
+        reason: decode_reason(&finding.reason),
         // The hub sets this by its own clock.
         since: 0,
     }
+}
+
+fn decode_reason(reason: &str) -> Option<String> {
+    (!reason.is_empty()).then(|| one_line(reason, MAX_UNHEALTHY_OBJECT_BYTES))
 }
 
 impl From<&InstalledRevision> for v1::Installed {

@@ -98,6 +98,9 @@ pub struct ReleaseStatus {
     /// see values.
     #[serde(default, skip_serializing_if = "is_default")]
     pub log: String,
+    /// Kubernetes' one word for why an operation failed, such as a hook's `BackoffLimitExceeded`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// The hub fills this in. It has its default value in what an agent sends.
     #[serde(default, skip_serializing_if = "is_default", rename = "past")]
     pub history: StatusHistory,

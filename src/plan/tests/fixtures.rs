@@ -115,6 +115,7 @@ pub fn release_status(
         drifted: false,
         held: false,
         log: String::new(),
+        reason: None,
         history: Default::default(),
     }
 }

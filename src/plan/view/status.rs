@@ -52,6 +52,8 @@ pub struct ReleaseView {
     pub health: Health,
     /// What explains the state and the health. It may be empty.
     pub message: String,
+    /// Kubernetes' one word for why an operation failed, if the last report has one.
+    pub reported_reason: Option<String>,
     /// The unhealthy objects in the last report.
     pub findings: Vec<UnhealthyObject>,
     /// What the last report said is installed.
@@ -77,10 +79,13 @@ impl ReleaseView {
         matches!(self.state, ReleaseState::Failed | ReleaseState::Blocked)
     }
 
-    /// Returns Kubernetes' one word for what is wrong with the release's objects. It is `None` if
-    /// there is none, or if the release's message is about something else, such as a wait.
+    /// Returns Kubernetes' one word for what is wrong with the release. It is `None` if there is
+    /// none, or if the release's message is about something else, such as a wait.
     pub fn failure_reason(&self) -> Option<&str> {
         match self.state {
+            ReleaseState::Failed if self.reported_reason.is_some() => {
+                self.reported_reason.as_deref()
+            }
             ReleaseState::Applied | ReleaseState::Orphaned | ReleaseState::Failed => self
                 .findings
                 .iter()
@@ -107,6 +112,7 @@ impl ReleaseView {
             state,
             health: Health::Missing,
             message: message.to_owned(),
+            reported_reason: None,
             findings: Vec::new(),
             installed: None,
             drifted: false,
@@ -128,6 +134,7 @@ impl ReleaseView {
             self.version = installed.version.clone();
         }
         self.health = report.health;
+        self.reported_reason = report.reason.clone();
         self.findings = report.unhealthy_objects.clone();
         self.installed = report.installed.clone();
         self.drifted = report.drifted;

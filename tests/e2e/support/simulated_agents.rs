@@ -287,6 +287,7 @@ fn report_as_done(report: &mut Report, assignment: Assignment, health: Health) {
         drifted: false,
         held: false,
         log: String::new(),
+        reason: None,
         history: Default::default(),
     };
 

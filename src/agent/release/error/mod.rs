@@ -34,6 +34,8 @@ pub struct Error {
     kind: ErrorKind,
     /// The end of a failed pod's log. It can hold anything, so it is no part of the error's text.
     pub log: Option<Box<str>>,
+    /// Kubernetes' one word for a pod's or a Job's failure. It is not redacted.
+    pub(crate) reason: Option<Box<str>>,
     /// Whether the attempt changed the cluster, and was then taken back.
     pub was_undone: bool,
     /// Whether the attempt had already applied the release's own webhook configurations, or was
@@ -60,6 +62,7 @@ impl Error {
             cause: cause.to_string(),
             kind: ErrorKind::Other,
             log: None,
+            reason: None,
             was_undone: false,
             is_past_webhooks: false,
         }
@@ -96,6 +99,12 @@ impl Error {
     /// Attaches the end of a failed pod's log.
     pub(crate) fn with_log(mut self, log: Option<Box<str>>) -> Self {
         self.log = log;
+        self
+    }
+
+    /// Attaches Kubernetes' one word for the failure, which `cause` must also mention.
+    pub(crate) fn with_reason(mut self, reason: Option<String>) -> Self {
+        self.reason = reason.map(Box::from);
         self
     }
 

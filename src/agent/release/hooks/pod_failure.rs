@@ -21,6 +21,8 @@ pub struct PodDiagnosis {
     findings: Vec<String>,
     /// The end of its log as one line, which is redacted. This is `None` if there is none to show.
     pub log: Option<Box<str>>,
+    /// Kubernetes' one word for why it is stuck, such as `ImagePullBackOff`.
+    pub reason: Option<String>,
 }
 
 impl PodDiagnosis {
@@ -55,8 +57,9 @@ pub async fn diagnose_pod(
 
     let mut diagnosis = PodDiagnosis::default();
     let failed_container = health::failed_container(&pod);
-    if let Some(trouble) = health::pod_problem(&pod) {
-        diagnosis.findings.push(trouble.message);
+    if let Some(problem) = health::pod_problem(&pod) {
+        diagnosis.findings.push(problem.message);
+        diagnosis.reason = problem.reason;
     } else if let Some((name, termination)) = &failed_container {
         diagnosis
             .findings

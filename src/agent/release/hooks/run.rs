@@ -31,13 +31,18 @@ struct CreatedObject<'a> {
 /// How a hook's Job or Pod ended.
 enum HookOutcome {
     Succeeded,
-    Failed { reason: String },
+    Failed {
+        cause: String,
+        /// Kubernetes' one word for it, such as `BackoffLimitExceeded`.
+        reason: Option<String>,
+    },
 }
 
 impl HookOutcome {
-    fn failed(reason: impl Into<String>) -> Self {
+    fn failed(cause: &str) -> Self {
         Self::Failed {
-            reason: reason.into(),
+            cause: cause.to_owned(),
+            reason: None,
         }
     }
 
@@ -45,7 +50,10 @@ impl HookOutcome {
     fn of(object: &ObjectRef, live: &Value) -> Option<Self> {
         if object.is_job() {
             if let Some(condition) = Condition::find_true(live, "Failed") {
-                return Some(Self::failed(condition.explanation()));
+                return Some(Self::Failed {
+                    cause: condition.explanation(),
+                    reason: condition.failure_reason().map(str::to_owned),
+                });
             }
             return Condition::find_true(live, "Complete").map(|_| Self::Succeeded);
         }
@@ -193,17 +201,22 @@ impl HookRunner<'_> {
             outcome = cluster.profile_api.watch_until(target, give_up_at, outcome_of) => outcome,
             never = self.report_stuck_pods(target, states, title, &mut earlier_diagnosis) => never,
         };
-        let reason = match outcome {
+        let (cause, reason) = match outcome {
             Some(HookOutcome::Succeeded) => return Ok(()),
-            Some(HookOutcome::Failed { reason }) => reason,
-            None => format!("it did not finish {}", deadline.within_timeout()),
+            Some(HookOutcome::Failed { cause, reason }) => (cause, reason),
+            None => (
+                format!("it did not finish {}", deadline.within_timeout()),
+                None,
+            ),
         };
 
         let live = last_state.borrow().clone();
         let diagnosis = diagnose_pod(cluster.profile_api, reporter, target, &live).await;
         let diagnosis = diagnosis.or(earlier_diagnosis).unwrap_or_default();
-        let error = Error::new(format!("{target} failed"), diagnosis.append_to(reason));
-        Err(error.with_log(diagnosis.log))
+        let error = Error::new(format!("{target} failed"), diagnosis.append_to(cause));
+        Err(error
+            .with_log(diagnosis.log)
+            .with_reason(reason.or(diagnosis.reason)))
     }
 
     /// Reports whenever the pod of the hook in `states` gets stuck or recovers. It never returns.

@@ -84,7 +84,9 @@ async fn timeout_error(applier: &Applier<'_>, pods: &AgentPods, cause: String) -
         let api = applier.cluster.profile_api;
         if let Some(diagnosis) = diagnose_pod(api, applier.reporter, &target, pod).await {
             let cause = diagnosis.append_to(format!("{target} is not ready"));
-            return Error::new(action, cause).with_log(diagnosis.log);
+            return Error::new(action, cause)
+                .with_log(diagnosis.log)
+                .with_reason(diagnosis.reason);
         }
     }
     Error::new(action, cause)
