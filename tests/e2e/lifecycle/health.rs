@@ -38,7 +38,7 @@ fn the_message_of_an_unready_deployment_gives_the_cause_from_its_pods() {
     let pod = &pods[0];
     let pod_name = pod["metadata"]["name"].as_str().unwrap();
 
-    // Each case is a status that the pod is given, and the health and cause that must follow.
+    // Each case is a status that the pod is given, and the health, reason and cause that follow.
     let unschedulable = json!({
         "type": "PodScheduled",
         "status": "False",
@@ -49,20 +49,23 @@ fn the_message_of_an_unready_deployment_gives_the_cause_from_its_pods() {
         (
             json!({"conditions": [pod["status"]["conditions"][0], unschedulable]}),
             "Progressing",
+            "Unschedulable",
             "Unschedulable: 0/3 nodes are available",
         ),
         (
             waiting_container_status("ImagePullBackOff"),
             "Degraded",
+            "ImagePullBackOff",
             "container app: ImagePullBackOff for app:1.0.0",
         ),
         (
             waiting_container_status("CrashLoopBackOff"),
             "Degraded",
+            "CrashLoopBackOff",
             "container app: CrashLoopBackOff",
         ),
     ];
-    for (pod_status, health, cause) in cases {
+    for (pod_status, health, reason, cause) in cases {
         patch(
             &site,
             &format!("pods/{pod_name}/status"),
@@ -73,6 +76,10 @@ fn the_message_of_an_unready_deployment_gives_the_cause_from_its_pods() {
             site.namespace
         );
         assert_eq!(hub.await_message("web", &message)["health"], health);
+        assert_eq!(hub.problem_reason("edge"), reason);
+        let tree = hub.run("describe cluster edge").ok();
+        let cluster_line = tree.lines().find(|line| line.starts_with("cluster/edge"));
+        assert_contains(cluster_line.unwrap(), reason);
     }
 
     // The release becomes healthy when the pod does.

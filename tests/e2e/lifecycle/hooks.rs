@@ -174,6 +174,7 @@ fn a_failed_hook_shows_the_end_of_its_log_with_values_masked() {
     assert_contains(&message, &migration_failure(&site));
     let log_end = "an earlier line of the log | connecting with [redacted] | no such table: orders";
     assert!(message.ends_with(log_end), "{message}");
+    assert_eq!(hub.problem_reason("edge"), "BackoffLimitExceeded");
 
     // A viewer sees the failure but not the log. Nor is the log in the hub's log or in an Event.
     let viewer_config = hub.folder.path().join("viewer.yaml");

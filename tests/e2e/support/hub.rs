@@ -8,6 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 use tonic::transport::Channel;
+use towline_link::client::HubAddress;
 use towline_link::net::{self, HubCredentials, ProxyPolicy};
 use towline_link::trust::{JoinToken, PrivateKey};
 use towline_link::wire::v1::EnrolRequest;
@@ -291,6 +292,18 @@ impl Hub {
     #[track_caller]
     pub fn await_disconnected(&self, name: &str) {
         self.await_cluster(name, |status| status["connected"] == false);
+    }
+
+    /// Returns the reason that the web page is given for a cluster's problem. No command prints it.
+    pub fn problem_reason(&self, cluster: &str) -> String {
+        let address = HubAddress {
+            config: Some(self.config()),
+            web_ca: Default::default(),
+            urls: vec![self.url().parse().unwrap()],
+        };
+        let clusters =
+            block_on(async { address.connect().await?.list_clusters(cluster, "").await });
+        clusters.unwrap().remove(0).problem_reason
     }
 }
 
