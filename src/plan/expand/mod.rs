@@ -48,7 +48,7 @@ const MAX_TEMPLATE_STEPS: u64 = 2_000_000;
 /// again, so an expander must not outlive the set of profiles that it was used with.
 #[derive(Default)]
 pub struct Expander {
-    /// The objects that references can reach. Check [`Documents::unread`] after expanding.
+    /// The objects that references can reach. Check [`HubDocuments::unread`] after expanding.
     pub documents: HubDocuments,
     /// Set by any expansion that renders a template, whose result therefore holds for one cluster
     /// only. The caller clears it.
