@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::*;
+use crate::support::{exists, with_drift_repair};
 
 /// A hub, the offline site `edge`, and the folder that a technician carries between them.
 struct AirGap {
@@ -141,17 +142,6 @@ fn web_at(site: &Site, version: &str) -> Value {
 /// A profile `web` that installs version 1.0.0 of the test chart with these values.
 fn web_with(site: &Site, values: Value) -> Value {
     site.app_profile("web", "1.0.0", &values)
-}
-
-/// Makes the agent repair drift, which it otherwise only reports.
-fn with_drift_repair(mut profile: Value) -> Value {
-    profile["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
-    profile
-}
-
-/// `resource` is like `configmaps/web`, in the namespace of the site's releases.
-fn exists(site: &Site, resource: &str) -> bool {
-    site.get(resource).is_object()
 }
 
 #[track_caller]

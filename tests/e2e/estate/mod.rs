@@ -14,6 +14,7 @@ mod web_sockets;
 use serde_json::{Value, json};
 use towline_link::trust::PrivateKey;
 
+use crate::support::exists;
 use crate::support::*;
 
 /// A profile for the test chart, for tests with no real agent. Its release is `ns/<name>`.
@@ -37,9 +38,4 @@ fn try_apply(hub: &Hub, flags: &str, manifests: &Value) -> Outcome {
 
 fn new_key() -> PrivateKey {
     PrivateKey::generate().unwrap()
-}
-
-/// `resource` is like `deployments/web`, in the namespace of the site's releases.
-fn exists(site: &Site, resource: &str) -> bool {
-    site.get(resource).is_object()
 }

@@ -26,6 +26,7 @@ mod webhooks;
 use serde_json::{Value, json};
 
 use crate::support::*;
+use crate::support::{exists, with_drift_repair};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
@@ -57,12 +58,6 @@ fn web_profile(site: &Site, values: Value) -> Value {
 /// Sets the `options` of the profile's first chart.
 fn with_options(mut profile: Value, options: &Value) -> Value {
     profile["spec"]["helmCharts"][0]["options"] = options.clone();
-    profile
-}
-
-/// Makes the agent repair drift, which it otherwise only reports.
-fn with_drift_repair(mut profile: Value) -> Value {
-    profile["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
     profile
 }
 
@@ -193,10 +188,6 @@ fn patch(site: &Site, resource: &str, change: &Value) {
 fn delete(site: &Site, resource: &str) {
     site.cluster
         .request("DELETE", &site.path(resource), &Value::Null);
-}
-
-fn exists(site: &Site, resource: &str) -> bool {
-    site.get(resource).is_object()
 }
 
 /// Whether the object exists, and is not being deleted.

@@ -13,6 +13,7 @@ mod signatures;
 
 use serde_json::{Value, json};
 
+use crate::support::exists;
 use crate::support::*;
 
 /// Starts a hub that has the test chart, and an agent for the cluster `edge`, labelled `env=fv`.
@@ -63,11 +64,6 @@ fn create(site: &Site, collection: &str, object: &Value) {
         .cluster
         .try_request("POST", "/api/v1/namespaces", &namespace);
     site.cluster.request("POST", &site.path(collection), object);
-}
-
-/// `resource` is like `deployments/web`, in the namespace of the site's releases.
-fn exists(site: &Site, resource: &str) -> bool {
-    site.get(resource).is_object()
 }
 
 fn uid(site: &Site, resource: &str) -> Value {

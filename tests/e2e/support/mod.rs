@@ -41,5 +41,5 @@ pub use registry::Registry;
 pub use registry_images::untar;
 pub use repository::Repository;
 pub use simulated_agents::SimulatedFleet;
-pub use site::Site;
+pub use site::{Site, exists, with_drift_repair};
 pub use tcp_proxy::TcpProxy;

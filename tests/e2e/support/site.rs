@@ -212,3 +212,14 @@ impl Site {
         copy
     }
 }
+
+/// Whether the site has `resource`, such as `configmaps/web`, in the namespace of its releases.
+pub fn exists(site: &Site, resource: &str) -> bool {
+    site.get(resource).is_object()
+}
+
+/// Returns the profile with the sync mode in which the agent repairs drift.
+pub fn with_drift_repair(mut profile: Value) -> Value {
+    profile["spec"]["syncMode"] = "ContinuousWithDriftDetection".into();
+    profile
+}
