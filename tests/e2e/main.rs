@@ -5,11 +5,11 @@
 //! # Layout
 //!
 //! `support` starts the programs and gives tests their handles. Every other module holds the tests
-//! of one subject. If you are new here, read `main_job` first.
+//! of one subject. If you are new here, read `basics` first.
 //!
 //! | Module | Subject |
 //! | --- | --- |
-//! | `main_job` | A labelled cluster gets its charts and reports their health. |
+//! | `basics` | A labelled cluster gets its charts and reports their health. |
 //! | `access`, `operators` | Join tokens, certificates, roles and the audit log. |
 //! | `air_gap` | Offline sites, bundles and images. |
 //! | `bridge` | Driving the hub from a management cluster. |
@@ -58,6 +58,7 @@
 
 mod access;
 mod air_gap;
+mod basics;
 mod bridge;
 mod corpus;
 mod daemon_set;
@@ -66,7 +67,6 @@ mod history;
 mod hubs;
 mod lifecycle;
 mod link;
-mod main_job;
 mod manifests;
 mod nodes;
 mod operators;

@@ -8,6 +8,7 @@
 //!
 //! This file holds the helpers that several of the modules use.
 
+mod beside_helm;
 mod crashes;
 mod data;
 mod drift;
@@ -20,7 +21,6 @@ mod ordering;
 mod releases;
 mod state;
 mod tenants;
-mod turns;
 mod webhooks;
 
 use serde_json::{Value, json};
