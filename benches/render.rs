@@ -2,13 +2,21 @@
 //! `helm template` costs on the corpus. `scripts/bench render` runs this.
 
 mod common;
+#[path = "../tests/e2e/support/mod.rs"]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the end-to-end tests use the rest"
+)]
+mod support;
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use common::{Cost, measure, median};
+use support::CorpusCase;
 use tempfile::TempDir;
 
 const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");
@@ -29,10 +37,8 @@ fn main() {
         &synthetic_chart(10, 50_000),
     );
 
-    let corpus = env::var_os("TOWLINE_CORPUS").expect("TOWLINE_CORPUS names the corpus");
-    let folder = PathBuf::from(corpus).join("charts");
-    for list in ["CASES.tsv", "CASES-random.tsv"] {
-        let results = measure_cases(&folder, list);
+    for list in CorpusCase::LISTS {
+        let results = measure_cases(list);
         print_mean_ratio(list, &results);
         print_costliest_charts(&results);
     }
@@ -117,7 +123,7 @@ fn print_scaling(dimension: &str, small_chart: &TempDir, large_chart: &TempDir) 
 /// What one row of a list of cases has cost each program.
 struct CaseResult {
     name: String,
-    archive: String,
+    archive: PathBuf,
     helm: Cost,
     towline: Cost,
 }
@@ -128,22 +134,17 @@ impl CaseResult {
     }
 }
 
-fn measure_cases(folder: &Path, list: &str) -> Vec<CaseResult> {
+fn measure_cases(list: &str) -> Vec<CaseResult> {
     let mut results = Vec::new();
-    let rows = fs::read_to_string(folder.join(list)).expect(list);
-    for row in rows.lines().skip(1) {
-        let [name, archive, values] = row.split('\t').collect::<Vec<_>>()[..] else {
-            panic!("{list}: {row}")
-        };
-        let chart = folder.join(archive);
-        let values_file = (values != "-").then(|| folder.join(values));
+    for case in CorpusCase::read_list(list) {
+        let values_file = case.values_file.as_deref();
         let (helm, towline) = median_costs(
-            template_command("helm", &chart, values_file.as_deref()),
-            template_command(TOWLINE, &chart, values_file.as_deref()),
+            template_command("helm", &case.archive, values_file),
+            template_command(TOWLINE, &case.archive, values_file),
         );
         results.push(CaseResult {
-            name: name.to_owned(),
-            archive: archive.to_owned(),
+            name: case.name,
+            archive: case.archive,
             helm,
             towline,
         });

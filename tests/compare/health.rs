@@ -35,7 +35,7 @@ fn the_scripts_of_argo_cd_give_the_expected_status() {
     let mut total = 0;
     let mut right_statuses = 0;
     let mut right_messages = 0;
-    for script in glob::glob(corpus("**/health.lua").to_str().unwrap()).unwrap() {
+    for script in glob::glob(corpus_path("**/health.lua").to_str().unwrap()).unwrap() {
         let script = script.unwrap();
         for HealthCase { object, expected } in cases_of(&script) {
             let mut command = towline(["health", "-o", "json", "--lua"]);

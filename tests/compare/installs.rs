@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -31,35 +30,15 @@ const MAX_REPORTED_FIELDS: usize = 8;
 /// The leaves of some objects, by paths such as `"Service" "rel".spec.ports[0].port`.
 type Fields = BTreeMap<String, Value>;
 
-/// A chart, and the values to install it with.
-struct ChartCase {
-    archive: PathBuf,
-    /// This is `None` for the chart's defaults.
-    values_file: Option<PathBuf>,
-}
-
-impl ChartCase {
+impl CorpusCase {
     /// Returns one case for each archive, by the archive's name. That is the chart's defaults if
     /// the corpus lists them, and otherwise its first case.
     fn one_for_each_chart() -> BTreeMap<String, Self> {
-        let folder = corpus("charts");
         let mut cases = BTreeMap::new();
-        for list in ["CASES.tsv", "CASES-random.tsv"] {
-            for row in fs::read_to_string(folder.join(list))
-                .unwrap()
-                .lines()
-                .skip(1)
-            {
-                let [_, archive, values] = row.split('\t').collect::<Vec<_>>()[..] else {
-                    panic!("{row}")
-                };
-                let case = Self {
-                    archive: folder.join(archive),
-                    values_file: (values != "-").then(|| folder.join(values)),
-                };
-                if case.values_file.is_none() || !cases.contains_key(archive) {
-                    cases.insert(archive.to_owned(), case);
-                }
+        for case in Self::read_all_lists() {
+            let archive_name = case.archive.file_name().unwrap().display().to_string();
+            if case.values_file.is_none() || !cases.contains_key(&archive_name) {
+                cases.insert(archive_name, case);
             }
         }
         cases
@@ -91,7 +70,7 @@ impl ChartCase {
         // meant for the chart from being run as one of the profile's.
         let values = format!("{:#}", Value::from(values)).replace("{{", "{\\u007b");
 
-        let mut entry = site.entry(&metadata.name, &metadata.version, "rel", &json!({}));
+        let mut entry = site.chart_entry(&metadata.name, &metadata.version, "rel", &json!({}));
         entry["values"] = values.into();
         entry["options"] = json!({"uninstallOptions": {"disableHooks": true}});
         hub.apply(&profile("rel", &[entry]));
@@ -204,7 +183,7 @@ fn differing_paths(ours: &Fields, helms: &Fields, random: &BTreeSet<String>) -> 
 /// It prints the result, and returns whether they were the same.
 fn towline_installs_the_same(
     name: &str,
-    case: &ChartCase,
+    case: &CorpusCase,
     hub: &Hub,
     site: &Site,
     helm_cluster: &Cluster,
@@ -252,9 +231,9 @@ fn clean_up(cluster: &Cluster, namespace: &str) {
 #[test]
 fn every_chart_gives_the_same_objects_as_with_helm() {
     let hub = Hub::start(&[]);
-    let mut site = Site::of(&hub);
+    let mut site = Site::for_hub(&hub);
     let helm_cluster = Cluster::second();
-    let _agent = site.start(&hub.url());
+    let _agent = site.start_agent(&hub.url());
     // Istio's charts expect this namespace.
     site.cluster.create_namespace("istio-system");
     helm_cluster.create_namespace("istio-system");
@@ -262,8 +241,8 @@ fn every_chart_gives_the_same_objects_as_with_helm() {
     let mut same = 0;
     let mut refused_by_helm = 0;
     let mut different = Vec::new();
-    for (name, case) in ChartCase::one_for_each_chart() {
-        site.namespace = unique("apps");
+    for (name, case) in CorpusCase::one_for_each_chart() {
+        site.namespace = unique_name("apps");
         let install = ["install", "--create-namespace", "--timeout=60s"];
         let by_helm = case.run_helm(helm_cluster, &site.namespace, &install);
         if by_helm.code != Some(0) {

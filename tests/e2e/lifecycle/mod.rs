@@ -26,27 +26,9 @@ mod webhooks;
 use serde_json::{Value, json};
 
 use crate::support::*;
-use crate::support::{exists, with_drift_repair};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
-
-// Starting a test.
-
-/// Starts a hub that has the test chart, and an agent for the cluster `edge`.
-fn start_hub_and_agent() -> (Hub, Site, Daemon) {
-    start_hub_and_agent_on(Cluster::first())
-}
-
-fn start_hub_and_agent_on(cluster: &'static Cluster) -> (Hub, Site, Daemon) {
-    let hub = Hub::start(&[]);
-    let site = Site {
-        cluster,
-        ..Site::for_hub(&hub)
-    };
-    let agent = site.start_agent(&hub.url());
-    (hub, site, agent)
-}
 
 // Profiles.
 

@@ -13,16 +13,7 @@ mod signatures;
 
 use serde_json::{Value, json};
 
-use crate::support::exists;
 use crate::support::*;
-
-/// Starts a hub that has the test chart, and an agent for the cluster `edge`, labelled `env=fv`.
-fn start_hub_and_agent() -> (Hub, Site, Daemon) {
-    let hub = Hub::start(&[]);
-    let site = Site::for_hub(&hub);
-    let agent = site.start_agent(&hub.url());
-    (hub, site, agent)
-}
 
 /// A profile `web` that installs version 1.0.0 of the test chart as the release `web`.
 fn web_profile(site: &Site) -> Value {

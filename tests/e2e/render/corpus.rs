@@ -1,50 +1,18 @@
 //! Renders the public charts that the corpus lists in `CASES.tsv` and `CASES-random.tsv`. The
 //! charts of the second list print random data, such as passwords and certificates.
 
-use std::fs;
-use std::path::PathBuf;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::certificates::{is_signed_by, summary};
 use super::{Helm, Renderer, Towline, assert_same_text};
-use crate::support::corpus_path;
+use crate::support::CorpusCase;
 
 /// Some of Helm's output varies only now and then, with the order of a map, so it gets many tries.
 const MAX_HELM_RERUNS: usize = 150;
 
-/// One row of a list of cases.
-struct CorpusCase {
-    name: String,
-    archive: PathBuf,
-    /// This is `None` for the chart's defaults.
-    values_file: Option<PathBuf>,
-}
-
 impl CorpusCase {
-    fn read_list(list: &str) -> Vec<Self> {
-        let folder = corpus_path("charts");
-        let mut cases = Vec::new();
-        for row in fs::read_to_string(folder.join(list))
-            .unwrap()
-            .lines()
-            .skip(1)
-        {
-            let [name, archive, values] = row.split('\t').collect::<Vec<_>>()[..] else {
-                panic!("{row}")
-            };
-            cases.push(Self {
-                name: name.to_owned(),
-                archive: folder.join(archive),
-                values_file: (values != "-").then(|| folder.join(values)),
-            });
-        }
-        assert!(!cases.is_empty());
-        cases
-    }
-
     fn render(&self, renderer: Renderer) -> String {
         let mut arguments = vec!["-n", "demo", "--kube-version", "1.34.3", "--include-crds"];
         if let Some(file) = &self.values_file {

@@ -25,6 +25,21 @@ pub struct Site {
     pub token: String,
 }
 
+/// Starts a hub that has the test chart, and an agent for the site of [`Site::for_hub`].
+pub fn start_hub_and_agent() -> (Hub, Site, Daemon) {
+    start_hub_and_agent_on(Cluster::first())
+}
+
+pub fn start_hub_and_agent_on(cluster: &'static Cluster) -> (Hub, Site, Daemon) {
+    let hub = Hub::start(&[]);
+    let site = Site {
+        cluster,
+        ..Site::for_hub(&hub)
+    };
+    let agent = site.start_agent(&hub.url());
+    (hub, site, agent)
+}
+
 // Running the agent and the site's commands.
 impl Site {
     /// Describes a site with two random namespaces. It creates nothing.
