@@ -213,7 +213,7 @@ impl Change {
     pub fn end_hold(&mut self, row: &ClusterRow) {
         let cluster = &row.cluster;
         let counter = row.plan.stamp.counter.max(cluster.reported.counter) + 1;
-        let placement = ClusterPlan {
+        let cluster_plan = ClusterPlan {
             stamp: Stamp {
                 counter,
                 id: random_id(),
@@ -223,7 +223,7 @@ impl Change {
         };
 
         self.tx.mark_issued(&cluster.name, &cluster.reported);
-        self.tx.save_cluster_plan(row, placement);
+        self.tx.save_cluster_plan(row, cluster_plan);
         self.tx.save_cluster(Cluster {
             held: false,
             ..Cluster::clone(cluster)

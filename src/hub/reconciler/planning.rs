@@ -3,7 +3,7 @@
 //!
 //! Generations differ from cluster to cluster, and would keep plans from being shared. So the
 //! planner is shown every generation as [`UNCHANGED`], and marks what it changes as [`CHANGED`].
-//! [`PlanOutcome::placement`] puts in each cluster's own numbers afterwards.
+//! [`PlanOutcome::cluster_plan`] puts in each cluster's own numbers afterwards.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
@@ -83,7 +83,7 @@ impl PlanOutcome {
 
     /// Gives the shared plan one cluster's own numbers. What has changed gets `next_counter`, and
     /// the rest keeps the numbers of `previous`.
-    pub fn placement(
+    pub fn cluster_plan(
         &self,
         shared: Arc<SharedPlan>,
         previous: &ClusterPlan,

@@ -69,7 +69,7 @@ impl Change {
 
             let mut decided = Vec::new();
             for (row, outcome) in batch.iter().zip(outcomes) {
-                self.judge_losses_behind_pauses(&fleet, row, &outcome);
+                self.judge_losses_after_pauses(&fleet, row, &outcome);
                 let cause = self.cause_of_losses(&mut planner, row, &outcome).await?;
                 let objection = self.guard.objection(&outcome.losses, cause);
                 let uninstalls = guard::new_uninstalls(&outcome.losses).count();
@@ -120,10 +120,13 @@ impl Change {
 
     /// Sets the labels that Classifiers give the cluster, in `row` and in the transaction.
     fn update_derived_labels(&mut self, fleet: &Fleet, row: &mut Arc<ClusterRow>) {
-        let entry = &row.cluster.attributes;
-        let derived =
-            towline_plan::derived_labels(&fleet.classifiers, &entry.facts, &entry.derived_labels);
-        if derived != entry.derived_labels {
+        let attributes = &row.cluster.attributes;
+        let derived = towline_plan::derived_labels(
+            &fleet.classifiers,
+            &attributes.facts,
+            &attributes.derived_labels,
+        );
+        if derived != attributes.derived_labels {
             let cluster = Arc::make_mut(&mut Arc::make_mut(row).cluster);
             cluster.attributes.derived_labels = derived;
             self.tx.save_cluster(cluster.clone());
@@ -137,7 +140,7 @@ impl Change {
 
     /// Shows the guard what a change of labels will take away once paused and `DryRun` profiles go
     /// on. Those stay in place whatever the labels say, and would hide a wrong label until then.
-    fn judge_losses_behind_pauses(
+    fn judge_losses_after_pauses(
         &mut self,
         fleet: &Fleet,
         row: &ClusterRow,
@@ -285,8 +288,8 @@ impl Change {
                 0 => self.tx.highest_counter(&row.cluster.name).await?,
                 counter => counter,
             };
-            let placement = outcome.placement(shared, &row.plan, last_counter + 1);
-            self.tx.save_cluster_plan(row, placement);
+            let cluster_plan = outcome.cluster_plan(shared, &row.plan, last_counter + 1);
+            self.tx.save_cluster_plan(row, cluster_plan);
         }
         Ok(needs_other_charts)
     }

@@ -311,15 +311,15 @@ impl<'a> AgentSession<'a> {
     /// Returns the cluster's assignment, unless the agent has it already or the cluster is held.
     async fn next_assignment(&self, agent_stamp: &Stamp) -> Result<Option<EncodedAssignment>> {
         let row = self.current_row()?;
-        let placement = &row.plan;
-        if row.cluster.held || placement.stamp == *agent_stamp {
+        let cluster_plan = &row.plan;
+        if row.cluster.held || cluster_plan.stamp == *agent_stamp {
             return Ok(None);
         }
 
-        let plan = self.hub.store.full_plan(&placement.shared).await?;
+        let plan = self.hub.store.full_plan(&cluster_plan.shared).await?;
         Ok(Some(EncodedAssignment {
-            stamp: placement.stamp.clone(),
-            bytes: wire::encode_assignment(&placement.assignment(&plan)),
+            stamp: cluster_plan.stamp.clone(),
+            bytes: wire::encode_assignment(&cluster_plan.assignment(&plan)),
         }))
     }
 

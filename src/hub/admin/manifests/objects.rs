@@ -110,14 +110,14 @@ fn declare(cluster: &mut Cluster, manifest: &ClusterManifest) {
             || cluster.attributes.derived_labels.get(key) != Some(value)
     });
 
-    let entry = &mut cluster.attributes;
+    let attributes = &mut cluster.attributes;
     cluster
         .labels
-        .retain(|key, _| !entry.declared_label_keys.contains(key));
-    entry.declared_label_keys = declared.keys().cloned().collect();
-    entry.namespace = manifest.namespace.clone();
-    entry.is_declared = true;
-    entry.is_name_unapproved = false;
+        .retain(|key, _| !attributes.declared_label_keys.contains(key));
+    attributes.declared_label_keys = declared.keys().cloned().collect();
+    attributes.namespace = manifest.namespace.clone();
+    attributes.is_declared = true;
+    attributes.is_name_unapproved = false;
     cluster.labels.extend(declared);
 }
 

@@ -96,7 +96,7 @@ fn outline_of_plan(plan: &Plan) -> Plan {
         placements: plan
             .placements
             .iter()
-            .map(|(name, placement)| (name.clone(), outline_of_profile(placement)))
+            .map(|(name, placement)| (name.clone(), outline_of_placement(placement)))
             .collect(),
         requests: plan.requests.clone(),
     }
@@ -123,7 +123,7 @@ fn outline_of_removal(removal: &Removal) -> Removal {
     }
 }
 
-fn outline_of_profile(placement: &ProfilePlacement) -> ProfilePlacement {
+fn outline_of_placement(placement: &ProfilePlacement) -> ProfilePlacement {
     ProfilePlacement {
         pre_delete_checks: Vec::new(),
         post_delete_checks: Vec::new(),
