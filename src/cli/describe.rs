@@ -1,4 +1,7 @@
 //! `towline describe` shows the facts about a cluster or a profile, and the tree of its releases.
+//!
+//! This file only lays them out. `towline_console::facts` and `towline_console::tree` choose what
+//! is shown, both here and on the web page.
 
 use towline_console::display::since;
 use towline_console::facts::{cluster_facts, cluster_tree, profile_facts};

@@ -1,5 +1,5 @@
 //! The commands about whole clusters: `cluster create`, `reset` and `confirm-removals`, `pause`,
-//! `resume`, and the hub's consent to `connect`.
+//! `resume`, and the check that `connect` must pass before it gets a tunnel.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -48,7 +48,8 @@ pub async fn create(
     Ok(CreateClusterResponse {})
 }
 
-/// Revokes the cluster's site and forgets what it reported. What belongs to the name is kept.
+/// Revokes the site's key, so that another site can enrol as this cluster. The site's statuses,
+/// census and inventory are forgotten. The cluster's labels, attributes and plan are kept.
 pub async fn reset(
     hub: &Hub,
     operator: &Operator,

@@ -1,4 +1,4 @@
-//! `label` and its dry run.
+//! The command `towline label cluster`, and its dry run.
 
 use towline_link::wire::v1::{
     LabelClusterRequest, LabelClusterResponse, PreviewLabelsRequest, PreviewLabelsResponse,
@@ -47,7 +47,8 @@ pub async fn preview(hub: &Hub, request: PreviewLabelsRequest) -> Result<Preview
     })
 }
 
-/// Edits the labels and replans the cluster. Returns its labels, without those from Classifiers.
+/// Edits the labels and replans the cluster, without committing. Returns its labels, without the
+/// derived ones.
 async fn relabel(change: &mut Change, request: LabelClusterRequest) -> Result<Labels> {
     let LabelClusterRequest {
         name, set, remove, ..

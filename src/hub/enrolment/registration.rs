@@ -37,7 +37,8 @@ pub async fn register_site(
         message.push_str("; the identity that had this name is revoked");
     }
 
-    // What belongs to the name is kept, and what the previous site reported is not.
+    // An existing cluster keeps its labels, its attributes and its time of creation. The rest of
+    // its record describes the previous enrolment, and starts afresh.
     let mut cluster = match existing {
         Some(existing) => {
             let labels = labels_after_enrolment(&existing, &token);
@@ -75,8 +76,9 @@ fn labels_after_enrolment(existing: &Cluster, token: &StoredToken) -> Labels {
         return labels;
     }
 
-    // The labels of a shared image are meant for a new site. They must not undo what an operator
-    // has decided for this one, so they only fill gaps, and only at its first enrolment.
+    // Such a token is built into a machine image from which many sites boot, so its labels are only
+    // defaults. They must not undo what an operator has decided for this cluster, so they only fill
+    // gaps, and only at its first enrolment.
     let is_first_enrolment = existing.token_id.is_empty();
     if is_first_enrolment {
         for (key, value) in &token.labels {

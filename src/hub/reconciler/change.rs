@@ -49,8 +49,9 @@ impl LogLine {
 }
 
 impl Reconciler {
-    /// Begins a change that has nobody to ask. The guard withholds the removals that need a
-    /// confirmation, and lets the rest of the change through.
+    /// Begins a change that no operator can confirm, such as a background task's, or that of a
+    /// command without a `--yes` flag. The guard withholds the removals that need a confirmation,
+    /// and lets the rest of the change through.
     pub async fn begin(self: &Arc<Self>) -> store::Result<Change> {
         let tx = self.store.write().await?;
         Ok(Change {

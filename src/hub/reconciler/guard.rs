@@ -3,8 +3,8 @@
 //!
 //! Three things need an operator's confirmation: more than [`MAX_UNCONFIRMED_UNINSTALLS`]
 //! uninstalls in all, any loss that a change of labels causes, and a source of plain manifests that
-//! comes out empty. A command that lacks the confirmation is refused. A change that has nobody to
-//! ask goes through with those removals withheld.
+//! comes out empty. A command that lacks the confirmation is refused. A change that no operator can
+//! confirm, such as one that a site's report causes, goes through with those removals withheld.
 
 use std::collections::BTreeSet;
 
@@ -27,7 +27,8 @@ const UNATTENDED_WINDOW_SECONDS: u64 = 3_600;
 pub struct Confirmation {
     /// Whether the caller passed `--yes`.
     pub is_given: bool,
-    /// If this is set, losses that labels cause are only counted, like any others.
+    /// Whether the caller has agreed to the losses that a change of labels causes. They still count
+    /// towards the limits on uninstalls.
     pub covers_labels: bool,
     /// The value of `--max-removals`, which holds even with `--yes`.
     pub max_uninstalls: Option<u32>,
@@ -58,7 +59,7 @@ pub enum LossCause {
 /// Collects the losses of one change, and decides whether the change may commit.
 #[derive(Default)]
 pub struct RemovalGuard {
-    /// This is `None` if there is nobody to ask.
+    /// This is `None` if no operator can confirm the change.
     pub confirmation: Option<Confirmation>,
     /// What the planner is told about removals.
     pub terms: RemovalTerms,
@@ -66,7 +67,7 @@ pub struct RemovalGuard {
     objections: BTreeSet<WithholdReason>,
     /// The losses that the command itself causes, and is judged by.
     caused: LossTally,
-    /// All that goes, including what earlier changes caused and this one carries out.
+    /// Every loss that is not withheld, including those that an earlier change caused.
     removed: LossTally,
     withheld: LossTally,
 }

@@ -14,11 +14,12 @@ use super::planning::{BatchPlanner, PLAN_BATCH_SIZE, PlanOutcome};
 use crate::error::Result;
 use crate::store::{self, Cluster, ClusterRow};
 
-/// The clusters that would lose something by a change that has nobody to ask. They are stored last,
-/// once the number of uninstalls in the whole change is known.
+/// The clusters that would lose something by a change that no operator can confirm. Their plans are
+/// stored last, once the number of uninstalls in the whole change is known.
 #[derive(Default)]
 struct UndecidedClusters {
-    /// For the clusters under `None` there is no objection, and the number of uninstalls decides.
+    /// The clusters, by the reason to withhold their removals. Those under `None` have no such
+    /// reason, and their removals are withheld only if `uninstalls` is too high.
     by_objection: BTreeMap<Option<WithholdReason>, Vec<Arc<ClusterRow>>>,
     /// The number of uninstalls on the clusters with no objection.
     uninstalls: usize,
@@ -91,7 +92,8 @@ impl Change {
         counters.clusters_planned.inc_by(rows.len() as u64);
 
         if needs_other_charts {
-            // This pins the new requests that the catalog can answer already.
+            // The plans ask for other charts. Those that are in the catalog are pinned in their
+            // profiles' revisions now, and the repositories are asked for the rest.
             self.revise_profiles().await?;
             self.tx.request_refetch();
         }
@@ -133,13 +135,14 @@ impl Change {
         }
     }
 
-    /// Returns the row as it was before this change. The copy in memory moves only at the commit.
+    /// Returns the row as it was before this change. The cache changes only at the commit.
     fn committed_row(&self, cluster: &ClusterName) -> Option<Arc<ClusterRow>> {
         self.reconciler.store.cache.row(cluster)
     }
 
-    /// Shows the guard what a change of labels will take away once paused and `DryRun` profiles go
-    /// on. Those stay in place whatever the labels say, and would hide a wrong label until then.
+    /// Shows the guard what a change of labels will uninstall once paused and `DryRun` profiles
+    /// are active again. Such a profile keeps its releases even where it no longer matches, so a
+    /// wrong label would otherwise go unnoticed until then.
     fn judge_losses_after_pauses(
         &mut self,
         fleet: &Fleet,
@@ -170,8 +173,8 @@ impl Change {
         }
     }
 
-    /// Blames the labels if the cluster loses something that it would keep with the labels and the
-    /// namespace that it had before this change.
+    /// Returns [`LossCause::Labels`] if the cluster loses something that it would keep with the
+    /// labels and the namespace that it had before this change.
     async fn cause_of_losses(
         &mut self,
         planner: &mut BatchPlanner,

@@ -323,7 +323,7 @@ impl<'a> AgentSession<'a> {
         }))
     }
 
-    /// Sends an encoded assignment, from the end of `partial` if that is a start of the same one.
+    /// Sends an encoded assignment, and skips what the agent has if `partial` is part of it.
     async fn send_in_parts(&self, bytes: &Bytes, partial: Option<PartialAssignment>) -> Result<()> {
         let size = bytes.len() as u64;
         let mut digest = Digest::of(bytes).to_string();

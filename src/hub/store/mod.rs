@@ -24,7 +24,7 @@
 //!
 //! To add a table, write a migration in `schema/migrations`, describe the table in `schema`, and
 //! put its queries in `tables`. If it has a checksum, write to it only through
-//! `integrity::checked`.
+//! `integrity::checked`. A new field of a cluster needs no migration; `records` lists the steps.
 
 mod backup;
 mod cache;

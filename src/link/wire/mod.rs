@@ -20,6 +20,8 @@
 //!    renumber, retype or remove a field. An older peer leaves the new one out, so its zero value
 //!    must mean "as before".
 //! 2. Add it to the model's type. If that is stored as JSON, give the field `#[serde(default)]`.
+//!    If the message has no such type, fill the field where the message is built, and skip the
+//!    next step. The hub builds the Admin API's responses in `src/hub/admin`.
 //! 3. Build. The compiler points at each conversion that lacks the field. In a function, add a line
 //!    for it. In a call of `copy_fields!` or `convert_release_options!`, add its name to the list;
 //!    the `convert` file shows what the macros expand to.

@@ -95,7 +95,8 @@ async fn manifest_json(tx: &mut Tx, cluster: &Cluster) -> store::Result<Option<S
     Ok(document.map(|document| document.object.expose().to_string()))
 }
 
-/// Describes a cluster, without its manifest and its profiles.
+/// Converts a cluster to the message that `get`, `describe` and the web page read. The caller fills
+/// in `manifest_json` and `profiles`.
 fn cluster_message(observed: &ObservedCluster, now: i64) -> v1::Cluster {
     let ObservedCluster { row, contact, view } = observed;
     let cluster = &row.cluster;

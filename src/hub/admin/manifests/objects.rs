@@ -102,8 +102,8 @@ async fn save_cluster_manifest(
 /// Gives a cluster the labels and namespace of its manifest. As with `kubectl apply`, a label that
 /// the last manifest had and this one lacks goes, and a label that was set in another way stays.
 fn declare(cluster: &mut Cluster, manifest: &ClusterManifest) {
-    // An exported manifest has the labels from Classifiers too, which must go on following the
-    // cluster.
+    // A manifest that `get` printed has the derived labels too. They are left out, because as the
+    // cluster's own labels they would override whatever the hub derives later.
     let mut declared = manifest.labels.clone();
     declared.retain(|key, value| {
         cluster.labels.contains_key(key)

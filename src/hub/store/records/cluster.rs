@@ -10,12 +10,13 @@ use towline_model::{ClusterFacts, ClusterName, Digest, Labels, Namespace, Stamp}
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {
     pub name: ClusterName,
-    /// The labels that operators gave it. Selectors see [`Self::all_labels`].
+    /// The labels that come from operators' commands, the Cluster manifest and join tokens.
+    /// Selectors see [`Self::all_labels`], which adds the derived ones.
     pub labels: Labels,
     /// The fingerprint of the only key that may speak for the cluster. It is `None` until the site
     /// enrols or sends a receipt.
     pub key: Option<Digest>,
-    /// The join token of the last enrolment, or empty if there was none. It outlasts a reset.
+    /// The id of the last enrolment's join token, or empty if there was none. It outlasts a reset.
     pub token_id: String,
     pub created: i64,
     /// When the site was last heard. While it is connected, its link has a more recent time.
@@ -24,9 +25,10 @@ pub struct Cluster {
     pub link: Option<LinkOwner>,
     /// The CA of the certificate that the site last used, or empty if it has no certificate.
     pub issuer: String,
-    /// The digest of the list of API versions in the site's stored inventory.
+    /// The digest of the API versions in the stored [`SiteInventory`](crate::store::SiteInventory).
     pub apis_digest: String,
-    /// The digest of the key for bundles in the site's stored inventory.
+    /// The digest of the key for which the site's bundles are encrypted. The key itself is in the
+    /// `SiteInventory`.
     pub recipient_digest: Option<Digest>,
     /// The digest of the site's stored census.
     pub census_digest: Option<Digest>,
@@ -45,7 +47,8 @@ pub struct Cluster {
     /// The last receipt that was acknowledged.
     #[serde(default)]
     pub receipt: Option<AcknowledgedReceipt>,
-    /// The site's sequence number in the newest report or receipt that the hub has from it.
+    /// The site's sequence number in the newest report or receipt that the hub has from it. The hub
+    /// uses it to recognise outdated receipts, and journal entries that it has seen.
     #[serde(default)]
     pub sequence: u64,
     #[serde(rename = "entry")]
@@ -86,7 +89,8 @@ impl Cluster {
     }
 }
 
-/// The attributes that belong to a cluster's name. They are kept when another site takes that name.
+/// The part of a cluster's record that outlasts its site. It is kept whole by `cluster reset`, and
+/// when another site enrols under the cluster's name.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClusterAttributes {
@@ -101,11 +105,11 @@ pub struct ClusterAttributes {
     pub paused: bool,
     /// What the site last reported about itself, for Classifiers to use.
     pub facts: ClusterFacts,
-    /// The labels that are derived from `facts` and from Classifiers.
+    /// The labels that the hub derives from `facts`: the built-in ones, and those of Classifiers.
     #[serde(rename = "derived")]
     pub derived_labels: Labels,
-    /// Whether the site chose this name itself and no operator has approved it. Such a name selects
-    /// no Secret.
+    /// Whether the site chose this name itself and no operator has approved it. Until one does, a
+    /// template cannot use the name to choose a Secret, which might be meant for another site.
     pub is_name_unapproved: bool,
 }
 

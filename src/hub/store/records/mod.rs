@@ -2,6 +2,18 @@
 //!
 //! A cluster's row joins its record (`cluster`), its plan (`plan`) and its releases' statuses.
 //! These types are stored as JSON, so their serde names must not change.
+//!
+//! # Adding a field to a cluster's record
+//!
+//! 1. Choose its place. `cluster reset` and enrolment make a new [`Cluster`], and keep only a few
+//!    of its fields. They keep all of [`ClusterAttributes`], so put the field there if it must
+//!    outlast the replacement of a site.
+//! 2. Make sure that `#[serde(default)]` covers it, because the stored records lack it. It needs no
+//!    migration. A hub of an earlier release drops the field whenever it rewrites the record.
+//! 3. Set it on a copy of the record, and pass that to `Tx::save_cluster`.
+//! 4. To show it to operators, add it to the message `Cluster` in `admin.proto`, and fill that in
+//!    `admin/lists/clusters.rs`. `describe` and the web page print what `towline_console::facts`
+//!    lists, and `get` prints what `src/cli/get/rows/fleet.rs` lists.
 
 mod cluster;
 mod plan;

@@ -1,4 +1,6 @@
 //! Each site's inventory, which is what the hub has to know about a site to make a bundle for it.
+//!
+//! It is unrelated to a release's inventory, which is the agent's list of the release's objects.
 
 use serde::{Deserialize, Serialize};
 use towline_model::{ClusterName, SiteArtifacts};
