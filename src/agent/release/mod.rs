@@ -5,7 +5,7 @@
 //!
 //! # How one install goes
 //!
-//! The worker calls the entry type in `session.rs`, which only delegates.
+//! The worker calls [`ReleaseClient`], in `client.rs`, which only delegates.
 //!
 //! 1. `operations/survey.rs` compares the release with its ledger (`state`) and with Helm's records
 //!    (`helm`), and finds it outdated. `operations/deploy.rs` leads the steps from here on.
@@ -41,10 +41,11 @@
 //! | `operations` | Survey, deploy, roll back and uninstall |
 //! | `preview` | The diff of a change |
 //! | `site` | What all releases share; checks, SiteSecrets, blocking webhooks and the census |
-//! | `session` | The entry point for one release |
+//! | `client` | The entry point for one release |
 //! | `drift` | Finding and repairing drift |
 
 mod attempt;
+mod client;
 mod concurrency;
 mod drift;
 mod error;
@@ -61,11 +62,11 @@ mod preview;
 mod render;
 mod retention;
 mod scope;
-mod session;
 mod site;
 mod state;
 
 pub use attempt::ProgressNote;
+pub use client::ReleaseClient;
 pub use drift::DriftWatcher;
 pub use error::{Error, Result};
 pub use helm::preinstalled_objects;
@@ -78,6 +79,5 @@ pub use own_release::is_on_trial;
 pub use preview::EarlierRelease;
 pub use render::RenderSource;
 pub use scope::AgentScope;
-pub use session::ReleaseClient;
 pub use site::{CensusObservations, RecordSummaryCache, Site, WhenAbsent};
 pub use state::Ledger;

@@ -10,12 +10,12 @@ use towline_model::InstalledRevision;
 
 use super::check::{ObjectDrift, find_drift};
 use super::pacing::RepairPacing;
+use crate::release::client::ReleaseClient;
 use crate::release::error::{Error, Result};
 use crate::release::helm::{ChartObject, History, Revision, RevisionStatus};
 use crate::release::kubernetes::{ApiTarget, SecretMetadata};
 use crate::release::monitor::{Fingerprint, KindWatch, LatestRevision, TrackedObject};
 use crate::release::objects::ApplyOptions;
-use crate::release::session::ReleaseClient;
 use crate::release::state::{AppliedRevision, Ledger, record_decoding_permit};
 
 /// How often to look for a kind that is not served, since no watch can announce it.
