@@ -179,7 +179,7 @@ impl Leader<'_> {
         let unused_blobs = &Notify::new();
         let head_changed = &Notify::new();
 
-        let workers = Arc::new(WorkerContext {
+        let worker_context = Arc::new(WorkerContext {
             site: site.clone(),
             charts: charts.clone(),
             renderer: Renderer::new(settings.helm_binary.clone(), settings.kubeconfig.clone()),
@@ -217,7 +217,7 @@ impl Leader<'_> {
                     site,
                     charts,
                     assignments,
-                    renderer: &workers.renderer,
+                    renderer: &worker_context.renderer,
                 },
             },
         };
@@ -277,7 +277,7 @@ impl Leader<'_> {
         let supervisor = Supervisor::default();
         let dispatcher = Dispatcher::start(
             &supervisor,
-            workers.clone(),
+            worker_context.clone(),
             dispatched,
             releases_with_ledgers,
         );

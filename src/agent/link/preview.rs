@@ -127,9 +127,10 @@ impl Previewer<'_> {
             None => None,
         };
         let local_key = self.site.scope.to_cluster_key(key);
-        let mut session = ReleaseClient::new(self.site, &local_key, options, redactor, &drop);
-        session.spared_ids = objects_of_other_profiles(&stored.assignment, key);
-        session.preview(proposed, &earlier).await
+        let mut release_client =
+            ReleaseClient::new(self.site, &local_key, options, redactor, &drop);
+        release_client.spared_ids = objects_of_other_profiles(&stored.assignment, key);
+        release_client.preview(proposed, &earlier).await
     }
 
     async fn stored_versions<'a>(

@@ -46,12 +46,12 @@ impl LocalAgent {
             progress.note(&message);
         };
         let redactor = Redactor::for_release(&release);
-        let session = ReleaseClient::new(&site, &release.key, &release.options, redactor, &report);
+        let client = ReleaseClient::new(&site, &release.key, &release.options, redactor, &report);
 
         let renderer = Renderer::new(None, None);
         let source =
             RenderSource::with_archive(&release, Bytes::copy_from_slice(archive), &renderer);
-        let is_new = session.bootstrap(&release, source).await?;
+        let is_new = client.bootstrap(&release, source).await?;
         Ok(AgentInstallation {
             release: release.key.clone(),
             is_new,

@@ -90,7 +90,7 @@ impl<'a> ReleaseClient<'a> {
     /// Says what `release` needs. Where only the ledger is behind, it brings that up to date.
     pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<SurveyOutcome> {
         let result = self.surveyor().survey(ledger, release).await;
-        self.finish(result).map_err(|mut error| {
+        self.redact_error(result).map_err(|mut error| {
             // A survey applies nothing, so a webhook that was removed for it would not come back.
             error.is_past_webhooks = true;
             error
@@ -107,7 +107,7 @@ impl<'a> ReleaseClient<'a> {
         source: RenderSource<'_>,
     ) -> Result<DeployOutcome> {
         let deployer = self.deployer();
-        self.finish(Box::pin(deployer.deploy(ledger, release, history, source)).await)
+        self.redact_error(Box::pin(deployer.deploy(ledger, release, history, source)).await)
     }
 
     /// Installs the agent as `helm install` would, unless it is installed. Returns whether it did.
@@ -143,7 +143,7 @@ impl<'a> ReleaseClient<'a> {
             applier: self.applier(),
             monitor: self.monitor(),
         };
-        self.finish(Box::pin(uninstaller.uninstall(ledger)).await)
+        self.redact_error(Box::pin(uninstaller.uninstall(ledger)).await)
     }
 
     /// Deletes the agent's state about the release, and leaves the release running. An unfinished
@@ -169,7 +169,7 @@ impl<'a> ReleaseClient<'a> {
             takeover: self.takeover_check(),
             spared_ids: &self.spared_ids,
         };
-        self.finish(Box::pin(previewer.preview(coming, earlier)).await)
+        self.redact_error(Box::pin(previewer.preview(coming, earlier)).await)
     }
 
     /// Works out the masks of a running release whose ledger has none.
@@ -185,7 +185,7 @@ impl<'a> ReleaseClient<'a> {
             release,
             &source,
         ));
-        self.finish(computing.await)
+        self.redact_error(computing.await)
     }
 
     /// Puts `masks` in the ledger of a release at rest, and writes it.
@@ -225,7 +225,8 @@ impl<'a> ReleaseClient<'a> {
         self.deadline.restart(now);
     }
 
-    fn finish<T>(&self, result: Result<T>) -> Result<T> {
+    /// Redacts the error, if there is one, and notes in it whether webhooks had been applied.
+    fn redact_error<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| self.reporter.finish_error(error))
     }
 }

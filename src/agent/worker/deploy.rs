@@ -19,8 +19,9 @@ use crate::release::{
 
 /// The pause before a release is surveyed again, as while a person's `helm` is at work on it.
 const RESURVEY_INTERVAL: Duration = Duration::from_secs(1);
-/// How much longer that pause is while another controller manages the release.
-const FOREIGN_OWNER_PAUSE: Duration = Duration::from_secs(10);
+/// How much longer that pause is while another controller manages the release, or while the
+/// cluster has a later generation than the stored assignment.
+const EXTRA_PAUSE_WHILE_BLOCKED: Duration = Duration::from_secs(10);
 /// How long an upgrade waits for its charts before it maintains the running version meanwhile. Most
 /// charts are stored by then.
 const QUICK_CHART_WAIT: Duration = Duration::from_secs(3);
@@ -94,16 +95,16 @@ impl Reconciler<'_> {
         let key = &self.local_key;
         let progress = self.progress_reporter(ReleaseState::Applying);
         let redactor = Redactor::for_release(release);
-        let mut session = ReleaseClient::new(self.site, key, &release.options, redactor, &progress);
-        session.earlier_failures = failures;
+        let mut client = ReleaseClient::new(self.site, key, &release.options, redactor, &progress);
+        client.earlier_failures = failures;
 
         let mut ledger = Box::new(Ledger::load(&self.site.store, key, &release.profile).await?);
         if !release.has_secrets() && ledger.masks.is_none() {
             // There is nothing to hide, so the masks need not be worked out.
             ledger.masks = Some(Masks::default());
         }
-        let survey = session.survey(&mut ledger, release).await?;
-        let objects = self.track_objects(&ledger, session.discovery_since).await?;
+        let survey = client.survey(&mut ledger, release).await?;
+        let objects = self.track_objects(&ledger, client.discovery_since).await?;
         let history = match survey {
             SurveyOutcome::Outdated(history) => history,
             SurveyOutcome::UpToDate => {
@@ -116,7 +117,7 @@ impl Reconciler<'_> {
             }
             SurveyOutcome::Blocked(reason) => {
                 self.status.set_state(ReleaseState::Blocked, reason);
-                sleep(FOREIGN_OWNER_PAUSE).await;
+                sleep(EXTRA_PAUSE_WHILE_BLOCKED).await;
                 return Ok(PassOutcome::SurveyAgain);
             }
         };
@@ -129,9 +130,9 @@ impl Reconciler<'_> {
         Box::pin(self.wait_before_deploy(release)).await;
         if has_predecessors(release) {
             // The releases that went first may have brought new APIs.
-            session.discovery_since = Instant::now();
+            client.discovery_since = Instant::now();
         }
-        session.spared_ids = self.objects_to_spare(&release.key, &ledger);
+        client.spared_ids = self.objects_to_spare(&release.key, &ledger);
 
         if matches!(release.content, ReleaseContent::Chart { .. }) {
             self.show_pending("getting the chart");
@@ -144,7 +145,7 @@ impl Reconciler<'_> {
             }
         }
 
-        match session.deploy(&mut ledger, release, history, source).await {
+        match client.deploy(&mut ledger, release, history, source).await {
             Ok(deployed) => {
                 self.report_deployed(release, &ledger, &deployed);
                 let objects = deployed.tracked;
@@ -152,7 +153,7 @@ impl Reconciler<'_> {
             }
             Err(error) => {
                 // What the attempt did create counts towards the health too.
-                _ = self.track_objects(&ledger, session.discovery_since).await;
+                _ = self.track_objects(&ledger, client.discovery_since).await;
                 Err(error)
             }
         }

@@ -26,13 +26,13 @@ pub struct Dispatcher<'a> {
 }
 
 impl<'a> Dispatcher<'a> {
-    /// Starts the workers for the assignment that is in effect, and for the releases in `found`,
-    /// which have a ledger in the cluster.
+    /// Starts the workers for the assignment that is in effect, and for the releases that have a
+    /// ledger in the cluster.
     pub fn start(
         supervisor: &'a Supervisor,
         context: Arc<WorkerContext>,
         dispatched: &'a watch::Sender<Arc<StoredAssignment>>,
-        found: Vec<ReleaseKey>,
+        releases_with_ledgers: Vec<ReleaseKey>,
     ) -> Self {
         let mut dispatcher = Self {
             supervisor,
@@ -41,7 +41,7 @@ impl<'a> Dispatcher<'a> {
             dispatched,
             orders: BTreeMap::new(),
         };
-        dispatcher.dispatch(found);
+        dispatcher.dispatch(releases_with_ledgers);
         dispatcher
     }
 
@@ -54,10 +54,12 @@ impl<'a> Dispatcher<'a> {
 
     /// Gives out the orders that have changed. A new order interrupts the old one wherever it
     /// stands.
-    fn dispatch(&mut self, found: Vec<ReleaseKey>) {
+    fn dispatch(&mut self, releases_with_ledgers: Vec<ReleaseKey>) {
         let stored = self.stored.borrow_and_update().clone();
         self.forget_finished_orphans();
-        let known = found.into_iter().chain(self.orders.keys().cloned());
+        let known = releases_with_ledgers
+            .into_iter()
+            .chain(self.orders.keys().cloned());
         let mut changed = plan_orders(&stored, known);
         changed.retain(|key, planned| self.orders.get(key) != Some(planned));
 

@@ -25,9 +25,9 @@ impl Reconciler<'_> {
             .collect();
         let lacks_masks = applied.ledger.masks.is_none();
 
-        let state_session = self.silent_session(release, Redactor::default());
-        let drift_session = self.silent_session(release, Redactor::for_release(release));
-        let drift_watch = DriftWatcher::new(drift_session, &applied.ledger, applied.objects);
+        let state_client = self.silent_client(release, Redactor::default());
+        let drift_client = self.silent_client(release, Redactor::for_release(release));
+        let drift_watch = DriftWatcher::new(drift_client, &applied.ledger, applied.objects);
         let ledger = Mutex::new(applied.ledger);
 
         let checking = async {
@@ -46,14 +46,14 @@ impl Reconciler<'_> {
             () = self.watch_for_drift(assigned, release, drift_watch) => {}
             () = checking => {}
             () = masks_stored => {}
-            () = retry_forever(|| state_session.keep_state_intact(&ledger, release)) => {}
-            () = retry_forever(|| state_session.record_job_outcomes(&ledger, &expiring_jobs)) => {}
+            () = retry_forever(|| state_client.keep_state_intact(&ledger, release)) => {}
+            () = retry_forever(|| state_client.record_job_outcomes(&ledger, &expiring_jobs)) => {}
             () = Box::pin(wait_for_new_site_values(self.site, assigned, Some(release))) => {}
         }
     }
 
-    /// Makes a session that shows no progress in the status.
-    fn silent_session<'s>(&'s self, release: &'s Release, redactor: Redactor) -> ReleaseClient<'s> {
+    /// Makes a client that shows no progress in the status.
+    fn silent_client<'s>(&'s self, release: &'s Release, redactor: Redactor) -> ReleaseClient<'s> {
         let key = &self.local_key;
         ReleaseClient::new(self.site, key, &release.options, redactor, &drop)
     }
@@ -61,11 +61,11 @@ impl Reconciler<'_> {
     /// Works out which words in the objects came from Secrets. Until then, the status gives the
     /// health of the objects without their controllers' messages.
     async fn find_and_store_masks(&self, release: &Release, ledger: &Mutex<Ledger>) {
-        let session = self.silent_session(release, Redactor::for_release(release));
+        let client = self.silent_client(release, Redactor::for_release(release));
         retry_forever(|| async {
             let source = self.context.render_source(release).await?;
-            let masks = session.compute_masks(release, source).await?;
-            session.store_masks(ledger, masks).await
+            let masks = client.compute_masks(release, source).await?;
+            client.store_masks(ledger, masks).await
         })
         .await;
     }

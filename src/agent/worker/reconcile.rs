@@ -77,7 +77,8 @@ impl Reconciler<'_> {
                     warnings.warn(&error);
                     self.site
                         .warn_on_release(&self.local_key, "Failed", error.to_string());
-                    self.fail_and_wait(order, &error, &mut schedule).await;
+                    self.show_failure_and_wait(order, &error, &mut schedule)
+                        .await;
                 }
             }
         }
@@ -110,7 +111,12 @@ impl Reconciler<'_> {
 
     /// Shows a failure, and waits until the next attempt is due. A change to the site's values ends
     /// the wait, also after the worker has given up.
-    async fn fail_and_wait(&self, order: &Order, error: &Error, schedule: &mut RetrySchedule) {
+    async fn show_failure_and_wait(
+        &self,
+        order: &Order,
+        error: &Error,
+        schedule: &mut RetrySchedule,
+    ) {
         let effect = if error.was_undone {
             FailureEffect::Undone
         } else {
@@ -229,7 +235,7 @@ impl Reconciler<'_> {
         self.track_objects(ledger, Instant::now()).await?;
         let options = ReleaseOptions::default();
         let redactor = Redactor::default();
-        let session = ReleaseClient::new(self.site, &self.local_key, &options, redactor, &drop);
-        session.abandon(ledger).await
+        let client = ReleaseClient::new(self.site, &self.local_key, &options, redactor, &drop);
+        client.abandon(ledger).await
     }
 }

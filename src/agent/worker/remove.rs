@@ -66,35 +66,35 @@ impl Reconciler<'_> {
 
         let key = &self.local_key;
         let progress = self.progress_reporter(ReleaseState::Removing);
-        let session = ReleaseClient::new(self.site, key, &removal.options, redactor, &progress);
-        match session.find_removable(removal).await? {
+        let client = ReleaseClient::new(self.site, key, &removal.options, redactor, &progress);
+        match client.find_removable(removal).await? {
             Removable::Nothing => Ok(RemovalOutcome::Uninstalled { kept: Vec::new() }),
             Removable::SomeoneElses => Ok(RemovalOutcome::NotOurs),
-            Removable::Release(ledger) if is_undone && session.was_adopted(&ledger).await? => {
-                session.disown(*ledger).await?;
+            Removable::Release(ledger) if is_undone && client.was_adopted(&ledger).await? => {
+                client.disown(*ledger).await?;
                 Ok(RemovalOutcome::OlderThanUndoneRevision)
             }
-            Removable::Release(ledger) => self.uninstall(session, removal, *ledger).await,
+            Removable::Release(ledger) => self.uninstall(client, removal, *ledger).await,
         }
     }
 
     async fn uninstall(
         &self,
-        mut session: ReleaseClient<'_>,
+        mut client: ReleaseClient<'_>,
         removal: &Removal,
         ledger: Ledger,
     ) -> Result<RemovalOutcome> {
         // Health that cannot be watched is no reason to hold up a removal.
         _ = self.track_objects(&ledger, Instant::now()).await;
         Box::pin(self.wait_before_removal(removal, &ledger)).await;
-        session.discovery_since = Instant::now();
-        session.spared_ids = self.objects_to_spare(&removal.key, &ledger);
+        client.discovery_since = Instant::now();
+        client.spared_ids = self.objects_to_spare(&removal.key, &ledger);
 
         if self.is_agents_own_release() {
-            session.disown(ledger).await?;
+            client.disown(ledger).await?;
             Ok(RemovalOutcome::AgentItself)
         } else {
-            let kept = session.uninstall(ledger).await?;
+            let kept = client.uninstall(ledger).await?;
             Ok(RemovalOutcome::Uninstalled { kept })
         }
     }
