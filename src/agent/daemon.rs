@@ -39,11 +39,11 @@ pub fn run(
     .boxed_local()
 }
 
-/// What lasts for the whole process. A standby holds nothing else.
+/// The state that lasts for the whole process. A standby holds nothing else.
 struct Daemon {
     settings: AgentSettings,
     kube_config: kube::Config,
-    /// A client that passes no fence, for what an agent does before it leads.
+    /// The client for what an agent does before it leads, so no fence stops its writes.
     api: ApiServer,
     telemetry: Telemetry,
     shutdown: CancellationToken,
@@ -76,7 +76,8 @@ impl Daemon {
 
         let telemetry = Telemetry::default();
         if settings.scope.own_release.is_some() {
-            // This pod may be a self-upgrade, until the check for that says otherwise.
+            // This pod may be a new version of the agent, so it is not ready until
+            // `self_upgrade::check` has passed.
             let reason = "it is starting".to_owned();
             telemetry.readiness.set_unproven(Some(reason));
         }
@@ -152,7 +153,8 @@ impl Daemon {
 
     /// Does the leader's work and renews the Lease, until the term ends.
     ///
-    /// The work is simply dropped then. Any step may be the last, and the next leader finishes it.
+    /// The work is then cancelled wherever it stands. That is safe, because the next leader
+    /// finishes any step that was begun.
     async fn run_term(&self, election: &mut Election, term: &mut Term) -> anyhow::Result<TermEnd> {
         let fence = term.fence.clone();
         let leader = Leader {

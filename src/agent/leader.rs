@@ -32,7 +32,8 @@ use crate::worker::{Dispatcher, WorkerContext};
 pub struct TermClients {
     /// The agent's own client. Its writes pass the term's fence.
     api: ApiServer,
-    /// The same without the kubeconfig's impersonation, for acting as a profile's service account.
+    /// The client for acting as a profile's service account. It is like `api`, but leaves out any
+    /// impersonation that the kubeconfig asks for.
     impersonator: ApiServer,
     /// The client for operators' requests. It is `None` unless the site allows tunnels.
     tunnel: Option<kube::Client>,
@@ -76,14 +77,15 @@ pub struct Leader<'a> {
 
 /// Why the leader's tasks stopped.
 enum Stop {
-    /// The stored assignment was lost or put back, so nothing that was read from the cluster holds.
+    /// The stored assignment was lost or replaced by an older copy, so all that was read from the
+    /// cluster may be out of date.
     StateRewound,
     /// The site has no identity and cannot get one.
     CannotEnrol(anyhow::Error),
 }
 
 /// What the leader keeps in memory when it starts over. The Secrets that hold these have just been
-/// lost or put back, and that may happen again before they could be read.
+/// lost or replaced by older copies, so reading them again may not bring the same values back.
 #[derive(Default)]
 struct Inheritance {
     keys: Keyring,
@@ -101,8 +103,10 @@ struct Stores {
 }
 
 impl Leader<'_> {
-    /// Leads until it is dropped. It returns only an error that ends the agent, or a task's
-    /// failure.
+    /// Leads until the future is dropped, or until something goes wrong.
+    ///
+    /// `Ok` holds an error with which the whole agent has to exit. `Err` means that a task has
+    /// failed, which ends only this term.
     pub async fn run(&self) -> Result<anyhow::Error, TaskFailure> {
         let mut inheritance = Inheritance::default();
         loop {
@@ -130,6 +134,7 @@ impl Leader<'_> {
         let has_hub = !self.settings.hubs.is_empty();
         let mut site = Site::new(self.clients.api.clone(), self.settings.scope.clone());
         site.impersonator = self.clients.impersonator.clone();
+        // The link is not up yet. A site that has no hub needs no link, so it never lacks one.
         site.lacks_link.send_replace(has_hub);
         let site = Arc::new(site);
 

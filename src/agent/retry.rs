@@ -1,4 +1,7 @@
-//! Retries failed operations without filling the log with the same warning.
+//! Retries the agent's own upkeep, such as reading its stored state, without filling the log with
+//! the same warning.
+//!
+//! The retries of a failed release have their own schedule, in `worker/retries.rs`.
 
 use std::fmt::Display;
 use std::time::Duration;

@@ -10,6 +10,9 @@ use towline_model::ClusterName;
 use crate::release::AgentScope;
 
 /// The flags of `towline agent`, parsed.
+///
+/// `src/cli/daemons/agent.rs` declares the flags and their defaults. The workers do not see these
+/// settings, so `leader.rs` copies what they need into their `WorkerContext`.
 pub struct AgentSettings {
     /// The addresses of the hub, which are tried in turn. A site that bundles serve has none.
     pub hubs: Vec<HubUrl>,
@@ -21,7 +24,7 @@ pub struct AgentSettings {
     pub cluster_name: ClusterName,
     /// Whether a name that the site already has takes precedence over `cluster_name`.
     pub keep_cluster_name: bool,
-    /// `None` means the pod's own credentials.
+    /// The kubeconfig of the agent's cluster. Without one, the agent uses its pod's credentials.
     pub kubeconfig: Option<PathBuf>,
     /// The agent's namespace, its name in the election, and the namespaces that it may use.
     pub scope: AgentScope,
@@ -29,7 +32,7 @@ pub struct AgentSettings {
     pub lease_interval: Duration,
     /// The TCP address on which to serve metrics and probes.
     pub metrics_listen: Option<String>,
-    /// The name of an abstract Unix socket on which to serve the same.
+    /// The name of an abstract Unix socket on which to serve metrics and probes.
     pub probe_socket: Option<String>,
     /// A `helm` program that renders charts in place of the built-in renderer.
     pub helm_binary: Option<PathBuf>,

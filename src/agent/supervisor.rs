@@ -169,7 +169,7 @@ async fn restart_on_panic(name: &str, worker: &impl Worker) {
 }
 
 async fn catch_panic<T>(name: &str, future: impl Future<Output = T>) -> Result<T, TaskFailure> {
-    // Any step of the agent may be its last, so whatever runs next reads the cluster again.
+    // A panic is as safe as a kill, because whatever runs next reads the cluster again.
     let outcome = AssertUnwindSafe(future).catch_unwind().await;
     outcome.map_err(|payload| {
         let task = name.to_owned();

@@ -31,8 +31,8 @@ use super::state::{self, Ledger, StateUpkeep};
 /// Every method may be cancelled at any point, and the next attempt finishes what it began. An
 /// error that could quote a value or a Secret is redacted.
 pub struct ReleaseClient<'a> {
-    /// What is known of the cluster's APIs must be no older than this. Move it on after a long
-    /// wait.
+    /// Cached API discovery is used only if it is no older than this. Set it to the current time
+    /// after a wait in which the cluster may have gained APIs.
     pub discovery_since: Instant,
     /// How many attempts in a row have failed before this one.
     pub earlier_failures: u32,
@@ -45,16 +45,19 @@ pub struct ReleaseClient<'a> {
     options: &'a ReleaseOptions,
     profile_api: ApiServer,
     deadline: OperationDeadline,
-    /// The applier's state.
+    /// The CRDs that the applier has yet to apply. They are kept here because each step builds its
+    /// own applier.
     pending_crds: Mutex<Vec<ChartObject>>,
-    /// The deleter's state.
+    /// The objects that the deleters of this attempt have left in place.
     kept_objects: Mutex<Vec<ApiTarget>>,
 }
 
 impl<'a> ReleaseClient<'a> {
-    /// Prepares to work on the release `key`, as the cluster knows it. It makes no call.
+    /// Prepares to work on the release `key`, as the cluster knows it, without calling the API
+    /// server.
     ///
-    /// `options` must be those of the release or the removal that the methods are then given.
+    /// `options` must be those of the release or the removal that the methods are then given. Pass
+    /// `&drop` as `on_progress` to discard the progress notes.
     pub fn new(
         site: &'a Site,
         key: &'a ReleaseKey,
@@ -87,11 +90,13 @@ impl<'a> ReleaseClient<'a> {
         }
     }
 
-    /// Says what `release` needs. Where only the ledger is behind, it brings that up to date.
+    /// Compares `release` with what the cluster has, and returns whether it has to be deployed. If
+    /// only the ledger is out of date, it updates the ledger.
     pub async fn survey(&self, ledger: &mut Ledger, release: &Release) -> Result<SurveyOutcome> {
         let result = self.surveyor().survey(ledger, release).await;
         self.redact_error(result).map_err(|mut error| {
-            // A survey applies nothing, so a webhook that was removed for it would not come back.
+            // This stops the worker from deleting a webhook of the release that blocked the survey.
+            // A survey applies nothing, so it would not create the webhook again.
             error.is_past_webhooks = true;
             error
         })
@@ -231,7 +236,7 @@ impl<'a> ReleaseClient<'a> {
     }
 }
 
-/// The types that do the work, from the smallest to the largest.
+/// These methods build the types that do the work. The later types are made from the earlier ones.
 impl<'a> ReleaseClient<'a> {
     pub(super) fn monitor(&self) -> &'a Monitor {
         &self.site.monitor

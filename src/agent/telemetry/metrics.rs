@@ -1,4 +1,6 @@
 //! The agent's Prometheus metrics. The registry is built for each scrape, from the current state.
+//!
+//! `docs/install.md` lists every metric, so a new one needs an entry there.
 
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
@@ -11,15 +13,19 @@ use towline_model::{ReleaseState, Report};
 
 use crate::status::{Conditions, StatusTable};
 
-/// The counters that run on from one term to the next. Clones count together.
+/// The counters that keep their values from one term to the next. A clone shares those values.
+///
+/// A counter is served only if [`register_counters`] lists it. The encoder adds `_total` to its
+/// name.
 #[derive(Clone, Default)]
 pub struct Counters {
     /// How often this agent has become the leader.
     pub terms: Counter,
+    /// How often this agent has connected to the hub.
     pub hub_connections: Counter,
     /// Installs and upgrades that succeeded.
     pub deployments: Counter,
-    /// Attempts on a release that failed.
+    /// Attempts on a release that failed, including those in which its worker panicked.
     pub failures: Counter,
 }
 

@@ -20,7 +20,7 @@ pub struct Telemetry {
 
 impl Telemetry {
     /// Sets what the leader's metrics are read from. Pass `None` when the term ends, which also
-    /// frees the watches that the statuses hold.
+    /// stops the Kubernetes watches that the statuses keep alive.
     pub fn set_leader_status(&self, status: Option<LeaderStatus>) {
         self.leader_status.send_replace(status);
     }

@@ -15,7 +15,7 @@ use crate::state::{ChartStore, StoredAssignment};
 use crate::status::{StatusTable, StatusWriter};
 use crate::telemetry::Counters;
 
-/// What a worker needs of the leader.
+/// The handles that all workers of a term share. `leader.rs` builds it.
 pub struct WorkerContext {
     pub site: Arc<Site>,
     pub charts: Arc<ChartStore>,
@@ -51,7 +51,7 @@ pub struct Reconciler<'a> {
 }
 
 impl<'a> Reconciler<'a> {
-    /// `key` is the one that the hub uses.
+    /// Prepares to work on the release that the hub knows as `key`.
     pub fn new(context: &'a WorkerContext, key: &'a ReleaseKey, generation: u64) -> Self {
         Self {
             context,
@@ -66,16 +66,16 @@ impl<'a> Reconciler<'a> {
         self.site.scope.is_own_release(&self.local_key)
     }
 
-    /// Watches the objects in a ledger, and makes the status follow their health. What is known of
-    /// the cluster's APIs must be no older than `apis_since`.
+    /// Watches the objects in a ledger, and makes the status follow their health. Cached API
+    /// discovery is used only if it is no older than `discovery_since`.
     pub async fn track_objects(
         &self,
         ledger: &Ledger,
-        apis_since: Instant,
+        discovery_since: Instant,
     ) -> Result<Vec<TrackedObject>> {
         let objects = self
             .site
-            .track_inventory(&ledger.inventory, apis_since)
+            .track_inventory(&ledger.inventory, discovery_since)
             .await?;
         self.status.set_masks(ledger.masks.clone());
         self.status

@@ -32,7 +32,7 @@ const UNREPORTED_GENERATION: u64 = u64::MAX;
 pub struct AppliedRelease<'a> {
     /// The release as the assignment has it.
     pub assigned: &'a Release,
-    /// The same with the site's values, which is what was applied.
+    /// The release that was applied, which is `assigned` with the site's values.
     pub release: Cow<'a, Release>,
     pub ledger: Ledger,
     pub objects: Vec<TrackedObject>,

@@ -23,7 +23,7 @@ pub async fn with_site_values<'a>(site: &Site, assigned: &'a Release) -> Result<
     Ok(release)
 }
 
-/// Waits until the site's Secrets make something other than `applied` of the `assigned` release.
+/// Waits until `assigned`, with the values from its SiteSecrets, differs from `applied`.
 ///
 /// Without `applied`, any change to one of those Secrets ends the wait. For a release that refers
 /// to none, the wait never ends.

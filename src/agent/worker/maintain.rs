@@ -34,7 +34,7 @@ impl Reconciler<'_> {
             Box::pin(self.check_after_deploy(release, &ledger)).await;
             pending().await
         };
-        // The next survey puts the new masks into the status.
+        // Storing the masks ends the maintenance, so that a new survey puts them into the status.
         let masks_stored = async {
             if lacks_masks {
                 Box::pin(self.find_and_store_masks(release, &ledger)).await;

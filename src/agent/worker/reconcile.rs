@@ -109,8 +109,8 @@ impl Reconciler<'_> {
         Ok(None)
     }
 
-    /// Shows a failure, and waits until the next attempt is due. A change to the site's values ends
-    /// the wait, also after the worker has given up.
+    /// Shows a failure, and waits until the next attempt is due. A change to one of the release's
+    /// SiteSecrets ends the wait, even after the worker has given up.
     async fn show_failure_and_wait(
         &self,
         order: &Order,
@@ -196,6 +196,7 @@ impl Reconciler<'_> {
         Ok(())
     }
 
+    /// Leaves the release as it is, and shows it as blocked by the capabilities that are missing.
     async fn refuse(&self, profile: &ProfileName, missing_capabilities: &[String]) -> Result<()> {
         let ledger = Ledger::load(&self.site.store, &self.local_key, profile).await?;
         self.observe_only(&ledger).await?;
@@ -208,6 +209,8 @@ impl Reconciler<'_> {
         Ok(())
     }
 
+    /// Leaves a held release as it is. Its state is `Orphaned`, and the dispatcher supplies the
+    /// message about the hold.
     async fn hold(&self, profile: Option<&ProfileName>) -> Result<()> {
         if let Some(ledger) = self.find_ledger().await? {
             self.observe_only(&ledger).await?;

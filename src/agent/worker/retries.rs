@@ -1,4 +1,8 @@
 //! Decides what a worker does after a failure. Nothing here does I/O or reads a clock.
+//!
+//! [`RetrySchedule`] spaces out the attempts on a release. A failing check of a profile (`gates`),
+//! a failed drift check or repair (`maintain`) and a panic (`supervisor`) can also make a worker
+//! wait, but each of them has a backoff of its own, and none counts towards giving up.
 
 use std::time::Duration;
 
@@ -10,7 +14,8 @@ use towline_model::ReleaseState;
 /// it is deleted only after this many failures in a row.
 const FAILURES_BEFORE_DELETING_WEBHOOK: u32 = 5;
 
-/// Returns the backoff for failures that did not disturb the workload.
+/// Returns the backoff for failed attempts that were not undone, and for failed drift checks and
+/// repairs. Jitter can make a delay half as long again as the longest one given here.
 pub fn quick_backoff() -> Retry {
     Retry::new(Duration::from_secs(1), Duration::from_secs(30))
 }
@@ -27,18 +32,22 @@ pub enum FailureEffect {
 /// What follows a failed attempt.
 #[derive(Debug, PartialEq, Eq)]
 pub enum NextAttempt {
+    /// The next attempt is due after this delay, which includes its jitter.
     After(Duration),
-    /// There is none until the release changes. Holds the number of failures that led to this.
+    /// There is no attempt until the release or its SiteSecrets change. This holds the number of
+    /// failures that led to giving up.
     GiveUp(u32),
 }
 
 /// Counts a worker's failures since its last success, and spaces out its attempts.
 pub struct RetrySchedule {
-    /// The profile's limit on failures in a row. Zero means that there is none.
+    /// The profile's `maxConsecutiveFailures`. Zero means that there is no limit.
     max_failures: u32,
     failures: u32,
+    /// The backoff after an attempt whose changes were left in place.
     quick: Retry,
-    /// Attempts that are undone come further apart than others.
+    /// The backoff after an attempt that was undone. It is slower, since each such attempt
+    /// disturbs the workload.
     slow: Retry,
 }
 
@@ -58,7 +67,7 @@ impl RetrySchedule {
         self.failures
     }
 
-    /// Starts afresh, after an attempt has succeeded.
+    /// Resets the count of failures and both backoffs, after an attempt has succeeded.
     pub fn note_success(&mut self) {
         *self = Self::new(self.max_failures);
     }
@@ -88,7 +97,8 @@ pub enum BlockedOperation {
     Removal,
 }
 
-/// Returns whether to delete a release's own dead webhook, which would block every retry.
+/// Returns whether to delete a release's own webhook, which cannot be called and would block every
+/// retry.
 pub fn should_delete_webhook(operation: BlockedOperation, failures: u32) -> bool {
     match operation {
         BlockedOperation::FirstInstall | BlockedOperation::Removal => true,
@@ -96,7 +106,8 @@ pub fn should_delete_webhook(operation: BlockedOperation, failures: u32) -> bool
     }
 }
 
-/// Returns the state to show while a profile's check fails. It is `waiting` until the deadline.
+/// Returns the state to show while a profile's check fails: `waiting` until the deadline, and
+/// `Failed` from then on.
 pub fn state_of_failing_check(
     now: Instant,
     deadline: Instant,

@@ -36,7 +36,7 @@ pub struct Error {
     pub log: Option<Box<str>>,
     /// Kubernetes' one word for a pod's or a Job's failure. It is not redacted.
     pub(crate) reason: Option<Box<str>>,
-    /// Whether the attempt changed the cluster, and was then taken back.
+    /// Whether the attempt changed the cluster, and was then rolled back or uninstalled.
     pub was_undone: bool,
     /// Whether the attempt had already applied the release's own webhook configurations, or was
     /// never going to apply them.

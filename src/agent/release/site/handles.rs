@@ -35,7 +35,8 @@ pub struct Site {
     pub store: StateStore,
     pub monitor: Monitor,
     pub scope: AgentScope,
-    /// Whether the agent lacks a link to the hub, which it needs to vouch for its own upgrade.
+    /// Whether the agent has a hub to dial and is not connected to it. An upgrade of the agent
+    /// itself waits while this is true.
     pub lacks_link: watch::Sender<bool>,
     /// The notable events at the site, which are reported to the hub.
     pub journal: watch::Sender<Journal>,
