@@ -4,14 +4,14 @@
 //! that a technician carries. Start with `bundles.rs`, which shows that round trip. Most tests use
 //! the fixture [`AirGap`].
 
-mod autonomy;
 mod bundles;
 mod corpus;
-mod delivery;
-mod guesses;
 mod holds;
+mod image_delivery;
+mod image_discovery;
 mod images;
 mod refusals;
+mod unreliable_link;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
