@@ -1,8 +1,18 @@
 //! Makes a bundle: a cluster's signed assignment, with the charts and images that its site lacks.
 //!
-//! The list of parts, with every size and digest, is worked out first, and the hub signs it. Only
-//! then is the file written. Charts and image layers are downloaded as their turn comes, so the
-//! bundle is never held in memory.
+//! This runs in the command line, and only the hub has the signing key. [`create_bundle`] therefore
+//! takes three steps:
+//!
+//! 1. It works out the [`BundleContents`], with the size and the digest of every part. A part is
+//!    one file in the bundle.
+//! 2. The hub puts those contents in a [`BundleManifest`], which becomes `towline/bundle.json`, and
+//!    signs it.
+//! 3. It writes the file. Each chart and image layer is downloaded when it is to be written, so the
+//!    bundle is never held in memory.
+//!
+//! There are two ways to add signed data to a bundle. A new part, such as the one at [`GAPS_PATH`],
+//! works with any hub, because the hub signs only its path, size and digest. A new field of
+//! [`BundleContents`] needs a hub that knows the field; see [`BundlingError::HubTooOld`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Write};
@@ -29,13 +39,13 @@ use crate::{OutputError, OutputFile, Progress, Transfer};
 /// What to put in a bundle.
 pub struct BundleOptions {
     pub cluster: ClusterName,
-    /// The name of the output, for error messages.
+    /// The path of the bundle. It is only shown in messages, since the caller opens the file.
     pub path: PathBuf,
-    /// Whether to include even what the site's last receipt shows it to have.
+    /// Whether to include the charts and images that the site has, according to its last receipt.
     pub is_full: bool,
     /// With a passphrase, a site that has sent no receipt yet can decrypt the assignment too.
     pub passphrase: Option<String>,
-    /// With this, the bundle can install the agent on a bare cluster.
+    /// The chart and the image with which the bundle can install the agent on a bare cluster.
     pub agent: Option<AgentPackage>,
     pub images: ImageOptions,
     pub workload: WorkloadOptions,
@@ -52,7 +62,9 @@ pub struct AgentPackage {
 pub struct ImageOptions {
     /// Whether to render the releases and add the images that they name.
     pub search_releases: bool,
+    /// The images to include, whether or not a release names them.
     pub added: Vec<String>,
+    /// The images to leave out, even if they were found or are in `added`.
     pub excluded: Vec<String>,
     pub mirrors: Vec<ImageMirror>,
     /// The registries, as `HOST:PORT`, that may have any certificate or no TLS.
@@ -61,12 +73,13 @@ pub struct ImageOptions {
 
 /// A bundle that has been written.
 pub struct CreatedBundle {
+    /// The list of contents that the hub signed.
     pub manifest: BundleManifest,
     /// How many releases its assignment has, not counting removals.
     pub release_count: usize,
     /// The total size of its parts.
     pub content_bytes: u64,
-    /// The images that it lacks, or may lack.
+    /// The images that were excluded, and the reasons why others may be missing.
     pub gaps: ImageGaps,
 }
 
@@ -103,7 +116,8 @@ pub enum BundlingError {
     Output(#[from] OutputError),
 }
 
-/// Makes the bundle that `options` describe, and finishes `output` with it.
+/// Writes the bundle that `options` describe to `output`. The file gets its final name only if the
+/// whole bundle was written.
 pub async fn create_bundle(
     client: &mut HubClient,
     options: &BundleOptions,
@@ -131,6 +145,7 @@ pub async fn create_bundle(
         agent: installer,
     };
 
+    // The protocol's name for the encoded `BundleContents` is `cargo_json`.
     let request = SignBundleRequest {
         cluster: options.cluster.to_string(),
         stamp: Some((&assignment.stamp).into()),
@@ -139,6 +154,8 @@ pub async fn create_bundle(
     };
     let signed = call(client.admin().sign_bundle(request)).await?;
     let manifest = SignedManifest::open(&signed.manifest, &signed.signature)?.manifest;
+    // The hub decodes the contents and encodes them again, so it drops any field that it does not
+    // know.
     if manifest.contents != contents {
         return Err(BundlingError::HubTooOld);
     }
@@ -163,6 +180,7 @@ pub async fn create_bundle(
     })
 }
 
+/// Asks the hub for the cluster's assignment, and for what it knows of the site.
 async fn get_workload(
     client: &mut HubClient,
     options: &BundleOptions,
@@ -199,8 +217,8 @@ async fn resolve_images(
     let mut excluded = Vec::new();
     for name in &options.images.excluded {
         let removed = findings.images.remove(name);
-        // The bundle lists what was excluded. An operator may have excluded a guess because it is
-        // a secret and no image, so only a name that is plainly an image's is listed.
+        // The bundle lists the excluded names without encryption. An operator may have excluded a
+        // guess because it is really a password, so a name is listed only if it cannot be one.
         if removed.is_some_and(|found| found.is_unmistakable) {
             excluded.push(name.clone());
         }
@@ -233,8 +251,8 @@ struct PartSources {
 }
 
 impl PartSources {
-    /// Adds a new key that is locked with the passphrase, if there is one. Returns the recipient
-    /// for which the hub has to encrypt the assignment.
+    /// If there is a passphrase, makes a key pair and adds its private key, encrypted with the
+    /// passphrase. Returns the public key, for which the hub has to encrypt the assignment.
     fn add_one_time_key(
         &mut self,
         passphrase: Option<&str>,
@@ -262,7 +280,8 @@ impl PartSources {
         }
     }
 
-    /// Adds what the site lacks of the images, the OCI index of them, and the list of gaps.
+    /// Adds the images' manifests, the blobs that the site lacks, and the OCI index. It also adds
+    /// the list of gaps, unless that is empty.
     fn add_images(
         &mut self,
         resolved: ResolvedImages,
@@ -291,7 +310,7 @@ impl PartSources {
         Ok(())
     }
 
-    /// Adds the charts that the site lacks. The agent's own may be in the bundle already.
+    /// Adds the charts that the site lacks, except one that [`Self::add_agent`] has added already.
     fn add_charts(&mut self, assignment: &Assignment, at_site: &SiteArtifacts) {
         for release in &assignment.releases {
             let chart = release.content.encoded_chart();
@@ -320,6 +339,7 @@ impl PartSources {
     }
 }
 
+/// Writes the whole archive: the signed manifest, its signature, the assignment, and then `parts`.
 async fn write_parts<W: Write>(
     client: &mut HubClient,
     signed: &SignBundleResponse,

@@ -3,7 +3,8 @@
 //! - [`source`] fetches charts from repositories and OCI registries. The hub uses it.
 //! - [`images`] finds the images that a release needs, pulls them, and delivers them at a site.
 //! - [`workloads`] asks the hub what a cluster is to run, and finds the images of all of it.
-//! - [`bundling`] makes a bundle with the help of those two. Start there for `bundle create`.
+//! - [`bundling`] uses [`workloads`] and [`images`] to make a bundle. Start there for
+//!   `bundle create`. The file format itself is in [`towline_link::bundle`].
 //!
 //! Nothing here prints. A long workflow reports to a [`Progress`], and writes its result to an
 //! [`OutputFile`].

@@ -6,8 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 const BUFFER_BYTES: usize = 256 << 10;
-/// The kernel is asked to start writing to the disk each time that this much has gathered. The disk
-/// then works while more is written, and not only during the sync at the end.
+/// The kernel is asked to start writeback each time that this many bytes have been written, so that
+/// the sync at the end has little left to do.
 const WRITEBACK_BYTES: usize = 16 << 20;
 const OWNER_ONLY: u32 = 0o600;
 
@@ -68,7 +68,7 @@ impl OutputFile {
         Ok(BufWriter::with_capacity(BUFFER_BYTES, output))
     }
 
-    /// Flushes and syncs the file, and gives it its name.
+    /// Flushes and syncs the file, and renames it from `PATH.partial` to `PATH`.
     pub fn finish(mut writer: BufWriter<Self>) -> Result<(), OutputError> {
         let flushed = writer.flush();
         let output = writer.get_ref();
@@ -130,7 +130,8 @@ fn is_device_or_pipe(path: &Path) -> bool {
     is_in_dev || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }
 
-/// This is only a hint, so its result is ignored. The sync at the end reports any failure.
+/// Asks the kernel to start writing the file to the disk. The result is ignored, since the sync at
+/// the end reports any failure.
 #[cfg(target_os = "linux")]
 fn start_writeback(file: &File) {
     use std::os::fd::AsRawFd;

@@ -1,6 +1,6 @@
 //! How a long workflow tells its caller what it is doing.
 
-/// Receives the messages and the byte counts of a workflow. None of them is its result.
+/// Receives the messages and the byte counts of a workflow while it runs.
 pub trait Progress: Sync {
     /// Reports a step that was taken, or a reason for waiting.
     fn note(&self, message: &str);
@@ -8,7 +8,8 @@ pub trait Progress: Sync {
     /// Reports a problem that does not stop the workflow.
     fn warn(&self, message: &str);
 
-    /// Begins a transfer. Only one runs at a time, and one that fails is never finished.
+    /// Begins a transfer. Only one runs at a time. If it fails, [`Self::finish_transfer`] is not
+    /// called.
     fn start_transfer(&self, transfer: Transfer, total_bytes: u64);
 
     /// Adds bytes to the current transfer. Several threads may call this at once.

@@ -1,4 +1,4 @@
-//! Asks the hub what clusters are to run, and finds the images that this needs.
+//! Asks the hub what clusters are to run, and finds the images that those releases need.
 //!
 //! A workload is an assignment together with what the hub knows of its site, such as the Kubernetes
 //! version. The charts are rendered here, since the hub renders none.
@@ -69,7 +69,8 @@ pub async fn find_all_images(
     Ok(findings)
 }
 
-/// Lists workloads once the hub has their charts, and checks that they are complete.
+/// Lists workloads once the hub has their charts. A release that the hub cannot assign is an error,
+/// or only a warning with `allow_partial`.
 pub(crate) async fn list_workloads(
     client: &mut HubClient,
     request: ListWorkloadsRequest,
@@ -116,7 +117,8 @@ async fn wait_for_charts(
     }
 }
 
-/// Finds the images that a workload's annotations list, and those that its releases render to.
+/// Finds the images that the profiles list in the annotation `towline.dev/images`, and those in the
+/// rendered releases.
 pub(crate) async fn find_images(
     client: &mut HubClient,
     workload: &Workload,
@@ -193,7 +195,8 @@ fn cluster_to_render_for(
             cluster.version
         ));
     } else if options.kube_version.is_none() {
-        // The agent leaves this empty, and charts must see here what they will see there.
+        // The agent renders with an empty `plain_version`, and a chart must render the same objects
+        // here as at the site.
         cluster.plain_version.clear();
     }
     Ok(cluster)

@@ -18,10 +18,10 @@ pub enum ImageError {
     #[error(transparent)]
     Io(#[from] std::io::Error),
 
-    /// A container has this image, or an operator asked for it.
+    /// The name is not a guess: an object declares this image, or an operator asked for it.
     #[error("cannot get the image {name}, which --exclude-image would leave out")]
     DeclaredImageUnavailable { name: String, source: RegistryError },
-    /// The name is a guess, and nothing shows that it is no image.
+    /// The name is a guess, and the registry has not shown that the guess is wrong.
     #[error(
         "cannot get the image {name}, which {found_in} seems to name and --exclude-image would \
          leave out"
@@ -38,6 +38,7 @@ pub enum ImageError {
         image: String,
         cause: String,
     },
+    /// The part to be copied into the bundle is not a manifest or a blob of any resolved image.
     #[error("it is not part of any image")]
     UnknownPart,
     #[error("an image has no manifest")]

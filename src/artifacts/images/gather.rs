@@ -1,7 +1,7 @@
 //! Looks up each name that was found, and decides what a failed look-up means for the bundle.
 //!
-//! Many names are guesses, so a failure may show that a text is no image at all. It may also mean
-//! that an image which the site needs would be missing, and that must never pass in silence.
+//! Many names are guesses, so a failure may only show that a text is not an image. It may also mean
+//! that the bundle would lack an image that the site needs, so every failure is reported.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -15,7 +15,7 @@ use super::registry::{RegistryError, RegistryFailure};
 #[derive(Default)]
 pub struct GatheredImages {
     pub images: ResolvedImages,
-    /// A sentence for each guess that turned out to be no image.
+    /// A sentence for each guess that turned out not to be an image.
     pub dismissed: Vec<String>,
     /// A sentence for each thing that may be missing from the bundle.
     pub doubts: Vec<String>,
@@ -26,7 +26,7 @@ pub struct GatheredImages {
 enum HostEvidence {
     /// Nothing shows that it is one of this bundle's registries.
     Unknown,
-    /// It is a mirror, or a more certain image is there.
+    /// It is a mirror, or the bundle needs a likely or declared image from it.
     Needed,
     /// It has issued a token or served an image, so the login is not at fault.
     GrantedAccess,
@@ -37,14 +37,14 @@ enum HostEvidence {
 enum OnFailure {
     /// No bundle is made.
     Abort,
-    /// The name is no image, and is left out.
+    /// The name is not an image, and is left out.
     Dismiss,
     /// The bundle is made, and says that it may lack this image.
     Doubt,
 }
 
 /// Reads the manifests of every image in `findings`. It fails if an image that the site probably
-/// needs cannot be had.
+/// needs cannot be pulled.
 pub async fn gather(
     mut resolver: ImageResolver,
     findings: &FoundImages,
@@ -92,27 +92,29 @@ impl GatheredImages {
         host: HostEvidence,
         error: RegistryError,
     ) -> Result<(), ImageError> {
-        // A text from a Secret may be shown only for as long as it is taken for an image.
+        // A text from a Secret that is left out of the bundle may be a password after all, so the
+        // warnings do not quote it.
         let shown = if found.is_secret {
             "a secret text"
         } else {
             name
         };
-        let place = &found.location;
+        let location = &found.location;
 
         match on_failure(found.certainty, error.failure, host) {
-            // The parts may well name an image, if they are joined in another way.
+            // The name was joined from several fields, which may name an image if they are joined
+            // in another way.
             OnFailure::Dismiss if found.completeness == NameCompleteness::Inferred => {
                 self.doubts.push(format!(
-                    "{shown}, joined from parts in {place}, was not found"
+                    "{shown}, joined from parts in {location}, was not found"
                 ))
             }
             OnFailure::Dismiss => self.dismissed.push(format!(
-                "{shown} in {place} looks like an image, but is left out: {error}"
+                "{shown} in {location} looks like an image, but is left out: {error}"
             )),
-            OnFailure::Doubt => self
-                .doubts
-                .push(format!("{shown} in {place} may be an image, but {error}")),
+            OnFailure::Doubt => self.doubts.push(format!(
+                "{shown} in {location} may be an image, but {error}"
+            )),
             OnFailure::Abort if found.certainty == Certainty::Declared => {
                 return Err(ImageError::DeclaredImageUnavailable {
                     name: name.to_owned(),
@@ -122,7 +124,7 @@ impl GatheredImages {
             OnFailure::Abort => {
                 return Err(ImageError::GuessedImageUnavailable {
                     name: name.to_owned(),
-                    found_in: place.to_string(),
+                    found_in: location.to_string(),
                     source: error,
                 });
             }
@@ -133,7 +135,8 @@ impl GatheredImages {
 
 fn on_failure(certainty: Certainty, failure: RegistryFailure, host: HostEvidence) -> OnFailure {
     match (certainty, failure, host) {
-        // These are known to be images.
+        // A declared name is known to be an image, and so is one that the registry has but that
+        // cannot be used.
         (Certainty::Declared, ..) | (_, RegistryFailure::Unusable, _) => OnFailure::Abort,
         (_, RegistryFailure::NotFound, _) => OnFailure::Dismiss,
         (Certainty::Likely, ..) | (_, RegistryFailure::Unavailable, _) => OnFailure::Abort,
@@ -159,8 +162,8 @@ mod tests {
         #[rustfmt::skip]
         let cases = [
             ("a container's image is missing", Declared, NotFound,    GrantedAccess, Abort),
-            ("a guess is missing",             Likely,   NotFound,    GrantedAccess, Dismiss),
-            ("a weak guess is missing",        Possible, NotFound,    Unknown,       Dismiss),
+            ("a likely guess is missing",      Likely,   NotFound,    GrantedAccess, Dismiss),
+            ("a possible guess is missing",    Possible, NotFound,    Unknown,       Dismiss),
             ("the registry is down",           Likely,   Unreachable, Needed,        Abort),
             ("the repository may be private",  Likely,   Denied,      GrantedAccess, Abort),
             ("the registry limits the rate",   Possible, Unavailable, Unknown,       Abort),
@@ -168,7 +171,7 @@ mod tests {
             ("the mirror is down",             Possible, Unreachable, Needed,        Abort),
             ("the registry went down",         Possible, Unreachable, GrantedAccess, Abort),
             ("the mirror refuses the login",   Possible, Denied,      Needed,        Abort),
-            ("Docker Hub's way to say no",     Possible, Denied,      GrantedAccess, Doubt),
+            ("the repository may not exist",   Possible, Denied,      GrantedAccess, Doubt),
             ("the host may be no registry",    Possible, Unreachable, Unknown,       Doubt),
         ];
         for (case, certainty, failure, host, expected) in cases {

@@ -6,7 +6,8 @@
 //! 1. `render` renders each release, and `find` searches the objects for names of images. Some of
 //!    those names are only guesses.
 //! 2. `gather` looks each name up through `pull`, and decides what a failed look-up means.
-//! 3. `pull` downloads the layers into the bundle, which `layout` makes an OCI image layout.
+//! 3. `pull` downloads the layers into the bundle. `layout` adds the two files that make the bundle
+//!    an OCI image layout.
 //!
 //! At the site, `push` uploads the images to a registry, or `layout` writes them to an archive.
 //! Both `pull` and `push` reach registries through `registry`.

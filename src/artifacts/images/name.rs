@@ -4,7 +4,7 @@ use oci_client::Reference;
 use serde_json::{Value, json};
 use towline_model::text::one_line;
 
-/// An error quotes at most this much of a text that is no name.
+/// An error quotes at most this much of an invalid name.
 const MAX_QUOTED_BYTES: usize = 300;
 
 /// A text that is not a valid image reference.

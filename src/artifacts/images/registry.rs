@@ -121,7 +121,7 @@ impl Registry {
 /// The connections to all registries that one command uses, by host.
 #[derive(Default)]
 pub struct Registries {
-    /// These hosts may have any certificate, or no TLS. As in Docker, so may those on loopback.
+    /// These hosts may have any certificate, or no TLS. As in Docker, hosts on loopback may too.
     insecure_hosts: Vec<String>,
     connected: HashMap<String, Registry>,
     /// Each of these hosts has cost one timeout already, and is not waited for again.
@@ -247,7 +247,8 @@ impl LoginAttempt<'_> {
             auth: stored_credentials(self.image.resolve_registry()),
         };
 
-        // Left to itself, the client hides a failed login and goes on without one.
+        // The login is explicit, because otherwise the client ignores a failed login and goes on
+        // without one.
         let logging_in = registry
             .client
             .auth(self.image, &registry.auth, self.operation);

@@ -74,7 +74,7 @@ impl<'a> Evidence<'a> {
         is_container_field && self.is_whole_field()
     }
 
-    /// Returns whether the field leaves no room for guessing.
+    /// Returns whether the field is known to hold an image, so that the name is not a guess.
     fn is_declared(&self) -> bool {
         let is_conclusive_field = match self.candidate.field {
             FieldKind::ContainerImage => self.name != ISTIO_PLACEHOLDER,
@@ -148,15 +148,15 @@ impl<'a> Evidence<'a> {
     /// Guesses about `app:1`, which is far more often an address, a label or a login than an image.
     fn guess_single_name(&self, tag: &str) -> Option<Certainty> {
         let has_version = self.spelling.has_version_tag();
-        let is_name_and_release = has_version
+        let is_name_and_version = has_version
             && (tag.contains('.') || tag == "latest")
             && !self.spelling.path.contains('.');
-        if is_name_and_release && self.key_mentions_images() {
+        if is_name_and_version && self.key_mentions_images() {
             return Some(Certainty::Likely);
         }
 
         let is_possible = (has_version && self.spelling.is_official_image())
-            || (is_name_and_release && self.candidate.has_key)
+            || (is_name_and_version && self.candidate.has_key)
             || (self.key_mentions_images() && !self.spelling.has_port_like_tag());
         is_possible.then_some(Certainty::Possible)
     }

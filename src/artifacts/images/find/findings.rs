@@ -14,7 +14,8 @@ pub enum Certainty {
     Possible,
     /// The text's key, registry or digest says that it is an image.
     Likely,
-    /// It is not a guess: a container has this image, or an operator listed it.
+    /// It is not a guess. It is a container's image, a custom resource's `image` with a path and a
+    /// tag or digest, or a name that an operator listed. The docs call such an image *certain*.
     Declared,
 }
 
@@ -62,8 +63,8 @@ pub struct FoundImage {
     pub completeness: NameCompleteness,
     /// Where the image was found with the most certainty.
     pub location: ObjectLocation,
-    /// Whether no password would be spelt and placed like this. If so, the name may be shown even
-    /// if it came from a Secret.
+    /// Whether the name's spelling and its field rule out that it is a password. If so, the name
+    /// may be shown even if it came from a Secret.
     pub is_unmistakable: bool,
     /// Whether it was found only in text that came from a Secret.
     pub is_secret: bool,
@@ -88,9 +89,10 @@ pub struct FoundImages {
     /// The images by their normalised names.
     pub images: BTreeMap<String, FoundImage>,
     /// The objects in which a secret text may be an image. The text itself is not kept.
-    pub withheld: BTreeSet<ObjectLocation>,
-    /// The releases that could not be rendered as an upgrade, which may have hooks of its own.
-    pub without_upgrade: BTreeSet<String>,
+    pub withheld_locations: BTreeSet<ObjectLocation>,
+    /// The releases that could not be rendered as an upgrade. The images of their upgrade hooks may
+    /// be missing.
+    pub unrendered_upgrades: BTreeSet<String>,
 }
 
 impl FoundImages {
@@ -111,8 +113,8 @@ impl FoundImages {
         for (name, image) in other.images {
             self.insert(name, image);
         }
-        self.withheld.extend(other.withheld);
-        self.without_upgrade.extend(other.without_upgrade);
+        self.withheld_locations.extend(other.withheld_locations);
+        self.unrendered_upgrades.extend(other.unrendered_upgrades);
     }
 
     /// Marks the images for whose names `is_secret` is true as having come from a Secret, and
@@ -129,35 +131,35 @@ impl FoundImages {
         for image in self.images.values_mut() {
             edit(&mut image.location);
         }
-        for mut location in std::mem::take(&mut self.withheld) {
+        for mut location in std::mem::take(&mut self.withheld_locations) {
             edit(&mut location);
-            self.withheld.insert(location);
+            self.withheld_locations.insert(location);
         }
     }
 
     /// Returns a sentence for each reason why an image may be missing. None of them holds a secret.
     pub fn doubts(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let mut doubts = Vec::new();
         for (name, image) in &self.images {
             if image.completeness == NameCompleteness::Untagged {
                 let location = &image.location;
-                warnings.push(format!(
+                doubts.push(format!(
                     "{name} has no tag in {location}, so the site may ask for another"
                 ));
             }
         }
-        for location in &self.withheld {
-            warnings.push(format!(
+        for location in &self.withheld_locations {
+            doubts.push(format!(
                 "a secret text in {location} may be an image, and was not looked up"
             ));
         }
-        for release in &self.without_upgrade {
-            warnings.push(format!(
+        for release in &self.unrendered_upgrades {
+            doubts.push(format!(
                 "{release} cannot be rendered as an upgrade here, \
                  so its upgrade's hooks are unknown"
             ));
         }
-        warnings
+        doubts
     }
 
     pub(super) fn insert(&mut self, name: String, image: FoundImage) {
@@ -175,7 +177,7 @@ impl FoundImages {
             .images
             .extract_if(.., |_, image| image.is_secret && !image.is_unmistakable);
         for (_, image) in possible_secrets {
-            self.withheld.insert(image.location);
+            self.withheld_locations.insert(image.location);
         }
     }
 }

@@ -543,7 +543,7 @@ fn an_unmistakable_image_in_a_secret_is_kept() {
     ] {
         let findings = find(&[secret(key, text)]);
         assert_eq!(short_names(&findings), expected, "{case}");
-        assert!(findings.withheld.is_empty(), "{case}");
+        assert!(findings.withheld_locations.is_empty(), "{case}");
     }
 }
 
@@ -561,7 +561,7 @@ fn a_text_in_a_secret_that_could_be_a_password_is_withheld() {
     ] {
         let findings = find(&[secret(key, text)]);
         assert_eq!(short_names(&findings), "", "{case}");
-        assert!(!findings.withheld.is_empty(), "{case}");
+        assert!(!findings.withheld_locations.is_empty(), "{case}");
     }
 }
 
@@ -573,7 +573,7 @@ fn a_credential_in_a_secret_is_ignored_without_a_warning() {
     ] {
         let findings = find(&[secret(key, text)]);
         assert_eq!(short_names(&findings), "", "{key}");
-        assert!(findings.withheld.is_empty(), "{key}");
+        assert!(findings.withheld_locations.is_empty(), "{key}");
     }
 }
 

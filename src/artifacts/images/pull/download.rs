@@ -16,7 +16,7 @@ use crate::images::error::ImageError;
 use crate::images::registry::{Registry, STALL_TIMEOUT};
 
 /// A download is given up after this many attempts in a row that each gained no byte.
-const MAX_FRUITLESS_ATTEMPTS: u32 = 4;
+const MAX_ATTEMPTS_WITHOUT_PROGRESS: u32 = 4;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 
@@ -31,7 +31,7 @@ pub(super) struct RemoteBlob {
 /// How far one request for a blob got.
 struct DownloadAttempt {
     new_bytes: u64,
-    /// Why no more came. It matters only if the blob is still incomplete.
+    /// Why the request ended. It matters only if the blob is still incomplete.
     stop_reason: String,
 }
 
@@ -44,7 +44,7 @@ impl RemoteBlob {
         progress: &dyn Progress,
     ) -> Result<(), ImageError> {
         let mut written = 0;
-        let mut fruitless_attempts = 0;
+        let mut attempts_without_progress = 0;
         let mut retry = Retry::new(FIRST_RETRY_DELAY, MAX_RETRY_DELAY);
         while written < self.size {
             let attempt = self
@@ -52,12 +52,12 @@ impl RemoteBlob {
                 .await?;
             if attempt.new_bytes > 0 {
                 written += attempt.new_bytes;
-                fruitless_attempts = 0;
+                attempts_without_progress = 0;
                 continue;
             }
 
-            fruitless_attempts += 1;
-            if fruitless_attempts >= MAX_FRUITLESS_ATTEMPTS {
+            attempts_without_progress += 1;
+            if attempts_without_progress >= MAX_ATTEMPTS_WITHOUT_PROGRESS {
                 return Err(ImageError::PullBlob {
                     blob: digest,
                     image: self.image.to_string(),

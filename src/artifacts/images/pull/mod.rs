@@ -34,7 +34,7 @@ pub struct ImageMirror {
     to: String,
 }
 
-/// The text is no [`ImageMirror`].
+/// The text is not a valid [`ImageMirror`].
 #[derive(Debug, thiserror::Error)]
 #[error("write FROM=TO, such as docker.io=mirror.example.com/hub")]
 pub struct InvalidImageMirror;
@@ -135,7 +135,8 @@ impl ImageResolver {
             let (bytes, manifest) = match fetch_manifest(&registry, &reference).await {
                 Ok(fetched) => fetched,
                 Err(error) if is_top => return Err(error),
-                // Its index has shown that this is an image, whatever is said of the rest.
+                // The index exists, so this is an image. A missing child manifest must not count as
+                // `NotFound`, which would dismiss the name as a wrong guess.
                 Err(error) => {
                     let message = format!("cannot get one of its manifests: {error}");
                     return Err(unusable(message));
@@ -220,7 +221,7 @@ impl ResolvedImages {
             }
         }
 
-        // A node's runtime drops layers as it sees fit. Only a registry can be relied on for the
+        // A node's runtime may delete layers at any time. Only a registry can be relied on for the
         // layers that a new image shares with an old one.
         if at_site.in_registry {
             for blob in at_site.images.iter().flat_map(|image| &image.blobs) {

@@ -108,8 +108,8 @@ impl<'a> PushPlan<'a> {
             return Ok(Some(BlobSource::Bundle { offset, size }));
         }
 
-        // Without a cluster `delivered` is empty, and only the bundle's own list of images shows
-        // where an earlier bundle may have left a layer.
+        // With `--images-only` the import does not read the cluster, so `delivered` is empty. Only
+        // the bundle's own list of images then shows where an earlier bundle may have left a layer.
         let listed = &self.bundle.signed.manifest.contents.images;
         for image in delivered.iter().chain(listed) {
             if !image.blobs.contains(&digest) {
@@ -155,7 +155,8 @@ impl<'a> PushPlan<'a> {
 
     async fn push_manifests(&self, push: &ImagePush<'_>) -> Result<(), ImageError> {
         let repository = &push.repository;
-        // An index is listed before its manifests, and a registry wants them before it.
+        // An index is listed before its manifests, but a registry accepts an index only once it has
+        // them. They are therefore pushed in reverse order.
         for manifest in push.image.manifests.iter().rev() {
             let by_digest = repository.clone_with_digest(manifest.digest.to_string());
             self.push_manifest(push.image, manifest, &by_digest).await?;

@@ -17,7 +17,7 @@ pub struct TargetRegistry {
     pub(super) protocol: ClientProtocol,
 }
 
-/// The text is no [`TargetRegistry`]. No message quotes it, since it may hold a password.
+/// The text is not a valid [`TargetRegistry`]. No message quotes it, since it may hold a password.
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidRegistryUrl {
     #[error("keep the password out of the URL, and use `docker login`")]
@@ -60,7 +60,7 @@ impl FromStr for TargetRegistry {
 }
 
 impl TargetRegistry {
-    /// Returns the repository that `image` goes to. The original registry is no part of it, because
+    /// Returns the repository that `image` goes to. It leaves out the original registry, because
     /// containerd asks a mirror for the path alone. The tag is only a placeholder.
     pub(super) fn repository_of(&self, image: &Image) -> Result<Reference, InvalidImageName> {
         let original = parse_reference(&image.name)?;

@@ -61,7 +61,7 @@ fn holds_secret(text: &str, secrets: &[String]) -> bool {
     secrets.iter().any(|secret| contains_secret(text, secret))
 }
 
-/// Looks for `secret` as it is, quoted or escaped as in YAML, and with its lines indented anew.
+/// Returns whether `text` holds `secret` unchanged, quoted or escaped as in YAML, or reindented.
 fn contains_secret(text: &str, secret: &str) -> bool {
     let quoted = yaml::to_flow(&secret.into());
     if text == secret || text.contains(&quoted) {

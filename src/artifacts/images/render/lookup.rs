@@ -1,4 +1,4 @@
-//! Answers Helm's `lookup` as a cluster would that holds one rendered install and nothing else.
+//! Answers Helm's `lookup` as if the cluster held only the objects of one rendered install.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};

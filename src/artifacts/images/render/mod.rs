@@ -1,7 +1,8 @@
 //! Renders a release as its site will, to find the images in it.
 //!
-//! There is no cluster here, so `lookup` imitates one for Helm's function of that name. `decoy`
-//! makes a copy of the release without its secrets, to tell which findings came from them.
+//! No cluster is available, so the module `lookup` answers a chart's calls to Helm's `lookup` from
+//! the objects of a rendered install. The module `decoy` makes a copy of the release without its
+//! secrets, to tell which findings came from them.
 
 mod decoy;
 mod lookup;
@@ -58,14 +59,15 @@ pub async fn find_in_release(
         if has_guesses {
             let decoy = decoy::without_secrets(release, secrets.expose())?;
             let searched = render_and_search(&decoy, archive, cluster).await;
+            // If the copy cannot be rendered, every name counts as having come from a secret.
             public = searched.unwrap_or_default();
         }
         findings.mark_secret(|name| !public.images.contains_key(name));
         // An object's name can come from a secret too.
-        findings.edit_locations(|place| place.name.clear());
+        findings.edit_locations(|location| location.name.clear());
     }
 
-    findings.edit_locations(|place| place.release = release.key.to_string());
+    findings.edit_locations(|location| location.release = release.key.to_string());
     Ok(findings)
 }
 
@@ -106,7 +108,7 @@ async fn render_and_search(
 
     let mut findings = search(&install, &upgrades)?;
     if upgrades.is_empty() {
-        findings.without_upgrade.insert(release.key.to_string());
+        findings.unrendered_upgrades.insert(release.key.to_string());
     }
     Ok(findings)
 }
