@@ -216,15 +216,15 @@ fn a_site_that_enrolled_with_a_token_accepts_encrypted_bundles() {
 }
 
 /// A towline command at the site, whose clock is `days` ahead. It reaches the API server through
-/// the gate, which speaks plain HTTP, since the server's certificate is not valid on such a day.
-fn with_shifted_clock(site: &Site, gate: &ApiProxy, days: i64, arguments: &[&str]) -> Command {
+/// `proxy` over plain HTTP, since the server's certificate is not valid at the shifted time.
+fn with_shifted_clock(site: &Site, proxy: &ApiProxy, days: i64, arguments: &[&str]) -> Command {
     const SECONDS_PER_DAY: i64 = 86_400;
     let mut command = towline(arguments);
     command
         .env("LD_PRELOAD", rig_path("libshifted_clock.so"))
         .env("CLOCK_SHIFT_SECONDS", (days * SECONDS_PER_DAY).to_string())
         .env("TOWLINE_NAMESPACE", &site.state_namespace)
-        .env("TOWLINE_KUBECONFIG", gate.kubeconfig.path());
+        .env("TOWLINE_KUBECONFIG", proxy.kubeconfig.path());
     command
 }
 
@@ -238,8 +238,8 @@ fn bundles_and_receipts_work_when_the_sites_clock_is_years_off() {
     // The site's clock is first ten years ahead, and then twenty years behind.
     for (replicas, days) in [(1, 3_650), (2, -7_300)] {
         gap.agent = None;
-        let gate = ApiProxy::in_front_of(gap.site.cluster);
-        let shifted = |arguments: &[&str]| with_shifted_clock(&gap.site, &gate, days, arguments);
+        let proxy = ApiProxy::in_front_of(gap.site.cluster);
+        let shifted = |arguments: &[&str]| with_shifted_clock(&gap.site, &proxy, days, arguments);
         let _agent = Daemon::start(&mut shifted(&[
             "agent",
             "--cluster-name=edge",

@@ -52,12 +52,13 @@ fn each_new_image_must_be_delivered_once() {
     .ok();
     gap.at_site("bundle import ./bundle").ok();
 
-    // No receipt has told the hub, so the next bundle carries the image again. The site knows that
-    // it has it.
+    // No receipt has told the hub, so the next bundle carries the image again. The site has
+    // recorded its delivery, so the import needs no flag.
     create_bundle_with_images(&gap, &source, 3, &["one"]);
     gap.at_site("bundle import ./bundle").ok();
 
-    // A later refusal names only the new image, and `--images-delivered` overrides it for good.
+    // A later refusal names only the new image, and `--images-delivered` records that image as
+    // delivered.
     gap.return_receipt();
     create_bundle_with_images(&gap, &source, 4, &["one", "two"]);
     let refusal = gap

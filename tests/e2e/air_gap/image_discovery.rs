@@ -41,7 +41,7 @@ async fn answer(State(state): State<Arc<Mutex<MockRegistryState>>>, request: Req
 }
 
 impl MockRegistry {
-    /// It answers 404 at first.
+    /// Starts a registry that answers 404 until [`Self::answer_with`] is called.
     fn start() -> Self {
         let address = unique_address();
         let state = Arc::new(Mutex::new(MockRegistryState {
@@ -250,12 +250,11 @@ fn a_wrong_guess_is_reported_and_a_registry_with_no_clear_answer_fails_the_bundl
     for argument in [LIKELY_IMAGE, POSSIBLE_IMAGE] {
         maker.hub.apply(&profile_with_arguments(&[argument]));
 
-        // A 404 settles that the guess was wrong. The bundle is made, with a note and no doubt.
+        // A 404 shows that the guess was wrong. The bundle is made, with a warning and no doubt.
         mock.answer_with(404);
-        maker.create_bundle(&via_mock).fails(
-            0,
-            "other.invalid/helper:1.0 in the Pod operator of ns/operator",
-        );
+        maker
+            .create_bundle(&via_mock)
+            .succeeds_saying("other.invalid/helper:1.0 in the Pod operator of ns/operator");
         assert_eq!(maker.images_in_bundle(), ["source.invalid/operator:1"]);
         assert_eq!(maker.inspect_bundle()["doubts"], json!([]));
 
@@ -278,7 +277,7 @@ fn a_wrong_guess_is_reported_and_a_registry_with_no_clear_answer_fails_the_bundl
     mock.answer_with(401);
     maker
         .create_bundle(&via_mock)
-        .fails(0, "it may be incomplete");
+        .succeeds_saying("it may be incomplete");
     maker.hub.apply(&profile_with_arguments(&[LIKELY_IMAGE]));
     maker.create_bundle(&via_mock).fails(1, "wants a login");
 
@@ -293,16 +292,16 @@ fn a_wrong_guess_is_reported_and_a_registry_with_no_clear_answer_fails_the_bundl
         json!(["other.invalid/helper:1.0"])
     );
 
-    // A weak guess may name a host that is no registry at all, so having no answer is only a doubt.
+    // A possible image may name a host that is not a registry, so having no answer is only a doubt.
     // This host is on loopback, and nothing listens there.
-    let weak_guess = format!("{}/reports:daily", unique_address());
+    let possible_image = format!("{}/reports:daily", unique_address());
     maker.hub.apply(&profile_with_arguments(&[&format!(
-        "--image-topic={weak_guess}"
+        "--image-topic={possible_image}"
     )]));
     maker
         .create_bundle(&via_mock)
-        .fails(0, "it may be incomplete");
-    assert_contains(&maker.inspect_bundle()["doubts"][0], &weak_guess);
+        .succeeds_saying("it may be incomplete");
+    assert_contains(&maker.inspect_bundle()["doubts"][0], &possible_image);
     let summary = maker
         .hub
         .run(&format!("bundle inspect {}", maker.path("bundle")))
@@ -341,7 +340,7 @@ data:
     let listed = maker
         .hub
         .run("images --cluster edge")
-        .fails(0, "a secret text in a ConfigMap of ns/operator");
+        .succeeds_saying("a secret text in a ConfigMap of ns/operator");
     assert_eq!(
         listed.stdout,
         "docker.io/public/tool:1.0\nsource.invalid/helper:1.0\nsource.invalid/inner:1.0\n"
@@ -358,7 +357,9 @@ data:
         docker_hub.address,
         maker.path("passphrase")
     );
-    let created = maker.create_bundle(&flags).fails(0, "it may be incomplete");
+    let created = maker
+        .create_bundle(&flags)
+        .succeeds_saying("it may be incomplete");
     assert_eq!(maker.images_in_bundle(), ["source.invalid/helper:1.0"]);
     assert_contains(docker_hub.requests(), "public/tool");
 

@@ -3,6 +3,16 @@
 //! An offline site gets its assignment in a bundle, and answers with a receipt. Both are files
 //! that a technician carries. Start with `bundles.rs`, which shows that round trip. Most tests use
 //! the fixture [`AirGap`].
+//!
+//! | Module | Subject |
+//! | --- | --- |
+//! | `bundles` | The round trip of bundles and receipts, and their keys. |
+//! | `refusals` | Bundles and receipts that are refused, and imports that are interrupted. |
+//! | `holds` | Holding a release, and rolling it back, at the site. |
+//! | `image_discovery`, `corpus` | Finding the images that a chart names. |
+//! | `images` | Carrying images from one registry to another. |
+//! | `image_delivery` | Refusing an import until its images have been delivered. |
+//! | `unreliable_link` | Sites whose link to the hub is slow, breaks or is down. |
 
 mod bundles;
 mod corpus;
@@ -17,7 +27,6 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::*;
-use crate::support::{exists, with_drift_repair};
 
 /// A hub, the offline site `edge`, and the folder that a technician carries between them.
 struct AirGap {
@@ -144,6 +153,7 @@ fn web_with(site: &Site, values: Value) -> Value {
     site.app_profile("web", "1.0.0", &values)
 }
 
+/// Deletes an object, such as `configmaps/web`, from the site's namespace.
 #[track_caller]
 fn delete(site: &Site, resource: &str) {
     site.cluster

@@ -61,7 +61,8 @@ fn a_bad_bundle_is_refused_with_its_reason_and_changes_nothing() {
     hub.apply(&web_at(site, "2.0.0"));
     gap.create_bundle("good", "");
 
-    // More files come from another cluster, from another hub, and from damaging the good bundle.
+    // The other bad files are a bundle for another cluster, one from another hub, and damaged
+    // copies of `good`.
     hub.run("cluster create other --offline --label env=fv")
         .ok();
     gap.at_hub("bundle create --cluster other -o ./other").ok();
@@ -218,21 +219,21 @@ fn an_import_can_be_killed_at_any_write_and_run_again() {
 
     // In each round one write takes effect and is never answered. The import is killed when the
     // round ends.
-    let gate = ApiProxy::in_front_of(gap.site.cluster);
+    let proxy = ApiProxy::in_front_of(gap.site.cluster);
     let hang_after_write = Fault {
         takes_effect: true,
         code: None,
         hangs_later_requests: true,
     };
     for earlier_writes in 0..WRITES {
-        gate.schedule_fault(earlier_writes, hang_after_write);
+        proxy.schedule_fault(earlier_writes, hang_after_write);
         let mut command = towline(["bundle", "import", &gap.path("bundle")]);
         command
             .args(["--agent-namespace", &gap.site.state_namespace])
-            .env("KUBECONFIG", gate.kubeconfig.path());
+            .env("KUBECONFIG", proxy.kubeconfig.path());
         let _import = Daemon::start(&mut command);
-        eventually(|| gate.faulted_request(), Option::is_some);
-        gate.clear_fault();
+        eventually(|| proxy.faulted_request(), Option::is_some);
+        proxy.clear_fault();
     }
 
     // An undisturbed import then succeeds, and the release was installed only once.

@@ -14,7 +14,7 @@ data: {version: {{ .Chart.Version }} }";
         version,
         &[
             ("templates/a.yaml", TEMPLATE),
-            ("ballast", &random_bytes(padding_bytes)),
+            ("padding", &random_bytes(padding_bytes)),
         ],
     )
 }
@@ -87,7 +87,7 @@ fn downloads_resume_over_a_link_that_keeps_breaking_and_a_stored_chart_is_not_se
     hub.push(&padded_chart("big", "1.0.0", 400_000));
     let entry = |release, values: Value| site.chart_entry("big", "1.0.0", release, &values);
 
-    // No connection lasts long enough to carry even one chunk of the chart.
+    // Each connection is cut before it can carry the whole chart, so the download has to resume.
     link.close_after(250_000);
     let large_values = json!({"unused": hex::encode(random_bytes(150_000))});
     hub.apply(&profile("big", &[entry("one", large_values)]));
