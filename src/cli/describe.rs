@@ -48,7 +48,7 @@ async fn describe_cluster(
     name: &str,
     args: &DescribeArgs,
 ) -> anyhow::Result<Vec<String>> {
-    let Some(site) = client.list_sites(name, "").await?.pop() else {
+    let Some(site) = client.list_clusters_with_applicants(name, "").await?.pop() else {
         return Err(not_found_error(client, ObjectKind::Cluster, name).await);
     };
     let cluster = site.cluster;

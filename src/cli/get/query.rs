@@ -76,7 +76,11 @@ impl ListQuery {
     pub async fn fetch(&self, client: &mut HubClient) -> Result<Vec<Row>, ClientError> {
         let name = self.name.clone();
         let mut rows = match self.kind {
-            ObjectKind::Cluster => into_rows(client.list_sites(&name, &self.selector).await?),
+            ObjectKind::Cluster => into_rows(
+                client
+                    .list_clusters_with_applicants(&name, &self.selector)
+                    .await?,
+            ),
             ObjectKind::Profile => into_rows(client.list_profiles(&name, &self.selector).await?),
             ObjectKind::Release if self.unmanaged => self.fetch_unmanaged(client).await?,
             ObjectKind::Release => into_rows(client.list_releases(self.releases_request()).await?),

@@ -16,7 +16,7 @@ const EVENTS_SHOWN: u32 = 20;
 /// Asks the hub about a cluster, and makes its page.
 pub async fn page(context: &PageContext, name: &str) -> Result<Page, PageError> {
     let mut client = context.client()?;
-    let site = client.list_sites(name, "").await?.pop();
+    let site = client.list_clusters_with_applicants(name, "").await?.pop();
     let cluster = site.ok_or(PageError::NotFound)?.cluster;
     let tree = cluster_tree(&mut client, &cluster).await?;
     let events = client.list_events(name, 0, EVENTS_SHOWN).await?;

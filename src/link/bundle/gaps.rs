@@ -14,7 +14,6 @@ pub struct ImageGaps {
     /// The images that were found, and were left out on request.
     pub excluded: Vec<String>,
     /// One sentence for each thing that could not be checked for images.
-    #[serde(rename = "doubts")]
     pub doubts: Vec<String>,
 }
 

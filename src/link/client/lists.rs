@@ -61,7 +61,7 @@ impl HubClient {
 
     /// Lists the clusters, and also the names that only applicants have so far. Each applicant
     /// adds a warning to its cluster.
-    pub async fn list_sites(
+    pub async fn list_clusters_with_applicants(
         &mut self,
         name: &str,
         selector: &str,

@@ -193,7 +193,7 @@ async fn check_connected(
 ) -> Result<Option<Unmet>, ClientError> {
     let name_filter = name.map(ToString::to_string).unwrap_or_default();
     let sites = client
-        .list_sites(&name_filter, &scope.selector_text())
+        .list_clusters_with_applicants(&name_filter, &scope.selector_text())
         .await?;
     let disconnected: Vec<_> = sites
         .iter()

@@ -218,7 +218,9 @@ fn yaml_pitfalls_in_values_get_a_warning_that_does_not_show_the_value() {
 
     for command in ["validate -f -", "apply -f -"] {
         let outcome = hub.run_with_input(command, profile.to_string().as_bytes());
-        let warnings = outcome.fails(0, "the key `on` is read as `true`").stderr;
+        let warnings = outcome
+            .succeeds_saying("the key `on` is read as `true`")
+            .stderr;
         assert_contains(&warnings, "`pin` is a million or more");
         assert!(!warnings.contains("7654321"), "{warnings}");
     }
