@@ -165,7 +165,8 @@ pub enum TowlineCommand {
     #[command(after_help = examples!["status --kubeconfig /etc/rancher/k3s/k3s.yaml"])]
     Status(StatusArgs),
 
-    /// Admit a site that waits, register an offline one, or let another take a site's name
+    /// Approve a site's enrolment, register an offline site, or free a cluster's name for a new
+    /// site
     #[command(subcommand, after_help = examples![
         "cluster approve shop-17",
         "cluster create ship-3 --offline --label env=prod",

@@ -11,10 +11,10 @@ use super::output::{TerminalProgress, print, say, warn};
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("subject").required(true)))]
 pub struct ImagesArgs {
-    /// All that this cluster is to run
+    /// List the images of everything that this cluster is to run
     #[arg(long, value_name = "NAME", group = "subject")]
     cluster: Option<String>,
-    /// This profile, on each kind of cluster that it selects
+    /// List the images of this profile, on each kind of cluster that it selects
     #[arg(long, value_name = "NAME", group = "subject")]
     profile: Option<String>,
     #[command(flatten)]

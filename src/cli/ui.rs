@@ -11,7 +11,7 @@ use super::output::{print, say};
 
 #[derive(clap::Args)]
 pub struct UiArgs {
-    /// A loopback address; port 0 picks a free one
+    /// The loopback address to serve the page on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = parse_loopback)]
     listen: SocketAddr,
 }

@@ -20,7 +20,7 @@ enum WaitCondition {
     Connected,
     /// At least one cluster matches the profile, and all that do are on its current version
     Applied,
-    /// Applied, and every one of them connected and healthy
+    /// The profile is applied, and all its clusters are connected and healthy
     Healthy,
     /// The profile is deleted, and uninstalled everywhere
     Deleted,
@@ -44,7 +44,7 @@ pub struct WaitArgs {
     /// Count only the clusters that are connected
     #[arg(long)]
     connected_only: bool,
-    /// How many of them are enough, such as 98% or 40 [default: all]
+    /// How many of the counted clusters must meet the condition, such as 98% or 40 [default: all]
     #[arg(long, value_name = "N|N%")]
     min: Option<ClusterMinimum>,
 }

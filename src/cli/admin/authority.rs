@@ -16,7 +16,7 @@ pub enum CaCommand {
     Rotate,
     /// Stop accepting the earlier CAs, with their tokens and operator configs
     Retire {
-        /// Even if that locks out sites, or this operator config
+        /// Retire them even if that locks out sites, or this operator config
         #[arg(long)]
         force: bool,
     },

@@ -18,7 +18,7 @@ const QUEUED_LINES: usize = 64;
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
-    /// It appears whole or not at all, and only its owner can read it
+    /// The backup file; it is written whole or not at all, and only its owner can read it
     #[arg(short, long, value_name = "FILE|-")]
     output: PathBuf,
     #[command(flatten)]
@@ -45,7 +45,7 @@ pub async fn backup(hub: &HubAddress, args: BackupArgs) -> anyhow::Result<()> {
 pub struct RestoreArgs {
     #[arg(value_name = "FILE|-")]
     file: PathBuf,
-    /// It must be empty or missing
+    /// The data directory to make; it must be empty or missing
     #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
     data_dir: PathBuf,
     #[command(flatten)]

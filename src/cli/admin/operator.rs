@@ -14,8 +14,8 @@ pub enum OperatorCommand {
     /// Print a config for a person or a pipeline; its key is made here, and the hub never sees it
     Create {
         name: OperatorName,
-        /// viewer reads all but values; operator also changes the fleet; admin also has operators,
-        /// keys and backups
+        /// viewer reads everything but Helm values; operator also changes the fleet; admin also
+        /// manages operators, keys and backups
         #[arg(long, value_name = "admin|operator|viewer")]
         role: OperatorRole,
     },
@@ -24,7 +24,7 @@ pub enum OperatorCommand {
         #[arg(short, long)]
         output: Option<ListFormat>,
     },
-    /// End an operator's config
+    /// Revoke an operator's config
     Revoke { name: OperatorName },
 }
 

@@ -24,16 +24,16 @@ pub enum TokenCommand {
         #[arg(short, long)]
         output: Option<ListFormat>,
     },
-    /// End a token; clusters that have used it are not affected
+    /// Revoke a token; clusters that have used it are not affected
     Revoke {
-        /// Its id, or the token itself
+        /// The token's id, or the token itself
         id: String,
     },
 }
 
 #[derive(clap::Args)]
 pub struct CreateTokenArgs {
-    /// A label for each cluster that joins with it; repeatable
+    /// A label for each cluster that joins with the token; repeatable
     #[arg(
         long = "label",
         value_name = "KEY=VALUE",
@@ -41,16 +41,16 @@ pub struct CreateTokenArgs {
         value_delimiter = ','
     )]
     labels: Vec<(String, String)>,
-    /// How long it can be used
+    /// How long the token can be used
     #[arg(long, default_value = "1h", value_parser = at_least_a_second)]
     ttl: Duration,
-    /// How many clusters it enrols
+    /// How many clusters may enrol with the token
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     uses: u32,
-    /// The only name that it enrols; it also replaces a site that has this name
+    /// Enrol only a cluster of this name, replacing any site that has the name now
     #[arg(long, value_name = "NAME")]
     cluster: Option<ClusterName>,
-    /// With `manual`, a site that uses it waits for `towline cluster approve`
+    /// With `manual`, a site that uses the token waits for `towline cluster approve`
     #[arg(long, default_value = "automatic", ignore_case = true)]
     approval: Approval,
 }

@@ -24,10 +24,11 @@ pub struct CreateBundleArgs {
     cluster: ClusterName,
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Add every image that its charts name, also in arguments, variables and configuration
+    /// Add every image that the cluster's charts name, also in arguments, variables and
+    /// configuration
     #[arg(long)]
     images: bool,
-    /// Leave nothing out, whatever the site's last receipt shows it to have
+    /// Also add the charts and images that the site has already, according to its last receipt
     #[arg(long)]
     full: bool,
     /// Add this image too; repeatable
@@ -42,7 +43,7 @@ pub struct CreateBundleArgs {
     /// Add agent-chart, as a folder or an archive, so that the bundle can install the agent
     #[arg(long, value_name = "CHART", requires = "agent_image")]
     agent_chart: Option<PathBuf>,
-    /// The image for that
+    /// The agent's image, to add together with --agent-chart
     #[arg(long, value_name = "NAME", value_parser = normalised, requires = "agent_chart")]
     agent_image: Option<String>,
     #[command(flatten)]

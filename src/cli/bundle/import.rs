@@ -27,16 +27,16 @@ use crate::cli::site::print_installation;
 #[derive(clap::Args)]
 pub struct ImportBundleArgs {
     file: PathBuf,
-    /// Push its images to this registry
+    /// Push the bundle's images to this registry
     #[arg(long, value_name = "URL")]
     registry: Option<String>,
-    /// Write its images to this archive, for `ctr images import` or k3s's images folder
+    /// Write the bundle's images to this archive, for `ctr images import` or k3s's images folder
     #[arg(long, value_name = "FILE")]
     image_archive: Option<PathBuf>,
-    /// Go on without delivering its images, since the nodes get them another way
+    /// Go on without delivering the bundle's images, since the nodes get them another way
     #[arg(long, conflicts_with_all = ["registry", "image_archive", "images_only"])]
     images_delivered: bool,
-    /// Verify it and say what would change, and change nothing
+    /// Verify the bundle and say what would change, but change nothing
     #[arg(long)]
     dry_run: bool,
     /// Wait until every release is applied and healthy
@@ -49,10 +49,12 @@ pub struct ImportBundleArgs {
     /// Deliver the images and stop; needs no cluster
     #[arg(long, requires = "key", conflicts_with_all = ["wait", "install_agent"])]
     images_only: bool,
-    /// First install the agent that it holds, unless one is installed; -f and --set give it values
+    /// First install the agent from the bundle, unless one is installed; -f and --set give it
+    /// values
     #[arg(long, requires = "key")]
     install_agent: bool,
-    /// The hub's `bundle key`, for those two; otherwise the agent's own counts
+    /// A file with what `towline bundle key` prints, for --images-only and --install-agent;
+    /// otherwise the key that the agent trusts is used
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     #[command(flatten)]

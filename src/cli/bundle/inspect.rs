@@ -20,7 +20,7 @@ use crate::cli::output::{
 #[derive(clap::Args)]
 pub struct InspectBundleArgs {
     file: PathBuf,
-    /// Check that it is from the hub whose `bundle key` is in this file
+    /// Check the bundle's signature against this file, which holds what `towline bundle key` prints
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     #[arg(short, long)]

@@ -39,7 +39,7 @@ pub enum BundleCommand {
 
 #[derive(clap::Args)]
 pub struct BundleKeyArgs {
-    /// First replace it; sites take up the new one with their next bundle
+    /// Replace the key first; sites take up the new one with their next bundle
     #[arg(long)]
     rotate: bool,
 }

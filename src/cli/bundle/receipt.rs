@@ -35,8 +35,8 @@ pub async fn write(args: ReceiptArgs) -> anyhow::Result<()> {
 pub struct AcknowledgeArgs {
     #[arg(value_name = "FILE|-")]
     file: PathBuf,
-    /// Even if it is older than what the hub has heard, as after the site was restored from a
-    /// snapshot
+    /// Record the receipt even if the hub has newer news of the site, as after the site was
+    /// restored from a snapshot
     #[arg(long)]
     force: bool,
 }

@@ -25,7 +25,7 @@ const SIGNAL_EXIT_BASE: i32 = 128;
 #[derive(clap::Args)]
 pub struct ConnectArgs {
     cluster: ClusterName,
-    /// Such as kubectl or helm, with its arguments
+    /// The command to run, such as kubectl or helm, with its arguments
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }

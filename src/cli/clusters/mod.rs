@@ -22,14 +22,14 @@ use super::output::{dry_run_suffix, print, say, say_each};
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum ClusterCommand {
-    /// Admit sites that wait for approval, or let names that sites chose select Secrets; compare
-    /// their keys first, which `towline get clusters` shows
+    /// Admit sites that wait for approval, or approve the name that a site chose, so that it may
+    /// select Secrets; first compare the keys that `towline get clusters` shows
     Approve(ApplicantArgs),
     /// Turn away sites that wait for approval, and revoke their keys
     Reject(ApplicantArgs),
     /// Carry out the removals that the hub has withheld, which `towline get clusters` shows
     ConfirmRemovals(ConfirmRemovalsArgs),
-    /// Register a site that never connects; one that does needs only a token
+    /// Register a site that never connects; a site that connects needs only a token
     Create(CreateClusterArgs),
     /// Revoke a site's key, keep its labels, and print a token for its replacement
     Reset {
@@ -44,7 +44,7 @@ pub enum ClusterCommand {
 pub struct ApplicantArgs {
     #[arg(value_name = "NAME", required = true)]
     names: Vec<ClusterName>,
-    /// Only the site whose key has this fingerprint, or one that starts so
+    /// Only the site whose key fingerprint is this, or starts with this
     #[arg(long, value_name = "FINGERPRINT", value_parser = NonEmptyStringValueParser::new())]
     key: Option<String>,
 }
@@ -74,7 +74,7 @@ pub struct CreateClusterArgs {
     // Only offline sites are created this way. The flag makes the caller say so.
     #[arg(long, required = true)]
     offline: bool,
-    /// Repeatable
+    /// A label for the cluster; repeatable
     #[arg(
         long = "label",
         value_name = "KEY=VALUE",

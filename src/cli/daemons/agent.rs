@@ -26,7 +26,7 @@ pub struct AgentArgs {
         required_unless_present = "bundle_key"
     )]
     hubs: Vec<HubUrl>,
-    /// Holds what `towline bundle key` prints, for a site that has no --hub
+    /// A file with what `towline bundle key` prints, for a site that has no --hub
     #[arg(long, env = "TOWLINE_BUNDLE_KEY", value_name = "FILE")]
     bundle_key: Option<PathBuf>,
     /// A join token; needed until the cluster has enrolled
@@ -43,13 +43,13 @@ pub struct AgentArgs {
     /// Keep the name that the site first had, so that --cluster-name may differ between nodes
     #[arg(long, env = "TOWLINE_KEEP_CLUSTER_NAME")]
     keep_cluster_name: bool,
-    /// [default: the pod's own credentials]
+    /// The cluster's kubeconfig [default: the pod's own credentials]
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// Where the agent keeps its state; created if missing
     #[arg(long, env = "TOWLINE_NAMESPACE", default_value = "towline-system")]
     namespace: Namespace,
-    /// Who this is in the Lease; unique among running agents [default: the host name]
+    /// This agent's name in the Lease; unique among running agents [default: the host name]
     #[arg(long, env = "TOWLINE_INSTANCE", value_name = "NAME")]
     instance: Option<String>,
     /// How often the leader renews its Lease; a standby takes over after three times as long
@@ -61,7 +61,7 @@ pub struct AgentArgs {
         value_parser = a_second_to_an_hour
     )]
     lease_interval: Duration,
-    /// Work only here and in the agent's own namespace, with no cluster-wide rights; repeatable
+    /// Work only in this namespace and the agent's own, with no cluster-wide rights; repeatable
     #[arg(
         long = "only-namespace",
         env = "TOWLINE_ONLY_NAMESPACE",
@@ -76,7 +76,8 @@ pub struct AgentArgs {
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, env = "TOWLINE_METRICS_LISTEN", value_name = "ADDR")]
     metrics_listen: Option<String>,
-    /// Serve them on the abstract Unix socket of this name, for `towline probe`
+    /// Serve /metrics, /healthz and /readyz on the abstract Unix socket of this name, for
+    /// `towline probe`
     #[arg(long, env = "TOWLINE_PROBE_SOCKET", value_name = "NAME")]
     probe_socket: Option<String>,
     /// Render charts with this Helm 4 instead of the built-in renderer

@@ -26,11 +26,11 @@ pub struct BridgeArgs {
     /// Print the CRDs and end; needs no cluster and no hub
     #[arg(long)]
     print_crds: bool,
-    /// Of the management cluster [default: KUBECONFIG, then ~/.kube/config, then the pod's own
-    /// credentials]
+    /// The management cluster's kubeconfig [default: KUBECONFIG, then ~/.kube/config, then the
+    /// pod's own credentials]
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// Dial this in place of the addresses in the operator config; repeatable
+    /// Dial this hub address in place of those in the operator config; repeatable
     #[arg(
         long = "hub",
         env = "TOWLINE_HUB",
@@ -41,7 +41,8 @@ pub struct BridgeArgs {
     /// Values of agent-chart for the clusters that ask for the agent, such as its image
     #[arg(long, env = "TOWLINE_AGENT_VALUES", value_name = "FILE")]
     agent_values: Option<PathBuf>,
-    /// How long the token of such a cluster can be used; one that expires is replaced
+    /// How long the join token of a cluster that asks for the agent can be used; an expired one is
+    /// replaced
     #[arg(
         long,
         env = "TOWLINE_TOKEN_TTL",

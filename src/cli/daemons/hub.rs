@@ -20,7 +20,7 @@ use crate::cli::runtime::{block_on, block_on_all_cores};
 pub struct HubArgs {
     #[command(subcommand)]
     subcommand: Option<HubCommand>,
-    /// Holds the keys, the database and admin.yaml; made on the first start
+    /// The directory for the keys, the database and admin.yaml; made on the first start
     #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR", required = true)]
     data_dir: Option<PathBuf>,
     #[command(flatten)]
@@ -103,7 +103,7 @@ pub struct HubArgs {
         value_parser = a_second_to_an_hour
     )]
     heartbeat: Duration,
-    /// How long an agent's certificate lasts; it is renewed at half of that
+    /// How long an agent's certificate lasts; it is renewed halfway through
     #[arg(
         long,
         env = "TOWLINE_CERTIFICATE_LIFETIME",

@@ -13,10 +13,10 @@ use crate::cli::output::{print, say, table};
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("choice").required(true)))]
 pub struct ConfirmArgs {
-    /// Only these: cluster/NAME, operator/NAME or token/ID
+    /// Confirm only these: cluster/NAME, operator/NAME or token/ID
     #[arg(value_name = "KIND/NAME", group = "choice")]
     names: Vec<String>,
-    /// Everything that waits to be confirmed
+    /// Confirm everything that waits to be confirmed
     #[arg(long, group = "choice")]
     all: bool,
     /// Leave this unconfirmed, because it was revoked since the backup; repeatable

@@ -39,10 +39,10 @@ pub struct GetArgs {
     /// The Helm releases at each site that towline does not own
     #[arg(long, conflicts_with_all = ["problems", "profile"])]
     unmanaged: bool,
-    /// Only the events after the one with this sequence, to go on where a stream ended
+    /// Only the events after this sequence number, to continue an earlier listing
     #[arg(long, value_name = "SEQUENCE", value_parser = clap::value_parser!(i64).range(0..))]
     after: Option<i64>,
-    /// Only those of this namespace
+    /// Only the objects in this namespace
     #[arg(short, long)]
     namespace: Option<Namespace>,
     #[arg(short, long)]

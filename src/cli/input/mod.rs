@@ -44,7 +44,8 @@ impl HubAccessArgs {
 // Says which database a hub uses.
 #[derive(clap::Args)]
 pub struct DatabaseArgs {
-    /// PostgreSQL instead of SQLite; replicas get the same URL, and a copy of the same keys
+    /// Use this PostgreSQL database instead of SQLite; all replicas need the same URL and the same
+    /// keys
     #[arg(
         long,
         env = "TOWLINE_DATABASE_URL",
@@ -68,7 +69,8 @@ impl DatabaseArgs {
 // Says where a command that runs at a site finds the agent.
 #[derive(clap::Args)]
 pub struct AgentLocationArgs {
-    /// [default: KUBECONFIG, then ~/.kube/config, then the pod's own credentials]
+    /// The site's kubeconfig [default: KUBECONFIG, then ~/.kube/config, then the pod's own
+    /// credentials]
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The agent's namespace [default: towline-system, or the only one that has an agent]

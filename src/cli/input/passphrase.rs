@@ -12,7 +12,7 @@ const MAX_FILE_BYTES: usize = 1 << 10;
 
 #[derive(clap::Args)]
 pub struct PassphraseArgs {
-    /// Holds the passphrase on its first line; or set TOWLINE_PASSPHRASE
+    /// A file with the passphrase on its first line; or set TOWLINE_PASSPHRASE
     #[arg(long, value_name = "FILE|-")]
     passphrase_file: Option<PathBuf>,
 }

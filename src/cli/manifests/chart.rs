@@ -18,7 +18,7 @@ pub enum ChartCommand {
         /// A chart archive, or a chart's folder
         #[arg(value_name = "FILE.tgz|DIR")]
         chart: PathBuf,
-        /// The repositoryURL that profiles give for it; the hub need not be able to reach it
+        /// The repositoryURL that profiles give for the chart; the hub need not be able to reach it
         #[arg(long, value_name = "URL")]
         repository: String,
     },

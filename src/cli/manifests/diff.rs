@@ -27,7 +27,8 @@ pub struct DiffArgs {
     files: ManifestFileArgs,
     #[command(flatten)]
     set: SetArgs,
-    /// How many connected agents to ask for objects; the other clusters' releases are still listed
+    /// How many connected agents to ask for a diff of objects; the other clusters' releases are
+    /// still listed
     #[arg(long, default_value_t = 200, value_name = "N")]
     max_clusters: u32,
 }

@@ -19,10 +19,10 @@ pub struct HealthArgs {
     /// One object with its status, in YAML or JSON, or - for standard input
     #[arg(value_name = "OBJECT.yaml")]
     object: PathBuf,
-    /// Let this Argo CD health script alone decide
+    /// Judge only by the Argo CD health script in this file
     #[arg(long, value_name = "SCRIPT", group = "judge")]
     lua: Option<PathBuf>,
-    /// Let the CEL expression in this file alone decide
+    /// Judge only by the CEL expression in this file
     #[arg(long, value_name = "FILE", group = "judge")]
     cel: Option<PathBuf>,
     /// Judge as an agent that has the HealthRules in these manifests; repeatable

@@ -19,8 +19,8 @@ use super::output::{DocumentFormat, print, say_each};
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum RolloutCommand {
-    /// Show each stage, and follow the rollout to its end; fails if it fails, or off a terminal if
-    /// it needs a person
+    /// Show each stage, and follow the rollout to its end; fails if the rollout fails, or if it
+    /// waits for an operator and standard error is not a terminal
     Status(RolloutStatusArgs),
     /// List the profile's revisions
     History {
@@ -33,12 +33,12 @@ pub enum RolloutCommand {
     Pause(ProfileArgs),
     /// End an operator's pause
     Resume(SteerArgs),
-    /// Let the next stage that needs approval start, once those before it are through
+    /// Let the next stage that needs approval start, once the stages before it have finished
     Approve(SteerArgs),
     /// Skip the remaining stages, soaks and approvals, and give the revision to every cluster
     Promote(SteerArgs),
-    /// Make the previous revision current on every cluster, at once; what ran before the undone one
-    /// keeps running
+    /// Go back to the previous revision on every cluster at once; anything that already ran before
+    /// the undone revision is not uninstalled
     Undo(SteerArgs),
     /// Try a failed or undone revision again
     Retry(SteerArgs),
@@ -69,7 +69,7 @@ impl ProfileArgs {
 pub struct RolloutStatusArgs {
     #[command(flatten)]
     profile: ProfileArgs,
-    /// With `false`, show it once and succeed
+    /// Follow the rollout; with `false`, show its status once and succeed
     #[arg(
         short,
         long,
@@ -80,10 +80,10 @@ pub struct RolloutStatusArgs {
         action = clap::ArgAction::Set
     )]
     watch: bool,
-    /// How long to follow it [default: for as long as it takes]
+    /// How long to follow the rollout [default: for as long as it takes]
     #[arg(long, value_parser = parse_duration)]
     timeout: Option<Duration>,
-    /// Show it once, for a script
+    /// Print the status once in this format, for a script
     #[arg(short, long)]
     output: Option<DocumentFormat>,
 }

@@ -22,7 +22,7 @@ use super::output::{TerminalProgress, print};
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum SiteCommand {
-    /// Take a release out of the agent's hands
+    /// Make the agent leave a release alone, until `towline site resume`
     Hold(SiteReleaseArgs),
     /// Put back a release's previous version, and hold it there
     Rollback(SiteReleaseArgs),
@@ -35,7 +35,7 @@ pub enum SiteCommand {
 #[derive(clap::Args)]
 pub struct SiteReleaseArgs {
     release: ReleaseName,
-    /// The release's namespace, if two have its name
+    /// The release's namespace, if several releases have this name
     #[arg(short, long)]
     namespace: Option<Namespace>,
     /// How long to wait for a rollback
