@@ -1,11 +1,13 @@
-# One static binary for the hub, the agent and the command line. It builds for the platform that it runs on, so
-# `docker buildx build --platform linux/amd64,linux/arm64` makes both.
+# The image holds one static binary, which is the hub, the agent and the command line. The build
+# compiles for the platform that it runs on, so
+# `docker buildx build --platform linux/amd64,linux/arm64` makes an image for each.
 
-# Rust, a C compiler, a static C library, and a way to get the crates.
+# The BUILDER image needs Rust, a C compiler, a static C library, and a way to download crates.
 ARG BUILDER=rust:1.95-bookworm
-# Has /etc/ssl/certs/ca-certificates.crt.
+# The CERTIFICATES image must have /etc/ssl/certs/ca-certificates.crt.
 ARG CERTIFICATES=${BUILDER}
-# Has a static /towline. Naming another image skips the compiling.
+# The BINARY image must have a static binary at /towline. If you name an image of your own, nothing
+# is compiled.
 ARG BINARY=compiled
 
 FROM ${BUILDER} AS compiled

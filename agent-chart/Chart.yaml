@@ -3,5 +3,6 @@ name: towline-agent
 description: The towline agent, which keeps a hub's Helm charts installed and healthy on this cluster
 version: 0.1.0
 appVersion: 0.1.0
-# The -0 admits the versions of distributions that look like pre-releases, such as v1.32.4-eks-1.
+# The suffix -0 admits Kubernetes distributions whose versions look like pre-releases, such as
+# v1.32.4-eks-1.
 kubeVersion: ">=1.25.0-0"

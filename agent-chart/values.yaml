@@ -1,43 +1,52 @@
 hub:
-  # Where the agent dials, as https://HOST:PORT or wss://HOST. Several, separated by commas, are tried in order.
+  # The hub's address, as https://HOST:PORT or wss://HOST. If you give several, separated by commas,
+  # the agent tries them in order.
   url: ""
-# What the hub calls this cluster.
+# The name of this cluster at the hub.
 clusterName: ""
-# Instead of `clusterName`, for an image that many sites share. Set one of the two.
+# Use this instead of `clusterName` if many sites start from the same machine image. Set either
+# `nodeName` or `secret.name`.
 clusterNameFrom:
-  # The name of the node on which the agent enrols. The cluster keeps it, whichever node leads later.
+  # Names the cluster after the node on which the agent enrols. The cluster keeps that name, even if
+  # the leading agent later runs on another node.
   nodeName: false
-  # A Secret in the release's namespace. The pods wait until it exists.
+  # Reads the name from a Secret in the release's namespace. The pods wait until the Secret exists.
   secret: {name: "", key: clusterName}
-# What `towline token create` prints.
+# The join token that `towline token create` prints.
 token: ""
-# Instead of `token`: a Secret in the release's namespace with the key `token`, and perhaps `proxy`.
+# Use this instead of `token` to name a Secret in the release's namespace. It must have the key
+# `token`, and may have a proxy's URL in the key `proxy`.
 existingSecret: ""
-# What `towline bundle key` prints. A site that never connects needs this, and neither hub.url nor a token.
+# The public key that `towline bundle key` prints. A site that never connects needs this key, and
+# needs neither `hub.url` nor a token.
 bundleKey: ""
 
 image:
   registry: ""
   repository: towline
-  # The chart's appVersion if empty.
+  # If this is empty, the tag is the chart's appVersion.
   tag: ""
-  # Wins over the tag.
+  # If this is set, the tag is ignored.
   digest: ""
   pullPolicy: IfNotPresent
-# Each is {name: SECRET}.
+# Each entry has the form {name: SECRET}.
 imagePullSecrets: []
 
 proxy:
-  # An http:// or https:// proxy on the way to the hub, with credentials if it needs them.
+  # The http:// or https:// proxy through which the agent reaches the hub. Put any credentials in
+  # the URL.
   url: ""
   noProxy: ""
-# CA certificates in PEM to trust beside the public ones, for a wss:// hub or an https:// proxy. The hub's own CA is pinned by the token.
+# CA certificates in PEM that the agent trusts besides the public ones, for a wss:// hub or an
+# https:// proxy. The hub's own CA need not be listed, because the join token pins it.
 extraCAs: ""
 
-# For a cluster with no pod network yet. The agent uses the node's network and DNS, and tolerates every taint.
+# Bare mode is for a cluster that has no pod network yet. The agent uses the node's network and DNS,
+# and tolerates every taint.
 bare:
   enabled: false
-  # Needed where no kube-proxy runs. On k3s, 127.0.0.1 and 6444 work on every node.
+  # Set the API server's address if no kube-proxy runs. On k3s, the host 127.0.0.1 and the port 6444
+  # work on every node.
   apiServer:
     host: ""
     port: 6443
@@ -47,22 +56,25 @@ allowTunnel: false
 
 rbac:
   create: true
-  # If any are listed, the agent has rights only in these and in its own. They must exist.
+  # If you list any namespaces, the agent has rights only in them and in its own. They must already
+  # exist.
   namespaces: []
-  # What it may do: cluster-admin if empty, or admin with `namespaces`.
+  # The ClusterRole that the agent is bound to. If this is empty, the role is cluster-admin, or
+  # admin if `namespaces` is set.
   clusterRole: ""
 
 lease:
-  # How often the leader writes its Lease. A standby takes over from a dead one after three times as long.
+  # How often the leading pod renews its Lease. If that pod dies, a standby takes over after three
+  # times this interval.
   interval: 4s
 
 log:
   level: info
-  # text or json
+  # The format is text or json.
   format: text
 
 metrics:
-  # In bare mode it is open on each node's address.
+  # In bare mode, this port is open on each node's address.
   port: 9744
 podMonitor:
   enabled: false
@@ -70,7 +82,7 @@ podMonitor:
   labels: {}
 
 resources:
-  # With no limit: rendering a large chart takes much more, for a moment.
+  # There is no memory limit, because rendering a large chart briefly takes much more than this.
   requests: {cpu: 10m, memory: 32Mi}
 priorityClassName: ""
 nodeSelector: {}

@@ -1,4 +1,5 @@
-# First: towline chart push agent-chart --repository https://charts.example.com
+# This profile upgrades the agents themselves. Before you apply it, give the hub their chart with
+# `towline chart push agent-chart --repository https://charts.example.com`.
 apiVersion: config.projectsveltos.io/v1beta1
 kind: ClusterProfile
 metadata:
@@ -17,5 +18,5 @@ spec:
       values: |
         log: {format: json}
       options:
-        # How long a new pod has to reach the hub before it is rolled back.
+        # If a new pod has not reached the hub within this time, the upgrade is rolled back.
         timeout: 10m

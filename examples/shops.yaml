@@ -1,4 +1,5 @@
-# One profile for many shops: shared settings, each shop's own, and a canary for every change.
+# This example serves many shops from one profile. It combines shared settings with each shop's own,
+# and tries every change on a canary first.
 apiVersion: towline.dev/v1
 kind: Cluster
 metadata:
@@ -32,7 +33,8 @@ spec:
         greeting: "{{ .ClusterName }}, till {{ .Cluster.spec.variables.till }}"
       valuesFrom:
         - {kind: ConfigMap, name: shop-settings}
-        # This needs a name that an operator has given, as with the Cluster above, or approved with `towline cluster approve`.
+        # A cluster's name can select a Secret only if an operator gave that name, as in the Cluster
+        # above, or approved it with `towline cluster approve`.
         - {kind: Secret, name: "{{ .ClusterName }}-login", optional: true}
         - {kind: SiteSecret, name: shop-local, optional: true}
 ---

@@ -1,79 +1,90 @@
 # The addresses that agents and operators dial, as HOST:PORT.
 advertise: []
-# Each is FROM=TO: repository URLs that start with FROM are fetched from TO.
+# Each entry has the form FROM=TO. The hub fetches repository URLs that start with FROM from TO.
 chartMirrors: []
 
 image:
   registry: ""
   repository: towline
-  # The chart's appVersion if empty.
+  # If this is empty, the tag is the chart's appVersion.
   tag: ""
-  # Wins over the tag.
+  # If this is set, the tag is ignored.
   digest: ""
   pullPolicy: IfNotPresent
-# Each is {name: SECRET}.
+# Each entry has the form {name: SECRET}.
 imagePullSecrets: []
 
-# Whatever is in front of it must pass TLS through.
+# The hub checks client certificates itself, so a load balancer in front of this Service must pass
+# TLS through.
 service:
   type: ClusterIP
   port: 8443
-  # Chosen by Kubernetes if 0.
+  # If this is 0, Kubernetes chooses the port.
   nodePort: 0
   annotations: {}
 
-# For sites behind a proxy that inspects TLS, or a cluster whose only way in ends TLS. It must pass WebSockets on, and
-# let them be idle for longer than 25 s. wss://HOST/PATH is advertised after the addresses in `advertise`.
+# Enable the Ingress if sites are behind a proxy that inspects TLS, or if all traffic into this
+# cluster has its TLS terminated. The ingress controller must pass WebSockets on, and let them be
+# idle for longer than 25 s. The hub advertises wss://HOST/PATH after the addresses in `advertise`.
 ingress:
   enabled: false
   host: ""
   path: /
   className: ""
-  # The Secret with the host's certificate. If empty, the ingress controller's own.
+  # The Secret with the host's certificate. If this is empty, the ingress controller uses its
+  # default certificate.
   tlsSecret: ""
   annotations: {}
 
-# Copies this cluster's ClusterProfiles and Cluster API clusters to the hub. It can read every Secret here.
+# The bridge copies this cluster's ClusterProfiles and Cluster API clusters to the hub. It can read
+# every Secret in this cluster.
 bridge:
   enabled: false
-  # A Secret whose key `config.yaml` is an operator config; RELEASE-bridge if empty. The pod waits until it exists.
+  # The Secret that has the bridge's operator config in the key `config.yaml`. If this is empty, the
+  # name is RELEASE-bridge. The pod waits until the Secret exists.
   existingSecret: ""
-  # This release's Service if empty.
+  # The hub's address. If this is empty, the bridge dials this release's Service.
   hubUrl: ""
-  # Values of agent-chart, for clusters that ask for the agent. They get this chart's image unless these name another.
+  # The values of agent-chart for the Cluster API clusters that ask for the agent. Their agents use
+  # this chart's image, unless these values name another.
   agentValues: {}
-  # More RBAC rules: `get` for the kinds in templateResourceRefs.
+  # Further RBAC rules for the bridge. It needs `get` on each kind that a profile names in
+  # templateResourceRefs.
   extraRules: []
   resources:
     requests: {cpu: 20m, memory: 64Mi}
 
-# More than one need a database.
+# More than one replica needs a PostgreSQL database; see `database`.
 replicas: 1
 database:
-  # A Secret whose key `url` is postgres://... With it, the hub uses no volume.
+  # The Secret that has a postgres:// URL in the key `url`. If this is set, the hub keeps its data
+  # in PostgreSQL and uses no volume.
   existingSecret: ""
 keys:
-  # With a database: a Secret with `ca.pem` and `data.key`, from `towline hub init-keys` or `towline restore`.
-  # An empty database is taken for a lost one if these are over a week old; see "A lost database" in docs/hub.md.
+  # A hub on PostgreSQL needs a Secret with the files `ca.pem` and `data.key`, which
+  # `towline hub init-keys` or `towline restore` makes. If these keys are over a week old and the
+  # database is empty, the hub assumes that it has lost its data and refuses to start. See "A lost
+  # database" in docs/hub.md.
   existingSecret: ""
 
-# Without a database, the volume holds the keys and SQLite, and `helm uninstall` keeps it.
+# Without PostgreSQL, a volume holds the hub's keys and its SQLite database. `helm uninstall` keeps
+# the volume.
 persistence:
   size: 10Gi
-  # The cluster's default if empty.
+  # If this is empty, the cluster's default storage class is used.
   storageClass: ""
   existingClaim: ""
 
 proxy:
-  # A proxy on the way to chart repositories, with credentials if it needs them.
+  # The proxy through which the hub reaches chart repositories. Put any credentials in the URL.
   url: ""
   noProxy: ""
-# CA certificates in PEM to trust beside the public ones, for chart repositories.
+# CA certificates in PEM that the hub trusts for chart repositories, besides the public ones.
 extraCAs: ""
 
 log:
   level: info
-  # text or json
+  # The format is text or json.
   format: text
 
 metrics:
@@ -83,7 +94,7 @@ podMonitor:
   interval: 60s
   labels: {}
 
-# Add 100 MiB for each thousand clusters.
+# Add 100 MiB of memory for each thousand clusters.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
 priorityClassName: ""
@@ -98,7 +109,8 @@ podSecurityContext:
   runAsUser: 65532
   runAsGroup: 65532
   fsGroup: 65532
-  # Otherwise each start would make the keys readable by the group.
+  # With the default policy, Kubernetes would make the hub's keys readable by the group at each
+  # start.
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 extraEnv: []

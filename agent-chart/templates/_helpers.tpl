@@ -22,13 +22,14 @@ labels:
 {{- with $image.digest }}@{{ . }}{{ else }}:{{ $image.tag | default .Chart.AppVersion | replace "+" "_" }}{{ end }}
 {{- end }}
 
-{{/* A shop's number is read as one, and a large one would print as 1e+06. */}}
+{{/* Helm reads a name that has only digits as a float, and would print a large one as 1e+06. */}}
 {{- define "agent.clusterName" -}}
 {{- $name := required "set clusterName to what the hub should call this cluster, or clusterNameFrom" .Values.clusterName -}}
 {{ if kindIs "float64" $name }}{{ int64 $name }}{{ else }}{{ $name }}{{ end }}
 {{- end }}
 
-{{/* On the host's network two pods may share a node, and a port could not tell which of them had answered. */}}
+{{/* In bare mode, an old and a new pod can share a node's network. An HTTP probe could then reach
+     the wrong pod, so the probe runs a command instead. */}}
 {{- define "agent.probe" -}}
 {{- if .root.Values.bare.enabled -}}
 exec:

@@ -7,7 +7,8 @@ spec:
   selector:
     matchLabels:
       {{- include "agent.selector" . | nindent 6 }}
-  # An old pod stays until the new one beside it is ready, so that one is always there to roll back.
+  # An old pod stays until the new pod on its node is ready, so that a working agent is always there
+  # to roll back a bad upgrade.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -107,12 +108,14 @@ spec:
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- /* On the host's network a declared port would keep the new pod off the old one's node. */}}
+          {{- /* On the host's network, a declared port is a host port. It would stop a new pod from
+                 being scheduled on the old pod's node. */}}
           {{- if not $bare }}
           ports:
             - {name: metrics, containerPort: {{ int .Values.metrics.port }}}
           {{- end }}
-          # It makes the pod ready within seconds, and leaves the other two to ask rarely.
+          # The startup probe runs often, so that the pod is ready within seconds. The readiness and
+          # liveness probes can then run rarely.
           startupProbe:
             {{- include "agent.probe" (dict "root" . "endpoint" "readyz") | nindent 12 }}
             periodSeconds: 2

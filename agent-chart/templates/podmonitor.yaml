@@ -14,7 +14,7 @@ spec:
     - path: /metrics
       interval: {{ .Values.podMonitor.interval }}
       {{- if .Values.bare.enabled }}
-      # The pod declares no port.
+      # In bare mode the pod declares no port, so the address to scrape is built from the pod's IP.
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_ip], targetLabel: __address__, regex: "([^:]+)", replacement: "$1:{{ int .Values.metrics.port }}"}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_ip], targetLabel: __address__, regex: "(.*:.*)", replacement: "[$1]:{{ int .Values.metrics.port }}"}

@@ -10,7 +10,8 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ ternary "RoleBinding" "ClusterRoleBinding" $confined }}
 metadata:
-  {{- /* A binding's role cannot change, so its name does. */}}
+  {{- /* A binding's roleRef is immutable. The role is part of the name, so that another role makes
+         a new binding. */}}
   name: "{{ $.Release.Namespace }}:{{ $.Release.Name }}:{{ $role }}"
   {{- with . }}
   namespace: {{ quote . }}

@@ -1,7 +1,8 @@
 # Fill in the Secret and the image, and put this in /var/lib/rancher/k3s/server/manifests on a k3s server.
 #
-# k3s applies that folder again at each start, and would undo a self-upgrade of a DaemonSet or a HelmChart in it. So this
-# is a Job, which installs the agent as a Helm release only if there is none.
+# k3s applies that folder again at each start. If the folder held the agent's DaemonSet or a
+# HelmChart, that would undo the agent's upgrades of itself. This file therefore has a Job, which
+# installs the agent as a Helm release only if it is not installed yet.
 apiVersion: v1
 kind: Namespace
 metadata: {name: towline-system}
@@ -10,18 +11,20 @@ apiVersion: v1
 kind: Secret
 metadata: {name: towline-install, namespace: towline-system}
 stringData:
-  # Any values of agent-chart.
+  # You can set any of agent-chart's values here.
   values.yaml: |
     hub: {url: "https://hub.example.com:8443"}
     clusterName: shop-17
     token: TOKEN
-    # With no tag, which would keep this version when a profile brings a newer chart.
+    # Set no tag here. A tag would keep the agent at this version when a profile brings a newer
+    # chart.
     image: {repository: towline}
-    # For a server with --flannel-backend=none. Without that, leave it out.
+    # Bare mode is for a server that runs with --flannel-backend=none. On other servers, leave it
+    # out.
     bare:
       enabled: true
       apiServer: {host: 127.0.0.1, port: 6444}
-    # One write to the flash every half minute.
+    # Renewing the Lease only every 30 seconds reduces the wear on flash storage.
     lease: {interval: 30s}
 ---
 apiVersion: v1
@@ -44,7 +47,7 @@ spec:
     spec:
       serviceAccountName: towline-install
       restartPolicy: OnFailure
-      # It needs no pod network.
+      # The Job uses the node's network, so that it works before there is a pod network.
       hostNetwork: true
       tolerations: [{operator: Exists}]
       containers:

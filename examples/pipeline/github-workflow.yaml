@@ -1,5 +1,6 @@
-# Put this in .github/workflows, with `deploy` and `fleet` at the top of the repository. The runner needs towline on its
-# PATH and a way to the hub. The secret holds what `towline operator create git --role operator` prints.
+# Put this file in .github/workflows, and put `deploy` and `fleet` at the top of the repository. The
+# runner needs towline on its PATH, and must be able to reach the hub. The GitHub secret below holds
+# the config that `towline operator create git --role operator` prints.
 name: fleet
 on:
   pull_request:

@@ -1,4 +1,5 @@
-# Prometheus rules for `towline hub --metrics-listen`. Every replica reports the whole fleet, hence `max`.
+# These Prometheus rules use the metrics of `towline hub --metrics-listen`. They take the `max`,
+# because every replica reports on the whole fleet.
 groups:
   - name: towline
     rules:

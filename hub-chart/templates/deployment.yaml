@@ -15,7 +15,7 @@ spec:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   {{- else }}
-  # One hub at a time can have the volume.
+  # Only one hub at a time can use the volume, so the old pod must stop before the new one starts.
   strategy: {type: Recreate}
   {{- end }}
   selector:
@@ -91,7 +91,8 @@ spec:
             - {name: web, containerPort: 8080}
             {{- end }}
             - {name: metrics, containerPort: {{ int .Values.metrics.port }}}
-          # A migration, or reading a large fleet, comes before the first answer.
+          # The hub may have to migrate its database or read a large fleet before it answers, so
+          # this probe allows 15 minutes.
           startupProbe:
             tcpSocket: {port: grpc}
             periodSeconds: 2
@@ -100,7 +101,8 @@ spec:
             {{- if $database }}
             httpGet: {path: /readyz, port: metrics}
             {{- else }}
-            # With a full disk it can still be read and backed up.
+            # This probe does not use /readyz, because a hub whose disk is full must stay reachable
+            # for reading and for backups.
             tcpSocket: {port: grpc}
             {{- end }}
             periodSeconds: 5

@@ -1,7 +1,8 @@
 {{- if .Values.ingress.enabled }}
 {{- $ingress := .Values.ingress }}
 {{- $host := required "set ingress.host to the name that sites dial" $ingress.host }}
-# Apart from the other, which may be a LoadBalancer.
+# The Ingress has a Service of its own. The hub's main Service may be a LoadBalancer, which must not
+# expose this plain HTTP port.
 apiVersion: v1
 kind: Service
 metadata:

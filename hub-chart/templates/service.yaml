@@ -11,7 +11,8 @@ spec:
   selector:
     {{- include "hub.selector" . | nindent 4 }}
   ports:
-    # Not named for gRPC, which would make a service mesh try to read it.
+    # The port is not named grpc, because a service mesh would then try to parse its encrypted
+    # traffic.
     - name: tls
       port: {{ int .Values.service.port }}
       targetPort: grpc
