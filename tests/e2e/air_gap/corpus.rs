@@ -32,42 +32,14 @@ static NAME_WITH_PATH: LazyLock<Regex> = LazyLock::new(|| {
 static NAME_AFTER_IMAGE_KEY: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?m)[iI]mage: +["']?(\w[\w./:@-]*)["']? *$"#).unwrap());
 
-/// A row of one of the corpus's tables.
-struct ChartCase {
-    name: String,
-    archive: String,
-    /// This is `-` for a case that has no values file.
-    values_file: String,
-}
-
-impl ChartCase {
-    fn all() -> Vec<Self> {
-        let mut cases = Vec::new();
-        for table in ["CASES.tsv", "CASES-random.tsv"] {
-            let text = std::fs::read_to_string(corpus_path("charts").join(table)).unwrap();
-            for row in text.lines().skip(1) {
-                let columns: Vec<_> = row.split('\t').collect();
-                let [name, archive, values_file] = columns[..] else {
-                    panic!("{row}")
-                };
-                cases.push(Self {
-                    name: name.to_owned(),
-                    archive: archive.to_owned(),
-                    values_file: values_file.to_owned(),
-                });
-            }
-        }
-        cases
+fn render(case: &CorpusCase) -> String {
+    let mut command = towline(["template", "rel"]);
+    command.arg(&case.archive);
+    command.args(["-n", "demo", "--kube-version", "1.34.3", "--include-crds"]);
+    if let Some(file) = &case.values_file {
+        command.arg("--values").arg(file);
     }
-
-    fn render(&self) -> String {
-        let mut command = towline(["template", "rel", &self.archive]);
-        command.args(["-n", "demo", "--kube-version", "1.34.3", "--include-crds"]);
-        if self.values_file != "-" {
-            command.args(["-f", &self.values_file]);
-        }
-        run(command.current_dir(corpus_path("charts")), b"").ok()
-    }
+    run(&mut command, b"").ok()
 }
 
 /// The normalised image names that the two regular expressions find in rendered manifests.
@@ -96,11 +68,11 @@ fn every_image_in_the_public_charts_is_found_and_nothing_else() {
     let mut mistakes = Vec::new();
     let mut all_found = BTreeSet::new();
 
-    for case in ChartCase::all() {
+    for case in CorpusCase::read_all_lists() {
         if case.name == SKIPPED_CASE {
             continue;
         }
-        let manifests = case.render();
+        let manifests = render(&case);
         let mut finder = ImageFinder::default();
         let add_object = |object| {
             finder.add(&object);

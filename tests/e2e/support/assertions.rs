@@ -8,13 +8,17 @@ use super::Outcome;
 /// How long any wait may take. Only a test that is about to fail waits this long.
 pub const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// Most observations start a process, which takes time from the programs that are waited for. The
+/// pause between two of them therefore doubles, from the first of these to the second.
+const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_millis(800);
 
 /// Calls `observe` until `is_expected` accepts its result, and returns that result. On a timeout it
 /// panics and prints the last result.
 #[track_caller]
 pub fn eventually<T: Debug>(mut observe: impl FnMut() -> T, is_expected: impl Fn(&T) -> bool) -> T {
     let started = Instant::now();
+    let mut interval = FIRST_POLL_INTERVAL;
     loop {
         let observed = observe();
         if is_expected(&observed) {
@@ -24,7 +28,8 @@ pub fn eventually<T: Debug>(mut observe: impl FnMut() -> T, is_expected: impl Fn
             started.elapsed() < WAIT_TIMEOUT,
             "gave up waiting; last saw {observed:#?}"
         );
-        std::thread::sleep(POLL_INTERVAL);
+        std::thread::sleep(interval);
+        interval = LONGEST_POLL_INTERVAL.min(interval * 2);
     }
 }
 
