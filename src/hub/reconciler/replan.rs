@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use towline_model::{ClusterName, WithholdReason};
 use towline_plan::{LossVerdict, PlanningHorizon, RemovalTerms};
 
@@ -37,10 +38,14 @@ impl UndecidedClusters {
 impl Change {
     /// Makes new revisions where they are due, plans every cluster, and advances the rollouts. Use
     /// it after a change to anything but single clusters.
-    pub async fn replan_all(&mut self) -> Result<()> {
-        self.revise_profiles().await?;
-        self.replan_rows(self.tx.rows()).await?;
-        self.advance_rollouts().await
+    ///
+    /// This future and that of [`Self::replan_rows`] are boxed to keep the crate quick to compile.
+    pub fn replan_all(&mut self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.revise_profiles().await?;
+            self.replan_rows(self.tx.rows()).await?;
+            self.advance_rollouts().await
+        })
     }
 
     /// Plans the named clusters, and skips those that do not exist.
@@ -53,51 +58,54 @@ impl Change {
     }
 
     /// Plans the clusters of `rows`, which must be as this transaction has them now.
-    pub async fn replan_rows(&mut self, mut rows: Vec<Arc<ClusterRow>>) -> Result<()> {
-        if rows.is_empty() {
-            return Ok(());
-        }
-        let fleet = self.reconciler.fleet(&mut self.tx).await?;
-        let mut planner = BatchPlanner::new(&fleet, PlanningHorizon::Now, self.guard.terms.clone());
-        let mut undecided = UndecidedClusters::default();
-        let mut needs_other_charts = false;
-
-        for batch in rows.chunks_mut(PLAN_BATCH_SIZE) {
-            for row in batch.iter_mut() {
-                self.update_derived_labels(&fleet, row);
+    pub fn replan_rows(&mut self, mut rows: Vec<Arc<ClusterRow>>) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            if rows.is_empty() {
+                return Ok(());
             }
-            let outcomes = planner.plan_for_storing(&mut self.tx, batch).await?;
+            let fleet = self.reconciler.fleet(&mut self.tx).await?;
+            let mut planner =
+                BatchPlanner::new(&fleet, PlanningHorizon::Now, self.guard.terms.clone());
+            let mut undecided = UndecidedClusters::default();
+            let mut needs_other_charts = false;
 
-            let mut decided = Vec::new();
-            for (row, outcome) in batch.iter().zip(outcomes) {
-                self.judge_losses_after_pauses(&fleet, row, &outcome);
-                let cause = self.cause_of_losses(&mut planner, row, &outcome).await?;
-                let objection = self.guard.objection(&outcome.losses, cause);
-                let uninstalls = guard::new_uninstalls(&outcome.losses).count();
-                let is_harmless = objection.is_none() && uninstalls == 0;
-                if self.guard.confirmation.is_some() || is_harmless {
-                    self.guard.note_objection(objection);
-                    decided.push((row.clone(), outcome));
-                } else {
-                    undecided.add(row.clone(), objection, uninstalls);
+            for batch in rows.chunks_mut(PLAN_BATCH_SIZE) {
+                for row in batch.iter_mut() {
+                    self.update_derived_labels(&fleet, row);
                 }
+                let outcomes = planner.plan_for_storing(&mut self.tx, batch).await?;
+
+                let mut decided = Vec::new();
+                for (row, outcome) in batch.iter().zip(outcomes) {
+                    self.judge_losses_after_pauses(&fleet, row, &outcome);
+                    let cause = self.cause_of_losses(&mut planner, row, &outcome).await?;
+                    let objection = self.guard.objection(&outcome.losses, cause);
+                    let uninstalls = guard::new_uninstalls(&outcome.losses).count();
+                    let is_harmless = objection.is_none() && uninstalls == 0;
+                    if self.guard.confirmation.is_some() || is_harmless {
+                        self.guard.note_objection(objection);
+                        decided.push((row.clone(), outcome));
+                    } else {
+                        undecided.add(row.clone(), objection, uninstalls);
+                    }
+                }
+                needs_other_charts |= self.save_plans(&decided).await?;
+
+                // A large fleet must not keep a thread from the links for long.
+                tokio::task::yield_now().await;
             }
-            needs_other_charts |= self.save_plans(&decided).await?;
+            needs_other_charts |= self.save_undecided(&fleet, undecided).await?;
+            let counters = &self.reconciler.counters;
+            counters.clusters_planned.inc_by(rows.len() as u64);
 
-            // A large fleet must not keep a thread from the links for long.
-            tokio::task::yield_now().await;
-        }
-        needs_other_charts |= self.save_undecided(&fleet, undecided).await?;
-        let counters = &self.reconciler.counters;
-        counters.clusters_planned.inc_by(rows.len() as u64);
-
-        if needs_other_charts {
-            // The plans ask for other charts. Those that are in the catalog are pinned in their
-            // profiles' revisions now, and the repositories are asked for the rest.
-            self.revise_profiles().await?;
-            self.tx.request_refetch();
-        }
-        Ok(())
+            if needs_other_charts {
+                // The plans ask for other charts. Those that are in the catalog are pinned in their
+                // profiles' revisions now, and the repositories are asked for the rest.
+                self.revise_profiles().await?;
+                self.tx.request_refetch();
+            }
+            Ok(())
+        })
     }
 
     /// Makes a revision of each profile whose sources or charts have changed.

@@ -43,6 +43,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tokio::sync::Mutex;
 
 pub use backup::BACKUP_FORMAT;
@@ -115,37 +116,44 @@ impl Store {
     }
 
     /// Begins a read-only transaction. It fails while the database is known to be damaged.
-    pub async fn read(&self) -> Result<Tx> {
-        loop {
-            self.integrity.check()?;
-            if let Some(tx) = self.try_begin(self.pools.begin_read().await?).await? {
-                return Ok(tx);
-            }
+    ///
+    /// This future and that of [`Self::write`] are boxed, which spares the compiler from analysing
+    /// them again in each of their many callers.
+    pub fn read(&self) -> BoxFuture<'_, Result<Tx>> {
+        Box::pin(async move {
+            loop {
+                self.integrity.check()?;
+                if let Some(tx) = self.try_begin(self.pools.begin_read().await?).await? {
+                    return Ok(tx);
+                }
 
-            let _write_lock = tokio::time::timeout(RELOAD_LOCK_TIMEOUT, self.write_lock.lock())
-                .await
-                .map_err(|_| Error::Database(sqlx::Error::PoolTimedOut))?;
-            // The lock's previous holder may have reloaded the cache already, or found damage.
-            self.integrity.check()?;
-            if self.cache.is_stale() {
-                Box::pin(self.reload()).await?;
+                let _write_lock = tokio::time::timeout(RELOAD_LOCK_TIMEOUT, self.write_lock.lock())
+                    .await
+                    .map_err(|_| Error::Database(sqlx::Error::PoolTimedOut))?;
+                // The lock's previous holder may have reloaded the cache already, or found damage.
+                self.integrity.check()?;
+                if self.cache.is_stale() {
+                    Box::pin(self.reload()).await?;
+                }
             }
-        }
+        })
     }
 
     /// Waits for all earlier writers, and begins a transaction that can write. It fails while the
     /// database is known to be damaged.
-    pub async fn write(&self) -> Result<Tx> {
-        let write_lock = self.write_lock.clone().lock_owned().await;
-        Box::pin(self.check_file_locked()).await?;
-        loop {
-            self.integrity.check()?;
-            if let Some(mut tx) = self.try_begin(self.pools.begin_write().await?).await? {
-                tx.write_lock = Some(write_lock);
-                return Ok(tx);
+    pub fn write(&self) -> BoxFuture<'_, Result<Tx>> {
+        Box::pin(async move {
+            let write_lock = self.write_lock.clone().lock_owned().await;
+            Box::pin(self.check_file_locked()).await?;
+            loop {
+                self.integrity.check()?;
+                if let Some(mut tx) = self.try_begin(self.pools.begin_write().await?).await? {
+                    tx.write_lock = Some(write_lock);
+                    return Ok(tx);
+                }
+                Box::pin(self.reload()).await?;
             }
-            Box::pin(self.reload()).await?;
-        }
+        })
     }
 
     /// Saves the history mark and closes every connection.
